@@ -1,0 +1,3 @@
+//! The Allotter scheduler. It has no sockets, files or wire formats: those are the edges' job.
+
+pub mod model;

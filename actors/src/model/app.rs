@@ -1,0 +1,94 @@
+//! Apps and their tasks, as they are asked for and as the scheduler knows them.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use super::{AppId, QueueId, QueuePath, Resources, Shape, Time};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Identity {
+    pub user: String,
+    pub groups: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct AppRequest {
+    /// Unique across partitions.
+    pub name: Arc<str>,
+    pub partition: Arc<str>,
+    pub queue: Option<QueuePath>,
+    pub owner: Arc<Identity>,
+    /// Counts only inside its leaf queue.
+    pub priority: i32,
+    /// An open app takes more tasks, and does not end until it is closed or cancelled.
+    pub open: bool,
+    pub groups: Vec<TaskGroup>,
+}
+
+/// Like tasks.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct TaskGroup {
+    /// At least 1.
+    pub count: u32,
+    /// What each is granted, after its profile and rounding.
+    pub resources: Resources,
+    pub launch: Option<Arc<Launch>>,
+}
+
+/// How to start a task's process. The scheduler only carries it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Launch {
+    pub command: Vec<String>,
+    pub directory: Option<PathBuf>,
+    pub environment: BTreeMap<String, String>,
+}
+
+/// What stays the same about an accepted app.
+#[derive(Debug)]
+pub struct App {
+    pub id: AppId,
+    pub request: AppRequest,
+    /// The leaf that it was put in.
+    pub queue: QueuePath,
+    pub queue_id: QueueId,
+    pub submitted_at: Time,
+}
+
+impl App {
+    pub fn name(&self) -> &Arc<str> {
+        &self.request.name
+    }
+}
+
+/// An accepted group: a run of task numbers with one shape.
+#[derive(Clone, Debug)]
+pub struct Group {
+    pub tasks: Range<u32>,
+    pub shape: Arc<Shape>,
+    pub launch: Option<Arc<Launch>>,
+}
+
+impl Group {
+    /// Takes in `next` if that carries on where this ends, so that tasks added one by one cost no
+    /// more than a count.
+    pub fn absorb(&mut self, next: &Self) -> bool {
+        let continues = self.tasks.end == next.tasks.start
+            && self.shape.id == next.shape.id
+            && self.launch == next.launch;
+        if continues {
+            self.tasks.end = next.tasks.end;
+        }
+        continues
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AppOutcome {
+    /// Every task finished.
+    Finished,
+    /// Every task ended, and at least one failed.
+    Failed,
+    Cancelled,
+}

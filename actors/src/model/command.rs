@@ -1,0 +1,77 @@
+//! What the edges ask of the scheduler. Each command is taken whole or not at all.
+
+use std::sync::Arc;
+
+use super::{AppRequest, NodeRequest, Resources, Seq, TaskGroup, TaskId};
+
+#[derive(Clone, Debug)]
+pub enum Command {
+    AddNodes(Vec<NodeRequest>),
+    /// Tasks keep running on a node that shrinks under them.
+    ResizeNode {
+        node: Arc<str>,
+        capacity: Resources,
+    },
+    /// A drained node keeps its tasks and takes no more.
+    DrainNode {
+        node: Arc<str>,
+        drained: bool,
+    },
+    /// Its tasks wait again.
+    RemoveNode(Arc<str>),
+    Submit(Vec<AppRequest>),
+    /// Gives open apps more tasks.
+    AddTasks(Vec<TaskRequest>),
+    /// Lets an open app end when its tasks have.
+    Close(Arc<str>),
+    /// Drops the waiting tasks and tells the running ones to stop.
+    Cancel {
+        app: Arc<str>,
+        managed: ManagedTasks,
+    },
+    /// Tasks have ended, and their room is free.
+    Report(Vec<TaskEnd>),
+}
+
+/// What a cancellation does with running tasks that have no command. Those with one always keep
+/// their room until their end is reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ManagedTasks {
+    /// Their resource manager is the one cancelling, and answers for having stopped them.
+    ReleaseNow,
+    AwaitReport,
+}
+
+#[derive(Clone, Debug)]
+pub struct TaskRequest {
+    pub app: Arc<str>,
+    /// The number that the first of them must get. Giving it makes the request safe to repeat.
+    pub first: Option<TaskId>,
+    pub group: TaskGroup,
+}
+
+/// The end of a task that holds no room is ignored, so reports may be late or repeated.
+#[derive(Clone, Debug)]
+pub struct TaskEnd {
+    pub app: Arc<str>,
+    pub task: TaskId,
+    /// The decision that placed the run that ended. With it, a late report cannot end a later run.
+    pub placement: Option<Seq>,
+    pub outcome: Outcome,
+    pub exit_code: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Finished,
+    Failed,
+}
+
+/// The answer to a command that was taken.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Receipt {
+    /// Positions of the nodes, apps or tasks that were there already, and so changed nothing.
+    pub repeated: Vec<usize>,
+    /// For added tasks, the number of the first task of each request.
+    pub first_tasks: Vec<TaskId>,
+}

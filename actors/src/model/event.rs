@@ -1,0 +1,108 @@
+//! The one ordered stream that the scheduler writes: its decisions, and the other facts that a
+//! reader needs to mirror its state.
+
+use std::sync::Arc;
+
+use super::{
+    App, AppOutcome, Devices, Group, Node, QueuePath, Resources, Seq, Shape, TaskId, Time,
+};
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Decision(Decision),
+    /// Comes before any other event of the app. Its tasks follow as `TasksAdded`.
+    AppAccepted(Arc<App>),
+    TasksAdded {
+        app: Arc<App>,
+        group: Group,
+    },
+    AppClosed(Arc<App>),
+    /// Its waiting tasks are dropped. It ends when the running ones have been released.
+    AppCancelled(Arc<App>),
+    /// Comes after the release of its last task.
+    AppEnded {
+        app: Arc<App>,
+        at: Time,
+        outcome: AppOutcome,
+    },
+    /// The app ended long ago, and its name is free again.
+    AppForgotten(Arc<App>),
+    /// The node has joined, or has been resized, drained or opened again.
+    NodeChanged {
+        node: Arc<Node>,
+        capacity: Box<Resources>,
+        drained: bool,
+    },
+    /// The releases of its tasks follow. A new node of the same name may come before they do.
+    NodeRemoved(Arc<Node>),
+    /// A leaf queue's new totals.
+    QueueChanged {
+        partition: Arc<str>,
+        queue: QueuePath,
+        ledger: Box<Ledger>,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Decision {
+    pub seq: Seq,
+    pub at: Time,
+    pub kind: DecisionKind,
+}
+
+#[derive(Clone, Debug)]
+pub enum DecisionKind {
+    Placed(Allocation),
+    /// Whoever runs the task must stop it and report its end. It keeps its room until then.
+    Stopping {
+        allocation: Allocation,
+        placement: Seq,
+        cause: Cause,
+    },
+    /// The room is free again. `placement` is the decision that gave it.
+    Released {
+        allocation: Allocation,
+        placement: Seq,
+        cause: Cause,
+        exit_code: Option<i32>,
+    },
+    Rejected {
+        app: Arc<str>,
+        reason: String,
+    },
+}
+
+/// A task on a node.
+#[derive(Clone, Debug)]
+pub struct Allocation {
+    pub app: Arc<App>,
+    pub task: TaskId,
+    pub node: Arc<Node>,
+    pub shape: Arc<Shape>,
+    pub devices: Devices,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Cause {
+    Finished,
+    Failed,
+    Cancelled,
+    NodeLost,
+}
+
+impl Cause {
+    /// Whether the task waits again after a release for this cause, unless its app is cancelled.
+    pub fn requeues(self) -> bool {
+        self == Self::NodeLost
+    }
+}
+
+/// What a leaf queue's apps hold and wait for.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Ledger {
+    pub used: Resources,
+    pub running: u64,
+    pub waiting: u64,
+    /// Those that have not ended.
+    pub apps: u64,
+}

@@ -1,0 +1,29 @@
+//! The plain data that the scheduler and its edges share. Amounts are already in base units.
+
+mod app;
+mod blocker;
+mod command;
+mod config;
+mod event;
+mod ids;
+mod node;
+mod quota;
+mod refusal;
+mod resources;
+mod room;
+mod shape;
+mod time;
+
+pub use app::{App, AppOutcome, AppRequest, Group, Identity, Launch, TaskGroup};
+pub use blocker::{Blocker, NodeCensus};
+pub use command::{Command, ManagedTasks, Outcome, Receipt, TaskEnd, TaskRequest};
+pub use config::{Config, NodePolicy, PartitionConfig, QueueConfig, QueuePath, Tuning};
+pub use event::{Allocation, Cause, Decision, DecisionKind, Event, Ledger};
+pub use ids::{AppId, NodeId, QueueId, Seq, ShapeId, TaskId};
+pub use node::{Node, NodeRequest};
+pub use quota::{Bound, Quota};
+pub use refusal::{Fault, Refusal};
+pub use resources::{RESOURCES_MAX, ResourceId, ResourceSet, Resources, UNLIMITED};
+pub use room::{DEVICES_PER_NODE_MAX, Device, Devices, Misfit, Room, WHOLE_DEVICE};
+pub use shape::{Demand, Shape};
+pub use time::Time;

@@ -1,0 +1,28 @@
+//! Nodes, as they are asked for and as the scheduler knows them.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::{NodeId, Resources};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeRequest {
+    /// Unique across partitions.
+    pub name: Arc<str>,
+    pub partition: Arc<str>,
+    /// Devices are whole, and `slots` is [`UNLIMITED`](super::UNLIMITED) unless the node bounds it.
+    pub capacity: Resources,
+    pub labels: BTreeMap<String, String>,
+    /// Whether an agent runs commands here. If not, an outside resource manager looks after it.
+    pub runs_commands: bool,
+}
+
+/// What stays the same about a node from joining to leaving.
+#[derive(Debug)]
+pub struct Node {
+    pub id: NodeId,
+    pub name: Arc<str>,
+    pub partition: Arc<str>,
+    pub labels: BTreeMap<String, String>,
+    pub runs_commands: bool,
+}

@@ -1,0 +1,73 @@
+//! Why a command was not taken. The edges put it into words.
+
+use std::sync::Arc;
+
+use super::{QueuePath, ResourceId, TaskId};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Refusal {
+    /// The position of the offending entry in the command's list, or 0 if it has no list.
+    pub entry: usize,
+    pub fault: Fault,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Fault {
+    UnknownPartition(Arc<str>),
+    UnknownNode(Arc<str>),
+    UnknownApp(Arc<str>),
+    UnknownTask {
+        app: Arc<str>,
+        task: TaskId,
+    },
+    /// `leaves` are the queues that apps can run in.
+    UnknownQueue {
+        queue: QueuePath,
+        leaves: Vec<QueuePath>,
+    },
+    /// The queue is a parent. `leaves` are those below it.
+    NotALeaf {
+        queue: QueuePath,
+        leaves: Vec<QueuePath>,
+    },
+    /// A different node has this name.
+    NodeExists(Arc<str>),
+    /// A different app has this name, and may have ended.
+    AppExists(Arc<str>),
+    /// The app was never open, or has been closed or cancelled.
+    AppNotOpen(Arc<str>),
+    /// An app that is not open needs a task.
+    NoTasks(Arc<str>),
+    /// The app would have more than `max` tasks.
+    TooManyTasks {
+        app: Arc<str>,
+        max: u32,
+    },
+    /// `first` is neither the app's next number nor the start of these very tasks.
+    TaskNumberMismatch {
+        app: Arc<str>,
+        first: TaskId,
+        next: TaskId,
+    },
+    /// Counting each kind at the most that the node ever had, it would pass `max` devices.
+    TooManyDevices {
+        node: Arc<str>,
+        max: usize,
+    },
+    /// One task of this group is above a maximum, so it could never run.
+    AboveQueueMax {
+        group: usize,
+        queue: QueuePath,
+        resource: ResourceId,
+        asked: i64,
+        max: i64,
+    },
+    /// The scheduler has shut down.
+    Stopped,
+}
+
+impl Fault {
+    pub fn at(self, entry: usize) -> Refusal {
+        Refusal { entry, fault: self }
+    }
+}

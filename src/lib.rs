@@ -1,0 +1,3 @@
+//! The edges of Allotter: everything between users and the scheduler in `allotter-actors`.
+
+pub mod cli;
