@@ -52,16 +52,16 @@ pub struct Decision {
 
 #[derive(Clone, Debug)]
 pub enum DecisionKind {
-    Placed(Allocation),
+    Placed(Arc<Allocation>),
     /// Whoever runs the task must stop it and report its end. It keeps its room until then.
     Stopping {
-        allocation: Allocation,
+        allocation: Arc<Allocation>,
         placement: Seq,
         cause: Cause,
     },
     /// The room is free again. `placement` is the decision that gave it.
     Released {
-        allocation: Allocation,
+        allocation: Arc<Allocation>,
         placement: Seq,
         cause: Cause,
         exit_code: Option<i32>,

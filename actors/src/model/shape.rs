@@ -1,9 +1,11 @@
 //! What a task needs of a node.
 
+use std::hash::{Hash, Hasher};
+
 use super::{ResourceId, ResourceSet, Resources, ShapeId};
 
 /// The amounts that one task takes, its slot included.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Demand {
     resources: Resources,
     /// The resources above zero, so that hot loops skip the rest.
@@ -41,6 +43,13 @@ impl Demand {
 
     pub fn take_from(&self, total: &mut Resources) {
         self.amounts().for_each(|(resource, amount)| total[resource] -= amount);
+    }
+}
+
+impl Hash for Demand {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.listed.hash(state);
+        self.amounts().for_each(|(_, amount)| amount.hash(state));
     }
 }
 
