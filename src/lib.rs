@@ -1,3 +1,4 @@
 //! The edges of Allotter: everything between users and the scheduler in `allotter-actors`.
 
 pub mod cli;
+pub mod spec;

@@ -1,0 +1,34 @@
+//! Everything that users write and read: quantities, profiles, configuration, nodes and apps.
+//!
+//! Each is a serde type that serves TOML and JSON alike, with a `resolve` that checks it and turns
+//! names and units into the scheduler's ids and integers. A new key is a field and a line there.
+
+mod app;
+mod catalog;
+mod decision;
+mod document;
+mod error;
+mod grant;
+mod kind;
+mod limits;
+pub mod names;
+mod node;
+mod number;
+mod quantity;
+mod queues;
+mod settings;
+mod submission;
+pub mod wording;
+
+pub use app::{AppSpec, LAUNCH_BYTES_MAX, TaskSpec};
+pub use catalog::{BaseUnits, Catalog};
+pub use decision::DecisionRecord;
+pub use document::{Document, FILE_BYTES_MAX, Table};
+pub use error::FieldError;
+pub(crate) use error::{Within, check_count};
+pub use kind::Kind;
+pub use limits::Limits;
+pub use node::{LABELS_PER_NODE_MAX, NODES_AT_ONCE_MAX, NodeSpec};
+pub use quantity::{Amounts, Quantity};
+pub use settings::{ServerSettings, Settings};
+pub use submission::Submission;

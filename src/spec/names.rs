@@ -1,0 +1,81 @@
+//! What names may look like. They appear in URLs, logs and terminals, so the alphabets are small.
+
+use allotter_actors::model::{Identity, QueuePath};
+
+use super::wording::quoted;
+use super::{FieldError, Within};
+
+/// As long as a DNS name, so that any host or Kubernetes object fits.
+pub const NAME_LENGTH_MAX: usize = 253;
+/// For the names that an operator makes up: partitions, resources, profiles, each part of a queue.
+pub const SHORT_NAME_LENGTH_MAX: usize = 128;
+/// A Kubernetes label: a DNS name, a slash and 63 characters.
+pub const LABEL_LENGTH_MAX: usize = 317;
+/// Levels below `root`.
+pub const QUEUE_DEPTH_MAX: usize = 32;
+pub const GROUPS_PER_USER_MAX: usize = 1024;
+
+/// ASCII letters, digits and `_`, and after the first character some punctuation.
+#[derive(Debug)]
+pub struct Rule {
+    what: &'static str,
+    punctuation: &'static str,
+    length_max: usize,
+}
+
+pub const APP: Rule = Rule::new("an app's name", "-.:@+", NAME_LENGTH_MAX);
+pub const NODE: Rule = Rule::new("a node's name", "-.:@+", NAME_LENGTH_MAX);
+pub const USER: Rule = Rule::new("a user's or group's name", "-.:@+$", NAME_LENGTH_MAX);
+pub const LABEL: Rule = Rule::new("a label", "-.:@+/", LABEL_LENGTH_MAX);
+pub const PARTITION: Rule = Rule::new("a partition's name", "-.", SHORT_NAME_LENGTH_MAX);
+pub const PROFILE: Rule = Rule::new("a profile's name", "-.", SHORT_NAME_LENGTH_MAX);
+pub const RESOURCE: Rule = Rule::new("a resource's name", "-./", SHORT_NAME_LENGTH_MAX);
+const QUEUE_PART: Rule = Rule::new("each part of a queue's name", "-:@", SHORT_NAME_LENGTH_MAX);
+
+impl Rule {
+    const fn new(what: &'static str, punctuation: &'static str, length_max: usize) -> Self {
+        Self { what, punctuation, length_max }
+    }
+
+    pub fn check(&self, name: &str) -> Result<(), FieldError> {
+        let stray = |&(at, c): &(usize, char)| {
+            !(c.is_ascii_alphanumeric() || c == '_' || at > 0 && self.punctuation.contains(c))
+        };
+        let message = if name.is_empty() {
+            "the name is empty".into()
+        } else if name.len() > self.length_max {
+            format!("{} is too long", quoted(name))
+        } else if let Some((at, c)) = name.char_indices().find(stray) {
+            let verb = if at == 0 { "start with" } else { "contain" };
+            format!("{} cannot {verb} {c:?}", quoted(name))
+        } else {
+            return Ok(());
+        };
+        let Self { what, punctuation, length_max } = self;
+        Err(FieldError::new(message).with_help(format!(
+            "{what} has 1 to {length_max} characters: ASCII letters, digits, `_` and, \
+             after the first, any of `{punctuation}`"
+        )))
+    }
+}
+
+/// A queue's dotted path, with or without `root.` in front.
+pub fn queue_path(name: &str) -> Result<QueuePath, FieldError> {
+    name.split('.').try_for_each(|part| QUEUE_PART.check(part))?;
+    let path = QueuePath::new(name);
+    if path.as_str().matches('.').count() > QUEUE_DEPTH_MAX {
+        return Err(FieldError::new(format!("{} is nested too deeply", quoted(name)))
+            .with_help(format!("a queue is at most {QUEUE_DEPTH_MAX} levels below root")));
+    }
+    Ok(path)
+}
+
+/// Errors have the paths `user` and `groups`.
+pub fn check_identity(identity: &Identity) -> Result<(), FieldError> {
+    USER.check(&identity.user).within("user")?;
+    if identity.groups.len() > GROUPS_PER_USER_MAX {
+        let message = format!("a user is in at most {GROUPS_PER_USER_MAX} groups");
+        return Err(FieldError::new(message).within("groups"));
+    }
+    identity.groups.iter().try_for_each(|group| USER.check(group)).within("groups")
+}

@@ -1,0 +1,142 @@
+//! The configuration file.
+
+use std::collections::BTreeMap;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+
+use allotter_actors::model::{Config, Tuning};
+use serde::Deserialize;
+
+use super::limits::ResourceSpec;
+use super::queues::{self, PartitionSpec, QueueSpec};
+use super::wording::quoted;
+use super::{Amounts, Catalog, Document, FieldError, Table, Within, check_count};
+
+const DEFAULT_PORT: u16 = 9080;
+const THREADS_MAX: usize = 256;
+const ROUND_SIZE_MAX: usize = 1 << 20;
+const SHARD_SIZE_MAX: usize = 4096;
+/// A shard is whole words of a bitmap.
+const SHARD_SIZE_STEP: usize = 64;
+
+/// A checked configuration.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Settings {
+    pub server: ServerSettings,
+    pub catalog: Catalog,
+    pub scheduler: Config,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServerSettings {
+    pub listen: SocketAddr,
+    /// The user's state directory if `None`.
+    pub data_dir: Option<PathBuf>,
+}
+
+impl Default for ServerSettings {
+    fn default() -> Self {
+        Self { listen: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(), data_dir: None }
+    }
+}
+
+impl Settings {
+    /// A relative `data_dir` is taken from the file's directory, wherever the server is started.
+    pub fn load(path: &Path) -> miette::Result<Self> {
+        let mut settings = Self::from_table(Document::read(path)?.root()?)?;
+        let beside = |directory| path.parent().unwrap_or(path).join(directory);
+        settings.server.data_dir = settings.server.data_dir.map(beside);
+        Ok(settings)
+    }
+
+    /// Reads what is left of a file's root table.
+    pub fn from_table(root: Table<'_>) -> miette::Result<Self> {
+        let document = root.document();
+        root.finish::<ConfigSpec>()?.resolve().map_err(|error| document.blame(&error))
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct ConfigSpec {
+    server: ServerSpec,
+    scheduler: SchedulerSpec,
+    resources: BTreeMap<String, ResourceSpec>,
+    profiles: BTreeMap<String, Amounts>,
+    partition: Vec<PartitionSpec>,
+    queue: Vec<QueueSpec>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [server] table")]
+struct ServerSpec {
+    listen: Option<String>,
+    data_dir: Option<PathBuf>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, expecting = "a [scheduler] table")]
+struct SchedulerSpec {
+    threads: Option<usize>,
+    shard_size: Option<usize>,
+    round_size: Option<usize>,
+}
+
+impl ConfigSpec {
+    fn resolve(self) -> Result<Settings, FieldError> {
+        let server = self.server.resolve().within("server")?;
+        let tuning = self.scheduler.resolve().within("scheduler")?;
+        let mut catalog = Catalog::default();
+        for (name, spec) in &self.resources {
+            catalog.declare(name, spec).within(name).within("resources")?;
+        }
+        for (name, amounts) in &self.profiles {
+            catalog.define_profile(name, amounts).within(name).within("profiles")?;
+        }
+        let partitions = queues::resolve(&self.partition, &self.queue, &mut catalog)?;
+        let scheduler = Config { tuning, device_kinds: catalog.device_kinds(), partitions };
+        Ok(Settings { server, catalog, scheduler })
+    }
+}
+
+impl ServerSpec {
+    fn resolve(self) -> Result<ServerSettings, FieldError> {
+        if self
+            .data_dir
+            .as_ref()
+            .is_some_and(|path| path.as_os_str().is_empty() || path.starts_with("~"))
+        {
+            return Err(FieldError::new(
+                "the path is empty or starts with `~`, which only a shell reads",
+            )
+            .with_help("give the whole path, or leave it out for the user's state directory")
+            .within("data_dir"));
+        }
+        let default = ServerSettings::default().listen;
+        let listen = self.listen.as_deref().map_or(Ok(default), address).within("listen")?;
+        Ok(ServerSettings { listen, data_dir: self.data_dir })
+    }
+}
+
+fn address(text: &str) -> Result<SocketAddr, FieldError> {
+    text.replacen("localhost:", "127.0.0.1:", 1).parse().map_err(|_| {
+        FieldError::new(format!("{} is not an IP address and a port", quoted(text)))
+            .with_help("write it like \"127.0.0.1:9080\" or \"[::1]:9080\"")
+    })
+}
+
+impl SchedulerSpec {
+    fn resolve(&self) -> Result<Tuning, FieldError> {
+        let default = Tuning::default();
+        let count = |key: &str, given: Option<usize>, default: usize, max: usize| {
+            let count = given.unwrap_or(default);
+            check_count(count as u64, max as u64).map(|()| count).within(key)
+        };
+        Ok(Tuning {
+            threads: count("threads", self.threads, default.threads, THREADS_MAX)?,
+            shard_size: count("shard_size", self.shard_size, default.shard_size, SHARD_SIZE_MAX)?
+                .next_multiple_of(SHARD_SIZE_STEP),
+            round_size: count("round_size", self.round_size, default.round_size, ROUND_SIZE_MAX)?,
+        })
+    }
+}
