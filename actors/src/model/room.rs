@@ -1,5 +1,7 @@
 //! A node's room as a plain value: what the index stores, and what plans are tried on.
 
+mod words;
+
 use smallvec::SmallVec;
 
 use super::{Demand, ResourceId, ResourceSet, Resources};
@@ -64,6 +66,18 @@ impl Room {
     /// Below zero where the node has shrunk under its tasks.
     pub fn free(&self) -> &Resources {
         &self.free
+    }
+
+    /// Whether no task is here. Each would take a slot.
+    pub fn is_empty(&self) -> bool {
+        self.free[ResourceId::SLOTS] == self.capacity[ResourceId::SLOTS]
+    }
+
+    /// Whether the node is open and has enough of everything in total: [`Room::fit`] without the
+    /// look at single devices.
+    #[inline]
+    pub fn covers(&self, demand: &Demand) -> bool {
+        self.open && demand.amounts().all(|(resource, amount)| amount <= self.free[resource])
     }
 
     /// Keeps what is in use.

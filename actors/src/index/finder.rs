@@ -1,0 +1,135 @@
+//! Finds the first node that takes a task, and books the task on it.
+
+use std::sync::Arc;
+
+use super::changes::Changes;
+use super::node_index::NodeIndex;
+use super::place::Place;
+use super::search::Search;
+use super::writer::Writer;
+use crate::model::{Demand, Device, Devices, NodeId, Room};
+
+#[derive(Debug)]
+pub struct Finder {
+    writer: Writer,
+    changes: Changes,
+    /// The room last read, kept so that no claim allocates.
+    room: Room,
+}
+
+impl Finder {
+    pub fn new(index: &Arc<NodeIndex>) -> Self {
+        Self { writer: index.writer(), changes: Changes::default(), room: Room::default() }
+    }
+
+    /// A search that knows nothing yet. Keep it for as long as tasks of one shape wait.
+    pub fn search(&self) -> Search {
+        Search::new(&self.changes)
+    }
+
+    /// Books the demand on the first node in bucket order for which `choose` names the devices,
+    /// atomically with the room that `choose` saw.
+    ///
+    /// `choose` is asked only about rooms that [cover](Room::covers) the demand. It may be asked
+    /// about a node twice, and an answer may go unused. A node that it refused need not be asked
+    /// again until it is [freed](Self::freed).
+    ///
+    /// `None` means that no node fits, but for writes that `freed` has yet to report.
+    pub fn claim(
+        &mut self,
+        search: &mut Search,
+        demand: &Demand,
+        mut choose: impl FnMut(NodeId, &Room) -> Option<Devices>,
+    ) -> Option<(NodeId, Devices)> {
+        search.catch_up(&self.changes, demand);
+        loop {
+            while let Some(node) = self.next_revisit(search, demand) {
+                if let Some(devices) = self.claim_on(node, demand, &mut choose) {
+                    return Some((node, devices));
+                }
+            }
+            while let Some(place) = self.writer.index().buckets.first_from(search.cursor()?) {
+                if let Some(devices) = self.claim_on(place.node(), demand, &mut choose) {
+                    return Some((place.node(), devices));
+                }
+                search.advance(place.successor(), 1);
+            }
+            self.confirm_miss(search, demand, &mut choose);
+        }
+    }
+
+    /// As [`Finder::claim`], on one named node.
+    pub fn claim_on(
+        &mut self,
+        node: NodeId,
+        demand: &Demand,
+        mut choose: impl FnMut(NodeId, &Room) -> Option<Devices>,
+    ) -> Option<Devices> {
+        let (head, devices) = self.writer.update(node, &mut self.room, |room| {
+            let devices = room.covers(demand).then(|| choose(node, room))??;
+            room.take(demand, &devices);
+            Some(devices)
+        })?;
+        // A claim makes no room, but it may move the node behind the cursor of a search.
+        self.log(node, head.bucket());
+        Some(devices)
+    }
+
+    /// Undoes a claim. It counts as [`Finder::freed`].
+    pub fn release(&mut self, node: NodeId, demand: &Demand, devices: &[Device]) {
+        self.writer.release(node, demand, devices);
+        self.freed(node);
+    }
+
+    /// Has every search ask the node again. Call it after each insert, release, resize or opening.
+    pub fn freed(&mut self, node: NodeId) {
+        let bucket = self.read(node);
+        self.log(node, bucket);
+    }
+
+    /// The first node behind the cursor that may fit.
+    fn next_revisit(&mut self, search: &mut Search, demand: &Demand) -> Option<NodeId> {
+        loop {
+            let noted = search.next_revisit()?;
+            let node = noted.node();
+            if self.writer.index().place_of(node) == Some(noted) {
+                return Some(node);
+            }
+            if let Some(bucket) = self.read(node).filter(|_| self.room.covers(demand)) {
+                search.revisit(Place::new(bucket, node));
+            }
+        }
+    }
+
+    /// Ends the walk by going through the records, since a node that another thread moved may have
+    /// slipped past the cursor. From here on the search follows nodes by id, which hides none.
+    fn confirm_miss(
+        &mut self,
+        search: &mut Search,
+        demand: &Demand,
+        mut choose: impl FnMut(NodeId, &Room) -> Option<Devices>,
+    ) {
+        let nodes = self.writer.index().records.id_bound();
+        search.advance(Place::END, nodes);
+        for node in (0..nodes as u32).map(NodeId) {
+            if let Some(bucket) = self.read(node)
+                && self.room.covers(demand)
+                && choose(node, &self.room).is_some()
+            {
+                search.revisit(Place::new(bucket, node));
+            }
+        }
+    }
+
+    /// Reads a node into `self.room`, and returns its bucket if it is present and open.
+    fn read(&mut self, node: NodeId) -> Option<usize> {
+        self.writer.index().records.read(node, &mut self.room)?.bucket()
+    }
+
+    /// Tells the searches of the node that is in `self.room`.
+    fn log(&mut self, node: NodeId, bucket: Option<usize>) {
+        if let Some(bucket) = bucket {
+            self.changes.push(Place::new(bucket, node), self.room.free());
+        }
+    }
+}

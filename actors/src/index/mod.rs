@@ -1,0 +1,25 @@
+//! The lock-free node index: every node's room, and the nodes in the order of a policy.
+//!
+//! A [`Writer`] changes a node's record and re-files that node alone. A [`Finder`] walks the order
+//! and books tasks. `loom-tests` compiles these files beside a `sync` of its own, so they take
+//! everything that threads share from there.
+
+mod buckets;
+mod changes;
+mod finder;
+mod growing;
+mod node_index;
+mod place;
+mod records;
+mod search;
+mod slots;
+mod sync;
+#[cfg(test)]
+mod tests;
+mod writer;
+
+pub use finder::Finder;
+pub use node_index::NodeIndex;
+pub use place::{BUCKETS, NODES_MAX};
+pub use search::Search;
+pub use writer::Writer;

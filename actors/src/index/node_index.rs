@@ -1,0 +1,77 @@
+//! The part of the index that all threads share: the records, and the order that follows them.
+
+use std::sync::Arc;
+
+use super::buckets::Buckets;
+use super::place::{BUCKETS, NODES_MAX, Place};
+use super::records::{Head, Records, Standing};
+use super::slots::SlotId;
+use super::writer::Writer;
+use crate::model::{NodeId, Room};
+
+#[derive(Debug)]
+pub struct NodeIndex {
+    pub(super) records: Records,
+    pub(super) buckets: Buckets,
+    bucket_of: fn(&Room) -> usize,
+}
+
+impl NodeIndex {
+    /// Searches go from bucket 0 up, and `bucket_of` stays below [`BUCKETS`].
+    pub fn new(shard_size: usize, bucket_of: fn(&Room) -> usize) -> Arc<Self> {
+        Arc::new(Self { records: Records::default(), buckets: Buckets::new(shard_size), bucket_of })
+    }
+
+    /// The node's room as it was at one instant, or `None` if there is no such node.
+    pub fn read(&self, node: NodeId) -> Option<Room> {
+        let mut room = Room::default();
+        self.records.read(node, &mut room).map(|_| room)
+    }
+
+    pub fn writer(self: &Arc<Self>) -> Writer {
+        Writer::new(Arc::clone(self))
+    }
+
+    pub(super) fn make_room_for(&self, node: NodeId) {
+        assert!(node.index() < NODES_MAX, "an index holds at most {NODES_MAX} nodes");
+        self.records.make_room_for(node);
+        self.buckets.make_room_for(node);
+    }
+
+    /// Where the node's record says that it belongs. A closed or absent node has no place.
+    pub(super) fn place_of(&self, node: NodeId) -> Option<Place> {
+        self.records.head(node).bucket().map(|bucket| Place::new(bucket, node))
+    }
+
+    /// Replaces a node's room, or with `None` removes the node, unless it has changed since `seen`.
+    pub(super) fn publish(
+        &self,
+        node: NodeId,
+        seen: Head,
+        room: Option<&Room>,
+        spare: &mut SlotId,
+    ) -> Option<Head> {
+        let record = match room {
+            Some(room) => (self.standing_of(room), room),
+            None => (Standing::Absent, &Room::default()),
+        };
+        let new = self.records.replace(node, seen, record, spare)?;
+        if new.bucket() != seen.bucket() {
+            // The new bucket comes first, so that a search seldom finds the node in neither.
+            for bucket in [new.bucket(), seen.bucket()].into_iter().flatten() {
+                let place = Place::new(bucket, node);
+                self.buckets.refile(place, || self.place_of(node) == Some(place));
+            }
+        }
+        Some(new)
+    }
+
+    fn standing_of(&self, room: &Room) -> Standing {
+        if !room.is_open() {
+            return Standing::Closed;
+        }
+        let bucket = (self.bucket_of)(room);
+        assert!(bucket < BUCKETS, "the node policy gave bucket {bucket}");
+        Standing::InBucket(bucket)
+    }
+}

@@ -1,0 +1,1 @@
+//! The index on one thread, against a naive scan.

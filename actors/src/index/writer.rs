@@ -1,0 +1,92 @@
+//! Changes to nodes. Any number of writers may race on one node.
+
+use std::sync::Arc;
+
+use super::node_index::NodeIndex;
+use super::records::Head;
+use super::slots::SlotId;
+use crate::model::{Demand, Device, NodeId, ResourceSet, Resources, Room};
+
+/// On an absent node, everything but [`Writer::insert`] does nothing. After a change that may make
+/// room, tell the finder through [`Finder::freed`](super::Finder::freed).
+#[derive(Debug)]
+pub struct Writer {
+    index: Arc<NodeIndex>,
+    spare: SlotId,
+}
+
+impl Writer {
+    pub(super) fn new(index: Arc<NodeIndex>) -> Self {
+        Self { spare: index.records.slots.take(), index }
+    }
+
+    /// Adds a node, in place of any with the same id.
+    ///
+    /// # Panics
+    /// If the id is not below [`NODES_MAX`](super::NODES_MAX).
+    pub fn insert(&mut self, node: NodeId, room: Room) {
+        self.index.make_room_for(node);
+        self.overwrite(node, Some(&room));
+    }
+
+    pub fn remove(&mut self, node: NodeId) {
+        if self.index.read(node).is_some() {
+            self.overwrite(node, None);
+        }
+    }
+
+    /// Gives back what a claim booked.
+    pub fn release(&mut self, node: NodeId, demand: &Demand, devices: &[Device]) {
+        self.change(node, |room| room.give(demand, devices));
+    }
+
+    /// Sets the capacity, and keeps what is in use.
+    pub fn resize(&mut self, node: NodeId, capacity: Resources, device_kinds: ResourceSet) {
+        self.change(node, |room| room.resize(capacity, device_kinds));
+    }
+
+    /// A closed node keeps its tasks and takes no more.
+    pub fn set_open(&mut self, node: NodeId, open: bool) {
+        self.change(node, |room| room.set_open(open));
+    }
+
+    pub(super) fn index(&self) -> &NodeIndex {
+        &self.index
+    }
+
+    /// Applies `edit` to the node's room atomically, running it again if another writer got in first.
+    /// If the node is absent or `edit` gives `None`, nothing changes. Otherwise `room` is left
+    /// holding what was written.
+    pub(super) fn update<T>(
+        &mut self,
+        node: NodeId,
+        room: &mut Room,
+        mut edit: impl FnMut(&mut Room) -> Option<T>,
+    ) -> Option<(Head, T)> {
+        loop {
+            let seen = self.index.records.read(node, room)?;
+            let outcome = edit(room)?;
+            if let Some(head) = self.index.publish(node, seen, Some(room), &mut self.spare) {
+                return Some((head, outcome));
+            }
+        }
+    }
+
+    fn change(&mut self, node: NodeId, edit: impl Fn(&mut Room)) {
+        self.update(node, &mut Room::default(), |room| {
+            edit(room);
+            Some(())
+        });
+    }
+
+    fn overwrite(&mut self, node: NodeId, room: Option<&Room>) {
+        let Self { index, spare } = self;
+        while index.publish(node, index.records.head(node), room, spare).is_none() {}
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        self.index.records.slots.give_back(self.spare);
+    }
+}
