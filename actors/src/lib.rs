@@ -1,5 +1,21 @@
 //! The Allotter scheduler. It has no sockets, files or wire formats: those are the edges' job.
+//!
+//! Work enters as [`model::Command`]s, through a [`Scheduler`] on a server or an [`Engine`] in a
+//! simulation, and what happens comes out as one ordered stream of [`model::Event`]s.
 
 pub mod index;
 pub mod model;
 pub mod policy;
+
+mod application;
+mod audit;
+mod engine;
+mod node;
+mod partition;
+mod queue;
+mod registry;
+mod runtime;
+
+pub use audit::AuditError;
+pub use engine::{Engine, Scheduler};
+pub use registry::{ENDED_APPS_KEPT, TASKS_PER_APP_MAX};

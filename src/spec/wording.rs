@@ -126,6 +126,7 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
             format!("the next task of {} is number {next}, not {first}", quoted(app)),
             "a repeated request must be the same as the first",
         ),
+        Fault::TooManyNodes { max } => FieldError::new(format!("there can be only {max} nodes")),
         Fault::TooManyDevices { node, max } => error(
             "resources",
             format!("{} would have had more than {max} devices", quoted(node)),

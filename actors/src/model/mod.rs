@@ -12,6 +12,7 @@ mod refusal;
 mod resources;
 mod room;
 mod shape;
+mod tenancy;
 mod time;
 
 pub use app::{App, AppOutcome, AppRequest, Group, Identity, Launch, TaskGroup};
@@ -26,4 +27,5 @@ pub use refusal::{Fault, Refusal};
 pub use resources::{RESOURCES_MAX, ResourceId, ResourceSet, Resources, UNLIMITED};
 pub use room::{DEVICES_PER_NODE_MAX, Device, Devices, Misfit, Room, WHOLE_DEVICE};
 pub use shape::{Demand, Shape};
+pub(crate) use tenancy::{Tenancies, Tenancy};
 pub use time::Time;

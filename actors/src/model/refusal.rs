@@ -49,6 +49,10 @@ pub enum Fault {
         first: TaskId,
         next: TaskId,
     },
+    /// The cluster would have more than `max` nodes.
+    TooManyNodes {
+        max: usize,
+    },
     /// Counting each kind at the most that the node ever had, it would pass `max` devices.
     TooManyDevices {
         node: Arc<str>,

@@ -1,0 +1,87 @@
+//! The messages of an Application, and what it sends on.
+
+use std::sync::Arc;
+
+use actix::{Actor, Context, Handler};
+use smallvec::SmallVec;
+
+use super::state::{Application, Effects, Instruction};
+use crate::audit::{Account, Audit};
+use crate::model::{Event, Tenancies, Tenancy};
+use crate::node::{Commit, Release};
+use crate::queue::Changes;
+use crate::runtime::{Letter, Post};
+
+/// From the engine: all that one step has for this app.
+pub(crate) struct Instructions(pub SmallVec<[Instruction; 1]>);
+
+/// From its Queue: the room is claimed and the quota charged.
+pub(crate) struct Granted(pub Tenancies);
+
+/// From a Node that has been removed.
+pub(crate) struct Lost(pub Tenancies);
+
+pub(crate) struct ApplicationActor {
+    pub state: Application,
+    pub post: Arc<Post>,
+}
+
+impl Actor for ApplicationActor {
+    type Context = Context<Self>;
+}
+
+impl ApplicationActor {
+    fn send(&self, effects: Effects) {
+        let (app, post) = (&self.state.app, &self.post);
+        if !effects.decisions.is_empty() {
+            post.journal().decide(post.now(), effects.decisions);
+        }
+        if let Some(outcome) = effects.outcome {
+            let ended = Event::AppEnded { app: Arc::clone(app), at: post.now(), outcome };
+            post.journal().record([ended]);
+        }
+        for (node, batch) in Tenancy::batches(effects.released, |task| task.node.id) {
+            post.to_node(node, Release(batch));
+        }
+        if !effects.changes.is_empty() {
+            post.to_queue(app.queue_id, Changes { app: Arc::clone(app), changes: effects.changes });
+        }
+    }
+}
+
+impl Handler<Letter<Instructions>> for ApplicationActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Instructions>, _: &mut Context<Self>) {
+        let effects = self.state.instruct(letter.body.0);
+        self.send(effects);
+    }
+}
+
+impl Handler<Letter<Granted>> for ApplicationActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Granted>, _: &mut Context<Self>) {
+        self.state.grant(&letter.body.0);
+        for (node, batch) in Tenancy::batches(letter.body.0, |task| task.node.id) {
+            self.post.to_node(node, Commit(batch));
+        }
+    }
+}
+
+impl Handler<Letter<Lost>> for ApplicationActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Lost>, _: &mut Context<Self>) {
+        let effects = self.state.lose(&letter.body.0);
+        self.send(effects);
+    }
+}
+
+impl Handler<Letter<Audit>> for ApplicationActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Audit>, _: &mut Context<Self>) {
+        letter.body.answer(Account::App(self.state.account()));
+    }
+}

@@ -1,0 +1,139 @@
+//! The [`Engine`] on a thread of its own, in wall-clock time.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
+use tokio::sync::oneshot;
+
+use super::Engine;
+use crate::audit::AuditError;
+use crate::model::{Blocker, Command, Config, Event, Fault, Receipt, Refusal, Time};
+
+/// Calls taken into one step. The rest wait for the next, so that rounds keep running under load.
+const CALLS_PER_STEP_MAX: usize = 4096;
+
+/// Steps that may wait for the commit thread. The engine then waits too, which bounds memory.
+const UNCOMMITTED_STEPS_MAX: usize = 64;
+
+/// The handle through which every source of work reaches the scheduler. The scheduler stops when
+/// the last clone is dropped.
+#[derive(Clone, Debug)]
+pub struct Scheduler {
+    calls: Sender<Call>,
+}
+
+/// Held back until the step that it tells of has been committed.
+type Answer = Box<dyn FnOnce() + Send>;
+
+type Question = Box<dyn FnOnce(&mut Engine) -> Answer + Send>;
+
+enum Call {
+    /// Runs before the step.
+    Command(Question),
+    /// Runs after it, and so sees the commands that came earlier.
+    Query(Question),
+}
+
+struct Step {
+    events: Vec<Event>,
+    answers: Vec<Answer>,
+}
+
+impl Scheduler {
+    /// `commit` runs on its own thread, once for each atomic batch of events, in order. A call is
+    /// answered only after its events have been committed. It must not wait for the scheduler.
+    pub fn start(config: Config, commit: impl FnMut(Vec<Event>) + Send + 'static) -> Self {
+        let (calls, inbox) = channel::unbounded();
+        let (steps, uncommitted) = channel::bounded(UNCOMMITTED_STEPS_MAX);
+        spawn_vital("scheduler", move || schedule(Engine::new(config), &inbox, &steps));
+        spawn_vital("commit", move || commit_steps(&uncommitted, commit));
+        Self { calls }
+    }
+
+    /// Queues the command at once, whether or not the future is polled. Callers bound how many
+    /// they have in flight.
+    pub fn execute(
+        &self,
+        command: Command,
+    ) -> impl Future<Output = Result<Receipt, Refusal>> + use<> {
+        let answer = self.call(Call::Command, |engine| engine.execute(command));
+        async { answer.await.unwrap_or_else(|_| Err(Fault::Stopped.at(0))) }
+    }
+
+    /// See [`Engine::blockers`].
+    pub fn blockers(
+        &self,
+        apps: Vec<Arc<str>>,
+    ) -> impl Future<Output = Vec<Option<Blocker>>> + use<> {
+        let count = apps.len();
+        let answer = self.call(Call::Query, move |engine| engine.blockers(&apps));
+        async move { answer.await.unwrap_or_else(|_| vec![None; count]) }
+    }
+
+    /// See [`Engine::audit`].
+    pub fn audit(&self) -> impl Future<Output = Result<(), AuditError>> + use<> {
+        let answer = self.call(Call::Query, Engine::audit);
+        async {
+            answer.await.unwrap_or_else(|_| Err(AuditError("the scheduler has stopped".into())))
+        }
+    }
+
+    fn call<T: Send + 'static>(
+        &self,
+        kind: fn(Question) -> Call,
+        ask: impl FnOnce(&mut Engine) -> T + Send + 'static,
+    ) -> oneshot::Receiver<T> {
+        let (reply, answer) = oneshot::channel();
+        // Either send fails only if the other side has gone, and then nobody needs it.
+        let _ = self.calls.send(kind(Box::new(|engine| {
+            let value = ask(engine);
+            Box::new(|| drop(reply.send(value)))
+        })));
+        answer
+    }
+}
+
+fn schedule(mut engine: Engine, inbox: &Receiver<Call>, steps: &Sender<Step>) {
+    loop {
+        let first = match engine.next_alarm() {
+            Some(alarm) => inbox.recv_timeout(alarm.since(Time::wall_clock())),
+            None => inbox.recv().map_err(RecvTimeoutError::from),
+        };
+        if matches!(first, Err(RecvTimeoutError::Disconnected)) {
+            return;
+        }
+        engine.advance(Time::wall_clock());
+        let (mut answers, mut queries) = (Vec::new(), Vec::new());
+        let waiting = inbox.try_iter().take(inbox.len().min(CALLS_PER_STEP_MAX));
+        for call in first.into_iter().chain(waiting) {
+            match call {
+                Call::Command(command) => answers.push(command(&mut engine)),
+                Call::Query(query) => queries.push(query),
+            }
+        }
+        engine.step();
+        answers.extend(queries.into_iter().map(|query| query(&mut engine)));
+        let step = Step { events: engine.take_events(), answers };
+        steps.send(step).expect("the commit thread outlives this one");
+    }
+}
+
+fn commit_steps(uncommitted: &Receiver<Step>, mut commit: impl FnMut(Vec<Event>)) {
+    for Step { events, answers } in uncommitted {
+        if !events.is_empty() {
+            commit(events);
+        }
+        answers.into_iter().for_each(|answer| answer());
+    }
+}
+
+/// A server that had lost one of these threads would take work and never place it.
+fn spawn_vital(name: &str, work: impl FnOnce() + Send + 'static) {
+    let guarded = || {
+        if catch_unwind(AssertUnwindSafe(work)).is_err() {
+            std::process::abort();
+        }
+    };
+    std::thread::Builder::new().name(name.into()).spawn(guarded).expect("a new thread");
+}

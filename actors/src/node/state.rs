@@ -1,0 +1,104 @@
+//! What runs on a node. Every change but a claim reaches the index from here.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::audit::NodeAccount;
+use crate::index::Writer;
+use crate::model::{Allocation, Node, ResourceSet, Resources, Room, Seq, Tenancy};
+
+/// What the engine passes on from an operator or a resource manager.
+#[derive(Debug)]
+pub(crate) enum NodeOrder {
+    Join(Box<Resources>),
+    Resize(Box<Resources>),
+    SetDrained(bool),
+    Leave,
+}
+
+pub(crate) struct Machine {
+    pub node: Arc<Node>,
+    writer: Writer,
+    device_kinds: ResourceSet,
+    /// `None` before it joins and after it leaves.
+    capacity: Option<Box<Resources>>,
+    drained: bool,
+    /// Only a node that has been resized may hold more than its capacity.
+    resized: bool,
+    allocations: FxHashMap<Seq, Arc<Allocation>>,
+}
+
+impl Machine {
+    pub fn new(node: Arc<Node>, writer: Writer, device_kinds: ResourceSet) -> Self {
+        let allocations = FxHashMap::default();
+        Self {
+            node,
+            writer,
+            device_kinds,
+            capacity: None,
+            drained: false,
+            resized: false,
+            allocations,
+        }
+    }
+
+    pub fn capacity(&self) -> Option<Box<Resources>> {
+        self.capacity.clone()
+    }
+
+    /// Returns the tasks that are lost by it. They stay booked until their apps release them.
+    pub fn obey(&mut self, order: NodeOrder) -> Vec<Tenancy> {
+        let id = self.node.id;
+        match order {
+            NodeOrder::Join(capacity) => {
+                self.writer.insert(id, Room::new(*capacity, self.device_kinds));
+                self.capacity = Some(capacity);
+            }
+            NodeOrder::Resize(capacity) => {
+                self.writer.resize(id, *capacity, self.device_kinds);
+                self.capacity = Some(capacity);
+                self.resized = true;
+            }
+            NodeOrder::SetDrained(drained) => {
+                self.writer.set_open(id, !drained);
+                self.drained = drained;
+            }
+            NodeOrder::Leave => {
+                self.writer.remove(id);
+                self.capacity = None;
+                return self.tenancies();
+            }
+        }
+        Vec::new()
+    }
+
+    pub fn commit(&mut self, tenancies: impl IntoIterator<Item = Tenancy>) {
+        assert!(self.capacity.is_some(), "nodes leave only while no grant is on its way");
+        let entry = |tenancy: Tenancy| (tenancy.placement, tenancy.allocation);
+        self.allocations.extend(tenancies.into_iter().map(entry));
+    }
+
+    pub fn release(&mut self, tenancy: &Tenancy) {
+        self.allocations.remove(&tenancy.placement).expect("an app commits before it releases");
+        self.writer.release(self.node.id, &tenancy.shape.demand, &tenancy.devices);
+    }
+
+    pub fn account(&self) -> NodeAccount {
+        NodeAccount {
+            node: Arc::clone(&self.node),
+            capacity: self.capacity().expect("a node that has left has no address"),
+            drained: self.drained,
+            resized: self.resized,
+            tenancies: self.tenancies(),
+        }
+    }
+
+    fn tenancies(&self) -> Vec<Tenancy> {
+        let tenancy =
+            |(&placement, allocation)| Tenancy { placement, allocation: Arc::clone(allocation) };
+        let mut tenancies: Vec<_> = self.allocations.iter().map(tenancy).collect();
+        tenancies.sort_unstable_by_key(|tenancy| tenancy.placement);
+        tenancies
+    }
+}

@@ -1,0 +1,115 @@
+//! The fair order among sibling queues.
+
+use std::cmp::Reverse;
+
+use super::Score;
+use crate::model::{AppId, ResourceSet, Resources, UNLIMITED};
+
+/// A partition's capacity, as shares are measured against it.
+#[derive(Clone, Debug, Default)]
+pub struct Capacity {
+    pub total: Resources,
+    /// No share can be had of a resource that is absent or unlimited.
+    shared: ResourceSet,
+}
+
+impl Capacity {
+    pub fn new(total: Resources) -> Self {
+        let bounded = total.iter().filter(|&(_, amount)| amount < UNLIMITED);
+        Self { total, shared: bounded.map(|(resource, _)| resource).collect() }
+    }
+
+    /// The largest share of any resource that `used` has beyond `floor`, divided by `weight`.
+    pub fn dominant_share(&self, used: &Resources, floor: &Resources, weight: f64) -> Score {
+        // One division, so that equal fractions give equal scores and fall to the tie-break.
+        let share = |r| (used[r] - floor[r]).max(0) as f64 / (self.total[r] as f64 * weight);
+        Score::new(self.shared.iter().map(share).fold(0.0, f64::max))
+    }
+}
+
+/// A queue's guarantee in base units.
+#[derive(Clone, Debug, Default)]
+pub struct Guarantee {
+    pub amounts: Resources,
+    pub listed: ResourceSet,
+}
+
+impl Guarantee {
+    /// The largest part of the guarantee in use, if use is under it in everything that it lists.
+    /// Using none of a resource that it lists as 0 does not count against the queue.
+    fn part_used(&self, used: &Resources) -> Option<Score> {
+        let mut largest = None;
+        for resource in self.listed.iter() {
+            match (used[resource], self.amounts[resource]) {
+                (0, 0) => {}
+                (used, owed) if used >= owed => return None,
+                (used, owed) => largest = largest.max(Some(Score::new(used as f64 / owed as f64))),
+            }
+        }
+        largest
+    }
+}
+
+/// What a queue is entitled to.
+#[derive(Clone, Debug)]
+pub struct Entitlement {
+    pub guarantee: Guarantee,
+    pub priority: i32,
+    pub weight: f64,
+}
+
+/// The lowest goes first, and the fields count in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Standing {
+    guarantee_used: Score,
+    priority: Reverse<i32>,
+    share: Score,
+    oldest_waiting: AppId,
+}
+
+impl Entitlement {
+    pub fn standing(&self, used: &Resources, capacity: &Capacity, oldest: AppId) -> Standing {
+        Standing {
+            guarantee_used: self.guarantee.part_used(used).unwrap_or(Score::LAST),
+            priority: Reverse(self.priority),
+            share: capacity.dominant_share(used, &self.guarantee.amounts, self.weight),
+            oldest_waiting: oldest,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::ResourceId;
+
+    fn cpu(amount: i64) -> Resources {
+        Resources::ZERO.with(ResourceId::CPU, amount)
+    }
+
+    fn standing(guaranteed: i64, priority: i32, weight: f64, used: i64, oldest: u64) -> Standing {
+        let amounts = cpu(guaranteed);
+        let listed = amounts.iter().map(|(resource, _)| resource).collect();
+        let queue = Entitlement { guarantee: Guarantee { amounts, listed }, priority, weight };
+        queue.standing(&cpu(used), &Capacity::new(cpu(18)), AppId(oldest))
+    }
+
+    #[test]
+    fn a_guarantee_beats_priority_until_it_is_met() {
+        assert!(standing(6, 0, 1.0, 5, 2) < standing(0, 9, 1.0, 0, 1));
+        assert!(standing(6, 0, 1.0, 6, 1) > standing(0, 9, 1.0, 8, 2));
+    }
+
+    #[test]
+    fn equal_weighted_shares_fall_to_the_oldest_app() {
+        assert!(standing(0, 0, 3.0, 15, 1) < standing(0, 0, 1.0, 5, 2));
+        assert!(standing(0, 0, 3.0, 15, 2) > standing(0, 0, 1.0, 5, 1));
+    }
+
+    #[test]
+    fn unlimited_slots_give_no_share() {
+        let capacity = Capacity::new(cpu(18).with(ResourceId::SLOTS, UNLIMITED));
+        let used = Resources::ZERO.with(ResourceId::SLOTS, 7);
+        assert_eq!(capacity.dominant_share(&used, &Resources::ZERO, 1.0), Score::FIRST);
+    }
+}

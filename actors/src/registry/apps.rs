@@ -1,0 +1,184 @@
+//! The commands that submit, close and cancel apps.
+
+use std::collections::{HashMap, VecDeque};
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+
+use slab::Slab;
+
+use super::queues::Leaf;
+use super::tasks::check_count;
+use super::{PartitionNumber, Registry};
+use crate::application::Instruction;
+use crate::model::{
+    App, AppId, AppRequest, Event, Fault, Group, ManagedTasks, Receipt, Refusal, Shape, Time,
+};
+
+/// Ended apps keep their names until this many more have ended, so that a repeated submission
+/// does not run twice.
+pub const ENDED_APPS_KEPT: usize = 100_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Slot(usize);
+
+#[derive(Debug, Default)]
+pub(super) struct Apps {
+    entries: Slab<Entry>,
+    by_name: HashMap<Arc<str>, Slot>,
+    ended: VecDeque<Slot>,
+    accepted: u64,
+}
+
+#[derive(Debug)]
+pub(super) struct Entry {
+    pub app: Arc<App>,
+    pub partition: PartitionNumber,
+    pub leaf: Arc<Leaf>,
+    pub groups: Vec<Group>,
+    pub phase: Phase,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Phase {
+    Open,
+    Closed,
+    Cancelled,
+    Ended,
+}
+
+impl Entry {
+    pub fn is_live(&self) -> bool {
+        self.phase != Phase::Ended
+    }
+
+    pub fn task_count(&self) -> u32 {
+        self.groups.last().map_or(0, |group| group.tasks.end)
+    }
+}
+
+impl Apps {
+    pub fn find(&self, name: &str) -> Result<Slot, Fault> {
+        self.by_name.get(name).copied().ok_or_else(|| Fault::UnknownApp(name.into()))
+    }
+}
+
+impl Index<Slot> for Apps {
+    type Output = Entry;
+
+    fn index(&self, slot: Slot) -> &Entry {
+        &self.entries[slot.0]
+    }
+}
+
+impl IndexMut<Slot> for Apps {
+    fn index_mut(&mut self, slot: Slot) -> &mut Entry {
+        &mut self.entries[slot.0]
+    }
+}
+
+/// Where a request that has passed its checks goes.
+struct Admission {
+    partition: PartitionNumber,
+    leaf: Arc<Leaf>,
+    shapes: Vec<Arc<Shape>>,
+}
+
+impl Registry {
+    pub(super) fn submit(
+        &mut self,
+        requests: Vec<AppRequest>,
+        now: Time,
+    ) -> Result<Receipt, Refusal> {
+        let mut receipt = Receipt::default();
+        let mut new: HashMap<&str, &AppRequest> = HashMap::with_capacity(requests.len());
+        let mut admissions = Vec::with_capacity(requests.len());
+        for (entry, request) in requests.iter().enumerate() {
+            let known =
+                self.apps.by_name.get(&request.name).map(|&slot| &self.apps[slot].app.request);
+            admissions.push(match known.or_else(|| new.insert(&request.name, request)) {
+                None => Some(self.check(request).map_err(|fault| fault.at(entry))?),
+                Some(twin) if twin == request => {
+                    receipt.repeated.push(entry);
+                    None
+                }
+                Some(_) => return Err(Fault::AppExists(Arc::clone(&request.name)).at(entry)),
+            });
+        }
+        for (request, admission) in requests.into_iter().zip(admissions) {
+            if let Some(admission) = admission {
+                self.accept(request, admission, now);
+            }
+        }
+        Ok(receipt)
+    }
+
+    fn check(&mut self, request: &AppRequest) -> Result<Admission, Fault> {
+        let partition = self.partition(&request.partition)?;
+        let leaf = Arc::clone(self.partitions[partition].1.leaf(request.queue.as_ref())?);
+        let tasks: u64 = request.groups.iter().map(|group| u64::from(group.count)).sum();
+        if tasks == 0 && !request.open {
+            return Err(Fault::NoTasks(Arc::clone(&request.name)));
+        }
+        check_count(&request.name, tasks)?;
+        let shapes: Vec<_> = request.groups.iter().map(|group| self.shapes.of(group)).collect();
+        shapes
+            .iter()
+            .enumerate()
+            .try_for_each(|(group, shape)| leaf.check(&shape.demand, group))?;
+        Ok(Admission { partition, leaf, shapes })
+    }
+
+    fn accept(&mut self, request: AppRequest, admission: Admission, now: Time) {
+        let Admission { partition, leaf, shapes } = admission;
+        let phase = if request.open { Phase::Open } else { Phase::Closed };
+        let id = AppId(self.apps.accepted);
+        self.apps.accepted += 1;
+        let (queue, queue_id) = (leaf.path.clone(), leaf.id);
+        let app = Arc::new(App { id, request, queue, queue_id, submitted_at: now });
+        let entry = Entry { app: Arc::clone(&app), partition, leaf, groups: Vec::new(), phase };
+        let slot = Slot(self.apps.entries.insert(entry));
+        self.apps.by_name.insert(Arc::clone(app.name()), slot);
+        self.staged.events.push(Event::AppAccepted(Arc::clone(&app)));
+        for (group, shape) in app.request.groups.iter().zip(shapes) {
+            self.append(slot, group.count, shape, group.launch.clone());
+        }
+        self.staged.new_apps.push((partition, app));
+    }
+
+    pub(super) fn close(&mut self, name: &str) -> Result<(), Fault> {
+        let slot = self.apps.find(name)?;
+        let entry = &mut self.apps[slot];
+        if entry.phase == Phase::Open {
+            entry.phase = Phase::Closed;
+            self.staged.events.push(Event::AppClosed(Arc::clone(&entry.app)));
+            self.staged.instruct(entry.partition, entry.app.id, Instruction::Close);
+        }
+        Ok(())
+    }
+
+    pub(super) fn cancel(&mut self, name: &str, managed: ManagedTasks) -> Result<(), Fault> {
+        let slot = self.apps.find(name)?;
+        let entry = &mut self.apps[slot];
+        if matches!(entry.phase, Phase::Open | Phase::Closed) {
+            entry.phase = Phase::Cancelled;
+            self.staged.events.push(Event::AppCancelled(Arc::clone(&entry.app)));
+            self.staged.instruct(entry.partition, entry.app.id, Instruction::Cancel(managed));
+        }
+        Ok(())
+    }
+
+    /// Returns the app's partition, and the app that is forgotten to make room for it.
+    pub fn app_ended(&mut self, app: &App) -> (PartitionNumber, Option<Arc<App>>) {
+        let apps = &mut self.apps;
+        let slot = apps.by_name[app.name()];
+        apps[slot].phase = Phase::Ended;
+        apps.ended.push_back(slot);
+        let full = apps.ended.len() > ENDED_APPS_KEPT;
+        let forgotten = apps.ended.pop_front_if(|_| full).map(|oldest| {
+            let app = apps.entries.remove(oldest.0).app;
+            apps.by_name.remove(app.name());
+            app
+        });
+        (apps[slot].partition, forgotten)
+    }
+}

@@ -1,0 +1,155 @@
+//! The commands that add, change and remove nodes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use super::{PartitionNumber, Registry};
+use crate::index::NODES_MAX;
+use crate::model::{
+    DEVICES_PER_NODE_MAX, Event, Fault, Node, NodeId, NodeRequest, Receipt, Refusal, ResourceSet,
+    Resources, WHOLE_DEVICE,
+};
+use crate::node::NodeOrder;
+
+#[derive(Debug)]
+pub(super) struct Nodes {
+    device_kinds: ResourceSet,
+    by_name: HashMap<Arc<str>, Entry>,
+    ids: FxHashMap<PartitionNumber, Slab<()>>,
+}
+
+#[derive(Debug)]
+struct Entry {
+    node: Arc<Node>,
+    partition: PartitionNumber,
+    capacity: Resources,
+    /// The most that it ever had of each resource. The index keeps a place for every such device.
+    peak: Resources,
+    drained: bool,
+}
+
+impl Entry {
+    fn is(&self, request: &NodeRequest) -> bool {
+        let node = &self.node;
+        (&node.partition, &self.capacity, &node.labels, node.runs_commands)
+            == (&request.partition, &request.capacity, &request.labels, request.runs_commands)
+    }
+
+    fn changed(&self) -> Event {
+        let (node, capacity) = (Arc::clone(&self.node), Box::new(self.capacity));
+        Event::NodeChanged { node, capacity, drained: self.drained }
+    }
+}
+
+impl Nodes {
+    pub fn new(device_kinds: ResourceSet) -> Self {
+        Self { device_kinds, by_name: HashMap::new(), ids: FxHashMap::default() }
+    }
+
+    fn find(&mut self, name: &Arc<str>) -> Result<&mut Entry, Fault> {
+        self.by_name.get_mut(name).ok_or_else(|| Fault::UnknownNode(Arc::clone(name)))
+    }
+
+    fn check_devices(&self, name: &Arc<str>, capacity: &Resources) -> Result<(), Fault> {
+        let devices: i64 = self.device_kinds.iter().map(|kind| capacity[kind] / WHOLE_DEVICE).sum();
+        if devices > DEVICES_PER_NODE_MAX as i64 {
+            return Err(Fault::TooManyDevices {
+                node: Arc::clone(name),
+                max: DEVICES_PER_NODE_MAX,
+            });
+        }
+        Ok(())
+    }
+}
+
+impl Registry {
+    pub(super) fn add_nodes(&mut self, requests: Vec<NodeRequest>) -> Result<Receipt, Refusal> {
+        let mut receipt = Receipt::default();
+        let mut new: HashMap<&str, &NodeRequest> = HashMap::new();
+        let mut partitions = Vec::new();
+        let ids_taken: usize = self.nodes.ids.values().map(Slab::len).sum();
+        for (entry, request) in requests.iter().enumerate() {
+            let partition = self.partition(&request.partition).map_err(|fault| fault.at(entry))?;
+            self.nodes
+                .check_devices(&request.name, &request.capacity)
+                .map_err(|fault| fault.at(entry))?;
+            let known = self.nodes.by_name.get(&request.name).map(|known| known.is(request));
+            match known.or_else(|| new.insert(&request.name, request).map(|twin| twin == request)) {
+                Some(false) => return Err(Fault::NodeExists(Arc::clone(&request.name)).at(entry)),
+                Some(true) => receipt.repeated.push(entry),
+                None if ids_taken + new.len() > NODES_MAX => {
+                    return Err(Fault::TooManyNodes { max: NODES_MAX }.at(entry));
+                }
+                None => {}
+            }
+            partitions.push(partition);
+        }
+        for (request, partition) in requests.into_iter().zip(partitions) {
+            if !self.nodes.by_name.contains_key(&request.name) {
+                self.add_node(request, partition);
+            }
+        }
+        Ok(receipt)
+    }
+
+    fn add_node(&mut self, request: NodeRequest, number: PartitionNumber) {
+        let NodeRequest { name, partition, capacity, labels, runs_commands } = request;
+        let id = NodeId(self.nodes.ids.entry(number).or_default().insert(()) as u32);
+        let node = Arc::new(Node { id, name: Arc::clone(&name), partition, labels, runs_commands });
+        self.staged.node_orders.push((
+            number,
+            Arc::clone(&node),
+            NodeOrder::Join(Box::new(capacity)),
+        ));
+        let entry = Entry { node, partition: number, capacity, peak: capacity, drained: false };
+        self.staged.events.push(entry.changed());
+        self.nodes.by_name.insert(name, entry);
+    }
+
+    pub(super) fn resize_node(
+        &mut self,
+        name: &Arc<str>,
+        capacity: Resources,
+    ) -> Result<(), Fault> {
+        let before = self.nodes.find(name)?.peak;
+        let raise = |peak: Resources, (r, amount): (_, i64)| peak.with(r, amount.max(before[r]));
+        let peak = capacity.iter().fold(before, raise);
+        self.nodes.check_devices(name, &peak)?;
+        self.change_node(name, NodeOrder::Resize(Box::new(capacity)), |entry| {
+            (entry.capacity, entry.peak) = (capacity, peak);
+        })
+    }
+
+    pub(super) fn drain_node(&mut self, name: &Arc<str>, drained: bool) -> Result<(), Fault> {
+        self.change_node(name, NodeOrder::SetDrained(drained), |entry| entry.drained = drained)
+    }
+
+    fn change_node(
+        &mut self,
+        name: &Arc<str>,
+        order: NodeOrder,
+        change: impl FnOnce(&mut Entry),
+    ) -> Result<(), Fault> {
+        let entry = self.nodes.find(name)?;
+        change(entry);
+        self.staged.events.push(entry.changed());
+        self.staged.node_orders.push((entry.partition, Arc::clone(&entry.node), order));
+        Ok(())
+    }
+
+    pub(super) fn remove_node(&mut self, name: &Arc<str>) -> Result<(), Fault> {
+        let entry = self.nodes.by_name.remove(name);
+        let entry = entry.ok_or_else(|| Fault::UnknownNode(Arc::clone(name)))?;
+        self.staged.events.push(Event::NodeRemoved(Arc::clone(&entry.node)));
+        self.staged.node_orders.push((entry.partition, entry.node, NodeOrder::Leave));
+        Ok(())
+    }
+
+    /// Frees the id of a removed node, once no message can be about it.
+    pub fn node_gone(&mut self, partition: PartitionNumber, node: NodeId) {
+        self.nodes.ids.entry(partition).or_default().remove(node.index());
+    }
+}

@@ -1,0 +1,128 @@
+//! The commands that add tasks to apps and report their ends.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::Registry;
+use super::apps::{Phase, Slot};
+use crate::application::Instruction;
+use crate::model::{
+    Event, Fault, Group, Launch, Receipt, Refusal, Shape, TaskEnd, TaskId, TaskRequest,
+};
+
+/// An app that would have more is refused.
+pub const TASKS_PER_APP_MAX: u32 = 10_000_000;
+
+pub(super) fn check_count(app: &Arc<str>, tasks: u64) -> Result<(), Fault> {
+    if tasks > u64::from(TASKS_PER_APP_MAX) {
+        return Err(Fault::TooManyTasks { app: Arc::clone(app), max: TASKS_PER_APP_MAX });
+    }
+    Ok(())
+}
+
+/// Each app's task count, as it will be once the earlier entries of a batch are taken.
+type Counts = FxHashMap<Slot, u32>;
+
+enum Verdict {
+    New(Slot, Arc<Shape>),
+    Repeated,
+}
+
+impl Registry {
+    pub(super) fn add_tasks(&mut self, requests: Vec<TaskRequest>) -> Result<Receipt, Refusal> {
+        let mut receipt = Receipt::default();
+        let mut counts = Counts::default();
+        let mut verdicts = Vec::with_capacity(requests.len());
+        for (entry, request) in requests.iter().enumerate() {
+            let (first, verdict) =
+                self.check_tasks(request, &mut counts).map_err(|fault| fault.at(entry))?;
+            receipt.first_tasks.push(first);
+            verdicts.push(verdict);
+        }
+        for (entry, (request, verdict)) in requests.into_iter().zip(verdicts).enumerate() {
+            match verdict {
+                Verdict::New(slot, shape) => {
+                    self.append(slot, request.group.count, shape, request.group.launch)
+                }
+                Verdict::Repeated => receipt.repeated.push(entry),
+            }
+        }
+        Ok(receipt)
+    }
+
+    fn check_tasks(
+        &mut self,
+        request: &TaskRequest,
+        counts: &mut Counts,
+    ) -> Result<(TaskId, Verdict), Fault> {
+        let TaskRequest { app, first, group } = request;
+        let slot = self.apps.find(app)?;
+        let entry = &self.apps[slot];
+        let shape = self.shapes.of(group);
+        let next = counts.entry(slot).or_insert_with(|| entry.task_count());
+        if let Some(first) = first.filter(|first| first.0 != *next) {
+            let holder =
+                entry.groups.get(entry.groups.partition_point(|known| known.tasks.end <= first.0));
+            let same = holder.is_some_and(|known| {
+                group.count <= known.tasks.end - first.0
+                    && known.shape.id == shape.id
+                    && known.launch == group.launch
+            });
+            let mismatch =
+                Fault::TaskNumberMismatch { app: Arc::clone(app), first, next: TaskId(*next) };
+            return if same { Ok((first, Verdict::Repeated)) } else { Err(mismatch) };
+        }
+        if entry.phase != Phase::Open {
+            return Err(Fault::AppNotOpen(Arc::clone(app)));
+        }
+        check_count(app, u64::from(*next) + u64::from(group.count))?;
+        entry.leaf.check(&shape.demand, 0)?;
+        let first = TaskId(*next);
+        *next += group.count;
+        Ok((first, Verdict::New(slot, shape)))
+    }
+
+    pub(super) fn append(
+        &mut self,
+        slot: Slot,
+        count: u32,
+        shape: Arc<Shape>,
+        launch: Option<Arc<Launch>>,
+    ) {
+        assert!(count > 0, "the edges refuse empty groups");
+        let entry = &mut self.apps[slot];
+        let first = entry.task_count();
+        let group = Group { tasks: first..first + count, shape, launch };
+        if !entry.groups.last_mut().is_some_and(|last| last.absorb(&group)) {
+            entry.groups.push(group.clone());
+        }
+        self.staged
+            .events
+            .push(Event::TasksAdded { app: Arc::clone(&entry.app), group: group.clone() });
+        self.staged.instruct(entry.partition, entry.app.id, Instruction::Add(group));
+    }
+
+    pub(super) fn report(&mut self, ends: Vec<TaskEnd>) -> Result<Receipt, Refusal> {
+        let check = |(entry, end): (usize, &TaskEnd)| {
+            let slot = self.apps.find(&end.app).map_err(|fault| fault.at(entry))?;
+            if end.task.0 >= self.apps[slot].task_count() {
+                return Err(
+                    Fault::UnknownTask { app: Arc::clone(&end.app), task: end.task }.at(entry)
+                );
+            }
+            Ok(slot)
+        };
+        let slots = ends.iter().enumerate().map(check).collect::<Result<Vec<_>, _>>()?;
+        for (TaskEnd { task, placement, outcome, exit_code, .. }, slot) in
+            ends.into_iter().zip(slots)
+        {
+            let entry = &self.apps[slot];
+            if entry.is_live() {
+                let ended = Instruction::Ended { task, placement, outcome, exit_code };
+                self.staged.instruct(entry.partition, entry.app.id, ended);
+            }
+        }
+        Ok(Receipt::default())
+    }
+}
