@@ -1,4 +1,5 @@
 //! The edges of Allotter: everything between users and the scheduler in `allotter-actors`.
 
+pub mod bench;
 pub mod cli;
 pub mod spec;

@@ -1,5 +1,7 @@
 //! The command line. Data goes to stdout and notices to stderr.
 
+mod bench;
+
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand, ValueEnum};
@@ -13,7 +15,10 @@ struct Cli {
 }
 
 #[derive(Debug, Subcommand)]
-enum Command {}
+enum Command {
+    /// Measure the scheduler on a fixed workload
+    Bench(bench::Args),
+}
 
 /// The value of `-o`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -32,5 +37,7 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command) -> miette::Result<ExitCode> {
-    match command {}
+    match command {
+        Command::Bench(args) => bench::run(args),
+    }
 }

@@ -1,0 +1,169 @@
+//! The client's part: sends each task as a request of its own, in batches, and times the placements.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allotter_actors::model::{
+    AppRequest, Command, Identity, NodeRequest, Outcome, PartitionConfig, QueuePath, TaskEnd,
+    TaskGroup, TaskRequest,
+};
+
+use super::target::{Placement, Target};
+use super::workload::{Course, Plan};
+
+const BATCH: usize = 1_000;
+
+/// How far the client's requests run ahead of the placements that it has seen.
+const TASKS_AHEAD_MAX: usize = 16 * BATCH;
+
+const IDLE_WATCH: Duration = Duration::from_secs(2);
+
+pub(super) struct Timing {
+    pub placed: usize,
+    pub elapsed: Duration,
+    pub idle_cores: Option<f64>,
+}
+
+/// Nodes, and apps that get their tasks later, are there before the clock starts.
+pub(super) fn play(plan: &Plan, target: &mut dyn Target) -> miette::Result<Timing> {
+    let mut client = Client::new(plan, target);
+    client.set_up()?;
+    let all = plan.tasks.len();
+    let mut idle_cores = None;
+    let timed = match plan.course {
+        Course::Fill | Course::FillWithApps => 0..all,
+        Course::Churn { full } => {
+            client.place(0..full)?;
+            full..all
+        }
+        Course::Backlog { full } => {
+            client.place(0..full)?;
+            batches(full..all - 1).try_for_each(|batch| client.submit(batch))?;
+            idle_cores = Some(client.watch_idle()?);
+            all - 1..all
+        }
+    };
+    let started = Instant::now();
+    let placed = client.place(timed)?;
+    let elapsed = started.elapsed();
+    client.target.flush()?;
+    Ok(Timing { placed, elapsed, idle_cores })
+}
+
+fn batches(all: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+    all.clone().step_by(BATCH).map(move |start| start..all.end.min(start + BATCH))
+}
+
+struct Client<'a> {
+    plan: &'a Plan,
+    target: &'a mut dyn Target,
+    partition: Arc<str>,
+    owner: Arc<Identity>,
+    apps: Vec<Arc<str>>,
+    queues: Vec<QueuePath>,
+    /// Oldest first. Kept only by a course that ends tasks.
+    running: VecDeque<Placement>,
+}
+
+impl<'a> Client<'a> {
+    fn new(plan: &'a Plan, target: &'a mut dyn Target) -> Self {
+        Self {
+            plan,
+            target,
+            partition: PartitionConfig::DEFAULT_NAME.into(),
+            owner: Arc::new(Identity { user: "bench".into(), groups: Vec::new() }),
+            apps: (0..plan.apps).map(|app| format!("app{app}").into()).collect(),
+            queues: (0..plan.queues).map(Plan::queue_path).collect(),
+            running: VecDeque::new(),
+        }
+    }
+
+    fn set_up(&mut self) -> miette::Result<()> {
+        for batch in batches(0..self.plan.nodes.len()) {
+            self.target.send(Command::AddNodes(batch.map(|node| self.node(node)).collect()))?;
+            self.target.flush()?;
+        }
+        if self.plan.course != Course::FillWithApps {
+            let apps = (0..self.plan.apps).map(|app| self.app(app, Vec::new()));
+            self.target.send(Command::Submit(apps.collect()))?;
+        }
+        self.target.flush()
+    }
+
+    /// Returns how many placements came.
+    fn place(&mut self, tasks: Range<usize>) -> miette::Result<usize> {
+        let mut placed = 0;
+        for batch in batches(tasks.clone()) {
+            while batch.start - tasks.start > placed + TASKS_AHEAD_MAX {
+                placed += self.receive()?;
+            }
+            self.submit(batch.clone())?;
+            if matches!(self.plan.course, Course::Churn { full } if batch.start >= full) {
+                self.end_oldest(batch.len())?;
+            }
+        }
+        while placed < tasks.len() {
+            placed += self.receive()?;
+        }
+        Ok(placed)
+    }
+
+    fn submit(&mut self, tasks: Range<usize>) -> miette::Result<()> {
+        let group =
+            |task| TaskGroup { count: 1, resources: *self.plan.size_of(task), launch: None };
+        let command = if self.plan.course == Course::FillWithApps {
+            Command::Submit(tasks.map(|task| self.app(task, vec![group(task)])).collect())
+        } else {
+            let app = |task: usize| Arc::clone(&self.apps[task % self.apps.len()]);
+            let request = |task| TaskRequest { app: app(task), first: None, group: group(task) };
+            Command::AddTasks(tasks.map(request).collect())
+        };
+        self.target.send(command)
+    }
+
+    fn end_oldest(&mut self, count: usize) -> miette::Result<()> {
+        let outcome = Outcome::Finished;
+        let end = |(app, task)| TaskEnd { app, task, placement: None, outcome, exit_code: None };
+        self.target.send(Command::Report(self.running.drain(..count).map(end).collect()))
+    }
+
+    fn receive(&mut self) -> miette::Result<usize> {
+        let placed = self.target.receive()?;
+        let count = placed.len();
+        if matches!(self.plan.course, Course::Churn { .. }) {
+            self.running.extend(placed);
+        }
+        Ok(count)
+    }
+
+    fn watch_idle(&mut self) -> miette::Result<f64> {
+        self.target.flush()?;
+        let (started, before) = (Instant::now(), self.target.usage()?.cpu);
+        std::thread::sleep(IDLE_WATCH);
+        Ok((self.target.usage()?.cpu - before).div_duration_f64(started.elapsed()))
+    }
+
+    fn node(&self, node: usize) -> NodeRequest {
+        NodeRequest {
+            name: format!("node{node}").into(),
+            partition: Arc::clone(&self.partition),
+            capacity: self.plan.nodes[node],
+            labels: Default::default(),
+            runs_commands: false,
+        }
+    }
+
+    fn app(&self, app: usize, groups: Vec<TaskGroup>) -> AppRequest {
+        AppRequest {
+            name: Arc::clone(&self.apps[app]),
+            partition: Arc::clone(&self.partition),
+            queue: Some(self.queues[app % self.queues.len()].clone()),
+            owner: Arc::clone(&self.owner),
+            priority: 0,
+            open: groups.is_empty(),
+            groups,
+        }
+    }
+}

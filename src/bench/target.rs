@@ -1,0 +1,28 @@
+//! What a workload is played against.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use allotter_actors::model::{Command, TaskId};
+
+/// A benchmark that sees no placement for this long has failed.
+pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+
+pub(super) type Placement = (Arc<str>, TaskId);
+
+pub(super) trait Target {
+    /// May return before the command has been answered.
+    fn send(&mut self, command: Command) -> miette::Result<()>;
+    /// Waits until every command has been answered.
+    fn flush(&mut self) -> miette::Result<()>;
+    /// Waits for the next placements.
+    fn receive(&mut self) -> miette::Result<Vec<Placement>>;
+    fn usage(&mut self) -> miette::Result<Usage>;
+    fn audit(&mut self) -> miette::Result<()>;
+}
+
+/// Of the process that holds the scheduler.
+pub(super) struct Usage {
+    pub cpu: Duration,
+    pub peak_rss_bytes: u64,
+}

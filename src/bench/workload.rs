@@ -1,0 +1,147 @@
+//! What each workload consists of.
+
+use allotter_actors::model::{
+    Config, NodePolicy, PartitionConfig, QueueConfig, QueuePath, ResourceId, Resources, UNLIMITED,
+};
+use clap::ValueEnum;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use serde::Serialize;
+
+const GIB: i64 = 1 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum Workload {
+    /// 50,000 tasks of one app on 4,000 nodes
+    OneApp,
+    /// 50,000 tasks of 1,000 apps in one queue on 2,000 nodes
+    ManyApps,
+    /// 50,000 tasks of 1,000 apps in 100 queues on 2,000 nodes
+    ManyQueues,
+    /// 50,000 tasks of 100 apps in 10 queues on 2,000 nodes
+    Balanced,
+    /// Tasks of 15 sizes packed onto 2,000 nodes of 3 sizes, up to 95%
+    Mixed,
+    /// 500,000 tasks on 40,000 nodes
+    Large,
+    /// 50,000 apps of one task each on 4,000 nodes
+    SingleTaskApps,
+    /// 1,000,000 tasks on 100,000 nodes
+    Huge,
+    /// A full cluster of 4,000 nodes, where one task ends for each of 200,000 placed
+    Churn,
+    /// 50,000 tasks that fit nowhere, then one that fits
+    Backlog,
+}
+
+/// Task `i` belongs to app `i % apps`, and app `j` to queue `j % queues`.
+#[derive(Debug)]
+pub(super) struct Plan {
+    pub policy: NodePolicy,
+    pub nodes: Vec<Resources>,
+    pub apps: usize,
+    pub queues: usize,
+    pub sizes: Vec<Resources>,
+    /// Each task's position in `sizes`.
+    pub tasks: Vec<u8>,
+    pub course: Course,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Course {
+    /// Every task is timed.
+    Fill,
+    /// The same, but each task comes as an app of its own.
+    FillWithApps,
+    /// The first `full` tasks fill the cluster. Each later one comes with the end of the oldest.
+    Churn { full: usize },
+    /// The first `full` tasks are placed, the rest but one cannot be, and the last is timed.
+    Backlog { full: usize },
+}
+
+impl Workload {
+    pub(super) fn plan(self) -> Plan {
+        match self {
+            Self::OneApp => Plan::uniform(4_000, 50_000, 1, 1),
+            Self::ManyApps => Plan::uniform(2_000, 50_000, 1_000, 1),
+            Self::ManyQueues => Plan::uniform(2_000, 50_000, 1_000, 100),
+            Self::Balanced => Plan::uniform(2_000, 50_000, 100, 10),
+            Self::Mixed => Plan::mixed(2_000),
+            Self::Large => Plan::uniform(40_000, 500_000, 1_000, 100),
+            Self::SingleTaskApps => {
+                Plan { course: Course::FillWithApps, ..Plan::uniform(4_000, 50_000, 50_000, 100) }
+            }
+            Self::Huge => Plan::uniform(100_000, 1_000_000, 1_000, 100),
+            Self::Churn => {
+                let full = 4_000 * 32;
+                Plan {
+                    course: Course::Churn { full },
+                    ..Plan::uniform(4_000, full + 200_000, 1_000, 100)
+                }
+            }
+            Self::Backlog => Plan {
+                sizes: vec![size(31_000, 4), size(2_000, 4), size(1_000, 4)],
+                tasks: [vec![0; 2_000], vec![1; 50_000], vec![2]].concat(),
+                course: Course::Backlog { full: 2_000 },
+                ..Plan::uniform(2_000, 0, 2, 1)
+            },
+        }
+    }
+}
+
+impl Plan {
+    pub fn uniform(nodes: usize, tasks: usize, apps: usize, queues: usize) -> Self {
+        Self {
+            policy: NodePolicy::Spread,
+            nodes: vec![node(32); nodes],
+            apps,
+            queues,
+            sizes: vec![size(1_000, 4)],
+            tasks: vec![0; tasks],
+            course: Course::Fill,
+        }
+    }
+
+    pub fn mixed(nodes: usize) -> Self {
+        let nodes: Vec<_> = (0..nodes).map(|i| node(16 << (i % 3))).collect();
+        let of_cpu = |cpu| [2, 4, 6].map(|gib_per_cpu| size(cpu, gib_per_cpu));
+        let sizes = [250, 500, 1_000, 2_000, 4_000].map(of_cpu).concat();
+        let total = nodes.iter().fold(Resources::ZERO, Resources::saturating_add);
+        let mut rng = ChaCha8Rng::seed_from_u64(1);
+        let mut asked = Resources::ZERO;
+        let tasks = std::iter::from_fn(|| {
+            let drawn = rng.random_range(0..sizes.len());
+            asked = asked.saturating_add(&sizes[drawn]);
+            asked.iter().all(|(r, amount)| amount <= total[r] / 100 * 95).then_some(drawn as u8)
+        });
+        let tasks = tasks.collect();
+        Self { policy: NodePolicy::Pack, nodes, sizes, tasks, ..Self::uniform(0, 0, 100, 10) }
+    }
+
+    pub fn config(&self, threads: usize) -> Config {
+        let queues = (0..self.queues).map(|queue| QueueConfig::new(Self::queue_path(queue)));
+        let mut partition = PartitionConfig::new(PartitionConfig::DEFAULT_NAME, queues.collect());
+        partition.node_policy = self.policy;
+        let mut config = Config { partitions: vec![partition], ..Config::default() };
+        config.tuning.threads = threads;
+        config
+    }
+
+    pub fn queue_path(queue: usize) -> QueuePath {
+        QueuePath::new(&format!("root.q{queue}"))
+    }
+
+    pub fn size_of(&self, task: usize) -> &Resources {
+        &self.sizes[usize::from(self.tasks[task])]
+    }
+}
+
+fn size(millicores: i64, gib_per_cpu: i64) -> Resources {
+    let memory = millicores * gib_per_cpu * GIB / 1_000;
+    Resources::ZERO.with(ResourceId::CPU, millicores).with(ResourceId::MEMORY, memory)
+}
+
+fn node(cpus: i64) -> Resources {
+    size(cpus * 1_000, 4).with(ResourceId::SLOTS, UNLIMITED)
+}
