@@ -1,22 +1,18 @@
 //! A TOML file that can point at the line of any fault in it.
 
-use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::path::Path;
 
-use miette::{LabeledSpan, MietteDiagnostic, NamedSource, Report, miette};
+use miette::{LabeledSpan, NamedSource, Report};
 use serde::de::{DeserializeOwned, Error as _, Visitor};
 use serde::{Deserializer, forward_to_deserialize_any};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::FieldError;
+use super::file::{line_of, read_text};
 use super::quantity::survives_as_float;
 use super::wording::printable;
-
-/// A larger file is refused.
-pub const FILE_BYTES_MAX: u64 = 256 << 20;
 
 /// Where a line this long is near a fault, the place is named but not shown.
 const SHOWN_LINE_BYTES_MAX: usize = 1000;
@@ -34,15 +30,7 @@ impl Document {
     }
 
     pub fn read(path: &Path) -> miette::Result<Self> {
-        let name = path.to_string_lossy();
-        let mut text = String::new();
-        let length = File::open(path)
-            .and_then(|file| file.take(FILE_BYTES_MAX + 1).read_to_string(&mut text))
-            .map_err(|error| miette!("cannot read {}: {error}", printable(&name)))?;
-        if length as u64 > FILE_BYTES_MAX {
-            return Err(miette!("{} is larger than {}Mi", printable(&name), FILE_BYTES_MAX >> 20));
-        }
-        Ok(Self::new(&name, &text))
+        Ok(Self::new(&path.to_string_lossy(), &read_text(path)?))
     }
 
     pub fn root(&self) -> miette::Result<Table<'_>> {
@@ -66,15 +54,10 @@ impl Document {
     }
 
     fn report(&self, error: &FieldError, span: Option<Range<usize>>) -> Report {
-        let headline = FieldError { help: None, ..error.clone() };
-        let diagnostic = |place: String| MietteDiagnostic {
-            help: error.help.clone(),
-            ..MietteDiagnostic::new(format!("{place}: {headline}"))
-        };
-        let Some(span) = span else { return diagnostic(self.name.clone()).into() };
-        let line = self.text.bytes().take(span.start).filter(|&byte| byte == b'\n').count();
-        let diagnostic = diagnostic(format!("{}:{}", self.name, line + 1));
-        let mut near = self.text.lines().skip(line.saturating_sub(1)).take(3);
+        let Some(span) = span else { return error.at(&self.name).into() };
+        let line = line_of(&self.text, span.start);
+        let diagnostic = error.at(format_args!("{}:{line}", self.name));
+        let mut near = self.text.lines().skip(line.saturating_sub(2)).take(3);
         if near.any(|line| line.len() > SHOWN_LINE_BYTES_MAX) {
             return diagnostic.into();
         }

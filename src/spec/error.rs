@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display};
 
+use miette::MietteDiagnostic;
+
 use super::wording::{printable, quoted, suggest};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -38,6 +40,15 @@ impl FieldError {
 
     pub fn with_help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
+    }
+
+    /// For a terminal, with a place such as `file:line` in front.
+    pub fn at(&self, place: impl Display) -> MietteDiagnostic {
+        let headline = Self { help: None, ..self.clone() };
+        MietteDiagnostic {
+            help: self.help.clone(),
+            ..MietteDiagnostic::new(format!("{place}: {headline}"))
+        }
     }
 
     /// Puts a key, an `[index]` or a longer path in front of the path.

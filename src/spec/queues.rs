@@ -165,7 +165,11 @@ fn bound(catalog: &Catalog, id: ResourceId, quantity: &Quantity) -> Result<Bound
 }
 
 /// An amount and a percentage cannot be compared until the nodes are known, so such a pair passes.
-fn check_within_max(guaranteed: &Quota, max: &Quota, catalog: &Catalog) -> Result<(), FieldError> {
+pub(super) fn check_within_max(
+    guaranteed: &Quota,
+    max: &Quota,
+    catalog: &Catalog,
+) -> Result<(), FieldError> {
     for (id, least) in guaranteed.bounds() {
         let Some((_, most)) = max.bounds().find(|&(other, _)| other == id) else { continue };
         let above = match (least, most) {
