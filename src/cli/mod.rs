@@ -1,6 +1,8 @@
 //! The command line. Data goes to stdout and notices to stderr.
 
 mod bench;
+mod config;
+mod simulate;
 
 use std::process::ExitCode;
 
@@ -18,6 +20,11 @@ struct Cli {
 enum Command {
     /// Measure the scheduler on a fixed workload
     Bench(bench::Args),
+    /// Work with configuration files
+    #[command(subcommand)]
+    Config(config::Args),
+    /// Run a scenario or a real trace through the scheduler, in virtual time
+    Simulate(simulate::Args),
 }
 
 /// The value of `-o`.
@@ -39,5 +46,7 @@ pub fn main() -> ExitCode {
 fn run(command: Command) -> miette::Result<ExitCode> {
     match command {
         Command::Bench(args) => bench::run(args),
+        Command::Config(args) => config::run(args),
+        Command::Simulate(args) => simulate::run(args),
     }
 }

@@ -1,0 +1,17 @@
+//! Runs the real scheduler in virtual time. A scenario or a trace is read into a [`Plan`]; running
+//! it plays the part of the nodes and the users.
+
+mod cluster;
+mod expect;
+mod plan;
+mod report;
+mod run;
+mod scenario;
+mod summary;
+pub mod trace;
+mod usage;
+
+pub use plan::Plan;
+pub use run::{Log, Outcome, run};
+pub use scenario::read_scenario;
+pub use summary::Summary;

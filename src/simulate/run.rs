@@ -1,0 +1,249 @@
+//! The simulation's loop: move the clock to the next instant, apply all that happens then, let the
+//! scheduler settle, and judge what is expected.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use allotter_actors::Engine;
+use allotter_actors::model::{Command, Decision, Event, ManagedTasks, Refusal, Time};
+
+use super::cluster::Cluster;
+use super::expect::{Expectation, Miss};
+use super::plan::{Action, Arrival, Plan};
+use super::summary::{AppReason, Summary};
+use crate::spec::{Catalog, FieldError, wording};
+
+/// A missed expectation explains this many of its waiting apps.
+const EXPLAINED_APPS_MAX: usize = 5;
+/// The summary explains this many of the apps that still wait.
+const LISTED_APPS_MAX: usize = 20;
+
+/// Whether to keep the decisions, which are most of a long run's memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Log {
+    Keep,
+    Discard,
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub catalog: Catalog,
+    pub summary: Summary,
+    pub decisions: Vec<Decision>,
+    /// Missed expectations and failed audits.
+    pub failures: Vec<FieldError>,
+}
+
+/// `stepped` is called after each of the plan's steps.
+pub fn run(plan: Plan, log: Log, mut stepped: impl FnMut()) -> Result<Outcome, FieldError> {
+    let mut steps = plan.steps.into_iter().peekable();
+    let mut expectations = plan.expectations.iter().peekable();
+    let last = plan.expectations.last().map_or(Time::NEVER, |expectation| expectation.at);
+    let mut config = plan.settings.scheduler;
+    // Only on one arbiter does a run repeat exactly.
+    config.tuning.threads = 1;
+    let mut simulation = Simulation::new(Engine::new(config), plan.settings.catalog, log);
+    loop {
+        let planned = [steps.peek().map(|step| step.at), expectations.peek().map(|next| next.at)];
+        let next = planned.into_iter().chain(simulation.next_instants()).flatten().min();
+        let Some(now) = next.filter(|&next| next <= last) else { break };
+        simulation.advance(now);
+        while let Some(step) = steps.next_if(|step| step.at == now) {
+            simulation.act(step.action)?;
+            stepped();
+        }
+        simulation.settle();
+        while let Some(expectation) = expectations.next_if(|next| next.at == now) {
+            simulation.judge(expectation);
+        }
+    }
+    Ok(simulation.finish())
+}
+
+struct Simulation {
+    engine: Engine,
+    catalog: Catalog,
+    cluster: Cluster,
+    now: Time,
+    log: Log,
+    decisions: Vec<Decision>,
+    failures: Vec<FieldError>,
+    expectations_met: u64,
+    expectations_missed: u64,
+}
+
+impl Simulation {
+    fn new(engine: Engine, catalog: Catalog, log: Log) -> Self {
+        Self {
+            engine,
+            catalog,
+            cluster: Cluster::default(),
+            now: Time::ZERO,
+            log,
+            decisions: Vec::new(),
+            failures: Vec::new(),
+            expectations_met: 0,
+            expectations_missed: 0,
+        }
+    }
+
+    fn next_instants(&self) -> [Option<Time>; 2] {
+        [self.cluster.next_end(), self.engine.next_alarm()]
+    }
+
+    /// Tasks that end at an instant do so before its steps.
+    fn advance(&mut self, now: Time) {
+        self.cluster.usage.hold(now.since(self.now));
+        self.now = now;
+        self.engine.advance(now);
+        self.report_ends();
+    }
+
+    fn report_ends(&mut self) -> bool {
+        let ends = self.cluster.take_ends(self.now);
+        let any = !ends.is_empty();
+        if any {
+            self.engine.execute(Command::Report(ends)).expect("only running tasks are reported");
+        }
+        any
+    }
+
+    /// Goes on while tasks end in no time.
+    fn settle(&mut self) {
+        loop {
+            self.engine.settle();
+            for event in self.engine.take_events() {
+                self.cluster.apply(&event);
+                if let (Event::Decision(decision), Log::Keep) = (event, self.log) {
+                    self.decisions.push(decision);
+                }
+            }
+            if !self.report_ends() {
+                return;
+            }
+        }
+    }
+
+    fn act(&mut self, action: Action) -> Result<(), FieldError> {
+        match action {
+            Action::Change { command, path } => {
+                self.engine
+                    .execute(*command)
+                    .map_err(|refusal| self.word(&refusal).within(path))?;
+            }
+            Action::Submit(arrival) => self.submit(arrival),
+            Action::Offer(arrival) => self.offer(arrival),
+            Action::Cancel(app) => self.cancel(app),
+        }
+        Ok(())
+    }
+
+    fn submit(&mut self, arrival: Arrival) {
+        let receipt = arrival.script.request.clone().and_then(|mut request| {
+            request.name = arrival.name.clone();
+            let answer = self.engine.execute(Command::Submit(vec![request]));
+            answer.map_err(|refusal| self.word(&refusal).to_string())
+        });
+        match receipt {
+            Ok(receipt) if receipt.repeated.is_empty() => self.cluster.admit(arrival),
+            // As on a server, an identical submission changes nothing.
+            Ok(_) => {}
+            Err(reason) => self.engine.reject(arrival.name, reason),
+        }
+    }
+
+    fn offer(&mut self, arrival: Arrival) {
+        let name = arrival.name.clone();
+        self.submit(arrival);
+        self.settle();
+        if let Some(AppReason { reason, .. }) = self.why_waiting([&name], 1).pop() {
+            self.cluster.app_mut(&name).dropped = true;
+            self.cancel(name.clone());
+            self.engine.reject(name, reason);
+        }
+    }
+
+    fn cancel(&mut self, app: Arc<str>) {
+        // Room that frees at this instant must be free before anything is placed at it.
+        let ends = Command::Report(self.cluster.prompt_ends(&app));
+        // An app that was rejected, or ended long ago, has nothing to cancel.
+        if self.engine.execute(Command::Cancel { app, managed: ManagedTasks::AwaitReport }).is_ok()
+        {
+            self.engine.execute(ends).expect("only running tasks are reported");
+        }
+    }
+
+    fn judge(&mut self, expectation: &Expectation) {
+        let misses = expectation.misses(&self.cluster, &self.catalog);
+        self.expectations_met += u64::from(misses.is_empty());
+        self.expectations_missed += u64::from(!misses.is_empty());
+        for Miss { path, message, apps } in misses {
+            let message = format!("at {}, {message}", self.clock());
+            let help = self.explain(&apps);
+            let error = FieldError { help, ..FieldError::new(message) };
+            self.failures.push(error.within(path).within(&expectation.path));
+        }
+        self.audit();
+    }
+
+    /// Why the first few of these apps wait, or were rejected.
+    fn explain(&mut self, apps: &[Arc<str>]) -> Option<String> {
+        let waits = self.why_waiting(apps, EXPLAINED_APPS_MAX);
+        let waits = waits.iter().map(|wait| format!("`{}` waits: {}", wait.app, wait.reason));
+        let rejections = (self.cluster.rejections.iter())
+            .filter(|(app, _)| apps.binary_search(app).is_ok())
+            .map(|(app, reason)| format!("{} was rejected: {reason}", wording::quoted(app)));
+        let lines: Vec<_> = waits.chain(rejections.take(EXPLAINED_APPS_MAX)).collect();
+        (!lines.is_empty()).then(|| lines.join("\n"))
+    }
+
+    /// The first `count` of these apps that wait.
+    fn why_waiting<'a>(
+        &mut self,
+        apps: impl IntoIterator<Item = &'a Arc<str>>,
+        count: usize,
+    ) -> Vec<AppReason> {
+        let waits = |name: &&Arc<str>| self.cluster.app(name).is_some_and(|app| app.waiting() > 0);
+        let names: Vec<_> = apps.into_iter().filter(waits).take(count).cloned().collect();
+        // One question for each app, because an answer about many leaves out the census of nodes.
+        let explain = |app: Arc<str>| {
+            let blocker = self.engine.blockers(std::slice::from_ref(&app)).pop().flatten();
+            let reason = blocker.map(|blocker| wording::blocker(&blocker, &self.catalog));
+            AppReason { app, reason: reason.unwrap_or_else(|| "its turn has not come".into()) }
+        };
+        names.into_iter().map(explain).collect()
+    }
+
+    fn audit(&mut self) {
+        if let Err(fault) = self.engine.audit() {
+            let error = FieldError::new(format!("at {}, the audit failed: {fault}", self.clock()));
+            self.failures.push(error.with_help("this is a fault in Allotter, not in the file"));
+        }
+    }
+
+    fn finish(mut self) -> Outcome {
+        self.audit();
+        self.cluster.usage.hold(Duration::ZERO);
+        let accepted = self.cluster.apps.iter().filter_map(|app| app.accepted.as_ref());
+        let names: Vec<_> = accepted.map(|app| app.name().clone()).collect();
+        let mut summary = Summary::new(&self.cluster, &self.catalog, self.now, LISTED_APPS_MAX);
+        summary.waiting = self.why_waiting(&names, LISTED_APPS_MAX);
+        summary.expectations.met = self.expectations_met;
+        summary.expectations.missed = self.expectations_missed;
+        summary.failures = self.failures.iter().map(FieldError::to_string).collect();
+        Outcome {
+            catalog: self.catalog,
+            summary,
+            decisions: self.decisions,
+            failures: self.failures,
+        }
+    }
+
+    fn word(&self, refusal: &Refusal) -> FieldError {
+        wording::refusal(refusal, &self.catalog)
+    }
+
+    fn clock(&self) -> humantime::FormattedDuration {
+        humantime::format_duration(self.now.since(Time::ZERO))
+    }
+}

@@ -1,0 +1,104 @@
+//! The apps and nodes that a scenario names. Checking against it finds a wrong name before the run,
+//! even in an event that the run would not reach.
+
+use std::sync::Arc;
+
+use allotter_actors::model::Command;
+use glob::Pattern;
+
+use crate::simulate::expect::Names;
+use crate::simulate::plan::{Action, Step};
+use crate::spec::wording::quoted;
+use crate::spec::{FieldError, Within};
+
+#[derive(Default)]
+pub struct Roster {
+    apps: Names,
+    nodes: Names,
+}
+
+impl Roster {
+    /// Checks that each step's app or node is there at its time. Steps come with their table's path.
+    pub fn follow(steps: &[(Step, &str)]) -> Result<Self, FieldError> {
+        let mut all = Self::default();
+        steps.iter().for_each(|(step, _)| _ = all.enter(&step.action));
+        let mut present = Self::default();
+        for (step, table) in steps {
+            match &step.action {
+                Action::Cancel(app) => require("app", app, &present.apps, &all.apps)
+                    .within(format_args!("{table}.cancel"))?,
+                Action::Change { command, path } => present.change(command, &all).within(path)?,
+                Action::Submit(_) | Action::Offer(_) => {}
+            }
+            if let Some(node) = present.enter(&step.action) {
+                return Err(FieldError::new(format!("there is already a node called `{node}`"))
+                    .with_help("rename one; a node with `count` makes NAME1, NAME2 and so on")
+                    .within(format_args!("{table}.name")));
+            }
+        }
+        Ok(all)
+    }
+
+    /// The apps that a name or a glob stands for: at least one.
+    pub fn apps(&self, pattern: &str) -> Result<Names, FieldError> {
+        if let Some(app) = self.apps.get(pattern) {
+            return Ok([app.clone()].into());
+        }
+        let glob = Pattern::new(pattern)
+            .map_err(|error| FieldError::new(format!("{}: {}", quoted(pattern), error.msg)))?;
+        let matches: Names = self.apps.iter().filter(|app| glob.matches(app)).cloned().collect();
+        if matches.is_empty() { Err(unknown("app", pattern, &self.apps)) } else { Ok(matches) }
+    }
+
+    pub fn node(&self, name: &str) -> Result<Arc<str>, FieldError> {
+        self.nodes.get(name).cloned().ok_or_else(|| unknown("node", name, &self.nodes))
+    }
+
+    /// Adds what the action brings, and returns a node that was there already.
+    fn enter(&mut self, action: &Action) -> Option<Arc<str>> {
+        match action {
+            Action::Submit(app) | Action::Offer(app) => _ = self.apps.insert(app.name.clone()),
+            Action::Change { command, .. } => {
+                if let Command::AddNodes(nodes) = &**command {
+                    return nodes
+                        .iter()
+                        .filter_map(|node| self.nodes.replace(node.name.clone()))
+                        .min();
+                }
+            }
+            Action::Cancel(_) => {}
+        }
+        None
+    }
+
+    fn change(&mut self, command: &Command, all: &Self) -> Result<(), FieldError> {
+        let (Command::RemoveNode(node)
+        | Command::DrainNode { node, .. }
+        | Command::ResizeNode { node, .. }) = command
+        else {
+            return Ok(());
+        };
+        require("node", node, &self.nodes, &all.nodes)?;
+        if matches!(command, Command::RemoveNode(_)) {
+            self.nodes.remove(node);
+        }
+        Ok(())
+    }
+}
+
+fn require(what: &str, name: &str, present: &Names, all: &Names) -> Result<(), FieldError> {
+    match (present.contains(name), all.contains(name)) {
+        (true, _) => Ok(()),
+        (false, true) => {
+            Err(FieldError::new(format!("the {what} {} is not there at that time", quoted(name)))
+                .with_help(
+                    "check both `at` keys; within an instant, things happen in the file's order",
+                ))
+        }
+        (false, false) => Err(unknown(what, name, all)),
+    }
+}
+
+fn unknown(what: &str, name: &str, known: &Names) -> FieldError {
+    FieldError::unknown(what, name, known.iter().map(|name| &**name))
+}

@@ -1,0 +1,221 @@
+//! The figures of a finished simulation.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allotter_actors::model::{App, AppOutcome, QueuePath, ResourceId, Resources, Time};
+use serde::Serialize;
+
+use super::cluster::{Cluster, SimulatedApp};
+use crate::spec::{BaseUnits, Catalog};
+
+/// Times are in seconds, amounts in base units, and shares from 0 to 1.
+#[derive(Debug, Serialize)]
+pub struct Summary {
+    /// When the run ended.
+    pub seconds: f64,
+    /// Those present at the end.
+    pub nodes: usize,
+    pub apps: AppCounts,
+    pub tasks: TaskCounts,
+    /// A task that runs again counts again.
+    pub placements: u64,
+    pub evictions: u64,
+    /// From submission to first start, for the tasks that started.
+    pub waits: Option<Waits>,
+    pub utilisation: Vec<Utilisation>,
+    /// Each leaf queue that took an app.
+    pub queues: Vec<QueueRow>,
+    /// The first few apps that still wait.
+    pub waiting: Vec<AppReason>,
+    /// The first few apps that were rejected.
+    pub rejected: Vec<AppReason>,
+    pub expectations: ExpectationCounts,
+    pub failures: Vec<String>,
+}
+
+/// Each submitted app is in one of the other counts.
+#[derive(Debug, Default, Serialize)]
+pub struct AppCounts {
+    pub submitted: u64,
+    pub finished: u64,
+    pub cancelled: u64,
+    pub rejected: u64,
+    /// Not ended, with no task waiting.
+    pub running: u64,
+    /// With at least one task waiting.
+    pub waiting: u64,
+}
+
+/// Of the apps that were not rejected.
+#[derive(Debug, Default, Serialize)]
+pub struct TaskCounts {
+    pub submitted: u64,
+    /// Those that started at least once.
+    pub placed: u64,
+    pub running: u64,
+    pub waiting: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Waits {
+    pub mean: f64,
+    pub median: f64,
+    pub p95: f64,
+    pub max: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Utilisation {
+    pub resource: Arc<str>,
+    #[serde(skip)]
+    pub id: ResourceId,
+    /// At the end.
+    pub capacity: i128,
+    /// At the end.
+    pub used: i128,
+    pub end: f64,
+    /// Weighted by time.
+    pub mean: f64,
+    pub peak: f64,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct QueueRow {
+    pub partition: Arc<str>,
+    pub queue: String,
+    pub apps: u64,
+    pub tasks: TaskCounts,
+    pub mean_wait: Option<f64>,
+    /// At the end.
+    pub used: BaseUnits,
+    #[serde(skip)]
+    pub resources: Resources,
+    #[serde(skip)]
+    waited: f64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct AppReason {
+    pub app: Arc<str>,
+    pub reason: String,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct ExpectationCounts {
+    pub met: u64,
+    pub missed: u64,
+}
+
+impl Summary {
+    /// What only the scheduler and the judge know is left empty.
+    pub(super) fn new(cluster: &Cluster, catalog: &Catalog, end: Time, listed_max: usize) -> Self {
+        let mut tasks =
+            TaskCounts { running: cluster.running().count() as u64, ..TaskCounts::default() };
+        kept(cluster).for_each(|app| tasks.add(app));
+        let rejection = |(app, reason): &(Arc<str>, String)| AppReason {
+            app: app.clone(),
+            reason: reason.clone(),
+        };
+        Self {
+            seconds: end.as_secs_f64(),
+            nodes: cluster.usage.nodes(),
+            apps: AppCounts::new(cluster),
+            tasks,
+            placements: cluster.placements,
+            evictions: cluster.evictions,
+            waits: Waits::new(cluster.waits.clone()),
+            utilisation: catalog.ids().filter_map(|id| utilisation(id, cluster, catalog)).collect(),
+            queues: queue_rows(cluster, catalog),
+            waiting: Vec::new(),
+            rejected: cluster.rejections.iter().take(listed_max).map(rejection).collect(),
+            expectations: ExpectationCounts::default(),
+            failures: Vec::new(),
+        }
+    }
+}
+
+fn kept(cluster: &Cluster) -> impl Iterator<Item = &SimulatedApp> {
+    cluster.apps.iter().filter(|app| !app.dropped)
+}
+
+impl AppCounts {
+    fn new(cluster: &Cluster) -> Self {
+        let rejected = cluster.rejections.len() as u64;
+        let mut counts = Self { submitted: rejected, rejected, ..Self::default() };
+        for app in kept(cluster) {
+            counts.submitted += 1;
+            *match app.outcome {
+                _ if app.cancelled => &mut counts.cancelled,
+                Some(AppOutcome::Cancelled) => &mut counts.cancelled,
+                Some(AppOutcome::Finished | AppOutcome::Failed) => &mut counts.finished,
+                None if app.waiting() > 0 => &mut counts.waiting,
+                None => &mut counts.running,
+            } += 1;
+        }
+        counts
+    }
+}
+
+impl TaskCounts {
+    fn add(&mut self, app: &SimulatedApp) {
+        self.submitted += app.tasks();
+        self.placed += app.started;
+        self.waiting += app.waiting();
+    }
+}
+
+impl Waits {
+    fn new(mut waits: Vec<Duration>) -> Option<Self> {
+        waits.sort_unstable();
+        let max = waits.last()?.as_secs_f64();
+        let rank = |percent: usize| waits[(waits.len() * percent).div_ceil(100) - 1].as_secs_f64();
+        let mean = waits.iter().map(Duration::as_secs_f64).sum::<f64>() / waits.len() as f64;
+        Some(Self { mean, median: rank(50), p95: rank(95), max })
+    }
+}
+
+fn utilisation(id: ResourceId, cluster: &Cluster, catalog: &Catalog) -> Option<Utilisation> {
+    let gauge = cluster.usage.gauge(id);
+    // Most nodes have slots without limit, of which a share means nothing.
+    (id != ResourceId::SLOTS && gauge.ever_present()).then(|| Utilisation {
+        resource: catalog.name(id).clone(),
+        id,
+        capacity: gauge.capacity,
+        used: gauge.used,
+        end: gauge.share(),
+        mean: gauge.mean(),
+        peak: gauge.peak,
+    })
+}
+
+fn queue_rows(cluster: &Cluster, catalog: &Catalog) -> Vec<QueueRow> {
+    fn key(app: &App) -> (&Arc<str>, &QueuePath) {
+        (&app.request.partition, &app.queue)
+    }
+    let mut rows = BTreeMap::<_, QueueRow>::new();
+    for (app, accepted) in kept(cluster).filter_map(|app| Some((app, app.accepted.as_ref()?))) {
+        let row = rows.entry(key(accepted)).or_default();
+        row.apps += 1;
+        row.tasks.add(app);
+        row.waited += app.waited;
+    }
+    for task in cluster.running() {
+        let row = rows.entry(key(&task.app)).or_default();
+        row.tasks.running += 1;
+        row.resources = row.resources.saturating_add(task.shape.demand.resources());
+    }
+    let complete = |((partition, queue), row): ((&Arc<str>, &QueuePath), QueueRow)| {
+        let resources = row.resources.with(ResourceId::SLOTS, 0);
+        QueueRow {
+            partition: partition.clone(),
+            queue: queue.to_string(),
+            mean_wait: (row.tasks.placed > 0).then(|| row.waited / row.tasks.placed as f64),
+            used: catalog.amounts(&resources),
+            resources,
+            ..row
+        }
+    };
+    rows.into_iter().map(complete).collect()
+}

@@ -1,0 +1,146 @@
+//! Alibaba's GPU trace of 2023: a list of nodes and a list of pods.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allotter_actors::model::{
+    AppRequest, DEVICES_PER_NODE_MAX, Identity, NodeRequest, PartitionConfig, QueuePath,
+    ResourceId, Resources, TaskGroup, Time, UNLIMITED, WHOLE_DEVICE,
+};
+use miette::miette;
+
+use super::sheet::{Row, Sheet};
+use super::{Replay, Workload};
+use crate::simulate::plan::{Arrival, SPAN_MAX, Script, Timing, nobody};
+use crate::spec::wording::printable;
+use crate::spec::{FieldError, Settings, Within, names};
+
+const NODE_COLUMNS: [&str; 4] = ["sn", "cpu_milli", "memory_mib", "gpu"];
+const POD_COLUMNS: [&str; 5] = ["name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"];
+const TIME_COLUMNS: [&str; 2] = ["creation_time", "deletion_time"];
+const MEBIBYTE: i64 = 1 << 20;
+
+pub fn read(
+    pods: &Path,
+    nodes: Option<&Path>,
+    settings: &Settings,
+    replay: Replay,
+) -> miette::Result<Workload> {
+    let name = printable(&pods.to_string_lossy()).into_owned();
+    let sheet = Sheet::open(pods, "a list of pods", &POD_COLUMNS)?;
+    let untimed = TIME_COLUMNS.iter().find(|column| !sheet.has(column));
+    if let (Some(column), Replay::Timed) = (untimed, replay) {
+        return Err(miette!(help = "replay it with --fill", "{name} has no column `{column}`"));
+    }
+    let nodes = nodes.ok_or_else(|| {
+        miette!(help = "give the trace's list of nodes with --nodes", "{name} lists only pods")
+    })?;
+    let nodes =
+        Sheet::open(nodes, "a list of nodes", &NODE_COLUMNS)?.read("sn", &names::NODE, node)?;
+    let mut reader = PodReader::new(settings, replay, sheet.has("scheduled_time"));
+    let jobs = sheet.read("name", &names::APP, |name, row| reader.pod(name, row))?;
+    let notices = match reader.with_models {
+        0 => Vec::new(),
+        pods => {
+            vec![format!("gpu_spec is not honoured: {pods} pods name GPU models, and may get any")]
+        }
+    };
+    Ok(Workload { nodes, jobs, notices })
+}
+
+fn node(name: &str, row: &Row<'_>) -> Result<NodeRequest, FieldError> {
+    let gpus = row.number("gpu", DEVICES_PER_NODE_MAX as i64)?.unwrap_or(0);
+    Ok(NodeRequest {
+        name: name.into(),
+        partition: PartitionConfig::DEFAULT_NAME.into(),
+        capacity: resources(row, gpus * WHOLE_DEVICE)?.with(ResourceId::SLOTS, UNLIMITED),
+        labels: Default::default(),
+        runs_commands: false,
+    })
+}
+
+fn resources(row: &Row<'_>, gpu: i64) -> Result<Resources, FieldError> {
+    let cpu = row.number("cpu_milli", i64::MAX)?.unwrap_or(0);
+    let memory = row.number("memory_mib", i64::MAX / MEBIBYTE)?.unwrap_or(0) * MEBIBYTE;
+    Ok([(ResourceId::CPU, cpu), (ResourceId::MEMORY, memory), (ResourceId::GPU, gpu)]
+        .into_iter()
+        .collect())
+}
+
+struct PodReader {
+    replay: Replay,
+    has_start_times: bool,
+    queues: HashSet<QueuePath>,
+    owner: Arc<Identity>,
+    /// The pods so far that name GPU models.
+    with_models: u64,
+}
+
+impl PodReader {
+    fn new(settings: &Settings, replay: Replay, has_start_times: bool) -> Self {
+        let partitions = settings.scheduler.partitions.iter();
+        let queues = partitions
+            .filter(|partition| *partition.name == *PartitionConfig::DEFAULT_NAME)
+            .flat_map(|partition| partition.queues().iter().map(|queue| queue.path.clone()))
+            .collect();
+        Self { replay, has_start_times, queues, owner: Arc::new(nobody()), with_models: 0 }
+    }
+
+    fn pod(&mut self, name: &str, row: &Row<'_>) -> Result<(Time, Arrival), FieldError> {
+        self.with_models += u64::from(!row.optional("gpu_spec").is_empty());
+        let (at, duration) = match self.replay {
+            Replay::Timed => self.times(row)?,
+            Replay::Fill => (Duration::ZERO, None),
+        };
+        let name: Arc<str> = name.into();
+        let request = AppRequest {
+            name: name.clone(),
+            partition: PartitionConfig::DEFAULT_NAME.into(),
+            queue: self.queues.get(&QueuePath::new(row.optional("qos"))).cloned(),
+            owner: self.owner.clone(),
+            priority: 0,
+            open: false,
+            groups: vec![TaskGroup {
+                count: 1,
+                resources: resources(row, gpu(row)?)?,
+                launch: None,
+            }],
+        };
+        let script = Script::new(Ok(request), vec![Timing { duration, ..Timing::default() }]);
+        Ok((Time::ZERO + at, Arrival { name, script }))
+    }
+
+    /// When it comes, and how long it runs: as long as it really did or, if it never started, as
+    /// long as it existed.
+    fn times(&self, row: &Row<'_>) -> Result<(Duration, Option<Duration>), FieldError> {
+        let time = |column| {
+            let seconds = row.number(column, SPAN_MAX.as_secs() as i64)?;
+            Ok::<_, FieldError>(seconds.map(|seconds| Duration::from_secs(seconds as u64)))
+        };
+        let created = time("creation_time")?.ok_or_else(|| {
+            FieldError::new("the cell is empty")
+                .with_help("give a time, or use --fill")
+                .within("creation_time")
+        })?;
+        let started = if self.has_start_times { time("scheduled_time")? } else { None };
+        let run = |deleted: Duration| {
+            let run = deleted.checked_sub(started.unwrap_or(created));
+            run.ok_or_else(|| FieldError::new("the pod ends before it starts"))
+                .within("deletion_time")
+        };
+        Ok((created, time("deletion_time")?.map(run).transpose()?))
+    }
+}
+
+fn gpu(row: &Row<'_>) -> Result<i64, FieldError> {
+    let devices = row.number("num_gpu", i64::MAX / WHOLE_DEVICE)?.unwrap_or(0);
+    let of_each = row.number("gpu_milli", WHOLE_DEVICE)?.unwrap_or(WHOLE_DEVICE);
+    if devices > 1 && of_each < WHOLE_DEVICE {
+        return Err(FieldError::new(format!("{of_each} thousandths of each of {devices} GPUs"))
+            .with_help("a pod takes whole GPUs, or a fraction of one")
+            .within("gpu_milli"));
+    }
+    Ok(devices * of_each)
+}

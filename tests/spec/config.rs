@@ -1,0 +1,178 @@
+use std::fs;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use allotter::spec::{FieldError, Settings, Submission};
+use allotter_actors::model::{Bound, NodePolicy, ResourceId};
+
+use crate::{assert_says, settings};
+
+fn check(text: &str) -> Output {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, text).unwrap();
+    Command::new(env!("CARGO_BIN_EXE_allotter"))
+        .args(["config", "check"])
+        .arg(file.path())
+        .output()
+        .unwrap()
+}
+
+#[test]
+fn the_default_file_holds_the_built_in_defaults() {
+    assert_eq!(Settings::load(Path::new("config/default.toml")).unwrap(), Settings::default());
+    assert_eq!(settings("").unwrap(), Settings::default());
+}
+
+#[test]
+fn the_examples_in_the_default_file_are_valid() {
+    let text = fs::read_to_string("config/default.toml").unwrap();
+    let is_example = |line: &&str| line.parse::<toml::Table>().is_ok();
+    let uncomment = |line| str::strip_prefix(line, "# ").filter(is_example).unwrap_or(line);
+    let settings = settings(&text.lines().map(uncomment).collect::<Vec<_>>().join("\n")).unwrap();
+    assert!(settings.server.data_dir.is_some() && settings.catalog.id("license").is_ok());
+}
+
+#[test]
+fn the_teams_file_is_valid_and_raises_no_doubt() {
+    let settings = Settings::load(Path::new("config/teams.toml")).unwrap();
+    let partitions = settings.scheduler.partitions.iter();
+    let found: Vec<_> = partitions.map(|p| (&*p.name, p.node_policy, p.queues().len())).collect();
+    assert_eq!(found, [("default", NodePolicy::Pack, 9), ("ci", NodePolicy::Spread, 3)]);
+    assert_eq!(settings.doubts(), [""; 0]);
+}
+
+#[test]
+fn each_fault_is_shown_at_its_line_with_a_way_to_mend_it() {
+    // The fault is always on the last line.
+    for (text, wanted) in [
+        ("[server]\nlisen = 'x'", "did you mean `listen`"),
+        ("\n[[queues]]", "did you mean `queue`"),
+        ("\n[queue]", "double brackets"),
+        ("[server]\nlisten = '9080'", "127.0.0.1:9080"),
+        ("[server]\ndata_dir = '~/data'", "whole path"),
+        ("[scheduler]\nthreads = 0", "from 1 to"),
+        ("[scheduler]\nshard_size = 5000", "from 1 to 4096"),
+        ("[scheduler]\nround_size = 0", "from 1 to"),
+        ("[resources.cpu]\nmax = 1\nmin = 2", "lower `min`"),
+        ("[resources.memory]\nstep = '1Gi'\nmax = '2.5Gi'", "write \"2Gi\""),
+        ("[resources.cpu]\nstep = 0", "above 0"),
+        ("[resources.gpu]\nstep = 0.3", "divides one evenly"),
+        ("[resources.gpu]\nkind = 'count'", "leave `kind` out"),
+        ("\nresources.slots.max = 2", "on a node"),
+        ("\n[resources.memroy]", "did you mean `memory`"),
+        ("[resources.seat]\nkind = 'cuont'", "did you mean `count`"),
+        ("[resources.'example.com/x']\nkind = 'count'\nmin = 0.5", "no fractions"),
+        ("\n[profiles.minimum]", "choose another name"),
+        ("[profiles.p]\ncpu = 1\nmemory = 4096", "4096Mi"),
+        ("[[partition]]\nnode_policy = 'packed'", "did you mean `pack`"),
+        ("[[partition]]\n[[partition]]\nname = 'default'", "merge"),
+        ("[[queue]]\nname = 'root.a'\n[[queue]]\nname = 'A'", "letter case"),
+        ("[[queue]]\nname = 'a b'", "ASCII letters"),
+        ("[[queue]]\nname = 'a'\npartition = 'defualt'", "did you mean `default`"),
+        ("[[queue]]\nname = 'a'\nweight = 0", "give a number"),
+        ("[[queue]]\nname = 'a'\nweight = nan", "give a number"),
+        ("[[queue]]\nname = 'a'\nweight = inf", "give a number"),
+        ("[[queue]]\nname = 'a'\nmax.cpu = 1\nguaranteed.cpu = 2", "lower `guaranteed`"),
+        ("[[queue]]\nname = 'a'\nmax.cpu = '5%'\nguaranteed.cpu = '6%'", "lower `guaranteed`"),
+        ("[[queue]]\nname = 'a'\nmax.cpu = '100.1%'", "100%"),
+        ("[[queue]]\nname = 'a'\nmax.gpus = 1", "did you mean `gpu`"),
+    ] {
+        let report = settings(text).expect_err(text);
+        assert_says(&report, &format!("test.toml:{}:", text.lines().count()));
+        assert_says(report.help().expect(text), wanted);
+    }
+}
+
+#[test]
+fn there_are_at_most_sixteen_resources() {
+    let declare =
+        |count| (0..count).map(|n| format!("resources.r{n}.kind = 'count'\n")).collect::<String>();
+    assert_eq!(settings(&declare(12)).unwrap().catalog.ids().count(), 16);
+    assert_says(settings(&declare(13)).unwrap_err(), "only 16 resources");
+}
+
+#[test]
+fn percentages_and_weights_are_read_exactly() {
+    let text = "[[queue]]\nname = 'a'\nweight = 0.3333333333333333333\n\
+                max = { cpu = '12.5%', memory = '0.00001%', gpu = 1.5 }";
+    let queue = settings(text).unwrap().scheduler.partitions[0].queues()[1].clone();
+    let bounds = [Bound::Millionths(125_000), Bound::Millionths(1), Bound::Amount(1500)];
+    assert_eq!(queue.max, ResourceId::all().zip(bounds).collect());
+    assert_eq!(queue.weight, 1.0 / 3.0);
+}
+
+#[test]
+fn declaring_a_partition_leaves_the_default_one_in_place() {
+    let config =
+        settings("partition = [{ name = 'gpu' }]\nqueue = [{ name = 'a' }]").unwrap().scheduler;
+    let leaves: Vec<_> =
+        config.partitions.iter().map(|p| (&*p.name, p.queues()[1].path.as_str())).collect();
+    assert_eq!(leaves, [("default", "root.a"), ("gpu", "root.default")]);
+}
+
+#[test]
+fn a_forgotten_default_partition_is_noted() {
+    let doubts =
+        settings("partition = [{ name = 'main', node_policy = 'pack' }]").unwrap().doubts();
+    assert_says(doubts.concat(), "go to `default`");
+}
+
+#[test]
+fn a_shard_grows_to_whole_words() {
+    assert_eq!(settings("scheduler.shard_size = 100").unwrap().scheduler.tuning.shard_size, 128);
+}
+
+#[test]
+fn a_file_saved_on_windows_means_the_same() {
+    let text = fs::read_to_string("config/teams.toml").unwrap();
+    let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    assert_eq!(settings(&windows).unwrap(), settings(&text).unwrap());
+}
+
+#[test]
+fn a_relative_data_directory_is_beside_the_file() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("allotter.toml");
+    fs::write(&file, "server.data_dir = 'data'").unwrap();
+    assert_eq!(Settings::load(&file).unwrap().server.data_dir, Some(directory.path().join("data")));
+}
+
+#[test]
+fn a_refusal_of_a_submitted_file_is_shown_at_its_line() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, "[[app]]\nname = 'a'\n[[app.tasks]]\n[[app.tasks]]\nprofile = 'p'").unwrap();
+    let submission = Submission::load(file.path()).unwrap();
+    let blame = |path| submission.blame(&FieldError::new("refused").within(path));
+    assert_says(blame("app[0].tasks[1].profile"), ":5: ");
+    assert_says(blame("app[0].tasks[1].resources.cpu"), ":4: ");
+}
+
+#[test]
+fn check_passes_a_doubtful_file_with_notes() {
+    let output = check(
+        "resources.cpu.max = 4\nprofiles.huge.cpu = 8\n\
+         queue = [{ name = 'a', max.cpu = 1 }, { name = 'a.b', guaranteed.cpu = 2 }]",
+    );
+    assert!(output.status.success());
+    assert_says(String::from_utf8_lossy(&output.stdout), "is valid");
+    for note in ["profile `huge`", "more cpu than the max of `root.a`", "no `root.default`"] {
+        assert_says(String::from_utf8_lossy(&output.stderr), note);
+    }
+}
+
+#[test]
+fn check_shows_the_faulty_line_and_exits_with_one() {
+    let output = check("[[queue]]\nname = 'a'\nwieght = 2\n");
+    assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0));
+    assert_says(String::from_utf8_lossy(&output.stderr), "wieght = 2");
+}
+
+#[test]
+fn check_survives_endless_lines_and_echoes_no_escapes() {
+    for text in [format!("{}x = 1", " ".repeat(100_000)), "x = '\u{1b}[2J'".into(), "x = [".into()]
+    {
+        let output = check(&text);
+        assert_eq!(output.status.code(), Some(1));
+        assert!(output.stderr.len() < 2000 && !output.stderr.contains(&0x1b));
+    }
+}
