@@ -16,7 +16,7 @@ use super::workload::{Course, Plan};
 const BATCH: usize = 1_000;
 
 /// How far the client's requests run ahead of the placements that it has seen.
-const TASKS_AHEAD_MAX: usize = 16 * BATCH;
+const TASKS_AHEAD_MAX: usize = 64 * BATCH;
 
 const IDLE_WATCH: Duration = Duration::from_secs(2);
 

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::state::{Application, Effects, Instruction};
 use crate::audit::{Account, Audit};
 use crate::model::{Event, Tenancies, Tenancy};
-use crate::node::{Commit, Release};
+use crate::node::Release;
 use crate::queue::Changes;
 use crate::runtime::{Letter, Post};
 
@@ -62,10 +62,7 @@ impl Handler<Letter<Granted>> for ApplicationActor {
     type Result = ();
 
     fn handle(&mut self, letter: Letter<Granted>, _: &mut Context<Self>) {
-        self.state.grant(&letter.body.0);
-        for (node, batch) in Tenancy::batches(letter.body.0, |task| task.node.id) {
-            self.post.to_node(node, Commit(batch));
-        }
+        self.state.grant(letter.body.0);
     }
 }
 

@@ -83,10 +83,10 @@ impl Application {
         effects
     }
 
-    pub fn grant(&mut self, granted: &[Tenancy]) {
+    pub fn grant(&mut self, granted: Tenancies) {
         self.waiting -= granted.len() as u32;
-        let run = |tenancy: &Tenancy| Run { tenancy: tenancy.clone(), stopping: None };
-        self.running.extend(granted.iter().map(|tenancy| (tenancy.task, run(tenancy))));
+        let run = |tenancy: Tenancy| (tenancy.task, Run { tenancy, stopping: None });
+        self.running.extend(granted.into_iter().map(run));
     }
 
     pub fn lose(&mut self, lost: &[Tenancy]) -> Effects {

@@ -35,7 +35,7 @@ pub struct Tuning {
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { threads: 1, shard_size: 512, round_size: 1024 }
+        Self { threads: 1, shard_size: 512, round_size: 16_384 }
     }
 }
 

@@ -11,7 +11,7 @@ use crate::model::{Tenancies, Tenancy};
 use crate::partition::{Freed, NodeChanged};
 use crate::runtime::{Letter, Post};
 
-/// From an app: the Partition has claimed this room for it.
+/// From the Partition, which has claimed this room in the index.
 pub(crate) struct Commit(pub Tenancies);
 
 /// From an app, which has logged the releases.

@@ -80,7 +80,7 @@ impl Machine {
     }
 
     pub fn release(&mut self, tenancy: &Tenancy) {
-        self.allocations.remove(&tenancy.placement).expect("an app commits before it releases");
+        self.allocations.remove(&tenancy.placement).expect("a commit comes before its release");
         self.writer.release(self.node.id, &tenancy.shape.demand, &tenancy.devices);
     }
 

@@ -10,6 +10,7 @@ use metrics::{Counter, Histogram, Unit};
 use super::state::{Offer, Partition};
 use crate::audit::{Account, Audit};
 use crate::model::{AppId, Blocker, DecisionKind, Node, Resources, Seq, Tenancies, Tenancy};
+use crate::node::Commit;
 use crate::queue::Grants;
 use crate::runtime::{Letter, Post};
 
@@ -98,7 +99,11 @@ impl Handler<Letter<Round>> for PartitionActor {
         let decisions = placed.iter().cloned().map(DecisionKind::Placed);
         let first = self.post.journal().decide(self.post.now(), decisions);
         let tenancy = |(allocation, seq)| Tenancy { placement: Seq(seq), allocation };
-        let granted = placed.into_iter().zip(first.0..).map(tenancy);
+        let granted: Vec<_> = placed.into_iter().zip(first.0..).map(tenancy).collect();
+        // Nodes first, so that a commit is always ahead of the app's release.
+        for (node, batch) in Tenancy::batches(granted.iter().cloned(), |task| task.node.id) {
+            self.post.to_node(node, Commit(batch));
+        }
         for (queue, batch) in Tenancy::batches(granted, |task| task.app.queue_id) {
             self.post.to_queue(queue, Grants(batch));
         }
