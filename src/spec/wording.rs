@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use allotter_actors::model::{
-    Blocker, Bound, Cause, Fault, NodeCensus, QueuePath, Refusal, ResourceId,
+    Blocker, Bound, Cause, Fault, NodeCensus, QueuePath, Refusal, ResourceId, UNLIMITED,
 };
 
 use super::kind::decimal;
@@ -159,6 +159,9 @@ fn unknown_queue(queue: &QueuePath, leaves: &[QueuePath]) -> FieldError {
 
 pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
     match blocker {
+        Blocker::QueueMax { queue, resource, max: UNLIMITED, .. } => {
+            format!("queue {queue} would use more {} than can be counted", catalog.name(*resource))
+        }
         Blocker::QueueMax { queue, resource, asked, used, max } => {
             let [asked, used, max] = [asked, used, max].map(|&n| catalog.show(*resource, n));
             let name = catalog.name(*resource);

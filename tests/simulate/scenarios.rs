@@ -82,6 +82,16 @@ fn the_run_ends_at_the_last_expectation() {
 }
 
 #[test]
+fn totals_past_the_largest_amount_do_not_wrap() {
+    let run = run("node = [{ name = 'n', count = 2, resources.memory = '7Ei' }]
+        app = [{ name = 'a', tasks = [{ count = 2, resources.memory = '7Ei' }] }]");
+    let summary = &run.json()["summary"];
+    assert_eq!(summary["utilisation"][0]["capacity"], 14_u64 << 60);
+    let reason = "queue root.default would use more memory than can be counted";
+    assert_eq!(summary["waiting"][0]["reason"], reason);
+}
+
+#[test]
 fn a_task_told_to_stop_ends_as_cancelled_after_its_stop_time() {
     let run = run("node = [{ name = 'n' }]
         app = [{ name = 'a', tasks = [{ duration = '2s', stop_time = '5s' }, {}] }]

@@ -84,6 +84,7 @@ fn a_bad_row_is_an_error_at_its_line() {
         ("x,1,1", "the row stops before"),
         ("x,1,000,1,0,0,,LS,Running,0,1,0", "more cells than the header"),
         ("x,1,1,0,0,,\"LS,Running,0,1,0\ny,1,1", "quote"),
+        ("Total,1750,768,0,0,,,,0,1,0", "sum of the other rows"),
         ("part,1,1,0,0,,LS,Running,0,1,0", "also on line 3"),
     ] {
         for ending in ["\n", "\r\n"] {

@@ -45,6 +45,11 @@ impl Sheet {
             let item = row.check_shape().and_then(|()| {
                 let name = row.cell(key)?;
                 rule.check(name).within(key)?;
+                if name.eq_ignore_ascii_case("total") {
+                    let error =
+                        FieldError::new("this looks like a spreadsheet's sum of the other rows");
+                    return Err(error.with_help("delete the row, or rename it").within(key));
+                }
                 if let Some(first) = offsets.insert(name.to_owned(), offset(&record)) {
                     let first = self.line(first);
                     let error = FieldError::new(format!("`{name}` is also on line {first}"));
