@@ -1,6 +1,11 @@
 //! The edges of Allotter: everything between users and the scheduler in `allotter-actors`.
 
+pub mod agent;
+pub mod api;
 pub mod bench;
 pub mod cli;
+pub mod client;
+pub mod server;
 pub mod simulate;
 pub mod spec;
+pub mod view;

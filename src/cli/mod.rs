@@ -1,8 +1,18 @@
 //! The command line. Data goes to stdout and notices to stderr.
 
+mod attach;
 mod bench;
 mod config;
+mod console;
+mod control;
+mod logs;
+#[cfg(test)]
+mod reference;
+mod run;
+mod serve;
 mod simulate;
+mod submit;
+mod tables;
 
 use std::process::ExitCode;
 
@@ -18,6 +28,29 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// Start the server, with this machine as a node
+    Serve(serve::Args),
+    /// Queue a command, show its output and exit with its code
+    Run(run::Args),
+    /// Submit the apps and nodes in a file
+    Submit(submit::Args),
+    /// Stop an app's tasks and drop those that wait
+    Cancel(control::CancelArgs),
+    /// Print an app's output
+    Logs(logs::Args),
+    /// Let a node keep its tasks and take no more
+    Drain(control::DrainArgs),
+    /// List apps, with the reason for each wait
+    Apps(tables::Args),
+    /// List queues, with their use and quotas
+    Queues(tables::Args),
+    /// List nodes, with their use and capacity
+    Nodes(tables::Args),
+    /// List the named sets of resources
+    Profiles(tables::Args),
+    /// Watch over one task's processes, for a node
+    #[command(hide = true)]
+    Supervise,
     /// Measure the scheduler on a fixed workload
     Bench(bench::Args),
     /// Work with configuration files
@@ -45,6 +78,17 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command) -> miette::Result<ExitCode> {
     match command {
+        Command::Serve(args) => serve::run(args),
+        Command::Run(args) => run::run(args),
+        Command::Submit(args) => submit::run(args),
+        Command::Cancel(args) => control::cancel(args),
+        Command::Logs(args) => logs::run(args),
+        Command::Drain(args) => control::drain(args),
+        Command::Apps(args) => tables::apps(args),
+        Command::Queues(args) => tables::queues(args),
+        Command::Nodes(args) => tables::nodes(args),
+        Command::Profiles(args) => tables::profiles(args),
+        Command::Supervise => Ok(crate::agent::supervise()),
         Command::Bench(args) => bench::run(args),
         Command::Config(args) => config::run(args),
         Command::Simulate(args) => simulate::run(args),

@@ -1,0 +1,129 @@
+//! `/v1/apps`: submitting, reading, closing and cancelling.
+
+use std::sync::Arc;
+
+use actix_web::web::{Data, Json, Path, ReqData};
+use allotter_actors::model::{Command, ManagedTasks, TaskGroup};
+
+use super::auth::Caller;
+use super::input::{Body, Paging, Query, resolve_each};
+use super::wire::{AppRecord, GroupRecord, List, Units};
+use super::{Api, Problem, Reply};
+use crate::spec::{AppSpec, Catalog, wording};
+use crate::view::AppSummary;
+
+/// Submit apps
+///
+/// All are taken or none. An app that is identical to one already there changes nothing.
+#[utoipa::path(post, path = "/v1/apps", tag = "apps", request_body = Vec<AppSpec>,
+    responses((status = 200, description = "The apps, with what was granted.", body = List<AppRecord>)))]
+pub async fn submit(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    Body(specs): Body<Vec<AppSpec>>,
+) -> Reply<List<AppRecord>> {
+    let requests = resolve_each(specs, |spec| spec.resolve(&api.catalog, Arc::clone(&caller)))?;
+    let names: Vec<_> = requests.iter().map(|request| request.name.clone()).collect();
+    let receipt = api.scheduler.execute(Command::Submit(requests)).await.map_err(|refusal| {
+        Problem::refused_entry(&refusal, wording::refusal(&refusal, &api.catalog))
+    })?;
+    let accepted = |name: &Arc<str>| {
+        let app = detailed(&summary(&api, name)?, &api.catalog);
+        Ok(AppRecord { repeated: Some(false), ..app })
+    };
+    let mut apps = names.iter().map(accepted).collect::<Result<Vec<_>, Problem>>()?;
+    receipt.repeated.iter().for_each(|&entry| apps[entry].repeated = Some(true));
+    Ok(Json(List::new(apps, None)))
+}
+
+/// List apps, oldest first
+#[utoipa::path(get, path = "/v1/apps", tag = "apps", params(Paging),
+    responses((status = 200, description = "A page of apps.", body = List<AppRecord>)))]
+pub async fn list_apps(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<List<AppRecord>> {
+    let (from, limit) = paging.bounds()?;
+    let page = api.view.read().apps.page(from, limit);
+    let mut list = List::new(page.items.iter().map(|app| record(app, &api.catalog)), page.next);
+    add_reasons(&api, &mut list.items).await;
+    Ok(Json(list))
+}
+
+/// Show an app
+#[utoipa::path(get, path = "/v1/apps/{name}", tag = "apps", params(("name" = String, Path)),
+    responses((status = 200, description = "The app.", body = AppRecord)))]
+pub async fn show_app(api: Data<Api>, name: Path<String>) -> Reply<AppRecord> {
+    let mut app = detailed(&summary(&api, &name)?, &api.catalog);
+    add_reasons(&api, std::slice::from_mut(&mut app)).await;
+    Ok(Json(app))
+}
+
+/// Cancel an app
+///
+/// Tasks without a command are released at once: the caller answers for having stopped them. Those
+/// with one keep their room until their processes have gone.
+#[utoipa::path(delete, path = "/v1/apps/{name}", tag = "apps", params(("name" = String, Path)),
+    responses((status = 200, description = "The app afterwards.", body = AppRecord)))]
+pub async fn cancel(api: Data<Api>, name: Path<String>) -> Reply<AppRecord> {
+    let app = name.as_str().into();
+    api.execute(Command::Cancel { app, managed: ManagedTasks::ReleaseNow }).await?;
+    Ok(Json(detailed(&summary(&api, &name)?, &api.catalog)))
+}
+
+/// Close an open app
+///
+/// It takes no more tasks, and ends when those that it has have ended.
+#[utoipa::path(post, path = "/v1/apps/{name}/close", tag = "apps", params(("name" = String, Path)),
+    responses((status = 200, description = "The app afterwards.", body = AppRecord)))]
+pub async fn close(api: Data<Api>, name: Path<String>) -> Reply<AppRecord> {
+    api.execute(Command::Close(name.as_str().into())).await?;
+    Ok(Json(detailed(&summary(&api, &name)?, &api.catalog)))
+}
+
+fn summary(api: &Api, name: &str) -> Result<AppSummary, Problem> {
+    api.read_app(name, |entry| entry.summary().clone())
+}
+
+async fn add_reasons(api: &Api, apps: &mut [AppRecord]) {
+    let waiting: Vec<_> = apps.iter_mut().filter(|app| app.waiting > 0).collect();
+    if waiting.is_empty() {
+        return;
+    }
+    let names = waiting.iter().map(|app| app.name.as_str().into()).collect();
+    for (app, blocker) in waiting.into_iter().zip(api.scheduler.blockers(names).await) {
+        app.reason = blocker.map(|blocker| wording::blocker(&blocker, &api.catalog));
+    }
+}
+
+fn record(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
+    let app = &summary.app;
+    AppRecord {
+        name: app.name().to_string(),
+        partition: app.request.partition.to_string(),
+        queue: app.queue.to_string(),
+        user: app.request.owner.user.clone(),
+        priority: app.request.priority,
+        state: summary.state(),
+        open: summary.open,
+        total: summary.total,
+        running: summary.running,
+        waiting: summary.waiting(),
+        finished: summary.finished,
+        failed: summary.failed,
+        used: Units::of_tasks(&summary.used, catalog),
+        reason: None,
+        submitted_at: app.submitted_at.as_secs_f64(),
+        ended_at: summary.ended.map(|(at, _)| at.as_secs_f64()),
+        tasks: None,
+        repeated: None,
+    }
+}
+
+/// The environment is never given back: it may hold secrets.
+fn detailed(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
+    let group = |group: &TaskGroup| GroupRecord {
+        count: group.count,
+        resources: Units::of_tasks(&group.resources, catalog),
+        command: group.launch.as_ref().map(|launch| launch.command.clone()),
+    };
+    let tasks = Some(summary.app.request.groups.iter().map(group).collect());
+    AppRecord { tasks, ..record(summary, catalog) }
+}

@@ -1,0 +1,155 @@
+//! Reads bodies and queries so that every error names its field.
+
+use std::future::{Ready, ready};
+use std::time::Duration;
+
+use actix_web::dev::Payload;
+use actix_web::http::StatusCode;
+use actix_web::http::header::ContentLength;
+use actix_web::web::{self, BytesMut};
+use actix_web::{FromRequest, HttpMessage, HttpRequest};
+use futures_util::StreamExt;
+use futures_util::future::LocalBoxFuture;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Deserializer};
+use utoipa::IntoParams;
+
+use super::problem::{Problem, in_entry};
+use crate::spec::FieldError;
+
+/// Room for some 200,000 ordinary apps in one call. A larger body gets 413.
+pub const BODY_BYTES_MAX: usize = 32 << 20;
+
+/// A sender that takes longer gets 408, and gives up its turn.
+const BODY_WAIT: Duration = Duration::from_secs(60);
+
+const PAGE_ITEMS_DEFAULT: usize = 1000;
+pub const PAGE_ITEMS_MAX: usize = 10_000;
+
+/// A JSON body, whatever its `Content-Type` says.
+#[derive(Debug)]
+pub struct Body<T>(pub T);
+
+impl<T: DeserializeOwned> FromRequest for Body<T> {
+    type Error = Problem;
+    type Future = LocalBoxFuture<'static, Result<Self, Problem>>;
+
+    fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
+        let announced = request.get_header::<ContentLength>().map_or(0, usize::from);
+        let receiving = tokio::time::timeout(BODY_WAIT, receive(payload.take(), announced));
+        Box::pin(async move {
+            let late = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly");
+            parse(&receiving.await.map_err(late)??).map(Self)
+        })
+    }
+}
+
+async fn receive(mut payload: Payload, announced: usize) -> Result<BytesMut, Problem> {
+    let check = |length| {
+        if length <= BODY_BYTES_MAX {
+            return Ok(());
+        }
+        let detail = format!("the body is larger than {} MiB", BODY_BYTES_MAX >> 20);
+        Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, detail).help("send it in smaller batches"))
+    };
+    check(announced)?;
+    let mut body = BytesMut::with_capacity(announced);
+    while let Some(chunk) = payload.next().await {
+        let chunk = chunk.map_err(|error| bad_request(format!("cannot read the body: {error}")))?;
+        check(body.len() + chunk.len())?;
+        body.extend_from_slice(&chunk);
+    }
+    Ok(body)
+}
+
+fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
+    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body);
+    // Keeping track of the path costs an allocation a key, so only a bad body pays for it.
+    serde_json::from_slice(body).map_err(|error| {
+        let traced = serde_path_to_error::deserialize::<_, T>(
+            &mut serde_json::Deserializer::from_slice(body),
+        );
+        let field = traced.err().map(|traced| field_of(traced.path())).unwrap_or_default();
+        if error.is_data() {
+            // The field says where, and better.
+            let place = format!(" at line {} column {}", error.line(), error.column());
+            let message = error.to_string();
+            FieldError::from_serde(message.trim_end_matches(&place), &[]).within(field).into()
+        } else {
+            bad_request(format!("the body is not JSON: {error}"))
+        }
+    })
+}
+
+fn field_of(path: &serde_path_to_error::Path) -> String {
+    if path.iter().len() == 0 { String::new() } else { path.to_string() }
+}
+
+pub fn bad_request(detail: impl Into<String>) -> Problem {
+    Problem::new(StatusCode::BAD_REQUEST, detail)
+}
+
+/// Converts each entry of a body's array, and stops at the first that is bad.
+pub fn resolve_each<S, T>(
+    entries: impl IntoIterator<Item = S>,
+    mut resolve: impl FnMut(S) -> Result<T, FieldError>,
+) -> Result<Vec<T>, Problem> {
+    let resolve = |(entry, spec)| resolve(spec).map_err(|error| in_entry(entry, error).into());
+    entries.into_iter().enumerate().map(resolve).collect()
+}
+
+#[derive(Debug)]
+pub struct Query<T>(pub T);
+
+/// Carries a failure out through `web::Query`, which would drop its path.
+struct Traced<T>(Result<T, Problem>);
+
+impl<'de, T: Deserialize<'de>> Deserialize<'de> for Traced<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let traced = serde_path_to_error::deserialize(deserializer);
+        Ok(Self(traced.map_err(|error| {
+            let worded = FieldError::from_serde(&error.inner().to_string(), &[]);
+            Problem::at(StatusCode::BAD_REQUEST, worded.within(field_of(error.path())))
+        })))
+    }
+}
+
+impl<T: DeserializeOwned> FromRequest for Query<T> {
+    type Error = Problem;
+    type Future = Ready<Result<Self, Problem>>;
+
+    fn from_request(request: &HttpRequest, _: &mut Payload) -> Self::Future {
+        ready(match web::Query::<Traced<T>>::from_query(request.query_string()) {
+            Ok(web::Query(Traced(query))) => query.map(Self),
+            Err(error) => Err(bad_request(error.to_string())),
+        })
+    }
+}
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct Paging {
+    /// The `next` of the page before.
+    cursor: Option<String>,
+    /// Items in a page: 1,000 by default, and never more than 10,000.
+    #[param(minimum = 1)]
+    limit: Option<usize>,
+}
+
+impl Paging {
+    /// The first key to list, and how many items.
+    pub fn bounds(&self) -> Result<(u64, usize), Problem> {
+        let cursor = self.cursor.as_deref().filter(|cursor| !cursor.is_empty());
+        let unknown = |_| bad_request("not the `next` of any page").field("cursor");
+        let from = cursor.map_or(Ok(0), str::parse).map_err(unknown)?;
+        Ok((from, page_size(self.limit, PAGE_ITEMS_DEFAULT, PAGE_ITEMS_MAX)?))
+    }
+}
+
+pub fn page_size(asked: Option<usize>, default: usize, max: usize) -> Result<usize, Problem> {
+    match asked {
+        Some(0) => Err(bad_request("must be at least 1").field("limit")),
+        asked => Ok(asked.unwrap_or(default).min(max)),
+    }
+}

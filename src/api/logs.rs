@@ -1,0 +1,135 @@
+//! A task's output, as it stands or as it comes.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use actix_web::HttpResponse;
+use actix_web::http::header::{ContentType, X_CONTENT_TYPE_OPTIONS};
+use actix_web::web::{Bytes, Data, Path};
+use allotter_actors::model::{AppId, Fault, TaskId};
+use serde::Deserialize;
+use tokio::sync::{OwnedSemaphorePermit, watch};
+use utoipa::IntoParams;
+
+use super::gate::Gate;
+use super::input::Query;
+use super::{Api, Problem};
+use crate::agent::Stream;
+use crate::view::Progress;
+
+const CHUNK_BYTES: u64 = 256 << 10;
+
+/// A followed log is looked at after the first pause, and ever less often while it stays quiet.
+const PAUSE_MIN: Duration = Duration::from_millis(2);
+const PAUSE_MAX: Duration = Duration::from_millis(50);
+
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default, deny_unknown_fields)]
+pub struct Selection {
+    /// The task's number: 0 by default.
+    task: u32,
+    /// `stdout` by default.
+    #[param(inline)]
+    stream: Stream,
+    /// Bytes to skip.
+    offset: u64,
+    /// Waits for the task to start, and sends its output until it has ended.
+    follow: bool,
+}
+
+/// Read a task's output
+#[utoipa::path(get, path = "/v1/apps/{name}/logs", tag = "apps",
+    params(("name" = String, Path), Selection),
+    responses((status = 200, description = "The bytes as the task wrote them.",
+        content_type = "application/octet-stream")))]
+pub async fn read_log(
+    api: Data<Api>,
+    gate: Data<Gate>,
+    name: Path<String>,
+    Query(selection): Query<Selection>,
+) -> Result<HttpResponse, Problem> {
+    let task = TaskId(selection.task);
+    let (app, has_command) = api.read_app(&name, |entry| {
+        (entry.summary().app.id, entry.group(task).map(|group| group.shape.has_command))
+    })?;
+    let unknown = || Fault::UnknownTask { app: name.as_str().into(), task };
+    if !has_command.ok_or_else(|| Problem::refused(unknown(), &api.catalog).field("task"))? {
+        return Err(Problem::invalid(format!("task {task} has no command, so it has no logs"))
+            .field("task"));
+    }
+    let path = api.logs.path(app, task, selection.stream);
+    let end = if selection.follow { None } else { Some(length(&path)) };
+    let (commits, _permit) = (api.view.commits(), gate.open_stream()?);
+    let tail = Tail { api, app, task, path, offset: selection.offset, end, commits, _permit };
+    let chunks = futures_util::stream::try_unfold(tail, async |mut tail| {
+        tail.next().await.map(|chunk| Some((chunk?, tail)))
+    });
+    let mut response = HttpResponse::Ok();
+    response
+        .insert_header(ContentType::octet_stream())
+        .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"));
+    Ok(response.streaming(chunks))
+}
+
+/// A log does not exist until its task starts.
+fn length(path: &std::path::Path) -> u64 {
+    path.metadata().map_or(0, |found| found.len())
+}
+
+struct Tail {
+    api: Data<Api>,
+    app: AppId,
+    task: TaskId,
+    path: PathBuf,
+    offset: u64,
+    /// Unknown while a followed task may write more.
+    end: Option<u64>,
+    commits: watch::Receiver<()>,
+    _permit: OwnedSemaphorePermit,
+}
+
+impl Tail {
+    async fn next(&mut self) -> io::Result<Option<Bytes>> {
+        let mut pause = PAUSE_MIN;
+        loop {
+            let written = self.end.unwrap_or_else(|| length(&self.path));
+            if written > self.offset {
+                return self.read((written - self.offset).min(CHUNK_BYTES)).await.map(Some);
+            }
+            if self.end.is_some() {
+                return Ok(None);
+            }
+            match self.progress() {
+                // An end is reported only after the last byte is written.
+                Some(Progress::Ended { .. } | Progress::Dropped) => {
+                    self.end = Some(length(&self.path))
+                }
+                None => return Err(io::Error::other("the app has been forgotten")),
+                Some(Progress::Placed { .. }) => tokio::time::sleep(pause).await,
+                Some(Progress::Waiting { .. }) => {
+                    drop(tokio::join!(self.commits.changed(), tokio::time::sleep(pause)));
+                }
+            }
+            pause = PAUSE_MAX.min(pause * 2);
+        }
+    }
+
+    fn progress(&self) -> Option<Progress> {
+        Some(self.api.view.read().apps.get(self.app)?.task(self.task)?.progress)
+    }
+
+    async fn read(&mut self, bytes: u64) -> io::Result<Bytes> {
+        let (path, offset) = (self.path.clone(), self.offset);
+        self.offset += bytes;
+        let read = move || {
+            let mut chunk = vec![0; bytes as usize];
+            File::open(path)?.read_exact_at(&mut chunk, offset)?;
+            Ok(chunk.into())
+        };
+        tokio::task::spawn_blocking(read).await?
+    }
+}

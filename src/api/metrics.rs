@@ -1,0 +1,126 @@
+//! `/metrics`. Counters and histograms are recorded as things happen; gauges are read from the view
+//! at each scrape, so they cost nothing in between.
+
+use std::time::Duration;
+
+use actix_web::HttpResponse;
+use actix_web::web::Data;
+use allotter_actors::model::{QueuePath, ResourceId, UNLIMITED};
+use metrics::{Label, describe_gauge, describe_histogram, gauge};
+use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
+use miette::IntoDiagnostic;
+
+use super::Api;
+use crate::spec::Catalog;
+use crate::view::{PLACEMENT_LATENCY, QueueSummary};
+
+/// From a short round to a day in line.
+const BUCKETS_SECONDS: [f64; 20] = [
+    0.00001, 0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0,
+    5.0, 15.0, 60.0, 300.0, 1800.0, 10800.0, 86400.0,
+];
+
+/// Samples pile up until they are folded into buckets, which must not wait for a scrape.
+const FOLD_EVERY: Duration = Duration::from_secs(1);
+
+const QUEUE_USED: &str = "allotter_queue_used";
+const QUEUE_GUARANTEED: &str = "allotter_queue_guaranteed";
+const QUEUE_MAX: &str = "allotter_queue_max";
+const QUEUE_APPS: &str = "allotter_queue_apps";
+const QUEUE_RUNNING: &str = "allotter_queue_running_tasks";
+const QUEUE_WAITING: &str = "allotter_queue_waiting_tasks";
+const CAPACITY: &str = "allotter_capacity";
+const NODES: &str = "allotter_nodes";
+
+#[derive(Debug)]
+pub struct Metrics(PrometheusHandle);
+
+impl Metrics {
+    /// Once in a process, inside a runtime, and before anything is recorded.
+    pub fn install() -> miette::Result<Self> {
+        let builder = PrometheusBuilder::new().set_buckets(&BUCKETS_SECONDS).into_diagnostic()?;
+        let handle = builder.install_recorder().into_diagnostic()?;
+        describe();
+        let folder = handle.clone();
+        tokio::spawn(async move {
+            loop {
+                tokio::time::sleep(FOLD_EVERY).await;
+                folder.run_upkeep();
+            }
+        });
+        Ok(Self(handle))
+    }
+}
+
+fn describe() {
+    describe_gauge!(QUEUE_USED, "What a queue and those below it hold, in base units.");
+    describe_gauge!(QUEUE_GUARANTEED, "A queue's guarantee at present capacity, in base units.");
+    describe_gauge!(QUEUE_MAX, "A queue's maximum at present capacity, in base units.");
+    describe_gauge!(QUEUE_APPS, "Apps in a queue and below it that have not ended.");
+    describe_gauge!(QUEUE_RUNNING, "Tasks in a queue and below it that hold room.");
+    describe_gauge!(QUEUE_WAITING, "Tasks in a queue and below it that wait.");
+    describe_gauge!(CAPACITY, "What a partition's nodes have, in base units.");
+    describe_gauge!(NODES, "A partition's nodes, open or drained.");
+    describe_histogram!(
+        PLACEMENT_LATENCY,
+        "From a task becoming ready until its placement is committed."
+    );
+}
+
+/// Read the metrics
+#[utoipa::path(get, path = "/metrics", tag = "server",
+    responses((status = 200, description = "Prometheus text.", body = String, content_type = "text/plain")))]
+pub async fn scrape(api: Data<Api>) -> HttpResponse {
+    for queue in api.view.queues() {
+        measure_queue(&queue, &api.catalog);
+        if queue.config.path == QueuePath::new("root") {
+            measure_partition(&queue, &api);
+        }
+    }
+    HttpResponse::Ok()
+        .content_type("text/plain; version=0.0.4; charset=utf-8")
+        .body(api.metrics.0.render())
+}
+
+fn measure_queue(queue: &QueueSummary, catalog: &Catalog) {
+    let QueueSummary { partition, config, ledger, capacity, .. } = queue;
+    let labels =
+        [Label::new("partition", partition.clone()), Label::new("queue", config.path.to_string())];
+    for (name, count) in [
+        (QUEUE_APPS, ledger.apps),
+        (QUEUE_RUNNING, ledger.running),
+        (QUEUE_WAITING, ledger.waiting),
+    ] {
+        gauge!(name, labels.iter()).set(count as f64);
+    }
+    set_amounts(QUEUE_USED, &labels, catalog.ids().map(|id| (id, ledger.used[id])), catalog);
+    set_amounts(QUEUE_GUARANTEED, &labels, config.guaranteed.resolve(capacity), catalog);
+    set_amounts(QUEUE_MAX, &labels, config.max.resolve(capacity), catalog);
+}
+
+fn measure_partition(root: &QueueSummary, api: &Api) {
+    let totals = api.view.read().nodes.totals(&root.partition);
+    for (state, nodes) in [("open", totals.open), ("drained", totals.drained)] {
+        gauge!(NODES, "partition" => root.partition.clone(), "state" => state).set(nodes as f64);
+    }
+    let labels = [Label::new("partition", root.partition.clone())];
+    set_amounts(
+        CAPACITY,
+        &labels,
+        api.catalog.ids().map(|id| (id, root.capacity[id])),
+        &api.catalog,
+    );
+}
+
+fn set_amounts(
+    name: &'static str,
+    labels: &[Label],
+    amounts: impl Iterator<Item = (ResourceId, i64)>,
+    catalog: &Catalog,
+) {
+    for (resource, amount) in amounts {
+        let mut labels = labels.to_vec();
+        labels.push(Label::new("resource", catalog.name(resource).clone()));
+        gauge!(name, labels).set(if amount == UNLIMITED { f64::INFINITY } else { amount as f64 });
+    }
+}

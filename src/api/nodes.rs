@@ -1,0 +1,159 @@
+//! `/v1/nodes`: adding, reading, resizing, draining and removing.
+
+use std::collections::HashMap;
+
+use actix_web::http::StatusCode;
+use actix_web::web::{Data, Json, Path};
+use allotter_actors::model::{Command, Fault, NodeRequest, Refusal};
+use serde::Deserialize;
+use utoipa::IntoParams;
+
+use super::input::{Body, Paging, Query, resolve_each};
+use super::wire::{AddedNodes, List, NodeRecord, Units};
+use super::{Api, Problem, Reply};
+use crate::spec::{Amounts, Catalog, NodeSpec, wording};
+use crate::view::NodeEntry;
+
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default, deny_unknown_fields)]
+pub struct Mode {
+    /// Checks the nodes, and adds none.
+    dry_run: bool,
+}
+
+/// Add nodes
+///
+/// All are taken or none. A node that is identical to one already there changes nothing. These
+/// nodes take tasks without a command, and need no heartbeat.
+#[utoipa::path(post, path = "/v1/nodes", tag = "nodes", params(Mode), request_body = Vec<NodeSpec>,
+    responses((status = 200, description = "How many were new.", body = AddedNodes)))]
+pub async fn add_nodes(
+    api: Data<Api>,
+    Query(mode): Query<Mode>,
+    Body(specs): Body<Vec<NodeSpec>>,
+) -> Reply<AddedNodes> {
+    NodeSpec::check_total(&specs)?;
+    let (mut nodes, mut ends) = (Vec::new(), Vec::new());
+    resolve_each(specs, |spec| {
+        nodes.extend(spec.resolve(&api.catalog)?);
+        ends.push(nodes.len());
+        Ok(())
+    })?;
+    let total = nodes.len();
+    let repeated = if mode.dry_run {
+        count_repeated(&api, &nodes)
+    } else {
+        api.scheduler.execute(Command::AddNodes(nodes)).await.map(|receipt| receipt.repeated.len())
+    };
+    let repeated = repeated.map_err(|refusal| {
+        // The scheduler counts nodes, and the caller entries that may each stand for many.
+        let entry = ends.partition_point(|&end| end <= refusal.entry);
+        let refusal = Refusal { entry, ..refusal };
+        Problem::refused_entry(&refusal, wording::refusal(&refusal, &api.catalog))
+    })?;
+    Ok(Json(AddedNodes { added: total - repeated, repeated }))
+}
+
+/// What adding the nodes would find, going by the view.
+fn count_repeated(api: &Api, nodes: &[NodeRequest]) -> Result<usize, Refusal> {
+    let mut earlier = HashMap::new();
+    let mut repeated = 0;
+    for (entry, node) in nodes.iter().enumerate() {
+        let present = api.view.read().nodes.named(&node.name).map(NodeEntry::as_request);
+        match present.as_ref().or(earlier.insert(&node.name, node)) {
+            Some(other) if other == node => repeated += 1,
+            Some(_) => return Err(Fault::NodeExists(node.name.clone()).at(entry)),
+            None => {}
+        }
+    }
+    Ok(repeated)
+}
+
+/// List nodes, in order of joining
+#[utoipa::path(get, path = "/v1/nodes", tag = "nodes", params(Paging),
+    responses((status = 200, description = "A page of nodes.", body = List<NodeRecord>)))]
+pub async fn list_nodes(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<List<NodeRecord>> {
+    let (from, limit) = paging.bounds()?;
+    let page = api.view.read().nodes.page(from, limit);
+    Ok(Json(List::new(page.items.iter().map(|node| record(node, &api.catalog)), page.next)))
+}
+
+/// Show a node
+#[utoipa::path(get, path = "/v1/nodes/{name}", tag = "nodes", params(("name" = String, Path)),
+    responses((status = 200, description = "The node.", body = NodeRecord)))]
+pub async fn show_node(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
+    look_up(&api, &name)
+}
+
+/// Replace a node's resources
+///
+/// Tasks keep running on a node that shrinks under them.
+#[utoipa::path(put, path = "/v1/nodes/{name}/resources", tag = "nodes",
+    params(("name" = String, Path)), request_body = Amounts,
+    responses((status = 200, description = "The node afterwards.", body = NodeRecord)))]
+pub async fn resize(
+    api: Data<Api>,
+    name: Path<String>,
+    Body(amounts): Body<Amounts>,
+) -> Reply<NodeRecord> {
+    let capacity = api.catalog.capacity(&amounts)?;
+    api.execute(Command::ResizeNode { node: name.as_str().into(), capacity }).await?;
+    look_up(&api, &name)
+}
+
+/// Drain a node
+///
+/// It keeps its tasks and takes no more.
+#[utoipa::path(post, path = "/v1/nodes/{name}/drain", tag = "nodes", params(("name" = String, Path)),
+    responses((status = 200, description = "The node afterwards.", body = NodeRecord)))]
+pub async fn drain(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
+    set_drained(&api, &name, true).await
+}
+
+/// Let a drained node take tasks again
+#[utoipa::path(post, path = "/v1/nodes/{name}/undrain", tag = "nodes", params(("name" = String, Path)),
+    responses((status = 200, description = "The node afterwards.", body = NodeRecord)))]
+pub async fn undrain(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
+    set_drained(&api, &name, false).await
+}
+
+/// Remove a node
+///
+/// Its tasks wait again. A node that runs commands is refused, since its processes would go on.
+#[utoipa::path(delete, path = "/v1/nodes/{name}", tag = "nodes", params(("name" = String, Path)),
+    responses((status = 200, description = "The node as it was.", body = NodeRecord)))]
+pub async fn remove(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
+    let node = look_up(&api, &name)?;
+    if node.runs_commands {
+        let detail = format!("{} runs commands, so it cannot be removed", wording::quoted(&name));
+        return Err(Problem::new(StatusCode::CONFLICT, detail).help("drain it instead"));
+    }
+    api.execute(Command::RemoveNode(name.as_str().into())).await?;
+    Ok(node)
+}
+
+async fn set_drained(api: &Api, name: &str, drained: bool) -> Reply<NodeRecord> {
+    api.execute(Command::DrainNode { node: name.into(), drained }).await?;
+    look_up(api, name)
+}
+
+fn look_up(api: &Api, name: &str) -> Reply<NodeRecord> {
+    let found = api.view.read().nodes.named(name).cloned();
+    let entry =
+        found.ok_or_else(|| Problem::refused(Fault::UnknownNode(name.into()), &api.catalog))?;
+    Ok(Json(record(&entry, &api.catalog)))
+}
+
+fn record(entry: &NodeEntry, catalog: &Catalog) -> NodeRecord {
+    NodeRecord {
+        name: entry.node.name.to_string(),
+        partition: entry.node.partition.to_string(),
+        labels: entry.node.labels.clone(),
+        runs_commands: entry.node.runs_commands,
+        drained: entry.drained,
+        resources: Units(catalog.amounts(&entry.capacity)),
+        used: Units::of_tasks(&entry.used, catalog),
+        running: entry.running,
+    }
+}

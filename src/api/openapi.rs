@@ -1,0 +1,54 @@
+//! `/openapi.json`, made from the handlers' own annotations and types.
+
+use actix_web::web::Json;
+use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
+use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
+use utoipa::{Modify, OpenApi};
+
+use super::problem::{self, Problem};
+use super::{apps, decisions, logs, metrics, nodes, overview, tasks};
+
+#[derive(OpenApi)]
+#[openapi(
+    info(title = "Allotter"),
+    paths(
+        apps::submit, apps::list_apps, apps::show_app, apps::cancel, apps::close, logs::read_log,
+        tasks::add_tasks, tasks::report, tasks::list_tasks,
+        nodes::add_nodes, nodes::list_nodes, nodes::show_node, nodes::resize, nodes::drain,
+        nodes::undrain, nodes::remove,
+        decisions::read_decisions,
+        overview::list_queues, overview::list_profiles, overview::list_resources, overview::health,
+        metrics::scrape, describe,
+    ),
+    components(schemas(Problem)),
+    security(("token" = [])),
+    modifiers(&Common)
+)]
+struct Description;
+
+/// What all calls share: the token, and the form of errors.
+struct Common;
+
+impl Modify for Common {
+    fn modify(&self, api: &mut openapi::OpenApi) {
+        let bearer = SecurityScheme::Http(Http::new(HttpAuthScheme::Bearer));
+        api.components.get_or_insert_default().add_security_scheme("token", bearer);
+        let refusal = ResponseBuilder::new()
+            .description("Refused, with nothing changed.")
+            .content(problem::MEDIA_TYPE, Content::new(Some(Ref::from_schema_name("Problem"))))
+            .build();
+        for path in api.paths.paths.values_mut() {
+            let operations = [&mut path.get, &mut path.post, &mut path.put, &mut path.delete];
+            for operation in operations.into_iter().flatten() {
+                operation.responses.responses.insert("default".into(), refusal.clone().into());
+            }
+        }
+    }
+}
+
+/// Read this description
+#[utoipa::path(get, path = "/openapi.json", tag = "server",
+    responses((status = 200, description = "OpenAPI.", body = Object)))]
+pub async fn describe() -> Json<openapi::OpenApi> {
+    Json(Description::openapi())
+}

@@ -1,0 +1,80 @@
+//! What the configuration defines, and the health check.
+
+use actix_web::web::{Data, Json};
+use allotter_actors::model::Quota;
+
+use super::input::{Paging, Query};
+use super::wire::{Health, List, ProfileRecord, QueueRecord, ResourceRecord, Units};
+use super::{Api, Reply};
+use crate::spec::Catalog;
+use crate::view::{Page, QueueSummary};
+
+/// Check that the server is ready
+#[utoipa::path(get, path = "/healthz", tag = "server", security(()),
+    responses((status = 200, description = "It is.", body = Health)))]
+pub async fn health() -> Json<Health> {
+    Json(Health { status: "ok".into() })
+}
+
+/// List queues, each before its children
+#[utoipa::path(get, path = "/v1/queues", tag = "configuration", params(Paging),
+    responses((status = 200, description = "A page of queues.", body = List<QueueRecord>)))]
+pub async fn list_queues(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<List<QueueRecord>> {
+    paged(api.view.queues(), &paging, |queue| queue_record(&queue, &api.catalog))
+}
+
+/// List profiles
+#[utoipa::path(get, path = "/v1/profiles", tag = "configuration", params(Paging),
+    responses((status = 200, description = "A page of profiles, `minimum` and `maximum` among them.",
+        body = List<ProfileRecord>)))]
+pub async fn list_profiles(
+    api: Data<Api>,
+    Query(paging): Query<Paging>,
+) -> Reply<List<ProfileRecord>> {
+    paged(api.catalog.profiles(), &paging, |(name, resources)| ProfileRecord {
+        name: name.into(),
+        resources: Units(api.catalog.amounts(resources)),
+    })
+}
+
+/// List resources
+#[utoipa::path(get, path = "/v1/resources", tag = "configuration", params(Paging),
+    responses((status = 200, description = "Each resource and its kind.", body = List<ResourceRecord>)))]
+pub async fn list_resources(
+    api: Data<Api>,
+    Query(paging): Query<Paging>,
+) -> Reply<List<ResourceRecord>> {
+    let record =
+        |id| ResourceRecord { name: api.catalog.name(id).to_string(), kind: api.catalog.kind(id) };
+    paged(api.catalog.ids(), &paging, record)
+}
+
+/// For lists that only the configuration changes, a position is a sound cursor.
+fn paged<T, R>(
+    all: impl IntoIterator<Item = T>,
+    paging: &Paging,
+    record: impl Fn(T) -> R,
+) -> Reply<List<R>> {
+    let (from, limit) = paging.bounds()?;
+    let page = Page::take((0..).zip(all).skip_while(|&(position, _)| position < from), limit);
+    Ok(Json(List::new(page.items.into_iter().map(record), page.next)))
+}
+
+fn queue_record(queue: &QueueSummary, catalog: &Catalog) -> QueueRecord {
+    // A bound of 0 is kept: unlike an omitted one, it allows nothing.
+    let named = |(resource, amount)| (catalog.name(resource).clone(), amount);
+    let resolved = |quota: &Quota| Units(quota.resolve(&queue.capacity).map(named).collect());
+    QueueRecord {
+        name: queue.config.path.to_string(),
+        partition: queue.partition.to_string(),
+        leaf: queue.leaf,
+        weight: queue.config.weight,
+        priority: queue.config.priority,
+        guaranteed: resolved(&queue.config.guaranteed),
+        max: resolved(&queue.config.max),
+        used: Units::of_tasks(&queue.ledger.used, catalog),
+        apps: queue.ledger.apps,
+        running: queue.ledger.running,
+        waiting: queue.ledger.waiting,
+    }
+}

@@ -1,0 +1,123 @@
+//! Errors as `application/problem+json` (RFC 9457).
+
+use std::fmt;
+
+use actix_web::http::StatusCode;
+use actix_web::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
+use actix_web::{HttpResponse, ResponseError};
+use allotter_actors::model::{Fault, Refusal};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::spec::{Catalog, FieldError, wording};
+
+pub const MEDIA_TYPE: &str = "application/problem+json";
+
+/// Why a call was refused. It changed nothing.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Problem {
+    pub status: u16,
+    /// The name of the status.
+    pub title: String,
+    /// What is wrong, after the field if there is one.
+    pub detail: String,
+    /// A path into the body, such as `[0].tasks[1].count`, or a parameter's or header's name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub field: Option<String>,
+    /// How to mend it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub help: Option<String>,
+}
+
+impl Problem {
+    pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
+        let title = status.canonical_reason().unwrap_or_default().to_owned();
+        Self { status: status.as_u16(), title, detail: detail.into(), field: None, help: None }
+    }
+
+    /// A well-formed value that cannot be taken.
+    pub(super) fn invalid(detail: impl Into<String>) -> Self {
+        Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail)
+    }
+
+    pub(super) fn field(self, field: impl Into<String>) -> Self {
+        let field = field.into();
+        if field.is_empty() {
+            return self;
+        }
+        Self { detail: format!("{field}: {}", self.detail), field: Some(field), ..self }
+    }
+
+    pub(super) fn help(self, help: impl Into<String>) -> Self {
+        Self { help: Some(help.into()), ..self }
+    }
+
+    /// The detail without the field in front.
+    pub fn message(&self) -> &str {
+        let rest = self.field.as_ref().and_then(|field| self.detail.strip_prefix(field.as_str()));
+        rest.and_then(|rest| rest.strip_prefix(": ")).unwrap_or(&self.detail)
+    }
+
+    /// `error` is the refusal in words, with a path inside its entry of the body's array.
+    pub(super) fn refused_entry(refusal: &Refusal, error: FieldError) -> Self {
+        Self::at(status_of(&refusal.fault), in_entry(refusal.entry, error))
+    }
+
+    /// A refusal of a call that has no array.
+    pub(super) fn refused(fault: Fault, catalog: &Catalog) -> Self {
+        let status = status_of(&fault);
+        let FieldError { message, help, .. } = wording::refusal(&fault.at(0), catalog);
+        Self { help, ..Self::new(status, message) }
+    }
+
+    pub(super) fn at(status: StatusCode, error: FieldError) -> Self {
+        Self { help: error.help, ..Self::new(status, error.message).field(error.path) }
+    }
+}
+
+pub(super) fn in_entry(entry: usize, error: FieldError) -> FieldError {
+    error.within(format_args!("[{entry}]"))
+}
+
+impl From<FieldError> for Problem {
+    fn from(error: FieldError) -> Self {
+        Self::at(StatusCode::UNPROCESSABLE_ENTITY, error)
+    }
+}
+
+fn status_of(fault: &Fault) -> StatusCode {
+    match fault {
+        Fault::UnknownNode(_) | Fault::UnknownApp(_) | Fault::UnknownTask { .. } => {
+            StatusCode::NOT_FOUND
+        }
+        Fault::NodeExists(_)
+        | Fault::AppExists(_)
+        | Fault::AppNotOpen(_)
+        | Fault::TaskNumberMismatch { .. } => StatusCode::CONFLICT,
+        Fault::Stopped => StatusCode::SERVICE_UNAVAILABLE,
+        _ => StatusCode::UNPROCESSABLE_ENTITY,
+    }
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.detail)
+    }
+}
+
+impl ResponseError for Problem {
+    fn status_code(&self) -> StatusCode {
+        StatusCode::from_u16(self.status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+
+    fn error_response(&self) -> HttpResponse {
+        let mut response = HttpResponse::build(self.status_code());
+        match self.status_code() {
+            StatusCode::UNAUTHORIZED => response.insert_header((WWW_AUTHENTICATE, "Bearer")),
+            StatusCode::TOO_MANY_REQUESTS => response.insert_header((RETRY_AFTER, "1")),
+            _ => &mut response,
+        }
+        .content_type(MEDIA_TYPE)
+        .json(self)
+    }
+}

@@ -1,0 +1,140 @@
+//! Single tasks: adding them to open apps, listing them, and reporting their ends.
+
+use actix_web::web::{Data, Json, Path};
+use allotter_actors::model::{
+    self, Cause, Command, Fault, Refusal, Seq, TaskEnd, TaskId, TaskRequest,
+};
+
+use super::input::{Body, Paging, Query, resolve_each};
+use super::problem::in_entry;
+use super::wire::{
+    AddedTasks, List, Outcome, Report, Reported, TaskAddition, TaskNumber, TaskRecord, TaskState,
+    Units,
+};
+use super::{Api, Problem, Reply};
+use crate::spec::{Catalog, FieldError, wording};
+use crate::view::{Progress, TaskSummary};
+
+/// Add tasks to open apps
+///
+/// All are taken or none.
+#[utoipa::path(post, path = "/v1/tasks", tag = "tasks", request_body = Vec<TaskAddition>,
+    responses((status = 200, description = "The tasks' numbers, and what was granted.", body = List<AddedTasks>)))]
+pub async fn add_tasks(
+    api: Data<Api>,
+    Body(additions): Body<Vec<TaskAddition>>,
+) -> Reply<List<AddedTasks>> {
+    let requests = resolve_each(additions, |TaskAddition { app, first, tasks }| {
+        let first = first.map(|TaskNumber(number)| TaskId(number));
+        Ok(TaskRequest { app, first, group: tasks.resolve(&api.catalog)? })
+    })?;
+    let granted = |TaskRequest { app, group, .. }: &TaskRequest| {
+        (app.clone(), group.count, Units::of_tasks(&group.resources, &api.catalog))
+    };
+    let grants: Vec<_> = requests.iter().map(granted).collect();
+    let receipt = api.scheduler.execute(Command::AddTasks(requests)).await;
+    let receipt = receipt.map_err(|refusal| refused(&refusal, &api.catalog))?;
+    let added =
+        grants.into_iter().zip(receipt.first_tasks).map(|((app, count, resources), first)| {
+            AddedTasks { app, first: TaskNumber(first.0), count, resources, repeated: false }
+        });
+    let mut list = List::new(added, None);
+    receipt.repeated.iter().for_each(|&entry| list.items[entry].repeated = true);
+    Ok(Json(list))
+}
+
+/// Report the ends of tasks
+///
+/// All are taken or none. A report of a task that holds no room is ignored, so reports may be late
+/// or repeated. Tasks with a command are refused: their node reports them.
+#[utoipa::path(post, path = "/v1/reports", tag = "tasks", request_body = Vec<Report>,
+    responses((status = 200, description = "Their room is free.", body = Reported)))]
+pub async fn report(api: Data<Api>, Body(reports): Body<Vec<Report>>) -> Reply<Reported> {
+    for (entry, report) in reports.iter().enumerate() {
+        ensure_managed(&api, entry, report)?;
+    }
+    let reported = Reported { reports: reports.len() };
+    let answer =
+        api.scheduler.execute(Command::Report(reports.into_iter().map(end).collect())).await;
+    answer.map_err(|refusal| refused(&refusal, &api.catalog))?;
+    Ok(Json(reported))
+}
+
+/// List an app's tasks
+#[utoipa::path(get, path = "/v1/apps/{name}/tasks", tag = "tasks", params(("name" = String, Path), Paging),
+    responses((status = 200, description = "A page of tasks, by number.", body = List<TaskRecord>)))]
+pub async fn list_tasks(
+    api: Data<Api>,
+    name: Path<String>,
+    Query(paging): Query<Paging>,
+) -> Reply<List<TaskRecord>> {
+    let (from, limit) = paging.bounds()?;
+    let page = api.read_app(&name, |entry| entry.tasks(from, limit))?;
+    Ok(Json(List::new(page.items.into_iter().map(|task| record(task, &api.catalog)), page.next)))
+}
+
+/// A task that the view lacks is refused here: the scheduler may have it already, with a command.
+fn ensure_managed(api: &Api, entry: usize, report: &Report) -> Result<(), Problem> {
+    let (app, task) = (&report.app, TaskId(report.task.0));
+    let has_command =
+        api.view.read().apps.named(app).map(|app| Some(app.group(task)?.shape.has_command));
+    let fault = match has_command {
+        Some(Some(false)) => return Ok(()),
+        Some(Some(true)) => {
+            let error = FieldError::new(format!(
+                "task {task} has a command, so only its node reports its end"
+            ));
+            return Err(in_entry(
+                entry,
+                error.with_help("cancel the app to stop it").within("task"),
+            )
+            .into());
+        }
+        Some(None) => Fault::UnknownTask { app: app.clone(), task },
+        None => Fault::UnknownApp(app.clone()),
+    };
+    Err(refused(&fault.at(entry), &api.catalog))
+}
+
+fn end(Report { app, task, placement, outcome, exit_code }: Report) -> TaskEnd {
+    let outcome = match (outcome, exit_code) {
+        (Some(Outcome::Finished), _) | (None, None | Some(0)) => model::Outcome::Finished,
+        _ => model::Outcome::Failed,
+    };
+    TaskEnd { app, task: TaskId(task.0), placement: placement.map(Seq), outcome, exit_code }
+}
+
+/// An entry here is one group with its app's name, where the wording's paths are those of an app.
+fn refused(refusal: &Refusal, catalog: &Catalog) -> Problem {
+    let error = wording::refusal(refusal, catalog);
+    let path = match &refusal.fault {
+        Fault::UnknownApp(_) | Fault::AppNotOpen(_) => "app".into(),
+        Fault::TooManyTasks { .. } => "count".into(),
+        Fault::AboveQueueMax { resource, .. } => format!("resources.{}", catalog.name(*resource)),
+        _ => error.path,
+    };
+    Problem::refused_entry(refusal, FieldError { path, ..error })
+}
+
+fn record(TaskSummary { id, shape, progress }: TaskSummary, catalog: &Catalog) -> TaskRecord {
+    let (state, run, exit_code) = match progress {
+        Progress::Waiting { .. } => (TaskState::Waiting, None, None),
+        Progress::Dropped => (TaskState::Cancelled, None, None),
+        Progress::Placed { node, placement, stopping } => {
+            let state = if stopping { TaskState::Stopping } else { TaskState::Running };
+            (state, Some((node, placement)), None)
+        }
+        Progress::Ended { node, placement, cause, exit_code } => {
+            let state = match cause {
+                Cause::Finished => TaskState::Finished,
+                Cause::Cancelled => TaskState::Cancelled,
+                Cause::Failed | Cause::NodeLost => TaskState::Failed,
+            };
+            (state, Some((node, placement)), exit_code)
+        }
+    };
+    let (node, placement) = run.map(|(node, Seq(seq))| (node.name.to_string(), seq)).unzip();
+    let resources = Units::of_tasks(shape.demand.resources(), catalog);
+    let has_command = shape.has_command;
+    TaskRecord { task: TaskNumber(id.0), state, resources, has_command, node, placement, exit_code }
+}

@@ -1,0 +1,214 @@
+//! The JSON that the API adds to the shapes in `spec`. The server and the client share these types.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use allotter_actors::model::{ResourceId, Resources};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use super::task_addition::{TaskAddition, TaskNumber};
+use crate::spec::{BaseUnits, Catalog, Kind};
+pub use crate::view::AppState;
+
+/// Amounts by resource: millicores, bytes, thousandths of a device or whole counts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[schema(value_type = BTreeMap<String, i64>)]
+pub struct Units(pub BaseUnits);
+
+impl Units {
+    /// Leaves out slots, which are always the number of tasks.
+    pub(super) fn of_tasks(resources: &Resources, catalog: &Catalog) -> Self {
+        Self(catalog.amounts(&resources.with(ResourceId::SLOTS, 0)))
+    }
+}
+
+/// One page of a list, or the answer to a batch in the batch's order.
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct List<T> {
+    pub items: Vec<T>,
+    /// The `cursor` of the next page, or null on the last.
+    pub next: Option<String>,
+}
+
+impl<T> List<T> {
+    pub(super) fn new(items: impl IntoIterator<Item = T>, next: Option<u64>) -> Self {
+        Self { items: items.into_iter().collect(), next: next.map(|key| key.to_string()) }
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct DecisionPage<T> {
+    pub items: Vec<T>,
+    /// The `seq` of the newest decision of all, or 0.
+    pub latest: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct AppRecord {
+    pub name: String,
+    pub partition: String,
+    pub queue: String,
+    pub user: String,
+    pub priority: i32,
+    pub state: AppState,
+    /// Whether it takes more tasks.
+    pub open: bool,
+    /// Its tasks in any state.
+    pub total: u32,
+    /// Tasks that hold room.
+    pub running: u32,
+    pub waiting: u32,
+    pub finished: u32,
+    pub failed: u32,
+    pub used: Units,
+    /// Why its next task waits. Null in the answer to a submission, and when it is about to start.
+    pub reason: Option<String>,
+    /// Seconds since the Unix epoch.
+    pub submitted_at: f64,
+    pub ended_at: Option<f64>,
+    /// The groups that it was submitted with. Left out of lists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tasks: Option<Vec<GroupRecord>>,
+    /// In the answer to a submission: whether this very app was there already.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeated: Option<bool>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct GroupRecord {
+    pub count: u32,
+    /// What each task is granted, after its profile and rounding.
+    pub resources: Units,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TaskState {
+    Waiting,
+    Running,
+    /// Told to stop, and still holding its room.
+    Stopping,
+    Finished,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TaskRecord {
+    pub task: TaskNumber,
+    pub state: TaskState,
+    pub resources: Units,
+    pub has_command: bool,
+    /// Where it runs or ran.
+    pub node: Option<String>,
+    /// The `seq` of the decision that put it there.
+    pub placement: Option<u64>,
+    pub exit_code: Option<i32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct AddedTasks {
+    #[schema(value_type = String)]
+    pub app: Arc<str>,
+    /// The others are numbered on from it.
+    pub first: TaskNumber,
+    pub count: u32,
+    /// What each is granted.
+    pub resources: Units,
+    /// Whether these very tasks were there already.
+    pub repeated: bool,
+}
+
+/// The end of a task that has no command.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a report, with an app and a task")]
+pub struct Report {
+    #[schema(value_type = String)]
+    pub app: Arc<str>,
+    pub task: TaskNumber,
+    /// The `seq` of the decision that placed this run. With it, a late report cannot end a later run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement: Option<u64>,
+    /// If omitted: `failed` for an exit code other than 0, and otherwise `finished`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Finished,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Reported {
+    /// Reports taken, counting those that were late or repeated and so changed nothing.
+    pub reports: usize,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct NodeRecord {
+    pub name: String,
+    pub partition: String,
+    pub labels: BTreeMap<String, String>,
+    /// If not, an outside resource manager runs its tasks.
+    pub runs_commands: bool,
+    pub drained: bool,
+    /// Its capacity.
+    pub resources: Units,
+    pub used: Units,
+    /// Tasks that hold room on it.
+    pub running: u32,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct AddedNodes {
+    pub added: usize,
+    /// Nodes that were there already.
+    pub repeated: usize,
+}
+
+/// A parent's figures include those of the queues below it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct QueueRecord {
+    pub name: String,
+    pub partition: String,
+    /// Apps run only in leaves.
+    pub leaf: bool,
+    pub weight: f64,
+    pub priority: i32,
+    /// With percentages worked out against the partition's present capacity.
+    pub guaranteed: Units,
+    /// Likewise. An omitted resource is bounded only by the queues above.
+    pub max: Units,
+    pub used: Units,
+    /// Apps that have not ended.
+    pub apps: u64,
+    /// Tasks that hold room.
+    pub running: u64,
+    pub waiting: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ProfileRecord {
+    pub name: String,
+    pub resources: Units,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct ResourceRecord {
+    pub name: String,
+    pub kind: Kind,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Health {
+    /// Always `ok`.
+    pub status: String,
+}

@@ -1,0 +1,161 @@
+//! Stays with the app of `allotter run` until it ends, as if its command were our own child.
+
+use std::io;
+use std::process::ExitCode;
+use std::sync::{Arc, mpsc};
+use std::time::{Duration, Instant};
+
+use miette::{Report, Result};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
+use signal_hook::iterator::Signals;
+
+use super::console::notice;
+use super::logs::{Cut, STREAMS, Source};
+use crate::api::wire::{AppState, TaskNumber};
+use crate::client::Client;
+
+/// The app is looked at soon after anything happens, and ever less often while nothing does.
+const LOOK_AFTER_MIN: Duration = Duration::from_millis(20);
+const LOOK_AFTER_MAX: Duration = Duration::from_secs(2);
+
+/// How long an interrupted run waits for its own stdout to take the last output.
+const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(2);
+
+/// A further signal, at least this long after the first, ends the wait for the app to stop.
+const SECOND_SIGNAL_AFTER: Duration = Duration::from_millis(200);
+
+enum Event {
+    Signal(i32),
+    OutputStopped(Result<(), Cut>),
+}
+
+impl From<Result<(), Cut>> for Event {
+    fn from(result: Result<(), Cut>) -> Self {
+        Self::OutputStopped(result)
+    }
+}
+
+pub struct Attachment {
+    sender: mpsc::Sender<Event>,
+    events: mpsc::Receiver<Event>,
+}
+
+impl Attachment {
+    pub fn catch_signals() -> io::Result<Self> {
+        let hang_up = (!ignores_hang_up()).then_some(SIGHUP);
+        let mut signals = Signals::new([SIGINT, SIGTERM].into_iter().chain(hang_up))?;
+        let (sender, events) = mpsc::channel();
+        let interrupts = sender.clone();
+        std::thread::spawn(move || {
+            let mut first_at = None;
+            for signal in signals.forever() {
+                // `timeout` and shells may deliver one interruption twice in quick succession.
+                if first_at.get_or_insert_with(Instant::now).elapsed() > SECOND_SIGNAL_AFTER {
+                    std::process::exit(code_of_signal(signal));
+                }
+                let _ = interrupts.send(Event::Signal(signal));
+            }
+        });
+        Ok(Self { sender, events })
+    }
+
+    pub fn follow(self, client: Client, app: String) -> Result<ExitCode> {
+        let source = Source { client: Arc::new(client), app, task: TaskNumber(0) };
+        source.follow(&self.sender);
+        let mut watch = Watch { source, open_streams: STREAMS.len(), reason: None, gave_up: None };
+        let mut pause = LOOK_AFTER_MIN;
+        let code = loop {
+            if let Some(code) = watch.look()? {
+                break code;
+            }
+            pause = match self.events.recv_timeout(pause) {
+                Ok(event) => watch.handle(event).map(|()| LOOK_AFTER_MIN)?,
+                Err(_) => LOOK_AFTER_MAX.min(pause * 2),
+            };
+        };
+        while watch.open_streams > 0 {
+            let wait = if watch.gave_up.is_some() { LAST_OUTPUT_WAIT } else { Duration::MAX };
+            let Ok(event) = self.events.recv_timeout(wait) else { break };
+            watch.note(event);
+        }
+        match watch.gave_up {
+            Some(GaveUp::Failed(error)) => Err(error),
+            Some(GaveUp::Signal(signal)) => Ok(ExitCode::from(code_of_signal(signal) as u8)),
+            None => Ok(ExitCode::from(code as u8)),
+        }
+    }
+}
+
+fn code_of_signal(signal: i32) -> i32 {
+    128 + signal
+}
+
+/// True under `nohup`, whose purpose a handler would defeat.
+fn ignores_hang_up() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let mask = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
+    let mask = mask.and_then(|mask| u128::from_str_radix(mask.trim(), 16).ok());
+    mask.is_some_and(|mask| mask & 1 << (SIGHUP - 1) != 0)
+}
+
+/// Why this side stopped wanting the command.
+enum GaveUp {
+    Signal(i32),
+    Failed(Report),
+}
+
+struct Watch {
+    source: Source,
+    open_streams: usize,
+    /// The last one given.
+    reason: Option<String>,
+    gave_up: Option<GaveUp>,
+}
+
+impl Watch {
+    /// Says why the app waits, or returns its exit code once it has ended.
+    fn look(&mut self) -> Result<Option<i32>> {
+        let Source { client, app: name, .. } = &self.source;
+        let app = client.app(name)?;
+        if let Some(reason) = app.reason.filter(|reason| Some(reason) != self.reason.as_ref()) {
+            notice(format_args!("{name} is waiting: {reason}"));
+            self.reason = Some(reason);
+        }
+        if !app.state.has_ended() {
+            return Ok(None);
+        }
+        let cancelled = app.state == AppState::Cancelled;
+        if cancelled && self.gave_up.is_none() {
+            notice(format_args!("{name} was cancelled"));
+        }
+        // A command that was cut short has not succeeded, whatever it says.
+        let code = client.tasks(name)?.first().and_then(|task| task.exit_code);
+        Ok(Some(code.filter(|&code| code != 0 || !cancelled).unwrap_or(1)))
+    }
+
+    /// Cancels the app at the first reason to give up.
+    fn handle(&mut self, event: Event) -> Result<()> {
+        let wanted = self.gave_up.is_none();
+        self.note(event);
+        if wanted && self.gave_up.is_some() {
+            self.source.client.cancel(&self.source.app)?;
+            if matches!(self.gave_up, Some(GaveUp::Signal(SIGINT))) {
+                notice(format_args!(
+                    "stopping {}; Ctrl-C again to leave it to the server",
+                    self.source.app
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn note(&mut self, event: Event) {
+        self.open_streams -= usize::from(matches!(event, Event::OutputStopped(_)));
+        self.gave_up.get_or_insert(match event {
+            Event::OutputStopped(Ok(())) => return,
+            Event::OutputStopped(Err(Cut::ReaderGone)) => GaveUp::Signal(SIGPIPE),
+            Event::OutputStopped(Err(Cut::Failed(error))) => GaveUp::Failed(error),
+            Event::Signal(signal) => GaveUp::Signal(signal),
+        });
+    }
+}

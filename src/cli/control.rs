@@ -1,0 +1,49 @@
+//! `allotter cancel` and `allotter drain`.
+
+use std::process::ExitCode;
+
+use miette::Result;
+
+use super::console::notice;
+use crate::api::wire::AppState;
+use crate::client::{Client, Target};
+
+#[derive(Debug, clap::Args)]
+pub struct CancelArgs {
+    /// The app's name
+    app: String,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn cancel(args: CancelArgs) -> Result<ExitCode> {
+    let app = Client::connect(&args.target)?.cancel(&args.app)?;
+    match app.state {
+        AppState::Finished | AppState::Failed => {
+            notice(format_args!("{} had already {}", app.name, app.state.as_str()));
+        }
+        state => notice(format_args!("{} is {}", app.name, state.as_str())),
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+#[derive(Debug, clap::Args)]
+pub struct DrainArgs {
+    /// The node's name
+    node: String,
+    /// Let it take tasks again
+    #[arg(long)]
+    undo: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn drain(args: DrainArgs) -> Result<ExitCode> {
+    let node = Client::connect(&args.target)?.set_drained(&args.node, !args.undo)?;
+    if node.drained {
+        notice(format_args!("{} takes no more tasks, and is running {}", node.name, node.running));
+    } else {
+        notice(format_args!("{} takes tasks again", node.name));
+    }
+    Ok(ExitCode::SUCCESS)
+}

@@ -1,0 +1,129 @@
+//! `allotter logs`, and the relaying of output that `run` shares with it.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::process::ExitCode;
+use std::sync::{Arc, mpsc};
+
+use miette::{IntoDiagnostic, Report, Result, WrapErr, ensure};
+
+use super::console::notice;
+use crate::agent::Stream;
+use crate::api::wire::TaskNumber;
+use crate::client::{Client, Target};
+use crate::spec::wording::quoted;
+
+const BUFFER_BYTES: usize = 64 << 10;
+
+pub(super) const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The app's name
+    app: String,
+    /// Only this task, counted from 0 [default: every task in turn]
+    #[arg(long, value_name = "N")]
+    task: Option<u32>,
+    /// Keep printing until the task ends
+    #[arg(long, short)]
+    follow: bool,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let client = Arc::new(Client::connect(&args.target)?);
+    let tasks = match args.task {
+        Some(task) => vec![TaskNumber(task)],
+        None => tasks_to_show(&client, &args)?,
+    };
+    for &task in &tasks {
+        if tasks.len() > 1 {
+            notice(format_args!("task {}", task.0));
+        }
+        let source = Source { client: client.clone(), app: args.app.clone(), task };
+        match if args.follow { source.follow_to_end() } else { source.show() } {
+            Ok(()) => {}
+            Err(Cut::ReaderGone) => break,
+            Err(Cut::Failed(error)) => return Err(error),
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn tasks_to_show(client: &Client, args: &Args) -> Result<Vec<TaskNumber>> {
+    let mut tasks = client.tasks(&args.app)?;
+    tasks.retain(|task| task.has_command);
+    ensure!(
+        !tasks.is_empty(),
+        "{} has no task with a command, so it has no logs",
+        quoted(&args.app)
+    );
+    tasks.retain(|task| args.follow || task.placement.is_some());
+    if tasks.is_empty() {
+        notice(format_args!("no task of {} has started", args.app));
+    }
+    Ok(tasks.into_iter().map(|task| task.task).collect())
+}
+
+/// Why output stopped before its end.
+#[derive(Debug)]
+pub(super) enum Cut {
+    /// Whoever read our own stdout or stderr has closed it.
+    ReaderGone,
+    Failed(Report),
+}
+
+/// A task whose stdout and stderr go to ours.
+#[derive(Clone, Debug)]
+pub(super) struct Source {
+    pub client: Arc<Client>,
+    pub app: String,
+    pub task: TaskNumber,
+}
+
+impl Source {
+    /// Relays in the background, and sends one message for each of [`STREAMS`] when it stops.
+    pub fn follow<T: From<Result<(), Cut>> + Send + 'static>(&self, stopped: &mpsc::Sender<T>) {
+        for stream in STREAMS {
+            let (source, stopped) = (self.clone(), stopped.clone());
+            std::thread::spawn(move || drop(stopped.send(source.relay(stream, true).into())));
+        }
+    }
+
+    fn follow_to_end(&self) -> Result<(), Cut> {
+        let (sender, stopped) = mpsc::channel::<Result<(), Cut>>();
+        self.follow(&sender);
+        stopped.iter().take(STREAMS.len()).collect()
+    }
+
+    fn show(&self) -> Result<(), Cut> {
+        STREAMS.into_iter().try_for_each(|stream| self.relay(stream, false))
+    }
+
+    fn relay(&self, stream: Stream, follow: bool) -> Result<(), Cut> {
+        let log = self.client.log(&self.app, self.task, stream, follow);
+        let log = log.map_err(|error| Cut::Failed(error.into()))?;
+        let copied = match stream {
+            Stream::Stdout => copy_promptly(log, io::stdout()),
+            Stream::Stderr => copy_promptly(log, io::stderr()),
+        };
+        match copied {
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(Cut::ReaderGone),
+            other => other
+                .into_diagnostic()
+                .wrap_err("the task's output was cut short")
+                .map_err(Cut::Failed),
+        }
+    }
+}
+
+/// Unlike `io::copy`, this does not hold back an unfinished line.
+fn copy_promptly(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+    let mut buffer = vec![0; BUFFER_BYTES];
+    loop {
+        match from.read(&mut buffer)? {
+            0 => return Ok(()),
+            length => to.write_all(&buffer[..length]).and_then(|()| to.flush())?,
+        }
+    }
+}

@@ -1,0 +1,51 @@
+//! `allotter serve`.
+
+use std::io::IsTerminal;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
+
+use crate::spec::Settings;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The configuration. Without one, every setting has its default
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where the token and tasks' logs are kept [default: ~/.local/state/allotter]
+    #[arg(long, env = "ALLOTTER_DATA_DIR", value_name = "DIR", hide_env_values = true)]
+    data_dir: Option<PathBuf>,
+    /// A loopback address and a port, or 0 for any free one [default: 127.0.0.1:9080]
+    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
+    listen: Option<SocketAddr>,
+    /// Do not run commands on this machine
+    #[arg(long)]
+    no_local_node: bool,
+}
+
+pub fn run(args: Args) -> miette::Result<ExitCode> {
+    let mut settings = args.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
+    settings.server.data_dir = args.data_dir.or(settings.server.data_dir);
+    settings.server.listen = args.listen.unwrap_or(settings.server.listen);
+    log_to_stderr();
+    crate::server::serve(settings, !args.no_local_node)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.replace("localhost:", "127.0.0.1:").parse().map_err(|_| "write it like 127.0.0.1:9080")
+}
+
+fn log_to_stderr() {
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_ansi(std::io::stderr().is_terminal())
+        .with_target(false)
+        .log_internal_errors(false);
+    let levels = Targets::new().with_target("allotter", Level::INFO).with_default(Level::WARN);
+    tracing_subscriber::registry().with(lines).with(levels).init();
+}

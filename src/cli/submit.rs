@@ -1,0 +1,81 @@
+//! `allotter submit`: sends a file's apps and nodes.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use miette::{IntoDiagnostic, Report, Result, WrapErr};
+
+use super::Format;
+use super::console::{notice, print, print_json};
+use super::tables::{Kinds, table};
+use crate::api::wire::AppRecord;
+use crate::client::{Client, Error, Target};
+use crate::spec::wording::printable;
+use crate::spec::{FieldError, Submission};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// TOML with [[app]] and [[node]] tables. Commands that name no directory run in this one
+    file: PathBuf,
+    /// How to print the apps
+    #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
+    output: Format,
+    #[command(flatten)]
+    target: Target,
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    let mut file = Submission::load(&args.file)?;
+    let here =
+        std::env::current_dir().into_diagnostic().wrap_err("cannot find the current directory")?;
+    for task in
+        file.apps.iter_mut().flat_map(|app| &mut app.tasks).filter(|task| task.command.is_some())
+    {
+        task.directory.get_or_insert_with(|| here.clone());
+    }
+    let client = Client::connect(&args.target)?;
+
+    // In this order, a fault anywhere in the file changes nothing.
+    client.check_nodes(&file.nodes).map_err(|error| blame(&file, "node", error))?;
+    let apps = client.submit(&file.apps).map_err(|error| blame(&file, "app", error))?;
+    if !file.nodes.is_empty() {
+        let added = client.add_nodes(&file.nodes).map_err(|error| blame(&file, "node", error));
+        let nodes = added.wrap_err("the apps were taken, but not the nodes")?;
+        notice(format_args!("nodes: {} added, {} there already", nodes.added, nodes.repeated));
+    }
+    match args.output {
+        Format::Json => print_json(&apps),
+        Format::Table if apps.is_empty() => Ok(ExitCode::SUCCESS),
+        Format::Table => print(granted(&apps, &Kinds::fetch(&client)?)),
+    }
+}
+
+fn granted(apps: &[AppRecord], kinds: &Kinds) -> String {
+    let rows = apps.iter().flat_map(|app| {
+        let groups = app.tasks.iter().flatten();
+        let mut grants: Vec<_> =
+            groups.map(|group| (group.count, kinds.show(&group.resources))).collect();
+        if grants.is_empty() {
+            grants.push((0, String::new()));
+        }
+        let result = if app.repeated == Some(true) { "there already" } else { "submitted" };
+        grants.into_iter().map(move |(count, each)| {
+            [app.name.clone(), app.queue.clone(), count.to_string(), each, result.into()]
+        })
+    });
+    table(["APP", "QUEUE", "TASKS", "GRANTED EACH", "RESULT"], rows)
+}
+
+/// Shows a refusal of the `[[list]]` tables at its line.
+fn blame(file: &Submission, list: &str, error: Error) -> Report {
+    match &error {
+        Error::Refused(problem)
+            if let Some(field) = problem.field.as_ref().filter(|field| field.starts_with('[')) =>
+        {
+            let safe = |text: &str| printable(text).into_owned();
+            let (message, help) = (safe(problem.message()), problem.help.as_deref().map(safe));
+            file.blame(&FieldError { path: format!("{list}{}", safe(field)), message, help })
+        }
+        _ => error.into(),
+    }
+}

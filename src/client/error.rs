@@ -1,0 +1,36 @@
+//! Why a call failed.
+
+use std::fmt::Display;
+
+use super::target::HOW_TO_START;
+use crate::api::{BODY_BYTES_MAX, Problem};
+use crate::spec::wording::printable;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// Nothing was changed.
+    #[error("{}", printable(.0.message()))]
+    Refused(Box<Problem>),
+    #[error("no server answers at {url}: {cause}")]
+    NoAnswer { url: String, cause: String },
+    #[error("{url} does not answer like an Allotter server: {}", printable(cause))]
+    Garbled { url: String, cause: String },
+    #[error("the request is larger than the {} MiB that a server takes", BODY_BYTES_MAX >> 20)]
+    TooLarge,
+    #[error("cannot write the request as JSON")]
+    Unwritable(#[source] serde_json::Error),
+}
+
+impl miette::Diagnostic for Error {
+    fn help<'a>(&'a self) -> Option<Box<dyn Display + 'a>> {
+        Some(match self {
+            Self::Refused(problem) if problem.status == 401 => {
+                Box::new("set ALLOTTER_TOKEN to the contents of that server's admin.token")
+            }
+            Self::Refused(problem) => Box::new(printable(problem.help.as_ref()?)),
+            Self::NoAnswer { .. } => Box::new(HOW_TO_START),
+            Self::TooLarge => Box::new("send it in several parts"),
+            Self::Garbled { .. } | Self::Unwritable(_) => return None,
+        })
+    }
+}

@@ -1,0 +1,121 @@
+//! A small blocking client of the HTTP API. One `Client` may be shared between threads.
+
+mod error;
+mod target;
+mod transport;
+
+use std::io::Read;
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::de::DeserializeOwned;
+use ureq::http::Method;
+
+pub use error::Error;
+pub use target::{TOKEN_VARIABLE, Target};
+pub use transport::Client;
+
+use crate::agent::Stream;
+use crate::api::PAGE_ITEMS_MAX;
+use crate::api::wire::{
+    AddedNodes, AddedTasks, AppRecord, DecisionPage, List, NodeRecord, ProfileRecord, QueueRecord,
+    Report, Reported, ResourceRecord, TaskAddition, TaskNumber, TaskRecord,
+};
+use crate::spec::{AppSpec, NodeSpec};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Client {
+    pub fn add_nodes(&self, nodes: &[NodeSpec]) -> Result<AddedNodes> {
+        self.post("/v1/nodes", nodes)
+    }
+
+    /// Answers as [`Client::add_nodes`] would, and adds none.
+    pub fn check_nodes(&self, nodes: &[NodeSpec]) -> Result<AddedNodes> {
+        self.post("/v1/nodes?dry_run=true", nodes)
+    }
+
+    pub fn submit(&self, apps: &[AppSpec]) -> Result<Vec<AppRecord>> {
+        self.post("/v1/apps", apps).map(|list: List<_>| list.items)
+    }
+
+    pub fn add_tasks(&self, tasks: &[TaskAddition]) -> Result<Vec<AddedTasks>> {
+        self.post("/v1/tasks", tasks).map(|list: List<_>| list.items)
+    }
+
+    pub fn report(&self, ends: &[Report]) -> Result<Reported> {
+        self.post("/v1/reports", ends)
+    }
+
+    /// `T` is `spec::DecisionRecord`, or any type with fewer of its fields.
+    pub fn decisions<T: DeserializeOwned>(&self, after: u64) -> Result<DecisionPage<T>> {
+        self.call(Method::GET, &format!("/v1/decisions?after={after}"))
+    }
+
+    pub fn app(&self, name: &str) -> Result<AppRecord> {
+        self.call(Method::GET, &path_of("apps", name))
+    }
+
+    pub fn cancel(&self, app: &str) -> Result<AppRecord> {
+        self.call(Method::DELETE, &path_of("apps", app))
+    }
+
+    pub fn set_drained(&self, node: &str, drained: bool) -> Result<NodeRecord> {
+        let verb = if drained { "drain" } else { "undrain" };
+        self.call(Method::POST, &format!("{}/{verb}", path_of("nodes", node)))
+    }
+
+    pub fn log(
+        &self,
+        app: &str,
+        task: TaskNumber,
+        stream: Stream,
+        follow: bool,
+    ) -> Result<impl Read + Send + use<>> {
+        let (app, task, stream) = (path_of("apps", app), task.0, stream.as_str());
+        self.send(
+            Method::GET,
+            &format!("{app}/logs?task={task}&stream={stream}&follow={follow}"),
+            &[],
+        )
+    }
+
+    pub fn apps(&self) -> Result<Vec<AppRecord>> {
+        self.all_pages("/v1/apps")
+    }
+
+    pub fn tasks(&self, app: &str) -> Result<Vec<TaskRecord>> {
+        self.all_pages(&format!("{}/tasks", path_of("apps", app)))
+    }
+
+    pub fn nodes(&self) -> Result<Vec<NodeRecord>> {
+        self.all_pages("/v1/nodes")
+    }
+
+    pub fn queues(&self) -> Result<Vec<QueueRecord>> {
+        self.all_pages("/v1/queues")
+    }
+
+    pub fn profiles(&self) -> Result<Vec<ProfileRecord>> {
+        self.all_pages("/v1/profiles")
+    }
+
+    pub fn resources(&self) -> Result<Vec<ResourceRecord>> {
+        self.all_pages("/v1/resources")
+    }
+
+    fn all_pages<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
+        let (mut items, mut next) = (Vec::new(), Some(String::new()));
+        while let Some(cursor) = next {
+            let cursor = utf8_percent_encode(&cursor, NON_ALPHANUMERIC);
+            let page: List<T> =
+                self.call(Method::GET, &format!("{path}?limit={PAGE_ITEMS_MAX}&cursor={cursor}"))?;
+            items.extend(page.items);
+            next = page.next;
+        }
+        Ok(items)
+    }
+}
+
+fn path_of(list: &str, name: &str) -> String {
+    format!("/v1/{list}/{}", utf8_percent_encode(name, NON_ALPHANUMERIC))
+}

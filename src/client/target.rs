@@ -1,0 +1,138 @@
+//! Decides which server to call, and with which token.
+
+use std::path::PathBuf;
+
+use miette::{IntoDiagnostic, Result, WrapErr, bail, ensure, miette};
+use ureq::http::Uri;
+
+use crate::api::Token;
+use crate::server::{LocalServer, state_dir};
+
+pub const TOKEN_VARIABLE: &str = "ALLOTTER_TOKEN";
+
+pub(super) const HOW_TO_START: &str =
+    "start one with `allotter serve`, or name one with --server or ALLOTTER_SERVER";
+
+/// Where the server is. With neither part, it is the one that this account runs on this machine.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Finding the server")]
+pub struct Target {
+    /// The server's URL. A server of another machine or account also needs ALLOTTER_TOKEN
+    #[arg(long, env = "ALLOTTER_SERVER", value_name = "URL", hide_env_values = true)]
+    pub server: Option<String>,
+    /// The server's data directory, to choose among several on this machine
+    #[arg(long, env = "ALLOTTER_DATA_DIR", value_name = "DIR", hide_env_values = true)]
+    pub data_dir: Option<PathBuf>,
+}
+
+#[derive(Debug)]
+pub(super) struct Endpoint {
+    pub url: String,
+    pub token: Token,
+    /// Where the URL came from a data directory: it holds only while that server runs.
+    pub local: Option<LocalServer>,
+}
+
+impl Target {
+    /// A token from disk is paired only with the URL that was recorded beside it.
+    pub(super) fn resolve(&self, token: Option<Token>) -> Result<Endpoint> {
+        let Some(named) = self.server.as_deref().filter(|url| !url.is_empty()) else {
+            return Endpoint::local(self.only_server()?, token);
+        };
+        let url = base_url(named)?;
+        if let Some(token) = token {
+            return Ok(Endpoint { url, token, local: None });
+        }
+        match self.running().into_iter().find(|local| is_same_server(&url, &local.url)) {
+            Some(local) => Endpoint::local(local, None),
+            None => bail!(
+                help = format!(
+                    "set {TOKEN_VARIABLE} to the contents of that server's admin.token, or start a server with `allotter serve`"
+                ),
+                "no token for {url}: this account runs no server there"
+            ),
+        }
+    }
+
+    fn running(&self) -> Vec<LocalServer> {
+        match &self.data_dir {
+            Some(data_dir) => LocalServer::at(data_dir).into_iter().collect(),
+            None => LocalServer::all(),
+        }
+    }
+
+    fn only_server(&self) -> Result<LocalServer> {
+        let data_dir = self.data_dir.clone().or_else(|| state_dir().ok());
+        if let Some(server) = data_dir.as_deref().and_then(LocalServer::at) {
+            return Ok(server);
+        }
+        if let Some(data_dir) = &self.data_dir {
+            let help = format!("start one with `allotter serve --data-dir {}`", data_dir.display());
+            bail!(help = help, "no server is running in {}", data_dir.display());
+        }
+        let mut running = self.running();
+        let urls: Vec<_> = running.iter().map(|server| server.url.as_str()).collect();
+        ensure!(
+            urls.len() < 2,
+            help = "choose one with --server or --data-dir",
+            "several servers are running: {}",
+            urls.join(", ")
+        );
+        running.pop().ok_or_else(|| miette!(help = HOW_TO_START, "no server is running"))
+    }
+}
+
+impl Endpoint {
+    fn local(server: LocalServer, token: Option<Token>) -> Result<Self> {
+        let path = server.token_file();
+        let from_disk = || {
+            let text = std::fs::read_to_string(&path).into_diagnostic()?;
+            Token::parse(&text).ok_or_else(|| miette!("it does not hold a token"))
+        };
+        let token = token.map_or_else(from_disk, Ok);
+        let token = token.wrap_err_with(|| format!("cannot read {}", path.display()))?;
+        Ok(Self { url: server.url.clone(), token, local: Some(server) })
+    }
+}
+
+pub(super) fn token_from_environment() -> Result<Option<Token>> {
+    let Some(text) = std::env::var_os(TOKEN_VARIABLE).filter(|text| !text.is_empty()) else {
+        return Ok(None);
+    };
+    let token = text.to_str().and_then(Token::parse);
+    token.map(Some).ok_or_else(|| miette!("{TOKEN_VARIABLE} does not hold a token"))
+}
+
+fn base_url(text: &str) -> Result<String> {
+    let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
+    let is_plain = |uri: Uri| uri.scheme_str() == Some("http") && uri.query().is_none();
+    ensure!(
+        url.parse().is_ok_and(is_plain),
+        help = "write it like http://127.0.0.1:9080",
+        "the server's address {text:?} is not an http:// URL"
+    );
+    Ok(url.trim_end_matches('/').to_owned())
+}
+
+fn is_same_server(named: &str, recorded: &str) -> bool {
+    let named = named.to_ascii_lowercase();
+    let spelt = |host| named.replacen("//localhost:", host, 1);
+    ["//127.0.0.1:", "//[::1]:"].into_iter().any(|host| spelt(host) == recorded)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_recorded_address_is_the_same_server() {
+        let same = |named| is_same_server(&base_url(named).unwrap(), "http://127.0.0.1:9080");
+        for named in ["http://127.0.0.1:9080/", "127.0.0.1:9080", "http://LocalHost:9080"] {
+            assert!(same(named), "{named}");
+        }
+        for named in ["127.0.0.1:908", "127.0.0.2:9080", "127.0.0.1:9080/x", "localhost.test:9080"]
+        {
+            assert!(!same(named), "{named}");
+        }
+    }
+}

@@ -1,0 +1,98 @@
+//! Sends calls with the token, to the one server that it is for.
+
+use std::io::Read;
+use std::time::Duration;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use ureq::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use ureq::http::{Method, Request};
+use ureq::{Agent, BodyReader};
+
+use super::target::{Endpoint, token_from_environment};
+use super::{Error, Result, Target};
+use crate::api::{BODY_BYTES_MAX, Token};
+
+const CONNECT_WAIT: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub struct Client {
+    agent: Agent,
+    endpoint: Endpoint,
+}
+
+impl Client {
+    /// Uses ALLOTTER_TOKEN if it is set, and otherwise the token in the server's data directory.
+    pub fn connect(target: &Target) -> miette::Result<Self> {
+        Self::with_token(target, token_from_environment()?)
+    }
+
+    /// Like [`Client::connect`], whatever the environment says.
+    pub fn with_token(target: &Target, token: Option<Token>) -> miette::Result<Self> {
+        let config = Agent::config_builder()
+            // Either would hand the token to somebody else.
+            .proxy(None)
+            .max_redirects(0)
+            .http_status_as_error(false)
+            .timeout_connect(Some(CONNECT_WAIT));
+        Ok(Self { agent: config.build().new_agent(), endpoint: target.resolve(token)? })
+    }
+
+    pub fn url(&self) -> &str {
+        &self.endpoint.url
+    }
+
+    /// Any call without a body. `path` starts with `/`.
+    pub fn call<T: DeserializeOwned>(&self, method: Method, path: &str) -> Result<T> {
+        self.decode(self.send(method, path, &[])?)
+    }
+
+    pub fn post<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        body: &(impl Serialize + ?Sized),
+    ) -> Result<T> {
+        let body = serde_json::to_vec(body).map_err(Error::Unwritable)?;
+        self.decode(self.send(Method::POST, path, &body)?)
+    }
+
+    /// Sends JSON that is written already, and returns the body of a successful reply.
+    pub fn send(&self, method: Method, path: &str, json: &[u8]) -> Result<BodyReader<'static>> {
+        let Endpoint { url, token, local } = &self.endpoint;
+        if local.as_ref().is_some_and(|server| !server.is_running()) {
+            return Err(self.no_answer("it has stopped"));
+        }
+        if json.len() > BODY_BYTES_MAX {
+            return Err(Error::TooLarge);
+        }
+        let request = Request::builder()
+            .method(method)
+            .uri(format!("{url}{path}"))
+            .header(AUTHORIZATION, format!("Bearer {}", token.reveal()))
+            .header(CONTENT_TYPE, "application/json")
+            .body(json);
+        let response =
+            request.map_err(ureq::Error::from).and_then(|request| self.agent.run(request));
+        let (head, body) = response.map_err(|error| self.no_answer(error))?.into_parts();
+        if head.status.is_success() {
+            return Ok(body.into_reader());
+        }
+        Err(self
+            .decode(body.into_reader())
+            .map_or_else(|_| self.garbled(head.status), Error::Refused))
+    }
+
+    fn decode<T: DeserializeOwned>(&self, mut body: impl Read) -> Result<T> {
+        let mut json = Vec::new();
+        body.read_to_end(&mut json).map_err(|error| self.no_answer(error))?;
+        serde_json::from_slice(&json).map_err(|error| self.garbled(error))
+    }
+
+    fn no_answer(&self, cause: impl ToString) -> Error {
+        Error::NoAnswer { url: self.url().into(), cause: cause.to_string() }
+    }
+
+    fn garbled(&self, cause: impl ToString) -> Error {
+        Error::Garbled { url: self.url().into(), cause: cause.to_string() }
+    }
+}

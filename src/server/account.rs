@@ -1,0 +1,18 @@
+//! The account that runs the server, which the admin token stands for.
+
+use allotter_actors::model::Identity;
+use nix::unistd::{Gid, Group, User, getegid, geteuid, getgroups};
+
+/// An id with no name, as is common in containers, is given as its number.
+pub fn identity() -> Identity {
+    let uid = geteuid();
+    let user = User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+    let mut gids = getgroups().unwrap_or_default();
+    gids.retain(|&gid| gid != getegid());
+    gids.insert(0, getegid());
+    Identity { user, groups: gids.into_iter().map(group_name).collect() }
+}
+
+fn group_name(gid: Gid) -> String {
+    Group::from_gid(gid).ok().flatten().map_or_else(|| gid.to_string(), |group| group.name)
+}

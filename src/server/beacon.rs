@@ -1,0 +1,103 @@
+//! How clients on the server's machine and account find it.
+//!
+//! The server writes its URL in its data directory and keeps that file locked. A URL whose file is
+//! not locked is stale, and its port may be anybody's by now. A link in the user's state directory
+//! leads to each running server's data directory.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use etcetera::BaseStrategy;
+use miette::{IntoDiagnostic, Result, WrapErr};
+
+use super::data_dir::{DataDir, TOKEN_FILE, create_private_folder, publish};
+
+const URL_FILE: &str = "server.url";
+const LINKS_FOLDER: &str = "servers";
+
+/// The default data directory.
+pub fn state_dir() -> Result<PathBuf> {
+    let base = etcetera::choose_base_strategy().into_diagnostic();
+    let base = base.wrap_err("cannot find a state directory; name one with --data-dir")?;
+    Ok(base.state_dir().unwrap_or_else(|| base.data_dir()).join("allotter"))
+}
+
+/// The server's side. Clients find it until this is dropped.
+#[derive(Debug)]
+pub(super) struct Beacon {
+    files: Vec<PathBuf>,
+    _lock: File,
+}
+
+impl Beacon {
+    pub fn light(data_dir: &DataDir, url: &str) -> Result<Self> {
+        let path = data_dir.path().join(URL_FILE);
+        let lock = publish(&path, url).into_diagnostic();
+        let lock = lock.wrap_err_with(|| format!("cannot write {}", path.display()))?;
+        let mut files = vec![path];
+        match link_to(data_dir.path()) {
+            Ok(link) => files.push(link),
+            Err(error) => {
+                tracing::warn!("clients will need --data-dir to find this server: {error}")
+            }
+        }
+        Ok(Self { files, _lock: lock })
+    }
+}
+
+impl Drop for Beacon {
+    fn drop(&mut self) {
+        // What is left behind is unlocked, and so ignored.
+        self.files.iter().for_each(|file| drop(fs::remove_file(file)));
+    }
+}
+
+fn link_to(data_dir: &Path) -> Result<PathBuf> {
+    let folder = state_dir()?.join(LINKS_FOLDER);
+    create_private_folder(&folder).into_diagnostic()?;
+    for link in links(&folder) {
+        let leads_here = link.read_link().is_ok_and(|target| target == data_dir);
+        if leads_here || LocalServer::at(&link).is_none() {
+            let _ = fs::remove_file(link);
+        }
+    }
+    let link = folder.join(format!("{:016x}", rand::random::<u64>()));
+    std::os::unix::fs::symlink(data_dir, &link).into_diagnostic()?;
+    Ok(link)
+}
+
+fn links(folder: &Path) -> impl Iterator<Item = PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+}
+
+/// The client's side: a server that was running when it was found.
+#[derive(Debug)]
+pub struct LocalServer {
+    pub url: String,
+    pub data_dir: PathBuf,
+    file: File,
+}
+
+impl LocalServer {
+    pub fn at(data_dir: &Path) -> Option<Self> {
+        let data_dir = data_dir.canonicalize().ok()?;
+        let file = File::open(data_dir.join(URL_FILE)).ok()?;
+        let url = io::read_to_string(&file).ok()?.trim().to_owned();
+        Some(Self { url, data_dir, file }).filter(Self::is_running)
+    }
+
+    /// This account's running servers.
+    pub fn all() -> Vec<Self> {
+        let Ok(state) = state_dir() else { return Vec::new() };
+        links(&state.join(LINKS_FOLDER)).filter_map(|link| Self::at(&link)).collect()
+    }
+
+    pub fn is_running(&self) -> bool {
+        matches!(self.file.try_lock_shared(), Err(TryLockError::WouldBlock))
+    }
+
+    pub fn token_file(&self) -> PathBuf {
+        self.data_dir.join(TOKEN_FILE)
+    }
+}

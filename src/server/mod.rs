@@ -1,0 +1,125 @@
+//! Puts a server together: the scheduler, the read model, the local node and the HTTP API.
+
+mod account;
+mod beacon;
+mod data_dir;
+mod local_node;
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use allotter_actors::Scheduler;
+use allotter_actors::model::{Config, Event};
+use miette::{IntoDiagnostic, Result, WrapErr, ensure, miette};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::signal::unix::{SignalKind, signal};
+
+use beacon::Beacon;
+pub use beacon::{LocalServer, state_dir};
+use data_dir::DataDir;
+use local_node::{Dispatcher, LocalNode};
+
+use crate::agent::LogStore;
+use crate::api::{self, Api, Authenticator, Metrics};
+use crate::spec::Settings;
+use crate::view::View;
+
+/// Connections, followed logs and local tasks all take descriptors, and the usual soft limit is
+/// 1,024. It is raised to this, or as far as the hard limit allows.
+const OPEN_FILES_WANTED: u64 = 65_536;
+
+/// Runs until SIGTERM or SIGINT. It installs the process's metrics recorder, so call it once.
+pub fn serve(settings: Settings, with_local_node: bool) -> Result<()> {
+    actix_web::rt::System::new().block_on(run(settings, with_local_node))
+}
+
+async fn run(settings: Settings, with_local_node: bool) -> Result<()> {
+    let Settings { server, catalog, scheduler: config } = settings;
+    ensure_loopback(server.listen)?;
+    let data_dir = DataDir::open(&server.data_dir.map_or_else(state_dir, Ok)?)?;
+    let authenticator = Authenticator::new(data_dir.admin_token()?, account::identity());
+    let listener = bind(server.listen)?;
+    let url = format!("http://{}", listener.local_addr().into_diagnostic()?);
+    let logs =
+        LogStore::empty(data_dir.logs()).into_diagnostic().wrap_err("cannot clear old logs")?;
+    let stop_asked = stop_signal().into_diagnostic()?;
+    raise_open_files_limit();
+
+    let metrics = Metrics::install()?;
+    let view = View::new(&config);
+    let local = with_local_node.then(|| LocalNode::detect(&config)).transpose()?;
+    let scheduler =
+        start_scheduler(config, view.clone(), local.as_ref().map(LocalNode::dispatcher));
+    let local = match local {
+        Some(local) => Some(local.join(scheduler.clone(), logs.clone(), &catalog).await?),
+        None => None,
+    };
+
+    let api = Api { scheduler, view, catalog, logs, metrics };
+    let http = api::server(api, authenticator, listener).into_diagnostic()?;
+    let handle = http.handle();
+    let mut http = actix_web::rt::spawn(http);
+    let beacon = Beacon::light(&data_dir, &url)?;
+    tracing::info!("listening on {url}, with data in {}", data_dir.path().display());
+
+    tokio::select! {
+        () = stop_asked => tracing::info!("shutting down"),
+        ended = &mut http => return Err(miette!("the HTTP server has stopped: {ended:?}")),
+    }
+    if let Some(local) = local {
+        local.shut_down().await;
+    }
+    // Before the port is given up, so that no client takes its next owner for this server.
+    drop(beacon);
+    handle.stop(true).await;
+    Ok(())
+}
+
+/// Every committed batch passes through here, in order, before anybody is told of it.
+fn start_scheduler(config: Config, view: Arc<View>, mut local: Option<Dispatcher>) -> Scheduler {
+    Scheduler::start(config, move |batch: Vec<Event>| match &mut local {
+        None => view.apply(batch),
+        Some(local) => {
+            let selected = local.select(&batch);
+            view.apply(batch);
+            local.dispatch(selected, &view);
+        }
+    })
+}
+
+fn ensure_loopback(address: SocketAddr) -> Result<()> {
+    ensure!(
+        address.ip().to_canonical().is_loopback(),
+        help = "listen on 127.0.0.1, and reach it from elsewhere through an SSH tunnel or a proxy that ends TLS",
+        "refusing to listen on {address}: beyond loopback, plain HTTP would expose a token that can run commands"
+    );
+    Ok(())
+}
+
+fn bind(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).map_err(|error| {
+        let help = "choose another address with --listen; port 0 takes any free port";
+        miette!(help = help, "cannot listen on {address}: {error}")
+    })
+}
+
+/// Catches the signals from this call on, not from the first poll.
+fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    Ok(async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    })
+}
+
+fn raise_open_files_limit() {
+    let raised = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(soft, hard)| {
+        setrlimit(Resource::RLIMIT_NOFILE, soft.max(OPEN_FILES_WANTED.min(hard)), hard)
+    });
+    if let Err(error) = raised {
+        tracing::warn!("cannot raise the limit on open files: {error}");
+    }
+}

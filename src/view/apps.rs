@@ -1,0 +1,225 @@
+//! The apps that the scheduler remembers, oldest first, with their counts.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use allotter_actors::model::{
+    Allocation, App, AppId, AppOutcome, AppRequest, Cause, Group, Resources, Seq, TaskId, Time,
+};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Page;
+use super::tasks::{Progress, TaskSummary, Tasks};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum AppState {
+    /// Tasks wait, and none runs.
+    Waiting,
+    Running,
+    /// Open, with no task waiting or running.
+    Idle,
+    /// Cancelled, with tasks that still hold room.
+    Stopping,
+    Finished,
+    Failed,
+    Cancelled,
+}
+
+impl AppState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Finished | Self::Failed | Self::Cancelled)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Running => "running",
+            Self::Idle => "idle",
+            Self::Stopping => "stopping",
+            Self::Finished => "finished",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+/// Everything about an app but its single tasks.
+#[derive(Clone, Debug)]
+pub struct AppSummary {
+    pub app: Arc<App>,
+    pub open: bool,
+    pub total: u32,
+    pub running: u32,
+    pub finished: u32,
+    pub failed: u32,
+    pub used: Resources,
+    pub ended: Option<(Time, AppOutcome)>,
+    cancelled: bool,
+}
+
+impl AppSummary {
+    pub fn waiting(&self) -> u32 {
+        if self.cancelled { 0 } else { self.total - self.running - self.finished - self.failed }
+    }
+
+    pub fn state(&self) -> AppState {
+        match self.ended {
+            Some((_, AppOutcome::Finished)) => AppState::Finished,
+            Some((_, AppOutcome::Failed)) => AppState::Failed,
+            Some((_, AppOutcome::Cancelled)) => AppState::Cancelled,
+            None if self.cancelled => AppState::Stopping,
+            None if self.running > 0 => AppState::Running,
+            // Its tasks are about to be added, or it is about to end.
+            None if self.waiting() == 0 && self.open => AppState::Idle,
+            None if self.waiting() == 0 && self.total > 0 => AppState::Running,
+            None => AppState::Waiting,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct AppEntry {
+    summary: AppSummary,
+    tasks: Tasks,
+    /// The app without its commands and their environments, if it has any.
+    light: Option<Arc<App>>,
+}
+
+impl AppEntry {
+    pub fn summary(&self) -> &AppSummary {
+        &self.summary
+    }
+
+    pub fn task(&self, task: TaskId) -> Option<TaskSummary> {
+        self.tasks.get(task, self.summary.cancelled)
+    }
+
+    pub fn group(&self, task: TaskId) -> Option<&Group> {
+        self.tasks.group(task)
+    }
+
+    pub fn tasks(&self, from: u64, limit: usize) -> Page<TaskSummary> {
+        let from = u32::try_from(from).unwrap_or(u32::MAX);
+        let keyed = |number: u32| Some((u64::from(number), self.task(TaskId(number))?));
+        Page::take((from..self.summary.total).filter_map(keyed), limit)
+    }
+
+    pub(super) fn add_tasks(&mut self, group: Group, now: Time) {
+        let app = &self.summary.app;
+        let submitted_with_app = self.tasks.arrivals() < app.request.groups.len();
+        self.summary.total = group.tasks.end;
+        self.tasks.add(group, if submitted_with_app { app.submitted_at } else { now });
+    }
+
+    pub(super) fn close(&mut self) {
+        self.summary.open = false;
+    }
+
+    pub(super) fn cancel(&mut self) {
+        self.summary.open = false;
+        self.summary.cancelled = true;
+    }
+
+    pub(super) fn end(&mut self, at: Time, outcome: AppOutcome) {
+        self.summary.ended = Some((at, outcome));
+    }
+
+    /// Returns when the task became ready.
+    pub(super) fn place(&mut self, allocation: &Allocation, placement: Seq) -> Time {
+        self.summary.running += 1;
+        allocation.shape.demand.add_to(&mut self.summary.used);
+        self.tasks.place(allocation.task, allocation.node.clone(), placement)
+    }
+
+    pub(super) fn stop(&mut self, task: TaskId) {
+        self.tasks.stop(task);
+    }
+
+    pub(super) fn release(
+        &mut self,
+        allocation: &Allocation,
+        placement: Seq,
+        cause: Cause,
+        exit_code: Option<i32>,
+        at: Time,
+    ) {
+        self.summary.running -= 1;
+        self.summary.finished += u32::from(cause == Cause::Finished);
+        self.summary.failed += u32::from(cause == Cause::Failed);
+        allocation.shape.demand.take_from(&mut self.summary.used);
+        let progress = if cause.requeues() {
+            Progress::Waiting { since: at }
+        } else {
+            Progress::Ended { node: allocation.node.clone(), placement, cause, exit_code }
+        };
+        self.tasks.set(allocation.task, progress);
+    }
+
+    /// A decision outlives its app in the window, where it must not keep environments alive.
+    pub(super) fn lighten(&self, allocation: &mut Arc<Allocation>) {
+        if let Some(light) = &self.light {
+            Arc::make_mut(allocation).app = light.clone();
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Apps {
+    by_id: BTreeMap<AppId, Box<AppEntry>>,
+    by_name: HashMap<Arc<str>, AppId>,
+}
+
+impl Apps {
+    pub fn get(&self, id: AppId) -> Option<&AppEntry> {
+        self.by_id.get(&id).map(Box::as_ref)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&AppEntry> {
+        self.get(*self.by_name.get(name)?)
+    }
+
+    pub fn page(&self, from: u64, limit: usize) -> Page<AppSummary> {
+        let apps = self.by_id.range(AppId(from)..);
+        Page::take(apps.map(|(id, entry)| (id.0, entry.summary.clone())), limit)
+    }
+
+    pub(super) fn accept(&mut self, app: Arc<App>) {
+        let light = without_launches(&app);
+        self.by_name.insert(app.name().clone(), app.id);
+        let summary = AppSummary {
+            open: app.request.open,
+            app,
+            total: 0,
+            running: 0,
+            finished: 0,
+            failed: 0,
+            used: Resources::ZERO,
+            ended: None,
+            cancelled: false,
+        };
+        let id = summary.app.id;
+        self.by_id.insert(id, Box::new(AppEntry { summary, tasks: Tasks::default(), light }));
+    }
+
+    pub(super) fn update(&mut self, id: AppId, change: impl FnOnce(&mut AppEntry)) {
+        if let Some(entry) = self.by_id.get_mut(&id) {
+            change(entry);
+        }
+    }
+
+    pub(super) fn forget(&mut self, app: &App) {
+        self.by_id.remove(&app.id);
+        if self.by_name.get(app.name()) == Some(&app.id) {
+            self.by_name.remove(app.name());
+        }
+    }
+}
+
+fn without_launches(app: &App) -> Option<Arc<App>> {
+    app.request.groups.iter().any(|group| group.launch.is_some()).then(|| {
+        let request = AppRequest { groups: Vec::new(), ..app.request.clone() };
+        Arc::new(App { request, queue: app.queue.clone(), ..*app })
+    })
+}

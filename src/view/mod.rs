@@ -1,0 +1,140 @@
+//! The read model: a mirror of the scheduler's state, fed by its committed events, so that no read
+//! ever reaches an actor. Readers get copies, and put them into words outside the lock.
+
+mod apps;
+mod decisions;
+mod nodes;
+mod queues;
+mod tasks;
+
+use std::sync::Arc;
+
+use allotter_actors::model::{Config, Decision, DecisionKind, Event, Time};
+use metrics::Histogram;
+use parking_lot::{RwLock, RwLockReadGuard};
+use tokio::sync::watch;
+
+pub use apps::{AppEntry, AppState, AppSummary, Apps};
+pub use decisions::{DECISIONS_KEPT, Decisions, OutOfWindow, Span};
+pub use nodes::{NodeEntry, Nodes, PartitionTotals};
+pub use queues::{QueueSummary, Queues};
+pub use tasks::{Progress, TaskSummary};
+
+pub const PLACEMENT_LATENCY: &str = "allotter_placement_latency_seconds";
+
+#[derive(Debug)]
+pub struct View {
+    state: RwLock<State>,
+    commits: watch::Sender<()>,
+}
+
+#[derive(Debug)]
+pub struct State {
+    pub apps: Apps,
+    pub nodes: Nodes,
+    pub queues: Queues,
+    pub decisions: Decisions,
+    latency: Histogram,
+}
+
+/// Part of a list. `next` is the key at which the rest starts.
+#[derive(Debug)]
+pub struct Page<T> {
+    pub items: Vec<T>,
+    pub next: Option<u64>,
+}
+
+impl<T> Page<T> {
+    pub fn take(mut keyed: impl Iterator<Item = (u64, T)>, limit: usize) -> Self {
+        let items = keyed.by_ref().take(limit).map(|(_, item)| item).collect();
+        Self { items, next: keyed.next().map(|(key, _)| key) }
+    }
+}
+
+impl View {
+    pub fn new(config: &Config) -> Arc<Self> {
+        let state = State {
+            apps: Apps::default(),
+            nodes: Nodes::default(),
+            queues: Queues::new(config),
+            decisions: Decisions::new(DECISIONS_KEPT),
+            latency: metrics::histogram!(PLACEMENT_LATENCY),
+        };
+        Arc::new(Self { state: RwLock::new(state), commits: watch::Sender::new(()) })
+    }
+
+    /// Readers see all of a batch or none of it.
+    pub fn apply(&self, batch: Vec<Event>) {
+        let now = Time::wall_clock();
+        let mut state = self.state.write();
+        batch.into_iter().for_each(|event| state.apply(event, now));
+        drop(state);
+        self.commits.send_replace(());
+    }
+
+    /// Commits wait while this is held: copy what is needed and let go.
+    pub fn read(&self) -> RwLockReadGuard<'_, State> {
+        self.state.read()
+    }
+
+    /// Changes after each batch.
+    pub fn commits(&self) -> watch::Receiver<()> {
+        self.commits.subscribe()
+    }
+}
+
+impl State {
+    fn apply(&mut self, event: Event, now: Time) {
+        match event {
+            Event::Decision(decision) => self.decide(decision, now),
+            Event::AppAccepted(app) => self.apps.accept(app),
+            Event::TasksAdded { app, group } => {
+                self.apps.update(app.id, |entry| entry.add_tasks(group, now));
+            }
+            Event::AppClosed(app) => self.apps.update(app.id, AppEntry::close),
+            Event::AppCancelled(app) => self.apps.update(app.id, AppEntry::cancel),
+            Event::AppEnded { app, at, outcome } => {
+                self.apps.update(app.id, |entry| entry.end(at, outcome));
+            }
+            Event::AppForgotten(app) => self.apps.forget(&app),
+            Event::NodeChanged { node, capacity, drained } => {
+                self.nodes.change(node, *capacity, drained);
+            }
+            Event::NodeRemoved(node) => self.nodes.remove(&node),
+            Event::QueueChanged { partition, queue, ledger } => {
+                self.queues.change(partition, queue, *ledger);
+            }
+        }
+    }
+
+    fn decide(&mut self, mut decision: Decision, now: Time) {
+        let Decision { seq, at, .. } = decision;
+        match &mut decision.kind {
+            DecisionKind::Placed(allocation) => {
+                self.nodes.charge(allocation);
+                self.apps.update(allocation.app.id, |entry| {
+                    self.latency.record(now.since(entry.place(allocation, seq)));
+                    entry.lighten(allocation);
+                });
+            }
+            DecisionKind::Stopping { allocation, .. } => {
+                self.apps.update(allocation.app.id, |entry| {
+                    entry.stop(allocation.task);
+                    entry.lighten(allocation);
+                });
+            }
+            DecisionKind::Released { allocation, placement, cause, exit_code } => {
+                self.nodes.credit(allocation);
+                self.apps.update(allocation.app.id, |entry| {
+                    entry.release(allocation, *placement, *cause, *exit_code, at);
+                    entry.lighten(allocation);
+                });
+            }
+            DecisionKind::Rejected { .. } => {}
+        }
+        self.decisions.push(decision);
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,125 @@
+//! The view, fed by the real scheduler.
+
+use allotter_actors::Engine;
+use allotter_actors::model::{
+    AppRequest, Command, Identity, Launch, ManagedTasks, NodeRequest, Outcome, ResourceId,
+    Resources, Seq, TaskEnd, TaskGroup, TaskId, UNLIMITED,
+};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+use super::*;
+
+struct Mirror {
+    engine: Engine,
+    view: Arc<View>,
+}
+
+impl Mirror {
+    fn new() -> Self {
+        Self { view: View::new(&Config::default()), engine: Engine::new(Config::default()) }
+    }
+
+    /// Refused commands are skipped.
+    fn run(&mut self, commands: impl IntoIterator<Item = Command>) {
+        commands.into_iter().for_each(|command| drop(self.engine.execute(command)));
+        self.engine.settle();
+        self.view.apply(self.engine.take_events());
+    }
+}
+
+fn cpus(count: i64) -> Resources {
+    Resources::ZERO.with(ResourceId::CPU, count * 1000)
+}
+
+fn node(name: &str, capacity: i64, runs_commands: bool) -> Command {
+    Command::AddNodes(vec![NodeRequest {
+        name: name.into(),
+        partition: "default".into(),
+        capacity: cpus(capacity).with(ResourceId::SLOTS, UNLIMITED),
+        labels: Default::default(),
+        runs_commands,
+    }])
+}
+
+fn app(name: &str, count: u32, launch: Option<Arc<Launch>>) -> Command {
+    Command::Submit(vec![AppRequest {
+        name: name.into(),
+        partition: "default".into(),
+        queue: None,
+        owner: Arc::new(Identity { user: "nobody".into(), groups: vec![] }),
+        priority: 0,
+        open: false,
+        groups: vec![TaskGroup { count, resources: cpus(1), launch }],
+    }])
+}
+
+fn random_command(rng: &mut ChaCha8Rng, step: u32) -> Command {
+    let some_node = format!("n{}", rng.random_range(0..3));
+    let some_app = format!("a{}", step.saturating_sub(rng.random_range(0..4))).into();
+    match rng.random_range(0..10) {
+        0 | 1 => node(&some_node, rng.random_range(1..5), false),
+        2 => Command::RemoveNode(some_node.into()),
+        3 => Command::DrainNode { node: some_node.into(), drained: rng.random() },
+        4 => Command::Cancel { app: some_app, managed: ManagedTasks::ReleaseNow },
+        5 | 6 => app(&format!("a{step}"), rng.random_range(1..4), None),
+        _ => {
+            let (task, outcome) = (TaskId(rng.random_range(0..3)), Outcome::Finished);
+            Command::Report(vec![TaskEnd {
+                app: some_app,
+                task,
+                placement: None,
+                outcome,
+                exit_code: None,
+            }])
+        }
+    }
+}
+
+#[test]
+fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_ledger() {
+    let (mut mirror, mut rng) = (Mirror::new(), ChaCha8Rng::seed_from_u64(1));
+    for step in 0..400 {
+        mirror.run((0..6).map(|_| random_command(&mut rng, step)));
+        let root = mirror.view.queues().remove(0);
+        let state = mirror.view.read();
+        let (apps, nodes) =
+            (state.apps.page(0, usize::MAX).items, state.nodes.page(0, usize::MAX).items);
+        let tasks = apps
+            .iter()
+            .flat_map(|app| state.apps.get(app.app.id).unwrap().tasks(0, usize::MAX).items);
+        let placed = tasks.filter(|task| matches!(task.progress, Progress::Placed { .. })).count();
+
+        assert_eq!(placed as u64, root.ledger.running);
+        assert_eq!(apps.iter().map(|app| u64::from(app.running)).sum::<u64>(), root.ledger.running);
+        assert_eq!(
+            apps.iter().map(|app| u64::from(app.waiting())).sum::<u64>(),
+            root.ledger.waiting
+        );
+        assert_eq!(
+            apps.iter().filter(|app| !app.state().has_ended()).count() as u64,
+            root.ledger.apps
+        );
+        let sum = |each: fn(&NodeEntry) -> &Resources| {
+            nodes.iter().map(each).fold(Resources::ZERO, Resources::saturating_add)
+        };
+        assert_eq!(sum(|node| &node.used), root.ledger.used);
+        assert_eq!(sum(|node| &node.capacity), root.capacity);
+    }
+    assert!(mirror.view.read().decisions.after(Seq(0), 0).unwrap().latest > Seq(200));
+}
+
+#[test]
+fn kept_decisions_do_not_hold_on_to_environments() {
+    let launch =
+        Launch { command: vec!["true".into()], directory: None, environment: Default::default() };
+    let mut mirror = Mirror::new();
+    mirror.run([node("n", 1, true), app("a", 1, Some(Arc::new(launch)))]);
+
+    let span = mirror.view.read().decisions.after(Seq(0), 1).unwrap();
+    let DecisionKind::Placed(allocation) = &span.iter().next().unwrap().kind else {
+        panic!("not placed")
+    };
+    assert_eq!(&**allocation.app.name(), "a");
+    assert!(allocation.app.request.groups.is_empty());
+}

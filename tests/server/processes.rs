@@ -1,0 +1,87 @@
+//! No process outlives its task's room. The scripts need Linux's `setsid`.
+#![cfg(target_os = "linux")]
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::json;
+
+use crate::harness::{Running, Server, column, eventually, is_alive};
+
+/// Leaves a child, a child in a session of its own, and an orphan in another.
+const SPREAD: &str = "sleep 120 & echo $! > child
+    setsid sh -c 'echo $$ > escaped; exec sleep 120' &
+    (setsid sh -c 'echo $$ > orphan; exec sleep 120' &)
+    until [ -s escaped ] && [ -s orphan ]; do sleep 0.01; done";
+
+fn spread(server: &Server, then: &str) -> (Running, [Pid; 3]) {
+    let run = Running::start(&mut server.script("--name tree", &format!("{SPREAD}\n{then}")));
+    (run, ["child", "escaped", "orphan"].map(|name| server.process_in(name)))
+}
+
+#[test]
+fn cancelling_stops_the_whole_tree() {
+    let server = Server::start();
+    let (mut run, tree) = spread(&server, "wait");
+    assert_eq!(tree.map(is_alive), [true; 3]);
+    server.allotter("cancel tree").success();
+    server.await_app("tree", "state", "cancelled");
+    assert_eq!(tree.map(is_alive), [false; 3]);
+    run.finish().says(143, "tree was cancelled");
+}
+
+#[test]
+fn leftovers_are_stopped_before_the_room_is_released() {
+    let server = Server::start();
+    let (mut run, tree) = spread(&server, "exit 0");
+    server.await_app("tree", "state", "finished");
+    assert_eq!(tree.map(is_alive), [false; 3]);
+    run.finish().success();
+}
+
+#[test]
+fn a_task_that_ignores_sigterm_keeps_its_room_until_it_is_killed() {
+    let server = Server::start();
+    let mut run = Running::start(
+        &mut server.script("--name deaf", "trap '' TERM; echo $$ > main; sleep 120"),
+    );
+    let main = server.process_in("main");
+    let answer = server.call("DELETE /v1/apps/deaf", json!(null));
+    assert_eq!((&answer["state"], &answer["running"]), (&json!("stopping"), &json!(1)));
+    assert_eq!(run.finish().code, Some(137));
+    assert!(!is_alive(main));
+    assert_eq!(
+        column(&server.get("/v1/decisions"), "kind"),
+        json!(["placed", "stopping", "released"])
+    );
+}
+
+#[test]
+fn shutting_down_stops_the_tasks_first() {
+    let mut server = Server::start();
+    let (mut run, tree) = spread(&server, "wait");
+    server.process.signal(Signal::SIGTERM);
+    server.process.finish().success();
+    assert_eq!(tree.map(is_alive), [false; 3]);
+    assert_ne!(run.finish().code, Some(0));
+}
+
+#[test]
+fn tasks_do_not_outlive_a_server_that_is_killed() {
+    let server = Server::start();
+    let (mut run, tree) = spread(&server, "wait");
+    server.process.signal(Signal::SIGKILL);
+    eventually("the tree to go", || (tree.map(is_alive) == [false; 3]).then_some(()));
+    run.finish().says(1, "no server answers");
+}
+
+#[test]
+fn a_task_does_not_outlive_a_supervisor_that_is_killed() {
+    let server = Server::start();
+    let mut run = Running::start(
+        &mut server.script("", "echo $PPID > supervisor; echo $$ > main; sleep 120"),
+    );
+    let main = server.process_in("main");
+    kill(server.process_in("supervisor"), Signal::SIGKILL).unwrap();
+    assert_eq!(run.finish().code, Some(137));
+    assert!(!is_alive(main));
+}
