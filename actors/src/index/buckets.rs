@@ -133,6 +133,7 @@ fn any_set<'a>(bitmap: &impl Bitmap<'a>) -> bool {
 }
 
 /// The first set bit that is not before `start`.
+#[inline]
 fn first_set<'a>(bitmap: &impl Bitmap<'a>, start: usize) -> Option<usize> {
     let mut word = start / WORD_BITS;
     let mut bits = bitmap(word)?.load(Relaxed) & u64::MAX << (start % WORD_BITS);

@@ -4,11 +4,14 @@
 use std::collections::VecDeque;
 
 use super::place::Place;
-use crate::model::{ResourceId, Resources};
+use crate::model::{NodeId, ResourceId, Resources};
 
 /// The log keeps this many changes and one more for each node. A search that falls further behind
-/// starts over, which costs about as much as reading them would.
+/// starts over, which costs a walk over the nodes at most.
 const CHANGES_KEPT_MIN: usize = 256;
+
+/// A point in the log: the number of changes so far.
+pub(super) type Moment = u64;
 
 /// Enough of a node's room to rule most demands out without reading its record.
 #[derive(Clone, Copy, Debug)]
@@ -19,7 +22,9 @@ impl Sketch {
         Self([ResourceId::CPU, ResourceId::MEMORY, ResourceId::GPU].map(|r| amounts[r].max(0)))
     }
 
+    #[inline]
     pub fn covers(&self, wanted: &Self) -> bool {
+        // `&` leaves one branch to mispredict, where `all` would have three.
         self.0.iter().zip(wanted.0).fold(true, |covers, (&free, wanted)| covers & (free >= wanted))
     }
 }
@@ -27,6 +32,7 @@ impl Sketch {
 /// A node just after it changed.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Change {
+    /// [`Place::END`], which is behind no cursor, once the node has changed again.
     pub place: Place,
     pub free: Sketch,
 }
@@ -34,28 +40,42 @@ pub(super) struct Change {
 #[derive(Debug, Default)]
 pub(super) struct Changes {
     recent: VecDeque<Change>,
-    total: u64,
-    highest_node: usize,
+    now: Moment,
+    /// For each node, the moment just after its last change.
+    changed_at: Vec<Moment>,
 }
 
 impl Changes {
     pub fn push(&mut self, place: Place, free: &Resources) {
-        self.highest_node = self.highest_node.max(place.node().index());
-        if self.recent.len() >= CHANGES_KEPT_MIN + self.highest_node {
+        let node = place.node().index();
+        if node >= self.changed_at.len() {
+            self.changed_at.resize(node + 1, 0);
+        }
+        if let Some(after_last @ 1..) = self.position_of(self.changed_at[node]) {
+            self.recent[after_last - 1].place = Place::END;
+        }
+        if self.recent.len() >= CHANGES_KEPT_MIN + self.changed_at.len() {
             self.recent.pop_front();
         }
         self.recent.push_back(Change { place, free: Sketch::of(free) });
-        self.total += 1;
+        self.now += 1;
+        self.changed_at[node] = self.now;
     }
 
-    /// How many changes there have ever been.
-    pub fn total(&self) -> u64 {
-        self.total
+    pub fn now(&self) -> Moment {
+        self.now
     }
 
-    /// The changes after the first `read`, or `None` if some are forgotten.
-    pub fn after(&self, read: u64) -> Option<impl ExactSizeIterator<Item = &Change>> {
-        let start = (self.recent.len() as u64).checked_sub(self.total - read)?;
-        Some(self.recent.range(start as usize..))
+    /// The changes since a moment, or `None` if some are forgotten.
+    pub fn since(&self, moment: Moment) -> Option<impl ExactSizeIterator<Item = &Change>> {
+        self.position_of(moment).map(|start| self.recent.range(start..))
+    }
+
+    pub fn has_changed_since(&self, node: NodeId, moment: Moment) -> bool {
+        self.changed_at.get(node.index()).is_some_and(|&changed| changed > moment)
+    }
+
+    fn position_of(&self, moment: Moment) -> Option<usize> {
+        (self.recent.len() as u64).checked_sub(self.now - moment).map(|position| position as usize)
     }
 }

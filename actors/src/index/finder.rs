@@ -43,7 +43,7 @@ impl Finder {
     ) -> Option<(NodeId, Devices)> {
         search.catch_up(&self.changes, demand);
         loop {
-            while let Some(node) = self.next_revisit(search, demand) {
+            while let Some(node) = search.next_revisit(&self.changes) {
                 if let Some(devices) = self.claim_on(node, demand, &mut choose) {
                     return Some((node, devices));
                 }
@@ -85,20 +85,6 @@ impl Finder {
     pub fn freed(&mut self, node: NodeId) {
         let bucket = self.read(node);
         self.log(node, bucket);
-    }
-
-    /// The first node behind the cursor that may fit.
-    fn next_revisit(&mut self, search: &mut Search, demand: &Demand) -> Option<NodeId> {
-        loop {
-            let noted = search.next_revisit()?;
-            let node = noted.node();
-            if self.writer.index().place_of(node) == Some(noted) {
-                return Some(node);
-            }
-            if let Some(bucket) = self.read(node).filter(|_| self.room.covers(demand)) {
-                search.revisit(Place::new(bucket, node));
-            }
-        }
     }
 
     /// Ends the walk by going through the records, since a node that another thread moved may have

@@ -3,40 +3,46 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::changes::{Changes, Sketch};
+use super::changes::{Changes, Moment, Sketch};
 use super::place::Place;
-use crate::model::Demand;
+use crate::model::{Demand, NodeId};
 
 /// About this many logged changes can be read in the time that it takes to ask one node.
 const CHANGES_PER_ASK: usize = 8;
 
 /// Belongs to one finder, one demand and one rule for choosing.
 ///
-/// Every node before `cursor` has refused, or is in `revisits`, or is in the changes yet to be read.
+/// Every node before `cursor` has refused, or is in `revisits`, or has changed since `caught_up`.
 #[derive(Debug)]
 pub struct Search {
     cursor: Place,
-    /// Nodes behind the cursor that may fit, at the places that they had when they were noted.
-    revisits: BinaryHeap<Reverse<Place>>,
-    changes_read: u64,
+    /// Nodes behind the cursor that may fit, each with the moment at which it was noted.
+    revisits: BinaryHeap<Reverse<(Place, Moment)>>,
+    caught_up: Moment,
     /// The nodes asked to get the cursor this far: what starting over would cost.
     asked: usize,
 }
 
 impl Search {
     pub(super) fn new(changes: &Changes) -> Self {
-        let changes_read = changes.total();
-        Self { cursor: Place::FIRST, revisits: BinaryHeap::new(), changes_read, asked: 0 }
+        Self {
+            cursor: Place::FIRST,
+            revisits: BinaryHeap::new(),
+            caught_up: changes.now(),
+            asked: 0,
+        }
     }
 
     /// Notes the changes since the last call, or starts over if that is cheaper.
     pub(super) fn catch_up(&mut self, changes: &Changes, demand: &Demand) {
-        match changes.after(self.changes_read) {
+        match changes.since(self.caught_up) {
             Some(unread) if unread.len() / CHANGES_PER_ASK + self.revisits.len() < self.asked => {
-                let wanted = Sketch::of(demand.resources());
-                let roomy = unread.filter(|change| change.free.covers(&wanted));
-                roomy.for_each(|change| self.revisit(change.place));
-                self.changes_read = changes.total();
+                self.caught_up = changes.now();
+                // The cursor will come to the nodes that are ahead of it.
+                let (cursor, wanted) = (self.cursor, Sketch::of(demand.resources()));
+                unread
+                    .filter(|change| (change.place < cursor) & change.free.covers(&wanted))
+                    .for_each(|change| self.revisit(change.place));
             }
             _ => *self = Self::new(changes),
         }
@@ -53,18 +59,16 @@ impl Search {
         self.asked += asked;
     }
 
-    /// Makes sure that the node will be asked. The cursor sees to those still ahead of it.
+    /// Notes a node behind the cursor that may fit.
     pub(super) fn revisit(&mut self, place: Place) {
-        if place < self.cursor {
-            self.revisits.push(Reverse(place));
-        }
+        self.revisits.push(Reverse((place, self.caught_up)));
     }
 
-    pub(super) fn next_revisit(&mut self) -> Option<Place> {
-        let first = self.revisits.pop()?;
-        while self.revisits.peek() == Some(&first) {
-            self.revisits.pop();
-        }
-        Some(first.0)
+    /// The first such node. A note is void once its node has changed, as the change was noted too.
+    pub(super) fn next_revisit(&mut self, changes: &Changes) -> Option<NodeId> {
+        std::iter::from_fn(|| self.revisits.pop())
+            .map(|Reverse((place, noted))| (place.node(), noted))
+            .find(|&(node, noted)| !changes.has_changed_since(node, noted))
+            .map(|(node, _)| node)
     }
 }

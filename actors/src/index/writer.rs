@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::node_index::NodeIndex;
-use super::records::Head;
+use super::records::{Head, Standing};
 use super::slots::SlotId;
 use crate::model::{Demand, Device, NodeId, ResourceSet, Resources, Room};
 
@@ -30,7 +30,7 @@ impl Writer {
     }
 
     pub fn remove(&mut self, node: NodeId) {
-        if self.index.read(node).is_some() {
+        if self.index.records.head(node).standing() != Standing::Absent {
             self.overwrite(node, None);
         }
     }

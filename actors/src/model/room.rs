@@ -1,5 +1,7 @@
 //! A node's room as a plain value: what the index stores, and what plans are tried on.
 
+#[cfg(test)]
+mod tests;
 mod words;
 
 use smallvec::SmallVec;

@@ -37,3 +37,46 @@ fn mean_load(room: &Room, resources: impl IntoIterator<Item = ResourceId>) -> Op
     }
     (count > 0.0).then(|| sum / count)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{Demand, ResourceSet, Resources};
+
+    const CPU: ResourceId = ResourceId::CPU;
+    const MEMORY: ResourceId = ResourceId::MEMORY;
+    const SLOTS: ResourceId = ResourceId::SLOTS;
+
+    /// A node with one task.
+    fn node(capacity: &[(ResourceId, i64)], used: &[(ResourceId, i64)]) -> Room {
+        let mut room = Room::new(capacity.iter().copied().collect(), ResourceSet::EMPTY);
+        room.take(&Demand::new(used.iter().copied().collect(), ResourceSet::EMPTY), &[]);
+        room
+    }
+
+    #[test]
+    fn any_task_at_all_sets_a_node_apart_from_empty_ones() {
+        let empty = Room::new(Resources::UNLIMITED, ResourceSet::EMPTY);
+        let barely_used = node(&[(CPU, 1 << 40), (SLOTS, UNLIMITED)], &[]);
+        let [spread, pack] = [NodePolicy::Spread, NodePolicy::Pack].map(bucket_of);
+        assert_eq!((spread(&empty), spread(&barely_used)), (0, 1));
+        assert_eq!((pack(&empty), pack(&barely_used)), (FULLEST, FULLEST - 1));
+    }
+
+    #[test]
+    fn load_is_the_mean_over_the_main_resources_that_the_node_has() {
+        let room = node(&[(CPU, 4), (MEMORY, 8), (SLOTS, 1)], &[(CPU, 3), (MEMORY, 2)]);
+        assert_eq!(fullness(&room), 1 + FULLEST / 2);
+    }
+
+    #[test]
+    fn a_node_without_them_is_judged_by_its_other_bounds() {
+        assert_eq!(fullness(&node(&[(SLOTS, 4)], &[])), 1 + FULLEST / 4);
+        assert_eq!(fullness(&node(&[(SLOTS, UNLIMITED)], &[])), 1);
+    }
+
+    #[test]
+    fn a_node_shrunk_under_its_tasks_is_fullest() {
+        assert_eq!(fullness(&node(&[(CPU, 1), (SLOTS, 9)], &[(CPU, 1 << 50)])), FULLEST);
+    }
+}

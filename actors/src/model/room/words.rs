@@ -42,11 +42,12 @@ impl Room {
         }
         self.devices.clear();
         let mut word = 0;
-        self.devices.extend((0..devices).map(|number| {
+        for number in 0..devices {
             word = if number % DEVICES_PER_WORD == 0 { next() } else { word >> DEVICE_BITS };
             let kind = ResourceId::new(usize::from(word as u16 >> USED_BITS));
-            (kind.expect("any four bits name a resource"), word as u16 % (1 << USED_BITS))
-        }));
+            let used = word as u16 % (1 << USED_BITS);
+            self.devices.push((kind.expect("any four bits name a resource"), used));
+        }
     }
 
     /// How many resources there are up to the last that the node has or uses.

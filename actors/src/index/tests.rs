@@ -1,1 +1,0 @@
-//! The index on one thread, against a naive scan.
