@@ -10,7 +10,7 @@ use actix_web::http::header::{ALLOW, AUTHORIZATION, CONTENT_TYPE};
 use actix_web::middleware::Next;
 use actix_web::web::Data;
 use actix_web::{HttpMessage, ResponseError};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::auth::Caller;
 use super::{Authenticator, Problem};
@@ -29,22 +29,22 @@ const STREAMS_MAX: usize = 8192;
 #[derive(Debug)]
 pub struct Gate {
     callers: Authenticator,
-    calls: Semaphore,
+    calls: Arc<Semaphore>,
     streams: Arc<Semaphore>,
 }
 
 impl Gate {
     pub fn new(callers: Authenticator) -> Self {
         let streams = Arc::new(Semaphore::new(STREAMS_MAX));
-        Self { callers, calls: Semaphore::new(CALLS_IN_FLIGHT_MAX), streams }
+        Self { callers, calls: Arc::new(Semaphore::new(CALLS_IN_FLIGHT_MAX)), streams }
     }
 
     pub fn open_stream(&self) -> Result<OwnedSemaphorePermit, Problem> {
         self.streams.clone().try_acquire_owned().map_err(|_| busy(STREAMS_MAX, "streams"))
     }
 
-    async fn wait_for_turn(&self) -> Result<SemaphorePermit<'_>, Problem> {
-        let turn = tokio::time::timeout(TURN_WAIT, self.calls.acquire()).await;
+    async fn wait_for_turn(&self) -> Result<OwnedSemaphorePermit, Problem> {
+        let turn = tokio::time::timeout(TURN_WAIT, self.calls.clone().acquire_owned()).await;
         turn.ok().and_then(Result::ok).ok_or_else(|| busy(CALLS_IN_FLIGHT_MAX, "calls"))
     }
 
@@ -70,14 +70,24 @@ pub async fn admit(
     request: ServiceRequest,
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
-    let _turn = if request.path() == OPEN_PATH {
+    let turn = if request.path() == OPEN_PATH {
         None
     } else {
         let caller = gate.identify(&request)?;
         request.extensions_mut().insert(caller);
         Some(gate.wait_for_turn().await?)
     };
-    next.call(request).await.map(explain_routing_error)
+    // On a task of its own, the call keeps its turn until the scheduler has answered, even if the
+    // caller hangs up.
+    let call = actix_web::rt::spawn(async move {
+        let response = next.call(request).await;
+        drop(turn);
+        response
+    });
+    let failed = |_| {
+        Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "the call failed; see the server's log")
+    };
+    call.await.map_err(failed)?.map(explain_routing_error)
 }
 
 /// The router's own 404 and 405 have no body.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::web::Data;
-use allotter_actors::model::{QueuePath, ResourceId, UNLIMITED};
+use allotter_actors::model::{QueuePath, ResourceId};
 use metrics::{Label, describe_gauge, describe_histogram, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use miette::IntoDiagnostic;
@@ -104,12 +104,9 @@ fn measure_partition(root: &QueueSummary, api: &Api) {
         gauge!(NODES, "partition" => root.partition.clone(), "state" => state).set(nodes as f64);
     }
     let labels = [Label::new("partition", root.partition.clone())];
-    set_amounts(
-        CAPACITY,
-        &labels,
-        api.catalog.ids().map(|id| (id, root.capacity[id])),
-        &api.catalog,
-    );
+    // One node that omits slots makes their total unlimited, which no graph can use.
+    let resources = api.catalog.ids().filter(|&id| id != ResourceId::SLOTS);
+    set_amounts(CAPACITY, &labels, resources.map(|id| (id, root.capacity[id])), &api.catalog);
 }
 
 fn set_amounts(
@@ -121,6 +118,6 @@ fn set_amounts(
     for (resource, amount) in amounts {
         let mut labels = labels.to_vec();
         labels.push(Label::new("resource", catalog.name(resource).clone()));
-        gauge!(name, labels).set(if amount == UNLIMITED { f64::INFINITY } else { amount as f64 });
+        gauge!(name, labels).set(amount as f64);
     }
 }

@@ -106,11 +106,9 @@ impl AppEntry {
         Page::take((from..self.summary.total).filter_map(keyed), limit)
     }
 
-    pub(super) fn add_tasks(&mut self, group: Group, now: Time) {
-        let app = &self.summary.app;
-        let submitted_with_app = self.tasks.arrivals() < app.request.groups.len();
+    pub(super) fn add_tasks(&mut self, group: Group, at: Time) {
         self.summary.total = group.tasks.end;
-        self.tasks.add(group, if submitted_with_app { app.submitted_at } else { now });
+        self.tasks.add(group, at);
     }
 
     pub(super) fn close(&mut self) {

@@ -66,8 +66,13 @@ impl View {
     /// Readers see all of a batch or none of it.
     pub fn apply(&self, batch: Vec<Event>) {
         let now = Time::wall_clock();
+        // Only decisions say when the scheduler took the batch's commands.
+        let decided = batch.iter().find_map(|event| match event {
+            Event::Decision(decision) => Some(decision.at),
+            _ => None,
+        });
         let mut state = self.state.write();
-        batch.into_iter().for_each(|event| state.apply(event, now));
+        batch.into_iter().for_each(|event| state.apply(event, decided.unwrap_or(now), now));
         drop(state);
         self.commits.send_replace(());
     }
@@ -84,12 +89,12 @@ impl View {
 }
 
 impl State {
-    fn apply(&mut self, event: Event, now: Time) {
+    fn apply(&mut self, event: Event, taken: Time, now: Time) {
         match event {
             Event::Decision(decision) => self.decide(decision, now),
             Event::AppAccepted(app) => self.apps.accept(app),
             Event::TasksAdded { app, group } => {
-                self.apps.update(app.id, |entry| entry.add_tasks(group, now));
+                self.apps.update(app.id, |entry| entry.add_tasks(group, taken));
             }
             Event::AppClosed(app) => self.apps.update(app.id, AppEntry::close),
             Event::AppCancelled(app) => self.apps.update(app.id, AppEntry::cancel),

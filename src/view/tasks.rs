@@ -37,18 +37,11 @@ pub(super) struct Tasks {
     groups: Vec<Group>,
     /// The first task that came at each time, in order.
     ready: Vec<(TaskId, Time)>,
-    arrivals: usize,
     placed: FxHashMap<TaskId, Progress>,
 }
 
 impl Tasks {
-    /// How many groups have been added.
-    pub fn arrivals(&self) -> usize {
-        self.arrivals
-    }
-
     pub fn add(&mut self, group: Group, at: Time) {
-        self.arrivals += 1;
         if self.ready.last().is_none_or(|&(_, last)| last != at) {
             self.ready.push((TaskId(group.tasks.start), at));
         }

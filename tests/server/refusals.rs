@@ -78,7 +78,10 @@ fn bad_json_queries_paths_and_methods_are_problems_too() {
     for body in ["", "[{", "[] []"] {
         server.refused("POST /v1/apps", body, 400);
     }
-    server.refused("POST /v1/apps", "{}", 422);
+    assert_eq!(
+        server.refused("POST /v1/apps", "{}", 422)["detail"],
+        "invalid type: map, expected an array"
+    );
     assert_eq!(server.text("POST /v1/apps", "\u{feff}[]\r\n").status(), 200);
     for (path, field) in [
         ("/v1/decisions?after=x", "after"),
