@@ -1,6 +1,7 @@
 //! The HTTP API. Writes become commands to the scheduler, and reads come from the read model.
 
 mod apps;
+mod audit;
 mod auth;
 mod decisions;
 mod gate;
@@ -108,6 +109,7 @@ fn routes(config: &mut web::ServiceConfig) {
         resource("/v1/apps/{name}/close").route(post().to(apps::close)),
         resource("/v1/apps/{name}/logs").route(get().to(logs::read_log)),
         resource("/v1/apps/{name}/tasks").route(get().to(tasks::list_tasks)),
+        resource("/v1/audit").route(post().to(audit::audit)),
         resource("/v1/decisions").route(get().to(decisions::read_decisions)),
         resource("/v1/nodes").route(get().to(nodes::list_nodes)).route(post().to(nodes::add_nodes)),
         resource("/v1/nodes/{name}")

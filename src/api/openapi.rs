@@ -6,7 +6,7 @@ use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use utoipa::{Modify, OpenApi};
 
 use super::problem::{self, Problem};
-use super::{apps, decisions, logs, metrics, nodes, overview, tasks};
+use super::{apps, audit, decisions, logs, metrics, nodes, overview, tasks};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -18,7 +18,7 @@ use super::{apps, decisions, logs, metrics, nodes, overview, tasks};
         nodes::undrain, nodes::remove,
         decisions::read_decisions,
         overview::list_queues, overview::list_profiles, overview::list_resources, overview::health,
-        metrics::scrape, describe,
+        audit::audit, metrics::scrape, describe,
     ),
     components(schemas(Problem)),
     security(("token" = [])),

@@ -2,16 +2,13 @@
 
 use std::pin::Pin;
 use std::sync::Arc;
-use std::time::Duration;
 
 use allotter_actors::Scheduler;
 use allotter_actors::model::{Command, Config, Decision, DecisionKind, Event, Receipt, Refusal};
 use crossbeam::channel::{self, Receiver};
 use miette::{IntoDiagnostic, WrapErr, miette};
-use nix::sys::resource::{UsageWho, getrusage};
-use nix::sys::time::TimeValLike;
 
-use super::target::{PATIENCE, Placement, Target, Usage};
+use super::target::{PATIENCE, Placement, Target};
 
 type Answer = Pin<Box<dyn Future<Output = Result<Receipt, Refusal>>>>;
 
@@ -61,12 +58,8 @@ impl Target for InProcess {
         self.placements.recv_timeout(PATIENCE).into_diagnostic().wrap_err("no placement came")
     }
 
-    fn usage(&mut self) -> miette::Result<Usage> {
-        let usage = getrusage(UsageWho::RUSAGE_SELF).into_diagnostic()?;
-        let cpu = (usage.user_time() + usage.system_time()).num_microseconds();
-        let unit = if cfg!(target_os = "macos") { 1 } else { 1024 };
-        let peak_rss_bytes = usage.max_rss().unsigned_abs() * unit;
-        Ok(Usage { cpu: Duration::from_micros(cpu.unsigned_abs()), peak_rss_bytes })
+    fn process(&self) -> u32 {
+        std::process::id()
     }
 
     fn audit(&mut self) -> miette::Result<()> {

@@ -1,21 +1,36 @@
 //! `allotter bench`: fixed workloads, played against the real scheduler as a client would.
 
+mod http;
 mod in_process;
 mod plain_loop;
 mod play;
 mod target;
+mod usage;
 mod workload;
 
+use std::path::Path;
+
+use clap::ValueEnum;
 use serde::Serialize;
 
+use self::http::OverHttp;
 use self::in_process::InProcess;
 use self::target::Target;
-pub use self::workload::Workload;
+pub use self::workload::{Course, Plan, Workload};
+
+/// How the client reaches the scheduler.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Over {
+    /// The scheduler runs in the client's process
+    #[default]
+    Memory,
+    /// A temporary server runs on loopback
+    Http,
+}
 
 #[derive(Debug, Serialize)]
-pub struct Report {
-    pub workload: Workload,
-    pub threads: usize,
+pub struct Figures {
     pub nodes: usize,
     /// While the clock ran.
     pub placed: usize,
@@ -23,29 +38,34 @@ pub struct Report {
     pub per_second: f64,
     /// What a plain loop over the same index and policies reaches, with no actors.
     pub limit_per_second: f64,
-    /// Of the process that holds the scheduler, before the audit and the plain loop.
-    pub peak_rss_bytes: u64,
+    /// Of the process that holds the scheduler, while the clock ran.
+    pub cpu_seconds: f64,
+    /// Of the same process, before the audit and the plain loop.
+    pub peak_rss_bytes: Option<u64>,
     /// For `backlog`: the cores in use while nothing can be placed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub idle_cores: Option<f64>,
 }
 
-pub fn run(workload: Workload, threads: usize) -> miette::Result<Report> {
-    let plan = workload.plan();
-    let mut target = InProcess::start(plan.config(threads));
-    let timing = play::play(&plan, &mut target)?;
-    let peak_rss_bytes = target.usage()?.peak_rss_bytes;
+/// Fails unless the audit passes afterwards. `program` is the `allotter` that serves HTTP.
+pub fn measure(plan: &Plan, threads: usize, over: Over, program: &Path) -> miette::Result<Figures> {
+    let config = plan.config(threads);
+    let mut target: Box<dyn Target> = match over {
+        Over::Memory => Box::new(InProcess::start(config)),
+        Over::Http => Box::new(OverHttp::start(program, &config)?),
+    };
+    let timing = play::play(plan, &mut *target)?;
+    let peak_rss_bytes = usage::peak_rss_bytes(target.process());
     target.audit()?;
     drop(target);
     let seconds = timing.elapsed.as_secs_f64();
-    Ok(Report {
-        workload,
-        threads,
+    Ok(Figures {
         nodes: plan.nodes.len(),
         placed: timing.placed,
         seconds,
         per_second: timing.placed as f64 / seconds,
-        limit_per_second: plain_loop::rate(&plan),
+        limit_per_second: plain_loop::rate(plan),
+        cpu_seconds: timing.cpu.as_secs_f64(),
         peak_rss_bytes,
         idle_cores: timing.idle_cores,
     })

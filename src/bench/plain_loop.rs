@@ -20,7 +20,7 @@ pub(super) fn rate(plan: &Plan) -> f64 {
     let (before, timed) = match plan.course {
         Course::Fill | Course::FillWithApps => (0, 0..all),
         Course::Churn { full } => (full, full..all),
-        Course::Backlog { full } => (full, all - 1..all),
+        Course::Backlog { full, .. } => (full, all - 1..all),
     };
     cluster.place(0..before, false);
     let started = Instant::now();

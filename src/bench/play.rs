@@ -11,6 +11,7 @@ use allotter_actors::model::{
 };
 
 use super::target::{Placement, Target};
+use super::usage;
 use super::workload::{Course, Plan};
 
 const BATCH: usize = 1_000;
@@ -18,11 +19,10 @@ const BATCH: usize = 1_000;
 /// How far the client's requests run ahead of the placements that it has seen.
 const TASKS_AHEAD_MAX: usize = 64 * BATCH;
 
-const IDLE_WATCH: Duration = Duration::from_secs(2);
-
 pub(super) struct Timing {
     pub placed: usize,
     pub elapsed: Duration,
+    pub cpu: Duration,
     pub idle_cores: Option<f64>,
 }
 
@@ -38,18 +38,20 @@ pub(super) fn play(plan: &Plan, target: &mut dyn Target) -> miette::Result<Timin
             client.place(0..full)?;
             full..all
         }
-        Course::Backlog { full } => {
+        Course::Backlog { full, watch } => {
             client.place(0..full)?;
             batches(full..all - 1).try_for_each(|batch| client.submit(batch))?;
-            idle_cores = Some(client.watch_idle()?);
+            idle_cores = Some(client.watch_idle(watch)?);
             all - 1..all
         }
     };
+    let cpu_before = client.scheduler_cpu()?;
     let started = Instant::now();
     let placed = client.place(timed)?;
     let elapsed = started.elapsed();
+    let cpu = client.scheduler_cpu()? - cpu_before;
     client.target.flush()?;
-    Ok(Timing { placed, elapsed, idle_cores })
+    Ok(Timing { placed, elapsed, cpu, idle_cores })
 }
 
 fn batches(all: Range<usize>) -> impl Iterator<Item = Range<usize>> {
@@ -101,6 +103,9 @@ impl<'a> Client<'a> {
             }
             self.submit(batch.clone())?;
             if matches!(self.plan.course, Course::Churn { full } if batch.start >= full) {
+                while self.running.len() < batch.len() {
+                    placed += self.receive()?;
+                }
                 self.end_oldest(batch.len())?;
             }
         }
@@ -138,11 +143,15 @@ impl<'a> Client<'a> {
         Ok(count)
     }
 
-    fn watch_idle(&mut self) -> miette::Result<f64> {
+    fn watch_idle(&mut self, watch: Duration) -> miette::Result<f64> {
         self.target.flush()?;
-        let (started, before) = (Instant::now(), self.target.usage()?.cpu);
-        std::thread::sleep(IDLE_WATCH);
-        Ok((self.target.usage()?.cpu - before).div_duration_f64(started.elapsed()))
+        let (started, before) = (Instant::now(), self.scheduler_cpu()?);
+        std::thread::sleep(watch);
+        Ok((self.scheduler_cpu()? - before).div_duration_f64(started.elapsed()))
+    }
+
+    fn scheduler_cpu(&self) -> miette::Result<Duration> {
+        usage::cpu(self.target.process())
     }
 
     fn node(&self, node: usize) -> NodeRequest {

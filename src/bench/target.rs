@@ -17,12 +17,7 @@ pub(super) trait Target {
     fn flush(&mut self) -> miette::Result<()>;
     /// Waits for the next placements.
     fn receive(&mut self) -> miette::Result<Vec<Placement>>;
-    fn usage(&mut self) -> miette::Result<Usage>;
+    /// The id of the process that holds the scheduler.
+    fn process(&self) -> u32;
     fn audit(&mut self) -> miette::Result<()>;
-}
-
-/// Of the process that holds the scheduler.
-pub(super) struct Usage {
-    pub cpu: Duration,
-    pub peak_rss_bytes: u64,
 }

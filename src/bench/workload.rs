@@ -1,5 +1,7 @@
 //! What each workload consists of.
 
+use std::time::Duration;
+
 use allotter_actors::model::{
     Config, NodePolicy, PartitionConfig, QueueConfig, QueuePath, ResourceId, Resources, UNLIMITED,
 };
@@ -9,6 +11,8 @@ use rand_chacha::ChaCha8Rng;
 use serde::Serialize;
 
 const GIB: i64 = 1 << 30;
+
+const IDLE_WATCH: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
 #[serde(rename_all = "kebab-case")]
@@ -37,7 +41,7 @@ pub enum Workload {
 
 /// Task `i` belongs to app `i % apps`, and app `j` to queue `j % queues`.
 #[derive(Debug)]
-pub(super) struct Plan {
+pub struct Plan {
     pub policy: NodePolicy,
     pub nodes: Vec<Resources>,
     pub apps: usize,
@@ -49,19 +53,21 @@ pub(super) struct Plan {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Course {
+pub enum Course {
     /// Every task is timed.
     Fill,
     /// The same, but each task comes as an app of its own.
     FillWithApps,
     /// The first `full` tasks fill the cluster. Each later one comes with the end of the oldest.
+    /// Ends are sent by the batch, so `full` is at least one batch.
     Churn { full: usize },
     /// The first `full` tasks are placed, the rest but one cannot be, and the last is timed.
-    Backlog { full: usize },
+    /// Before the last, the scheduler is left alone for `watch`.
+    Backlog { full: usize, watch: Duration },
 }
 
 impl Workload {
-    pub(super) fn plan(self) -> Plan {
+    pub fn plan(self) -> Plan {
         match self {
             Self::OneApp => Plan::uniform(4_000, 50_000, 1, 1),
             Self::ManyApps => Plan::uniform(2_000, 50_000, 1_000, 1),
@@ -69,23 +75,10 @@ impl Workload {
             Self::Balanced => Plan::uniform(2_000, 50_000, 100, 10),
             Self::Mixed => Plan::mixed(2_000),
             Self::Large => Plan::uniform(40_000, 500_000, 1_000, 100),
-            Self::SingleTaskApps => {
-                Plan { course: Course::FillWithApps, ..Plan::uniform(4_000, 50_000, 50_000, 100) }
-            }
+            Self::SingleTaskApps => Plan::single_task_apps(4_000, 50_000),
             Self::Huge => Plan::uniform(100_000, 1_000_000, 1_000, 100),
-            Self::Churn => {
-                let full = 4_000 * 32;
-                Plan {
-                    course: Course::Churn { full },
-                    ..Plan::uniform(4_000, full + 200_000, 1_000, 100)
-                }
-            }
-            Self::Backlog => Plan {
-                sizes: vec![size(31_000, 4), size(2_000, 4), size(1_000, 4)],
-                tasks: [vec![0; 2_000], vec![1; 50_000], vec![2]].concat(),
-                course: Course::Backlog { full: 2_000 },
-                ..Plan::uniform(2_000, 0, 2, 1)
-            },
+            Self::Churn => Plan::churn(4_000, 200_000),
+            Self::Backlog => Plan::backlog(2_000, 50_000, IDLE_WATCH),
         }
     }
 }
@@ -100,6 +93,24 @@ impl Plan {
             sizes: vec![size(1_000, 4)],
             tasks: vec![0; tasks],
             course: Course::Fill,
+        }
+    }
+
+    pub fn single_task_apps(nodes: usize, apps: usize) -> Self {
+        Self { course: Course::FillWithApps, ..Self::uniform(nodes, apps, apps, 100) }
+    }
+
+    pub fn churn(nodes: usize, ends: usize) -> Self {
+        let full = nodes * 32;
+        Self { course: Course::Churn { full }, ..Self::uniform(nodes, full + ends, 1_000, 100) }
+    }
+
+    pub fn backlog(nodes: usize, waiting: usize, watch: Duration) -> Self {
+        Self {
+            sizes: vec![size(31_000, 4), size(2_000, 4), size(1_000, 4)],
+            tasks: [vec![0; nodes], vec![1; waiting], vec![2]].concat(),
+            course: Course::Backlog { full: nodes, watch },
+            ..Self::uniform(nodes, 0, 2, 1)
         }
     }
 
@@ -119,7 +130,7 @@ impl Plan {
         Self { policy: NodePolicy::Pack, nodes, sizes, tasks, ..Self::uniform(0, 0, 100, 10) }
     }
 
-    pub fn config(&self, threads: usize) -> Config {
+    pub(super) fn config(&self, threads: usize) -> Config {
         let queues = (0..self.queues).map(|queue| QueueConfig::new(Self::queue_path(queue)));
         let mut partition = PartitionConfig::new(PartitionConfig::DEFAULT_NAME, queues.collect());
         partition.node_policy = self.policy;
@@ -128,11 +139,11 @@ impl Plan {
         config
     }
 
-    pub fn queue_path(queue: usize) -> QueuePath {
+    pub(super) fn queue_path(queue: usize) -> QueuePath {
         QueuePath::new(&format!("root.q{queue}"))
     }
 
-    pub fn size_of(&self, task: usize) -> &Resources {
+    pub(super) fn size_of(&self, task: usize) -> &Resources {
         &self.sizes[usize::from(self.tasks[task])]
     }
 }

@@ -32,5 +32,5 @@ pub use kind::Kind;
 pub use limits::Limits;
 pub use node::{LABELS_PER_NODE_MAX, NODES_AT_ONCE_MAX, NodeSpec};
 pub use quantity::{Amounts, Quantity};
-pub use settings::{ServerSettings, Settings};
+pub use settings::{ServerSettings, Settings, THREADS_MAX};
 pub use submission::Submission;

@@ -13,7 +13,7 @@ use super::wording::quoted;
 use super::{Amounts, Catalog, Document, FieldError, Table, Within, check_count};
 
 const DEFAULT_PORT: u16 = 9080;
-const THREADS_MAX: usize = 256;
+pub const THREADS_MAX: usize = 256;
 const ROUND_SIZE_MAX: usize = 1 << 20;
 const SHARD_SIZE_MAX: usize = 4096;
 /// A shard is whole words of a bitmap.

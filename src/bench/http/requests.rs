@@ -1,0 +1,64 @@
+//! The workloads' commands, written as a user would write them.
+
+use allotter_actors::model::{
+    AppRequest, Command, NodeRequest, ResourceId, Resources, TaskEnd, TaskGroup, TaskRequest,
+};
+use miette::{Result, bail};
+
+use crate::api::wire::{Report, TaskAddition, TaskNumber};
+use crate::client::Client;
+use crate::spec::{Amounts, AppSpec, Catalog, NodeSpec, TaskSpec};
+
+/// Returns when the server has answered.
+pub(super) fn send(client: &Client, catalog: &Catalog, command: Command) -> Result<()> {
+    let words = Words(catalog);
+    match command {
+        Command::AddNodes(all) => drop(client.add_nodes(&each(all, |one| words.node(one)))?),
+        Command::Submit(all) => drop(client.submit(&each(all, |one| words.app(one)))?),
+        Command::AddTasks(all) => drop(client.add_tasks(&each(all, |one| words.addition(one)))?),
+        Command::Report(all) => drop(client.report(&each(all, report))?),
+        other => bail!("no workload sends {other:?}"),
+    }
+    Ok(())
+}
+
+fn each<T, S>(entries: Vec<T>, write: impl Fn(T) -> S) -> Vec<S> {
+    entries.into_iter().map(write).collect()
+}
+
+fn report(TaskEnd { app, task, .. }: TaskEnd) -> Report {
+    Report { app, task: TaskNumber(task.0), placement: None, outcome: None, exit_code: None }
+}
+
+struct Words<'a>(&'a Catalog);
+
+impl Words<'_> {
+    fn node(&self, node: NodeRequest) -> NodeSpec {
+        let resources = self.amounts(&node.capacity);
+        NodeSpec { name: node.name.to_string(), resources, ..NodeSpec::default() }
+    }
+
+    fn app(&self, app: AppRequest) -> AppSpec {
+        AppSpec {
+            name: app.name.to_string(),
+            queue: app.queue.map(|queue| queue.to_string()),
+            open: app.open,
+            tasks: each(app.groups, |group| self.tasks(group)),
+            ..AppSpec::default()
+        }
+    }
+
+    fn addition(&self, request: TaskRequest) -> TaskAddition {
+        TaskAddition { app: request.app, first: None, tasks: self.tasks(request.group) }
+    }
+
+    fn tasks(&self, TaskGroup { count, resources, .. }: TaskGroup) -> TaskSpec {
+        TaskSpec { count, resources: self.amounts(&resources), ..TaskSpec::default() }
+    }
+
+    /// The workloads use nothing else.
+    fn amounts(&self, resources: &Resources) -> Amounts {
+        let written = |id| (&**self.0.name(id), self.0.kind(id).show_exactly(resources[id]));
+        [ResourceId::CPU, ResourceId::MEMORY].into_iter().map(written).collect()
+    }
+}

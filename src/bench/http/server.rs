@@ -1,0 +1,132 @@
+//! A server of the benchmark's own, which is stopped and removed however the benchmark ends.
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allotter_actors::model::{Config, NodePolicy};
+use miette::{IntoDiagnostic, Result, WrapErr, ensure};
+use parking_lot::Mutex;
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::iterator::Signals;
+use signal_hook::low_level::emulate_default_handler;
+use tempfile::TempDir;
+
+use crate::bench::target::PATIENCE;
+use crate::client::{self, Client};
+use crate::server::LocalServer;
+
+const CONFIG_FILE: &str = "allotter.toml";
+const LOG_FILE: &str = "server.log";
+const READY_POLL: Duration = Duration::from_millis(5);
+
+pub(super) struct Server {
+    pub id: u32,
+    data_dir: PathBuf,
+    /// Dropped by whichever comes first: the end of the benchmark, or a signal.
+    running: Arc<Mutex<Option<Running>>>,
+}
+
+impl Server {
+    pub fn start(program: &Path, config: &Config) -> Result<Self> {
+        let running = Arc::new(Mutex::new(None));
+        stop_on_signal(Arc::clone(&running)).into_diagnostic()?;
+        let mut slot = running.lock();
+        let started = Running::spawn(program, config).into_diagnostic();
+        let started = started.and_then(Running::ready).wrap_err("cannot start a server")?;
+        let (id, data_dir) = (started.child.id(), started.folder.path().to_owned());
+        *slot = Some(started);
+        drop(slot);
+        Ok(Self { id, data_dir, running })
+    }
+
+    pub fn client(&self) -> Result<Client> {
+        let target = client::Target { server: None, data_dir: Some(self.data_dir.clone()) };
+        Client::with_token(&target, None)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        *self.running.lock() = None;
+    }
+}
+
+/// The thread stays for good: without it, these signals would no longer end the process.
+fn stop_on_signal(running: Arc<Mutex<Option<Running>>>) -> io::Result<()> {
+    let mut signals = Signals::new([SIGINT, SIGTERM])?;
+    std::thread::spawn(move || {
+        let signal = signals.forever().next();
+        // Held to the end, so that the benchmark does not report the loss of its server.
+        let mut running = running.lock();
+        *running = None;
+        signal.map(emulate_default_handler)
+    });
+    Ok(())
+}
+
+struct Running {
+    child: Child,
+    folder: TempDir,
+}
+
+impl Running {
+    fn spawn(program: &Path, config: &Config) -> io::Result<Self> {
+        let folder = TempDir::with_prefix("allotter-bench-")?;
+        let path = std::path::absolute(folder.path())?;
+        fs::write(path.join(CONFIG_FILE), to_toml(config))?;
+        let child = Command::new(program)
+            .args(["serve", "--no-local-node", "--listen", "127.0.0.1:0", "--data-dir"])
+            .arg(&path)
+            .arg("--config")
+            .arg(path.join(CONFIG_FILE))
+            // Otherwise the user's own commands would find this server.
+            .env("XDG_STATE_HOME", &path)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(File::create(path.join(LOG_FILE))?)
+            .spawn()?;
+        Ok(Self { child, folder })
+    }
+
+    fn ready(mut self) -> Result<Self> {
+        let started = Instant::now();
+        while LocalServer::at(self.folder.path()).is_none() {
+            let alive = self.child.try_wait().into_diagnostic()?.is_none();
+            ensure!(
+                alive && started.elapsed() < PATIENCE,
+                "it did not get ready, and said: {}",
+                fs::read_to_string(self.folder.path().join(LOG_FILE)).unwrap_or_default()
+            );
+            std::thread::sleep(READY_POLL);
+        }
+        Ok(self)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // It runs no commands and holds nothing worth keeping. These fail only if it has gone.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+/// Writes the settings that a plan chooses.
+fn to_toml(config: &Config) -> String {
+    let partition = &config.partitions[0];
+    let policy = match partition.node_policy {
+        NodePolicy::Spread => "spread",
+        NodePolicy::Pack => "pack",
+    };
+    let mut text = format!(
+        "scheduler.threads = {}\n[[partition]]\nname = '{}'\nnode_policy = '{policy}'\n",
+        config.tuning.threads, partition.name
+    );
+    let queues = partition.queues().iter();
+    text.extend(queues.map(|queue| format!("[[queue]]\nname = '{}'\n", queue.path)));
+    text
+}

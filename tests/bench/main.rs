@@ -1,0 +1,71 @@
+//! Plays a small plan of each course against both targets. Nothing here is timed.
+
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use allotter::bench::{self, Course, Over, Plan};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+
+const PROGRAM: &str = env!("CARGO_BIN_EXE_allotter");
+const DEADLINE: Duration = Duration::from_secs(60);
+
+/// A run ends with the audit, so this checks the accounts too.
+#[track_caller]
+fn both_targets_place(plan: &Plan, tasks: usize) {
+    for over in [Over::Memory, Over::Http] {
+        let figures = bench::measure(plan, 2, over, Path::new(PROGRAM)).unwrap();
+        assert_eq!(figures.placed, tasks, "{over:?}");
+        assert_eq!(figures.idle_cores.is_some(), matches!(plan.course, Course::Backlog { .. }));
+        assert_eq!(figures.peak_rss_bytes.is_some(), cfg!(target_os = "linux"));
+    }
+}
+
+#[test]
+fn open_apps_fill_a_cluster_to_the_brim() {
+    both_targets_place(&Plan::uniform(70, 70 * 32, 10, 3), 70 * 32);
+}
+
+#[test]
+fn tasks_of_many_sizes_are_packed() {
+    let plan = Plan::mixed(30);
+    both_targets_place(&plan, plan.tasks.len());
+}
+
+#[test]
+fn each_task_comes_as_an_app() {
+    both_targets_place(&Plan::single_task_apps(40, 1_100), 1_100);
+}
+
+#[test]
+fn a_full_cluster_takes_a_task_for_each_that_ends() {
+    both_targets_place(&Plan::churn(40, 3_500), 3_500);
+}
+
+#[test]
+fn only_the_last_task_of_a_backlog_is_placed() {
+    both_targets_place(&Plan::backlog(10, 1_200, Duration::from_millis(1)), 1);
+}
+
+#[test]
+fn a_stopped_benchmark_leaves_no_server_and_no_file() {
+    let home = tempfile::tempdir().unwrap();
+    let entries = || std::fs::read_dir(home.path()).unwrap().map(|entry| entry.unwrap().path());
+    let mut bench = Command::new(PROGRAM)
+        .args(["bench", "large", "--over", "http"])
+        .envs([("TMPDIR", home.path()), ("XDG_STATE_HOME", home.path())])
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let started = Instant::now();
+    let mut server = None;
+    while server.is_none() && started.elapsed() < DEADLINE {
+        std::thread::sleep(Duration::from_millis(10));
+        server = entries().find_map(|folder| allotter::server::LocalServer::at(&folder));
+    }
+    kill(Pid::from_raw(bench.id() as i32), Signal::SIGTERM).unwrap();
+    assert!(!bench.wait().unwrap().success());
+    assert!(!server.expect("a server was started").is_running());
+    assert_eq!(entries().count(), 0);
+}
