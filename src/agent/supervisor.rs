@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, ErrorKind, PipeWriter};
+use std::io::{self, ErrorKind, PipeWriter, Write};
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
@@ -58,7 +58,8 @@ impl<E: std::error::Error> From<E> for Failure {
 /// The whole of the hidden `supervise` subcommand.
 pub fn supervise() -> ExitCode {
     ExitCode::from(run().unwrap_or_else(|Failure { code, message }| {
-        eprintln!("allotter: {message}");
+        // The log may be on a full disk, and the code must get out all the same.
+        let _ = writeln!(io::stderr(), "allotter: {message}");
         code
     }))
 }

@@ -1,12 +1,11 @@
 //! `allotter config`: commands about a configuration file.
 
-use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use miette::IntoDiagnostic;
 
+use super::console::{note, print};
 use crate::spec::Settings;
 use crate::spec::wording::printable;
 
@@ -19,17 +18,14 @@ pub enum Args {
 pub fn run(args: Args) -> miette::Result<ExitCode> {
     let Args::Check { file } = args;
     let settings = Settings::load(&file)?;
-    settings.doubts().iter().for_each(|doubt| eprintln!("note: {doubt}"));
+    settings.doubts().iter().for_each(note);
     let partitions = &settings.scheduler.partitions;
-    writeln!(
-        std::io::stdout(),
+    print(format_args!(
         "{} is valid (partitions: {}, queues: {}, resources: {}, profiles: {})",
         printable(&file.to_string_lossy()),
         partitions.len(),
         partitions.iter().map(|partition| partition.queues().len()).sum::<usize>(),
         settings.catalog.ids().count(),
         settings.catalog.profiles().count(),
-    )
-    .into_diagnostic()?;
-    Ok(ExitCode::SUCCESS)
+    ))
 }

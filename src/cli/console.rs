@@ -1,29 +1,47 @@
 //! Writing to a stdout or stderr whose reader may have gone, as after `| head`.
 
 use std::fmt::Display;
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, StdoutLock, Write};
 use std::process::ExitCode;
 
-use miette::{IntoDiagnostic, Result, WrapErr};
+use miette::{IntoDiagnostic, Report, Result, WrapErr};
 
 use crate::spec::wording::printable;
 
+/// Lets `write` put a command's result on stdout. A reader that has seen enough is no error.
+pub fn print_with(write: impl FnOnce(&mut BufWriter<StdoutLock>) -> io::Result<()>) -> Result<()> {
+    let mut stdout = BufWriter::new(io::stdout().lock());
+    match write(&mut stdout).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        written => written.into_diagnostic().wrap_err("cannot write to stdout"),
+    }
+}
+
 /// Writes a command's result as lines on stdout.
 pub fn print(data: impl Display) -> Result<ExitCode> {
-    let mut stdout = io::BufWriter::new(io::stdout().lock());
-    match writeln!(stdout, "{data}").and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == ErrorKind::BrokenPipe => {}
-        written => written.into_diagnostic().wrap_err("cannot write to stdout")?,
-    }
-    Ok(ExitCode::SUCCESS)
+    print_with(|stdout| writeln!(stdout, "{data}")).map(|()| ExitCode::SUCCESS)
 }
 
 pub fn print_json(data: &impl serde::Serialize) -> Result<ExitCode> {
     print(serde_json::to_string_pretty(data).into_diagnostic()?)
 }
 
-/// Writes one line on stderr, in one piece, so that a task's output does not split it.
+/// Says what is happening, in one line on stderr.
 pub fn notice(text: impl Display) {
-    let line = format!("allotter: {}\n", printable(&text.to_string()));
-    let _ = io::stderr().write_all(line.as_bytes());
+    to_stderr(format_args!("allotter: {}", printable(&text.to_string())));
+}
+
+/// Remarks on an input that was taken all the same.
+pub fn note(text: impl Display) {
+    to_stderr(format_args!("note: {text}"));
+}
+
+/// Shows an error with its place and its help.
+pub fn complain(error: &Report) {
+    to_stderr(format_args!("{error:?}"));
+}
+
+/// In one piece, so that a task's output does not split it. `eprintln!` would panic on failure.
+fn to_stderr(text: impl Display) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }

@@ -71,7 +71,7 @@ pub enum Format {
 /// Exits with 1 for a refusal or bad input, and with 2 for wrong usage.
 pub fn main() -> ExitCode {
     run(Cli::parse().command).unwrap_or_else(|error| {
-        eprintln!("{error:?}");
+        console::complain(&error);
         ExitCode::FAILURE
     })
 }

@@ -1,6 +1,5 @@
 //! `allotter simulate`: runs a scenario or a trace in virtual time.
 
-use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -8,8 +7,9 @@ use indicatif::{ProgressBar, ProgressStyle};
 use miette::{IntoDiagnostic, Report};
 
 use super::Format;
+use super::console::{complain, note, notice, print_with};
 use crate::simulate::trace::{self, Replay};
-use crate::simulate::{self, Log, Outcome, Plan};
+use crate::simulate::{self, Log, Plan};
 use crate::spec::{Document, FieldError, Settings};
 
 /// Later failures are only counted. JSON has them all.
@@ -56,32 +56,22 @@ fn simulate(
     format: Format,
     blame: impl Fn(&FieldError) -> Report,
 ) -> miette::Result<ExitCode> {
-    plan.notices.iter().for_each(|notice| eprintln!("note: {notice}"));
+    plan.notices.iter().for_each(note);
     let style = ProgressStyle::with_template("Simulating {wide_bar} {percent}%, {eta} left");
     let bar = ProgressBar::new(plan.steps() as u64).with_style(style.into_diagnostic()?);
     let log = if format == Format::Json { Log::Keep } else { Log::Discard };
     let outcome = simulate::run(plan, log, || bar.inc(1));
     bar.finish_and_clear();
     let outcome = outcome.map_err(|error| blame(&error))?;
-    match print(&outcome, format) {
-        // A reader such as `head` has seen enough.
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => {}
-        printed => printed.into_diagnostic()?,
-    }
+    print_with(|stdout| match format {
+        Format::Table => outcome.write_text(stdout),
+        Format::Json => outcome.write_json(stdout),
+    })?;
     for failure in outcome.failures.iter().take(SHOWN_FAILURES_MAX) {
-        eprintln!("{:?}", blame(failure));
+        complain(&blame(failure));
     }
     if outcome.failures.len() > SHOWN_FAILURES_MAX {
-        eprintln!("and {} more", outcome.failures.len() - SHOWN_FAILURES_MAX);
+        notice(format_args!("and {} more", outcome.failures.len() - SHOWN_FAILURES_MAX));
     }
     Ok(if outcome.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
-}
-
-fn print(outcome: &Outcome, format: Format) -> io::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    match format {
-        Format::Table => outcome.write_text(&mut out)?,
-        Format::Json => outcome.write_json(&mut out)?,
-    }
-    out.flush()
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{Running, Server, column};
+use crate::harness::{Account, Running, Server, column};
 
 const TEAMS: &str = "
 [resources.scratch]
@@ -152,4 +152,22 @@ fn the_logs_of_a_forgotten_app_are_deleted() {
 
     crate::harness::eventually("the logs to go", || (logs() == 0).then_some(()));
     assert_eq!(server.allotter("run --name old echo anew").success(), "anew\n");
+}
+
+#[test]
+fn an_exit_code_does_not_depend_on_anybody_reading_the_output() {
+    let account = Account::new();
+    account.write("doubtful.toml", "queue = [{ name = 'root.other' }]");
+    account.write("missed.toml", "expect = [{ at = '0s', evictions = 1 }]");
+    for (words, code) in [
+        ("config check doubtful.toml", 0),
+        ("config check absent.toml", 1),
+        ("simulate doubtful.toml", 0),
+        ("simulate missed.toml -o json", 1),
+    ] {
+        let (_, unread) = std::io::pipe().unwrap();
+        let mut command = account.command(words);
+        let status = command.stdout(unread.try_clone().unwrap()).stderr(unread).status().unwrap();
+        assert_eq!(status.code(), Some(code), "{words}");
+    }
 }
