@@ -7,9 +7,10 @@ use miette::{IntoDiagnostic, Report, Result, WrapErr};
 
 use super::Format;
 use super::console::{notice, print, print_json};
-use super::tables::{Kinds, table};
+use super::tables::Kinds;
 use crate::api::wire::AppRecord;
 use crate::client::{Client, Error, Target};
+use crate::spec::table::table;
 use crate::spec::wording::printable;
 use crate::spec::{FieldError, Submission};
 

@@ -3,7 +3,6 @@
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use comfy_table::{Table, presets};
 use miette::Result;
 use serde::Serialize;
 
@@ -11,7 +10,7 @@ use super::Format;
 use super::console::{print, print_json};
 use crate::api::wire::{AppRecord, NodeRecord, ProfileRecord, QueueRecord, ResourceRecord, Units};
 use crate::client::{self, Client, Target};
-use crate::spec::wording::printable;
+use crate::spec::table::{qualified, table};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -27,7 +26,7 @@ pub fn apps(args: Args) -> Result<ExitCode> {
     list(&args, Client::apps, header, |app: AppRecord, kinds| {
         [
             app.name,
-            qualified(&app.partition, app.queue),
+            qualified(&app.partition, &app.queue),
             app.user,
             app.state.as_str().into(),
             app.running.to_string(),
@@ -43,7 +42,7 @@ pub fn queues(args: Args) -> Result<ExitCode> {
     let header = ["QUEUE", "APPS", "RUNNING", "WAITING", "USED", "GUARANTEED", "MAX", "WEIGHT"];
     list(&args, Client::queues, header, |queue: QueueRecord, kinds| {
         [
-            qualified(&queue.partition, queue.name),
+            qualified(&queue.partition, &queue.name),
             queue.apps.to_string(),
             queue.running.to_string(),
             queue.waiting.to_string(),
@@ -95,21 +94,6 @@ fn list<T: Serialize, const COLUMNS: usize>(
     print(table(header, items.into_iter().map(|item| row(item, &kinds))))
 }
 
-/// One line a row and no borders, so that `grep` and `awk` work.
-pub(super) fn table<const COLUMNS: usize>(
-    header: [&str; COLUMNS],
-    rows: impl Iterator<Item = [String; COLUMNS]>,
-) -> String {
-    let cell =
-        |text: String| if text.is_empty() { "-".into() } else { printable(&text).into_owned() };
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows.map(|row| row.map(cell)));
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 2));
-    }
-    table.trim_fmt()
-}
-
 /// The server's resources, which say what its numbers mean.
 pub(super) struct Kinds(Vec<ResourceRecord>);
 
@@ -125,11 +109,6 @@ impl Kinds {
         };
         self.0.iter().filter_map(show).collect::<Vec<_>>().join(", ")
     }
-}
-
-fn qualified(partition: &str, queue: String) -> String {
-    let is_default = partition == allotter_actors::model::PartitionConfig::DEFAULT_NAME;
-    if is_default { queue } else { format!("{partition}/{queue}") }
 }
 
 /// In its largest unit alone.

@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use comfy_table::{Table, presets};
 use serde::{Serialize, Serializer};
 
 use super::Outcome;
 use super::summary::{AppReason, QueueRow, Summary, Utilisation, Waits};
-use crate::spec::{DecisionRecord, wording};
+use crate::spec::DecisionRecord;
+use crate::spec::table::{qualified, table};
 
 #[derive(Serialize)]
 struct Json<'a> {
@@ -55,17 +55,13 @@ impl Outcome {
     }
 
     fn queue_cells(&self, row: &QueueRow) -> [String; 8] {
-        let name = match &*row.partition {
-            allotter_actors::model::PartitionConfig::DEFAULT_NAME => row.queue.clone(),
-            partition => format!("{} ({partition})", row.queue),
-        };
         let tasks = &row.tasks;
         let [apps, submitted, placed, running, waiting] =
             [row.apps, tasks.submitted, tasks.placed, tasks.running, tasks.waiting]
                 .map(|n| n.to_string());
-        let wait = row.mean_wait.map_or_else(|| "-".into(), span);
+        let wait = row.mean_wait.map(span).unwrap_or_default();
         [
-            name,
+            qualified(&row.partition, &row.queue),
             apps,
             submitted,
             placed,
@@ -110,7 +106,7 @@ fn write_reasons(
     listed: &[AppReason],
     all: u64,
 ) -> io::Result<()> {
-    let cells = |row: &AppReason| [wording::printable(&row.app).into(), row.reason.clone()];
+    let cells = |row: &AppReason| [row.app.to_string(), row.reason.clone()];
     write_table(out, [title, "REASON"], listed.iter().map(cells))?;
     match all.saturating_sub(listed.len() as u64) {
         0 => Ok(()),
@@ -123,10 +119,8 @@ fn write_table<const N: usize>(
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,
 ) -> io::Result<()> {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows);
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    if table.is_empty() { Ok(()) } else { writeln!(out, "\n{}", table.trim_fmt()) }
+    let mut rows = rows.peekable();
+    if rows.peek().is_none() { Ok(()) } else { writeln!(out, "\n{}", table(header, rows)) }
 }
 
 /// To the millisecond under a minute, and in its two largest units above that.

@@ -20,6 +20,7 @@ mod quantity;
 mod queues;
 mod settings;
 mod submission;
+pub(crate) mod table;
 pub mod wording;
 
 pub use app::{AppSpec, LAUNCH_BYTES_MAX, TaskSpec};

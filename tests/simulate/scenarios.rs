@@ -173,3 +173,12 @@ fn malformed_nodes_and_apps_are_errors_at_their_line() {
         run(text).assert_fails_saying(&[&format!("s.toml:{}:", text.lines().count()), wanted]);
     }
 }
+
+#[test]
+fn the_summary_names_queues_and_empty_cells_as_the_servers_tables_do() {
+    let text =
+        "partition = [{ name = 'p' }]\napp = [{ name = 'a', partition = 'p', tasks = [{}] }]";
+    let summary = simulate(&[("s.toml", text)], "s.toml").stdout;
+    let words = summary.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(words.contains("p/root.default 1 1 0 0 1 - - STILL WAITING"), "{summary}");
+}

@@ -1,0 +1,28 @@
+//! Tables for people: one line a row and no borders, so that `grep` and `awk` work.
+
+use allotter_actors::model::PartitionConfig;
+use comfy_table::{Table, presets};
+
+use super::wording::printable;
+
+pub fn table<const COLUMNS: usize>(
+    header: [&str; COLUMNS],
+    rows: impl Iterator<Item = [String; COLUMNS]>,
+) -> String {
+    let cell =
+        |text: String| if text.is_empty() { "-".into() } else { printable(&text).into_owned() };
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header).add_rows(rows.map(|row| row.map(cell)));
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 2));
+    }
+    table.trim_fmt()
+}
+
+/// A queue's name, after its partition's unless that is the default.
+pub fn qualified(partition: &str, queue: &str) -> String {
+    match partition {
+        PartitionConfig::DEFAULT_NAME => queue.into(),
+        partition => format!("{partition}/{queue}"),
+    }
+}
