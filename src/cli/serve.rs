@@ -9,7 +9,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::spec::Settings;
+use crate::spec::{ServerSettings, Settings};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -20,7 +20,7 @@ pub struct Args {
     #[arg(long, env = "ALLOTTER_DATA_DIR", value_name = "DIR", hide_env_values = true)]
     data_dir: Option<PathBuf>,
     /// A loopback address and a port, or 0 for any free one [default: 127.0.0.1:9080]
-    #[arg(long, value_name = "ADDRESS", value_parser = parse_address)]
+    #[arg(long, value_name = "ADDRESS", value_parser = ServerSettings::parse_address)]
     listen: Option<SocketAddr>,
     /// Do not run commands on this machine
     #[arg(long)]
@@ -34,10 +34,6 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
     log_to_stderr();
     crate::server::serve(settings, !args.no_local_node)?;
     Ok(ExitCode::SUCCESS)
-}
-
-fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
-    text.replace("localhost:", "127.0.0.1:").parse().map_err(|_| "write it like 127.0.0.1:9080")
 }
 
 fn log_to_stderr() {

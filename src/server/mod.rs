@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use allotter_actors::Scheduler;
 use allotter_actors::model::{Config, Event};
-use miette::{IntoDiagnostic, Result, WrapErr, ensure, miette};
+use miette::{IntoDiagnostic, Result, WrapErr, miette};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -21,7 +21,7 @@ use local_node::{Dispatcher, LocalNode};
 
 use crate::agent::LogStore;
 use crate::api::{self, Api, Authenticator, Metrics};
-use crate::spec::Settings;
+use crate::spec::{ServerSettings, Settings};
 use crate::view::View;
 
 /// Connections, followed logs and local tasks all take descriptors, and the usual soft limit is
@@ -35,7 +35,7 @@ pub fn serve(settings: Settings, with_local_node: bool) -> Result<()> {
 
 async fn run(settings: Settings, with_local_node: bool) -> Result<()> {
     let Settings { server, catalog, scheduler: config } = settings;
-    ensure_loopback(server.listen)?;
+    ServerSettings::require_loopback(server.listen)?;
     let data_dir = DataDir::open(&server.data_dir.map_or_else(state_dir, Ok)?)?;
     let authenticator = Authenticator::new(data_dir.admin_token()?, account::identity());
     let listener = bind(server.listen)?;
@@ -85,15 +85,6 @@ fn start_scheduler(config: Config, view: Arc<View>, mut local: Option<Dispatcher
             local.dispatch(selected, &view);
         }
     })
-}
-
-fn ensure_loopback(address: SocketAddr) -> Result<()> {
-    ensure!(
-        address.ip().to_canonical().is_loopback(),
-        help = "listen on 127.0.0.1, and reach it from elsewhere through an SSH tunnel or a proxy that ends TLS",
-        "refusing to listen on {address}: beyond loopback, plain HTTP would expose a token that can run commands"
-    );
-    Ok(())
 }
 
 fn bind(address: SocketAddr) -> Result<TcpListener> {

@@ -16,7 +16,7 @@ const BUILT_IN: [(&str, Kind); ResourceId::BUILT_IN] =
     [("cpu", Kind::Cpu), ("memory", Kind::Bytes), ("gpu", Kind::Device), ("slots", Kind::Count)];
 
 /// A smaller request for memory, unless it is 0, is a slip of the unit.
-const MEMORY_REQUEST_MIN: i64 = 1 << 20;
+pub(super) const MEMORY_REQUEST_MIN: i64 = 1 << 20;
 
 /// Amounts by resource name, in millicores, bytes, thousandths of a device or whole counts.
 pub type BaseUnits = BTreeMap<Arc<str>, i64>;

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use allotter_actors::model::{PartitionConfig, QueuePath};
+use allotter_actors::model::{Bound, PartitionConfig, QueuePath, Quota, ResourceId};
 
+use super::catalog::MEMORY_REQUEST_MIN;
 use super::queues::check_within_max;
 use super::{Catalog, Settings};
 
@@ -23,6 +24,7 @@ impl Settings {
         }
         for partition in &self.scheduler.partitions {
             doubts.extend(unreachable_guarantees(partition, catalog));
+            doubts.extend(tiny_memory_quotas(partition));
             let default_leaf = QueuePath::default_leaf();
             if partition.queues().iter().all(|queue| queue.path != default_leaf) {
                 let name = &partition.name;
@@ -50,4 +52,17 @@ fn unreachable_guarantees(partition: &PartitionConfig, catalog: &Catalog) -> Vec
         }));
     }
     doubts
+}
+
+/// Other schedulers' files count memory in megabytes.
+fn tiny_memory_quotas(partition: &PartitionConfig) -> impl Iterator<Item = String> {
+    let is_tiny = |quota: &Quota| {
+        quota.bounds().any(|bound| {
+            matches!(bound, (ResourceId::MEMORY, Bound::Amount(1..MEMORY_REQUEST_MIN)))
+        })
+    };
+    let queues = partition.queues().iter();
+    queues.filter(move |queue| is_tiny(&queue.guaranteed) || is_tiny(&queue.max)).map(|queue| {
+        format!("`{}` has a quota of under 1Mi of memory: a plain number is bytes", queue.path)
+    })
 }

@@ -113,16 +113,29 @@ impl ServerSpec {
             .within("data_dir"));
         }
         let default = ServerSettings::default().listen;
-        let listen = self.listen.as_deref().map_or(Ok(default), address).within("listen")?;
+        let listen = self.listen.as_deref().map_or(Ok(default), ServerSettings::parse_address);
+        let listen = listen.and_then(ServerSettings::require_loopback).within("listen")?;
         Ok(ServerSettings { listen, data_dir: self.data_dir })
     }
 }
 
-fn address(text: &str) -> Result<SocketAddr, FieldError> {
-    text.replacen("localhost:", "127.0.0.1:", 1).parse().map_err(|_| {
-        FieldError::new(format!("{} is not an IP address and a port", quoted(text)))
-            .with_help("write it like \"127.0.0.1:9080\" or \"[::1]:9080\"")
-    })
+impl ServerSettings {
+    pub fn parse_address(text: &str) -> Result<SocketAddr, FieldError> {
+        text.replacen("localhost:", "127.0.0.1:", 1).parse().map_err(|_| {
+            FieldError::new(format!("{} is not an IP address and a port", quoted(text)))
+                .with_help("write it like \"127.0.0.1:9080\" or \"[::1]:9080\"")
+        })
+    }
+
+    pub fn require_loopback(address: SocketAddr) -> Result<SocketAddr, FieldError> {
+        if address.ip().to_canonical().is_loopback() {
+            return Ok(address);
+        }
+        Err(FieldError::new(format!(
+            "refusing to listen on {address}: beyond loopback, plain HTTP would expose a token that can run commands"
+        ))
+        .with_help("listen on 127.0.0.1, and reach it from elsewhere through an SSH tunnel or a proxy that ends TLS"))
+    }
 }
 
 impl SchedulerSpec {

@@ -171,3 +171,12 @@ fn an_exit_code_does_not_depend_on_anybody_reading_the_output() {
         assert_eq!(status.code(), Some(code), "{words}");
     }
 }
+
+#[test]
+fn config_check_foresees_what_would_go_wrong_in_the_server() {
+    let account = Account::new();
+    account.write("open.toml", "[server]\nlisten = '0.0.0.0:9080'");
+    account.allotter("config check open.toml").says(1, "open.toml:2: server.listen: refusing");
+    account.write("unit.toml", "queue = [{ name = 'default', max = { memory = 4096 } }]");
+    account.allotter("config check unit.toml").says(0, "a plain number is bytes");
+}

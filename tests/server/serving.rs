@@ -108,7 +108,9 @@ fn a_second_server_on_the_directory_is_refused_and_the_first_goes_on() {
 fn an_address_beyond_loopback_or_in_use_is_refused() {
     let account = Account::new();
     // Reserved for documentation, so it could not be bound even if the check were missing.
-    account.allotter("serve --listen 192.0.2.1:0").says(1, "beyond loopback");
+    // With a file for its data directory, it could not get as far as a socket even without the guard.
+    account.write("file", "");
+    account.allotter("serve --data-dir file --listen 192.0.2.1:0").says(1, "beyond loopback");
     let taken = Bystander::new();
     account
         .allotter(&format!("serve --listen {}", taken.0.local_addr().unwrap()))
