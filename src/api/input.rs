@@ -73,7 +73,7 @@ fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
         if error.is_data() {
             // The field says where, and better.
             let place = format!(" at line {} column {}", error.line(), error.column());
-            let message = error.to_string().replace("expected a sequence", "expected an array");
+            let message = error.to_string();
             FieldError::from_serde(message.trim_end_matches(&place), &[]).within(field).into()
         } else {
             bad_request(format!("the body is not JSON: {error}"))

@@ -35,7 +35,7 @@ impl FieldError {
         };
         unknown("unknown field `", "key", other_keys)
             .or_else(|| unknown("unknown variant `", "choice", &[]))
-            .unwrap_or_else(|| Self::new(printable(message)))
+            .unwrap_or_else(|| Self::new(printable(&in_users_terms(message))))
     }
 
     pub fn with_help(self, help: impl Into<String>) -> Self {
@@ -57,6 +57,20 @@ impl FieldError {
         self.path = format!("{}{dot}{}", printable(&outer.to_string()), self.path);
         self
     }
+}
+
+/// serde ends a message with the Rust type that it wanted.
+fn in_users_terms(message: &str) -> String {
+    let Some((found, wanted)) = message.rsplit_once(", expected ") else { return message.into() };
+    let wanted = match wanted {
+        "u32" => format!("a whole number from 0 to {}", u32::MAX),
+        "i32" => format!("a whole number from {} to {}", i32::MIN, i32::MAX),
+        "u64" | "usize" => "a whole number, 0 or more".into(),
+        "i64" => "a whole number".into(),
+        "a sequence" => "an array".into(),
+        other => other.into(),
+    };
+    format!("{found}, expected {wanted}")
 }
 
 impl Display for FieldError {

@@ -176,3 +176,14 @@ fn check_survives_endless_lines_and_echoes_no_escapes() {
         assert!(output.stderr.len() < 2000 && !output.stderr.contains(&0x1b));
     }
 }
+
+#[test]
+fn a_value_of_the_wrong_type_is_explained_without_rusts_names() {
+    for (text, wanted) in [
+        ("scheduler.threads = -1", "expected a whole number, 0 or more"),
+        ("queue = [{ name = 'a', priority = 'high' }]", "expected a whole number from -2147483648"),
+        ("queue = 'a'", "expected an array"),
+    ] {
+        assert_says(settings(text).unwrap_err(), wanted);
+    }
+}
