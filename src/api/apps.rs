@@ -6,7 +6,7 @@ use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::{Command, ManagedTasks, TaskGroup};
 
 use super::auth::Caller;
-use super::input::{Body, Paging, Query, resolve_each};
+use super::input::{Batch, Paging, Query, resolve_each};
 use super::wire::{AppRecord, GroupRecord, List, Units};
 use super::{Api, Problem, Reply};
 use crate::spec::{AppSpec, Catalog, wording};
@@ -20,7 +20,7 @@ use crate::view::AppSummary;
 pub async fn submit(
     api: Data<Api>,
     caller: ReqData<Caller>,
-    Body(specs): Body<Vec<AppSpec>>,
+    Batch(specs): Batch<AppSpec>,
 ) -> Reply<List<AppRecord>> {
     let requests = resolve_each(specs, |spec| spec.resolve(&api.catalog, Arc::clone(&caller)))?;
     let names: Vec<_> = requests.iter().map(|request| request.name.clone()).collect();

@@ -15,7 +15,7 @@ use serde::{Deserialize, Deserializer};
 use utoipa::IntoParams;
 
 use super::problem::{Problem, in_entry};
-use crate::spec::FieldError;
+use crate::spec::{FieldError, Keyed};
 
 /// Room for some 200,000 ordinary apps in one call. A larger body gets 413.
 pub const BODY_BYTES_MAX: usize = 32 << 20;
@@ -41,6 +41,20 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
             let late = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly");
             parse(&receiving.await.map_err(late)??).map(Self)
         })
+    }
+}
+
+/// A body that is an array of objects.
+#[derive(Debug)]
+pub struct Batch<T>(pub Vec<T>);
+
+impl<T: DeserializeOwned + 'static> FromRequest for Batch<T> {
+    type Error = Problem;
+    type Future = LocalBoxFuture<'static, Result<Self, Problem>>;
+
+    fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
+        let body = Body::<Vec<Keyed<T>>>::from_request(request, payload);
+        Box::pin(async { Ok(Self(body.await?.0.into_iter().map(|Keyed(entry)| entry).collect())) })
     }
 }
 

@@ -8,7 +8,7 @@ use allotter_actors::model::{Command, Fault, NodeRequest, Refusal};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
-use super::input::{Body, Paging, Query, resolve_each};
+use super::input::{Batch, Body, Paging, Query, resolve_each};
 use super::wire::{AddedNodes, List, NodeRecord, Units};
 use super::{Api, Problem, Reply};
 use crate::spec::{Amounts, Catalog, NodeSpec, wording};
@@ -31,7 +31,7 @@ pub struct Mode {
 pub async fn add_nodes(
     api: Data<Api>,
     Query(mode): Query<Mode>,
-    Body(specs): Body<Vec<NodeSpec>>,
+    Batch(specs): Batch<NodeSpec>,
 ) -> Reply<AddedNodes> {
     NodeSpec::check_total(&specs)?;
     let (mut nodes, mut ends) = (Vec::new(), Vec::new());

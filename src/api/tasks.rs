@@ -5,7 +5,7 @@ use allotter_actors::model::{
     self, Cause, Command, Fault, Refusal, Seq, TaskEnd, TaskId, TaskRequest,
 };
 
-use super::input::{Body, Paging, Query, resolve_each};
+use super::input::{Batch, Paging, Query, resolve_each};
 use super::problem::in_entry;
 use super::wire::{
     AddedTasks, List, Outcome, Report, Reported, TaskAddition, TaskNumber, TaskRecord, TaskState,
@@ -22,7 +22,7 @@ use crate::view::{Progress, TaskSummary};
     responses((status = 200, description = "The tasks' numbers, and what was granted.", body = List<AddedTasks>)))]
 pub async fn add_tasks(
     api: Data<Api>,
-    Body(additions): Body<Vec<TaskAddition>>,
+    Batch(additions): Batch<TaskAddition>,
 ) -> Reply<List<AddedTasks>> {
     let requests = resolve_each(additions, |TaskAddition { app, first, tasks }| {
         let first = first.map(|TaskNumber(number)| TaskId(number));
@@ -49,7 +49,7 @@ pub async fn add_tasks(
 /// or repeated. Tasks with a command are refused: their node reports them.
 #[utoipa::path(post, path = "/v1/reports", tag = "tasks", request_body = Vec<Report>,
     responses((status = 200, description = "Their room is free.", body = Reported)))]
-pub async fn report(api: Data<Api>, Body(reports): Body<Vec<Report>>) -> Reply<Reported> {
+pub async fn report(api: Data<Api>, Batch(reports): Batch<Report>) -> Reply<Reported> {
     for (entry, report) in reports.iter().enumerate() {
         ensure_managed(&api, entry, report)?;
     }

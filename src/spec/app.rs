@@ -30,7 +30,7 @@ pub struct AppSpec {
     /// An open app takes more tasks, and does not end until it is closed or cancelled.
     #[serde(default)]
     pub open: bool,
-    #[serde(default)]
+    #[serde(default, deserialize_with = "super::keyed::each")]
     pub tasks: Vec<TaskSpec>,
 }
 

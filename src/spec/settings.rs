@@ -63,7 +63,9 @@ struct ConfigSpec {
     scheduler: SchedulerSpec,
     resources: BTreeMap<String, ResourceSpec>,
     profiles: BTreeMap<String, Amounts>,
+    #[serde(deserialize_with = "super::keyed::each")]
     partition: Vec<PartitionSpec>,
+    #[serde(deserialize_with = "super::keyed::each")]
     queue: Vec<QueueSpec>,
 }
 

@@ -16,7 +16,9 @@ pub struct Submission {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Tables {
+    #[serde(deserialize_with = "super::keyed::each")]
     node: Vec<NodeSpec>,
+    #[serde(deserialize_with = "super::keyed::each")]
     app: Vec<AppSpec>,
 }
 

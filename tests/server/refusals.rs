@@ -127,3 +127,18 @@ fn room_that_a_process_holds_cannot_be_freed_from_outside() {
     server.refused(&format!("DELETE /v1/nodes/{}", node.as_str().unwrap()), "", 409);
     assert_eq!(server.get("/v1/apps/busy")["running"], 1);
 }
+
+#[test]
+fn an_array_does_not_pass_for_an_object() {
+    let server = Server::for_manager("");
+    for (call, body, field) in [
+        ("POST /v1/nodes", r#"[["n"]]"#, "[0]"),
+        ("POST /v1/apps", r#"[["a", null, null, 0, true]]"#, "[0]"),
+        ("POST /v1/apps", r#"[{"name": "a", "tasks": [[]]}]"#, "[0].tasks[0]"),
+        ("POST /v1/reports", r#"[["a", "0"]]"#, "[0]"),
+    ] {
+        assert_eq!(server.refused(call, body, 422)["field"], field, "{body}");
+    }
+    server.write("work.toml", "app = [{ name = 'a', tasks = [[]] }]");
+    server.allotter("submit work.toml").says(1, "expected a group of tasks");
+}
