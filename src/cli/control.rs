@@ -13,7 +13,7 @@ pub struct CancelArgs {
     /// The app's name
     app: String,
     #[command(flatten)]
-    target: Target,
+    pub(super) target: Target,
 }
 
 pub fn cancel(args: CancelArgs) -> Result<ExitCode> {
@@ -35,7 +35,7 @@ pub struct DrainArgs {
     #[arg(long)]
     undo: bool,
     #[command(flatten)]
-    target: Target,
+    pub(super) target: Target,
 }
 
 pub fn drain(args: DrainArgs) -> Result<ExitCode> {

@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long, short)]
     follow: bool,
     #[command(flatten)]
-    target: Target,
+    pub(super) target: Target,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

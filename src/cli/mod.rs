@@ -16,12 +16,18 @@ mod tables;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand, ValueEnum};
+use clap::error::ErrorKind;
+use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+
+use crate::client::Target;
 
 /// A cluster scheduler: fair queues, exact quotas, and a reason for every wait.
 #[derive(Debug, Parser)]
 #[command(name = "allotter", version)]
 struct Cli {
+    /// The server's URL, for the commands that call one. It may also follow the command
+    #[arg(long, value_name = "URL")]
+    server: Option<String>,
     #[command(subcommand)]
     command: Command,
 }
@@ -60,6 +66,27 @@ enum Command {
     Simulate(simulate::Args),
 }
 
+impl Command {
+    /// For those that call a server.
+    fn target(&mut self) -> Option<&mut Target> {
+        match self {
+            Self::Run(args) => Some(&mut args.target),
+            Self::Submit(args) => Some(&mut args.target),
+            Self::Cancel(args) => Some(&mut args.target),
+            Self::Logs(args) => Some(&mut args.target),
+            Self::Drain(args) => Some(&mut args.target),
+            Self::Apps(args) | Self::Queues(args) | Self::Nodes(args) | Self::Profiles(args) => {
+                Some(&mut args.target)
+            }
+            Self::Serve(_)
+            | Self::Supervise
+            | Self::Bench(_)
+            | Self::Config(_)
+            | Self::Simulate(_) => None,
+        }
+    }
+}
+
 /// The value of `-o`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
 pub enum Format {
@@ -70,10 +97,22 @@ pub enum Format {
 
 /// Exits with 1 for a refusal or bad input, and with 2 for wrong usage.
 pub fn main() -> ExitCode {
-    run(Cli::parse().command).unwrap_or_else(|error| {
+    run(parse()).unwrap_or_else(|error| {
         console::complain(&error);
         ExitCode::FAILURE
     })
+}
+
+fn parse() -> Command {
+    let Cli { server, mut command } = Cli::parse();
+    match (server, command.target()) {
+        (None, _) => {}
+        (server, Some(target)) => target.server = server,
+        (Some(_), None) => Cli::command()
+            .error(ErrorKind::ArgumentConflict, "this command takes no --server")
+            .exit(),
+    }
+    command
 }
 
 fn run(command: Command) -> miette::Result<ExitCode> {

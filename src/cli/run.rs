@@ -47,7 +47,7 @@ pub struct Args {
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<String>,
     #[command(flatten)]
-    target: Target,
+    pub(super) target: Target,
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {

@@ -18,7 +18,7 @@ pub struct Args {
     #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
     output: Format,
     #[command(flatten)]
-    target: Target,
+    pub(super) target: Target,
 }
 
 pub fn apps(args: Args) -> Result<ExitCode> {

@@ -180,3 +180,12 @@ fn config_check_foresees_what_would_go_wrong_in_the_server() {
     account.write("unit.toml", "queue = [{ name = 'default', max = { memory = 4096 } }]");
     account.allotter("config check unit.toml").says(0, "a plain number is bytes");
 }
+
+#[test]
+fn the_server_may_be_named_before_the_command() {
+    let (server, elsewhere) = (Server::for_manager(TEAMS), Account::new());
+    let mut command = elsewhere.command(&format!("--server {} queues", server.url));
+    command.env("ALLOTTER_TOKEN", &server.token).env("ALLOTTER_SERVER", "not a URL");
+    assert!(Running::start(&mut command).finish().success().contains("root.ml.training"));
+    elsewhere.allotter(&format!("--server {} simulate x", server.url)).says(2, "takes no --server");
+}
