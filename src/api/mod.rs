@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use actix_web::dev::Server;
 use actix_web::middleware::from_fn;
-use actix_web::web::{self, Data, delete, get, post, put, resource};
+use actix_web::web::{self, Data, delete, get, head, post, put, resource};
 use actix_web::{App, HttpServer};
 use allotter_actors::Scheduler;
 use allotter_actors::model::{Command, Fault, Receipt};
@@ -99,7 +99,9 @@ pub fn server(api: Api, callers: Authenticator, listener: TcpListener) -> std::i
 
 fn routes(config: &mut web::ServiceConfig) {
     config.service(vec![
-        resource(gate::OPEN_PATH).route(get().to(overview::health)),
+        resource(gate::OPEN_PATH)
+            .route(get().to(overview::health))
+            .route(head().to(overview::health)),
         resource("/metrics").route(get().to(metrics::scrape)),
         resource("/openapi.json").route(get().to(openapi::describe)),
         resource("/v1/apps").route(get().to(apps::list_apps)).route(post().to(apps::submit)),

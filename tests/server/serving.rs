@@ -183,3 +183,8 @@ fn a_redirect_is_not_followed() {
     client.finish().says(1, "302");
     bystander.heard_nothing();
 }
+
+#[test]
+fn a_probe_may_ask_for_health_by_head() {
+    assert_eq!(Server::for_manager("").send("HEAD /healthz", &[], b"").status(), 200);
+}
