@@ -11,7 +11,7 @@ pub(super) const PATIENCE: Duration = Duration::from_secs(60);
 pub(super) type Placement = (Arc<str>, TaskId);
 
 pub(super) trait Target {
-    /// May return before the command has been answered.
+    /// May return before the command has been answered. Only a flush keeps commands in order.
     fn send(&mut self, command: Command) -> miette::Result<()>;
     /// Waits until every command has been answered.
     fn flush(&mut self) -> miette::Result<()>;

@@ -1,4 +1,4 @@
-//! A real server, driven as a resource manager would: one connection writes, in order, while
+//! A real server, driven as a resource manager would: a few connections write while
 //! another follows the decisions.
 
 mod requests;
@@ -24,6 +24,9 @@ use crate::spec::Catalog;
 /// Between a look at the decisions that found no placement and the next.
 const POLL_PAUSE: Duration = Duration::from_micros(500);
 
+/// Calls in flight. Those that reach the scheduler together share a step, as they do in process.
+const WRITERS: usize = 8;
+
 pub(super) struct OverHttp {
     server: Server,
     reader: Client,
@@ -44,14 +47,17 @@ struct Decision {
 impl OverHttp {
     pub fn start(program: &Path, config: &Config) -> Result<Self> {
         let server = Server::start(program, config)?;
-        let (reader, writer) = (server.client()?, server.client()?);
+        let reader = server.client()?;
         let (commands, unsent) = channel::unbounded();
         let (answer, answers) = channel::unbounded();
-        std::thread::spawn(move || {
-            let catalog = Catalog::default();
-            let send = |command| answer.send(requests::send(&writer, &catalog, command)).ok();
-            unsent.iter().try_for_each(send)
-        });
+        for _ in 0..WRITERS {
+            let (writer, unsent, answer) = (server.client()?, unsent.clone(), answer.clone());
+            std::thread::spawn(move || {
+                let catalog = Catalog::default();
+                let send = |command| answer.send(requests::send(&writer, &catalog, command)).ok();
+                unsent.iter().try_for_each(send)
+            });
+        }
         Ok(Self { server, reader, last_seen: 0, commands, answers, unanswered: 0 })
     }
 
