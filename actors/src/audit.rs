@@ -5,11 +5,12 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use crossbeam::channel::Sender;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::index::NodeIndex;
 use crate::model::{
-    App, AppId, Ledger, Node, QueueId, QueuePath, ResourceSet, Resources, Room, Seq, Tenancy,
+    App, AppId, Devices, Ledger, LimitName, Node, NodeId, QueueId, QueuePath, ResourceSet,
+    Resources, Room, Scope, Seq, Shape, Tenancy,
 };
 
 /// Two accounts disagree. That is a fault in the scheduler, never in its input.
@@ -36,24 +37,38 @@ pub(crate) enum Account {
 
 #[derive(Default)]
 pub(crate) struct PartitionAccount {
-    pub queues: FxHashMap<QueueId, BranchAccount>,
+    pub meters: Vec<MeterAccount>,
     pub waiting: FxHashMap<AppId, u64>,
+    pub bookings: Vec<Booking>,
+    pub tenants: usize,
     pub capacity: Resources,
     /// An app that is parked although nothing blocks it.
     pub overlooked: Option<AppId>,
 }
 
-pub(crate) struct BranchAccount {
-    pub path: QueuePath,
-    pub parent: Option<QueueId>,
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct MeterAccount {
+    pub name: LimitName,
     pub used: Resources,
+    pub leaving: Resources,
+    pub apps: u32,
+}
+
+/// Room that is booked ahead of an eviction.
+pub(crate) struct Booking {
+    pub app: AppId,
+    pub node: NodeId,
+    pub shape: Arc<Shape>,
+    pub devices: Devices,
 }
 
 pub(crate) struct AppAccount {
     pub app: Arc<App>,
     pub waiting: u64,
-    /// In order.
-    pub running: Vec<Seq>,
+    /// The waiting tasks that it has put in line.
+    pub offered: u64,
+    /// In order, each with whether it has been told to stop.
+    pub running: Vec<(Seq, bool)>,
 }
 
 pub(crate) struct NodeAccount {
@@ -90,12 +105,31 @@ impl FromIterator<Account> for Books {
 
 impl Books {
     pub fn audit(&self, index: &NodeIndex, device_kinds: ResourceSet) -> Result<(), AuditError> {
-        self.nodes.iter().try_for_each(|node| audit_node(node, index, device_kinds))?;
+        let mut bookings: FxHashMap<NodeId, Vec<&Booking>> = FxHashMap::default();
+        self.partition
+            .bookings
+            .iter()
+            .for_each(|booking| bookings.entry(booking.node).or_default().push(booking));
+        for node in &self.nodes {
+            audit_node(
+                node,
+                &bookings.remove(&node.node.id).unwrap_or_default(),
+                index,
+                device_kinds,
+            )?;
+        }
+        agree(
+            "the running tasks",
+            "the partition",
+            &self.partition.tenants,
+            &self.tenancies().count(),
+        )?;
         let capacity =
             self.nodes.iter().fold(Resources::ZERO, |sum, n| sum.saturating_add(&n.capacity));
         agree("the capacity", "the partition", &self.partition.capacity, &capacity)?;
         self.audit_apps()?;
-        self.audit_queues()
+        self.audit_ledgers()?;
+        self.audit_meters()
     }
 
     fn tenancies(&self) -> impl Iterator<Item = &Tenancy> {
@@ -108,11 +142,12 @@ impl Books {
             running.entry(tenancy.app.id).or_default().push(tenancy.placement);
         }
         let mut in_line = self.partition.waiting.clone();
-        for AppAccount { app, waiting, running: believed } in &self.apps {
+        for AppAccount { app, offered, running: believed, .. } in &self.apps {
             let mut on_nodes = running.remove(&app.id).unwrap_or_default();
             on_nodes.sort_unstable();
-            agree("the running tasks", app.name(), believed, &on_nodes)?;
-            agree("the waiting tasks", app.name(), waiting, &in_line.remove(&app.id).unwrap_or(0))?;
+            let believed: Vec<_> = believed.iter().map(|&(placement, _)| placement).collect();
+            agree("the running tasks", app.name(), &believed, &on_nodes)?;
+            agree("the waiting tasks", app.name(), offered, &in_line.remove(&app.id).unwrap_or(0))?;
             if self.partition.overlooked == Some(app.id) {
                 return Err(AuditError(format!("{} waits although it could run", app.name())));
             }
@@ -123,8 +158,7 @@ impl Books {
         }
     }
 
-    fn audit_queues(&self) -> Result<(), AuditError> {
-        let branches = &self.partition.queues;
+    fn audit_ledgers(&self) -> Result<(), AuditError> {
         let mut ledgers: FxHashMap<QueueId, Ledger> = FxHashMap::default();
         for tenancy in self.tenancies() {
             let ledger = ledgers.entry(tenancy.app.queue_id).or_default();
@@ -136,30 +170,79 @@ impl Books {
             ledger.waiting += account.waiting;
             ledger.apps += 1;
         }
-        let mut charged: FxHashMap<QueueId, Resources> = FxHashMap::default();
-        for (leaf, believed) in &self.queues {
-            let ledger = ledgers.remove(leaf).unwrap_or_default();
-            agree("the ledger", branches[leaf].path.as_str(), believed, &ledger)?;
-            for queue in std::iter::successors(Some(*leaf), |queue| branches[queue].parent) {
-                let total = charged.entry(queue).or_default();
-                *total = total.saturating_add(&ledger.used);
+        self.queues.iter().try_for_each(|(leaf, believed)| {
+            agree(
+                "the ledger",
+                &format!("{leaf:?}"),
+                believed,
+                &ledgers.remove(leaf).unwrap_or_default(),
+            )
+        })
+    }
+
+    /// Goes by names alone: what counts towards a meter is whatever its user or group has in its queue.
+    fn audit_meters(&self) -> Result<(), AuditError> {
+        let stopping: FxHashSet<Seq> = self
+            .apps
+            .iter()
+            .flat_map(|app| &app.running)
+            .filter(|run| run.1)
+            .map(|run| run.0)
+            .collect();
+        let running = self
+            .tenancies()
+            .map(|task| (task.app.id, &task.shape, stopping.contains(&task.placement)));
+        let booked =
+            self.partition.bookings.iter().map(|booking| (booking.app, &booking.shape, false));
+        let mut by_app: FxHashMap<AppId, (Resources, Resources)> = FxHashMap::default();
+        for (app, shape, stopping) in running.chain(booked) {
+            let (used, leaving) = by_app.entry(app).or_default();
+            shape.demand.add_to(used);
+            stopping.then(|| shape.demand.add_to(leaving));
+        }
+        let mut totals: FxHashMap<(QueuePath, Scope), (Resources, Resources, u32)> =
+            FxHashMap::default();
+        for AppAccount { app, .. } in &self.apps {
+            let Some((used, leaving)) = by_app.get(&app.id) else { continue };
+            let owner = &app.request.owner;
+            let groups = owner.groups.iter().cloned().map(Scope::Group);
+            let scopes: FxHashSet<_> =
+                groups.chain([Scope::Queue, Scope::User(owner.user.clone())]).collect();
+            for queue in app.queue.ancestors().chain([app.queue.clone()]) {
+                for scope in &scopes {
+                    let total = totals.entry((queue.clone(), scope.clone())).or_default();
+                    *total = (
+                        total.0.saturating_add(used),
+                        total.1.saturating_add(leaving),
+                        total.2 + 1,
+                    );
+                }
             }
         }
-        branches.iter().try_for_each(|(id, branch)| {
-            let used = charged.remove(id).unwrap_or_default();
-            agree("the charge", branch.path.as_str(), &branch.used, &used)
+        self.partition.meters.iter().try_for_each(|kept| {
+            let name = kept.name.clone();
+            let (used, leaving, apps) =
+                totals.get(&(name.queue.clone(), name.scope.clone())).copied().unwrap_or_default();
+            agree(
+                "the charge",
+                kept.name.queue.as_str(),
+                kept,
+                &MeterAccount { name, used, leaving, apps },
+            )
         })
     }
 }
 
 fn audit_node(
     account: &NodeAccount,
+    bookings: &[&Booking],
     index: &NodeIndex,
     kinds: ResourceSet,
 ) -> Result<(), AuditError> {
     let name = &account.node.name;
     let stored = index.read(account.node.id);
-    let stored = stored.ok_or_else(|| AuditError(format!("{name} is not in the index")))?;
+    let mut stored = stored.ok_or_else(|| AuditError(format!("{name} is not in the index")))?;
+    bookings.iter().for_each(|booking| stored.give(&booking.shape.demand, &booking.devices));
     agree("being open", name, &stored.is_open(), &!account.drained)?;
     // Giving every task back must leave exactly an empty node.
     let mut emptied = stored.clone();

@@ -116,8 +116,7 @@ impl<'a> Client<'a> {
     }
 
     fn submit(&mut self, tasks: Range<usize>) -> miette::Result<()> {
-        let group =
-            |task| TaskGroup { count: 1, resources: *self.plan.size_of(task), launch: None };
+        let group = |task| TaskGroup::new(1, *self.plan.size_of(task));
         let command = if self.plan.course == Course::FillWithApps {
             Command::Submit(tasks.map(|task| self.app(task, vec![group(task)])).collect())
         } else {
@@ -166,13 +165,9 @@ impl<'a> Client<'a> {
 
     fn app(&self, app: usize, groups: Vec<TaskGroup>) -> AppRequest {
         AppRequest {
-            name: Arc::clone(&self.apps[app]),
-            partition: Arc::clone(&self.partition),
             queue: Some(self.queues[app % self.queues.len()].clone()),
-            owner: Arc::clone(&self.owner),
-            priority: 0,
             open: groups.is_empty(),
-            groups,
+            ..AppRequest::new(Arc::clone(&self.apps[app]), Arc::clone(&self.owner), groups)
         }
     }
 }

@@ -7,8 +7,9 @@ use smallvec::SmallVec;
 
 use super::state::{Application, Effects, Instruction};
 use crate::audit::{Account, Audit};
-use crate::model::{Event, Tenancies, Tenancy};
+use crate::model::{Allocation, Event, Stop, Tenancies, batches};
 use crate::node::Release;
+use crate::partition::Stopping;
 use crate::queue::Changes;
 use crate::runtime::{Letter, Post};
 
@@ -17,6 +18,9 @@ pub(crate) struct Instructions(pub SmallVec<[Instruction; 1]>);
 
 /// From its Queue: the room is claimed and the quota charged.
 pub(crate) struct Granted(pub Tenancies);
+
+/// From its Queue: the Partition evicts these tasks, or their time is up.
+pub(crate) struct Halt(pub SmallVec<[(Arc<Allocation>, Stop); 1]>);
 
 /// From a Node that has been removed.
 pub(crate) struct Lost(pub Tenancies);
@@ -40,7 +44,10 @@ impl ApplicationActor {
             let ended = Event::AppEnded { app: Arc::clone(app), at: post.now(), outcome };
             post.journal().record([ended]);
         }
-        for (node, batch) in Tenancy::batches(effects.released, |task| task.node.id) {
+        if !effects.stopping.is_empty() {
+            post.to_partition(Stopping(effects.stopping));
+        }
+        for (node, batch) in batches(effects.released, |(task, _)| task.node.id) {
             post.to_node(node, Release(batch));
         }
         if !effects.changes.is_empty() {
@@ -53,7 +60,7 @@ impl Handler<Letter<Instructions>> for ApplicationActor {
     type Result = ();
 
     fn handle(&mut self, letter: Letter<Instructions>, _: &mut Context<Self>) {
-        let effects = self.state.instruct(letter.body.0);
+        let effects = self.state.instruct(letter.body.0, self.post.now());
         self.send(effects);
     }
 }
@@ -62,7 +69,16 @@ impl Handler<Letter<Granted>> for ApplicationActor {
     type Result = ();
 
     fn handle(&mut self, letter: Letter<Granted>, _: &mut Context<Self>) {
-        self.state.grant(letter.body.0);
+        self.state.grant(letter.body.0, self.post.now());
+    }
+}
+
+impl Handler<Letter<Halt>> for ApplicationActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Halt>, _: &mut Context<Self>) {
+        let effects = self.state.stop_all(letter.body.0, self.post.now());
+        self.send(effects);
     }
 }
 
@@ -70,7 +86,7 @@ impl Handler<Letter<Lost>> for ApplicationActor {
     type Result = ();
 
     fn handle(&mut self, letter: Letter<Lost>, _: &mut Context<Self>) {
-        let effects = self.state.lose(&letter.body.0);
+        let effects = self.state.lose(letter.body.0, self.post.now());
         self.send(effects);
     }
 }

@@ -1,14 +1,16 @@
 //! An app's tasks, from waiting to ended.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::gang::{Gang, Stage};
 use crate::audit::AppAccount;
 use crate::model::{
-    App, AppOutcome, Cause, DecisionKind, Group, ManagedTasks, Outcome, Seq, TaskId, Tenancies,
-    Tenancy,
+    Allocation, App, AppOutcome, Cause, DecisionKind, Eviction, Group, ManagedTasks, Outcome, Seq,
+    Stop, TaskId, Tenancies, Tenancy, Time,
 };
 use crate::queue::Change;
 
@@ -26,7 +28,9 @@ pub(crate) enum Instruction {
 pub(crate) struct Effects {
     pub decisions: Vec<DecisionKind>,
     pub outcome: Option<AppOutcome>,
-    pub released: Tenancies,
+    /// Told to stop for a reason that the Partition does not know of.
+    pub stopping: Vec<Tenancy>,
+    pub released: SmallVec<[(Tenancy, Cause); 1]>,
     pub changes: SmallVec<[Change; 1]>,
 }
 
@@ -36,14 +40,17 @@ pub(crate) struct Application {
     phase: Phase,
     waiting: u32,
     running: FxHashMap<TaskId, Run>,
+    gang: Option<Box<Gang>>,
     any_failed: bool,
+    first_started: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Phase {
     Open,
     Closed,
-    Cancelled,
+    /// Nothing waits any more, and it ends like this once its tasks have stopped.
+    Ending(AppOutcome),
     Ended,
 }
 
@@ -51,89 +58,178 @@ enum Phase {
 struct Run {
     tenancy: Tenancy,
     /// Why it was told to stop. That is then the cause of its release, however it ends.
-    stopping: Option<Cause>,
+    stop: Option<Box<Stop>>,
 }
 
 impl Application {
     pub fn new(app: Arc<App>) -> Self {
         let phase = if app.request.open { Phase::Open } else { Phase::Closed };
-        Self { app, phase, waiting: 0, running: FxHashMap::default(), any_failed: false }
+        let gang = app.request.gang.then(|| Box::new(Gang::new(&app)));
+        Self {
+            app,
+            phase,
+            waiting: 0,
+            running: FxHashMap::default(),
+            gang,
+            any_failed: false,
+            first_started: None,
+        }
     }
 
-    pub fn instruct(&mut self, instructions: impl IntoIterator<Item = Instruction>) -> Effects {
-        let mut effects = Effects::default();
-        for instruction in instructions {
-            match instruction {
-                Instruction::Add(group) => {
-                    self.waiting += group.tasks.len() as u32;
-                    effects.changes.push(Change::Wants(group.shape, group.tasks));
-                }
-                Instruction::Close => self.phase = Phase::Closed,
-                Instruction::Cancel(managed) => self.cancel(managed, &mut effects),
-                Instruction::Ended { task, placement, outcome, exit_code } => {
-                    let cause = match outcome {
-                        Outcome::Finished => Cause::Finished,
-                        Outcome::Failed => Cause::Failed,
-                    };
-                    self.release(task, placement, cause, exit_code, &mut effects);
-                }
+    pub fn instruct(
+        &mut self,
+        instructions: impl IntoIterator<Item = Instruction>,
+        now: Time,
+    ) -> Effects {
+        self.apply(instructions, now, |this, instruction, effects| match instruction {
+            Instruction::Add(group) => {
+                this.gang.iter_mut().for_each(|gang| gang.add(&group));
+                this.wait((group.shape, group.tasks), effects);
             }
-        }
-        self.end_if_done(&mut effects);
-        effects
+            Instruction::Close => this.phase = Phase::Closed,
+            Instruction::Cancel(managed) => this.cancel(managed, effects),
+            Instruction::Ended { task, placement, outcome, exit_code } => {
+                let cause =
+                    if outcome == Outcome::Finished { Cause::Finished } else { Cause::Failed };
+                this.release(task, placement, cause, exit_code, effects);
+            }
+        })
     }
 
-    pub fn grant(&mut self, granted: Tenancies) {
+    pub fn grant(&mut self, granted: Tenancies, now: Time) {
         self.waiting -= granted.len() as u32;
-        let run = |tenancy: Tenancy| (tenancy.task, Run { tenancy, stopping: None });
-        self.running.extend(granted.into_iter().map(run));
+        self.first_started.get_or_insert(now);
+        if let Some(gang) = &mut self.gang {
+            granted.iter().for_each(|tenancy| gang.start(tenancy.task));
+        }
+        self.running
+            .extend(granted.into_iter().map(|tenancy| (tenancy.task, Run { tenancy, stop: None })));
     }
 
-    pub fn lose(&mut self, lost: &[Tenancy]) -> Effects {
-        let mut effects = Effects::default();
-        for tenancy in lost {
-            self.release(
-                tenancy.task,
-                Some(tenancy.placement),
-                Cause::NodeLost,
-                None,
-                &mut effects,
-            );
-        }
-        self.end_if_done(&mut effects);
-        effects
+    /// The Partition evicts these, or their time is up. Some may have ended meanwhile.
+    pub fn stop_all(
+        &mut self,
+        stops: impl IntoIterator<Item = (Arc<Allocation>, Stop)>,
+        now: Time,
+    ) -> Effects {
+        self.apply(stops, now, |this, (allocation, stop), effects| {
+            if this
+                .running
+                .get(&allocation.task)
+                .is_some_and(|run| Arc::ptr_eq(&run.tenancy.allocation, &allocation))
+            {
+                this.stop(allocation.task, stop, effects);
+            }
+        })
+    }
+
+    pub fn lose(&mut self, lost: Tenancies, now: Time) -> Effects {
+        self.apply(lost, now, |this, tenancy, effects| {
+            this.release(tenancy.task, Some(tenancy.placement), Cause::NodeLost, None, effects);
+        })
     }
 
     pub fn account(&self) -> AppAccount {
-        let mut running: Vec<Seq> =
-            self.running.values().map(|run| run.tenancy.placement).collect();
+        let mut running: Vec<_> =
+            self.running.values().map(|run| (run.tenancy.placement, run.stop.is_some())).collect();
         running.sort_unstable();
-        AppAccount { app: Arc::clone(&self.app), waiting: self.waiting.into(), running }
+        let offered = if self.is_gathering() { 0 } else { self.waiting.into() };
+        AppAccount { app: Arc::clone(&self.app), waiting: self.waiting.into(), offered, running }
+    }
+
+    /// A gang is judged only after the whole batch, so that members that stop together keep their
+    /// own causes.
+    fn apply<T>(
+        &mut self,
+        batch: impl IntoIterator<Item = T>,
+        now: Time,
+        each: impl Fn(&mut Self, T, &mut Effects),
+    ) -> Effects {
+        let mut effects = Effects::default();
+        batch.into_iter().for_each(|item| each(self, item, &mut effects));
+        self.tend_gang(&mut effects);
+        self.end_if_done(now, &mut effects);
+        effects
+    }
+
+    fn is_gathering(&self) -> bool {
+        self.gang.as_ref().is_some_and(|gang| gang.stage == Stage::Gathering)
+    }
+
+    fn wait(&mut self, run: crate::partition::Run, effects: &mut Effects) {
+        let count = run.1.len() as u32;
+        self.waiting += count;
+        effects.changes.push(if self.is_gathering() {
+            Change::Waits(count)
+        } else {
+            Change::Wants(run)
+        });
+    }
+
+    fn give_up(&mut self, outcome: AppOutcome, effects: &mut Effects) {
+        self.phase = Phase::Ending(outcome);
+        effects.changes.push(Change::Withdrew(std::mem::take(&mut self.waiting)));
     }
 
     fn cancel(&mut self, managed: ManagedTasks, effects: &mut Effects) {
-        self.phase = Phase::Cancelled;
-        effects.changes.push(Change::Withdrew(std::mem::take(&mut self.waiting)));
-        let mut tasks: Vec<TaskId> = self.running.keys().copied().collect();
-        tasks.sort_unstable();
-        for task in tasks {
+        self.give_up(AppOutcome::Cancelled, effects);
+        for task in self.running_tasks() {
             if managed == ManagedTasks::ReleaseNow && !self.running[&task].tenancy.shape.has_command
             {
                 self.release(task, None, Cause::Cancelled, None, effects);
             } else {
-                self.stop(task, Cause::Cancelled, effects);
+                self.stop_of_own_accord(task, Cause::Cancelled.into(), effects);
             }
         }
     }
 
-    fn stop(&mut self, task: TaskId, cause: Cause, effects: &mut Effects) {
-        if let Some(run) = self.running.get_mut(&task)
-            && run.stopping.is_none()
-        {
-            run.stopping = Some(cause);
-            let Tenancy { placement, allocation } = run.tenancy.clone();
-            effects.decisions.push(DecisionKind::Stopping { allocation, placement, cause });
+    fn tend_gang(&mut self, effects: &mut Effects) {
+        let Some(gang) = self.gang.as_mut().filter(|_| self.phase == Phase::Closed) else { return };
+        if let Some((task, cause)) = gang.broken_by.take() {
+            gang.stage = Stage::Gathering;
+            if gang.is_hopeless() {
+                self.give_up(AppOutcome::Failed, effects);
+            } else {
+                effects.changes.push(Change::Withdrew(0));
+            }
+            let stop = Stop::from(Eviction::GangBroken { task, cause });
+            self.running_tasks()
+                .into_iter()
+                .for_each(|task| self.stop_of_own_accord(task, stop.clone(), effects));
         }
+        if let Some(gang) = &mut self.gang
+            && (self.phase, gang.stage) == (Phase::Closed, Stage::Gathering)
+            && self.running.is_empty()
+        {
+            gang.stage = Stage::Offered;
+            effects.changes.push(Change::WantsGang(Box::new(gang.offer())));
+        }
+    }
+
+    fn running_tasks(&self) -> Vec<TaskId> {
+        let mut tasks: Vec<TaskId> = self.running.keys().copied().collect();
+        tasks.sort_unstable();
+        tasks
+    }
+
+    fn stop_of_own_accord(&mut self, task: TaskId, stop: Stop, effects: &mut Effects) {
+        let stopped = self.stop(task, stop, effects);
+        effects.stopping.extend(stopped);
+    }
+
+    /// Returns the tenancy, unless it had been told to stop already.
+    fn stop(&mut self, task: TaskId, stop: Stop, effects: &mut Effects) -> Option<Tenancy> {
+        let run = self.running.get_mut(&task).filter(|run| run.stop.is_none())?;
+        self.gang.iter_mut().for_each(|gang| gang.lose(task, stop.cause));
+        let (allocation, placement) = (Arc::clone(&run.tenancy.allocation), run.tenancy.placement);
+        effects.decisions.push(DecisionKind::Stopping {
+            allocation,
+            placement,
+            cause: stop.cause,
+            eviction: stop.eviction.clone(),
+        });
+        run.stop = Some(Box::new(stop));
+        Some(run.tenancy.clone())
     }
 
     /// Does nothing if the task holds no room, or holds it by another placement than `only`.
@@ -141,39 +237,51 @@ impl Application {
         &mut self,
         task: TaskId,
         only: Option<Seq>,
-        cause: Cause,
+        ending: Cause,
         exit_code: Option<i32>,
         effects: &mut Effects,
     ) {
-        use std::collections::hash_map::Entry;
         let Entry::Occupied(entry) = self.running.entry(task) else { return };
         if only.is_some_and(|placement| placement != entry.get().tenancy.placement) {
             return;
         }
-        let Run { tenancy, stopping } = entry.remove();
-        let cause = stopping.unwrap_or(cause);
-        self.any_failed |= cause == Cause::Failed;
-        effects.changes.push(Change::Released(Arc::clone(&tenancy.shape)));
-        if cause.requeues() && self.phase != Phase::Cancelled {
-            self.waiting += 1;
-            effects.changes.push(Change::Wants(Arc::clone(&tenancy.shape), task.0..task.0 + 1));
+        let Run { tenancy, stop } = entry.remove();
+        if stop.is_none() && ending != Cause::Finished {
+            self.gang.iter_mut().for_each(|gang| gang.lose(task, ending));
         }
-        let Tenancy { placement, allocation } = tenancy.clone();
-        effects.decisions.push(DecisionKind::Released { allocation, placement, cause, exit_code });
-        effects.released.push(tenancy);
+        let Stop { cause, eviction } = stop.map_or(ending.into(), |stop| *stop);
+        self.any_failed |= matches!(cause, Cause::Failed | Cause::TimeLimit);
+        effects.changes.push(Change::Released(Arc::clone(&tenancy.shape)));
+        if cause.requeues() && !matches!(self.phase, Phase::Ending(_)) {
+            self.gang.iter_mut().for_each(|gang| gang.wait_again(task, &tenancy.shape));
+            self.wait((Arc::clone(&tenancy.shape), task.0..task.0 + 1), effects);
+        }
+        let (allocation, placement) = (Arc::clone(&tenancy.allocation), tenancy.placement);
+        effects.decisions.push(DecisionKind::Released {
+            allocation,
+            placement,
+            cause,
+            exit_code,
+            eviction,
+        });
+        effects.released.push((tenancy, cause));
     }
 
-    fn end_if_done(&mut self, effects: &mut Effects) {
+    fn end_if_done(&mut self, now: Time, effects: &mut Effects) {
         if self.waiting > 0 || !self.running.is_empty() {
             return;
         }
-        effects.outcome = Some(match self.phase {
+        let outcome = match self.phase {
             Phase::Open | Phase::Ended => return,
-            Phase::Cancelled => AppOutcome::Cancelled,
+            Phase::Ending(outcome) => outcome,
             Phase::Closed if self.any_failed => AppOutcome::Failed,
             Phase::Closed => AppOutcome::Finished,
-        });
+        };
         self.phase = Phase::Ended;
-        effects.changes.push(Change::Left);
+        effects.outcome = Some(outcome);
+        let ran_its_course = self.first_started.filter(|_| outcome != AppOutcome::Cancelled);
+        effects
+            .changes
+            .push(Change::Left { ran_for: ran_its_course.map(|start| now.since(start)) });
     }
 }

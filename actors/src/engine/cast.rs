@@ -7,48 +7,26 @@ use crossbeam::channel;
 use crate::application::{Application, ApplicationActor, Instructions};
 use crate::audit::{Audit, AuditError, Books};
 use crate::index::NodeIndex;
-use crate::model::{App, Config, Node, NodeId, ResourceSet};
+use crate::model::{App, Config, Node, NodeId, PartitionConfig, Time};
 use crate::node::{Machine, NodeActor, NodeOrder};
-use crate::partition::{Partition, PartitionActor, Round};
+use crate::partition::{Partition, PartitionActor, Question, Reshape, Round};
 use crate::policy::node_score;
 use crate::queue::{Admit, Queue, QueueActor};
-use crate::registry::{PartitionNumber, Registry, Staged};
-use crate::runtime::{Arbiters, Post, Shared};
+use crate::registry::{PartitionNumber, Staged};
+use crate::runtime::{Arbiters, Post, Shared, Wishes};
 
 #[derive(Debug)]
 pub(super) struct Cast {
     arbiters: Arbiters,
     partitions: Vec<(Arc<Post>, Arc<NodeIndex>)>,
     shared: Arc<Shared>,
-    device_kinds: ResourceSet,
-    round_size: usize,
+    config: Arc<Config>,
 }
 
 impl Cast {
-    pub fn new(config: &Config, registry: &Registry, shared: &Arc<Shared>) -> Self {
+    pub fn new(config: Config, shared: Arc<Shared>) -> Self {
         let arbiters = Arbiters::new(config.tuning.threads);
-        let mut partitions = Vec::new();
-        for (number, partition) in config.partitions.iter().enumerate() {
-            let bucket_of = node_score::bucket_of(partition.node_policy);
-            let index = NodeIndex::new(config.tuning.shard_size, bucket_of);
-            let post = Arc::new(Post::new(Arc::clone(shared)));
-            let state = Partition::new(partition, Arc::clone(&index));
-            let actor = PartitionActor::new(&partition.name, state, Arc::clone(&post));
-            post.partition.get_or_init(|| arbiters.start_partition(number, actor));
-            for (id, path) in registry.leaves(number) {
-                let state = Queue::new(id, Arc::clone(&partition.name), path.clone());
-                let address = arbiters.start(id.index(), QueueActor::new(state, Arc::clone(&post)));
-                post.queues.write().insert(id, address);
-            }
-            partitions.push((post, index));
-        }
-        Self {
-            arbiters,
-            partitions,
-            shared: Arc::clone(shared),
-            device_kinds: config.device_kinds,
-            round_size: config.tuning.round_size,
-        }
+        Self { arbiters, partitions: Vec::new(), shared, config: Arc::new(config) }
     }
 
     pub fn post(&self, partition: PartitionNumber) -> &Arc<Post> {
@@ -59,9 +37,27 @@ impl Cast {
         self.partitions.iter().any(|(post, _)| post.wants_round())
     }
 
-    pub fn start_round(&self) {
+    pub fn wishes(&self) -> impl Iterator<Item = Wishes> {
+        self.partitions.iter().map(|(post, _)| *post.wishes.lock())
+    }
+
+    /// Between steps.
+    pub fn ask<T: Send + 'static>(
+        &self,
+        partition: PartitionNumber,
+        question: impl FnOnce(&Partition, Time) -> T + Send + 'static,
+    ) -> T {
+        let (reply, answer) = channel::bounded(1);
+        self.post(partition).to_partition(Question(Box::new(move |state, now| {
+            drop(reply.send(question(state, now)))
+        })));
+        self.wait();
+        answer.try_recv().expect("the partition has answered")
+    }
+
+    pub fn start_round(&self, calm: bool) {
         for (post, _) in self.partitions.iter().filter(|(post, _)| post.wants_round()) {
-            post.to_partition(Round { size: self.round_size });
+            post.to_partition(Round { size: self.config.tuning.round_size, calm });
         }
     }
 
@@ -71,7 +67,15 @@ impl Cast {
     }
 
     /// Returns the nodes that were told to leave. They need their addresses until the step ends.
-    pub fn deliver(&self, staged: Staged) -> Vec<(PartitionNumber, NodeId)> {
+    pub fn deliver(&mut self, staged: Staged) -> Vec<(PartitionNumber, NodeId)> {
+        self.config = staged.config.unwrap_or_else(|| Arc::clone(&self.config));
+        staged.new_partitions.iter().for_each(|config| self.start_partition(config));
+        for (partition, reshape) in staged.reshapes {
+            if let Reshape::Remove(queue) = reshape {
+                self.post(partition).queues.write().remove(&queue);
+            }
+            self.post(partition).to_partition(reshape);
+        }
         self.start_apps(staged.new_apps);
         // Apps first, so that a task reported to have ended is not also lost with its node.
         for (partition, app, instructions) in staged.instructions {
@@ -80,9 +84,9 @@ impl Cast {
         let mut departed = Vec::new();
         for (partition, node, order) in staged.node_orders {
             match order {
-                NodeOrder::Join(_) => self.start_node(partition, &node),
+                NodeOrder::Join(..) => self.start_node(partition, &node),
                 NodeOrder::Leave => departed.push((partition, node.id)),
-                NodeOrder::Resize(_) | NodeOrder::SetDrained(_) => {}
+                NodeOrder::Resize(..) | NodeOrder::SetDrained(_) => {}
             }
             self.post(partition).to_node(node.id, order);
         }
@@ -98,17 +102,35 @@ impl Cast {
             post.apps.read().values().for_each(|to| to.do_send(post.letter(audit.clone())));
             post.nodes.read().values().for_each(|to| to.do_send(post.letter(audit.clone())));
             self.wait();
-            accounts.try_iter().collect::<Books>().audit(index, self.device_kinds)
+            accounts.try_iter().collect::<Books>().audit(index, self.config.device_kinds)
         })
     }
 
-    /// An app runs on its queue's arbiter, since that is who it talks to most.
+    fn start_partition(&mut self, config: &PartitionConfig) {
+        let index = NodeIndex::new(
+            self.config.tuning.shard_size,
+            node_score::bucket_of(config.node_policy),
+        );
+        let post = Arc::new(Post::new(Arc::clone(&self.shared)));
+        let state = Partition::new(config, Arc::clone(&index));
+        let actor = PartitionActor::new(&config.name, state, Arc::clone(&post));
+        post.partition.get_or_init(|| self.arbiters.start_partition(self.partitions.len(), actor));
+        self.partitions.push((post, index));
+    }
+
+    /// A queue's actor starts with its first app. An app runs on its queue's arbiter, since that is who it talks to most.
     fn start_apps(&self, mut apps: Vec<(PartitionNumber, Arc<App>)>) {
         let leaf = |(partition, app): &(PartitionNumber, Arc<App>)| (*partition, app.queue_id);
         apps.sort_by_key(leaf);
         for apps in apps.chunk_by(|a, b| leaf(a) == leaf(b)) {
             let (partition, queue) = leaf(&apps[0]);
             let post = self.post(partition);
+            post.queues.write().entry(queue).or_insert_with(|| {
+                let (_, app) = &apps[0];
+                let state =
+                    Queue::new(queue, Arc::clone(&app.request.partition), app.queue.clone());
+                self.arbiters.start(queue.index(), QueueActor::new(state, Arc::clone(post)))
+            });
             for (_, app) in apps {
                 let state = Application::new(Arc::clone(app));
                 let actor = ApplicationActor { state, post: Arc::clone(post) };
@@ -120,7 +142,7 @@ impl Cast {
 
     fn start_node(&self, partition: PartitionNumber, node: &Arc<Node>) {
         let (post, index) = &self.partitions[partition];
-        let state = Machine::new(Arc::clone(node), index.writer(), self.device_kinds);
+        let state = Machine::new(Arc::clone(node), index.writer());
         let actor = NodeActor { state, post: Arc::clone(post) };
         post.nodes.write().insert(node.id, self.arbiters.start(node.id.index(), actor));
     }

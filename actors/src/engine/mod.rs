@@ -10,13 +10,12 @@ mod scheduler;
 
 use std::sync::Arc;
 
-use crossbeam::channel;
-
 use self::cast::Cast;
 pub use self::scheduler::Scheduler;
 use crate::audit::AuditError;
-use crate::model::{Blocker, Command, Config, DecisionKind, Event, Receipt, Refusal, Time};
-use crate::partition::Explain;
+use crate::model::{
+    Blocker, Command, Config, DecisionKind, Event, Explanation, Receipt, Refusal, Time,
+};
 use crate::registry::Registry;
 use crate::runtime::Shared;
 
@@ -31,10 +30,12 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(config: Config) -> Self {
-        let registry = Registry::new(&config);
         let shared = Arc::<Shared>::default();
-        let cast = Cast::new(&config, &registry, &shared);
-        Self { registry, cast, shared, events: Vec::new() }
+        let (registry, cast) =
+            (Registry::new(config.clone()), Cast::new(config, Arc::clone(&shared)));
+        let mut engine = Self { registry, cast, shared, events: Vec::new() };
+        engine.settle();
+        engine
     }
 
     /// Time never goes back: an earlier `now` is ignored.
@@ -57,7 +58,7 @@ impl Engine {
     /// Takes steps until nothing more can be placed at this instant.
     pub fn settle(&mut self) {
         self.step();
-        while self.cast.wants_round() {
+        while self.has_work() {
             self.step();
         }
     }
@@ -68,7 +69,18 @@ impl Engine {
 
     /// When the scheduler has something to do although no command has come.
     pub fn next_alarm(&self) -> Option<Time> {
-        self.cast.wants_round().then(|| self.shared.now.load())
+        let alarm = self.cast.wishes().map(|wishes| wishes.alarm.next()).min();
+        if self.has_work() {
+            Some(self.shared.now.load())
+        } else {
+            alarm.filter(|&at| at < Time::NEVER)
+        }
+    }
+
+    /// Whether no task will be placed or stopped unless a command comes. Alarms may still be set,
+    /// for holds that are in nobody's way.
+    pub fn is_idle(&self) -> bool {
+        !self.has_work() && self.cast.wishes().all(|wishes| wishes.alarm.pressing == Time::NEVER)
     }
 
     /// For each app, what blocks its next task, if one waits and is not about to be placed.
@@ -80,15 +92,20 @@ impl Engine {
         asked.sort_by_key(|&(_, (partition, _))| partition);
         for asked in asked.chunk_by(|(_, (a, _)), (_, (b, _))| a == b) {
             let (_, (partition, _)) = asked[0];
-            let (reply, answer) = channel::bounded(1);
-            let ids = asked.iter().map(|(_, (_, app))| app.id).collect();
-            self.cast.post(partition).to_partition(Explain(ids, reply));
-            self.cast.wait();
-            for (&(position, _), blocker) in asked.iter().zip(answer.try_iter().flatten()) {
+            let ids: Vec<_> = asked.iter().map(|(_, (_, app))| app.id).collect();
+            let answers = self.cast.ask(partition, move |state, now| state.blockers(&ids, now));
+            for (&(position, _), blocker) in asked.iter().zip(answers) {
                 blockers[position] = blocker;
             }
         }
         blockers
+    }
+
+    /// The whole story of why the app's next request waits, if one does.
+    pub fn explain(&mut self, app: &str) -> Option<Explanation> {
+        let (partition, app) = self.registry.live_app(app)?;
+        let app = app.id;
+        self.cast.ask(partition, move |state, now| state.explain(app, now))
     }
 
     /// Recomputes every total from the allocations. It takes time in proportion to the cluster.
@@ -96,18 +113,26 @@ impl Engine {
         self.cast.audit()
     }
 
+    fn has_work(&self) -> bool {
+        self.cast.wants_round() || !self.registry.staged.reshapes.is_empty()
+    }
+
     fn step(&mut self) {
         let mut staged = std::mem::take(&mut self.registry.staged);
         self.shared.journal.record(staged.events.drain(..));
         // A round that is already due runs while the other actors take in new tasks and ends.
-        let overlap = self.cast.wants_round() && !staged.needs_calm;
+        // An alarm waits for the input, so that a task that ends at its time limit has finished.
+        let now = self.shared.now.load();
+        let calm = staged.needs_calm
+            || self.cast.wishes().any(|wishes| wishes.calm || wishes.alarm.next() <= now);
+        let overlap = self.cast.wants_round() && !calm;
         if overlap {
-            self.cast.start_round();
+            self.cast.start_round(false);
         }
         let departed = self.cast.deliver(staged);
         if !overlap {
             self.cast.wait();
-            self.cast.start_round();
+            self.cast.start_round(true);
         }
         self.cast.wait();
 

@@ -8,13 +8,15 @@ use tokio::sync::oneshot;
 
 use super::Engine;
 use crate::audit::AuditError;
-use crate::model::{Blocker, Command, Config, Event, Fault, Receipt, Refusal, Time};
+use crate::model::{Blocker, Command, Config, Event, Explanation, Fault, Receipt, Refusal, Time};
 
 /// Calls taken into one step. The rest wait for the next, so that rounds keep running under load.
 const CALLS_PER_STEP_MAX: usize = 4096;
 
 /// Steps that may wait for the commit thread. The engine then waits too, which bounds memory.
 const UNCOMMITTED_STEPS_MAX: usize = 64;
+
+const COMMITS_LAST: &str = "the commit thread outlives the scheduler's";
 
 /// The handle through which every source of work reaches the scheduler. The scheduler stops when
 /// the last clone is dropped.
@@ -71,6 +73,12 @@ impl Scheduler {
         async move { answer.await.unwrap_or_else(|_| vec![None; count]) }
     }
 
+    /// See [`Engine::explain`].
+    pub fn explain(&self, app: Arc<str>) -> impl Future<Output = Option<Explanation>> + use<> {
+        let answer = self.call(Call::Query, move |engine| engine.explain(&app));
+        async { answer.await.ok().flatten() }
+    }
+
     /// See [`Engine::audit`].
     pub fn audit(&self) -> impl Future<Output = Result<(), AuditError>> + use<> {
         let answer = self.call(Call::Query, Engine::audit);
@@ -95,6 +103,7 @@ impl Scheduler {
 }
 
 fn schedule(mut engine: Engine, inbox: &Receiver<Call>, steps: &Sender<Step>) {
+    steps.send(Step { events: engine.take_events(), answers: Vec::new() }).expect(COMMITS_LAST);
     loop {
         let first = match engine.next_alarm() {
             Some(alarm) => inbox.recv_timeout(alarm.since(Time::wall_clock())),
@@ -115,7 +124,7 @@ fn schedule(mut engine: Engine, inbox: &Receiver<Call>, steps: &Sender<Step>) {
         engine.step();
         answers.extend(queries.into_iter().map(|query| query(&mut engine)));
         let step = Step { events: engine.take_events(), answers };
-        steps.send(step).expect("the commit thread outlives this one");
+        steps.send(step).expect(COMMITS_LAST);
     }
 }
 

@@ -75,6 +75,17 @@ impl Finder {
         Some(devices)
     }
 
+    /// Books a demand whether or not its room is free. Nothing else fits there until it is.
+    pub fn book(&mut self, node: NodeId, demand: &Demand, devices: &[Device]) {
+        let take = |room: &mut Room| {
+            room.take(demand, devices);
+            Some(())
+        };
+        if let Some((head, ())) = self.writer.update(node, &mut self.room, take) {
+            self.log(node, head.bucket());
+        }
+    }
+
     /// Undoes a claim. It counts as [`Finder::freed`].
     pub fn release(&mut self, node: NodeId, demand: &Demand, devices: &[Device]) {
         self.writer.release(node, demand, devices);

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crossbeam::atomic::AtomicCell;
+
 use super::buckets::Buckets;
 use super::place::{BUCKETS, NODES_MAX, Place};
 use super::records::{Head, Records, Standing};
@@ -13,12 +15,13 @@ use crate::model::{NodeId, Room};
 pub struct NodeIndex {
     pub(super) records: Records,
     pub(super) buckets: Buckets,
-    bucket_of: fn(&Room) -> usize,
+    pub(super) bucket_of: AtomicCell<fn(&Room) -> usize>,
 }
 
 impl NodeIndex {
     /// Searches go from bucket 0 up, and `bucket_of` stays below [`BUCKETS`].
     pub fn new(shard_size: usize, bucket_of: fn(&Room) -> usize) -> Arc<Self> {
+        let bucket_of = AtomicCell::new(bucket_of);
         Arc::new(Self { records: Records::default(), buckets: Buckets::new(shard_size), bucket_of })
     }
 
@@ -70,7 +73,7 @@ impl NodeIndex {
         if !room.is_open() {
             return Standing::Closed;
         }
-        let bucket = (self.bucket_of)(room);
+        let bucket = self.bucket_of.load()(room);
         assert!(bucket < BUCKETS, "the node policy gave bucket {bucket}");
         Standing::InBucket(bucket)
     }

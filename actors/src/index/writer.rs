@@ -50,6 +50,14 @@ impl Writer {
         self.change(node, |room| room.set_open(open));
     }
 
+    /// Files every node by another policy. Searches from before must be thrown away. A write that
+    /// races with this may leave its node filed by the old policy until its next change.
+    pub fn reorder(&mut self, bucket_of: fn(&Room) -> usize) {
+        self.index.bucket_of.store(bucket_of);
+        (0..self.index.records.id_bound() as u32)
+            .for_each(|node| self.change(NodeId(node), |_| {}));
+    }
+
     pub(super) fn index(&self) -> &NodeIndex {
         &self.index
     }

@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{AppId, QueueId, QueuePath, Resources, Shape, Time};
+use super::{AppId, PartitionConfig, QueueId, QueuePath, Resources, Shape, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
@@ -24,7 +25,22 @@ pub struct AppRequest {
     pub priority: i32,
     /// An open app takes more tasks, and does not end until it is closed or cancelled.
     pub open: bool,
+    /// The `min` of every group starts at once or not at all. A gang is never open.
+    pub gang: bool,
+    /// How long each task may run, from each start. Above zero.
+    pub time_limit: Option<Duration>,
+    /// For placement rules.
+    pub tags: BTreeMap<String, String>,
     pub groups: Vec<TaskGroup>,
+}
+
+impl AppRequest {
+    /// With nothing else asked for, in the default partition.
+    pub fn new(name: Arc<str>, owner: Arc<Identity>, groups: Vec<TaskGroup>) -> Self {
+        let partition = PartitionConfig::DEFAULT_NAME.into();
+        let (queue, priority, open, gang, time_limit, tags) = Default::default();
+        Self { name, partition, queue, owner, priority, open, gang, time_limit, tags, groups }
+    }
 }
 
 /// Like tasks.
@@ -35,6 +51,16 @@ pub struct TaskGroup {
     /// What each is granted, after its profile and rounding.
     pub resources: Resources,
     pub launch: Option<Arc<Launch>>,
+    /// In a gang, how many of them it needs: at most `count`. The rest are elastic.
+    pub min: u32,
+    /// If not, they are evicted only when nothing else would do.
+    pub preemptible: bool,
+}
+
+impl TaskGroup {
+    pub fn new(count: u32, resources: Resources) -> Self {
+        Self { count, resources, launch: None, min: count, preemptible: true }
+    }
 }
 
 /// How to start a task's process. The scheduler only carries it.
@@ -43,6 +69,8 @@ pub struct Launch {
     pub command: Vec<String>,
     pub directory: Option<PathBuf>,
     pub environment: BTreeMap<String, String>,
+    /// The permissions that its new files do not get. The agent's own if `None`.
+    pub umask: Option<u32>,
 }
 
 /// What stays the same about an accepted app.
@@ -88,7 +116,7 @@ impl Group {
 pub enum AppOutcome {
     /// Every task finished.
     Finished,
-    /// Every task ended, and at least one failed.
+    /// A task failed or passed its time limit. If that broke a gang, its waiting tasks never ran.
     Failed,
     Cancelled,
 }

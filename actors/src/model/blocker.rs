@@ -1,14 +1,35 @@
-//! Why an app's next task waits. The edges put it into words.
+//! Why an app's next request waits: one task, or a gang's minimum. The edges put it into words.
 
-use super::{QueuePath, RESOURCES_MAX, ResourceId};
+use std::sync::Arc;
+
+use super::{LimitName, RESOURCES_MAX, ResourceId, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Blocker {
-    /// The task would take this queue, its leaf or an ancestor, past its maximum.
-    QueueMax { queue: QueuePath, resource: ResourceId, asked: i64, used: i64, max: i64 },
+    /// The request would pass this maximum.
+    Max { limit: LimitName, resource: ResourceId, asked: i64, used: i64, max: i64 },
+    /// The app holds no room yet, and as many as may do so already.
+    MaxApps { limit: LimitName, running: u32, max: u32 },
+    /// There is room under this maximum, but it is held for a request further ahead.
+    QuotaHeld { limit: LimitName, holder: Holder },
     /// No node fits the task. The census is left out where one question about many apps would
     /// take too long to count.
-    NoRoom(Option<NodeCensus>),
+    NoRoom(Option<Box<NodeCensus>>),
+    /// The nodes do not have room for the gang's minimum all at once. The figures are for its
+    /// scarcest kind of task: `fitting` may reach `needed` where only the kinds together do not fit.
+    NoRoomForGang { needed: u32, fitting: u32, census: Box<NodeCensus> },
+    /// Room is booked for it, and it starts when this many tasks have stopped there.
+    Reclaiming { stopping: u32 },
+    /// Its gang broke, and waits again when this many of its tasks have stopped.
+    Regrouping { stopping: u32 },
+}
+
+/// A request that holds room or quota.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Holder {
+    pub app: Arc<str>,
+    /// When it can start, if time limits tell.
+    pub start: Option<Time>,
 }
 
 /// The partition's nodes, each counted under the first test that it fails.
@@ -24,4 +45,6 @@ pub struct NodeCensus {
     pub too_small: [u32; RESOURCES_MAX],
     /// By resource index: lack it now.
     pub short: [u32; RESOURCES_MAX],
+    /// Have the room, but hold it for these requests.
+    pub held: Vec<(Holder, u32)>,
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{AppRequest, NodeRequest, Resources, Seq, TaskGroup, TaskId};
+use super::{AppRequest, Config, NodeRequest, Resources, Seq, TaskGroup, TaskId};
 
 #[derive(Clone, Debug)]
 pub enum Command {
@@ -31,6 +31,9 @@ pub enum Command {
     },
     /// Tasks have ended, and their room is free.
     Report(Vec<TaskEnd>),
+    /// Replaces the configuration, but for `threads` and `shard_size`. Every resource must keep
+    /// its id and kind. Running work goes on, and a queue that is no longer declared drains.
+    Reload(Box<Config>),
 }
 
 /// What a cancellation does with running tasks that have no command. Those with one always keep

@@ -1,9 +1,9 @@
 //! The scheduler's configuration, after an edge has read and checked it.
 
-use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Quota, ResourceId, ResourceSet};
+use super::{PlacementRule, QueueConfig, QueuePath, ResourceId, ResourceSet};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -48,18 +48,59 @@ pub enum NodePolicy {
     Pack,
 }
 
+/// When waiting work may hold room or take it back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Contention {
+    pub preemption_delay: Duration,
+    pub hold_after: Duration,
+    /// Above zero.
+    pub hold_timeout: Duration,
+    /// Requests that may hold room on nodes at once.
+    pub max_holds: usize,
+}
+
+impl Default for Contention {
+    fn default() -> Self {
+        Self {
+            preemption_delay: Duration::from_secs(30),
+            hold_after: Duration::from_secs(2),
+            hold_timeout: Duration::from_secs(600),
+            max_holds: 1,
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct PartitionConfig {
     pub name: Arc<str>,
     pub node_policy: NodePolicy,
+    pub contention: Contention,
+    placement: Vec<PlacementRule>,
     queues: Vec<QueueConfig>,
 }
 
 impl PartitionConfig {
     pub const DEFAULT_NAME: &str = "default";
 
-    /// Adds the parents that `declared` implies, and `root.default` if root has no child.
-    pub fn new(name: &str, mut declared: Vec<QueueConfig>) -> Self {
+    pub fn new(name: &str, declared: Vec<QueueConfig>) -> Self {
+        Self::with_placement(name, declared, Vec::new())
+    }
+
+    /// Adds the parents that the queues and the rules imply, and `root.default` if root has no
+    /// child. A queue that a rule creates queues under gets an empty template if it has none.
+    pub fn with_placement(
+        name: &str,
+        mut declared: Vec<QueueConfig>,
+        placement: Vec<PlacementRule>,
+    ) -> Self {
+        for parent in placement.iter().filter_map(PlacementRule::creates_under) {
+            let found = declared.iter().position(|queue| queue.path == parent);
+            let position = found.unwrap_or_else(|| {
+                declared.push(QueueConfig::new(parent.clone()));
+                declared.len() - 1
+            });
+            declared[position].template.get_or_insert_with(|| Arc::new(QueueConfig::new(parent)));
+        }
         if declared.iter().all(|queue| queue.path.parent().is_none()) {
             declared.push(QueueConfig::new(QueuePath::default_leaf()));
         }
@@ -68,81 +109,18 @@ impl PartitionConfig {
         // The sort is stable, so a declared queue is kept and its implied twin dropped.
         declared.sort_by(|a, b| a.path.cmp(&b.path));
         declared.dedup_by(|later, earlier| later.path == earlier.path);
-        Self { name: name.into(), node_policy: NodePolicy::default(), queues: declared }
+        let (node_policy, contention) = Default::default();
+        Self { name: name.into(), node_policy, contention, placement, queues: declared }
+    }
+
+    /// With none, an app goes to the queue that it names, or else to `root.default`.
+    pub fn placement(&self) -> &[PlacementRule] {
+        &self.placement
     }
 
     /// The whole tree, root first and each queue before its children.
     pub fn queues(&self) -> &[QueueConfig] {
         &self.queues
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct QueueConfig {
-    pub path: QueuePath,
-    pub guaranteed: Quota,
-    pub max: Quota,
-    /// Finite and above zero.
-    pub weight: f64,
-    pub priority: i32,
-}
-
-impl QueueConfig {
-    pub fn new(path: QueuePath) -> Self {
-        Self { path, guaranteed: Quota::default(), max: Quota::default(), weight: 1.0, priority: 0 }
-    }
-}
-
-/// A dotted path under `root`, in lower case. Paths sort as a walk of the tree.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct QueuePath(Arc<str>);
-
-impl QueuePath {
-    /// Lowers the case, and puts `root.` in front if it is missing.
-    pub fn new(path: &str) -> Self {
-        let path = path.to_lowercase();
-        if path == "root" || path.starts_with("root.") {
-            Self(path.into())
-        } else {
-            Self(format!("root.{path}").into())
-        }
-    }
-
-    /// Where apps that name no queue go.
-    pub fn default_leaf() -> Self {
-        Self::new("root.default")
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
-    pub fn parent(&self) -> Option<Self> {
-        let (parent, _) = self.0.rsplit_once('.')?;
-        Some(Self(parent.into()))
-    }
-
-    /// From the parent up to root.
-    pub fn ancestors(&self) -> impl Iterator<Item = Self> + use<> {
-        std::iter::successors(self.parent(), Self::parent)
-    }
-}
-
-impl Ord for QueuePath {
-    fn cmp(&self, other: &Self) -> std::cmp::Ordering {
-        self.0.split('.').cmp(other.0.split('.'))
-    }
-}
-
-impl PartialOrd for QueuePath {
-    fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl fmt::Display for QueuePath {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
     }
 }
 

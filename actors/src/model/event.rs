@@ -4,7 +4,8 @@
 use std::sync::Arc;
 
 use super::{
-    App, AppOutcome, Devices, Group, Node, QueuePath, Resources, Seq, Shape, TaskId, Time,
+    App, AppOutcome, Config, Devices, Group, Node, QueueConfig, QueueOrigin, QueuePath, Resources,
+    Seq, Shape, TaskId, Time,
 };
 
 #[derive(Clone, Debug)]
@@ -14,12 +15,13 @@ pub enum Event {
     AppAccepted(Arc<App>),
     TasksAdded {
         app: Arc<App>,
+        at: Time,
         group: Group,
     },
     AppClosed(Arc<App>),
     /// Its waiting tasks are dropped. It ends when the running ones have been released.
     AppCancelled(Arc<App>),
-    /// Comes after the release of its last task.
+    /// Comes after the release of its last task. Tasks of a failed gang that still wait are dropped.
     AppEnded {
         app: Arc<App>,
         at: Time,
@@ -35,7 +37,20 @@ pub enum Event {
     },
     /// The releases of its tasks follow. A new node of the same name may come before they do.
     NodeRemoved(Arc<Node>),
-    /// A leaf queue's new totals.
+    /// The queue exists, with this configuration. A parent comes before its children.
+    QueueConfigured {
+        partition: Arc<str>,
+        config: Arc<QueueConfig>,
+        origin: QueueOrigin,
+    },
+    /// It had no apps and no children left.
+    QueueRemoved {
+        partition: Arc<str>,
+        queue: QueuePath,
+    },
+    /// The events for its queues follow.
+    Reloaded(Arc<Config>),
+    /// The new totals of a queue's own apps. A leaf that a reload made a parent may still have some.
     QueueChanged {
         partition: Arc<str>,
         queue: QueuePath,
@@ -58,6 +73,7 @@ pub enum DecisionKind {
         allocation: Arc<Allocation>,
         placement: Seq,
         cause: Cause,
+        eviction: Option<Arc<Eviction>>,
     },
     /// The room is free again. `placement` is the decision that gave it.
     Released {
@@ -65,6 +81,7 @@ pub enum DecisionKind {
         placement: Seq,
         cause: Cause,
         exit_code: Option<i32>,
+        eviction: Option<Arc<Eviction>>,
     },
     Rejected {
         app: Arc<str>,
@@ -86,15 +103,28 @@ pub struct Allocation {
 pub enum Cause {
     Finished,
     Failed,
+    Evicted,
     Cancelled,
+    TimeLimit,
     NodeLost,
 }
 
 impl Cause {
     /// Whether the task waits again after a release for this cause, unless its app is cancelled.
     pub fn requeues(self) -> bool {
-        self == Self::NodeLost
+        matches!(self, Self::Evicted | Self::NodeLost)
     }
+}
+
+/// For whom and why. Every stop and release with [`Cause::Evicted`] has one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Eviction {
+    /// For `app`, which the guarantee of `queue` entitles to the room.
+    Guarantee { app: Arc<str>, queue: QueuePath },
+    /// For `app`, of a higher priority in the same leaf.
+    Priority { app: Arc<str>, priority: i32 },
+    /// Its gang fell below its minimum when `task` stopped.
+    GangBroken { task: TaskId, cause: Cause },
 }
 
 /// What a leaf queue's apps hold and wait for.

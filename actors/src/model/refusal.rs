@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{QueuePath, ResourceId, TaskId};
+use super::{LimitName, QueuePath, ResourceId, TaskId};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
@@ -58,14 +58,32 @@ pub enum Fault {
         node: Arc<str>,
         max: usize,
     },
-    /// One task of this group is above a maximum, so it could never run.
-    AboveQueueMax {
-        group: usize,
-        queue: QueuePath,
+    /// One task of this group, or with no group the gang's minimum, is above a maximum, so it could
+    /// never run.
+    AboveMax {
+        group: Option<usize>,
+        limit: LimitName,
         resource: ResourceId,
         asked: i64,
         max: i64,
     },
+    /// The gang's minimum adds up to more of this resource than can be counted.
+    GangOverflows(ResourceId),
+    /// No list on the way from the queue to root lets this user submit.
+    NotAllowed {
+        queue: QueuePath,
+        user: String,
+    },
+    /// The queue is no longer in the configuration, and takes no new apps.
+    QueueDraining(QueuePath),
+    /// No placement rule gives the app a queue that it may use, and there is no `root.default`.
+    NoRuleApplies,
+    /// Placement rules have already created `max` queues that are still in use.
+    TooManyQueues {
+        max: usize,
+    },
+    /// A reload leaves out a partition that still has nodes or apps.
+    PartitionInUse(Arc<str>),
     /// The scheduler has shut down.
     Stopped,
 }

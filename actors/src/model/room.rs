@@ -1,5 +1,6 @@
 //! A node's room as a plain value: what the index stores, and what plans are tried on.
 
+mod planning;
 #[cfg(test)]
 mod tests;
 mod words;

@@ -53,7 +53,7 @@ impl Hash for Demand {
     }
 }
 
-/// Everything that decides which nodes a task fits. Like tasks share one, whichever app they are
+/// Everything that decides where a task may run and stay. Like tasks share one, whichever app they are
 /// in, so what is learnt about one of them holds for all.
 #[derive(Debug)]
 pub struct Shape {
@@ -61,4 +61,5 @@ pub struct Shape {
     pub demand: Demand,
     /// Tasks with a command go only to nodes that run commands, and the others only to the rest.
     pub has_command: bool,
+    pub preemptible: bool,
 }

@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use actix::{Actor, Context, Handler};
+use smallvec::SmallVec;
 
 use super::state::{Machine, NodeOrder};
 use crate::application::Lost;
 use crate::audit::{Account, Audit};
-use crate::model::{Tenancies, Tenancy};
+use crate::model::{Cause, Tenancies, Tenancy, batches};
 use crate::partition::{Freed, NodeChanged};
 use crate::runtime::{Letter, Post};
 
@@ -15,7 +16,7 @@ use crate::runtime::{Letter, Post};
 pub(crate) struct Commit(pub Tenancies);
 
 /// From an app, which has logged the releases.
-pub(crate) struct Release(pub Tenancies);
+pub(crate) struct Release(pub SmallVec<[(Tenancy, Cause); 1]>);
 
 pub(crate) struct NodeActor {
     pub state: Machine,
@@ -33,7 +34,7 @@ impl Handler<Letter<NodeOrder>> for NodeActor {
         let lost = self.state.obey(letter.body);
         let (node, capacity) = (Arc::clone(&self.state.node), self.state.capacity());
         self.post.to_partition(NodeChanged { node, capacity });
-        for (app, batch) in Tenancy::batches(lost, |task| task.app.id) {
+        for (app, batch) in batches(lost, |task| task.app.id) {
             self.post.to_app(app, Lost(batch));
         }
     }
@@ -51,7 +52,7 @@ impl Handler<Letter<Release>> for NodeActor {
     type Result = ();
 
     fn handle(&mut self, letter: Letter<Release>, _: &mut Context<Self>) {
-        letter.body.0.iter().for_each(|tenancy| self.state.release(tenancy));
+        letter.body.0.iter().for_each(|(tenancy, _)| self.state.release(tenancy));
         // After the write, so that the Partition finds the room when it looks.
         self.post.to_partition(Freed(letter.body.0));
     }

@@ -6,13 +6,14 @@ use rustc_hash::FxHashMap;
 
 use crate::audit::NodeAccount;
 use crate::index::Writer;
-use crate::model::{Allocation, Node, ResourceSet, Resources, Room, Seq, Tenancy};
+use crate::model::{Node, ResourceSet, Resources, Room, Seq, Tenancy};
 
 /// What the engine passes on from an operator or a resource manager.
 #[derive(Debug)]
 pub(crate) enum NodeOrder {
-    Join(Box<Resources>),
-    Resize(Box<Resources>),
+    /// The capacity, and the resources that come as devices.
+    Join(Box<Resources>, ResourceSet),
+    Resize(Box<Resources>, ResourceSet),
     SetDrained(bool),
     Leave,
 }
@@ -20,27 +21,18 @@ pub(crate) enum NodeOrder {
 pub(crate) struct Machine {
     pub node: Arc<Node>,
     writer: Writer,
-    device_kinds: ResourceSet,
     /// `None` before it joins and after it leaves.
     capacity: Option<Box<Resources>>,
     drained: bool,
     /// Only a node that has been resized may hold more than its capacity.
     resized: bool,
-    allocations: FxHashMap<Seq, Arc<Allocation>>,
+    allocations: FxHashMap<Seq, Tenancy>,
 }
 
 impl Machine {
-    pub fn new(node: Arc<Node>, writer: Writer, device_kinds: ResourceSet) -> Self {
+    pub fn new(node: Arc<Node>, writer: Writer) -> Self {
         let allocations = FxHashMap::default();
-        Self {
-            node,
-            writer,
-            device_kinds,
-            capacity: None,
-            drained: false,
-            resized: false,
-            allocations,
-        }
+        Self { node, writer, capacity: None, drained: false, resized: false, allocations }
     }
 
     pub fn capacity(&self) -> Option<Box<Resources>> {
@@ -51,12 +43,12 @@ impl Machine {
     pub fn obey(&mut self, order: NodeOrder) -> Vec<Tenancy> {
         let id = self.node.id;
         match order {
-            NodeOrder::Join(capacity) => {
-                self.writer.insert(id, Room::new(*capacity, self.device_kinds));
+            NodeOrder::Join(capacity, device_kinds) => {
+                self.writer.insert(id, Room::new(*capacity, device_kinds));
                 self.capacity = Some(capacity);
             }
-            NodeOrder::Resize(capacity) => {
-                self.writer.resize(id, *capacity, self.device_kinds);
+            NodeOrder::Resize(capacity, device_kinds) => {
+                self.writer.resize(id, *capacity, device_kinds);
                 self.capacity = Some(capacity);
                 self.resized = true;
             }
@@ -75,7 +67,7 @@ impl Machine {
 
     pub fn commit(&mut self, tenancies: impl IntoIterator<Item = Tenancy>) {
         assert!(self.capacity.is_some(), "nodes leave only while no grant is on its way");
-        let entry = |tenancy: Tenancy| (tenancy.placement, tenancy.allocation);
+        let entry = |tenancy: Tenancy| (tenancy.placement, tenancy);
         self.allocations.extend(tenancies.into_iter().map(entry));
     }
 
@@ -95,9 +87,7 @@ impl Machine {
     }
 
     fn tenancies(&self) -> Vec<Tenancy> {
-        let tenancy =
-            |(&placement, allocation)| Tenancy { placement, allocation: Arc::clone(allocation) };
-        let mut tenancies: Vec<_> = self.allocations.iter().map(tenancy).collect();
+        let mut tenancies: Vec<_> = self.allocations.values().cloned().collect();
         tenancies.sort_unstable_by_key(|tenancy| tenancy.placement);
         tenancies
     }

@@ -4,21 +4,25 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use actix::{Actor, Context, Handler};
-use crossbeam::channel::Sender;
 use metrics::{Counter, Histogram, Unit};
+use smallvec::SmallVec;
 
-use super::state::{Offer, Partition};
+use super::round::Decided;
+use super::state::{Offer, Partition, Reshape};
 use crate::audit::{Account, Audit};
-use crate::model::{AppId, Blocker, DecisionKind, Node, Resources, Seq, Tenancies, Tenancy};
+use crate::model::{Cause, DecisionKind, Node, Resources, Seq, Tenancy, Time, batches};
 use crate::node::Commit;
-use crate::queue::Grants;
-use crate::runtime::{Letter, Post};
+use crate::queue::{Grants, Stops};
+use crate::runtime::{Letter, Post, Wishes};
 
 /// From a Queue.
 pub(crate) struct Offers(pub Vec<Offer>);
 
 /// From a Node, after it has given this room back to the index.
-pub(crate) struct Freed(pub Tenancies);
+pub(crate) struct Freed(pub SmallVec<[(Tenancy, Cause); 1]>);
+
+/// From an app that has told these tasks to stop for a reason of its own.
+pub(crate) struct Stopping(pub Vec<Tenancy>);
 
 /// From a Node, after it has written the change to the index. With no capacity, it has left.
 pub(crate) struct NodeChanged {
@@ -26,13 +30,16 @@ pub(crate) struct NodeChanged {
     pub capacity: Option<Box<Resources>>,
 }
 
-/// From the engine, when all earlier input has arrived.
+/// From the engine, when all earlier input has arrived. It is `calm` if no later input has begun.
 pub(crate) struct Round {
     pub size: usize,
+    pub calm: bool,
 }
 
-/// From the engine: why do these apps wait?
-pub(crate) struct Explain(pub Vec<AppId>, pub Sender<Vec<Option<Blocker>>>);
+/// From the engine, between steps. It sends its own answer.
+pub(crate) struct Question(pub Box<Enquiry>);
+
+type Enquiry = dyn FnOnce(&Partition, Time) + Send;
 
 pub(crate) struct PartitionActor {
     state: Partition,
@@ -57,8 +64,29 @@ impl PartitionActor {
         Self { state, post, placements, round_seconds }
     }
 
-    fn request_round(&self) {
-        self.post.set_wants_round(self.state.wants_round());
+    fn change(&mut self, change: impl FnOnce(&mut Partition, Time)) {
+        change(&mut self.state, self.post.now());
+        let (round, calm) = (self.state.wants_round(), self.state.is_contended());
+        *self.post.wishes.lock() = Wishes { round, calm, alarm: self.state.alarm() };
+    }
+
+    fn send(&self, Decided { placed, stops }: Decided) {
+        let decisions =
+            placed.iter().map(|(_, allocation)| DecisionKind::Placed(Arc::clone(allocation)));
+        let first = self.post.journal().decide(self.post.now(), decisions);
+        let tenancy =
+            |((tenant, allocation), seq)| Tenancy { placement: Seq(seq), tenant, allocation };
+        let granted: Vec<_> = placed.into_iter().zip(first.0..).map(tenancy).collect();
+        // In this order, so that a commit is ahead of its release, and a grant ahead of its stop.
+        for (node, batch) in batches(granted.iter().cloned(), |task| task.node.id) {
+            self.post.to_node(node, Commit(batch));
+        }
+        for (queue, batch) in batches(granted, |task| task.app.queue_id) {
+            self.post.to_queue(queue, Grants(batch));
+        }
+        for (queue, batch) in batches(stops, |(task, _)| task.app.queue_id) {
+            self.post.to_queue(queue, Stops(batch));
+        }
     }
 }
 
@@ -66,8 +94,9 @@ impl Handler<Letter<Offers>> for PartitionActor {
     type Result = ();
 
     fn handle(&mut self, letter: Letter<Offers>, _: &mut Context<Self>) {
-        letter.body.0.into_iter().for_each(|offer| self.state.offer(offer));
-        self.request_round();
+        self.change(|state, now| {
+            letter.body.0.into_iter().for_each(|offer| state.offer(offer, now))
+        });
     }
 }
 
@@ -75,8 +104,17 @@ impl Handler<Letter<Freed>> for PartitionActor {
     type Result = ();
 
     fn handle(&mut self, letter: Letter<Freed>, _: &mut Context<Self>) {
-        letter.body.0.iter().for_each(|tenancy| self.state.freed(tenancy));
-        self.request_round();
+        self.change(|state, now| {
+            letter.body.0.iter().for_each(|(tenancy, cause)| state.freed(tenancy, *cause, now))
+        });
+    }
+}
+
+impl Handler<Letter<Stopping>> for PartitionActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Stopping>, _: &mut Context<Self>) {
+        self.change(|state, _| letter.body.0.iter().for_each(|tenancy| state.stopping(tenancy)));
     }
 }
 
@@ -84,8 +122,16 @@ impl Handler<Letter<NodeChanged>> for PartitionActor {
     type Result = ();
 
     fn handle(&mut self, letter: Letter<NodeChanged>, _: &mut Context<Self>) {
-        self.state.node_changed(letter.body.node, letter.body.capacity);
-        self.request_round();
+        let NodeChanged { node, capacity } = letter.body;
+        self.change(|state, _| state.node_changed(node, capacity));
+    }
+}
+
+impl Handler<Letter<Reshape>> for PartitionActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Reshape>, _: &mut Context<Self>) {
+        self.change(|state, now| state.reshape(letter.body, now));
     }
 }
 
@@ -94,30 +140,19 @@ impl Handler<Letter<Round>> for PartitionActor {
 
     fn handle(&mut self, letter: Letter<Round>, _: &mut Context<Self>) {
         let started = Instant::now();
-        let placed = self.state.round(letter.body.size);
-        self.placements.increment(placed.len() as u64);
-        let decisions = placed.iter().cloned().map(DecisionKind::Placed);
-        let first = self.post.journal().decide(self.post.now(), decisions);
-        let tenancy = |(allocation, seq)| Tenancy { placement: Seq(seq), allocation };
-        let granted: Vec<_> = placed.into_iter().zip(first.0..).map(tenancy).collect();
-        // Nodes first, so that a commit is always ahead of the app's release.
-        for (node, batch) in Tenancy::batches(granted.iter().cloned(), |task| task.node.id) {
-            self.post.to_node(node, Commit(batch));
-        }
-        for (queue, batch) in Tenancy::batches(granted, |task| task.app.queue_id) {
-            self.post.to_queue(queue, Grants(batch));
-        }
+        let mut decided = Decided::default();
+        self.change(|state, now| decided = state.round(now, letter.body.size, letter.body.calm));
+        self.placements.increment(decided.placed.len() as u64);
+        self.send(decided);
         self.round_seconds.record(started.elapsed());
-        self.request_round();
     }
 }
 
-impl Handler<Letter<Explain>> for PartitionActor {
+impl Handler<Letter<Question>> for PartitionActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Explain>, _: &mut Context<Self>) {
-        let Explain(apps, reply) = letter.body;
-        reply.send(self.state.blockers(&apps)).expect("the engine waits for the answer");
+    fn handle(&mut self, letter: Letter<Question>, _: &mut Context<Self>) {
+        letter.body.0(&self.state, self.post.now());
     }
 }
 
@@ -125,6 +160,6 @@ impl Handler<Letter<Audit>> for PartitionActor {
     type Result = ();
 
     fn handle(&mut self, letter: Letter<Audit>, _: &mut Context<Self>) {
-        letter.body.answer(Account::Partition(self.state.account()));
+        letter.body.answer(Account::Partition(self.state.account(self.post.now())));
     }
 }

@@ -2,16 +2,19 @@
 //!
 //! It alone claims, because claims that race would hand scarce room to whoever ran first.
 
+mod account;
 mod actor;
+mod books;
 mod explain;
-mod fleet;
+mod holds;
 mod line;
-mod parking;
+mod news;
+mod nodes;
+mod preemption;
 mod round;
-mod runs;
 mod state;
-mod tree;
-mod turns;
 
-pub(crate) use actor::{Explain, Freed, NodeChanged, Offers, PartitionActor, Round};
-pub(crate) use state::{Offer, Partition};
+pub(crate) use actor::{Freed, NodeChanged, Offers, PartitionActor, Question, Round, Stopping};
+pub(crate) use line::{GangOffer, Run};
+pub(crate) use round::Alarm;
+pub(crate) use state::{Offer, Partition, Reshape};

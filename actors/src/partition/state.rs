@@ -1,116 +1,209 @@
-//! The Partition's state, and how news from the other actors changes it.
+//! The Partition's state, and how messages from the other actors change it.
 
-use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
-use rustc_hash::FxHashSet;
-
-use super::fleet::{Fleet, fit};
-use super::line::{LaneId, Line};
-use super::parking::Berth;
-use super::tree::Tree;
+use super::books::{Books, Dossier};
+use super::holds::Holds;
+use super::line::{Ask, Entrant, GangOffer, Line, Request, Run, Terms};
+use super::news::News;
+use super::nodes::Fleet;
+use super::preemption::Preemptions;
+use super::round::Alarm;
 use crate::index::NodeIndex;
 use crate::model::{
-    Allocation, App, AppId, Node, NodeId, PartitionConfig, QueueId, Resources, Shape,
+    App, AppId, AppOrder, Cause, Contention, Node, NodePolicy, PartitionConfig, QueueConfig,
+    QueueId, Resources, Tenancy, Time,
 };
-use crate::policy::app_order::Rank;
 
-/// A change in what a Queue has waiting.
+/// A change in what a Queue has waiting. `predicted` is how long it expects the app to run.
 #[derive(Debug)]
 pub(crate) enum Offer {
-    Tasks { app: Arc<App>, rank: Rank, shape: Arc<Shape>, tasks: Range<u32> },
+    Tasks { app: Arc<App>, predicted: Duration, run: Run },
+    Gang { app: Arc<App>, predicted: Duration, gang: GangOffer },
     Withdrawn(AppId),
 }
 
-pub(crate) struct Partition {
-    pub(super) tree: Tree,
-    pub(super) line: Line,
-    pub(super) fleet: Fleet,
-    news: News,
+/// From the engine: a change to the tree or the rules.
+#[derive(Debug)]
+pub(crate) enum Reshape {
+    Queue {
+        id: QueueId,
+        parent: Option<QueueId>,
+        config: Arc<QueueConfig>,
+    },
+    /// It has no apps and no children.
+    Remove(QueueId),
+    /// Ends a reload, after the changes to its queues.
+    Rules {
+        contention: Contention,
+        node_policy: NodePolicy,
+    },
 }
 
-/// What has happened since the last round that might let a parked lane move.
-#[derive(Debug, Default)]
-struct News {
-    freed: FxHashSet<NodeId>,
-    credited: FxHashSet<QueueId>,
-    capacity_changed: bool,
+pub(crate) struct Partition {
+    pub(super) contention: Contention,
+    node_policy: NodePolicy,
+    pub(super) books: Books,
+    pub(super) line: Line,
+    pub(super) fleet: Fleet,
+    pub(super) news: News,
+    /// Those of the round that is running, or else of the last one.
+    pub(super) holds: Holds,
+    pub(super) preemptions: Preemptions,
+    pub(super) alarm: Alarm,
+    pub(super) ranked_at: Time,
 }
 
 impl Partition {
     pub fn new(config: &PartitionConfig, index: Arc<NodeIndex>) -> Self {
-        let (tree, fleet) = (Tree::new(config.queues()), Fleet::new(index));
-        Self { tree, line: Line::default(), fleet, news: News::default() }
+        Self {
+            contention: config.contention,
+            node_policy: config.node_policy,
+            books: Books::default(),
+            line: Line::default(),
+            fleet: Fleet::new(index),
+            news: News::default(),
+            holds: Holds::default(),
+            preemptions: Preemptions::default(),
+            alarm: Alarm::default(),
+            ranked_at: Time::ZERO,
+        }
     }
 
-    pub fn offer(&mut self, offer: Offer) {
+    pub fn offer(&mut self, offer: Offer, now: Time) {
+        // A new request may be ahead of a holder, and the one that is withdrawn may be a holder.
+        self.stir();
         match offer {
-            Offer::Tasks { app, rank, shape, tasks } => {
-                self.line.add(&mut self.tree, app, rank, shape, tasks);
+            Offer::Tasks { app, predicted, run } => {
+                self.preemptions.note_arrival(app.id);
+                self.books.open(&app, predicted);
+                self.queue_tasks(&app, run, now, now);
             }
-            Offer::Withdrawn(app) => self.line.withdraw(&mut self.tree, app),
+            Offer::Gang { app, predicted, gang } => {
+                self.preemptions.note_arrival(app.id);
+                self.books.open(&app, predicted);
+                let entrant = self.entrant(&app, now, now);
+                self.line.add_gang(&mut self.books.tree, entrant, Arc::new(Ask::gang(gang)));
+            }
+            Offer::Withdrawn(app) => self.withdraw(app),
         }
     }
 
     /// The quota is credited last, when the room is already free, so it never undercounts.
-    pub fn freed(&mut self, allocation: &Allocation) {
-        let leaf = allocation.app.queue_id;
-        self.tree.credit(leaf, &allocation.shape.demand);
-        self.note_room(allocation.node.id);
-        if !self.line.parking.is_empty() {
-            self.news.credited.extend(self.tree.path(leaf));
+    pub fn freed(&mut self, tenancy: &Tenancy, cause: Cause, now: Time) {
+        if cause != Cause::Evicted {
+            self.preemptions.forgive();
+        }
+        let dossier = self.books.move_out(tenancy.tenant, cause);
+        if dossier.charged == 0 || dossier.order == AppOrder::Fair {
+            self.review(tenancy.app.id, now);
+        }
+        self.note_room(tenancy.node.id);
+    }
+
+    /// Its app has told a task to stop. The news may come after the task has gone.
+    pub fn stopping(&mut self, tenancy: &Tenancy) {
+        if self.books.roster.holds(tenancy.tenant, &tenancy.allocation)
+            && self.books.give_notice(tenancy.tenant)
+        {
+            self.stir();
         }
     }
 
     pub fn node_changed(&mut self, node: Arc<Node>, capacity: Option<Box<Resources>>) {
         self.note_room(node.id);
         self.fleet.update(node, capacity);
-        self.news.capacity_changed = true;
+        self.news.upheaval = true;
     }
 
-    pub fn wants_round(&self) -> bool {
-        self.line.has_ready() || self.news.capacity_changed || !self.news.freed.is_empty()
-    }
-
-    /// Wakes the lanes that the news can help, and no others.
-    pub(super) fn take_news(&mut self) {
-        let news = std::mem::take(&mut self.news);
-        if news.capacity_changed {
-            self.tree.set_capacity(self.fleet.capacity());
-        }
-        let mut woken: Vec<LaneId> = Vec::new();
-        let mut short_of_room = Vec::new();
-        for (berth, lanes) in self.line.parking.berths() {
-            match berth {
-                Berth::Room(_) => {
-                    short_of_room
-                        .extend(lanes.iter().next().map(|&id| (&self.line[id].shape, lanes)));
+    pub fn reshape(&mut self, change: Reshape, now: Time) {
+        let Books { tree, meters, capacity, .. } = &mut self.books;
+        match change {
+            Reshape::Queue { id, parent, config } => {
+                tree.configure((id, parent), config, meters, &capacity.total)
+            }
+            Reshape::Remove(id) => {
+                tree.remove(id, meters);
+                if self.holds.all().iter().any(|hold| hold.terms.leaf == id) {
+                    self.holds.clear();
+                    self.stir();
                 }
-                Berth::Quota(queue) if news.capacity_changed || news.credited.contains(&queue) => {
-                    let fits = |id: &&LaneId| {
-                        self.tree[queue].excess(&self.line[**id].shape.demand).is_none()
-                    };
-                    woken.extend(lanes.iter().filter(fits));
+            }
+            Reshape::Rules { contention, node_policy } => {
+                self.contention = contention;
+                if std::mem::replace(&mut self.node_policy, node_policy) != node_policy {
+                    self.fleet.set_policy(node_policy);
                 }
-                Berth::Quota(_) => {}
+                self.books.reopen();
+                self.holds.clear();
+                self.line.start_afresh();
+                self.review_all(now, |_| true);
+                self.news.upheaval = true;
             }
         }
-        for &id in &news.freed {
-            if short_of_room.is_empty() {
-                break;
-            }
-            let Some((node, room)) = self.fleet.look_at(id) else { continue };
-            let fitting =
-                short_of_room.extract_if(.., |(shape, _)| fit(shape, node, &room).is_ok());
-            woken.extend(fitting.flat_map(|(_, lanes)| lanes));
-        }
-        woken.into_iter().for_each(|id| self.line.wake(id));
     }
 
-    fn note_room(&mut self, node: NodeId) {
-        self.fleet.freed(node);
-        if !self.line.parking.is_empty() {
-            self.news.freed.insert(node);
+    pub(super) fn withdraw(&mut self, app: AppId) {
+        self.line.withdraw(&mut self.books.tree, app);
+        self.drop_reservations_of(app);
+        self.books.close_if_idle(app);
+    }
+
+    pub(super) fn queue_tasks(
+        &mut self,
+        app: &Arc<App>,
+        (shape, tasks): Run,
+        since: Time,
+        now: Time,
+    ) {
+        let entrant = self.entrant(app, since, now);
+        self.line.add_tasks(&mut self.books.tree, entrant, &shape, tasks);
+    }
+
+    /// Puts a request back as if it had never left.
+    pub(super) fn requeue(&mut self, request: Request, now: Time) {
+        let Request { app, ask, task, since } = request;
+        if ask.gang.is_some() {
+            let entrant = self.entrant(&app, since, now);
+            self.line.add_gang(&mut self.books.tree, entrant, ask);
+        } else {
+            self.queue_tasks(&app, (Arc::clone(&ask.kinds[0].0), task.0..task.0 + 1), since, now);
+        }
+    }
+
+    /// Brings an app's place in line up to date with what it is charged.
+    pub(super) fn review(&mut self, app: AppId, now: Time) {
+        if self.line.has(app) {
+            let dossier = &self.books.dossiers[&app];
+            self.line.amend(app, self.terms(dossier), dossier.rank(&self.books.capacity, now));
+        } else {
+            self.books.close_if_idle(app);
+        }
+    }
+
+    pub(super) fn review_all(&mut self, now: Time, which: impl Fn(&Dossier) -> bool) {
+        let waiting = self.line.waiters().map(|(_, rank)| rank.app);
+        let apps: Vec<_> = waiting.filter(|app| which(&self.books.dossiers[app])).collect();
+        apps.into_iter().for_each(|app| self.review(app, now));
+    }
+
+    fn entrant<'a>(&self, app: &'a Arc<App>, since: Time, now: Time) -> Entrant<'a> {
+        let dossier = &self.books.dossiers[&app.id];
+        Entrant {
+            app,
+            terms: self.terms(dossier),
+            rank: dossier.rank(&self.books.capacity, now),
+            since,
+        }
+    }
+
+    pub(super) fn terms(&self, dossier: &Dossier) -> Terms {
+        Terms {
+            leaf: dossier.app.queue_id,
+            payer: dossier.payer,
+            time_limit: dossier.app.request.time_limit,
+            adds_an_app: dossier.charged == 0 && self.books.meters.counts_apps(dossier.payer),
         }
     }
 }

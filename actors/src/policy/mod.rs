@@ -1,8 +1,14 @@
 //! Pure decisions.
 
 pub mod app_order;
+pub mod limits;
 pub mod node_score;
+pub mod patience;
+pub mod placement;
 pub mod queue_order;
+pub mod run_length;
 mod score;
+pub mod seating;
+pub mod victims;
 
 pub use score::Score;

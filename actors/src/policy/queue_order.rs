@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 
 use super::Score;
-use crate::model::{AppId, ResourceSet, Resources, UNLIMITED};
+use crate::model::{AppId, QueueConfig, ResourceId, ResourceSet, Resources, UNLIMITED};
 
 /// A partition's capacity, as shares are measured against it.
 #[derive(Clone, Debug, Default)]
@@ -35,6 +35,17 @@ pub struct Guarantee {
 }
 
 impl Guarantee {
+    /// Whether `used` is over it in something that it lists. With no guarantee, any use is.
+    pub fn is_exceeded_by(&self, used: impl Fn(ResourceId) -> i64) -> bool {
+        self.listed.is_empty() || self.listed.iter().any(|r| used(r) > self.amounts[r])
+    }
+
+    /// Whether it lists something that `more` asks for, and `used` stays within it with `more`.
+    pub fn covers(&self, used: &Resources, more: &Resources) -> bool {
+        self.listed.iter().any(|r| more[r] > 0)
+            && self.listed.iter().all(|r| more[r] <= self.amounts[r] - used[r])
+    }
+
     /// The largest part of the guarantee in use, if use is under it in everything that it lists.
     /// Using none of a resource that it lists as 0 does not count against the queue.
     fn part_used(&self, used: &Resources) -> Option<Score> {
@@ -68,6 +79,14 @@ pub struct Standing {
 }
 
 impl Entitlement {
+    pub fn new(queue: &QueueConfig, capacity: &Resources) -> Self {
+        let guarantee = Guarantee {
+            amounts: queue.guaranteed.resolve(capacity).collect(),
+            listed: queue.guaranteed.bounds().map(|(resource, _)| resource).collect(),
+        };
+        Self { guarantee, priority: queue.priority, weight: queue.weight }
+    }
+
     pub fn standing(&self, used: &Resources, capacity: &Capacity, oldest: AppId) -> Standing {
         Standing {
             guarantee_used: self.guarantee.part_used(used).unwrap_or(Score::LAST),
@@ -81,7 +100,6 @@ impl Entitlement {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::ResourceId;
 
     fn cpu(amount: i64) -> Resources {
         Resources::ZERO.with(ResourceId::CPU, amount)

@@ -12,4 +12,8 @@ impl Score {
         debug_assert!(ratio.is_sign_positive() && !ratio.is_nan());
         Self(ratio.to_bits())
     }
+
+    pub fn value(self) -> f64 {
+        f64::from_bits(self.0)
+    }
 }

@@ -6,9 +6,9 @@ use actix::{Actor, Context, Handler};
 use smallvec::SmallVec;
 
 use super::state::{Change, Queue};
-use crate::application::Granted;
+use crate::application::{Granted, Halt};
 use crate::audit::{Account, Audit};
-use crate::model::{App, Tenancies, Tenancy};
+use crate::model::{Allocation, App, Stop, Tenancies, batches};
 use crate::partition::Offers;
 use crate::runtime::{Letter, Post};
 
@@ -23,6 +23,9 @@ pub(crate) struct Changes {
 
 /// From the Partition: what one round gave this queue.
 pub(crate) struct Grants(pub Tenancies);
+
+/// From the Partition. They come this way so that they never overtake a grant.
+pub(crate) struct Stops(pub SmallVec<[(Arc<Allocation>, Stop); 1]>);
 
 /// To itself. It goes to the back of the mailbox, so all that came before it leaves as one batch.
 struct Flush;
@@ -74,10 +77,20 @@ impl Handler<Letter<Grants>> for QueueActor {
 
     fn handle(&mut self, letter: Letter<Grants>, _: &mut Context<Self>) {
         self.state.commit(&letter.body.0);
-        for (app, batch) in Tenancy::batches(letter.body.0, |task| task.app.id) {
+        for (app, batch) in batches(letter.body.0, |task| task.app.id) {
             self.post.to_app(app, Granted(batch));
         }
         self.flush_soon();
+    }
+}
+
+impl Handler<Letter<Stops>> for QueueActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Stops>, _: &mut Context<Self>) {
+        for (app, batch) in batches(letter.body.0, |(task, _)| task.app.id) {
+            self.post.to_app(app, Halt(batch));
+        }
     }
 }
 

@@ -1,7 +1,7 @@
-//! The Queue actor: a leaf queue's apps, their order and its ledger.
+//! The Queue actor: a leaf queue's apps, their predicted lengths and its ledger.
 
 mod actor;
 mod state;
 
-pub(crate) use actor::{Admit, Changes, Grants, QueueActor};
+pub(crate) use actor::{Admit, Changes, Grants, QueueActor, Stops};
 pub(crate) use state::{Change, Queue};

@@ -1,24 +1,31 @@
-//! Ranks a leaf's apps, turns their demand into offers, and keeps the ledger that users see.
+//! Admits a leaf's apps, predicts how long each will run, turns their demand into offers, and keeps
+//! the ledger that users see.
 
-use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
 use crate::model::{App, AppId, Event, Ledger, QueueId, QueuePath, Shape, Tenancy};
-use crate::partition::Offer;
-use crate::policy::app_order::Rank;
+use crate::partition::{GangOffer, Offer, Run};
+use crate::policy::run_length::RunLengths;
 
 /// What an app tells its queue.
 #[derive(Debug)]
 pub(crate) enum Change {
-    /// These tasks wait.
-    Wants(Arc<Shape>, Range<u32>),
-    /// It wants nothing more, and this many tasks were still waiting.
+    /// These tasks wait, and may each start alone.
+    Wants(Run),
+    /// This many more tasks wait, for their gang to be offered.
+    Waits(u32),
+    /// Its tasks have been counted as waiting already.
+    WantsGang(Box<GangOffer>),
+    /// It takes back all that it has offered, and this many tasks wait no longer.
     Withdrew(u32),
     Released(Arc<Shape>),
-    /// It has ended.
-    Left,
+    /// It has ended. `ran_for` is from its first start, unless it was cancelled.
+    Left {
+        ran_for: Option<Duration>,
+    },
 }
 
 #[derive(Debug)]
@@ -26,7 +33,9 @@ pub(crate) struct Queue {
     pub id: QueueId,
     partition: Arc<str>,
     path: QueuePath,
-    ranks: FxHashMap<AppId, Rank>,
+    /// Each app's predicted length, fixed when it is admitted.
+    apps: FxHashMap<AppId, Duration>,
+    run_lengths: RunLengths,
     ledger: Ledger,
     /// Not yet sent to the Partition.
     offers: Vec<Offer>,
@@ -34,21 +43,35 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub fn new(id: QueueId, partition: Arc<str>, path: QueuePath) -> Self {
-        let (ranks, ledger, offers) = Default::default();
-        Self { id, partition, path, ranks, ledger, offers }
+        let (apps, run_lengths, ledger, offers) = Default::default();
+        Self { id, partition, path, apps, run_lengths, ledger, offers }
     }
 
     pub fn admit(&mut self, app: &App) {
-        self.ranks.insert(app.id, Rank::of(app));
+        self.apps.insert(
+            app.id,
+            self.run_lengths.predict(&app.request.owner.user, app.request.time_limit),
+        );
         self.ledger.apps += 1;
     }
 
     pub fn apply(&mut self, app: &Arc<App>, change: Change) {
         match change {
-            Change::Wants(shape, tasks) => {
-                self.ledger.waiting += tasks.len() as u64;
-                let rank = self.ranks[&app.id];
-                self.offers.push(Offer::Tasks { app: Arc::clone(app), rank, shape, tasks });
+            Change::Wants(run) => {
+                self.ledger.waiting += run.1.len() as u64;
+                self.offers.push(Offer::Tasks {
+                    app: Arc::clone(app),
+                    predicted: self.apps[&app.id],
+                    run,
+                });
+            }
+            Change::Waits(tasks) => self.ledger.waiting += u64::from(tasks),
+            Change::WantsGang(gang) => {
+                self.offers.push(Offer::Gang {
+                    app: Arc::clone(app),
+                    predicted: self.apps[&app.id],
+                    gang: *gang,
+                });
             }
             Change::Withdrew(tasks) => {
                 self.ledger.waiting -= u64::from(tasks);
@@ -58,9 +81,10 @@ impl Queue {
                 self.ledger.running -= 1;
                 shape.demand.take_from(&mut self.ledger.used);
             }
-            Change::Left => {
+            Change::Left { ran_for } => {
                 self.ledger.apps -= 1;
-                self.ranks.remove(&app.id);
+                self.apps.remove(&app.id);
+                ran_for.inspect(|&length| self.run_lengths.record(&app.request.owner.user, length));
             }
         }
     }

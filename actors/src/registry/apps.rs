@@ -1,22 +1,26 @@
 //! The commands that submit, close and cancel apps.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
 use slab::Slab;
 
-use super::queues::Leaf;
+use super::admission::{Destination, check_app};
 use super::tasks::check_count;
 use super::{PartitionNumber, Registry};
 use crate::application::Instruction;
 use crate::model::{
-    App, AppId, AppRequest, Event, Fault, Group, ManagedTasks, Receipt, Refusal, Shape, Time,
+    App, AppId, AppRequest, Event, Fault, Group, ManagedTasks, QueueOrigin, Receipt, Refusal,
+    Shape, Time,
 };
 
 /// Ended apps keep their names until this many more have ended, so that a repeated submission
 /// does not run twice.
 pub const ENDED_APPS_KEPT: usize = 100_000;
+
+/// Queues that rules may have created in one partition. An app that needs one more is refused.
+const CREATED_QUEUES_MAX: usize = 20_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Slot(usize);
@@ -33,7 +37,6 @@ pub(super) struct Apps {
 pub(super) struct Entry {
     pub app: Arc<App>,
     pub partition: PartitionNumber,
-    pub leaf: Arc<Leaf>,
     pub groups: Vec<Group>,
     pub phase: Phase,
 }
@@ -79,7 +82,7 @@ impl IndexMut<Slot> for Apps {
 /// Where a request that has passed its checks goes.
 struct Admission {
     partition: PartitionNumber,
-    leaf: Arc<Leaf>,
+    destination: Destination,
     shapes: Vec<Arc<Shape>>,
 }
 
@@ -104,6 +107,7 @@ impl Registry {
                 Some(_) => return Err(Fault::AppExists(Arc::clone(&request.name)).at(entry)),
             });
         }
+        self.check_new_queues(&admissions)?;
         for (request, admission) in requests.into_iter().zip(admissions) {
             if let Some(admission) = admission {
                 self.accept(request, admission, now);
@@ -114,33 +118,54 @@ impl Registry {
 
     fn check(&mut self, request: &AppRequest) -> Result<Admission, Fault> {
         let partition = self.partition(&request.partition)?;
-        let leaf = Arc::clone(self.partitions[partition].1.leaf(request.queue.as_ref())?);
+        let queues = &self.partitions[partition];
+        let destination = queues.destination(request)?;
         let tasks: u64 = request.groups.iter().map(|group| u64::from(group.count)).sum();
         if tasks == 0 && !request.open {
             return Err(Fault::NoTasks(Arc::clone(&request.name)));
         }
         check_count(&request.name, tasks)?;
         let shapes: Vec<_> = request.groups.iter().map(|group| self.shapes.of(group)).collect();
-        shapes
-            .iter()
-            .enumerate()
-            .try_for_each(|(group, shape)| leaf.check(&shape.demand, group))?;
-        Ok(Admission { partition, leaf, shapes })
+        check_app(queues.path_to(&destination), request, &shapes)?;
+        Ok(Admission { partition, destination, shapes })
+    }
+
+    fn check_new_queues(&self, admissions: &[Option<Admission>]) -> Result<(), Refusal> {
+        let mut new = HashSet::new();
+        for (entry, admission) in admissions.iter().enumerate() {
+            if let Some(Admission {
+                partition, destination: Destination::New { config, .. }, ..
+            }) = admission
+                && new.insert((partition, &config.path))
+                && self.partitions[*partition].created + new.len() > CREATED_QUEUES_MAX
+            {
+                return Err(Fault::TooManyQueues { max: CREATED_QUEUES_MAX }.at(entry));
+            }
+        }
+        Ok(())
     }
 
     fn accept(&mut self, request: AppRequest, admission: Admission, now: Time) {
-        let Admission { partition, leaf, shapes } = admission;
+        let Admission { partition, destination, shapes } = admission;
+        let queues = &mut self.partitions[partition];
+        let queue_id = match destination {
+            Destination::Existing(id) => id,
+            Destination::New { config, .. } => queues
+                .find(&config.path)
+                .unwrap_or_else(|| queues.set(config, QueueOrigin::Created, &mut self.staged)),
+        };
+        queues.app_joined(queue_id);
+        let queue = queues[queue_id].config.path.clone();
         let phase = if request.open { Phase::Open } else { Phase::Closed };
         let id = AppId(self.apps.accepted);
         self.apps.accepted += 1;
-        let (queue, queue_id) = (leaf.path.clone(), leaf.id);
         let app = Arc::new(App { id, request, queue, queue_id, submitted_at: now });
-        let entry = Entry { app: Arc::clone(&app), partition, leaf, groups: Vec::new(), phase };
+        let entry = Entry { app: Arc::clone(&app), partition, groups: Vec::new(), phase };
         let slot = Slot(self.apps.entries.insert(entry));
         self.apps.by_name.insert(Arc::clone(app.name()), slot);
         self.staged.events.push(Event::AppAccepted(Arc::clone(&app)));
         for (group, shape) in app.request.groups.iter().zip(shapes) {
-            self.append(slot, group.count, shape, group.launch.clone());
+            self.append(slot, group, shape, now);
         }
         self.staged.new_apps.push((partition, app));
     }
@@ -173,6 +198,7 @@ impl Registry {
         let slot = apps.by_name[app.name()];
         apps[slot].phase = Phase::Ended;
         apps.ended.push_back(slot);
+        self.partitions[apps[slot].partition].app_left(app.queue_id, &mut self.staged);
         let full = apps.ended.len() > ENDED_APPS_KEPT;
         let forgotten = apps.ended.pop_front_if(|_| full).map(|oldest| {
             let app = apps.entries.remove(oldest.0).app;

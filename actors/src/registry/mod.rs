@@ -1,9 +1,11 @@
 //! Checks each command against the names and states known so far, so that it is taken whole or not
 //! at all before any actor hears of it. What it takes is staged for the next step.
 
+mod admission;
 mod apps;
 mod nodes;
 mod queues;
+mod reload;
 mod shapes;
 mod staged;
 mod tasks;
@@ -18,14 +20,16 @@ use self::apps::Apps;
 use self::nodes::Nodes;
 use self::queues::Queues;
 use self::shapes::Shapes;
-use crate::model::{App, Command, Config, Fault, QueueId, QueuePath, Receipt, Refusal, Time};
+use crate::model::{App, Command, Config, Fault, Receipt, Refusal, Time};
 
-/// A partition's position in the configuration.
+/// Partitions are numbered as they first appear in a configuration.
 pub(crate) type PartitionNumber = usize;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(crate) struct Registry {
-    partitions: Vec<(Arc<str>, Queues)>,
+    partitions: Vec<Queues>,
+    /// Those of the present configuration.
+    numbers: Vec<(Arc<str>, PartitionNumber)>,
     nodes: Nodes,
     apps: Apps,
     shapes: Shapes,
@@ -33,17 +37,10 @@ pub(crate) struct Registry {
 }
 
 impl Registry {
-    pub fn new(config: &Config) -> Self {
-        let partitions = config.partitions.iter();
-        Self {
-            partitions: partitions
-                .map(|p| (Arc::clone(&p.name), Queues::new(p.queues())))
-                .collect(),
-            nodes: Nodes::new(config.device_kinds),
-            apps: Apps::default(),
-            shapes: Shapes::new(config.device_kinds),
-            staged: Staged::default(),
-        }
+    pub fn new(config: Config) -> Self {
+        let mut registry = Self::default();
+        registry.configure(Arc::new(config));
+        registry
     }
 
     pub fn execute(&mut self, command: Command, now: Time) -> Result<Receipt, Refusal> {
@@ -58,20 +55,14 @@ impl Registry {
             Command::DrainNode { node, drained } => single(self.drain_node(&node, drained)),
             Command::RemoveNode(node) => single(self.remove_node(&node)),
             Command::Submit(requests) => self.submit(requests, now),
-            Command::AddTasks(requests) => self.add_tasks(requests),
+            Command::AddTasks(requests) => self.add_tasks(requests, now),
             Command::Close(app) => single(self.close(&app)),
             Command::Cancel { app, managed } => single(self.cancel(&app, managed)),
             Command::Report(ends) => self.report(ends),
+            Command::Reload(config) => single(self.reload(*config)),
         }?;
         self.staged.needs_calm |= !adds_or_ends_tasks;
         Ok(receipt)
-    }
-
-    pub fn leaves(
-        &self,
-        partition: PartitionNumber,
-    ) -> impl Iterator<Item = (QueueId, &QueuePath)> {
-        self.partitions[partition].1.leaves()
     }
 
     /// An app that has not ended.
@@ -81,7 +72,7 @@ impl Registry {
     }
 
     fn partition(&self, name: &Arc<str>) -> Result<PartitionNumber, Fault> {
-        let found = self.partitions.iter().position(|(known, _)| known == name);
+        let found = self.numbers.iter().find(|(known, _)| known == name).map(|&(_, number)| number);
         found.ok_or_else(|| Fault::UnknownPartition(Arc::clone(name)))
     }
 }

@@ -14,9 +14,9 @@ use crate::model::{
 };
 use crate::node::NodeOrder;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Nodes {
-    device_kinds: ResourceSet,
+    pub device_kinds: ResourceSet,
     by_name: HashMap<Arc<str>, Entry>,
     ids: FxHashMap<PartitionNumber, Slab<()>>,
 }
@@ -45,8 +45,8 @@ impl Entry {
 }
 
 impl Nodes {
-    pub fn new(device_kinds: ResourceSet) -> Self {
-        Self { device_kinds, by_name: HashMap::new(), ids: FxHashMap::default() }
+    pub fn any_in(&self, partition: PartitionNumber) -> bool {
+        self.by_name.values().any(|entry| entry.partition == partition)
     }
 
     fn find(&mut self, name: &Arc<str>) -> Result<&mut Entry, Fault> {
@@ -102,7 +102,7 @@ impl Registry {
         self.staged.node_orders.push((
             number,
             Arc::clone(&node),
-            NodeOrder::Join(Box::new(capacity)),
+            NodeOrder::Join(Box::new(capacity), self.nodes.device_kinds),
         ));
         let entry = Entry { node, partition: number, capacity, peak: capacity, drained: false };
         self.staged.events.push(entry.changed());
@@ -118,9 +118,13 @@ impl Registry {
         let raise = |peak: Resources, (r, amount): (_, i64)| peak.with(r, amount.max(before[r]));
         let peak = capacity.iter().fold(before, raise);
         self.nodes.check_devices(name, &peak)?;
-        self.change_node(name, NodeOrder::Resize(Box::new(capacity)), |entry| {
-            (entry.capacity, entry.peak) = (capacity, peak);
-        })
+        self.change_node(
+            name,
+            NodeOrder::Resize(Box::new(capacity), self.nodes.device_kinds),
+            |entry| {
+                (entry.capacity, entry.peak) = (capacity, peak);
+            },
+        )
     }
 
     pub(super) fn drain_node(&mut self, name: &Arc<str>, drained: bool) -> Result<(), Fault> {

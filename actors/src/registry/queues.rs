@@ -1,79 +1,204 @@
-//! Finds an app's leaf, and refuses tasks that could never run there.
+//! One partition's queues: those that are declared, those that rules have created, and those that
+//! drain.
 
-use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::ops::Index;
 use std::sync::Arc;
 
-use crate::model::{Bound, Demand, Fault, QueueConfig, QueueId, QueuePath, ResourceId};
+use slab::Slab;
+
+use super::{PartitionNumber, Staged};
+use crate::model::{
+    Event, PartitionConfig, PlacementRule, QueueConfig, QueueId, QueueOrigin, QueuePath,
+};
+use crate::partition::Reshape;
 
 #[derive(Debug)]
 pub(super) struct Queues {
-    /// Parents have no entry of their own to run in.
-    leaves: BTreeMap<QueuePath, Arc<Leaf>>,
+    pub partition: Arc<str>,
+    number: PartitionNumber,
+    pub rules: Vec<PlacementRule>,
+    entries: Slab<Entry>,
+    by_path: HashMap<QueuePath, QueueId>,
+    pub created: usize,
 }
 
 #[derive(Debug)]
-pub(super) struct Leaf {
-    pub id: QueueId,
-    pub path: QueuePath,
-    /// The maximums here and above that are amounts. A percentage may yet grow with the cluster.
-    ceilings: Vec<(QueuePath, ResourceId, i64)>,
+pub(super) struct Entry {
+    pub config: Arc<QueueConfig>,
+    pub origin: QueueOrigin,
+    parent: Option<QueueId>,
+    children: usize,
+    /// Those that do not drain.
+    open_children: usize,
+    /// Its own, that have not ended.
+    apps: usize,
+}
+
+impl Entry {
+    pub fn is_parent(&self) -> bool {
+        self.open_children > 0 || self.config.template.is_some() || self.parent.is_none()
+    }
+
+    pub fn takes_apps(&self) -> bool {
+        !self.is_parent() && self.origin != QueueOrigin::Draining
+    }
+
+    pub fn takes_children(&self) -> bool {
+        self.is_parent() && self.origin == QueueOrigin::Declared
+    }
+
+    /// What a queue that is created under it would be like.
+    pub fn child_config(&self, path: QueuePath) -> QueueConfig {
+        match &self.config.template {
+            Some(template) => QueueConfig { path, template: None, ..QueueConfig::clone(template) },
+            None => QueueConfig::new(path),
+        }
+    }
 }
 
 impl Queues {
-    pub fn new(queues: &[QueueConfig]) -> Self {
-        let by_path: BTreeMap<_, _> = queues.iter().map(|queue| (&queue.path, queue)).collect();
-        let mut leaves = BTreeMap::new();
-        for (queue, id) in queues.iter().zip(0..) {
-            let path = std::iter::once(queue.path.clone()).chain(queue.path.ancestors());
-            let ceilings = path.flat_map(|path| {
-                by_path[&path].max.bounds().filter_map(move |(resource, bound)| match bound {
-                    Bound::Amount(max) => Some((path.clone(), resource, max)),
-                    Bound::Millionths(_) => None,
-                })
-            });
-            let leaf =
-                Leaf { id: QueueId(id), path: queue.path.clone(), ceilings: ceilings.collect() };
-            leaves.insert(queue.path.clone(), Arc::new(leaf));
-            if let Some(parent) = queue.path.parent() {
-                leaves.remove(&parent);
+    pub fn new(partition: Arc<str>, number: PartitionNumber) -> Self {
+        let (rules, entries, by_path, created) = Default::default();
+        Self { partition, number, rules, entries, by_path, created }
+    }
+
+    /// Makes the queues match a configuration, keeping those that are still in use.
+    pub fn configure(&mut self, config: &PartitionConfig, staged: &mut Staged) {
+        self.rules = config.placement().to_vec();
+        let mut others: HashMap<_, _> = self.by_path.clone();
+        for queue in config.queues() {
+            others.remove(&queue.path);
+            self.set(Arc::new(queue.clone()), QueueOrigin::Declared, staged);
+        }
+        let mut others: Vec<_> = others.into_iter().collect();
+        others.sort();
+        let (created, dropped): (Vec<_>, Vec<_>) =
+            others.iter().partition(|&&(_, id)| self[id].origin == QueueOrigin::Created);
+        for &(_, id) in dropped {
+            self.set(Arc::clone(&self[id].config), QueueOrigin::Draining, staged);
+        }
+        for (path, id) in created {
+            let parent = &self[self[*id].parent.expect("root is declared")];
+            if parent.origin == QueueOrigin::Declared
+                && (parent.config.template.is_some() || parent.open_children > 1)
+            {
+                self.set(Arc::new(parent.child_config(path.clone())), QueueOrigin::Created, staged);
+            } else {
+                self.set(Arc::clone(&self[*id].config), QueueOrigin::Draining, staged);
             }
         }
-        Self { leaves }
+        for (path, _) in others.iter().rev() {
+            self.find(path).inspect(|&id| self.prune(id, staged));
+        }
     }
 
-    pub fn leaves(&self) -> impl Iterator<Item = (QueueId, &QueuePath)> {
-        self.leaves.values().map(|leaf| (leaf.id, &leaf.path))
+    /// Adds a queue under its parent, or changes it.
+    pub fn set(
+        &mut self,
+        config: Arc<QueueConfig>,
+        origin: QueueOrigin,
+        staged: &mut Staged,
+    ) -> QueueId {
+        let parent = config.path.parent().map(|path| self.by_path[&path]);
+        let id = self.find(&config.path).unwrap_or_else(|| {
+            let entry = Entry {
+                config: Arc::clone(&config),
+                origin,
+                parent,
+                children: 0,
+                open_children: 0,
+                apps: 0,
+            };
+            let id = QueueId(self.entries.insert(entry) as u32);
+            self.by_path.insert(config.path.clone(), id);
+            self.count(id, 1);
+            id
+        });
+        self.count(id, -1);
+        let entry = &mut self.entries[id.index()];
+        (entry.config, entry.origin) = (Arc::clone(&config), origin);
+        self.count(id, 1);
+        staged
+            .reshapes
+            .push((self.number, Reshape::Queue { id, parent, config: Arc::clone(&config) }));
+        staged.events.push(Event::QueueConfigured {
+            partition: Arc::clone(&self.partition),
+            config,
+            origin,
+        });
+        id
     }
 
-    pub fn leaf(&self, named: Option<&QueuePath>) -> Result<&Arc<Leaf>, Fault> {
-        let queue = named.cloned().unwrap_or_else(QueuePath::default_leaf);
-        self.leaves.get(&queue).ok_or_else(|| {
-            let is_below = |leaf: &&QueuePath| leaf.ancestors().any(|above| above == queue);
-            let below: Vec<_> = self.leaves.keys().filter(is_below).cloned().collect();
-            if below.is_empty() {
-                Fault::UnknownQueue { queue, leaves: self.leaves.keys().cloned().collect() }
-            } else {
-                Fault::NotALeaf { queue, leaves: below }
-            }
-        })
+    pub fn app_joined(&mut self, id: QueueId) {
+        self.entries[id.index()].apps += 1;
+    }
+
+    pub fn app_left(&mut self, id: QueueId, staged: &mut Staged) {
+        self.entries[id.index()].apps -= 1;
+        self.prune(id, staged);
+    }
+
+    pub fn has_apps(&self) -> bool {
+        self.entries.iter().any(|(_, entry)| entry.apps > 0)
+    }
+
+    pub fn find(&self, path: &QueuePath) -> Option<QueueId> {
+        self.by_path.get(path).copied()
+    }
+
+    /// The queue and its ancestors.
+    pub fn path(&self, id: QueueId) -> impl Iterator<Item = &QueueConfig> + Clone {
+        std::iter::successors(Some(id), |&id| self[id].parent).map(|id| &*self[id].config)
+    }
+
+    /// In order.
+    pub fn leaves(&self) -> Vec<QueuePath> {
+        let leaves = self.entries.iter().filter(|(_, entry)| entry.takes_apps());
+        let mut paths: Vec<_> = leaves.map(|(_, entry)| entry.config.path.clone()).collect();
+        paths.sort();
+        paths
+    }
+
+    /// Removes the queue, and then its ancestors, while they are idle and not declared.
+    fn prune(&mut self, mut id: QueueId, staged: &mut Staged) {
+        while let Entry {
+            origin: QueueOrigin::Created | QueueOrigin::Draining,
+            parent: Some(parent),
+            children: 0,
+            apps: 0,
+            ..
+        } = self[id]
+        {
+            self.count(id, -1);
+            let queue = self.entries.remove(id.index()).config.path.clone();
+            self.by_path.remove(&queue);
+            staged.reshapes.push((self.number, Reshape::Remove(id)));
+            staged
+                .events
+                .push(Event::QueueRemoved { partition: Arc::clone(&self.partition), queue });
+            id = parent;
+        }
+    }
+
+    /// Adds the queue to the counts that include it, or takes it out.
+    fn count(&mut self, id: QueueId, sign: isize) {
+        let Entry { origin, parent, .. } = self[id];
+        let change = |count: &mut usize, applies: bool| {
+            *count = count.strict_add_signed(sign * isize::from(applies))
+        };
+        change(&mut self.created, origin == QueueOrigin::Created);
+        if let Some(parent) = parent.map(|parent| &mut self.entries[parent.index()]) {
+            change(&mut parent.children, true);
+            change(&mut parent.open_children, origin != QueueOrigin::Draining);
+        }
     }
 }
 
-impl Leaf {
-    /// `group` is the position to report.
-    pub fn check(&self, demand: &Demand, group: usize) -> Result<(), Fault> {
-        self.ceilings.iter().try_for_each(|&(ref queue, resource, max)| {
-            let asked = demand.resources()[resource];
-            if asked > max {
-                return Err(Fault::AboveQueueMax {
-                    group,
-                    queue: queue.clone(),
-                    resource,
-                    asked,
-                    max,
-                });
-            }
-            Ok(())
-        })
+impl Index<QueueId> for Queues {
+    type Output = Entry;
+
+    fn index(&self, id: QueueId) -> &Entry {
+        &self.entries[id.index()]
     }
 }

@@ -7,12 +7,16 @@ use smallvec::SmallVec;
 
 use super::PartitionNumber;
 use crate::application::Instruction;
-use crate::model::{App, AppId, Event, Node};
+use crate::model::{App, AppId, Config, Event, Node, PartitionConfig};
 use crate::node::NodeOrder;
+use crate::partition::Reshape;
 
 #[derive(Debug, Default)]
 pub(crate) struct Staged {
     pub events: Vec<Event>,
+    pub config: Option<Arc<Config>>,
+    pub new_partitions: Vec<PartitionConfig>,
+    pub reshapes: Vec<(PartitionNumber, Reshape)>,
     pub new_apps: Vec<(PartitionNumber, Arc<App>)>,
     /// One entry for each app, in the order first touched.
     pub instructions: Vec<(PartitionNumber, AppId, SmallVec<[Instruction; 1]>)>,

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Registry;
+use super::admission::check_size;
 use super::apps::{Phase, Slot};
 use crate::application::Instruction;
 use crate::model::{
-    Event, Fault, Group, Launch, Receipt, Refusal, Shape, TaskEnd, TaskId, TaskRequest,
+    Event, Fault, Group, Outcome, Receipt, Refusal, Shape, TaskEnd, TaskGroup, TaskId, TaskRequest,
+    Time,
 };
 
 /// An app that would have more is refused.
@@ -30,7 +32,11 @@ enum Verdict {
 }
 
 impl Registry {
-    pub(super) fn add_tasks(&mut self, requests: Vec<TaskRequest>) -> Result<Receipt, Refusal> {
+    pub(super) fn add_tasks(
+        &mut self,
+        requests: Vec<TaskRequest>,
+        now: Time,
+    ) -> Result<Receipt, Refusal> {
         let mut receipt = Receipt::default();
         let mut counts = Counts::default();
         let mut verdicts = Vec::with_capacity(requests.len());
@@ -42,9 +48,7 @@ impl Registry {
         }
         for (entry, (request, verdict)) in requests.into_iter().zip(verdicts).enumerate() {
             match verdict {
-                Verdict::New(slot, shape) => {
-                    self.append(slot, request.group.count, shape, request.group.launch)
-                }
+                Verdict::New(slot, shape) => self.append(slot, &request.group, shape, now),
                 Verdict::Repeated => receipt.repeated.push(entry),
             }
         }
@@ -77,19 +81,15 @@ impl Registry {
             return Err(Fault::AppNotOpen(Arc::clone(app)));
         }
         check_count(app, u64::from(*next) + u64::from(group.count))?;
-        entry.leaf.check(&shape.demand, 0)?;
+        let path = self.partitions[entry.partition].path(entry.app.queue_id);
+        check_size(path, &entry.app.request.owner, shape.demand.resources(), Some(0))?;
         let first = TaskId(*next);
         *next += group.count;
         Ok((first, Verdict::New(slot, shape)))
     }
 
-    pub(super) fn append(
-        &mut self,
-        slot: Slot,
-        count: u32,
-        shape: Arc<Shape>,
-        launch: Option<Arc<Launch>>,
-    ) {
+    pub(super) fn append(&mut self, slot: Slot, tasks: &TaskGroup, shape: Arc<Shape>, at: Time) {
+        let (count, launch) = (tasks.count, tasks.launch.clone());
         assert!(count > 0, "the edges refuse empty groups");
         let entry = &mut self.apps[slot];
         let first = entry.task_count();
@@ -97,9 +97,11 @@ impl Registry {
         if !entry.groups.last_mut().is_some_and(|last| last.absorb(&group)) {
             entry.groups.push(group.clone());
         }
-        self.staged
-            .events
-            .push(Event::TasksAdded { app: Arc::clone(&entry.app), group: group.clone() });
+        self.staged.events.push(Event::TasksAdded {
+            app: Arc::clone(&entry.app),
+            at,
+            group: group.clone(),
+        });
         self.staged.instruct(entry.partition, entry.app.id, Instruction::Add(group));
     }
 
@@ -118,6 +120,8 @@ impl Registry {
             ends.into_iter().zip(slots)
         {
             let entry = &self.apps[slot];
+            // A failure may break a gang, which takes its waiting tasks out of the line.
+            self.staged.needs_calm |= entry.app.request.gang && outcome == Outcome::Failed;
             if entry.is_live() {
                 let ended = Instruction::Ended { task, placement, outcome, exit_code };
                 self.staged.instruct(entry.partition, entry.app.id, ended);

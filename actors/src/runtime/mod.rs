@@ -8,4 +8,4 @@ mod post;
 pub(crate) use arbiters::Arbiters;
 pub(crate) use journal::Journal;
 pub(crate) use letter::{InFlight, Letter};
-pub(crate) use post::{Post, Shared};
+pub(crate) use post::{Post, Shared, Wishes};

@@ -1,18 +1,17 @@
 //! Delivers letters among the actors of one partition, by id.
 
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use actix::{Addr, Handler};
 use crossbeam::atomic::AtomicCell;
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 
 use super::{InFlight, Journal, Letter};
 use crate::application::ApplicationActor;
 use crate::model::{AppId, NodeId, QueueId, Time};
 use crate::node::NodeActor;
-use crate::partition::PartitionActor;
+use crate::partition::{Alarm, PartitionActor};
 use crate::queue::QueueActor;
 
 /// What all partitions have in common.
@@ -34,7 +33,16 @@ pub(crate) struct Post {
     pub apps: RwLock<FxHashMap<AppId, Addr<ApplicationActor>>>,
     pub nodes: RwLock<FxHashMap<NodeId, Addr<NodeActor>>>,
     /// Written by the Partition, and read by the engine between steps.
-    wants_round: AtomicBool,
+    pub wishes: Mutex<Wishes>,
+}
+
+/// What a Partition asks of the engine.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Wishes {
+    pub round: bool,
+    /// Its next round must not run beside new input.
+    pub calm: bool,
+    pub alarm: Alarm,
 }
 
 impl Post {
@@ -45,7 +53,7 @@ impl Post {
             queues: RwLock::default(),
             apps: RwLock::default(),
             nodes: RwLock::default(),
-            wants_round: AtomicBool::new(false),
+            wishes: Mutex::default(),
         }
     }
 
@@ -58,11 +66,8 @@ impl Post {
     }
 
     pub fn wants_round(&self) -> bool {
-        self.wants_round.load(Ordering::Relaxed)
-    }
-
-    pub fn set_wants_round(&self, wanted: bool) {
-        self.wants_round.store(wanted, Ordering::Relaxed);
+        let wishes = self.wishes.lock();
+        wishes.round || wishes.alarm.next() <= self.now()
     }
 
     pub fn to_partition<M: Send + 'static>(&self, message: M)

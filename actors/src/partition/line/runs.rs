@@ -30,6 +30,15 @@ impl Runs {
         self.0.keys().next().copied()
     }
 
+    pub fn lowest(&self) -> Option<TaskId> {
+        self.0.values().next().map(|&task| TaskId(task))
+    }
+
+    /// For each task in order, the end of its run.
+    pub fn ends(&self) -> impl Iterator<Item = u32> {
+        self.0.iter().flat_map(|(&end, &start)| (start..end).map(move |_| end))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -1,0 +1,110 @@
+//! Whether a gang has its minimum, and what it asks for when it has not.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use crate::model::{App, Cause, Group, Shape, TaskId};
+use crate::partition::{GangOffer, Run};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stage {
+    /// It is not in line, and joins it when none of its tasks holds room.
+    Gathering,
+    Offered,
+    Running,
+}
+
+#[derive(Debug)]
+pub(super) struct Gang {
+    pub stage: Stage,
+    groups: Vec<GangGroup>,
+    waiting: BTreeMap<u32, Arc<Shape>>,
+    /// The task whose loss first took the gang below its minimum.
+    pub broken_by: Option<(TaskId, Cause)>,
+}
+
+#[derive(Debug)]
+struct GangGroup {
+    /// The number after its last task.
+    end: u32,
+    min: u32,
+    /// Its tasks that have finished, or run and have not been told to stop.
+    counted: u32,
+    /// Its tasks that have not failed for good.
+    possible: u32,
+}
+
+impl Gang {
+    pub fn new(app: &App) -> Self {
+        let mut end = 0;
+        let groups = app.request.groups.iter().map(|group| {
+            end += group.count;
+            GangGroup { end, min: group.min, counted: 0, possible: group.count }
+        });
+        Self {
+            stage: Stage::Gathering,
+            groups: groups.collect(),
+            waiting: BTreeMap::new(),
+            broken_by: None,
+        }
+    }
+
+    pub fn add(&mut self, group: &Group) {
+        self.waiting.extend(group.tasks.clone().map(|task| (task, Arc::clone(&group.shape))));
+    }
+
+    pub fn wait_again(&mut self, task: TaskId, shape: &Arc<Shape>) {
+        self.waiting.insert(task.0, Arc::clone(shape));
+    }
+
+    pub fn start(&mut self, task: TaskId) {
+        self.stage = Stage::Running;
+        self.waiting.remove(&task.0);
+        self.group_of(task).counted += 1;
+    }
+
+    /// A running task is told to stop, or ends without finishing.
+    pub fn lose(&mut self, task: TaskId, cause: Cause) {
+        let group = self.group_of(task);
+        group.counted -= 1;
+        group.possible -= u32::from(!cause.requeues());
+        if group.counted < group.min && self.stage == Stage::Running {
+            self.broken_by.get_or_insert((task, cause));
+        }
+    }
+
+    /// Failed tasks are not run again, so enough of them put the minimum out of reach.
+    pub fn is_hopeless(&self) -> bool {
+        self.groups.iter().any(|group| group.possible < group.min)
+    }
+
+    /// The lowest waiting tasks of each group make up its minimum.
+    pub fn offer(&self) -> GangOffer {
+        let mut offer = GangOffer { core: Vec::new(), elastic: Vec::new() };
+        let mut start = 0;
+        for group in &self.groups {
+            let needed = group.min.saturating_sub(group.counted) as usize;
+            for (position, (&task, shape)) in self.waiting.range(start..group.end).enumerate() {
+                extend(
+                    if position < needed { &mut offer.core } else { &mut offer.elastic },
+                    task,
+                    shape,
+                );
+            }
+            start = group.end;
+        }
+        offer
+    }
+
+    fn group_of(&mut self, task: TaskId) -> &mut GangGroup {
+        let position = self.groups.partition_point(|group| group.end <= task.0);
+        &mut self.groups[position]
+    }
+}
+
+fn extend(runs: &mut Vec<Run>, task: u32, shape: &Arc<Shape>) {
+    match runs.last_mut() {
+        Some((last, tasks)) if last.id == shape.id && tasks.end == task => tasks.end += 1,
+        _ => runs.push((Arc::clone(shape), task..task + 1)),
+    }
+}

@@ -1,0 +1,97 @@
+//! The full answer to why an app waits. The edges put it into words.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{App, Blocker, LimitName, QueuePath, ResourceId, Resources, Time};
+
+/// About the app's next request: its lowest waiting task, or its gang's minimum.
+#[derive(Clone, Debug)]
+pub struct Explanation {
+    pub tasks: u32,
+    /// By those tasks together.
+    pub asked: Resources,
+    pub waiting_since: Time,
+    /// All of them, not only the first.
+    pub blockers: Vec<Blocker>,
+    /// The apps that hold most of what it lacks, most first.
+    pub occupants: Vec<Occupant>,
+    pub place: PlaceInLine,
+    /// The smallest changes that would let it start. It needs one from each inner list.
+    pub remedies: Vec<Vec<Remedy>>,
+    /// When it starts if every task runs to its time limit, the requests ahead of it in its leaf
+    /// and those that hold room go first, and nothing new overtakes it.
+    pub expected_start: Option<Time>,
+    /// Whether room or quota is held for it as it frees.
+    pub holds: bool,
+    /// From when it may evict, if a guarantee or its priority entitles it to.
+    pub may_evict_from: Option<Time>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Occupant {
+    pub app: Arc<App>,
+    /// Its tasks that are in the way, and what they hold together.
+    pub tasks: u32,
+    pub used: Resources,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PlaceInLine {
+    /// Among the waiting apps of its leaf, from 1.
+    pub position: u32,
+    pub waiting_apps: u32,
+    /// The queues with waiting work whose turn comes before its leaf's or an ancestor's.
+    pub queues_ahead: Vec<QueuePath>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    RaiseMax {
+        limit: LimitName,
+        resource: ResourceId,
+        to: i64,
+    },
+    RaiseMaxApps {
+        limit: LimitName,
+        to: u32,
+    },
+    /// This many of the apps that count towards the limit end.
+    EndApps {
+        limit: LimitName,
+        apps: u32,
+    },
+    /// This much of what counts towards the limit is released.
+    FreeQuota {
+        limit: LimitName,
+        resource: ResourceId,
+        amount: i64,
+    },
+    /// The request asks for no more than these amounts, and for the rest as before.
+    AskForLess(Vec<(ResourceId, i64)>),
+    /// The gang needs only this many of its scarcest kind of task.
+    LowerMin {
+        to: u32,
+    },
+    /// These amounts are released on the node where least is missing.
+    FreeOnNode {
+        node: Arc<str>,
+        amounts: Resources,
+    },
+    Undrain {
+        node: Arc<str>,
+    },
+    /// Nodes join with room for this many tasks of this size.
+    AddRoom {
+        tasks: u32,
+        each: Resources,
+    },
+    /// The app has a time limit this short, and so ends before the holder starts.
+    LimitTime {
+        at_most: Duration,
+    },
+    /// The app that holds what it needs starts or is cancelled.
+    EndHold {
+        app: Arc<str>,
+    },
+}

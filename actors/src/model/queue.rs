@@ -1,0 +1,117 @@
+//! The configuration of one queue.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Identity, QueuePath, Quota};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct QueueConfig {
+    pub path: QueuePath,
+    pub guaranteed: Quota,
+    pub max: Quota,
+    /// Finite and above zero.
+    pub weight: f64,
+    pub priority: i32,
+    /// Apps here and below that may hold room at once.
+    pub max_apps: Option<u32>,
+    pub limits: Vec<Limit>,
+    /// Who may submit here and below. Where no queue on the way to root has a list, everyone may.
+    pub submit: Option<People>,
+    /// Who may submit, and act on others' apps, here and below.
+    pub admin: People,
+    /// Work here and below takes no victim outside this queue.
+    pub fence: bool,
+    /// This and the next two are taken from the nearest ancestor that sets them.
+    pub order: Option<AppOrder>,
+    pub preempt_lower_priority: Option<bool>,
+    pub min_runtime: Option<Duration>,
+    /// What a queue that a rule creates under this one is like, but for its path. A queue with a
+    /// template is a parent even while it has no child.
+    pub template: Option<Arc<QueueConfig>>,
+}
+
+impl QueueConfig {
+    pub fn new(path: QueuePath) -> Self {
+        Self {
+            path,
+            guaranteed: Quota::default(),
+            max: Quota::default(),
+            weight: 1.0,
+            priority: 0,
+            max_apps: None,
+            limits: Vec::new(),
+            submit: None,
+            admin: People::default(),
+            fence: false,
+            order: None,
+            preempt_lower_priority: None,
+            min_runtime: None,
+            template: None,
+        }
+    }
+}
+
+/// Why a queue exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QueueOrigin {
+    Declared,
+    /// By a placement rule. It goes when its last app has ended.
+    Created,
+    /// A reload removed it. It takes no new apps, and goes when its last has ended.
+    Draining,
+}
+
+/// The order of apps of equal priority in a leaf.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum AppOrder {
+    #[default]
+    Fifo,
+    /// The lowest dominant share first.
+    Fair,
+    /// The one that has waited most for its predicted length first.
+    Responsive,
+}
+
+/// Users and groups by name.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct People {
+    pub users: Vec<String>,
+    pub groups: Vec<String>,
+}
+
+impl People {
+    /// In place of a name: every user, or every group.
+    pub const ANY: &str = "*";
+
+    pub fn include(&self, identity: &Identity) -> bool {
+        let listed =
+            |list: &[String], name: &String| list.iter().any(|n| n == name || n == Self::ANY);
+        listed(&self.users, &identity.user)
+            || identity.groups.iter().any(|g| listed(&self.groups, g))
+    }
+}
+
+/// Caps each listed user, and each listed group's members together, in a queue and below it.
+/// [`People::ANY`] stands for those that no limit of the queue names.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Limit {
+    pub people: People,
+    pub max: Quota,
+    pub max_apps: Option<u32>,
+}
+
+/// Whose use a maximum counts.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Queue,
+    User(String),
+    Group(String),
+}
+
+/// One maximum: a queue's own, or its limit on one user or group.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct LimitName {
+    pub queue: QueuePath,
+    pub scope: Scope,
+}

@@ -1,0 +1,145 @@
+//! The tests that a lane fails, with their numbers.
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::model::{Blocker, Misfit, NodeCensus, Shape, ShapeId, Time};
+use crate::partition::line::Lane;
+use crate::partition::nodes::{Base, Sketch, Unfit, copies, fit};
+use crate::partition::state::Partition;
+
+/// The numbers of the holds that bound a lane in its last turn.
+pub(super) type Binding = SmallVec<[usize; 2]>;
+
+/// What one question has found out about the nodes, for single tasks.
+pub(in crate::partition) struct Censuses {
+    reads_left: usize,
+    known: FxHashMap<(ShapeId, Binding), Option<Blocker>>,
+}
+
+impl Censuses {
+    pub fn with_budget(reads: usize) -> Self {
+        Self { reads_left: reads, known: FxHashMap::default() }
+    }
+}
+
+impl Partition {
+    pub(in crate::partition) fn first_blocker(
+        &self,
+        lane: &Lane,
+        censuses: &mut Censuses,
+        now: Time,
+    ) -> Option<Blocker> {
+        if let Some(blocker) = self.quota_blockers(lane, now).next() {
+            return Some(blocker);
+        }
+        let key =
+            lane.ask.gang.is_none().then(|| (lane.ask.kinds[0].0.id, self.binding(lane, now)));
+        if let Some(known) = key.as_ref().and_then(|key| censuses.known.get(key)) {
+            return known.clone();
+        }
+        if censuses.reads_left == 0 {
+            return lane.berth().map(|_| Blocker::NoRoom(None));
+        }
+        censuses.reads_left =
+            censuses.reads_left.saturating_sub(self.fleet.size() * lane.ask.kinds.len());
+        let blocker = self.room_blocker(lane, now).map(|(blocker, _)| blocker);
+        censuses.known.extend(key.map(|key| (key, blocker.clone())));
+        blocker
+    }
+
+    pub(super) fn quota_blockers(&self, lane: &Lane, now: Time) -> impl Iterator<Item = Blocker> {
+        let (terms, total) = (lane.terms, &lane.ask.total);
+        let meters = move || self.books.meters.of(terms.payer).map(|(_, meter)| meter);
+        let full = meters().filter(move |meter| terms.adds_an_app && !meter.admits_an_app());
+        let apps = full.filter_map(|meter| {
+            Some(Blocker::MaxApps {
+                limit: meter.name.clone(),
+                running: meter.apps,
+                max: meter.max_apps?,
+            })
+        });
+        let amounts = meters().flat_map(move |meter| {
+            meter.excesses(total).map(move |resource| Blocker::Max {
+                limit: meter.name.clone(),
+                resource,
+                asked: total.resources()[resource],
+                used: meter.used[resource],
+                max: meter.max[resource],
+            })
+        });
+        let holds = self.holds.on_quota(&self.books, terms, total, now);
+        let ahead = holds.filter(move |&(number, meter)| {
+            number < lane.holds_ahead && self.books.meters[meter].admits(total)
+        });
+        let held = ahead.map(|(number, meter)| Blocker::QuotaHeld {
+            limit: self.books.meters[meter].name.clone(),
+            holder: self.holds.all()[number].holder(),
+        });
+        apps.chain(amounts).chain(held)
+    }
+
+    pub(super) fn binding(&self, lane: &Lane, now: Time) -> Binding {
+        let mut binding = self.holds.on_nodes(&self.books, lane.terms, &lane.ask.total, now);
+        binding.retain(|number| *number < lane.holds_ahead);
+        binding
+    }
+
+    /// With the shape that it is about.
+    pub(super) fn room_blocker<'a>(
+        &self,
+        lane: &'a Lane,
+        now: Time,
+    ) -> Option<(Blocker, &'a Shape)> {
+        let binding = self.binding(lane, now);
+        let unheld = self.unheld_room(&binding);
+        if lane.ask.gang.is_some() && unheld.has_room_for(&lane.ask) {
+            return None;
+        }
+        let count = |(shape, needed): &'a (std::sync::Arc<Shape>, u32)| {
+            let (census, fitting) = self.census(shape, &binding);
+            (&**shape, *needed, fitting, Box::new(census))
+        };
+        let part_fitting = |needed: u32, fitting: u32| f64::from(fitting) / f64::from(needed);
+        let kinds = lane.ask.kinds.iter().map(count);
+        let (shape, needed, fitting, census) =
+            kinds.min_by(|a, b| part_fitting(a.1, a.2).total_cmp(&part_fitting(b.1, b.2)))?;
+        match lane.ask.gang {
+            Some(_) => Some((Blocker::NoRoomForGang { needed, fitting, census }, shape)),
+            None => (fitting == 0).then_some((Blocker::NoRoom(Some(census)), shape)),
+        }
+    }
+
+    /// Why each node that takes no task of the shape refuses it, and how many the others take.
+    fn census(&self, shape: &Shape, binding: &[usize]) -> (NodeCensus, u32) {
+        let mut census = NodeCensus::default();
+        let mut held = vec![0; binding.len()];
+        let mut fitting: u32 = 0;
+        for (node, mut room) in Sketch::new(&self.fleet, Base::Now).survey() {
+            census.nodes += 1;
+            if let Err(unfit) = fit(shape, node, &room) {
+                *tally(&mut census, unfit) += 1;
+                continue;
+            }
+            for (&number, held) in binding.iter().zip(&mut held) {
+                let before = copies(shape, node, &room);
+                self.holds.all()[number].spare_room(node.id).inspect(|spare| room.narrow(spare));
+                *held += u32::from(copies(shape, node, &room) < before);
+            }
+            fitting = fitting.saturating_add(copies(shape, node, &room));
+        }
+        let holders = binding.iter().map(|&number| self.holds.all()[number].holder());
+        census.held = holders.zip(held).filter(|&(_, nodes)| nodes > 0).collect();
+        (census, fitting)
+    }
+}
+
+fn tally(census: &mut NodeCensus, unfit: Unfit) -> &mut u32 {
+    match unfit {
+        Unfit::Managed => &mut census.managed,
+        Unfit::RunsCommands => &mut census.run_commands,
+        Unfit::Room(Misfit::Closed) => &mut census.drained,
+        Unfit::Room(Misfit::TooSmall(resource)) => &mut census.too_small[resource.index()],
+        Unfit::Room(Misfit::Short(resource)) => &mut census.short[resource.index()],
+    }
+}

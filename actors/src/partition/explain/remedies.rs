@@ -1,0 +1,124 @@
+//! The smallest changes that would remove each blocker.
+
+use std::sync::Arc;
+
+use crate::model::{Blocker, Holder, Misfit, Node, Remedy, ResourceId, Room, Shape, Time};
+use crate::partition::line::Lane;
+use crate::partition::nodes::{Unfit, eligible, fit};
+use crate::partition::state::Partition;
+use crate::policy::Score;
+
+pub(super) fn for_quota(blocker: &Blocker, lane: &Lane, now: Time) -> Vec<Remedy> {
+    match *blocker {
+        Blocker::Max { ref limit, resource, asked, used, max } => {
+            let headroom = max - used;
+            let shrinks = lane.ask.gang.is_none() && headroom > 0;
+            let less = shrinks.then(|| Remedy::AskForLess(vec![(resource, headroom)]));
+            let free = (asked <= max).then(|| Remedy::FreeQuota {
+                limit: limit.clone(),
+                resource,
+                amount: asked - headroom,
+            });
+            let raise =
+                Remedy::RaiseMax { limit: limit.clone(), resource, to: used.saturating_add(asked) };
+            less.into_iter().chain(free).chain([raise]).collect()
+        }
+        Blocker::MaxApps { ref limit, running, max } => {
+            let end = (max > 0)
+                .then(|| Remedy::EndApps { limit: limit.clone(), apps: running - max + 1 });
+            end.into_iter()
+                .chain([Remedy::RaiseMaxApps { limit: limit.clone(), to: running + 1 }])
+                .collect()
+        }
+        Blocker::QuotaHeld { ref holder, .. } => for_hold(holder, now).collect(),
+        _ => Vec::new(),
+    }
+}
+
+fn for_hold(holder: &Holder, now: Time) -> impl Iterator<Item = Remedy> {
+    let backfill = holder
+        .start
+        .filter(|&start| now < start)
+        .map(|start| Remedy::LimitTime { at_most: start.since(now) });
+    backfill.into_iter().chain([Remedy::EndHold { app: Arc::clone(&holder.app) }])
+}
+
+/// A node that lacks something, and how much of the task that is.
+struct Shortfall<'a> {
+    node: &'a Node,
+    room: Room,
+    lacking: Vec<ResourceId>,
+    part: Score,
+}
+
+impl Partition {
+    pub(super) fn remedies_for_room(
+        &self,
+        blocker: &Blocker,
+        shape: &Shape,
+        lane: &Lane,
+        now: Time,
+    ) -> Vec<Remedy> {
+        let (census, needed, fitting) = match blocker {
+            Blocker::NoRoom(Some(census)) => (census, 1, 0),
+            Blocker::NoRoomForGang { needed, fitting, census } => (census, *needed, *fitting),
+            _ => return Vec::new(),
+        };
+        let mut remedies: Vec<_> =
+            census.held.iter().flat_map(|(holder, _)| for_hold(holder, now)).collect();
+        if lane.ask.tasks == 1 {
+            remedies.extend(self.remedies_on_one_node(shape, lane, now));
+        } else if (1..needed).contains(&fitting) {
+            remedies.push(Remedy::LowerMin { to: fitting });
+        }
+        let tasks = needed.checked_sub(fitting).filter(|&missing| missing > 0).unwrap_or(needed);
+        remedies.push(Remedy::AddRoom { tasks, each: *shape.demand.resources() });
+        remedies
+    }
+
+    fn remedies_on_one_node(
+        &self,
+        shape: &Shape,
+        lane: &Lane,
+        now: Time,
+    ) -> impl Iterator<Item = Remedy> {
+        let demand = &shape.demand;
+        let (mut undrain, mut shortfalls) = (None, Vec::new());
+        for (node, mut room) in self.unheld_room(&self.binding(lane, now)).survey() {
+            if eligible(shape, node).is_err() {
+                continue;
+            }
+            if !room.is_open() {
+                room.set_open(true);
+                undrain = undrain.or_else(|| {
+                    room.fit(demand).ok().map(|_| Remedy::Undrain { node: Arc::clone(&node.name) })
+                });
+                continue;
+            }
+            let lacking: Vec<_> =
+                demand.amounts().map(|(r, _)| r).filter(|&r| room.lacks(r, demand)).collect();
+            let missing =
+                |&r: &ResourceId| 1.0 - room.largest_ask(r) as f64 / demand.resources()[r] as f64;
+            let part = Score::new(lacking.iter().map(missing).fold(0.0, f64::max));
+            shortfalls.push(Shortfall { node, room, lacking, part });
+        }
+        let least = |usable: &dyn Fn(&Shortfall) -> bool| {
+            shortfalls.iter().filter(|s| usable(s)).min_by_key(|s| s.part)
+        };
+        let less = least(&|s| s.lacking.iter().all(|&r| s.room.largest_ask(r) > 0)).map(|s| {
+            Remedy::AskForLess(s.lacking.iter().map(|&r| (r, s.room.largest_ask(r))).collect())
+        });
+        let is_unheld = |s: &Shortfall| self.fleet.room(s.node.id).as_ref() == Some(&s.room);
+        let free = least(&|s| {
+            matches!(fit(shape, s.node, &s.room), Err(Unfit::Room(Misfit::Short(_))))
+                && is_unheld(s)
+        })
+        .map(|s| {
+            let amounts = s.lacking.iter().map(|&r| {
+                (r, demand.resources()[r] - s.room.largest_ask(r) - s.room.free()[r].min(0))
+            });
+            Remedy::FreeOnNode { node: Arc::clone(&s.node.name), amounts: amounts.collect() }
+        });
+        less.into_iter().chain(free).chain(undrain)
+    }
+}

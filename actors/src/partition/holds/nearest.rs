@@ -1,0 +1,73 @@
+//! Where to hold when no time limit says when room will free: on the nodes that lack least.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{Misfit, Node, NodeId, Room, Shape};
+use crate::partition::line::Ask;
+use crate::partition::nodes::{Fleet, Seat, Sketch, Unfit, fit};
+use crate::policy::Score;
+
+/// Books the request in `now`, beyond what is free, such that it also fits `empty`. Both have the
+/// seats of the holds ahead booked. `spurned` counts the lapses in which a node never freed: a task
+/// there may never end, so others are tried first.
+pub(super) fn book_nearest<'a>(
+    ask: &Ask,
+    fleet: &'a Fleet,
+    (now, empty): (&mut Sketch<'a>, &mut Sketch<'a>),
+    spurned: &FxHashMap<NodeId, u32>,
+) -> Option<Vec<Seat>> {
+    let mut seats: Vec<(Seat, Seat)> = Vec::new();
+    for (shape, count) in &ask.kinds {
+        let distance = |node: &Node, room: &Room| {
+            let lack = lack(shape, node, room)?;
+            let spurned = spurned.get(&node.id).filter(|_| lack > Score::FIRST);
+            Some(Reverse((spurned.copied(), lack, node.id)))
+        };
+        let mut nearest: BinaryHeap<_> =
+            now.survey().filter_map(|(node, room)| distance(node, &room)).collect();
+        let wanted = seats.len() + *count as usize;
+        while seats.len() < wanted
+            && let Some(Reverse((_, _, id))) = nearest.pop()
+        {
+            let (node, room) = (fleet.node(id)?, now.room(id)?);
+            let Ok(when_empty) = empty.room(id)?.fit(&shape.demand) else { continue };
+            let devices =
+                room.fit(&shape.demand).unwrap_or_else(|_| room.nearest_fit(&shape.demand));
+            let seat = Seat { node: Arc::clone(node), shape: Arc::clone(shape), devices };
+            let proof = Seat { devices: when_empty, ..seat.clone() };
+            now.book(&seat);
+            empty.book(&proof);
+            seats.push((seat, proof));
+            nearest.extend(distance(node, &now.room(id)?));
+        }
+    }
+    if seats.len() == ask.tasks as usize {
+        return Some(seats.into_iter().map(|(seat, _)| seat).collect());
+    }
+    // The nearest nodes for one kind of task have stranded another.
+    for (seat, proof) in &seats {
+        now.unbook(seat);
+        empty.unbook(proof);
+    }
+    let seats = empty.seat(ask, fleet.nodes())?;
+    seats.iter().for_each(|seat| now.book(seat));
+    Some(seats)
+}
+
+/// The parts of the task that are missing, summed over its resources. `None` if waiting is no use.
+fn lack(shape: &Shape, node: &Node, room: &Room) -> Option<Score> {
+    match fit(shape, node, room) {
+        Ok(_) => Some(Score::FIRST),
+        Err(Unfit::Room(Misfit::Short(_))) => {
+            let missing = |(r, amount): (_, i64)| {
+                (amount - room.largest_ask(r)).max(0) as f64 / amount as f64
+            };
+            Some(Score::new(shape.demand.amounts().map(missing).sum()))
+        }
+        Err(_) => None,
+    }
+}

@@ -1,0 +1,105 @@
+//! The waiting requests of one leaf that the same things block.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::runs::Runs;
+use super::{Ask, Berth};
+use crate::model::{App, AppId, QueueId, ShapeId, TaskId, Time};
+use crate::partition::books::PayerId;
+use crate::partition::holds::HoldHistory;
+use crate::partition::preemption::HuntHistory;
+use crate::policy::app_order::Rank;
+
+/// Where a request stands in its leaf: by its app's rank, then by its task's number.
+pub(in crate::partition) type Place = (Rank, u32);
+
+/// What decides, beside the tasks themselves, whether an app's requests may start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::partition) struct Terms {
+    pub leaf: QueueId,
+    pub payer: PayerId,
+    pub time_limit: Option<Duration>,
+    /// The app holds no room yet, and some `max_apps` counts it once it does.
+    pub adds_an_app: bool,
+}
+
+/// What the requests of a lane have in common. A gang's minimum has a lane to itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Class {
+    pub terms: Terms,
+    pub shape: ShapeId,
+    pub gang: Option<AppId>,
+}
+
+#[derive(Debug)]
+pub(in crate::partition) struct Lane {
+    pub terms: Terms,
+    pub ask: Arc<Ask>,
+    pub(super) class: Class,
+    pub(super) members: BTreeMap<Rank, Member>,
+    /// As filed in its leaf, if it is not parked.
+    pub(super) place: Option<Place>,
+    pub(super) berth: Option<Berth>,
+    /// How many holds were ahead of it when it was parked.
+    pub holds_ahead: usize,
+    /// Whether it has been found to fit empty nodes since they last changed.
+    pub viable: bool,
+    pub hunts: HuntHistory,
+}
+
+/// One app's requests in a lane. A gang's minimum stands as its lowest task.
+#[derive(Debug)]
+pub(in crate::partition) struct Member {
+    pub app: Arc<App>,
+    pub(super) tasks: Runs,
+    pub since: Time,
+    pub holds: Option<Box<HoldHistory>>,
+}
+
+/// A request that has left the line.
+#[derive(Debug)]
+pub(in crate::partition) struct Request {
+    pub app: Arc<App>,
+    pub ask: Arc<Ask>,
+    /// For a gang, the lowest of its core.
+    pub task: TaskId,
+    pub since: Time,
+}
+
+impl Lane {
+    pub fn berth(&self) -> Option<Berth> {
+        self.berth
+    }
+
+    pub fn first(&self) -> &Member {
+        self.members.values().next().expect("no lane is empty")
+    }
+
+    pub fn first_mut(&mut self) -> &mut Member {
+        self.members.values_mut().next().expect("no lane is empty")
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.members.values()
+    }
+
+    /// Each request in order, with its place.
+    pub fn requests(&self) -> impl Iterator<Item = (Place, &Member)> {
+        self.members
+            .iter()
+            .flat_map(|(&rank, member)| member.tasks.ends().map(move |end| ((rank, end), member)))
+    }
+}
+
+impl Member {
+    /// How many requests it has here.
+    pub fn len(&self) -> u64 {
+        self.tasks.len()
+    }
+
+    pub fn next_task(&self) -> TaskId {
+        self.tasks.lowest().expect("no member is empty")
+    }
+}

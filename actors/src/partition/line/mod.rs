@@ -1,0 +1,290 @@
+//! The waiting requests, in lanes.
+//!
+//! Only a lane's first request is ever tried, so a backlog costs one try for each lane, however
+//! long it is.
+
+mod ask;
+mod lane;
+mod runs;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Index, IndexMut, Range};
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use slab::Slab;
+
+pub(super) use self::ask::Ask;
+pub(crate) use self::ask::{GangOffer, Run};
+use self::lane::Class;
+pub(super) use self::lane::{Lane, Member, Place, Request, Terms};
+use self::runs::Runs;
+use super::books::{MeterId, Tree};
+use crate::model::{App, AppId, QueueId, Shape, Time};
+use crate::policy::app_order::Rank;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct LaneId(usize);
+
+/// What a parked lane waits for. It costs nothing until that changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Berth {
+    /// Room on nodes.
+    Room,
+    /// Room under this meter's maximum.
+    Quota(MeterId),
+    /// One of the apps that this meter counts to end.
+    Apps(MeterId),
+    /// A hold ahead of it to end or change.
+    Held,
+    /// Other nodes or maximums: it would not fit if nothing ran.
+    Never,
+}
+
+/// An app as it joins the line.
+#[derive(Clone, Copy)]
+pub(super) struct Entrant<'a> {
+    pub app: &'a Arc<App>,
+    pub terms: Terms,
+    pub rank: Rank,
+    pub since: Time,
+}
+
+#[derive(Debug)]
+struct Waiter {
+    terms: Terms,
+    rank: Rank,
+    lanes: FxHashSet<LaneId>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Line {
+    lanes: Slab<Lane>,
+    by_class: FxHashMap<Class, LaneId>,
+    waiters: FxHashMap<AppId, Waiter>,
+    /// For each leaf that has any, the lanes that are not parked.
+    ready: FxHashMap<QueueId, BTreeSet<(Place, LaneId)>>,
+    parked: BTreeSet<LaneId>,
+}
+
+impl Line {
+    pub fn add_tasks(
+        &mut self,
+        tree: &mut Tree,
+        entrant: Entrant,
+        shape: &Arc<Shape>,
+        tasks: Range<u32>,
+    ) {
+        let class = Class { terms: entrant.terms, shape: shape.id, gang: None };
+        let id = self.lane_of(class, || Arc::new(Ask::task(Arc::clone(shape))));
+        self.add(tree, entrant, id, tasks);
+    }
+
+    pub fn add_gang(&mut self, tree: &mut Tree, entrant: Entrant, ask: Arc<Ask>) {
+        let class =
+            Class { terms: entrant.terms, shape: ask.kinds[0].0.id, gang: Some(entrant.app.id) };
+        let lowest = ask.core_tasks().min().expect("a gang has a core").0;
+        let id = self.lane_of(class, || ask);
+        self.add(tree, entrant, id, lowest..lowest + 1);
+    }
+
+    fn lane_of(&mut self, class: Class, ask: impl FnOnce() -> Arc<Ask>) -> LaneId {
+        *self.by_class.entry(class).or_insert_with(|| {
+            LaneId(self.lanes.insert(Lane {
+                terms: class.terms,
+                ask: ask(),
+                class,
+                members: BTreeMap::new(),
+                place: None,
+                berth: None,
+                holds_ahead: 0,
+                viable: false,
+                hunts: Default::default(),
+            }))
+        })
+    }
+
+    fn add(&mut self, tree: &mut Tree, entrant: Entrant, id: LaneId, tasks: Range<u32>) {
+        let Entrant { app, terms, rank, since } = entrant;
+        let waiter = self.waiters.entry(app.id).or_insert_with(|| {
+            tree.set_waiting(terms.leaf, app.id, true);
+            Waiter { terms, rank, lanes: FxHashSet::default() }
+        });
+        let member = self.lanes[id.0].members.entry(waiter.rank).or_insert_with(|| {
+            waiter.lanes.insert(id);
+            Member { app: Arc::clone(app), tasks: Runs::default(), since, holds: None }
+        });
+        member.tasks.insert(tasks);
+        member.since = member.since.min(since);
+        self.refile(id);
+    }
+
+    pub fn withdraw(&mut self, tree: &mut Tree, app: AppId) {
+        let Some(waiter) = self.waiters.remove(&app) else { return };
+        tree.set_waiting(waiter.terms.leaf, app, false);
+        for id in waiter.lanes {
+            self.lanes[id.0].members.remove(&waiter.rank);
+            self.refile(id);
+        }
+    }
+
+    /// Moves an app's requests to where they belong under new terms or with a new rank.
+    pub fn amend(&mut self, app: AppId, terms: Terms, rank: Rank) {
+        let Some(waiter) = self.waiters.get_mut(&app) else { return };
+        if (waiter.terms, waiter.rank) == (terms, rank) {
+            return;
+        }
+        let old = std::mem::replace(waiter, Waiter { terms, rank, lanes: FxHashSet::default() });
+        // Every lane is left before any is dropped, so that no id is reused on the way.
+        let moves: Vec<_> = old
+            .lanes
+            .iter()
+            .map(|&from| (from, self.move_member(from, old.rank, terms, rank)))
+            .collect();
+        for &(from, to) in &moves {
+            self.refile(to);
+            self.refile(from);
+        }
+        self.waiters
+            .get_mut(&app)
+            .expect("it was just found")
+            .lanes
+            .extend(moves.iter().map(|&(_, to)| to));
+    }
+
+    fn move_member(&mut self, from: LaneId, old_rank: Rank, terms: Terms, rank: Rank) -> LaneId {
+        let lane = &mut self.lanes[from.0];
+        let member = lane.members.remove(&old_rank).expect("a waiter is in its lanes");
+        let (class, ask) = (Class { terms, ..lane.class }, Arc::clone(&lane.ask));
+        let to = self.lane_of(class, || ask);
+        self.lanes[to.0].members.insert(rank, member);
+        to
+    }
+
+    /// Takes the lane's first request out of the line.
+    pub fn pop(&mut self, tree: &mut Tree, id: LaneId) -> Request {
+        let lane = &mut self.lanes[id.0];
+        let mut entry = lane.members.first_entry().expect("no lane is empty");
+        let member = entry.get_mut();
+        let task = member.tasks.pop_lowest().expect("no member is empty");
+        member.holds = None;
+        let request = Request {
+            app: Arc::clone(&member.app),
+            ask: Arc::clone(&lane.ask),
+            task,
+            since: member.since,
+        };
+        if member.tasks.is_empty() {
+            entry.remove();
+            let waiter = self.waiters.get_mut(&request.app.id).expect("a member is a waiter");
+            waiter.lanes.remove(&id);
+            if waiter.lanes.is_empty() {
+                self.withdraw(tree, request.app.id);
+            }
+        }
+        self.refile(id);
+        request
+    }
+
+    pub fn park(&mut self, id: LaneId, berth: Berth) {
+        self.lanes[id.0].berth = Some(berth);
+        self.parked.insert(id);
+        self.refile(id);
+    }
+
+    pub fn wake(&mut self, id: LaneId) {
+        self.lanes[id.0].berth = None;
+        self.parked.remove(&id);
+        self.refile(id);
+    }
+
+    /// Wakes every lane, and forgets what was learnt under the old nodes or rules.
+    pub fn start_afresh(&mut self) {
+        self.lanes.iter_mut().for_each(|(_, lane)| lane.viable = false);
+        std::mem::take(&mut self.parked).into_iter().for_each(|id| self.wake(id));
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub fn has_parked(&self) -> bool {
+        !self.parked.is_empty()
+    }
+
+    pub fn parked(&self) -> impl Iterator<Item = (LaneId, &Lane)> {
+        self.parked.iter().map(|&id| (id, &self[id]))
+    }
+
+    pub fn ready_leaves(&self) -> impl Iterator<Item = QueueId> {
+        self.ready.keys().copied()
+    }
+
+    /// The leaf's lanes that are not parked, in order.
+    pub fn ready_in(&self, leaf: QueueId) -> impl Iterator<Item = (Place, LaneId)> {
+        self.ready.get(&leaf).into_iter().flatten().copied()
+    }
+
+    pub fn has_ready_in(&self, leaf: QueueId) -> bool {
+        self.ready.contains_key(&leaf)
+    }
+
+    pub fn has(&self, app: AppId) -> bool {
+        self.waiters.contains_key(&app)
+    }
+
+    /// Each app with a request in line, with its leaf and rank.
+    pub fn waiters(&self) -> impl Iterator<Item = (QueueId, Rank)> {
+        self.waiters.values().map(|waiter| (waiter.terms.leaf, waiter.rank))
+    }
+
+    /// The app's next request.
+    pub fn first_of(&self, app: AppId) -> Option<(Place, &Lane, &Member)> {
+        let Waiter { rank, lanes, .. } = self.waiters.get(&app)?;
+        let entry = |&id: &LaneId| {
+            let member = &self[id].members[rank];
+            Some(((*rank, member.tasks.first_end()?), &self[id], member))
+        };
+        lanes.iter().filter_map(entry).min_by_key(|&(place, ..)| place)
+    }
+
+    pub fn lanes(&self) -> impl ExactSizeIterator<Item = &Lane> {
+        self.lanes.iter().map(|(_, lane)| lane)
+    }
+
+    /// Brings the leaf's order up to date with a lane that has changed, and drops it if it is empty.
+    fn refile(&mut self, id: LaneId) {
+        let lane = &mut self.lanes[id.0];
+        let first = lane.members.first_key_value();
+        let place = first.and_then(|(&rank, member)| Some((rank, member.tasks.first_end()?)));
+        let place = place.filter(|_| lane.berth.is_none());
+        if place != lane.place {
+            let ready = self.ready.entry(lane.terms.leaf).or_default();
+            ready.extend(place.map(|place| (place, id)));
+            if let Some(old) = std::mem::replace(&mut lane.place, place) {
+                ready.remove(&(old, id));
+            }
+            if ready.is_empty() {
+                self.ready.remove(&lane.terms.leaf);
+            }
+        }
+        if lane.members.is_empty() {
+            self.by_class.remove(&self.lanes.remove(id.0).class);
+            self.parked.remove(&id);
+        }
+    }
+}
+
+impl Index<LaneId> for Line {
+    type Output = Lane;
+
+    fn index(&self, id: LaneId) -> &Lane {
+        &self.lanes[id.0]
+    }
+}
+
+impl IndexMut<LaneId> for Line {
+    fn index_mut(&mut self, id: LaneId) -> &mut Lane {
+        &mut self.lanes[id.0]
+    }
+}

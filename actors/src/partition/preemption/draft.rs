@@ -1,0 +1,243 @@
+//! A plan in the making: victims are added until the request's quotas and seats are certain.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::hunt::{Goal, Hunt, Price};
+use crate::model::{
+    AppId, Misfit, NodeId, ResourceId, Resources, Shape, TenantId, Time, UNLIMITED,
+};
+use crate::partition::books::{Books, MeterId, PayerId};
+use crate::partition::line::{Ask, Lane};
+use crate::partition::nodes::{Base, Fleet, Seat, Sketch, Unfit, fit};
+use crate::partition::round::Seats;
+use crate::partition::state::Partition;
+use crate::policy::victims::{Cost, Prey, make_room};
+
+pub(super) struct Plan {
+    pub seats: Seats,
+    /// In the order chosen.
+    pub victims: Vec<Victim>,
+}
+
+/// One task, or the rest of a gang.
+pub(super) struct Victim {
+    pub app: AppId,
+    pub tenants: SmallVec<[TenantId; 1]>,
+    pub breaks_gang: bool,
+    pub for_guarantee: bool,
+    pub cost: Cost,
+}
+
+pub(super) struct Draft<'a> {
+    pub books: &'a Books,
+    pub fleet: &'a Fleet,
+    pub hunt: &'a Hunt,
+    pub ask: &'a Ask,
+    payer: PayerId,
+    pub now: Time,
+    pub sketch: Sketch<'a>,
+    pub seats: FxHashMap<NodeId, Vec<Seat>>,
+    pub victims: Vec<Victim>,
+    pub doomed: FxHashSet<TenantId>,
+    /// By meter, what the victims free.
+    pub taken: FxHashMap<MeterId, Resources>,
+    /// By gang and group.
+    pub elastic_taken: FxHashMap<(AppId, usize), u32>,
+    pub gang_costs: RefCell<FxHashMap<AppId, Option<Cost>>>,
+    /// Whether it has been found short of something that the guarantee lists.
+    short_of_guaranteed: bool,
+    pub evicts_for_quota: bool,
+}
+
+impl<'a> Draft<'a> {
+    pub fn plan(
+        partition: &'a Partition,
+        lane: &'a Lane,
+        hunt: &'a Hunt,
+        now: Time,
+    ) -> Option<Plan> {
+        let mut meters = partition.books.meters.of(lane.terms.payer);
+        // The request is charged before its victims are credited.
+        let countable = meters.all(|(_, meter)| {
+            lane.ask.total.amounts().all(|(r, amount)| amount <= UNLIMITED - meter.used[r])
+        });
+        if hunt.grounds.is_empty() || !countable {
+            return None;
+        }
+        let mut draft = Self::new(partition, lane, hunt, now);
+        if draft.clear_quotas().and_then(|()| draft.find_seats()).is_none() {
+            // Victims for the quota may have used up what a queue could give on the right node.
+            draft.evicts_for_quota.then_some(())?;
+            hunt.forget();
+            draft = Self::new(partition, lane, hunt, now);
+            draft.find_seats()?;
+            draft.clear_quotas()?;
+        }
+        draft.spare_whom_we_can();
+        draft.finish()
+    }
+
+    fn new(partition: &'a Partition, lane: &'a Lane, hunt: &'a Hunt, now: Time) -> Self {
+        let (books, fleet) = (&partition.books, &partition.fleet);
+        let (seats, victims, doomed, taken, elastic_taken, gang_costs) = Default::default();
+        let mut draft = Self {
+            books,
+            fleet,
+            hunt,
+            ask: &lane.ask,
+            payer: lane.terms.payer,
+            now,
+            sketch: Sketch::new(fleet, Base::AfterStops(&books.roster)),
+            seats,
+            victims,
+            doomed,
+            taken,
+            elastic_taken,
+            gang_costs,
+            short_of_guaranteed: false,
+            evicts_for_quota: false,
+        };
+        let short = draft.quota_deficits().any(|(_, resource)| draft.is_guaranteed(resource));
+        draft.short_of_guaranteed = short;
+        draft
+    }
+
+    fn is_guaranteed(&self, resource: ResourceId) -> bool {
+        let lists = |queue| self.books.tree[queue].entitlement.guarantee.listed.contains(resource);
+        self.hunt.rights.guarantee.is_some_and(lists)
+    }
+
+    /// The maximums that the request would still pass.
+    pub fn quota_deficits(&self) -> impl Iterator<Item = (MeterId, ResourceId)> {
+        self.books.meters.of(self.payer).flat_map(move |(id, meter)| {
+            let taken = self.taken.get(&id).unwrap_or(&Resources::ZERO);
+            let short = move |&(r, amount): &(ResourceId, i64)| {
+                amount > meter.headroom(r) + meter.leaving[r] + taken[r]
+            };
+            self.ask.total.amounts().filter(short).map(move |(resource, _)| (id, resource))
+        })
+    }
+
+    fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.fleet.nodes().map(|node| node.id)
+    }
+
+    fn clear_quotas(&mut self) -> Option<()> {
+        loop {
+            let Some((meter, resource)) = self.quota_deficits().next() else { return Some(()) };
+            self.evicts_for_quota = true;
+            let price = |node| {
+                let counts =
+                    |app: AppId| self.books.meters.charges(self.books.dossiers[&app].payer, meter);
+                let prey = self.prey_on(node);
+                let quarry = prey
+                    .iter()
+                    .find(|q| q.frees(resource) > 0 && counts(q.app.id) && self.may_take(&[], q))?;
+                Some((
+                    Price { beside_the_guarantee: false, cost: quarry.cost() },
+                    self.victim(quarry),
+                ))
+            };
+            let (_, victim) =
+                self.hunt.cheapest(Goal::Quota(meter, resource), self.nodes(), price)?;
+            self.add_victim(victim);
+        }
+    }
+
+    fn find_seats(&mut self) -> Option<()> {
+        for shape in self.ask.members() {
+            let price = |node| self.price_of_seat(shape, node);
+            let (id, (victims, for_guaranteed)) =
+                self.hunt.cheapest(Goal::Seat(shape.id), self.nodes(), price)?;
+            self.short_of_guaranteed |= for_guaranteed;
+            victims.into_iter().for_each(|victim| self.add_victim(victim));
+            let devices = self.sketch.room(id)?.fit(&shape.demand).ok()?;
+            self.add_seat(Seat {
+                node: Arc::clone(self.fleet.node(id)?),
+                shape: Arc::clone(shape),
+                devices,
+            });
+        }
+        Some(())
+    }
+
+    /// With the victims, and whether the node lacks something that the guarantee lists.
+    fn price_of_seat(&self, shape: &Shape, node: NodeId) -> Option<(Price, (Vec<Victim>, bool))> {
+        let (room, demand) = (self.sketch.room(node)?, &shape.demand);
+        match fit(shape, self.fleet.node(node)?, &room) {
+            Ok(_) => return Some((Price::default(), (Vec::new(), false))),
+            Err(Unfit::Room(Misfit::Short(_))) => {}
+            Err(_) => return None,
+        }
+        let prey = self.prey_on(node);
+        let unguarded = self.may_take_all(&prey);
+        let (cost, chosen) = make_room(&room, demand, &prey, |before, next| {
+            unguarded || self.may_take(before, next)
+        })?;
+        let victims: Vec<_> = chosen.into_iter().map(|quarry| self.victim(quarry)).collect();
+        let for_guaranteed =
+            demand.amounts().any(|(r, _)| self.is_guaranteed(r) && room.lacks(r, demand));
+        let beside_the_guarantee =
+            !for_guaranteed && victims.iter().any(|victim| victim.for_guarantee);
+        Some((Price { beside_the_guarantee, cost }, (victims, for_guaranteed)))
+    }
+
+    fn add_victim(&mut self, mut victim: Victim) {
+        if victim.breaks_gang {
+            victim.tenants = self.rest_of_gang(victim.app);
+        } else if self.doomed.contains(&victim.tenants[0]) {
+            return;
+        } else if let Some(gang) = &self.books.dossiers[&victim.app].gang {
+            let group = gang.group_of(self.books.roster[victim.tenants[0]].allocation.task);
+            *self.elastic_taken.entry((victim.app, group)).or_default() += 1;
+        }
+        self.set_doomed(&victim, true);
+        victim
+            .tenants
+            .iter()
+            .for_each(|&id| self.hunt.touch(self.books.roster[id].allocation.node.id));
+        self.victims.push(victim);
+    }
+
+    pub fn set_doomed(&mut self, victim: &Victim, doomed: bool) {
+        let payer = self.books.dossiers[&victim.app].payer;
+        for &id in &victim.tenants {
+            let task = &self.books.roster[id].allocation;
+            if doomed {
+                self.doomed.insert(id);
+                self.sketch.remove(task);
+            } else {
+                self.doomed.remove(&id);
+                self.sketch.restore(task);
+            }
+            for (meter, _) in self.books.meters.of(payer) {
+                let taken = self.taken.entry(meter).or_default();
+                if doomed {
+                    task.shape.demand.add_to(taken)
+                } else {
+                    task.shape.demand.take_from(taken)
+                }
+            }
+        }
+    }
+
+    pub fn add_seat(&mut self, seat: Seat) {
+        self.sketch.book(&seat);
+        self.seats.entry(seat.node.id).or_default().push(seat);
+    }
+
+    fn finish(self) -> Option<Plan> {
+        if !self.short_of_guaranteed && self.victims.iter().any(|victim| victim.for_guarantee) {
+            return None;
+        }
+        let mut seats: Seats = self.seats.into_values().flatten().collect();
+        let kind =
+            |seat: &Seat| self.ask.kinds.iter().position(|(shape, _)| shape.id == seat.shape.id);
+        seats.sort_by_key(|seat| (kind(seat), seat.node.id));
+        Some(Plan { seats, victims: self.victims })
+    }
+}

@@ -1,0 +1,176 @@
+//! Preemption: plan without touching anything, book the room, and only then evict.
+//!
+//! The room is booked in the index, beyond what is free, and the quota is charged. So nobody else
+//! can take either as the victims leave, and the request starts as soon as they have.
+
+mod draft;
+mod hunt;
+mod prey;
+mod reservations;
+mod rights;
+mod spare;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+
+use self::draft::{Draft, Plan};
+pub(super) use self::hunt::Hunts;
+pub(super) use self::reservations::Reservation;
+use self::rights::Rights;
+use super::line::{Lane, LaneId, Member};
+use super::round::Pass;
+use super::state::Partition;
+use crate::model::{AppId, Eviction, Stop, TaskId, Time};
+
+/// With more running tasks than this, a plan that fails is costly enough not to repeat at once.
+const QUICK_PLAN_TASKS_MAX: usize = 10_000;
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const BACKOFF_MAX: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Default)]
+pub(super) struct Preemptions {
+    /// Oldest first.
+    reservations: Vec<Reservation>,
+    /// The requests that have evicted since the last new app, end or change of capacity. None does
+    /// so twice, which is what makes a loop impossible.
+    spent: FxHashSet<(AppId, TaskId)>,
+    newest_app: Option<AppId>,
+    /// Counts everything that could change the outcome of a plan.
+    version: u64,
+}
+
+impl Preemptions {
+    pub fn note_change(&mut self) {
+        self.version += 1;
+    }
+
+    pub fn note_arrival(&mut self, app: AppId) {
+        if self.newest_app < Some(app) {
+            self.newest_app = Some(app);
+            self.forgive();
+        }
+    }
+
+    pub fn forgive(&mut self) {
+        self.spent.clear();
+    }
+
+    pub fn any_reserved(&self) -> bool {
+        !self.reservations.is_empty()
+    }
+
+    pub fn reservations(&self) -> &[Reservation] {
+        &self.reservations
+    }
+}
+
+/// A lane's failed plans.
+#[derive(Debug, Default)]
+pub(super) struct HuntHistory {
+    /// The state in which the last failed, and when a task that it had to spare is old enough.
+    failed: Option<(u64, Time)>,
+    backoff: Duration,
+    not_before: Time,
+}
+
+impl Partition {
+    /// `None` if neither a guarantee nor its priority entitles the request to evict.
+    pub(super) fn may_evict_from(&self, lane: &Lane, member: &Member) -> Option<Time> {
+        let entitled = Rights::of(&self.books, &member.app, &lane.ask.total).next().is_some();
+        entitled.then(|| member.since + self.contention.preemption_delay)
+    }
+
+    /// Evicts for the lane's first request if that will certainly start it. Returns whether that
+    /// broke a gang.
+    pub(super) fn preempt(&mut self, id: LaneId, pass: &mut Pass) -> Option<bool> {
+        let lane = &self.line[id];
+        let first = lane.first();
+        self.may_evict_from(lane, first).filter(|&from| from <= pass.now)?;
+        if self.preemptions.spent.contains(&(first.app.id, first.next_task())) {
+            return None;
+        }
+        pass.contested = true;
+        let unchanged =
+            lane.hunts.failed.filter(|&(version, _)| version == self.preemptions.version);
+        let due = lane.hunts.not_before.max(unchanged.map_or(Time::ZERO, |(_, ripens)| ripens));
+        if pass.now < due {
+            self.alarm.press(due);
+            return None;
+        }
+        match self.plan_preemption(lane, pass) {
+            Ok((rights, plan)) => {
+                self.line[id].hunts = HuntHistory::default();
+                Some(self.carry_out(id, rights, plan, pass))
+            }
+            Err(ripens) => {
+                let hunts = &mut self.line[id].hunts;
+                hunts.failed = Some((self.preemptions.version, ripens));
+                if self.books.roster.len() > QUICK_PLAN_TASKS_MAX {
+                    hunts.backoff = (2 * hunts.backoff).clamp(FIRST_BACKOFF, BACKOFF_MAX);
+                    hunts.not_before = pass.now + hunts.backoff;
+                }
+                self.alarm.press(ripens);
+                None
+            }
+        }
+    }
+
+    /// Fails with the time at which a task that had to be spared passes its `min_runtime`.
+    fn plan_preemption(&self, lane: &Lane, pass: &mut Pass) -> Result<(Rights, Plan), Time> {
+        let behind_a_hold =
+            !self.holds.on_nodes(&self.books, lane.terms, &lane.ask.total, pass.now).is_empty();
+        let mut ripens = Time::NEVER;
+        for rights in Rights::of(&self.books, &lane.first().app, &lane.ask.total) {
+            let hunt = pass.hunts.hunt(&self.books, rights);
+            let plan = Draft::plan(self, lane, hunt, pass.now);
+            ripens = ripens.min(hunt.ripens());
+            // A plan with no victim takes room that is freeing anyway. Only a guarantee lets a
+            // request do that in front of a hold.
+            let jumps_a_hold = |plan: &Plan| {
+                plan.victims.is_empty() && behind_a_hold && rights.guarantee.is_none()
+            };
+            match plan.filter(|plan| !jumps_a_hold(plan)) {
+                Some(plan) => return Ok((rights, plan)),
+                None => hunt.forget(),
+            }
+        }
+        Err(ripens)
+    }
+
+    fn carry_out(&mut self, id: LaneId, rights: Rights, plan: Plan, pass: &mut Pass) -> bool {
+        let terms = self.line[id].terms;
+        let request = self.take_first(id, pass);
+        self.preemptions.spent.insert((request.app.id, request.task));
+        for seat in &plan.seats {
+            self.fleet.book(seat);
+            self.holds.debit_room(terms, seat, pass.now);
+        }
+        let name = || Arc::clone(request.app.name());
+        let for_priority =
+            Stop::from(Eviction::Priority { app: name(), priority: request.app.request.priority });
+        let for_guarantee = rights.guarantee.map(|queue| {
+            Stop::from(Eviction::Guarantee {
+                app: name(),
+                queue: self.books.tree[queue].config.path.clone(),
+            })
+        });
+        self.preemptions.reservations.push(Reservation { request, seats: plan.seats });
+
+        let mut broke_a_gang = false;
+        for victim in plan.victims {
+            let stop =
+                for_guarantee.as_ref().filter(|_| victim.for_guarantee).unwrap_or(&for_priority);
+            for &tenant in &victim.tenants {
+                pass.hunts.touch(self.books.roster[tenant].allocation.node.id);
+                self.stop(tenant, stop.clone(), pass);
+            }
+            if victim.breaks_gang {
+                self.withdraw(victim.app);
+                broke_a_gang = true;
+            }
+        }
+        broke_a_gang
+    }
+}

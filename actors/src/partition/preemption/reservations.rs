@@ -1,0 +1,159 @@
+//! Requests whose room is booked, until their victims have left.
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{AppId, Resources, Time};
+use crate::partition::books::{Books, Meter, MeterId};
+use crate::partition::line::Request;
+use crate::partition::nodes::{Base, Sketch};
+use crate::partition::round::{Pass, Seats};
+use crate::partition::state::Partition;
+
+#[derive(Debug)]
+pub(in crate::partition) struct Reservation {
+    pub request: Request,
+    pub seats: Seats,
+}
+
+impl Reservation {
+    fn meters<'a>(&self, books: &'a Books) -> impl Iterator<Item = (MeterId, &'a Meter)> {
+        books.meters.of(books.dossiers[&self.request.app.id].payer)
+    }
+}
+
+/// What has become of a reservation.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Progress {
+    Ready,
+    LacksRoom,
+    LacksQuota,
+}
+
+impl Partition {
+    /// Starts those whose room has come, and gives up those whose room never will.
+    pub(in crate::partition) fn tend_reservations(&mut self, pass: &mut Pass) {
+        if !self.preemptions.any_reserved() {
+            return;
+        }
+        if self.news.upheaval {
+            self.abandon_the_hopeless(pass.now);
+        }
+        let progress = self.progress_of_reservations();
+        let mut lacking_room = Vec::new();
+        for (reservation, progress) in
+            std::mem::take(&mut self.preemptions.reservations).into_iter().zip(progress)
+        {
+            if progress == Progress::Ready {
+                self.start(reservation.request, reservation.seats, pass);
+            } else {
+                self.preemptions.reservations.push(reservation);
+                lacking_room.push(progress == Progress::LacksRoom);
+            }
+        }
+        self.start_elsewhere(&lacking_room, pass);
+    }
+
+    /// Judges each as if no later one were booked, so that none waits for another's victims.
+    fn progress_of_reservations(&self) -> Vec<Progress> {
+        let reservations = &self.preemptions.reservations;
+        let mut sketch = Sketch::new(&self.fleet, Base::Now);
+        let mut unstarted: FxHashMap<MeterId, Resources> = FxHashMap::default();
+        for reservation in reservations {
+            reservation.seats.iter().for_each(|seat| sketch.unbook(seat));
+            let total = &reservation.request.ask.total;
+            reservation
+                .meters(&self.books)
+                .for_each(|(id, _)| total.add_to(unstarted.entry(id).or_default()));
+        }
+        let judge = |reservation: &Reservation| {
+            let (total, seats) = (&reservation.request.ask.total, &reservation.seats);
+            let admits = |(id, meter): (MeterId, &Meter)| {
+                total.amounts().all(|(r, amount)| amount <= meter.headroom(r) + unstarted[&id][r])
+            };
+            if !reservation.meters(&self.books).all(admits) {
+                return Progress::LacksQuota;
+            }
+            // It keeps the quota even without its room, since it may yet start elsewhere.
+            reservation
+                .meters(&self.books)
+                .for_each(|(id, _)| total.take_from(unstarted.entry(id).or_default()));
+            seats.iter().for_each(|seat| sketch.book(seat));
+            if seats.iter().all(|seat| sketch.honours(seat)) {
+                return Progress::Ready;
+            }
+            seats.iter().for_each(|seat| sketch.unbook(seat));
+            Progress::LacksRoom
+        };
+        reservations.iter().map(judge).collect()
+    }
+
+    /// Other room may free before slow victims do.
+    fn start_elsewhere(&mut self, lacking_room: &[bool], pass: &mut Pass) {
+        if self.news.freed.is_empty() {
+            return;
+        }
+        for (reservation, &lacks_room) in
+            std::mem::take(&mut self.preemptions.reservations).into_iter().zip(lacking_room)
+        {
+            match lacks_room.then(|| self.claim_all(&reservation.request.ask, &[])).flatten() {
+                Some(seats) => {
+                    self.unbook(&reservation.seats);
+                    self.start(reservation.request, seats, pass);
+                    // What it leaves may be what another lacks.
+                    pass.again = true;
+                }
+                None => self.preemptions.reservations.push(reservation),
+            }
+        }
+    }
+
+    /// A node may have gone, shrunk or been drained, or a maximum been lowered.
+    fn abandon_the_hopeless(&mut self, now: Time) {
+        for position in (0..self.preemptions.reservations.len()).rev() {
+            let reservation = &self.preemptions.reservations[position];
+            let mut sketch = Sketch::new(&self.fleet, Base::AfterStops(&self.books.roster));
+            let admits = |(_, meter): (MeterId, &Meter)| {
+                reservation
+                    .request
+                    .ask
+                    .total
+                    .amounts()
+                    .all(|(r, _)| meter.headroom(r) + meter.leaving[r] >= 0)
+            };
+            if !(reservation.meters(&self.books).all(admits)
+                && reservation.seats.iter().all(|seat| sketch.honours(seat)))
+            {
+                let reservation = self.preemptions.reservations.remove(position);
+                let app = reservation.request.app.id;
+                let request = self.undo(reservation);
+                // The app's other requests move to their new terms before this one joins them.
+                if self.line.has(app) {
+                    self.review(app, now);
+                }
+                self.requeue(request, now);
+            }
+        }
+    }
+
+    pub(in crate::partition) fn drop_reservations_of(&mut self, app: AppId) {
+        let of_app = |reservation: &mut Reservation| reservation.request.app.id == app;
+        for reservation in self.preemptions.reservations.extract_if(.., of_app).collect::<Vec<_>>()
+        {
+            self.undo(reservation);
+        }
+    }
+
+    fn undo(&mut self, Reservation { request, seats }: Reservation) -> Request {
+        self.unbook(&seats);
+        self.books.credit(request.app.id, &request.ask.total, request.ask.tasks);
+        request
+    }
+
+    fn unbook(&mut self, seats: &Seats) {
+        for seat in seats {
+            self.fleet.unbook(seat);
+            self.news.freed.insert(seat.node.id);
+        }
+        self.stir();
+    }
+}

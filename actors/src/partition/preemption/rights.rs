@@ -1,0 +1,87 @@
+//! Whose tasks a request may take.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::model::{App, Demand, QueueId, ResourceId};
+use crate::partition::books::Books;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Rights {
+    pub leaf: QueueId,
+    /// The queue whose guarantee covers the request. It may take from outside that queue.
+    pub guarantee: Option<QueueId>,
+    /// It may take from its own leaf's apps of a lower priority than this.
+    pub priority: Option<i32>,
+}
+
+/// A leaf that tasks may be taken from.
+#[derive(Debug)]
+pub(super) struct Ground {
+    /// The queues that must each be above their guarantees when a task is taken.
+    pub guards: SmallVec<[QueueId; 2]>,
+    pub min_runtime: Duration,
+    pub queue_priority: i32,
+}
+
+impl Rights {
+    /// In the order to try them: other teams' borrowed room comes before the team's own tasks.
+    pub fn of(books: &Books, app: &App, total: &Demand) -> impl Iterator<Item = Self> {
+        let (leaf, own) = (app.queue_id, app.request.priority);
+        let outranks = books.tree[leaf].priorities.range(..own).next().is_some();
+        let priority = (outranks && books.tree.preempts_lower_priority(leaf)).then_some(own);
+        let reclaims = move |priority| {
+            books.covering(leaf, total).map(move |queue| Self {
+                leaf,
+                guarantee: Some(queue),
+                priority,
+            })
+        };
+        let with_priority = priority.into_iter().flat_map(move |_| {
+            std::iter::once(Self { leaf, guarantee: None, priority }).chain(reclaims(priority))
+        });
+        reclaims(None).chain(with_priority)
+    }
+
+    /// The leaves that have something to take now.
+    pub fn grounds(self, books: &Books) -> FxHashMap<QueueId, Ground> {
+        let tree = &books.tree;
+        let fence =
+            tree.path(self.leaf).find(|&queue| tree[queue].config.fence).unwrap_or(QueueId::ROOT);
+        let guards = |leaf| -> Option<SmallVec<_>> {
+            if leaf == self.leaf {
+                return self.priority.map(|_| SmallVec::new());
+            }
+            self.guarantee.filter(|&entitled| {
+                !tree.is_within(leaf, entitled) && tree.is_within(leaf, fence)
+            })?;
+            let apart = tree.path(leaf).take_while(|&queue| !tree.is_within(self.leaf, queue));
+            let guards: SmallVec<_> = apart
+                .filter(|&queue| !tree[queue].entitlement.guarantee.listed.is_empty())
+                .collect();
+            guards.iter().all(|&queue| is_above_guarantee(books, queue, |_| 0)).then_some(guards)
+        };
+        let busy = tree.branches().filter(|(_, branch)| !branch.priorities.is_empty());
+        busy.filter_map(|(leaf, branch)| {
+            let (min_runtime, queue_priority) = (tree.min_runtime(leaf), branch.config.priority);
+            Some((leaf, Ground { guards: guards(leaf)?, min_runtime, queue_priority }))
+        })
+        .collect()
+    }
+}
+
+/// Without its tasks that are stopping, and without what is `taken` besides.
+pub(super) fn is_above_guarantee(
+    books: &Books,
+    queue: QueueId,
+    taken: impl Fn(ResourceId) -> i64,
+) -> bool {
+    let branch = &books.tree[queue];
+    let meter = &books.meters[branch.meter];
+    branch
+        .entitlement
+        .guarantee
+        .is_exceeded_by(|r| (meter.used[r] - meter.leaving[r]).saturating_sub(taken(r)))
+}

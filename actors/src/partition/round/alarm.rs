@@ -1,0 +1,31 @@
+//! When the next round is due although nothing else happens.
+
+use crate::model::Time;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Alarm {
+    /// For a time limit or an eviction, or for a hold that is in somebody's way.
+    pub pressing: Time,
+    /// For holds that are in nobody's way. Only later work will notice what such a round does.
+    pub routine: Time,
+}
+
+impl Default for Alarm {
+    fn default() -> Self {
+        Self { pressing: Time::NEVER, routine: Time::NEVER }
+    }
+}
+
+impl Alarm {
+    pub fn next(self) -> Time {
+        self.pressing.min(self.routine)
+    }
+
+    pub(in crate::partition) fn press(&mut self, at: Time) {
+        self.pressing = self.pressing.min(at);
+    }
+
+    pub(in crate::partition) fn remind(&mut self, at: Time) {
+        self.routine = self.routine.min(at);
+    }
+}

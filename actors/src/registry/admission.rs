@@ -1,0 +1,133 @@
+//! Finds an app's leaf, and refuses work that may not or could never run there.
+
+use std::sync::Arc;
+
+use super::queues::Queues;
+use crate::model::{
+    AppRequest, Bound, Fault, Identity, LimitName, QueueConfig, QueueId, QueueOrigin, QueuePath,
+    QueueSource, Quota, Resources, Scope, Shape,
+};
+use crate::policy::{limits, placement};
+
+#[derive(Debug)]
+pub(super) enum Destination {
+    Existing(QueueId),
+    New { parent: QueueId, config: Arc<QueueConfig> },
+}
+
+impl Queues {
+    /// The first rule that gives a usable queue decides. A queue that the app names itself is never
+    /// passed over, so that a slip of the keyboard does not send it somewhere else.
+    pub fn destination(&self, request: &AppRequest) -> Result<Destination, Fault> {
+        let default = QueuePath::default_leaf;
+        if self.rules.is_empty() {
+            return self.enter(
+                request.queue.clone().unwrap_or_else(default),
+                false,
+                &request.owner,
+            );
+        }
+        for rule in &self.rules {
+            for path in placement::proposals(rule, request) {
+                let entered = self.enter(path, rule.create, &request.owner);
+                if entered.is_ok() || rule.source == QueueSource::Named {
+                    return entered;
+                }
+            }
+        }
+        self.enter(default(), false, &request.owner).map_err(|fault| match fault {
+            Fault::NotAllowed { .. } => fault,
+            _ => Fault::NoRuleApplies,
+        })
+    }
+
+    fn enter(
+        &self,
+        queue: QueuePath,
+        create: bool,
+        owner: &Identity,
+    ) -> Result<Destination, Fault> {
+        let destination = match self.find(&queue) {
+            Some(id) if self[id].origin == QueueOrigin::Draining => {
+                return Err(Fault::QueueDraining(queue));
+            }
+            Some(id) if self[id].takes_apps() => Destination::Existing(id),
+            Some(_) => {
+                let mut leaves = self.leaves();
+                leaves.retain(|leaf| leaf.ancestors().any(|above| above == queue));
+                return Err(Fault::NotALeaf { queue, leaves });
+            }
+            None => {
+                let parent = queue.parent().and_then(|parent| self.find(&parent));
+                let Some(parent) = parent.filter(|&parent| create && self[parent].takes_children())
+                else {
+                    return Err(Fault::UnknownQueue { queue, leaves: self.leaves() });
+                };
+                Destination::New {
+                    parent,
+                    config: Arc::new(self[parent].child_config(queue.clone())),
+                }
+            }
+        };
+        if !placement::may_submit(self.path_to(&destination), owner) {
+            return Err(Fault::NotAllowed { queue, user: owner.user.clone() });
+        }
+        Ok(destination)
+    }
+
+    pub fn path_to<'a>(
+        &'a self,
+        destination: &'a Destination,
+    ) -> impl Iterator<Item = &'a QueueConfig> + Clone {
+        let (new, existing) = match destination {
+            Destination::Existing(id) => (None, *id),
+            Destination::New { parent, config } => (Some(&**config), *parent),
+        };
+        new.into_iter().chain(self.path(existing))
+    }
+}
+
+/// Checks each group's task, and a gang's minimum.
+pub(super) fn check_app<'a>(
+    path: impl Iterator<Item = &'a QueueConfig> + Clone,
+    request: &AppRequest,
+    shapes: &[Arc<Shape>],
+) -> Result<(), Fault> {
+    let mut minimum = Resources::ZERO;
+    for (position, (group, shape)) in request.groups.iter().zip(shapes).enumerate() {
+        check_size(path.clone(), &request.owner, shape.demand.resources(), Some(position))?;
+        for (resource, amount) in shape.demand.amounts().filter(|_| request.gang) {
+            let sum = amount
+                .checked_mul(group.min.into())
+                .and_then(|all| all.checked_add(minimum[resource]));
+            minimum[resource] = sum.ok_or(Fault::GangOverflows(resource))?;
+        }
+    }
+    if request.gang { check_size(path, &request.owner, &minimum, None) } else { Ok(()) }
+}
+
+/// Only maximums that are amounts refuse. A percentage may yet grow with the cluster.
+pub(super) fn check_size<'a>(
+    mut path: impl Iterator<Item = &'a QueueConfig>,
+    owner: &Identity,
+    asked: &Resources,
+    group: Option<usize>,
+) -> Result<(), Fault> {
+    path.try_for_each(|queue| {
+        let check = |quota: &Quota, scope: Scope| {
+            let passed = quota.bounds().find_map(|(resource, bound)| match bound {
+                Bound::Amount(max) if asked[resource] > max => Some((resource, max)),
+                _ => None,
+            });
+            passed.map_or(Ok(()), |(resource, max)| {
+                let limit = LimitName { queue: queue.path.clone(), scope };
+                Err(Fault::AboveMax { group, limit, resource, asked: asked[resource], max })
+            })
+        };
+        check(&queue.max, Scope::Queue)?;
+        let applying = limits::applying_to(&queue.limits, owner);
+        applying
+            .into_iter()
+            .try_for_each(|(position, scope)| check(&queue.limits[position].max, scope))
+    })
+}

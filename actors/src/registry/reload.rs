@@ -1,0 +1,49 @@
+//! Takes a configuration, the first or a later one.
+
+use std::sync::Arc;
+
+use super::Registry;
+use super::queues::Queues;
+use crate::model::{Config, Event, Fault};
+use crate::partition::Reshape;
+
+impl Registry {
+    pub(super) fn reload(&mut self, config: Config) -> Result<(), Fault> {
+        let is_kept =
+            |name: &Arc<str>| config.partitions.iter().any(|partition| partition.name == *name);
+        for (number, queues) in self.partitions.iter().enumerate() {
+            if !is_kept(&queues.partition) && (queues.has_apps() || self.nodes.any_in(number)) {
+                return Err(Fault::PartitionInUse(Arc::clone(&queues.partition)));
+            }
+        }
+        let config = Arc::new(config);
+        self.staged.events.push(Event::Reloaded(Arc::clone(&config)));
+        self.configure(config);
+        Ok(())
+    }
+
+    /// A partition that is left out keeps its number and its idle actor, in case it comes back.
+    pub(super) fn configure(&mut self, config: Arc<Config>) {
+        self.nodes.device_kinds = config.device_kinds;
+        self.shapes.device_kinds = config.device_kinds;
+        self.numbers.clear();
+        for partition in &config.partitions {
+            let known =
+                self.partitions.iter().position(|queues| queues.partition == partition.name);
+            let number = known.unwrap_or_else(|| {
+                self.staged.new_partitions.push(partition.clone());
+                self.partitions
+                    .push(Queues::new(Arc::clone(&partition.name), self.partitions.len()));
+                self.partitions.len() - 1
+            });
+            self.numbers.push((Arc::clone(&partition.name), number));
+            self.partitions[number].configure(partition, &mut self.staged);
+            let rules = Reshape::Rules {
+                contention: partition.contention,
+                node_policy: partition.node_policy,
+            };
+            self.staged.reshapes.push((number, rules));
+        }
+        self.staged.config = Some(config);
+    }
+}
