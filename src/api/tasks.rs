@@ -110,7 +110,7 @@ fn refused(refusal: &Refusal, catalog: &Catalog) -> Problem {
     let path = match &refusal.fault {
         Fault::UnknownApp(_) | Fault::AppNotOpen(_) => "app".into(),
         Fault::TooManyTasks { .. } => "count".into(),
-        Fault::AboveQueueMax { resource, .. } => format!("resources.{}", catalog.name(*resource)),
+        Fault::AboveMax { resource, .. } => format!("resources.{}", catalog.name(*resource)),
         _ => error.path,
     };
     Problem::refused_entry(refusal, FieldError { path, ..error })
@@ -128,7 +128,9 @@ fn record(TaskSummary { id, shape, progress }: TaskSummary, catalog: &Catalog) -
             let state = match cause {
                 Cause::Finished => TaskState::Finished,
                 Cause::Cancelled => TaskState::Cancelled,
-                Cause::Failed | Cause::NodeLost => TaskState::Failed,
+                Cause::Failed | Cause::NodeLost | Cause::Evicted | Cause::TimeLimit => {
+                    TaskState::Failed
+                }
             };
             (state, Some((node, placement)), exit_code)
         }

@@ -158,7 +158,7 @@ impl Cluster {
                 let key = self.key(allocation);
                 self.forget(key);
                 self.usage.release(allocation.shape.demand.resources());
-                self.evictions += u64::from(is_eviction(*cause));
+                self.evictions += u64::from(*cause == Cause::Evicted);
                 if cause.requeues() && self.requeued.insert(key) {
                     self.apps[key.0].requeued += 1;
                 }
@@ -209,12 +209,5 @@ impl Cluster {
     fn runs_of(&self, name: &str) -> impl Iterator<Item = (&TaskKey, &Run)> {
         let tasks = |&app: &usize| self.running.range((app, TaskId(0))..(app + 1, TaskId(0)));
         self.positions.get(name).into_iter().flat_map(tasks)
-    }
-}
-
-/// Whether the scheduler took the room back by its own choice.
-fn is_eviction(cause: Cause) -> bool {
-    match cause {
-        Cause::Finished | Cause::Failed | Cause::Cancelled | Cause::NodeLost => false,
     }
 }

@@ -9,10 +9,6 @@ use allotter_actors::model::{AppRequest, Command, Identity, TaskId, Time};
 use super::expect::Expectation;
 use crate::spec::Settings;
 
-/// No duration or arrival is later, which keeps sums of them well inside the clock's range.
-pub const YEARS_MAX: u64 = 100;
-pub const SPAN_MAX: Duration = Duration::from_secs(YEARS_MAX * 31_557_600);
-
 #[derive(Debug)]
 pub struct Plan {
     pub settings: Settings,

@@ -1,7 +1,6 @@
 //! Writes a simulation's outcome, for people or as JSON.
 
 use std::io::{self, Write};
-use std::time::Duration;
 
 use serde::{Serialize, Serializer};
 
@@ -9,6 +8,7 @@ use super::Outcome;
 use super::summary::{AppReason, QueueRow, Summary, Utilisation, Waits};
 use crate::spec::DecisionRecord;
 use crate::spec::table::{qualified, table};
+use crate::spec::wording::span;
 
 #[derive(Serialize)]
 struct Json<'a> {
@@ -121,18 +121,4 @@ fn write_table<const N: usize>(
 ) -> io::Result<()> {
     let mut rows = rows.peekable();
     if rows.peek().is_none() { Ok(()) } else { writeln!(out, "\n{}", table(header, rows)) }
-}
-
-/// To the millisecond under a minute, and in its two largest units above that.
-fn span(seconds: f64) -> String {
-    const UNITS: [(&str, u64); 4] = [("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)];
-    let whole = Duration::from_secs_f64(seconds).as_secs();
-    let Some(&[(large, size), (small, part)]) = UNITS.windows(2).find(|pair| whole >= pair[0].1)
-    else {
-        return format!("{}s", (seconds * 1000.0).round() / 1000.0);
-    };
-    match whole % size / part {
-        0 => format!("{}{large}", whole / size),
-        rest => format!("{}{large} {rest}{small}", whole / size),
-    }
 }

@@ -4,7 +4,9 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use allotter_actors::model::{Allocation, Cause, Decision, DecisionKind, ResourceId};
+use allotter_actors::model::{
+    Allocation, Cause, Decision, DecisionKind, Eviction, ResourceId, Seq,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -41,33 +43,63 @@ pub struct DecisionRecord {
     /// For `stopping` and `released`: the `seq` of the decision that placed this run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<u64>,
-    /// For `stopping` and `released`: `finished`, `failed`, `cancelled` or `node-lost`.
+    /// For `stopping` and `released`: `finished`, `failed`, `evicted`, `cancelled`, `time-limit` or
+    /// `node-lost`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub cause: Option<Cow<'static, str>>,
     /// For `released`, where it was reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
-    /// For `rejected`.
+    /// For the cause `evicted`: for whom and why.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub eviction: Option<EvictionRecord>,
+    /// For `rejected`, and for the cause `evicted`: why, as a sentence.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "why", rename_all = "kebab-case")]
+pub enum EvictionRecord {
+    /// For `app`, which the guarantee of `queue` entitles to the room.
+    Guarantee { app: String, queue: String },
+    /// For `app`, which has this higher priority in the same queue.
+    Priority { app: String, priority: i32 },
+    /// Its gang fell below its minimum when `task` stopped for this cause.
+    GangBroken { task: String, cause: String },
+}
+
+impl From<&Eviction> for EvictionRecord {
+    fn from(eviction: &Eviction) -> Self {
+        match eviction {
+            Eviction::Guarantee { app, queue } => {
+                Self::Guarantee { app: app.to_string(), queue: queue.to_string() }
+            }
+            Eviction::Priority { app, priority } => {
+                Self::Priority { app: app.to_string(), priority: *priority }
+            }
+            Eviction::GangBroken { task, cause } => {
+                Self::GangBroken { task: task.to_string(), cause: wording::cause(*cause).into() }
+            }
+        }
+    }
+}
+
 impl DecisionRecord {
     pub fn new(decision: &Decision, catalog: &Catalog) -> Self {
-        let named = |cause: &Cause| Some(wording::cause(*cause).into());
         let record = match &decision.kind {
             DecisionKind::Placed(allocation) => Self::placed(allocation, catalog),
-            DecisionKind::Stopping { allocation, placement, cause } => Self {
-                placement: Some(placement.0),
-                cause: named(cause),
-                ..Self::about("stopping", allocation)
-            },
-            DecisionKind::Released { allocation, placement, cause, exit_code } => Self {
-                placement: Some(placement.0),
-                cause: named(cause),
+            DecisionKind::Stopping { allocation, placement, cause, eviction } => {
+                Self::about("stopping", allocation).ending(*placement, *cause, eviction.as_deref())
+            }
+            DecisionKind::Released { allocation, placement, cause, exit_code, eviction } => Self {
                 exit_code: *exit_code,
-                ..Self::about("released", allocation)
+                ..Self::about("released", allocation).ending(
+                    *placement,
+                    *cause,
+                    eviction.as_deref(),
+                )
             },
             DecisionKind::Rejected { app, reason } => Self {
                 kind: "rejected".into(),
@@ -91,6 +123,16 @@ impl DecisionRecord {
             resources: Some(catalog.amounts(&resources)),
             devices: Some(devices),
             ..Self::about("placed", allocation)
+        }
+    }
+
+    fn ending(self, placement: Seq, cause: Cause, eviction: Option<&Eviction>) -> Self {
+        Self {
+            placement: Some(placement.0),
+            cause: Some(wording::cause(cause).into()),
+            eviction: eviction.map(EvictionRecord::from),
+            reason: eviction.map(wording::eviction),
+            ..self
         }
     }
 

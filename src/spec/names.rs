@@ -27,6 +27,9 @@ pub const APP: Rule = Rule::new("an app's name", "-.:@+", NAME_LENGTH_MAX);
 pub const NODE: Rule = Rule::new("a node's name", "-.:@+", NAME_LENGTH_MAX);
 pub const USER: Rule = Rule::new("a user's or group's name", "-.:@+$", NAME_LENGTH_MAX);
 pub const LABEL: Rule = Rule::new("a label", "-.:@+/", LABEL_LENGTH_MAX);
+pub const TAG: Rule = Rule::new("a tag's name", "-.:@+/", LABEL_LENGTH_MAX);
+/// A placement rule may make a queue's name of it.
+pub const TAG_VALUE: Rule = Rule::new("a tag's value", "-.:@", SHORT_NAME_LENGTH_MAX);
 pub const PARTITION: Rule = Rule::new("a partition's name", "-.", SHORT_NAME_LENGTH_MAX);
 pub const PROFILE: Rule = Rule::new("a profile's name", "-.", SHORT_NAME_LENGTH_MAX);
 pub const RESOURCE: Rule = Rule::new("a resource's name", "-./", SHORT_NAME_LENGTH_MAX);

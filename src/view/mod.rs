@@ -93,7 +93,7 @@ impl State {
         match event {
             Event::Decision(decision) => self.decide(decision, now),
             Event::AppAccepted(app) => self.apps.accept(app),
-            Event::TasksAdded { app, group } => {
+            Event::TasksAdded { app, group, .. } => {
                 self.apps.update(app.id, |entry| entry.add_tasks(group, taken));
             }
             Event::AppClosed(app) => self.apps.update(app.id, AppEntry::close),
@@ -109,6 +109,7 @@ impl State {
             Event::QueueChanged { partition, queue, ledger } => {
                 self.queues.change(partition, queue, *ledger);
             }
+            Event::QueueConfigured { .. } | Event::QueueRemoved { .. } | Event::Reloaded(_) => {}
         }
     }
 
@@ -128,7 +129,7 @@ impl State {
                     entry.lighten(allocation);
                 });
             }
-            DecisionKind::Released { allocation, placement, cause, exit_code } => {
+            DecisionKind::Released { allocation, placement, cause, exit_code, .. } => {
                 self.nodes.credit(allocation);
                 self.apps.update(allocation.app.id, |entry| {
                     entry.release(allocation, *placement, *cause, *exit_code, at);

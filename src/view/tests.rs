@@ -43,15 +43,9 @@ fn node(name: &str, capacity: i64, runs_commands: bool) -> Command {
 }
 
 fn app(name: &str, count: u32, launch: Option<Arc<Launch>>) -> Command {
-    Command::Submit(vec![AppRequest {
-        name: name.into(),
-        partition: "default".into(),
-        queue: None,
-        owner: Arc::new(Identity { user: "nobody".into(), groups: vec![] }),
-        priority: 0,
-        open: false,
-        groups: vec![TaskGroup { count, resources: cpus(1), launch }],
-    }])
+    let owner = Arc::new(Identity { user: "nobody".into(), groups: vec![] });
+    let group = TaskGroup { launch, ..TaskGroup::new(count, cpus(1)) };
+    Command::Submit(vec![AppRequest::new(name.into(), owner, vec![group])])
 }
 
 fn random_command(rng: &mut ChaCha8Rng, step: u32) -> Command {
@@ -111,8 +105,12 @@ fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_ledger() {
 
 #[test]
 fn kept_decisions_do_not_hold_on_to_environments() {
-    let launch =
-        Launch { command: vec!["true".into()], directory: None, environment: Default::default() };
+    let launch = Launch {
+        command: vec!["true".into()],
+        directory: None,
+        environment: Default::default(),
+        umask: None,
+    };
     let mut mirror = Mirror::new();
     mirror.run([node("n", 1, true), app("a", 1, Some(Arc::new(launch)))]);
 

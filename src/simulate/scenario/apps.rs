@@ -5,9 +5,11 @@ use std::sync::Arc;
 use allotter_actors::model::{AppRequest, Identity, Time};
 use serde::Deserialize;
 
-use super::span::Span;
-use crate::simulate::plan::{Action, Arrival, SPAN_MAX, Script, Step, Timing, YEARS_MAX, nobody};
-use crate::spec::{AppSpec, Catalog, FieldError, Table, TaskSpec, Within, check_count, names};
+use crate::simulate::plan::{Action, Arrival, Script, Step, Timing, nobody};
+use crate::spec::{
+    AppSpec, Catalog, FieldError, SPAN_MAX, Span, Table, TaskSpec, Within, YEARS_MAX, check_count,
+    names,
+};
 
 /// In a whole scenario, each copy of an app counted. An app with no tasks counts as one.
 const TASK_GROUPS_MAX: u64 = 5_000_000;

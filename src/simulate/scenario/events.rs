@@ -3,9 +3,8 @@
 use allotter_actors::model::Command;
 use serde::Deserialize;
 
-use super::span::Span;
 use crate::simulate::plan::{Action, Step};
-use crate::spec::{Amounts, Catalog, FieldError, Within};
+use crate::spec::{Amounts, Catalog, FieldError, Span, Within};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -5,9 +5,8 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::roster::Roster;
-use super::span::Span;
 use crate::simulate::expect::{Claim, Expectation, Names, Test};
-use crate::spec::{Catalog, FieldError, Within};
+use crate::spec::{Catalog, FieldError, Span, Within};
 
 /// By an app's name, or a glob.
 type ByApp<T> = BTreeMap<String, T>;

@@ -4,7 +4,6 @@ mod apps;
 mod events;
 mod expectations;
 mod roster;
-mod span;
 
 use allotter_actors::model::Command;
 use serde::Deserialize;
@@ -13,9 +12,8 @@ use self::apps::ScenarioApp;
 use self::events::EventSpec;
 use self::expectations::ExpectSpec;
 use self::roster::Roster;
-use self::span::Span;
 use super::plan::{Action, Plan, Step};
-use crate::spec::{Catalog, Document, FieldError, NodeSpec, Settings, Table, Within};
+use crate::spec::{Catalog, Document, FieldError, NodeSpec, Settings, Span, Table, Within};
 
 /// The key that a scenario adds to a node.
 #[derive(Default, Deserialize)]

@@ -13,9 +13,9 @@ use miette::miette;
 
 use super::sheet::{Row, Sheet};
 use super::{Replay, Workload};
-use crate::simulate::plan::{Arrival, SPAN_MAX, Script, Timing, nobody};
+use crate::simulate::plan::{Arrival, Script, Timing, nobody};
 use crate::spec::wording::printable;
-use crate::spec::{FieldError, Settings, Within, names};
+use crate::spec::{FieldError, SPAN_MAX, Settings, Within, names};
 
 const NODE_COLUMNS: [&str; 4] = ["sn", "cpu_milli", "memory_mib", "gpu"];
 const POD_COLUMNS: [&str; 5] = ["name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"];
@@ -95,18 +95,10 @@ impl PodReader {
             Replay::Fill => (Duration::ZERO, None),
         };
         let name: Arc<str> = name.into();
+        let task = TaskGroup::new(1, resources(row, gpu(row)?)?);
         let request = AppRequest {
-            name: name.clone(),
-            partition: PartitionConfig::DEFAULT_NAME.into(),
             queue: self.queues.get(&QueuePath::new(row.optional("qos"))).cloned(),
-            owner: self.owner.clone(),
-            priority: 0,
-            open: false,
-            groups: vec![TaskGroup {
-                count: 1,
-                resources: resources(row, gpu(row)?)?,
-                launch: None,
-            }],
+            ..AppRequest::new(name.clone(), self.owner.clone(), vec![task])
         };
         let script = Script::new(Ok(request), vec![Timing { duration, ..Timing::default() }]);
         Ok((Time::ZERO + at, Arrival { name, script }))

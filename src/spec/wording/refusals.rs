@@ -1,0 +1,125 @@
+//! Why a command was not taken, in words.
+
+use allotter_actors::model::{Fault, QueuePath, Refusal, Scope};
+
+use super::{limit, list, quoted, suggest};
+use crate::spec::{Catalog, FieldError};
+
+/// The path is inside the offending entry, whose position is `refusal.entry`.
+pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
+    let error = |path: &str, message: String, help: &str| {
+        FieldError::new(message).with_help(help).within(path)
+    };
+    match &refusal.fault {
+        Fault::UnknownPartition(name) => catalog.unknown_partition(name),
+        Fault::UnknownNode(name) => FieldError::new(format!("no node is called {}", quoted(name))),
+        Fault::UnknownApp(name) => FieldError::new(format!("no app is called {}", quoted(name))),
+        Fault::UnknownTask { app, task } => {
+            FieldError::new(format!("{} has no task {task}", quoted(app))).within("task")
+        }
+        Fault::UnknownQueue { queue, leaves } => unknown_queue(queue, leaves).within("queue"),
+        Fault::NotALeaf { queue, leaves } => error(
+            "queue",
+            format!("`{queue}` has queues below it, and apps run only in leaves"),
+            &format!("use one of {}", list(leaves.iter().map(QueuePath::as_str))),
+        ),
+        Fault::NodeExists(name) => error(
+            "name",
+            format!("a different node is already called {}", quoted(name)),
+            "choose another name, or resize or remove that node",
+        ),
+        Fault::AppExists(name) => error(
+            "name",
+            format!("a different app, which may have ended, is already called {}", quoted(name)),
+            "choose another name",
+        ),
+        Fault::AppNotOpen(name) => FieldError::new(format!("{} is not open", quoted(name)))
+            .with_help("only an app submitted as `open` takes more tasks, until it is closed"),
+        Fault::NoTasks(name) => error(
+            "tasks",
+            format!("{} has no tasks", quoted(name)),
+            "add a group of tasks, or make the app `open` to add them later",
+        ),
+        Fault::TooManyTasks { app, max } => error(
+            "tasks",
+            format!("{} would have more than {max} tasks", quoted(app)),
+            "split it into several apps",
+        ),
+        Fault::TaskNumberMismatch { app, first, next } => error(
+            "first",
+            format!("the next task of {} is number {next}, not {first}", quoted(app)),
+            "a repeated request must be the same as the first",
+        ),
+        Fault::TooManyNodes { max } => FieldError::new(format!("there can be only {max} nodes")),
+        Fault::TooManyDevices { node, max } => error(
+            "resources",
+            format!("{} would have had more than {max} devices", quoted(node)),
+            "each kind counts at the most that the node ever had: remove it and add it again",
+        ),
+        Fault::AboveMax { group, limit: name, resource, asked, max } => {
+            let [asked, max] = [asked, max].map(|&n| catalog.kind(*resource).show_exactly(n));
+            let resource = catalog.name(*resource);
+            let whose = match name.scope {
+                Scope::Queue => format!("`{}`", name.queue),
+                _ => limit(name),
+            };
+            let above = format!("is above the max of {whose}, {max}, so it could never run");
+            match group {
+                Some(group) => error(
+                    &format!("tasks[{group}].resources.{resource}"),
+                    format!("{asked} {above}"),
+                    "ask for less, or use another queue",
+                ),
+                None => error(
+                    "tasks",
+                    format!("the gang's minimum of {asked} {resource} {above}"),
+                    "lower a `min`, ask for less, or use another queue",
+                ),
+            }
+        }
+        Fault::GangOverflows(resource) => error(
+            "tasks",
+            format!("the gang needs more {} than can be counted", catalog.name(*resource)),
+            "lower a `min`, or ask for less",
+        ),
+        Fault::NotAllowed { queue, user } => error(
+            "queue",
+            format!("{} may not submit to `{queue}`", quoted(user)),
+            "use another queue, or ask to be added to its `submit` list",
+        ),
+        Fault::QueueDraining(queue) => error(
+            "queue",
+            format!("`{queue}` has been removed from the configuration, and takes no new apps"),
+            "use another queue",
+        ),
+        Fault::NoRuleApplies => error(
+            "queue",
+            "no placement rule gives the app a queue that it may use".into(),
+            "see the partition's `placement`: an app's own `queue` counts only under the rule `named`",
+        ),
+        Fault::TooManyQueues { max } => error(
+            "queue",
+            format!("placement rules have already created {max} queues that are in use"),
+            "use a queue that exists, or wait for one to empty",
+        ),
+        Fault::PartitionInUse(name) => error(
+            "partition",
+            format!("the partition {} still has nodes or apps", quoted(name)),
+            "keep it until its apps have ended and its nodes are removed",
+        ),
+        Fault::Stopped => FieldError::new("the scheduler has shut down"),
+    }
+}
+
+fn unknown_queue(queue: &QueuePath, leaves: &[QueuePath]) -> FieldError {
+    let paths = leaves.iter().map(QueuePath::as_str);
+    if *queue == QueuePath::default_leaf() {
+        return FieldError::new("there is no `root.default` for apps that name no queue")
+            .with_help(format!("name one of {}", list(paths)));
+    }
+    // Every path starts alike, which would make any two look near.
+    let below_root = |path| str::strip_prefix(path, "root.").unwrap_or(path);
+    let help = suggest(below_root(queue.as_str()), paths.map(below_root));
+    let help = help.map(|help| help.replace(" `", " `root."));
+    FieldError { help, ..FieldError::new(format!("unknown queue {}", quoted(queue.as_str()))) }
+}

@@ -1,0 +1,47 @@
+//! What would let a request start, in words.
+
+use allotter_actors::model::{Remedy, ResourceId, Resources};
+
+use super::{counted, limit};
+use crate::spec::{Catalog, Span};
+
+/// As an order: `raise ...`, `free ...`.
+pub fn remedy(remedy: &Remedy, catalog: &Catalog) -> String {
+    // A rounded amount might not be enough.
+    let amount = |id: ResourceId, amount: i64| {
+        format!("{} {}", catalog.name(id), catalog.kind(id).show_exactly(amount))
+    };
+    let all = |amounts: &Resources| {
+        amounts.iter().map(|(id, n)| amount(id, n)).collect::<Vec<_>>().join(", ")
+    };
+    match remedy {
+        Remedy::RaiseMax { limit: name, resource, to } => {
+            format!("raise the max of {} to {}", limit(name), amount(*resource, *to))
+        }
+        Remedy::RaiseMaxApps { limit: name, to } => {
+            format!("raise the max_apps of {} to {to}", limit(name))
+        }
+        Remedy::EndApps { limit: name, apps } => {
+            format!("end {} of {}", counted(*apps, "app"), limit(name))
+        }
+        Remedy::FreeQuota { limit: name, resource, amount: freed } => {
+            format!("free {} of what {} uses", amount(*resource, *freed), limit(name))
+        }
+        Remedy::AskForLess(amounts) => {
+            let amounts: Vec<_> = amounts.iter().map(|&(id, n)| amount(id, n)).collect();
+            format!("ask for no more than {}", amounts.join(", "))
+        }
+        Remedy::LowerMin { to } => format!("lower the gang's min to {to}"),
+        Remedy::FreeOnNode { node, amounts } => format!("free {} on `{node}`", all(amounts)),
+        Remedy::Undrain { node } => format!("stop draining `{node}`"),
+        Remedy::AddRoom { tasks, each } => {
+            let each = all(&each.with(ResourceId::SLOTS, 0));
+            let size = if each.is_empty() { each } else { format!(" of {each}") };
+            format!("add nodes with room for {}{size}", counted(*tasks, "task"))
+        }
+        Remedy::LimitTime { at_most } => {
+            format!("submit it with a time_limit of {} or less", Span(*at_most))
+        }
+        Remedy::EndHold { app } => format!("let `{app}` start, or cancel it"),
+    }
+}
