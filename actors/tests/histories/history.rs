@@ -19,15 +19,24 @@ pub fn partition_of(node: &str) -> &'static str {
     PARTITIONS[usize::from(node == "n0" || node == "n1")]
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Climate {
+    /// Nothing holds or evicts, so the fair order alone decides every pick.
+    Orderly,
+    Contended,
+}
+
 pub struct History {
     rng: ChaCha8Rng,
+    climate: Climate,
+    tuning: Tuning,
     now: Time,
     apps: usize,
 }
 
 impl History {
-    pub fn new(seed: u64) -> Self {
-        Self { rng: ChaCha8Rng::seed_from_u64(seed), now: Time::ZERO, apps: 0 }
+    pub fn new(seed: u64, climate: Climate, tuning: Tuning) -> Self {
+        Self { rng: ChaCha8Rng::seed_from_u64(seed), climate, tuning, now: Time::ZERO, apps: 0 }
     }
 
     pub fn tick(&mut self) -> Time {
@@ -37,12 +46,36 @@ impl History {
 
     pub fn config(&mut self) -> Config {
         let partition = |name| {
-            let queues = PARENTS.iter().chain(&LEAVES).map(|path| self.queue(path)).collect();
+            // A leaf that is left out drains.
+            let dropped = self.rng.random_range(0..3 * LEAVES.len());
+            let leaves = LEAVES.iter().enumerate().filter(|&(n, _)| n != dropped).map(|(_, l)| l);
+            let queues = PARENTS.iter().chain(leaves).map(|path| self.queue(path)).collect();
             let mut partition = PartitionConfig::new(name, queues);
             partition.node_policy = self.pick(&[NodePolicy::Spread, NodePolicy::Pack]);
+            partition.contention = self.contention();
             partition
         };
-        Config { partitions: PARTITIONS.map(partition).into(), ..Config::default() }
+        let partitions = PARTITIONS.map(partition).into();
+        Config { partitions, tuning: self.tuning, ..Config::default() }
+    }
+
+    fn contention(&mut self) -> Contention {
+        let drawn = Contention {
+            preemption_delay: self.seconds(&[0, 3, 30]),
+            hold_after: self.seconds(&[0, 2]),
+            hold_timeout: self.seconds(&[20, 600]),
+            max_holds: self.pick(&[1, 1, 3]),
+        };
+        match self.climate {
+            Climate::Orderly => {
+                Contention { preemption_delay: Duration::MAX, max_holds: 0, ..drawn }
+            }
+            Climate::Contended => drawn,
+        }
+    }
+
+    pub fn victims_leave_promptly(&mut self) -> bool {
+        self.rng.random_bool(0.7)
     }
 
     pub fn commands(&mut self, mirror: &Mirror) -> Vec<Command> {
@@ -52,7 +85,7 @@ impl History {
     fn command(&mut self, mirror: &Mirror) -> Option<Command> {
         let node: Arc<str> = format!("n{}", self.rng.random_range(0..NODE_NAMES)).into();
         let app: Arc<str> = format!("app{}", self.rng.random_range(0..=self.apps)).into();
-        Some(match self.rng.random_range(0..20) {
+        Some(match self.rng.random_range(0..21) {
             0..4 => Command::AddNodes(vec![self.node(node)]),
             4 => Command::RemoveNode(node),
             5 => Command::ResizeNode { node, capacity: self.capacity() },
@@ -64,18 +97,37 @@ impl History {
                 let managed = self.pick(&[ManagedTasks::ReleaseNow, ManagedTasks::AwaitReport]);
                 Command::Cancel { app, managed }
             }
+            14 if self.rng.random_bool(0.4) => Command::Reload(Box::new(self.config())),
             _ => Command::Report((0..4).map(|_| self.end(mirror)).collect::<Option<_>>()?),
         })
     }
 
     fn queue(&mut self, path: &str) -> QueueConfig {
+        let orders = [AppOrder::Fifo, AppOrder::Fair, AppOrder::Responsive];
+        let contended = self.climate == Climate::Contended;
+        let people = [(vec!["*".into()], vec![]), (vec![], vec!["g".into()])];
         QueueConfig {
-            guaranteed: self.quota(0.3, 1..6),
+            guaranteed: self.quota(0.35, if contended { 4..14 } else { 1..9 }),
             max: self.quota(0.15, 3..16),
             weight: self.pick(&[1.0, 1.0, 2.0, 3.0]),
             priority: self.pick(&[0, 0, 0, 1]),
+            max_apps: self.sometimes(0.1, &[1, 3]),
+            limits: people
+                .into_iter()
+                .filter_map(|(users, groups)| self.limit(People { users, groups }))
+                .collect(),
+            fence: self.rng.random_bool(0.1),
+            order: self.sometimes(0.3, &orders[..2 + usize::from(contended)]),
+            preempt_lower_priority: self.sometimes(0.4, &[true, true, false]),
+            min_runtime: self.sometimes(0.15, &[Duration::from_secs(10)]),
             ..QueueConfig::new(QueuePath::new(path))
         }
+    }
+
+    fn limit(&mut self, people: People) -> Option<Limit> {
+        let limit =
+            Limit { people, max: self.quota(0.5, 3..10), max_apps: self.sometimes(0.3, &[2]) };
+        self.rng.random_bool(0.1).then_some(limit)
     }
 
     fn quota(&mut self, chance: f64, size: std::ops::Range<u32>) -> Quota {
@@ -103,14 +155,28 @@ impl History {
 
     fn app(&mut self) -> AppRequest {
         self.apps += 1;
+        let (user, groups) = self.pick(&[("u1", &["g"][..]), ("u2", &["g"]), ("u3", &[])]);
+        let groups = groups.iter().map(|&group| group.into()).collect();
+        let owner = Arc::new(Identity { user: user.into(), groups });
+        let gang = self.rng.random_bool(0.3);
+        let mut groups: Vec<_> = (0..self.pick(&[1, 1, 2])).map(|_| self.group()).collect();
+        let unlike = groups.len() > 1;
+        for group in groups.iter_mut().filter(|_| gang) {
+            group.count = group.count.min(4);
+            group.min = self.pick(&[group.count, group.count, group.count.div_ceil(2)]);
+            // Whether unlike fractions fit depends on the device that each is given.
+            if unlike && group.resources[ResourceId::GPU] % WHOLE_DEVICE > 0 {
+                group.resources[ResourceId::GPU] = WHOLE_DEVICE;
+            }
+        }
         AppRequest {
-            name: format!("app{}", self.apps).into(),
             partition: PARTITIONS[self.pick(&[0, 0, 0, 1])].into(),
             queue: Some(QueuePath::new(self.pick(&LEAVES))),
-            owner: Arc::new(Identity { user: "nobody".into(), groups: vec![] }),
             priority: self.pick(&[0, 0, 0, 5]),
-            open: self.rng.random_bool(0.3),
-            groups: (0..self.pick(&[1, 1, 2])).map(|_| self.group()).collect(),
+            open: !gang && self.rng.random_bool(0.3),
+            gang,
+            time_limit: self.sometimes(0.3, &[10, 60, 300]).map(Duration::from_secs),
+            ..AppRequest::new(format!("app{}", self.apps).into(), owner, groups)
         }
     }
 
@@ -119,18 +185,25 @@ impl History {
             .with(ResourceId::CPU, self.pick(&[500, 1000, 1000, 3000]))
             .with(ResourceId::MEMORY, self.pick(&[0, 1, 4]))
             .with(ResourceId::GPU, self.pick(&[0, 0, 0, 0, 0, 400, 600, 1000, 2000]));
-        TaskGroup { count: self.pick(&[1, 2, 6]), resources, launch: None }
+        let preemptible = self.rng.random_bool(0.8);
+        TaskGroup { preemptible, ..TaskGroup::new(self.pick(&[1, 1, 2, 6]), resources) }
     }
 
     fn end(&mut self, mirror: &Mirror) -> Option<TaskEnd> {
-        let task = mirror.running.values().choose(&mut self.rng)?;
-        Some(TaskEnd {
-            app: task.app.name().clone(),
-            task: task.task,
-            placement: None,
-            outcome: self.pick(&[Outcome::Finished, Outcome::Finished, Outcome::Failed]),
-            exit_code: None,
-        })
+        let run = mirror.running.values().choose(&mut self.rng)?;
+        Some(run.end(self.pick(&[Outcome::Finished, Outcome::Finished, Outcome::Failed])))
+    }
+
+    pub fn choose<'a, T>(&mut self, choices: &'a [T]) -> Option<&'a T> {
+        choices.choose(&mut self.rng)
+    }
+
+    fn seconds(&mut self, choices: &[u64]) -> Duration {
+        Duration::from_secs(self.pick(choices))
+    }
+
+    fn sometimes<T: Copy>(&mut self, chance: f64, choices: &[T]) -> Option<T> {
+        self.rng.random_bool(chance).then(|| self.pick(choices))
     }
 
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {

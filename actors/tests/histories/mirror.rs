@@ -1,58 +1,78 @@
-//! The cluster as its events tell it. Every total is summed afresh when asked for, and none of the
-//! scheduler's own arithmetic is used.
+//! The cluster as its events tell it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use allotter_actors::model::*;
 
-pub struct Mirror {
-    pub config: Config,
-    pub nodes: BTreeMap<Arc<str>, MirrorNode>,
-    pub waiting: BTreeMap<(AppId, TaskId), (Arc<App>, Arc<Shape>)>,
-    pub running: BTreeMap<(AppId, TaskId), Arc<Allocation>>,
-    cancelled: Vec<AppId>,
-    last: Seq,
-}
+use crate::room::Cluster;
 
-pub struct MirrorNode {
-    node: Arc<Node>,
-    capacity: Resources,
-    drained: bool,
-}
+pub type Checked<T = ()> = Result<T, String>;
 
-pub fn is_within(leaf: &QueuePath, queue: &QueuePath) -> bool {
-    leaf.as_str()
-        .strip_prefix(queue.as_str())
-        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-}
-
-fn require(holds: bool, fault: &str) -> Result<(), String> {
+pub fn require(holds: bool, fault: &str) -> Checked {
     if holds { Ok(()) } else { Err(fault.to_owned()) }
 }
 
-impl Mirror {
-    pub fn new(config: Config) -> Self {
-        let (nodes, waiting, running, cancelled, last) = Default::default();
-        Self { config, nodes, waiting, running, cancelled, last }
-    }
+#[derive(Clone, Default)]
+pub struct Mirror {
+    pub now: Time,
+    pub queues: BTreeMap<(Arc<str>, QueuePath), Arc<QueueConfig>>,
+    pub nodes: BTreeMap<Arc<str>, MirrorNode>,
+    pub running: BTreeMap<(AppId, TaskId), Run>,
+    /// The gangs that lost a member in this instant.
+    pub broken: BTreeSet<Arc<str>>,
+    waiting: BTreeMap<(AppId, TaskId), (Arc<App>, Arc<Shape>)>,
+    finished: BTreeSet<(AppId, TaskId)>,
+    cancelled: BTreeSet<AppId>,
+    last: Seq,
+}
 
-    pub fn apply(&mut self, event: Event) -> Result<(), String> {
+#[derive(Clone)]
+pub struct MirrorNode {
+    pub node: Arc<Node>,
+    pub capacity: Resources,
+    pub drained: bool,
+}
+
+#[derive(Clone)]
+pub struct Run {
+    pub task: Arc<Allocation>,
+    pub since: Time,
+    pub stopping: bool,
+}
+
+impl Run {
+    pub fn end(&self, outcome: Outcome) -> TaskEnd {
+        let (app, task) = (self.task.app.name().clone(), self.task.task);
+        TaskEnd { app, task, placement: None, outcome, exit_code: None }
+    }
+}
+
+/// One task, or a gang's minimum.
+pub struct Request {
+    pub app: Arc<App>,
+    pub tasks: Vec<(TaskId, Arc<Shape>)>,
+}
+
+impl Mirror {
+    pub fn apply(&mut self, event: Event) -> Checked {
         match event {
             Event::Decision(Decision { seq, kind, .. }) => {
                 require(seq.0 == self.last.0 + 1, "a gap in the log")?;
                 self.last = seq;
                 self.decide(kind)?;
             }
-            Event::TasksAdded { app, group } => {
+            Event::TasksAdded { app, group, .. } => {
                 let entry = |task| ((app.id, TaskId(task)), (app.clone(), group.shape.clone()));
                 self.waiting.extend(group.tasks.clone().map(entry));
             }
             Event::AppCancelled(app) => {
                 self.waiting.retain(|&(other, _), _| other != app.id);
-                self.cancelled.push(app.id);
+                self.cancelled.insert(app.id);
             }
-            Event::AppEnded { app, .. } => {
+            Event::AppEnded { app, outcome, .. } => {
+                let gave_up = app.request.gang && outcome == AppOutcome::Failed;
+                self.waiting.retain(|&(other, _), _| other != app.id || !gave_up);
                 let mut tasks = self.waiting.keys().chain(self.running.keys());
                 require(tasks.all(|&(other, _)| other != app.id), "an app ended before its tasks")?;
             }
@@ -61,29 +81,41 @@ impl Mirror {
                     .insert(node.name.clone(), MirrorNode { node, capacity: *capacity, drained });
             }
             Event::NodeRemoved(node) => drop(self.nodes.remove(&node.name)),
+            Event::QueueConfigured { partition, config, .. } => {
+                self.queues.insert((partition, config.path.clone()), config);
+            }
+            Event::QueueRemoved { partition, queue } => {
+                drop(self.queues.remove(&(partition, queue)))
+            }
             _ => {}
         }
         Ok(())
     }
 
-    fn decide(&mut self, decision: DecisionKind) -> Result<(), String> {
+    fn decide(&mut self, decision: DecisionKind) -> Checked {
         match decision {
             DecisionKind::Placed(task) => {
                 let key = (task.app.id, task.task);
-                let node = &self.nodes[&task.node.name];
                 require(self.waiting.remove(&key).is_some(), "placed a task that did not wait")?;
-                require(self.within_quota(&task.app, &task.shape), "a quota was passed")?;
-                require(self.fits(node, &task.shape), "a node was overbooked")?;
-                let free = self.free_devices(node);
-                let each = task.shape.demand.resources()[ResourceId::GPU].min(1000);
-                let fits = |device: &Device| free[usize::from(device.number)] >= each;
-                require(task.devices.iter().all(fits), "a device was overbooked")?;
-                self.running.insert(key, task);
+                self.cluster().check_placement(&task)?;
+                self.running.insert(key, Run { task, since: self.now, stopping: false });
+            }
+            DecisionKind::Stopping { allocation: task, cause, eviction, .. } => {
+                let run =
+                    self.running.get_mut(&(task.app.id, task.task)).ok_or("stopped no run")?;
+                require(!std::mem::replace(&mut run.stopping, true), "stopped a task twice")?;
+                require(eviction.is_some() == (cause == Cause::Evicted), "evicted for nobody")?;
+                let limit = task.app.request.time_limit;
+                let overran = limit.is_some_and(|limit| run.since + limit <= self.now);
+                require(overran || cause != Cause::TimeLimit, "stopped before its time limit")?;
+                self.broken.extend(task.app.request.gang.then(|| task.app.name().clone()));
             }
             DecisionKind::Released { allocation: task, cause, .. } => {
                 let key = (task.app.id, task.task);
                 require(self.running.remove(&key).is_some(), "released a task that did not run")?;
-                if cause == Cause::NodeLost && !self.cancelled.contains(&task.app.id) {
+                self.finished.extend((cause == Cause::Finished).then_some(key));
+                let waits_again = matches!(cause, Cause::NodeLost | Cause::Evicted);
+                if waits_again && !self.cancelled.contains(&task.app.id) {
                     self.waiting.insert(key, (task.app.clone(), task.shape.clone()));
                 }
             }
@@ -92,65 +124,67 @@ impl Mirror {
         Ok(())
     }
 
-    pub fn waiting_apps(&self) -> impl Iterator<Item = &Arc<App>> {
-        self.waiting.values().map(|(app, _)| app)
+    pub fn cluster(&self) -> Cluster<'_> {
+        Cluster::new(self, self.running.values().map(|run| run.task.clone()).collect())
     }
 
-    pub fn queues(&self, partition: &str) -> &[QueueConfig] {
-        self.config.partitions.iter().find(|p| &*p.name == partition).unwrap().queues()
+    /// The app's leaf and its ancestors, from the leaf up.
+    pub fn path(&self, app: &App) -> impl Iterator<Item = &QueueConfig> + use<'_> {
+        let partition = app.request.partition.clone();
+        let paths = std::iter::successors(Some(app.queue.clone()), QueuePath::parent);
+        paths.map(move |path| &*self.queues[&(partition.clone(), path)])
     }
 
-    pub fn capacity(&self, partition: &str, resource: ResourceId) -> i64 {
-        let nodes = self.nodes.values().filter(|node| &*node.node.partition == partition);
-        nodes.fold(0, |sum: i64, node| sum.saturating_add(node.capacity[resource]))
+    /// By app, then by task.
+    pub fn requests(&self) -> Vec<Request> {
+        let waiting: Vec<_> = self.waiting.iter().collect();
+        let mut requests = Vec::new();
+        for tasks in waiting.chunk_by(|a, b| a.0.0 == b.0.0) {
+            let app = &tasks[0].1.0;
+            let tasks = || tasks.iter().map(|&(&(_, task), (_, shape))| (task, shape.clone()));
+            let missing = self.missing(app);
+            if missing.iter().all(|(_, count)| *count == 0) {
+                requests
+                    .extend(tasks().map(|task| Request { app: app.clone(), tasks: vec![task] }));
+            } else if self.runs_of(app).next().is_none() {
+                let lowest = |(group, count): (std::ops::Range<u32>, usize)| {
+                    tasks().filter(move |(task, _)| group.contains(&task.0)).take(count)
+                };
+                let tasks = missing.into_iter().flat_map(lowest).collect();
+                requests.push(Request { app: app.clone(), tasks });
+            }
+        }
+        requests
     }
 
-    pub fn used(&self, partition: &str, queue: &QueuePath, resource: ResourceId) -> i64 {
-        let counts =
-            |app: &App| &*app.request.partition == partition && is_within(&app.queue, queue);
-        let tasks = self.running.values().filter(|task| counts(&task.app));
-        tasks.map(|task| task.shape.demand.resources()[resource]).sum()
+    pub fn runs_of(&self, app: &App) -> impl Iterator<Item = &Run> + use<'_> {
+        self.running.range((app.id, TaskId(0))..=(app.id, TaskId(u32::MAX))).map(|(_, run)| run)
     }
 
-    pub fn may_run(&self, app: &App, shape: &Shape) -> bool {
-        let mut nodes = self.nodes.values().filter(|n| n.node.partition == app.request.partition);
-        nodes.any(|node| self.fits(node, shape)) && self.within_quota(app, shape)
+    /// For each group of a gang, its tasks and how far it is below its minimum.
+    pub fn missing(&self, app: &App) -> Vec<(std::ops::Range<u32>, usize)> {
+        let mut end = 0;
+        let missing = |group: &TaskGroup| {
+            end += group.count;
+            let counts = |&task: &u32| {
+                let key = (app.id, TaskId(task));
+                self.finished.contains(&key) || self.running.get(&key).is_some_and(|r| !r.stopping)
+            };
+            let tasks = end - group.count..end;
+            (tasks.clone(), (group.min as usize).saturating_sub(tasks.filter(counts).count()))
+        };
+        app.request.groups.iter().filter(|_| app.request.gang).map(missing).collect()
     }
 
-    fn within_quota(&self, app: &App, shape: &Shape) -> bool {
-        let partition = &app.request.partition;
-        let mut path = self.queues(partition).iter().filter(|q| is_within(&app.queue, &q.path));
-        path.all(|queue| {
-            queue.max.bounds().all(|(resource, bound)| {
-                let asked = shape.demand.resources()[resource];
-                let max = bound.resolve(self.capacity(partition, resource));
-                asked == 0 || self.used(partition, &queue.path, resource) + asked <= max
-            })
+    pub fn check_gangs_and_time_limits(&self) -> Checked {
+        self.running.values().filter(|run| !run.stopping).try_for_each(|run| {
+            let app = &run.task.app;
+            require(
+                self.missing(app).iter().all(|(_, count)| *count == 0),
+                "a part of a gang runs",
+            )?;
+            let in_time = app.request.time_limit.is_none_or(|limit| self.now < run.since + limit);
+            require(in_time, "a task runs past its time limit")
         })
-    }
-
-    fn tasks_on<'a>(&'a self, node: &'a MirrorNode) -> impl Iterator<Item = &'a Arc<Allocation>> {
-        self.running.values().filter(|task| Arc::ptr_eq(&task.node, &node.node))
-    }
-
-    fn fits(&self, node: &MirrorNode, shape: &Shape) -> bool {
-        let has_room = |(resource, asked): (ResourceId, i64)| {
-            let used: i64 = self.tasks_on(node).map(|t| t.shape.demand.resources()[resource]).sum();
-            used + asked <= node.capacity[resource]
-        };
-        let gpu = shape.demand.resources()[ResourceId::GPU];
-        let devices =
-            || self.free_devices(node).iter().filter(|&&free| free >= gpu.min(1000)).count();
-        !node.drained && shape.demand.amounts().all(has_room) && devices() as i64 * 1000 >= gpu
-    }
-
-    fn free_devices(&self, node: &MirrorNode) -> Vec<i64> {
-        let free = |number| {
-            let on_it = self
-                .tasks_on(node)
-                .filter(|t| t.devices.iter().any(|d| i64::from(d.number) == number));
-            1000 - on_it.map(|t| t.shape.demand.resources()[ResourceId::GPU].min(1000)).sum::<i64>()
-        };
-        (0..node.capacity[ResourceId::GPU] / 1000).map(free).collect()
     }
 }

@@ -1,39 +1,49 @@
 //! The fair order, worked out from nothing for every pick, in exact fractions.
 
 use std::cmp::{Ordering, Reverse};
-use std::sync::Arc;
 
 use allotter_actors::model::*;
 
-use crate::mirror::{Mirror, is_within};
+use crate::mirror::{Mirror, Request};
+use crate::room::{Cluster, is_within};
 
-/// The task that must be placed next, if any can run.
-pub fn next_task(mirror: &Mirror, partition: &str) -> Option<(AppId, TaskId)> {
-    let mut candidates: Vec<(&Arc<App>, TaskId)> = (mirror.waiting.iter())
-        .filter(|(_, (app, shape))| {
-            &*app.request.partition == partition && mirror.may_run(app, shape)
-        })
-        .map(|(&(_, task), (app, _))| (app, task))
-        .collect();
+/// The request that must be placed next, if any can run.
+pub fn next_request(mirror: &Mirror, partition: &str) -> Option<Request> {
+    let cluster = mirror.cluster();
+    let mut candidates = mirror.requests();
+    candidates.retain(|request| &*request.app.request.partition == partition);
+    let waiting: Vec<_> = candidates.iter().map(|request| request.app.clone()).collect();
+    let oldest = |queue: &QueueConfig| {
+        waiting.iter().filter(|app| is_within(&app.queue, &queue.path)).map(|app| app.id).min()
+    };
+    candidates.retain(|request| cluster.may_start(request));
     let mut parent = QueuePath::new("root");
-    while let Some(first) = (mirror.queues(partition).iter())
+    while let Some(first) = (candidates.iter())
+        .flat_map(|request| mirror.path(&request.app))
         .filter(|queue| queue.path.parent().as_ref() == Some(&parent))
-        .filter(|queue| candidates.iter().any(|(app, _)| is_within(&app.queue, &queue.path)))
-        .min_by_key(|queue| standing(mirror, partition, queue))
+        .min_by_key(|queue| (standing(&cluster, partition, queue), oldest(queue)))
     {
         parent = first.path.clone();
-        candidates.retain(|(app, _)| is_within(&app.queue, &parent));
+        candidates.retain(|request| is_within(&request.app.queue, &parent));
     }
-    let first =
-        candidates.iter().min_by_key(|(app, task)| (Reverse(app.request.priority), app.id, *task));
-    first.map(|(app, task)| (app.id, *task))
+    candidates.into_iter().min_by_key(|Request { app, tasks }| {
+        let fair = mirror.path(app).find_map(|queue| queue.order) == Some(AppOrder::Fair);
+        let share =
+            |r| Fraction(cluster.sum(r, |t| t.app.id == app.id), cluster.capacity(partition, r));
+        let share = shared(&cluster, partition).filter(|_| fair).map(share).max();
+        (Reverse(app.request.priority), share, app.id, tasks[0].0)
+    })
 }
 
-fn standing(mirror: &Mirror, partition: &str, queue: &QueueConfig) -> impl Ord + use<> {
-    let used = |resource| mirror.used(partition, &queue.path, resource);
-    let capacity = |resource| mirror.capacity(partition, resource);
-    let owed: Vec<_> =
-        queue.guaranteed.bounds().map(|(r, bound)| (r, bound.resolve(capacity(r)))).collect();
+/// The resources that a share can be had of.
+fn shared(cluster: &Cluster, partition: &str) -> impl Iterator<Item = ResourceId> {
+    let built_in = ResourceId::all().take(ResourceId::BUILT_IN);
+    built_in.filter(move |&r| (1..UNLIMITED).contains(&cluster.capacity(partition, r)))
+}
+
+fn standing(cluster: &Cluster, partition: &str, queue: &QueueConfig) -> impl Ord + use<> {
+    let used = |resource| cluster.used(partition, &queue.path, resource);
+    let owed = cluster.guarantee(partition, queue);
 
     let counted = || owed.iter().filter(|&&(r, amount)| amount > 0 || used(r) > 0);
     let under = counted().count() > 0 && counted().all(|&(r, amount)| used(r) < amount);
@@ -41,16 +51,10 @@ fn standing(mirror: &Mirror, partition: &str, queue: &QueueConfig) -> impl Ord +
 
     let share = |resource| {
         let floor = owed.iter().find(|&&(r, _)| r == resource).map_or(0, |&(_, amount)| amount);
-        Fraction((used(resource) - floor).max(0), capacity(resource) * queue.weight as i64)
+        let whole = cluster.capacity(partition, resource) * queue.weight as i64;
+        Fraction((used(resource) - floor).max(0), whole)
     };
-    let shared = ResourceId::all()
-        .take(ResourceId::BUILT_IN)
-        .filter(|&r| (1..UNLIMITED).contains(&capacity(r)));
-    let here = |app: &&Arc<App>| {
-        &*app.request.partition == partition && is_within(&app.queue, &queue.path)
-    };
-    let oldest = mirror.waiting_apps().filter(here).map(|app| app.id).min();
-    (!under, part_used, Reverse(queue.priority), shared.map(share).max(), oldest)
+    (!under, part_used, Reverse(queue.priority), shared(cluster, partition).map(share).max())
 }
 
 #[derive(Clone, Copy)]

@@ -50,10 +50,14 @@ impl Partition {
             contested: false,
             again: false,
         };
+        if self.enforce_time_limits(&mut pass) {
+            // Nothing more is given to a gang until its app has said whether it still stands.
+            self.news.stirred = true;
+            return pass.decided;
+        }
         self.alarm = Alarm::default();
         self.holds.next_round();
         self.catch_up(now);
-        self.enforce_time_limits(&mut pass);
         self.tend_reservations(&mut pass);
         self.wake(now);
 
@@ -157,12 +161,14 @@ impl Partition {
         }
     }
 
-    fn enforce_time_limits(&mut self, pass: &mut Pass) {
+    /// Returns whether it stopped a member of a gang.
+    fn enforce_time_limits(&mut self, pass: &mut Pass) -> bool {
         while let Some(&(end, tenant)) = self.books.roster.ends().next()
             && end <= pass.now
         {
             self.stop(tenant, Cause::TimeLimit.into(), pass);
         }
+        pass.decided.stops.iter().any(|(task, _)| task.app.request.gang)
     }
 
     fn finish(&mut self, pass: &Pass) {

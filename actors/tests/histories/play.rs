@@ -1,0 +1,173 @@
+//! Plays one history against the engine, and checks every instant.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+
+use allotter_actors::Engine;
+use allotter_actors::model::*;
+
+use crate::history::{Climate, History};
+use crate::mirror::{Checked, Mirror, Run, require};
+use crate::order;
+use crate::promises::{self, Evicted};
+
+const INSTANTS: usize = 40;
+
+/// A cluster that is left alone and is not at rest after this many instants is in a loop.
+const INSTANTS_TO_REST_MAX: usize = 2000;
+
+#[derive(Default)]
+pub struct Tally {
+    /// In order, as the app, the task and the node.
+    pub placements: Vec<(String, u32, String)>,
+    pub evictions: u64,
+    /// Evictions for a single request, which can be checked for spare victims.
+    pub lone_plans: u64,
+}
+
+pub struct Play {
+    history: History,
+    climate: Climate,
+    engine: Engine,
+    mirror: Mirror,
+    /// The apps that have evicted, and have had nothing placed since.
+    owed: BTreeSet<Arc<str>>,
+    tally: Tally,
+}
+
+impl Play {
+    pub fn new(seed: u64, climate: Climate, threads: usize, round_size: usize) -> Self {
+        let tuning = Tuning { threads, round_size, ..Tuning::default() };
+        let mut history = History::new(seed, climate, tuning);
+        let engine = Engine::new(history.config());
+        let (mirror, owed, tally) = Default::default();
+        Self { history, climate, engine, mirror, owed, tally }
+    }
+
+    pub fn run(mut self) -> Checked<Tally> {
+        for _ in 0..INSTANTS {
+            let commands = self.history.commands(&self.mirror);
+            let now = self.history.tick();
+            // What was certain may not be after the next commands.
+            self.owed.clear();
+            self.instant(now, commands)?;
+            if self.history.victims_leave_promptly() {
+                self.let_victims_leave()?;
+            }
+        }
+        self.owed.clear();
+        self.come_to_rest()?;
+        while !self.mirror.running.is_empty() {
+            self.instant(self.mirror.now, self.ends(|_| true))?;
+            self.come_to_rest()?;
+        }
+        Ok(self.tally)
+    }
+
+    fn let_victims_leave(&mut self) -> Checked {
+        let owed = std::mem::take(&mut self.owed);
+        let before = self.tally.placements.len();
+        self.instant(self.mirror.now, self.ends(|run| run.stopping))?;
+        let placed = &self.tally.placements[before..];
+        // Its gang may break meanwhile, which takes its request out of the line.
+        let excused = |app: &str| self.mirror.broken.contains(app);
+        let stranded = owed
+            .iter()
+            .find(|&app| !excused(app) && placed.iter().all(|(name, ..)| **name != **app));
+        stranded.map_or(Ok(()), |app| Err(format!("{app} evicted and then did not start")))
+    }
+
+    /// With no arrival and no end but those that the scheduler asks for.
+    fn come_to_rest(&mut self) -> Checked {
+        for _ in 0..INSTANTS_TO_REST_MAX {
+            if self.mirror.running.values().any(|run| run.stopping) {
+                self.let_victims_leave()?;
+            } else if self.engine.is_idle() {
+                return self.require_nothing_could_run();
+            } else {
+                let alarm = self.engine.next_alarm().ok_or("busy, with no alarm")?;
+                self.instant(alarm, Vec::new())?;
+            }
+        }
+        Err("evictions or alarms never stop".into())
+    }
+
+    fn ends(&self, which: impl Fn(&Run) -> bool) -> Vec<Command> {
+        let runs = self.mirror.running.values().filter(|run| which(run));
+        vec![Command::Report(runs.map(|run| run.end(Outcome::Finished)).collect())]
+    }
+
+    fn instant(&mut self, now: Time, commands: Vec<Command>) -> Checked {
+        self.engine.advance(now);
+        (self.mirror.now, self.mirror.broken) = (now, BTreeSet::new());
+        // Some are refused on purpose. The mirror notices if those change anything.
+        commands.into_iter().for_each(|command| drop(self.engine.execute(command)));
+        self.engine.settle();
+
+        let mut due = VecDeque::new();
+        let mut evicted = Vec::new();
+        // As the first round of the instant found it.
+        let mut before = None;
+        for event in self.engine.take_events() {
+            if let Event::Decision(decision) = &event {
+                let victim = Evicted::of(decision, &self.mirror);
+                if victim.is_some() || matches!(decision.kind, DecisionKind::Placed(_)) {
+                    before.get_or_insert_with(|| self.mirror.clone());
+                }
+                self.owed.extend(victim.iter().map(|victim| victim.beneficiary().clone()));
+                evicted.extend(victim);
+                if let DecisionKind::Placed(placed) = &decision.kind {
+                    self.note_placement(placed, &mut due)?;
+                }
+            }
+            self.mirror.apply(event)?;
+        }
+        self.owed.retain(|app| !self.mirror.broken.contains(app));
+        if let Some(before) = before {
+            self.tally.evictions += evicted.len() as u64;
+            self.tally.lone_plans += u64::from(promises::check(&before, &self.mirror, &evicted)?);
+        }
+        self.check_settled()
+    }
+
+    /// `due` is what is left of the request whose turn it is.
+    fn note_placement(
+        &mut self,
+        placed: &Allocation,
+        due: &mut VecDeque<(AppId, TaskId)>,
+    ) -> Checked {
+        let (app, node) = (placed.app.name(), placed.node.name.to_string());
+        self.tally.placements.push((app.to_string(), placed.task.0, node));
+        self.owed.remove(app);
+        if self.climate == Climate::Contended {
+            return Ok(());
+        }
+        let own = |&(app, _): &(AppId, TaskId)| app == placed.app.id;
+        if !due.iter().any(own) {
+            let next = order::next_request(&self.mirror, &placed.node.partition);
+            due.extend(next.iter().flat_map(|next| next.tasks.iter().map(|t| (next.app.id, t.0))));
+        }
+        require(due.pop_front() == Some((placed.app.id, placed.task)), "out of turn")
+    }
+
+    fn check_settled(&mut self) -> Checked {
+        self.engine.audit().map_err(|fault| fault.to_string())?;
+        self.mirror.check_gangs_and_time_limits()?;
+        if self.climate == Climate::Orderly {
+            self.require_nothing_could_run()?;
+        }
+        let mut waiting: Vec<_> =
+            self.mirror.requests().iter().map(|request| request.app.name().clone()).collect();
+        waiting.dedup();
+        require(self.engine.blockers(&waiting).iter().all(Option::is_some), "waits for no reason")?;
+        let Some(app) = self.history.choose(&waiting) else { return Ok(()) };
+        let explained = self.engine.explain(app).is_some_and(|why| !why.blockers.is_empty());
+        require(explained, "a wait was not explained")
+    }
+
+    fn require_nothing_could_run(&self) -> Checked {
+        let cluster = self.mirror.cluster();
+        let idle = self.mirror.requests().into_iter().find(|request| cluster.may_start(request));
+        idle.map_or(Ok(()), |request| Err(format!("{} could run", request.app.name())))
+    }
+}

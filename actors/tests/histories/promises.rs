@@ -1,0 +1,157 @@
+//! What preemption promises about its victims. That the request then starts, and that evictions
+//! stop, show only over several instants, and are checked as a history is played.
+
+use std::sync::Arc;
+
+use allotter_actors::model::*;
+
+use crate::mirror::{Checked, Mirror, Request, Run, require};
+use crate::room::{Cluster, is_within};
+
+/// A task that was told to stop for another app.
+pub struct Evicted {
+    run: Run,
+    reason: Arc<Eviction>,
+}
+
+impl Evicted {
+    pub fn of(decision: &Decision, mirror: &Mirror) -> Option<Self> {
+        let DecisionKind::Stopping { allocation, eviction: Some(reason), .. } = &decision.kind
+        else {
+            return None;
+        };
+        let run = mirror.running.get(&(allocation.app.id, allocation.task))?.clone();
+        let for_another = !matches!(**reason, Eviction::GangBroken { .. });
+        for_another.then(|| Self { run, reason: reason.clone() })
+    }
+
+    pub fn beneficiary(&self) -> &Arc<str> {
+        match &*self.reason {
+            Eviction::Guarantee { app, .. } | Eviction::Priority { app, .. } => app,
+            Eviction::GangBroken { .. } => unreachable!("such a stop is for nobody"),
+        }
+    }
+}
+
+/// Checks the evictions of one instant. Returns whether they were all for one request.
+pub fn check(before: &Mirror, after: &Mirror, evicted: &[Evicted]) -> Checked<bool> {
+    let requests = before.requests();
+    for victim in evicted {
+        let Run { task, since, .. } = &victim.run;
+        let min_runtime = after.path(&task.app).find_map(|queue| queue.min_runtime);
+        require(*since + min_runtime.unwrap_or_default() <= after.now, "a victim was too young")?;
+        let own = requests.iter().filter(|request| request.app.name() == victim.beneficiary());
+        check_right(before, after, victim, evicted, &own.collect::<Vec<_>>())?;
+    }
+    let Some(first) = evicted.first() else { return Ok(false) };
+    let mut own = requests.iter().filter(|request| request.app.name() == first.beneficiary());
+    let (Some(request), None) = (own.next(), own.next()) else { return Ok(false) };
+    // Tasks that were stopping already may have room booked behind them, which no event shows.
+    let lone = evicted.iter().all(|victim| victim.beneficiary() == first.beneficiary())
+        && before.running.values().all(|run| !run.stopping)
+        && !request.app.request.groups.iter().any(|group| group.min < group.count);
+    if lone {
+        check_no_spare_victim(after, request, evicted)?;
+        check_protected_go_last(after, request, evicted)?;
+    }
+    Ok(lone)
+}
+
+/// `own` are the beneficiary's requests.
+fn check_right(
+    before: &Mirror,
+    after: &Mirror,
+    victim: &Evicted,
+    evicted: &[Evicted],
+    own: &[&Request],
+) -> Checked {
+    let (app, prey) = (&own.first().ok_or("evicted for no request")?.app, &victim.run.task.app);
+    let partition = &app.request.partition;
+    let Eviction::Guarantee { queue, .. } = &*victim.reason else {
+        let allowed = after.path(app).find_map(|queue| queue.preempt_lower_priority);
+        let outranks = prey.queue == app.queue && prey.request.priority < app.request.priority;
+        return require(allowed == Some(true) && outranks, "evicted with no right to");
+    };
+    require(!is_within(&prey.queue, queue), "a victim came from the queue that reclaims")?;
+    let mut fences = after.path(app).filter(|queue| queue.fence);
+    require(fences.all(|fence| is_within(&prey.queue, &fence.path)), "a fence was crossed")?;
+
+    let then = before.cluster();
+    let entitled =
+        after.path(app).find(|above| above.path == *queue).ok_or("a foreign guarantee")?;
+    let owed = then.guarantee(partition, entitled);
+    let stays_within = |request: &&Request| {
+        let asked = |r| request.tasks.iter().map(|(_, s)| s.demand.resources()[r]).sum::<i64>();
+        owed.iter().all(|&(r, amount)| then.used(partition, queue, r) + asked(r) <= amount)
+    };
+    require(own.iter().any(stays_within), "reclaimed beyond a guarantee")?;
+
+    // The log does not give the order of choice, so some victim must do as the last.
+    for guard in after.path(prey).filter(|above| !is_within(&app.queue, &above.path)) {
+        let owed = then.guarantee(partition, guard);
+        let was_above_before = |last: &Evicted| {
+            let mut cluster = staying(after);
+            let stopped_too = after.running.values().filter(|run| {
+                let key = (run.task.app.id, run.task.task);
+                let own_accord = before.running.get(&key).is_none_or(|run| !run.stopping)
+                    && evicted.iter().all(|other| !Arc::ptr_eq(&other.run.task, &run.task));
+                run.stopping && own_accord
+            });
+            cluster.tasks.extend(stopped_too.map(|run| run.task.clone()));
+            cluster.tasks.extend(together(after, last, evicted));
+            owed.iter().any(|&(r, amount)| cluster.used(partition, &guard.path, r) > amount)
+        };
+        require(owed.is_empty() || evicted.iter().any(was_above_before), "took guaranteed room")?;
+    }
+    Ok(())
+}
+
+fn staying(mirror: &Mirror) -> Cluster<'_> {
+    let runs = mirror.running.values().filter(|run| !run.stopping);
+    Cluster::new(mirror, runs.map(|run| run.task.clone()).collect())
+}
+
+/// The victims that stand or fall with this one: all of a gang that broke.
+fn together(after: &Mirror, victim: &Evicted, evicted: &[Evicted]) -> Vec<Arc<Allocation>> {
+    let app = &victim.run.task.app;
+    let broke = after.missing(app).iter().any(|(_, count)| *count > 0);
+    let joined =
+        |other: &&Evicted| std::ptr::eq(*other, victim) || broke && other.run.task.app.id == app.id;
+    evicted.iter().filter(joined).map(|other| other.run.task.clone()).collect()
+}
+
+/// All that holds room, but for these.
+fn without<'a>(mirror: &'a Mirror, gone: impl Fn(&Run) -> bool) -> Cluster<'a> {
+    let runs = mirror.running.values().filter(|run| !gone(run));
+    Cluster::new(mirror, runs.map(|run| run.task.clone()).collect())
+}
+
+fn check_no_spare_victim(after: &Mirror, request: &Request, evicted: &[Evicted]) -> Checked {
+    evicted.iter().try_for_each(|victim| {
+        let is_victim = |run: &Run| evicted.iter().any(|v| Arc::ptr_eq(&v.run.task, &run.task));
+        let mut cluster = without(after, is_victim);
+        cluster.tasks.extend(together(after, victim, evicted));
+        require(!cluster.may_start(request), "a victim could have been spared")
+    })
+}
+
+/// Tries again with the tasks that the same right certainly covers and nothing protects.
+fn check_protected_go_last(after: &Mirror, request: &Request, evicted: &[Evicted]) -> Checked {
+    let Some(protected) = evicted.iter().find(|victim| !victim.run.task.shape.preemptible) else {
+        return Ok(());
+    };
+    let leaf = &protected.run.task.app.queue;
+    let unguarded = after.path(&protected.run.task.app).all(|queue| {
+        is_within(&request.app.queue, &queue.path) || queue.guaranteed.bounds().count() == 0
+    });
+    let would_do = |run: &Run| {
+        let (task, other) = (&run.task, &protected.run.task);
+        task.app.queue == *leaf
+            && task.shape.preemptible
+            && !task.app.request.gang
+            && task.app.request.priority <= other.app.request.priority
+            && run.since <= protected.run.since
+    };
+    let needless = unguarded && without(after, would_do).may_start(request);
+    require(!needless, "a protected task went while others would have done")
+}

@@ -1,0 +1,136 @@
+//! Whether work fits its nodes and its quotas. Every total is summed afresh when asked for, and none
+//! of the scheduler's own arithmetic is used.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use allotter_actors::model::*;
+
+use crate::mirror::{Checked, Mirror, MirrorNode, Request, require};
+
+pub fn is_within(leaf: &QueuePath, queue: &QueuePath) -> bool {
+    leaf.as_str()
+        .strip_prefix(queue.as_str())
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+}
+
+/// The mirror's nodes and queues, with tasks that may be imagined.
+#[derive(Clone)]
+pub struct Cluster<'a> {
+    mirror: &'a Mirror,
+    pub tasks: Vec<Arc<Allocation>>,
+}
+
+impl<'a> Cluster<'a> {
+    pub fn new(mirror: &'a Mirror, tasks: Vec<Arc<Allocation>>) -> Self {
+        Self { mirror, tasks }
+    }
+
+    pub fn capacity(&self, partition: &str, resource: ResourceId) -> i64 {
+        self.nodes(partition).fold(0, |sum: i64, node| sum.saturating_add(node.capacity[resource]))
+    }
+
+    pub fn sum(&self, resource: ResourceId, counts: impl Fn(&Allocation) -> bool) -> i64 {
+        let tasks = self.tasks.iter().filter(|task| counts(task));
+        tasks.map(|task| task.shape.demand.resources()[resource]).sum()
+    }
+
+    pub fn used(&self, partition: &str, queue: &QueuePath, resource: ResourceId) -> i64 {
+        self.sum(resource, |t| &*t.node.partition == partition && is_within(&t.app.queue, queue))
+    }
+
+    pub fn guarantee(&self, partition: &str, queue: &QueueConfig) -> Vec<(ResourceId, i64)> {
+        let resolve = |(r, bound): (_, Bound)| (r, bound.resolve(self.capacity(partition, r)));
+        queue.guaranteed.bounds().map(resolve).collect()
+    }
+
+    pub fn check_placement(&self, task: &Allocation) -> Checked {
+        let node = &self.mirror.nodes[&task.node.name];
+        require(self.within_quota(&task.app, &task.shape), "a quota was passed")?;
+        require(self.fit(node, &task.shape).is_some(), "a node was overbooked")?;
+        let free = self.free_devices(node);
+        let each = task.shape.demand.resources()[ResourceId::GPU].min(1000);
+        let fits = |device: &Device| free[usize::from(device.number)] >= each;
+        require(task.devices.iter().all(fits), "a device was overbooked")
+    }
+
+    pub fn may_start(&self, request: &Request) -> bool {
+        self.clone().seat(&request.app, &request.tasks, 0)
+    }
+
+    /// Tries every node for every task. Like tasks take their nodes in order, from `first`.
+    fn seat(&mut self, app: &Arc<App>, tasks: &[(TaskId, Arc<Shape>)], first: usize) -> bool {
+        let Some(((task, shape), rest)) = tasks.split_first() else { return true };
+        self.within_quota(app, shape)
+            && self.nodes(&app.request.partition).enumerate().skip(first).any(|(number, node)| {
+                let Some(devices) = self.fit(node, shape) else { return false };
+                let (node, shape) = (node.node.clone(), shape.clone());
+                let next = rest.first().filter(|next| next.1.id == shape.id).map_or(0, |_| number);
+                let seat = Allocation { app: app.clone(), task: *task, node, shape, devices };
+                self.tasks.push(Arc::new(seat));
+                let seated = self.seat(app, rest, next);
+                self.tasks.pop();
+                seated
+            })
+    }
+
+    fn nodes<'p>(&self, partition: &'p str) -> impl Iterator<Item = &'a MirrorNode> + use<'a, 'p> {
+        self.mirror.nodes.values().filter(move |node| &*node.node.partition == partition)
+    }
+
+    pub fn within_quota(&self, app: &App, shape: &Shape) -> bool {
+        let (partition, owner) = (&app.request.partition, &app.request.owner);
+        self.mirror.path(app).all(|queue| {
+            let allows = |max: &Quota, max_apps: Option<u32>, whose: &dyn Fn(&Identity) -> bool| {
+                let counts = |task: &Allocation| {
+                    task.node.partition == *partition
+                        && is_within(&task.app.queue, &queue.path)
+                        && whose(&task.app.request.owner)
+                };
+                let apps: BTreeSet<_> =
+                    self.tasks.iter().filter(|task| counts(task)).map(|task| task.app.id).collect();
+                (apps.contains(&app.id) || max_apps.is_none_or(|max| apps.len() < max as usize))
+                    && max.bounds().all(|(r, bound)| {
+                        let asked = shape.demand.resources()[r];
+                        let max = bound.resolve(self.capacity(partition, r));
+                        asked == 0 || self.sum(r, counts) + asked <= max
+                    })
+            };
+            // A history gives a queue one limit at most for users, and one for groups.
+            allows(&queue.max, queue.max_apps, &|_| true)
+                && queue.limits.iter().filter(|limit| limit.people.include(owner)).all(|limit| {
+                    allows(&limit.max, limit.max_apps, &|other| match limit.people.groups.first() {
+                        Some(group) => other.groups.contains(group),
+                        None => other.user == owner.user,
+                    })
+                })
+        })
+    }
+
+    fn fit(&self, node: &MirrorNode, shape: &Shape) -> Option<Devices> {
+        let has_room = |(resource, asked): (ResourceId, i64)| {
+            let used = self.sum(resource, |task| Arc::ptr_eq(&task.node, &node.node));
+            used + asked <= node.capacity[resource]
+        };
+        (!node.drained && shape.demand.amounts().all(has_room)).then_some(())?;
+        let gpu = shape.demand.resources()[ResourceId::GPU];
+        let roomy = (0..).zip(self.free_devices(node)).filter(|&(_, free)| free >= gpu.min(1000));
+        let wanted = (gpu as usize).div_ceil(1000);
+        let devices: Devices = roomy
+            .take(wanted)
+            .map(|(number, _)| Device { resource: ResourceId::GPU, number })
+            .collect();
+        (devices.len() == wanted).then_some(devices)
+    }
+
+    fn free_devices(&self, node: &MirrorNode) -> Vec<i64> {
+        let free = |number| {
+            let on_it = self.tasks.iter().filter(|task| {
+                Arc::ptr_eq(&task.node, &node.node)
+                    && task.devices.iter().any(|device| i64::from(device.number) == number)
+            });
+            1000 - on_it.map(|t| t.shape.demand.resources()[ResourceId::GPU].min(1000)).sum::<i64>()
+        };
+        (0..node.capacity[ResourceId::GPU] / 1000).map(free).collect()
+    }
+}
