@@ -1,8 +1,10 @@
 //! What is valid in a configuration but probably not meant.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
-use allotter_actors::model::{Bound, PartitionConfig, QueuePath, Quota, ResourceId};
+use allotter_actors::model::{
+    Bound, PartitionConfig, QueueConfig, QueuePath, QueueSource, Quota, ResourceId,
+};
 
 use super::catalog::MEMORY_REQUEST_MIN;
 use super::queues::check_within_max;
@@ -25,13 +27,8 @@ impl Settings {
         for partition in &self.scheduler.partitions {
             doubts.extend(unreachable_guarantees(partition, catalog));
             doubts.extend(tiny_memory_quotas(partition));
-            let default_leaf = QueuePath::default_leaf();
-            if partition.queues().iter().all(|queue| queue.path != default_leaf) {
-                let name = &partition.name;
-                doubts.push(format!(
-                    "the partition `{name}` has no `{default_leaf}`, so each app must name its queue"
-                ));
-            }
+            doubts.extend(closed_queues(partition));
+            doubts.extend(placement(partition));
         }
         doubts
     }
@@ -61,8 +58,54 @@ fn tiny_memory_quotas(partition: &PartitionConfig) -> impl Iterator<Item = Strin
             matches!(bound, (ResourceId::MEMORY, Bound::Amount(1..MEMORY_REQUEST_MIN)))
         })
     };
-    let queues = partition.queues().iter();
-    queues.filter(move |queue| is_tiny(&queue.guaranteed) || is_tiny(&queue.max)).map(|queue| {
-        format!("`{}` has a quota of under 1Mi of memory: a plain number is bytes", queue.path)
+    let has_tiny = move |queue: &QueueConfig| {
+        let limits = queue.limits.iter().map(|limit| &limit.max);
+        limits.chain([&queue.guaranteed, &queue.max]).any(is_tiny)
+    };
+    queues_where(partition, has_tiny).map(|queue| {
+        format!("`{queue}` has a quota of under 1Mi of memory: a plain number is bytes")
     })
+}
+
+/// In other schedulers' files 0 means no limit.
+fn closed_queues(partition: &PartitionConfig) -> impl Iterator<Item = String> {
+    queues_where(partition, |queue| queue.max_apps == Some(0)).map(|queue| {
+        format!("`{queue}` has max_apps = 0, which starts no app: for no limit, leave it out")
+    })
+}
+
+/// Those that pass the test, or whose template does.
+fn queues_where(
+    partition: &PartitionConfig,
+    test: impl Fn(&QueueConfig) -> bool,
+) -> impl Iterator<Item = &QueuePath> {
+    let passes =
+        move |queue: &&QueueConfig| test(queue) || queue.template.as_deref().is_some_and(&test);
+    partition.queues().iter().filter(passes).map(|queue| &queue.path)
+}
+
+fn placement(partition: &PartitionConfig) -> Vec<String> {
+    let (name, rules) = (&partition.name, partition.placement());
+    let named = || rules.iter().filter(|rule| rule.source == QueueSource::Named);
+    let mut doubts = Vec::new();
+    let default_leaf = QueuePath::default_leaf();
+    let only_named = named().count() == rules.len();
+    if only_named && partition.queues().iter().all(|queue| queue.path != default_leaf) {
+        doubts.push(format!(
+            "the partition `{name}` has no `{default_leaf}`, so each app must name its queue"
+        ));
+    }
+    if !rules.is_empty() && named().count() == 0 {
+        doubts.push(format!(
+            "the partition `{name}` has no rule `named`, so an app's own `queue` is ignored"
+        ));
+    }
+    if !named().any(|rule| rule.create) {
+        let used: HashSet<_> = rules.iter().filter_map(|rule| rule.creates_under()).collect();
+        let unused = |queue: &&QueueConfig| queue.template.is_some() && !used.contains(&queue.path);
+        doubts.extend(partition.queues().iter().filter(unused).map(|queue| {
+            format!("`{}` has a template, but no placement rule creates queues there", queue.path)
+        }));
+    }
+    doubts
 }

@@ -16,6 +16,11 @@ impl Catalog {
         self.profiles.iter().map(|(name, resources)| (name.as_str(), resources))
     }
 
+    /// Those that the configuration itself defines.
+    pub(super) fn defined_profiles(&self) -> impl Iterator<Item = (&str, &Resources)> {
+        self.profiles().filter(|(name, _)| ![MINIMUM, MAXIMUM].contains(name))
+    }
+
     /// What a task gets. Errors have the paths of a task's keys.
     pub fn grant(
         &self,

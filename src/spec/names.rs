@@ -73,6 +73,11 @@ pub fn queue_path(name: &str) -> Result<QueuePath, FieldError> {
     Ok(path)
 }
 
+/// For a queue that placement rules put queues under.
+pub(super) fn check_room_below(parent: QueuePath) -> Result<QueuePath, FieldError> {
+    queue_path(parent.child("child").as_str()).map(|_| parent)
+}
+
 /// Errors have the paths `user` and `groups`.
 pub fn check_identity(identity: &Identity) -> Result<(), FieldError> {
     USER.check(&identity.user).within("user")?;

@@ -1,142 +1,144 @@
-//! The `[[partition]]` and `[[queue]]` tables, and the queue trees that they make.
+//! A `[[queue]]` table.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use allotter_actors::model::{Bound, NodePolicy, PartitionConfig, QueueConfig, Quota, ResourceId};
+use allotter_actors::model::{AppOrder, Bound, Limit, QueueConfig, QueuePath, Quota, ResourceId};
 use serde::Deserialize;
 
+use super::people::{PeopleSpec, people};
 use super::wording::{self, quoted};
-use super::{Amounts, Catalog, FieldError, Quantity, Within, names, number};
+use super::{Amounts, Catalog, FieldError, Keyed, Quantity, Span, Within, names, number};
 
-/// Each partition has its own actors and index.
-const PARTITIONS_MAX: usize = 256;
-/// In all partitions together, implied parents included.
-const QUEUES_MAX: usize = 200_000;
 /// Beyond these, a share divided by a weight would lose its meaning.
 const WEIGHTS: RangeInclusive<f64> = 1e-6..=1e9;
 const WHOLE_IN_MILLIONTHS: i64 = 1_000_000;
+/// Each app is tried against all of them.
+const LIMITS_PER_QUEUE_MAX: usize = 10_000;
 
+/// A template is one too, with no name or partition.
 #[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields, expecting = "a [[partition]] table")]
-pub(super) struct PartitionSpec {
+#[serde(default, deny_unknown_fields, expecting = "a table of a queue's keys")]
+pub(super) struct QueueSpec {
     name: Option<String>,
-    #[serde(with = "NodePolicySpec")]
-    node_policy: NodePolicy,
-}
-
-#[derive(Deserialize)]
-#[serde(remote = "NodePolicy", rename_all = "lowercase")]
-enum NodePolicySpec {
-    Spread,
-    Pack,
+    pub partition: Option<String>,
+    guaranteed: Amounts,
+    max: Amounts,
+    weight: Option<Quantity>,
+    priority: i32,
+    order: Option<OrderSpec>,
+    max_apps: Option<u32>,
+    #[serde(deserialize_with = "super::keyed::each")]
+    limits: Vec<LimitSpec>,
+    preempt_lower_priority: Option<bool>,
+    fence: bool,
+    min_runtime: Option<Span>,
+    submit: Option<Keyed<PeopleSpec>>,
+    admin: Option<Keyed<PeopleSpec>>,
+    template: Option<Box<Keyed<QueueSpec>>>,
 }
 
 #[derive(Debug, Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a [[queue]] table")]
-pub(super) struct QueueSpec {
-    name: String,
-    partition: Option<String>,
-    #[serde(default)]
-    guaranteed: Amounts,
-    #[serde(default)]
+#[serde(transparent)]
+struct OrderSpec(#[serde(with = "AppOrderSpec")] AppOrder);
+
+#[derive(Deserialize)]
+#[serde(remote = "AppOrder", rename_all = "lowercase")]
+enum AppOrderSpec {
+    Fifo,
+    Fair,
+    Responsive,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(
+    default,
+    deny_unknown_fields,
+    expecting = "a limit, like { users = [\"*\"], max_apps = 4 }"
+)]
+struct LimitSpec {
+    users: Vec<String>,
+    groups: Vec<String>,
     max: Amounts,
-    weight: Option<Quantity>,
-    #[serde(default)]
-    priority: i32,
-}
-
-/// Builds every partition, and tells the catalog their names. `default` exists whether or not it
-/// is declared, so declaring another never moves what names none.
-pub(super) fn resolve(
-    partitions: &[PartitionSpec],
-    queues: &[QueueSpec],
-    catalog: &mut Catalog,
-) -> Result<Vec<PartitionConfig>, FieldError> {
-    let mut declared = BTreeMap::new();
-    for (position, spec) in partitions.iter().enumerate() {
-        spec.declare(&mut declared, catalog).within(format_args!("partition[{position}].name"))?;
-    }
-    let mut trees = Trees::default();
-    for (position, spec) in queues.iter().enumerate() {
-        trees.add(spec, catalog).within(format_args!("queue[{position}]"))?;
-    }
-    let build = |name: &Arc<str>| {
-        let mut config =
-            PartitionConfig::new(name, trees.declared.remove(name).unwrap_or_default());
-        declared.get(&**name).inspect(|spec| spec.apply(&mut config));
-        config
-    };
-    Ok(catalog.partitions.iter().map(build).collect())
-}
-
-impl PartitionSpec {
-    fn declare<'a>(
-        &'a self,
-        declared: &mut BTreeMap<&'a str, &'a Self>,
-        catalog: &mut Catalog,
-    ) -> Result<(), FieldError> {
-        let name = self.name.as_deref().unwrap_or(PartitionConfig::DEFAULT_NAME);
-        names::PARTITION.check(name)?;
-        if declared.insert(name, self).is_some() {
-            return Err(FieldError::new(format!("the partition `{name}` is declared twice"))
-                .with_help("merge the two tables, or rename one"));
-        }
-        if name != PartitionConfig::DEFAULT_NAME {
-            catalog.partitions.push(name.into());
-        }
-        if catalog.partitions.len() > PARTITIONS_MAX {
-            return Err(FieldError::new(format!("there can be only {PARTITIONS_MAX} partitions")));
-        }
-        Ok(())
-    }
-
-    fn apply(&self, config: &mut PartitionConfig) {
-        config.node_policy = self.node_policy;
-    }
-}
-
-#[derive(Default)]
-struct Trees {
-    /// By partition.
-    declared: BTreeMap<Arc<str>, Vec<QueueConfig>>,
-    declared_paths: BTreeSet<(Arc<str>, String)>,
-    /// With the implied parents.
-    all_paths: BTreeSet<(Arc<str>, String)>,
-}
-
-impl Trees {
-    fn add(&mut self, spec: &QueueSpec, catalog: &Catalog) -> Result<(), FieldError> {
-        let partition = catalog.partition(spec.partition.as_deref())?;
-        let queue = spec.resolve(catalog)?;
-        let key = |path: &str| (partition.clone(), path.to_owned());
-        if !self.declared_paths.insert(key(queue.path.as_str())) {
-            return Err(FieldError::new(format!("the queue `{}` is declared twice", queue.path))
-                .with_help("merge the two tables, or rename one; letter case does not count")
-                .within("name"));
-        }
-        self.all_paths.insert(key(queue.path.as_str()));
-        self.all_paths.extend(queue.path.ancestors().map(|path| key(path.as_str())));
-        if self.all_paths.len() > QUEUES_MAX {
-            return Err(FieldError::new(format!("there can be only {QUEUES_MAX} queues")));
-        }
-        self.declared.entry(partition).or_default().push(queue);
-        Ok(())
-    }
+    max_apps: Option<u32>,
 }
 
 impl QueueSpec {
-    fn resolve(&self, catalog: &Catalog) -> Result<QueueConfig, FieldError> {
-        let mut queue = QueueConfig::new(names::queue_path(&self.name).within("name")?);
-        let quota = |amounts| catalog.read_each(amounts, |id, amount| bound(catalog, id, amount));
-        queue.guaranteed = quota(&self.guaranteed).within("guaranteed")?;
-        queue.max = quota(&self.max).within("max")?;
-        check_within_max(&queue.guaranteed, &queue.max, catalog).within("guaranteed")?;
-        queue.weight = self.weight.as_ref().map_or(Ok(queue.weight), weight).within("weight")?;
-        queue.priority = self.priority;
-        Ok(queue)
+    pub fn resolve(&self, catalog: &Catalog) -> Result<QueueConfig, FieldError> {
+        let name = self.name.as_deref().ok_or_else(|| {
+            FieldError::new("the queue has no `name`").with_help("add one, like \"root.team\"")
+        })?;
+        let path = names::queue_path(name).within("name")?;
+        let template = self.template.as_ref().map(|spec| spec.0.as_template(&path, catalog));
+        let template = template.transpose().within("template")?.map(Arc::new);
+        Ok(QueueConfig { template, ..self.config(path, catalog)? })
     }
+
+    fn as_template(
+        &self,
+        parent: &QueuePath,
+        catalog: &Catalog,
+    ) -> Result<QueueConfig, FieldError> {
+        let given = [self.name.is_some(), self.partition.is_some(), self.template.is_some()];
+        if let Some((key, _)) = ["name", "partition", "template"].iter().zip(given).find(|k| k.1) {
+            return Err(FieldError::new(format!("a template has no `{key}`"))
+                .with_help("leave it out: a placement rule names each leaf that it creates here")
+                .within(key));
+        }
+        self.config(names::check_room_below(parent.clone())?, catalog)
+    }
+
+    fn config(&self, path: QueuePath, catalog: &Catalog) -> Result<QueueConfig, FieldError> {
+        let guaranteed = quota(&self.guaranteed, catalog).within("guaranteed")?;
+        let max = quota(&self.max, catalog).within("max")?;
+        check_within_max(&guaranteed, &max, catalog).within("guaranteed")?;
+        let list = |spec: &Option<Keyed<PeopleSpec>>| spec.as_ref().map(|spec| spec.0.resolve());
+        let default = QueueConfig::new(path);
+        Ok(QueueConfig {
+            guaranteed,
+            max,
+            weight: self.weight.as_ref().map_or(Ok(default.weight), weight).within("weight")?,
+            priority: self.priority,
+            max_apps: self.max_apps,
+            limits: self.limits(catalog).within("limits")?,
+            submit: list(&self.submit).transpose().within("submit")?,
+            admin: list(&self.admin).transpose().within("admin")?.unwrap_or_default(),
+            fence: self.fence,
+            order: self.order.as_ref().map(|order| order.0),
+            preempt_lower_priority: self.preempt_lower_priority,
+            min_runtime: self.min_runtime.map(|span| span.0),
+            ..default
+        })
+    }
+
+    fn limits(&self, catalog: &Catalog) -> Result<Vec<Limit>, FieldError> {
+        if self.limits.len() > LIMITS_PER_QUEUE_MAX {
+            let message = format!("a queue has at most {LIMITS_PER_QUEUE_MAX} limits");
+            return Err(FieldError::new(message).with_help("one limit can list many users"));
+        }
+        let limit = |(position, spec): (usize, &LimitSpec)| {
+            spec.resolve(catalog).within(format_args!("[{position}]"))
+        };
+        self.limits.iter().enumerate().map(limit).collect()
+    }
+}
+
+impl LimitSpec {
+    fn resolve(&self, catalog: &Catalog) -> Result<Limit, FieldError> {
+        if self.users.is_empty() && self.groups.is_empty() {
+            return Err(FieldError::new("the limit applies to nobody")
+                .with_help("add `users` or `groups`; users = [\"*\"] limits each user"));
+        }
+        Ok(Limit {
+            people: people(&self.users, &self.groups)?,
+            max: quota(&self.max, catalog).within("max")?,
+            max_apps: self.max_apps,
+        })
+    }
+}
+
+fn quota(amounts: &Amounts, catalog: &Catalog) -> Result<Quota, FieldError> {
+    catalog.read_each(amounts, |id, amount| bound(catalog, id, amount))
 }
 
 fn weight(weight: &Quantity) -> Result<f64, FieldError> {

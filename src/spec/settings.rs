@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 
-use allotter_actors::model::{Config, Tuning};
+use allotter_actors::model::{Config, ResourceId, Tuning};
 use serde::Deserialize;
 
 use super::limits::ResourceSpec;
-use super::queues::{self, PartitionSpec, QueueSpec};
+use super::partitions::{self, PartitionSpec};
+use super::queues::QueueSpec;
 use super::wording::quoted;
 use super::{Amounts, Catalog, Document, FieldError, Table, Within, check_count};
 
@@ -43,17 +44,63 @@ impl Default for ServerSettings {
 impl Settings {
     /// A relative `data_dir` is taken from the file's directory, wherever the server is started.
     pub fn load(path: &Path) -> miette::Result<Self> {
-        let mut settings = Self::from_table(Document::read(path)?.root()?)?;
-        let beside = |directory| path.parent().unwrap_or(path).join(directory);
-        settings.server.data_dir = settings.server.data_dir.map(beside);
-        Ok(settings)
+        Ok(Self::from_table(Document::read(path)?.root()?)?.beside(path))
     }
 
     /// Reads what is left of a file's root table.
     pub fn from_table(root: Table<'_>) -> miette::Result<Self> {
         let document = root.document();
-        root.finish::<ConfigSpec>()?.resolve().map_err(|error| document.blame(&error))
+        let spec = root.finish::<ConfigSpec>()?;
+        spec.resolve(&Catalog::default()).map_err(|error| document.blame(&error))
     }
+
+    /// Reads `text`, the new contents of `path`, to replace these settings on a running server.
+    /// Every resource keeps its id, and a change that takes a restart is refused.
+    pub fn reload_from_text(&self, path: &Path, text: &str) -> miette::Result<Self> {
+        let document = Document::new(&path.to_string_lossy(), text);
+        let new = self.successor(&document)?.beside(path);
+        self.check_fixed_keys(&new).map_err(|error| document.blame(&error))?;
+        Ok(new)
+    }
+
+    /// A reload as far as the scheduler's decisions go: the keys that take a restart are not compared.
+    pub(crate) fn successor(&self, document: &Document) -> miette::Result<Self> {
+        let spec = document.root()?.finish::<ConfigSpec>()?;
+        spec.resolve(&self.catalog).map_err(|error| document.blame(&error))
+    }
+
+    fn beside(mut self, file: &Path) -> Self {
+        let beside = |directory| file.parent().unwrap_or(file).join(directory);
+        // So that the directory compares equal however the file's path was spelt.
+        let whole = |directory: PathBuf| std::path::absolute(&directory).unwrap_or(directory);
+        self.server.data_dir = self.server.data_dir.map(beside).map(whole);
+        self
+    }
+
+    fn check_fixed_keys(&self, new: &Self) -> Result<(), FieldError> {
+        let fixed = |settings: &Self| {
+            let (ServerSettings { listen, data_dir }, tuning) =
+                (&settings.server, settings.scheduler.tuning);
+            let data_dir = data_dir.as_ref().map(|path| format!("{path:?}"));
+            [
+                ("server.listen", listen.to_string()),
+                ("server.data_dir", data_dir.unwrap_or_else(|| "the default".into())),
+                ("scheduler.threads", tuning.threads.to_string()),
+                ("scheduler.shard_size", tuning.shard_size.to_string()),
+            ]
+        };
+        match fixed(self).into_iter().zip(fixed(new)).find(|(old, new)| old != new) {
+            Some(((key, old), (_, new))) => {
+                Err(takes_a_restart(&format!("a change from {old} to {new}")).within(key))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+fn takes_a_restart(change: &str) -> FieldError {
+    FieldError::new(format!("{change} takes a restart"))
+        .with_help("undo it to reload the rest, or restart the server")
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -85,20 +132,41 @@ struct SchedulerSpec {
 }
 
 impl ConfigSpec {
-    fn resolve(self) -> Result<Settings, FieldError> {
+    /// The resources of `previous` keep their ids.
+    fn resolve(self, previous: &Catalog) -> Result<Settings, FieldError> {
         let server = self.server.resolve().within("server")?;
         let tuning = self.scheduler.resolve().within("scheduler")?;
-        let mut catalog = Catalog::default();
-        for (name, spec) in &self.resources {
-            catalog.declare(name, spec).within(name).within("resources")?;
-        }
+        let mut catalog = resources(&self.resources, previous).within("resources")?;
         for (name, amounts) in &self.profiles {
             catalog.define_profile(name, amounts).within(name).within("profiles")?;
         }
-        let partitions = queues::resolve(&self.partition, &self.queue, &mut catalog)?;
+        let partitions = partitions::resolve(&self.partition, &self.queue, &mut catalog)?;
         let scheduler = Config { tuning, device_kinds: catalog.device_kinds(), partitions };
         Ok(Settings { server, catalog, scheduler })
     }
+}
+
+/// Nodes and running tasks hold amounts by id, so a resource can neither go nor change its kind.
+fn resources(
+    specs: &BTreeMap<String, ResourceSpec>,
+    previous: &Catalog,
+) -> Result<Catalog, FieldError> {
+    let mut declared = previous.ids().skip(ResourceId::BUILT_IN).map(|id| previous.name(id));
+    if let Some(name) = declared.find(|name| !specs.contains_key(&***name)) {
+        return Err(takes_a_restart(&format!(
+            "removing `{name}`, which nodes and tasks may have,"
+        )));
+    }
+    let mut specs: Vec<_> = specs.iter().map(|entry| (previous.id(entry.0).ok(), entry)).collect();
+    specs.sort_by_key(|&(id, _)| id.map_or(usize::MAX, ResourceId::index));
+    let mut catalog = Catalog::default();
+    for (id, (name, spec)) in specs {
+        catalog.declare(name, spec).within(name)?;
+        if id.is_some_and(|id| catalog.kind(id) != previous.kind(id)) {
+            return Err(takes_a_restart("changing a resource's kind").within("kind").within(name));
+        }
+    }
+    Ok(catalog)
 }
 
 impl ServerSpec {

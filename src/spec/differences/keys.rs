@@ -1,0 +1,193 @@
+//! Each part of a configuration as its keys and their values, much as a file has them.
+//!
+//! Structs are taken apart field by field, so that a new field cannot be left out.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use allotter_actors::model::{
+    AppOrder, Contention, Limit, NodePolicy, PartitionConfig, People, PlacementRule, QueueConfig,
+    QueueSource, Quota, Resources, Tuning,
+};
+
+use crate::spec::{Catalog, Kind, Limits, ServerSettings, Settings, Span, wording};
+
+pub type Keys = Vec<(&'static str, String)>;
+
+pub const NONE: &str = "none";
+/// For what a queue takes from its ancestors.
+const INHERITED: &str = "inherited";
+
+pub fn server(settings: &Settings) -> Keys {
+    let ServerSettings { listen, data_dir } = &settings.server;
+    let data_dir = or(data_dir.as_ref().map(|path| format!("{path:?}")), NONE);
+    vec![("listen", listen.to_string()), ("data_dir", data_dir)]
+}
+
+pub fn scheduler(settings: &Settings) -> Keys {
+    let Tuning { threads, shard_size, round_size } = settings.scheduler.tuning;
+    let keys = [("threads", threads), ("shard_size", shard_size), ("round_size", round_size)];
+    keys.map(|(key, count)| (key, count.to_string())).into()
+}
+
+pub fn resources(catalog: &Catalog) -> BTreeMap<String, Keys> {
+    let resource = |id| {
+        let (kind, &Limits { min, max, step }) = (catalog.kind(id), catalog.limits(id));
+        let show = |amount: Option<i64>| or(amount.map(|amount| kind.show_exactly(amount)), NONE);
+        let kind = match kind {
+            Kind::Cpu => "cpu",
+            Kind::Bytes => "bytes",
+            Kind::Device => "device",
+            Kind::Count => "count",
+        };
+        let keys = vec![
+            ("kind", kind.into()),
+            ("min", show((min > 0).then_some(min))),
+            ("max", show(max)),
+            ("step", show((step > 1).then_some(step))),
+        ];
+        (format!("resource {}", catalog.name(id)), keys)
+    };
+    catalog.ids().map(resource).collect()
+}
+
+pub fn profiles(catalog: &Catalog) -> BTreeMap<String, Keys> {
+    let profile = |(name, amounts): (&str, &Resources)| {
+        let amount = |(id, amount)| {
+            format!("{} = {}", catalog.name(id), catalog.kind(id).show_exactly(amount))
+        };
+        (format!("profile {name}"), vec![("resources", braces(amounts.iter().map(amount)))])
+    };
+    catalog.defined_profiles().map(profile).collect()
+}
+
+pub fn partitions(settings: &Settings) -> BTreeMap<String, Keys> {
+    let partition = |partition: &PartitionConfig| {
+        let Contention { preemption_delay, hold_after, hold_timeout, max_holds } =
+            partition.contention;
+        let node_policy = match partition.node_policy {
+            NodePolicy::Spread => "spread",
+            NodePolicy::Pack => "pack",
+        };
+        let keys = vec![
+            ("node_policy", node_policy.into()),
+            ("preemption_delay", Span(preemption_delay).to_string()),
+            ("hold_after", Span(hold_after).to_string()),
+            ("hold_timeout", Span(hold_timeout).to_string()),
+            ("max_holds", max_holds.to_string()),
+            ("placement", brackets(partition.placement().iter().map(rule))),
+        ];
+        (format!("partition {}", partition.name), keys)
+    };
+    settings.scheduler.partitions.iter().map(partition).collect()
+}
+
+pub fn queue(queue: &QueueConfig, catalog: &Catalog) -> Keys {
+    let QueueConfig {
+        path: _,
+        guaranteed,
+        max,
+        weight,
+        priority,
+        max_apps,
+        limits,
+        submit,
+        admin,
+        fence,
+        order,
+        preempt_lower_priority,
+        min_runtime,
+        template,
+    } = queue;
+    let order = order.map(|order| match order {
+        AppOrder::Fifo => "fifo",
+        AppOrder::Fair => "fair",
+        AppOrder::Responsive => "responsive",
+    });
+    let template = template.as_ref().map(|template| match declared(template, catalog) {
+        keys if keys.is_empty() => "{}".into(),
+        keys => table(keys),
+    });
+    let submit = submit.as_ref().map(|list| match table(people(list)) {
+        list if list == NONE => "nobody".into(),
+        list => list,
+    });
+    vec![
+        ("guaranteed", quota(guaranteed, catalog)),
+        ("max", quota(max, catalog)),
+        ("weight", weight.to_string()),
+        ("priority", priority.to_string()),
+        ("order", or(order, INHERITED)),
+        ("max_apps", or(*max_apps, NONE)),
+        ("limits", brackets(limits.iter().map(|one| limit(one, catalog)))),
+        ("preempt_lower_priority", or(*preempt_lower_priority, INHERITED)),
+        ("fence", fence.to_string()),
+        ("min_runtime", or(min_runtime.map(Span), INHERITED)),
+        ("submit", or(submit, INHERITED)),
+        ("admin", table(people(admin))),
+        ("template", or(template, NONE)),
+    ]
+}
+
+/// Those of a queue's keys that are not at their defaults.
+pub fn declared(config: &QueueConfig, catalog: &Catalog) -> Keys {
+    let defaults = queue(&QueueConfig::new(config.path.clone()), catalog);
+    queue(config, catalog).into_iter().filter(|key| !defaults.contains(key)).collect()
+}
+
+fn limit(Limit { people: whom, max, max_apps }: &Limit, catalog: &Catalog) -> String {
+    let caps = [("max", quota(max, catalog)), ("max_apps", or(*max_apps, NONE))];
+    table(people(whom).into_iter().chain(caps).collect())
+}
+
+fn rule(PlacementRule { source, create, only }: &PlacementRule) -> String {
+    let (name, mut keys) = match source {
+        QueueSource::Named => ("named", vec![]),
+        QueueSource::User { parent } => ("user", vec![("parent", parent.to_string())]),
+        QueueSource::Group { parent } => ("group", vec![("parent", parent.to_string())]),
+        QueueSource::Tag { tag, parent } => {
+            ("tag", vec![("tag", format!("{tag:?}")), ("parent", parent.to_string())])
+        }
+        QueueSource::Fixed(queue) => ("fixed", vec![("queue", queue.to_string())]),
+    };
+    keys.insert(0, ("rule", name.into()));
+    keys.extend(create.then(|| ("create", "true".into())));
+    keys.extend(only.iter().flat_map(people));
+    table(keys)
+}
+
+fn people(People { users, groups }: &People) -> Keys {
+    vec![("users", brackets(users.iter().cloned())), ("groups", brackets(groups.iter().cloned()))]
+}
+
+fn quota(quota: &Quota, catalog: &Catalog) -> String {
+    let bound =
+        |(id, bound)| format!("{} = {}", catalog.name(id), wording::bound(id, bound, catalog));
+    braces(quota.bounds().map(bound))
+}
+
+pub fn assignments(keys: &Keys) -> String {
+    keys.iter().map(|(key, value)| format!("{key} = {value}")).collect::<Vec<_>>().join(", ")
+}
+
+fn table(mut keys: Keys) -> String {
+    keys.retain(|(_, value)| value != NONE);
+    braces((!keys.is_empty()).then(|| assignments(&keys)))
+}
+
+fn braces(items: impl IntoIterator<Item = String>) -> String {
+    enclosed("{ ", items, " }")
+}
+
+fn brackets(items: impl IntoIterator<Item = String>) -> String {
+    enclosed("[", items, "]")
+}
+
+fn enclosed(open: &str, items: impl IntoIterator<Item = String>, close: &str) -> String {
+    let items = items.into_iter().collect::<Vec<_>>().join(", ");
+    if items.is_empty() { NONE.into() } else { format!("{open}{items}{close}") }
+}
+
+fn or(value: Option<impl Display>, absent: &str) -> String {
+    value.map_or_else(|| absent.into(), |value| value.to_string())
+}

@@ -1,0 +1,143 @@
+//! A partition's `placement`: the rules that choose an app's queue.
+
+use allotter_actors::model::{PartitionConfig, People, PlacementRule, QueuePath, QueueSource};
+use serde::Deserialize;
+
+use super::people::people;
+use super::{FieldError, Within, names};
+
+/// Each app may be tried against all of them.
+const RULES_MAX: usize = 1024;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a rule, like { rule = \"user\", create = true }")]
+pub(super) struct RuleSpec {
+    rule: Source,
+    parent: Option<String>,
+    tag: Option<String>,
+    queue: Option<String>,
+    #[serde(default)]
+    create: bool,
+    users: Option<Vec<String>>,
+    groups: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Source {
+    Named,
+    User,
+    Group,
+    Tag,
+    Fixed,
+}
+
+pub(super) fn resolve(rules: &[RuleSpec]) -> Result<Vec<PlacementRule>, FieldError> {
+    if rules.len() > RULES_MAX {
+        return Err(FieldError::new(format!("a partition has at most {RULES_MAX} rules"))
+            .with_help("one `user`, `group` or `tag` rule serves many queues"));
+    }
+    let rule =
+        |(position, spec): (usize, &RuleSpec)| spec.resolve().within(format_args!("[{position}]"));
+    rules.iter().enumerate().map(rule).collect()
+}
+
+impl RuleSpec {
+    fn resolve(&self) -> Result<PlacementRule, FieldError> {
+        self.refuse_stray_keys()?;
+        let source = match self.rule {
+            Source::Named => QueueSource::Named,
+            Source::User => QueueSource::User { parent: self.parent()? },
+            Source::Group => QueueSource::Group { parent: self.parent()? },
+            Source::Tag => {
+                let tag = required(&self.tag, "tag", "the name of one of an app's `tags`")?;
+                names::TAG.check(tag).within("tag")?;
+                QueueSource::Tag { tag: tag.into(), parent: self.parent()? }
+            }
+            Source::Fixed => {
+                let queue = required(&self.queue, "queue", "the leaf that apps go to")?;
+                QueueSource::Fixed(names::queue_path(queue).within("queue")?)
+            }
+        };
+        Ok(PlacementRule { source, create: self.create, only: self.only()? })
+    }
+
+    fn refuse_stray_keys(&self) -> Result<(), FieldError> {
+        let has_parent = !matches!(self.rule, Source::Named | Source::Fixed);
+        for (key, given, fits, rules) in [
+            ("parent", &self.parent, has_parent, "the rules `user`, `group` and `tag`"),
+            ("tag", &self.tag, self.rule == Source::Tag, "the rule `tag`"),
+            ("queue", &self.queue, self.rule == Source::Fixed, "the rule `fixed`"),
+        ] {
+            if given.is_some() && !fits {
+                let error = FieldError::new(format!("this applies only to {rules}"));
+                return Err(error.with_help("leave it out, or change `rule`").within(key));
+            }
+        }
+        Ok(())
+    }
+
+    fn parent(&self) -> Result<QueuePath, FieldError> {
+        let parent = names::queue_path(self.parent.as_deref().unwrap_or("root"));
+        parent.and_then(names::check_room_below).within("parent")
+    }
+
+    fn only(&self) -> Result<Option<People>, FieldError> {
+        let [users, groups] = [&self.users, &self.groups].map(Option::as_deref);
+        if users.or(groups).is_none() {
+            return Ok(None);
+        }
+        let only = people(users.unwrap_or_default(), groups.unwrap_or_default())?;
+        if only == People::default() {
+            return Err(FieldError::new("the rule applies to nobody")
+                .with_help("name a user or a group, or leave both lists out for everyone"));
+        }
+        Ok(Some(only))
+    }
+}
+
+fn required<'a>(value: &'a Option<String>, key: &str, what: &str) -> Result<&'a str, FieldError> {
+    let missing = || FieldError::new(format!("the rule has no `{key}`"));
+    value.as_deref().ok_or_else(|| missing().with_help(format!("add `{key}`: {what}")))
+}
+
+/// A rule that finds no queue passes the app on, so a misspelt queue would go unnoticed.
+pub(super) fn check_targets(partition: &PartitionConfig) -> Result<(), FieldError> {
+    for (position, rule) in partition.placement().iter().enumerate() {
+        let checked = match &rule.source {
+            QueueSource::Named => Ok(()),
+            QueueSource::Fixed(queue) => match is_parent(partition, queue) {
+                None if rule.create => Ok(()),
+                None => Err(undeclared(queue)),
+                Some(true) => Err(FieldError::new(format!("`{queue}` has queues below it"))
+                    .with_help("name a leaf: apps run only in leaves")),
+                Some(false) => Ok(()),
+            }
+            .within("queue"),
+            QueueSource::User { parent }
+            | QueueSource::Group { parent }
+            | QueueSource::Tag { parent, .. } => match is_parent(partition, parent) {
+                None => Err(undeclared(parent)),
+                Some(false) => Err(FieldError::new(format!("`{parent}` has no queues below it"))
+                    .with_help("declare some, or add `create = true`")),
+                Some(true) => Ok(()),
+            }
+            .within("parent"),
+        };
+        checked.within(format_args!("[{position}]"))?;
+    }
+    Ok(())
+}
+
+fn undeclared(queue: &QueuePath) -> FieldError {
+    FieldError::new(format!("the partition has no queue `{queue}`"))
+        .with_help("check its spelling, declare it, or add `create = true`")
+}
+
+/// `None` if there is no such queue.
+fn is_parent(partition: &PartitionConfig, path: &QueuePath) -> Option<bool> {
+    let queues = partition.queues();
+    let position = queues.binary_search_by(|queue| queue.path.cmp(path)).ok()?;
+    let has_child = queues.get(position + 1).and_then(|next| next.path.parent());
+    Some(queues[position].template.is_some() || has_child.as_ref() == Some(path))
+}

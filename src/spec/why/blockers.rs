@@ -1,0 +1,138 @@
+//! A blocker as a record: its sentence, and the same numbers for programs.
+
+use std::collections::BTreeMap;
+
+use allotter_actors::model::{Blocker, Holder, LimitName, NodeCensus, Scope, Time};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::spec::{Catalog, wording};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct BlockerRecord {
+    /// As a sentence.
+    pub reason: String,
+    #[serde(flatten)]
+    pub numbers: BlockerNumbers,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(tag = "kind", rename_all = "kebab-case")]
+pub enum BlockerNumbers {
+    /// The request would pass this maximum.
+    Max { limit: Maximum, resource: String, asked: i64, used: i64, max: i64 },
+    /// As many apps run as may.
+    MaxApps { limit: Maximum, running: u32, max: u32 },
+    /// What is left under this maximum is held for a request further ahead.
+    QuotaHeld { limit: Maximum, holder: HolderRecord },
+    /// The nodes have room for only `fitting` of the `needed` tasks. For a gang these are of its
+    /// scarcest kind, and may be enough where only the kinds together do not fit.
+    NoRoom { needed: u32, fitting: u32, nodes: Option<Census> },
+    /// Room is booked for it, and it starts when this many tasks have stopped there.
+    Reclaiming { stopping: u32 },
+    /// Its gang broke, and waits again when this many of its tasks have stopped.
+    Regrouping { stopping: u32 },
+}
+
+/// A queue's own maximum or, with `user` or `group`, its limit on them.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Maximum {
+    pub queue: String,
+    pub user: Option<String>,
+    pub group: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct HolderRecord {
+    pub app: String,
+    /// When it can start, if time limits tell.
+    pub start: Option<f64>,
+}
+
+/// The partition's nodes, each counted under the first test that it fails.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Census {
+    pub all: u32,
+    /// Run no commands, where the task has one.
+    pub run_no_commands: u32,
+    /// Run commands, where the task has none.
+    pub run_only_commands: u32,
+    pub drained: u32,
+    /// By resource: would lack it even when empty.
+    pub too_small: BTreeMap<String, u32>,
+    /// By resource: lack it now.
+    pub short: BTreeMap<String, u32>,
+    /// Have the room, but hold it for another request.
+    pub held: Vec<HeldNodes>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct HeldNodes {
+    pub holder: HolderRecord,
+    pub nodes: u32,
+}
+
+impl BlockerRecord {
+    pub(super) fn new(blocker: &Blocker, catalog: &Catalog) -> Self {
+        use BlockerNumbers as Numbers;
+        let numbers = match *blocker {
+            Blocker::Max { ref limit, resource, asked, used, max } => {
+                let resource = catalog.name(resource).to_string();
+                Numbers::Max { limit: limit.into(), resource, asked, used, max }
+            }
+            Blocker::MaxApps { ref limit, running, max } => {
+                Numbers::MaxApps { limit: limit.into(), running, max }
+            }
+            Blocker::QuotaHeld { ref limit, ref holder } => {
+                Numbers::QuotaHeld { limit: limit.into(), holder: holder.into() }
+            }
+            Blocker::NoRoom(ref census) => {
+                let nodes = census.as_ref().map(|census| Census::new(census, catalog));
+                Numbers::NoRoom { needed: 1, fitting: 0, nodes }
+            }
+            Blocker::NoRoomForGang { needed, fitting, ref census } => {
+                Numbers::NoRoom { needed, fitting, nodes: Some(Census::new(census, catalog)) }
+            }
+            Blocker::Reclaiming { stopping } => Numbers::Reclaiming { stopping },
+            Blocker::Regrouping { stopping } => Numbers::Regrouping { stopping },
+        };
+        Self { reason: wording::blocker(blocker, catalog), numbers }
+    }
+}
+
+impl From<&LimitName> for Maximum {
+    fn from(LimitName { queue, scope }: &LimitName) -> Self {
+        let (user, group) = match scope {
+            Scope::Queue => (None, None),
+            Scope::User(user) => (Some(user.clone()), None),
+            Scope::Group(group) => (None, Some(group.clone())),
+        };
+        Self { queue: queue.to_string(), user, group }
+    }
+}
+
+impl From<&Holder> for HolderRecord {
+    fn from(holder: &Holder) -> Self {
+        Self { app: holder.app.to_string(), start: holder.start.map(Time::as_secs_f64) }
+    }
+}
+
+impl Census {
+    fn new(census: &NodeCensus, catalog: &Catalog) -> Self {
+        let by_name = |counts: &[u32]| {
+            let named = catalog.ids().map(|id| (catalog.name(id).to_string(), counts[id.index()]));
+            named.filter(|&(_, nodes)| nodes > 0).collect()
+        };
+        let held =
+            |(holder, nodes): &(Holder, u32)| HeldNodes { holder: holder.into(), nodes: *nodes };
+        Self {
+            all: census.nodes,
+            run_no_commands: census.managed,
+            run_only_commands: census.run_commands,
+            drained: census.drained,
+            too_small: by_name(&census.too_small),
+            short: by_name(&census.short),
+            held: census.held.iter().map(held).collect(),
+        }
+    }
+}

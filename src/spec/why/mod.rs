@@ -1,0 +1,108 @@
+//! The full answer to why an app waits, as the server sends it and `allotter why` prints it.
+
+mod blockers;
+mod text;
+
+use allotter_actors::model::{Explanation, Occupant, ResourceId, Resources, Time};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use self::blockers::BlockerRecord;
+use super::{BaseUnits, Catalog, wording};
+
+/// About an app's next request: one task, or its gang's minimum. Times are as in decisions, and
+/// amounts are base units. `Display` gives it as lines for people.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Why {
+    /// When it was asked.
+    pub at: f64,
+    pub waiting_since: f64,
+    pub request: Amount,
+    /// All of them. With none, it starts in its next turn.
+    pub blockers: Vec<BlockerRecord>,
+    /// The apps that hold most of what it lacks, most first.
+    pub occupants: Vec<OccupantRecord>,
+    /// Null while it waits only for tasks to stop.
+    pub place: Option<Place>,
+    /// The smallest changes that would let it start. It needs one from each inner list.
+    pub remedies: Vec<Vec<String>>,
+    /// When it starts if every task runs to its time limit and nothing new overtakes it. Null where
+    /// time limits do not tell.
+    pub expected_start: Option<f64>,
+    /// Whether room or quota is held for it as it frees.
+    pub holds: bool,
+    /// From when it may evict, if a guarantee or its priority entitles it to.
+    pub may_evict_from: Option<f64>,
+}
+
+/// Some tasks, and what they take together.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Amount {
+    pub tasks: u32,
+    #[schema(value_type = std::collections::BTreeMap<String, i64>)]
+    pub resources: BaseUnits,
+    /// The same for people.
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct OccupantRecord {
+    pub app: String,
+    pub user: String,
+    pub queue: String,
+    /// Its tasks that are in the way.
+    pub holds: Amount,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct Place {
+    /// Among the waiting apps of its queue, from 1.
+    pub position: u32,
+    pub waiting_apps: u32,
+    /// The first few queues with waiting work whose turn comes before its own queue's.
+    pub queues_ahead: Vec<String>,
+}
+
+impl Why {
+    pub fn new(explanation: &Explanation, catalog: &Catalog, now: Time) -> Self {
+        let Explanation { blockers, occupants, place, remedies, .. } = explanation;
+        let occupant = |Occupant { app, tasks, used }: &Occupant| OccupantRecord {
+            app: app.name().to_string(),
+            user: app.request.owner.user.clone(),
+            queue: app.queue.to_string(),
+            holds: Amount::new(*tasks, used, catalog),
+        };
+        let choices = |choices: &Vec<_>| {
+            choices.iter().map(|remedy| wording::remedy(remedy, catalog)).collect()
+        };
+        Self {
+            at: now.as_secs_f64(),
+            waiting_since: explanation.waiting_since.as_secs_f64(),
+            request: Amount::new(explanation.tasks, &explanation.asked, catalog),
+            blockers: blockers.iter().map(|blocker| BlockerRecord::new(blocker, catalog)).collect(),
+            occupants: occupants.iter().map(occupant).collect(),
+            place: (place.position > 0).then(|| Place {
+                position: place.position,
+                waiting_apps: place.waiting_apps,
+                queues_ahead: place.queues_ahead.iter().map(ToString::to_string).collect(),
+            }),
+            remedies: remedies.iter().filter(|list| !list.is_empty()).map(choices).collect(),
+            expected_start: explanation.expected_start.map(Time::as_secs_f64),
+            holds: explanation.holds,
+            may_evict_from: explanation.may_evict_from.map(Time::as_secs_f64),
+        }
+    }
+}
+
+impl Amount {
+    fn new(tasks: u32, resources: &Resources, catalog: &Catalog) -> Self {
+        // Every task takes one slot, so it goes unsaid.
+        let resources = resources.with(ResourceId::SLOTS, 0);
+        let text = match (wording::counted(tasks, "task"), catalog.show_all(&resources)) {
+            (tasks, amounts) if amounts.is_empty() => tasks,
+            (one, amounts) if tasks == 1 => format!("{one} with {amounts}"),
+            (several, amounts) => format!("{several} with {amounts} in all"),
+        };
+        Self { tasks, resources: catalog.amounts(&resources), text }
+    }
+}

@@ -1,0 +1,90 @@
+//! A [`Why`] as lines for people.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{OccupantRecord, Place, Why};
+use crate::spec::wording::{counted, printable, span};
+
+const HEADING_WIDTH: usize = 12;
+
+impl Display for Why {
+    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+        let sections = [
+            ("Waits for", self.request_lines()),
+            ("Blocked by", self.blocker_lines()),
+            ("In its way", self.occupants.iter().map(occupant).collect()),
+            ("In line", self.place.iter().flat_map(place).collect()),
+            ("To start it", self.remedy_lines()),
+            ("Outlook", self.outlook_lines()),
+        ];
+        let mut lines = Vec::new();
+        for (mut heading, section) in sections {
+            for line in section {
+                let heading = std::mem::take(&mut heading);
+                lines.push(format!("{heading:HEADING_WIDTH$} {}", printable(&line)));
+            }
+        }
+        f.write_str(&lines.join("\n"))
+    }
+}
+
+impl Why {
+    fn request_lines(&self) -> Vec<String> {
+        let waited = span((self.at - self.waiting_since).max(0.0).floor());
+        let line = || format!("{}, since {waited} ago", self.request.text);
+        (self.request.tasks > 0).then(line).into_iter().collect()
+    }
+
+    fn blocker_lines(&self) -> Vec<String> {
+        if self.blockers.is_empty() {
+            return vec!["nothing: it starts in its next turn".into()];
+        }
+        self.blockers.iter().map(|blocker| blocker.reason.clone()).collect()
+    }
+
+    fn remedy_lines(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for choices in &self.remedies {
+            for (position, remedy) in choices.iter().enumerate() {
+                let joint = match position {
+                    0 if lines.is_empty() => "",
+                    0 => "and also ",
+                    _ => "  or ",
+                };
+                lines.push(format!("{joint}{remedy}"));
+            }
+        }
+        lines
+    }
+
+    fn outlook_lines(&self) -> Vec<String> {
+        let from_now = |time: f64| (time > self.at).then(|| span((time - self.at).ceil()));
+        let start = match self.expected_start.map(from_now) {
+            Some(Some(wait)) => {
+                format!("expected to start in {wait}, if tasks run to their time limits")
+            }
+            Some(None) => "expected to start now".into(),
+            None if self.place.is_none() => "it goes on when those tasks have stopped".into(),
+            None => "no start can be foreseen from the time limits of what runs".into(),
+        };
+        let holds = self.holds.then(|| "what it needs is held for it as it frees".into());
+        let evicts = self.may_evict_from.map(|time| match from_now(time) {
+            Some(wait) => format!("in {wait} it may evict other work, if that would let it start"),
+            None => "it may evict other work, but no eviction open to it would let it start".into(),
+        });
+        [start].into_iter().chain(holds).chain(evicts).collect()
+    }
+}
+
+fn occupant(OccupantRecord { app, user, queue, holds }: &OccupantRecord) -> String {
+    format!("`{app}` of {user} in {queue}: {}", holds.text)
+}
+
+fn place(Place { position, waiting_apps, queues_ahead }: &Place) -> Vec<String> {
+    let waiting = counted(*waiting_apps, "waiting app");
+    let mut lines = vec![format!("number {position} of {waiting} in its queue")];
+    if !queues_ahead.is_empty() {
+        lines.push(format!("its queue's turn comes after {}", queues_ahead.join(", ")));
+    }
+    lines
+}
