@@ -4,6 +4,7 @@ mod http;
 mod in_process;
 mod plain_loop;
 mod play;
+mod preempt;
 mod target;
 mod usage;
 mod workload;
@@ -15,8 +16,9 @@ use serde::Serialize;
 
 use self::http::OverHttp;
 use self::in_process::InProcess;
+pub use self::preempt::{Reclaim, ReclaimFigures};
 use self::target::Target;
-pub use self::workload::{Course, Plan, Workload};
+pub use self::workload::{Course, Plan, Trial, Workload};
 
 /// How the client reaches the scheduler.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ValueEnum)]

@@ -6,13 +6,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allotter_actors::model::{
-    AppRequest, Command, Identity, NodeRequest, Outcome, PartitionConfig, QueuePath, TaskEnd,
-    TaskGroup, TaskRequest,
+    AppRequest, Command, Identity, Outcome, QueuePath, TaskEnd, TaskGroup, TaskRequest,
 };
 
 use super::target::{Placement, Target};
 use super::usage;
-use super::workload::{Course, Plan};
+use super::workload::{Course, Plan, node_request};
 
 const BATCH: usize = 1_000;
 
@@ -61,7 +60,6 @@ fn batches(all: Range<usize>) -> impl Iterator<Item = Range<usize>> {
 struct Client<'a> {
     plan: &'a Plan,
     target: &'a mut dyn Target,
-    partition: Arc<str>,
     owner: Arc<Identity>,
     apps: Vec<Arc<str>>,
     queues: Vec<QueuePath>,
@@ -74,7 +72,6 @@ impl<'a> Client<'a> {
         Self {
             plan,
             target,
-            partition: PartitionConfig::DEFAULT_NAME.into(),
             owner: Arc::new(Identity { user: "bench".into(), groups: Vec::new() }),
             apps: (0..plan.apps).map(|app| format!("app{app}").into()).collect(),
             queues: (0..plan.queues).map(Plan::queue_path).collect(),
@@ -84,7 +81,8 @@ impl<'a> Client<'a> {
 
     fn set_up(&mut self) -> miette::Result<()> {
         for batch in batches(0..self.plan.nodes.len()) {
-            self.target.send(Command::AddNodes(batch.map(|node| self.node(node)).collect()))?;
+            let nodes = batch.map(|node| node_request(node, self.plan.nodes[node]));
+            self.target.send(Command::AddNodes(nodes.collect()))?;
             self.target.flush()?;
         }
         if self.plan.course != Course::FillWithApps {
@@ -151,16 +149,6 @@ impl<'a> Client<'a> {
 
     fn scheduler_cpu(&self) -> miette::Result<Duration> {
         usage::cpu(self.target.process())
-    }
-
-    fn node(&self, node: usize) -> NodeRequest {
-        NodeRequest {
-            name: format!("node{node}").into(),
-            partition: Arc::clone(&self.partition),
-            capacity: self.plan.nodes[node],
-            labels: Default::default(),
-            runs_commands: false,
-        }
     }
 
     fn app(&self, app: usize, groups: Vec<TaskGroup>) -> AppRequest {

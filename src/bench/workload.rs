@@ -3,14 +3,19 @@
 use std::time::Duration;
 
 use allotter_actors::model::{
-    Config, NodePolicy, PartitionConfig, QueueConfig, QueuePath, ResourceId, Resources, UNLIMITED,
+    Config, NodePolicy, NodeRequest, PartitionConfig, QueueConfig, QueuePath, ResourceId,
+    Resources, UNLIMITED,
 };
 use clap::ValueEnum;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::Serialize;
 
+use super::Reclaim;
+
 const GIB: i64 = 1 << 30;
+
+pub(super) const CPUS_PER_NODE: u32 = 32;
 
 const IDLE_WATCH: Duration = Duration::from_secs(2);
 
@@ -37,6 +42,15 @@ pub enum Workload {
     Churn,
     /// 50,000 tasks that fit nowhere, then one that fits
     Backlog,
+    /// A gang of 1,000 tasks evicts its way onto a full cluster of 4,000 nodes
+    Preempt,
+}
+
+/// What a workload times.
+#[derive(Debug)]
+pub enum Trial {
+    Placing(Plan),
+    Preempting(Reclaim),
 }
 
 /// Task `i` belongs to app `i % apps`, and app `j` to queue `j % queues`.
@@ -67,8 +81,8 @@ pub enum Course {
 }
 
 impl Workload {
-    pub fn plan(self) -> Plan {
-        match self {
+    pub fn trial(self) -> Trial {
+        Trial::Placing(match self {
             Self::OneApp => Plan::uniform(4_000, 50_000, 1, 1),
             Self::ManyApps => Plan::uniform(2_000, 50_000, 1_000, 1),
             Self::ManyQueues => Plan::uniform(2_000, 50_000, 1_000, 100),
@@ -79,7 +93,16 @@ impl Workload {
             Self::Huge => Plan::uniform(100_000, 1_000_000, 1_000, 100),
             Self::Churn => Plan::churn(4_000, 200_000),
             Self::Backlog => Plan::backlog(2_000, 50_000, IDLE_WATCH),
-        }
+            Self::Preempt => {
+                return Trial::Preempting(Reclaim {
+                    nodes: 4_000,
+                    apps: 1_000,
+                    queues: 100,
+                    gang_tasks: 1_000,
+                    cpus_per_gang_task: 8,
+                });
+            }
+        })
     }
 }
 
@@ -87,7 +110,7 @@ impl Plan {
     pub fn uniform(nodes: usize, tasks: usize, apps: usize, queues: usize) -> Self {
         Self {
             policy: NodePolicy::Spread,
-            nodes: vec![node(32); nodes],
+            nodes: vec![node(CPUS_PER_NODE.into()); nodes],
             apps,
             queues,
             sizes: vec![size(1_000, 4)],
@@ -101,7 +124,7 @@ impl Plan {
     }
 
     pub fn churn(nodes: usize, ends: usize) -> Self {
-        let full = nodes * 32;
+        let full = nodes * CPUS_PER_NODE as usize;
         Self { course: Course::Churn { full }, ..Self::uniform(nodes, full + ends, 1_000, 100) }
     }
 
@@ -148,11 +171,21 @@ impl Plan {
     }
 }
 
-fn size(millicores: i64, gib_per_cpu: i64) -> Resources {
+pub(super) fn size(millicores: i64, gib_per_cpu: i64) -> Resources {
     let memory = millicores * gib_per_cpu * GIB / 1_000;
     Resources::ZERO.with(ResourceId::CPU, millicores).with(ResourceId::MEMORY, memory)
 }
 
-fn node(cpus: i64) -> Resources {
+pub(super) fn node_request(number: usize, capacity: Resources) -> NodeRequest {
+    NodeRequest {
+        name: format!("node{number}").into(),
+        partition: PartitionConfig::DEFAULT_NAME.into(),
+        capacity,
+        labels: Default::default(),
+        runs_commands: false,
+    }
+}
+
+pub(super) fn node(cpus: i64) -> Resources {
     size(cpus * 1_000, 4).with(ResourceId::SLOTS, UNLIMITED)
 }

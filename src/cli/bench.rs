@@ -1,15 +1,15 @@
 //! `allotter bench`.
 
-use std::io::Write;
 use std::process::ExitCode;
 
 use allotter_actors::model::Tuning;
 use clap::builder::RangedU64ValueParser;
-use miette::IntoDiagnostic;
+use miette::{IntoDiagnostic, miette};
 use serde::Serialize;
 
 use super::Format;
-use crate::bench::{self, Figures, Over, Workload};
+use super::console::{notice, print, print_json};
+use crate::bench::{self, Figures, Over, ReclaimFigures, Trial, Workload};
 use crate::spec::THREADS_MAX;
 
 #[derive(Debug, clap::Args)]
@@ -28,27 +28,53 @@ pub struct Args {
 }
 
 #[derive(Serialize)]
-struct Report {
+struct Report<F> {
     workload: Workload,
     over: Over,
     threads: usize,
     #[serde(flatten)]
-    figures: Figures,
+    figures: F,
 }
 
-pub fn run(Args { workload, over, threads, output }: Args) -> miette::Result<ExitCode> {
+pub fn run(args: Args) -> miette::Result<ExitCode> {
     if cfg!(debug_assertions) {
-        eprintln!("This is a debug build. Build with --release for figures that mean something.");
+        notice("this is a debug build: build with --release for figures that mean something");
     }
-    let program = std::env::current_exe().into_diagnostic()?;
-    let figures = bench::measure(&workload.plan(), threads, over, &program)?;
-    let report = Report { workload, over, threads, figures };
-    let text = match output {
-        Format::Json => serde_json::to_string_pretty(&report).into_diagnostic()?,
-        Format::Table => describe(&report.figures),
-    };
-    writeln!(std::io::stdout(), "{text}").into_diagnostic()?;
-    Ok(ExitCode::SUCCESS)
+    match (args.workload.trial(), args.over) {
+        (Trial::Placing(plan), over) => {
+            let program = std::env::current_exe().into_diagnostic()?;
+            args.report(bench::measure(&plan, args.threads, over, &program)?, describe)
+        }
+        (Trial::Preempting(reclaim), Over::Memory) => {
+            args.report(reclaim.measure(args.threads)?, describe_reclaim)
+        }
+        (Trial::Preempting(_), Over::Http) => {
+            Err(miette!(help = "leave --over out", "this workload times the scheduler alone"))
+        }
+    }
+}
+
+impl Args {
+    fn report<F: Serialize>(&self, figures: F, text: fn(&F) -> String) -> miette::Result<ExitCode> {
+        let Self { workload, over, threads, output } = *self;
+        match output {
+            Format::Json => print_json(&Report { workload, over, threads, figures }),
+            Format::Table => print(text(&figures)),
+        }
+    }
+}
+
+fn describe_reclaim(figures: &ReclaimFigures) -> String {
+    let ReclaimFigures { nodes, running, gang_tasks, victims, seconds, start_seconds } = figures;
+    [
+        format!("running      {running} tasks on {nodes} nodes"),
+        format!("planned      {victims} evictions in {:.3} ms", seconds * 1e3),
+        format!(
+            "started      {gang_tasks} tasks {:.3} ms after the victims ended",
+            start_seconds * 1e3
+        ),
+    ]
+    .join("\n")
 }
 
 fn describe(figures: &Figures) -> String {

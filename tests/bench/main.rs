@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use allotter::bench::{self, Course, Over, Plan};
+use allotter::bench::{self, Course, Over, Plan, Reclaim};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -46,6 +46,13 @@ fn a_full_cluster_takes_a_task_for_each_that_ends() {
 #[test]
 fn only_the_last_task_of_a_backlog_is_placed() {
     both_targets_place(&Plan::backlog(10, 1_200, Duration::from_millis(1)), 1);
+}
+
+#[test]
+fn a_gang_takes_no_more_victims_than_it_needs_cpus() {
+    let reclaim = Reclaim { nodes: 40, apps: 20, queues: 5, gang_tasks: 10, cpus_per_gang_task: 8 };
+    let figures = reclaim.measure(2).unwrap();
+    assert_eq!((figures.running, figures.victims, figures.gang_tasks), (40 * 32, 80, 10));
 }
 
 #[test]
