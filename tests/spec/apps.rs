@@ -119,3 +119,23 @@ fn errors_carry_no_terminal_escapes() {
         );
     }
 }
+
+#[test]
+fn a_gang_or_a_time_limit_that_makes_no_sense_is_refused_at_its_key() {
+    for (keys, path) in [
+        (json!({"gang": true, "open": true}), "open"),
+        (json!({"gang": true, "tasks": vec![json!({}); 257]}), "tasks"),
+        (json!({"gang": true, "tasks": [{"count": 1_000_000}, {}]}), "tasks"),
+        (json!({"gang": true, "tasks": [{"min": 0}, {"min": 0}]}), "tasks[0].min"),
+        (json!({"gang": true, "tasks": [{"count": 2, "min": 3}]}), "tasks[0].min"),
+        (json!({"tasks": [{"count": 2, "min": 1}]}), "tasks[0].min"),
+        (json!({"time_limit": "0s"}), "time_limit"),
+        (json!({"tags": {"team": "a b"}}), "tags.team"),
+        (json!({"tasks": [{"command": ["true"], "umask": "888"}]}), "tasks[0].umask"),
+    ] {
+        let mut app = keys;
+        app["name"] = "a".into();
+        let error = crate::resolve_app(app).unwrap_err();
+        assert_eq!((&*error.path, error.help.is_some()), (path, true), "{error}");
+    }
+}

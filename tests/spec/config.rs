@@ -37,7 +37,7 @@ fn the_teams_file_is_valid_and_raises_no_doubt() {
     let settings = Settings::load(Path::new("config/teams.toml")).unwrap();
     let partitions = settings.scheduler.partitions.iter();
     let found: Vec<_> = partitions.map(|p| (&*p.name, p.node_policy, p.queues().len())).collect();
-    assert_eq!(found, [("default", NodePolicy::Pack, 9), ("ci", NodePolicy::Spread, 3)]);
+    assert_eq!(found, [("default", NodePolicy::Pack, 10), ("ci", NodePolicy::Spread, 3)]);
     assert_eq!(settings.doubts(), [""; 0]);
 }
 
@@ -76,6 +76,29 @@ fn each_fault_is_shown_at_its_line_with_a_way_to_mend_it() {
         ("[[queue]]\nname = 'a'\nmax.cpu = '5%'\nguaranteed.cpu = '6%'", "lower `guaranteed`"),
         ("[[queue]]\nname = 'a'\nmax.cpu = '100.1%'", "100%"),
         ("[[queue]]\nname = 'a'\nmax.gpus = 1", "did you mean `gpu`"),
+        ("\n[[queue]]", "add one"),
+        ("[[partition]]\nhold_timeout = '0s'", "raise it"),
+        ("[[partition]]\nmax_holds = 5000", "from 0"),
+        ("[[queue]]\nname = 'a'\norder = 'fiar'", "did you mean `fair`"),
+        ("[[queue]]\nname = 'a'\nlimits = [{ max_apps = 1 }]", "add `users` or `groups`"),
+        ("[[queue]]\nname = 'a'\nlimits = [{ user = ['u'] }]", "did you mean `users`"),
+        (
+            "[[queue]]\nname = 'a'\n[[queue.limits]]\nusers = ['u']\nmax.gpus = 1",
+            "did you mean `gpu`",
+        ),
+        ("[[queue]]\nname = 'a'\nsubmit.users = ['u',\n'v,w']", "ASCII letters"),
+        ("[[queue]]\nname = 'a'\nadmin.group = ['g']", "did you mean `groups`"),
+        ("[[queue]]\nname = 'a'\ntemplate.name = 'b'", "leave it out"),
+        ("[[queue]]\nname = 'a'\ntemplate.weight = 0", "give a number"),
+        ("[[partition]]\nplacement = [{ rule = 'usr' }]", "did you mean `user`"),
+        ("[[partition]]\nplacement = [{ rule = 'tag' }]", "add `tag`"),
+        ("[[partition]]\nplacement = [{ rule = 'fixed' }]", "add `queue`"),
+        ("[[partition]]\nplacement = [{ rule = 'named', parent = 'a' }]", "leave it out"),
+        ("[[partition]]\nplacement = [{ rule = 'user', users = [] }]", "name a user"),
+        ("[[partition]]\nplacement = [{ rule = 'fixed', queue = 'typo' }]", "declare it"),
+        ("[[partition]]\nplacement = [{ rule = 'fixed', queue = 'root' }]", "name a leaf"),
+        ("[[partition]]\nplacement = [{ rule = 'user', parent = 'typo' }]", "declare it"),
+        ("[[partition]]\nplacement = [{ rule = 'user', parent = 'default' }]", "declare some"),
     ] {
         let report = settings(text).expect_err(text);
         assert_says(&report, &format!("test.toml:{}:", text.lines().count()));
@@ -115,6 +138,35 @@ fn a_forgotten_default_partition_is_noted() {
     let doubts =
         settings("partition = [{ name = 'main', node_policy = 'pack' }]").unwrap().doubts();
     assert_says(doubts.concat(), "go to `default`");
+}
+
+#[test]
+fn keys_that_would_have_no_effect_or_a_surprising_one_are_noted() {
+    for (text, wanted) in [
+        ("queue = [{ name = 'default', max_apps = 0 }]", "starts no app"),
+        (
+            "queue = [{ name = 'default' }, { name = 'a', template = {} }]",
+            "no placement rule creates",
+        ),
+        ("partition = [{ placement = [{ rule = 'user' }] }]", "`queue` is ignored"),
+        (
+            "queue = [{ name = 'default', limits = [{ users = ['*'], max.memory = 4096 }] }]",
+            "is bytes",
+        ),
+    ] {
+        let doubts = settings(text).unwrap().doubts();
+        assert_eq!(doubts.len(), 1, "{doubts:?}");
+        assert_says(&doubts[0], wanted);
+    }
+}
+
+#[test]
+fn the_configurations_in_the_manual_are_valid() {
+    let page = fs::read_to_string("docs/configuration.md").unwrap();
+    let blocks = page.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0);
+    let valid =
+        blocks.filter(|block| !block.contains("[[app]]")).map(|block| settings(block).unwrap());
+    assert!(valid.count() > 0);
 }
 
 #[test]

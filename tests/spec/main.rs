@@ -4,6 +4,8 @@ mod apps;
 mod config;
 mod nodes;
 mod quantities;
+mod reloads;
+mod why;
 
 use std::sync::Arc;
 
