@@ -11,7 +11,11 @@ use allotter_actors::model::{
 };
 
 use super::plan::{Arrival, Script};
+use super::spread::Samples;
 use super::usage::Usage;
+
+/// Bounded slowdown counts a shorter run as this long, so that tiny apps do not swamp the mean.
+const SLOWDOWN_RUN_MIN: Duration = Duration::from_secs(10);
 
 /// An app's position in [`Cluster::apps`], and one of its tasks.
 type TaskKey = (usize, TaskId);
@@ -23,10 +27,17 @@ pub struct SimulatedApp {
     pub accepted: Option<Arc<App>>,
     /// The tasks that have started at least once.
     pub started: u64,
-    /// The tasks that lost their node and have not started again.
+    /// The tasks that were evicted or lost their node, and have not started again.
     requeued: u64,
     /// The sum of its tasks' waits for their first start, in seconds.
     pub waited: f64,
+    /// Until its first task started, in seconds.
+    pub first_wait: Option<f64>,
+    /// The longest run that a task completed, or was stopped in at its time limit.
+    longest_run: Duration,
+    /// Once it has finished or failed: how many times its longest run it took from submission.
+    pub slowdown: Option<f64>,
+    pub evictions: u64,
     pub cancelled: bool,
     /// It did not fit at once, and counts as rejected.
     pub dropped: bool,
@@ -39,7 +50,14 @@ impl SimulatedApp {
     }
 
     pub fn waiting(&self) -> u64 {
-        if self.cancelled { 0 } else { self.tasks() - self.started + self.requeued }
+        let over = self.cancelled || self.outcome.is_some();
+        if over { 0 } else { self.tasks() - self.started + self.requeued }
+    }
+
+    fn end(&mut self, outcome: AppOutcome, took: Duration) {
+        self.outcome = Some(outcome);
+        let slowdown = took.div_duration_f64(self.longest_run.max(SLOWDOWN_RUN_MIN)).max(1.0);
+        self.slowdown = (outcome != AppOutcome::Cancelled).then_some(slowdown);
     }
 }
 
@@ -47,7 +65,9 @@ impl SimulatedApp {
 struct Run {
     allocation: Arc<Allocation>,
     placement: Seq,
+    started_at: Time,
     ends_at: Time,
+    stopping: bool,
 }
 
 impl Run {
@@ -74,7 +94,7 @@ pub struct Cluster {
     /// Each app with its reason, in order.
     pub rejections: Vec<(Arc<str>, String)>,
     /// Each task's wait for its first start.
-    pub waits: Vec<Duration>,
+    pub waits: Samples,
     pub placements: u64,
     pub evictions: u64,
     pub usage: Usage,
@@ -90,6 +110,10 @@ impl Cluster {
             started: 0,
             requeued: 0,
             waited: 0.0,
+            first_wait: None,
+            longest_run: Duration::ZERO,
+            slowdown: None,
+            evictions: 0,
             cancelled: false,
             dropped: false,
             outcome: None,
@@ -135,8 +159,8 @@ impl Cluster {
             Event::Decision(decision) => self.decide(decision),
             Event::AppAccepted(app) => self.app_mut(app.name()).accepted = Some(app.clone()),
             Event::AppCancelled(app) => self.app_mut(app.name()).cancelled = true,
-            Event::AppEnded { app, outcome, .. } => {
-                self.app_mut(app.name()).outcome = Some(*outcome)
+            Event::AppEnded { app, outcome, at } => {
+                self.app_mut(app.name()).end(*outcome, at.since(app.submitted_at))
             }
             Event::NodeChanged { node, capacity, .. } => self.usage.set_node(&node.name, capacity),
             Event::NodeRemoved(node) => self.usage.remove_node(&node.name),
@@ -147,21 +171,11 @@ impl Cluster {
     fn decide(&mut self, decision: &Decision) {
         match &decision.kind {
             DecisionKind::Placed(allocation) => self.start(allocation, decision),
-            DecisionKind::Stopping { allocation, .. } => {
-                let key = self.key(allocation);
-                let stop_time = self.apps[key.0].script.timing(key.1).stop_time;
-                if let Some(run) = self.forget(key) {
-                    self.remember(key, Run { ends_at: decision.at + stop_time, ..run });
-                }
+            DecisionKind::Stopping { allocation, cause, .. } => {
+                self.stop(self.key(allocation), *cause, decision.at)
             }
             DecisionKind::Released { allocation, cause, .. } => {
-                let key = self.key(allocation);
-                self.forget(key);
-                self.usage.release(allocation.shape.demand.resources());
-                self.evictions += u64::from(*cause == Cause::Evicted);
-                if cause.requeues() && self.requeued.insert(key) {
-                    self.apps[key.0].requeued += 1;
-                }
+                self.release(allocation, *cause, decision.at)
             }
             DecisionKind::Rejected { app, reason } => {
                 self.rejections.push((app.clone(), reason.clone()));
@@ -178,15 +192,39 @@ impl Cluster {
             let wait = decision.at.since(allocation.app.submitted_at);
             app.started += 1;
             app.waited += wait.as_secs_f64();
-            self.waits.push(wait);
+            app.first_wait.get_or_insert(wait.as_secs_f64());
+            self.waits.push(wait.as_secs_f64());
         }
         let ends_at = app.script.timing(key.1).duration.map_or(Time::NEVER, |d| decision.at + d);
         self.placements += 1;
         self.usage.take(allocation.shape.demand.resources());
-        self.remember(
-            key,
-            Run { allocation: allocation.clone(), placement: decision.seq, ends_at },
-        );
+        let (allocation, placement) = (allocation.clone(), decision.seq);
+        let run = Run { allocation, placement, started_at: decision.at, ends_at, stopping: false };
+        self.remember(key, run);
+    }
+
+    /// A task that is told again goes on stopping as it was.
+    fn stop(&mut self, key: TaskKey, cause: Cause, now: Time) {
+        let Some(mut run) = self.forget(key) else { return };
+        if !std::mem::replace(&mut run.stopping, true) {
+            let stop_time = self.apps[key.0].script.timing(key.1).stop_time;
+            run.ends_at = if cause == Cause::TimeLimit { now } else { now + stop_time };
+        }
+        self.remember(key, run);
+    }
+
+    fn release(&mut self, allocation: &Allocation, cause: Cause, now: Time) {
+        let key = self.key(allocation);
+        let ran = self.forget(key).map(|run| now.since(run.started_at)).unwrap_or_default();
+        self.usage.release(allocation.shape.demand.resources());
+        let (app, evicted) = (&mut self.apps[key.0], u64::from(cause == Cause::Evicted));
+        self.evictions += evicted;
+        app.evictions += evicted;
+        if cause.requeues() {
+            app.requeued += u64::from(self.requeued.insert(key));
+        } else {
+            app.longest_run = app.longest_run.max(ran);
+        }
     }
 
     fn remember(&mut self, key: TaskKey, run: Run) {

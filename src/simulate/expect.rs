@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use allotter_actors::model::{ResourceId, Time};
+use allotter_actors::model::Time;
 
 use super::cluster::Cluster;
 use crate::spec::{Catalog, wording};
@@ -31,7 +31,7 @@ pub struct Claim {
 pub enum Test {
     Running(u64),
     Nodes(Names),
-    Granted(ResourceId, i64),
+    Granted(String, i64),
     Evictions(u64),
     /// These apps and no others.
     Rejected,
@@ -61,10 +61,13 @@ impl Claim {
             Test::Nodes(wanted) => {
                 differ_in_names(wanted, &tasks.map(|task| task.node.name.clone()).collect())?
             }
-            Test::Granted(resource, wanted) => {
-                let found = tasks.map(|task| task.shape.demand.resources()[*resource]).collect();
-                differ_in_amounts(*wanted, &found, |amount| catalog.show(*resource, amount))?
-            }
+            Test::Granted(name, wanted) => match catalog.id(name) {
+                Ok(id) => {
+                    let found = tasks.map(|task| task.shape.demand.resources()[id]).collect();
+                    differ_in_amounts(*wanted, &found, |amount| catalog.show(id, amount))?
+                }
+                Err(_) => format!("no reload has declared `{name}`"),
+            },
             Test::Rejected => {
                 let found: Names = cluster.rejections.iter().map(|(app, _)| app.clone()).collect();
                 apps = Some(found.symmetric_difference(&self.apps).cloned().collect());

@@ -7,6 +7,7 @@ mod plan;
 mod report;
 mod run;
 mod scenario;
+mod spread;
 mod summary;
 pub mod trace;
 mod usage;

@@ -4,14 +4,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{AppRequest, Command, Identity, TaskId, Time};
+use allotter_actors::model::{AppRequest, Command, Identity, NodeRequest, TaskId, Time};
 
 use super::expect::Expectation;
-use crate::spec::Settings;
+use crate::spec::{Amounts, AppSpec, Catalog, FieldError, NodeSpec, Settings, Within, names};
 
 #[derive(Debug)]
 pub struct Plan {
     pub settings: Settings,
+    /// There from the start.
+    pub(super) nodes: Vec<NodeRequest>,
     /// In order of time, and within an instant in the order of the file.
     pub(super) steps: Vec<Step>,
     /// In order of time.
@@ -35,15 +37,40 @@ pub(super) struct Step {
 
 #[derive(Debug)]
 pub(super) enum Action {
-    /// A change to the nodes. `path` says where the file asks for it.
+    /// `path` says where the file asks for it.
     Change {
-        command: Box<Command>,
+        change: Box<NodeChange>,
         path: String,
     },
     Submit(Arrival),
     /// A submission that is placed before the next step, or dropped.
     Offer(Arrival),
     Cancel(Arc<str>),
+    /// The text of a whole configuration.
+    Reload(String),
+}
+
+/// As it was written, since a reload may change what its names mean.
+#[derive(Debug)]
+pub(super) enum NodeChange {
+    Join(NodeSpec),
+    Resize(Arc<str>, Amounts),
+    Drain(Arc<str>),
+    Remove(Arc<str>),
+}
+
+impl NodeChange {
+    pub fn command(&self, catalog: &Catalog) -> Result<Command, FieldError> {
+        Ok(match self {
+            Self::Join(spec) => Command::AddNodes(spec.resolve(catalog)?),
+            Self::Resize(node, resources) => {
+                let capacity = catalog.capacity(resources).within("resources")?;
+                Command::ResizeNode { node: node.clone(), capacity }
+            }
+            Self::Drain(node) => Command::DrainNode { node: node.clone(), drained: true },
+            Self::Remove(node) => Command::RemoveNode(node.clone()),
+        })
+    }
 }
 
 #[derive(Debug)]
@@ -55,28 +82,52 @@ pub(super) struct Arrival {
 /// What an app asks for and how its tasks behave. Copies of an app share one.
 #[derive(Debug)]
 pub(super) struct Script {
-    /// Or why it is rejected.
-    pub request: Result<AppRequest, String>,
+    ask: Ask,
     /// For each group, the number after its last task, and its timing.
     timings: Vec<(u64, Timing)>,
 }
 
+#[derive(Debug)]
+pub(super) enum Ask {
+    /// Read under the configuration in force when it arrives.
+    Written(AppSpec, Arc<Identity>),
+    Exact(AppRequest),
+}
+
+/// The scheduler is never told of it.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Timing {
     /// From each start. For ever if `None`.
     pub duration: Option<Duration>,
-    /// How long it keeps its room once told to stop.
+    /// How long it keeps its room once it is evicted or cancelled.
     pub stop_time: Duration,
 }
 
+impl Arrival {
+    pub fn request(&self, catalog: &Catalog) -> Result<AppRequest, FieldError> {
+        let mut request = match &self.script.ask {
+            Ask::Written(spec, owner) => spec.resolve(catalog, owner.clone())?,
+            Ask::Exact(request) => request.clone(),
+        };
+        names::APP.check(&self.name).within("name")?;
+        // Simulated nodes run everything, so a command must not keep a task off them.
+        request.groups.iter_mut().for_each(|group| group.launch = None);
+        Ok(AppRequest { name: self.name.clone(), ..request })
+    }
+}
+
 impl Script {
-    /// `timings` has one entry for each of the request's groups.
-    pub fn new(request: Result<AppRequest, String>, timings: Vec<Timing>) -> Rc<Self> {
-        let ends = request.iter().flat_map(|request| &request.groups).scan(0, |end, group| {
-            *end += u64::from(group.count);
+    /// `timings` has one entry for each of the app's groups.
+    pub fn new(ask: Ask, timings: Vec<Timing>) -> Rc<Self> {
+        let counts: Vec<_> = match &ask {
+            Ask::Written(spec, _) => spec.tasks.iter().map(|group| group.count).collect(),
+            Ask::Exact(request) => request.groups.iter().map(|group| group.count).collect(),
+        };
+        let ends = counts.into_iter().scan(0, |end, count| {
+            *end += u64::from(count);
             Some(*end)
         });
-        Rc::new(Self { timings: ends.zip(timings).collect(), request })
+        Rc::new(Self { timings: ends.zip(timings).collect(), ask })
     }
 
     pub fn tasks(&self) -> u64 {

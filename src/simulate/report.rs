@@ -5,10 +5,11 @@ use std::io::{self, Write};
 use serde::{Serialize, Serializer};
 
 use super::Outcome;
-use super::summary::{AppReason, QueueRow, Summary, Utilisation, Waits};
+use super::spread::Spread;
+use super::summary::{AppCounts, AppReason, QueueRow, Reload, Summary, Utilisation};
 use crate::spec::DecisionRecord;
 use crate::spec::table::{qualified, table};
-use crate::spec::wording::span;
+use crate::spec::wording::{counted, span};
 
 #[derive(Serialize)]
 struct Json<'a> {
@@ -38,9 +39,21 @@ impl Outcome {
             header,
             summary.utilisation.iter().map(|row| self.resource_cells(row)),
         )?;
-        let header =
-            ["QUEUE", "APPS", "TASKS", "PLACED", "RUNNING", "WAITING", "MEAN WAIT", "USED AT END"];
+        let header = [
+            "QUEUE",
+            "APPS",
+            "TASKS",
+            "PLACED",
+            "RUNNING",
+            "WAITING",
+            "EVICTED",
+            "TASK WAIT",
+            "APP WAIT",
+            "SLOWDOWN",
+            "USED AT END",
+        ];
         write_table(&mut out, header, summary.queues.iter().map(|row| self.queue_cells(row)))?;
+        write_table(&mut out, ["RELOAD", "OUTCOME"], summary.reloads.iter().flat_map(reload_rows))?;
         write_reasons(&mut out, "STILL WAITING", &summary.waiting, summary.apps.waiting)?;
         write_reasons(&mut out, "REJECTED", &summary.rejected, summary.apps.rejected)
     }
@@ -54,12 +67,13 @@ impl Outcome {
         [row.resource.to_string(), show(row.capacity), show(row.used), end, mean, peak]
     }
 
-    fn queue_cells(&self, row: &QueueRow) -> [String; 8] {
+    fn queue_cells(&self, row: &QueueRow) -> [String; 11] {
         let tasks = &row.tasks;
         let [apps, submitted, placed, running, waiting] =
             [row.apps, tasks.submitted, tasks.placed, tasks.running, tasks.waiting]
                 .map(|n| n.to_string());
-        let wait = row.mean_wait.map(span).unwrap_or_default();
+        let [task_wait, app_wait] =
+            [row.mean_wait, row.mean_app_wait].map(|wait| wait.map(span).unwrap_or_default());
         [
             qualified(&row.partition, &row.queue),
             apps,
@@ -67,37 +81,65 @@ impl Outcome {
             placed,
             running,
             waiting,
-            wait,
+            row.evictions.to_string(),
+            task_wait,
+            app_wait,
+            row.mean_bounded_slowdown.map(factor).unwrap_or_default(),
             self.catalog.show_all(&row.resources),
         ]
     }
 }
 
 fn write_totals(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
-    let Summary { apps, tasks, expectations, .. } = summary;
-    writeln!(out, "Time      {}", span(summary.seconds))?;
-    writeln!(out, "Nodes     {}", summary.nodes)?;
+    let Summary { apps, tasks, evictions, expectations, .. } = summary;
+    let AppCounts { submitted, finished, failed, running, waiting, cancelled, rejected } = apps;
+    writeln!(out, "Time        {}", span(summary.seconds))?;
+    writeln!(out, "Nodes       {}", summary.nodes)?;
     writeln!(
         out,
-        "Apps      {} submitted: {} finished, {} running, {} waiting, {} cancelled, {} rejected",
-        apps.submitted, apps.finished, apps.running, apps.waiting, apps.cancelled, apps.rejected
+        "Apps        {submitted} submitted: {finished} finished, {failed} failed, {running} running, \
+         {waiting} waiting, {cancelled} cancelled, {rejected} rejected"
     )?;
     writeln!(
         out,
-        "Tasks     {} of {} placed; {} running and {} waiting at the end",
-        tasks.placed, tasks.submitted, tasks.running, tasks.waiting
+        "Tasks       {} of {} placed, {}; {} running and {} waiting at the end",
+        tasks.placed,
+        tasks.submitted,
+        counted(*evictions, "eviction"),
+        tasks.running,
+        tasks.waiting
     )?;
-    if let Some(Waits { mean, median, p95, max }) = summary.waits {
-        let [mean, median, p95, max] = [mean, median, p95, max].map(span);
-        writeln!(
-            out,
-            "Waits     mean {mean}, median {median}, 95th percentile {p95}, longest {max}"
-        )?;
-    }
+    write_spread(out, "Task waits", summary.waits, span)?;
+    write_spread(out, "App waits", summary.app_waits, span)?;
+    write_spread(out, "Slowdown", summary.bounded_slowdown, factor)?;
     if expectations.met + expectations.missed > 0 {
-        writeln!(out, "Expected  {} met, {} missed", expectations.met, expectations.missed)?;
+        writeln!(out, "Expected    {} met, {} missed", expectations.met, expectations.missed)?;
     }
     Ok(())
+}
+
+fn write_spread(
+    out: &mut impl Write,
+    title: &str,
+    spread: Option<Spread>,
+    show: fn(f64) -> String,
+) -> io::Result<()> {
+    let Some(Spread { mean, median, p95, max }) = spread else { return Ok(()) };
+    let [mean, median, p95, max] = [mean, median, p95, max].map(show);
+    writeln!(out, "{title:11} mean {mean}, median {median}, 95th percentile {p95}, most {max}")
+}
+
+fn factor(slowdown: f64) -> String {
+    format!("{slowdown:.1}")
+}
+
+fn reload_rows(reload: &Reload) -> impl Iterator<Item = [String; 2]> {
+    let outcome = match &reload.refused {
+        Some(reason) => vec![format!("refused: {reason}")],
+        None if reload.differences.is_empty() => vec!["nothing differs".into()],
+        None => reload.differences.clone(),
+    };
+    outcome.into_iter().map(|line| [span(reload.at), line])
 }
 
 fn write_reasons(

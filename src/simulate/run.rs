@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::Engine;
-use allotter_actors::model::{Command, Decision, Event, ManagedTasks, Refusal, Time};
+use allotter_actors::model::{Command, Decision, Event, ManagedTasks, Receipt, Time};
 
 use super::cluster::Cluster;
 use super::expect::{Expectation, Miss};
 use super::plan::{Action, Arrival, Plan};
-use super::summary::{AppReason, Summary};
-use crate::spec::{Catalog, FieldError, wording};
+use super::summary::{AppReason, Reload, Summary};
+use crate::spec::{Catalog, Document, FieldError, Settings, Within, differences, wording};
 
 /// A missed expectation explains this many of its waiting apps.
 const EXPLAINED_APPS_MAX: usize = 5;
@@ -39,13 +39,11 @@ pub fn run(plan: Plan, log: Log, mut stepped: impl FnMut()) -> Result<Outcome, F
     let mut steps = plan.steps.into_iter().peekable();
     let mut expectations = plan.expectations.iter().peekable();
     let last = plan.expectations.last().map_or(Time::NEVER, |expectation| expectation.at);
-    let mut config = plan.settings.scheduler;
-    // Only on one arbiter does a run repeat exactly.
-    config.tuning.threads = 1;
-    let mut simulation = Simulation::new(Engine::new(config), plan.settings.catalog, log);
+    let mut simulation = Simulation::new(plan.settings, log);
+    simulation.change(Command::AddNodes(plan.nodes)).within("nodes")?;
     loop {
         let planned = [steps.peek().map(|step| step.at), expectations.peek().map(|next| next.at)];
-        let next = planned.into_iter().chain(simulation.next_instants()).flatten().min();
+        let next = simulation.next_instant(planned.into_iter().flatten().min());
         let Some(now) = next.filter(|&next| next <= last) else { break };
         simulation.advance(now);
         while let Some(step) = steps.next_if(|step| step.at == now) {
@@ -62,9 +60,13 @@ pub fn run(plan: Plan, log: Log, mut stepped: impl FnMut()) -> Result<Outcome, F
 
 struct Simulation {
     engine: Engine,
-    catalog: Catalog,
+    /// Those in force.
+    settings: Settings,
     cluster: Cluster,
     now: Time,
+    /// When something last happened. Alarms that change nothing may ring long after it.
+    end: Time,
+    reloads: Vec<Reload>,
     log: Log,
     decisions: Vec<Decision>,
     failures: Vec<FieldError>,
@@ -73,12 +75,17 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn new(engine: Engine, catalog: Catalog, log: Log) -> Self {
+    fn new(settings: Settings, log: Log) -> Self {
+        let mut config = settings.scheduler.clone();
+        // Only on one arbiter does a run repeat exactly.
+        config.tuning.threads = 1;
         Self {
-            engine,
-            catalog,
+            engine: Engine::new(config),
+            settings,
             cluster: Cluster::default(),
             now: Time::ZERO,
+            end: Time::ZERO,
+            reloads: Vec::new(),
             log,
             decisions: Vec::new(),
             failures: Vec::new(),
@@ -87,13 +94,24 @@ impl Simulation {
         }
     }
 
-    fn next_instants(&self) -> [Option<Time>; 2] {
-        [self.cluster.next_end(), self.engine.next_alarm()]
+    /// `None` when nothing more can happen.
+    fn next_instant(&self, planned: Option<Time>) -> Option<Time> {
+        let outside = planned.into_iter().chain(self.cluster.next_end()).min();
+        let alarm =
+            self.engine.next_alarm().filter(|_| outside.is_some() || !self.engine.is_idle());
+        outside.into_iter().chain(alarm).min()
+    }
+
+    /// Call it before the cluster changes.
+    fn note_activity(&mut self) {
+        if self.end < self.now {
+            self.cluster.usage.hold(self.now.since(self.end));
+            self.end = self.now;
+        }
     }
 
     /// Tasks that end at an instant do so before its steps.
     fn advance(&mut self, now: Time) {
-        self.cluster.usage.hold(now.since(self.now));
         self.now = now;
         self.engine.advance(now);
         self.report_ends();
@@ -113,6 +131,9 @@ impl Simulation {
         loop {
             self.engine.settle();
             for event in self.engine.take_events() {
+                if matches!(event, Event::Decision(_)) {
+                    self.note_activity();
+                }
                 self.cluster.apply(&event);
                 if let (Event::Decision(decision), Log::Keep) = (event, self.log) {
                     self.decisions.push(decision);
@@ -125,12 +146,13 @@ impl Simulation {
     }
 
     fn act(&mut self, action: Action) -> Result<(), FieldError> {
+        self.note_activity();
         match action {
-            Action::Change { command, path } => {
-                self.engine
-                    .execute(*command)
-                    .map_err(|refusal| self.word(&refusal).within(path))?;
+            Action::Change { change, path } => {
+                let command = change.command(&self.settings.catalog);
+                command.and_then(|command| self.change(command)).within(path)?;
             }
+            Action::Reload(text) => self.reload(&text),
             Action::Submit(arrival) => self.submit(arrival),
             Action::Offer(arrival) => self.offer(arrival),
             Action::Cancel(app) => self.cancel(app),
@@ -138,17 +160,36 @@ impl Simulation {
         Ok(())
     }
 
-    fn submit(&mut self, arrival: Arrival) {
-        let receipt = arrival.script.request.clone().and_then(|mut request| {
-            request.name = arrival.name.clone();
-            let answer = self.engine.execute(Command::Submit(vec![request]));
-            answer.map_err(|refusal| self.word(&refusal).to_string())
+    fn change(&mut self, command: Command) -> Result<Receipt, FieldError> {
+        let answer = self.engine.execute(command);
+        answer.map_err(|refusal| wording::refusal(&refusal, &self.settings.catalog))
+    }
+
+    fn reload(&mut self, text: &str) {
+        let read = self.settings.successor(&Document::new("reload", text));
+        let taken = read.map_err(|report| report.to_string()).and_then(|new| {
+            let command = Command::Reload(Box::new(new.scheduler.clone()));
+            self.change(command).map(|_| new).map_err(|error| error.to_string())
         });
+        let mut reload = Reload { at: self.now.as_secs_f64(), ..Reload::default() };
+        match taken {
+            Ok(new) => {
+                reload.differences = differences(&self.settings, &new);
+                self.settings = new;
+            }
+            Err(reason) => reload.refused = Some(reason),
+        }
+        self.reloads.push(reload);
+    }
+
+    fn submit(&mut self, arrival: Arrival) {
+        let request = arrival.request(&self.settings.catalog);
+        let receipt = request.and_then(|request| self.change(Command::Submit(vec![request])));
         match receipt {
             Ok(receipt) if receipt.repeated.is_empty() => self.cluster.admit(arrival),
             // As on a server, an identical submission changes nothing.
             Ok(_) => {}
-            Err(reason) => self.engine.reject(arrival.name, reason),
+            Err(reason) => self.engine.reject(arrival.name, reason.to_string()),
         }
     }
 
@@ -174,7 +215,8 @@ impl Simulation {
     }
 
     fn judge(&mut self, expectation: &Expectation) {
-        let misses = expectation.misses(&self.cluster, &self.catalog);
+        self.note_activity();
+        let misses = expectation.misses(&self.cluster, &self.settings.catalog);
         self.expectations_met += u64::from(misses.is_empty());
         self.expectations_missed += u64::from(!misses.is_empty());
         for Miss { path, message, apps } in misses {
@@ -208,7 +250,7 @@ impl Simulation {
         // One question for each app, because an answer about many leaves out the census of nodes.
         let explain = |app: Arc<str>| {
             let blocker = self.engine.blockers(std::slice::from_ref(&app)).pop().flatten();
-            let reason = blocker.map(|blocker| wording::blocker(&blocker, &self.catalog));
+            let reason = blocker.map(|blocker| wording::blocker(&blocker, &self.settings.catalog));
             AppReason { app, reason: reason.unwrap_or_else(|| "its turn has not come".into()) }
         };
         names.into_iter().map(explain).collect()
@@ -226,21 +268,19 @@ impl Simulation {
         self.cluster.usage.hold(Duration::ZERO);
         let accepted = self.cluster.apps.iter().filter_map(|app| app.accepted.as_ref());
         let names: Vec<_> = accepted.map(|app| app.name().clone()).collect();
-        let mut summary = Summary::new(&self.cluster, &self.catalog, self.now, LISTED_APPS_MAX);
+        let mut summary =
+            Summary::new(&self.cluster, &self.settings.catalog, self.end, LISTED_APPS_MAX);
         summary.waiting = self.why_waiting(&names, LISTED_APPS_MAX);
+        summary.reloads = self.reloads;
         summary.expectations.met = self.expectations_met;
         summary.expectations.missed = self.expectations_missed;
         summary.failures = self.failures.iter().map(FieldError::to_string).collect();
         Outcome {
-            catalog: self.catalog,
+            catalog: self.settings.catalog,
             summary,
             decisions: self.decisions,
             failures: self.failures,
         }
-    }
-
-    fn word(&self, refusal: &Refusal) -> FieldError {
-        wording::refusal(refusal, &self.catalog)
     }
 
     fn clock(&self) -> humantime::FormattedDuration {

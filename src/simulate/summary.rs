@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Duration;
 
 use allotter_actors::model::{App, AppOutcome, QueuePath, ResourceId, Resources, Time};
 use serde::Serialize;
 
 use super::cluster::{Cluster, SimulatedApp};
+use super::spread::{Samples, Spread};
 use crate::spec::{BaseUnits, Catalog};
 
 /// Times are in seconds, amounts in base units, and shares from 0 to 1.
@@ -23,7 +23,11 @@ pub struct Summary {
     pub placements: u64,
     pub evictions: u64,
     /// From submission to first start, for the tasks that started.
-    pub waits: Option<Waits>,
+    pub waits: Option<Spread>,
+    /// The same for each app's first task.
+    pub app_waits: Option<Spread>,
+    /// Of the apps that finished or failed.
+    pub bounded_slowdown: Option<Spread>,
     pub utilisation: Vec<Utilisation>,
     /// Each leaf queue that took an app.
     pub queues: Vec<QueueRow>,
@@ -31,6 +35,7 @@ pub struct Summary {
     pub waiting: Vec<AppReason>,
     /// The first few apps that were rejected.
     pub rejected: Vec<AppReason>,
+    pub reloads: Vec<Reload>,
     pub expectations: ExpectationCounts,
     pub failures: Vec<String>,
 }
@@ -40,6 +45,8 @@ pub struct Summary {
 pub struct AppCounts {
     pub submitted: u64,
     pub finished: u64,
+    /// A task reached its time limit.
+    pub failed: u64,
     pub cancelled: u64,
     pub rejected: u64,
     /// Not ended, with no task waiting.
@@ -58,12 +65,12 @@ pub struct TaskCounts {
     pub waiting: u64,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Waits {
-    pub mean: f64,
-    pub median: f64,
-    pub p95: f64,
-    pub max: f64,
+#[derive(Debug, Default, Serialize)]
+pub struct Reload {
+    pub at: f64,
+    /// Why, if it changed nothing for a fault.
+    pub refused: Option<String>,
+    pub differences: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -87,13 +94,20 @@ pub struct QueueRow {
     pub queue: String,
     pub apps: u64,
     pub tasks: TaskCounts,
+    pub evictions: u64,
     pub mean_wait: Option<f64>,
+    pub mean_app_wait: Option<f64>,
+    pub mean_bounded_slowdown: Option<f64>,
     /// At the end.
     pub used: BaseUnits,
     #[serde(skip)]
     pub resources: Resources,
     #[serde(skip)]
     waited: f64,
+    #[serde(skip)]
+    app_waits: Samples,
+    #[serde(skip)]
+    slowdowns: Samples,
 }
 
 #[derive(Debug, Serialize)]
@@ -125,11 +139,15 @@ impl Summary {
             tasks,
             placements: cluster.placements,
             evictions: cluster.evictions,
-            waits: Waits::new(cluster.waits.clone()),
+            waits: cluster.waits.clone().spread(),
+            app_waits: Samples::from_iter(kept(cluster).filter_map(|app| app.first_wait)).spread(),
+            bounded_slowdown: Samples::from_iter(kept(cluster).filter_map(|app| app.slowdown))
+                .spread(),
             utilisation: catalog.ids().filter_map(|id| utilisation(id, cluster, catalog)).collect(),
             queues: queue_rows(cluster, catalog),
             waiting: Vec::new(),
             rejected: cluster.rejections.iter().take(listed_max).map(rejection).collect(),
+            reloads: Vec::new(),
             expectations: ExpectationCounts::default(),
             failures: Vec::new(),
         }
@@ -149,7 +167,8 @@ impl AppCounts {
             *match app.outcome {
                 _ if app.cancelled => &mut counts.cancelled,
                 Some(AppOutcome::Cancelled) => &mut counts.cancelled,
-                Some(AppOutcome::Finished | AppOutcome::Failed) => &mut counts.finished,
+                Some(AppOutcome::Finished) => &mut counts.finished,
+                Some(AppOutcome::Failed) => &mut counts.failed,
                 None if app.waiting() > 0 => &mut counts.waiting,
                 None => &mut counts.running,
             } += 1;
@@ -163,16 +182,6 @@ impl TaskCounts {
         self.submitted += app.tasks();
         self.placed += app.started;
         self.waiting += app.waiting();
-    }
-}
-
-impl Waits {
-    fn new(mut waits: Vec<Duration>) -> Option<Self> {
-        waits.sort_unstable();
-        let max = waits.last()?.as_secs_f64();
-        let rank = |percent: usize| waits[(waits.len() * percent).div_ceil(100) - 1].as_secs_f64();
-        let mean = waits.iter().map(Duration::as_secs_f64).sum::<f64>() / waits.len() as f64;
-        Some(Self { mean, median: rank(50), p95: rank(95), max })
     }
 }
 
@@ -200,6 +209,9 @@ fn queue_rows(cluster: &Cluster, catalog: &Catalog) -> Vec<QueueRow> {
         row.apps += 1;
         row.tasks.add(app);
         row.waited += app.waited;
+        row.evictions += app.evictions;
+        app.first_wait.inspect(|&wait| row.app_waits.push(wait));
+        app.slowdown.inspect(|&slowdown| row.slowdowns.push(slowdown));
     }
     for task in cluster.running() {
         let row = rows.entry(key(&task.app)).or_default();
@@ -212,6 +224,8 @@ fn queue_rows(cluster: &Cluster, catalog: &Catalog) -> Vec<QueueRow> {
             partition: partition.clone(),
             queue: queue.to_string(),
             mean_wait: (row.tasks.placed > 0).then(|| row.waited / row.tasks.placed as f64),
+            mean_app_wait: row.app_waits.mean(),
+            mean_bounded_slowdown: row.slowdowns.mean(),
             used: catalog.amounts(&resources),
             resources,
             ..row

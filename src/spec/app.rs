@@ -15,7 +15,7 @@ use super::{Amounts, Catalog, FieldError, Span, Within, names};
 pub const LAUNCH_BYTES_MAX: usize = 2 << 20;
 /// A gang is planned as a whole, while the rest of its partition waits.
 const GANG_GROUPS_MAX: usize = 256;
-const GANG_TASKS_MAX: u64 = 1_000_000;
+pub const GANG_TASKS_MAX: u64 = 1_000_000;
 const TAGS_PER_APP_MAX: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]

@@ -1,27 +1,52 @@
 //! Reads a user's text file.
 
 use std::fs::File;
-use std::io::Read;
+use std::io::{self, Read};
 use std::path::Path;
 
+use flate2::read::MultiGzDecoder;
 use miette::miette;
 
 use super::wording::printable;
 
 /// A larger file is refused.
 const FILE_BYTES_MAX: usize = 256 << 20;
+const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 pub fn read_text(path: &Path) -> miette::Result<String> {
-    let name = printable(&path.to_string_lossy()).into_owned();
-    let mut bytes = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| miette!("cannot read {name}: {error}"))?;
-    if bytes.len() > FILE_BYTES_MAX {
-        return Err(miette!("{name} is larger than {}Mi", FILE_BYTES_MAX >> 20));
+    decode(path, read_bytes(path, File::open(path))?)
+}
+
+/// The file's contents, unpacked if they are gzipped.
+pub fn read_unpacked(path: &Path) -> miette::Result<Vec<u8>> {
+    let bytes = read_bytes(path, File::open(path))?;
+    if bytes.starts_with(&GZIP_MAGIC) {
+        read_bytes(path, Ok(MultiGzDecoder::new(&*bytes)))
+    } else {
+        Ok(bytes)
     }
-    String::from_utf8(bytes)
-        .map_err(|error| miette!(help = "save it as UTF-8 text", "cannot read {name}: {error}"))
+}
+
+pub fn decode(path: &Path, bytes: Vec<u8>) -> miette::Result<String> {
+    String::from_utf8(bytes).map_err(|error| {
+        miette!(help = "save it as UTF-8 text", "cannot read {}: {error}", name_of(path))
+    })
+}
+
+/// For messages.
+pub fn name_of(path: &Path) -> String {
+    printable(&path.to_string_lossy()).into_owned()
+}
+
+fn read_bytes(path: &Path, source: io::Result<impl Read>) -> miette::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    source
+        .and_then(|source| source.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| miette!("cannot read {}: {error}", name_of(path)))?;
+    if bytes.len() > FILE_BYTES_MAX {
+        return Err(miette!("{} is larger than {}Mi", name_of(path), FILE_BYTES_MAX >> 20));
+    }
+    Ok(bytes)
 }
 
 /// The line, counted from 1, that a byte is on.

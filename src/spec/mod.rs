@@ -30,7 +30,7 @@ pub(crate) mod table;
 mod why;
 pub mod wording;
 
-pub use app::{AppSpec, LAUNCH_BYTES_MAX, TaskSpec};
+pub use app::{AppSpec, GANG_TASKS_MAX, LAUNCH_BYTES_MAX, TaskSpec};
 pub use catalog::{BaseUnits, Catalog};
 pub use decision::{DecisionRecord, EvictionRecord};
 pub use differences::differences;

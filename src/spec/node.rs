@@ -80,6 +80,11 @@ impl NodeSpec {
         self.count.unwrap_or(1)
     }
 
+    /// Of the nodes that it stands for.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        (1..=self.copies()).map(|number| self.name_of(number))
+    }
+
     fn name_of(&self, number: u32) -> String {
         self.count.map_or_else(|| self.name.clone(), |_| format!("{}{number}", self.name))
     }

@@ -1,6 +1,7 @@
 //! `allotter simulate`, run as users run it.
 
 mod scenarios;
+mod swf;
 mod traces;
 
 use std::fs;
@@ -16,7 +17,7 @@ struct Run {
 }
 
 /// Runs in a directory that holds only `files`.
-fn simulate(files: &[(&str, &str)], arguments: &str) -> Run {
+fn simulate(files: &[(&str, impl AsRef<[u8]>)], arguments: &str) -> Run {
     let directory = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, text)| fs::write(directory.path().join(name), text).unwrap());
     let mut command = Command::new(env!("CARGO_BIN_EXE_allotter"));

@@ -180,5 +180,81 @@ fn the_summary_names_queues_and_empty_cells_as_the_servers_tables_do() {
         "partition = [{ name = 'p' }]\napp = [{ name = 'a', partition = 'p', tasks = [{}] }]";
     let summary = simulate(&[("s.toml", text)], "s.toml").stdout;
     let words = summary.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(words.contains("p/root.default 1 1 0 0 1 - - STILL WAITING"), "{summary}");
+    assert!(words.contains("p/root.default 1 1 0 0 1 0 - - - - STILL WAITING"), "{summary}");
+}
+
+#[test]
+fn holds_that_lapse_for_ever_do_not_lengthen_the_run() {
+    let run = run("node = [{ name = 'n', resources.cpu = 4 }]
+        queue = [{ name = 'a' }, { name = 'b' }]
+        [[app]]
+        name = 'service'
+        queue = 'a'
+        tasks = [{ resources.cpu = 2 }]
+        [[app]]
+        name = 'large'
+        queue = 'a'
+        at = '1s'
+        tasks = [{ resources.cpu = 4 }]
+        [[app]]
+        name = 'larger'
+        queue = 'b'
+        at = '1s'
+        tasks = [{ resources.cpu = 3 }]");
+    assert_eq!(run.json()["summary"]["seconds"], 1.0);
+}
+
+#[test]
+fn the_run_goes_on_until_a_lapse_has_let_work_in() {
+    let run = run("node = [{ name = 'n', resources.cpu = 4 }]
+        app = [
+          { name = 'service', tasks = [{ resources.cpu = 2 }] },
+          { name = 'large', tasks = [{ resources.cpu = 4 }] },
+          { name = 'small', at = '1m', tasks = [{ resources.cpu = 1 }] },
+        ]");
+    assert_eq!(run.decisions("placed"), ["service@0", "small@602"]);
+    assert_eq!(run.json()["summary"]["seconds"], 602.0);
+}
+
+#[test]
+fn an_evicted_task_keeps_its_room_once_and_says_for_whom_it_went() {
+    let run = run("node = [{ name = 'n', resources.cpu = 1 }]
+        queue = [{ name = 'owed', guaranteed.cpu = 1 }, { name = 'default' }]
+        app = [
+          { name = 'a', time_limit = '35s', tasks = [{ resources.cpu = 1, stop_time = '10s' }] },
+          { name = 'b', queue = 'owed', at = '1s', tasks = [{ resources.cpu = 1 }] },
+        ]");
+    assert_eq!(run.decisions("placed"), ["a@0", "b@41"]);
+    let json = run.json();
+    let reason = "evicted for `b`, which reclaims the guarantee of root.owed";
+    assert_eq!(json["decisions"][2]["reason"], reason);
+    assert_eq!(json["summary"]["queues"][0]["evictions"], 1);
+}
+
+#[test]
+fn a_task_ends_at_its_time_limit_and_fails_its_app() {
+    let run = run("node = [{ name = 'n' }]
+        app = [
+          { name = 'over', time_limit = '1m', tasks = [{ stop_time = '10s' }] },
+          { name = 'exact', time_limit = '2m', tasks = [{ duration = '2m' }] },
+        ]");
+    assert_eq!(run.decisions("released"), ["over@60", "exact@120"]);
+    let apps = &run.json()["summary"]["apps"];
+    assert_eq!([&apps["failed"], &apps["finished"]], [1, 1]);
+}
+
+#[test]
+fn the_summary_says_what_each_reload_changed_or_why_it_was_refused() {
+    let run = run(r#"partition = [{ name = 'p' }]
+        node = [{ name = 'n', partition = 'p' }]
+        event = [
+          { at = '1s', reload = 'queue = 1' },
+          { at = '2s', reload = '' },
+          { at = '3s', reload = 'partition = [{ name = "p", max_holds = 2 }]' },
+        ]"#);
+    let reloads = &run.json()["summary"]["reloads"];
+    let refused = |position: usize| reloads[position]["refused"].as_str().unwrap();
+    assert!(refused(0).contains("expected an array") && refused(1).contains("still has nodes"));
+    let taken = json!({"at": 3.0, "refused": null, "differences": ["partition p: max_holds was 1, is now 2"]});
+    assert_eq!((&reloads[2], run.code), (&taken, Some(0)));
 }

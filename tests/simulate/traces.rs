@@ -99,6 +99,6 @@ fn the_wrong_files_are_named_as_such() {
     replay(NODES, "").assert_fails_saying(&["no column `name`", "a list of pods"]);
     replay(HEADER, "").assert_fails_saying(&["no rows"]);
     simulate(&[("pods.csv", &trace())], "--trace pods.csv").assert_fails_saying(&["--nodes"]);
-    assert_eq!(simulate(&[], "s.toml --fill").code, Some(2));
-    assert_eq!(simulate(&[], "").code, Some(2));
+    assert_eq!(simulate(&[("s.toml", "")], "s.toml --fill").code, Some(2));
+    assert_eq!(simulate(&[("s.toml", "")], "").code, Some(2));
 }

@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use allotter_actors::model::{AppRequest, Identity, Time};
+use allotter_actors::model::{Identity, Time};
 use serde::Deserialize;
 
-use crate::simulate::plan::{Action, Arrival, Script, Step, Timing, nobody};
+use crate::simulate::plan::{Action, Arrival, Ask, Script, Step, Timing, nobody};
 use crate::spec::{
-    AppSpec, Catalog, FieldError, SPAN_MAX, Span, Table, TaskSpec, Within, YEARS_MAX, check_count,
-    names,
+    AppSpec, FieldError, SPAN_MAX, Span, Table, TaskSpec, Within, YEARS_MAX, check_count, names,
 };
 
 /// In a whole scenario, each copy of an app counted. An app with no tasks counts as one.
@@ -65,14 +64,14 @@ impl ScenarioApp {
         .within("repeat"))
     }
 
-    pub fn steps(&self, catalog: &Catalog) -> Result<Vec<Step>, FieldError> {
+    pub fn steps(&self) -> Result<Vec<Step>, FieldError> {
         self.check_spacing().within("every")?;
         let Submitting { at, user, groups, every, .. } = &self.submitting;
         let owner =
             Identity { user: user.clone().unwrap_or(nobody().user), groups: groups.clone() };
         names::check_identity(&owner)?;
-        let request = self.request(catalog, owner).map_err(|error| error.to_string());
-        let script = Script::new(request, self.timings.clone());
+        let ask = Ask::Written(self.spec.clone(), Arc::new(owner));
+        let script = Script::new(ask, self.timings.clone());
         let step = |number: u32| Step {
             at: Time::ZERO + (at.0 + every.unwrap_or_default().0 * (number - 1)),
             action: Action::Submit(Arrival {
@@ -81,14 +80,6 @@ impl ScenarioApp {
             }),
         };
         Ok((1..=self.copies()).map(step).collect())
-    }
-
-    fn request(&self, catalog: &Catalog, owner: Identity) -> Result<AppRequest, FieldError> {
-        let mut request = self.spec.resolve(catalog, Arc::new(owner))?;
-        names::APP.check(&self.name_of(self.copies())).within("name")?;
-        // Simulated nodes run everything, so a command must not keep a task off them.
-        request.groups.iter_mut().for_each(|group| group.launch = None);
-        Ok(request)
     }
 
     fn check_spacing(&self) -> Result<(), FieldError> {

@@ -1,10 +1,9 @@
-//! An `[[event]]`: something done to a node or an app in the middle of a run.
+//! An `[[event]]`: something done to a node, an app or the configuration in the middle of a run.
 
-use allotter_actors::model::Command;
 use serde::Deserialize;
 
-use crate::simulate::plan::{Action, Step};
-use crate::spec::{Amounts, Catalog, FieldError, Span, Within};
+use crate::simulate::plan::{Action, NodeChange, Step};
+use crate::spec::{Amounts, FieldError, Span};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -14,6 +13,7 @@ pub struct EventSpec {
     remove_node: Option<String>,
     drain_node: Option<String>,
     resize_node: Option<Resize>,
+    reload: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -24,33 +24,29 @@ struct Resize {
 }
 
 impl EventSpec {
-    pub fn step(&self, path: &str, catalog: &Catalog) -> Result<Step, FieldError> {
-        let change = |key: &str, command| Action::Change {
-            command: Box::new(command),
+    pub fn step(&self, path: &str) -> Result<Step, FieldError> {
+        let change = |key: &str, change| Action::Change {
+            change: Box::new(change),
             path: format!("{path}.{key}"),
         };
-        let resize = self.resize_node.as_ref().map(|resize| resize.command(catalog)).transpose()?;
-        let drain = |node: &str| Command::DrainNode { node: node.into(), drained: true };
+        let resize = |Resize { name, resources }: &Resize| {
+            change("resize_node", NodeChange::Resize(name.as_str().into(), resources.clone()))
+        };
+        let remove = |node: &str| change("remove_node", NodeChange::Remove(node.into()));
+        let drain = |node: &str| change("drain_node", NodeChange::Drain(node.into()));
         let actions = [
             self.cancel.as_deref().map(|app| Action::Cancel(app.into())),
-            self.remove_node
-                .as_deref()
-                .map(|node| change("remove_node", Command::RemoveNode(node.into()))),
-            self.drain_node.as_deref().map(|node| change("drain_node", drain(node))),
-            resize.map(|command| change("resize_node", command)),
+            self.remove_node.as_deref().map(remove),
+            self.drain_node.as_deref().map(drain),
+            self.resize_node.as_ref().map(resize),
+            self.reload.clone().map(Action::Reload),
         ];
         let mut actions = actions.into_iter().flatten();
         match (actions.next(), actions.next()) {
             (Some(action), None) => Ok(Step { at: self.at.instant(), action }),
-            _ => Err(FieldError::new("an event does exactly one thing")
-                .with_help("give one of `cancel`, `remove_node`, `drain_node` and `resize_node`")),
+            _ => Err(FieldError::new("an event does exactly one thing").with_help(
+                "give one of `cancel`, `remove_node`, `drain_node`, `resize_node` and `reload`",
+            )),
         }
-    }
-}
-
-impl Resize {
-    fn command(&self, catalog: &Catalog) -> Result<Command, FieldError> {
-        let capacity = catalog.capacity(&self.resources).within("resize_node.resources")?;
-        Ok(Command::ResizeNode { node: self.name.as_str().into(), capacity })
     }
 }

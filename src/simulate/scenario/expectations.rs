@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::Deserialize;
 
+use super::catalogs::Catalogs;
 use super::roster::Roster;
 use crate::simulate::expect::{Claim, Expectation, Names, Test};
-use crate::spec::{Catalog, FieldError, Span, Within};
+use crate::spec::{FieldError, Span, Within};
 
 /// By an app's name, or a glob.
 type ByApp<T> = BTreeMap<String, T>;
@@ -30,7 +31,7 @@ impl ExpectSpec {
         &self,
         path: String,
         roster: &Roster,
-        catalog: &Catalog,
+        catalogs: &Catalogs,
     ) -> Result<Expectation, FieldError> {
         let mut claims = Vec::new();
         let mut about = |pattern: &str, path: String, test: Result<Test, FieldError>| {
@@ -51,7 +52,8 @@ impl ExpectSpec {
                 return Err(nothing_expected("a resource").within(format_args!("granted.{apps}")));
             }
             for (resource, &amount) in amounts {
-                let test = catalog.id(resource).map(|id| Test::Granted(id, amount));
+                let known = catalogs.check(|catalog| catalog.id(resource));
+                let test = known.map(|()| Test::Granted(resource.clone(), amount));
                 about(apps, format!("granted.{apps}.{resource}"), test)?;
             }
         }

@@ -1,19 +1,20 @@
 //! Reads a scenario: a configuration with nodes, apps, events and expectations.
 
 mod apps;
+mod catalogs;
 mod events;
 mod expectations;
 mod roster;
 
-use allotter_actors::model::Command;
 use serde::Deserialize;
 
 use self::apps::ScenarioApp;
+use self::catalogs::Catalogs;
 use self::events::EventSpec;
 use self::expectations::ExpectSpec;
 use self::roster::Roster;
-use super::plan::{Action, Plan, Step};
-use crate::spec::{Catalog, Document, FieldError, NodeSpec, Settings, Span, Table, Within};
+use super::plan::{Action, NodeChange, Plan, Step};
+use crate::spec::{Document, FieldError, NodeSpec, Settings, Span, Table, Within};
 
 /// The key that a scenario adds to a node.
 #[derive(Default, Deserialize)]
@@ -75,15 +76,21 @@ fn plan(
     check_size(entries)?;
     let mut steps = Vec::new();
     for entry in entries {
-        let added = entry.steps(&settings.catalog).within(&entry.path)?;
+        let added = entry.steps().within(&entry.path)?;
         steps.extend(added.into_iter().map(|step| (step, entry.path.as_str())));
     }
     // The sort is stable, which keeps the file's order within an instant.
     steps.sort_by_key(|(step, _)| step.at);
+    let catalogs = Catalogs::new(&settings, steps.iter().map(|(step, _)| step));
+    for (step, _) in &steps {
+        if let Action::Change { change, path } = &step.action {
+            catalogs.check(|catalog| change.command(catalog)).within(path)?;
+        }
+    }
     let roster = Roster::follow(&steps)?;
     let resolve = |(position, spec): (usize, &ExpectSpec)| {
         let path = format!("expect[{position}]");
-        spec.resolve(path.clone(), &roster, &settings.catalog).within(path)
+        spec.resolve(path.clone(), &roster, &catalogs).within(path)
     };
     let mut expectations =
         expected.iter().enumerate().map(resolve).collect::<Result<Vec<_>, _>>()?;
@@ -93,7 +100,7 @@ fn plan(
         _ => Vec::new(),
     };
     let steps = steps.into_iter().map(|(step, _)| step).collect();
-    Ok(Plan { settings, steps, expectations, notices })
+    Ok(Plan { settings, nodes: Vec::new(), steps, expectations, notices })
 }
 
 /// Refuses a file that stands for too much, before any of it is built.
@@ -113,15 +120,15 @@ fn check_size(entries: &[Entry]) -> Result<(), FieldError> {
 }
 
 impl Entry {
-    fn steps(&self, catalog: &Catalog) -> Result<Vec<Step>, FieldError> {
+    fn steps(&self) -> Result<Vec<Step>, FieldError> {
         match &self.happening {
             Happening::Nodes(joining, spec) => {
-                let command = Box::new(Command::AddNodes(spec.resolve(catalog)?));
-                let action = Action::Change { command, path: self.path.clone() };
+                let change = Box::new(NodeChange::Join(spec.clone()));
+                let action = Action::Change { change, path: self.path.clone() };
                 Ok(vec![Step { at: joining.at.instant(), action }])
             }
-            Happening::App(app) => app.steps(catalog),
-            Happening::Event(event) => Ok(vec![event.step(&self.path, catalog)?]),
+            Happening::App(app) => app.steps(),
+            Happening::Event(event) => Ok(vec![event.step(&self.path)?]),
         }
     }
 }

@@ -3,11 +3,10 @@
 
 use std::sync::Arc;
 
-use allotter_actors::model::Command;
 use glob::Pattern;
 
 use crate::simulate::expect::Names;
-use crate::simulate::plan::{Action, Step};
+use crate::simulate::plan::{Action, NodeChange, Step};
 use crate::spec::wording::quoted;
 use crate::spec::{FieldError, Within};
 
@@ -27,8 +26,8 @@ impl Roster {
             match &step.action {
                 Action::Cancel(app) => require("app", app, &present.apps, &all.apps)
                     .within(format_args!("{table}.cancel"))?,
-                Action::Change { command, path } => present.change(command, &all).within(path)?,
-                Action::Submit(_) | Action::Offer(_) => {}
+                Action::Change { change, path } => present.change(change, &all).within(path)?,
+                Action::Submit(_) | Action::Offer(_) | Action::Reload(_) => {}
             }
             if let Some(node) = present.enter(&step.action) {
                 return Err(FieldError::new(format!("there is already a node called `{node}`"))
@@ -58,28 +57,24 @@ impl Roster {
     fn enter(&mut self, action: &Action) -> Option<Arc<str>> {
         match action {
             Action::Submit(app) | Action::Offer(app) => _ = self.apps.insert(app.name.clone()),
-            Action::Change { command, .. } => {
-                if let Command::AddNodes(nodes) = &**command {
-                    return nodes
-                        .iter()
-                        .filter_map(|node| self.nodes.replace(node.name.clone()))
-                        .min();
+            Action::Change { change, .. } => {
+                if let NodeChange::Join(spec) = &**change {
+                    return spec.names().filter_map(|name| self.nodes.replace(name.into())).min();
                 }
             }
-            Action::Cancel(_) => {}
+            Action::Cancel(_) | Action::Reload(_) => {}
         }
         None
     }
 
-    fn change(&mut self, command: &Command, all: &Self) -> Result<(), FieldError> {
-        let (Command::RemoveNode(node)
-        | Command::DrainNode { node, .. }
-        | Command::ResizeNode { node, .. }) = command
+    fn change(&mut self, change: &NodeChange, all: &Self) -> Result<(), FieldError> {
+        let (NodeChange::Remove(node) | NodeChange::Drain(node) | NodeChange::Resize(node, _)) =
+            change
         else {
             return Ok(());
         };
         require("node", node, &self.nodes, &all.nodes)?;
-        if matches!(command, Command::RemoveNode(_)) {
+        if matches!(change, NodeChange::Remove(_)) {
             self.nodes.remove(node);
         }
         Ok(())

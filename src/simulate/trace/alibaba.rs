@@ -1,21 +1,20 @@
 //! Alibaba's GPU trace of 2023: a list of nodes and a list of pods.
 
-use std::collections::HashSet;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    AppRequest, DEVICES_PER_NODE_MAX, Identity, NodeRequest, PartitionConfig, QueuePath,
-    ResourceId, Resources, TaskGroup, Time, UNLIMITED, WHOLE_DEVICE,
+    AppRequest, DEVICES_PER_NODE_MAX, Identity, NodeRequest, ResourceId, Resources, TaskGroup,
+    Time, WHOLE_DEVICE,
 };
 use miette::miette;
 
 use super::sheet::{Row, Sheet};
-use super::{Replay, Workload};
-use crate::simulate::plan::{Arrival, Script, Timing, nobody};
-use crate::spec::wording::printable;
-use crate::spec::{FieldError, SPAN_MAX, Settings, Within, names};
+use super::{Queues, Replay, Workload, plain_node};
+use crate::simulate::plan::{Arrival, Ask, Script, Timing, nobody};
+use crate::spec::file::{name_of, read_unpacked};
+use crate::spec::{FieldError, SPAN_MAX, Within, names};
 
 const NODE_COLUMNS: [&str; 4] = ["sn", "cpu_milli", "memory_mib", "gpu"];
 const POD_COLUMNS: [&str; 5] = ["name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"];
@@ -23,13 +22,14 @@ const TIME_COLUMNS: [&str; 2] = ["creation_time", "deletion_time"];
 const MEBIBYTE: i64 = 1 << 20;
 
 pub fn read(
-    pods: &Path,
-    nodes: Option<&Path>,
-    settings: &Settings,
+    path: &Path,
+    bytes: Vec<u8>,
+    nodes: Option<Vec<NodeRequest>>,
+    queues: Queues,
     replay: Replay,
 ) -> miette::Result<Workload> {
-    let name = printable(&pods.to_string_lossy()).into_owned();
-    let sheet = Sheet::open(pods, "a list of pods", &POD_COLUMNS)?;
+    let name = name_of(path);
+    let sheet = Sheet::new(path, bytes, "a list of pods", &POD_COLUMNS)?;
     let untimed = TIME_COLUMNS.iter().find(|column| !sheet.has(column));
     if let (Some(column), Replay::Timed) = (untimed, replay) {
         return Err(miette!(help = "replay it with --fill", "{name} has no column `{column}`"));
@@ -37,9 +37,13 @@ pub fn read(
     let nodes = nodes.ok_or_else(|| {
         miette!(help = "give the trace's list of nodes with --nodes", "{name} lists only pods")
     })?;
-    let nodes =
-        Sheet::open(nodes, "a list of nodes", &NODE_COLUMNS)?.read("sn", &names::NODE, node)?;
-    let mut reader = PodReader::new(settings, replay, sheet.has("scheduled_time"));
+    let mut reader = PodReader {
+        replay,
+        has_start_times: sheet.has("scheduled_time"),
+        queues,
+        owner: Arc::new(nobody()),
+        with_models: 0,
+    };
     let jobs = sheet.read("name", &names::APP, |name, row| reader.pod(name, row))?;
     let notices = match reader.with_models {
         0 => Vec::new(),
@@ -50,15 +54,14 @@ pub fn read(
     Ok(Workload { nodes, jobs, notices })
 }
 
+pub fn read_nodes(path: &Path) -> miette::Result<Vec<NodeRequest>> {
+    let sheet = Sheet::new(path, read_unpacked(path)?, "a list of nodes", &NODE_COLUMNS)?;
+    sheet.read("sn", &names::NODE, node)
+}
+
 fn node(name: &str, row: &Row<'_>) -> Result<NodeRequest, FieldError> {
     let gpus = row.number("gpu", DEVICES_PER_NODE_MAX as i64)?.unwrap_or(0);
-    Ok(NodeRequest {
-        name: name.into(),
-        partition: PartitionConfig::DEFAULT_NAME.into(),
-        capacity: resources(row, gpus * WHOLE_DEVICE)?.with(ResourceId::SLOTS, UNLIMITED),
-        labels: Default::default(),
-        runs_commands: false,
-    })
+    Ok(plain_node(name, resources(row, gpus * WHOLE_DEVICE)?))
 }
 
 fn resources(row: &Row<'_>, gpu: i64) -> Result<Resources, FieldError> {
@@ -72,22 +75,13 @@ fn resources(row: &Row<'_>, gpu: i64) -> Result<Resources, FieldError> {
 struct PodReader {
     replay: Replay,
     has_start_times: bool,
-    queues: HashSet<QueuePath>,
+    queues: Queues,
     owner: Arc<Identity>,
     /// The pods so far that name GPU models.
     with_models: u64,
 }
 
 impl PodReader {
-    fn new(settings: &Settings, replay: Replay, has_start_times: bool) -> Self {
-        let partitions = settings.scheduler.partitions.iter();
-        let queues = partitions
-            .filter(|partition| *partition.name == *PartitionConfig::DEFAULT_NAME)
-            .flat_map(|partition| partition.queues().iter().map(|queue| queue.path.clone()))
-            .collect();
-        Self { replay, has_start_times, queues, owner: Arc::new(nobody()), with_models: 0 }
-    }
-
     fn pod(&mut self, name: &str, row: &Row<'_>) -> Result<(Time, Arrival), FieldError> {
         self.with_models += u64::from(!row.optional("gpu_spec").is_empty());
         let (at, duration) = match self.replay {
@@ -97,10 +91,11 @@ impl PodReader {
         let name: Arc<str> = name.into();
         let task = TaskGroup::new(1, resources(row, gpu(row)?)?);
         let request = AppRequest {
-            queue: self.queues.get(&QueuePath::new(row.optional("qos"))).cloned(),
+            queue: self.queues.called(row.optional("qos")),
             ..AppRequest::new(name.clone(), self.owner.clone(), vec![task])
         };
-        let script = Script::new(Ok(request), vec![Timing { duration, ..Timing::default() }]);
+        let script =
+            Script::new(Ask::Exact(request), vec![Timing { duration, ..Timing::default() }]);
         Ok((Time::ZERO + at, Arrival { name, script }))
     }
 

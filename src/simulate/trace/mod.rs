@@ -2,13 +2,19 @@
 
 mod alibaba;
 mod sheet;
+mod swf;
 
+use std::collections::HashSet;
 use std::path::Path;
 
-use allotter_actors::model::{Command, NodeRequest, Time};
+use allotter_actors::model::{
+    NodeRequest, PartitionConfig, QueuePath, ResourceId, Resources, Time, UNLIMITED,
+};
+use serde::Deserialize;
 
 use super::plan::{Action, Arrival, Plan, Step};
-use crate::spec::{Limits, Settings};
+use crate::spec::file::read_unpacked;
+use crate::spec::{Catalog, Document, FieldError, Keyed, Limits, NodeSpec, Settings, Within};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Replay {
@@ -31,19 +37,70 @@ pub fn read(
     settings: Settings,
     replay: Replay,
 ) -> miette::Result<Plan> {
-    let Workload { nodes, jobs, mut notices } = alibaba::read(trace, nodes, &settings, replay)?;
-    let catalog = &settings.catalog;
+    let (bytes, catalog) = (read_unpacked(trace)?, &settings.catalog);
+    let nodes = nodes.map(|path| read_nodes(path, catalog)).transpose()?;
+    let reader = if swf::recognises(&bytes) { swf::read } else { alibaba::read };
+    let Workload { nodes, jobs, mut notices } =
+        reader(trace, bytes, nodes, Queues::new(&settings), replay)?;
     if catalog.ids().any(|id| *catalog.limits(id) != Limits::default()) {
         notices
             .push("a trace's amounts are taken as they are, without `min`, `max` or `step`".into());
     }
-    let join = Action::Change { command: Box::new(Command::AddNodes(nodes)), path: "nodes".into() };
     let submit = |(at, arrival)| match replay {
         Replay::Timed => Step { at, action: Action::Submit(arrival) },
         Replay::Fill => Step { at: Time::ZERO, action: Action::Offer(arrival) },
     };
-    let mut steps = vec![Step { at: Time::ZERO, action: join }];
-    steps.extend(jobs.into_iter().map(submit));
+    let mut steps: Vec<_> = jobs.into_iter().map(submit).collect();
     steps.sort_by_key(|step| step.at);
-    Ok(Plan { settings, steps, expectations: Vec::new(), notices })
+    Ok(Plan { settings, nodes, steps, expectations: Vec::new(), notices })
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct NodeTables {
+    node: Vec<Keyed<NodeSpec>>,
+}
+
+fn read_nodes(path: &Path, catalog: &Catalog) -> miette::Result<Vec<NodeRequest>> {
+    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+        return alibaba::read_nodes(path);
+    }
+    let document = Document::read(path)?;
+    let NodeTables { node: specs } = document.root()?.finish()?;
+    let resolve = || {
+        NodeSpec::check_total(specs.iter().map(|spec| &spec.0)).within("node")?;
+        let mut nodes = Vec::new();
+        for (position, Keyed(spec)) in specs.iter().enumerate() {
+            nodes.extend(spec.resolve(catalog).within(format_args!("node[{position}]"))?);
+        }
+        Ok::<_, FieldError>(nodes)
+    };
+    resolve().map_err(|error| document.blame(&error))
+}
+
+fn plain_node(name: &str, resources: Resources) -> NodeRequest {
+    NodeRequest {
+        name: name.into(),
+        partition: PartitionConfig::DEFAULT_NAME.into(),
+        capacity: resources.with(ResourceId::SLOTS, UNLIMITED),
+        labels: Default::default(),
+        runs_commands: false,
+    }
+}
+
+/// Those of the default partition.
+struct Queues(HashSet<QueuePath>);
+
+impl Queues {
+    fn new(settings: &Settings) -> Self {
+        let partitions = settings.scheduler.partitions.iter();
+        let queues = partitions
+            .filter(|partition| *partition.name == *PartitionConfig::DEFAULT_NAME)
+            .flat_map(|partition| partition.queues().iter().map(|queue| queue.path.clone()));
+        Self(queues.collect())
+    }
+
+    fn called(&self, name: &str) -> Option<QueuePath> {
+        self.0.get(&QueuePath::new(name)).cloned()
+    }
 }

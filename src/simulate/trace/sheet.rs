@@ -6,8 +6,8 @@ use std::path::Path;
 use csv::{ReaderBuilder, StringRecord, Trim};
 use miette::{Report, miette};
 
-use crate::spec::file::{line_of, read_text};
-use crate::spec::wording::{list, printable, quoted};
+use crate::spec::file::{decode, line_of, name_of};
+use crate::spec::wording::{list, quoted};
 use crate::spec::{FieldError, Within, names};
 
 pub struct Sheet {
@@ -19,9 +19,9 @@ pub struct Sheet {
 
 impl Sheet {
     /// `what` says what the file should be, such as "a list of pods".
-    pub fn open(path: &Path, what: &str, required: &[&str]) -> miette::Result<Self> {
-        let name = printable(&path.to_string_lossy()).into_owned();
-        let mut sheet = Self { name, text: read_text(path)?, header: Vec::new() };
+    pub fn new(path: &Path, bytes: Vec<u8>, what: &str, required: &[&str]) -> miette::Result<Self> {
+        let mut sheet =
+            Self { name: name_of(path), text: decode(path, bytes)?, header: Vec::new() };
         let header = sheet.records().next().unwrap_or_default();
         sheet.header = header.iter().map(str::to_lowercase).collect();
         sheet.check_header(what, required).map_err(|error| sheet.blame(&header, &error))?;

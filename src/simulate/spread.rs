@@ -1,0 +1,56 @@
+//! How a figure is spread over many tasks or apps.
+
+use serde::Serialize;
+
+/// Each value with how often it came in a row, so that a gang's tasks take one entry.
+#[derive(Clone, Debug, Default)]
+pub struct Samples(Vec<(f64, u64)>);
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Spread {
+    pub mean: f64,
+    pub median: f64,
+    pub p95: f64,
+    pub max: f64,
+}
+
+impl Samples {
+    pub fn push(&mut self, value: f64) {
+        match self.0.last_mut() {
+            Some((last, count)) if *last == value => *count += 1,
+            _ => self.0.push((value, 1)),
+        }
+    }
+
+    pub fn mean(&self) -> Option<f64> {
+        let sum: f64 = self.0.iter().map(|&(value, count)| value * count as f64).sum();
+        (!self.0.is_empty()).then(|| sum / self.count() as f64)
+    }
+
+    pub fn spread(mut self) -> Option<Spread> {
+        self.0.sort_unstable_by(|a, b| a.0.total_cmp(&b.0));
+        let [median, p95, max] = [50, 95, 100].map(|percent| self.percentile(percent));
+        Some(Spread { mean: self.mean()?, median: median?, p95: p95?, max: max? })
+    }
+
+    /// By nearest rank, once they are sorted.
+    fn percentile(&self, percent: u64) -> Option<f64> {
+        let (rank, mut seen) = ((self.count() * percent).div_ceil(100), 0);
+        self.0.iter().find_map(|&(value, count)| {
+            seen += count;
+            (seen >= rank).then_some(value)
+        })
+    }
+
+    fn count(&self) -> u64 {
+        self.0.iter().map(|&(_, count)| count).sum()
+    }
+}
+
+impl FromIterator<f64> for Samples {
+    fn from_iter<I: IntoIterator<Item = f64>>(values: I) -> Self {
+        let mut samples = Self::default();
+        values.into_iter().for_each(|value| samples.push(value));
+        samples
+    }
+}
