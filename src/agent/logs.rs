@@ -1,4 +1,5 @@
-//! Where tasks' output is kept. Paths are made of ids, so no user's text ever becomes one.
+//! Where tasks' output and gangs' peers files are kept. Paths are made of ids, so no user's text
+//! ever becomes one.
 
 use std::fs::{self, DirBuilder, File};
 use std::io;
@@ -44,8 +45,21 @@ impl LogStore {
     }
 
     pub(super) fn append(&self, app: AppId, task: TaskId, stream: Stream) -> io::Result<File> {
-        DirBuilder::new().recursive(true).mode(0o700).create(self.folder(app))?;
+        self.create_folder(app)?;
         File::options().create(true).append(true).mode(0o600).open(self.path(app, task, stream))
+    }
+
+    pub(super) fn peers_path(&self, app: AppId) -> PathBuf {
+        self.folder(app).join("peers")
+    }
+
+    /// A reader sees the old text or the new, whole.
+    pub(super) fn write_peers(&self, app: AppId, text: &str) -> io::Result<()> {
+        self.create_folder(app)?;
+        let path = self.peers_path(app);
+        let draft = path.with_added_extension("new");
+        fs::write(&draft, text)?;
+        fs::rename(draft, path)
     }
 
     pub(super) fn delete(&self, app: AppId) {
@@ -55,6 +69,10 @@ impl LogStore {
                 tracing::warn!("cannot delete {}: {error}", folder.display());
             }
         });
+    }
+
+    fn create_folder(&self, app: AppId) -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(self.folder(app))
     }
 
     fn folder(&self, app: AppId) -> PathBuf {

@@ -1,6 +1,7 @@
 //! Runs a node's tasks as real processes. Orders come in and ends go out; it knows nothing else of
 //! the server.
 
+mod gang;
 mod logs;
 mod machine;
 mod process;
@@ -14,6 +15,7 @@ use allotter_actors::model::{AppId, Launch, Outcome, Seq, TaskEnd, TaskId};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 
+pub use gang::Roster;
 pub use logs::{LogStore, Stream};
 pub use machine::Machine;
 pub use supervisor::{STOP_GRACE, supervise};
@@ -23,7 +25,9 @@ pub enum Order {
     Start(Assignment),
     /// Stops the run that this decision placed, if it has not ended.
     Stop(Seq),
-    /// Deletes an app's logs.
+    /// Replaces a gang's peers file. It comes before the starts of the members that it adds.
+    Publish(AppId, Arc<Roster>),
+    /// Deletes an app's files.
     Forget(AppId),
     /// Stops every task. Later orders are ignored.
     ShutDown,
@@ -37,6 +41,7 @@ pub struct Assignment {
     pub app: Arc<str>,
     pub task: TaskId,
     pub launch: Arc<Launch>,
+    pub gang: Option<Arc<Roster>>,
 }
 
 #[derive(Debug)]
@@ -62,6 +67,7 @@ impl Agent {
                 order = orders.recv() => match order {
                     Some(Order::Start(assignment)) => self.start(assignment),
                     Some(Order::Stop(placement)) => drop(self.leashes.remove(&placement)),
+                    Some(Order::Publish(app, roster)) => self.publish(app, &roster),
                     Some(Order::Forget(app)) => self.logs.delete(app),
                     Some(Order::ShutDown) | None => break,
                 },
@@ -70,6 +76,12 @@ impl Agent {
         }
         self.leashes.clear();
         self.runs.join_all().await;
+    }
+
+    fn publish(&self, app: AppId, roster: &Roster) {
+        if let Err(error) = self.logs.write_peers(app, &roster.lines()) {
+            tracing::error!("cannot write {}: {error}", self.logs.peers_path(app).display());
+        }
     }
 
     fn start(&mut self, assignment: Assignment) {

@@ -11,7 +11,7 @@ use tokio::process::Command;
 use tokio::sync::oneshot;
 
 use super::supervisor::{CANNOT_START, Job, exit_code};
-use super::{Assignment, LogStore, Stream, tree};
+use super::{Assignment, LogStore, Stream, gang, tree};
 use crate::client::TOKEN_VARIABLE;
 
 /// All that a task inherits from the agent, where it does not set them itself. The rest of the
@@ -37,7 +37,7 @@ async fn supervised(
     logs: &LogStore,
     stop: oneshot::Receiver<()>,
 ) -> io::Result<i32> {
-    let mut line = serde_json::to_vec(&job(task, node))?;
+    let mut line = serde_json::to_vec(&job(task, node, logs))?;
     line.push(b'\n');
     let mut supervisor = Command::new(own_program()?)
         .arg0("allotter")
@@ -64,17 +64,22 @@ async fn supervised(
     Ok(exit_code(status).into())
 }
 
-fn job(task: &Assignment, node: &str) -> Job {
+fn job(task: &Assignment, node: &str, logs: &LogStore) -> Job {
     let inherit = |name: &str| Some((name.to_owned(), std::env::var(name).ok()?));
     let mut environment: BTreeMap<_, _> = INHERITED.into_iter().filter_map(inherit).collect();
     environment.extend(task.launch.environment.clone());
-    environment.remove(TOKEN_VARIABLE);
+    for name in gang::VARIABLES.into_iter().chain([TOKEN_VARIABLE]) {
+        environment.remove(name);
+    }
+    if let Some(roster) = &task.gang {
+        environment.extend(roster.environment(task.task, &logs.peers_path(task.app_id)));
+    }
     environment.insert("ALLOTTER_APP".into(), task.app.to_string());
     environment.insert("ALLOTTER_TASK".into(), task.task.to_string());
     environment.insert("ALLOTTER_NODE".into(), node.into());
     let home = || std::env::home_dir().filter(|home| home.is_dir());
     let directory = task.launch.directory.clone().or_else(home).unwrap_or_else(|| "/".into());
-    Job { command: task.launch.command.clone(), directory, environment }
+    Job { command: task.launch.command.clone(), directory, environment, umask: task.launch.umask }
 }
 
 /// On Linux, a path that still works after an upgrade has replaced the binary.

@@ -16,6 +16,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::sys::stat::{Mode, umask};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,7 @@ pub(super) struct Job {
     pub command: Vec<String>,
     pub directory: PathBuf,
     pub environment: BTreeMap<String, String>,
+    pub umask: Option<u32>,
 }
 
 struct Failure {
@@ -114,6 +116,9 @@ fn start(job: &Job, stdout: PipeWriter, stderr: PipeWriter) -> Result<Child, Fai
         code: CANNOT_START,
         message: format!("cannot enter the directory {:?}: {error}", job.directory),
     })?;
+    if let Some(mask) = job.umask {
+        umask(Mode::from_bits_truncate(mask as _));
+    }
     let mut words = job.command.iter();
     let program = words.next().map_or("", String::as_str);
     let mut command = Command::new(program);

@@ -1,80 +1,24 @@
 //! Joins an agent in this process to the scheduler: decisions become its orders, and its ends
 //! become reports.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::Scheduler;
-use allotter_actors::model::{
-    Allocation, AppId, Command, Config, Decision, DecisionKind, Event, NodeRequest,
-    PartitionConfig, Seq, TaskEnd,
-};
+use allotter_actors::model::{Command, Config, NodeRequest, PartitionConfig, TaskEnd};
 use miette::{Result, miette};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use crate::agent::{Agent, Assignment, LogStore, Machine, Order, STOP_GRACE};
+use super::dispatcher::Dispatcher;
+use crate::agent::{Agent, LogStore, Machine, Order, STOP_GRACE};
 use crate::spec::{Catalog, wording};
-use crate::view::View;
 
 /// How long shutting down waits for processes that outlast SIGKILL.
 const KILL_WAIT: Duration = Duration::from_secs(10);
 
 const ENDS_PER_REPORT_MAX: usize = 1024;
-
-/// Lives on the commit thread. Its channel needs no bound of its own: an order is about a task
-/// that holds one of the node's slots, or about logs that one left.
-#[derive(Debug)]
-pub struct Dispatcher {
-    orders: mpsc::UnboundedSender<Order>,
-    have_logs: HashSet<AppId>,
-}
-
-impl Dispatcher {
-    /// The few events of a batch that may need an order.
-    pub fn select(&self, batch: &[Event]) -> Vec<Event> {
-        let matters = |event: &&Event| match event {
-            Event::Decision(Decision {
-                kind: DecisionKind::Placed(allocation) | DecisionKind::Stopping { allocation, .. },
-                ..
-            }) => allocation.shape.has_command,
-            Event::AppForgotten(app) => self.have_logs.contains(&app.id),
-            _ => false,
-        };
-        batch.iter().filter(matters).cloned().collect()
-    }
-
-    /// `view` has the batch already.
-    pub fn dispatch(&mut self, selected: Vec<Event>, view: &View) {
-        for event in selected {
-            if let Some(order) = self.order(event, view) {
-                // The agent stops listening when the server shuts down.
-                let _ = self.orders.send(order);
-            }
-        }
-    }
-
-    fn order(&mut self, event: Event, view: &View) -> Option<Order> {
-        match event {
-            Event::Decision(Decision { seq, kind: DecisionKind::Placed(allocation), .. }) => {
-                self.have_logs.insert(allocation.app.id);
-                assignment(seq, &allocation, view).map(Order::Start)
-            }
-            Event::Decision(Decision {
-                kind: DecisionKind::Stopping { placement, .. }, ..
-            }) => Some(Order::Stop(placement)),
-            Event::AppForgotten(app) => self.have_logs.take(&app.id).map(Order::Forget),
-            _ => None,
-        }
-    }
-}
-
-fn assignment(placement: Seq, allocation: &Allocation, view: &View) -> Option<Assignment> {
-    let Allocation { app, task, .. } = allocation;
-    let launch = view.read().apps.get(app.id)?.group(*task)?.launch.clone()?;
-    Some(Assignment { placement, app_id: app.id, app: app.name().clone(), task: *task, launch })
-}
 
 /// This machine as a node, before it has joined.
 #[derive(Debug)]
@@ -100,7 +44,7 @@ impl LocalNode {
     }
 
     pub fn dispatcher(&self) -> Dispatcher {
-        Dispatcher { orders: self.orders.clone(), have_logs: HashSet::new() }
+        Dispatcher::new(self.orders.clone())
     }
 
     pub async fn join(

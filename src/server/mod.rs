@@ -3,6 +3,7 @@
 mod account;
 mod beacon;
 mod data_dir;
+mod dispatcher;
 mod local_node;
 
 use std::net::{SocketAddr, TcpListener};
@@ -17,7 +18,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use beacon::Beacon;
 pub use beacon::{LocalServer, state_dir};
 use data_dir::DataDir;
-use local_node::{Dispatcher, LocalNode};
+use dispatcher::Dispatcher;
+use local_node::LocalNode;
 
 use crate::agent::LogStore;
 use crate::api::{self, Api, Authenticator, Metrics};
@@ -79,11 +81,7 @@ async fn run(settings: Settings, with_local_node: bool) -> Result<()> {
 fn start_scheduler(config: Config, view: Arc<View>, mut local: Option<Dispatcher>) -> Scheduler {
     Scheduler::start(config, move |batch: Vec<Event>| match &mut local {
         None => view.apply(batch),
-        Some(local) => {
-            let selected = local.select(&batch);
-            view.apply(batch);
-            local.dispatch(selected, &view);
-        }
+        Some(local) => local.commit(batch, &view),
     })
 }
 
