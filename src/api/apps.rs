@@ -7,10 +7,10 @@ use allotter_actors::model::{Command, ManagedTasks, TaskGroup};
 
 use super::auth::Caller;
 use super::input::{Batch, Paging, Query, resolve_each};
-use super::wire::{AppRecord, GroupRecord, List, Units};
-use super::{Api, Problem, Reply};
+use super::wire::{AppRecord, EvictedTasks, GroupRecord, List, TaskNumber, Units};
+use super::{Api, Problem, Reply, Session};
 use crate::spec::{AppSpec, Catalog, wording};
-use crate::view::AppSummary;
+use crate::view::{AppSummary, Evicted};
 
 /// Submit apps
 ///
@@ -22,15 +22,14 @@ pub async fn submit(
     caller: ReqData<Caller>,
     Batch(specs): Batch<AppSpec>,
 ) -> Reply<List<AppRecord>> {
+    let api = api.session().await;
     let requests = resolve_each(specs, |spec| spec.resolve(&api.catalog, Arc::clone(&caller)))?;
     let names: Vec<_> = requests.iter().map(|request| request.name.clone()).collect();
     let receipt = api.scheduler.execute(Command::Submit(requests)).await.map_err(|refusal| {
         Problem::refused_entry(&refusal, wording::refusal(&refusal, &api.catalog))
     })?;
-    let accepted = |name: &Arc<str>| {
-        let app = detailed(&summary(&api, name)?, &api.catalog);
-        Ok(AppRecord { repeated: Some(false), ..app })
-    };
+    let accepted =
+        |name: &Arc<str>| Ok(AppRecord { repeated: Some(false), ..detailed(&api, name)? });
     let mut apps = names.iter().map(accepted).collect::<Result<Vec<_>, Problem>>()?;
     receipt.repeated.iter().for_each(|&entry| apps[entry].repeated = Some(true));
     Ok(Json(List::new(apps, None)))
@@ -40,6 +39,7 @@ pub async fn submit(
 #[utoipa::path(get, path = "/v1/apps", tag = "apps", params(Paging),
     responses((status = 200, description = "A page of apps.", body = List<AppRecord>)))]
 pub async fn list_apps(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<List<AppRecord>> {
+    let api = api.session().await;
     let (from, limit) = paging.bounds()?;
     let page = api.view.read().apps.page(from, limit);
     let mut list = List::new(page.items.iter().map(|app| record(app, &api.catalog)), page.next);
@@ -51,7 +51,8 @@ pub async fn list_apps(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<Li
 #[utoipa::path(get, path = "/v1/apps/{name}", tag = "apps", params(("name" = String, Path)),
     responses((status = 200, description = "The app.", body = AppRecord)))]
 pub async fn show_app(api: Data<Api>, name: Path<String>) -> Reply<AppRecord> {
-    let mut app = detailed(&summary(&api, &name)?, &api.catalog);
+    let api = api.session().await;
+    let mut app = detailed(&api, &name)?;
     add_reasons(&api, std::slice::from_mut(&mut app)).await;
     Ok(Json(app))
 }
@@ -63,9 +64,10 @@ pub async fn show_app(api: Data<Api>, name: Path<String>) -> Reply<AppRecord> {
 #[utoipa::path(delete, path = "/v1/apps/{name}", tag = "apps", params(("name" = String, Path)),
     responses((status = 200, description = "The app afterwards.", body = AppRecord)))]
 pub async fn cancel(api: Data<Api>, name: Path<String>) -> Reply<AppRecord> {
+    let api = api.session().await;
     let app = name.as_str().into();
     api.execute(Command::Cancel { app, managed: ManagedTasks::ReleaseNow }).await?;
-    Ok(Json(detailed(&summary(&api, &name)?, &api.catalog)))
+    Ok(Json(detailed(&api, &name)?))
 }
 
 /// Close an open app
@@ -74,15 +76,12 @@ pub async fn cancel(api: Data<Api>, name: Path<String>) -> Reply<AppRecord> {
 #[utoipa::path(post, path = "/v1/apps/{name}/close", tag = "apps", params(("name" = String, Path)),
     responses((status = 200, description = "The app afterwards.", body = AppRecord)))]
 pub async fn close(api: Data<Api>, name: Path<String>) -> Reply<AppRecord> {
+    let api = api.session().await;
     api.execute(Command::Close(name.as_str().into())).await?;
-    Ok(Json(detailed(&summary(&api, &name)?, &api.catalog)))
+    Ok(Json(detailed(&api, &name)?))
 }
 
-fn summary(api: &Api, name: &str) -> Result<AppSummary, Problem> {
-    api.read_app(name, |entry| entry.summary().clone())
-}
-
-async fn add_reasons(api: &Api, apps: &mut [AppRecord]) {
+async fn add_reasons(api: &Session<'_>, apps: &mut [AppRecord]) {
     let waiting: Vec<_> = apps.iter_mut().filter(|app| app.waiting > 0).collect();
     if waiting.is_empty() {
         return;
@@ -101,6 +100,8 @@ fn record(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
         queue: app.queue.to_string(),
         user: app.request.owner.user.clone(),
         priority: app.request.priority,
+        gang: app.request.gang,
+        time_limit: app.request.time_limit.map(|limit| limit.as_secs_f64()),
         state: summary.state(),
         open: summary.open,
         total: summary.total,
@@ -108,22 +109,45 @@ fn record(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
         waiting: summary.waiting(),
         finished: summary.finished,
         failed: summary.failed,
+        timed_out: summary.timed_out,
+        evicted: summary.evicted,
+        last_eviction: summary.last_eviction.as_ref().map(evicted_tasks),
         used: Units::of_tasks(&summary.used, catalog),
         reason: None,
         submitted_at: app.submitted_at.as_secs_f64(),
         ended_at: summary.ended.map(|(at, _)| at.as_secs_f64()),
         tasks: None,
+        evictions: None,
         repeated: None,
     }
 }
 
 /// The environment is never given back: it may hold secrets.
-fn detailed(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
+pub(super) fn detailed(api: &Session<'_>, name: &str) -> Result<AppRecord, Problem> {
+    let (summary, evictions) =
+        api.read_app(name, |entry| (entry.summary().clone(), entry.evictions()))?;
+    let request = &summary.app.request;
     let group = |group: &TaskGroup| GroupRecord {
         count: group.count,
-        resources: Units::of_tasks(&group.resources, catalog),
+        min: request.gang.then_some(group.min),
+        resources: Units::of_tasks(&group.resources, &api.catalog),
         command: group.launch.as_ref().map(|launch| launch.command.clone()),
     };
-    let tasks = Some(summary.app.request.groups.iter().map(group).collect());
-    AppRecord { tasks, ..record(summary, catalog) }
+    Ok(AppRecord {
+        tasks: Some(request.groups.iter().map(group).collect()),
+        evictions: Some(evictions.iter().map(evicted_tasks).collect()),
+        ..record(&summary, &api.catalog)
+    })
+}
+
+fn evicted_tasks(evicted: &Evicted) -> EvictedTasks {
+    EvictedTasks {
+        seq: evicted.seq.0,
+        at: evicted.at.as_secs_f64(),
+        tasks: evicted.tasks,
+        task: TaskNumber(evicted.task.0),
+        node: evicted.node.to_string(),
+        eviction: (&*evicted.eviction).into(),
+        reason: wording::eviction(&evicted.eviction),
+    }
 }

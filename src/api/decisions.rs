@@ -65,7 +65,7 @@ pub async fn read_decisions(
         (after, decisions.after(after, limit).map_err(|window| gone(after, &window))?)
     };
     if !wants_events(&request) {
-        let items = Records { span: &span, catalog: &api.catalog };
+        let items = Records { span: &span, catalog: &api.session().await.catalog };
         return Ok(HttpResponse::Ok().json(PageOut { items, latest: span.latest.0 }));
     }
     let commits = api.view.commits();
@@ -147,8 +147,9 @@ impl Follower {
                     }
                 }
                 Ok(span) => {
+                    let api = self.api.session().await;
                     for decision in span.iter() {
-                        let record = DecisionRecord::new(decision, &self.api.catalog);
+                        let record = DecisionRecord::new(decision, &api.catalog);
                         write_event(&mut text, format_args!("id: {}", decision.seq.0), &record)
                             .ok()?;
                         self.after = Some(decision.seq);

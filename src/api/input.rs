@@ -154,9 +154,18 @@ pub struct Paging {
 impl Paging {
     /// The first key to list, and how many items.
     pub fn bounds(&self) -> Result<(u64, usize), Problem> {
+        let (from, limit) = self.bounds_by(|cursor| cursor.parse().ok())?;
+        Ok((from.unwrap_or(0), limit))
+    }
+
+    /// For a list whose keys are not numbers. The first page has no key.
+    pub fn bounds_by<'a, K>(
+        &'a self,
+        key: impl FnOnce(&'a str) -> Option<K>,
+    ) -> Result<(Option<K>, usize), Problem> {
         let cursor = self.cursor.as_deref().filter(|cursor| !cursor.is_empty());
-        let unknown = |_| bad_request("not the `next` of any page").field("cursor");
-        let from = cursor.map_or(Ok(0), str::parse).map_err(unknown)?;
+        let unknown = || bad_request("not the `next` of any page").field("cursor");
+        let from = cursor.map(|cursor| key(cursor).ok_or_else(unknown)).transpose()?;
         Ok((from, page_size(self.limit, PAGE_ITEMS_DEFAULT, PAGE_ITEMS_MAX)?))
     }
 }

@@ -37,7 +37,7 @@ pub struct Selection {
     stream: Stream,
     /// Bytes to skip.
     offset: u64,
-    /// Waits for the task to start, and sends its output until it has ended.
+    /// Waits for the task to start, and sends its output, through any restarts, until it has ended.
     follow: bool,
 }
 
@@ -53,14 +53,16 @@ pub async fn read_log(
     Query(selection): Query<Selection>,
 ) -> Result<HttpResponse, Problem> {
     let task = TaskId(selection.task);
-    let (app, has_command) = api.read_app(&name, |entry| {
+    let session = api.session().await;
+    let (app, has_command) = session.read_app(&name, |entry| {
         (entry.summary().app.id, entry.group(task).map(|group| group.shape.has_command))
     })?;
     let unknown = || Fault::UnknownTask { app: name.as_str().into(), task };
-    if !has_command.ok_or_else(|| Problem::refused(unknown(), &api.catalog).field("task"))? {
+    if !has_command.ok_or_else(|| Problem::refused(unknown(), &session.catalog).field("task"))? {
         return Err(Problem::invalid(format!("task {task} has no command, so it has no logs"))
             .field("task"));
     }
+    drop(session);
     let path = api.logs.path(app, task, selection.stream);
     let end = if selection.follow { None } else { Some(length(&path)) };
     let (commits, _permit) = (api.view.commits(), gate.open_stream()?);

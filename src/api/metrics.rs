@@ -1,16 +1,16 @@
 //! `/metrics`. Counters and histograms are recorded as things happen; gauges are read from the view
-//! at each scrape, so they cost nothing in between.
+//! at each scrape, so they cost nothing in between and go when their queue does.
 
 use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::web::Data;
-use allotter_actors::model::{QueuePath, ResourceId};
+use allotter_actors::model::ResourceId;
 use metrics::{Label, describe_gauge, describe_histogram, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use miette::IntoDiagnostic;
 
-use super::Api;
+use super::{Api, Session};
 use crate::spec::Catalog;
 use crate::view::{PLACEMENT_LATENCY, QueueSummary};
 
@@ -40,7 +40,10 @@ impl Metrics {
     pub fn install() -> miette::Result<Self> {
         let builder = PrometheusBuilder::new().set_buckets(&BUCKETS_SECONDS).into_diagnostic()?;
         let handle = builder.install_recorder().into_diagnostic()?;
-        describe();
+        describe_histogram!(
+            PLACEMENT_LATENCY,
+            "From a task becoming ready until its placement is committed."
+        );
         let folder = handle.clone();
         tokio::spawn(async move {
             loop {
@@ -52,7 +55,7 @@ impl Metrics {
     }
 }
 
-fn describe() {
+fn describe_gauges() {
     describe_gauge!(QUEUE_USED, "What a queue and those below it hold, in base units.");
     describe_gauge!(QUEUE_GUARANTEED, "A queue's guarantee at present capacity, in base units.");
     describe_gauge!(QUEUE_MAX, "A queue's maximum at present capacity, in base units.");
@@ -61,25 +64,26 @@ fn describe() {
     describe_gauge!(QUEUE_WAITING, "Tasks in a queue and below it that wait.");
     describe_gauge!(CAPACITY, "What a partition's nodes have, in base units.");
     describe_gauge!(NODES, "A partition's nodes, open or drained.");
-    describe_histogram!(
-        PLACEMENT_LATENCY,
-        "From a task becoming ready until its placement is committed."
-    );
 }
 
 /// Read the metrics
 #[utoipa::path(get, path = "/metrics", tag = "server",
     responses((status = 200, description = "Prometheus text.", body = String, content_type = "text/plain")))]
 pub async fn scrape(api: Data<Api>) -> HttpResponse {
-    for queue in api.view.queues() {
-        measure_queue(&queue, &api.catalog);
-        if queue.config.path == QueuePath::new("root") {
-            measure_partition(&queue, &api);
+    let api = api.session().await;
+    let gauges = PrometheusBuilder::new().build_recorder();
+    metrics::with_local_recorder(&gauges, || {
+        describe_gauges();
+        for queue in api.view.queues() {
+            measure_queue(&queue, &api.catalog);
+            if queue.config.path.parent().is_none() {
+                measure_partition(&queue, &api);
+            }
         }
-    }
+    });
     HttpResponse::Ok()
         .content_type("text/plain; version=0.0.4; charset=utf-8")
-        .body(api.metrics.0.render())
+        .body(api.metrics.0.render() + &gauges.handle().render())
 }
 
 fn measure_queue(queue: &QueueSummary, catalog: &Catalog) {
@@ -98,7 +102,7 @@ fn measure_queue(queue: &QueueSummary, catalog: &Catalog) {
     set_amounts(QUEUE_MAX, &labels, config.max.resolve(capacity), catalog);
 }
 
-fn measure_partition(root: &QueueSummary, api: &Api) {
+fn measure_partition(root: &QueueSummary, api: &Session<'_>) {
     let totals = api.view.read().nodes.totals(&root.partition);
     for (state, nodes) in [("open", totals.open), ("drained", totals.drained)] {
         gauge!(NODES, "partition" => root.partition.clone(), "state" => state).set(nodes as f64);

@@ -3,6 +3,7 @@
 mod apps;
 mod audit;
 mod auth;
+mod configuration;
 mod decisions;
 mod gate;
 mod input;
@@ -12,11 +13,15 @@ mod nodes;
 mod openapi;
 mod overview;
 mod problem;
+mod queues;
+mod reload;
 mod task_addition;
 mod tasks;
+mod why;
 pub mod wire;
 
 use std::net::TcpListener;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,9 +31,11 @@ use actix_web::web::{self, Data, delete, get, head, post, put, resource};
 use actix_web::{App, HttpServer};
 use allotter_actors::Scheduler;
 use allotter_actors::model::{Command, Fault, Receipt};
+use tokio::sync::RwLockReadGuard;
 
 pub use self::metrics::Metrics;
 pub use auth::{Authenticator, Token};
+pub use configuration::{Configuration, Trigger};
 use gate::Gate;
 pub use input::{BODY_BYTES_MAX, PAGE_ITEMS_MAX};
 pub use problem::Problem;
@@ -53,14 +60,36 @@ const WRITE_BUFFER_BYTES: usize = 256 << 10;
 pub struct Api {
     pub scheduler: Scheduler,
     pub view: Arc<View>,
-    pub catalog: Catalog,
+    pub configuration: Arc<Configuration>,
     pub logs: LogStore,
     pub metrics: Metrics,
 }
 
 type Reply<T> = Result<web::Json<T>, Problem>;
 
+/// The API with the configuration held still: until this is dropped, the scheduler and the view
+/// agree with `catalog`. A reload waits for it, so a call takes only one, and none while it waits
+/// for its caller.
+struct Session<'a> {
+    api: &'a Api,
+    catalog: RwLockReadGuard<'a, Catalog>,
+}
+
 impl Api {
+    async fn session(&self) -> Session<'_> {
+        Session { api: self, catalog: self.configuration.hold().await }
+    }
+}
+
+impl Deref for Session<'_> {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        self.api
+    }
+}
+
+impl Session<'_> {
     /// For a command about what the URL names.
     async fn execute(&self, command: Command) -> Result<Receipt, Problem> {
         let answer = self.scheduler.execute(command).await;
@@ -111,7 +140,9 @@ fn routes(config: &mut web::ServiceConfig) {
         resource("/v1/apps/{name}/close").route(post().to(apps::close)),
         resource("/v1/apps/{name}/logs").route(get().to(logs::read_log)),
         resource("/v1/apps/{name}/tasks").route(get().to(tasks::list_tasks)),
+        resource("/v1/apps/{name}/why").route(get().to(why::why)),
         resource("/v1/audit").route(post().to(audit::audit)),
+        resource("/v1/config/reload").route(post().to(reload::reload)),
         resource("/v1/decisions").route(get().to(decisions::read_decisions)),
         resource("/v1/nodes").route(get().to(nodes::list_nodes)).route(post().to(nodes::add_nodes)),
         resource("/v1/nodes/{name}")
@@ -121,7 +152,7 @@ fn routes(config: &mut web::ServiceConfig) {
         resource("/v1/nodes/{name}/resources").route(put().to(nodes::resize)),
         resource("/v1/nodes/{name}/undrain").route(post().to(nodes::undrain)),
         resource("/v1/profiles").route(get().to(overview::list_profiles)),
-        resource("/v1/queues").route(get().to(overview::list_queues)),
+        resource("/v1/queues").route(get().to(queues::list_queues)),
         resource("/v1/reports").route(post().to(tasks::report)),
         resource("/v1/resources").route(get().to(overview::list_resources)),
         resource("/v1/tasks").route(post().to(tasks::add_tasks)),

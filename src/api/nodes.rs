@@ -10,7 +10,7 @@ use utoipa::IntoParams;
 
 use super::input::{Batch, Body, Paging, Query, resolve_each};
 use super::wire::{AddedNodes, List, NodeRecord, Units};
-use super::{Api, Problem, Reply};
+use super::{Api, Problem, Reply, Session};
 use crate::spec::{Amounts, Catalog, NodeSpec, wording};
 use crate::view::NodeEntry;
 
@@ -33,6 +33,7 @@ pub async fn add_nodes(
     Query(mode): Query<Mode>,
     Batch(specs): Batch<NodeSpec>,
 ) -> Reply<AddedNodes> {
+    let api = api.session().await;
     NodeSpec::check_total(&specs)?;
     let (mut nodes, mut ends) = (Vec::new(), Vec::new());
     resolve_each(specs, |spec| {
@@ -56,7 +57,7 @@ pub async fn add_nodes(
 }
 
 /// What adding the nodes would find, going by the view.
-fn count_repeated(api: &Api, nodes: &[NodeRequest]) -> Result<usize, Refusal> {
+fn count_repeated(api: &Session<'_>, nodes: &[NodeRequest]) -> Result<usize, Refusal> {
     let mut earlier = HashMap::new();
     let mut repeated = 0;
     for (entry, node) in nodes.iter().enumerate() {
@@ -74,6 +75,7 @@ fn count_repeated(api: &Api, nodes: &[NodeRequest]) -> Result<usize, Refusal> {
 #[utoipa::path(get, path = "/v1/nodes", tag = "nodes", params(Paging),
     responses((status = 200, description = "A page of nodes.", body = List<NodeRecord>)))]
 pub async fn list_nodes(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<List<NodeRecord>> {
+    let api = api.session().await;
     let (from, limit) = paging.bounds()?;
     let page = api.view.read().nodes.page(from, limit);
     Ok(Json(List::new(page.items.iter().map(|node| record(node, &api.catalog)), page.next)))
@@ -83,6 +85,7 @@ pub async fn list_nodes(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<L
 #[utoipa::path(get, path = "/v1/nodes/{name}", tag = "nodes", params(("name" = String, Path)),
     responses((status = 200, description = "The node.", body = NodeRecord)))]
 pub async fn show_node(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
+    let api = api.session().await;
     look_up(&api, &name)
 }
 
@@ -97,6 +100,7 @@ pub async fn resize(
     name: Path<String>,
     Body(amounts): Body<Amounts>,
 ) -> Reply<NodeRecord> {
+    let api = api.session().await;
     let capacity = api.catalog.capacity(&amounts)?;
     api.execute(Command::ResizeNode { node: name.as_str().into(), capacity }).await?;
     look_up(&api, &name)
@@ -108,6 +112,7 @@ pub async fn resize(
 #[utoipa::path(post, path = "/v1/nodes/{name}/drain", tag = "nodes", params(("name" = String, Path)),
     responses((status = 200, description = "The node afterwards.", body = NodeRecord)))]
 pub async fn drain(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
+    let api = api.session().await;
     set_drained(&api, &name, true).await
 }
 
@@ -115,6 +120,7 @@ pub async fn drain(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
 #[utoipa::path(post, path = "/v1/nodes/{name}/undrain", tag = "nodes", params(("name" = String, Path)),
     responses((status = 200, description = "The node afterwards.", body = NodeRecord)))]
 pub async fn undrain(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
+    let api = api.session().await;
     set_drained(&api, &name, false).await
 }
 
@@ -124,6 +130,7 @@ pub async fn undrain(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
 #[utoipa::path(delete, path = "/v1/nodes/{name}", tag = "nodes", params(("name" = String, Path)),
     responses((status = 200, description = "The node as it was.", body = NodeRecord)))]
 pub async fn remove(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
+    let api = api.session().await;
     let node = look_up(&api, &name)?;
     if node.runs_commands {
         let detail = format!("{} runs commands, so it cannot be removed", wording::quoted(&name));
@@ -133,12 +140,12 @@ pub async fn remove(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
     Ok(node)
 }
 
-async fn set_drained(api: &Api, name: &str, drained: bool) -> Reply<NodeRecord> {
+async fn set_drained(api: &Session<'_>, name: &str, drained: bool) -> Reply<NodeRecord> {
     api.execute(Command::DrainNode { node: name.into(), drained }).await?;
     look_up(api, name)
 }
 
-fn look_up(api: &Api, name: &str) -> Reply<NodeRecord> {
+fn look_up(api: &Session<'_>, name: &str) -> Reply<NodeRecord> {
     let found = api.view.read().nodes.named(name).cloned();
     let entry =
         found.ok_or_else(|| Problem::refused(Fault::UnknownNode(name.into()), &api.catalog))?;

@@ -6,19 +6,20 @@ use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use utoipa::{Modify, OpenApi};
 
 use super::problem::{self, Problem};
-use super::{apps, audit, decisions, logs, metrics, nodes, overview, tasks};
+use super::{apps, audit, decisions, logs, metrics, nodes, overview, queues, reload, tasks, why};
 
 #[derive(OpenApi)]
 #[openapi(
     info(title = "Allotter"),
     paths(
-        apps::submit, apps::list_apps, apps::show_app, apps::cancel, apps::close, logs::read_log,
+        apps::submit, apps::list_apps, apps::show_app, apps::cancel, apps::close, why::why,
+        logs::read_log,
         tasks::add_tasks, tasks::report, tasks::list_tasks,
         nodes::add_nodes, nodes::list_nodes, nodes::show_node, nodes::resize, nodes::drain,
         nodes::undrain, nodes::remove,
         decisions::read_decisions,
-        overview::list_queues, overview::list_profiles, overview::list_resources, overview::health,
-        audit::audit, metrics::scrape, describe,
+        queues::list_queues, overview::list_profiles, overview::list_resources, overview::health,
+        reload::reload, audit::audit, metrics::scrape, describe,
     ),
     components(schemas(Problem)),
     security(("token" = [])),

@@ -1,26 +1,17 @@
 //! What the configuration defines, and the health check.
 
 use actix_web::web::{Data, Json};
-use allotter_actors::model::Quota;
 
 use super::input::{Paging, Query};
-use super::wire::{Health, List, ProfileRecord, QueueRecord, ResourceRecord, Units};
+use super::wire::{Health, List, ProfileRecord, ResourceRecord, Units};
 use super::{Api, Reply};
-use crate::spec::Catalog;
-use crate::view::{Page, QueueSummary};
+use crate::view::Page;
 
 /// Check that the server is ready
 #[utoipa::path(get, path = "/healthz", tag = "server", security(()),
     responses((status = 200, description = "It is.", body = Health)))]
 pub async fn health() -> Json<Health> {
     Json(Health { status: "ok".into() })
-}
-
-/// List queues, each before its children
-#[utoipa::path(get, path = "/v1/queues", tag = "configuration", params(Paging),
-    responses((status = 200, description = "A page of queues.", body = List<QueueRecord>)))]
-pub async fn list_queues(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<List<QueueRecord>> {
-    paged(api.view.queues(), &paging, |queue| queue_record(&queue, &api.catalog))
 }
 
 /// List profiles
@@ -31,6 +22,7 @@ pub async fn list_profiles(
     api: Data<Api>,
     Query(paging): Query<Paging>,
 ) -> Reply<List<ProfileRecord>> {
+    let api = api.session().await;
     paged(api.catalog.profiles(), &paging, |(name, resources)| ProfileRecord {
         name: name.into(),
         resources: Units(api.catalog.amounts(resources)),
@@ -44,6 +36,7 @@ pub async fn list_resources(
     api: Data<Api>,
     Query(paging): Query<Paging>,
 ) -> Reply<List<ResourceRecord>> {
+    let api = api.session().await;
     let record =
         |id| ResourceRecord { name: api.catalog.name(id).to_string(), kind: api.catalog.kind(id) };
     paged(api.catalog.ids(), &paging, record)
@@ -58,23 +51,4 @@ fn paged<T, R>(
     let (from, limit) = paging.bounds()?;
     let page = Page::take((0..).zip(all).skip_while(|&(position, _)| position < from), limit);
     Ok(Json(List::new(page.items.into_iter().map(record), page.next)))
-}
-
-fn queue_record(queue: &QueueSummary, catalog: &Catalog) -> QueueRecord {
-    // A bound of 0 is kept: unlike an omitted one, it allows nothing.
-    let named = |(resource, amount)| (catalog.name(resource).clone(), amount);
-    let resolved = |quota: &Quota| Units(quota.resolve(&queue.capacity).map(named).collect());
-    QueueRecord {
-        name: queue.config.path.to_string(),
-        partition: queue.partition.to_string(),
-        leaf: queue.leaf,
-        weight: queue.config.weight,
-        priority: queue.config.priority,
-        guaranteed: resolved(&queue.config.guaranteed),
-        max: resolved(&queue.config.max),
-        used: Units::of_tasks(&queue.ledger.used, catalog),
-        apps: queue.ledger.apps,
-        running: queue.ledger.running,
-        waiting: queue.ledger.waiting,
-    }
 }

@@ -6,6 +6,7 @@ use actix_web::http::StatusCode;
 use actix_web::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use actix_web::{HttpResponse, ResponseError};
 use allotter_actors::model::{Fault, Refusal};
+use miette::{GraphicalReportHandler, GraphicalTheme};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -27,12 +28,29 @@ pub struct Problem {
     /// How to mend it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub help: Option<String>,
+    /// For a fault in the configuration file: all that `config check` prints, with the lines there.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub report: Option<Box<str>>,
 }
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
         let title = status.canonical_reason().unwrap_or_default().to_owned();
-        Self { status: status.as_u16(), title, detail: detail.into(), field: None, help: None }
+        let (field, help, report) = Default::default();
+        Self { status: status.as_u16(), title, detail: detail.into(), field, help, report }
+    }
+
+    pub(super) fn in_file(error: &miette::Report) -> Self {
+        let mut report = String::new();
+        // The caller's terminal is not the server's, so there are no colours.
+        let plain = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor());
+        let drawn = plain.with_wrap_lines(false).render_report(&mut report, error.as_ref());
+        let help = error.help().map(|help| help.to_string());
+        Self {
+            help,
+            report: drawn.ok().map(|()| report.into()),
+            ..Self::invalid(error.to_string())
+        }
     }
 
     /// A well-formed value that cannot be taken.
@@ -90,7 +108,10 @@ fn status_of(fault: &Fault) -> StatusCode {
         Fault::UnknownNode(_) | Fault::UnknownApp(_) | Fault::UnknownTask { .. } => {
             StatusCode::NOT_FOUND
         }
+        Fault::NotAllowed { .. } => StatusCode::FORBIDDEN,
         Fault::NodeExists(_)
+        | Fault::QueueDraining(_)
+        | Fault::PartitionInUse(_)
         | Fault::AppExists(_)
         | Fault::AppNotOpen(_)
         | Fault::TaskNumberMismatch { .. } => StatusCode::CONFLICT,

@@ -11,7 +11,7 @@ use super::wire::{
     AddedTasks, List, Outcome, Report, Reported, TaskAddition, TaskNumber, TaskRecord, TaskState,
     Units,
 };
-use super::{Api, Problem, Reply};
+use super::{Api, Problem, Reply, Session};
 use crate::spec::{Catalog, FieldError, wording};
 use crate::view::{Progress, TaskSummary};
 
@@ -24,6 +24,7 @@ pub async fn add_tasks(
     api: Data<Api>,
     Batch(additions): Batch<TaskAddition>,
 ) -> Reply<List<AddedTasks>> {
+    let api = api.session().await;
     let requests = resolve_each(additions, |TaskAddition { app, first, tasks }| {
         let first = first.map(|TaskNumber(number)| TaskId(number));
         Ok(TaskRequest { app, first, group: tasks.resolve(&api.catalog)? })
@@ -50,6 +51,7 @@ pub async fn add_tasks(
 #[utoipa::path(post, path = "/v1/reports", tag = "tasks", request_body = Vec<Report>,
     responses((status = 200, description = "Their room is free.", body = Reported)))]
 pub async fn report(api: Data<Api>, Batch(reports): Batch<Report>) -> Reply<Reported> {
+    let api = api.session().await;
     for (entry, report) in reports.iter().enumerate() {
         ensure_managed(&api, entry, report)?;
     }
@@ -68,13 +70,14 @@ pub async fn list_tasks(
     name: Path<String>,
     Query(paging): Query<Paging>,
 ) -> Reply<List<TaskRecord>> {
+    let api = api.session().await;
     let (from, limit) = paging.bounds()?;
     let page = api.read_app(&name, |entry| entry.tasks(from, limit))?;
     Ok(Json(List::new(page.items.into_iter().map(|task| record(task, &api.catalog)), page.next)))
 }
 
 /// A task that the view lacks is refused here: the scheduler may have it already, with a command.
-fn ensure_managed(api: &Api, entry: usize, report: &Report) -> Result<(), Problem> {
+fn ensure_managed(api: &Session<'_>, entry: usize, report: &Report) -> Result<(), Problem> {
     let (app, task) = (&report.app, TaskId(report.task.0));
     let has_command =
         api.view.read().apps.named(app).map(|app| Some(app.group(task)?.shape.has_command));
@@ -116,27 +119,36 @@ fn refused(refusal: &Refusal, catalog: &Catalog) -> Problem {
     Problem::refused_entry(refusal, FieldError { path, ..error })
 }
 
-fn record(TaskSummary { id, shape, progress }: TaskSummary, catalog: &Catalog) -> TaskRecord {
-    let (state, run, exit_code) = match progress {
-        Progress::Waiting { .. } => (TaskState::Waiting, None, None),
-        Progress::Dropped => (TaskState::Cancelled, None, None),
+fn record(task: TaskSummary, catalog: &Catalog) -> TaskRecord {
+    let TaskSummary { id, shape, progress, starts } = task;
+    let (state, run, cause, exit_code) = match progress {
+        Progress::Waiting { .. } => (TaskState::Waiting, None, None, None),
+        Progress::Dropped => (TaskState::Cancelled, None, None, None),
         Progress::Placed { node, placement, stopping } => {
-            let state = if stopping { TaskState::Stopping } else { TaskState::Running };
-            (state, Some((node, placement)), None)
+            let state = if stopping.is_some() { TaskState::Stopping } else { TaskState::Running };
+            (state, Some((node, placement)), stopping, None)
         }
         Progress::Ended { node, placement, cause, exit_code } => {
             let state = match cause {
                 Cause::Finished => TaskState::Finished,
                 Cause::Cancelled => TaskState::Cancelled,
-                Cause::Failed | Cause::NodeLost | Cause::Evicted | Cause::TimeLimit => {
+                Cause::Failed | Cause::TimeLimit | Cause::NodeLost | Cause::Evicted => {
                     TaskState::Failed
                 }
             };
-            (state, Some((node, placement)), exit_code)
+            (state, Some((node, placement)), Some(cause), exit_code)
         }
     };
     let (node, placement) = run.map(|(node, Seq(seq))| (node.name.to_string(), seq)).unzip();
-    let resources = Units::of_tasks(shape.demand.resources(), catalog);
-    let has_command = shape.has_command;
-    TaskRecord { task: TaskNumber(id.0), state, resources, has_command, node, placement, exit_code }
+    TaskRecord {
+        task: TaskNumber(id.0),
+        state,
+        resources: Units::of_tasks(shape.demand.resources(), catalog),
+        has_command: shape.has_command,
+        starts,
+        node,
+        placement,
+        cause: cause.map(|cause| wording::cause(cause).into()),
+        exit_code,
+    }
 }

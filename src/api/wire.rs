@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use super::task_addition::{TaskAddition, TaskNumber};
-use crate::spec::{BaseUnits, Catalog, Kind};
+use crate::spec::{BaseUnits, Catalog, EvictionRecord, Kind, Why};
 pub use crate::view::AppState;
 
 /// Amounts by resource: millicores, bytes, thousandths of a device or whole counts.
@@ -51,6 +51,9 @@ pub struct AppRecord {
     pub queue: String,
     pub user: String,
     pub priority: i32,
+    pub gang: bool,
+    /// Seconds that each task may run, from each start.
+    pub time_limit: Option<f64>,
     pub state: AppState,
     /// Whether it takes more tasks.
     pub open: bool,
@@ -60,7 +63,14 @@ pub struct AppRecord {
     pub running: u32,
     pub waiting: u32,
     pub finished: u32,
+    /// With those that passed the time limit.
     pub failed: u32,
+    /// Tasks that passed the time limit.
+    pub timed_out: u32,
+    /// Evictions of its tasks so far.
+    pub evicted: u64,
+    /// Of a gang that an eviction broke, that eviction.
+    pub last_eviction: Option<EvictedTasks>,
     pub used: Units,
     /// Why its next task waits. Null in the answer to a submission, and when it is about to start.
     pub reason: Option<String>,
@@ -70,14 +80,43 @@ pub struct AppRecord {
     /// The groups that it was submitted with. Left out of lists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tasks: Option<Vec<GroupRecord>>,
+    /// The latest 20, oldest first. Left out of lists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evictions: Option<Vec<EvictedTasks>>,
     /// In the answer to a submission: whether this very app was there already.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeated: Option<bool>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct WhyRecord {
+    pub app: AppRecord,
+    /// Null if no task of it waits.
+    pub why: Option<Why>,
+}
+
+/// Tasks of one app that were evicted at one time for one reason.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct EvictedTasks {
+    /// The decision that told the first of them to stop.
+    pub seq: u64,
+    pub at: f64,
+    pub tasks: u32,
+    /// The first of them.
+    pub task: TaskNumber,
+    /// Where that one ran.
+    pub node: String,
+    pub eviction: EvictionRecord,
+    /// For whom and why, as a sentence.
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct GroupRecord {
     pub count: u32,
+    /// In a gang, how many of them it needs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min: Option<u32>,
     /// What each task is granted, after its profile and rounding.
     pub resources: Units,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -102,10 +141,14 @@ pub struct TaskRecord {
     pub state: TaskState,
     pub resources: Units,
     pub has_command: bool,
-    /// Where it runs or ran.
+    /// How often it has been placed. Above 1 after an eviction or a lost node.
+    pub starts: u32,
+    /// Where it runs or ended.
     pub node: Option<String>,
     /// The `seq` of the decision that put it there.
     pub placement: Option<u64>,
+    /// Why it is stopping or has ended, as in decisions.
+    pub cause: Option<String>,
     pub exit_code: Option<i32>,
 }
 
@@ -181,18 +224,54 @@ pub struct QueueRecord {
     pub partition: String,
     /// Apps run only in leaves.
     pub leaf: bool,
+    pub origin: Origin,
     pub weight: f64,
     pub priority: i32,
     /// With percentages worked out against the partition's present capacity.
     pub guaranteed: Units,
     /// Likewise. An omitted resource is bounded only by the queues above.
     pub max: Units,
+    /// Apps that may hold room at once.
+    pub max_apps: Option<u32>,
+    pub limits: Vec<LimitRecord>,
     pub used: Units,
     /// Apps that have not ended.
     pub apps: u64,
     /// Tasks that hold room.
     pub running: u64,
     pub waiting: u64,
+}
+
+/// Why a queue exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    Declared,
+    /// By a placement rule. It goes when its last app has ended.
+    Created,
+    /// A reload removed it. It takes no new apps, and goes when its last has ended.
+    Draining,
+}
+
+/// Caps each of `users`, and each of `groups` as a whole.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct LimitRecord {
+    pub users: Vec<String>,
+    pub groups: Vec<String>,
+    pub max: Units,
+    pub max_apps: Option<u32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Reloaded {
+    pub file: String,
+    /// From what was in force before this call, one a line.
+    pub differences: Vec<String>,
+    /// Where this call found none: those of the last reload, if the server made that of its own
+    /// accord and no call has come since.
+    pub already_applied: Vec<String>,
+    /// What is valid but probably not meant.
+    pub notes: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

@@ -13,6 +13,7 @@ use super::console::notice;
 use super::logs::{Cut, STREAMS, Source};
 use crate::api::wire::{AppState, TaskNumber};
 use crate::client::Client;
+use crate::spec::wording::span;
 
 /// The app is looked at soon after anything happens, and ever less often while nothing does.
 const LOOK_AFTER_MIN: Duration = Duration::from_millis(20);
@@ -23,6 +24,9 @@ const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(2);
 
 /// A further signal, at least this long after the first, ends the wait for the app to stop.
 const SECOND_SIGNAL_AFTER: Duration = Duration::from_millis(200);
+
+/// As `timeout` has it.
+const TIMED_OUT: i32 = 124;
 
 enum Event {
     Signal(i32),
@@ -62,7 +66,9 @@ impl Attachment {
     pub fn follow(self, client: Client, app: String) -> Result<ExitCode> {
         let source = Source { client: Arc::new(client), app, task: TaskNumber(0) };
         source.follow(&self.sender);
-        let mut watch = Watch { source, open_streams: STREAMS.len(), reason: None, gave_up: None };
+        let (reason, last_eviction, gave_up) = Default::default();
+        let mut watch =
+            Watch { source, open_streams: STREAMS.len(), reason, last_eviction, gave_up };
         let mut pause = LOOK_AFTER_MIN;
         let code = loop {
             if let Some(code) = watch.look()? {
@@ -109,20 +115,32 @@ struct Watch {
     open_streams: usize,
     /// The last one given.
     reason: Option<String>,
+    /// The `seq` of the last one told of.
+    last_eviction: u64,
     gave_up: Option<GaveUp>,
 }
 
 impl Watch {
-    /// Says why the app waits, or returns its exit code once it has ended.
+    /// Says why the app waits or was evicted, or returns its exit code once it has ended.
     fn look(&mut self) -> Result<Option<i32>> {
         let Source { client, app: name, .. } = &self.source;
         let app = client.app(name)?;
+        for evicted in app.evictions.iter().flatten() {
+            if evicted.seq > self.last_eviction {
+                notice(format_args!("{name} was {}; it will run again", evicted.reason));
+                (self.last_eviction, self.reason) = (evicted.seq, None);
+            }
+        }
         if let Some(reason) = app.reason.filter(|reason| Some(reason) != self.reason.as_ref()) {
             notice(format_args!("{name} is waiting: {reason}"));
             self.reason = Some(reason);
         }
         if !app.state.has_ended() {
             return Ok(None);
+        }
+        if let Some(limit) = app.time_limit.filter(|_| app.timed_out > 0) {
+            notice(format_args!("{name} was stopped at its time limit of {}", span(limit)));
+            return Ok(Some(TIMED_OUT));
         }
         let cancelled = app.state == AppState::Cancelled;
         if cancelled && self.gave_up.is_none() {

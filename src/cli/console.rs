@@ -41,6 +41,11 @@ pub fn complain(error: &Report) {
     to_stderr(format_args!("{error:?}"));
 }
 
+/// Shows an error that the server has drawn.
+pub fn relay_report(report: &str) {
+    to_stderr(report.lines().map(printable).collect::<Vec<_>>().join("\n"));
+}
+
 /// In one piece, so that a task's output does not split it. `eprintln!` would panic on failure.
 fn to_stderr(text: impl Display) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());

@@ -58,7 +58,7 @@ fn tasks_to_show(client: &Client, args: &Args) -> Result<Vec<TaskNumber>> {
         "{} has no task with a command, so it has no logs",
         quoted(&args.app)
     );
-    tasks.retain(|task| args.follow || task.placement.is_some());
+    tasks.retain(|task| args.follow || task.starts > 0);
     if tasks.is_empty() {
         notice(format_args!("no task of {} has started", args.app));
     }

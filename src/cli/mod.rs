@@ -13,6 +13,7 @@ mod serve;
 mod simulate;
 mod submit;
 mod tables;
+mod why;
 
 use std::process::ExitCode;
 
@@ -48,6 +49,8 @@ enum Command {
     Drain(control::DrainArgs),
     /// List apps, with the reason for each wait
     Apps(tables::Args),
+    /// Say what blocks an app, what would let it start, and when it may
+    Why(why::Args),
     /// List queues, with their use and quotas
     Queues(tables::Args),
     /// List nodes, with their use and capacity
@@ -75,13 +78,15 @@ impl Command {
             Self::Cancel(args) => Some(&mut args.target),
             Self::Logs(args) => Some(&mut args.target),
             Self::Drain(args) => Some(&mut args.target),
+            Self::Why(args) => Some(&mut args.target),
+            Self::Config(config::Args::Reload { target }) => Some(target),
             Self::Apps(args) | Self::Queues(args) | Self::Nodes(args) | Self::Profiles(args) => {
                 Some(&mut args.target)
             }
             Self::Serve(_)
             | Self::Supervise
             | Self::Bench(_)
-            | Self::Config(_)
+            | Self::Config(config::Args::Check { .. })
             | Self::Simulate(_) => None,
         }
     }
@@ -124,6 +129,7 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Logs(args) => logs::run(args),
         Command::Drain(args) => control::drain(args),
         Command::Apps(args) => tables::apps(args),
+        Command::Why(args) => why::run(args),
         Command::Queues(args) => tables::queues(args),
         Command::Nodes(args) => tables::nodes(args),
         Command::Profiles(args) => tables::profiles(args),

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use miette::{IntoDiagnostic, Report, Result, WrapErr, miette};
+use nix::sys::stat::{Mode, umask};
 
 use super::attach::Attachment;
 use super::console::{notice, print};
 use crate::client::{Client, Error, TOKEN_VARIABLE, Target};
 use crate::spec::wording::quoted;
-use crate::spec::{Amounts, AppSpec, TaskSpec};
+use crate::spec::{Amounts, AppSpec, Span, TaskSpec, names};
 
 /// Of the program's name, in a name that is made up for the app.
 const NAME_STEM_LENGTH_MAX: usize = 32;
@@ -19,7 +20,7 @@ pub struct Args {
     /// A name that no app has yet [default: made from the program's]
     #[arg(long)]
     name: Option<String>,
-    /// A leaf queue [default: root.default]
+    /// A leaf queue [default: as the placement rules say, or root.default]
     #[arg(long)]
     queue: Option<String>,
     /// The partition of the queue [default: default]
@@ -28,6 +29,12 @@ pub struct Args {
     /// Higher goes first, inside its queue
     #[arg(long, value_name = "N", default_value_t = 0, allow_negative_numbers = true)]
     priority: i32,
+    /// Stop it after this long, such as 90s or "1h 30m", and exit with 124. Work with a limit may start sooner
+    #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
+    time_limit: Option<String>,
+    /// A tag for the placement rules. It may be repeated
+    #[arg(long = "tag", value_name = "NAME=VALUE", value_parser = parse_tag)]
+    tags: Vec<(String, String)>,
     /// CPUs, such as 2 or 500m [default: 1, if nothing else is asked for and there is no `default` profile]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     cpu: Option<String>,
@@ -48,6 +55,11 @@ pub struct Args {
     command: Vec<String>,
     #[command(flatten)]
     pub(super) target: Target,
+}
+
+fn parse_tag(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it like project=vision")?;
+    Ok((name.into(), value.into()))
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
@@ -71,13 +83,17 @@ fn describe(args: &Args, client: &Client) -> Result<AppSpec> {
         command: Some(args.command.clone()),
         directory: Some(directory.wrap_err("cannot find the current directory")?),
         env: environment(),
+        umask: Some(own_umask()),
         ..TaskSpec::default()
     };
+    let time_limit = args.time_limit.as_deref().map(str::parse::<Span>).transpose();
     Ok(AppSpec {
         name: args.name.clone().unwrap_or_else(|| make_up_name(&args.command[0])),
         queue: args.queue.clone(),
         partition: args.partition.clone(),
         priority: args.priority,
+        time_limit: time_limit.map_err(|error| error.within("--time-limit"))?,
+        tags: args.tags.iter().cloned().collect(),
         tasks: vec![task],
         ..AppSpec::default()
     })
@@ -109,6 +125,13 @@ fn environment() -> BTreeMap<String, String> {
     environment
 }
 
+/// In octal. It can be read only by setting it, so call this before any thread starts.
+pub(super) fn own_umask() -> String {
+    let mask = umask(Mode::all());
+    umask(mask);
+    format!("{:03o}", mask.bits())
+}
+
 fn make_up_name(program: &str) -> String {
     let words =
         program.rsplit('/').next().unwrap_or_default().split(|c: char| !c.is_ascii_alphanumeric());
@@ -124,17 +147,32 @@ fn submit(client: &Client, app: &AppSpec) -> Result<()> {
         let help = "choose another name, or leave --name out";
         return Err(miette!(help = help, "an app, which may have ended, is already called {name}"));
     }
+    let asked = app.queue.as_deref().and_then(|queue| names::queue_path(queue).ok());
+    if let Some((asked, given)) = asked.zip(accepted.first())
+        && asked.as_str() != given.queue
+    {
+        notice(format_args!("the placement rules chose {}, not {asked}", given.queue));
+    }
     Ok(())
 }
 
 /// Names the option that a refused field came from.
 fn blame_option(mut error: Error) -> Report {
-    const OPTIONS: [&str; 7] = ["name", "queue", "partition", "profile", "cpu", "memory", "gpu"];
     if let Error::Refused(problem) = &mut error
-        && let Some((_, key)) = problem.field.as_ref().and_then(|field| field.rsplit_once('.'))
-        && OPTIONS.contains(&key)
+        && let Some(option) = problem.field.as_deref().and_then(option_of)
     {
-        problem.detail = format!("--{key}: {}", problem.message());
+        problem.detail = format!("--{option}: {}", problem.message());
     }
     error.into()
+}
+
+fn option_of(field: &str) -> Option<&str> {
+    if field.starts_with("[0].tags") {
+        return Some("tag");
+    }
+    match field.rsplit_once('.')?.1 {
+        "time_limit" => Some("time-limit"),
+        key @ ("name" | "queue" | "partition" | "profile" | "cpu" | "memory" | "gpu") => Some(key),
+        _ => None,
+    }
 }

@@ -9,11 +9,12 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::spec::{ServerSettings, Settings};
+use crate::server::{Options, serve};
+use crate::spec::ServerSettings;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The configuration. Without one, every setting has its default
+    /// The configuration, which is read again when it changes. Without one, every setting has its default
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
     /// Where the token and tasks' logs are kept [default: ~/.local/state/allotter]
@@ -28,11 +29,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
-    let mut settings = args.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
-    settings.server.data_dir = args.data_dir.or(settings.server.data_dir);
-    settings.server.listen = args.listen.unwrap_or(settings.server.listen);
+    let Args { config, data_dir, listen, no_local_node } = args;
     log_to_stderr();
-    crate::server::serve(settings, !args.no_local_node)?;
+    serve(Options { config, data_dir, listen, with_local_node: !no_local_node })?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -7,6 +7,7 @@ use miette::{IntoDiagnostic, Report, Result, WrapErr};
 
 use super::Format;
 use super::console::{notice, print, print_json};
+use super::run::own_umask;
 use super::tables::Kinds;
 use crate::api::wire::AppRecord;
 use crate::client::{Client, Error, Target};
@@ -33,6 +34,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         file.apps.iter_mut().flat_map(|app| &mut app.tasks).filter(|task| task.command.is_some())
     {
         task.directory.get_or_insert_with(|| here.clone());
+        task.umask.get_or_insert_with(own_umask);
     }
     let client = Client::connect(&args.target)?;
 

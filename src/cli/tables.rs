@@ -8,9 +8,13 @@ use serde::Serialize;
 
 use super::Format;
 use super::console::{print, print_json};
-use crate::api::wire::{AppRecord, NodeRecord, ProfileRecord, QueueRecord, ResourceRecord, Units};
+use crate::api::wire::{
+    AppRecord, EvictedTasks, LimitRecord, NodeRecord, Origin, ProfileRecord, QueueRecord,
+    ResourceRecord, Units,
+};
 use crate::client::{self, Client, Target};
 use crate::spec::table::{qualified, table};
+use crate::spec::wording::{counted, span};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -25,22 +29,49 @@ pub fn apps(args: Args) -> Result<ExitCode> {
     let header = ["APP", "QUEUE", "USER", "STATE", "RUNNING", "WAITING", "AGE", "USED", "REASON"];
     list(&args, Client::apps, header, |app: AppRecord, kinds| {
         [
-            app.name,
+            app.name.clone(),
             qualified(&app.partition, &app.queue),
-            app.user,
+            app.user.clone(),
             app.state.as_str().into(),
             app.running.to_string(),
             app.waiting.to_string(),
             age(app.submitted_at),
             kinds.show(&app.used),
-            app.reason.unwrap_or_default(),
+            reasons(&app).join("; "),
         ]
     })
 }
 
+/// Why it waits, and why the scheduler has stopped tasks of it.
+fn reasons(app: &AppRecord) -> Vec<String> {
+    let evicted = app.last_eviction.as_ref().map(eviction);
+    app.reason.clone().into_iter().chain(evicted).chain(time_outs(app)).collect()
+}
+
+/// `2m ago, 3 tasks were evicted for ...`.
+pub(super) fn eviction(evicted: &EvictedTasks) -> String {
+    let EvictedTasks { at, task, node, reason, .. } = evicted;
+    match evicted.tasks {
+        1 => format!("{} ago, task {} on {node} was {reason}", age(*at), task.0),
+        tasks => format!("{} ago, {tasks} tasks were {reason}", age(*at)),
+    }
+}
+
+pub(super) fn time_outs(app: &AppRecord) -> Option<String> {
+    let limit = app.time_limit.filter(|_| app.timed_out > 0)?;
+    Some(format!("{} reached the time limit of {}", counted(app.timed_out, "task"), span(limit)))
+}
+
 pub fn queues(args: Args) -> Result<ExitCode> {
-    let header = ["QUEUE", "APPS", "RUNNING", "WAITING", "USED", "GUARANTEED", "MAX", "WEIGHT"];
+    let header =
+        ["QUEUE", "APPS", "RUNNING", "WAITING", "USED", "GUARANTEED", "MAX", "WEIGHT", "NOTES"];
     list(&args, Client::queues, header, |queue: QueueRecord, kinds| {
+        let origin = match queue.origin {
+            Origin::Declared => None,
+            Origin::Created => Some("created by a rule".into()),
+            Origin::Draining => Some("draining".into()),
+        };
+        let limits = queue.limits.iter().map(|each| limit(each, kinds));
         [
             qualified(&queue.partition, &queue.name),
             queue.apps.to_string(),
@@ -48,10 +79,24 @@ pub fn queues(args: Args) -> Result<ExitCode> {
             queue.waiting.to_string(),
             kinds.show(&queue.used),
             kinds.show(&queue.guaranteed),
-            kinds.show(&queue.max),
+            maximum(&queue.max, queue.max_apps, kinds),
             queue.weight.to_string(),
+            origin.into_iter().chain(limits).collect::<Vec<_>>().join("; "),
         ]
     })
+}
+
+/// `user ann, group interns: gpu 2, 4 apps`.
+fn limit(limit: &LimitRecord, kinds: &Kinds) -> String {
+    let users = limit.users.iter().map(|user| format!("user {user}"));
+    let groups = limit.groups.iter().map(|group| format!("group {group}"));
+    let people = users.chain(groups).collect::<Vec<_>>().join(", ");
+    format!("{people}: {}", maximum(&limit.max, limit.max_apps, kinds))
+}
+
+fn maximum(amounts: &Units, apps: Option<u32>, kinds: &Kinds) -> String {
+    let amounts = Some(kinds.show(amounts)).filter(|text| !text.is_empty());
+    amounts.into_iter().chain(apps.map(|apps| counted(apps, "app"))).collect::<Vec<_>>().join(", ")
 }
 
 pub fn nodes(args: Args) -> Result<ExitCode> {

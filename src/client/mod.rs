@@ -18,7 +18,7 @@ use crate::agent::Stream;
 use crate::api::PAGE_ITEMS_MAX;
 use crate::api::wire::{
     AddedNodes, AddedTasks, AppRecord, DecisionPage, List, NodeRecord, ProfileRecord, QueueRecord,
-    Report, Reported, ResourceRecord, TaskAddition, TaskNumber, TaskRecord,
+    Reloaded, Report, Reported, ResourceRecord, TaskAddition, TaskNumber, TaskRecord, WhyRecord,
 };
 use crate::spec::{AppSpec, NodeSpec};
 
@@ -53,6 +53,14 @@ impl Client {
 
     pub fn app(&self, name: &str) -> Result<AppRecord> {
         self.call(Method::GET, &path_of("apps", name))
+    }
+
+    pub fn why(&self, app: &str) -> Result<WhyRecord> {
+        self.call(Method::GET, &format!("{}/why", path_of("apps", app)))
+    }
+
+    pub fn reload(&self) -> Result<Reloaded> {
+        self.call(Method::POST, "/v1/config/reload")
     }
 
     pub fn cancel(&self, app: &str) -> Result<AppRecord> {

@@ -5,24 +5,27 @@ mod beacon;
 mod data_dir;
 mod dispatcher;
 mod local_node;
+mod watch;
 
 use std::net::{SocketAddr, TcpListener};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use allotter_actors::Scheduler;
 use allotter_actors::model::{Config, Event};
 use miette::{IntoDiagnostic, Result, WrapErr, miette};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use tokio::signal::unix::{SignalKind, signal};
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use beacon::Beacon;
 pub use beacon::{LocalServer, state_dir};
 use data_dir::DataDir;
 use dispatcher::Dispatcher;
 use local_node::LocalNode;
+use watch::Watch;
 
 use crate::agent::LogStore;
-use crate::api::{self, Api, Authenticator, Metrics};
+use crate::api::{self, Api, Authenticator, Configuration, Metrics, Trigger};
 use crate::spec::{ServerSettings, Settings};
 use crate::view::View;
 
@@ -30,17 +33,32 @@ use crate::view::View;
 /// 1,024. It is raised to this, or as far as the hard limit allows.
 const OPEN_FILES_WANTED: u64 = 65_536;
 
-/// Runs until SIGTERM or SIGINT. It installs the process's metrics recorder, so call it once.
-pub fn serve(settings: Settings, with_local_node: bool) -> Result<()> {
-    actix_web::rt::System::new().block_on(run(settings, with_local_node))
+/// What the command line says. It wins over the configuration.
+#[derive(Debug)]
+pub struct Options {
+    pub config: Option<PathBuf>,
+    pub data_dir: Option<PathBuf>,
+    pub listen: Option<SocketAddr>,
+    pub with_local_node: bool,
 }
 
-async fn run(settings: Settings, with_local_node: bool) -> Result<()> {
-    let Settings { server, catalog, scheduler: config } = settings;
-    ServerSettings::require_loopback(server.listen)?;
-    let data_dir = DataDir::open(&server.data_dir.map_or_else(state_dir, Ok)?)?;
+/// Runs until SIGTERM or SIGINT. It installs the process's metrics recorder, so call it once.
+pub fn serve(options: Options) -> Result<()> {
+    actix_web::rt::System::new().block_on(run(options))
+}
+
+async fn run(options: Options) -> Result<()> {
+    let hang_ups = signal(SignalKind::hangup()).into_diagnostic()?;
+    // Links are not resolved, since one may be swapped.
+    let file = options.config.as_ref().map(std::path::absolute).transpose().into_diagnostic()?;
+    let watch = file.clone().map(Watch::new);
+    let settings = options.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
+    let Settings { server, catalog, scheduler: config } = &settings;
+    let listen = ServerSettings::require_loopback(options.listen.unwrap_or(server.listen))?;
+    let data_dir = options.data_dir.or_else(|| server.data_dir.clone());
+    let data_dir = DataDir::open(&data_dir.map_or_else(state_dir, Ok)?)?;
     let authenticator = Authenticator::new(data_dir.admin_token()?, account::identity());
-    let listener = bind(server.listen)?;
+    let listener = bind(listen)?;
     let url = format!("http://{}", listener.local_addr().into_diagnostic()?);
     let logs =
         LogStore::empty(data_dir.logs()).into_diagnostic().wrap_err("cannot clear old logs")?;
@@ -48,16 +66,22 @@ async fn run(settings: Settings, with_local_node: bool) -> Result<()> {
     raise_open_files_limit();
 
     let metrics = Metrics::install()?;
-    let view = View::new(&config);
-    let local = with_local_node.then(|| LocalNode::detect(&config)).transpose()?;
+    let view = View::new(config);
+    let local = options.with_local_node.then(|| LocalNode::detect(config)).transpose()?;
     let scheduler =
-        start_scheduler(config, view.clone(), local.as_ref().map(LocalNode::dispatcher));
+        start_scheduler(config.clone(), view.clone(), local.as_ref().map(LocalNode::dispatcher));
     let local = match local {
-        Some(local) => Some(local.join(scheduler.clone(), logs.clone(), &catalog).await?),
+        Some(local) => Some(local.join(scheduler.clone(), logs.clone(), catalog).await?),
         None => None,
     };
 
-    let api = Api { scheduler, view, catalog, logs, metrics };
+    let configuration = Arc::new(Configuration::new(file, settings, scheduler.clone()));
+    actix_web::rt::spawn(reload_on(hang_ups, configuration.clone()));
+    if let Some(watch) = watch {
+        watch.spawn(configuration.clone()).into_diagnostic()?;
+    }
+
+    let api = Api { scheduler, view, configuration, logs, metrics };
     let http = api::server(api, authenticator, listener).into_diagnostic()?;
     let handle = http.handle();
     let mut http = actix_web::rt::spawn(http);
@@ -83,6 +107,14 @@ fn start_scheduler(config: Config, view: Arc<View>, mut local: Option<Dispatcher
         None => view.apply(batch),
         Some(local) => local.commit(batch, &view),
     })
+}
+
+async fn reload_on(mut hang_ups: Signal, configuration: Arc<Configuration>) {
+    while hang_ups.recv().await.is_some() {
+        let configuration = configuration.clone();
+        // The log has the outcome.
+        let _ = tokio::task::spawn_blocking(move || configuration.reload(Trigger::Signal)).await;
+    }
 }
 
 fn bind(address: SocketAddr) -> Result<TcpListener> {

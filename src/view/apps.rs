@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Page;
+use super::evictions::{Evicted, Evictions};
 use super::tasks::{Progress, TaskSummary, Tasks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -53,7 +54,13 @@ pub struct AppSummary {
     pub total: u32,
     pub running: u32,
     pub finished: u32,
+    /// Those that passed their time limit among them.
     pub failed: u32,
+    pub timed_out: u32,
+    /// A task counts each time.
+    pub evicted: u64,
+    /// Of a gang that an eviction broke, that eviction.
+    pub last_eviction: Option<Evicted>,
     pub used: Resources,
     pub ended: Option<(Time, AppOutcome)>,
     cancelled: bool,
@@ -61,7 +68,16 @@ pub struct AppSummary {
 
 impl AppSummary {
     pub fn waiting(&self) -> u32 {
-        if self.cancelled { 0 } else { self.total - self.running - self.finished - self.failed }
+        if self.has_given_up() {
+            0
+        } else {
+            self.total - self.running - self.finished - self.failed
+        }
+    }
+
+    /// A gang that has failed leaves tasks that never ran, as a cancelled app does.
+    fn has_given_up(&self) -> bool {
+        self.cancelled || self.ended.is_some()
     }
 
     pub fn state(&self) -> AppState {
@@ -83,6 +99,7 @@ impl AppSummary {
 pub struct AppEntry {
     summary: AppSummary,
     tasks: Tasks,
+    evictions: Evictions,
     /// The app without its commands and their environments, if it has any.
     light: Option<Arc<App>>,
 }
@@ -93,7 +110,12 @@ impl AppEntry {
     }
 
     pub fn task(&self, task: TaskId) -> Option<TaskSummary> {
-        self.tasks.get(task, self.summary.cancelled)
+        self.tasks.get(task, self.summary.has_given_up())
+    }
+
+    /// The latest, oldest first.
+    pub fn evictions(&self) -> Vec<Evicted> {
+        self.evictions.iter().cloned().collect()
     }
 
     pub fn group(&self, task: TaskId) -> Option<&Group> {
@@ -131,8 +153,15 @@ impl AppEntry {
         self.tasks.place(allocation.task, allocation.node.clone(), placement)
     }
 
-    pub(super) fn stop(&mut self, task: TaskId) {
-        self.tasks.stop(task);
+    pub(super) fn stop(&mut self, task: TaskId, cause: Cause) {
+        self.tasks.stop(task, cause);
+    }
+
+    pub(super) fn evict(&mut self, evicted: Evicted) {
+        self.summary.evicted += 1;
+        self.evictions.push(evicted);
+        self.summary.last_eviction =
+            self.evictions.iter().rfind(|evicted| !evicted.follows_another()).cloned();
     }
 
     pub(super) fn release(
@@ -145,7 +174,8 @@ impl AppEntry {
     ) {
         self.summary.running -= 1;
         self.summary.finished += u32::from(cause == Cause::Finished);
-        self.summary.failed += u32::from(cause == Cause::Failed);
+        self.summary.failed += u32::from(matches!(cause, Cause::Failed | Cause::TimeLimit));
+        self.summary.timed_out += u32::from(cause == Cause::TimeLimit);
         allocation.shape.demand.take_from(&mut self.summary.used);
         let progress = if cause.requeues() {
             Progress::Waiting { since: at }
@@ -193,12 +223,16 @@ impl Apps {
             running: 0,
             finished: 0,
             failed: 0,
+            timed_out: 0,
+            evicted: 0,
+            last_eviction: None,
             used: Resources::ZERO,
             ended: None,
             cancelled: false,
         };
         let id = summary.app.id;
-        self.by_id.insert(id, Box::new(AppEntry { summary, tasks: Tasks::default(), light }));
+        let (tasks, evictions) = Default::default();
+        self.by_id.insert(id, Box::new(AppEntry { summary, tasks, evictions, light }));
     }
 
     pub(super) fn update(&mut self, id: AppId, change: impl FnOnce(&mut AppEntry)) {

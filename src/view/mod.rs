@@ -3,6 +3,7 @@
 
 mod apps;
 mod decisions;
+mod evictions;
 mod nodes;
 mod queues;
 mod tasks;
@@ -14,8 +15,10 @@ use metrics::Histogram;
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
+use self::evictions::StopCounters;
 pub use apps::{AppEntry, AppState, AppSummary, Apps};
 pub use decisions::{DECISIONS_KEPT, Decisions, OutOfWindow, Span};
+pub use evictions::Evicted;
 pub use nodes::{NodeEntry, Nodes, PartitionTotals};
 pub use queues::{QueueSummary, Queues};
 pub use tasks::{Progress, TaskSummary};
@@ -35,6 +38,7 @@ pub struct State {
     pub queues: Queues,
     pub decisions: Decisions,
     latency: Histogram,
+    stops: StopCounters,
 }
 
 /// Part of a list. `next` is the key at which the rest starts.
@@ -59,6 +63,7 @@ impl View {
             queues: Queues::new(config),
             decisions: Decisions::new(DECISIONS_KEPT),
             latency: metrics::histogram!(PLACEMENT_LATENCY),
+            stops: StopCounters::new(),
         };
         Arc::new(Self { state: RwLock::new(state), commits: watch::Sender::new(()) })
     }
@@ -66,13 +71,8 @@ impl View {
     /// Readers see all of a batch or none of it.
     pub fn apply(&self, batch: Vec<Event>) {
         let now = Time::wall_clock();
-        // Only decisions say when the scheduler took the batch's commands.
-        let decided = batch.iter().find_map(|event| match event {
-            Event::Decision(decision) => Some(decision.at),
-            _ => None,
-        });
         let mut state = self.state.write();
-        batch.into_iter().for_each(|event| state.apply(event, decided.unwrap_or(now), now));
+        batch.into_iter().for_each(|event| state.apply(event, now));
         drop(state);
         self.commits.send_replace(());
     }
@@ -89,12 +89,12 @@ impl View {
 }
 
 impl State {
-    fn apply(&mut self, event: Event, taken: Time, now: Time) {
+    fn apply(&mut self, event: Event, now: Time) {
         match event {
             Event::Decision(decision) => self.decide(decision, now),
             Event::AppAccepted(app) => self.apps.accept(app),
-            Event::TasksAdded { app, group, .. } => {
-                self.apps.update(app.id, |entry| entry.add_tasks(group, taken));
+            Event::TasksAdded { app, at, group } => {
+                self.apps.update(app.id, |entry| entry.add_tasks(group, at));
             }
             Event::AppClosed(app) => self.apps.update(app.id, AppEntry::close),
             Event::AppCancelled(app) => self.apps.update(app.id, AppEntry::cancel),
@@ -106,10 +106,14 @@ impl State {
                 self.nodes.change(node, *capacity, drained);
             }
             Event::NodeRemoved(node) => self.nodes.remove(&node),
+            Event::Reloaded(config) => self.queues.keep_partitions_of(&config),
+            Event::QueueConfigured { partition, config, origin } => {
+                self.queues.configure(partition, config, origin);
+            }
+            Event::QueueRemoved { partition, queue } => self.queues.remove(partition, queue),
             Event::QueueChanged { partition, queue, ledger } => {
                 self.queues.change(partition, queue, *ledger);
             }
-            Event::QueueConfigured { .. } | Event::QueueRemoved { .. } | Event::Reloaded(_) => {}
         }
     }
 
@@ -123,9 +127,14 @@ impl State {
                     entry.lighten(allocation);
                 });
             }
-            DecisionKind::Stopping { allocation, .. } => {
+            DecisionKind::Stopping { allocation, cause, eviction, .. } => {
+                self.stops.count(*cause, eviction.as_deref());
                 self.apps.update(allocation.app.id, |entry| {
-                    entry.stop(allocation.task);
+                    entry.stop(allocation.task, *cause);
+                    if let Some(eviction) = eviction.clone() {
+                        let (task, node) = (allocation.task, allocation.node.name.clone());
+                        entry.evict(Evicted { seq, at, task, node, tasks: 1, eviction });
+                    }
                     entry.lighten(allocation);
                 });
             }

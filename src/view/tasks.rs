@@ -13,7 +13,8 @@ pub enum Progress {
     Placed {
         node: Arc<Node>,
         placement: Seq,
-        stopping: bool,
+        /// Why it has been told to stop.
+        stopping: Option<Cause>,
     },
     Ended {
         node: Arc<Node>,
@@ -21,7 +22,7 @@ pub enum Progress {
         cause: Cause,
         exit_code: Option<i32>,
     },
-    /// Its app was cancelled while it waited.
+    /// Its app was cancelled, or its gang failed, while it waited.
     Dropped,
 }
 
@@ -30,6 +31,8 @@ pub struct TaskSummary {
     pub id: TaskId,
     pub shape: Arc<Shape>,
     pub progress: Progress,
+    /// How often it has been placed.
+    pub starts: u32,
 }
 
 #[derive(Debug, Default)]
@@ -37,7 +40,8 @@ pub(super) struct Tasks {
     groups: Vec<Group>,
     /// The first task that came at each time, in order.
     ready: Vec<(TaskId, Time)>,
-    placed: FxHashMap<TaskId, Progress>,
+    /// With the number of starts.
+    placed: FxHashMap<TaskId, (Progress, u32)>,
 }
 
 impl Tasks {
@@ -54,32 +58,34 @@ impl Tasks {
         self.groups.get(self.groups.partition_point(|group| group.tasks.end <= task.0))
     }
 
-    pub fn get(&self, id: TaskId, app_cancelled: bool) -> Option<TaskSummary> {
+    pub fn get(&self, id: TaskId, given_up: bool) -> Option<TaskSummary> {
         let shape = self.group(id)?.shape.clone();
-        let unplaced = || Progress::Waiting { since: self.arrived_at(id) };
-        let progress = match self.placed.get(&id).cloned().unwrap_or_else(unplaced) {
-            Progress::Waiting { .. } if app_cancelled => Progress::Dropped,
-            progress => progress,
+        let unplaced = || (Progress::Waiting { since: self.arrived_at(id) }, 0);
+        let (progress, starts) = match self.placed.get(&id).cloned().unwrap_or_else(unplaced) {
+            (Progress::Waiting { .. }, starts) if given_up => (Progress::Dropped, starts),
+            known => known,
         };
-        Some(TaskSummary { id, shape, progress })
+        Some(TaskSummary { id, shape, progress, starts })
     }
 
     /// Returns when the task became ready.
     pub fn place(&mut self, task: TaskId, node: Arc<Node>, placement: Seq) -> Time {
-        match self.placed.insert(task, Progress::Placed { node, placement, stopping: false }) {
-            Some(Progress::Waiting { since }) => since,
+        let (progress, starts) = self.placed.entry(task).or_insert((Progress::Dropped, 0));
+        *starts = starts.saturating_add(1);
+        match std::mem::replace(progress, Progress::Placed { node, placement, stopping: None }) {
+            Progress::Waiting { since } => since,
             _ => self.arrived_at(task),
         }
     }
 
-    pub fn stop(&mut self, task: TaskId) {
-        if let Some(Progress::Placed { stopping, .. }) = self.placed.get_mut(&task) {
-            *stopping = true;
+    pub fn stop(&mut self, task: TaskId, cause: Cause) {
+        if let Some((Progress::Placed { stopping, .. }, _)) = self.placed.get_mut(&task) {
+            *stopping = Some(cause);
         }
     }
 
     pub fn set(&mut self, task: TaskId, progress: Progress) {
-        self.placed.insert(task, progress);
+        self.placed.entry(task).and_modify(|(known, _)| *known = progress);
     }
 
     fn arrived_at(&self, task: TaskId) -> Time {

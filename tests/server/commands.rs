@@ -30,13 +30,6 @@ count = 3
 profile = 'small'
 ";
 
-/// The line of a table that starts with `name`, with single spaces.
-fn row(server: &Server, command: &str, name: &str) -> String {
-    let table = server.allotter(command).success();
-    let mut rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
-    rows.find(|cells| cells[0] == name).unwrap_or_else(|| panic!("{table}")).join(" ")
-}
-
 fn listed(server: &Server, command: &str) -> Value {
     serde_json::from_str(&server.allotter(&format!("{command} -o json")).success()).unwrap()
 }
@@ -46,21 +39,22 @@ fn the_tables_show_a_submitted_file_in_peoples_units() {
     let server = Server::for_manager(TEAMS);
     server.write("work.toml", WORK);
     let granted = "train root.ml.training 3 cpu 2, scratch 1Gi";
-    assert_eq!(row(&server, "submit work.toml", "train"), format!("{granted} submitted"));
-    assert_eq!(row(&server, "submit work.toml", "train"), format!("{granted} there already"));
+    assert_eq!(server.row("submit work.toml", "train"), format!("{granted} submitted"));
+    assert_eq!(server.row("submit work.toml", "train"), format!("{granted} there already"));
     server.await_app("train", "running", 2);
 
     assert!(
-        row(&server, "apps", "train")
+        server
+            .row("apps", "train")
             .contains("cpu 4, scratch 2Gi queue root.ml.training uses 4 of its max")
     );
-    assert_eq!(row(&server, "queues", "root.ml"), "root.ml 1 2 1 cpu 4, scratch 2Gi - - 1");
-    assert!(row(&server, "queues", "root.ml.training").ends_with("cpu 4 cpu 4 1"));
+    assert_eq!(server.row("queues", "root.ml"), "root.ml 1 2 1 cpu 4, scratch 2Gi - - 1 -");
+    assert!(server.row("queues", "root.ml.training").ends_with("cpu 4 cpu 4 1 -"));
     assert_eq!(
-        row(&server, "nodes", "n2"),
+        server.row("nodes", "n2"),
         "n2 default open no 1 cpu 2, scratch 1Gi cpu 8, scratch 10Gi rack=r1"
     );
-    assert_eq!(row(&server, "profiles", "small"), "small cpu 2, scratch 1Gi");
+    assert_eq!(server.row("profiles", "small"), "small cpu 2, scratch 1Gi");
     assert_eq!(column(&listed(&server, "apps"), "waiting"), json!([1]));
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 use ureq::http::{Request, Response};
 
@@ -17,6 +17,9 @@ const DEADLINE: Duration = Duration::from_secs(60);
 
 /// One task at a time, whatever the machine has.
 pub const ONE_AT_A_TIME: &str = "[[queue]]\nname = 'root.default'\nmax = { slots = 1 }";
+
+/// Runs until the file `go` exists, or for about a minute.
+pub const UNTIL_GO: &str = "for i in $(seq 1200); do [ -e go ] && break; sleep 0.05; done";
 
 #[track_caller]
 pub fn eventually<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
@@ -143,6 +146,14 @@ impl Account {
         Running::start(&mut self.command(words)).finish()
     }
 
+    /// The line of a command's table that starts with `name`, with single spaces.
+    #[track_caller]
+    pub fn row(&self, command: &str, name: &str) -> String {
+        let table = self.allotter(command).success();
+        let mut rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+        rows.find(|cells| cells[0] == name).unwrap_or_else(|| panic!("{table}")).join(" ")
+    }
+
     /// `allotter run` of a shell script.
     pub fn script(&self, options: &str, script: &str) -> Command {
         let mut command = self.command(&format!("run {options} -- sh -c"));
@@ -207,7 +218,7 @@ impl Server {
         Self::start_in(account, &format!("--config config.toml {options}"))
     }
 
-    fn start_in(account: Account, options: &str) -> Self {
+    pub fn start_in(account: Account, options: &str) -> Self {
         let (process, url) = account.serve(options);
         let token = fs::read_to_string(account.path(Self::DATA_DIR).join("admin.token")).unwrap();
         Self { process, url, token: token.trim().into(), account }
@@ -251,6 +262,29 @@ impl Server {
         self.call(&format!("GET {path}"), Value::Null)
     }
 
+    /// The value of a series, which is given with its labels.
+    pub fn metric(&self, series: &str) -> Option<f64> {
+        let text = self.text("GET /metrics", "").into_body();
+        text.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    /// Adds the node `n`, for tasks without a command.
+    pub fn add_cpus(&self, cpu: u32) {
+        self.call("POST /v1/nodes", json!([{"name": "n", "resources": {"cpu": cpu}}]));
+    }
+
+    /// Gives the local node this many, whatever the machine has, and returns its name.
+    pub fn set_local_cpus(&self, cpu: u32) -> String {
+        let name = self.get("/v1/nodes")["items"][0]["name"].as_str().unwrap().to_owned();
+        self.call(&format!("PUT /v1/nodes/{name}/resources"), json!({"cpu": cpu}));
+        name
+    }
+
+    #[track_caller]
+    pub fn submit(&self, app: Value) -> Value {
+        self.call("POST /v1/apps", json!([app]))["items"][0].take()
+    }
+
     /// Checks that the call is refused with a problem, and returns that.
     #[track_caller]
     pub fn refused(&self, call: &str, body: &str, status: u16) -> Value {
@@ -270,6 +304,17 @@ impl Server {
             (app[key] == value).then_some(app)
         })
     }
+}
+
+/// An app of tasks that take one CPU each and have no command.
+pub fn app(name: &str, queue: &str, count: u32) -> Value {
+    json!({"name": name, "queue": queue, "tasks": [{"count": count, "resources": {"cpu": 1}}]})
+}
+
+/// The object with these keys set as well.
+pub fn with(mut object: Value, keys: Value) -> Value {
+    object.as_object_mut().unwrap().extend(keys.as_object().unwrap().clone());
+    object
 }
 
 /// One key of each item in a list.
