@@ -1,9 +1,15 @@
 //! End-to-end tests of the built binary. Each has a server of its own, on a free loopback port.
 
 mod commands;
+mod evictions;
+mod gangs;
 mod harness;
 mod manager;
 mod processes;
 mod refusals;
+mod reloading;
 mod running;
 mod serving;
+mod teams;
+mod time_limits;
+mod why;

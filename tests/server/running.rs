@@ -6,10 +6,7 @@ use std::process::Stdio;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::harness::{ONE_AT_A_TIME, Running, Server, column, is_alive};
-
-/// Runs until the file `go` exists, or for about a minute.
-const UNTIL_GO: &str = "for i in $(seq 1200); do [ -e go ] && break; sleep 0.05; done";
+use crate::harness::{ONE_AT_A_TIME, Running, Server, UNTIL_GO, column, is_alive};
 
 #[test]
 fn the_command_has_the_callers_directory_and_environment_but_no_token() {
@@ -38,6 +35,25 @@ fn the_command_has_the_callers_directory_and_environment_but_no_token() {
         app["user"],
         Running::start(server.program("id").arg("-un")).finish().success().trim()
     );
+}
+
+#[test]
+fn the_command_has_the_umask_of_whoever_ran_or_submitted_it() {
+    let server = Server::start();
+    server.write("app.toml", "[[app]]\nname = 'a'\n[[app.tasks]]\ncommand = ['sh', '-c', 'umask']");
+    let under = |mask: &str, words: &str| {
+        let mut shell = server.program("sh");
+        shell.args([
+            "-c",
+            &format!("umask {mask}; exec \"$0\" {words}"),
+            env!("CARGO_BIN_EXE_allotter"),
+        ]);
+        Running::start(&mut shell).finish().success()
+    };
+    assert_eq!(under("077", "run sh -c umask"), "0077\n");
+    assert_eq!(under("000", "run sh -c umask"), "0000\n");
+    under("027", "submit app.toml");
+    assert_eq!(server.allotter("logs a --follow").success(), "0027\n");
 }
 
 #[test]
@@ -133,7 +149,17 @@ fn a_name_that_is_taken_is_refused_even_for_the_same_command() {
 #[test]
 fn a_bad_option_is_named_and_nothing_is_submitted() {
     let server = Server::start();
-    for option in ["--memory 4gb", "--cpu -1", "--queue nowhere", "--profile none", "--name ../x"] {
+    for option in [
+        "--memory 4gb",
+        "--cpu -1",
+        "--queue nowhere",
+        "--profile none",
+        "--name ../x",
+        "--time-limit 30",
+        "--time-limit 0s",
+        "--time-limit -1s",
+        "--tag =x",
+    ] {
         let flag = option.split(' ').next().unwrap();
         server.allotter(&format!("run {option} true")).says(1, &format!("{flag}:"));
     }
