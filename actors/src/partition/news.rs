@@ -51,6 +51,8 @@ impl Partition {
             self.books.set_capacity(self.fleet.capacity());
             self.line.start_afresh();
             self.preemptions.forgive();
+            // A plan that failed under the old rules may succeed under the new.
+            self.preemptions.note_change();
         }
         if upheaval || now.since(self.ranked_at) >= RERANK_INTERVAL {
             self.ranked_at = now;
