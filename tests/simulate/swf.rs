@@ -81,14 +81,15 @@ fn overruns_zero_run_times_and_unknowns_are_taken_as_the_archive_means_them() {
 }
 
 #[test]
-fn a_log_means_the_same_gzipped_from_windows_or_with_a_latin_1_comment() {
+fn a_log_means_the_same_gzipped_with_any_line_ending_or_with_a_latin_1_comment() {
     let plain = log(&BACKFILL);
     let mut gzip = GzEncoder::new(Vec::new(), Compression::default());
     gzip.write_all(plain.as_bytes()).unwrap();
     let gzipped = gzip.finish().unwrap();
     let windows = format!("\u{feff}{}", plain.replace(' ', "\t").replace('\n', "\r\n\r\n"));
     let latin = [b"; Link\xf6ping\n", plain.as_bytes()].concat();
-    for saved in [&gzipped, windows.as_bytes(), &latin] {
+    let returns = plain.replace('\n', "\r");
+    for saved in [&gzipped, windows.as_bytes(), returns.as_bytes(), &latin] {
         assert_eq!(replay(saved, "easy").json(), replay(&plain, "easy").json());
     }
     replay(&gzipped[..gzipped.len() - 9], "easy").assert_fails_saying(&["cannot read log"]);
@@ -129,4 +130,5 @@ fn a_bad_line_is_an_error_at_that_line() {
         replay(log(&BACKFILL) + line, "easy").assert_fails_saying(&["log:9:", wanted]);
     }
     replay(HEADER, "easy").assert_fails_saying(&["no job"]);
+    replay("\n", "easy").assert_fails_saying(&["log is empty"]);
 }

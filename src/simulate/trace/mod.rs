@@ -13,7 +13,7 @@ use allotter_actors::model::{
 use serde::Deserialize;
 
 use super::plan::{Action, Arrival, Plan, Step};
-use crate::spec::file::read_unpacked;
+use crate::spec::file::{name_of, read_unpacked};
 use crate::spec::{Catalog, Document, FieldError, Keyed, Limits, NodeSpec, Settings, Within};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,6 +38,7 @@ pub fn read(
     replay: Replay,
 ) -> miette::Result<Plan> {
     let (bytes, catalog) = (read_unpacked(trace)?, &settings.catalog);
+    miette::ensure!(!bytes.trim_ascii().is_empty(), "{} is empty", name_of(trace));
     let nodes = nodes.map(|path| read_nodes(path, catalog)).transpose()?;
     let reader = if swf::recognises(&bytes) { swf::read } else { alibaba::read };
     let Workload { nodes, jobs, mut notices } =

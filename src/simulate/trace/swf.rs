@@ -51,7 +51,7 @@ pub fn read(
 ) -> miette::Result<Workload> {
     // Only comments have more than ASCII, in whichever encoding their site used.
     let (name, text) = (name_of(path), String::from_utf8_lossy(&bytes));
-    let text = text.trim_start_matches(BYTE_ORDER_MARK);
+    let text = &text.trim_start_matches(BYTE_ORDER_MARK).replace("\r\n", "\n").replace('\r', "\n");
     let mut log =
         Log { queues, replay, jobs: Vec::new(), lines: HashMap::new(), noted: BTreeMap::new() };
     for (number, line) in (1..).zip(text.lines()) {
