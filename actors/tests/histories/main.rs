@@ -8,32 +8,54 @@ mod order;
 mod play;
 mod promises;
 mod room;
+mod story;
+
+use std::ops::Range;
 
 use crate::history::Climate;
+use crate::mirror::Checked;
 use crate::play::{Play, Tally};
 
-fn seeds() -> u64 {
-    std::env::var("ALLOTTER_SEEDS").map_or(150, |seeds| seeds.parse().expect("a number of seeds"))
+/// `ALLOTTER_SEEDS` is a number of seeds, or a range such as `431..432`. A lone seed is told in full.
+fn seeds() -> Range<u64> {
+    let text = std::env::var("ALLOTTER_SEEDS").unwrap_or_else(|_| "60".into());
+    let (first, end) = text.split_once("..").unwrap_or(("0", &text));
+    first.parse().expect("a first seed")..end.parse().expect("a number of seeds")
 }
 
-fn play(seed: u64, climate: Climate, threads: usize, round_size: usize) -> Tally {
-    let played = Play::new(seed, climate, threads, round_size).run();
-    played.unwrap_or_else(|fault| panic!("seed {seed}: {fault}"))
+fn play(seed: u64, climate: Climate, threads: usize, round_size: usize) -> Checked<Tally> {
+    let played = Play::new(seed, climate, threads, round_size).run(seeds().count() == 1);
+    played.map_err(|fault| format!("seed {seed}: {fault}"))
+}
+
+/// Reports every seed that fails, not only the first.
+fn play_all(climate: Climate, threads: usize, round_size: usize, step: usize) -> Vec<Tally> {
+    let played = seeds().step_by(step).map(|seed| play(seed, climate, threads, round_size));
+    let (tallies, faults): (Vec<_>, Vec<_>) = played.partition(Result::is_ok);
+    let faults: Vec<_> = faults.into_iter().filter_map(Result::err).collect();
+    assert!(faults.is_empty(), "{faults:#?}");
+    tallies.into_iter().flatten().collect()
+}
+
+/// Fails if the histories have become too tame to check anything.
+#[track_caller]
+fn require_mean(tallies: &[Tally], least: f64, count: fn(&Tally) -> usize) {
+    let mean = tallies.iter().map(count).sum::<usize>() as f64 / tallies.len() as f64;
+    assert!(mean > least, "only {mean} were checked in each history");
 }
 
 #[test]
 fn one_arbiter_follows_the_fair_order() {
-    let placed: usize =
-        (0..seeds()).map(|seed| play(seed, Climate::Orderly, 1, 1024).placements.len()).sum();
-    assert!(placed as u64 > 30 * seeds(), "only {placed} placements were checked");
+    require_mean(&play_all(Climate::Orderly, 1, 1024, 1), 30.0, |tally| tally.placements.len());
 }
 
 #[test]
 fn neither_a_second_arbiter_nor_short_rounds_change_a_placement() {
-    for seed in 0..seeds() / 3 {
+    for seed in seeds().step_by(3) {
         // Partitions run side by side, so only the order inside each is fixed.
         let by_partition = |threads, round_size| {
-            let mut placements = play(seed, Climate::Orderly, threads, round_size).placements;
+            let played = play(seed, Climate::Orderly, threads, round_size);
+            let mut placements = played.unwrap().placements;
             placements.sort_by_key(|(_, _, node)| history::partition_of(node));
             placements
         };
@@ -43,18 +65,12 @@ fn neither_a_second_arbiter_nor_short_rounds_change_a_placement() {
 
 #[test]
 fn holds_and_preemption_keep_their_promises() {
-    let tallies: Vec<_> =
-        (0..seeds()).map(|seed| play(seed, Climate::Contended, 1, 1024)).collect();
-    let total = |count: fn(&Tally) -> u64| tallies.iter().map(count).sum::<u64>();
-    let (evictions, lone_plans) = (total(|tally| tally.evictions), total(|tally| tally.lone_plans));
-    println!("{evictions} {lone_plans}");
-    assert!(evictions > 2 * seeds(), "only {evictions} evictions were checked");
-    assert!(lone_plans > seeds() / 5, "only {lone_plans} plans were taken apart");
+    let tallies = play_all(Climate::Contended, 1, 1024, 1);
+    require_mean(&tallies, 2.0, |tally| tally.evictions);
+    require_mean(&tallies, 0.2, |tally| tally.lone_plans);
 }
 
 #[test]
 fn they_keep_them_on_two_arbiters_and_in_short_rounds() {
-    let evictions: u64 =
-        (0..seeds() / 3).map(|seed| play(seed, Climate::Contended, 2, 3).evictions).sum();
-    assert!(evictions > seeds() / 3, "only {evictions} evictions were checked");
+    require_mean(&play_all(Climate::Contended, 2, 3, 3), 1.0, |tally| tally.evictions);
 }

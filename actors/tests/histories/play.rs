@@ -8,8 +8,8 @@ use allotter_actors::model::*;
 
 use crate::history::{Climate, History};
 use crate::mirror::{Checked, Mirror, Run, require};
-use crate::order;
 use crate::promises::{self, Evicted};
+use crate::{order, story};
 
 const INSTANTS: usize = 40;
 
@@ -20,9 +20,9 @@ const INSTANTS_TO_REST_MAX: usize = 2000;
 pub struct Tally {
     /// In order, as the app, the task and the node.
     pub placements: Vec<(String, u32, String)>,
-    pub evictions: u64,
+    pub evictions: usize,
     /// Evictions for a single request, which can be checked for spare victims.
-    pub lone_plans: u64,
+    pub lone_plans: usize,
 }
 
 pub struct Play {
@@ -33,6 +33,7 @@ pub struct Play {
     /// The apps that have evicted, and have had nothing placed since.
     owed: BTreeSet<Arc<str>>,
     tally: Tally,
+    aloud: bool,
 }
 
 impl Play {
@@ -41,10 +42,11 @@ impl Play {
         let mut history = History::new(seed, climate, tuning);
         let engine = Engine::new(history.config());
         let (mirror, owed, tally) = Default::default();
-        Self { history, climate, engine, mirror, owed, tally }
+        Self { history, climate, engine, mirror, owed, tally, aloud: false }
     }
 
-    pub fn run(mut self) -> Checked<Tally> {
+    pub fn run(mut self, aloud: bool) -> Checked<Tally> {
+        self.aloud = aloud;
         for _ in 0..INSTANTS {
             let commands = self.history.commands(&self.mirror);
             let now = self.history.tick();
@@ -109,6 +111,9 @@ impl Play {
         // As the first round of the instant found it.
         let mut before = None;
         for event in self.engine.take_events() {
+            if self.aloud {
+                story::tell(&event);
+            }
             if let Event::Decision(decision) = &event {
                 let victim = Evicted::of(decision, &self.mirror);
                 if victim.is_some() || matches!(decision.kind, DecisionKind::Placed(_)) {
@@ -124,8 +129,8 @@ impl Play {
         }
         self.owed.retain(|app| !self.mirror.broken.contains(app));
         if let Some(before) = before {
-            self.tally.evictions += evicted.len() as u64;
-            self.tally.lone_plans += u64::from(promises::check(&before, &self.mirror, &evicted)?);
+            self.tally.evictions += evicted.len();
+            self.tally.lone_plans += usize::from(promises::check(&before, &self.mirror, &evicted)?);
         }
         self.check_settled()
     }

@@ -99,6 +99,13 @@ fn check_right(
             });
             cluster.tasks.extend(stopped_too.map(|run| run.task.clone()));
             cluster.tasks.extend(together(after, last, evicted));
+            // What the queue's own apps took from each other may have gone later.
+            let inside = |other: &&Evicted| {
+                let mut requests = before.requests().into_iter().map(|request| request.app);
+                let beneficiary = requests.find(|app| app.name() == other.beneficiary());
+                beneficiary.is_some_and(|app| is_within(&app.queue, &guard.path))
+            };
+            cluster.tasks.extend(evicted.iter().filter(inside).map(|other| other.run.task.clone()));
             owed.iter().any(|&(r, amount)| cluster.used(partition, &guard.path, r) > amount)
         };
         require(owed.is_empty() || evicted.iter().any(was_above_before), "took guaranteed room")?;
@@ -146,7 +153,10 @@ fn check_protected_go_last(after: &Mirror, request: &Request, evicted: &[Evicted
     });
     let would_do = |run: &Run| {
         let (task, other) = (&run.task, &protected.run.task);
+        // Elsewhere the request may not be short of what its guarantee lists.
+        let by_priority = matches!(*protected.reason, Eviction::Priority { .. });
         task.app.queue == *leaf
+            && (by_priority || task.node.id == other.node.id)
             && task.shape.preemptible
             && !task.app.request.gang
             && task.app.request.priority <= other.app.request.priority

@@ -1,5 +1,7 @@
 //! Claims against each other, and against the writes of a Node.
 
+use allotter_actors::policy::node_score::bucket_of;
+
 use crate::cluster::{A, Cluster, Racer, capacity, cpu, gpu_kind, node};
 use crate::explore::check;
 use crate::index::{Finder, Search};
@@ -14,6 +16,8 @@ check! {
     a_claim_and_a_shrink_both_count: 3_000,
     a_claim_never_revives_a_removed_node: 300,
     a_roll_back_never_reopens_a_closed_node: 500,
+    a_booking_and_a_release_both_count: 500,
+    a_claim_survives_a_change_of_policy: 500,
     no_wake_up_is_lost: 3_000,
     two_claims_and_a_release_add_up: 2_000,
 }
@@ -80,6 +84,23 @@ fn a_roll_back_never_reopens_a_closed_node() {
     let mut closed = node(4, &[]);
     closed.set_open(false);
     cluster.assert_ends_as(&[closed]);
+}
+
+/// Room is booked behind a victim while that leaves.
+fn a_booking_and_a_release_both_count() {
+    let cluster = Cluster::new(Spread, &[node(4, &[3])]);
+    let booking = Racer::start(Finder::new(&cluster.0), |finder| finder.book(A, &cpu(2), &[]));
+    cluster.write(|writer| writer.release(A, &cpu(3), &[])).finish();
+    booking.finish();
+    cluster.assert_ends_as(&[node(4, &[2])]);
+}
+
+fn a_claim_survives_a_change_of_policy() {
+    let cluster = Cluster::new(Spread, &[node(4, &[1])]);
+    let claim = cluster.claim(cpu(2));
+    cluster.write(|writer| writer.reorder(bucket_of(Pack))).finish();
+    assert_eq!(claim.finish().map(|(node, _)| node), Some(A));
+    cluster.assert_ends_as(&[node(4, &[1, 2])]);
 }
 
 /// A Partition searches and parks while a Node releases and then says so.

@@ -19,6 +19,8 @@ pub(in crate::partition) struct Branch {
     pub waiting: BTreeSet<AppId>,
     /// How many of its own apps of each priority are charged for a task.
     pub priorities: BTreeMap<i32, i32>,
+    /// The part of its use, here and below, that is only booked behind tasks that are stopping.
+    pub booked: Resources,
     /// None of its own requests holds before this, because one's hold has lapsed.
     pub no_holds_until: Time,
 }
@@ -44,7 +46,7 @@ impl Tree {
             return;
         }
         let meter = meters.add_for_queue(&config, capacity);
-        let (waiting, priorities, no_holds_until) = Default::default();
+        let (waiting, priorities, booked, no_holds_until) = Default::default();
         self.0[id.index()] = Some(Branch {
             config,
             parent,
@@ -52,6 +54,7 @@ impl Tree {
             meter,
             waiting,
             priorities,
+            booked,
             no_holds_until,
         });
     }
@@ -109,6 +112,14 @@ impl Tree {
                 apps.remove(&app)
             };
             queue = parent;
+        }
+    }
+
+    pub fn update_booked(&mut self, leaf: QueueId, change: impl Fn(&mut Resources)) {
+        let mut next = Some(leaf);
+        while let Some(queue) = next {
+            change(&mut self[queue].booked);
+            next = self[queue].parent;
         }
     }
 

@@ -156,6 +156,7 @@ impl Partition {
                 queue: self.books.tree[queue].config.path.clone(),
             })
         });
+        self.books.tree.update_booked(terms.leaf, |booked| request.ask.total.add_to(booked));
         self.preemptions.reservations.push(Reservation { request, seats: plan.seats });
 
         let mut broke_a_gang = false;

@@ -35,7 +35,8 @@ impl Partition {
         if !self.preemptions.any_reserved() {
             return;
         }
-        if self.news.upheaval {
+        let mut reservations = self.preemptions.reservations.iter();
+        if self.news.upheaval || reservations.any(|one| self.would_pass_max_apps(one)) {
             self.abandon_the_hopeless(pass.now);
         }
         let progress = self.progress_of_reservations();
@@ -44,6 +45,7 @@ impl Partition {
             std::mem::take(&mut self.preemptions.reservations).into_iter().zip(progress)
         {
             if progress == Progress::Ready {
+                self.settle(&reservation.request);
                 self.start(reservation.request, reservation.seats, pass);
             } else {
                 self.preemptions.reservations.push(reservation);
@@ -98,6 +100,7 @@ impl Partition {
             match lacks_room.then(|| self.claim_all(&reservation.request.ask, &[])).flatten() {
                 Some(seats) => {
                     self.unbook(&reservation.seats);
+                    self.settle(&reservation.request);
                     self.start(reservation.request, seats, pass);
                     // What it leaves may be what another lacks.
                     pass.again = true;
@@ -121,6 +124,7 @@ impl Partition {
                     .all(|(r, _)| meter.headroom(r) + meter.leaving[r] >= 0)
             };
             if !(reservation.meters(&self.books).all(admits)
+                && !self.would_pass_max_apps(reservation)
                 && reservation.seats.iter().all(|seat| sketch.honours(seat)))
             {
                 let reservation = self.preemptions.reservations.remove(position);
@@ -135,6 +139,16 @@ impl Partition {
         }
     }
 
+    /// Under a `max_apps` that was lowered, an app whose last task has gone may not start again.
+    fn would_pass_max_apps(&self, reservation: &Reservation) -> bool {
+        let app = reservation.request.app.id;
+        let reserved = self.preemptions.reservations.iter().map(|other| &other.request);
+        let booked = reserved.filter(|other| other.app.id == app).map(|other| other.ask.tasks);
+        let mut meters = reservation.meters(&self.books);
+        meters.any(|(_, meter)| meter.max_apps.is_some_and(|max| meter.apps > max))
+            && booked.sum::<u32>() == self.books.dossiers[&app].charged
+    }
+
     pub(in crate::partition) fn drop_reservations_of(&mut self, app: AppId) {
         let of_app = |reservation: &mut Reservation| reservation.request.app.id == app;
         for reservation in self.preemptions.reservations.extract_if(.., of_app).collect::<Vec<_>>()
@@ -145,8 +159,15 @@ impl Partition {
 
     fn undo(&mut self, Reservation { request, seats }: Reservation) -> Request {
         self.unbook(&seats);
+        self.settle(&request);
         self.books.credit(request.app.id, &request.ask.total, request.ask.tasks);
         request
+    }
+
+    /// The request no longer has a reservation, whether it starts or not.
+    fn settle(&mut self, Request { app, ask, .. }: &Request) {
+        self.books.tree.update_booked(app.queue_id, |booked| ask.total.take_from(booked));
+        self.preemptions.note_change();
     }
 
     fn unbook(&mut self, seats: &Seats) {

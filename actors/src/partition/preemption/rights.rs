@@ -72,7 +72,7 @@ impl Rights {
     }
 }
 
-/// Without its tasks that are stopping, and without what is `taken` besides.
+/// Without its tasks that are stopping or have yet to start, and without what is `taken` besides.
 pub(super) fn is_above_guarantee(
     books: &Books,
     queue: QueueId,
@@ -80,8 +80,6 @@ pub(super) fn is_above_guarantee(
 ) -> bool {
     let branch = &books.tree[queue];
     let meter = &books.meters[branch.meter];
-    branch
-        .entitlement
-        .guarantee
-        .is_exceeded_by(|r| (meter.used[r] - meter.leaving[r]).saturating_sub(taken(r)))
+    let staying = |r| meter.used[r] - meter.leaving[r] - branch.booked[r];
+    branch.entitlement.guarantee.is_exceeded_by(|r| staying(r).saturating_sub(taken(r)))
 }
