@@ -107,8 +107,11 @@ impl History {
         let contended = self.climate == Climate::Contended;
         let people = [(vec!["*".into()], vec![]), (vec![], vec!["g".into()])];
         QueueConfig {
-            guaranteed: self.quota(0.35, if contended { 4..14 } else { 1..9 }),
-            max: self.quota(0.15, 3..16),
+            guaranteed: match self.climate {
+                Climate::Orderly => self.quota([0.35; 3], 1..9),
+                Climate::Contended => self.quota([0.7, 0.15, 0.15], 3..10),
+            },
+            max: self.quota([0.15; 3], 3..16),
             weight: self.pick(&[1.0, 1.0, 2.0, 3.0]),
             priority: self.pick(&[0, 0, 0, 1]),
             max_apps: self.sometimes(0.1, &[1, 3]),
@@ -126,18 +129,19 @@ impl History {
 
     fn limit(&mut self, people: People) -> Option<Limit> {
         let limit =
-            Limit { people, max: self.quota(0.5, 3..10), max_apps: self.sometimes(0.3, &[2]) };
+            Limit { people, max: self.quota([0.5; 3], 3..10), max_apps: self.sometimes(0.3, &[2]) };
         self.rng.random_bool(0.1).then_some(limit)
     }
 
-    fn quota(&mut self, chance: f64, size: std::ops::Range<u32>) -> Quota {
-        let bound = |(resource, unit): (ResourceId, i64)| {
+    /// Lists cpu, memory and gpu with these chances.
+    fn quota(&mut self, chances: [f64; 3], size: std::ops::Range<u32>) -> Quota {
+        let bound = |((resource, unit), chance): ((ResourceId, i64), f64)| {
             let size = self.rng.random_range(size.clone());
             let bounds = [Bound::Amount(i64::from(size) * unit), Bound::Millionths(size * 60_000)];
             self.rng.random_bool(chance).then(|| (resource, self.pick(&bounds)))
         };
         let units = [(ResourceId::CPU, 1000), (ResourceId::MEMORY, 2), (ResourceId::GPU, 500)];
-        units.into_iter().filter_map(bound).collect()
+        units.into_iter().zip(chances).filter_map(bound).collect()
     }
 
     fn node(&mut self, name: Arc<str>) -> NodeRequest {
@@ -172,7 +176,7 @@ impl History {
         AppRequest {
             partition: PARTITIONS[self.pick(&[0, 0, 0, 1])].into(),
             queue: Some(QueuePath::new(self.pick(&LEAVES))),
-            priority: self.pick(&[0, 0, 0, 5]),
+            priority: self.pick(&[0, 0, 2, 5]),
             open: !gang && self.rng.random_bool(0.3),
             gang,
             time_limit: self.sometimes(0.3, &[10, 60, 300]).map(Duration::from_secs),
