@@ -16,6 +16,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
+use nix::sys::signal::{Signal, killpg};
 use nix::sys::stat::{Mode, umask};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
@@ -174,6 +175,11 @@ impl Task {
         let deadline = Instant::now() + STOP_GRACE;
         while self.reap() {
             if Instant::now() >= deadline {
+                // As one, or a script could outlive its child and go on to its next line. The
+                // group's id is ours for as long as the main process is not reaped.
+                if self.code.is_none() {
+                    let _ = killpg(self.main_id(), Signal::SIGKILL);
+                }
                 tree::kill(Pid::this());
             }
             thread::sleep(tree::POLL);

@@ -56,6 +56,18 @@ fn a_task_that_ignores_sigterm_keeps_its_room_until_it_is_killed() {
 }
 
 #[test]
+fn a_script_that_is_killed_does_not_go_on_to_its_next_line() {
+    let server = Server::start();
+    let script = "trap '' TERM
+        for i in $(seq 40); do (sleep 120; : > went-on) & done; echo $$ > main; wait";
+    let mut run = Running::start(&mut server.script("--name deaf", script));
+    server.process_in("main");
+    server.allotter("cancel deaf").success();
+    assert_eq!(run.finish().code, Some(137));
+    assert!(!server.path("went-on").exists());
+}
+
+#[test]
 fn shutting_down_stops_the_tasks_first() {
     let mut server = Server::start();
     let (mut run, tree) = spread(&server, "wait");
