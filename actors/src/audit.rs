@@ -44,6 +44,8 @@ pub(crate) struct PartitionAccount {
     pub capacity: Resources,
     /// An app that is parked although nothing blocks it.
     pub overlooked: Option<AppId>,
+    /// Whether the counters of the rules between tasks differ from the tasks.
+    pub miscounted: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -127,6 +129,9 @@ impl Books {
         let capacity =
             self.nodes.iter().fold(Resources::ZERO, |sum, n| sum.saturating_add(&n.capacity));
         agree("the capacity", "the partition", &self.partition.capacity, &capacity)?;
+        if self.partition.miscounted {
+            return Err(AuditError("the counts of neighbouring tasks have drifted".into()));
+        }
         self.audit_apps()?;
         self.audit_ledgers()?;
         self.audit_meters()

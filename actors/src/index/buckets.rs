@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use super::growing::Growing;
 use super::place::{BUCKETS, NODES_MAX, Place};
 use super::sync::AtomicU64;
-use crate::model::NodeId;
+use crate::model::{NodeId, NodeSet};
 
 const WORD_BITS: usize = u64::BITS as usize;
 
@@ -56,24 +56,32 @@ impl Buckets {
         }
     }
 
-    /// The first filed place that is not before `start`.
-    pub fn first_from(&self, start: Place) -> Option<Place> {
+    /// The first filed place that is not before `start`, of a node that is `among` these.
+    pub fn first_from(&self, start: Place, among: Option<&NodeSet>) -> Option<Place> {
         let mut bucket = start.bucket();
-        let mut found = self.first_in(bucket, self.locate(start.node()));
+        let mut found = self.first_in(bucket, self.locate(start.node()), among);
         while found.is_none() {
             bucket = first_set(&self.buckets(), bucket + 1)?;
-            found = self.first_in(bucket, (0, 0));
+            found = self.first_in(bucket, (0, 0), among);
         }
         found.map(|node| Place::new(bucket, node))
     }
 
-    fn first_in(&self, bucket: usize, (start, offset): (usize, usize)) -> Option<NodeId> {
+    fn first_in(
+        &self,
+        bucket: usize,
+        (start, offset): (usize, usize),
+        among: Option<&NodeSet>,
+    ) -> Option<NodeId> {
         let mut from = start;
         loop {
             let shard = first_set(&self.shards_in(bucket), from)?;
             let skipped = if shard == start { offset } else { 0 };
-            if let Some(offset) = first_set(&self.nodes_in(bucket, shard), skipped) {
-                return Some(NodeId(shard as u32 * self.shard_size + offset as u32));
+            let first = shard * self.shard_size as usize;
+            let wanted =
+                |word| among.map_or(u64::MAX, |nodes| nodes.bits_from(first + word * WORD_BITS));
+            if let Some(offset) = first_wanted(&self.nodes_in(bucket, shard), skipped, wanted) {
+                return Some(NodeId((first + offset) as u32));
             }
             from = shard + 1;
         }
@@ -135,11 +143,21 @@ fn any_set<'a>(bitmap: &impl Bitmap<'a>) -> bool {
 /// The first set bit that is not before `start`.
 #[inline]
 fn first_set<'a>(bitmap: &impl Bitmap<'a>, start: usize) -> Option<usize> {
+    first_wanted(bitmap, start, |_| u64::MAX)
+}
+
+/// As [`first_set`], with each word masked.
+#[inline]
+fn first_wanted<'a>(
+    bitmap: &impl Bitmap<'a>,
+    start: usize,
+    mask: impl Fn(usize) -> u64,
+) -> Option<usize> {
     let mut word = start / WORD_BITS;
-    let mut bits = bitmap(word)?.load(Relaxed) & u64::MAX << (start % WORD_BITS);
+    let mut bits = bitmap(word)?.load(Relaxed) & mask(word) & u64::MAX << (start % WORD_BITS);
     while bits == 0 {
         word += 1;
-        bits = bitmap(word)?.load(Relaxed);
+        bits = bitmap(word)?.load(Relaxed) & mask(word);
     }
     Some(word * WORD_BITS + bits.trailing_zeros() as usize)
 }

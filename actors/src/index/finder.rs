@@ -7,7 +7,7 @@ use super::node_index::NodeIndex;
 use super::place::Place;
 use super::search::Search;
 use super::writer::Writer;
-use crate::model::{Demand, Device, Devices, NodeId, Room};
+use crate::model::{Demand, Device, Devices, NodeId, NodeSet, Room};
 
 #[derive(Debug)]
 pub struct Finder {
@@ -39,22 +39,35 @@ impl Finder {
         &mut self,
         search: &mut Search,
         demand: &Demand,
+        choose: impl FnMut(NodeId, &Room) -> Option<Devices>,
+    ) -> Option<(NodeId, Devices)> {
+        self.claim_among(search, demand, None, choose)
+    }
+
+    /// As [`Finder::claim`], without a look at any node that is not `among` these. The set may gain
+    /// a node that is reported as [freed](Self::freed).
+    pub fn claim_among(
+        &mut self,
+        search: &mut Search,
+        demand: &Demand,
+        among: Option<&NodeSet>,
         mut choose: impl FnMut(NodeId, &Room) -> Option<Devices>,
     ) -> Option<(NodeId, Devices)> {
-        search.catch_up(&self.changes, demand);
+        search.catch_up(&self.changes, demand, among);
         loop {
             while let Some(node) = search.next_revisit(&self.changes) {
                 if let Some(devices) = self.claim_on(node, demand, &mut choose) {
                     return Some((node, devices));
                 }
             }
-            while let Some(place) = self.writer.index().buckets.first_from(search.cursor()?) {
+            while let Some(place) = self.writer.index().buckets.first_from(search.cursor()?, among)
+            {
                 if let Some(devices) = self.claim_on(place.node(), demand, &mut choose) {
                     return Some((place.node(), devices));
                 }
                 search.advance(place.successor(), 1);
             }
-            self.confirm_miss(search, demand, &mut choose);
+            self.confirm_miss(search, demand, among, &mut choose);
         }
     }
 
@@ -104,11 +117,14 @@ impl Finder {
         &mut self,
         search: &mut Search,
         demand: &Demand,
+        among: Option<&NodeSet>,
         mut choose: impl FnMut(NodeId, &Room) -> Option<Devices>,
     ) {
-        let nodes = self.writer.index().records.id_bound();
-        search.advance(Place::END, nodes);
-        for node in (0..nodes as u32).map(NodeId) {
+        search.advance(Place::END, 0);
+        let all = among.is_none().then(|| 0..self.writer.index().records.id_bound() as u32);
+        let all = all.into_iter().flatten().map(NodeId);
+        for node in all.chain(among.into_iter().flat_map(NodeSet::iter)) {
+            search.advance(Place::END, 1);
             if let Some(bucket) = self.read(node)
                 && self.room.covers(demand)
                 && choose(node, &self.room).is_some()

@@ -5,12 +5,12 @@ use std::collections::BinaryHeap;
 
 use super::changes::{Changes, Moment, Sketch};
 use super::place::Place;
-use crate::model::{Demand, NodeId};
+use crate::model::{Demand, NodeId, NodeSet};
 
 /// About this many logged changes can be read in the time that it takes to ask one node.
 const CHANGES_PER_ASK: usize = 8;
 
-/// Belongs to one finder, one demand and one rule for choosing.
+/// Belongs to one finder, one demand, one set of nodes and one rule for choosing.
 ///
 /// Every node before `cursor` has refused, or is in `revisits`, or has changed since `caught_up`.
 #[derive(Debug)]
@@ -34,14 +34,17 @@ impl Search {
     }
 
     /// Notes the changes since the last call, or starts over if that is cheaper.
-    pub(super) fn catch_up(&mut self, changes: &Changes, demand: &Demand) {
+    pub(super) fn catch_up(&mut self, changes: &Changes, demand: &Demand, among: Option<&NodeSet>) {
+        // Starting over also means reading the set again.
+        let restart = self.asked + among.map_or(0, NodeSet::words) / CHANGES_PER_ASK;
         match changes.since(self.caught_up) {
-            Some(unread) if unread.len() / CHANGES_PER_ASK + self.revisits.len() < self.asked => {
+            Some(unread) if unread.len() / CHANGES_PER_ASK + self.revisits.len() < restart => {
                 self.caught_up = changes.now();
                 // The cursor will come to the nodes that are ahead of it.
                 let (cursor, wanted) = (self.cursor, Sketch::of(demand.resources()));
                 unread
                     .filter(|change| (change.place < cursor) & change.free.covers(&wanted))
+                    .filter(|change| among.is_none_or(|nodes| nodes.contains(change.place.node())))
                     .for_each(|change| self.revisit(change.place));
             }
             _ => *self = Self::new(changes),

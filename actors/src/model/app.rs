@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{AppId, PartitionConfig, QueueId, QueuePath, Resources, Shape, Time};
+use super::{
+    AppId, Constraints, Delay, PartitionConfig, QueueId, QueuePath, Resources, Shape, Time,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
@@ -29,6 +31,8 @@ pub struct AppRequest {
     pub gang: bool,
     /// How long each task may run, from each start. Above zero.
     pub time_limit: Option<Duration>,
+    /// How long its tasks hold out for the nodes that they prefer. As its partition says if `None`.
+    pub delay: Option<Delay>,
     /// For placement rules.
     pub tags: BTreeMap<String, String>,
     pub groups: Vec<TaskGroup>,
@@ -38,8 +42,20 @@ impl AppRequest {
     /// With nothing else asked for, in the default partition.
     pub fn new(name: Arc<str>, owner: Arc<Identity>, groups: Vec<TaskGroup>) -> Self {
         let partition = PartitionConfig::DEFAULT_NAME.into();
-        let (queue, priority, open, gang, time_limit, tags) = Default::default();
-        Self { name, partition, queue, owner, priority, open, gang, time_limit, tags, groups }
+        let (queue, priority, open, gang, time_limit, delay, tags) = Default::default();
+        Self {
+            name,
+            partition,
+            queue,
+            owner,
+            priority,
+            open,
+            gang,
+            time_limit,
+            delay,
+            tags,
+            groups,
+        }
     }
 }
 
@@ -55,11 +71,12 @@ pub struct TaskGroup {
     pub min: u32,
     /// If not, they are evicted only when nothing else would do.
     pub preemptible: bool,
+    pub constraints: Option<Arc<Constraints>>,
 }
 
 impl TaskGroup {
     pub fn new(count: u32, resources: Resources) -> Self {
-        Self { count, resources, launch: None, min: count, preemptible: true }
+        Self { count, resources, launch: None, min: count, preemptible: true, constraints: None }
     }
 }
 

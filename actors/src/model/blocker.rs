@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{LimitName, RESOURCES_MAX, ResourceId, Time};
+use super::{LimitName, Locality, Obstacle, RESOURCES_MAX, Remaining, ResourceId, Time};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Blocker {
@@ -18,6 +18,9 @@ pub enum Blocker {
     /// The nodes do not have room for the gang's minimum all at once. The figures are for its
     /// scarcest kind of task: `fitting` may reach `needed` where only the kinds together do not fit.
     NoRoomForGang { needed: u32, fitting: u32, census: Box<NodeCensus> },
+    /// There is room, but none in the tiers up to `open`. For a gang, it is about the first task
+    /// that has a tier still to open.
+    HoldsOut { open: Locality, next: Locality, after: Remaining },
     /// Room is booked for it, and it starts when this many tasks have stopped there.
     Reclaiming { stopping: u32 },
     /// Its gang broke, and waits again when this many of its tasks have stopped.
@@ -40,6 +43,8 @@ pub struct NodeCensus {
     pub managed: u32,
     /// Run commands, where the task has none.
     pub run_commands: u32,
+    /// In the order first met.
+    pub obstacles: Vec<(Obstacle, u32)>,
     pub drained: u32,
     /// By resource index: would lack it even when empty.
     pub too_small: [u32; RESOURCES_MAX],

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use super::{
-    App, AppOutcome, Config, Devices, Group, Node, QueueConfig, QueueOrigin, QueuePath, Resources,
-    Seq, Shape, TaskId, Time,
+    App, AppOutcome, Config, Devices, Group, Locality, Node, QueueConfig, QueueOrigin, QueuePath,
+    Resources, Seq, Shape, TaskId, Time,
 };
 
 #[derive(Clone, Debug)]
@@ -97,6 +97,8 @@ pub struct Allocation {
     pub node: Arc<Node>,
     pub shape: Arc<Shape>,
     pub devices: Devices,
+    /// The earliest tier that the node is in, if the task has a preference.
+    pub locality: Option<Locality>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{App, Blocker, LimitName, QueuePath, ResourceId, Resources, Time};
+use super::{App, Blocker, LimitName, Obstacle, QueuePath, ResourceId, Resources, Time};
 
 /// About the app's next request: its lowest waiting task, or its gang's minimum.
 #[derive(Clone, Debug)]
@@ -78,6 +78,10 @@ pub enum Remedy {
         node: Arc<str>,
         amounts: Resources,
     },
+    /// It alone keeps the task off a node that has room.
+    Lift(Obstacle),
+    /// The app takes any place at once.
+    StopHoldingOut,
     Undrain {
         node: Arc<str>,
     },

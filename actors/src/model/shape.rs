@@ -1,8 +1,13 @@
 //! What a task needs of a node.
 
 use std::hash::{Hash, Hasher};
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
 
-use super::{ResourceId, ResourceSet, Resources, ShapeId};
+use super::{
+    Labels, Locality, QueuePath, ResourceId, ResourceSet, Resources, Rule, Selector, ShapeId,
+};
 
 /// The amounts that one task takes, its slot included.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,4 +67,72 @@ pub struct Shape {
     /// Tasks with a command go only to nodes that run commands, and the others only to the rest.
     pub has_command: bool,
     pub preemptible: bool,
+    pub require: Option<Arc<Numbered<Selector>>>,
+    pub company: Option<Arc<Numbered<Company>>>,
+    pub preferring: Option<Box<Preferring>>,
+}
+
+impl Shape {
+    /// Without its preference. Tasks that differ only in theirs wait and are planned for as one.
+    pub fn plain(self: &Arc<Self>) -> &Arc<Self> {
+        self.preferring.as_ref().map_or(self, |preferring| &preferring.plain)
+    }
+}
+
+/// A value that many shapes share. Its number is never reused.
+#[derive(Debug)]
+pub struct Numbered<T> {
+    pub number: u64,
+    pub value: T,
+}
+
+impl<T> Deref for Numbered<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+/// What decides beside whom a task may run.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Company {
+    pub labels: Labels,
+    pub rules: Vec<Rule>,
+    pub leaf: QueuePath,
+    /// The app and the position of the group, where a rule counts the group's own tasks.
+    pub group: Option<(Arc<str>, Option<usize>)>,
+}
+
+#[derive(Debug)]
+pub struct Preferring {
+    /// It fits exactly the nodes that are in some tier.
+    pub plain: Arc<Shape>,
+    pub tiers: Tiers,
+}
+
+#[derive(Debug)]
+pub enum Tiers {
+    /// These nodes, their racks, and anywhere.
+    Around(Vec<Arc<str>>),
+    /// Each as a shape that fits only its own nodes, with the wait until the next opens.
+    Listed(Vec<(Arc<Shape>, Duration)>),
+}
+
+impl Tiers {
+    const AROUND: [Locality; 3] = [Locality::Node, Locality::Rack, Locality::Anywhere];
+
+    pub fn count(&self) -> usize {
+        match self {
+            Self::Around(_) => Self::AROUND.len(),
+            Self::Listed(tiers) => tiers.len(),
+        }
+    }
+
+    pub fn locality(&self, tier: usize) -> Locality {
+        match self {
+            Self::Around(_) => Self::AROUND[tier.min(Self::AROUND.len() - 1)],
+            Self::Listed(_) => Locality::Tier(tier as u8),
+        }
+    }
 }

@@ -4,6 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::books::Meter;
 use super::explain::Censuses;
+use super::nodes::Standing;
 use super::state::Partition;
 use crate::audit::{Booking, MeterAccount, PartitionAccount};
 use crate::model::{AppId, Time};
@@ -30,14 +31,19 @@ impl Partition {
         let settled = !self.wants_round() && now < self.alarm().next();
         let mut censuses = Censuses::with_budget(usize::MAX);
         let mut lanes = self.line.lanes().filter(|_| settled);
-        let overlooked = lanes.find(|lane| self.first_blocker(lane, &mut censuses, now).is_none());
+        let overlooked = lanes
+            .find(|lane| self.first_blocker((lane, lane.first()), &mut censuses, now).is_none());
         let meter = |meter: &Meter| MeterAccount {
             name: meter.name.clone(),
             used: meter.used,
             leaving: meter.leaving,
             apps: meter.apps,
         };
+        let running = self.books.roster.iter().map(|(_, tenant)| &tenant.allocation);
+        let running = running.map(|task| (&*task.shape, task.node.id, Standing::Placed));
+        let reserved = bookings.iter().map(|seat| (&*seat.shape, seat.node, Standing::Reserved));
         PartitionAccount {
+            miscounted: !self.fleet.neighbours.agree_with(running.chain(reserved)),
             meters: self.books.meters.iter().map(meter).collect(),
             waiting,
             bookings,

@@ -1,11 +1,13 @@
 //! What has happened since the last round, and which parked lanes it can help.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::line::{Berth, Lane, LaneId};
-use super::nodes::fit;
+use super::line::{Berth, Cue, Lane, LaneId};
+use super::nodes::Domain;
 use super::state::Partition;
 use crate::model::{AppOrder, NodeId, Room, ShapeId, Time};
 
@@ -74,7 +76,7 @@ impl Partition {
         for (id, lane) in self.line.parked() {
             let meters = &self.books.meters;
             let wakes = match lane.berth().expect("the lane is parked") {
-                Berth::Never => false,
+                Berth::Never | Berth::HoldsOut => false,
                 Berth::Held => true,
                 Berth::Apps(meter) => meters[meter].admits_an_app(),
                 Berth::Quota(meter) => {
@@ -85,7 +87,43 @@ impl Partition {
             woken.extend(wakes.then_some(id));
         }
         self.alarm = alarm;
+        let holdouts = &self.line.holdouts;
+        if !holdouts.is_empty() {
+            woken.extend(holdouts.timers().take_while(|&(at, _)| at <= now).map(|(_, id)| id));
+            let around =
+                |&node: &NodeId| [Domain::Node(node)].into_iter().chain(self.fleet.rack_of(node));
+            let cues: BTreeSet<_> = news.freed.iter().flat_map(around).map(Cue::Freed).collect();
+            let cued =
+                cues.into_iter().chain([Cue::Anywhere]).flat_map(|cue| holdouts.awaiting(cue));
+            woken.extend(cued.filter(|&id| freed.helps(self, &self.line[id])));
+        }
         woken.into_iter().for_each(|id| self.line.wake(id));
+    }
+
+    /// Wakes the lanes that may be near a task which has just started. Returns whether there were any.
+    pub(super) fn wake_followers(&mut self) -> bool {
+        let lacking_room = self
+            .line
+            .parked()
+            .filter(|(_, lane)| matches!(lane.berth(), Some(Berth::Room | Berth::Held)));
+        let asleep =
+            lacking_room.map(|(id, _)| id).chain(self.line.holdouts.awaiting(Cue::Anywhere));
+        // One that holds would hold twice. It is ripe, and so has its turn in the next round.
+        let holds =
+            |lane: &Lane| self.holds.all().iter().any(|hold| Arc::ptr_eq(&hold.ask, &lane.ask));
+        let (holders, woken): (Vec<_>, Vec<_>) = asleep
+            .filter(|&id| self.has_widened(&self.line[id]))
+            .partition(|&id| holds(&self.line[id]));
+        self.news.stirred |= !holders.is_empty();
+        woken.iter().for_each(|&id| self.line.wake(id));
+        !woken.is_empty()
+    }
+
+    fn has_widened(&self, lane: &Lane) -> bool {
+        lane.ask
+            .kinds
+            .iter()
+            .any(|(shape, _)| self.fleet.neighbours.widened_since(shape, lane.tried))
     }
 }
 
@@ -101,11 +139,12 @@ impl Freed<'_> {
         let fleet = &partition.fleet;
         let read = || self.ids.iter().filter_map(|&id| Some((id, fleet.room(id)?))).collect();
         let rooms = self.rooms.get_or_insert_with(read);
-        lane.ask.kinds.iter().any(|(shape, _)| {
-            let fits = |(id, room): &(NodeId, Room)| {
-                fleet.node(*id).is_some_and(|node| fit(shape, node, room).is_ok())
-            };
-            *self.helps.entry(shape.id).or_insert_with(|| rooms.iter().any(fits))
-        })
+        partition.has_widened(lane)
+            || lane.ask.kinds.iter().any(|(shape, _)| {
+                let fits = |(id, room): &(NodeId, Room)| {
+                    fleet.node(*id).is_some_and(|node| fleet.fit(shape, node, room).is_ok())
+                };
+                *self.helps.entry(shape.id).or_insert_with(|| rooms.iter().any(fits))
+            })
     }
 }

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use super::books::{Books, Dossier};
 use super::holds::Holds;
-use super::line::{Ask, Entrant, GangOffer, Line, Request, Run, Terms};
+use super::line::{Ask, Clock, Entrant, GangOffer, Line, Request, Run, Terms};
 use super::news::News;
-use super::nodes::Fleet;
+use super::nodes::{Fleet, Standing};
 use super::preemption::Preemptions;
 use super::round::Alarm;
 use crate::index::NodeIndex;
 use crate::model::{
-    App, AppId, AppOrder, Cause, Contention, Node, NodePolicy, PartitionConfig, QueueConfig,
+    App, AppId, AppOrder, Cause, Contention, Delay, Node, NodePolicy, PartitionConfig, QueueConfig,
     QueueId, Resources, Tenancy, Time,
 };
 
@@ -38,12 +38,16 @@ pub(crate) enum Reshape {
     Rules {
         contention: Contention,
         node_policy: NodePolicy,
+        delay: Option<Delay>,
     },
 }
 
+/// Since when tasks have waited, and for how long they have held out.
+type Waited = (Time, Option<Clock>);
+
 pub(crate) struct Partition {
     pub(super) contention: Contention,
-    node_policy: NodePolicy,
+    pub(super) delay: Option<Delay>,
     pub(super) books: Books,
     pub(super) line: Line,
     pub(super) fleet: Fleet,
@@ -59,10 +63,10 @@ impl Partition {
     pub fn new(config: &PartitionConfig, index: Arc<NodeIndex>) -> Self {
         Self {
             contention: config.contention,
-            node_policy: config.node_policy,
+            delay: config.delay.clone(),
             books: Books::default(),
             line: Line::default(),
-            fleet: Fleet::new(index),
+            fleet: Fleet::new(index, config.node_policy),
             news: News::default(),
             holds: Holds::default(),
             preemptions: Preemptions::default(),
@@ -78,13 +82,12 @@ impl Partition {
             Offer::Tasks { app, predicted, run } => {
                 self.preemptions.note_arrival(app.id);
                 self.books.open(&app, predicted);
-                self.queue_tasks(&app, run, now, now);
+                self.queue_tasks(&app, run, (now, None), now);
             }
             Offer::Gang { app, predicted, gang } => {
                 self.preemptions.note_arrival(app.id);
                 self.books.open(&app, predicted);
-                let entrant = self.entrant(&app, now, now);
-                self.line.add_gang(&mut self.books.tree, entrant, Arc::new(Ask::gang(gang)));
+                self.queue_gang(&app, Arc::new(Ask::gang(gang)), (now, None), now);
             }
             Offer::Withdrawn(app) => self.withdraw(app),
         }
@@ -99,6 +102,7 @@ impl Partition {
         if dossier.charged == 0 || dossier.order == AppOrder::Fair {
             self.review(tenancy.app.id, now);
         }
+        self.fleet.depart(&tenancy.shape, tenancy.node.id, Standing::Placed);
         self.note_room(tenancy.node.id);
     }
 
@@ -130,11 +134,9 @@ impl Partition {
                     self.stir();
                 }
             }
-            Reshape::Rules { contention, node_policy } => {
-                self.contention = contention;
-                if std::mem::replace(&mut self.node_policy, node_policy) != node_policy {
-                    self.fleet.set_policy(node_policy);
-                }
+            Reshape::Rules { contention, node_policy, delay } => {
+                (self.contention, self.delay) = (contention, delay);
+                self.fleet.set_policy(node_policy);
                 self.books.reopen();
                 self.holds.clear();
                 self.line.start_afresh();
@@ -154,21 +156,33 @@ impl Partition {
         &mut self,
         app: &Arc<App>,
         (shape, tasks): Run,
-        since: Time,
+        waited: Waited,
         now: Time,
     ) {
-        let entrant = self.entrant(app, since, now);
+        shape.company.iter().for_each(|company| self.fleet.neighbours.enrol(company));
+        let entrant = self.entrant(app, waited, now);
         self.line.add_tasks(&mut self.books.tree, entrant, &shape, tasks);
+    }
+
+    fn queue_gang(&mut self, app: &Arc<App>, ask: Arc<Ask>, waited: Waited, now: Time) {
+        let companies = ask.kinds.iter().filter_map(|(shape, _)| shape.company.as_ref());
+        companies.for_each(|company| self.fleet.neighbours.enrol(company));
+        let entrant = self.entrant(app, waited, now);
+        self.line.add_gang(&mut self.books.tree, entrant, ask);
     }
 
     /// Puts a request back as if it had never left.
     pub(super) fn requeue(&mut self, request: Request, now: Time) {
-        let Request { app, ask, task, since } = request;
-        if ask.gang.is_some() {
-            let entrant = self.entrant(&app, since, now);
-            self.line.add_gang(&mut self.books.tree, entrant, ask);
+        let (waited, task) = ((request.since, request.clock()), request.task.0);
+        if request.ask.gang.is_some() {
+            self.queue_gang(&request.app, request.ask, waited, now);
         } else {
-            self.queue_tasks(&app, (Arc::clone(&ask.kinds[0].0), task.0..task.0 + 1), since, now);
+            self.queue_tasks(
+                &request.app,
+                (Arc::clone(request.shape()), task..task + 1),
+                waited,
+                now,
+            );
         }
     }
 
@@ -188,13 +202,14 @@ impl Partition {
         apps.into_iter().for_each(|app| self.review(app, now));
     }
 
-    fn entrant<'a>(&self, app: &'a Arc<App>, since: Time, now: Time) -> Entrant<'a> {
+    fn entrant<'a>(&self, app: &'a Arc<App>, (since, clock): Waited, now: Time) -> Entrant<'a> {
         let dossier = &self.books.dossiers[&app.id];
         Entrant {
             app,
             terms: self.terms(dossier),
             rank: dossier.rank(&self.books.capacity, now),
             since,
+            clock,
         }
     }
 

@@ -1,6 +1,7 @@
 //! Pure decisions.
 
 pub mod app_order;
+pub mod delay;
 pub mod limits;
 pub mod node_score;
 pub mod patience;

@@ -1,7 +1,6 @@
 //! What an eviction costs, and which of a node's tasks make room most cheaply.
 
 use super::Score;
-use crate::model::{Demand, Room};
 
 /// Which tasks are taken first: the lowest, and the fields count in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -33,59 +32,61 @@ impl Cost {
     }
 }
 
+/// One node, as a task that wants to run there sees it.
+pub trait Spot: Clone {
+    fn suffices(&self) -> bool;
+}
+
 /// Something on a node that could be evicted.
-pub trait Prey {
+pub trait Prey<S> {
     fn cost(&self) -> Cost;
     /// How much of the partition it would free.
     fn size(&self) -> Score;
-    /// Whether it holds something that `room` lacks for `demand`.
-    fn relieves(&self, room: &Room, demand: &Demand) -> bool;
-    fn leave(&self, room: &mut Room);
-    fn come_back(&self, room: &mut Room);
+    /// Whether its leaving brings the spot closer to sufficing.
+    fn relieves(&self, spot: &S) -> bool;
+    fn leave(&self, spot: &mut S);
+    fn come_back(&self, spot: &mut S);
 }
 
-/// The cheapest set found that lets `demand` fit, with no member to spare. `prey` comes cheapest
-/// first, and `allowed` says whether one more may go after those already chosen.
-pub fn make_room<'a, P: Prey>(
-    room: &Room,
-    demand: &Demand,
+/// The cheapest set found that makes the spot suffice, with no member to spare. `prey` comes
+/// cheapest first, and `allowed` says whether one more may go after those already chosen.
+pub fn make_room<'a, S: Spot, P: Prey<S>>(
+    spot: &S,
     prey: &'a [P],
     allowed: impl Fn(&[&P], &P) -> bool,
 ) -> Option<(Cost, Vec<&'a P>)> {
-    let in_order = take_in_turn(room, demand, prey.iter(), &allowed).or_else(|| {
+    let in_order = take_in_turn(spot, prey.iter(), &allowed).or_else(|| {
         // A queue stops giving once it is down to its guarantee, so it gives most if the largest go last.
         let mut by_size: Vec<_> = prey.iter().collect();
         by_size.sort_by_key(|prey| prey.size());
-        take_in_turn(room, demand, by_size.into_iter(), &allowed)
+        take_in_turn(spot, by_size.into_iter(), &allowed)
     });
     // One large task may cost less than the several small ones that come before it.
     let cheaper = |prey: &&P| in_order.as_ref().is_none_or(|(cost, _)| prey.cost() < *cost);
     let mut candidates = prey.iter().take_while(cheaper);
-    let alone =
-        candidates.find_map(|prey| take_in_turn(room, demand, [prey].into_iter(), &allowed));
+    let alone = candidates.find_map(|prey| take_in_turn(spot, [prey].into_iter(), &allowed));
     alone.or(in_order)
 }
 
-fn take_in_turn<'a, P: Prey>(
-    room: &Room,
-    demand: &Demand,
+fn take_in_turn<'a, S: Spot, P: Prey<S>>(
+    spot: &S,
     prey: impl Iterator<Item = &'a P>,
     allowed: impl Fn(&[&P], &P) -> bool,
 ) -> Option<(Cost, Vec<&'a P>)> {
-    let mut room = room.clone();
+    let mut spot = spot.clone();
     let mut chosen = Vec::new();
     let mut prey = prey;
-    while room.fit(demand).is_err() {
-        let next = prey.find(|prey| prey.relieves(&room, demand) && allowed(&chosen, prey))?;
-        next.leave(&mut room);
+    while !spot.suffices() {
+        let next = prey.find(|prey| prey.relieves(&spot) && allowed(&chosen, prey))?;
+        next.leave(&mut spot);
         chosen.push(next);
     }
     chosen.sort_by_key(|prey| std::cmp::Reverse(prey.cost()));
     chosen.retain(|prey| {
-        prey.come_back(&mut room);
-        let needed = room.fit(demand).is_err();
+        prey.come_back(&mut spot);
+        let needed = !spot.suffices();
         if needed {
-            prey.leave(&mut room);
+            prey.leave(&mut spot);
         }
         needed
     });

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use slab::Slab;
 
 use super::admission::{Destination, check_app};
+use super::shapes::Origin;
 use super::tasks::check_count;
 use super::{PartitionNumber, Registry};
 use crate::application::Instruction;
@@ -125,7 +126,11 @@ impl Registry {
             return Err(Fault::NoTasks(Arc::clone(&request.name)));
         }
         check_count(&request.name, tasks)?;
-        let shapes: Vec<_> = request.groups.iter().map(|group| self.shapes.of(group)).collect();
+        let leaf = &queues.path_to(&destination).next().expect("a path starts at its leaf").path;
+        let shape = |(position, group)| {
+            self.shapes.of(group, Origin { app: request, leaf, position: Some(position) })
+        };
+        let shapes: Vec<_> = request.groups.iter().enumerate().map(shape).collect();
         check_app(queues.path_to(&destination), request, &shapes)?;
         Ok(Admission { partition, destination, shapes })
     }

@@ -41,6 +41,7 @@ impl Registry {
             let rules = Reshape::Rules {
                 contention: partition.contention,
                 node_policy: partition.node_policy,
+                delay: partition.delay.clone(),
             };
             self.staged.reshapes.push((number, rules));
         }

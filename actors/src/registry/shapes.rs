@@ -1,42 +1,143 @@
 //! Gives like tasks one shared [`Shape`].
 
 use std::collections::HashMap;
+use std::hash::Hash;
 use std::sync::Arc;
 
-use crate::model::{Demand, ResourceSet, Shape, ShapeId, TaskGroup};
+use crate::model::{
+    AppRequest, Company, Constraints, Demand, Numbered, Preference, Preferring, QueuePath,
+    ResourceSet, Rule, Selector, Shape, ShapeId, TaskGroup, Tiers,
+};
 
-/// Unused shapes are dropped each time the table has doubled, and not while it is smaller than this.
+/// Unused entries are dropped each time a table has doubled, and not while it is smaller than this.
 const SWEEP_SIZE_MIN: usize = 1024;
 
 #[derive(Debug, Default)]
 pub(super) struct Shapes {
     pub device_kinds: ResourceSet,
-    known: HashMap<(Demand, bool, bool), Arc<Shape>>,
+    shapes: Table<Key, Shape>,
+    selectors: Table<Selector, Numbered<Selector>>,
+    companies: Table<Company, Numbered<Company>>,
+    preferring: Table<(ShapeId, Preference), Shape>,
+    /// Numbers are never reused.
     made: u64,
-    sweep_size: usize,
+}
+
+/// The demand, whether it has a command, whether it is preemptible, its selector and its company.
+type Key = (Demand, bool, bool, Option<u64>, Option<u64>);
+
+/// Whose group it is.
+#[derive(Clone, Copy)]
+pub(super) struct Origin<'a> {
+    pub app: &'a AppRequest,
+    pub leaf: &'a QueuePath,
+    /// Among the app's groups. Added tasks have none, and join the first group that is like them.
+    pub position: Option<usize>,
 }
 
 impl Shapes {
-    pub fn of(&mut self, group: &TaskGroup) -> Arc<Shape> {
-        if self.known.len() >= self.sweep_size {
-            self.known.retain(|_, shape| Arc::strong_count(shape) > 1);
-            self.sweep_size = SWEEP_SIZE_MIN.max(2 * self.known.len());
-        }
+    pub fn of(&mut self, group: &TaskGroup, origin: Origin) -> Arc<Shape> {
+        let Some(constraints) = &group.constraints else { return self.plain(group, None, None) };
+        let company = self.company(group, constraints, origin);
+        let narrowed = |more: Option<Selector>| match (constraints.require.clone(), more) {
+            (Some(own), Some(more)) => Some(Selector::All(vec![own, more])),
+            (own, more) => own.or(more),
+        };
+        let mut shape = |more| self.plain(group, narrowed(more), company.clone());
+        let Some(preference) = &constraints.preference else { return shape(None) };
+        let (plain, tiers) = match preference {
+            Preference::Nodes(nodes) => (shape(None), Tiers::Around(nodes.clone())),
+            Preference::Tiers(tiers) => {
+                let anywhere = tiers.iter().map(|tier| tier.require.clone());
+                let plain = shape(anywhere.collect::<Option<_>>().map(Selector::Any));
+                let tiers = tiers.iter().map(|tier| (shape(tier.require.clone()), tier.wait));
+                (plain, Tiers::Listed(tiers.collect()))
+            }
+        };
+        self.preferring.get((plain.id, preference.clone()), &mut self.made, |number, _| Shape {
+            id: ShapeId(number),
+            demand: plain.demand.clone(),
+            has_command: plain.has_command,
+            preemptible: plain.preemptible,
+            require: plain.require.clone(),
+            company,
+            preferring: Some(Box::new(Preferring { plain: Arc::clone(&plain), tiers })),
+        })
+    }
+
+    fn plain(
+        &mut self,
+        group: &TaskGroup,
+        require: Option<Selector>,
+        company: Option<Arc<Numbered<Company>>>,
+    ) -> Arc<Shape> {
+        let require = require.map(|one| self.selectors.get(one, &mut self.made, numbered));
+        let (has_command, preemptible) = (group.launch.is_some(), group.preemptible);
         let key = (
             Demand::new(group.resources, self.device_kinds),
-            group.launch.is_some(),
-            group.preemptible,
+            has_command,
+            preemptible,
+            require.as_ref().map(|require| require.number),
+            company.as_ref().map(|company| company.number),
         );
-        let shape =
-            self.known.entry(key).or_insert_with_key(|&(ref demand, has_command, preemptible)| {
-                self.made += 1;
-                Arc::new(Shape {
-                    id: ShapeId(self.made),
-                    demand: demand.clone(),
-                    has_command,
-                    preemptible,
-                })
-            });
-        Arc::clone(shape)
+        self.shapes.get(key, &mut self.made, |number, (demand, ..)| Shape {
+            id: ShapeId(number),
+            demand: demand.clone(),
+            has_command,
+            preemptible,
+            require,
+            company,
+            preferring: None,
+        })
+    }
+
+    fn company(
+        &mut self,
+        group: &TaskGroup,
+        Constraints { labels, rules, .. }: &Constraints,
+        Origin { app, leaf, position }: Origin,
+    ) -> Option<Arc<Numbered<Company>>> {
+        if labels.is_empty() && rules.is_empty() {
+            return None;
+        }
+        let counts_itself = |rule: &Rule| matches!(rule, Rule::AtMost { .. } | Rule::Within(_));
+        let is_like = |other: &TaskGroup| {
+            (&other.resources, &other.constraints) == (&group.resources, &group.constraints)
+        };
+        let group = rules.iter().any(counts_itself).then(|| {
+            (Arc::clone(&app.name), position.or_else(|| app.groups.iter().position(is_like)))
+        });
+        let company =
+            Company { labels: labels.clone(), rules: rules.clone(), leaf: leaf.clone(), group };
+        Some(self.companies.get(company, &mut self.made, numbered))
+    }
+}
+
+fn numbered<T: Clone>(number: u64, value: &T) -> Numbered<T> {
+    Numbered { number, value: value.clone() }
+}
+
+#[derive(Debug)]
+struct Table<K, V> {
+    known: HashMap<K, Arc<V>>,
+    sweep_size: usize,
+}
+
+impl<K, V> Default for Table<K, V> {
+    fn default() -> Self {
+        Self { known: HashMap::new(), sweep_size: SWEEP_SIZE_MIN }
+    }
+}
+
+impl<K: Hash + Eq, V> Table<K, V> {
+    fn get(&mut self, key: K, made: &mut u64, make: impl FnOnce(u64, &K) -> V) -> Arc<V> {
+        if self.known.len() >= self.sweep_size {
+            self.known.retain(|_, value| Arc::strong_count(value) > 1);
+            self.sweep_size = SWEEP_SIZE_MIN.max(2 * self.known.len());
+        }
+        Arc::clone(self.known.entry(key).or_insert_with_key(|key| {
+            *made += 1;
+            Arc::new(make(*made, key))
+        }))
     }
 }

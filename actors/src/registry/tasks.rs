@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Registry;
 use super::admission::check_size;
 use super::apps::{Phase, Slot};
+use super::shapes::Origin;
 use crate::application::Instruction;
 use crate::model::{
     Event, Fault, Group, Outcome, Receipt, Refusal, Shape, TaskEnd, TaskGroup, TaskId, TaskRequest,
@@ -63,7 +64,8 @@ impl Registry {
         let TaskRequest { app, first, group } = request;
         let slot = self.apps.find(app)?;
         let entry = &self.apps[slot];
-        let shape = self.shapes.of(group);
+        let origin = Origin { app: &entry.app.request, leaf: &entry.app.queue, position: None };
+        let shape = self.shapes.of(group, origin);
         let next = counts.entry(slot).or_insert_with(|| entry.task_count());
         if let Some(first) = first.filter(|first| first.0 != *next) {
             let holder =

@@ -8,6 +8,7 @@ mod order;
 mod play;
 mod promises;
 mod room;
+mod rules;
 mod story;
 
 use std::ops::Range;
@@ -67,6 +68,7 @@ fn neither_a_second_arbiter_nor_short_rounds_change_a_placement() {
 fn holds_and_preemption_keep_their_promises() {
     let tallies = play_all(Climate::Contended, 1, 1024, 1);
     require_mean(&tallies, 2.0, |tally| tally.evictions);
+    require_mean(&tallies, 5.0, |tally| tally.under_rules);
     require_mean(&tallies, 0.2, |tally| tally.lone_plans);
 }
 

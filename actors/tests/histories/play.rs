@@ -20,6 +20,7 @@ const INSTANTS_TO_REST_MAX: usize = 2000;
 pub struct Tally {
     /// In order, as the app, the task and the node.
     pub placements: Vec<(String, u32, String)>,
+    pub under_rules: usize,
     pub evictions: usize,
     /// Evictions for a single request, which can be checked for spare victims.
     pub lone_plans: usize,
@@ -144,9 +145,13 @@ impl Play {
         let (app, node) = (placed.app.name(), placed.node.name.to_string());
         self.tally.placements.push((app.to_string(), placed.task.0, node));
         self.owed.remove(app);
+        self.tally.under_rules += usize::from(placed.shape.company.is_some());
         if self.climate == Climate::Contended {
             return Ok(());
         }
+        let settled_for_less =
+            !placed.app.request.gang && self.mirror.cluster().has_better_place_for(placed);
+        require(!settled_for_less, "an earlier tier had room")?;
         let own = |&(app, _): &(AppId, TaskId)| app == placed.app.id;
         if !due.iter().any(own) {
             let next = order::next_request(&self.mirror, &placed.node.partition);

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use allotter_actors::model::*;
 
 use crate::mirror::{Checked, Mirror, MirrorNode, Request, require};
+use crate::rules;
 
 pub fn is_within(leaf: &QueuePath, queue: &QueuePath) -> bool {
     leaf.as_str()
@@ -48,10 +49,29 @@ impl<'a> Cluster<'a> {
         let node = &self.mirror.nodes[&task.node.name];
         require(self.within_quota(&task.app, &task.shape), "a quota was passed")?;
         require(self.fit(node, &task.shape).is_some(), "a node was overbooked")?;
+        require(rules::allow(&task.app, task.task, &task.node, &self.tasks), "a rule was broken")?;
+        require(
+            self.locality(task, &task.node) == task.locality,
+            "the wrong locality was recorded",
+        )?;
         let free = self.free_devices(node);
         let each = task.shape.demand.resources()[ResourceId::GPU].min(1000);
         let fits = |device: &Device| free[usize::from(device.number)] >= each;
         require(task.devices.iter().all(fits), "a device was overbooked")
+    }
+
+    fn locality(&self, task: &Allocation, node: &Node) -> Option<Locality> {
+        let nodes = self.nodes(&node.partition).map(|other| &*other.node);
+        rules::locality((&task.app, task.task), node, nodes)
+    }
+
+    /// Whether a task that is about to be placed could have had an earlier tier.
+    pub fn has_better_place_for(&self, task: &Allocation) -> bool {
+        self.nodes(&task.node.partition).any(|other| {
+            self.locality(task, &other.node) < task.locality
+                && self.fit(other, &task.shape).is_some()
+                && rules::allow(&task.app, task.task, &other.node, &self.tasks)
+        })
     }
 
     pub fn may_start(&self, request: &Request) -> bool {
@@ -65,8 +85,18 @@ impl<'a> Cluster<'a> {
             && self.nodes(&app.request.partition).enumerate().skip(first).any(|(number, node)| {
                 let Some(devices) = self.fit(node, shape) else { return false };
                 let (node, shape) = (node.node.clone(), shape.clone());
+                if !rules::allow(app, *task, &node, &self.tasks) {
+                    return false;
+                }
                 let next = rest.first().filter(|next| next.1.id == shape.id).map_or(0, |_| number);
-                let seat = Allocation { app: app.clone(), task: *task, node, shape, devices };
+                let seat = Allocation {
+                    app: app.clone(),
+                    task: *task,
+                    node,
+                    shape,
+                    devices,
+                    locality: None,
+                };
                 self.tasks.push(Arc::new(seat));
                 let seated = self.seat(app, rest, next);
                 self.tasks.pop();

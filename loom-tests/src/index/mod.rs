@@ -33,7 +33,7 @@ use place::Place;
 
 /// Once all writes are over, the bitmaps must show each open node in its bucket and nowhere else.
 pub fn assert_filed_rightly(index: &NodeIndex) {
-    let first_from = |start| index.buckets.first_from(start);
+    let first_from = |start| index.buckets.first_from(start, None);
     let walk = std::iter::successors(first_from(Place::FIRST), |at| first_from(at.successor()));
     let nodes = (0..index.records.id_bound() as u32).map(NodeId);
     let mut recorded: Vec<_> = nodes.filter_map(|node| index.place_of(node)).collect();

@@ -35,6 +35,8 @@ pub(in crate::partition) struct Roster {
     houses: Vec<House>,
     /// Of the tasks that have a time limit and have not been told to stop.
     ends: BTreeSet<(Time, TenantId)>,
+    /// Those that have been told to stop, and that a rule between tasks may count.
+    stopping_in_company: BTreeSet<TenantId>,
 }
 
 impl Roster {
@@ -59,6 +61,7 @@ impl Roster {
             return false;
         }
         self.houses[tenant.allocation.node.id.index()].stopping += 1;
+        self.stopping_in_company.extend(tenant.allocation.shape.company.is_some().then_some(id));
         if let Some(end) = tenant.end() {
             self.ends.remove(&(end, id));
         }
@@ -68,7 +71,10 @@ impl Roster {
     pub(super) fn remove(&mut self, id: TenantId) -> Tenant {
         let tenant = self.tenants.remove(id.0 as usize);
         let house = &mut self.houses[tenant.allocation.node.id.index()];
-        house.stopping -= u32::from(tenant.stopping);
+        if tenant.stopping {
+            house.stopping -= 1;
+            self.stopping_in_company.remove(&id);
+        }
         house.tenants.swap_remove(tenant.position as usize);
         if let Some(moved) = house.tenants.get(tenant.position as usize) {
             self.tenants[moved.0 as usize].position = tenant.position;
@@ -97,6 +103,10 @@ impl Roster {
             .map(|(_, tenant)| tenant)
             .filter(|tenant| tenant.stopping)
             .take(count as usize)
+    }
+
+    pub fn stopping_in_company(&self) -> impl Iterator<Item = &Allocation> {
+        self.stopping_in_company.iter().map(|&id| &*self[id].allocation)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (TenantId, &Tenant)> {

@@ -3,9 +3,9 @@
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::model::{Blocker, Misfit, NodeCensus, Shape, ShapeId, Time};
-use crate::partition::line::Lane;
-use crate::partition::nodes::{Base, Sketch, Unfit, copies, fit};
+use crate::model::{Blocker, Misfit, Node, NodeCensus, Obstacle, Shape, ShapeId, Time};
+use crate::partition::line::{Berth, Lane, Member};
+use crate::partition::nodes::{Base, Breach, Sketch, Unfit};
 use crate::partition::state::Partition;
 
 /// The numbers of the holds that bound a lane in its last turn.
@@ -26,20 +26,32 @@ impl Censuses {
 impl Partition {
     pub(in crate::partition) fn first_blocker(
         &self,
+        (lane, member): (&Lane, &Member),
+        censuses: &mut Censuses,
+        now: Time,
+    ) -> Option<Blocker> {
+        let quota = self.quota_blockers(lane, now).next();
+        quota
+            .or_else(|| self.counted_room_blocker(lane, censuses, now))
+            .or_else(|| self.delay_blocker(lane, member, now))
+    }
+
+    fn counted_room_blocker(
+        &self,
         lane: &Lane,
         censuses: &mut Censuses,
         now: Time,
     ) -> Option<Blocker> {
-        if let Some(blocker) = self.quota_blockers(lane, now).next() {
-            return Some(blocker);
-        }
         let key =
             lane.ask.gang.is_none().then(|| (lane.ask.kinds[0].0.id, self.binding(lane, now)));
         if let Some(known) = key.as_ref().and_then(|key| censuses.known.get(key)) {
             return known.clone();
         }
         if censuses.reads_left == 0 {
-            return lane.berth().map(|_| Blocker::NoRoom(None));
+            return lane
+                .berth()
+                .filter(|&berth| berth != Berth::HoldsOut)
+                .map(|_| Blocker::NoRoom(None));
         }
         censuses.reads_left =
             censuses.reads_left.saturating_sub(self.fleet.size() * lane.ask.kinds.len());
@@ -97,7 +109,10 @@ impl Partition {
             return None;
         }
         let count = |(shape, needed): &'a (std::sync::Arc<Shape>, u32)| {
-            let (census, fitting) = self.census(shape, &binding);
+            let (census, mut fitting) = self.census(shape, &binding);
+            if lane.ask.gang.is_some() && self.fleet.neighbours.binds(shape) {
+                fitting = unheld.most(shape, *needed, lane.ask.kinds.len() > 1);
+            }
             (&**shape, *needed, fitting, Box::new(census))
         };
         let part_fitting = |needed: u32, fitting: u32| f64::from(fitting) / f64::from(needed);
@@ -115,18 +130,19 @@ impl Partition {
         let mut census = NodeCensus::default();
         let mut held = vec![0; binding.len()];
         let mut fitting: u32 = 0;
-        for (node, mut room) in Sketch::new(&self.fleet, Base::Now).survey() {
+        let (sketch, fleet) = (Sketch::new(&self.fleet, Base::Now), &self.fleet);
+        for (node, mut room) in sketch.survey() {
             census.nodes += 1;
-            if let Err(unfit) = fit(shape, node, &room) {
-                *tally(&mut census, unfit) += 1;
+            if let Err(unfit) = sketch.fit(shape, node, &room) {
+                *tally(&mut census, shape, node, unfit) += 1;
                 continue;
             }
             for (&number, held) in binding.iter().zip(&mut held) {
-                let before = copies(shape, node, &room);
+                let before = fleet.copies(shape, node, &room);
                 self.holds.all()[number].spare_room(node.id).inspect(|spare| room.narrow(spare));
-                *held += u32::from(copies(shape, node, &room) < before);
+                *held += u32::from(fleet.copies(shape, node, &room) < before);
             }
-            fitting = fitting.saturating_add(copies(shape, node, &room));
+            fitting = fitting.saturating_add(fleet.copies(shape, node, &room));
         }
         let holders = binding.iter().map(|&number| self.holds.all()[number].holder());
         census.held = holders.zip(held).filter(|&(_, nodes)| nodes > 0).collect();
@@ -134,8 +150,27 @@ impl Partition {
     }
 }
 
-fn tally(census: &mut NodeCensus, unfit: Unfit) -> &mut u32 {
+/// For a node that fails the shape's selector, or else a rule.
+pub(super) fn obstacle(shape: &Shape, node: &Node, breach: Option<Breach>) -> Obstacle {
+    let failure = shape.require.as_ref().and_then(|require| require.first_failure(&node.labels));
+    let rule = breach.and_then(|Breach(position)| shape.company.as_ref()?.rules.get(position?));
+    let own = failure.cloned().map(Obstacle::Require).or_else(|| rule.cloned().map(Obstacle::Rule));
+    own.unwrap_or(Obstacle::Avoided)
+}
+
+fn tally<'a>(census: &'a mut NodeCensus, shape: &Shape, node: &Node, unfit: Unfit) -> &'a mut u32 {
+    let count = |obstacles: &'a mut Vec<(Obstacle, u32)>, breach| {
+        let obstacle = obstacle(shape, node, breach);
+        let position =
+            obstacles.iter().position(|(known, _)| *known == obstacle).unwrap_or_else(|| {
+                obstacles.push((obstacle, 0));
+                obstacles.len() - 1
+            });
+        &mut obstacles[position].1
+    };
     match unfit {
+        Unfit::Unselected => count(&mut census.obstacles, None),
+        Unfit::Rule(breach) => count(&mut census.obstacles, Some(breach)),
         Unfit::Managed => &mut census.managed,
         Unfit::RunsCommands => &mut census.run_commands,
         Unfit::Room(Misfit::Closed) => &mut census.drained,

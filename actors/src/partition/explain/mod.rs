@@ -1,13 +1,14 @@
 //! Says why work waits, by the same tests and the same holds that the last round applied.
 
 mod blockers;
+mod delay;
 mod outlook;
 mod remedies;
 
 pub(super) use self::blockers::Censuses;
 use super::preemption::Reservation;
 use super::state::Partition;
-use crate::model::{AppId, Blocker, Explanation, PlaceInLine, ResourceId, Resources, Time};
+use crate::model::{AppId, Blocker, Explanation, PlaceInLine, Remedy, ResourceId, Resources, Time};
 
 /// Nodes that one question about many apps may look at. Scheduling waits meanwhile.
 const CENSUS_READS_MAX: usize = 200_000;
@@ -17,8 +18,10 @@ impl Partition {
     pub fn blockers(&self, apps: &[AppId], now: Time) -> Vec<Option<Blocker>> {
         let mut censuses = Censuses::with_budget(CENSUS_READS_MAX);
         let blocker = |&app| {
-            self.transition(app)
-                .or_else(|| self.first_blocker(self.line.first_of(app)?.1, &mut censuses, now))
+            self.transition(app).or_else(|| {
+                let (_, lane, member) = self.line.first_of(app)?;
+                self.first_blocker((lane, member), &mut censuses, now)
+            })
         };
         apps.iter().map(blocker).collect()
     }
@@ -48,7 +51,12 @@ impl Partition {
             room.iter().map(|(blocker, shape)| self.remedies_for_room(blocker, shape, lane, now)),
         );
         let occupants = self.occupants(lane, room.as_ref().map(|&(_, shape)| shape));
-        blockers.extend(room.map(|(blocker, _)| blocker));
+        let holds_out = room.is_none().then(|| self.delay_blocker(lane, member, now)).flatten();
+        remedies.extend(holds_out.iter().map(|_| vec![Remedy::StopHoldingOut]));
+        let expected_start =
+            holds_out.is_none().then(|| self.expected_start(app, place, lane, now));
+        remedies::agree_on_less(&mut remedies);
+        blockers.extend(room.map(|(blocker, _)| blocker).or(holds_out));
         let hold = self
             .holds
             .all()
@@ -62,7 +70,7 @@ impl Partition {
             occupants,
             place: self.place_in_line(lane.terms.leaf, place.0),
             remedies,
-            expected_start: self.expected_start(app, place, lane, now),
+            expected_start: expected_start.flatten(),
             holds: hold.is_some(),
             may_evict_from: self.may_evict_from(lane, member),
         })

@@ -10,7 +10,7 @@ use crate::model::{
 };
 use crate::partition::holds::Forecast;
 use crate::partition::line::{Ask, Berth, Lane, Place, Terms};
-use crate::partition::nodes::{Base, Sketch, Unfit, fit};
+use crate::partition::nodes::{Base, Sketch, Unfit};
 use crate::partition::state::Partition;
 use crate::policy::app_order::Rank;
 
@@ -23,7 +23,7 @@ const FORECAST_REQUESTS_MAX: usize = 10_000;
 
 impl Partition {
     /// The apps that count towards a maximum that blocks the lane, or that hold what `crowded_out`
-    /// lacks on nodes that are large enough for it.
+    /// lacks on nodes that are large enough for it, or that a rule keeps it away from.
     pub(super) fn occupants(&self, lane: &Lane, crowded_out: Option<&Shape>) -> Vec<Occupant> {
         let (books, total) = (&self.books, &lane.ask.total);
         let mut in_the_way: FxHashSet<TenantId> = FxHashSet::default();
@@ -39,8 +39,15 @@ impl Partition {
             in_the_way.extend(counted.map(|(id, _)| id));
         }
         if let Some(shape) = crowded_out {
-            for (node, room) in Sketch::new(&self.fleet, Base::Now).survey() {
-                if let Err(Unfit::Room(Misfit::Short(_))) = fit(shape, node, &room) {
+            let sketch = Sketch::new(&self.fleet, Base::Now);
+            for (node, room) in sketch.survey() {
+                let fit = sketch.fit(shape, node, &room);
+                if let Err(Unfit::Rule(_)) = fit {
+                    let tenants = books.roster.on(node.id);
+                    let counted = tenants
+                        .filter(|(_, t)| self.fleet.neighbours.affects(&t.allocation.shape, shape));
+                    in_the_way.extend(counted.map(|(id, _)| id));
+                } else if let Err(Unfit::Room(Misfit::Short(_))) = fit {
                     let tenants = books.roster.on(node.id);
                     let crowding = tenants.filter(|(_, t)| {
                         t.allocation

@@ -1,10 +1,12 @@
 //! The smallest changes that would remove each blocker.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use super::blockers::obstacle;
 use crate::model::{Blocker, Holder, Misfit, Node, Remedy, ResourceId, Room, Shape, Time};
 use crate::partition::line::Lane;
-use crate::partition::nodes::{Unfit, eligible, fit};
+use crate::partition::nodes::Unfit;
 use crate::partition::state::Partition;
 use crate::policy::Score;
 
@@ -32,6 +34,25 @@ pub(super) fn for_quota(blocker: &Blocker, lane: &Lane, now: Time) -> Vec<Remedy
         }
         Blocker::QuotaHeld { ref holder, .. } => for_hold(holder, now).collect(),
         _ => Vec::new(),
+    }
+}
+
+/// Where several blockers would each go with a smaller request, offers the one that removes them all.
+pub(super) fn agree_on_less(remedies: &mut [Vec<Remedy>]) {
+    let mut least = BTreeMap::new();
+    for remedy in remedies.iter().flatten() {
+        let Remedy::AskForLess(amounts) = remedy else { continue };
+        for &(resource, amount) in amounts {
+            least
+                .entry(resource)
+                .and_modify(|known: &mut i64| *known = amount.min(*known))
+                .or_insert(amount);
+        }
+    }
+    for remedy in remedies.iter_mut().flatten() {
+        if let Remedy::AskForLess(amounts) = remedy {
+            *amounts = least.clone().into_iter().collect();
+        }
     }
 }
 
@@ -84,8 +105,16 @@ impl Partition {
     ) -> impl Iterator<Item = Remedy> {
         let demand = &shape.demand;
         let (mut undrain, mut shortfalls) = (None, Vec::new());
-        for (node, mut room) in self.unheld_room(&self.binding(lane, now)).survey() {
-            if eligible(shape, node).is_err() {
+        let (unheld, mut lift) = (self.unheld_room(&self.binding(lane, now)), None);
+        for (node, mut room) in unheld.survey() {
+            let breach = unheld.crowd.check(&self.fleet.neighbours, shape, node.id).err();
+            let eligible = self.fleet.eligible(shape, node);
+            if eligible.is_err() || breach.is_some() {
+                let is_alone =
+                    matches!((eligible, breach), (Ok(()), _) | (Err(Unfit::Unselected), None));
+                if lift.is_none() && is_alone && room.fit(demand).is_ok() {
+                    lift = Some(Remedy::Lift(obstacle(shape, node, breach)));
+                }
                 continue;
             }
             if !room.is_open() {
@@ -110,7 +139,7 @@ impl Partition {
         });
         let is_unheld = |s: &Shortfall| self.fleet.room(s.node.id).as_ref() == Some(&s.room);
         let free = least(&|s| {
-            matches!(fit(shape, s.node, &s.room), Err(Unfit::Room(Misfit::Short(_))))
+            matches!(self.fleet.fit(shape, s.node, &s.room), Err(Unfit::Room(Misfit::Short(_))))
                 && is_unheld(s)
         })
         .map(|s| {
@@ -119,6 +148,6 @@ impl Partition {
             });
             Remedy::FreeOnNode { node: Arc::clone(&s.node.name), amounts: amounts.collect() }
         });
-        less.into_iter().chain(free).chain(undrain)
+        less.into_iter().chain(free).chain(undrain).chain(lift)
     }
 }

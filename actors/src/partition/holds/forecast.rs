@@ -11,7 +11,10 @@ use crate::model::{
 };
 use crate::partition::books::{Books, MeterId, PayerId};
 use crate::partition::line::{Ask, Terms};
-use crate::partition::nodes::{Base, Fleet, Seat, Sketch, copies};
+use crate::partition::nodes::{Base, Fleet, Seat, Sketch, Standing};
+
+/// After this many failures to seat a request, it is tried half as often each time.
+const EXACT_TRIES: u32 = 16;
 
 pub(in crate::partition) struct Forecast<'a> {
     books: &'a Books,
@@ -27,8 +30,9 @@ pub(in crate::partition) struct Forecast<'a> {
     charged: FxHashMap<AppId, i64>,
 }
 
-/// How many tasks of each kind of a request would fit, and on which nodes.
+/// How many tasks of each kind of a request there would be room for, and on which nodes.
 struct Tally<'a> {
+    fleet: &'a Fleet,
     ask: &'a Ask,
     fitting: Vec<u64>,
     nodes: BTreeSet<NodeId>,
@@ -38,7 +42,7 @@ impl Tally<'_> {
     fn count(&mut self, sketch: &Sketch, node: &Node, sign: i64) {
         let Some(room) = sketch.room(node.id) else { return };
         for ((shape, _), fitting) in self.ask.kinds.iter().zip(&mut self.fitting) {
-            let copies = i64::from(copies(shape, node, &room));
+            let copies = i64::from(self.fleet.copies(shape, node, &room));
             *fitting = fitting.wrapping_add_signed(sign * copies);
             self.nodes.extend((copies > 0).then_some(node.id));
         }
@@ -92,9 +96,14 @@ impl<'a> Forecast<'a> {
         if !self.wait_for_quota(app, terms, &ask.total) {
             return None;
         }
-        let mut tally = Tally { ask, fitting: vec![0; ask.kinds.len()], nodes: BTreeSet::new() };
+        let mut tally = Tally {
+            fleet: self.fleet,
+            ask,
+            fitting: vec![0; ask.kinds.len()],
+            nodes: BTreeSet::new(),
+        };
         self.fleet.nodes().for_each(|node| tally.count(&self.sketch, node, 1));
-        // Only unlike tasks can fail to be seated. Trying half as often each time bounds the cost.
+        // Unlike tasks and rules can leave a request unseated although there is room.
         let (mut instants, mut next_try) = (0, 0);
         loop {
             let is_last = self.next_end().is_none();
@@ -102,12 +111,14 @@ impl<'a> Forecast<'a> {
                 let mut nodes: Vec<_> =
                     tally.nodes.iter().filter_map(|&id| self.fleet.node(id)).collect();
                 nodes.sort_by_cached_key(|node| {
-                    self.fleet.room(node.id).map(|room| copies(&ask.kinds[0].0, node, &room))
+                    self.fleet
+                        .room(node.id)
+                        .map(|room| self.fleet.copies(&ask.kinds[0].0, node, &room))
                 });
                 if let Some(seats) = self.sketch.seat(ask, nodes.into_iter()) {
                     return Some(seats);
                 }
-                next_try = 2 * instants + 1;
+                next_try = if instants < EXACT_TRIES { 0 } else { 2 * instants };
             }
             instants += u32::from(tally.suffices());
             if !self.advance(Some(&mut tally)) {
@@ -172,10 +183,7 @@ impl<'a> Forecast<'a> {
         mut tally: Option<&mut Tally>,
     ) {
         tally.iter_mut().for_each(|tally| tally.count(&self.sketch, node, -1));
-        self.sketch
-            .room_mut(node.id)
-            .into_iter()
-            .for_each(|room| room.give(&shape.demand, devices));
+        self.sketch.add((node, shape, devices), Standing::Placed, -1);
         tally.iter_mut().for_each(|tally| tally.count(&self.sketch, node, 1));
         self.recharge(app, &shape.demand, -1);
     }

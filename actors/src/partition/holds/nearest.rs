@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::model::{Misfit, Node, NodeId, Room, Shape};
 use crate::partition::line::Ask;
-use crate::partition::nodes::{Fleet, Seat, Sketch, Unfit, fit};
+use crate::partition::nodes::{Fleet, Pins, Seat, Sketch, Unfit};
 use crate::policy::Score;
 
 /// Books the request in `now`, beyond what is free, such that it also fits `empty`. Both have the
@@ -20,21 +20,52 @@ pub(super) fn book_nearest<'a>(
     (now, empty): (&mut Sketch<'a>, &mut Sketch<'a>),
     spurned: &FxHashMap<NodeId, u32>,
 ) -> Option<Vec<Seat>> {
+    let anchorings = empty.anchorings(ask, fleet.nodes().map(|node| node.id));
+    // Tasks that must stay together go where most of them fit already.
+    let lack = |pins: &Pins| {
+        let fitting = ask.kinds.iter().flat_map(|(shape, count)| {
+            let now = &*now;
+            pins.iter().map(move |&(_, domain)| now.takes_in(&now.crowd, shape, domain, *count))
+        });
+        let members = pins.iter().flat_map(|&(_, domain)| fleet.neighbours.atlas.members(domain));
+        (
+            members.filter_map(|node| spurned.get(&node).copied()).max(),
+            Reverse(fitting.sum::<u32>()),
+        )
+    };
+    now.crowd.pins = anchorings.into_iter().min_by_key(lack)?;
+    book_each(ask, fleet, (now, empty), spurned).or_else(|| {
+        // The nearest nodes for one kind of task have stranded another.
+        let seats = empty.seat(ask, fleet.nodes())?;
+        seats.iter().for_each(|seat| now.book(seat));
+        Some(seats)
+    })
+}
+
+fn book_each<'a>(
+    ask: &Ask,
+    fleet: &'a Fleet,
+    (now, empty): (&mut Sketch<'a>, &mut Sketch<'a>),
+    spurned: &FxHashMap<NodeId, u32>,
+) -> Option<Vec<Seat>> {
     let mut seats: Vec<(Seat, Seat)> = Vec::new();
     for (shape, count) in &ask.kinds {
-        let distance = |node: &Node, room: &Room| {
-            let lack = lack(shape, node, room)?;
+        let distance = |now: &Sketch, node: &Node, room: &Room| {
+            let lack = lack(now, shape, node, room)?;
             let spurned = spurned.get(&node.id).filter(|_| lack > Score::FIRST);
             Some(Reverse((spurned.copied(), lack, node.id)))
         };
         let mut nearest: BinaryHeap<_> =
-            now.survey().filter_map(|(node, room)| distance(node, &room)).collect();
+            now.survey().filter_map(|(node, room)| distance(now, node, &room)).collect();
         let wanted = seats.len() + *count as usize;
         while seats.len() < wanted
             && let Some(Reverse((_, _, id))) = nearest.pop()
         {
             let (node, room) = (fleet.node(id)?, now.room(id)?);
-            let Ok(when_empty) = empty.room(id)?.fit(&shape.demand) else { continue };
+            // The seats so far may have closed the node to the rest.
+            let allowed = now.crowd.check(&fleet.neighbours, shape, id).is_ok();
+            let when_empty = empty.room(id)?.fit(&shape.demand).ok().filter(|_| allowed);
+            let Some(when_empty) = when_empty else { continue };
             let devices =
                 room.fit(&shape.demand).unwrap_or_else(|_| room.nearest_fit(&shape.demand));
             let seat = Seat { node: Arc::clone(node), shape: Arc::clone(shape), devices };
@@ -42,25 +73,22 @@ pub(super) fn book_nearest<'a>(
             now.book(&seat);
             empty.book(&proof);
             seats.push((seat, proof));
-            nearest.extend(distance(node, &now.room(id)?));
+            nearest.extend(distance(now, node, &now.room(id)?));
         }
     }
     if seats.len() == ask.tasks as usize {
         return Some(seats.into_iter().map(|(seat, _)| seat).collect());
     }
-    // The nearest nodes for one kind of task have stranded another.
     for (seat, proof) in &seats {
         now.unbook(seat);
         empty.unbook(proof);
     }
-    let seats = empty.seat(ask, fleet.nodes())?;
-    seats.iter().for_each(|seat| now.book(seat));
-    Some(seats)
+    None
 }
 
 /// The parts of the task that are missing, summed over its resources. `None` if waiting is no use.
-fn lack(shape: &Shape, node: &Node, room: &Room) -> Option<Score> {
-    match fit(shape, node, room) {
+fn lack(sketch: &Sketch, shape: &Shape, node: &Node, room: &Room) -> Option<Score> {
+    match sketch.fit(shape, node, room) {
         Ok(_) => Some(Score::FIRST),
         Err(Unfit::Room(Misfit::Short(_))) => {
             let missing = |(r, amount): (_, i64)| {

@@ -44,6 +44,9 @@ impl Partition {
         if taken || self.may_hold_from(lane).is_none_or(|from| pass.now < from) {
             return;
         }
+        if on_nodes && self.is_shut_out(id) {
+            return;
+        }
         let mut history = self.line[id].first_mut().holds.take().unwrap_or_default();
         let lane = &self.line[id];
         if let Some(hold) = self.plan(lane, &lane.first().app, on_nodes, &history, pass.now) {
@@ -63,6 +66,23 @@ impl Partition {
             }
         }
         self.line[id].first_mut().holds = Some(history);
+    }
+
+    /// Whether its rules would keep the request off the nodes whatever room they had. To hold room
+    /// for it would then be waste.
+    fn is_shut_out(&mut self, id: LaneId) -> bool {
+        let (lane, neighbours) = (&self.line[id], &self.fleet.neighbours);
+        let shapes = || lane.ask.kinds.iter().map(|(shape, _)| shape);
+        if lane
+            .shut_out
+            .is_some_and(|then| !shapes().any(|shape| neighbours.eased_since(shape, then)))
+        {
+            return true;
+        }
+        let shut_out = shapes().any(|shape| neighbours.binds(shape))
+            && !Sketch::new(&self.fleet, Base::Vacated(&self.books.roster)).has_room_for(&lane.ask);
+        self.line[id].shut_out = shut_out.then(|| neighbours.now());
+        shut_out
     }
 
     fn node_holds_left(&self) -> usize {
@@ -161,7 +181,7 @@ impl Partition {
         forecast: &mut Forecast<'a>,
         history: &HoldHistory,
     ) -> Option<Vec<Seat>> {
-        let mut empty = Sketch::new(&self.fleet, Base::Empty);
+        let mut empty = Sketch::new(&self.fleet, Base::Vacated(&self.books.roster));
         self.seats_held().for_each(|seat| empty.book(seat));
         book_nearest(&lane.ask, &self.fleet, (&mut forecast.sketch, &mut empty), &history.spurned)
     }

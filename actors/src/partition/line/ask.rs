@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::model::{Demand, ResourceId, ResourceSet, Resources, Shape, TaskId};
+use crate::model::{Demand, ResourceId, ResourceSet, Resources, Rule, Shape, TaskId};
 
 /// Tasks with one shape and consecutive numbers.
 pub(crate) type Run = (Arc<Shape>, Range<u32>);
@@ -19,7 +19,8 @@ pub(crate) struct GangOffer {
 
 #[derive(Debug)]
 pub(in crate::partition) struct Ask {
-    /// Each shape once with its count, those that are likely the hardest to place first.
+    /// Each plain shape once with its count. Those that are likely the hardest to place come first,
+    /// but after any that they may have to be near.
     pub kinds: Vec<(Arc<Shape>, u32)>,
     pub total: Demand,
     pub tasks: u32,
@@ -35,7 +36,7 @@ impl Ask {
         let mut kinds: Vec<(Arc<Shape>, u32)> = Vec::new();
         let mut total = Resources::ZERO;
         for (shape, tasks) in &offer.core {
-            let count = tasks.len() as u32;
+            let (shape, count) = (shape.plain(), tasks.len() as u32);
             shape.demand.amounts().for_each(|(r, amount)| total[r] += amount * i64::from(count));
             match kinds.iter_mut().find(|(known, _)| known.id == shape.id) {
                 Some((_, so_far)) => *so_far += count,
@@ -43,7 +44,11 @@ impl Ask {
             }
         }
         let bulk = [ResourceId::GPU, ResourceId::CPU, ResourceId::MEMORY];
-        kinds.sort_by_key(|(shape, _)| Reverse(bulk.map(|r| shape.demand.resources()[r])));
+        kinds.sort_by_key(|(shape, _)| {
+            let mut rules = shape.company.iter().flat_map(|company| &company.rules);
+            let follows = rules.any(|rule| matches!(rule, Rule::Near { .. }));
+            (follows, Reverse(bulk.map(|r| shape.demand.resources()[r])))
+        });
         let tasks = kinds.iter().map(|(_, count)| count).sum();
         Self { kinds, total: Demand::new(total, ResourceSet::EMPTY), tasks, gang: Some(offer) }
     }
@@ -60,12 +65,12 @@ impl Ask {
         self.kinds.iter().flat_map(|(shape, count)| std::iter::repeat_n(shape, *count as usize))
     }
 
-    /// The numbers of a gang's core, in the order of [`Ask::members`].
-    pub fn core_tasks(&self) -> impl Iterator<Item = TaskId> {
+    /// A gang's core with each task's own shape, in the order of [`Ask::members`].
+    pub fn core_tasks(&self) -> impl Iterator<Item = (TaskId, &Arc<Shape>)> {
         let core = self.gang.as_ref().map_or(&[][..], |gang| &gang.core);
         self.kinds.iter().flat_map(move |(kind, _)| {
-            let runs = core.iter().filter(|(shape, _)| shape.id == kind.id);
-            runs.flat_map(|(_, tasks)| tasks.clone().map(TaskId))
+            let runs = core.iter().filter(|(shape, _)| shape.plain().id == kind.id);
+            runs.flat_map(|(shape, tasks)| tasks.clone().map(move |task| (TaskId(task), shape)))
         })
     }
 }

@@ -1,14 +1,16 @@
 //! The waiting requests of one leaf that the same things block.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::runs::Runs;
+use super::runs::{Clock, Runs, Wish};
 use super::{Ask, Berth};
-use crate::model::{App, AppId, QueueId, ShapeId, TaskId, Time};
+use crate::model::{App, AppId, QueueId, Shape, ShapeId, TaskId, Time};
 use crate::partition::books::PayerId;
 use crate::partition::holds::HoldHistory;
+use crate::partition::nodes::Stamp;
 use crate::partition::preemption::HuntHistory;
 use crate::policy::app_order::Rank;
 
@@ -25,12 +27,13 @@ pub(in crate::partition) struct Terms {
     pub adds_an_app: bool,
 }
 
-/// What the requests of a lane have in common. A gang's minimum has a lane to itself.
+/// What the requests of a lane have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Class {
     pub terms: Terms,
     pub shape: ShapeId,
-    pub gang: Option<AppId>,
+    /// A gang's minimum has a lane to itself, and so has a group that holds out.
+    pub alone: Option<AppId>,
 }
 
 #[derive(Debug)]
@@ -44,6 +47,10 @@ pub(in crate::partition) struct Lane {
     pub(super) berth: Option<Berth>,
     /// How many holds were ahead of it when it was parked.
     pub holds_ahead: usize,
+    /// When it last failed to start.
+    pub tried: Stamp,
+    /// When its rules were last found to keep it off the nodes, whatever room they had.
+    pub shut_out: Option<Stamp>,
     /// Whether it has been found to fit empty nodes since they last changed.
     pub viable: bool,
     pub hunts: HuntHistory,
@@ -65,6 +72,7 @@ pub(in crate::partition) struct Request {
     pub ask: Arc<Ask>,
     /// For a gang, the lowest of its core.
     pub task: TaskId,
+    pub wish: Option<Box<Wish>>,
     pub since: Time,
 }
 
@@ -93,7 +101,36 @@ impl Lane {
     }
 }
 
+impl Request {
+    /// Of a request for one task.
+    pub fn shape(&self) -> &Arc<Shape> {
+        self.wish.as_ref().map_or(&self.ask.kinds[0].0, |wish| &wish.shape)
+    }
+
+    pub fn clock(&self) -> Option<Clock> {
+        self.wish.as_ref()?.clock
+    }
+}
+
 impl Member {
+    pub(super) fn new(app: Arc<App>, since: Time) -> Self {
+        Self { app, tasks: Runs::default(), since, holds: None }
+    }
+
+    pub(super) fn add(&mut self, tasks: Range<u32>, wish: Option<Box<Wish>>, since: Time) {
+        self.tasks.insert(tasks, wish);
+        self.since = self.since.min(since);
+    }
+
+    /// Of its next request.
+    pub fn wish(&self) -> Option<&Wish> {
+        self.tasks.wish()
+    }
+
+    pub fn wish_mut(&mut self) -> Option<&mut Wish> {
+        self.tasks.wish_mut()
+    }
+
     /// How many requests it has here.
     pub fn len(&self) -> u64 {
         self.tasks.len()

@@ -4,7 +4,9 @@
 //! long it is.
 
 mod ask;
+mod holdouts;
 mod lane;
+mod parking;
 mod runs;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -16,30 +18,19 @@ use slab::Slab;
 
 pub(super) use self::ask::Ask;
 pub(crate) use self::ask::{GangOffer, Run};
+pub(super) use self::holdouts::Cue;
+use self::holdouts::Holdouts;
 use self::lane::Class;
 pub(super) use self::lane::{Lane, Member, Place, Request, Terms};
-use self::runs::Runs;
-use super::books::{MeterId, Tree};
+pub(super) use self::parking::Berth;
+pub(super) use self::runs::Clock;
+use self::runs::Wish;
+use super::books::Tree;
 use crate::model::{App, AppId, QueueId, Shape, Time};
 use crate::policy::app_order::Rank;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct LaneId(usize);
-
-/// What a parked lane waits for. It costs nothing until that changes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Berth {
-    /// Room on nodes.
-    Room,
-    /// Room under this meter's maximum.
-    Quota(MeterId),
-    /// One of the apps that this meter counts to end.
-    Apps(MeterId),
-    /// A hold ahead of it to end or change.
-    Held,
-    /// Other nodes or maximums: it would not fit if nothing ran.
-    Never,
-}
 
 /// An app as it joins the line.
 #[derive(Clone, Copy)]
@@ -48,6 +39,8 @@ pub(super) struct Entrant<'a> {
     pub terms: Terms,
     pub rank: Rank,
     pub since: Time,
+    /// If its tasks have been holding out already.
+    pub clock: Option<Clock>,
 }
 
 #[derive(Debug)]
@@ -65,6 +58,7 @@ pub(super) struct Line {
     /// For each leaf that has any, the lanes that are not parked.
     ready: FxHashMap<QueueId, BTreeSet<(Place, LaneId)>>,
     parked: BTreeSet<LaneId>,
+    pub holdouts: Holdouts,
 }
 
 impl Line {
@@ -75,17 +69,18 @@ impl Line {
         shape: &Arc<Shape>,
         tasks: Range<u32>,
     ) {
-        let class = Class { terms: entrant.terms, shape: shape.id, gang: None };
-        let id = self.lane_of(class, || Arc::new(Ask::task(Arc::clone(shape))));
-        self.add(tree, entrant, id, tasks);
+        let class = Class { terms: entrant.terms, shape: shape.plain().id, alone: None };
+        let id = self.lane_of(class, || Arc::new(Ask::task(Arc::clone(shape.plain()))));
+        self.add(tree, entrant, id, tasks, Wish::of(shape, entrant.clock));
     }
 
     pub fn add_gang(&mut self, tree: &mut Tree, entrant: Entrant, ask: Arc<Ask>) {
         let class =
-            Class { terms: entrant.terms, shape: ask.kinds[0].0.id, gang: Some(entrant.app.id) };
-        let lowest = ask.core_tasks().min().expect("a gang has a core").0;
+            Class { terms: entrant.terms, shape: ask.kinds[0].0.id, alone: Some(entrant.app.id) };
+        let lowest = ask.core_tasks().map(|(task, _)| task.0).min().expect("a gang has a core");
+        let wish = ask.core_tasks().find_map(|(_, shape)| Wish::of(shape, entrant.clock));
         let id = self.lane_of(class, || ask);
-        self.add(tree, entrant, id, lowest..lowest + 1);
+        self.add(tree, entrant, id, lowest..lowest + 1, wish);
     }
 
     fn lane_of(&mut self, class: Class, ask: impl FnOnce() -> Arc<Ask>) -> LaneId {
@@ -98,24 +93,32 @@ impl Line {
                 place: None,
                 berth: None,
                 holds_ahead: 0,
+                tried: Default::default(),
+                shut_out: None,
                 viable: false,
                 hunts: Default::default(),
             }))
         })
     }
 
-    fn add(&mut self, tree: &mut Tree, entrant: Entrant, id: LaneId, tasks: Range<u32>) {
-        let Entrant { app, terms, rank, since } = entrant;
+    fn add(
+        &mut self,
+        tree: &mut Tree,
+        entrant: Entrant,
+        id: LaneId,
+        tasks: Range<u32>,
+        wish: Option<Box<Wish>>,
+    ) {
+        let Entrant { app, terms, rank, since, .. } = entrant;
         let waiter = self.waiters.entry(app.id).or_insert_with(|| {
             tree.set_waiting(terms.leaf, app.id, true);
             Waiter { terms, rank, lanes: FxHashSet::default() }
         });
         let member = self.lanes[id.0].members.entry(waiter.rank).or_insert_with(|| {
             waiter.lanes.insert(id);
-            Member { app: Arc::clone(app), tasks: Runs::default(), since, holds: None }
+            Member::new(Arc::clone(app), since)
         });
-        member.tasks.insert(tasks);
-        member.since = member.since.min(since);
+        member.add(tasks, wish, since);
         self.refile(id);
     }
 
@@ -166,12 +169,13 @@ impl Line {
         let lane = &mut self.lanes[id.0];
         let mut entry = lane.members.first_entry().expect("no lane is empty");
         let member = entry.get_mut();
-        let task = member.tasks.pop_lowest().expect("no member is empty");
+        let (task, wish) = member.tasks.pop_lowest().expect("no member is empty");
         member.holds = None;
         let request = Request {
             app: Arc::clone(&member.app),
             ask: Arc::clone(&lane.ask),
             task,
+            wish,
             since: member.since,
         };
         if member.tasks.is_empty() {
@@ -186,34 +190,8 @@ impl Line {
         request
     }
 
-    pub fn park(&mut self, id: LaneId, berth: Berth) {
-        self.lanes[id.0].berth = Some(berth);
-        self.parked.insert(id);
-        self.refile(id);
-    }
-
-    pub fn wake(&mut self, id: LaneId) {
-        self.lanes[id.0].berth = None;
-        self.parked.remove(&id);
-        self.refile(id);
-    }
-
-    /// Wakes every lane, and forgets what was learnt under the old nodes or rules.
-    pub fn start_afresh(&mut self) {
-        self.lanes.iter_mut().for_each(|(_, lane)| lane.viable = false);
-        std::mem::take(&mut self.parked).into_iter().for_each(|id| self.wake(id));
-    }
-
     pub fn has_ready(&self) -> bool {
         !self.ready.is_empty()
-    }
-
-    pub fn has_parked(&self) -> bool {
-        !self.parked.is_empty()
-    }
-
-    pub fn parked(&self) -> impl Iterator<Item = (LaneId, &Lane)> {
-        self.parked.iter().map(|&id| (id, &self[id]))
     }
 
     pub fn ready_leaves(&self) -> impl Iterator<Item = QueueId> {
@@ -248,7 +226,7 @@ impl Line {
         lanes.iter().filter_map(entry).min_by_key(|&(place, ..)| place)
     }
 
-    pub fn lanes(&self) -> impl ExactSizeIterator<Item = &Lane> {
+    pub fn lanes(&self) -> impl ExactSizeIterator<Item = &Lane> + Clone {
         self.lanes.iter().map(|(_, lane)| lane)
     }
 
@@ -269,8 +247,8 @@ impl Line {
             }
         }
         if lane.members.is_empty() {
+            self.unpark(id);
             self.by_class.remove(&self.lanes.remove(id.0).class);
-            self.parked.remove(&id);
         }
     }
 }

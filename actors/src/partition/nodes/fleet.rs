@@ -3,49 +3,41 @@
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
-use smallvec::SmallVec;
 
-use super::{Seat, fit};
-use crate::index::{Finder, NodeIndex, Search};
+use super::claims::Veto;
+use super::searches::Searches;
+use super::{Neighbours, Unfit};
+use crate::index::{Finder, NodeIndex};
 use crate::model::{
-    Node, NodeId, NodePolicy, RESOURCES_MAX, ResourceId, Resources, Room, Shape, ShapeId, UNLIMITED,
+    Devices, Node, NodeId, NodePolicy, RESOURCES_MAX, ResourceId, Resources, Room, Shape, ShapeId,
+    UNLIMITED,
 };
 use crate::policy::node_score;
 
-/// Searches kept for shapes that no longer wait, since the same shapes tend to come again.
-const IDLE_SEARCHES_KEPT: usize = 256;
-
-/// The holds that bind a request, each by its number and with what it leaves of its nodes.
-pub(in crate::partition) type Spares<'a> = SmallVec<[(usize, &'a FxHashMap<NodeId, Room>); 2]>;
-
 pub(in crate::partition) struct Fleet {
     index: Arc<NodeIndex>,
-    finder: Finder,
-    searches: FxHashMap<ShapeId, Search>,
-    vetoes: FxHashMap<ShapeId, Veto>,
-    members: Vec<Option<Member>>,
+    pub(super) policy: NodePolicy,
+    pub(super) finder: Finder,
+    pub(super) searches: Searches,
+    pub(super) vetoes: FxHashMap<ShapeId, Veto>,
+    pub(super) members: Vec<Option<Member>>,
+    pub neighbours: Neighbours,
     /// Wider than an amount, so that it is exact however many unlimited nodes come and go.
     capacity: [i128; RESOURCES_MAX],
     /// Those that had shrunk under their tasks when last looked at.
     overdrawn: FxHashSet<NodeId>,
 }
 
-struct Member {
-    node: Arc<Node>,
+pub(super) struct Member {
+    pub node: Arc<Node>,
     capacity: Box<Resources>,
 }
 
-/// Nodes that a shape's search has passed over only because they are held.
-struct Veto {
-    holds: SmallVec<[usize; 2]>,
-    nodes: Vec<NodeId>,
-}
-
 impl Fleet {
-    pub fn new(index: Arc<NodeIndex>) -> Self {
+    pub fn new(index: Arc<NodeIndex>, policy: NodePolicy) -> Self {
         let finder = Finder::new(&index);
-        let (searches, vetoes, members, capacity, overdrawn) = Default::default();
-        Self { index, finder, searches, vetoes, members, capacity, overdrawn }
+        let (searches, vetoes, members, neighbours, capacity, overdrawn) = Default::default();
+        Self { index, policy, finder, searches, vetoes, members, neighbours, capacity, overdrawn }
     }
 
     /// A node with no capacity has left.
@@ -60,6 +52,11 @@ impl Fleet {
         }
         for (resource, amount) in capacity.iter().flat_map(|new| new.iter()) {
             self.capacity[resource.index()] += i128::from(amount);
+        }
+        match (&member, &capacity) {
+            (None, Some(_)) => self.neighbours.add_node(&node),
+            (Some(_), None) => self.neighbours.remove_node(&node),
+            _ => {}
         }
         *member = capacity.map(|capacity| Member { node, capacity });
         self.overdrawn.insert(id);
@@ -78,8 +75,10 @@ impl Fleet {
     }
 
     pub fn set_policy(&mut self, policy: NodePolicy) {
-        self.index.writer().reorder(node_score::bucket_of(policy));
-        self.searches.clear();
+        if std::mem::replace(&mut self.policy, policy) != policy {
+            self.index.writer().reorder(node_score::bucket_of(policy));
+            self.searches.clear();
+        }
     }
 
     pub fn capacity(&self) -> Resources {
@@ -93,54 +92,26 @@ impl Fleet {
         self.check_overdraft(node);
     }
 
-    /// Books the best node for a task, in room that `spares` leave.
-    pub fn claim(&mut self, shape: &Arc<Shape>, spares: &Spares) -> Option<Seat> {
-        let holds = || spares.iter().map(|&(number, _)| number);
-        if self.vetoes.get(&shape.id).is_some_and(|veto| !holds().eq(veto.holds.iter().copied())) {
-            let lifted = self.vetoes.remove(&shape.id).into_iter().flat_map(|veto| veto.nodes);
-            lifted.for_each(|node| self.finder.freed(node));
+    /// The tests that no release can change the answer to.
+    pub fn eligible(&self, shape: &Shape, node: &Node) -> Result<(), Unfit> {
+        let selected = |require| self.neighbours.atlas.admits(require, node);
+        match (shape.has_command, node.runs_commands) {
+            (true, false) => Err(Unfit::Managed),
+            (false, true) => Err(Unfit::RunsCommands),
+            _ if shape.require.as_deref().is_none_or(selected) => Ok(()),
+            _ => Err(Unfit::Unselected),
         }
-        let search = self.searches.entry(shape.id).or_insert_with(|| self.finder.search());
-        let node = |id: NodeId| Some(&self.members.get(id.index())?.as_ref()?.node);
-        let choose = |id, room: &Room| {
-            let devices = fit(shape, node(id)?, room).ok()?;
-            let mut held = spares.iter().filter_map(|(_, spare)| spare.get(&id)).peekable();
-            if held.peek().is_none() {
-                return Some(devices);
-            }
-            let mut left = room.clone();
-            held.for_each(|spare| left.narrow(spare));
-            let devices = left.fit(&shape.demand).ok();
-            if devices.is_none() {
-                let veto = || Veto { holds: holds().collect(), nodes: Vec::new() };
-                self.vetoes.entry(shape.id).or_insert_with(veto).nodes.push(id);
-            }
-            devices
-        };
-        let (id, devices) = self.finder.claim(search, &shape.demand, choose)?;
-        Some(Seat { node: Arc::clone(node(id)?), shape: Arc::clone(shape), devices })
     }
 
-    /// Whether the shape's last claim passed over a node only because it is held.
-    pub fn was_vetoed(&self, shape: ShapeId) -> bool {
-        self.vetoes.contains_key(&shape)
+    /// The test of a task against a node, whoever else runs there.
+    pub fn fit(&self, shape: &Shape, node: &Node, room: &Room) -> Result<Devices, Unfit> {
+        self.eligible(shape, node)?;
+        room.fit(&shape.demand).map_err(Unfit::Room)
     }
 
-    /// The holds of a round end with it.
-    pub fn lift_vetoes(&mut self) {
-        self.vetoes
-            .drain()
-            .flat_map(|(_, veto)| veto.nodes)
-            .for_each(|node| self.finder.freed(node));
-    }
-
-    /// Books a seat that a plan chose, even if its room is not free yet.
-    pub fn book(&mut self, seat: &Seat) {
-        self.finder.book(seat.node.id, &seat.shape.demand, &seat.devices);
-    }
-
-    pub fn unbook(&mut self, seat: &Seat) {
-        self.finder.release(seat.node.id, &seat.shape.demand, &seat.devices);
+    /// How many tasks of the shape the node has room for.
+    pub fn copies(&self, shape: &Shape, node: &Node, room: &Room) -> u32 {
+        self.eligible(shape, node).map_or(0, |()| room.copies(&shape.demand))
     }
 
     pub fn node(&self, id: NodeId) -> Option<&Arc<Node>> {
@@ -151,7 +122,7 @@ impl Fleet {
         self.index.read(id)
     }
 
-    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> + Clone {
         self.members.iter().flatten().map(|member| &member.node)
     }
 
@@ -159,11 +130,11 @@ impl Fleet {
         self.members.len()
     }
 
-    /// Drops the searches of shapes that do not wait, once there are many more than `lanes`.
-    pub fn tidy_searches(&mut self, lanes: usize, waiting: impl Iterator<Item = ShapeId>) {
-        if self.searches.len() > 2 * lanes + IDLE_SEARCHES_KEPT {
-            let waiting: FxHashSet<ShapeId> = waiting.collect();
-            self.searches.retain(|shape, _| waiting.contains(shape));
+    /// Forgets what it keeps for shapes that do not wait, once that has piled up.
+    pub fn tidy<'a>(&mut self, lanes: usize, waiting: impl Iterator<Item = &'a Shape> + Clone) {
+        if let Some(in_use) = self.searches.tidy(lanes, waiting.clone().map(|shape| shape.id)) {
+            self.neighbours.atlas.keep_cached(|number| in_use.contains(&number));
         }
+        self.neighbours.tidy(waiting.filter_map(|shape| Some(shape.company.as_ref()?.number)));
     }
 }

@@ -5,11 +5,9 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Fleet, Seat, copies, eligible};
-use crate::model::{Allocation, Node, NodeId, Room};
+use super::{Crowd, Fleet, Seat, Standing, Unfit};
+use crate::model::{Allocation, Devices, Node, NodeId, Room, Shape};
 use crate::partition::books::Roster;
-use crate::partition::line::Ask;
-use crate::policy::seating;
 
 /// What a plan starts from.
 #[derive(Clone, Copy)]
@@ -18,17 +16,30 @@ pub(in crate::partition) enum Base<'a> {
     /// As if the tasks that have been told to stop had done so.
     AfterStops(&'a Roster),
     Empty,
+    /// With all room free, but with the tasks that stay still counting for the rules.
+    Vacated(&'a Roster),
 }
 
 pub(in crate::partition) struct Sketch<'a> {
-    fleet: &'a Fleet,
+    pub(super) fleet: &'a Fleet,
     base: Base<'a>,
+    pub crowd: Crowd,
     changed: FxHashMap<NodeId, Room>,
 }
 
 impl<'a> Sketch<'a> {
     pub fn new(fleet: &'a Fleet, base: Base<'a>) -> Self {
-        Self { fleet, base, changed: FxHashMap::default() }
+        let mut crowd = Crowd::default();
+        match base {
+            Base::Now => {}
+            Base::Empty => (crowd.deserted, crowd.hopeful) = (true, true),
+            Base::AfterStops(roster) | Base::Vacated(roster) => {
+                for task in roster.stopping_in_company() {
+                    crowd.add(&fleet.neighbours, (&task.shape, task.node.id), Standing::Placed, -1);
+                }
+            }
+        }
+        Self { fleet, base, crowd, changed: FxHashMap::default() }
     }
 
     pub fn room(&self, id: NodeId) -> Option<Room> {
@@ -50,66 +61,70 @@ impl<'a> Sketch<'a> {
         self.changed.keys().copied()
     }
 
+    /// The whole test of a task against a node.
+    pub fn fit(&self, shape: &Shape, node: &Node, room: &Room) -> Result<Devices, Unfit> {
+        self.fleet.eligible(shape, node)?;
+        self.crowd.check(&self.fleet.neighbours, shape, node.id).map_err(Unfit::Rule)?;
+        room.fit(&shape.demand).map_err(Unfit::Room)
+    }
+
     pub fn book(&mut self, seat: &Seat) {
-        self.edit(&seat.node, |room| room.take(&seat.shape.demand, &seat.devices));
+        self.add((&seat.node, &seat.shape, &seat.devices), Standing::Placed, 1);
     }
 
     pub fn unbook(&mut self, seat: &Seat) {
-        self.edit(&seat.node, |room| room.give(&seat.shape.demand, &seat.devices));
+        self.add((&seat.node, &seat.shape, &seat.devices), Standing::Placed, -1);
+    }
+
+    /// Takes away a seat that is really booked, ahead of an eviction.
+    pub fn unreserve(&mut self, seat: &Seat) {
+        self.add((&seat.node, &seat.shape, &seat.devices), Standing::Reserved, -1);
     }
 
     pub fn remove(&mut self, task: &Allocation) {
-        self.edit(&task.node, |room| room.give(&task.shape.demand, &task.devices));
+        self.add((&task.node, &task.shape, &task.devices), Standing::Placed, -1);
     }
 
     pub fn restore(&mut self, task: &Allocation) {
-        self.edit(&task.node, |room| room.take(&task.shape.demand, &task.devices));
+        self.add((&task.node, &task.shape, &task.devices), Standing::Placed, 1);
+    }
+
+    /// One task comes to the node, or with -1 leaves it.
+    pub fn add(
+        &mut self,
+        (node, shape, devices): (&Node, &Shape, &Devices),
+        standing: Standing,
+        change: i32,
+    ) {
+        match self.room_mut(node.id) {
+            Some(room) if change > 0 => room.take(&shape.demand, devices),
+            Some(room) => room.give(&shape.demand, devices),
+            None => return,
+        }
+        self.crowd.add(&self.fleet.neighbours, (shape, node.id), standing, change);
+    }
+
+    /// Whether seats that are booked could have been taken in this order within the rules.
+    pub fn obeys<'s>(&self, seats: impl Iterator<Item = &'s Seat> + Clone) -> bool {
+        let neighbours = &self.fleet.neighbours;
+        if !seats.clone().any(|seat| neighbours.binds(&seat.shape)) {
+            return true;
+        }
+        let mut crowd = self.crowd.clone();
+        crowd.pins.clear();
+        let mut seats = seats.map(|seat| (&*seat.shape, seat.node.id));
+        seats.clone().for_each(|seat| crowd.add(neighbours, seat, Standing::Placed, -1));
+        seats.all(|(shape, node)| {
+            let allowed = crowd.check(neighbours, shape, node).is_ok();
+            crowd.add(neighbours, (shape, node), Standing::Placed, 1);
+            allowed
+        })
     }
 
     /// Whether a seat that is booked has its room.
     pub fn honours(&mut self, seat: &Seat) -> bool {
         self.room_mut(seat.node.id)
             .is_some_and(|room| room.honours(&seat.shape.demand, &seat.devices))
-    }
-
-    /// Whether the request fits at all.
-    pub fn has_room_for(&self, ask: &Ask) -> bool {
-        let has_enough = |(shape, needed): &(Arc<_>, u32)| {
-            let mut missing = *needed;
-            self.survey().any(|(node, room)| {
-                missing = missing.saturating_sub(copies(shape, node, &room));
-                missing == 0
-            })
-        };
-        ask.kinds.iter().all(has_enough)
-            && (ask.kinds.len() == 1 || self.seat(ask, self.fleet.nodes()).is_some())
-    }
-
-    /// Seats for the whole request on the earliest of these nodes that do. Nothing is booked.
-    pub fn seat(&self, ask: &Ask, nodes: impl Iterator<Item = &'a Arc<Node>>) -> Option<Vec<Seat>> {
-        let useful = |(node, room): &(&Arc<Node>, Room)| {
-            ask.kinds.iter().any(|(shape, _)| copies(shape, node, room) > 0)
-        };
-        let candidates = nodes.filter_map(|node| Some((node, self.room(node.id)?))).filter(useful);
-        // Each of these takes one like task at least, so there is no need to look further.
-        let enough = if ask.kinds.len() == 1 { ask.tasks as usize } else { usize::MAX };
-        let (nodes, mut rooms): (Vec<_>, Vec<_>) = candidates.take(enough).unzip();
-        let shapes: Vec<_> = ask.members().collect();
-        let demands: Vec<_> = shapes.iter().map(|shape| &shape.demand).collect();
-        let allowed = |member: usize, node: usize| eligible(shapes[member], nodes[node]).is_ok();
-        let seats = seating::seat(&demands, &mut rooms, allowed)?;
-        let seat = |((node, devices), shape): ((usize, _), &Arc<_>)| Seat {
-            node: Arc::clone(nodes[node]),
-            shape: Arc::clone(shape),
-            devices,
-        };
-        Some(seats.into_iter().zip(shapes).map(seat).collect())
-    }
-
-    fn edit(&mut self, node: &Node, edit: impl FnOnce(&mut Room)) {
-        if let Some(room) = self.room_mut(node.id) {
-            edit(room);
-        }
     }
 }
 
@@ -121,7 +136,7 @@ impl Base<'_> {
             Self::AfterStops(roster) => roster.stopping_on(id).for_each(|tenant| {
                 room.give(&tenant.allocation.shape.demand, &tenant.allocation.devices);
             }),
-            Self::Empty => room.vacate(),
+            Self::Empty | Self::Vacated(_) => room.vacate(),
         }
         Some(room)
     }

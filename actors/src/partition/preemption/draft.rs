@@ -7,12 +7,13 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::hunt::{Goal, Hunt, Price};
+use super::prey::Spot;
 use crate::model::{
     AppId, Misfit, NodeId, ResourceId, Resources, Shape, TenantId, Time, UNLIMITED,
 };
 use crate::partition::books::{Books, MeterId, PayerId};
 use crate::partition::line::{Ask, Lane};
-use crate::partition::nodes::{Base, Fleet, Seat, Sketch, Unfit, fit};
+use crate::partition::nodes::{Base, Fleet, Pins, Seat, Sketch, Unfit};
 use crate::partition::round::Seats;
 use crate::partition::state::Partition;
 use crate::policy::victims::{Cost, Prey, make_room};
@@ -21,6 +22,12 @@ pub(super) struct Plan {
     pub seats: Seats,
     /// In the order chosen.
     pub victims: Vec<Victim>,
+}
+
+impl Plan {
+    fn cost(&self) -> Cost {
+        self.victims.iter().map(|victim| victim.cost).fold(Cost::default(), Cost::plus)
+    }
 }
 
 /// One task, or the rest of a gang.
@@ -68,12 +75,30 @@ impl<'a> Draft<'a> {
         if hunt.grounds.is_empty() || !countable {
             return None;
         }
-        let mut draft = Self::new(partition, lane, hunt, now);
+        let (fleet, vacated) = (&partition.fleet, Base::Vacated(&partition.books.roster));
+        let mut roomy = Sketch::new(fleet, vacated);
+        // What keeps the request out may be among the victims.
+        roomy.crowd = roomy.crowd.without_obstacles();
+        let plan = |pins: Pins| {
+            // Prices under a pin hold only under it.
+            let forget = || (!pins.is_empty()).then(|| hunt.forget());
+            forget();
+            let plan = Self::plan_with(|| Self::new(partition, lane, hunt, pins.clone(), now));
+            plan.is_none().then(|| hunt.forget());
+            forget();
+            plan
+        };
+        let anchorings = roomy.anchorings(&lane.ask, fleet.nodes().map(|node| node.id));
+        anchorings.into_iter().filter_map(plan).min_by_key(Plan::cost)
+    }
+
+    fn plan_with(blank: impl Fn() -> Self) -> Option<Plan> {
+        let mut draft = blank();
         if draft.clear_quotas().and_then(|()| draft.find_seats()).is_none() {
             // Victims for the quota may have used up what a queue could give on the right node.
             draft.evicts_for_quota.then_some(())?;
-            hunt.forget();
-            draft = Self::new(partition, lane, hunt, now);
+            draft.hunt.forget();
+            draft = blank();
             draft.find_seats()?;
             draft.clear_quotas()?;
         }
@@ -81,7 +106,13 @@ impl<'a> Draft<'a> {
         draft.finish()
     }
 
-    fn new(partition: &'a Partition, lane: &'a Lane, hunt: &'a Hunt, now: Time) -> Self {
+    fn new(
+        partition: &'a Partition,
+        lane: &'a Lane,
+        hunt: &'a Hunt,
+        pins: Pins,
+        now: Time,
+    ) -> Self {
         let (books, fleet) = (&partition.books, &partition.fleet);
         let (seats, victims, doomed, taken, elastic_taken, gang_costs) = Default::default();
         let mut draft = Self {
@@ -101,6 +132,7 @@ impl<'a> Draft<'a> {
             short_of_guaranteed: false,
             evicts_for_quota: false,
         };
+        draft.sketch.crowd.pins = pins;
         let short = draft.quota_deficits().any(|(_, resource)| draft.is_guaranteed(resource));
         draft.short_of_guaranteed = short;
         draft
@@ -124,6 +156,13 @@ impl<'a> Draft<'a> {
 
     fn nodes(&self) -> impl Iterator<Item = NodeId> {
         self.fleet.nodes().map(|node| node.id)
+    }
+
+    fn nodes_for(&self, shape: &Shape) -> impl Iterator<Item = NodeId> {
+        let confinement = self.sketch.crowd.confinement(&self.fleet.neighbours, shape);
+        let inside =
+            confinement.into_iter().flat_map(|domain| self.fleet.neighbours.atlas.members(domain));
+        inside.chain(self.nodes().take_while(move |_| confinement.is_none()))
     }
 
     fn clear_quotas(&mut self) -> Option<()> {
@@ -152,7 +191,7 @@ impl<'a> Draft<'a> {
         for shape in self.ask.members() {
             let price = |node| self.price_of_seat(shape, node);
             let (id, (victims, for_guaranteed)) =
-                self.hunt.cheapest(Goal::Seat(shape.id), self.nodes(), price)?;
+                self.hunt.cheapest(Goal::Seat(shape.id), self.nodes_for(shape), price)?;
             self.short_of_guaranteed |= for_guaranteed;
             victims.into_iter().for_each(|victim| self.add_victim(victim));
             let devices = self.sketch.room(id)?.fit(&shape.demand).ok()?;
@@ -168,19 +207,24 @@ impl<'a> Draft<'a> {
     /// With the victims, and whether the node lacks something that the guarantee lists.
     fn price_of_seat(&self, shape: &Shape, node: NodeId) -> Option<(Price, (Vec<Victim>, bool))> {
         let (room, demand) = (self.sketch.room(node)?, &shape.demand);
-        match fit(shape, self.fleet.node(node)?, &room) {
-            Ok(_) => return Some((Price::default(), (Vec::new(), false))),
-            Err(Unfit::Room(Misfit::Short(_))) => {}
+        let has_room = match self.fleet.fit(shape, self.fleet.node(node)?, &room) {
+            Ok(_) => true,
+            Err(Unfit::Room(Misfit::Short(_))) => false,
             Err(_) => return None,
+        };
+        let neighbours = &self.fleet.neighbours;
+        let margins = self.sketch.crowd.margins(neighbours, shape, node)?;
+        if has_room && margins.suffice() {
+            return Some((Price::default(), (Vec::new(), false)));
         }
+        let spot = Spot { demand, room, neighbours, margins };
         let prey = self.prey_on(node);
         let unguarded = self.may_take_all(&prey);
-        let (cost, chosen) = make_room(&room, demand, &prey, |before, next| {
-            unguarded || self.may_take(before, next)
-        })?;
+        let (cost, chosen) =
+            make_room(&spot, &prey, |before, next| unguarded || self.may_take(before, next))?;
         let victims: Vec<_> = chosen.into_iter().map(|quarry| self.victim(quarry)).collect();
         let for_guaranteed =
-            demand.amounts().any(|(r, _)| self.is_guaranteed(r) && room.lacks(r, demand));
+            demand.amounts().any(|(r, _)| self.is_guaranteed(r) && spot.room.lacks(r, demand));
         let beside_the_guarantee =
             !for_guaranteed && victims.iter().any(|victim| victim.for_guarantee);
         Some((Price { beside_the_guarantee, cost }, (victims, for_guaranteed)))
@@ -234,10 +278,17 @@ impl<'a> Draft<'a> {
         if !self.short_of_guaranteed && self.victims.iter().any(|victim| victim.for_guarantee) {
             return None;
         }
-        let mut seats: Seats = self.seats.into_values().flatten().collect();
+        let seats = self.seats_in_order();
+        // A gang that broke elsewhere may have taken what a seat had to be near.
+        self.sketch.obeys(seats.iter()).then_some(Plan { seats, victims: self.victims })
+    }
+
+    /// As [`Ask::members`].
+    pub fn seats_in_order(&self) -> Seats {
+        let mut seats: Seats = self.seats.values().flatten().cloned().collect();
         let kind =
             |seat: &Seat| self.ask.kinds.iter().position(|(shape, _)| shape.id == seat.shape.id);
         seats.sort_by_key(|seat| (kind(seat), seat.node.id));
-        Some(Plan { seats, victims: self.victims })
+        seats
     }
 }

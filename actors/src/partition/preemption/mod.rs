@@ -20,6 +20,7 @@ pub(super) use self::hunt::Hunts;
 pub(super) use self::reservations::Reservation;
 use self::rights::Rights;
 use super::line::{Lane, LaneId, Member};
+use super::nodes::Standing;
 use super::round::Pass;
 use super::state::Partition;
 use crate::model::{AppId, Eviction, Stop, TaskId, Time};
@@ -144,7 +145,7 @@ impl Partition {
         let request = self.take_first(id, pass);
         self.preemptions.spent.insert((request.app.id, request.task));
         for seat in &plan.seats {
-            self.fleet.book(seat);
+            self.fleet.book(seat, Standing::Reserved);
             self.holds.debit_room(terms, seat, pass.now);
         }
         let name = || Arc::clone(request.app.name());

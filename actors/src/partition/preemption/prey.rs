@@ -7,10 +7,13 @@ use smallvec::{SmallVec, smallvec};
 
 use super::draft::{Draft, Victim};
 use super::rights::{Ground, is_above_guarantee};
-use crate::model::{App, AppId, Demand, NodeId, QueueId, ResourceId, Resources, Room, TenantId};
+use crate::model::{
+    Allocation, App, AppId, Demand, NodeId, QueueId, ResourceId, Resources, Room, TenantId,
+};
 use crate::partition::books::Tenant;
+use crate::partition::nodes::{Margins, Neighbours};
 use crate::policy::Score;
-use crate::policy::victims::{Cost, Prey, Tier};
+use crate::policy::victims::{self, Cost, Prey, Tier};
 
 /// One task, or all that is left of a gang.
 pub(super) struct Quarry<'a> {
@@ -26,12 +29,31 @@ pub(super) struct Quarry<'a> {
 }
 
 impl Quarry<'_> {
+    fn tasks(&self) -> impl Iterator<Item = &Allocation> {
+        self.here.iter().map(|(_, tenant)| &*tenant.allocation)
+    }
+
     pub fn frees(&self, resource: ResourceId) -> i64 {
         self.frees[resource]
     }
 }
 
-impl Prey for Quarry<'_> {
+/// A node's room and rules, for one task.
+#[derive(Clone)]
+pub(super) struct Spot<'a> {
+    pub demand: &'a Demand,
+    pub room: Room,
+    pub neighbours: &'a Neighbours,
+    pub margins: Margins,
+}
+
+impl victims::Spot for Spot<'_> {
+    fn suffices(&self) -> bool {
+        self.margins.suffice() && self.room.fit(self.demand).is_ok()
+    }
+}
+
+impl Prey<Spot<'_>> for Quarry<'_> {
     fn cost(&self) -> Cost {
         self.cost
     }
@@ -40,22 +62,27 @@ impl Prey for Quarry<'_> {
         self.size
     }
 
-    fn relieves(&self, room: &Room, demand: &Demand) -> bool {
-        let mut held =
-            self.here.iter().flat_map(|(_, tenant)| tenant.allocation.shape.demand.amounts());
-        held.any(|(resource, _)| room.lacks(resource, demand))
+    fn relieves(&self, spot: &Spot) -> bool {
+        let mut margins = spot.margins.clone();
+        self.tasks().for_each(|task| margins.leave(spot.neighbours, &task.shape, 1));
+        let mut held = self.tasks().flat_map(|task| task.shape.demand.amounts());
+        !margins.are_spoilt()
+            && (margins.improve_on(&spot.margins)
+                || held.any(|(r, _)| spot.room.lacks(r, spot.demand)))
     }
 
-    fn leave(&self, room: &mut Room) {
-        self.here
-            .iter()
-            .for_each(|(_, t)| room.give(&t.allocation.shape.demand, &t.allocation.devices));
+    fn leave(&self, spot: &mut Spot) {
+        for task in self.tasks() {
+            spot.room.give(&task.shape.demand, &task.devices);
+            spot.margins.leave(spot.neighbours, &task.shape, 1);
+        }
     }
 
-    fn come_back(&self, room: &mut Room) {
-        self.here
-            .iter()
-            .for_each(|(_, t)| room.take(&t.allocation.shape.demand, &t.allocation.devices));
+    fn come_back(&self, spot: &mut Spot) {
+        for task in self.tasks() {
+            spot.room.take(&task.shape.demand, &task.devices);
+            spot.margins.leave(spot.neighbours, &task.shape, -1);
+        }
     }
 }
 

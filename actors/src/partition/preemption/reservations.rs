@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use crate::model::{AppId, Resources, Time};
 use crate::partition::books::{Books, Meter, MeterId};
 use crate::partition::line::Request;
-use crate::partition::nodes::{Base, Sketch};
+use crate::partition::nodes::{Base, Sketch, Standing};
 use crate::partition::round::{Pass, Seats};
 use crate::partition::state::Partition;
 
@@ -36,7 +36,11 @@ impl Partition {
             return;
         }
         let mut reservations = self.preemptions.reservations.iter();
-        if self.news.upheaval || reservations.any(|one| self.would_pass_max_apps(one)) {
+        let is_fragile = |one: &Reservation| {
+            self.would_pass_max_apps(one)
+                || one.seats.iter().any(|seat| self.fleet.neighbours.binds(&seat.shape))
+        };
+        if self.news.upheaval || reservations.any(is_fragile) {
             self.abandon_the_hopeless(pass.now);
         }
         let progress = self.progress_of_reservations();
@@ -46,6 +50,7 @@ impl Partition {
         {
             if progress == Progress::Ready {
                 self.settle(&reservation.request);
+                reservation.seats.iter().for_each(|seat| self.fleet.confirm(seat));
                 self.start(reservation.request, reservation.seats, pass);
             } else {
                 self.preemptions.reservations.push(reservation);
@@ -61,7 +66,7 @@ impl Partition {
         let mut sketch = Sketch::new(&self.fleet, Base::Now);
         let mut unstarted: FxHashMap<MeterId, Resources> = FxHashMap::default();
         for reservation in reservations {
-            reservation.seats.iter().for_each(|seat| sketch.unbook(seat));
+            reservation.seats.iter().for_each(|seat| sketch.unreserve(seat));
             let total = &reservation.request.ask.total;
             reservation
                 .meters(&self.books)
@@ -80,7 +85,7 @@ impl Partition {
                 .meters(&self.books)
                 .for_each(|(id, _)| total.take_from(unstarted.entry(id).or_default()));
             seats.iter().for_each(|seat| sketch.book(seat));
-            if seats.iter().all(|seat| sketch.honours(seat)) {
+            if seats.iter().all(|seat| sketch.honours(seat)) && sketch.obeys(seats.iter()) {
                 return Progress::Ready;
             }
             seats.iter().for_each(|seat| sketch.unbook(seat));
@@ -110,11 +115,16 @@ impl Partition {
         }
     }
 
-    /// A node may have gone, shrunk or been drained, or a maximum been lowered.
+    /// A node may have gone, shrunk or been drained, a maximum been lowered, or a task ended that
+    /// the request had to be near.
     fn abandon_the_hopeless(&mut self, now: Time) {
         for position in (0..self.preemptions.reservations.len()).rev() {
             let reservation = &self.preemptions.reservations[position];
             let mut sketch = Sketch::new(&self.fleet, Base::AfterStops(&self.books.roster));
+            for seat in &reservation.seats {
+                sketch.unreserve(seat);
+                sketch.book(seat);
+            }
             let admits = |(_, meter): (MeterId, &Meter)| {
                 reservation
                     .request
@@ -125,6 +135,7 @@ impl Partition {
             };
             if !(reservation.meters(&self.books).all(admits)
                 && !self.would_pass_max_apps(reservation)
+                && sketch.obeys(reservation.seats.iter())
                 && reservation.seats.iter().all(|seat| sketch.honours(seat)))
             {
                 let reservation = self.preemptions.reservations.remove(position);
@@ -172,7 +183,7 @@ impl Partition {
 
     fn unbook(&mut self, seats: &Seats) {
         for seat in seats {
-            self.fleet.unbook(seat);
+            self.fleet.unbook(seat, Standing::Reserved);
             self.news.freed.insert(seat.node.id);
         }
         self.stir();

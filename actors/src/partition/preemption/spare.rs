@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::draft::{Draft, Victim};
 use crate::model::{AppId, NodeId, Shape};
-use crate::partition::nodes::{Seat, fit};
+use crate::partition::nodes::Seat;
 
 impl Draft<'_> {
     /// Victims are chosen seat by seat, so a later one may free what an earlier one was taken for.
@@ -36,21 +36,30 @@ impl Draft<'_> {
     /// The nodes that could take one more of the request's tasks. With like tasks, free room
     /// elsewhere would have been used before any victim was chosen for a seat.
     fn roomy_nodes(&self) -> Vec<NodeId> {
-        let mut nodes: Vec<_> = if self.ask.kinds.len() > 1 || self.evicts_for_quota {
-            self.fleet.nodes().map(|node| node.id).collect()
-        } else {
-            self.sketch.changed().collect()
-        };
+        let mut nodes: Vec<_> =
+            if self.ask.kinds.len() > 1 || self.evicts_for_quota || self.has_rules() {
+                self.fleet.nodes().map(|node| node.id).collect()
+            } else {
+                self.sketch.changed().collect()
+            };
         nodes.retain(|&id| {
-            self.ask.kinds.iter().any(|(shape, _)| self.seat_on(shape, id).is_some())
+            let has_room = |(shape, _): &(Arc<Shape>, u32)| {
+                let node = self.fleet.node(id).zip(self.sketch.room(id));
+                node.is_some_and(|(node, room)| self.fleet.fit(shape, node, &room).is_ok())
+            };
+            self.ask.kinds.iter().any(has_room)
         });
         nodes.sort_unstable();
         nodes
     }
 
+    fn has_rules(&self) -> bool {
+        self.ask.kinds.iter().any(|(shape, _)| self.fleet.neighbours.binds(shape))
+    }
+
     fn seat_on(&self, shape: &Arc<Shape>, id: NodeId) -> Option<Seat> {
         let node = self.fleet.node(id)?;
-        let devices = fit(shape, node, &self.sketch.room(id)?).ok()?;
+        let devices = self.sketch.fit(shape, node, &self.sketch.room(id)?).ok()?;
         Some(Seat { node: Arc::clone(node), shape: Arc::clone(shape), devices })
     }
 
@@ -69,8 +78,17 @@ impl Draft<'_> {
             self.sketch.book(&new);
             moved.push(new);
         }
+        let mut spared = moved.len() == displaced.len();
+        if spared && !moved.is_empty() && self.has_rules() {
+            // Another seat may have had to be near one that moved.
+            let stayed = self.seats_in_order();
+            let kinds = self.ask.kinds.iter().map(|(shape, _)| shape.id);
+            let all = kinds.flat_map(|kind| {
+                stayed.iter().chain(&moved).filter(move |seat| seat.shape.id == kind)
+            });
+            spared = self.sketch.obeys(all);
+        }
         moved.iter().for_each(|seat| self.sketch.unbook(seat));
-        let spared = moved.len() == displaced.len();
         if spared {
             roomy.extend(displaced.iter().map(|seat| seat.node.id));
         } else {
@@ -80,7 +98,8 @@ impl Draft<'_> {
         spared
     }
 
-    /// Takes away the seats that no longer have their room beside the victim.
+    /// Takes away the seats that no longer have their room beside the victim, or that its presence
+    /// puts against a rule.
     fn displace(&mut self, victim: &Victim) -> Vec<Seat> {
         let mut displaced = Vec::new();
         for &tenant in &victim.tenants {
@@ -91,6 +110,21 @@ impl Draft<'_> {
             while let Some(position) = seats.iter().rposition(|seat| !self.sketch.honours(seat)) {
                 self.sketch.unbook(&seats[position]);
                 displaced.push(seats.remove(position));
+            }
+        }
+        let (neighbours, roster) = (&self.fleet.neighbours, &self.books.roster);
+        let is_in_the_way = |shape: &Shape| {
+            victim.tenants.iter().any(|&id| neighbours.affects(&roster[id].allocation.shape, shape))
+        };
+        if self.has_rules() && self.ask.kinds.iter().any(|(shape, _)| is_in_the_way(shape)) {
+            let mut nodes: Vec<_> = self.seats.iter_mut().collect();
+            nodes.sort_by_key(|(node, _)| **node);
+            for (&node, seats) in nodes {
+                displaced.extend(seats.extract_if(.., |seat| {
+                    self.sketch.unbook(seat);
+                    let allowed = self.sketch.crowd.check(neighbours, &seat.shape, node).is_ok();
+                    allowed.then(|| self.sketch.book(seat)).is_none()
+                }));
             }
         }
         displaced

@@ -1,11 +1,13 @@
 //! The tests that a request must pass to start, and the claim of its nodes.
 
+use std::sync::Arc;
+
 use smallvec::{SmallVec, smallvec};
 
 use crate::model::{QueueId, Time, UNLIMITED};
 use crate::partition::books::MeterId;
 use crate::partition::line::{Ask, Berth, LaneId, Terms};
-use crate::partition::nodes::{Base, Seat, Sketch};
+use crate::partition::nodes::{Base, Fleet, Seat, Sketch, Spares, Standing};
 use crate::partition::state::Partition;
 
 /// In the order of [`Ask::members`].
@@ -20,6 +22,8 @@ pub(in crate::partition) enum Miss {
     Room,
     /// It lacks room, and passed over some that is held.
     RoomHeld,
+    /// There is room, but not in the tiers that are open to it.
+    Declined,
 }
 
 impl Miss {
@@ -29,6 +33,7 @@ impl Miss {
             Self::Quota(meter) => Berth::Quota(meter),
             Self::Room => Berth::Room,
             Self::QuotaHeld | Self::RoomHeld => Berth::Held,
+            Self::Declined => Berth::HoldsOut,
         }
     }
 
@@ -56,12 +61,18 @@ impl Partition {
             return Err(Miss::QuotaHeld);
         }
         let binding = self.holds.on_nodes(&self.books, terms, &ask.total, now);
-        let seats = if ask.gang.is_none() {
-            let shape = &ask.kinds[0].0;
-            self.fleet.claim(shape, &self.holds.spares(&binding)).map(|seat| smallvec![seat])
+        let (first, shape) = (lane.first(), &ask.kinds[0].0);
+        let seats = if ask.gang.is_some() && self.is_short_in_total(ask) {
+            return Err(Miss::Room);
+        } else if first.wish().is_some() {
+            self.claim_wished(id, &binding, now)?
+        } else if ask.gang.is_some() {
+            self.claim_all(&Arc::clone(ask), &binding)
+        } else if self.founds_a_group(shape) {
+            let waiting = u32::try_from(first.len()).unwrap_or(u32::MAX);
+            self.claim_founder(&Arc::clone(shape), waiting, &binding).map(|seat| smallvec![seat])
         } else {
-            let ask = std::sync::Arc::clone(ask);
-            self.claim_gang(&ask, &binding)?
+            self.fleet.claim(shape, &self.holds.spares(&binding)).map(|seat| smallvec![seat])
         };
         let Some(seats) = seats else {
             let held =
@@ -72,45 +83,61 @@ impl Partition {
         Ok(seats)
     }
 
-    fn claim_gang(&mut self, ask: &Ask, binding: &[usize]) -> Result<Option<Seats>, Miss> {
+    fn is_short_in_total(&self, ask: &Ask) -> bool {
         let (capacity, used) = (&self.books.capacity.total, self.books.used(QueueId::ROOT));
         // A node that has shrunk under its tasks, or is booked ahead, makes the totals understate.
         let exact = !self.fleet.may_be_overdrawn() && !self.preemptions.any_reserved();
-        if exact
-            && ask
-                .total
-                .amounts()
-                .any(|(r, amount)| capacity[r] < UNLIMITED && amount > capacity[r] - used[r])
-        {
-            return Err(Miss::Room);
-        }
-        Ok(self.claim_all(ask, binding))
+        let short =
+            |(r, amount): (_, i64)| capacity[r] < UNLIMITED && amount > capacity[r] - used[r];
+        exact && ask.total.amounts().any(short)
     }
 
-    /// Takes the best node for each task in turn. If that strands a gang of unlike tasks, looks for
-    /// any way to seat them all.
+    /// Takes the best node for each task in turn. If that strands unlike tasks, or some that must
+    /// stay together, looks for any way to seat them all.
     pub(in crate::partition) fn claim_all(
         &mut self,
         ask: &Ask,
         binding: &[usize],
     ) -> Option<Seats> {
-        let mut seats = Seats::new();
-        for shape in ask.members() {
-            let Some(seat) = self.fleet.claim(shape, &self.holds.spares(binding)) else { break };
-            self.holds.book(binding, &seat);
-            seats.push(seat);
-        }
-        seats.iter().for_each(|seat| self.holds.unbook(binding, seat));
-        if seats.len() == ask.tasks as usize {
-            return Some(seats);
-        }
-        seats.iter().for_each(|seat| self.fleet.unbook(seat));
-        if seats.len() < ask.kinds[0].1 as usize {
+        let seated = match self
+            .claim_each(ask.members(), binding, |fleet, shape, spares| fleet.claim(shape, spares))
+        {
+            Ok(seats) => return Some(seats),
+            Err(seated) => seated,
+        };
+        let (shape, count) = &ask.kinds[0];
+        if seated == 0 || seated < *count as usize && !self.founds_a_group(shape) {
             return None;
         }
         let seats = self.unheld_room(binding).seat(ask, self.fleet.nodes())?;
-        seats.iter().for_each(|seat| self.fleet.book(seat));
+        seats.iter().for_each(|seat| self.fleet.book(seat, Standing::Placed));
         Some(seats.into())
+    }
+
+    /// Books a seat for every task, or none. Fails with how many had found one.
+    pub(super) fn claim_each<T>(
+        &mut self,
+        tasks: impl IntoIterator<Item = T>,
+        binding: &[usize],
+        claim: impl Fn(&mut Fleet, T, &Spares) -> Option<Seat>,
+    ) -> Result<Seats, usize> {
+        let mut seats = Seats::new();
+        let whole = tasks.into_iter().all(|task| {
+            let seat = claim(&mut self.fleet, task, &self.holds.spares(binding));
+            seat.inspect(|seat| self.holds.book(binding, seat))
+                .map(|seat| seats.push(seat))
+                .is_some()
+        });
+        seats.iter().for_each(|seat| self.holds.unbook(binding, seat));
+        if whole {
+            return Ok(seats);
+        }
+        self.give_back(&seats);
+        Err(seats.len())
+    }
+
+    pub(super) fn give_back(&mut self, seats: &Seats) {
+        seats.iter().for_each(|seat| self.fleet.unbook(seat, Standing::Placed));
     }
 
     /// The nodes without what these holds keep.

@@ -3,18 +3,21 @@
 
 mod alarm;
 mod claim;
+mod delay;
+mod founding;
 mod turns;
 
 use std::sync::Arc;
 
 pub(crate) use self::alarm::Alarm;
 pub(super) use self::claim::{Miss, Seats};
+pub(super) use self::delay::Wisher;
 use self::turns::Turns;
 use super::line::{Berth, Lane, LaneId, Request};
 use super::nodes::Seat;
 use super::preemption::Hunts;
 use super::state::Partition;
-use crate::model::{Allocation, AppOrder, Cause, Stop, TenantId, Time};
+use crate::model::{Allocation, AppOrder, Cause, Shape, Stop, TenantId, Time};
 
 /// What a round decided. Every placement comes before every stop.
 #[derive(Debug, Default)]
@@ -67,18 +70,24 @@ impl Partition {
         {
             let (_, lane) =
                 self.line.ready_in(leaf).next().expect("only leaves with work get turns");
+            let before = self.fleet.neighbours.now();
             match self.claim(lane, now) {
                 Ok(seats) => {
                     let request = self.take_first(lane, &mut pass);
                     self.start(request, seats, &mut pass);
+                    if self.fleet.neighbours.sought_arrived > before && self.wake_followers() {
+                        turns = Turns::new(&self.books, &self.line);
+                        continue;
+                    }
                 }
                 Err(_) if !calm => {
                     self.line.park(lane, Berth::Held);
                     pass.again = true;
                     break;
                 }
+                Err(Miss::Declined) => self.hold_out(lane, &mut pass),
                 Err(miss) => {
-                    if self.contend(lane, miss, &mut pass) {
+                    if !self.rejoin(lane, &mut pass) && self.contend(lane, miss, &mut pass) {
                         // Breaking a gang takes its waiting tasks out of another leaf.
                         turns = Turns::new(&self.books, &self.line);
                         continue;
@@ -91,6 +100,17 @@ impl Partition {
         pass.decided
     }
 
+    /// Tasks that were holding out and now have no room at all wait with their like again.
+    fn rejoin(&mut self, id: LaneId, pass: &mut Pass) -> bool {
+        let app = self.line[id].first().app.id;
+        let Some(lane) = self.line.rejoin(id).map(|id| &self.line[id]) else { return false };
+        // If they are now first in a parked lane, it may be time for them to hold or to evict.
+        pass.again |= lane.berth().is_some()
+            && lane.first().app.id == app
+            && !self.holds.all().iter().any(|hold| hold.app.id == app);
+        true
+    }
+
     /// Returns whether it changed the line beyond the lane's own leaf.
     fn contend(&mut self, id: LaneId, miss: Miss, pass: &mut Pass) -> bool {
         let mut berth = miss.berth();
@@ -101,7 +121,8 @@ impl Partition {
                 return broke_a_gang;
             }
         }
-        self.line[id].holds_ahead = self.holds.len();
+        (self.line[id].holds_ahead, self.line[id].tried) =
+            (self.holds.len(), self.fleet.neighbours.now());
         if miss.may_contend() && berth != Berth::Never {
             self.hold(id, miss, pass);
             let mut alarm = self.alarm;
@@ -139,19 +160,28 @@ impl Partition {
 
     /// Places a request that has been charged for, on seats that are booked.
     pub(super) fn start(&mut self, request: Request, seats: Seats, pass: &mut Pass) {
-        let Request { app, ask, task, since } = request;
-        let mut place = |app, task, Seat { node, shape, devices }, core| {
-            let allocation = Arc::new(Allocation { app, task, node, shape, devices });
-            let tenant = self.books.move_in(Arc::clone(&allocation), pass.now, core);
-            pass.decided.placed.push((tenant, allocation));
-        };
+        let (waited, lone_shape) =
+            ((request.since, request.clock()), request.wish.map(|wish| wish.shape));
+        let Request { app, ask, task, .. } = request;
+        let mut place =
+            |app, task, own: Option<Arc<Shape>>, Seat { node, shape, devices }, core| {
+                let shape = own.unwrap_or(shape);
+                let tier = self.fleet.tier_of(&shape, &node).zip(shape.preferring.as_ref());
+                let locality = tier.map(|(tier, preferring)| preferring.tiers.locality(tier));
+                let allocation = Arc::new(Allocation { app, task, node, shape, devices, locality });
+                let tenant = self.books.move_in(Arc::clone(&allocation), pass.now, core);
+                pass.decided.placed.push((tenant, allocation));
+            };
         let Some(gang) = &ask.gang else {
-            return place(app, task, seats.into_iter().next().expect("a seat for the task"), false);
+            let seat = seats.into_iter().next().expect("a seat for the task");
+            return place(app, task, lone_shape, seat, false);
         };
         let mut members: Vec<_> = ask.core_tasks().zip(seats).collect();
-        members.sort_by_key(|&(task, _)| task);
-        members.into_iter().for_each(|(task, seat)| place(Arc::clone(&app), task, seat, true));
-        gang.elastic.iter().for_each(|run| self.queue_tasks(&app, run.clone(), since, pass.now));
+        members.sort_by_key(|&((task, _), _)| task);
+        for ((task, shape), seat) in members {
+            place(Arc::clone(&app), task, Some(Arc::clone(shape)), seat, true);
+        }
+        gang.elastic.iter().for_each(|run| self.queue_tasks(&app, run.clone(), waited, pass.now));
     }
 
     pub(super) fn stop(&mut self, tenant: TenantId, stop: Stop, pass: &mut Pass) {
@@ -177,13 +207,19 @@ impl Partition {
         if self.line.parked().any(|(_, lane)| lane.berth() == Some(Berth::Held)) {
             self.alarm.press(self.alarm.routine);
         }
-        let waiting = self.line.lanes().flat_map(|lane| &lane.ask.kinds).map(|(shape, _)| shape.id);
-        self.fleet.tidy_searches(self.line.lanes().len(), waiting);
+        let asks = self
+            .line
+            .lanes()
+            .map(|lane| &lane.ask)
+            .chain(self.holds.all().iter().map(|hold| &hold.ask));
+        let waiting = asks.flat_map(|ask| &ask.kinds).map(|(shape, _)| &**shape);
+        self.fleet.tidy(self.line.lanes().len(), waiting);
     }
 
     pub fn alarm(&self) -> Alarm {
         let mut alarm = self.alarm;
         self.books.roster.ends().next().inspect(|&&(end, _)| alarm.press(end));
+        self.line.holdouts.timers().next().inspect(|&(at, _)| alarm.press(at));
         alarm
     }
 }

@@ -1,5 +1,7 @@
 //! Draws a cluster's configuration, and what happens to it at each instant.
 
+mod constraints;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -32,11 +34,15 @@ pub struct History {
     tuning: Tuning,
     now: Time,
     apps: usize,
+    /// The part of the groups that have constraints.
+    constrained: f64,
 }
 
 impl History {
     pub fn new(seed: u64, climate: Climate, tuning: Tuning) -> Self {
-        Self { rng: ChaCha8Rng::seed_from_u64(seed), climate, tuning, now: Time::ZERO, apps: 0 }
+        let (rng, constrained) =
+            (ChaCha8Rng::seed_from_u64(seed), if seed.is_multiple_of(2) { 0.0 } else { 0.6 });
+        Self { rng, climate, tuning, now: Time::ZERO, apps: 0, constrained }
     }
 
     pub fn tick(&mut self) -> Time {
@@ -52,6 +58,7 @@ impl History {
             let queues = PARENTS.iter().chain(leaves).map(|path| self.queue(path)).collect();
             let mut partition = PartitionConfig::new(name, queues);
             partition.node_policy = self.pick(&[NodePolicy::Spread, NodePolicy::Pack]);
+            partition.delay = Some(self.delay());
             partition.contention = self.contention();
             partition
         };
@@ -146,7 +153,7 @@ impl History {
 
     fn node(&mut self, name: Arc<str>) -> NodeRequest {
         let (partition, capacity) = (partition_of(&name).into(), self.capacity());
-        NodeRequest { name, partition, capacity, labels: [].into(), runs_commands: false }
+        NodeRequest { name, partition, capacity, labels: self.labels(), runs_commands: false }
     }
 
     fn capacity(&mut self) -> Resources {
@@ -165,6 +172,9 @@ impl History {
         let gang = self.rng.random_bool(0.3);
         let mut groups: Vec<_> = (0..self.pick(&[1, 1, 2])).map(|_| self.group()).collect();
         let unlike = groups.len() > 1;
+        for (position, group) in groups.iter_mut().rev().enumerate() {
+            group.constraints = self.constraints(position == 0);
+        }
         for group in groups.iter_mut().filter(|_| gang) {
             group.count = group.count.min(4);
             group.min = self.pick(&[group.count, group.count, group.count.div_ceil(2)]);
@@ -179,6 +189,7 @@ impl History {
             priority: self.pick(&[0, 0, 2, 5]),
             open: !gang && self.rng.random_bool(0.3),
             gang,
+            delay: self.rng.random_bool(0.3).then(|| self.delay()),
             time_limit: self.sometimes(0.3, &[10, 60, 300]).map(Duration::from_secs),
             ..AppRequest::new(format!("app{}", self.apps).into(), owner, groups)
         }

@@ -1,0 +1,98 @@
+//! Where a group's tasks may run, and where they would rather.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Labels, Selector};
+
+/// The label whose value is a node's rack.
+pub const RACK: &str = "rack";
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Constraints {
+    /// On the node's labels.
+    pub require: Option<Selector>,
+    /// What other tasks' rules know these tasks by.
+    pub labels: Labels,
+    pub rules: Vec<Rule>,
+    pub preference: Option<Preference>,
+}
+
+/// What a rule counts tasks in.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Per {
+    Node,
+    /// The nodes that share a value of this label.
+    Label(String),
+}
+
+/// A hard rule about other tasks. A node that lacks the label passes only `Avoid`, for which it
+/// stands alone.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Rule {
+    /// No matching task is there. While this one runs, none of its own leaf comes there either.
+    Avoid { among: Selector, per: Per },
+    /// A matching task is there. One that matches itself may go anywhere while no other runs.
+    Near { among: Selector, per: Per },
+    /// Of the task's own group, itself included. At least 1.
+    AtMost { count: u32, per: Per },
+    /// All of its group that hold room are in the same place.
+    Within(Per),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Preference {
+    /// These nodes, then their racks, then anywhere, as the app's [`Delay`] opens them.
+    Nodes(Vec<Arc<str>>),
+    /// From 1 to 256 of them. The task runs nowhere else.
+    Tiers(Vec<Tier>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Tier {
+    pub require: Option<Selector>,
+    /// How long after this tier the next one opens.
+    pub wait: Duration,
+}
+
+/// One tier of a preference.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Locality {
+    Node,
+    Rack,
+    Anywhere,
+    /// Of [`Preference::Tiers`], from 0.
+    Tier(u8),
+}
+
+/// A policy of `policy::delay`, with a setting for each of its parameters in their order.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Delay {
+    pub policy: Arc<str>,
+    pub settings: Vec<Setting>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Setting {
+    Span(Duration),
+    Count(u32),
+}
+
+/// What must pass before a task's next tier opens.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remaining {
+    /// Above zero.
+    Time(Duration),
+    /// Turns on which it declines a node with room. At least 1.
+    Turns(u32),
+}
+
+/// Something that keeps a task off a node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// The part of its `require` that the node fails.
+    Require(Selector),
+    Rule(Rule),
+    /// A task that is there avoids it.
+    Avoided,
+}

@@ -1,0 +1,109 @@
+//! Takes lanes out of the order until something can help them.
+
+use std::sync::Arc;
+
+use super::lane::Class;
+use super::{Cue, Lane, LaneId, Line, Member};
+use crate::partition::books::MeterId;
+
+/// What a parked lane waits for. It costs nothing until that changes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::partition) enum Berth {
+    /// Room on nodes that its rules allow.
+    Room,
+    /// Room under this meter's maximum.
+    Quota(MeterId),
+    /// One of the apps that this meter counts to end.
+    Apps(MeterId),
+    /// A hold ahead of it to end or change.
+    Held,
+    /// One of its cues: it has declined the room that there is.
+    HoldsOut,
+    /// Other nodes or maximums: it would not fit if nothing ran.
+    Never,
+}
+
+impl Line {
+    pub fn park(&mut self, id: LaneId, berth: Berth) {
+        self.unpark(id);
+        self.lanes[id.0].berth = Some(berth);
+        self.parked.insert(id);
+        self.refile(id);
+    }
+
+    pub fn hold_out(&mut self, id: LaneId, cues: Vec<Cue>) {
+        self.unpark(id);
+        self.lanes[id.0].berth = Some(Berth::HoldsOut);
+        self.holdouts.insert(id, cues);
+        self.refile(id);
+    }
+
+    pub fn wake(&mut self, id: LaneId) {
+        self.unpark(id);
+        self.refile(id);
+    }
+
+    pub(super) fn unpark(&mut self, id: LaneId) {
+        match self.lanes[id.0].berth.take() {
+            Some(Berth::HoldsOut) => self.holdouts.remove(id),
+            Some(_) => _ = self.parked.remove(&id),
+            None => {}
+        }
+    }
+
+    /// Wakes every lane, and forgets what was learnt under the old nodes or rules.
+    pub fn start_afresh(&mut self) {
+        self.lanes.iter_mut().for_each(|(_, lane)| (lane.viable, lane.shut_out) = (false, None));
+        let asleep: Vec<_> = self.parked.iter().copied().chain(self.holdouts.all()).collect();
+        asleep.into_iter().for_each(|id| self.wake(id));
+    }
+
+    pub fn has_parked(&self) -> bool {
+        !self.parked.is_empty() || !self.holdouts.is_empty()
+    }
+
+    /// Without those that hold out.
+    pub fn parked(&self) -> impl Iterator<Item = (LaneId, &Lane)> {
+        self.parked.iter().map(|&id| (id, &self[id]))
+    }
+
+    /// Gives the lane's first run, which has a wish, a lane to itself, so that it blocks nobody.
+    pub fn set_aside(&mut self, id: LaneId) -> LaneId {
+        let (lane, first) = (&self[id], self[id].first());
+        let shape = first.wish().expect("only such runs hold out").shape.id;
+        let class = Class { shape, alone: Some(first.app.id), ..lane.class };
+        if lane.class.alone.is_some() { id } else { self.move_first_run(id, class) }
+    }
+
+    /// Puts the first run of a lane that was set aside back among its like, and returns their lane.
+    pub fn rejoin(&mut self, id: LaneId) -> Option<LaneId> {
+        let lane = &self[id];
+        let class = Class { shape: lane.ask.kinds[0].0.id, alone: None, ..lane.class };
+        (lane.class.alone.is_some() && lane.ask.gang.is_none())
+            .then(|| self.move_first_run(id, class))
+    }
+
+    fn move_first_run(&mut self, from: LaneId, class: Class) -> LaneId {
+        let lane = &mut self.lanes[from.0];
+        let ask = Arc::clone(&lane.ask);
+        let mut entry = lane.members.first_entry().expect("no lane is empty");
+        let (rank, member) = (*entry.key(), entry.get_mut());
+        let (tasks, wish) = member.tasks.pop_run().expect("no member is empty");
+        let (app, since, emptied) =
+            (Arc::clone(&member.app), member.since, member.tasks.is_empty());
+        if emptied {
+            entry.remove();
+        }
+        let to = self.lane_of(class, || ask);
+        let lanes = &mut self.waiters.get_mut(&app.id).expect("a member is a waiter").lanes;
+        if emptied {
+            lanes.remove(&from);
+        }
+        lanes.insert(to);
+        let members = &mut self.lanes[to.0].members;
+        members.entry(rank).or_insert_with(|| Member::new(app, since)).add(tasks, wish, since);
+        self.refile(to);
+        self.refile(from);
+        to
+    }
+}

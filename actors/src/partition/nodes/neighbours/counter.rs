@@ -1,0 +1,91 @@
+//! How many tasks of some sort each domain holds.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{Company, NodeId, Per, QueuePath, Selector};
+use crate::partition::nodes::{Atlas, Domain};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(in crate::partition) struct CounterId(pub(super) usize);
+
+/// A point in the history of the counts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::partition) struct Stamp(pub(super) u64);
+
+/// Whom a counter counts.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) enum Subject {
+    /// Those that match, for tasks that avoid them.
+    Shunned(Selector),
+    /// Those that match, for tasks that must be near them.
+    Sought(Selector),
+    /// Those that keep matching tasks away: of this leaf, or of any.
+    Shunning(Selector, Option<QueuePath>),
+    /// The group with this company's number.
+    Group(u64),
+}
+
+impl Subject {
+    pub fn selector(&self) -> Option<&Selector> {
+        match self {
+            Self::Shunned(among) | Self::Sought(among) | Self::Shunning(among, _) => Some(among),
+            Self::Group(_) => None,
+        }
+    }
+
+    pub fn concerns(&self, company: &Company) -> bool {
+        let in_reach = !matches!(self, Self::Shunning(_, Some(leaf)) if *leaf != company.leaf);
+        in_reach && self.selector().is_some_and(|among| among.matches(&company.labels))
+    }
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    pub subject: Subject,
+    pub per: Per,
+}
+
+#[derive(Debug)]
+pub(super) struct Counter {
+    pub key: Arc<Key>,
+    /// None is 0.
+    pub counts: FxHashMap<Domain, u32>,
+    pub total: u32,
+    /// The rules that it exists for.
+    pub owners: u32,
+    /// When a count last fell.
+    pub fell: Stamp,
+    /// When a domain last got its first task, or the last task of all went.
+    pub spread: Stamp,
+}
+
+impl Counter {
+    pub fn new(key: Arc<Key>) -> Self {
+        let (counts, total, owners, fell, spread) = Default::default();
+        Self { key, counts, total, owners, fell, spread }
+    }
+
+    pub fn domain(&self, atlas: &Atlas, node: NodeId) -> Option<Domain> {
+        let Per::Label(key) = &self.key.per else { return Some(Domain::Node(node)) };
+        let stands_alone = matches!(self.key.subject, Subject::Shunned(_) | Subject::Shunning(..));
+        atlas.domain(node, key).or(stands_alone.then_some(Domain::Node(node)))
+    }
+
+    pub fn add(&mut self, domain: Domain, change: i32, now: Stamp) {
+        let count = self.counts.entry(domain).or_default();
+        let is_first = *count == 0;
+        *count = count.strict_add_signed(change);
+        if *count == 0 {
+            self.counts.remove(&domain);
+        }
+        self.total = self.total.strict_add_signed(change);
+        if change < 0 {
+            self.fell = now;
+        }
+        if is_first || self.total == 0 {
+            self.spread = now;
+        }
+    }
+}

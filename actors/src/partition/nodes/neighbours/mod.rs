@@ -1,0 +1,192 @@
+//! Who runs beside whom, as counters: one for each sort of task that a rule cares about, in each
+//! domain. Checking a rule is one look-up, however many tasks run.
+
+mod counter;
+mod crowd;
+mod kinds;
+mod postings;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+use smallvec::SmallVec;
+
+use self::counter::{Counter, Key, Subject};
+pub(in crate::partition) use self::counter::{CounterId, Stamp};
+pub(in crate::partition) use self::crowd::{Breach, Crowd, Margins, Pins};
+use self::kinds::{Check, Kind, Test};
+use self::postings::Postings;
+use super::{Atlas, Domain};
+use crate::model::{Node, NodeId, NodeSet, Per, Shape};
+
+/// How a task is on a node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::partition) enum Standing {
+    Placed,
+    /// Its seat is booked ahead of an eviction.
+    Reserved,
+}
+
+impl Standing {
+    const BOTH: [Self; 2] = [Self::Placed, Self::Reserved];
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Residents {
+    kind: u64,
+    standing: Standing,
+    tasks: u32,
+}
+
+#[derive(Debug, Default)]
+pub(in crate::partition) struct Neighbours {
+    pub atlas: Atlas,
+    /// By the number of their company.
+    kinds: FxHashMap<u64, Kind>,
+    /// As of the last tidying.
+    kinds_in_use: usize,
+    kinds_by_feature: Postings<u64>,
+    counters: Slab<Counter>,
+    counter_ids: HashMap<Arc<Key>, CounterId>,
+    counters_by_clue: Postings<CounterId>,
+    residents: FxHashMap<NodeId, SmallVec<[Residents; 2]>>,
+    now: Stamp,
+    nodes_changed: Stamp,
+    /// When a domain last got its first task of a sort that others must be near.
+    pub sought_arrived: Stamp,
+}
+
+impl Neighbours {
+    pub fn now(&self) -> Stamp {
+        self.now
+    }
+
+    pub(super) fn add_node(&mut self, node: &Node) {
+        self.atlas.add(node);
+        self.nodes_changed = self.tick();
+    }
+
+    /// Its tasks stop counting at once, since their releases come when its labels are forgotten.
+    pub(super) fn remove_node(&mut self, node: &Node) {
+        for them in self.residents.get(&node.id).cloned().unwrap_or_default() {
+            self.count(them.kind, node.id, them.standing, -(them.tasks as i32));
+        }
+        self.atlas.remove(node);
+    }
+
+    /// Counts one more task on a node that is there, or one fewer.
+    #[inline]
+    pub(super) fn add(&mut self, shape: &Shape, node: NodeId, standing: Standing, change: i32) {
+        if let Some(company) = &shape.company {
+            self.count(company.number, node, standing, change);
+        }
+    }
+
+    fn count(&mut self, number: u64, node: NodeId, standing: Standing, change: i32) {
+        let now = self.tick();
+        let kind = self.kinds.get_mut(&number).expect("the company is enrolled");
+        kind.tasks = kind.tasks.strict_add_signed(change);
+        let here = self.residents.entry(node).or_default();
+        match here.iter_mut().find(|them| (them.kind, them.standing) == (number, standing)) {
+            Some(them) => them.tasks = them.tasks.strict_add_signed(change),
+            None => here.push(Residents { kind: number, standing, tasks: change as u32 }),
+        }
+        if change < 0 {
+            here.retain(|them| them.tasks > 0);
+            if here.iter().all(|them| them.kind != number) {
+                kind.nodes.remove(&node);
+            }
+        } else if !kind.company.labels.is_empty() {
+            kind.nodes.insert(node);
+        }
+        for id in kind.marks(standing) {
+            let counter = &mut self.counters[id.0];
+            counter.domain(&self.atlas, node).inspect(|&domain| counter.add(domain, change, now));
+            if counter.spread == now && matches!(counter.key.subject, Subject::Sought(_)) {
+                self.sought_arrived = now;
+            }
+        }
+    }
+
+    fn tick(&mut self) -> Stamp {
+        self.now.0 += 1;
+        self.now
+    }
+
+    fn kind(&self, shape: &Shape) -> Option<&Kind> {
+        shape.company.as_ref().map(|company| &self.kinds[&company.number])
+    }
+
+    fn checks(&self, shape: &Shape) -> &[Check] {
+        self.kind(shape).map_or(&[], |kind| &kind.checks)
+    }
+
+    /// Whether other tasks can keep it off a node that has room.
+    pub fn binds(&self, shape: &Shape) -> bool {
+        !self.checks(shape).is_empty()
+    }
+
+    /// Whether a task of the shape counts in something that `other` is checked against.
+    pub fn affects(&self, shape: &Shape, other: &Shape) -> bool {
+        let marks = self.kind(shape).map_or(&[][..], |kind| &kind.marks);
+        self.checks(other).iter().any(|check| marks.contains(&check.counter))
+    }
+
+    /// Whether its rules may have let it onto some node since then.
+    pub fn eased_since(&self, shape: &Shape, then: Stamp) -> bool {
+        self.checks(shape).iter().any(|check| self.eased(check) > then)
+    }
+
+    /// As [`Neighbours::eased_since`], but for a node on which nothing was released.
+    pub fn widened_since(&self, shape: &Shape, then: Stamp) -> bool {
+        let reaches_others = |check: &&Check| match check.test {
+            Test::Below(_) => self.counters[check.counter.0].key.per != Per::Node,
+            Test::Beside { .. } => true,
+        };
+        let mut checks = self.checks(shape).iter().filter(reaches_others);
+        checks.any(|check| self.eased(check).max(self.nodes_changed) > then)
+    }
+
+    fn eased(&self, check: &Check) -> Stamp {
+        let counter = &self.counters[check.counter.0];
+        if matches!(check.test, Test::Below(_)) { counter.fell } else { counter.spread }
+    }
+
+    /// The nodes that have what the shape must be beside, if that rules any out.
+    pub(super) fn beside(&self, shape: &Shape) -> Option<NodeSet> {
+        let nodes = |check: &Check| {
+            let counter = &self.counters[check.counter.0];
+            let Test::Beside { may_be_first } = check.test else { return None };
+            let members = counter.counts.keys().flat_map(|&domain| self.atlas.members(domain));
+            (counter.total > 0 || !may_be_first).then(|| members.collect::<NodeSet>())
+        };
+        self.checks(shape).iter().filter_map(nodes).reduce(|mut all, more| {
+            all.intersect(&more);
+            all
+        })
+    }
+
+    pub fn domain(&self, counter: CounterId, node: NodeId) -> Option<Domain> {
+        self.counters[counter.0].domain(&self.atlas, node)
+    }
+
+    /// Whether the counters add up to exactly these tasks.
+    pub fn agree_with<'a>(
+        &self,
+        tasks: impl Iterator<Item = (&'a Shape, NodeId, Standing)>,
+    ) -> bool {
+        let mut recounted: FxHashMap<(CounterId, Domain), u32> = FxHashMap::default();
+        for (shape, node, standing) in tasks {
+            for &counter in self.kind(shape).into_iter().flat_map(|kind| kind.marks(standing)) {
+                self.domain(counter, node)
+                    .inspect(|&domain| *recounted.entry((counter, domain)).or_default() += 1);
+            }
+        }
+        let kept = self.counters.iter().flat_map(|(id, counter)| {
+            counter.counts.iter().map(move |(&domain, &count)| ((CounterId(id), domain), count))
+        });
+        recounted == kept.collect()
+    }
+}

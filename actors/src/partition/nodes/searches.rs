@@ -1,0 +1,63 @@
+//! What each shape has learnt about the index, and the nodes that it looks among.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{Neighbours, Stamp};
+use crate::index::{Finder, Search};
+use crate::model::{NodeSet, Shape, ShapeId};
+
+/// Searches kept for shapes that no longer wait, since the same shapes tend to come again.
+const IDLE_SEARCHES_KEPT: usize = 256;
+
+#[derive(Default)]
+pub(super) struct Searches(FxHashMap<ShapeId, Quest>);
+
+struct Quest {
+    search: Search,
+    /// The number of its selector.
+    require: Option<u64>,
+    /// The selected nodes that have what it must be beside.
+    beside: Option<NodeSet>,
+    started: Stamp,
+}
+
+impl Searches {
+    /// A search starts over when a rule may have opened nodes that it has passed.
+    pub fn of<'a>(
+        &'a mut self,
+        shape: &Shape,
+        finder: &Finder,
+        neighbours: &'a Neighbours,
+    ) -> (&'a mut Search, Option<&'a NodeSet>) {
+        let selected = shape.require.as_ref().and_then(|require| neighbours.atlas.cached(require));
+        let start = || {
+            let mut beside = neighbours.beside(shape);
+            beside.iter_mut().zip(selected).for_each(|(beside, nodes)| beside.intersect(nodes));
+            let require = shape.require.as_ref().map(|require| require.number);
+            Quest { search: finder.search(), require, beside, started: neighbours.now() }
+        };
+        let quest = self.0.entry(shape.id).or_insert_with(start);
+        if neighbours.widened_since(shape, quest.started) {
+            *quest = start();
+        }
+        (&mut quest.search, quest.beside.as_ref().or(selected))
+    }
+
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// Drops the searches of shapes that do not wait, once there are many more than `lanes`. Returns
+    /// the selectors that are then still in use.
+    pub fn tidy(
+        &mut self,
+        lanes: usize,
+        waiting: impl Iterator<Item = ShapeId>,
+    ) -> Option<FxHashSet<u64>> {
+        (self.0.len() > 2 * lanes + IDLE_SEARCHES_KEPT).then(|| {
+            let waiting: FxHashSet<ShapeId> = waiting.collect();
+            self.0.retain(|shape, _| waiting.contains(shape));
+            self.0.values().filter_map(|quest| quest.require).collect()
+        })
+    }
+}
