@@ -10,6 +10,7 @@ mod tree;
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::model::{AppId, Launch, Outcome, Seq, TaskEnd, TaskId};
 use tokio::sync::{mpsc, oneshot};
@@ -18,7 +19,7 @@ use tokio::task::JoinSet;
 pub use gang::Roster;
 pub use logs::{LogStore, Stream};
 pub use machine::Machine;
-pub use supervisor::{STOP_GRACE, supervise};
+pub use supervisor::supervise;
 
 #[derive(Debug)]
 pub enum Order {
@@ -48,6 +49,8 @@ pub struct Assignment {
 pub struct Agent {
     node: Arc<str>,
     logs: LogStore,
+    /// How long a task has between SIGTERM and SIGKILL.
+    stop_grace: Duration,
     /// An end is sent only when none of the task's processes is left.
     ends: mpsc::UnboundedSender<TaskEnd>,
     /// Dropping a sender stops its run.
@@ -56,8 +59,13 @@ pub struct Agent {
 }
 
 impl Agent {
-    pub fn new(node: Arc<str>, logs: LogStore, ends: mpsc::UnboundedSender<TaskEnd>) -> Self {
-        Self { node, logs, ends, leashes: HashMap::new(), runs: JoinSet::new() }
+    pub fn new(
+        node: Arc<str>,
+        logs: LogStore,
+        stop_grace: Duration,
+        ends: mpsc::UnboundedSender<TaskEnd>,
+    ) -> Self {
+        Self { node, logs, stop_grace, ends, leashes: HashMap::new(), runs: JoinSet::new() }
     }
 
     /// Returns when it has been told to shut down and every task has ended.
@@ -88,8 +96,9 @@ impl Agent {
         let (leash, stop) = oneshot::channel();
         self.leashes.insert(assignment.placement, leash);
         let (node, logs, ends) = (self.node.clone(), self.logs.clone(), self.ends.clone());
+        let stop_grace = self.stop_grace;
         self.runs.spawn(async move {
-            let exit_code = process::run(&assignment, &node, &logs, stop).await;
+            let exit_code = process::run(&assignment, &node, &logs, stop_grace, stop).await;
             let Assignment { app, task, placement, .. } = assignment;
             let outcome = if exit_code == 0 { Outcome::Finished } else { Outcome::Failed };
             let exit_code = Some(exit_code);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::time::Duration;
 
 use nix::unistd::Pid;
 use tokio::io::AsyncWriteExt;
@@ -23,21 +24,22 @@ pub async fn run(
     task: &Assignment,
     node: &str,
     logs: &LogStore,
+    stop_grace: Duration,
     stop: oneshot::Receiver<()>,
 ) -> i32 {
-    supervised(task, node, logs, stop).await.unwrap_or_else(|error| {
+    supervised(&job(task, node, logs, stop_grace), task, logs, stop).await.unwrap_or_else(|error| {
         tracing::error!(app = ?task.app, task = task.task.0, "cannot start a task: {error}");
         CANNOT_START.into()
     })
 }
 
 async fn supervised(
+    job: &Job,
     task: &Assignment,
-    node: &str,
     logs: &LogStore,
     stop: oneshot::Receiver<()>,
 ) -> io::Result<i32> {
-    let mut line = serde_json::to_vec(&job(task, node, logs))?;
+    let mut line = serde_json::to_vec(job)?;
     line.push(b'\n');
     let mut supervisor = Command::new(own_program()?)
         .arg0("allotter")
@@ -64,7 +66,7 @@ async fn supervised(
     Ok(exit_code(status).into())
 }
 
-fn job(task: &Assignment, node: &str, logs: &LogStore) -> Job {
+fn job(task: &Assignment, node: &str, logs: &LogStore, stop_grace: Duration) -> Job {
     let inherit = |name: &str| Some((name.to_owned(), std::env::var(name).ok()?));
     let mut environment: BTreeMap<_, _> = INHERITED.into_iter().filter_map(inherit).collect();
     environment.extend(task.launch.environment.clone());
@@ -79,7 +81,13 @@ fn job(task: &Assignment, node: &str, logs: &LogStore) -> Job {
     environment.insert("ALLOTTER_NODE".into(), node.into());
     let home = || std::env::home_dir().filter(|home| home.is_dir());
     let directory = task.launch.directory.clone().or_else(home).unwrap_or_else(|| "/".into());
-    Job { command: task.launch.command.clone(), directory, environment, umask: task.launch.umask }
+    Job {
+        command: task.launch.command.clone(),
+        directory,
+        environment,
+        umask: task.launch.umask,
+        stop_grace,
+    }
 }
 
 /// On Linux, a path that still works after an upgrade has replaced the binary.

@@ -26,9 +26,6 @@ use signal_hook::iterator::Signals;
 
 use super::tree;
 
-/// How long a task has between SIGTERM and SIGKILL.
-pub const STOP_GRACE: Duration = Duration::from_secs(5);
-
 /// How long to wait for the end of the output once the tree has gone. Only a process outside it
 /// that was handed the pipe, such as an SSH master, makes this run out.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(5);
@@ -45,6 +42,8 @@ pub(super) struct Job {
     pub directory: PathBuf,
     pub environment: BTreeMap<String, String>,
     pub umask: Option<u32>,
+    /// Between SIGTERM and SIGKILL.
+    pub stop_grace: Duration,
 }
 
 struct Failure {
@@ -77,7 +76,7 @@ fn run() -> Result<u8, Failure> {
 
     let mut line = String::new();
     io::stdin().read_line(&mut line)?;
-    let job = serde_json::from_str(&line)?;
+    let job: Job = serde_json::from_str(&line)?;
     let waker = signals.handle();
     thread::Builder::new().spawn(move || {
         let _ = io::copy(&mut io::stdin(), &mut io::sink());
@@ -94,7 +93,7 @@ fn run() -> Result<u8, Failure> {
             break;
         }
     }
-    task.stop();
+    task.stop(job.stop_grace);
     let _ = copied.recv_timeout(LAST_OUTPUT_WAIT);
     Ok(task.code.unwrap_or(UNKNOWN))
 }
@@ -167,12 +166,12 @@ impl Task {
         }
     }
 
-    fn stop(&mut self) {
+    fn stop(&mut self, grace: Duration) {
         if !self.reap() {
             return;
         }
         tree::terminate(Pid::this(), self.main_id());
-        let deadline = Instant::now() + STOP_GRACE;
+        let deadline = Instant::now() + grace;
         while self.reap() {
             if Instant::now() >= deadline {
                 // As one, or a script could outlive its child and go on to its next line. The

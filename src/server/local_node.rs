@@ -12,7 +12,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::dispatcher::Dispatcher;
-use crate::agent::{Agent, LogStore, Machine, Order, STOP_GRACE};
+use crate::agent::{Agent, LogStore, Machine, Order};
 use crate::spec::{Catalog, wording};
 
 /// How long shutting down waits for processes that outlast SIGKILL.
@@ -24,13 +24,14 @@ const ENDS_PER_REPORT_MAX: usize = 1024;
 #[derive(Debug)]
 pub struct LocalNode {
     request: NodeRequest,
+    stop_grace: Duration,
     orders: mpsc::UnboundedSender<Order>,
     inbox: mpsc::UnboundedReceiver<Order>,
 }
 
 impl LocalNode {
     /// It joins the default partition or, where there is none of that name, the first.
-    pub fn detect(config: &Config) -> Result<Self> {
+    pub fn detect(config: &Config, stop_grace: Duration) -> Result<Self> {
         let Machine { name, capacity } = Machine::detect()?;
         let names = || config.partitions.iter().map(|partition| &partition.name);
         let default = names().find(|name| ***name == *PartitionConfig::DEFAULT_NAME);
@@ -40,7 +41,7 @@ impl LocalNode {
         let request =
             NodeRequest { name: name.into(), partition, capacity, labels, runs_commands: true };
         let (orders, inbox) = mpsc::unbounded_channel();
-        Ok(Self { request, orders, inbox })
+        Ok(Self { request, stop_grace, orders, inbox })
     }
 
     pub fn dispatcher(&self) -> Dispatcher {
@@ -59,9 +60,9 @@ impl LocalNode {
         tracing::info!("this machine is the node {name:?}");
 
         let (ends, outbox) = mpsc::unbounded_channel();
-        tokio::spawn(Agent::new(name.clone(), logs, ends).run(self.inbox));
+        tokio::spawn(Agent::new(name.clone(), logs, self.stop_grace, ends).run(self.inbox));
         let reporter = tokio::spawn(report(outbox, scheduler.clone()));
-        Ok(Joined { name, scheduler, orders: self.orders, reporter })
+        Ok(Joined { name, scheduler, stop_grace: self.stop_grace, orders: self.orders, reporter })
     }
 }
 
@@ -78,6 +79,7 @@ async fn report(mut outbox: mpsc::UnboundedReceiver<TaskEnd>, scheduler: Schedul
 pub struct Joined {
     name: Arc<str>,
     scheduler: Scheduler,
+    stop_grace: Duration,
     orders: mpsc::UnboundedSender<Order>,
     /// Ends when the agent has, and its last end is reported.
     reporter: JoinHandle<()>,
@@ -88,7 +90,7 @@ impl Joined {
         // Otherwise the room that stopping frees would go to tasks that never start.
         let _ = self.scheduler.execute(Command::DrainNode { node: self.name, drained: true }).await;
         let _ = self.orders.send(Order::ShutDown);
-        if tokio::time::timeout(STOP_GRACE + KILL_WAIT, self.reporter).await.is_err() {
+        if tokio::time::timeout(self.stop_grace + KILL_WAIT, self.reporter).await.is_err() {
             tracing::warn!("leaving processes behind that SIGKILL did not stop");
         }
     }

@@ -67,7 +67,10 @@ async fn run(options: Options) -> Result<()> {
 
     let metrics = Metrics::install()?;
     let view = View::new(config);
-    let local = options.with_local_node.then(|| LocalNode::detect(config)).transpose()?;
+    let local = options
+        .with_local_node
+        .then(|| LocalNode::detect(config, server.stop_grace))
+        .transpose()?;
     let scheduler =
         start_scheduler(config.clone(), view.clone(), local.as_ref().map(LocalNode::dispatcher));
     let local = match local {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use allotter_actors::model::{Config, ResourceId, Tuning};
 use serde::Deserialize;
@@ -11,9 +12,10 @@ use super::limits::ResourceSpec;
 use super::partitions::{self, PartitionSpec};
 use super::queues::QueueSpec;
 use super::wording::quoted;
-use super::{Amounts, Catalog, Document, FieldError, Table, Within, check_count};
+use super::{Amounts, Catalog, Document, FieldError, Span, Table, Within, check_count};
 
 const DEFAULT_PORT: u16 = 9080;
+const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(5);
 pub const THREADS_MAX: usize = 256;
 const ROUND_SIZE_MAX: usize = 1 << 20;
 const SHARD_SIZE_MAX: usize = 4096;
@@ -33,11 +35,17 @@ pub struct ServerSettings {
     pub listen: SocketAddr,
     /// The user's state directory if `None`.
     pub data_dir: Option<PathBuf>,
+    /// How long a command has between SIGTERM and SIGKILL.
+    pub stop_grace: Duration,
 }
 
 impl Default for ServerSettings {
     fn default() -> Self {
-        Self { listen: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(), data_dir: None }
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
+            data_dir: None,
+            stop_grace: DEFAULT_STOP_GRACE,
+        }
     }
 }
 
@@ -79,12 +87,13 @@ impl Settings {
 
     fn check_fixed_keys(&self, new: &Self) -> Result<(), FieldError> {
         let fixed = |settings: &Self| {
-            let (ServerSettings { listen, data_dir }, tuning) =
+            let (ServerSettings { listen, data_dir, stop_grace }, tuning) =
                 (&settings.server, settings.scheduler.tuning);
             let data_dir = data_dir.as_ref().map(|path| format!("{path:?}"));
             [
                 ("server.listen", listen.to_string()),
                 ("server.data_dir", data_dir.unwrap_or_else(|| "the default".into())),
+                ("server.stop_grace", Span(*stop_grace).to_string()),
                 ("scheduler.threads", tuning.threads.to_string()),
                 ("scheduler.shard_size", tuning.shard_size.to_string()),
             ]
@@ -121,6 +130,7 @@ struct ConfigSpec {
 struct ServerSpec {
     listen: Option<String>,
     data_dir: Option<PathBuf>,
+    stop_grace: Option<Span>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -185,7 +195,8 @@ impl ServerSpec {
         let default = ServerSettings::default().listen;
         let listen = self.listen.as_deref().map_or(Ok(default), ServerSettings::parse_address);
         let listen = listen.and_then(ServerSettings::require_loopback).within("listen")?;
-        Ok(ServerSettings { listen, data_dir: self.data_dir })
+        let stop_grace = self.stop_grace.map_or(DEFAULT_STOP_GRACE, |span| span.0);
+        Ok(ServerSettings { listen, data_dir: self.data_dir, stop_grace })
     }
 }
 

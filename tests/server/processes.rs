@@ -56,6 +56,20 @@ fn a_task_that_ignores_sigterm_keeps_its_room_until_it_is_killed() {
 }
 
 #[test]
+fn the_grace_period_decides_whether_a_slow_task_gets_to_save_its_work() {
+    // One saves for longer than the default allows, and the other for less.
+    for (grace, saving, code) in [("1h", 6, 3), ("0s", 4, 137)] {
+        let server = Server::with_config(&format!("server.stop_grace = '{grace}'"));
+        let script =
+            format!("trap 'sleep {saving}; exit 3' TERM; sleep 120 & echo $$ > main; wait");
+        let mut run = Running::start(&mut server.script("--name slow", &script));
+        server.process_in("main");
+        server.allotter("cancel slow").success();
+        assert_eq!(run.finish().code, Some(code), "{grace}");
+    }
+}
+
+#[test]
 fn a_script_that_is_killed_does_not_go_on_to_its_next_line() {
     let server = Server::start();
     let script = "trap '' TERM

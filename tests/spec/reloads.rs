@@ -37,6 +37,10 @@ fn what_takes_a_restart_is_refused_by_name() {
             ":2: server.listen: a change from 127.0.0.1:9080 to",
         ),
         (format!("{SEATS}server.data_dir = '/data'"), ":2: server.data_dir"),
+        (
+            format!("{SEATS}server.stop_grace = '1m'"),
+            ":2: server.stop_grace: a change from 5s to 1m",
+        ),
         (format!("{SEATS}scheduler.threads = 2"), ":2: scheduler.threads: a change from 1 to 2"),
         (format!("{SEATS}scheduler.shard_size = 64"), ":2: scheduler.shard_size"),
     ] {

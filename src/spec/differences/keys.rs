@@ -19,9 +19,13 @@ pub const NONE: &str = "none";
 const INHERITED: &str = "inherited";
 
 pub fn server(settings: &Settings) -> Keys {
-    let ServerSettings { listen, data_dir } = &settings.server;
+    let ServerSettings { listen, data_dir, stop_grace } = &settings.server;
     let data_dir = or(data_dir.as_ref().map(|path| format!("{path:?}")), NONE);
-    vec![("listen", listen.to_string()), ("data_dir", data_dir)]
+    vec![
+        ("listen", listen.to_string()),
+        ("data_dir", data_dir),
+        ("stop_grace", Span(*stop_grace).to_string()),
+    ]
 }
 
 pub fn scheduler(settings: &Settings) -> Keys {
