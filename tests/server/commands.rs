@@ -134,10 +134,10 @@ fn the_logs_of_a_forgotten_app_are_deleted() {
 
     let names: Vec<_> = (0..allotter_actors::ENDED_APPS_KEPT).map(|n| format!("a{n}")).collect();
     server.call("POST /v1/nodes", json!([{"name": "roomy"}]));
-    server.call(
-        "POST /v1/apps",
-        names.iter().map(|name| json!({"name": name, "tasks": [{}]})).collect(),
-    );
+    let apps: Vec<_> =
+        names.iter().map(|n| format!(r#"{{"name":"{n}","tasks":[{{}}]}}"#)).collect();
+    // As text, since parsing the reply of 40 MB is slow in a debug build.
+    assert_eq!(server.text("POST /v1/apps", &format!("[{}]", apps.join(","))).status(), 200);
     server.await_app(names.last().unwrap(), "state", "running");
     server.call(
         "POST /v1/reports",
