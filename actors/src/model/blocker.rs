@@ -15,9 +15,9 @@ pub enum Blocker {
     /// No node fits the task. The census is left out where one question about many apps would
     /// take too long to count.
     NoRoom(Option<Box<NodeCensus>>),
-    /// The nodes do not have room for the gang's minimum all at once. The figures are for its
-    /// scarcest kind of task: `fitting` may reach `needed` where only the kinds together do not fit.
-    NoRoomForGang { needed: u32, fitting: u32, census: Box<NodeCensus> },
+    /// The nodes do not have room for the gang's minimum of `tasks` all at once. The other figures
+    /// are for its scarcest kind: `fitting` may reach `needed` where only the kinds together do not fit.
+    NoRoomForGang { tasks: u32, needed: u32, fitting: u32, census: Box<NodeCensus> },
     /// There is room, but none in the tiers up to `open`. For a gang, it is about the first task
     /// that has a tier still to open.
     HoldsOut { open: Locality, next: Locality, after: Remaining },

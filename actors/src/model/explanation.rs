@@ -85,11 +85,8 @@ pub enum Remedy {
     Undrain {
         node: Arc<str>,
     },
-    /// Nodes join with room for this many tasks of this size.
-    AddRoom {
-        tasks: u32,
-        each: Resources,
-    },
+    /// Room frees or joins for so many tasks of each of these sizes.
+    AddRoom(Vec<(u32, Resources)>),
     /// The app has a time limit this short, and so ends before the holder starts.
     LimitTime {
         at_most: Duration,

@@ -82,18 +82,24 @@ impl Partition {
     ) -> Vec<Remedy> {
         let (census, needed, fitting) = match blocker {
             Blocker::NoRoom(Some(census)) => (census, 1, 0),
-            Blocker::NoRoomForGang { needed, fitting, census } => (census, *needed, *fitting),
+            Blocker::NoRoomForGang { needed, fitting, census, .. } => (census, *needed, *fitting),
             _ => return Vec::new(),
         };
         let mut remedies: Vec<_> =
             census.held.iter().flat_map(|(holder, _)| for_hold(holder, now)).collect();
+        if lane.ask.kinds.len() > 1 {
+            // The kinds compete for what is free, so only room for them all is certain to do.
+            let kinds = lane.ask.kinds.iter().map(|(shape, count)| (*count, *shape.demand.resources()));
+            remedies.push(Remedy::AddRoom(kinds.collect()));
+            return remedies;
+        }
         if lane.ask.tasks == 1 {
             remedies.extend(self.remedies_on_one_node(shape, lane, now));
         } else if (1..needed).contains(&fitting) {
             remedies.push(Remedy::LowerMin { to: fitting });
         }
         let tasks = needed.checked_sub(fitting).filter(|&missing| missing > 0).unwrap_or(needed);
-        remedies.push(Remedy::AddRoom { tasks, each: *shape.demand.resources() });
+        remedies.push(Remedy::AddRoom(vec![(tasks, *shape.demand.resources())]));
         remedies
     }
 
