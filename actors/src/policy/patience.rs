@@ -15,6 +15,8 @@ pub struct Patience {
     best: f64,
     /// How long it has held without gaining.
     barren: Duration,
+    /// The start that was known at the last sighting. The wait for it is not barren.
+    promised: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,7 +43,8 @@ impl Patience {
         let Sighting { now, held_for, progress, start } = sighting;
         // A start in the past rests on tasks that were told to stop and have not.
         let known = start.filter(|&start| now < start && start <= now + KNOWN_START_WITHIN);
-        self.barren += held_for;
+        let promised = std::mem::replace(&mut self.promised, known);
+        self.barren += promised.map_or(held_for, |start| held_for.min(now.since(start)));
         if progress > self.best || known.is_some() {
             self.barren = Duration::ZERO;
         }

@@ -65,7 +65,51 @@ pub fn make_room<'a, S: Spot, P: Prey<S>>(
     let cheaper = |prey: &&P| in_order.as_ref().is_none_or(|(cost, _)| prey.cost() < *cost);
     let mut candidates = prey.iter().take_while(cheaper);
     let alone = candidates.find_map(|prey| take_in_turn(spot, [prey].into_iter(), &allowed));
-    alone.or(in_order)
+    let greedy = alone.or(in_order)?;
+    Some(cheaper_mix(spot, prey, &greedy, &allowed).unwrap_or(greedy))
+}
+
+/// Sets of unlike victims tried on one node, after which the best so far stands.
+const MIXES_MAX: u32 = 200;
+
+/// Tasks of unlike sizes can overshoot what is needed. Looks for a closer mix, largest first.
+fn cheaper_mix<'a, S: Spot, P: Prey<S>>(
+    spot: &S,
+    prey: &'a [P],
+    (cost, chosen): &(Cost, Vec<&P>),
+    allowed: &impl Fn(&[&P], &P) -> bool,
+) -> Option<(Cost, Vec<&'a P>)> {
+    let mut candidates: Vec<_> =
+        prey.iter().filter(|prey| chosen.len() > 1 && prey.cost() < *cost).collect();
+    candidates.iter().find(|prey| prey.size() != candidates[0].size())?;
+    candidates.sort_by_key(|prey| std::cmp::Reverse(prey.size()));
+    let (mut spot, mut best, mut bound) = (spot.clone(), None, *cost);
+    // Positions among the candidates, each with the cost so far.
+    let (mut path, mut taken): (Vec<(usize, Cost)>, Vec<&P>) = (Vec::new(), Vec::new());
+    let mut next = 0;
+    for _ in 0..MIXES_MAX {
+        let so_far = path.last().map_or(Cost::default(), |&(_, cost)| cost);
+        let helps = |&position: &usize| {
+            let prey = candidates[position];
+            so_far.plus(prey.cost()) < bound && prey.relieves(&spot) && allowed(&taken, prey)
+        };
+        if let Some(position) = (next..candidates.len()).find(helps) {
+            candidates[position].leave(&mut spot);
+            taken.push(candidates[position]);
+            let cost = so_far.plus(candidates[position].cost());
+            path.push((position, cost));
+            if spot.suffices() {
+                (best, bound) = (Some((cost, taken.clone())), cost);
+            }
+            next = position + 1;
+        } else if let Some(((position, _), prey)) = path.pop().zip(taken.pop()) {
+            prey.come_back(&mut spot);
+            next = position + 1;
+        } else {
+            break;
+        }
+    }
+    best
 }
 
 fn take_in_turn<'a, S: Spot, P: Prey<S>>(

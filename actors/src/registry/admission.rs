@@ -108,11 +108,13 @@ pub(super) fn check_app<'a>(
 
 /// Only maximums that are amounts refuse. A percentage may yet grow with the cluster.
 pub(super) fn check_size<'a>(
-    mut path: impl Iterator<Item = &'a QueueConfig>,
+    path: impl Iterator<Item = &'a QueueConfig>,
     owner: &Identity,
     asked: &Resources,
     group: Option<usize>,
 ) -> Result<(), Fault> {
+    let mut path =
+        path.filter(|queue| queue.max.bounds().next().is_some() || !queue.limits.is_empty());
     path.try_for_each(|queue| {
         let check = |quota: &Quota, scope: Scope| {
             let passed = quota.bounds().find_map(|(resource, bound)| match bound {

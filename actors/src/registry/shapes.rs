@@ -1,12 +1,13 @@
 //! Gives like tasks one shared [`Shape`].
 
-use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
 
+use foldhash::HashMap;
+
 use crate::model::{
     AppRequest, Company, Constraints, Demand, Numbered, Preference, Preferring, QueuePath,
-    ResourceSet, Rule, Selector, Shape, ShapeId, TaskGroup, Tiers,
+    ResourceId, ResourceSet, Rule, Selector, Shape, ShapeId, TaskGroup, Tiers,
 };
 
 /// Unused entries are dropped each time a table has doubled, and not while it is smaller than this.
@@ -113,6 +114,15 @@ impl Shapes {
     }
 }
 
+/// Whether neither has constraints, and the group would be given this shape.
+pub(super) fn is_plainly(shape: &Shape, group: &TaskGroup) -> bool {
+    let is_plain = shape.require.is_none() && shape.company.is_none() && shape.preferring.is_none();
+    is_plain
+        && group.constraints.is_none()
+        && (shape.has_command, shape.preemptible) == (group.launch.is_some(), group.preemptible)
+        && *shape.demand.resources() == group.resources.with(ResourceId::SLOTS, 1)
+}
+
 fn numbered<T: Clone>(number: u64, value: &T) -> Numbered<T> {
     Numbered { number, value: value.clone() }
 }
@@ -125,7 +135,7 @@ struct Table<K, V> {
 
 impl<K, V> Default for Table<K, V> {
     fn default() -> Self {
-        Self { known: HashMap::new(), sweep_size: SWEEP_SIZE_MIN }
+        Self { known: HashMap::default(), sweep_size: SWEEP_SIZE_MIN }
     }
 }
 

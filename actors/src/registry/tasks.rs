@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::Registry;
 use super::admission::check_size;
 use super::apps::{Phase, Slot};
-use super::shapes::Origin;
+use super::shapes::{Origin, is_plainly};
 use crate::application::Instruction;
 use crate::model::{
     Event, Fault, Group, Outcome, Receipt, Refusal, Shape, TaskEnd, TaskGroup, TaskId, TaskRequest,
@@ -65,7 +65,10 @@ impl Registry {
         let slot = self.apps.find(app)?;
         let entry = &self.apps[slot];
         let origin = Origin { app: &entry.app.request, leaf: &entry.app.queue, position: None };
-        let shape = self.shapes.of(group, origin);
+        // Tasks mostly come one by one, each like the last.
+        let last =
+            entry.groups.last().map(|last| &last.shape).filter(|last| is_plainly(last, group));
+        let shape = last.cloned().unwrap_or_else(|| self.shapes.of(group, origin));
         let next = counts.entry(slot).or_insert_with(|| entry.task_count());
         if let Some(first) = first.filter(|first| first.0 != *next) {
             let holder =

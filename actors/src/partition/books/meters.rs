@@ -69,6 +69,11 @@ impl Meter {
         self.max_apps.is_none_or(|max| self.apps < max)
     }
 
+    /// Only after `max_apps` has been lowered.
+    pub fn has_too_many_apps(&self) -> bool {
+        self.max_apps.is_some_and(|max| self.apps > max)
+    }
+
     /// Whether its maximum lists something that the demand asks for.
     pub fn bounds(&self, demand: &Demand) -> bool {
         self.quota.bounds().any(|(resource, _)| demand.resources()[resource] > 0)

@@ -120,7 +120,10 @@ impl Partition {
         let (shape, needed, fitting, census) =
             kinds.min_by(|a, b| part_fitting(a.1, a.2).total_cmp(&part_fitting(b.1, b.2)))?;
         match lane.ask.gang {
-            Some(_) => Some((Blocker::NoRoomForGang { tasks: lane.ask.tasks, needed, fitting, census }, shape)),
+            Some(_) => Some((
+                Blocker::NoRoomForGang { tasks: lane.ask.tasks, needed, fitting, census },
+                shape,
+            )),
             None => (fitting == 0).then_some((Blocker::NoRoom(Some(census)), shape)),
         }
     }

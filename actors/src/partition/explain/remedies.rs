@@ -89,7 +89,8 @@ impl Partition {
             census.held.iter().flat_map(|(holder, _)| for_hold(holder, now)).collect();
         if lane.ask.kinds.len() > 1 {
             // The kinds compete for what is free, so only room for them all is certain to do.
-            let kinds = lane.ask.kinds.iter().map(|(shape, count)| (*count, *shape.demand.resources()));
+            let kinds =
+                lane.ask.kinds.iter().map(|(shape, count)| (*count, *shape.demand.resources()));
             remedies.push(Remedy::AddRoom(kinds.collect()));
             return remedies;
         }

@@ -26,7 +26,7 @@ pub(in crate::partition) struct HoldHistory {
 
 impl Partition {
     pub(in crate::partition) fn may_hold_from(&self, lane: &Lane) -> Option<Time> {
-        let ripe = lane.first().since + self.contention.hold_after;
+        let ripe = lane.oldest + self.contention.hold_after;
         (self.contention.max_holds > 0)
             .then(|| ripe.max(self.books.tree[lane.terms.leaf].no_holds_until))
     }
@@ -44,17 +44,18 @@ impl Partition {
         if taken || self.may_hold_from(lane).is_none_or(|from| pass.now < from) {
             return;
         }
+        let Some(rank) = self.line[id].senior(self.contention.hold_after, pass.now) else { return };
         if on_nodes && self.is_shut_out(id) {
             return;
         }
-        let mut history = self.line[id].first_mut().holds.take().unwrap_or_default();
+        let mut history = self.line[id].member_mut(rank).holds.take().unwrap_or_default();
         let lane = &self.line[id];
-        if let Some(hold) = self.plan(lane, &lane.first().app, on_nodes, &history, pass.now) {
+        if let Some(hold) = self.plan(lane, &lane.member(rank).app, on_nodes, &history, pass.now) {
             match self.judge(&hold, &mut history, pass.now) {
                 Verdict::HoldsUntil(time) => {
                     self.alarm.remind(time);
                     self.holds.add(hold);
-                    if on_nodes {
+                    if on_nodes && rank == self.line[id].first_rank() {
                         self.hold_for_followers(id, &history, pass.now);
                     }
                 }
@@ -65,7 +66,7 @@ impl Partition {
                 }
             }
         }
-        self.line[id].first_mut().holds = Some(history);
+        self.line[id].member_mut(rank).holds = Some(history);
     }
 
     /// Whether its rules would keep the request off the nodes whatever room they had. To hold room

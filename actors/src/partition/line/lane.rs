@@ -47,6 +47,8 @@ pub(in crate::partition) struct Lane {
     pub(super) berth: Option<Berth>,
     /// How many holds were ahead of it when it was parked.
     pub holds_ahead: usize,
+    /// No member has waited since before this.
+    pub oldest: Time,
     /// When it last failed to start.
     pub tried: Stamp,
     /// When its rules were last found to keep it off the nodes, whatever room they had.
@@ -87,6 +89,29 @@ impl Lane {
 
     pub fn first_mut(&mut self) -> &mut Member {
         self.members.values_mut().next().expect("no lane is empty")
+    }
+
+    pub fn member(&self, rank: Rank) -> &Member {
+        &self.members[&rank]
+    }
+
+    pub fn member_mut(&mut self, rank: Rank) -> &mut Member {
+        self.members.get_mut(&rank).expect("the member is in this lane")
+    }
+
+    pub fn first_rank(&self) -> Rank {
+        *self.members.keys().next().expect("no lane is empty")
+    }
+
+    /// The first member that has waited this long. Newcomers ahead of it do not stop it from holding
+    /// or evicting.
+    pub fn senior(&mut self, wait: Duration, now: Time) -> Option<Rank> {
+        (self.oldest + wait <= now).then_some(())?;
+        let senior = self.members.iter().find(|(_, member)| member.since + wait <= now);
+        if senior.is_none() {
+            self.oldest = self.members().map(|member| member.since).min()?;
+        }
+        senior.map(|(&rank, _)| rank)
     }
 
     pub fn members(&self) -> impl Iterator<Item = &Member> {

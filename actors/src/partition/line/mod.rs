@@ -9,6 +9,7 @@ mod lane;
 mod parking;
 mod runs;
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::{Index, IndexMut, Range};
 use std::sync::Arc;
@@ -93,6 +94,7 @@ impl Line {
                 place: None,
                 berth: None,
                 holds_ahead: 0,
+                oldest: Time::NEVER,
                 tried: Default::default(),
                 shut_out: None,
                 viable: false,
@@ -119,6 +121,7 @@ impl Line {
             Member::new(Arc::clone(app), since)
         });
         member.add(tasks, wish, since);
+        self[id].oldest = self[id].oldest.min(since);
         self.refile(id);
     }
 
@@ -160,14 +163,19 @@ impl Line {
         let member = lane.members.remove(&old_rank).expect("a waiter is in its lanes");
         let (class, ask) = (Class { terms, ..lane.class }, Arc::clone(&lane.ask));
         let to = self.lane_of(class, || ask);
+        self[to].oldest = self[to].oldest.min(member.since);
         self.lanes[to.0].members.insert(rank, member);
         to
     }
 
-    /// Takes the lane's first request out of the line.
-    pub fn pop(&mut self, tree: &mut Tree, id: LaneId) -> Request {
+    /// Takes a member's next request out of the line: the first member's, unless one is named.
+    pub fn pop(&mut self, tree: &mut Tree, id: LaneId, rank: Option<Rank>) -> Request {
         let lane = &mut self.lanes[id.0];
-        let mut entry = lane.members.first_entry().expect("no lane is empty");
+        let mut entry = match rank.map(|rank| lane.members.entry(rank)) {
+            Some(Entry::Occupied(entry)) => entry,
+            Some(Entry::Vacant(_)) => unreachable!("the member is in this lane"),
+            None => lane.members.first_entry().expect("no lane is empty"),
+        };
         let member = entry.get_mut();
         let (task, wish) = member.tasks.pop_lowest().expect("no member is empty");
         member.holds = None;

@@ -100,6 +100,7 @@ impl Line {
             lanes.remove(&from);
         }
         lanes.insert(to);
+        self[to].oldest = self[to].oldest.min(since);
         let members = &mut self.lanes[to.0].members;
         members.entry(rank).or_insert_with(|| Member::new(app, since)).add(tasks, wish, since);
         self.refile(to);

@@ -20,6 +20,7 @@ pub(in crate::partition) enum Base<'a> {
     Vacated(&'a Roster),
 }
 
+#[derive(Clone)]
 pub(in crate::partition) struct Sketch<'a> {
     pub(super) fleet: &'a Fleet,
     base: Base<'a>,

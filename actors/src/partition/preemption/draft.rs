@@ -8,14 +8,14 @@ use smallvec::SmallVec;
 
 use super::hunt::{Goal, Hunt, Price};
 use super::prey::Spot;
-use crate::model::{
-    AppId, Misfit, NodeId, ResourceId, Resources, Shape, TenantId, Time, UNLIMITED,
-};
+use super::tactics::Tactic;
+use crate::model::{AppId, Misfit, NodeId, ResourceId, Resources, Shape, TenantId, Time};
 use crate::partition::books::{Books, MeterId, PayerId};
 use crate::partition::line::{Ask, Lane};
 use crate::partition::nodes::{Base, Fleet, Pins, Seat, Sketch, Unfit};
 use crate::partition::round::Seats;
 use crate::partition::state::Partition;
+use crate::policy::Score;
 use crate::policy::victims::{Cost, Prey, make_room};
 
 pub(super) struct Plan {
@@ -25,7 +25,7 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    fn cost(&self) -> Cost {
+    pub fn cost(&self) -> Cost {
         self.victims.iter().map(|victim| victim.cost).fold(Cost::default(), Cost::plus)
     }
 }
@@ -45,6 +45,7 @@ pub(super) struct Draft<'a> {
     pub hunt: &'a Hunt,
     pub ask: &'a Ask,
     payer: PayerId,
+    pub tactic: Tactic,
     pub now: Time,
     pub sketch: Sketch<'a>,
     pub seats: FxHashMap<NodeId, Vec<Seat>>,
@@ -61,56 +62,20 @@ pub(super) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    pub fn plan(
+    /// Adds victims until the request could start.
+    pub fn draw(&mut self) -> Option<()> {
+        if self.tactic != Tactic::SeatsFirst {
+            self.clear_quotas()?;
+        }
+        self.find_seats()?;
+        self.clear_quotas()
+    }
+
+    pub fn new(
         partition: &'a Partition,
         lane: &'a Lane,
         hunt: &'a Hunt,
-        now: Time,
-    ) -> Option<Plan> {
-        let mut meters = partition.books.meters.of(lane.terms.payer);
-        // The request is charged before its victims are credited.
-        let countable = meters.all(|(_, meter)| {
-            lane.ask.total.amounts().all(|(r, amount)| amount <= UNLIMITED - meter.used[r])
-        });
-        if hunt.grounds.is_empty() || !countable {
-            return None;
-        }
-        let (fleet, vacated) = (&partition.fleet, Base::Vacated(&partition.books.roster));
-        let mut roomy = Sketch::new(fleet, vacated);
-        // What keeps the request out may be among the victims.
-        roomy.crowd = roomy.crowd.without_obstacles();
-        let plan = |pins: Pins| {
-            // Prices under a pin hold only under it.
-            let forget = || (!pins.is_empty()).then(|| hunt.forget());
-            forget();
-            let plan = Self::plan_with(|| Self::new(partition, lane, hunt, pins.clone(), now));
-            plan.is_none().then(|| hunt.forget());
-            forget();
-            plan
-        };
-        let anchorings = roomy.anchorings(&lane.ask, fleet.nodes().map(|node| node.id));
-        anchorings.into_iter().filter_map(plan).min_by_key(Plan::cost)
-    }
-
-    fn plan_with(blank: impl Fn() -> Self) -> Option<Plan> {
-        let mut draft = blank();
-        if draft.clear_quotas().and_then(|()| draft.find_seats()).is_none() {
-            // Victims for the quota may have used up what a queue could give on the right node.
-            draft.evicts_for_quota.then_some(())?;
-            draft.hunt.forget();
-            draft = blank();
-            draft.find_seats()?;
-            draft.clear_quotas()?;
-        }
-        draft.spare_whom_we_can();
-        draft.finish()
-    }
-
-    fn new(
-        partition: &'a Partition,
-        lane: &'a Lane,
-        hunt: &'a Hunt,
-        pins: Pins,
+        (tactic, pins): (Tactic, Pins),
         now: Time,
     ) -> Self {
         let (books, fleet) = (&partition.books, &partition.fleet);
@@ -121,6 +86,7 @@ impl<'a> Draft<'a> {
             hunt,
             ask: &lane.ask,
             payer: lane.terms.payer,
+            tactic,
             now,
             sketch: Sketch::new(fleet, Base::AfterStops(&books.roster)),
             seats,
@@ -176,10 +142,7 @@ impl<'a> Draft<'a> {
                 let quarry = prey
                     .iter()
                     .find(|q| q.frees(resource) > 0 && counts(q.app.id) && self.may_take(&[], q))?;
-                Some((
-                    Price { beside_the_guarantee: false, cost: quarry.cost() },
-                    self.victim(quarry),
-                ))
+                Some((Price { cost: quarry.cost(), ..Price::default() }, self.victim(quarry)))
             };
             let (_, victim) =
                 self.hunt.cheapest(Goal::Quota(meter, resource), self.nodes(), price)?;
@@ -188,10 +151,13 @@ impl<'a> Draft<'a> {
     }
 
     fn find_seats(&mut self) -> Option<()> {
-        for shape in self.ask.members() {
+        let assigned = if self.tactic == Tactic::Assigned { self.assign()? } else { Vec::new() };
+        for (member, shape) in self.ask.members().enumerate() {
             let price = |node| self.price_of_seat(shape, node);
-            let (id, (victims, for_guaranteed)) =
-                self.hunt.cheapest(Goal::Seat(shape.id), self.nodes_for(shape), price)?;
+            let (id, (victims, for_guaranteed)) = match assigned.get(member) {
+                Some(seat) => (seat.node.id, price(seat.node.id)?.1),
+                None => self.hunt.cheapest(Goal::Seat(shape.id), self.nodes_for(shape), price)?,
+            };
             self.short_of_guaranteed |= for_guaranteed;
             victims.into_iter().for_each(|victim| self.add_victim(victim));
             let devices = self.sketch.room(id)?.fit(&shape.demand).ok()?;
@@ -202,6 +168,22 @@ impl<'a> Draft<'a> {
             });
         }
         Some(())
+    }
+
+    /// Seats for the request if all prey were gone, on the nodes where that would cost least.
+    fn assign(&self) -> Option<Vec<Seat>> {
+        let mut stripped = self.sketch.clone();
+        let mut nodes = Vec::new();
+        for node in self.fleet.nodes() {
+            let prey = self.prey_on(node.id);
+            prey.iter().flat_map(|quarry| quarry.tasks()).for_each(|task| stripped.remove(task));
+            nodes.push((
+                prey.iter().map(|quarry| quarry.cost()).fold(Cost::default(), Cost::plus),
+                node,
+            ));
+        }
+        nodes.sort_by_key(|&(cost, _)| cost);
+        stripped.seat(self.ask, nodes.into_iter().map(|(_, node)| node))
     }
 
     /// With the victims, and whether the node lacks something that the guarantee lists.
@@ -222,12 +204,15 @@ impl<'a> Draft<'a> {
         let unguarded = self.may_take_all(&prey);
         let (cost, chosen) =
             make_room(&spot, &prey, |before, next| unguarded || self.may_take(before, next))?;
+        let guarded =
+            chosen.iter().filter(|quarry| self.tactic == Tactic::Thrifty && quarry.is_guarded());
+        let from_guarded = Score::new(guarded.fold(0.0, |sum, quarry| sum + quarry.size().value()));
         let victims: Vec<_> = chosen.into_iter().map(|quarry| self.victim(quarry)).collect();
         let for_guaranteed =
             demand.amounts().any(|(r, _)| self.is_guaranteed(r) && spot.room.lacks(r, demand));
         let beside_the_guarantee =
             !for_guaranteed && victims.iter().any(|victim| victim.for_guarantee);
-        Some((Price { beside_the_guarantee, cost }, (victims, for_guaranteed)))
+        Some((Price { beside_the_guarantee, from_guarded, cost }, (victims, for_guaranteed)))
     }
 
     fn add_victim(&mut self, mut victim: Victim) {
@@ -274,7 +259,8 @@ impl<'a> Draft<'a> {
         self.seats.entry(seat.node.id).or_default().push(seat);
     }
 
-    fn finish(self) -> Option<Plan> {
+    pub fn finish(mut self) -> Option<Plan> {
+        self.spare_whom_we_can();
         if !self.short_of_guaranteed && self.victims.iter().any(|victim| victim.for_guarantee) {
             return None;
         }

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 use super::rights::{Ground, Rights};
 use crate::model::{NodeId, QueueId, ResourceId, ShapeId, Time};
 use crate::partition::books::{Books, MeterId};
+use crate::policy::Score;
 use crate::policy::victims::Cost;
 
 #[derive(Default)]
@@ -41,6 +42,8 @@ pub(super) enum Goal {
 pub(super) struct Price {
     /// The victims free nothing that the node lacks and the guarantee lists.
     pub beside_the_guarantee: bool,
+    /// What they take from queues that have only so much to give, where a plan minds that.
+    pub from_guarded: Score,
     pub cost: Cost,
 }
 

@@ -9,13 +9,14 @@ mod prey;
 mod reservations;
 mod rights;
 mod spare;
+mod tactics;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
-use self::draft::{Draft, Plan};
+use self::draft::Plan;
 pub(super) use self::hunt::Hunts;
 pub(super) use self::reservations::Reservation;
 use self::rights::Rights;
@@ -23,7 +24,8 @@ use super::line::{Lane, LaneId, Member};
 use super::nodes::Standing;
 use super::round::Pass;
 use super::state::Partition;
-use crate::model::{AppId, Eviction, Stop, TaskId, Time};
+use crate::model::{App, AppId, Eviction, Stop, TaskId, Time};
+use crate::policy::app_order::Rank;
 
 /// With more running tasks than this, a plan that fails is costly enough not to repeat at once.
 const QUICK_PLAN_TASKS_MAX: usize = 10_000;
@@ -71,7 +73,7 @@ impl Preemptions {
 #[derive(Debug, Default)]
 pub(super) struct HuntHistory {
     /// The state in which the last failed, and when a task that it had to spare is old enough.
-    failed: Option<(u64, Time)>,
+    failed: Option<((u64, AppId), Time)>,
     backoff: Duration,
     not_before: Time,
 }
@@ -83,31 +85,35 @@ impl Partition {
         entitled.then(|| member.since + self.contention.preemption_delay)
     }
 
-    /// Evicts for the lane's first request if that will certainly start it. Returns whether that
+    /// Evicts for the lane's first request that has waited long enough, if that will certainly start it. Returns whether that
     /// broke a gang.
     pub(super) fn preempt(&mut self, id: LaneId, pass: &mut Pass) -> Option<bool> {
+        let rank = self.line[id].senior(self.contention.preemption_delay, pass.now)?;
         let lane = &self.line[id];
-        let first = lane.first();
-        self.may_evict_from(lane, first).filter(|&from| from <= pass.now)?;
-        if self.preemptions.spent.contains(&(first.app.id, first.next_task())) {
+        let senior = lane.member(rank);
+        self.may_evict_from(lane, senior)?;
+        // Above a `max_apps` that was lowered, its start would rest on its other tasks outlasting the victims.
+        let crowded =
+            self.books.meters.of(lane.terms.payer).any(|(_, meter)| meter.has_too_many_apps());
+        if crowded || self.preemptions.spent.contains(&(senior.app.id, senior.next_task())) {
             return None;
         }
         pass.contested = true;
-        let unchanged =
-            lane.hunts.failed.filter(|&(version, _)| version == self.preemptions.version);
+        let state = (self.preemptions.version, senior.app.id);
+        let unchanged = lane.hunts.failed.filter(|&(then, _)| then == state);
         let due = lane.hunts.not_before.max(unchanged.map_or(Time::ZERO, |(_, ripens)| ripens));
         if pass.now < due {
             self.alarm.press(due);
             return None;
         }
-        match self.plan_preemption(lane, pass) {
+        match self.plan_preemption(lane, &senior.app, pass) {
             Ok((rights, plan)) => {
                 self.line[id].hunts = HuntHistory::default();
-                Some(self.carry_out(id, rights, plan, pass))
+                Some(self.carry_out((id, rank), rights, plan, pass))
             }
             Err(ripens) => {
                 let hunts = &mut self.line[id].hunts;
-                hunts.failed = Some((self.preemptions.version, ripens));
+                hunts.failed = Some((state, ripens));
                 if self.books.roster.len() > QUICK_PLAN_TASKS_MAX {
                     hunts.backoff = (2 * hunts.backoff).clamp(FIRST_BACKOFF, BACKOFF_MAX);
                     hunts.not_before = pass.now + hunts.backoff;
@@ -119,13 +125,18 @@ impl Partition {
     }
 
     /// Fails with the time at which a task that had to be spared passes its `min_runtime`.
-    fn plan_preemption(&self, lane: &Lane, pass: &mut Pass) -> Result<(Rights, Plan), Time> {
+    fn plan_preemption(
+        &self,
+        lane: &Lane,
+        app: &App,
+        pass: &mut Pass,
+    ) -> Result<(Rights, Plan), Time> {
         let behind_a_hold =
             !self.holds.on_nodes(&self.books, lane.terms, &lane.ask.total, pass.now).is_empty();
         let mut ripens = Time::NEVER;
-        for rights in Rights::of(&self.books, &lane.first().app, &lane.ask.total) {
+        for rights in Rights::of(&self.books, app, &lane.ask.total) {
             let hunt = pass.hunts.hunt(&self.books, rights);
-            let plan = Draft::plan(self, lane, hunt, pass.now);
+            let plan = tactics::plan(self, lane, hunt, pass.now);
             ripens = ripens.min(hunt.ripens());
             // A plan with no victim takes room that is freeing anyway. Only a guarantee lets a
             // request do that in front of a hold.
@@ -140,9 +151,15 @@ impl Partition {
         Err(ripens)
     }
 
-    fn carry_out(&mut self, id: LaneId, rights: Rights, plan: Plan, pass: &mut Pass) -> bool {
+    fn carry_out(
+        &mut self,
+        (id, rank): (LaneId, Rank),
+        rights: Rights,
+        plan: Plan,
+        pass: &mut Pass,
+    ) -> bool {
         let terms = self.line[id].terms;
-        let request = self.take_first(id, pass);
+        let request = self.take(id, Some(rank), pass);
         self.preemptions.spent.insert((request.app.id, request.task));
         for seat in &plan.seats {
             self.fleet.book(seat, Standing::Reserved);

@@ -7,6 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::draft::{Draft, Victim};
 use super::rights::{Ground, is_above_guarantee};
+use super::tactics::Tactic;
 use crate::model::{
     Allocation, App, AppId, Demand, NodeId, QueueId, ResourceId, Resources, Room, TenantId,
 };
@@ -24,12 +25,17 @@ pub(super) struct Quarry<'a> {
     breaks_gang: bool,
     /// In the whole partition.
     frees: &'a Resources,
+    /// What it weighs in the choice.
     cost: Cost,
     size: Score,
 }
 
 impl Quarry<'_> {
-    fn tasks(&self) -> impl Iterator<Item = &Allocation> {
+    pub fn is_guarded(&self) -> bool {
+        !self.ground.guards.is_empty()
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = &Allocation> {
         self.here.iter().map(|(_, tenant)| &*tenant.allocation)
     }
 
@@ -109,7 +115,11 @@ impl<'a> Draft<'a> {
         self.add_gangs(gang_members, &mut prey);
         // Among equals the latest app and task go first.
         prey.sort_by_key(|quarry| {
-            (quarry.cost, Reverse((quarry.app.id, quarry.here[0].1.allocation.task)))
+            (
+                self.tactic == Tactic::Thrifty && quarry.is_guarded(),
+                quarry.cost,
+                Reverse((quarry.app.id, quarry.here[0].1.allocation.task)),
+            )
         });
         prey
     }
@@ -160,7 +170,12 @@ impl<'a> Draft<'a> {
                 wholes.last_mut().filter(|whole| whole.app.id == member.app.id)
             {
                 whole.here.append(&mut member.here);
-            } else if let Some(cost) = self.cost_of_gang(member.app.id, member.ground) {
+            } else if let Some(mut cost) = self.cost_of_gang(member.app.id, member.ground) {
+                if self.tactic == Tactic::Wholesale {
+                    let seats = self.ask.tasks.min(cost.tasks);
+                    cost.work_lost = Score::new(cost.work_lost.value() / f64::from(seats));
+                    cost.tasks /= seats;
+                }
                 let size = self.books.capacity.dominant_share(&dossier.used, &Resources::ZERO, 1.0);
                 wholes.push(Quarry {
                     breaks_gang: true,
@@ -214,13 +229,14 @@ impl<'a> Draft<'a> {
         is_above_guarantee(self.books, queue, |r| taken[r].saturating_add(more(r)))
     }
 
-    pub(super) fn victim(&self, quarry: &Quarry) -> Victim {
+    pub(super) fn victim(&self, quarry: &Quarry<'a>) -> Victim {
+        let whole = quarry.breaks_gang.then(|| self.cost_of_gang(quarry.app.id, quarry.ground));
         Victim {
             app: quarry.app.id,
             tenants: quarry.here.iter().map(|&(id, _)| id).collect(),
             breaks_gang: quarry.breaks_gang,
             for_guarantee: quarry.app.queue_id != self.hunt.rights.leaf,
-            cost: quarry.cost,
+            cost: whole.flatten().unwrap_or(quarry.cost),
         }
     }
 

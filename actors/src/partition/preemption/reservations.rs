@@ -156,7 +156,7 @@ impl Partition {
         let reserved = self.preemptions.reservations.iter().map(|other| &other.request);
         let booked = reserved.filter(|other| other.app.id == app).map(|other| other.ask.tasks);
         let mut meters = reservation.meters(&self.books);
-        meters.any(|(_, meter)| meter.max_apps.is_some_and(|max| meter.apps > max))
+        meters.any(|(_, meter)| meter.has_too_many_apps())
             && booked.sum::<u32>() == self.books.dossiers[&app].charged
     }
 

@@ -18,6 +18,7 @@ use super::nodes::Seat;
 use super::preemption::Hunts;
 use super::state::Partition;
 use crate::model::{Allocation, AppOrder, Cause, Shape, Stop, TenantId, Time};
+use crate::policy::app_order::Rank;
 
 /// What a round decided. Every placement comes before every stop.
 #[derive(Debug, Default)]
@@ -73,7 +74,7 @@ impl Partition {
             let before = self.fleet.neighbours.now();
             match self.claim(lane, now) {
                 Ok(seats) => {
-                    let request = self.take_first(lane, &mut pass);
+                    let request = self.take(lane, None, &mut pass);
                     self.start(request, seats, &mut pass);
                     if self.fleet.neighbours.sought_arrived > before && self.wake_followers() {
                         turns = Turns::new(&self.books, &self.line);
@@ -134,20 +135,23 @@ impl Partition {
         false
     }
 
-    /// Whether the lane's first request has waited long enough to hold or to evict. Sets the alarm
-    /// for whichever it has not.
+    /// Whether one of the lane's requests may have waited long enough to hold or to evict. Sets the
+    /// alarm for the oldest and the first where they have not.
     pub(super) fn is_ripe(&self, lane: &Lane, now: Time, alarm: &mut Alarm) -> bool {
-        let (holds_from, evicts_from) =
-            (self.may_hold_from(lane), self.may_evict_from(lane, lane.first()));
+        let holds_from = self.may_hold_from(lane);
+        // The first has the highest priority, so no other is entitled unless it is.
+        let first_evicts = self.may_evict_from(lane, lane.first());
+        let evicts_from = first_evicts.map(|_| lane.oldest + self.contention.preemption_delay);
         holds_from.filter(|&from| now < from).inspect(|&from| alarm.remind(from));
-        evicts_from.filter(|&from| now < from).inspect(|&from| alarm.press(from));
+        let due = evicts_from.into_iter().chain(first_evicts).filter(|&from| now < from);
+        due.for_each(|from| alarm.press(from));
         holds_from.into_iter().chain(evicts_from).any(|from| from <= now)
     }
 
-    /// Takes the lane's first request out of the line, and charges for it.
-    pub(super) fn take_first(&mut self, id: LaneId, pass: &mut Pass) -> Request {
+    /// Takes a request out of the line, as [`Line::pop`](super::line::Line::pop) does, and charges for it.
+    pub(super) fn take(&mut self, id: LaneId, rank: Option<Rank>, pass: &mut Pass) -> Request {
         let terms = self.line[id].terms;
-        let request = self.line.pop(&mut self.books.tree, id);
+        let request = self.line.pop(&mut self.books.tree, id, rank);
         self.holds.debit_quota(&self.books, terms, &request.ask.total, pass.now);
         let dossier = self.books.charge(request.app.id, &request.ask.total, request.ask.tasks);
         if terms.adds_an_app || dossier.order == AppOrder::Fair {
