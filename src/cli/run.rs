@@ -10,7 +10,9 @@ use super::attach::Attachment;
 use super::console::{notice, print};
 use crate::client::{Client, Error, TOKEN_VARIABLE, Target};
 use crate::spec::wording::quoted;
-use crate::spec::{Amounts, AppSpec, Span, TaskSpec, names};
+use crate::spec::{
+    Amounts, AppSpec, LabelValue, PreferSpec, Require, Several, Span, TaskSpec, names,
+};
 
 /// Of the program's name, in a name that is made up for the app.
 const NAME_STEM_LENGTH_MAX: usize = 32;
@@ -33,7 +35,7 @@ pub struct Args {
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
     time_limit: Option<String>,
     /// A tag for the placement rules. It may be repeated
-    #[arg(long = "tag", value_name = "NAME=VALUE", value_parser = parse_tag)]
+    #[arg(long = "tag", value_name = "NAME=VALUE", value_parser = parse_pair)]
     tags: Vec<(String, String)>,
     /// CPUs, such as 2 or 500m [default: 1, if nothing else is asked for and there is no `default` profile]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
@@ -47,6 +49,12 @@ pub struct Args {
     /// A named set of resources, which the options above override
     #[arg(long)]
     profile: Option<String>,
+    /// Run only on a node with this label. It may be repeated, and any of one label's values will do
+    #[arg(long, value_name = "LABEL=VALUE", value_parser = parse_pair)]
+    require: Vec<(String, String)>,
+    /// Hold out a while for this node, and then for its rack. It may be repeated
+    #[arg(long, value_name = "NODE")]
+    prefer: Vec<String>,
     /// Print the app's name and return at once
     #[arg(long, short)]
     detach: bool,
@@ -57,8 +65,8 @@ pub struct Args {
     pub(super) target: Target,
 }
 
-fn parse_tag(text: &str) -> Result<(String, String), &'static str> {
-    let (name, value) = text.split_once('=').ok_or("write it like project=vision")?;
+fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+    let (name, value) = text.split_once('=').ok_or("write it as a name, `=` and a value")?;
     Ok((name.into(), value.into()))
 }
 
@@ -84,6 +92,9 @@ fn describe(args: &Args, client: &Client) -> Result<AppSpec> {
         directory: Some(directory.wrap_err("cannot find the current directory")?),
         env: environment(),
         umask: Some(own_umask()),
+        require: required(&args.require),
+        prefer: (!args.prefer.is_empty())
+            .then(|| PreferSpec { nodes: Several::List(args.prefer.clone()) }),
         ..TaskSpec::default()
     };
     let time_limit = args.time_limit.as_deref().map(str::parse::<Span>).transpose();
@@ -97,6 +108,14 @@ fn describe(args: &Args, client: &Client) -> Result<AppSpec> {
         tasks: vec![task],
         ..AppSpec::default()
     })
+}
+
+fn required(pairs: &[(String, String)]) -> Require {
+    let mut labels = BTreeMap::<_, Vec<_>>::new();
+    for (label, value) in pairs {
+        labels.entry(label.clone()).or_default().push(LabelValue(value.clone()));
+    }
+    labels.into_iter().map(|(label, values)| (label, Several::List(values))).collect()
 }
 
 fn resources(args: &Args, client: &Client) -> Result<Amounts> {
@@ -167,8 +186,13 @@ fn blame_option(mut error: Error) -> Report {
 }
 
 fn option_of(field: &str) -> Option<&str> {
-    if field.starts_with("[0].tags") {
-        return Some("tag");
+    let lists = [
+        ("[0].tags", "tag"),
+        ("[0].tasks[0].require", "require"),
+        ("[0].tasks[0].prefer", "prefer"),
+    ];
+    if let Some((_, option)) = lists.iter().find(|(path, _)| field.starts_with(path)) {
+        return Some(option);
     }
     match field.rsplit_once('.')?.1 {
         "time_limit" => Some("time-limit"),

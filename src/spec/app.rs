@@ -9,7 +9,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::wording::quoted;
-use super::{Amounts, Catalog, FieldError, Span, Within, names};
+use super::{
+    Amounts, AtMostSpec, Catalog, DelaySpec, FieldError, LabelValue, NeighbourSpec, PreferSpec,
+    Several, Span, TierSpec, Within, names,
+};
 
 /// A task's command, directory and environment together: what Linux passes to a process by default.
 pub const LAUNCH_BYTES_MAX: usize = 2 << 20;
@@ -41,6 +44,9 @@ pub struct AppSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub time_limit: Option<Span>,
+    /// For its tasks with `prefer`. As its partition says if omitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub delay: Option<DelaySpec>,
     /// For placement rules.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tags: BTreeMap<String, String>,
@@ -85,6 +91,31 @@ pub struct TaskSpec {
     /// The command's umask in octal, like `022`. That of its node's agent if omitted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub umask: Option<String>,
+    /// What other tasks' `avoid` and `near` know these tasks by.
+    #[serde(skip_serializing_if = "Several::is_empty")]
+    pub tags: Several<String>,
+    /// The node has each of these labels, with one of its values.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub require: BTreeMap<String, Several<LabelValue>>,
+    /// These nodes, then their racks, then anywhere, as the app's `delay` opens them.
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "super::keyed::optional")]
+    pub prefer: Option<PreferSpec>,
+    /// Tiers that open in turn, in place of `prefer`. The task runs nowhere else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "super::keyed::optional_each")]
+    pub delay_or: Option<Vec<TierSpec>>,
+    /// No such task runs there.
+    #[serde(skip_serializing_if = "Several::is_empty")]
+    pub avoid: Several<NeighbourSpec>,
+    /// Such a task runs there.
+    #[serde(skip_serializing_if = "Several::is_empty")]
+    pub near: Several<NeighbourSpec>,
+    /// How many of this group may run in one place.
+    #[serde(skip_serializing_if = "Several::is_empty")]
+    pub at_most: Several<AtMostSpec>,
+    /// A label of which the whole group shares one value, or `node`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub within: Option<String>,
 }
 
 impl Default for TaskSpec {
@@ -100,6 +131,14 @@ impl Default for TaskSpec {
             directory: None,
             env: BTreeMap::new(),
             umask: None,
+            tags: Several::default(),
+            require: BTreeMap::new(),
+            prefer: None,
+            delay_or: None,
+            avoid: Several::default(),
+            near: Several::default(),
+            at_most: Several::default(),
+            within: None,
         }
     }
 }
@@ -130,6 +169,7 @@ impl AppSpec {
             open: self.open,
             gang: self.gang,
             time_limit: self.time_limit.map(Span::above_zero).transpose().within("time_limit")?,
+            delay: self.delay.clone().map(|DelaySpec(delay)| delay),
             tags: self.tags.clone(),
             groups: self.tasks.iter().enumerate().map(group).collect::<Result<_, _>>()?,
         })
@@ -204,6 +244,7 @@ impl TaskSpec {
             launch: self.launch()?.map(Arc::new),
             min: self.minimum(gang).within("min")?,
             preemptible: self.preemptible.unwrap_or(preemptible),
+            constraints: self.constraints()?,
         })
     }
 

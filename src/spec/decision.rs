@@ -40,6 +40,10 @@ pub struct DecisionRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<BTreeMap<String, Vec<u32>>>)]
     pub devices: Option<BTreeMap<Arc<str>, Vec<u8>>>,
+    /// For `placed`, if the task has a preference: `node`, `rack` or `anywhere` under `prefer`, and
+    /// `tier-1`, `tier-2`, ... under `delay_or`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub locality: Option<String>,
     /// For `stopping` and `released`: the `seq` of the decision that placed this run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<u64>,
@@ -122,6 +126,7 @@ impl DecisionRecord {
             opportunistic: Some(false),
             resources: Some(catalog.amounts(&resources)),
             devices: Some(devices),
+            locality: allocation.locality.map(wording::locality),
             ..Self::about("placed", allocation)
         }
     }

@@ -16,6 +16,8 @@ use super::wording::printable;
 
 /// Where a line this long is near a fault, the place is named but not shown.
 const SHOWN_LINE_BYTES_MAX: usize = 1000;
+/// Their values are text, in which the version 1.10 is not 1.1.
+const LABEL_TABLES: [&str; 2] = ["labels", "require"];
 
 #[derive(Debug)]
 pub struct Document {
@@ -35,7 +37,7 @@ impl Document {
 
     pub fn root(&self) -> miette::Result<Table<'_>> {
         let mut root = DeTable::parse(&self.text).map_err(|error| self.toml_fault(&error, &[]))?;
-        root.get_mut().iter_mut().for_each(|(_, value)| keep_digits(value.get_mut()));
+        keep_digits_in(root.get_mut(), false);
         Ok(Table { document: self, entries: root, taken: Vec::new() })
     }
 
@@ -82,14 +84,22 @@ impl Document {
     }
 }
 
+fn keep_digits_in(table: &mut DeTable<'_>, are_labels: bool) {
+    for (key, value) in table.iter_mut() {
+        keep_digits(value.get_mut(), are_labels || LABEL_TABLES.contains(&&**key.get_ref()));
+    }
+}
+
 /// Turns each number that a float would change into a string, which quantities read exactly.
-fn keep_digits(value: &mut DeValue<'_>) {
+fn keep_digits(value: &mut DeValue<'_>, is_label: bool) {
     match value {
-        DeValue::Float(number) if !survives_as_float(number.as_str()) => {
+        DeValue::Float(number) if is_label || !survives_as_float(number.as_str()) => {
             *value = DeValue::String(number.as_str().to_owned().into());
         }
-        DeValue::Array(items) => items.iter_mut().for_each(|item| keep_digits(item.get_mut())),
-        DeValue::Table(table) => table.iter_mut().for_each(|(_, item)| keep_digits(item.get_mut())),
+        DeValue::Array(items) => {
+            items.iter_mut().for_each(|item| keep_digits(item.get_mut(), is_label))
+        }
+        DeValue::Table(table) => keep_digits_in(table, is_label),
         _ => {}
     }
 }

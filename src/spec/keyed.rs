@@ -22,6 +22,21 @@ pub(super) fn each<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     Ok(Vec::deserialize(list)?.into_iter().map(|Keyed(item)| item).collect())
 }
 
+/// For `deserialize_with`.
+pub(super) fn optional<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    table: D,
+) -> Result<Option<T>, D::Error> {
+    Ok(Option::deserialize(table)?.map(|Keyed(item)| item))
+}
+
+/// For `deserialize_with`.
+pub(super) fn optional_each<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    list: D,
+) -> Result<Option<Vec<T>>, D::Error> {
+    let unwrap = |list: Vec<_>| list.into_iter().map(|Keyed(item)| item).collect();
+    Ok(Option::deserialize(list)?.map(unwrap))
+}
+
 /// Wraps a deserializer, and then the visitor that it is given.
 struct MapsOnly<T>(T);
 

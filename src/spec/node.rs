@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 
 use allotter_actors::model::{
-    DEVICES_PER_NODE_MAX, NodeRequest, ResourceId, Resources, UNLIMITED, WHOLE_DEVICE,
+    DEVICES_PER_NODE_MAX, Labels, NodeRequest, ResourceId, Resources, UNLIMITED, WHOLE_DEVICE,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Amounts, Catalog, FieldError, Kind, Quantity, Within, check_count, names};
+use super::{Amounts, Catalog, FieldError, Kind, LabelValue, Quantity, Within, check_count, names};
 
 /// The nodes that one call or file may add.
 pub const NODES_AT_ONCE_MAX: u32 = 1_000_000;
@@ -32,13 +32,13 @@ pub struct NodeSpec {
     #[serde(default)]
     pub resources: Amounts,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
-    pub labels: BTreeMap<String, String>,
+    pub labels: BTreeMap<String, LabelValue>,
 }
 
 impl NodeSpec {
     /// The nodes that it stands for. None of them runs commands.
     pub fn resolve(&self, catalog: &Catalog) -> Result<Vec<NodeRequest>, FieldError> {
-        self.check_labels().within("labels")?;
+        let labels = self.checked_labels().within("labels")?;
         check_count(self.copies().into(), NODES_AT_ONCE_MAX.into()).within("count")?;
         Self::check_total([self])?;
         names::NODE.check(&self.name).within("name")?;
@@ -49,7 +49,7 @@ impl NodeSpec {
             name: self.name_of(number).into(),
             partition: partition.clone(),
             capacity,
-            labels: self.labels.clone(),
+            labels: labels.clone(),
             runs_commands: false,
         };
         Ok((1..=self.copies()).map(node).collect())
@@ -60,7 +60,7 @@ impl NodeSpec {
         let (mut nodes, mut label_bytes) = (0, 0);
         for spec in specs {
             let sizes =
-                spec.labels.iter().map(|(key, value)| key.len() + value.len() + LABEL_OVERHEAD);
+                spec.labels.iter().map(|(key, value)| key.len() + value.0.len() + LABEL_OVERHEAD);
             nodes += u64::from(spec.copies());
             label_bytes += u64::from(spec.copies()).saturating_mul(sizes.sum::<usize>() as u64);
             let message = if nodes > NODES_AT_ONCE_MAX.into() {
@@ -89,19 +89,17 @@ impl NodeSpec {
         self.count.map_or_else(|| self.name.clone(), |_| format!("{}{number}", self.name))
     }
 
-    fn check_labels(&self) -> Result<(), FieldError> {
+    fn checked_labels(&self) -> Result<Labels, FieldError> {
         if self.labels.len() > LABELS_PER_NODE_MAX {
             return Err(FieldError::new(format!(
                 "a node has at most {LABELS_PER_NODE_MAX} labels"
             )));
         }
-        for (key, value) in &self.labels {
+        let label = |(key, value): (&String, &LabelValue)| {
             names::LABEL.check(key)?;
-            if !value.is_empty() {
-                names::LABEL.check(value).within(key)?;
-            }
-        }
-        Ok(())
+            Ok((key.clone(), value.checked().within(key)?))
+        };
+        self.labels.iter().map(label).collect()
     }
 }
 

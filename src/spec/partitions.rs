@@ -9,7 +9,7 @@ use serde::Deserialize;
 
 use super::placement::{self, RuleSpec};
 use super::queues::QueueSpec;
-use super::{Catalog, FieldError, Span, Within, names};
+use super::{Catalog, DelaySpec, FieldError, Span, Within, names};
 
 /// Each partition has its own actors and index.
 const PARTITIONS_MAX: usize = 256;
@@ -28,6 +28,7 @@ pub(super) struct PartitionSpec {
     hold_after: Option<Span>,
     hold_timeout: Option<Span>,
     max_holds: Option<usize>,
+    delay: Option<DelaySpec>,
     #[serde(deserialize_with = "super::keyed::each")]
     placement: Vec<RuleSpec>,
 }
@@ -92,6 +93,7 @@ impl PartitionSpec {
         placement::check_targets(&config).within("placement")?;
         config.node_policy = self.node_policy;
         config.contention = self.contention()?;
+        config.delay = self.delay.clone().map(|DelaySpec(delay)| delay);
         Ok(config)
     }
 

@@ -9,8 +9,9 @@ use allotter_actors::model::{
     AppOrder, Contention, Limit, NodePolicy, PartitionConfig, People, PlacementRule, QueueConfig,
     QueueSource, Quota, Resources, Tuning,
 };
+use allotter_actors::policy::delay;
 
-use crate::spec::{Catalog, Kind, Limits, ServerSettings, Settings, Span, wording};
+use crate::spec::{Catalog, DelaySpec, Kind, Limits, ServerSettings, Settings, Span, wording};
 
 pub type Keys = Vec<(&'static str, String)>;
 
@@ -79,6 +80,10 @@ pub fn partitions(settings: &Settings) -> BTreeMap<String, Keys> {
             ("hold_after", Span(hold_after).to_string()),
             ("hold_timeout", Span(hold_timeout).to_string()),
             ("max_holds", max_holds.to_string()),
+            (
+                "delay",
+                DelaySpec(partition.delay.as_ref().unwrap_or(&delay::DEFAULT).clone()).to_string(),
+            ),
             ("placement", brackets(partition.placement().iter().map(rule))),
         ];
         (format!("partition {}", partition.name), keys)

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use allotter_actors::model::{Blocker, Holder, LimitName, NodeCensus, Scope, Time};
+use allotter_actors::model::{
+    Blocker, Holder, LimitName, NodeCensus, Obstacle, Remaining, Scope, Time,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -25,9 +27,12 @@ pub enum BlockerNumbers {
     MaxApps { limit: Maximum, running: u32, max: u32 },
     /// What is left under this maximum is held for a request further ahead.
     QuotaHeld { limit: Maximum, holder: HolderRecord },
-    /// The nodes have room for only `fitting` of the `needed` tasks. For a gang these are of its
-    /// scarcest kind, and may be enough where only the kinds together do not fit.
-    NoRoom { needed: u32, fitting: u32, nodes: Option<Census> },
+    /// The request's `tasks` do not fit. Of their scarcest kind the nodes have room for `fitting`
+    /// of the `needed`, which may be enough where only a gang's kinds together do not fit.
+    NoRoom { tasks: u32, needed: u32, fitting: u32, nodes: Option<Census> },
+    /// There is room, but none in the tiers up to `open`. The `next` opens after so many seconds,
+    /// or so many more turns declined. Tiers are named as a decision's `locality` is.
+    HoldsOut { open: String, next: String, seconds: Option<f64>, turns: Option<u32> },
     /// Room is booked for it, and it starts when this many tasks have stopped there.
     Reclaiming { stopping: u32 },
     /// Its gang broke, and waits again when this many of its tasks have stopped.
@@ -57,6 +62,8 @@ pub struct Census {
     pub run_no_commands: u32,
     /// Run commands, where the task has none.
     pub run_only_commands: u32,
+    /// Fail a constraint.
+    pub excluded: Vec<ExcludedNodes>,
     pub drained: u32,
     /// By resource: would lack it even when empty.
     pub too_small: BTreeMap<String, u32>,
@@ -69,6 +76,13 @@ pub struct Census {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct HeldNodes {
     pub holder: HolderRecord,
+    pub nodes: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct ExcludedNodes {
+    /// Such as `not in zone x`.
+    pub reason: String,
     pub nodes: u32,
 }
 
@@ -88,10 +102,21 @@ impl BlockerRecord {
             }
             Blocker::NoRoom(ref census) => {
                 let nodes = census.as_ref().map(|census| Census::new(census, catalog));
-                Numbers::NoRoom { needed: 1, fitting: 0, nodes }
+                Numbers::NoRoom { tasks: 1, needed: 1, fitting: 0, nodes }
             }
-            Blocker::NoRoomForGang { needed, fitting, ref census } => {
-                Numbers::NoRoom { needed, fitting, nodes: Some(Census::new(census, catalog)) }
+            Blocker::NoRoomForGang { tasks, needed, fitting, ref census } => Numbers::NoRoom {
+                tasks,
+                needed,
+                fitting,
+                nodes: Some(Census::new(census, catalog)),
+            },
+            Blocker::HoldsOut { open, next, after } => {
+                let (seconds, turns) = match after {
+                    Remaining::Time(wait) => (Some(wait.as_secs_f64()), None),
+                    Remaining::Turns(turns) => (None, Some(turns)),
+                };
+                let [open, next] = [open, next].map(wording::locality);
+                Numbers::HoldsOut { open, next, seconds, turns }
             }
             Blocker::Reclaiming { stopping } => Numbers::Reclaiming { stopping },
             Blocker::Regrouping { stopping } => Numbers::Regrouping { stopping },
@@ -125,10 +150,15 @@ impl Census {
         };
         let held =
             |(holder, nodes): &(Holder, u32)| HeldNodes { holder: holder.into(), nodes: *nodes };
+        let excluded = |(obstacle, nodes): &(Obstacle, u32)| ExcludedNodes {
+            reason: wording::obstacle(obstacle),
+            nodes: *nodes,
+        };
         Self {
             all: census.nodes,
             run_no_commands: census.managed,
             run_only_commands: census.run_commands,
+            excluded: census.obstacles.iter().map(excluded).collect(),
             drained: census.drained,
             too_small: by_name(&census.too_small),
             short: by_name(&census.short),

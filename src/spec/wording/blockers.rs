@@ -2,7 +2,7 @@
 
 use allotter_actors::model::{Blocker, NodeCensus, UNLIMITED};
 
-use super::{counted, limit};
+use super::{counted, limit, places};
 use crate::spec::Catalog;
 
 pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
@@ -34,15 +34,23 @@ pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
         Blocker::NoRoom(Some(census)) => {
             format!("0 of {} nodes fit{}", census.nodes, failures(census, catalog))
         }
-        Blocker::NoRoomForGang { needed, fitting, .. } if fitting >= needed => {
-            "there is room for each of the gang's groups, but not for all together".into()
-        }
-        Blocker::NoRoomForGang { needed, fitting, census } => format!(
+        Blocker::NoRoomForGang { tasks, needed, fitting, .. } if fitting >= needed => format!(
+            "the gang needs {} at once: there is room for each of its groups, but not for all together",
+            counted(*tasks, "task")
+        ),
+        Blocker::NoRoomForGang { tasks, needed, fitting, census } if tasks > needed => format!(
+            "the gang needs {} at once, {needed} of them of one kind, and there is room for {fitting} of that kind on {}{}",
+            counted(*tasks, "task"),
+            counted(census.nodes, "node"),
+            failures(census, catalog)
+        ),
+        Blocker::NoRoomForGang { needed, fitting, census, .. } => format!(
             "the gang needs {} at once, and there is room for {fitting} on {}{}",
             counted(*needed, "task"),
             counted(census.nodes, "node"),
             failures(census, catalog)
         ),
+        Blocker::HoldsOut { open, next, after } => places::holding_out(*open, *next, *after),
         Blocker::Reclaiming { stopping } => {
             format!(
                 "room is booked for it, and it waits for {} to stop",
@@ -65,6 +73,7 @@ fn failures(census: &NodeCensus, catalog: &Catalog) -> String {
         (census.run_commands, "only for tasks with a command".into()),
         (census.drained, "drained".into()),
     ];
+    tests.extend(census.obstacles.iter().map(|(what, nodes)| (*nodes, places::obstacle(what))));
     for id in catalog.ids() {
         tests.push((census.too_small[id.index()], format!("too small in {}", catalog.name(id))));
         tests.push((census.short[id.index()], format!("short of {}", catalog.name(id))));

@@ -1,6 +1,7 @@
 //! Puts the scheduler's typed answers into words, and makes users' text safe to show.
 
 mod blockers;
+mod places;
 mod refusals;
 mod remedies;
 
@@ -9,6 +10,7 @@ use std::borrow::Cow;
 use allotter_actors::model::{Bound, Cause, Eviction, LimitName, ResourceId, Scope};
 
 pub use self::blockers::blocker;
+pub use self::places::{locality, obstacle};
 pub use self::refusals::refusal;
 pub use self::remedies::remedy;
 use super::Catalog;

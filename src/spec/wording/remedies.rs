@@ -2,7 +2,7 @@
 
 use allotter_actors::model::{Remedy, ResourceId, Resources};
 
-use super::{counted, limit};
+use super::{counted, limit, places};
 use crate::spec::{Catalog, Span};
 
 /// As an order: `raise ...`, `free ...`.
@@ -34,10 +34,18 @@ pub fn remedy(remedy: &Remedy, catalog: &Catalog) -> String {
         Remedy::LowerMin { to } => format!("lower the gang's min to {to}"),
         Remedy::FreeOnNode { node, amounts } => format!("free {} on `{node}`", all(amounts)),
         Remedy::Undrain { node } => format!("stop draining `{node}`"),
-        Remedy::AddRoom { tasks, each } => {
-            let each = all(&each.with(ResourceId::SLOTS, 0));
-            let size = if each.is_empty() { each } else { format!(" of {each}") };
-            format!("add nodes with room for {}{size}", counted(*tasks, "task"))
+        Remedy::Lift(obstacle) => places::lifting(obstacle),
+        Remedy::StopHoldingOut => {
+            "submit it with the delay policy `none`, or with no `wait` in `delay_or`".into()
+        }
+        Remedy::AddRoom(kinds) => {
+            let kind = |(tasks, each): &(u32, Resources)| {
+                let each = all(&each.with(ResourceId::SLOTS, 0));
+                let size = if each.is_empty() { each } else { format!(" of {each}") };
+                counted(*tasks, "task") + &size
+            };
+            let kinds: Vec<_> = kinds.iter().map(kind).collect();
+            format!("add nodes with room for {}", kinds.join(" and "))
         }
         Remedy::LimitTime { at_most } => {
             format!("submit it with a time_limit of {} or less", Span(*at_most))

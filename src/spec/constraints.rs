@@ -1,0 +1,187 @@
+//! The keys of a group of tasks that say where they may run, and where they would rather.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use allotter_actors::model::{Constraints, Per, Preference, Rule, Selector, Tier};
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{
+    FieldError, LABELS_PER_NODE_MAX, LabelValue, Several, Span, TaskSpec, Within, check_count,
+    names,
+};
+
+const TAGS_PER_TASK_MAX: usize = 64;
+/// Of each of `avoid`, `near` and `at_most`. Every rule is checked for every node that is tried.
+const RULES_PER_KEY_MAX: usize = 16;
+/// In one `require`, for all its labels together.
+const REQUIRED_VALUES_MAX: usize = 4096;
+/// Each is tried in every turn that the task gets.
+const PREFERRED_NODES_MAX: usize = 1024;
+const TIERS_MAX: usize = 256;
+
+/// What `per` and `within` call a single node, whatever labels it has.
+const PER_NODE: &str = "node";
+
+/// For each label, the values that will do.
+pub type Require = BTreeMap<String, Several<LabelValue>>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a table like { nodes = [\"n1\"] }")]
+pub struct PreferSpec {
+    /// By name. They need not have joined.
+    pub nodes: Several<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields, expecting = "a tier, with `require` and `wait`")]
+pub struct TierSpec {
+    /// On top of the task's own. Any node if omitted.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub require: BTreeMap<String, Several<LabelValue>>,
+    /// How long after this tier the next one opens. `0s` if omitted.
+    #[schema(value_type = String)]
+    pub wait: Span,
+}
+
+/// The tasks with a tag that run in the same place.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a table like { tag = \"db\", per = \"zone\" }")]
+pub struct NeighbourSpec {
+    pub tag: String,
+    /// `node`, as if omitted, or a label.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub per: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a table like { count = 1, per = \"node\" }")]
+pub struct AtMostSpec {
+    #[schema(minimum = 1)]
+    pub count: u32,
+    /// `node`, as if omitted, or a label.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub per: Option<String>,
+}
+
+impl TaskSpec {
+    pub(super) fn constraints(&self) -> Result<Option<Arc<Constraints>>, FieldError> {
+        check_size(self.tags.items().len(), TAGS_PER_TASK_MAX, "tags").within("tags")?;
+        let tags = self.tags.read_each(|tag| checked_tag(tag)).within("tags")?;
+        let constraints = Constraints {
+            require: selector(&self.require).within("require")?,
+            labels: tags.into_iter().map(|tag| (tag, String::new())).collect(),
+            rules: self.rules()?,
+            preference: self.preference()?,
+        };
+        Ok((constraints != Constraints::default()).then(|| Arc::new(constraints)))
+    }
+
+    fn rules(&self) -> Result<Vec<Rule>, FieldError> {
+        let avoid =
+            |spec: &NeighbourSpec| spec.read().map(|(among, per)| Rule::Avoid { among, per });
+        let near = |spec: &NeighbourSpec| spec.read().map(|(among, per)| Rule::Near { among, per });
+        let mut all = rules(&self.avoid, avoid).within("avoid")?;
+        all.extend(rules(&self.near, near).within("near")?);
+        all.extend(rules(&self.at_most, AtMostSpec::rule).within("at_most")?);
+        if let Some(place) = &self.within {
+            all.push(Rule::Within(per(Some(place)).within("within")?));
+        }
+        Ok(all)
+    }
+
+    fn preference(&self) -> Result<Option<Preference>, FieldError> {
+        match (&self.prefer, self.delay_or.as_deref()) {
+            (Some(_), Some(_)) => Err(FieldError::new("a task cannot also have `prefer`")
+                .with_help("keep `prefer` for nodes and their racks, or `delay_or` for labels")
+                .within("delay_or")),
+            (Some(prefer), None) => prefer.read().within("prefer.nodes"),
+            (None, Some(listed)) => tiers(listed).map(Some).within("delay_or"),
+            (None, None) => Ok(None),
+        }
+    }
+}
+
+impl PreferSpec {
+    /// A program that lists where a task's data is may well find it nowhere.
+    fn read(&self) -> Result<Option<Preference>, FieldError> {
+        check_size(self.nodes.items().len(), PREFERRED_NODES_MAX, "nodes")?;
+        let mut nodes: Vec<Arc<str>> =
+            self.nodes.read_each(|name| names::NODE.check(name).map(|()| name.as_str().into()))?;
+        nodes.sort_unstable();
+        nodes.dedup();
+        Ok((!nodes.is_empty()).then_some(Preference::Nodes(nodes)))
+    }
+}
+
+impl NeighbourSpec {
+    fn read(&self) -> Result<(Selector, Per), FieldError> {
+        let among = Selector::Has(checked_tag(&self.tag).within("tag")?);
+        Ok((among, per(self.per.as_deref()).within("per")?))
+    }
+}
+
+impl AtMostSpec {
+    fn rule(&self) -> Result<Rule, FieldError> {
+        check_count(self.count.into(), u32::MAX.into()).within("count")?;
+        Ok(Rule::AtMost { count: self.count, per: per(self.per.as_deref()).within("per")? })
+    }
+}
+
+fn rules<T>(
+    specs: &Several<T>,
+    rule: impl Fn(&T) -> Result<Rule, FieldError>,
+) -> Result<Vec<Rule>, FieldError> {
+    check_size(specs.items().len(), RULES_PER_KEY_MAX, "rules")?;
+    specs.read_each(rule)
+}
+
+fn tiers(listed: &[TierSpec]) -> Result<Preference, FieldError> {
+    check_size(listed.len(), TIERS_MAX, "tiers")?;
+    if listed.is_empty() {
+        return Err(FieldError::new("with no tier the task could run nowhere")
+            .with_help("add a tier, or leave this out"));
+    }
+    let tier = |(position, spec): (usize, &TierSpec)| {
+        let require = selector(&spec.require).within(format_args!("[{position}].require"))?;
+        Ok(Tier { require, wait: spec.wait.0 })
+    };
+    listed.iter().enumerate().map(tier).collect::<Result<_, _>>().map(Preference::Tiers)
+}
+
+fn selector(require: &Require) -> Result<Option<Selector>, FieldError> {
+    check_size(require.len(), LABELS_PER_NODE_MAX, "labels")?;
+    let values = require.values().map(|values| values.items().len()).sum();
+    check_size(values, REQUIRED_VALUES_MAX, "values")?;
+    let mut parts = Vec::new();
+    for (key, values) in require {
+        names::LABEL.check(key)?;
+        if values.is_empty() {
+            let error = FieldError::new("with no value no node could match");
+            return Err(error.with_help("list a value, or leave the label out").within(key));
+        }
+        let values = values.read_each(LabelValue::checked).within(key)?;
+        parts.push(Selector::In { key: key.clone(), values: values.into_iter().collect() });
+    }
+    Ok(if parts.len() > 1 { Some(Selector::All(parts)) } else { parts.pop() })
+}
+
+fn per(place: Option<&str>) -> Result<Per, FieldError> {
+    match place {
+        None | Some(PER_NODE) => Ok(Per::Node),
+        Some(label) => names::LABEL.check(label).map(|()| Per::Label(label.into())),
+    }
+}
+
+fn checked_tag(tag: &str) -> Result<String, FieldError> {
+    names::TAG.check(tag).map(|()| tag.into())
+}
+
+fn check_size(size: usize, max: usize, things: &str) -> Result<(), FieldError> {
+    if size <= max {
+        return Ok(());
+    }
+    Err(FieldError::new(format!("{size} {things} are too many"))
+        .with_help(format!("give at most {max}")))
+}

@@ -1,0 +1,117 @@
+//! Constraints and tiers, in words.
+
+use allotter_actors::model::{Locality, Obstacle, Per, Remaining, Rule, Selector};
+
+use super::{LISTED_NAMES_MAX, counted, span};
+
+/// As decisions, metrics and summaries have it. The tiers of `delay_or` count from 1.
+pub fn locality(locality: Locality) -> String {
+    match locality {
+        Locality::Node => "node".into(),
+        Locality::Rack => "rack".into(),
+        Locality::Anywhere => "anywhere".into(),
+        Locality::Tier(position) => format!("tier-{}", u32::from(position) + 1),
+    }
+}
+
+pub(super) fn holding_out(open: Locality, next: Locality, after: Remaining) -> String {
+    let open = match open {
+        Locality::Node => "its preferred nodes".into(),
+        Locality::Rack => "its preferred nodes and their racks".into(),
+        Locality::Anywhere => "any node".into(),
+        Locality::Tier(0) => "tier 1".into(),
+        Locality::Tier(last) => format!("tiers 1 to {}", u32::from(last) + 1),
+    };
+    let next = match next {
+        Locality::Node => "its preferred nodes open".into(),
+        Locality::Rack => "their racks open".into(),
+        Locality::Anywhere => "every node opens".into(),
+        Locality::Tier(next) => format!("tier {} opens", u32::from(next) + 1),
+    };
+    let after = match after {
+        Remaining::Time(wait) => format!("in {}", span(wait.as_secs_f64().max(0.001))),
+        Remaining::Turns(turns) => format!("after it declines {}", counted(turns, "more turn")),
+    };
+    format!("it holds out for room in {open}; {next} {after}")
+}
+
+/// Follows a number of nodes: `88 not in zone x`.
+pub fn obstacle(obstacle: &Obstacle) -> String {
+    match obstacle {
+        Obstacle::Require(Selector::Has(key)) => format!("without the label {key}"),
+        Obstacle::Require(selector) => format!("not in {}", nodes(selector)),
+        Obstacle::Rule(Rule::Avoid { among, per }) => {
+            format!("with a task {} {}", tasks(among), there(per))
+        }
+        Obstacle::Rule(Rule::Near { among, per }) => {
+            format!("with no task {} {}", tasks(among), there(per))
+        }
+        Obstacle::Rule(Rule::AtMost { count, per: Per::Node }) => {
+            format!("at the group's limit of {count} per node")
+        }
+        Obstacle::Rule(Rule::AtMost { count, per: Per::Label(key) }) => {
+            format!("at the group's limit of {count} per {key} or in no {key}")
+        }
+        Obstacle::Rule(Rule::Within(per)) => format!("outside the group's {}", place(per)),
+        Obstacle::Avoided => "closed to it by another task's `avoid`".into(),
+    }
+}
+
+/// As an order.
+pub(super) fn lifting(obstacle: &Obstacle) -> String {
+    match obstacle {
+        Obstacle::Require(selector) => format!("stop requiring {}", nodes(selector)),
+        Obstacle::Rule(Rule::Avoid { among, per }) => {
+            format!("drop its `avoid` of tasks {} per {}", tasks(among), place(per))
+        }
+        Obstacle::Rule(Rule::Near { among, per }) => {
+            format!("drop its `near` to tasks {} per {}", tasks(among), place(per))
+        }
+        Obstacle::Rule(Rule::AtMost { count, per }) => {
+            format!("drop its `at_most` of {count} per {}", place(per))
+        }
+        Obstacle::Rule(Rule::Within(per)) => format!("drop its `within` one {}", place(per)),
+        Obstacle::Avoided => "end the tasks that avoid it, or drop the tag that they avoid".into(),
+    }
+}
+
+fn place(per: &Per) -> &str {
+    match per {
+        Per::Node => "node",
+        Per::Label(key) => key,
+    }
+}
+
+fn there(per: &Per) -> String {
+    match per {
+        Per::Node => "on the node".into(),
+        Per::Label(key) => format!("in their {key}"),
+    }
+}
+
+/// `zone x or y`.
+fn nodes(selector: &Selector) -> String {
+    match selector {
+        Selector::All(parts) => joined(parts.iter().map(nodes), " with "),
+        Selector::Any(parts) => joined(parts.iter().map(nodes), " or "),
+        Selector::In { key, values } => {
+            let shown =
+                |value: &String| if value.is_empty() { "\"\"".into() } else { value.clone() };
+            format!("{key} {}", joined(values.iter().map(shown), " or "))
+        }
+        Selector::Has(key) => format!("any {key}"),
+    }
+}
+
+fn tasks(selector: &Selector) -> String {
+    match selector {
+        Selector::Has(tag) => format!("tagged {tag}"),
+        other => format!("of {}", nodes(other)),
+    }
+}
+
+fn joined(parts: impl ExactSizeIterator<Item = String>, joint: &str) -> String {
+    let rest = parts.len().checked_sub(LISTED_NAMES_MAX).filter(|&rest| rest > 0);
+    let rest = rest.map(|rest| format!("{rest} more"));
+    parts.take(LISTED_NAMES_MAX).chain(rest).collect::<Vec<_>>().join(joint)
+}
