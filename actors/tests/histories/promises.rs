@@ -50,6 +50,12 @@ pub fn check(before: &Mirror, after: &Mirror, evicted: &[Evicted]) -> Checked<bo
     let lone = evicted.iter().all(|victim| victim.beneficiary() == first.beneficiary())
         && before.running.values().all(|run| !run.stopping)
         && !request.app.request.groups.iter().any(|group| group.min < group.count);
+    // The log does not say whether a task to be near was placed before the plan or after it.
+    let rules = request.tasks.iter().filter_map(|(_, shape)| shape.company.as_ref());
+    let follows =
+        rules.flat_map(|company| &company.rules).any(|rule| matches!(rule, Rule::Near { .. }));
+    let lone =
+        lone && !(follows && after.running.keys().any(|key| !before.running.contains_key(key)));
     if lone {
         check_no_spare_victim(after, request, evicted)?;
         check_protected_go_last(after, request, evicted)?;

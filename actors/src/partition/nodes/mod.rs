@@ -14,7 +14,9 @@ use std::sync::Arc;
 pub(super) use self::atlas::{Atlas, Domain};
 pub(super) use self::claims::Spares;
 pub(super) use self::fleet::Fleet;
-pub(super) use self::neighbours::{Breach, Crowd, Margins, Neighbours, Pins, Stamp, Standing};
+pub(super) use self::neighbours::{
+    Breach, Crowd, Margins, Neighbours, Pins, Stamp, Standing, Support,
+};
 pub(super) use self::sketch::{Base, Sketch};
 use crate::model::{Devices, Misfit, Node, Shape};
 

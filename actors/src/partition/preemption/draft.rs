@@ -12,7 +12,7 @@ use super::tactics::Tactic;
 use crate::model::{AppId, Misfit, NodeId, ResourceId, Resources, Shape, TenantId, Time};
 use crate::partition::books::{Books, MeterId, PayerId};
 use crate::partition::line::{Ask, Lane};
-use crate::partition::nodes::{Base, Fleet, Pins, Seat, Sketch, Unfit};
+use crate::partition::nodes::{Base, Fleet, Pins, Seat, Sketch, Support, Unfit};
 use crate::partition::round::Seats;
 use crate::partition::state::Partition;
 use crate::policy::Score;
@@ -50,6 +50,8 @@ pub(super) struct Draft<'a> {
     pub sketch: Sketch<'a>,
     pub seats: FxHashMap<NodeId, Vec<Seat>>,
     pub victims: Vec<Victim>,
+    /// What earlier plans must be near. Their starts would not be certain if it could be evicted.
+    pub supports: FxHashSet<Support>,
     pub doomed: FxHashSet<TenantId>,
     /// By meter, what the victims free.
     pub taken: FxHashMap<MeterId, Resources>,
@@ -80,7 +82,11 @@ impl<'a> Draft<'a> {
     ) -> Self {
         let (books, fleet) = (&partition.books, &partition.fleet);
         let (seats, victims, doomed, taken, elastic_taken, gang_costs) = Default::default();
+        let reserved = partition.preemptions.reservations().iter().flat_map(|one| &one.seats);
+        let supports =
+            reserved.flat_map(|seat| fleet.neighbours.supports(&seat.shape, seat.node.id));
         let mut draft = Self {
+            supports: supports.collect(),
             books,
             fleet,
             hunt,

@@ -105,7 +105,7 @@ impl<'a> Draft<'a> {
             if tenant.stopping
                 || !outranked
                 || self.doomed.contains(&id)
-                || !self.is_old_enough(tenant, ground)
+                || !self.is_available(tenant, ground)
             {
                 continue;
             }
@@ -124,7 +124,12 @@ impl<'a> Draft<'a> {
         prey
     }
 
-    fn is_old_enough(&self, tenant: &Tenant, ground: &Ground) -> bool {
+    fn is_available(&self, tenant: &Tenant, ground: &Ground) -> bool {
+        let task = &tenant.allocation;
+        let mut counts = self.fleet.neighbours.contributions(&task.shape, task.node.id);
+        if !self.supports.is_empty() && counts.any(|count| self.supports.contains(&count)) {
+            return false;
+        }
         let from = tenant.since + ground.min_runtime;
         if self.now < from {
             self.hunt.spare_until(from);
@@ -189,12 +194,12 @@ impl<'a> Draft<'a> {
         prey.append(&mut wholes);
     }
 
-    /// `None` if a member is too young to take.
+    /// `None` if a member may not be taken.
     fn cost_of_gang(&self, app: AppId, ground: &'a Ground) -> Option<Cost> {
         *self.gang_costs.borrow_mut().entry(app).or_insert_with(|| {
             self.members_of(app).try_fold(Cost::default(), |cost, id| {
                 let tenant = &self.books.roster[id];
-                self.is_old_enough(tenant, ground)
+                self.is_available(tenant, ground)
                     .then(|| cost.plus(self.quarry(id, tenant, ground).cost))
             })
         })

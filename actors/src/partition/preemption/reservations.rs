@@ -121,10 +121,6 @@ impl Partition {
         for position in (0..self.preemptions.reservations.len()).rev() {
             let reservation = &self.preemptions.reservations[position];
             let mut sketch = Sketch::new(&self.fleet, Base::AfterStops(&self.books.roster));
-            for seat in &reservation.seats {
-                sketch.unreserve(seat);
-                sketch.book(seat);
-            }
             let admits = |(_, meter): (MeterId, &Meter)| {
                 reservation
                     .request
@@ -135,8 +131,8 @@ impl Partition {
             };
             if !(reservation.meters(&self.books).all(admits)
                 && !self.would_pass_max_apps(reservation)
-                && sketch.obeys(reservation.seats.iter())
-                && reservation.seats.iter().all(|seat| sketch.honours(seat)))
+                && reservation.seats.iter().all(|seat| sketch.honours(seat))
+                && self.will_obey(position, sketch))
             {
                 let reservation = self.preemptions.reservations.remove(position);
                 let app = reservation.request.app.id;
@@ -148,6 +144,19 @@ impl Partition {
                 self.requeue(request, now);
             }
         }
+    }
+
+    /// Whether a reservation is within its rules once the victims have gone. It cannot count on later
+    /// ones, which may be counting on it.
+    fn will_obey(&self, position: usize, mut sketch: Sketch) -> bool {
+        let from_here = &self.preemptions.reservations[position..];
+        let seats = &from_here[0].seats;
+        if !seats.iter().any(|seat| self.fleet.neighbours.binds(&seat.shape)) {
+            return true;
+        }
+        from_here.iter().flat_map(|one| &one.seats).for_each(|seat| sketch.unreserve(seat));
+        seats.iter().for_each(|seat| sketch.book(seat));
+        sketch.obeys(seats.iter())
     }
 
     /// Under a `max_apps` that was lowered, an app whose last task has gone may not start again.

@@ -21,6 +21,9 @@ use self::postings::Postings;
 use super::{Atlas, Domain};
 use crate::model::{Node, NodeId, NodeSet, Per, Shape};
 
+/// One count: that of a counter in a domain.
+pub(in crate::partition) type Support = (CounterId, Domain);
+
 /// How a task is on a node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::partition) enum Standing {
@@ -132,6 +135,20 @@ impl Neighbours {
     pub fn affects(&self, shape: &Shape, other: &Shape) -> bool {
         let marks = self.kind(shape).map_or(&[][..], |kind| &kind.marks);
         self.checks(other).iter().any(|check| marks.contains(&check.counter))
+    }
+
+    /// The counts that a task of the shape on the node needs other groups to keep above 0.
+    pub fn supports(&self, shape: &Shape, node: NodeId) -> impl Iterator<Item = Support> {
+        let counters = self.checks(shape).iter().map(|check| check.counter);
+        let sought =
+            counters.filter(|id| matches!(self.counters[id.0].key.subject, Subject::Sought(_)));
+        sought.filter_map(move |counter| Some((counter, self.domain(counter, node)?)))
+    }
+
+    /// The counts that a task of the shape on the node is part of.
+    pub fn contributions(&self, shape: &Shape, node: NodeId) -> impl Iterator<Item = Support> {
+        let marks = self.kind(shape).into_iter().flat_map(|kind| &kind.marks);
+        marks.filter_map(move |&counter| Some((counter, self.domain(counter, node)?)))
     }
 
     /// Whether its rules may have let it onto some node since then.
