@@ -2,6 +2,7 @@
 
 mod http;
 mod in_process;
+mod locality;
 mod plain_loop;
 mod play;
 mod preempt;
@@ -16,9 +17,10 @@ use serde::Serialize;
 
 use self::http::OverHttp;
 use self::in_process::InProcess;
+pub use self::locality::{Class, LocalityFigures, replay_locality};
 pub use self::preempt::{Reclaim, ReclaimFigures};
 use self::target::Target;
-pub use self::workload::{Course, Plan, Trial, Workload};
+pub use self::workload::{Course, Plan, Restriction, Trial, Workload};
 
 /// How the client reaches the scheduler.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ValueEnum)]

@@ -1,5 +1,5 @@
 //! The limit that the actors are measured against: one thread that only picks a queue, claims a
-//! node and charges, with no messages, names, tasks or log.
+//! node and charges, with no messages, names, tasks, constraints or log.
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, VecDeque};

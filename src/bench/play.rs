@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allotter_actors::model::{
-    AppRequest, Command, Identity, Outcome, QueuePath, TaskEnd, TaskGroup, TaskRequest,
+    AppRequest, Command, Identity, NodeRequest, Outcome, QueuePath, TaskEnd, TaskGroup, TaskRequest,
 };
 
 use super::target::{Placement, Target};
@@ -81,7 +81,10 @@ impl<'a> Client<'a> {
 
     fn set_up(&mut self) -> miette::Result<()> {
         for batch in batches(0..self.plan.nodes.len()) {
-            let nodes = batch.map(|node| node_request(node, self.plan.nodes[node]));
+            let nodes = batch.map(|node| NodeRequest {
+                labels: self.plan.labels_of(node),
+                ..node_request(node, self.plan.nodes[node])
+            });
             self.target.send(Command::AddNodes(nodes.collect()))?;
             self.target.flush()?;
         }
@@ -114,7 +117,10 @@ impl<'a> Client<'a> {
     }
 
     fn submit(&mut self, tasks: Range<usize>) -> miette::Result<()> {
-        let group = |task| TaskGroup::new(1, *self.plan.size_of(task));
+        let group = |task| TaskGroup {
+            constraints: self.plan.constraints_of(task % self.plan.apps),
+            ..TaskGroup::new(1, *self.plan.size_of(task))
+        };
         let command = if self.plan.course == Course::FillWithApps {
             Command::Submit(tasks.map(|task| self.app(task, vec![group(task)])).collect())
         } else {

@@ -1,10 +1,11 @@
 //! What each workload consists of.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    Config, NodePolicy, NodeRequest, PartitionConfig, QueueConfig, QueuePath, ResourceId,
-    Resources, UNLIMITED,
+    Config, Constraints, Labels, NodePolicy, NodeRequest, PartitionConfig, Per, QueueConfig,
+    QueuePath, ResourceId, Resources, Rule, Selector, UNLIMITED,
 };
 use clap::ValueEnum;
 use rand::{RngExt, SeedableRng};
@@ -16,6 +17,8 @@ use super::Reclaim;
 const GIB: i64 = 1 << 30;
 
 pub(super) const CPUS_PER_NODE: u32 = 32;
+
+const POOL: &str = "pool";
 
 const IDLE_WATCH: Duration = Duration::from_secs(2);
 
@@ -42,6 +45,14 @@ pub enum Workload {
     Churn,
     /// 50,000 tasks that fit nowhere, then one that fits
     Backlog,
+    /// 500,000 tasks on 100,000 nodes, each app requiring a label that 1% of them have
+    Selective,
+    /// 500,000 tasks on 100,000 nodes, with at most one of each app on a node
+    AtMost,
+    /// The same under `pack`, whose first choice the rule keeps refusing
+    AtMostPacked,
+    /// The Hadoop jobs in --trace, replayed on a busy cluster under each delay policy
+    Locality,
     /// A gang of 1,000 tasks evicts its way onto a full cluster of 4,000 nodes
     Preempt,
 }
@@ -51,6 +62,7 @@ pub enum Workload {
 pub enum Trial {
     Placing(Plan),
     Preempting(Reclaim),
+    Locality,
 }
 
 /// Task `i` belongs to app `i % apps`, and app `j` to queue `j % queues`.
@@ -64,6 +76,16 @@ pub struct Plan {
     /// Each task's position in `sizes`.
     pub tasks: Vec<u8>,
     pub course: Course,
+    pub restriction: Option<Restriction>,
+}
+
+/// Where each task may run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restriction {
+    /// Node `i` is in pool `i % pools`, and app `j` requires pool `j % pools`.
+    Pools(usize),
+    /// No node has two tasks of one app.
+    OnePerNode,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +115,12 @@ impl Workload {
             Self::Huge => Plan::uniform(100_000, 1_000_000, 1_000, 100),
             Self::Churn => Plan::churn(4_000, 200_000),
             Self::Backlog => Plan::backlog(2_000, 50_000, IDLE_WATCH),
+            Self::Selective => Plan::restricted(Restriction::Pools(100)),
+            Self::AtMost => Plan::restricted(Restriction::OnePerNode),
+            Self::AtMostPacked => {
+                Plan { policy: NodePolicy::Pack, ..Plan::restricted(Restriction::OnePerNode) }
+            }
+            Self::Locality => return Trial::Locality,
             Self::Preempt => {
                 return Trial::Preempting(Reclaim {
                     nodes: 4_000,
@@ -116,7 +144,12 @@ impl Plan {
             sizes: vec![size(1_000, 4)],
             tasks: vec![0; tasks],
             course: Course::Fill,
+            restriction: None,
         }
+    }
+
+    fn restricted(restriction: Restriction) -> Self {
+        Self { restriction: Some(restriction), ..Self::uniform(100_000, 500_000, 1_000, 100) }
     }
 
     pub fn single_task_apps(nodes: usize, apps: usize) -> Self {
@@ -164,6 +197,27 @@ impl Plan {
 
     pub(super) fn queue_path(queue: usize) -> QueuePath {
         QueuePath::new(&format!("root.q{queue}"))
+    }
+
+    pub(super) fn labels_of(&self, node: usize) -> Labels {
+        match self.restriction {
+            Some(Restriction::Pools(pools)) => [(POOL.into(), (node % pools).to_string())].into(),
+            _ => Labels::new(),
+        }
+    }
+
+    pub(super) fn constraints_of(&self, app: usize) -> Option<Arc<Constraints>> {
+        let mut constraints = Constraints::default();
+        match self.restriction? {
+            Restriction::Pools(pools) => {
+                let values = [(app % pools).to_string()].into();
+                constraints.require = Some(Selector::In { key: POOL.into(), values });
+            }
+            Restriction::OnePerNode => {
+                constraints.rules.push(Rule::AtMost { count: 1, per: Per::Node })
+            }
+        }
+        Some(Arc::new(constraints))
     }
 
     pub(super) fn size_of(&self, task: usize) -> &Resources {

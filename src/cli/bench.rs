@@ -1,5 +1,6 @@
 //! `allotter bench`.
 
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use allotter_actors::model::Tuning;
@@ -9,8 +10,11 @@ use serde::Serialize;
 
 use super::Format;
 use super::console::{notice, print, print_json};
-use crate::bench::{self, Figures, Over, ReclaimFigures, Trial, Workload};
+use crate::bench::{self, Class, Figures, LocalityFigures, Over, ReclaimFigures, Trial, Workload};
 use crate::spec::THREADS_MAX;
+use crate::spec::table::table;
+
+const REMOTE_COST_MAX: f64 = 100.0;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -22,9 +26,21 @@ pub struct Args {
     #[arg(long, default_value_t = Tuning::default().threads)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::from(1..=THREADS_MAX as u64))]
     threads: usize,
+    /// For `locality`: a workload of SWIM's, such as FB-2009_samples_24_times_1hr_0.tsv
+    #[arg(long, value_name = "FILE", required_if_eq("workload", "locality"))]
+    #[arg(conflicts_with_all = ["over", "threads"])]
+    trace: Option<PathBuf>,
+    /// For `locality`: how many times as long a task runs on a node that lacks its input
+    #[arg(long, value_name = "FACTOR", default_value_t = 1.0, requires = "trace", value_parser = parse_cost)]
+    remote_cost: f64,
     /// How to print the result
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
+}
+
+fn parse_cost(text: &str) -> Result<f64, String> {
+    let cost = text.parse().ok().filter(|cost| (1.0..=REMOTE_COST_MAX).contains(cost));
+    cost.ok_or_else(|| format!("give a number from 1 to {REMOTE_COST_MAX}"))
 }
 
 #[derive(Serialize)]
@@ -41,6 +57,13 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         notice("this is a debug build: build with --release for figures that mean something");
     }
     match (args.workload.trial(), args.over) {
+        (Trial::Locality, _) => {
+            let trace = args.trace.as_deref().expect("clap requires a trace");
+            args.report(bench::replay_locality(trace, args.remote_cost)?, describe_locality)
+        }
+        _ if args.trace.is_some() => {
+            Err(miette!(help = "leave --trace out", "this workload reads no trace"))
+        }
         (Trial::Placing(plan), over) => {
             let program = std::env::current_exe().into_diagnostic()?;
             args.report(bench::measure(&plan, args.threads, over, &program)?, describe)
@@ -56,12 +79,34 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
 
 impl Args {
     fn report<F: Serialize>(&self, figures: F, text: fn(&F) -> String) -> miette::Result<ExitCode> {
-        let Self { workload, over, threads, output } = *self;
+        let Self { workload, over, threads, output, .. } = *self;
         match output {
             Format::Json => print_json(&Report { workload, over, threads, figures }),
             Format::Table => print(text(&figures)),
         }
     }
+}
+
+fn describe_locality(figures: &LocalityFigures) -> String {
+    let percent = |share: f64| format!("{:.1}%", share * 1e2);
+    let cells = |class: &Class| {
+        let size = match (class.tasks_min, class.tasks_max) {
+            (1, None) => "all".into(),
+            (min, None) => format!("{min}+"),
+            (min, Some(max)) if min == max => min.to_string(),
+            (min, Some(max)) => format!("{min}-{max}"),
+        };
+        let [node, rack] = [class.node_local, class.rack_local].map(percent);
+        let time = format!("{:.1} s", class.mean_job_seconds);
+        [size, class.jobs.to_string(), class.tasks.to_string(), node, rack, time]
+    };
+    let sections = figures.replays.iter().map(|replay| {
+        let header = ["JOB SIZE", "JOBS", "TASKS", "NODE-LOCAL", "RACK-LOCAL", "MEAN JOB TIME"];
+        let rows = table(header, replay.by_size.iter().chain([&replay.all]).map(cells));
+        let (delay, busy, seconds) = (&replay.delay, percent(replay.utilisation), replay.seconds);
+        format!("{delay}: {busy} of the cpus in use, replayed in {seconds:.1} s\n{rows}")
+    });
+    sections.collect::<Vec<_>>().join("\n\n")
 }
 
 fn describe_reclaim(figures: &ReclaimFigures) -> String {

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    Allocation, App, AppOutcome, Cause, Decision, DecisionKind, Event, Outcome, Seq, TaskEnd,
-    TaskId, Time,
+    Allocation, App, AppOutcome, Cause, Decision, DecisionKind, Event, Locality, Outcome, Seq,
+    TaskEnd, TaskId, Time,
 };
 
 use super::plan::{Arrival, Script};
@@ -96,6 +96,7 @@ pub struct Cluster {
     /// Each task's wait for its first start.
     pub waits: Samples,
     pub placements: u64,
+    pub localities: BTreeMap<Locality, u64>,
     pub evictions: u64,
     pub usage: Usage,
 }
@@ -195,8 +196,12 @@ impl Cluster {
             app.first_wait.get_or_insert(wait.as_secs_f64());
             self.waits.push(wait.as_secs_f64());
         }
-        let ends_at = app.script.timing(key.1).duration.map_or(Time::NEVER, |d| decision.at + d);
+        let run_time = app.script.timing(key.1).run_time(allocation.locality);
+        let ends_at = run_time.map_or(Time::NEVER, |run_time| decision.at + run_time);
         self.placements += 1;
+        if let Some(locality) = allocation.locality {
+            *self.localities.entry(locality).or_default() += 1;
+        }
         self.usage.take(allocation.shape.demand.resources());
         let (allocation, placement) = (allocation.clone(), decision.seq);
         let run = Run { allocation, placement, started_at: decision.at, ends_at, stopping: false };

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{AppRequest, Command, Identity, NodeRequest, TaskId, Time};
+use allotter_actors::model::{AppRequest, Command, Identity, Locality, NodeRequest, TaskId, Time};
 
 use super::expect::Expectation;
 use crate::spec::{Amounts, AppSpec, Catalog, FieldError, NodeSpec, Settings, Within, names};
@@ -101,6 +101,16 @@ pub(super) struct Timing {
     pub duration: Option<Duration>,
     /// How long it keeps its room once it is evicted or cancelled.
     pub stop_time: Duration,
+    /// How much longer it runs on a node that it does not prefer.
+    pub remote_extra: Duration,
+}
+
+impl Timing {
+    pub fn run_time(self, locality: Option<Locality>) -> Option<Duration> {
+        let is_remote = matches!(locality, Some(Locality::Rack | Locality::Anywhere));
+        self.duration
+            .map(|duration| if is_remote { duration + self.remote_extra } else { duration })
+    }
 }
 
 impl Arrival {

@@ -109,6 +109,7 @@ fn write_totals(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
         tasks.running,
         tasks.waiting
     )?;
+    write_locality(out, &summary.locality)?;
     write_spread(out, "Task waits", summary.waits, span)?;
     write_spread(out, "App waits", summary.app_waits, span)?;
     write_spread(out, "Slowdown", summary.bounded_slowdown, factor)?;
@@ -116,6 +117,15 @@ fn write_totals(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
         writeln!(out, "Expected    {} met, {} missed", expectations.met, expectations.missed)?;
     }
     Ok(())
+}
+
+fn write_locality(out: &mut impl Write, counts: &[(String, u64)]) -> io::Result<()> {
+    let all: u64 = counts.iter().map(|(_, count)| count).sum();
+    let share = |(name, count): &(String, u64)| {
+        format!("{name} {count} ({:.1}%)", *count as f64 * 100.0 / all as f64)
+    };
+    let shares: Vec<_> = counts.iter().map(share).collect();
+    if all == 0 { Ok(()) } else { writeln!(out, "Locality    {}", shares.join(", ")) }
 }
 
 fn write_spread(

@@ -4,11 +4,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use allotter_actors::model::{App, AppOutcome, QueuePath, ResourceId, Resources, Time};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 
 use super::cluster::{Cluster, SimulatedApp};
 use super::spread::{Samples, Spread};
-use crate::spec::{BaseUnits, Catalog};
+use crate::spec::{BaseUnits, Catalog, wording};
 
 /// Times are in seconds, amounts in base units, and shares from 0 to 1.
 #[derive(Debug, Serialize)]
@@ -21,6 +21,9 @@ pub struct Summary {
     pub tasks: TaskCounts,
     /// A task that runs again counts again.
     pub placements: u64,
+    /// Those of tasks with a preference, best first.
+    #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_map")]
+    pub locality: Vec<(String, u64)>,
     pub evictions: u64,
     /// From submission to first start, for the tasks that started.
     pub waits: Option<Spread>,
@@ -38,6 +41,10 @@ pub struct Summary {
     pub reloads: Vec<Reload>,
     pub expectations: ExpectationCounts,
     pub failures: Vec<String>,
+}
+
+fn as_map<S: Serializer>(counts: &[(String, u64)], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(counts.iter().map(|(name, count)| (name, count)))
 }
 
 /// Each submitted app is in one of the other counts.
@@ -138,6 +145,11 @@ impl Summary {
             apps: AppCounts::new(cluster),
             tasks,
             placements: cluster.placements,
+            locality: cluster
+                .localities
+                .iter()
+                .map(|(&at, &n)| (wording::locality(at), n))
+                .collect(),
             evictions: cluster.evictions,
             waits: cluster.waits.clone().spread(),
             app_waits: Samples::from_iter(kept(cluster).filter_map(|app| app.first_wait)).spread(),

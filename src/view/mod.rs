@@ -4,6 +4,7 @@
 mod apps;
 mod decisions;
 mod evictions;
+mod localities;
 mod nodes;
 mod queues;
 mod tasks;
@@ -16,6 +17,7 @@ use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
 use self::evictions::StopCounters;
+use self::localities::LocalityCounters;
 pub use apps::{AppEntry, AppState, AppSummary, Apps};
 pub use decisions::{DECISIONS_KEPT, Decisions, OutOfWindow, Span};
 pub use evictions::Evicted;
@@ -39,6 +41,7 @@ pub struct State {
     pub decisions: Decisions,
     latency: Histogram,
     stops: StopCounters,
+    localities: LocalityCounters,
 }
 
 /// Part of a list. `next` is the key at which the rest starts.
@@ -64,6 +67,7 @@ impl View {
             decisions: Decisions::new(DECISIONS_KEPT),
             latency: metrics::histogram!(PLACEMENT_LATENCY),
             stops: StopCounters::new(),
+            localities: LocalityCounters::new(),
         };
         Arc::new(Self { state: RwLock::new(state), commits: watch::Sender::new(()) })
     }
@@ -122,6 +126,7 @@ impl State {
         match &mut decision.kind {
             DecisionKind::Placed(allocation) => {
                 self.nodes.charge(allocation);
+                self.localities.count(allocation.locality);
                 self.apps.update(allocation.app.id, |entry| {
                     self.latency.record(now.since(entry.place(allocation, seq)));
                     entry.lighten(allocation);

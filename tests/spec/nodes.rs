@@ -1,4 +1,4 @@
-use allotter::spec::{FieldError, NodeSpec};
+use allotter::spec::{FieldError, LabelValue, NodeSpec};
 use allotter_actors::model::{NodeRequest, ResourceId, UNLIMITED};
 use serde_json::{Value, json};
 
@@ -48,7 +48,8 @@ fn a_short_list_cannot_stand_for_endless_nodes() {
     let spec = NodeSpec { name: "n".into(), count: Some(600_000), ..NodeSpec::default() };
     assert_eq!(NodeSpec::check_total([&spec]), Ok(()));
     assert_says(NodeSpec::check_total([&spec, &spec]).unwrap_err(), "nodes at once");
-    let labels = (0..100).map(|number| (format!("label{number}"), "x".into())).collect();
+    let labels =
+        (0..100).map(|number| (format!("label{number}"), LabelValue("x".into()))).collect();
     assert_says(
         NodeSpec::check_total([&NodeSpec { labels, ..spec }]).unwrap_err(),
         "labels at once",

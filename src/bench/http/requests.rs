@@ -1,13 +1,14 @@
 //! The workloads' commands, written as a user would write them.
 
 use allotter_actors::model::{
-    AppRequest, Command, NodeRequest, ResourceId, Resources, TaskEnd, TaskGroup, TaskRequest,
+    AppRequest, Command, Constraints, NodeRequest, Per, ResourceId, Resources, Rule, Selector,
+    TaskEnd, TaskGroup, TaskRequest,
 };
 use miette::{Result, bail};
 
 use crate::api::wire::{Report, TaskAddition, TaskNumber};
 use crate::client::Client;
-use crate::spec::{Amounts, AppSpec, Catalog, NodeSpec, TaskSpec};
+use crate::spec::{Amounts, AppSpec, AtMostSpec, Catalog, LabelValue, NodeSpec, Several, TaskSpec};
 
 /// Returns when the server has answered.
 pub(super) fn send(client: &Client, catalog: &Catalog, command: Command) -> Result<()> {
@@ -30,12 +31,28 @@ fn report(TaskEnd { app, task, .. }: TaskEnd) -> Report {
     Report { app, task: TaskNumber(task.0), placement: None, outcome: None, exit_code: None }
 }
 
+fn constrained(constraints: &Constraints) -> TaskSpec {
+    let mut tasks = TaskSpec::default();
+    match (&constraints.require, &constraints.rules[..]) {
+        (Some(Selector::In { key, values }), []) => {
+            let values = values.iter().cloned().map(LabelValue).collect();
+            tasks.require.insert(key.clone(), Several::List(values));
+        }
+        (None, &[Rule::AtMost { count, per: Per::Node }]) => {
+            tasks.at_most = Several::One(AtMostSpec { count, per: None });
+        }
+        _ => unreachable!("no workload has {constraints:?}"),
+    }
+    tasks
+}
+
 struct Words<'a>(&'a Catalog);
 
 impl Words<'_> {
     fn node(&self, node: NodeRequest) -> NodeSpec {
         let resources = self.amounts(&node.capacity);
-        NodeSpec { name: node.name.to_string(), resources, ..NodeSpec::default() }
+        let labels = node.labels.into_iter().map(|(key, value)| (key, LabelValue(value))).collect();
+        NodeSpec { name: node.name.to_string(), resources, labels, ..NodeSpec::default() }
     }
 
     fn app(&self, app: AppRequest) -> AppSpec {
@@ -52,8 +69,9 @@ impl Words<'_> {
         TaskAddition { app: request.app, first: None, tasks: self.tasks(request.group) }
     }
 
-    fn tasks(&self, TaskGroup { count, resources, .. }: TaskGroup) -> TaskSpec {
-        TaskSpec { count, resources: self.amounts(&resources), ..TaskSpec::default() }
+    fn tasks(&self, TaskGroup { count, resources, constraints, .. }: TaskGroup) -> TaskSpec {
+        let rest = constraints.as_deref().map(constrained).unwrap_or_default();
+        TaskSpec { count, resources: self.amounts(&resources), ..rest }
     }
 
     /// The workloads use nothing else.

@@ -43,7 +43,8 @@ impl ScenarioApp {
         let (mut tasks, mut timings) = (Vec::new(), Vec::new());
         for mut group in table.take_tables("tasks")? {
             let Behaviour { duration, stop_time } = group.take()?;
-            timings.push(Timing { duration: duration.map(|span| span.0), stop_time: stop_time.0 });
+            let (duration, stop_time) = (duration.map(|span| span.0), stop_time.0);
+            timings.push(Timing { duration, stop_time, ..Timing::default() });
             tasks.push(group.finish::<TaskSpec>()?);
         }
         let submitting = table.take()?;

@@ -3,6 +3,7 @@
 mod alibaba;
 mod sheet;
 mod swf;
+pub(crate) mod swim;
 
 use std::collections::HashSet;
 use std::path::Path;
