@@ -48,7 +48,7 @@ pub fn check(before: &Mirror, after: &Mirror, evicted: &[Evicted]) -> Checked<bo
     let (Some(request), None) = (own.next(), own.next()) else { return Ok(false) };
     // Tasks that were stopping already may have room booked behind them, which no event shows.
     let lone = evicted.iter().all(|victim| victim.beneficiary() == first.beneficiary())
-        && before.running.values().all(|run| !run.stopping)
+        && after.running.values().filter(|run| run.stopping).count() == evicted.len()
         && !request.app.request.groups.iter().any(|group| group.min < group.count);
     // The log does not say whether a task to be near was placed before the plan or after it.
     let rules = request.tasks.iter().filter_map(|(_, shape)| shape.company.as_ref());

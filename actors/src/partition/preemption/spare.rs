@@ -9,11 +9,17 @@ use super::draft::{Draft, Victim};
 use crate::model::{AppId, NodeId, Shape};
 use crate::partition::nodes::Seat;
 
+/// Victims times nodes, up to which a gang of unlike tasks is seated anew to spare each victim. Past
+/// this only the seats that the victim displaces are moved.
+const RESEAT_READS_MAX: usize = 100_000;
+
 impl Draft<'_> {
     /// Victims are chosen seat by seat, so a later one may free what an earlier one was taken for.
     pub(super) fn spare_whom_we_can(&mut self) {
         let victims = std::mem::take(&mut self.victims);
         let mut roomy = self.roomy_nodes();
+        let may_reseat =
+            self.ask.kinds.len() > 1 && victims.len() * self.fleet.size() <= RESEAT_READS_MAX;
         let mut broken: FxHashSet<AppId> = FxHashSet::default();
         let mut needed = vec![true; victims.len()];
         let mut costliest_first: Vec<usize> = (0..victims.len()).collect();
@@ -23,7 +29,8 @@ impl Draft<'_> {
         for number in costliest_first {
             let victim = &victims[number];
             // The elastic members of a gang that breaks stop in any case.
-            needed[number] = broken.contains(&victim.app) || !self.spare(victim, &mut roomy);
+            needed[number] =
+                broken.contains(&victim.app) || !self.spare(victim, &mut roomy, may_reseat);
             broken.extend((needed[number] && victim.breaks_gang).then_some(victim.app));
         }
         self.victims = victims
@@ -64,7 +71,7 @@ impl Draft<'_> {
     }
 
     /// Lets the victim stay if the seats that it displaces fit elsewhere. Otherwise changes nothing.
-    fn spare(&mut self, victim: &Victim, roomy: &mut Vec<NodeId>) -> bool {
+    fn spare(&mut self, victim: &Victim, roomy: &mut Vec<NodeId>, may_reseat: bool) -> bool {
         self.set_doomed(victim, false);
         if self.quota_deficits().next().is_some() {
             self.set_doomed(victim, true);
@@ -89,6 +96,9 @@ impl Draft<'_> {
             spared = self.sketch.obeys(all);
         }
         moved.iter().for_each(|seat| self.sketch.unbook(seat));
+        if !spared && may_reseat && self.reseat() {
+            return true;
+        }
         if spared {
             roomy.extend(displaced.iter().map(|seat| seat.node.id));
         } else {
@@ -96,6 +106,16 @@ impl Draft<'_> {
         }
         (if spared { moved } else { displaced }).into_iter().for_each(|seat| self.add_seat(seat));
         spared
+    }
+
+    /// Unlike tasks may fit only if some that still have their seats move too.
+    fn reseat(&mut self) -> bool {
+        let mut bare = self.sketch.clone();
+        self.seats.values().flatten().for_each(|seat| bare.unbook(seat));
+        let Some(seats) = bare.seat(self.ask, self.fleet.nodes()) else { return false };
+        (self.sketch, self.seats) = (bare, Default::default());
+        seats.into_iter().for_each(|seat| self.add_seat(seat));
+        true
     }
 
     /// Takes away the seats that no longer have their room beside the victim, or that its presence
