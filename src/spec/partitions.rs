@@ -38,6 +38,7 @@ pub(super) struct PartitionSpec {
 enum NodePolicySpec {
     Spread,
     Pack,
+    Fragmentation,
 }
 
 /// Builds every partition, and tells the catalog their names. `default` exists whether or not it

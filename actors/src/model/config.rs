@@ -46,6 +46,8 @@ pub enum NodePolicy {
     Spread,
     /// The most loaded node that fits.
     Pack,
+    /// The node and device that leave most GPU usable by the requests seen lately.
+    Fragmentation,
 }
 
 /// When waiting work may hold room or take it back.

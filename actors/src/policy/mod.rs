@@ -2,6 +2,7 @@
 
 pub mod app_order;
 pub mod delay;
+pub mod fragmentation;
 pub mod limits;
 pub mod node_score;
 pub mod patience;

@@ -11,7 +11,7 @@ const MAIN_RESOURCES: [ResourceId; 3] = [ResourceId::CPU, ResourceId::MEMORY, Re
 pub fn bucket_of(policy: NodePolicy) -> fn(&Room) -> usize {
     match policy {
         NodePolicy::Spread => fullness,
-        NodePolicy::Pack => |room| FULLEST - fullness(room),
+        NodePolicy::Pack | NodePolicy::Fragmentation => |room| FULLEST - fullness(room),
     }
 }
 

@@ -121,6 +121,7 @@ fn to_toml(config: &Config) -> String {
     let policy = match partition.node_policy {
         NodePolicy::Spread => "spread",
         NodePolicy::Pack => "pack",
+        NodePolicy::Fragmentation => "fragmentation",
     };
     let mut text = format!(
         "scheduler.threads = {}\n[[partition]]\nname = '{}'\nnode_policy = '{policy}'\n",

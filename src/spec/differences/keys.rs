@@ -73,6 +73,7 @@ pub fn partitions(settings: &Settings) -> BTreeMap<String, Keys> {
         let node_policy = match partition.node_policy {
             NodePolicy::Spread => "spread",
             NodePolicy::Pack => "pack",
+            NodePolicy::Fragmentation => "fragmentation",
         };
         let keys = vec![
             ("node_policy", node_policy.into()),

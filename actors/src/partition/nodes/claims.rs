@@ -5,8 +5,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::packer::{Survey, steer};
 use super::{Crowd, Fleet, Seat, Standing};
 use crate::model::{Demand, Devices, NodeId, Room, Shape, ShapeId};
+use crate::policy::fragmentation::Rank;
 use crate::policy::node_score;
 
 /// The holds that bind a request, each by its number and with what it leaves of its nodes.
@@ -35,6 +37,17 @@ fn fit_unheld(
     Some(left.fit(demand).map_err(drop))
 }
 
+/// On a held node, only the devices that [`fit_unheld`] gave are known to be spare.
+fn steer_unheld(
+    devices: Devices,
+    (id, room): (NodeId, &Room),
+    rank: Rank,
+    spares: &Spares,
+) -> Devices {
+    let held = spares.iter().any(|(_, spare)| spare.contains_key(&id));
+    if held { devices } else { steer(devices, room, rank) }
+}
+
 impl Fleet {
     /// Books the best node for a task, in room that `spares` leave.
     pub fn claim(&mut self, shape: &Arc<Shape>, spares: &Spares) -> Option<Seat> {
@@ -46,7 +59,7 @@ impl Fleet {
         shape.require.iter().for_each(|require| self.neighbours.atlas.cache(require));
         let (search, among) = self.searches.of(shape, &self.finder, &self.neighbours);
         let crowd = Crowd::default();
-        let choose = |id: NodeId, room: &Room| {
+        let mut choose = |id: NodeId, room: &Room| {
             let node = &self.members.get(id.index())?.as_ref()?.node;
             (node.runs_commands == shape.has_command).then_some(())?;
             crowd.check(&self.neighbours, shape, id).ok()?;
@@ -57,7 +70,32 @@ impl Fleet {
             }
             devices
         };
-        let (id, devices) = self.finder.claim_among(search, &shape.demand, among, choose)?;
+        let (finder, demand) = (&mut self.finder, &shape.demand);
+        let mut found = finder.claim_among(search, demand, among, &mut choose);
+        // The index says whether any node fits, so a miss scores nothing.
+        if let Some(packer) = &mut self.packer {
+            let survey = Survey {
+                index: &self.index,
+                members: &self.members,
+                atlas: &self.neighbours.atlas,
+            };
+            if found.is_none() {
+                packer.tally.missed(shape);
+            } else if let Some((id, devices)) =
+                found.take_if(|(id, _)| !survey.is_harmless(demand, *id))
+            {
+                finder.release(id, demand, &devices);
+                let ranked = packer.find(shape, survey, |id, rank| {
+                    among.is_none_or(|nodes| nodes.contains(id)).then_some(())?;
+                    let choose = |id, room: &Room| {
+                        Some(steer_unheld(choose(id, room)?, (id, room), rank, spares))
+                    };
+                    Some((id, finder.claim_on(id, demand, choose)?))
+                });
+                found = ranked.or_else(|| finder.claim_among(search, demand, among, choose));
+            }
+        }
+        let (id, devices) = found?;
         self.seated(shape, id, devices)
     }
 
@@ -77,12 +115,45 @@ impl Fleet {
             choose(id, &room).map(|_| (bucket_of(&room), id))
         };
         // Only releases race with this, so the room is still there.
-        let (_, id) = nodes.iter().filter_map(rank).min()?;
+        let fitting = nodes.iter().filter_map(rank);
+        let (id, rank) = if self.packer.is_some() {
+            self.least_fragmenting(&shape.demand, fitting.collect())?
+        } else {
+            (fitting.min()?.1, None)
+        };
+        let choose = |id, room: &Room| {
+            let devices = choose(id, room)?;
+            Some(match rank {
+                Some(rank) => steer_unheld(devices, (id, room), rank, spares),
+                None => devices,
+            })
+        };
         let devices = self.finder.claim_on(id, &shape.demand, choose)?;
         self.seated(shape, id, devices)
     }
 
+    /// Of nodes that fit, each with its bucket. One whose room the packer has yet to hear of has no rank.
+    fn least_fragmenting(
+        &mut self,
+        demand: &Demand,
+        fitting: Vec<(usize, NodeId)>,
+    ) -> Option<(NodeId, Option<Rank>)> {
+        let &(_, fullest) = fitting.iter().min()?;
+        let survey =
+            Survey { index: &self.index, members: &self.members, atlas: &self.neighbours.atlas };
+        let best = self.packer.as_mut()?.best_of(demand, survey, fitting.iter().map(|&(_, id)| id));
+        Some(best.map_or((fullest, None), |(rank, id)| (id, Some(rank))))
+    }
+
+    fn note_seat(&mut self, shape: &Shape, node: NodeId) {
+        if let Some(packer) = &mut self.packer {
+            packer.touch(node);
+            packer.tally.seated(shape);
+        }
+    }
+
     fn seated(&mut self, shape: &Arc<Shape>, id: NodeId, devices: Devices) -> Option<Seat> {
+        self.note_seat(shape, id);
         self.neighbours.add(shape, id, Standing::Placed, 1);
         Some(Seat { node: Arc::clone(self.node(id)?), shape: Arc::clone(shape), devices })
     }
@@ -101,11 +172,16 @@ impl Fleet {
     /// Books a seat that a plan chose, even if its room is not free yet.
     pub fn book(&mut self, seat: &Seat, standing: Standing) {
         self.finder.book(seat.node.id, &seat.shape.demand, &seat.devices);
+        self.note_seat(&seat.shape, seat.node.id);
         self.neighbours.add(&seat.shape, seat.node.id, standing, 1);
     }
 
     pub fn unbook(&mut self, seat: &Seat, standing: Standing) {
         self.finder.release(seat.node.id, &seat.shape.demand, &seat.devices);
+        if let Some(packer) = &mut self.packer {
+            packer.touch(seat.node.id);
+            packer.tally.unseated(&seat.shape);
+        }
         self.depart(&seat.shape, seat.node.id, standing);
     }
 

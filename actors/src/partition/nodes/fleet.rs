@@ -5,6 +5,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::claims::Veto;
+use super::packer::Packer;
 use super::searches::Searches;
 use super::{Neighbours, Unfit};
 use crate::index::{Finder, NodeIndex};
@@ -15,8 +16,10 @@ use crate::model::{
 use crate::policy::node_score;
 
 pub(in crate::partition) struct Fleet {
-    index: Arc<NodeIndex>,
+    pub(super) index: Arc<NodeIndex>,
     pub(super) policy: NodePolicy,
+    /// Only under `fragmentation`.
+    pub(super) packer: Option<Box<Packer>>,
     pub(super) finder: Finder,
     pub(super) searches: Searches,
     pub(super) vetoes: FxHashMap<ShapeId, Veto>,
@@ -30,14 +33,30 @@ pub(in crate::partition) struct Fleet {
 
 pub(super) struct Member {
     pub node: Arc<Node>,
-    capacity: Box<Resources>,
+    pub capacity: Box<Resources>,
+}
+
+fn packer_for(policy: NodePolicy) -> Option<Box<Packer>> {
+    (policy == NodePolicy::Fragmentation).then(Box::default)
 }
 
 impl Fleet {
     pub fn new(index: Arc<NodeIndex>, policy: NodePolicy) -> Self {
         let finder = Finder::new(&index);
         let (searches, vetoes, members, neighbours, capacity, overdrawn) = Default::default();
-        Self { index, policy, finder, searches, vetoes, members, neighbours, capacity, overdrawn }
+        let packer = packer_for(policy);
+        Self {
+            index,
+            policy,
+            packer,
+            finder,
+            searches,
+            vetoes,
+            members,
+            neighbours,
+            capacity,
+            overdrawn,
+        }
     }
 
     /// A node with no capacity has left.
@@ -59,6 +78,7 @@ impl Fleet {
             _ => {}
         }
         *member = capacity.map(|capacity| Member { node, capacity });
+        self.packer.iter_mut().for_each(|packer| packer.touch(id));
         self.overdrawn.insert(id);
         self.check_overdraft(id);
     }
@@ -78,6 +98,7 @@ impl Fleet {
         if std::mem::replace(&mut self.policy, policy) != policy {
             self.index.writer().reorder(node_score::bucket_of(policy));
             self.searches.clear();
+            self.packer = packer_for(policy);
         }
     }
 
@@ -89,6 +110,7 @@ impl Fleet {
     /// The node's Node actor has given it room in the index.
     pub fn freed(&mut self, node: NodeId) {
         self.finder.freed(node);
+        self.packer.iter_mut().for_each(|packer| packer.touch(node));
         self.check_overdraft(node);
     }
 

@@ -4,6 +4,7 @@ mod atlas;
 mod claims;
 mod fleet;
 mod neighbours;
+mod packer;
 mod searches;
 mod seats;
 mod sketch;

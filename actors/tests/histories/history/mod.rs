@@ -57,7 +57,8 @@ impl History {
             let leaves = LEAVES.iter().enumerate().filter(|&(n, _)| n != dropped).map(|(_, l)| l);
             let queues = PARENTS.iter().chain(leaves).map(|path| self.queue(path)).collect();
             let mut partition = PartitionConfig::new(name, queues);
-            partition.node_policy = self.pick(&[NodePolicy::Spread, NodePolicy::Pack]);
+            partition.node_policy =
+                self.pick(&[NodePolicy::Spread, NodePolicy::Pack, NodePolicy::Fragmentation]);
             partition.delay = Some(self.delay());
             partition.contention = self.contention();
             partition

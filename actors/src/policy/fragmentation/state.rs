@@ -1,0 +1,71 @@
+//! A node as the policy sees it. Nodes in equal states are interchangeable.
+
+use smallvec::SmallVec;
+
+use crate::model::{Demand, NodePolicy, ResourceId, Resources, Room, UNLIMITED, WHOLE_DEVICE};
+use crate::policy::node_score;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct State {
+    pub(super) free: Resources,
+    /// The thousandths free on each GPU that has any, in rising order.
+    pub(super) gpus: SmallVec<[u16; 8]>,
+    /// Its place in the order of `pack`.
+    pub(super) bucket: usize,
+    /// A bit for each of the mix's audiences that may use the node.
+    pub(super) audiences: u64,
+}
+
+impl State {
+    pub fn new(room: &Room, audiences: u64) -> Self {
+        let mut free = *room.free();
+        for resource in ResourceId::all().filter(|&r| room.capacity()[r] == UNLIMITED) {
+            free[resource] = UNLIMITED;
+        }
+        let spare = room.device_room(ResourceId::GPU).filter(|&(_, free)| free > 0);
+        let mut gpus: SmallVec<_> = spare.map(|(_, free)| free as u16).collect();
+        gpus.sort_unstable();
+        let bucket = node_score::bucket_of(NodePolicy::Pack)(room);
+        Self { free, gpus, bucket, audiences }
+    }
+
+    pub fn admits(&self, audience: usize) -> bool {
+        self.audiences >> audience & 1 == 1
+    }
+
+    /// Each distinct way to seat the demand: what was free on the GPUs that it takes, and the state
+    /// that it leaves.
+    pub(super) fn outcomes(&self, demand: &Demand) -> impl Iterator<Item = (u16, Self)> {
+        let (count, share) = split(demand.resources()[ResourceId::GPU]);
+        let covered = demand.amounts().all(|(resource, amount)| amount <= self.free[resource]);
+        let ways = match count {
+            _ if !covered => 0,
+            0 => 1,
+            _ => (self.gpus.len() + 1).saturating_sub(count),
+        };
+        let level = move |first: usize| if count == 0 { 0 } else { self.gpus[first] };
+        let is_new = move |first: usize| first == 0 || level(first - 1) < level(first);
+        (0..ways).filter(move |&first| level(first) >= share && is_new(first)).map(move |first| {
+            let gpus = SmallVec::from_slice(&self.gpus);
+            let mut after = Self { gpus, ..*self };
+            demand.take_from(&mut after.free);
+            after.gpus[first..first + count].iter_mut().for_each(|free| *free -= share);
+            (level(first), after)
+        })
+    }
+
+    /// The free GPU on the devices that have room for this amount, and how many such tasks they take.
+    pub(super) fn usable(&self, amount: i64) -> (u32, u32) {
+        let (count, share) = split(amount);
+        let roomy = self.gpus.iter().filter(|&&free| free >= share);
+        let (usable, shares) = roomy.fold((0, 0), |(usable, shares), &free| {
+            (usable + u32::from(free), shares + usize::from(free / share))
+        });
+        (usable, (shares / count) as u32)
+    }
+}
+
+/// How many GPUs an amount takes, and how much of each.
+fn split(amount: i64) -> (usize, u16) {
+    ((amount as usize).div_ceil(WHOLE_DEVICE as usize), amount.min(WHOLE_DEVICE) as u16)
+}
