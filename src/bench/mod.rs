@@ -3,6 +3,7 @@
 mod http;
 mod in_process;
 mod locality;
+mod packing;
 mod plain_loop;
 mod play;
 mod preempt;
@@ -18,6 +19,7 @@ use serde::Serialize;
 use self::http::OverHttp;
 use self::in_process::InProcess;
 pub use self::locality::{Class, LocalityFigures, replay_locality};
+pub use self::packing::{Packing, PackingFigures, PolicyFigures};
 pub use self::preempt::{Reclaim, ReclaimFigures};
 use self::target::Target;
 pub use self::workload::{Course, Plan, Restriction, Trial, Workload};

@@ -53,6 +53,8 @@ pub enum Workload {
     AtMostPacked,
     /// The Hadoop jobs in --trace, replayed on a busy cluster under each delay policy
     Locality,
+    /// The share of the GPUs in --nodes that each node policy gives to the pods in --trace
+    Packing,
     /// A gang of 1,000 tasks evicts its way onto a full cluster of 4,000 nodes
     Preempt,
 }
@@ -63,6 +65,7 @@ pub enum Trial {
     Placing(Plan),
     Preempting(Reclaim),
     Locality,
+    Packing,
 }
 
 /// Task `i` belongs to app `i % apps`, and app `j` to queue `j % queues`.
@@ -121,6 +124,7 @@ impl Workload {
                 Plan { policy: NodePolicy::Pack, ..Plan::restricted(Restriction::OnePerNode) }
             }
             Self::Locality => return Trial::Locality,
+            Self::Packing => return Trial::Packing,
             Self::Preempt => {
                 return Trial::Preempting(Reclaim {
                     nodes: 4_000,

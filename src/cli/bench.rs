@@ -10,7 +10,10 @@ use serde::Serialize;
 
 use super::Format;
 use super::console::{notice, print, print_json};
-use crate::bench::{self, Class, Figures, LocalityFigures, Over, ReclaimFigures, Trial, Workload};
+use crate::bench::{
+    self, Class, Figures, LocalityFigures, Over, Packing, PackingFigures, PolicyFigures,
+    ReclaimFigures, Trial, Workload,
+};
 use crate::spec::THREADS_MAX;
 use crate::spec::table::table;
 
@@ -26,10 +29,16 @@ pub struct Args {
     #[arg(long, default_value_t = Tuning::default().threads)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::from(1..=THREADS_MAX as u64))]
     threads: usize,
-    /// For `locality`: a workload of SWIM's, such as FB-2009_samples_24_times_1hr_0.tsv
-    #[arg(long, value_name = "FILE", required_if_eq("workload", "locality"))]
+    /// For `locality`: a workload of SWIM's, such as FB-2009_samples_24_times_1hr_0.tsv. For
+    /// `packing`: a list of pods from Alibaba's GPU trace
+    #[arg(long, value_name = "FILE")]
+    #[arg(required_if_eq_any([("workload", "locality"), ("workload", "packing")]))]
     #[arg(conflicts_with_all = ["over", "threads"])]
     trace: Option<PathBuf>,
+    /// For `packing`: the trace's list of nodes
+    #[arg(long, value_name = "FILE", required_if_eq("workload", "packing"))]
+    #[arg(conflicts_with = "remote_cost")]
+    nodes: Option<PathBuf>,
     /// For `locality`: how many times as long a task runs on a node that lacks its input
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0, requires = "trace", value_parser = parse_cost)]
     remote_cost: f64,
@@ -57,6 +66,14 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         notice("this is a debug build: build with --release for figures that mean something");
     }
     match (args.workload.trial(), args.over) {
+        (Trial::Packing, _) => {
+            let files = args.trace.as_deref().zip(args.nodes.as_deref());
+            let (trace, nodes) = files.expect("clap requires both files");
+            args.report(Packing::read(trace, nodes)?.measure()?, describe_packing)
+        }
+        _ if args.nodes.is_some() => {
+            Err(miette!(help = "leave --nodes out", "this workload reads no list of nodes"))
+        }
         (Trial::Locality, _) => {
             let trace = args.trace.as_deref().expect("clap requires a trace");
             args.report(bench::replay_locality(trace, args.remote_cost)?, describe_locality)
@@ -107,6 +124,18 @@ fn describe_locality(figures: &LocalityFigures) -> String {
         format!("{delay}: {busy} of the cpus in use, replayed in {seconds:.1} s\n{rows}")
     });
     sections.collect::<Vec<_>>().join("\n\n")
+}
+
+fn describe_packing(figures: &PackingFigures) -> String {
+    let cells = |one: &PolicyFigures| {
+        let percent = |share: f64| format!("{:.2}%", share * 1e2);
+        let [mean, least, most] = [one.mean, one.least, one.most].map(percent);
+        [one.policy.into(), mean, least, most, format!("{:.2} s", one.seconds)]
+    };
+    let header = ["POLICY", "MEAN", "LEAST", "MOST", "SLOWEST RUN"];
+    let rows = table(header, figures.policies.iter().map(cells));
+    let PackingFigures { nodes, runs, .. } = figures;
+    format!("GPUs allocated at 100% demand, over {runs} runs on {nodes} nodes\n{rows}")
 }
 
 fn describe_reclaim(figures: &ReclaimFigures) -> String {

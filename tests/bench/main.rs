@@ -4,7 +4,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use allotter::bench::{self, Course, Over, Plan, Reclaim};
+use allotter::bench::{self, Course, Over, Packing, Plan, Reclaim};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -53,6 +53,23 @@ fn a_gang_takes_no_more_victims_than_it_needs_cpus() {
     let reclaim = Reclaim { nodes: 40, apps: 20, queues: 5, gang_tasks: 10, cpus_per_gang_task: 8 };
     let figures = reclaim.measure(2).unwrap();
     assert_eq!((figures.running, figures.victims, figures.gang_tasks), (40 * 32, 80, 10));
+}
+
+#[test]
+fn packing_counts_the_gpus_that_each_policy_hands_out() {
+    let folder = tempfile::tempdir().unwrap();
+    let [pods, nodes] = ["pods.csv", "nodes.csv"].map(|name| folder.path().join(name));
+    std::fs::write(&nodes, "sn,cpu_milli,memory_mib,gpu\na,8000,8,4\nb,1000,8,4\n").unwrap();
+    let read = |row: &str| {
+        let header = "name,cpu_milli,memory_mib,num_gpu,gpu_milli";
+        std::fs::write(&pods, format!("{header}\n{row}\n")).unwrap();
+        Packing::read(&pods, &nodes)
+    };
+    // Eight such pods ask for all the GPUs, but `b` has the cpu for one.
+    let figures = read("pod,1000,1,1,1000").unwrap().measure().unwrap();
+    let shares: Vec<_> = figures.policies.iter().map(|one| (one.least, one.most)).collect();
+    assert_eq!(shares, [(0.625, 0.625); 3]);
+    assert!(read("pod,1000,1,0,0").unwrap_err().to_string().contains("asks for a GPU"));
 }
 
 #[test]

@@ -66,10 +66,14 @@ fn a_trace_saved_by_a_spreadsheet_gives_the_same_result() {
 }
 
 #[test]
-fn gpu_models_are_said_to_be_ignored() {
-    let run = replay(&format!("{HEADER}pod,1,1,1,1000,V100|A10,LS,Running,0,1,0\n"), "");
-    assert_eq!(run.decisions("placed"), ["pod@0"]);
-    assert!(run.stderr.contains("gpu_spec is not honoured"));
+fn a_pod_gets_only_a_model_of_gpu_that_it_names() {
+    let pods = format!("{HEADER}other,1,1,1,1000,V100|A10\nlisted,1,1,1,1000,V100 | T4\n");
+    let run = replay(&pods, "--fill");
+    assert_eq!(run.decisions("placed"), ["listed@0"]);
+    assert_eq!(run.decisions("rejected"), ["other@0"]);
+    let files = [("pods.csv", &*pods), ("nodes.csv", "sn,cpu_milli,memory_mib,gpu\na,8,8,2\n")];
+    let run = simulate(&files, "--trace pods.csv --nodes nodes.csv --fill");
+    assert!(run.stderr.contains("no node has a `model`"), "{}", run.stderr);
 }
 
 #[test]
@@ -77,6 +81,7 @@ fn a_bad_row_is_an_error_at_its_line() {
     for (row, wanted) in [
         ("x,many,1,0,0,,LS,Running,0,1,0", "cpu_milli: `many` is not a whole number"),
         ("x,-1,1,0,0,,LS,Running,0,1,0", "cpu_milli"),
+        ("x,1,1,1,1000,T4|,LS,Running,0,1,0", "gpu_spec"),
         ("x,1,9999999999999999,0,0,,LS,Running,0,1,0", "memory_mib"),
         ("x,1,1,2,500,,LS,Running,0,1,0", "fraction of one"),
         ("x,1,1,0,0,,LS,Running,5,1,5", "ends before it starts"),

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    AppRequest, DEVICES_PER_NODE_MAX, Identity, NodeRequest, ResourceId, Resources, TaskGroup,
-    Time, WHOLE_DEVICE,
+    AppRequest, Constraints, DEVICES_PER_NODE_MAX, Identity, NodeRequest, ResourceId, Resources,
+    Selector, TaskGroup, Time, WHOLE_DEVICE,
 };
 use miette::miette;
 
@@ -19,9 +19,11 @@ use crate::spec::{FieldError, SPAN_MAX, Within, names};
 const NODE_COLUMNS: [&str; 4] = ["sn", "cpu_milli", "memory_mib", "gpu"];
 const POD_COLUMNS: [&str; 5] = ["name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli"];
 const TIME_COLUMNS: [&str; 2] = ["creation_time", "deletion_time"];
+/// The column of a node's model of GPU, and the label that it becomes.
+const MODEL: &str = "model";
 const MEBIBYTE: i64 = 1 << 20;
 
-pub fn read(
+pub(super) fn read(
     path: &Path,
     bytes: Vec<u8>,
     nodes: Option<Vec<NodeRequest>>,
@@ -45,13 +47,19 @@ pub fn read(
         with_models: 0,
     };
     let jobs = sheet.read("name", &names::APP, |name, row| reader.pod(name, row))?;
-    let notices = match reader.with_models {
-        0 => Vec::new(),
-        pods => {
-            vec![format!("gpu_spec is not honoured: {pods} pods name GPU models, and may get any")]
-        }
-    };
+    let (pods, mut notices) = (reader.with_models, Vec::new());
+    if pods > 0 && !nodes.iter().any(|node| node.labels.contains_key(MODEL)) {
+        notices.push(format!(
+            "no node has a `{MODEL}`, so the {pods} pods with a gpu_spec cannot run"
+        ));
+    }
     Ok(Workload { nodes, jobs, notices })
+}
+
+/// Only what each pod asks for.
+pub fn read_tasks(path: &Path) -> miette::Result<Vec<TaskGroup>> {
+    let sheet = Sheet::new(path, read_unpacked(path)?, "a list of pods", &POD_COLUMNS)?;
+    sheet.read("name", &names::APP, |_, row| task(row))
 }
 
 pub fn read_nodes(path: &Path) -> miette::Result<Vec<NodeRequest>> {
@@ -61,7 +69,26 @@ pub fn read_nodes(path: &Path) -> miette::Result<Vec<NodeRequest>> {
 
 fn node(name: &str, row: &Row<'_>) -> Result<NodeRequest, FieldError> {
     let gpus = row.number("gpu", DEVICES_PER_NODE_MAX as i64)?.unwrap_or(0);
-    Ok(plain_node(name, resources(row, gpus * WHOLE_DEVICE)?))
+    let mut node = plain_node(name, resources(row, gpus * WHOLE_DEVICE)?);
+    if !row.optional(MODEL).is_empty() {
+        node.labels.insert(MODEL.into(), model(row.optional(MODEL)).within(MODEL)?);
+    }
+    Ok(node)
+}
+
+fn task(row: &Row<'_>) -> Result<TaskGroup, FieldError> {
+    let mut task = TaskGroup::new(1, resources(row, gpu(row)?)?);
+    if !row.optional("gpu_spec").is_empty() {
+        let models = row.optional("gpu_spec").split('|').map(str::trim).map(model);
+        let values = models.collect::<Result<_, _>>().within("gpu_spec")?;
+        let require = Some(Selector::In { key: MODEL.into(), values });
+        task.constraints = Some(Arc::new(Constraints { require, ..Constraints::default() }));
+    }
+    Ok(task)
+}
+
+fn model(name: &str) -> Result<String, FieldError> {
+    names::LABEL.check(name).map(|()| name.into())
 }
 
 fn resources(row: &Row<'_>, gpu: i64) -> Result<Resources, FieldError> {
@@ -89,10 +116,9 @@ impl PodReader {
             Replay::Fill => (Duration::ZERO, None),
         };
         let name: Arc<str> = name.into();
-        let task = TaskGroup::new(1, resources(row, gpu(row)?)?);
         let request = AppRequest {
             queue: self.queues.called(row.optional("qos")),
-            ..AppRequest::new(name.clone(), self.owner.clone(), vec![task])
+            ..AppRequest::new(name.clone(), self.owner.clone(), vec![task(row)?])
         };
         let script =
             Script::new(Ask::Exact(request), vec![Timing { duration, ..Timing::default() }]);

@@ -1,6 +1,6 @@
 //! Turns a real cluster's trace into a plan. Each format has a reader that gives a `Workload`.
 
-mod alibaba;
+pub mod alibaba;
 mod sheet;
 mod swf;
 pub(crate) mod swim;
