@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Numbered, ResourceId, Resources, Selector, Shape};
+use crate::model::{Demand, Numbered, ResourceId, Resources, Selector, Shape};
 
 /// On reaching this many kinds, the rarer half is forgotten.
 pub(super) const KINDS_COUNTED_MAX: usize = 1024;
@@ -120,11 +120,15 @@ impl Count {
 
 /// `None` if it asks for no GPU.
 fn kind_of(shape: &Shape) -> Option<(Resources, AudienceKey)> {
-    let gpu = shape.demand.resources()[ResourceId::GPU];
+    let kind = || (rounded(&shape.demand, LEADING_BITS), Audience::key_of(shape));
+    (shape.demand.resources()[ResourceId::GPU] > 0).then(kind)
+}
+
+/// Its GPU, and the leading bits of every other amount.
+pub fn rounded(demand: &Demand, bits: u32) -> Resources {
     let round = |(resource, amount): (_, i64)| {
-        let dropped = (amount.ilog2() + 1).saturating_sub(LEADING_BITS);
-        (resource, amount >> dropped << dropped)
+        let dropped = (amount.ilog2() + 1).saturating_sub(bits);
+        (resource, if resource == ResourceId::GPU { amount } else { amount >> dropped << dropped })
     };
-    let rounded = || shape.demand.amounts().map(round).collect::<Resources>();
-    (gpu > 0).then(|| (rounded().with(ResourceId::GPU, gpu), Audience::key_of(shape)))
+    demand.amounts().map(round).collect()
 }

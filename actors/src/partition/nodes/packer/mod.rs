@@ -11,12 +11,16 @@ use self::groups::{GroupId, Groups};
 use super::Atlas;
 use super::fleet::Member;
 use crate::index::NodeIndex;
-use crate::model::{Demand, Devices, Node, NodeId, NodeSet, ResourceId, Room, Shape};
-use crate::policy::fragmentation::{Audience, Mix, Rank, State, Tally};
+use crate::model::{Demand, Devices, Node, NodeId, NodeSet, ResourceId, Resources, Room, Shape};
+use crate::policy::fragmentation::{Audience, Mix, Rank, State, Tally, rounded};
 
 /// A revision reads every node, so the mix is revised once in as many requests as half the nodes,
 /// or in this many if that is more.
 const REVISION_INTERVAL_MIN: usize = 64;
+
+/// Demands that agree in this many leading bits share a ranking, so that requests which all differ a
+/// little do not each score every state.
+const LEADING_BITS: u32 = 5;
 
 /// One claim scores no more new states. The rest are left to the next.
 const SCORED_MAX: usize = 4096;
@@ -46,13 +50,14 @@ pub(super) struct Packer {
     groups: Groups,
     /// The nodes that may have changed since they were filed, as a list and as a set.
     stale: (Vec<NodeId>, NodeSet),
-    /// By demand and audience.
-    rankings: FxHashMap<(Demand, Option<usize>), Ranking>,
+    /// By rounded demand and audience.
+    rankings: FxHashMap<(Resources, Option<usize>), Ranking>,
     entries: usize,
 }
 
-#[derive(Default)]
 struct Ranking {
+    /// The first of those that share it.
+    demand: Demand,
     /// Groups that are gone are dropped when they are met.
     order: BTreeSet<(Rank, GroupId)>,
     /// The first group that it has not scored.
@@ -81,14 +86,15 @@ impl Packer {
             (self.rankings, self.entries) = Default::default();
         }
         let audience = mix.audience_of(shape);
-        let ranking = self.rankings.entry((shape.demand.clone(), audience)).or_insert_with(|| {
+        let key = (rounded(&shape.demand, LEADING_BITS), audience);
+        let ranking = self.rankings.entry(key).or_insert_with(|| {
             self.entries += ENTRIES_PER_RANKING;
-            Ranking::default()
+            Ranking { demand: shape.demand.clone(), order: BTreeSet::new(), next: 0 }
         });
         for (id, group) in self.groups.since(ranking.next).take(SCORED_MAX) {
             ranking.next = id + 1;
             if audience.is_none_or(|audience| group.state.admits(audience))
-                && let Some(rank) = mix.rank(&group.state, group.worth, &shape.demand)
+                && let Some(rank) = mix.rank(&group.state, group.worth, &ranking.demand)
             {
                 ranking.order.insert((rank, id));
                 self.entries += 1;
