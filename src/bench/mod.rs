@@ -18,7 +18,7 @@ use serde::Serialize;
 
 use self::http::OverHttp;
 use self::in_process::InProcess;
-pub use self::locality::{Class, LocalityFigures, replay_locality};
+pub use self::locality::{Class, LocalityFigures, Replay, replay_locality};
 pub use self::packing::{Packing, PackingFigures, PolicyFigures};
 pub use self::preempt::{Reclaim, ReclaimFigures};
 use self::target::Target;

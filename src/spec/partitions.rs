@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{Contention, NodePolicy, PartitionConfig, QueueConfig};
+use allotter_actors::policy::delay;
 use serde::Deserialize;
 
 use super::placement::{self, RuleSpec};
@@ -94,7 +95,8 @@ impl PartitionSpec {
         placement::check_targets(&config).within("placement")?;
         config.node_policy = self.node_policy;
         config.contention = self.contention()?;
-        config.delay = self.delay.clone().map(|DelaySpec(delay)| delay);
+        // Spelling the default out is no change.
+        config.delay = self.delay.clone().map(|spec| spec.0).filter(|own| *own != *delay::DEFAULT);
         Ok(config)
     }
 

@@ -4,7 +4,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use allotter::bench::{self, Course, Over, Packing, Plan, Reclaim};
+use allotter::bench::{
+    self, Course, LocalityFigures, Over, Packing, Plan, Reclaim, Replay, Restriction,
+};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
@@ -46,6 +48,36 @@ fn a_full_cluster_takes_a_task_for_each_that_ends() {
 #[test]
 fn only_the_last_task_of_a_backlog_is_placed() {
     both_targets_place(&Plan::backlog(10, 1_200, Duration::from_millis(1)), 1);
+}
+
+#[test]
+fn tasks_with_constraints_fill_every_node() {
+    for restriction in [Restriction::Pools(4), Restriction::OnePerNode] {
+        let plan = Plan { restriction: Some(restriction), ..Plan::uniform(40, 40 * 32, 32, 4) };
+        both_targets_place(&plan, 40 * 32);
+    }
+}
+
+#[test]
+fn hadoop_jobs_are_replayed_under_every_policy() {
+    let trace = tempfile::NamedTempFile::new().unwrap();
+    let bytes: [u64; 4] = [0, 128 << 20, (128 << 20) + 1, 60 << 30];
+    let line = |(job, bytes)| format!("job{job}\t{job}\t1\t{bytes}\t0\t0\r\n");
+    std::fs::write(&trace, bytes.iter().enumerate().map(line).collect::<String>()).unwrap();
+    let [free, costly] = [1.0, 3.0].map(|cost| bench::replay_locality(trace.path(), cost).unwrap());
+    let under = |figures: &LocalityFigures, policy: &str| {
+        let replay = figures.replays.iter().rfind(|replay| *replay.delay.0.policy == *policy);
+        let Replay { all, by_size, .. } = replay.unwrap();
+        let sizes: Vec<_> = by_size.iter().map(|class| (class.jobs, class.tasks)).collect();
+        assert_eq!(sizes, [(2, 2), (1, 2), (1, 480)]);
+        (all.node_local, all.mean_job_seconds)
+    };
+    assert!(under(&free, "time").0 > under(&free, "none").0);
+    assert!(under(&costly, "none").1 > under(&free, "none").1);
+
+    std::fs::write(&trace, "job0\t1\t1\t5\t0\t0\njob1\t2\t1\t5GB\t0\t0").unwrap();
+    let error = bench::replay_locality(trace.path(), 1.0).unwrap_err().to_string();
+    assert!(error.ends_with(":2: `5GB` is not a whole number"), "{error}");
 }
 
 #[test]

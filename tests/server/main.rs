@@ -5,6 +5,7 @@ mod evictions;
 mod gangs;
 mod harness;
 mod manager;
+mod placement;
 mod processes;
 mod refusals;
 mod reloading;

@@ -258,3 +258,15 @@ fn the_summary_says_what_each_reload_changed_or_why_it_was_refused() {
     let taken = json!({"at": 3.0, "refused": null, "differences": ["partition p: max_holds was 1, is now 2"]});
     assert_eq!((&reloads[2], run.code), (&taken, Some(0)));
 }
+
+#[test]
+fn the_summary_counts_locality_only_where_there_is_a_preference() {
+    assert_eq!(run(CROWDED).json()["summary"].get("locality"), None);
+    let scenario = "node = [{ name = 'n', count = 4, resources = { cpu = 1 } }]
+app = [{ name = 'a', tasks = [{ count = 3, resources.cpu = 1, prefer.nodes = ['n2'] }] },
+       { name = 'b', tasks = [{ resources.cpu = 1, delay_or = [{ require.zone = 'x' }, {}] }], at = '1m' }]";
+    let counts = json!({"node": 1, "anywhere": 2, "tier-2": 1});
+    assert_eq!(run(scenario).json()["summary"]["locality"], counts);
+    let text = simulate(&[("s.toml", scenario)], "s.toml").stdout;
+    assert!(text.contains("node 1 (25.0%), anywhere 2 (50.0%), tier-2 1 (25.0%)"), "{text}");
+}

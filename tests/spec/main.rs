@@ -2,6 +2,7 @@
 
 mod apps;
 mod config;
+mod constraints;
 mod nodes;
 mod quantities;
 mod reloads;
