@@ -102,3 +102,18 @@ fn the_description_of_the_api_has_every_schema_that_it_refers_to() {
     assert!(schemas["DelaySpec"].to_string().contains("opportunities"));
     assert!(schemas["TaskAddition"]["properties"]["delay_or"].is_object());
 }
+
+#[test]
+fn tasks_that_keep_coming_do_not_pass_a_task_over_for_ever() {
+    let server = Server::for_manager("");
+    server.call("POST /v1/nodes", json!([{"name": "n", "resources": {"cpu": 1}}]));
+    let near = |nodes: &[&str]| tasks(1, json!({"prefer": {"nodes": nodes}}));
+    let groups = [near(&["gone"]), near(&["n"])];
+    server.submit(json!({"name": "a", "open": true, "delay": {"policy": "none"}, "tasks": groups}));
+    server.await_app("a", "running", 1);
+    server.call("POST /v1/tasks", json!([with(near(&["n", "other"]), json!({"app": "a"}))]));
+    server.call("POST /v1/reports", json!([{"app": "a", "task": 1}]));
+    server.await_app("a", "waiting", 1);
+    let states = column(&server.get("/v1/apps/a/tasks"), "state");
+    assert_eq!(states, json!(["running", "finished", "waiting"]));
+}

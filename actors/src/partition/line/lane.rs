@@ -83,6 +83,11 @@ impl Lane {
         self.berth
     }
 
+    /// The class of its tasks while they are not set aside.
+    pub(super) fn home(&self) -> Class {
+        Class { shape: self.ask.kinds[0].0.id, alone: None, ..self.class }
+    }
+
     pub fn first(&self) -> &Member {
         self.members.values().next().expect("no lane is empty")
     }

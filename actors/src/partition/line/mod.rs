@@ -8,6 +8,7 @@ mod holdouts;
 mod lane;
 mod parking;
 mod runs;
+mod siblings;
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,6 +27,7 @@ pub(super) use self::lane::{Lane, Member, Place, Request, Terms};
 pub(super) use self::parking::Berth;
 pub(super) use self::runs::Clock;
 use self::runs::Wish;
+pub(super) use self::siblings::Siblings;
 use super::books::Tree;
 use crate::model::{App, AppId, QueueId, Shape, Time};
 use crate::policy::app_order::Rank;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::lane::Class;
-use super::{Cue, Lane, LaneId, Line, Member};
+use super::{Cue, Lane, LaneId, Line, Member, Place};
 use crate::partition::books::MeterId;
 
 /// What a parked lane waits for. It costs nothing until that changes.
@@ -78,21 +78,25 @@ impl Line {
     /// Puts the first run of a lane that was set aside back among its like, and returns their lane.
     pub fn rejoin(&mut self, id: LaneId) -> Option<LaneId> {
         let lane = &self[id];
-        let class = Class { shape: lane.ask.kinds[0].0.id, alone: None, ..lane.class };
+        let class = lane.home();
         (lane.class.alone.is_some() && lane.ask.gang.is_none())
             .then(|| self.move_first_run(id, class))
     }
 
     fn move_first_run(&mut self, from: LaneId, class: Class) -> LaneId {
+        let end = self[from].first().tasks.first_end().expect("no member is empty");
+        self.move_run(from, (self[from].first_rank(), end), class)
+    }
+
+    pub(super) fn move_run(&mut self, from: LaneId, (rank, end): Place, class: Class) -> LaneId {
         let lane = &mut self.lanes[from.0];
         let ask = Arc::clone(&lane.ask);
-        let mut entry = lane.members.first_entry().expect("no lane is empty");
-        let (rank, member) = (*entry.key(), entry.get_mut());
-        let (tasks, wish) = member.tasks.pop_run().expect("no member is empty");
+        let member = lane.member_mut(rank);
+        let (tasks, wish) = member.tasks.remove_run(end).expect("the member has this run");
         let (app, since, emptied) =
             (Arc::clone(&member.app), member.since, member.tasks.is_empty());
         if emptied {
-            entry.remove();
+            lane.members.remove(&rank);
         }
         let to = self.lane_of(class, || ask);
         let lanes = &mut self.waiters.get_mut(&app.id).expect("a member is a waiter").lanes;

@@ -1,14 +1,18 @@
 //! A set of task numbers, kept as runs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::model::{Shape, TaskId, Time};
+use crate::model::{Shape, TaskId, Tiers, Time};
 
-/// Each run by its end, so that taking the lowest number changes no key.
 #[derive(Debug, Default)]
-pub(super) struct Runs(BTreeMap<u32, Run>);
+pub(super) struct Runs {
+    /// So that taking the lowest number changes no key.
+    by_end: BTreeMap<u32, Run>,
+    /// Each preferred node with the end of its run. Kept from when it is first needed.
+    by_node: Option<BTreeSet<(Arc<str>, u32)>>,
+}
 
 #[derive(Debug)]
 struct Run {
@@ -23,6 +27,8 @@ pub(in crate::partition) struct Wish {
     pub shape: Arc<Shape>,
     /// It starts when one of them could first be placed somewhere.
     pub clock: Option<Clock>,
+    /// The end of the last run that may go ahead of it to a preferred node.
+    pub yields_until: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -34,11 +40,25 @@ pub(in crate::partition) struct Clock {
 
 impl Wish {
     pub fn of(shape: &Arc<Shape>, clock: Option<Clock>) -> Option<Box<Self>> {
-        shape.preferring.is_some().then(|| Box::new(Self { shape: Arc::clone(shape), clock }))
+        shape
+            .preferring
+            .is_some()
+            .then(|| Box::new(Self { shape: Arc::clone(shape), clock, yields_until: None }))
     }
 
     pub fn start_clock(&mut self, now: Time) -> &mut Clock {
         self.clock.get_or_insert(Clock { started: now, turns_declined: 0, last_declined: None })
+    }
+}
+
+impl Run {
+    fn entries(&self, end: u32) -> impl Iterator<Item = (Arc<str>, u32)> {
+        let preferring = self.wish.as_ref().and_then(|wish| wish.shape.preferring.as_ref());
+        let nodes = match preferring.map(|preferring| &preferring.tiers) {
+            Some(Tiers::Around(nodes)) => &nodes[..],
+            _ => &[],
+        };
+        nodes.iter().map(move |node| (Arc::clone(node), end))
     }
 }
 
@@ -47,52 +67,77 @@ impl Runs {
     pub fn insert(&mut self, tasks: Range<u32>, wish: Option<Box<Wish>>) {
         let shape = |wish: &Option<Box<Wish>>| wish.as_ref().map(|wish| wish.shape.id);
         let continues =
-            self.0.get(&tasks.start).is_some_and(|run| shape(&run.wish) == shape(&wish));
-        let before = continues.then(|| self.0.remove(&tasks.start)).flatten();
-        self.0.insert(tasks.end, before.unwrap_or(Run { start: tasks.start, wish }));
+            self.by_end.get(&tasks.start).is_some_and(|run| shape(&run.wish) == shape(&wish));
+        let before = continues.then(|| self.remove(tasks.start)).flatten();
+        let run = before.unwrap_or(Run { start: tasks.start, wish });
+        self.by_node.iter_mut().for_each(|by_node| by_node.extend(run.entries(tasks.end)));
+        self.by_end.insert(tasks.end, run);
+    }
+
+    fn remove(&mut self, end: u32) -> Option<Run> {
+        let run = self.by_end.remove(&end)?;
+        if let Some(by_node) = &mut self.by_node {
+            run.entries(end).for_each(|entry| _ = by_node.remove(&entry));
+        }
+        Some(run)
     }
 
     pub fn pop_lowest(&mut self) -> Option<(TaskId, Option<Box<Wish>>)> {
-        let mut run = self.0.first_entry()?;
-        let task = TaskId(run.get().start);
-        run.get_mut().start += 1;
-        let is_last = run.get().start == *run.key();
-        Some((task, if is_last { run.remove().wish } else { run.get().wish.clone() }))
+        let (&end, run) = self.by_end.iter_mut().next()?;
+        let task = TaskId(run.start);
+        run.start += 1;
+        Some((task, if run.start == end { self.remove(end)?.wish } else { run.wish.clone() }))
     }
 
-    pub fn pop_run(&mut self) -> Option<(Range<u32>, Option<Box<Wish>>)> {
-        self.0.pop_first().map(|(end, run)| (run.start..end, run.wish))
+    pub fn remove_run(&mut self, end: u32) -> Option<(Range<u32>, Option<Box<Wish>>)> {
+        self.remove(end).map(|run| (run.start..end, run.wish))
+    }
+
+    /// The end of the lowest run that prefers the node.
+    pub fn preferring(&mut self, node: &Arc<str>) -> Option<u32> {
+        let all = || self.by_end.iter().flat_map(|(&end, run)| run.entries(end)).collect();
+        let (found, end) =
+            self.by_node.get_or_insert_with(all).range((Arc::clone(node), 0)..).next()?;
+        (found == node).then_some(*end)
+    }
+
+    pub fn wish_of(&self, end: u32) -> Option<&Wish> {
+        self.by_end.get(&end)?.wish.as_deref()
     }
 
     /// Of the lowest task.
     pub fn wish(&self) -> Option<&Wish> {
-        self.0.values().next()?.wish.as_deref()
+        self.by_end.values().next()?.wish.as_deref()
     }
 
     pub fn wish_mut(&mut self) -> Option<&mut Wish> {
-        self.0.values_mut().next()?.wish.as_deref_mut()
+        self.by_end.values_mut().next()?.wish.as_deref_mut()
     }
 
     /// Sorts disjoint sets as their lowest numbers would, and stays the same through a run.
     pub fn first_end(&self) -> Option<u32> {
-        self.0.keys().next().copied()
+        self.by_end.keys().next().copied()
+    }
+
+    pub fn last_end(&self) -> Option<u32> {
+        self.by_end.keys().next_back().copied()
     }
 
     pub fn lowest(&self) -> Option<TaskId> {
-        self.0.values().next().map(|run| TaskId(run.start))
+        self.by_end.values().next().map(|run| TaskId(run.start))
     }
 
     /// For each task in order, the end of its run.
     pub fn ends(&self) -> impl Iterator<Item = u32> {
-        self.0.iter().flat_map(|(&end, run)| (run.start..end).map(move |_| end))
+        self.by_end.iter().flat_map(|(&end, run)| (run.start..end).map(move |_| end))
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.by_end.is_empty()
     }
 
     pub fn len(&self) -> u64 {
-        self.0.iter().map(|(end, run)| u64::from(end - run.start)).sum()
+        self.by_end.iter().map(|(end, run)| u64::from(end - run.start)).sum()
     }
 }
 

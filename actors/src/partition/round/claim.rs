@@ -24,6 +24,8 @@ pub(in crate::partition) enum Miss {
     RoomHeld,
     /// There is room, but not in the tiers that are open to it.
     Declined,
+    /// The first task of this lane prefers room that there is, and takes the turn.
+    Yields(LaneId),
 }
 
 impl Miss {
@@ -33,7 +35,7 @@ impl Miss {
             Self::Quota(meter) => Berth::Quota(meter),
             Self::Room => Berth::Room,
             Self::QuotaHeld | Self::RoomHeld => Berth::Held,
-            Self::Declined => Berth::HoldsOut,
+            Self::Declined | Self::Yields(_) => Berth::HoldsOut,
         }
     }
 

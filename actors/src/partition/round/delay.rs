@@ -90,12 +90,13 @@ impl Partition {
         let Some(seats) = preferred.ok().or_else(|| self.claim_all(&ask, binding)) else {
             return Ok(None);
         };
-        if declines {
-            self.give_back(&seats);
-            return Err(Miss::Declined);
-        }
         self.line[id].first_mut().wish_mut().expect("the request has a wish").start_clock(now);
-        Ok(Some(seats))
+        let sibling = self.local_sibling(id, &seats[0], binding);
+        let Some(miss) = sibling.map(Miss::Yields).or(declines.then_some(Miss::Declined)) else {
+            return Ok(Some(seats));
+        };
+        self.give_back(&seats);
+        Err(miss)
     }
 
     /// Parks the lane's first run alone, until a tier opens or room frees in one that is open.

@@ -5,6 +5,7 @@ mod alarm;
 mod claim;
 mod delay;
 mod founding;
+mod siblings;
 mod turns;
 
 use std::sync::Arc;
@@ -72,7 +73,11 @@ impl Partition {
             let (_, lane) =
                 self.line.ready_in(leaf).next().expect("only leaves with work get turns");
             let before = self.fleet.neighbours.now();
-            match self.claim(lane, now) {
+            let (lane, claimed) = match self.claim(lane, now) {
+                Err(Miss::Yields(sibling)) => (sibling, self.claim(sibling, now)),
+                claimed => (lane, claimed),
+            };
+            match claimed {
                 Ok(seats) => {
                     let request = self.take(lane, None, &mut pass);
                     self.start(request, seats, &mut pass);
