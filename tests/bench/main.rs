@@ -61,7 +61,9 @@ fn tasks_with_constraints_fill_every_node() {
 #[test]
 fn hadoop_jobs_are_replayed_under_every_policy() {
     let trace = tempfile::NamedTempFile::new().unwrap();
-    let bytes: [u64; 4] = [0, 128 << 20, (128 << 20) + 1, 60 << 30];
+    // The large job fills the cluster, so that the small ones have something to wait for.
+    let mut bytes: Vec<u64> = vec![60 << 30, 0, (128 << 20) + 1];
+    bytes.extend([128 << 20; 199]);
     let line = |(job, bytes)| format!("job{job}\t{job}\t1\t{bytes}\t0\t0\r\n");
     std::fs::write(&trace, bytes.iter().enumerate().map(line).collect::<String>()).unwrap();
     let [free, costly] = [1.0, 3.0].map(|cost| bench::replay_locality(trace.path(), cost).unwrap());
@@ -69,7 +71,7 @@ fn hadoop_jobs_are_replayed_under_every_policy() {
         let replay = figures.replays.iter().rfind(|replay| *replay.delay.0.policy == *policy);
         let Replay { all, by_size, .. } = replay.unwrap();
         let sizes: Vec<_> = by_size.iter().map(|class| (class.jobs, class.tasks)).collect();
-        assert_eq!(sizes, [(2, 2), (1, 2), (1, 480)]);
+        assert_eq!(sizes, [(200, 200), (1, 2), (1, 480)]);
         (all.node_local, all.mean_job_seconds)
     };
     assert!(under(&free, "time").0 > under(&free, "none").0);

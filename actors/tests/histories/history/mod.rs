@@ -69,7 +69,7 @@ impl History {
 
     fn contention(&mut self) -> Contention {
         let drawn = Contention {
-            preemption_delay: self.seconds(&[0, 3, 30]),
+            preemption_delay: self.seconds(&[0, 0, 3, 30]),
             hold_after: self.seconds(&[0, 2]),
             hold_timeout: self.seconds(&[20, 600]),
             max_holds: self.pick(&[1, 1, 3]),
@@ -117,9 +117,9 @@ impl History {
         QueueConfig {
             guaranteed: match self.climate {
                 Climate::Orderly => self.quota([0.35; 3], 1..9),
-                Climate::Contended => self.quota([0.7, 0.15, 0.15], 3..10),
+                Climate::Contended => self.quota([0.85, 0.1, 0.1], 3..10),
             },
-            max: self.quota([0.15; 3], 3..16),
+            max: self.quota([if contended { 0.1 } else { 0.15 }; 3], 3..16),
             weight: self.pick(&[1.0, 1.0, 2.0, 3.0]),
             priority: self.pick(&[0, 0, 0, 1]),
             max_apps: self.sometimes(0.1, &[1, 3]),
@@ -129,7 +129,7 @@ impl History {
                 .collect(),
             fence: self.rng.random_bool(0.1),
             order: self.sometimes(0.3, &orders[..2 + usize::from(contended)]),
-            preempt_lower_priority: self.sometimes(0.4, &[true, true, false]),
+            preempt_lower_priority: self.sometimes(0.6, &[true, true, true, false]),
             min_runtime: self.sometimes(0.15, &[Duration::from_secs(10)]),
             ..QueueConfig::new(QueuePath::new(path))
         }
@@ -202,7 +202,7 @@ impl History {
             .with(ResourceId::MEMORY, self.pick(&[0, 1, 4]))
             .with(ResourceId::GPU, self.pick(&[0, 0, 0, 0, 0, 400, 600, 1000, 2000]));
         let preemptible = self.rng.random_bool(0.8);
-        TaskGroup { preemptible, ..TaskGroup::new(self.pick(&[1, 1, 2, 6]), resources) }
+        TaskGroup { preemptible, ..TaskGroup::new(self.pick(&[1, 1, 2, 6, 6]), resources) }
     }
 
     fn end(&mut self, mirror: &Mirror) -> Option<TaskEnd> {
