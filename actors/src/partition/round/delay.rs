@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Miss, Pass, Seats};
+use super::Pass;
 use crate::model::{App, Preferring, Remaining, Setting, Shape, Tiers, Time};
 use crate::partition::line::{Ask, Berth, Clock, Cue, Lane, LaneId, Member};
 use crate::partition::nodes::Domain;
@@ -63,40 +63,6 @@ impl Partition {
                 delay::open(chosen.unwrap_or(&delay::DEFAULT), waited)
             }
         }
-    }
-
-    /// Books nodes for a lane whose first request has a wish. `None` if there is no room anywhere.
-    pub(super) fn claim_wished(
-        &mut self,
-        id: LaneId,
-        binding: &[usize],
-        now: Time,
-    ) -> Result<Option<Seats>, Miss> {
-        let lane = &self.line[id];
-        let ask = Arc::clone(&lane.ask);
-        let (mut picky, mut wanted) = (false, Vec::new());
-        for wisher in self.wishers(&ask, lane.first(), now) {
-            picky |= wisher.next.is_some();
-            wanted.push((Arc::clone(wisher.shape), wisher.open));
-        }
-        let preferred =
-            self.claim_each(wanted, binding, |fleet, (shape, open), spares| {
-                match &shape.preferring {
-                    Some(preferring) => fleet.claim_preferred(preferring, open, spares),
-                    None => fleet.claim(&shape, spares),
-                }
-            });
-        let declines = picky && preferred.is_err();
-        let Some(seats) = preferred.ok().or_else(|| self.claim_all(&ask, binding)) else {
-            return Ok(None);
-        };
-        self.line[id].first_mut().wish_mut().expect("the request has a wish").start_clock(now);
-        let sibling = self.local_sibling(id, &seats[0], binding);
-        let Some(miss) = sibling.map(Miss::Yields).or(declines.then_some(Miss::Declined)) else {
-            return Ok(Some(seats));
-        };
-        self.give_back(&seats);
-        Err(miss)
     }
 
     /// Parks the lane's first run alone, until a tier opens or room frees in one that is open.

@@ -7,6 +7,7 @@ mod delay;
 mod founding;
 mod siblings;
 mod turns;
+mod wishes;
 
 use std::sync::Arc;
 
