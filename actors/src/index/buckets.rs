@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 use super::growing::Growing;
 use super::place::{BUCKETS, NODES_MAX, Place};
 use super::sync::AtomicU64;
-use crate::model::{NodeId, NodeSet};
+use crate::model::NodeId;
 
 const WORD_BITS: usize = u64::BITS as usize;
 
@@ -56,30 +56,32 @@ impl Buckets {
         }
     }
 
-    /// The first filed place that is not before `start`, of a node that is `among` these.
-    pub fn first_from(&self, start: Place, among: Option<&NodeSet>) -> Option<Place> {
-        let mut bucket = start.bucket();
-        let mut found = self.first_in(bucket, self.locate(start.node()), among);
-        while found.is_none() {
-            bucket = first_set(&self.buckets(), bucket + 1)?;
-            found = self.first_in(bucket, (0, 0), among);
+    /// The first filed place that is not before `start`, of a wanted node. `wanted` gives a bit for
+    /// each of the 64 nodes from an id on.
+    #[inline]
+    pub fn first_from(&self, start: Place, wanted: impl Fn(usize) -> u64) -> Option<Place> {
+        let (mut bucket, mut from) = (start.bucket(), self.locate(start.node()));
+        loop {
+            if let Some(node) = self.first_in(bucket, from, &wanted) {
+                return Some(Place::new(bucket, node));
+            }
+            (bucket, from) = (first_set(&self.buckets(), bucket + 1)?, (0, 0));
         }
-        found.map(|node| Place::new(bucket, node))
     }
 
+    #[inline]
     fn first_in(
         &self,
         bucket: usize,
         (start, offset): (usize, usize),
-        among: Option<&NodeSet>,
+        wanted: impl Fn(usize) -> u64,
     ) -> Option<NodeId> {
         let mut from = start;
         loop {
             let shard = first_set(&self.shards_in(bucket), from)?;
             let skipped = if shard == start { offset } else { 0 };
             let first = shard * self.shard_size as usize;
-            let wanted =
-                |word| among.map_or(u64::MAX, |nodes| nodes.bits_from(first + word * WORD_BITS));
+            let wanted = |word| wanted(first + word * WORD_BITS);
             if let Some(offset) = first_wanted(&self.nodes_in(bucket, shard), skipped, wanted) {
                 return Some(NodeId((first + offset) as u32));
             }
@@ -100,6 +102,7 @@ impl Buckets {
         move |word| self.shard_bits.get(word * BUCKETS + bucket)
     }
 
+    #[inline(always)]
     fn nodes_in(&self, bucket: usize, shard: usize) -> impl Bitmap<'_> {
         let words =
             self.node_bits.get(shard).and_then(OnceLock::get).map_or(&[][..], |all| {
@@ -141,13 +144,13 @@ fn any_set<'a>(bitmap: &impl Bitmap<'a>) -> bool {
 }
 
 /// The first set bit that is not before `start`.
-#[inline]
+#[inline(always)]
 fn first_set<'a>(bitmap: &impl Bitmap<'a>, start: usize) -> Option<usize> {
     first_wanted(bitmap, start, |_| u64::MAX)
 }
 
 /// As [`first_set`], with each word masked.
-#[inline]
+#[inline(always)]
 fn first_wanted<'a>(
     bitmap: &impl Bitmap<'a>,
     start: usize,

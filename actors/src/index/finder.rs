@@ -6,6 +6,7 @@ use super::changes::Changes;
 use super::node_index::NodeIndex;
 use super::place::Place;
 use super::search::Search;
+use super::too_full::TooFull;
 use super::writer::Writer;
 use crate::model::{Demand, Device, Devices, NodeId, NodeSet, Room};
 
@@ -13,18 +14,25 @@ use crate::model::{Demand, Device, Devices, NodeId, NodeSet, Room};
 pub struct Finder {
     writer: Writer,
     changes: Changes,
+    too_full: TooFull,
     /// The room last read, kept so that no claim allocates.
     room: Room,
 }
 
 impl Finder {
     pub fn new(index: &Arc<NodeIndex>) -> Self {
-        Self { writer: index.writer(), changes: Changes::default(), room: Room::default() }
+        let (changes, too_full, room) = Default::default();
+        Self { writer: index.writer(), changes, too_full, room }
     }
 
     /// A search that knows nothing yet. Keep it for as long as tasks of one shape wait.
     pub fn search(&self) -> Search {
-        Search::new(&self.changes)
+        Search::new(&self.changes, false)
+    }
+
+    /// As [`Finder::search`], for one of many shapes that may have the same demand.
+    pub fn sharing_search(&self) -> Search {
+        Search::new(&self.changes, true)
     }
 
     /// Books the demand on the first node in bucket order for which `choose` names the devices,
@@ -54,21 +62,37 @@ impl Finder {
         mut choose: impl FnMut(NodeId, &Room) -> Option<Devices>,
     ) -> Option<(NodeId, Devices)> {
         search.catch_up(&self.changes, demand, among);
+        let too_full = search.shares.then(|| self.too_full.set_for(demand));
         loop {
             while let Some(node) = search.next_revisit(&self.changes) {
                 if let Some(devices) = self.claim_on(node, demand, &mut choose) {
                     return Some((node, devices));
                 }
             }
-            while let Some(place) = self.writer.index().buckets.first_from(search.cursor()?, among)
-            {
+            while let Some(place) = self.first_from(search.cursor()?, among, too_full) {
                 if let Some(devices) = self.claim_on(place.node(), demand, &mut choose) {
                     return Some((place.node(), devices));
+                }
+                if let Some(set) = too_full.filter(|_| !self.room.covers(demand)) {
+                    self.too_full.add(set, place.node());
                 }
                 search.advance(place.successor(), 1);
             }
             self.confirm_miss(search, demand, among, &mut choose);
         }
+    }
+
+    fn first_from(
+        &self,
+        start: Place,
+        among: Option<&NodeSet>,
+        too_full: Option<usize>,
+    ) -> Option<Place> {
+        let too_full = too_full.map(|set| self.too_full.nodes(set));
+        self.writer.index().buckets.first_from(start, |first| {
+            among.map_or(u64::MAX, |nodes| nodes.bits_from(first))
+                & !too_full.map_or(0, |nodes| nodes.bits_from(first))
+        })
     }
 
     /// As [`Finder::claim`], on one named node.
@@ -107,6 +131,7 @@ impl Finder {
 
     /// Has every search ask the node again. Call it after each insert, release, resize or opening.
     pub fn freed(&mut self, node: NodeId) {
+        self.too_full.freed(node);
         let bucket = self.read(node);
         self.log(node, bucket);
     }

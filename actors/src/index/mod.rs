@@ -16,6 +16,7 @@ mod slots;
 mod sync;
 #[cfg(test)]
 mod tests;
+mod too_full;
 mod writer;
 
 pub use finder::Finder;

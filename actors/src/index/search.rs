@@ -21,15 +21,18 @@ pub struct Search {
     caught_up: Moment,
     /// The nodes asked to get the cursor this far: what starting over would cost.
     asked: usize,
+    /// Whether it passes over the nodes that others have found too full for its demand.
+    pub(super) shares: bool,
 }
 
 impl Search {
-    pub(super) fn new(changes: &Changes) -> Self {
+    pub(super) fn new(changes: &Changes, shares: bool) -> Self {
         Self {
             cursor: Place::FIRST,
             revisits: BinaryHeap::new(),
             caught_up: changes.now(),
             asked: 0,
+            shares,
         }
     }
 
@@ -47,7 +50,7 @@ impl Search {
                     .filter(|change| among.is_none_or(|nodes| nodes.contains(change.place.node())))
                     .for_each(|change| self.revisit(change.place));
             }
-            _ => *self = Self::new(changes),
+            _ => *self = Self::new(changes, self.shares),
         }
     }
 

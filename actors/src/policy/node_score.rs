@@ -26,6 +26,7 @@ fn fullness(room: &Room) -> usize {
 }
 
 /// The mean share in use, over those of the resources that the node has a bounded amount of.
+#[inline]
 fn mean_load(room: &Room, resources: impl IntoIterator<Item = ResourceId>) -> Option<f64> {
     let (mut sum, mut count) = (0.0, 0.0);
     for resource in resources {

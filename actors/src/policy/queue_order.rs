@@ -23,7 +23,7 @@ impl Capacity {
     pub fn dominant_share(&self, used: &Resources, floor: &Resources, weight: f64) -> Score {
         // One division, so that equal fractions give equal scores and fall to the tie-break.
         let share = |r| (used[r] - floor[r]).max(0) as f64 / (self.total[r] as f64 * weight);
-        Score::new(self.shared.iter().map(share).fold(0.0, f64::max))
+        self.shared.iter().map(|r| Score::new(share(r))).max().unwrap_or(Score::FIRST)
     }
 }
 

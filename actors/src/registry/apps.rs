@@ -173,6 +173,7 @@ impl Registry {
         for (group, shape) in app.request.groups.iter().zip(shapes) {
             self.append(slot, group, shape, now);
         }
+        self.staged.end_submission(id);
         self.staged.new_apps.push((partition, app));
     }
 

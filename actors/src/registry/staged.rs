@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::PartitionNumber;
 use crate::application::Instruction;
-use crate::model::{App, AppId, Config, Event, Node, PartitionConfig};
+use crate::model::{App, AppId, Config, Event, Group, Node, PartitionConfig, Time};
 use crate::node::NodeOrder;
 use crate::partition::Reshape;
 
@@ -20,18 +20,55 @@ pub(crate) struct Staged {
     pub new_apps: Vec<(PartitionNumber, Arc<App>)>,
     /// One entry for each app, in the order first touched.
     pub instructions: Vec<(PartitionNumber, AppId, SmallVec<[Instruction; 1]>)>,
-    positions: FxHashMap<AppId, usize>,
+    positions: FxHashMap<AppId, Positions>,
     pub node_orders: Vec<(PartitionNumber, Arc<Node>, NodeOrder)>,
     /// Something here takes work or room away, and so must not cross a grant on its way.
     pub needs_calm: bool,
 }
 
+#[derive(Debug)]
+struct Positions {
+    instructions: usize,
+    /// Of the event for the tasks that were last added.
+    addition: Option<usize>,
+}
+
 impl Staged {
+    /// Tasks that are added one by one make one event and one instruction.
+    pub fn add_tasks(
+        &mut self,
+        partition: PartitionNumber,
+        app: &Arc<App>,
+        at: Time,
+        group: Group,
+    ) {
+        let positions = self.positions.get(&app.id);
+        if let Some(&Positions { instructions, addition: Some(addition) }) = positions
+            && let Some(Instruction::Add(instructed)) = self.instructions[instructions].2.last_mut()
+            && let Event::TasksAdded { at: then, group: told, .. } = &mut self.events[addition]
+            && *then == at
+            && told.absorb(&group)
+        {
+            instructed.tasks.end = group.tasks.end;
+            return;
+        }
+        let addition = Some(self.events.len());
+        self.events.push(Event::TasksAdded { app: Arc::clone(app), at, group: group.clone() });
+        self.instruct(partition, app.id, Instruction::Add(group));
+        self.positions.entry(app.id).and_modify(|positions| positions.addition = addition);
+    }
+
+    /// Tasks that come later get an event of their own.
+    pub fn end_submission(&mut self, app: AppId) {
+        self.positions.entry(app).and_modify(|positions| positions.addition = None);
+    }
+
     pub fn instruct(&mut self, partition: PartitionNumber, app: AppId, instruction: Instruction) {
-        let position = *self.positions.entry(app).or_insert_with(|| {
+        let positions = self.positions.entry(app).or_insert_with(|| {
             self.instructions.push((partition, app, SmallVec::new()));
-            self.instructions.len() - 1
+            Positions { instructions: self.instructions.len() - 1, addition: None }
         });
+        let position = positions.instructions;
         let earlier = &mut self.instructions[position].2;
         if let (Some(Instruction::Add(last)), Instruction::Add(next)) =
             (earlier.last_mut(), &instruction)

@@ -10,8 +10,7 @@ use super::apps::{Phase, Slot};
 use super::shapes::{Origin, is_plainly};
 use crate::application::Instruction;
 use crate::model::{
-    Event, Fault, Group, Outcome, Receipt, Refusal, Shape, TaskEnd, TaskGroup, TaskId, TaskRequest,
-    Time,
+    Fault, Group, Outcome, Receipt, Refusal, Shape, TaskEnd, TaskGroup, TaskId, TaskRequest, Time,
 };
 
 /// An app that would have more is refused.
@@ -102,12 +101,7 @@ impl Registry {
         if !entry.groups.last_mut().is_some_and(|last| last.absorb(&group)) {
             entry.groups.push(group.clone());
         }
-        self.staged.events.push(Event::TasksAdded {
-            app: Arc::clone(&entry.app),
-            at,
-            group: group.clone(),
-        });
-        self.staged.instruct(entry.partition, entry.app.id, Instruction::Add(group));
+        self.staged.add_tasks(entry.partition, &entry.app, at, group);
     }
 
     pub(super) fn report(&mut self, ends: Vec<TaskEnd>) -> Result<Receipt, Refusal> {

@@ -18,6 +18,8 @@ mod records;
 mod search;
 #[path = "../../../actors/src/index/slots.rs"]
 mod slots;
+#[path = "../../../actors/src/index/too_full.rs"]
+mod too_full;
 #[path = "../../../actors/src/index/writer.rs"]
 mod writer;
 
@@ -33,7 +35,7 @@ use place::Place;
 
 /// Once all writes are over, the bitmaps must show each open node in its bucket and nowhere else.
 pub fn assert_filed_rightly(index: &NodeIndex) {
-    let first_from = |start| index.buckets.first_from(start, None);
+    let first_from = |start| index.buckets.first_from(start, |_| u64::MAX);
     let walk = std::iter::successors(first_from(Place::FIRST), |at| first_from(at.successor()));
     let nodes = (0..index.records.id_bound() as u32).map(NodeId);
     let mut recorded: Vec<_> = nodes.filter_map(|node| index.place_of(node)).collect();

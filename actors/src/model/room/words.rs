@@ -53,6 +53,10 @@ impl Room {
     /// How many resources there are up to the last that the node has or uses.
     #[inline]
     fn resources_in_use(&self) -> usize {
+        let declared = ResourceId::all().skip(ResourceId::BUILT_IN);
+        if declared.fold(0, |any, r| any | self.capacity[r] | self.free[r]) == 0 {
+            return ResourceId::BUILT_IN;
+        }
         let in_use = ResourceId::all().filter(|&r| self.capacity[r] | self.free[r] != 0);
         in_use.last().map_or(0, |last| last.index() + 1)
     }

@@ -15,6 +15,9 @@ pub(in crate::partition) enum Domain {
     Value(u32),
 }
 
+/// Each of a node's labels, with the number of its value.
+type NumberedLabels = Box<[(Arc<str>, u32)]>;
+
 #[derive(Debug, Default)]
 pub(in crate::partition) struct Atlas {
     by_name: HashMap<Arc<str>, NodeId>,
@@ -23,7 +26,7 @@ pub(in crate::partition) struct Atlas {
     values: HashMap<Arc<str>, HashMap<String, u32>>,
     members: Slab<BTreeSet<NodeId>>,
     /// For each node, its keys in order with their places in `members`.
-    of_node: Vec<Box<[(Arc<str>, u32)]>>,
+    of_node: Vec<NumberedLabels>,
     selected: FxHashMap<u64, (Arc<Numbered<Selector>>, NodeSet)>,
 }
 

@@ -34,7 +34,9 @@ impl Searches {
             let mut beside = neighbours.beside(shape);
             beside.iter_mut().zip(selected).for_each(|(beside, nodes)| beside.intersect(nodes));
             let require = shape.require.as_ref().map(|require| require.number);
-            Quest { search: finder.search(), require, beside, started: neighbours.now() }
+            let is_plain = shape.require.is_none() && shape.company.is_none();
+            let search = if is_plain { finder.search() } else { finder.sharing_search() };
+            Quest { search, require, beside, started: neighbours.now() }
         };
         let quest = self.0.entry(shape.id).or_insert_with(start);
         if neighbours.widened_since(shape, quest.started) {
