@@ -22,6 +22,7 @@ impl<T: Default> Growing<T> {
 }
 
 impl<T> Growing<T> {
+    #[inline(always)]
     pub fn get(&self, index: usize) -> Option<&T> {
         let (segment, offset) = locate(index);
         self.segments.get(segment)?.get()?.get(offset)

@@ -1,6 +1,7 @@
 //! The Node actor: one machine's allocations, and its record in the index.
 
 mod actor;
+mod residents;
 mod state;
 
 pub(crate) use actor::{Commit, NodeActor, Release};

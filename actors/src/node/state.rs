@@ -2,11 +2,10 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
-
+use super::residents::Residents;
 use crate::audit::NodeAccount;
 use crate::index::Writer;
-use crate::model::{Node, ResourceSet, Resources, Room, Seq, Tenancy};
+use crate::model::{Node, ResourceSet, Resources, Room, Tenancies, Tenancy};
 
 /// What the engine passes on from an operator or a resource manager.
 #[derive(Debug)]
@@ -26,13 +25,13 @@ pub(crate) struct Machine {
     drained: bool,
     /// Only a node that has been resized may hold more than its capacity.
     resized: bool,
-    allocations: FxHashMap<Seq, Tenancy>,
+    residents: Residents,
 }
 
 impl Machine {
     pub fn new(node: Arc<Node>, writer: Writer) -> Self {
-        let allocations = FxHashMap::default();
-        Self { node, writer, capacity: None, drained: false, resized: false, allocations }
+        let residents = Residents::default();
+        Self { node, writer, capacity: None, drained: false, resized: false, residents }
     }
 
     pub fn capacity(&self) -> Option<Box<Resources>> {
@@ -65,14 +64,14 @@ impl Machine {
         Vec::new()
     }
 
-    pub fn commit(&mut self, tenancies: impl IntoIterator<Item = Tenancy>) {
+    pub fn commit(&mut self, tenancies: Tenancies) {
         assert!(self.capacity.is_some(), "nodes leave only while no grant is on its way");
-        let entry = |tenancy: Tenancy| (tenancy.placement, tenancy);
-        self.allocations.extend(tenancies.into_iter().map(entry));
+        self.residents.reserve(tenancies.len());
+        tenancies.into_iter().for_each(|tenancy| self.residents.add(tenancy));
     }
 
     pub fn release(&mut self, tenancy: &Tenancy) {
-        self.allocations.remove(&tenancy.placement).expect("a commit comes before its release");
+        self.residents.remove(tenancy.placement).expect("a commit comes before its release");
         self.writer.release(self.node.id, &tenancy.shape.demand, &tenancy.devices);
     }
 
@@ -87,8 +86,6 @@ impl Machine {
     }
 
     fn tenancies(&self) -> Vec<Tenancy> {
-        let mut tenancies: Vec<_> = self.allocations.values().cloned().collect();
-        tenancies.sort_unstable_by_key(|tenancy| tenancy.placement);
-        tenancies
+        self.residents.iter().cloned().collect()
     }
 }
