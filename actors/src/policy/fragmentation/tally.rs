@@ -12,6 +12,10 @@ pub(super) const KINDS_COUNTED_MAX: usize = 1024;
 /// About how many requests are remembered.
 const MEMORY: f64 = 4096.0;
 
+/// A new kind is news at once this many times in a row. Each ageing that none brought on earns one
+/// back, so requests that are all new at most double the number of ageings.
+pub(super) const EARLY_AGEINGS_MAX: usize = 16;
+
 /// Amounts other than GPU are of one kind if they agree in this many leading bits.
 const LEADING_BITS: u32 = 3;
 
@@ -53,6 +57,9 @@ pub struct Tally {
     /// The requests before the last [`Tally::age`], and those since.
     aged: usize,
     fresh: usize,
+    /// One of the fresh requests was the first of its kind.
+    novel: bool,
+    early_ageings: usize,
 }
 
 impl Tally {
@@ -80,6 +87,7 @@ impl Tally {
         }
         let amounts = *shape.demand.resources();
         let count = self.counts.entry(kind).or_insert_with(|| {
+            self.novel = true;
             let audience =
                 Audience { require: shape.require.clone(), has_command: shape.has_command };
             Count { audience, amounts, requests: 0.0, waits: false, seen: 0 }
@@ -92,12 +100,19 @@ impl Tally {
         }
     }
 
-    /// Whether `interval` requests have come since it last aged, or as many as in all before that.
+    /// Whether a new kind or `interval` requests have come since it last aged, or as many as in all
+    /// before that.
     pub fn has_news(&self, interval: usize) -> bool {
-        self.fresh >= self.aged.clamp(1, interval)
+        self.has_early_news() || self.fresh >= self.aged.clamp(1, interval)
+    }
+
+    fn has_early_news(&self) -> bool {
+        self.novel && self.fresh > 0 && self.early_ageings < EARLY_AGEINGS_MAX
     }
 
     pub fn age(&mut self) {
+        let spent = if self.has_early_news() { 1 } else { -1 };
+        (self.early_ageings, self.novel) = (self.early_ageings.saturating_add_signed(spent), false);
         let kept = MEMORY / (MEMORY + self.fresh as f64);
         self.counts.values_mut().for_each(|count| count.requests *= kept);
         self.aged = self.aged.saturating_add(std::mem::take(&mut self.fresh));

@@ -1,4 +1,4 @@
-use super::tally::KINDS_COUNTED_MAX;
+use super::tally::{EARLY_AGEINGS_MAX, KINDS_COUNTED_MAX};
 use super::*;
 use crate::model::{
     Demand, Device, ResourceId, ResourceSet, Resources, Room, Shape, ShapeId, UNLIMITED,
@@ -98,4 +98,17 @@ fn rare_kinds_are_forgotten_and_common_ones_kept() {
     }
     assert!(tally.commonest().len() <= KINDS_COUNTED_MAX);
     assert_eq!(tally.commonest()[0].amounts[GPU], 8000);
+}
+
+#[test]
+fn a_new_kind_is_news_but_a_stream_of_them_is_rationed() {
+    let mut tally = Tally::default();
+    see(&mut tally, &task(1, 1000), 1000);
+    let is_news = |gpu: &i64| {
+        tally.seated(&task(1, *gpu));
+        tally.has_news(100).then(|| tally.age()).is_some()
+    };
+    let news: Vec<_> = (1..1000).filter(is_news).collect();
+    assert_eq!(news[..3], [1, 2, 3]);
+    assert!(news.len() <= EARLY_AGEINGS_MAX + 2 * 10, "{news:?}");
 }
