@@ -100,7 +100,8 @@ pub struct TaskSpec {
     /// These nodes, then their racks, then anywhere, as the app's `delay` opens them.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "super::keyed::optional")]
     pub prefer: Option<PreferSpec>,
-    /// Tiers that open in turn, in place of `prefer`. The task runs nowhere else.
+    /// Tiers that open in turn. They override `prefer` and the app's `delay`, and the task runs
+    /// nowhere else.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[serde(deserialize_with = "super::keyed::optional_each")]
     pub delay_or: Option<Vec<TierSpec>>,

@@ -92,14 +92,11 @@ impl TaskSpec {
     }
 
     fn preference(&self) -> Result<Option<Preference>, FieldError> {
-        match (&self.prefer, self.delay_or.as_deref()) {
-            (Some(_), Some(_)) => Err(FieldError::new("a task cannot also have `prefer`")
-                .with_help("keep `prefer` for nodes and their racks, or `delay_or` for labels")
-                .within("delay_or")),
-            (Some(prefer), None) => prefer.read().within("prefer.nodes"),
-            (None, Some(listed)) => tiers(listed).map(Some).within("delay_or"),
-            (None, None) => Ok(None),
-        }
+        let nodes =
+            self.prefer.as_ref().map(PreferSpec::read).transpose().within("prefer.nodes")?;
+        let listed = self.delay_or.as_deref().map(tiers).transpose().within("delay_or")?;
+        // The general form takes the place of the tiers of `prefer`, as it does of the app's `delay`.
+        Ok(listed.or(nodes.flatten()))
     }
 }
 

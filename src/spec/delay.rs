@@ -16,6 +16,8 @@ use super::wording::{list, quoted};
 use super::{FieldError, Span};
 
 const POLICY_KEY: &str = "policy";
+/// Each turn takes a round. At one a second, these last for over eleven days.
+const TURNS_MAX: u32 = 1_000_000;
 
 /// Checked as it is read, since it means the same under every configuration.
 #[derive(Clone, Debug, PartialEq)]
@@ -154,7 +156,7 @@ impl Visitor<'_> for ValueVisitor {
     type Value = Setting;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "a duration like \"3s\", or a whole number from 0 to {}", u32::MAX)
+        write!(f, "a duration like \"3s\", or a whole number from 0 to {TURNS_MAX}")
     }
 
     fn visit_str<E: de::Error>(self, text: &str) -> Result<Setting, E> {
@@ -163,12 +165,15 @@ impl Visitor<'_> for ValueVisitor {
 
     fn visit_i64<E: de::Error>(self, count: i64) -> Result<Setting, E> {
         let refused = |_| E::invalid_value(Unexpected::Signed(count), &self);
-        count.try_into().map(Setting::Count).map_err(refused)
+        let count = count.try_into().map_err(refused)?;
+        self.visit_u64(count)
     }
 
     fn visit_u64<E: de::Error>(self, count: u64) -> Result<Setting, E> {
-        let refused = |_| E::invalid_value(Unexpected::Unsigned(count), &self);
-        count.try_into().map(Setting::Count).map_err(refused)
+        let turns = u32::try_from(count).ok().filter(|&turns| turns <= TURNS_MAX);
+        turns
+            .map(Setting::Count)
+            .ok_or_else(|| E::invalid_value(Unexpected::Unsigned(count), &self))
     }
 }
 
@@ -191,7 +196,10 @@ fn schema_of(policy: &Policy) -> ObjectBuilder {
     policy.parameters.iter().fold(table, |table, &(key, default)| {
         let value = match default {
             Setting::Span(_) => text(),
-            Setting::Count(_) => ObjectBuilder::new().schema_type(Type::Integer).minimum(Some(0)),
+            Setting::Count(_) => ObjectBuilder::new()
+                .schema_type(Type::Integer)
+                .minimum(Some(0))
+                .maximum(Some(TURNS_MAX)),
         };
         table.property(key, value.description(Some(format!("`{}` if omitted.", shown(default)))))
     })

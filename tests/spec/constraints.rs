@@ -52,6 +52,12 @@ fn a_tier_waits_no_time_and_takes_any_node_unless_told() {
 }
 
 #[test]
+fn delay_or_overrides_prefer() {
+    let tiers = "delay_or = [{ require.zone = 'x' }]";
+    assert_eq!(constraints(&format!("prefer.nodes = ['a']\n{tiers}")), constraints(tiers));
+}
+
+#[test]
 fn a_bad_constraint_is_refused_at_its_key() {
     let many = |count: usize| (0..count).map(|number| format!("x{number}")).collect::<Vec<_>>();
     for (task, path) in [
@@ -62,7 +68,7 @@ fn a_bad_constraint_is_refused_at_its_key() {
         (json!({"require": {"zone": many(4097)}}), "require"),
         (json!({"prefer": {"nodes": ["a/b"]}}), "prefer.nodes[0]"),
         (json!({"prefer": {"nodes": many(1025)}}), "prefer.nodes"),
-        (json!({"prefer": {"nodes": ["a"]}, "delay_or": [{}]}), "delay_or"),
+        (json!({"prefer": {"nodes": ["a/b"]}, "delay_or": [{}]}), "prefer.nodes[0]"),
         (json!({"delay_or": []}), "delay_or"),
         (json!({"delay_or": vec![json!({}); 257]}), "delay_or"),
         (json!({"delay_or": [{}, {"require": {"zone": []}}]}), "delay_or[1].require.zone"),
@@ -86,6 +92,7 @@ fn a_slip_in_a_file_is_shown_at_its_line() {
         ("delay = { node = 3 }", ":2: under the policy `time`, `node` is a duration"),
         ("delay = { policy = 'opportunities', rack = '3s' }", "`rack` is a whole number"),
         ("delay = { policy = 'opportunities', rack = -1 }", "a whole number from 0"),
+        ("delay = { policy = 'opportunities', node = 1000001 }", "from 0 to 1000000"),
         ("[[tasks]]\n[tasks.avoid]\ntag = 'a'\npre = 'zone'", ":5: unknown key `pre`"),
         ("[[tasks]]\navoid = 'db'", "expected a table like { tag"),
         ("[[tasks]]\navoid = [['db']]", "expected a single value"),
