@@ -19,6 +19,7 @@ const PATIENCE: u32 = 3;
 
 #[derive(Debug, Serialize)]
 pub struct LocalityFigures {
+    pub node_cpus: u16,
     pub remote_cost: f64,
     pub replays: Vec<Replay>,
 }
@@ -57,10 +58,14 @@ struct Job {
 }
 
 /// `trace` is a workload of SWIM's. A task that is not node-local runs `remote_cost` times as long.
-pub fn replay_locality(trace: &Path, remote_cost: f64) -> miette::Result<LocalityFigures> {
-    let jobs = Jobs::read(trace)?;
+pub fn replay_locality(
+    trace: &Path,
+    node_cpus: u16,
+    remote_cost: f64,
+) -> miette::Result<LocalityFigures> {
+    let jobs = Jobs::read(trace, node_cpus)?;
     let replays = POLICIES.iter().flat_map(delays).map(|delay| replay(&jobs, delay, remote_cost));
-    Ok(LocalityFigures { remote_cost, replays: replays.collect::<Result<_, _>>()? })
+    Ok(LocalityFigures { node_cpus, remote_cost, replays: replays.collect::<Result<_, _>>()? })
 }
 
 fn delays(policy: &Policy) -> Vec<Delay> {

@@ -37,8 +37,12 @@ pub struct Args {
     trace: Option<PathBuf>,
     /// For `packing`: the trace's list of nodes
     #[arg(long, value_name = "FILE", required_if_eq("workload", "packing"))]
-    #[arg(conflicts_with = "remote_cost")]
+    #[arg(conflicts_with_all = ["node_cpus", "remote_cost"])]
     nodes: Option<PathBuf>,
+    /// For `locality`: the cpus of each of the 100 nodes. A task takes one
+    #[arg(long, value_name = "COUNT", default_value_t = 32, requires = "trace")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    node_cpus: u16,
     /// For `locality`: how many times as long a task runs on a node that lacks its input
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0, requires = "trace", value_parser = parse_cost)]
     remote_cost: f64,
@@ -76,7 +80,10 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         }
         (Trial::Locality, _) => {
             let trace = args.trace.as_deref().expect("clap requires a trace");
-            args.report(bench::replay_locality(trace, args.remote_cost)?, describe_locality)
+            args.report(
+                bench::replay_locality(trace, args.node_cpus, args.remote_cost)?,
+                describe_locality,
+            )
         }
         _ if args.trace.is_some() => {
             Err(miette!(help = "leave --trace out", "this workload reads no trace"))

@@ -66,7 +66,8 @@ fn hadoop_jobs_are_replayed_under_every_policy() {
     bytes.extend([128 << 20; 199]);
     let line = |(job, bytes)| format!("job{job}\t{job}\t1\t{bytes}\t0\t0\r\n");
     std::fs::write(&trace, bytes.iter().enumerate().map(line).collect::<String>()).unwrap();
-    let [free, costly] = [1.0, 3.0].map(|cost| bench::replay_locality(trace.path(), cost).unwrap());
+    let [free, costly] =
+        [1.0, 3.0].map(|cost| bench::replay_locality(trace.path(), 4, cost).unwrap());
     let under = |figures: &LocalityFigures, policy: &str| {
         let replay = figures.replays.iter().rfind(|replay| *replay.delay.0.policy == *policy);
         let Replay { all, by_size, .. } = replay.unwrap();
@@ -78,7 +79,7 @@ fn hadoop_jobs_are_replayed_under_every_policy() {
     assert!(under(&costly, "none").1 > under(&free, "none").1);
 
     std::fs::write(&trace, "job0\t1\t1\t5\t0\t0\njob1\t2\t1\t5GB\t0\t0").unwrap();
-    let error = bench::replay_locality(trace.path(), 1.0).unwrap_err().to_string();
+    let error = bench::replay_locality(trace.path(), 4, 1.0).unwrap_err().to_string();
     assert!(error.ends_with(":2: `5GB` is not a whole number"), "{error}");
 }
 

@@ -24,7 +24,6 @@ use crate::spec::{FieldError, Settings};
 
 const NODES: usize = 100;
 const NODES_PER_RACK: usize = 10;
-const CPUS_PER_NODE: i64 = 4;
 const REPLICAS: usize = 3;
 const BLOCK_BYTES: u64 = 128 << 20;
 /// Of a task on a node that has its block, drawn evenly.
@@ -37,6 +36,7 @@ const TASKS_MAX: u64 = 2_000_000;
 #[derive(Debug)]
 pub struct Jobs {
     nodes: Vec<Arc<str>>,
+    node_cpus: u16,
     jobs: Vec<Job>,
     /// Simulated seconds for each of the workload's.
     pace: f64,
@@ -50,7 +50,8 @@ struct Job {
 }
 
 impl Jobs {
-    pub fn read(path: &Path) -> miette::Result<Self> {
+    /// For a cluster whose nodes each run `node_cpus` tasks at once.
+    pub fn read(path: &Path, node_cpus: u16) -> miette::Result<Self> {
         let (name, text) = (name_of(path), decode(path, read_unpacked(path)?)?);
         let nodes: Vec<Arc<str>> = (1..=NODES).map(|number| format!("n{number}").into()).collect();
         let (mut jobs, mut total, mut rng) = (Vec::new(), 0, ChaCha8Rng::seed_from_u64(1));
@@ -67,8 +68,8 @@ impl Jobs {
         jobs.sort_by_key(|job| job.submitted);
         let last = jobs.last().ok_or_else(|| miette!("{name} has no jobs"))?.submitted;
         let work: Duration = jobs.iter().flat_map(|job| &job.tasks).map(|&(_, run)| run).sum();
-        let span = work.as_secs_f64() / (NODES as f64 * CPUS_PER_NODE as f64 * LOAD);
-        Ok(Self { nodes, jobs, pace: span / last.max(1) as f64 })
+        let span = work.as_secs_f64() / (NODES as f64 * f64::from(node_cpus) * LOAD);
+        Ok(Self { nodes, node_cpus, jobs, pace: span / last.max(1) as f64 })
     }
 
     /// The jobs share one queue fairly. A task that is not beside its block runs `remote_cost`
@@ -84,7 +85,7 @@ impl Jobs {
         settings.scheduler.partitions = vec![partition];
         let node = |(position, name): (usize, &Arc<str>)| NodeRequest {
             labels: [(RACK.into(), format!("r{}", position / NODES_PER_RACK + 1))].into(),
-            ..plain_node(name, cpus(CPUS_PER_NODE))
+            ..plain_node(name, cpus(self.node_cpus.into()))
         };
         let step = |(position, job): (usize, &Job)| Step {
             at: Time::ZERO + Duration::from_millis((job.submitted as f64 * self.pace * 1e3) as u64),
