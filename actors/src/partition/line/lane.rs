@@ -5,8 +5,8 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::runs::{Clock, Runs, Wish};
-use super::{Ask, Berth};
+use super::runs::{Runs, Wish};
+use super::{Ask, Berth, Clock};
 use crate::model::{App, AppId, QueueId, Shape, ShapeId, TaskId, Time};
 use crate::partition::books::PayerId;
 use crate::partition::holds::HoldHistory;
@@ -32,8 +32,19 @@ pub(in crate::partition) struct Terms {
 pub(super) struct Class {
     pub terms: Terms,
     pub shape: ShapeId,
-    /// A gang's minimum has a lane to itself, and so has a group that holds out.
-    pub alone: Option<AppId>,
+    pub sharing: Sharing,
+}
+
+/// Whose requests a lane has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Sharing {
+    Everyone,
+    /// A gang's minimum.
+    Gang(AppId),
+    /// One group with a preference.
+    Aside(AppId),
+    /// An app's groups that hold out, while they have no room at all.
+    Resting(AppId),
 }
 
 #[derive(Debug)]
@@ -75,6 +86,7 @@ pub(in crate::partition) struct Request {
     /// For a gang, the lowest of its core.
     pub task: TaskId,
     pub wish: Option<Box<Wish>>,
+    pub(super) clock: Option<Clock>,
     pub since: Time,
 }
 
@@ -85,7 +97,7 @@ impl Lane {
 
     /// The class of its tasks while they are not set aside.
     pub(super) fn home(&self) -> Class {
-        Class { shape: self.ask.kinds[0].0.id, alone: None, ..self.class }
+        Class { shape: self.ask.kinds[0].0.id, sharing: Sharing::Everyone, ..self.class }
     }
 
     pub fn first(&self) -> &Member {
@@ -138,7 +150,7 @@ impl Request {
     }
 
     pub fn clock(&self) -> Option<Clock> {
-        self.wish.as_ref()?.clock
+        self.clock
     }
 }
 
@@ -157,7 +169,7 @@ impl Member {
         self.tasks.wish()
     }
 
-    pub fn wish_mut(&mut self) -> Option<&mut Wish> {
+    pub(super) fn wish_mut(&mut self) -> Option<&mut Wish> {
         self.tasks.wish_mut()
     }
 

@@ -4,6 +4,7 @@
 //! long it is.
 
 mod ask;
+mod groups;
 mod holdouts;
 mod lane;
 mod parking;
@@ -20,14 +21,15 @@ use slab::Slab;
 
 pub(super) use self::ask::Ask;
 pub(crate) use self::ask::{GangOffer, Run};
+pub(super) use self::groups::Clock;
+use self::groups::Groups;
 pub(super) use self::holdouts::Cue;
 use self::holdouts::Holdouts;
-use self::lane::Class;
+use self::lane::{Class, Sharing};
 pub(super) use self::lane::{Lane, Member, Place, Request, Terms};
 pub(super) use self::parking::Berth;
-pub(super) use self::runs::Clock;
 use self::runs::Wish;
-pub(super) use self::siblings::Siblings;
+pub(super) use self::siblings::{Sibling, Siblings};
 use super::books::Tree;
 use crate::model::{App, AppId, QueueId, Shape, Time};
 use crate::policy::app_order::Rank;
@@ -51,6 +53,8 @@ struct Waiter {
     terms: Terms,
     rank: Rank,
     lanes: FxHashSet<LaneId>,
+    /// If any of its tasks has had a preference.
+    groups: Option<Box<Groups>>,
 }
 
 #[derive(Debug, Default)]
@@ -72,16 +76,20 @@ impl Line {
         shape: &Arc<Shape>,
         tasks: Range<u32>,
     ) {
-        let class = Class { terms: entrant.terms, shape: shape.plain().id, alone: None };
+        let class =
+            Class { terms: entrant.terms, shape: shape.plain().id, sharing: Sharing::Everyone };
         let id = self.lane_of(class, || Arc::new(Ask::task(Arc::clone(shape.plain()))));
-        self.add(tree, entrant, id, tasks, Wish::of(shape, entrant.clock));
+        self.add(tree, entrant, id, tasks, Wish::of(shape));
     }
 
     pub fn add_gang(&mut self, tree: &mut Tree, entrant: Entrant, ask: Arc<Ask>) {
-        let class =
-            Class { terms: entrant.terms, shape: ask.kinds[0].0.id, alone: Some(entrant.app.id) };
+        let class = Class {
+            terms: entrant.terms,
+            shape: ask.kinds[0].0.id,
+            sharing: Sharing::Gang(entrant.app.id),
+        };
         let lowest = ask.core_tasks().map(|(task, _)| task.0).min().expect("a gang has a core");
-        let wish = ask.core_tasks().find_map(|(_, shape)| Wish::of(shape, entrant.clock));
+        let wish = ask.core_tasks().find_map(|(_, shape)| Wish::of(shape));
         let id = self.lane_of(class, || ask);
         self.add(tree, entrant, id, lowest..lowest + 1, wish);
     }
@@ -113,11 +121,14 @@ impl Line {
         tasks: Range<u32>,
         wish: Option<Box<Wish>>,
     ) {
-        let Entrant { app, terms, rank, since, .. } = entrant;
+        let Entrant { app, terms, rank, since, clock } = entrant;
         let waiter = self.waiters.entry(app.id).or_insert_with(|| {
             tree.set_waiting(terms.leaf, app.id, true);
-            Waiter { terms, rank, lanes: FxHashSet::default() }
+            Waiter { terms, rank, lanes: FxHashSet::default(), groups: None }
         });
+        if let Some(wish) = &wish {
+            waiter.groups.get_or_insert_default().join(wish, &tasks, clock);
+        }
         let member = self.lanes[id.0].members.entry(waiter.rank).or_insert_with(|| {
             waiter.lanes.insert(id);
             Member::new(Arc::clone(app), since)
@@ -142,12 +153,13 @@ impl Line {
         if (waiter.terms, waiter.rank) == (terms, rank) {
             return;
         }
-        let old = std::mem::replace(waiter, Waiter { terms, rank, lanes: FxHashSet::default() });
+        let old_rank = std::mem::replace(&mut waiter.rank, rank);
+        let lanes = std::mem::take(&mut waiter.lanes);
+        waiter.terms = terms;
         // Every lane is left before any is dropped, so that no id is reused on the way.
-        let moves: Vec<_> = old
-            .lanes
+        let moves: Vec<_> = lanes
             .iter()
-            .map(|&from| (from, self.move_member(from, old.rank, terms, rank)))
+            .map(|&from| (from, self.move_member(from, old_rank, terms, rank)))
             .collect();
         for &(from, to) in &moves {
             self.refile(to);
@@ -163,8 +175,12 @@ impl Line {
     fn move_member(&mut self, from: LaneId, old_rank: Rank, terms: Terms, rank: Rank) -> LaneId {
         let lane = &mut self.lanes[from.0];
         let member = lane.members.remove(&old_rank).expect("a waiter is in its lanes");
-        let (class, ask) = (Class { terms, ..lane.class }, Arc::clone(&lane.ask));
-        let to = self.lane_of(class, || ask);
+        let to = if lane.terms == terms {
+            from
+        } else {
+            let (class, ask) = (Class { terms, ..lane.class }, Arc::clone(&lane.ask));
+            self.lane_of(class, || ask)
+        };
         self[to].oldest = self[to].oldest.min(member.since);
         self.lanes[to.0].members.insert(rank, member);
         to
@@ -181,11 +197,19 @@ impl Line {
         let member = entry.get_mut();
         let (task, wish) = member.tasks.pop_lowest().expect("no member is empty");
         member.holds = None;
+        let clock = wish.as_ref().and_then(|wish| {
+            let groups = self.waiters.get_mut(&member.app.id)?.groups.as_mut()?;
+            if member.tasks.is_empty() && matches!(lane.class.sharing, Sharing::Aside(_)) {
+                groups.note_aside(wish, false);
+            }
+            groups.leave(wish)
+        });
         let request = Request {
             app: Arc::clone(&member.app),
             ask: Arc::clone(&lane.ask),
             task,
             wish,
+            clock,
             since: member.since,
         };
         if member.tasks.is_empty() {

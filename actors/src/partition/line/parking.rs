@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::lane::Class;
+use super::lane::{Class, Sharing};
 use super::{Cue, Lane, LaneId, Line, Member, Place};
 use crate::partition::books::MeterId;
 
@@ -17,7 +17,7 @@ pub(in crate::partition) enum Berth {
     Apps(MeterId),
     /// A hold ahead of it to end or change.
     Held,
-    /// One of its cues: it has declined the room that there is.
+    /// One of its cues: it has declined room, and a tier is still to open.
     HoldsOut,
     /// Other nodes or maximums: it would not fit if nothing ran.
     Never,
@@ -67,28 +67,52 @@ impl Line {
         self.parked.iter().map(|&id| (id, &self[id]))
     }
 
-    /// Gives the lane's first run, which has a wish, a lane to itself, so that it blocks nobody.
+    /// Gives the lane's first run, which has a wish, its group's own lane, so that it blocks nobody.
     pub fn set_aside(&mut self, id: LaneId) -> LaneId {
-        let (lane, first) = (&self[id], self[id].first());
-        let shape = first.wish().expect("only such runs hold out").shape.id;
-        let class = Class { shape, alone: Some(first.app.id), ..lane.class };
-        if lane.class.alone.is_some() { id } else { self.move_first_run(id, class) }
+        self.set_run_aside(id, self.first_run(id))
+    }
+
+    pub(super) fn set_run_aside(&mut self, id: LaneId, (rank, end): Place) -> LaneId {
+        let lane = &self[id];
+        if matches!(lane.class.sharing, Sharing::Gang(_) | Sharing::Aside(_)) {
+            return id;
+        }
+        let shape = lane.member(rank).tasks.wish_of(end).expect("the run has a wish").shape.id;
+        let class = Class { shape, sharing: Sharing::Aside(rank.app), ..lane.class };
+        self.move_run(id, (rank, end), class)
+    }
+
+    /// Moves the lane's first run, which holds out but has no room at all, away from those that may
+    /// hold or evict. Returns whether it was not there yet.
+    ///
+    /// An app may have thousands that prefer nodes. They share a lane, so that freed room costs
+    /// one try, and their waits end in about their order. Those of `delay_or` may end in any.
+    pub fn rest(&mut self, id: LaneId) -> bool {
+        let (lane, run) = (&self[id], self.first_run(id));
+        if matches!(lane.class.sharing, Sharing::Gang(_) | Sharing::Resting(_)) {
+            return false;
+        }
+        let to = if lane.first().wish().is_some_and(|wish| wish.nodes().is_empty()) {
+            self.set_aside(id)
+        } else {
+            self.move_run(id, run, Class { sharing: Sharing::Resting(run.0.app), ..lane.home() })
+        };
+        self.wake(to);
+        to != id
     }
 
     /// Puts the first run of a lane that was set aside back among its like, and returns their lane.
     pub fn rejoin(&mut self, id: LaneId) -> Option<LaneId> {
-        let lane = &self[id];
-        let class = lane.home();
-        (lane.class.alone.is_some() && lane.ask.gang.is_none())
-            .then(|| self.move_first_run(id, class))
+        let class = self[id].home();
+        matches!(self[id].class.sharing, Sharing::Aside(_) | Sharing::Resting(_))
+            .then(|| self.move_run(id, self.first_run(id), class))
     }
 
-    fn move_first_run(&mut self, from: LaneId, class: Class) -> LaneId {
-        let end = self[from].first().tasks.first_end().expect("no member is empty");
-        self.move_run(from, (self[from].first_rank(), end), class)
+    fn first_run(&self, id: LaneId) -> Place {
+        (self[id].first_rank(), self[id].first().tasks.first_end().expect("no member is empty"))
     }
 
-    pub(super) fn move_run(&mut self, from: LaneId, (rank, end): Place, class: Class) -> LaneId {
+    fn move_run(&mut self, from: LaneId, (rank, end): Place, class: Class) -> LaneId {
         let lane = &mut self.lanes[from.0];
         let ask = Arc::clone(&lane.ask);
         let member = lane.member_mut(rank);
@@ -97,6 +121,11 @@ impl Line {
             (Arc::clone(&member.app), member.since, member.tasks.is_empty());
         if emptied {
             lane.members.remove(&rank);
+        }
+        let [leaves, enters] =
+            [lane.class, class].map(|class| matches!(class.sharing, Sharing::Aside(_)));
+        if let Some(wish) = wish.as_ref().filter(|_| enters || leaves && emptied) {
+            self.groups_mut(app.id).note_aside(wish, enters);
         }
         let to = self.lane_of(class, || ask);
         let lanes = &mut self.waiters.get_mut(&app.id).expect("a member is a waiter").lanes;

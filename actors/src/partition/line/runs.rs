@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::model::{Shape, TaskId, Tiers, Time};
+use crate::model::{Shape, TaskId, Tiers};
 
 #[derive(Debug, Default)]
 pub(super) struct Runs {
@@ -20,50 +20,39 @@ struct Run {
     wish: Option<Box<Wish>>,
 }
 
-/// The preference of a run of tasks, and how long they have held out for it.
+/// The preference of a run of tasks.
 #[derive(Clone, Debug)]
 pub(in crate::partition) struct Wish {
     /// One that is preferring. For a gang, any such shape of its core.
     pub shape: Arc<Shape>,
-    /// It starts when one of them could first be placed somewhere.
-    pub clock: Option<Clock>,
     /// The end of the last run that may go ahead of it to a preferred node.
     pub yields_until: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(in crate::partition) struct Clock {
-    pub started: Time,
-    pub turns_declined: u32,
-    pub last_declined: Option<Time>,
-}
-
 impl Wish {
-    pub fn of(shape: &Arc<Shape>, clock: Option<Clock>) -> Option<Box<Self>> {
-        shape
-            .preferring
-            .is_some()
-            .then(|| Box::new(Self { shape: Arc::clone(shape), clock, yields_until: None }))
+    pub fn of(shape: &Arc<Shape>) -> Option<Box<Self>> {
+        let wish = || Box::new(Self { shape: Arc::clone(shape), yields_until: None });
+        shape.preferring.is_some().then(wish)
     }
 
-    pub fn start_clock(&mut self, now: Time) -> &mut Clock {
-        self.clock.get_or_insert(Clock { started: now, turns_declined: 0, last_declined: None })
+    /// The nodes that it prefers by name.
+    pub fn nodes(&self) -> &[Arc<str>] {
+        match self.shape.preferring.as_ref().map(|preferring| &preferring.tiers) {
+            Some(Tiers::Around(nodes)) => nodes,
+            _ => &[],
+        }
     }
 }
 
 impl Run {
     fn entries(&self, end: u32) -> impl Iterator<Item = (Arc<str>, u32)> {
-        let preferring = self.wish.as_ref().and_then(|wish| wish.shape.preferring.as_ref());
-        let nodes = match preferring.map(|preferring| &preferring.tiers) {
-            Some(Tiers::Around(nodes)) => &nodes[..],
-            _ => &[],
-        };
-        nodes.iter().map(move |node| (Arc::clone(node), end))
+        let nodes = self.wish.iter().flat_map(|wish| wish.nodes());
+        nodes.map(move |node| (Arc::clone(node), end))
     }
 }
 
 impl Runs {
-    /// Tasks that carry on a run with the same preference share its clock.
+    /// Tasks that carry on a run with the same preference join it.
     pub fn insert(&mut self, tasks: Range<u32>, wish: Option<Box<Wish>>) {
         let shape = |wish: &Option<Box<Wish>>| wish.as_ref().map(|wish| wish.shape.id);
         let continues =
@@ -117,10 +106,6 @@ impl Runs {
     /// Sorts disjoint sets as their lowest numbers would, and stays the same through a run.
     pub fn first_end(&self) -> Option<u32> {
         self.by_end.keys().next().copied()
-    }
-
-    pub fn last_end(&self) -> Option<u32> {
-        self.by_end.keys().next_back().copied()
     }
 
     pub fn lowest(&self) -> Option<TaskId> {

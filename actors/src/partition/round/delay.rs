@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Pass;
+use super::{Miss, Pass};
 use crate::model::{App, Preferring, Remaining, Setting, Shape, Tiers, Time};
 use crate::partition::line::{Ask, Berth, Clock, Cue, Lane, LaneId, Member};
 use crate::partition::nodes::Domain;
@@ -28,8 +28,17 @@ impl Partition {
         member: &'a Member,
         now: Time,
     ) -> impl Iterator<Item = Wisher<'a>> {
+        self.wishers_by(self.line.clock(member), ask, member, now)
+    }
+
+    fn wishers_by<'a>(
+        &self,
+        clock: Option<Clock>,
+        ask: &'a Ask,
+        member: &'a Member,
+        now: Time,
+    ) -> impl Iterator<Item = Wisher<'a>> {
         let lone = member.wish().filter(|_| ask.gang.is_none()).map(|wish| &wish.shape);
-        let clock = member.wish().and_then(|wish| wish.clock);
         ask.core_tasks().map(|(_, shape)| shape).chain(lone).map(move |shape| {
             let opening =
                 shape.preferring.as_ref().map(|p| self.opening(&member.app, p, clock, now));
@@ -68,62 +77,78 @@ impl Partition {
     /// Parks the lane's first run alone, until a tier opens or room frees in one that is open.
     pub(super) fn hold_out(&mut self, id: LaneId, pass: &mut Pass) {
         let (id, now) = (self.line.set_aside(id), pass.now);
-        let open_before = self.tiers_open(id, now);
-        let member = self.line[id].first_mut();
-        let clock = member.wish_mut().expect("the request has a wish").start_clock(now);
-        // An instant may take several rounds, and is still one turn.
-        if clock.last_declined.replace(now) != Some(now) {
-            clock.turns_declined += 1;
-        }
-        (self.line[id].holds_ahead, self.line[id].tried) =
-            (self.holds.len(), self.fleet.neighbours.now());
         let lane = &self.line[id];
-        let Some(cues) = self.cues(lane, now).filter(|_| self.tiers_open(id, now) == open_before)
-        else {
-            // That turn has opened a tier.
-            return self.line.wake(id);
-        };
-        if self.may_be_held_off(lane, &cues, now) {
-            let timers =
-                cues.iter().filter_map(|cue| if let Cue::At(at) = cue { Some(*at) } else { None });
-            timers.for_each(|at| self.alarm.press(at));
-            pass.contested = true;
-            self.line.park(id, Berth::Held);
-        } else {
-            self.line.hold_out(id, cues);
+        let is_last_turn = |wisher: Wisher| wisher.next == Some(Remaining::Turns(1));
+        let opens_a_tier = self.wishers(&lane.ask, lane.first(), now).any(is_last_turn);
+        let clock = self.line.start_clock(id, now);
+        // An instant may take several rounds, and is still one turn.
+        let counts = clock.last_declined.replace(now) != Some(now);
+        clock.turns_declined += u32::from(counts);
+        let lane = &self.line[id];
+        match self.cues(lane, now).filter(|_| !(counts && opens_a_tier)) {
+            Some(cues) => {
+                let watchful = self.may_be_held_off(lane, &cues, now);
+                self.await_cues(id, cues, watchful, pass);
+            }
+            None => self.line.wake(id),
         }
     }
 
-    fn tiers_open(&self, id: LaneId, now: Time) -> u128 {
-        let lane = &self.line[id];
-        self.wishers(&lane.ask, lane.first(), now).map(|wisher| wisher.open as u128).sum()
+    /// Keeps a request that holds out, and now cannot start anywhere, from holding or evicting: it
+    /// would decline the room that it held. Returns whether the lane's first is such a request.
+    pub(super) fn rest(&mut self, id: LaneId, miss: Miss, pass: &mut Pass) -> bool {
+        let Some(until) = self.holds_out_until(&self.line[id], pass.now) else { return false };
+        if !self.line.rest(id) {
+            self.await_cues(id, vec![Cue::Anywhere, Cue::At(until)], miss != Miss::Room, pass);
+        }
+        true
+    }
+
+    /// When to ask again, if the lane's first request has declined room and a tier is still to open.
+    ///
+    /// A full cluster gives no turns. So that no request gives up holding and evicting for ever,
+    /// those that it would have had with room count here, although they open no tier.
+    fn holds_out_until(&self, lane: &Lane, now: Time) -> Option<Time> {
+        let mut clock = self.line.clock(lane.first()).filter(|c| c.last_declined.is_some())?;
+        let due = now.since(clock.started).div_duration_f64(TURN_INTERVAL) as u32;
+        clock.turns_declined = clock.turns_declined.max(due);
+        let wishers = self.wishers_by(Some(clock), &lane.ask, lane.first(), now);
+        let waits = wishers.filter_map(|wisher| wisher.next).map(|next| match next {
+            Remaining::Time(wait) => wait,
+            Remaining::Turns(turns) => TURN_INTERVAL * turns,
+        });
+        Some(now + waits.min()?)
+    }
+
+    /// A lane that is `watchful` waits for something that has no cue, and looks again in every round.
+    fn await_cues(&mut self, id: LaneId, cues: Vec<Cue>, watchful: bool, pass: &mut Pass) {
+        self.note_miss(id);
+        if !watchful {
+            return self.line.hold_out(id, cues);
+        }
+        let timers =
+            cues.iter().filter_map(|cue| if let Cue::At(at) = cue { Some(*at) } else { None });
+        timers.for_each(|at| self.alarm.press(at));
+        pass.contested = true;
+        self.line.park(id, Berth::Held);
     }
 
     /// `None` if every tier is open.
     fn cues(&self, lane: &Lane, now: Time) -> Option<Vec<Cue>> {
-        let mut cues = Vec::new();
-        let mut soonest = None;
-        for Wisher { shape, open, next } in self.wishers(&lane.ask, lane.first(), now) {
-            let wait = next.map(|next| match next {
-                Remaining::Time(wait) => wait,
-                Remaining::Turns(_) => TURN_INTERVAL,
-            });
-            soonest = soonest.into_iter().chain(wait).min();
-            let is_simple = lane.ask.gang.is_none() && !self.fleet.neighbours.binds(shape);
-            match (shape.preferring.as_ref().map(|preferring| &preferring.tiers), next) {
-                (Some(Tiers::Around(names)), Some(Remaining::Time(_))) if is_simple => {
-                    let racks = if open > 1 { self.fleet.racks_of(names) } else { Vec::new() };
-                    cues.extend(
-                        self.fleet.named(names).map(Domain::Node).chain(racks).map(Cue::Freed),
-                    );
-                }
-                _ => cues = vec![Cue::Anywhere],
+        let wishers = || self.wishers(&lane.ask, lane.first(), now);
+        let waits = wishers().filter_map(|wisher| wisher.next).map(|next| match next {
+            Remaining::Time(wait) => wait,
+            Remaining::Turns(_) => TURN_INTERVAL,
+        });
+        let timer = Cue::At(now + waits.min()?);
+        Some(match self.named_nodes(lane).zip(wishers().next()) {
+            Some((names, Wisher { open, next: Some(Remaining::Time(_)), .. })) => {
+                let racks = if open > 1 { self.fleet.racks_of(names) } else { Vec::new() };
+                let domains = self.fleet.named(names).map(Domain::Node).chain(racks);
+                domains.map(Cue::Freed).chain([timer]).collect()
             }
-        }
-        // By then the room that it declined may have gone, and it may have to evict.
-        let evicts = self.may_evict_from(lane, lane.first()).filter(|&from| now < from);
-        cues.push(Cue::At((now + soonest?).min(evicts.unwrap_or(Time::NEVER))));
-        Some(cues)
+            _ => vec![Cue::Anywhere, timer],
+        })
     }
 
     /// Holds change with no news of freed room, so a lane that one may be keeping off a node that it

@@ -94,7 +94,10 @@ impl Partition {
                 }
                 Err(Miss::Declined) => self.hold_out(lane, &mut pass),
                 Err(miss) => {
-                    if !self.rejoin(lane, &mut pass) && self.contend(lane, miss, &mut pass) {
+                    if !self.rest(lane, miss, &mut pass)
+                        && !self.rejoin(lane, &mut pass)
+                        && self.contend(lane, miss, &mut pass)
+                    {
                         // Breaking a gang takes its waiting tasks out of another leaf.
                         turns = Turns::new(&self.books, &self.line);
                         continue;
@@ -107,7 +110,7 @@ impl Partition {
         pass.decided
     }
 
-    /// Tasks that were holding out and now have no room at all wait with their like again.
+    /// Tasks that no longer hold out, and cannot start, wait with their like again.
     fn rejoin(&mut self, id: LaneId, pass: &mut Pass) -> bool {
         let app = self.line[id].first().app.id;
         let Some(lane) = self.line.rejoin(id).map(|id| &self.line[id]) else { return false };
@@ -128,8 +131,7 @@ impl Partition {
                 return broke_a_gang;
             }
         }
-        (self.line[id].holds_ahead, self.line[id].tried) =
-            (self.holds.len(), self.fleet.neighbours.now());
+        self.note_miss(id);
         if miss.may_contend() && berth != Berth::Never {
             self.hold(id, miss, pass);
             let mut alarm = self.alarm;
@@ -139,6 +141,12 @@ impl Partition {
         pass.contested |= berth == Berth::Held;
         self.line.park(id, berth);
         false
+    }
+
+    /// Notes what a lane that cannot start was tried against.
+    fn note_miss(&mut self, id: LaneId) {
+        let lane = &mut self.line[id];
+        (lane.holds_ahead, lane.tried) = (self.holds.len(), self.fleet.neighbours.now());
     }
 
     /// Whether one of the lane's requests may have waited long enough to hold or to evict. Sets the

@@ -6,8 +6,7 @@
 use std::sync::Arc;
 
 use super::Seats;
-use crate::model::Tiers;
-use crate::partition::line::{LaneId, Siblings};
+use crate::partition::line::{Lane, LaneId, Sibling, Siblings};
 use crate::partition::nodes::Seat;
 use crate::partition::state::Partition;
 
@@ -25,18 +24,27 @@ impl Partition {
         binding: &[usize],
     ) -> Option<LaneId> {
         let lane = &self.line[id];
-        let Tiers::Around(names) = &lane.first().wish()?.shape.preferring.as_ref()?.tiers else {
-            return None;
-        };
-        // Under a rule, one seat that is tried changes where the next may be.
-        let is_simple = lane.ask.gang.is_none() && !self.fleet.neighbours.binds(&seat.shape);
-        (is_simple && !names.contains(&seat.node.name)).then_some(())?;
+        let names = self.named_nodes(lane)?;
+        (!names.contains(&seat.node.name)).then_some(())?;
         let siblings = self.line.siblings(id)?;
         let run = self.find_sibling(siblings, seat, binding)?;
         Some(self.line.set_sibling_aside(siblings, run))
     }
 
-    fn find_sibling(&mut self, siblings: Siblings, first: &Seat, binding: &[usize]) -> Option<u32> {
+    /// The nodes that the lane's first request prefers, if it is one task and only their room counts.
+    /// Under a rule, a seat anywhere changes where the next may be.
+    pub(super) fn named_nodes<'a>(&self, lane: &'a Lane) -> Option<&'a [Arc<str>]> {
+        let wish = lane.first().wish()?;
+        let is_simple = lane.ask.gang.is_none() && !self.fleet.neighbours.binds(&wish.shape);
+        Some(wish.nodes()).filter(|names| is_simple && !names.is_empty())
+    }
+
+    fn find_sibling(
+        &mut self,
+        siblings: Siblings,
+        first: &Seat,
+        binding: &[usize],
+    ) -> Option<Sibling> {
         let (mut tried, shape) = (Seats::new(), Arc::clone(&first.shape));
         let mut run = self.line.sibling_preferring(siblings, &first.node.name);
         while run.is_none()

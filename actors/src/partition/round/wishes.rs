@@ -33,7 +33,7 @@ impl Partition {
         let Some(seats) = preferred.ok().or_else(|| self.claim_all(&ask, binding)) else {
             return Ok(None);
         };
-        self.line[id].first_mut().wish_mut().expect("the request has a wish").start_clock(now);
+        self.line.start_clock(id, now);
         let sibling = self.local_sibling(id, &seats[0], binding);
         let Some(miss) = sibling.map(Miss::Yields).or(declines.then_some(Miss::Declined)) else {
             return Ok(Some(seats));
