@@ -9,7 +9,7 @@ use super::line::{Ask, Clock, Entrant, GangOffer, Line, Request, Run, Terms};
 use super::news::News;
 use super::nodes::{Fleet, Standing};
 use super::preemption::Preemptions;
-use super::round::Alarm;
+use super::round::{Alarm, Foundings};
 use crate::index::NodeIndex;
 use crate::model::{
     App, AppId, AppOrder, Cause, Contention, Delay, Node, NodePolicy, PartitionConfig, QueueConfig,
@@ -55,6 +55,7 @@ pub(crate) struct Partition {
     /// Those of the round that is running, or else of the last one.
     pub(super) holds: Holds,
     pub(super) preemptions: Preemptions,
+    pub(super) foundings: Foundings,
     pub(super) alarm: Alarm,
     pub(super) ranked_at: Time,
 }
@@ -70,6 +71,7 @@ impl Partition {
             news: News::default(),
             holds: Holds::default(),
             preemptions: Preemptions::default(),
+            foundings: Foundings::default(),
             alarm: Alarm::default(),
             ranked_at: Time::ZERO,
         }
@@ -102,6 +104,7 @@ impl Partition {
         if dossier.charged == 0 || dossier.order == AppOrder::Fair {
             self.review(tenancy.app.id, now);
         }
+        self.fleet.neighbours.note_home(&tenancy.shape, tenancy.app.id, tenancy.node.id);
         self.fleet.depart(&tenancy.shape, tenancy.node.id, Standing::Placed);
         self.note_room(tenancy.node.id);
     }
@@ -118,6 +121,7 @@ impl Partition {
     pub fn node_changed(&mut self, node: Arc<Node>, capacity: Option<Box<Resources>>) {
         self.note_room(node.id);
         self.fleet.update(node, capacity);
+        self.foundings.forget_nodes();
         self.news.upheaval = true;
     }
 

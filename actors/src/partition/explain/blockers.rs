@@ -92,7 +92,7 @@ impl Partition {
     }
 
     pub(super) fn binding(&self, lane: &Lane, now: Time) -> Binding {
-        let mut binding = self.holds.on_nodes(&self.books, lane.terms, &lane.ask.total, now);
+        let mut binding = self.holds_on(lane, now);
         binding.retain(|number| *number < lane.holds_ahead);
         binding
     }

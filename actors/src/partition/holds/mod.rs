@@ -3,6 +3,7 @@
 //! Each round starts with none. A request takes its hold when its turn comes and it cannot start,
 //! so a hold binds exactly the work that is behind it in fair order, and is always planned afresh.
 
+mod fences;
 mod forecast;
 mod nearest;
 mod take;
@@ -12,6 +13,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use self::fences::Fence;
 pub(super) use self::forecast::Forecast;
 pub(super) use self::take::HoldHistory;
 use super::books::{Books, MeterId};
@@ -26,7 +28,7 @@ pub(super) struct Hold {
     pub ask: Arc<Ask>,
     /// When time limits will have freed what it needs.
     pub start: Option<Time>,
-    /// None if it holds only quota.
+    /// None if it holds only quota, or is a fence.
     pub seats: Vec<Seat>,
     /// What it will leave of its nodes, and under its maximums. Others may keep that for good.
     spare_rooms: FxHashMap<NodeId, Room>,
@@ -61,6 +63,7 @@ pub(super) struct Holds {
     /// In fair order.
     all: Vec<Hold>,
     on_nodes: Vec<usize>,
+    fences: Vec<Fence>,
     /// A meter with an empty list had a hold that lapsed in this round.
     by_meter: FxHashMap<MeterId, SmallVec<[usize; 1]>>,
     /// Holds on nodes that lapsed in this round. They count until it ends, so that the work behind
@@ -78,8 +81,13 @@ impl Holds {
     pub fn clear(&mut self) {
         self.all.clear();
         self.on_nodes.clear();
+        self.fences.clear();
         self.by_meter.clear();
         self.lapsed = 0;
+    }
+
+    pub fn round(&self) -> u64 {
+        self.round
     }
 
     pub fn len(&self) -> usize {

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use crate::model::{Misfit, Node, NodeId, Room, Shape};
 use crate::partition::line::Ask;
-use crate::partition::nodes::{Fleet, Pins, Seat, Sketch, Unfit};
+use crate::partition::nodes::{Domain, Fleet, Pins, Seat, Sketch, Unfit};
 use crate::policy::Score;
 
 /// Books the request in `now`, beyond what is free, such that it also fits `empty`. Both have the
@@ -21,17 +21,18 @@ pub(super) fn book_nearest<'a>(
     spurned: &FxHashMap<NodeId, u32>,
 ) -> Option<Vec<Seat>> {
     let anchorings = empty.anchorings(ask, fleet.nodes().map(|node| node.id));
-    // Tasks that must stay together go where most of them fit already.
+    // Tasks that must stay together go where least is missing for them.
+    let mut hoping = now.clone();
+    hoping.crowd = hoping.crowd.hoping(true);
     let lack = |pins: &Pins| {
-        let fitting = ask.kinds.iter().flat_map(|(shape, count)| {
-            let now = &*now;
-            pins.iter().map(move |&(_, domain)| now.takes_in(&now.crowd, shape, domain, *count))
-        });
-        let members = pins.iter().flat_map(|&(_, domain)| fleet.neighbours.atlas.members(domain));
-        (
-            members.filter_map(|node| spurned.get(&node).copied()).max(),
-            Reverse(fitting.sum::<u32>()),
-        )
+        let (atlas, mut lack) = (&fleet.neighbours.atlas, 0.0);
+        for &(_, domain) in pins {
+            lack += ask.kinds.iter().map(|kind| lack_in(&hoping, fleet, kind, domain)).sum::<f64>();
+        }
+        let members = pins.iter().flat_map(|&(_, domain)| atlas.members(domain));
+        let spurned = members.filter_map(|node| spurned.get(&node).copied()).max();
+        // With no pins it is a last resort, unless every domain has been waited for in vain.
+        (spurned, pins.is_empty(), Score::new(lack))
     };
     now.crowd.pins = anchorings.into_iter().min_by_key(lack)?;
     book_each(ask, fleet, (now, empty), spurned).or_else(|| {
@@ -84,6 +85,28 @@ fn book_each<'a>(
         empty.unbook(proof);
     }
     None
+}
+
+/// What tasks of one kind lack in a domain, if each node comes closer to taking one more of them.
+fn lack_in(
+    sketch: &Sketch,
+    fleet: &Fleet,
+    (shape, count): &(Arc<Shape>, u32),
+    domain: Domain,
+) -> f64 {
+    let unseated = (count - sketch.takes_in(&sketch.crowd, shape, domain, *count)) as usize;
+    let for_one_more = |id| {
+        let mut room = sketch.room(id)?;
+        for _ in 0..sketch.copies_on(shape, id).min(*count) {
+            room.take(&shape.demand, &room.fit(&shape.demand).ok()?);
+        }
+        lack(sketch, shape, fleet.node(id)?, &room).filter(|&lack| lack > Score::FIRST)
+    };
+    let mut lacks: Vec<_> =
+        fleet.neighbours.atlas.members(domain).filter_map(for_one_more).collect();
+    lacks.sort_unstable();
+    let whole = std::iter::repeat(shape.demand.amounts().count() as f64);
+    lacks.into_iter().map(|lack| lack.value()).chain(whole).take(unseated).sum()
 }
 
 /// The parts of the task that are missing, summed over its resources. `None` if waiting is no use.

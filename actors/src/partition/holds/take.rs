@@ -54,7 +54,7 @@ impl Partition {
             match self.judge(&hold, &mut history, pass.now) {
                 Verdict::HoldsUntil(time) => {
                     self.alarm.remind(time);
-                    self.holds.add(hold);
+                    self.add_hold(hold);
                     if on_nodes && rank == self.line[id].first_rank() {
                         self.hold_for_followers(id, &history, pass.now);
                     }
@@ -102,7 +102,7 @@ impl Partition {
             });
         for app in followers.map(|(_, member)| Arc::clone(&member.app)).collect::<Vec<_>>() {
             let Some(hold) = self.plan(&self.line[id], &app, true, history, now) else { return };
-            self.holds.add(hold);
+            self.add_hold(hold);
         }
     }
 

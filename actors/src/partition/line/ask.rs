@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::model::{Demand, ResourceId, ResourceSet, Resources, Rule, Shape, TaskId};
+use crate::model::{Demand, ResourceId, ResourceSet, Resources, Rule, Selector, Shape, TaskId};
 
 /// Tasks with one shape and consecutive numbers.
 pub(crate) type Run = (Arc<Shape>, Range<u32>);
@@ -44,11 +44,8 @@ impl Ask {
             }
         }
         let bulk = [ResourceId::GPU, ResourceId::CPU, ResourceId::MEMORY];
-        kinds.sort_by_key(|(shape, _)| {
-            let mut rules = shape.company.iter().flat_map(|company| &company.rules);
-            let follows = rules.any(|rule| matches!(rule, Rule::Near { .. }));
-            (follows, Reverse(bulk.map(|r| shape.demand.resources()[r])))
-        });
+        kinds.sort_by_key(|(shape, _)| Reverse(bulk.map(|r| shape.demand.resources()[r])));
+        let kinds = partners_first(kinds);
         let tasks = kinds.iter().map(|(_, count)| count).sum();
         Self { kinds, total: Demand::new(total, ResourceSet::EMPTY), tasks, gang: Some(offer) }
     }
@@ -58,6 +55,17 @@ impl Ask {
         let elastic =
             self.gang.iter().flat_map(|gang| &gang.elastic).map(|(_, tasks)| tasks.len() as u64);
         requests * u64::from(self.tasks) + elastic.sum::<u64>()
+    }
+
+    /// The tasks of a kind that wait beyond a gang's minimum.
+    pub fn elastic_of(&self, kind: &Shape) -> u32 {
+        let runs = self.gang.iter().flat_map(|gang| &gang.elastic);
+        runs.filter(|(shape, _)| shape.plain().id == kind.id).map(|(_, run)| run.len() as u32).sum()
+    }
+
+    /// Whether one of its tasks must be near some other.
+    pub fn has_followers(&self) -> bool {
+        self.kinds.iter().any(|(shape, _)| sought_by(shape).next().is_some())
     }
 
     /// The shape of each task, kind by kind.
@@ -73,4 +81,54 @@ impl Ask {
             runs.flat_map(|(shape, tasks)| tasks.clone().map(move |task| (TaskId(task), shape)))
         })
     }
+}
+
+fn sought_by(shape: &Shape) -> impl Iterator<Item = &Selector> {
+    let rules = shape.company.iter().flat_map(|company| &company.rules);
+    rules.filter_map(|rule| if let Rule::Near { among, .. } = rule { Some(among) } else { None })
+}
+
+/// One `near` rule of a kind that has no place in the order yet.
+struct Tie<'a> {
+    among: &'a Selector,
+    /// The other such kinds that match it.
+    to_come: usize,
+    /// The kind itself matches, or one that has its place.
+    is_met: bool,
+}
+
+/// Puts each kind after those that it may have to be near, and otherwise keeps the order. A circle
+/// is entered at a kind that can start without the rest of it, if there is one.
+fn partners_first(kinds: Vec<(Arc<Shape>, u32)>) -> Vec<(Arc<Shape>, u32)> {
+    let (followers, mut ordered): (Vec<_>, Vec<_>) =
+        kinds.into_iter().partition(|(shape, _)| sought_by(shape).next().is_some());
+    let matches = |among: &Selector, (shape, _): &(Arc<Shape>, u32)| {
+        shape.company.as_ref().is_some_and(|company| among.matches(&company.labels))
+    };
+    let mut left: Vec<(_, Vec<Tie>)> = Vec::new();
+    for kind in &followers {
+        let ties = sought_by(&kind.0).map(|among| {
+            let others = followers.iter().filter(|other| other.0.id != kind.0.id);
+            Tie {
+                among,
+                to_come: others.filter(|other| matches(among, other)).count(),
+                is_met: ordered.iter().chain([kind]).any(|other| matches(among, other)),
+            }
+        });
+        left.push((kind, ties.collect()));
+    }
+    while !left.is_empty() {
+        let first = |is_ready: fn(&Tie) -> bool| {
+            left.iter().position(|(_, ties)| ties.iter().all(is_ready))
+        };
+        let next =
+            first(|tie| tie.to_come == 0).or_else(|| first(|tie| tie.to_come == 0 || tie.is_met));
+        let (kind, _) = left.remove(next.unwrap_or(0));
+        for tie in left.iter_mut().flat_map(|(_, ties)| ties).filter(|tie| matches(tie.among, kind))
+        {
+            (tie.to_come, tie.is_met) = (tie.to_come - 1, true);
+        }
+        ordered.push(kind.clone());
+    }
+    ordered
 }

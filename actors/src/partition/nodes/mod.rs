@@ -1,8 +1,10 @@
 //! The partition's nodes: as they are, and as plans imagine them.
 
+mod anchorings;
 mod atlas;
 mod claims;
 mod fleet;
+mod founders;
 mod neighbours;
 mod packer;
 mod searches;
@@ -15,9 +17,11 @@ use std::sync::Arc;
 pub(super) use self::atlas::{Atlas, Domain};
 pub(super) use self::claims::Spares;
 pub(super) use self::fleet::Fleet;
+pub(super) use self::founders::Group;
 pub(super) use self::neighbours::{
-    Breach, Crowd, Margins, Neighbours, Pins, Stamp, Standing, Support,
+    Breach, CounterId, Crowd, Margins, Neighbours, Pins, Stamp, Standing, Support,
 };
+pub(super) use self::seats::Bounds;
 pub(super) use self::sketch::{Base, Sketch};
 use crate::model::{Devices, Misfit, Node, Shape};
 

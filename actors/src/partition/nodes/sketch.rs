@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use super::{Crowd, Fleet, Seat, Standing, Unfit};
+use super::{Crowd, Fleet, Seat, Spares, Standing, Unfit};
 use crate::model::{Allocation, Devices, Node, NodeId, Room, Shape};
 use crate::partition::books::Roster;
 
@@ -41,6 +41,15 @@ impl<'a> Sketch<'a> {
             }
         }
         Self { fleet, base, crowd, changed: FxHashMap::default() }
+    }
+
+    /// The nodes as they are now, without what some holds keep.
+    pub fn unheld(fleet: &'a Fleet, spares: &Spares) -> Self {
+        let mut sketch = Self::new(fleet, Base::Now);
+        for (&node, spare) in spares.iter().flat_map(|(_, spares)| spares.iter()) {
+            sketch.room_mut(node).into_iter().for_each(|room| room.narrow(spare));
+        }
+        sketch
     }
 
     pub fn room(&self, id: NodeId) -> Option<Room> {

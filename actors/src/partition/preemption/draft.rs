@@ -39,6 +39,9 @@ pub(super) struct Victim {
     pub cost: Cost,
 }
 
+/// The victims for one seat, and whether its node lacks something that the guarantee lists.
+pub(super) type Toll = (Vec<Victim>, bool);
+
 pub(super) struct Draft<'a> {
     pub books: &'a Books,
     pub fleet: &'a Fleet,
@@ -64,12 +67,12 @@ pub(super) struct Draft<'a> {
 }
 
 impl<'a> Draft<'a> {
-    /// Adds victims until the request could start.
-    pub fn draw(&mut self) -> Option<()> {
+    /// Adds victims until the request could start. `wished` has each task's own shape, if any prefers.
+    pub fn draw(&mut self, wished: &[&Shape]) -> Option<()> {
         if self.tactic != Tactic::SeatsFirst {
             self.clear_quotas()?;
         }
-        self.find_seats()?;
+        self.find_seats(wished)?;
         self.clear_quotas()
     }
 
@@ -130,7 +133,7 @@ impl<'a> Draft<'a> {
         self.fleet.nodes().map(|node| node.id)
     }
 
-    fn nodes_for(&self, shape: &Shape) -> impl Iterator<Item = NodeId> {
+    pub fn nodes_for(&self, shape: &Shape) -> impl Iterator<Item = NodeId> {
         let confinement = self.sketch.crowd.confinement(&self.fleet.neighbours, shape);
         let inside =
             confinement.into_iter().flat_map(|domain| self.fleet.neighbours.atlas.members(domain));
@@ -156,13 +159,12 @@ impl<'a> Draft<'a> {
         }
     }
 
-    fn find_seats(&mut self) -> Option<()> {
+    fn find_seats(&mut self, wished: &[&Shape]) -> Option<()> {
         let assigned = if self.tactic == Tactic::Assigned { self.assign()? } else { Vec::new() };
         for (member, shape) in self.ask.members().enumerate() {
-            let price = |node| self.price_of_seat(shape, node);
             let (id, (victims, for_guaranteed)) = match assigned.get(member) {
-                Some(seat) => (seat.node.id, price(seat.node.id)?.1),
-                None => self.hunt.cheapest(Goal::Seat(shape.id), self.nodes_for(shape), price)?,
+                Some(seat) => (seat.node.id, self.price_of_seat(shape, seat.node.id)?.1),
+                None => self.cheapest_seat(shape, wished.get(member).copied())?,
             };
             self.short_of_guaranteed |= for_guaranteed;
             victims.into_iter().for_each(|victim| self.add_victim(victim));
@@ -192,8 +194,7 @@ impl<'a> Draft<'a> {
         stripped.seat(self.ask, nodes.into_iter().map(|(_, node)| node))
     }
 
-    /// With the victims, and whether the node lacks something that the guarantee lists.
-    fn price_of_seat(&self, shape: &Shape, node: NodeId) -> Option<(Price, (Vec<Victim>, bool))> {
+    pub fn price_of_seat(&self, shape: &Shape, node: NodeId) -> Option<(Price, Toll)> {
         let (room, demand) = (self.sketch.room(node)?, &shape.demand);
         let has_room = match self.fleet.fit(shape, self.fleet.node(node)?, &room) {
             Ok(_) => true,

@@ -3,6 +3,7 @@
 //! The room is booked in the index, beyond what is free, and the quota is charged. So nobody else
 //! can take either as the victims leave, and the request starts as soon as they have.
 
+mod choice;
 mod draft;
 mod hunt;
 mod prey;
@@ -20,11 +21,12 @@ use self::draft::Plan;
 pub(super) use self::hunt::Hunts;
 pub(super) use self::reservations::Reservation;
 use self::rights::Rights;
+use self::tactics::Case;
 use super::line::{Lane, LaneId, Member};
 use super::nodes::Standing;
 use super::round::Pass;
 use super::state::Partition;
-use crate::model::{App, AppId, Eviction, Stop, TaskId, Time};
+use crate::model::{AppId, Eviction, Stop, TaskId, Time};
 use crate::policy::app_order::Rank;
 
 /// With more running tasks than this, a plan that fails is costly enough not to repeat at once.
@@ -106,7 +108,7 @@ impl Partition {
             self.alarm.press(due);
             return None;
         }
-        match self.plan_preemption(lane, &senior.app, pass) {
+        match self.plan_preemption(lane, senior, pass) {
             Ok((rights, plan)) => {
                 self.line[id].hunts = HuntHistory::default();
                 Some(self.carry_out((id, rank), rights, plan, pass))
@@ -128,15 +130,15 @@ impl Partition {
     fn plan_preemption(
         &self,
         lane: &Lane,
-        app: &App,
+        member: &Member,
         pass: &mut Pass,
     ) -> Result<(Rights, Plan), Time> {
         let behind_a_hold =
             !self.holds.on_nodes(&self.books, lane.terms, &lane.ask.total, pass.now).is_empty();
         let mut ripens = Time::NEVER;
-        for rights in Rights::of(&self.books, app, &lane.ask.total) {
+        for rights in Rights::of(&self.books, &member.app, &lane.ask.total) {
             let hunt = pass.hunts.hunt(&self.books, rights);
-            let plan = tactics::plan(self, lane, hunt, pass.now);
+            let plan = Case { partition: self, lane, member, hunt, now: pass.now }.plan();
             ripens = ripens.min(hunt.ripens());
             // A plan with no victim takes room that is freeing anyway. Only a guarantee lets a
             // request do that in front of a hold.

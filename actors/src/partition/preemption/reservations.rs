@@ -102,7 +102,7 @@ impl Partition {
         for (reservation, &lacks_room) in
             std::mem::take(&mut self.preemptions.reservations).into_iter().zip(lacking_room)
         {
-            match lacks_room.then(|| self.claim_all(&reservation.request.ask, &[])).flatten() {
+            match lacks_room.then(|| self.claim_at_once(&reservation.request)).flatten() {
                 Some(seats) => {
                     self.unbook(&reservation.seats);
                     self.settle(&reservation.request);

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use smallvec::{SmallVec, smallvec};
 
-use crate::model::{QueueId, Time, UNLIMITED};
+use super::founding::Groups;
+use crate::model::{QueueId, Shape, Time, UNLIMITED};
 use crate::partition::books::MeterId;
 use crate::partition::line::{Ask, Berth, LaneId, Terms};
-use crate::partition::nodes::{Base, Fleet, Seat, Sketch, Spares, Standing};
+use crate::partition::nodes::{Base, Seat, Sketch, Standing};
 use crate::partition::state::Partition;
 
 /// In the order of [`Ask::members`].
@@ -62,27 +63,45 @@ impl Partition {
         if self.holds.on_quota(&self.books, terms, &ask.total, now).next().is_some() {
             return Err(Miss::QuotaHeld);
         }
-        let binding = self.holds.on_nodes(&self.books, terms, &ask.total, now);
-        let (first, shape) = (lane.first(), &ask.kinds[0].0);
-        let seats = if ask.gang.is_some() && self.is_short_in_total(ask) {
+        if ask.gang.is_some() && self.is_short_in_total(ask) {
             return Err(Miss::Room);
-        } else if first.wish().is_some() {
-            self.claim_wished(id, &binding, now)?
-        } else if ask.gang.is_some() {
-            self.claim_all(&Arc::clone(ask), &binding)
-        } else if self.founds_a_group(shape) {
-            let waiting = u32::try_from(first.len()).unwrap_or(u32::MAX);
-            self.claim_founder(&Arc::clone(shape), waiting, &binding).map(|seat| smallvec![seat])
-        } else {
-            self.fleet.claim(shape, &self.holds.spares(&binding)).map(|seat| smallvec![seat])
-        };
-        let Some(seats) = seats else {
-            let held =
-                self.line[id].ask.kinds.iter().any(|(shape, _)| self.fleet.was_vetoed(shape.id));
-            return Err(if held { Miss::RoomHeld } else { Miss::Room });
+        }
+        let binding = self.holds_on(lane, now);
+        let attempt = self.attempt(lane, &binding);
+        if let Some(&miss) = attempt.as_ref().and_then(|attempt| self.misses().get(attempt)) {
+            return Err(miss);
+        }
+        let Some(seats) = self.claim_room(id, &binding, now)? else {
+            let mut kinds = self.line[id].ask.kinds.iter();
+            // A founder's survey of the domains leaves no vetoes.
+            let held = attempt.is_some() && !binding.is_empty()
+                || kinds.any(|(shape, _)| self.fleet.was_vetoed(shape.id));
+            let miss = if held { Miss::RoomHeld } else { Miss::Room };
+            attempt.into_iter().for_each(|attempt| _ = self.misses().insert(attempt, miss));
+            return Err(miss);
         };
         seats.iter().for_each(|seat| self.holds.debit_room(terms, seat, now));
         Ok(seats)
+    }
+
+    fn claim_room(
+        &mut self,
+        id: LaneId,
+        binding: &[usize],
+        now: Time,
+    ) -> Result<Option<Seats>, Miss> {
+        let lane = &self.line[id];
+        let (first, ask, shape) = (lane.first(), &lane.ask, &lane.ask.kinds[0].0);
+        Ok(if first.wish().is_some() {
+            self.claim_wished(id, binding, now)?
+        } else if ask.gang.is_some() {
+            self.claim_all(&Arc::clone(ask), binding)
+        } else if self.founds_a_group(shape) {
+            let (ask, groups) = (Arc::clone(ask), self.groups_of(ask, Some(first)));
+            self.claim_each(&ask, anywhere(&ask), groups, binding).ok()
+        } else {
+            self.fleet.claim(shape, &self.holds.spares(binding)).map(|seat| smallvec![seat])
+        })
     }
 
     fn is_short_in_total(&self, ask: &Ask) -> bool {
@@ -101,9 +120,7 @@ impl Partition {
         ask: &Ask,
         binding: &[usize],
     ) -> Option<Seats> {
-        let seated = match self
-            .claim_each(ask.members(), binding, |fleet, shape, spares| fleet.claim(shape, spares))
-        {
+        let seated = match self.claim_each(ask, anywhere(ask), self.groups_of(ask, None), binding) {
             Ok(seats) => return Some(seats),
             Err(seated) => seated,
         };
@@ -116,16 +133,24 @@ impl Partition {
         Some(seats.into())
     }
 
-    /// Books a seat for every task, or none. Fails with how many had found one.
-    pub(super) fn claim_each<T>(
+    /// Books a seat for every task in as many tiers as are open to it, or none. Fails with how many
+    /// had found one.
+    pub(super) fn claim_each<'a>(
         &mut self,
-        tasks: impl IntoIterator<Item = T>,
+        ask: &Ask,
+        mut tasks: impl Iterator<Item = (&'a Arc<Shape>, usize)>,
+        mut groups: Groups,
         binding: &[usize],
-        claim: impl Fn(&mut Fleet, T, &Spares) -> Option<Seat>,
     ) -> Result<Seats, usize> {
+        self.cap(ask, &mut groups);
         let mut seats = Seats::new();
-        let whole = tasks.into_iter().all(|task| {
-            let seat = claim(&mut self.fleet, task, &self.holds.spares(binding));
+        let whole = tasks.all(|(shape, open)| {
+            let seat = match groups.remove(&shape.plain().id) {
+                Some(group) => {
+                    self.fleet.claim_founder((shape, open), group, &self.holds.spares(binding))
+                }
+                None => self.fleet.claim_open(shape, open, &self.holds.spares(binding)),
+            };
             seat.inspect(|seat| self.holds.book(binding, seat))
                 .map(|seat| seats.push(seat))
                 .is_some()
@@ -144,13 +169,7 @@ impl Partition {
 
     /// The nodes without what these holds keep.
     pub(in crate::partition) fn unheld_room(&self, binding: &[usize]) -> Sketch<'_> {
-        let mut sketch = Sketch::new(&self.fleet, Base::Now);
-        for (&node, spare) in
-            self.holds.spares(binding).iter().flat_map(|(_, spares)| spares.iter())
-        {
-            sketch.room_mut(node).into_iter().for_each(|room| room.narrow(spare));
-        }
-        sketch
+        Sketch::unheld(&self.fleet, &self.holds.spares(binding))
     }
 
     /// Whether the request could start if nothing else ran.
@@ -165,4 +184,8 @@ impl Partition {
         self.line[id].viable = lane.viable || self.could_ever_start(lane.terms, &lane.ask);
         self.line[id].viable
     }
+}
+
+fn anywhere(ask: &Ask) -> impl Iterator<Item = (&Arc<Shape>, usize)> {
+    ask.members().map(|shape| (shape, usize::MAX))
 }

@@ -14,6 +14,7 @@ use std::sync::Arc;
 pub(crate) use self::alarm::Alarm;
 pub(super) use self::claim::{Miss, Seats};
 pub(super) use self::delay::Wisher;
+pub(super) use self::founding::Foundings;
 use self::turns::Turns;
 use super::line::{Berth, Lane, LaneId, Request};
 use super::nodes::Seat;

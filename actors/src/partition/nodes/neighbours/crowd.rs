@@ -132,22 +132,26 @@ impl Crowd {
         self.pins.iter().find(|&&(counter, _)| follows(counter)).map(|&(_, domain)| domain)
     }
 
-    /// An empty counter that the shape must be beside, and that one of `founders` counts in. Where
+    /// The empty counters that the shape must be beside, and that one of `founders` counts in. Where
     /// the first of those goes decides where the shape may.
-    pub fn unfounded<'a>(
+    pub fn ties<'a>(
         &self,
         neighbours: &Neighbours,
         shape: &Shape,
         founders: impl Iterator<Item = &'a Shape> + Clone,
-    ) -> Option<CounterId> {
+    ) -> impl Iterator<Item = CounterId> {
         let checks = neighbours.checks(shape).iter().filter(|check| {
             matches!(check.test, Test::Beside { .. }) && !self.takes_on_trust(neighbours, check)
         });
-        checks.map(|check| check.counter).find(|counter| {
-            let mut founders = founders.clone().filter_map(|shape| neighbours.kind(shape));
+        checks.map(|check| check.counter).filter(move |counter| {
             self.count(neighbours, *counter, None) == 0
-                && founders.any(|kind| kind.marks.contains(counter))
+                && founders.clone().any(|shape| neighbours.marks(shape).contains(counter))
         })
+    }
+
+    /// The first of the shape's ties to its own like.
+    pub fn unfounded(&self, neighbours: &Neighbours, shape: &Shape) -> Option<CounterId> {
+        self.ties(neighbours, shape, [shape].into_iter()).next()
     }
 
     /// `None` if no departure from the node could satisfy the rules.

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::counter::{Counter, CounterId, Key, Subject};
 use super::postings::{clues_of, features_of};
 use super::{Neighbours, Standing};
-use crate::model::{Company, NodeId, Numbered, Per, Rule};
+use crate::model::{AppId, Company, NodeId, Numbered, Per, Rule};
 
 /// Companies kept beyond twice those in use, since the same ones tend to come again.
 const IDLE_KINDS_KEPT: usize = 256;
@@ -26,6 +26,8 @@ pub(super) struct Kind {
     /// Where its tasks are, if it has labels that a later rule may count.
     pub nodes: FxHashSet<NodeId>,
     pub tasks: u32,
+    /// Where the last task to end ran, and whose it was.
+    pub home: Option<(AppId, NodeId)>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -81,9 +83,9 @@ impl Neighbours {
         if self.kinds.contains_key(&company.number) {
             return;
         }
-        let (marks, reserved_marks, checks, owns, nodes, tasks) = Default::default();
+        let (marks, reserved_marks, checks, owns, nodes, tasks, home) = Default::default();
         let company = Arc::clone(company);
-        let mut kind = Kind { company, marks, reserved_marks, checks, owns, nodes, tasks };
+        let mut kind = Kind { company, marks, reserved_marks, checks, owns, nodes, tasks, home };
         let company = Arc::clone(&kind.company);
         for (position, rule) in company.rules.iter().enumerate() {
             let (counter, test) = self.adopt(&mut kind, rule);

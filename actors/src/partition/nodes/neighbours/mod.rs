@@ -19,7 +19,7 @@ pub(in crate::partition) use self::crowd::{Breach, Crowd, Margins, Pins};
 use self::kinds::{Check, Kind, Test};
 use self::postings::Postings;
 use super::{Atlas, Domain};
-use crate::model::{Node, NodeId, NodeSet, Per, Shape};
+use crate::model::{AppId, Node, NodeId, NodeSet, Per, Shape};
 
 /// One count: that of a counter in a domain.
 pub(in crate::partition) type Support = (CounterId, Domain);
@@ -133,8 +133,54 @@ impl Neighbours {
 
     /// Whether a task of the shape counts in something that `other` is checked against.
     pub fn affects(&self, shape: &Shape, other: &Shape) -> bool {
-        let marks = self.kind(shape).map_or(&[][..], |kind| &kind.marks);
-        self.checks(other).iter().any(|check| marks.contains(&check.counter))
+        self.checks(other).iter().any(|check| self.marks(shape).contains(&check.counter))
+    }
+
+    /// Whether a task of the shape is one that `other` must be beside.
+    pub fn attracts(&self, shape: &Shape, other: &Shape) -> bool {
+        let mut beside =
+            self.checks(other).iter().filter(|c| matches!(c.test, Test::Beside { .. }));
+        beside.any(|check| self.marks(shape).contains(&check.counter))
+    }
+
+    /// The counters that a task of the shape counts in.
+    pub fn marks(&self, shape: &Shape) -> &[CounterId] {
+        self.kind(shape).map_or(&[], |kind| &kind.marks)
+    }
+
+    /// Whether both count tasks that others must be near, in the same domains.
+    pub(super) fn are_kin(&self, one: CounterId, other: CounterId) -> bool {
+        let keys = [one, other].map(|id| &self.counters[id.0].key);
+        keys[0].per == keys[1].per
+            && keys.iter().all(|key| matches!(key.subject, Subject::Sought(_)))
+    }
+
+    /// The counts that newcomers must leave at 0 for a task of the shape to start on the node.
+    pub fn aversions(&self, shape: &Shape, node: NodeId) -> impl Iterator<Item = Support> {
+        let counters = self.checks(shape).iter().map(|check| check.counter).filter(|id| {
+            let subject = &self.counters[id.0].key.subject;
+            matches!(subject, Subject::Shunned(_) | Subject::Shunning(_, Some(_)))
+        });
+        counters.filter_map(move |counter| Some((counter, self.domain(counter, node)?)))
+    }
+
+    /// Notes where a task of a group has run.
+    #[inline]
+    pub fn note_home(&mut self, shape: &Shape, app: AppId, node: NodeId) {
+        let company = shape.company.as_ref().filter(|company| company.group.is_some());
+        if let Some(kind) = company.and_then(|company| self.kinds.get_mut(&company.number)) {
+            kind.home = Some((app, node));
+        }
+    }
+
+    /// The domain of the app's last task of this shape to end, if they must be `within` one.
+    pub fn home(&self, shape: &Shape, app: AppId) -> Option<Domain> {
+        let (_, node) = self.kind(shape)?.home.filter(|&(owner, _)| owner == app)?;
+        let within = self.checks(shape).iter().find(|check| {
+            matches!(check.test, Test::Beside { .. })
+                && matches!(self.counters[check.counter.0].key.subject, Subject::Group(_))
+        })?;
+        self.domain(within.counter, node)
     }
 
     /// The counts that a task of the shape on the node needs other groups to keep above 0.
