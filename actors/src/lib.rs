@@ -6,6 +6,7 @@
 pub mod index;
 pub mod model;
 pub mod policy;
+pub mod recovery;
 
 mod application;
 mod audit;
@@ -18,4 +19,4 @@ mod runtime;
 
 pub use audit::AuditError;
 pub use engine::{Engine, Scheduler};
-pub use registry::{ENDED_APPS_KEPT, TASKS_PER_APP_MAX};
+pub use registry::TASKS_PER_APP_MAX;

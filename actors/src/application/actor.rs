@@ -51,7 +51,10 @@ impl ApplicationActor {
             post.to_node(node, Release(batch));
         }
         if !effects.changes.is_empty() {
-            post.to_queue(app.queue_id, Changes { app: Arc::clone(app), changes: effects.changes });
+            post.to_queue(
+                app.queue_id,
+                Changes { app: Arc::clone(app), changes: effects.changes, since: effects.since },
+            );
         }
     }
 }

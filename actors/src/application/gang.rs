@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use crate::model::{App, Cause, Group, Shape, TaskId};
+use crate::model::{App, Cause, Shape, TaskId};
 use crate::partition::{GangOffer, Run};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,12 +49,25 @@ impl Gang {
         }
     }
 
-    pub fn add(&mut self, group: &Group) {
-        self.waiting.extend(group.tasks.clone().map(|task| (task, Arc::clone(&group.shape))));
+    pub fn add(&mut self, (shape, tasks): &Run) {
+        self.waiting.extend(tasks.clone().map(|task| (task, Arc::clone(shape))));
     }
 
-    pub fn wait_again(&mut self, task: TaskId, shape: &Arc<Shape>) {
-        self.waiting.insert(task.0, Arc::clone(shape));
+    /// A task ended for good before a restart.
+    pub fn recall(&mut self, task: TaskId, cause: Cause) {
+        let group = self.group_of(task);
+        if cause == Cause::Finished {
+            group.counted += 1;
+        } else {
+            group.possible -= 1;
+        }
+    }
+
+    /// After a restart. If it had broken, the rest had been told to stop then.
+    pub fn take_stock(&mut self) {
+        let stands = self.groups.iter().all(|group| group.counted >= group.min);
+        (self.stage, self.broken_by) =
+            (if stands { Stage::Running } else { Stage::Gathering }, None);
     }
 
     pub fn start(&mut self, task: TaskId) {

@@ -2,7 +2,9 @@
 
 mod actor;
 mod gang;
+mod recovery;
 mod state;
 
 pub(crate) use actor::{ApplicationActor, Granted, Halt, Instructions, Lost};
+pub(crate) use recovery::{Recalled, Resumed};
 pub(crate) use state::{Application, Instruction};

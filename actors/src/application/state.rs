@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::gang::{Gang, Stage};
+use super::recovery::{Recalled, Resumed};
 use crate::audit::AppAccount;
 use crate::model::{
     Allocation, App, AppOutcome, Cause, DecisionKind, Eviction, Group, ManagedTasks, Outcome, Seq,
@@ -21,6 +22,8 @@ pub(crate) enum Instruction {
     Close,
     Cancel(ManagedTasks),
     Ended { task: TaskId, placement: Option<Seq>, outcome: Outcome, exit_code: Option<i32> },
+    Recall(Box<Recalled>),
+    Resume(Box<Resumed>),
 }
 
 /// What the actor must send once the state has moved, in this order.
@@ -32,21 +35,24 @@ pub(crate) struct Effects {
     pub stopping: Vec<Tenancy>,
     pub released: SmallVec<[(Tenancy, Cause); 1]>,
     pub changes: SmallVec<[Change; 1]>,
+    /// Since when the tasks that it offers have waited, if not since now.
+    pub since: Option<Time>,
 }
 
 #[derive(Debug)]
 pub(crate) struct Application {
     pub app: Arc<App>,
-    phase: Phase,
-    waiting: u32,
-    running: FxHashMap<TaskId, Run>,
-    gang: Option<Box<Gang>>,
-    any_failed: bool,
-    first_started: Option<Time>,
+    pub(super) phase: Phase,
+    pub(super) waiting: u32,
+    pub(super) running: FxHashMap<TaskId, Run>,
+    pub(super) gang: Option<Box<Gang>>,
+    pub(super) any_failed: bool,
+    pub(super) first_started: Option<Time>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Phase {
+pub(super) enum Phase {
+    Recovering,
     Open,
     Closed,
     /// Nothing waits any more, and it ends like this once its tasks have stopped.
@@ -55,10 +61,10 @@ enum Phase {
 }
 
 #[derive(Debug)]
-struct Run {
+pub(super) struct Run {
     tenancy: Tenancy,
     /// Why it was told to stop. That is then the cause of its release, however it ends.
-    stop: Option<Box<Stop>>,
+    pub(super) stop: Option<Box<Stop>>,
 }
 
 impl Application {
@@ -82,15 +88,17 @@ impl Application {
         now: Time,
     ) -> Effects {
         self.apply(instructions, now, |this, instruction, effects| match instruction {
-            Instruction::Add(group) => {
-                this.gang.iter_mut().for_each(|gang| gang.add(&group));
-                this.wait((group.shape, group.tasks), effects);
-            }
+            Instruction::Add(group) => this.add((group.shape, group.tasks), effects),
+            Instruction::Recall(recalled) => this.recall(*recalled, effects),
+            Instruction::Resume(resumed) => this.resume(*resumed, effects),
             Instruction::Close => this.phase = Phase::Closed,
             Instruction::Cancel(managed) => this.cancel(managed, effects),
             Instruction::Ended { task, placement, outcome, exit_code } => {
-                let cause =
-                    if outcome == Outcome::Finished { Cause::Finished } else { Cause::Failed };
+                let cause = match outcome {
+                    Outcome::Finished => Cause::Finished,
+                    Outcome::Failed => Cause::Failed,
+                    Outcome::Lost => Cause::NodeLost,
+                };
                 this.release(task, placement, cause, exit_code, effects);
             }
         })
@@ -156,7 +164,9 @@ impl Application {
         self.gang.as_ref().is_some_and(|gang| gang.stage == Stage::Gathering)
     }
 
-    fn wait(&mut self, run: crate::partition::Run, effects: &mut Effects) {
+    /// The tasks wait, whether anew or again.
+    pub(super) fn add(&mut self, run: crate::partition::Run, effects: &mut Effects) {
+        self.gang.iter_mut().for_each(|gang| gang.add(&run));
         let count = run.1.len() as u32;
         self.waiting += count;
         effects.changes.push(if self.is_gathering() {
@@ -250,11 +260,10 @@ impl Application {
             self.gang.iter_mut().for_each(|gang| gang.lose(task, ending));
         }
         let Stop { cause, eviction } = stop.map_or(ending.into(), |stop| *stop);
-        self.any_failed |= matches!(cause, Cause::Failed | Cause::TimeLimit);
+        self.any_failed |= cause.fails();
         effects.changes.push(Change::Released(Arc::clone(&tenancy.shape)));
         if cause.requeues() && !matches!(self.phase, Phase::Ending(_)) {
-            self.gang.iter_mut().for_each(|gang| gang.wait_again(task, &tenancy.shape));
-            self.wait((Arc::clone(&tenancy.shape), task.0..task.0 + 1), effects);
+            self.add((Arc::clone(&tenancy.shape), task.0..task.0 + 1), effects);
         }
         let (allocation, placement) = (Arc::clone(&tenancy.allocation), tenancy.placement);
         effects.decisions.push(DecisionKind::Released {
@@ -272,7 +281,7 @@ impl Application {
             return;
         }
         let outcome = match self.phase {
-            Phase::Open | Phase::Ended => return,
+            Phase::Recovering | Phase::Open | Phase::Ended => return,
             Phase::Ending(outcome) => outcome,
             Phase::Closed if self.any_failed => AppOutcome::Failed,
             Phase::Closed => AppOutcome::Finished,

@@ -7,7 +7,7 @@ use crossbeam::channel;
 use crate::application::{Application, ApplicationActor, Instructions};
 use crate::audit::{Audit, AuditError, Books};
 use crate::index::NodeIndex;
-use crate::model::{App, Config, Node, NodeId, PartitionConfig, Time};
+use crate::model::{App, Config, Node, NodeId, PartitionConfig, QueueId, QueuePath, Time};
 use crate::node::{Machine, NodeActor, NodeOrder};
 use crate::partition::{Partition, PartitionActor, Question, Reshape, Round};
 use crate::policy::node_score;
@@ -125,12 +125,7 @@ impl Cast {
         for apps in apps.chunk_by(|a, b| leaf(a) == leaf(b)) {
             let (partition, queue) = leaf(&apps[0]);
             let post = self.post(partition);
-            post.queues.write().entry(queue).or_insert_with(|| {
-                let (_, app) = &apps[0];
-                let state =
-                    Queue::new(queue, Arc::clone(&app.request.partition), app.queue.clone());
-                self.arbiters.start(queue.index(), QueueActor::new(state, Arc::clone(post)))
-            });
+            self.start_queue(partition, queue, &apps[0].1.request.partition, &apps[0].1.queue);
             for (_, app) in apps {
                 let state = Application::new(Arc::clone(app));
                 let actor = ApplicationActor { state, post: Arc::clone(post) };
@@ -138,6 +133,21 @@ impl Cast {
             }
             post.to_queue(queue, Admit(apps.iter().map(|(_, app)| Arc::clone(app)).collect()));
         }
+    }
+
+    /// Unless it has started.
+    pub fn start_queue(
+        &self,
+        partition: PartitionNumber,
+        id: QueueId,
+        name: &Arc<str>,
+        path: &QueuePath,
+    ) {
+        let post = self.post(partition);
+        post.queues.write().entry(id).or_insert_with(|| {
+            let state = Queue::new(id, Arc::clone(name), path.clone());
+            self.arbiters.start(id.index(), QueueActor::new(state, Arc::clone(post)))
+        });
     }
 
     fn start_node(&self, partition: PartitionNumber, node: &Arc<Node>) {

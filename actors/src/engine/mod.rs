@@ -6,6 +6,7 @@
 //! makes each step's events an atomic batch.
 
 mod cast;
+mod recover;
 mod scheduler;
 
 use std::sync::Arc;
@@ -113,11 +114,13 @@ impl Engine {
         self.cast.audit()
     }
 
-    fn has_work(&self) -> bool {
+    /// Whether a step at this instant could do more.
+    pub fn has_work(&self) -> bool {
         self.cast.wants_round() || !self.registry.staged.reshapes.is_empty()
     }
 
-    fn step(&mut self) {
+    /// The events of one step are an atomic batch.
+    pub fn step(&mut self) {
         let mut staged = std::mem::take(&mut self.registry.staged);
         self.shared.journal.record(staged.events.drain(..));
         // A round that is already due runs while the other actors take in new tasks and ends.
@@ -146,15 +149,13 @@ impl Engine {
     /// Also lets go of the apps that have ended, which stops their actors.
     fn gather_events(&mut self) {
         let mut events = self.shared.journal.take();
-        let mut forgotten = Vec::new();
         for event in &events {
             if let Event::AppEnded { app, .. } = event {
-                let (partition, oldest) = self.registry.app_ended(app);
+                let partition = self.registry.app_ended(app);
                 self.cast.post(partition).apps.write().remove(&app.id);
-                forgotten.extend(oldest.map(Event::AppForgotten));
             }
         }
-        events.append(&mut forgotten);
+        events.extend(std::iter::from_fn(|| self.registry.forget_one()).map(Event::AppForgotten));
         if self.events.is_empty() {
             self.events = events;
         } else {

@@ -9,6 +9,7 @@ use tokio::sync::oneshot;
 use super::Engine;
 use crate::audit::AuditError;
 use crate::model::{Blocker, Command, Config, Event, Explanation, Fault, Receipt, Refusal, Time};
+use crate::recovery::{Record, RecoveryError};
 
 /// Calls taken into one step. The rest wait for the next, so that rounds keep running under load.
 const CALLS_PER_STEP_MAX: usize = 4096;
@@ -43,14 +44,35 @@ struct Step {
 }
 
 impl Scheduler {
-    /// `commit` runs on its own thread, once for each atomic batch of events, in order. A call is
+    /// `commit` runs on its own thread, on the events of all the steps that wait, in order. A call is
     /// answered only after its events have been committed. It must not wait for the scheduler.
     pub fn start(config: Config, commit: impl FnMut(Vec<Event>) + Send + 'static) -> Self {
+        Self::recover(config, [], drop, commit).expect("no records contradict nothing")
+    }
+
+    /// As [`Scheduler::start`], from stored records. See [`Engine::recover`], whose story `recall` gets
+    /// before this returns and before anything is committed.
+    pub fn recover(
+        config: Config,
+        records: impl IntoIterator<Item = Record> + Send + 'static,
+        recall: impl FnOnce(Vec<Event>),
+        commit: impl FnMut(Vec<Event>) + Send + 'static,
+    ) -> Result<Self, RecoveryError> {
         let (calls, inbox) = channel::unbounded();
         let (steps, uncommitted) = channel::bounded(UNCOMMITTED_STEPS_MAX);
-        spawn_vital("scheduler", move || schedule(Engine::new(config), &inbox, &steps));
+        let (tell, told) = channel::bounded(1);
+        spawn_vital("scheduler", move || {
+            match Engine::recover(config, records, Time::wall_clock()) {
+                Ok((engine, story)) => {
+                    tell.send(Ok(story)).expect("the caller waits");
+                    schedule(engine, &inbox, &steps);
+                }
+                Err(error) => tell.send(Err(error)).expect("the caller waits"),
+            }
+        });
+        recall(told.recv().expect("a panic aborts")?);
         spawn_vital("commit", move || commit_steps(&uncommitted, commit));
-        Self { calls }
+        Ok(Self { calls })
     }
 
     /// Queues the command at once, whether or not the future is polled. Callers bound how many
@@ -129,7 +151,12 @@ fn schedule(mut engine: Engine, inbox: &Receiver<Call>, steps: &Sender<Step>) {
 }
 
 fn commit_steps(uncommitted: &Receiver<Step>, mut commit: impl FnMut(Vec<Event>)) {
-    for Step { events, answers } in uncommitted {
+    for Step { mut events, mut answers } in uncommitted {
+        // Steps that came during the last commit share the next, and so its wait for the disk.
+        for mut later in uncommitted.try_iter().take(uncommitted.len()) {
+            events.append(&mut later.events);
+            answers.append(&mut later.answers);
+        }
         if !events.is_empty() {
             commit(events);
         }

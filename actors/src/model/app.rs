@@ -113,6 +113,8 @@ pub struct Group {
     pub tasks: Range<u32>,
     pub shape: Arc<Shape>,
     pub launch: Option<Arc<Launch>>,
+    /// As they were asked for.
+    pub constraints: Option<Arc<Constraints>>,
 }
 
 impl Group {

@@ -17,6 +17,11 @@ pub enum Command {
         node: Arc<str>,
         drained: bool,
     },
+    /// As a drained node, while its agent has not been heard from. It is not stored, and no event tells of it.
+    SuspendNode {
+        node: Arc<str>,
+        suspended: bool,
+    },
     /// Its tasks wait again.
     RemoveNode(Arc<str>),
     Submit(Vec<AppRequest>),
@@ -68,6 +73,8 @@ pub struct TaskEnd {
 pub enum Outcome {
     Finished,
     Failed,
+    /// It never started, or its node stopped it through no fault of its own. It waits again.
+    Lost,
 }
 
 /// The answer to a command that was taken.

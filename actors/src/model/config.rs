@@ -31,11 +31,24 @@ pub struct Tuning {
     pub shard_size: usize,
     /// Placements in a round, after which new input is taken.
     pub round_size: usize,
+    /// Ended apps are remembered, and keep their names, until there are more than this many of them
+    /// or of their tasks. A repeated submission does not run twice meanwhile.
+    pub ended_apps_kept: usize,
+    pub ended_tasks_kept: u64,
+    /// Apps of one user that have not ended. One more is refused.
+    pub apps_per_user: usize,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { threads: 1, shard_size: 512, round_size: 16_384 }
+        Self {
+            threads: 1,
+            shard_size: 512,
+            round_size: 16_384,
+            ended_apps_kept: 100_000,
+            ended_tasks_kept: 2_000_000,
+            apps_per_user: 200_000,
+        }
     }
 }
 

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use super::{
-    App, AppOutcome, Config, Devices, Group, Locality, Node, QueueConfig, QueueOrigin, QueuePath,
-    Resources, Seq, Shape, TaskId, Time,
+    App, AppId, AppOutcome, Config, Devices, Group, Locality, Node, QueueConfig, QueueOrigin,
+    QueuePath, Resources, Seq, Shape, TaskId, Time,
 };
 
 #[derive(Clone, Debug)]
@@ -29,6 +29,15 @@ pub enum Event {
     },
     /// The app ended long ago, and its name is free again.
     AppForgotten(Arc<App>),
+    /// Only in the story of a recovery: so many runs of the task came before those that follow.
+    EarlierRuns {
+        app: AppId,
+        task: TaskId,
+        runs: u32,
+        evicted: u32,
+    },
+    /// Only in the story of a recovery: the decisions since the last one, up to this, are left out.
+    DecisionsSkipped(Seq),
     /// The node has joined, or has been resized, drained or opened again.
     NodeChanged {
         node: Arc<Node>,
@@ -112,6 +121,11 @@ pub enum Cause {
 }
 
 impl Cause {
+    /// Whether it makes the app fail.
+    pub fn fails(self) -> bool {
+        matches!(self, Self::Failed | Self::TimeLimit)
+    }
+
     /// Whether the task waits again after a release for this cause, unless its app is cancelled.
     pub fn requeues(self) -> bool {
         matches!(self, Self::Evicted | Self::NodeLost)

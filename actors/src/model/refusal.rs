@@ -82,6 +82,11 @@ pub enum Fault {
     TooManyQueues {
         max: usize,
     },
+    /// The user would have more than `max` apps that have not ended.
+    TooManyApps {
+        user: String,
+        max: usize,
+    },
     /// A reload leaves out a partition that still has nodes or apps.
     PartitionInUse(Arc<str>),
     /// The scheduler has shut down.

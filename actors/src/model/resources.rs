@@ -93,6 +93,12 @@ impl Resources {
             .filter(|&(_, amount)| amount != 0)
     }
 
+    /// The larger amount of each resource.
+    pub fn max_each(mut self, other: &Self) -> Self {
+        self.0.iter_mut().zip(other.0).for_each(|(mine, theirs)| *mine = theirs.max(*mine));
+        self
+    }
+
     /// Stops at [`UNLIMITED`]: for totals that are shown or compared, never taken back.
     pub fn saturating_add(mut self, other: &Self) -> Self {
         for (mine, theirs) in self.0.iter_mut().zip(other.0) {

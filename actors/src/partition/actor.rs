@@ -7,6 +7,7 @@ use actix::{Actor, Context, Handler};
 use metrics::{Counter, Histogram, Unit};
 use smallvec::SmallVec;
 
+use super::adoption::Adoption;
 use super::round::Decided;
 use super::state::{Offer, Partition, Reshape};
 use crate::audit::{Account, Audit};
@@ -14,6 +15,9 @@ use crate::model::{Cause, DecisionKind, Node, Resources, Seq, Tenancy, Time, bat
 use crate::node::Commit;
 use crate::queue::{Grants, Stops};
 use crate::runtime::{Letter, Post, Wishes};
+
+/// From the engine after a restart, once the nodes have joined.
+pub(crate) struct Adopt(pub Adoption);
 
 /// From a Queue.
 pub(crate) struct Offers(pub Vec<Offer>);
@@ -70,20 +74,24 @@ impl PartitionActor {
         *self.post.wishes.lock() = Wishes { round, calm, alarm: self.state.alarm() };
     }
 
-    fn send(&self, Decided { placed, stops }: Decided) {
-        let decisions =
-            placed.iter().map(|(_, allocation)| DecisionKind::Placed(Arc::clone(allocation)));
-        let first = self.post.journal().decide(self.post.now(), decisions);
-        let tenancy =
-            |((tenant, allocation), seq)| Tenancy { placement: Seq(seq), tenant, allocation };
-        let granted: Vec<_> = placed.into_iter().zip(first.0..).map(tenancy).collect();
-        // In this order, so that a commit is ahead of its release, and a grant ahead of its stop.
+    /// In this order, so that a commit is ahead of its release.
+    fn grant(&self, granted: Vec<Tenancy>) {
         for (node, batch) in batches(granted.iter().cloned(), |task| task.node.id) {
             self.post.to_node(node, Commit(batch));
         }
         for (queue, batch) in batches(granted, |task| task.app.queue_id) {
             self.post.to_queue(queue, Grants(batch));
         }
+    }
+
+    fn send(&self, Decided { placed, stops }: Decided) {
+        let decisions =
+            placed.iter().map(|(_, allocation)| DecisionKind::Placed(Arc::clone(allocation)));
+        let first = self.post.journal().decide(self.post.now(), decisions);
+        let tenancy =
+            |((tenant, allocation), seq)| Tenancy { placement: Seq(seq), tenant, allocation };
+        // In this order, so that a grant is ahead of its stop.
+        self.grant(placed.into_iter().zip(first.0..).map(tenancy).collect());
         for (queue, batch) in batches(stops, |(task, _)| task.app.queue_id) {
             self.post.to_queue(queue, Stops(batch));
         }
@@ -97,6 +105,16 @@ impl Handler<Letter<Offers>> for PartitionActor {
         self.change(|state, now| {
             letter.body.0.into_iter().for_each(|offer| state.offer(offer, now))
         });
+    }
+}
+
+impl Handler<Letter<Adopt>> for PartitionActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Adopt>, _: &mut Context<Self>) {
+        let mut adopted = Vec::new();
+        self.change(|state, _| adopted = state.adopt(letter.body.0));
+        self.grant(adopted);
     }
 }
 

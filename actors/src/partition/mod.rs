@@ -4,6 +4,7 @@
 
 mod account;
 mod actor;
+mod adoption;
 mod books;
 mod explain;
 mod holds;
@@ -14,7 +15,10 @@ mod preemption;
 mod round;
 mod state;
 
-pub(crate) use actor::{Freed, NodeChanged, Offers, PartitionActor, Question, Round, Stopping};
+pub(crate) use actor::{
+    Adopt, Freed, NodeChanged, Offers, PartitionActor, Question, Round, Stopping,
+};
+pub(crate) use adoption::{Adoptee, Adoption};
 pub(crate) use line::{GangOffer, Run};
 pub(crate) use round::Alarm;
 pub(crate) use state::{Offer, Partition, Reshape};

@@ -19,8 +19,8 @@ use crate::model::{
 /// A change in what a Queue has waiting. `predicted` is how long it expects the app to run.
 #[derive(Debug)]
 pub(crate) enum Offer {
-    Tasks { app: Arc<App>, predicted: Duration, run: Run },
-    Gang { app: Arc<App>, predicted: Duration, gang: GangOffer },
+    Tasks { app: Arc<App>, predicted: Duration, since: Option<Time>, run: Run },
+    Gang { app: Arc<App>, predicted: Duration, since: Option<Time>, gang: GangOffer },
     Withdrawn(AppId),
 }
 
@@ -81,15 +81,15 @@ impl Partition {
         // A new request may be ahead of a holder, and the one that is withdrawn may be a holder.
         self.stir();
         match offer {
-            Offer::Tasks { app, predicted, run } => {
+            Offer::Tasks { app, predicted, since, run } => {
                 self.preemptions.note_arrival(app.id);
                 self.books.open(&app, predicted);
-                self.queue_tasks(&app, run, (now, None), now);
+                self.queue_tasks(&app, run, (since.unwrap_or(now), None), now);
             }
-            Offer::Gang { app, predicted, gang } => {
+            Offer::Gang { app, predicted, since, gang } => {
                 self.preemptions.note_arrival(app.id);
                 self.books.open(&app, predicted);
-                self.queue_gang(&app, Arc::new(Ask::gang(gang)), (now, None), now);
+                self.queue_gang(&app, Arc::new(Ask::gang(gang)), (since.unwrap_or(now), None), now);
             }
             Offer::Withdrawn(app) => self.withdraw(app),
         }

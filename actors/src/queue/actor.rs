@@ -5,10 +5,10 @@ use std::sync::Arc;
 use actix::{Actor, Context, Handler};
 use smallvec::SmallVec;
 
-use super::state::{Change, Queue};
+use super::state::{Change, Memories, Queue};
 use crate::application::{Granted, Halt};
 use crate::audit::{Account, Audit};
-use crate::model::{Allocation, App, Stop, Tenancies, batches};
+use crate::model::{Allocation, App, Stop, Tenancies, Time, batches};
 use crate::partition::Offers;
 use crate::runtime::{Letter, Post};
 
@@ -19,6 +19,7 @@ pub(crate) struct Admit(pub Vec<Arc<App>>);
 pub(crate) struct Changes {
     pub app: Arc<App>,
     pub changes: SmallVec<[Change; 1]>,
+    pub since: Option<Time>,
 }
 
 /// From the Partition: what one round gave this queue.
@@ -61,12 +62,20 @@ impl Handler<Letter<Admit>> for QueueActor {
     }
 }
 
+impl Handler<Letter<Memories>> for QueueActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Memories>, _: &mut Context<Self>) {
+        self.state.recall(letter.body);
+    }
+}
+
 impl Handler<Letter<Changes>> for QueueActor {
     type Result = ();
 
     fn handle(&mut self, letter: Letter<Changes>, _: &mut Context<Self>) {
         for change in letter.body.changes {
-            self.state.apply(&letter.body.app, change);
+            self.state.apply(&letter.body.app, change, letter.body.since);
         }
         self.flush_soon();
     }

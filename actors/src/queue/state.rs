@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{App, AppId, Event, Ledger, QueueId, QueuePath, Shape, Tenancy};
+use crate::model::{App, AppId, Event, Ledger, QueueId, QueuePath, Shape, Tenancy, Time};
 use crate::partition::{GangOffer, Offer, Run};
 use crate::policy::run_length::RunLengths;
 
@@ -26,6 +26,13 @@ pub(crate) enum Change {
     Left {
         ran_for: Option<Duration>,
     },
+}
+
+/// From the engine after a restart, once the apps are admitted.
+#[derive(Debug, Default)]
+pub(crate) struct Memories {
+    pub lengths: RunLengths,
+    pub predicted: Vec<(AppId, Duration)>,
 }
 
 #[derive(Debug)]
@@ -55,13 +62,19 @@ impl Queue {
         self.ledger.apps += 1;
     }
 
-    pub fn apply(&mut self, app: &Arc<App>, change: Change) {
+    pub fn recall(&mut self, memories: Memories) {
+        self.run_lengths = memories.lengths;
+        self.apps.extend(memories.predicted);
+    }
+
+    pub fn apply(&mut self, app: &Arc<App>, change: Change, since: Option<Time>) {
         match change {
             Change::Wants(run) => {
                 self.ledger.waiting += run.1.len() as u64;
                 self.offers.push(Offer::Tasks {
                     app: Arc::clone(app),
                     predicted: self.apps[&app.id],
+                    since,
                     run,
                 });
             }
@@ -70,6 +83,7 @@ impl Queue {
                 self.offers.push(Offer::Gang {
                     app: Arc::clone(app),
                     predicted: self.apps[&app.id],
+                    since,
                     gang: *gang,
                 });
             }

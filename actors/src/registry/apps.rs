@@ -14,12 +14,8 @@ use super::{PartitionNumber, Registry};
 use crate::application::Instruction;
 use crate::model::{
     App, AppId, AppRequest, Event, Fault, Group, ManagedTasks, QueueOrigin, Receipt, Refusal,
-    Shape, Time,
+    Shape, TaskId, Time,
 };
-
-/// Ended apps keep their names until this many more have ended, so that a repeated submission
-/// does not run twice.
-pub const ENDED_APPS_KEPT: usize = 100_000;
 
 /// Queues that rules may have created in one partition. An app that needs one more is refused.
 const CREATED_QUEUES_MAX: usize = 20_000;
@@ -32,7 +28,10 @@ pub(super) struct Apps {
     entries: Slab<Entry>,
     by_name: HashMap<Arc<str>, Slot>,
     ended: VecDeque<Slot>,
+    ended_tasks: u64,
     accepted: u64,
+    /// How many each user has that have not ended.
+    live: HashMap<String, usize>,
 }
 
 #[derive(Debug)]
@@ -56,12 +55,28 @@ impl Entry {
         self.phase != Phase::Ended
     }
 
+    pub fn group_of(&self, task: TaskId) -> Option<&Group> {
+        self.groups.get(self.groups.partition_point(|group| group.tasks.end <= task.0))
+    }
+
     pub fn task_count(&self) -> u32 {
         self.groups.last().map_or(0, |group| group.tasks.end)
     }
 }
 
 impl Apps {
+    pub fn count_at_least(&mut self, accepted: u64) {
+        self.accepted = self.accepted.max(accepted);
+    }
+
+    /// Does nothing unless it is the app that ended longest ago.
+    pub fn forget(&mut self, slot: Slot) -> Option<Arc<App>> {
+        let entry = self.entries.remove(self.ended.pop_front_if(|oldest| *oldest == slot)?.0);
+        self.ended_tasks -= u64::from(entry.task_count());
+        self.by_name.remove(entry.app.name());
+        Some(entry.app)
+    }
+
     pub fn find(&self, name: &str) -> Result<Slot, Fault> {
         self.by_name.get(name).copied().ok_or_else(|| Fault::UnknownApp(name.into()))
     }
@@ -110,6 +125,7 @@ impl Registry {
             });
         }
         self.check_new_queues(&admissions)?;
+        self.check_users(&requests, &admissions)?;
         for (request, admission) in requests.into_iter().zip(admissions) {
             if let Some(admission) = admission {
                 self.accept(request, admission, now);
@@ -151,6 +167,27 @@ impl Registry {
         Ok(())
     }
 
+    fn check_users(
+        &self,
+        requests: &[AppRequest],
+        admissions: &[Option<Admission>],
+    ) -> Result<(), Refusal> {
+        let (max, mut counts) = (self.config.tuning.apps_per_user, HashMap::new());
+        for (entry, request) in
+            requests.iter().enumerate().filter(|&(entry, _)| admissions[entry].is_some())
+        {
+            let user = &request.owner.user;
+            let count = counts
+                .entry(user)
+                .or_insert_with(|| self.apps.live.get(user).copied().unwrap_or(0));
+            *count += 1;
+            if *count > max {
+                return Err(Fault::TooManyApps { user: user.clone(), max }.at(entry));
+            }
+        }
+        Ok(())
+    }
+
     fn accept(&mut self, request: AppRequest, admission: Admission, now: Time) {
         let Admission { partition, destination, shapes } = admission;
         let queues = &mut self.partitions[partition];
@@ -160,21 +197,34 @@ impl Registry {
                 .find(&config.path)
                 .unwrap_or_else(|| queues.set(config, QueueOrigin::Created, &mut self.staged)),
         };
-        queues.app_joined(queue_id);
-        let queue = queues[queue_id].config.path.clone();
-        let phase = if request.open { Phase::Open } else { Phase::Closed };
-        let id = AppId(self.apps.accepted);
-        self.apps.accepted += 1;
-        let app = Arc::new(App { id, request, queue, queue_id, submitted_at: now });
+        let (id, queue) = (AppId(self.apps.accepted), queues[queue_id].config.path.clone());
+        self.enter(App { id, request, queue, queue_id, submitted_at: now }, partition, shapes);
+    }
+
+    pub(super) fn enter(
+        &mut self,
+        app: App,
+        partition: PartitionNumber,
+        shapes: Vec<Arc<Shape>>,
+    ) -> Slot {
+        self.partitions[partition].app_joined(app.queue_id);
+        self.apps.count_at_least(app.id.0 + 1);
+        match self.apps.live.get_mut(&app.request.owner.user) {
+            Some(count) => *count += 1,
+            None => drop(self.apps.live.insert(app.request.owner.user.clone(), 1)),
+        }
+        let phase = if app.request.open { Phase::Open } else { Phase::Closed };
+        let app = Arc::new(app);
         let entry = Entry { app: Arc::clone(&app), partition, groups: Vec::new(), phase };
         let slot = Slot(self.apps.entries.insert(entry));
         self.apps.by_name.insert(Arc::clone(app.name()), slot);
         self.staged.events.push(Event::AppAccepted(Arc::clone(&app)));
         for (group, shape) in app.request.groups.iter().zip(shapes) {
-            self.append(slot, group, shape, now);
+            self.append(slot, group, shape, app.submitted_at);
         }
         self.staged.end_submission(id);
         self.staged.new_apps.push((partition, app));
+        slot
     }
 
     pub(super) fn close(&mut self, name: &str) -> Result<(), Fault> {
@@ -199,19 +249,28 @@ impl Registry {
         Ok(())
     }
 
-    /// Returns the app's partition, and the app that is forgotten to make room for it.
-    pub fn app_ended(&mut self, app: &App) -> (PartitionNumber, Option<Arc<App>>) {
+    /// Returns the app's partition.
+    pub fn app_ended(&mut self, app: &App) -> PartitionNumber {
         let apps = &mut self.apps;
         let slot = apps.by_name[app.name()];
         apps[slot].phase = Phase::Ended;
         apps.ended.push_back(slot);
+        apps.ended_tasks += u64::from(apps[slot].task_count());
+        let live = apps.live.get_mut(&app.request.owner.user).expect("the app was counted");
+        *live -= 1;
+        if *live == 0 {
+            apps.live.remove(&app.request.owner.user);
+        }
         self.partitions[apps[slot].partition].app_left(app.queue_id, &mut self.staged);
-        let full = apps.ended.len() > ENDED_APPS_KEPT;
-        let forgotten = apps.ended.pop_front_if(|_| full).map(|oldest| {
-            let app = apps.entries.remove(oldest.0).app;
-            apps.by_name.remove(app.name());
-            app
-        });
-        (apps[slot].partition, forgotten)
+        apps[slot].partition
+    }
+
+    /// The app that ended longest ago, if more are remembered than may be. The latest always stays.
+    pub fn forget_one(&mut self) -> Option<Arc<App>> {
+        let (apps, tuning) = (&mut self.apps, &self.config.tuning);
+        let too_many =
+            apps.ended.len() > tuning.ended_apps_kept || apps.ended_tasks > tuning.ended_tasks_kept;
+        let oldest = apps.ended.front().copied().filter(|_| too_many && apps.ended.len() > 1)?;
+        apps.forget(oldest)
     }
 }

@@ -6,13 +6,14 @@ mod apps;
 mod nodes;
 mod queues;
 mod reload;
+mod replay;
 mod shapes;
 mod staged;
 mod tasks;
 
 use std::sync::Arc;
 
-pub use apps::ENDED_APPS_KEPT;
+pub(crate) use replay::{Handover, Replay};
 pub(crate) use staged::Staged;
 pub use tasks::TASKS_PER_APP_MAX;
 
@@ -33,6 +34,7 @@ pub(crate) struct Registry {
     nodes: Nodes,
     apps: Apps,
     shapes: Shapes,
+    config: Arc<Config>,
     pub staged: Staged,
 }
 
@@ -53,6 +55,7 @@ impl Registry {
             Command::AddNodes(requests) => self.add_nodes(requests),
             Command::ResizeNode { node, capacity } => single(self.resize_node(&node, capacity)),
             Command::DrainNode { node, drained } => single(self.drain_node(&node, drained)),
+            Command::SuspendNode { node, suspended } => single(self.suspend_node(&node, suspended)),
             Command::RemoveNode(node) => single(self.remove_node(&node)),
             Command::Submit(requests) => self.submit(requests, now),
             Command::AddTasks(requests) => self.add_tasks(requests, now),

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use super::{PartitionNumber, Registry};
+use super::{PartitionNumber, Registry, Staged};
 use crate::index::NODES_MAX;
 use crate::model::{
     DEVICES_PER_NODE_MAX, Event, Fault, Node, NodeId, NodeRequest, Receipt, Refusal, ResourceSet,
@@ -29,6 +29,7 @@ struct Entry {
     /// The most that it ever had of each resource. The index keeps a place for every such device.
     peak: Resources,
     drained: bool,
+    suspended: bool,
 }
 
 impl Entry {
@@ -47,6 +48,34 @@ impl Entry {
 impl Nodes {
     pub fn any_in(&self, partition: PartitionNumber) -> bool {
         self.by_name.values().any(|entry| entry.partition == partition)
+    }
+
+    pub fn named(&self, name: &str) -> Option<&Arc<Node>> {
+        self.by_name.get(name).map(|entry| &entry.node)
+    }
+
+    /// Has every node join after a restart. One that has shrunk under what its tasks `use` joins as
+    /// large as that, and shrinks again.
+    pub fn rejoin(
+        &mut self,
+        uses: &FxHashMap<(PartitionNumber, NodeId), Resources>,
+        staged: &mut Staged,
+    ) {
+        let mut entries: Vec<_> = self.by_name.values_mut().collect();
+        entries.sort_unstable_by_key(|entry| (entry.partition, entry.node.id));
+        for entry in entries {
+            let used = uses.get(&(entry.partition, entry.node.id)).unwrap_or(&Resources::ZERO);
+            (entry.peak, entry.suspended) =
+                (entry.capacity.max_each(used), entry.node.runs_commands);
+            let shrink = || NodeOrder::Resize(Box::new(entry.capacity), self.device_kinds);
+            let orders = [NodeOrder::Join(Box::new(entry.peak), self.device_kinds)]
+                .into_iter()
+                .chain((entry.peak != entry.capacity).then(shrink))
+                .chain((entry.drained || entry.suspended).then_some(NodeOrder::SetDrained(true)));
+            staged
+                .node_orders
+                .extend(orders.map(|order| (entry.partition, Arc::clone(&entry.node), order)));
+        }
     }
 
     fn find(&mut self, name: &Arc<str>) -> Result<&mut Entry, Fault> {
@@ -95,7 +124,7 @@ impl Registry {
         Ok(receipt)
     }
 
-    fn add_node(&mut self, request: NodeRequest, number: PartitionNumber) {
+    pub(super) fn add_node(&mut self, request: NodeRequest, number: PartitionNumber) {
         let NodeRequest { name, partition, capacity, labels, runs_commands } = request;
         let id = NodeId(self.nodes.ids.entry(number).or_default().insert(()) as u32);
         let node = Arc::new(Node { id, name: Arc::clone(&name), partition, labels, runs_commands });
@@ -104,7 +133,14 @@ impl Registry {
             Arc::clone(&node),
             NodeOrder::Join(Box::new(capacity), self.nodes.device_kinds),
         ));
-        let entry = Entry { node, partition: number, capacity, peak: capacity, drained: false };
+        let entry = Entry {
+            node,
+            partition: number,
+            capacity,
+            peak: capacity,
+            drained: false,
+            suspended: false,
+        };
         self.staged.events.push(entry.changed());
         self.nodes.by_name.insert(name, entry);
     }
@@ -114,9 +150,7 @@ impl Registry {
         name: &Arc<str>,
         capacity: Resources,
     ) -> Result<(), Fault> {
-        let before = self.nodes.find(name)?.peak;
-        let raise = |peak: Resources, (r, amount): (_, i64)| peak.with(r, amount.max(before[r]));
-        let peak = capacity.iter().fold(before, raise);
+        let peak = self.nodes.find(name)?.peak.max_each(&capacity);
         self.nodes.check_devices(name, &peak)?;
         self.change_node(
             name,
@@ -128,7 +162,17 @@ impl Registry {
     }
 
     pub(super) fn drain_node(&mut self, name: &Arc<str>, drained: bool) -> Result<(), Fault> {
-        self.change_node(name, NodeOrder::SetDrained(drained), |entry| entry.drained = drained)
+        let closed = drained || self.nodes.find(name)?.suspended;
+        self.change_node(name, NodeOrder::SetDrained(closed), |entry| entry.drained = drained)
+    }
+
+    pub(super) fn suspend_node(&mut self, name: &Arc<str>, suspended: bool) -> Result<(), Fault> {
+        let entry = self.nodes.find(name)?;
+        if std::mem::replace(&mut entry.suspended, suspended) != suspended {
+            let order = NodeOrder::SetDrained(suspended || entry.drained);
+            self.staged.node_orders.push((entry.partition, Arc::clone(&entry.node), order));
+        }
+        Ok(())
     }
 
     fn change_node(
@@ -150,6 +194,14 @@ impl Registry {
         self.staged.events.push(Event::NodeRemoved(Arc::clone(&entry.node)));
         self.staged.node_orders.push((entry.partition, entry.node, NodeOrder::Leave));
         Ok(())
+    }
+
+    /// Removes a node that has no actor.
+    pub(super) fn expel_node(&mut self, name: &Arc<str>) -> Result<(), Fault> {
+        let Entry { node, partition, .. } = self.nodes.find(name)?;
+        let (partition, id) = (*partition, node.id);
+        self.node_gone(partition, id);
+        self.remove_node(name)
     }
 
     /// Frees the id of a removed node, once no message can be about it.

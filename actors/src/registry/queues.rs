@@ -10,6 +10,7 @@ use slab::Slab;
 use super::{PartitionNumber, Staged};
 use crate::model::{
     Event, PartitionConfig, PlacementRule, QueueConfig, QueueId, QueueOrigin, QueuePath,
+    QueueSource,
 };
 use crate::partition::Reshape;
 
@@ -128,6 +129,40 @@ impl Queues {
             origin,
         });
         id
+    }
+
+    /// Finds the queue of a stored app, and sets it up again if the configuration lacks it.
+    pub fn revive(&mut self, leaf: &QueuePath, staged: &mut Staged) -> QueueId {
+        self.find(leaf).unwrap_or_else(|| {
+            let parent = self.revive_above(leaf, staged);
+            let named =
+                self.rules.iter().any(|rule| rule.create && rule.source == QueueSource::Named);
+            let parent = &self[parent];
+            if parent.takes_children() && (named || parent.config.template.is_some()) {
+                self.set(Arc::new(parent.child_config(leaf.clone())), QueueOrigin::Created, staged)
+            } else {
+                self.set(Arc::new(QueueConfig::new(leaf.clone())), QueueOrigin::Draining, staged)
+            }
+        })
+    }
+
+    fn revive_above(&mut self, queue: &QueuePath, staged: &mut Staged) -> QueueId {
+        let parent = queue.parent().expect("root is declared");
+        self.find(&parent).unwrap_or_else(|| {
+            self.revive_above(&parent, staged);
+            self.set(Arc::new(QueueConfig::new(parent)), QueueOrigin::Draining, staged)
+        })
+    }
+
+    /// Each before its children.
+    pub fn all(&self) -> Vec<(Arc<QueueConfig>, QueueOrigin)> {
+        let mut all: Vec<_> = self
+            .entries
+            .iter()
+            .map(|(_, entry)| (Arc::clone(&entry.config), entry.origin))
+            .collect();
+        all.sort_by(|(a, _), (b, _)| a.path.cmp(&b.path));
+        all
     }
 
     pub fn app_joined(&mut self, id: QueueId) {

@@ -11,15 +11,23 @@ impl Registry {
     pub(super) fn reload(&mut self, config: Config) -> Result<(), Fault> {
         let is_kept =
             |name: &Arc<str>| config.partitions.iter().any(|partition| partition.name == *name);
-        for (number, queues) in self.partitions.iter().enumerate() {
-            if !is_kept(&queues.partition) && (queues.has_apps() || self.nodes.any_in(number)) {
-                return Err(Fault::PartitionInUse(Arc::clone(&queues.partition)));
-            }
+        if let Some(name) = self.partition_in_use_beyond(is_kept) {
+            return Err(Fault::PartitionInUse(name));
         }
         let config = Arc::new(config);
         self.staged.events.push(Event::Reloaded(Arc::clone(&config)));
         self.configure(config);
         Ok(())
+    }
+
+    pub(super) fn partition_in_use_beyond(
+        &self,
+        is_kept: impl Fn(&Arc<str>) -> bool,
+    ) -> Option<Arc<str>> {
+        let (_, queues) = self.partitions.iter().enumerate().find(|&(number, queues)| {
+            !is_kept(&queues.partition) && (queues.has_apps() || self.nodes.any_in(number))
+        })?;
+        Some(Arc::clone(&queues.partition))
     }
 
     /// A partition that is left out keeps its number and its idle actor, in case it comes back.
@@ -38,6 +46,15 @@ impl Registry {
             });
             self.numbers.push((Arc::clone(&partition.name), number));
             self.partitions[number].configure(partition, &mut self.staged);
+        }
+        self.staged.config = Some(Arc::clone(&config));
+        self.config = config;
+        self.restate_rules();
+    }
+
+    /// Has each Partition take up the changes to its queues.
+    pub(super) fn restate_rules(&mut self) {
+        for (partition, &(_, number)) in self.config.partitions.iter().zip(&self.numbers) {
             let rules = Reshape::Rules {
                 contention: partition.contention,
                 node_policy: partition.node_policy,
@@ -45,6 +62,5 @@ impl Registry {
             };
             self.staged.reshapes.push((number, rules));
         }
-        self.staged.config = Some(config);
     }
 }

@@ -70,8 +70,7 @@ impl Registry {
         let shape = last.cloned().unwrap_or_else(|| self.shapes.of(group, origin));
         let next = counts.entry(slot).or_insert_with(|| entry.task_count());
         if let Some(first) = first.filter(|first| first.0 != *next) {
-            let holder =
-                entry.groups.get(entry.groups.partition_point(|known| known.tasks.end <= first.0));
+            let holder = entry.group_of(first);
             let same = holder.is_some_and(|known| {
                 group.count <= known.tasks.end - first.0
                     && known.shape.id == shape.id
@@ -97,7 +96,12 @@ impl Registry {
         assert!(count > 0, "the edges refuse empty groups");
         let entry = &mut self.apps[slot];
         let first = entry.task_count();
-        let group = Group { tasks: first..first + count, shape, launch };
+        let group = Group {
+            tasks: first..first + count,
+            shape,
+            launch,
+            constraints: tasks.constraints.clone(),
+        };
         if !entry.groups.last_mut().is_some_and(|last| last.absorb(&group)) {
             entry.groups.push(group.clone());
         }
@@ -120,7 +124,7 @@ impl Registry {
         {
             let entry = &self.apps[slot];
             // A failure may break a gang, which takes its waiting tasks out of the line.
-            self.staged.needs_calm |= entry.app.request.gang && outcome == Outcome::Failed;
+            self.staged.needs_calm |= entry.app.request.gang && outcome != Outcome::Finished;
             if entry.is_live() {
                 let ended = Instruction::Ended { task, placement, outcome, exit_code };
                 self.staged.instruct(entry.partition, entry.app.id, ended);

@@ -32,6 +32,10 @@ impl Journal {
         first
     }
 
+    pub fn continue_from(&self, last: Seq) {
+        self.0.lock().last = last;
+    }
+
     pub fn take(&self) -> Vec<Event> {
         std::mem::take(&mut self.0.lock().events)
     }

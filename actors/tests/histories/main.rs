@@ -2,6 +2,7 @@
 //!
 //! `ALLOTTER_SEEDS=10000 cargo test --release -p allotter-actors --test histories` runs more.
 
+mod crashes;
 mod history;
 mod mirror;
 mod order;
@@ -18,20 +19,30 @@ use crate::mirror::Checked;
 use crate::play::{Play, Tally};
 
 /// `ALLOTTER_SEEDS` is a number of seeds, or a range such as `431..432`. A lone seed is told in full.
-fn seeds() -> Range<u64> {
-    let text = std::env::var("ALLOTTER_SEEDS").unwrap_or_else(|_| "60".into());
+fn seeds_or(default: u64) -> Range<u64> {
+    let text = std::env::var("ALLOTTER_SEEDS").unwrap_or_else(|_| default.to_string());
     let (first, end) = text.split_once("..").unwrap_or(("0", &text));
     first.parse().expect("a first seed")..end.parse().expect("a number of seeds")
 }
 
+fn seeds() -> Range<u64> {
+    seeds_or(60)
+}
+
 fn play(seed: u64, climate: Climate, threads: usize, round_size: usize) -> Checked<Tally> {
-    let played = Play::new(seed, climate, threads, round_size).run(seeds().count() == 1);
-    played.map_err(|fault| format!("seed {seed}: {fault}"))
+    run(seed, Play::new(seed, climate, threads, round_size, false))
+}
+
+fn run(seed: u64, play: Play) -> Checked<Tally> {
+    play.run(seeds().count() == 1).map_err(|fault| format!("seed {seed}: {fault}"))
+}
+
+fn play_all(climate: Climate, threads: usize, round_size: usize, step: usize) -> Vec<Tally> {
+    gather(seeds().step_by(step).map(|seed| play(seed, climate, threads, round_size)))
 }
 
 /// Reports every seed that fails, not only the first.
-fn play_all(climate: Climate, threads: usize, round_size: usize, step: usize) -> Vec<Tally> {
-    let played = seeds().step_by(step).map(|seed| play(seed, climate, threads, round_size));
+fn gather(played: impl Iterator<Item = Checked<Tally>>) -> Vec<Tally> {
     let (tallies, faults): (Vec<_>, Vec<_>) = played.partition(Result::is_ok);
     let faults: Vec<_> = faults.into_iter().filter_map(Result::err).collect();
     assert!(faults.is_empty(), "{faults:#?}");
@@ -75,4 +86,15 @@ fn holds_and_preemption_keep_their_promises() {
 #[test]
 fn they_keep_them_on_two_arbiters_and_in_short_rounds() {
     require_mean(&play_all(Climate::Contended, 2, 3, 3), 1.0, |tally| tally.evictions);
+}
+
+#[test]
+fn crashes_lose_nothing_and_repeat_nothing() {
+    let tallies = gather(seeds_or(200).map(|seed| {
+        let climate = if seed % 5 == 0 { Climate::Orderly } else { Climate::Contended };
+        // Short rounds let a crash fall among the placements of one instant.
+        let round_size = if seed % 3 == 0 { 1024 } else { 3 };
+        run(seed, Play::new(seed, climate, 1, round_size, true))
+    }));
+    require_mean(&tallies, 5.0, |tally| tally.crashes);
 }

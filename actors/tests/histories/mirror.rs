@@ -9,6 +9,9 @@ use crate::room::Cluster;
 
 pub type Checked<T = ()> = Result<T, String>;
 
+/// The exit code of reports that come after their run has been released.
+const LATE: Option<i32> = Some(99);
+
 pub fn require(holds: bool, fault: &str) -> Checked {
     if holds { Ok(()) } else { Err(fault.to_owned()) }
 }
@@ -21,6 +24,8 @@ pub struct Mirror {
     pub running: BTreeMap<(AppId, TaskId), Run>,
     /// The gangs that lost a member in this instant.
     pub broken: BTreeSet<Arc<str>>,
+    /// Of the runs that are over.
+    pub past: Vec<TaskEnd>,
     waiting: BTreeMap<(AppId, TaskId), (Arc<App>, Arc<Shape>)>,
     finished: BTreeSet<(AppId, TaskId)>,
     cancelled: BTreeSet<AppId>,
@@ -37,6 +42,7 @@ pub struct MirrorNode {
 #[derive(Clone)]
 pub struct Run {
     pub task: Arc<Allocation>,
+    pub placement: Seq,
     pub since: Time,
     pub stopping: bool,
 }
@@ -44,7 +50,7 @@ pub struct Run {
 impl Run {
     pub fn end(&self, outcome: Outcome) -> TaskEnd {
         let (app, task) = (self.task.app.name().clone(), self.task.task);
-        TaskEnd { app, task, placement: None, outcome, exit_code: None }
+        TaskEnd { app, task, placement: Some(self.placement), outcome, exit_code: None }
     }
 }
 
@@ -98,7 +104,10 @@ impl Mirror {
                 let key = (task.app.id, task.task);
                 require(self.waiting.remove(&key).is_some(), "placed a task that did not wait")?;
                 self.cluster().check_placement(&task)?;
-                self.running.insert(key, Run { task, since: self.now, stopping: false });
+                self.running.insert(
+                    key,
+                    Run { task, placement: self.last, since: self.now, stopping: false },
+                );
             }
             DecisionKind::Stopping { allocation: task, cause, eviction, .. } => {
                 let run =
@@ -110,9 +119,11 @@ impl Mirror {
                 require(overran || cause != Cause::TimeLimit, "stopped before its time limit")?;
                 self.broken.extend(task.app.request.gang.then(|| task.app.name().clone()));
             }
-            DecisionKind::Released { allocation: task, cause, .. } => {
+            DecisionKind::Released { allocation: task, cause, exit_code, .. } => {
                 let key = (task.app.id, task.task);
-                require(self.running.remove(&key).is_some(), "released a task that did not run")?;
+                let run = self.running.remove(&key).ok_or("released a task that did not run")?;
+                require(exit_code != LATE, "a late report ended a later run")?;
+                self.past.push(TaskEnd { exit_code: LATE, ..run.end(Outcome::Failed) });
                 self.finished.extend((cause == Cause::Finished).then_some(key));
                 let waits_again = matches!(cause, Cause::NodeLost | Cause::Evicted);
                 if waits_again && !self.cancelled.contains(&task.app.id) {

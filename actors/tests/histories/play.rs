@@ -6,6 +6,7 @@ use std::sync::Arc;
 use allotter_actors::Engine;
 use allotter_actors::model::*;
 
+use crate::crashes::Crashes;
 use crate::history::{Climate, History};
 use crate::mirror::{Checked, Mirror, Run, require};
 use crate::promises::{self, Evicted};
@@ -20,6 +21,7 @@ const INSTANTS_TO_REST_MAX: usize = 2000;
 pub struct Tally {
     /// In order, as the app, the task and the node.
     pub placements: Vec<(String, u32, String)>,
+    pub crashes: usize,
     pub under_rules: usize,
     pub evictions: usize,
     /// Evictions for a single request, which can be checked for spare victims.
@@ -34,16 +36,25 @@ pub struct Play {
     /// The apps that have evicted, and have had nothing placed since.
     owed: BTreeSet<Arc<str>>,
     tally: Tally,
+    crashes: Option<Crashes>,
     aloud: bool,
 }
 
 impl Play {
-    pub fn new(seed: u64, climate: Climate, threads: usize, round_size: usize) -> Self {
-        let tuning = Tuning { threads, round_size, ..Tuning::default() };
+    pub fn new(
+        seed: u64,
+        climate: Climate,
+        threads: usize,
+        round_size: usize,
+        crashing: bool,
+    ) -> Self {
+        let tuning = Tuning { threads, round_size, ended_apps_kept: 8, ..Tuning::default() };
         let mut history = History::new(seed, climate, tuning);
-        let engine = Engine::new(history.config());
+        let config = history.config();
+        let crashes = crashing.then(|| Crashes::new(seed, config.clone()));
+        let engine = Engine::new(config);
         let (mirror, owed, tally) = Default::default();
-        Self { history, climate, engine, mirror, owed, tally, aloud: false }
+        Self { history, climate, engine, mirror, owed, tally, crashes, aloud: false }
     }
 
     pub fn run(mut self, aloud: bool) -> Checked<Tally> {
@@ -53,6 +64,10 @@ impl Play {
             let now = self.history.tick();
             // What was certain may not be after the next commands.
             self.owed.clear();
+            if let Some(steps) = self.crashes.as_mut().and_then(Crashes::draw) {
+                self.crash(now, commands.clone(), steps)?;
+            }
+            // After a crash they are sent again, as a client that had no answer would.
             self.instant(now, commands)?;
             if self.history.victims_leave_promptly() {
                 self.let_victims_leave()?;
@@ -64,7 +79,42 @@ impl Play {
             self.instant(self.mirror.now, self.ends(|_| true))?;
             self.come_to_rest()?;
         }
+        self.tally.crashes = self.crashes.map_or(0, |crashes| crashes.count);
         Ok(self.tally)
+    }
+
+    /// Stores so many steps, and loses the next.
+    fn crash(&mut self, now: Time, commands: Vec<Command>, steps: usize) -> Checked {
+        self.take_events().into_iter().try_for_each(|event| self.mirror.apply(event))?;
+        self.begin(now, commands);
+        for _ in 0..steps {
+            self.engine.step();
+            self.take_events().into_iter().try_for_each(|event| self.mirror.apply(event))?;
+        }
+        self.engine.step();
+        self.engine = self.crashes.as_mut().expect("it drew this crash").restart(&self.mirror)?;
+        self.engine.audit().map_err(|fault| format!("after a restart, {fault}"))
+    }
+
+    fn begin(&mut self, now: Time, commands: Vec<Command>) {
+        self.engine.advance(now);
+        (self.mirror.now, self.mirror.broken) = (now, BTreeSet::new());
+        for command in commands {
+            // Some are refused on purpose. The mirror notices if those change anything.
+            let taken = self.engine.execute(command.clone()).is_ok();
+            if let (true, Command::Reload(config), Some(crashes)) =
+                (taken, command, &mut self.crashes)
+            {
+                crashes.config = *config;
+            }
+        }
+    }
+
+    fn take_events(&mut self) -> Vec<Event> {
+        let events = self.engine.take_events();
+        self.crashes.iter_mut().for_each(|crashes| crashes.store(&events));
+        events.iter().filter(|_| self.aloud).for_each(story::tell);
+        events
     }
 
     fn let_victims_leave(&mut self) -> Checked {
@@ -101,20 +151,14 @@ impl Play {
     }
 
     fn instant(&mut self, now: Time, commands: Vec<Command>) -> Checked {
-        self.engine.advance(now);
-        (self.mirror.now, self.mirror.broken) = (now, BTreeSet::new());
-        // Some are refused on purpose. The mirror notices if those change anything.
-        commands.into_iter().for_each(|command| drop(self.engine.execute(command)));
+        self.begin(now, commands);
         self.engine.settle();
 
         let mut due = VecDeque::new();
         let mut evicted = Vec::new();
         // As the first round of the instant found it.
         let mut before = None;
-        for event in self.engine.take_events() {
-            if self.aloud {
-                story::tell(&event);
-            }
+        for event in self.take_events() {
             if let Event::Decision(decision) = &event {
                 let victim = Evicted::of(decision, &self.mirror);
                 if victim.is_some() || matches!(decision.kind, DecisionKind::Placed(_)) {

@@ -162,7 +162,7 @@ fn check_protected_go_last(after: &Mirror, request: &Request, evicted: &[Evicted
         // Elsewhere the request may not be short of what its guarantee lists.
         let by_priority = matches!(*protected.reason, Eviction::Priority { .. });
         task.app.queue == *leaf
-            && (by_priority || task.node.id == other.node.id)
+            && (by_priority || task.node.name == other.node.name)
             && task.shape.preemptible
             && !task.app.request.gang
             && task.app.request.priority <= other.app.request.priority

@@ -88,7 +88,8 @@ impl<'a> Cluster<'a> {
                 if !rules::allow(app, *task, &node, &self.tasks) {
                     return false;
                 }
-                let next = rest.first().filter(|next| next.1.id == shape.id).map_or(0, |_| number);
+                let next =
+                    rest.first().filter(|next| Arc::ptr_eq(&next.1, &shape)).map_or(0, |_| number);
                 let seat = Allocation {
                     app: app.clone(),
                     task: *task,
@@ -139,7 +140,7 @@ impl<'a> Cluster<'a> {
 
     fn fit(&self, node: &MirrorNode, shape: &Shape) -> Option<Devices> {
         let has_room = |(resource, asked): (ResourceId, i64)| {
-            let used = self.sum(resource, |task| Arc::ptr_eq(&task.node, &node.node));
+            let used = self.sum(resource, |task| task.node.name == node.node.name);
             used + asked <= node.capacity[resource]
         };
         (!node.drained && shape.demand.amounts().all(has_room)).then_some(())?;
@@ -156,7 +157,7 @@ impl<'a> Cluster<'a> {
     fn free_devices(&self, node: &MirrorNode) -> Vec<i64> {
         let free = |number| {
             let on_it = self.tasks.iter().filter(|task| {
-                Arc::ptr_eq(&task.node, &node.node)
+                task.node.name == node.node.name
                     && task.devices.iter().any(|device| i64::from(device.number) == number)
             });
             1000 - on_it.map(|t| t.shape.demand.resources()[ResourceId::GPU].min(1000)).sum::<i64>()

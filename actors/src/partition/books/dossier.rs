@@ -82,6 +82,13 @@ impl Gang {
         self.members.insert(id);
     }
 
+    pub(super) fn recount(&mut self, app: &App, counted: &[TaskId]) {
+        let mut counts = vec![0u32; self.ends.len()];
+        counted.iter().for_each(|&task| counts[self.group_of(task)] += 1);
+        let groups = counts.into_iter().zip(&app.request.groups);
+        self.surplus = groups.map(|(count, group)| count.saturating_sub(group.min)).collect();
+    }
+
     /// A finished task still counts towards the minimum.
     pub(super) fn leave(&mut self, id: TenantId, task: TaskId, finished: bool) {
         let group = self.group_of(task);

@@ -14,7 +14,9 @@ pub(super) use self::dossier::Dossier;
 pub(super) use self::meters::{Meter, MeterId, Meters, PayerId};
 pub(super) use self::roster::{Roster, Tenant};
 pub(super) use self::tree::Tree;
-use crate::model::{Allocation, App, AppId, Cause, Demand, QueueId, Resources, TenantId, Time};
+use crate::model::{
+    Allocation, App, AppId, Cause, Demand, QueueId, Resources, TaskId, TenantId, Time,
+};
 use crate::policy::queue_order::{Capacity, Standing};
 
 #[derive(Debug, Default)]
@@ -109,6 +111,11 @@ impl Books {
             gang.join(id, task, core);
         }
         id
+    }
+
+    /// For adopted tasks. `counted` are those that run and stay, or have finished.
+    pub fn recount_gang(&mut self, app: &App, counted: &[TaskId]) {
+        self.gang_mut(app.id).into_iter().for_each(|gang| gang.recount(app, counted));
     }
 
     /// Notes that a task has been told to stop. Returns false if it had been already.

@@ -79,6 +79,10 @@ impl Fleet {
         }
         *member = capacity.map(|capacity| Member { node, capacity });
         self.packer.iter_mut().for_each(|packer| packer.touch(id));
+        self.note_if_overdrawn(id);
+    }
+
+    pub fn note_if_overdrawn(&mut self, id: NodeId) {
         self.overdrawn.insert(id);
         self.check_overdraft(id);
     }

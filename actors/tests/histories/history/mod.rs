@@ -206,8 +206,18 @@ impl History {
     }
 
     fn end(&mut self, mirror: &Mirror) -> Option<TaskEnd> {
+        if self.rng.random_bool(0.1) {
+            return mirror.past.iter().rev().take(8).choose(&mut self.rng).cloned();
+        }
         let run = mirror.running.values().choose(&mut self.rng)?;
-        Some(run.end(self.pick(&[Outcome::Finished, Outcome::Finished, Outcome::Failed])))
+        let outcomes = [
+            Outcome::Finished,
+            Outcome::Finished,
+            Outcome::Finished,
+            Outcome::Failed,
+            Outcome::Lost,
+        ];
+        Some(run.end(self.pick(&outcomes)))
     }
 
     pub fn choose<'a, T>(&mut self, choices: &'a [T]) -> Option<&'a T> {

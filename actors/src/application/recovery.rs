@@ -1,0 +1,55 @@
+//! Brings an app back to where it was before a restart. It is told of its past, is granted its
+//! running tasks again, and only then goes on.
+
+use super::state::{Application, Effects, Phase};
+use crate::model::{AppOutcome, Cause, Stop, TaskId, Time};
+use crate::partition::Run;
+use crate::queue::Change;
+
+#[derive(Debug)]
+pub(crate) struct Recalled {
+    pub running: u32,
+    /// The tasks that will not run again.
+    pub ended: Vec<(TaskId, Cause)>,
+    pub first_started: Option<Time>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Resumed {
+    /// The running tasks that had been told to stop.
+    pub stops: Vec<(TaskId, Stop)>,
+    pub waiting: Vec<Run>,
+    pub since: Option<Time>,
+    pub open: bool,
+    pub cancelled: bool,
+}
+
+impl Application {
+    pub(super) fn recall(&mut self, recalled: Recalled, effects: &mut Effects) {
+        (self.phase, self.first_started) = (Phase::Recovering, recalled.first_started);
+        for (task, cause) in recalled.ended {
+            self.any_failed |= cause.fails();
+            self.gang.iter_mut().for_each(|gang| gang.recall(task, cause));
+        }
+        self.waiting = recalled.running;
+        effects.changes.push(Change::Waits(recalled.running));
+    }
+
+    pub(super) fn resume(&mut self, resumed: Resumed, effects: &mut Effects) {
+        for (task, stop) in resumed.stops {
+            self.gang.iter_mut().for_each(|gang| gang.lose(task, stop.cause));
+            self.running.entry(task).and_modify(|run| run.stop = Some(Box::new(stop)));
+        }
+        self.gang.iter_mut().for_each(|gang| gang.take_stock());
+        self.phase = match &self.gang {
+            _ if resumed.cancelled => Phase::Ending(AppOutcome::Cancelled),
+            Some(gang) if gang.is_hopeless() => Phase::Ending(AppOutcome::Failed),
+            _ if resumed.open => Phase::Open,
+            _ => Phase::Closed,
+        };
+        if !matches!(self.phase, Phase::Ending(_)) {
+            effects.since = resumed.since;
+            resumed.waiting.into_iter().for_each(|run| self.add(run, effects));
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! Starts an engine from stored records.
+
+use std::sync::Arc;
+
+use super::Engine;
+use super::cast::Cast;
+use crate::model::{Config, Event, Time};
+use crate::partition::Adopt;
+use crate::recovery::{Record, RecoveryError};
+use crate::registry::{Handover, Registry, Replay};
+use crate::runtime::Shared;
+
+impl Engine {
+    /// Carries on from the records of whole batches, under a configuration that may have changed.
+    /// Nothing is placed before the first step. Nodes that run commands start suspended.
+    ///
+    /// The events that it returns tell the stored history again, for a reader that starts empty.
+    /// They are not news, and must not be stored or acted on.
+    pub fn recover(
+        config: Config,
+        records: impl IntoIterator<Item = Record>,
+        now: Time,
+    ) -> Result<(Self, Vec<Event>), RecoveryError> {
+        let mut registry = Registry::new(config.clone());
+        let mut replay = Replay::new(&mut registry);
+        records.into_iter().try_for_each(|record| replay.take(record))?;
+        let Handover { mut setting, memories, adoptions, mut resumption, last, latest } =
+            replay.finish()?;
+
+        let shared = Arc::<Shared>::default();
+        shared.now.store(now.max(latest));
+        shared.journal.continue_from(last);
+        shared.journal.record(resumption.events.drain(..));
+        let story = std::mem::take(&mut setting.events);
+        let mut cast = Cast::new(config, Arc::clone(&shared));
+        cast.deliver(setting);
+        for (partition, queue, name, path, memories) in memories {
+            cast.start_queue(partition, queue, &name, &path);
+            cast.post(partition).to_queue(queue, memories);
+        }
+        cast.wait();
+        adoptions
+            .into_iter()
+            .for_each(|(partition, tasks)| cast.post(partition).to_partition(Adopt(tasks)));
+        cast.wait();
+        cast.deliver(resumption);
+        cast.wait();
+
+        registry.staged.needs_calm = true;
+        let mut engine = Self { registry, cast, shared, events: Vec::new() };
+        engine.gather_events();
+        Ok((engine, story))
+    }
+}

@@ -1,0 +1,134 @@
+//! Drops the records that later ones have made needless.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use super::Record;
+use crate::model::{AppId, Cause, QueuePath, Seq, TaskId};
+
+/// Of each task: the present one, and the one whose end says why it runs again.
+const RUNS_KEPT: usize = 2;
+
+/// What is left grows with the nodes, the remembered apps and their tasks, however long the history.
+#[derive(Debug, Default)]
+pub struct Condenser {
+    /// In their first order. The maps hold positions here.
+    records: Vec<Option<Record>>,
+    nodes: HashMap<Arc<str>, usize>,
+    queues: HashMap<(Arc<str>, QueuePath), usize>,
+    apps: FxHashMap<AppId, AppRecords>,
+    decisions: Seq,
+    accepted: u64,
+}
+
+#[derive(Debug, Default)]
+struct AppRecords {
+    own: Vec<usize>,
+    tasks: FxHashMap<TaskId, SmallVec<[usize; 2]>>,
+}
+
+impl Condenser {
+    pub fn push(&mut self, record: Record) {
+        let next = self.records.len();
+        let position = match &record {
+            Record::Node { node, .. } => *self.nodes.entry(Arc::clone(&node.name)).or_insert(next),
+            Record::Queue { partition, config } => {
+                *self.queues.entry((Arc::clone(partition), config.path.clone())).or_insert(next)
+            }
+            Record::NodeRemoved(name) => {
+                let position = self.nodes.remove(name);
+                return self.discard(position);
+            }
+            Record::QueueRemoved { partition, queue } => {
+                let position = self.queues.remove(&(Arc::clone(partition), queue.clone()));
+                return self.discard(position);
+            }
+            Record::Forgotten(app) => {
+                let AppRecords { own, tasks } = self.apps.remove(app).unwrap_or_default();
+                return self.discard(own.into_iter().chain(tasks.into_values().flatten()));
+            }
+            &Record::Counters { decisions, apps } => return self.count(decisions, apps),
+            Record::App(app) => {
+                self.count(Seq(0), app.id.0 + 1);
+                self.note_own(app.id)
+            }
+            &(Record::Tasks { app, .. }
+            | Record::Closed(app)
+            | Record::Cancelled(app)
+            | Record::Ended { app, .. }) => self.note_own(app),
+            Record::Placed(placed) => {
+                self.fold_oldest_run(placed.app, placed.task);
+                self.note_run(placed.seq, placed.app, placed.task)
+            }
+            &(Record::Stopping { seq, app, task, .. }
+            | Record::Released { seq, app, task, .. }) => self.note_run(seq, app, task),
+            &Record::EarlierRuns { app, task, .. } => self.note_run(Seq(0), app, task),
+        };
+        self.records.resize_with(next.max(position + 1), || None);
+        self.records[position] = Some(record);
+    }
+
+    pub fn finish(self) -> impl Iterator<Item = Record> {
+        let counters = Record::Counters { decisions: self.decisions, apps: self.accepted };
+        self.records.into_iter().flatten().chain([counters])
+    }
+
+    fn discard(&mut self, positions: impl IntoIterator<Item = usize>) {
+        positions.into_iter().for_each(|position| self.records[position] = None);
+    }
+
+    fn count(&mut self, decisions: Seq, apps: u64) {
+        (self.decisions, self.accepted) = (self.decisions.max(decisions), self.accepted.max(apps));
+    }
+
+    fn note_own(&mut self, app: AppId) -> usize {
+        self.apps.entry(app).or_default().own.push(self.records.len());
+        self.records.len()
+    }
+
+    fn note_run(&mut self, seq: Seq, app: AppId, task: TaskId) -> usize {
+        self.count(seq, 0);
+        self.apps.entry(app).or_default().tasks.entry(task).or_default().push(self.records.len());
+        self.records.len()
+    }
+
+    /// Makes room for one more run of the task.
+    fn fold_oldest_run(&mut self, app: AppId, task: TaskId) {
+        let Some(positions) = self.apps.get_mut(&app).and_then(|app| app.tasks.get_mut(&task))
+        else {
+            return;
+        };
+        let is_start =
+            |&position: &usize| matches!(self.records[position], Some(Record::Placed(_)));
+        let starts: SmallVec<[usize; RUNS_KEPT]> =
+            positions.iter().copied().filter(is_start).collect();
+        if starts.len() < RUNS_KEPT {
+            return;
+        }
+        let (first, mut first_start, mut all_runs, mut all_evicted) = (positions[0], None, 0, 0);
+        for &position in positions.iter().take_while(|&&position| position < starts[1]) {
+            let (at, runs, evicted) = match self.records[position].take() {
+                Some(Record::EarlierRuns { at, runs, evicted, .. }) => (Some(at), runs, evicted),
+                Some(Record::Placed(placed)) => (Some(placed.at), 1, 0),
+                Some(Record::Stopping { cause: Cause::Evicted, .. }) => (None, 0, 1),
+                _ => (None, 0, 0),
+            };
+            first_start = first_start.or(at);
+            all_runs = runs.saturating_add(all_runs);
+            all_evicted = evicted.saturating_add(all_evicted);
+        }
+        positions.retain(|position| *position == first || *position >= starts[1]);
+        let at = first_start.unwrap_or_default();
+        self.records[first] =
+            Some(Record::EarlierRuns { app, task, at, runs: all_runs, evicted: all_evicted });
+    }
+}
+
+impl Extend<Record> for Condenser {
+    fn extend<I: IntoIterator<Item = Record>>(&mut self, records: I) {
+        records.into_iter().for_each(|record| self.push(record));
+    }
+}

@@ -1,0 +1,192 @@
+//! The facts to keep. They refer to each other by name and number, and hold nothing that can be
+//! worked out again.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{
+    Allocation, App, AppId, AppOutcome, Cause, Decision, DecisionKind, Devices, Event, Eviction,
+    Group, Locality, NodeRequest, QueueConfig, QueuePath, ResourceId, Seq, TaskGroup, TaskId, Time,
+};
+
+#[derive(Clone, Debug)]
+pub enum Record {
+    /// It has joined or changed.
+    Node {
+        node: Box<NodeRequest>,
+        drained: bool,
+    },
+    NodeRemoved(Arc<str>),
+    /// A queue that a later configuration leaves out drains under these limits.
+    Queue {
+        partition: Arc<str>,
+        config: Arc<QueueConfig>,
+    },
+    QueueRemoved {
+        partition: Arc<str>,
+        queue: QueuePath,
+    },
+    /// With the tasks of its request. Its `queue_id` need not be kept.
+    App(Arc<App>),
+    /// The next tasks of an open app.
+    Tasks {
+        app: AppId,
+        at: Time,
+        group: Box<TaskGroup>,
+    },
+    Closed(AppId),
+    Cancelled(AppId),
+    Ended {
+        app: AppId,
+        at: Time,
+        outcome: AppOutcome,
+    },
+    Forgotten(AppId),
+    Placed(Placement),
+    Stopping {
+        seq: Seq,
+        at: Time,
+        app: AppId,
+        task: TaskId,
+        cause: Cause,
+        eviction: Option<Arc<Eviction>>,
+    },
+    Released {
+        seq: Seq,
+        at: Time,
+        app: AppId,
+        task: TaskId,
+        cause: Cause,
+        exit_code: Option<i32>,
+    },
+    /// Stands for a task's first `runs`, of which `evicted` were evicted. `at` is the first start.
+    EarlierRuns {
+        app: AppId,
+        task: TaskId,
+        at: Time,
+        runs: u32,
+        evicted: u32,
+    },
+    /// So many decisions and apps there have been, whether or not their records are kept.
+    Counters {
+        decisions: Seq,
+        apps: u64,
+    },
+}
+
+#[derive(Clone, Debug)]
+pub struct Placement {
+    pub seq: Seq,
+    pub at: Time,
+    pub app: AppId,
+    pub task: TaskId,
+    pub node: Arc<str>,
+    pub devices: Devices,
+    pub locality: Option<Locality>,
+}
+
+/// The records of one batch. Like tasks that were added one by one share one.
+pub fn records_of(batch: &[Event]) -> Vec<Record> {
+    let mut records = Vec::with_capacity(batch.len());
+    let mut last_added: FxHashMap<AppId, (usize, Group, Time)> = FxHashMap::default();
+    for event in batch {
+        let Event::TasksAdded { app, at, group } = event else {
+            records.extend(record_of(event));
+            continue;
+        };
+        // Those of the request are in the app's own record.
+        let requested = app.request.groups.iter().scan(0, |end, group| {
+            *end += group.count;
+            Some(*end)
+        });
+        if !app.request.open || requested.into_iter().any(|end| group.tasks.start < end) {
+            continue;
+        }
+        if let Some((position, last, then)) = last_added.get_mut(&app.id)
+            && then == at
+            && last.absorb(group)
+            && let Record::Tasks { group: merged, .. } = &mut records[*position]
+        {
+            merged.count = last.tasks.len() as u32;
+            merged.min = merged.count;
+        } else {
+            last_added.insert(app.id, (records.len(), group.clone(), *at));
+            records.push(Record::Tasks { app: app.id, at: *at, group: Box::new(as_asked(group)) });
+        }
+    }
+    records
+}
+
+fn as_asked(Group { tasks, shape, launch, constraints }: &Group) -> TaskGroup {
+    let resources = shape.demand.resources().with(ResourceId::SLOTS, 0);
+    TaskGroup {
+        launch: launch.clone(),
+        preemptible: shape.preemptible,
+        constraints: constraints.clone(),
+        ..TaskGroup::new(tasks.len() as u32, resources)
+    }
+}
+
+fn record_of(event: &Event) -> Option<Record> {
+    Some(match event {
+        Event::Decision(decision) => of_decision(decision),
+        Event::AppAccepted(app) => Record::App(Arc::clone(app)),
+        Event::AppClosed(app) => Record::Closed(app.id),
+        Event::AppCancelled(app) => Record::Cancelled(app.id),
+        Event::AppEnded { app, at, outcome } => {
+            Record::Ended { app: app.id, at: *at, outcome: *outcome }
+        }
+        Event::AppForgotten(app) => Record::Forgotten(app.id),
+        Event::NodeChanged { node, capacity, drained } => {
+            let node = NodeRequest {
+                name: Arc::clone(&node.name),
+                partition: Arc::clone(&node.partition),
+                capacity: **capacity,
+                labels: node.labels.clone(),
+                runs_commands: node.runs_commands,
+            };
+            Record::Node { node: Box::new(node), drained: *drained }
+        }
+        Event::NodeRemoved(node) => Record::NodeRemoved(Arc::clone(&node.name)),
+        Event::QueueConfigured { partition, config, .. } => {
+            Record::Queue { partition: Arc::clone(partition), config: Arc::clone(config) }
+        }
+        Event::QueueRemoved { partition, queue } => {
+            Record::QueueRemoved { partition: Arc::clone(partition), queue: queue.clone() }
+        }
+        Event::TasksAdded { .. }
+        | Event::Reloaded(_)
+        | Event::QueueChanged { .. }
+        | Event::EarlierRuns { .. }
+        | Event::DecisionsSkipped(_) => return None,
+    })
+}
+
+fn of_decision(&Decision { seq, at, ref kind }: &Decision) -> Record {
+    let key = |allocation: &Allocation| (allocation.app.id, allocation.task);
+    match kind {
+        DecisionKind::Placed(allocation) => {
+            let (app, task) = key(allocation);
+            let (node, devices) = (Arc::clone(&allocation.node.name), allocation.devices.clone());
+            Record::Placed(Placement {
+                seq,
+                at,
+                app,
+                task,
+                node,
+                devices,
+                locality: allocation.locality,
+            })
+        }
+        DecisionKind::Stopping { allocation, cause, eviction, .. } => {
+            let (app, task) = key(allocation);
+            Record::Stopping { seq, at, app, task, cause: *cause, eviction: eviction.clone() }
+        }
+        DecisionKind::Released { allocation, cause, exit_code, .. } => {
+            let (app, task) = key(allocation);
+            Record::Released { seq, at, app, task, cause: *cause, exit_code: *exit_code }
+        }
+        DecisionKind::Rejected { .. } => Record::Counters { decisions: seq, apps: 0 },
+    }
+}

@@ -1,0 +1,138 @@
+//! What the actors must be told to carry on from where the records end.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use super::{Replay, contradiction};
+use crate::application::Instruction;
+use crate::model::{
+    Event, NodeId, QueueId, QueueOrigin, QueuePath, Resources, Seq, Time, WHOLE_DEVICE,
+};
+use crate::partition::Adoption;
+use crate::queue::Memories;
+use crate::recovery::RecoveryError;
+use crate::registry::{PartitionNumber, Staged};
+
+/// Its parts reach the actors in the order of the fields, each once the last has settled.
+pub(crate) struct Handover {
+    /// Its events tell the whole story.
+    pub setting: Staged,
+    pub memories: Vec<(PartitionNumber, QueueId, Arc<str>, QueuePath, Memories)>,
+    pub adoptions: Vec<(PartitionNumber, Adoption)>,
+    /// Its events are news: the queues as they now are.
+    pub resumption: Staged,
+    pub last: Seq,
+    pub latest: Time,
+}
+
+impl Replay<'_> {
+    pub fn finish(mut self) -> Result<Handover, RecoveryError> {
+        let registry = &mut *self.registry;
+        if let Some(name) =
+            registry.partition_in_use_beyond(|name| registry.partition(name).is_ok())
+        {
+            return Err(RecoveryError::PartitionInUse(name));
+        }
+        let mut resumption = Staged::default();
+        self.restate_queues(&mut resumption);
+        let uses = self.uses()?;
+        let registry = &mut *self.registry;
+        let Staged { events, config, new_partitions, reshapes, .. } =
+            std::mem::take(&mut registry.staged);
+        let mut setting = Staged::default();
+        (setting.events, setting.config, setting.new_partitions, setting.reshapes) =
+            (events, config, new_partitions, reshapes);
+        registry.nodes.rejoin(&uses, &mut setting);
+
+        let mut memories: FxHashMap<_, Memories> = FxHashMap::default();
+        for ((partition, path), lengths) in self.lengths {
+            if let Some(queue) = registry.partitions[partition].find(&path) {
+                memories.entry((partition, queue)).or_default().lengths = lengths;
+            }
+        }
+        let mut histories: Vec<_> = self.histories.into_iter().collect();
+        histories.sort_unstable_by_key(|&(id, _)| id);
+        let mut adoptions = Vec::new();
+        for (id, history) in histories {
+            let entry = &registry.apps[self.slots[&id]];
+            let memory = memories.entry((entry.partition, entry.app.queue_id)).or_default();
+            memory.predicted.push((id, history.predicted));
+            let (recalled, adoption, resumed) = history.hand_over(entry);
+            setting.new_apps.push((entry.partition, Arc::clone(&entry.app)));
+            setting.instruct(entry.partition, id, Instruction::Recall(Box::new(recalled)));
+            adoptions.extend((!adoption.tasks.is_empty()).then_some((entry.partition, adoption)));
+            resumption.instruct(entry.partition, id, Instruction::Resume(Box::new(resumed)));
+        }
+        let address = |((partition, queue), memory): ((PartitionNumber, QueueId), _)| {
+            let queues = &registry.partitions[partition];
+            (
+                partition,
+                queue,
+                Arc::clone(&queues.partition),
+                queues[queue].config.path.clone(),
+                memory,
+            )
+        };
+        let memories = memories.into_iter().map(address).collect();
+        Ok(Handover {
+            setting,
+            memories,
+            adoptions,
+            resumption,
+            last: self.last,
+            latest: self.latest,
+        })
+    }
+
+    /// Draining queues get back the limits that they had.
+    fn restate_queues(&mut self, news: &mut Staged) {
+        for queues in &mut self.registry.partitions {
+            for (config, origin) in queues.all() {
+                let former = self
+                    .former_queues
+                    .remove(&(Arc::clone(&queues.partition), config.path.clone()));
+                let config = former.filter(|_| origin == QueueOrigin::Draining).unwrap_or(config);
+                queues.set(config, origin, news);
+            }
+        }
+        let gone = self
+            .former_queues
+            .drain()
+            .map(|((partition, queue), _)| Event::QueueRemoved { partition, queue });
+        news.events.extend(gone);
+        // The new limits reach the meters as after a reload.
+        self.registry.staged.reshapes.append(&mut news.reshapes);
+        self.registry.restate_rules();
+    }
+
+    /// For each node with tasks, what they use, with devices counted up to the last that is in use.
+    fn uses(&self) -> Result<FxHashMap<(PartitionNumber, NodeId), Resources>, RecoveryError> {
+        let mut uses: FxHashMap<_, (Resources, Resources)> = FxHashMap::default();
+        for (app, history) in &self.histories {
+            let partition = self.registry.apps[self.slots[app]].partition;
+            for task in history.running() {
+                let is_there = self
+                    .registry
+                    .nodes
+                    .named(&task.node.name)
+                    .is_some_and(|node| Arc::ptr_eq(node, &task.node));
+                let kinds = task.shape.demand.devices();
+                if !is_there || task.devices.iter().any(|device| !kinds.contains(device.resource)) {
+                    return Err(contradiction((
+                        "runs on a node or device that is gone",
+                        task.app.name(),
+                        task.task,
+                    )));
+                }
+                let (used, reach) = uses.entry((partition, task.node.id)).or_default();
+                task.shape.demand.add_to(used);
+                for device in &task.devices {
+                    let end = (i64::from(device.number) + 1) * WHOLE_DEVICE;
+                    reach[device.resource] = reach[device.resource].max(end);
+                }
+            }
+        }
+        Ok(uses.into_iter().map(|(node, (used, reach))| (node, used.max_each(&reach))).collect())
+    }
+}

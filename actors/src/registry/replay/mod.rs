@@ -1,0 +1,220 @@
+//! Brings the registry to where stored records leave it, and tells their story again as events.
+
+mod handover;
+mod history;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+pub(crate) use self::handover::Handover;
+use self::history::History;
+use super::apps::Slot;
+use super::queues::Queues;
+use super::shapes::Origin;
+use super::{PartitionNumber, Registry};
+use crate::model::{
+    Allocation, App, AppId, Decision, DecisionKind, Event, Fault, ManagedTasks, Node, NodeId,
+    NodeRequest, PartitionConfig, QueueConfig, QueuePath, Seq, Time,
+};
+use crate::policy::run_length::RunLengths;
+use crate::recovery::{Placement, Record, RecoveryError};
+
+type Replayed = Result<(), RecoveryError>;
+
+pub(crate) struct Replay<'a> {
+    registry: &'a mut Registry,
+    slots: FxHashMap<AppId, Slot>,
+    /// Of the apps that have not ended.
+    histories: FxHashMap<AppId, History>,
+    lengths: HashMap<(PartitionNumber, QueuePath), RunLengths>,
+    former_queues: HashMap<(Arc<str>, QueuePath), Arc<QueueConfig>>,
+    /// Stand-ins for nodes that have left, whose own records are gone.
+    departed: HashMap<Arc<str>, Arc<Node>>,
+    last: Seq,
+    latest: Time,
+}
+
+fn contradiction(what: impl std::fmt::Debug) -> RecoveryError {
+    RecoveryError::Contradiction(format!("{what:?}"))
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(registry: &'a mut Registry) -> Self {
+        let (slots, histories, lengths, former_queues, departed, last, latest) = Default::default();
+        Self { registry, slots, histories, lengths, former_queues, departed, last, latest }
+    }
+
+    pub fn take(&mut self, record: Record) -> Replayed {
+        match record {
+            Record::Node { node, drained } => self.node(*node, drained).map_err(contradiction)?,
+            Record::NodeRemoved(name) => self.registry.expel_node(&name).map_err(contradiction)?,
+            Record::Queue { partition, config } => {
+                self.former_queues.insert((partition, config.path.clone()), config);
+            }
+            Record::QueueRemoved { partition, queue } => {
+                drop(self.former_queues.remove(&(partition, queue)))
+            }
+            Record::App(app) => self.app(&app)?,
+            Record::Tasks { app, at, group } => {
+                let slot = self.live(app)?;
+                let app = Arc::clone(&self.registry.apps[slot].app);
+                let origin = Origin { app: &app.request, leaf: &app.queue, position: None };
+                let shape = self.registry.shapes.of(&group, origin);
+                let first = self.registry.apps[slot].task_count();
+                self.history(app.id)?.arrive(first, at);
+                self.registry.append(slot, &group, shape, at);
+            }
+            Record::Closed(app) => self.registry.close(&self.name(app)?).map_err(contradiction)?,
+            Record::Cancelled(app) => {
+                self.registry
+                    .cancel(&self.name(app)?, ManagedTasks::AwaitReport)
+                    .map_err(contradiction)?;
+            }
+            Record::Ended { app, at, outcome } => {
+                let entry = &self.registry.apps[self.live(app)?];
+                let (app, partition) = (Arc::clone(&entry.app), entry.partition);
+                let history = self.histories.remove(&app.id).expect("the app is live");
+                if let Some(length) = history.end(at, outcome)? {
+                    let lengths = self.lengths.entry((partition, app.queue.clone())).or_default();
+                    lengths.record(&app.request.owner.user, length);
+                }
+                self.tell(Event::AppEnded { app: Arc::clone(&app), at, outcome });
+                self.registry.app_ended(&app);
+            }
+            Record::Forgotten(app) => {
+                let forgotten =
+                    self.slots.remove(&app).and_then(|slot| self.registry.apps.forget(slot));
+                let forgotten =
+                    forgotten.ok_or_else(|| contradiction(("forgotten out of turn", app)))?;
+                self.tell(Event::AppForgotten(forgotten));
+            }
+            Record::Placed(placement) => self.placed(placement)?,
+            Record::Stopping { seq, at, app, task, cause, eviction } => {
+                let kind = self.history(app)?.stop(task, cause, eviction)?;
+                self.decide(seq, at, kind);
+            }
+            Record::Released { seq, at, app, task, cause, exit_code } => {
+                let kind = self.history(app)?.release(task, at, cause, exit_code)?;
+                self.decide(seq, at, kind);
+            }
+            Record::EarlierRuns { app, task, at, runs, evicted } => {
+                self.history(app)?.first_started.get_or_insert(at);
+                self.tell(Event::EarlierRuns { app, task, runs, evicted });
+            }
+            Record::Counters { decisions, apps } => {
+                self.registry.apps.count_at_least(apps);
+                self.skip_to(decisions);
+            }
+        }
+        Ok(())
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.registry.staged.events.push(event);
+    }
+
+    fn skip_to(&mut self, seq: Seq) {
+        if self.last < seq {
+            self.last = seq;
+            self.tell(Event::DecisionsSkipped(seq));
+        }
+    }
+
+    fn decide(&mut self, seq: Seq, at: Time, kind: DecisionKind) {
+        self.skip_to(Seq(seq.0.saturating_sub(1)));
+        (self.last, self.latest) = (seq, self.latest.max(at));
+        self.tell(Event::Decision(Decision { seq, at, kind }));
+    }
+
+    fn history(&mut self, app: AppId) -> Result<&mut History, RecoveryError> {
+        self.histories.get_mut(&app).ok_or_else(|| contradiction(("not a live app", app)))
+    }
+
+    fn live(&self, app: AppId) -> Result<Slot, RecoveryError> {
+        let slot = self.slots.get(&app).filter(|_| self.histories.contains_key(&app));
+        slot.copied().ok_or_else(|| contradiction(("not a live app", app)))
+    }
+
+    fn name(&self, app: AppId) -> Result<Arc<str>, RecoveryError> {
+        Ok(Arc::clone(self.registry.apps[self.live(app)?].app.name()))
+    }
+
+    /// One that the configuration leaves out is set up idle, as after a reload.
+    fn partition(&mut self, name: &Arc<str>) -> PartitionNumber {
+        let Registry { partitions, staged, .. } = self.registry;
+        partitions.iter().position(|queues| queues.partition == *name).unwrap_or_else(|| {
+            let config = PartitionConfig::new(name, Vec::new());
+            let mut queues = Queues::new(Arc::clone(name), partitions.len());
+            queues.configure(&config, staged);
+            staged.new_partitions.push(config);
+            partitions.push(queues);
+            partitions.len() - 1
+        })
+    }
+
+    fn node(&mut self, request: NodeRequest, drained: bool) -> Result<(), Fault> {
+        let name = Arc::clone(&request.name);
+        if self.registry.nodes.named(&name).is_some() {
+            self.registry.resize_node(&name, request.capacity)?;
+        } else {
+            let partition = self.partition(&request.partition);
+            self.registry.add_node(request, partition);
+        }
+        self.registry.drain_node(&name, drained)
+    }
+
+    fn app(&mut self, stored: &App) -> Replayed {
+        let App { id, request, queue, submitted_at, .. } = stored;
+        if self.registry.apps.find(&request.name).is_ok() || self.slots.contains_key(id) {
+            return Err(contradiction(("accepted twice", &request.name)));
+        }
+        let partition = self.partition(&request.partition);
+        let Registry { partitions, shapes, staged, .. } = self.registry;
+        let queue_id = partitions[partition].revive(queue, staged);
+        let shape = |(position, group)| {
+            shapes.of(group, Origin { app: request, leaf: queue, position: Some(position) })
+        };
+        let shapes = request.groups.iter().enumerate().map(shape).collect();
+        let app = App { request: request.clone(), queue: queue.clone(), queue_id, ..*stored };
+        self.slots.insert(*id, self.registry.enter(app, partition, shapes));
+        let lengths = self.lengths.entry((partition, queue.clone())).or_default();
+        let predicted = lengths.predict(&request.owner.user, request.time_limit);
+        self.histories.insert(*id, History::new(predicted, *submitted_at));
+        self.latest = self.latest.max(*submitted_at);
+        Ok(())
+    }
+
+    fn placed(
+        &mut self,
+        Placement { seq, at, app, task, node, devices, locality }: Placement,
+    ) -> Replayed {
+        let entry = &self.registry.apps[self.live(app)?];
+        let group =
+            entry.group_of(task).ok_or_else(|| contradiction(("no such task", app, task)))?;
+        let node = self.registry.nodes.named(&node).unwrap_or_else(|| {
+            self.departed.entry(node).or_insert_with_key(|name| {
+                Arc::new(Node {
+                    id: NodeId(u32::MAX),
+                    name: Arc::clone(name),
+                    partition: Arc::clone(&entry.app.request.partition),
+                    labels: Default::default(),
+                    runs_commands: group.shape.has_command,
+                })
+            })
+        });
+        let (node, shape) = (Arc::clone(node), Arc::clone(&group.shape));
+        let allocation = Arc::new(Allocation {
+            app: Arc::clone(&entry.app),
+            task,
+            node,
+            shape,
+            devices,
+            locality,
+        });
+        self.history(app)?.start(Arc::clone(&allocation), seq, at)?;
+        self.decide(seq, at, DecisionKind::Placed(allocation));
+        Ok(())
+    }
+}
