@@ -77,7 +77,11 @@ impl Cluster {
             finder.freed(NodeId(node));
         }
         let mut cluster = Self {
-            shapes: workload.shapes.iter().map(|shape| (shape.clone(), finder.search())).collect(),
+            shapes: workload
+                .shapes
+                .iter()
+                .map(|shape| (shape.clone(), finder.search(false)))
+                .collect(),
             writer,
             finder,
             running: Vec::new(),

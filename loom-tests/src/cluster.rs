@@ -35,7 +35,7 @@ impl Cluster {
     /// Starts a thread that claims once, as a Partition would.
     pub fn claim(&self, demand: Demand) -> Racer<Finder, Option<(NodeId, Devices)>> {
         Racer::start(Finder::new(&self.0), move |finder| {
-            finder.claim(&mut finder.search(), &demand, |_, room| room.fit(&demand).ok())
+            finder.claim(&mut finder.search(false), &demand, |_, room| room.fit(&demand).ok())
         })
     }
 

@@ -47,7 +47,7 @@ impl<'a> Cluster<'a> {
             writer.insert(id, Room::new(capacity, device_kinds));
             finder.freed(id);
         }
-        let size = |&size| (Demand::new(size, device_kinds), finder.search());
+        let size = |&size| (Demand::new(size, device_kinds), finder.search(false));
         Self {
             plan,
             sizes: plan.sizes.iter().map(size).collect(),

@@ -38,7 +38,7 @@ enum Command {
     /// Start the server, with this machine as a node
     Serve(serve::Args),
     /// Queue a command, show its output and exit with its code
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Submit the apps and nodes in a file
     Submit(submit::Args),
     /// Stop an app's tasks and drop those that wait
@@ -123,7 +123,7 @@ fn parse() -> Command {
 fn run(command: Command) -> miette::Result<ExitCode> {
     match command {
         Command::Serve(args) => serve::run(args),
-        Command::Run(args) => run::run(args),
+        Command::Run(args) => run::run(*args),
         Command::Submit(args) => submit::run(args),
         Command::Cancel(args) => control::cancel(args),
         Command::Logs(args) => logs::run(args),

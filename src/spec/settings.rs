@@ -18,6 +18,8 @@ const DEFAULT_PORT: u16 = 9080;
 const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(5);
 pub const THREADS_MAX: usize = 256;
 const ROUND_SIZE_MAX: usize = 1 << 20;
+const APPS_MAX: usize = 10_000_000;
+const ENDED_TASKS_MAX: usize = 1_000_000_000;
 const SHARD_SIZE_MAX: usize = 4096;
 /// A shard is whole words of a bitmap.
 const SHARD_SIZE_STEP: usize = 64;
@@ -139,6 +141,9 @@ struct SchedulerSpec {
     threads: Option<usize>,
     shard_size: Option<usize>,
     round_size: Option<usize>,
+    ended_apps_kept: Option<usize>,
+    ended_tasks_kept: Option<usize>,
+    apps_per_user: Option<usize>,
 }
 
 impl ConfigSpec {
@@ -231,6 +236,24 @@ impl SchedulerSpec {
             shard_size: count("shard_size", self.shard_size, default.shard_size, SHARD_SIZE_MAX)?
                 .next_multiple_of(SHARD_SIZE_STEP),
             round_size: count("round_size", self.round_size, default.round_size, ROUND_SIZE_MAX)?,
+            ended_apps_kept: count(
+                "ended_apps_kept",
+                self.ended_apps_kept,
+                default.ended_apps_kept,
+                APPS_MAX,
+            )?,
+            ended_tasks_kept: count(
+                "ended_tasks_kept",
+                self.ended_tasks_kept,
+                default.ended_tasks_kept,
+                ENDED_TASKS_MAX,
+            )?,
+            apps_per_user: count(
+                "apps_per_user",
+                self.apps_per_user,
+                default.apps_per_user,
+                APPS_MAX,
+            )?,
         })
     }
 }

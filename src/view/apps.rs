@@ -153,6 +153,11 @@ impl AppEntry {
         self.tasks.place(allocation.task, allocation.node.clone(), placement)
     }
 
+    pub(super) fn count_earlier_runs(&mut self, task: TaskId, runs: u32, evicted: u32) {
+        self.summary.evicted += u64::from(evicted);
+        self.tasks.count_earlier_starts(task, runs);
+    }
+
     pub(super) fn stop(&mut self, task: TaskId, cause: Cause) {
         self.tasks.stop(task, cause);
     }

@@ -72,6 +72,12 @@ impl Decisions {
         Ok(Span { chunks, skip: start % CHUNK, len, latest })
     }
 
+    /// The window has no gaps, so it starts again after one.
+    pub(super) fn skip_to(&mut self, last: Seq) {
+        self.chunks.clear();
+        (self.dropped, self.latest) = (last, last);
+    }
+
     pub(super) fn push(&mut self, decision: Decision) {
         debug_assert_eq!(decision.seq.0, self.latest.0 + 1, "decisions have no gaps");
         self.latest = decision.seq;

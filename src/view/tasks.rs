@@ -78,6 +78,10 @@ impl Tasks {
         }
     }
 
+    pub fn count_earlier_starts(&mut self, task: TaskId, starts: u32) {
+        self.placed.insert(task, (Progress::Waiting { since: self.arrived_at(task) }, starts));
+    }
+
     pub fn stop(&mut self, task: TaskId, cause: Cause) {
         if let Some((Progress::Placed { stopping, .. }, _)) = self.placed.get_mut(&task) {
             *stopping = Some(cause);

@@ -127,17 +127,14 @@ fn a_closed_stdout_is_no_error() {
 
 #[test]
 fn the_logs_of_a_forgotten_app_are_deleted() {
-    let server = Server::start();
+    let server = Server::with_config("scheduler.ended_apps_kept = 2");
     server.allotter("run --name old echo words").success();
     let logs = || server.path(Server::DATA_DIR).join("task-logs").read_dir().unwrap().count();
     assert_eq!(logs(), 1);
 
-    let names: Vec<_> = (0..allotter_actors::ENDED_APPS_KEPT).map(|n| format!("a{n}")).collect();
+    let names: Vec<_> = (0..2).map(|n| format!("a{n}")).collect();
     server.call("POST /v1/nodes", json!([{"name": "roomy"}]));
-    let apps: Vec<_> =
-        names.iter().map(|n| format!(r#"{{"name":"{n}","tasks":[{{}}]}}"#)).collect();
-    // As text, since parsing the reply of 40 MB is slow in a debug build.
-    assert_eq!(server.text("POST /v1/apps", &format!("[{}]", apps.join(","))).status(), 200);
+    server.call("POST /v1/apps", names.iter().map(|n| json!({"name": n, "tasks": [{}]})).collect());
     server.await_app(names.last().unwrap(), "state", "running");
     server.call(
         "POST /v1/reports",

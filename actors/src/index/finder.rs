@@ -25,14 +25,10 @@ impl Finder {
         Self { writer: index.writer(), changes, too_full, room }
     }
 
-    /// A search that knows nothing yet. Keep it for as long as tasks of one shape wait.
-    pub fn search(&self) -> Search {
-        Search::new(&self.changes, false)
-    }
-
-    /// As [`Finder::search`], for one of many shapes that may have the same demand.
-    pub fn sharing_search(&self) -> Search {
-        Search::new(&self.changes, true)
+    /// A search that knows nothing yet. Keep it for as long as tasks of one shape wait. One that
+    /// `shares` is for one of many shapes that may have the same demand.
+    pub fn search(&self, shares: bool) -> Search {
+        Search::new(&self.changes, shares)
     }
 
     /// Books the demand on the first node in bucket order for which `choose` names the devices,

@@ -34,7 +34,7 @@ pub struct Tuning {
     /// Ended apps are remembered, and keep their names, until there are more than this many of them
     /// or of their tasks. A repeated submission does not run twice meanwhile.
     pub ended_apps_kept: usize,
-    pub ended_tasks_kept: u64,
+    pub ended_tasks_kept: usize,
     /// Apps of one user that have not ended. One more is refused.
     pub apps_per_user: usize,
 }

@@ -1,4 +1,4 @@
-//! The tasks on one node, in the order of their placements.
+//! The tasks on one node.
 
 use crate::model::{Seq, Tenancy};
 
@@ -8,15 +8,20 @@ use crate::model::{Seq, Tenancy};
 pub(super) struct Residents {
     list: Vec<(Seq, Option<Tenancy>)>,
     blank: usize,
+    /// Tasks that are adopted come in any order.
+    shuffled: bool,
 }
 
 impl Residents {
     pub fn add(&mut self, tenancy: Tenancy) {
-        assert!(self.list.last().is_none_or(|&(last, _)| last < tenancy.placement));
+        self.shuffled |= self.list.last().is_some_and(|&(last, _)| last > tenancy.placement);
         self.list.push((tenancy.placement, Some(tenancy)));
     }
 
     pub fn remove(&mut self, placement: Seq) -> Option<Tenancy> {
+        if std::mem::take(&mut self.shuffled) {
+            self.list.sort_unstable_by_key(|&(seq, _)| seq);
+        }
         let position = self.list.binary_search_by_key(&placement, |&(seq, _)| seq).ok()?;
         let tenancy = self.list[position].1.take()?;
         self.blank += 1;
@@ -31,7 +36,9 @@ impl Residents {
         self.list.reserve(more);
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Tenancy> {
-        self.list.iter().filter_map(|(_, tenancy)| tenancy.as_ref())
+    pub fn in_order(&self) -> Vec<Tenancy> {
+        let mut all: Vec<_> = self.list.iter().filter_map(|(_, tenancy)| tenancy.clone()).collect();
+        all.sort_unstable_by_key(|tenancy| tenancy.placement);
+        all
     }
 }

@@ -58,7 +58,7 @@ impl Machine {
             NodeOrder::Leave => {
                 self.writer.remove(id);
                 self.capacity = None;
-                return self.tenancies();
+                return self.residents.in_order();
             }
         }
         Vec::new()
@@ -81,11 +81,7 @@ impl Machine {
             capacity: self.capacity().expect("a node that has left has no address"),
             drained: self.drained,
             resized: self.resized,
-            tenancies: self.tenancies(),
+            tenancies: self.residents.in_order(),
         }
-    }
-
-    fn tenancies(&self) -> Vec<Tenancy> {
-        self.residents.iter().cloned().collect()
     }
 }

@@ -222,7 +222,7 @@ impl Registry {
         for (group, shape) in app.request.groups.iter().zip(shapes) {
             self.append(slot, group, shape, app.submitted_at);
         }
-        self.staged.end_submission(id);
+        self.staged.end_submission(app.id);
         self.staged.new_apps.push((partition, app));
         slot
     }
@@ -268,8 +268,8 @@ impl Registry {
     /// The app that ended longest ago, if more are remembered than may be. The latest always stays.
     pub fn forget_one(&mut self) -> Option<Arc<App>> {
         let (apps, tuning) = (&mut self.apps, &self.config.tuning);
-        let too_many =
-            apps.ended.len() > tuning.ended_apps_kept || apps.ended_tasks > tuning.ended_tasks_kept;
+        let too_many = apps.ended.len() > tuning.ended_apps_kept
+            || apps.ended_tasks > tuning.ended_tasks_kept as u64;
         let oldest = apps.ended.front().copied().filter(|_| too_many && apps.ended.len() > 1)?;
         apps.forget(oldest)
     }

@@ -111,7 +111,7 @@ fn no_wake_up_is_lost() {
         let claim = |finder: &mut Finder, search: &mut Search| {
             finder.claim(search, &cpu(1), |_, room| room.fit(&cpu(1)).ok()).map(|(node, _)| node)
         };
-        let mut search = finder.search();
+        let mut search = finder.search(false);
         let at_once = claim(finder, &mut search);
         finder.freed(messages.recv().unwrap());
         at_once.or_else(|| claim(finder, &mut search))

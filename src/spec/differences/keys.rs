@@ -30,8 +30,22 @@ pub fn server(settings: &Settings) -> Keys {
 }
 
 pub fn scheduler(settings: &Settings) -> Keys {
-    let Tuning { threads, shard_size, round_size } = settings.scheduler.tuning;
-    let keys = [("threads", threads), ("shard_size", shard_size), ("round_size", round_size)];
+    let Tuning {
+        threads,
+        shard_size,
+        round_size,
+        ended_apps_kept,
+        ended_tasks_kept,
+        apps_per_user,
+    } = settings.scheduler.tuning;
+    let keys = [
+        ("threads", threads),
+        ("shard_size", shard_size),
+        ("round_size", round_size),
+        ("ended_apps_kept", ended_apps_kept),
+        ("ended_tasks_kept", ended_tasks_kept),
+        ("apps_per_user", apps_per_user),
+    ];
     keys.map(|(key, count)| (key, count.to_string())).into()
 }
 

@@ -102,6 +102,11 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
             format!("placement rules have already created {max} queues that are in use"),
             "use a queue that exists, or wait for one to empty",
         ),
+        Fault::TooManyApps { user, max } => error(
+            "name",
+            format!("{} would have more than {max} apps that have not ended", quoted(user)),
+            "wait for some to end, or raise `scheduler.apps_per_user`",
+        ),
         Fault::PartitionInUse(name) => error(
             "partition",
             format!("the partition {} still has nodes or apps", quoted(name)),

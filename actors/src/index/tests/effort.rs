@@ -25,7 +25,7 @@ fn claim(
 #[test]
 fn spread_over_a_few_eligible_nodes_passes_the_rest_once() {
     let mut cluster = Cluster::of(Spread, [100; NODES]);
-    let (mut search, mut asked) = (cluster.finder.search(), 0);
+    let (mut search, mut asked) = (cluster.finder.search(false), 0);
     for _ in 0..NODES {
         claim(&mut cluster, &mut search, |node, _| node.0 % 100 == 0, &mut asked).unwrap();
     }
@@ -35,7 +35,7 @@ fn spread_over_a_few_eligible_nodes_passes_the_rest_once() {
 #[test]
 fn pack_passes_the_nodes_that_are_too_full_once() {
     let mut cluster = Cluster::of(Pack, [4; NODES]);
-    let (mut search, mut asked) = (cluster.finder.search(), 0);
+    let (mut search, mut asked) = (cluster.finder.search(false), 0);
     for _ in 0..NODES {
         claim(&mut cluster, &mut search, |_, room| room.is_empty(), &mut asked).unwrap();
     }
@@ -45,7 +45,7 @@ fn pack_passes_the_nodes_that_are_too_full_once() {
 #[test]
 fn after_a_miss_only_freed_nodes_are_asked() {
     let mut cluster = Cluster::of(Spread, [4; NODES]);
-    let (mut search, mut asked) = (cluster.finder.search(), 0);
+    let (mut search, mut asked) = (cluster.finder.search(false), 0);
     assert_eq!(claim(&mut cluster, &mut search, |_, _| false, &mut 0), None);
     for node in 0..NODES as u32 {
         cluster.finder.freed(NodeId(node));

@@ -49,7 +49,7 @@ impl History {
         let shape = |(cpu, gpu, stride)| Shape {
             demand: task(cpu, gpu),
             stride,
-            search: cluster.finder.search(),
+            search: cluster.finder.search(seed % 5 < 2),
         };
         let shapes = [(1, 0, 1), (3, 0, 1), (2, 300, 1), (2, 0, 7), (0, 700, 2), (1, 2000, 1)];
         Self {

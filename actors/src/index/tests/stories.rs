@@ -6,7 +6,7 @@ use crate::model::NodePolicy::{Pack, Spread};
 use crate::model::{DEVICES_PER_NODE_MAX, NodeId, ResourceId, Room, WHOLE_DEVICE};
 
 fn place_five(mut cluster: Cluster) -> [Option<u32>; 5] {
-    let mut search = cluster.finder.search();
+    let mut search = cluster.finder.search(false);
     std::array::from_fn(|_| cluster.place(&mut search, &task(1, 0)))
 }
 
@@ -36,7 +36,7 @@ fn the_last_id_is_found_and_refused_like_any_other() {
     let mut cluster = Cluster::new(Pack, 4096);
     let last = NODES_MAX as u32 - 1;
     cluster.insert(NodeId(last), Room::new(capacity(1, 0), gpu_kind()));
-    let mut search = cluster.finder.search();
+    let mut search = cluster.finder.search(false);
     assert_eq!(cluster.place(&mut search, &task(1, 0)), Some(last));
     assert_eq!(cluster.place(&mut search, &task(1, 0)), None);
 }
@@ -48,7 +48,7 @@ fn a_node_that_moves_behind_a_search_unannounced_is_still_found() {
     for node in [NodeId(1), NodeId(2)] {
         cluster.finder.claim_on(node, &busy, |_, room| room.fit(&busy).ok()).unwrap();
     }
-    let claimed = cluster.finder.claim(&mut cluster.finder.search(), &wanted, |node, room| {
+    let claimed = cluster.finder.claim(&mut cluster.finder.search(false), &wanted, |node, room| {
         if node == NodeId(1) && cluster.index.read(NodeId(2)).is_some_and(|room| !room.is_empty()) {
             cluster.writer.release(NodeId(2), &busy, &[]);
         }
@@ -74,7 +74,7 @@ fn threads_that_claim_and_release_on_a_huge_node_leave_it_empty() {
                 assert_eq!(in_pieces, room.free()[ResourceId::GPU], "a torn room");
                 room.fit(&demand).ok()
             };
-            let (node, devices) = finder.claim(&mut finder.search(), &demand, choose).unwrap();
+            let (node, devices) = finder.claim(&mut finder.search(false), &demand, choose).unwrap();
             finder.release(node, &demand, &devices);
         }
     };

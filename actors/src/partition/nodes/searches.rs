@@ -35,7 +35,7 @@ impl Searches {
             beside.iter_mut().zip(selected).for_each(|(beside, nodes)| beside.intersect(nodes));
             let require = shape.require.as_ref().map(|require| require.number);
             let is_plain = shape.require.is_none() && shape.company.is_none();
-            let search = if is_plain { finder.search() } else { finder.sharing_search() };
+            let search = finder.search(!is_plain);
             Quest { search, require, beside, started: neighbours.now() }
         };
         let quest = self.0.entry(shape.id).or_insert_with(start);
