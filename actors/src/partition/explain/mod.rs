@@ -62,6 +62,7 @@ impl Partition {
             .all()
             .iter()
             .find(|hold| hold.app.id == app && hold.ask.total == lane.ask.total);
+        let patient_until = self.holds_out_until(lane, now).unwrap_or(Time::ZERO);
         Some(Explanation {
             tasks: lane.ask.tasks,
             asked: *lane.ask.total.resources(),
@@ -72,7 +73,7 @@ impl Partition {
             remedies,
             expected_start: expected_start.flatten(),
             holds: hold.is_some(),
-            may_evict_from: self.may_evict_from(lane, member),
+            may_evict_from: self.may_evict_from(lane, member).map(|from| from.max(patient_until)),
         })
     }
 

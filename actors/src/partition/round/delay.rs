@@ -108,7 +108,7 @@ impl Partition {
     ///
     /// A full cluster gives no turns. So that no request gives up holding and evicting for ever,
     /// those that it would have had with room count here, although they open no tier.
-    fn holds_out_until(&self, lane: &Lane, now: Time) -> Option<Time> {
+    pub(in crate::partition) fn holds_out_until(&self, lane: &Lane, now: Time) -> Option<Time> {
         let mut clock = self.line.clock(lane.first()).filter(|c| c.last_declined.is_some())?;
         let due = now.since(clock.started).div_duration_f64(TURN_INTERVAL) as u32;
         clock.turns_declined = clock.turns_declined.max(due);
