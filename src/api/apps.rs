@@ -5,10 +5,9 @@ use std::sync::Arc;
 use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::{Command, ManagedTasks, TaskGroup};
 
-use super::auth::Caller;
 use super::input::{Batch, Paging, Query, resolve_each};
 use super::wire::{AppRecord, EvictedTasks, GroupRecord, List, TaskNumber, Units};
-use super::{Api, Problem, Reply, Session};
+use super::{Api, Caller, Problem, Reply, Session};
 use crate::spec::{AppSpec, Catalog, wording};
 use crate::view::{AppSummary, Evicted};
 
@@ -23,13 +22,13 @@ pub async fn submit(
     Batch(specs): Batch<AppSpec>,
 ) -> Reply<List<AppRecord>> {
     let api = api.session().await;
-    let requests = resolve_each(specs, |spec| spec.resolve(&api.catalog, Arc::clone(&caller)))?;
+    let requests = resolve_each(specs, |spec| spec.resolve(&api.catalog, caller.identity.clone()))?;
     let names: Vec<_> = requests.iter().map(|request| request.name.clone()).collect();
     let receipt = api.scheduler.execute(Command::Submit(requests)).await.map_err(|refusal| {
         Problem::refused_entry(&refusal, wording::refusal(&refusal, &api.catalog))
     })?;
     let accepted =
-        |name: &Arc<str>| Ok(AppRecord { repeated: Some(false), ..detailed(&api, name)? });
+        |name: &Arc<str>| Ok(AppRecord { repeated: Some(false), ..detailed(&api, &caller, name)? });
     let mut apps = names.iter().map(accepted).collect::<Result<Vec<_>, Problem>>()?;
     receipt.repeated.iter().for_each(|&entry| apps[entry].repeated = Some(true));
     Ok(Json(List::new(apps, None)))
@@ -50,9 +49,13 @@ pub async fn list_apps(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<Li
 /// Show an app
 #[utoipa::path(get, path = "/v1/apps/{name}", tag = "apps", params(("name" = String, Path)),
     responses((status = 200, description = "The app.", body = AppRecord)))]
-pub async fn show_app(api: Data<Api>, name: Path<String>) -> Reply<AppRecord> {
+pub async fn show_app(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    name: Path<String>,
+) -> Reply<AppRecord> {
     let api = api.session().await;
-    let mut app = detailed(&api, &name)?;
+    let mut app = detailed(&api, &caller, &name)?;
     add_reasons(&api, std::slice::from_mut(&mut app)).await;
     Ok(Json(app))
 }
@@ -63,11 +66,15 @@ pub async fn show_app(api: Data<Api>, name: Path<String>) -> Reply<AppRecord> {
 /// with one keep their room until their processes have gone.
 #[utoipa::path(delete, path = "/v1/apps/{name}", tag = "apps", params(("name" = String, Path)),
     responses((status = 200, description = "The app afterwards.", body = AppRecord)))]
-pub async fn cancel(api: Data<Api>, name: Path<String>) -> Reply<AppRecord> {
+pub async fn cancel(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    name: Path<String>,
+) -> Reply<AppRecord> {
     let api = api.session().await;
     let app = name.as_str().into();
     api.execute(Command::Cancel { app, managed: ManagedTasks::ReleaseNow }).await?;
-    Ok(Json(detailed(&api, &name)?))
+    Ok(Json(detailed(&api, &caller, &name)?))
 }
 
 /// Close an open app
@@ -75,10 +82,14 @@ pub async fn cancel(api: Data<Api>, name: Path<String>) -> Reply<AppRecord> {
 /// It takes no more tasks, and ends when those that it has have ended.
 #[utoipa::path(post, path = "/v1/apps/{name}/close", tag = "apps", params(("name" = String, Path)),
     responses((status = 200, description = "The app afterwards.", body = AppRecord)))]
-pub async fn close(api: Data<Api>, name: Path<String>) -> Reply<AppRecord> {
+pub async fn close(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    name: Path<String>,
+) -> Reply<AppRecord> {
     let api = api.session().await;
     api.execute(Command::Close(name.as_str().into())).await?;
-    Ok(Json(detailed(&api, &name)?))
+    Ok(Json(detailed(&api, &caller, &name)?))
 }
 
 async fn add_reasons(api: &Session<'_>, apps: &mut [AppRecord]) {
@@ -123,15 +134,19 @@ fn record(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
 }
 
 /// The environment is never given back: it may hold secrets.
-pub(super) fn detailed(api: &Session<'_>, name: &str) -> Result<AppRecord, Problem> {
+pub(super) fn detailed(
+    api: &Session<'_>,
+    caller: &Caller,
+    name: &str,
+) -> Result<AppRecord, Problem> {
     let (summary, evictions) =
         api.read_app(name, |entry| (entry.summary().clone(), entry.evictions()))?;
-    let request = &summary.app.request;
+    let (request, manages) = (&summary.app.request, api.manages(caller, &summary.app));
     let group = |group: &TaskGroup| GroupRecord {
         count: group.count,
         min: request.gang.then_some(group.min),
         resources: Units::of_tasks(&group.resources, &api.catalog),
-        command: group.launch.as_ref().map(|launch| launch.command.clone()),
+        command: group.launch.as_ref().filter(|_| manages).map(|launch| launch.command.clone()),
     };
     Ok(AppRecord {
         tasks: Some(request.groups.iter().map(group).collect()),

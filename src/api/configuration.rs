@@ -1,6 +1,7 @@
 //! The configuration in force, and the one way to replace it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use actix_web::http::StatusCode;
 use allotter_actors::Scheduler;
@@ -9,8 +10,9 @@ use metrics::{counter, describe_counter, describe_gauge, gauge};
 use parking_lot::Mutex;
 use tokio::sync::{RwLock, RwLockReadGuard};
 
-use super::Problem;
+use super::access::QueueAdmins;
 use super::wire::Reloaded;
+use super::{Certificate, Problem};
 use crate::spec::file::read_text;
 use crate::spec::wording::printable;
 use crate::spec::{Catalog, Settings, differences};
@@ -31,6 +33,8 @@ pub struct Configuration {
     scheduler: Scheduler,
     /// Written only while the scheduler changes over, with `in_force` held.
     catalog: RwLock<Catalog>,
+    queue_admins: Mutex<Arc<QueueAdmins>>,
+    certificate: Option<Arc<Certificate>>,
     /// Held from reading the file to the end, so that an older text never replaces a newer one.
     in_force: Mutex<InForce>,
 }
@@ -43,7 +47,12 @@ struct InForce {
 }
 
 impl Configuration {
-    pub fn new(file: Option<PathBuf>, settings: Settings, scheduler: Scheduler) -> Self {
+    pub fn new(
+        file: Option<PathBuf>,
+        settings: Settings,
+        scheduler: Scheduler,
+        certificate: Option<Arc<Certificate>>,
+    ) -> Self {
         describe_counter!(RELOADS, "Times that the configuration was read again.");
         describe_gauge!(LAST_TAKEN, "0 if the file was refused when it was last read, or else 1.");
         for result in ["taken", "refused"] {
@@ -55,6 +64,8 @@ impl Configuration {
             file,
             scheduler,
             catalog,
+            queue_admins: Arc::new(QueueAdmins::new(&settings.scheduler)).into(),
+            certificate,
             in_force: Mutex::new(InForce { settings, untold: vec![] }),
         }
     }
@@ -62,6 +73,10 @@ impl Configuration {
     /// No reload takes effect until the guard is dropped.
     pub(super) async fn hold(&self) -> RwLockReadGuard<'_, Catalog> {
         self.catalog.read().await
+    }
+
+    pub(super) fn queue_admins(&self) -> Arc<QueueAdmins> {
+        self.queue_admins.lock().clone()
     }
 
     /// Blocks, and logs the outcome.
@@ -101,9 +116,14 @@ impl Configuration {
         let old = &in_force.settings;
         let new = old.reload_from_text(file, text).map_err(|error| Problem::in_file(&error))?;
         let (differences, notes) = (differences(old, &new), new.doubts());
+        let renewed = new.server.tls.as_ref().map(Certificate::load).transpose();
+        let renewed = renewed.map_err(|error| Problem::in_file(&error))?;
         if new != *old {
             self.change_over(&new)?;
             in_force.settings = new;
+        }
+        if let Some((certificate, renewed)) = self.certificate.as_ref().zip(renewed) {
+            certificate.replace(renewed);
         }
         let mut already_applied = Vec::new();
         match (trigger, differences.is_empty()) {
@@ -122,6 +142,7 @@ impl Configuration {
         let answer = pollster::block_on(self.scheduler.execute(command));
         answer.map_err(|refusal| Problem::refused(refusal.fault, &catalog))?;
         catalog.clone_from(&new.catalog);
+        *self.queue_admins.lock() = Arc::new(QueueAdmins::new(&new.scheduler));
         Ok(())
     }
 }

@@ -10,10 +10,9 @@ use actix_web::web::{Bytes, Data};
 use actix_web::{HttpRequest, HttpResponse};
 use allotter_actors::model::Seq;
 use serde::{Deserialize, Serialize, Serializer};
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::watch;
 use utoipa::IntoParams;
 
-use super::gate::Gate;
 use super::input::{Query, bad_request, page_size};
 use super::wire::DecisionPage;
 use super::{Api, Problem};
@@ -53,7 +52,6 @@ pub struct Position {
         (DecisionPage<DecisionRecord> = "application/json"), (String = "text/event-stream")))))]
 pub async fn read_decisions(
     api: Data<Api>,
-    gate: Data<Gate>,
     request: HttpRequest,
     Query(position): Query<Position>,
 ) -> Result<HttpResponse, Problem> {
@@ -69,7 +67,7 @@ pub async fn read_decisions(
         return Ok(HttpResponse::Ok().json(PageOut { items, latest: span.latest.0 }));
     }
     let commits = api.view.commits();
-    let follower = Follower { api, after: Some(after), commits, _permit: gate.open_stream()? };
+    let follower = Follower { api, after: Some(after), commits };
     let events = futures_util::stream::unfold(follower, async |mut follower| {
         Some((Ok::<_, Infallible>(follower.next().await?), follower))
     });
@@ -130,7 +128,6 @@ struct Follower {
     /// `None` once it has been told that it fell behind.
     after: Option<Seq>,
     commits: watch::Receiver<()>,
-    _permit: OwnedSemaphorePermit,
 }
 
 impl Follower {

@@ -1,99 +1,138 @@
-//! What every call passes on its way in: the token check, then the bounds on calls in flight.
+//! What every call passes on its way in: the token, its rights, and the bounds on calls in flight.
 
-use std::sync::Arc;
-use std::time::Duration;
+use std::error::Error;
+use std::pin::Pin;
+use std::task::{Context, Poll};
 
-use actix_web::body::BoxBody;
+use actix_web::body::{BodySize, BoxBody, MessageBody};
 use actix_web::dev::{ServiceRequest, ServiceResponse};
 use actix_web::http::StatusCode;
 use actix_web::http::header::{ALLOW, AUTHORIZATION, CONTENT_TYPE};
-use actix_web::middleware::Next;
-use actix_web::web::Data;
-use actix_web::{HttpMessage, ResponseError};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use actix_web::middleware::{Next, from_fn};
+use actix_web::web::{Bytes, Data};
+use actix_web::{HttpMessage, ResponseError, Route};
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
 
-use super::auth::Caller;
-use super::{Authenticator, Problem};
-
-/// The one path that needs no token.
-pub const OPEN_PATH: &str = "/healthz";
-
-/// Bounds the scheduler's queue and the bodies in memory. A further call waits for `TURN_WAIT`,
-/// with its body unread, and is then refused with 429.
-const CALLS_IN_FLIGHT_MAX: usize = 64;
-const TURN_WAIT: Duration = Duration::from_secs(10);
-
-/// Decision streams and logs being read. They outlive their calls. One more gets 429.
-const STREAMS_MAX: usize = 8192;
+use super::turns::{Place, Turn, Turns};
+use super::{Access, Api, Caller, Keyring, Problem};
 
 #[derive(Debug)]
 pub struct Gate {
-    callers: Authenticator,
-    calls: Arc<Semaphore>,
-    streams: Arc<Semaphore>,
+    api: Data<Api>,
+    keyring: Data<Keyring>,
+    turns: Turns,
 }
 
 impl Gate {
-    pub fn new(callers: Authenticator) -> Self {
-        let streams = Arc::new(Semaphore::new(STREAMS_MAX));
-        Self { callers, calls: Arc::new(Semaphore::new(CALLS_IN_FLIGHT_MAX)), streams }
+    pub fn new(api: Data<Api>, keyring: Data<Keyring>) -> Self {
+        Self { api, keyring, turns: Turns::new() }
     }
 
-    pub fn open_stream(&self) -> Result<OwnedSemaphorePermit, Problem> {
-        self.streams.clone().try_acquire_owned().map_err(|_| busy(STREAMS_MAX, "streams"))
-    }
-
-    async fn wait_for_turn(&self) -> Result<OwnedSemaphorePermit, Problem> {
-        let turn = tokio::time::timeout(TURN_WAIT, self.calls.clone().acquire_owned()).await;
-        turn.ok().and_then(Result::ok).ok_or_else(|| busy(CALLS_IN_FLIGHT_MAX, "calls"))
+    pub fn guard(gate: &Data<Self>, access: Access, route: Route) -> Route {
+        if access == Access::Anyone {
+            return route;
+        }
+        let gate = gate.clone();
+        route.wrap(from_fn(move |request, next| admit(gate.clone(), access, request, next)))
     }
 
     fn identify(&self, request: &ServiceRequest) -> Result<Caller, Problem> {
         let header = request.headers().get(AUTHORIZATION);
-        let caller = header.and_then(|header| self.callers.identify(header.to_str().ok()?));
-        caller.ok_or_else(|| {
-            let detail = if header.is_some() { "the token is not valid" } else { "a token is needed" };
-            Problem::new(StatusCode::UNAUTHORIZED, detail).field("Authorization").help(
-                "send `Authorization: Bearer TOKEN`; the admin's is in admin.token in the server's data directory",
-            )
-        })
+        let header = header.ok_or_else(|| unauthorized("a token is needed"))?;
+        let caller = header.to_str().ok().and_then(|header| self.keyring.identify(header));
+        caller.ok_or_else(|| unauthorized("the token is not valid"))
+    }
+
+    async fn serve(
+        &self,
+        access: Access,
+        caller: Caller,
+        request: ServiceRequest,
+        next: Next<BoxBody>,
+    ) -> actix_web::Result<ServiceResponse> {
+        let Turn { own, shared: _shared } = match access {
+            Access::Agents => Turn { own: self.turns.stream(&caller)?, ..Turn::default() },
+            _ => self.turns.call(&caller).await?,
+        };
+        if access == Access::Managers {
+            let name = request.match_info().load::<(String,)>();
+            let (name,) = name.map_err(|error| Problem::invalid(error.to_string()))?;
+            let app = self.api.session().await.managed_app(&caller, &name)?;
+            request.extensions_mut().insert(app);
+        }
+        request.extensions_mut().insert(caller.clone());
+        let response = next.call(request).await?;
+        let (_place, revoked) = match response.response().body().size() {
+            BodySize::Stream => (self.turns.stream(&caller)?, Some(caller.revoked().boxed_local())),
+            _ => (own, None),
+        };
+        Ok(response.map_body(|_, body| Answer { body, revoked, _place }.boxed()))
     }
 }
 
-fn busy(limit: usize, what: &str) -> Problem {
-    Problem::new(StatusCode::TOO_MANY_REQUESTS, format!("{limit} {what} are in flight already"))
-        .help("try again shortly")
-}
-
-pub async fn admit(
+async fn admit(
     gate: Data<Gate>,
+    access: Access,
     request: ServiceRequest,
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
-    let turn = if request.path() == OPEN_PATH {
-        None
-    } else {
-        let caller = gate.identify(&request)?;
-        request.extensions_mut().insert(caller);
-        Some(gate.wait_for_turn().await?)
-    };
+    let caller = gate.identify(&request)?;
+    access.check(&caller)?;
     // On a task of its own, the call keeps its turn until the scheduler has answered, even if the
     // caller hangs up.
     let call = actix_web::rt::spawn(async move {
-        let response = next.call(request).await;
-        drop(turn);
-        response
+        tokio::select! {
+            biased;
+            () = caller.clone().revoked() => Err(unauthorized(REVOKED).into()),
+            response = gate.serve(access, caller, request, next) => response,
+        }
     });
-    let failed = |_| {
-        Problem::new(StatusCode::INTERNAL_SERVER_ERROR, "the call failed; see the server's log")
-    };
-    call.await.map_err(failed)?.map(explain_routing_error)
+    call.await.map_err(|_| Problem::failed())?
+}
+
+const REVOKED: &str = "the token has been revoked";
+
+fn unauthorized(detail: &str) -> Problem {
+    Problem::new(StatusCode::UNAUTHORIZED, detail).field("Authorization").help(
+        "send `Authorization: Bearer TOKEN`; the admin's is in admin.token in the server's data directory",
+    )
+}
+
+/// A body that keeps its caller's place until it has been sent.
+struct Answer {
+    body: BoxBody,
+    /// Breaks a stream off, so that its reader does not take it for whole.
+    revoked: Option<LocalBoxFuture<'static, ()>>,
+    _place: Place,
+}
+
+impl MessageBody for Answer {
+    type Error = Box<dyn Error>;
+
+    fn size(&self) -> BodySize {
+        self.body.size()
+    }
+
+    fn poll_next(
+        mut self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+    ) -> Poll<Option<Result<Bytes, Self::Error>>> {
+        if self.revoked.take_if(|revoked| revoked.poll_unpin(context).is_ready()).is_some() {
+            return Poll::Ready(Some(Err(REVOKED.into())));
+        }
+        Pin::new(&mut self.body).poll_next(context)
+    }
 }
 
 /// The router's own 404 and 405 have no body.
-fn explain_routing_error(response: ServiceResponse) -> ServiceResponse {
+pub async fn explain_routing_error(
+    request: ServiceRequest,
+    next: Next<BoxBody>,
+) -> actix_web::Result<ServiceResponse> {
+    let response = next.call(request).await?;
     if !response.status().is_client_error() || response.headers().contains_key(CONTENT_TYPE) {
-        return response;
+        return Ok(response);
     }
     let request = response.request();
     let detail = format!("there is no call {} {}", request.method(), request.path());
@@ -102,5 +141,5 @@ fn explain_routing_error(response: ServiceResponse) -> ServiceResponse {
     if let Some(allowed) = response.headers().get(ALLOW) {
         explained.headers_mut().insert(ALLOW, allowed.clone());
     }
-    response.into_response(explained)
+    Ok(response.into_response(explained))
 }

@@ -11,10 +11,9 @@ use actix_web::http::header::{ContentType, X_CONTENT_TYPE_OPTIONS};
 use actix_web::web::{Bytes, Data, Path};
 use allotter_actors::model::{AppId, Fault, TaskId};
 use serde::Deserialize;
-use tokio::sync::{OwnedSemaphorePermit, watch};
+use tokio::sync::watch;
 use utoipa::IntoParams;
 
-use super::gate::Gate;
 use super::input::Query;
 use super::{Api, Problem};
 use crate::agent::Stream;
@@ -48,7 +47,6 @@ pub struct Selection {
         content_type = "application/octet-stream")))]
 pub async fn read_log(
     api: Data<Api>,
-    gate: Data<Gate>,
     name: Path<String>,
     Query(selection): Query<Selection>,
 ) -> Result<HttpResponse, Problem> {
@@ -65,8 +63,8 @@ pub async fn read_log(
     drop(session);
     let path = api.logs.path(app, task, selection.stream);
     let end = if selection.follow { None } else { Some(length(&path)) };
-    let (commits, _permit) = (api.view.commits(), gate.open_stream()?);
-    let tail = Tail { api, app, task, path, offset: selection.offset, end, commits, _permit };
+    let commits = api.view.commits();
+    let tail = Tail { api, app, task, path, offset: selection.offset, end, commits };
     let chunks = futures_util::stream::try_unfold(tail, async |mut tail| {
         tail.next().await.map(|chunk| Some((chunk?, tail)))
     });
@@ -91,7 +89,6 @@ struct Tail {
     /// Unknown while a followed task may write more.
     end: Option<u64>,
     commits: watch::Receiver<()>,
-    _permit: OwnedSemaphorePermit,
 }
 
 impl Tail {

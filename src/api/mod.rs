@@ -1,12 +1,15 @@
 //! The HTTP API. Writes become commands to the scheduler, and reads come from the read model.
 
+mod access;
 mod apps;
 mod audit;
-mod auth;
+mod caller;
 mod configuration;
 mod decisions;
 mod gate;
+mod holder;
 mod input;
+mod keyring;
 mod logs;
 mod metrics;
 mod nodes;
@@ -15,8 +18,12 @@ mod overview;
 mod problem;
 mod queues;
 mod reload;
+mod routes;
 mod task_addition;
 mod tasks;
+mod tls;
+mod tokens;
+mod turns;
 mod why;
 pub mod wire;
 
@@ -27,18 +34,22 @@ use std::time::Duration;
 
 use actix_web::dev::Server;
 use actix_web::middleware::from_fn;
-use actix_web::web::{self, Data, delete, get, head, post, put, resource};
+use actix_web::web::{self, Data};
 use actix_web::{App, HttpServer};
 use allotter_actors::Scheduler;
 use allotter_actors::model::{Command, Fault, Receipt};
+use miette::IntoDiagnostic;
 use tokio::sync::RwLockReadGuard;
 
 pub use self::metrics::Metrics;
-pub use auth::{Authenticator, Token};
+pub use access::Access;
+pub use caller::{Caller, Role, Token};
 pub use configuration::{Configuration, Trigger};
 use gate::Gate;
 pub use input::{BODY_BYTES_MAX, PAGE_ITEMS_MAX};
+pub use keyring::Keyring;
 pub use problem::Problem;
+pub use tls::{Certificate, crypto_provider, read_certificates};
 
 use crate::agent::LogStore;
 use crate::spec::Catalog;
@@ -103,58 +114,46 @@ impl Session<'_> {
     }
 }
 
+/// For work that waits for the disk.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+) -> Result<T, Problem> {
+    web::block(work).await.map_err(|_| Problem::failed())?
+}
+
+#[derive(Debug)]
+pub struct Listener {
+    pub socket: TcpListener,
+    /// Plain HTTP if `None`.
+    pub certificate: Option<Arc<Certificate>>,
+}
+
 /// The server runs once the result is awaited. Signals are left to the caller.
-pub fn server(api: Api, callers: Authenticator, listener: TcpListener) -> std::io::Result<Server> {
-    let (api, gate) = (Data::new(api), Data::new(Gate::new(callers)));
+pub fn server(api: Api, keyring: Keyring, listeners: Vec<Listener>) -> miette::Result<Server> {
+    let (api, keyring) = (Data::new(api), Data::new(keyring));
+    let gate = Data::new(Gate::new(api.clone(), keyring.clone()));
     let app = move || {
         App::new()
             .app_data(api.clone())
-            .app_data(gate.clone())
-            .wrap(from_fn(gate::admit))
-            .configure(routes)
+            .app_data(keyring.clone())
+            .wrap(from_fn(gate::explain_routing_error))
+            .configure(|config| routes::mount(config, &gate))
     };
-    Ok(HttpServer::new(app)
-        .workers(std::thread::available_parallelism()?.get().min(WORKERS_MAX))
+    let mut server = HttpServer::new(app)
+        .workers(std::thread::available_parallelism().into_diagnostic()?.get().min(WORKERS_MAX))
         .keep_alive(KEEP_ALIVE)
         .tcp_nodelay(true)
         // Otherwise a quiet stream would never notice that its reader has gone.
         .h1_allow_half_closed(false)
         .h1_write_buffer_size(WRITE_BUFFER_BYTES)
         .shutdown_timeout(SHUTDOWN_SECONDS)
-        .disable_signals()
-        .listen(listener)?
-        .run())
-}
-
-fn routes(config: &mut web::ServiceConfig) {
-    config.service(vec![
-        resource(gate::OPEN_PATH)
-            .route(get().to(overview::health))
-            .route(head().to(overview::health)),
-        resource("/metrics").route(get().to(metrics::scrape)),
-        resource("/openapi.json").route(get().to(openapi::describe)),
-        resource("/v1/apps").route(get().to(apps::list_apps)).route(post().to(apps::submit)),
-        resource("/v1/apps/{name}")
-            .route(get().to(apps::show_app))
-            .route(delete().to(apps::cancel)),
-        resource("/v1/apps/{name}/close").route(post().to(apps::close)),
-        resource("/v1/apps/{name}/logs").route(get().to(logs::read_log)),
-        resource("/v1/apps/{name}/tasks").route(get().to(tasks::list_tasks)),
-        resource("/v1/apps/{name}/why").route(get().to(why::why)),
-        resource("/v1/audit").route(post().to(audit::audit)),
-        resource("/v1/config/reload").route(post().to(reload::reload)),
-        resource("/v1/decisions").route(get().to(decisions::read_decisions)),
-        resource("/v1/nodes").route(get().to(nodes::list_nodes)).route(post().to(nodes::add_nodes)),
-        resource("/v1/nodes/{name}")
-            .route(get().to(nodes::show_node))
-            .route(delete().to(nodes::remove)),
-        resource("/v1/nodes/{name}/drain").route(post().to(nodes::drain)),
-        resource("/v1/nodes/{name}/resources").route(put().to(nodes::resize)),
-        resource("/v1/nodes/{name}/undrain").route(post().to(nodes::undrain)),
-        resource("/v1/profiles").route(get().to(overview::list_profiles)),
-        resource("/v1/queues").route(get().to(queues::list_queues)),
-        resource("/v1/reports").route(post().to(tasks::report)),
-        resource("/v1/resources").route(get().to(overview::list_resources)),
-        resource("/v1/tasks").route(post().to(tasks::add_tasks)),
-    ]);
+        .disable_signals();
+    for Listener { socket, certificate } in listeners {
+        let listening = match certificate {
+            Some(certificate) => server.listen_rustls_0_23(socket, certificate.server_config()?),
+            None => server.listen(socket),
+        };
+        server = listening.into_diagnostic()?;
+    }
+    Ok(server.run())
 }

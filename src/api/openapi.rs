@@ -6,7 +6,9 @@ use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use utoipa::{Modify, OpenApi};
 
 use super::problem::{self, Problem};
-use super::{apps, audit, decisions, logs, metrics, nodes, overview, queues, reload, tasks, why};
+use super::{
+    apps, audit, decisions, logs, metrics, nodes, overview, queues, reload, tasks, tokens, why,
+};
 
 #[derive(OpenApi)]
 #[openapi(
@@ -19,6 +21,7 @@ use super::{apps, audit, decisions, logs, metrics, nodes, overview, queues, relo
         nodes::undrain, nodes::remove,
         decisions::read_decisions,
         queues::list_queues, overview::list_profiles, overview::list_resources, overview::health,
+        tokens::create_token, tokens::list_tokens, tokens::revoke_token,
         reload::reload, audit::audit, metrics::scrape, describe,
     ),
     components(schemas(Problem)),

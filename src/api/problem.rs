@@ -53,6 +53,11 @@ impl Problem {
         }
     }
 
+    /// After a panic.
+    pub(super) fn failed() -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the call failed; see the server's log")
+    }
+
     /// A well-formed value that cannot be taken.
     pub(super) fn invalid(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail)

@@ -1,10 +1,9 @@
 //! `/v1/config/reload`.
 
-use actix_web::http::StatusCode;
-use actix_web::web::{self, Data, Json};
+use actix_web::web::{Data, Json};
 
 use super::wire::Reloaded;
-use super::{Api, Problem, Reply, Trigger};
+use super::{Api, Reply, Trigger, blocking};
 
 /// Read the configuration file again
 ///
@@ -13,7 +12,5 @@ use super::{Api, Problem, Reply, Trigger};
     responses((status = 200, description = "What has changed.", body = Reloaded)))]
 pub async fn reload(api: Data<Api>) -> Reply<Reloaded> {
     let configuration = api.configuration.clone();
-    let done = web::block(move || configuration.reload(Trigger::Call)).await;
-    done.map_err(|error| Problem::new(StatusCode::INTERNAL_SERVER_ERROR, error.to_string()))?
-        .map(Json)
+    blocking(move || configuration.reload(Trigger::Call)).await.map(Json)
 }

@@ -1,6 +1,7 @@
 //! Single tasks: adding them to open apps, listing them, and reporting their ends.
 
-use actix_web::web::{Data, Json, Path};
+use actix_web::http::StatusCode;
+use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::{
     self, Cause, Command, Fault, Refusal, Seq, TaskEnd, TaskId, TaskRequest,
 };
@@ -11,7 +12,7 @@ use super::wire::{
     AddedTasks, List, Outcome, Report, Reported, TaskAddition, TaskNumber, TaskRecord, TaskState,
     Units,
 };
-use super::{Api, Problem, Reply, Session};
+use super::{Api, Caller, Problem, Reply, Session};
 use crate::spec::{Catalog, FieldError, wording};
 use crate::view::{Progress, TaskSummary};
 
@@ -22,9 +23,13 @@ use crate::view::{Progress, TaskSummary};
     responses((status = 200, description = "The tasks' numbers, and what was granted.", body = List<AddedTasks>)))]
 pub async fn add_tasks(
     api: Data<Api>,
+    caller: ReqData<Caller>,
     Batch(additions): Batch<TaskAddition>,
 ) -> Reply<List<AddedTasks>> {
     let api = api.session().await;
+    for (entry, addition) in additions.iter().enumerate() {
+        ensure_may_add(&api, &caller, entry, addition)?;
+    }
     let requests = resolve_each(additions, |TaskAddition { app, first, tasks }| {
         let first = first.map(|TaskNumber(number)| TaskId(number));
         Ok(TaskRequest { app, first, group: tasks.resolve(&api.catalog)? })
@@ -50,9 +55,15 @@ pub async fn add_tasks(
 /// or repeated. Tasks with a command are refused: their node reports them.
 #[utoipa::path(post, path = "/v1/reports", tag = "tasks", request_body = Vec<Report>,
     responses((status = 200, description = "Their room is free.", body = Reported)))]
-pub async fn report(api: Data<Api>, Batch(reports): Batch<Report>) -> Reply<Reported> {
+pub async fn report(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    Batch(reports): Batch<Report>,
+) -> Reply<Reported> {
     let api = api.session().await;
     for (entry, report) in reports.iter().enumerate() {
+        let app = api.managed_app(&caller, &report.app);
+        app.map_err(|problem| problem.field(format!("[{entry}].app")))?;
         ensure_managed(&api, entry, report)?;
     }
     let reported = Reported { reports: reports.len() };
@@ -74,6 +85,22 @@ pub async fn list_tasks(
     let (from, limit) = paging.bounds()?;
     let page = api.read_app(&name, |entry| entry.tasks(from, limit))?;
     Ok(Json(List::new(page.items.into_iter().map(|task| record(task, &api.catalog)), page.next)))
+}
+
+fn ensure_may_add(
+    api: &Session<'_>,
+    caller: &Caller,
+    entry: usize,
+    addition: &TaskAddition,
+) -> Result<(), Problem> {
+    let app = api.managed_app(caller, &addition.app);
+    let app = app.map_err(|problem| problem.field(format!("[{entry}].app")))?;
+    if addition.tasks.command.is_none() || caller.stands_for_owner(&app) {
+        return Ok(());
+    }
+    let owner = wording::quoted(&app.request.owner.user);
+    let detail = format!("the command would run as {owner}, who alone may add it");
+    Err(Problem::new(StatusCode::FORBIDDEN, detail).field(format!("[{entry}].command")))
 }
 
 /// A task that the view lacks is refused here: the scheduler may have it already, with a command.

@@ -1,11 +1,11 @@
 //! `/v1/apps/{name}/why`.
 
-use actix_web::web::{Data, Json, Path};
+use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::Time;
 
 use super::apps::detailed;
 use super::wire::{AppRecord, WhyRecord};
-use super::{Api, Reply};
+use super::{Api, Caller, Reply};
 use crate::spec::Why;
 
 /// Say why an app waits
@@ -13,10 +13,10 @@ use crate::spec::Why;
 /// The answer comes from the tests that the scheduler itself applies.
 #[utoipa::path(get, path = "/v1/apps/{name}/why", tag = "apps", params(("name" = String, Path)),
     responses((status = 200, description = "The app, and why it waits if it does.", body = WhyRecord)))]
-pub async fn why(api: Data<Api>, name: Path<String>) -> Reply<WhyRecord> {
+pub async fn why(api: Data<Api>, caller: ReqData<Caller>, name: Path<String>) -> Reply<WhyRecord> {
     let api = api.session().await;
     let explanation = api.scheduler.explain(name.as_str().into()).await;
     let why = explanation.map(|found| Why::new(&found, &api.catalog, Time::wall_clock()));
     let reason = why.as_ref().and_then(|why| Some(why.blockers.first()?.reason.clone()));
-    Ok(Json(WhyRecord { app: AppRecord { reason, ..detailed(&api, &name)? }, why }))
+    Ok(Json(WhyRecord { app: AppRecord { reason, ..detailed(&api, &caller, &name)? }, why }))
 }

@@ -7,6 +7,7 @@ use allotter_actors::model::{ResourceId, Resources};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use super::holder::Holder;
 pub use super::task_addition::{TaskAddition, TaskNumber};
 use crate::spec::{BaseUnits, Catalog, EvictionRecord, Kind, Why};
 pub use crate::view::AppState;
@@ -119,6 +120,7 @@ pub struct GroupRecord {
     pub min: Option<u32>,
     /// What each task is granted, after its profile and rounding.
     pub resources: Units,
+    /// Shown only to the app's owner, the admins of its queue, and admins.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<Vec<String>>,
 }
@@ -272,6 +274,21 @@ pub struct Reloaded {
     pub already_applied: Vec<String>,
     /// What is valid but probably not meant.
     pub notes: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TokenRecord {
+    /// The first 16 digits of the token's SHA-256.
+    pub id: String,
+    pub holder: Holder,
+    pub created_at: f64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct CreatedToken {
+    pub token: String,
+    #[serde(flatten)]
+    pub record: TokenRecord,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

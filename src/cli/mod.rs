@@ -13,6 +13,7 @@ mod serve;
 mod simulate;
 mod submit;
 mod tables;
+mod token;
 mod why;
 
 use std::process::ExitCode;
@@ -57,6 +58,9 @@ enum Command {
     Nodes(tables::Args),
     /// List the named sets of resources
     Profiles(tables::Args),
+    /// Create, list and revoke tokens
+    #[command(subcommand)]
+    Token(token::Args),
     /// Watch over one task's processes, for a node
     #[command(hide = true)]
     Supervise,
@@ -78,6 +82,7 @@ impl Command {
             Self::Cancel(args) => Some(&mut args.target),
             Self::Logs(args) => Some(&mut args.target),
             Self::Drain(args) => Some(&mut args.target),
+            Self::Token(args) => Some(args.target()),
             Self::Why(args) => Some(&mut args.target),
             Self::Config(config::Args::Reload { target }) => Some(target),
             Self::Apps(args) | Self::Queues(args) | Self::Nodes(args) | Self::Profiles(args) => {
@@ -133,6 +138,7 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Queues(args) => tables::queues(args),
         Command::Nodes(args) => tables::nodes(args),
         Command::Profiles(args) => tables::profiles(args),
+        Command::Token(args) => token::run(args),
         Command::Supervise => Ok(crate::agent::supervise()),
         Command::Bench(args) => bench::run(args),
         Command::Config(args) => config::run(args),

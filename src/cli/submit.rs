@@ -39,7 +39,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let client = Client::connect(&args.target)?;
 
     // In this order, a fault anywhere in the file changes nothing.
-    client.check_nodes(&file.nodes).map_err(|error| blame(&file, "node", error))?;
+    if !file.nodes.is_empty() {
+        client.check_nodes(&file.nodes).map_err(|error| blame(&file, "node", error))?;
+    }
     let apps = client.submit(&file.apps).map_err(|error| blame(&file, "app", error))?;
     if !file.nodes.is_empty() {
         let added = client.add_nodes(&file.nodes).map_err(|error| blame(&file, "node", error));

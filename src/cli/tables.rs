@@ -1,4 +1,4 @@
-//! `allotter apps`, `queues`, `nodes` and `profiles`.
+//! `allotter apps`, `queues`, `nodes`, `profiles` and `token list`.
 
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
@@ -10,7 +10,7 @@ use super::Format;
 use super::console::{print, print_json};
 use crate::api::wire::{
     AppRecord, EvictedTasks, LimitRecord, NodeRecord, Origin, ProfileRecord, QueueRecord,
-    ResourceRecord, Units,
+    ResourceRecord, TokenRecord, Units,
 };
 use crate::client::{self, Client, Target};
 use crate::spec::table::{qualified, table};
@@ -121,6 +121,13 @@ pub fn nodes(args: Args) -> Result<ExitCode> {
 pub fn profiles(args: Args) -> Result<ExitCode> {
     list(&args, Client::profiles, ["PROFILE", "RESOURCES"], |profile: ProfileRecord, kinds| {
         [profile.name, kinds.show(&profile.resources)]
+    })
+}
+
+pub fn tokens(args: Args) -> Result<ExitCode> {
+    list(&args, Client::tokens, ["ID", "ROLE", "NAME", "GROUPS", "AGE"], |token: TokenRecord, _| {
+        let (role, name) = token.holder.role_and_name();
+        [token.id, role.into(), name.into(), token.holder.groups.join(", "), age(token.created_at)]
     })
 }
 

@@ -17,8 +17,9 @@ pub use transport::Client;
 use crate::agent::Stream;
 use crate::api::PAGE_ITEMS_MAX;
 use crate::api::wire::{
-    AddedNodes, AddedTasks, AppRecord, DecisionPage, List, NodeRecord, ProfileRecord, QueueRecord,
-    Reloaded, Report, Reported, ResourceRecord, TaskAddition, TaskNumber, TaskRecord, WhyRecord,
+    AddedNodes, AddedTasks, AppRecord, CreatedToken, DecisionPage, Holder, List, NodeRecord,
+    ProfileRecord, QueueRecord, Reloaded, Report, Reported, ResourceRecord, TaskAddition,
+    TaskNumber, TaskRecord, TokenRecord, WhyRecord,
 };
 use crate::spec::{AppSpec, NodeSpec};
 
@@ -109,6 +110,18 @@ impl Client {
 
     pub fn resources(&self) -> Result<Vec<ResourceRecord>> {
         self.all_pages("/v1/resources")
+    }
+
+    pub fn create_token(&self, holder: &Holder) -> Result<CreatedToken> {
+        self.post("/v1/tokens", holder)
+    }
+
+    pub fn tokens(&self) -> Result<Vec<TokenRecord>> {
+        self.all_pages("/v1/tokens")
+    }
+
+    pub fn revoke_token(&self, id: &str) -> Result<TokenRecord> {
+        self.call(Method::DELETE, &path_of("tokens", id))
     }
 
     fn all_pages<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {

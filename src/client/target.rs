@@ -1,7 +1,9 @@
 //! Decides which server to call, and with which token.
 
+use std::net::IpAddr;
 use std::path::PathBuf;
 
+use clap::builder::BoolishValueParser;
 use miette::{IntoDiagnostic, Result, WrapErr, bail, ensure, miette};
 use ureq::http::Uri;
 
@@ -23,6 +25,13 @@ pub struct Target {
     /// The server's data directory, to choose among several on this machine
     #[arg(long, env = "ALLOTTER_DATA_DIR", value_name = "DIR", hide_env_values = true)]
     pub data_dir: Option<PathBuf>,
+    /// Trust the certificates in this PEM file, and not the system's
+    #[arg(long, env = "ALLOTTER_CA_FILE", value_name = "FILE", hide_env_values = true)]
+    pub ca_file: Option<PathBuf>,
+    /// Send the token unencrypted to an http:// server beyond loopback
+    #[arg(long, env = "ALLOTTER_ALLOW_PLAIN_HTTP", hide_env_values = true)]
+    #[arg(value_parser = BoolishValueParser::new())]
+    pub allow_plain_http: bool,
 }
 
 #[derive(Debug)]
@@ -39,7 +48,7 @@ impl Target {
         let Some(named) = self.server.as_deref().filter(|url| !url.is_empty()) else {
             return Endpoint::local(self.only_server()?, token);
         };
-        let url = base_url(named)?;
+        let url = base_url(named, self.allow_plain_http)?;
         if let Some(token) = token {
             return Ok(Endpoint { url, token, local: None });
         }
@@ -47,7 +56,7 @@ impl Target {
             Some(local) => Endpoint::local(local, None),
             None => bail!(
                 help = format!(
-                    "set {TOKEN_VARIABLE} to the contents of that server's admin.token, or start a server with `allotter serve`"
+                    "set {TOKEN_VARIABLE} to a token from `allotter token create`, or start a server with `allotter serve`"
                 ),
                 "no token for {url}: this account runs no server there"
             ),
@@ -103,15 +112,32 @@ pub(super) fn token_from_environment() -> Result<Option<Token>> {
     token.map(Some).ok_or_else(|| miette!("{TOKEN_VARIABLE} does not hold a token"))
 }
 
-fn base_url(text: &str) -> Result<String> {
-    let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
-    let is_plain = |uri: Uri| uri.scheme_str() == Some("http") && uri.query().is_none();
-    ensure!(
-        url.parse().is_ok_and(is_plain),
-        help = "write it like http://127.0.0.1:9080",
-        "the server's address {text:?} is not an http:// URL"
-    );
-    Ok(url.trim_end_matches('/').to_owned())
+/// With no scheme, a loopback address is plain HTTP and any other is HTTPS.
+fn base_url(text: &str, allow_plain_http: bool) -> Result<String> {
+    let malformed = || {
+        let help = "write it like https://scheduler.example.com:9080 or http://127.0.0.1:9080";
+        miette!(help = help, "the server's address {text:?} is not an http:// or https:// URL")
+    };
+    let (scheme, rest) = text.split_once("://").unwrap_or(("", text));
+    let uri = format!("http://{rest}").parse::<Uri>().ok().filter(|uri| uri.query().is_none());
+    let is_local = uri.as_ref().and_then(Uri::host).map(is_loopback).ok_or_else(malformed)?;
+    let scheme = match scheme.to_ascii_lowercase().as_str() {
+        "" | "http" if is_local => "http",
+        "" | "https" => "https",
+        "http" if allow_plain_http => "http",
+        "http" => bail!(
+            help = "use https://, or pass --allow-plain-http if the network is private",
+            "refusing to send a token to {text:?}: beyond loopback, others could read it"
+        ),
+        _ => return Err(malformed()),
+    };
+    Ok(format!("{scheme}://{}", rest.trim_end_matches('/')))
+}
+
+fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<IpAddr>();
+    host.eq_ignore_ascii_case("localhost")
+        || address.is_ok_and(|address| address.to_canonical().is_loopback())
 }
 
 fn is_same_server(named: &str, recorded: &str) -> bool {
@@ -125,8 +151,27 @@ mod tests {
     use super::*;
 
     #[test]
+    fn plain_http_goes_beyond_loopback_only_when_that_is_asked_for() {
+        for host in ["127.0.0.1", "127.8.8.8:1", "[::1]:1", "LOCALHOST:1"] {
+            let url = format!("http://{host}");
+            assert_eq!([&url, host].map(|text| base_url(text, false).unwrap()), [&*url; 2]);
+        }
+        for host in ["192.0.2.1", "localhost.test", "127.0.0.1.test:1", "localhost:1@other.test"] {
+            let url = format!("http://{host}");
+            assert!(base_url(&url, false).unwrap_err().to_string().contains("refusing"), "{host}");
+            assert!(base_url(&url.to_uppercase(), false).is_err(), "{host}");
+            assert_eq!(base_url(&url, true).unwrap(), url);
+            assert_eq!(base_url(host, true).unwrap(), format!("https://{host}"));
+        }
+        for text in ["ftp://localhost", "http://", "localhost/?a", "a b"] {
+            assert!(base_url(text, true).is_err(), "{text}");
+        }
+    }
+
+    #[test]
     fn only_the_recorded_address_is_the_same_server() {
-        let same = |named| is_same_server(&base_url(named).unwrap(), "http://127.0.0.1:9080");
+        let same =
+            |named| is_same_server(&base_url(named, false).unwrap(), "http://127.0.0.1:9080");
         for named in ["http://127.0.0.1:9080/", "127.0.0.1:9080", "http://LocalHost:9080"] {
             assert!(same(named), "{named}");
         }

@@ -7,11 +7,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use ureq::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use ureq::http::{Method, Request};
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, BodyReader};
 
 use super::target::{Endpoint, token_from_environment};
 use super::{Error, Result, Target};
-use crate::api::{BODY_BYTES_MAX, Token};
+use crate::api::{BODY_BYTES_MAX, Token, crypto_provider, read_certificates};
 
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
 
@@ -33,6 +34,7 @@ impl Client {
             // Either would hand the token to somebody else.
             .proxy(None)
             .max_redirects(0)
+            .tls_config(tls_config(target)?)
             .http_status_as_error(false)
             .timeout_connect(Some(CONNECT_WAIT));
         Ok(Self { agent: config.build().new_agent(), endpoint: target.resolve(token)? })
@@ -73,7 +75,7 @@ impl Client {
             .body(json);
         let response =
             request.map_err(ureq::Error::from).and_then(|request| self.agent.run(request));
-        let (head, body) = response.map_err(|error| self.no_answer(error))?.into_parts();
+        let (head, body) = response.map_err(|error| self.failure(&error))?.into_parts();
         if head.status.is_success() {
             return Ok(body.into_reader());
         }
@@ -88,6 +90,18 @@ impl Client {
         serde_json::from_slice(&json).map_err(|error| self.garbled(error))
     }
 
+    fn failure(&self, error: &ureq::Error) -> Error {
+        let in_tls = match error {
+            ureq::Error::Rustls(error) => Some(error),
+            ureq::Error::Io(error) => error.get_ref().and_then(|cause| cause.downcast_ref()),
+            _ => None,
+        };
+        match in_tls {
+            Some(cause) => Error::Tls { url: self.url().into(), cause: Box::new(cause.clone()) },
+            None => self.no_answer(error),
+        }
+    }
+
     fn no_answer(&self, cause: impl ToString) -> Error {
         Error::NoAnswer { url: self.url().into(), cause: cause.to_string() }
     }
@@ -95,4 +109,13 @@ impl Client {
     fn garbled(&self, cause: impl ToString) -> Error {
         Error::Garbled { url: self.url().into(), cause: cause.to_string() }
     }
+}
+
+fn tls_config(target: &Target) -> miette::Result<TlsConfig> {
+    let named = target.ca_file.as_deref().map(read_certificates).transpose()?;
+    let roots = named.map_or(RootCerts::PlatformVerifier, |roots| {
+        roots.iter().map(|root| Certificate::from_der(root).to_owned()).into()
+    });
+    let provider = crypto_provider();
+    Ok(TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(provider).build())
 }

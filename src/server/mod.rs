@@ -5,9 +5,10 @@ mod beacon;
 mod data_dir;
 mod dispatcher;
 mod local_node;
+mod sockets;
 mod watch;
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -22,11 +23,12 @@ pub use beacon::{LocalServer, state_dir};
 use data_dir::DataDir;
 use dispatcher::Dispatcher;
 use local_node::LocalNode;
+use sockets::Sockets;
 use watch::Watch;
 
 use crate::agent::LogStore;
-use crate::api::{self, Api, Authenticator, Configuration, Metrics, Trigger};
-use crate::spec::{ServerSettings, Settings};
+use crate::api::{self, Api, Certificate, Configuration, Keyring, Metrics, Trigger};
+use crate::spec::Settings;
 use crate::view::View;
 
 /// Connections, followed logs and local tasks all take descriptors, and the usual soft limit is
@@ -54,12 +56,12 @@ async fn run(options: Options) -> Result<()> {
     let watch = file.clone().map(Watch::new);
     let settings = options.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
     let Settings { server, catalog, scheduler: config } = &settings;
-    let listen = ServerSettings::require_loopback(options.listen.unwrap_or(server.listen))?;
+    let listen = server.check_address(options.listen.unwrap_or(server.listen))?;
+    let certificate = server.tls.as_ref().map(Certificate::load).transpose()?.map(Arc::new);
     let data_dir = options.data_dir.or_else(|| server.data_dir.clone());
     let data_dir = DataDir::open(&data_dir.map_or_else(state_dir, Ok)?)?;
-    let authenticator = Authenticator::new(data_dir.admin_token()?, account::identity());
-    let listener = bind(listen)?;
-    let url = format!("http://{}", listener.local_addr().into_diagnostic()?);
+    let keyring = Keyring::open(data_dir.path(), &data_dir.admin_token()?, account::identity())?;
+    let Sockets { listeners, public_url, local_url } = Sockets::bind(listen, certificate.clone())?;
     let logs =
         LogStore::empty(data_dir.logs()).into_diagnostic().wrap_err("cannot clear old logs")?;
     let stop_asked = stop_signal().into_diagnostic()?;
@@ -78,18 +80,19 @@ async fn run(options: Options) -> Result<()> {
         None => None,
     };
 
-    let configuration = Arc::new(Configuration::new(file, settings, scheduler.clone()));
+    let configuration =
+        Arc::new(Configuration::new(file, settings, scheduler.clone(), certificate));
     actix_web::rt::spawn(reload_on(hang_ups, configuration.clone()));
     if let Some(watch) = watch {
         watch.spawn(configuration.clone()).into_diagnostic()?;
     }
 
     let api = Api { scheduler, view, configuration, logs, metrics };
-    let http = api::server(api, authenticator, listener).into_diagnostic()?;
+    let http = api::server(api, keyring, listeners)?;
     let handle = http.handle();
     let mut http = actix_web::rt::spawn(http);
-    let beacon = Beacon::light(&data_dir, &url)?;
-    tracing::info!("listening on {url}, with data in {}", data_dir.path().display());
+    let beacon = Beacon::light(&data_dir, &local_url)?;
+    tracing::info!("listening on {public_url}, with data in {}", data_dir.path().display());
 
     tokio::select! {
         () = stop_asked => tracing::info!("shutting down"),
@@ -118,13 +121,6 @@ async fn reload_on(mut hang_ups: Signal, configuration: Arc<Configuration>) {
         // The log has the outcome.
         let _ = tokio::task::spawn_blocking(move || configuration.reload(Trigger::Signal)).await;
     }
-}
-
-fn bind(address: SocketAddr) -> Result<TcpListener> {
-    TcpListener::bind(address).map_err(|error| {
-        let help = "choose another address with --listen; port 0 takes any free port";
-        miette!(help = help, "cannot listen on {address}: {error}")
-    })
 }
 
 /// Catches the signals from this call on, not from the first poll.

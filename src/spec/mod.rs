@@ -49,7 +49,7 @@ pub use label::LabelValue;
 pub use limits::Limits;
 pub use node::{LABELS_PER_NODE_MAX, NODES_AT_ONCE_MAX, NodeSpec};
 pub use quantity::{Amounts, Quantity};
-pub use settings::{ServerSettings, Settings, THREADS_MAX};
+pub use settings::{ServerSettings, Settings, THREADS_MAX, TlsFiles};
 pub use several::Several;
 pub use span::{SPAN_MAX, Span, YEARS_MAX};
 pub use submission::Submission;

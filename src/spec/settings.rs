@@ -39,6 +39,16 @@ pub struct ServerSettings {
     pub data_dir: Option<PathBuf>,
     /// How long a command has between SIGTERM and SIGKILL.
     pub stop_grace: Duration,
+    pub tls: Option<TlsFiles>,
+    /// Whether plain HTTP may be served beyond loopback.
+    pub behind_tls_proxy: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table like { certificate = \"...\", key = \"...\" }")]
+pub struct TlsFiles {
+    pub certificate: PathBuf,
+    pub key: PathBuf,
 }
 
 impl Default for ServerSettings {
@@ -47,12 +57,14 @@ impl Default for ServerSettings {
             listen: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
             data_dir: None,
             stop_grace: DEFAULT_STOP_GRACE,
+            tls: None,
+            behind_tls_proxy: false,
         }
     }
 }
 
 impl Settings {
-    /// A relative `data_dir` is taken from the file's directory, wherever the server is started.
+    /// A relative path in it is taken from the file's directory, wherever the server is started.
     pub fn load(path: &Path) -> miette::Result<Self> {
         Ok(Self::from_table(Document::read(path)?.root()?)?.beside(path))
     }
@@ -84,16 +96,22 @@ impl Settings {
         // So that the directory compares equal however the file's path was spelt.
         let whole = |directory: PathBuf| std::path::absolute(&directory).unwrap_or(directory);
         self.server.data_dir = self.server.data_dir.map(beside).map(whole);
+        self.server.tls = self.server.tls.map(|TlsFiles { certificate, key }| TlsFiles {
+            certificate: whole(beside(certificate)),
+            key: whole(beside(key)),
+        });
         self
     }
 
     fn check_fixed_keys(&self, new: &Self) -> Result<(), FieldError> {
         let fixed = |settings: &Self| {
-            let (ServerSettings { listen, data_dir, stop_grace }, tuning) =
+            let (ServerSettings { listen, tls, behind_tls_proxy, data_dir, stop_grace }, tuning) =
                 (&settings.server, settings.scheduler.tuning);
             let data_dir = data_dir.as_ref().map(|path| format!("{path:?}"));
             [
                 ("server.listen", listen.to_string()),
+                ("server.tls", if tls.is_some() { "TLS" } else { "plain HTTP" }.into()),
+                ("server.behind_tls_proxy", behind_tls_proxy.to_string()),
                 ("server.data_dir", data_dir.unwrap_or_else(|| "the default".into())),
                 ("server.stop_grace", Span(*stop_grace).to_string()),
                 ("scheduler.threads", tuning.threads.to_string()),
@@ -131,6 +149,9 @@ struct ConfigSpec {
 #[serde(default, deny_unknown_fields, expecting = "a [server] table")]
 struct ServerSpec {
     listen: Option<String>,
+    #[serde(deserialize_with = "super::keyed::optional")]
+    tls: Option<TlsFiles>,
+    behind_tls_proxy: bool,
     data_dir: Option<PathBuf>,
     stop_grace: Option<Span>,
 }
@@ -199,9 +220,13 @@ impl ServerSpec {
         }
         let default = ServerSettings::default().listen;
         let listen = self.listen.as_deref().map_or(Ok(default), ServerSettings::parse_address);
-        let listen = listen.and_then(ServerSettings::require_loopback).within("listen")?;
+        let listen = listen.within("listen")?;
+        let (tls, behind_tls_proxy) = (self.tls, self.behind_tls_proxy);
         let stop_grace = self.stop_grace.map_or(DEFAULT_STOP_GRACE, |span| span.0);
-        Ok(ServerSettings { listen, data_dir: self.data_dir, stop_grace })
+        let settings =
+            ServerSettings { listen, tls, behind_tls_proxy, data_dir: self.data_dir, stop_grace };
+        settings.check_address(listen).within("listen")?;
+        Ok(settings)
     }
 }
 
@@ -213,14 +238,15 @@ impl ServerSettings {
         })
     }
 
-    pub fn require_loopback(address: SocketAddr) -> Result<SocketAddr, FieldError> {
-        if address.ip().to_canonical().is_loopback() {
+    pub fn check_address(&self, address: SocketAddr) -> Result<SocketAddr, FieldError> {
+        if address.ip().to_canonical().is_loopback() || self.tls.is_some() || self.behind_tls_proxy
+        {
             return Ok(address);
         }
         Err(FieldError::new(format!(
             "refusing to listen on {address}: beyond loopback, plain HTTP would expose a token that can run commands"
         ))
-        .with_help("listen on 127.0.0.1, and reach it from elsewhere through an SSH tunnel or a proxy that ends TLS"))
+        .with_help("give `server.tls` a certificate and a key, or set `server.behind_tls_proxy` if a proxy ends TLS"))
     }
 }
 

@@ -44,7 +44,7 @@ impl Server {
     }
 
     pub fn client(&self) -> Result<Client> {
-        let target = client::Target { server: None, data_dir: Some(self.data_dir.clone()) };
+        let target = client::Target { data_dir: Some(self.data_dir.clone()), ..Default::default() };
         Client::with_token(&target, None)
     }
 }

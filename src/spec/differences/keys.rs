@@ -20,10 +20,13 @@ pub const NONE: &str = "none";
 const INHERITED: &str = "inherited";
 
 pub fn server(settings: &Settings) -> Keys {
-    let ServerSettings { listen, data_dir, stop_grace } = &settings.server;
+    let ServerSettings { listen, tls, behind_tls_proxy, data_dir, stop_grace } = &settings.server;
     let data_dir = or(data_dir.as_ref().map(|path| format!("{path:?}")), NONE);
     vec![
         ("listen", listen.to_string()),
+        ("tls.certificate", or(tls.as_ref().map(|tls| format!("{:?}", tls.certificate)), NONE)),
+        ("tls.key", or(tls.as_ref().map(|tls| format!("{:?}", tls.key)), NONE)),
+        ("behind_tls_proxy", behind_tls_proxy.to_string()),
         ("data_dir", data_dir),
         ("stop_grace", Span(*stop_grace).to_string()),
     ]

@@ -1,0 +1,94 @@
+//! Who may make a call, and who may act on an app.
+
+use std::collections::HashMap;
+use std::iter::once;
+use std::sync::Arc;
+
+use actix_web::http::StatusCode;
+use allotter_actors::model::{App, Config, Identity, QueueConfig, QueuePath};
+
+use super::{Caller, Problem, Role, Session};
+use crate::spec::wording::quoted;
+
+/// Every route has one. Admins pass them all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// With no token.
+    Anyone,
+    Users,
+    /// Those who manage the app that the path names. Handlers get it as `ReqData<Arc<App>>`.
+    Managers,
+    Admins,
+    /// The handler checks that the node is the caller's.
+    Agents,
+}
+
+impl Access {
+    pub(super) fn check(self, caller: &Caller) -> Result<(), Problem> {
+        let detail = match (self, &caller.role) {
+            (Self::Anyone, _)
+            | (_, Role::Admin)
+            | (Self::Users | Self::Managers, Role::User)
+            | (Self::Agents, Role::Agent { .. }) => return Ok(()),
+            (_, Role::Agent { .. }) => "an agent's token serves only to run its node",
+            (Self::Admins, Role::User) => "only an admin may do this",
+            (Self::Agents, Role::User) => "only an agent may do this",
+        };
+        Err(Problem::new(StatusCode::FORBIDDEN, detail))
+    }
+}
+
+impl Caller {
+    /// Only such a caller may have commands run under the owner's account.
+    pub(super) fn stands_for_owner(&self, app: &App) -> bool {
+        match self.role {
+            Role::Admin => true,
+            Role::User => self.identity.user == app.request.owner.user,
+            Role::Agent { .. } => false,
+        }
+    }
+}
+
+impl Session<'_> {
+    /// Whether the caller may change the app, and read its commands and logs.
+    pub(super) fn manages(&self, caller: &Caller, app: &App) -> bool {
+        caller.stands_for_owner(app)
+            || caller.role == Role::User
+                && self.configuration.queue_admins().include(&caller.identity, app)
+    }
+
+    /// The app of this name, if the caller manages it.
+    pub(super) fn managed_app(&self, caller: &Caller, name: &str) -> Result<Arc<App>, Problem> {
+        let app = self.read_app(name, |entry| entry.summary().app.clone())?;
+        if self.manages(caller, &app) {
+            return Ok(app);
+        }
+        let detail = format!("{} belongs to {}", quoted(name), quoted(&app.request.owner.user));
+        let help = format!("only its owner and the admins of {} may do this", app.queue);
+        Err(Problem::new(StatusCode::FORBIDDEN, detail).help(help))
+    }
+}
+
+/// Goes by the configuration alone: a right ends with the line that gave it, and outlasts a queue
+/// that a rule created.
+#[derive(Debug)]
+pub(super) struct QueueAdmins(HashMap<(Arc<str>, QueuePath), QueueConfig>);
+
+impl QueueAdmins {
+    pub fn new(config: &Config) -> Self {
+        let queues = config.partitions.iter().flat_map(|partition| {
+            let key = |queue: &QueueConfig| (partition.name.clone(), queue.path.clone());
+            partition.queues().iter().map(move |queue| (key(queue), queue.clone()))
+        });
+        Self(queues.collect())
+    }
+
+    fn include(&self, identity: &Identity, app: &App) -> bool {
+        let declared = |queue| self.0.get(&(app.request.partition.clone(), queue));
+        let config = |queue: QueuePath| {
+            declared(queue.clone()).or_else(|| declared(queue.parent()?)?.template.as_deref())
+        };
+        let path = once(app.queue.clone()).chain(app.queue.ancestors());
+        path.filter_map(config).any(|queue| queue.admin.include(identity))
+    }
+}

@@ -1,0 +1,41 @@
+//! Where the server listens.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::sync::Arc;
+
+use miette::{IntoDiagnostic, Result, miette};
+
+use crate::api::{Certificate, Listener};
+
+#[derive(Debug)]
+pub struct Sockets {
+    pub listeners: Vec<Listener>,
+    pub public_url: String,
+    /// Plain HTTP on loopback, for clients on this machine: a certificate rarely names 127.0.0.1.
+    pub local_url: String,
+}
+
+impl Sockets {
+    pub fn bind(address: SocketAddr, certificate: Option<Arc<Certificate>>) -> Result<Self> {
+        let serves_locally = certificate.is_none() && address.ip().to_canonical().is_loopback();
+        let (public, public_url) = listen(address, certificate)?;
+        if serves_locally {
+            return Ok(Self { listeners: vec![public], local_url: public_url.clone(), public_url });
+        }
+        let (local, local_url) = listen((Ipv4Addr::LOCALHOST, 0).into(), None)?;
+        Ok(Self { listeners: vec![public, local], public_url, local_url })
+    }
+}
+
+fn listen(
+    address: SocketAddr,
+    certificate: Option<Arc<Certificate>>,
+) -> Result<(Listener, String)> {
+    let socket = TcpListener::bind(address).map_err(|error| {
+        let help = "choose another address with --listen; port 0 takes any free port";
+        miette!(help = help, "cannot listen on {address}: {error}")
+    })?;
+    let scheme = if certificate.is_some() { "https" } else { "http" };
+    let url = format!("{scheme}://{}", socket.local_addr().into_diagnostic()?);
+    Ok((Listener { socket, certificate }, url))
+}
