@@ -8,4 +8,5 @@ pub mod client;
 pub mod server;
 pub mod simulate;
 pub mod spec;
+pub mod store;
 pub mod view;

@@ -18,5 +18,5 @@ mod registry;
 mod runtime;
 
 pub use audit::AuditError;
-pub use engine::{Engine, Scheduler};
+pub use engine::{Engine, Scheduler, Storage};
 pub use registry::TASKS_PER_APP_MAX;

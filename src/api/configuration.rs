@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use actix_web::http::StatusCode;
 use allotter_actors::Scheduler;
-use allotter_actors::model::Command;
+use allotter_actors::model::{Command, Fault};
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use parking_lot::Mutex;
 use tokio::sync::{RwLock, RwLockReadGuard};
@@ -16,6 +16,7 @@ use super::{Certificate, Problem};
 use crate::spec::file::read_text;
 use crate::spec::wording::printable;
 use crate::spec::{Catalog, Settings, differences};
+use crate::store::Store;
 
 const RELOADS: &str = "allotter_config_reloads_total";
 const LAST_TAKEN: &str = "allotter_config_last_reload_successful";
@@ -31,6 +32,7 @@ pub enum Trigger {
 pub struct Configuration {
     file: Option<PathBuf>,
     scheduler: Scheduler,
+    store: Arc<Store>,
     /// Written only while the scheduler changes over, with `in_force` held.
     catalog: RwLock<Catalog>,
     queue_admins: Mutex<Arc<QueueAdmins>>,
@@ -51,6 +53,7 @@ impl Configuration {
         file: Option<PathBuf>,
         settings: Settings,
         scheduler: Scheduler,
+        store: Arc<Store>,
         certificate: Option<Arc<Certificate>>,
     ) -> Self {
         describe_counter!(RELOADS, "Times that the configuration was read again.");
@@ -63,6 +66,7 @@ impl Configuration {
         Self {
             file,
             scheduler,
+            store,
             catalog,
             queue_admins: Arc::new(QueueAdmins::new(&settings.scheduler)).into(),
             certificate,
@@ -139,8 +143,14 @@ impl Configuration {
     fn change_over(&self, new: &Settings) -> Result<(), Problem> {
         let mut catalog = self.catalog.blocking_write();
         let command = Command::Reload(Box::new(new.scheduler.clone()));
-        let answer = pollster::block_on(self.scheduler.execute(command));
-        answer.map_err(|refusal| Problem::refused(refusal.fault, &catalog))?;
+        self.store.learn(&new.catalog);
+        // One that is unconfirmed has reached the scheduler, which must not know more names than this.
+        if let Err(refusal) = pollster::block_on(self.scheduler.execute(command))
+            && refusal.fault != Fault::Unconfirmed
+        {
+            self.store.learn(&catalog);
+            return Err(Problem::refused(refusal.fault, &catalog));
+        }
         catalog.clone_from(&new.catalog);
         *self.queue_admins.lock() = Arc::new(QueueAdmins::new(&new.scheduler));
         Ok(())

@@ -3,6 +3,7 @@
 mod access;
 mod apps;
 mod audit;
+mod backup;
 mod caller;
 mod configuration;
 mod decisions;
@@ -53,6 +54,7 @@ pub use tls::{Certificate, crypto_provider, read_certificates};
 
 use crate::agent::LogStore;
 use crate::spec::Catalog;
+use crate::store::Store;
 use crate::view::{AppEntry, View};
 
 /// More threads than this would only contend for the one scheduler.
@@ -70,6 +72,7 @@ const WRITE_BUFFER_BYTES: usize = 256 << 10;
 #[derive(Debug)]
 pub struct Api {
     pub scheduler: Scheduler,
+    pub store: Arc<Store>,
     pub view: Arc<View>,
     pub configuration: Arc<Configuration>,
     pub logs: LogStore,

@@ -7,7 +7,8 @@ use utoipa::{Modify, OpenApi};
 
 use super::problem::{self, Problem};
 use super::{
-    apps, audit, decisions, logs, metrics, nodes, overview, queues, reload, tasks, tokens, why,
+    apps, audit, backup, decisions, logs, metrics, nodes, overview, queues, reload, tasks, tokens,
+    why,
 };
 
 #[derive(OpenApi)]
@@ -22,7 +23,7 @@ use super::{
         decisions::read_decisions,
         queues::list_queues, overview::list_profiles, overview::list_resources, overview::health,
         tokens::create_token, tokens::list_tokens, tokens::revoke_token,
-        reload::reload, audit::audit, metrics::scrape, describe,
+        reload::reload, audit::audit, backup::back_up, metrics::scrape, describe,
     ),
     components(schemas(Problem)),
     security(("token" = [])),

@@ -83,7 +83,12 @@ impl Problem {
 
     /// `error` is the refusal in words, with a path inside its entry of the body's array.
     pub(super) fn refused_entry(refusal: &Refusal, error: FieldError) -> Self {
-        Self::at(status_of(&refusal.fault), in_entry(refusal.entry, error))
+        let status = status_of(&refusal.fault);
+        // No entry is to blame for the server's own trouble.
+        Self::at(
+            status,
+            if status.is_server_error() { error } else { in_entry(refusal.entry, error) },
+        )
     }
 
     /// A refusal of a call that has no array.
@@ -121,7 +126,8 @@ fn status_of(fault: &Fault) -> StatusCode {
         | Fault::AppNotOpen(_)
         | Fault::TaskNumberMismatch { .. } => StatusCode::CONFLICT,
         Fault::TooManyApps { .. } => StatusCode::TOO_MANY_REQUESTS,
-        Fault::Stopped => StatusCode::SERVICE_UNAVAILABLE,
+        Fault::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
+        Fault::Unconfirmed | Fault::Stopped => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::UNPROCESSABLE_ENTITY,
     }
 }

@@ -22,6 +22,7 @@ fn table() -> Vec<(&'static str, Access, Route)> {
         ("/v1/apps/{name}/tasks", Users, get().to(tasks::list_tasks)),
         ("/v1/apps/{name}/why", Users, get().to(why::why)),
         ("/v1/audit", Admins, post().to(audit::audit)),
+        ("/v1/backup", Admins, post().to(backup::back_up)),
         ("/v1/config/reload", Admins, post().to(reload::reload)),
         ("/v1/decisions", Users, get().to(decisions::read_decisions)),
         ("/v1/nodes", Users, get().to(nodes::list_nodes)),

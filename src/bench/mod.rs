@@ -17,6 +17,9 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use self::http::OverHttp;
+pub use self::http::durable::{
+    LatencyFigures, RestartFigures, Times, measure_latency, measure_restart,
+};
 use self::in_process::InProcess;
 pub use self::locality::{Class, LocalityFigures, Replay, replay_locality};
 pub use self::packing::{Packing, PackingFigures, PolicyFigures};

@@ -57,6 +57,10 @@ pub enum Workload {
     Packing,
     /// A gang of 1,000 tasks evicts its way onto a full cluster of 4,000 nodes
     Preempt,
+    /// 1,000 apps sent one by one to an idle server, each timed until its placement is on disk
+    Latency,
+    /// A server with 1,000,000 tasks on 100,000 nodes is killed, and timed until it answers again
+    Restart,
 }
 
 /// What a workload times.
@@ -64,6 +68,8 @@ pub enum Workload {
 pub enum Trial {
     Placing(Plan),
     Preempting(Reclaim),
+    Latency(Plan),
+    Restart(Plan),
     Locality,
     Packing,
 }
@@ -123,6 +129,8 @@ impl Workload {
             Self::AtMostPacked => {
                 Plan { policy: NodePolicy::Pack, ..Plan::restricted(Restriction::OnePerNode) }
             }
+            Self::Latency => return Trial::Latency(Plan::single_task_apps(2_000, 1_000)),
+            Self::Restart => return Trial::Restart(Plan::uniform(100_000, 1_000_000, 1_000, 100)),
             Self::Locality => return Trial::Locality,
             Self::Packing => return Trial::Packing,
             Self::Preempt => {

@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::Format;
 use super::console::{notice, print, print_json};
 use crate::bench::{
-    self, Class, Figures, LocalityFigures, Over, Packing, PackingFigures, PolicyFigures,
-    ReclaimFigures, Trial, Workload,
+    self, Class, Figures, LatencyFigures, LocalityFigures, Over, Packing, PackingFigures,
+    PolicyFigures, ReclaimFigures, RestartFigures, Times, Trial, Workload,
 };
 use crate::spec::THREADS_MAX;
 use crate::spec::table::table;
@@ -69,6 +69,7 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
     if cfg!(debug_assertions) {
         notice("this is a debug build: build with --release for figures that mean something");
     }
+    let program = || std::env::current_exe().into_diagnostic();
     match (args.workload.trial(), args.over) {
         (Trial::Packing, _) => {
             let files = args.trace.as_deref().zip(args.nodes.as_deref());
@@ -89,8 +90,15 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
             Err(miette!(help = "leave --trace out", "this workload reads no trace"))
         }
         (Trial::Placing(plan), over) => {
-            let program = std::env::current_exe().into_diagnostic()?;
-            args.report(bench::measure(&plan, args.threads, over, &program)?, describe)
+            args.report(bench::measure(&plan, args.threads, over, &program()?)?, describe)
+        }
+        (Trial::Latency(plan), _) => {
+            let figures = bench::measure_latency(&plan, args.threads, &program()?)?;
+            Args { over: Over::Http, ..args }.report(figures, describe_latency)
+        }
+        (Trial::Restart(plan), _) => {
+            let figures = bench::measure_restart(&plan, args.threads, &program()?)?;
+            Args { over: Over::Http, ..args }.report(figures, describe_restart)
         }
         (Trial::Preempting(reclaim), Over::Memory) => {
             args.report(reclaim.measure(args.threads)?, describe_reclaim)
@@ -156,6 +164,27 @@ fn describe_reclaim(figures: &ReclaimFigures) -> String {
         ),
     ]
     .join("\n")
+}
+
+fn describe_latency(figures: &LatencyFigures) -> String {
+    let cells = |(what, times): (&str, &Times)| {
+        let [median, p99, max] =
+            [times.median, times.p99, times.max].map(|time| format!("{:.3} ms", time * 1e3));
+        [what.into(), median, p99, max]
+    };
+    let rows =
+        [("submission to placement", &figures.placement), ("the disk's sync", &figures.sync)];
+    table(["TIME", "MEDIAN", "P99", "MOST"], rows.into_iter().map(cells)).to_string()
+}
+
+fn describe_restart(figures: &RestartFigures) -> String {
+    let RestartFigures { nodes, running, seconds, stored_bytes, peak_rss_bytes } = figures;
+    let mut lines = vec![
+        format!("restarted    {running} tasks on {nodes} nodes in {seconds:.2} s"),
+        format!("state file   {} MiB", stored_bytes >> 20),
+    ];
+    lines.extend(peak_rss_bytes.map(|bytes| format!("peak memory  {} MiB", bytes >> 20)));
+    lines.join("\n")
 }
 
 fn describe(figures: &Figures) -> String {

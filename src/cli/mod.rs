@@ -1,6 +1,7 @@
 //! The command line. Data goes to stdout and notices to stderr.
 
 mod attach;
+mod backup;
 mod bench;
 mod config;
 mod console;
@@ -61,6 +62,8 @@ enum Command {
     /// Create, list and revoke tokens
     #[command(subcommand)]
     Token(token::Args),
+    /// Save a consistent copy of a running server's state
+    Backup(backup::Args),
     /// Watch over one task's processes, for a node
     #[command(hide = true)]
     Supervise,
@@ -83,6 +86,7 @@ impl Command {
             Self::Logs(args) => Some(&mut args.target),
             Self::Drain(args) => Some(&mut args.target),
             Self::Token(args) => Some(args.target()),
+            Self::Backup(args) => Some(&mut args.target),
             Self::Why(args) => Some(&mut args.target),
             Self::Config(config::Args::Reload { target }) => Some(target),
             Self::Apps(args) | Self::Queues(args) | Self::Nodes(args) | Self::Profiles(args) => {
@@ -139,6 +143,7 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Nodes(args) => tables::nodes(args),
         Command::Profiles(args) => tables::profiles(args),
         Command::Token(args) => token::run(args),
+        Command::Backup(args) => backup::run(args),
         Command::Supervise => Ok(crate::agent::supervise()),
         Command::Bench(args) => bench::run(args),
         Command::Config(args) => config::run(args),

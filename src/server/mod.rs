@@ -5,6 +5,7 @@ mod beacon;
 mod data_dir;
 mod dispatcher;
 mod local_node;
+mod recovery;
 mod sockets;
 mod watch;
 
@@ -12,8 +13,6 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use allotter_actors::Scheduler;
-use allotter_actors::model::{Config, Event};
 use miette::{IntoDiagnostic, Result, WrapErr, miette};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -21,8 +20,8 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use beacon::Beacon;
 pub use beacon::{LocalServer, state_dir};
 use data_dir::DataDir;
-use dispatcher::Dispatcher;
 use local_node::LocalNode;
+use recovery::start_scheduler;
 use sockets::Sockets;
 use watch::Watch;
 
@@ -73,21 +72,25 @@ async fn run(options: Options) -> Result<()> {
         .with_local_node
         .then(|| LocalNode::detect(config, server.stop_grace))
         .transpose()?;
-    let scheduler =
-        start_scheduler(config.clone(), view.clone(), local.as_ref().map(LocalNode::dispatcher));
+    let (mirror, mut dispatcher) = (view.clone(), local.as_ref().map(LocalNode::dispatcher));
+    let committed = move |batch| match &mut dispatcher {
+        None => mirror.apply(batch),
+        Some(dispatcher) => dispatcher.commit(batch, &mirror),
+    };
+    let (scheduler, store) = start_scheduler(&data_dir, &settings, &view, committed).await?;
     let local = match local {
         Some(local) => Some(local.join(scheduler.clone(), logs.clone(), catalog).await?),
         None => None,
     };
 
     let configuration =
-        Arc::new(Configuration::new(file, settings, scheduler.clone(), certificate));
+        Arc::new(Configuration::new(file, settings, scheduler.clone(), store.clone(), certificate));
     actix_web::rt::spawn(reload_on(hang_ups, configuration.clone()));
     if let Some(watch) = watch {
         watch.spawn(configuration.clone()).into_diagnostic()?;
     }
 
-    let api = Api { scheduler, view, configuration, logs, metrics };
+    let api = Api { scheduler, store: store.clone(), view, configuration, logs, metrics };
     let http = api::server(api, keyring, listeners)?;
     let handle = http.handle();
     let mut http = actix_web::rt::spawn(http);
@@ -104,15 +107,12 @@ async fn run(options: Options) -> Result<()> {
     // Before the port is given up, so that no client takes its next owner for this server.
     drop(beacon);
     handle.stop(true).await;
+    if let Err(error) = store.close() {
+        tracing::warn!(
+            "cannot close the store, so the next start will be as after a crash: {error}"
+        );
+    }
     Ok(())
-}
-
-/// Every committed batch passes through here, in order, before anybody is told of it.
-fn start_scheduler(config: Config, view: Arc<View>, mut local: Option<Dispatcher>) -> Scheduler {
-    Scheduler::start(config, move |batch: Vec<Event>| match &mut local {
-        None => view.apply(batch),
-        Some(local) => local.commit(batch, &view),
-    })
 }
 
 async fn reload_on(mut hang_ups: Signal, configuration: Arc<Configuration>) {

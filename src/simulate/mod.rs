@@ -2,6 +2,7 @@
 //! it plays the part of the nodes and the users.
 
 mod cluster;
+mod disk;
 mod expect;
 mod plan;
 mod report;

@@ -48,6 +48,8 @@ pub(super) enum Action {
     Cancel(Arc<str>),
     /// The text of a whole configuration.
     Reload(String),
+    /// A crash and a recovery, once the instant has settled.
+    Restart,
 }
 
 /// As it was written, since a reload may change what its names mean.

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::Engine;
-use allotter_actors::model::{Command, Decision, Event, ManagedTasks, Receipt, Time};
+use allotter_actors::model::{Command, Config, Decision, Event, ManagedTasks, Receipt, Time};
 
 use super::cluster::Cluster;
+use super::disk::Disk;
 use super::expect::{Expectation, Miss};
 use super::plan::{Action, Arrival, Plan};
 use super::summary::{AppReason, Reload, Summary};
@@ -17,6 +18,8 @@ use crate::spec::{Catalog, Document, FieldError, Settings, Within, differences, 
 const EXPLAINED_APPS_MAX: usize = 5;
 /// The summary explains this many of the apps that still wait.
 const LISTED_APPS_MAX: usize = 20;
+
+const OUR_FAULT: &str = "this is a fault in Allotter, not in the file";
 
 /// Whether to keep the decisions, which are most of a long run's memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,10 +39,11 @@ pub struct Outcome {
 
 /// `stepped` is called after each of the plan's steps.
 pub fn run(plan: Plan, log: Log, mut stepped: impl FnMut()) -> Result<Outcome, FieldError> {
+    let restarts = plan.steps.iter().any(|step| matches!(step.action, Action::Restart));
     let mut steps = plan.steps.into_iter().peekable();
     let mut expectations = plan.expectations.iter().peekable();
     let last = plan.expectations.last().map_or(Time::NEVER, |expectation| expectation.at);
-    let mut simulation = Simulation::new(plan.settings, log);
+    let mut simulation = Simulation::new(plan.settings, log, restarts.then(Disk::default));
     simulation.change(Command::AddNodes(plan.nodes)).within("nodes")?;
     loop {
         let planned = [steps.peek().map(|step| step.at), expectations.peek().map(|next| next.at)];
@@ -51,6 +55,7 @@ pub fn run(plan: Plan, log: Log, mut stepped: impl FnMut()) -> Result<Outcome, F
             stepped();
         }
         simulation.settle();
+        simulation.restart_if_due()?;
         while let Some(expectation) = expectations.next_if(|next| next.at == now) {
             simulation.judge(expectation);
         }
@@ -58,8 +63,18 @@ pub fn run(plan: Plan, log: Log, mut stepped: impl FnMut()) -> Result<Outcome, F
     Ok(simulation.finish())
 }
 
+/// Only on one arbiter does a run repeat exactly.
+fn on_one_arbiter(settings: &Settings) -> Config {
+    let mut config = settings.scheduler.clone();
+    config.tuning.threads = 1;
+    config
+}
+
 struct Simulation {
     engine: Engine,
+    /// Kept only if the plan has a restart.
+    disk: Option<Disk>,
+    restart_due: bool,
     /// Those in force.
     settings: Settings,
     cluster: Cluster,
@@ -75,12 +90,11 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn new(settings: Settings, log: Log) -> Self {
-        let mut config = settings.scheduler.clone();
-        // Only on one arbiter does a run repeat exactly.
-        config.tuning.threads = 1;
+    fn new(settings: Settings, log: Log, disk: Option<Disk>) -> Self {
         Self {
-            engine: Engine::new(config),
+            engine: Engine::new(on_one_arbiter(&settings)),
+            disk,
+            restart_due: false,
             settings,
             cluster: Cluster::default(),
             now: Time::ZERO,
@@ -130,7 +144,11 @@ impl Simulation {
     fn settle(&mut self) {
         loop {
             self.engine.settle();
-            for event in self.engine.take_events() {
+            let events = self.engine.take_events();
+            if let Some(disk) = &mut self.disk {
+                disk.commit(&events, &self.settings.catalog);
+            }
+            for event in events {
                 if matches!(event, Event::Decision(_)) {
                     self.note_activity();
                 }
@@ -156,7 +174,24 @@ impl Simulation {
             Action::Submit(arrival) => self.submit(arrival),
             Action::Offer(arrival) => self.offer(arrival),
             Action::Cancel(app) => self.cancel(app),
+            Action::Restart => self.restart_due = true,
         }
+        Ok(())
+    }
+
+    /// The scheduler loses all that it has not stored. The cluster runs on.
+    fn restart_if_due(&mut self) -> Result<(), FieldError> {
+        let due = std::mem::take(&mut self.restart_due);
+        let clock = self.clock();
+        let Some(disk) = self.disk.as_mut().filter(|_| due) else { return Ok(()) };
+        let failed = |error: &dyn std::error::Error| {
+            FieldError::new(format!("at {clock}, the restart failed: {error}")).with_help(OUR_FAULT)
+        };
+        let records = disk.read_back(&self.settings.catalog).map_err(|error| failed(&error))?;
+        let recovered = Engine::recover(on_one_arbiter(&self.settings), records, self.now);
+        (self.engine, _) = recovered.map_err(|error| failed(&error))?;
+        self.settle();
+        self.audit();
         Ok(())
     }
 
@@ -259,7 +294,7 @@ impl Simulation {
     fn audit(&mut self) {
         if let Err(fault) = self.engine.audit() {
             let error = FieldError::new(format!("at {}, the audit failed: {fault}", self.clock()));
-            self.failures.push(error.with_help("this is a fault in Allotter, not in the file"));
+            self.failures.push(error.with_help(OUR_FAULT));
         }
     }
 

@@ -76,9 +76,15 @@ impl View {
     pub fn apply(&self, batch: Vec<Event>) {
         let now = Time::wall_clock();
         let mut state = self.state.write();
-        batch.into_iter().for_each(|event| state.apply(event, now));
+        batch.into_iter().for_each(|event| state.apply(event, Some(now)));
         drop(state);
         self.commits.send_replace(());
+    }
+
+    /// Takes in the story of a recovery, which counts in no metric.
+    pub fn recall(&self, story: Vec<Event>) {
+        let mut state = self.state.write();
+        story.into_iter().for_each(|event| state.apply(event, None));
     }
 
     /// Commits wait while this is held: copy what is needed and let go.
@@ -93,7 +99,8 @@ impl View {
 }
 
 impl State {
-    fn apply(&mut self, event: Event, now: Time) {
+    /// `now` is `None` for what happened before a restart.
+    fn apply(&mut self, event: Event, now: Option<Time>) {
         match event {
             Event::Decision(decision) => self.decide(decision, now),
             Event::AppAccepted(app) => self.apps.accept(app),
@@ -125,19 +132,24 @@ impl State {
         }
     }
 
-    fn decide(&mut self, mut decision: Decision, now: Time) {
+    fn decide(&mut self, mut decision: Decision, now: Option<Time>) {
         let Decision { seq, at, .. } = decision;
         match &mut decision.kind {
             DecisionKind::Placed(allocation) => {
                 self.nodes.charge(allocation);
-                self.localities.count(allocation.locality);
+                self.localities.count(now.and(allocation.locality));
                 self.apps.update(allocation.app.id, |entry| {
-                    self.latency.record(now.since(entry.place(allocation, seq)));
+                    let ready = entry.place(allocation, seq);
+                    if let Some(now) = now {
+                        self.latency.record(now.since(ready));
+                    }
                     entry.lighten(allocation);
                 });
             }
             DecisionKind::Stopping { allocation, cause, eviction, .. } => {
-                self.stops.count(*cause, eviction.as_deref());
+                if now.is_some() {
+                    self.stops.count(*cause, eviction.as_deref());
+                }
                 self.apps.update(allocation.app.id, |entry| {
                     entry.stop(allocation.task, *cause);
                     if let Some(eviction) = eviction.clone() {

@@ -28,12 +28,17 @@ struct Entry {
 }
 
 #[derive(Debug, Default)]
-pub struct Queues(HashMap<(Arc<str>, QueuePath), Entry>);
+pub struct Queues {
+    entries: HashMap<(Arc<str>, QueuePath), Entry>,
+    /// Those of the configuration. A recovery also tells of any that only its history has.
+    partitions: Vec<Arc<str>>,
+}
 
 impl Queues {
     /// A reader may come before the scheduler's first events do.
     pub(super) fn new(config: &Config) -> Self {
         let mut queues = Self::default();
+        queues.keep_partitions_of(config);
         for partition in &config.partitions {
             for queue in partition.queues() {
                 let config = Arc::new(queue.clone());
@@ -49,22 +54,26 @@ impl Queues {
         config: Arc<QueueConfig>,
         origin: QueueOrigin,
     ) {
+        if !self.partitions.contains(&partition) {
+            return;
+        }
         let key = (partition, config.path.clone());
-        let ledger = self.0.remove(&key).map(|entry| entry.ledger).unwrap_or_default();
-        self.0.insert(key, Entry { config, origin, ledger });
+        let ledger = self.entries.remove(&key).map(|entry| entry.ledger).unwrap_or_default();
+        self.entries.insert(key, Entry { config, origin, ledger });
     }
 
     pub(super) fn remove(&mut self, partition: Arc<str>, queue: QueuePath) {
-        self.0.remove(&(partition, queue));
+        self.entries.remove(&(partition, queue));
     }
 
     /// The queues of a partition that is left out get no events of their own.
     pub(super) fn keep_partitions_of(&mut self, config: &Config) {
-        self.0.retain(|(name, _), _| config.partitions.iter().any(|kept| kept.name == *name));
+        self.partitions = config.partitions.iter().map(|kept| kept.name.clone()).collect();
+        self.entries.retain(|(name, _), _| self.partitions.contains(name));
     }
 
     pub(super) fn change(&mut self, partition: Arc<str>, queue: QueuePath, ledger: Ledger) {
-        if let Some(entry) = self.0.get_mut(&(partition, queue)) {
+        if let Some(entry) = self.entries.get_mut(&(partition, queue)) {
             entry.ledger = ledger;
         }
     }
@@ -99,7 +108,7 @@ impl View {
             let leaf = config.template.is_none();
             QueueSummary { partition: partition.clone(), config, origin, leaf, ledger, capacity }
         };
-        let mut queues: Vec<_> = state.queues.0.iter().map(summary).collect();
+        let mut queues: Vec<_> = state.queues.entries.iter().map(summary).collect();
         drop(state);
 
         queues.sort_unstable_by(|a, b| a.key().cmp(&b.key()));

@@ -59,6 +59,21 @@ fn tasks_with_constraints_fill_every_node() {
 }
 
 #[test]
+fn each_submission_to_an_idle_server_is_timed() {
+    let figures =
+        bench::measure_latency(&Plan::single_task_apps(2, 20), 1, Path::new(PROGRAM)).unwrap();
+    assert_eq!(figures.submissions, 20);
+    assert!(figures.placement.median <= figures.placement.p99 && figures.sync.max > 0.0);
+}
+
+#[test]
+fn a_killed_server_comes_back_with_every_task() {
+    let figures =
+        bench::measure_restart(&Plan::uniform(70, 2_000, 10, 3), 1, Path::new(PROGRAM)).unwrap();
+    assert_eq!(figures.running, 2_000);
+}
+
+#[test]
 fn hadoop_jobs_are_replayed_under_every_policy() {
     let trace = tempfile::NamedTempFile::new().unwrap();
     // The large job fills the cluster, so that the small ones have something to wait for.

@@ -1,6 +1,8 @@
 //! End-to-end tests of the built binary. Each has a server of its own, on a free loopback port.
 
 mod commands;
+mod durability;
+mod durability_files;
 mod evictions;
 mod gangs;
 mod harness;

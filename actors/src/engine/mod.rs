@@ -8,11 +8,13 @@
 mod cast;
 mod recover;
 mod scheduler;
+mod storage;
 
 use std::sync::Arc;
 
 use self::cast::Cast;
 pub use self::scheduler::Scheduler;
+pub use self::storage::Storage;
 use crate::audit::AuditError;
 use crate::model::{
     Blocker, Command, Config, DecisionKind, Event, Explanation, Receipt, Refusal, Time,

@@ -7,6 +7,7 @@ use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 use tokio::sync::oneshot;
 
 use super::Engine;
+use super::storage::{Storage, await_answer};
 use crate::audit::AuditError;
 use crate::model::{Blocker, Command, Config, Event, Explanation, Fault, Receipt, Refusal, Time};
 use crate::recovery::{Record, RecoveryError};
@@ -24,6 +25,7 @@ const COMMITS_LAST: &str = "the commit thread outlives the scheduler's";
 #[derive(Clone, Debug)]
 pub struct Scheduler {
     calls: Sender<Call>,
+    storage: Option<Arc<dyn Storage>>,
 }
 
 /// Held back until the step that it tells of has been committed.
@@ -72,7 +74,12 @@ impl Scheduler {
         });
         recall(told.recv().expect("a panic aborts")?);
         spawn_vital("commit", move || commit_steps(&uncommitted, commit));
-        Ok(Self { calls })
+        Ok(Self { calls, storage: None })
+    }
+
+    /// Has this handle and its clones refuse what the storage could not take.
+    pub fn heeding(self, storage: Arc<dyn Storage>) -> Self {
+        Self { storage: Some(storage), ..self }
     }
 
     /// Queues the command at once, whether or not the future is polled. Callers bound how many
@@ -81,8 +88,15 @@ impl Scheduler {
         &self,
         command: Command,
     ) -> impl Future<Output = Result<Receipt, Refusal>> + use<> {
-        let answer = self.call(Call::Command, |engine| engine.execute(command));
-        async { answer.await.unwrap_or_else(|_| Err(Fault::Stopped.at(0))) }
+        let adds_work =
+            matches!(command, Command::AddNodes(_) | Command::Submit(_) | Command::AddTasks(_));
+        let no_room = adds_work && self.storage.as_ref().is_some_and(|storage| !storage.has_room());
+        let answer = (!no_room)
+            .then(|| self.call(Call::Command, Box::new(|engine| engine.execute(command))));
+        async {
+            let answer = answer.ok_or(Fault::DiskFull.at(0))?;
+            answer.await.unwrap_or_else(|fault| Err(fault.at(0)))
+        }
     }
 
     /// See [`Engine::blockers`].
@@ -91,36 +105,42 @@ impl Scheduler {
         apps: Vec<Arc<str>>,
     ) -> impl Future<Output = Vec<Option<Blocker>>> + use<> {
         let count = apps.len();
-        let answer = self.call(Call::Query, move |engine| engine.blockers(&apps));
+        let answer = self.call(Call::Query, Box::new(move |engine| engine.blockers(&apps)));
         async move { answer.await.unwrap_or_else(|_| vec![None; count]) }
     }
 
     /// See [`Engine::explain`].
     pub fn explain(&self, app: Arc<str>) -> impl Future<Output = Option<Explanation>> + use<> {
-        let answer = self.call(Call::Query, move |engine| engine.explain(&app));
+        let answer = self.call(Call::Query, Box::new(move |engine| engine.explain(&app)));
         async { answer.await.ok().flatten() }
     }
 
     /// See [`Engine::audit`].
     pub fn audit(&self) -> impl Future<Output = Result<(), AuditError>> + use<> {
-        let answer = self.call(Call::Query, Engine::audit);
+        let answer = self.call(Call::Query, Box::new(Engine::audit));
         async {
-            answer.await.unwrap_or_else(|_| Err(AuditError("the scheduler has stopped".into())))
+            answer.await.unwrap_or_else(|_| {
+                Err(AuditError("the scheduler has stopped, or waits for the disk".into()))
+            })
         }
     }
 
     fn call<T: Send + 'static>(
         &self,
         kind: fn(Question) -> Call,
-        ask: impl FnOnce(&mut Engine) -> T + Send + 'static,
-    ) -> oneshot::Receiver<T> {
+        ask: Box<dyn FnOnce(&mut Engine) -> T + Send>,
+    ) -> impl Future<Output = Result<T, Fault>> + use<T> {
+        let stalled = self.storage.as_ref().map(|storage| storage.stalled());
+        let refused = stalled.as_ref().is_some_and(|stalled| *stalled.borrow());
         let (reply, answer) = oneshot::channel();
-        // Either send fails only if the other side has gone, and then nobody needs it.
-        let _ = self.calls.send(kind(Box::new(|engine| {
-            let value = ask(engine);
-            Box::new(|| drop(reply.send(value)))
-        })));
-        answer
+        if !refused {
+            // Either send fails only if the other side has gone, and then nobody needs it.
+            let _ = self.calls.send(kind(Box::new(|engine| {
+                let value = ask(engine);
+                Box::new(|| drop(reply.send(value)))
+            })));
+        }
+        async move { if refused { Err(Fault::DiskFull) } else { await_answer(answer, stalled).await } }
     }
 }
 

@@ -89,6 +89,11 @@ pub enum Fault {
     },
     /// A reload leaves out a partition that still has nodes or apps.
     PartitionInUse(Arc<str>),
+    /// There is no room to store it.
+    DiskFull,
+    /// The scheduler was given the command, and then commits stalled. Unlike any other fault, it may
+    /// still take effect.
+    Unconfirmed,
     /// The scheduler has shut down.
     Stopped,
 }

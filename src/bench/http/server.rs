@@ -43,6 +43,24 @@ impl Server {
         Ok(Self { id, data_dir, running })
     }
 
+    pub fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    /// With SIGKILL. Its data stays.
+    pub fn kill(&self) {
+        self.running.lock().iter_mut().for_each(Running::kill);
+    }
+
+    pub fn start_again(&mut self, program: &Path) -> Result<()> {
+        let mut slot = self.running.lock();
+        let mut running = slot.take().expect("only the end of the process takes it");
+        running.child = serve(program, running.folder.path()).into_diagnostic()?;
+        self.id = running.child.id();
+        *slot = Some(running.ready().wrap_err("cannot start the server again")?);
+        Ok(())
+    }
+
     pub fn client(&self) -> Result<Client> {
         let target = client::Target { data_dir: Some(self.data_dir.clone()), ..Default::default() };
         Client::with_token(&target, None)
@@ -78,18 +96,14 @@ impl Running {
         let folder = TempDir::with_prefix("allotter-bench-")?;
         let path = std::path::absolute(folder.path())?;
         fs::write(path.join(CONFIG_FILE), to_toml(config))?;
-        let child = Command::new(program)
-            .args(["serve", "--no-local-node", "--listen", "127.0.0.1:0", "--data-dir"])
-            .arg(&path)
-            .arg("--config")
-            .arg(path.join(CONFIG_FILE))
-            // Otherwise the user's own commands would find this server.
-            .env("XDG_STATE_HOME", &path)
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(File::create(path.join(LOG_FILE))?)
-            .spawn()?;
+        let child = serve(program, &path)?;
         Ok(Self { child, folder })
+    }
+
+    fn kill(&mut self) {
+        // It runs no commands. These fail only if it has gone.
+        let _ = self.child.kill();
+        let _ = self.child.wait();
     }
 
     fn ready(mut self) -> Result<Self> {
@@ -109,10 +123,23 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        // It runs no commands and holds nothing worth keeping. These fail only if it has gone.
-        let _ = self.child.kill();
-        let _ = self.child.wait();
+        self.kill();
     }
+}
+
+fn serve(program: &Path, folder: &Path) -> io::Result<Child> {
+    let path = std::path::absolute(folder)?;
+    Command::new(program)
+        .args(["serve", "--no-local-node", "--listen", "127.0.0.1:0", "--data-dir"])
+        .arg(&path)
+        .arg("--config")
+        .arg(path.join(CONFIG_FILE))
+        // Otherwise the user's own commands would find this server.
+        .env("XDG_STATE_HOME", &path)
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(File::create(path.join(LOG_FILE))?)
+        .spawn()
 }
 
 /// Writes the settings that a plan chooses.

@@ -1,4 +1,4 @@
-//! An `[[event]]`: something done to a node, an app or the configuration in the middle of a run.
+//! An `[[event]]`: something done to a node, an app, the configuration or the server in the middle of a run.
 
 use serde::Deserialize;
 
@@ -14,6 +14,8 @@ pub struct EventSpec {
     drain_node: Option<String>,
     resize_node: Option<Resize>,
     reload: Option<String>,
+    #[serde(default)]
+    restart: bool,
 }
 
 #[derive(Deserialize)]
@@ -40,12 +42,13 @@ impl EventSpec {
             self.drain_node.as_deref().map(drain),
             self.resize_node.as_ref().map(resize),
             self.reload.clone().map(Action::Reload),
+            self.restart.then_some(Action::Restart),
         ];
         let mut actions = actions.into_iter().flatten();
         match (actions.next(), actions.next()) {
             (Some(action), None) => Ok(Step { at: self.at.instant(), action }),
             _ => Err(FieldError::new("an event does exactly one thing").with_help(
-                "give one of `cancel`, `remove_node`, `drain_node`, `resize_node` and `reload`",
+                "give one of `cancel`, `remove_node`, `drain_node`, `resize_node`, `reload` and `restart = true`",
             )),
         }
     }

@@ -27,7 +27,7 @@ impl Roster {
                 Action::Cancel(app) => require("app", app, &present.apps, &all.apps)
                     .within(format_args!("{table}.cancel"))?,
                 Action::Change { change, path } => present.change(change, &all).within(path)?,
-                Action::Submit(_) | Action::Offer(_) | Action::Reload(_) => {}
+                Action::Submit(_) | Action::Offer(_) | Action::Reload(_) | Action::Restart => {}
             }
             if let Some(node) = present.enter(&step.action) {
                 return Err(FieldError::new(format!("there is already a node called `{node}`"))
@@ -62,7 +62,7 @@ impl Roster {
                     return spec.names().filter_map(|name| self.nodes.replace(name.into())).min();
                 }
             }
-            Action::Cancel(_) | Action::Reload(_) => {}
+            Action::Cancel(_) | Action::Reload(_) | Action::Restart => {}
         }
         None
     }

@@ -112,6 +112,12 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
             format!("the partition {} still has nodes or apps", quoted(name)),
             "keep it until its apps have ended and its nodes are removed",
         ),
+        Fault::DiskFull => FieldError::new("the server's disk is full, or cannot be written")
+            .with_help("try again once there is room for its data directory"),
+        Fault::Unconfirmed => FieldError::new(
+            "the server's disk stopped taking writes during this call, which may still take effect",
+        )
+        .with_help("repeat the same call once there is room for its data directory"),
         Fault::Stopped => FieldError::new("the scheduler has shut down"),
     }
 }

@@ -1,0 +1,52 @@
+//! Starts the scheduler from the store, and has it commit there.
+
+use std::sync::Arc;
+
+use allotter_actors::Scheduler;
+use allotter_actors::model::Event;
+use allotter_actors::recovery::RecoveryError;
+use miette::{IntoDiagnostic, Result, WrapErr, miette};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::data_dir::DataDir;
+use crate::spec::Settings;
+use crate::store::Store;
+use crate::view::View;
+
+/// Every batch is on disk before `committed` gets it, and nobody is answered before that returns.
+/// It must put the batch in the view. The view has the whole stored state when this returns.
+pub async fn start_scheduler(
+    data_dir: &DataDir,
+    settings: &Settings,
+    view: &View,
+    mut committed: impl FnMut(Vec<Event>) + Send + 'static,
+) -> Result<(Scheduler, Arc<Store>)> {
+    // Caught for good, so that a limit on file sizes fails a write and does not end the process.
+    drop(signal(SignalKind::from_raw(nix::libc::SIGXFSZ)).into_diagnostic()?);
+    let refusal = || format!("cannot start from the data in {}", data_dir.path().display());
+    let (mut writer, history) =
+        Store::open(data_dir.path(), &settings.catalog).wrap_err_with(refusal)?;
+    let store = writer.store();
+    let commit = move |batch: Vec<Event>| {
+        writer.commit(&batch);
+        committed(batch);
+    };
+    let (config, records) = (settings.scheduler.clone(), history.into_iter().flatten());
+    let scheduler = Scheduler::recover(config, records, |story| view.recall(story), commit);
+    let scheduler = scheduler.map_err(explain).wrap_err_with(refusal)?.heeding(store.clone());
+    // Answered after the first commit, which brings the queues' totals.
+    scheduler.blockers(Vec::new()).await;
+    Ok((scheduler, store))
+}
+
+fn explain(error: RecoveryError) -> miette::Report {
+    let help = match error {
+        RecoveryError::PartitionInUse(_) => {
+            "declare it until its apps have ended and its nodes are removed"
+        }
+        RecoveryError::Contradiction(_) => {
+            "this is a fault in Allotter: keep the directory, and restore a backup"
+        }
+    };
+    miette!(help = help, "{error}")
+}

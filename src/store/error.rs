@@ -1,0 +1,67 @@
+//! Why the store cannot be read or written.
+
+use std::io;
+use std::sync::Arc;
+
+use miette::Diagnostic;
+
+use super::format::VERSION;
+use super::mark::MARK_FILE;
+use super::shelf::STATE_FILE;
+
+const RESTORE: &str = "restore a backup, or move the directory aside to start empty";
+
+#[derive(Debug, thiserror::Error, Diagnostic)]
+pub enum Error {
+    #[error("{STATE_FILE} has format version {0}, and this server reads only version {VERSION}")]
+    #[diagnostic(help("run the version of Allotter that wrote it"))]
+    UnknownVersion(u64),
+    /// Its checksum was right, so it is no accident.
+    #[error("{STATE_FILE} has a record that this server does not know")]
+    #[diagnostic(help("run the version of Allotter that wrote it, or a later one"))]
+    UnknownRecord(#[from] postcard::Error),
+    #[error("{STATE_FILE} is damaged, or is not Allotter's: {0}")]
+    #[diagnostic(help("{RESTORE}"))]
+    Damaged(String),
+    #[error("{STATE_FILE} is missing, though {MARK_FILE} shows that there was one")]
+    #[diagnostic(help("{RESTORE}"))]
+    Missing,
+    #[error(
+        "{STATE_FILE} is damaged or an older copy: it has {found} of the {committed} commits that were made"
+    )]
+    #[diagnostic(help(
+        "to go on with what it has, as when restoring a backup, delete {MARK_FILE}"
+    ))]
+    Behind { found: u64, committed: u64 },
+    #[error("{MARK_FILE} is damaged")]
+    #[diagnostic(help("delete it to go on without the check that the last commit is there"))]
+    DamagedMark,
+    #[error(
+        "{holder} has the resource `{resource}`, which the configuration leaves out or gives another kind"
+    )]
+    #[diagnostic(help(
+        "declare it as it was, and drop it once no node has it and its apps have ended"
+    ))]
+    ResourceInUse { resource: Arc<str>, holder: String },
+    #[error(transparent)]
+    Io(#[from] io::Error),
+    #[error(transparent)]
+    Database(redb::Error),
+}
+
+impl From<redb::Error> for Error {
+    fn from(error: redb::Error) -> Self {
+        use io::ErrorKind::{InvalidData, UnexpectedEof};
+        match error {
+            redb::Error::Corrupted(fault) => Self::Damaged(fault),
+            redb::Error::Io(error) if !matches!(error.kind(), InvalidData | UnexpectedEof) => {
+                Self::Io(error)
+            }
+            redb::Error::Io(_)
+            | redb::Error::UpgradeRequired(_)
+            | redb::Error::TableDoesNotExist(_)
+            | redb::Error::TableTypeMismatch(_) => Self::Damaged(error.to_string()),
+            other => Self::Database(other),
+        }
+    }
+}

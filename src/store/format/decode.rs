@@ -1,0 +1,191 @@
+//! From blobs to records, under a configuration whose resources may have changed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allotter_actors::model::{
+    App, AppId, Device, Devices, Eviction, NodeRequest, QueueId, QueuePath, Seq, TaskId, Time,
+};
+use allotter_actors::recovery::{Placement, Record};
+
+use super::{Delta, EndExtra, Entry, Name, NodeExtra, Numbering, PlacedExtra, Run};
+use crate::spec::Catalog;
+use crate::store::Error;
+
+/// Reads blobs in their order. A resource that the catalog lacks is left out of the records, which
+/// is right only if [`Decoder::finish`] finds that nothing has it any longer.
+#[derive(Debug)]
+pub struct Decoder<'a> {
+    catalog: &'a Catalog,
+    /// The present nodes and the live apps that have such a resource, each with one of them.
+    nodes: BTreeMap<Name, Name>,
+    apps: BTreeMap<AppId, Name>,
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(catalog: &'a Catalog) -> Self {
+        Self { catalog, nodes: BTreeMap::new(), apps: BTreeMap::new() }
+    }
+
+    pub fn read(&mut self, blob: &[u8]) -> Result<Vec<Record>, Error> {
+        let (declared, mut rest) = postcard::take_from_bytes(blob)?;
+        let numbering = Numbering::new(declared, self.catalog);
+        let mut reading = Reading { numbering, seq: 0, nanos: 0 };
+        let mut records = Vec::new();
+        while !rest.is_empty() {
+            let entry;
+            (entry, rest) = postcard::take_from_bytes(rest)?;
+            let record = reading.record(entry);
+            self.note(&record, reading.numbering.missed.take());
+            records.push(record);
+        }
+        records.shrink_to_fit();
+        Ok(records)
+    }
+
+    pub fn finish(mut self) -> Result<(), Error> {
+        let node =
+            self.nodes.pop_first().map(|(node, resource)| (format!("the node `{node}`"), resource));
+        let app = self
+            .apps
+            .pop_first()
+            .map(|(_, resource)| ("an app that has not ended".into(), resource));
+        node.or(app)
+            .map_or(Ok(()), |(holder, resource)| Err(Error::ResourceInUse { resource, holder }))
+    }
+
+    fn note(&mut self, record: &Record, missed: Option<Name>) {
+        match (record, missed) {
+            (Record::Node { node, .. }, Some(resource)) => {
+                self.nodes.insert(node.name.clone(), resource)
+            }
+            (Record::Node { node, .. }, None) => self.nodes.remove(&node.name),
+            (Record::NodeRemoved(name), _) => self.nodes.remove(name),
+            (Record::App(app), Some(resource)) => self.apps.insert(app.id, resource),
+            (Record::Tasks { app, .. }, Some(resource)) => self.apps.insert(*app, resource),
+            (Record::Ended { app, .. }, _) => self.apps.remove(app),
+            _ => None,
+        };
+    }
+}
+
+/// The state within one blob.
+struct Reading {
+    numbering: Numbering,
+    seq: u64,
+    nanos: u64,
+}
+
+impl Reading {
+    fn time(&mut self, at: Delta) -> Time {
+        self.nanos = self.nanos.wrapping_add_signed(at);
+        Time::ZERO + Duration::from_nanos(self.nanos)
+    }
+
+    fn run(&mut self, Run { seq, at, app, task }: Run) -> (Seq, Time, AppId, TaskId) {
+        self.seq = self.seq.wrapping_add_signed(seq);
+        (Seq(self.seq), self.time(at), AppId(app), TaskId(task))
+    }
+
+    fn record(&mut self, entry: Entry) -> Record {
+        match entry {
+            Entry::Node { name, partition, capacity, extras } => {
+                let capacity = self.numbering.each(capacity);
+                let (mut labels, mut runs_commands, mut drained) = Default::default();
+                for extra in extras {
+                    match extra {
+                        NodeExtra::Labels(all) => labels = all,
+                        NodeExtra::RunsCommands => runs_commands = true,
+                        NodeExtra::Drained => drained = true,
+                    }
+                }
+                let node = NodeRequest { name, partition, capacity, labels, runs_commands };
+                Record::Node { node: Box::new(node), drained }
+            }
+            Entry::NodeRemoved(name) => Record::NodeRemoved(name),
+            Entry::Queue { partition, queue } => {
+                Record::Queue { partition, config: queue.read(&mut self.numbering) }
+            }
+            Entry::QueueRemoved { partition, path } => {
+                Record::QueueRemoved { partition, queue: QueuePath::new(&path) }
+            }
+            Entry::App { id, at, queue, request } => Record::App(Arc::new(App {
+                id: AppId(id),
+                request: request.read(&mut self.numbering),
+                queue: QueuePath::new(&queue),
+                queue_id: QueueId::ROOT,
+                submitted_at: self.time(at),
+            })),
+            Entry::Tasks { app, at, group } => {
+                let group = Box::new(group.read(&mut self.numbering));
+                Record::Tasks { app: AppId(app), at: self.time(at), group }
+            }
+            Entry::Closed(app) => Record::Closed(AppId(app)),
+            Entry::Cancelled(app) => Record::Cancelled(AppId(app)),
+            Entry::Ended { app, at, outcome } => {
+                Record::Ended { app: AppId(app), at: self.time(at), outcome: outcome.into() }
+            }
+            Entry::Forgotten(app) => Record::Forgotten(AppId(app)),
+            Entry::Placed { run, node, extras } => {
+                let (seq, at, app, task) = self.run(run);
+                let (mut devices, mut locality) = (Devices::new(), None);
+                for extra in extras {
+                    match extra {
+                        PlacedExtra::Device { resource, number } => devices.extend(
+                            self.numbering.id(resource).map(|resource| Device { resource, number }),
+                        ),
+                        PlacedExtra::Locality(tier) => locality = Some(tier.into()),
+                    }
+                }
+                // The kinds may have changed places.
+                devices.sort_unstable();
+                Record::Placed(Placement { seq, at, app, task, node, devices, locality })
+            }
+            Entry::Stopping { run, cause, extras } => {
+                let ((seq, at, app, task), (_, eviction)) = (self.run(run), read_end(extras));
+                Record::Stopping {
+                    seq,
+                    at,
+                    app,
+                    task,
+                    cause: cause.into(),
+                    eviction: eviction.map(Arc::new),
+                }
+            }
+            Entry::Released { run, cause, extras } => {
+                let ((seq, at, app, task), (exit_code, _)) = (self.run(run), read_end(extras));
+                Record::Released { seq, at, app, task, cause: cause.into(), exit_code }
+            }
+            Entry::EarlierRuns { app, task, at, runs, evicted } => Record::EarlierRuns {
+                app: AppId(app),
+                task: TaskId(task),
+                at: self.time(at),
+                runs,
+                evicted,
+            },
+            Entry::Counters { decisions, apps } => {
+                Record::Counters { decisions: Seq(decisions), apps }
+            }
+        }
+    }
+}
+
+fn read_end(extras: Vec<EndExtra>) -> (Option<i32>, Option<Eviction>) {
+    let (mut exit_code, mut eviction) = (None, None);
+    for extra in extras {
+        match extra {
+            EndExtra::ExitCode(code) => exit_code = Some(code),
+            EndExtra::ForGuarantee { app, queue } => {
+                eviction = Some(Eviction::Guarantee { app, queue: QueuePath::new(&queue) });
+            }
+            EndExtra::ForPriority { app, priority } => {
+                eviction = Some(Eviction::Priority { app, priority })
+            }
+            EndExtra::GangBroken { task, cause } => {
+                eviction = Some(Eviction::GangBroken { task: TaskId(task), cause: cause.into() });
+            }
+        }
+    }
+    (exit_code, eviction)
+}

@@ -1,0 +1,130 @@
+//! From records to a blob.
+
+use allotter_actors::model::{App, AppId, Eviction, NodeRequest, Seq, TaskId, Time};
+use allotter_actors::recovery::{Placement, Record};
+use serde::Serialize;
+
+use super::apps::{Group, Request};
+use super::queues::Queue;
+use super::{
+    BUILT_IN, Declared, Delta, EndExtra, Entry, NodeExtra, PlacedExtra, Run, amounts, number,
+    present,
+};
+use crate::spec::Catalog;
+
+#[derive(Debug)]
+pub struct Encoder {
+    blob: Vec<u8>,
+    seq: u64,
+    nanos: u64,
+}
+
+impl Encoder {
+    /// Takes records until they run out or the blob has `bytes`. `None` if there was none.
+    pub fn blob(
+        catalog: &Catalog,
+        records: impl Iterator<Item = Record>,
+        bytes: usize,
+    ) -> Option<Vec<u8>> {
+        let mut records = records.peekable();
+        records.peek()?;
+        let describe = |id| (catalog.name(id).clone(), catalog.kind(id).into());
+        let declared: Declared = catalog.ids().skip(BUILT_IN.len()).map(describe).collect();
+        let mut encoder = Self { blob: Vec::new(), seq: 0, nanos: 0 };
+        encoder.write(&declared);
+        for record in records {
+            let entry = encoder.entry(record);
+            encoder.write(&entry);
+            if encoder.blob.len() >= bytes {
+                break;
+            }
+        }
+        Some(encoder.blob)
+    }
+
+    fn write(&mut self, value: &impl Serialize) {
+        postcard::to_io(value, &mut self.blob).expect("a vector takes any bytes");
+    }
+
+    fn time(&mut self, at: Time) -> Delta {
+        delta(&mut self.nanos, at.since(Time::ZERO).as_nanos() as u64)
+    }
+
+    fn run(&mut self, seq: Seq, at: Time, app: AppId, task: TaskId) -> Run {
+        Run { seq: delta(&mut self.seq, seq.0), at: self.time(at), app: app.0, task: task.0 }
+    }
+
+    fn entry(&mut self, record: Record) -> Entry {
+        match record {
+            Record::Node { node, drained } => {
+                let NodeRequest { name, partition, capacity, labels, runs_commands } = *node;
+                let extras = present([
+                    (!labels.is_empty()).then_some(NodeExtra::Labels(labels)),
+                    runs_commands.then_some(NodeExtra::RunsCommands),
+                    drained.then_some(NodeExtra::Drained),
+                ]);
+                Entry::Node { name, partition, capacity: amounts(&capacity), extras }
+            }
+            Record::NodeRemoved(name) => Entry::NodeRemoved(name),
+            Record::Queue { partition, config } => {
+                Entry::Queue { partition, queue: Queue::new(&config) }
+            }
+            Record::QueueRemoved { partition, queue } => {
+                Entry::QueueRemoved { partition, path: queue.to_string() }
+            }
+            Record::App(app) => {
+                let App { id, request, queue, queue_id: _, submitted_at } = &*app;
+                let (at, request) = (self.time(*submitted_at), Request::new(request));
+                Entry::App { id: id.0, at, queue: queue.to_string(), request }
+            }
+            Record::Tasks { app, at, group } => {
+                Entry::Tasks { app: app.0, at: self.time(at), group: Group::new(&group) }
+            }
+            Record::Closed(app) => Entry::Closed(app.0),
+            Record::Cancelled(app) => Entry::Cancelled(app.0),
+            Record::Ended { app, at, outcome } => {
+                Entry::Ended { app: app.0, at: self.time(at), outcome: outcome.into() }
+            }
+            Record::Forgotten(app) => Entry::Forgotten(app.0),
+            Record::Placed(Placement { seq, at, app, task, node, devices, locality }) => {
+                let devices = devices.into_iter().map(|device| PlacedExtra::Device {
+                    resource: number(device.resource),
+                    number: device.number,
+                });
+                let locality = locality.map(|locality| PlacedExtra::Locality(locality.into()));
+                let extras = devices.chain(locality).collect();
+                Entry::Placed { run: self.run(seq, at, app, task), node, extras }
+            }
+            Record::Stopping { seq, at, app, task, cause, eviction } => {
+                let extras = present([eviction.as_deref().cloned().map(write_eviction)]);
+                Entry::Stopping { run: self.run(seq, at, app, task), cause: cause.into(), extras }
+            }
+            Record::Released { seq, at, app, task, cause, exit_code } => {
+                let extras = present([exit_code.map(EndExtra::ExitCode)]);
+                Entry::Released { run: self.run(seq, at, app, task), cause: cause.into(), extras }
+            }
+            Record::EarlierRuns { app, task, at, runs, evicted } => {
+                Entry::EarlierRuns { app: app.0, task: task.0, at: self.time(at), runs, evicted }
+            }
+            Record::Counters { decisions, apps } => {
+                Entry::Counters { decisions: decisions.0, apps }
+            }
+        }
+    }
+}
+
+fn delta(last: &mut u64, new: u64) -> Delta {
+    new.wrapping_sub(std::mem::replace(last, new)).cast_signed()
+}
+
+fn write_eviction(eviction: Eviction) -> EndExtra {
+    match eviction {
+        Eviction::Guarantee { app, queue } => {
+            EndExtra::ForGuarantee { app, queue: queue.to_string() }
+        }
+        Eviction::Priority { app, priority } => EndExtra::ForPriority { app, priority },
+        Eviction::GangBroken { task, cause } => {
+            EndExtra::GangBroken { task: task.0, cause: cause.into() }
+        }
+    }
+}

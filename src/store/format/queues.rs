@@ -1,0 +1,117 @@
+//! A queue's configuration, as it is stored.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use allotter_actors::model::{self, Limit, QueueConfig, QueuePath};
+use serde::{Deserialize, Serialize};
+
+use super::{Numbering, number, present, twin};
+
+twin!(model::Bound { Amount(amount: i64), Millionths(part: u32) });
+twin!(model::AppOrder { Fifo, Fair, Responsive });
+
+type Quota = Vec<(u8, Bound)>;
+
+/// Users, and groups.
+type People = (Vec<String>, Vec<String>);
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Queue {
+    path: String,
+    guaranteed: Quota,
+    max: Quota,
+    weight: f64,
+    priority: i32,
+    admin: People,
+    extras: Vec<Extra>,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Extra {
+    MaxApps(u32),
+    Limit { people: People, max: Quota, max_apps: Option<u32> },
+    Submit(People),
+    Fence,
+    Order(AppOrder),
+    PreemptLowerPriority(bool),
+    MinRuntime(Duration),
+    Template(Queue),
+}
+
+fn write_quota(quota: model::Quota) -> Quota {
+    quota.bounds().map(|(resource, bound)| (number(resource), bound.into())).collect()
+}
+
+fn write_people(model::People { users, groups }: model::People) -> People {
+    (users, groups)
+}
+
+fn read_people((users, groups): People) -> model::People {
+    model::People { users, groups }
+}
+
+impl Queue {
+    pub fn new(config: &QueueConfig) -> Self {
+        let QueueConfig {
+            path,
+            guaranteed,
+            max,
+            weight,
+            priority,
+            max_apps,
+            limits,
+            submit,
+            admin,
+            fence,
+            order,
+            preempt_lower_priority,
+            min_runtime,
+            template,
+        } = config.clone();
+        let mut extras = present([
+            max_apps.map(Extra::MaxApps),
+            submit.map(|people| Extra::Submit(write_people(people))),
+            fence.then_some(Extra::Fence),
+            order.map(|order| Extra::Order(order.into())),
+            preempt_lower_priority.map(Extra::PreemptLowerPriority),
+            min_runtime.map(Extra::MinRuntime),
+            template.map(|template| Extra::Template(Self::new(&template))),
+        ]);
+        extras.extend(limits.into_iter().map(|Limit { people, max, max_apps }| Extra::Limit {
+            people: write_people(people),
+            max: write_quota(max),
+            max_apps,
+        }));
+        let (guaranteed, max, admin) =
+            (write_quota(guaranteed), write_quota(max), write_people(admin));
+        Self { path: path.to_string(), guaranteed, max, weight, priority, admin, extras }
+    }
+
+    pub fn read(self, numbering: &mut Numbering) -> Arc<QueueConfig> {
+        let mut config = QueueConfig {
+            guaranteed: numbering.each(self.guaranteed),
+            max: numbering.each(self.max),
+            weight: self.weight,
+            priority: self.priority,
+            admin: read_people(self.admin),
+            ..QueueConfig::new(QueuePath::new(&self.path))
+        };
+        for extra in self.extras {
+            match extra {
+                Extra::MaxApps(count) => config.max_apps = Some(count),
+                Extra::Limit { people, max, max_apps } => {
+                    let (people, max) = (read_people(people), numbering.each(max));
+                    config.limits.push(Limit { people, max, max_apps });
+                }
+                Extra::Submit(people) => config.submit = Some(read_people(people)),
+                Extra::Fence => config.fence = true,
+                Extra::Order(order) => config.order = Some(order.into()),
+                Extra::PreemptLowerPriority(may) => config.preempt_lower_priority = Some(may),
+                Extra::MinRuntime(span) => config.min_runtime = Some(span),
+                Extra::Template(queue) => config.template = Some(queue.read(numbering)),
+            }
+        }
+        Arc::new(config)
+    }
+}

@@ -1,0 +1,204 @@
+//! The blobs in a redb file. Every call is one short transaction, so that none holds up a commit.
+
+use std::fs::File;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+
+use parking_lot::{Mutex, MutexGuard};
+use redb::backends::FileBackend;
+use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+
+use super::Error;
+use super::format::VERSION;
+use super::overlay::Overlay;
+
+pub const STATE_FILE: &str = "state.redb";
+
+const BLOBS: TableDefinition<Key, &[u8]> = TableDefinition::new("blobs");
+const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
+const FORMAT: &str = "format";
+/// The last batch that the snapshot in force stands for, or 0.
+const SNAPSHOT: &str = "snapshot";
+
+/// Blobs are read once, so only the tree above them is worth keeping.
+const CACHE_BYTES: usize = 16 << 20;
+
+/// A transaction reads or removes about this much at most.
+const BYTES_AT_ONCE: usize = 1 << 20;
+const BLOBS_AT_ONCE: usize = 1024;
+
+/// [`LOG`] and a batch's number, from 1; or a snapshot's last batch and the number of a part of it.
+pub(super) type Key = (u64, u64);
+pub(super) type Keys = RangeInclusive<Key>;
+pub(super) type Row = (Key, Vec<u8>);
+
+pub(super) const LOG: u64 = u64::MAX;
+
+/// The batches up to `snapshot` are in the snapshot, and those from there to `last` in the log.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Extent {
+    pub snapshot: u64,
+    pub last: u64,
+}
+
+impl Extent {
+    pub fn snapshot_keys(self) -> Keys {
+        (self.snapshot, 0)..=(self.snapshot, u64::MAX)
+    }
+
+    pub fn log_keys(self) -> Keys {
+        (LOG, self.snapshot + 1)..=(LOG, self.last)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Shelf {
+    database: Mutex<Option<Database>>,
+    /// Opened at the first call, and after a failed one: redb then takes no more.
+    path: Option<PathBuf>,
+}
+
+fn builder() -> Builder {
+    let mut builder = Builder::new();
+    builder.set_cache_size(CACHE_BYTES).set_check_integrity_on_open(true);
+    builder
+}
+
+impl Shelf {
+    pub fn at(path: PathBuf) -> Self {
+        Self { database: Mutex::new(None), path: Some(path) }
+    }
+
+    /// Checks every page and the format version. The file is never written.
+    pub fn inspect(file: File) -> Result<Self, Error> {
+        if file.metadata()?.len() == 0 {
+            return Err(Error::Damaged("it is empty".into()));
+        }
+        let shelf = Self::over(Overlay::new(file)?)?;
+        match shelf.meta(FORMAT)? {
+            VERSION => Ok(shelf),
+            other => Err(Error::UnknownVersion(other)),
+        }
+    }
+
+    /// In an empty file.
+    pub fn create(file: File) -> Result<Self, Error> {
+        let shelf = Self::over(FileBackend::new(file))?;
+        shelf.write(|transaction| {
+            transaction.open_table(BLOBS)?;
+            transaction.open_table(META)?.insert(FORMAT, VERSION)?;
+            Ok(())
+        })?;
+        shelf.adopt_snapshot(0)?;
+        Ok(shelf)
+    }
+
+    fn over(backend: impl redb::StorageBackend) -> Result<Self, Error> {
+        let database = builder().create_with_backend(backend).map_err(redb::Error::from)?;
+        Ok(Self { database: Mutex::new(Some(database)), path: None })
+    }
+
+    /// Later calls never return.
+    pub fn close(&self) -> Result<(), Error> {
+        let database = MutexGuard::leak(self.database.lock()).take();
+        Ok(database.map_or(Ok(()), Database::close).map_err(redb::Error::from)?)
+    }
+
+    pub fn extent(&self) -> Result<Extent, Error> {
+        let snapshot = self.meta(SNAPSHOT)?;
+        let last = self.with(|database| {
+            Ok(database.begin_read()?.open_table(BLOBS)?.last()?.map(|(key, _)| key.value()))
+        })?;
+        let last = last.filter(|&(part, _)| part == LOG).map_or(snapshot, |(_, batch)| batch);
+        Ok(Extent { snapshot, last })
+    }
+
+    pub fn adopt_snapshot(&self, last_batch: u64) -> Result<(), Error> {
+        self.write(|transaction| {
+            transaction.open_table(META)?.insert(SNAPSHOT, last_batch)?;
+            Ok(())
+        })
+    }
+
+    /// They are on disk when this returns, for one sync.
+    pub fn put(&self, rows: &[Row]) -> Result<(), Error> {
+        self.write(|transaction| {
+            let mut table = transaction.open_table(BLOBS)?;
+            rows.iter().try_for_each(|(key, blob)| table.insert(key, &blob[..]).map(drop))?;
+            Ok(())
+        })
+    }
+
+    /// Gives `take` the rows in order, some at a time and never none.
+    pub fn scan(
+        &self,
+        keys: Keys,
+        mut take: impl FnMut(Vec<Row>) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let (mut from, to) = keys.into_inner();
+        while from <= to {
+            let rows = self.first_rows(from..=to)?;
+            let Some(&((part, number), _)) = rows.last() else { break };
+            from = (part, number + 1);
+            take(rows)?;
+        }
+        Ok(())
+    }
+
+    pub fn remove(&self, keys: Keys) -> Result<(), Error> {
+        self.scan(keys, |rows| {
+            self.write(|transaction| {
+                let some = rows[0].0..=rows[rows.len() - 1].0;
+                Ok(transaction.open_table(BLOBS)?.retain_in(some, |_, _| false)?)
+            })
+        })
+    }
+
+    fn first_rows(&self, keys: Keys) -> Result<Vec<Row>, Error> {
+        self.with(|database| {
+            let table = database.begin_read()?.open_table(BLOBS)?;
+            let (mut rows, mut bytes) = (Vec::new(), 0);
+            for row in table.range(keys)?.take(BLOBS_AT_ONCE) {
+                let (key, blob) = row?;
+                rows.push((key.value(), blob.value().to_vec()));
+                bytes += blob.value().len();
+                if bytes >= BYTES_AT_ONCE {
+                    break;
+                }
+            }
+            Ok(rows)
+        })
+    }
+
+    fn meta(&self, key: &str) -> Result<u64, Error> {
+        let value = self.with(|database| {
+            Ok(database.begin_read()?.open_table(META)?.get(key)?.map(|value| value.value()))
+        });
+        value?.ok_or_else(|| Error::Damaged(format!("it has no `{key}`")))
+    }
+
+    fn write(
+        &self,
+        change: impl FnOnce(&WriteTransaction) -> Result<(), redb::Error>,
+    ) -> Result<(), Error> {
+        self.with(|database| {
+            let transaction = database.begin_write()?;
+            change(&transaction)?;
+            Ok(transaction.commit()?)
+        })
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&Database) -> Result<T, redb::Error>) -> Result<T, Error> {
+        let mut slot = self.database.lock();
+        let database = match (slot.take(), &self.path) {
+            (Some(database), _) => database,
+            (None, Some(path)) => builder().open(path).map_err(redb::Error::from)?,
+            (None, None) => return Err(redb::Error::PreviousIo.into()),
+        };
+        let value = work(&database)?;
+        *slot = Some(database);
+        // Or a snapshot's next call would get in ahead of a commit that waits.
+        MutexGuard::unlock_fair(slot);
+        Ok(value)
+    }
+}

@@ -1,0 +1,85 @@
+//! Replaces the older part of the history with what is still needed of it.
+
+use allotter_actors::recovery::Condenser;
+
+use super::format::{Decoder, Encoder};
+use super::shelf::{Extent, LOG, Row};
+use super::{Error, Store};
+use crate::spec::Catalog;
+
+/// redb rounds a large value's room up to a power of two, and this leaves a margin for the last record.
+const PART_BYTES: usize = 250_000;
+
+/// The condensed records, as blobs.
+pub fn parts(condenser: Condenser, catalog: &Catalog) -> impl Iterator<Item = Vec<u8>> {
+    let mut records = condenser.finish();
+    std::iter::from_fn(move || Encoder::blob(catalog, &mut records, PART_BYTES))
+}
+
+/// The bytes of the blobs.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Sizes {
+    pub snapshot: usize,
+    pub log: usize,
+    /// What the last snapshot left in the log, which is more than the tail if a large batch reaches into that.
+    pub left: usize,
+}
+
+impl Sizes {
+    /// Waiting for as much log as there is snapshot keeps the work in proportion to what is written.
+    pub fn call_for_snapshot(self, tail: usize) -> bool {
+        self.log >= tail.max(self.left) + tail.max(self.snapshot)
+    }
+}
+
+impl Store {
+    /// The new snapshot is written beside the old, and takes over in one transaction.
+    pub(super) fn snapshot(&self) -> Result<(), Error> {
+        let _alone = self.rearranging.lock();
+        self.sweep()?;
+        let written = self.write_snapshot();
+        written.and(self.sweep())
+    }
+
+    fn write_snapshot(&self) -> Result<(), Error> {
+        let older = self.sizes.lock().log.saturating_sub(self.tail_bytes);
+        let extent = self.shelf.extent()?;
+        let catalog = self.catalog.lock().clone();
+        let (mut decoder, mut condenser) = (Decoder::new(&catalog), Condenser::default());
+        let mut take =
+            |(_, blob): &Row| decoder.read(blob).map(|records| condenser.extend(records));
+        self.shelf.scan(extent.snapshot_keys(), |rows| rows.iter().try_for_each(&mut take))?;
+        let (mut seen, mut taken, mut last) = (0, 0, extent.snapshot);
+        self.shelf.scan(extent.log_keys(), |rows| {
+            for row @ ((_, batch), blob) in &rows {
+                // A batch that reaches into the tail stays whole.
+                seen += blob.len();
+                if seen <= older {
+                    take(row)?;
+                    (taken, last) = (seen, *batch);
+                }
+            }
+            Ok(())
+        })?;
+        self.sizes.lock().left = seen - taken;
+        if last == extent.snapshot {
+            return Ok(());
+        }
+        let mut written = 0;
+        for (number, blob) in (0..).zip(parts(condenser, &catalog)) {
+            written += blob.len();
+            self.shelf.put(&[((last, number), blob)])?;
+        }
+        self.shelf.adopt_snapshot(last)?;
+        let mut sizes = self.sizes.lock();
+        (sizes.snapshot, sizes.log) = (written, sizes.log - taken);
+        Ok(())
+    }
+
+    /// Removes what the snapshot in force replaces, and any that was left unfinished.
+    fn sweep(&self) -> Result<(), Error> {
+        let Extent { snapshot, .. } = self.shelf.extent()?;
+        self.shelf.remove((0, 0)..=(snapshot.saturating_sub(1), u64::MAX))?;
+        self.shelf.remove((snapshot + 1, 0)..=(LOG, snapshot))
+    }
+}

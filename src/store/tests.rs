@@ -1,0 +1,293 @@
+//! The store's files and its encoding.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::time::Duration;
+
+use allotter_actors::model::*;
+use allotter_actors::recovery::Placement;
+use tempfile::TempDir;
+
+use super::mark::MARK_FILE;
+use super::*;
+use crate::spec::{Document, Settings};
+
+fn catalog(config: &str) -> Catalog {
+    Settings::from_table(Document::new("config", config).root().unwrap()).unwrap().catalog
+}
+
+fn node(name: &str, capacity: Resources) -> Record {
+    let (partition, labels) = ("p".into(), [("rack".into(), "r".into())].into());
+    let node = NodeRequest { name: name.into(), partition, capacity, labels, runs_commands: true };
+    Record::Node { node: Box::new(node), drained: true }
+}
+
+fn app(request: AppRequest) -> Record {
+    let (queue, submitted_at) =
+        (QueuePath::new("q"), Time::ZERO + Duration::from_secs(1_800_000_000));
+    Record::App(Arc::new(App {
+        id: AppId(7),
+        request,
+        queue,
+        queue_id: QueueId::ROOT,
+        submitted_at,
+    }))
+}
+
+fn request(group: TaskGroup) -> AppRequest {
+    AppRequest::new(
+        "a".into(),
+        Arc::new(Identity { user: "u".into(), groups: vec!["g".into()] }),
+        vec![group],
+    )
+}
+
+/// Every kind of record, with every field set and every variant used.
+fn everything() -> Vec<Record> {
+    let (span, name) = (Duration::from_millis(1500), || String::from("x"));
+    let pairs = || BTreeMap::from([(name(), String::from("y"))]);
+    let selector = || {
+        let is_in = Selector::In { key: name(), values: [name()].into() };
+        Selector::All(vec![Selector::Any(vec![is_in]), Selector::Has(name())])
+    };
+    let rules = vec![
+        Rule::Within(Per::Label(name())),
+        Rule::Avoid { among: selector(), per: Per::Node },
+        Rule::Near { among: selector(), per: Per::Node },
+        Rule::AtMost { count: 2, per: Per::Node },
+    ];
+    let amounts: Resources = ResourceId::all().take(5).zip([1, 2, 3, UNLIMITED, 5]).collect();
+    let launch = Launch {
+        command: vec![name()],
+        directory: Some("/d".into()),
+        environment: pairs(),
+        umask: Some(0o27),
+    };
+    let group = |preference| TaskGroup {
+        count: 4,
+        resources: amounts,
+        launch: Some(Arc::new(launch.clone())),
+        min: 3,
+        preemptible: false,
+        constraints: Some(Arc::new(Constraints {
+            require: Some(selector()),
+            labels: pairs(),
+            rules: rules.clone(),
+            preference: Some(preference),
+        })),
+    };
+    let people = || People { users: vec![name()], groups: vec!["g".into()] };
+    let quota = |bound| Quota::from_iter([(ResourceId::new(4).unwrap(), bound)]);
+    let path = || QueuePath::new("q");
+    let queue = |order, template| {
+        Arc::new(QueueConfig {
+            path: path(),
+            guaranteed: quota(Bound::Amount(1)),
+            max: quota(Bound::Millionths(2)),
+            weight: 2.5,
+            priority: -1,
+            max_apps: Some(3),
+            limits: vec![Limit {
+                people: people(),
+                max: quota(Bound::Amount(4)),
+                max_apps: Some(5),
+            }],
+            submit: Some(people()),
+            admin: people(),
+            fence: true,
+            order: Some(order),
+            preempt_lower_priority: Some(false),
+            min_runtime: Some(span),
+            template,
+        })
+    };
+    let (id, task, at, seq) = (AppId(7), TaskId(2), Time::ZERO + span, Seq(9));
+    let tiers = Preference::Tiers(vec![Tier { require: Some(selector()), wait: span }]);
+    let template = queue(AppOrder::Fair, Some(queue(AppOrder::Responsive, None)));
+    let mut all = vec![
+        node("n", amounts),
+        Record::NodeRemoved("n".into()),
+        Record::Queue { partition: "p".into(), config: queue(AppOrder::Fifo, Some(template)) },
+        Record::QueueRemoved { partition: "p".into(), queue: path() },
+        app(AppRequest {
+            partition: "p".into(),
+            queue: Some(path()),
+            priority: -3,
+            open: true,
+            gang: true,
+            time_limit: Some(span),
+            delay: Some(Delay {
+                policy: "time".into(),
+                settings: vec![Setting::Span(span), Setting::Count(1)],
+            }),
+            tags: pairs(),
+            ..request(group(Preference::Nodes(vec!["n".into()])))
+        }),
+        Record::Tasks { app: id, at, group: Box::new(group(tiers)) },
+        Record::Closed(id),
+        Record::Cancelled(id),
+        Record::Forgotten(id),
+        Record::EarlierRuns { app: id, task, at, runs: 4, evicted: 3 },
+        Record::Counters { decisions: seq, apps: 8 },
+    ];
+    let outcomes = [AppOutcome::Finished, AppOutcome::Failed, AppOutcome::Cancelled];
+    all.extend(outcomes.map(|outcome| Record::Ended { app: id, at, outcome }));
+    all.extend([Locality::Node, Locality::Rack, Locality::Anywhere, Locality::Tier(2)].map(
+        |locality| {
+            let devices = [Device { resource: ResourceId::GPU, number: 3 }].into_iter().collect();
+            Record::Placed(Placement {
+                seq,
+                at,
+                app: id,
+                task,
+                node: "n".into(),
+                devices,
+                locality: Some(locality),
+            })
+        },
+    ));
+    let evictions = [
+        Eviction::Guarantee { app: "b".into(), queue: path() },
+        Eviction::Priority { app: "b".into(), priority: 2 },
+        Eviction::GangBroken { task, cause: Cause::NodeLost },
+    ];
+    all.extend(evictions.map(Arc::new).map(Some).map(|eviction| Record::Stopping {
+        seq: Seq(5),
+        at,
+        app: id,
+        task,
+        cause: Cause::Evicted,
+        eviction,
+    }));
+    all.extend(
+        [Cause::Finished, Cause::Failed, Cause::Cancelled, Cause::TimeLimit]
+            .map(|cause| Record::Released { seq, at, app: id, task, cause, exit_code: Some(-9) }),
+    );
+    all
+}
+
+fn encode(catalog: &Catalog, records: &[Record]) -> Vec<u8> {
+    Encoder::blob(catalog, records.iter().cloned(), usize::MAX).unwrap()
+}
+
+fn words(records: impl IntoIterator<Item = Record>) -> Vec<String> {
+    records.into_iter().map(|record| format!("{record:?}")).collect()
+}
+
+fn stored(folder: &TempDir) -> Result<Vec<String>, Error> {
+    Ok(words(Store::open(folder.path(), &Catalog::default())?.1.into_iter().flatten()))
+}
+
+#[test]
+fn every_record_reads_back_from_todays_bytes_and_from_the_first_versions() {
+    let catalog = catalog("resources.seat.kind = 'count'");
+    let first = fs::read("tests/fixtures/records-1.bin").unwrap();
+    for blob in [encode(&catalog, &everything()), first] {
+        assert_eq!(words(Decoder::new(&catalog).read(&blob).unwrap()), words(everything()));
+    }
+}
+
+#[test]
+fn a_resource_is_found_by_name_and_may_go_once_nothing_has_it() {
+    let old = catalog("resources = { seat.kind = 'count' }");
+    let seats = |catalog: &Catalog| Resources::ZERO.with(catalog.id("seat").unwrap(), 3);
+    let read = |config: &str, records: &[Record]| {
+        let new = catalog(config);
+        let mut decoder = Decoder::new(&new);
+        let read = decoder.read(&encode(&old, records))?;
+        decoder.finish().map(|()| words(read))
+    };
+    let moved = "resources = { disk.kind = 'bytes', seat.kind = 'count' }";
+    assert_eq!(
+        read(moved, &[node("n", seats(&old))]).unwrap(),
+        words([node("n", seats(&catalog(moved)))])
+    );
+
+    let ended = Record::Ended { app: AppId(7), at: Time::ZERO, outcome: AppOutcome::Finished };
+    let group = || TaskGroup::new(1, seats(&old));
+    for [start, end] in [
+        [node("n", seats(&old)), node("n", Resources::ZERO)],
+        [node("n", seats(&old)), Record::NodeRemoved("n".into())],
+        [app(request(group())), ended.clone()],
+        [Record::Tasks { app: AppId(7), at: Time::ZERO, group: Box::new(group()) }, ended],
+    ] {
+        for config in ["", "resources.seat.kind = 'device'"] {
+            let refusal = read(config, std::slice::from_ref(&start));
+            assert!(matches!(refusal, Err(Error::ResourceInUse { .. })), "{refusal:?}");
+            read(config, &[start.clone(), end.clone()]).unwrap();
+        }
+    }
+}
+
+#[test]
+fn snapshots_bound_the_file_and_keep_the_state_and_the_tail() {
+    const TAIL: usize = 20_000;
+    let folder = TempDir::new().unwrap();
+    let (mut writer, _) = Store::open_with_tail(folder.path(), &Catalog::default(), TAIL).unwrap();
+    let resized = |cpu| node(&"n".repeat(1000), Resources::ZERO.with(ResourceId::CPU, cpu));
+    // As an unfinished snapshot leaves.
+    writer
+        .store()
+        .shelf
+        .put(&[((4, 1), encode(&Catalog::default(), &[node("stray", Resources::ZERO)]))])
+        .unwrap();
+    writer.append(vec![node("first", Resources::ZERO)]);
+    for batch in 0..200 {
+        writer.append((0..10).map(|step| resized(batch * 10 + step)).collect());
+        // Every other snapshot has commits beside it.
+        writer
+            .snapshotter
+            .take_if(|_| batch % 4 == 3)
+            .into_iter()
+            .for_each(|thread| thread.join().unwrap());
+    }
+    writer.store().snapshot().unwrap();
+    let backup = TempDir::new().unwrap();
+    let mut copy = File::create(backup.path().join(STATE_FILE)).unwrap();
+    io::copy(&mut writer.store().back_up().unwrap(), &mut copy).unwrap();
+    drop(writer);
+
+    let counters = Record::Counters { decisions: Seq(0), apps: 0 };
+    let snapshot = [node("first", Resources::ZERO), resized(1979), counters];
+    let expected = words(snapshot.into_iter().chain((1980..2000).map(resized)));
+    assert_eq!(stored(&folder).unwrap(), expected);
+    assert_eq!(stored(&backup).unwrap(), expected);
+    let bytes = folder.path().join(STATE_FILE).metadata().unwrap().len();
+    assert!(bytes < 1_000_000, "{bytes} bytes are left of 2,000,000");
+}
+
+#[test]
+fn damage_anywhere_is_refused_or_harmless_and_changes_no_file() {
+    let (live, folder) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let (mut writer, _) = Store::open(live.path(), &Catalog::default()).unwrap();
+    let records: Vec<_> =
+        (0..6).map(|n| node(&format!("{n}").repeat(1500), Resources::ZERO)).collect();
+    records.iter().for_each(|record| writer.append(vec![record.clone()]));
+    let path = folder.path().join(STATE_FILE);
+    fs::copy(live.path().join(MARK_FILE), folder.path().join(MARK_FILE)).unwrap();
+    let crashed = fs::read(live.path().join(STATE_FILE)).unwrap();
+    drop(writer);
+    let closed = fs::read(live.path().join(STATE_FILE)).unwrap();
+
+    let (mut damaged, mut behind) = (0, 0);
+    for whole in [crashed, closed] {
+        let places = (0..32).chain((32..320).step_by(16)).chain((4100..whole.len()).step_by(4096));
+        let flipped = places.map(|place| {
+            let mut bytes = whole.clone();
+            bytes[place] ^= 1;
+            bytes
+        });
+        let cut = (0..whole.len()).step_by(8192).chain([5, 100, whole.len() - 1]);
+        for bytes in flipped.chain(cut.map(|len| whole[..len].to_vec())) {
+            fs::write(&path, &bytes).unwrap();
+            match stored(&folder) {
+                Ok(found) => assert_eq!(found, words(records.clone())),
+                Err(Error::Damaged(_)) => damaged += 1,
+                Err(Error::Behind { found: 5, committed: 6 }) => behind += 1,
+                Err(other) => panic!("{other:?}"),
+            }
+            assert!(fs::read(&path).unwrap() == bytes);
+        }
+    }
+    assert!(damaged > 0 && behind > 0, "{damaged} and {behind}");
+}
