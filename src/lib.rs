@@ -5,6 +5,8 @@ pub mod api;
 pub mod bench;
 pub mod cli;
 pub mod client;
+#[cfg(test)]
+mod fuzz;
 pub mod server;
 pub mod simulate;
 pub mod spec;

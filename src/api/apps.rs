@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use actix_web::web::{Data, Json, Path, ReqData};
-use allotter_actors::model::{Command, ManagedTasks, TaskGroup};
+use allotter_actors::model::{App, Command, ManagedTasks, TaskGroup};
 
 use super::input::{Batch, Paging, Query, resolve_each};
 use super::wire::{AppRecord, EvictedTasks, GroupRecord, List, TaskNumber, Units};
@@ -69,12 +69,12 @@ pub async fn show_app(
 pub async fn cancel(
     api: Data<Api>,
     caller: ReqData<Caller>,
-    name: Path<String>,
+    app: ReqData<Arc<App>>,
 ) -> Reply<AppRecord> {
     let api = api.session().await;
-    let app = name.as_str().into();
-    api.execute(Command::Cancel { app, managed: ManagedTasks::ReleaseNow }).await?;
-    Ok(Json(detailed(&api, &caller, &name)?))
+    let command = Command::Cancel { app: app.name().clone(), managed: ManagedTasks::ReleaseNow };
+    api.execute(Command::ForApps(vec![Arc::clone(&app)], command.into())).await?;
+    Ok(Json(detailed(&api, &caller, app.name())?))
 }
 
 /// Close an open app
@@ -85,11 +85,12 @@ pub async fn cancel(
 pub async fn close(
     api: Data<Api>,
     caller: ReqData<Caller>,
-    name: Path<String>,
+    app: ReqData<Arc<App>>,
 ) -> Reply<AppRecord> {
     let api = api.session().await;
-    api.execute(Command::Close(name.as_str().into())).await?;
-    Ok(Json(detailed(&api, &caller, &name)?))
+    let command = Command::Close(app.name().clone());
+    api.execute(Command::ForApps(vec![Arc::clone(&app)], command.into())).await?;
+    Ok(Json(detailed(&api, &caller, app.name())?))
 }
 
 async fn add_reasons(api: &Session<'_>, apps: &mut [AppRecord]) {

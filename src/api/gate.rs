@@ -62,12 +62,16 @@ impl Gate {
             request.extensions_mut().insert(app);
         }
         request.extensions_mut().insert(caller.clone());
-        let response = next.call(request).await?;
-        let (_place, revoked) = match response.response().body().size() {
-            BodySize::Stream => (self.turns.stream(&caller)?, Some(caller.revoked().boxed_local())),
-            _ => (own, None),
+        let (request, response) = next.call(request).await?.into_parts();
+        let (head, body) = response.into_parts();
+        let answer = match body.try_into_bytes() {
+            Ok(whole) => Answer { body: whole.boxed(), revoked: None, _place: own },
+            Err(body) => {
+                let _place = self.turns.stream(&caller)?;
+                Answer { body, revoked: Some(caller.revoked().boxed_local()), _place }
+            }
         };
-        Ok(response.map_body(|_, body| Answer { body, revoked, _place }.boxed()))
+        Ok(ServiceResponse::new(request, head.set_body(answer.boxed())))
     }
 }
 

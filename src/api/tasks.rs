@@ -1,9 +1,11 @@
 //! Single tasks: adding them to open apps, listing them, and reporting their ends.
 
+use std::sync::Arc;
+
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::{
-    self, Cause, Command, Fault, Refusal, Seq, TaskEnd, TaskId, TaskRequest,
+    self, App, Cause, Command, Fault, Refusal, Seq, TaskEnd, TaskId, TaskRequest,
 };
 
 use super::input::{Batch, Paging, Query, resolve_each};
@@ -27,9 +29,8 @@ pub async fn add_tasks(
     Batch(additions): Batch<TaskAddition>,
 ) -> Reply<List<AddedTasks>> {
     let api = api.session().await;
-    for (entry, addition) in additions.iter().enumerate() {
-        ensure_may_add(&api, &caller, entry, addition)?;
-    }
+    let check = |(entry, addition)| app_to_add_to(&api, &caller, entry, addition);
+    let apps = additions.iter().enumerate().map(check).collect::<Result<_, _>>()?;
     let requests = resolve_each(additions, |TaskAddition { app, first, tasks }| {
         let first = first.map(|TaskNumber(number)| TaskId(number));
         Ok(TaskRequest { app, first, group: tasks.resolve(&api.catalog)? })
@@ -38,7 +39,8 @@ pub async fn add_tasks(
         (app.clone(), group.count, Units::of_tasks(&group.resources, &api.catalog))
     };
     let grants: Vec<_> = requests.iter().map(granted).collect();
-    let receipt = api.scheduler.execute(Command::AddTasks(requests)).await;
+    let receipt =
+        api.scheduler.execute(Command::ForApps(apps, Command::AddTasks(requests).into())).await;
     let receipt = receipt.map_err(|refusal| refused(&refusal, &api.catalog))?;
     let added =
         grants.into_iter().zip(receipt.first_tasks).map(|((app, count, resources), first)| {
@@ -61,14 +63,14 @@ pub async fn report(
     Batch(reports): Batch<Report>,
 ) -> Reply<Reported> {
     let api = api.session().await;
+    let mut apps = Vec::with_capacity(reports.len());
     for (entry, report) in reports.iter().enumerate() {
-        let app = api.managed_app(&caller, &report.app);
-        app.map_err(|problem| problem.field(format!("[{entry}].app")))?;
+        apps.push(app_of_entry(&api, &caller, entry, &report.app)?);
         ensure_managed(&api, entry, report)?;
     }
     let reported = Reported { reports: reports.len() };
-    let answer =
-        api.scheduler.execute(Command::Report(reports.into_iter().map(end).collect())).await;
+    let command = Command::Report(reports.into_iter().map(end).collect());
+    let answer = api.scheduler.execute(Command::ForApps(apps, command.into())).await;
     answer.map_err(|refusal| refused(&refusal, &api.catalog))?;
     Ok(Json(reported))
 }
@@ -87,16 +89,24 @@ pub async fn list_tasks(
     Ok(Json(List::new(page.items.into_iter().map(|task| record(task, &api.catalog)), page.next)))
 }
 
-fn ensure_may_add(
+fn app_of_entry(
+    api: &Session<'_>,
+    caller: &Caller,
+    entry: usize,
+    name: &str,
+) -> Result<Arc<App>, Problem> {
+    api.managed_app(caller, name).map_err(|problem| problem.field(format!("[{entry}].app")))
+}
+
+fn app_to_add_to(
     api: &Session<'_>,
     caller: &Caller,
     entry: usize,
     addition: &TaskAddition,
-) -> Result<(), Problem> {
-    let app = api.managed_app(caller, &addition.app);
-    let app = app.map_err(|problem| problem.field(format!("[{entry}].app")))?;
+) -> Result<Arc<App>, Problem> {
+    let app = app_of_entry(api, caller, entry, &addition.app)?;
     if addition.tasks.command.is_none() || caller.stands_for_owner(&app) {
-        return Ok(());
+        return Ok(app);
     }
     let owner = wording::quoted(&app.request.owner.user);
     let detail = format!("the command would run as {owner}, who alone may add it");

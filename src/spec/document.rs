@@ -12,7 +12,7 @@ use toml::de::{DeTable, DeValue};
 use super::FieldError;
 use super::file::{line_of, read_text};
 use super::quantity::survives_as_float;
-use super::wording::printable;
+use super::wording::{printable, steers};
 
 /// Where a line this long is near a fault, the place is named but not shown.
 const SHOWN_LINE_BYTES_MAX: usize = 1000;
@@ -73,8 +73,8 @@ impl Document {
     /// The text with its control characters blotted out, and every offset unchanged.
     fn harmless_text(&self) -> String {
         let mut text = String::with_capacity(self.text.len());
-        for c in self.text.chars() {
-            if c.is_control() && !matches!(c, '\n' | '\r' | '\t') {
+        for (at, c) in self.text.char_indices() {
+            if steers(c) && !matches!(c, '\n' | '\t') && !self.text[at..].starts_with("\r\n") {
                 text.extend(std::iter::repeat_n('?', c.len_utf8()));
             } else {
                 text.push(c);

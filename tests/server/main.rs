@@ -1,11 +1,13 @@
 //! End-to-end tests of the built binary. Each has a server of its own, on a free loopback port.
 
+mod callers;
 mod commands;
 mod durability;
 mod durability_files;
 mod evictions;
 mod gangs;
 mod harness;
+mod limits;
 mod manager;
 mod placement;
 mod processes;
@@ -15,4 +17,7 @@ mod running;
 mod serving;
 mod teams;
 mod time_limits;
+mod tls;
+mod tokens;
+mod users;
 mod why;

@@ -83,6 +83,7 @@ fn bad_json_queries_paths_and_methods_are_problems_too() {
         "invalid type: map, expected an array"
     );
     assert_eq!(server.text("POST /v1/apps", "\u{feff}[]\r\n").status(), 200);
+    server.submit(json!({"name": "a", "open": true}));
     for (path, field) in [
         ("/v1/decisions?after=x", "after"),
         ("/v1/decisions?limit=0", "limit"),

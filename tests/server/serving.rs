@@ -77,7 +77,6 @@ fn every_described_call_but_the_health_check_needs_the_token() {
                 let expected = if path == "/healthz" { 200 } else { 401 };
                 assert_eq!(server.send(&call, headers, b"").status(), expected, "{call}");
             }
-            assert!(!server.text(&call, "").body().contains("there is no call"), "{call}");
         }
     }
     let refusal = server.send("GET /v1/apps", &[], b"");

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{AppRequest, Config, NodeRequest, Resources, Seq, TaskGroup, TaskId};
+use super::{App, AppRequest, Config, NodeRequest, Resources, Seq, TaskGroup, TaskId};
 
 #[derive(Clone, Debug)]
 pub enum Command {
@@ -36,6 +36,9 @@ pub enum Command {
     },
     /// Tasks have ended, and their room is free.
     Report(Vec<TaskEnd>),
+    /// Refuses the command if a name in it has passed to a new app since the caller's right to
+    /// these apps was checked.
+    ForApps(Vec<Arc<App>>, Box<Command>),
     /// Replaces the configuration, but for `threads` and `shard_size`. Every resource must keep
     /// its id and kind. Running work goes on, and a queue that is no longer declared drains.
     Reload(Box<Config>),

@@ -62,6 +62,15 @@ impl Registry {
             Command::Close(app) => single(self.close(&app)),
             Command::Cancel { app, managed } => single(self.cancel(&app, managed)),
             Command::Report(ends) => self.report(ends),
+            Command::ForApps(apps, command) => {
+                let is_gone = |app: &Arc<App>| {
+                    !self.apps.find(app.name()).is_ok_and(|slot| self.apps[slot].app.id == app.id)
+                };
+                return match apps.iter().position(is_gone) {
+                    Some(entry) => Err(Fault::UnknownApp(apps[entry].name().clone()).at(entry)),
+                    None => self.execute(*command, now),
+                };
+            }
             Command::Reload(config) => single(self.reload(*config)),
         }?;
         self.staged.needs_calm |= !adds_or_ends_tasks;
@@ -77,5 +86,27 @@ impl Registry {
     fn partition(&self, name: &Arc<str>) -> Result<PartitionNumber, Fault> {
         let found = self.numbers.iter().find(|(known, _)| known == name).map(|&(_, number)| number);
         found.ok_or_else(|| Fault::UnknownPartition(Arc::clone(name)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{AppId, AppRequest, Identity};
+
+    #[test]
+    fn a_command_for_an_earlier_app_of_the_same_name_is_refused() {
+        let mut registry = Registry::new(Config::default());
+        let owner = Arc::new(Identity { user: "ann".into(), groups: Vec::new() });
+        let request = AppRequest { open: true, ..AppRequest::new("a".into(), owner, Vec::new()) };
+        registry.execute(Command::Submit(vec![request.clone()]), Time::ZERO).unwrap();
+        let app = registry.live_app("a").unwrap().1.clone();
+        let other = App { id: AppId(app.id.0 + 1), request, queue: app.queue.clone(), ..*app };
+        let mut close = |app| {
+            let command = Command::ForApps(vec![app], Box::new(Command::Close("a".into())));
+            registry.execute(command, Time::ZERO)
+        };
+        assert_eq!(close(other.into()), Err(Fault::UnknownApp("a".into()).at(0)));
+        assert!(close(app).is_ok());
     }
 }

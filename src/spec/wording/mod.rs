@@ -23,10 +23,13 @@ const LISTED_NAMES_MAX: usize = 16;
 /// How alike, from 0 to 1, a name must be to be suggested.
 const LIKENESS_MIN: f64 = 0.5;
 
+/// Whether the character could move a terminal's cursor, or reorder what it shows.
+pub(super) fn steers(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 /// The text with whatever could steer a terminal written as an escape.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let steers =
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     if !text.contains(steers) {
         return text.into();
     }

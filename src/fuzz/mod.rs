@@ -1,0 +1,179 @@
+//! Feeds every reader of users' text with mutants of good input. None may panic, and no error may
+//! steer a terminal. `FUZZ_CASES` and `FUZZ_SEED` give a longer or another run.
+
+mod mutate;
+
+use std::fs;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::path::Path;
+use std::sync::Arc;
+
+use allotter_actors::model::Identity;
+use miette::{GraphicalReportHandler, GraphicalTheme, Result};
+use rand::SeedableRng;
+use rand_chacha::ChaCha8Rng;
+use tempfile::NamedTempFile;
+
+use crate::simulate::read_scenario;
+use crate::simulate::trace::{self, Replay, alibaba, swim};
+use crate::spec::{Amounts, Catalog, Document, Settings, Submission, differences};
+
+const CASES_DEFAULT: u64 = 500;
+
+fn setting(name: &str, default: u64) -> u64 {
+    std::env::var(name).map_or(default, |text| text.parse().expect(name))
+}
+
+/// `read` gets the path of a file that holds the mutant.
+fn fuzz(samples: &[impl AsRef<[u8]>], read: impl Fn(&Path) -> Result<()>) {
+    let samples: Vec<_> = samples.iter().map(|sample| sample.as_ref().to_vec()).collect();
+    let (first, cases) = (setting("FUZZ_SEED", 0), setting("FUZZ_CASES", CASES_DEFAULT));
+    let plain = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor());
+    let mut taken = 0;
+    for seed in first..first + cases {
+        let (mutant, file) =
+            (mutate::mutant(&samples, &mut ChaCha8Rng::seed_from_u64(seed)), file_with(b""));
+        fs::write(&file, &mutant).unwrap();
+        let outcome = catch_unwind(AssertUnwindSafe(|| {
+            let Err(error) = read(file.path()) else { return taken += 1 };
+            let mut shown = String::new();
+            plain.render_report(&mut shown, error.as_ref()).unwrap();
+            assert!(!shown.contains(['\u{1b}', '\u{202e}', '\0', '\r']), "{shown:?}");
+        }));
+        assert!(outcome.is_ok(), "FUZZ_SEED={seed}: {:?}", String::from_utf8_lossy(&mutant));
+    }
+    let reaches_both_ends = (1..cases).contains(&taken);
+    assert!(reaches_both_ends || cases < CASES_DEFAULT, "{taken} of {cases} were taken");
+}
+
+fn file_with(bytes: &[u8]) -> NamedTempFile {
+    let file = NamedTempFile::new().unwrap();
+    fs::write(&file, bytes).unwrap();
+    file
+}
+
+fn files(pattern: &str) -> Vec<Vec<u8>> {
+    let root = glob::Pattern::escape(env!("CARGO_MANIFEST_DIR"));
+    let paths = glob::glob(&format!("{root}/{pattern}")).unwrap();
+    paths.map(|path| fs::read(path.unwrap()).unwrap()).collect()
+}
+
+#[test]
+fn quantities() {
+    let catalog = Catalog::default();
+    fuzz(&["2", "0.5", "500m", "1.5Gi", "12e3", "+1E-3", "4k", "8Ei", "100n", "25%"], |path| {
+        let text = String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
+        let mut outcomes = Vec::new();
+        for id in catalog.ids() {
+            let amounts = |text: String| {
+                let mut amounts = Amounts::default();
+                amounts.insert(&**catalog.name(id), text);
+                amounts
+            };
+            if let Ok(read) = catalog.capacity(&amounts(text.clone())) {
+                let shown = catalog.kind(id).show_exactly(read[id]);
+                assert_eq!(catalog.capacity(&amounts(shown)).unwrap()[id], read[id]);
+            }
+            outcomes.push(catalog.grant(None, &amounts(text.clone()), &[]).map(drop));
+        }
+        Ok(outcomes.into_iter().reduce(Result::or).unwrap()?)
+    });
+}
+
+#[test]
+fn configurations() {
+    let mut samples = files("config/*.toml");
+    // So that the keys that are only shown in comments are read too.
+    let keys = include_str!("../../config/default.toml").lines().filter_map(|line| {
+        let line = line.trim_start_matches("# ");
+        let is_key = line.split_once(" = ").is_some_and(|(key, _)| !key.contains(' '));
+        (is_key || line.starts_with('[')).then(|| format!("{line}\n"))
+    });
+    samples.push(keys.collect::<String>().into());
+    fuzz(&samples, |path| {
+        let settings = Settings::load(path)?;
+        drop((differences(&Settings::default(), &settings), settings.doubts()));
+        assert!(differences(&settings, &settings).is_empty());
+        Ok(())
+    });
+}
+
+#[test]
+fn scenarios() {
+    fuzz(&files("tests/scenarios/*/*.toml"), |path| {
+        read_scenario(&Document::read(path)?).map(drop)
+    });
+}
+
+#[test]
+fn submissions() {
+    let sample = r#"[[node]]
+name = "n"
+count = 2
+resources = { cpu = 32, memory = "128Gi", gpu = 8 }
+labels = { rack = "r1", generation = 4 }
+[[app]]
+name = "train"
+queue = "root.ml"
+priority = 1
+gang = true
+time_limit = "1h 30m"
+delay = { policy = "time", node = "3s", rack = "3s" }
+[[app.tasks]]
+count = 4
+min = 2
+resources = { gpu = 0.5, memory = "1.5Gi" }
+command = ["python", "train.py"]
+env = { SEED = "1" }
+umask = "022"
+require = { zone = ["x", "y"] }
+delay_or = [{ require = { zone = "x" }, wait = "5s" }, {}]
+avoid = { tag = "db", per = "zone" }
+at_most = { count = 1, per = "node" }
+"#;
+    let owner = Arc::new(Identity { user: "ann".into(), groups: Vec::new() });
+    fuzz(&[sample], |path| {
+        let (file, catalog) = (Submission::load(path)?, Catalog::default());
+        let nodes = file.nodes.iter().map(|node| node.resolve(&catalog).map(drop));
+        let apps = file.apps.iter().map(|app| app.resolve(&catalog, owner.clone()).map(drop));
+        nodes.chain(apps).collect::<Result<(), _>>().map_err(|error| file.blame(&error))
+    });
+}
+
+fn replay(trace: &Path, nodes: Option<&Path>) -> Result<()> {
+    let read = |replay| trace::read(trace, nodes, Settings::default(), replay).map(drop);
+    read(Replay::Timed).and(read(Replay::Fill))
+}
+
+#[test]
+fn standard_workload_logs() {
+    let log = "; MaxProcs: 128\n; MaxNodes: 16\n\
+        1 0 5 100 4 -1 -1 4 200 -1 1 7 2 -1 1 -1 -1 -1\n\
+        2 30 0 60.5 8 -1 -1 -1 50 -1 0 8 2 -1 2 -1 -1 -1\n";
+    fuzz(&[log], |path| replay(path, None));
+}
+
+const ALIBABA_NODES: &str =
+    "sn,cpu_milli,memory_mib,gpu,model\na,64000,262144,2,P100\nb,8000,1024,0,\n";
+
+#[test]
+fn alibaba_nodes() {
+    fuzz(&[ALIBABA_NODES], |path| alibaba::read_nodes(path).map(drop));
+}
+
+#[test]
+fn alibaba_pods() {
+    let pods = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,qos,creation_time,deletion_time,scheduled_time\n\
+        a,12000,16384,1,460,P100|T4,LS,0,900,10\nb,6000,12288,2,1000,,BE,40,50,\n";
+    let nodes = file_with(ALIBABA_NODES.as_bytes());
+    fuzz(&[pods], |path| replay(path, Some(nodes.path())));
+}
+
+#[test]
+fn swim_workloads() {
+    let jobs = "job0\t49\t49\t7407\t23395\t6274\njob1\t101\t52\t7368\t17005\t4329\n";
+    fuzz(&[jobs], |path| {
+        drop(swim::Jobs::read(path, 4)?.plan(allotter_actors::policy::delay::DEFAULT.clone(), 2.0));
+        Ok(())
+    });
+}
