@@ -4,6 +4,7 @@
 mod mutate;
 
 use std::fs;
+use std::io::Write;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::Path;
 use std::sync::Arc;
@@ -31,9 +32,8 @@ fn fuzz(samples: &[impl AsRef<[u8]>], read: impl Fn(&Path) -> Result<()>) {
     let plain = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor());
     let mut taken = 0;
     for seed in first..first + cases {
-        let (mutant, file) =
-            (mutate::mutant(&samples, &mut ChaCha8Rng::seed_from_u64(seed)), file_with(b""));
-        fs::write(&file, &mutant).unwrap();
+        let mutant = mutate::mutant(&samples, &mut ChaCha8Rng::seed_from_u64(seed));
+        let file = file_with(&mutant);
         let outcome = catch_unwind(AssertUnwindSafe(|| {
             let Err(error) = read(file.path()) else { return taken += 1 };
             let mut shown = String::new();
@@ -47,8 +47,8 @@ fn fuzz(samples: &[impl AsRef<[u8]>], read: impl Fn(&Path) -> Result<()>) {
 }
 
 fn file_with(bytes: &[u8]) -> NamedTempFile {
-    let file = NamedTempFile::new().unwrap();
-    fs::write(&file, bytes).unwrap();
+    let mut file = NamedTempFile::new().unwrap();
+    file.write_all(bytes).unwrap();
     file
 }
 
