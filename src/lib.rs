@@ -5,8 +5,10 @@ pub mod api;
 pub mod bench;
 pub mod cli;
 pub mod client;
+pub mod dispatch;
 #[cfg(test)]
 mod fuzz;
+mod private;
 pub mod server;
 pub mod simulate;
 pub mod spec;

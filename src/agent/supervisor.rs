@@ -1,134 +1,130 @@
-//! The small process that stands between the agent and one task. Orphans of the task become its
-//! children, so it can tell when the whole tree has gone, and it exits only then.
+//! The small process that watches over one task. It outlives its agent, and minds the lease itself.
+//! Orphans of the task become its children, so it can tell when the whole tree has gone, and it
+//! exits only then.
 //!
-//! Its stdin brings the job as one line. The end of stdin means stop, so the task is also stopped
-//! if the agent dies. Its stdout and stderr are the task's logs, and its exit code is the task's.
+//! It starts in the run's folder, with the leash as its stdin and the bell as its stdout.
 
-use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, ErrorKind, PipeWriter, Write};
-use std::os::fd::AsFd;
+use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::PathBuf;
 use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::sys::signal::{Signal, killpg};
-use nix::sys::stat::{Mode, umask};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
-use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
-use super::tree;
+use super::folder::{Ending, Folder, Job, Tug};
+use super::launch::CANNOT_START;
+use super::lease::Lease;
+use super::spool::Spool;
+use super::{Stream, tree};
+use crate::spec::Kind;
 
 /// How long to wait for the end of the output once the tree has gone. Only a process outside it
 /// that was handed the pipe, such as an SSH master, makes this run out.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(5);
 
-// The exit codes that shells use.
-pub(super) const CANNOT_START: u8 = 126;
-const NOT_FOUND: u8 = 127;
-const SIGNALLED: u8 = 128;
+/// Timers stand still while the machine sleeps, and a lease does not.
+const LEASE_CHECK_MAX: Duration = Duration::from_secs(1);
+
+pub(super) const SIGNALLED: u8 = 128;
 const UNKNOWN: u8 = 255;
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Job {
-    pub command: Vec<String>,
-    pub directory: PathBuf,
-    pub environment: BTreeMap<String, String>,
-    pub umask: Option<u32>,
-    /// Between SIGTERM and SIGKILL.
-    pub stop_grace: Duration,
-}
-
-struct Failure {
-    code: u8,
-    message: String,
-}
-
-impl<E: std::error::Error> From<E> for Failure {
-    fn from(error: E) -> Self {
-        Self { code: CANNOT_START, message: format!("cannot supervise the task: {error}") }
-    }
+enum Event {
+    Signal(i32),
+    Tug(Tug),
 }
 
 /// The whole of the hidden `supervise` subcommand.
 pub fn supervise() -> ExitCode {
-    ExitCode::from(run().unwrap_or_else(|Failure { code, message }| {
-        // The log may be on a full disk, and the code must get out all the same.
-        let _ = writeln!(io::stderr(), "allotter: {message}");
-        code
-    }))
+    let folder = Folder(".".into());
+    let Ok(job) = folder.job() else { return CANNOT_START.into() };
+    let [stdout, stderr] =
+        Stream::BOTH.map(|stream| Spool::new(folder.log(stream), job.task.log_bytes_max));
+    let ending = run(&folder, &job, &stdout, &stderr).unwrap_or_else(|error| {
+        stderr.remark(&format!("cannot supervise the task: {error}"));
+        Ending::Exited(CANNOT_START)
+    });
+    if let Some(cgroup) = &job.cgroup {
+        if cgroup.saw_oom_kill() {
+            stderr.remark(&out_of_memory(job.task.memory_bytes));
+        }
+        cgroup.remove();
+    }
+    // If this fails, an agent that is still its parent has the exit code.
+    let _ = folder.note_end(ending);
+    match ending {
+        Ending::Exited(code) => code.into(),
+        Ending::Lost => UNKNOWN.into(),
+    }
 }
 
-fn run() -> Result<u8, Failure> {
+fn out_of_memory(asked: i64) -> String {
+    let advice = match asked {
+        0 => "the task asked for none, so none was set aside for it".into(),
+        _ => format!("the task may use the {} that it asked for", Kind::Bytes.show(asked)),
+    };
+    format!("out of memory, so the kernel killed a process: {advice}")
+}
+
+fn run(folder: &Folder, job: &Job, stdout: &Arc<Spool>, stderr: &Arc<Spool>) -> io::Result<Ending> {
     // Out of reach of the agent's terminal and its Ctrl-C.
     nix::unistd::setsid()?;
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_child_subreaper(true)?;
+    let events = listen()?;
+    if job.lease.is_some_and(Lease::has_lapsed) {
+        return Ok(Ending::Lost);
+    }
+    folder.note_start(&job.instance)?;
+    if let Some(cgroup) = &job.cgroup {
+        cgroup.create(job.task.millicores, job.task.memory_bytes)?;
+    }
+    let (copying, copied) = mpsc::channel();
+    let main = own_program("launch")
+        .stdin(Stdio::null())
+        .stdout(stdout.pipe(copying.clone())?)
+        .stderr(stderr.pipe(copying)?)
+        // In a group of its own, its `kill 0` does not reach the supervisor.
+        .process_group(0)
+        .spawn()?;
+    let mut task = Task { main, code: None, lease: job.lease, events };
+    let mishap = task.await_end();
+    task.stop(Duration::from_millis(job.task.stop_grace_ms));
+    let _ = copied.recv_timeout(LAST_OUTPUT_WAIT);
+    if let Some(mishap) = mishap {
+        stderr.remark(&format!("stopped, since {mishap}"));
+        return Ok(Ending::Lost);
+    }
+    Ok(Ending::Exited(task.code.unwrap_or(UNKNOWN)))
+}
+
+fn listen() -> io::Result<mpsc::Receiver<Event>> {
     // Handling these also keeps the task from inheriting them as ignored.
     let mut signals = Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT])?;
-
-    let mut line = String::new();
-    io::stdin().read_line(&mut line)?;
-    let job: Job = serde_json::from_str(&line)?;
-    let waker = signals.handle();
+    let (sender, events) = mpsc::channel();
+    let tugs = sender.clone();
     thread::Builder::new().spawn(move || {
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        waker.close();
+        signals.forever().try_for_each(|signal| sender.send(Event::Signal(signal)))
     })?;
-
-    let (copying, copied) = mpsc::channel();
-    let (stdout, stderr) =
-        (pipe_to(io::stdout(), copying.clone())?, pipe_to(io::stderr(), copying)?);
-    let mut task = Task { main: start(&job, stdout, stderr)?, code: None };
-    for signal in signals.forever() {
-        task.reap();
-        if signal != SIGCHLD || task.code.is_some() {
-            break;
-        }
-    }
-    task.stop(job.stop_grace);
-    let _ = copied.recv_timeout(LAST_OUTPUT_WAIT);
-    Ok(task.code.unwrap_or(UNKNOWN))
+    thread::Builder::new().spawn(move || {
+        let lines = io::stdin().lines().map_while(Result::ok);
+        let mut understood = lines.filter_map(|line| serde_json::from_str(&line).ok());
+        understood.try_for_each(|tug| tugs.send(Event::Tug(tug)))
+    })?;
+    Ok(events)
 }
 
-/// The task gets a pipe, as `> /dev/stdout` would empty the log itself. `copying` is dropped when
-/// all that went into the pipe is in the log.
-fn pipe_to(log: impl AsFd, copying: mpsc::Sender<()>) -> io::Result<PipeWriter> {
-    let mut log = File::from(log.as_fd().try_clone_to_owned()?);
-    let (mut reader, writer) = io::pipe()?;
-    thread::Builder::new().spawn(move || {
-        // If the disk is full, the task learns of it as a broken pipe.
-        let _ = io::copy(&mut reader, &mut log);
-        drop(copying);
-    })?;
-    Ok(writer)
-}
-
-fn start(job: &Job, stdout: PipeWriter, stderr: PipeWriter) -> Result<Child, Failure> {
-    std::env::set_current_dir(&job.directory).map_err(|error| Failure {
-        code: CANNOT_START,
-        message: format!("cannot enter the directory {:?}: {error}", job.directory),
-    })?;
-    if let Some(mask) = job.umask {
-        umask(Mode::from_bits_truncate(mask as _));
-    }
-    let mut words = job.command.iter();
-    let program = words.next().map_or("", String::as_str);
-    let mut command = Command::new(program);
-    command.args(words).env_clear().envs(&job.environment);
-    command.stdin(Stdio::null()).stdout(stdout).stderr(stderr);
-    // In a group of its own, its `kill 0` does not reach the supervisor.
-    command.process_group(0).spawn().map_err(|error| Failure {
-        code: if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_START },
-        message: format!("cannot run {program:?}: {error}"),
-    })
+/// With no environment, and by a path that still works after an upgrade has replaced the binary.
+pub(super) fn own_program(subcommand: &str) -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("allotter").arg(subcommand).env_clear();
+    command
 }
 
 pub(super) fn exit_code(status: ExitStatus) -> u8 {
@@ -139,9 +135,43 @@ pub(super) fn exit_code(status: ExitStatus) -> u8 {
 struct Task {
     main: Child,
     code: Option<u8>,
+    lease: Option<Lease>,
+    events: mpsc::Receiver<Event>,
 }
 
 impl Task {
+    /// Waits until the main process has exited or must stop. Says why, if that is the node's fault.
+    fn await_end(&mut self) -> Option<&'static str> {
+        loop {
+            let event = self.next_event(Duration::MAX);
+            self.reap();
+            match event {
+                _ if self.code.is_some() => return None,
+                Some(Event::Tug(Tug::Stop)) => return None,
+                Some(Event::Signal(signal)) if signal != SIGCHLD => {
+                    return Some("its supervisor was told to exit");
+                }
+                _ if self.lease.is_some_and(Lease::has_lapsed) => {
+                    return Some("its node has lost touch with the server");
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn next_event(&mut self, patience: Duration) -> Option<Event> {
+        let lease_left = self.lease.map(|lease| lease.time_left().min(LEASE_CHECK_MAX));
+        let patience = lease_left.map_or(patience, |left| left.min(patience)).max(tree::POLL);
+        let event = self.events.recv_timeout(patience).ok()?;
+        // One that has lapsed stays so: the task may have been given to another node meanwhile.
+        if let Event::Tug(Tug::Lease(renewed)) = event
+            && !self.lease.is_some_and(Lease::has_lapsed)
+        {
+            self.lease = Some(renewed);
+        }
+        Some(event)
+    }
+
     fn main_id(&self) -> Pid {
         Pid::from_raw(self.main.id() as i32)
     }
@@ -170,18 +200,19 @@ impl Task {
         if !self.reap() {
             return;
         }
-        tree::terminate(Pid::this(), self.main_id());
-        let deadline = Instant::now() + grace;
+        tree::terminate(self.main_id());
+        let told_at = Instant::now();
         while self.reap() {
-            if Instant::now() >= deadline {
+            let grace_left = grace.saturating_sub(told_at.elapsed());
+            if grace_left.is_zero() || self.lease.is_some_and(Lease::is_over) {
                 // As one, or a script could outlive its child and go on to its next line. The
                 // group's id is ours for as long as the main process is not reaped.
                 if self.code.is_none() {
                     let _ = killpg(self.main_id(), Signal::SIGKILL);
                 }
-                tree::kill(Pid::this());
+                tree::kill();
             }
-            thread::sleep(tree::POLL);
+            self.next_event(grace_left);
         }
     }
 }

@@ -1,11 +1,16 @@
-//! Finds and signals the processes under a supervisor.
+//! Finds and signals a task's processes.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
 use nix::sys::signal::{self, Signal};
 use nix::unistd::{Pid, getpgid, getsid};
-use sysinfo::{Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System};
+use sysinfo::{Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
+
+use super::cgroup::Cgroup;
+
+/// Holds a run's mark.
+pub const MARK_VARIABLE: &str = "ALLOTTER_RUN";
 
 /// How often to look whether signalled processes have gone.
 pub const POLL: Duration = Duration::from_millis(10);
@@ -17,10 +22,10 @@ struct Member {
     zombie: bool,
 }
 
-/// Sends SIGTERM once to each process. `group` is signalled as one, so that a child being forked
-/// at that moment is not missed.
-pub fn terminate(supervisor: Pid, group: Pid) {
-    let ids = members(supervisor).into_iter().map(|member| member.id);
+/// Sends SIGTERM once to each process under this supervisor. `group` is signalled as one, so that a
+/// child being forked at that moment is not missed.
+pub fn terminate(group: Pid) {
+    let ids = under_this_supervisor().into_iter().map(|member| member.id);
     let (inside, outside): (Vec<_>, Vec<_>) = ids.partition(|&id| getpgid(Some(id)) == Ok(group));
     // A suspended process acts on SIGTERM only once it is continued. Errors mean that it has gone.
     for signal in [Signal::SIGTERM, Signal::SIGCONT] {
@@ -34,28 +39,46 @@ pub fn terminate(supervisor: Pid, group: Pid) {
     }
 }
 
-/// Sends SIGKILL to each process, and says whether a live one took it.
-pub fn kill(supervisor: Pid) -> bool {
-    let took = |member: &Member| signal::kill(member.id, Signal::SIGKILL).is_ok() && !member.zombie;
-    members(supervisor).into_iter().filter(took).count() > 0
+/// Sends SIGKILL to each process under this supervisor.
+pub fn kill() {
+    kill_each(under_this_supervisor());
 }
 
-/// Kills what can still be traced to a supervisor that has died.
-pub fn kill_strays(supervisor: Pid) {
-    while kill(supervisor) {
+/// Kills what can still be traced to a run whose supervisor has died. Its `session` may be given
+/// only while the supervisor is unreaped, since the id could otherwise be somebody else's.
+pub fn kill_strays(mark: &str, cgroup: Option<&Cgroup>, session: Option<Pid>) {
+    let marked = format!("{MARK_VARIABLE}={mark}");
+    let details = ProcessRefreshKind::nothing().with_environ(UpdateKind::Always);
+    loop {
+        let confined = cgroup.map(Cgroup::processes).unwrap_or_default();
+        let is_stray = |process: &Process| {
+            confined.contains(&id(process))
+                || session.is_some_and(|session| getsid(Some(id(process))) == Ok(session))
+                || process.environ().iter().any(|variable| *variable == *marked)
+        };
+        if !kill_each(family(details, is_stray)) {
+            return;
+        }
         std::thread::sleep(POLL);
     }
 }
 
-/// The processes in the supervisor's session or descended from one that is, itself left out.
-fn members(supervisor: Pid) -> Vec<Member> {
-    let Ok(mut system) = System::new() else { return Vec::new() };
-    let only_processes = ProcessRefreshKind::nothing().without_tasks();
-    system.refresh_processes_specifics(ProcessesToUpdate::All, true, only_processes);
-    let id = |process: &Process| Pid::from_raw(process.pid().as_u32() as i32);
+/// Says whether a live one took it.
+fn kill_each(members: Vec<Member>) -> bool {
+    let took = |member: &Member| signal::kill(member.id, Signal::SIGKILL).is_ok() && !member.zombie;
+    members.into_iter().filter(took).count() > 0
+}
 
+fn under_this_supervisor() -> Vec<Member> {
+    family(ProcessRefreshKind::nothing(), |process| getsid(Some(id(process))) == Ok(Pid::this()))
+}
+
+/// The processes that `belong` and their descendants, this one left out.
+fn family(details: ProcessRefreshKind, belong: impl Fn(&Process) -> bool) -> Vec<Member> {
+    let Ok(mut system) = System::new() else { return Vec::new() };
+    system.refresh_processes_specifics(ProcessesToUpdate::All, true, details.without_tasks());
     let (mut pending, others): (Vec<_>, Vec<_>) =
-        system.processes().values().partition(|each| getsid(Some(id(each))) == Ok(supervisor));
+        system.processes().values().partition(|each| belong(each));
     let mut children: HashMap<_, Vec<_>> = HashMap::new();
     for process in others {
         children.entry(process.parent()).or_default().push(process);
@@ -65,6 +88,10 @@ fn members(supervisor: Pid) -> Vec<Member> {
         pending.extend(children.remove(&Some(process.pid())).unwrap_or_default());
         found.push(Member { id: id(process), zombie: process.status() == ProcessStatus::Zombie });
     }
-    found.retain(|member| member.id != supervisor);
+    found.retain(|member| member.id != Pid::this());
     found
+}
+
+fn id(process: &Process) -> Pid {
+    Pid::from_raw(process.pid().as_u32() as i32)
 }

@@ -1,9 +1,6 @@
 //! A task's output, as it stands or as it comes.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use actix_web::HttpResponse;
@@ -16,7 +13,7 @@ use utoipa::IntoParams;
 
 use super::input::Query;
 use super::{Api, Problem};
-use crate::agent::Stream;
+use crate::agent::{Log, Stream};
 use crate::view::Progress;
 
 const CHUNK_BYTES: u64 = 256 << 10;
@@ -34,7 +31,7 @@ pub struct Selection {
     /// `stdout` by default.
     #[param(inline)]
     stream: Stream,
-    /// Bytes to skip.
+    /// Bytes to skip, counting any that were cut.
     offset: u64,
     /// Waits for the task to start, and sends its output, through any restarts, until it has ended.
     follow: bool,
@@ -43,7 +40,7 @@ pub struct Selection {
 /// Read a task's output
 #[utoipa::path(get, path = "/v1/apps/{name}/logs", tag = "apps",
     params(("name" = String, Path), Selection),
-    responses((status = 200, description = "The bytes as the task wrote them.",
+    responses((status = 200, description = "The bytes as the task wrote them, with a line in place of any that were cut.",
         content_type = "application/octet-stream")))]
 pub async fn read_log(
     api: Data<Api>,
@@ -61,10 +58,10 @@ pub async fn read_log(
             .field("task"));
     }
     drop(session);
-    let path = api.logs.path(app, task, selection.stream);
-    let end = if selection.follow { None } else { Some(length(&path)) };
+    let log = api.agents.logs.log(app, task, selection.stream);
+    let end = if selection.follow { None } else { Some(log.length()) };
     let commits = api.view.commits();
-    let tail = Tail { api, app, task, path, offset: selection.offset, end, commits };
+    let tail = Tail { api, app, task, log, offset: selection.offset, end, commits };
     let chunks = futures_util::stream::try_unfold(tail, async |mut tail| {
         tail.next().await.map(|chunk| Some((chunk?, tail)))
     });
@@ -75,16 +72,11 @@ pub async fn read_log(
     Ok(response.streaming(chunks))
 }
 
-/// A log does not exist until its task starts.
-fn length(path: &std::path::Path) -> u64 {
-    path.metadata().map_or(0, |found| found.len())
-}
-
 struct Tail {
     api: Data<Api>,
     app: AppId,
     task: TaskId,
-    path: PathBuf,
+    log: Log,
     offset: u64,
     /// Unknown while a followed task may write more.
     end: Option<u64>,
@@ -95,7 +87,7 @@ impl Tail {
     async fn next(&mut self) -> io::Result<Option<Bytes>> {
         let mut pause = PAUSE_MIN;
         loop {
-            let written = self.end.unwrap_or_else(|| length(&self.path));
+            let written = self.end.unwrap_or_else(|| self.log.length());
             if written > self.offset {
                 return self.read((written - self.offset).min(CHUNK_BYTES)).await.map(Some);
             }
@@ -105,7 +97,7 @@ impl Tail {
             match self.progress() {
                 // An end is reported only after the last byte is written.
                 Some(Progress::Ended { .. } | Progress::Dropped) => {
-                    self.end = Some(length(&self.path))
+                    self.end = Some(self.log.length())
                 }
                 None => return Err(io::Error::other("the app has been forgotten")),
                 Some(Progress::Placed { .. }) => tokio::time::sleep(pause).await,
@@ -122,13 +114,15 @@ impl Tail {
     }
 
     async fn read(&mut self, bytes: u64) -> io::Result<Bytes> {
-        let (path, offset) = (self.path.clone(), self.offset);
-        self.offset += bytes;
-        let read = move || {
-            let mut chunk = vec![0; bytes as usize];
-            File::open(path)?.read_exact_at(&mut chunk, offset)?;
-            Ok(chunk.into())
-        };
-        tokio::task::spawn_blocking(read).await?
+        let (log, offset) = (self.log.clone(), self.offset);
+        let read = tokio::task::spawn_blocking(move || log.read(offset, bytes)).await??;
+        let (from, bytes) = read.ok_or_else(|| io::Error::other("the log has been deleted"))?;
+        if from > offset {
+            self.offset = from;
+            let cut = from - offset;
+            return Ok(format!("\n[allotter: {cut} bytes of output were cut here]\n").into());
+        }
+        self.offset += bytes.len() as u64;
+        Ok(bytes.into())
     }
 }

@@ -1,6 +1,7 @@
 //! The HTTP API. Writes become commands to the scheduler, and reads come from the read model.
 
 mod access;
+mod agents;
 mod apps;
 mod audit;
 mod backup;
@@ -52,7 +53,7 @@ pub use keyring::Keyring;
 pub use problem::Problem;
 pub use tls::{Certificate, crypto_provider, read_certificates};
 
-use crate::agent::LogStore;
+use crate::dispatch::Agents;
 use crate::spec::Catalog;
 use crate::store::Store;
 use crate::view::{AppEntry, View};
@@ -75,7 +76,7 @@ pub struct Api {
     pub store: Arc<Store>,
     pub view: Arc<View>,
     pub configuration: Arc<Configuration>,
-    pub logs: LogStore,
+    pub agents: Arc<Agents>,
     pub metrics: Metrics,
 }
 

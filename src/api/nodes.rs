@@ -11,7 +11,8 @@ use utoipa::IntoParams;
 use super::input::{Batch, Body, Paging, Query, resolve_each};
 use super::wire::{AddedNodes, List, NodeRecord, Units};
 use super::{Api, Problem, Reply, Session};
-use crate::spec::{Amounts, Catalog, NodeSpec, wording};
+use crate::dispatch::Rebuff;
+use crate::spec::{Amounts, NodeSpec, wording};
 use crate::view::NodeEntry;
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
@@ -78,7 +79,7 @@ pub async fn list_nodes(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<L
     let api = api.session().await;
     let (from, limit) = paging.bounds()?;
     let page = api.view.read().nodes.page(from, limit);
-    Ok(Json(List::new(page.items.iter().map(|node| record(node, &api.catalog)), page.next)))
+    Ok(Json(List::new(page.items.iter().map(|node| record(node, &api)), page.next)))
 }
 
 /// Show a node
@@ -126,17 +127,24 @@ pub async fn undrain(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
 
 /// Remove a node
 ///
-/// Its tasks wait again. A node that runs commands is refused, since its processes would go on.
+/// Its tasks wait again. A node that runs commands is refused while its agent is connected or it
+/// has tasks, since its processes would go on.
 #[utoipa::path(delete, path = "/v1/nodes/{name}", tag = "nodes", params(("name" = String, Path)),
     responses((status = 200, description = "The node as it was.", body = NodeRecord)))]
 pub async fn remove(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
     let api = api.session().await;
     let node = look_up(&api, &name)?;
-    if node.runs_commands {
-        let detail = format!("{} runs commands, so it cannot be removed", wording::quoted(&name));
-        return Err(Problem::new(StatusCode::CONFLICT, detail).help("drain it instead"));
+    let name = name.as_str().into();
+    if !node.runs_commands {
+        return api.execute(Command::RemoveNode(name)).await.map(|_| node);
     }
-    api.execute(Command::RemoveNode(name.as_str().into())).await?;
+    api.agents.dismiss(&name).await.map_err(|rebuff| match rebuff {
+        Rebuff::Refused(refusal) => Problem::refused(refusal.fault, &api.catalog),
+        _ => {
+            let detail = format!("{} cannot be removed: {rebuff}", wording::quoted(&name));
+            Problem::new(StatusCode::CONFLICT, detail).help("drain it, and then stop its agent")
+        }
+    })?;
     Ok(node)
 }
 
@@ -149,15 +157,17 @@ fn look_up(api: &Session<'_>, name: &str) -> Reply<NodeRecord> {
     let found = api.view.read().nodes.named(name).cloned();
     let entry =
         found.ok_or_else(|| Problem::refused(Fault::UnknownNode(name.into()), &api.catalog))?;
-    Ok(Json(record(&entry, &api.catalog)))
+    Ok(Json(record(&entry, api)))
 }
 
-fn record(entry: &NodeEntry, catalog: &Catalog) -> NodeRecord {
+fn record(entry: &NodeEntry, api: &Session<'_>) -> NodeRecord {
+    let catalog = &api.catalog;
     NodeRecord {
         name: entry.node.name.to_string(),
         partition: entry.node.partition.to_string(),
         labels: entry.node.labels.clone(),
         runs_commands: entry.node.runs_commands,
+        agent: api.agents.presence(&entry.node.name),
         drained: entry.drained,
         resources: Units(catalog.amounts(&entry.capacity)),
         used: Units::of_tasks(&entry.used, catalog),

@@ -7,8 +7,8 @@ use utoipa::{Modify, OpenApi};
 
 use super::problem::{self, Problem};
 use super::{
-    apps, audit, backup, decisions, logs, metrics, nodes, overview, queues, reload, tasks, tokens,
-    why,
+    agents, apps, audit, backup, decisions, logs, metrics, nodes, overview, queues, reload, tasks,
+    tokens, why,
 };
 
 #[derive(OpenApi)]
@@ -20,6 +20,7 @@ use super::{
         tasks::add_tasks, tasks::report, tasks::list_tasks,
         nodes::add_nodes, nodes::list_nodes, nodes::show_node, nodes::resize, nodes::drain,
         nodes::undrain, nodes::remove,
+        agents::heartbeat, agents::report_runs,
         decisions::read_decisions,
         queues::list_queues, overview::list_profiles, overview::list_resources, overview::health,
         tokens::create_token, tokens::list_tokens, tokens::revoke_token,

@@ -30,6 +30,8 @@ fn table() -> Vec<(&'static str, Access, Route)> {
         ("/v1/nodes/{name}", Users, get().to(nodes::show_node)),
         ("/v1/nodes/{name}", Admins, delete().to(nodes::remove)),
         ("/v1/nodes/{name}/drain", Admins, post().to(nodes::drain)),
+        ("/v1/nodes/{name}/heartbeat", Access::Agents, post().to(agents::heartbeat)),
+        ("/v1/nodes/{name}/report", Access::Agents, post().to(agents::report_runs)),
         ("/v1/nodes/{name}/resources", Admins, put().to(nodes::resize)),
         ("/v1/nodes/{name}/undrain", Admins, post().to(nodes::undrain)),
         ("/v1/profiles", Users, get().to(overview::list_profiles)),

@@ -204,6 +204,9 @@ pub struct NodeRecord {
     pub labels: BTreeMap<String, String>,
     /// If not, an outside resource manager runs its tasks.
     pub runs_commands: bool,
+    /// For a node that runs commands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<crate::dispatch::Presence>,
     pub drained: bool,
     /// Its capacity.
     pub resources: Units,

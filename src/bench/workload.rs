@@ -61,6 +61,8 @@ pub enum Workload {
     Latency,
     /// A server with 1,000,000 tasks on 100,000 nodes is killed, and timed until it answers again
     Restart,
+    /// 1,000 `true` commands of one CPU each, run through a server's own node
+    Commands,
 }
 
 /// What a workload times.
@@ -70,6 +72,7 @@ pub enum Trial {
     Preempting(Reclaim),
     Latency(Plan),
     Restart(Plan),
+    Commands(u32),
     Locality,
     Packing,
 }
@@ -131,6 +134,7 @@ impl Workload {
             }
             Self::Latency => return Trial::Latency(Plan::single_task_apps(2_000, 1_000)),
             Self::Restart => return Trial::Restart(Plan::uniform(100_000, 1_000_000, 1_000, 100)),
+            Self::Commands => return Trial::Commands(1_000),
             Self::Locality => return Trial::Locality,
             Self::Packing => return Trial::Packing,
             Self::Preempt => {

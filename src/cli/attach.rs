@@ -10,9 +10,11 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::console::notice;
-use super::logs::{Cut, STREAMS, Source};
+use super::logs::{Cut, Source};
+use super::outage::Outage;
+use crate::agent::Stream;
 use crate::api::wire::{AppState, TaskNumber};
-use crate::client::Client;
+use crate::client::{self, Client, Error};
 use crate::spec::wording::span;
 
 /// The app is looked at soon after anything happens, and ever less often while nothing does.
@@ -68,11 +70,21 @@ impl Attachment {
         source.follow(&self.sender);
         let (reason, last_eviction, gave_up) = Default::default();
         let mut watch =
-            Watch { source, open_streams: STREAMS.len(), reason, last_eviction, gave_up };
-        let mut pause = LOOK_AFTER_MIN;
+            Watch { source, open_streams: Stream::BOTH.len(), reason, last_eviction, gave_up };
+        let (mut pause, mut outage) = (LOOK_AFTER_MIN, Outage::default());
         let code = loop {
-            if let Some(code) = watch.look()? {
-                break code;
+            match watch.look() {
+                Ok(Some(code)) => break code,
+                Ok(None) => outage.end(),
+                Err(error @ Error::NoAnswer { .. }) => {
+                    if !outage.has_begun() {
+                        notice(format_args!("{error}; waiting for it to come back"));
+                    }
+                    if !outage.bear() {
+                        return Err(error.into());
+                    }
+                }
+                Err(error) => return Err(error.into()),
             }
             pause = match self.events.recv_timeout(pause) {
                 Ok(event) => watch.handle(event).map(|()| LOOK_AFTER_MIN)?,
@@ -122,7 +134,7 @@ struct Watch {
 
 impl Watch {
     /// Says why the app waits or was evicted, or returns its exit code once it has ended.
-    fn look(&mut self) -> Result<Option<i32>> {
+    fn look(&mut self) -> client::Result<Option<i32>> {
         let Source { client, app: name, .. } = &self.source;
         let app = client.app(name)?;
         for evicted in app.evictions.iter().flatten() {

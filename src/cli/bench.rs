@@ -96,6 +96,12 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
             let figures = bench::measure_latency(&plan, args.threads, &program()?)?;
             Args { over: Over::Http, ..args }.report(figures, describe_latency)
         }
+        (Trial::Commands(count), _) => {
+            let figures = bench::measure_commands(count, args.threads, &program()?)?;
+            Args { over: Over::Http, ..args }.report(figures, |figures| {
+                format!("ran          {} commands in {:.2} s", figures.commands, figures.seconds)
+            })
+        }
         (Trial::Restart(plan), _) => {
             let figures = bench::measure_restart(&plan, args.threads, &program()?)?;
             Args { over: Over::Http, ..args }.report(figures, describe_restart)

@@ -4,17 +4,16 @@ use std::io::{self, ErrorKind, Read, Write};
 use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
 
-use miette::{IntoDiagnostic, Report, Result, WrapErr, ensure};
+use miette::{Report, Result, ensure};
 
 use super::console::notice;
+use super::outage::Outage;
 use crate::agent::Stream;
 use crate::api::wire::TaskNumber;
-use crate::client::{Client, Target};
+use crate::client::{Client, Error, Target};
 use crate::spec::wording::quoted;
 
 const BUFFER_BYTES: usize = 64 << 10;
-
-pub(super) const STREAMS: [Stream; 2] = [Stream::Stdout, Stream::Stderr];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -33,7 +32,8 @@ pub struct Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     let client = Arc::new(Client::connect(&args.target)?);
     let tasks = match args.task {
-        Some(task) => vec![TaskNumber(task)],
+        // A server that has never answered is not waited for.
+        Some(task) => client.app(&args.app).map(|_| vec![TaskNumber(task)])?,
         None => tasks_to_show(&client, &args)?,
     };
     for &task in &tasks {
@@ -82,9 +82,9 @@ pub(super) struct Source {
 }
 
 impl Source {
-    /// Relays in the background, and sends one message for each of [`STREAMS`] when it stops.
+    /// Relays in the background, and sends one message for each of the streams when it stops.
     pub fn follow<T: From<Result<(), Cut>> + Send + 'static>(&self, stopped: &mpsc::Sender<T>) {
-        for stream in STREAMS {
+        for stream in Stream::BOTH {
             let (source, stopped) = (self.clone(), stopped.clone());
             std::thread::spawn(move || drop(stopped.send(source.relay(stream, true).into())));
         }
@@ -93,37 +93,56 @@ impl Source {
     fn follow_to_end(&self) -> Result<(), Cut> {
         let (sender, stopped) = mpsc::channel::<Result<(), Cut>>();
         self.follow(&sender);
-        stopped.iter().take(STREAMS.len()).collect()
+        stopped.iter().take(Stream::BOTH.len()).collect()
     }
 
     fn show(&self) -> Result<(), Cut> {
-        STREAMS.into_iter().try_for_each(|stream| self.relay(stream, false))
+        Stream::BOTH.into_iter().try_for_each(|stream| self.relay(stream, false))
     }
 
     fn relay(&self, stream: Stream, follow: bool) -> Result<(), Cut> {
-        let log = self.client.log(&self.app, self.task, stream, follow);
-        let log = log.map_err(|error| Cut::Failed(error.into()))?;
-        let copied = match stream {
-            Stream::Stdout => copy_promptly(log, io::stdout()),
-            Stream::Stderr => copy_promptly(log, io::stderr()),
-        };
-        match copied {
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => Err(Cut::ReaderGone),
-            other => other
-                .into_diagnostic()
-                .wrap_err("the task's output was cut short")
-                .map_err(Cut::Failed),
+        let (mut offset, mut outage) = (0, Outage::default());
+        loop {
+            let failure = match self.client.log(&self.app, self.task, stream, offset, follow) {
+                Ok(log) => {
+                    outage.end();
+                    let copied = match stream {
+                        Stream::Stdout => copy_promptly(log, io::stdout(), &mut offset)?,
+                        Stream::Stderr => copy_promptly(log, io::stderr(), &mut offset)?,
+                    };
+                    let Err(error) = copied else { return Ok(()) };
+                    cut_short(error)
+                }
+                Err(error @ Error::NoAnswer { .. }) => Cut::Failed(error.into()),
+                Err(error) => return Err(Cut::Failed(error.into())),
+            };
+            if !follow || !outage.bear() {
+                return Err(failure);
+            }
         }
     }
 }
 
-/// Unlike `io::copy`, this does not hold back an unfinished line.
-fn copy_promptly(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
+fn cut_short(error: io::Error) -> Cut {
+    Cut::Failed(Report::from_err(error).wrap_err("the task's output was cut short"))
+}
+
+/// Unlike `io::copy`, this does not hold back an unfinished line. The inner error is the reader's.
+fn copy_promptly(
+    mut from: impl Read,
+    mut to: impl Write,
+    copied: &mut u64,
+) -> Result<io::Result<()>, Cut> {
     let mut buffer = vec![0; BUFFER_BYTES];
     loop {
-        match from.read(&mut buffer)? {
-            0 => return Ok(()),
-            length => to.write_all(&buffer[..length]).and_then(|()| to.flush())?,
+        let length = match from.read(&mut buffer) {
+            end @ (Ok(0) | Err(_)) => return Ok(end.map(drop)),
+            Ok(length) => length,
+        };
+        match to.write_all(&buffer[..length]).and_then(|()| to.flush()) {
+            Ok(()) => *copied += length as u64,
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Err(Cut::ReaderGone),
+            Err(error) => return Err(cut_short(error)),
         }
     }
 }

@@ -1,5 +1,6 @@
 //! The command line. Data goes to stdout and notices to stderr.
 
+mod agent;
 mod attach;
 mod backup;
 mod bench;
@@ -7,6 +8,7 @@ mod config;
 mod console;
 mod control;
 mod logs;
+mod outage;
 #[cfg(test)]
 mod reference;
 mod run;
@@ -39,6 +41,8 @@ struct Cli {
 enum Command {
     /// Start the server, with this machine as a node
     Serve(serve::Args),
+    /// Add this machine to a server, as a node that runs commands
+    Agent(agent::Args),
     /// Queue a command, show its output and exit with its code
     Run(Box<run::Args>),
     /// Submit the apps and nodes in a file
@@ -67,6 +71,9 @@ enum Command {
     /// Watch over one task's processes, for a node
     #[command(hide = true)]
     Supervise,
+    /// Become a task, for its supervisor
+    #[command(hide = true)]
+    Launch,
     /// Measure the scheduler on a fixed workload
     Bench(bench::Args),
     /// Work with configuration files
@@ -80,6 +87,7 @@ impl Command {
     /// For those that call a server.
     fn target(&mut self) -> Option<&mut Target> {
         match self {
+            Self::Agent(args) => Some(&mut args.target),
             Self::Run(args) => Some(&mut args.target),
             Self::Submit(args) => Some(&mut args.target),
             Self::Cancel(args) => Some(&mut args.target),
@@ -94,6 +102,7 @@ impl Command {
             }
             Self::Serve(_)
             | Self::Supervise
+            | Self::Launch
             | Self::Bench(_)
             | Self::Config(config::Args::Check { .. })
             | Self::Simulate(_) => None,
@@ -132,6 +141,7 @@ fn parse() -> Command {
 fn run(command: Command) -> miette::Result<ExitCode> {
     match command {
         Command::Serve(args) => serve::run(args),
+        Command::Agent(args) => agent::run(args),
         Command::Run(args) => run::run(*args),
         Command::Submit(args) => submit::run(args),
         Command::Cancel(args) => control::cancel(args),
@@ -145,6 +155,7 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Token(args) => token::run(args),
         Command::Backup(args) => backup::run(args),
         Command::Supervise => Ok(crate::agent::supervise()),
+        Command::Launch => Ok(crate::agent::launch()),
         Command::Bench(args) => bench::run(args),
         Command::Config(args) => config::run(args),
         Command::Simulate(args) => simulate::run(args),

@@ -65,7 +65,7 @@ pub struct Args {
     pub(super) target: Target,
 }
 
-fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
+pub(super) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as a name, `=` and a value")?;
     Ok((name.into(), value.into()))
 }

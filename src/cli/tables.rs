@@ -13,6 +13,7 @@ use crate::api::wire::{
     ResourceRecord, TokenRecord, Units,
 };
 use crate::client::{self, Client, Target};
+use crate::dispatch::Presence;
 use crate::spec::table::{qualified, table};
 use crate::spec::wording::{counted, span};
 
@@ -108,7 +109,13 @@ pub fn nodes(args: Args) -> Result<ExitCode> {
         [
             node.name,
             node.partition,
-            if node.drained { "drained" } else { "open" }.into(),
+            match node.agent {
+                Some(Presence::Lost) => "lost",
+                Some(Presence::Silent) => "silent",
+                _ if node.drained => "drained",
+                _ => "open",
+            }
+            .into(),
             if node.runs_commands { "yes" } else { "no" }.into(),
             node.running.to_string(),
             kinds.show(&node.used),

@@ -78,12 +78,13 @@ impl Client {
         app: &str,
         task: TaskNumber,
         stream: Stream,
+        offset: u64,
         follow: bool,
     ) -> Result<impl Read + Send + use<>> {
         let (app, task, stream) = (path_of("apps", app), task.0, stream.as_str());
         self.send(
             Method::GET,
-            &format!("{app}/logs?task={task}&stream={stream}&follow={follow}"),
+            &format!("{app}/logs?task={task}&stream={stream}&offset={offset}&follow={follow}"),
             &[],
         )
     }

@@ -13,6 +13,7 @@ use ureq::{Agent, BodyReader};
 use super::target::{Endpoint, token_from_environment};
 use super::{Error, Result, Target};
 use crate::api::{BODY_BYTES_MAX, Token, crypto_provider, read_certificates};
+use crate::server::LocalServer;
 
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
 
@@ -58,12 +59,37 @@ impl Client {
         self.decode(self.send(Method::POST, path, &body)?)
     }
 
+    /// For an agent, which must notice a connection that has gone dead.
+    pub fn post_for_node<T: DeserializeOwned>(
+        &self,
+        node: &str,
+        verb: &str,
+        body: &impl Serialize,
+        patience: Duration,
+    ) -> Result<T> {
+        let body = serde_json::to_vec(body).map_err(Error::Unwritable)?;
+        let path = format!("{}/{verb}", super::path_of("nodes", node));
+        self.decode(self.send_within(Some(patience), Method::POST, &path, &body)?)
+    }
+
     /// Sends JSON that is written already, and returns the body of a successful reply.
     pub fn send(&self, method: Method, path: &str, json: &[u8]) -> Result<BodyReader<'static>> {
+        self.send_within(None, method, path, json)
+    }
+
+    fn send_within(
+        &self,
+        patience: Option<Duration>,
+        method: Method,
+        path: &str,
+        json: &[u8],
+    ) -> Result<BodyReader<'static>> {
         let Endpoint { url, token, local } = &self.endpoint;
-        if local.as_ref().is_some_and(|server| !server.is_running()) {
-            return Err(self.no_answer("it has stopped"));
-        }
+        // It may have started again, on another port.
+        let stopped = local.as_ref().filter(|server| !server.is_running());
+        let again = stopped.map(|server| LocalServer::at(&server.data_dir).ok_or("it has stopped"));
+        let again = again.transpose().map_err(|cause| self.no_answer(cause))?;
+        let url = again.as_ref().map_or(url, |server| &server.url);
         if json.len() > BODY_BYTES_MAX {
             return Err(Error::TooLarge);
         }
@@ -73,8 +99,9 @@ impl Client {
             .header(AUTHORIZATION, format!("Bearer {}", token.reveal()))
             .header(CONTENT_TYPE, "application/json")
             .body(json);
-        let response =
-            request.map_err(ureq::Error::from).and_then(|request| self.agent.run(request));
+        let response = request.map_err(ureq::Error::from).and_then(|request| {
+            self.agent.run(self.agent.configure_request(request).timeout_global(patience).build())
+        });
         let (head, body) = response.map_err(|error| self.failure(&error))?.into_parts();
         if head.status.is_success() {
             return Ok(body.into_reader());

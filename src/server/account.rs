@@ -1,12 +1,11 @@
 //! The account that runs the server, which the admin token stands for.
 
 use allotter_actors::model::Identity;
-use nix::unistd::{Gid, Group, User, getegid, geteuid, getgroups};
+use nix::unistd::{Gid, Group, getegid, getgroups};
 
 /// An id with no name, as is common in containers, is given as its number.
 pub fn identity() -> Identity {
-    let uid = geteuid();
-    let user = User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name);
+    let user = crate::agent::own_user();
     let mut gids = getgroups().unwrap_or_default();
     gids.retain(|&gid| gid != getegid());
     gids.insert(0, getegid());

@@ -11,7 +11,8 @@ use std::path::{Path, PathBuf};
 use etcetera::BaseStrategy;
 use miette::{IntoDiagnostic, Result, WrapErr};
 
-use super::data_dir::{DataDir, TOKEN_FILE, create_private_folder, publish};
+use super::data_dir::{DataDir, TOKEN_FILE, publish};
+use crate::private;
 
 const URL_FILE: &str = "server.url";
 const LINKS_FOLDER: &str = "servers";
@@ -55,7 +56,7 @@ impl Drop for Beacon {
 
 fn link_to(data_dir: &Path) -> Result<PathBuf> {
     let folder = state_dir()?.join(LINKS_FOLDER);
-    create_private_folder(&folder).into_diagnostic()?;
+    private::create_folder(&folder).into_diagnostic()?;
     for link in links(&folder) {
         let leads_here = link.read_link().is_ok_and(|target| target == data_dir);
         if leads_here || LocalServer::at(&link).is_none() {

@@ -1,13 +1,14 @@
 //! The server's directory: private to its account, and used by one server at a time.
 
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use miette::{IntoDiagnostic, Result, WrapErr, bail, ensure};
 
 use crate::api::Token;
+use crate::private;
 
 pub const TOKEN_FILE: &str = "admin.token";
 const LOCK_FILE: &str = "server.lock";
@@ -24,17 +25,22 @@ pub struct DataDir {
 
 impl DataDir {
     pub fn open(path: &Path) -> Result<Self> {
-        Self::claim(path)
+        Self::open_for("server", path)
+    }
+
+    /// `user` is what messages call the program.
+    pub fn open_for(user: &str, path: &Path) -> Result<Self> {
+        Self::claim(user, path)
             .wrap_err_with(|| format!("cannot use the data directory {}", path.display()))
     }
 
-    fn claim(path: &Path) -> Result<Self> {
-        create_private_folder(path).into_diagnostic()?;
+    fn claim(user: &str, path: &Path) -> Result<Self> {
+        private::create_folder(path).into_diagnostic()?;
         let path = path.canonicalize().into_diagnostic()?;
         let found = path.metadata().into_diagnostic()?;
         ensure!(
             found.uid() == nix::unistd::geteuid().as_raw() && found.mode() & STICKY == 0,
-            help = "name a new directory, which the server will create",
+            help = format!("name a new directory, which the {user} will create"),
             "it is shared or belongs to another account"
         );
         fs::set_permissions(&path, Permissions::from_mode(0o700)).into_diagnostic()?;
@@ -42,8 +48,8 @@ impl DataDir {
         match lock.try_lock() {
             Ok(()) => Ok(Self { path, _lock: lock }),
             Err(TryLockError::WouldBlock) => bail!(
-                help = "stop that server, or give this one its own --data-dir",
-                "another server is already using it"
+                help = format!("stop that {user}, or give this one its own --data-dir"),
+                "another {user} is already using it"
             ),
             Err(TryLockError::Error(error)) => Err(error).into_diagnostic(),
         }
@@ -74,10 +80,6 @@ impl DataDir {
         };
         load().wrap_err_with(|| format!("cannot use {}", path.display()))
     }
-}
-
-pub(super) fn create_private_folder(path: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 fn create_private_file(path: &Path) -> io::Result<File> {

@@ -1,97 +1,98 @@
-//! Joins an agent in this process to the scheduler: decisions become its orders, and its ends
-//! become reports.
+//! The server's own machine as a node: an agent like any other, whose calls stay in this process.
 
-use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::Scheduler;
-use allotter_actors::model::{Command, Config, NodeRequest, PartitionConfig, TaskEnd};
-use miette::{Result, miette};
-use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
+use allotter_actors::model::{NodeRequest, PartitionConfig};
+use miette::{IntoDiagnostic, Result, WrapErr, ensure, miette};
+use tokio::runtime::Handle;
 
-use super::dispatcher::Dispatcher;
-use crate::agent::{Agent, LogStore, Machine, Order};
-use crate::spec::{Catalog, wording};
+use crate::agent::protocol::{Heartbeat, Link, NodeReport, Orders, Setback, Taken};
+use crate::agent::{self, Agent};
+use crate::dispatch::{Agents, Origin, Rebuff};
+use crate::spec::{NodeSpec, Settings};
 
-/// How long shutting down waits for processes that outlast SIGKILL.
-const KILL_WAIT: Duration = Duration::from_secs(10);
+const FOLDER: &str = "node";
 
-const ENDS_PER_REPORT_MAX: usize = 1024;
+/// A call that the shutdown cut off is not complained of unless the process is still there then.
+const EXIT_WAIT: Duration = Duration::from_secs(5);
 
-/// This machine as a node, before it has joined.
+/// It joins the default partition or, where there is none of that name, the first.
+pub async fn join(agents: &Arc<Agents>, data_dir: &Path, settings: &Settings) -> Result<()> {
+    let earlier = agents.local_nodes();
+    let names = || settings.scheduler.partitions.iter().map(|partition| &partition.name);
+    let default = names().find(|name| ***name == *PartitionConfig::DEFAULT_NAME);
+    let partition = earlier.first().map(|entry| &entry.node.partition).or(default);
+    let partition = partition.or(names().next()).map(ToString::to_string);
+    let spec = NodeSpec {
+        name: FOLDER.into(),
+        partition,
+        resources: agent::detect_resources()?,
+        ..NodeSpec::default()
+    };
+    let request = spec.resolve(&settings.catalog)?.remove(0);
+
+    let link = InProcess { agents: agents.clone(), runtime: Handle::current(), request };
+    let agent = Agent::open(&data_dir.join(FOLDER), None, spec, link)?;
+    for other in earlier.iter().filter(|entry| *entry.node.name != *agent.name()) {
+        agents.write_off(&other.node.name).await.into_diagnostic()?;
+    }
+    let name = agent.name().to_owned();
+    let joined = tokio::task::spawn_blocking(|| agent.join()).await.into_diagnostic()?;
+    joined.wrap_err_with(|| format!("this machine cannot be the node {name:?}"))
+}
+
+/// Removes the node that an earlier start added.
+pub async fn leave(agents: &Agents) -> Result<()> {
+    for entry in agents.local_nodes() {
+        let name = &entry.node.name;
+        ensure!(
+            entry.running == 0,
+            help = format!(
+                "start without --no-local-node, run `allotter drain {name}`, and let them end"
+            ),
+            "this machine has tasks, as the node {name:?}"
+        );
+        agents.dismiss(name).await.into_diagnostic()?;
+    }
+    Ok(())
+}
+
 #[derive(Debug)]
-pub struct LocalNode {
+struct InProcess {
+    agents: Arc<Agents>,
+    runtime: Handle,
+    /// But for its name, which the agent chooses.
     request: NodeRequest,
-    stop_grace: Duration,
-    orders: mpsc::UnboundedSender<Order>,
-    inbox: mpsc::UnboundedReceiver<Order>,
 }
 
-impl LocalNode {
-    /// It joins the default partition or, where there is none of that name, the first.
-    pub fn detect(config: &Config, stop_grace: Duration) -> Result<Self> {
-        let Machine { name, capacity } = Machine::detect()?;
-        let names = || config.partitions.iter().map(|partition| &partition.name);
-        let default = names().find(|name| ***name == *PartitionConfig::DEFAULT_NAME);
-        let partition =
-            default.or(names().next()).expect("a configuration has a partition").clone();
-        let labels = BTreeMap::new();
-        let request =
-            NodeRequest { name: name.into(), partition, capacity, labels, runs_commands: true };
-        let (orders, inbox) = mpsc::unbounded_channel();
-        Ok(Self { request, stop_grace, orders, inbox })
-    }
-
-    pub fn dispatcher(&self) -> Dispatcher {
-        Dispatcher::new(self.orders.clone())
-    }
-
-    pub async fn join(
-        self,
-        scheduler: Scheduler,
-        logs: LogStore,
-        catalog: &Catalog,
-    ) -> Result<Joined> {
-        let name = self.request.name.clone();
-        let added = scheduler.execute(Command::AddNodes(vec![self.request])).await;
-        added.map_err(|refusal| miette!("{}", wording::refusal(&refusal, catalog).message))?;
-        tracing::info!("this machine is the node {name:?}");
-
-        let (ends, outbox) = mpsc::unbounded_channel();
-        tokio::spawn(Agent::new(name.clone(), logs, self.stop_grace, ends).run(self.inbox));
-        let reporter = tokio::spawn(report(outbox, scheduler.clone()));
-        Ok(Joined { name, scheduler, stop_grace: self.stop_grace, orders: self.orders, reporter })
+impl InProcess {
+    fn call<T: Send + 'static>(
+        &self,
+        call: impl Future<Output = Result<T, Rebuff>> + Send + 'static,
+    ) -> Result<T, Setback> {
+        let Ok(answer) = pollster::block_on(self.runtime.spawn(call)) else {
+            std::thread::sleep(EXIT_WAIT);
+            return Err(Setback::Passing("the server has stopped".into()));
+        };
+        answer.map_err(|rebuff| match rebuff {
+            Rebuff::Disowned => Setback::Disowned,
+            other => Setback::Refused(miette!(help = "--no-local-node does without it", "{other}")),
+        })
     }
 }
 
-async fn report(mut outbox: mpsc::UnboundedReceiver<TaskEnd>, scheduler: Scheduler) {
-    let mut ends = Vec::new();
-    while outbox.recv_many(&mut ends, ENDS_PER_REPORT_MAX).await > 0 {
-        if let Err(refusal) = scheduler.execute(Command::Report(std::mem::take(&mut ends))).await {
-            tracing::error!("the ends of local tasks were refused: {refusal:?}");
-        }
+impl Link for InProcess {
+    fn heartbeat(&self, beat: &Heartbeat, _: Duration) -> Result<Orders, Setback> {
+        let name = beat.node.name.as_str().into();
+        let (agents, beat) = (self.agents.clone(), beat.clone());
+        let request = NodeRequest { name, runs_commands: true, ..self.request.clone() };
+        self.call(async move { agents.heartbeat(beat, request, Origin::Local).await })
     }
-}
 
-#[derive(Debug)]
-pub struct Joined {
-    name: Arc<str>,
-    scheduler: Scheduler,
-    stop_grace: Duration,
-    orders: mpsc::UnboundedSender<Order>,
-    /// Ends when the agent has, and its last end is reported.
-    reporter: JoinHandle<()>,
-}
-
-impl Joined {
-    pub async fn shut_down(self) {
-        // Otherwise the room that stopping frees would go to tasks that never start.
-        let _ = self.scheduler.execute(Command::DrainNode { node: self.name, drained: true }).await;
-        let _ = self.orders.send(Order::ShutDown);
-        if tokio::time::timeout(self.stop_grace + KILL_WAIT, self.reporter).await.is_err() {
-            tracing::warn!("leaving processes behind that SIGKILL did not stop");
-        }
+    fn report(&self, node: &str, report: NodeReport) -> Result<Taken, Setback> {
+        let (agents, node) = (self.agents.clone(), node.to_owned());
+        self.call(async move { agents.report(&node, report).await })
     }
 }

@@ -3,7 +3,6 @@
 mod account;
 mod beacon;
 mod data_dir;
-mod dispatcher;
 mod local_node;
 mod recovery;
 mod sockets;
@@ -13,20 +12,19 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use miette::{IntoDiagnostic, Result, WrapErr, miette};
+use miette::{IntoDiagnostic, Result, miette};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use beacon::Beacon;
 pub use beacon::{LocalServer, state_dir};
-use data_dir::DataDir;
-use local_node::LocalNode;
+pub use data_dir::DataDir;
 use recovery::start_scheduler;
 use sockets::Sockets;
 use watch::Watch;
 
-use crate::agent::LogStore;
 use crate::api::{self, Api, Certificate, Configuration, Keyring, Metrics, Trigger};
+use crate::dispatch::{Agents, Board, LogStore};
 use crate::spec::Settings;
 use crate::view::View;
 
@@ -43,7 +41,7 @@ pub struct Options {
     pub with_local_node: bool,
 }
 
-/// Runs until SIGTERM or SIGINT. It installs the process's metrics recorder, so call it once.
+/// Runs until SIGTERM or SIGINT, and leaves tasks running. It installs the process's metrics recorder, so call it once.
 pub fn serve(options: Options) -> Result<()> {
     actix_web::rt::System::new().block_on(run(options))
 }
@@ -54,34 +52,29 @@ async fn run(options: Options) -> Result<()> {
     let file = options.config.as_ref().map(std::path::absolute).transpose().into_diagnostic()?;
     let watch = file.clone().map(Watch::new);
     let settings = options.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
-    let Settings { server, catalog, scheduler: config } = &settings;
+    let Settings { server, scheduler: config, .. } = &settings;
     let listen = server.check_address(options.listen.unwrap_or(server.listen))?;
     let certificate = server.tls.as_ref().map(Certificate::load).transpose()?.map(Arc::new);
     let data_dir = options.data_dir.or_else(|| server.data_dir.clone());
     let data_dir = DataDir::open(&data_dir.map_or_else(state_dir, Ok)?)?;
     let keyring = Keyring::open(data_dir.path(), &data_dir.admin_token()?, account::identity())?;
     let Sockets { listeners, public_url, local_url } = Sockets::bind(listen, certificate.clone())?;
-    let logs =
-        LogStore::empty(data_dir.logs()).into_diagnostic().wrap_err("cannot clear old logs")?;
+    let logs = LogStore::open(data_dir.logs(), server.task_log_max).into_diagnostic()?;
     let stop_asked = stop_signal().into_diagnostic()?;
     raise_open_files_limit();
 
     let metrics = Metrics::install()?;
     let view = View::new(config);
-    let local = options
-        .with_local_node
-        .then(|| LocalNode::detect(config, server.stop_grace))
-        .transpose()?;
-    let (mirror, mut dispatcher) = (view.clone(), local.as_ref().map(LocalNode::dispatcher));
-    let committed = move |batch| match &mut dispatcher {
-        None => mirror.apply(batch),
-        Some(dispatcher) => dispatcher.commit(batch, &mirror),
-    };
-    let (scheduler, store) = start_scheduler(&data_dir, &settings, &view, committed).await?;
-    let local = match local {
-        Some(local) => Some(local.join(scheduler.clone(), logs.clone(), catalog).await?),
-        None => None,
-    };
+    let board = Board::new(logs.clone());
+    let (scheduler, store) = start_scheduler(&data_dir, &settings, &view, &board).await?;
+    let state = (scheduler.clone(), view.clone());
+    let agents = Agents::open(data_dir.path(), server.clone(), state, (board, logs))?;
+    if options.with_local_node {
+        local_node::join(&agents, data_dir.path(), &settings).await?;
+    } else {
+        local_node::leave(&agents).await?;
+    }
+    actix_web::rt::spawn(agents.clone().call_the_roll_for_ever());
 
     let configuration =
         Arc::new(Configuration::new(file, settings, scheduler.clone(), store.clone(), certificate));
@@ -90,7 +83,7 @@ async fn run(options: Options) -> Result<()> {
         watch.spawn(configuration.clone()).into_diagnostic()?;
     }
 
-    let api = Api { scheduler, store: store.clone(), view, configuration, logs, metrics };
+    let api = Api { scheduler, store: store.clone(), view, configuration, agents, metrics };
     let http = api::server(api, keyring, listeners)?;
     let handle = http.handle();
     let mut http = actix_web::rt::spawn(http);
@@ -100,9 +93,6 @@ async fn run(options: Options) -> Result<()> {
     tokio::select! {
         () = stop_asked => tracing::info!("shutting down"),
         ended = &mut http => return Err(miette!("the HTTP server has stopped: {ended:?}")),
-    }
-    if let Some(local) = local {
-        local.shut_down().await;
     }
     // Before the port is given up, so that no client takes its next owner for this server.
     drop(beacon);

@@ -9,17 +9,18 @@ use miette::{IntoDiagnostic, Result, WrapErr, miette};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::data_dir::DataDir;
+use crate::dispatch::Board;
 use crate::spec::Settings;
 use crate::store::Store;
 use crate::view::View;
 
-/// Every batch is on disk before `committed` gets it, and nobody is answered before that returns.
-/// It must put the batch in the view. The view has the whole stored state when this returns.
+/// Every batch is on disk before the view and the board get it, and nobody is answered before
+/// they have. They have the whole stored state when this returns.
 pub async fn start_scheduler(
     data_dir: &DataDir,
     settings: &Settings,
-    view: &View,
-    mut committed: impl FnMut(Vec<Event>) + Send + 'static,
+    view: &Arc<View>,
+    board: &Arc<Board>,
 ) -> Result<(Scheduler, Arc<Store>)> {
     // Caught for good, so that a limit on file sizes fails a write and does not end the process.
     drop(signal(SignalKind::from_raw(nix::libc::SIGXFSZ)).into_diagnostic()?);
@@ -27,12 +28,14 @@ pub async fn start_scheduler(
     let (mut writer, history) =
         Store::open(data_dir.path(), &settings.catalog).wrap_err_with(refusal)?;
     let store = writer.store();
+    let recall = |story| board.commit(story, |story| view.recall(story));
+    let (view, board) = (view.clone(), board.clone());
     let commit = move |batch: Vec<Event>| {
         writer.commit(&batch);
-        committed(batch);
+        board.commit(batch, |batch| view.apply(batch));
     };
     let (config, records) = (settings.scheduler.clone(), history.into_iter().flatten());
-    let scheduler = Scheduler::recover(config, records, |story| view.recall(story), commit);
+    let scheduler = Scheduler::recover(config, records, recall, commit);
     let scheduler = scheduler.map_err(explain).wrap_err_with(refusal)?.heeding(store.clone());
     // Answered after the first commit, which brings the queues' totals.
     scheduler.blockers(Vec::new()).await;

@@ -12,10 +12,16 @@ use super::limits::ResourceSpec;
 use super::partitions::{self, PartitionSpec};
 use super::queues::QueueSpec;
 use super::wording::quoted;
-use super::{Amounts, Catalog, Document, FieldError, Span, Table, Within, check_count};
+use super::{
+    Amounts, Catalog, Document, FieldError, Kind, Quantity, Span, Table, Within, check_count,
+};
 
 const DEFAULT_PORT: u16 = 9080;
 const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(5);
+const DEFAULT_NODE_TIMEOUT: Duration = Duration::from_secs(120);
+const NODE_TIMEOUT_MIN: Duration = Duration::from_secs(1);
+const DEFAULT_TASK_LOG_MAX: u64 = 64 << 20;
+const TASK_LOG_MAX_MIN: u64 = 64 << 10;
 pub const THREADS_MAX: usize = 256;
 const ROUND_SIZE_MAX: usize = 1 << 20;
 const APPS_MAX: usize = 10_000_000;
@@ -39,6 +45,10 @@ pub struct ServerSettings {
     pub data_dir: Option<PathBuf>,
     /// How long a command has between SIGTERM and SIGKILL.
     pub stop_grace: Duration,
+    /// How long an agent may be silent before its node is lost.
+    pub node_timeout: Duration,
+    /// Bytes that are kept of each stream of a task.
+    pub task_log_max: u64,
     pub tls: Option<TlsFiles>,
     /// Whether plain HTTP may be served beyond loopback.
     pub behind_tls_proxy: bool,
@@ -57,6 +67,8 @@ impl Default for ServerSettings {
             listen: (Ipv4Addr::LOCALHOST, DEFAULT_PORT).into(),
             data_dir: None,
             stop_grace: DEFAULT_STOP_GRACE,
+            node_timeout: DEFAULT_NODE_TIMEOUT,
+            task_log_max: DEFAULT_TASK_LOG_MAX,
             tls: None,
             behind_tls_proxy: false,
         }
@@ -105,8 +117,10 @@ impl Settings {
 
     fn check_fixed_keys(&self, new: &Self) -> Result<(), FieldError> {
         let fixed = |settings: &Self| {
-            let (ServerSettings { listen, tls, behind_tls_proxy, data_dir, stop_grace }, tuning) =
-                (&settings.server, settings.scheduler.tuning);
+            let (
+                ServerSettings { listen, tls, behind_tls_proxy, data_dir, stop_grace, .. },
+                tuning,
+            ) = (&settings.server, settings.scheduler.tuning);
             let data_dir = data_dir.as_ref().map(|path| format!("{path:?}"));
             [
                 ("server.listen", listen.to_string()),
@@ -114,6 +128,11 @@ impl Settings {
                 ("server.behind_tls_proxy", behind_tls_proxy.to_string()),
                 ("server.data_dir", data_dir.unwrap_or_else(|| "the default".into())),
                 ("server.stop_grace", Span(*stop_grace).to_string()),
+                ("server.node_timeout", Span(settings.server.node_timeout).to_string()),
+                (
+                    "server.task_log_max",
+                    Kind::Bytes.show_exactly(settings.server.task_log_max as i64),
+                ),
                 ("scheduler.threads", tuning.threads.to_string()),
                 ("scheduler.shard_size", tuning.shard_size.to_string()),
             ]
@@ -154,6 +173,8 @@ struct ServerSpec {
     behind_tls_proxy: bool,
     data_dir: Option<PathBuf>,
     stop_grace: Option<Span>,
+    node_timeout: Option<Span>,
+    task_log_max: Option<Quantity>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -223,8 +244,27 @@ impl ServerSpec {
         let listen = listen.within("listen")?;
         let (tls, behind_tls_proxy) = (self.tls, self.behind_tls_proxy);
         let stop_grace = self.stop_grace.map_or(DEFAULT_STOP_GRACE, |span| span.0);
-        let settings =
-            ServerSettings { listen, tls, behind_tls_proxy, data_dir: self.data_dir, stop_grace };
+        let node_timeout = self.node_timeout.map_or(DEFAULT_NODE_TIMEOUT, |span| span.0);
+        if node_timeout < NODE_TIMEOUT_MIN {
+            let message = format!("it must be at least {}", Span(NODE_TIMEOUT_MIN));
+            return Err(FieldError::new(message).within("node_timeout"));
+        }
+        let read = |amount| Kind::Bytes.read(&amount).map(|exact| exact.floor as u64);
+        let task_log_max =
+            self.task_log_max.map_or(Ok(DEFAULT_TASK_LOG_MAX), read).within("task_log_max")?;
+        if task_log_max < TASK_LOG_MAX_MIN {
+            let message = format!("it must be at least \"{}Ki\"", TASK_LOG_MAX_MIN >> 10);
+            return Err(FieldError::new(message).within("task_log_max"));
+        }
+        let settings = ServerSettings {
+            listen,
+            tls,
+            behind_tls_proxy,
+            data_dir: self.data_dir,
+            stop_grace,
+            node_timeout,
+            task_log_max,
+        };
         settings.check_address(listen).within("listen")?;
         Ok(settings)
     }

@@ -30,6 +30,12 @@ fn open_apps_fill_a_cluster_to_the_brim() {
 }
 
 #[test]
+fn commands_run_through_a_servers_own_node() {
+    // It fails unless all have finished.
+    assert_eq!(bench::measure_commands(20, 1, Path::new(PROGRAM)).unwrap().commands, 20);
+}
+
+#[test]
 fn tasks_of_many_sizes_are_packed() {
     let plan = Plan::mixed(30);
     both_targets_place(&plan, plan.tasks.len());

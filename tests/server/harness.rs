@@ -1,8 +1,9 @@
 //! An account with its own home directory, and a server in it.
 
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{Read, Write};
 use std::ops::Deref;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
@@ -114,6 +115,24 @@ impl Drop for Running {
 
 pub struct Account(TempDir);
 
+/// Tasks outlive their server and their agent, so each supervisor is told that its lease is over.
+impl Drop for Account {
+    fn drop(&mut self) {
+        let home = glob::Pattern::escape(&self.0.path().to_string_lossy());
+        let mut options = File::options();
+        options.write(true).custom_flags(nix::libc::O_NONBLOCK);
+        let start = Instant::now();
+        for leash in glob::glob(&format!("{home}/**/runs/*/leash")).unwrap().flatten() {
+            while let Ok(mut leash) = options.open(&leash)
+                && start.elapsed() < DEADLINE
+            {
+                let _ = leash.write_all(b"{\"lease\":{\"stop_at\":0,\"kill_at\":0}}\n");
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        }
+    }
+}
+
 impl Account {
     pub fn new() -> Self {
         Self(TempDir::new().unwrap())
@@ -164,6 +183,7 @@ impl Account {
     /// Returns the server's process and URL once it is ready.
     pub fn serve(&self, options: &str) -> (Running, String) {
         let mut command = self.command(&format!("serve --listen 127.0.0.1:0 {options}"));
+        command.env("TMPDIR", self.path(""));
         let mut process =
             Running::start(command.env("ALLOTTER_TOKEN", "the-servers").env("SERVERS_SECRET", "1"));
         let url = eventually("the server to listen", || {
@@ -222,6 +242,16 @@ impl Server {
         let (process, url) = account.serve(options);
         let token = fs::read_to_string(account.path(Self::DATA_DIR).join("admin.token")).unwrap();
         Self { process, url, token: token.trim().into(), account }
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> Finished {
+        self.process.signal(signal);
+        self.process.finish()
+    }
+
+    /// On another port.
+    pub fn start_again(&mut self, options: &str) {
+        (self.process, self.url) = self.account.serve(options);
     }
 
     /// `call` is a method and a path. No token is added.

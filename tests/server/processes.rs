@@ -82,22 +82,17 @@ fn a_script_that_is_killed_does_not_go_on_to_its_next_line() {
 }
 
 #[test]
-fn shutting_down_stops_the_tasks_first() {
+fn what_a_supervisor_left_when_it_died_unseen_is_killed_before_the_room_is_released() {
     let mut server = Server::start();
-    let (mut run, tree) = spread(&server, "wait");
-    server.process.signal(Signal::SIGTERM);
-    server.process.finish().success();
+    let (mut run, tree) = spread(&server, "echo $PPID > supervisor; wait");
+    let supervisor = server.process_in("supervisor");
+    server.stop(Signal::SIGKILL);
+    kill(supervisor, Signal::SIGKILL).unwrap();
+    eventually("the supervisor to go", || (!is_alive(supervisor)).then_some(()));
+    server.start_again("");
+    server.await_app("tree", "state", "failed");
     assert_eq!(tree.map(is_alive), [false; 3]);
-    assert_ne!(run.finish().code, Some(0));
-}
-
-#[test]
-fn tasks_do_not_outlive_a_server_that_is_killed() {
-    let server = Server::start();
-    let (mut run, tree) = spread(&server, "wait");
-    server.process.signal(Signal::SIGKILL);
-    eventually("the tree to go", || (tree.map(is_alive) == [false; 3]).then_some(()));
-    run.finish().says(1, "no server answers");
+    run.finish().says(137, "the task's supervisor has died");
 }
 
 #[test]

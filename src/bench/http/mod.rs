@@ -1,6 +1,7 @@
 //! A real server, driven as a resource manager would: a few connections write while
 //! another follows the decisions.
 
+pub(super) mod commands;
 pub(super) mod durable;
 mod requests;
 mod server;

@@ -23,6 +23,9 @@ const CONFIG_FILE: &str = "allotter.toml";
 const LOG_FILE: &str = "server.log";
 const READY_POLL: Duration = Duration::from_millis(5);
 
+/// More of them for `allotter serve`.
+type Options = &'static [&'static str];
+
 pub(super) struct Server {
     pub id: u32,
     data_dir: PathBuf,
@@ -32,10 +35,14 @@ pub(super) struct Server {
 
 impl Server {
     pub fn start(program: &Path, config: &Config) -> Result<Self> {
+        Self::start_with(program, config, &["--no-local-node"])
+    }
+
+    pub fn start_with(program: &Path, config: &Config, options: Options) -> Result<Self> {
         let running = Arc::new(Mutex::new(None));
         stop_on_signal(Arc::clone(&running)).into_diagnostic()?;
         let mut slot = running.lock();
-        let started = Running::spawn(program, config).into_diagnostic();
+        let started = Running::spawn(program, config, options).into_diagnostic();
         let started = started.and_then(Running::ready).wrap_err("cannot start a server")?;
         let (id, data_dir) = (started.child.id(), started.folder.path().to_owned());
         *slot = Some(started);
@@ -55,7 +62,7 @@ impl Server {
     pub fn start_again(&mut self, program: &Path) -> Result<()> {
         let mut slot = self.running.lock();
         let mut running = slot.take().expect("only the end of the process takes it");
-        running.child = serve(program, running.folder.path()).into_diagnostic()?;
+        running.child = serve(program, running.folder.path(), running.options).into_diagnostic()?;
         self.id = running.child.id();
         *slot = Some(running.ready().wrap_err("cannot start the server again")?);
         Ok(())
@@ -89,19 +96,20 @@ fn stop_on_signal(running: Arc<Mutex<Option<Running>>>) -> io::Result<()> {
 struct Running {
     child: Child,
     folder: TempDir,
+    options: Options,
 }
 
 impl Running {
-    fn spawn(program: &Path, config: &Config) -> io::Result<Self> {
+    fn spawn(program: &Path, config: &Config, options: Options) -> io::Result<Self> {
         let folder = TempDir::with_prefix("allotter-bench-")?;
         let path = std::path::absolute(folder.path())?;
         fs::write(path.join(CONFIG_FILE), to_toml(config))?;
-        let child = serve(program, &path)?;
-        Ok(Self { child, folder })
+        let child = serve(program, &path, options)?;
+        Ok(Self { child, folder, options })
     }
 
     fn kill(&mut self) {
-        // It runs no commands. These fail only if it has gone.
+        // Any commands end by themselves. These fail only if it has gone.
         let _ = self.child.kill();
         let _ = self.child.wait();
     }
@@ -127,10 +135,12 @@ impl Drop for Running {
     }
 }
 
-fn serve(program: &Path, folder: &Path) -> io::Result<Child> {
+fn serve(program: &Path, folder: &Path, options: Options) -> io::Result<Child> {
     let path = std::path::absolute(folder)?;
     Command::new(program)
-        .args(["serve", "--no-local-node", "--listen", "127.0.0.1:0", "--data-dir"])
+        .arg("serve")
+        .args(options)
+        .args(["--listen", "127.0.0.1:0", "--data-dir"])
         .arg(&path)
         .arg("--config")
         .arg(path.join(CONFIG_FILE))

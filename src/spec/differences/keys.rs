@@ -20,7 +20,15 @@ pub const NONE: &str = "none";
 const INHERITED: &str = "inherited";
 
 pub fn server(settings: &Settings) -> Keys {
-    let ServerSettings { listen, tls, behind_tls_proxy, data_dir, stop_grace } = &settings.server;
+    let ServerSettings {
+        listen,
+        tls,
+        behind_tls_proxy,
+        data_dir,
+        stop_grace,
+        node_timeout,
+        task_log_max,
+    } = &settings.server;
     let data_dir = or(data_dir.as_ref().map(|path| format!("{path:?}")), NONE);
     vec![
         ("listen", listen.to_string()),
@@ -29,6 +37,8 @@ pub fn server(settings: &Settings) -> Keys {
         ("behind_tls_proxy", behind_tls_proxy.to_string()),
         ("data_dir", data_dir),
         ("stop_grace", Span(*stop_grace).to_string()),
+        ("node_timeout", Span(*node_timeout).to_string()),
+        ("task_log_max", task_log_max.to_string()),
     ]
 }
 

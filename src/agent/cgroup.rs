@@ -1,0 +1,218 @@
+//! Holds a task to the CPU and memory that it asked for, in a control group beneath the agent's own.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use nix::unistd::Pid;
+use serde::{Deserialize, Serialize};
+
+const MOUNT: &str = "/sys/fs/cgroup";
+
+/// Version 2 lets a group have processes or limited children, but not both, so the agent lives here.
+const AGENTS_LEAF: &str = "allotter-agent";
+
+/// The kernel's default, and its shortest quota.
+const PERIOD_MICROS: i64 = 100_000;
+const QUOTA_MICROS_MIN: i64 = 1000;
+
+/// The kernel may count a process for a moment after its exit.
+const REMOVAL_WAIT: Duration = Duration::from_secs(2);
+const REMOVAL_PAUSE: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum Cgroup {
+    V1 { cpu: PathBuf, memory: PathBuf },
+    V2(PathBuf),
+}
+
+impl Cgroup {
+    /// The group that tasks' groups go under, once it is known that they can.
+    pub fn parent() -> io::Result<Self> {
+        let own = Self::find(Path::new(MOUNT), &fs::read_to_string("/proc/self/cgroup")?)?;
+        if let Self::V2(folder) = &own {
+            delegate(folder)?;
+        }
+        let trial = own.child(&super::made_up_id());
+        let created = trial.create(0, 0);
+        trial.remove();
+        created.map(|()| own)
+    }
+
+    fn find(mount: &Path, memberships: &str) -> io::Result<Self> {
+        let of = |controller: &str| {
+            memberships.lines().find_map(|line| {
+                let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
+                let is_it = controllers.split(',').any(|listed| listed == controller);
+                // Such a path leads out of this process's namespace.
+                (is_it && !path.starts_with("..")).then(|| mount.join(controller).join(path))
+            })
+        };
+        match (of("cpu"), of("memory"), of("")) {
+            (Some(cpu), Some(memory), _) => Ok(Self::V1 { cpu, memory }),
+            (.., Some(mut folder)) => {
+                if folder.ends_with(AGENTS_LEAF) {
+                    folder.pop();
+                }
+                Ok(Self::V2(folder))
+            }
+            _ => Err(io::Error::other("this process is in no cpu and memory cgroup")),
+        }
+    }
+
+    pub fn child(&self, mark: &str) -> Self {
+        let name = format!("allotter-{mark}");
+        match self {
+            Self::V1 { cpu, memory } => {
+                Self::V1 { cpu: cpu.join(&name), memory: memory.join(name) }
+            }
+            Self::V2(folder) => Self::V2(folder.join(name)),
+        }
+    }
+
+    /// An amount of 0 is no limit.
+    pub fn create(&self, millicores: i64, memory_bytes: i64) -> io::Result<()> {
+        for folder in self.folders() {
+            fs::create_dir(folder).map_err(|error| about(folder, &error))?;
+        }
+        self.limit(millicores, memory_bytes)
+    }
+
+    fn limit(&self, millicores: i64, memory_bytes: i64) -> io::Result<()> {
+        let quota = millicores.saturating_mul(PERIOD_MICROS / 1000).max(QUOTA_MICROS_MIN);
+        // The kernel may be built without quotas or swap, and version 1 refuses a quota above its
+        // parent's, which binds anyway.
+        let if_it_can = |set: io::Result<()>| match set.as_ref().map_err(io::Error::kind) {
+            Err(ErrorKind::NotFound | ErrorKind::InvalidInput) => Ok(()),
+            _ => set,
+        };
+        // In either version, one CPU weighs as much as a group that nobody has touched.
+        match self {
+            _ if millicores == 0 => {}
+            Self::V1 { cpu, .. } => {
+                set(cpu, "cpu.shares", millicores.saturating_mul(1024) / 1000)?;
+                if_it_can(set(cpu, "cpu.cfs_quota_us", quota))?;
+            }
+            Self::V2(folder) => {
+                set(folder, "cpu.weight", (millicores / 10).clamp(1, 10_000))?;
+                if_it_can(set(folder, "cpu.max", format!("{quota} {PERIOD_MICROS}")))?;
+            }
+        }
+        match self {
+            _ if memory_bytes == 0 => Ok(()),
+            Self::V1 { memory, .. } => {
+                set(memory, "memory.limit_in_bytes", memory_bytes)?;
+                if_it_can(set(memory, "memory.memsw.limit_in_bytes", memory_bytes))
+            }
+            Self::V2(folder) => {
+                set(folder, "memory.max", memory_bytes)?;
+                if_it_can(set(folder, "memory.swap.max", 0))
+            }
+        }
+    }
+
+    /// Moves this process in. It must have one thread.
+    pub fn enter(&self) -> io::Result<()> {
+        // A thread that moves itself does not wait for a lock that the whole machine shares.
+        let file = if matches!(self, Self::V1 { .. }) { "tasks" } else { "cgroup.procs" };
+        self.folders().into_iter().try_for_each(|folder| set(folder, file, 0))
+    }
+
+    pub fn processes(&self) -> Vec<Pid> {
+        let listed = read(self.folders()[0], "cgroup.procs");
+        // One in another namespace is listed as 0.
+        listed
+            .lines()
+            .filter_map(|id| id.parse().ok().filter(|&id| id > 0))
+            .map(Pid::from_raw)
+            .collect()
+    }
+
+    pub fn saw_oom_kill(&self) -> bool {
+        let events = match self {
+            Self::V1 { memory, .. } => read(memory, "memory.oom_control"),
+            Self::V2(folder) => read(folder, "memory.events"),
+        };
+        events.lines().filter_map(|line| line.strip_prefix("oom_kill ")).any(|count| count != "0")
+    }
+
+    pub fn remove(&self) {
+        let started = Instant::now();
+        for folder in self.folders() {
+            while fs::remove_dir(folder).is_err_and(|error| error.kind() == ErrorKind::ResourceBusy)
+                && started.elapsed() < REMOVAL_WAIT
+            {
+                std::thread::sleep(REMOVAL_PAUSE);
+            }
+        }
+    }
+
+    fn folders(&self) -> Vec<&Path> {
+        match self {
+            Self::V1 { cpu, memory } => vec![cpu, memory],
+            Self::V2(folder) => vec![folder],
+        }
+    }
+}
+
+/// Lets the children of a version 2 group have limits.
+fn delegate(folder: &Path) -> io::Result<()> {
+    let enable = || set(folder, "cgroup.subtree_control", "+cpu +memory");
+    match enable() {
+        Err(error) if error.kind() == ErrorKind::ResourceBusy => {}
+        enabled => return enabled,
+    }
+    if Cgroup::V2(folder.into()).processes() != [Pid::this()] {
+        return Err(io::Error::other(format!("other processes share {}", folder.display())));
+    }
+    let leaf = folder.join(AGENTS_LEAF);
+    fs::create_dir_all(&leaf).map_err(|error| about(&leaf, &error))?;
+    set(&leaf, "cgroup.procs", 0)?;
+    enable()
+}
+
+fn read(folder: &Path, file: &str) -> String {
+    fs::read_to_string(folder.join(file)).unwrap_or_default()
+}
+
+fn set(folder: &Path, file: &str, value: impl ToString) -> io::Result<()> {
+    let path = folder.join(file);
+    let opened = File::options().write(true).open(&path);
+    let written = opened.and_then(|mut file| file.write_all(value.to_string().as_bytes()));
+    written.map_err(|error| about(&path, &error))
+}
+
+fn about(path: &Path, error: &io::Error) -> io::Error {
+    io::Error::new(error.kind(), format!("{}: {error}", path.display()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_parent_is_the_agents_own_group_in_either_version() {
+        let find = |memberships| Cgroup::find(Path::new("/m"), memberships).ok();
+        let v1 = Cgroup::V1 { cpu: "/m/cpu".into(), memory: "/m/memory/a:b".into() };
+        assert_eq!(find("4:memory:/a:b\n3:cpuset:/x\n1:cpu,cpuacct:/\n0::/y\n"), Some(v1));
+        for own in ["0::/a.service\n", "0::/a.service/allotter-agent\n"] {
+            assert_eq!(find(own), Some(Cgroup::V2("/m/a.service".into())));
+        }
+        assert_eq!(find("0::/../outside\n"), None);
+    }
+
+    #[test]
+    fn version_2_gets_its_limits_in_its_own_units() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, files) = (folder.path(), ["cpu.weight", "cpu.max", "memory.max"]);
+        files.iter().for_each(|file| fs::write(path.join(file), "").unwrap());
+        let group = Cgroup::V2(path.into());
+        group.limit(2500, 1 << 30).unwrap();
+        assert_eq!(files.map(|file| read(path, file)), ["250", "250000 100000", "1073741824"]);
+        for (events, killed) in [("oom 1\noom_kill 0\n", false), ("oom 1\noom_kill 2\n", true)] {
+            fs::write(path.join("memory.events"), events).unwrap();
+            assert_eq!(group.saw_oom_kill(), killed);
+        }
+    }
+}

@@ -1,0 +1,34 @@
+//! The variables that a task gets.
+
+use super::machine::{VISIBLE_GPUS, gpu_names};
+use super::tree::MARK_VARIABLE;
+use super::{Assignment, gang};
+use crate::client::TOKEN_VARIABLE;
+
+/// All that a task inherits from the agent, where it does not set them itself. The rest of the
+/// agent's environment may hold secrets.
+const INHERITED: [&str; 3] = ["PATH", "LANG", "TZ"];
+const INHERITED_BY_THE_AGENTS_OWNER: [&str; 4] = ["HOME", "USER", "LOGNAME", "TMPDIR"];
+
+pub(super) fn complete(task: &mut Assignment, node: &str, owner: &str, mark: &str) {
+    let Assignment { environment, app, task, user, gpus, .. } = task;
+    let owners = INHERITED_BY_THE_AGENTS_OWNER.into_iter().filter(|_| user == owner);
+    for name in INHERITED.into_iter().chain(owners) {
+        if let Ok(value) = std::env::var(name) {
+            environment.entry(name.into()).or_insert(value);
+        }
+    }
+    for name in gang::VARIABLES.into_iter().chain([TOKEN_VARIABLE]) {
+        environment.remove(name);
+    }
+    let fixed = [
+        ("ALLOTTER_APP", app.clone()),
+        ("ALLOTTER_TASK", task.to_string()),
+        ("ALLOTTER_NODE", node.into()),
+        (MARK_VARIABLE, mark.into()),
+        (VISIBLE_GPUS, gpu_names(gpus)),
+        // So that a number means the same device to every task, and to nvidia-smi.
+        ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
+    ];
+    environment.extend(fixed.map(|(name, value)| (name.into(), value)));
+}

@@ -1,0 +1,100 @@
+//! The agent's folder: who it is, and a folder for each run. The caller keeps it private and locked.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use miette::{IntoDiagnostic, Result, WrapErr, ensure};
+use serde::{Deserialize, Serialize};
+
+use super::folder::Folder;
+use super::made_up_id;
+use crate::private::{self, Versioned};
+
+const IDENTITY_FILE: &str = "agent.json";
+const RUNS_FOLDER: &str = "runs";
+
+/// Placement numbers mean something only to the server that knows this identity.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Identity {
+    pub node: String,
+    pub agent: String,
+    pub joined: bool,
+}
+
+impl Versioned for Identity {
+    /// Also of the runs' folders.
+    const VERSION: u32 = 1;
+}
+
+impl Identity {
+    pub fn new(node: String) -> Self {
+        Self { node, agent: made_up_id(), joined: false }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Home {
+    path: PathBuf,
+    /// Processes that were started under another one are not there any more, or were never ours.
+    pub instance: String,
+}
+
+impl Home {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        let runs = path.join(RUNS_FOLDER);
+        private::create_folder(&runs)?;
+        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
+        let instance = format!("{}-{}", boot.trim(), runs.metadata()?.ino());
+        Ok(Self { path: path.into(), instance })
+    }
+
+    /// A node keeps its name when the machine's changes, unless it is given another.
+    pub fn identity(&self, name: Option<String>) -> Result<Identity> {
+        let path = self.path.join(IDENTITY_FILE);
+        let known = path.exists().then(|| private::load::<Identity>(&path)).transpose()?;
+        let is_idle = self.runs().into_diagnostic()?.is_empty();
+        if let Some(known) = known.filter(|known| known.joined || name.is_some()) {
+            if name.as_ref().is_none_or(|name| *name == known.node) {
+                return Ok(known);
+            }
+            ensure!(
+                is_idle,
+                help = "keep that name, or give this node its own --data-dir",
+                "it holds tasks of the node {:?}",
+                known.node
+            );
+        }
+        let host = || nix::unistd::gethostname().map(|name| name.to_string_lossy().into_owned());
+        let identity = Identity::new(name.map_or_else(host, Ok).into_diagnostic()?);
+        self.save(&identity)?;
+        Ok(identity)
+    }
+
+    pub fn save(&self, identity: &Identity) -> Result<()> {
+        let path = self.path.join(IDENTITY_FILE);
+        let saved = private::save(&path, identity).into_diagnostic();
+        saved.wrap_err_with(|| format!("cannot write {}", path.display()))
+    }
+
+    pub fn run(&self, placement: u64) -> Folder {
+        Folder(self.path.join(RUNS_FOLDER).join(placement.to_string()))
+    }
+
+    pub fn runs(&self) -> io::Result<Vec<u64>> {
+        let entries: Vec<_> =
+            fs::read_dir(self.path.join(RUNS_FOLDER))?.collect::<Result<_, _>>()?;
+        Ok(entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+    }
+
+    pub fn remove(&self, placement: u64) {
+        let Folder(path) = self.run(placement);
+        match fs::remove_dir_all(&path) {
+            Err(error) if error.kind() != ErrorKind::NotFound => {
+                tracing::warn!("cannot delete {}: {error}", path.display());
+            }
+            _ => {}
+        }
+    }
+}

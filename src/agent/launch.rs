@@ -1,0 +1,111 @@
+//! The step between a supervisor and its task: this process enters the task's cgroup, takes on
+//! its submitter's account, and becomes the command. What it says goes to the task's log.
+
+use std::convert::Infallible;
+use std::ffi::CString;
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::fchown;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
+
+use nix::sys::stat::{Mode, umask};
+use nix::unistd::{User, geteuid, initgroups, setgid, setuid};
+
+use super::Assignment;
+use super::folder::{Folder, Job};
+
+// The exit codes that shells use.
+pub(super) const CANNOT_START: u8 = 126;
+const NOT_FOUND: u8 = 127;
+
+struct Failure {
+    code: u8,
+    message: String,
+}
+
+impl Failure {
+    fn new(message: String) -> Self {
+        Self { code: CANNOT_START, message }
+    }
+}
+
+impl<E: std::error::Error> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self::new(format!("cannot start the task: {error}"))
+    }
+}
+
+/// The whole of the hidden `launch` subcommand, which starts in the run's folder.
+pub fn launch() -> ExitCode {
+    let Err(Failure { code, message }) = become_task();
+    let _ = writeln!(io::stderr(), "allotter: {message}");
+    code.into()
+}
+
+/// An id with no name, as is common in containers, is given as its number.
+pub fn own_user() -> String {
+    let uid = geteuid();
+    User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
+}
+
+fn become_task() -> Result<Infallible, Failure> {
+    let Job { task, cgroup, .. } = Folder(".".into()).job()?;
+    let Assignment { user, command: words, directory, environment, .. } = task;
+    let program = words.first().map_or("", String::as_str);
+    let mut command = Command::new(program);
+    command.args(words.iter().skip(1)).env_clear().envs(&environment);
+
+    let account = other_account(&user)?;
+    if let Some(cgroup) = cgroup {
+        cgroup.enter()?;
+    }
+    let mut home = environment.get("HOME").map(Into::into);
+    if let Some(account) = account {
+        take_on(&account)?;
+        command.env("HOME", &account.dir).env("USER", &user).env("LOGNAME", &user);
+        home = Some(account.dir);
+    }
+    // After the change of account, which would clear it.
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
+
+    // With the user's own rights.
+    let directory = directory.or(home.filter(|home| home.is_dir())).unwrap_or_else(|| "/".into());
+    std::env::set_current_dir("/")?;
+    std::env::set_current_dir(&directory).map_err(|error| {
+        Failure::new(format!("cannot enter the directory {directory:?}: {error}"))
+    })?;
+    if let Some(mask) = task.umask {
+        umask(Mode::from_bits_truncate(mask as _));
+    }
+    let error = command.exec();
+    Err(Failure {
+        code: if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_START },
+        message: format!("cannot run {program:?}: {error}"),
+    })
+}
+
+/// `None` for the agent's own.
+fn other_account(user: &str) -> Result<Option<User>, Failure> {
+    let owner = own_user();
+    if user == owner {
+        return Ok(None);
+    }
+    if !geteuid().is_root() {
+        return Err(Failure::new(format!(
+            "this node runs only the tasks of {owner:?}, and not those of {user:?}: its agent is not root"
+        )));
+    }
+    let missing = || Failure::new(format!("the user {user:?} has no account on this node"));
+    User::from_name(user)?.map(Some).ok_or_else(missing)
+}
+
+fn take_on(account: &User) -> Result<(), Failure> {
+    // Otherwise the task could not open /dev/stdout.
+    let uid = Some(account.uid.as_raw());
+    fchown(io::stdout(), uid, None)?;
+    fchown(io::stderr(), uid, None)?;
+    initgroups(&CString::new(account.name.as_str())?, account.gid)?;
+    setgid(account.gid)?;
+    Ok(setuid(account.uid)?)
+}

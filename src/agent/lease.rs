@@ -1,0 +1,46 @@
+//! How long tasks may run without word from the server.
+//!
+//! The server counts its timeout from when it got a heartbeat, and the lease counts from when that
+//! was sent, so the lease ends first however late the answer comes.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+/// Of the server's timeout. The rest is for processes to die, and for clocks that differ in rate.
+const STOP_AFTER: f64 = 0.8;
+const KILL_AFTER: f64 = 0.9;
+
+/// In readings of [`uptime`].
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(super) struct Lease {
+    pub stop_at: f64,
+    pub kill_at: f64,
+}
+
+impl Lease {
+    pub fn new(sent_at: f64, timeout: Duration) -> Self {
+        let after = |share| sent_at + timeout.as_secs_f64() * share;
+        Self { stop_at: after(STOP_AFTER), kill_at: after(KILL_AFTER) }
+    }
+
+    pub fn has_lapsed(self) -> bool {
+        uptime().is_none_or(|now| now >= self.stop_at)
+    }
+
+    pub fn is_over(self) -> bool {
+        uptime().is_none_or(|now| now >= self.kill_at)
+    }
+
+    /// Until the next of its two times.
+    pub fn time_left(self) -> Duration {
+        let next = if self.has_lapsed() { self.kill_at } else { self.stop_at };
+        uptime().and_then(|now| Duration::try_from_secs_f64(next - now).ok()).unwrap_or_default()
+    }
+}
+
+/// Seconds on a clock that all processes share, that nobody sets, and that runs on while the
+/// machine sleeps.
+pub(super) fn uptime() -> Option<f64> {
+    std::fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()
+}

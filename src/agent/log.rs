@@ -1,0 +1,152 @@
+//! One stream of a task's output, on its node or on the server. It is kept in pieces, so that its
+//! middle can be dropped while every byte keeps its offset.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+/// The first and the latest ones.
+const PIECES_MAX: usize = 8;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Stream {
+    #[default]
+    Stdout,
+    Stderr,
+}
+
+impl Stream {
+    pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Stdout => "stdout",
+            Self::Stderr => "stderr",
+        }
+    }
+}
+
+/// The path of the first piece. The others are in a folder beside it, named by their offsets.
+/// It has one writer at a time, and any number of readers.
+#[derive(Clone, Debug)]
+pub struct Log(pub PathBuf);
+
+#[derive(Clone, Copy)]
+struct Piece {
+    start: u64,
+    end: u64,
+}
+
+impl Log {
+    /// All that was ever written, whether or not it is kept.
+    pub fn length(&self) -> u64 {
+        self.pieces().last().map_or(0, |last| last.end)
+    }
+
+    /// The first bytes that are kept from `offset` on, and their own offset.
+    pub fn read(&self, offset: u64, bytes_max: u64) -> io::Result<Option<(u64, Vec<u8>)>> {
+        loop {
+            let mut pieces = self.pieces().into_iter();
+            let Some(piece) = pieces.find(|piece| piece.end > offset.max(piece.start)) else {
+                return Ok(None);
+            };
+            let file = match File::open(self.path(piece.start)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                opened => opened?,
+            };
+            let from = offset.max(piece.start);
+            let mut bytes = vec![0; bytes_max.min(piece.end - from) as usize];
+            file.read_exact_at(&mut bytes, from - piece.start)?;
+            return Ok(Some((from, bytes)));
+        }
+    }
+
+    /// Skips what it has already, and returns its new length. `kept_max` bounds its size on disk.
+    pub fn write(&self, offset: u64, bytes: &[u8], kept_max: u64) -> io::Result<u64> {
+        let piece_max = (kept_max / PIECES_MAX as u64).max(1);
+        let end = offset.saturating_add(bytes.len() as u64);
+        loop {
+            let pieces = self.pieces();
+            let last = pieces.last().copied().unwrap_or(Piece { start: 0, end: 0 });
+            let from = offset.max(last.end);
+            if from >= end {
+                return Ok(last.end);
+            }
+            let continues = from == last.end && last.end - last.start < piece_max;
+            let start = if continues { last.start } else { from };
+            if !continues {
+                fs::create_dir_all(self.later_pieces())?;
+                let surplus = (pieces.len() + 1).saturating_sub(PIECES_MAX);
+                let mut dropped = pieces.iter().skip(1).take(surplus);
+                dropped.try_for_each(|piece| fs::remove_file(self.path(piece.start)))?;
+            }
+            let until = end.min(start.saturating_add(piece_max));
+            let mut file =
+                File::options().create(true).append(true).mode(0o600).open(self.path(start))?;
+            file.write_all(&bytes[(from - offset) as usize..(until - offset) as usize])?;
+            if until == end {
+                return Ok(end);
+            }
+        }
+    }
+
+    /// In order. Sizes are read after names, so a piece that has a successor is seen whole.
+    fn pieces(&self) -> Vec<Piece> {
+        let names = fs::read_dir(self.later_pieces()).into_iter().flatten().flatten();
+        let later = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+        let mut starts: Vec<u64> = later.chain([0]).collect();
+        starts.sort_unstable();
+        let piece =
+            |start| Some(Piece { start, end: start + self.path(start).metadata().ok()?.len() });
+        starts.into_iter().filter_map(piece).collect()
+    }
+
+    fn path(&self, start: u64) -> PathBuf {
+        if start == 0 { self.0.clone() } else { self.later_pieces().join(start.to_string()) }
+    }
+
+    fn later_pieces(&self) -> PathBuf {
+        self.0.with_added_extension("more")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use rand_chacha::ChaCha8Rng;
+
+    use super::*;
+
+    fn byte_at(offset: u64) -> u8 {
+        (offset % 251) as u8
+    }
+
+    #[test]
+    fn writes_that_repeat_or_skip_leave_the_start_and_the_end_at_their_offsets() {
+        const KEPT_MAX: u64 = 800;
+        let (folder, mut rng) = (tempfile::tempdir().unwrap(), ChaCha8Rng::seed_from_u64(1));
+        let (log, mut length) = (Log(folder.path().join("log")), 0_u64);
+        for step in 0..200 {
+            let skipped = if step > 10 && rng.random_ratio(1, 10) { 70 } else { 0 };
+            let offset = length.saturating_sub(rng.random_range(0..60)) + skipped;
+            let end = offset + rng.random_range(1..300);
+            let bytes: Vec<_> = (offset..end).map(byte_at).collect();
+            length = length.max(end);
+            assert_eq!(log.write(offset, &bytes, KEPT_MAX).unwrap(), length);
+
+            let (mut next, mut kept) = (0, 0);
+            while let Some((from, bytes)) = log.read(next, 64).unwrap() {
+                assert!(from >= next && (from == 0) == (next == 0));
+                (next, kept) = (from + bytes.len() as u64, kept + bytes.len() as u64);
+                assert_eq!(bytes, (from..next).map(byte_at).collect::<Vec<_>>());
+            }
+            assert_eq!((next, log.length()), (length, length));
+            assert!(kept <= KEPT_MAX && (step > 10 || kept >= length.min(KEPT_MAX / 8 * 7)));
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! What an agent and the server say to each other. Both calls state how things stand, so any of
+//! them may be lost or repeated.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Stream;
+use crate::spec::NodeSpec;
+
+/// The way to the server. Calls block.
+pub trait Link: Send + Sync + std::fmt::Debug {
+    /// Gives up after `patience`.
+    fn heartbeat(&self, beat: &Heartbeat, patience: Duration) -> Result<Orders, Setback>;
+
+    fn report(&self, node: &str, report: NodeReport) -> Result<Taken, Setback>;
+}
+
+#[derive(Debug)]
+pub enum Setback {
+    /// The server does not know this agent, so nothing that it runs is that server's.
+    Disowned,
+    /// Trying again will not help until somebody has mended something.
+    Refused(miette::Report),
+    Passing(String),
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Heartbeat {
+    /// Made up by the agent, and kept in its data directory.
+    pub agent: String,
+    /// Differs after a reboot, and for a copy of that directory.
+    pub instance: String,
+    /// Whether a server has ever taken this `agent` in.
+    pub joined: bool,
+    pub node: NodeSpec,
+    /// The placements that it runs.
+    pub running: Vec<u64>,
+    /// Those that it is stopping, or whose end it has yet to report.
+    pub stopping: Vec<u64>,
+    /// The version of each roster that it has, by app.
+    pub rosters: BTreeMap<u64, u64>,
+    /// Whether the answer may wait a few seconds for something to say.
+    pub wait: bool,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Orders {
+    /// The tasks may be started elsewhere this long after the heartbeat was sent.
+    pub timeout_ms: Option<u64>,
+    pub start: Vec<Assignment>,
+    pub stop: Vec<u64>,
+    /// Those that have changed, and those of the tasks to start.
+    #[schema(value_type = Vec<Roster>)]
+    pub rosters: Vec<Arc<Roster>>,
+}
+
+/// One run of a task.
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Assignment {
+    pub placement: u64,
+    pub app_id: u64,
+    pub app: String,
+    pub task: u32,
+    pub user: String,
+    pub command: Vec<String>,
+    #[schema(value_type = Option<String>)]
+    pub directory: Option<PathBuf>,
+    pub environment: BTreeMap<String, String>,
+    pub umask: Option<u32>,
+    /// 0 is no limit.
+    pub millicores: i64,
+    /// 0 is no limit.
+    pub memory_bytes: i64,
+    /// Counted from 0 among the node's.
+    pub gpus: Vec<u32>,
+    /// Between SIGTERM and SIGKILL.
+    pub stop_grace_ms: u64,
+    pub log_bytes_max: u64,
+    /// Where the task's earlier runs left its stdout and its stderr.
+    pub log_offsets: [u64; 2],
+}
+
+/// A gang's members.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Roster {
+    pub app_id: u64,
+    /// The decision that changed it last.
+    pub version: u64,
+    /// Elastic members included, so that every rank is below it.
+    pub size: u32,
+    pub min: u32,
+    /// Of the members that run and have not been told to stop. A member's rank is its task number.
+    #[schema(value_type = BTreeMap<u32, String>)]
+    pub nodes: BTreeMap<u32, Arc<str>>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct NodeReport {
+    pub agent: String,
+    pub output: Vec<Output>,
+    /// Each comes with or after the last of its output, when none of its processes is left.
+    pub ends: Vec<End>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Output {
+    pub placement: u64,
+    pub stream: Stream,
+    /// In the task's log.
+    pub offset: u64,
+    /// In Base64.
+    #[serde(with = "in_base64")]
+    #[schema(value_type = String)]
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct End {
+    pub placement: u64,
+    /// None if it never started, or was stopped through no fault of its own. It then waits again.
+    pub exit_code: Option<u8>,
+}
+
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct Taken {
+    /// For each output, how long its log is now, or null if no more of it is wanted.
+    pub lengths: Vec<Option<u64>>,
+}
+
+mod in_base64 {
+    use base64::Engine;
+    use base64::engine::general_purpose::STANDARD;
+    use serde::{Deserialize, Deserializer, Serializer, de};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&STANDARD.encode(bytes))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
+        STANDARD.decode(String::deserialize(from)?).map_err(de::Error::custom)
+    }
+}

@@ -1,0 +1,193 @@
+//! The runs that the agent has, from their start until the server has taken their end.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::process::ExitStatusExt;
+use std::process::{Child, Stdio};
+use std::sync::Arc;
+use std::thread;
+
+use nix::unistd::Pid;
+use parking_lot::{Condvar, Mutex};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
+
+use super::folder::{Ending, Folder, Job, Pipes, Tug};
+use super::gang::Peers;
+use super::home::Home;
+use super::launch::CANNOT_START;
+use super::lease::Lease;
+use super::supervisor::{SIGNALLED, exit_code, own_program};
+use super::tree;
+
+/// Rings that are taken for one.
+const RINGS_AT_ONCE: usize = 4096;
+
+#[derive(Debug)]
+pub(super) struct Runs {
+    pub home: Home,
+    pub table: Mutex<Table>,
+    /// Of `table.news`.
+    pub changed: Condvar,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Table {
+    /// By placement.
+    pub runs: BTreeMap<u64, Run>,
+    /// Those that may have something to report.
+    pub news: BTreeSet<u64>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Run {
+    /// With its app's id.
+    pub gang: Option<(u64, Arc<Peers>)>,
+    /// Where each stream starts in the task's log, and how much of it the server has.
+    pub log_offsets: [u64; 2],
+    pub sent: [u64; 2],
+    pub is_stopping: bool,
+    pub ending: Option<Ending>,
+    /// The last line of its stderr, for when no supervisor could write one.
+    pub remark: Option<String>,
+}
+
+impl Runs {
+    /// Takes over what an earlier agent left.
+    pub fn adopt(home: Home) -> io::Result<Arc<Self>> {
+        let runs = Arc::new(Self { home, table: Mutex::default(), changed: Condvar::new() });
+        let mut gangs = BTreeMap::new();
+        for placement in runs.home.runs()? {
+            let folder = runs.home.run(placement);
+            let (bell, started) = (folder.listen()?, folder.started());
+            if bell.is_none() && started.is_none() && folder.ending().is_none() {
+                // The server will order it again.
+                runs.home.remove(placement);
+                continue;
+            }
+            let mut job = folder.job().unwrap_or_default();
+            let is_ours = job.instance == runs.home.instance;
+            let gang = job.gang_folder.take().filter(|_| is_ours).map(|folder| {
+                let peers = gangs.entry(folder.clone());
+                peers.or_insert_with(|| Arc::new(Peers::adopt(folder))).clone()
+            });
+            runs.enter(placement, &job, gang);
+            let runs = runs.clone();
+            thread::Builder::new().spawn(move || runs.watch(placement, &job, bell, None))?;
+        }
+        Ok(runs)
+    }
+
+    pub fn start(self: &Arc<Self>, job: Job, gang: Option<Arc<Peers>>) {
+        let (placement, runs) = (job.task.placement, self.clone());
+        self.enter(placement, &job, gang);
+        let folder = self.home.run(placement);
+        let started = folder.create(&job).and_then(|Pipes { leash, ringer, bell }| {
+            thread::Builder::new().spawn(move || match spawn_supervisor(&folder, leash, ringer) {
+                Ok(child) => runs.watch(placement, &job, Some(bell), Some(child)),
+                Err(error) => runs.fail(placement, &error),
+            })
+        });
+        if let Err(error) = started {
+            self.fail(placement, &error);
+        }
+    }
+
+    /// One that never started is reported as lost.
+    pub fn stop(&self, placement: u64) {
+        let mut table = self.table.lock();
+        if let Some(run) = table.runs.get_mut(&placement) {
+            // If it failed, the server will order it again.
+            run.is_stopping = self.home.run(placement).tug(Tug::Stop).is_ok();
+            return;
+        }
+        drop(table);
+        self.end(placement, Ending::Lost, None);
+    }
+
+    pub fn renew(&self, lease: Lease) {
+        for placement in self.live() {
+            // It may have ended since.
+            let _ = self.home.run(placement).tug(Tug::Lease(lease));
+        }
+    }
+
+    /// Returns when all have gone. Nobody is told of their ends.
+    pub fn abandon(&self) {
+        while let live = self.live()
+            && !live.is_empty()
+        {
+            live.into_iter().for_each(|placement| self.stop(placement));
+            self.changed.wait_for(&mut self.table.lock(), super::RETRY_PAUSE_MAX);
+        }
+        let Table { runs, .. } = std::mem::take(&mut *self.table.lock());
+        runs.into_keys().for_each(|placement| self.home.remove(placement));
+    }
+
+    fn live(&self) -> Vec<u64> {
+        let table = self.table.lock();
+        table.runs.iter().filter(|(_, run)| run.ending.is_none()).map(|(&key, _)| key).collect()
+    }
+
+    fn enter(&self, placement: u64, job: &Job, gang: Option<Arc<Peers>>) {
+        let gang = gang.map(|peers| (job.task.app_id, peers));
+        let run = Run { gang, log_offsets: job.task.log_offsets, ..Run::default() };
+        self.table.lock().runs.insert(placement, run);
+    }
+
+    fn watch(&self, placement: u64, job: &Job, bell: Option<File>, child: Option<Child>) {
+        if child.is_none() {
+            self.note(placement, |_| {});
+        }
+        if let Some(mut bell) = bell {
+            while !matches!(bell.read(&mut [0; RINGS_AT_ONCE]), Ok(0)) {
+                self.note(placement, |_| {});
+            }
+        }
+        let folder = self.home.run(placement);
+        if let Some(ending) = folder.ending() {
+            self.end(placement, ending, None);
+            return drop(child.map(|mut child| child.wait()));
+        }
+        let was_started = folder.started().is_some_and(|under| under == self.home.instance);
+        if was_started {
+            let session = child.as_ref().map(|child| Pid::from_raw(child.id() as i32));
+            tree::kill_strays(&job.mark, job.cgroup.as_ref(), session);
+            job.cgroup.iter().for_each(|cgroup| cgroup.remove());
+        }
+        let died = Some("the task's supervisor has died".into());
+        match child.and_then(|mut child| child.wait().ok()) {
+            // It handles these from its first moments on.
+            Some(status) if matches!(status.signal(), Some(SIGINT | SIGTERM | SIGHUP)) => {
+                self.end(placement, Ending::Lost, None);
+            }
+            Some(status) => self.end(placement, Ending::Exited(exit_code(status)), died),
+            None if was_started => {
+                self.end(placement, Ending::Exited(SIGNALLED + SIGKILL as u8), died);
+            }
+            None => self.end(placement, Ending::Lost, None),
+        }
+    }
+
+    pub fn fail(&self, placement: u64, error: &io::Error) {
+        tracing::error!(placement, "cannot start a task: {error}");
+        let remark = format!("the node cannot start the task: {error}");
+        self.end(placement, Ending::Exited(CANNOT_START), Some(remark));
+    }
+
+    fn end(&self, placement: u64, ending: Ending, remark: Option<String>) {
+        self.note(placement, |run| (run.ending, run.remark) = (Some(ending), remark));
+    }
+
+    fn note(&self, placement: u64, change: impl FnOnce(&mut Run)) {
+        let mut table = self.table.lock();
+        change(table.runs.entry(placement).or_default());
+        table.news.insert(placement);
+        self.changed.notify_all();
+    }
+}
+
+fn spawn_supervisor(folder: &Folder, leash: File, ringer: File) -> io::Result<Child> {
+    let mut command = own_program("supervise");
+    command.current_dir(&folder.0).stdin(leash).stdout(ringer).stderr(Stdio::null()).spawn()
+}

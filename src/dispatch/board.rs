@@ -1,0 +1,166 @@
+//! The tasks on each node that runs commands, so that a heartbeat looks at its own node alone.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use allotter_actors::model::{Allocation, App, AppId, Decision, DecisionKind, Event, Seq};
+use parking_lot::Mutex;
+use rustc_hash::{FxHashMap, FxHashSet};
+use tokio::sync::watch;
+
+use super::LogStore;
+use crate::agent::protocol::Roster;
+
+#[derive(Debug)]
+pub struct Board {
+    state: Mutex<State>,
+    logs: Arc<LogStore>,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    nodes: HashMap<Arc<str>, Desk>,
+    /// Of the gangs that have a command and have not ended.
+    rosters: FxHashMap<AppId, Arc<Roster>>,
+}
+
+#[derive(Debug, Default)]
+struct Desk {
+    /// By placement.
+    tasks: BTreeMap<u64, Placed>,
+    /// When there may be something new to tell its agent.
+    changed: watch::Sender<()>,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Placed {
+    pub allocation: Arc<Allocation>,
+    pub is_stopping: bool,
+}
+
+impl Board {
+    pub fn new(logs: Arc<LogStore>) -> Arc<Self> {
+        Arc::new(Self { state: Mutex::default(), logs })
+    }
+
+    /// Takes in a batch after `show` has put it in the view, and whole, so that members of a gang
+    /// that are placed together know of each other.
+    pub fn commit(&self, batch: Vec<Event>, show: impl FnOnce(Vec<Event>)) {
+        let (mut selected, mut forgotten) = (Vec::new(), Vec::new());
+        for event in &batch {
+            match event {
+                Event::AppForgotten(app) => forgotten.push(app.id),
+                event if matters(event) => selected.push(event.clone()),
+                _ => {}
+            }
+        }
+        show(batch);
+        forgotten.into_iter().for_each(|app| self.logs.forget(app));
+        let mut state = self.state.lock();
+        let gangs: FxHashSet<_> = selected.into_iter().filter_map(|one| state.apply(one)).collect();
+        let rosters = gangs.iter().filter_map(|app| state.rosters.get(app));
+        let desks = rosters.flat_map(|one| one.nodes.values()).filter_map(|n| state.nodes.get(n));
+        desks.for_each(|desk| desk.changed.send_replace(()));
+    }
+
+    pub(super) fn nodes(&self) -> Vec<Arc<str>> {
+        self.state.lock().nodes.keys().cloned().collect()
+    }
+
+    pub(super) fn has_node(&self, node: &str) -> bool {
+        self.state.lock().nodes.contains_key(node)
+    }
+
+    pub(super) fn changes(&self, node: &str) -> Option<watch::Receiver<()>> {
+        self.state.lock().nodes.get(node).map(|desk| desk.changed.subscribe())
+    }
+
+    pub(super) fn tasks(&self, node: &str) -> BTreeMap<u64, Placed> {
+        self.state.lock().nodes.get(node).map(|desk| desk.tasks.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn roster(&self, app: AppId) -> Option<Arc<Roster>> {
+        self.state.lock().rosters.get(&app).cloned()
+    }
+}
+
+/// Few events do, in a cluster that a resource manager drives.
+fn matters(event: &Event) -> bool {
+    match event {
+        Event::Decision(Decision { kind, .. }) => allocation_of(kind)
+            .is_some_and(|placed| placed.shape.has_command || placed.app.request.gang),
+        Event::AppAccepted(app) | Event::AppEnded { app, .. } => app.request.gang,
+        Event::NodeChanged { node, .. } | Event::NodeRemoved(node) => node.runs_commands,
+        _ => false,
+    }
+}
+
+fn allocation_of(kind: &DecisionKind) -> Option<&Arc<Allocation>> {
+    match kind {
+        DecisionKind::Placed(allocation)
+        | DecisionKind::Stopping { allocation, .. }
+        | DecisionKind::Released { allocation, .. } => Some(allocation),
+        DecisionKind::Rejected { .. } => None,
+    }
+}
+
+impl State {
+    /// Returns the gang whose members the event changes.
+    fn apply(&mut self, event: Event) -> Option<AppId> {
+        match event {
+            Event::AppAccepted(app) => self.rosters.extend(empty_roster(&app).map(|r| (app.id, r))),
+            Event::AppEnded { app, .. } => drop(self.rosters.remove(&app.id)),
+            Event::NodeChanged { node, .. } => {
+                self.nodes.entry(node.name.clone()).or_default();
+            }
+            Event::NodeRemoved(node) => drop(self.nodes.remove(&node.name)),
+            Event::Decision(Decision { seq, kind, .. }) => {
+                let allocation = allocation_of(&kind)?;
+                if let Some(desk) = self.nodes.get_mut(&allocation.node.name) {
+                    desk.apply(seq, &kind);
+                }
+                let roster = Arc::make_mut(self.rosters.get_mut(&allocation.app.id)?);
+                if matches!(kind, DecisionKind::Placed(_)) {
+                    roster.nodes.insert(allocation.task.0, allocation.node.name.clone());
+                } else {
+                    roster.nodes.remove(&allocation.task.0)?;
+                }
+                roster.version = seq.0;
+                return Some(allocation.app.id);
+            }
+            _ => {}
+        }
+        None
+    }
+}
+
+impl Desk {
+    fn apply(&mut self, seq: Seq, kind: &DecisionKind) {
+        match kind {
+            DecisionKind::Placed(allocation) if allocation.shape.has_command => {
+                let allocation = allocation.clone();
+                self.tasks.insert(seq.0, Placed { allocation, is_stopping: false });
+            }
+            DecisionKind::Stopping { placement, .. } => {
+                self.tasks.entry(placement.0).and_modify(|task| task.is_stopping = true);
+            }
+            DecisionKind::Released { placement, .. } => {
+                return drop(self.tasks.remove(&placement.0));
+            }
+            _ => return,
+        }
+        self.changed.send_replace(());
+    }
+}
+
+fn empty_roster(app: &App) -> Option<Arc<Roster>> {
+    let groups = || app.request.groups.iter();
+    groups().any(|group| group.launch.is_some()).then(|| {
+        Arc::new(Roster {
+            app_id: app.id.0,
+            size: groups().map(|group| group.count).sum(),
+            min: groups().map(|group| group.min).sum(),
+            ..Roster::default()
+        })
+    })
+}

@@ -1,0 +1,189 @@
+//! The server's side of its agents: who runs each node, what each should run, and the logs that
+//! they send. Everything here follows from committed state, so nothing needs to be replayed.
+
+mod admission;
+mod board;
+mod calls;
+mod logs;
+mod register;
+mod silence;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use allotter_actors::Scheduler;
+use allotter_actors::model::{Command, NodeRequest, Refusal, Resources};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+pub use self::board::Board;
+pub use self::logs::LogStore;
+use self::register::{Entry, Register};
+use crate::spec::ServerSettings;
+use crate::view::{NodeEntry, View};
+
+/// A heartbeat with nothing to answer is held for a tenth of the timeout, and no longer than this.
+const HOLD_MAX: Duration = Duration::from_secs(5);
+
+/// A node takes no new tasks once so many heartbeats are missing.
+const HOLDS_UNTIL_SILENT: u32 = 3;
+
+#[derive(Debug)]
+pub struct Agents {
+    scheduler: Scheduler,
+    view: Arc<View>,
+    board: Arc<Board>,
+    pub logs: Arc<LogStore>,
+    register: Register,
+    settings: ServerSettings,
+    members: Mutex<HashMap<Arc<str>, Arc<Member>>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// This process, which cannot be cut off from itself.
+    Local,
+    Remote,
+}
+
+/// How a node's agent is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Presence {
+    Connected,
+    /// The node keeps its tasks, and takes no more.
+    Silent,
+    /// Its tasks wait again, and its resources do not count.
+    Lost,
+}
+
+/// Why an agent's call was not taken.
+#[derive(Debug, thiserror::Error)]
+pub enum Rebuff {
+    #[error("this server does not know that agent")]
+    Disowned,
+    #[error("another agent has this node, and keeps it until it is lost or has gone with no tasks")]
+    Taken,
+    #[error("{0}")]
+    Conflict(&'static str),
+    #[error("the scheduler refused: {:?}", .0.fault)]
+    Refused(Refusal),
+    #[error("cannot write in the server's data directory: {0}")]
+    Disk(#[from] std::io::Error),
+}
+
+/// A node that runs commands.
+#[derive(Debug)]
+struct Member {
+    /// Held by whatever tells the scheduler of the node. A plain heartbeat does not wait for it.
+    turn: tokio::sync::Mutex<()>,
+    standing: Mutex<Standing>,
+}
+
+#[derive(Debug)]
+struct Standing {
+    entry: Option<Entry>,
+    /// Of the agent that was last heard by this process.
+    instance: Option<String>,
+    /// As the agent described it, while its heartbeats need no closer look.
+    admitted: Option<NodeRequest>,
+    presence: Presence,
+    heard_at: Instant,
+    /// When every lease that was given has run out. Never, for the server's own node.
+    lost_at: Option<Instant>,
+}
+
+impl Member {
+    fn new(entry: Option<Entry>, presence: Presence, timeout: Option<Duration>) -> Arc<Self> {
+        let heard_at = Instant::now();
+        let lost_at = timeout.map(|timeout| heard_at + timeout);
+        let standing =
+            Standing { entry, instance: None, admitted: None, presence, heard_at, lost_at };
+        Arc::new(Self { turn: tokio::sync::Mutex::new(()), standing: Mutex::new(standing) })
+    }
+}
+
+impl Standing {
+    fn is_of(&self, agent: &str) -> bool {
+        self.entry.as_ref().is_some_and(|entry| entry.agent == agent)
+    }
+
+    fn is_local(&self) -> bool {
+        self.entry.as_ref().is_some_and(|entry| entry.timeout.is_none())
+    }
+}
+
+impl Agents {
+    /// The view and the board must have the recovered state. Every node gets a whole timeout from
+    /// now, since it may have been given a lease just before the restart.
+    pub fn open(
+        data_dir: &Path,
+        settings: ServerSettings,
+        (scheduler, view): (Scheduler, Arc<View>),
+        (board, logs): (Arc<Board>, Arc<LogStore>),
+    ) -> miette::Result<Arc<Self>> {
+        let register = Register::open(data_dir)?;
+        let mut members = HashMap::new();
+        for name in board.nodes() {
+            let entry = register.load(&name)?;
+            let timeout = entry.as_ref().map_or(Some(settings.node_timeout), |entry| entry.timeout);
+            let has_nothing = |node: &NodeEntry| node.capacity == Resources::ZERO;
+            let was_lost = view.read().nodes.named(&name).is_some_and(has_nothing);
+            let presence = if was_lost { Presence::Lost } else { Presence::Silent };
+            members.insert(name, Member::new(entry, presence, timeout));
+        }
+        logs.sweep(|app| view.read().apps.get(app).is_some());
+        let members = Mutex::new(members);
+        Ok(Arc::new(Self { scheduler, view, board, logs, register, settings, members }))
+    }
+
+    /// `None` for a node that has no agent.
+    pub fn presence(&self, node: &str) -> Option<Presence> {
+        let member = self.member(node).filter(|_| self.board.has_node(node))?;
+        Some(member.standing.lock().presence)
+    }
+
+    /// Those that the server's own process has run.
+    pub fn local_nodes(&self) -> Vec<NodeEntry> {
+        let local = self.all().into_iter().filter(|(_, member)| member.standing.lock().is_local());
+        local.filter_map(|(name, _)| self.node(&name)).collect()
+    }
+
+    fn member(&self, node: &str) -> Option<Arc<Member>> {
+        self.members.lock().get(node).cloned()
+    }
+
+    fn all(&self) -> Vec<(Arc<str>, Arc<Member>)> {
+        self.members.lock().iter().map(|(name, member)| (name.clone(), member.clone())).collect()
+    }
+
+    fn node(&self, name: &str) -> Option<NodeEntry> {
+        self.view.read().nodes.named(name).cloned()
+    }
+
+    fn hold(&self) -> Duration {
+        HOLD_MAX.min(self.settings.node_timeout / 10)
+    }
+
+    fn is_silent(&self, standing: &Standing) -> bool {
+        standing.heard_at.elapsed() > self.hold() * HOLDS_UNTIL_SILENT
+    }
+
+    async fn execute(&self, command: Command) -> Result<(), Rebuff> {
+        self.scheduler.execute(command).await.map(drop).map_err(Rebuff::Refused)
+    }
+
+    /// Once this returns, the board has every task that the node holds.
+    async fn suspend(&self, node: &Arc<str>, member: &Member) -> Result<(), Rebuff> {
+        {
+            let presence = &mut member.standing.lock().presence;
+            if *presence == Presence::Connected {
+                *presence = Presence::Silent;
+            }
+        }
+        self.execute(Command::SuspendNode { node: node.clone(), suspended: true }).await
+    }
+}

@@ -1,0 +1,61 @@
+//! Which agent has each node, in a small file apiece. A restarted server could not otherwise tell
+//! an agent that has not yet started a task from a stranger that knows nothing of it.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use miette::{IntoDiagnostic, Result, WrapErr};
+use ring::digest::{SHA256, digest};
+use serde::{Deserialize, Serialize};
+
+use crate::private::{self, Versioned};
+use crate::spec::Amounts;
+
+const FOLDER: &str = "agents";
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct Entry {
+    pub node: String,
+    pub agent: String,
+    /// That its leases are drawn from. None for the server's own node.
+    pub timeout: Option<Duration>,
+    /// As the agent gave them. An operator's own amounts hold until these change.
+    pub resources: Amounts,
+}
+
+impl Versioned for Entry {
+    const VERSION: u32 = 1;
+}
+
+#[derive(Debug)]
+pub(super) struct Register(PathBuf);
+
+impl Register {
+    pub fn open(data_dir: &Path) -> Result<Self> {
+        let folder = data_dir.join(FOLDER);
+        let created = private::create_folder(&folder).into_diagnostic();
+        created.wrap_err_with(|| format!("cannot create {}", folder.display()))?;
+        Ok(Self(folder))
+    }
+
+    pub fn load(&self, node: &str) -> Result<Option<Entry>> {
+        let path = self.path(node);
+        path.exists().then(|| private::load(&path)).transpose()
+    }
+
+    pub async fn save(&self, entry: Entry) -> io::Result<()> {
+        let path = self.path(&entry.node);
+        tokio::task::spawn_blocking(move || private::save(&path, &entry)).await?
+    }
+
+    /// An entry counts for nothing without its node, so one that stays does no harm.
+    pub fn remove(&self, node: &str) {
+        let _ = std::fs::remove_file(self.path(node));
+    }
+
+    fn path(&self, node: &str) -> PathBuf {
+        let hash = digest(&SHA256, node.as_bytes());
+        self.0.join(hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+    }
+}

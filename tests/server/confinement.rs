@@ -1,0 +1,92 @@
+//! A task is kept to its GPUs, its memory and CPU, and a bounded log.
+
+use std::fs;
+
+use crate::harness::{Running, Server, UNTIL_GO, eventually};
+
+#[test]
+fn gpus_are_detected_and_a_task_sees_only_its_own() {
+    for (allowed, first, second) in [(None, "0", "1,2"), (Some("5,7,9,11"), "5", "7,9")] {
+        let server = Server::for_manager("");
+        server.write("nvidia-smi", "#!/bin/sh\nprintf '0\\n1\\n2\\n'");
+        // A file that this process has written may still be open in a child that it is starting.
+        let install = ["-D", "nvidia-smi", "bin/nvidia-smi"];
+        Running::start(server.program("install").args(install)).finish().success();
+        let mut command = server.agent_command(&server.url, "n", "--data-dir n");
+        command
+            .env("PATH", server.path("bin"))
+            .envs(allowed.map(|list| ("CUDA_VISIBLE_DEVICES", list)));
+        let _agent = Running::start(&mut command);
+        let start = |options, then: &str| {
+            let mut command =
+                server.script(options, &format!("echo ${{CUDA_VISIBLE_DEVICES-unset}}.; {then}"));
+            Running::start(command.env("CUDA_VISIBLE_DEVICES", "0,1,2"))
+        };
+        assert_eq!(start("", "").finish().success(), ".\n");
+        assert_eq!(server.get("/v1/nodes/n")["resources"]["gpu"], 3000);
+        let mut half = start("--gpu 0.5", UNTIL_GO);
+        half.await_text("stdout", ".");
+        assert_eq!(start("--gpu 2", "").finish().success(), format!("{second}.\n"));
+        server.write("go", "");
+        assert_eq!(half.finish().success(), format!("{first}.\n"));
+    }
+}
+
+#[test]
+fn a_task_is_held_to_its_request_where_cgroups_can_be_made() {
+    let server = Server::start();
+    let script = format!("cat /proc/self/cgroup; echo end; {UNTIL_GO}");
+    let mut run = Running::start(&mut server.script("--cpu 250m", &script));
+    run.await_text("stdout", "end");
+    let (own, its) = (fs::read_to_string("/proc/self/cgroup").unwrap(), run.text("stdout"));
+    let moved: Vec<_> = own.lines().zip(its.lines()).filter(|(own, its)| own != its).collect();
+    let is_unconfined =
+        server.process.text("stderr").contains("will not be held to their requests");
+    assert_eq!(moved.is_empty(), is_unconfined);
+    if is_unconfined {
+        return;
+    }
+    assert!(moved.iter().all(|(own, its)| its.starts_with(own)), "{moved:?}");
+    let folder = |line: &str| {
+        format!("/sys/fs/cgroup/{}", line.split_once(':').unwrap().1.replacen(':', "", 1))
+    };
+    let folders: Vec<_> = moved.iter().map(|(_, its)| folder(its)).collect();
+    let files = folders
+        .iter()
+        .flat_map(|one| ["cpu.max", "cpu.cfs_quota_us"].map(|file| format!("{one}/{file}")));
+    let quota: String = files.filter_map(|file| fs::read_to_string(file).ok()).collect();
+    assert_eq!(quota.split_whitespace().next(), Some("25000"));
+    server.write("go", "");
+    run.finish().success();
+    assert!(folders.iter().all(|folder| !fs::exists(folder).unwrap()));
+
+    let hog = "dd if=/dev/zero of=/dev/null bs=96M count=1";
+    server.allotter(&format!("run --memory 192Mi {hog}")).success();
+    server.allotter(&format!("run --memory 32Mi {hog}")).says(137, "the 32Mi that it asked for");
+}
+
+#[test]
+fn a_long_log_keeps_its_start_and_its_end_and_says_what_was_cut() {
+    let server = Server::with_config("server.task_log_max = '64Ki'");
+    let written: String = (1..=100_000).map(|number| format!("{number}\n")).collect();
+    server.allotter("run --name long --detach seq 100000").success();
+    server.await_app("long", "state", "finished");
+    let (log, mut offset) = (server.allotter("logs long").success(), 0);
+    let mut kept = 0;
+    for (index, part) in log.split("\n[allotter: ").enumerate() {
+        let (cut, text) =
+            part.split_once(" bytes of output were cut here]\n").unwrap_or(("0", part));
+        offset += cut.parse::<usize>().unwrap();
+        assert!((index == 0) == (offset == 0) && written[offset..].starts_with(text));
+        (offset, kept) = (offset + text.len(), kept + text.len());
+    }
+    assert!(offset == written.len() && (32 << 10..=64 << 10).contains(&kept), "{kept}");
+    let data = server.path(Server::DATA_DIR);
+    let files = glob::glob(&format!("{}/task-logs/**/*", data.display())).unwrap().flatten();
+    let on_disk: u64 =
+        files.filter(|one| one.is_file()).map(|one| one.metadata().unwrap().len()).sum();
+    assert_eq!(on_disk, kept as u64);
+    eventually("the node's copy to go", || {
+        data.join("node/runs").read_dir().unwrap().next().is_none().then_some(())
+    });
+}
