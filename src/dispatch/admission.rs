@@ -42,7 +42,9 @@ impl Agents {
         }
         let _turn = member.turn.lock().await;
         let (node, agent) = (request.name.to_string(), beat.agent.clone());
-        let entry = Entry { node, agent, timeout, resources: beat.node.resources.clone() };
+        let amounts = beat.node.resources.iter();
+        let resources = amounts.map(|(name, amount)| (name.into(), amount.to_string())).collect();
+        let entry = Entry { node, agent, timeout, resources };
         self.admit(&member, beat, request, entry).await?;
         let mut standing = member.standing.lock();
         (standing.admitted, standing.instance) =

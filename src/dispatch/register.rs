@@ -1,6 +1,7 @@
 //! Which agent has each node, in a small file apiece. A restarted server could not otherwise tell
 //! an agent that has not yet started a task from a stranger that knows nothing of it.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -10,7 +11,6 @@ use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use crate::private::{self, Versioned};
-use crate::spec::Amounts;
 
 const FOLDER: &str = "agents";
 
@@ -21,7 +21,7 @@ pub(super) struct Entry {
     /// That its leases are drawn from. None for the server's own node.
     pub timeout: Option<Duration>,
     /// As the agent gave them. An operator's own amounts hold until these change.
-    pub resources: Amounts,
+    pub resources: BTreeMap<String, String>,
 }
 
 impl Versioned for Entry {

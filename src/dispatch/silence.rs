@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 
 use super::calls::task_end;
 use super::{Agents, Member, Presence, Rebuff};
+use crate::view::NodeEntry;
 
 const ROLL_CALL_PAUSE_MAX: Duration = Duration::from_secs(1);
 
@@ -68,13 +69,13 @@ impl Agents {
         if presence != Presence::Lost {
             return self.suspend(name, member).await;
         }
-        let counts = |node: crate::view::NodeEntry| {
+        let counts = |node: NodeEntry| {
             node.node.runs_commands && (node.running > 0 || node.capacity != Resources::ZERO)
         };
         if self.node(name).is_some_and(counts) {
             self.suspend(name, member).await?;
             self.requeue_all(name).await?;
-            // Shares of the cluster are shares of what is left. The node keeps its being drained.
+            // Shares of the cluster are shares of what is left. Unlike removal, this keeps a drain.
             let capacity = Resources::ZERO;
             self.execute(Command::ResizeNode { node: name.clone(), capacity }).await?;
         }

@@ -30,11 +30,17 @@ const HOLDERS: [&str; 7] = [
 const USERS: &[&str] = &["ann", "bob --group ann", "lee --group leads", "wendy", "olga --admin"];
 const MANAGERS: &[&str] = &["ann", "lee --group leads", "olga --admin"];
 const ADMINS: &[&str] = &["olga --admin"];
+/// Of the node `ann`.
+const AGENTS: &[&str] = &["--agent ann", "olga --admin"];
 
 /// Every call that needs a token, with a body, and who may make it.
 fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
     let plain = |call, allowed| (call, Value::Null, allowed);
+    let beat = json!({"agent": "x", "instance": "y", "joined": false, "node": {"name": "ann"},
+        "running": [], "stopping": [], "rosters": {}, "wait": false});
     vec![
+        ("POST /v1/nodes/{name}/heartbeat", beat, AGENTS),
+        ("POST /v1/nodes/{name}/report", json!({"agent": "x", "output": [], "ends": []}), AGENTS),
         plain("GET /metrics", USERS),
         plain("GET /openapi.json", USERS),
         plain("GET /v1/apps", USERS),
@@ -84,7 +90,8 @@ fn hers() -> Value {
 }
 
 fn filled(call: &str) -> String {
-    call.replace("apps/{name}", "apps/hers").replace("{name}", "n")
+    let node = if call.ends_with("/heartbeat") || call.ends_with("/report") { "ann" } else { "n" };
+    call.replace("apps/{name}", "apps/hers").replace("{name}", node)
 }
 
 #[test]
