@@ -1,12 +1,13 @@
 //! A task's output, as it stands or as it comes.
 
 use std::io;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::http::header::{ContentType, X_CONTENT_TYPE_OPTIONS};
-use actix_web::web::{Bytes, Data, Path};
-use allotter_actors::model::{AppId, Fault, TaskId};
+use actix_web::web::{Bytes, Data, ReqData};
+use allotter_actors::model::{App, AppId, Fault, TaskId};
 use serde::Deserialize;
 use tokio::sync::watch;
 use utoipa::IntoParams;
@@ -44,15 +45,15 @@ pub struct Selection {
         content_type = "application/octet-stream")))]
 pub async fn read_log(
     api: Data<Api>,
-    name: Path<String>,
+    allowed: ReqData<Arc<App>>,
     Query(selection): Query<Selection>,
 ) -> Result<HttpResponse, Problem> {
     let task = TaskId(selection.task);
     let session = api.session().await;
-    let (app, has_command) = session.read_app(&name, |entry| {
-        (entry.summary().app.id, entry.group(task).map(|group| group.shape.has_command))
-    })?;
-    let unknown = || Fault::UnknownTask { app: name.as_str().into(), task };
+    let (app, name) = (allowed.id, allowed.name());
+    let has_command =
+        api.view.read().apps.get(app).and_then(|entry| Some(entry.group(task)?.shape.has_command));
+    let unknown = || Fault::UnknownTask { app: name.clone(), task };
     if !has_command.ok_or_else(|| Problem::refused(unknown(), &session.catalog).field("task"))? {
         return Err(Problem::invalid(format!("task {task} has no command, so it has no logs"))
             .field("task"));
