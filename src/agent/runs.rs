@@ -96,13 +96,16 @@ impl Runs {
     /// One that never started is reported as lost.
     pub fn stop(&self, placement: u64) {
         let mut table = self.table.lock();
-        if let Some(run) = table.runs.get_mut(&placement) {
-            // If it failed, the server will order it again.
-            run.is_stopping = self.home.run(placement).tug(Tug::Stop).is_ok();
-            return;
+        let Some(run) = table.runs.get_mut(&placement) else {
+            drop(table);
+            return self.end(placement, Ending::Lost, None);
+        };
+        run.is_stopping = run.ending.is_some() || self.home.run(placement).tug(Tug::Stop).is_ok();
+        if !run.is_stopping {
+            // The server will order it again at once.
+            drop(table);
+            thread::sleep(super::RETRY_PAUSE_MIN);
         }
-        drop(table);
-        self.end(placement, Ending::Lost, None);
     }
 
     pub fn renew(&self, lease: Lease) {
