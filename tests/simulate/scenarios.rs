@@ -40,6 +40,34 @@ fn every_scenario_meets_its_expectations_and_repeats_exactly() {
 }
 
 #[test]
+fn a_restart_after_each_instant_changes_no_decision() {
+    let folders =
+        ["core", "constraints", "placement"].map(|name| Path::new("tests/scenarios").join(name));
+    for path in folders.iter().flat_map(|folder| scenarios_under(folder)) {
+        let text = fs::read_to_string(&path).unwrap();
+        let expected = run(&text).json()["decisions"].take();
+        let mut instants: Vec<_> =
+            expected.as_array().unwrap().iter().map(|each| each["at"].as_f64().unwrap()).collect();
+        instants.dedup();
+        let restarts: String = instants
+            .iter()
+            .take(8)
+            .map(|at| format!("{{ at = '{}ms', restart = true }},", at * 1e3))
+            .collect();
+        let with_restarts = match text.split_once("\nevent = [") {
+            Some((before, after)) => format!("{before}\nevent = [{restarts}{after}"),
+            None if text.contains("[[event]]") => {
+                format!("{text}\n[[event]]\nat = '0s'\nrestart = true")
+            }
+            None => format!("event = [{restarts}]\n{text}"),
+        };
+        let restarted = run(&with_restarts);
+        assert_eq!(restarted.code, Some(0), "{}: {}", path.display(), restarted.stderr);
+        assert_eq!(restarted.json()["decisions"], expected, "{}", path.display());
+    }
+}
+
+#[test]
 fn the_example_in_the_manual_passes() {
     let page = fs::read_to_string("docs/simulate.md").unwrap();
     let block = |fence| page.split_once(fence).unwrap().1.split_once("```").unwrap().0;

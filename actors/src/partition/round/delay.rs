@@ -94,6 +94,19 @@ impl Partition {
         }
     }
 
+    /// Clocks are not stored. Only after a restart has a request waited before the first round, and
+    /// if it has room then, it is taken to have held out all along, so that no restart prolongs its wait.
+    pub(super) fn resume_clock(&mut self, id: LaneId, now: Time) -> bool {
+        let first = self.line[id].first();
+        let since = first.since;
+        let resumes = self.holds.round() == 1 && since < now && self.line.clock(first).is_none();
+        if resumes {
+            let turns = now.since(since).div_duration_f64(TURN_INTERVAL).ceil() as u32;
+            self.line.start_clock(id, since).turns_declined = turns;
+        }
+        resumes
+    }
+
     /// Keeps a request that holds out, and now cannot start anywhere, from holding or evicting: it
     /// would decline the room that it held. Returns whether the lane's first is such a request.
     pub(super) fn rest(&mut self, id: LaneId, miss: Miss, pass: &mut Pass) -> bool {

@@ -32,6 +32,10 @@ impl Partition {
         let Some((seats, in_tiers)) = self.claim_wanted(&ask, &wanted, groups, binding) else {
             return Ok(None);
         };
+        if self.resume_clock(id, now) {
+            self.give_back(&seats);
+            return self.claim_wished(id, binding, now);
+        }
         let declines = picky && !in_tiers;
         self.line.start_clock(id, now);
         let sibling = self.local_sibling(id, &seats[0], binding);
