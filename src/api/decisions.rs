@@ -95,7 +95,7 @@ fn gone(Seq(after): Seq, window: &OutOfWindow) -> Problem {
     let (Seq(dropped), Seq(latest)) = (window.dropped, window.latest);
     let detail = if after > latest {
         format!(
-            "there is no decision {after}: the latest is {latest}, so the server may have restarted"
+            "there is no decision {after}: the latest is {latest}, so the server may have started from other data"
         )
     } else {
         format!("decisions {} to {dropped} are no longer kept", after + 1)

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::harness::{Server, app, column, eventually, with};
+use crate::harness::{ONE_AT_A_TIME, Server, UNTIL_GO, app, column, eventually, with};
 
 pub const MANAGED: &str = "--config config.toml --no-local-node";
 
@@ -243,4 +243,29 @@ fn while_no_write_works_reads_go_on_and_nothing_unstored_is_shown() {
     stop(&mut server, Signal::SIGKILL);
     start_again(&mut server);
     assert_eq!(states(&server), json!(["cancelled", "running", "waiting", "waiting"]));
+}
+
+#[test]
+fn no_command_starts_before_its_placement_is_stored_and_no_end_is_lost() {
+    let server = Server::with_config(ONE_AT_A_TIME);
+    for (name, script) in [
+        ("first", format!("echo $$ > pid; {UNTIL_GO}; exit 3")),
+        ("second", "touch started".into()),
+    ] {
+        let run = server.script(&format!("--detach --name {name}"), &script).output().unwrap();
+        assert!(run.status.success());
+    }
+    server.process_in("pid");
+    limit_files(&server, "0");
+    server.write("go", "");
+    eventually("the stall", || {
+        (server.metric("allotter_store_stalled") == Some(1.0)).then_some(())
+    });
+    assert_eq!(column(&server.get("/v1/apps"), "state"), json!(["running", "waiting"]));
+    assert!(!server.path("started").exists());
+
+    limit_files(&server, "unlimited");
+    server.await_app("second", "state", "finished");
+    assert!(server.path("started").exists());
+    assert_eq!(server.get("/v1/apps/first/tasks")["items"][0]["exit_code"], 3);
 }
