@@ -35,8 +35,8 @@ impl<E: std::error::Error> From<E> for Failure {
     }
 }
 
-/// The whole of the hidden `launch` subcommand, which starts in the run's folder.
-pub fn launch() -> ExitCode {
+/// It starts in the run's folder.
+pub(super) fn launch() -> ExitCode {
     let Err(Failure { code, message }) = become_task();
     let _ = writeln!(io::stderr(), "allotter: {message}");
     code.into()
@@ -68,6 +68,9 @@ fn become_task() -> Result<Infallible, Failure> {
     // After the change of account, which would clear it.
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
+    // The allocator has turned huge pages off, which the task would inherit.
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_thp_disable(false)?;
 
     // With the user's own rights.
     let directory = directory.or(home.filter(|home| home.is_dir())).unwrap_or_else(|| "/".into());

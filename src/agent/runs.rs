@@ -17,7 +17,8 @@ use super::gang::Peers;
 use super::home::Home;
 use super::launch::CANNOT_START;
 use super::lease::Lease;
-use super::supervisor::{SIGNALLED, exit_code, own_program};
+use super::program::{SUPERVISE, own_program};
+use super::supervisor::{SIGNALLED, exit_code};
 use super::tree;
 
 /// Rings that are taken for one.
@@ -191,6 +192,6 @@ impl Runs {
 }
 
 fn spawn_supervisor(folder: &Folder, leash: File, ringer: File) -> io::Result<Child> {
-    let mut command = own_program("supervise");
+    let mut command = own_program(SUPERVISE);
     command.current_dir(&folder.0).stdin(leash).stdout(ringer).stderr(Stdio::null()).spawn()
 }

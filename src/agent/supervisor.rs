@@ -6,7 +6,7 @@
 
 use std::io;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Child, Command, ExitCode, ExitStatus, Stdio};
+use std::process::{Child, ExitCode, ExitStatus, Stdio};
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -21,6 +21,7 @@ use signal_hook::iterator::Signals;
 use super::folder::{Ending, Folder, Job, Tug};
 use super::launch::CANNOT_START;
 use super::lease::Lease;
+use super::program::{LAUNCH, own_program};
 use super::spool::Spool;
 use super::{Stream, tree};
 use crate::spec::Kind;
@@ -40,8 +41,7 @@ enum Event {
     Tug(Tug),
 }
 
-/// The whole of the hidden `supervise` subcommand.
-pub fn supervise() -> ExitCode {
+pub(super) fn supervise() -> ExitCode {
     let folder = Folder(".".into());
     let Ok(job) = folder.job() else { return CANNOT_START.into() };
     let [stdout, stderr] =
@@ -86,7 +86,7 @@ fn run(folder: &Folder, job: &Job, stdout: &Arc<Spool>, stderr: &Arc<Spool>) -> 
         cgroup.create(job.task.millicores, job.task.memory_bytes)?;
     }
     let (copying, copied) = mpsc::channel();
-    let main = own_program("launch")
+    let main = own_program(LAUNCH)
         .stdin(Stdio::null())
         .stdout(stdout.pipe(copying.clone())?)
         .stderr(stderr.pipe(copying)?)
@@ -118,13 +118,6 @@ fn listen() -> io::Result<mpsc::Receiver<Event>> {
         understood.try_for_each(|tug| tugs.send(Event::Tug(tug)))
     })?;
     Ok(events)
-}
-
-/// With no environment, and by a path that still works after an upgrade has replaced the binary.
-pub(super) fn own_program(subcommand: &str) -> Command {
-    let mut command = Command::new("/proc/self/exe");
-    command.arg0("allotter").arg(subcommand).env_clear();
-    command
 }
 
 pub(super) fn exit_code(status: ExitStatus) -> u8 {

@@ -68,12 +68,6 @@ enum Command {
     Token(token::Args),
     /// Save a consistent copy of a running server's state
     Backup(backup::Args),
-    /// Watch over one task's processes, for a node
-    #[command(hide = true)]
-    Supervise,
-    /// Become a task, for its supervisor
-    #[command(hide = true)]
-    Launch,
     /// Measure the scheduler on a fixed workload
     Bench(bench::Args),
     /// Work with configuration files
@@ -101,8 +95,6 @@ impl Command {
                 Some(&mut args.target)
             }
             Self::Serve(_)
-            | Self::Supervise
-            | Self::Launch
             | Self::Bench(_)
             | Self::Config(config::Args::Check { .. })
             | Self::Simulate(_) => None,
@@ -120,6 +112,9 @@ pub enum Format {
 
 /// Exits with 1 for a refusal or bad input, and with 2 for wrong usage.
 pub fn main() -> ExitCode {
+    if let Some(code) = crate::agent::act_for_a_task() {
+        return code;
+    }
     run(parse()).unwrap_or_else(|error| {
         console::complain(&error);
         ExitCode::FAILURE
@@ -154,8 +149,6 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Profiles(args) => tables::profiles(args),
         Command::Token(args) => token::run(args),
         Command::Backup(args) => backup::run(args),
-        Command::Supervise => Ok(crate::agent::supervise()),
-        Command::Launch => Ok(crate::agent::launch()),
         Command::Bench(args) => bench::run(args),
         Command::Config(args) => config::run(args),
         Command::Simulate(args) => simulate::run(args),

@@ -57,6 +57,15 @@ fn the_command_has_the_umask_of_whoever_ran_or_submitted_it() {
 }
 
 #[test]
+fn the_command_is_not_denied_huge_pages() {
+    let server = Server::start();
+    let status = server.allotter("run cat /proc/self/status").success();
+    let own = fs::read_to_string("/proc/self/status").unwrap();
+    let denied = |status: &str| status.contains("THP_enabled:\t0");
+    assert!(!denied(&status) || denied(&own), "{status}");
+}
+
+#[test]
 fn no_shell_reads_the_arguments() {
     let server = Server::start();
     assert_eq!(server.allotter("run -- echo $HOME ; * --name").success(), "$HOME ; * --name\n");
