@@ -1,6 +1,7 @@
 //! One stream of a task's output, on its node or on the server. It is kept in pieces, so that its
 //! middle can be dropped while every byte keeps its offset.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
@@ -48,6 +49,20 @@ impl Log {
         self.pieces().last().map_or(0, |last| last.end)
     }
 
+    /// The bytes that are on disk.
+    pub fn kept(&self) -> u64 {
+        self.pieces().iter().map(|piece| piece.end - piece.start).sum()
+    }
+
+    /// Drops every byte. An empty piece keeps the length.
+    pub fn cut(&self) -> io::Result<()> {
+        let length = self.length();
+        fs::create_dir_all(self.later_pieces())?;
+        self.append_to(length)?;
+        let mut dropped = self.pieces().into_iter().filter(|piece| piece.start < length);
+        dropped.try_for_each(|piece| fs::remove_file(self.path(piece.start)))
+    }
+
     /// The first bytes that are kept from `offset` on, and their own offset.
     pub fn read(&self, offset: u64, bytes_max: u64) -> io::Result<Option<(u64, Vec<u8>)>> {
         loop {
@@ -86,8 +101,7 @@ impl Log {
                 dropped.try_for_each(|piece| fs::remove_file(self.path(piece.start)))?;
             }
             let until = end.min(start.saturating_add(piece_max));
-            let mut file =
-                File::options().create(true).append(true).mode(0o600).open(self.path(start))?;
+            let mut file = self.append_to(start)?;
             file.write_all(&bytes[(from - offset) as usize..(until - offset) as usize])?;
             if until == end {
                 return Ok(end);
@@ -95,15 +109,27 @@ impl Log {
         }
     }
 
+    fn append_to(&self, start: u64) -> io::Result<File> {
+        File::options().create(true).append(true).mode(0o600).open(self.path(start))
+    }
+
     /// In order. Sizes are read after names, so a piece that has a successor is seen whole.
     fn pieces(&self) -> Vec<Piece> {
-        let names = fs::read_dir(self.later_pieces()).into_iter().flatten().flatten();
-        let later = names.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-        let mut starts: Vec<u64> = later.chain([0]).collect();
-        starts.sort_unstable();
         let piece =
             |start| Some(Piece { start, end: start + self.path(start).metadata().ok()?.len() });
-        starts.into_iter().filter_map(piece).collect()
+        loop {
+            let starts = self.starts();
+            let pieces: Vec<_> = starts.iter().copied().filter_map(piece).collect();
+            // A cut may have replaced the last one meanwhile.
+            if pieces.len() == starts.len() || self.starts() == starts {
+                return pieces;
+            }
+        }
+    }
+
+    fn starts(&self) -> BTreeSet<u64> {
+        let names = fs::read_dir(self.later_pieces()).into_iter().flatten().flatten();
+        names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).chain([0]).collect()
     }
 
     fn path(&self, start: u64) -> PathBuf {

@@ -116,7 +116,12 @@ impl Tail {
 
     async fn read(&mut self, bytes: u64) -> io::Result<Bytes> {
         let (log, offset) = (self.log.clone(), self.offset);
-        let read = tokio::task::spawn_blocking(move || log.read(offset, bytes)).await??;
+        let read = move || {
+            let length = log.length();
+            let all_cut = (length > offset).then(|| (length, Vec::new()));
+            log.read(offset, bytes).map(|kept| kept.or(all_cut))
+        };
+        let read = tokio::task::spawn_blocking(read).await??;
         let (from, bytes) = read.ok_or_else(|| io::Error::other("the log has been deleted"))?;
         if from > offset {
             self.offset = from;

@@ -11,8 +11,9 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use miette::IntoDiagnostic;
 
 use super::{Api, Session};
+use crate::dispatch::Presence;
 use crate::spec::Catalog;
-use crate::view::{PLACEMENT_LATENCY, QueueSummary};
+use crate::view::{PLACEMENT_LATENCY, PartitionTotals, QueueSummary};
 
 /// From a short round to a day in line.
 const BUCKETS_SECONDS: [f64; 20] = [
@@ -63,7 +64,7 @@ fn describe_gauges() {
     describe_gauge!(QUEUE_RUNNING, "Tasks in a queue and below it that hold room.");
     describe_gauge!(QUEUE_WAITING, "Tasks in a queue and below it that wait.");
     describe_gauge!(CAPACITY, "What a partition's nodes have, in base units.");
-    describe_gauge!(NODES, "A partition's nodes, open or drained.");
+    describe_gauge!(NODES, "A partition's nodes: open, drained, silent or lost.");
 }
 
 /// Read the metrics
@@ -103,8 +104,18 @@ fn measure_queue(queue: &QueueSummary, catalog: &Catalog) {
 }
 
 fn measure_partition(root: &QueueSummary, api: &Session<'_>) {
-    let totals = api.view.read().nodes.totals(&root.partition);
-    for (state, nodes) in [("open", totals.open), ("drained", totals.drained)] {
+    let PartitionTotals { mut open, mut drained, .. } =
+        api.view.read().nodes.totals(&root.partition);
+    let (mut silent, mut lost) = (0, 0);
+    for (entry, presence) in api.agents.absent() {
+        if entry.node.partition == root.partition {
+            let counted = if entry.drained { &mut drained } else { &mut open };
+            *counted = counted.saturating_sub(1);
+            *(if presence == Presence::Lost { &mut lost } else { &mut silent }) += 1;
+        }
+    }
+    for (state, nodes) in [("open", open), ("drained", drained), ("silent", silent), ("lost", lost)]
+    {
         gauge!(NODES, "partition" => root.partition.clone(), "state" => state).set(nodes as f64);
     }
     let labels = [Label::new("partition", root.partition.clone())];

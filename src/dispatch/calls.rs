@@ -154,8 +154,9 @@ impl Agents {
         let mut lengths = Vec::new();
         if !report.output.is_empty() {
             let write = move |output: &Output| {
-                let placed = tasks.get(&output.placement).map(|task| &task.allocation);
-                placed.map(|placed| logs.write(placed.app.id, placed.task, output)).transpose()
+                let Some(placed) = tasks.get(&output.placement) else { return Ok(None) };
+                let Allocation { app, task, .. } = &*placed.allocation;
+                logs.write((app.id, &app.request.owner.user), *task, output).map(Some)
             };
             let write_all = move || report.output.iter().map(write).collect::<io::Result<_>>();
             lengths = tokio::task::spawn_blocking(write_all).await.map_err(io::Error::from)??;

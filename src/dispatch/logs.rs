@@ -1,36 +1,56 @@
 //! Where the server keeps tasks' output. Paths are made of ids, so no user's text ever becomes one.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
 
 use allotter_actors::model::{AppId, TaskId};
-use parking_lot::Mutex;
-use rustc_hash::FxHashSet;
+use nix::sys::statvfs::statvfs;
+use parking_lot::{Mutex, RwLock};
 
+use super::usage::Usage;
 use crate::agent::protocol::Output;
 use crate::agent::{Log, Stream};
 use crate::private;
+
+/// All logs together may take this part of their disk, which the store needs too.
+const DISK_PART: u64 = 4;
+
+/// A cut frees this part of that bound as well, so that not every write needs one.
+const SLACK_PART: u64 = 64;
+
+/// A log that has been cut still takes a block, so this much of each is not counted.
+const BLOCK_BYTES: u64 = 4096;
 
 #[derive(Debug)]
 pub struct LogStore {
     root: PathBuf,
     /// Of each stream of a task.
     pub(super) bytes_max: u64,
-    have_files: Mutex<FxHashSet<AppId>>,
+    total_max: u64,
+    usage: Mutex<Usage>,
+    /// Shared by the nodes' writes, since each has logs of its own. Held alone to weigh or cut any.
+    writing: RwLock<()>,
     /// To a thread that deletes folders, so that no commit waits for that.
     unwanted: mpsc::Sender<PathBuf>,
 }
 
 impl LogStore {
     pub fn open(root: PathBuf, bytes_max: u64) -> io::Result<Arc<Self>> {
-        let names =
-            fs::read_dir(&root).into_iter().flatten().flatten().map(|entry| entry.file_name());
-        let have_files = names.filter_map(|name| name.to_str()?.parse().ok().map(AppId)).collect();
+        let disk = statvfs(root.parent().unwrap_or(&root))?;
+        // Some file systems give their size as 0.
+        let size = Some(disk.blocks().saturating_mul(disk.fragment_size())).filter(|&n| n > 0);
+        Self::bounded(root, bytes_max, size.unwrap_or(u64::MAX) / DISK_PART)
+    }
+
+    fn bounded(root: PathBuf, bytes_max: u64, total_max: u64) -> io::Result<Arc<Self>> {
         let (unwanted, folders) = mpsc::channel::<PathBuf>();
-        std::thread::Builder::new().spawn(|| folders.into_iter().for_each(|one| delete(&one)))?;
-        Ok(Arc::new(Self { root, bytes_max, have_files: Mutex::new(have_files), unwanted }))
+        thread::Builder::new().spawn(|| folders.into_iter().for_each(|one| delete(&one)))?;
+        let (usage, writing) = Default::default();
+        Ok(Arc::new(Self { root, bytes_max, total_max, usage, writing, unwanted }))
     }
 
     pub fn log(&self, app: AppId, task: TaskId, stream: Stream) -> Log {
@@ -38,30 +58,98 @@ impl LogStore {
     }
 
     /// Returns the log's new length.
-    pub(super) fn write(&self, app: AppId, task: TaskId, output: &Output) -> io::Result<u64> {
-        self.have_files.lock().insert(app);
+    pub(super) fn write(
+        &self,
+        (app, owner): (AppId, &str),
+        task: TaskId,
+        output: &Output,
+    ) -> io::Result<u64> {
+        self.make_room()?;
+        let _shared = self.writing.read();
+        self.usage.lock().enter(app, owner);
         private::create_folder(&self.folder(app))?;
-        self.log(app, task, output.stream).write(output.offset, &output.bytes, self.bytes_max)
+        let log = self.log(app, task, output.stream);
+        let before = weight(&log);
+        let length = log.write(output.offset, &output.bytes, self.bytes_max);
+        let after = weight(&log);
+        self.usage.lock().change(app, |bytes| (bytes + after).saturating_sub(before));
+        length
     }
 
     pub(super) fn forget(&self, app: AppId) {
-        if self.have_files.lock().remove(&app) {
+        if self.usage.lock().remove(app) {
             let _ = self.unwanted.send(self.folder(app));
         }
     }
 
-    /// Deletes what a crash left behind, before a new store could give its ids to other apps.
-    pub(super) fn sweep(&self, is_known: impl Fn(AppId) -> bool) {
-        let apps = self.have_files.lock().clone();
-        for app in apps.into_iter().filter(|&app| !is_known(app)) {
-            self.have_files.lock().remove(&app);
-            delete(&self.folder(app));
+    /// Deletes what a crash left behind, before a new store could give its ids to other apps. The
+    /// rest is weighed in the background, since there may be millions of files.
+    pub(super) fn adopt(
+        self: &Arc<Self>,
+        owner_of: impl Fn(AppId) -> Option<String>,
+    ) -> io::Result<JoinHandle<()>> {
+        let mut known = Vec::new();
+        for app in numbers_in(&self.root).into_iter().map(AppId) {
+            match owner_of(app) {
+                Some(owner) => {
+                    self.usage.lock().enter(app, &owner);
+                    known.push(app);
+                }
+                None => delete(&self.folder(app)),
+            }
         }
+        let store = self.clone();
+        thread::Builder::new().spawn(move || known.into_iter().for_each(|app| store.weigh(app)))
+    }
+
+    fn weigh(&self, app: AppId) {
+        let _alone = self.writing.write();
+        let bytes = self.logs_of(app).map(|log| weight(&log)).sum();
+        self.usage.lock().change(app, |_| bytes);
+    }
+
+    fn make_room(&self) -> io::Result<()> {
+        let is_over = || self.usage.lock().total() > self.total_max;
+        let Some(_alone) = is_over().then(|| self.writing.write()).filter(|_| is_over()) else {
+            return Ok(());
+        };
+        let cuts = self.usage.lock().cuts(self.total_max - self.total_max / SLACK_PART);
+        for (app, mut owed) in cuts {
+            let weighed = self.logs_of(app).map(|log| (weight(&log), log));
+            let mut heavy = weighed.filter(|&(weight, _)| weight > 0);
+            while owed > 0 {
+                let Some((weight, log)) = heavy.next() else {
+                    // Somebody else has deleted the rest.
+                    self.usage.lock().change(app, |_| 0);
+                    break;
+                };
+                log.cut()?;
+                self.usage.lock().change(app, |bytes| bytes.saturating_sub(weight));
+                owed = owed.saturating_sub(weight);
+            }
+        }
+        Ok(())
+    }
+
+    /// By task.
+    fn logs_of(&self, app: AppId) -> impl Iterator<Item = Log> {
+        let tasks = numbers_in(&self.folder(app)).into_iter().map(|task| TaskId(task as u32));
+        tasks.flat_map(move |task| Stream::BOTH.map(|stream| self.log(app, task, stream)))
     }
 
     fn folder(&self, app: AppId) -> PathBuf {
         self.root.join(app.0.to_string())
     }
+}
+
+fn weight(log: &Log) -> u64 {
+    log.kept().saturating_sub(BLOCK_BYTES)
+}
+
+/// Those that the names in the folder start with.
+fn numbers_in(folder: &Path) -> BTreeSet<u64> {
+    let names = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
+    names.filter_map(|name| name.to_str()?.split('.').next()?.parse().ok()).collect()
 }
 
 fn delete(folder: &Path) {
@@ -70,5 +158,44 @@ fn delete(folder: &Path) {
             tracing::warn!("cannot delete {}: {error}", folder.display());
         }
         _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LENGTH: u64 = BLOCK_BYTES + 1000;
+
+    fn owner(app: AppId) -> &'static str {
+        if app.0 == 0 { "quiet" } else { "loud" }
+    }
+
+    fn write(store: &LogStore, app: u64, offset: u64) -> u64 {
+        let (app, bytes) = (AppId(app), vec![b'x'; LENGTH as usize]);
+        let output = Output { placement: 1, stream: Stream::Stdout, offset, bytes };
+        store.write((app, owner(app)), TaskId(0), &output).unwrap()
+    }
+
+    #[test]
+    fn past_the_bound_the_oldest_logs_of_whoever_has_most_are_cut_also_after_a_restart() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || LogStore::bounded(folder.path().into(), 1 << 20, 3500).unwrap();
+        let store = open();
+        let log = |app| store.log(AppId(app), TaskId(0), Stream::Stdout);
+        let whole = || (0..7).filter(|&app| log(app).kept() == LENGTH).collect::<Vec<_>>();
+        (0..6).for_each(|app| assert_eq!(write(&store, app, 0), LENGTH));
+        assert_eq!(whole(), [0, 3, 4, 5]);
+
+        let restarted = open();
+        restarted.adopt(|app| Some(owner(app).into())).unwrap().join().unwrap();
+        write(&restarted, 6, 0);
+        assert_eq!(whole(), [0, 4, 5, 6]);
+
+        assert_eq!((log(1).kept(), log(1).length()), (0, LENGTH));
+        restarted.forget(AppId(6));
+        assert_eq!(write(&restarted, 1, LENGTH), 2 * LENGTH);
+        assert_eq!(log(1).read(0, 1).unwrap(), Some((LENGTH, b"x".into())));
+        assert_eq!(log(4).kept(), LENGTH);
     }
 }

@@ -7,6 +7,7 @@ mod calls;
 mod logs;
 mod register;
 mod silence;
+mod usage;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -15,6 +16,7 @@ use std::time::{Duration, Instant};
 
 use allotter_actors::Scheduler;
 use allotter_actors::model::{Command, NodeRequest, Refusal, Resources};
+use miette::IntoDiagnostic;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -135,7 +137,8 @@ impl Agents {
             let presence = if was_lost { Presence::Lost } else { Presence::Silent };
             members.insert(name, Member::new(entry, presence, timeout));
         }
-        logs.sweep(|app| view.read().apps.get(app).is_some());
+        let owner = |app| Some(view.read().apps.get(app)?.summary().app.request.owner.user.clone());
+        logs.adopt(owner).into_diagnostic()?;
         let members = Mutex::new(members);
         Ok(Arc::new(Self { scheduler, view, board, logs, register, settings, members }))
     }
@@ -144,6 +147,14 @@ impl Agents {
     pub fn presence(&self, node: &str) -> Option<Presence> {
         let member = self.member(node).filter(|_| self.board.has_node(node))?;
         Some(member.standing.lock().presence)
+    }
+
+    /// The nodes whose agents are silent or lost.
+    pub fn absent(&self) -> Vec<(NodeEntry, Presence)> {
+        let all = self.all().into_iter().map(|(name, one)| (name, one.standing.lock().presence));
+        let absent = all.filter(|&(_, presence)| presence != Presence::Connected);
+        let present = absent.filter_map(|(name, presence)| Some((self.node(&name)?, presence)));
+        present.filter(|(entry, _)| entry.node.runs_commands).collect()
     }
 
     /// Those that the server's own process has run.

@@ -60,6 +60,9 @@ fn the_task_of_an_agent_that_is_killed_has_stopped_before_it_runs_on_the_other()
     assert_eq!(server.allotter("logs job").success(), "on a\non b\n");
     assert_eq!(column(&server.get("/v1/decisions"), "cause")[1], "node-lost");
     assert!(server.row("nodes", "a").starts_with("a default lost"));
+    let nodes = |state| format!(r#"allotter_nodes{{partition="default",state="{state}"}}"#);
+    let counts = ["open", "silent", "lost"].map(|state| server.metric(&nodes(state)).unwrap());
+    assert_eq!(counts, [1.0, 0.0, 1.0]);
 
     let _back = server.agent(&server.url, "a");
     assert_eq!(server.await_agent("a", "connected")["resources"]["cpu"], 1000);

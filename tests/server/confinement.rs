@@ -90,3 +90,14 @@ fn a_long_log_keeps_its_start_and_its_end_and_says_what_was_cut() {
         data.join("node/runs").read_dir().unwrap().next().is_none().then_some(())
     });
 }
+
+#[test]
+fn a_log_that_was_cut_whole_says_so() {
+    let server = Server::start();
+    server.allotter("run --name a echo hello").success();
+    let logs = server.path(Server::DATA_DIR).join("task-logs/*/0.stdout");
+    let log = glob::glob(logs.to_str().unwrap()).unwrap().next().unwrap().unwrap();
+    allotter::agent::Log(log).cut().unwrap();
+    let said = server.allotter("logs a").success();
+    assert_eq!(said, "\n[allotter: 6 bytes of output were cut here]\n");
+}
