@@ -1,6 +1,7 @@
 //! The server's directory: private to its account, and used by one server at a time.
 
-use std::fs::{self, File, Permissions, TryLockError};
+use std::ffi::OsString;
+use std::fs::{self, DirEntry, File, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
@@ -38,11 +39,18 @@ impl DataDir {
         private::create_folder(path).into_diagnostic()?;
         let path = path.canonicalize().into_diagnostic()?;
         let found = path.metadata().into_diagnostic()?;
+        let help = format!("name a new directory, which the {user} will create");
         ensure!(
             found.uid() == nix::unistd::geteuid().as_raw() && found.mode() & STICKY == 0,
-            help = format!("name a new directory, which the {user} will create"),
+            help = help,
             "it is shared or belongs to another account"
         );
+        // Closing it would lock them out, and they may have left a token of their own choice.
+        if found.mode() & GROUP_AND_OTHERS != 0
+            && let Some(name) = strangers_entry(&path, found.uid()).into_diagnostic()?
+        {
+            bail!(help = help, "it is shared: {name:?} in it belongs to another account");
+        }
         fs::set_permissions(&path, Permissions::from_mode(0o700)).into_diagnostic()?;
         let lock = create_private_file(&path.join(LOCK_FILE)).into_diagnostic()?;
         match lock.try_lock() {
@@ -80,6 +88,13 @@ impl DataDir {
         };
         load().wrap_err_with(|| format!("cannot use {}", path.display()))
     }
+}
+
+/// Root is no stranger: it owns `lost+found`, and whatever was restored with `sudo`.
+fn strangers_entry(folder: &Path, owner: u32) -> io::Result<Option<OsString>> {
+    let is_strangers =
+        |entry: &DirEntry| entry.metadata().is_ok_and(|found| ![0, owner].contains(&found.uid()));
+    Ok(fs::read_dir(folder)?.flatten().find(is_strangers).map(|entry| entry.file_name()))
 }
 
 fn create_private_file(path: &Path) -> io::Result<File> {

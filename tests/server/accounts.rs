@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 
 use nix::unistd::{User, geteuid};
 
-use crate::harness::{Finished, Running, Server};
+use crate::harness::{Account, Finished, Running, Server};
 
 /// Every Linux has these.
 const GUEST: &str = "nobody";
@@ -64,4 +64,19 @@ fn an_unprivileged_agent_runs_only_its_owners_tasks() {
     run_as(&server, OTHER, "", "true").says(126, "this node runs only the tasks of \"nobody\"");
     server.allotter("run true").says(126, "and not those of \"root\"");
     agent.await_text("stderr", "tasks will not be held to their requests");
+}
+
+#[test]
+fn a_directory_that_others_have_files_in_is_refused_and_stays_open_to_them() {
+    if !geteuid().is_root() {
+        return;
+    }
+    let (account, guest) = (Account::new(), User::from_name(GUEST).unwrap().unwrap());
+    let (shared, theirs) = (account.path("shared"), account.path("shared/theirs"));
+    fs::create_dir_all(&theirs).unwrap();
+    fs::set_permissions(&shared, Permissions::from_mode(0o755)).unwrap();
+    std::os::unix::fs::chown(theirs, Some(guest.uid.as_raw()), None).unwrap();
+    account.allotter("serve --listen 127.0.0.1:0 --data-dir shared").says(1, "\"theirs\" in it");
+    assert_eq!(shared.metadata().unwrap().permissions().mode() & 0o777, 0o755);
+    assert_eq!(shared.read_dir().unwrap().count(), 1);
 }
