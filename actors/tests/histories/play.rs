@@ -59,6 +59,13 @@ impl Play {
 
     pub fn run(mut self, aloud: bool) -> Checked<Tally> {
         self.aloud = aloud;
+        let played = self.play();
+        aloud.then(|| story::tell_the_end(&self.mirror));
+        self.tally.crashes = self.crashes.map_or(0, |crashes| crashes.count);
+        played.map(|()| self.tally)
+    }
+
+    fn play(&mut self) -> Checked {
         for _ in 0..INSTANTS {
             let commands = self.history.commands(&self.mirror);
             let now = self.history.tick();
@@ -79,8 +86,7 @@ impl Play {
             self.instant(self.mirror.now, self.ends(|_| true))?;
             self.come_to_rest()?;
         }
-        self.tally.crashes = self.crashes.map_or(0, |crashes| crashes.count);
-        Ok(self.tally)
+        Ok(())
     }
 
     /// Stores so many steps, and loses the next.
@@ -92,6 +98,7 @@ impl Play {
             self.take_events().into_iter().try_for_each(|event| self.mirror.apply(event))?;
         }
         self.engine.step();
+        self.aloud.then(|| println!("crash"));
         self.engine = self.crashes.as_mut().expect("it drew this crash").restart(&self.mirror)?;
         self.engine.audit().map_err(|fault| format!("after a restart, {fault}"))
     }
@@ -219,9 +226,10 @@ impl Play {
         require(explained, "a wait was not explained")
     }
 
-    fn require_nothing_could_run(&self) -> Checked {
+    fn require_nothing_could_run(&mut self) -> Checked {
         let cluster = self.mirror.cluster();
         let idle = self.mirror.requests().into_iter().find(|request| cluster.may_start(request));
-        idle.map_or(Ok(()), |request| Err(format!("{} could run", request.app.name())))
+        let Some(name) = idle.map(|request| request.app.name().clone()) else { return Ok(()) };
+        Err(format!("{name} could run: {:?}", self.engine.explain(&name)))
     }
 }

@@ -49,7 +49,8 @@ impl<'a> Cluster<'a> {
         let node = &self.mirror.nodes[&task.node.name];
         require(self.within_quota(&task.app, &task.shape), "a quota was passed")?;
         require(self.fit(node, &task.shape).is_some(), "a node was overbooked")?;
-        require(rules::allow(&task.app, task.task, &task.node, &self.tasks), "a rule was broken")?;
+        let allowed = rules::allow(&task.app, task.task, &task.node, &self.tasks);
+        require(allowed, &format!("{}/{} broke a rule", task.app.name(), task.task))?;
         require(
             self.locality(task, &task.node) == task.locality,
             "the wrong locality was recorded",

@@ -2,11 +2,24 @@
 
 use allotter_actors::model::*;
 
+use crate::mirror::Mirror;
+
+fn task(Allocation { app, task, node, shape, devices, .. }: &Allocation) -> String {
+    let devices: Vec<_> = devices.iter().map(|device| device.number).collect();
+    format!("{}/{task} on {} {:?} {devices:?}", app.name(), node.name, shape.demand.resources())
+}
+
+pub fn tell_the_end(mirror: &Mirror) {
+    for node in mirror.nodes.values() {
+        println!("left: {:?} {:?} drained {}", node.node, node.capacity, node.drained);
+    }
+    for run in mirror.running.values() {
+        let company = run.task.shape.company.as_ref().map(|company| &company.value);
+        println!("left: {} stopping {} {company:?}", task(&run.task), run.stopping);
+    }
+}
+
 pub fn tell(event: &Event) {
-    let task = |task: &Allocation| {
-        let Allocation { app, task, node, shape, .. } = task;
-        format!("{}/{task} on {} {:?}", app.name(), node.name, shape.demand.resources())
-    };
     match event {
         Event::Decision(Decision { at, kind, .. }) => {
             let what = match kind {

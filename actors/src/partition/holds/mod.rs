@@ -66,9 +66,9 @@ pub(super) struct Holds {
     fences: Vec<Fence>,
     /// A meter with an empty list had a hold that lapsed in this round.
     by_meter: FxHashMap<MeterId, SmallVec<[usize; 1]>>,
-    /// Holds on nodes that lapsed in this round. They count until it ends, so that the work behind
-    /// them gets a turn before another request holds.
-    lapsed: usize,
+    /// A hold on nodes has lapsed in this round. Nothing behind it holds until the next, or holders
+    /// could pass the room around for ever, and the work behind them would get no turn.
+    lapsed: bool,
     round: u64,
 }
 
@@ -83,7 +83,7 @@ impl Holds {
         self.on_nodes.clear();
         self.fences.clear();
         self.by_meter.clear();
-        self.lapsed = 0;
+        self.lapsed = false;
     }
 
     pub fn round(&self) -> u64 {

@@ -87,7 +87,7 @@ impl Partition {
     }
 
     fn node_holds_left(&self) -> usize {
-        self.contention.max_holds - self.holds.on_nodes.len() - self.holds.lapsed
+        if self.holds.lapsed { 0 } else { self.contention.max_holds - self.holds.on_nodes.len() }
     }
 
     /// Those next in the lane hold too, while their turn would come before any other lane's. They
@@ -228,7 +228,7 @@ impl Partition {
         for node in stuck.collect::<FxHashSet<_>>() {
             *history.spurned.entry(node).or_default() += 1;
         }
-        self.holds.lapsed += usize::from(!hold.seats.is_empty());
+        self.holds.lapsed |= !hold.seats.is_empty();
         hold.spare_quota
             .iter()
             .for_each(|&(meter, _)| _ = self.holds.by_meter.entry(meter).or_default());

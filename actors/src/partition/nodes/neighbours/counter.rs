@@ -21,6 +21,9 @@ pub(super) enum Subject {
     Shunned(Selector),
     /// Those that match, for tasks that must be near them.
     Sought(Selector),
+    /// As `Sought`, with the booked seats of those that may be the first. Others must follow such a
+    /// seat, although nothing runs there yet.
+    Founded(Selector),
     /// Those that keep matching tasks away: of this leaf, or of any.
     Shunning(Selector, Option<QueuePath>),
     /// The group with this company's number.
@@ -30,9 +33,16 @@ pub(super) enum Subject {
 impl Subject {
     pub fn selector(&self) -> Option<&Selector> {
         match self {
-            Self::Shunned(among) | Self::Sought(among) | Self::Shunning(among, _) => Some(among),
+            Self::Shunned(among)
+            | Self::Sought(among)
+            | Self::Founded(among)
+            | Self::Shunning(among, _) => Some(among),
             Self::Group(_) => None,
         }
+    }
+
+    pub fn is_sought(&self) -> bool {
+        matches!(self, Self::Sought(_) | Self::Founded(_))
     }
 
     pub fn concerns(&self, company: &Company) -> bool {

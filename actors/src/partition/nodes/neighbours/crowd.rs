@@ -110,8 +110,7 @@ impl Crowd {
     }
 
     fn takes_on_trust(&self, neighbours: &Neighbours, check: &Check) -> bool {
-        self.hopeful
-            && matches!(neighbours.counters[check.counter.0].key.subject, Subject::Sought(_))
+        self.hopeful && neighbours.counters[check.counter.0].key.subject.is_sought()
     }
 
     /// Whether it would be the first in a pinned counter, and not where the pin is.

@@ -71,7 +71,7 @@ impl Kind {
             Subject::Shunning(..) => {
                 self.checks.push(Check { counter, test: Test::Below(1), rule: None });
             }
-            Subject::Sought(_) => self.mark(counter, &[Standing::Placed]),
+            Subject::Sought(_) | Subject::Founded(_) => self.mark(counter, &[Standing::Placed]),
             Subject::Shunned(_) | Subject::Group(_) => self.mark(counter, &Standing::BOTH),
         }
     }
@@ -88,7 +88,7 @@ impl Neighbours {
         let mut kind = Kind { company, marks, reserved_marks, checks, owns, nodes, tasks, home };
         let company = Arc::clone(&kind.company);
         for (position, rule) in company.rules.iter().enumerate() {
-            let (counter, test) = self.adopt(&mut kind, rule);
+            let (counter, test) = self.adopt(&mut kind, position, rule);
             kind.checks.push(Check { counter, test, rule: Some(position) });
         }
         let features = features_of(&company.labels);
@@ -102,8 +102,9 @@ impl Neighbours {
         self.kinds.insert(company.number, kind);
     }
 
-    fn adopt(&mut self, kind: &mut Kind, rule: &Rule) -> (CounterId, Test) {
-        let (number, leaf) = (kind.company.number, kind.company.leaf.clone());
+    fn adopt(&mut self, kind: &mut Kind, position: usize, rule: &Rule) -> (CounterId, Test) {
+        let company = Arc::clone(&kind.company);
+        let (number, leaf) = (company.number, company.leaf.clone());
         let mut own = |subject, per: &Per, standings: &[Standing]| {
             let counter = self.counter(Key { subject, per: per.clone() });
             kind.owns.push(counter);
@@ -117,10 +118,14 @@ impl Neighbours {
                 (own(Subject::Shunned(among.clone()), per, &[]), Test::Below(1))
             }
             Rule::Near { among, per } => {
-                let counter = own(Subject::Sought(among.clone()), per, &[]);
-                let may_be_first = among.matches(&kind.company.labels);
-                kind.mark(counter, if may_be_first { &Standing::BOTH } else { &[] });
-                (counter, Test::Beside { may_be_first })
+                let may_be_first = among.matches(&company.labels);
+                let test = Test::Beside { may_be_first };
+                let sought = own(Subject::Sought(among.clone()), per, &[]);
+                if may_be_first {
+                    let counter = own(Subject::Founded(among.clone()), per, &Standing::BOTH);
+                    kind.checks.push(Check { counter, test, rule: Some(position) });
+                }
+                (sought, test)
             }
             Rule::AtMost { count, per } => {
                 (own(Subject::Group(number), per, &Standing::BOTH), Test::Below(*count))

@@ -151,8 +151,7 @@ impl Neighbours {
     /// Whether both count tasks that others must be near, in the same domains.
     pub(super) fn are_kin(&self, one: CounterId, other: CounterId) -> bool {
         let keys = [one, other].map(|id| &self.counters[id.0].key);
-        keys[0].per == keys[1].per
-            && keys.iter().all(|key| matches!(key.subject, Subject::Sought(_)))
+        keys[0].per == keys[1].per && keys.iter().all(|key| key.subject.is_sought())
     }
 
     /// The counts that newcomers must leave at 0 for a task of the shape to start on the node.
