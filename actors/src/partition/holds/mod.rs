@@ -64,9 +64,8 @@ pub(super) struct Holds {
     all: Vec<Hold>,
     on_nodes: Vec<usize>,
     fences: Vec<Fence>,
-    /// A meter with an empty list had a hold that lapsed in this round.
     by_meter: FxHashMap<MeterId, SmallVec<[usize; 1]>>,
-    /// A hold on nodes has lapsed in this round. Nothing behind it holds until the next, or holders
+    /// A hold has lapsed in this round. Nothing behind it holds until the next, or holders
     /// could pass the room around for ever, and the work behind them would get no turn.
     lapsed: bool,
     round: u64,

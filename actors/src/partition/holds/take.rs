@@ -41,7 +41,8 @@ impl Partition {
                 .all(|meter| self.holds.by_meter.contains_key(&meter)),
             _ => self.node_holds_left() == 0,
         };
-        if taken || self.may_hold_from(lane).is_none_or(|from| pass.now < from) {
+        if taken || self.holds.lapsed || self.may_hold_from(lane).is_none_or(|from| pass.now < from)
+        {
             return;
         }
         let Some(rank) = self.line[id].senior(self.contention.hold_after, pass.now) else { return };
@@ -87,7 +88,7 @@ impl Partition {
     }
 
     fn node_holds_left(&self) -> usize {
-        if self.holds.lapsed { 0 } else { self.contention.max_holds - self.holds.on_nodes.len() }
+        self.contention.max_holds - self.holds.on_nodes.len()
     }
 
     /// Those next in the lane hold too, while their turn would come before any other lane's. They
@@ -228,9 +229,6 @@ impl Partition {
         for node in stuck.collect::<FxHashSet<_>>() {
             *history.spurned.entry(node).or_default() += 1;
         }
-        self.holds.lapsed |= !hold.seats.is_empty();
-        hold.spare_quota
-            .iter()
-            .for_each(|&(meter, _)| _ = self.holds.by_meter.entry(meter).or_default());
+        self.holds.lapsed = true;
     }
 }
