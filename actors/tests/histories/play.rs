@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::Engine;
 use allotter_actors::model::*;
@@ -16,6 +17,10 @@ const INSTANTS: usize = 40;
 
 /// A cluster that is left alone and is not at rest after this many instants is in a loop.
 const INSTANTS_TO_REST_MAX: usize = 2000;
+
+/// Timeouts double at each lapse, and the clock ends after 584 years. So a hold in the way of work that
+/// could first run later than this may have no time left to lapse in.
+const LAPSES_FIT_UNTIL: Duration = Duration::from_secs(50 * 365 * 24 * 3600);
 
 #[derive(Default)]
 pub struct Tally {
@@ -35,6 +40,8 @@ pub struct Play {
     mirror: Mirror,
     /// The apps that have evicted, and have had nothing placed since.
     owed: BTreeSet<Arc<str>>,
+    /// The apps that could run when [`LAPSES_FIT_UNTIL`] had passed.
+    in_time: Option<BTreeSet<Arc<str>>>,
     tally: Tally,
     crashes: Option<Crashes>,
     aloud: bool,
@@ -53,8 +60,8 @@ impl Play {
         let config = history.config();
         let crashes = crashing.then(|| Crashes::new(seed, config.clone()));
         let engine = Engine::new(config);
-        let (mirror, owed, tally) = Default::default();
-        Self { history, climate, engine, mirror, owed, tally, crashes, aloud: false }
+        let (mirror, owed, in_time, tally) = Default::default();
+        Self { history, climate, engine, mirror, owed, in_time, tally, crashes, aloud: false }
     }
 
     pub fn run(mut self, aloud: bool) -> Checked<Tally> {
@@ -145,6 +152,9 @@ impl Play {
             } else if self.engine.is_idle() {
                 return self.require_nothing_could_run();
             } else {
+                if self.mirror.now > Time::ZERO + LAPSES_FIT_UNTIL && self.in_time.is_none() {
+                    self.in_time = Some(self.could_run().into_iter().collect());
+                }
                 let alarm = self.engine.next_alarm().ok_or("busy, with no alarm")?;
                 self.instant(alarm, Vec::new())?;
             }
@@ -226,10 +236,15 @@ impl Play {
         require(explained, "a wait was not explained")
     }
 
+    fn could_run(&self) -> Vec<Arc<str>> {
+        let (cluster, requests) = (self.mirror.cluster(), self.mirror.requests());
+        let idle = requests.iter().filter(|request| cluster.may_start(request));
+        idle.map(|request| request.app.name().clone()).collect()
+    }
+
     fn require_nothing_could_run(&mut self) -> Checked {
-        let cluster = self.mirror.cluster();
-        let idle = self.mirror.requests().into_iter().find(|request| cluster.may_start(request));
-        let Some(name) = idle.map(|request| request.app.name().clone()) else { return Ok(()) };
+        let had_time = |app: &Arc<str>| self.in_time.as_ref().is_none_or(|apps| apps.contains(app));
+        let Some(name) = self.could_run().into_iter().find(had_time) else { return Ok(()) };
         Err(format!("{name} could run: {:?}", self.engine.explain(&name)))
     }
 }
