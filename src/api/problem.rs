@@ -125,7 +125,7 @@ fn status_of(fault: &Fault) -> StatusCode {
         | Fault::AppExists(_)
         | Fault::AppNotOpen(_)
         | Fault::TaskNumberMismatch { .. } => StatusCode::CONFLICT,
-        Fault::TooManyApps { .. } => StatusCode::TOO_MANY_REQUESTS,
+        Fault::TooManyApps { .. } | Fault::TooManyBytes { .. } => StatusCode::TOO_MANY_REQUESTS,
         Fault::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
         Fault::Unconfirmed | Fault::Stopped => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::UNPROCESSABLE_ENTITY,

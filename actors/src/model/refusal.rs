@@ -87,6 +87,11 @@ pub enum Fault {
         user: String,
         max: usize,
     },
+    /// The commands of the user's apps that have not ended come to `max` bytes.
+    TooManyBytes {
+        user: String,
+        max: usize,
+    },
     /// A reload leaves out a partition that still has nodes or apps.
     PartitionInUse(Arc<str>),
     /// There is no room to store it.

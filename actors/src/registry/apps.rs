@@ -8,6 +8,7 @@ use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use slab::Slab;
 
 use super::admission::{Destination, check_app};
+use super::allowances::{Allowances, Holdings, STORED_BYTES_MAX, bytes_of};
 use super::shapes::Origin;
 use super::tasks::check_count;
 use super::{PartitionNumber, Registry};
@@ -29,9 +30,9 @@ pub(super) struct Apps {
     by_name: HashMap<Arc<str>, Slot>,
     ended: VecDeque<Slot>,
     ended_tasks: u64,
+    ended_bytes: usize,
     accepted: u64,
-    /// How many each user has that have not ended.
-    live: HashMap<String, usize>,
+    pub allowances: Allowances,
 }
 
 #[derive(Debug)]
@@ -40,6 +41,8 @@ pub(super) struct Entry {
     pub partition: PartitionNumber,
     pub groups: Vec<Group>,
     pub phase: Phase,
+    /// About what its groups take to keep.
+    pub bytes: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +76,7 @@ impl Apps {
     pub fn forget(&mut self, slot: Slot) -> Option<Arc<App>> {
         let entry = self.entries.remove(self.ended.pop_front_if(|oldest| *oldest == slot)?.0);
         self.ended_tasks -= u64::from(entry.task_count());
+        self.ended_bytes -= entry.bytes;
         self.by_name.remove(entry.app.name());
         Some(entry.app)
     }
@@ -177,9 +181,8 @@ impl Registry {
             requests.iter().enumerate().filter(|&(entry, _)| admissions[entry].is_some())
         {
             let user = &request.owner.user;
-            let count = counts
-                .entry(user)
-                .or_insert_with(|| self.apps.live.get(user).copied().unwrap_or(0));
+            let count = counts.entry(user).or_insert_with(|| self.apps.allowances.of(user).apps);
+            self.apps.allowances.check_bytes(user).map_err(|fault| fault.at(entry))?;
             *count += 1;
             if *count > max {
                 return Err(Fault::TooManyApps { user: user.clone(), max }.at(entry));
@@ -209,13 +212,11 @@ impl Registry {
     ) -> Slot {
         self.partitions[partition].app_joined(app.queue_id);
         self.apps.count_at_least(app.id.0 + 1);
-        match self.apps.live.get_mut(&app.request.owner.user) {
-            Some(count) => *count += 1,
-            None => drop(self.apps.live.insert(app.request.owner.user.clone(), 1)),
-        }
+        let bytes = app.request.groups.iter().map(bytes_of).sum();
+        self.apps.allowances.add(&app.request.owner.user, Holdings { apps: 1, bytes });
         let phase = if app.request.open { Phase::Open } else { Phase::Closed };
         let app = Arc::new(app);
-        let entry = Entry { app: Arc::clone(&app), partition, groups: Vec::new(), phase };
+        let entry = Entry { app: Arc::clone(&app), partition, groups: Vec::new(), phase, bytes };
         let slot = Slot(self.apps.entries.insert(entry));
         self.apps.by_name.insert(Arc::clone(app.name()), slot);
         self.staged.events.push(Event::AppAccepted(Arc::clone(&app)));
@@ -256,11 +257,9 @@ impl Registry {
         apps[slot].phase = Phase::Ended;
         apps.ended.push_back(slot);
         apps.ended_tasks += u64::from(apps[slot].task_count());
-        let live = apps.live.get_mut(&app.request.owner.user).expect("the app was counted");
-        *live -= 1;
-        if *live == 0 {
-            apps.live.remove(&app.request.owner.user);
-        }
+        let bytes = apps[slot].bytes;
+        apps.ended_bytes += bytes;
+        apps.allowances.app_ended(&app.request.owner.user, bytes);
         self.partitions[apps[slot].partition].app_left(app.queue_id, &mut self.staged);
         apps[slot].partition
     }
@@ -269,7 +268,8 @@ impl Registry {
     pub fn forget_one(&mut self) -> Option<Arc<App>> {
         let (apps, tuning) = (&mut self.apps, &self.config.tuning);
         let too_many = apps.ended.len() > tuning.ended_apps_kept
-            || apps.ended_tasks > tuning.ended_tasks_kept as u64;
+            || apps.ended_tasks > tuning.ended_tasks_kept as u64
+            || apps.ended_bytes > STORED_BYTES_MAX;
         let oldest = apps.ended.front().copied().filter(|_| too_many && apps.ended.len() > 1)?;
         apps.forget(oldest)
     }

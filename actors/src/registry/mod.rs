@@ -2,6 +2,7 @@
 //! at all before any actor hears of it. What it takes is staged for the next step.
 
 mod admission;
+mod allowances;
 mod apps;
 mod nodes;
 mod queues;

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::Registry;
 use super::admission::check_size;
+use super::allowances::{Holdings, bytes_of};
 use super::apps::{Phase, Slot};
 use super::shapes::{Origin, is_plainly};
 use crate::application::Instruction;
@@ -48,7 +49,7 @@ impl Registry {
         }
         for (entry, (request, verdict)) in requests.into_iter().zip(verdicts).enumerate() {
             match verdict {
-                Verdict::New(slot, shape) => self.append(slot, &request.group, shape, now),
+                Verdict::New(slot, shape) => self.extend(slot, &request.group, shape, now),
                 Verdict::Repeated => receipt.repeated.push(entry),
             }
         }
@@ -83,12 +84,24 @@ impl Registry {
         if entry.phase != Phase::Open {
             return Err(Fault::AppNotOpen(Arc::clone(app)));
         }
+        self.apps.allowances.check_bytes(&entry.app.request.owner.user)?;
         check_count(app, u64::from(*next) + u64::from(group.count))?;
         let path = self.partitions[entry.partition].path(entry.app.queue_id);
         check_size(path, &entry.app.request.owner, shape.demand.resources(), Some(0))?;
         let first = TaskId(*next);
         *next += group.count;
         Ok((first, Verdict::New(slot, shape)))
+    }
+
+    /// Adds tasks after the app's submission.
+    pub(super) fn extend(&mut self, slot: Slot, tasks: &TaskGroup, shape: Arc<Shape>, at: Time) {
+        let groups = self.apps[slot].groups.len();
+        self.append(slot, tasks, shape, at);
+        if self.apps[slot].groups.len() > groups {
+            let (bytes, app) = (bytes_of(tasks), Arc::clone(&self.apps[slot].app));
+            self.apps[slot].bytes += bytes;
+            self.apps.allowances.add(&app.request.owner.user, Holdings { apps: 0, bytes });
+        }
     }
 
     pub(super) fn append(&mut self, slot: Slot, tasks: &TaskGroup, shape: Arc<Shape>, at: Time) {

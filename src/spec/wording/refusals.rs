@@ -107,6 +107,11 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
             format!("{} would have more than {max} apps that have not ended", quoted(user)),
             "wait for some to end, or raise `scheduler.apps_per_user`",
         ),
+        Fault::TooManyBytes { user, max } => error(
+            "name",
+            format!("the commands of {} that have not ended come to {}Mi", quoted(user), max >> 20),
+            "wait for some to end, and give like tasks one group with a `count`",
+        ),
         Fault::PartitionInUse(name) => error(
             "partition",
             format!("the partition {} still has nodes or apps", quoted(name)),

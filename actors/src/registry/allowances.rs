@@ -1,0 +1,102 @@
+//! What each user's apps that have not ended take of the server's own memory and disk.
+
+use foldhash::HashMap;
+
+use crate::model::{Fault, TaskGroup};
+
+/// Of one user's commands and environments. Past it they are refused more work. Ended apps are
+/// forgotten past as many bytes in all.
+pub const STORED_BYTES_MAX: usize = 1 << 30;
+
+/// About what a group takes without them.
+const GROUP_BYTES: usize = 256;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Holdings {
+    pub apps: usize,
+    pub bytes: usize,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Allowances {
+    by_user: HashMap<String, Holdings>,
+    bytes: usize,
+}
+
+impl Allowances {
+    pub fn of(&self, user: &str) -> Holdings {
+        self.by_user.get(user).copied().unwrap_or_default()
+    }
+
+    pub fn add(&mut self, user: &str, more: Holdings) {
+        self.bytes += more.bytes;
+        match self.by_user.get_mut(user) {
+            Some(held) => {
+                (held.apps, held.bytes) = (held.apps + more.apps, held.bytes + more.bytes)
+            }
+            None => drop(self.by_user.insert(user.to_owned(), more)),
+        }
+    }
+
+    pub fn app_ended(&mut self, user: &str, bytes: usize) {
+        let held = self.by_user.get_mut(user).expect("the app was counted");
+        (held.apps, held.bytes, self.bytes) =
+            (held.apps - 1, held.bytes - bytes, self.bytes - bytes);
+        if held.apps == 0 {
+            self.by_user.remove(user);
+        }
+    }
+
+    /// The last call that is taken may pass the bound by its own size.
+    pub fn check_bytes(&self, user: &str) -> Result<(), Fault> {
+        if self.bytes >= STORED_BYTES_MAX && self.of(user).bytes >= STORED_BYTES_MAX {
+            return Err(Fault::TooManyBytes { user: user.to_owned(), max: STORED_BYTES_MAX });
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn bytes_of(group: &TaskGroup) -> usize {
+    let words = group.launch.iter().flat_map(|launch| {
+        let variables = launch.environment.iter().flat_map(|(name, value)| [name, value]);
+        launch.command.iter().chain(variables)
+    });
+    words.fold(GROUP_BYTES, |bytes, word| bytes + size_of::<String>() + word.len())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::Engine;
+    use crate::model::*;
+
+    #[test]
+    fn a_user_with_too_many_stored_commands_is_refused_until_they_end() {
+        let (command, environment) = (vec!["x".repeat(1 << 20)], Default::default());
+        let launch = Arc::new(Launch { command, directory: None, environment, umask: None });
+        let submit = |name: &str, user: &str, groups: usize| {
+            let group =
+                TaskGroup { launch: Some(launch.clone()), ..TaskGroup::new(1, Resources::ZERO) };
+            let owner = Arc::new(Identity { user: user.into(), groups: Vec::new() });
+            Command::Submit(vec![AppRequest::new(name.into(), owner, vec![group; groups])])
+        };
+        let mut engine = Engine::new(Config::default());
+        engine.execute(submit("huge", "a", STORED_BYTES_MAX >> 20)).unwrap();
+        let refusal = engine.execute(submit("more", "a", 1)).unwrap_err();
+        assert!(matches!(refusal.fault, Fault::TooManyBytes { .. }), "{refusal:?}");
+        engine.execute(submit("other", "b", 1)).unwrap();
+
+        for app in ["huge", "other"] {
+            engine
+                .execute(Command::Cancel { app: app.into(), managed: ManagedTasks::ReleaseNow })
+                .unwrap();
+            engine.settle();
+        }
+        engine.execute(submit("more", "a", 1)).unwrap();
+        let forgot =
+            |event: &Event| matches!(event, Event::AppForgotten(app) if &**app.name() == "huge");
+        assert!(engine.take_events().iter().any(forgot));
+    }
+}
