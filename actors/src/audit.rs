@@ -12,6 +12,7 @@ use crate::model::{
     App, AppId, Devices, Ledger, LimitName, Node, NodeId, QueueId, QueuePath, ResourceSet,
     Resources, Room, Scope, Seq, Shape, Tenancy,
 };
+use crate::partition::Loans;
 
 /// Two accounts disagree. That is a fault in the scheduler, never in its input.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -54,6 +55,8 @@ pub(crate) struct MeterAccount {
     pub used: Resources,
     pub leaving: Resources,
     pub apps: u32,
+    pub loans: Loans,
+    pub borrowers: u32,
 }
 
 /// Room that is booked ahead of an eviction.
@@ -167,7 +170,9 @@ impl Books {
         let mut ledgers: FxHashMap<QueueId, Ledger> = FxHashMap::default();
         for tenancy in self.tenancies() {
             let ledger = ledgers.entry(tenancy.app.queue_id).or_default();
-            tenancy.shape.demand.add_to(&mut ledger.used);
+            let lent = tenancy.is_opportunistic();
+            tenancy.shape.demand.add_to(if lent { &mut ledger.lent } else { &mut ledger.used });
+            ledger.opportunistic += u64::from(lent);
             ledger.running += 1;
         }
         for account in &self.apps {
@@ -194,21 +199,20 @@ impl Books {
             .filter(|run| run.1)
             .map(|run| run.0)
             .collect();
-        let running = self
-            .tenancies()
-            .map(|task| (task.app.id, &task.shape, stopping.contains(&task.placement)));
-        let booked =
-            self.partition.bookings.iter().map(|booking| (booking.app, &booking.shape, false));
-        let mut by_app: FxHashMap<AppId, (Resources, Resources)> = FxHashMap::default();
-        for (app, shape, stopping) in running.chain(booked) {
-            let (used, leaving) = by_app.entry(app).or_default();
-            shape.demand.add_to(used);
-            stopping.then(|| shape.demand.add_to(leaving));
+        let running = self.tenancies().map(|task| {
+            (task.app.id, &task.shape, task.is_opportunistic(), stopping.contains(&task.placement))
+        });
+        let booked = self.partition.bookings.iter().map(|one| (one.app, &one.shape, false, false));
+        // Both ledgers have the same two sums: guaranteed first.
+        let mut by_app: FxHashMap<AppId, [Loans; 2]> = FxHashMap::default();
+        for (app, shape, lent, stopping) in running.chain(booked) {
+            let sums = &mut by_app.entry(app).or_default()[usize::from(lent)];
+            shape.demand.add_to(&mut sums.used);
+            stopping.then(|| shape.demand.add_to(&mut sums.leaving));
         }
-        let mut totals: FxHashMap<(QueuePath, Scope), (Resources, Resources, u32)> =
-            FxHashMap::default();
+        let mut totals: FxHashMap<(QueuePath, Scope), [(Loans, u32); 2]> = FxHashMap::default();
         for AppAccount { app, .. } in &self.apps {
-            let Some((used, leaving)) = by_app.get(&app.id) else { continue };
+            let Some(sums) = by_app.get(&app.id) else { continue };
             let owner = &app.request.owner;
             let groups = owner.groups.iter().cloned().map(Scope::Group);
             let scopes: FxHashSet<_> =
@@ -216,24 +220,17 @@ impl Books {
             for queue in app.queue.ancestors().chain([app.queue.clone()]) {
                 for scope in &scopes {
                     let total = totals.entry((queue.clone(), scope.clone())).or_default();
-                    *total = (
-                        total.0.saturating_add(used),
-                        total.1.saturating_add(leaving),
-                        total.2 + 1,
-                    );
+                    total.iter_mut().zip(sums).for_each(|((total, _), sums)| total.add(sums));
+                    total[usize::from(sums[0].used == Resources::ZERO)].1 += 1;
                 }
             }
         }
         self.partition.meters.iter().try_for_each(|kept| {
             let name = kept.name.clone();
-            let (used, leaving, apps) =
-                totals.get(&(name.queue.clone(), name.scope.clone())).copied().unwrap_or_default();
-            agree(
-                "the charge",
-                kept.name.queue.as_str(),
-                kept,
-                &MeterAccount { name, used, leaving, apps },
-            )
+            let total = totals.get(&(name.queue.clone(), name.scope.clone())).cloned();
+            let [(Loans { used, leaving }, apps), (loans, borrowers)] = total.unwrap_or_default();
+            let recomputed = MeterAccount { name, used, leaving, apps, loans, borrowers };
+            agree("the charge", kept.name.queue.as_str(), kept, &recomputed)
         })
     }
 }
@@ -251,7 +248,7 @@ fn audit_node(
     agree("being open", name, &stored.is_open(), &!account.drained)?;
     // Giving every task back must leave exactly an empty node.
     let mut emptied = stored.clone();
-    for tenancy in &account.tenancies {
+    for tenancy in account.tenancies.iter().filter(|task| !task.is_opportunistic()) {
         emptied.give(&tenancy.shape.demand, &tenancy.devices);
     }
     agree("the room", name, emptied.free(), &*account.capacity)?;

@@ -22,6 +22,9 @@ pub(crate) struct Granted(pub Tenancies);
 /// From its Queue: the Partition evicts these tasks, or their time is up.
 pub(crate) struct Halt(pub SmallVec<[(Arc<Allocation>, Stop); 1]>);
 
+/// From its Queue: this task is no longer opportunistic.
+pub(crate) struct Promoted(pub Arc<Allocation>);
+
 /// From a Node that has been removed.
 pub(crate) struct Lost(pub Tenancies);
 
@@ -73,6 +76,14 @@ impl Handler<Letter<Granted>> for ApplicationActor {
 
     fn handle(&mut self, letter: Letter<Granted>, _: &mut Context<Self>) {
         self.state.grant(letter.body.0, self.post.now());
+    }
+}
+
+impl Handler<Letter<Promoted>> for ApplicationActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Promoted>, _: &mut Context<Self>) {
+        self.state.promote(letter.body.0);
     }
 }
 

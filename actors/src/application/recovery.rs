@@ -2,7 +2,7 @@
 //! running tasks again, and only then goes on.
 
 use super::state::{Application, Effects, Phase};
-use crate::model::{AppOutcome, Cause, Stop, TaskId, Time};
+use crate::model::{AppOutcome, Cause, Stop, TaskId, Time, Usage};
 use crate::partition::Run;
 use crate::queue::Change;
 
@@ -19,6 +19,7 @@ pub(crate) struct Resumed {
     /// The running tasks that had been told to stop.
     pub stops: Vec<(TaskId, Stop)>,
     pub waiting: Vec<Run>,
+    pub floors: Vec<(TaskId, Usage)>,
     pub since: Option<Time>,
     pub open: bool,
     pub cancelled: bool,
@@ -50,6 +51,9 @@ impl Application {
         if !matches!(self.phase, Phase::Ending(_)) {
             effects.since = resumed.since;
             resumed.waiting.into_iter().for_each(|run| self.add(run, effects));
+            effects
+                .changes
+                .extend(resumed.floors.into_iter().map(|(task, floor)| Change::Floor(task, floor)));
         }
     }
 }

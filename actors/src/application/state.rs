@@ -10,8 +10,8 @@ use super::gang::{Gang, Stage};
 use super::recovery::{Recalled, Resumed};
 use crate::audit::AppAccount;
 use crate::model::{
-    Allocation, App, AppOutcome, Cause, DecisionKind, Eviction, Group, ManagedTasks, Outcome, Seq,
-    Stop, TaskId, Tenancies, Tenancy, Time,
+    Allocation, App, AppOutcome, Cause, DecisionKind, Eviction, Group, ManagedTasks, Outcome,
+    ResourceId, Seq, Stop, TaskId, Tenancies, Tenancy, Time, Usage,
 };
 use crate::queue::Change;
 
@@ -21,7 +21,13 @@ pub(crate) enum Instruction {
     Add(Group),
     Close,
     Cancel(ManagedTasks),
-    Ended { task: TaskId, placement: Option<Seq>, outcome: Outcome, exit_code: Option<i32> },
+    Ended {
+        task: TaskId,
+        placement: Option<Seq>,
+        outcome: Outcome,
+        exit_code: Option<i32>,
+        peak: Option<Box<Usage>>,
+    },
     Recall(Box<Recalled>),
     Resume(Box<Resumed>),
 }
@@ -67,6 +73,19 @@ pub(super) struct Run {
     pub(super) stop: Option<Box<Stop>>,
 }
 
+/// How a run ended, unless it had been told to stop.
+struct Ending {
+    cause: Cause,
+    exit_code: Option<i32>,
+    peak: Option<Box<Usage>>,
+}
+
+impl From<Cause> for Ending {
+    fn from(cause: Cause) -> Self {
+        Self { cause, exit_code: None, peak: None }
+    }
+}
+
 impl Application {
     pub fn new(app: Arc<App>) -> Self {
         let phase = if app.request.open { Phase::Open } else { Phase::Closed };
@@ -93,13 +112,18 @@ impl Application {
             Instruction::Resume(resumed) => this.resume(*resumed, effects),
             Instruction::Close => this.phase = Phase::Closed,
             Instruction::Cancel(managed) => this.cancel(managed, effects),
-            Instruction::Ended { task, placement, outcome, exit_code } => {
+            Instruction::Ended { task, placement, outcome, exit_code, peak } => {
                 let cause = match outcome {
                     Outcome::Finished => Cause::Finished,
                     Outcome::Failed => Cause::Failed,
                     Outcome::Lost => Cause::NodeLost,
+                    Outcome::Evicted => {
+                        let peak = peak.as_deref().copied().unwrap_or_default();
+                        this.note_shed(task, placement, peak, effects);
+                        Cause::Evicted
+                    }
                 };
-                this.release(task, placement, cause, exit_code, effects);
+                this.release(task, placement, Ending { cause, exit_code, peak }, effects);
             }
         })
     }
@@ -112,6 +136,11 @@ impl Application {
         }
         self.running
             .extend(granted.into_iter().map(|tenancy| (tenancy.task, Run { tenancy, stop: None })));
+    }
+
+    pub fn promote(&mut self, allocation: Arc<Allocation>) {
+        let run = self.running.get_mut(&allocation.task).expect("a task is promoted while it runs");
+        run.tenancy.allocation = allocation;
     }
 
     /// The Partition evicts these, or their time is up. Some may have ended meanwhile.
@@ -133,7 +162,7 @@ impl Application {
 
     pub fn lose(&mut self, lost: Tenancies, now: Time) -> Effects {
         self.apply(lost, now, |this, tenancy, effects| {
-            this.release(tenancy.task, Some(tenancy.placement), Cause::NodeLost, None, effects);
+            this.release(tenancy.task, Some(tenancy.placement), Cause::NodeLost.into(), effects);
         })
     }
 
@@ -186,7 +215,7 @@ impl Application {
         for task in self.running_tasks() {
             if managed == ManagedTasks::ReleaseNow && !self.running[&task].tenancy.shape.has_command
             {
-                self.release(task, None, Cause::Cancelled, None, effects);
+                self.release(task, None, Cause::Cancelled.into(), effects);
             } else {
                 self.stop_of_own_accord(task, Cause::Cancelled.into(), effects);
             }
@@ -227,6 +256,18 @@ impl Application {
         effects.stopping.extend(stopped);
     }
 
+    /// Its node has evicted it already. The log says why, as for any eviction.
+    fn note_shed(&mut self, task: TaskId, only: Option<Seq>, peak: Usage, effects: &mut Effects) {
+        let run = self.running.get(&task);
+        if run.is_some_and(|run| only.is_none_or(|only| only == run.tenancy.placement)) {
+            self.stop(
+                task,
+                Eviction::Pressure { resource: ResourceId::MEMORY, peak }.into(),
+                effects,
+            );
+        }
+    }
+
     /// Returns the tenancy, unless it had been told to stop already.
     fn stop(&mut self, task: TaskId, stop: Stop, effects: &mut Effects) -> Option<Tenancy> {
         let run = self.running.get_mut(&task).filter(|run| run.stop.is_none())?;
@@ -247,8 +288,7 @@ impl Application {
         &mut self,
         task: TaskId,
         only: Option<Seq>,
-        ending: Cause,
-        exit_code: Option<i32>,
+        Ending { cause: ending, exit_code, peak }: Ending,
         effects: &mut Effects,
     ) {
         let Entry::Occupied(entry) = self.running.entry(task) else { return };
@@ -261,9 +301,11 @@ impl Application {
         }
         let Stop { cause, eviction } = stop.map_or(ending.into(), |stop| *stop);
         self.any_failed |= cause.fails();
-        effects.changes.push(Change::Released(Arc::clone(&tenancy.shape)));
+        effects.changes.push(Change::Released(Arc::clone(&tenancy.allocation)));
         if cause.requeues() && !matches!(self.phase, Phase::Ending(_)) {
             self.add((Arc::clone(&tenancy.shape), task.0..task.0 + 1), effects);
+            let floor = tenancy.floor_after(eviction.as_deref());
+            effects.changes.extend(floor.map(|floor| Change::Floor(task, floor)));
         }
         let (allocation, placement) = (Arc::clone(&tenancy.allocation), tenancy.placement);
         effects.decisions.push(DecisionKind::Released {
@@ -271,6 +313,7 @@ impl Application {
             placement,
             cause,
             exit_code,
+            peak,
             eviction,
         });
         effects.released.push((tenancy, cause));

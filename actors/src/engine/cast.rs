@@ -8,7 +8,7 @@ use crate::application::{Application, ApplicationActor, Instructions};
 use crate::audit::{Audit, AuditError, Books};
 use crate::index::NodeIndex;
 use crate::model::{App, Config, Node, NodeId, PartitionConfig, QueueId, QueuePath, Time};
-use crate::node::{Machine, NodeActor, NodeOrder};
+use crate::node::{Indexes, Machine, NodeActor, NodeOrder};
 use crate::partition::{Partition, PartitionActor, Question, Reshape, Round};
 use crate::policy::node_score;
 use crate::queue::{Admit, Queue, QueueActor};
@@ -18,7 +18,7 @@ use crate::runtime::{Arbiters, Post, Shared, Wishes};
 #[derive(Debug)]
 pub(super) struct Cast {
     arbiters: Arbiters,
-    partitions: Vec<(Arc<Post>, Arc<NodeIndex>)>,
+    partitions: Vec<(Arc<Post>, Indexes)>,
     shared: Arc<Shared>,
     config: Arc<Config>,
 }
@@ -90,11 +90,14 @@ impl Cast {
             }
             self.post(partition).to_node(node.id, order);
         }
+        for (partition, node, sample) in staged.samples {
+            self.post(partition).to_node(node, sample);
+        }
         departed
     }
 
     pub fn audit(&self) -> Result<(), AuditError> {
-        self.partitions.iter().try_for_each(|(post, index)| {
+        self.partitions.iter().try_for_each(|(post, indexes)| {
             let (reply, accounts) = channel::unbounded();
             let audit = Audit(reply);
             post.to_partition(audit.clone());
@@ -102,20 +105,22 @@ impl Cast {
             post.apps.read().values().for_each(|to| to.do_send(post.letter(audit.clone())));
             post.nodes.read().values().for_each(|to| to.do_send(post.letter(audit.clone())));
             self.wait();
-            accounts.try_iter().collect::<Books>().audit(index, self.config.device_kinds)
+            accounts
+                .try_iter()
+                .collect::<Books>()
+                .audit(&indexes.guaranteed, self.config.device_kinds)
         })
     }
 
     fn start_partition(&mut self, config: &PartitionConfig) {
-        let index = NodeIndex::new(
-            self.config.tuning.shard_size,
-            node_score::bucket_of(config.node_policy),
-        );
+        let index = |order| NodeIndex::new(self.config.tuning.shard_size, order);
+        let guaranteed = index(node_score::bucket_of(config.node_policy));
+        let indexes = Indexes { guaranteed, idle: index(node_score::idlest_first) };
         let post = Arc::new(Post::new(Arc::clone(&self.shared)));
-        let state = Partition::new(config, Arc::clone(&index));
+        let state = Partition::new(config, &indexes);
         let actor = PartitionActor::new(&config.name, state, Arc::clone(&post));
         post.partition.get_or_init(|| self.arbiters.start_partition(self.partitions.len(), actor));
-        self.partitions.push((post, index));
+        self.partitions.push((post, indexes));
     }
 
     /// A queue's actor starts with its first app. An app runs on its queue's arbiter, since that is who it talks to most.
@@ -151,8 +156,8 @@ impl Cast {
     }
 
     fn start_node(&self, partition: PartitionNumber, node: &Arc<Node>) {
-        let (post, index) = &self.partitions[partition];
-        let state = Machine::new(Arc::clone(node), index.writer());
+        let (post, indexes) = &self.partitions[partition];
+        let state = Machine::new(Arc::clone(node), indexes);
         let actor = NodeActor { state, post: Arc::clone(post) };
         post.nodes.write().insert(node.id, self.arbiters.start(node.id.index(), actor));
     }

@@ -71,12 +71,22 @@ pub struct TaskGroup {
     pub min: u32,
     /// If not, they are evicted only when nothing else would do.
     pub preemptible: bool,
+    /// Whether they may run in room that is allocated but idle.
+    pub opportunistic: bool,
     pub constraints: Option<Arc<Constraints>>,
 }
 
 impl TaskGroup {
     pub fn new(count: u32, resources: Resources) -> Self {
-        Self { count, resources, launch: None, min: count, preemptible: true, constraints: None }
+        Self {
+            count,
+            resources,
+            launch: None,
+            min: count,
+            preemptible: true,
+            opportunistic: false,
+            constraints: None,
+        }
     }
 }
 

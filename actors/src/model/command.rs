@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use super::{App, AppRequest, Config, NodeRequest, Resources, Seq, TaskGroup, TaskId};
+use super::{
+    App, AppRequest, Config, Measurement, NodeRequest, Resources, Seq, TaskGroup, TaskId, Usage,
+};
 
 #[derive(Clone, Debug)]
 pub enum Command {
@@ -36,6 +38,8 @@ pub enum Command {
     },
     /// Tasks have ended, and their room is free.
     Report(Vec<TaskEnd>),
+    /// It is not stored, and no event tells of it.
+    Measure(Vec<Measurement>),
     /// Refuses the command if a name in it has passed to a new app since the caller's right to
     /// these apps was checked.
     ForApps(Vec<Arc<App>>, Box<Command>),
@@ -70,6 +74,8 @@ pub struct TaskEnd {
     pub placement: Option<Seq>,
     pub outcome: Outcome,
     pub exit_code: Option<i32>,
+    /// The most that the run was measured to use.
+    pub peak: Option<Usage>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -78,6 +84,8 @@ pub enum Outcome {
     Failed,
     /// It never started, or its node stopped it through no fault of its own. It waits again.
     Lost,
+    /// It was opportunistic, and its node stopped it or would not start it for lack of memory.
+    Evicted,
 }
 
 /// The answer to a command that was taken.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Delay, PlacementRule, QueueConfig, QueuePath, ResourceId, ResourceSet};
+use super::{Delay, Overcommit, PlacementRule, QueueConfig, QueuePath, ResourceId, ResourceSet};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
@@ -92,6 +92,7 @@ pub struct PartitionConfig {
     pub contention: Contention,
     /// For apps that name none. `policy::delay::DEFAULT` if `None`.
     pub delay: Option<Delay>,
+    pub overcommit: Overcommit,
     placement: Vec<PlacementRule>,
     queues: Vec<QueueConfig>,
 }
@@ -126,8 +127,16 @@ impl PartitionConfig {
         // The sort is stable, so a declared queue is kept and its implied twin dropped.
         declared.sort_by(|a, b| a.path.cmp(&b.path));
         declared.dedup_by(|later, earlier| later.path == earlier.path);
-        let (node_policy, contention, delay) = Default::default();
-        Self { name: name.into(), node_policy, contention, delay, placement, queues: declared }
+        let (node_policy, contention, delay, overcommit) = Default::default();
+        Self {
+            name: name.into(),
+            node_policy,
+            contention,
+            delay,
+            overcommit,
+            placement,
+            queues: declared,
+        }
     }
 
     /// With none, an app goes to the queue that it names, or else to `root.default`.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{
     App, AppId, AppOutcome, Config, Devices, Group, Locality, Node, QueueConfig, QueueOrigin,
-    QueuePath, Resources, Seq, Shape, TaskId, Time,
+    QueuePath, ResourceId, Resources, Seq, Shape, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -77,6 +77,8 @@ pub struct Decision {
 #[derive(Clone, Debug)]
 pub enum DecisionKind {
     Placed(Arc<Allocation>),
+    /// An opportunistic task is now guaranteed, where it is. Later decisions have this allocation.
+    Promoted(Arc<Allocation>),
     /// Whoever runs the task must stop it and report its end. It keeps its room until then.
     Stopping {
         allocation: Arc<Allocation>,
@@ -90,6 +92,8 @@ pub enum DecisionKind {
         placement: Seq,
         cause: Cause,
         exit_code: Option<i32>,
+        /// The most that the run was measured to use, if its end was reported with that.
+        peak: Option<Box<Usage>>,
         eviction: Option<Arc<Eviction>>,
     },
     Rejected {
@@ -108,6 +112,28 @@ pub struct Allocation {
     pub devices: Devices,
     /// The earliest tier that the node is in, if the task has a preference.
     pub locality: Option<Locality>,
+    /// If it is opportunistic, the idle room that it was admitted at.
+    pub loan: Option<Box<Usage>>,
+}
+
+impl Allocation {
+    pub fn is_opportunistic(&self) -> bool {
+        self.loan.is_some()
+    }
+
+    /// Its request, unless it is opportunistic and was seen to use more in an earlier run.
+    pub fn admitted_at(&self) -> Usage {
+        self.loan.as_deref().copied().unwrap_or_else(|| Usage::of(self.shape.demand.resources()))
+    }
+
+    /// What to admit its next opportunistic run at, if that is more than its request.
+    pub(crate) fn floor_after(&self, eviction: Option<&Eviction>) -> Option<Usage> {
+        let floor = match eviction {
+            Some(Eviction::Pressure { peak, .. }) => self.admitted_at().max_each(*peak),
+            _ => self.admitted_at(),
+        };
+        (floor != Usage::of(self.shape.demand.resources())).then_some(floor)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -141,13 +167,22 @@ pub enum Eviction {
     Priority { app: Arc<str>, priority: i32 },
     /// Its gang fell below its minimum when `task` stopped.
     GangBroken { task: TaskId, cause: Cause },
+    /// It was opportunistic, and its node ran short of `resource`. It had used `peak` at most.
+    Pressure { resource: ResourceId, peak: Usage },
+    /// It was opportunistic, and held quota that `app` needs, or kept it away by a rule.
+    Recalled { app: Arc<str> },
 }
 
 /// What a leaf queue's apps hold and wait for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Ledger {
+    /// By guaranteed tasks.
     pub used: Resources,
+    /// The requests of opportunistic tasks.
+    pub lent: Resources,
+    /// Of both kinds.
     pub running: u64,
+    pub opportunistic: u64,
     pub waiting: u64,
     /// Those that have not ended.
     pub apps: u64,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{App, Blocker, LimitName, Obstacle, QueuePath, ResourceId, Resources, Time};
+use super::{App, Blocker, LimitName, NoLoan, Obstacle, QueuePath, ResourceId, Resources, Time};
 
 /// About the app's next request: its lowest waiting task, or its gang's minimum.
 #[derive(Clone, Debug)]
@@ -26,6 +26,8 @@ pub struct Explanation {
     pub holds: bool,
     /// From when it may evict, if a guarantee or its priority entitles it to.
     pub may_evict_from: Option<Time>,
+    /// If it may be opportunistic.
+    pub no_loan: Option<NoLoan>,
 }
 
 #[derive(Clone, Debug)]

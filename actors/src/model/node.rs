@@ -15,6 +15,8 @@ pub struct NodeRequest {
     pub labels: BTreeMap<String, String>,
     /// Whether an agent runs commands here. If not, an outside resource manager looks after it.
     pub runs_commands: bool,
+    /// Whether it takes opportunistic tasks.
+    pub overcommit: bool,
 }
 
 /// What stays the same about a node from joining to leaving.
@@ -25,4 +27,5 @@ pub struct Node {
     pub partition: Arc<str>,
     pub labels: BTreeMap<String, String>,
     pub runs_commands: bool,
+    pub overcommit: bool,
 }

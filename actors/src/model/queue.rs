@@ -22,10 +22,12 @@ pub struct QueueConfig {
     pub admin: People,
     /// Work here and below takes no victim outside this queue.
     pub fence: bool,
-    /// This and the next two are taken from the nearest ancestor that sets them.
+    /// This and the next three are taken from the nearest ancestor that sets them.
     pub order: Option<AppOrder>,
     pub preempt_lower_priority: Option<bool>,
     pub min_runtime: Option<Duration>,
+    /// If false, its tasks are never opportunistic, and their nodes take none that are.
+    pub overcommit: Option<bool>,
     /// What a queue that a rule creates under this one is like, but for its path. A queue with a
     /// template is a parent even while it has no child.
     pub template: Option<Arc<QueueConfig>>,
@@ -47,6 +49,7 @@ impl QueueConfig {
             order: None,
             preempt_lower_priority: None,
             min_runtime: None,
+            overcommit: None,
             template: None,
         }
     }

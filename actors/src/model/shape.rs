@@ -67,6 +67,8 @@ pub struct Shape {
     /// Tasks with a command go only to nodes that run commands, and the others only to the rest.
     pub has_command: bool,
     pub preemptible: bool,
+    /// Whether it has asked to be opportunistic, and can be.
+    pub opportunistic: bool,
     pub require: Option<Arc<Numbered<Selector>>>,
     pub company: Option<Arc<Numbered<Company>>>,
     pub preferring: Option<Box<Preferring>>,

@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 use super::state::{Machine, NodeOrder};
 use crate::application::Lost;
 use crate::audit::{Account, Audit};
-use crate::model::{Cause, Tenancies, Tenancy, batches};
-use crate::partition::{Freed, NodeChanged};
+use crate::model::{Allocation, Cause, Measurement, Overcommit, Tenancies, Tenancy, batches};
+use crate::partition::{Freed, Measured, NodeChanged};
 use crate::runtime::{Letter, Post};
 
 /// From the Partition, which has claimed this room in the index.
@@ -17,6 +17,13 @@ pub(crate) struct Commit(pub Tenancies);
 
 /// From an app, which has logged the releases.
 pub(crate) struct Release(pub SmallVec<[(Tenancy, Cause); 1]>);
+
+/// From the Partition, which has claimed guaranteed room for this task that was opportunistic.
+pub(crate) struct Promote(pub Arc<Allocation>);
+
+/// From the engine, with the partition's present terms.
+#[derive(Debug)]
+pub(crate) struct Sample(pub Measurement, pub Overcommit);
 
 pub(crate) struct NodeActor {
     pub state: Machine,
@@ -27,11 +34,42 @@ impl Actor for NodeActor {
     type Context = Context<Self>;
 }
 
+impl NodeActor {
+    /// After any change to its tasks or itself.
+    fn review_idle_room(&mut self) {
+        if let Some(measured) = self.state.write_idle_room().filter(|measured| measured.grew) {
+            self.post.to_partition(measured);
+        }
+    }
+}
+
+impl Handler<Letter<Sample>> for NodeActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Sample>, _: &mut Context<Self>) {
+        let Sample(measurement, terms) = letter.body;
+        let overload = self.state.measure(measurement, terms, self.post.now());
+        if let Some(measured) = self.state.write_idle_room() {
+            self.post.to_partition(Measured { overload, ..measured });
+        }
+    }
+}
+
+impl Handler<Letter<Promote>> for NodeActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Promote>, _: &mut Context<Self>) {
+        self.state.promote(letter.body.0);
+        self.review_idle_room();
+    }
+}
+
 impl Handler<Letter<NodeOrder>> for NodeActor {
     type Result = ();
 
     fn handle(&mut self, letter: Letter<NodeOrder>, _: &mut Context<Self>) {
         let lost = self.state.obey(letter.body);
+        self.review_idle_room();
         let (node, capacity) = (Arc::clone(&self.state.node), self.state.capacity());
         self.post.to_partition(NodeChanged { node, capacity });
         for (app, batch) in batches(lost, |task| task.app.id) {
@@ -44,7 +82,8 @@ impl Handler<Letter<Commit>> for NodeActor {
     type Result = ();
 
     fn handle(&mut self, letter: Letter<Commit>, _: &mut Context<Self>) {
-        self.state.commit(letter.body.0);
+        self.state.commit(letter.body.0, self.post.now());
+        self.review_idle_room();
     }
 }
 
@@ -53,6 +92,7 @@ impl Handler<Letter<Release>> for NodeActor {
 
     fn handle(&mut self, letter: Letter<Release>, _: &mut Context<Self>) {
         letter.body.0.iter().for_each(|(tenancy, _)| self.state.release(tenancy));
+        self.review_idle_room();
         // After the write, so that the Partition finds the room when it looks.
         self.post.to_partition(Freed(letter.body.0));
     }

@@ -2,10 +2,15 @@
 
 use std::sync::Arc;
 
+use super::gauge::Gauge;
 use super::residents::Residents;
 use crate::audit::NodeAccount;
-use crate::index::Writer;
-use crate::model::{Node, ResourceSet, Resources, Room, Tenancies, Tenancy};
+use crate::index::{NodeIndex, Writer};
+use crate::model::{
+    Allocation, Measurement, Node, Overcommit, ResourceId, ResourceSet, Resources, Room, Tenancies,
+    Tenancy, Time, Usage,
+};
+use crate::partition::{Measured, Overload};
 
 /// What the engine passes on from an operator or a resource manager.
 #[derive(Debug)]
@@ -17,6 +22,21 @@ pub(crate) enum NodeOrder {
     Leave,
 }
 
+/// A partition's two.
+#[derive(Debug)]
+pub(crate) struct Indexes {
+    pub guaranteed: Arc<NodeIndex>,
+    /// Of the room that is lent to opportunistic tasks. A node is in it once it has been measured.
+    pub idle: Arc<NodeIndex>,
+}
+
+struct Lender {
+    gauge: Gauge,
+    writer: Writer,
+    /// As it was last written.
+    idle: Resources,
+}
+
 pub(crate) struct Machine {
     pub node: Arc<Node>,
     writer: Writer,
@@ -26,12 +46,15 @@ pub(crate) struct Machine {
     /// Only a node that has been resized may hold more than its capacity.
     resized: bool,
     residents: Residents,
+    idle_index: Arc<NodeIndex>,
+    lender: Option<Box<Lender>>,
 }
 
 impl Machine {
-    pub fn new(node: Arc<Node>, writer: Writer) -> Self {
-        let residents = Residents::default();
-        Self { node, writer, capacity: None, drained: false, resized: false, residents }
+    pub fn new(node: Arc<Node>, indexes: &Indexes) -> Self {
+        let (writer, idle_index) = (indexes.guaranteed.writer(), Arc::clone(&indexes.idle));
+        let (capacity, drained, resized, residents, lender) = Default::default();
+        Self { node, writer, capacity, drained, resized, residents, idle_index, lender }
     }
 
     pub fn capacity(&self) -> Option<Box<Resources>> {
@@ -57,6 +80,7 @@ impl Machine {
             }
             NodeOrder::Leave => {
                 self.writer.remove(id);
+                self.lender.take().inspect(|_| self.idle_index.writer().remove(id));
                 self.capacity = None;
                 return self.residents.in_order();
             }
@@ -64,15 +88,52 @@ impl Machine {
         Vec::new()
     }
 
-    pub fn commit(&mut self, tenancies: Tenancies) {
+    pub fn commit(&mut self, tenancies: Tenancies, now: Time) {
         assert!(self.capacity.is_some(), "nodes leave only while no grant is on its way");
-        self.residents.reserve(tenancies.len());
-        tenancies.into_iter().for_each(|tenancy| self.residents.add(tenancy));
+        self.residents.add(tenancies.into_iter(), now);
+    }
+
+    pub fn promote(&mut self, allocation: Arc<Allocation>) {
+        self.residents.replace(allocation);
     }
 
     pub fn release(&mut self, tenancy: &Tenancy) {
         self.residents.remove(tenancy.placement).expect("a commit comes before its release");
-        self.writer.release(self.node.id, &tenancy.shape.demand, &tenancy.devices);
+        self.lender.iter_mut().for_each(|lender| lender.gauge.forget(tenancy.placement));
+        if !tenancy.is_opportunistic() {
+            self.writer.release(self.node.id, &tenancy.shape.demand, &tenancy.devices);
+        }
+    }
+
+    pub fn measure(
+        &mut self,
+        sample: Measurement,
+        terms: Overcommit,
+        now: Time,
+    ) -> Option<Overload> {
+        let capacity = Usage::of(self.capacity.as_ref()?);
+        let lender = self.lender.get_or_insert_with(|| {
+            let (gauge, idle) = Default::default();
+            Box::new(Lender { gauge, writer: self.idle_index.writer(), idle })
+        });
+        lender.gauge.record((sample, terms), (capacity, &mut self.residents), now)
+    }
+
+    /// `None` if it has never been measured.
+    pub fn write_idle_room(&mut self) -> Option<Measured> {
+        let (lender, capacity) = self.lender.as_mut().zip(self.capacity.as_ref())?;
+        let slots = if self.drained {
+            0
+        } else {
+            capacity[ResourceId::SLOTS] - self.residents.len() as i64
+        };
+        let idle = lender.gauge.idle_room(Usage::of(capacity), &self.residents).resources();
+        let idle = idle.with(ResourceId::SLOTS, slots.max(0));
+        lender.writer.insert(self.node.id, Room::new(idle, ResourceSet::EMPTY));
+        let before = std::mem::replace(&mut lender.idle, idle);
+        let grew = idle.iter().any(|(resource, amount)| amount > before[resource]);
+        let fresh_until = lender.gauge.fresh_until();
+        Some(Measured { node: self.node.id, fresh_until, grew, overload: None })
     }
 
     pub fn account(&self) -> NodeAccount {

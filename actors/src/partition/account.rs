@@ -38,9 +38,11 @@ impl Partition {
             used: meter.used,
             leaving: meter.leaving,
             apps: meter.apps,
+            loans: meter.loans.clone(),
+            borrowers: meter.borrowers,
         };
         let running = self.books.roster.iter().map(|(_, tenant)| &tenant.allocation);
-        let running = running.map(|task| (&*task.shape, task.node.id, Standing::Placed));
+        let running = running.map(|task| (&*task.shape, task.node.id, Standing::of(task)));
         let reserved = bookings.iter().map(|seat| (&*seat.shape, seat.node, Standing::Reserved));
         PartitionAccount {
             miscounted: !self.fleet.neighbours.agree_with(running.chain(reserved)),

@@ -8,11 +8,13 @@ use metrics::{Counter, Histogram, Unit};
 use smallvec::SmallVec;
 
 use super::adoption::Adoption;
+use super::lending::Overload;
 use super::round::Decided;
 use super::state::{Offer, Partition, Reshape};
+use crate::application::Promoted;
 use crate::audit::{Account, Audit};
-use crate::model::{Cause, DecisionKind, Node, Resources, Seq, Tenancy, Time, batches};
-use crate::node::Commit;
+use crate::model::{Cause, DecisionKind, Node, NodeId, Resources, Seq, Tenancy, Time, batches};
+use crate::node::{Commit, Promote};
 use crate::queue::{Grants, Stops};
 use crate::runtime::{Letter, Post, Wishes};
 
@@ -32,6 +34,14 @@ pub(crate) struct Stopping(pub Vec<Tenancy>);
 pub(crate) struct NodeChanged {
     pub node: Arc<Node>,
     pub capacity: Option<Box<Resources>>,
+}
+
+/// From a Node, after it has written its idle room to the index.
+pub(crate) struct Measured {
+    pub node: NodeId,
+    pub fresh_until: Time,
+    pub grew: bool,
+    pub overload: Option<Overload>,
 }
 
 /// From the engine, when all earlier input has arrived. It is `calm` if no later input has begun.
@@ -84,7 +94,14 @@ impl PartitionActor {
         }
     }
 
-    fn send(&self, Decided { placed, stops }: Decided) {
+    fn send(&self, Decided { promoted, placed, stops }: Decided) {
+        self.post
+            .journal()
+            .decide(self.post.now(), promoted.iter().cloned().map(DecisionKind::Promoted));
+        for task in promoted {
+            self.post.to_node(task.node.id, Promote(Arc::clone(&task)));
+            self.post.to_queue(task.app.queue_id, Promoted(task));
+        }
         let decisions =
             placed.iter().map(|(_, allocation)| DecisionKind::Placed(Arc::clone(allocation)));
         let first = self.post.journal().decide(self.post.now(), decisions);
@@ -142,6 +159,20 @@ impl Handler<Letter<NodeChanged>> for PartitionActor {
     fn handle(&mut self, letter: Letter<NodeChanged>, _: &mut Context<Self>) {
         let NodeChanged { node, capacity } = letter.body;
         self.change(|state, _| state.node_changed(node, capacity));
+    }
+}
+
+impl Handler<Letter<Measured>> for PartitionActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Measured>, _: &mut Context<Self>) {
+        let Measured { node, fresh_until, grew, overload } = letter.body;
+        let mut decided = None;
+        self.change(|state, now| {
+            state.measured(node, fresh_until, grew, now);
+            decided = overload.map(|overload| state.relieve(overload));
+        });
+        decided.into_iter().for_each(|decided| self.send(decided));
     }
 }
 

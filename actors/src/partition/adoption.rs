@@ -45,12 +45,18 @@ impl Partition {
     ) -> Tenancy {
         let Allocation { app, node, shape, devices, .. } = &*allocation;
         shape.company.iter().for_each(|company| self.fleet.neighbours.enrol(company));
-        let seat =
-            Seat { node: Arc::clone(node), shape: Arc::clone(shape), devices: devices.clone() };
-        self.fleet.book(&seat, Standing::Placed);
-        self.fleet.note_if_overdrawn(node.id);
-        self.books.charge(app.id, &shape.demand, 1);
-        let tenant = self.books.move_in(Arc::clone(&allocation), since, false);
+        let tenant = if allocation.is_opportunistic() {
+            self.fleet.arrive(shape, node.id, Standing::Lent);
+            self.lending.promising.insert(node.id);
+            self.books.lend(Arc::clone(&allocation), since)
+        } else {
+            let seat =
+                Seat { node: Arc::clone(node), shape: Arc::clone(shape), devices: devices.clone() };
+            self.fleet.book(&seat, Standing::Placed);
+            self.fleet.note_if_overdrawn(node.id);
+            self.books.charge(app.id, &shape.demand, 1);
+            self.books.move_in(Arc::clone(&allocation), since, false)
+        };
         if stopping {
             self.books.give_notice(tenant);
         }

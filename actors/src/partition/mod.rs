@@ -8,6 +8,7 @@ mod adoption;
 mod books;
 mod explain;
 mod holds;
+mod lending;
 mod line;
 mod news;
 mod nodes;
@@ -16,9 +17,11 @@ mod round;
 mod state;
 
 pub(crate) use actor::{
-    Adopt, Freed, NodeChanged, Offers, PartitionActor, Question, Round, Stopping,
+    Adopt, Freed, Measured, NodeChanged, Offers, PartitionActor, Question, Round, Stopping,
 };
 pub(crate) use adoption::{Adoptee, Adoption};
+pub(crate) use books::Loans;
+pub(crate) use lending::{Overload, Suspect};
 pub(crate) use line::{GangOffer, Run};
 pub(crate) use round::Alarm;
 pub(crate) use state::{Offer, Partition, Reshape};

@@ -25,12 +25,18 @@ pub(super) struct News {
 
 impl Partition {
     pub fn wants_round(&self) -> bool {
+        self.wants_first_pass() || self.lending.stirred
+    }
+
+    pub(super) fn wants_first_pass(&self) -> bool {
         self.line.has_ready() || self.news.upheaval || self.news.stirred
     }
 
     /// Whether a round may have to plan, which needs the index and the books to agree.
     pub fn is_contended(&self) -> bool {
-        self.line.has_parked() || self.preemptions.any_reserved()
+        self.line.has_parked()
+            || self.preemptions.any_reserved()
+            || !self.lending.promising.is_empty()
     }
 
     pub(super) fn stir(&mut self) {
@@ -40,6 +46,7 @@ impl Partition {
 
     pub(super) fn note_room(&mut self, node: NodeId) {
         self.fleet.freed(node);
+        self.note_lendable(node);
         self.stir();
         if self.is_contended() {
             self.news.freed.insert(node);
@@ -77,7 +84,7 @@ impl Partition {
             let meters = &self.books.meters;
             let wakes = match lane.berth().expect("the lane is parked") {
                 Berth::Never | Berth::HoldsOut => false,
-                Berth::Held => true,
+                Berth::Held | Berth::Lent => true,
                 Berth::Apps(meter) => meters[meter].admits_an_app(),
                 Berth::Quota(meter) => {
                     self.is_ripe(lane, now, &mut alarm) || meters[meter].admits(&lane.ask.total)

@@ -5,22 +5,24 @@ use std::time::Duration;
 
 use super::books::{Books, Dossier};
 use super::holds::Holds;
+use super::lending::Lending;
 use super::line::{Ask, Clock, Entrant, GangOffer, Line, Request, Run, Terms};
 use super::news::News;
 use super::nodes::{Fleet, Standing};
 use super::preemption::Preemptions;
 use super::round::{Alarm, Foundings};
-use crate::index::NodeIndex;
 use crate::model::{
     App, AppId, AppOrder, Cause, Contention, Delay, Node, NodePolicy, PartitionConfig, QueueConfig,
-    QueueId, Resources, Tenancy, Time,
+    QueueId, Resources, TaskId, Tenancy, Time, Usage,
 };
+use crate::node::Indexes;
 
 /// A change in what a Queue has waiting. `predicted` is how long it expects the app to run.
 #[derive(Debug)]
 pub(crate) enum Offer {
     Tasks { app: Arc<App>, predicted: Duration, since: Option<Time>, run: Run },
     Gang { app: Arc<App>, predicted: Duration, since: Option<Time>, gang: GangOffer },
+    Floor { app: AppId, task: TaskId, floor: Usage },
     Withdrawn(AppId),
 }
 
@@ -55,19 +57,21 @@ pub(crate) struct Partition {
     /// Those of the round that is running, or else of the last one.
     pub(super) holds: Holds,
     pub(super) preemptions: Preemptions,
+    pub(super) lending: Lending,
     pub(super) foundings: Foundings,
     pub(super) alarm: Alarm,
     pub(super) ranked_at: Time,
 }
 
 impl Partition {
-    pub fn new(config: &PartitionConfig, index: Arc<NodeIndex>) -> Self {
+    pub fn new(config: &PartitionConfig, indexes: &Indexes) -> Self {
         Self {
             contention: config.contention,
             delay: config.delay.clone(),
             books: Books::default(),
             line: Line::default(),
-            fleet: Fleet::new(index, config.node_policy),
+            fleet: Fleet::new(Arc::clone(&indexes.guaranteed), config.node_policy),
+            lending: Lending::new(&indexes.idle),
             news: News::default(),
             holds: Holds::default(),
             preemptions: Preemptions::default(),
@@ -91,6 +95,7 @@ impl Partition {
                 self.books.open(&app, predicted);
                 self.queue_gang(&app, Arc::new(Ask::gang(gang)), (since.unwrap_or(now), None), now);
             }
+            Offer::Floor { app, task, floor } => self.books.set_floor(app, task, floor),
             Offer::Withdrawn(app) => self.withdraw(app),
         }
     }
@@ -105,7 +110,7 @@ impl Partition {
             self.review(tenancy.app.id, now);
         }
         self.fleet.neighbours.note_home(&tenancy.shape, tenancy.app.id, tenancy.node.id);
-        self.fleet.depart(&tenancy.shape, tenancy.node.id, Standing::Placed);
+        self.fleet.depart(&tenancy.shape, tenancy.node.id, Standing::of(tenancy));
         self.note_room(tenancy.node.id);
     }
 
@@ -142,6 +147,7 @@ impl Partition {
                 (self.contention, self.delay) = (contention, delay);
                 self.fleet.set_policy(node_policy);
                 self.books.reopen();
+                self.lending.idle.forget_searches();
                 self.holds.clear();
                 self.line.start_afresh();
                 self.review_all(now, |_| true);

@@ -15,6 +15,15 @@ pub fn bucket_of(policy: NodePolicy) -> fn(&Room) -> usize {
     }
 }
 
+/// For the index of idle room: the more that is free, the earlier, in steps of a quarter of a doubling.
+pub fn idlest_first(room: &Room) -> usize {
+    let doublings = |amount: i64| (amount.max(1) as f64).log2();
+    let free = room.free();
+    let steps =
+        4.0 * (doublings(free[ResourceId::CPU]) + doublings(free[ResourceId::MEMORY] >> 20));
+    FULLEST.saturating_sub(steps as usize)
+}
+
 /// 0 for an empty node. Any other is from 1 to `FULLEST`, in equal steps of load.
 fn fullness(room: &Room) -> usize {
     if room.is_empty() {

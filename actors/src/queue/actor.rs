@@ -6,7 +6,7 @@ use actix::{Actor, Context, Handler};
 use smallvec::SmallVec;
 
 use super::state::{Change, Memories, Queue};
-use crate::application::{Granted, Halt};
+use crate::application::{Granted, Halt, Promoted};
 use crate::audit::{Account, Audit};
 use crate::model::{Allocation, App, Stop, Tenancies, Time, batches};
 use crate::partition::Offers;
@@ -89,6 +89,16 @@ impl Handler<Letter<Grants>> for QueueActor {
         for (app, batch) in batches(letter.body.0, |task| task.app.id) {
             self.post.to_app(app, Granted(batch));
         }
+        self.flush_soon();
+    }
+}
+
+impl Handler<Letter<Promoted>> for QueueActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Promoted>, _: &mut Context<Self>) {
+        self.state.promote(&letter.body.0);
+        self.post.to_app(letter.body.0.app.id, letter.body);
         self.flush_soon();
     }
 }

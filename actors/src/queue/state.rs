@@ -6,7 +6,10 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{App, AppId, Event, Ledger, QueueId, QueuePath, Shape, Tenancy, Time};
+use crate::model::{
+    Allocation, App, AppId, Event, Ledger, QueueId, QueuePath, Resources, TaskId, Tenancy, Time,
+    Usage,
+};
 use crate::partition::{GangOffer, Offer, Run};
 use crate::policy::run_length::RunLengths;
 
@@ -21,7 +24,9 @@ pub(crate) enum Change {
     WantsGang(Box<GangOffer>),
     /// It takes back all that it has offered, and this many tasks wait no longer.
     Withdrew(u32),
-    Released(Arc<Shape>),
+    /// A task that it has just offered is to be admitted at this, if opportunistically.
+    Floor(TaskId, Usage),
+    Released(Arc<Allocation>),
     /// It has ended. `ran_for` is from its first start, unless it was cancelled.
     Left {
         ran_for: Option<Duration>,
@@ -91,9 +96,13 @@ impl Queue {
                 self.ledger.waiting -= u64::from(tasks);
                 self.offers.push(Offer::Withdrawn(app.id));
             }
-            Change::Released(shape) => {
+            Change::Floor(task, floor) => {
+                self.offers.push(Offer::Floor { app: app.id, task, floor })
+            }
+            Change::Released(task) => {
                 self.ledger.running -= 1;
-                shape.demand.take_from(&mut self.ledger.used);
+                self.ledger.opportunistic -= u64::from(task.is_opportunistic());
+                task.shape.demand.take_from(self.account_of(&task));
             }
             Change::Left { ran_for } => {
                 self.ledger.apps -= 1;
@@ -107,8 +116,19 @@ impl Queue {
         self.ledger.waiting -= granted.len() as u64;
         self.ledger.running += granted.len() as u64;
         for tenancy in granted {
-            tenancy.shape.demand.add_to(&mut self.ledger.used);
+            self.ledger.opportunistic += u64::from(tenancy.is_opportunistic());
+            tenancy.shape.demand.add_to(self.account_of(tenancy));
         }
+    }
+
+    pub fn promote(&mut self, task: &Allocation) {
+        self.ledger.opportunistic -= 1;
+        task.shape.demand.take_from(&mut self.ledger.lent);
+        task.shape.demand.add_to(&mut self.ledger.used);
+    }
+
+    fn account_of(&mut self, task: &Allocation) -> &mut Resources {
+        if task.is_opportunistic() { &mut self.ledger.lent } else { &mut self.ledger.used }
     }
 
     pub fn take_offers(&mut self) -> Vec<Offer> {

@@ -64,6 +64,7 @@ impl Condenser {
                 self.note_run(placed.seq, placed.app, placed.task)
             }
             &(Record::Stopping { seq, app, task, .. }
+            | Record::Promoted { seq, app, task, .. }
             | Record::Released { seq, app, task, .. }) => self.note_run(seq, app, task),
             &Record::EarlierRuns { app, task, .. } => self.note_run(Seq(0), app, task),
         };

@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 use crate::model::{
     Allocation, App, AppId, AppOutcome, Cause, Decision, DecisionKind, Devices, Event, Eviction,
     Group, Locality, NodeRequest, QueueConfig, QueuePath, ResourceId, Seq, TaskGroup, TaskId, Time,
+    Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -44,6 +45,12 @@ pub enum Record {
     },
     Forgotten(AppId),
     Placed(Placement),
+    Promoted {
+        seq: Seq,
+        at: Time,
+        app: AppId,
+        task: TaskId,
+    },
     Stopping {
         seq: Seq,
         at: Time,
@@ -59,6 +66,7 @@ pub enum Record {
         task: TaskId,
         cause: Cause,
         exit_code: Option<i32>,
+        peak: Option<Usage>,
     },
     /// Stands for a task's first `runs`, of which `evicted` were evicted. `at` is the first start.
     EarlierRuns {
@@ -84,6 +92,7 @@ pub struct Placement {
     pub node: Arc<str>,
     pub devices: Devices,
     pub locality: Option<Locality>,
+    pub loan: Option<Usage>,
 }
 
 /// The records of one batch. Like tasks that were added one by one share one.
@@ -123,6 +132,7 @@ fn as_asked(Group { tasks, shape, launch, constraints }: &Group) -> TaskGroup {
     TaskGroup {
         launch: launch.clone(),
         preemptible: shape.preemptible,
+        opportunistic: shape.opportunistic,
         constraints: constraints.clone(),
         ..TaskGroup::new(tasks.len() as u32, resources)
     }
@@ -145,6 +155,7 @@ fn record_of(event: &Event) -> Option<Record> {
                 capacity: **capacity,
                 labels: node.labels.clone(),
                 runs_commands: node.runs_commands,
+                overcommit: node.overcommit,
             };
             Record::Node { node: Box::new(node), drained: *drained }
         }
@@ -177,15 +188,28 @@ fn of_decision(&Decision { seq, at, ref kind }: &Decision) -> Record {
                 node,
                 devices,
                 locality: allocation.locality,
+                loan: allocation.loan.as_deref().copied(),
             })
+        }
+        DecisionKind::Promoted(allocation) => {
+            let (app, task) = key(allocation);
+            Record::Promoted { seq, at, app, task }
         }
         DecisionKind::Stopping { allocation, cause, eviction, .. } => {
             let (app, task) = key(allocation);
             Record::Stopping { seq, at, app, task, cause: *cause, eviction: eviction.clone() }
         }
-        DecisionKind::Released { allocation, cause, exit_code, .. } => {
+        DecisionKind::Released { allocation, cause, exit_code, peak, .. } => {
             let (app, task) = key(allocation);
-            Record::Released { seq, at, app, task, cause: *cause, exit_code: *exit_code }
+            Record::Released {
+                seq,
+                at,
+                app,
+                task,
+                cause: *cause,
+                exit_code: *exit_code,
+                peak: peak.as_deref().copied(),
+            }
         }
         DecisionKind::Rejected { .. } => Record::Counters { decisions: seq, apps: 0 },
     }

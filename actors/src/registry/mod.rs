@@ -72,6 +72,7 @@ impl Registry {
                     None => self.execute(*command, now),
                 };
             }
+            Command::Measure(measurements) => self.measure(measurements),
             Command::Reload(config) => single(self.reload(*config)),
         }?;
         self.staged.needs_calm |= !adds_or_ends_tasks;

@@ -9,10 +9,10 @@ use slab::Slab;
 use super::{PartitionNumber, Registry, Staged};
 use crate::index::NODES_MAX;
 use crate::model::{
-    DEVICES_PER_NODE_MAX, Event, Fault, Node, NodeId, NodeRequest, Receipt, Refusal, ResourceSet,
-    Resources, WHOLE_DEVICE,
+    DEVICES_PER_NODE_MAX, Event, Fault, Measurement, Node, NodeId, NodeRequest, Receipt, Refusal,
+    ResourceSet, Resources, WHOLE_DEVICE,
 };
-use crate::node::NodeOrder;
+use crate::node::{NodeOrder, Sample};
 
 #[derive(Debug, Default)]
 pub(super) struct Nodes {
@@ -35,8 +35,14 @@ struct Entry {
 impl Entry {
     fn is(&self, request: &NodeRequest) -> bool {
         let node = &self.node;
-        (&node.partition, &self.capacity, &node.labels, node.runs_commands)
-            == (&request.partition, &request.capacity, &request.labels, request.runs_commands)
+        (&node.partition, &self.capacity, &node.labels, node.runs_commands, node.overcommit)
+            == (
+                &request.partition,
+                &request.capacity,
+                &request.labels,
+                request.runs_commands,
+                request.overcommit,
+            )
     }
 
     fn changed(&self) -> Event {
@@ -125,9 +131,16 @@ impl Registry {
     }
 
     pub(super) fn add_node(&mut self, request: NodeRequest, number: PartitionNumber) {
-        let NodeRequest { name, partition, capacity, labels, runs_commands } = request;
+        let NodeRequest { name, partition, capacity, labels, runs_commands, overcommit } = request;
         let id = NodeId(self.nodes.ids.entry(number).or_default().insert(()) as u32);
-        let node = Arc::new(Node { id, name: Arc::clone(&name), partition, labels, runs_commands });
+        let node = Arc::new(Node {
+            id,
+            name: Arc::clone(&name),
+            partition,
+            labels,
+            runs_commands,
+            overcommit,
+        });
         self.staged.node_orders.push((
             number,
             Arc::clone(&node),
@@ -173,6 +186,21 @@ impl Registry {
             self.staged.node_orders.push((entry.partition, Arc::clone(&entry.node), order));
         }
         Ok(())
+    }
+
+    pub(super) fn measure(&mut self, measurements: Vec<Measurement>) -> Result<Receipt, Refusal> {
+        for (entry, measurement) in measurements.iter().enumerate() {
+            self.nodes.find(&measurement.node).map_err(|fault| fault.at(entry))?;
+        }
+        for measurement in measurements {
+            let Entry { node, partition, .. } = &self.nodes.by_name[&measurement.node];
+            let config = self.config.partitions.iter().find(|config| config.name == node.partition);
+            let terms = config.expect("a partition with nodes stays").overcommit;
+            if node.overcommit {
+                self.staged.samples.push((*partition, node.id, Sample(measurement, terms)));
+            }
+        }
+        Ok(Receipt::default())
     }
 
     fn change_node(

@@ -7,7 +7,7 @@ use foldhash::HashMap;
 
 use crate::model::{
     AppRequest, Company, Constraints, Demand, Numbered, Preference, Preferring, QueuePath,
-    ResourceId, ResourceSet, Rule, Selector, Shape, ShapeId, TaskGroup, Tiers,
+    ResourceId, ResourceSet, Rule, Selector, Shape, ShapeId, TaskGroup, Tiers, Usage,
 };
 
 /// Unused entries are dropped each time a table has doubled, and not while it is smaller than this.
@@ -24,8 +24,9 @@ pub(super) struct Shapes {
     made: u64,
 }
 
-/// The demand, whether it has a command, whether it is preemptible, its selector and its company.
-type Key = (Demand, bool, bool, Option<u64>, Option<u64>);
+/// The demand, whether it has a command, whether it is preemptible and opportunistic, its selector
+/// and its company.
+type Key = (Demand, bool, bool, bool, Option<u64>, Option<u64>);
 
 /// Whose group it is.
 #[derive(Clone, Copy)]
@@ -38,8 +39,9 @@ pub(super) struct Origin<'a> {
 
 impl Shapes {
     pub fn of(&mut self, group: &TaskGroup, origin: Origin) -> Arc<Shape> {
-        let Some(constraints) = &group.constraints else { return self.plain(group, None, None) };
-        let company = self.company(group, constraints, origin);
+        let group = (group, may_be_lent(group, origin.app));
+        let Some(constraints) = &group.0.constraints else { return self.plain(group, None, None) };
+        let company = self.company(group.0, constraints, origin);
         let narrowed = |more: Option<Selector>| match (constraints.require.clone(), more) {
             (Some(own), Some(more)) => Some(Selector::All(vec![own, more])),
             (own, more) => own.or(more),
@@ -60,6 +62,7 @@ impl Shapes {
             demand: plain.demand.clone(),
             has_command: plain.has_command,
             preemptible: plain.preemptible,
+            opportunistic: plain.opportunistic,
             require: plain.require.clone(),
             company,
             preferring: Some(Box::new(Preferring { plain: Arc::clone(&plain), tiers })),
@@ -68,7 +71,7 @@ impl Shapes {
 
     fn plain(
         &mut self,
-        group: &TaskGroup,
+        (group, opportunistic): (&TaskGroup, bool),
         require: Option<Selector>,
         company: Option<Arc<Numbered<Company>>>,
     ) -> Arc<Shape> {
@@ -78,6 +81,7 @@ impl Shapes {
             Demand::new(group.resources, self.device_kinds),
             has_command,
             preemptible,
+            opportunistic,
             require.as_ref().map(|require| require.number),
             company.as_ref().map(|company| company.number),
         );
@@ -86,6 +90,7 @@ impl Shapes {
             demand: demand.clone(),
             has_command,
             preemptible,
+            opportunistic,
             require,
             company,
             preferring: None,
@@ -119,8 +124,23 @@ pub(super) fn is_plainly(shape: &Shape, group: &TaskGroup) -> bool {
     let is_plain = shape.require.is_none() && shape.company.is_none() && shape.preferring.is_none();
     is_plain
         && group.constraints.is_none()
+        && shape.opportunistic == group.opportunistic
         && (shape.has_command, shape.preemptible) == (group.launch.is_some(), group.preemptible)
         && *shape.demand.resources() == group.resources.with(ResourceId::SLOTS, 1)
+}
+
+/// Only what is measured can be lent. And no guaranteed task may come to depend on an opportunistic
+/// one, as a gang's members do, or tasks that must be near their own kind.
+fn may_be_lent(group: &TaskGroup, app: &AppRequest) -> bool {
+    let follows_itself = |own: &Constraints| {
+        own.rules
+            .iter()
+            .any(|rule| matches!(rule, Rule::Near { among, .. } if among.matches(&own.labels)))
+    };
+    group.opportunistic
+        && !app.gang
+        && Usage::of(&group.resources).resources() == group.resources.with(ResourceId::SLOTS, 0)
+        && !group.constraints.as_deref().is_some_and(follows_itself)
 }
 
 fn numbered<T: Clone>(number: u64, value: &T) -> Numbered<T> {

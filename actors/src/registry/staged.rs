@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use super::PartitionNumber;
 use crate::application::Instruction;
-use crate::model::{App, AppId, Config, Event, Group, Node, PartitionConfig, Time};
-use crate::node::NodeOrder;
+use crate::model::{App, AppId, Config, Event, Group, Node, NodeId, PartitionConfig, Time};
+use crate::node::{NodeOrder, Sample};
 use crate::partition::Reshape;
 
 #[derive(Debug, Default)]
@@ -22,6 +22,7 @@ pub(crate) struct Staged {
     pub instructions: Vec<(PartitionNumber, AppId, SmallVec<[Instruction; 1]>)>,
     positions: FxHashMap<AppId, Positions>,
     pub node_orders: Vec<(PartitionNumber, Arc<Node>, NodeOrder)>,
+    pub samples: Vec<(PartitionNumber, NodeId, Sample)>,
     /// Something here takes work or room away, and so must not cross a grant on its way.
     pub needs_calm: bool,
 }

@@ -132,14 +132,20 @@ impl Registry {
             Ok(slot)
         };
         let slots = ends.iter().enumerate().map(check).collect::<Result<Vec<_>, _>>()?;
-        for (TaskEnd { task, placement, outcome, exit_code, .. }, slot) in
+        for (TaskEnd { task, placement, outcome, exit_code, peak, .. }, slot) in
             ends.into_iter().zip(slots)
         {
             let entry = &self.apps[slot];
             // A failure may break a gang, which takes its waiting tasks out of the line.
             self.staged.needs_calm |= entry.app.request.gang && outcome != Outcome::Finished;
             if entry.is_live() {
-                let ended = Instruction::Ended { task, placement, outcome, exit_code };
+                let ended = Instruction::Ended {
+                    task,
+                    placement,
+                    outcome,
+                    exit_code,
+                    peak: peak.map(Box::new),
+                };
                 self.staged.instruct(entry.partition, entry.app.id, ended);
             }
         }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::PayerId;
+use super::loans::Borrower;
 use crate::model::{App, AppOrder, Resources, TaskId, TenantId, Time};
 use crate::policy::Score;
 use crate::policy::app_order::{Rank, responsiveness};
@@ -16,19 +17,20 @@ pub(in crate::partition) struct Dossier {
     pub payer: PayerId,
     pub order: AppOrder,
     predicted: Duration,
-    /// Its tasks that hold room, or for which room is booked.
+    /// Its guaranteed tasks that hold room, or for which room is booked.
     pub charged: u32,
     pub used: Resources,
     /// The part of `used` that has been told to stop.
     pub leaving: Resources,
     pub gang: Option<Box<Gang>>,
+    pub borrower: Option<Box<Borrower>>,
 }
 
 impl Dossier {
     pub fn new(app: Arc<App>, payer: PayerId, order: AppOrder, predicted: Duration) -> Self {
         let gang = app.request.gang.then(|| Box::new(Gang::new(&app)));
         let (used, leaving) = Default::default();
-        Self { app, payer, order, predicted, charged: 0, used, leaving, gang }
+        Self { app, payer, order, predicted, charged: 0, used, leaving, gang, borrower: None }
     }
 
     pub fn rank(&self, capacity: &Capacity, now: Time) -> Rank {

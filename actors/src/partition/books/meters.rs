@@ -8,7 +8,7 @@ use std::sync::Arc;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::Tree;
+use super::{Loans, Tree};
 use crate::model::{
     App, Demand, Identity, LimitName, QueueConfig, QueueId, Quota, ResourceId, Resources, Scope,
 };
@@ -33,11 +33,15 @@ pub(in crate::partition) struct Meter {
     pub leaving: Resources,
     /// Those that are charged for a task.
     pub apps: u32,
+    /// None of the above counts these.
+    pub loans: Loans,
+    /// The apps that have only opportunistic tasks.
+    pub borrowers: u32,
 }
 
 impl Meter {
     fn new(name: LimitName, quota: &Quota, max_apps: Option<u32>, capacity: &Resources) -> Self {
-        let (used, leaving) = Default::default();
+        let (used, leaving, loans, borrowers) = Default::default();
         let mut meter = Self {
             name,
             quota: quota.clone(),
@@ -46,6 +50,8 @@ impl Meter {
             used,
             leaving,
             apps: 0,
+            loans,
+            borrowers,
         };
         meter.resolve(capacity);
         meter
@@ -67,6 +73,17 @@ impl Meter {
 
     pub fn admits_an_app(&self) -> bool {
         self.max_apps.is_none_or(|max| self.apps < max)
+    }
+
+    pub fn excesses_beside_loans(&self, demand: &Demand) -> impl Iterator<Item = ResourceId> {
+        let room = |r| self.headroom(r).saturating_sub(self.loans.used[r]);
+        demand.amounts().filter(move |&(r, amount)| amount > room(r)).map(|(r, _)| r)
+    }
+
+    /// Apps that run on under a `max_apps` that was lowered are in nobody's way but a newcomer's.
+    pub fn admits_apps_beside_loans(&self, more: u32) -> bool {
+        self.borrowers + more == 0
+            || self.max_apps.is_none_or(|max| self.apps + self.borrowers + more <= max)
     }
 
     /// Only after `max_apps` has been lowered.

@@ -1,6 +1,7 @@
 //! Who holds what: the queue tree, the meters that bound it, the apps and their running tasks.
 
 mod dossier;
+mod loans;
 mod meters;
 mod roster;
 mod tree;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 pub(super) use self::dossier::Dossier;
+pub(crate) use self::loans::Loans;
 pub(super) use self::meters::{Meter, MeterId, Meters, PayerId};
 pub(super) use self::roster::{Roster, Tenant};
 pub(super) use self::tree::Tree;
@@ -43,8 +45,14 @@ impl Books {
 
     /// For a queue that has a task in line.
     pub fn standing(&self, queue: QueueId) -> Standing {
+        self.standing_with(queue, None)
+    }
+
+    /// As if this app had one too.
+    pub fn standing_with(&self, queue: QueueId, app: Option<AppId>) -> Standing {
         let branch = &self.tree[queue];
-        let oldest = *branch.waiting.first().expect("the queue has a task in line");
+        let oldest = branch.waiting.first().copied().into_iter().chain(app).min();
+        let oldest = oldest.expect("the queue has a task in line");
         branch.entitlement.standing(self.used(queue), &self.capacity, oldest)
     }
 
@@ -65,7 +73,11 @@ impl Books {
 
     /// For an app that has nothing in line.
     pub fn close_if_idle(&mut self, app: AppId) {
-        if self.dossiers.get(&app).is_some_and(|dossier| dossier.charged == 0) {
+        if self
+            .dossiers
+            .get(&app)
+            .is_some_and(|dossier| dossier.charged == 0 && !dossier.has_loans())
+        {
             let dossier = self.dossiers.remove(&app).expect("it was just found");
             self.meters.dismiss(dossier.payer);
         }
@@ -75,11 +87,13 @@ impl Books {
     pub fn charge(&mut self, app: AppId, total: &Demand, tasks: u32) -> &Dossier {
         let dossier = self.dossiers.get_mut(&app).expect("an app in line has a dossier");
         let starts = dossier.charged == 0;
+        let had_only_loans = dossier.has_only_loans();
         dossier.charged += tasks;
         total.add_to(&mut dossier.used);
         self.meters.update(dossier.payer, |meter| {
             total.add_to(&mut meter.used);
             meter.apps += u32::from(starts);
+            meter.borrowers -= u32::from(had_only_loans);
         });
         if starts {
             self.tree.count_priority(&dossier.app, 1);
@@ -90,11 +104,12 @@ impl Books {
     pub fn credit(&mut self, app: AppId, total: &Demand, tasks: u32) -> &Dossier {
         let dossier = self.dossiers.get_mut(&app).expect("a charged app has a dossier");
         dossier.charged -= tasks;
-        let ends = dossier.charged == 0;
+        let (ends, has_only_loans) = (dossier.charged == 0, dossier.has_only_loans());
         total.take_from(&mut dossier.used);
         self.meters.update(dossier.payer, |meter| {
             total.take_from(&mut meter.used);
             meter.apps -= u32::from(ends);
+            meter.borrowers += u32::from(has_only_loans);
         });
         if ends {
             self.tree.count_priority(&dossier.app, -1);
@@ -124,6 +139,11 @@ impl Books {
             return false;
         }
         let task = &self.roster[id].allocation;
+        if task.is_opportunistic() {
+            let shape = Arc::clone(&task.shape);
+            self.change_loans(task.app.id, |loans| shape.demand.add_to(&mut loans.leaving));
+            return true;
+        }
         let dossier = self.dossiers.get_mut(&task.app.id).expect("a tenant's app has a dossier");
         task.shape.demand.add_to(&mut dossier.leaving);
         self.meters.update(dossier.payer, |meter| task.shape.demand.add_to(&mut meter.leaving));
@@ -134,6 +154,13 @@ impl Books {
     pub fn move_out(&mut self, id: TenantId, cause: Cause) -> &Dossier {
         let Tenant { allocation: task, stopping, .. } = self.roster.remove(id);
         let demand = &task.shape.demand;
+        if task.is_opportunistic() {
+            self.change_loans(task.app.id, |loans| {
+                demand.take_from(&mut loans.used);
+                stopping.then(|| demand.take_from(&mut loans.leaving));
+            });
+            return &self.dossiers[&task.app.id];
+        }
         if stopping {
             let dossier =
                 self.dossiers.get_mut(&task.app.id).expect("a tenant's app has a dossier");
@@ -158,6 +185,8 @@ impl Books {
                 meter.used = meter.used.saturating_add(&dossier.used);
                 meter.leaving = meter.leaving.saturating_add(&dossier.leaving);
                 meter.apps += u32::from(dossier.charged > 0);
+                meter.borrowers += u32::from(dossier.has_only_loans());
+                dossier.borrower.iter().for_each(|borrower| meter.loans.add(&borrower.loans));
             });
         }
     }

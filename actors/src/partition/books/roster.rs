@@ -13,13 +13,14 @@ pub(in crate::partition) struct Tenant {
     pub allocation: Arc<Allocation>,
     pub since: Time,
     pub stopping: bool,
-    /// In its node's list.
+    /// In its node's list, if it is guaranteed.
     position: u32,
 }
 
 impl Tenant {
     fn end(&self) -> Option<Time> {
-        self.allocation.app.request.time_limit.map(|limit| self.since + limit)
+        let limit = self.allocation.app.request.time_limit.filter(|_| !self.stopping);
+        limit.map(|limit| self.since + limit)
     }
 }
 
@@ -35,54 +36,100 @@ pub(in crate::partition) struct Roster {
     houses: Vec<House>,
     /// Of the tasks that have a time limit and have not been told to stop.
     ends: BTreeSet<(Time, TenantId)>,
-    /// Those that have been told to stop, and that a rule between tasks may count.
-    stopping_in_company: BTreeSet<TenantId>,
+    /// Those that a rule between tasks may count, and that a plan takes to be gone: the
+    /// opportunistic ones, and those that have been told to stop.
+    leaving_in_company: BTreeSet<TenantId>,
+    /// The opportunistic ones that have not been told to stop, by age and by node.
+    loans: BTreeSet<(Time, TenantId)>,
+    loans_by_node: BTreeSet<(NodeId, TenantId)>,
+    /// With those that have.
+    lent: usize,
 }
 
 impl Roster {
     pub(super) fn add(&mut self, allocation: Arc<Allocation>, now: Time) -> TenantId {
-        let node = allocation.node.id.index();
-        if self.houses.len() <= node {
-            self.houses.resize_with(node + 1, House::default);
-        }
-        let neighbours = &mut self.houses[node].tenants;
-        let tenant =
-            Tenant { allocation, since: now, stopping: false, position: neighbours.len() as u32 };
-        let end = tenant.end();
+        let tenant = Tenant { allocation, since: now, stopping: false, position: 0 };
         let id = TenantId(self.tenants.insert(tenant) as u32);
-        neighbours.push(id);
-        self.ends.extend(end.map(|end| (end, id)));
+        self.file(id);
         id
     }
 
+    /// For a task that has not been told to stop.
+    pub(super) fn replace(&mut self, id: TenantId, allocation: Arc<Allocation>) {
+        self.unfile(id);
+        self.tenants[id.0 as usize].allocation = allocation;
+        self.file(id);
+    }
+
     pub(super) fn mark_stopping(&mut self, id: TenantId) -> bool {
-        let tenant = &mut self.tenants[id.0 as usize];
-        if std::mem::replace(&mut tenant.stopping, true) {
+        if self[id].stopping {
             return false;
         }
-        self.houses[tenant.allocation.node.id.index()].stopping += 1;
-        self.stopping_in_company.extend(tenant.allocation.shape.company.is_some().then_some(id));
-        if let Some(end) = tenant.end() {
-            self.ends.remove(&(end, id));
-        }
+        self.unfile(id);
+        self.tenants[id.0 as usize].stopping = true;
+        self.file(id);
         true
     }
 
     pub(super) fn remove(&mut self, id: TenantId) -> Tenant {
-        let tenant = self.tenants.remove(id.0 as usize);
-        let house = &mut self.houses[tenant.allocation.node.id.index()];
-        if tenant.stopping {
-            house.stopping -= 1;
-            self.stopping_in_company.remove(&id);
+        self.unfile(id);
+        self.tenants.remove(id.0 as usize)
+    }
+
+    fn file(&mut self, id: TenantId) {
+        let tenant = &mut self.tenants[id.0 as usize];
+        let (node, lent) = (tenant.allocation.node.id, tenant.allocation.is_opportunistic());
+        self.ends.extend(tenant.end().map(|end| (end, id)));
+        if (lent || tenant.stopping) && tenant.allocation.shape.company.is_some() {
+            self.leaving_in_company.insert(id);
         }
-        house.tenants.swap_remove(tenant.position as usize);
-        if let Some(moved) = house.tenants.get(tenant.position as usize) {
-            self.tenants[moved.0 as usize].position = tenant.position;
+        if lent {
+            self.lent += 1;
+            self.loans.extend((!tenant.stopping).then_some((tenant.since, id)));
+            self.loans_by_node.extend((!tenant.stopping).then_some((node, id)));
+            return;
         }
-        if let Some(end) = tenant.end() {
-            self.ends.remove(&(end, id));
+        if self.houses.len() <= node.index() {
+            self.houses.resize_with(node.index() + 1, House::default);
         }
-        tenant
+        let house = &mut self.houses[node.index()];
+        tenant.position = house.tenants.len() as u32;
+        house.tenants.push(id);
+        house.stopping += u32::from(tenant.stopping);
+    }
+
+    fn unfile(&mut self, id: TenantId) {
+        let tenant = &self.tenants[id.0 as usize];
+        let (node, position) = (tenant.allocation.node.id, tenant.position);
+        tenant.end().inspect(|&end| _ = self.ends.remove(&(end, id)));
+        self.leaving_in_company.remove(&id);
+        if tenant.allocation.is_opportunistic() {
+            self.lent -= 1;
+            self.loans.remove(&(tenant.since, id));
+            self.loans_by_node.remove(&(node, id));
+            return;
+        }
+        let house = &mut self.houses[node.index()];
+        house.stopping -= u32::from(tenant.stopping);
+        house.tenants.swap_remove(position as usize);
+        if let Some(moved) = house.tenants.get(position as usize) {
+            self.tenants[moved.0 as usize].position = position;
+        }
+    }
+
+    /// Whether any task is opportunistic.
+    pub fn has_loans(&self) -> bool {
+        self.lent > 0
+    }
+
+    /// Those that have not been told to stop, oldest first.
+    pub fn loans(&self) -> impl DoubleEndedIterator<Item = TenantId> {
+        self.loans.iter().map(|&(_, id)| id)
+    }
+
+    pub fn loans_on(&self, node: NodeId) -> impl Iterator<Item = TenantId> {
+        let all = (node, TenantId(0))..=(node, TenantId(u32::MAX));
+        self.loans_by_node.range(all).map(|&(_, id)| id)
     }
 
     /// Whether the id still stands for this allocation.
@@ -92,6 +139,7 @@ impl Roster {
             .is_some_and(|tenant| Arc::ptr_eq(&tenant.allocation, allocation))
     }
 
+    /// The guaranteed ones.
     pub fn on(&self, node: NodeId) -> impl Iterator<Item = (TenantId, &Tenant)> {
         let ids = self.houses.get(node.index()).map_or(&[][..], |house| &house.tenants);
         ids.iter().map(|&id| (id, &self[id]))
@@ -105,8 +153,8 @@ impl Roster {
             .take(count as usize)
     }
 
-    pub fn stopping_in_company(&self) -> impl Iterator<Item = &Allocation> {
-        self.stopping_in_company.iter().map(|&id| &*self[id].allocation)
+    pub fn leaving_in_company(&self) -> impl Iterator<Item = &Allocation> {
+        self.leaving_in_company.iter().map(|&id| &*self[id].allocation)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (TenantId, &Tenant)> {

@@ -102,6 +102,10 @@ impl Tree {
         self.inherited(leaf, |config| config.min_runtime)
     }
 
+    pub fn overcommits(&self, leaf: QueueId) -> bool {
+        !self.inherited(leaf, |config| config.overcommit.map(|on| !on))
+    }
+
     pub fn set_waiting(&mut self, leaf: QueueId, app: AppId, waiting: bool) {
         let mut queue = leaf;
         while let Some(parent) = self[queue].parent {

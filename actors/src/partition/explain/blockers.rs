@@ -63,20 +63,30 @@ impl Partition {
     pub(super) fn quota_blockers(&self, lane: &Lane, now: Time) -> impl Iterator<Item = Blocker> {
         let (terms, total) = (lane.terms, &lane.ask.total);
         let meters = move || self.books.meters.of(terms.payer).map(|(_, meter)| meter);
-        let full = meters().filter(move |meter| terms.adds_an_app && !meter.admits_an_app());
-        let apps = full.filter_map(|meter| {
+        // Any other request would evict the opportunistic tasks.
+        let with_loans = lane.ask.is_opportunistic() || lane.berth() == Some(Berth::Lent);
+        let first = &self.books.dossiers[&lane.first().app.id];
+        let new_apps = u32::from(first.charged == 0 && !first.has_loans());
+        let full = meters().filter(move |meter| {
+            terms.adds_an_app && !meter.admits_an_app()
+                || with_loans && !meter.admits_apps_beside_loans(new_apps)
+        });
+        let apps = full.filter_map(move |meter| {
             Some(Blocker::MaxApps {
                 limit: meter.name.clone(),
-                running: meter.apps,
+                running: meter.apps + if with_loans { meter.borrowers } else { 0 },
                 max: meter.max_apps?,
             })
         });
         let amounts = meters().flat_map(move |meter| {
-            meter.excesses(total).map(move |resource| Blocker::Max {
+            let used = move |r| meter.used[r] + if with_loans { meter.loans.used[r] } else { 0 };
+            let excesses =
+                total.amounts().filter(move |&(r, asked)| asked > meter.max[r] - used(r));
+            excesses.map(move |(resource, asked)| Blocker::Max {
                 limit: meter.name.clone(),
                 resource,
-                asked: total.resources()[resource],
-                used: meter.used[resource],
+                asked,
+                used: used(resource),
                 max: meter.max[resource],
             })
         });

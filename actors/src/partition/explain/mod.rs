@@ -40,6 +40,7 @@ impl Partition {
                 expected_start: None,
                 holds: request.is_some(),
                 may_evict_from: None,
+                no_loan: None,
             });
         }
         let (place, lane, member) = self.line.first_of(app)?;
@@ -73,6 +74,7 @@ impl Partition {
             remedies,
             expected_start: expected_start.flatten(),
             holds: hold.is_some(),
+            no_loan: self.no_loan(lane, now),
             may_evict_from: self.may_evict_from(lane, member).map(|from| from.max(patient_until)),
         })
     }
@@ -93,10 +95,15 @@ impl Partition {
                 .sum();
             let meters = self.books.meters.of(self.books.dossiers[&app].payer);
             let over = meters.filter(|(_, meter)| {
-                reservation.request.ask.total.amounts().any(|(r, _)| meter.headroom(r) < 0)
+                let is_over = |(r, _)| meter.headroom(r) < meter.loans.used[r];
+                reservation.request.ask.total.amounts().any(is_over)
+                    || !meter.admits_apps_beside_loans(0)
             });
-            let stopping =
-                over.map(|(_, meter)| meter.leaving[ResourceId::SLOTS]).fold(on_nodes, i64::max);
+            let stopping = over
+                .map(|(_, meter)| {
+                    meter.leaving[ResourceId::SLOTS] + meter.loans.leaving[ResourceId::SLOTS]
+                })
+                .fold(on_nodes, i64::max);
             return Some(Blocker::Reclaiming { stopping: stopping as u32 });
         }
         let dossier = self.books.dossiers.get(&app)?;

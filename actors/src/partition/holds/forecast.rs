@@ -168,7 +168,13 @@ impl<'a> Forecast<'a> {
         self.at = self.at.max(at);
         while let Some(&(_, tenant)) = self.ends.next_if(|&&(end, _)| end == at) {
             let task = &self.books.roster[tenant].allocation;
-            self.end(task.app.id, (&task.node, &task.shape, &task.devices), tally.as_deref_mut());
+            if !task.is_opportunistic() {
+                self.end(
+                    task.app.id,
+                    (&task.node, &task.shape, &task.devices),
+                    tally.as_deref_mut(),
+                );
+            }
         }
         for (app, seat) in self.planned.remove(&at).unwrap_or_default() {
             self.end(app, (&seat.node, &seat.shape, &seat.devices), tally.as_deref_mut());

@@ -63,6 +63,10 @@ impl Ask {
         runs.filter(|(shape, _)| shape.plain().id == kind.id).map(|(_, run)| run.len() as u32).sum()
     }
 
+    pub fn is_opportunistic(&self) -> bool {
+        self.kinds[0].0.opportunistic
+    }
+
     /// Whether one of its tasks must be near some other.
     pub fn has_followers(&self) -> bool {
         self.kinds.iter().any(|(shape, _)| sought_by(shape).next().is_some())

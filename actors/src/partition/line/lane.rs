@@ -116,6 +116,19 @@ impl Lane {
         self.members.get_mut(&rank).expect("the member is in this lane")
     }
 
+    pub fn ranks(&self) -> impl Iterator<Item = Rank> {
+        self.members.keys().copied()
+    }
+
+    pub fn rank_after(&self, rank: Rank) -> Option<Rank> {
+        self.members.range(rank..).map(|(&other, _)| other).find(|&other| other != rank)
+    }
+
+    /// The lowest task of a member, if it is one, that is not below `from`.
+    pub fn task_from(&self, rank: Rank, from: TaskId) -> Option<TaskId> {
+        self.members.get(&rank)?.tasks.lowest_from(from)
+    }
+
     pub fn first_rank(&self) -> Rank {
         *self.members.keys().next().expect("no lane is empty")
     }

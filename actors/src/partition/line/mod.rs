@@ -28,10 +28,10 @@ use self::holdouts::Holdouts;
 use self::lane::{Class, Sharing};
 pub(super) use self::lane::{Lane, Member, Place, Request, Terms};
 pub(super) use self::parking::Berth;
-use self::runs::Wish;
+use self::runs::{Runs, Wish};
 pub(super) use self::siblings::{Sibling, Siblings};
 use super::books::Tree;
-use crate::model::{App, AppId, QueueId, Shape, Time};
+use crate::model::{App, AppId, QueueId, Shape, TaskId, Time};
 use crate::policy::app_order::Rank;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -188,6 +188,20 @@ impl Line {
 
     /// Takes a member's next request out of the line: the first member's, unless one is named.
     pub fn pop(&mut self, tree: &mut Tree, id: LaneId, rank: Option<Rank>) -> Request {
+        self.pop_by(tree, id, rank, Runs::pop_lowest)
+    }
+
+    pub fn pop_task(&mut self, tree: &mut Tree, id: LaneId, rank: Rank, task: TaskId) -> Request {
+        self.pop_by(tree, id, Some(rank), |tasks| tasks.take(task))
+    }
+
+    fn pop_by(
+        &mut self,
+        tree: &mut Tree,
+        id: LaneId,
+        rank: Option<Rank>,
+        take: impl FnOnce(&mut Runs) -> Option<(TaskId, Option<Box<Wish>>)>,
+    ) -> Request {
         let lane = &mut self.lanes[id.0];
         let mut entry = match rank.map(|rank| lane.members.entry(rank)) {
             Some(Entry::Occupied(entry)) => entry,
@@ -195,7 +209,7 @@ impl Line {
             None => lane.members.first_entry().expect("no lane is empty"),
         };
         let member = entry.get_mut();
-        let (task, wish) = member.tasks.pop_lowest().expect("no member is empty");
+        let (task, wish) = take(&mut member.tasks).expect("the member has the task");
         member.holds = None;
         let clock = wish.as_ref().and_then(|wish| {
             let groups = self.waiters.get_mut(&member.app.id)?.groups.as_mut()?;
@@ -243,6 +257,14 @@ impl Line {
 
     pub fn has(&self, app: AppId) -> bool {
         self.waiters.contains_key(&app)
+    }
+
+    pub fn get(&self, id: LaneId) -> Option<&Lane> {
+        self.lanes.get(id.0)
+    }
+
+    pub fn rank_of(&self, app: AppId) -> Option<Rank> {
+        self.waiters.get(&app).map(|waiter| waiter.rank)
     }
 
     /// Each app with a request in line, with its leaf and rank.

@@ -17,6 +17,8 @@ pub(in crate::partition) enum Berth {
     Apps(MeterId),
     /// A hold ahead of it to end or change.
     Held,
+    /// Opportunistic tasks to give back quota, which it may not evict them for.
+    Lent,
     /// One of its cues: it has declined room, and a tier is still to open.
     HoldsOut,
     /// Other nodes or maximums: it would not fit if nothing ran.

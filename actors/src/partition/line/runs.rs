@@ -78,6 +78,19 @@ impl Runs {
         Some((task, if run.start == end { self.remove(end)?.wish } else { run.wish.clone() }))
     }
 
+    /// Takes out a task that is here.
+    pub fn take(&mut self, task: TaskId) -> Option<(TaskId, Option<Box<Wish>>)> {
+        let (&end, _) = self.by_end.range(task.0 + 1..).next()?;
+        let Run { start, wish } = self.remove(end)?;
+        let rests = [start..task.0, task.0 + 1..end].into_iter().filter(|rest| !rest.is_empty());
+        rests.for_each(|rest| self.insert(rest, wish.clone()));
+        Some((task, wish))
+    }
+
+    pub fn lowest_from(&self, task: TaskId) -> Option<TaskId> {
+        self.by_end.range(task.0 + 1..).next().map(|(_, run)| TaskId(run.start.max(task.0)))
+    }
+
     pub fn remove_run(&mut self, end: u32) -> Option<(Range<u32>, Option<Box<Wish>>)> {
         self.remove(end).map(|run| (run.start..end, run.wish))
     }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::packer::{Survey, steer};
 use super::{Crowd, Fleet, Seat, Standing};
-use crate::model::{Demand, Devices, NodeId, Room, Shape, ShapeId};
+use crate::model::{Allocation, Demand, Devices, NodeId, Room, Shape, ShapeId};
 use crate::policy::fragmentation::Rank;
 use crate::policy::node_score;
 
@@ -130,6 +130,20 @@ impl Fleet {
         };
         let devices = self.finder.claim_on(id, &shape.demand, choose)?;
         self.seated(shape, id, devices)
+    }
+
+    /// Books guaranteed room for an opportunistic task where it runs. It is within the rules already.
+    pub fn claim_in_place(&mut self, task: &Allocation, spares: &Spares) -> Option<Seat> {
+        let (shape, id) = (&task.shape, task.node.id);
+        let choose = |id, room: &Room| fit_unheld(&shape.demand, (id, room), spares)?.ok();
+        let devices = self.finder.claim_on(id, &shape.demand, choose)?;
+        self.depart(shape, id, Standing::Lent);
+        self.seated(shape, id, devices)
+    }
+
+    /// A task counts for the rules, although it has no seat.
+    pub fn arrive(&mut self, shape: &Shape, node: NodeId, standing: Standing) {
+        self.neighbours.add(shape, node, standing, 1);
     }
 
     /// Of nodes that fit, each with its bucket. One whose room the packer has yet to hear of has no rank.

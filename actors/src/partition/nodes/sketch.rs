@@ -13,7 +13,7 @@ use crate::partition::books::Roster;
 #[derive(Clone, Copy)]
 pub(in crate::partition) enum Base<'a> {
     Now,
-    /// As if the tasks that have been told to stop had done so.
+    /// As if the tasks that have been told to stop had done so, and the opportunistic ones too.
     AfterStops(&'a Roster),
     Empty,
     /// With all room free, but with the tasks that stay still counting for the rules.
@@ -35,8 +35,13 @@ impl<'a> Sketch<'a> {
             Base::Now => {}
             Base::Empty => (crowd.deserted, crowd.hopeful) = (true, true),
             Base::AfterStops(roster) | Base::Vacated(roster) => {
-                for task in roster.stopping_in_company() {
-                    crowd.add(&fleet.neighbours, (&task.shape, task.node.id), Standing::Placed, -1);
+                for task in roster.leaving_in_company() {
+                    crowd.add(
+                        &fleet.neighbours,
+                        (&task.shape, task.node.id),
+                        Standing::of(task),
+                        -1,
+                    );
                 }
             }
         }

@@ -49,6 +49,10 @@ impl Fleet {
         Some(Seat { shape: Arc::clone(plain), ..seat })
     }
 
+    pub fn locality(&self, shape: &Shape, node: &Node) -> Option<Locality> {
+        Some(shape.preferring.as_ref()?.tiers.locality(self.tier_of(shape, node)?))
+    }
+
     /// The earliest tier that the node is in, if the shape has a preference.
     pub fn tier_of(&self, shape: &Shape, node: &Node) -> Option<usize> {
         match &shape.preferring.as_ref()?.tiers {

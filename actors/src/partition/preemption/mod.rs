@@ -23,7 +23,6 @@ pub(super) use self::reservations::Reservation;
 use self::rights::Rights;
 use self::tactics::Case;
 use super::line::{Lane, LaneId, Member};
-use super::nodes::Standing;
 use super::round::Pass;
 use super::state::Partition;
 use crate::model::{AppId, Eviction, Stop, TaskId, Time};
@@ -163,10 +162,7 @@ impl Partition {
         let terms = self.line[id].terms;
         let request = self.take(id, Some(rank), pass);
         self.preemptions.spent.insert((request.app.id, request.task));
-        for seat in &plan.seats {
-            self.fleet.book(seat, Standing::Reserved);
-            self.holds.debit_room(terms, seat, pass.now);
-        }
+        plan.seats.iter().for_each(|seat| self.holds.debit_room(terms, seat, pass.now));
         let name = || Arc::clone(request.app.name());
         let for_priority =
             Stop::from(Eviction::Priority { app: name(), priority: request.app.request.priority });
@@ -176,22 +172,20 @@ impl Partition {
                 queue: self.books.tree[queue].config.path.clone(),
             })
         });
-        self.books.tree.update_booked(terms.leaf, |booked| request.ask.total.add_to(booked));
-        self.preemptions.reservations.push(Reservation { request, seats: plan.seats });
-
         let mut broke_a_gang = false;
         for victim in plan.victims {
             let stop =
                 for_guarantee.as_ref().filter(|_| victim.for_guarantee).unwrap_or(&for_priority);
             for &tenant in &victim.tenants {
                 pass.hunts.touch(self.books.roster[tenant].allocation.node.id);
-                self.stop(tenant, stop.clone(), pass);
+                self.stop(tenant, stop.clone(), &mut pass.decided);
             }
             if victim.breaks_gang {
                 self.withdraw(victim.app);
                 broke_a_gang = true;
             }
         }
+        self.reserve(request, plan.seats, pass);
         broke_a_gang
     }
 }

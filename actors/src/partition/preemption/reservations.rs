@@ -30,6 +30,27 @@ enum Progress {
 }
 
 impl Partition {
+    /// Books seats for a request that has been charged for, once its guaranteed victims have been told.
+    pub(in crate::partition) fn reserve(
+        &mut self,
+        request: Request,
+        seats: Seats,
+        pass: &mut Pass,
+    ) {
+        seats.iter().for_each(|seat| self.fleet.book(seat, Standing::Reserved));
+        self.books
+            .tree
+            .update_booked(request.app.queue_id, |booked| request.ask.total.add_to(booked));
+        self.preemptions.reservations.push(Reservation { request, seats });
+        self.recall_from(self.preemptions.reservations.len() - 1, pass);
+    }
+
+    fn recall_from(&mut self, first: usize, pass: &mut Pass) {
+        if self.books.roster.has_loans() {
+            (first..self.preemptions.reservations.len()).for_each(|one| self.recall_for(one, pass));
+        }
+    }
+
     /// Starts those whose room has come, and gives up those whose room never will.
     pub(in crate::partition) fn tend_reservations(&mut self, pass: &mut Pass) {
         if !self.preemptions.any_reserved() {
@@ -43,6 +64,7 @@ impl Partition {
         if self.news.upheaval || reservations.any(is_fragile) {
             self.abandon_the_hopeless(pass.now);
         }
+        self.recall_from(0, pass);
         let progress = self.progress_of_reservations();
         let mut lacking_room = Vec::new();
         for (reservation, progress) in
@@ -75,7 +97,9 @@ impl Partition {
         let judge = |reservation: &Reservation| {
             let (total, seats) = (&reservation.request.ask.total, &reservation.seats);
             let admits = |(id, meter): (MeterId, &Meter)| {
-                total.amounts().all(|(r, amount)| amount <= meter.headroom(r) + unstarted[&id][r])
+                let room = |r| meter.headroom(r) + unstarted[&id][r] - meter.loans.used[r];
+                total.amounts().all(|(r, amount)| amount <= room(r))
+                    && meter.admits_apps_beside_loans(0)
             };
             if !reservation.meters(&self.books).all(admits) {
                 return Progress::LacksQuota;

@@ -20,6 +20,8 @@ pub(in crate::partition) enum Miss {
     Apps(MeterId),
     Quota(MeterId),
     QuotaHeld,
+    /// Opportunistic tasks have the quota, and it may not evict them.
+    Lent,
     Room,
     /// It lacks room, and passed over some that is held.
     RoomHeld,
@@ -34,6 +36,7 @@ impl Miss {
         match self {
             Self::Apps(meter) => Berth::Apps(meter),
             Self::Quota(meter) => Berth::Quota(meter),
+            Self::Lent => Berth::Lent,
             Self::Room => Berth::Room,
             Self::QuotaHeld | Self::RoomHeld => Berth::Held,
             Self::Declined | Self::Yields(_) => Berth::HoldsOut,
@@ -63,6 +66,13 @@ impl Partition {
         if self.holds.on_quota(&self.books, terms, &ask.total, now).next().is_some() {
             return Err(Miss::QuotaHeld);
         }
+        let any_lent = self.books.roster.has_loans();
+        if any_lent
+            && ask.is_opportunistic()
+            && !self.books.admits_beside_loans(lane.first().app.id, &ask.total)
+        {
+            return Err(Miss::Lent);
+        }
         if ask.gang.is_some() && self.is_short_in_total(ask) {
             return Err(Miss::Room);
         }
@@ -80,6 +90,7 @@ impl Partition {
             attempt.into_iter().for_each(|attempt| _ = self.misses().insert(attempt, miss));
             return Err(miss);
         };
+        let seats = if any_lent { self.check_recall(id, seats)? } else { seats };
         seats.iter().for_each(|seat| self.holds.debit_room(terms, seat, now));
         Ok(seats)
     }
@@ -163,7 +174,7 @@ impl Partition {
         Err(seats.len())
     }
 
-    pub(super) fn give_back(&mut self, seats: &Seats) {
+    pub(in crate::partition) fn give_back(&mut self, seats: &Seats) {
         seats.iter().for_each(|seat| self.fleet.unbook(seat, Standing::Placed));
     }
 

@@ -15,17 +15,18 @@ pub(crate) use self::alarm::Alarm;
 pub(super) use self::claim::{Miss, Seats};
 pub(super) use self::delay::Wisher;
 pub(super) use self::founding::Foundings;
-use self::turns::Turns;
+pub(super) use self::turns::{Field, Turns};
 use super::line::{Berth, Lane, LaneId, Request};
 use super::nodes::Seat;
 use super::preemption::Hunts;
 use super::state::Partition;
-use crate::model::{Allocation, AppOrder, Cause, Shape, Stop, TenantId, Time};
+use crate::model::{Allocation, AppOrder, Cause, QueueId, Shape, Stop, TenantId, Time};
 use crate::policy::app_order::Rank;
 
-/// What a round decided. Every placement comes before every stop.
+/// What a round decided. The fields are in the order of the log.
 #[derive(Debug, Default)]
 pub(crate) struct Decided {
+    pub promoted: Vec<Arc<Allocation>>,
     pub placed: Vec<(TenantId, Arc<Allocation>)>,
     pub stops: Vec<(Arc<Allocation>, Stop)>,
 }
@@ -57,58 +58,78 @@ impl Partition {
             contested: false,
             again: false,
         };
-        if self.enforce_time_limits(&mut pass) {
-            // Nothing more is given to a gang until its app has said whether it still stands.
-            self.news.stirred = true;
-            return pass.decided;
+        // A mere sample changes nothing for guaranteed work.
+        if self.wants_first_pass() || self.alarm().next() <= now {
+            if self.enforce_time_limits(&mut pass) {
+                // Nothing more is given to a gang until its app has said whether it still stands.
+                self.news.stirred = true;
+                return pass.decided;
+            }
+            self.first_pass(size, calm, &mut pass);
         }
+        if calm && !self.line.has_ready() && self.lending.promotions.is_empty() {
+            self.lend(size, &mut pass);
+        }
+        pass.decided
+    }
+
+    fn first_pass(&mut self, size: usize, calm: bool, pass: &mut Pass) {
         self.alarm = Alarm::default();
         self.holds.next_round();
-        self.catch_up(now);
-        self.tend_reservations(&mut pass);
-        self.wake(now);
+        self.catch_up(pass.now);
+        self.tend_reservations(pass);
+        self.wake(pass.now);
+        self.list_promotions();
 
-        let mut turns = Turns::new(&self.books, &self.line);
+        let mut turns = Turns::new(self);
         while pass.picks < size
-            && let Some(leaf) = turns.next_leaf(&self.line)
+            && let Some(leaf) = turns.next_leaf(self)
         {
-            let (_, lane) =
-                self.line.ready_in(leaf).next().expect("only leaves with work get turns");
             let before = self.fleet.neighbours.now();
-            let (lane, claimed) = match self.claim(lane, now) {
-                Err(Miss::Yields(sibling)) => (sibling, self.claim(sibling, now)),
-                claimed => (lane, claimed),
-            };
-            match claimed {
-                Ok(seats) => {
-                    let request = self.take(lane, None, &mut pass);
-                    self.start(request, seats, &mut pass);
-                    if self.fleet.neighbours.sought_arrived > before && self.wake_followers() {
-                        turns = Turns::new(&self.books, &self.line);
-                        continue;
-                    }
-                }
-                Err(_) if !calm => {
-                    self.line.park(lane, Berth::Held);
-                    pass.again = true;
-                    break;
-                }
-                Err(Miss::Declined) => self.hold_out(lane, &mut pass),
-                Err(miss) => {
-                    if !self.rest(lane, miss, &mut pass)
-                        && !self.rejoin(lane, &mut pass)
-                        && self.contend(lane, miss, &mut pass)
-                    {
-                        // Breaking a gang takes its waiting tasks out of another leaf.
-                        turns = Turns::new(&self.books, &self.line);
-                        continue;
-                    }
+            let mut reorders = false;
+            if !self.promote_in(leaf, pass) {
+                let Some(broke_a_gang) = self.take_turn(leaf, calm, pass) else { break };
+                // That takes its waiting tasks out of another leaf.
+                reorders = broke_a_gang;
+            }
+            if self.fleet.neighbours.sought_arrived > before && self.wake_followers() || reorders {
+                turns = Turns::new(self);
+            } else {
+                turns.end_turn(self, leaf);
+            }
+        }
+        pass.again |= !self.lending.promotions.is_empty();
+        self.finish(pass);
+    }
+
+    /// Tries the leaf's first lane. Returns whether that broke a gang, or `None` if the round must end.
+    fn take_turn(&mut self, leaf: QueueId, calm: bool, pass: &mut Pass) -> Option<bool> {
+        let (_, lane) = self.line.ready_in(leaf).next().expect("only leaves with work get turns");
+        let (lane, claimed) = match self.claim(lane, pass.now) {
+            Err(Miss::Yields(sibling)) => (sibling, self.claim(sibling, pass.now)),
+            claimed => (lane, claimed),
+        };
+        match claimed {
+            Ok(seats) => {
+                let request = self.take(lane, None, pass);
+                if self.books.roster.has_loans() {
+                    self.start_or_recall(request, seats, pass);
+                } else {
+                    self.start(request, seats, pass);
                 }
             }
-            turns.end_turn(&self.books, &self.line, leaf);
+            Err(_) if !calm => {
+                self.line.park(lane, Berth::Held);
+                pass.again = true;
+                return None;
+            }
+            Err(Miss::Declined) => self.hold_out(lane, pass),
+            Err(miss) => {
+                let contends = !self.rest(lane, miss, pass) && !self.rejoin(lane, pass);
+                return Some(contends && self.contend(lane, miss, pass));
+            }
         }
-        self.finish(&pass);
-        pass.decided
+        Some(false)
     }
 
     /// Tasks that no longer hold out, and cannot start, wait with their like again.
@@ -124,6 +145,10 @@ impl Partition {
 
     /// Returns whether it changed the line beyond the lane's own leaf.
     fn contend(&mut self, id: LaneId, miss: Miss, pass: &mut Pass) -> bool {
+        let lacks_room = matches!(miss, Miss::Room | Miss::RoomHeld);
+        if lacks_room && self.books.roster.has_loans() && self.displace(id, pass) {
+            return false;
+        }
         let mut berth = miss.berth();
         if miss.may_contend() && self.is_ripe(&self.line[id], pass.now, &mut Alarm::default()) {
             if !self.is_viable(id) {
@@ -172,6 +197,9 @@ impl Partition {
         if terms.adds_an_app || dossier.order == AppOrder::Fair {
             self.review(request.app.id, pass.now);
         }
+        if request.ask.is_opportunistic() {
+            self.books.drop_floor(request.app.id, request.task);
+        }
         pass.picks += request.ask.tasks as usize;
         self.preemptions.note_change();
         request
@@ -185,9 +213,9 @@ impl Partition {
         let mut place =
             |app, task, own: Option<Arc<Shape>>, Seat { node, shape, devices }, core| {
                 let shape = own.unwrap_or(shape);
-                let tier = self.fleet.tier_of(&shape, &node).zip(shape.preferring.as_ref());
-                let locality = tier.map(|(tier, preferring)| preferring.tiers.locality(tier));
-                let allocation = Arc::new(Allocation { app, task, node, shape, devices, locality });
+                let locality = self.fleet.locality(&shape, &node);
+                let allocation =
+                    Arc::new(Allocation { app, task, node, shape, devices, locality, loan: None });
                 let tenant = self.books.move_in(Arc::clone(&allocation), pass.now, core);
                 pass.decided.placed.push((tenant, allocation));
             };
@@ -203,9 +231,9 @@ impl Partition {
         gang.elastic.iter().for_each(|run| self.queue_tasks(&app, run.clone(), waited, pass.now));
     }
 
-    pub(super) fn stop(&mut self, tenant: TenantId, stop: Stop, pass: &mut Pass) {
+    pub(super) fn stop(&mut self, tenant: TenantId, stop: Stop, decided: &mut Decided) {
         if self.books.give_notice(tenant) {
-            pass.decided.stops.push((Arc::clone(&self.books.roster[tenant].allocation), stop));
+            decided.stops.push((Arc::clone(&self.books.roster[tenant].allocation), stop));
             self.preemptions.note_change();
         }
     }
@@ -215,7 +243,7 @@ impl Partition {
         while let Some(&(end, tenant)) = self.books.roster.ends().next()
             && end <= pass.now
         {
-            self.stop(tenant, Cause::TimeLimit.into(), pass);
+            self.stop(tenant, Cause::TimeLimit.into(), &mut pass.decided);
         }
         pass.decided.stops.iter().any(|(task, _)| task.app.request.gang)
     }

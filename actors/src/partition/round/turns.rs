@@ -1,4 +1,4 @@
-//! Whose turn it is, through one round.
+//! Whose turn it is, through one pass.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
@@ -7,25 +7,54 @@ use std::collections::binary_heap::PeekMut;
 use rustc_hash::FxHashSet;
 
 use crate::model::QueueId;
-use crate::partition::books::Books;
-use crate::partition::line::Line;
+use crate::partition::books::Tree;
+use crate::partition::state::Partition;
 use crate::policy::queue_order::Standing;
+
+/// The queues that take part in a pass.
+pub(in crate::partition) trait Field {
+    fn tree(&self) -> &Tree;
+    /// Those that have work to try. One may come twice.
+    fn leaves(&self) -> impl Iterator<Item = QueueId>;
+    fn has_work_in(&self, leaf: QueueId) -> bool;
+    /// For a queue with work here or below.
+    fn standing(&self, queue: QueueId) -> Standing;
+}
+
+/// The first pass: the lanes that are not parked, and the promotions.
+impl Field for Partition {
+    fn tree(&self) -> &Tree {
+        &self.books.tree
+    }
+
+    fn leaves(&self) -> impl Iterator<Item = QueueId> {
+        self.line.ready_leaves().chain(self.lending.promotions.leaves())
+    }
+
+    fn has_work_in(&self, leaf: QueueId) -> bool {
+        self.line.has_ready_in(leaf) || self.lending.promotions.any_in(leaf)
+    }
+
+    fn standing(&self, queue: QueueId) -> Standing {
+        self.books.standing_with(queue, self.lending.promotions.oldest(queue))
+    }
+}
 
 /// For each parent, its children that have work to try. A placement changes the standing only of
 /// the queues that have just had their turn, and they are on top, so heaps are enough.
 #[derive(Debug, Default)]
-pub(super) struct Turns(Vec<BinaryHeap<Reverse<(Standing, QueueId)>>>);
+pub(in crate::partition) struct Turns(Vec<BinaryHeap<Reverse<(Standing, QueueId)>>>);
 
 impl Turns {
-    pub fn new(books: &Books, line: &Line) -> Self {
+    pub fn new(field: &impl Field) -> Self {
         let mut turns = Self::default();
         let mut entered = FxHashSet::default();
-        for mut queue in line.ready_leaves() {
-            while let Some(parent) = books.tree[queue].parent
+        for mut queue in field.leaves().filter(|&leaf| field.has_work_in(leaf)) {
+            while let Some(parent) = field.tree()[queue].parent
                 && entered.insert(queue)
             {
                 turns.0.resize_with(turns.0.len().max(parent.index() + 1), BinaryHeap::new);
-                turns.0[parent.index()].push(Reverse((books.standing(queue), queue)));
+                turns.0[parent.index()].push(Reverse((field.standing(queue), queue)));
                 queue = parent;
             }
         }
@@ -33,29 +62,29 @@ impl Turns {
     }
 
     /// A leaf that a reload has made a parent drains its own apps before its children's.
-    pub fn next_leaf(&self, line: &Line) -> Option<QueueId> {
+    pub fn next_leaf(&self, field: &impl Field) -> Option<QueueId> {
         let mut queue = QueueId::ROOT;
         loop {
             queue = self.0.get(queue.index())?.peek()?.0.1;
-            if line.has_ready_in(queue) {
+            if field.has_work_in(queue) {
                 return Some(queue);
             }
         }
     }
 
     /// Puts the leaf that has had its turn, and its ancestors, back in their places.
-    pub fn end_turn(&mut self, books: &Books, line: &Line, leaf: QueueId) {
-        let mut has_more = line.has_ready_in(leaf)
+    pub fn end_turn(&mut self, field: &impl Field, leaf: QueueId) {
+        let mut has_more = field.has_work_in(leaf)
             || self.0.get(leaf.index()).is_some_and(|below| !below.is_empty());
         let mut queue = leaf;
-        while let Some(parent) = books.tree[queue].parent {
+        while let Some(parent) = field.tree()[queue].parent {
             let siblings = &mut self.0[parent.index()];
             let contested = siblings.len() > 1;
             let mut first = siblings.peek_mut().expect("the turn went to its first child");
             if !has_more {
                 PeekMut::pop(first);
             } else if contested {
-                first.0.0 = books.standing(queue);
+                first.0.0 = field.standing(queue);
             }
             has_more |= contested;
             queue = parent;

@@ -126,7 +126,7 @@ impl Replay<'_> {
                     )));
                 }
                 let (used, reach) = uses.entry((partition, task.node.id)).or_default();
-                task.shape.demand.add_to(used);
+                (!task.is_opportunistic()).then(|| task.shape.demand.add_to(used));
                 for device in &task.devices {
                     let end = (i64::from(device.number) + 1) * WHOLE_DEVICE;
                     reach[device.resource] = reach[device.resource].max(end);

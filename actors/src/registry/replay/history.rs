@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Replayed, contradiction};
 use crate::application::{Recalled, Resumed};
 use crate::model::{
-    Allocation, AppOutcome, Cause, DecisionKind, Eviction, Seq, Stop, TaskId, Time,
+    Allocation, AppOutcome, Cause, DecisionKind, Eviction, Seq, Stop, TaskId, Time, Usage,
 };
 use crate::partition::{Adoptee, Adoption};
 use crate::recovery::RecoveryError;
@@ -20,6 +20,7 @@ pub(super) struct History {
     arrivals: Vec<(u32, Time)>,
     /// Of the tasks that have ever been placed.
     fates: BTreeMap<TaskId, Fate>,
+    floors: BTreeMap<TaskId, Usage>,
 }
 
 enum Fate {
@@ -34,6 +35,7 @@ impl History {
             first_started: None,
             arrivals: vec![(0, submitted_at)],
             fates: BTreeMap::new(),
+            floors: BTreeMap::new(),
         }
     }
 
@@ -43,6 +45,7 @@ impl History {
 
     pub fn start(&mut self, allocation: Arc<Allocation>, placement: Seq, since: Time) -> Replayed {
         self.first_started.get_or_insert(since);
+        self.floors.remove(&allocation.task);
         match self
             .fates
             .insert(allocation.task, Fate::Runs { allocation, placement, since, stop: None })
@@ -50,6 +53,14 @@ impl History {
             Some(Fate::Runs { .. }) => Err(contradiction(("placed twice", placement))),
             _ => Ok(()),
         }
+    }
+
+    pub fn promote(&mut self, task: TaskId) -> Result<DecisionKind, RecoveryError> {
+        let Some(Fate::Runs { allocation, .. }) = self.fates.get_mut(&task) else {
+            return Err(contradiction(("promoted without running", task)));
+        };
+        *allocation = Arc::new(Allocation { loan: None, ..Allocation::clone(allocation) });
+        Ok(DecisionKind::Promoted(Arc::clone(allocation)))
     }
 
     pub fn stop(
@@ -76,6 +87,7 @@ impl History {
         at: Time,
         cause: Cause,
         exit_code: Option<i32>,
+        peak: Option<Usage>,
     ) -> Result<DecisionKind, RecoveryError> {
         let Some(Fate::Runs { allocation, placement, stop, .. }) =
             self.fates.insert(task, Fate::Released(cause, at))
@@ -83,7 +95,16 @@ impl History {
             return Err(contradiction(("released without running", task)));
         };
         let eviction = stop.and_then(|stop| stop.eviction);
-        Ok(DecisionKind::Released { allocation, placement, cause, exit_code, eviction })
+        let floor = allocation.floor_after(eviction.as_deref()).filter(|_| cause.requeues());
+        self.floors.extend(floor.map(|floor| (task, floor)));
+        Ok(DecisionKind::Released {
+            allocation,
+            placement,
+            cause,
+            exit_code,
+            peak: peak.map(Box::new),
+            eviction,
+        })
     }
 
     /// Returns how long the app ran, if it ran its course.
@@ -112,7 +133,8 @@ impl History {
             Recalled { running: 0, ended: Vec::new(), first_started: self.first_started };
         let cancelled = entry.phase == Phase::Cancelled;
         let open = entry.phase == Phase::Open;
-        let mut resumed = Resumed { stops: Vec::new(), waiting, since, open, cancelled };
+        let floors = self.floors.into_iter().collect();
+        let mut resumed = Resumed { stops: Vec::new(), waiting, floors, since, open, cancelled };
         let mut adoption = Adoption {
             app: Arc::clone(app),
             predicted: self.predicted,

@@ -95,8 +95,12 @@ impl<'a> Replay<'a> {
                 let kind = self.history(app)?.stop(task, cause, eviction)?;
                 self.decide(seq, at, kind);
             }
-            Record::Released { seq, at, app, task, cause, exit_code } => {
-                let kind = self.history(app)?.release(task, at, cause, exit_code)?;
+            Record::Promoted { seq, at, app, task } => {
+                let kind = self.history(app)?.promote(task)?;
+                self.decide(seq, at, kind);
+            }
+            Record::Released { seq, at, app, task, cause, exit_code, peak } => {
+                let kind = self.history(app)?.release(task, at, cause, exit_code, peak)?;
                 self.decide(seq, at, kind);
             }
             Record::EarlierRuns { app, task, at, runs, evicted } => {
@@ -188,7 +192,7 @@ impl<'a> Replay<'a> {
 
     fn placed(
         &mut self,
-        Placement { seq, at, app, task, node, devices, locality }: Placement,
+        Placement { seq, at, app, task, node, devices, locality, loan }: Placement,
     ) -> Replayed {
         let entry = &self.registry.apps[self.live(app)?];
         let group =
@@ -201,6 +205,7 @@ impl<'a> Replay<'a> {
                     partition: Arc::clone(&entry.app.request.partition),
                     labels: Default::default(),
                     runs_commands: group.shape.has_command,
+                    overcommit: true,
                 })
             })
         });
@@ -212,6 +217,7 @@ impl<'a> Replay<'a> {
             shape,
             devices,
             locality,
+            loan: loan.map(Box::new),
         });
         self.history(app)?.start(Arc::clone(&allocation), seq, at)?;
         self.decide(seq, at, DecisionKind::Placed(allocation));

@@ -21,6 +21,8 @@ pub(super) struct Kind {
     /// Those that a seat counts in while it is booked ahead of an eviction. It keeps away all that
     /// it avoids, or its start would not be certain, and others cannot be near it yet.
     pub reserved_marks: SmallVec<[CounterId; 2]>,
+    /// Those that an opportunistic task counts in. Nothing may depend on being near it.
+    pub lent_marks: SmallVec<[CounterId; 2]>,
     pub checks: SmallVec<[Check; 1]>,
     owns: SmallVec<[CounterId; 2]>,
     /// Where its tasks are, if it has labels that a later rule may count.
@@ -52,6 +54,7 @@ impl Kind {
         match standing {
             Standing::Placed => &self.marks,
             Standing::Reserved => &self.reserved_marks,
+            Standing::Lent => &self.lent_marks,
         }
     }
 
@@ -60,6 +63,7 @@ impl Kind {
             let marks = match standing {
                 Standing::Placed => &mut self.marks,
                 Standing::Reserved => &mut self.reserved_marks,
+                Standing::Lent => &mut self.lent_marks,
             };
             marks.extend((!marks.contains(&counter)).then_some(counter));
         }
@@ -72,7 +76,7 @@ impl Kind {
                 self.checks.push(Check { counter, test: Test::Below(1), rule: None });
             }
             Subject::Sought(_) | Subject::Founded(_) => self.mark(counter, &[Standing::Placed]),
-            Subject::Shunned(_) | Subject::Group(_) => self.mark(counter, &Standing::BOTH),
+            Subject::Shunned(_) | Subject::Group(_) => self.mark(counter, &Standing::ALL),
         }
     }
 }
@@ -83,9 +87,11 @@ impl Neighbours {
         if self.kinds.contains_key(&company.number) {
             return;
         }
-        let (marks, reserved_marks, checks, owns, nodes, tasks, home) = Default::default();
+        let (marks, reserved_marks, lent_marks, checks, owns, nodes, tasks, home) =
+            Default::default();
         let company = Arc::clone(company);
-        let mut kind = Kind { company, marks, reserved_marks, checks, owns, nodes, tasks, home };
+        let mut kind =
+            Kind { company, marks, reserved_marks, lent_marks, checks, owns, nodes, tasks, home };
         let company = Arc::clone(&kind.company);
         for (position, rule) in company.rules.iter().enumerate() {
             let (counter, test) = self.adopt(&mut kind, position, rule);
@@ -113,7 +119,11 @@ impl Neighbours {
         };
         match rule {
             Rule::Avoid { among, per } => {
-                own(Subject::Shunning(among.clone(), Some(leaf)), per, &[Standing::Placed]);
+                own(
+                    Subject::Shunning(among.clone(), Some(leaf)),
+                    per,
+                    &[Standing::Placed, Standing::Lent],
+                );
                 own(Subject::Shunning(among.clone(), None), per, &[Standing::Reserved]);
                 (own(Subject::Shunned(among.clone()), per, &[]), Test::Below(1))
             }
@@ -122,16 +132,16 @@ impl Neighbours {
                 let test = Test::Beside { may_be_first };
                 let sought = own(Subject::Sought(among.clone()), per, &[]);
                 if may_be_first {
-                    let counter = own(Subject::Founded(among.clone()), per, &Standing::BOTH);
+                    let counter = own(Subject::Founded(among.clone()), per, &Standing::ALL);
                     kind.checks.push(Check { counter, test, rule: Some(position) });
                 }
                 (sought, test)
             }
             Rule::AtMost { count, per } => {
-                (own(Subject::Group(number), per, &Standing::BOTH), Test::Below(*count))
+                (own(Subject::Group(number), per, &Standing::ALL), Test::Below(*count))
             }
             Rule::Within(per) => {
-                let counter = own(Subject::Group(number), per, &Standing::BOTH);
+                let counter = own(Subject::Group(number), per, &Standing::ALL);
                 (counter, Test::Beside { may_be_first: true })
             }
         }
@@ -187,6 +197,7 @@ impl Neighbours {
         for kind in self.kinds.values_mut() {
             kind.marks.retain(|id| is_kept(*id));
             kind.reserved_marks.retain(|id| is_kept(*id));
+            kind.lent_marks.retain(|id| is_kept(*id));
             kind.checks.retain(|check| is_kept(check.counter));
         }
     }

@@ -19,7 +19,7 @@ pub(in crate::partition) use self::crowd::{Breach, Crowd, Margins, Pins};
 use self::kinds::{Check, Kind, Test};
 use self::postings::Postings;
 use super::{Atlas, Domain};
-use crate::model::{AppId, Node, NodeId, NodeSet, Per, Shape};
+use crate::model::{Allocation, AppId, Node, NodeId, NodeSet, Per, Shape};
 
 /// One count: that of a counter in a domain.
 pub(in crate::partition) type Support = (CounterId, Domain);
@@ -30,10 +30,16 @@ pub(in crate::partition) enum Standing {
     Placed,
     /// Its seat is booked ahead of an eviction.
     Reserved,
+    /// It is opportunistic.
+    Lent,
 }
 
 impl Standing {
-    const BOTH: [Self; 2] = [Self::Placed, Self::Reserved];
+    const ALL: [Self; 3] = [Self::Placed, Self::Reserved, Self::Lent];
+
+    pub fn of(task: &Allocation) -> Self {
+        if task.is_opportunistic() { Self::Lent } else { Self::Placed }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
