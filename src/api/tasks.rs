@@ -141,7 +141,14 @@ fn end(Report { app, task, placement, outcome, exit_code }: Report) -> TaskEnd {
         (Some(Outcome::Finished), _) | (None, None | Some(0)) => model::Outcome::Finished,
         _ => model::Outcome::Failed,
     };
-    TaskEnd { app, task: TaskId(task.0), placement: placement.map(Seq), outcome, exit_code }
+    TaskEnd {
+        app,
+        task: TaskId(task.0),
+        placement: placement.map(Seq),
+        outcome,
+        exit_code,
+        peak: None,
+    }
 }
 
 /// An entry here is one group with its app's name, where the wording's paths are those of an app.
@@ -161,7 +168,7 @@ fn record(task: TaskSummary, catalog: &Catalog) -> TaskRecord {
     let (state, run, cause, exit_code) = match progress {
         Progress::Waiting { .. } => (TaskState::Waiting, None, None, None),
         Progress::Dropped => (TaskState::Cancelled, None, None, None),
-        Progress::Placed { node, placement, stopping } => {
+        Progress::Placed { node, placement, stopping, .. } => {
             let state = if stopping.is_some() { TaskState::Stopping } else { TaskState::Running };
             (state, Some((node, placement)), stopping, None)
         }

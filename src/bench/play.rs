@@ -133,7 +133,14 @@ impl<'a> Client<'a> {
 
     fn end_oldest(&mut self, count: usize) -> miette::Result<()> {
         let outcome = Outcome::Finished;
-        let end = |(app, task)| TaskEnd { app, task, placement: None, outcome, exit_code: None };
+        let end = |(app, task)| TaskEnd {
+            app,
+            task,
+            placement: None,
+            outcome,
+            exit_code: None,
+            peak: None,
+        };
         self.target.send(Command::Report(self.running.drain(..count).map(end).collect()))
     }
 

@@ -120,6 +120,7 @@ fn end_if_stopping(decision: &Decision) -> Option<TaskEnd> {
         task: allocation.task,
         placement: Some(*placement),
         outcome: Outcome::Finished,
+        peak: None,
         exit_code: None,
     })
 }

@@ -253,6 +253,7 @@ pub(super) fn node_request(number: usize, capacity: Resources) -> NodeRequest {
         capacity,
         labels: Default::default(),
         runs_commands: false,
+        overcommit: true,
     }
 }
 

@@ -100,7 +100,7 @@ fn allocation_of(kind: &DecisionKind) -> Option<&Arc<Allocation>> {
         DecisionKind::Placed(allocation)
         | DecisionKind::Stopping { allocation, .. }
         | DecisionKind::Released { allocation, .. } => Some(allocation),
-        DecisionKind::Rejected { .. } => None,
+        DecisionKind::Promoted(_) | DecisionKind::Rejected { .. } => None,
     }
 }
 

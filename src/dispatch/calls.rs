@@ -176,5 +176,5 @@ pub(super) fn task_end(
 ) -> TaskEnd {
     let Allocation { app, task, .. } = &*task.allocation;
     let (placement, exit_code) = (Some(Seq(placement)), code.map(i32::from));
-    TaskEnd { app: app.name().clone(), task: *task, placement, outcome, exit_code }
+    TaskEnd { app: app.name().clone(), task: *task, placement, outcome, exit_code, peak: None }
 }

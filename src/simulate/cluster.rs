@@ -77,6 +77,7 @@ impl Run {
             task: self.allocation.task,
             placement: Some(self.placement),
             outcome: Outcome::Finished,
+            peak: None,
             exit_code: None,
         }
     }
@@ -172,6 +173,7 @@ impl Cluster {
     fn decide(&mut self, decision: &Decision) {
         match &decision.kind {
             DecisionKind::Placed(allocation) => self.start(allocation, decision),
+            DecisionKind::Promoted(_) => {}
             DecisionKind::Stopping { allocation, cause, .. } => {
                 self.stop(self.key(allocation), *cause, decision.at)
             }

@@ -69,6 +69,9 @@ pub struct TaskSpec {
     /// If false, they are evicted only when nothing else would do. As the app says if omitted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preemptible: Option<bool>,
+    /// Whether they may start in room that is allocated but idle, at the risk of eviction.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub opportunistic: bool,
     /// The profile `default` if omitted, where there is one.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub profile: Option<String>,
@@ -125,6 +128,7 @@ impl Default for TaskSpec {
             count: 1,
             min: None,
             preemptible: None,
+            opportunistic: false,
             profile: None,
             resources: Amounts::default(),
             without: Vec::new(),
@@ -245,6 +249,7 @@ impl TaskSpec {
             launch: self.launch()?.map(Arc::new),
             min: self.minimum(gang).within("min")?,
             preemptible: self.preemptible.unwrap_or(preemptible),
+            opportunistic: self.opportunistic,
             constraints: self.constraints()?,
         })
     }

@@ -18,7 +18,7 @@ pub struct DecisionRecord {
     pub seq: u64,
     /// Seconds since the Unix epoch or, in a simulation, since the start.
     pub at: f64,
-    /// `placed`, `stopping`, `released` or `rejected`. Skip any other kind.
+    /// `placed`, `promoted`, `stopping`, `released` or `rejected`. Skip any other kind.
     #[schema(value_type = String)]
     pub kind: Cow<'static, str>,
     #[schema(value_type = String)]
@@ -55,6 +55,10 @@ pub struct DecisionRecord {
     /// For `released`, where it was reported.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
+    /// For `released`, where it was reported: the most cpu and memory that the run used.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<BTreeMap<String, i64>>)]
+    pub peak: Option<BaseUnits>,
     /// For the cause `evicted`: for whom and why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction: Option<EvictionRecord>,
@@ -72,6 +76,10 @@ pub enum EvictionRecord {
     Priority { app: String, priority: i32 },
     /// Its gang fell below its minimum when `task` stopped for this cause.
     GangBroken { task: String, cause: String },
+    /// It was opportunistic, and its node ran short of `resource`: `cpu` or `memory`.
+    Pressure { resource: String },
+    /// It was opportunistic, and kept `app` from a quota or, by a rule, from a node.
+    Recalled { app: String },
 }
 
 impl From<&Eviction> for EvictionRecord {
@@ -86,6 +94,10 @@ impl From<&Eviction> for EvictionRecord {
             Eviction::GangBroken { task, cause } => {
                 Self::GangBroken { task: task.to_string(), cause: wording::cause(*cause).into() }
             }
+            Eviction::Pressure { resource, .. } => {
+                Self::Pressure { resource: wording::measured(*resource).into() }
+            }
+            Eviction::Recalled { app } => Self::Recalled { app: app.to_string() },
         }
     }
 }
@@ -94,17 +106,21 @@ impl DecisionRecord {
     pub fn new(decision: &Decision, catalog: &Catalog) -> Self {
         let record = match &decision.kind {
             DecisionKind::Placed(allocation) => Self::placed(allocation, catalog),
+            DecisionKind::Promoted(allocation) => Self::about("promoted", allocation),
             DecisionKind::Stopping { allocation, placement, cause, eviction } => {
                 Self::about("stopping", allocation).ending(*placement, *cause, eviction.as_deref())
             }
-            DecisionKind::Released { allocation, placement, cause, exit_code, eviction } => Self {
-                exit_code: *exit_code,
-                ..Self::about("released", allocation).ending(
-                    *placement,
-                    *cause,
-                    eviction.as_deref(),
-                )
-            },
+            DecisionKind::Released { allocation, placement, cause, exit_code, peak, eviction } => {
+                Self {
+                    peak: peak.as_deref().map(|&peak| catalog.usage_amounts(peak)),
+                    exit_code: *exit_code,
+                    ..Self::about("released", allocation).ending(
+                        *placement,
+                        *cause,
+                        eviction.as_deref(),
+                    )
+                }
+            }
             DecisionKind::Rejected { app, reason } => Self {
                 kind: "rejected".into(),
                 app: app.clone(),
@@ -123,7 +139,7 @@ impl DecisionRecord {
             devices.entry(catalog.name(device.resource).clone()).or_default().push(device.number);
         }
         Self {
-            opportunistic: Some(false),
+            opportunistic: Some(allocation.is_opportunistic()),
             resources: Some(catalog.amounts(&resources)),
             devices: Some(devices),
             locality: allocation.locality.map(wording::locality),

@@ -21,6 +21,7 @@ mod limits;
 pub mod names;
 mod node;
 mod number;
+mod overcommit;
 mod partitions;
 mod people;
 mod placement;

@@ -33,6 +33,9 @@ pub struct NodeSpec {
     pub resources: Amounts,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub labels: BTreeMap<String, LabelValue>,
+    /// If false, it takes no opportunistic tasks. True if omitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub overcommit: Option<bool>,
 }
 
 impl NodeSpec {
@@ -51,6 +54,7 @@ impl NodeSpec {
             capacity,
             labels: labels.clone(),
             runs_commands: false,
+            overcommit: self.overcommit.unwrap_or(true),
         };
         Ok((1..=self.copies()).map(node).collect())
     }

@@ -8,9 +8,10 @@ use allotter_actors::model::{Contention, NodePolicy, PartitionConfig, QueueConfi
 use allotter_actors::policy::delay;
 use serde::Deserialize;
 
+use super::overcommit::OvercommitSpec;
 use super::placement::{self, RuleSpec};
 use super::queues::QueueSpec;
-use super::{Catalog, DelaySpec, FieldError, Span, Within, names};
+use super::{Catalog, DelaySpec, FieldError, Keyed, Span, Within, names};
 
 /// Each partition has its own actors and index.
 const PARTITIONS_MAX: usize = 256;
@@ -30,6 +31,7 @@ pub(super) struct PartitionSpec {
     hold_timeout: Option<Span>,
     max_holds: Option<usize>,
     delay: Option<DelaySpec>,
+    overcommit: Option<Keyed<OvercommitSpec>>,
     #[serde(deserialize_with = "super::keyed::each")]
     placement: Vec<RuleSpec>,
 }
@@ -95,6 +97,9 @@ impl PartitionSpec {
         placement::check_targets(&config).within("placement")?;
         config.node_policy = self.node_policy;
         config.contention = self.contention()?;
+        if let Some(Keyed(spec)) = &self.overcommit {
+            config.overcommit = spec.resolve().within("overcommit")?;
+        }
         // Spelling the default out is no change.
         config.delay = self.delay.clone().map(|spec| spec.0).filter(|own| *own != *delay::DEFAULT);
         Ok(config)

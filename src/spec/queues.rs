@@ -33,6 +33,7 @@ pub(super) struct QueueSpec {
     preempt_lower_priority: Option<bool>,
     fence: bool,
     min_runtime: Option<Span>,
+    overcommit: Option<bool>,
     submit: Option<Keyed<PeopleSpec>>,
     admin: Option<Keyed<PeopleSpec>>,
     template: Option<Box<Keyed<QueueSpec>>>,
@@ -107,6 +108,7 @@ impl QueueSpec {
             order: self.order.as_ref().map(|order| order.0),
             preempt_lower_priority: self.preempt_lower_priority,
             min_runtime: self.min_runtime.map(|span| span.0),
+            overcommit: self.overcommit,
             ..default
         })
     }

@@ -18,7 +18,14 @@ fn catalog(config: &str) -> Catalog {
 
 fn node(name: &str, capacity: Resources) -> Record {
     let (partition, labels) = ("p".into(), [("rack".into(), "r".into())].into());
-    let node = NodeRequest { name: name.into(), partition, capacity, labels, runs_commands: true };
+    let node = NodeRequest {
+        name: name.into(),
+        partition,
+        capacity,
+        labels,
+        runs_commands: true,
+        overcommit: true,
+    };
     Record::Node { node: Box::new(node), drained: true }
 }
 
@@ -42,7 +49,7 @@ fn request(group: TaskGroup) -> AppRequest {
     )
 }
 
-/// Every kind of record, with every field set and every variant used.
+/// With [`lending`], every kind of record, with every field set and every variant used.
 fn everything() -> Vec<Record> {
     let (span, name) = (Duration::from_millis(1500), || String::from("x"));
     let pairs = || BTreeMap::from([(name(), String::from("y"))]);
@@ -69,6 +76,7 @@ fn everything() -> Vec<Record> {
         launch: Some(Arc::new(launch.clone())),
         min: 3,
         preemptible: false,
+        opportunistic: false,
         constraints: Some(Arc::new(Constraints {
             require: Some(selector()),
             labels: pairs(),
@@ -98,6 +106,7 @@ fn everything() -> Vec<Record> {
             order: Some(order),
             preempt_lower_priority: Some(false),
             min_runtime: Some(span),
+            overcommit: None,
             template,
         })
     };
@@ -143,6 +152,7 @@ fn everything() -> Vec<Record> {
                 node: "n".into(),
                 devices,
                 locality: Some(locality),
+                loan: None,
             })
         },
     ));
@@ -159,10 +169,55 @@ fn everything() -> Vec<Record> {
         cause: Cause::Evicted,
         eviction,
     }));
-    all.extend(
-        [Cause::Finished, Cause::Failed, Cause::Cancelled, Cause::TimeLimit]
-            .map(|cause| Record::Released { seq, at, app: id, task, cause, exit_code: Some(-9) }),
-    );
+    all.extend([Cause::Finished, Cause::Failed, Cause::Cancelled, Cause::TimeLimit].map(|cause| {
+        Record::Released { seq, at, app: id, task, cause, exit_code: Some(-9), peak: None }
+    }));
+    all
+}
+
+fn lending() -> Vec<Record> {
+    let (seq, at, app, task) = (Seq(9), Time::ZERO + Duration::from_secs(3), AppId(7), TaskId(2));
+    let peak = Usage { cpu: 1500, memory: 1 << 40 };
+    let (name, partition, capacity, labels) = ("n".into(), "p".into(), peak.resources(), [].into());
+    let node =
+        NodeRequest { name, partition, capacity, labels, runs_commands: false, overcommit: false };
+    let group = TaskGroup { opportunistic: true, ..TaskGroup::new(2, capacity) };
+    let (devices, loan) = (Devices::new(), Some(peak));
+    let mut all = vec![
+        Record::Node { node: Box::new(node), drained: false },
+        Record::Tasks { app, at, group: Box::new(group) },
+        Record::Placed(Placement {
+            seq,
+            at,
+            app,
+            task,
+            node: "n".into(),
+            devices,
+            locality: None,
+            loan,
+        }),
+        Record::Promoted { seq: Seq(12), at, app, task },
+        Record::Released {
+            seq,
+            at,
+            app,
+            task,
+            cause: Cause::Failed,
+            exit_code: Some(1),
+            peak: Some(peak),
+        },
+    ];
+    all.extend([false, true].map(|may| {
+        let config = QueueConfig { overcommit: Some(may), ..QueueConfig::new(QueuePath::new("q")) };
+        Record::Queue { partition: "p".into(), config: Arc::new(config) }
+    }));
+    let evictions = [
+        Eviction::Pressure { resource: ResourceId::CPU, peak },
+        Eviction::Pressure { resource: ResourceId::MEMORY, peak },
+        Eviction::Recalled { app: "b".into() },
+    ];
+    let stop = |eviction| Record::Stopping { seq, at, app, task, cause: Cause::Evicted, eviction };
+    all.extend(evictions.map(Arc::new).map(Some).map(stop));
     all
 }
 
@@ -185,6 +240,13 @@ fn every_record_reads_back_from_todays_bytes_and_from_the_first_versions() {
     for blob in [encode(&catalog, &everything()), first] {
         assert_eq!(words(Decoder::new(&catalog).read(&blob).unwrap()), words(everything()));
     }
+}
+
+#[test]
+fn the_records_of_lending_read_back() {
+    let catalog = Catalog::default();
+    let read = Decoder::new(&catalog).read(&encode(&catalog, &lending())).unwrap();
+    assert_eq!(words(read), words(lending()));
 }
 
 #[test]

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use allotter_actors::model::{
     Allocation, App, AppId, AppOutcome, AppRequest, Cause, Group, Resources, Seq, TaskId, Time,
+    Usage,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Page;
 use super::evictions::{Evicted, Evictions};
+use super::peaks::Peaks;
 use super::tasks::{Progress, TaskSummary, Tasks};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -53,6 +55,11 @@ pub struct AppSummary {
     pub open: bool,
     pub total: u32,
     pub running: u32,
+    /// Of those that run.
+    pub opportunistic: u32,
+    /// The last decision that started a task opportunistically.
+    pub last_lent: Option<Seq>,
+    pub last_promoted: Option<Seq>,
     pub finished: u32,
     /// Those that passed their time limit among them.
     pub failed: u32,
@@ -61,7 +68,9 @@ pub struct AppSummary {
     pub evicted: u64,
     /// Of a gang that an eviction broke, that eviction.
     pub last_eviction: Option<Evicted>,
+    /// The requests of its tasks of both kinds.
     pub used: Resources,
+    pub peaks: Peaks,
     pub ended: Option<(Time, AppOutcome)>,
     cancelled: bool,
 }
@@ -147,10 +156,35 @@ impl AppEntry {
     }
 
     /// Returns when the task became ready.
-    pub(super) fn place(&mut self, allocation: &Allocation, placement: Seq) -> Time {
+    pub(super) fn place(&mut self, allocation: &Allocation, placement: Seq, at: Time) -> Time {
         self.summary.running += 1;
+        if allocation.is_opportunistic() {
+            self.summary.opportunistic += 1;
+            self.summary.last_lent = Some(placement);
+        }
         allocation.shape.demand.add_to(&mut self.summary.used);
-        self.tasks.place(allocation.task, allocation.node.clone(), placement)
+        self.tasks.place(allocation, placement, at)
+    }
+
+    pub(super) fn promote(&mut self, task: TaskId, seq: Seq) {
+        self.summary.opportunistic -= 1;
+        self.summary.last_promoted = Some(seq);
+        self.tasks.promote(task);
+    }
+
+    /// Before the release. Only a task's last run counts, since only that outlasts a snapshot.
+    pub(super) fn count_peak(
+        &mut self,
+        allocation: &Allocation,
+        peak: Usage,
+        cause: Cause,
+        at: Time,
+    ) {
+        if let Some(since) = self.tasks.running_since(allocation.task).filter(|_| !cause.requeues())
+        {
+            let requested = Usage::of(allocation.shape.demand.resources());
+            self.summary.peaks.count(requested, peak, at.since(since), cause);
+        }
     }
 
     pub(super) fn count_earlier_runs(&mut self, task: TaskId, runs: u32, evicted: u32) {
@@ -178,6 +212,7 @@ impl AppEntry {
         at: Time,
     ) {
         self.summary.running -= 1;
+        self.summary.opportunistic -= u32::from(allocation.is_opportunistic());
         self.summary.finished += u32::from(cause == Cause::Finished);
         self.summary.failed += u32::from(matches!(cause, Cause::Failed | Cause::TimeLimit));
         self.summary.timed_out += u32::from(cause == Cause::TimeLimit);
@@ -226,6 +261,10 @@ impl Apps {
             app,
             total: 0,
             running: 0,
+            opportunistic: 0,
+            last_lent: None,
+            last_promoted: None,
+            peaks: Peaks::default(),
             finished: 0,
             failed: 0,
             timed_out: 0,

@@ -37,7 +37,8 @@ pub(super) struct Evictions(VecDeque<Evicted>);
 
 impl Evictions {
     pub fn push(&mut self, new: Evicted) {
-        let alike = |old: &&mut Evicted| old.at == new.at && old.eviction == new.eviction;
+        let alike =
+            |old: &&mut Evicted| old.at == new.at && same_reason(&old.eviction, &new.eviction);
         if let Some(old) = self.0.iter_mut().rfind(alike) {
             old.tasks += new.tasks;
             return;
@@ -53,12 +54,22 @@ impl Evictions {
     }
 }
 
+/// Each task has a peak of its own, which is no part of the reason.
+fn same_reason(one: &Eviction, other: &Eviction) -> bool {
+    match (one, other) {
+        (Eviction::Pressure { resource: a, .. }, Eviction::Pressure { resource: b, .. }) => a == b,
+        _ => one == other,
+    }
+}
+
 /// Made ahead, so that each series is there from zero.
 #[derive(Debug)]
 pub(super) struct StopCounters {
     guarantee: Counter,
     priority: Counter,
     gang_broken: Counter,
+    pressure: Counter,
+    recalled: Counter,
     time_limit: Counter,
 }
 
@@ -70,6 +81,8 @@ impl StopCounters {
             guarantee: counter!(EVICTIONS, "reason" => "guarantee"),
             priority: counter!(EVICTIONS, "reason" => "priority"),
             gang_broken: counter!(EVICTIONS, "reason" => "gang-broken"),
+            pressure: counter!(EVICTIONS, "reason" => "pressure"),
+            recalled: counter!(EVICTIONS, "reason" => "recalled"),
             time_limit: counter!(TIME_LIMITS),
         }
     }
@@ -79,6 +92,8 @@ impl StopCounters {
             Some(Eviction::Guarantee { .. }) => &self.guarantee,
             Some(Eviction::Priority { .. }) => &self.priority,
             Some(Eviction::GangBroken { .. }) => &self.gang_broken,
+            Some(Eviction::Pressure { .. }) => &self.pressure,
+            Some(Eviction::Recalled { .. }) => &self.recalled,
             None if cause == Cause::TimeLimit => &self.time_limit,
             None => return,
         };

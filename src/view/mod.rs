@@ -6,13 +6,17 @@ mod decisions;
 mod evictions;
 mod localities;
 mod nodes;
+mod peaks;
 mod queues;
+mod samples;
 mod tasks;
 
+use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::model::{Config, Decision, DecisionKind, Event, Time};
-use metrics::Histogram;
+use metrics::{Counter, Histogram};
 use parking_lot::{RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
@@ -22,10 +26,14 @@ pub use apps::{AppEntry, AppState, AppSummary, Apps};
 pub use decisions::{DECISIONS_KEPT, Decisions, OutOfWindow, Span};
 pub use evictions::Evicted;
 pub use nodes::{NodeEntry, Nodes, PartitionTotals};
+pub use peaks::{Peak, Peaks};
 pub use queues::{QueueSummary, Queues};
+pub use samples::{Measured, Sample};
 pub use tasks::{Progress, TaskSummary};
 
 pub const PLACEMENT_LATENCY: &str = "allotter_placement_latency_seconds";
+const LOANS: &str = "allotter_opportunistic_placements_total";
+const PROMOTIONS: &str = "allotter_promotions_total";
 
 #[derive(Debug)]
 pub struct View {
@@ -39,7 +47,11 @@ pub struct State {
     pub nodes: Nodes,
     pub queues: Queues,
     pub decisions: Decisions,
+    /// By partition.
+    stale_after: HashMap<Arc<str>, Duration>,
     latency: Histogram,
+    loans: Counter,
+    promotions: Counter,
     stops: StopCounters,
     localities: LocalityCounters,
 }
@@ -60,12 +72,17 @@ impl<T> Page<T> {
 
 impl View {
     pub fn new(config: &Config) -> Arc<Self> {
+        metrics::describe_counter!(LOANS, "Tasks started in room that is allocated but idle.");
+        metrics::describe_counter!(PROMOTIONS, "Opportunistic tasks that became guaranteed.");
         let state = State {
             apps: Apps::default(),
             nodes: Nodes::default(),
             queues: Queues::new(config),
             decisions: Decisions::new(DECISIONS_KEPT),
             latency: metrics::histogram!(PLACEMENT_LATENCY),
+            stale_after: stale_after(config),
+            loans: metrics::counter!(LOANS),
+            promotions: metrics::counter!(PROMOTIONS),
             stops: StopCounters::new(),
             localities: LocalityCounters::new(),
         };
@@ -121,7 +138,10 @@ impl State {
                 self.nodes.change(node, *capacity, drained);
             }
             Event::NodeRemoved(node) => self.nodes.remove(&node),
-            Event::Reloaded(config) => self.queues.keep_partitions_of(&config),
+            Event::Reloaded(config) => {
+                self.queues.keep_partitions_of(&config);
+                self.stale_after = stale_after(&config);
+            }
             Event::QueueConfigured { partition, config, origin } => {
                 self.queues.configure(partition, config, origin);
             }
@@ -136,13 +156,24 @@ impl State {
         let Decision { seq, at, .. } = decision;
         match &mut decision.kind {
             DecisionKind::Placed(allocation) => {
-                self.nodes.charge(allocation);
+                self.nodes.charge(allocation, seq);
+                if now.is_some() && allocation.is_opportunistic() {
+                    self.loans.increment(1);
+                }
                 self.localities.count(now.and(allocation.locality));
                 self.apps.update(allocation.app.id, |entry| {
-                    let ready = entry.place(allocation, seq);
+                    let ready = entry.place(allocation, seq, at);
                     if let Some(now) = now {
                         self.latency.record(now.since(ready));
                     }
+                    entry.lighten(allocation);
+                });
+            }
+            DecisionKind::Promoted(allocation) => {
+                self.nodes.promote(allocation);
+                self.promotions.increment(now.is_some().into());
+                self.apps.update(allocation.app.id, |entry| {
+                    entry.promote(allocation.task, seq);
                     entry.lighten(allocation);
                 });
             }
@@ -159,9 +190,12 @@ impl State {
                     entry.lighten(allocation);
                 });
             }
-            DecisionKind::Released { allocation, placement, cause, exit_code, .. } => {
-                self.nodes.credit(allocation);
+            DecisionKind::Released { allocation, placement, cause, exit_code, peak, .. } => {
+                self.nodes.credit(allocation, *placement);
                 self.apps.update(allocation.app.id, |entry| {
+                    if let Some(peak) = peak {
+                        entry.count_peak(allocation, **peak, *cause, at);
+                    }
                     entry.release(allocation, *placement, *cause, *exit_code, at);
                     entry.lighten(allocation);
                 });
@@ -170,6 +204,10 @@ impl State {
         }
         self.decisions.push(decision);
     }
+}
+
+fn stale_after(config: &Config) -> HashMap<Arc<str>, Duration> {
+    config.partitions.iter().map(|each| (each.name.clone(), each.overcommit.stale_after)).collect()
 }
 
 #[cfg(test)]

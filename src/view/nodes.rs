@@ -4,35 +4,55 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    Allocation, Node, NodeRequest, RESOURCES_MAX, ResourceId, Resources, UNLIMITED,
+    Allocation, AppId, Node, NodeRequest, RESOURCES_MAX, ResourceId, Resources, Seq, Time,
+    UNLIMITED,
 };
 use rustc_hash::FxHashMap;
 
-use super::Page;
+use super::{Page, Sample};
 
 #[derive(Clone, Debug)]
 pub struct NodeEntry {
     pub node: Arc<Node>,
     pub capacity: Resources,
+    /// The requests of its guaranteed tasks.
     pub used: Resources,
+    /// Those of its opportunistic tasks.
+    pub lent: Resources,
+    /// Of both kinds.
     pub running: u32,
+    pub opportunistic: u32,
     pub drained: bool,
+    pub(super) sample: Option<Arc<Sample>>,
     joined: u64,
 }
 
 impl NodeEntry {
     /// The request that would add it as it is now.
     pub fn as_request(&self) -> NodeRequest {
-        let Node { name, partition, labels, runs_commands, .. } = &*self.node;
+        let Node { name, partition, labels, runs_commands, overcommit, .. } = &*self.node;
         NodeRequest {
             name: name.clone(),
             partition: partition.clone(),
             capacity: self.capacity,
             labels: labels.clone(),
             runs_commands: *runs_commands,
+            overcommit: *overcommit,
         }
     }
+
+    /// Its last, unless that is stale.
+    pub fn sample(&self, now: Time) -> Option<&Arc<Sample>> {
+        self.sample.as_ref().filter(|sample| now <= sample.fresh_until)
+    }
+
+    fn ledger_of(&mut self, allocation: &Allocation) -> &mut Resources {
+        if allocation.is_opportunistic() { &mut self.lent } else { &mut self.used }
+    }
 }
+
+/// The app of each task on a node, by the decision that placed it.
+type Runs = FxHashMap<Seq, AppId>;
 
 #[derive(Clone, Debug, Default)]
 pub struct PartitionTotals {
@@ -69,7 +89,7 @@ impl Address {
 
 #[derive(Debug, Default)]
 pub struct Nodes {
-    entries: FxHashMap<Address, Box<NodeEntry>>,
+    entries: FxHashMap<Address, Box<(NodeEntry, Runs)>>,
     by_name: HashMap<Arc<str>, Address>,
     by_joining: BTreeMap<u64, Address>,
     joined: u64,
@@ -78,11 +98,11 @@ pub struct Nodes {
 
 impl Nodes {
     pub fn named(&self, name: &str) -> Option<&NodeEntry> {
-        self.entries.get(self.by_name.get(name)?).map(Box::as_ref)
+        self.entries.get(self.by_name.get(name)?).map(|present| &present.0)
     }
 
     pub fn page(&self, from: u64, limit: usize) -> Page<NodeEntry> {
-        let keyed = |(&key, address)| (key, NodeEntry::clone(&self.entries[address]));
+        let keyed = |(&key, address)| (key, self.entries[address].0.clone());
         Page::take(self.by_joining.range(from..).map(keyed), limit)
     }
 
@@ -93,7 +113,7 @@ impl Nodes {
     pub(super) fn change(&mut self, node: Arc<Node>, capacity: Resources, drained: bool) {
         let address = Address::of(&node);
         let totals = self.partitions.entry(node.partition.clone()).or_default();
-        if let Some(entry) = self.entries.get_mut(&address) {
+        if let Some((entry, _)) = self.entries.get_mut(&address).map(Box::as_mut) {
             totals.count(entry, -1);
             (entry.capacity, entry.drained) = (capacity, drained);
             return totals.count(entry, 1);
@@ -101,15 +121,26 @@ impl Nodes {
         self.joined += 1;
         self.by_joining.insert(self.joined, address);
         self.by_name.insert(node.name.clone(), address);
-        let (used, joined) = (Resources::ZERO, self.joined);
-        let entry = NodeEntry { node, capacity, used, running: 0, drained, joined };
+        let entry = NodeEntry {
+            node,
+            capacity,
+            used: Resources::ZERO,
+            lent: Resources::ZERO,
+            running: 0,
+            opportunistic: 0,
+            drained,
+            sample: None,
+            joined: self.joined,
+        };
         totals.count(&entry, 1);
-        self.entries.insert(address, Box::new(entry));
+        self.entries.insert(address, Box::new((entry, Runs::default())));
     }
 
     pub(super) fn remove(&mut self, node: &Arc<Node>) {
         let address = Address::of(node);
-        let Some(entry) = self.entries.remove(&address) else { return };
+        let Some((entry, _)) = self.entries.remove(&address).map(|present| *present) else {
+            return;
+        };
         self.by_joining.remove(&entry.joined);
         if self.by_name.get(&node.name) == Some(&address) {
             self.by_name.remove(&node.name);
@@ -117,17 +148,45 @@ impl Nodes {
         self.partitions.entry(node.partition.clone()).or_default().count(&entry, -1);
     }
 
-    pub(super) fn charge(&mut self, allocation: &Allocation) {
-        if let Some(entry) = self.entries.get_mut(&Address::of(&allocation.node)) {
+    pub(super) fn charge(&mut self, allocation: &Allocation, placement: Seq) {
+        if let Some((entry, runs)) = self.host_of(allocation) {
             entry.running += 1;
+            entry.opportunistic += u32::from(allocation.is_opportunistic());
+            allocation.shape.demand.add_to(entry.ledger_of(allocation));
+            runs.insert(placement, allocation.app.id);
+        }
+    }
+
+    pub(super) fn promote(&mut self, allocation: &Allocation) {
+        if let Some((entry, _)) = self.host_of(allocation) {
+            entry.opportunistic -= 1;
+            allocation.shape.demand.take_from(&mut entry.lent);
             allocation.shape.demand.add_to(&mut entry.used);
         }
     }
 
-    pub(super) fn credit(&mut self, allocation: &Allocation) {
-        if let Some(entry) = self.entries.get_mut(&Address::of(&allocation.node)) {
+    pub(super) fn credit(&mut self, allocation: &Allocation, placement: Seq) {
+        if let Some((entry, runs)) = self.host_of(allocation) {
             entry.running -= 1;
-            allocation.shape.demand.take_from(&mut entry.used);
+            entry.opportunistic -= u32::from(allocation.is_opportunistic());
+            allocation.shape.demand.take_from(entry.ledger_of(allocation));
+            runs.remove(&placement);
         }
+    }
+
+    pub(super) fn with_runs(&mut self, name: &str) -> Option<&mut (NodeEntry, Runs)> {
+        self.entries.get_mut(self.by_name.get(name)?).map(Box::as_mut)
+    }
+
+    /// Each with its node's partition.
+    pub(super) fn fresh_samples(&self, now: Time) -> Vec<(Arc<str>, Arc<Sample>)> {
+        let fresh = |entry: &NodeEntry| {
+            entry.sample(now).map(|sample| (entry.node.partition.clone(), sample.clone()))
+        };
+        self.entries.values().filter_map(|present| fresh(&present.0)).collect()
+    }
+
+    fn host_of(&mut self, allocation: &Allocation) -> Option<&mut (NodeEntry, Runs)> {
+        self.entries.get_mut(&Address::of(&allocation.node)).map(Box::as_mut)
     }
 }

@@ -4,9 +4,11 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use allotter_actors::model::{Config, Ledger, QueueConfig, QueueOrigin, QueuePath, Resources};
+use allotter_actors::model::{
+    Config, Ledger, QueueConfig, QueueOrigin, QueuePath, Resources, Usage,
+};
 
-use super::View;
+use super::{Measured, View};
 
 #[derive(Clone, Debug)]
 pub struct QueueSummary {
@@ -16,6 +18,8 @@ pub struct QueueSummary {
     pub leaf: bool,
     /// With those of all the queues below it.
     pub ledger: Ledger,
+    /// What those tasks use, if any has a fresh sample.
+    pub measured: Option<Usage>,
     /// The partition's, which percentages are of.
     pub capacity: Resources,
 }
@@ -87,6 +91,9 @@ impl QueueSummary {
 
     fn count_child(&mut self, child: &Self) {
         self.ledger.used = self.ledger.used.saturating_add(&child.ledger.used);
+        self.ledger.lent = self.ledger.lent.saturating_add(&child.ledger.lent);
+        self.ledger.opportunistic += child.ledger.opportunistic;
+        self.measured = self.measured.into_iter().chain(child.measured).reduce(Usage::plus);
         self.ledger.running += child.ledger.running;
         self.ledger.waiting += child.ledger.waiting;
         self.ledger.apps += child.ledger.apps;
@@ -98,6 +105,11 @@ impl QueueSummary {
 impl View {
     /// Partition by partition, each queue before its children.
     pub fn queues(&self) -> Vec<QueueSummary> {
+        self.queues_with(&HashMap::new())
+    }
+
+    /// The same, with their parts of what [`View::measured`] gave.
+    pub fn queues_with(&self, measured: &HashMap<Arc<str>, Measured>) -> Vec<QueueSummary> {
         let state = self.read();
         let mut capacities = HashMap::new();
         let summary = |((partition, _), entry): (&(Arc<str>, _), &Entry)| {
@@ -106,7 +118,18 @@ impl View {
                 .entry(partition.clone())
                 .or_insert_with(|| state.nodes.totals(partition).capacity());
             let leaf = config.template.is_none();
-            QueueSummary { partition: partition.clone(), config, origin, leaf, ledger, capacity }
+            // A sample outlasts the tasks in it by a few seconds.
+            let sums = measured.get(partition).filter(|_| ledger.running > 0);
+            let measured = sums.and_then(|sums| sums.queues.get(&config.path)).copied();
+            QueueSummary {
+                partition: partition.clone(),
+                config,
+                origin,
+                leaf,
+                ledger,
+                measured,
+                capacity,
+            }
         };
         let mut queues: Vec<_> = state.queues.entries.iter().map(summary).collect();
         drop(state);

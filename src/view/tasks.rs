@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allotter_actors::model::{Cause, Group, Node, Seq, Shape, TaskId, Time};
+use allotter_actors::model::{Allocation, Cause, Group, Node, Seq, Shape, TaskId, Time};
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Debug)]
@@ -13,6 +13,8 @@ pub enum Progress {
     Placed {
         node: Arc<Node>,
         placement: Seq,
+        since: Time,
+        opportunistic: bool,
         /// Why it has been told to stop.
         stopping: Option<Cause>,
     },
@@ -69,10 +71,15 @@ impl Tasks {
     }
 
     /// Returns when the task became ready.
-    pub fn place(&mut self, task: TaskId, node: Arc<Node>, placement: Seq) -> Time {
+    pub fn place(&mut self, allocation: &Allocation, placement: Seq, since: Time) -> Time {
+        let (task, node) = (allocation.task, allocation.node.clone());
+        let opportunistic = allocation.is_opportunistic();
         let (progress, starts) = self.placed.entry(task).or_insert((Progress::Dropped, 0));
         *starts = starts.saturating_add(1);
-        match std::mem::replace(progress, Progress::Placed { node, placement, stopping: None }) {
+        match std::mem::replace(
+            progress,
+            Progress::Placed { node, placement, since, opportunistic, stopping: None },
+        ) {
             Progress::Waiting { since } => since,
             _ => self.arrived_at(task),
         }
@@ -80,6 +87,19 @@ impl Tasks {
 
     pub fn count_earlier_starts(&mut self, task: TaskId, starts: u32) {
         self.placed.insert(task, (Progress::Waiting { since: self.arrived_at(task) }, starts));
+    }
+
+    pub fn running_since(&self, task: TaskId) -> Option<Time> {
+        match self.placed.get(&task)? {
+            (Progress::Placed { since, .. }, _) => Some(*since),
+            _ => None,
+        }
+    }
+
+    pub fn promote(&mut self, task: TaskId) {
+        if let Some((Progress::Placed { opportunistic, .. }, _)) = self.placed.get_mut(&task) {
+            *opportunistic = false;
+        }
     }
 
     pub fn stop(&mut self, task: TaskId, cause: Cause) {

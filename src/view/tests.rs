@@ -39,6 +39,7 @@ fn node(name: &str, capacity: i64, runs_commands: bool) -> Command {
         capacity: cpus(capacity).with(ResourceId::SLOTS, UNLIMITED),
         labels: Default::default(),
         runs_commands,
+        overcommit: true,
     }])
 }
 
@@ -65,6 +66,7 @@ fn random_command(rng: &mut ChaCha8Rng, step: u32) -> Command {
                 placement: None,
                 outcome,
                 exit_code: None,
+                peak: None,
             }])
         }
     }

@@ -87,6 +87,7 @@ fn plain_node(name: &str, resources: Resources) -> NodeRequest {
         capacity: resources.with(ResourceId::SLOTS, UNLIMITED),
         labels: Default::default(),
         runs_commands: false,
+        overcommit: true,
     }
 }
 

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use allotter_actors::model::{
-    AppOrder, Contention, Limit, NodePolicy, PartitionConfig, People, PlacementRule, QueueConfig,
-    QueueSource, Quota, Resources, Tuning,
+    AppOrder, Contention, Limit, NodePolicy, Overcommit, PartitionConfig, People, PlacementRule,
+    QueueConfig, QueueSource, Quota, Resources, Tuning,
 };
 use allotter_actors::policy::delay;
 
@@ -97,6 +97,7 @@ pub fn partitions(settings: &Settings) -> BTreeMap<String, Keys> {
     let partition = |partition: &PartitionConfig| {
         let Contention { preemption_delay, hold_after, hold_timeout, max_holds } =
             partition.contention;
+        let Overcommit { admit, evict, warm_up, window, stale_after } = partition.overcommit;
         let node_policy = match partition.node_policy {
             NodePolicy::Spread => "spread",
             NodePolicy::Pack => "pack",
@@ -112,6 +113,11 @@ pub fn partitions(settings: &Settings) -> BTreeMap<String, Keys> {
                 "delay",
                 DelaySpec(partition.delay.as_ref().unwrap_or(&delay::DEFAULT).clone()).to_string(),
             ),
+            ("overcommit.admit", admit.to_string()),
+            ("overcommit.evict", evict.to_string()),
+            ("overcommit.warm_up", Span(warm_up).to_string()),
+            ("overcommit.window", Span(window).to_string()),
+            ("overcommit.stale_after", Span(stale_after).to_string()),
             ("placement", brackets(partition.placement().iter().map(rule))),
         ];
         (format!("partition {}", partition.name), keys)
@@ -134,6 +140,7 @@ pub fn queue(queue: &QueueConfig, catalog: &Catalog) -> Keys {
         order,
         preempt_lower_priority,
         min_runtime,
+        overcommit,
         template,
     } = queue;
     let order = order.map(|order| match order {
@@ -160,6 +167,7 @@ pub fn queue(queue: &QueueConfig, catalog: &Catalog) -> Keys {
         ("preempt_lower_priority", or(*preempt_lower_priority, INHERITED)),
         ("fence", fence.to_string()),
         ("min_runtime", or(min_runtime.map(Span), INHERITED)),
+        ("overcommit", or(*overcommit, INHERITED)),
         ("submit", or(submit, INHERITED)),
         ("admin", table(people(admin))),
         ("template", or(template, NONE)),

@@ -107,7 +107,19 @@ pub fn eviction(eviction: &Eviction) -> String {
             };
             format!("evicted because its gang fell below its minimum when task {task} {stopped}")
         }
+        Eviction::Pressure { resource, .. } => {
+            let short = measured(*resource);
+            format!("evicted because it was opportunistic and its node ran short of {short}")
+        }
+        Eviction::Recalled { app } => {
+            format!("evicted because it was opportunistic and stood in the way of `{app}`")
+        }
     }
+}
+
+/// The name of one of the two resources that are measured, which no configuration changes.
+pub(super) fn measured(resource: ResourceId) -> &'static str {
+    if resource == ResourceId::CPU { "cpu" } else { "memory" }
 }
 
 /// `64Gi` or `25%`.

@@ -52,6 +52,7 @@ enum GroupExtra {
     NotPreemptible,
     Launch { command: Vec<String>, extras: Vec<LaunchExtra> },
     Constraints(Vec<Constraint>),
+    Opportunistic,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -141,12 +142,14 @@ impl Request {
 
 impl Group {
     pub fn new(group: &TaskGroup) -> Self {
-        let TaskGroup { count, resources, launch, min, preemptible, constraints } = group;
+        let TaskGroup { count, resources, launch, min, preemptible, opportunistic, constraints } =
+            group;
         let extras = present([
             (min != count).then_some(GroupExtra::Min(*min)),
             (!preemptible).then_some(GroupExtra::NotPreemptible),
             launch.as_deref().cloned().map(write_launch),
             constraints.as_deref().cloned().map(write_constraints),
+            opportunistic.then_some(GroupExtra::Opportunistic),
         ]);
         Self { count: *count, resources: amounts(resources), extras }
     }
@@ -157,6 +160,7 @@ impl Group {
             match extra {
                 GroupExtra::Min(min) => group.min = min,
                 GroupExtra::NotPreemptible => group.preemptible = false,
+                GroupExtra::Opportunistic => group.opportunistic = true,
                 GroupExtra::Launch { command, extras } => {
                     group.launch = Some(Arc::new(read_launch(command, extras)))
                 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use allotter_actors::model::{
     App, AppId, Device, Devices, Eviction, NodeRequest, QueueId, QueuePath, Seq, TaskId, Time,
+    Usage,
 };
 use allotter_actors::recovery::{Placement, Record};
 
@@ -93,14 +94,17 @@ impl Reading {
             Entry::Node { name, partition, capacity, extras } => {
                 let capacity = self.numbering.each(capacity);
                 let (mut labels, mut runs_commands, mut drained) = Default::default();
+                let mut overcommit = true;
                 for extra in extras {
                     match extra {
                         NodeExtra::Labels(all) => labels = all,
                         NodeExtra::RunsCommands => runs_commands = true,
                         NodeExtra::Drained => drained = true,
+                        NodeExtra::NoOvercommit => overcommit = false,
                     }
                 }
-                let node = NodeRequest { name, partition, capacity, labels, runs_commands };
+                let node =
+                    NodeRequest { name, partition, capacity, labels, runs_commands, overcommit };
                 Record::Node { node: Box::new(node), drained }
             }
             Entry::NodeRemoved(name) => Record::NodeRemoved(name),
@@ -129,21 +133,27 @@ impl Reading {
             Entry::Forgotten(app) => Record::Forgotten(AppId(app)),
             Entry::Placed { run, node, extras } => {
                 let (seq, at, app, task) = self.run(run);
-                let (mut devices, mut locality) = (Devices::new(), None);
+                let (mut devices, mut locality, mut loan) = (Devices::new(), None, None);
                 for extra in extras {
                     match extra {
                         PlacedExtra::Device { resource, number } => devices.extend(
                             self.numbering.id(resource).map(|resource| Device { resource, number }),
                         ),
                         PlacedExtra::Locality(tier) => locality = Some(tier.into()),
+                        PlacedExtra::Loan(room) => loan = Some(room.into()),
                     }
                 }
                 // The kinds may have changed places.
                 devices.sort_unstable();
-                Record::Placed(Placement { seq, at, app, task, node, devices, locality })
+                Record::Placed(Placement { seq, at, app, task, node, devices, locality, loan })
+            }
+            Entry::Promoted(run) => {
+                let (seq, at, app, task) = self.run(run);
+                Record::Promoted { seq, at, app, task }
             }
             Entry::Stopping { run, cause, extras } => {
-                let ((seq, at, app, task), (_, eviction)) = (self.run(run), read_end(extras));
+                let (seq, at, app, task) = self.run(run);
+                let End { eviction, .. } = End::read(extras, &mut self.numbering);
                 Record::Stopping {
                     seq,
                     at,
@@ -154,8 +164,9 @@ impl Reading {
                 }
             }
             Entry::Released { run, cause, extras } => {
-                let ((seq, at, app, task), (exit_code, _)) = (self.run(run), read_end(extras));
-                Record::Released { seq, at, app, task, cause: cause.into(), exit_code }
+                let (seq, at, app, task) = self.run(run);
+                let End { exit_code, peak, .. } = End::read(extras, &mut self.numbering);
+                Record::Released { seq, at, app, task, cause: cause.into(), exit_code, peak }
             }
             Entry::EarlierRuns { app, task, at, runs, evicted } => Record::EarlierRuns {
                 app: AppId(app),
@@ -171,21 +182,38 @@ impl Reading {
     }
 }
 
-fn read_end(extras: Vec<EndExtra>) -> (Option<i32>, Option<Eviction>) {
-    let (mut exit_code, mut eviction) = (None, None);
-    for extra in extras {
-        match extra {
-            EndExtra::ExitCode(code) => exit_code = Some(code),
-            EndExtra::ForGuarantee { app, queue } => {
-                eviction = Some(Eviction::Guarantee { app, queue: QueuePath::new(&queue) });
-            }
-            EndExtra::ForPriority { app, priority } => {
-                eviction = Some(Eviction::Priority { app, priority })
-            }
-            EndExtra::GangBroken { task, cause } => {
-                eviction = Some(Eviction::GangBroken { task: TaskId(task), cause: cause.into() });
+struct End {
+    exit_code: Option<i32>,
+    peak: Option<Usage>,
+    eviction: Option<Eviction>,
+}
+
+impl End {
+    fn read(extras: Vec<EndExtra>, numbering: &mut Numbering) -> Self {
+        let (mut exit_code, mut peak, mut eviction) = (None, None, None);
+        for extra in extras {
+            match extra {
+                EndExtra::ExitCode(code) => exit_code = Some(code),
+                EndExtra::Peak(most) => peak = Some(most.into()),
+                EndExtra::Pressure { resource, peak } => {
+                    let peak = peak.into();
+                    eviction = numbering
+                        .id(resource)
+                        .map(|resource| Eviction::Pressure { resource, peak });
+                }
+                EndExtra::Recalled { app } => eviction = Some(Eviction::Recalled { app }),
+                EndExtra::ForGuarantee { app, queue } => {
+                    eviction = Some(Eviction::Guarantee { app, queue: QueuePath::new(&queue) });
+                }
+                EndExtra::ForPriority { app, priority } => {
+                    eviction = Some(Eviction::Priority { app, priority })
+                }
+                EndExtra::GangBroken { task, cause } => {
+                    eviction =
+                        Some(Eviction::GangBroken { task: TaskId(task), cause: cause.into() });
+                }
             }
         }
+        Self { exit_code, peak, eviction }
     }
-    (exit_code, eviction)
 }

@@ -57,11 +57,13 @@ impl Encoder {
     fn entry(&mut self, record: Record) -> Entry {
         match record {
             Record::Node { node, drained } => {
-                let NodeRequest { name, partition, capacity, labels, runs_commands } = *node;
+                let NodeRequest { name, partition, capacity, labels, runs_commands, overcommit } =
+                    *node;
                 let extras = present([
                     (!labels.is_empty()).then_some(NodeExtra::Labels(labels)),
                     runs_commands.then_some(NodeExtra::RunsCommands),
                     drained.then_some(NodeExtra::Drained),
+                    (!overcommit).then_some(NodeExtra::NoOvercommit),
                 ]);
                 Entry::Node { name, partition, capacity: amounts(&capacity), extras }
             }
@@ -86,21 +88,26 @@ impl Encoder {
                 Entry::Ended { app: app.0, at: self.time(at), outcome: outcome.into() }
             }
             Record::Forgotten(app) => Entry::Forgotten(app.0),
-            Record::Placed(Placement { seq, at, app, task, node, devices, locality }) => {
+            Record::Placed(Placement { seq, at, app, task, node, devices, locality, loan }) => {
                 let devices = devices.into_iter().map(|device| PlacedExtra::Device {
                     resource: number(device.resource),
                     number: device.number,
                 });
                 let locality = locality.map(|locality| PlacedExtra::Locality(locality.into()));
-                let extras = devices.chain(locality).collect();
+                let loan = loan.map(|loan| PlacedExtra::Loan(loan.into()));
+                let extras = devices.chain(locality).chain(loan).collect();
                 Entry::Placed { run: self.run(seq, at, app, task), node, extras }
+            }
+            Record::Promoted { seq, at, app, task } => {
+                Entry::Promoted(self.run(seq, at, app, task))
             }
             Record::Stopping { seq, at, app, task, cause, eviction } => {
                 let extras = present([eviction.as_deref().cloned().map(write_eviction)]);
                 Entry::Stopping { run: self.run(seq, at, app, task), cause: cause.into(), extras }
             }
-            Record::Released { seq, at, app, task, cause, exit_code } => {
-                let extras = present([exit_code.map(EndExtra::ExitCode)]);
+            Record::Released { seq, at, app, task, cause, exit_code, peak } => {
+                let peak = peak.map(|peak| EndExtra::Peak(peak.into()));
+                let extras = present([exit_code.map(EndExtra::ExitCode), peak]);
                 Entry::Released { run: self.run(seq, at, app, task), cause: cause.into(), extras }
             }
             Record::EarlierRuns { app, task, at, runs, evicted } => {
@@ -123,6 +130,10 @@ fn write_eviction(eviction: Eviction) -> EndExtra {
             EndExtra::ForGuarantee { app, queue: queue.to_string() }
         }
         Eviction::Priority { app, priority } => EndExtra::ForPriority { app, priority },
+        Eviction::Pressure { resource, peak } => {
+            EndExtra::Pressure { resource: number(resource), peak: peak.into() }
+        }
+        Eviction::Recalled { app } => EndExtra::Recalled { app },
         Eviction::GangBroken { task, cause } => {
             EndExtra::GangBroken { task: task.0, cause: cause.into() }
         }

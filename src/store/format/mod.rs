@@ -82,6 +82,7 @@ enum Entry {
     Released { run: Run, cause: Cause, extras: Vec<EndExtra> },
     EarlierRuns { app: u64, task: u32, at: Delta, runs: u32, evicted: u32 },
     Counters { decisions: u64, apps: u64 },
+    Promoted(Run),
 }
 
 /// What every decision about a task has.
@@ -98,12 +99,14 @@ enum NodeExtra {
     Labels(BTreeMap<String, String>),
     RunsCommands,
     Drained,
+    NoOvercommit,
 }
 
 #[derive(Serialize, Deserialize)]
 enum PlacedExtra {
     Device { resource: u8, number: u8 },
     Locality(Locality),
+    Loan(Usage),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -112,6 +115,25 @@ enum EndExtra {
     ForGuarantee { app: Name, queue: String },
     ForPriority { app: Name, priority: i32 },
     GangBroken { task: u32, cause: Cause },
+    Peak(Usage),
+    Pressure { resource: u8, peak: Usage },
+    Recalled { app: Name },
+}
+
+/// Millicores, and bytes.
+#[derive(Serialize, Deserialize)]
+struct Usage(i64, i64);
+
+impl From<model::Usage> for Usage {
+    fn from(model::Usage { cpu, memory }: model::Usage) -> Self {
+        Self(cpu, memory)
+    }
+}
+
+impl From<Usage> for model::Usage {
+    fn from(Usage(cpu, memory): Usage) -> Self {
+        Self { cpu, memory }
+    }
 }
 
 fn present<T, const N: usize>(extras: [Option<T>; N]) -> Vec<T> {

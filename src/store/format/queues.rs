@@ -37,6 +37,7 @@ enum Extra {
     PreemptLowerPriority(bool),
     MinRuntime(Duration),
     Template(Queue),
+    Overcommit(bool),
 }
 
 fn write_quota(quota: model::Quota) -> Quota {
@@ -67,6 +68,7 @@ impl Queue {
             order,
             preempt_lower_priority,
             min_runtime,
+            overcommit,
             template,
         } = config.clone();
         let mut extras = present([
@@ -76,6 +78,7 @@ impl Queue {
             order.map(|order| Extra::Order(order.into())),
             preempt_lower_priority.map(Extra::PreemptLowerPriority),
             min_runtime.map(Extra::MinRuntime),
+            overcommit.map(Extra::Overcommit),
             template.map(|template| Extra::Template(Self::new(&template))),
         ]);
         extras.extend(limits.into_iter().map(|Limit { people, max, max_apps }| Extra::Limit {
@@ -109,6 +112,7 @@ impl Queue {
                 Extra::Order(order) => config.order = Some(order.into()),
                 Extra::PreemptLowerPriority(may) => config.preempt_lower_priority = Some(may),
                 Extra::MinRuntime(span) => config.min_runtime = Some(span),
+                Extra::Overcommit(may) => config.overcommit = Some(may),
                 Extra::Template(queue) => config.template = Some(queue.read(numbering)),
             }
         }
