@@ -6,10 +6,10 @@ use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::{App, Command, ManagedTasks, TaskGroup};
 
 use super::input::{Batch, Paging, Query, resolve_each};
-use super::wire::{AppRecord, EvictedTasks, GroupRecord, List, TaskNumber, Units};
+use super::wire::{AppRecord, EvictedTasks, GroupRecord, List, PeakRecord, TaskNumber, Units};
 use super::{Api, Caller, Problem, Reply, Session};
-use crate::spec::{AppSpec, Catalog, wording};
-use crate::view::{AppSummary, Evicted};
+use crate::spec::{AppSpec, Catalog, Peak, wording};
+use crate::view::{AppState, AppSummary, Evicted};
 
 /// Submit apps
 ///
@@ -118,19 +118,36 @@ fn record(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
         open: summary.open,
         total: summary.total,
         running: summary.running,
+        opportunistic: summary.opportunistic,
         waiting: summary.waiting(),
         finished: summary.finished,
         failed: summary.failed,
         timed_out: summary.timed_out,
         evicted: summary.evicted,
         last_eviction: summary.last_eviction.as_ref().map(evicted_tasks),
-        used: Units::of_tasks(&summary.used, catalog),
+        last_lent: summary.last_lent.map(|seq| seq.0),
+        last_promoted: summary.last_promoted.map(|seq| seq.0),
+        requested: Units::of_tasks(&summary.used, catalog),
+        peaks: summary.peaks.iter().map(|each| peak(each, summary.state(), catalog)).collect(),
         reason: None,
         submitted_at: app.submitted_at.as_secs_f64(),
         ended_at: summary.ended.map(|(at, _)| at.as_secs_f64()),
         tasks: None,
         evictions: None,
         repeated: None,
+    }
+}
+
+fn peak(peak: &Peak, state: AppState, catalog: &Catalog) -> PeakRecord {
+    // Tasks of a cancelled app may never have run.
+    let whole = Peak { all_finished: peak.all_finished && state != AppState::Cancelled, ..*peak };
+    let suggested = state.has_ended().then(|| whole.suggestion(catalog)).flatten();
+    PeakRecord {
+        tasks: peak.tasks,
+        requested: Units::of_tasks(&peak.requested.resources(), catalog),
+        peak: Units::measured(peak.peak, catalog),
+        longest_run: peak.longest_run.as_secs_f64(),
+        suggested: suggested.map(|better| Units::of_tasks(&better, catalog)),
     }
 }
 
@@ -146,6 +163,7 @@ pub(super) fn detailed(
     let group = |group: &TaskGroup| GroupRecord {
         count: group.count,
         min: request.gang.then_some(group.min),
+        opportunistic: group.opportunistic,
         resources: Units::of_tasks(&group.resources, &api.catalog),
         command: group.launch.as_ref().filter(|_| manages).map(|launch| launch.command.clone()),
     };

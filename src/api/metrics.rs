@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::web::Data;
-use allotter_actors::model::ResourceId;
+use allotter_actors::model::{ResourceId, Time, Usage};
 use metrics::{Label, describe_gauge, describe_histogram, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use miette::IntoDiagnostic;
@@ -13,7 +13,7 @@ use miette::IntoDiagnostic;
 use super::{Api, Session};
 use crate::dispatch::Presence;
 use crate::spec::Catalog;
-use crate::view::{PLACEMENT_LATENCY, PartitionTotals, QueueSummary};
+use crate::view::{Measured, PLACEMENT_LATENCY, PartitionTotals, QueueSummary};
 
 /// From a short round to a day in line.
 const BUCKETS_SECONDS: [f64; 20] = [
@@ -24,6 +24,9 @@ const BUCKETS_SECONDS: [f64; 20] = [
 /// Samples pile up until they are folded into buckets, which must not wait for a scrape.
 const FOLD_EVERY: Duration = Duration::from_secs(1);
 
+const QUEUE_REQUESTED: &str = "allotter_queue_requested";
+const QUEUE_LENT: &str = "allotter_queue_opportunistic";
+const QUEUE_LOANS: &str = "allotter_queue_opportunistic_tasks";
 const QUEUE_USED: &str = "allotter_queue_used";
 const QUEUE_GUARANTEED: &str = "allotter_queue_guaranteed";
 const QUEUE_MAX: &str = "allotter_queue_max";
@@ -31,6 +34,8 @@ const QUEUE_APPS: &str = "allotter_queue_apps";
 const QUEUE_RUNNING: &str = "allotter_queue_running_tasks";
 const QUEUE_WAITING: &str = "allotter_queue_waiting_tasks";
 const CAPACITY: &str = "allotter_capacity";
+const USED: &str = "allotter_used";
+const MEASURED_NODES: &str = "allotter_measured_nodes";
 const NODES: &str = "allotter_nodes";
 
 #[derive(Debug)]
@@ -57,7 +62,12 @@ impl Metrics {
 }
 
 fn describe_gauges() {
-    describe_gauge!(QUEUE_USED, "What a queue and those below it hold, in base units.");
+    describe_gauge!(QUEUE_REQUESTED, "What guaranteed tasks in a queue and below it hold.");
+    describe_gauge!(QUEUE_LENT, "What opportunistic tasks in a queue and below it hold.");
+    describe_gauge!(QUEUE_LOANS, "Opportunistic tasks in a queue and below it.");
+    describe_gauge!(QUEUE_USED, "What tasks in a queue and below it are measured to use.");
+    describe_gauge!(USED, "What a partition's nodes with a fresh measurement use, in base units.");
+    describe_gauge!(MEASURED_NODES, "A partition's nodes that have a fresh measurement.");
     describe_gauge!(QUEUE_GUARANTEED, "A queue's guarantee at present capacity, in base units.");
     describe_gauge!(QUEUE_MAX, "A queue's maximum at present capacity, in base units.");
     describe_gauge!(QUEUE_APPS, "Apps in a queue and below it that have not ended.");
@@ -75,10 +85,11 @@ pub async fn scrape(api: Data<Api>) -> HttpResponse {
     let gauges = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&gauges, || {
         describe_gauges();
-        for queue in api.view.queues() {
+        let measured = api.view.measured(Time::wall_clock());
+        for queue in api.view.queues_with(&measured) {
             measure_queue(&queue, &api.catalog);
             if queue.config.path.parent().is_none() {
-                measure_partition(&queue, &api);
+                measure_partition(&queue, measured.get(&queue.partition), &api);
             }
         }
     });
@@ -94,16 +105,19 @@ fn measure_queue(queue: &QueueSummary, catalog: &Catalog) {
     for (name, count) in [
         (QUEUE_APPS, ledger.apps),
         (QUEUE_RUNNING, ledger.running),
+        (QUEUE_LOANS, ledger.opportunistic),
         (QUEUE_WAITING, ledger.waiting),
     ] {
         gauge!(name, labels.iter()).set(count as f64);
     }
-    set_amounts(QUEUE_USED, &labels, catalog.ids().map(|id| (id, ledger.used[id])), catalog);
+    set_amounts(QUEUE_REQUESTED, &labels, catalog.ids().map(|id| (id, ledger.used[id])), catalog);
+    set_amounts(QUEUE_LENT, &labels, amounts_of(Some(Usage::of(&ledger.lent))), catalog);
+    set_amounts(QUEUE_USED, &labels, amounts_of(queue.measured), catalog);
     set_amounts(QUEUE_GUARANTEED, &labels, config.guaranteed.resolve(capacity), catalog);
     set_amounts(QUEUE_MAX, &labels, config.max.resolve(capacity), catalog);
 }
 
-fn measure_partition(root: &QueueSummary, api: &Session<'_>) {
+fn measure_partition(root: &QueueSummary, measured: Option<&Measured>, api: &Session<'_>) {
     let PartitionTotals { mut open, mut drained, .. } =
         api.view.read().nodes.totals(&root.partition);
     let (mut silent, mut lost) = (0, 0);
@@ -119,9 +133,17 @@ fn measure_partition(root: &QueueSummary, api: &Session<'_>) {
         gauge!(NODES, "partition" => root.partition.clone(), "state" => state).set(nodes as f64);
     }
     let labels = [Label::new("partition", root.partition.clone())];
+    gauge!(MEASURED_NODES, labels.iter()).set(measured.map_or(0, |sums| sums.nodes) as f64);
+    set_amounts(USED, &labels, amounts_of(measured.map(|sums| sums.total)), &api.catalog);
     // One node that omits slots makes their total unlimited, which no graph can use.
     let resources = api.catalog.ids().filter(|&id| id != ResourceId::SLOTS);
     set_amounts(CAPACITY, &labels, resources.map(|id| (id, root.capacity[id])), &api.catalog);
+}
+
+/// What was not measured has no series, since 0 would say that it is idle.
+fn amounts_of(usage: Option<Usage>) -> impl Iterator<Item = (ResourceId, i64)> {
+    let both = |Usage { cpu, memory }| [(ResourceId::CPU, cpu), (ResourceId::MEMORY, memory)];
+    usage.into_iter().flat_map(both)
 }
 
 fn set_amounts(

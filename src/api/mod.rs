@@ -26,8 +26,10 @@ mod tasks;
 mod tls;
 mod tokens;
 mod turns;
+mod usage;
 mod why;
 pub mod wire;
+mod wire_usage;
 
 use std::net::TcpListener;
 use std::ops::Deref;

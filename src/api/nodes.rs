@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path};
-use allotter_actors::model::{Command, Fault, NodeRequest, Refusal};
+use allotter_actors::model::{Command, Fault, NodeRequest, Refusal, Time};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -170,7 +170,12 @@ fn record(entry: &NodeEntry, api: &Session<'_>) -> NodeRecord {
         agent: api.agents.presence(&entry.node.name),
         drained: entry.drained,
         resources: Units(catalog.amounts(&entry.capacity)),
-        used: Units::of_tasks(&entry.used, catalog),
+        overcommit: entry.node.overcommit,
+        requested: Units::of_tasks(&entry.used, catalog),
+        used: entry.sample(Time::wall_clock()).map(|sample| Units::measured(sample.total, catalog)),
+        measured_at: entry.measured_at().map(Time::as_secs_f64),
+        opportunistic: Units::of_tasks(&entry.lent, catalog),
         running: entry.running,
+        opportunistic_tasks: entry.opportunistic,
     }
 }

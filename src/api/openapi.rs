@@ -8,7 +8,7 @@ use utoipa::{Modify, OpenApi};
 use super::problem::{self, Problem};
 use super::{
     agents, apps, audit, backup, decisions, logs, metrics, nodes, overview, queues, reload, tasks,
-    tokens, why,
+    tokens, usage, why,
 };
 
 #[derive(OpenApi)]
@@ -19,7 +19,7 @@ use super::{
         logs::read_log,
         tasks::add_tasks, tasks::report, tasks::list_tasks,
         nodes::add_nodes, nodes::list_nodes, nodes::show_node, nodes::resize, nodes::drain,
-        nodes::undrain, nodes::remove,
+        nodes::undrain, nodes::remove, usage::report_use,
         agents::heartbeat, agents::report_runs,
         decisions::read_decisions,
         queues::list_queues, overview::list_profiles, overview::list_resources, overview::health,

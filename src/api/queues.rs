@@ -1,7 +1,7 @@
 //! `/v1/queues`.
 
 use actix_web::web::{Data, Json};
-use allotter_actors::model::{Limit, QueueOrigin, QueuePath, Quota};
+use allotter_actors::model::{Limit, QueueOrigin, QueuePath, Quota, Time};
 
 use super::input::{Paging, Query};
 use super::wire::{LimitRecord, List, Origin, QueueRecord, Units};
@@ -16,7 +16,7 @@ pub async fn list_queues(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<
     let api = api.session().await;
     // Queues come and go between pages, so the cursor is a name and not a position.
     let (from, limit) = paging.bounds_by(|cursor| cursor.split_once('/'))?;
-    let queues = api.view.queues();
+    let queues = api.view.queues_with(&api.view.measured(Time::wall_clock()));
     let start = from.map_or(0, |(partition, path)| {
         let path = QueuePath::new(path);
         queues.partition_point(|queue| queue.key() < (partition, &path))
@@ -53,9 +53,13 @@ fn record(queue: &QueueSummary, catalog: &Catalog) -> QueueRecord {
         max: resolved(&config.max),
         max_apps: config.max_apps,
         limits: config.limits.iter().map(limit).collect(),
-        used: Units::of_tasks(&ledger.used, catalog),
+        overcommit: config.overcommit,
+        requested: Units::of_tasks(&ledger.used, catalog),
+        used: queue.measured.map(|used| Units::measured(used, catalog)),
+        opportunistic: Units::of_tasks(&ledger.lent, catalog),
         apps: ledger.apps,
         running: ledger.running,
+        opportunistic_tasks: ledger.opportunistic,
         waiting: ledger.waiting,
     }
 }

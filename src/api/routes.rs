@@ -43,6 +43,7 @@ fn table() -> Vec<(&'static str, Access, Route)> {
         ("/v1/tokens", Admins, get().to(tokens::list_tokens)),
         ("/v1/tokens", Admins, post().to(tokens::create_token)),
         ("/v1/tokens/{id}", Admins, delete().to(tokens::revoke_token)),
+        ("/v1/usage", Admins, post().to(usage::report_use)),
     ]
 }
 

@@ -15,7 +15,7 @@ use super::wire::{
     Units,
 };
 use super::{Api, Caller, Problem, Reply, Session};
-use crate::spec::{Catalog, FieldError, wording};
+use crate::spec::{Catalog, FieldError, Within, wording};
 use crate::view::{Progress, TaskSummary};
 
 /// Add tasks to open apps
@@ -67,9 +67,10 @@ pub async fn report(
     for (entry, report) in reports.iter().enumerate() {
         apps.push(app_of_entry(&api, &caller, entry, &report.app)?);
         ensure_managed(&api, entry, report)?;
+        ensure_evictable(&api, report).map_err(|error| in_entry(entry, error))?;
     }
     let reported = Reported { reports: reports.len() };
-    let command = Command::Report(reports.into_iter().map(end).collect());
+    let command = Command::Report(resolve_each(reports, |report| end(report, &api.catalog))?);
     let answer = api.scheduler.execute(Command::ForApps(apps, command.into())).await;
     answer.map_err(|refusal| refused(&refusal, &api.catalog))?;
     Ok(Json(reported))
@@ -136,19 +137,40 @@ fn ensure_managed(api: &Session<'_>, entry: usize, report: &Report) -> Result<()
     Err(refused(&fault.at(entry), &api.catalog))
 }
 
-fn end(Report { app, task, placement, outcome, exit_code }: Report) -> TaskEnd {
+/// A task that could be opportunistic passes, since its promotion may cross the report.
+fn ensure_evictable(api: &Session<'_>, report: &Report) -> Result<(), FieldError> {
+    if report.outcome != Some(Outcome::Evicted) {
+        return Ok(());
+    }
+    let task =
+        api.view.read().apps.named(&report.app).and_then(|app| app.task(TaskId(report.task.0)));
+    match task.filter(|task| !task.shape.opportunistic).map(|task| task.progress) {
+        Some(Progress::Placed { placement, stopping: None, .. })
+            if report.placement.is_none_or(|given| given == placement.0) =>
+        {
+            let error = FieldError::new("the task is guaranteed, and has not been told to stop");
+            Err(error.with_help("report it as `failed` or `finished`").within("outcome"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn end(report: Report, catalog: &Catalog) -> Result<TaskEnd, FieldError> {
+    let Report { app, task, placement, outcome, exit_code, peak } = report;
     let outcome = match (outcome, exit_code) {
+        (Some(Outcome::Evicted), _) => model::Outcome::Evicted,
         (Some(Outcome::Finished), _) | (None, None | Some(0)) => model::Outcome::Finished,
         _ => model::Outcome::Failed,
     };
-    TaskEnd {
+    let peak = peak.map(|peak| catalog.usage(&peak)).transpose().within("peak")?;
+    Ok(TaskEnd {
         app,
         task: TaskId(task.0),
         placement: placement.map(Seq),
         outcome,
         exit_code,
-        peak: None,
-    }
+        peak,
+    })
 }
 
 /// An entry here is one group with its app's name, where the wording's paths are those of an app.
@@ -165,6 +187,7 @@ fn refused(refusal: &Refusal, catalog: &Catalog) -> Problem {
 
 fn record(task: TaskSummary, catalog: &Catalog) -> TaskRecord {
     let TaskSummary { id, shape, progress, starts } = task;
+    let opportunistic = matches!(progress, Progress::Placed { opportunistic: true, .. });
     let (state, run, cause, exit_code) = match progress {
         Progress::Waiting { .. } => (TaskState::Waiting, None, None, None),
         Progress::Dropped => (TaskState::Cancelled, None, None, None),
@@ -189,6 +212,7 @@ fn record(task: TaskSummary, catalog: &Catalog) -> TaskRecord {
         state,
         resources: Units::of_tasks(shape.demand.resources(), catalog),
         has_command: shape.has_command,
+        opportunistic,
         starts,
         node,
         placement,

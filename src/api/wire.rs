@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use allotter_actors::model::{ResourceId, Resources};
+use allotter_actors::model::{ResourceId, Resources, Usage};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use super::holder::Holder;
 pub use super::task_addition::{TaskAddition, TaskNumber};
-use crate::spec::{BaseUnits, Catalog, EvictionRecord, Kind, Why};
+pub use super::wire_usage::{NodeUse, PeakRecord, TaskUse};
+use crate::spec::{Amounts, BaseUnits, Catalog, EvictionRecord, Kind, Why};
 pub use crate::view::AppState;
 
 /// Amounts by resource: millicores, bytes, thousandths of a device or whole counts.
@@ -21,6 +22,10 @@ impl Units {
     /// Leaves out slots, which are always the number of tasks.
     pub(super) fn of_tasks(resources: &Resources, catalog: &Catalog) -> Self {
         Self(catalog.amounts(&resources.with(ResourceId::SLOTS, 0)))
+    }
+
+    pub(super) fn measured(usage: Usage, catalog: &Catalog) -> Self {
+        Self(catalog.usage_amounts(usage))
     }
 }
 
@@ -62,6 +67,8 @@ pub struct AppRecord {
     pub total: u32,
     /// Tasks that hold room.
     pub running: u32,
+    /// Those of them that are opportunistic.
+    pub opportunistic: u32,
     pub waiting: u32,
     pub finished: u32,
     /// With those that passed the time limit.
@@ -72,7 +79,14 @@ pub struct AppRecord {
     pub evicted: u64,
     /// Of a gang that an eviction broke, that eviction.
     pub last_eviction: Option<EvictedTasks>,
-    pub used: Units,
+    /// The `seq` of the last decision that started a task of it opportunistically.
+    pub last_lent: Option<u64>,
+    /// That of the last that promoted one.
+    pub last_promoted: Option<u64>,
+    /// By the tasks that hold room, of both kinds.
+    pub requested: Units,
+    /// What its ended tasks used at most, for each of its first 16 requests.
+    pub peaks: Vec<PeakRecord>,
     /// Why its next task waits. Null in the answer to a submission, and when it is about to start.
     pub reason: Option<String>,
     /// Seconds since the Unix epoch.
@@ -118,6 +132,9 @@ pub struct GroupRecord {
     /// In a gang, how many of them it needs.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub min: Option<u32>,
+    /// Whether they are marked so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub opportunistic: bool,
     /// What each task is granted, after its profile and rounding.
     pub resources: Units,
     /// Shown only to the app's owner, the admins of its queue, and admins.
@@ -143,6 +160,8 @@ pub struct TaskRecord {
     pub state: TaskState,
     pub resources: Units,
     pub has_command: bool,
+    /// Whether it now runs in room that is allocated to others.
+    pub opportunistic: bool,
     /// How often it has been placed. Above 1 after an eviction or a lost node.
     pub starts: u32,
     /// Where it runs or ended.
@@ -182,6 +201,9 @@ pub struct Report {
     pub outcome: Option<Outcome>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
+    /// The most cpu and memory that the run used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak: Option<Amounts>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -189,6 +211,8 @@ pub struct Report {
 pub enum Outcome {
     Finished,
     Failed,
+    /// It was opportunistic, and its node stopped it for lack of memory. It waits again.
+    Evicted,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
@@ -210,9 +234,20 @@ pub struct NodeRecord {
     pub drained: bool,
     /// Its capacity.
     pub resources: Units,
-    pub used: Units,
+    /// Whether it takes opportunistic tasks.
+    pub overcommit: bool,
+    /// By its guaranteed tasks.
+    pub requested: Units,
+    /// By the whole machine, as last measured. Null if that is stale.
+    pub used: Option<Units>,
+    /// When it was last measured, since the server started.
+    pub measured_at: Option<f64>,
+    /// The requests of its opportunistic tasks.
+    pub opportunistic: Units,
     /// Tasks that hold room on it.
     pub running: u32,
+    /// Those of them that are opportunistic.
+    pub opportunistic_tasks: u32,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
@@ -239,11 +274,20 @@ pub struct QueueRecord {
     /// Apps that may hold room at once.
     pub max_apps: Option<u32>,
     pub limits: Vec<LimitRecord>,
-    pub used: Units,
+    /// Null if it is inherited.
+    pub overcommit: Option<bool>,
+    /// By its guaranteed tasks.
+    pub requested: Units,
+    /// By those of its tasks that have a fresh measurement. Null if none has.
+    pub used: Option<Units>,
+    /// The requests of its opportunistic tasks.
+    pub opportunistic: Units,
     /// Apps that have not ended.
     pub apps: u64,
     /// Tasks that hold room.
     pub running: u64,
+    /// Those of them that are opportunistic.
+    pub opportunistic_tasks: u64,
     pub waiting: u64,
 }
 

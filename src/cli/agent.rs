@@ -41,6 +41,9 @@ pub struct Args {
     /// An amount to offer, in place of what is detected, such as cpu=8. It may be repeated
     #[arg(long = "resource", value_name = "NAME=AMOUNT", value_parser = parse_pair)]
     resources: Vec<(String, String)>,
+    /// Take no opportunistic tasks
+    #[arg(long)]
+    no_overcommit: bool,
     /// A file with the token from `allotter token create --agent NODE` [default: ALLOTTER_TOKEN]
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
@@ -64,7 +67,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let mut resources = detect_resources()?;
     args.resources.into_iter().for_each(|(name, amount)| resources.insert(name, amount));
     let labels = args.labels.into_iter().map(|(name, value)| (name, LabelValue(value))).collect();
-    let node = NodeSpec { partition: args.partition, resources, labels, ..NodeSpec::default() };
+    let (partition, overcommit) = (args.partition, args.no_overcommit.then_some(false));
+    let node = NodeSpec { partition, resources, labels, overcommit, ..NodeSpec::default() };
 
     let data_dir = DataDir::open_for("agent", &data_dir)?;
     let agent = Agent::open(data_dir.path(), args.name, node, client)?;

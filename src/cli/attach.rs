@@ -1,5 +1,6 @@
 //! Stays with the app of `allotter run` until it ends, as if its command were our own child.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
@@ -12,8 +13,9 @@ use signal_hook::iterator::Signals;
 use super::console::notice;
 use super::logs::{Cut, Source};
 use super::outage::Outage;
+use super::peaks;
 use crate::agent::Stream;
-use crate::api::wire::{AppState, TaskNumber};
+use crate::api::wire::{AppRecord, AppState, TaskNumber};
 use crate::client::{self, Client, Error};
 use crate::spec::wording::span;
 
@@ -68,9 +70,9 @@ impl Attachment {
     pub fn follow(self, client: Client, app: String) -> Result<ExitCode> {
         let source = Source { client: Arc::new(client), app, task: TaskNumber(0) };
         source.follow(&self.sender);
-        let (reason, last_eviction, gave_up) = Default::default();
+        let (reason, last_told, peak, gave_up) = Default::default();
         let mut watch =
-            Watch { source, open_streams: Stream::BOTH.len(), reason, last_eviction, gave_up };
+            Watch { source, open_streams: Stream::BOTH.len(), reason, last_told, peak, gave_up };
         let (mut pause, mut outage) = (LOOK_AFTER_MIN, Outage::default());
         let code = loop {
             match watch.look() {
@@ -96,12 +98,30 @@ impl Attachment {
             let Ok(event) = self.events.recv_timeout(wait) else { break };
             watch.note(event);
         }
+        // After the output, so that it is the last line.
+        if let Some(peak) = watch.peak.filter(|_| watch.gave_up.is_none()) {
+            notice(format_args!("{} {peak}", watch.source.app));
+        }
         match watch.gave_up {
             Some(GaveUp::Failed(error)) => Err(error),
             Some(GaveUp::Signal(signal)) => Ok(ExitCode::from(code_of_signal(signal) as u8)),
             None => Ok(ExitCode::from(code as u8)),
         }
     }
+}
+
+/// The latest decisions that its user should hear of, in their order.
+fn history(app: &AppRecord) -> BTreeMap<u64, String> {
+    let evictions = app.evictions.iter().flatten();
+    let evictions =
+        evictions.map(|each| (each.seq, format!("was {}; it will run again", each.reason)));
+    let lending = [
+        (app.last_lent, "has started opportunistically, in idle room: it may be evicted"),
+        (app.last_promoted, "has been promoted: its room is now guaranteed"),
+    ];
+    evictions
+        .chain(lending.into_iter().filter_map(|(seq, news)| Some((seq?, news.into()))))
+        .collect()
 }
 
 fn code_of_signal(signal: i32) -> i32 {
@@ -127,22 +147,24 @@ struct Watch {
     open_streams: usize,
     /// The last one given.
     reason: Option<String>,
-    /// The `seq` of the last one told of.
-    last_eviction: u64,
+    /// The `seq` of the last decision told of.
+    last_told: u64,
+    peak: Option<String>,
     gave_up: Option<GaveUp>,
 }
 
 impl Watch {
-    /// Says why the app waits or was evicted, or returns its exit code once it has ended.
+    /// Says what has befallen the app and why it waits, or returns its exit code once it has ended.
     fn look(&mut self) -> client::Result<Option<i32>> {
         let Source { client, app: name, .. } = &self.source;
         let app = client.app(name)?;
-        for evicted in app.evictions.iter().flatten() {
-            if evicted.seq > self.last_eviction {
-                notice(format_args!("{name} was {}; it will run again", evicted.reason));
-                (self.last_eviction, self.reason) = (evicted.seq, None);
+        for (seq, news) in history(&app) {
+            if seq > self.last_told {
+                notice(format_args!("{name} {news}"));
+                (self.last_told, self.reason) = (seq, None);
             }
         }
+        self.peak = app.peaks.first().and_then(peaks::of_run);
         if let Some(reason) = app.reason.filter(|reason| Some(reason) != self.reason.as_ref()) {
             notice(format_args!("{name} is waiting: {reason}"));
             self.reason = Some(reason);

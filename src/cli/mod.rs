@@ -9,6 +9,7 @@ mod console;
 mod control;
 mod logs;
 mod outage;
+mod peaks;
 #[cfg(test)]
 mod reference;
 mod run;

@@ -55,6 +55,9 @@ pub struct Args {
     /// Hold out a while for this node, and then for its rack. It may be repeated
     #[arg(long, value_name = "NODE")]
     prefer: Vec<String>,
+    /// If there is no guaranteed room, start in room that is allocated but idle, at the risk of eviction
+    #[arg(long)]
+    opportunistic: bool,
     /// Print the app's name and return at once
     #[arg(long, short)]
     detach: bool,
@@ -86,6 +89,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 fn describe(args: &Args, client: &Client) -> Result<AppSpec> {
     let directory = std::env::current_dir().into_diagnostic();
     let task = TaskSpec {
+        opportunistic: args.opportunistic,
         profile: args.profile.clone(),
         resources: resources(args, client)?,
         command: Some(args.command.clone()),

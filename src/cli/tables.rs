@@ -27,7 +27,18 @@ pub struct Args {
 }
 
 pub fn apps(args: Args) -> Result<ExitCode> {
-    let header = ["APP", "QUEUE", "USER", "STATE", "RUNNING", "WAITING", "AGE", "USED", "REASON"];
+    let header = [
+        "APP",
+        "QUEUE",
+        "USER",
+        "STATE",
+        "RUNNING",
+        "OPPORTUNISTIC",
+        "WAITING",
+        "AGE",
+        "REQUESTED",
+        "REASON",
+    ];
     list(&args, Client::apps, header, |app: AppRecord, kinds| {
         [
             app.name.clone(),
@@ -35,9 +46,10 @@ pub fn apps(args: Args) -> Result<ExitCode> {
             app.user.clone(),
             app.state.as_str().into(),
             app.running.to_string(),
+            app.opportunistic.to_string(),
             app.waiting.to_string(),
             age(app.submitted_at),
-            kinds.show(&app.used),
+            kinds.show(&app.requested),
             reasons(&app).join("; "),
         ]
     })
@@ -64,8 +76,19 @@ pub(super) fn time_outs(app: &AppRecord) -> Option<String> {
 }
 
 pub fn queues(args: Args) -> Result<ExitCode> {
-    let header =
-        ["QUEUE", "APPS", "RUNNING", "WAITING", "USED", "GUARANTEED", "MAX", "WEIGHT", "NOTES"];
+    let header = [
+        "QUEUE",
+        "APPS",
+        "RUNNING",
+        "WAITING",
+        "REQUESTED",
+        "USED",
+        "OPPORTUNISTIC",
+        "GUARANTEED",
+        "MAX",
+        "WEIGHT",
+        "NOTES",
+    ];
     list(&args, Client::queues, header, |queue: QueueRecord, kinds| {
         let origin = match queue.origin {
             Origin::Declared => None,
@@ -78,13 +101,19 @@ pub fn queues(args: Args) -> Result<ExitCode> {
             queue.apps.to_string(),
             queue.running.to_string(),
             queue.waiting.to_string(),
-            kinds.show(&queue.used),
+            kinds.show(&queue.requested),
+            kinds.show(&queue.used.unwrap_or_default()),
+            lent(&queue.opportunistic, queue.overcommit != Some(false), kinds),
             kinds.show(&queue.guaranteed),
             maximum(&queue.max, queue.max_apps, kinds),
             queue.weight.to_string(),
             origin.into_iter().chain(limits).collect::<Vec<_>>().join("; "),
         ]
     })
+}
+
+fn lent(amounts: &Units, overcommit: bool, kinds: &Kinds) -> String {
+    if overcommit || !amounts.0.is_empty() { kinds.show(amounts) } else { "opted out".into() }
 }
 
 /// `user ann, group interns: gpu 2, 4 apps`.
@@ -101,8 +130,18 @@ fn maximum(amounts: &Units, apps: Option<u32>, kinds: &Kinds) -> String {
 }
 
 pub fn nodes(args: Args) -> Result<ExitCode> {
-    let header =
-        ["NODE", "PARTITION", "STATE", "COMMANDS", "RUNNING", "USED", "CAPACITY", "LABELS"];
+    let header = [
+        "NODE",
+        "PARTITION",
+        "STATE",
+        "COMMANDS",
+        "RUNNING",
+        "REQUESTED",
+        "USED",
+        "OPPORTUNISTIC",
+        "CAPACITY",
+        "LABELS",
+    ];
     list(&args, Client::nodes, header, |node: NodeRecord, kinds| {
         let labels: Vec<_> =
             node.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
@@ -118,7 +157,9 @@ pub fn nodes(args: Args) -> Result<ExitCode> {
             .into(),
             if node.runs_commands { "yes" } else { "no" }.into(),
             node.running.to_string(),
-            kinds.show(&node.used),
+            kinds.show(&node.requested),
+            kinds.show(&node.used.unwrap_or_default()),
+            lent(&node.opportunistic, node.overcommit, kinds),
             kinds.show(&node.resources),
             labels.join(", "),
         ]

@@ -6,6 +6,7 @@ use miette::Result;
 
 use super::Format;
 use super::console::{print, print_json};
+use super::peaks;
 use super::tables::{eviction, time_outs};
 use crate::api::wire::{AppRecord, WhyRecord};
 use crate::client::{Client, Target};
@@ -29,7 +30,9 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return print_json(&answer);
     }
     let WhyRecord { app, why } = answer;
-    let parts = [Some(headline(&app)), why.map(|why| why.to_string()), stops(&app)];
+    let peaks: Vec<_> = app.peaks.iter().map(peaks::of_tasks).collect();
+    let peaks = (!peaks.is_empty()).then(|| peaks.join("\n"));
+    let parts = [Some(headline(&app)), why.map(|why| why.to_string()), stops(&app), peaks];
     print(parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
 }
 

@@ -16,7 +16,7 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Keyed<T> {
 }
 
 /// For `deserialize_with`.
-pub(super) fn each<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+pub(crate) fn each<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     list: D,
 ) -> Result<Vec<T>, D::Error> {
     Ok(Vec::deserialize(list)?.into_iter().map(|Keyed(item)| item).collect())

@@ -3,6 +3,7 @@
 //! Each is a serde type that serves TOML and JSON alike, with a `resolve` that checks it and turns
 //! names and units into the scheduler's ids and integers. A new key is a field and a line there.
 
+mod advice;
 mod app;
 mod catalog;
 mod constraints;
@@ -14,7 +15,7 @@ mod doubts;
 mod error;
 pub(crate) mod file;
 mod grant;
-mod keyed;
+pub(crate) mod keyed;
 mod kind;
 mod label;
 mod limits;
@@ -35,6 +36,7 @@ pub(crate) mod table;
 mod why;
 pub mod wording;
 
+pub use advice::{Peak, TELLING_RUN_MIN};
 pub use app::{AppSpec, GANG_TASKS_MAX, LAUNCH_BYTES_MAX, TaskSpec};
 pub use catalog::{BaseUnits, Catalog};
 pub use constraints::{AtMostSpec, NeighbourSpec, PreferSpec, Require, TierSpec};

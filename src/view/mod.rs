@@ -26,7 +26,7 @@ pub use apps::{AppEntry, AppState, AppSummary, Apps};
 pub use decisions::{DECISIONS_KEPT, Decisions, OutOfWindow, Span};
 pub use evictions::Evicted;
 pub use nodes::{NodeEntry, Nodes, PartitionTotals};
-pub use peaks::{Peak, Peaks};
+pub use peaks::Peaks;
 pub use queues::{QueueSummary, Queues};
 pub use samples::{Measured, Sample};
 pub use tasks::{Progress, TaskSummary};

@@ -46,6 +46,10 @@ impl NodeEntry {
         self.sample.as_ref().filter(|sample| now <= sample.fresh_until)
     }
 
+    pub fn measured_at(&self) -> Option<Time> {
+        self.sample.as_ref().map(|sample| sample.at)
+    }
+
     fn ledger_of(&mut self, allocation: &Allocation) -> &mut Resources {
         if allocation.is_opportunistic() { &mut self.lent } else { &mut self.used }
     }
@@ -99,6 +103,13 @@ pub struct Nodes {
 impl Nodes {
     pub fn named(&self, name: &str) -> Option<&NodeEntry> {
         self.entries.get(self.by_name.get(name)?).map(|present| &present.0)
+    }
+
+    /// Whether the run that this decision placed is on the node.
+    pub fn hosts(&self, name: &str, placement: Seq) -> bool {
+        self.by_name
+            .get(name)
+            .is_some_and(|address| self.entries[address].1.contains_key(&placement))
     }
 
     pub fn page(&self, from: u64, limit: usize) -> Page<NodeEntry> {

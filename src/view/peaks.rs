@@ -4,19 +4,10 @@ use std::time::Duration;
 
 use allotter_actors::model::{Cause, Usage};
 
+use crate::spec::Peak;
+
 /// For each app. Tasks with yet another request are left out.
 const REQUESTS_KEPT: usize = 16;
-
-/// About the measured tasks that asked for the same cpu and memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Peak {
-    pub requested: Usage,
-    pub peak: Usage,
-    pub tasks: u32,
-    pub longest_run: Duration,
-    /// One that was cut short might have gone on to use more.
-    pub all_finished: bool,
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Peaks(Vec<Peak>);

@@ -173,7 +173,7 @@ fn resources_and_partitions_may_change_between_runs_unless_they_are_in_use() {
     }
     server.write("config.toml", &format!("resources.disk.kind = 'bytes'\n{declared}"));
     start_again(&mut server);
-    assert_eq!(server.get("/v1/nodes/n")["used"], json!({"seat": 1}));
+    assert_eq!(server.get("/v1/nodes/n")["requested"], json!({"seat": 1}));
 
     for call in ["DELETE /v1/apps/a", "DELETE /v1/nodes/n", "DELETE /v1/nodes/o"] {
         server.call(call, Value::Null);

@@ -105,7 +105,10 @@ fn a_data_directory_of_the_first_version_opens() {
     assert_eq!(column(&apps, "name"), json!(["done", "dropped", "train", "next"]));
     assert_eq!(column(&apps, "state"), json!(["failed", "cancelled", "running", "waiting"]));
     assert_eq!(server.get("/v1/apps/done/tasks")["items"][0]["exit_code"], 3);
-    assert_eq!(server.get("/v1/nodes/n")["used"], json!({"cpu": 4000, "gpu": 1000, "license": 2}));
+    assert_eq!(
+        server.get("/v1/nodes/n")["requested"],
+        json!({"cpu": 4000, "gpu": 1000, "license": 2})
+    );
 
     server.call("DELETE /v1/apps/train", Value::Null);
     server.await_app("next", "running", 1);

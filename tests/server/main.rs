@@ -14,6 +14,7 @@ mod gangs;
 mod harness;
 mod limits;
 mod manager;
+mod overcommit;
 mod placement;
 mod processes;
 mod refusals;

@@ -45,7 +45,7 @@ fn reported_ends_make_room_for_waiting_tasks() {
     );
 
     assert_eq!(server.call("DELETE /v1/apps/a", Value::Null)["state"], "cancelled");
-    assert_eq!(server.get("/v1/nodes/n")["used"], json!({}));
+    assert_eq!(server.get("/v1/nodes/n")["requested"], json!({}));
 }
 
 #[test]
@@ -170,7 +170,7 @@ fn metrics_have_use_waiting_work_placements_and_histograms() {
     server.await_app("a", "running", 2);
     let queue = r#"partition="default",queue="root.default""#;
     let expected = [
-        format!(r#"allotter_queue_used{{{queue},resource="cpu"}} 2000"#),
+        format!(r#"allotter_queue_requested{{{queue},resource="cpu"}} 2000"#),
         format!(r#"allotter_queue_guaranteed{{{queue},resource="cpu"}} 1000"#),
         format!(r#"allotter_queue_max{{{queue},resource="cpu"}} 2000"#),
         format!("allotter_queue_waiting_tasks{{{queue}}} 1"),

@@ -32,10 +32,10 @@ fn a_rule_creates_a_queue_from_its_template_and_it_goes_when_idle() {
         let options = format!("--detach --name {name} --cpu 10m --tag project=vision");
         Running::start(&mut server.script(&options, UNTIL_GO)).finish().success();
     }
-    assert_eq!(
-        server.row("queues", "root.projects.vision"),
-        "root.projects.vision 2 1 1 cpu 10m - slots 1 1 created by a rule"
-    );
+    // Between the two is what the task is measured to use.
+    let row = server.row("queues", "root.projects.vision");
+    assert!(row.starts_with("root.projects.vision 2 1 1 cpu 10m "), "{row}");
+    assert!(row.ends_with(" - - slots 1 1 created by a rule"), "{row}");
     assert_eq!(queue(&server, "root.projects").unwrap()["apps"], 2);
     let series = "allotter_queue_apps{partition=\"default\",queue=\"root.projects.vision\"}";
     assert_eq!(server.metric(series), Some(2.0));
@@ -108,6 +108,6 @@ fn limits_are_listed_and_are_the_reason_for_a_wait() {
     assert!(work["reason"].as_str().unwrap().starts_with(&reason), "{work}");
     assert_eq!(
         server.row("queues", "root.a"),
-        "root.a 1 2 1 cpu 2 - 5 apps 1 user *: cpu 2, 3 apps"
+        "root.a 1 2 1 cpu 2 - - - 5 apps 1 user *: cpu 2, 3 apps"
     );
 }

@@ -63,6 +63,7 @@ fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
         plain("POST /v1/backup", ADMINS),
         plain("POST /v1/config/reload", ADMINS),
         ("POST /v1/nodes", json!([{"name": "new"}]), ADMINS),
+        ("POST /v1/usage", json!([{"node": "n", "used": {"cpu": 0, "memory": 0}}]), ADMINS),
         plain("POST /v1/nodes/{name}/drain", ADMINS),
         plain("POST /v1/nodes/{name}/undrain", ADMINS),
         ("PUT /v1/nodes/{name}/resources", json!({"cpu": 9}), ADMINS),

@@ -4,6 +4,7 @@ mod apps;
 mod config;
 mod constraints;
 mod nodes;
+mod overcommit;
 mod quantities;
 mod reloads;
 mod why;

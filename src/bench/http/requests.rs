@@ -28,7 +28,14 @@ fn each<T, S>(entries: Vec<T>, write: impl Fn(T) -> S) -> Vec<S> {
 }
 
 fn report(TaskEnd { app, task, .. }: TaskEnd) -> Report {
-    Report { app, task: TaskNumber(task.0), placement: None, outcome: None, exit_code: None }
+    Report {
+        app,
+        task: TaskNumber(task.0),
+        placement: None,
+        outcome: None,
+        exit_code: None,
+        peak: None,
+    }
 }
 
 fn constrained(constraints: &Constraints) -> TaskSpec {

@@ -3,7 +3,7 @@
 mod blockers;
 mod text;
 
-use allotter_actors::model::{Explanation, Occupant, ResourceId, Resources, Time};
+use allotter_actors::model::{Explanation, NoLoan, Occupant, ResourceId, Resources, Time};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -33,6 +33,36 @@ pub struct Why {
     pub holds: bool,
     /// From when it may evict, if a guarantee or its priority entitles it to.
     pub may_evict_from: Option<f64>,
+    /// If it may be opportunistic, why it has not been lent room.
+    pub no_loan: Option<NoLoanRecord>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct NoLoanRecord {
+    /// `queue-opts-out` or `no-idle-room`.
+    pub kind: String,
+    /// For `no-idle-room`: the nodes that may lend and have a fresh measurement.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measured_nodes: Option<u32>,
+    pub reason: String,
+}
+
+impl From<NoLoan> for NoLoanRecord {
+    fn from(cause: NoLoan) -> Self {
+        let (kind, measured_nodes) = match cause {
+            NoLoan::QueueOptsOut => ("queue-opts-out", None),
+            NoLoan::NoIdleRoom { measured } => ("no-idle-room", Some(measured)),
+        };
+        let reason = match measured_nodes {
+            None => "its queue has `overcommit = false`".into(),
+            Some(0) => "no node has a fresh measurement and takes opportunistic tasks".into(),
+            Some(nodes) => format!(
+                "of {}, none that it may use is idle enough, or a quota is in the way",
+                wording::counted(nodes, "measured node")
+            ),
+        };
+        Self { kind: kind.into(), measured_nodes, reason }
+    }
 }
 
 /// Some tasks, and what they take together.
@@ -90,6 +120,7 @@ impl Why {
             expected_start: explanation.expected_start.map(Time::as_secs_f64),
             holds: explanation.holds,
             may_evict_from: explanation.may_evict_from.map(Time::as_secs_f64),
+            no_loan: explanation.no_loan.map(NoLoanRecord::from),
         }
     }
 }

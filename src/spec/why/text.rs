@@ -12,6 +12,7 @@ impl Display for Why {
         let sections = [
             ("Waits for", self.request_lines()),
             ("Blocked by", self.blocker_lines()),
+            ("Lent nothing", self.no_loan.iter().map(|cause| cause.reason.clone()).collect()),
             ("In its way", self.occupants.iter().map(occupant).collect()),
             ("In line", self.place.iter().flat_map(place).collect()),
             ("To start it", self.remedy_lines()),
