@@ -245,8 +245,10 @@ fn every_record_reads_back_from_todays_bytes_and_from_the_first_versions() {
 #[test]
 fn the_records_of_lending_read_back() {
     let catalog = Catalog::default();
-    let read = Decoder::new(&catalog).read(&encode(&catalog, &lending())).unwrap();
-    assert_eq!(words(read), words(lending()));
+    let first = fs::read("tests/fixtures/records-1-lending.bin").unwrap();
+    for blob in [encode(&catalog, &lending()), first] {
+        assert_eq!(words(Decoder::new(&catalog).read(&blob).unwrap()), words(lending()));
+    }
 }
 
 #[test]

@@ -2,8 +2,8 @@
 
 use allotter_actors::Engine;
 use allotter_actors::model::{
-    AppRequest, Command, Identity, Launch, ManagedTasks, NodeRequest, Outcome, ResourceId,
-    Resources, Seq, TaskEnd, TaskGroup, TaskId, UNLIMITED,
+    AppRequest, Command, Identity, Launch, ManagedTasks, Measurement, NodeRequest, Outcome,
+    ResourceId, Resources, Seq, TaskEnd, TaskGroup, TaskId, UNLIMITED, Usage,
 };
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -45,8 +45,12 @@ fn node(name: &str, capacity: i64, runs_commands: bool) -> Command {
 
 fn app(name: &str, count: u32, launch: Option<Arc<Launch>>) -> Command {
     let owner = Arc::new(Identity { user: "nobody".into(), groups: vec![] });
-    let group = TaskGroup { launch, ..TaskGroup::new(count, cpus(1)) };
+    let group = TaskGroup { launch, opportunistic: count > 1, ..TaskGroup::new(count, cpus(1)) };
     Command::Submit(vec![AppRequest::new(name.into(), owner, vec![group])])
+}
+
+fn idle(node: &str) -> Measurement {
+    Measurement { node: node.into(), total: Usage::default(), tasks: Vec::new() }
 }
 
 fn random_command(rng: &mut ChaCha8Rng, step: u32) -> Command {
@@ -77,6 +81,8 @@ fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_ledger() {
     let (mut mirror, mut rng) = (Mirror::new(), ChaCha8Rng::seed_from_u64(1));
     for step in 0..400 {
         mirror.run((0..6).map(|_| random_command(&mut rng, step)));
+        mirror.engine.advance(Time::ZERO + Duration::from_secs(61) * (step + 1));
+        mirror.run(["n0", "n1", "n2"].map(|node| Command::Measure(vec![idle(node)])));
         let root = mirror.view.queues().remove(0);
         let state = mirror.view.read();
         let (apps, nodes) =
@@ -100,9 +106,15 @@ fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_ledger() {
             nodes.iter().map(each).fold(Resources::ZERO, Resources::saturating_add)
         };
         assert_eq!(sum(|node| &node.used), root.ledger.used);
+        assert_eq!(sum(|node| &node.lent), root.ledger.lent);
+        let of_apps: u32 = apps.iter().map(|app| app.opportunistic).sum();
+        let of_nodes: u32 = nodes.iter().map(|node| node.opportunistic).sum();
+        assert_eq!([of_apps, of_nodes].map(u64::from), [root.ledger.opportunistic; 2]);
         assert_eq!(sum(|node| &node.capacity), root.capacity);
     }
     assert!(mirror.view.read().decisions.after(Seq(0), 0).unwrap().latest > Seq(200));
+    let apps = mirror.view.read().apps.page(0, usize::MAX).items;
+    assert!(apps.iter().any(|app| app.last_promoted.is_some()));
 }
 
 #[test]
