@@ -7,11 +7,14 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::PathBuf;
+use std::time::Duration;
 
+use allotter_actors::model::Usage;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::Mode;
 use serde::{Deserialize, Serialize};
 
+use super::bill::Bill;
 use super::cgroup::Cgroup;
 use super::lease::Lease;
 use super::{Assignment, Log, Stream};
@@ -19,11 +22,14 @@ use super::{Assignment, Log, Stream};
 const JOB: &str = "job";
 const LEASH: &str = "leash";
 const BELL: &str = "bell";
-/// These two are links, whose text appears whole and needs no block of a full disk.
+const PEAK: &str = "peak";
+/// These three are links, whose text appears whole and needs no block of a full disk.
 const STARTED: &str = "started";
+const PROMOTED: &str = "promoted";
 const ENDED: &str = "ended";
 
 const LOST: &str = "lost";
+const EVICTED: &str = "evicted";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct Job {
@@ -42,6 +48,9 @@ pub(super) struct Job {
 #[serde(rename_all = "lowercase")]
 pub(super) enum Tug {
     Stop,
+    /// A stop with hardly any grace.
+    Evict,
+    Promote,
     Lease(Lease),
 }
 
@@ -49,6 +58,7 @@ pub(super) enum Tug {
 pub(super) enum Ending {
     Exited(u8),
     Lost,
+    Evicted,
 }
 
 /// The supervisor's ends of the pipes, and the agent's end of the bell.
@@ -103,30 +113,72 @@ impl Folder {
         without_waiting().write(true).open(self.0.join(LEASH))?.write_all(line.as_bytes())
     }
 
+    /// For the supervisor.
     pub fn note_start(&self, instance: &str) -> io::Result<()> {
-        symlink(instance, self.0.join(STARTED))
+        symlink(format!("{instance} {}", std::process::id()), self.0.join(STARTED))
     }
 
     /// The instance that it was started under.
     pub fn started(&self) -> Option<String> {
-        self.text_of(STARTED)
+        Some(self.text_of(STARTED)?.split(' ').next()?.into())
     }
 
-    pub fn note_end(&self, ending: Ending) -> io::Result<()> {
-        let text = match ending {
+    /// Good for measuring, but not for signals: the id may be somebody else's by now.
+    pub fn supervisor(&self) -> Option<u32> {
+        self.text_of(STARTED)?.split_once(' ')?.1.parse().ok()
+    }
+
+    pub fn note_promotion(&self) -> io::Result<()> {
+        symlink(PROMOTED, self.0.join(PROMOTED))
+    }
+
+    pub fn is_on_loan(&self, job: &Job) -> bool {
+        job.task.loan_bytes.is_some() && self.text_of(PROMOTED).is_none()
+    }
+
+    /// Of the agent's samples.
+    pub fn note_peak(&self, Usage { cpu, memory }: Usage) -> io::Result<()> {
+        fs::write(self.0.join(PEAK), format!("{cpu} {memory}"))
+    }
+
+    pub fn peak(&self) -> Option<Usage> {
+        let [cpu, memory] = numbers(&fs::read_to_string(self.0.join(PEAK)).ok()?)?;
+        Some(Usage { cpu, memory })
+    }
+
+    pub fn note_end(&self, ending: Ending, bill: Option<Bill>) -> io::Result<()> {
+        let mut text = match ending {
             Ending::Exited(code) => code.to_string(),
             Ending::Lost => LOST.into(),
+            Ending::Evicted => EVICTED.into(),
         };
+        if let Some(Bill { cpu_time, peak }) = bill {
+            text += &format!(" {} {} {}", cpu_time.as_micros(), peak.cpu, peak.memory);
+        }
         symlink(text, self.0.join(ENDED))
     }
 
-    pub fn ending(&self) -> Option<Ending> {
-        self.text_of(ENDED).map(|text| text.parse().map_or(Ending::Lost, Ending::Exited))
+    pub fn ending(&self) -> Option<(Ending, Option<Bill>)> {
+        let text = self.text_of(ENDED)?;
+        let (word, bill) = text.split_once(' ').unwrap_or((&text, ""));
+        let ending = match word {
+            EVICTED => Ending::Evicted,
+            code => code.parse().map_or(Ending::Lost, Ending::Exited),
+        };
+        let bill = numbers(bill).map(|[micros, cpu, memory]| Bill {
+            cpu_time: Duration::from_micros(micros.unsigned_abs()),
+            peak: Usage { cpu, memory },
+        });
+        Some((ending, bill))
     }
 
     fn text_of(&self, link: &str) -> Option<String> {
         Some(self.0.join(link).read_link().ok()?.to_str()?.to_owned())
     }
+}
+
+fn numbers<const N: usize>(text: &str) -> Option<[i64; N]> {
+    text.split(' ').map(|word| word.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
 fn without_waiting() -> fs::OpenOptions {

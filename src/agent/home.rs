@@ -10,9 +10,11 @@ use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
 use super::made_up_id;
+use super::protocol::NodeTerms;
 use crate::private::{self, Versioned};
 
 const IDENTITY_FILE: &str = "agent.json";
+const TERMS_FILE: &str = "terms.json";
 const RUNS_FOLDER: &str = "runs";
 
 /// Placement numbers mean something only to the server that knows this identity.
@@ -25,6 +27,10 @@ pub(super) struct Identity {
 
 impl Versioned for Identity {
     /// Also of the runs' folders.
+    const VERSION: u32 = 1;
+}
+
+impl Versioned for NodeTerms {
     const VERSION: u32 = 1;
 }
 
@@ -73,8 +79,21 @@ impl Home {
     }
 
     pub fn save(&self, identity: &Identity) -> Result<()> {
-        let path = self.path.join(IDENTITY_FILE);
-        let saved = private::save(&path, identity).into_diagnostic();
+        self.write(IDENTITY_FILE, identity)
+    }
+
+    /// The server's last. It sends them with every answer, so a damaged file is passed over.
+    pub fn terms(&self) -> Option<NodeTerms> {
+        private::load(&self.path.join(TERMS_FILE)).ok()
+    }
+
+    pub fn save_terms(&self, terms: &NodeTerms) -> Result<()> {
+        self.write(TERMS_FILE, terms)
+    }
+
+    fn write(&self, file: &str, contents: &impl Versioned) -> Result<()> {
+        let path = self.path.join(file);
+        let saved = private::save(&path, contents).into_diagnostic();
         saved.wrap_err_with(|| format!("cannot write {}", path.display()))
     }
 

@@ -11,8 +11,8 @@ use std::process::{Command, ExitCode};
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{User, geteuid, initgroups, setgid, setuid};
 
-use super::Assignment;
 use super::folder::{Folder, Job};
+use super::{Assignment, weights};
 
 // The exit codes that shells use.
 pub(super) const CANNOT_START: u8 = 126;
@@ -49,7 +49,10 @@ pub fn own_user() -> String {
 }
 
 fn become_task() -> Result<Infallible, Failure> {
-    let Job { task, cgroup, .. } = Folder(".".into()).job()?;
+    let folder = Folder(".".into());
+    let job = folder.job()?;
+    weights::lower_this_process(&folder, &job);
+    let Job { task, cgroup, .. } = job;
     let Assignment { user, command: words, directory, environment, .. } = task;
     let program = words.first().map_or("", String::as_str);
     let mut command = Command::new(program);

@@ -1,17 +1,24 @@
 //! Runs a node's tasks as real processes, on the server's machine or on another.
 //!
-//! One thread sends heartbeats and obeys the answers, and another reports output and ends. All that
-//! matters is in the runs' folders, so an agent may be killed at any moment.
+//! One thread sends heartbeats and obeys the answers, another reports output and ends, and a third
+//! watches the memory. All that matters is in the runs' folders, so an agent may be killed at any
+//! moment.
 
+mod bill;
 mod cgroup;
 mod environment;
 mod folder;
 mod gang;
+mod guard;
 mod home;
 mod launch;
 mod lease;
+mod levels;
 mod log;
 mod machine;
+mod meter;
+mod oom;
+mod procfs;
 mod program;
 pub mod protocol;
 mod reporter;
@@ -19,6 +26,7 @@ mod runs;
 mod spool;
 mod supervisor;
 mod tree;
+mod weights;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -29,15 +37,16 @@ use miette::{IntoDiagnostic, Result, WrapErr};
 use parking_lot::Mutex;
 
 use self::cgroup::Cgroup;
-use self::folder::Job;
+use self::folder::{Ending, Job};
 use self::gang::Peers;
 use self::home::{Home, Identity};
 pub use self::launch::own_user;
 use self::lease::Lease;
 pub use self::log::{Log, Stream};
 pub use self::machine::detect_resources;
+use self::meter::Meter;
 pub use self::program::act_for_a_task;
-use self::protocol::{Assignment, Heartbeat, Link, Orders, Roster, Setback};
+use self::protocol::{Assignment, Heartbeat, Link, NodeTerms, Orders, Roster, Setback};
 use self::runs::Runs;
 use crate::spec::NodeSpec;
 
@@ -58,6 +67,8 @@ pub struct Agent {
     cgroup: Option<Cgroup>,
     identity: Mutex<Identity>,
     runs: Arc<Runs>,
+    meter: Mutex<Meter>,
+    terms: Mutex<Option<NodeTerms>>,
     /// Held through each report, so that none spans a change of identity.
     reporting: Mutex<()>,
 }
@@ -68,6 +79,7 @@ struct Pulse {
     is_connected: bool,
     timeout: Option<Duration>,
     renewed_at: Option<Instant>,
+    sampled_at: Option<Instant>,
     retries: Retries,
 }
 
@@ -101,6 +113,8 @@ impl Agent {
             owner,
             cgroup: cgroup.ok(),
             identity: Mutex::new(identity),
+            meter: Mutex::new(Meter::start(&runs)),
+            terms: Mutex::new(runs.home.terms()),
             runs,
             reporting: Mutex::new(()),
         })
@@ -114,6 +128,8 @@ impl Agent {
     /// for as long as the process lives, whatever the server says.
     pub fn join(self) -> Result<()> {
         let (agent, mut pulse) = (Arc::new(self), Pulse::default());
+        let guard = agent.clone();
+        spawn("guard", move || guard.guard_for_ever())?;
         while let Err(setback) = agent.beat(&mut pulse) {
             match setback {
                 Setback::Refused(refusal) => return Err(refusal),
@@ -133,6 +149,7 @@ impl Agent {
 
     fn beat(&self, pulse: &mut Pulse) -> Result<(), Setback> {
         let Identity { agent, joined, .. } = self.identity.lock().clone();
+        let (sample, sample_due) = self.sample_if_due(&mut pulse.sampled_at);
         let mut beat = Heartbeat {
             agent,
             instance: self.runs.home.instance.clone(),
@@ -142,10 +159,14 @@ impl Agent {
             stopping: Vec::new(),
             rosters: self.gangs().iter().map(|(&app, peers)| (app, peers.version())).collect(),
             wait: pulse.is_connected,
+            sample_due_ms: Some(sample_due.as_millis() as u64 + 1),
+            sample,
+            opportunistic: Vec::new(),
         };
         for (&placement, run) in &self.runs.table.lock().runs {
             let goes_on = !run.is_stopping && run.ending.is_none();
             if goes_on { &mut beat.running } else { &mut beat.stopping }.push(placement);
+            beat.opportunistic.extend((goes_on && run.is_opportunistic).then_some(placement));
         }
         let patience = pulse.timeout.map_or(PATIENCE_MAX, |timeout| PATIENCE_MAX.min(timeout / 3));
         let sent_at =
@@ -194,7 +215,13 @@ impl Agent {
         self.runs.table.lock().runs.values().filter_map(|run| run.gang.clone()).collect()
     }
 
-    fn obey(&self, Orders { start, stop, rosters, .. }: Orders, lease: Option<Lease>) {
+    fn obey(
+        &self,
+        Orders { start, stop, promote, terms, rosters, .. }: Orders,
+        lease: Option<Lease>,
+    ) {
+        promote.into_iter().for_each(|placement| self.runs.promote(placement));
+        terms.into_iter().for_each(|terms| self.accept(terms));
         stop.into_iter().for_each(|placement| self.runs.stop(placement));
         let mut gangs = self.gangs();
         let rosters: BTreeMap<_, _> = rosters.iter().map(|one| (one.app_id, &**one)).collect();
@@ -203,8 +230,14 @@ impl Agent {
                 tracing::error!("cannot write in {}: {error}", peers.folder.display());
             }
         }
+        let mut levels = None;
         for task in start {
             let placement = task.placement;
+            if !self.has_room_for(&task, &mut levels) {
+                tracing::warn!(placement, "not starting an opportunistic task: memory is short");
+                self.runs.end(placement, Ending::Evicted, None);
+                continue;
+            }
             let roster = rosters.get(&task.app_id).copied();
             match roster.map(|roster| peers_of(roster, &mut gangs)).transpose() {
                 Ok(peers) => self.start(task, roster.zip(peers), lease),

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use allotter_actors::model::{Overcommit, Usage};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -46,6 +47,63 @@ pub struct Heartbeat {
     pub rosters: BTreeMap<u64, u64>,
     /// Whether the answer may wait a few seconds for something to say.
     pub wait: bool,
+    /// The answer waits no longer than this, since the next sample is due then.
+    pub sample_due_ms: Option<u64>,
+    pub sample: Option<NodeSample>,
+    /// Those of `running` that it takes to be opportunistic.
+    #[serde(default)]
+    pub opportunistic: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+pub struct CpuAndMemory {
+    pub millicores: u64,
+    pub memory_bytes: u64,
+}
+
+impl From<Usage> for CpuAndMemory {
+    fn from(Usage { cpu, memory }: Usage) -> Self {
+        Self { millicores: cpu.max(0) as u64, memory_bytes: memory.max(0) as u64 }
+    }
+}
+
+impl From<CpuAndMemory> for Usage {
+    fn from(CpuAndMemory { millicores, memory_bytes }: CpuAndMemory) -> Self {
+        let [cpu, memory] = [millicores, memory_bytes].map(|n| n.try_into().unwrap_or(i64::MAX));
+        Self { cpu, memory }
+    }
+}
+
+/// What a node uses now.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct NodeSample {
+    /// With other processes, as far as they take from the node.
+    pub total: CpuAndMemory,
+    /// By placement.
+    pub tasks: BTreeMap<u64, CpuAndMemory>,
+    /// The part of `total` that went to tasks that have ended since the last sample.
+    pub ended: CpuAndMemory,
+}
+
+/// What an agent needs to measure its node, and to protect it by itself.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
+pub struct NodeTerms {
+    /// An operator may have changed it from what the agent offers.
+    pub capacity: CpuAndMemory,
+    pub admit: f64,
+    pub evict: f64,
+    /// Between samples.
+    pub sample_ms: u64,
+}
+
+impl NodeTerms {
+    pub(super) fn capacity(&self) -> Usage {
+        self.capacity.into()
+    }
+
+    pub(super) fn lines(&self) -> Overcommit {
+        Overcommit { admit: self.admit, evict: self.evict, ..Overcommit::default() }
+    }
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -54,6 +112,9 @@ pub struct Orders {
     pub timeout_ms: Option<u64>,
     pub start: Vec<Assignment>,
     pub stop: Vec<u64>,
+    /// Opportunistic tasks that are now guaranteed.
+    pub promote: Vec<u64>,
+    pub terms: Option<NodeTerms>,
     /// Those that have changed, and those of the tasks to start.
     #[schema(value_type = Vec<Roster>)]
     pub rosters: Vec<Arc<Roster>>,
@@ -76,6 +137,8 @@ pub struct Assignment {
     pub millicores: i64,
     /// 0 is no limit.
     pub memory_bytes: i64,
+    /// If it is opportunistic, the idle memory that it was admitted at.
+    pub loan_bytes: Option<i64>,
     /// Counted from 0 among the node's.
     pub gpus: Vec<u32>,
     /// Between SIGTERM and SIGKILL.
@@ -105,6 +168,8 @@ pub struct NodeReport {
     pub output: Vec<Output>,
     /// Each comes with or after the last of its output, when none of its processes is left.
     pub ends: Vec<End>,
+    /// Comes with an eviction, lest the task be sent back on the strength of an older one.
+    pub sample: Option<NodeSample>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -124,6 +189,11 @@ pub struct End {
     pub placement: u64,
     /// None if it never started, or was stopped through no fault of its own. It then waits again.
     pub exit_code: Option<u8>,
+    /// The node stopped it, or would not start it, for lack of memory.
+    #[serde(default)]
+    pub evicted: bool,
+    /// The most that it used.
+    pub peak: Option<CpuAndMemory>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

@@ -35,7 +35,7 @@ impl Agent {
 
         let (agent, share) =
             (self.identity.lock().agent.clone(), BYTES_MAX / 2 / news.len().max(1) as u64);
-        let mut report = NodeReport { agent, output: Vec::new(), ends: Vec::new() };
+        let mut report = NodeReport { agent, output: Vec::new(), ends: Vec::new(), sample: None };
         let mut unfinished = BTreeSet::new();
         for (placement, run) in &runs {
             if !self.gather(*placement, run, share, &mut report) {
@@ -44,6 +44,9 @@ impl Agent {
         }
         if report.output.is_empty() && report.ends.is_empty() {
             return Ok(());
+        }
+        if report.ends.iter().any(|end| end.evicted) {
+            report.sample = self.sample();
         }
         let streams: Vec<_> = report.output.iter().map(|one| (one.placement, one.stream)).collect();
         let ended: Vec<_> = report.ends.iter().map(|end| end.placement).collect();
@@ -90,9 +93,10 @@ impl Agent {
         let exit_code = match run.ending.filter(|_| is_all) {
             None => return is_all,
             Some(Ending::Exited(code)) => Some(code),
-            Some(Ending::Lost) => None,
+            Some(Ending::Lost | Ending::Evicted) => None,
         };
-        report.ends.push(End { placement, exit_code });
+        let (evicted, peak) = (run.ending == Some(Ending::Evicted), run.peak.map(Into::into));
+        report.ends.push(End { placement, exit_code, evicted, peak });
         true
     }
 }

@@ -18,13 +18,14 @@ use nix::unistd::Pid;
 use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
+use super::bill::Bill;
 use super::folder::{Ending, Folder, Job, Tug};
 use super::launch::CANNOT_START;
 use super::lease::Lease;
+use super::oom::OomWatch;
 use super::program::{LAUNCH, own_program};
 use super::spool::Spool;
-use super::{Stream, tree};
-use crate::spec::Kind;
+use super::{Stream, tree, weights};
 
 /// How long to wait for the end of the output once the tree has gone. Only a process outside it
 /// that was handed the pipe, such as an SSH master, makes this run out.
@@ -32,6 +33,9 @@ const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(5);
 
 /// Timers stand still while the machine sleeps, and a lease does not.
 const LEASE_CHECK_MAX: Duration = Duration::from_secs(1);
+
+/// Between SIGTERM and SIGKILL when memory is short. A longer wait would leave it to the kernel.
+pub(super) const EVICTION_GRACE: Duration = Duration::from_millis(300);
 
 pub(super) const SIGNALLED: u8 = 128;
 const UNKNOWN: u8 = 255;
@@ -41,35 +45,34 @@ enum Event {
     Tug(Tug),
 }
 
+/// A stop that is not the task's fault, and why it came.
+#[derive(PartialEq)]
+struct Mishap(Ending, &'static str);
+
+const EVICTED: Mishap =
+    Mishap(Ending::Evicted, "it is opportunistic and its node is short of memory");
+const DISMISSED: Mishap = Mishap(Ending::Lost, "its supervisor was told to exit");
+const CUT_OFF: Mishap = Mishap(Ending::Lost, "its node has lost touch with the server");
+
 pub(super) fn supervise() -> ExitCode {
     let folder = Folder(".".into());
     let Ok(job) = folder.job() else { return CANNOT_START.into() };
     let [stdout, stderr] =
         Stream::BOTH.map(|stream| Spool::new(folder.log(stream), job.task.log_bytes_max));
+    let (started, oom) = (Instant::now(), OomWatch::start(&job));
     let ending = run(&folder, &job, &stdout, &stderr).unwrap_or_else(|error| {
         stderr.remark(&format!("cannot supervise the task: {error}"));
         Ending::Exited(CANNOT_START)
     });
-    if let Some(cgroup) = &job.cgroup {
-        if cgroup.saw_oom_kill() {
-            stderr.remark(&out_of_memory(job.task.memory_bytes));
-        }
-        cgroup.remove();
-    }
+    let ending = oom.review(ending, (&folder, &job), &stderr);
+    let bill = folder.started().and_then(|_| Bill::draw_up(started.elapsed(), job.cgroup.as_ref()));
+    job.cgroup.iter().for_each(|cgroup| cgroup.remove());
     // If this fails, an agent that is still its parent has the exit code.
-    let _ = folder.note_end(ending);
+    let _ = folder.note_end(ending, bill);
     match ending {
         Ending::Exited(code) => code.into(),
-        Ending::Lost => UNKNOWN.into(),
+        Ending::Lost | Ending::Evicted => UNKNOWN.into(),
     }
-}
-
-fn out_of_memory(asked: i64) -> String {
-    let advice = match asked {
-        0 => "the task asked for none, so none was set aside for it".into(),
-        _ => format!("the task may use the {} that it asked for", Kind::Bytes.show(asked)),
-    };
-    format!("out of memory, so the kernel killed a process: {advice}")
 }
 
 fn run(folder: &Folder, job: &Job, stdout: &Arc<Spool>, stderr: &Arc<Spool>) -> io::Result<Ending> {
@@ -85,6 +88,9 @@ fn run(folder: &Folder, job: &Job, stdout: &Arc<Spool>, stderr: &Arc<Spool>) -> 
     if let Some(cgroup) = &job.cgroup {
         cgroup.create(job.task.millicores, job.task.memory_bytes)?;
     }
+    if job.task.loan_bytes.is_some() {
+        weights::weigh_task(job, true);
+    }
     let (copying, copied) = mpsc::channel();
     let main = own_program(LAUNCH)
         .stdin(Stdio::null())
@@ -93,13 +99,14 @@ fn run(folder: &Folder, job: &Job, stdout: &Arc<Spool>, stderr: &Arc<Spool>) -> 
         // In a group of its own, its `kill 0` does not reach the supervisor.
         .process_group(0)
         .spawn()?;
-    let mut task = Task { main, code: None, lease: job.lease, events };
+    let mut task = Task { job, main, code: None, lease: job.lease, events };
     let mishap = task.await_end();
-    task.stop(Duration::from_millis(job.task.stop_grace_ms));
+    let grace = Duration::from_millis(job.task.stop_grace_ms);
+    task.stop(if mishap == Some(EVICTED) { grace.min(EVICTION_GRACE) } else { grace });
     let _ = copied.recv_timeout(LAST_OUTPUT_WAIT);
-    if let Some(mishap) = mishap {
-        stderr.remark(&format!("stopped, since {mishap}"));
-        return Ok(Ending::Lost);
+    if let Some(Mishap(ending, cause)) = mishap {
+        stderr.remark(&format!("stopped, since {cause}"));
+        return Ok(ending);
     }
     Ok(Ending::Exited(task.code.unwrap_or(UNKNOWN)))
 }
@@ -125,28 +132,26 @@ pub(super) fn exit_code(status: ExitStatus) -> u8 {
     status.code().or(signalled).map_or(UNKNOWN, |code| code as u8)
 }
 
-struct Task {
+struct Task<'a> {
+    job: &'a Job,
     main: Child,
     code: Option<u8>,
     lease: Option<Lease>,
     events: mpsc::Receiver<Event>,
 }
 
-impl Task {
+impl Task<'_> {
     /// Waits until the main process has exited or must stop. Says why, if that is the node's fault.
-    fn await_end(&mut self) -> Option<&'static str> {
+    fn await_end(&mut self) -> Option<Mishap> {
         loop {
             let event = self.next_event(Duration::MAX);
             self.reap();
             match event {
                 _ if self.code.is_some() => return None,
                 Some(Event::Tug(Tug::Stop)) => return None,
-                Some(Event::Signal(signal)) if signal != SIGCHLD => {
-                    return Some("its supervisor was told to exit");
-                }
-                _ if self.lease.is_some_and(Lease::has_lapsed) => {
-                    return Some("its node has lost touch with the server");
-                }
+                Some(Event::Tug(Tug::Evict)) => return Some(EVICTED),
+                Some(Event::Signal(signal)) if signal != SIGCHLD => return Some(DISMISSED),
+                _ if self.lease.is_some_and(Lease::has_lapsed) => return Some(CUT_OFF),
                 _ => {}
             }
         }
@@ -156,11 +161,15 @@ impl Task {
         let lease_left = self.lease.map(|lease| lease.time_left().min(LEASE_CHECK_MAX));
         let patience = lease_left.map_or(patience, |left| left.min(patience)).max(tree::POLL);
         let event = self.events.recv_timeout(patience).ok()?;
-        // One that has lapsed stays so: the task may have been given to another node meanwhile.
-        if let Event::Tug(Tug::Lease(renewed)) = event
-            && !self.lease.is_some_and(Lease::has_lapsed)
-        {
-            self.lease = Some(renewed);
+        match event {
+            // One that has lapsed stays so: the task may have been given to another node meanwhile.
+            Event::Tug(Tug::Lease(renewed)) if !self.lease.is_some_and(Lease::has_lapsed) => {
+                self.lease = Some(renewed);
+            }
+            Event::Tug(Tug::Promote) => weights::promote(self.job),
+            // A process needs the CPU to give its memory back.
+            Event::Tug(Tug::Evict) => weights::weigh_task(self.job, false),
+            _ => {}
         }
         Some(event)
     }
@@ -189,7 +198,7 @@ impl Task {
         }
     }
 
-    fn stop(&mut self, grace: Duration) {
+    fn stop(&mut self, mut grace: Duration) {
         if !self.reap() {
             return;
         }
@@ -205,7 +214,9 @@ impl Task {
                 }
                 tree::kill();
             }
-            self.next_event(grace_left);
+            if let Some(Event::Tug(Tug::Evict)) = self.next_event(grace_left) {
+                grace = grace.min(told_at.elapsed() + EVICTION_GRACE);
+            }
         }
     }
 }

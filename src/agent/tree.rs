@@ -25,7 +25,7 @@ struct Member {
 /// Sends SIGTERM once to each process under this supervisor. `group` is signalled as one, so that a
 /// child being forked at that moment is not missed.
 pub fn terminate(group: Pid) {
-    let ids = under_this_supervisor().into_iter().map(|member| member.id);
+    let ids = members().into_iter();
     let (inside, outside): (Vec<_>, Vec<_>) = ids.partition(|&id| getpgid(Some(id)) == Ok(group));
     // A suspended process acts on SIGTERM only once it is continued. Errors mean that it has gone.
     for signal in [Signal::SIGTERM, Signal::SIGCONT] {
@@ -37,6 +37,11 @@ pub fn terminate(group: Pid) {
             let _ = signal::kill(id, signal);
         }
     }
+}
+
+/// The processes under this supervisor.
+pub fn members() -> Vec<Pid> {
+    under_this_supervisor().into_iter().map(|member| member.id).collect()
 }
 
 /// Sends SIGKILL to each process under this supervisor.

@@ -26,12 +26,16 @@ pub struct Args {
     /// Do not run commands on this machine
     #[arg(long)]
     no_local_node: bool,
+    /// Do not run opportunistic tasks in this machine's idle room
+    #[arg(long, conflicts_with = "no_local_node")]
+    no_overcommit: bool,
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
-    let Args { config, data_dir, listen, no_local_node } = args;
+    let Args { config, data_dir, listen, no_local_node, no_overcommit } = args;
     log_to_stderr();
-    serve(Options { config, data_dir, listen, with_local_node: !no_local_node })?;
+    let (with_local_node, overcommit) = (!no_local_node, !no_overcommit);
+    serve(Options { config, data_dir, listen, with_local_node, overcommit })?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -12,8 +12,8 @@ use crate::view::NodeEntry;
 
 const MANAGED: &str = "a node that a resource manager added has this name";
 const SERVERS_OWN: &str = "the server's own node has this name";
-const REDESCRIBED: &str = "the node has tasks, so its partition and labels cannot change: \
-    start the agent with the old ones, and drain the node first";
+const REDESCRIBED: &str = "the node has tasks, so its partition, --no-overcommit and labels \
+    cannot change: start it as before, and drain the node first";
 
 impl Agents {
     /// Extends the agent's time, or refuses it.
@@ -79,7 +79,7 @@ impl Agents {
             }
             self.requeue_all(name).await?;
         }
-        if (&node.node.partition, &node.node.labels) != (&request.partition, &request.labels) {
+        if (NodeRequest { capacity: request.capacity, ..node.as_request() }) != *request {
             self.replace(member, &node, request).await?;
         } else if node.capacity == Resources::ZERO
             || known.is_none_or(|known| known.resources != entry.resources)
@@ -119,7 +119,7 @@ impl Agents {
         Ok((known, !is_vacant))
     }
 
-    /// A node's partition and labels are fixed, so another takes its place.
+    /// All but a node's capacity is fixed, so another takes its place.
     async fn replace(
         &self,
         member: &Member,

@@ -3,7 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
-use allotter_actors::model::{Allocation, App, AppId, Decision, DecisionKind, Event, Seq};
+use allotter_actors::model::{
+    Allocation, App, AppId, Config, Decision, DecisionKind, Event, Overcommit, Seq,
+};
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::watch;
@@ -22,6 +24,8 @@ struct State {
     nodes: HashMap<Arc<str>, Desk>,
     /// Of the gangs that have a command and have not ended.
     rosters: FxHashMap<AppId, Arc<Roster>>,
+    /// By partition.
+    terms: HashMap<Arc<str>, Overcommit>,
 }
 
 #[derive(Debug, Default)]
@@ -39,8 +43,9 @@ pub(super) struct Placed {
 }
 
 impl Board {
-    pub fn new(logs: Arc<LogStore>) -> Arc<Self> {
-        Arc::new(Self { state: Mutex::default(), logs })
+    pub fn new(logs: Arc<LogStore>, config: &Config) -> Arc<Self> {
+        let state = Mutex::new(State { terms: terms_of(config), ..State::default() });
+        Arc::new(Self { state, logs })
     }
 
     /// Takes in a batch after `show` has put it in the view, and whole, so that members of a gang
@@ -79,9 +84,17 @@ impl Board {
         self.state.lock().nodes.get(node).map(|desk| desk.tasks.clone()).unwrap_or_default()
     }
 
+    pub(super) fn terms(&self, partition: &str) -> Option<Overcommit> {
+        self.state.lock().terms.get(partition).copied()
+    }
+
     pub(super) fn roster(&self, app: AppId) -> Option<Arc<Roster>> {
         self.state.lock().rosters.get(&app).cloned()
     }
+}
+
+fn terms_of(config: &Config) -> HashMap<Arc<str>, Overcommit> {
+    config.partitions.iter().map(|each| (each.name.clone(), each.overcommit)).collect()
 }
 
 /// Few events do, in a cluster that a resource manager drives.
@@ -91,6 +104,7 @@ fn matters(event: &Event) -> bool {
             .is_some_and(|placed| placed.shape.has_command || placed.app.request.gang),
         Event::AppAccepted(app) | Event::AppEnded { app, .. } => app.request.gang,
         Event::NodeChanged { node, .. } | Event::NodeRemoved(node) => node.runs_commands,
+        Event::Reloaded(_) => true,
         _ => false,
     }
 }
@@ -98,9 +112,10 @@ fn matters(event: &Event) -> bool {
 fn allocation_of(kind: &DecisionKind) -> Option<&Arc<Allocation>> {
     match kind {
         DecisionKind::Placed(allocation)
+        | DecisionKind::Promoted(allocation)
         | DecisionKind::Stopping { allocation, .. }
         | DecisionKind::Released { allocation, .. } => Some(allocation),
-        DecisionKind::Promoted(_) | DecisionKind::Rejected { .. } => None,
+        DecisionKind::Rejected { .. } => None,
     }
 }
 
@@ -114,13 +129,14 @@ impl State {
                 self.nodes.entry(node.name.clone()).or_default();
             }
             Event::NodeRemoved(node) => drop(self.nodes.remove(&node.name)),
+            Event::Reloaded(config) => self.terms = terms_of(&config),
             Event::Decision(Decision { seq, kind, .. }) => {
                 let allocation = allocation_of(&kind)?;
                 if let Some(desk) = self.nodes.get_mut(&allocation.node.name) {
                     desk.apply(seq, &kind);
                 }
                 let roster = Arc::make_mut(self.rosters.get_mut(&allocation.app.id)?);
-                if matches!(kind, DecisionKind::Placed(_)) {
+                if matches!(kind, DecisionKind::Placed(_) | DecisionKind::Promoted(_)) {
                     roster.nodes.insert(allocation.task.0, allocation.node.name.clone());
                 } else {
                     roster.nodes.remove(&allocation.task.0)?;
@@ -140,6 +156,12 @@ impl Desk {
             DecisionKind::Placed(allocation) if allocation.shape.has_command => {
                 let allocation = allocation.clone();
                 self.tasks.insert(seq.0, Placed { allocation, is_stopping: false });
+            }
+            DecisionKind::Promoted(promoted) => {
+                let mut all = self.tasks.values_mut().map(|placed| &mut placed.allocation);
+                let run =
+                    all.find(|one| (one.app.id, one.task) == (promoted.app.id, promoted.task));
+                run.into_iter().for_each(|allocation| *allocation = promoted.clone());
             }
             DecisionKind::Stopping { placement, .. } => {
                 self.tasks.entry(placement.0).and_modify(|task| task.is_stopping = true);

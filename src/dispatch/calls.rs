@@ -33,12 +33,14 @@ impl Agents {
         let listed: BTreeSet<_> = beat.running.iter().chain(&beat.stopping).copied().collect();
         let mut changes = self.board.changes(name).ok_or(Rebuff::Disowned)?;
         let is_open = self.open_if_clear(name, &member, &listed).await;
+        beat.sample.iter().for_each(|sample| self.measure_unless_busy(name, &member, sample));
         let hold = if is_open { self.hold() } else { CLEARING_HOLD };
-        let until = Instant::now() + hold;
+        let sample_due = beat.sample_due_ms.map_or(hold, Duration::from_millis);
+        let until = Instant::now() + hold.min(sample_due);
         let mut orders = loop {
             let orders = self.orders(name, &beat, &listed, is_open);
-            let is_empty = orders.start.len() + orders.stop.len() + orders.rosters.len() == 0;
-            let waits = beat.wait && is_empty;
+            let Orders { start, stop, promote, rosters, .. } = &orders;
+            let waits = beat.wait && start.len() + stop.len() + promote.len() + rosters.len() == 0;
             if !waits || !matches!(timeout_at(until, changes.changed()).await, Ok(Ok(()))) {
                 break orders;
             }
@@ -48,6 +50,7 @@ impl Agents {
         }
         let timeout = self.settings.node_timeout.as_millis() as u64;
         orders.timeout_ms = (origin == Origin::Remote).then_some(timeout);
+        orders.terms = self.terms(name);
         Ok(orders)
     }
 
@@ -92,6 +95,10 @@ impl Agents {
         let strays = beat.running.iter().filter(|key| !is_open && !tasks.contains_key(key));
         let stop = to_stop.map(|(key, _)| key).chain(strays).copied().collect();
 
+        let is_guaranteed =
+            |key: &&u64| tasks.get(key).is_some_and(|task| !task.allocation.is_opportunistic());
+        let promote = beat.opportunistic.iter().filter(is_guaranteed).copied().collect();
+
         let to_start = tasks
             .iter()
             .filter(|(key, task)| is_open && !task.is_stopping && !listed.contains(key));
@@ -106,11 +113,11 @@ impl Agents {
         let rosters = known.into_iter().filter_map(|(app, version)| {
             self.board.roster(AppId(app)).filter(|roster| Some(roster.version) != version)
         });
-        Orders { timeout_ms: None, rosters: rosters.collect(), start, stop }
+        Orders { rosters: rosters.collect(), start, stop, promote, ..Orders::default() }
     }
 
     fn assignment(&self, placement: u64, placed: &Allocation) -> Option<Assignment> {
-        let Allocation { app, task, shape, devices, .. } = placed;
+        let Allocation { app, task, shape, devices, loan, .. } = placed;
         let launch = self.view.read().apps.get(app.id)?.group(*task)?.launch.clone()?;
         let Launch { command, directory, environment, umask } = Launch::clone(&launch);
         let gpus = devices.iter().filter(|device| device.resource == ResourceId::GPU);
@@ -126,6 +133,7 @@ impl Agents {
             umask,
             millicores: shape.demand.resources()[ResourceId::CPU],
             memory_bytes: shape.demand.resources()[ResourceId::MEMORY],
+            loan_bytes: loan.as_ref().map(|loan| loan.memory),
             gpus: gpus.map(|device| device.number.into()).collect(),
             stop_grace_ms: self.settings.stop_grace.as_millis() as u64,
             log_bytes_max: self.logs.bytes_max,
@@ -140,14 +148,19 @@ impl Agents {
         if !member.standing.lock().is_of(&report.agent) {
             return Err(Rebuff::Disowned);
         }
+        if let Some(sample) = &report.sample {
+            self.measure(node, sample).await;
+        }
         let (tasks, logs) = (self.board.tasks(node), self.logs.clone());
-        let end = |&End { placement, exit_code }: &End| {
+        let end = |&End { placement, exit_code, evicted, peak }: &End| {
             let outcome = match exit_code {
+                _ if evicted => Outcome::Evicted,
                 None => Outcome::Lost,
                 Some(0) => Outcome::Finished,
                 Some(_) => Outcome::Failed,
             };
-            Some(task_end(placement, tasks.get(&placement)?, outcome, exit_code))
+            let end = task_end(placement, tasks.get(&placement)?, outcome, exit_code);
+            Some(TaskEnd { peak: peak.map(Into::into), ..end })
         };
         let ends: Vec<_> = report.ends.iter().filter_map(end).collect();
 

@@ -4,6 +4,7 @@
 mod admission;
 mod board;
 mod calls;
+mod lending;
 mod logs;
 mod register;
 mod silence;
@@ -82,6 +83,8 @@ pub enum Rebuff {
 struct Member {
     /// Held by whatever tells the scheduler of the node. A plain heartbeat does not wait for it.
     turn: tokio::sync::Mutex<()>,
+    /// Held while the scheduler has yet to take a heartbeat's sample.
+    measuring: Arc<tokio::sync::Mutex<()>>,
     standing: Mutex<Standing>,
 }
 
@@ -104,7 +107,8 @@ impl Member {
         let lost_at = timeout.map(|timeout| heard_at + timeout);
         let standing =
             Standing { entry, instance: None, admitted: None, presence, heard_at, lost_at };
-        Arc::new(Self { turn: tokio::sync::Mutex::new(()), standing: Mutex::new(standing) })
+        let (turn, measuring) = Default::default();
+        Arc::new(Self { turn, measuring, standing: Mutex::new(standing) })
     }
 }
 

@@ -19,7 +19,12 @@ const FOLDER: &str = "node";
 const EXIT_WAIT: Duration = Duration::from_secs(5);
 
 /// It joins the default partition or, where there is none of that name, the first.
-pub async fn join(agents: &Arc<Agents>, data_dir: &Path, settings: &Settings) -> Result<()> {
+pub async fn join(
+    agents: &Arc<Agents>,
+    data_dir: &Path,
+    settings: &Settings,
+    overcommit: bool,
+) -> Result<()> {
     let earlier = agents.local_nodes();
     let names = || settings.scheduler.partitions.iter().map(|partition| &partition.name);
     let default = names().find(|name| ***name == *PartitionConfig::DEFAULT_NAME);
@@ -29,6 +34,7 @@ pub async fn join(agents: &Arc<Agents>, data_dir: &Path, settings: &Settings) ->
         name: FOLDER.into(),
         partition,
         resources: agent::detect_resources()?,
+        overcommit: Some(overcommit),
         ..NodeSpec::default()
     };
     let request = spec.resolve(&settings.catalog)?.remove(0);

@@ -39,6 +39,8 @@ pub struct Options {
     pub data_dir: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
     pub with_local_node: bool,
+    /// Whether that node takes opportunistic tasks.
+    pub overcommit: bool,
 }
 
 /// Runs until SIGTERM or SIGINT, and leaves tasks running. It installs the process's metrics recorder, so call it once.
@@ -65,12 +67,12 @@ async fn run(options: Options) -> Result<()> {
 
     let metrics = Metrics::install()?;
     let view = View::new(config);
-    let board = Board::new(logs.clone());
+    let board = Board::new(logs.clone(), config);
     let (scheduler, store) = start_scheduler(&data_dir, &settings, &view, &board).await?;
     let state = (scheduler.clone(), view.clone());
     let agents = Agents::open(data_dir.path(), server.clone(), state, (board, logs))?;
     if options.with_local_node {
-        local_node::join(&agents, data_dir.path(), &settings).await?;
+        local_node::join(&agents, data_dir.path(), &settings, options.overcommit).await?;
     } else {
         local_node::leave(&agents).await?;
     }

@@ -9,7 +9,7 @@ use nix::unistd::{User, geteuid};
 use crate::harness::{Account, Finished, Running, Server};
 
 /// Every Linux has these.
-const GUEST: &str = "nobody";
+pub const GUEST: &str = "nobody";
 const OTHER: &str = "daemon";
 
 fn run_as(server: &Server, user: &str, directory: &str, script: &str) -> Finished {
@@ -18,6 +18,24 @@ fn run_as(server: &Server, user: &str, directory: &str, script: &str) -> Finishe
     let mut command = server.script("", script);
     Running::start(command.current_dir(server.path(directory)).env("ALLOTTER_TOKEN", token))
         .finish()
+}
+
+/// The node `n`, under the account [`GUEST`]. Only root can start it.
+pub fn unprivileged_agent(server: &Server, options: &str) -> Running {
+    let guest = User::from_name(GUEST).unwrap().unwrap();
+    // The build directory may be closed to others.
+    let (built, program) = (env!("CARGO_BIN_EXE_allotter"), server.path("allotter"));
+    if fs::hard_link(built, &program).is_err() {
+        Running::start(server.program("cp").arg(built).arg(&program)).finish().success();
+    }
+    fs::set_permissions(server.path(""), Permissions::from_mode(0o755)).unwrap();
+    fs::create_dir(server.path("n")).unwrap();
+    std::os::unix::fs::chown(server.path("n"), Some(guest.uid.as_raw()), None).unwrap();
+    let mut command = server.program(program.to_str().unwrap());
+    command.args(["agent", "--name", "n", "--data-dir", "n", "--server", &server.url]);
+    command.env("ALLOTTER_TOKEN", server.allotter("token create --agent n").success());
+    command.args(options.split_whitespace());
+    Running::start(command.uid(guest.uid.as_raw()).gid(guest.gid.as_raw()))
 }
 
 #[test]
@@ -46,19 +64,8 @@ fn an_unprivileged_agent_runs_only_its_owners_tasks() {
         // The test above has shown it.
         return;
     }
-    let (server, guest) = (Server::for_manager(""), User::from_name(GUEST).unwrap().unwrap());
-    // The build directory may be closed to others.
-    let (built, program) = (env!("CARGO_BIN_EXE_allotter"), server.path("allotter"));
-    if fs::hard_link(built, &program).is_err() {
-        Running::start(server.program("cp").arg(built).arg(&program)).finish().success();
-    }
-    fs::set_permissions(server.path(""), Permissions::from_mode(0o755)).unwrap();
-    fs::create_dir(server.path("n")).unwrap();
-    std::os::unix::fs::chown(server.path("n"), Some(guest.uid.as_raw()), None).unwrap();
-    let mut command = server.program(program.to_str().unwrap());
-    command.args(["agent", "--name", "n", "--data-dir", "n", "--server", &server.url]);
-    command.env("ALLOTTER_TOKEN", server.allotter("token create --agent n").success());
-    let agent = Running::start(command.uid(guest.uid.as_raw()).gid(guest.gid.as_raw()));
+    let server = Server::for_manager("");
+    let agent = unprivileged_agent(&server, "");
 
     assert_eq!(run_as(&server, GUEST, "", "id -un").success(), format!("{GUEST}\n"));
     run_as(&server, OTHER, "", "true").says(126, "this node runs only the tasks of \"nobody\"");

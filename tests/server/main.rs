@@ -16,6 +16,7 @@ mod limits;
 mod manager;
 mod overcommit;
 mod placement;
+mod pressure;
 mod processes;
 mod refusals;
 mod reloading;

@@ -1,5 +1,7 @@
 //! The runs that the agent has, from their start until the server has taken their end.
 
+mod loans;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
@@ -7,11 +9,14 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::thread;
+use std::time::Duration;
 
+use allotter_actors::model::Usage;
 use nix::unistd::Pid;
 use parking_lot::{Condvar, Mutex};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
+use super::cgroup::Cgroup;
 use super::folder::{Ending, Folder, Job, Pipes, Tug};
 use super::gang::Peers;
 use super::home::Home;
@@ -30,6 +35,8 @@ pub(super) struct Runs {
     pub table: Mutex<Table>,
     /// Of `table.news`.
     pub changed: Condvar,
+    /// When an opportunistic run is entered.
+    pub lent: Condvar,
 }
 
 #[derive(Debug, Default)]
@@ -38,6 +45,8 @@ pub(super) struct Table {
     pub runs: BTreeMap<u64, Run>,
     /// Those that may have something to report.
     pub news: BTreeSet<u64>,
+    /// The CPU time of those that have ended since the meter last looked.
+    pub departed: BTreeMap<u64, Duration>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -47,7 +56,12 @@ pub(super) struct Run {
     /// Where each stream starts in the task's log, and how much of it the server has.
     pub log_offsets: [u64; 2],
     pub sent: [u64; 2],
+    pub cgroup: Option<Cgroup>,
+    pub peak: Option<Usage>,
+    pub is_opportunistic: bool,
     pub is_stopping: bool,
+    /// By this agent. It is stopping too.
+    pub is_evicted: bool,
     pub ending: Option<Ending>,
     /// The last line of its stderr, for when no supervisor could write one.
     pub remark: Option<String>,
@@ -56,7 +70,8 @@ pub(super) struct Run {
 impl Runs {
     /// Takes over what an earlier agent left.
     pub fn adopt(home: Home) -> io::Result<Arc<Self>> {
-        let runs = Arc::new(Self { home, table: Mutex::default(), changed: Condvar::new() });
+        let (changed, lent) = Default::default();
+        let runs = Arc::new(Self { home, table: Mutex::default(), changed, lent });
         let mut gangs = BTreeMap::new();
         for placement in runs.home.runs()? {
             let folder = runs.home.run(placement);
@@ -73,6 +88,7 @@ impl Runs {
                 peers.or_insert_with(|| Arc::new(Peers::adopt(folder))).clone()
             });
             runs.enter(placement, &job, gang);
+            runs.resume(placement, &job);
             let runs = runs.clone();
             thread::Builder::new().spawn(move || runs.watch(placement, &job, bell, None))?;
         }
@@ -135,8 +151,13 @@ impl Runs {
 
     fn enter(&self, placement: u64, job: &Job, gang: Option<Arc<Peers>>) {
         let gang = gang.map(|peers| (job.task.app_id, peers));
-        let run = Run { gang, log_offsets: job.task.log_offsets, ..Run::default() };
+        let (log_offsets, cgroup) = (job.task.log_offsets, job.cgroup.clone());
+        let is_opportunistic = self.home.run(placement).is_on_loan(job);
+        let run = Run { gang, log_offsets, cgroup, is_opportunistic, ..Run::default() };
         self.table.lock().runs.insert(placement, run);
+        if is_opportunistic {
+            self.lent.notify_all();
+        }
     }
 
     fn watch(&self, placement: u64, job: &Job, bell: Option<File>, child: Option<Child>) {
@@ -149,7 +170,8 @@ impl Runs {
             }
         }
         let folder = self.home.run(placement);
-        if let Some(ending) = folder.ending() {
+        if let Some((ending, bill)) = folder.ending() {
+            bill.into_iter().for_each(|bill| self.settle(placement, bill));
             self.end(placement, ending, None);
             return drop(child.map(|mut child| child.wait()));
         }
@@ -179,7 +201,7 @@ impl Runs {
         self.end(placement, Ending::Exited(CANNOT_START), Some(remark));
     }
 
-    fn end(&self, placement: u64, ending: Ending, remark: Option<String>) {
+    pub fn end(&self, placement: u64, ending: Ending, remark: Option<String>) {
         self.note(placement, |run| (run.ending, run.remark) = (Some(ending), remark));
     }
 

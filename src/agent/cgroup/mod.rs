@@ -1,5 +1,7 @@
 //! Holds a task to the CPU and memory that it asked for, in a control group beneath the agent's own.
 
+mod counters;
+
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -30,7 +32,7 @@ pub(super) enum Cgroup {
 impl Cgroup {
     /// The group that tasks' groups go under, once it is known that they can.
     pub fn parent() -> io::Result<Self> {
-        let own = Self::find(Path::new(MOUNT), &fs::read_to_string("/proc/self/cgroup")?)?;
+        let own = Self::own()?;
         if let Self::V2(folder) = &own {
             delegate(folder)?;
         }
@@ -38,6 +40,11 @@ impl Cgroup {
         let created = trial.create(0, 0);
         trial.remove();
         created.map(|()| own)
+    }
+
+    /// It may be closed to this process.
+    pub fn own() -> io::Result<Self> {
+        Self::find(Path::new(MOUNT), &fs::read_to_string("/proc/self/cgroup")?)
     }
 
     fn find(mount: &Path, memberships: &str) -> io::Result<Self> {
@@ -87,17 +94,12 @@ impl Cgroup {
             Err(ErrorKind::NotFound | ErrorKind::InvalidInput) => Ok(()),
             _ => set,
         };
-        // In either version, one CPU weighs as much as a group that nobody has touched.
-        match self {
-            _ if millicores == 0 => {}
-            Self::V1 { cpu, .. } => {
-                set(cpu, "cpu.shares", millicores.saturating_mul(1024) / 1000)?;
-                if_it_can(set(cpu, "cpu.cfs_quota_us", quota))?;
-            }
-            Self::V2(folder) => {
-                set(folder, "cpu.weight", (millicores / 10).clamp(1, 10_000))?;
-                if_it_can(set(folder, "cpu.max", format!("{quota} {PERIOD_MICROS}")))?;
-            }
+        if millicores > 0 {
+            self.weigh(millicores)?;
+            if_it_can(match self {
+                Self::V1 { cpu, .. } => set(cpu, "cpu.cfs_quota_us", quota),
+                Self::V2(folder) => set(folder, "cpu.max", format!("{quota} {PERIOD_MICROS}")),
+            })?;
         }
         match self {
             _ if memory_bytes == 0 => Ok(()),
@@ -110,6 +112,19 @@ impl Cgroup {
                 if_it_can(set(folder, "memory.swap.max", 0))
             }
         }
+    }
+
+    /// In either version, one CPU weighs as much as a group that nobody has touched, and so does 0.
+    pub fn weigh(&self, millicores: i64) -> io::Result<()> {
+        let millicores = if millicores == 0 { 1000 } else { millicores };
+        match self {
+            Self::V1 { cpu, .. } => set(cpu, "cpu.shares", millicores.saturating_mul(1024) / 1000),
+            Self::V2(folder) => set(folder, "cpu.weight", (millicores / 10).clamp(1, 10_000)),
+        }
+    }
+
+    pub fn weigh_least(&self) -> io::Result<()> {
+        self.weigh(1)
     }
 
     /// Moves this process in. It must have one thread.
@@ -127,14 +142,6 @@ impl Cgroup {
             .filter_map(|id| id.parse().ok().filter(|&id| id > 0))
             .map(Pid::from_raw)
             .collect()
-    }
-
-    pub fn saw_oom_kill(&self) -> bool {
-        let events = match self {
-            Self::V1 { memory, .. } => read(memory, "memory.oom_control"),
-            Self::V2(folder) => read(folder, "memory.events"),
-        };
-        events.lines().filter_map(|line| line.strip_prefix("oom_kill ")).any(|count| count != "0")
     }
 
     pub fn remove(&self) {
@@ -210,9 +217,8 @@ mod tests {
         let group = Cgroup::V2(path.into());
         group.limit(2500, 1 << 30).unwrap();
         assert_eq!(files.map(|file| read(path, file)), ["250", "250000 100000", "1073741824"]);
-        for (events, killed) in [("oom 1\noom_kill 0\n", false), ("oom 1\noom_kill 2\n", true)] {
-            fs::write(path.join("memory.events"), events).unwrap();
-            assert_eq!(group.saw_oom_kill(), killed);
-        }
+        fs::write(path.join("cpu.weight"), "").unwrap();
+        group.weigh_least().unwrap();
+        assert_eq!(read(path, "cpu.weight"), "1");
     }
 }

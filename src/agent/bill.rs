@@ -1,0 +1,40 @@
+//! What the kernel has counted of a run by its end. Samples miss a short task, and a short spike.
+
+use std::time::Duration;
+
+use allotter_actors::model::Usage;
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+
+use super::cgroup::Cgroup;
+
+/// Over less time than this, any process seems to need a whole CPU.
+pub(super) const CPU_SPAN_MIN: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Bill {
+    pub cpu_time: Duration,
+    /// With the mean for the CPU.
+    pub peak: Usage,
+}
+
+impl Bill {
+    /// Of a supervisor's children, which have all been collected.
+    pub fn draw_up(lifetime: Duration, cgroup: Option<&Cgroup>) -> Option<Self> {
+        let children = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?;
+        let micros = (children.user_time() + children.system_time()).num_microseconds();
+        let cpu_time = Duration::from_micros(micros.try_into().ok()?);
+        let largest_process = i64::try_from(i128::from(children.max_rss()) << 10).ok()?;
+        // What the group still has is page cache, some of which may have come after the peak.
+        let memory = match cgroup.and_then(|one| one.memory_peak().zip(one.memory_charged())) {
+            Some((peak, left)) => (peak - left).max(largest_process.min(peak)),
+            None => largest_process,
+        };
+        let cpu = millicores(cpu_time, lifetime.max(CPU_SPAN_MIN));
+        Some(Self { cpu_time, peak: Usage { cpu, memory } })
+    }
+}
+
+pub(super) fn millicores(cpu_time: Duration, span: Duration) -> i64 {
+    (cpu_time.div_duration_f64(span) * 1000.0).round() as i64
+}

@@ -1,0 +1,144 @@
+//! Measures the node and each of its tasks.
+
+use std::cell::LazyCell;
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use allotter_actors::model::Usage;
+
+use super::bill::{CPU_SPAN_MIN, millicores};
+use super::cgroup::Cgroup;
+use super::levels::{Level, Levels};
+use super::procfs::{self, Processes};
+use super::protocol::{NodeSample, NodeTerms};
+use super::runs::Runs;
+
+/// Turns counters of CPU time into rates.
+#[derive(Debug)]
+pub(super) struct Meter {
+    read_at: Instant,
+    machine: Duration,
+    tasks: BTreeMap<u64, Duration>,
+    rates: Rates,
+}
+
+/// In millicores.
+#[derive(Debug, Default)]
+struct Rates {
+    machine: Option<Level>,
+    tasks: BTreeMap<u64, i64>,
+    ended: i64,
+}
+
+/// Scans the processes only if a cgroup does not have the answer, and then once.
+struct Reading<'a> {
+    runs: &'a Runs,
+    live: Vec<(u64, Option<Cgroup>)>,
+    processes: LazyCell<Processes>,
+}
+
+impl<'a> Reading<'a> {
+    fn of(runs: &'a Runs) -> Self {
+        let table = runs.table.lock();
+        let live = table.runs.iter().filter(|(_, run)| run.ending.is_none());
+        let live = live.map(|(&placement, run)| (placement, run.cgroup.clone())).collect();
+        Self { runs, live, processes: LazyCell::new(Processes::scan) }
+    }
+
+    fn each<T: Default>(
+        &self,
+        by_cgroup: fn(&Cgroup) -> Option<T>,
+        by_processes: fn(&Processes, u32) -> T,
+    ) -> BTreeMap<u64, T> {
+        let read = |placement, cgroup: Option<&Cgroup>| {
+            cgroup.and_then(by_cgroup).or_else(|| {
+                let supervisor = self.runs.home.run(placement).supervisor()?;
+                Some(by_processes(&self.processes, supervisor))
+            })
+        };
+        let live = self.live.iter();
+        live.map(|(key, cgroup)| (*key, read(*key, cgroup.as_ref()).unwrap_or_default())).collect()
+    }
+
+    fn cpu(&self) -> BTreeMap<u64, Duration> {
+        self.each(Cgroup::cpu_time, Processes::cpu_under)
+    }
+
+    fn memory(&self, terms: &NodeTerms) -> (Levels, BTreeMap<u64, i64>) {
+        // The tasks first, so that one that ends meanwhile is not taken for another process.
+        let tasks = self.each(Cgroup::memory_used, Processes::memory_under);
+        let own = Level { used: tasks.values().sum(), size: terms.capacity().memory };
+        (Levels::new(own, &surroundings(), terms.lines()), tasks)
+    }
+}
+
+/// The machine's memory comes first.
+fn surroundings() -> Vec<Level> {
+    let Some(machine) = procfs::machine_memory() else { return Vec::new() };
+    let limited = Cgroup::own().map(|own| own.limits_below(machine.size)).unwrap_or_default();
+    [machine].into_iter().chain(limited).collect()
+}
+
+/// Of the node, and of each task.
+pub(super) fn memory(runs: &Runs, terms: &NodeTerms) -> (Levels, BTreeMap<u64, i64>) {
+    Reading::of(runs).memory(terms)
+}
+
+/// Looks at no task, which settles it for a node that is its whole machine.
+pub(super) fn may_be_short(terms: &NodeTerms) -> bool {
+    let around = surroundings();
+    let of_tasks_at_most = around.iter().map(|level| level.used).min().unwrap_or(i64::MAX);
+    let own = Level { used: of_tasks_at_most, size: terms.capacity().memory };
+    Levels::new(own, &around, terms.lines()).excess() > 0
+}
+
+impl Meter {
+    /// What adopted tasks have used so far is not counted.
+    pub fn start(runs: &Runs) -> Self {
+        let (tasks, (machine, _)) = (Reading::of(runs).cpu(), procfs::machine_cpu());
+        Self { read_at: Instant::now(), machine, tasks, rates: Rates::default() }
+    }
+
+    /// Nothing until the CPU has been watched for long enough.
+    pub fn sample(&mut self, runs: &Runs, terms: &NodeTerms) -> Option<NodeSample> {
+        let reading = Reading::of(runs);
+        if self.read_at.elapsed() >= CPU_SPAN_MIN {
+            self.read_cpu(&reading);
+        }
+        let (Rates { machine, tasks: rates, ended }, capacity) =
+            (&self.rates, terms.capacity().cpu);
+        let of_machine = machine.as_ref()?.seen_by(capacity, terms.evict).used.min(capacity);
+        let (levels, memory) = reading.memory(terms);
+        let usage = |key, memory| Usage { cpu: rates.get(&key).copied().unwrap_or(0), memory };
+        let tasks: Vec<_> = memory.into_iter().map(|(key, used)| (key, usage(key, used))).collect();
+        tasks.iter().for_each(|&(placement, used)| runs.note_use(placement, used));
+
+        let of_tasks = rates.values().sum::<i64>() + ended;
+        let of_live: i64 = tasks.iter().map(|(_, used)| used.cpu).sum();
+        Some(NodeSample {
+            total: Usage { cpu: of_machine.max(of_tasks), memory: levels.total() }.into(),
+            tasks: tasks.into_iter().map(|(placement, used)| (placement, used.into())).collect(),
+            ended: Usage { cpu: of_tasks - of_live, memory: 0 }.into(),
+        })
+    }
+
+    fn read_cpu(&mut self, reading: &Reading) {
+        let (mut tasks, (machine, cpus)) = (reading.cpu(), procfs::machine_cpu());
+        let span = std::mem::replace(&mut self.read_at, Instant::now()).elapsed();
+        let before = |placement| self.tasks.get(&placement).copied().unwrap_or_default();
+        let rate =
+            |now: Duration, then| millicores(now.saturating_sub(then), span).min(cpus * 1000);
+
+        let departed = std::mem::take(&mut reading.runs.table.lock().departed);
+        tasks.retain(|placement, _| !departed.contains_key(placement));
+        // A scan misses a process that its parent collects meanwhile.
+        tasks.iter_mut().for_each(|(&placement, time)| *time = before(placement).max(*time));
+        let ended = departed.iter().map(|(&key, time)| time.saturating_sub(before(key))).sum();
+        self.rates = Rates {
+            machine: Some(Level { used: rate(machine, self.machine), size: cpus * 1000 }),
+            tasks: tasks.iter().map(|(&key, &time)| (key, rate(time, before(key)))).collect(),
+            ended: rate(ended, Duration::ZERO),
+        };
+        (self.machine, self.tasks) = (machine, tasks);
+    }
+}

@@ -1,0 +1,101 @@
+//! Makes an opportunistic task the last to get the CPU and the first to be killed, and undoes that.
+//!
+//! Failures are passed over: a process may have gone, and without privileges the kernel lets nobody
+//! lower a nice value or touch a program that has changed its account.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::process::{Pid, getpriority_process, setpriority_process};
+
+use super::folder::{Folder, Job};
+use super::tree;
+
+const NICEST: i32 = 19;
+const FIRST_TO_BE_KILLED: &str = "1000";
+
+/// A child that is forked during one pass is found by the next.
+const PASSES_MAX: usize = 8;
+
+/// The kernel takes one change of a session's weight in this time from all unprivileged processes.
+const SESSION_PAUSE: Duration = Duration::from_millis(100);
+
+/// For the launcher, whose values the task inherits.
+pub(super) fn lower_this_process(folder: &Folder, job: &Job) {
+    if !folder.is_on_loan(job) {
+        return;
+    }
+    let usual = Usual::of_this_process();
+    let _ = fs::write("/proc/self/oom_score_adj", FIRST_TO_BE_KILLED);
+    if job.cgroup.is_none() {
+        let _ = setpriority_process(None, NICEST);
+    }
+    // The supervisor may have looked before there was anything to undo.
+    if !folder.is_on_loan(job) {
+        usual.restore(std::process::id() as i32);
+    }
+}
+
+/// For the supervisor: the weight of the task as a whole. Without a cgroup that is its session's,
+/// since the kernel may share the CPU among sessions before it looks at nice values.
+pub(super) fn weigh_task(job: &Job, is_lowest: bool) {
+    match &job.cgroup {
+        Some(cgroup) if is_lowest => drop(cgroup.weigh_least()),
+        Some(cgroup) => drop(cgroup.weigh(job.task.millicores)),
+        None => weigh_session(if is_lowest { NICEST } else { 0 }),
+    }
+}
+
+/// For the supervisor, whose own values the task would have inherited.
+pub(super) fn promote(job: &Job) {
+    weigh_task(job, false);
+    let usual = Usual::of_this_process();
+    for _ in 0..PASSES_MAX {
+        if tree::members().into_iter().filter(|id| usual.restore(id.as_raw())).count() == 0 {
+            break;
+        }
+    }
+}
+
+fn weigh_session(nice: i32) {
+    static WANTED: Mutex<i32> = Mutex::new(0);
+    let is_too_soon = || {
+        let wanted = WANTED.lock();
+        let written = fs::write("/proc/self/autogroup", wanted.to_string());
+        written.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    };
+    *WANTED.lock() = nice;
+    if is_too_soon() {
+        let _ = std::thread::Builder::new().spawn(move || {
+            while is_too_soon() {
+                std::thread::sleep(SESSION_PAUSE);
+            }
+        });
+    }
+}
+
+struct Usual {
+    nice: i32,
+    oom_score: String,
+}
+
+impl Usual {
+    fn of_this_process() -> Self {
+        let oom_score = fs::read_to_string("/proc/self/oom_score_adj").unwrap_or_default();
+        Self { nice: getpriority_process(None).unwrap_or(0), oom_score }
+    }
+
+    /// Leaves other values than ours, which the task chose. Says whether the score was ours.
+    fn restore(&self, process: i32) -> bool {
+        let threads = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
+        let ids = threads.filter_map(|one| Pid::from_raw(one.file_name().to_str()?.parse().ok()?));
+        for thread in ids.filter(|&id| getpriority_process(Some(id)) == Ok(NICEST)) {
+            let _ = setpriority_process(Some(thread), self.nice);
+        }
+        let score = format!("/proc/{process}/oom_score_adj");
+        fs::read_to_string(&score).is_ok_and(|text| text.trim() == FIRST_TO_BE_KILLED)
+            && fs::write(score, &self.oom_score).is_ok()
+    }
+}
