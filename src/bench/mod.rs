@@ -3,10 +3,12 @@
 mod http;
 mod in_process;
 mod locality;
+mod overcommit;
 mod packing;
 mod plain_loop;
 mod play;
 mod preempt;
+mod reports;
 mod target;
 mod usage;
 mod workload;
@@ -23,8 +25,10 @@ pub use self::http::durable::{
 };
 use self::in_process::InProcess;
 pub use self::locality::{Class, LocalityFigures, Replay, replay_locality};
+pub use self::overcommit::{Lending, OvercommitFigures, replay_overcommit};
 pub use self::packing::{Packing, PackingFigures, PolicyFigures};
 pub use self::preempt::{Reclaim, ReclaimFigures};
+pub use self::reports::{ReportFigures, Reporting};
 use self::target::Target;
 pub use self::workload::{Course, Plan, Restriction, Trial, Workload};
 

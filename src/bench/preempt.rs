@@ -97,7 +97,7 @@ fn owed_queue() -> QueuePath {
     QueuePath::new("root.owed")
 }
 
-fn app(name: &str, queue: QueuePath, tasks: TaskGroup) -> AppRequest {
+pub(super) fn app(name: &str, queue: QueuePath, tasks: TaskGroup) -> AppRequest {
     let owner = Arc::new(Identity { user: "bench".into(), groups: Vec::new() });
     AppRequest { queue: Some(queue), ..AppRequest::new(name.into(), owner, vec![tasks]) }
 }

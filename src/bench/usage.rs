@@ -14,6 +14,13 @@ pub(super) fn cpu(process: u32) -> Result<Duration> {
     Ok(Duration::from_millis(found.accumulated_cpu_time()))
 }
 
+/// Of this process without the calling thread, or with it where the system does not tell them apart.
+pub(super) fn cpu_of_others() -> Result<Duration> {
+    let figures = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
+    let own = figures.split(' ').next().and_then(|nanoseconds| nanoseconds.parse().ok());
+    Ok(cpu(std::process::id())?.saturating_sub(Duration::from_nanos(own.unwrap_or(0))))
+}
+
 /// Only Linux tells. `getrusage` would count the program that this one replaced, such as cargo.
 pub(super) fn peak_rss_bytes(process: u32) -> Option<u64> {
     let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;

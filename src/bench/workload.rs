@@ -12,7 +12,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::Serialize;
 
-use super::Reclaim;
+use super::{Reclaim, Reporting};
 
 const GIB: i64 = 1 << 30;
 
@@ -55,6 +55,10 @@ pub enum Workload {
     Locality,
     /// The share of the GPUs in --nodes that each node policy gives to the pods in --trace
     Packing,
+    /// The machines in --trace fill a cluster, and a batch backlog borrows what they leave idle
+    Overcommit,
+    /// 10,000 full nodes report their use every 5 s while an opportunistic backlog waits
+    Reports,
     /// A gang of 1,000 tasks evicts its way onto a full cluster of 4,000 nodes
     Preempt,
     /// 1,000 apps sent one by one to an idle server, each timed until its placement is on disk
@@ -73,8 +77,10 @@ pub enum Trial {
     Latency(Plan),
     Restart(Plan),
     Commands(u32),
+    Reporting(Reporting),
     Locality,
     Packing,
+    Overcommit,
 }
 
 /// Task `i` belongs to app `i % apps`, and app `j` to queue `j % queues`.
@@ -137,6 +143,13 @@ impl Workload {
             Self::Commands => return Trial::Commands(1_000),
             Self::Locality => return Trial::Locality,
             Self::Packing => return Trial::Packing,
+            Self::Overcommit => return Trial::Overcommit,
+            Self::Reports => {
+                return Trial::Reporting(Reporting {
+                    nodes: 10_000,
+                    period: Duration::from_secs(5),
+                });
+            }
             Self::Preempt => {
                 return Trial::Preempting(Reclaim {
                     nodes: 4_000,

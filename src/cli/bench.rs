@@ -11,11 +11,13 @@ use serde::Serialize;
 use super::Format;
 use super::console::{notice, print, print_json};
 use crate::bench::{
-    self, Class, Figures, LatencyFigures, LocalityFigures, Over, Packing, PackingFigures,
-    PolicyFigures, ReclaimFigures, RestartFigures, Times, Trial, Workload,
+    self, Class, Figures, LatencyFigures, Lending, LocalityFigures, Over, OvercommitFigures,
+    Packing, PackingFigures, PolicyFigures, ReclaimFigures, ReportFigures, RestartFigures, Times,
+    Trial, Workload,
 };
 use crate::spec::THREADS_MAX;
 use crate::spec::table::table;
+use crate::spec::wording::span;
 
 const REMOTE_COST_MAX: f64 = 100.0;
 
@@ -30,9 +32,10 @@ pub struct Args {
     #[arg(value_parser = RangedU64ValueParser::<usize>::from(1..=THREADS_MAX as u64))]
     threads: usize,
     /// For `locality`: a workload of SWIM's, such as FB-2009_samples_24_times_1hr_0.tsv. For
-    /// `packing`: a list of pods from Alibaba's GPU trace
-    #[arg(long, value_name = "FILE")]
-    #[arg(required_if_eq_any([("workload", "locality"), ("workload", "packing")]))]
+    /// `packing`: a list of pods from Alibaba's GPU trace. For `overcommit`: a folder of machines
+    /// from Bitbrains' trace
+    #[arg(long, value_name = "PATH")]
+    #[arg(required_if_eq_any([("workload", "locality"), ("workload", "packing"), ("workload", "overcommit")]))]
     #[arg(conflicts_with_all = ["over", "threads"])]
     trace: Option<PathBuf>,
     /// For `packing`: the trace's list of nodes
@@ -46,6 +49,11 @@ pub struct Args {
     /// For `locality`: how many times as long a task runs on a node that lacks its input
     #[arg(long, value_name = "FACTOR", default_value_t = 1.0, requires = "trace", value_parser = parse_cost)]
     remote_cost: f64,
+    /// For `overcommit`: the memory that a batch task of one cpu asks for
+    #[arg(long, value_name = "GIB", default_value_t = 2, requires = "trace")]
+    #[arg(conflicts_with_all = ["nodes", "node_cpus", "remote_cost"])]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..))]
+    task_memory: u16,
     /// How to print the result
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
@@ -86,6 +94,11 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
                 describe_locality,
             )
         }
+        (Trial::Overcommit, _) => {
+            let trace = args.trace.as_deref().expect("clap requires a trace");
+            let figures = bench::replay_overcommit(trace, i64::from(args.task_memory) << 30)?;
+            args.report(figures, describe_overcommit)
+        }
         _ if args.trace.is_some() => {
             Err(miette!(help = "leave --trace out", "this workload reads no trace"))
         }
@@ -109,7 +122,10 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         (Trial::Preempting(reclaim), Over::Memory) => {
             args.report(reclaim.measure(args.threads)?, describe_reclaim)
         }
-        (Trial::Preempting(_), Over::Http) => {
+        (Trial::Reporting(reporting), Over::Memory) => {
+            args.report(reporting.measure(args.threads)?, describe_reports)
+        }
+        (Trial::Preempting(_) | Trial::Reporting(_), Over::Http) => {
             Err(miette!(help = "leave --over out", "this workload times the scheduler alone"))
         }
     }
@@ -157,6 +173,42 @@ fn describe_packing(figures: &PackingFigures) -> String {
     let rows = table(header, figures.policies.iter().map(cells));
     let PackingFigures { nodes, runs, .. } = figures;
     format!("GPUs allocated at 100% demand, over {runs} runs on {nodes} nodes\n{rows}")
+}
+
+fn describe_overcommit(figures: &OvercommitFigures) -> String {
+    let OvercommitFigures { machines, nodes, seconds, without, defaults, last_sample, .. } =
+        figures;
+    let cells = |(name, one): (&str, &Lending)| {
+        let [cpu, memory, lost] = [one.cpu_use, one.memory_use, one.time_lost]
+            .map(|share| format!("{:.2}%", share * 1e2));
+        let [loans, evicted, guaranteed, overruns] =
+            [one.loans, one.opportunistic_evicted, one.guaranteed_evicted, one.memory_overruns]
+                .map(|count| count.to_string());
+        [name.into(), cpu, memory, loans, evicted, lost, guaranteed, overruns]
+    };
+    let header = [
+        "OVERCOMMIT",
+        "CPU USE",
+        "MEMORY USE",
+        "LOANS",
+        "EVICTED",
+        "TIME LOST",
+        "GUARANTEED EVICTED",
+        "MEMORY OVERRUNS",
+    ];
+    let rows = [("none", without), ("defaults", defaults), ("last sample", last_sample)];
+    let (rows, length) = (table(header, rows.into_iter().map(cells)), span(figures.trace_seconds));
+    format!("{length} of {machines} machines on {nodes} nodes, replayed in {seconds:.1} s\n{rows}")
+}
+
+fn describe_reports(figures: &ReportFigures) -> String {
+    let ReportFigures { nodes, running, opportunistic, reports, placed, seconds, cores } = figures;
+    [
+        format!("running      {running} tasks on {nodes} nodes, {opportunistic} opportunistic"),
+        format!("reports      {reports} in {seconds:.1} s, which placed {placed} tasks"),
+        format!("scheduler    {:.1}% of a core", cores * 1e2),
+    ]
+    .join("\n")
 }
 
 fn describe_reclaim(figures: &ReclaimFigures) -> String {

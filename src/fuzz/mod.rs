@@ -16,7 +16,7 @@ use rand_chacha::ChaCha8Rng;
 use tempfile::NamedTempFile;
 
 use crate::simulate::read_scenario;
-use crate::simulate::trace::{self, Replay, alibaba, swim};
+use crate::simulate::trace::{self, Replay, alibaba, bitbrains, swim};
 use crate::spec::{Amounts, Catalog, Document, Settings, Submission, differences};
 
 const CASES_DEFAULT: u64 = 500;
@@ -176,4 +176,13 @@ fn swim_workloads() {
         drop(swim::Jobs::read(path, 4)?.plan(allotter_actors::policy::delay::DEFAULT.clone(), 2.0));
         Ok(())
     });
+}
+
+#[test]
+fn bitbrains_machines() {
+    let machine = "Timestamp [ms];\tCPU cores;\tCPU capacity provisioned [MHZ];\tCPU usage [MHZ];\t\
+        Memory capacity provisioned [KB];\tMemory usage [KB];\tDisk read throughput [KB/s]\n\
+        1375308176;\t2;\t5851.9;\t747.1;\t1.6E7;\t1308620.0;\t0.0\n\
+        1375308476;\t0;\t0.0;\t0.0;\t0.0;\t0.0;\t11.5\n";
+    fuzz(&[machine], |path| bitbrains::Trace::read(path).map(drop));
 }

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    Allocation, App, AppOutcome, Cause, Decision, DecisionKind, Event, Locality, Outcome, Seq,
-    TaskEnd, TaskId, Time,
+    self, Allocation, App, AppOutcome, Cause, Decision, DecisionKind, Event, Locality, Measurement,
+    Outcome, Seq, TaskEnd, TaskId, Time,
 };
 
-use super::plan::{Arrival, Script};
+use super::plan::{Arrival, Script, Uses};
 use super::spread::Samples;
 use super::usage::Usage;
 
@@ -23,6 +23,8 @@ type TaskKey = (usize, TaskId);
 #[derive(Debug)]
 pub struct SimulatedApp {
     script: Rc<Script>,
+    /// Replaces what the script says of each task.
+    uses: Option<Uses>,
     /// Known once the scheduler has settled.
     pub accepted: Option<Arc<App>>,
     /// The tasks that have started at least once.
@@ -68,10 +70,13 @@ struct Run {
     started_at: Time,
     ends_at: Time,
     stopping: bool,
+    /// Its end has been reported, and its release is yet to come.
+    over: bool,
 }
 
 impl Run {
-    fn end(&self) -> TaskEnd {
+    fn end(&mut self) -> TaskEnd {
+        self.over = true;
         TaskEnd {
             app: self.allocation.app.name().clone(),
             task: self.allocation.task,
@@ -97,6 +102,9 @@ pub struct Cluster {
     /// Each task's wait for its first start.
     pub waits: Samples,
     pub placements: u64,
+    /// The placements that were opportunistic.
+    pub loans: u64,
+    pub promotions: u64,
     pub localities: BTreeMap<Locality, u64>,
     pub evictions: u64,
     pub usage: Usage,
@@ -108,6 +116,7 @@ impl Cluster {
         self.positions.insert(arrival.name, self.apps.len());
         self.apps.push(SimulatedApp {
             script: arrival.script,
+            uses: None,
             accepted: None,
             started: 0,
             requeued: 0,
@@ -140,10 +149,38 @@ impl Cluster {
     }
 
     /// The ends of the app's running tasks that take no time to stop.
-    pub fn prompt_ends(&self, name: &str) -> Vec<TaskEnd> {
+    pub fn prompt_ends(&mut self, name: &str) -> Vec<TaskEnd> {
         let prompt =
             |&(app, task): &TaskKey| self.apps[app].script.timing(task).stop_time.is_zero();
-        self.runs_of(name).filter(|(key, _)| prompt(key)).map(|(_, run)| run.end()).collect()
+        let keys: Vec<_> = self.runs_of(name).map(|(&key, _)| key).filter(prompt).collect();
+        keys.iter().filter_map(|key| self.running.get_mut(key).map(Run::end)).collect()
+    }
+
+    /// An app that was rejected has no task to use anything.
+    pub fn set_use(&mut self, name: &str, uses: Uses) {
+        if let Some(&position) = self.positions.get(name) {
+            self.apps[position].uses = Some(uses);
+        }
+    }
+
+    /// One for each node, on which nothing runs but its tasks.
+    pub fn measurements(&self) -> Vec<Measurement> {
+        let idle = |node: &Arc<str>| Measurement {
+            node: node.clone(),
+            total: model::Usage::default(),
+            tasks: Vec::new(),
+        };
+        let mut all: Vec<_> = self.usage.nodes().map(idle).collect();
+        for (&(app, task), run) in self.running.iter().filter(|(_, run)| !run.over) {
+            let (app, Allocation { node, shape, .. }) = (&self.apps[app], &*run.allocation);
+            let uses = app.uses.unwrap_or_else(|| app.script.timing(task).uses);
+            let used = uses.or(model::Usage::of(shape.demand.resources()));
+            if let Ok(position) = all.binary_search_by(|one| one.node.cmp(&node.name)) {
+                all[position].total = all[position].total.plus(used);
+                all[position].tasks.push((run.placement, used));
+            }
+        }
+        all
     }
 
     pub fn next_end(&self) -> Option<Time> {
@@ -153,7 +190,7 @@ impl Cluster {
     /// The tasks that have ended by `now`, each given once.
     pub fn take_ends(&mut self, now: Time) -> Vec<TaskEnd> {
         let due = self.ends.extract_if(..=(now, Seq(u64::MAX)), |_, _| true);
-        due.map(|(_, key)| self.running[&key].end()).collect()
+        due.filter_map(|(_, key)| self.running.get_mut(&key).map(Run::end)).collect()
     }
 
     pub fn apply(&mut self, event: &Event) {
@@ -173,7 +210,7 @@ impl Cluster {
     fn decide(&mut self, decision: &Decision) {
         match &decision.kind {
             DecisionKind::Placed(allocation) => self.start(allocation, decision),
-            DecisionKind::Promoted(_) => {}
+            DecisionKind::Promoted(allocation) => self.promote(allocation),
             DecisionKind::Stopping { allocation, cause, .. } => {
                 self.stop(self.key(allocation), *cause, decision.at)
             }
@@ -204,10 +241,29 @@ impl Cluster {
         if let Some(locality) = allocation.locality {
             *self.localities.entry(locality).or_default() += 1;
         }
-        self.usage.take(allocation.shape.demand.resources());
+        if allocation.is_opportunistic() {
+            self.loans += 1;
+        } else {
+            self.usage.take(allocation.shape.demand.resources());
+        }
         let (allocation, placement) = (allocation.clone(), decision.seq);
-        let run = Run { allocation, placement, started_at: decision.at, ends_at, stopping: false };
+        let run = Run {
+            allocation,
+            placement,
+            started_at: decision.at,
+            ends_at,
+            stopping: false,
+            over: false,
+        };
         self.remember(key, run);
+    }
+
+    fn promote(&mut self, allocation: &Arc<Allocation>) {
+        let key = self.key(allocation);
+        self.running.get_mut(&key).expect("it is promoted in place").allocation =
+            allocation.clone();
+        self.promotions += 1;
+        self.usage.take(allocation.shape.demand.resources());
     }
 
     /// A task that is told again goes on stopping as it was.
@@ -223,7 +279,9 @@ impl Cluster {
     fn release(&mut self, allocation: &Allocation, cause: Cause, now: Time) {
         let key = self.key(allocation);
         let ran = self.forget(key).map(|run| now.since(run.started_at)).unwrap_or_default();
-        self.usage.release(allocation.shape.demand.resources());
+        if !allocation.is_opportunistic() {
+            self.usage.release(allocation.shape.demand.resources());
+        }
         let (app, evicted) = (&mut self.apps[key.0], u64::from(cause == Cause::Evicted));
         self.evictions += evicted;
         app.evictions += evicted;

@@ -30,6 +30,7 @@ pub struct Claim {
 #[derive(Debug)]
 pub enum Test {
     Running(u64),
+    Opportunistic(u64),
     Nodes(Names),
     Granted(String, i64),
     Evictions(u64),
@@ -57,6 +58,10 @@ impl Claim {
         let mut apps = None;
         let message = match &self.test {
             Test::Running(wanted) => differ(*wanted, tasks.count() as u64, "running")?,
+            Test::Opportunistic(wanted) => {
+                let found = tasks.filter(|task| task.is_opportunistic()).count();
+                differ(*wanted, found as u64, "opportunistic")?
+            }
             Test::Evictions(wanted) => differ(*wanted, cluster.evictions, "evicted")?,
             Test::Nodes(wanted) => {
                 differ_in_names(wanted, &tasks.map(|task| task.node.name.clone()).collect())?

@@ -6,6 +6,7 @@ mod disk;
 mod expect;
 mod plan;
 mod report;
+mod reports;
 mod run;
 mod scenario;
 mod spread;

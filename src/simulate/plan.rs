@@ -4,7 +4,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{AppRequest, Command, Identity, Locality, NodeRequest, TaskId, Time};
+use allotter_actors::model::{
+    AppRequest, Command, Identity, Locality, NodeRequest, TaskId, Time, Usage,
+};
 
 use super::expect::Expectation;
 use crate::spec::{Amounts, AppSpec, Catalog, FieldError, NodeSpec, Settings, Within, names};
@@ -27,6 +29,14 @@ impl Plan {
     pub fn steps(&self) -> usize {
         self.steps.len()
     }
+
+    /// Whether any task may be opportunistic, so that the nodes' use matters.
+    pub(super) fn lends(&self) -> bool {
+        self.steps.iter().any(|step| match &step.action {
+            Action::Submit(app) | Action::Offer(app) => app.script.is_opportunistic(),
+            _ => false,
+        })
+    }
 }
 
 #[derive(Debug)]
@@ -46,6 +56,8 @@ pub(super) enum Action {
     /// A submission that is placed before the next step, or dropped.
     Offer(Arrival),
     Cancel(Arc<str>),
+    /// What each of an app's tasks uses from now on.
+    Use(Arc<str>, Uses),
     /// The text of a whole configuration.
     Reload(String),
     /// A crash and a recovery, once the instant has settled.
@@ -96,7 +108,7 @@ pub(super) enum Ask {
     Exact(AppRequest),
 }
 
-/// The scheduler is never told of it.
+/// How a task behaves. The scheduler is not told in advance.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Timing {
     /// From each start. For ever if `None`.
@@ -105,6 +117,29 @@ pub(super) struct Timing {
     pub stop_time: Duration,
     /// How much longer it runs on a node that it does not prefer.
     pub remote_extra: Duration,
+    pub uses: Uses,
+}
+
+/// What a task is measured to use. Where it has `None`, that is its request.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Uses {
+    pub cpu: Option<i64>,
+    pub memory: Option<i64>,
+}
+
+impl Uses {
+    pub fn or(self, request: Usage) -> Usage {
+        Usage {
+            cpu: self.cpu.unwrap_or(request.cpu),
+            memory: self.memory.unwrap_or(request.memory),
+        }
+    }
+}
+
+impl From<Usage> for Uses {
+    fn from(Usage { cpu, memory }: Usage) -> Self {
+        Self { cpu: Some(cpu), memory: Some(memory) }
+    }
 }
 
 impl Timing {
@@ -140,6 +175,13 @@ impl Script {
             Some(*end)
         });
         Rc::new(Self { timings: ends.zip(timings).collect(), ask })
+    }
+
+    fn is_opportunistic(&self) -> bool {
+        match &self.ask {
+            Ask::Written(spec, _) => spec.tasks.iter().any(|group| group.opportunistic),
+            Ask::Exact(request) => request.groups.iter().any(|group| group.opportunistic),
+        }
     }
 
     pub fn tasks(&self) -> u64 {

@@ -109,6 +109,11 @@ fn write_totals(out: &mut impl Write, summary: &Summary) -> io::Result<()> {
         tasks.running,
         tasks.waiting
     )?;
+    if summary.loans > 0 {
+        let (loans, lent) = (counted(summary.loans, "loan"), tasks.opportunistic);
+        let promotions = counted(summary.promotions, "promotion");
+        writeln!(out, "Overcommit  {loans}, {promotions}; {lent} opportunistic at the end")?;
+    }
     write_locality(out, &summary.locality)?;
     write_spread(out, "Task waits", summary.waits, span)?;
     write_spread(out, "App waits", summary.app_waits, span)?;

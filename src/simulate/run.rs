@@ -5,12 +5,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::Engine;
-use allotter_actors::model::{Command, Config, Decision, Event, ManagedTasks, Receipt, Time};
+use allotter_actors::model::{
+    Command, Config, Decision, DecisionKind, Event, ManagedTasks, Receipt, Time,
+};
 
 use super::cluster::Cluster;
 use super::disk::Disk;
 use super::expect::{Expectation, Miss};
 use super::plan::{Action, Arrival, Plan};
+use super::reports::Reports;
 use super::summary::{AppReason, Reload, Summary};
 use crate::spec::{Catalog, Document, FieldError, Settings, Within, differences, wording};
 
@@ -40,10 +43,11 @@ pub struct Outcome {
 /// `stepped` is called after each of the plan's steps.
 pub fn run(plan: Plan, log: Log, mut stepped: impl FnMut()) -> Result<Outcome, FieldError> {
     let restarts = plan.steps.iter().any(|step| matches!(step.action, Action::Restart));
+    let reports = plan.lends().then(|| Reports::new(&plan.settings.scheduler));
     let mut steps = plan.steps.into_iter().peekable();
     let mut expectations = plan.expectations.iter().peekable();
     let last = plan.expectations.last().map_or(Time::NEVER, |expectation| expectation.at);
-    let mut simulation = Simulation::new(plan.settings, log, restarts.then(Disk::default));
+    let mut simulation = Simulation::new(plan.settings, log, restarts.then(Disk::default), reports);
     simulation.change(Command::AddNodes(plan.nodes)).within("nodes")?;
     loop {
         let planned = [steps.peek().map(|step| step.at), expectations.peek().map(|next| next.at)];
@@ -54,6 +58,7 @@ pub fn run(plan: Plan, log: Log, mut stepped: impl FnMut()) -> Result<Outcome, F
             simulation.act(step.action)?;
             stepped();
         }
+        simulation.report_use();
         simulation.settle();
         simulation.restart_if_due()?;
         while let Some(expectation) = expectations.next_if(|next| next.at == now) {
@@ -75,6 +80,8 @@ struct Simulation {
     /// Kept only if the plan has a restart.
     disk: Option<Disk>,
     restart_due: bool,
+    /// Made only if a task may be opportunistic.
+    reports: Option<Reports>,
     /// Those in force.
     settings: Settings,
     cluster: Cluster,
@@ -90,11 +97,12 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn new(settings: Settings, log: Log, disk: Option<Disk>) -> Self {
+    fn new(settings: Settings, log: Log, disk: Option<Disk>, reports: Option<Reports>) -> Self {
         Self {
             engine: Engine::new(on_one_arbiter(&settings)),
             disk,
             restart_due: false,
+            reports,
             settings,
             cluster: Cluster::default(),
             now: Time::ZERO,
@@ -111,9 +119,23 @@ impl Simulation {
     /// `None` when nothing more can happen.
     fn next_instant(&self, planned: Option<Time>) -> Option<Time> {
         let outside = planned.into_iter().chain(self.cluster.next_end()).min();
-        let alarm =
-            self.engine.next_alarm().filter(|_| outside.is_some() || !self.engine.is_idle());
-        outside.into_iter().chain(alarm).min()
+        let report = |other| self.reports.as_ref().and_then(|reports| reports.next(other));
+        let goes_on = outside.is_some() || !self.engine.is_idle() || report(None).is_some();
+        let other = outside.into_iter().chain(self.engine.next_alarm().filter(|_| goes_on)).min();
+        other.into_iter().chain(report(other)).min()
+    }
+
+    fn tell_reports(&mut self, note: fn(&mut Reports, Time)) {
+        self.reports.iter_mut().for_each(|reports| note(reports, self.now));
+    }
+
+    fn report_use(&mut self) {
+        if self.reports.as_mut().is_some_and(|reports| reports.take_due(self.now)) {
+            for measurement in self.cluster.measurements() {
+                // It is refused if the node was removed at this instant.
+                let _ = self.engine.execute(Command::Measure(vec![measurement]));
+            }
+        }
     }
 
     /// Call it before the cluster changes.
@@ -149,8 +171,12 @@ impl Simulation {
                 disk.commit(&events, &self.settings.catalog);
             }
             for event in events {
-                if matches!(event, Event::Decision(_)) {
+                if let Event::Decision(Decision { kind, .. }) = &event {
                     self.note_activity();
+                    self.tell_reports(match kind {
+                        DecisionKind::Placed(_) => Reports::note_start,
+                        _ => Reports::note_change,
+                    });
                 }
                 self.cluster.apply(&event);
                 if let (Event::Decision(decision), Log::Keep) = (event, self.log) {
@@ -165,6 +191,7 @@ impl Simulation {
 
     fn act(&mut self, action: Action) -> Result<(), FieldError> {
         self.note_activity();
+        self.tell_reports(Reports::note_change);
         match action {
             Action::Change { change, path } => {
                 let command = change.command(&self.settings.catalog);
@@ -174,7 +201,14 @@ impl Simulation {
             Action::Submit(arrival) => self.submit(arrival),
             Action::Offer(arrival) => self.offer(arrival),
             Action::Cancel(app) => self.cancel(app),
-            Action::Restart => self.restart_due = true,
+            Action::Use(app, uses) => {
+                self.cluster.set_use(&app, uses);
+                self.tell_reports(Reports::note_new_use);
+            }
+            Action::Restart => {
+                self.restart_due = true;
+                self.tell_reports(Reports::note_start);
+            }
         }
         Ok(())
     }
@@ -210,6 +244,7 @@ impl Simulation {
         match taken {
             Ok(new) => {
                 reload.differences = differences(&self.settings, &new);
+                self.reports.iter_mut().for_each(|all| all.configure(&new.scheduler, self.now));
                 self.settings = new;
             }
             Err(reason) => reload.refused = Some(reason),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use allotter_actors::model::{App, AppOutcome, QueuePath, ResourceId, Resources, Time};
+use allotter_actors::model::{Allocation, App, AppOutcome, QueuePath, ResourceId, Resources, Time};
 use serde::{Serialize, Serializer};
 
 use super::cluster::{Cluster, SimulatedApp};
@@ -21,6 +21,9 @@ pub struct Summary {
     pub tasks: TaskCounts,
     /// A task that runs again counts again.
     pub placements: u64,
+    /// The placements that were opportunistic.
+    pub loans: u64,
+    pub promotions: u64,
     /// Those of tasks with a preference, best first.
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_map")]
     pub locality: Vec<(String, u64)>,
@@ -69,6 +72,8 @@ pub struct TaskCounts {
     /// Those that started at least once.
     pub placed: u64,
     pub running: u64,
+    /// Of those that run.
+    pub opportunistic: u64,
     pub waiting: u64,
 }
 
@@ -132,8 +137,8 @@ pub struct ExpectationCounts {
 impl Summary {
     /// What only the scheduler and the judge know is left empty.
     pub(super) fn new(cluster: &Cluster, catalog: &Catalog, end: Time, listed_max: usize) -> Self {
-        let mut tasks =
-            TaskCounts { running: cluster.running().count() as u64, ..TaskCounts::default() };
+        let mut tasks = TaskCounts::default();
+        cluster.running().for_each(|task| tasks.add_running(task));
         kept(cluster).for_each(|app| tasks.add(app));
         let rejection = |(app, reason): &(Arc<str>, String)| AppReason {
             app: app.clone(),
@@ -141,10 +146,12 @@ impl Summary {
         };
         Self {
             seconds: end.as_secs_f64(),
-            nodes: cluster.usage.nodes(),
+            nodes: cluster.usage.nodes().len(),
             apps: AppCounts::new(cluster),
             tasks,
             placements: cluster.placements,
+            loans: cluster.loans,
+            promotions: cluster.promotions,
             locality: cluster
                 .localities
                 .iter()
@@ -190,6 +197,11 @@ impl AppCounts {
 }
 
 impl TaskCounts {
+    fn add_running(&mut self, task: &Allocation) {
+        self.running += 1;
+        self.opportunistic += u64::from(task.is_opportunistic());
+    }
+
     fn add(&mut self, app: &SimulatedApp) {
         self.submitted += app.tasks();
         self.placed += app.started;
@@ -227,8 +239,10 @@ fn queue_rows(cluster: &Cluster, catalog: &Catalog) -> Vec<QueueRow> {
     }
     for task in cluster.running() {
         let row = rows.entry(key(&task.app)).or_default();
-        row.tasks.running += 1;
-        row.resources = row.resources.saturating_add(task.shape.demand.resources());
+        row.tasks.add_running(task);
+        if !task.is_opportunistic() {
+            row.resources = row.resources.saturating_add(task.shape.demand.resources());
+        }
     }
     let complete = |((partition, queue), row): ((&Arc<str>, &QueuePath), QueueRow)| {
         let resources = row.resources.with(ResourceId::SLOTS, 0);

@@ -1,6 +1,6 @@
-//! How much of each resource the nodes have and the tasks hold, over time.
+//! How much of each resource the nodes have and the guaranteed tasks hold, over time.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +8,7 @@ use allotter_actors::model::{RESOURCES_MAX, ResourceId, Resources};
 
 #[derive(Debug, Default)]
 pub struct Usage {
-    nodes: HashMap<Arc<str>, Resources>,
+    nodes: BTreeMap<Arc<str>, Resources>,
     gauges: [Gauge; RESOURCES_MAX],
 }
 
@@ -44,8 +44,9 @@ impl Gauge {
 }
 
 impl Usage {
-    pub fn nodes(&self) -> usize {
-        self.nodes.len()
+    /// In the order of their names.
+    pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Arc<str>> {
+        self.nodes.keys()
     }
 
     pub fn gauge(&self, resource: ResourceId) -> &Gauge {

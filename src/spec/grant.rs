@@ -71,7 +71,8 @@ impl Catalog {
         self.profiles.extend([(MINIMUM.into(), least), (MAXIMUM.into(), most)]);
     }
 
-    fn requests(&self, amounts: &Amounts) -> Result<Resources, FieldError> {
+    /// Each amount as written, rounded up to base units.
+    pub fn requests(&self, amounts: &Amounts) -> Result<Resources, FieldError> {
         self.read_each(amounts, |id, quantity| self.request(id, quantity))
     }
 

@@ -5,7 +5,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use allotter::bench::{
-    self, Course, LocalityFigures, Over, Packing, Plan, Reclaim, Replay, Restriction,
+    self, Course, LocalityFigures, Over, Packing, Plan, Reclaim, Replay, Reporting, Restriction,
 };
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -126,6 +126,50 @@ fn packing_counts_the_gpus_that_each_policy_hands_out() {
     let shares: Vec<_> = figures.policies.iter().map(|one| (one.least, one.most)).collect();
     assert_eq!(shares, [(0.625, 0.625); 3]);
     assert!(read("pod,1000,1,0,0").unwrap_err().to_string().contains("asks for a GPU"));
+}
+
+#[test]
+fn reporting_nodes_lend_their_idle_room() {
+    let figures = Reporting { nodes: 20, period: Duration::from_millis(20) }.measure(1).unwrap();
+    // Guaranteed tasks use from 9.6 to 16 of the 24 cpus below the admit line.
+    assert!((20 * 8..=20 * 14).contains(&figures.opportunistic), "{figures:?}");
+    assert_eq!(figures.running - figures.opportunistic, 20 * 8);
+}
+
+/// One machine of 16 cores and 16Gi. A row has its time, megahertz and kilobytes in use.
+fn replay_machine(rows: &[&str]) -> miette::Result<bench::OvercommitFigures> {
+    let folder = tempfile::tempdir().unwrap();
+    let header = "Timestamp [ms];\tCPU usage [MHZ];\tMemory usage [KB];\tCPU cores;\t\
+        CPU capacity provisioned [MHZ];\tMemory capacity provisioned [KB]\r\n";
+    let rows: String =
+        rows.iter().map(|row| format!("{row};\t16;\t32000;\t1.6777216E7\r\n")).collect();
+    std::fs::write(folder.path().join("1.csv"), header.to_owned() + &rows).unwrap();
+    bench::replay_overcommit(folder.path(), 2 << 30)
+}
+
+#[test]
+fn a_machine_that_wakes_overruns_memory_and_costs_only_the_batch_tasks() {
+    let figures = replay_machine(&["1000;0;0", "1100;16000;16777216", "1200;0;0"]).unwrap();
+    let (without, with) = (figures.without, figures.defaults);
+    assert_eq!((without.cpu_use, without.memory_use), (0.25, 0.5));
+    assert_eq!((without.loans, without.memory_overruns), (0, 0));
+    // Six fit below the admit line once the machine is warm, and all are evicted 40 s later.
+    assert_eq!((with.loans, with.opportunistic_evicted, with.time_lost), (6, 6, 1.0));
+    assert_eq!((with.guaranteed_evicted, with.memory_overruns), (0, 1));
+    assert!(with.cpu_use > without.cpu_use);
+}
+
+#[test]
+fn a_machines_faulty_row_is_named() {
+    for (row, wanted) in [
+        ("1300;1,5;0", "1.csv:3: cpu usage [mhz]: `1,5` is not a number"),
+        ("1300;NaN;0", "`NaN` is not a number"),
+        ("900;0;0", "earlier than the one above"),
+        ("900000000;0;0", "to 366 days"),
+    ] {
+        let error = replay_machine(&["1000;0;0", row]).unwrap_err().to_string();
+        assert!(error.contains(wanted), "{error}");
+    }
 }
 
 #[test]

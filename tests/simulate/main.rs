@@ -1,5 +1,6 @@
 //! `allotter simulate`, run as users run it.
 
+mod overcommit;
 mod scenarios;
 mod swf;
 mod traces;

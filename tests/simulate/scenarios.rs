@@ -10,11 +10,11 @@ const CROWDED: &str = "node = [{ name = 'n', resources = { cpu = 2, gpu = 2 } }]
 app = [{ name = 'job', tasks = [{ count = 3, resources = { cpu = 1, gpu = 0.5 }, duration = '10s' }] }]
 ";
 
-fn run(scenario: &str) -> Run {
+pub fn run(scenario: &str) -> Run {
     simulate(&[("s.toml", scenario)], "s.toml -o json")
 }
 
-fn scenarios_under(path: &Path) -> Vec<PathBuf> {
+pub fn scenarios_under(path: &Path) -> Vec<PathBuf> {
     match fs::read_dir(path) {
         Ok(entries) => entries.flat_map(|entry| scenarios_under(&entry.unwrap().path())).collect(),
         Err(_) => vec![path.into()],

@@ -5,9 +5,11 @@ use std::sync::Arc;
 use allotter_actors::model::{Identity, Time};
 use serde::Deserialize;
 
+use super::uses;
 use crate::simulate::plan::{Action, Arrival, Ask, Script, Step, Timing, nobody};
 use crate::spec::{
-    AppSpec, FieldError, SPAN_MAX, Span, Table, TaskSpec, Within, YEARS_MAX, check_count, names,
+    Amounts, AppSpec, FieldError, SPAN_MAX, Span, Table, TaskSpec, Within, YEARS_MAX, check_count,
+    names,
 };
 
 /// In a whole scenario, each copy of an app counted. An app with no tasks counts as one.
@@ -30,31 +32,30 @@ struct Submitting {
 struct Behaviour {
     duration: Option<Span>,
     stop_time: Span,
+    uses: Amounts,
 }
 
 pub struct ScenarioApp {
     submitting: Submitting,
     spec: AppSpec,
-    timings: Vec<Timing>,
+    behaviours: Vec<Behaviour>,
 }
 
 impl ScenarioApp {
     pub fn read(mut table: Table<'_>) -> miette::Result<Self> {
-        let (mut tasks, mut timings) = (Vec::new(), Vec::new());
+        let (mut tasks, mut behaviours) = (Vec::new(), Vec::new());
         for mut group in table.take_tables("tasks")? {
-            let Behaviour { duration, stop_time } = group.take()?;
-            let (duration, stop_time) = (duration.map(|span| span.0), stop_time.0);
-            timings.push(Timing { duration, stop_time, ..Timing::default() });
+            behaviours.push(group.take()?);
             tasks.push(group.finish::<TaskSpec>()?);
         }
         let submitting = table.take()?;
-        Ok(Self { submitting, spec: AppSpec { tasks, ..table.finish()? }, timings })
+        Ok(Self { submitting, spec: AppSpec { tasks, ..table.finish()? }, behaviours })
     }
 
     /// Adds its groups to the scenario's `total`.
     pub fn count_groups(&self, total: &mut u64) -> Result<(), FieldError> {
         check_count(self.copies().into(), TASK_GROUPS_MAX).within("repeat")?;
-        *total += u64::from(self.copies()) * self.timings.len().max(1) as u64;
+        *total += u64::from(self.copies()) * self.behaviours.len().max(1) as u64;
         if *total <= TASK_GROUPS_MAX {
             return Ok(());
         }
@@ -72,7 +73,7 @@ impl ScenarioApp {
             Identity { user: user.clone().unwrap_or(nobody().user), groups: groups.clone() };
         names::check_identity(&owner)?;
         let ask = Ask::Written(self.spec.clone(), Arc::new(owner));
-        let script = Script::new(ask, self.timings.clone());
+        let script = Script::new(ask, self.timings()?);
         let step = |number: u32| Step {
             at: Time::ZERO + (at.0 + every.unwrap_or_default().0 * (number - 1)),
             action: Action::Submit(Arrival {
@@ -81,6 +82,18 @@ impl ScenarioApp {
             }),
         };
         Ok((1..=self.copies()).map(step).collect())
+    }
+
+    fn timings(&self) -> Result<Vec<Timing>, FieldError> {
+        let timing = |(position, group): (usize, &Behaviour)| {
+            Ok(Timing {
+                duration: group.duration.map(|span| span.0),
+                stop_time: group.stop_time.0,
+                uses: uses::read(&group.uses).within(format_args!("tasks[{position}].uses"))?,
+                ..Timing::default()
+            })
+        };
+        self.behaviours.iter().enumerate().map(timing).collect()
     }
 
     fn check_spacing(&self) -> Result<(), FieldError> {

@@ -2,8 +2,9 @@
 
 use serde::Deserialize;
 
+use super::uses;
 use crate::simulate::plan::{Action, NodeChange, Step};
-use crate::spec::{Amounts, FieldError, Span};
+use crate::spec::{Amounts, FieldError, Span, Within};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -13,6 +14,7 @@ pub struct EventSpec {
     remove_node: Option<String>,
     drain_node: Option<String>,
     resize_node: Option<Resize>,
+    uses: Option<NewUse>,
     reload: Option<String>,
     #[serde(default)]
     restart: bool,
@@ -23,6 +25,23 @@ pub struct EventSpec {
 struct Resize {
     name: String,
     resources: Amounts,
+}
+
+#[derive(Deserialize)]
+#[serde(
+    deny_unknown_fields,
+    expecting = "a table with the app and the resources that each task uses"
+)]
+struct NewUse {
+    app: String,
+    resources: Amounts,
+}
+
+impl NewUse {
+    fn action(&self) -> Result<Action, FieldError> {
+        let uses = uses::read(&self.resources).within("uses.resources")?;
+        Ok(Action::Use(self.app.as_str().into(), uses))
+    }
 }
 
 impl EventSpec {
@@ -41,6 +60,7 @@ impl EventSpec {
             self.remove_node.as_deref().map(remove),
             self.drain_node.as_deref().map(drain),
             self.resize_node.as_ref().map(resize),
+            self.uses.as_ref().map(NewUse::action).transpose()?,
             self.reload.clone().map(Action::Reload),
             self.restart.then_some(Action::Restart),
         ];
@@ -48,7 +68,7 @@ impl EventSpec {
         match (actions.next(), actions.next()) {
             (Some(action), None) => Ok(Step { at: self.at.instant(), action }),
             _ => Err(FieldError::new("an event does exactly one thing").with_help(
-                "give one of `cancel`, `remove_node`, `drain_node`, `resize_node`, `reload` and `restart = true`",
+                "give one of `cancel`, `remove_node`, `drain_node`, `resize_node`, `uses`, `reload` and `restart = true`",
             )),
         }
     }

@@ -19,6 +19,8 @@ pub struct ExpectSpec {
     #[serde(default)]
     running: ByApp<u64>,
     #[serde(default)]
+    opportunistic: ByApp<u64>,
+    #[serde(default)]
     nodes: ByApp<Vec<String>>,
     #[serde(default)]
     granted: ByApp<BTreeMap<String, i64>>,
@@ -43,6 +45,9 @@ impl ExpectSpec {
         for (apps, &count) in &self.running {
             about(apps, format!("running.{apps}"), Ok(Test::Running(count)))?;
         }
+        for (apps, &count) in &self.opportunistic {
+            about(apps, format!("opportunistic.{apps}"), Ok(Test::Opportunistic(count)))?;
+        }
         for (apps, nodes) in &self.nodes {
             let nodes = nodes.iter().map(|node| roster.node(node)).collect::<Result<_, _>>();
             about(apps, format!("nodes.{apps}"), nodes.map(Test::Nodes))?;
@@ -60,7 +65,7 @@ impl ExpectSpec {
         claims.extend(self.whole_cluster_claims(roster)?);
         if claims.is_empty() {
             return Err(nothing_expected(
-                "`running`, `nodes`, `granted`, `rejected` or `evictions`",
+                "`running`, `opportunistic`, `nodes`, `granted`, `rejected` or `evictions`",
             ));
         }
         Ok(Expectation { at: self.at.instant(), path, claims })

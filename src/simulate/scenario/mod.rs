@@ -5,6 +5,7 @@ mod catalogs;
 mod events;
 mod expectations;
 mod roster;
+mod uses;
 
 use serde::Deserialize;
 

@@ -26,6 +26,8 @@ impl Roster {
             match &step.action {
                 Action::Cancel(app) => require("app", app, &present.apps, &all.apps)
                     .within(format_args!("{table}.cancel"))?,
+                Action::Use(app, _) => require("app", app, &present.apps, &all.apps)
+                    .within(format_args!("{table}.uses.app"))?,
                 Action::Change { change, path } => present.change(change, &all).within(path)?,
                 Action::Submit(_) | Action::Offer(_) | Action::Reload(_) | Action::Restart => {}
             }
@@ -62,7 +64,7 @@ impl Roster {
                     return spec.names().filter_map(|name| self.nodes.replace(name.into())).min();
                 }
             }
-            Action::Cancel(_) | Action::Reload(_) | Action::Restart => {}
+            Action::Cancel(_) | Action::Use(..) | Action::Reload(_) | Action::Restart => {}
         }
         None
     }

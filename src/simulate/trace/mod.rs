@@ -1,6 +1,8 @@
 //! Turns a real cluster's trace into a plan. Each format has a reader that gives a `Workload`.
 
 pub mod alibaba;
+pub(crate) mod bitbrains;
+pub(crate) mod colocation;
 mod sheet;
 mod swf;
 pub(crate) mod swim;

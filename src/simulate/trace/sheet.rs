@@ -13,6 +13,7 @@ use crate::spec::{FieldError, Within, names};
 pub struct Sheet {
     name: String,
     text: String,
+    delimiter: u8,
     /// In lower case.
     header: Vec<String>,
 }
@@ -20,8 +21,18 @@ pub struct Sheet {
 impl Sheet {
     /// `what` says what the file should be, such as "a list of pods".
     pub fn new(path: &Path, bytes: Vec<u8>, what: &str, required: &[&str]) -> miette::Result<Self> {
-        let mut sheet =
-            Self { name: name_of(path), text: decode(path, bytes)?, header: Vec::new() };
+        Self::split_by(b',', path, bytes, what, required)
+    }
+
+    pub fn split_by(
+        delimiter: u8,
+        path: &Path,
+        bytes: Vec<u8>,
+        what: &str,
+        required: &[&str],
+    ) -> miette::Result<Self> {
+        let (name, text) = (name_of(path), decode(path, bytes)?);
+        let mut sheet = Self { name, text, delimiter, header: Vec::new() };
         let header = sheet.records().next().unwrap_or_default();
         sheet.header = header.iter().map(str::to_lowercase).collect();
         sheet.check_header(what, required).map_err(|error| sheet.blame(&header, &error))?;
@@ -39,24 +50,32 @@ impl Sheet {
         rule: &names::Rule,
         mut read: impl FnMut(&str, &Row<'_>) -> Result<T, FieldError>,
     ) -> miette::Result<Vec<T>> {
-        let (mut items, mut offsets) = (Vec::new(), HashMap::new());
+        let mut offsets = HashMap::new();
+        self.rows(|row| {
+            let name = row.cell(key)?;
+            rule.check(name).within(key)?;
+            if name.eq_ignore_ascii_case("total") {
+                let error =
+                    FieldError::new("this looks like a spreadsheet's sum of the other rows");
+                return Err(error.with_help("delete the row, or rename it").within(key));
+            }
+            if let Some(first) = offsets.insert(name.to_owned(), offset(row.record)) {
+                let first = self.line(first);
+                let error = FieldError::new(format!("`{name}` is also on line {first}"));
+                return Err(error.with_help("give each row its own name").within(key));
+            }
+            read(name, row)
+        })
+    }
+
+    pub fn rows<T>(
+        &self,
+        mut read: impl FnMut(&Row<'_>) -> Result<T, FieldError>,
+    ) -> miette::Result<Vec<T>> {
+        let mut items = Vec::new();
         for record in self.records().skip(1) {
             let row = Row { header: &self.header, record: &record };
-            let item = row.check_shape().and_then(|()| {
-                let name = row.cell(key)?;
-                rule.check(name).within(key)?;
-                if name.eq_ignore_ascii_case("total") {
-                    let error =
-                        FieldError::new("this looks like a spreadsheet's sum of the other rows");
-                    return Err(error.with_help("delete the row, or rename it").within(key));
-                }
-                if let Some(first) = offsets.insert(name.to_owned(), offset(&record)) {
-                    let first = self.line(first);
-                    let error = FieldError::new(format!("`{name}` is also on line {first}"));
-                    return Err(error.with_help("give each row its own name").within(key));
-                }
-                read(name, &row)
-            });
+            let item = row.check_shape().and_then(|()| read(&row));
             items.push(item.map_err(|error| self.blame(&record, &error))?);
         }
         if items.is_empty() {
@@ -68,7 +87,7 @@ impl Sheet {
     /// Skips rows with nothing in them.
     fn records(&self) -> impl Iterator<Item = StringRecord> {
         let mut builder = ReaderBuilder::new();
-        builder.has_headers(false).flexible(true).trim(Trim::All);
+        builder.delimiter(self.delimiter).has_headers(false).flexible(true).trim(Trim::All);
         (builder.from_reader(self.text.as_bytes()).into_records())
             .map(|record| record.expect("rows of any length can be read from text in memory"))
             .filter(|record| !record.as_slice().is_empty())
@@ -76,9 +95,10 @@ impl Sheet {
 
     fn check_header(&self, what: &str, required: &[&str]) -> Result<(), FieldError> {
         if let Some(missing) = required.iter().find(|column| !self.has(column)) {
+            let marks = if self.delimiter == b';' { "semicolons" } else { "commas" };
             let found = list(self.header.iter().map(String::as_str));
             return Err(FieldError::new(format!("the header has no column `{missing}`")).with_help(format!(
-                "{what} starts with a header, split by commas, that has {}; this one has: {found}",
+                "{what} starts with a header, split by {marks}, that has {}; this one has: {found}",
                 list(required.iter().copied())
             )));
         }
@@ -130,6 +150,16 @@ impl Row<'_> {
             .with_help("write digits alone, with no unit or separator")
             .within(column)),
         }
+    }
+
+    /// From 0 to `max`.
+    pub fn decimal(&self, column: &str, max: f64) -> Result<f64, FieldError> {
+        let cell = self.cell(column)?;
+        cell.parse().ok().filter(|number| (0.0..=max).contains(number)).ok_or_else(|| {
+            FieldError::new(format!("{} is not a number from 0 to {max}", quoted(cell)))
+                .with_help("write digits and a point, with no unit or comma")
+                .within(column)
+        })
     }
 
     fn get(&self, column: &str) -> Option<&str> {

@@ -1,0 +1,117 @@
+//! The virtual machines of Bitbrains' GWA-T-12 trace: a file for each, with its size and its use.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use allotter_actors::model::{Time, Usage};
+use miette::{IntoDiagnostic, ensure, miette};
+
+use super::sheet::{Row, Sheet};
+use crate::spec::FieldError;
+use crate::spec::file::{name_of, read_unpacked};
+
+/// It is in seconds, whatever its name says.
+const TIME: &str = "timestamp [ms]";
+const CORES: &str = "cpu cores";
+const CPU: &str = "cpu capacity provisioned [mhz]";
+const CPU_USED: &str = "cpu usage [mhz]";
+const MEMORY: &str = "memory capacity provisioned [kb]";
+const MEMORY_USED: &str = "memory usage [kb]";
+
+/// A machine is off once its last sample is this old.
+const SAMPLE_PERIOD: Duration = Duration::from_secs(300);
+const MACHINES_MAX: usize = 2_000;
+const DAYS_MAX: u64 = 366;
+const SECONDS_MAX: i64 = 9_999_999_999;
+const CORES_MAX: i64 = 4_096;
+/// Of megahertz or kilobytes.
+const AMOUNT_MAX: f64 = 1e11;
+
+#[derive(Debug)]
+pub struct Trace {
+    pub machines: Vec<Machine>,
+    /// Of the last sample. The first is at zero.
+    pub end: Time,
+}
+
+#[derive(Debug)]
+pub struct Machine {
+    /// The most that it was ever provisioned with.
+    pub size: Usage,
+    /// In order. Each holds until the next, and it uses nothing before the first.
+    pub samples: Vec<(Time, Usage)>,
+}
+
+impl Trace {
+    /// `path` is one machine's file, or a folder with such files in it or one level below.
+    pub fn read(path: &Path) -> miette::Result<Self> {
+        let files = if path.is_dir() { files_in(path)? } else { vec![path.into()] };
+        let mut machines =
+            files.iter().map(|file| Machine::read(file)).collect::<miette::Result<Vec<_>>>()?;
+        let times = || machines.iter().flat_map(|machine| &machine.samples).map(|&(at, _)| at);
+        let start = times().min().unwrap_or_default();
+        let span = times().max().unwrap_or_default().since(start);
+        ensure!(
+            !span.is_zero() && span.as_secs() <= DAYS_MAX * 86_400,
+            help = "timestamps are read as seconds",
+            "the samples in {} must span from a second to {DAYS_MAX} days",
+            name_of(path)
+        );
+        for Machine { samples, .. } in &mut machines {
+            samples.iter_mut().for_each(|(at, _)| *at = Time::ZERO + at.since(start));
+            let off = samples.last().map(|&(at, _)| (at + SAMPLE_PERIOD, Usage::default()));
+            samples.extend(off.filter(|&(at, _)| at < Time::ZERO + span));
+        }
+        Ok(Self { machines, end: Time::ZERO + span })
+    }
+}
+
+fn files_in(folder: &Path) -> miette::Result<Vec<PathBuf>> {
+    let (name, root) = (name_of(folder), glob::Pattern::escape(&folder.to_string_lossy()));
+    // Archives made on macOS have a hidden twin of each file.
+    let options = glob::MatchOptions { require_literal_leading_dot: true, ..Default::default() };
+    let mut files = Vec::new();
+    for pattern in ["*.csv", "*.csv.gz", "*/*.csv", "*/*.csv.gz"] {
+        for file in glob::glob_with(&format!("{root}/{pattern}"), options).into_diagnostic()? {
+            files.push(file.map_err(|error| miette!("cannot read {name}: {}", error.error()))?);
+            ensure!(files.len() <= MACHINES_MAX, "{name} has more than {MACHINES_MAX} machines");
+        }
+    }
+    ensure!(!files.is_empty(), "{name} has no .csv file");
+    Ok(files)
+}
+
+impl Machine {
+    fn read(path: &Path) -> miette::Result<Self> {
+        let columns = [TIME, CORES, CPU, CPU_USED, MEMORY, MEMORY_USED];
+        let sheet = Sheet::split_by(b';', path, read_unpacked(path)?, "a machine", &columns)?;
+        let (mut size, mut previous) = (Usage::default(), None);
+        let samples = sheet.rows(|row| {
+            let at = Time::ZERO + Duration::from_secs(whole(row, TIME, SECONDS_MAX)? as u64);
+            if previous.replace(at) > Some(at) {
+                return Err(FieldError::new("the row is earlier than the one above")
+                    .with_help("sort the rows by time")
+                    .within(TIME));
+            }
+            let (provisioned, used) = amounts(row)?;
+            size = size.max_each(provisioned);
+            Ok((at, used))
+        })?;
+        ensure!(size.cpu > 0 && size.memory > 0, "{} has no cores or no memory", name_of(path));
+        Ok(Self { size, samples })
+    }
+}
+
+/// What is provisioned and what is used, which may be more. A machine that is off has neither.
+fn amounts(row: &Row<'_>) -> Result<(Usage, Usage), FieldError> {
+    let cpu = whole(row, CORES, CORES_MAX)? * 1000;
+    let bytes = |column| row.decimal(column, AMOUNT_MAX).map(|kib| (kib * 1024.0).round() as i64);
+    let (speed, used) = (row.decimal(CPU, AMOUNT_MAX)?, row.decimal(CPU_USED, AMOUNT_MAX)?);
+    let busy = if speed >= 1.0 { used / speed } else { 0.0 };
+    let used = Usage { cpu: (busy * cpu as f64).round() as i64, memory: bytes(MEMORY_USED)? };
+    Ok((Usage { cpu, memory: bytes(MEMORY)? }, used))
+}
+
+fn whole(row: &Row<'_>, column: &str, max: i64) -> Result<i64, FieldError> {
+    row.number(column, max)?.ok_or_else(|| FieldError::new("the cell is empty").within(column))
+}
