@@ -4,6 +4,7 @@
 
 mod crashes;
 mod history;
+mod loans;
 mod mirror;
 mod order;
 mod play;
@@ -16,7 +17,7 @@ use std::ops::Range;
 
 use crate::history::Climate;
 use crate::mirror::Checked;
-use crate::play::{Play, Tally};
+use crate::play::{Play, Setup, Tally};
 
 /// `ALLOTTER_SEEDS` is a number of seeds, or a range such as `431..432`. A lone seed is told in full.
 fn seeds_or(default: u64) -> Range<u64> {
@@ -30,11 +31,13 @@ fn seeds() -> Range<u64> {
 }
 
 fn play(seed: u64, climate: Climate, threads: usize, round_size: usize) -> Checked<Tally> {
-    run(seed, Play::new(seed, climate, threads, round_size, false))
+    run(seed, Setup::new(climate, threads, round_size))
 }
 
-fn run(seed: u64, play: Play) -> Checked<Tally> {
-    play.run(seeds().count() == 1).map_err(|fault| format!("seed {seed}: {fault}"))
+fn run(seed: u64, setup: Setup) -> Checked<Tally> {
+    Play::new(seed, setup)
+        .run(seeds().count() == 1)
+        .map_err(|fault| format!("seed {seed}: {fault}"))
 }
 
 fn play_all(climate: Climate, threads: usize, round_size: usize, step: usize) -> Vec<Tally> {
@@ -94,7 +97,22 @@ fn crashes_lose_nothing_and_repeat_nothing() {
         let climate = if seed % 5 == 0 { Climate::Orderly } else { Climate::Contended };
         // Short rounds let a crash fall among the placements of one instant.
         let round_size = if seed % 3 == 0 { 1024 } else { 3 };
-        run(seed, Play::new(seed, climate, 1, round_size, true))
+        run(
+            seed,
+            Setup { crashing: true, lends: seed % 7 < 2, ..Setup::new(climate, 1, round_size) },
+        )
     }));
     require_mean(&tallies, 5.0, |tally| tally.crashes);
+}
+
+#[test]
+fn opportunistic_work_never_hinders_guaranteed_work() {
+    let tallies = gather(seeds().map(|seed| {
+        let climate = if seed % 4 < 2 { Climate::Orderly } else { Climate::Contended };
+        let (threads, round_size) = if seed % 5 == 0 { (2, 3) } else { (1, 1024) };
+        run(seed, Setup { lends: true, ..Setup::new(climate, threads, round_size) })
+    }));
+    require_mean(&tallies, 2.0, |tally| tally.loans);
+    require_mean(&tallies, 0.5, |tally| tally.promotions);
+    require_mean(&tallies, 0.1, |tally| tally.recalls);
 }

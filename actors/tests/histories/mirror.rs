@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use allotter_actors::model::*;
 
+use crate::loans;
 use crate::room::Cluster;
 
 pub type Checked<T = ()> = Result<T, String>;
@@ -50,7 +51,7 @@ pub struct Run {
 impl Run {
     pub fn end(&self, outcome: Outcome) -> TaskEnd {
         let (app, task) = (self.task.app.name().clone(), self.task.task);
-        TaskEnd { app, task, placement: Some(self.placement), outcome, exit_code: None }
+        TaskEnd { app, task, placement: Some(self.placement), outcome, exit_code: None, peak: None }
     }
 }
 
@@ -103,17 +104,26 @@ impl Mirror {
             DecisionKind::Placed(task) => {
                 let key = (task.app.id, task.task);
                 require(self.waiting.remove(&key).is_some(), "placed a task that did not wait")?;
-                self.cluster().check_placement(&task)?;
+                task.is_opportunistic().then(|| loans::check_loan(self, &task)).transpose()?;
+                self.cluster().with_loans().check_placement(&task)?;
                 self.running.insert(
                     key,
                     Run { task, placement: self.last, since: self.now, stopping: false },
                 );
+            }
+            DecisionKind::Promoted(task) => {
+                require(self.cluster().has_room_for(&task), "promoted without room")?;
+                let run =
+                    self.running.get_mut(&(task.app.id, task.task)).ok_or("promoted no run")?;
+                let was_lent = std::mem::replace(&mut run.task, task).is_opportunistic();
+                require(was_lent && !run.stopping, "promoted a task that was no loan")?;
             }
             DecisionKind::Stopping { allocation: task, cause, eviction, .. } => {
                 let run =
                     self.running.get_mut(&(task.app.id, task.task)).ok_or("stopped no run")?;
                 require(!std::mem::replace(&mut run.stopping, true), "stopped a task twice")?;
                 require(eviction.is_some() == (cause == Cause::Evicted), "evicted for nobody")?;
+                eviction.map(|reason| loans::check_eviction(&task, &reason)).transpose()?;
                 let limit = task.app.request.time_limit;
                 let overran = limit.is_some_and(|limit| run.since + limit <= self.now);
                 require(overran || cause != Cause::TimeLimit, "stopped before its time limit")?;

@@ -11,12 +11,14 @@ use crate::crashes::Crashes;
 use crate::history::{Climate, History};
 use crate::mirror::{Checked, Mirror, Run, require};
 use crate::promises::{self, Evicted};
-use crate::{order, story};
+use crate::{loans, order, story};
 
 const INSTANTS: usize = 40;
 
 /// A cluster that is left alone and is not at rest after this many instants is in a loop.
 const INSTANTS_TO_REST_MAX: usize = 2000;
+
+const STEPS_TO_SETTLE_MAX: usize = 1000;
 
 /// Timeouts double at each lapse, and the clock ends after 584 years. So a hold in the way of work that
 /// could first run later than this may have no time left to lapse in.
@@ -29,13 +31,32 @@ pub struct Tally {
     pub crashes: usize,
     pub under_rules: usize,
     pub evictions: usize,
+    pub loans: usize,
+    pub promotions: usize,
+    pub recalls: usize,
     /// Evictions for a single request, which can be checked for spare victims.
     pub lone_plans: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Setup {
+    pub climate: Climate,
+    pub threads: usize,
+    pub round_size: usize,
+    pub crashing: bool,
+    pub lends: bool,
+}
+
+impl Setup {
+    pub fn new(climate: Climate, threads: usize, round_size: usize) -> Self {
+        Self { climate, threads, round_size, crashing: false, lends: false }
+    }
 }
 
 pub struct Play {
     history: History,
     climate: Climate,
+    lends: bool,
     engine: Engine,
     mirror: Mirror,
     /// The apps that have evicted, and have had nothing placed since.
@@ -48,20 +69,25 @@ pub struct Play {
 }
 
 impl Play {
-    pub fn new(
-        seed: u64,
-        climate: Climate,
-        threads: usize,
-        round_size: usize,
-        crashing: bool,
-    ) -> Self {
+    pub fn new(seed: u64, Setup { climate, threads, round_size, crashing, lends }: Setup) -> Self {
         let tuning = Tuning { threads, round_size, ended_apps_kept: 8, ..Tuning::default() };
-        let mut history = History::new(seed, climate, tuning);
+        let mut history = History::new(seed, climate, lends, tuning);
         let config = history.config();
         let crashes = crashing.then(|| Crashes::new(seed, config.clone()));
         let engine = Engine::new(config);
         let (mirror, owed, in_time, tally) = Default::default();
-        Self { history, climate, engine, mirror, owed, in_time, tally, crashes, aloud: false }
+        Self {
+            history,
+            climate,
+            lends,
+            engine,
+            mirror,
+            owed,
+            in_time,
+            tally,
+            crashes,
+            aloud: false,
+        }
     }
 
     pub fn run(mut self, aloud: bool) -> Checked<Tally> {
@@ -169,7 +195,11 @@ impl Play {
 
     fn instant(&mut self, now: Time, commands: Vec<Command>) -> Checked {
         self.begin(now, commands);
-        self.engine.settle();
+        let mut steps = (0..STEPS_TO_SETTLE_MAX).map(|_| {
+            self.engine.step();
+            self.engine.has_work()
+        });
+        let settled = steps.any(|has_work| !has_work);
 
         let mut due = VecDeque::new();
         let mut evicted = Vec::new();
@@ -183,8 +213,17 @@ impl Play {
                 }
                 self.owed.extend(victim.iter().map(|victim| victim.beneficiary().clone()));
                 evicted.extend(victim);
-                if let DecisionKind::Placed(placed) = &decision.kind {
-                    self.note_placement(placed, &mut due)?;
+                match &decision.kind {
+                    DecisionKind::Placed(lent) if lent.is_opportunistic() => self.tally.loans += 1,
+                    DecisionKind::Placed(placed) => self.note_placement(placed, &mut due)?,
+                    DecisionKind::Promoted(_) => self.tally.promotions += 1,
+                    DecisionKind::Stopping { eviction: Some(reason), .. } => {
+                        if let Eviction::Recalled { app } = &**reason {
+                            self.owed.insert(app.clone());
+                            self.tally.recalls += 1;
+                        }
+                    }
+                    _ => {}
                 }
             }
             self.mirror.apply(event)?;
@@ -194,6 +233,7 @@ impl Play {
             self.tally.evictions += evicted.len();
             self.tally.lone_plans += usize::from(promises::check(&before, &self.mirror, &evicted)?);
         }
+        require(settled, "an instant never settles")?;
         self.check_settled()
     }
 
@@ -207,7 +247,8 @@ impl Play {
         self.tally.placements.push((app.to_string(), placed.task.0, node));
         self.owed.remove(app);
         self.tally.under_rules += usize::from(placed.shape.company.is_some());
-        if self.climate == Climate::Contended {
+        // A request that recalls loans starts later than its turn.
+        if self.climate == Climate::Contended || self.lends {
             return Ok(());
         }
         let settled_for_less =
@@ -224,7 +265,8 @@ impl Play {
     fn check_settled(&mut self) -> Checked {
         self.engine.audit().map_err(|fault| fault.to_string())?;
         self.mirror.check_gangs_and_time_limits()?;
-        if self.climate == Climate::Orderly {
+        let recalling = self.lends && self.mirror.running.values().any(|run| run.stopping);
+        if self.climate == Climate::Orderly && !recalling {
             self.require_nothing_could_run()?;
         }
         let mut waiting: Vec<_> =
@@ -237,9 +279,10 @@ impl Play {
     }
 
     fn could_run(&self) -> Vec<Arc<str>> {
-        let (cluster, requests) = (self.mirror.cluster(), self.mirror.requests());
-        let idle = requests.iter().filter(|request| cluster.may_start(request));
-        idle.map(|request| request.app.name().clone()).collect()
+        let requests = self.mirror.requests();
+        let idle = requests.iter().filter(|request| loans::may_start(&self.mirror, request));
+        let apps = idle.map(|request| &*request.app).chain(loans::promotable(&self.mirror));
+        apps.map(|app| app.name().clone()).collect()
     }
 
     fn require_nothing_could_run(&mut self) -> Checked {

@@ -21,14 +21,15 @@ impl Evicted {
             return None;
         };
         let run = mirror.running.get(&(allocation.app.id, allocation.task))?.clone();
-        let for_another = !matches!(**reason, Eviction::GangBroken { .. });
+        let for_another =
+            matches!(**reason, Eviction::Guarantee { .. } | Eviction::Priority { .. });
         for_another.then(|| Self { run, reason: reason.clone() })
     }
 
     pub fn beneficiary(&self) -> &Arc<str> {
         match &*self.reason {
             Eviction::Guarantee { app, .. } | Eviction::Priority { app, .. } => app,
-            Eviction::GangBroken { .. } => unreachable!("such a stop is for nobody"),
+            _ => unreachable!("no other stop is preemption"),
         }
     }
 }

@@ -23,8 +23,22 @@ pub struct Cluster<'a> {
 }
 
 impl<'a> Cluster<'a> {
-    pub fn new(mirror: &'a Mirror, tasks: Vec<Arc<Allocation>>) -> Self {
+    /// Leaves out the opportunistic tasks.
+    pub fn new(mirror: &'a Mirror, mut tasks: Vec<Arc<Allocation>>) -> Self {
+        tasks.retain(|task| !task.is_opportunistic());
         Self { mirror, tasks }
+    }
+
+    /// They then count for quotas and rules.
+    pub fn with_loans(mut self) -> Self {
+        let running = self.mirror.running.values().map(|run| run.task.clone());
+        self.tasks.extend(running.filter(|task| task.is_opportunistic()));
+        self
+    }
+
+    pub fn has_room_for(&self, task: &Allocation) -> bool {
+        self.within_quota(&task.app, &task.shape)
+            && self.fit(&self.mirror.nodes[&task.node.name], &task.shape).is_some()
     }
 
     pub fn capacity(&self, partition: &str, resource: ResourceId) -> i64 {
@@ -48,7 +62,10 @@ impl<'a> Cluster<'a> {
     pub fn check_placement(&self, task: &Allocation) -> Checked {
         let node = &self.mirror.nodes[&task.node.name];
         require(self.within_quota(&task.app, &task.shape), "a quota was passed")?;
-        require(self.fit(node, &task.shape).is_some(), "a node was overbooked")?;
+        require(
+            task.is_opportunistic() || self.fit(node, &task.shape).is_some(),
+            "a node was overbooked",
+        )?;
         let allowed = rules::allow(&task.app, task.task, &task.node, &self.tasks);
         require(allowed, &format!("{}/{} broke a rule", task.app.name(), task.task))?;
         require(
@@ -98,6 +115,7 @@ impl<'a> Cluster<'a> {
                     shape,
                     devices,
                     locality: None,
+                    loan: None,
                 };
                 self.tasks.push(Arc::new(seat));
                 let seated = self.seat(app, rest, next);
@@ -141,7 +159,8 @@ impl<'a> Cluster<'a> {
 
     fn fit(&self, node: &MirrorNode, shape: &Shape) -> Option<Devices> {
         let has_room = |(resource, asked): (ResourceId, i64)| {
-            let used = self.sum(resource, |task| task.node.name == node.node.name);
+            let used =
+                self.sum(resource, |t| t.node.name == node.node.name && !t.is_opportunistic());
             used + asked <= node.capacity[resource]
         };
         (!node.drained && shape.demand.amounts().all(has_room)).then_some(())?;

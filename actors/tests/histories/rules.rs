@@ -49,7 +49,11 @@ pub fn allow(app: &App, task: TaskId, node: &Node, others: &[Arc<Allocation>]) -
             false
         }
         Rule::Near { among, per } => {
-            let sought = || others().filter(|o| carries(o, among) && place(&o.node, per).is_some());
+            let sought = || {
+                others().filter(|o| {
+                    !o.is_opportunistic() && carries(o, among) && place(&o.node, per).is_some()
+                })
+            };
             sought().any(|other| are_together(node, &other.node, per))
                 || among.matches(&own.labels) && sought().next().is_none()
         }

@@ -23,7 +23,10 @@ pub fn tell(event: &Event) {
     match event {
         Event::Decision(Decision { at, kind, .. }) => {
             let what = match kind {
-                DecisionKind::Placed(placed) => format!("placed {}", task(placed)),
+                DecisionKind::Placed(placed) => {
+                    format!("placed {} {:?}", task(placed), placed.loan)
+                }
+                DecisionKind::Promoted(promoted) => format!("promoted {}", task(promoted)),
                 DecisionKind::Stopping { allocation, cause, eviction, .. } => {
                     format!("stopping {} {cause:?} {eviction:?}", task(allocation))
                 }

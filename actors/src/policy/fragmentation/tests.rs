@@ -16,6 +16,7 @@ fn task(cpu: i64, gpu: i64) -> Shape {
         demand: Demand::new(amounts(cpu, gpu), ResourceSet::EMPTY.with(GPU)),
         has_command: false,
         preemptible: true,
+        opportunistic: false,
         require: None,
         company: None,
         preferring: None,

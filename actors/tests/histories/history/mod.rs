@@ -1,6 +1,7 @@
 //! Draws a cluster's configuration, and what happens to it at each instant.
 
 mod constraints;
+mod samples;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -36,13 +37,15 @@ pub struct History {
     apps: usize,
     /// The part of the groups that have constraints.
     constrained: f64,
+    /// Whether nodes are measured, and some tasks may be opportunistic.
+    lends: bool,
 }
 
 impl History {
-    pub fn new(seed: u64, climate: Climate, tuning: Tuning) -> Self {
+    pub fn new(seed: u64, climate: Climate, lends: bool, tuning: Tuning) -> Self {
         let (rng, constrained) =
             (ChaCha8Rng::seed_from_u64(seed), if seed.is_multiple_of(2) { 0.0 } else { 0.6 });
-        Self { rng, climate, tuning, now: Time::ZERO, apps: 0, constrained }
+        Self { rng, climate, tuning, now: Time::ZERO, apps: 0, constrained, lends }
     }
 
     pub fn tick(&mut self) -> Time {
@@ -61,6 +64,9 @@ impl History {
                 self.pick(&[NodePolicy::Spread, NodePolicy::Pack, NodePolicy::Fragmentation]);
             partition.delay = Some(self.delay());
             partition.contention = self.contention();
+            if self.lends {
+                partition.overcommit = self.overcommit();
+            }
             partition
         };
         let partitions = PARTITIONS.map(partition).into();
@@ -87,7 +93,9 @@ impl History {
     }
 
     pub fn commands(&mut self, mirror: &Mirror) -> Vec<Command> {
-        (0..self.rng.random_range(1..5)).filter_map(|_| self.command(mirror)).collect()
+        let samples = self.lends.then(|| self.samples(mirror));
+        let others = (0..self.rng.random_range(1..5)).filter_map(|_| self.command(mirror));
+        samples.into_iter().chain(others).collect()
     }
 
     fn command(&mut self, mirror: &Mirror) -> Option<Command> {
@@ -131,6 +139,7 @@ impl History {
             order: self.sometimes(0.3, &orders[..2 + usize::from(contended)]),
             preempt_lower_priority: self.sometimes(0.6, &[true, true, true, false]),
             min_runtime: self.sometimes(0.15, &[Duration::from_secs(10)]),
+            overcommit: (self.lends && self.rng.random_bool(0.1)).then(|| self.rng.random()),
             ..QueueConfig::new(QueuePath::new(path))
         }
     }
@@ -154,7 +163,8 @@ impl History {
 
     fn node(&mut self, name: Arc<str>) -> NodeRequest {
         let (partition, capacity) = (partition_of(&name).into(), self.capacity());
-        NodeRequest { name, partition, capacity, labels: self.labels(), runs_commands: false }
+        let (labels, overcommit) = (self.labels(), !self.lends || self.rng.random_bool(0.9));
+        NodeRequest { name, partition, capacity, labels, runs_commands: false, overcommit }
     }
 
     fn capacity(&mut self) -> Resources {
@@ -202,7 +212,12 @@ impl History {
             .with(ResourceId::MEMORY, self.pick(&[0, 1, 4]))
             .with(ResourceId::GPU, self.pick(&[0, 0, 0, 0, 0, 400, 600, 1000, 2000]));
         let preemptible = self.rng.random_bool(0.8);
-        TaskGroup { preemptible, ..TaskGroup::new(self.pick(&[1, 1, 2, 6, 6]), resources) }
+        let opportunistic = self.lends && self.rng.random_bool(0.6);
+        TaskGroup {
+            preemptible,
+            opportunistic,
+            ..TaskGroup::new(self.pick(&[1, 1, 2, 6, 6]), resources)
+        }
     }
 
     fn end(&mut self, mirror: &Mirror) -> Option<TaskEnd> {
@@ -217,6 +232,12 @@ impl History {
             Outcome::Failed,
             Outcome::Lost,
         ];
+        if run.task.is_opportunistic() && self.rng.random_bool(0.2) {
+            return Some(TaskEnd {
+                peak: Some(Usage { cpu: 0, memory: 2 }),
+                ..run.end(Outcome::Evicted)
+            });
+        }
         Some(run.end(self.pick(&outcomes)))
     }
 
