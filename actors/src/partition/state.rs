@@ -111,7 +111,11 @@ impl Partition {
         }
         self.fleet.neighbours.note_home(&tenancy.shape, tenancy.app.id, tenancy.node.id);
         self.fleet.depart(&tenancy.shape, tenancy.node.id, Standing::of(tenancy));
-        self.note_room(tenancy.node.id);
+        if tenancy.is_opportunistic() {
+            self.note_loan_ended(tenancy);
+        } else {
+            self.note_room(tenancy.node.id);
+        }
     }
 
     /// Its app has told a task to stop. The news may come after the task has gone.

@@ -6,7 +6,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::nearest::book_nearest;
 use super::{Forecast, Hold};
-use crate::model::{App, NodeId, Resources, Time, UNLIMITED};
+use crate::model::{App, NodeId, QueueId, Resources, Time, UNLIMITED};
 use crate::partition::books::MeterId;
 use crate::partition::line::{Lane, LaneId};
 use crate::partition::nodes::{Base, Seat, Sketch};
@@ -126,7 +126,12 @@ impl Partition {
     ) -> Option<Hold> {
         let (terms, ask) = (lane.terms, &lane.ask);
         let mut forecast = self.forecast_behind_holds(lane, on_nodes, now);
-        let foreseen = if on_nodes {
+        let stopping =
+            self.books.meters[self.books.tree[QueueId::ROOT].meter].leaving != Resources::ZERO;
+        let foreseen = if on_nodes && !stopping && self.books.roster.ends().next().is_none() {
+            // Nothing is known to end, which spares a survey of the nodes.
+            None
+        } else if on_nodes {
             forecast.wait_for_room(app.id, terms, ask)
         } else {
             forecast.wait_for_quota(app.id, terms, &ask.total).then(Vec::new)

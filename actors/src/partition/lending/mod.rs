@@ -13,11 +13,11 @@ use std::sync::Arc;
 
 use self::idle::IdleRoom;
 use self::promotion::Promotions;
-use super::line::Lane;
+use super::line::{Berth, Lane};
 use super::round::Decided;
 use super::state::Partition;
 use crate::index::NodeIndex;
-use crate::model::{Eviction, NoLoan, NodeId, Tenancy, Time, Usage};
+use crate::model::{Allocation, Eviction, NoLoan, NodeId, Tenancy, Time, Usage};
 use crate::policy::pressure;
 
 /// A node is too busy for its opportunistic tasks.
@@ -80,6 +80,19 @@ impl Partition {
         if self.books.roster.loans_on(node).next().is_some() {
             self.lending.promising.insert(node);
         }
+    }
+
+    /// It frees no guaranteed room, so mostly only the second pass need look again.
+    pub(super) fn note_loan_ended(&mut self, task: &Allocation) {
+        let awaits_quota = |(_, lane): (_, &Lane)| lane.berth() == Some(Berth::Lent);
+        if task.shape.company.is_some()
+            || self.preemptions.any_reserved()
+            || self.line.parked().any(awaits_quota)
+        {
+            self.note_room(task.node.id);
+        }
+        self.lending.idle.freed(task.node.id);
+        self.lending.stirred |= self.line.has_parked();
     }
 
     pub(super) fn no_loan(&self, lane: &Lane, now: Time) -> Option<NoLoan> {

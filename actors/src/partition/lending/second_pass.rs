@@ -10,6 +10,7 @@ use crate::model::{
     Allocation, AppOrder, Devices, Node, NodeId, QueueId, Resources, Shape, TaskId, Time, Usage,
 };
 use crate::partition::books::{Books, Tree};
+use crate::partition::holds::Hold;
 use crate::partition::line::{Berth, LaneId};
 use crate::partition::nodes::{Crowd, Standing};
 use crate::partition::round::{Field, Pass, Turns};
@@ -85,10 +86,12 @@ impl Partition {
         }
         unsettled.passed_over.iter().for_each(|&node| self.lending.idle.freed(node));
         self.lending.stirred = !unsettled.passed_over.is_empty() || pass.picks >= size;
-        if pass.picks > before {
-            // One of them may have held room.
-            self.stir();
-        }
+        let is_gone = |hold: &Hold| {
+            self.line
+                .first_of(hold.app.id)
+                .is_none_or(|(_, lane, _)| lane.ask.total != hold.ask.total)
+        };
+        self.news.stirred |= pass.picks > before && self.holds.all().iter().any(is_gone);
     }
 
     fn bids(&self, now: Time) -> Bids {

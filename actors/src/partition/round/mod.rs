@@ -85,14 +85,15 @@ impl Partition {
         while pass.picks < size
             && let Some(leaf) = turns.next_leaf(self)
         {
-            let before = self.fleet.neighbours.now();
+            let (before, picks) = (self.fleet.neighbours.now(), pass.picks);
             let mut reorders = false;
             if !self.promote_in(leaf, pass) {
                 let Some(broke_a_gang) = self.take_turn(leaf, calm, pass) else { break };
                 // That takes its waiting tasks out of another leaf.
                 reorders = broke_a_gang;
             }
-            if self.fleet.neighbours.sought_arrived > before && self.wake_followers() || reorders {
+            let attracts = pass.picks > picks && self.fleet.neighbours.sought_arrived > before;
+            if attracts && self.wake_followers() || reorders {
                 turns = Turns::new(self);
             } else {
                 turns.end_turn(self, leaf);
