@@ -46,7 +46,11 @@ impl Levels {
         let capacity = self.own.size;
         let stretched = |level: &Level| match level.size {
             size if size == capacity => level.used,
-            size => (level.used as f64 * capacity as f64 / size as f64) as i64,
+            size => {
+                let scaled = level.used as f64 * capacity as f64 / size as f64;
+                // Requests are not stretched, so no more may look idle than the machine can lend.
+                scaled.max(level.used as f64 + (capacity - size) as f64 * self.terms.admit) as i64
+            }
         };
         self.around.iter().map(|level| stretched(level).min(capacity)).fold(self.own.used, i64::max)
     }
@@ -107,7 +111,7 @@ mod tests {
 
     #[test]
     fn a_node_that_claims_more_than_its_machine_is_full_when_that_is() {
-        assert_eq!(seen(node(4000, 10, 100)), (400, 0));
+        assert_eq!(seen(node(4000, 10, 100)), (2350, 0));
         assert_eq!(seen(node(4000, 10, 950)), (3800, 200));
     }
 

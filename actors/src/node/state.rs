@@ -122,13 +122,13 @@ impl Machine {
     /// `None` if it has never been measured.
     pub fn write_idle_room(&mut self) -> Option<Measured> {
         let (lender, capacity) = self.lender.as_mut().zip(self.capacity.as_ref())?;
-        let slots = if self.drained {
-            0
-        } else {
-            capacity[ResourceId::SLOTS] - self.residents.len() as i64
-        };
-        let idle = lender.gauge.idle_room(Usage::of(capacity), &self.residents).resources();
-        let idle = idle.with(ResourceId::SLOTS, slots.max(0));
+        let size = Usage::of(capacity);
+        let idle = lender.gauge.idle_room(size, &self.residents);
+        // A command that asks for no memory still uses some, and its agent would not start it.
+        let is_full = self.node.runs_commands && size.memory > 0 && idle.memory == 0;
+        let slots = capacity[ResourceId::SLOTS] - self.residents.len() as i64;
+        let slots = if self.drained || is_full { 0 } else { slots };
+        let idle = idle.resources().with(ResourceId::SLOTS, slots.max(0));
         lender.writer.insert(self.node.id, Room::new(idle, ResourceSet::EMPTY));
         let before = std::mem::replace(&mut lender.idle, idle);
         let grew = idle.iter().any(|(resource, amount)| amount > before[resource]);
