@@ -43,6 +43,9 @@ impl ApplicationActor {
         if !effects.decisions.is_empty() {
             post.journal().decide(post.now(), effects.decisions);
         }
+        for task in effects.dropped {
+            post.journal().record([Event::TaskDropped { app: Arc::clone(app), task }]);
+        }
         if let Some(outcome) = effects.outcome {
             let ended = Event::AppEnded { app: Arc::clone(app), at: post.now(), outcome };
             post.journal().record([ended]);

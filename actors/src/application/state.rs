@@ -13,6 +13,7 @@ use crate::model::{
     Allocation, App, AppOutcome, Cause, DecisionKind, Eviction, Group, ManagedTasks, Outcome,
     ResourceId, Seq, Stop, TaskId, Tenancies, Tenancy, Time, Usage,
 };
+use crate::partition::Stray;
 use crate::queue::Change;
 
 /// What the engine passes on from the app's owner, or from whoever runs its tasks.
@@ -28,6 +29,8 @@ pub(crate) enum Instruction {
         exit_code: Option<i32>,
         peak: Option<Box<Usage>>,
     },
+    Adopt(Box<Stray>),
+    Drop(TaskId),
     Recall(Box<Recalled>),
     Resume(Box<Resumed>),
 }
@@ -36,6 +39,7 @@ pub(crate) enum Instruction {
 #[derive(Debug, Default)]
 pub(crate) struct Effects {
     pub decisions: Vec<DecisionKind>,
+    pub dropped: Vec<TaskId>,
     pub outcome: Option<AppOutcome>,
     /// Told to stop for a reason that the Partition does not know of.
     pub stopping: Vec<Tenancy>,
@@ -78,11 +82,13 @@ struct Ending {
     cause: Cause,
     exit_code: Option<i32>,
     peak: Option<Box<Usage>>,
+    /// It does not wait again, whatever the cause.
+    for_good: bool,
 }
 
 impl From<Cause> for Ending {
     fn from(cause: Cause) -> Self {
-        Self { cause, exit_code: None, peak: None }
+        Self { cause, exit_code: None, peak: None, for_good: false }
     }
 }
 
@@ -108,6 +114,11 @@ impl Application {
     ) -> Effects {
         self.apply(instructions, now, |this, instruction, effects| match instruction {
             Instruction::Add(group) => this.add((group.shape, group.tasks), effects),
+            Instruction::Adopt(stray) => {
+                this.waiting += 1;
+                effects.changes.push(Change::Adopts(stray));
+            }
+            Instruction::Drop(task) => this.drop_task(task, effects),
             Instruction::Recall(recalled) => this.recall(*recalled, effects),
             Instruction::Resume(resumed) => this.resume(*resumed, effects),
             Instruction::Close => this.phase = Phase::Closed,
@@ -123,7 +134,7 @@ impl Application {
                         Cause::Evicted
                     }
                 };
-                this.release(task, placement, Ending { cause, exit_code, peak }, effects);
+                this.release(task, placement, Ending { exit_code, peak, ..cause.into() }, effects);
             }
         })
     }
@@ -205,6 +216,22 @@ impl Application {
         });
     }
 
+    fn drop_task(&mut self, task: TaskId, effects: &mut Effects) {
+        if let Some(run) = self.running.get(&task) {
+            if run.stop.as_ref().is_some_and(|stop| stop.cause.requeues()) {
+                self.gang.iter_mut().for_each(|gang| gang.recall(task, Cause::Failed));
+            }
+            effects
+                .dropped
+                .extend(run.stop.iter().filter(|stop| stop.cause.requeues()).map(|_| task));
+            self.release(task, None, Ending { for_good: true, ..Cause::Finished.into() }, effects);
+        } else if self.gang.is_none() && self.waiting > 0 {
+            self.waiting -= 1;
+            effects.dropped.push(task);
+            effects.changes.push(Change::Dropped(task));
+        }
+    }
+
     fn give_up(&mut self, outcome: AppOutcome, effects: &mut Effects) {
         self.phase = Phase::Ending(outcome);
         effects.changes.push(Change::Withdrew(std::mem::take(&mut self.waiting)));
@@ -240,6 +267,9 @@ impl Application {
             && (self.phase, gang.stage) == (Phase::Closed, Stage::Gathering)
             && self.running.is_empty()
         {
+            if gang.is_hopeless() {
+                return self.give_up(AppOutcome::Failed, effects);
+            }
             gang.stage = Stage::Offered;
             effects.changes.push(Change::WantsGang(Box::new(gang.offer())));
         }
@@ -288,7 +318,7 @@ impl Application {
         &mut self,
         task: TaskId,
         only: Option<Seq>,
-        Ending { cause: ending, exit_code, peak }: Ending,
+        Ending { cause: ending, exit_code, peak, for_good }: Ending,
         effects: &mut Effects,
     ) {
         let Entry::Occupied(entry) = self.running.entry(task) else { return };
@@ -302,7 +332,7 @@ impl Application {
         let Stop { cause, eviction } = stop.map_or(ending.into(), |stop| *stop);
         self.any_failed |= cause.fails();
         effects.changes.push(Change::Released(Arc::clone(&tenancy.allocation)));
-        if cause.requeues() && !matches!(self.phase, Phase::Ending(_)) {
+        if cause.requeues() && !for_good && !matches!(self.phase, Phase::Ending(_)) {
             self.add((Arc::clone(&tenancy.shape), task.0..task.0 + 1), effects);
             let floor = tenancy.floor_after(eviction.as_deref());
             effects.changes.extend(floor.map(|floor| Change::Floor(task, floor)));

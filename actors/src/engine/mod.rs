@@ -17,8 +17,10 @@ pub use self::scheduler::Scheduler;
 pub use self::storage::Storage;
 use crate::audit::AuditError;
 use crate::model::{
-    Blocker, Command, Config, DecisionKind, Event, Explanation, Receipt, Refusal, Time,
+    AppId, Blocker, Command, Config, DecisionKind, Event, Explanation, Nomination, Receipt,
+    Refusal, TaskId, Time,
 };
+use crate::partition::Partition;
 use crate::registry::Registry;
 use crate::runtime::Shared;
 
@@ -88,18 +90,48 @@ impl Engine {
 
     /// For each app, what blocks its next task, if one waits and is not about to be placed.
     pub fn blockers(&mut self, apps: &[Arc<str>]) -> Vec<Option<Blocker>> {
-        let mut blockers = vec![None; apps.len()];
-        let known =
-            |(position, name): (usize, &Arc<str>)| Some((position, self.registry.live_app(name)?));
-        let mut asked: Vec<_> = apps.iter().enumerate().filter_map(known).collect();
-        asked.sort_by_key(|&(_, (partition, _))| partition);
-        for asked in asked.chunk_by(|(_, (a, _)), (_, (b, _))| a == b) {
-            let (_, (partition, _)) = asked[0];
-            let ids: Vec<_> = asked.iter().map(|(_, (_, app))| app.id).collect();
-            let answers = self.cast.ask(partition, move |state, now| state.blockers(&ids, now));
-            for (&(position, _), blocker) in asked.iter().zip(answers) {
-                blockers[position] = blocker;
-            }
+        self.ask_about(apps.iter().map(|app| (app, ())), |state, asked, now| {
+            state.blockers(&asked.iter().map(|&(app, ())| app).collect::<Vec<_>>(), now)
+        })
+    }
+
+    /// As [`Engine::blockers`], for single tasks that wait.
+    pub fn task_blockers(&mut self, tasks: &[(Arc<str>, TaskId)]) -> Vec<Option<Blocker>> {
+        self.ask_about(tasks.iter().map(|(app, task)| (app, *task)), Partition::task_blockers)
+    }
+
+    /// The tasks that wait only for their victims to leave.
+    pub fn nominations(&mut self) -> Vec<Nomination> {
+        let partitions = 0..self.cast.wishes().count();
+        partitions
+            .flat_map(|partition| self.cast.ask(partition, |state, _| state.nominations()))
+            .collect()
+    }
+
+    /// Asks each partition once, about those of the apps that it has.
+    fn ask_about<'a, T: Copy + Send + 'static>(
+        &mut self,
+        subjects: impl ExactSizeIterator<Item = (&'a Arc<str>, T)>,
+        question: impl Fn(&Partition, &[(AppId, T)], Time) -> Vec<Option<Blocker>>
+        + Copy
+        + Send
+        + 'static,
+    ) -> Vec<Option<Blocker>> {
+        let mut blockers = vec![None; subjects.len()];
+        let known = |(position, (name, more)): (usize, (&Arc<str>, T))| {
+            self.registry
+                .live_app(name)
+                .map(|(partition, app)| (partition, position, (app.id, more)))
+        };
+        let mut asked: Vec<_> = subjects.enumerate().filter_map(known).collect();
+        asked.sort_by_key(|&(partition, ..)| partition);
+        for asked in asked.chunk_by(|a, b| a.0 == b.0) {
+            let own: Vec<_> = asked.iter().map(|&(.., subject)| subject).collect();
+            let answers = self.cast.ask(asked[0].0, move |state, now| question(state, &own, now));
+            asked
+                .iter()
+                .zip(answers)
+                .for_each(|(&(_, position, _), blocker)| blockers[position] = blocker);
         }
         blockers
     }

@@ -9,7 +9,9 @@ use tokio::sync::oneshot;
 use super::Engine;
 use super::storage::{Storage, await_answer};
 use crate::audit::AuditError;
-use crate::model::{Blocker, Command, Config, Event, Explanation, Fault, Receipt, Refusal, Time};
+use crate::model::{
+    Blocker, Command, Config, Event, Explanation, Fault, Nomination, Receipt, Refusal, TaskId, Time,
+};
 use crate::recovery::{Record, RecoveryError};
 
 /// Calls taken into one step. The rest wait for the next, so that rounds keep running under load.
@@ -97,6 +99,34 @@ impl Scheduler {
             let answer = answer.ok_or(Fault::DiskFull.at(0))?;
             answer.await.unwrap_or_else(|fault| Err(fault.at(0)))
         }
+    }
+
+    /// As [`Scheduler::execute`] for each in turn, with no round between them. The answer comes after
+    /// the events of that round have been committed.
+    pub fn execute_together(
+        &self,
+        commands: Vec<Command>,
+    ) -> impl Future<Output = Result<Vec<Result<Receipt, Refusal>>, Fault>> + use<> {
+        self.call(
+            Call::Command,
+            Box::new(|engine| commands.into_iter().map(|one| engine.execute(one)).collect()),
+        )
+    }
+
+    /// See [`Engine::task_blockers`].
+    pub fn task_blockers(
+        &self,
+        tasks: Vec<(Arc<str>, TaskId)>,
+    ) -> impl Future<Output = Vec<Option<Blocker>>> + use<> {
+        let count = tasks.len();
+        let answer = self.call(Call::Query, Box::new(move |engine| engine.task_blockers(&tasks)));
+        async move { answer.await.unwrap_or_else(|_| vec![None; count]) }
+    }
+
+    /// See [`Engine::nominations`].
+    pub fn nominations(&self) -> impl Future<Output = Vec<Nomination>> + use<> {
+        let answer = self.call(Call::Query, Box::new(Engine::nominations));
+        async { answer.await.unwrap_or_default() }
     }
 
     /// See [`Engine::blockers`].

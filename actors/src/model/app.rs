@@ -29,6 +29,8 @@ pub struct AppRequest {
     pub open: bool,
     /// The `min` of every group starts at once or not at all. A gang is never open.
     pub gang: bool,
+    /// If set, it never evicts, whatever its priority or its guarantee.
+    pub never_preempts: bool,
     /// How long each task may run, from each start. Above zero.
     pub time_limit: Option<Duration>,
     /// How long its tasks hold out for the nodes that they prefer. As its partition says if `None`.
@@ -42,7 +44,8 @@ impl AppRequest {
     /// With nothing else asked for, in the default partition.
     pub fn new(name: Arc<str>, owner: Arc<Identity>, groups: Vec<TaskGroup>) -> Self {
         let partition = PartitionConfig::DEFAULT_NAME.into();
-        let (queue, priority, open, gang, time_limit, delay, tags) = Default::default();
+        let (queue, priority, open, gang, never_preempts, time_limit, delay, tags) =
+            Default::default();
         Self {
             name,
             partition,
@@ -51,6 +54,7 @@ impl AppRequest {
             priority,
             open,
             gang,
+            never_preempts,
             time_limit,
             delay,
             tags,

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    App, AppRequest, Config, Measurement, NodeRequest, Resources, Seq, TaskGroup, TaskId, Usage,
+    App, AppRequest, Config, Measurement, NodeRequest, Resources, Seq, TaskGroup, TaskId, Time,
+    Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -40,6 +41,24 @@ pub enum Command {
     Report(Vec<TaskEnd>),
     /// It is not stored, and no event tells of it.
     Measure(Vec<Measurement>),
+    /// This and the next two are for a cluster that keeps its own state. They are not stored.
+    ///
+    /// Gives an open app a task that runs already. It is logged as placed, and no quota or rule is
+    /// checked. If its node leaves in the same step, it waits.
+    Adopt(Box<RunningTask>),
+    /// The task is gone for good. One that runs is released as finished, unless it had been told to
+    /// stop, and does not wait again. The caller drops a task once at most, and none that has ended
+    /// or waits in a gang.
+    Drop {
+        app: Arc<str>,
+        task: TaskId,
+    },
+    /// No plan evicts a shielded task. That lasts until it is released.
+    Shield {
+        app: Arc<str>,
+        task: TaskId,
+        shielded: bool,
+    },
     /// Refuses the command if a name in it has passed to a new app since the caller's right to
     /// these apps was checked.
     ForApps(Vec<Arc<App>>, Box<Command>),
@@ -63,6 +82,15 @@ pub struct TaskRequest {
     /// The number that the first of them must get. Giving it makes the request safe to repeat.
     pub first: Option<TaskId>,
     pub group: TaskGroup,
+}
+
+#[derive(Clone, Debug)]
+pub struct RunningTask {
+    pub app: Arc<str>,
+    pub node: Arc<str>,
+    /// Its `count` is taken to be 1.
+    pub group: TaskGroup,
+    pub since: Time,
 }
 
 /// The end of a task that holds no room is ignored, so reports may be late or repeated.

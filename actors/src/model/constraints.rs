@@ -26,8 +26,8 @@ pub enum Per {
     Label(String),
 }
 
-/// A hard rule about other tasks. A node that lacks the label passes only `Avoid`, for which it
-/// stands alone.
+/// A hard rule about other tasks. A node that lacks the label passes only `Repel`, and
+/// `Avoid`, for which it stands alone.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Rule {
     /// No matching task is there. While this one runs, none of its own leaf comes there either.
@@ -38,6 +38,22 @@ pub enum Rule {
     AtMost { count: u32, per: Per },
     /// All of its group that hold room are in the same place.
     Within(Per),
+    /// As `Avoid`, but it binds the newcomers of every leaf, and a node without the label is in no place.
+    Repel { among: Selector, per: Per },
+    /// Matching tasks stay even over the label's values.
+    Spread(Box<Spread>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Spread {
+    pub among: Selector,
+    pub label: String,
+    /// Only these nodes, and the tasks on them, count. The task runs on no other.
+    pub nodes: Selector,
+    /// With the task, its place has at most this many more than the emptiest.
+    pub max_skew: u32,
+    /// With fewer places than this, the emptiest is taken to have none.
+    pub min_domains: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -18,6 +18,11 @@ pub enum Event {
         at: Time,
         group: Group,
     },
+    /// It waited, or would have after the release that comes before this, and is gone.
+    TaskDropped {
+        app: Arc<App>,
+        task: TaskId,
+    },
     AppClosed(Arc<App>),
     /// Its waiting tasks are dropped. It ends when the running ones have been released.
     AppCancelled(Arc<App>),

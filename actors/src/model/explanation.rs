@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{App, Blocker, LimitName, NoLoan, Obstacle, QueuePath, ResourceId, Resources, Time};
+use super::{
+    App, Blocker, LimitName, NoLoan, Obstacle, QueuePath, ResourceId, Resources, TaskId, Time,
+};
 
 /// About the app's next request: its lowest waiting task, or its gang's minimum.
 #[derive(Clone, Debug)]
@@ -28,6 +30,14 @@ pub struct Explanation {
     pub may_evict_from: Option<Time>,
     /// If it may be opportunistic.
     pub no_loan: Option<NoLoan>,
+}
+
+/// A task whose room is booked until some victims have left.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Nomination {
+    pub app: Arc<str>,
+    pub task: TaskId,
+    pub node: Arc<str>,
 }
 
 #[derive(Clone, Debug)]

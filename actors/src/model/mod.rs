@@ -25,13 +25,14 @@ mod time;
 
 pub use app::{App, AppOutcome, AppRequest, Group, Identity, Launch, TaskGroup};
 pub use blocker::{Blocker, Holder, NodeCensus};
-pub use command::{Command, ManagedTasks, Outcome, Receipt, TaskEnd, TaskRequest};
+pub use command::{Command, ManagedTasks, Outcome, Receipt, RunningTask, TaskEnd, TaskRequest};
 pub use config::{Config, Contention, NodePolicy, PartitionConfig, Tuning};
 pub use constraints::{
-    Constraints, Delay, Locality, Obstacle, Per, Preference, RACK, Remaining, Rule, Setting, Tier,
+    Constraints, Delay, Locality, Obstacle, Per, Preference, RACK, Remaining, Rule, Setting,
+    Spread, Tier,
 };
 pub use event::{Allocation, Cause, Decision, DecisionKind, Event, Eviction, Ledger};
-pub use explanation::{Explanation, Occupant, PlaceInLine, Remedy};
+pub use explanation::{Explanation, Nomination, Occupant, PlaceInLine, Remedy};
 pub use ids::{AppId, NodeId, QueueId, Seq, ShapeId, TaskId};
 pub use node::{Node, NodeRequest};
 pub use node_set::NodeSet;

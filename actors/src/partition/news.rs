@@ -19,6 +19,8 @@ pub(super) struct News {
     pub freed: FxHashSet<NodeId>,
     /// The nodes or the rules have changed.
     pub upheaval: bool,
+    /// A task that no round placed has been taken in.
+    pub intruded: bool,
     /// Something else that a parked lane or a reservation may care about.
     pub stirred: bool,
 }
@@ -29,7 +31,7 @@ impl Partition {
     }
 
     pub(super) fn wants_first_pass(&self) -> bool {
-        self.line.has_ready() || self.news.upheaval || self.news.stirred
+        self.line.has_ready() || self.news.upheaval || self.news.stirred || !self.strays.is_empty()
     }
 
     /// Whether a round may have to plan, which needs the index and the books to agree.

@@ -9,6 +9,7 @@ use super::lending::Lending;
 use super::line::{Ask, Clock, Entrant, GangOffer, Line, Request, Run, Terms};
 use super::news::News;
 use super::nodes::{Fleet, Standing};
+use super::outsiders::Stray;
 use super::preemption::Preemptions;
 use super::round::{Alarm, Foundings};
 use crate::model::{
@@ -23,6 +24,8 @@ pub(crate) enum Offer {
     Tasks { app: Arc<App>, predicted: Duration, since: Option<Time>, run: Run },
     Gang { app: Arc<App>, predicted: Duration, since: Option<Time>, gang: GangOffer },
     Floor { app: AppId, task: TaskId, floor: Usage },
+    Stray { app: Arc<App>, predicted: Duration, stray: Box<Stray> },
+    Dropped(Arc<App>, TaskId),
     Withdrawn(AppId),
 }
 
@@ -36,6 +39,10 @@ pub(crate) enum Reshape {
     },
     /// It has no apps and no children.
     Remove(QueueId),
+    Shield {
+        task: (AppId, TaskId),
+        shielded: bool,
+    },
     /// Ends a reload, after the changes to its queues.
     Rules {
         contention: Contention,
@@ -58,6 +65,8 @@ pub(crate) struct Partition {
     pub(super) holds: Holds,
     pub(super) preemptions: Preemptions,
     pub(super) lending: Lending,
+    /// Those that the next round takes in, each with its app and its predicted length.
+    pub(super) strays: Vec<(Arc<App>, Duration, Stray)>,
     pub(super) foundings: Foundings,
     pub(super) alarm: Alarm,
     pub(super) ranked_at: Time,
@@ -75,6 +84,7 @@ impl Partition {
             news: News::default(),
             holds: Holds::default(),
             preemptions: Preemptions::default(),
+            strays: Vec::new(),
             foundings: Foundings::default(),
             alarm: Alarm::default(),
             ranked_at: Time::ZERO,
@@ -96,7 +106,12 @@ impl Partition {
                 self.queue_gang(&app, Arc::new(Ask::gang(gang)), (since.unwrap_or(now), None), now);
             }
             Offer::Floor { app, task, floor } => self.books.set_floor(app, task, floor),
-            Offer::Withdrawn(app) => self.withdraw(app),
+            Offer::Stray { app, predicted, stray } => self.strays.push((app, predicted, *stray)),
+            Offer::Dropped(app, task) => self.drop_waiting(&app, task, now),
+            Offer::Withdrawn(app) => {
+                self.strays.retain(|(own, ..)| own.id != app);
+                self.withdraw(app);
+            }
         }
     }
 
@@ -105,6 +120,7 @@ impl Partition {
         if cause != Cause::Evicted {
             self.preemptions.forgive();
         }
+        self.books.shielded.remove(&(tenancy.app.id, tenancy.task));
         let dossier = self.books.move_out(tenancy.tenant, cause);
         if dossier.charged == 0 || dossier.order == AppOrder::Fair {
             self.review(tenancy.app.id, now);
@@ -147,6 +163,7 @@ impl Partition {
                     self.stir();
                 }
             }
+            Reshape::Shield { task, shielded } => self.shield(task, shielded),
             Reshape::Rules { contention, node_policy, delay } => {
                 (self.contention, self.delay) = (contention, delay);
                 self.fleet.set_policy(node_policy);
@@ -232,6 +249,7 @@ impl Partition {
             leaf: dossier.app.queue_id,
             payer: dossier.payer,
             time_limit: dossier.app.request.time_limit,
+            never_preempts: dossier.app.request.never_preempts,
             adds_an_app: dossier.charged == 0 && self.books.meters.counts_apps(dossier.payer),
         }
     }

@@ -10,7 +10,7 @@ use crate::model::{
     Allocation, App, AppId, Event, Ledger, QueueId, QueuePath, Resources, TaskId, Tenancy, Time,
     Usage,
 };
-use crate::partition::{GangOffer, Offer, Run};
+use crate::partition::{GangOffer, Offer, Run, Stray};
 use crate::policy::run_length::RunLengths;
 
 /// What an app tells its queue.
@@ -26,6 +26,9 @@ pub(crate) enum Change {
     Withdrew(u32),
     /// A task that it has just offered is to be admitted at this, if opportunistically.
     Floor(TaskId, Usage),
+    Adopts(Box<Stray>),
+    /// This task waits no longer.
+    Dropped(TaskId),
     Released(Arc<Allocation>),
     /// It has ended. `ran_for` is from its first start, unless it was cancelled.
     Left {
@@ -98,6 +101,18 @@ impl Queue {
             }
             Change::Floor(task, floor) => {
                 self.offers.push(Offer::Floor { app: app.id, task, floor })
+            }
+            Change::Adopts(stray) => {
+                self.ledger.waiting += 1;
+                self.offers.push(Offer::Stray {
+                    app: Arc::clone(app),
+                    predicted: self.apps[&app.id],
+                    stray,
+                });
+            }
+            Change::Dropped(task) => {
+                self.ledger.waiting -= 1;
+                self.offers.push(Offer::Dropped(Arc::clone(app), task));
             }
             Change::Released(task) => {
                 self.ledger.running -= 1;

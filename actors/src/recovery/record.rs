@@ -167,6 +167,7 @@ fn record_of(event: &Event) -> Option<Record> {
             Record::QueueRemoved { partition: Arc::clone(partition), queue: queue.clone() }
         }
         Event::TasksAdded { .. }
+        | Event::TaskDropped { .. }
         | Event::Reloaded(_)
         | Event::QueueChanged { .. }
         | Event::EarlierRuns { .. }

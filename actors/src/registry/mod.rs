@@ -5,6 +5,7 @@ mod admission;
 mod allowances;
 mod apps;
 mod nodes;
+mod outsiders;
 mod queues;
 mod reload;
 mod replay;
@@ -73,6 +74,9 @@ impl Registry {
                 };
             }
             Command::Measure(measurements) => self.measure(measurements),
+            Command::Adopt(running) => self.adopt(*running, now).map_err(|fault| fault.at(0)),
+            Command::Drop { app, task } => single(self.drop_task(&app, task)),
+            Command::Shield { app, task, shielded } => single(self.shield(&app, task, shielded)),
             Command::Reload(config) => single(self.reload(*config)),
         }?;
         self.staged.needs_calm |= !adds_or_ends_tasks;

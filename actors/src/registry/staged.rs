@@ -9,7 +9,7 @@ use super::PartitionNumber;
 use crate::application::Instruction;
 use crate::model::{App, AppId, Config, Event, Group, Node, NodeId, PartitionConfig, Time};
 use crate::node::{NodeOrder, Sample};
-use crate::partition::Reshape;
+use crate::partition::{Reshape, Stray};
 
 #[derive(Debug, Default)]
 pub(crate) struct Staged {
@@ -57,6 +57,18 @@ impl Staged {
         self.events.push(Event::TasksAdded { app: Arc::clone(app), at, group: group.clone() });
         self.instruct(partition, app.id, Instruction::Add(group));
         self.positions.entry(app.id).and_modify(|positions| positions.addition = addition);
+    }
+
+    pub fn adopt(
+        &mut self,
+        partition: PartitionNumber,
+        app: &Arc<App>,
+        (at, group): (Time, Group),
+        stray: Box<Stray>,
+    ) {
+        self.events.push(Event::TasksAdded { app: Arc::clone(app), at, group });
+        self.instruct(partition, app.id, Instruction::Adopt(stray));
+        self.end_submission(app.id);
     }
 
     /// Tasks that come later get an event of their own.

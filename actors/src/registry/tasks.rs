@@ -105,6 +105,13 @@ impl Registry {
     }
 
     pub(super) fn append(&mut self, slot: Slot, tasks: &TaskGroup, shape: Arc<Shape>, at: Time) {
+        let group = self.number(slot, tasks, shape);
+        let entry = &self.apps[slot];
+        self.staged.add_tasks(entry.partition, &entry.app, at, group);
+    }
+
+    /// Gives the tasks the app's next numbers.
+    pub(super) fn number(&mut self, slot: Slot, tasks: &TaskGroup, shape: Arc<Shape>) -> Group {
         let (count, launch) = (tasks.count, tasks.launch.clone());
         assert!(count > 0, "the edges refuse empty groups");
         let entry = &mut self.apps[slot];
@@ -118,7 +125,7 @@ impl Registry {
         if !entry.groups.last_mut().is_some_and(|last| last.absorb(&group)) {
             entry.groups.push(group.clone());
         }
-        self.staged.add_tasks(entry.partition, &entry.app, at, group);
+        group
     }
 
     pub(super) fn report(&mut self, ends: Vec<TaskEnd>) -> Result<Receipt, Refusal> {

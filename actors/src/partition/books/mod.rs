@@ -9,7 +9,7 @@ mod tree;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(super) use self::dossier::Dossier;
 pub(crate) use self::loans::Loans;
@@ -29,6 +29,8 @@ pub(super) struct Books {
     pub capacity: Capacity,
     /// The apps that have a task in line or are charged for one.
     pub dossiers: FxHashMap<AppId, Dossier>,
+    /// The tasks that no plan may evict.
+    pub shielded: FxHashSet<(AppId, TaskId)>,
 }
 
 impl Books {

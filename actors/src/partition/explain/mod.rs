@@ -8,7 +8,9 @@ mod remedies;
 pub(super) use self::blockers::Censuses;
 use super::preemption::Reservation;
 use super::state::Partition;
-use crate::model::{AppId, Blocker, Explanation, PlaceInLine, Remedy, ResourceId, Resources, Time};
+use crate::model::{
+    AppId, Blocker, Explanation, PlaceInLine, Remedy, ResourceId, Resources, TaskId, Time,
+};
 
 /// Nodes that one question about many apps may look at. Scheduling waits meanwhile.
 const CENSUS_READS_MAX: usize = 200_000;
@@ -24,6 +26,18 @@ impl Partition {
             })
         };
         apps.iter().map(blocker).collect()
+    }
+
+    /// As [`Partition::blockers`], for single tasks.
+    pub fn task_blockers(&self, tasks: &[(AppId, TaskId)], now: Time) -> Vec<Option<Blocker>> {
+        let mut censuses = Censuses::with_budget(CENSUS_READS_MAX);
+        let blocker = |&(app, task): &(AppId, TaskId)| match self.line.lane_with(app, task) {
+            Some((id, rank)) => {
+                self.first_blocker((&self.line[id], self.line[id].member(rank)), &mut censuses, now)
+            }
+            None => self.transition(app),
+        };
+        tasks.iter().map(blocker).collect()
     }
 
     pub fn explain(&self, app: AppId, now: Time) -> Option<Explanation> {

@@ -25,6 +25,7 @@ pub(in crate::partition) struct Terms {
     pub time_limit: Option<Duration>,
     /// The app holds no room yet, and some `max_apps` counts it once it does.
     pub adds_an_app: bool,
+    pub never_preempts: bool,
 }
 
 /// What the requests of a lane have in common.

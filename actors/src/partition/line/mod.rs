@@ -195,6 +195,21 @@ impl Line {
         self.pop_by(tree, id, Some(rank), |tasks| tasks.take(task))
     }
 
+    /// Returns whether it was in line.
+    pub fn remove_task(&mut self, tree: &mut Tree, app: AppId, task: TaskId) -> bool {
+        let found = self.lane_with(app, task);
+        found.map(|(id, rank)| self.pop_task(tree, id, rank, task)).is_some()
+    }
+
+    /// Where the task waits. A gang's lane stands for all its tasks.
+    pub fn lane_with(&self, app: AppId, task: TaskId) -> Option<(LaneId, Rank)> {
+        let Waiter { rank, lanes, .. } = self.waiters.get(&app)?;
+        let has_it = |&&id: &&LaneId| {
+            self[id].ask.gang.is_some() || self[id].task_from(*rank, task) == Some(task)
+        };
+        lanes.iter().find(has_it).map(|&id| (id, *rank))
+    }
+
     fn pop_by(
         &mut self,
         tree: &mut Tree,

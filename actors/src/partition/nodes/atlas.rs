@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use crate::model::{Node, NodeId, NodeSet, Numbered, Selector};
+use crate::model::{Labels, Node, NodeId, NodeSet, Numbered, Selector};
 
 /// What a rule counts tasks in: one node, or the nodes that share a label's value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -122,7 +122,7 @@ impl Atlas {
         cached.map_or_else(|| selector.matches(&node.labels), |nodes| nodes.contains(node.id))
     }
 
-    fn select(&self, selector: &Selector) -> NodeSet {
+    pub(super) fn select(&self, selector: &Selector) -> NodeSet {
         let members = |&place: &u32| self.members(Domain::Value(place));
         match selector {
             Selector::All(parts) => parts.iter().fold(self.present.clone(), |mut all, part| {
@@ -137,10 +137,34 @@ impl Atlas {
                 let known = self.values.get(key.as_str());
                 values.iter().filter_map(|value| known?.get(value)).flat_map(members).collect()
             }
+            Selector::Not(part) => self.all_but(&self.select(part)),
+            Selector::Between { key, .. } => {
+                self.carrying(|other| other == key, |label| selector.matches(label))
+            }
+            Selector::Only { prefix, allowed } => self.all_but(
+                &self.carrying(|key| key.starts_with(prefix), |label| !allowed.matches(label)),
+            ),
             Selector::Has(key) => {
                 let known = self.values.get(key.as_str());
                 known.into_iter().flat_map(HashMap::values).flat_map(members).collect()
             }
         }
+    }
+
+    fn all_but(&self, these: &NodeSet) -> NodeSet {
+        self.present.iter().filter(|&node| !these.contains(node)).collect()
+    }
+
+    /// The nodes with a label under one of some keys that passes a test by itself.
+    fn carrying(&self, keyed: impl Fn(&str) -> bool, test: impl Fn(&Labels) -> bool) -> NodeSet {
+        let labels = self.values.iter().filter(|(key, _)| keyed(key)).flat_map(|(key, values)| {
+            values
+                .iter()
+                .map(|(value, &place)| (Labels::from([(key.to_string(), value.clone())]), place))
+        });
+        labels
+            .filter(|(label, _)| test(label))
+            .flat_map(|(_, place)| self.members(Domain::Value(place)))
+            .collect()
     }
 }

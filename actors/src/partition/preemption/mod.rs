@@ -82,7 +82,8 @@ pub(super) struct HuntHistory {
 impl Partition {
     /// `None` if neither a guarantee nor its priority entitles the request to evict.
     pub(super) fn may_evict_from(&self, lane: &Lane, member: &Member) -> Option<Time> {
-        let entitled = Rights::of(&self.books, &member.app, &lane.ask.total).next().is_some();
+        let entitled = !member.app.request.never_preempts
+            && Rights::of(&self.books, &member.app, &lane.ask.total).next().is_some();
         entitled.then(|| member.since + self.contention.preemption_delay)
     }
 

@@ -130,6 +130,9 @@ impl<'a> Draft<'a> {
         if !self.supports.is_empty() && counts.any(|count| self.supports.contains(&count)) {
             return false;
         }
+        if self.books.shielded.contains(&(task.app.id, task.task)) {
+            return false;
+        }
         let from = tenant.since + ground.min_runtime;
         if self.now < from {
             self.hunt.spare_until(from);

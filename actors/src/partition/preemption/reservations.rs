@@ -1,11 +1,13 @@
 //! Requests whose room is booked, until their victims have left.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
 
-use crate::model::{AppId, Resources, Time};
+use crate::model::{AppId, Nomination, Resources, TaskId, Time};
 use crate::partition::books::{Books, Meter, MeterId};
 use crate::partition::line::Request;
-use crate::partition::nodes::{Base, Sketch, Standing};
+use crate::partition::nodes::{Base, Seat, Sketch, Standing};
 use crate::partition::round::{Pass, Seats};
 use crate::partition::state::Partition;
 
@@ -61,7 +63,7 @@ impl Partition {
             self.would_pass_max_apps(one)
                 || one.seats.iter().any(|seat| self.fleet.neighbours.binds(&seat.shape))
         };
-        if self.news.upheaval || reservations.any(is_fragile) {
+        if self.news.upheaval || self.news.intruded || reservations.any(is_fragile) {
             self.abandon_the_hopeless(pass.now);
         }
         self.recall_from(0, pass);
@@ -199,6 +201,27 @@ impl Partition {
         {
             self.undo(reservation);
         }
+    }
+
+    /// Returns whether the task had one.
+    pub(in crate::partition) fn drop_reservation_for(&mut self, app: AppId, task: TaskId) -> bool {
+        let is_it = |one: &Reservation| (one.request.app.id, one.request.task) == (app, task);
+        let position = self.preemptions.reservations.iter().position(is_it);
+        let reservation = position.map(|position| self.preemptions.reservations.remove(position));
+        reservation.map(|reservation| self.undo(reservation)).is_some()
+    }
+
+    pub fn nominations(&self) -> Vec<Nomination> {
+        let nominate = |Reservation { request, seats }: &Reservation| {
+            let tasks = request.ask.core_tasks().map(|(task, _)| task).chain([request.task]);
+            let nomination = |(task, seat): (_, &Seat)| Nomination {
+                app: Arc::clone(request.app.name()),
+                task,
+                node: Arc::clone(&seat.node.name),
+            };
+            tasks.zip(seats).map(nomination).collect::<Vec<_>>()
+        };
+        self.preemptions.reservations.iter().flat_map(nominate).collect()
     }
 
     fn undo(&mut self, Reservation { request, seats }: Reservation) -> Request {

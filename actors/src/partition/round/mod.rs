@@ -77,6 +77,7 @@ impl Partition {
         self.alarm = Alarm::default();
         self.holds.next_round();
         self.catch_up(pass.now);
+        self.take_in_strays(pass);
         self.tend_reservations(pass);
         self.wake(pass.now);
         self.list_promotions();

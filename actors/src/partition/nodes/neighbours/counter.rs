@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::terrain::Terrain;
 use crate::model::{Company, NodeId, Per, QueuePath, Selector};
 use crate::partition::nodes::{Atlas, Domain};
 
@@ -26,6 +27,11 @@ pub(super) enum Subject {
     Founded(Selector),
     /// Those that keep matching tasks away: of this leaf, or of any.
     Shunning(Selector, Option<QueuePath>),
+    /// As `Shunned` and `Shunning`, in every leaf, and only on nodes that have the label.
+    Repelled(Selector),
+    Repelling(Selector),
+    /// Those that match the first, on the nodes that match the second.
+    Spread(Selector, Selector),
     /// The group with this company's number.
     Group(u64),
 }
@@ -36,6 +42,9 @@ impl Subject {
             Self::Shunned(among)
             | Self::Sought(among)
             | Self::Founded(among)
+            | Self::Repelled(among)
+            | Self::Repelling(among)
+            | Self::Spread(among, _)
             | Self::Shunning(among, _) => Some(among),
             Self::Group(_) => None,
         }
@@ -67,26 +76,41 @@ pub(super) struct Counter {
     pub owners: u32,
     /// When a count last fell.
     pub fell: Stamp,
-    /// When a domain last got its first task, or the last task of all went.
+    /// When a domain last got its first task, or the last task of all went. For a spread, when its
+    /// emptiest domain last gained one.
     pub spread: Stamp,
+    pub terrain: Option<Box<Terrain>>,
 }
 
 impl Counter {
     pub fn new(key: Arc<Key>) -> Self {
-        let (counts, total, owners, fell, spread) = Default::default();
-        Self { key, counts, total, owners, fell, spread }
+        let (counts, total, owners, fell, spread, terrain) = Default::default();
+        Self { key, counts, total, owners, fell, spread, terrain }
     }
 
     pub fn domain(&self, atlas: &Atlas, node: NodeId) -> Option<Domain> {
+        self.terrain.as_ref().is_none_or(|terrain| terrain.contains(node)).then_some(())?;
         let Per::Label(key) = &self.key.per else { return Some(Domain::Node(node)) };
         let stands_alone = matches!(self.key.subject, Subject::Shunned(_) | Subject::Shunning(..));
         atlas.domain(node, key).or(stands_alone.then_some(Domain::Node(node)))
     }
 
+    /// A node that the atlas has joins a spread's terrain, if it belongs there.
+    pub fn survey(&mut self, atlas: &Atlas, node: NodeId) {
+        if let (Per::Label(key), Some(terrain)) = (&self.key.per, &mut self.terrain) {
+            atlas.domain(node, key).inspect(|&domain| terrain.add(node, domain));
+        }
+    }
+
     pub fn add(&mut self, domain: Domain, change: i32, now: Stamp) {
         let count = self.counts.entry(domain).or_default();
-        let is_first = *count == 0;
-        *count = count.strict_add_signed(change);
+        let before = std::mem::replace(count, count.strict_add_signed(change));
+        let mut widens = before == 0 || self.total.strict_add_signed(change) == 0;
+        if let Some(terrain) = &mut self.terrain {
+            let lowest = terrain.lowest();
+            terrain.shift(before, *count);
+            widens = terrain.lowest() > lowest;
+        }
         if *count == 0 {
             self.counts.remove(&domain);
         }
@@ -94,7 +118,7 @@ impl Counter {
         if change < 0 {
             self.fell = now;
         }
-        if is_first || self.total == 0 {
+        if widens {
             self.spread = now;
         }
     }

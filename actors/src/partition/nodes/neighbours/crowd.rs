@@ -97,16 +97,37 @@ impl Crowd {
 
     /// `None` if the node lacks the label.
     fn margin(&self, neighbours: &Neighbours, check: &Check, node: NodeId) -> Option<i64> {
-        let domain = neighbours.domain(check.counter, node)?;
-        let count = |domain| self.count(neighbours, check.counter, domain);
         let subject = &neighbours.counters[check.counter.0].key.subject;
+        let Some(domain) = neighbours.domain(check.counter, node) else {
+            return matches!(subject, Subject::Repelled(_) | Subject::Repelling(_)).then_some(0);
+        };
+        let count = |domain| self.count(neighbours, check.counter, domain);
         Some(match check.test {
             Test::Below(_) if self.tolerant && !matches!(subject, Subject::Group(_)) => 0,
             Test::Below(limit) => i64::from(limit) - 1 - count(Some(domain)),
             Test::Beside { .. } if self.takes_on_trust(neighbours, check) => 0,
             Test::Beside { may_be_first: true } if count(None) == 0 => 0,
             Test::Beside { .. } => count(Some(domain)) - 1,
+            Test::Even { .. } if self.tolerant || self.deserted => 0,
+            Test::Even { slack, min_domains } => {
+                slack + self.lowest(neighbours, check.counter, min_domains) - count(Some(domain))
+            }
         })
+    }
+
+    fn lowest(&self, neighbours: &Neighbours, id: CounterId, min_domains: u32) -> i64 {
+        let terrain = neighbours.counters[id.0].terrain.as_ref().expect("a spread has a terrain");
+        if terrain.domains().len() < min_domains as usize {
+            0
+        } else if self.changes.contains_key(&(id, None)) {
+            terrain
+                .domains()
+                .map(|domain| self.count(neighbours, id, Some(domain)))
+                .min()
+                .unwrap_or(0)
+        } else {
+            terrain.lowest().into()
+        }
     }
 
     fn takes_on_trust(&self, neighbours: &Neighbours, check: &Check) -> bool {
@@ -157,7 +178,7 @@ impl Crowd {
     pub fn margins(&self, neighbours: &Neighbours, shape: &Shape, node: NodeId) -> Option<Margins> {
         let margin = |check: &Check| {
             let left = self.margin(neighbours, check, node)?;
-            let gain = if matches!(check.test, Test::Below(_)) { 1 } else { -1 };
+            let gain = if matches!(check.test, Test::Beside { .. }) { -1 } else { 1 };
             (left >= 0 || gain > 0).then_some(Margin { counter: check.counter, left, gain })
         };
         let margins = neighbours.checks(shape).iter().map(margin).collect::<Option<_>>()?;

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::counter::{Counter, CounterId, Key, Subject};
 use super::postings::{clues_of, features_of};
 use super::{Neighbours, Standing};
-use crate::model::{AppId, Company, NodeId, Numbered, Per, Rule};
+use crate::model::{AppId, Company, NodeId, Numbered, Per, Rule, Spread};
 
 /// Companies kept beyond twice those in use, since the same ones tend to come again.
 const IDLE_KINDS_KEPT: usize = 256;
@@ -47,6 +47,11 @@ pub(super) enum Test {
     Beside {
         may_be_first: bool,
     },
+    /// The count is at most `slack` above the lowest, which is 0 with fewer than `min_domains`.
+    Even {
+        slack: i64,
+        min_domains: u32,
+    },
 }
 
 impl Kind {
@@ -72,11 +77,14 @@ impl Kind {
     /// The counter's selector matches this kind.
     fn meet(&mut self, counter: CounterId, subject: &Subject) {
         match subject {
-            Subject::Shunning(..) => {
+            Subject::Shunning(..) | Subject::Repelling(_) => {
                 self.checks.push(Check { counter, test: Test::Below(1), rule: None });
             }
             Subject::Sought(_) | Subject::Founded(_) => self.mark(counter, &[Standing::Placed]),
-            Subject::Shunned(_) | Subject::Group(_) => self.mark(counter, &Standing::ALL),
+            Subject::Shunned(_)
+            | Subject::Repelled(_)
+            | Subject::Spread(..)
+            | Subject::Group(_) => self.mark(counter, &Standing::ALL),
         }
     }
 }
@@ -137,6 +145,18 @@ impl Neighbours {
                 }
                 (sought, test)
             }
+            Rule::Repel { among, per } => {
+                own(Subject::Repelling(among.clone()), per, &Standing::ALL);
+                (own(Subject::Repelled(among.clone()), per, &[]), Test::Below(1))
+            }
+            Rule::Spread(spread) => {
+                let Spread { among, label, nodes, max_skew, min_domains } = Spread::clone(spread);
+                let slack = i64::from(max_skew) - i64::from(among.matches(&company.labels));
+                (
+                    own(Subject::Spread(among, nodes), &Per::Label(label), &[]),
+                    Test::Even { slack, min_domains },
+                )
+            }
             Rule::AtMost { count, per } => {
                 (own(Subject::Group(number), per, &Standing::ALL), Test::Below(*count))
             }
@@ -158,6 +178,11 @@ impl Neighbours {
         let key = Arc::new(key);
         let id = CounterId(self.counters.insert(Counter::new(Arc::clone(&key))));
         self.counter_ids.insert(Arc::clone(&key), id);
+        if let Subject::Spread(_, nodes) = &key.subject {
+            let counter = &mut self.counters[id.0];
+            counter.terrain = Some(Box::default());
+            self.atlas.select(nodes).iter().for_each(|node| counter.survey(&self.atlas, node));
+        }
         let clues = key.subject.selector().map(clues_of).unwrap_or_default();
         for number in self.kinds_by_feature.with_any(&clues) {
             let kind = self.kinds.get_mut(&number).expect("postings name known kinds");

@@ -5,6 +5,7 @@ mod counter;
 mod crowd;
 mod kinds;
 mod postings;
+mod terrain;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -74,6 +75,12 @@ impl Neighbours {
 
     pub(super) fn add_node(&mut self, node: &Node) {
         self.atlas.add(node);
+        for (_, counter) in &mut self.counters {
+            if matches!(&counter.key.subject, Subject::Spread(_, nodes) if nodes.matches(&node.labels))
+            {
+                counter.survey(&self.atlas, node.id);
+            }
+        }
         self.nodes_changed = self.tick();
     }
 
@@ -82,7 +89,12 @@ impl Neighbours {
         for them in self.residents.get(&node.id).cloned().unwrap_or_default() {
             self.count(them.kind, node.id, them.standing, -(them.tasks as i32));
         }
+        for (_, counter) in self.counters.iter_mut().filter(|(_, one)| one.terrain.is_some()) {
+            let place = counter.domain(&self.atlas, node.id).zip(counter.terrain.as_mut());
+            place.into_iter().for_each(|(domain, terrain)| terrain.remove(node.id, domain));
+        }
         self.atlas.remove(node);
+        self.nodes_changed = self.tick();
     }
 
     /// Counts one more task on a node that is there, or one fewer.
@@ -113,7 +125,9 @@ impl Neighbours {
         for id in kind.marks(standing) {
             let counter = &mut self.counters[id.0];
             counter.domain(&self.atlas, node).inspect(|&domain| counter.add(domain, change, now));
-            if counter.spread == now && matches!(counter.key.subject, Subject::Sought(_)) {
+            if counter.spread == now
+                && matches!(counter.key.subject, Subject::Sought(_) | Subject::Spread(..))
+            {
                 self.sought_arrived = now;
             }
         }
@@ -211,7 +225,7 @@ impl Neighbours {
     pub fn widened_since(&self, shape: &Shape, then: Stamp) -> bool {
         let reaches_others = |check: &&Check| match check.test {
             Test::Below(_) => self.counters[check.counter.0].key.per != Per::Node,
-            Test::Beside { .. } => true,
+            Test::Beside { .. } | Test::Even { .. } => true,
         };
         let mut checks = self.checks(shape).iter().filter(reaches_others);
         checks.any(|check| self.eased(check).max(self.nodes_changed) > then)
@@ -219,7 +233,11 @@ impl Neighbours {
 
     fn eased(&self, check: &Check) -> Stamp {
         let counter = &self.counters[check.counter.0];
-        if matches!(check.test, Test::Below(_)) { counter.fell } else { counter.spread }
+        match check.test {
+            Test::Below(_) => counter.fell,
+            Test::Beside { .. } => counter.spread,
+            Test::Even { .. } => counter.fell.max(counter.spread),
+        }
     }
 
     /// The nodes that have what the shape must be beside, if that rules any out.

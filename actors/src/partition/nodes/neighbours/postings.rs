@@ -29,7 +29,8 @@ pub(super) fn clues_of(selector: &Selector) -> Vec<Feature> {
         Selector::In { key, values } => {
             values.iter().map(|value| Feature::Pair(key.clone(), value.clone())).collect()
         }
-        Selector::Has(key) => vec![Feature::Key(key.clone())],
+        Selector::Has(key) | Selector::Between { key, .. } => vec![Feature::Key(key.clone())],
+        Selector::Not(_) | Selector::Only { .. } => vec![Feature::Anything],
     }
 }
 

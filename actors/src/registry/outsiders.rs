@@ -1,0 +1,62 @@
+//! The commands by which a cluster with a life of its own, such as Kubernetes, keeps the scheduler up to date.
+
+use std::sync::Arc;
+
+use super::Registry;
+use super::apps::{Phase, Slot};
+use super::shapes::Origin;
+use super::tasks::check_count;
+use crate::application::Instruction;
+use crate::model::{Fault, Receipt, RunningTask, TaskGroup, TaskId, Time};
+use crate::partition::{Reshape, Stray};
+
+impl Registry {
+    pub(super) fn adopt(&mut self, running: RunningTask, now: Time) -> Result<Receipt, Fault> {
+        let RunningTask { app, node, group, since } = running;
+        let slot = self.apps.find(&app)?;
+        let entry = &self.apps[slot];
+        if entry.phase != Phase::Open {
+            return Err(Fault::AppNotOpen(app));
+        }
+        let known =
+            self.nodes.named(&node).filter(|node| node.partition == entry.app.request.partition);
+        let node = Arc::clone(known.ok_or(Fault::UnknownNode(node))?);
+        let task = TaskId(entry.task_count());
+        check_count(&app, u64::from(task.0) + 1)?;
+        let group = TaskGroup { count: 1, min: 1, ..group };
+        let origin = Origin { app: &entry.app.request, leaf: &entry.app.queue, position: None };
+        let shape = self.shapes.of(&group, origin);
+        let added = self.number(slot, &group, Arc::clone(&shape));
+        let entry = &self.apps[slot];
+        let stray = Box::new(Stray { task, shape, node, since: since.min(now) });
+        self.staged.adopt(entry.partition, &entry.app, (now, added), stray);
+        Ok(Receipt { first_tasks: vec![task], ..Receipt::default() })
+    }
+
+    pub(super) fn drop_task(&mut self, app: &Arc<str>, task: TaskId) -> Result<(), Fault> {
+        let entry = &self.apps[self.slot_with(app, task)?];
+        if entry.is_live() {
+            self.staged.instruct(entry.partition, entry.app.id, Instruction::Drop(task));
+        }
+        Ok(())
+    }
+
+    pub(super) fn shield(
+        &mut self,
+        app: &Arc<str>,
+        task: TaskId,
+        shielded: bool,
+    ) -> Result<(), Fault> {
+        let entry = &self.apps[self.slot_with(app, task)?];
+        self.staged
+            .reshapes
+            .push((entry.partition, Reshape::Shield { task: (entry.app.id, task), shielded }));
+        Ok(())
+    }
+
+    fn slot_with(&self, app: &Arc<str>, task: TaskId) -> Result<Slot, Fault> {
+        let slot = self.apps.find(app)?;
+        let has_it = task.0 < self.apps[slot].task_count();
+        has_it.then_some(slot).ok_or_else(|| Fault::UnknownTask { app: Arc::clone(app), task })
+    }
+}
