@@ -1,0 +1,77 @@
+# Allotter can neither create nor delete a pod, and reads no Secret or ConfigMap.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: allotter
+  namespace: allotter
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: allotter
+rules:
+  - apiGroups: [""]
+    resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.k8s.io]
+    resources: [priorityclasses]
+    verbs: [get, list, watch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch]
+  - apiGroups: [storage.k8s.io]
+    resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
+    verbs: [get, list, watch]
+  - apiGroups: [scheduling.x-k8s.io]
+    resources: [podgroups]
+    verbs: [get, list, watch]
+  # A pod's claim about its user is believed only while these exist.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [validatingadmissionpolicies, validatingadmissionpolicybindings]
+    resourceNames: [allotter-user-info]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods/binding, pods/eviction]
+    verbs: [create]
+  - apiGroups: [""]
+    resources: [pods/status]
+    verbs: [patch]
+  # To choose the node, or the volume, of a claim that waits for its first consumer.
+  - apiGroups: [""]
+    resources: [persistentvolumes, persistentvolumeclaims]
+    verbs: [patch]
+  - apiGroups: ["", events.k8s.io]
+    resources: [events]
+    verbs: [create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: allotter
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: allotter}
+subjects:
+  - {kind: ServiceAccount, name: allotter, namespace: allotter}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: allotter
+  namespace: allotter
+rules:
+  # RBAC cannot narrow `create` to one name.
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    resourceNames: [allotter]
+    verbs: [get, update]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: allotter
+  namespace: allotter
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: allotter}
+subjects:
+  - {kind: ServiceAccount, name: allotter, namespace: allotter}
