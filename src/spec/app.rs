@@ -166,6 +166,7 @@ impl AppSpec {
             group.within(format_args!("tasks[{position}]"))
         };
         Ok(AppRequest {
+            never_preempts: false,
             name: self.name.as_str().into(),
             partition: catalog.partition(self.partition.as_deref())?,
             queue: self.queue.as_deref().map(names::queue_path).transpose().within("queue")?,

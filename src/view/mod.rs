@@ -124,6 +124,7 @@ impl State {
             Event::TasksAdded { app, at, group } => {
                 self.apps.update(app.id, |entry| entry.add_tasks(group, at));
             }
+            Event::TaskDropped { .. } => {}
             Event::AppClosed(app) => self.apps.update(app.id, AppEntry::close),
             Event::AppCancelled(app) => self.apps.update(app.id, AppEntry::cancel),
             Event::AppEnded { app, at, outcome } => {

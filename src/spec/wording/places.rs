@@ -40,7 +40,7 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
     match obstacle {
         Obstacle::Require(Selector::Has(key)) => format!("without the label {key}"),
         Obstacle::Require(selector) => format!("not in {}", nodes(selector)),
-        Obstacle::Rule(Rule::Avoid { among, per }) => {
+        Obstacle::Rule(Rule::Avoid { among, per } | Rule::Repel { among, per }) => {
             format!("with a task {} {}", tasks(among), there(per))
         }
         Obstacle::Rule(Rule::Near { among, per }) => {
@@ -53,6 +53,9 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
             format!("at the group's limit of {count} per {key} or in no {key}")
         }
         Obstacle::Rule(Rule::Within(per)) => format!("outside the group's {}", place(per)),
+        Obstacle::Rule(Rule::Spread(spread)) => {
+            format!("would skew its spread over {}", spread.label)
+        }
         Obstacle::Avoided => "closed to it by another task's `avoid`".into(),
     }
 }
@@ -61,7 +64,7 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
 pub(super) fn lifting(obstacle: &Obstacle) -> String {
     match obstacle {
         Obstacle::Require(selector) => format!("stop requiring {}", nodes(selector)),
-        Obstacle::Rule(Rule::Avoid { among, per }) => {
+        Obstacle::Rule(Rule::Avoid { among, per } | Rule::Repel { among, per }) => {
             format!("drop its `avoid` of tasks {} per {}", tasks(among), place(per))
         }
         Obstacle::Rule(Rule::Near { among, per }) => {
@@ -71,6 +74,7 @@ pub(super) fn lifting(obstacle: &Obstacle) -> String {
             format!("drop its `at_most` of {count} per {}", place(per))
         }
         Obstacle::Rule(Rule::Within(per)) => format!("drop its `within` one {}", place(per)),
+        Obstacle::Rule(Rule::Spread(spread)) => format!("allow more skew over {}", spread.label),
         Obstacle::Avoided => "end the tasks that avoid it, or drop the tag that they avoid".into(),
     }
 }
@@ -100,6 +104,9 @@ fn nodes(selector: &Selector) -> String {
             format!("{key} {}", joined(values.iter().map(shown), " or "))
         }
         Selector::Has(key) => format!("any {key}"),
+        Selector::Not(part) => format!("anything but {}", nodes(part)),
+        Selector::Between { key, least, most } => format!("{key} from {least} to {most}"),
+        Selector::Only { prefix, allowed } => format!("no {prefix} but {}", nodes(allowed)),
     }
 }
 

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    self, AppRequest, Constraints, Delay, Identity, Launch, Preference, QueuePath, Rule, TaskGroup,
-    Tier,
+    self, AppRequest, Constraints, Delay, Identity, Launch, Preference, QueuePath, Rule, Spread,
+    TaskGroup, Tier,
 };
 use serde::{Deserialize, Serialize};
 
@@ -37,6 +37,7 @@ enum RequestExtra {
     TimeLimit(Duration),
     Delay { policy: Name, settings: Vec<Setting> },
     Tags(BTreeMap<String, String>),
+    NeverPreempts,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -72,6 +73,8 @@ enum Constraint {
     Within(Per),
     PreferNodes(Vec<Name>),
     PreferTiers(Vec<(Option<Selector>, Duration)>),
+    Repel(Selector, Per),
+    Spread { among: Selector, label: String, nodes: Selector, max_skew: u32, min_domains: u32 },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,6 +83,9 @@ enum Selector {
     Any(Vec<Selector>),
     In(String, BTreeSet<String>),
     Has(String),
+    Not(Box<Selector>),
+    Between(String, i64, i64),
+    Only(String, Box<Selector>),
 }
 
 fn convert<T, U: From<T>>(all: Vec<T>) -> Vec<U> {
@@ -96,6 +102,7 @@ impl Request {
             priority,
             open,
             gang,
+            never_preempts,
             time_limit,
             delay,
             tags,
@@ -107,6 +114,7 @@ impl Request {
             (*priority != 0).then_some(RequestExtra::Priority(*priority)),
             open.then_some(RequestExtra::Open),
             gang.then_some(RequestExtra::Gang),
+            never_preempts.then_some(RequestExtra::NeverPreempts),
             time_limit.map(RequestExtra::TimeLimit),
             delay.clone().map(|Delay { policy, settings }| RequestExtra::Delay {
                 policy,
@@ -128,6 +136,7 @@ impl Request {
                 RequestExtra::Queue(path) => request.queue = Some(QueuePath::new(&path)),
                 RequestExtra::Priority(priority) => request.priority = priority,
                 RequestExtra::Open => request.open = true,
+                RequestExtra::NeverPreempts => request.never_preempts = true,
                 RequestExtra::Gang => request.gang = true,
                 RequestExtra::TimeLimit(limit) => request.time_limit = Some(limit),
                 RequestExtra::Delay { policy, settings } => {
@@ -215,6 +224,17 @@ fn write_constraints(
         Rule::Near { among, per } => Constraint::Near(among.into(), per.into()),
         Rule::AtMost { count, per } => Constraint::AtMost(count, per.into()),
         Rule::Within(per) => Constraint::Within(per.into()),
+        Rule::Repel { among, per } => Constraint::Repel(among.into(), per.into()),
+        Rule::Spread(spread) => {
+            let Spread { among, label, nodes, max_skew, min_domains } = *spread;
+            Constraint::Spread {
+                among: among.into(),
+                label,
+                nodes: nodes.into(),
+                max_skew,
+                min_domains,
+            }
+        }
     }));
     GroupExtra::Constraints(all)
 }
@@ -237,6 +257,19 @@ fn read_constraints(all: Vec<Constraint>) -> Constraints {
                 read.rules.push(Rule::AtMost { count, per: per.into() })
             }
             Constraint::Within(per) => read.rules.push(Rule::Within(per.into())),
+            Constraint::Repel(among, per) => {
+                read.rules.push(Rule::Repel { among: among.into(), per: per.into() })
+            }
+            Constraint::Spread { among, label, nodes, max_skew, min_domains } => {
+                let spread = Spread {
+                    among: among.into(),
+                    label,
+                    nodes: nodes.into(),
+                    max_skew,
+                    min_domains,
+                };
+                read.rules.push(Rule::Spread(Box::new(spread)));
+            }
             Constraint::PreferNodes(nodes) => read.preference = Some(Preference::Nodes(nodes)),
             Constraint::PreferTiers(tiers) => {
                 read.preference = Some(Preference::Tiers(tiers.into_iter().map(tier).collect()));
@@ -253,6 +286,11 @@ impl From<model::Selector> for Selector {
             model::Selector::Any(parts) => Self::Any(convert(parts)),
             model::Selector::In { key, values } => Self::In(key, values),
             model::Selector::Has(key) => Self::Has(key),
+            model::Selector::Not(part) => Self::Not(Box::new((*part).into())),
+            model::Selector::Between { key, least, most } => Self::Between(key, least, most),
+            model::Selector::Only { prefix, allowed } => {
+                Self::Only(prefix, Box::new((*allowed).into()))
+            }
         }
     }
 }
@@ -264,6 +302,11 @@ impl From<Selector> for model::Selector {
             Selector::Any(parts) => Self::Any(convert(parts)),
             Selector::In(key, values) => Self::In { key, values },
             Selector::Has(key) => Self::Has(key),
+            Selector::Not(part) => Self::Not(Box::new((*part).into())),
+            Selector::Between(key, least, most) => Self::Between { key, least, most },
+            Selector::Only(prefix, allowed) => {
+                Self::Only { prefix, allowed: Box::new((*allowed).into()) }
+            }
         }
     }
 }

@@ -1,0 +1,186 @@
+//! The commands and rules by which a cluster that keeps its own state drives the scheduler.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allotter_actors::Engine;
+use allotter_actors::model::*;
+use rand::seq::IteratorRandom;
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+
+const ZONE: &str = "zone";
+
+/// An engine with the open apps `a` and `b` in queues of those names, of which `a` has a guarantee.
+struct Cluster {
+    engine: Engine,
+    running: BTreeMap<(Arc<str>, TaskId), Arc<Allocation>>,
+    stopping: Vec<(Arc<str>, TaskId)>,
+}
+
+impl Cluster {
+    fn new(nodes: &[(&str, Option<&str>)], cpus_each: i64) -> Self {
+        let queue = |name| QueueConfig::new(QueuePath::new(&format!("root.{name}")));
+        let guaranteed = [(ResourceId::CPU, Bound::Amount(1000))].into_iter().collect();
+        let mut partition = PartitionConfig::new(
+            "default",
+            vec![QueueConfig { guaranteed, ..queue("a") }, queue("b")],
+        );
+        partition.contention.preemption_delay = Duration::ZERO;
+        let engine = Engine::new(Config { partitions: vec![partition], ..Config::default() });
+        let node = |&(name, zone): &(&str, Option<&str>)| NodeRequest {
+            name: name.into(),
+            partition: "default".into(),
+            capacity: cpus(cpus_each).with(ResourceId::SLOTS, UNLIMITED),
+            labels: zone.map(|zone| (ZONE.into(), zone.into())).into_iter().collect(),
+            runs_commands: false,
+            overcommit: false,
+        };
+        let owner = Arc::new(Identity { user: "u".into(), groups: Vec::new() });
+        let app = |name: &str| AppRequest {
+            open: true,
+            queue: Some(queue(name).path),
+            ..AppRequest::new(name.into(), owner.clone(), Vec::new())
+        };
+        let mut cluster = Self { engine, running: BTreeMap::new(), stopping: Vec::new() };
+        cluster.run([
+            Command::AddNodes(nodes.iter().map(node).collect()),
+            Command::Submit(vec![app("a"), app("b")]),
+        ]);
+        cluster
+    }
+
+    fn run(&mut self, commands: impl IntoIterator<Item = Command>) {
+        commands.into_iter().for_each(|command| drop(self.engine.execute(command).unwrap()));
+        self.engine.settle();
+        for event in self.engine.take_events() {
+            let Event::Decision(Decision { kind, .. }) = event else { continue };
+            let key = |task: &Allocation| (task.app.name().clone(), task.task);
+            match kind {
+                DecisionKind::Placed(task) => drop(self.running.insert(key(&task), task)),
+                DecisionKind::Stopping { allocation, .. } => self.stopping.push(key(&allocation)),
+                DecisionKind::Released { allocation, .. } => {
+                    drop(self.running.remove(&key(&allocation)))
+                }
+                _ => {}
+            }
+        }
+        self.engine.audit().unwrap();
+    }
+
+    fn nodes_of(&self, app: &str) -> Vec<&str> {
+        let own = self.running.values().filter(|task| **task.app.name() == *app);
+        own.map(|task| &*task.node.name).collect()
+    }
+}
+
+fn cpus(count: i64) -> Resources {
+    Resources::ZERO.with(ResourceId::CPU, count * 1000)
+}
+
+fn web(rules: Vec<Rule>) -> TaskGroup {
+    let labels = [("web".into(), String::new())].into();
+    let constraints = Some(Arc::new(Constraints { labels, rules, ..Constraints::default() }));
+    TaskGroup { constraints, ..TaskGroup::new(1, cpus(1)) }
+}
+
+fn add(app: &str, group: TaskGroup) -> Command {
+    Command::AddTasks(vec![TaskRequest { app: app.into(), first: None, group }])
+}
+
+fn adopt(app: &str, node: &str, group: TaskGroup) -> Command {
+    Command::Adopt(Box::new(RunningTask {
+        app: app.into(),
+        node: node.into(),
+        group,
+        since: Time::ZERO,
+    }))
+}
+
+fn drop_task(app: &str, task: u32) -> Command {
+    Command::Drop { app: app.into(), task: TaskId(task) }
+}
+
+#[test]
+fn an_adopted_task_has_its_room_before_any_that_waits() {
+    let mut cluster = Cluster::new(&[("n", None)], 1);
+    cluster.run([add("b", web(vec![])), adopt("b", "n", web(vec![])), add("b", web(vec![]))]);
+    assert_eq!(cluster.running.keys().map(|key| key.1.0).collect::<Vec<_>>(), [1]);
+    cluster.run([
+        drop_task("b", 0),
+        adopt("b", "n", web(vec![])),
+        drop_task("b", 3),
+        drop_task("b", 1),
+    ]);
+    assert_eq!(cluster.running.keys().map(|key| key.1.0).collect::<Vec<_>>(), [2]);
+}
+
+#[test]
+fn a_refused_eviction_moves_to_a_task_that_is_not_shielded() {
+    let mut cluster = Cluster::new(&[("n1", None), ("n2", None)], 1);
+    cluster.run([
+        adopt("b", "n1", web(vec![])),
+        adopt("b", "n2", web(vec![])),
+        add("a", web(vec![])),
+    ]);
+    let (_, victim) = cluster.stopping[0];
+    let [first, second] = if victim.0 == 0 { ["n1", "n2"] } else { ["n2", "n1"] };
+    assert_eq!(&*cluster.engine.nominations()[0].node, first);
+
+    let shield = Command::Shield { app: "b".into(), task: TaskId(2), shielded: true };
+    cluster.run([drop_task("b", victim.0), adopt("b", first, web(vec![])), shield]);
+    assert_eq!(&*cluster.engine.nominations()[0].node, second);
+    cluster.run([drop_task("b", 1 - victim.0)]);
+    assert_eq!((cluster.nodes_of("a"), cluster.nodes_of("b")), (vec![second], vec![first]));
+    assert_eq!(cluster.engine.blockers(&["b".into()]), [None], "the victim does not wait again");
+}
+
+#[test]
+fn a_repelling_task_binds_other_queues_but_no_node_without_the_label() {
+    let mut cluster = Cluster::new(&[("x1", Some("x")), ("x2", Some("x")), ("bare", None)], 2);
+    let repel = Rule::Repel { among: Selector::Has("web".into()), per: Per::Label(ZONE.into()) };
+    cluster
+        .run([adopt("a", "x1", web(vec![repel])), add("b", TaskGroup { count: 3, ..web(vec![]) })]);
+    assert_eq!(cluster.nodes_of("b"), ["bare", "bare"]);
+}
+
+#[test]
+fn a_spread_places_all_that_its_skew_allows_and_no_more() {
+    let nodes =
+        [("x1", Some("x")), ("x2", Some("x")), ("y", Some("y")), ("z", Some("z")), ("bare", None)];
+    for seed in 0..40 {
+        let (mut rng, mut cluster) = (ChaCha8Rng::seed_from_u64(seed), Cluster::new(&nodes, 3));
+        let (max_skew, min_domains) = (rng.random_range(1..3), rng.random_range(1..5));
+        let (among, nodes) = (Selector::Has("web".into()), Selector::Has(ZONE.into()));
+        let spread = Spread { among, label: ZONE.into(), nodes, max_skew, min_domains };
+        let counts = |cluster: &Cluster| {
+            ["x", "y", "z"].map(|zone| {
+                cluster.nodes_of("b").iter().filter(|node| node.starts_with(zone)).count() as u32
+            })
+        };
+        let floor =
+            |counts: [u32; 3]| if min_domains > 3 { 0 } else { counts.into_iter().min().unwrap() };
+        cluster
+            .run([add("b", TaskGroup { count: 100, ..web(vec![Rule::Spread(Box::new(spread))]) })]);
+        for _ in 0..20 {
+            let before = counts(&cluster);
+            let may_grow =
+                |(count, room): (u32, u32)| count < room && count < floor(before) + max_skew;
+            assert!(!before.into_iter().zip([6, 3, 3]).any(may_grow), "seed {seed}: {before:?}");
+            let ended = cluster
+                .running
+                .keys()
+                .sample(&mut rng, 2)
+                .into_iter()
+                .map(|key| drop_task("b", key.1.0));
+            cluster.run(ended.collect::<Vec<_>>());
+            let after = counts(&cluster);
+            assert!(
+                after.iter().all(|&count| count <= floor(after) + max_skew),
+                "seed {seed}: {after:?}"
+            );
+            assert!(!cluster.nodes_of("b").contains(&"bare"));
+        }
+    }
+}
