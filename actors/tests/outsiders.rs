@@ -21,7 +21,7 @@ struct Cluster {
 
 impl Cluster {
     fn new(nodes: &[(&str, Option<&str>)], cpus_each: i64) -> Self {
-        let queue = |name| QueueConfig::new(QueuePath::new(&format!("root.{name}")));
+        let queue = |name: &str| QueueConfig::new(QueuePath::new(&format!("root.{name}")));
         let guaranteed = [(ResourceId::CPU, Bound::Amount(1000))].into_iter().collect();
         let mut partition = PartitionConfig::new(
             "default",
