@@ -4,3 +4,14 @@ resources:
   - namespace.yaml
   - rbac.yaml
   - flow-schema.yaml
+  - user-info-policy.yaml
+  - deployment.yaml
+images:
+  # No image is published. Build one with the Dockerfile here, and put its name in `newName`.
+  - {name: allotter, newName: localhost/allotter, newTag: 0.1.0}
+configMapGenerator:
+  - name: allotter
+    namespace: allotter
+    files: [allotter.toml]
+    # Under one name, a change is reloaded and restarts nothing.
+    options: {disableNameSuffixHash: true}

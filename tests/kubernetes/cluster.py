@@ -194,6 +194,11 @@ def control_plane(*flags: str) -> Iterator[ControlPlane]:
             script("down", directory)
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        return int(free.getsockname()[1])
+
+
 class Allotter:
     """`allotter serve --kubernetes` as `test-scheduler`, from the binary that ALLOTTER_BINARY names.
 
@@ -208,8 +213,7 @@ class Allotter:
         self.config.parent.mkdir()
         self.config.symlink_to("..data/allotter.toml")
         self.configure(config)
-        with socket.create_server(("127.0.0.1", 0)) as free:
-            self.port: int = free.getsockname()[1]
+        self.port = free_port()
         command = [str(Path(os.environ["ALLOTTER_BINARY"]).resolve()), "serve", "--kubernetes", *flags]
         command += ["--config", str(self.config), "--listen", f"127.0.0.1:{self.port}"]
         command += ["--data-dir", str(self.directory / "data")]
@@ -237,9 +241,9 @@ class Allotter:
         if self.process.poll() is not None:
             raise RuntimeError(f"allotter exited with {self.process.returncode}:\n{self.log()}")
 
-    def healthy(self) -> bool:
+    def healthy(self, port: int | None = None) -> bool:
         self.check_alive()
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE_SECONDS)
+        connection = http.client.HTTPConnection("127.0.0.1", port or self.port, timeout=PATIENCE_SECONDS)
         try:
             connection.request("GET", "/healthz")
             return connection.getresponse().status == http.HTTPStatus.OK

@@ -1,0 +1,195 @@
+"""The shipped manifests, as the API server takes them."""
+
+import os
+import subprocess
+from collections.abc import Iterator
+
+import pytest
+
+import cluster
+from cluster import ApiError, Client, ControlPlane, Json, allowed, collection_of, path_of, wait_for
+from world import OURS, YUNIKORN, World, user_info
+
+RBAC = "rbac.authorization.k8s.io"
+WORKLOADS = {
+    "ReplicationController": "v1",
+    **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), "apps/v1"),
+    **dict.fromkeys(("Job", "CronJob"), "batch/v1"),
+}
+
+
+def acting_as(plane: ControlPlane, user: str) -> Client:
+    return Client(plane.port, plane.tls, plane.tokens["admin"], {"Impersonate-User": user})
+
+
+def service_account(plane: ControlPlane) -> Client:
+    return Client(plane.port, plane.tls, plane.kubectl("create", "token", "allotter", "-n", "allotter").strip())
+
+
+def test_the_pod_meets_the_restricted_standard(plane: ControlPlane) -> None:
+    deployment = plane.admin.get("/apis/apps/v1/namespaces/allotter/deployments/allotter")
+    assert deployment["spec"]["replicas"] == 2
+    pod = {"metadata": {"name": "trial"}, "spec": deployment["spec"]["template"]["spec"]}
+    path = "/api/v1/namespaces/allotter/pods?dryRun=All"
+    plane.admin.post(path, pod)
+    del pod["spec"]["securityContext"]
+    with pytest.raises(ApiError, match="violates PodSecurity"):
+        plane.admin.post(path, pod)
+
+
+def test_the_config_map_is_valid_and_serves_the_probes(world: World) -> None:
+    config = world.api.get("/api/v1/namespaces/allotter/configmaps/allotter")["data"]["allotter.toml"]
+    subprocess.run([os.environ["ALLOTTER_BINARY"], "config", "check", cluster.SHIPPED / "allotter.toml"], check=True)
+    deployment = world.api.get("/apis/apps/v1/namespaces/allotter/deployments/allotter")
+    (container,) = deployment["spec"]["template"]["spec"]["containers"]
+    address = f"0.0.0.0:{container['ports'][0]['containerPort']}"
+    assert address in config
+    port = cluster.free_port()
+    allotter = world.start(config.replace(address, f"127.0.0.1:{port}"))
+    for probe in ("readinessProbe", "livenessProbe"):
+        assert container[probe]["httpGet"]["path"] == "/healthz"
+    wait_for("the probes to be answered", lambda: allotter.healthy(port))
+
+
+def test_the_service_account_may_schedule_and_no_more(plane: ControlPlane) -> None:
+    client = service_account(plane)
+    leases = {"group": "coordination.k8s.io", "namespace": "allotter"}
+    assert allowed(client, "create", "pods", subresource="binding")
+    assert allowed(client, "update", "leases", name="allotter", **leases)
+    assert not allowed(client, "update", "leases", name="another", **leases)
+    for call in ("create pods", "delete pods", "patch pods", "patch nodes", "get secrets", "get configmaps"):
+        assert not allowed(client, *call.split(), namespace="allotter"), call
+
+
+@pytest.mark.parametrize(
+    ("schema", "path"),
+    [
+        ("allotter", "/api/v1/nodes"),
+        ("allotter-leader-election", "/apis/coordination.k8s.io/v1/namespaces/allotter/leases/allotter"),
+    ],
+)
+def test_calls_fall_under_the_flow_schemas(plane: ControlPlane, schema: str, path: str) -> None:
+    uid = plane.admin.get(f"/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas/{schema}")["metadata"]["uid"]
+    client = service_account(plane)
+    client.get("/version")
+
+    def matched() -> bool:
+        client.local.connection.request("GET", path, headers=client.headers)
+        response = client.local.connection.getresponse()
+        response.read()
+        return bool(response.headers["X-Kubernetes-PF-FlowSchema-UID"] == uid)
+
+    wait_for("the schema to match", matched)
+
+
+def admitted(client: Client, method: str, path: str, body: Json) -> bool:
+    kind = cluster.MERGE_PATCH if method == "PATCH" else "application/json"
+    try:
+        client.call(method, f"{path}?dryRun=All", body, kind)
+    except ApiError as error:
+        if "the user.info annotation must be" not in error.body:
+            raise
+        return False
+    return True
+
+
+def may_create(client: Client, thing: Json) -> bool:
+    return admitted(client, "POST", collection_of(thing), thing)
+
+
+@pytest.fixture(scope="module")
+def alice(plane: ControlPlane) -> Iterator[Client]:
+    """She may write pods and workloads in `default`."""
+    world = World(plane, "policy")
+    here = {"namespace": "default"}
+    rules = [{"apiGroups": ["", "apps", "batch"], "resources": ["*"], "verbs": ["create", "patch"]}]
+    world.make(f"{RBAC}/v1", "Role", "writer", here, rules=rules)
+    role = {"apiGroup": RBAC, "kind": "Role", "name": "writer"}
+    world.make(f"{RBAC}/v1", "RoleBinding", "writer", here, roleRef=role, subjects=[{"kind": "User", "name": "alice"}])
+    client = plane.client("alice")
+    wait_for("the role to take effect", lambda: allowed(client, "create", "pods", namespace="default"))
+    wait_for(
+        "the policy to take effect", lambda: not may_create(client, cluster.pod("p", annotations=user_info("bob")))
+    )
+    yield client
+    world.close()
+
+
+@pytest.mark.parametrize("prefix", [OURS, YUNIKORN])
+def test_a_user_may_claim_only_what_is_true(alice: Client, prefix: str) -> None:
+    claims = {
+        '{"user": "alice"}': True,
+        '{"user":"alice","groups":["team-a","system:authenticated"]}': True,
+        '{"groups": ["team-a"], "user": "alice"}': True,
+        '{\n  "user": "alice",\n  "groups": []\n}\n': True,
+        '{"user": "alice", "groups": null}': True,
+        '{"user": "bob"}': False,
+        '{"user": "alice", "groups": ["team-b"]}': False,
+        '{"user": "alice", "groups": ["team-a", "groups"]}': False,
+        '{"groups": ["team-a", "team-b"], "user": "alice"}': False,
+        '{"user": "alice", "user": "bob"}': False,
+        '{"user": "alice", "User": "bob"}': False,
+        '{"user": "alice", "\\u0067roups": ["team-b"]}': False,
+        '["bob", []]': False,
+        "alice": False,
+    }
+    verdicts = {
+        claim: may_create(alice, cluster.pod("p", annotations={prefix + "user.info": claim})) for claim in claims
+    }
+    assert verdicts == claims
+    assert may_create(alice, cluster.pod("p"))
+    assert not may_create(alice, cluster.pod("p", annotations=user_info("alice") | user_info("bob", prefix=YUNIKORN)))
+
+
+def test_an_update_cannot_bring_a_false_claim(world: World, alice: Client) -> None:
+    plain = world.pod("plain", namespace="default")
+    bobs = world.pod("bobs", namespace="default", annotations=user_info("bob"))
+    for path in (path_of(plain), path_of(plain) + "/status", path_of(bobs)):
+        assert not admitted(alice, "PATCH", path, {"metadata": {"annotations": user_info("carol")}})
+    assert admitted(alice, "PATCH", path_of(bobs), {"metadata": {"labels": {"seen": "yes"}}})
+
+
+def workload(kind: str, annotations: dict[str, str]) -> Json:
+    labels = {"app": "a"}
+    pod = cluster.pod("p", restartPolicy="Never" if "Job" in kind else "Always")["spec"]
+    spec: Json = {"template": {"metadata": {"labels": labels, "annotations": annotations}, "spec": pod}}
+    if kind == "CronJob":
+        spec = {"schedule": "@daily", "jobTemplate": {"spec": spec}}
+    elif kind != "Job":
+        spec["selector"] = labels if kind == "ReplicationController" else {"matchLabels": labels}
+    return {
+        "apiVersion": WORKLOADS[kind],
+        "kind": kind,
+        "metadata": {"name": "w", "namespace": "default"},
+        "spec": spec,
+    }
+
+
+@pytest.mark.parametrize("kind", WORKLOADS)
+def test_a_template_is_checked_like_a_pod(alice: Client, kind: str) -> None:
+    assert may_create(alice, workload(kind, {}))
+    assert may_create(alice, workload(kind, user_info("alice", "team-a")))
+    assert not may_create(alice, workload(kind, user_info("bob")))
+
+
+def test_anothers_workload_may_be_scaled_but_not_rewritten(world: World, alice: Client) -> None:
+    path = path_of(world.create(workload("Deployment", user_info("bob"))))
+    assert admitted(alice, "PATCH", path, {"spec": {"replicas": 3}})
+    template: Json = {"spec": {"containers": [cluster.container("hers")]}}
+    assert not admitted(alice, "PATCH", path, {"spec": {"template": template}})
+    template["metadata"] = {"annotations": user_info("alice")}
+    assert admitted(alice, "PATCH", path, {"spec": {"template": template}})
+
+
+@pytest.mark.usefixtures("alice")
+@pytest.mark.parametrize(
+    ("controller", "kind"),
+    [
+        ("cronjob", "Job"),
+        ("deployment", "ReplicaSet"),
+        *((name, "Pod") for name in ("daemon-set", "job", "replicaset", "replication", "statefulset")),
+    ],
+)
+def test_controllers_pass_claims_on(plane: ControlPlane, controller: str, kind: str) -> None:
+    thing = cluster.pod("p", annotations=user_info("bob")) if kind == "Pod" else workload(kind, user_info("bob"))
+    assert may_create(acting_as(plane, f"system:serviceaccount:kube-system:{controller}-controller"), thing)
