@@ -77,7 +77,10 @@ class World:
     def priority_class(self, name: str, value: int, metadata: Json | None = None, **fields: object) -> str:
         name = f"{self.namespace}-{name}"
         self.make("scheduling.k8s.io/v1", "PriorityClass", name, metadata, value=value, **fields)
+        self.await_priority_class(name)
+        return name
 
+    def await_priority_class(self, name: str) -> None:
         def admitted() -> bool:
             with contextlib.suppress(ApiError):
                 trial = cluster.pod("trial", priorityClassName=name)
@@ -85,7 +88,6 @@ class World:
             return False
 
         wait_for("admission to know the class", admitted)
-        return name
 
     def now(self, thing: Json) -> Json:
         for allotter in self.watched:
