@@ -37,7 +37,7 @@ pub async fn heartbeat(
     let resolved = beat.node.resolve(&api.session().await.catalog);
     let node = resolved.map_err(|error| error.within("node"))?.remove(0);
     let request = NodeRequest { runs_commands: true, ..node };
-    answer(&api, api.agents.heartbeat(beat, request, Origin::Remote).await).await
+    answer(&api, api.agents()?.heartbeat(beat, request, Origin::Remote).await).await
 }
 
 /// Send the output and the ends of an agent's tasks
@@ -51,7 +51,7 @@ pub async fn report_runs(
     body: Result<Body<NodeReport>, Problem>,
 ) -> Reply<Taken> {
     check_node(&caller, &name)?;
-    answer(&api, api.agents.report(&name, body?.0).await).await
+    answer(&api, api.agents()?.report(&name, body?.0).await).await
 }
 
 fn check_node(caller: &Caller, name: &str) -> Result<(), Problem> {

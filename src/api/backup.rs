@@ -19,7 +19,12 @@ const CHUNK_BYTES: usize = 256 << 10;
 #[utoipa::path(post, path = "/v1/backup", tag = "server",
     responses((status = 200, description = "The file.", content_type = "application/octet-stream")))]
 pub async fn back_up(api: Data<Api>) -> Result<HttpResponse, Problem> {
-    let store = api.store.clone();
+    let store = api.store.clone().ok_or_else(|| {
+        Problem::new(
+            StatusCode::CONFLICT,
+            "this server schedules Kubernetes pods, and stores nothing",
+        )
+    })?;
     let copy = web::block(move || {
         let file = store.back_up()?;
         Ok::<_, Error>((file.metadata()?.len(), file))

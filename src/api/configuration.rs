@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use actix_web::http::StatusCode;
 use allotter_actors::Scheduler;
-use allotter_actors::model::{Command, Fault};
+use allotter_actors::model::{Command, Fault, ResourceId};
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use parking_lot::Mutex;
-use tokio::sync::{RwLock, RwLockReadGuard};
+use tokio::sync::{RwLock, RwLockReadGuard, watch};
 
 use super::access::QueueAdmins;
 use super::wire::Reloaded;
@@ -32,13 +32,14 @@ pub enum Trigger {
 pub struct Configuration {
     file: Option<PathBuf>,
     scheduler: Scheduler,
-    store: Arc<Store>,
-    /// Written only while the scheduler changes over, with `in_force` held.
+    store: Option<Arc<Store>>,
+    /// Written only with `in_force` held.
     catalog: RwLock<Catalog>,
     queue_admins: Mutex<Arc<QueueAdmins>>,
     certificate: Option<Arc<Certificate>>,
     /// Held from reading the file to the end, so that an older text never replaces a newer one.
     in_force: Mutex<InForce>,
+    reloads: watch::Sender<()>,
 }
 
 #[derive(Debug)]
@@ -53,7 +54,7 @@ impl Configuration {
         file: Option<PathBuf>,
         settings: Settings,
         scheduler: Scheduler,
-        store: Arc<Store>,
+        store: Option<Arc<Store>>,
         certificate: Option<Arc<Certificate>>,
     ) -> Self {
         describe_counter!(RELOADS, "Times that the configuration was read again.");
@@ -71,12 +72,37 @@ impl Configuration {
             queue_admins: Arc::new(QueueAdmins::new(&settings.scheduler)).into(),
             certificate,
             in_force: Mutex::new(InForce { settings, untold: vec![] }),
+            reloads: watch::Sender::new(()),
         }
     }
 
     /// No reload takes effect until the guard is dropped.
     pub(super) async fn hold(&self) -> RwLockReadGuard<'_, Catalog> {
         self.catalog.read().await
+    }
+
+    pub async fn catalog(&self) -> Catalog {
+        self.hold().await.clone()
+    }
+
+    /// See [`Catalog::discover`]. The resource outlasts reloads.
+    pub async fn declare_resource(self: &Arc<Self>, name: &str) -> Option<ResourceId> {
+        let (this, name) = (self.clone(), name.to_owned());
+        let declare = move || {
+            let catalog = &mut this.in_force.lock().settings.catalog;
+            let known = catalog.ids().count();
+            let id = catalog.discover(&name)?;
+            if id.index() == known {
+                this.catalog.blocking_write().clone_from(catalog);
+            }
+            Some(id)
+        };
+        tokio::task::spawn_blocking(declare).await.ok().flatten()
+    }
+
+    /// Changes once the scheduler has taken a configuration that differs.
+    pub fn reloads(&self) -> watch::Receiver<()> {
+        self.reloads.subscribe()
     }
 
     pub(super) fn queue_admins(&self) -> Arc<QueueAdmins> {
@@ -125,6 +151,7 @@ impl Configuration {
         if new != *old {
             self.change_over(&new)?;
             in_force.settings = new;
+            self.reloads.send_replace(());
         }
         if let Some((certificate, renewed)) = self.certificate.as_ref().zip(renewed) {
             certificate.replace(renewed);
@@ -143,12 +170,12 @@ impl Configuration {
     fn change_over(&self, new: &Settings) -> Result<(), Problem> {
         let mut catalog = self.catalog.blocking_write();
         let command = Command::Reload(Box::new(new.scheduler.clone()));
-        self.store.learn(&new.catalog);
+        self.store.iter().for_each(|store| store.learn(&new.catalog));
         // One that is unconfirmed has reached the scheduler, which must not know more names than this.
         if let Err(refusal) = pollster::block_on(self.scheduler.execute(command))
             && refusal.fault != Fault::Unconfirmed
         {
-            self.store.learn(&catalog);
+            self.store.iter().for_each(|store| store.learn(&catalog));
             return Err(Problem::refused(refusal.fault, &catalog));
         }
         catalog.clone_from(&new.catalog);

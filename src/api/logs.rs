@@ -59,7 +59,7 @@ pub async fn read_log(
             .field("task"));
     }
     drop(session);
-    let log = api.agents.logs.log(app, task, selection.stream);
+    let log = api.agents()?.logs.log(app, task, selection.stream);
     let end = if selection.follow { None } else { Some(log.length()) };
     let commits = api.view.commits();
     let tail = Tail { api, app, task, log, offset: selection.offset, end, commits };

@@ -121,7 +121,7 @@ fn measure_partition(root: &QueueSummary, measured: Option<&Measured>, api: &Ses
     let PartitionTotals { mut open, mut drained, .. } =
         api.view.read().nodes.totals(&root.partition);
     let (mut silent, mut lost) = (0, 0);
-    for (entry, presence) in api.agents.absent() {
+    for (entry, presence) in api.agents.iter().flat_map(|agents| agents.absent()) {
         if entry.node.partition == root.partition {
             let counted = if entry.drained { &mut drained } else { &mut open };
             *counted = counted.saturating_sub(1);

@@ -17,6 +17,7 @@ mod metrics;
 mod nodes;
 mod openapi;
 mod overview;
+mod probes;
 mod problem;
 mod queues;
 mod reload;
@@ -52,6 +53,7 @@ pub use configuration::{Configuration, Trigger};
 use gate::Gate;
 pub use input::{BODY_BYTES_MAX, PAGE_ITEMS_MAX};
 pub use keyring::Keyring;
+pub use probes::probe_server;
 pub use problem::Problem;
 pub use tls::{Certificate, crypto_provider, read_certificates};
 
@@ -75,10 +77,11 @@ const WRITE_BUFFER_BYTES: usize = 256 << 10;
 #[derive(Debug)]
 pub struct Api {
     pub scheduler: Scheduler,
-    pub store: Arc<Store>,
+    /// `None` where pods are the work, as `agents` is.
+    pub store: Option<Arc<Store>>,
     pub view: Arc<View>,
     pub configuration: Arc<Configuration>,
-    pub agents: Arc<Agents>,
+    pub agents: Option<Arc<Agents>>,
     pub metrics: Metrics,
 }
 
@@ -93,6 +96,10 @@ struct Session<'a> {
 }
 
 impl Api {
+    fn agents(&self) -> Result<&Arc<Agents>, Problem> {
+        self.agents.as_ref().ok_or_else(Problem::only_pods)
+    }
+
     async fn session(&self) -> Session<'_> {
         Session { api: self, catalog: self.configuration.hold().await }
     }
@@ -135,15 +142,15 @@ pub struct Listener {
 }
 
 /// The server runs once the result is awaited. Signals are left to the caller.
-pub fn server(api: Api, keyring: Keyring, listeners: Vec<Listener>) -> miette::Result<Server> {
-    let (api, keyring) = (Data::new(api), Data::new(keyring));
+pub fn server(api: Arc<Api>, keyring: Keyring, listeners: Vec<Listener>) -> miette::Result<Server> {
+    let (api, keyring) = (Data::from(api), Data::new(keyring));
     let gate = Data::new(Gate::new(api.clone(), keyring.clone()));
     let app = move || {
         App::new()
             .app_data(api.clone())
             .app_data(keyring.clone())
             .wrap(from_fn(gate::explain_routing_error))
-            .configure(|config| routes::mount(config, &gate))
+            .configure(|config| routes::mount(config, &gate, api.agents.is_none()))
     };
     let mut server = HttpServer::new(app)
         .workers(std::thread::available_parallelism().into_diagnostic()?.get().min(WORKERS_MAX))

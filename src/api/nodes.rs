@@ -138,7 +138,7 @@ pub async fn remove(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
     if !node.runs_commands {
         return api.execute(Command::RemoveNode(name)).await.map(|_| node);
     }
-    api.agents.dismiss(&name).await.map_err(|rebuff| match rebuff {
+    api.agents()?.dismiss(&name).await.map_err(|rebuff| match rebuff {
         Rebuff::Refused(refusal) => Problem::refused(refusal.fault, &api.catalog),
         _ => {
             let detail = format!("{} cannot be removed: {rebuff}", wording::quoted(&name));
@@ -167,7 +167,7 @@ fn record(entry: &NodeEntry, api: &Session<'_>) -> NodeRecord {
         partition: entry.node.partition.to_string(),
         labels: entry.node.labels.clone(),
         runs_commands: entry.node.runs_commands,
-        agent: api.agents.presence(&entry.node.name),
+        agent: api.agents.as_ref().and_then(|agents| agents.presence(&entry.node.name)),
         drained: entry.drained,
         resources: Units(catalog.amounts(&entry.capacity)),
         overcommit: entry.node.overcommit,

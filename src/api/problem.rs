@@ -58,6 +58,12 @@ impl Problem {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the call failed; see the server's log")
     }
 
+    pub(super) fn only_pods() -> Self {
+        let detail =
+            "this server schedules Kubernetes pods, and takes work and nodes only from there";
+        Self::new(StatusCode::CONFLICT, detail).help("make the change with kubectl")
+    }
+
     /// A well-formed value that cannot be taken.
     pub(super) fn invalid(detail: impl Into<String>) -> Self {
         Self::new(StatusCode::UNPROCESSABLE_ENTITY, detail)

@@ -7,17 +7,18 @@ use super::Access::{self, *};
 use super::*;
 
 /// A path's routes stand together.
-fn table() -> Vec<(&'static str, Access, Route)> {
+fn table(only_pods: bool) -> Vec<(&'static str, Access, Route)> {
+    let write = |route: Route| if only_pods { route.to(refuse) } else { route };
     vec![
         ("/healthz", Anyone, get().to(overview::health)),
         ("/healthz", Anyone, head().to(overview::health)),
         ("/metrics", Users, get().to(self::metrics::scrape)),
         ("/openapi.json", Users, get().to(openapi::describe)),
         ("/v1/apps", Users, get().to(apps::list_apps)),
-        ("/v1/apps", Users, post().to(apps::submit)),
+        ("/v1/apps", Users, write(post().to(apps::submit))),
         ("/v1/apps/{name}", Users, get().to(apps::show_app)),
-        ("/v1/apps/{name}", Managers, delete().to(apps::cancel)),
-        ("/v1/apps/{name}/close", Managers, post().to(apps::close)),
+        ("/v1/apps/{name}", Managers, write(delete().to(apps::cancel))),
+        ("/v1/apps/{name}/close", Managers, write(post().to(apps::close))),
         ("/v1/apps/{name}/logs", Managers, get().to(logs::read_log)),
         ("/v1/apps/{name}/tasks", Users, get().to(tasks::list_tasks)),
         ("/v1/apps/{name}/why", Users, get().to(why::why)),
@@ -26,29 +27,33 @@ fn table() -> Vec<(&'static str, Access, Route)> {
         ("/v1/config/reload", Admins, post().to(reload::reload)),
         ("/v1/decisions", Users, get().to(decisions::read_decisions)),
         ("/v1/nodes", Users, get().to(nodes::list_nodes)),
-        ("/v1/nodes", Admins, post().to(nodes::add_nodes)),
+        ("/v1/nodes", Admins, write(post().to(nodes::add_nodes))),
         ("/v1/nodes/{name}", Users, get().to(nodes::show_node)),
-        ("/v1/nodes/{name}", Admins, delete().to(nodes::remove)),
-        ("/v1/nodes/{name}/drain", Admins, post().to(nodes::drain)),
-        ("/v1/nodes/{name}/heartbeat", Access::Agents, post().to(agents::heartbeat)),
-        ("/v1/nodes/{name}/report", Access::Agents, post().to(agents::report_runs)),
-        ("/v1/nodes/{name}/resources", Admins, put().to(nodes::resize)),
-        ("/v1/nodes/{name}/undrain", Admins, post().to(nodes::undrain)),
+        ("/v1/nodes/{name}", Admins, write(delete().to(nodes::remove))),
+        ("/v1/nodes/{name}/drain", Admins, write(post().to(nodes::drain))),
+        ("/v1/nodes/{name}/heartbeat", Access::Agents, write(post().to(agents::heartbeat))),
+        ("/v1/nodes/{name}/report", Access::Agents, write(post().to(agents::report_runs))),
+        ("/v1/nodes/{name}/resources", Admins, write(put().to(nodes::resize))),
+        ("/v1/nodes/{name}/undrain", Admins, write(post().to(nodes::undrain))),
         ("/v1/profiles", Users, get().to(overview::list_profiles)),
         ("/v1/queues", Users, get().to(queues::list_queues)),
         ("/v1/resources", Users, get().to(overview::list_resources)),
         // The apps of these two are in the body, so their handlers check each.
-        ("/v1/reports", Users, post().to(tasks::report)),
-        ("/v1/tasks", Users, post().to(tasks::add_tasks)),
+        ("/v1/reports", Users, write(post().to(tasks::report))),
+        ("/v1/tasks", Users, write(post().to(tasks::add_tasks))),
         ("/v1/tokens", Admins, get().to(tokens::list_tokens)),
         ("/v1/tokens", Admins, post().to(tokens::create_token)),
         ("/v1/tokens/{id}", Admins, delete().to(tokens::revoke_token)),
-        ("/v1/usage", Admins, post().to(usage::report_use)),
+        ("/v1/usage", Admins, write(post().to(usage::report_use))),
     ]
 }
 
-pub fn mount(config: &mut ServiceConfig, gate: &Data<Gate>) {
-    let mut routes = table().into_iter().peekable();
+async fn refuse() -> Reply<()> {
+    Err(Problem::only_pods())
+}
+
+pub fn mount(config: &mut ServiceConfig, gate: &Data<Gate>, only_pods: bool) {
+    let mut routes = table(only_pods).into_iter().peekable();
     while let Some(&(path, ..)) = routes.peek() {
         let here = std::iter::from_fn(|| routes.next_if(|route| route.0 == path));
         let guarded = here.map(|(_, access, route)| Gate::guard(gate, access, route));

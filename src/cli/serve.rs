@@ -9,7 +9,7 @@ use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::server::{Options, serve};
+use crate::server::{Mode, Options, serve};
 use crate::spec::ServerSettings;
 
 #[derive(Debug, clap::Args)]
@@ -17,7 +17,7 @@ pub struct Args {
     /// The configuration, which is read again when it changes. Without one, every setting has its default
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Where the token and tasks' logs are kept [default: ~/.local/state/allotter]
+    /// Where the token and tasks' logs are kept [default: ~/.local/state/allotter, or a temporary directory with --kubernetes]
     #[arg(long, env = "ALLOTTER_DATA_DIR", value_name = "DIR", hide_env_values = true)]
     data_dir: Option<PathBuf>,
     /// An address and a port, or 0 for any free one. Beyond loopback it needs TLS [default: 127.0.0.1:9080]
@@ -29,13 +29,23 @@ pub struct Args {
     /// Do not run opportunistic tasks in this machine's idle room
     #[arg(long, conflicts_with = "no_local_node")]
     no_overcommit: bool,
+    /// Schedule the pods of the Kubernetes cluster that KUBECONFIG names, or that this runs in, and nothing else
+    #[arg(long, conflicts_with = "no_overcommit")]
+    kubernetes: bool,
+    /// Decide and log where pods would go, and write nothing to the cluster
+    #[arg(long, requires = "kubernetes")]
+    dry_run: bool,
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
-    let Args { config, data_dir, listen, no_local_node, no_overcommit } = args;
+    let Args { config, data_dir, listen, no_local_node, no_overcommit, kubernetes, dry_run } = args;
     log_to_stderr();
-    let (with_local_node, overcommit) = (!no_local_node, !no_overcommit);
-    serve(Options { config, data_dir, listen, with_local_node, overcommit })?;
+    let mode = if kubernetes {
+        Mode::Kubernetes { dry_run }
+    } else {
+        Mode::Standalone { with_local_node: !no_local_node, overcommit: !no_overcommit }
+    };
+    serve(Options { config, data_dir, listen, mode })?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -1,9 +1,10 @@
-//! Puts a server together: the scheduler, the read model, the local node and the HTTP API.
+//! Puts a server together: the scheduler, the read model, the source of work and the HTTP API.
 
 mod account;
 mod beacon;
 mod data_dir;
 mod local_node;
+mod pods;
 mod recovery;
 mod sockets;
 mod watch;
@@ -12,6 +13,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use allotter_actors::Scheduler;
 use miette::{IntoDiagnostic, Result, miette};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -19,6 +21,7 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use beacon::Beacon;
 pub use beacon::{LocalServer, state_dir};
 pub use data_dir::DataDir;
+use pods::Pods;
 use recovery::start_scheduler;
 use sockets::Sockets;
 use watch::Watch;
@@ -26,6 +29,7 @@ use watch::Watch;
 use crate::api::{self, Api, Certificate, Configuration, Keyring, Metrics, Trigger};
 use crate::dispatch::{Agents, Board, LogStore};
 use crate::spec::Settings;
+use crate::store::Store;
 use crate::view::View;
 
 /// Connections, followed logs and local tasks all take descriptors, and the usual soft limit is
@@ -38,9 +42,20 @@ pub struct Options {
     pub config: Option<PathBuf>,
     pub data_dir: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
-    pub with_local_node: bool,
-    /// Whether that node takes opportunistic tasks.
-    pub overcommit: bool,
+    pub mode: Mode,
+}
+
+/// Where work and nodes come from.
+#[derive(Clone, Copy, Debug)]
+pub enum Mode {
+    Standalone {
+        with_local_node: bool,
+        /// Whether that node takes opportunistic tasks.
+        overcommit: bool,
+    },
+    Kubernetes {
+        dry_run: bool,
+    },
 }
 
 /// Runs until SIGTERM or SIGINT, and leaves tasks running. It installs the process's metrics recorder, so call it once.
@@ -53,58 +68,116 @@ async fn run(options: Options) -> Result<()> {
     // Links are not resolved, since one may be swapped.
     let file = options.config.as_ref().map(std::path::absolute).transpose().into_diagnostic()?;
     let watch = file.clone().map(Watch::new);
-    let settings = options.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
-    let Settings { server, scheduler: config, .. } = &settings;
+    let only_pods = matches!(options.mode, Mode::Kubernetes { .. });
+    let settings = match (options.config.as_deref(), only_pods) {
+        (Some(path), false) => Settings::load(path)?,
+        (Some(path), true) => Settings::load_for_pods(path)?,
+        (None, false) => Settings::default(),
+        (None, true) => Settings::default().for_pods()?,
+    };
+    let (server, kubernetes) = (&settings.server, settings.kubernetes.clone());
     let listen = server.check_address(options.listen.unwrap_or(server.listen))?;
     let certificate = server.tls.as_ref().map(Certificate::load).transpose()?.map(Arc::new);
     let data_dir = options.data_dir.or_else(|| server.data_dir.clone());
+    let scratch = (only_pods && data_dir.is_none()).then(scratch_dir).transpose()?;
+    let data_dir = data_dir.or_else(|| Some(scratch.as_ref()?.path().into()));
     let data_dir = DataDir::open(&data_dir.map_or_else(state_dir, Ok)?)?;
     let keyring = Keyring::open(data_dir.path(), &data_dir.admin_token()?, account::identity())?;
     let Sockets { listeners, public_url, local_url } = Sockets::bind(listen, certificate.clone())?;
-    let logs = LogStore::open(data_dir.logs(), server.task_log_max).into_diagnostic()?;
+    let probes =
+        kubernetes.probe_listen.filter(|_| only_pods).map(sockets::for_probes).transpose()?;
     let stop_asked = stop_signal().into_diagnostic()?;
     raise_open_files_limit();
 
     let metrics = Metrics::install()?;
-    let view = View::new(config);
-    let board = Board::new(logs.clone(), config);
-    let (scheduler, store) = start_scheduler(&data_dir, &settings, &view, &board).await?;
-    let state = (scheduler.clone(), view.clone());
-    let agents = Agents::open(data_dir.path(), server.clone(), state, (board, logs))?;
-    if options.with_local_node {
-        local_node::join(&agents, data_dir.path(), &settings, options.overcommit).await?;
-    } else {
-        local_node::leave(&agents).await?;
-    }
-    actix_web::rt::spawn(agents.clone().call_the_roll_for_ever());
-
-    let configuration =
-        Arc::new(Configuration::new(file, settings, scheduler.clone(), store.clone(), certificate));
-    actix_web::rt::spawn(reload_on(hang_ups, configuration.clone()));
+    let configure = |settings, scheduler: &Scheduler, store| {
+        Arc::new(Configuration::new(file, settings, scheduler.clone(), store, certificate))
+    };
+    let (api, mut pods) = match options.mode {
+        Mode::Standalone { with_local_node, overcommit } => {
+            let view = View::new(&settings.scheduler);
+            let local_node = with_local_node.then_some(overcommit);
+            let (scheduler, store, agents) =
+                start_standalone(&data_dir, &settings, &view, local_node).await?;
+            let (store, agents) = (Some(store), Some(agents));
+            let configuration = configure(settings, &scheduler, store.clone());
+            (Api { scheduler, store, view, configuration, agents, metrics }, None)
+        }
+        Mode::Kubernetes { dry_run } => {
+            let view = View::keeping(pods::DECISIONS_KEPT, &settings.scheduler);
+            let (scheduler, events) = pods::start_scheduler(&settings.scheduler, &view).await;
+            let configuration = configure(settings, &scheduler, None);
+            let feed = (scheduler.clone(), events);
+            let pods = Pods::start(feed, configuration.clone(), kubernetes, dry_run).await?;
+            (Api { scheduler, store: None, view, configuration, agents: None, metrics }, Some(pods))
+        }
+    };
+    let api = Arc::new(api);
+    actix_web::rt::spawn(reload_on(hang_ups, api.configuration.clone()));
     if let Some(watch) = watch {
-        watch.spawn(configuration.clone()).into_diagnostic()?;
+        watch.spawn(api.configuration.clone()).into_diagnostic()?;
     }
 
-    let api = Api { scheduler, store: store.clone(), view, configuration, agents, metrics };
-    let http = api::server(api, keyring, listeners)?;
+    if let Some(socket) = probes {
+        tracing::info!("answering probes on http://{}", socket.local_addr().into_diagnostic()?);
+        actix_web::rt::spawn(api::probe_server(api.clone(), socket)?);
+    }
+    let http = api::server(api.clone(), keyring, listeners)?;
     let handle = http.handle();
     let mut http = actix_web::rt::spawn(http);
     let beacon = Beacon::light(&data_dir, &local_url)?;
     tracing::info!("listening on {public_url}, with data in {}", data_dir.path().display());
 
-    tokio::select! {
-        () = stop_asked => tracing::info!("shutting down"),
+    let failure = async {
+        match &mut pods {
+            Some(pods) => pods.failure().await,
+            None => std::future::pending().await,
+        }
+    };
+    let outcome = tokio::select! {
+        () = stop_asked => Ok(()),
+        error = failure => Err(error),
         ended = &mut http => return Err(miette!("the HTTP server has stopped: {ended:?}")),
+    };
+    tracing::info!("shutting down");
+    if let Some(pods) = pods {
+        pods.stop().await;
     }
     // Before the port is given up, so that no client takes its next owner for this server.
     drop(beacon);
     handle.stop(true).await;
-    if let Err(error) = store.close() {
+    if let Some(Err(error)) = api.store.as_ref().map(|store| store.close()) {
         tracing::warn!(
             "cannot close the store, so the next start will be as after a crash: {error}"
         );
     }
-    Ok(())
+    outcome
+}
+
+/// `local_node` says whether this machine's node, if there is to be one, lends its idle room.
+async fn start_standalone(
+    data_dir: &DataDir,
+    settings: &Settings,
+    view: &Arc<View>,
+    local_node: Option<bool>,
+) -> Result<(Scheduler, Arc<Store>, Arc<Agents>)> {
+    let logs = LogStore::open(data_dir.logs(), settings.server.task_log_max).into_diagnostic()?;
+    let board = Board::new(logs.clone(), &settings.scheduler);
+    let (scheduler, store) = start_scheduler(data_dir, settings, view, &board).await?;
+    let state = (scheduler.clone(), view.clone());
+    let agents = Agents::open(data_dir.path(), settings.server.clone(), state, (board, logs))?;
+    match local_node {
+        Some(lends) => local_node::join(&agents, data_dir.path(), settings, lends).await?,
+        None => local_node::leave(&agents).await?,
+    }
+    actix_web::rt::spawn(agents.clone().call_the_roll_for_ever());
+    Ok((scheduler, store, agents))
+}
+
+fn scratch_dir() -> Result<tempfile::TempDir> {
+    tempfile::TempDir::with_prefix("allotter-").map_err(|error| {
+        miette!(help = "name one with --data-dir", "cannot make a directory for the token: {error}")
+    })
 }
 
 async fn reload_on(mut hang_ups: Signal, configuration: Arc<Configuration>) {

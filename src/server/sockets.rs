@@ -27,6 +27,13 @@ impl Sockets {
     }
 }
 
+pub fn for_probes(address: SocketAddr) -> Result<TcpListener> {
+    TcpListener::bind(address).map_err(|error| {
+        let help = "choose another address for `kubernetes.probe_listen`";
+        miette!(help = help, "cannot listen for probes on {address}: {error}")
+    })
+}
+
 fn listen(
     address: SocketAddr,
     certificate: Option<Arc<Certificate>>,

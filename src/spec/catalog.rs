@@ -26,6 +26,8 @@ struct Resource {
     name: Arc<str>,
     kind: Kind,
     limits: Limits,
+    /// It was found in a Kubernetes cluster, and the configuration does not have it.
+    undeclared: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +44,7 @@ impl Default for Catalog {
             name: name.into(),
             kind,
             limits: Limits::default(),
+            undeclared: false,
         };
         let mut catalog = Self {
             resources: BUILT_IN.map(resource).into(),
@@ -60,8 +63,15 @@ impl Catalog {
     }
 
     pub fn id(&self, name: &str) -> Result<ResourceId, FieldError> {
-        let found = self.ids().find(|&id| **self.name(id) == *name);
-        found.ok_or_else(|| FieldError::unknown("resource", name, self.names()))
+        self.find(name).ok_or_else(|| FieldError::unknown("resource", name, self.names()))
+    }
+
+    pub(super) fn find(&self, name: &str) -> Option<ResourceId> {
+        self.ids().find(|&id| **self.name(id) == *name)
+    }
+
+    pub(super) fn is_undeclared(&self, id: ResourceId) -> bool {
+        self.resources[id.index()].undeclared
     }
 
     pub fn name(&self, id: ResourceId) -> &Arc<str> {
@@ -115,9 +125,19 @@ impl Catalog {
         read: impl Fn(ResourceId, &Quantity) -> Result<T, FieldError>,
     ) -> Result<C, FieldError> {
         let entry = |(name, quantity): (&str, &Quantity)| {
-            self.id(name).and_then(|id| Ok((id, read(id, quantity)?))).within(name)
+            self.declared_id(name).and_then(|id| Ok((id, read(id, quantity)?))).within(name)
         };
         amounts.iter().map(entry).collect()
+    }
+
+    /// A file that leant on what the cluster has would reload, and then fail at the next start.
+    fn declared_id(&self, name: &str) -> Result<ResourceId, FieldError> {
+        let id = self.id(name)?;
+        if self.is_undeclared(id) {
+            let error = FieldError::new(format!("{} is not declared", quoted(name)));
+            return Err(error.with_help("give it a `kind` under [resources]"));
+        }
+        Ok(id)
     }
 
     /// What one task asks for, rounded up to base units.
@@ -163,13 +183,22 @@ impl Catalog {
             FieldError::new(format!("{} is not built in, and has no kind", quoted(name)))
                 .with_help(format!("add kind = \"count\", \"bytes\" or \"device\"; or {others}"))
         })?;
-        let id = ResourceId::new(self.resources.len()).ok_or_else(|| {
+        self.push(name, kind, false).ok_or_else(|| {
             let room = RESOURCES_MAX - ResourceId::BUILT_IN;
             FieldError::new(format!("there can be only {RESOURCES_MAX} resources"))
                 .with_help(format!("declare at most {room} besides the built-in ones"))
-        })?;
-        self.resources.push(Resource { name: name.into(), kind, limits: Limits::default() });
-        Ok(id)
+        })
+    }
+
+    pub(super) fn add_undeclared(&mut self, name: &str, kind: Kind) -> Option<ResourceId> {
+        self.push(name, kind, true)
+    }
+
+    fn push(&mut self, name: &str, kind: Kind, undeclared: bool) -> Option<ResourceId> {
+        let id = ResourceId::new(self.resources.len())?;
+        let limits = Limits::default();
+        self.resources.push(Resource { name: name.into(), kind, limits, undeclared });
+        Some(id)
     }
 
     fn names(&self) -> impl Iterator<Item = &str> {

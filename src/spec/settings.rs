@@ -8,6 +8,8 @@ use std::time::Duration;
 use allotter_actors::model::{Config, ResourceId, Tuning};
 use serde::Deserialize;
 
+use super::differences::keys;
+use super::kubernetes::{KubernetesSettings, KubernetesSpec};
 use super::limits::ResourceSpec;
 use super::partitions::{self, PartitionSpec};
 use super::queues::QueueSpec;
@@ -36,6 +38,9 @@ pub struct Settings {
     pub server: ServerSettings,
     pub catalog: Catalog,
     pub scheduler: Config,
+    pub kubernetes: KubernetesSettings,
+    /// See [`Settings::for_pods`].
+    pub(super) schedules_pods: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -81,6 +86,13 @@ impl Settings {
         Ok(Self::from_table(Document::read(path)?.root()?)?.beside(path))
     }
 
+    /// As [`Settings::load`], and then [`Settings::for_pods`].
+    pub fn load_for_pods(path: &Path) -> miette::Result<Self> {
+        let document = Document::read(path)?;
+        let settings = Self::from_table(document.root()?)?.beside(path);
+        settings.for_pods().map_err(|error| document.blame(&error))
+    }
+
     /// Reads what is left of a file's root table.
     pub fn from_table(root: Table<'_>) -> miette::Result<Self> {
         let document = root.document();
@@ -100,7 +112,8 @@ impl Settings {
     /// A reload as far as the scheduler's decisions go: the keys that take a restart are not compared.
     pub(crate) fn successor(&self, document: &Document) -> miette::Result<Self> {
         let spec = document.root()?.finish::<ConfigSpec>()?;
-        spec.resolve(&self.catalog).map_err(|error| document.blame(&error))
+        let adapt = |new: Self| if self.schedules_pods { new.for_pods() } else { Ok(new) };
+        spec.resolve(&self.catalog).and_then(adapt).map_err(|error| document.blame(&error))
     }
 
     fn beside(mut self, file: &Path) -> Self {
@@ -122,6 +135,8 @@ impl Settings {
                 tuning,
             ) = (&settings.server, settings.scheduler.tuning);
             let data_dir = data_dir.as_ref().map(|path| format!("{path:?}"));
+            let kubernetes = keys::kubernetes(settings).into_iter().filter(|_| self.schedules_pods);
+            let kubernetes = kubernetes.map(|(key, value)| (format!("kubernetes.{key}"), value));
             [
                 ("server.listen", listen.to_string()),
                 ("server.tls", if tls.is_some() { "TLS" } else { "plain HTTP" }.into()),
@@ -136,8 +151,11 @@ impl Settings {
                 ("scheduler.threads", tuning.threads.to_string()),
                 ("scheduler.shard_size", tuning.shard_size.to_string()),
             ]
+            .map(|(key, value)| (key.to_owned(), value))
+            .into_iter()
+            .chain(kubernetes)
         };
-        match fixed(self).into_iter().zip(fixed(new)).find(|(old, new)| old != new) {
+        match fixed(self).zip(fixed(new)).find(|(old, new)| old != new) {
             Some(((key, old), (_, new))) => {
                 Err(takes_a_restart(&format!("a change from {old} to {new}")).within(key))
             }
@@ -156,6 +174,7 @@ fn takes_a_restart(change: &str) -> FieldError {
 struct ConfigSpec {
     server: ServerSpec,
     scheduler: SchedulerSpec,
+    kubernetes: KubernetesSpec,
     resources: BTreeMap<String, ResourceSpec>,
     profiles: BTreeMap<String, Amounts>,
     #[serde(deserialize_with = "super::keyed::each")]
@@ -193,13 +212,14 @@ impl ConfigSpec {
     fn resolve(self, previous: &Catalog) -> Result<Settings, FieldError> {
         let server = self.server.resolve().within("server")?;
         let tuning = self.scheduler.resolve().within("scheduler")?;
+        let kubernetes = self.kubernetes.resolve().within("kubernetes")?;
         let mut catalog = resources(&self.resources, previous).within("resources")?;
         for (name, amounts) in &self.profiles {
             catalog.define_profile(name, amounts).within(name).within("profiles")?;
         }
         let partitions = partitions::resolve(&self.partition, &self.queue, &mut catalog)?;
         let scheduler = Config { tuning, device_kinds: catalog.device_kinds(), partitions };
-        Ok(Settings { server, catalog, scheduler })
+        Ok(Settings { server, catalog, scheduler, kubernetes, schedules_pods: false })
     }
 }
 
@@ -208,20 +228,25 @@ fn resources(
     specs: &BTreeMap<String, ResourceSpec>,
     previous: &Catalog,
 ) -> Result<Catalog, FieldError> {
-    let mut declared = previous.ids().skip(ResourceId::BUILT_IN).map(|id| previous.name(id));
-    if let Some(name) = declared.find(|name| !specs.contains_key(&***name)) {
-        return Err(takes_a_restart(&format!(
-            "removing `{name}`, which nodes and tasks may have,"
-        )));
-    }
-    let mut specs: Vec<_> = specs.iter().map(|entry| (previous.id(entry.0).ok(), entry)).collect();
-    specs.sort_by_key(|&(id, _)| id.map_or(usize::MAX, ResourceId::index));
     let mut catalog = Catalog::default();
-    for (id, (name, spec)) in specs {
-        catalog.declare(name, spec).within(name)?;
-        if id.is_some_and(|id| catalog.kind(id) != previous.kind(id)) {
+    for id in previous.ids() {
+        let (name, kind) = (&**previous.name(id), previous.kind(id));
+        match specs.get(name) {
+            Some(spec) => catalog.declare(name, spec).within(name)?,
+            None if id.index() < ResourceId::BUILT_IN => {}
+            None if previous.is_undeclared(id) => drop(catalog.add_undeclared(name, kind)),
+            None => {
+                let change = format!("removing `{name}`, which nodes and tasks may have,");
+                return Err(takes_a_restart(&change));
+            }
+        }
+        // Bytes and counts, which are all that a cluster brings, have the same unit.
+        if catalog.kind(id) != kind && !previous.is_undeclared(id) {
             return Err(takes_a_restart("changing a resource's kind").within("kind").within(name));
         }
+    }
+    for (name, spec) in specs.iter().filter(|(name, _)| previous.find(name).is_none()) {
+        catalog.declare(name, spec).within(name)?;
     }
     Ok(catalog)
 }

@@ -73,6 +73,8 @@ pub struct AppSummary {
     pub peaks: Peaks,
     pub ended: Option<(Time, AppOutcome)>,
     cancelled: bool,
+    /// Tasks that went while they waited.
+    dropped: u32,
 }
 
 impl AppSummary {
@@ -80,7 +82,7 @@ impl AppSummary {
         if self.has_given_up() {
             0
         } else {
-            self.total - self.running - self.finished - self.failed
+            self.total - self.running - self.finished - self.failed - self.dropped
         }
     }
 
@@ -140,6 +142,11 @@ impl AppEntry {
     pub(super) fn add_tasks(&mut self, group: Group, at: Time) {
         self.summary.total = group.tasks.end;
         self.tasks.add(group, at);
+    }
+
+    pub(super) fn drop_task(&mut self, task: TaskId) {
+        self.summary.dropped += 1;
+        self.tasks.set(task, Progress::Dropped);
     }
 
     pub(super) fn close(&mut self) {
@@ -273,6 +280,7 @@ impl Apps {
             used: Resources::ZERO,
             ended: None,
             cancelled: false,
+            dropped: 0,
         };
         let id = summary.app.id;
         let (tasks, evictions) = Default::default();

@@ -72,13 +72,18 @@ impl<T> Page<T> {
 
 impl View {
     pub fn new(config: &Config) -> Arc<Self> {
+        Self::keeping(DECISIONS_KEPT, config)
+    }
+
+    /// At least so many of the latest decisions can be read.
+    pub fn keeping(decisions: usize, config: &Config) -> Arc<Self> {
         metrics::describe_counter!(LOANS, "Tasks started in room that is allocated but idle.");
         metrics::describe_counter!(PROMOTIONS, "Opportunistic tasks that became guaranteed.");
         let state = State {
             apps: Apps::default(),
             nodes: Nodes::default(),
             queues: Queues::new(config),
-            decisions: Decisions::new(DECISIONS_KEPT),
+            decisions: Decisions::new(decisions),
             latency: metrics::histogram!(PLACEMENT_LATENCY),
             stale_after: stale_after(config),
             loans: metrics::counter!(LOANS),
@@ -124,7 +129,9 @@ impl State {
             Event::TasksAdded { app, at, group } => {
                 self.apps.update(app.id, |entry| entry.add_tasks(group, at));
             }
-            Event::TaskDropped { .. } => {}
+            Event::TaskDropped { app, task } => {
+                self.apps.update(app.id, |entry| entry.drop_task(task))
+            }
             Event::AppClosed(app) => self.apps.update(app.id, AppEntry::close),
             Event::AppCancelled(app) => self.apps.update(app.id, AppEntry::cancel),
             Event::AppEnded { app, at, outcome } => {

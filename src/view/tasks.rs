@@ -1,4 +1,4 @@
-//! One app's tasks. A task takes memory of its own only once it has been placed.
+//! One app's tasks. A task takes memory of its own only once it has been placed or dropped.
 
 use std::sync::Arc;
 
@@ -24,7 +24,7 @@ pub enum Progress {
         cause: Cause,
         exit_code: Option<i32>,
     },
-    /// Its app was cancelled, or its gang failed, while it waited.
+    /// Its app was cancelled, its gang failed or its pod went, while it waited.
     Dropped,
 }
 
@@ -109,7 +109,7 @@ impl Tasks {
     }
 
     pub fn set(&mut self, task: TaskId, progress: Progress) {
-        self.placed.entry(task).and_modify(|(known, _)| *known = progress);
+        self.placed.entry(task).or_insert((Progress::Dropped, 0)).0 = progress;
     }
 
     fn arrived_at(&self, task: TaskId) -> Time {

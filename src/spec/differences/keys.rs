@@ -11,7 +11,9 @@ use allotter_actors::model::{
 };
 use allotter_actors::policy::delay;
 
-use crate::spec::{Catalog, DelaySpec, Kind, Limits, ServerSettings, Settings, Span, wording};
+use crate::spec::{
+    Catalog, DelaySpec, Kind, KubernetesSettings, Limits, ServerSettings, Settings, Span, wording,
+};
 
 pub type Keys = Vec<(&'static str, String)>;
 
@@ -39,6 +41,27 @@ pub fn server(settings: &Settings) -> Keys {
         ("stop_grace", Span(*stop_grace).to_string()),
         ("node_timeout", Span(*node_timeout).to_string()),
         ("task_log_max", task_log_max.to_string()),
+    ]
+}
+
+pub fn kubernetes(settings: &Settings) -> Keys {
+    let KubernetesSettings {
+        scheduler_names,
+        lease_name,
+        lease_namespace,
+        lease_duration,
+        trust_user_annotation,
+        binds_in_flight,
+        probe_listen,
+    } = &settings.kubernetes;
+    vec![
+        ("scheduler_names", brackets(scheduler_names.iter().cloned())),
+        ("lease_name", lease_name.clone()),
+        ("lease_namespace", or(lease_namespace.as_ref(), "its own")),
+        ("lease_duration", Span(*lease_duration).to_string()),
+        ("trust_user_annotation", trust_user_annotation.to_string()),
+        ("binds_in_flight", binds_in_flight.to_string()),
+        ("probe_listen", or(*probe_listen, NONE)),
     ]
 }
 

@@ -1,6 +1,6 @@
 //! What a reload changes, in words.
 
-mod keys;
+pub(super) mod keys;
 
 use std::collections::BTreeMap;
 
@@ -14,6 +14,7 @@ use super::{Catalog, Settings};
 pub fn differences(old: &Settings, new: &Settings) -> Vec<String> {
     let mut lines = changes("scheduler", keys::scheduler(old), keys::scheduler(new));
     lines.extend(changes("server", keys::server(old), keys::server(new)));
+    lines.extend(changes("kubernetes", keys::kubernetes(old), keys::kubernetes(new)));
     lines.extend(compare([old, new].map(|settings| keys::resources(&settings.catalog))));
     lines.extend(compare([old, new].map(|settings| keys::profiles(&settings.catalog))));
     lines.extend(compare([old, new].map(keys::partitions)));

@@ -2,6 +2,7 @@
 
 mod blockers;
 mod places;
+mod pods;
 mod refusals;
 mod remedies;
 

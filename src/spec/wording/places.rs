@@ -2,7 +2,9 @@
 
 use allotter_actors::model::{Locality, Obstacle, Per, Remaining, Rule, Selector};
 
+use super::pods::{self, key_name};
 use super::{LISTED_NAMES_MAX, counted, span};
+use crate::spec::pods::TAINT_PREFIX;
 
 /// As decisions, metrics and summaries have it. The tiers of `delay_or` count from 1.
 pub fn locality(locality: Locality) -> String {
@@ -37,6 +39,9 @@ pub(super) fn holding_out(open: Locality, next: Locality, after: Remaining) -> S
 
 /// Follows a number of nodes: `88 not in zone x`.
 pub fn obstacle(obstacle: &Obstacle) -> String {
+    if let Some(words) = pods::words(obstacle) {
+        return words.obstacle;
+    }
     match obstacle {
         Obstacle::Require(Selector::Has(key)) => format!("without the label {key}"),
         Obstacle::Require(selector) => format!("not in {}", nodes(selector)),
@@ -53,15 +58,16 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
             format!("at the group's limit of {count} per {key} or in no {key}")
         }
         Obstacle::Rule(Rule::Within(per)) => format!("outside the group's {}", place(per)),
-        Obstacle::Rule(Rule::Spread(spread)) => {
-            format!("would skew its spread over {}", spread.label)
-        }
-        Obstacle::Avoided => "closed to it by another task's `avoid`".into(),
+        Obstacle::Rule(Rule::Spread(spread)) => pods::skew(spread).0,
+        Obstacle::Avoided => "closed to it by another task's `avoid` or anti-affinity".into(),
     }
 }
 
 /// As an order.
 pub(super) fn lifting(obstacle: &Obstacle) -> String {
+    if let Some(words) = pods::words(obstacle) {
+        return words.lifting;
+    }
     match obstacle {
         Obstacle::Require(selector) => format!("stop requiring {}", nodes(selector)),
         Obstacle::Rule(Rule::Avoid { among, per } | Rule::Repel { among, per }) => {
@@ -74,19 +80,19 @@ pub(super) fn lifting(obstacle: &Obstacle) -> String {
             format!("drop its `at_most` of {count} per {}", place(per))
         }
         Obstacle::Rule(Rule::Within(per)) => format!("drop its `within` one {}", place(per)),
-        Obstacle::Rule(Rule::Spread(spread)) => format!("allow more skew over {}", spread.label),
+        Obstacle::Rule(Rule::Spread(spread)) => pods::skew(spread).1,
         Obstacle::Avoided => "end the tasks that avoid it, or drop the tag that they avoid".into(),
     }
 }
 
-fn place(per: &Per) -> &str {
+pub(super) fn place(per: &Per) -> &str {
     match per {
         Per::Node => "node",
         Per::Label(key) => key,
     }
 }
 
-fn there(per: &Per) -> String {
+pub(super) fn there(per: &Per) -> String {
     match per {
         Per::Node => "on the node".into(),
         Per::Label(key) => format!("in their {key}"),
@@ -94,18 +100,25 @@ fn there(per: &Per) -> String {
 }
 
 /// `zone x or y`.
-fn nodes(selector: &Selector) -> String {
+pub(super) fn nodes(selector: &Selector) -> String {
     match selector {
+        Selector::All(parts) if parts.is_empty() => "anything".into(),
+        Selector::Any(parts) if parts.is_empty() => "nothing".into(),
         Selector::All(parts) => joined(parts.iter().map(nodes), " with "),
         Selector::Any(parts) => joined(parts.iter().map(nodes), " or "),
         Selector::In { key, values } => {
             let shown =
                 |value: &String| if value.is_empty() { "\"\"".into() } else { value.clone() };
-            format!("{key} {}", joined(values.iter().map(shown), " or "))
+            format!("{} {}", key_name(key), joined(values.iter().map(shown), " or "))
         }
-        Selector::Has(key) => format!("any {key}"),
+        Selector::Has(key) => format!("any {}", key_name(key)),
         Selector::Not(part) => format!("anything but {}", nodes(part)),
+        Selector::Between { key, least, most: i64::MAX } => format!("{key} {least} or more"),
+        Selector::Between { key, least: i64::MIN, most } => format!("{key} {most} or less"),
         Selector::Between { key, least, most } => format!("{key} from {least} to {most}"),
+        Selector::Only { prefix, .. } if prefix.starts_with(TAINT_PREFIX) => {
+            "no untolerated taint".into()
+        }
         Selector::Only { prefix, allowed } => format!("no {prefix} but {}", nodes(allowed)),
     }
 }
@@ -117,7 +130,7 @@ fn tasks(selector: &Selector) -> String {
     }
 }
 
-fn joined(parts: impl ExactSizeIterator<Item = String>, joint: &str) -> String {
+pub(super) fn joined(parts: impl ExactSizeIterator<Item = String>, joint: &str) -> String {
     let rest = parts.len().checked_sub(LISTED_NAMES_MAX).filter(|&rest| rest > 0);
     let rest = rest.map(|rest| format!("{rest} more"));
     parts.take(LISTED_NAMES_MAX).chain(rest).collect::<Vec<_>>().join(joint)

@@ -1,0 +1,114 @@
+//! The part of a server whose work is a Kubernetes cluster's pods.
+
+use std::sync::Arc;
+
+use allotter_actors::Scheduler;
+use allotter_actors::model::{Config, Event};
+use miette::{IntoDiagnostic, Report, Result, WrapErr, miette};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::api::Configuration;
+use crate::kubernetes::lease::{Candidate, Lease};
+use crate::kubernetes::options::Options;
+use crate::kubernetes::{self, Cluster};
+use crate::view::View;
+
+/// Each keeps its pod's request and labels alive.
+pub const DECISIONS_KEPT: usize = 20_000;
+
+type Events = mpsc::UnboundedReceiver<Vec<Event>>;
+
+/// Stores nothing: the cluster is read anew at each start.
+pub async fn start_scheduler(config: &Config, view: &Arc<View>) -> (Scheduler, Events) {
+    let (view, (feed, events)) = (view.clone(), mpsc::unbounded_channel());
+    let scheduler = Scheduler::start(config.clone(), move |batch| {
+        // It fails only while the server stops.
+        let _ = feed.send(batch.clone());
+        view.apply(batch);
+    });
+    // Answered after the first commit, which brings the queues.
+    scheduler.blockers(Vec::new()).await;
+    (scheduler, events)
+}
+
+#[derive(Debug)]
+pub struct Pods {
+    /// `None` in a dry run.
+    candidate: Option<Candidate>,
+    ended: oneshot::Receiver<Result<()>>,
+}
+
+impl Pods {
+    /// The Lease keeps to the caller's thread and a connection of its own, so that no flood of pods
+    /// delays a renewal.
+    pub async fn start(
+        (scheduler, events): (Scheduler, Events),
+        configuration: Arc<Configuration>,
+        options: Options,
+        dry_run: bool,
+    ) -> Result<Self> {
+        let config = kube::Config::infer().await.map_err(|error| {
+            let help = "set KUBECONFIG, or run in a pod that has a service account";
+            miette!(help = help, "cannot find a Kubernetes cluster: {error}")
+        })?;
+        let candidate = if dry_run {
+            tracing::info!("this is a dry run: nothing is written to the cluster");
+            None
+        } else {
+            // The candidate has its own period for trying again.
+            let mut config = config.clone();
+            config.default_retry = false;
+            Some(Candidate::new(connect(config)?, &options))
+        };
+        let lease = candidate.as_ref().map_or_else(Lease::uncontested, Candidate::lease);
+        let schedule = async move || {
+            let client = connect(config.clone())?;
+            let cluster = Cluster {
+                client,
+                config,
+                options,
+                dry_run,
+                scheduler,
+                events,
+                configuration,
+                lease,
+            };
+            kubernetes::run(cluster).await
+        };
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let (runtime, (tell, ended)) = (runtime.into_diagnostic()?, oneshot::channel());
+        let thread = std::thread::Builder::new().name("kubernetes".into());
+        thread.spawn(move || drop(tell.send(runtime.block_on(schedule())))).into_diagnostic()?;
+        Ok(Self { candidate, ended })
+    }
+
+    /// Stands for the Lease while it is polled. Returns when this server can schedule no more.
+    pub async fn failure(&mut self) -> Report {
+        let lost = async {
+            match &mut self.candidate {
+                Some(candidate) => candidate.run().await,
+                None => std::future::pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            reason = lost => reason,
+            ended = &mut self.ended => match ended {
+                Ok(Err(error)) => error,
+                _ => miette!("the scheduling of pods has stopped"),
+            },
+        }
+    }
+
+    pub async fn stop(self) {
+        if let Some(candidate) = self.candidate {
+            candidate.resign().await;
+        }
+    }
+}
+
+fn connect(config: kube::Config) -> Result<kube::Client> {
+    kube::Client::try_from(config)
+        .into_diagnostic()
+        .wrap_err("cannot use the cluster's credentials")
+}

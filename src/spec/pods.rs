@@ -1,0 +1,118 @@
+//! What a configuration becomes when pods are the work, and the names that their world goes by.
+//!
+//! Each name has a character that neither Kubernetes nor a configuration allows there.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use allotter_actors::model::{
+    Identity, PartitionConfig, People, PlacementRule, QueueConfig, QueuePath, QueueSource,
+    ResourceId,
+};
+
+use super::{Catalog, FieldError, Kind, Settings, Within};
+
+/// A node's taint is a label: this, the effect, `:` and the key.
+pub const TAINT_PREFIX: &str = "taint:";
+pub const NODE_NAME_LABEL: &str = "node:name";
+pub const NAMESPACE_LABEL: &str = "pod:namespace";
+/// A pod's host port is a label that starts with this.
+pub const PORT_PREFIX: &str = "port:";
+/// What placement rules know an app's namespace by.
+pub const NAMESPACE_TAG: &str = "namespace";
+
+/// Other schedulers' pods. It is two levels down, where no rule can derive a queue from a name.
+pub const OTHERS_QUEUE: &str = "root.@kubernetes.others";
+/// Running pods that their own queue does not take.
+pub const RECOVERY_QUEUE: &str = "root.@kubernetes.recovery";
+const SYSTEM_USER: &str = "@kubernetes";
+
+/// The cluster has the record of its pods, so little of the past is worth its memory.
+const ENDED_APPS_KEPT_MAX: usize = 1000;
+const ENDED_TASKS_KEPT_MAX: usize = 20_000;
+
+/// Kubernetes' names for resources that are built in under another.
+const RENAMED: [(&str, &str); 2] = [("nvidia.com/gpu", "gpu"), ("pods", "slots")];
+
+/// The owner of the apps in [`OTHERS_QUEUE`] and [`RECOVERY_QUEUE`].
+pub fn system_identity() -> Arc<Identity> {
+    Arc::new(Identity { user: SYSTEM_USER.into(), groups: Vec::new() })
+}
+
+pub(super) fn is_reserved(queue: &QueuePath) -> bool {
+    [OTHERS_QUEUE, RECOVERY_QUEUE].contains(&queue.as_str())
+}
+
+impl Settings {
+    /// Reloads of the result stay in this form.
+    pub fn for_pods(mut self) -> Result<Self, FieldError> {
+        check_resources(&self.catalog).within("resources")?;
+        self.schedules_pods = true;
+        let tuning = &mut self.scheduler.tuning;
+        tuning.ended_apps_kept = tuning.ended_apps_kept.min(ENDED_APPS_KEPT_MAX);
+        tuning.ended_tasks_kept = tuning.ended_tasks_kept.min(ENDED_TASKS_KEPT_MAX);
+        for partition in &mut self.scheduler.partitions {
+            if &*partition.name == PartitionConfig::DEFAULT_NAME {
+                *partition = with_queues_for_pods(partition);
+            }
+        }
+        Ok(self)
+    }
+}
+
+impl Catalog {
+    /// The id of a resource that the cluster has, which is added if it is new and there is room.
+    pub fn discover(&mut self, name: &str) -> Option<ResourceId> {
+        if RENAMED.iter().any(|&(_, own)| own == name) {
+            return None;
+        }
+        let is_bytes = name == "ephemeral-storage" || name.starts_with("hugepages-");
+        let kind = if is_bytes { Kind::Bytes } else { Kind::Count };
+        self.find(name).or_else(|| self.add_undeclared(name, kind))
+    }
+}
+
+fn check_resources(catalog: &Catalog) -> Result<(), FieldError> {
+    for id in catalog.ids().skip(ResourceId::BUILT_IN) {
+        let name = catalog.name(id);
+        if let Some((_, own)) = RENAMED.iter().find(|(theirs, _)| *theirs == &**name) {
+            let error = FieldError::new(format!("`{name}` is built in, as `{own}`"));
+            return Err(error
+                .with_help(format!("remove it, and write `{own}` in quotas"))
+                .within(name));
+        }
+        if catalog.kind(id) == Kind::Device {
+            let error = FieldError::new("Kubernetes counts extended resources whole");
+            return Err(error.with_help("write kind = \"count\"").within("kind").within(name));
+        }
+    }
+    Ok(())
+}
+
+fn with_queues_for_pods(declared: &PartitionConfig) -> PartitionConfig {
+    let (mut queues, mut rules) = (declared.queues().to_vec(), declared.placement().to_vec());
+    if rules.is_empty() && queues[1..] == [QueueConfig::new(QueuePath::default_leaf())] {
+        queues.truncate(1);
+        let source = QueueSource::Tag { tag: NAMESPACE_TAG.into(), parent: queues[0].path.clone() };
+        rules.push(PlacementRule { source, create: true, only: None });
+    }
+    let system = People { users: vec![SYSTEM_USER.into()], groups: Vec::new() };
+    // With no rules, every app goes to the queue that it names already.
+    if !rules.is_empty() {
+        let only = Some(system.clone());
+        rules.insert(0, PlacementRule { source: QueueSource::Named, create: false, only });
+    }
+    let reserved = |path, min_runtime| QueueConfig {
+        submit: Some(system.clone()),
+        preempt_lower_priority: Some(false),
+        min_runtime,
+        ..QueueConfig::new(QueuePath::new(path))
+    };
+    queues.extend([reserved(OTHERS_QUEUE, Some(Duration::MAX)), reserved(RECOVERY_QUEUE, None)]);
+    let mut partition = PartitionConfig::with_placement(&declared.name, queues, rules);
+    partition.node_policy = declared.node_policy;
+    partition.contention = declared.contention;
+    partition.delay.clone_from(&declared.delay);
+    partition.overcommit = declared.overcommit;
+    partition
+}
