@@ -118,6 +118,21 @@ fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_ledger() {
 }
 
 #[test]
+fn a_task_that_is_dropped_no_longer_waits() {
+    let mut mirror = Mirror::new();
+    mirror.run([node("n", 1, false), app("a", 3, None)]);
+    mirror.run([Command::Drop { app: "a".into(), task: TaskId(2) }]);
+    {
+        let state = mirror.view.read();
+        let entry = state.apps.named("a").unwrap();
+        assert_eq!((entry.summary().running, entry.summary().waiting()), (1, 1));
+        assert!(matches!(entry.task(TaskId(2)).unwrap().progress, Progress::Dropped));
+    }
+    mirror.run([1, 0].map(|task| Command::Drop { app: "a".into(), task: TaskId(task) }));
+    assert_eq!(mirror.view.read().apps.named("a").unwrap().summary().state(), AppState::Finished);
+}
+
+#[test]
 fn kept_decisions_do_not_hold_on_to_environments() {
     let launch = Launch {
         command: vec!["true".into()],

@@ -12,6 +12,8 @@ mod evictions;
 mod fleet;
 mod gangs;
 mod harness;
+mod kubernetes;
+mod lease;
 mod limits;
 mod manager;
 mod overcommit;

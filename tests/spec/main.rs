@@ -3,6 +3,7 @@
 mod apps;
 mod config;
 mod constraints;
+mod kubernetes;
 mod nodes;
 mod overcommit;
 mod quantities;

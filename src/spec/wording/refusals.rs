@@ -3,7 +3,7 @@
 use allotter_actors::model::{Fault, QueuePath, Refusal, Scope};
 
 use super::{limit, list, quoted, suggest};
-use crate::spec::{Catalog, FieldError};
+use crate::spec::{Catalog, FieldError, pods};
 
 /// The path is inside the offending entry, whose position is `refusal.entry`.
 pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
@@ -21,7 +21,7 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
         Fault::NotALeaf { queue, leaves } => error(
             "queue",
             format!("`{queue}` has queues below it, and apps run only in leaves"),
-            &format!("use one of {}", list(leaves.iter().map(QueuePath::as_str))),
+            &format!("use one of {}", list(on_offer(leaves))),
         ),
         Fault::NodeExists(name) => error(
             "name",
@@ -127,8 +127,12 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
     }
 }
 
+fn on_offer(leaves: &[QueuePath]) -> impl Iterator<Item = &str> + Clone {
+    leaves.iter().filter(|leaf| !pods::is_reserved(leaf)).map(QueuePath::as_str)
+}
+
 fn unknown_queue(queue: &QueuePath, leaves: &[QueuePath]) -> FieldError {
-    let paths = leaves.iter().map(QueuePath::as_str);
+    let paths = on_offer(leaves);
     if *queue == QueuePath::default_leaf() {
         return FieldError::new("there is no `root.default` for apps that name no queue")
             .with_help(format!("name one of {}", list(paths)));

@@ -1,0 +1,55 @@
+//! `serve --kubernetes` on a standby, whose API server never answers.
+
+use std::net::TcpListener;
+
+use nix::sys::signal::Signal;
+use serde_json::json;
+
+use crate::harness::*;
+
+/// The server finds it at the usual place for a kubeconfig.
+fn account_with_cluster() -> (Account, TcpListener) {
+    let (account, cluster) = (Account::new(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let kubeconfig = json!({
+        "current-context": "c",
+        "contexts": [{ "name": "c", "context": { "cluster": "c" } }],
+        "clusters": [{ "name": "c", "cluster": { "server": format!("http://{}", cluster.local_addr().unwrap()) } }],
+    });
+    std::fs::create_dir(account.path(".kube")).unwrap();
+    account.write(".kube/config", &kubeconfig.to_string());
+    (account, cluster)
+}
+
+#[test]
+fn a_standby_answers_reads_and_probes_and_refuses_work() {
+    let (account, cluster) = account_with_cluster();
+    let table = "[kubernetes]\nprobe_listen = '127.0.0.1:0'\n";
+    account.write("config.toml", table);
+    let (mut process, _) = account.serve("--kubernetes --config config.toml");
+
+    assert!(account.allotter("queues").success().contains("others"));
+    account.allotter("run -- true").says(125, "schedules Kubernetes pods");
+    account.write("nodes.toml", "[[node]]\nname = 'n'\nresources = { cpu = 1 }");
+    account.allotter("submit nodes.toml").says(1, "schedules Kubernetes pods");
+    account.allotter("backup copy").says(1, "stores nothing");
+
+    account.write("config.toml", &format!("{table}[[queue]]\nname = 'ml'"));
+    process.await_text("stderr", "added queue root.ml");
+
+    let log = process.text("stderr");
+    let probes = log.split_once("probes on ").unwrap().1.lines().next().unwrap();
+    let client = ureq::Agent::config_builder().proxy(None).build().new_agent();
+    let get = |path| client.get(format!("{probes}{path}")).call();
+    assert_eq!(get("/healthz").unwrap().status(), 200);
+    assert!(get("/metrics").unwrap().body_mut().read_to_string().unwrap().contains("root.ml"));
+    assert!(matches!(get("/v1/apps"), Err(ureq::Error::StatusCode(404))));
+
+    process.signal(Signal::SIGTERM);
+    process.finish().success();
+    drop(cluster);
+}
+
+#[test]
+fn a_dry_run_is_only_for_kubernetes() {
+    Account::new().allotter("serve --dry-run").says(2, "--kubernetes");
+}
