@@ -28,7 +28,7 @@ fn a_standby_answers_reads_and_probes_and_refuses_work() {
     let (mut process, _) = account.serve("--kubernetes --config config.toml");
 
     assert!(account.allotter("queues").success().contains("others"));
-    account.allotter("run -- true").says(125, "schedules Kubernetes pods");
+    account.allotter("run -- true").says(1, "schedules Kubernetes pods");
     account.write("nodes.toml", "[[node]]\nname = 'n'\nresources = { cpu = 1 }");
     account.allotter("submit nodes.toml").says(1, "schedules Kubernetes pods");
     account.allotter("backup copy").says(1, "stores nothing");
