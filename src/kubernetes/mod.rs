@@ -1,14 +1,35 @@
-//! Schedules the pods of a Kubernetes cluster.
+//! Schedules a Kubernetes cluster's pods. `state` decides, and this file moves what it needs and
+//! what it says between the API server and the scheduler.
 
+mod groups;
 pub mod lease;
+mod objects;
 pub mod options;
+mod pool;
+mod rules;
+mod state;
+mod volumes;
+mod watch;
+mod write;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::Scheduler;
-use allotter_actors::model::Event;
+use allotter_actors::model::{Blocker, Event, Time};
+use miette::{IntoDiagnostic, miette};
+use tokio::sync::mpsc::{self, UnboundedReceiver};
+use tokio::time::MissedTickBehavior;
 
+use self::objects::Update;
+use self::state::{Outcome, State, Write};
 use crate::api::Configuration;
+
+/// Inputs that may wait. The watches then wait too.
+const INPUTS_MAX: usize = 4096;
+
+/// How often timeouts are looked at, and waiting pods are asked about.
+const TICK: Duration = Duration::from_millis(200);
 
 pub struct Cluster {
     pub client: kube::Client,
@@ -16,18 +37,115 @@ pub struct Cluster {
     pub options: options::Options,
     pub dry_run: bool,
     pub scheduler: Scheduler,
-    pub events: tokio::sync::mpsc::UnboundedReceiver<Vec<Event>>,
+    pub events: UnboundedReceiver<Vec<Event>>,
     pub configuration: Arc<Configuration>,
     pub lease: lease::Lease,
 }
 
 impl std::fmt::Debug for Cluster {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Cluster").finish_non_exhaustive()
+        f.debug_struct("Cluster").field("options", &self.options).finish_non_exhaustive()
     }
 }
 
-pub async fn run(cluster: Cluster) -> miette::Result<()> {
+#[derive(Debug)]
+enum Input {
+    /// What is known of this kind is out of date until it is `Listed`.
+    Listing(&'static str),
+    Listed(&'static str, Update),
+    Changed(Update),
+    Written(Box<Write>, Outcome),
+}
+
+/// Returns only if it cannot go on.
+pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
+    // A call that the library repeated could outlast the lease, or the reason for making it.
+    let mut config = cluster.config.clone();
+    config.default_retry = false;
+    let writer = kube::Client::try_from(config).into_diagnostic()?;
+    while cluster.events.try_recv().is_ok() {}
     cluster.lease.acquired().await;
-    miette::bail!("this build cannot schedule pods")
+    let mut reloads = cluster.configuration.reloads();
+    let mut state = State::new(&cluster.options, cluster.configuration.catalog().await);
+    let (sender, mut receiver) = mpsc::channel(INPUTS_MAX);
+    let mut unlisted =
+        watch::start(&cluster.client, &sender, cluster.options.trust_user_annotation);
+    let mut ticks = tokio::time::interval(TICK);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let mut inputs = Vec::new();
+    loop {
+        tokio::select! {
+            _ = receiver.recv_many(&mut inputs, INPUTS_MAX) => {}
+            Some(events) = cluster.events.recv() => state.hear(events),
+            Ok(()) = reloads.changed() => state.reload(cluster.configuration.catalog().await),
+            _ = ticks.tick() => state.tick(Time::wall_clock()),
+            () = tokio::task::yield_now(), if unlisted.is_empty() && state.has_work() => {}
+        }
+        // Nothing is decided or written while news of the cluster waits to be read.
+        inputs.extend((0..receiver.len()).map_while(|_| receiver.try_recv().ok()));
+        for input in inputs.drain(..) {
+            match input {
+                Input::Listing(kind) => _ = unlisted.insert(kind),
+                Input::Listed(kind, update) => {
+                    state.see(update);
+                    if unlisted.remove(kind) && unlisted.is_empty() {
+                        tracing::info!("read the cluster: {}", state.summary());
+                    }
+                }
+                Input::Changed(update) => state.see(update),
+                Input::Written(write, outcome) => state.written(*write, outcome),
+            }
+        }
+        if !unlisted.is_empty() {
+            continue;
+        }
+        cluster.decide(&mut state).await?;
+        while cluster.lease.is_held()
+            && let Some(write) = state.next_write()
+        {
+            if cluster.dry_run {
+                write::log(&write);
+                state.written(write, Outcome::Done);
+                continue;
+            }
+            let (writer, sender) = (writer.clone(), sender.clone());
+            tokio::spawn(async move {
+                let outcome = write::perform(&writer, &write).await;
+                sender.send(Input::Written(Box::new(write), outcome)).await.ok()
+            });
+        }
+    }
+}
+
+impl Cluster {
+    /// The state sees nothing new meanwhile, so each answer finds it as the question left it.
+    async fn decide(&mut self, state: &mut State) -> miette::Result<()> {
+        for name in state.resources_to_declare() {
+            let id = self.configuration.declare_resource(&name).await;
+            state.declared(name, id, self.configuration.catalog().await);
+        }
+        if state.has_work() {
+            // Apps go first, so that a running pod whose queue refuses it is still counted before
+            // anything is placed.
+            for plan in [State::plan_apps, State::plan_tasks] {
+                let commands = plan(state);
+                if !commands.is_empty() {
+                    let answers = self.scheduler.execute_together(commands).await;
+                    state.answered(answers.map_err(|fault| miette!("cannot schedule: {fault:?}"))?);
+                    while let Ok(events) = self.events.try_recv() {
+                        state.hear(events);
+                    }
+                }
+            }
+            state.make_way();
+        }
+        let (pods, tasks) = state.questions();
+        if !tasks.is_empty() {
+            let blockers = self.scheduler.task_blockers(tasks).await;
+            let evicts = blockers.iter().any(|it| matches!(it, Some(Blocker::Reclaiming { .. })));
+            let nominations = if evicts { self.scheduler.nominations().await } else { Vec::new() };
+            state.explained(pods, blockers, nominations);
+        }
+        Ok(())
+    }
 }

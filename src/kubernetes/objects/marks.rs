@@ -1,0 +1,54 @@
+//! The labels and annotations by which a pod names its app, queue, user and gang.
+
+use allotter_actors::model::Labels;
+
+/// A binding records the queue here.
+pub const QUEUE_ANNOTATION: &str = "allotter.dev/queue";
+
+/// The stronger first.
+const PREFIXES: [&str; 2] = ["allotter.dev/", "yunikorn.apache.org/"];
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Marks {
+    pub app: Option<String>,
+    pub queue: Option<String>,
+    /// JSON, and only a claim.
+    pub user: Option<String>,
+    pub allow_preemption: Option<bool>,
+    pub task_group: Option<String>,
+    pub pod_group: Option<String>,
+}
+
+impl Marks {
+    pub fn read(labels: &Labels, annotations: &Labels, is_bound: bool) -> Self {
+        let label = |key: &str| labels.get(key).filter(|value| !value.is_empty());
+        let either = |name| {
+            PREFIXES.iter().find_map(|prefix| {
+                under(labels, prefix, name).or_else(|| under(annotations, prefix, name))
+            })
+        };
+        let recorded = annotations.get(QUEUE_ANNOTATION).filter(|_| is_bound);
+        let app = either("app-id").or(label("applicationId")).or(label("spark-app-selector"));
+        Self {
+            app: app.cloned(),
+            queue: recorded.or(either("queue")).or(label("queue")).cloned(),
+            user: annotation(annotations, "user.info").cloned(),
+            allow_preemption: allows_preemption(annotations),
+            task_group: annotation(annotations, "task-group-name").cloned(),
+            pod_group: label("scheduling.x-k8s.io/pod-group").cloned(),
+        }
+    }
+}
+
+pub fn annotation<'a>(annotations: &'a Labels, name: &str) -> Option<&'a String> {
+    PREFIXES.iter().find_map(|prefix| under(annotations, prefix, name))
+}
+
+pub fn allows_preemption(annotations: &Labels) -> Option<bool> {
+    annotation(annotations, "allow-preemption")?.parse().ok()
+}
+
+fn under<'a>(marks: &'a Labels, prefix: &str, name: &str) -> Option<&'a String> {
+    let is_it = |key: &str| key.strip_prefix(prefix) == Some(name);
+    marks.iter().find(|(key, value)| is_it(key) && !value.is_empty()).map(|(_, value)| value)
+}

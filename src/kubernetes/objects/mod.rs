@@ -1,0 +1,144 @@
+//! What is kept of each kind of Kubernetes object, and how it is read.
+
+mod amounts;
+mod marks;
+mod node;
+mod pod;
+mod policy;
+mod request;
+mod storage;
+mod task_groups;
+mod terms;
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use allotter_actors::model::{Labels, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
+use kube::api::ObjectMeta;
+use serde::{Deserialize, Deserializer};
+
+pub use self::amounts::{AMOUNT_MAX, Amounts};
+pub use self::marks::QUEUE_ANNOTATION;
+pub use self::node::Node;
+pub use self::pod::{Pod, Traits};
+pub use self::policy::{Budget, Guard, Namespace, PodGroup, PriorityClass};
+pub use self::storage::{
+    Attachment, Capacity, Claim, Driver, Limits, SELECTED_NODE, StorageClass, Volume,
+};
+pub use self::task_groups::TaskGroups;
+pub use self::terms::{NodeSelector, NodeTerm, PodTerm, PodTerms, Toleration, Wants, one_of};
+
+/// A pod's uid, `namespace/name` for other objects in a namespace, or else the name.
+pub type Name = Arc<str>;
+
+#[derive(Debug)]
+pub enum Change<T> {
+    /// `None` if it has gone.
+    One(Name, Option<Box<T>>),
+    /// All that there are.
+    All(Vec<(Name, T)>),
+}
+
+#[derive(Debug)]
+pub enum Update {
+    Pods(Change<Pod>),
+    Nodes(Change<Node>),
+    Namespaces(Change<Namespace>),
+    PriorityClasses(Change<PriorityClass>),
+    Budgets(Change<Budget>),
+    PodGroups(Change<PodGroup>),
+    Policies(Change<Guard>),
+    PolicyBindings(Change<Guard>),
+    Claims(Change<Claim>),
+    Volumes(Change<Volume>),
+    StorageClasses(Change<StorageClass>),
+    Drivers(Change<Driver>),
+    Capacities(Change<Capacity>),
+    Limits(Change<Limits>),
+    Attachments(Change<Attachment>),
+}
+
+impl<T> Change<T> {
+    /// One by one, with `None` for each of the `known` that has gone.
+    pub fn entries<'a>(self, known: impl Iterator<Item = &'a Name>) -> Vec<(Name, Option<T>)> {
+        match self {
+            Self::One(name, object) => vec![(name, object.map(|object| *object))],
+            Self::All(all) => {
+                let listed: HashSet<_> = all.iter().map(|(name, _)| name).collect();
+                let gone = known.filter(|name| !listed.contains(name));
+                let mut entries: Vec<_> = gone.map(|name| (Arc::clone(name), None)).collect();
+                entries.extend(all.into_iter().map(|(name, object)| (name, Some(object))));
+                entries
+            }
+        }
+    }
+
+    /// Returns those that differ now, as they were before.
+    pub fn apply(self, store: &mut BTreeMap<Name, T>) -> Vec<(Name, Option<T>)>
+    where
+        T: PartialEq,
+    {
+        let entries = self.entries(store.keys());
+        let replace = |(name, new): (Name, Option<T>)| {
+            (store.get(&name) != new.as_ref()).then(|| match new {
+                Some(new) => (Arc::clone(&name), store.insert(name, new)),
+                None => (Arc::clone(&name), store.remove(&name)),
+            })
+        };
+        entries.into_iter().filter_map(replace).collect()
+    }
+}
+
+/// A pod or a node as it is sent. There are many, so the fields that are not needed are skipped unread.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(bound = "Spec: Deserialize<'de> + Default, Status: Deserialize<'de> + Default")]
+pub struct Sent<Spec, Status> {
+    #[serde(deserialize_with = "needed_metadata")]
+    pub metadata: ObjectMeta,
+    #[serde(default)]
+    spec: Spec,
+    #[serde(default)]
+    status: Status,
+}
+
+fn needed_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectMeta, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Needed {
+        name: Option<String>,
+        namespace: Option<String>,
+        uid: Option<String>,
+        resource_version: Option<String>,
+        creation_timestamp: Option<meta::Time>,
+        deletion_timestamp: Option<meta::Time>,
+        labels: Option<Labels>,
+        annotations: Option<Labels>,
+    }
+    Needed::deserialize(deserializer).map(|needed| ObjectMeta {
+        name: needed.name,
+        namespace: needed.namespace,
+        uid: needed.uid,
+        resource_version: needed.resource_version,
+        creation_timestamp: needed.creation_timestamp,
+        deletion_timestamp: needed.deletion_timestamp,
+        labels: needed.labels,
+        annotations: needed.annotations,
+        ..ObjectMeta::default()
+    })
+}
+
+pub fn qualified(namespace: &str, name: &str) -> Name {
+    format!("{namespace}/{name}").into()
+}
+
+fn time(stamp: Option<&meta::Time>) -> Time {
+    let seconds = stamp.and_then(|stamp| u64::try_from(stamp.0.as_second()).ok());
+    Time::ZERO + Duration::from_secs(seconds.unwrap_or(0))
+}
+
+/// A part of a loosely read object, unless it is missing.
+fn part<'a, T: Deserialize<'a>>(value: &'a serde_json::Value) -> Option<T> {
+    T::deserialize(value).ok()
+}

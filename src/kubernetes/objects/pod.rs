@@ -1,0 +1,237 @@
+//! Pods.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use allotter_actors::model::{Labels, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use super::amounts::{Amounts, Quantities};
+use super::marks::Marks;
+use super::request::{Container, ContainerStatus, Parts, Port, Requirements};
+use super::terms::{Affinity, SpreadTerm, Toleration};
+use super::{Name, Sent, TaskGroups, Wants, qualified, time};
+use crate::kubernetes::pool::Pool;
+
+/// Disks that a pod can name without a claim. They have rules for sharing and limits of their own.
+const INLINE_DISKS: [&str; 8] = [
+    "awsElasticBlockStore",
+    "azureDisk",
+    "cinder",
+    "gcePersistentDisk",
+    "iscsi",
+    "portworxVolume",
+    "rbd",
+    "vsphereVolume",
+];
+
+#[derive(Debug)]
+pub struct Pod {
+    pub uid: Name,
+    pub name: Box<str>,
+    pub version: Box<str>,
+    pub created: Time,
+    pub traits: Arc<Traits>,
+    pub node: Option<Name>,
+    /// When it was bound, if it has been.
+    pub since: Time,
+    pub is_gated: bool,
+    pub is_terminating: bool,
+    /// Budgets protect only a pod that has left the phase `Pending`.
+    pub has_started: bool,
+    /// The reason and message of `PodScheduled=False`.
+    pub condition: Option<Box<(String, String)>>,
+    pub nominated: Option<Name>,
+}
+
+/// What the pods of one workload mostly have in common.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Traits {
+    pub namespace: String,
+    pub labels: Labels,
+    pub marks: Marks,
+    pub task_groups: Option<Result<Arc<TaskGroups>, String>>,
+    pub scheduler: String,
+    pub service_account: String,
+    pub priority: i32,
+    pub priority_class: String,
+    pub never_preempts: bool,
+    pub request: Amounts,
+    pub wants: Wants,
+    pub os: Option<String>,
+    pub ports: Vec<Port>,
+    pub claims: Vec<ClaimUse>,
+    /// Something that it needs and that is not implemented.
+    pub unsupported: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct ClaimUse {
+    pub name: Name,
+    /// It is made for this pod, which must own it.
+    pub is_ephemeral: bool,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Spec {
+    node_name: Option<Name>,
+    scheduler_name: String,
+    service_account_name: String,
+    priority: i32,
+    priority_class_name: String,
+    preemption_policy: String,
+    containers: Vec<Container>,
+    init_containers: Vec<Container>,
+    resources: Requirements,
+    overhead: Quantities,
+    node_selector: Labels,
+    affinity: Affinity,
+    tolerations: Vec<Toleration>,
+    topology_spread_constraints: Vec<SpreadTerm>,
+    os: Option<Named>,
+    volumes: Vec<Volume>,
+    scheduling_gates: Vec<IgnoredAny>,
+    resource_claims: Vec<IgnoredAny>,
+    workload_ref: Option<IgnoredAny>,
+    scheduling_group: Option<IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    #[serde(alias = "claimName")]
+    name: String,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Volume {
+    name: String,
+    persistent_volume_claim: Option<Named>,
+    ephemeral: Option<IgnoredAny>,
+    #[serde(flatten)]
+    other: BTreeMap<String, IgnoredAny>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Status {
+    phase: String,
+    conditions: Vec<Condition>,
+    nominated_node_name: Option<Name>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Condition {
+    r#type: String,
+    status: String,
+    reason: String,
+    message: String,
+    last_transition_time: Option<meta::Time>,
+}
+
+impl Pod {
+    pub fn read(
+        Sent { metadata, spec, status }: Sent<Spec, Status>,
+        pool: &mut Pool<Traits>,
+    ) -> Self {
+        let [name, namespace, uid, version] =
+            [metadata.name, metadata.namespace, metadata.uid, metadata.resource_version]
+                .map(Option::unwrap_or_default);
+        let [labels, annotations] =
+            [metadata.labels, metadata.annotations].map(Option::unwrap_or_default);
+        let condition = |kind: &str| status.conditions.iter().find(|one| one.r#type == kind);
+        let parts = Parts {
+            containers: &spec.containers,
+            init_containers: &spec.init_containers,
+            statuses: [&status.container_statuses, &status.init_container_statuses],
+            resize_is_infeasible: condition("PodResizePending")
+                .is_some_and(|pending| pending.reason == "Infeasible"),
+            of_pod: &spec.resources,
+            overhead: &spec.overhead,
+        };
+        let traits = Traits {
+            marks: Marks::read(&labels, &annotations, spec.node_name.is_some()),
+            task_groups: TaskGroups::read(&annotations, &namespace).map(|read| read.map(Arc::new)),
+            request: parts.request(),
+            ports: spec.host_ports(),
+            claims: spec.claims(&namespace, &name),
+            unsupported: spec.unsupported(&annotations),
+            namespace,
+            labels,
+            scheduler: spec.scheduler_name,
+            service_account: spec.service_account_name,
+            priority: spec.priority,
+            priority_class: spec.priority_class_name,
+            never_preempts: spec.preemption_policy == "Never",
+            os: spec.os.map(|os| os.name),
+            wants: Wants {
+                node_selector: spec.node_selector,
+                affinity: spec.affinity,
+                tolerations: spec.tolerations,
+                spread: spec.topology_spread_constraints,
+            },
+        };
+        let scheduled = condition("PodScheduled");
+        let since = scheduled.and_then(|scheduled| scheduled.last_transition_time.as_ref());
+        Self {
+            uid: uid.into(),
+            name: name.into(),
+            version: version.into(),
+            created: time(metadata.creation_timestamp.as_ref()),
+            traits: pool.share(traits),
+            node: spec.node_name,
+            since: time(since.or(metadata.creation_timestamp.as_ref())),
+            is_gated: !spec.scheduling_gates.is_empty(),
+            is_terminating: metadata.deletion_timestamp.is_some(),
+            has_started: status.phase != "Pending",
+            condition: scheduled
+                .filter(|scheduled| scheduled.status == "False")
+                .map(|waits| Box::new((waits.reason.clone(), waits.message.clone()))),
+            nominated: status.nominated_node_name,
+        }
+    }
+}
+
+impl Spec {
+    fn host_ports(&self) -> Vec<Port> {
+        let sidecars = self.init_containers.iter().filter(|container| container.is_sidecar());
+        let ports = sidecars.chain(&self.containers).flat_map(|container| &container.ports);
+        ports.filter(|port| port.host_port > 0).cloned().collect()
+    }
+
+    fn claims(&self, namespace: &str, pod: &str) -> Vec<ClaimUse> {
+        let claim = |volume: &Volume| {
+            let named = volume.persistent_volume_claim.as_ref().map(|claim| claim.name.clone());
+            let name = named.or(volume.ephemeral.map(|_| format!("{pod}-{}", volume.name)))?;
+            let is_ephemeral = volume.ephemeral.is_some();
+            Some(ClaimUse { name: qualified(namespace, &name), is_ephemeral })
+        };
+        let mut claims: Vec<_> = self.volumes.iter().filter_map(claim).collect();
+        claims.sort();
+        claims.dedup();
+        claims
+    }
+
+    fn unsupported(&self, annotations: &Labels) -> Option<String> {
+        let mut sources = self.volumes.iter().flat_map(|volume| volume.other.keys());
+        Some(if !self.resource_claims.is_empty() {
+            "dynamic resource claims (spec.resourceClaims)".into()
+        } else if self.workload_ref.or(self.scheduling_group).is_some() {
+            "native pod groups (spec.workloadRef, spec.schedulingGroup)".into()
+        } else if annotations.contains_key("scheduling.k8s.io/group-name") {
+            "Volcano pod groups (scheduling.k8s.io/group-name)".into()
+        } else if annotations.contains_key("internal.yunikorn.apache.org/placeholder") {
+            "placeholder pods left by YuniKorn".into()
+        } else {
+            let disk = sources.find(|source| INLINE_DISKS.contains(&source.as_str()))?;
+            format!("{disk} volumes without a claim")
+        })
+    }
+}

@@ -1,0 +1,222 @@
+//! Claims, volumes, and what says where volumes can be made and attached.
+
+use std::collections::BTreeMap;
+
+use allotter_actors::model::{Labels, Selector};
+use kube::ResourceExt;
+use kube::api::DynamicObject;
+use serde_json::Value;
+
+use super::amounts::Thousandths;
+use super::terms::LabelSelector;
+use super::{Name, one_of, part, qualified};
+use crate::kubernetes::rules::nodes::{any_term, volume_zones};
+
+/// Tells the provisioner where a claim's volume is wanted.
+pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
+
+/// In-tree disks, by their field in a volume and their provisioner, and the drivers that attach them.
+const MIGRATED: [(&str, &str, &str); 6] = [
+    ("awsElasticBlockStore", "kubernetes.io/aws-ebs", "ebs.csi.aws.com"),
+    ("azureDisk", "kubernetes.io/azure-disk", "disk.csi.azure.com"),
+    ("cinder", "kubernetes.io/cinder", "cinder.csi.openstack.org"),
+    ("gcePersistentDisk", "kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
+    ("portworxVolume", "kubernetes.io/portworx-volume", "pxd.portworx.com"),
+    ("vsphereVolume", "kubernetes.io/vsphere-volume", "csi.vsphere.vmware.com"),
+];
+
+/// What a claim asks for, or a volume has.
+#[derive(Debug, PartialEq)]
+pub struct Storage {
+    pub class: String,
+    pub size: Thousandths,
+    pub access_modes: Vec<String>,
+    is_block: bool,
+    attributes_class: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Claim {
+    pub uid: String,
+    pub version: String,
+    pub owners: Vec<String>,
+    pub storage: Storage,
+    pub selector: Option<Selector>,
+    pub volume: Option<Name>,
+    pub is_bound: bool,
+    pub is_lost: bool,
+    pub is_terminating: bool,
+    pub selected_node: Option<Name>,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Volume {
+    pub version: String,
+    pub labels: Labels,
+    pub storage: Storage,
+    pub driver: Option<Name>,
+    /// The nodes that can reach it.
+    pub nodes: Selector,
+    /// With its uid, if that is given.
+    pub claim: Option<(Name, Option<String>)>,
+    pub is_available: bool,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct StorageClass {
+    pub waits_for_pod: bool,
+    pub provisioner: Option<Name>,
+    pub nodes: Option<Selector>,
+}
+
+/// A CSIDriver.
+#[derive(Debug, PartialEq)]
+pub struct Driver {
+    pub reports_capacity: bool,
+}
+
+/// A CSIStorageCapacity.
+#[derive(Debug, PartialEq)]
+pub struct Capacity {
+    pub class: String,
+    pub largest: Thousandths,
+    pub nodes: Option<Selector>,
+}
+
+/// From a CSINode: how many volumes each driver can attach.
+#[derive(Debug, PartialEq)]
+pub struct Limits(pub BTreeMap<Name, i64>);
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attachment {
+    pub node: Name,
+    pub driver: Name,
+    pub volume: Name,
+}
+
+impl Storage {
+    fn read(object: &DynamicObject, size: &Value) -> Self {
+        let spec = &object.data["spec"];
+        let old_style = object.annotations().get("volume.beta.kubernetes.io/storage-class");
+        Self {
+            class: old_style
+                .cloned()
+                .or_else(|| part(&spec["storageClassName"]))
+                .unwrap_or_default(),
+            size: part(&size["storage"]).unwrap_or_default(),
+            access_modes: part(&spec["accessModes"]).unwrap_or_default(),
+            is_block: spec["volumeMode"] == "Block",
+            attributes_class: part(&spec["volumeAttributesClassName"]),
+        }
+    }
+
+    pub fn serves(&self, asked: &Self) -> bool {
+        (&self.class, self.is_block, &self.attributes_class)
+            == (&asked.class, asked.is_block, &asked.attributes_class)
+            && self.size >= asked.size
+            && asked.access_modes.iter().all(|mode| self.access_modes.contains(mode))
+    }
+}
+
+impl Claim {
+    pub fn read(object: DynamicObject) -> Self {
+        let (spec, phase) = (&object.data["spec"], &object.data["status"]["phase"]);
+        let completed = object.annotations().contains_key("pv.kubernetes.io/bind-completed");
+        let volume = part(&spec["volumeName"]);
+        Self {
+            uid: object.uid().unwrap_or_default(),
+            version: object.resource_version().unwrap_or_default(),
+            owners: object.owner_references().iter().map(|owner| owner.uid.clone()).collect(),
+            storage: Storage::read(&object, &spec["resources"]["requests"]),
+            selector: part(&spec["selector"]).as_ref().map(LabelSelector::selector),
+            is_bound: volume.is_some() && (completed || phase == "Bound"),
+            volume,
+            is_lost: phase == "Lost",
+            is_terminating: object.metadata.deletion_timestamp.is_some(),
+            selected_node: object.annotations().get(SELECTED_NODE).map(|node| node.as_str().into()),
+        }
+    }
+}
+
+impl Volume {
+    pub fn read(object: DynamicObject) -> Self {
+        let spec = &object.data["spec"];
+        let affinity = part(&spec["nodeAffinity"]["required"]).as_ref().map(any_term);
+        let migrated = MIGRATED.iter().find(|(field, ..)| spec[field].is_object());
+        let claim = &spec["claimRef"];
+        let named = claim["namespace"].as_str().zip(claim["name"].as_str());
+        Self {
+            version: object.resource_version().unwrap_or_default(),
+            labels: object.labels().clone(),
+            storage: Storage::read(&object, &spec["capacity"]),
+            driver: part(&spec["csi"]["driver"]).or(migrated.map(|&(.., driver)| driver.into())),
+            nodes: Selector::All(
+                affinity.into_iter().chain(volume_zones(object.labels())).collect(),
+            ),
+            claim: named.map(|(namespace, name)| (qualified(namespace, name), part(&claim["uid"]))),
+            is_available: object.data["status"]["phase"] == "Available"
+                && object.metadata.deletion_timestamp.is_none(),
+        }
+    }
+}
+
+impl StorageClass {
+    pub fn read(DynamicObject { data, .. }: DynamicObject) -> Self {
+        let named = data["provisioner"].as_str().filter(|&it| it != "kubernetes.io/no-provisioner");
+        let migrated = MIGRATED.iter().find(|&&(_, old, _)| Some(old) == named);
+        let test = |test: &Value| {
+            let values: Vec<&str> = part(&test["values"]).unwrap_or_default();
+            one_of(test["key"].as_str().unwrap_or_default(), values)
+        };
+        let term = |term: &Value| {
+            Some(Selector::All(
+                term["matchLabelExpressions"].as_array()?.iter().map(test).collect(),
+            ))
+        };
+        let allowed = data["allowedTopologies"].as_array().filter(|terms| !terms.is_empty());
+        Self {
+            waits_for_pod: data["volumeBindingMode"] == "WaitForFirstConsumer",
+            provisioner: migrated.map(|&(.., driver)| driver).or(named).map(Name::from),
+            nodes: allowed.map(|terms| Selector::Any(terms.iter().filter_map(term).collect())),
+        }
+    }
+}
+
+impl Driver {
+    pub fn read(object: DynamicObject) -> Self {
+        Self { reports_capacity: object.data["spec"]["storageCapacity"] == true }
+    }
+}
+
+impl Capacity {
+    pub fn read(DynamicObject { data, .. }: DynamicObject) -> Self {
+        Self {
+            class: part(&data["storageClassName"]).unwrap_or_default(),
+            largest: part(&data["maximumVolumeSize"])
+                .or(part(&data["capacity"]))
+                .unwrap_or_default(),
+            nodes: part(&data["nodeTopology"]).as_ref().map(LabelSelector::selector),
+        }
+    }
+}
+
+impl Limits {
+    pub fn read(object: DynamicObject) -> Self {
+        let drivers = object.data["spec"]["drivers"].as_array().into_iter().flatten();
+        let limit =
+            |driver: &Value| part(&driver["name"]).zip(driver["allocatable"]["count"].as_i64());
+        Self(drivers.filter_map(limit).collect())
+    }
+}
+
+impl Attachment {
+    pub fn read(object: DynamicObject) -> Self {
+        let spec = &object.data["spec"];
+        let volume = part(&spec["source"]["persistentVolumeName"]);
+        Self {
+            node: part(&spec["nodeName"]).unwrap_or_default(),
+            driver: part(&spec["attacher"]).unwrap_or_default(),
+            volume: volume.unwrap_or_else(|| object.name_any().into()),
+        }
+    }
+}

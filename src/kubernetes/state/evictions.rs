@@ -1,0 +1,126 @@
+//! Keeps the scheduler's evictions within disruption budgets.
+
+use std::collections::BTreeMap;
+use std::ops::Bound;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allotter_actors::model::Eviction;
+
+use super::State;
+use super::entry::{Doom, Entry};
+use crate::kubernetes::objects::{Budget, Change, Name, Pod};
+use crate::spec::wording;
+
+/// How long no plan counts on a pod whose eviction was refused, unless its budget changes.
+const REPRIEVE: Duration = Duration::from_secs(30);
+
+impl State {
+    pub(super) fn see_budgets(&mut self, change: Change<Budget>) {
+        for (name, old) in change.apply(&mut self.budgets) {
+            let new = self.budgets.get(&name);
+            let gained =
+                new.is_none_or(|new| old.as_ref().is_some_and(|old| new.allowed > old.allowed));
+            let (namespace, _) = name.split_once('/').unwrap_or_default();
+            for uid in self.by_namespace.of(namespace) {
+                let entry = self.pods.get_mut(uid).expect("only known pods are listed");
+                if old.iter().chain(new).any(|budget| covers(budget, &entry.pod)) {
+                    if gained {
+                        entry.spared_until = self.now;
+                    }
+                    self.changed.insert(uid.clone());
+                }
+            }
+        }
+    }
+
+    /// The API server evicts no pod that is under two budgets.
+    pub(super) fn is_protected(&self, entry: &Entry) -> bool {
+        if entry.doom.is_some() || entry.pod.is_terminating || !self.is_ours(&entry.pod) {
+            return false;
+        }
+        entry.spared_until > self.now
+            || match &self.budgets_of(&entry.pod)[..] {
+                [] => false,
+                [only] => self.budgets[only].allowed == 0,
+                _ => true,
+            }
+    }
+
+    fn budgets_of(&self, pod: &Pod) -> Vec<Name> {
+        if self.budgets.is_empty() || !pod.has_started || pod.is_terminating {
+            return Vec::new();
+        }
+        let prefix = format!("{}/", pod.traits.namespace);
+        let from = self.budgets.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
+        let own = from.take_while(|(name, _)| name.starts_with(&prefix));
+        own.filter(|(_, budget)| covers(budget, pod)).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// The victims for one app go all together or not at all, since some alone would free too little.
+    pub(super) fn condemn(&mut self, victims: Vec<(Name, Option<Arc<Eviction>>)>) {
+        let mut by_cause = BTreeMap::<String, Vec<Name>>::new();
+        for (uid, eviction) in victims {
+            let why = eviction.map_or_else(|| "evicted".into(), |it| wording::eviction(&it));
+            by_cause.entry(why).or_default().push(uid);
+        }
+        for (why, uids) in by_cause {
+            let mut costs = BTreeMap::<Name, u32>::new();
+            let mut is_over = |uid: &&Name| {
+                let entry = &self.pods[*uid];
+                let over = self.budgets_of(&entry.pod).into_iter().filter(|name| {
+                    let cost = costs.entry(name.clone()).or_default();
+                    *cost += 1;
+                    self.budgets[name].spent + *cost > self.budgets[name].allowed
+                });
+                over.count() > 0 || self.is_protected(entry)
+            };
+            let excess: Vec<_> = uids.iter().filter(&mut is_over).cloned().collect();
+            if !excess.is_empty() {
+                uids.iter()
+                    .for_each(|uid| _ = self.with_pod(uid, |this, entry| this.pardon(entry)));
+                excess.iter().for_each(|uid| _ = self.with_pod(uid, Self::spare));
+                continue;
+            }
+            for (name, cost) in costs {
+                self.budgets.entry(name).and_modify(|budget| budget.spent += cost);
+            }
+            for uid in uids {
+                self.with_pod(&uid, |this, entry| {
+                    if entry.is_tentative() {
+                        this.vacate(entry);
+                    } else if entry.doom.is_none() {
+                        entry.doom = Some(Doom::Decided { why: why.as_str().into() });
+                    }
+                });
+                self.changed.insert(uid);
+            }
+            self.reviews.hurry();
+        }
+    }
+
+    /// The API server would not evict it.
+    pub(super) fn eviction_refused(&mut self, entry: &mut Entry) {
+        for name in self.budgets_of(&entry.pod) {
+            self.budgets.entry(name).and_modify(|it| it.spent = it.spent.saturating_sub(1));
+        }
+        entry.doom = None;
+        self.pardon(entry);
+        self.spare(entry);
+    }
+
+    /// A new task takes the place of the one that was told to stop.
+    fn pardon(&mut self, entry: &mut Entry) {
+        entry.mark_stale();
+        self.changed.insert(entry.pod.uid.clone());
+    }
+
+    fn spare(&mut self, entry: &mut Entry) {
+        entry.spared_until = self.now + REPRIEVE;
+        self.alarms.insert((entry.spared_until, entry.pod.uid.clone()));
+    }
+}
+
+fn covers(budget: &Budget, pod: &Pod) -> bool {
+    budget.selector.as_ref().is_some_and(|selector| selector.matches(&pod.traits.labels))
+}

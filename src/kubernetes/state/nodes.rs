@@ -1,0 +1,150 @@
+//! Keeps the scheduler's nodes in step with the cluster's.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::sync::Arc;
+
+use allotter_actors::model::{Command, NodeRequest, PartitionConfig, ResourceId, Resources};
+
+use super::State;
+use super::plan::Purpose;
+use crate::kubernetes::groups::Groups;
+use crate::kubernetes::objects::{AMOUNT_MAX, Change, Name, Node};
+use crate::kubernetes::rules::{keys, nodes};
+
+#[derive(Debug, Default)]
+pub(super) struct Nodes {
+    pub known: BTreeMap<Name, Node>,
+    /// Those that the scheduler has, with their capacities.
+    pub joined: HashMap<Name, Resources>,
+    /// Each with whether its labels have.
+    changed: BTreeMap<Name, bool>,
+    /// By node, which need not exist.
+    pub residents: Groups<Name>,
+    /// The pods whose node can still be taken back.
+    pub tentative: HashSet<Name>,
+    /// Pods that have come to a node, or changed on it, by no decision of ours.
+    pub intruders: Vec<Name>,
+    /// Those that may have less room than was counted on.
+    crowded: BTreeSet<Name>,
+    pub any_soft_taint: bool,
+}
+
+impl Nodes {
+    pub fn have_changed(&self) -> bool {
+        !self.changed.is_empty()
+    }
+
+    pub fn resize_all(&mut self) {
+        self.known.keys().for_each(|name| _ = self.changed.entry(name.clone()).or_default());
+    }
+}
+
+impl State {
+    pub(super) fn see_nodes(&mut self, change: Change<Node>) {
+        let (soft_taints, mut is_novel) = (keys::taints(nodes::SOFT_EFFECT), false);
+        for (name, old) in change.apply(&mut self.nodes.known) {
+            let new = self.nodes.known.get(&name);
+            if let Some(Node { labels, allocatable }) = new {
+                let is_soft = labels.keys().any(|key| key.starts_with(&soft_taints));
+                is_novel |=
+                    self.resources.offer(allocatable) || is_soft && !self.nodes.any_soft_taint;
+                self.nodes.any_soft_taint |= is_soft;
+            }
+            let relabelled = old.as_ref().map(|old| &old.labels) != new.map(|new| &new.labels);
+            *self.nodes.changed.entry(name).or_default() |= relabelled;
+        }
+        if is_novel {
+            let ours = self.pods.values().filter(|entry| self.is_ours(&entry.pod));
+            let traits: Vec<_> = ours.map(|entry| Arc::clone(&entry.pod.traits)).collect();
+            traits.iter().for_each(|traits| self.prepare_for(traits, true));
+            self.touch_unplaced();
+        }
+    }
+
+    /// The scheduler's nodes keep their labels for life, so one with new labels leaves and joins again.
+    pub(super) fn plan_nodes(&mut self) {
+        for (name, relabelled) in std::mem::take(&mut self.nodes.changed) {
+            let capacity = self.nodes.known.get(&name).map(|node| {
+                let counted = self.resources.counted(&node.allocatable);
+                counted.iter().map(|(id, amount)| (id, amount.min(AMOUNT_MAX))).collect()
+            });
+            let before = match capacity {
+                Some(capacity) => self.nodes.joined.insert(name.clone(), capacity),
+                None => self.nodes.joined.remove(&name),
+            };
+            let residents: Vec<_> = self.nodes.residents.of(&name).cloned().collect();
+            if let (Some(before), Some(capacity), false) = (before, capacity, relabelled) {
+                if before != capacity {
+                    let resize = Command::ResizeNode { node: name.clone(), capacity };
+                    self.plan.push(resize, Purpose::Other);
+                    self.nodes.crowded.insert(name);
+                    self.changed.extend(residents);
+                }
+                continue;
+            }
+            residents.iter().for_each(|uid| _ = self.with_pod(uid, Self::reconsider));
+            if before.is_some() {
+                self.give_up_seats_on(&name);
+                self.plan.push(Command::RemoveNode(name.clone()), Purpose::Other);
+            }
+            if let Some(capacity) = capacity {
+                let request = NodeRequest {
+                    name: name.clone(),
+                    partition: PartitionConfig::DEFAULT_NAME.into(),
+                    capacity,
+                    labels: self.nodes.known[&name].labels.clone(),
+                    runs_commands: false,
+                    overcommit: false,
+                };
+                self.plan.push(Command::AddNodes(vec![request]), Purpose::Node(name));
+            }
+        }
+    }
+
+    /// Takes back the choices, not yet bound, that other schedulers' pods may have made wrong. It
+    /// comes once the scheduler knows of them, since it goes on choosing until then.
+    pub fn make_way(&mut self) {
+        let mut nodes = std::mem::take(&mut self.nodes.crowded);
+        let intruders = std::mem::take(&mut self.nodes.intruders);
+        if self.nodes.tentative.is_empty() {
+            return;
+        }
+        let mut presences = HashSet::new();
+        for uid in intruders {
+            self.with_pod(&uid, |this, entry| {
+                nodes.extend(entry.pod.node.clone());
+                presences.insert(this.presence(&entry.pod, &Resources::ZERO));
+                if !entry.pod.traits.claims.is_empty() {
+                    // The volumes of each are checked again.
+                    this.changed.extend(this.nodes.tentative.iter().cloned());
+                }
+            });
+        }
+        nodes.iter().for_each(|node| self.relieve(node));
+        presences.retain(|presence| *presence.constraints != Default::default());
+        if presences.is_empty() {
+            return;
+        }
+        let clashes = |uid: &&Name| {
+            let ask = self.pods[*uid].task.as_ref().map(|task| &task.ask);
+            ask.is_some_and(|ask| presences.iter().any(|it| it.minds(ask) || ask.minds(it)))
+        };
+        let clashing: Vec<_> = self.nodes.tentative.iter().filter(clashes).cloned().collect();
+        clashing.iter().for_each(|uid| _ = self.with_pod(uid, Self::reconsider));
+    }
+
+    /// If the node's pods no longer fit on it, those that are not bound yet are placed anew.
+    fn relieve(&mut self, node: &Name) {
+        let residents = || self.nodes.residents.of(node);
+        let used = residents().fold(Resources::ZERO, |used, uid| {
+            let request = self.resources.counted(&self.pods[uid].pod.traits.request);
+            used.saturating_add(&request.with(ResourceId::SLOTS, 1))
+        });
+        let capacity = self.nodes.joined.get(node).unwrap_or(&Resources::ZERO);
+        if used.iter().any(|(id, amount)| amount > capacity[id]) {
+            let movable = residents().filter(|&uid| self.nodes.tentative.contains(uid));
+            let movable: Vec<_> = movable.cloned().collect();
+            movable.iter().for_each(|uid| _ = self.with_pod(uid, Self::reconsider));
+        }
+    }
+}

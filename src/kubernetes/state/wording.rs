@@ -1,0 +1,55 @@
+//! What a waiting pod is told. Autoscalers buy nodes for the reason `Unschedulable`, so it is given
+//! only where one would help.
+
+use allotter_actors::model::{Blocker, Fault, Refusal};
+
+use crate::spec::{Catalog, wording};
+
+pub const UNSCHEDULABLE: &str = "Unschedulable";
+pub const QUOTA_EXCEEDED: &str = "QuotaExceeded";
+pub const UNSUPPORTED: &str = "Unsupported";
+pub const REJECTED: &str = "Rejected";
+pub const WAITING_FOR_GANG: &str = "WaitingForGang";
+pub const WAITING_FOR_VOLUME: &str = "WaitingForVolume";
+
+/// In bytes, as for the note of an Event. A longer message is cut.
+const MESSAGE_LENGTH_MAX: usize = 1024;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Verdict {
+    pub fn new(reason: &'static str, message: String) -> Self {
+        let message = wording::printable(&message);
+        Self { reason, message: message[..message.floor_char_boundary(MESSAGE_LENGTH_MAX)].into() }
+    }
+}
+
+pub fn blocked(blocker: &Blocker, is_nominated: bool, catalog: &Catalog) -> Verdict {
+    let reason = match blocker {
+        Blocker::Max { .. } | Blocker::MaxApps { .. } | Blocker::QuotaHeld { .. } => QUOTA_EXCEEDED,
+        Blocker::NoRoom(_) | Blocker::NoRoomForGang { .. } | Blocker::HoldsOut { .. } => {
+            UNSCHEDULABLE
+        }
+        // Autoscalers pass over a nominated pod.
+        Blocker::Reclaiming { .. } if is_nominated => UNSCHEDULABLE,
+        Blocker::Reclaiming { .. } | Blocker::Regrouping { .. } => WAITING_FOR_GANG,
+    };
+    Verdict::new(reason, wording::blocker(blocker, catalog))
+}
+
+pub fn refused(refusal: &Refusal, catalog: &Catalog) -> Verdict {
+    let error = wording::refusal(refusal, catalog);
+    let (reason, subject) = match refusal.fault {
+        Fault::AboveMax { group: Some(_), resource, .. } => {
+            (QUOTA_EXCEEDED, format!("{}: ", catalog.name(resource)))
+        }
+        Fault::AboveMax { .. } => (QUOTA_EXCEEDED, String::new()),
+        _ => (REJECTED, String::new()),
+    };
+    let help = error.help.map(|help| format!("; {help}")).unwrap_or_default();
+    Verdict::new(reason, format!("{subject}{}{help}", error.message))
+}

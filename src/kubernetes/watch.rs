@@ -1,0 +1,183 @@
+//! Lists and watches each kind of object, and passes on what is kept of it.
+
+use std::borrow::Cow;
+use std::collections::HashSet;
+use std::fmt::Debug;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
+use kube::core::DynamicResourceScope;
+use kube::runtime::watcher::{self, Event, watcher};
+use kube::{Api, Client, Resource, ResourceExt};
+use serde::de::DeserializeOwned;
+use tokio::sync::mpsc::Sender;
+
+use super::Input;
+use super::objects::{
+    Attachment, Budget, Capacity, Change, Claim, Driver, Guard, Limits, Name, Namespace, Node, Pod,
+    PodGroup, PriorityClass, Sent, StorageClass, Update, Volume, qualified,
+};
+use super::pool::Pool;
+
+/// The wait after a failure doubles from the first to the second.
+const PAUSE_MIN: Duration = Duration::from_millis(200);
+const PAUSE_MAX: Duration = Duration::from_secs(5);
+
+const PODS: &str = "pods";
+const NODES: &str = "nodes";
+/// A cluster has these only if their definition is installed.
+const POD_GROUPS: &str = "podgroups";
+
+struct Watches<'a> {
+    client: &'a Client,
+    inputs: &'a Sender<Input>,
+    started: HashSet<&'static str>,
+}
+
+/// Returns the kinds, each of which is yet to be listed.
+pub fn start(client: &Client, inputs: &Sender<Input>, with_guards: bool) -> HashSet<&'static str> {
+    let mut all = Watches { client, inputs, started: HashSet::new() };
+    let mut pool = Pool::default();
+    let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
+    all.add(("", "v1", PODS), unfinished, move |pod| Pod::read(pod, &mut pool), Update::Pods);
+    all.add(("", "v1", NODES), "", Node::read, Update::Nodes);
+    all.add(("", "v1", "namespaces"), "", Namespace::read, Update::Namespaces);
+    all.add(("", "v1", "persistentvolumeclaims"), "", Claim::read, Update::Claims);
+    all.add(("", "v1", "persistentvolumes"), "", Volume::read, Update::Volumes);
+    all.add(("policy", "v1", "poddisruptionbudgets"), "", Budget::read, Update::Budgets);
+    let priorities = ("scheduling.k8s.io", "v1", "priorityclasses");
+    all.add(priorities, "", PriorityClass::read, Update::PriorityClasses);
+    all.add(("scheduling.x-k8s.io", "v1alpha1", POD_GROUPS), "", PodGroup::read, Update::PodGroups);
+    let storage = |plural| ("storage.k8s.io", "v1", plural);
+    all.add(storage("storageclasses"), "", StorageClass::read, Update::StorageClasses);
+    all.add(storage("csidrivers"), "", Driver::read, Update::Drivers);
+    all.add(storage("csistoragecapacities"), "", Capacity::read, Update::Capacities);
+    all.add(storage("csinodes"), "", Limits::read, Update::Limits);
+    all.add(storage("volumeattachments"), "", Attachment::read, Update::Attachments);
+    if with_guards {
+        let admission = |plural| ("admissionregistration.k8s.io", "v1", plural);
+        let ours = &format!("metadata.name={}", Guard::NAME);
+        let (policies, bindings) = (
+            admission("validatingadmissionpolicies"),
+            admission("validatingadmissionpolicybindings"),
+        );
+        all.add(policies, ours, Guard::read_policy, Update::Policies);
+        all.add(bindings, ours, Guard::read_binding, Update::PolicyBindings);
+    }
+    all.started
+}
+
+impl Watches<'_> {
+    fn add<K, T: Send + 'static>(
+        &mut self,
+        (group, version, plural): (&str, &str, &'static str),
+        fields: &str,
+        mut read: impl FnMut(K) -> T + Send + 'static,
+        update: fn(Change<T>) -> Update,
+    ) where
+        K: Resource<DynamicType = ApiResource> + Clone + DeserializeOwned + Debug + Send + 'static,
+    {
+        let kind = GroupVersionKind::gvk(group, version, plural);
+        let resource = ApiResource::from_gvk_with_plural(&kind, plural);
+        let field_selector = (!fields.is_empty()).then(|| fields.to_owned());
+        let config = watcher::Config { field_selector, ..watcher::Config::default() };
+        let mut events =
+            watcher(Api::<K>::all_with(self.client.clone(), &resource), config).boxed();
+        let inputs = self.inputs.clone();
+        self.started.insert(plural);
+        tokio::spawn(async move {
+            let (mut listed, mut pause) = (Vec::new(), Duration::ZERO);
+            let one = |name, object: Option<T>| {
+                Input::Changed(update(Change::One(name, object.map(Box::new))))
+            };
+            while let Some(event) = events.next().await {
+                let failed = event.is_err();
+                let input = match event {
+                    Ok(Event::Init) => {
+                        listed.clear();
+                        [PODS, NODES].contains(&plural).then_some(Input::Listing(plural))
+                    }
+                    Ok(Event::InitApply(object)) => {
+                        listed.push((name_of(&object, plural), read(object)));
+                        None
+                    }
+                    Ok(Event::InitDone) => {
+                        pause = Duration::ZERO;
+                        Some(Input::Listed(
+                            plural,
+                            update(Change::All(std::mem::take(&mut listed))),
+                        ))
+                    }
+                    Ok(Event::Apply(object)) => {
+                        pause = Duration::ZERO;
+                        Some(one(name_of(&object, plural), Some(read(object))))
+                    }
+                    Ok(Event::Delete(object)) => Some(one(name_of(&object, plural), None)),
+                    Err(error) if plural == POD_GROUPS && is_not_found(&error) => {
+                        Some(Input::Listed(plural, update(Change::All(Vec::new()))))
+                    }
+                    Err(error) => {
+                        tracing::warn!("cannot watch {plural}, and will try again: {error}");
+                        None
+                    }
+                };
+                if let Some(input) = input
+                    && inputs.send(input).await.is_err()
+                {
+                    return;
+                }
+                if failed {
+                    pause = (2 * pause).clamp(PAUSE_MIN, PAUSE_MAX);
+                    tokio::time::sleep(pause).await;
+                }
+            }
+        });
+    }
+}
+
+fn name_of(object: &impl Resource, plural: &str) -> Name {
+    match &object.meta().namespace {
+        _ if plural == PODS => object.meta().uid.as_deref().unwrap_or_default().into(),
+        Some(namespace) => qualified(namespace, &object.name_any()),
+        None => object.name_any().into(),
+    }
+}
+
+fn is_not_found(error: &watcher::Error) -> bool {
+    use watcher::Error::{InitialListFailed, WatchStartFailed};
+    matches!(
+        error,
+        InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status))
+            if status.code == 404
+    )
+}
+
+impl<Spec, Status> Resource for Sent<Spec, Status> {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
+
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        resource.kind.as_str().into()
+    }
+
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        resource.group.as_str().into()
+    }
+
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        resource.version.as_str().into()
+    }
+
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        resource.plural.as_str().into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.metadata
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.metadata
+    }
+}
