@@ -9,7 +9,7 @@ use serde_json::Value;
 /// A node has no more of a resource, so that a cluster's total can be counted. It is 256Ti.
 pub const AMOUNT_MAX: i64 = 1 << 48;
 
-/// By resource name, in millicores or whole units. None is zero.
+/// By resource name, in millicores or whole units.
 pub type Amounts = Vec<(String, i64)>;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -57,11 +57,12 @@ impl<'de> Deserialize<'de> for Thousandths {
 }
 
 pub fn rounded(quantities: Quantities) -> Amounts {
-    let round = |(name, Thousandths(exact)): (String, Thousandths)| {
-        let amount = if name == "cpu" { exact } else { exact.div_ceil(1000) };
-        (amount > 0).then(|| (name, amount.min(AMOUNT_MAX as u128 + 1) as i64))
-    };
-    quantities.into_iter().filter_map(round).collect()
+    quantities.into_iter().map(round).filter(|&(_, amount)| amount > 0).collect()
+}
+
+pub fn round((name, Thousandths(exact)): (String, Thousandths)) -> (String, i64) {
+    let amount = if name == "cpu" { exact } else { exact.div_ceil(1000) };
+    (name, amount.min(AMOUNT_MAX as u128 + 1) as i64)
 }
 
 #[cfg(test)]

@@ -3,7 +3,9 @@
 use allotter_actors::model::{Labels, Selector, Time};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
+use serde_json::Value;
 
+use super::amounts::{Amounts, Quantities, round};
 use super::marks::{allows_preemption, annotation};
 use super::terms::LabelSelector;
 use super::{part, time};
@@ -12,8 +14,9 @@ use super::{part, time};
 pub struct Namespace {
     pub labels: Labels,
     pub parent_queue: Option<String>,
-    /// Whether its annotations set limits, which only the configuration can.
-    pub sets_limits: bool,
+    pub quota: Result<Amounts, String>,
+    /// Whether its annotations set what only the configuration can.
+    pub sets_more: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -48,11 +51,25 @@ impl Namespace {
         Self {
             labels: object.labels().clone(),
             parent_queue: annotation(object.annotations(), "parentqueue").cloned(),
-            sets_limits: ["quota", "guaranteed", "maxApps", "max.cpu", "max.memory"]
-                .into_iter()
-                .any(has),
+            quota: quota(object.annotations()).map_err(|error| error.to_string()),
+            sets_more: has("guaranteed") || has("maxApps"),
         }
     }
+}
+
+fn quota(annotations: &Labels) -> serde_json::Result<Amounts> {
+    let older = |name: &str| {
+        let amount = annotation(annotations, &format!("namespace.max.{name}"))?;
+        Some((name.to_owned(), Value::from(amount.as_str())))
+    };
+    let mut limits: Quantities = match annotation(annotations, "namespace.quota") {
+        Some(text) => serde_json::from_str(text)?,
+        None => serde_json::from_value(["cpu", "memory"].into_iter().filter_map(older).collect())?,
+    };
+    if let Some(cores) = limits.remove("vcore") {
+        limits.insert("cpu".into(), cores);
+    }
+    Ok(limits.into_iter().map(round).collect())
 }
 
 impl PriorityClass {

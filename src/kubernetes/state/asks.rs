@@ -106,7 +106,11 @@ impl State {
         let mut hopes =
             if entry.gang.is_some() { Vec::new() } else { pods::preferred(&pod.traits) };
         hopes.truncate(hopes.len().saturating_sub(entry.concessions));
-        self.ask_for(&pod.traits, tests, hopes)
+        let ask = self.ask_for(&pod.traits, tests, hopes)?;
+        if entry.charged.is_none() {
+            self.check_quota(&pod.traits.namespace, [(&*ask, 1)].into_iter())?;
+        }
+        Ok(ask)
     }
 
     pub(super) fn ask_for(

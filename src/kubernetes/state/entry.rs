@@ -1,5 +1,6 @@
 //! Where one pod stands.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ pub(super) struct Entry {
     pub gang: Option<GangKey>,
     pub task: Option<Task>,
     pub place: Option<Place>,
+    /// What it counts as in its namespace's quota.
+    pub charged: Option<Arc<Ask>>,
     /// Nothing but its gang's wait for room holds it back.
     pub waits_with_gang: bool,
     /// It has had its turn at the room that its gang holds.
@@ -85,6 +88,7 @@ impl Entry {
             gang: None,
             task: None,
             place: None,
+            charged: None,
             waits_with_gang: false,
             had_seat: false,
             concessions: 0,
@@ -110,8 +114,9 @@ impl Entry {
         self.task.iter_mut().for_each(|task| task.is_stale = true);
     }
 
-    /// Those that have a node come first, and then the oldest.
+    /// Those that have a node come first, and then the most urgent and the oldest.
     pub fn turn(&self) -> impl Ord {
-        (self.pod.node.is_none(), self.place.is_none(), self.pod.created, &self.pod.name)
+        let Pod { node, traits, created, name, .. } = &self.pod;
+        (node.is_none(), self.place.is_none(), Reverse(traits.priority), created, name)
     }
 }

@@ -241,6 +241,7 @@ impl State {
     fn submit(&mut self, key: &GangKey, gang: &mut Gang, parts: Vec<Part>) -> Result<(), Verdict> {
         self.withdraw(gang);
         let members = gang.members.iter().map(|uid| &self.pods[uid]);
+        self.plan.resumes_gang |= members.clone().any(|entry| entry.place.is_some());
         let founder = members.min_by_key(|it| (it.pod.traits.task_groups.is_none(), it.turn()));
         let app_key = self.app_key(founder.expect("a gang has members"))?;
         let name = self.apps.new_name(&app_key, "+gang");

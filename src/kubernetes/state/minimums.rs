@@ -13,10 +13,15 @@ use crate::spec::wording::quoted;
 impl State {
     /// What it lacks of its minimum.
     pub(super) fn parts(&mut self, key: &GangKey, gang: &mut Gang) -> Result<Vec<Part>, Verdict> {
-        match key {
-            GangKey::TaskGroups(_) => self.parts_of_task_groups(gang),
-            GangKey::PodGroup(name) => self.parts_of_pod_group(name, gang),
+        let (name, parts) = match key {
+            GangKey::TaskGroups(name) => (name, self.parts_of_task_groups(gang)?),
+            GangKey::PodGroup(name) => (name, self.parts_of_pod_group(name, gang)?),
+        };
+        let (namespace, _) = name.split_once('/').unwrap_or_default();
+        if !parts.is_empty() {
+            self.check_quota(namespace, parts.iter().map(|part| (&*part.ask, part.count)))?;
         }
+        Ok(parts)
     }
 
     fn parts_of_task_groups(&mut self, gang: &mut Gang) -> Result<Vec<Part>, Verdict> {

@@ -14,6 +14,7 @@ mod nodes;
 mod notices;
 mod places;
 mod plan;
+mod quotas;
 mod resources;
 mod seats;
 mod wording;
@@ -30,6 +31,7 @@ use self::gangs::Gangs;
 use self::nodes::Nodes;
 use self::notices::Reviews;
 use self::plan::Plan;
+use self::quotas::Quotas;
 use self::resources::ResourceNames;
 pub use self::wording::Verdict;
 use self::writes::Outbox;
@@ -71,6 +73,7 @@ pub struct State {
     asks: Asks,
     apps: Apps,
     gangs: Gangs,
+    quotas: Quotas,
     plan: Plan,
     reviews: Reviews,
     outbox: Outbox,
@@ -109,6 +112,7 @@ impl State {
                 }
             }
         }
+        self.review_quotas();
         self.gangs.tick(self.now);
         self.reviews.tick(self.now);
     }

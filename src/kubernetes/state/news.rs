@@ -73,9 +73,9 @@ impl State {
     fn see_namespaces(&mut self, change: Change<Namespace>) {
         for (name, _) in change.apply(&mut self.namespaces) {
             self.changed.extend(self.by_namespace.of(&*name).cloned());
-            if self.namespaces.get(&name).is_some_and(|namespace| namespace.sets_limits) {
+            if self.namespaces.get(&name).is_some_and(|namespace| namespace.sets_more) {
                 tracing::warn!(
-                    "the limits in the annotations of the namespace {name} have no effect: \
+                    "the guarantee and maxApps in the annotations of the namespace {name} have no effect: \
                      set them on its queue in the configuration"
                 );
             }

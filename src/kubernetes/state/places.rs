@@ -40,6 +40,7 @@ impl State {
         self.nodes.residents.remove(&node, &entry.pod.uid);
         self.nodes.tentative.remove(&entry.pod.uid);
         self.storage_changed |= self.volumes.release(&entry.pod);
+        self.charge(entry, None);
         self.gangs.touch(entry.gang.as_ref());
         entry.notice = None;
         entry.mark_stale();

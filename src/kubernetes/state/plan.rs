@@ -20,6 +20,8 @@ pub(super) struct Plan {
     asked: Vec<Purpose>,
     /// These may be refused, so they go last, and the numbers of adopted tasks are known ahead.
     additions: Vec<(Name, Name, Arc<Ask>)>,
+    /// A gang that had started asks again for the room that it held, so no task is added beside it.
+    pub resumes_gang: bool,
 }
 
 #[derive(Debug)]
@@ -66,6 +68,9 @@ impl State {
         let changed = self.changed_in_turn();
         self.changed = Default::default();
         changed.iter().for_each(|uid| _ = self.with_pod(uid, Self::plan_pod));
+        if std::mem::take(&mut self.plan.resumes_gang) {
+            self.changed.extend(self.plan.additions.drain(..).map(|(uid, ..)| uid));
+        }
         for (uid, app, ask) in std::mem::take(&mut self.plan.additions) {
             let request = TaskRequest { app, first: None, group: ask.tasks(1) };
             self.plan.push(Command::AddTasks(vec![request]), Purpose::Task(uid, ask));
@@ -187,6 +192,7 @@ impl State {
         }
         let Some(&capacity) = self.nodes.joined.get(&node) else { return self.drop_task(entry) };
         let ask = self.presence(&entry.pod, &capacity);
+        self.charge(entry, Some(&ask));
         // The room that is booked for whoever evicts it depends on its very task.
         let is_victim = entry.doom.is_some();
         let stands = |task: &Task| {

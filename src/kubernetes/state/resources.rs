@@ -45,11 +45,12 @@ impl ResourceNames {
 
     /// Leaves out those with no id, which none of our pods competes for.
     pub fn counted(&self, amounts: &Amounts) -> Resources {
-        let count = |(name, amount): &(String, i64)| {
-            let (id, unit) = (*self.known.get(name)?)?;
-            Some((id, amount.saturating_mul(unit).min(AMOUNT_MAX + 1)))
-        };
-        amounts.iter().filter_map(count).collect()
+        amounts.iter().filter_map(|amount| self.in_base_units(amount)).collect()
+    }
+
+    pub fn in_base_units(&self, (name, amount): &(String, i64)) -> Option<(ResourceId, i64)> {
+        let (id, unit) = (*self.known.get(name)?)?;
+        Some((id, amount.saturating_mul(unit).min(AMOUNT_MAX + 1)))
     }
 
     pub fn asked(&self, amounts: &Amounts) -> Result<Resources, Verdict> {
