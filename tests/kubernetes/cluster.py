@@ -237,6 +237,12 @@ class Allotter:
     def log(self) -> str:
         return (self.directory / "log").read_text(errors="replace")
 
+    def command(self, *arguments: str) -> str:
+        """Runs a client command as `kubectl exec` would in the shipped pod."""
+        environment = {"ALLOTTER_DATA_DIR": str(self.directory / "data"), "HOME": str(self.directory)}
+        command = [os.environ["ALLOTTER_BINARY"], *arguments]
+        return subprocess.check_output(command, env=environment, text=True, timeout=PATIENCE_SECONDS)
+
     def check_alive(self) -> None:
         if self.process.poll() is not None:
             raise RuntimeError(f"allotter exited with {self.process.returncode}:\n{self.log()}")

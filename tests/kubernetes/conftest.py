@@ -27,7 +27,7 @@ def world(plane: ControlPlane) -> Iterator[World]:
         log = allotter.log()
         print(log)  # Shown if the test failed.
         assert "panicked" not in log
-        assert "is forbidden" not in log, "the shipped role lacks a right"
+        assert world.may_be_refused or "is forbidden" not in log, "the shipped role lacks a right"
 
 
 @pytest.fixture

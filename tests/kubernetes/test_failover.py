@@ -11,7 +11,7 @@ from proxy import Proxy
 from world import World, in_queue
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/allotter/leases/allotter"
-SHORT_LEASE = '[kubernetes]\nlease_duration = "4s"\n'
+SHORT_LEASE = '[kubernetes]\nlease_duration = "8s"\n'
 
 
 def holder(world: World) -> str | None:
@@ -134,6 +134,24 @@ def test_a_refused_bind_is_tried_again_and_leaks_no_room(world: World, proxy: Pr
     assert len(proxy.seen("/binding")) >= 4
 
 
+def test_a_bind_whose_answer_is_lost_keeps_its_room(world: World, proxy: Proxy) -> None:
+    def bind_and_fail(call: str) -> HTTPStatus | None:
+        if "/first/binding" not in call or world.node_of(first):
+            return None
+        world.api.post(path_of(first) + "/binding", {"metadata": {"name": "first"}, "target": {"name": "n"}})
+        return HTTPStatus.GATEWAY_TIMEOUT
+
+    world.node("n", "1")
+    first = world.pod("first", "1")
+    proxy.hook = bind_and_fail
+    world.start(kubeconfig=proxy.kubeconfig)
+    world.bound(first)
+    second = world.pod("second", "1")
+    world.waits(second)
+    world.delete(first)
+    world.bound(second)
+
+
 def test_a_throttled_list_is_tried_again(world: World, proxy: Proxy) -> None:
     world.node("n")
     proxy.refuse(r"^GET /api/v1/(pods|nodes)\?", HTTPStatus.TOO_MANY_REQUESTS, times=2)
@@ -160,6 +178,7 @@ def test_a_restart_of_the_api_server_is_ridden_out(world: World) -> None:
     world.node("n", "2")
     world.start('[kubernetes]\nlease_duration = "5m"\n')
     world.bound(world.pod("before", "1"))
+    world.may_be_refused = True  # Until the server has read its roles.
     world.plane.restart_api_server()
     world.settle([world.pod(name, "1") for name in "pq"], 1)
 

@@ -62,6 +62,15 @@ def test_held_room_is_freed_when_its_members_never_come(world: World) -> None:
     world.bound(world.pod("outsider", "2"))
 
 
+def test_only_a_soft_gang_gives_up_starting_whole(world: World) -> None:
+    world.node("n", "2")
+    hard = driver(world, 2, "hard", parameters="placeholderTimeoutInSeconds=1 gangSchedulingStyle=Hard")
+    soft = driver(world, 2, "soft", parameters="placeholderTimeoutInSeconds=2")
+    world.start()
+    world.bound(soft)
+    world.waits(hard, *HELD)
+
+
 def test_held_room_outlasts_a_restart(world: World) -> None:
     world.node("n", "3")
     first = world.start()
@@ -95,8 +104,7 @@ def test_broken_task_groups_are_named(world: World) -> None:
     assert "task-groups" in world.waits(pod, "Rejected", "Unsupported")
 
 
-@pytest.fixture(scope="module")
-def pod_groups(plane: ControlPlane) -> None:
+def define_pod_groups(plane: ControlPlane) -> None:
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     spec = {
         "group": GROUP,
@@ -105,7 +113,8 @@ def pod_groups(plane: ControlPlane) -> None:
         "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
     }
     definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-    plane.admin.post(definitions, {"metadata": {"name": f"podgroups.{GROUP}"}, "spec": spec})
+    if not plane.admin.items(definitions):
+        plane.admin.post(definitions, {"metadata": {"name": f"podgroups.{GROUP}"}, "spec": spec})
     wait_for("PodGroups to be served", lambda: "podgroups" in plane.kubectl("api-resources", f"--api-group={GROUP}"))
 
 
@@ -113,21 +122,21 @@ def member(world: World, name: str) -> Json:
     return world.pod(name, "1", labels={f"{GROUP}/pod-group": "job"})
 
 
-@pytest.mark.usefixtures("pod_groups")
 def test_a_pod_group_waits_for_its_object_and_its_members(world: World) -> None:
     world.node("n", "8")
     world.start()
     pods = [member(world, name) for name in "pq"]
     world.settle(pods, 0, "WaitingForGang")
+    define_pod_groups(world.plane)
     world.make_here(f"{GROUP}/v1alpha1", "PodGroup", "job", spec={"minMember": 3})
-    world.catch_up()
+    wait_for("the PodGroup to be read", lambda: "needs 3" in world.waits(pods[0], "WaitingForGang"))
     world.settle(pods, 0, "WaitingForGang")
     world.settle([*pods, member(world, "r")], 3)
     world.bound(member(world, "beyond-the-minimum"))
 
 
-@pytest.mark.usefixtures("pod_groups")
 def test_a_pod_group_starts_whole_or_not_at_all(world: World) -> None:
+    define_pod_groups(world.plane)
     world.node("a", "2")
     world.make_here(f"{GROUP}/v1alpha1", "PodGroup", "job", spec={"minMember": 3})
     pods = [member(world, name) for name in "pqr"]

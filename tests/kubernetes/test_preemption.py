@@ -1,5 +1,7 @@
 """Evictions. The tests play the kubelet and the disruption controller."""
 
+import pytest
+
 from cluster import Json, condition, wait_for
 from proxy import Proxy
 from world import YUNIKORN, World, in_queue, name_of
@@ -51,6 +53,7 @@ def test_a_guarantee_evicts_one_pod_and_binds_once_it_has_gone(world: World) -> 
     victim = victim_among(world, pods)
     assert condition(world.now(victim), "DisruptionTarget")["reason"] == "EvictionByEvictionAPI"
     assert wait_for("a nomination", lambda: nomination(world, asker)) == "n"
+    wait_for("an Event", lambda: any(event["reason"] == "Preempted" for event in world.events(victim)))
     replacement = world.pod("replacement", "1")
     world.waits(replacement)
     assert not world.node_of(asker)
@@ -84,11 +87,15 @@ def test_other_schedulers_pods_are_never_victims(world: World) -> None:
     assert not nomination(world, asker)
 
 
-def test_a_pod_that_opts_out_goes_last(world: World) -> None:
+@pytest.mark.parametrize("by_class", [False, True])
+def test_a_pod_that_opts_out_goes_last(world: World, by_class: bool) -> None:
+    marks: Json = {"annotations": {YUNIKORN + "allow-preemption": "false"}}
+    if by_class:
+        marks = {"priorityClassName": world.priority_class("last", 0, marks)}
     world.node("n", "2")
     world.start(CONFIG)
     older = world.run(world.pod("older", "1"))
-    newer = world.run(world.pod("newer", "1", annotations={YUNIKORN + "allow-preemption": "false"}))
+    newer = world.run(world.pod("newer", "1", **marks))
     owed(world)
     assert name_of(victim_among(world, [older, newer])) == "older"
 
@@ -104,6 +111,22 @@ def test_a_victim_is_found_outside_a_spent_budget(world: World) -> None:
     world.delete(older)
     world.bound(asker)
     assert not evicted(world, [guarded])
+
+
+def test_a_refused_eviction_turns_to_another_victim(world: World, proxy: Proxy) -> None:
+    def protect_first_victim(call: str) -> None:
+        if "/eviction" in call and len(proxy.seen("/eviction")) == 1:
+            protect(world, {"name": call.split("/")[-2]})
+
+    world.node("n", "2")
+    proxy.hook = protect_first_victim
+    world.start(CONFIG, kubeconfig=proxy.kubeconfig)
+    pods = [world.run(world.pod(name, "1", labels={"name": name})) for name in "pq"]
+    asker = owed(world)
+    victim = victim_among(world, pods)
+    assert f"/{name_of(victim)}/" not in proxy.seen("/eviction")[0]
+    world.delete(victim)
+    world.bound(asker)
 
 
 def test_a_spent_budget_is_never_broken(world: World, proxy: Proxy) -> None:

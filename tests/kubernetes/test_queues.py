@@ -140,6 +140,23 @@ def test_a_namespace_annotation_sets_its_quota(world: World) -> None:
     world.settle([world.pod(name, "1", namespace=limited) for name in "pqr"], 2, "QuotaExceeded")
 
 
+def test_a_namespace_names_its_parent_queue(world: World) -> None:
+    world.node("n")
+    child = world.other_namespace("child", annotations={YUNIKORN + "parentqueue": "research"})
+    world.start('[[partition]]\nplacement = [{ rule = "tag", tag = "namespace.parentqueue" }]\n' + queues("research"))
+    assert world.queue_of(world.pod("p", namespace=child)) == "root.research"
+
+
+def test_the_command_line_shows_pods_as_apps(world: World) -> None:
+    world.node("n", "1")
+    allotter = world.start()
+    world.waits(world.pod("p", "2", labels={OURS + "app-id": "train"}))
+    app = f"{world.namespace}:train"
+    assert f"root.{world.namespace}" in allotter.command("queues", "-o", "json")
+    assert app in allotter.command("apps")
+    assert "cpu" in allotter.command("why", app)
+
+
 def test_higher_priority_goes_first(world: World) -> None:
     world.node("n", "1")
     holder = world.foreign_pod("holder", "n", "1")

@@ -21,6 +21,7 @@ class World:
         self.made: list[str] = []
         self.replicas: list[Allotter] = []
         self.watched: list[Allotter] = []
+        self.may_be_refused = False
         self.api.create_namespace(namespace)
 
     def start(self, config: str = "", flags: Sequence[str] = (), kubeconfig: Path | None = None) -> Allotter:
