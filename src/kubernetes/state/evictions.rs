@@ -59,12 +59,19 @@ impl State {
 
     /// The victims for one app go all together or not at all, since some alone would free too little.
     pub(super) fn condemn(&mut self, victims: Vec<(Name, Option<Arc<Eviction>>)>) {
-        let mut by_cause = BTreeMap::<String, Vec<Name>>::new();
+        let mut by_cause = BTreeMap::<_, Vec<Name>>::new();
         for (uid, eviction) in victims {
+            let asker = match eviction.as_deref() {
+                Some(Eviction::Guarantee { app, .. } | Eviction::Priority { app, .. }) => {
+                    Some(app.clone())
+                }
+                _ => None,
+            };
             let why = eviction.map_or_else(|| "evicted".into(), |it| wording::eviction(&it));
-            by_cause.entry(why).or_default().push(uid);
+            by_cause.entry((asker, why)).or_default().push(uid);
         }
-        for (why, uids) in by_cause {
+        for ((asker, why), uids) in by_cause {
+            let is_premature = asker.is_some_and(|app| self.give_up_hopes(&app));
             let mut costs = BTreeMap::<Name, u32>::new();
             let mut is_over = |uid: &&Name| {
                 let entry = &self.pods[*uid];
@@ -76,7 +83,7 @@ impl State {
                 over.count() > 0 || self.is_protected(entry)
             };
             let excess: Vec<_> = uids.iter().filter(&mut is_over).cloned().collect();
-            if !excess.is_empty() {
+            if is_premature || !excess.is_empty() {
                 uids.iter()
                     .for_each(|uid| _ = self.with_pod(uid, |this, entry| this.pardon(entry)));
                 excess.iter().for_each(|uid| _ = self.with_pod(uid, Self::spare));
@@ -97,6 +104,20 @@ impl State {
             }
             self.reviews.hurry();
         }
+    }
+
+    /// Nothing is evicted for a preference. Returns whether any of the app's waiting pods had one.
+    fn give_up_hopes(&mut self, app: &Name) -> bool {
+        let mut any = false;
+        for uid in self.apps.open.get(app).into_iter().flat_map(|app| app.tasks.values()) {
+            let entry = self.pods.get_mut(uid).expect("only known pods have tasks");
+            if entry.task.as_ref().is_some_and(|task| task.node.is_none() && task.ask.is_hopeful) {
+                entry.concessions += 1;
+                self.changed.insert(uid.clone());
+                any = true;
+            }
+        }
+        any
     }
 
     /// The API server would not evict it.

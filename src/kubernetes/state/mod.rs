@@ -8,6 +8,7 @@ mod asks;
 mod entry;
 mod evictions;
 mod gangs;
+mod identity;
 mod minimums;
 mod news;
 mod nodes;

@@ -1,0 +1,43 @@
+//! Whose a pod is: its service account's, unless admission has checked what it says.
+
+use allotter_actors::model::Identity;
+use serde::Deserialize;
+
+use super::State;
+use super::wording::{REJECTED, Verdict};
+use crate::kubernetes::objects::{Guard, Pod};
+use crate::spec::names;
+
+impl State {
+    pub(super) fn owner(&self, pod: &Pod) -> Result<Identity, Verdict> {
+        #[derive(Deserialize)]
+        struct Claimed {
+            user: String,
+            groups: Option<Vec<String>>,
+        }
+        // A pod from before the policy could have said anything.
+        let checked = |guard: Option<&Guard>| {
+            guard.and_then(|it| it.since).is_some_and(|since| since <= pod.created)
+        };
+        let is_checked = checked(self.policies.get(Guard::NAME))
+            && checked(self.policy_bindings.get(Guard::NAME));
+        let Some(claim) = pod.traits.marks.user.as_ref().filter(|_| is_checked) else {
+            let (namespace, account) = (&pod.traits.namespace, &pod.traits.service_account);
+            let account = if account.is_empty() { "default" } else { account };
+            let groups = ["".into(), format!(":{namespace}")];
+            return Ok(Identity {
+                user: format!("system:serviceaccount:{namespace}:{account}"),
+                groups: groups.map(|which| format!("system:serviceaccounts{which}")).into(),
+            });
+        };
+        let unusable = |fault: String| {
+            Verdict::new(REJECTED, format!("its user.info annotation cannot be used: {fault}"))
+        };
+        let Claimed { user, groups } =
+            serde_json::from_str(claim).map_err(|error| unusable(error.to_string()))?;
+        names::USER.check(&user).map_err(|error| unusable(error.message))?;
+        // No configuration can mention a group whose name is not valid there.
+        let valid = groups.into_iter().flatten().filter(|group| names::USER.check(group).is_ok());
+        Ok(Identity { user, groups: valid.take(names::GROUPS_PER_USER_MAX).collect() })
+    }
+}
