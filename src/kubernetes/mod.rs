@@ -13,7 +13,7 @@ mod watch;
 mod write;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use allotter_actors::Scheduler;
 use allotter_actors::model::{Blocker, Event, Time};
@@ -141,10 +141,11 @@ impl Cluster {
         }
         let (pods, tasks) = state.questions();
         if !tasks.is_empty() {
+            let start = Instant::now();
             let blockers = self.scheduler.task_blockers(tasks).await;
             let evicts = blockers.iter().any(|it| matches!(it, Some(Blocker::Reclaiming { .. })));
             let nominations = if evicts { self.scheduler.nominations().await } else { Vec::new() };
-            state.explained(pods, blockers, nominations);
+            state.explained(pods, blockers, nominations, start.elapsed());
         }
         Ok(())
     }

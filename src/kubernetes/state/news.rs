@@ -11,7 +11,6 @@ use crate::kubernetes::rules::pods;
 
 impl State {
     pub fn see(&mut self, update: Update) {
-        self.reviews.stir();
         match update {
             Update::Pods(change) => {
                 let entries = change.entries(self.pods.keys());

@@ -1,6 +1,7 @@
 //! Finds out why pods wait, and when that is worth writing down.
 
 use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{Blocker, Nomination, TaskId, Time};
@@ -13,8 +14,17 @@ use crate::kubernetes::objects::{Name, Pod};
 /// Pods that are asked about in one tick.
 const QUESTIONS_MAX: usize = 2048;
 
-/// The least time between two passes over all the pods that wait.
-const PASS_EVERY: Duration = Duration::from_secs(1);
+/// The scheduler reads every node for each kind of pod that it is asked about, and binds wait
+/// meanwhile. A tick asks about no more kinds than make this many reads.
+const NODE_READS_MAX: usize = 50_000;
+
+/// After a question, no pod is asked about again for this many times as long as it took.
+const REST_FACTOR: u32 = 10;
+
+/// The time between two passes over all the pods that wait: the first if the scheduler has done
+/// anything, and otherwise the second, since holds come and go with no event.
+const PASS_GAP_MIN: Duration = Duration::from_secs(1);
+const PASS_GAP_MAX: Duration = Duration::from_secs(30);
 
 /// The numbers in a message change all the time. For the same reason, it is rewritten after a pause
 /// that doubles from the first to the second.
@@ -27,10 +37,14 @@ pub(super) struct Reviews {
     pub unplaced: HashSet<Name>,
     /// These have preferences to give up if they are blocked, so they are asked about at once.
     urgent: Vec<Name>,
-    queue: VecDeque<Name>,
+    /// These have not been asked about yet.
+    fresh: VecDeque<Name>,
+    /// What is left of a pass.
+    repeats: VecDeque<Name>,
     is_due: bool,
     is_stirred: bool,
-    next_pass: Time,
+    last_pass: Time,
+    rests_until: Time,
 }
 
 /// What a pod's status should say.
@@ -48,18 +62,19 @@ impl Reviews {
     }
 
     pub fn hurry(&mut self) {
-        self.next_pass = Time::ZERO;
+        self.last_pass = Time::ZERO;
     }
 
     pub fn ask_about(&mut self, uid: &Name, is_urgent: bool) {
-        if is_urgent { self.urgent.push(uid.clone()) } else { self.queue.push_back(uid.clone()) }
+        if is_urgent { self.urgent.push(uid.clone()) } else { self.fresh.push_back(uid.clone()) }
     }
 
     pub fn tick(&mut self, now: Time) {
         self.is_due = true;
-        if self.queue.is_empty() && self.is_stirred && self.next_pass <= now {
-            (self.is_stirred, self.next_pass) = (false, now + PASS_EVERY);
-            self.queue.extend(self.unplaced.iter().cloned());
+        let gap = if self.is_stirred { PASS_GAP_MIN } else { PASS_GAP_MAX };
+        if self.repeats.is_empty() && self.last_pass + gap <= now {
+            (self.is_stirred, self.last_pass) = (false, now);
+            self.repeats.extend(self.unplaced.iter().cloned());
         }
     }
 }
@@ -86,9 +101,22 @@ impl Notice {
 impl State {
     /// Pods, and for each the task whose blocker is its own.
     pub fn questions(&mut self) -> (Vec<Name>, Vec<(Name, TaskId)>) {
-        let Reviews { urgent, queue, is_due, unplaced, .. } = &mut self.reviews;
+        let Reviews { urgent, fresh, repeats, is_due, unplaced, rests_until, .. } =
+            &mut self.reviews;
+        let mut asked = std::mem::take(urgent);
         let most = if std::mem::take(is_due) { QUESTIONS_MAX } else { 0 };
-        let queued = std::iter::from_fn(|| queue.pop_front()).filter(|uid| unplaced.contains(uid));
+        let is_rested = *rests_until <= self.now;
+        let mut kinds = HashSet::new();
+        while asked.len() < most
+            && kinds.len() * self.nodes.known.len() < NODE_READS_MAX
+            && let Some(uid) = fresh.pop_front().or_else(|| repeats.pop_front_if(|_| is_rested))
+        {
+            if unplaced.contains(&uid) {
+                let Entry { task, gang, .. } = &*self.pods[&uid];
+                kinds.insert((task.as_ref().map(|task| Arc::as_ptr(&task.ask)), gang));
+                asked.push(uid);
+            }
+        }
         let subject = |uid: Name| {
             let entry = self.pods.get(&uid).filter(|entry| entry.place.is_none())?;
             let task = match &entry.task {
@@ -100,7 +128,7 @@ impl State {
             };
             Some((uid, task))
         };
-        std::mem::take(urgent).into_iter().chain(queued.take(most)).filter_map(subject).unzip()
+        asked.into_iter().filter_map(subject).unzip()
     }
 
     pub fn explained(
@@ -108,7 +136,9 @@ impl State {
         pods: Vec<Name>,
         blockers: Vec<Option<Blocker>>,
         nominations: Vec<Nomination>,
+        took: Duration,
     ) {
+        self.reviews.rests_until = self.now + took * REST_FACTOR;
         let nominee = |Nomination { app, task, node }| {
             let own = self.apps.open.get(&app).and_then(|app| app.tasks.get(&task));
             Some((own.or_else(|| self.gangs.nominee(&app, task))?.clone(), node))

@@ -218,6 +218,7 @@ impl State {
         let shielded = self.is_protected(entry);
         if let Some(task) = entry.task.as_mut().filter(|task| task.is_shielded != shielded) {
             task.is_shielded = shielded;
+            self.reviews.stir();
             self.plan.push(Command::Shield { app, task: task.id, shielded }, Purpose::Other);
         }
     }
