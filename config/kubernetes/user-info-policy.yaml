@@ -52,6 +52,14 @@ spec:
       messageExpression: >-
         'the user.info annotation must be {"user": "' + request.userInfo.username +
         '", "groups": [...]}, with no groups but your own, and no escapes'
+    # A new leader charges a running pod by these, so changing them would take the pod out of its quota.
+    - expression: >-
+        request.kind.kind != 'Pod' || request.operation != 'UPDATE' || !has(variables.old.spec.nodeName) ||
+        ['allotter.dev/queue', 'allotter.dev/user.info', 'yunikorn.apache.org/user.info'].all(key,
+          variables.old.?metadata.?annotations[?key] == variables.pod.?metadata.?annotations[?key])
+        || authorizer.group('allotter.dev').resource('user-info').namespace(request.namespace).check('set').allowed()
+      reason: Forbidden
+      message: the queue and user.info annotations of a bound pod cannot be changed
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

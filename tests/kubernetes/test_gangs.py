@@ -90,6 +90,17 @@ def test_a_member_larger_than_its_seat_overfills_nothing(world: World) -> None:
     world.waits(executor(world, 0, cpu="2"), *HELD)
 
 
+def test_a_seat_that_another_scheduler_filled_is_not_used(world: World) -> None:
+    world.node("n", "2")
+    world.start()
+    world.bound(driver(world, 1))
+    theirs = world.foreign_pod("theirs", "n", "1")
+    late = executor(world, 0)
+    world.waits(late, *HELD)
+    world.delete(theirs)
+    world.bound(late)
+
+
 def test_two_gangs_do_not_split_the_room(world: World) -> None:
     world.node("n", "4")
     drivers = [driver(world, 2, app) for app in ("one", "two")]

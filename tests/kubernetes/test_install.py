@@ -87,7 +87,7 @@ def admitted(client: Client, method: str, path: str, body: Json) -> bool:
     try:
         client.call(method, f"{path}?dryRun=All", body, kind)
     except ApiError as error:
-        if "the user.info annotation must be" not in error.body:
+        if "denied request: the " not in error.body:
             raise
         return False
     return True
@@ -147,6 +147,18 @@ def test_an_update_cannot_bring_a_false_claim(world: World, alice: Client) -> No
     for path in (path_of(plain), path_of(plain) + "/status", path_of(bobs)):
         assert not admitted(alice, "PATCH", path, {"metadata": {"annotations": user_info("carol")}})
     assert admitted(alice, "PATCH", path_of(bobs), {"metadata": {"labels": {"seen": "yes"}}})
+
+
+def test_a_bound_pod_keeps_its_queue_and_user(world: World, alice: Client) -> None:
+    marks = user_info("alice") | {OURS + "queue": "root.a"}
+    waiting = path_of(world.pod("waiting", namespace="default", annotations=marks))
+    bound = path_of(world.pod("bound", namespace="default", annotations=marks, nodeName="n"))
+    for change in ({OURS + "queue": "root.b"}, {OURS + "queue": None}, {OURS + "user.info": None}):
+        patch = {"metadata": {"annotations": change}}
+        assert admitted(alice, "PATCH", waiting, patch)
+        assert not admitted(alice, "PATCH", bound, patch)
+        assert not admitted(alice, "PATCH", bound + "/status", patch)
+    assert admitted(alice, "PATCH", bound, {"metadata": {"annotations": {"note": "fine"}}})
 
 
 def workload(kind: str, annotations: dict[str, str]) -> Json:
