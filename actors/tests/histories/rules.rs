@@ -61,6 +61,7 @@ pub fn allow(app: &App, task: TaskId, node: &Node, others: &[Arc<Allocation>]) -
             group().filter(|other| are_together(node, &other.node, per)).count() < *count as usize
         }
         Rule::Within(per) => group().all(|other| are_together(node, &other.node, per)),
+        Rule::Repel { .. } | Rule::Spread(_) => unreachable!("no history draws the rules of pods"),
     };
     let is_shunned = others().filter(|other| other.app.queue == app.queue).any(|other| {
         let mut rules = constraints(&other.app, other.task).into_iter().flat_map(|(_, c)| &c.rules);
