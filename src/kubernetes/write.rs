@@ -26,7 +26,7 @@ const PAUSE_AFTER_CONFLICT: Duration = Duration::from_millis(100);
 pub fn log(write: &Write) {
     let pod = format!("{}/{}", write.namespace, write.name);
     let line = match &write.action {
-        Action::Bind { node, queue } => format!("bind {pod} to {node} in {queue}"),
+        Action::Bind { node, queue, .. } => format!("bind {pod} to {node} in {queue}"),
         Action::Evict { why } => format!("evict {pod}: {why}"),
         Action::Provide(_) => format!("ask for the volumes of {pod}"),
         Action::Tell { verdict, .. } => {
@@ -78,7 +78,7 @@ async fn call(client: &Client, write: &Write) -> kube::Result<()> {
         async { client.request_text(request.map_err(kube::Error::BuildRequest)?).await }
     };
     match action {
-        Action::Bind { node, queue } => {
+        Action::Bind { node, queue, .. } => {
             let annotations = json!({ QUEUE_ANNOTATION: queue.as_str() });
             let binding = json!({
                 "apiVersion": "v1",

@@ -104,7 +104,17 @@ impl Guard {
     pub fn read_binding(object: DynamicObject) -> Self {
         let spec = &object.data["spec"];
         let actions: Vec<&str> = part(&spec["validationActions"]).unwrap_or_default();
-        let denies = spec["policyName"] == Self::NAME && actions.contains(&"Deny");
+        // Whatever it exempts could claim anything.
+        let narrows = |key| match &spec["matchResources"][key] {
+            Value::Object(selector) => !selector.is_empty(),
+            Value::Array(rules) => !rules.is_empty(),
+            _ => false,
+        };
+        let filters =
+            ["namespaceSelector", "objectSelector", "resourceRules", "excludeResourceRules"];
+        let denies = !filters.into_iter().any(narrows)
+            && spec["policyName"] == Self::NAME
+            && actions.contains(&"Deny");
         Self { since: Self::read_policy(object).since.filter(|_| denies) }
     }
 }

@@ -14,8 +14,9 @@ use crate::kubernetes::objects::{Name, Pod};
 use crate::kubernetes::options::{NAMESPACE_TAG, OTHERS_QUEUE, RECOVERY_QUEUE, system_identity};
 use crate::spec::names;
 
-/// The scheduler remembers each task that an app ever had, so after this many, new pods start a new app.
-const TASKS_PER_APP_MAX: u32 = 100_000;
+/// The scheduler remembers each task that an app ever had, so once this many have ended, its pods
+/// move to a new app.
+const ENDED_TASKS_MAX: usize = 100_000;
 
 /// Of an id in an app's name.
 const ID_LENGTH_MAX: usize = 128;
@@ -53,6 +54,16 @@ pub(super) struct App {
     pods: usize,
     pub next_task: u32,
     pub tasks: HashMap<TaskId, Name>,
+}
+
+impl App {
+    fn is_hidden(&self) -> bool {
+        self.keys[0].owner == system_identity()
+    }
+
+    fn is_worn_out(&self) -> bool {
+        self.next_task as usize - self.tasks.len() >= ENDED_TASKS_MAX
+    }
 }
 
 impl AppKey {
@@ -133,7 +144,7 @@ impl Apps {
     /// `None` if it has to be submitted.
     fn route(&self, key: &AppKey, now: Time) -> Option<Result<Name, Verdict>> {
         let refused = self.refused.get(key).filter(|(_, until)| *until > now);
-        let open = self.routes.get(key).filter(|&app| self.open[app].next_task < TASKS_PER_APP_MAX);
+        let open = self.routes.get(key).filter(|&app| !self.open[app].is_worn_out());
         open.cloned().map(Ok).or(refused.map(|(verdict, _)| Err(verdict.clone())))
     }
 }
@@ -144,6 +155,8 @@ impl State {
         let of_gang = || self.gangs.all.get(entry.gang.as_ref()?)?.named_queue.as_ref();
         let queue =
             traits.marks.queue.as_ref().or_else(of_gang).map(|name| names::queue_path(name));
+        // Spoiling the name on a running pod must not take it out of its queue's count.
+        let queue = queue.filter(|path| path.is_ok() || entry.pod.node.is_none());
         let queue = queue.transpose().map_err(|error| {
             Verdict::new(REJECTED, format!("its queue has no valid name: {}", error.message))
         })?;
@@ -161,7 +174,7 @@ impl State {
 
     /// Submits the app that one of our pods needs, unless that is open or was refused.
     pub(super) fn prepare_app(&mut self, entry: &Entry) {
-        let is_settled = entry.place.is_some() && entry.app.is_some();
+        let is_settled = entry.place.is_some() && !self.needs_app(entry);
         let needs_one = entry.place.is_some() || self.wants_node(&entry.pod);
         if !is_settled
             && needs_one
@@ -177,7 +190,9 @@ impl State {
             let name = self.apps.new_name(&key, "");
             let request = AppRequest { open: true, ..key.request(name.clone()) };
             self.plan.push(Command::Submit(vec![request]), Purpose::App(name.clone()));
-            self.apps.routes.insert(key.clone(), name.clone());
+            if let Some(old) = self.apps.routes.insert(key.clone(), name.clone()) {
+                self.changed.extend(self.apps.open[&old].tasks.values().cloned());
+            }
             self.apps.open.insert(name.clone(), App { keys: vec![key], ..App::default() });
             self.apps.maybe_empty.push(name.clone());
             Ok(name)
@@ -190,11 +205,20 @@ impl State {
             .map_or_else(|fault| Some(Err(fault)), |key| self.apps.route(&key, self.now))
     }
 
+    /// Of a pod that has a node. A victim stays, since room is booked against its very task.
+    pub(super) fn needs_app(&self, entry: &Entry) -> bool {
+        let may_move = entry.doom.is_none() && entry.pod.node.is_some();
+        entry.app.as_ref().is_none_or(|app| may_move && self.apps.open[app].is_worn_out())
+    }
+
     /// A pod that has a node is counted, whatever has become of its queue.
     pub(super) fn app_for_running(&mut self, entry: &Entry) -> Name {
         let queue = match self.is_ours(&entry.pod).then(|| self.own_app(entry)) {
             Some(Some(Ok(app))) => return app,
-            Some(_) => RECOVERY_QUEUE,
+            Some(_) => match &entry.app {
+                Some(app) if !self.apps.open[app].is_hidden() => return app.clone(),
+                _ => RECOVERY_QUEUE,
+            },
             None => OTHERS_QUEUE,
         };
         self.route_or_submit(AppKey::hidden(queue)).expect("the hidden queues refuse no app")

@@ -13,7 +13,7 @@ use super::apps::app_id;
 use super::asks::Ask;
 use super::entry::Entry;
 use super::plan::Purpose;
-use super::wording::Verdict;
+use super::wording::{QUOTA_EXCEEDED, Verdict};
 use crate::kubernetes::objects::{Name, TaskGroups, qualified};
 
 /// All the pods of a PodGroup exist when it is seated, so a seat that is left has lost its pod.
@@ -111,6 +111,18 @@ impl Gangs {
         let key = self.by_app.get(app)?;
         self.changed.insert(key.clone());
         self.all.get_mut(key)
+    }
+
+    /// What the namespace's task groups hold or wait for.
+    pub fn stand_ins(&self, namespace: &str) -> impl Iterator<Item = (&Ask, u32)> + Clone {
+        let near = self.all.iter().filter(move |(key, gang)| {
+gang.app.is_some() && matches!(key, GangKey::TaskGroups(name) if name.split('/').next() == Some(namespace))
+});
+        near.flat_map(|(_, gang)| {
+            let wanted = gang.parts.iter().filter(|_| gang.phase == Phase::Gathering);
+            let held = gang.seats.iter().map(|seat| (&*gang.parts[seat.part].ask, 1));
+            wanted.map(|part| (&*part.ask, part.count)).chain(held)
+        })
     }
 
     pub fn nominee(&self, app: &Name, task: TaskId) -> Option<&Name> {
@@ -260,6 +272,10 @@ impl State {
             && self.gangs.by_app.remove(&app).is_some()
             && self.apps.names.contains(&app)
         {
+            let lacks_quota =
+                |it: &Gang| it.verdict.as_ref().is_some_and(|it| it.reason == QUOTA_EXCEEDED);
+            let held_back = self.gangs.all.iter().filter(|(_, other)| lacks_quota(other));
+            self.gangs.changed.extend(held_back.map(|(key, _)| key.clone()));
             self.plan
                 .push(Command::Cancel { app, managed: ManagedTasks::ReleaseNow }, Purpose::Other);
         }

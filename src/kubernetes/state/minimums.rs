@@ -19,7 +19,8 @@ impl State {
         };
         let (namespace, _) = name.split_once('/').unwrap_or_default();
         if !parts.is_empty() {
-            self.check_quota(namespace, parts.iter().map(|part| (&*part.ask, part.count)))?;
+            let own = parts.iter().map(|part| (&*part.ask, part.count));
+            self.check_quota(namespace, own.chain(self.gangs.stand_ins(namespace)))?;
         }
         Ok(parts)
     }

@@ -133,16 +133,22 @@ impl State {
         clashing.iter().for_each(|uid| _ = self.with_pod(uid, Self::reconsider));
     }
 
-    /// If the node's pods no longer fit on it, those that are not bound yet are placed anew.
-    fn relieve(&mut self, node: &Name) {
-        let residents = || self.nodes.residents.of(node);
-        let used = residents().fold(Resources::ZERO, |used, uid| {
-            let request = self.resources.counted(&self.pods[uid].pod.traits.request);
+    /// Whether this fits beside the pods that have the node.
+    pub(super) fn has_room(&self, node: &Name, more: Resources) -> bool {
+        let residents = self.nodes.residents.of(node).filter_map(|uid| self.pods.get(uid));
+        let used = residents.fold(more, |used, entry| {
+            let request = self.resources.counted(&entry.pod.traits.request);
             used.saturating_add(&request.with(ResourceId::SLOTS, 1))
         });
         let capacity = self.nodes.joined.get(node).unwrap_or(&Resources::ZERO);
-        if used.iter().any(|(id, amount)| amount > capacity[id]) {
-            let movable = residents().filter(|&uid| self.nodes.tentative.contains(uid));
+        used.iter().all(|(id, amount)| amount <= capacity[id])
+    }
+
+    /// If the node's pods no longer fit on it, those that are not bound yet are placed anew.
+    fn relieve(&mut self, node: &Name) {
+        if !self.has_room(node, Resources::ZERO) {
+            let residents = self.nodes.residents.of(node);
+            let movable = residents.filter(|&uid| self.nodes.tentative.contains(uid));
             let movable: Vec<_> = movable.cloned().collect();
             movable.iter().for_each(|uid| _ = self.with_pod(uid, Self::reconsider));
         }

@@ -147,12 +147,14 @@ impl State {
         for (uid, blocker) in pods.into_iter().zip(blockers) {
             let Some(blocker) = blocker else { continue };
             self.with_pod(&uid, |this, entry| {
-                if entry.task.as_ref().is_some_and(|task| task.ask.is_hopeful) {
+                let node = nominated.get(&uid).cloned();
+                let verdict = wording::blocked(&blocker, node.is_some(), &this.catalog);
+                let is_hopeful = entry.task.as_ref().is_some_and(|task| task.ask.is_hopeful);
+                if is_hopeful && verdict.reason != wording::QUOTA_EXCEEDED {
                     entry.concessions += usize::from(this.changed.insert(uid.clone()));
                     return;
                 }
-                let node = nominated.get(&uid).cloned();
-                entry.notify(wording::blocked(&blocker, node.is_some(), &this.catalog), node);
+                entry.notify(verdict, node);
                 this.post(entry);
             });
         }

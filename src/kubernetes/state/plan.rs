@@ -186,7 +186,7 @@ impl State {
     fn reside(&mut self, entry: &mut Entry) {
         let node = entry.place.as_ref().expect("it has a place").node.clone();
         self.volumes.hold(&entry.pod, &node);
-        if entry.app.is_none() {
+        if self.needs_app(entry) {
             let app = self.app_for_running(entry);
             self.move_to_app(entry, Some(app));
         }

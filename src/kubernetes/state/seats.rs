@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allotter_actors::model::Command;
+use allotter_actors::model::{Command, ResourceId};
 
 use super::State;
 use super::asks::Ask;
@@ -54,7 +54,9 @@ impl State {
             let held = &gang.parts[seat.part].ask;
             is_its_kind(seat)
                 && queue == gang.queue.as_ref()
-                && (is_free || held == ask)
+                // A PodGroup takes its seats at once. Others may have had neighbours arrive since.
+&& (is_free || held == ask && gang.definition.is_none())
+&& self.has_room(&seat.node, ask.resources.with(ResourceId::SLOTS, 1))
                 && ask.resources.iter().all(|(id, amount)| amount <= held.resources[id])
                 && self.nodes.known.get(&seat.node).is_some_and(|node| ask.admits(&node.labels))
         };

@@ -23,7 +23,7 @@ pub struct Write {
 
 #[derive(Debug)]
 pub enum Action {
-    Bind { node: Name, queue: QueuePath },
+    Bind { node: Name, queue: QueuePath, is_repeat: bool },
     Evict { why: Box<str> },
     Provide(Vec<Promise>),
     Tell { version: Box<str>, verdict: Verdict, nominated: Option<Name>, is_first: bool },
@@ -118,10 +118,11 @@ impl State {
 
     fn decision(&mut self, entry: &mut Entry) -> Option<Action> {
         let Place { node, stage } = entry.place.as_mut()?;
+        let is_repeat = matches!(stage, Stage::Doubtful);
         match (stage, &entry.doom) {
             (Stage::Ready | Stage::Doubtful, _) => {
                 let queue = self.apps.open.get(entry.app.as_ref()?)?.queue.clone()?;
-                let bind = Action::Bind { node: node.clone(), queue };
+                let bind = Action::Bind { node: node.clone(), queue, is_repeat };
                 self.set_stage(entry, Stage::Sent);
                 Some(bind)
             }
@@ -159,6 +160,10 @@ impl State {
             (Action::Bind { .. }, Outcome::Refused(why)) if is_sent => {
                 self.vacate(entry);
                 self.ban(entry, Verdict::new(REJECTED, format!("its bind was refused: {why}")));
+            }
+            // Its node may have filled meanwhile, unless an earlier bind has put it there.
+            (Action::Bind { is_repeat: false, .. }, Outcome::Deferred) if is_sent => {
+                self.vacate(entry)
             }
             (Action::Bind { .. }, Outcome::Deferred | Outcome::Unknown) if is_sent => {
                 self.set_stage(entry, Stage::Doubtful);
