@@ -27,7 +27,7 @@ pub(super) struct News {
 
 impl Partition {
     pub fn wants_round(&self) -> bool {
-        self.wants_first_pass() || self.lending.stirred
+        self.wants_first_pass() || self.lending.stirred && self.line.has_parked()
     }
 
     pub(super) fn wants_first_pass(&self) -> bool {
