@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use tracing::Level;
-use tracing_subscriber::filter::Targets;
+use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
 use crate::server::{Mode, Options, serve};
@@ -55,6 +55,11 @@ pub(super) fn log_to_stderr() {
         .with_ansi(std::io::stderr().is_terminal())
         .with_target(false)
         .log_internal_errors(false);
-    let levels = Targets::new().with_target("allotter", Level::INFO).with_default(Level::WARN);
+    // Their failures come back to the caller, which reports them with what it was doing.
+    let reported = ["kube_client", "kube_runtime"].map(|library| (library, LevelFilter::OFF));
+    let levels = Targets::new()
+        .with_target("allotter", Level::INFO)
+        .with_targets(reported)
+        .with_default(Level::WARN);
     tracing_subscriber::registry().with(lines).with(levels).init();
 }

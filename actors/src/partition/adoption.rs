@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::nodes::{Seat, Standing};
 use super::state::Partition;
-use crate::model::{Allocation, App, Seq, TaskId, Tenancy, Time};
+use crate::model::{Allocation, App, Seq, TaskId, Tenancy, TenantId, Time};
 
 /// All of one app's running tasks.
 #[derive(Debug)]
@@ -43,23 +43,28 @@ impl Partition {
         &mut self,
         Adoptee { allocation, placement, since, stopping }: Adoptee,
     ) -> Tenancy {
-        let Allocation { app, node, shape, devices, .. } = &*allocation;
-        shape.company.iter().for_each(|company| self.fleet.neighbours.enrol(company));
-        let tenant = if allocation.is_opportunistic() {
-            self.fleet.arrive(shape, node.id, Standing::Lent);
-            self.lending.promising.insert(node.id);
-            self.books.lend(Arc::clone(&allocation), since)
-        } else {
-            let seat =
-                Seat { node: Arc::clone(node), shape: Arc::clone(shape), devices: devices.clone() };
-            self.fleet.book(&seat, Standing::Placed);
-            self.fleet.note_if_overdrawn(node.id);
-            self.books.charge(app.id, &shape.demand, 1);
-            self.books.move_in(Arc::clone(&allocation), since, false)
-        };
+        let tenant = self.house(&allocation, since);
         if stopping {
             self.books.give_notice(tenant);
         }
         Tenancy { placement, tenant, allocation }
+    }
+
+    /// Books and charges for a task that has not claimed guaranteed room. Its app has a dossier.
+    pub(super) fn house(&mut self, allocation: &Arc<Allocation>, since: Time) -> TenantId {
+        let Allocation { app, node, shape, devices, .. } = &**allocation;
+        shape.company.iter().for_each(|company| self.fleet.neighbours.enrol(company));
+        if allocation.is_opportunistic() {
+            self.fleet.arrive(shape, node.id, Standing::Lent);
+            // A hold may be all that keeps it from guaranteed room.
+            self.lending.promising.insert(node.id);
+            return self.books.lend(Arc::clone(allocation), since);
+        }
+        let seat =
+            Seat { node: Arc::clone(node), shape: Arc::clone(shape), devices: devices.clone() };
+        self.fleet.book(&seat, Standing::Placed);
+        self.fleet.note_if_overdrawn(node.id);
+        self.books.charge(app.id, &shape.demand, 1);
+        self.books.move_in(Arc::clone(allocation), since, false)
     }
 }

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use super::nodes::{Seat, Standing};
 use super::round::Pass;
 use super::state::Partition;
 use crate::model::{Allocation, App, AppId, Devices, Node, Shape, TaskId, Time};
@@ -27,15 +26,8 @@ impl Partition {
                 self.queue_tasks(&app, (shape, task.0..task.0 + 1), (pass.now, None), pass.now);
                 continue;
             };
-            shape.company.iter().for_each(|company| self.fleet.neighbours.enrol(company));
             let devices: Devices =
                 room.fit(&shape.demand).unwrap_or_else(|_| room.nearest_fit(&shape.demand));
-            let seat = Seat { node, shape, devices };
-            self.fleet.book(&seat, Standing::Placed);
-            self.fleet.note_if_overdrawn(seat.node.id);
-            self.books.charge(app.id, &seat.shape.demand, 1);
-            self.review(app.id, pass.now);
-            let Seat { node, shape, devices } = seat;
             let allocation = Arc::new(Allocation {
                 app,
                 task,
@@ -45,7 +37,8 @@ impl Partition {
                 locality: None,
                 loan: None,
             });
-            let tenant = self.books.move_in(Arc::clone(&allocation), since, false);
+            let tenant = self.house(&allocation, since);
+            self.review(allocation.app.id, pass.now);
             pass.decided.placed.push((tenant, allocation));
             // It may be in the room of a reservation, or be what a parked lane must be near.
             self.news.intruded = true;

@@ -54,7 +54,7 @@ impl Registry {
         Ok(())
     }
 
-    fn slot_with(&self, app: &Arc<str>, task: TaskId) -> Result<Slot, Fault> {
+    pub(super) fn slot_with(&self, app: &Arc<str>, task: TaskId) -> Result<Slot, Fault> {
         let slot = self.apps.find(app)?;
         let has_it = task.0 < self.apps[slot].task_count();
         has_it.then_some(slot).ok_or_else(|| Fault::UnknownTask { app: Arc::clone(app), task })

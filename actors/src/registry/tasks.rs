@@ -130,13 +130,7 @@ impl Registry {
 
     pub(super) fn report(&mut self, ends: Vec<TaskEnd>) -> Result<Receipt, Refusal> {
         let check = |(entry, end): (usize, &TaskEnd)| {
-            let slot = self.apps.find(&end.app).map_err(|fault| fault.at(entry))?;
-            if end.task.0 >= self.apps[slot].task_count() {
-                return Err(
-                    Fault::UnknownTask { app: Arc::clone(&end.app), task: end.task }.at(entry)
-                );
-            }
-            Ok(slot)
+            self.slot_with(&end.app, end.task).map_err(|fault| fault.at(entry))
         };
         let slots = ends.iter().enumerate().map(check).collect::<Result<Vec<_>, _>>()?;
         for (TaskEnd { task, placement, outcome, exit_code, peak, .. }, slot) in

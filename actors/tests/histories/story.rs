@@ -15,7 +15,8 @@ pub fn tell_the_end(mirror: &Mirror) {
     }
     for run in mirror.running.values() {
         let company = run.task.shape.company.as_ref().map(|company| &company.value);
-        println!("left: {} stopping {} {company:?}", task(&run.task), run.stopping);
+        let (stopping, loan) = (run.stopping, &run.task.loan);
+        println!("left: {} stopping {stopping} lent {loan:?} {company:?}", task(&run.task));
     }
 }
 

@@ -36,6 +36,11 @@ impl Dossier {
         self.borrower.as_ref().is_some_and(|one| one.loans.used[ResourceId::SLOTS] > 0)
     }
 
+    /// Whether it counts against no `max_apps` yet.
+    pub fn runs_nothing(&self) -> bool {
+        self.charged == 0 && !self.has_loans()
+    }
+
     pub fn has_only_loans(&self) -> bool {
         self.charged == 0 && self.has_loans()
     }
@@ -88,7 +93,7 @@ impl Books {
     /// Whether the app's maximums have room for a demand, with the opportunistic tasks counted.
     pub fn admits_beside_loans(&self, app: AppId, demand: &Demand) -> bool {
         let dossier = &self.dossiers[&app];
-        let new_apps = u32::from(dossier.charged == 0 && !dossier.has_loans());
+        let new_apps = u32::from(dossier.runs_nothing());
         self.meters.of(dossier.payer).all(|(_, meter)| {
             meter.excesses_beside_loans(demand).next().is_none()
                 && meter.admits_apps_beside_loans(new_apps)

@@ -75,11 +75,7 @@ impl Books {
 
     /// For an app that has nothing in line.
     pub fn close_if_idle(&mut self, app: AppId) {
-        if self
-            .dossiers
-            .get(&app)
-            .is_some_and(|dossier| dossier.charged == 0 && !dossier.has_loans())
-        {
+        if self.dossiers.get(&app).is_some_and(Dossier::runs_nothing) {
             let dossier = self.dossiers.remove(&app).expect("it was just found");
             self.meters.dismiss(dossier.payer);
         }

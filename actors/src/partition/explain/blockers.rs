@@ -66,7 +66,7 @@ impl Partition {
         // Any other request would evict the opportunistic tasks.
         let with_loans = lane.ask.is_opportunistic() || lane.berth() == Some(Berth::Lent);
         let first = &self.books.dossiers[&lane.first().app.id];
-        let new_apps = u32::from(first.charged == 0 && !first.has_loans());
+        let new_apps = u32::from(first.runs_nothing());
         let full = meters().filter(move |meter| {
             terms.adds_an_app && !meter.admits_an_app()
                 || with_loans && !meter.admits_apps_beside_loans(new_apps)

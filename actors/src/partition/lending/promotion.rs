@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Allocation, AppId, QueueId, TenantId, Time};
+use crate::model::{Allocation, AppId, QueueId, TenantId};
 use crate::partition::round::Pass;
 use crate::partition::state::Partition;
 
@@ -88,7 +88,7 @@ impl Partition {
             return false;
         }
         let id = self.lending.promotions.pop(leaf, first.app).expect("the app was listed");
-        if self.claim_in_place(id, pass.now) {
+        if self.claim_in_place(id, pass) {
             let lent = &self.books.roster[id].allocation;
             let guaranteed = Arc::new(Allocation { loan: None, ..Allocation::clone(lent) });
             self.books.promote(id, Arc::clone(&guaranteed));
@@ -101,21 +101,22 @@ impl Partition {
     }
 
     /// Applies the tests of quota, holds and room that a waiting task would meet.
-    fn claim_in_place(&mut self, id: TenantId, now: Time) -> bool {
-        let tenant = &self.books.roster[id];
+    fn claim_in_place(&mut self, id: TenantId, pass: &mut Pass) -> bool {
+        let (tenant, now) = (&self.books.roster[id], pass.now);
         let (task, demand) = (&tenant.allocation, &tenant.allocation.shape.demand);
         let terms = self.terms(&self.books.dossiers[&task.app.id]);
         let within_quota = self.books.meters.of(terms.payer).all(|(_, meter)| {
             meter.admits(demand) && (!terms.adds_an_app || meter.admits_an_app())
         });
-        if tenant.stopping
-            || !within_quota
-            || self.holds.on_quota(&self.books, terms, demand, now).next().is_some()
-        {
+        if tenant.stopping || !within_quota {
             return false;
         }
+        let quota_is_held = self.holds.on_quota(&self.books, terms, demand, now).next().is_some();
         let binding = self.holds.on_nodes(&self.books, terms, demand, now);
-        let Some(seat) = self.fleet.claim_in_place(task, &self.holds.spares(&binding)) else {
+        let claimed =
+            (!quota_is_held).then(|| self.fleet.claim_in_place(task, &self.holds.spares(&binding)));
+        let Some(seat) = claimed.flatten() else {
+            pass.holds_hinder |= quota_is_held || !binding.is_empty();
             return false;
         };
         self.holds.debit_room(terms, &seat, now);

@@ -12,7 +12,7 @@ use crate::model::{
 use crate::partition::books::{Books, Tree};
 use crate::partition::holds::Hold;
 use crate::partition::line::{Berth, LaneId};
-use crate::partition::nodes::{Crowd, Standing};
+use crate::partition::nodes::Crowd;
 use crate::partition::round::{Field, Pass, Turns};
 use crate::partition::state::Partition;
 use crate::policy::app_order::Rank;
@@ -179,9 +179,6 @@ impl Partition {
         let request = self.line.pop_task(&mut self.books.tree, bid.lane, bid.rank, bid.task);
         let shape = Arc::clone(request.shape());
         self.books.drop_floor(request.app.id, request.task);
-        self.fleet.arrive(&shape, node.id, Standing::Lent);
-        // A hold may be all that keeps it from guaranteed room.
-        self.lending.promising.insert(node.id);
         let allocation = Arc::new(Allocation {
             app: request.app,
             task: request.task,
@@ -191,7 +188,7 @@ impl Partition {
             devices: Devices::new(),
             loan: Some(Box::new(amount)),
         });
-        pass.decided.placed.push((self.books.lend(Arc::clone(&allocation), pass.now), allocation));
+        pass.decided.placed.push((self.house(&allocation, pass.now), allocation));
         pass.picks += 1;
     }
 }

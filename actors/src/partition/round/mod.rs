@@ -40,6 +40,8 @@ pub(super) struct Pass {
     pub picks: usize,
     /// A lane was parked that later picks may have helped, so another round should follow them.
     pub contested: bool,
+    /// A hold kept an opportunistic task from its promotion.
+    pub holds_hinder: bool,
     /// Another round should follow in any case.
     pub again: bool,
 }
@@ -56,6 +58,7 @@ impl Partition {
             hunts: Hunts::default(),
             picks: 0,
             contested: false,
+            holds_hinder: false,
             again: false,
         };
         // A mere sample changes nothing for guaranteed work.
@@ -252,8 +255,10 @@ impl Partition {
 
     fn finish(&mut self, pass: &Pass) {
         self.fleet.lift_vetoes();
-        self.news.stirred |= pass.again || pass.contested && pass.picks > 0;
-        if self.line.parked().any(|(_, lane)| lane.berth() == Some(Berth::Held)) {
+        self.news.stirred |= pass.again || (pass.contested || pass.holds_hinder) && pass.picks > 0;
+        if pass.holds_hinder
+            || self.line.parked().any(|(_, lane)| lane.berth() == Some(Berth::Held))
+        {
             self.alarm.press(self.alarm.routine);
         }
         let asks = self

@@ -76,8 +76,8 @@ pub(super) struct Counter {
     pub owners: u32,
     /// When a count last fell.
     pub fell: Stamp,
-    /// When a domain last got its first task, or the last task of all went. For a spread, when its
-    /// emptiest domain last gained one.
+    /// When a domain last got its first task, or the last task of all went, or a group left a domain.
+    /// For a spread, when its emptiest domain last gained one.
     pub spread: Stamp,
     pub terrain: Option<Box<Terrain>>,
 }
@@ -113,6 +113,7 @@ impl Counter {
         }
         if *count == 0 {
             self.counts.remove(&domain);
+            widens |= matches!(self.key.subject, Subject::Group(_));
         }
         self.total = self.total.strict_add_signed(change);
         if change < 0 {

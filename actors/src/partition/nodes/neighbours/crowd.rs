@@ -107,6 +107,12 @@ impl Crowd {
             Test::Below(limit) => i64::from(limit) - 1 - count(Some(domain)),
             Test::Beside { .. } if self.takes_on_trust(neighbours, check) => 0,
             Test::Beside { may_be_first: true } if count(None) == 0 => 0,
+            // A group is in two places while its opportunistic tasks make way for a booked seat.
+            Test::Beside { .. }
+                if matches!(subject, Subject::Group(_)) && count(Some(domain)) < count(None) =>
+            {
+                -1
+            }
             Test::Beside { .. } => count(Some(domain)) - 1,
             Test::Even { .. } if self.tolerant || self.deserted => 0,
             Test::Even { slack, min_domains } => {
