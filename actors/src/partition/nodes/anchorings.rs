@@ -38,7 +38,7 @@ impl Sketch<'_> {
         let unlike = ask.kinds.len() > 1;
         let crowd = self.crowd.hoping(unlike);
         let shapes = || ask.kinds.iter().map(|(shape, _)| &**shape);
-        let ties_of = |shape| self.crowd.ties(&self.fleet.neighbours, shape, shapes()).collect();
+        let ties_of = |shape| self.crowd.ties(&self.fleet.neighbours, shape, shapes()).into_vec();
         let ties: Vec<Vec<CounterId>> = shapes().map(ties_of).collect();
         let mut pinned: FxHashSet<CounterId> = FxHashSet::default();
         for ((shape, count), own) in ask.kinds.iter().zip(&ties) {

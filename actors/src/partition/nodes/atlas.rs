@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use crate::model::{Labels, Node, NodeId, NodeSet, Numbered, Selector};
+use crate::model::{Labels, Node, NodeId, NodeSet, Numbered, Per, Selector};
 
 /// What a rule counts tasks in: one node, or the nodes that share a label's value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -91,6 +91,13 @@ impl Atlas {
         let labels = self.of_node.get(node.index())?;
         let position = labels.binary_search_by(|(other, _)| (**other).cmp(key)).ok()?;
         Some(Domain::Value(labels[position].1))
+    }
+
+    pub fn domains_of(&self, per: &Per) -> usize {
+        match per {
+            Per::Node => self.by_name.len(),
+            Per::Label(key) => self.values.get(&**key).map_or(0, HashMap::len),
+        }
     }
 
     pub fn members(&self, domain: Domain) -> impl Iterator<Item = NodeId> {

@@ -1,5 +1,7 @@
 //! The rules between tasks, applied to the counters as they are or as a plan imagines them.
 
+use std::cmp::Reverse;
+
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
@@ -159,25 +161,31 @@ impl Crowd {
     }
 
     /// The empty counters that the shape must be beside, and that one of `founders` counts in. Where
-    /// the first of those goes decides where the shape may.
+    /// the first of those goes decides where the shape may. The narrowest is first, since a choice of
+    /// node also chooses its rack.
     pub fn ties<'a>(
         &self,
         neighbours: &Neighbours,
         shape: &Shape,
         founders: impl Iterator<Item = &'a Shape> + Clone,
-    ) -> impl Iterator<Item = CounterId> {
+    ) -> SmallVec<[CounterId; 2]> {
         let checks = neighbours.checks(shape).iter().filter(|check| {
             matches!(check.test, Test::Beside { .. }) && !self.takes_on_trust(neighbours, check)
         });
-        checks.map(|check| check.counter).filter(move |counter| {
+        let ties = checks.map(|check| check.counter).filter(move |counter| {
             self.count(neighbours, *counter, None) == 0
                 && founders.clone().any(|shape| neighbours.marks(shape).contains(counter))
-        })
+        });
+        let mut ties: SmallVec<_> = ties.collect();
+        ties.sort_by_key(|id: &CounterId| {
+            Reverse(neighbours.atlas.domains_of(&neighbours.counters[id.0].key.per))
+        });
+        ties
     }
 
     /// The first of the shape's ties to its own like.
     pub fn unfounded(&self, neighbours: &Neighbours, shape: &Shape) -> Option<CounterId> {
-        self.ties(neighbours, shape, [shape].into_iter()).next()
+        self.ties(neighbours, shape, [shape].into_iter()).first().copied()
     }
 
     /// `None` if no departure from the node could satisfy the rules.
