@@ -8,6 +8,7 @@ pub mod client;
 pub mod dispatch;
 #[cfg(test)]
 mod fuzz;
+pub mod import;
 pub mod kubernetes;
 mod private;
 pub mod server;

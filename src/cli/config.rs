@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::Subcommand;
-use miette::Result;
+use miette::{Result, miette};
 
 use super::console::{note, notice, print, relay_report};
 use crate::api::wire::Reloaded;
 use crate::client::{Client, Error, Target};
+use crate::import::Imported;
 use crate::spec::Settings;
 use crate::spec::wording::printable;
 
@@ -16,6 +17,15 @@ use crate::spec::wording::printable;
 pub enum Args {
     /// Check a configuration file, and say how to mend any fault in it
     Check { file: PathBuf },
+    /// Write a configuration from YuniKorn's or YARN's files, and name what does not carry over
+    Import {
+        /// queues.yaml (bare, in a ConfigMap or in Helm values), or YARN's capacity-scheduler.xml, fair-scheduler.xml, resource-types.xml and resource-profiles.json
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        /// Write it even if a quota or an access list would be looser than in the source
+        #[arg(long)]
+        accept_loss: bool,
+    },
     /// Have the server read its configuration file again, and print what changes
     Reload {
         #[command(flatten)]
@@ -26,6 +36,7 @@ pub enum Args {
 pub fn run(args: Args) -> Result<ExitCode> {
     match args {
         Args::Check { file } => check(&file),
+        Args::Import { files, accept_loss } => import(&files, accept_loss),
         Args::Reload { target } => reload(&target),
     }
 }
@@ -49,6 +60,19 @@ fn reload(target: &Target) -> Result<ExitCode> {
     notice(format_args!("{file} {outcome}"));
     lines.iter().try_for_each(|line| print(printable(line)).map(drop))?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn import(files: &[PathBuf], accept_loss: bool) -> Result<ExitCode> {
+    let Imported { toml, notes, losses } = crate::import::import(files)?;
+    notes.iter().for_each(|text| note(printable(text)));
+    losses.iter().for_each(|text| notice(format_args!("lost: {text}")));
+    if !losses.is_empty() && !accept_loss {
+        return Err(miette!(
+            help = "change the source, or add --accept-loss and mend what the result marks as LOST",
+            "the result would allow more than its source, so nothing was written"
+        ));
+    }
+    print(toml.trim_end())
 }
 
 fn check(file: &Path) -> Result<ExitCode> {

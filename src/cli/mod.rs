@@ -97,7 +97,7 @@ impl Command {
             }
             Self::Serve(_)
             | Self::Bench(_)
-            | Self::Config(config::Args::Check { .. })
+            | Self::Config(config::Args::Check { .. } | config::Args::Import { .. })
             | Self::Simulate(_) => None,
         }
     }
