@@ -1,0 +1,5 @@
+//! `allotter config import`, run as users run it.
+
+mod harness;
+mod yarn;
+mod yunikorn;
