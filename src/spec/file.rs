@@ -27,10 +27,18 @@ pub fn read_unpacked(path: &Path) -> miette::Result<Vec<u8>> {
     }
 }
 
+/// UTF-8, unless a byte-order mark, which is removed, says UTF-16.
 pub fn decode(path: &Path, bytes: Vec<u8>) -> miette::Result<String> {
-    String::from_utf8(bytes).map_err(|error| {
-        miette!(help = "save it as UTF-8 text", "cannot read {}: {error}", name_of(path))
-    })
+    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    miette::ensure!(
+        !malformed,
+        help = "save it as UTF-8 text",
+        "cannot read {}:{}: it is not valid {}",
+        name_of(path),
+        line_of(&text, text.find(char::REPLACEMENT_CHARACTER).unwrap_or_default()),
+        encoding.name()
+    );
+    Ok(text.into_owned())
 }
 
 /// For messages.
