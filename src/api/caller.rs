@@ -19,7 +19,7 @@ impl Token {
         Self(format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>()))
     }
 
-    /// Drops the line end and byte-order mark that a file may have.
+    /// Drops the line end and byte-order mark that a variable set from a file may have.
     pub fn parse(text: &str) -> Option<Self> {
         let text = text.trim_start_matches('\u{feff}').trim();
         let fits_a_header = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());

@@ -75,8 +75,9 @@ fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
     Ok(key)
 }
 
+/// Files that were joined into a chain keep their byte-order marks, which would hide a section.
 fn read_pem(path: &Path) -> Result<Vec<u8>> {
-    Ok(read_text(path)?.trim_start_matches('\u{feff}').into())
+    Ok(read_text(path)?.replace('\u{feff}', "").into())
 }
 
 /// The library's own message may quote the file, which may hold a key.

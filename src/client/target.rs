@@ -4,11 +4,12 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 
 use clap::builder::BoolishValueParser;
-use miette::{IntoDiagnostic, Result, WrapErr, bail, ensure, miette};
+use miette::{Result, bail, ensure, miette};
 use ureq::http::Uri;
 
 use crate::api::Token;
 use crate::server::{LocalServer, state_dir};
+use crate::spec::file::{name_of, read_text};
 
 pub const TOKEN_VARIABLE: &str = "ALLOTTER_TOKEN";
 
@@ -95,11 +96,10 @@ impl Endpoint {
     fn local(server: LocalServer, token: Option<Token>) -> Result<Self> {
         let path = server.token_file();
         let from_disk = || {
-            let text = std::fs::read_to_string(&path).into_diagnostic()?;
-            Token::parse(&text).ok_or_else(|| miette!("it does not hold a token"))
+            let token = Token::parse(&read_text(&path)?);
+            token.ok_or_else(|| miette!("{} does not hold a token", name_of(&path)))
         };
-        let token = token.map_or_else(from_disk, Ok);
-        let token = token.wrap_err_with(|| format!("cannot read {}", path.display()))?;
+        let token = token.map_or_else(from_disk, Ok)?;
         Ok(Self { url: server.url.clone(), token, local: Some(server) })
     }
 }

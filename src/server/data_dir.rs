@@ -10,6 +10,7 @@ use miette::{IntoDiagnostic, Result, WrapErr, bail, ensure};
 
 use crate::api::Token;
 use crate::private;
+use crate::spec::file::read_text;
 
 pub const TOKEN_FILE: &str = "admin.token";
 const LOCK_FILE: &str = "server.lock";
@@ -81,7 +82,7 @@ impl DataDir {
             let help = "delete the file, and the server will write a new token";
             let mode = path.metadata().into_diagnostic()?.mode();
             ensure!(mode & GROUP_AND_OTHERS == 0, help = help, "its mode is not 0600");
-            match Token::parse(&fs::read_to_string(&path).into_diagnostic()?) {
+            match Token::parse(&read_text(&path)?) {
                 Some(token) if token.is_strong() => Ok(token),
                 _ => bail!(help = help, "it does not hold a token"),
             }

@@ -27,8 +27,8 @@ pub struct Document {
 
 impl Document {
     pub fn new(name: &str, text: &str) -> Self {
-        // Without a byte-order mark, columns are what an editor shows.
-        Self { name: printable(name).into(), text: text.trim_start_matches('\u{feff}').into() }
+        // The parser would keep a CR in a multi-line string, where it breaks a shell script.
+        Self { name: printable(name).into(), text: text.replace("\r\n", "\n") }
     }
 
     pub fn read(path: &Path) -> miette::Result<Self> {
@@ -73,8 +73,8 @@ impl Document {
     /// The text with its control characters blotted out, and every offset unchanged.
     fn harmless_text(&self) -> String {
         let mut text = String::with_capacity(self.text.len());
-        for (at, c) in self.text.char_indices() {
-            if steers(c) && !matches!(c, '\n' | '\t') && !self.text[at..].starts_with("\r\n") {
+        for c in self.text.chars() {
+            if steers(c) && !matches!(c, '\n' | '\t') {
                 text.extend(std::iter::repeat_n('?', c.len_utf8()));
             } else {
                 text.push(c);

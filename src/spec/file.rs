@@ -1,9 +1,11 @@
 //! Reads a user's text file.
 
+use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+use encoding_rs::UTF_8;
 use flate2::read::MultiGzDecoder;
 use miette::miette;
 
@@ -29,7 +31,7 @@ pub fn read_unpacked(path: &Path) -> miette::Result<Vec<u8>> {
 
 /// UTF-8, unless a byte-order mark, which is removed, says UTF-16.
 pub fn decode(path: &Path, bytes: Vec<u8>) -> miette::Result<String> {
-    let (text, encoding, malformed) = encoding_rs::UTF_8.decode(&bytes);
+    let (text, encoding, malformed) = UTF_8.decode(&bytes);
     miette::ensure!(
         !malformed,
         help = "save it as UTF-8 text",
@@ -39,6 +41,15 @@ pub fn decode(path: &Path, bytes: Vec<u8>) -> miette::Result<String> {
         encoding.name()
     );
     Ok(text.into_owned())
+}
+
+/// For a format of numbers alone, where malformed bytes are either in a comment or refused later.
+pub fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
+    UTF_8.decode(bytes).0
+}
+
+pub fn with_line_feeds(text: &str) -> String {
+    text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
 /// For messages.

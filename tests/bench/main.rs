@@ -101,7 +101,7 @@ fn hadoop_jobs_are_replayed_under_every_policy() {
 
     std::fs::write(&trace, "job0\t1\t1\t5\t0\t0\njob1\t2\t1\t5GB\t0\t0").unwrap();
     let error = bench::replay_locality(trace.path(), 4, 1.0).unwrap_err().to_string();
-    assert!(error.ends_with(":2: `5GB` is not a whole number"), "{error}");
+    assert!(error.contains(":2: `5GB` is not a whole number"), "{error}");
 }
 
 #[test]
@@ -162,7 +162,7 @@ fn a_machine_that_wakes_overruns_memory_and_costs_only_the_batch_tasks() {
 #[test]
 fn a_machines_faulty_row_is_named() {
     for (row, wanted) in [
-        ("1300;1,5;0", "1.csv:3: cpu usage [mhz]: `1,5` is not a number"),
+        ("1300;1,500;0", "1.csv:3: cpu usage [mhz]: in `1,500`, `,` may mark thousands"),
         ("1300;NaN;0", "`NaN` is not a number"),
         ("900;0;0", "earlier than the one above"),
         ("900000000;0;0", "to 366 days"),

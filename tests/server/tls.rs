@@ -85,7 +85,9 @@ fn a_self_signed_certificate_serves_unless_it_is_an_authoritys() {
         server.write("server.pem", &format!("\u{feff}{pem}"));
         server.write("server.key", &key.serialize_pem());
         server.allotter("config reload").success();
-        list_queues(&server, "ca.pem", "--ca-file server.pem")
+        let other = rcgen::generate_simple_self_signed(["other".to_owned()]).unwrap().cert.pem();
+        server.write("joined.pem", &format!("\u{feff}{other}\u{feff}{pem}"));
+        list_queues(&server, "ca.pem", "--ca-file joined.pem")
     };
     try_with(IsCa::ExplicitNoCa).success();
     try_with(authority().is_ca).says(1, "CA:FALSE");

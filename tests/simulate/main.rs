@@ -1,6 +1,7 @@
 //! `allotter simulate`, run as users run it.
 
 mod overcommit;
+mod saved;
 mod scenarios;
 mod swf;
 mod traces;

@@ -182,6 +182,14 @@ fn a_file_saved_on_windows_means_the_same() {
 }
 
 #[test]
+fn a_script_saved_on_windows_has_only_the_carriage_returns_that_it_escapes() {
+    let text = "literal = '''\r\na\r\nb'''\r\nbasic = \"\"\"a\r\nb\\r\"\"\"\r\n";
+    let document = allotter::spec::Document::new("test.toml", text);
+    let read: serde_json::Value = document.root().unwrap().finish().unwrap();
+    assert_eq!(read, serde_json::json!({"literal": "a\nb", "basic": "a\nb\r"}));
+}
+
+#[test]
 fn a_relative_data_directory_is_beside_the_file() {
     let directory = tempfile::tempdir().unwrap();
     let file = directory.path().join("allotter.toml");

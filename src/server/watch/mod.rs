@@ -87,7 +87,7 @@ impl Watch {
             return false;
         }
         // It is a valid configuration, but far more often the work of a generator that failed.
-        let empty = text.trim_start_matches('\u{feff}').trim().is_empty();
+        let empty = text.trim().is_empty();
         if empty {
             tracing::warn!("{:?} is empty; only `allotter config reload` applies that", self.path);
         }

@@ -23,6 +23,12 @@ const TIME_COLUMNS: [&str; 2] = ["creation_time", "deletion_time"];
 const MODEL: &str = "model";
 const MEBIBYTE: i64 = 1 << 20;
 
+/// By its header, which starts like a log's comment if semicolons follow an unnamed first column.
+pub(super) fn recognises(text: &str) -> bool {
+    let header = text.lines().find(|line| line.contains(char::is_alphanumeric));
+    header.is_some_and(|header| header.to_lowercase().contains("cpu_milli"))
+}
+
 pub(super) fn read(
     path: &Path,
     bytes: Vec<u8>,

@@ -84,10 +84,12 @@ fn files_in(folder: &Path) -> miette::Result<Vec<PathBuf>> {
 impl Machine {
     fn read(path: &Path) -> miette::Result<Self> {
         let columns = [TIME, CORES, CPU, CPU_USED, MEMORY, MEMORY_USED];
-        let sheet = Sheet::split_by(b';', path, read_unpacked(path)?, "a machine", &columns)?;
+        let sheet = Sheet::new(path, read_unpacked(path)?, "a machine", &columns)?;
         let (mut size, mut previous) = (Usage::default(), None);
         let samples = sheet.rows(|row| {
-            let at = Time::ZERO + Duration::from_secs(whole(row, TIME, SECONDS_MAX)? as u64);
+            let seconds = whole(row, TIME, SECONDS_MAX)
+                .map_err(|error| error.with_help("write whole seconds, not milliseconds"))?;
+            let at = Time::ZERO + Duration::from_secs(seconds as u64);
             if previous.replace(at) > Some(at) {
                 return Err(FieldError::new("the row is earlier than the one above")
                     .with_help("sort the rows by time")
@@ -114,4 +116,29 @@ fn amounts(row: &Row<'_>) -> Result<(Usage, Usage), FieldError> {
 
 fn whole(row: &Row<'_>, column: &str, max: i64) -> Result<i64, FieldError> {
     row.number(column, max)?.ok_or_else(|| FieldError::new("the cell is empty").within(column))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn used(separator: &str, cells: [&str; 6]) -> miette::Result<Usage> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let rows = [[TIME, CORES, CPU, CPU_USED, MEMORY, MEMORY_USED], cells];
+        std::fs::write(&file, rows.map(|row| row.join(separator)).join("\r\n")).unwrap();
+        Ok(Machine::read(file.path())?.samples[0].1)
+    }
+
+    #[test]
+    fn the_other_cells_say_which_mark_comes_before_decimals() {
+        let points = ["1", "2", "4.5", "1.125", "1.6E7", "2.5"];
+        let commas = ["1", "2", "4,5", "1,125", "1,6E7", "2,5"];
+        for (separator, cells) in [(";\t", points), (",", points), (";", commas), ("\t", commas)] {
+            assert_eq!(used(separator, cells).unwrap(), Usage { cpu: 500, memory: 2560 });
+        }
+        for [speed, busy] in [["4.5", "1,125"], ["4,5", "1.125"], ["4000", "1,125"]] {
+            let error = used(";", ["1", "2", speed, busy, "8", "4"]).unwrap_err().to_string();
+            assert!(error.contains(&format!(":2: {CPU_USED}: in `{busy}`")), "{error}");
+        }
+    }
 }

@@ -3,6 +3,7 @@
 pub mod alibaba;
 pub(crate) mod bitbrains;
 pub(crate) mod colocation;
+mod number;
 mod sheet;
 mod swf;
 pub(crate) mod swim;
@@ -16,7 +17,7 @@ use allotter_actors::model::{
 use serde::Deserialize;
 
 use super::plan::{Action, Arrival, Plan, Step};
-use crate::spec::file::{name_of, read_unpacked};
+use crate::spec::file::{decode_lossy, name_of, read_unpacked};
 use crate::spec::{Catalog, Document, FieldError, Keyed, Limits, NodeSpec, Settings, Within};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,9 +42,11 @@ pub fn read(
     replay: Replay,
 ) -> miette::Result<Plan> {
     let (bytes, catalog) = (read_unpacked(trace)?, &settings.catalog);
-    miette::ensure!(!bytes.trim_ascii().is_empty(), "{} is empty", name_of(trace));
+    let text = decode_lossy(&bytes);
+    miette::ensure!(!text.trim().is_empty(), "{} is empty", name_of(trace));
     let nodes = nodes.map(|path| read_nodes(path, catalog)).transpose()?;
-    let reader = if swf::recognises(&bytes) { swf::read } else { alibaba::read };
+    let is_log = swf::recognises(&text) && !alibaba::recognises(&text);
+    let reader = if is_log { swf::read } else { alibaba::read };
     let Workload { nodes, jobs, mut notices } =
         reader(trace, bytes, nodes, Queues::new(&settings), replay)?;
     if catalog.ids().any(|id| *catalog.limits(id) != Limits::default()) {

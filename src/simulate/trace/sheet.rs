@@ -6,9 +6,12 @@ use std::path::Path;
 use csv::{ReaderBuilder, StringRecord, Trim};
 use miette::{Report, miette};
 
-use crate::spec::file::{decode, line_of, name_of};
+use super::number;
+use crate::spec::file::{decode, line_of, name_of, with_line_feeds};
 use crate::spec::wording::{list, quoted};
 use crate::spec::{FieldError, Within, names};
+
+const DELIMITERS: [u8; 3] = [b',', b';', b'\t'];
 
 pub struct Sheet {
     name: String,
@@ -21,19 +24,15 @@ pub struct Sheet {
 impl Sheet {
     /// `what` says what the file should be, such as "a list of pods".
     pub fn new(path: &Path, bytes: Vec<u8>, what: &str, required: &[&str]) -> miette::Result<Self> {
-        Self::split_by(b',', path, bytes, what, required)
-    }
-
-    pub fn split_by(
-        delimiter: u8,
-        path: &Path,
-        bytes: Vec<u8>,
-        what: &str,
-        required: &[&str],
-    ) -> miette::Result<Self> {
-        let (name, text) = (name_of(path), decode(path, bytes)?);
+        let (name, text) = (name_of(path), with_line_feeds(&decode(path, bytes)?));
+        let headers =
+            DELIMITERS.map(|mark| (mark, records(&text, mark).next().unwrap_or_default()));
+        let fit = |(_, header): &(u8, StringRecord)| {
+            let is_required = |name: &&str| required.contains(&&*name.to_lowercase());
+            (header.iter().filter(is_required).count(), header.len())
+        };
+        let (delimiter, header) = headers.into_iter().max_by_key(fit).expect("there are three");
         let mut sheet = Self { name, text, delimiter, header: Vec::new() };
-        let header = sheet.records().next().unwrap_or_default();
         sheet.header = header.iter().map(str::to_lowercase).collect();
         sheet.check_header(what, required).map_err(|error| sheet.blame(&header, &error))?;
         Ok(sheet)
@@ -54,11 +53,7 @@ impl Sheet {
         self.rows(|row| {
             let name = row.cell(key)?;
             rule.check(name).within(key)?;
-            if name.eq_ignore_ascii_case("total") {
-                let error =
-                    FieldError::new("this looks like a spreadsheet's sum of the other rows");
-                return Err(error.with_help("delete the row, or rename it").within(key));
-            }
+            refuse_total(name).within(key)?;
             if let Some(first) = offsets.insert(name.to_owned(), offset(row.record)) {
                 let first = self.line(first);
                 let error = FieldError::new(format!("`{name}` is also on line {first}"));
@@ -72,9 +67,9 @@ impl Sheet {
         &self,
         mut read: impl FnMut(&Row<'_>) -> Result<T, FieldError>,
     ) -> miette::Result<Vec<T>> {
-        let mut items = Vec::new();
-        for record in self.records().skip(1) {
-            let row = Row { header: &self.header, record: &record };
+        let (mut items, decimal_mark) = (Vec::new(), self.decimal_mark());
+        for record in records(&self.text, self.delimiter).skip(1) {
+            let row = Row { header: &self.header, record: &record, decimal_mark };
             let item = row.check_shape().and_then(|()| read(&row));
             items.push(item.map_err(|error| self.blame(&record, &error))?);
         }
@@ -84,23 +79,21 @@ impl Sheet {
         Ok(items)
     }
 
-    /// Skips rows with nothing in them.
-    fn records(&self) -> impl Iterator<Item = StringRecord> {
-        let mut builder = ReaderBuilder::new();
-        builder.delimiter(self.delimiter).has_headers(false).flexible(true).trim(Trim::All);
-        (builder.from_reader(self.text.as_bytes()).into_records())
-            .map(|record| record.expect("rows of any length can be read from text in memory"))
-            .filter(|record| !record.as_slice().is_empty())
+    /// A comma if any cell can only be read that way.
+    fn decimal_mark(&self) -> char {
+        let shows_comma = |record: StringRecord| record.iter().any(number::has_decimal_comma);
+        let may_have_one = self.delimiter != b',' && self.text.contains(',');
+        if may_have_one && records(&self.text, self.delimiter).any(shows_comma) { ',' } else { '.' }
     }
 
     fn check_header(&self, what: &str, required: &[&str]) -> Result<(), FieldError> {
         if let Some(missing) = required.iter().find(|column| !self.has(column)) {
-            let marks = if self.delimiter == b';' { "semicolons" } else { "commas" };
             let found = list(self.header.iter().map(String::as_str));
-            return Err(FieldError::new(format!("the header has no column `{missing}`")).with_help(format!(
-                "{what} starts with a header, split by {marks}, that has {}; this one has: {found}",
-                list(required.iter().copied())
-            )));
+            return Err(FieldError::new(format!("the header has no column `{missing}`"))
+                .with_help(format!(
+                    "{what} starts with a header that has {}; this one has: {found}",
+                    list(required.iter().copied())
+                )));
         }
         let mut named: Vec<_> = self.header.iter().filter(|name| !name.is_empty()).collect();
         named.sort();
@@ -114,11 +107,28 @@ impl Sheet {
         error.at(format_args!("{}:{}", self.name, self.line(offset(record)))).into()
     }
 
-    /// A record's offset is before the blank lines, and the end of a CRLF, that precede it.
+    /// A record's offset is before the blank lines that precede it.
     fn line(&self, offset: usize) -> usize {
-        let breaks = self.text.bytes().skip(offset).take_while(|byte| b"\r\n".contains(byte));
+        let breaks = self.text.bytes().skip(offset).take_while(|&byte| byte == b'\n');
         line_of(&self.text, offset + breaks.count())
     }
+}
+
+/// Skips rows with nothing in them.
+fn records(text: &str, delimiter: u8) -> impl Iterator<Item = StringRecord> {
+    let mut builder = ReaderBuilder::new();
+    builder.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
+    (builder.from_reader(text.as_bytes()).into_records())
+        .map(|record| record.expect("rows of any length can be read from text in memory"))
+        .filter(|record| !record.as_slice().is_empty())
+}
+
+pub fn refuse_total(name: &str) -> Result<(), FieldError> {
+    if name.eq_ignore_ascii_case("total") {
+        return Err(FieldError::new("this looks like a spreadsheet's sum of the other rows")
+            .with_help("delete the row, or rename it"));
+    }
+    Ok(())
 }
 
 fn offset(record: &StringRecord) -> usize {
@@ -128,6 +138,7 @@ fn offset(record: &StringRecord) -> usize {
 pub struct Row<'a> {
     header: &'a [String],
     record: &'a StringRecord,
+    decimal_mark: char,
 }
 
 impl Row<'_> {
@@ -139,27 +150,12 @@ impl Row<'_> {
     /// A whole number from 0 to `max`, or `None` for an empty cell.
     pub fn number(&self, column: &str, max: i64) -> Result<Option<i64>, FieldError> {
         let cell = self.cell(column)?;
-        // Data frames write a column of integers this way once it has an empty cell.
-        match cell.strip_suffix(".0").unwrap_or(cell).parse() {
-            _ if cell.is_empty() => Ok(None),
-            Ok(number) if (0..=max).contains(&number) => Ok(Some(number)),
-            _ => Err(FieldError::new(format!(
-                "{} is not a whole number from 0 to {max}",
-                quoted(cell)
-            ))
-            .with_help("write digits alone, with no unit or separator")
-            .within(column)),
-        }
+        (!cell.is_empty()).then(|| number::whole(cell, max)).transpose().within(column)
     }
 
     /// From 0 to `max`.
     pub fn decimal(&self, column: &str, max: f64) -> Result<f64, FieldError> {
-        let cell = self.cell(column)?;
-        cell.parse().ok().filter(|number| (0.0..=max).contains(number)).ok_or_else(|| {
-            FieldError::new(format!("{} is not a number from 0 to {max}", quoted(cell)))
-                .with_help("write digits and a point, with no unit or comma")
-                .within(column)
-        })
+        number::decimal(self.cell(column)?, self.decimal_mark, max).within(column)
     }
 
     fn get(&self, column: &str) -> Option<&str> {
@@ -174,7 +170,7 @@ impl Row<'_> {
     fn check_shape(&self) -> Result<(), FieldError> {
         if self.record.iter().skip(self.header.len()).any(|cell| !cell.is_empty()) {
             return Err(FieldError::new("the row has more cells than the header")
-                .with_help("look for a comma inside a cell"));
+                .with_help("look for a separator inside a cell, such as a decimal comma"));
         }
         if self.record.as_slice().contains('\n') {
             return Err(FieldError::new("a cell runs on to the next line")

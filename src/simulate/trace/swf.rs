@@ -10,15 +10,15 @@ use allotter_actors::model::{
 };
 use miette::miette;
 
+use super::number::EXACT_MAX;
 use super::{Queues, Replay, Workload, plain_node};
 use crate::simulate::plan::{Arrival, Ask, Script, Timing, nobody};
-use crate::spec::file::name_of;
+use crate::spec::file::{decode_lossy, name_of, with_line_feeds};
 use crate::spec::wording::{counted, quoted};
 use crate::spec::{FieldError, GANG_TASKS_MAX, SPAN_MAX, Within, YEARS_MAX};
 
 const FIELDS: usize = 18;
 const MILLICORES: i64 = 1000;
-const BYTE_ORDER_MARK: &str = "\u{feff}";
 /// The status of a line that repeats a part of a job that was swapped out.
 const PARTIAL_RUN: std::ops::RangeInclusive<u64> = 2..=4;
 
@@ -37,9 +37,8 @@ const GROUP: Field = (13, "group");
 const QUEUE: Field = (15, "queue");
 
 /// A log starts with a comment or a job's number, and a CSV file with the name of a column.
-pub fn recognises(bytes: &[u8]) -> bool {
-    let text = bytes.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(bytes);
-    matches!(text.trim_ascii_start().first(), Some(b';' | b'0'..=b'9'))
+pub fn recognises(text: &str) -> bool {
+    matches!(text.trim_start().chars().next(), Some(';' | '0'..='9'))
 }
 
 pub fn read(
@@ -50,8 +49,7 @@ pub fn read(
     replay: Replay,
 ) -> miette::Result<Workload> {
     // Only comments have more than ASCII, in whichever encoding their site used.
-    let (name, text) = (name_of(path), String::from_utf8_lossy(&bytes));
-    let text = &text.trim_start_matches(BYTE_ORDER_MARK).replace("\r\n", "\n").replace('\r', "\n");
+    let (name, text) = (name_of(path), &with_line_feeds(&decode_lossy(&bytes)));
     let mut log =
         Log { queues, replay, jobs: Vec::new(), lines: HashMap::new(), noted: BTreeMap::new() };
     for (number, line) in (1..).zip(text.lines()) {
@@ -194,8 +192,6 @@ impl Record {
     }
 
     fn count(&self, field: Field) -> Result<Option<u64>, FieldError> {
-        // Above this, two numbers may have been read as one.
-        const EXACT_MAX: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
         self.known(field, |value| match value.fract() == 0.0 && value < EXACT_MAX {
             true => Ok(value as u64),
             false => Err(format!("this is not a whole number under {EXACT_MAX}")),

@@ -16,10 +16,10 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::plain_node;
+use super::sheet::refuse_total;
+use super::{number, plain_node};
 use crate::simulate::plan::{Action, Arrival, Ask, Plan, Script, Step, Timing, nobody};
-use crate::spec::file::{decode, name_of, read_unpacked};
-use crate::spec::wording::quoted;
+use crate::spec::file::{decode, name_of, read_unpacked, with_line_feeds};
 use crate::spec::{FieldError, Settings};
 
 const NODES: usize = 100;
@@ -52,13 +52,13 @@ struct Job {
 impl Jobs {
     /// For a cluster whose nodes each run `node_cpus` tasks at once.
     pub fn read(path: &Path, node_cpus: u16) -> miette::Result<Self> {
-        let (name, text) = (name_of(path), decode(path, read_unpacked(path)?)?);
+        let (name, text) = (name_of(path), with_line_feeds(&decode(path, read_unpacked(path)?)?));
         let nodes: Vec<Arc<str>> = (1..=NODES).map(|number| format!("n{number}").into()).collect();
         let (mut jobs, mut total, mut rng) = (Vec::new(), 0, ChaCha8Rng::seed_from_u64(1));
-        let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+        let lines = (1..).zip(text.lines().map(cells)).filter(|(_, line)| !line.is_empty());
         for (number, line) in lines {
             let (submitted, bytes) =
-                fields(line).map_err(|error| error.at(format_args!("{name}:{number}")))?;
+                fields(&line).map_err(|error| error.at(format_args!("{name}:{number}")))?;
             let blocks = bytes.div_ceil(BLOCK_BYTES).max(1);
             total += blocks;
             ensure!(total <= TASKS_MAX, "{name} comes to more than {TASKS_MAX} map tasks");
@@ -121,23 +121,64 @@ fn map_task(nodes: &[Arc<str>], rng: &mut ChaCha8Rng) -> (Arc<Constraints>, Dura
     (Arc::new(Constraints { preference, ..Constraints::default() }), run)
 }
 
+/// Without the empty ones at its end.
+fn cells(line: &str) -> Vec<&str> {
+    let mut cells: Vec<_> = if line.contains(';') {
+        line.split(';').collect()
+    } else if line.contains(',') && !line.contains('\t') {
+        line.split(',').collect()
+    } else {
+        line.split_whitespace().collect()
+    };
+    cells.iter_mut().for_each(|cell| *cell = cell.trim().trim_matches('"'));
+    while cells.pop_if(|cell| cell.is_empty()).is_some() {}
+    cells
+}
+
 /// The submit time and the bytes of map input.
-fn fields(line: &str) -> Result<(u64, u64), FieldError> {
-    let fault = |message| {
-        FieldError::new(message).with_help(
+fn fields(cells: &[&str]) -> Result<(u64, u64), FieldError> {
+    let &[name, submitted, _, input, _, _] = cells else {
+        let error = FieldError::new(format!("6 fields are expected, not {}", cells.len()));
+        return Err(error.with_help(
             "a line has a job's name, its submit time, the gap before it, and its bytes of input, \
              shuffle and output, split by tabs",
-        )
+        ));
     };
-    let number = |field: &str| {
-        field.parse().map_err(|_| fault(format!("{} is not a whole number", quoted(field))))
-    };
-    match line.split_whitespace().collect::<Vec<_>>()[..] {
-        [_, submitted, _, input, _, _] => Ok((number(submitted)?, number(input)?)),
-        ref other => Err(fault(format!("6 fields are expected, not {}", other.len()))),
-    }
+    refuse_total(name)?;
+    let whole = |text| number::whole(text, i64::MAX).map(|number| number as u64);
+    Ok((whole(submitted)?, whole(input)?))
 }
 
 fn cpus(count: i64) -> Resources {
     Resources::ZERO.with(ResourceId::CPU, count * 1000)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_means_the_same_with_any_separator() {
+        for line in [
+            "job 49 1 7000 0 0",
+            "job\t49,0\t1\t7000\t0\t0\t",
+            "job;49;1;7000,0;0;0;;",
+            "\"job\", \"49\", 1, 7e3, 0, 0",
+        ] {
+            assert_eq!(fields(&cells(line)).unwrap(), (49, 7000), "{line}");
+        }
+        assert!(cells(";;;;;").is_empty());
+    }
+
+    #[test]
+    fn sums_and_thousands_are_refused() {
+        for (line, wanted) in [
+            ("Total\t49\t1\t7000\t0\t0", "sum of the other rows"),
+            ("job;49;1;7.000;0;0", "thousands or decimals"),
+            ("job,49,1,7,000,0,0", "not 7"),
+        ] {
+            let error = fields(&cells(line)).unwrap_err().to_string();
+            assert!(error.contains(wanted), "{error}");
+        }
+    }
 }
