@@ -31,6 +31,7 @@ mod usage;
 mod why;
 pub mod wire;
 mod wire_usage;
+mod yunikorn;
 
 use std::net::TcpListener;
 use std::ops::Deref;

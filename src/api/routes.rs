@@ -45,6 +45,20 @@ fn table(only_pods: bool) -> Vec<(&'static str, Access, Route)> {
         ("/v1/tokens", Admins, post().to(tokens::create_token)),
         ("/v1/tokens/{id}", Admins, delete().to(tokens::revoke_token)),
         ("/v1/usage", Admins, write(post().to(usage::report_use))),
+        ("/ws/v1/clusters", Users, get().to(yunikorn::cluster::clusters)),
+        ("/ws/v1/history/apps", Users, get().to(yunikorn::cluster::app_history)),
+        ("/ws/v1/history/containers", Users, get().to(yunikorn::cluster::container_history)),
+        ("/ws/v1/metrics", Users, get().to(yunikorn::metrics::scrape)),
+        ("/ws/v1/partition/{partition}/nodes", Users, get().to(yunikorn::nodes::list)),
+        (
+            "/ws/v1/partition/{partition}/queue/{queue}/applications",
+            Users,
+            get().to(yunikorn::apps::list),
+        ),
+        ("/ws/v1/partition/{partition}/queues", Users, get().to(yunikorn::queues::tree)),
+        ("/ws/v1/partitions", Users, get().to(yunikorn::cluster::partitions)),
+        ("/ws/v1/scheduler/healthcheck", Users, get().to(yunikorn::health::check)),
+        ("/ws/v1/scheduler/node-utilizations", Users, get().to(yunikorn::nodes::utilizations)),
     ]
 }
 

@@ -186,7 +186,7 @@ fn refused(refusal: &Refusal, catalog: &Catalog) -> Problem {
 }
 
 fn record(task: TaskSummary, catalog: &Catalog) -> TaskRecord {
-    let TaskSummary { id, shape, progress, starts } = task;
+    let TaskSummary { id, shape, progress, starts, .. } = task;
     let opportunistic = matches!(progress, Progress::Placed { opportunistic: true, .. });
     let (state, run, cause, exit_code) = match progress {
         Progress::Waiting { .. } => (TaskState::Waiting, None, None, None),

@@ -113,6 +113,7 @@ async fn run(options: Options) -> Result<()> {
         }
     };
     let api = Arc::new(api);
+    actix_web::rt::spawn(api.view.clone().keep_history_for_ever());
     actix_web::rt::spawn(reload_on(hang_ups, api.configuration.clone()));
     if let Some(watch) = watch {
         watch.spawn(api.configuration.clone()).into_diagnostic()?;

@@ -71,6 +71,8 @@ pub struct AppSummary {
     /// The requests of its tasks of both kinds.
     pub used: Resources,
     pub peaks: Peaks,
+    /// Its first placement, or after a restart the first that is still on record.
+    pub started_at: Option<Time>,
     pub ended: Option<(Time, AppOutcome)>,
     cancelled: bool,
     /// Tasks that went while they waited.
@@ -139,6 +141,15 @@ impl AppEntry {
         Page::take((from..self.summary.total).filter_map(keyed), limit)
     }
 
+    /// The requests of its tasks that wait.
+    pub fn pending(&self) -> Resources {
+        if self.summary.waiting() == 0 { Resources::ZERO } else { self.tasks.pending() }
+    }
+
+    pub(super) fn maybe_waiting(&self, from: u32) -> impl Iterator<Item = TaskId> {
+        self.tasks.maybe_waiting(from)
+    }
+
     pub(super) fn add_tasks(&mut self, group: Group, at: Time) {
         self.summary.total = group.tasks.end;
         self.tasks.add(group, at);
@@ -165,6 +176,7 @@ impl AppEntry {
     /// Returns when the task became ready.
     pub(super) fn place(&mut self, allocation: &Allocation, placement: Seq, at: Time) -> Time {
         self.summary.running += 1;
+        self.summary.started_at.get_or_insert(at);
         if allocation.is_opportunistic() {
             self.summary.opportunistic += 1;
             self.summary.last_lent = Some(placement);
@@ -244,6 +256,7 @@ impl AppEntry {
 pub struct Apps {
     by_id: BTreeMap<AppId, Box<AppEntry>>,
     by_name: HashMap<Arc<str>, AppId>,
+    running: u64,
 }
 
 impl Apps {
@@ -258,6 +271,15 @@ impl Apps {
     pub fn page(&self, from: u64, limit: usize) -> Page<AppSummary> {
         let apps = self.by_id.range(AppId(from)..);
         Page::take(apps.map(|(id, entry)| (id.0, entry.summary.clone())), limit)
+    }
+
+    pub(super) fn starting_at(&self, from: AppId) -> impl Iterator<Item = &AppEntry> {
+        self.by_id.range(from..).map(|(_, entry)| &**entry)
+    }
+
+    /// How many have a task that holds room.
+    pub(super) fn running(&self) -> u64 {
+        self.running
     }
 
     pub(super) fn accept(&mut self, app: Arc<App>) {
@@ -278,6 +300,7 @@ impl Apps {
             evicted: 0,
             last_eviction: None,
             used: Resources::ZERO,
+            started_at: None,
             ended: None,
             cancelled: false,
             dropped: 0,
@@ -289,12 +312,15 @@ impl Apps {
 
     pub(super) fn update(&mut self, id: AppId, change: impl FnOnce(&mut AppEntry)) {
         if let Some(entry) = self.by_id.get_mut(&id) {
+            self.running -= u64::from(entry.summary.running > 0);
             change(entry);
+            self.running += u64::from(entry.summary.running > 0);
         }
     }
 
     pub(super) fn forget(&mut self, app: &App) {
-        self.by_id.remove(&app.id);
+        let gone = self.by_id.remove(&app.id);
+        self.running -= u64::from(gone.is_some_and(|entry| entry.summary.running > 0));
         if self.by_name.get(app.name()) == Some(&app.id) {
             self.by_name.remove(app.name());
         }

@@ -4,32 +4,37 @@
 mod apps;
 mod decisions;
 mod evictions;
+mod history;
 mod localities;
 mod nodes;
 mod peaks;
 mod queues;
 mod samples;
 mod tasks;
+mod walks;
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{Config, Decision, DecisionKind, Event, Time};
+use allotter_actors::model::{Config, Decision, DecisionKind, Event, NodePolicy, Time};
 use metrics::{Counter, Histogram};
-use parking_lot::{RwLock, RwLockReadGuard};
+use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
 
 use self::evictions::StopCounters;
+use self::history::History;
 use self::localities::LocalityCounters;
 pub use apps::{AppEntry, AppState, AppSummary, Apps};
 pub use decisions::{DECISIONS_KEPT, Decisions, OutOfWindow, Span};
 pub use evictions::Evicted;
+pub use history::Point;
 pub use nodes::{NodeEntry, Nodes, PartitionTotals};
 pub use peaks::Peaks;
 pub use queues::{QueueSummary, Queues};
 pub use samples::{Measured, Sample};
 pub use tasks::{Progress, TaskSummary};
+pub use walks::Run;
 
 pub const PLACEMENT_LATENCY: &str = "allotter_placement_latency_seconds";
 const LOANS: &str = "allotter_opportunistic_placements_total";
@@ -39,6 +44,8 @@ const PROMOTIONS: &str = "allotter_promotions_total";
 pub struct View {
     state: RwLock<State>,
     commits: watch::Sender<()>,
+    history: Mutex<History>,
+    pub started_at: Time,
 }
 
 #[derive(Debug)]
@@ -47,8 +54,12 @@ pub struct State {
     pub nodes: Nodes,
     pub queues: Queues,
     pub decisions: Decisions,
-    /// By partition.
+    /// By partition, as is the next.
+    pub node_policies: HashMap<Arc<str>, NodePolicy>,
     stale_after: HashMap<Arc<str>, Duration>,
+    /// Since the server started, as is the next.
+    placements: u64,
+    releases: u64,
     latency: Histogram,
     loans: Counter,
     promotions: Counter,
@@ -85,13 +96,21 @@ impl View {
             queues: Queues::new(config),
             decisions: Decisions::new(decisions),
             latency: metrics::histogram!(PLACEMENT_LATENCY),
+            node_policies: node_policies(config),
             stale_after: stale_after(config),
+            placements: 0,
+            releases: 0,
             loans: metrics::counter!(LOANS),
             promotions: metrics::counter!(PROMOTIONS),
             stops: StopCounters::new(),
             localities: LocalityCounters::new(),
         };
-        Arc::new(Self { state: RwLock::new(state), commits: watch::Sender::new(()) })
+        Arc::new(Self {
+            state: RwLock::new(state),
+            commits: watch::Sender::new(()),
+            history: Mutex::default(),
+            started_at: Time::wall_clock(),
+        })
     }
 
     /// Readers see all of a batch or none of it.
@@ -148,6 +167,7 @@ impl State {
             Event::NodeRemoved(node) => self.nodes.remove(&node),
             Event::Reloaded(config) => {
                 self.queues.keep_partitions_of(&config);
+                self.node_policies = node_policies(&config);
                 self.stale_after = stale_after(&config);
             }
             Event::QueueConfigured { partition, config, origin } => {
@@ -165,6 +185,7 @@ impl State {
         match &mut decision.kind {
             DecisionKind::Placed(allocation) => {
                 self.nodes.charge(allocation, seq);
+                self.placements += u64::from(now.is_some());
                 if now.is_some() && allocation.is_opportunistic() {
                     self.loans.increment(1);
                 }
@@ -200,6 +221,7 @@ impl State {
             }
             DecisionKind::Released { allocation, placement, cause, exit_code, peak, .. } => {
                 self.nodes.credit(allocation, *placement);
+                self.releases += u64::from(now.is_some());
                 self.apps.update(allocation.app.id, |entry| {
                     if let Some(peak) = peak {
                         entry.count_peak(allocation, **peak, *cause, at);
@@ -212,6 +234,10 @@ impl State {
         }
         self.decisions.push(decision);
     }
+}
+
+fn node_policies(config: &Config) -> HashMap<Arc<str>, NodePolicy> {
+    config.partitions.iter().map(|each| (each.name.clone(), each.node_policy)).collect()
 }
 
 fn stale_after(config: &Config) -> HashMap<Arc<str>, Duration> {

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    Allocation, AppId, Node, NodeRequest, RESOURCES_MAX, ResourceId, Resources, Seq, Time,
+    Allocation, AppId, Node, NodeRequest, RESOURCES_MAX, ResourceId, Resources, Seq, TaskId, Time,
     UNLIMITED,
 };
 use rustc_hash::FxHashMap;
@@ -55,8 +55,8 @@ impl NodeEntry {
     }
 }
 
-/// The app of each task on a node, by the decision that placed it.
-type Runs = FxHashMap<Seq, AppId>;
+/// The tasks on a node, by the decision that placed each.
+pub(super) type Runs = FxHashMap<Seq, (AppId, TaskId)>;
 
 #[derive(Clone, Debug, Default)]
 pub struct PartitionTotals {
@@ -113,8 +113,14 @@ impl Nodes {
     }
 
     pub fn page(&self, from: u64, limit: usize) -> Page<NodeEntry> {
-        let keyed = |(&key, address)| (key, self.entries[address].0.clone());
-        Page::take(self.by_joining.range(from..).map(keyed), limit)
+        Page::take(self.starting_at(from).map(|(key, entry, _)| (key, entry.clone())), limit)
+    }
+
+    pub(super) fn starting_at(&self, from: u64) -> impl Iterator<Item = (u64, &NodeEntry, &Runs)> {
+        self.by_joining.range(from..).map(|(&key, address)| {
+            let (entry, runs) = &*self.entries[address];
+            (key, entry, runs)
+        })
     }
 
     pub fn totals(&self, partition: &str) -> PartitionTotals {
@@ -164,7 +170,7 @@ impl Nodes {
             entry.running += 1;
             entry.opportunistic += u32::from(allocation.is_opportunistic());
             allocation.shape.demand.add_to(entry.ledger_of(allocation));
-            runs.insert(placement, allocation.app.id);
+            runs.insert(placement, (allocation.app.id, allocation.task));
         }
     }
 

@@ -66,6 +66,11 @@ impl Queues {
         self.entries.insert(key, Entry { config, origin, ledger });
     }
 
+    /// Each queue's own.
+    pub(super) fn ledgers(&self) -> impl Iterator<Item = &Ledger> {
+        self.entries.values().map(|entry| &entry.ledger)
+    }
+
     pub(super) fn remove(&mut self, partition: Arc<str>, queue: QueuePath) {
         self.entries.remove(&(partition, queue));
     }

@@ -61,7 +61,7 @@ impl State {
         let (mut of_tasks, mut tasks) = (Usage::default(), Vec::new());
         for &(placement, used) in &measurement.tasks {
             of_tasks = of_tasks.plus(used);
-            let app = runs.get(&placement).and_then(|&app| self.apps.get(app));
+            let app = runs.get(&placement).and_then(|&(app, _)| self.apps.get(app));
             tasks.extend(app.map(|app| (app.summary().app.queue.clone(), used)));
         }
         let fresh_until = at + *self.stale_after.get(&entry.node.partition)?;

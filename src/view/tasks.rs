@@ -1,8 +1,9 @@
 //! One app's tasks. A task takes memory of its own only once it has been placed or dropped.
 
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use allotter_actors::model::{Allocation, Cause, Group, Node, Seq, Shape, TaskId, Time};
+use allotter_actors::model::{Allocation, Cause, Group, Node, Resources, Seq, Shape, TaskId, Time};
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Debug)]
@@ -35,11 +36,20 @@ pub struct TaskSummary {
     pub progress: Progress,
     /// How often it has been placed.
     pub starts: u32,
+    pub arrived_at: Time,
+}
+
+impl TaskSummary {
+    pub(super) fn waits(&self) -> bool {
+        matches!(self.progress, Progress::Waiting { .. })
+    }
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Tasks {
     groups: Vec<Group>,
+    /// How many of each group wait, unless the app has given up.
+    waiting: Vec<u32>,
     /// The first task that came at each time, in order.
     ready: Vec<(TaskId, Time)>,
     /// With the number of starts.
@@ -51,42 +61,61 @@ impl Tasks {
         if self.ready.last().is_none_or(|&(_, last)| last != at) {
             self.ready.push((TaskId(group.tasks.start), at));
         }
-        if !self.groups.last_mut().is_some_and(|last| last.absorb(&group)) {
+        let count = group.tasks.end - group.tasks.start;
+        if self.groups.last_mut().is_some_and(|last| last.absorb(&group)) {
+            self.waiting[self.groups.len() - 1] += count;
+        } else {
             self.groups.push(group);
+            self.waiting.push(count);
         }
     }
 
     pub fn group(&self, task: TaskId) -> Option<&Group> {
-        self.groups.get(self.groups.partition_point(|group| group.tasks.end <= task.0))
+        self.groups.get(self.position(task))
+    }
+
+    pub fn pending(&self) -> Resources {
+        let mut total = Resources::ZERO;
+        for (group, waiting) in self.groups_that_wait(0) {
+            for (id, amount) in group.shape.demand.amounts() {
+                total[id] = total[id].saturating_add(amount.saturating_mul(waiting.into()));
+            }
+        }
+        total
+    }
+
+    /// The tasks from this one on, but for groups in which none waits.
+    pub fn maybe_waiting(&self, from: u32) -> impl Iterator<Item = TaskId> {
+        let groups = self.groups_that_wait(self.position(TaskId(from)));
+        groups.flat_map(move |(group, _)| group.tasks.start.max(from)..group.tasks.end).map(TaskId)
     }
 
     pub fn get(&self, id: TaskId, given_up: bool) -> Option<TaskSummary> {
         let shape = self.group(id)?.shape.clone();
-        let unplaced = || (Progress::Waiting { since: self.arrived_at(id) }, 0);
+        let arrived_at = self.arrived_at(id);
+        let unplaced = || (Progress::Waiting { since: arrived_at }, 0);
         let (progress, starts) = match self.placed.get(&id).cloned().unwrap_or_else(unplaced) {
             (Progress::Waiting { .. }, starts) if given_up => (Progress::Dropped, starts),
             known => known,
         };
-        Some(TaskSummary { id, shape, progress, starts })
+        Some(TaskSummary { id, shape, progress, starts, arrived_at })
     }
 
     /// Returns when the task became ready.
     pub fn place(&mut self, allocation: &Allocation, placement: Seq, since: Time) -> Time {
         let (task, node) = (allocation.task, allocation.node.clone());
         let opportunistic = allocation.is_opportunistic();
-        let (progress, starts) = self.placed.entry(task).or_insert((Progress::Dropped, 0));
+        let placed = Progress::Placed { node, placement, since, opportunistic, stopping: None };
+        let (before, starts) = self.replace(task, placed);
         *starts = starts.saturating_add(1);
-        match std::mem::replace(
-            progress,
-            Progress::Placed { node, placement, since, opportunistic, stopping: None },
-        ) {
-            Progress::Waiting { since } => since,
+        match before {
+            Some(Progress::Waiting { since }) => since,
             _ => self.arrived_at(task),
         }
     }
 
     pub fn count_earlier_starts(&mut self, task: TaskId, starts: u32) {
-        self.placed.insert(task, (Progress::Waiting { since: self.arrived_at(task) }, starts));
+        *self.replace(task, Progress::Waiting { since: self.arrived_at(task) }).1 = starts;
     }
 
     pub fn running_since(&self, task: TaskId) -> Option<Time> {
@@ -109,7 +138,35 @@ impl Tasks {
     }
 
     pub fn set(&mut self, task: TaskId, progress: Progress) {
-        self.placed.entry(task).or_insert((Progress::Dropped, 0)).0 = progress;
+        self.replace(task, progress);
+    }
+
+    /// Returns any progress that the task had of its own, and its number of starts.
+    fn replace(&mut self, task: TaskId, progress: Progress) -> (Option<Progress>, &mut u32) {
+        let waits = |progress: &Progress| matches!(progress, Progress::Waiting { .. });
+        let (position, will_wait) = (self.position(task), waits(&progress));
+        let (before, starts) = match self.placed.entry(task) {
+            Entry::Vacant(entry) => (None, &mut entry.insert((progress, 0)).1),
+            Entry::Occupied(entry) => {
+                let (known, starts) = entry.into_mut();
+                (Some(std::mem::replace(known, progress)), starts)
+            }
+        };
+        if let Some(waiting) = self.waiting.get_mut(position) {
+            *waiting += u32::from(will_wait);
+            *waiting -= u32::from(before.as_ref().is_none_or(waits));
+        }
+        (before, starts)
+    }
+
+    /// That of the task's group.
+    fn position(&self, task: TaskId) -> usize {
+        self.groups.partition_point(|group| group.tasks.end <= task.0)
+    }
+
+    fn groups_that_wait(&self, from: usize) -> impl Iterator<Item = (&Group, u32)> {
+        let counted = self.groups[from..].iter().zip(self.waiting[from..].iter().copied());
+        counted.filter(|&(_, waiting)| waiting > 0)
     }
 
     fn arrived_at(&self, task: TaskId) -> Time {

@@ -84,6 +84,23 @@ fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_ledger() {
         mirror.engine.advance(Time::ZERO + Duration::from_secs(61) * (step + 1));
         mirror.run(["n0", "n1", "n2"].map(|node| Command::Measure(vec![idle(node)])));
         let root = mirror.view.queues().remove(0);
+        let (point, mut pending, mut ids) = (mirror.view.point(), 0, Vec::new());
+        mirror.view.each_app(|entry| {
+            pending += entry.pending()[ResourceId::CPU];
+            ids.push(entry.summary().app.id);
+        });
+        let waiting: usize = ids.iter().map(|&id| mirror.view.waiting_tasks(id, 9).len()).sum();
+        assert_eq!(
+            [pending as u64 / 1000, waiting as u64, point.waiting_tasks],
+            [root.ledger.waiting; 3]
+        );
+        let hosts = mirror.view.nodes_with_runs("default", |_| true);
+        let hosted: usize = hosts.iter().map(|(_, runs)| runs.len()).sum();
+        assert_eq!(
+            [hosted as u64, point.running_tasks, point.placements - point.releases],
+            [root.ledger.running; 3]
+        );
+        assert_eq!((point.allocated, point.capacity), (root.ledger.used, root.capacity));
         let state = mirror.view.read();
         let (apps, nodes) =
             (state.apps.page(0, usize::MAX).items, state.nodes.page(0, usize::MAX).items);
@@ -92,6 +109,7 @@ fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_ledger() {
             .flat_map(|app| state.apps.get(app.app.id).unwrap().tasks(0, usize::MAX).items);
         let placed = tasks.filter(|task| matches!(task.progress, Progress::Placed { .. })).count();
 
+        assert_eq!(apps.iter().filter(|app| app.running > 0).count() as u64, point.running_apps);
         assert_eq!(placed as u64, root.ledger.running);
         assert_eq!(apps.iter().map(|app| u64::from(app.running)).sum::<u64>(), root.ledger.running);
         assert_eq!(

@@ -30,3 +30,4 @@ mod tls;
 mod tokens;
 mod users;
 mod why;
+mod yunikorn;

@@ -1,0 +1,87 @@
+//! Reads of everything of one kind. They let go of the lock between slices, so commits go on, and
+//! the result is not of one instant.
+
+use std::sync::Arc;
+
+use allotter_actors::model::{App, AppId};
+
+use super::{AppEntry, NodeEntry, State, TaskSummary, View};
+
+/// Apps, nodes or tasks that are looked at under one hold of the lock. A node's tasks go together.
+const SLICE: usize = 512;
+
+#[derive(Debug)]
+pub struct Run {
+    pub app: Arc<App>,
+    pub task: TaskSummary,
+}
+
+impl View {
+    /// Oldest first. `visit` runs under the lock.
+    pub fn each_app(&self, mut visit: impl FnMut(&AppEntry)) {
+        self.in_slices(|state, from| {
+            let mut apps = state.apps.starting_at(AppId(from));
+            apps.by_ref().take(SLICE).for_each(&mut visit);
+            apps.next().map(|entry| entry.summary().app.id.0)
+        });
+    }
+
+    /// In order of joining. `visit` runs under the lock.
+    pub fn each_node(&self, mut visit: impl FnMut(&NodeEntry)) {
+        self.in_slices(|state, from| {
+            let mut nodes = state.nodes.starting_at(from);
+            nodes.by_ref().take(SLICE).for_each(|(_, entry, _)| visit(entry));
+            nodes.next().map(|(key, ..)| key)
+        });
+    }
+
+    /// The partition's nodes, each with those of its tasks whose app is `wanted`.
+    pub fn nodes_with_runs(
+        &self,
+        partition: &str,
+        wanted: impl Fn(&App) -> bool,
+    ) -> Vec<(NodeEntry, Vec<Run>)> {
+        let mut found = Vec::new();
+        self.in_slices(|state, from| {
+            let mut seen = 0;
+            for (key, entry, runs) in state.nodes.starting_at(from) {
+                if seen >= SLICE {
+                    return Some(key);
+                }
+                seen += 1;
+                if *entry.node.partition == *partition {
+                    seen += runs.len();
+                    let runs = runs.values().filter_map(|&(app, task)| {
+                        let entry = state.apps.get(app)?;
+                        let app = Some(&entry.summary().app).filter(|app| wanted(app))?;
+                        Some(Run { app: app.clone(), task: entry.task(task)? })
+                    });
+                    found.push((entry.clone(), runs.collect()));
+                }
+            }
+            None
+        });
+        found
+    }
+
+    /// The first of an app's tasks that wait.
+    pub fn waiting_tasks(&self, app: AppId, limit: usize) -> Vec<TaskSummary> {
+        let mut found = Vec::new();
+        self.in_slices(|state, from| {
+            let entry = state.apps.get(app)?;
+            let mut candidates = entry.maybe_waiting(u32::try_from(from).ok()?);
+            let tasks = candidates.by_ref().take(SLICE).filter_map(|task| entry.task(task));
+            found.extend(tasks.filter(TaskSummary::waits).take(limit - found.len()));
+            candidates.next().filter(|_| found.len() < limit).map(|task| task.0.into())
+        });
+        found
+    }
+
+    /// `slice` gets the key to start at, and returns that of the rest.
+    fn in_slices(&self, mut slice: impl FnMut(&State, u64) -> Option<u64>) {
+        let mut next = Some(0);
+        while let Some(from) = next {
+            next = slice(&self.read(), from);
+        }
+    }
+}
