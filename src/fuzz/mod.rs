@@ -98,6 +98,40 @@ fn configurations() {
     });
 }
 
+fn import(path: &Path) -> Result<()> {
+    crate::import::import(&[path.into()]).map(drop)
+}
+
+#[test]
+fn yunikorn_queues() {
+    let bare = r#"partitions:
+- placementrules:
+  - {name: user, create: true, parent: {name: fixed, value: a}, filter: {type: deny, users: [x]}}
+  - {name: tag, value: namespace, parent: {name: user}, filter: {groups: ["^(g|h)$"]}}
+  queues:
+  - name: a
+    parent: true
+    submitacl: ann,bob ml
+    childtemplate: {resources: {max: &max {vcore: 500m, memory: 4Gi}}}
+    properties: {preemption.delay: 1m, priority.offset: "5"}
+    limits: [{groups: ["*"], maxresources: *max, maxapplications: 2}]
+"#;
+    let config_map = format!("kind: ConfigMap\ndata:\n  queues.yaml: {bare:?}\n");
+    fuzz(&[bare, &config_map], import);
+}
+
+#[test]
+fn yarn_files() {
+    let capacity = "<configuration>\n\
+        <property><name>yarn.scheduler.capacity.root.queues</name><value>a</value></property>\n\
+        <property><name>yarn.scheduler.capacity.root.a.capacity</name><value>100</value></property>\n\
+        </configuration>\n";
+    let fair = "<allocations>\n<queue name=\"a\">\n<weight>2.0</weight>\n\
+        <maxResources>10000 mb, 10 vcores</maxResources>\n\
+        <aclSubmitApps>ann ml</aclSubmitApps>\n</queue>\n</allocations>\n";
+    fuzz(&[capacity, fair, r#"{"small": {"memory-mb": 1024, "vcores": 1}}"#], import);
+}
+
 #[test]
 fn scenarios() {
     fuzz(&files("tests/scenarios/*/*.toml"), |path| {

@@ -33,7 +33,8 @@ pub struct Imported {
 pub fn import(paths: &[PathBuf]) -> Result<Imported> {
     let read = |path: &PathBuf| Ok(Source { name: name_of(path), text: read_text(path)? });
     let sources: Vec<Source> = paths.iter().map(read).collect::<Result<_>>()?;
-    let (of_yarn, others): (Vec<_>, Vec<_>) = sources.iter().partition(|one| yarn::claims(one));
+    let (of_yarn, others): (Vec<_>, Vec<_>) =
+        sources.iter().partition(|one| yarn::claims(one) && !yunikorn::claims(one));
     let draft = match (of_yarn.first(), others.first()) {
         (Some(one), Some(other)) => {
             return Err(miette!(

@@ -3,3 +3,4 @@
 mod harness;
 mod yarn;
 mod yunikorn;
+mod yunikorn_files;

@@ -1,10 +1,62 @@
 //! YuniKorn's `queues.yaml`: bare, in a ConfigMap or in Helm values.
 
-use miette::{Result, miette};
+mod access;
+mod amounts;
+mod chain;
+mod filter;
+mod limits;
+mod partition;
+mod placement;
+mod properties;
+mod service;
+mod tree;
+mod wrapping;
+mod yaml;
 
+use std::collections::HashSet;
+
+use miette::{Result, WrapErr};
+
+use self::yaml::Node;
 use super::Source;
-use super::draft::Draft;
+use super::draft::{Draft, Remark};
+use crate::spec::wording::quoted;
+
+/// Tells what `kubectl -o json` prints from YARN's profiles, which are JSON too.
+pub fn claims(source: &Source) -> bool {
+    let keys = ["apiVersion", "partitions", "queues.yaml", "yunikornDefaults"];
+    source.text.trim_start().starts_with('{') && keys.iter().any(|key| source.text.contains(key))
+}
 
 pub fn import(sources: &[Source]) -> Result<Draft> {
-    Err(miette!("{} cannot be imported yet", sources[0].name))
+    let scheduler_names = vec!["allotter".into(), "yunikorn".into()];
+    let mut draft = Draft { scheduler_names, ..Draft::default() };
+    let (origin, queues) = wrapping::unwrap(sources, &mut draft.remarks)?;
+    partitions(Node::top(&queues), &mut draft)
+        .wrap_err_with(|| format!("cannot import {origin}"))?;
+    Ok(draft)
+}
+
+fn partitions(top: Node, draft: &mut Draft) -> Result<()> {
+    let [partitions, _] = top.fields(["partitions", "checksum"], &mut draft.remarks)?;
+    if partitions.items()?.is_empty() {
+        return Err(partitions.fault("there is no partition"));
+    }
+    let mut names = HashSet::new();
+    for node in partitions.items()? {
+        let partition = partition::read(&node, draft)?;
+        if !names.insert(partition.name.to_lowercase()) {
+            return Err(node.fault(format!("{} is defined twice", quoted(&partition.name))));
+        }
+        draft.partitions.push(partition);
+    }
+    Ok(())
+}
+
+/// One note for all the names, if there are any.
+fn note_each(remarks: &mut Vec<Remark>, text: &str, names: &[impl AsRef<str>]) {
+    if !names.is_empty() {
+        let names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
+        remarks.push(Remark::Note(format!("{text}: {}", names.join(", "))));
+    }
 }

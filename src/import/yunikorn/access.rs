@@ -1,0 +1,47 @@
+//! Access lists, and the names of users and groups.
+
+use miette::Result;
+
+use super::note_each;
+use super::yaml::Node;
+use crate::import::draft::{People, Remark};
+use crate::spec::names;
+
+pub const ANY: &str = "*";
+
+pub fn everyone() -> People {
+    People::from_acl(ANY)
+}
+
+/// `None` if it grants nothing.
+pub fn read(node: &Node, remarks: &mut Vec<Remark>) -> Result<Option<People>> {
+    let acl = node.text()?;
+    if acl.trim().is_empty() {
+        return Ok(None);
+    }
+    if acl.trim_end().matches(' ').count() > 1 {
+        return Err(node.fault("an ACL is `users groups`: two comma lists around one space"));
+    }
+    let mut people = People::from_acl(&acl);
+    if people.users == [ANY] || people.groups == [ANY] {
+        return Ok(Some(everyone()));
+    }
+    let is_user = |name: &str| is_name(name.strip_suffix('$').unwrap_or(name), "_.@-");
+    let mut ignored: Vec<_> = people.users.extract_if(.., |name| !is_user(name)).collect();
+    ignored.extend(people.groups.extract_if(.., |name| !is_name(name, "_-")));
+    note_each(remarks, "YuniKorn ignores these names in an ACL, so they get no right", &ignored);
+    Ok(Some(people).filter(|people| *people != People::default()))
+}
+
+fn is_name(name: &str, punctuation: &str) -> bool {
+    name.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+        && name.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
+}
+
+/// Nobody has a name that Allotter refuses, so leaving it out changes nothing for anyone else.
+pub fn possible(mut list: Vec<String>, remarks: &mut Vec<Remark>) -> Vec<String> {
+    let is_impossible = |name: &mut String| name != ANY && names::USER.check(name).is_err();
+    let impossible: Vec<_> = list.extract_if(.., is_impossible).collect();
+    note_each(remarks, "no user or group can have these names, so they are left out", &impossible);
+    list
+}
