@@ -11,6 +11,10 @@ use crate::spec::wording::{printable, quoted, suggest};
 /// Two for each level of the deepest tree of queues, and some for what is around it.
 const DEPTH_MAX: usize = 80;
 const VALUES_MAX: usize = 4_000_000;
+/// An unknown key this few edits from a known one is taken for it, misspelt.
+const SLIPS_MAX: usize = 2;
+/// No longer key is a slip.
+const KEY_LENGTH_MAX: usize = 32;
 
 /// Empty documents are left out.
 pub fn documents(text: &str) -> Result<Vec<Value>> {
@@ -93,10 +97,13 @@ impl<'a> Node<'a> {
         let text = format!("{} is no key of YuniKorn's, and is left out", self.path);
         let key = key.to_lowercase();
         let may_bound = ["max", "limit", "resource", "quota", "filter", "vcore", "memory"];
+        let is_near = |known: &&str| strsim::damerau_levenshtein(&key, known) <= SLIPS_MAX;
+        let is_misspelt = key.len() <= KEY_LENGTH_MAX && known.iter().any(is_near);
         match suggest(&key, known.iter().copied()) {
-            Some(hint) => Remark::Loss(format!("{text}: {hint}")),
-            None if may_bound.iter().any(|word| key.contains(word)) => Remark::Loss(text),
-            None => Remark::Note(text),
+            Some(hint) if is_misspelt || may_bound.iter().any(|word| key.contains(word)) => {
+                Remark::Loss(format!("{text}: {hint}"))
+            }
+            _ => Remark::Note(text),
         }
     }
 
