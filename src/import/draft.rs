@@ -12,7 +12,18 @@ pub type Amounts = BTreeMap<String, Amount>;
 #[serde(untagged)]
 pub enum Amount {
     Whole(i64),
+    #[serde(serialize_with = "bare_if_decimal")]
     Text(String),
+}
+
+/// Writes `0.25` without quotes, where a float keeps every digit.
+fn bare_if_decimal<S: serde::Serializer>(text: &str, serializer: S) -> Result<S::Ok, S::Error> {
+    match text.parse::<f64>() {
+        Ok(number) if text.contains('.') && number.to_string() == text => {
+            number.serialize(serializer)
+        }
+        _ => text.serialize(serializer),
+    }
 }
 
 impl From<String> for Amount {

@@ -2,5 +2,7 @@
 
 mod harness;
 mod yarn;
+mod yarn_capacity;
+mod yarn_fair;
 mod yunikorn;
 mod yunikorn_files;
