@@ -4,6 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
+use crate::spec::wording::quoted;
+use crate::spec::{YEARS_MAX, names};
+
 /// By resource.
 pub type Amounts = BTreeMap<String, Amount>;
 
@@ -172,6 +175,21 @@ impl Draft {
         });
         self.remarks.iter().map(|remark| (None, remark)).chain(of_partitions).chain(of_queues)
     }
+}
+
+/// The longest duration, which stands for never.
+pub fn never() -> String {
+    format!("{YEARS_MAX}y")
+}
+
+/// Nobody has a name that Allotter refuses, so leaving it out changes nothing for anyone else.
+pub fn is_nameable(name: &str, remarks: &mut Vec<Remark>) -> bool {
+    let is_nameable = names::USER.check(name).is_ok();
+    if !is_nameable {
+        let text = format!("{} is left out: no user or group can be called so", quoted(name));
+        remarks.push(Remark::Note(text));
+    }
+    is_nameable
 }
 
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {

@@ -4,5 +4,6 @@ mod harness;
 mod yarn;
 mod yarn_capacity;
 mod yarn_fair;
+mod yarn_templates;
 mod yunikorn;
 mod yunikorn_files;

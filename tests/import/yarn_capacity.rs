@@ -11,7 +11,7 @@ const NESTED: &str = "root.queues=a,b
     root.a.x.capacity=50
     root.a.y.capacity=50";
 
-fn capacity(lines: &[&str]) -> Run {
+pub fn capacity(lines: &[&str]) -> Run {
     import(&[("capacity.xml", &properties(PREFIX, &lines.join("\n")))])
 }
 
@@ -114,4 +114,44 @@ fn nothing_is_dropped_unnamed() {
     capacity(&[NESTED, "root.queues=a,A"]).assert_fails_saying(&["`root.A` is there twice"]);
     let lifetime = "root.b.maximum-application-lifetime=60";
     capacity(&[NESTED, lifetime]).assert_fails_saying(&["lifetime", "--accept-loss"]);
+}
+
+#[test]
+fn a_value_may_name_another_property() {
+    let lines = "most=25\nroot.b.maximum-capacity=${yarn.scheduler.capacity.most}";
+    capacity(&[NESTED, lines]).assert_behaves(&contend(&[("b", "queue = 'b'", 25)], &[]));
+    capacity(&[NESTED, "root.b.maximum-capacity=${unset}"]).assert_fails_saying(&["${unset}"]);
+}
+
+#[test]
+fn priorities_count_below_a_queue_that_orders_by_them() {
+    let (priority, by_priority) =
+        ("root.a.x.priority=7", "root.ordering-policy=priority-utilization");
+    capacity(&[NESTED, priority, by_priority]).assert_writes(&["priority = 7"]);
+    for policies in ["", &format!("{by_priority}\nroot.a.ordering-policy=utilization")] {
+        let run = capacity(&[NESTED, priority, policies]);
+        assert!(!run.toml().contains("priority = 7"));
+        run.assert_says(&["not carried over: root.a.x.priority"]);
+    }
+}
+
+#[test]
+fn a_resource_that_is_zero_or_unlisted_in_an_absolute_maximum_is_not_bounded() {
+    for most in ["[memory=20Gi]", "[memory=20480,vcores=0]"] {
+        let queue = format!("root.a.capacity=[memory=10Gi]\nroot.a.maximum-capacity={most}");
+        let run = capacity(&["root.queues=a\nuser-limit-factor=-1", &queue]);
+        run.assert_behaves(&contend(&[("a", "queue = 'a'", 20)], &[]));
+    }
+}
+
+#[test]
+fn mapping_rules_may_be_in_a_file_of_their_own() {
+    let lines =
+        format!("{NESTED}\nmapping-rule-format=json\nmapping-rule-json-file=/etc/rules.json");
+    let queues = ("capacity.xml", &*properties(PREFIX, &lines));
+    let rules = r#"{"rules": [
+        {"type": "user", "matches": "ann", "policy": "custom", "customPlacement": "root.b"}]}"#;
+    import(&[queues]).assert_fails_saying(&["import that file too"]);
+    let run = import(&[("rules.json", rules), queues]);
+    run.assert_behaves(&contend(&[("app", "user = 'ann'", 40)], &[]));
 }

@@ -173,3 +173,19 @@ fn a_parent_that_varies_is_written_out() {
         partition(&format!("placementrules: [{own}]\n{queues}")).assert_writes(&[rule]);
     }
 }
+
+#[test]
+fn the_result_loads_for_pods() {
+    let run = partition(
+        "
+placementrules: [{name: tag, value: namespace, create: true}]
+queues:
+- name: root
+  submitacl: '*'
+  childtemplate:
+    resources: {max: {vcore: 4, pods: 9, nvidia.com/gpu: 1, amd.com/gpu: 1, hugepages-2Mi: 1Gi}}",
+    );
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, run.toml()).unwrap();
+    allotter::spec::Settings::load_for_pods(file.path()).unwrap();
+}

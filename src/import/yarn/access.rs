@@ -5,9 +5,7 @@ use std::collections::HashSet;
 use miette::Result;
 
 use super::xml::Setting;
-use crate::import::draft::{Draft, People, Remark};
-use crate::spec::names;
-use crate::spec::wording::quoted;
+use crate::import::draft::{Draft, People, Remark, is_nameable};
 
 pub fn read(setting: Option<&Setting>, remarks: &mut Vec<Remark>) -> Result<Option<People>> {
     let Some(setting) = setting else { return Ok(None) };
@@ -25,16 +23,6 @@ pub fn read(setting: Option<&Setting>, remarks: &mut Vec<Remark>) -> Result<Opti
         list.retain(|name| is_nameable(name, remarks));
     }
     Ok(Some(people))
-}
-
-pub fn is_nameable(name: &str, remarks: &mut Vec<Remark>) -> bool {
-    let is_nameable = names::USER.check(name).is_ok();
-    if !is_nameable {
-        let name = quoted(name);
-        remarks
-            .push(Remark::Note(format!("{name} is left out: no user or group can be called so")));
-    }
-    is_nameable
 }
 
 /// Says where YARN's defaults at the root gave more than the result does.

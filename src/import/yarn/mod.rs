@@ -21,7 +21,7 @@ use self::properties::Properties;
 use self::resources::Types;
 use self::site::{Scheduler, Site};
 use super::Source;
-use super::draft::{Draft, Remark};
+use super::draft::{Draft, Queue, Remark, Terms};
 use crate::spec::wording::{printable, quoted};
 
 /// They are XML or JSON.
@@ -65,10 +65,30 @@ pub fn import(sources: &[Source]) -> Result<Draft> {
             source.name
         ));
     }
+    bound_default_leaves(&mut draft.queues);
     site.finish(&mut draft)?;
     types.finish(&site, &mut draft)?;
     draft.remarks.extend(properties.remarks());
     Ok(draft)
+}
+
+/// A partition with no queue but root gets a `root.default`, which must be no way round the template.
+fn bound_default_leaves(queues: &mut Vec<Queue>) {
+    let default_leaf = |of_partition: &[Queue]| {
+        let [root] = of_partition else { return None };
+        let terms = root.template.clone().filter(|terms| *terms != Terms::default())?;
+        let text = "apps that no rule places come here, so it has the terms of root's template";
+        Some(Queue {
+            name: "root.default".into(),
+            partition: root.partition.clone(),
+            terms,
+            template: None,
+            remarks: vec![Remark::Note(text.into())],
+        })
+    };
+    let by_partition = queues.chunk_by(|one, next| one.partition == next.partition);
+    let leaves: Vec<_> = by_partition.filter_map(default_leaf).collect();
+    queues.extend(leaves);
 }
 
 impl<'a> Files<'a> {

@@ -8,7 +8,6 @@ use super::access;
 use super::capacity::PREFIX;
 use super::properties::Properties;
 use crate::import::draft::{Draft, Partition, People, Queue, Remark};
-use crate::spec::YEARS_MAX;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scheduler {
@@ -22,11 +21,6 @@ pub struct Site<'a> {
     pub is_given: bool,
     /// The one in use, if its file is given.
     pub scheduler: Option<Scheduler>,
-}
-
-/// The `min_runtime` of a queue whose tasks are not to be evicted.
-pub fn for_ever() -> String {
-    format!("{YEARS_MAX}years")
 }
 
 pub fn span(millis: u64) -> String {

@@ -4,8 +4,7 @@ use miette::Result;
 
 use super::note_each;
 use super::yaml::Node;
-use crate::import::draft::{People, Remark};
-use crate::spec::names;
+use crate::import::draft::{People, Remark, is_nameable};
 
 pub const ANY: &str = "*";
 
@@ -38,10 +37,7 @@ fn is_name(name: &str, punctuation: &str) -> bool {
         && name.chars().all(|c| c.is_ascii_alphanumeric() || punctuation.contains(c))
 }
 
-/// Nobody has a name that Allotter refuses, so leaving it out changes nothing for anyone else.
 pub fn possible(mut list: Vec<String>, remarks: &mut Vec<Remark>) -> Vec<String> {
-    let is_impossible = |name: &mut String| name != ANY && names::USER.check(name).is_err();
-    let impossible: Vec<_> = list.extract_if(.., is_impossible).collect();
-    note_each(remarks, "no user or group can have these names, so they are left out", &impossible);
+    list.retain(|name| name == ANY || is_nameable(name, remarks));
     list
 }

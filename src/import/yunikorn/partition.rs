@@ -4,11 +4,11 @@ use std::collections::HashSet;
 
 use miette::Result;
 
-use super::properties::{PREEMPTION_DELAY_DEFAULT, never};
+use super::properties::PREEMPTION_DELAY_DEFAULT;
 use super::tree::{DEFAULT_LEAF, Entry, ROOT, Tree, lineage};
 use super::yaml::Node;
 use super::{limits, placement};
-use crate::import::draft::{Draft, Partition, People, Queue, Remark, Rule, Terms};
+use crate::import::draft::{Draft, Partition, People, Queue, Remark, Rule, Terms, never};
 use crate::spec::wording::quoted;
 use crate::spec::{Span, names};
 

@@ -6,15 +6,10 @@ use miette::Result;
 
 use super::note_each;
 use super::yaml::Node;
-use crate::import::draft::{Remark, Terms};
-use crate::spec::{Span, YEARS_MAX};
+use crate::import::draft::{Remark, Terms, never};
+use crate::spec::Span;
 
 pub const PREEMPTION_DELAY_DEFAULT: Duration = Duration::from_secs(30);
-
-/// The longest duration, which stands for never.
-pub fn never() -> String {
-    format!("{YEARS_MAX}y")
-}
 
 /// What a queue passes down. The default is what `root` starts from.
 #[derive(Clone, Copy, Default)]

@@ -1,10 +1,24 @@
 //! Finds the settings of one queue or template.
 
+use std::collections::BTreeSet;
+
 use miette::Result;
 
 use super::{LABELS, PREFIX};
 use crate::import::yarn::properties::Properties;
 use crate::import::yarn::xml::Setting;
+
+/// Those for which a created queue has to be declared, so that they still hold.
+const QUOTAS_AND_LISTS: [&str; 8] = [
+    "capacity",
+    "maximum-capacity",
+    "maximum-applications",
+    "max-parallel-apps",
+    "user-limit-factor",
+    "state",
+    "acl_submit_applications",
+    "acl_administer_queue",
+];
 
 #[derive(Clone)]
 pub struct Keys<'a> {
@@ -26,15 +40,34 @@ impl<'a> Keys<'a> {
         let mut prefixes = Vec::new();
         if are_flexible {
             let parts: Vec<_> = path.split('.').collect();
-            for kept in (1..=parts.len()).rev() {
-                let pattern = parts[..kept].join(".") + &".*".repeat(parts.len() - kept);
-                let prefix = |kind| format!("{PREFIX}{pattern}.auto-queue-creation-v2.{kind}.");
-                prefixes.extend(["leaf-template", "template"].map(prefix));
+            // Any leaf-template goes before any template, and then the fewer wildcards the sooner.
+            for kind in ["leaf-template", "template"] {
+                for kept in (1..=parts.len()).rev() {
+                    let pattern = parts[..kept].join(".") + &".*".repeat(parts.len() - kept);
+                    prefixes.push(format!("{PREFIX}{pattern}.auto-queue-creation-v2.{kind}."));
+                }
             }
         } else if self.flag("auto-create-child-queue.enabled")? == Some(true) {
             prefixes.push(format!("{PREFIX}{path}.leaf-queue-template."));
         }
         Ok((!prefixes.is_empty()).then_some(Self { prefixes, are_flexible, ..*self }))
+    }
+
+    /// The names below `path` with settings of their own, which override this template's.
+    pub fn singled_out(&self, path: &str) -> BTreeSet<&'a str> {
+        let name = |(key, _): (&'a str, _)| {
+            let (name, key) = key.split_once('.')?;
+            let is_queue = self.are_flexible && !["*", "leaf-queue-template"].contains(&name);
+            (is_queue && QUOTAS_AND_LISTS.contains(&key)).then_some(name)
+        };
+        self.properties.under(&format!("{PREFIX}{path}.")).into_iter().filter_map(name).collect()
+    }
+
+    /// This template below the settings of one queue.
+    pub fn overridden_by(&self, path: &str) -> Self {
+        let mut keys = self.clone();
+        keys.prefixes.insert(0, format!("{PREFIX}{path}."));
+        keys
     }
 
     /// Even if it is blank.
@@ -63,10 +96,11 @@ impl<'a> Keys<'a> {
         self.get(key).map(Setting::flag).transpose()
     }
 
+    /// Of two for one user, the later counts.
     pub fn user_weights(&self) -> Result<Vec<(String, f64)>> {
         let mut weights = Vec::new();
-        for (key, setting) in self.properties.under(&format!("{}user-settings.", self.prefixes[0]))
-        {
+        let under = |prefix| self.properties.under(&format!("{prefix}user-settings."));
+        for (key, setting) in self.prefixes.iter().rev().flat_map(under) {
             if let Some(user) = key.strip_suffix(".weight") {
                 setting.was_read.set(true);
                 weights.push((user.into(), setting.number()?.max(0.0)));

@@ -6,8 +6,7 @@ use serde_json::Value;
 
 use super::PREFIX;
 use crate::import::Source;
-use crate::import::draft::{People, Queue, Remark, Rule};
-use crate::import::yarn::access::is_nameable;
+use crate::import::draft::{People, Queue, Remark, Rule, is_nameable};
 use crate::import::yarn::properties::Properties;
 use crate::import::yarn::rules::{NAMED, Placement};
 use crate::spec::wording::{printable, quoted};

@@ -16,7 +16,7 @@ use super::properties::Properties;
 use super::resources::Types;
 use super::site::{Site, span};
 use crate::import::Source;
-use crate::import::draft::{Delay, Draft, Limit, Partition, People, Queue, Remark};
+use crate::import::draft::{Delay, Draft, Limit, Partition, People, Queue, Remark, is_nameable};
 use crate::spec::names;
 
 pub const PREFIX: &str = "yarn.scheduler.capacity.";
@@ -66,7 +66,8 @@ pub fn import(
     if draft.queues.iter().any(is_bounded) {
         draft.remarks.push(Remark::Note(
             "`limits` hold each user to a queue's capacity times its user-limit-factor, which is 1 \
-             unless set: remove them to let one user borrow idle capacity"
+             unless set, and a larger task never starts: remove them to let one user borrow idle \
+             capacity"
                 .into(),
         ));
     }
@@ -119,7 +120,7 @@ fn apps_per_user(properties: &Properties, remarks: &mut Vec<Remark>) -> Result<V
     let mut limits = Vec::new();
     for (key, setting) in properties.under(&format!("{PREFIX}user.")) {
         let user = match key.strip_suffix("max-parallel-apps").map(|it| it.strip_suffix('.')) {
-            Some(Some(user)) if super::access::is_nameable(user, remarks) => user,
+            Some(Some(user)) if is_nameable(user, remarks) => user,
             Some(None) if key == "max-parallel-apps" => "*",
             _ => continue,
         };

@@ -7,11 +7,11 @@ use miette::Result;
 
 use super::keys::Keys;
 use super::tree::{Heritage, Tree};
-use crate::import::draft::{Amount, Amounts, Limit, People, Remark, Terms};
+use crate::import::draft::{Amount, Amounts, Limit, People, Remark, Terms, is_nameable, never};
+use crate::import::yarn::access;
 use crate::import::yarn::resources::MEMORY;
 use crate::import::yarn::shares::{self, Share, Shares};
 use crate::import::yarn::xml::Setting;
-use crate::import::yarn::{access, site};
 use crate::spec::wording::quoted;
 
 const APPS: &str = "maximum-applications";
@@ -28,7 +28,7 @@ impl Tree<'_> {
         let max = self.max(keys, heritage)?;
         self.bound_tasks(keys)?;
         for (user, weight) in keys.user_weights()? {
-            if access::is_nameable(&user, remarks) {
+            if is_nameable(&user, remarks) {
                 Rc::make_mut(&mut heritage.user_weights).insert(user, weight);
             }
         }
@@ -41,7 +41,7 @@ impl Tree<'_> {
             max_apps: parallel.flatten().into_iter().chain(accepted).min(),
             submit: access::read(keys.any("acl_submit_applications"), remarks)?,
             admin: access::read(keys.any("acl_administer_queue"), remarks)?,
-            min_runtime: spared.map(|spared| if spared { site::for_ever() } else { "0s".into() }),
+            min_runtime: spared.map(|spared| if spared { never() } else { "0s".into() }),
             fence: is_leaf && !self.preempts,
             ..Terms::default()
         };

@@ -70,19 +70,26 @@ impl<'a> Tree<'a> {
         let is_leaf = list.is_none() && template_keys.is_none();
         let mut remarks = Vec::new();
         let terms = self.terms(&keys, &path, is_leaf, &mut heritage, &mut remarks)?;
-        let ordering = keys.get("ordering-policy").map(Setting::text);
-        heritage.has_priority = ordering == Some("priority-utilization");
+        if let Some(ordering) = keys.get("ordering-policy") {
+            heritage.has_priority = ordering.text() == "priority-utilization";
+        }
         let children = match list {
             Some(list) => {
                 self.children(&path, list, &heritage, template_keys.as_ref(), &mut remarks)?
             }
             None => Vec::new(),
         };
-        let template = template_keys.map(|keys| self.template(&keys, &heritage, &mut remarks));
+        let template =
+            template_keys.as_ref().map(|keys| self.template(keys, &heritage, &mut remarks));
         let template = template.transpose()?;
         let takes_apps = (is_leaf || template.is_some()) && !heritage.is_excluded;
+        let singled_out = match template_keys.filter(|_| takes_apps) {
+            Some(keys) => self.singled_out(&path, list, &keys, &heritage)?,
+            None => Vec::new(),
+        };
         let (position, partition) = (queues.len(), self.label.map(Into::into));
         queues.push(Queue { name: path, partition, terms, template, remarks });
+        queues.extend(singled_out);
         for (path, heritage) in children {
             self.walk(path, heritage, queues)?;
         }
@@ -181,6 +188,27 @@ impl<'a> Tree<'a> {
             remarks.push(Remark::Note(text.into()));
         }
         self.terms(keys, "", true, &mut heritage, remarks)
+    }
+
+    /// The queues that YARN would create with settings of their own. Only declared ones have any here.
+    fn singled_out(
+        &mut self,
+        parent: &str,
+        declared: Option<&Setting>,
+        template: &Keys,
+        heritage: &Heritage,
+    ) -> Result<Vec<Queue>> {
+        let mut seen = declared.iter().flat_map(|it| it.list()).map(str::to_lowercase).collect();
+        let mut queues = Vec::new();
+        for name in template.singled_out(parent) {
+            let Ok(name) = child_path(parent, name, &mut seen) else { continue };
+            let text = "YARN created it on demand; it is declared to keep its own settings";
+            let mut remarks = vec![Remark::Note(text.into())];
+            let terms = self.template(&template.overridden_by(&name), heritage, &mut remarks)?;
+            let partition = self.label.map(Into::into);
+            queues.push(Queue { name, partition, terms, template: None, remarks });
+        }
+        Ok(queues)
     }
 
     /// The queue's own max, which then bounds those below it.

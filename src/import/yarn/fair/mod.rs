@@ -7,11 +7,11 @@ mod queues;
 use miette::Result;
 
 use self::queues::Tree;
+use super::left_out;
 use super::resources::Types;
 use super::site::{Site, span};
 use super::xml::Element;
-use super::{access, left_out};
-use crate::import::draft::{Delay, Draft, Limit, Partition, People, Remark};
+use crate::import::draft::{Delay, Draft, Limit, Partition, People, Remark, is_nameable};
 
 const PREFIX: &str = "yarn.scheduler.fair.";
 
@@ -74,9 +74,7 @@ fn apps_per_user(allocations: &Element, remarks: &mut Vec<Remark>) -> Result<Vec
     }
     for user in allocations.all(&["user"]) {
         let name = user.attribute("name").ok_or_else(|| user.fault("it has no name"))?.trim();
-        if let Some(apps) =
-            user.get("maxRunningApps").filter(|_| access::is_nameable(name, remarks))
-        {
+        if let Some(apps) = user.get("maxRunningApps").filter(|_| is_nameable(name, remarks)) {
             limits.push(limit(name, apps)?);
         }
     }

@@ -5,11 +5,11 @@ use std::collections::{BTreeSet, HashSet};
 use miette::Result;
 
 use super::amounts;
-use crate::import::draft::{Queue, Remark, Terms};
+use crate::import::draft::{Queue, Remark, Terms, never};
 use crate::import::yarn::resources::{Types, VCORES};
 use crate::import::yarn::shares::{self, Share, Shares};
 use crate::import::yarn::xml::Element;
-use crate::import::yarn::{access, child_path, site};
+use crate::import::yarn::{access, child_path};
 use crate::spec::SPAN_MAX;
 use crate::spec::wording::quoted;
 
@@ -126,7 +126,7 @@ impl<'a> Tree<'a> {
             max_apps: get("maxRunningApps").map_or(Ok(self.default_apps), |it| it.app_limit())?,
             submit: access::read(get("aclSubmitApps").map(|acl| &**acl), &mut remarks)?,
             admin: access::read(get("aclAdministerApps").map(|acl| &**acl), &mut remarks)?,
-            min_runtime: is_spared.then(site::for_ever),
+            min_runtime: is_spared.then(never),
             fence: is_leaf && self.is_fenced(timeouts),
             ..Terms::default()
         };
