@@ -1,11 +1,16 @@
 //! `/metrics`. Counters and histograms are recorded as things happen; gauges are read from the view
 //! at each scrape, so they cost nothing in between and go when their queue does.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::iter::successors;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::web::Data;
-use allotter_actors::model::{ResourceId, Time, Usage};
+use allotter_actors::Storage;
+use allotter_actors::model::{QueuePath, ResourceId, Time, Usage};
 use metrics::{Label, describe_gauge, describe_histogram, gauge};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use miette::IntoDiagnostic;
@@ -13,7 +18,7 @@ use miette::IntoDiagnostic;
 use super::{Api, Session};
 use crate::dispatch::Presence;
 use crate::spec::Catalog;
-use crate::view::{Measured, PLACEMENT_LATENCY, PartitionTotals, QueueSummary};
+use crate::view::{Measured, PLACEMENT_LATENCY, PartitionTotals, QueueSummary, View};
 
 /// From a short round to a day in line.
 const BUCKETS_SECONDS: [f64; 20] = [
@@ -33,6 +38,8 @@ const QUEUE_MAX: &str = "allotter_queue_max";
 const QUEUE_APPS: &str = "allotter_queue_apps";
 const QUEUE_RUNNING: &str = "allotter_queue_running_tasks";
 const QUEUE_WAITING: &str = "allotter_queue_waiting_tasks";
+const QUEUE_LONGEST_WAIT: &str = "allotter_queue_longest_wait_seconds";
+const STORE_FULL: &str = "allotter_store_full";
 const CAPACITY: &str = "allotter_capacity";
 const USED: &str = "allotter_used";
 const MEASURED_NODES: &str = "allotter_measured_nodes";
@@ -73,6 +80,8 @@ fn describe_gauges() {
     describe_gauge!(QUEUE_APPS, "Apps in a queue and below it that have not ended.");
     describe_gauge!(QUEUE_RUNNING, "Tasks in a queue and below it that hold room.");
     describe_gauge!(QUEUE_WAITING, "Tasks in a queue and below it that wait.");
+    describe_gauge!(QUEUE_LONGEST_WAIT, "The age of the oldest app there that has yet to start.");
+    describe_gauge!(STORE_FULL, "1 while new work is refused for lack of disk, or else 0.");
     describe_gauge!(CAPACITY, "What a partition's nodes have, in base units.");
     describe_gauge!(NODES, "A partition's nodes: open, drained, silent or lost.");
 }
@@ -85,9 +94,14 @@ pub async fn scrape(api: Data<Api>) -> HttpResponse {
     let gauges = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&gauges, || {
         describe_gauges();
-        let measured = api.view.measured(Time::wall_clock());
+        if let Some(store) = &api.store {
+            gauge!(STORE_FULL).set(u8::from(!store.has_room()));
+        }
+        let now = Time::wall_clock();
+        let (measured, waits) = (api.view.measured(now), longest_waits(&api.view, now));
         for queue in api.view.queues_with(&measured) {
-            measure_queue(&queue, &api.catalog);
+            let wait = waits.get(&(queue.partition.clone(), queue.config.path.clone()));
+            measure_queue(&queue, wait.copied().unwrap_or_default(), &api.catalog);
             if queue.config.path.parent().is_none() {
                 measure_partition(&queue, measured.get(&queue.partition), &api);
             }
@@ -98,7 +112,27 @@ pub async fn scrape(api: Data<Api>) -> HttpResponse {
         .body(api.metrics.0.render() + &gauges.handle().render())
 }
 
-fn measure_queue(queue: &QueueSummary, catalog: &Catalog) {
+/// By partition and queue, over the apps there and below that have yet to start.
+fn longest_waits(view: &View, now: Time) -> HashMap<(Arc<str>, QueuePath), Duration> {
+    let mut waits = HashMap::new();
+    view.each_app(|entry| {
+        let summary = entry.summary();
+        if summary.started_at.is_some() || summary.waiting() == 0 {
+            return;
+        }
+        let app = &summary.app;
+        // Apps come oldest first, so a queue that has a wait has the longest, as do those above it.
+        for queue in successors(Some(app.queue.clone()), QueuePath::parent) {
+            match waits.entry((app.request.partition.clone(), queue)) {
+                Entry::Vacant(slot) => slot.insert(now.since(app.submitted_at)),
+                Entry::Occupied(_) => break,
+            };
+        }
+    });
+    waits
+}
+
+fn measure_queue(queue: &QueueSummary, longest_wait: Duration, catalog: &Catalog) {
     let QueueSummary { partition, config, ledger, capacity, .. } = queue;
     let labels =
         [Label::new("partition", partition.clone()), Label::new("queue", config.path.to_string())];
@@ -110,6 +144,7 @@ fn measure_queue(queue: &QueueSummary, catalog: &Catalog) {
     ] {
         gauge!(name, labels.iter()).set(count as f64);
     }
+    gauge!(QUEUE_LONGEST_WAIT, labels.iter()).set(longest_wait);
     set_amounts(QUEUE_REQUESTED, &labels, catalog.ids().map(|id| (id, ledger.used[id])), catalog);
     set_amounts(QUEUE_LENT, &labels, amounts_of(Some(Usage::of(&ledger.lent))), catalog);
     set_amounts(QUEUE_USED, &labels, amounts_of(queue.measured), catalog);
