@@ -84,6 +84,8 @@ pub struct Api {
     pub configuration: Arc<Configuration>,
     pub agents: Option<Arc<Agents>>,
     pub metrics: Metrics,
+    /// Whether the cluster is the simulated one of `allotter demo`.
+    pub demo: bool,
 }
 
 type Reply<T> = Result<web::Json<T>, Problem>;

@@ -4,9 +4,11 @@ mod agent;
 mod attach;
 mod backup;
 mod bench;
+mod completions;
 mod config;
 mod console;
 mod control;
+mod demo;
 mod logs;
 mod outage;
 mod peaks;
@@ -42,6 +44,8 @@ struct Cli {
 enum Command {
     /// Start the server, with this machine as a node
     Serve(serve::Args),
+    /// Start a server with a simulated busy cluster, to look around in
+    Demo(demo::Args),
     /// Add this machine to a server, as a node that runs commands
     Agent(agent::Args),
     /// Queue a command, show its output and exit with its code
@@ -76,6 +80,8 @@ enum Command {
     Config(config::Args),
     /// Run a scenario or a real trace through the scheduler, in virtual time
     Simulate(simulate::Args),
+    /// Print a script that completes these commands in a shell
+    Completions(completions::Args),
 }
 
 impl Command {
@@ -96,6 +102,8 @@ impl Command {
                 Some(&mut args.target)
             }
             Self::Serve(_)
+            | Self::Demo(_)
+            | Self::Completions(_)
             | Self::Bench(_)
             | Self::Config(config::Args::Check { .. } | config::Args::Import { .. })
             | Self::Simulate(_) => None,
@@ -137,6 +145,8 @@ fn parse() -> Command {
 fn run(command: Command) -> miette::Result<ExitCode> {
     match command {
         Command::Serve(args) => serve::run(args),
+        Command::Demo(args) => demo::run(args),
+        Command::Completions(args) => completions::run(args),
         Command::Agent(args) => agent::run(args),
         Command::Run(args) => run::run(*args),
         Command::Submit(args) => submit::run(args),

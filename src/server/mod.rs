@@ -10,7 +10,7 @@ mod sockets;
 mod watch;
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use allotter_actors::Scheduler;
@@ -26,7 +26,8 @@ use recovery::start_scheduler;
 use sockets::Sockets;
 use watch::Watch;
 
-use crate::api::{self, Api, Certificate, Configuration, Keyring, Metrics, Trigger};
+use crate::api::{self, Api, Certificate, Configuration, Keyring, Metrics, Token, Trigger};
+use crate::demo::{self, Driver};
 use crate::dispatch::{Agents, Board, LogStore};
 use crate::spec::Settings;
 use crate::store::Store;
@@ -56,6 +57,11 @@ pub enum Mode {
     Kubernetes {
         dry_run: bool,
     },
+    /// A simulated cluster, which no client finds unless it is told where.
+    Demo {
+        /// Gets the URL, the admin's token and the data directory, once the server answers.
+        welcome: fn(&str, &Token, &Path) -> Result<()>,
+    },
 }
 
 /// Runs until SIGTERM or SIGINT, and leaves tasks running. It installs the process's metrics recorder, so call it once.
@@ -69,6 +75,7 @@ async fn run(options: Options) -> Result<()> {
     let file = options.config.as_ref().map(std::path::absolute).transpose().into_diagnostic()?;
     let watch = file.clone().map(Watch::new);
     let only_pods = matches!(options.mode, Mode::Kubernetes { .. });
+    let demo = matches!(options.mode, Mode::Demo { .. });
     let settings = match (options.config.as_deref(), only_pods) {
         (Some(path), false) => Settings::load(path)?,
         (Some(path), true) => Settings::load_for_pods(path)?,
@@ -82,11 +89,16 @@ async fn run(options: Options) -> Result<()> {
     let scratch = (only_pods && data_dir.is_none()).then(scratch_dir).transpose()?;
     let data_dir = data_dir.or_else(|| Some(scratch.as_ref()?.path().into()));
     let data_dir = DataDir::open(&data_dir.map_or_else(state_dir, Ok)?)?;
-    let keyring = Keyring::open(data_dir.path(), &data_dir.admin_token()?, account::identity())?;
-    let Sockets { listeners, public_url, local_url } = Sockets::bind(listen, certificate.clone())?;
+    let token = data_dir.admin_token()?;
+    let keyring = Keyring::open(data_dir.path(), &token, account::identity())?;
+    let Sockets { listeners, public_url, local_url } = if demo && options.listen.is_none() {
+        Sockets::bind_or_any_port(listen)?
+    } else {
+        Sockets::bind(listen, certificate.clone())?
+    };
     let probes =
         kubernetes.probe_listen.filter(|_| only_pods).map(sockets::for_probes).transpose()?;
-    let stop_asked = stop_signal().into_diagnostic()?;
+    let stop_asked = stop_signal(demo).into_diagnostic()?;
     raise_open_files_limit();
 
     let metrics = Metrics::install()?;
@@ -101,7 +113,17 @@ async fn run(options: Options) -> Result<()> {
                 start_standalone(&data_dir, &settings, &view, local_node).await?;
             let (store, agents) = (Some(store), Some(agents));
             let configuration = configure(settings, &scheduler, store.clone());
-            (Api { scheduler, store, view, configuration, agents, metrics }, None)
+            (Api { scheduler, store, view, configuration, agents, metrics, demo }, None)
+        }
+        Mode::Demo { .. } => {
+            let view = View::keeping(demo::DECISIONS_KEPT, &settings.scheduler);
+            let (scheduler, store, agents) =
+                start_standalone(&data_dir, &settings, &view, None).await?;
+            let (store, agents) = (Some(store), Some(agents));
+            let configuration = configure(settings, &scheduler, store.clone());
+            let driver = Driver::open(scheduler.clone(), view.clone(), configuration.clone());
+            actix_web::rt::spawn(driver.await?.play_for_ever());
+            (Api { scheduler, store, view, configuration, agents, metrics, demo }, None)
         }
         Mode::Kubernetes { dry_run } => {
             let view = View::keeping(pods::DECISIONS_KEPT, &settings.scheduler);
@@ -109,12 +131,15 @@ async fn run(options: Options) -> Result<()> {
             let configuration = configure(settings, &scheduler, None);
             let feed = (scheduler.clone(), events);
             let pods = Pods::start(feed, configuration.clone(), kubernetes, dry_run).await?;
-            (Api { scheduler, store: None, view, configuration, agents: None, metrics }, Some(pods))
+            let (store, agents) = (None, None);
+            (Api { scheduler, store, view, configuration, agents, metrics, demo }, Some(pods))
         }
     };
     let api = Arc::new(api);
     actix_web::rt::spawn(api.view.clone().keep_history_for_ever());
-    actix_web::rt::spawn(reload_on(hang_ups, api.configuration.clone()));
+    if !demo {
+        actix_web::rt::spawn(reload_on(hang_ups, api.configuration.clone()));
+    }
     if let Some(watch) = watch {
         watch.spawn(api.configuration.clone()).into_diagnostic()?;
     }
@@ -126,8 +151,11 @@ async fn run(options: Options) -> Result<()> {
     let http = api::server(api.clone(), keyring, listeners)?;
     let handle = http.handle();
     let mut http = actix_web::rt::spawn(http);
-    let beacon = Beacon::light(&data_dir, &local_url)?;
+    let beacon = (!demo).then(|| Beacon::light(&data_dir, &local_url)).transpose()?;
     tracing::info!("listening on {public_url}, with data in {}", data_dir.path().display());
+    if let Mode::Demo { welcome } = options.mode {
+        welcome(&local_url, &token, data_dir.path())?;
+    }
 
     let failure = async {
         match &mut pods {
@@ -189,12 +217,15 @@ async fn reload_on(mut hang_ups: Signal, configuration: Arc<Configuration>) {
     }
 }
 
-/// Catches the signals from this call on, not from the first poll.
-fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
+/// Catches the signals from this call on, not from the first poll. A demo also goes when its
+/// terminal does.
+fn stop_signal(demo: bool) -> std::io::Result<impl Future<Output = ()>> {
     let mut terminate = signal(SignalKind::terminate())?;
     let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut hang_up = signal(SignalKind::hangup())?;
     Ok(async move {
         tokio::select! {
+            _ = hang_up.recv(), if demo => {}
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }

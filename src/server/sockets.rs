@@ -25,6 +25,11 @@ impl Sockets {
         let (local, local_url) = listen((Ipv4Addr::LOCALHOST, 0).into(), None)?;
         Ok(Self { listeners: vec![public, local], public_url, local_url })
     }
+
+    /// Plain HTTP, on a free port if that of `address` is taken.
+    pub fn bind_or_any_port(address: SocketAddr) -> Result<Self> {
+        Self::bind(address, None).or_else(|_| Self::bind((address.ip(), 0).into(), None))
+    }
 }
 
 pub fn for_probes(address: SocketAddr) -> Result<TcpListener> {
@@ -45,4 +50,18 @@ fn listen(
     let scheme = if certificate.is_some() { "https" } else { "http" };
     let url = format!("{scheme}://{}", socket.local_addr().into_diagnostic()?);
     Ok((Listener { socket, certificate }, url))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_port_stands_in_for_one_that_is_taken() {
+        let holder = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let taken = holder.local_addr().unwrap();
+        let sockets = Sockets::bind_or_any_port(taken).unwrap();
+        let found = sockets.listeners[0].socket.local_addr().unwrap();
+        assert!(found.ip() == taken.ip() && found.port() != taken.port(), "{found}");
+    }
 }

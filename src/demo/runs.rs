@@ -1,0 +1,105 @@
+//! What placed tasks pretend to do: how long they run, what they use and how they end.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use allotter_actors::model::{Measurement, Outcome, Seq, TaskEnd, Usage};
+use rand::{RngExt, SeedableRng};
+use rand_chacha::ChaCha8Rng;
+use rustc_hash::FxHashMap;
+
+use super::SEED;
+use super::cluster::{Cluster, Parts};
+use crate::view::{NodeEntry, Progress, Run};
+
+/// For the tasks of a visitor's own app, as is the next.
+const VISITOR_RUNS: Duration = Duration::from_secs(60);
+const VISITOR_USES: Parts = Parts { cpu: 0.5, memory: 0.5 };
+
+/// What a machine uses besides its tasks.
+const SYSTEM_USES: Parts = Parts { cpu: 0.01, memory: 0.02 };
+
+/// Factors: of a run's length and of its usual use to those of its kind, and of a sample to that use.
+const LENGTHS: Range<f64> = 0.25..1.75;
+const APPETITES: Range<f64> = 0.7..1.2;
+const SAMPLES: Range<f64> = 0.9..1.1;
+
+type Nodes = [(NodeEntry, Vec<Run>)];
+
+#[derive(Debug)]
+struct Fate {
+    ends_at: Duration,
+    fails: bool,
+    uses: Usage,
+    /// Of its samples so far.
+    peak: Option<Usage>,
+}
+
+/// By the decision that placed each. It has only those that hold room.
+#[derive(Debug, Default)]
+pub struct Runs(FxHashMap<Seq, Fate>);
+
+impl Runs {
+    /// Takes in the runs that are new, and returns the ends of those that are over or told to stop.
+    pub fn follow(&mut self, nodes: &Nodes, cluster: &Cluster, now: Duration) -> Vec<TaskEnd> {
+        let (mut known, mut ends) = (std::mem::take(&mut self.0), Vec::new());
+        for run in nodes.iter().flat_map(|(_, runs)| runs) {
+            let Progress::Placed { placement, stopping, .. } = run.task.progress else { continue };
+            let fate = known.remove(&placement).unwrap_or_else(|| Fate::draw(run, cluster, now));
+            if stopping.is_some() || fate.ends_at <= now {
+                let failed = fate.fails && stopping.is_none();
+                ends.push(TaskEnd {
+                    app: run.app.name().clone(),
+                    task: run.task.id,
+                    placement: Some(placement),
+                    outcome: if failed { Outcome::Failed } else { Outcome::Finished },
+                    exit_code: stopping.is_none().then_some(failed.into()),
+                    peak: fate.peak,
+                });
+            }
+            self.0.insert(placement, fate);
+        }
+        ends
+    }
+
+    pub fn measure(&mut self, nodes: &Nodes, rng: &mut ChaCha8Rng) -> Vec<Measurement> {
+        let of_node = |(entry, runs): &(NodeEntry, Vec<Run>)| {
+            let sample = |run: &Run| {
+                let Progress::Placed { placement, .. } = run.task.progress else { return None };
+                let fate = self.0.get_mut(&placement)?;
+                let used = fate.uses.times(rng.random_range(SAMPLES));
+                fate.peak = Some(fate.peak.unwrap_or_default().max_each(used));
+                Some((placement, used))
+            };
+            let tasks: Vec<_> = runs.iter().filter_map(sample).collect();
+            let system = part(Usage::of(&entry.capacity), SYSTEM_USES);
+            let total = tasks.iter().fold(system, |total, &(_, used)| total.plus(used));
+            Measurement { node: entry.node.name.clone(), total, tasks }
+        };
+        nodes.iter().map(of_node).collect()
+    }
+}
+
+impl Fate {
+    /// It depends on the task alone, and not on when or where that was placed.
+    fn draw(run: &Run, cluster: &Cluster, now: Duration) -> Self {
+        let (runs, uses, fails) = match cluster.kind_of(run.app.name()) {
+            Some(kind) => (kind.runs.0, kind.uses, kind.fails),
+            None => (VISITOR_RUNS, VISITOR_USES, 0.0),
+        };
+        let mut rng = ChaCha8Rng::seed_from_u64(SEED ^ run.app.id.0);
+        // The members of a gang end together.
+        rng.set_stream(if run.app.request.gang { 0 } else { run.task.id.0.into() });
+        let request = Usage::of(run.task.shape.demand.resources());
+        Self {
+            ends_at: now + runs.mul_f64(rng.random_range(LENGTHS)),
+            fails: rng.random_bool(fails),
+            uses: part(request, uses).times(rng.random_range(APPETITES)),
+            peak: None,
+        }
+    }
+}
+
+fn part(whole: Usage, parts: Parts) -> Usage {
+    Usage { cpu: whole.times(parts.cpu).cpu, memory: whole.times(parts.memory).memory }
+}
