@@ -1,15 +1,17 @@
 //! `allotter simulate`: runs a scenario or a trace in virtual time.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use miette::{IntoDiagnostic, Report};
+use miette::{IntoDiagnostic, Report, ensure};
 
 use super::Format;
 use super::console::{complain, note, notice, print_with};
 use crate::simulate::trace::{self, Replay};
-use crate::simulate::{self, Log, Plan};
+use crate::simulate::{self, Comparison, Log, Outcome, PAGE_RUNS_MAX, PageFile, Plan};
+use crate::spec::file::name_of;
 use crate::spec::{Document, FieldError, Settings};
 
 /// Later failures are only counted. JSON has them all.
@@ -26,52 +28,96 @@ pub struct Args {
     /// The nodes to replay it on: Alibaba's CSV list, or a .toml file of [[node]] tables
     #[arg(long, value_name = "FILE")]
     nodes: Option<PathBuf>,
-    /// The configuration to replay the trace under
+    /// The configuration to replay the trace under. Repeat it to compare several
     #[arg(long, value_name = "FILE")]
-    config: Option<PathBuf>,
+    config: Vec<PathBuf>,
     /// Submit one by one in file order, end nothing, and drop what does not fit at once
     #[arg(long)]
     fill: bool,
+    /// Also write a self-contained HTML page with charts of the run
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
     /// JSON also has every decision
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
+    let page = args.report.as_deref().map(|path| reserve_page(path, &args)).transpose()?;
     if let Some(path) = &args.trace {
-        return simulate(read_trace(path, &args)?, args.output, |error| error.clone().into());
+        return simulate(path, read_trace(path, &args)?, page, &args, |error| error.clone().into());
     }
-    let document = Document::read(&args.scenario.expect("clap requires a scenario or a trace"))?;
-    simulate(simulate::read_scenario(&document)?, args.output, |error| document.blame(error))
+    let path = args.scenario.as_deref().expect("clap requires a scenario or a trace");
+    let document = Document::read(path)?;
+    let plan = simulate::read_scenario(&document)?;
+    simulate(path, vec![plan], page, &args, |error| document.blame(error))
 }
 
-fn read_trace(path: &Path, args: &Args) -> miette::Result<Plan> {
-    let settings = args.config.as_deref().map(Settings::load).transpose()?.unwrap_or_default();
+fn reserve_page(path: &Path, args: &Args) -> miette::Result<PageFile> {
+    ensure!(
+        args.config.len() <= PAGE_RUNS_MAX,
+        "a report compares at most {PAGE_RUNS_MAX} configurations, not {}",
+        args.config.len()
+    );
+    let inputs = [&args.scenario, &args.trace, &args.nodes].into_iter().flatten();
+    PageFile::reserve(path, inputs.chain(&args.config))
+}
+
+fn read_trace(path: &Path, args: &Args) -> miette::Result<Vec<Plan>> {
+    let settings = match &args.config[..] {
+        [] => vec![Settings::default()],
+        paths => paths.iter().map(|path| Settings::load(path)).collect::<Result<_, _>>()?,
+    };
     let replay = if args.fill { Replay::Fill } else { Replay::Timed };
-    trace::read(path, args.nodes.as_deref(), settings, replay)
+    trace::read_for_each(path, args.nodes.as_deref(), settings, replay)
 }
 
+/// There is a plan for each `--config`, or one if there is none.
 fn simulate(
-    plan: Plan,
-    format: Format,
+    input: &Path,
+    plans: Vec<Plan>,
+    page: Option<PageFile>,
+    args: &Args,
     blame: impl Fn(&FieldError) -> Report,
 ) -> miette::Result<ExitCode> {
-    plan.notices.iter().for_each(note);
-    let style = ProgressStyle::with_template("Simulating {wide_bar} {percent}%, {eta} left");
-    let bar = ProgressBar::new(plan.steps() as u64).with_style(style.into_diagnostic()?);
-    let log = if format == Format::Json { Log::Keep } else { Log::Discard };
-    let outcome = simulate::run(plan, log, || bar.inc(1));
-    bar.finish_and_clear();
-    let outcome = outcome.map_err(|error| blame(&error))?;
-    print_with(|stdout| match format {
-        Format::Table => outcome.write_text(stdout),
-        Format::Json => outcome.write_json(stdout),
+    let blame = |position: usize, error: &FieldError| match &args.config[..] {
+        [] | [_] => blame(error),
+        paths => blame(error).wrap_err(format!("under {}", name_of(&paths[position]))),
+    };
+    let comparison = Comparison::new(input, &args.config, play(plans, args, blame)?);
+    // Neither output is lost to a failure of the other.
+    let saved = page.map(|page| page.write(&comparison)).transpose();
+    print_with(|stdout| match args.output {
+        Format::Table => comparison.write_text(stdout),
+        Format::Json => comparison.write_json(stdout),
     })?;
-    for failure in outcome.failures.iter().take(SHOWN_FAILURES_MAX) {
-        complain(&blame(failure));
+    let failures: Vec<_> = comparison.failures().collect();
+    for &(position, failure) in failures.iter().take(SHOWN_FAILURES_MAX) {
+        complain(&blame(position, failure));
     }
-    if outcome.failures.len() > SHOWN_FAILURES_MAX {
-        notice(format_args!("and {} more", outcome.failures.len() - SHOWN_FAILURES_MAX));
+    if failures.len() > SHOWN_FAILURES_MAX {
+        notice(format_args!("and {} more", failures.len() - SHOWN_FAILURES_MAX));
     }
-    Ok(if outcome.failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    saved?;
+    Ok(if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn play(
+    plans: Vec<Plan>,
+    args: &Args,
+    blame: impl Fn(usize, &FieldError) -> Report,
+) -> miette::Result<Vec<Outcome>> {
+    let mut said = HashSet::new();
+    plans.iter().flat_map(|plan| &plan.notices).filter(|&text| said.insert(text)).for_each(note);
+    let style = ProgressStyle::with_template("Simulating {wide_bar} {percent}%, {eta} left");
+    let steps: usize = plans.iter().map(Plan::steps).sum();
+    let bar = ProgressBar::new(steps as u64).with_style(style.into_diagnostic()?);
+    let log = if args.output == Format::Json { Log::Keep } else { Log::Discard };
+    let play = |(position, plan)| {
+        let run = if args.report.is_some() { simulate::run_with_history } else { simulate::run };
+        run(plan, log, || bar.inc(1)).map_err(|error| blame(position, &error))
+    };
+    let outcomes = plans.into_iter().enumerate().map(play).collect();
+    bar.finish_and_clear();
+    outcomes
 }

@@ -2,8 +2,11 @@
 //! it plays the part of the nodes and the users.
 
 mod cluster;
+mod comparison;
 mod disk;
 mod expect;
+mod history;
+mod page;
 mod plan;
 mod report;
 mod reports;
@@ -14,7 +17,9 @@ mod summary;
 pub mod trace;
 mod usage;
 
+pub use comparison::Comparison;
+pub use page::{PAGE_RUNS_MAX, PageFile};
 pub use plan::Plan;
-pub use run::{Log, Outcome, run};
+pub use run::{Log, Outcome, run, run_with_history};
 pub use scenario::read_scenario;
 pub use summary::Summary;

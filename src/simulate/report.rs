@@ -12,7 +12,7 @@ use crate::spec::table::{qualified, table};
 use crate::spec::wording::{counted, span};
 
 #[derive(Serialize)]
-struct Json<'a> {
+pub(super) struct Json<'a> {
     summary: &'a Summary,
     #[serde(serialize_with = "records")]
     decisions: &'a Outcome,
@@ -26,8 +26,12 @@ fn records<S: Serializer>(outcome: &&Outcome, serializer: S) -> Result<S::Ok, S:
 
 impl Outcome {
     pub fn write_json(&self, mut out: impl Write) -> io::Result<()> {
-        serde_json::to_writer(&mut out, &Json { summary: &self.summary, decisions: self })?;
+        serde_json::to_writer(&mut out, &self.json())?;
         writeln!(out)
+    }
+
+    pub(super) fn json(&self) -> Json<'_> {
+        Json { summary: &self.summary, decisions: self }
     }
 
     pub fn write_text(&self, mut out: impl Write) -> io::Result<()> {
@@ -63,7 +67,7 @@ impl Outcome {
             Ok(amount) => self.catalog.show(row.id, amount),
             Err(_) => format!("over {}", self.catalog.show(row.id, i64::MAX - 1)),
         };
-        let [end, mean, peak] = [row.end, row.mean, row.peak].map(|s| format!("{:.1}%", s * 100.0));
+        let [end, mean, peak] = [row.end, row.mean, row.peak].map(percent);
         [row.resource.to_string(), show(row.capacity), show(row.used), end, mean, peak]
     }
 
@@ -139,12 +143,18 @@ fn write_spread(
     spread: Option<Spread>,
     show: fn(f64) -> String,
 ) -> io::Result<()> {
-    let Some(Spread { mean, median, p95, max }) = spread else { return Ok(()) };
-    let [mean, median, p95, max] = [mean, median, p95, max].map(show);
+    if spread.is_none() {
+        return Ok(());
+    }
+    let [mean, median, p95, max] = Spread::cells(spread, show);
     writeln!(out, "{title:11} mean {mean}, median {median}, 95th percentile {p95}, most {max}")
 }
 
-fn factor(slowdown: f64) -> String {
+pub(super) fn percent(share: f64) -> String {
+    format!("{:.1}%", share * 100.0)
+}
+
+pub(super) fn factor(slowdown: f64) -> String {
     format!("{slowdown:.1}")
 }
 
@@ -171,7 +181,7 @@ fn write_reasons(
     }
 }
 
-fn write_table<const N: usize>(
+pub(super) fn write_table<const N: usize>(
     out: &mut impl Write,
     header: [&str; N],
     rows: impl Iterator<Item = [String; N]>,

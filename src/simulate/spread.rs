@@ -14,6 +14,15 @@ pub struct Spread {
     pub max: f64,
 }
 
+impl Spread {
+    /// The mean, the median, the 95th percentile and the most, or empty cells for no samples.
+    pub fn cells(spread: Option<Self>, show: fn(f64) -> String) -> [String; 4] {
+        spread
+            .map(|Self { mean, median, p95, max }| [mean, median, p95, max].map(show))
+            .unwrap_or_default()
+    }
+}
+
 impl Samples {
     pub fn push(&mut self, value: f64) {
         match self.0.last_mut() {
@@ -33,6 +42,24 @@ impl Samples {
         Some(Spread { mean: self.mean()?, median: median?, p95: p95?, max: max? })
     }
 
+    pub fn values(&self) -> impl Iterator<Item = f64> {
+        self.0.iter().map(|&(value, _)| value)
+    }
+
+    /// For each of the rising `bounds`, the share of the samples that do not exceed it.
+    pub fn shares_within(&self, bounds: &[f64]) -> Vec<f64> {
+        let mut counts = vec![0; bounds.len() + 1];
+        for &(value, count) in &self.0 {
+            counts[bounds.partition_point(|&bound| bound < value)] += count;
+        }
+        let all = self.count().max(1) as f64;
+        let share = |seen: &mut u64, count: &u64| {
+            *seen += count;
+            Some(*seen as f64 / all)
+        };
+        counts[..bounds.len()].iter().scan(0, share).collect()
+    }
+
     /// By nearest rank, once they are sorted.
     fn percentile(&self, percent: u64) -> Option<f64> {
         let (rank, mut seen) = ((self.count() * percent).div_ceil(100), 0);
@@ -42,8 +69,14 @@ impl Samples {
         })
     }
 
-    fn count(&self) -> u64 {
+    pub fn count(&self) -> u64 {
         self.0.iter().map(|&(_, count)| count).sum()
+    }
+}
+
+impl<'a> FromIterator<&'a Samples> for Samples {
+    fn from_iter<I: IntoIterator<Item = &'a Samples>>(parts: I) -> Self {
+        Self(parts.into_iter().flat_map(|part| &part.0).copied().collect())
     }
 }
 

@@ -1,15 +1,18 @@
 //! `allotter simulate`, run as users run it.
 
 mod overcommit;
+mod report;
 mod saved;
 mod scenarios;
 mod swf;
 mod traces;
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 
 use serde_json::Value;
+use tempfile::TempDir;
 
 struct Run {
     code: Option<i32>,
@@ -20,11 +23,19 @@ struct Run {
 
 /// Runs in a directory that holds only `files`.
 fn simulate(files: &[(&str, impl AsRef<[u8]>)], arguments: &str) -> Run {
+    simulate_in(folder_with(files).path(), arguments)
+}
+
+fn folder_with(files: &[(&str, impl AsRef<[u8]>)]) -> TempDir {
     let directory = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, text)| fs::write(directory.path().join(name), text).unwrap());
+    directory
+}
+
+fn simulate_in(directory: &Path, arguments: &str) -> Run {
     let mut command = Command::new(env!("CARGO_BIN_EXE_allotter"));
     command
-        .current_dir(&directory)
+        .current_dir(directory)
         .env("NO_COLOR", "1")
         .arg("simulate")
         .args(arguments.split_whitespace());

@@ -10,7 +10,7 @@ use crate::{Run, simulate};
 const HEADER: &str = "; Computer: none\n; MaxNodes: 2\n; MaxProcs: 4\n;\n";
 
 /// Job number, submit time, run time, processors and time asked. Each job has a user of its own.
-fn log(jobs: &[[i64; 5]]) -> String {
+pub fn log(jobs: &[[i64; 5]]) -> String {
     let line = |[job, at, run, cpus, limit]: &[i64; 5]| {
         format!("  {job} {at} -1 {run} -1 -1 -1 {cpus} {limit} -1 1 {job} 1 -1 -1 -1 -1 -1\n")
     };
@@ -30,7 +30,7 @@ fn starts(run: &Run) -> Vec<String> {
 }
 
 /// 2 holds from when it comes. 3 would delay it, by its limit though not by its run time; 4 would not.
-const BACKFILL: [[i64; 5]; 4] =
+pub const BACKFILL: [[i64; 5]; 4] =
     [[1, 0, 100, 3, 100], [2, 10, 50, 4, 60], [3, 20, 5, 1, 200], [4, 30, 40, 1, 70]];
 
 #[test]

@@ -41,10 +41,35 @@ pub fn read(
     settings: Settings,
     replay: Replay,
 ) -> miette::Result<Plan> {
-    let (bytes, catalog) = (read_unpacked(trace)?, &settings.catalog);
-    let text = decode_lossy(&bytes);
-    miette::ensure!(!text.trim().is_empty(), "{} is empty", name_of(trace));
-    let nodes = nodes.map(|path| read_nodes(path, catalog)).transpose()?;
+    Ok(read_for_each(trace, nodes, vec![settings], replay)?.remove(0))
+}
+
+/// A plan for each of the settings. Each file is read once, since it may be a pipe.
+pub fn read_for_each(
+    trace: &Path,
+    nodes: Option<&Path>,
+    settings: Vec<Settings>,
+    replay: Replay,
+) -> miette::Result<Vec<Plan>> {
+    let bytes = read_unpacked(trace)?;
+    miette::ensure!(!decode_lossy(&bytes).trim().is_empty(), "{} is empty", name_of(trace));
+    let nodes = nodes.map(NodeFile::read).transpose()?;
+    let copies = std::iter::repeat_n(bytes, settings.len());
+    copies
+        .zip(settings)
+        .map(|(bytes, settings)| plan(trace, bytes, nodes.as_ref(), settings, replay))
+        .collect()
+}
+
+fn plan(
+    trace: &Path,
+    bytes: Vec<u8>,
+    nodes: Option<&NodeFile>,
+    settings: Settings,
+    replay: Replay,
+) -> miette::Result<Plan> {
+    let (text, catalog) = (decode_lossy(&bytes), &settings.catalog);
+    let nodes = nodes.map(|file| file.nodes(catalog)).transpose()?;
     let is_log = swf::recognises(&text) && !alibaba::recognises(&text);
     let reader = if is_log { swf::read } else { alibaba::read };
     let Workload { nodes, jobs, mut notices } =
@@ -68,11 +93,30 @@ struct NodeTables {
     node: Vec<Keyed<NodeSpec>>,
 }
 
-fn read_nodes(path: &Path, catalog: &Catalog) -> miette::Result<Vec<NodeRequest>> {
-    if !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
-        return alibaba::read_nodes(path);
+enum NodeFile {
+    List(Vec<NodeRequest>),
+    /// What they mean depends on the configuration.
+    Tables(Document),
+}
+
+impl NodeFile {
+    fn read(path: &Path) -> miette::Result<Self> {
+        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("toml")) {
+            Document::read(path).map(Self::Tables)
+        } else {
+            alibaba::read_nodes(path).map(Self::List)
+        }
     }
-    let document = Document::read(path)?;
+
+    fn nodes(&self, catalog: &Catalog) -> miette::Result<Vec<NodeRequest>> {
+        match self {
+            Self::List(nodes) => Ok(nodes.clone()),
+            Self::Tables(document) => resolve_nodes(document, catalog),
+        }
+    }
+}
+
+fn resolve_nodes(document: &Document, catalog: &Catalog) -> miette::Result<Vec<NodeRequest>> {
     let NodeTables { node: specs } = document.root()?.finish()?;
     let resolve = || {
         NodeSpec::check_total(specs.iter().map(|spec| &spec.0)).within("node")?;

@@ -1,24 +1,22 @@
 //! The simulation's loop: move the clock to the next instant, apply all that happens then, let the
 //! scheduler settle, and judge what is expected.
 
-use std::sync::Arc;
+mod act;
+mod judge;
+
 use std::time::Duration;
 
 use allotter_actors::Engine;
-use allotter_actors::model::{
-    Command, Config, Decision, DecisionKind, Event, ManagedTasks, Receipt, Time,
-};
+use allotter_actors::model::{Command, Config, Decision, DecisionKind, Event, Time};
 
 use super::cluster::Cluster;
 use super::disk::Disk;
-use super::expect::{Expectation, Miss};
-use super::plan::{Action, Arrival, Plan};
+use super::history::History;
+use super::plan::{Action, Plan};
 use super::reports::Reports;
-use super::summary::{AppReason, Reload, Summary};
-use crate::spec::{Catalog, Document, FieldError, Settings, Within, differences, wording};
+use super::summary::{Reload, Summary};
+use crate::spec::{Catalog, FieldError, Settings, Within};
 
-/// A missed expectation explains this many of its waiting apps.
-const EXPLAINED_APPS_MAX: usize = 5;
 /// The summary explains this many of the apps that still wait.
 const LISTED_APPS_MAX: usize = 20;
 
@@ -38,16 +36,37 @@ pub struct Outcome {
     pub decisions: Vec<Decision>,
     /// Missed expectations and failed audits.
     pub failures: Vec<FieldError>,
+    /// Empty unless it comes from [`run_with_history`].
+    pub(super) history: History,
 }
 
 /// `stepped` is called after each of the plan's steps.
-pub fn run(plan: Plan, log: Log, mut stepped: impl FnMut()) -> Result<Outcome, FieldError> {
+pub fn run(plan: Plan, log: Log, stepped: impl FnMut()) -> Result<Outcome, FieldError> {
+    play(plan, log, None, stepped)
+}
+
+/// As [`run`], and gathers what a page draws.
+pub fn run_with_history(
+    plan: Plan,
+    log: Log,
+    stepped: impl FnMut(),
+) -> Result<Outcome, FieldError> {
+    play(plan, log, Some(History::default()), stepped)
+}
+
+fn play(
+    plan: Plan,
+    log: Log,
+    history: Option<History>,
+    mut stepped: impl FnMut(),
+) -> Result<Outcome, FieldError> {
     let restarts = plan.steps.iter().any(|step| matches!(step.action, Action::Restart));
     let reports = plan.lends().then(|| Reports::new(&plan.settings.scheduler));
     let mut steps = plan.steps.into_iter().peekable();
     let mut expectations = plan.expectations.iter().peekable();
     let last = plan.expectations.last().map_or(Time::NEVER, |expectation| expectation.at);
     let mut simulation = Simulation::new(plan.settings, log, restarts.then(Disk::default), reports);
+    simulation.history = history;
     simulation.change(Command::AddNodes(plan.nodes)).within("nodes")?;
     loop {
         let planned = [steps.peek().map(|step| step.at), expectations.peek().map(|next| next.at)];
@@ -85,6 +104,7 @@ struct Simulation {
     /// Those in force.
     settings: Settings,
     cluster: Cluster,
+    history: Option<History>,
     now: Time,
     /// When something last happened. Alarms that change nothing may ring long after it.
     end: Time,
@@ -105,6 +125,7 @@ impl Simulation {
             reports,
             settings,
             cluster: Cluster::default(),
+            history: None,
             now: Time::ZERO,
             end: Time::ZERO,
             reloads: Vec::new(),
@@ -179,6 +200,9 @@ impl Simulation {
                     });
                 }
                 self.cluster.apply(&event);
+                if let Some(history) = &mut self.history {
+                    history.note(&event, &self.cluster, self.end);
+                }
                 if let (Event::Decision(decision), Log::Keep) = (event, self.log) {
                     self.decisions.push(decision);
                 }
@@ -186,150 +210,6 @@ impl Simulation {
             if !self.report_ends() {
                 return;
             }
-        }
-    }
-
-    fn act(&mut self, action: Action) -> Result<(), FieldError> {
-        self.note_activity();
-        self.tell_reports(Reports::note_change);
-        match action {
-            Action::Change { change, path } => {
-                let command = change.command(&self.settings.catalog);
-                command.and_then(|command| self.change(command)).within(path)?;
-            }
-            Action::Reload(text) => self.reload(&text),
-            Action::Submit(arrival) => self.submit(arrival),
-            Action::Offer(arrival) => self.offer(arrival),
-            Action::Cancel(app) => self.cancel(app),
-            Action::Use(app, uses) => {
-                self.cluster.set_use(&app, uses);
-                self.tell_reports(Reports::note_new_use);
-            }
-            Action::Restart => {
-                self.restart_due = true;
-                self.tell_reports(Reports::note_start);
-            }
-        }
-        Ok(())
-    }
-
-    /// The scheduler loses all that it has not stored. The cluster runs on.
-    fn restart_if_due(&mut self) -> Result<(), FieldError> {
-        let due = std::mem::take(&mut self.restart_due);
-        let clock = self.clock();
-        let Some(disk) = self.disk.as_mut().filter(|_| due) else { return Ok(()) };
-        let failed = |error: &dyn std::error::Error| {
-            FieldError::new(format!("at {clock}, the restart failed: {error}")).with_help(OUR_FAULT)
-        };
-        let records = disk.read_back(&self.settings.catalog).map_err(|error| failed(&error))?;
-        let recovered = Engine::recover(on_one_arbiter(&self.settings), records, self.now);
-        (self.engine, _) = recovered.map_err(|error| failed(&error))?;
-        self.settle();
-        self.audit();
-        Ok(())
-    }
-
-    fn change(&mut self, command: Command) -> Result<Receipt, FieldError> {
-        let answer = self.engine.execute(command);
-        answer.map_err(|refusal| wording::refusal(&refusal, &self.settings.catalog))
-    }
-
-    fn reload(&mut self, text: &str) {
-        let read = self.settings.successor(&Document::new("reload", text));
-        let taken = read.map_err(|report| report.to_string()).and_then(|new| {
-            let command = Command::Reload(Box::new(new.scheduler.clone()));
-            self.change(command).map(|_| new).map_err(|error| error.to_string())
-        });
-        let mut reload = Reload { at: self.now.as_secs_f64(), ..Reload::default() };
-        match taken {
-            Ok(new) => {
-                reload.differences = differences(&self.settings, &new);
-                self.reports.iter_mut().for_each(|all| all.configure(&new.scheduler, self.now));
-                self.settings = new;
-            }
-            Err(reason) => reload.refused = Some(reason),
-        }
-        self.reloads.push(reload);
-    }
-
-    fn submit(&mut self, arrival: Arrival) {
-        let request = arrival.request(&self.settings.catalog);
-        let receipt = request.and_then(|request| self.change(Command::Submit(vec![request])));
-        match receipt {
-            Ok(receipt) if receipt.repeated.is_empty() => self.cluster.admit(arrival),
-            // As on a server, an identical submission changes nothing.
-            Ok(_) => {}
-            Err(reason) => self.engine.reject(arrival.name, reason.to_string()),
-        }
-    }
-
-    fn offer(&mut self, arrival: Arrival) {
-        let name = arrival.name.clone();
-        self.submit(arrival);
-        self.settle();
-        if let Some(AppReason { reason, .. }) = self.why_waiting([&name], 1).pop() {
-            self.cluster.app_mut(&name).dropped = true;
-            self.cancel(name.clone());
-            self.engine.reject(name, reason);
-        }
-    }
-
-    fn cancel(&mut self, app: Arc<str>) {
-        // Room that frees at this instant must be free before anything is placed at it.
-        let ends = Command::Report(self.cluster.prompt_ends(&app));
-        // An app that was rejected, or ended long ago, has nothing to cancel.
-        if self.engine.execute(Command::Cancel { app, managed: ManagedTasks::AwaitReport }).is_ok()
-        {
-            self.engine.execute(ends).expect("only running tasks are reported");
-        }
-    }
-
-    fn judge(&mut self, expectation: &Expectation) {
-        self.note_activity();
-        let misses = expectation.misses(&self.cluster, &self.settings.catalog);
-        self.expectations_met += u64::from(misses.is_empty());
-        self.expectations_missed += u64::from(!misses.is_empty());
-        for Miss { path, message, apps } in misses {
-            let message = format!("at {}, {message}", self.clock());
-            let help = self.explain(&apps);
-            let error = FieldError { help, ..FieldError::new(message) };
-            self.failures.push(error.within(path).within(&expectation.path));
-        }
-        self.audit();
-    }
-
-    /// Why the first few of these apps wait, or were rejected.
-    fn explain(&mut self, apps: &[Arc<str>]) -> Option<String> {
-        let waits = self.why_waiting(apps, EXPLAINED_APPS_MAX);
-        let waits = waits.iter().map(|wait| format!("`{}` waits: {}", wait.app, wait.reason));
-        let rejections = (self.cluster.rejections.iter())
-            .filter(|(app, _)| apps.binary_search(app).is_ok())
-            .map(|(app, reason)| format!("{} was rejected: {reason}", wording::quoted(app)));
-        let lines: Vec<_> = waits.chain(rejections.take(EXPLAINED_APPS_MAX)).collect();
-        (!lines.is_empty()).then(|| lines.join("\n"))
-    }
-
-    /// The first `count` of these apps that wait.
-    fn why_waiting<'a>(
-        &mut self,
-        apps: impl IntoIterator<Item = &'a Arc<str>>,
-        count: usize,
-    ) -> Vec<AppReason> {
-        let waits = |name: &&Arc<str>| self.cluster.app(name).is_some_and(|app| app.waiting() > 0);
-        let names: Vec<_> = apps.into_iter().filter(waits).take(count).cloned().collect();
-        // One question for each app, because an answer about many leaves out the census of nodes.
-        let explain = |app: Arc<str>| {
-            let blocker = self.engine.blockers(std::slice::from_ref(&app)).pop().flatten();
-            let reason = blocker.map(|blocker| wording::blocker(&blocker, &self.settings.catalog));
-            AppReason { app, reason: reason.unwrap_or_else(|| "its turn has not come".into()) }
-        };
-        names.into_iter().map(explain).collect()
-    }
-
-    fn audit(&mut self) {
-        if let Err(fault) = self.engine.audit() {
-            let error = FieldError::new(format!("at {}, the audit failed: {fault}", self.clock()));
-            self.failures.push(error.with_help(OUR_FAULT));
         }
     }
 
@@ -350,6 +230,7 @@ impl Simulation {
             summary,
             decisions: self.decisions,
             failures: self.failures,
+            history: self.history.map(|history| history.ended(self.end)).unwrap_or_default(),
         }
     }
 

@@ -1,0 +1,122 @@
+//! What a page draws, gathered as the run goes.
+
+mod series;
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use allotter_actors::model::{Allocation, App, DecisionKind, Event, ResourceId, Time};
+
+pub use self::series::{Bins, Series, means};
+use super::cluster::Cluster;
+use super::spread::Samples;
+use crate::spec::table::qualified;
+
+#[derive(Debug, Default)]
+pub struct History {
+    pub end: Time,
+    pub capacity: BTreeMap<ResourceId, Series>,
+    /// Each leaf that took an app, by its qualified name.
+    pub queues: BTreeMap<Arc<str>, QueueHistory>,
+    /// Those with at least one task waiting.
+    pub waiting_apps: Series,
+    pub waiting_tasks: Series,
+    /// Those that have not ended.
+    apps: HashMap<Arc<str>, Seen>,
+}
+
+#[derive(Debug, Default)]
+pub struct QueueHistory {
+    /// By guaranteed tasks.
+    pub held: BTreeMap<ResourceId, Series>,
+    pub apps: Waits,
+    pub tasks: Waits,
+}
+
+#[derive(Debug, Default)]
+pub struct Waits {
+    pub submitted: u64,
+    /// From submission to first start, in seconds.
+    pub started: Samples,
+}
+
+/// An app as of its last event.
+#[derive(Debug)]
+struct Seen {
+    queue: Arc<str>,
+    waiting: u64,
+    started: u64,
+}
+
+impl History {
+    /// `cluster` has applied the event already.
+    pub fn note(&mut self, event: &Event, cluster: &Cluster, now: Time) {
+        match event {
+            Event::NodeChanged { .. } | Event::NodeRemoved(_) => {
+                for id in ResourceId::all() {
+                    self.capacity.entry(id).or_default().set(now, cluster.usage.gauge(id).capacity);
+                }
+            }
+            Event::AppAccepted(app) => {
+                self.accept(app, cluster);
+                self.follow(app, cluster, now);
+            }
+            Event::AppCancelled(app) => self.follow(app, cluster, now),
+            Event::AppEnded { app, .. } => {
+                self.follow(app, cluster, now);
+                self.apps.remove(app.name());
+            }
+            Event::Decision(decision) => {
+                let (task, sign) = match &decision.kind {
+                    DecisionKind::Placed(task) | DecisionKind::Promoted(task) => (task, 1),
+                    DecisionKind::Released { allocation, .. } => (allocation, -1),
+                    DecisionKind::Stopping { .. } | DecisionKind::Rejected { .. } => return,
+                };
+                self.charge(task, sign, now);
+                self.follow(&task.app, cluster, now);
+            }
+            _ => {}
+        }
+    }
+
+    pub fn ended(self, end: Time) -> Self {
+        Self { end, apps: HashMap::new(), ..self }
+    }
+
+    fn accept(&mut self, app: &App, cluster: &Cluster) {
+        let name: Arc<str> = qualified(&app.request.partition, &app.queue.to_string()).into();
+        let queue = self.queues.entry(name.clone()).or_default();
+        queue.apps.submitted += 1;
+        queue.tasks.submitted += cluster.app(app.name()).map_or(0, |app| app.tasks());
+        self.apps.insert(app.name().clone(), Seen { queue: name, waiting: 0, started: 0 });
+    }
+
+    fn charge(&mut self, task: &Allocation, sign: i128, now: Time) {
+        let seen = self.apps.get(task.app.name()).filter(|_| !task.is_opportunistic());
+        let Some(queue) = seen.and_then(|seen| self.queues.get_mut(&seen.queue)) else { return };
+        let amounts = task.shape.demand.resources().iter();
+        for (id, amount) in amounts.filter(|&(id, _)| id != ResourceId::SLOTS) {
+            queue.held.entry(id).or_default().add(now, sign * i128::from(amount));
+        }
+    }
+
+    /// Catches up with what one event did to the app.
+    fn follow(&mut self, app: &App, cluster: &Cluster, now: Time) {
+        let Some((seen, state)) = self.apps.get_mut(app.name()).zip(cluster.app(app.name())) else {
+            return;
+        };
+        let waiting = state.waiting();
+        self.waiting_tasks.add(now, i128::from(waiting) - i128::from(seen.waiting));
+        self.waiting_apps.add(now, i128::from(waiting > 0) - i128::from(seen.waiting > 0));
+        if state.started > seen.started
+            && let Some(queue) = self.queues.get_mut(&seen.queue)
+        {
+            let wait = now.since(app.submitted_at).as_secs_f64();
+            queue.tasks.started.push(wait);
+            if seen.started == 0 {
+                queue.apps.started.push(wait);
+            }
+        }
+        (seen.waiting, seen.started) = (waiting, state.started);
+    }
+}

@@ -1,0 +1,109 @@
+//! What the users and operators of a simulated cluster do.
+
+use std::sync::Arc;
+
+use allotter_actors::Engine;
+use allotter_actors::model::{Command, ManagedTasks, Receipt};
+
+use super::{OUR_FAULT, Simulation, on_one_arbiter};
+use crate::simulate::plan::{Action, Arrival};
+use crate::simulate::reports::Reports;
+use crate::simulate::summary::{AppReason, Reload};
+use crate::spec::{Document, FieldError, Within, differences, wording};
+
+impl Simulation {
+    pub(super) fn act(&mut self, action: Action) -> Result<(), FieldError> {
+        self.note_activity();
+        self.tell_reports(Reports::note_change);
+        match action {
+            Action::Change { change, path } => {
+                let command = change.command(&self.settings.catalog);
+                command.and_then(|command| self.change(command)).within(path)?;
+            }
+            Action::Reload(text) => self.reload(&text),
+            Action::Submit(arrival) => self.submit(arrival),
+            Action::Offer(arrival) => self.offer(arrival),
+            Action::Cancel(app) => self.cancel(app),
+            Action::Use(app, uses) => {
+                self.cluster.set_use(&app, uses);
+                self.tell_reports(Reports::note_new_use);
+            }
+            Action::Restart => {
+                self.restart_due = true;
+                self.tell_reports(Reports::note_start);
+            }
+        }
+        Ok(())
+    }
+
+    /// The scheduler loses all that it has not stored. The cluster runs on.
+    pub(super) fn restart_if_due(&mut self) -> Result<(), FieldError> {
+        let due = std::mem::take(&mut self.restart_due);
+        let clock = self.clock();
+        let Some(disk) = self.disk.as_mut().filter(|_| due) else { return Ok(()) };
+        let failed = |error: &dyn std::error::Error| {
+            FieldError::new(format!("at {clock}, the restart failed: {error}")).with_help(OUR_FAULT)
+        };
+        let records = disk.read_back(&self.settings.catalog).map_err(|error| failed(&error))?;
+        let recovered = Engine::recover(on_one_arbiter(&self.settings), records, self.now);
+        (self.engine, _) = recovered.map_err(|error| failed(&error))?;
+        self.settle();
+        self.audit();
+        Ok(())
+    }
+
+    pub(super) fn change(&mut self, command: Command) -> Result<Receipt, FieldError> {
+        let answer = self.engine.execute(command);
+        answer.map_err(|refusal| wording::refusal(&refusal, &self.settings.catalog))
+    }
+
+    fn reload(&mut self, text: &str) {
+        let read = self.settings.successor(&Document::new("reload", text));
+        let taken = read.map_err(|report| report.to_string()).and_then(|new| {
+            let command = Command::Reload(Box::new(new.scheduler.clone()));
+            self.change(command).map(|_| new).map_err(|error| error.to_string())
+        });
+        let mut reload = Reload { at: self.now.as_secs_f64(), ..Reload::default() };
+        match taken {
+            Ok(new) => {
+                reload.differences = differences(&self.settings, &new);
+                self.reports.iter_mut().for_each(|all| all.configure(&new.scheduler, self.now));
+                self.settings = new;
+            }
+            Err(reason) => reload.refused = Some(reason),
+        }
+        self.reloads.push(reload);
+    }
+
+    fn submit(&mut self, arrival: Arrival) {
+        let request = arrival.request(&self.settings.catalog);
+        let receipt = request.and_then(|request| self.change(Command::Submit(vec![request])));
+        match receipt {
+            Ok(receipt) if receipt.repeated.is_empty() => self.cluster.admit(arrival),
+            // As on a server, an identical submission changes nothing.
+            Ok(_) => {}
+            Err(reason) => self.engine.reject(arrival.name, reason.to_string()),
+        }
+    }
+
+    fn offer(&mut self, arrival: Arrival) {
+        let name = arrival.name.clone();
+        self.submit(arrival);
+        self.settle();
+        if let Some(AppReason { reason, .. }) = self.why_waiting([&name], 1).pop() {
+            self.cluster.app_mut(&name).dropped = true;
+            self.cancel(name.clone());
+            self.engine.reject(name, reason);
+        }
+    }
+
+    fn cancel(&mut self, app: Arc<str>) {
+        // Room that frees at this instant must be free before anything is placed at it.
+        let ends = Command::Report(self.cluster.prompt_ends(&app));
+        // An app that was rejected, or ended long ago, has nothing to cancel.
+        if self.engine.execute(Command::Cancel { app, managed: ManagedTasks::AwaitReport }).is_ok()
+        {
+            self.engine.execute(ends).expect("only running tasks are reported");
+        }
+    }
+}
