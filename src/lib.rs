@@ -5,6 +5,7 @@ pub mod api;
 pub mod bench;
 pub mod cli;
 pub mod client;
+mod console;
 pub mod demo;
 pub mod dispatch;
 #[cfg(test)]

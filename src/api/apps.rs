@@ -93,7 +93,7 @@ pub async fn close(
     Ok(Json(detailed(&api, &caller, app.name())?))
 }
 
-async fn add_reasons(api: &Session<'_>, apps: &mut [AppRecord]) {
+pub(super) async fn add_reasons(api: &Session<'_>, apps: &mut [AppRecord]) {
     let waiting: Vec<_> = apps.iter_mut().filter(|app| app.waiting > 0).collect();
     if waiting.is_empty() {
         return;
@@ -104,7 +104,7 @@ async fn add_reasons(api: &Session<'_>, apps: &mut [AppRecord]) {
     }
 }
 
-fn record(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
+pub(super) fn record(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
     let app = &summary.app;
     AppRecord {
         name: app.name().to_string(),

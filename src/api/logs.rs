@@ -34,6 +34,8 @@ pub struct Selection {
     stream: Stream,
     /// Bytes to skip, counting any that were cut.
     offset: u64,
+    /// Skips more, if need be, to start within this many bytes of the present end.
+    tail: Option<u64>,
     /// Waits for the task to start, and sends its output, through any restarts, until it has ended.
     follow: bool,
 }
@@ -62,7 +64,8 @@ pub async fn read_log(
     let log = api.agents()?.logs.log(app, task, selection.stream);
     let end = if selection.follow { None } else { Some(log.length()) };
     let commits = api.view.commits();
-    let tail = Tail { api, app, task, log, offset: selection.offset, end, commits };
+    let near_end = selection.tail.map_or(0, |bytes| log.length().saturating_sub(bytes));
+    let tail = Tail { api, app, task, log, offset: selection.offset.max(near_end), end, commits };
     let chunks = futures_util::stream::try_unfold(tail, async |mut tail| {
         tail.next().await.map(|chunk| Some((chunk?, tail)))
     });

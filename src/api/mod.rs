@@ -7,6 +7,7 @@ mod audit;
 mod backup;
 mod caller;
 mod configuration;
+mod console;
 mod decisions;
 mod gate;
 mod holder;
@@ -154,6 +155,7 @@ pub fn server(api: Arc<Api>, keyring: Keyring, listeners: Vec<Listener>) -> miet
             .app_data(keyring.clone())
             .wrap(from_fn(gate::explain_routing_error))
             .configure(|config| routes::mount(config, &gate, api.agents.is_none()))
+            .configure(crate::console::mount)
     };
     let mut server = HttpServer::new(app)
         .workers(std::thread::available_parallelism().into_diagnostic()?.get().min(WORKERS_MAX))

@@ -153,7 +153,7 @@ async fn set_drained(api: &Session<'_>, name: &str, drained: bool) -> Reply<Node
     look_up(api, name)
 }
 
-fn look_up(api: &Session<'_>, name: &str) -> Reply<NodeRecord> {
+pub(super) fn look_up(api: &Session<'_>, name: &str) -> Reply<NodeRecord> {
     let found = api.view.read().nodes.named(name).cloned();
     let entry =
         found.ok_or_else(|| Problem::refused(Fault::UnknownNode(name.into()), &api.catalog))?;

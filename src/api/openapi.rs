@@ -7,8 +7,8 @@ use utoipa::{Modify, OpenApi};
 
 use super::problem::{self, Problem};
 use super::{
-    agents, apps, audit, backup, decisions, logs, metrics, nodes, overview, queues, reload, tasks,
-    tokens, usage, why,
+    agents, apps, audit, backup, console, decisions, logs, metrics, nodes, overview, queues,
+    reload, tasks, tokens, usage, why,
 };
 
 #[derive(OpenApi)]
@@ -22,6 +22,8 @@ use super::{
         nodes::undrain, nodes::remove, usage::report_use,
         agents::heartbeat, agents::report_runs,
         decisions::read_decisions,
+        console::show_context, console::overview::show_overview, console::apps::search_apps,
+        console::apps::describe_app, console::nodes::list_loads, console::nodes::describe_node,
         queues::list_queues, overview::list_profiles, overview::list_resources, overview::health,
         tokens::create_token, tokens::list_tokens, tokens::revoke_token,
         reload::reload, audit::audit, backup::back_up, metrics::scrape, describe,

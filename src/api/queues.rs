@@ -27,7 +27,7 @@ pub async fn list_queues(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<
     Ok(Json(List { items, next }))
 }
 
-fn record(queue: &QueueSummary, catalog: &Catalog) -> QueueRecord {
+pub(super) fn record(queue: &QueueSummary, catalog: &Catalog) -> QueueRecord {
     let QueueSummary { config, ledger, capacity, .. } = queue;
     // A bound of 0 is kept: unlike an omitted one, it allows nothing.
     let named = |(resource, amount)| (catalog.name(resource).clone(), amount);

@@ -152,6 +152,8 @@ async fn run(options: Options) -> Result<()> {
     let handle = http.handle();
     let mut http = actix_web::rt::spawn(http);
     let beacon = (!demo).then(|| Beacon::light(&data_dir, &local_url)).transpose()?;
+    let token_file = data_dir.path().join(data_dir::TOKEN_FILE);
+    tracing::info!("open the console at {public_url}/ with the token in {}", token_file.display());
     tracing::info!("listening on {public_url}, with data in {}", data_dir.path().display());
     if let Mode::Demo { welcome } = options.mode {
         welcome(&local_url, &token, data_dir.path())?;

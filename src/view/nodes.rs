@@ -112,6 +112,12 @@ impl Nodes {
             .is_some_and(|address| self.entries[address].1.contains_key(&placement))
     }
 
+    /// The app of each task on the node.
+    pub(super) fn apps_of_runs(&self, name: &str) -> Vec<AppId> {
+        let runs = self.by_name.get(name).map(|address| &self.entries[address].1);
+        runs.into_iter().flat_map(Runs::values).map(|&(app, _)| app).collect()
+    }
+
     pub fn page(&self, from: u64, limit: usize) -> Page<NodeEntry> {
         Page::take(self.starting_at(from).map(|(key, entry, _)| (key, entry.clone())), limit)
     }

@@ -1,6 +1,7 @@
 //! Reads of everything of one kind. They let go of the lock between slices, so commits go on, and
 //! the result is not of one instant.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use allotter_actors::model::{App, AppId};
@@ -62,6 +63,18 @@ impl View {
             None
         });
         found
+    }
+
+    /// The apps with most tasks on the node, and how many each has there.
+    pub fn apps_on(&self, node: &str, limit: usize) -> Vec<(Arc<App>, u32)> {
+        let mut ids = self.read().nodes.apps_of_runs(node);
+        ids.sort_unstable();
+        let mut counted: Vec<_> =
+            ids.chunk_by(AppId::eq).map(|runs| (runs[0], runs.len() as u32)).collect();
+        counted.sort_by_key(|&(_, tasks)| Reverse(tasks));
+        let state = self.read();
+        let app = |(id, tasks)| Some((state.apps.get(id)?.summary().app.clone(), tasks));
+        counted.into_iter().take(limit).filter_map(app).collect()
     }
 
     /// The first of an app's tasks that wait.

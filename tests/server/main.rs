@@ -6,6 +6,7 @@ mod agents;
 mod callers;
 mod commands;
 mod confinement;
+mod console;
 mod durability;
 mod durability_files;
 mod evictions;

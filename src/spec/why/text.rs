@@ -9,17 +9,8 @@ const HEADING_WIDTH: usize = 12;
 
 impl Display for Why {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let sections = [
-            ("Waits for", self.request_lines()),
-            ("Blocked by", self.blocker_lines()),
-            ("Lent nothing", self.no_loan.iter().map(|cause| cause.reason.clone()).collect()),
-            ("In its way", self.occupants.iter().map(occupant).collect()),
-            ("In line", self.place.iter().flat_map(place).collect()),
-            ("To start it", self.remedy_lines()),
-            ("Outlook", self.outlook_lines()),
-        ];
         let mut lines = Vec::new();
-        for (mut heading, section) in sections {
+        for (mut heading, section) in self.sections() {
             for line in section {
                 let heading = std::mem::take(&mut heading);
                 lines.push(format!("{heading:HEADING_WIDTH$} {}", printable(&line)));
@@ -30,6 +21,19 @@ impl Display for Why {
 }
 
 impl Why {
+    /// Each heading with its lines, of which it may have none.
+    pub fn sections(&self) -> [(&'static str, Vec<String>); 7] {
+        [
+            ("Waits for", self.request_lines()),
+            ("Blocked by", self.blocker_lines()),
+            ("Lent nothing", self.no_loan.iter().map(|cause| cause.reason.clone()).collect()),
+            ("In its way", self.occupants.iter().map(occupant).collect()),
+            ("In line", self.place.iter().flat_map(place).collect()),
+            ("To start it", self.remedy_lines()),
+            ("Outlook", self.outlook_lines()),
+        ]
+    }
+
     fn request_lines(&self) -> Vec<String> {
         let waited = span((self.at - self.waiting_since).max(0.0).floor());
         let line = || format!("{}, since {waited} ago", self.request.text);

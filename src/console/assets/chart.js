@@ -1,0 +1,88 @@
+// A line chart over time. Its legend has the latest values, or those under the pointer.
+
+import { h } from "./dom.js";
+import { clock } from "./format.js";
+import { legend } from "./parts.js";
+import { repaint } from "./route.js";
+
+/** @typedef {{ title: string, tone: string, values: (number | null)[] }} Series */
+
+/** The side of the square that lines are drawn in. It is stretched to fit. */
+const SIDE = 1000;
+
+/** How far across the pointer is, from 0 to 1. All charts follow it together. @type {number | null} */
+let pointed = null;
+
+/** @param {PointerEvent} event */
+function point(event) {
+  const { left, width } = /** @type {Element} */ (event.currentTarget).getBoundingClientRect();
+  pointed = event.type === "pointerleave" ? null : (event.clientX - left) / width;
+  repaint();
+}
+
+/** A round number, no less than `highest`, whose half is round too. @param {number} highest */
+function ceiling(highest) {
+  const unit = 10 ** Math.floor(Math.log10(Math.max(highest, 1)));
+  const steps = unit === 1 ? [2, 4, 6, 8, 10] : [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10];
+  return unit * (steps.find((step) => step * unit >= highest) ?? 10);
+}
+
+/**
+ * `top` fixes the upper end of the scale, unless a value passes it.
+ * @param {number[]} times @param {Series[]} all @param {(value: number) => string} show @param {number} [top]
+ */
+export function chart(times, all, show, top) {
+  const series = all.filter(({ values }) => values.some((value) => value !== null));
+  const highest = Math.max(0, ...series.flatMap(({ values }) => values.map((value) => value ?? 0)));
+  const scale = top === undefined ? ceiling(highest) : Math.max(top, highest);
+  const [first, last] = [times[0], times[times.length - 1]];
+  const across = times.map((at) => (at - first) / (last - first || 1));
+  const read =
+    pointed === null
+      ? times.length - 1
+      : Math.max(
+          0,
+          across.findLastIndex((x) => x <= (pointed ?? 1)),
+        );
+
+  /** A missing value leaves a gap. @param {Series} each */
+  const line = ({ tone, values }) => {
+    const steps = values.map((value, at) => {
+      if (value === null) return "";
+      return `${(values[at - 1] ?? null) === null ? "M" : "L"}${Math.round(across[at] * SIDE)} ${Math.round(SIDE * (1 - value / scale))}`;
+    });
+    return h("path", { key: tone, d: steps.join(""), style: { stroke: `var(--${tone})` } });
+  };
+  /** @param {Series} each @returns {[string, Child]} */
+  const entry = ({ title, tone, values }) => {
+    const value = values[read];
+    return [tone, [title, h("b", {}, value === null ? "–" : show(value))]];
+  };
+  return h(
+    "div.chart",
+    {},
+    legend(series.map(entry)),
+    h(
+      "div.scale",
+      { "aria-hidden": "true" },
+      [scale, scale / 2, 0].map((value) => h("span", {}, show(value))),
+    ),
+    h(
+      "div.plot",
+      { onpointermove: point, onpointerleave: point },
+      h(
+        "svg",
+        { viewBox: `0 0 ${SIDE} ${SIDE}`, preserveAspectRatio: "none", "aria-hidden": "true" },
+        series.map(line),
+      ),
+      pointed !== null && h("i", { style: { left: `${across[read] * 100}%` } }),
+    ),
+    h(
+      "div.times",
+      {},
+      h("span", {}, clock(first)),
+      pointed !== null && h("b", {}, clock(times[read])),
+      h("span", {}, "now"),
+    ),
+  );
+}

@@ -1,0 +1,160 @@
+// What is around every page: the bar, banners, the theme, shortcuts, and the stand-in for a page that failed.
+
+import { h } from "./dom.js";
+import { clock, sentence } from "./format.js";
+import { empty, heading, worded } from "./parts.js";
+import { href, refresh, repaint } from "./route.js";
+import { signOut } from "./token.js";
+
+/** @typedef {import("./api.js").Failure} Failure */
+
+const SECTIONS = [
+  ["", "Overview"],
+  ["queues", "Queues"],
+  ["apps", "Apps"],
+  ["nodes", "Nodes"],
+];
+const THEME_KEY = "allotter-theme";
+const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
+
+let paused = false;
+
+export const isLive = () => !paused && !document.hidden;
+
+/** Only a choice that differs from the system's is kept. */
+function switchTheme() {
+  const wantsDark = document.documentElement.dataset.theme !== "dark";
+  if (wantsDark === systemIsDark.matches) localStorage.removeItem(THEME_KEY);
+  else localStorage.setItem(THEME_KEY, wantsDark ? "dark" : "light");
+  applyTheme();
+}
+
+function applyTheme() {
+  document.documentElement.dataset.theme = localStorage.getItem(THEME_KEY) ?? (systemIsDark.matches ? "dark" : "light");
+  repaint();
+}
+
+function togglePause() {
+  paused = !paused;
+  refresh();
+}
+
+/** @param {KeyboardEvent} event */
+function shortcut(event) {
+  const typing = event.target instanceof Element && event.target.closest("input:not([type=checkbox]), select, dialog");
+  if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
+  const [section, box] = [SECTIONS[Number(event.key) - 1], document.querySelector("input[name=search]")];
+  if (section) location.hash = href(section[0]);
+  if (event.key === "/" && box instanceof HTMLElement) {
+    event.preventDefault();
+    box.focus();
+  }
+}
+
+applyTheme();
+systemIsDark.onchange = applyTheme;
+addEventListener("keydown", shortcut);
+
+export function focusHeading() {
+  document.querySelector("h1")?.focus({ preventScroll: true });
+}
+
+/** @param {Route} route @param {Context | undefined} context @param {boolean} failing */
+function bar(route, context, failing) {
+  const links = SECTIONS.map(([section, title], position) =>
+    h(
+      "a",
+      { href: href(section), "aria-current": section === route.section && "page", title: `Shortcut: ${position + 1}` },
+      title,
+    ),
+  );
+  const status = paused ? "Paused" : failing ? "Retrying" : "Live";
+  return h(
+    "header.bar",
+    {},
+    h("button.button.skip", { type: "button", onclick: focusHeading }, "Skip to the page"),
+    h(
+      "a.brand",
+      { href: href(""), title: context && `Version ${context.version}` },
+      h("img", { src: "console/icon.svg", alt: "", width: 20, height: 20 }),
+      "Allotter",
+    ),
+    h("nav", { "aria-label": "Pages" }, links),
+    h(
+      "div.tools",
+      {},
+      h(
+        "button.status",
+        {
+          type: "button",
+          "data-status": status,
+          title: paused ? "Resume updates" : "Pause updates",
+          onclick: togglePause,
+        },
+        status,
+      ),
+      h("button.theme", {
+        type: "button",
+        "aria-label": "Switch between light and dark",
+        title: "Light or dark",
+        onclick: switchTheme,
+      }),
+      context && h("span.user", { title: context.admin ? "An admin" : "A user" }, context.user),
+      h("button", { type: "button", onclick: signOut }, "Sign out"),
+    ),
+  );
+}
+
+/**
+ * `failure` is that of the last update, which may have left older content standing.
+ * @param {Route} route @param {Context | undefined} context @param {Child} content @param {Failure | undefined} failure
+ */
+export function shell(route, context, content, failure) {
+  const stale = content && context && failure;
+  return [
+    bar(route, context, failure !== undefined && mayPass(failure)),
+    context?.demo &&
+      h(
+        "p.banner.demo",
+        {},
+        h("b", {}, "This cluster is simulated."),
+        " Its nodes, users and work are made up, and no command runs.",
+      ),
+    stale &&
+      h(
+        "p.banner.trouble",
+        { role: "alert" },
+        h("b", {}, sentence(failure.message)),
+        ` This is how things stood at ${clock(context.now)}.`,
+      ),
+    h(
+      "main",
+      { key: `${route.section}/${route.name}`, class: stale && "stale", "aria-busy": String(!content && !failure) },
+      content || (failure ? explanation(route, failure) : h("p.loading", {}, "Loading…")),
+    ),
+  ];
+}
+
+/** Whether the same call may well succeed later. @param {Failure} failure */
+export const mayPass = ({ status }) => status === 0 || status === 429 || status >= 500;
+
+/** @param {Route} route @param {Failure} failure */
+function explanation(route, failure) {
+  const title = mayPass(failure)
+    ? "No answer"
+    : ({ 403: "Not allowed", 404: "Not found" }[failure.status] ?? "This link does not work");
+  const [section, name] = SECTIONS.find(([each]) => each === route.section) ?? SECTIONS[0];
+  const way = mayPass(failure)
+    ? worded("Check that `allotter serve` is running. This page keeps trying.")
+    : failure.status === 403
+      ? "Sign out, and use the token of a user or an admin."
+      : h("a", { href: href(section) }, `Go to ${name}`);
+  return [
+    heading(title),
+    h(
+      "div.card",
+      { role: "alert" },
+      empty(worded(sentence(failure.message)), failure.help && worded(sentence(failure.help)), way),
+    ),
+  ];
+}

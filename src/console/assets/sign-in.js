@@ -1,0 +1,62 @@
+// The form that takes a token.
+
+import { Failure, send } from "./api.js";
+import { h } from "./dom.js";
+import { sentence } from "./format.js";
+import { refresh, repaint } from "./route.js";
+import { signIn } from "./token.js";
+
+let complaint = "";
+
+/** @param {string} text */
+export function complain(text) {
+  complaint = text;
+}
+
+/** @param {SubmitEvent} event */
+async function submit(event) {
+  event.preventDefault();
+  const bearer = String(new FormData(/** @type {HTMLFormElement} */ (event.target)).get("token")).trim();
+  try {
+    await send(["console", "context"], { bearer });
+    complain("");
+    signIn(bearer);
+    refresh();
+  } catch (error) {
+    complain(sentence(Failure.from(error).message));
+    repaint();
+  }
+}
+
+export function signInForm() {
+  return h(
+    "main.sign-in",
+    {},
+    h(
+      "form.card",
+      { onsubmit: submit },
+      h("img", { src: "console/icon.svg", alt: "", width: 36, height: 36 }),
+      h("h1", {}, "Sign in to Allotter"),
+      h("label", { for: "token" }, "Token"),
+      h("input", {
+        id: "token",
+        name: "token",
+        type: "password",
+        autocomplete: "off",
+        required: true,
+        autofocus: true,
+      }),
+      complaint && h("p.error", { role: "alert" }, complaint),
+      h("button.button.primary", { type: "submit" }, "Sign in"),
+      h(
+        "p.muted",
+        {},
+        "The first admin's token is in ",
+        h("code", {}, "admin.token"),
+        ", in the server's data directory. An admin makes others with ",
+        h("code", {}, "allotter token create USER"),
+        ".",
+      ),
+    ),
+  );
+}

@@ -1,0 +1,143 @@
+// The types that the scripts' JSDoc names. `/openapi.json` describes the replies' fields.
+
+type Attributes = Record<string, unknown>;
+type Shape = { tag: string; attributes: Attributes; children: (Shape | string)[] };
+type Child = Shape | string | false | null | undefined | Child[];
+
+/** What the address says: `#/section/name?query`. */
+type Route = { section: string; name: string; query: Record<string, string> };
+type Changes = Record<string, string | null | undefined>;
+
+interface Page<Data> {
+  title: string;
+  load(route: Route, signal: AbortSignal): Promise<Data>;
+  /** While a new query loads, `data` is still that of the one before. */
+  view(data: Data, route: Route, context: Context): Child;
+}
+
+type Units = Record<string, number>;
+type Resource = { name: string; kind: "cpu" | "bytes" | "device" | "count" };
+type List<Item> = { items: Item[]; next: string | null };
+
+type Context = {
+  user: string;
+  admin: boolean;
+  demo: boolean;
+  kubernetes: boolean;
+  version: string;
+  now: number;
+  resources: Resource[];
+  partitions: { name: string; capacity: Units }[];
+};
+
+type App = {
+  name: string;
+  partition: string;
+  queue: string;
+  user: string;
+  priority: number;
+  gang: boolean;
+  time_limit: number | null;
+  state: string;
+  total: number;
+  running: number;
+  opportunistic: number;
+  waiting: number;
+  finished: number;
+  failed: number;
+  timed_out: number;
+  evicted: number;
+  requested: Units;
+  peaks: { tasks: number; requested: Units; peak: Units; suggested: Units | null }[];
+  reason: string | null;
+  submitted_at: number;
+  ended_at: number | null;
+  tasks?: { count: number; min?: number; opportunistic?: boolean; resources: Units; command?: string[] }[];
+  evictions?: { seq: number; at: number; tasks: number; task: string; node: string; reason: string }[];
+};
+
+type FoundApps = List<App> & {
+  previous: string | null;
+  skipped: number;
+  matching: number;
+  states: Record<string, number>;
+};
+
+type DescribedApp = { app: App; why: { heading: string; lines: string[] }[]; manages: boolean };
+
+type Task = {
+  task: string;
+  state: string;
+  resources: Units;
+  has_command: boolean;
+  opportunistic: boolean;
+  starts: number;
+  node: string | null;
+  cause: string | null;
+  exit_code: number | null;
+};
+
+type Queue = {
+  name: string;
+  partition: string;
+  origin: string;
+  guaranteed: Units;
+  max: Units;
+  requested: Units;
+  used: Units | null;
+  opportunistic: Units;
+  apps: number;
+  running: number;
+  opportunistic_tasks: number;
+  waiting: number;
+};
+
+type Partition = {
+  root: Queue;
+  nodes: number;
+  drained: number;
+  absent: number;
+  measured: number;
+  capacity: Units;
+  used: Units | null;
+};
+
+type Point = {
+  at: number;
+  running: number;
+  waiting: number;
+  placements: number;
+  releases: number;
+  capacity: number;
+  requested: number;
+  used: number | null;
+};
+
+type Overview = { partitions: Partition[]; waiting_apps: App[]; waiting_queues: Queue[]; history: Point[] };
+
+type NodeLoads = {
+  names: string[];
+  states: string[];
+  capacity: number[];
+  requested: number[];
+  used: (number | null)[];
+  values: (string | null)[];
+  matching: number;
+  labels: string[];
+};
+
+type DescribedNode = {
+  node: {
+    name: string;
+    partition: string;
+    labels: Record<string, string>;
+    agent?: string;
+    drained: boolean;
+    resources: Units;
+    requested: Units;
+    used: Units | null;
+    opportunistic: Units;
+    running: number;
+  };
+  apps: { name: string; tasks: number }[];
+};
