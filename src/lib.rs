@@ -12,6 +12,7 @@ pub mod dispatch;
 mod fuzz;
 pub mod import;
 pub mod kubernetes;
+pub mod preview;
 mod private;
 pub mod server;
 pub mod simulate;

@@ -10,6 +10,7 @@ pub mod recovery;
 
 mod application;
 mod audit;
+mod duplicate;
 mod engine;
 mod node;
 mod partition;
@@ -18,5 +19,5 @@ mod registry;
 mod runtime;
 
 pub use audit::AuditError;
-pub use engine::{Engine, Scheduler, Storage};
+pub use engine::{Engine, Fork, PartitionLedgers, Scheduler, Storage};
 pub use registry::TASKS_PER_APP_MAX;

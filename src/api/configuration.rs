@@ -4,8 +4,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use actix_web::http::StatusCode;
-use allotter_actors::Scheduler;
 use allotter_actors::model::{Command, Fault, ResourceId};
+use allotter_actors::{Fork, Scheduler};
 use metrics::{counter, describe_counter, describe_gauge, gauge};
 use parking_lot::Mutex;
 use tokio::sync::{RwLock, RwLockReadGuard, watch};
@@ -103,6 +103,17 @@ impl Configuration {
     /// Changes once the scheduler has taken a configuration that differs.
     pub fn reloads(&self) -> watch::Receiver<()> {
         self.reloads.subscribe()
+    }
+
+    pub(super) fn file(&self) -> Option<&Path> {
+        self.file.as_deref()
+    }
+
+    /// A copy of the scheduler, and the settings that it runs under. It blocks.
+    pub(super) fn fork(&self) -> Result<(Settings, Fork), Problem> {
+        let InForce { settings, .. } = &*self.in_force.lock();
+        let fork = pollster::block_on(self.scheduler.fork());
+        Ok((settings.clone(), fork.map_err(|fault| Problem::refused(fault, &settings.catalog))?))
     }
 
     pub(super) fn queue_admins(&self) -> Arc<QueueAdmins> {

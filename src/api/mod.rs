@@ -18,6 +18,7 @@ mod metrics;
 mod nodes;
 mod openapi;
 mod overview;
+mod previews;
 mod probes;
 mod problem;
 mod queues;

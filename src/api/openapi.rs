@@ -7,8 +7,8 @@ use utoipa::{Modify, OpenApi};
 
 use super::problem::{self, Problem};
 use super::{
-    agents, apps, audit, backup, console, decisions, logs, metrics, nodes, overview, queues,
-    reload, tasks, tokens, usage, why,
+    agents, apps, audit, backup, console, decisions, logs, metrics, nodes, overview, previews,
+    queues, reload, tasks, tokens, usage, why,
 };
 
 #[derive(OpenApi)]
@@ -26,6 +26,7 @@ use super::{
         console::apps::describe_app, console::nodes::list_loads, console::nodes::describe_node,
         queues::list_queues, overview::list_profiles, overview::list_resources, overview::health,
         tokens::create_token, tokens::list_tokens, tokens::revoke_token,
+        previews::try_config, previews::try_submission,
         reload::reload, audit::audit, backup::back_up, metrics::scrape, describe,
     ),
     components(schemas(Problem)),

@@ -89,12 +89,14 @@ impl Problem {
 
     /// `error` is the refusal in words, with a path inside its entry of the body's array.
     pub(super) fn refused_entry(refusal: &Refusal, error: FieldError) -> Self {
-        let status = status_of(&refusal.fault);
         // No entry is to blame for the server's own trouble.
-        Self::at(
-            status,
-            if status.is_server_error() { error } else { in_entry(refusal.entry, error) },
-        )
+        let blameless = status_of(&refusal.fault).is_server_error();
+        Self::refused_at(refusal, if blameless { error } else { in_entry(refusal.entry, error) })
+    }
+
+    /// `error` has the whole path.
+    pub(super) fn refused_at(refusal: &Refusal, error: FieldError) -> Self {
+        Self::at(status_of(&refusal.fault), error)
     }
 
     /// A refusal of a call that has no array.

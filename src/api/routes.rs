@@ -41,6 +41,8 @@ fn table(only_pods: bool) -> Vec<(&'static str, Access, Route)> {
         ("/v1/nodes/{name}/report", Access::Agents, write(post().to(agents::report_runs))),
         ("/v1/nodes/{name}/resources", Admins, write(put().to(nodes::resize))),
         ("/v1/nodes/{name}/undrain", Admins, write(post().to(nodes::undrain))),
+        ("/v1/previews/config", Admins, post().to(previews::try_config)),
+        ("/v1/previews/submission", Users, write(post().to(previews::try_submission))),
         ("/v1/profiles", Users, get().to(overview::list_profiles)),
         ("/v1/queues", Users, get().to(queues::list_queues)),
         ("/v1/resources", Users, get().to(overview::list_resources)),

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use super::holder::Holder;
+pub use super::previews::{ConfigTrial, SubmissionTrial};
 pub use super::task_addition::{TaskAddition, TaskNumber};
 pub use super::wire_usage::{NodeUse, PeakRecord, TaskUse};
 use crate::spec::{Amounts, BaseUnits, Catalog, EvictionRecord, Kind, Why};

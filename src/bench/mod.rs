@@ -23,6 +23,7 @@ pub use self::http::commands::{CommandFigures, measure_commands};
 pub use self::http::durable::{
     LatencyFigures, RestartFigures, Times, measure_latency, measure_restart,
 };
+pub use self::http::plan::{PlanFigures, measure_plan};
 use self::in_process::InProcess;
 pub use self::locality::{Class, LocalityFigures, Replay, replay_locality};
 pub use self::overcommit::{Lending, OvercommitFigures, replay_overcommit};

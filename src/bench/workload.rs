@@ -67,6 +67,8 @@ pub enum Workload {
     Restart,
     /// 1,000 `true` commands of one CPU each, run through a server's own node
     Commands,
+    /// `config plan` foresees 10,000 evictions among 100,000 tasks that fill 10,000 nodes
+    Plan,
 }
 
 /// What a workload times.
@@ -77,6 +79,7 @@ pub enum Trial {
     Latency(Plan),
     Restart(Plan),
     Commands(u32),
+    Planning(Plan),
     Reporting(Reporting),
     Locality,
     Packing,
@@ -141,6 +144,10 @@ impl Workload {
             Self::Latency => return Trial::Latency(Plan::single_task_apps(2_000, 1_000)),
             Self::Restart => return Trial::Restart(Plan::uniform(100_000, 1_000_000, 1_000, 100)),
             Self::Commands => return Trial::Commands(1_000),
+            Self::Plan => {
+                let full = Plan::uniform(10_000, 100_000, 1_000, 100);
+                return Trial::Planning(Plan { sizes: vec![size(3_200, 4)], ..full });
+            }
             Self::Locality => return Trial::Locality,
             Self::Packing => return Trial::Packing,
             Self::Overcommit => return Trial::Overcommit,

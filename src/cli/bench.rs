@@ -12,8 +12,8 @@ use super::Format;
 use super::console::{notice, print, print_json};
 use crate::bench::{
     self, Class, Figures, LatencyFigures, Lending, LocalityFigures, Over, OvercommitFigures,
-    Packing, PackingFigures, PolicyFigures, ReclaimFigures, ReportFigures, RestartFigures, Times,
-    Trial, Workload,
+    Packing, PackingFigures, PlanFigures, PolicyFigures, ReclaimFigures, ReportFigures,
+    RestartFigures, Times, Trial, Workload,
 };
 use crate::spec::THREADS_MAX;
 use crate::spec::table::table;
@@ -114,6 +114,10 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
             Args { over: Over::Http, ..args }.report(figures, |figures| {
                 format!("ran          {} commands in {:.2} s", figures.commands, figures.seconds)
             })
+        }
+        (Trial::Planning(plan), _) => {
+            let figures = bench::measure_plan(&plan, args.threads, &program()?)?;
+            Args { over: Over::Http, ..args }.report(figures, describe_plan)
         }
         (Trial::Restart(plan), _) => {
             let figures = bench::measure_restart(&plan, args.threads, &program()?)?;
@@ -233,6 +237,16 @@ fn describe_latency(figures: &LatencyFigures) -> String {
     let rows =
         [("submission to placement", &figures.placement), ("the disk's sync", &figures.sync)];
     table(["TIME", "MEDIAN", "P99", "MOST"], rows.into_iter().map(cells)).to_string()
+}
+
+fn describe_plan(figures: &PlanFigures) -> String {
+    let PlanFigures { nodes, running, evicted, seconds, longest_wait_seconds } = figures;
+    [
+        format!("running      {running} tasks on {nodes} nodes"),
+        format!("foresaw      {evicted} evictions in {seconds:.2} s"),
+        format!("others       waited {:.1} ms at most", longest_wait_seconds * 1e3),
+    ]
+    .join("\n")
 }
 
 fn describe_restart(figures: &RestartFigures) -> String {

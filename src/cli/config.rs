@@ -6,11 +6,14 @@ use std::process::ExitCode;
 use clap::Subcommand;
 use miette::{Result, miette};
 
+use super::Format;
 use super::console::{note, notice, print, relay_report};
-use crate::api::wire::Reloaded;
+use super::preview::{self, Ahead};
+use crate::api::wire::{ConfigTrial, Reloaded};
 use crate::client::{Client, Error, Target};
 use crate::import::Imported;
 use crate::spec::Settings;
+use crate::spec::file::{name_of, read_text};
 use crate::spec::wording::printable;
 
 #[derive(Debug, Subcommand)]
@@ -26,6 +29,17 @@ pub enum Args {
         #[arg(long)]
         accept_loss: bool,
     },
+    /// Say what a reload with this file would start and evict, and change nothing
+    Plan {
+        file: PathBuf,
+        #[command(flatten)]
+        ahead: Ahead,
+        /// How to print the answer. JSON has more apps, and amounts in base units
+        #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
+        output: Format,
+        #[command(flatten)]
+        target: Target,
+    },
     /// Have the server read its configuration file again, and print what changes
     Reload {
         #[command(flatten)]
@@ -37,7 +51,25 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match args {
         Args::Check { file } => check(&file),
         Args::Import { files, accept_loss } => import(&files, accept_loss),
+        Args::Plan { file, ahead, output, target } => plan(&file, ahead, output, &target),
         Args::Reload { target } => reload(&target),
+    }
+}
+
+fn plan(file: &Path, Ahead { ahead }: Ahead, output: Format, target: &Target) -> Result<ExitCode> {
+    let trial = ConfigTrial { toml: read_text(file)?, name: Some(name_of(file)), ahead };
+    match Client::connect(target)?.plan(&trial) {
+        Err(Error::Refused(ref problem)) if let Some(report) = &problem.report => {
+            relay_report(report);
+            Ok(ExitCode::FAILURE)
+        }
+        answer => {
+            let preview = answer?;
+            if preview.differences.is_empty() {
+                notice("the file says the same as the configuration in force");
+            }
+            preview::show(&preview, output)
+        }
     }
 }
 

@@ -12,6 +12,7 @@ mod demo;
 mod logs;
 mod outage;
 mod peaks;
+mod preview;
 #[cfg(test)]
 mod reference;
 mod run;
@@ -97,7 +98,9 @@ impl Command {
             Self::Token(args) => Some(args.target()),
             Self::Backup(args) => Some(&mut args.target),
             Self::Why(args) => Some(&mut args.target),
-            Self::Config(config::Args::Reload { target }) => Some(target),
+            Self::Config(config::Args::Reload { target } | config::Args::Plan { target, .. }) => {
+                Some(target)
+            }
             Self::Apps(args) | Self::Queues(args) | Self::Nodes(args) | Self::Profiles(args) => {
                 Some(&mut args.target)
             }

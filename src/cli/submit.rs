@@ -7,18 +7,25 @@ use miette::{IntoDiagnostic, Report, Result, WrapErr};
 
 use super::Format;
 use super::console::{notice, print, print_json};
+use super::preview::{self, Ahead};
 use super::run::own_umask;
 use super::tables::Kinds;
-use crate::api::wire::AppRecord;
+use crate::api::wire::{AppRecord, SubmissionTrial};
 use crate::client::{Client, Error, Target};
 use crate::spec::table::table;
 use crate::spec::wording::printable;
 use crate::spec::{FieldError, Submission};
 
 #[derive(Debug, clap::Args)]
+#[command(mut_arg("ahead", |ahead| ahead.requires("dry_run")))]
 pub struct Args {
     /// TOML with [[app]] and [[node]] tables. Commands that name no directory run in this one
     file: PathBuf,
+    /// Say what would start and what would be evicted, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+    #[command(flatten)]
+    ahead: Ahead,
     /// How to print the apps
     #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
     output: Format,
@@ -37,6 +44,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         task.umask.get_or_insert_with(own_umask);
     }
     let client = Client::connect(&args.target)?;
+    if args.dry_run {
+        let (app, node) = (std::mem::take(&mut file.apps), std::mem::take(&mut file.nodes));
+        let answer = client.dry_run(&SubmissionTrial { app, node, ahead: args.ahead.ahead });
+        return preview::show(&answer.map_err(|error| blame(&file, "", error))?, args.output);
+    }
 
     // In this order, a fault anywhere in the file changes nothing.
     if !file.nodes.is_empty() {
@@ -71,11 +83,11 @@ fn granted(apps: &[AppRecord], kinds: &Kinds) -> String {
     table(["APP", "QUEUE", "TASKS", "GRANTED EACH", "RESULT"], rows)
 }
 
-/// Shows a refusal of the `[[list]]` tables at its line.
+/// Shows a refusal of the `[[list]]` tables at its line. With no `list`, the refusal names it.
 fn blame(file: &Submission, list: &str, error: Error) -> Report {
     match &error {
         Error::Refused(problem)
-            if let Some(field) = problem.field.as_ref().filter(|field| field.starts_with('[')) =>
+            if let Some(field) = problem.field.as_ref().filter(|field| field.contains('[')) =>
         {
             let safe = |text: &str| printable(text).into_owned();
             let (message, help) = (safe(problem.message()), problem.help.as_deref().map(safe));

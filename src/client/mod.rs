@@ -17,10 +17,11 @@ pub use transport::Client;
 use crate::agent::Stream;
 use crate::api::PAGE_ITEMS_MAX;
 use crate::api::wire::{
-    AddedNodes, AddedTasks, AppRecord, CreatedToken, DecisionPage, Holder, List, NodeRecord,
-    ProfileRecord, QueueRecord, Reloaded, Report, Reported, ResourceRecord, TaskAddition,
-    TaskNumber, TaskRecord, TokenRecord, WhyRecord,
+    AddedNodes, AddedTasks, AppRecord, ConfigTrial, CreatedToken, DecisionPage, Holder, List,
+    NodeRecord, ProfileRecord, QueueRecord, Reloaded, Report, Reported, ResourceRecord,
+    SubmissionTrial, TaskAddition, TaskNumber, TaskRecord, TokenRecord, WhyRecord,
 };
+use crate::preview::Preview;
 use crate::spec::{AppSpec, NodeSpec};
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -62,6 +63,14 @@ impl Client {
 
     pub fn reload(&self) -> Result<Reloaded> {
         self.call(Method::POST, "/v1/config/reload")
+    }
+
+    pub fn plan(&self, trial: &ConfigTrial) -> Result<Preview> {
+        self.post("/v1/previews/config", trial)
+    }
+
+    pub fn dry_run(&self, trial: &SubmissionTrial) -> Result<Preview> {
+        self.post("/v1/previews/submission", trial)
     }
 
     pub fn cancel(&self, app: &str) -> Result<AppRecord> {

@@ -103,8 +103,12 @@ impl Settings {
     /// Reads `text`, the new contents of `path`, to replace these settings on a running server.
     /// Every resource keeps its id, and a change that takes a restart is refused.
     pub fn reload_from_text(&self, path: &Path, text: &str) -> miette::Result<Self> {
-        let document = Document::new(&path.to_string_lossy(), text);
-        let new = self.successor(&document)?.beside(path);
+        self.reload_from(&Document::new(&path.to_string_lossy(), text), Some(path))
+    }
+
+    /// The same, as if the document were at `path`.
+    pub fn reload_from(&self, document: &Document, path: Option<&Path>) -> miette::Result<Self> {
+        let new = self.successor(document)?.beside(path.unwrap_or(Path::new("")));
         self.check_fixed_keys(&new).map_err(|error| document.blame(&error))?;
         Ok(new)
     }

@@ -95,13 +95,8 @@ impl QueueSummary {
     }
 
     fn count_child(&mut self, child: &Self) {
-        self.ledger.used = self.ledger.used.saturating_add(&child.ledger.used);
-        self.ledger.lent = self.ledger.lent.saturating_add(&child.ledger.lent);
-        self.ledger.opportunistic += child.ledger.opportunistic;
+        self.ledger.add(&child.ledger);
         self.measured = self.measured.into_iter().chain(child.measured).reduce(Usage::plus);
-        self.ledger.running += child.ledger.running;
-        self.ledger.waiting += child.ledger.waiting;
-        self.ledger.apps += child.ledger.apps;
         // A parent that a reload has made a leaf takes apps while its old children drain.
         self.leaf &= child.origin == QueueOrigin::Draining && self.origin != QueueOrigin::Draining;
     }

@@ -20,6 +20,7 @@ mod manager;
 mod overcommit;
 mod placement;
 mod pressure;
+mod previews;
 mod processes;
 mod refusals;
 mod reloading;

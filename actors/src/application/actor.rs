@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::state::{Application, Effects, Instruction};
 use crate::audit::{Account, Audit};
+use crate::duplicate::{Duplicate, State};
 use crate::model::{Allocation, Event, Stop, Tenancies, batches};
 use crate::node::Release;
 use crate::partition::Stopping;
@@ -113,5 +114,13 @@ impl Handler<Letter<Audit>> for ApplicationActor {
 
     fn handle(&mut self, letter: Letter<Audit>, _: &mut Context<Self>) {
         letter.body.answer(Account::App(self.state.account()));
+    }
+}
+
+impl Handler<Letter<Duplicate>> for ApplicationActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Duplicate>, _: &mut Context<Self>) {
+        letter.body.answer(State::App(self.state.clone()));
     }
 }

@@ -14,7 +14,7 @@ pub(super) enum Stage {
     Running,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Gang {
     pub stage: Stage,
     groups: Vec<GangGroup>,
@@ -23,7 +23,7 @@ pub(super) struct Gang {
     pub broken_by: Option<(TaskId, Cause)>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct GangGroup {
     /// The number after its last task.
     end: u32,

@@ -6,7 +6,7 @@ use crate::model::{AppOutcome, Cause, Stop, TaskId, Time, Usage};
 use crate::partition::Run;
 use crate::queue::Change;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Recalled {
     pub running: u32,
     /// The tasks that will not run again.
@@ -14,7 +14,7 @@ pub(crate) struct Recalled {
     pub first_started: Option<Time>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Resumed {
     /// The running tasks that had been told to stop.
     pub stops: Vec<(TaskId, Stop)>,

@@ -17,7 +17,7 @@ use crate::partition::Stray;
 use crate::queue::Change;
 
 /// What the engine passes on from the app's owner, or from whoever runs its tasks.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Instruction {
     Add(Group),
     Close,
@@ -49,7 +49,7 @@ pub(crate) struct Effects {
     pub since: Option<Time>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Application {
     pub app: Arc<App>,
     pub(super) phase: Phase,
@@ -70,7 +70,7 @@ pub(super) enum Phase {
     Ended,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Run {
     tenancy: Tenancy,
     /// Why it was told to stop. That is then the cause of its release, however it ends.

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use crossbeam::channel;
 
 use crate::application::{Application, ApplicationActor, Instructions};
-use crate::audit::{Audit, AuditError, Books};
+use crate::audit::{Account, Audit, AuditError, Books};
+use crate::duplicate::{Duplicate, State, Troupe};
 use crate::index::NodeIndex;
-use crate::model::{App, Config, Node, NodeId, PartitionConfig, QueueId, QueuePath, Time};
+use crate::model::{App, Config, Ledger, Node, NodeId, PartitionConfig, QueueId, QueuePath, Time};
 use crate::node::{Indexes, Machine, NodeActor, NodeOrder};
 use crate::partition::{Partition, PartitionActor, Question, Reshape, Round};
 use crate::policy::node_score;
@@ -20,7 +21,7 @@ pub(super) struct Cast {
     arbiters: Arbiters,
     partitions: Vec<(Arc<Post>, Indexes)>,
     shared: Arc<Shared>,
-    config: Arc<Config>,
+    pub config: Arc<Config>,
 }
 
 impl Cast {
@@ -99,17 +100,65 @@ impl Cast {
     pub fn audit(&self) -> Result<(), AuditError> {
         self.partitions.iter().try_for_each(|(post, indexes)| {
             let (reply, accounts) = channel::unbounded();
-            let audit = Audit(reply);
-            post.to_partition(audit.clone());
-            post.queues.read().values().for_each(|to| to.do_send(post.letter(audit.clone())));
-            post.apps.read().values().for_each(|to| to.do_send(post.letter(audit.clone())));
-            post.nodes.read().values().for_each(|to| to.do_send(post.letter(audit.clone())));
+            post.to_all(Audit(reply));
             self.wait();
             accounts
                 .try_iter()
                 .collect::<Books>()
                 .audit(&indexes.guaranteed, self.config.device_kinds)
         })
+    }
+
+    /// Each leaf that has had an app, with its own totals.
+    pub fn ledgers(&self, partition: PartitionNumber) -> Vec<(QueueId, Ledger)> {
+        let (post, (reply, accounts)) = (self.post(partition), channel::unbounded());
+        post.queues.read().values().for_each(|to| to.do_send(post.letter(Audit(reply.clone()))));
+        self.wait();
+        let ledger = |account| match account {
+            Account::Queue(id, ledger) => (id, ledger),
+            _ => unreachable!("only queues were asked"),
+        };
+        accounts.try_iter().map(ledger).collect()
+    }
+
+    /// Between steps.
+    pub fn duplicate(&self) -> Vec<Troupe> {
+        let duplicate = |(post, own): &(Arc<Post>, Indexes)| {
+            let (guaranteed, idle) = (own.guaranteed.duplicate(), own.idle.duplicate());
+            let (indexes, (reply, states)) = (Indexes { guaranteed, idle }, channel::unbounded());
+            post.to_all(Duplicate { indexes: indexes.clone(), reply });
+            self.wait();
+            Troupe { indexes, wishes: *post.wishes.lock(), states: states.try_iter().collect() }
+        };
+        self.partitions.iter().map(duplicate).collect()
+    }
+
+    /// Starts the next partition's actors where those of another engine stood.
+    pub fn restore(&mut self, name: &str, Troupe { indexes, wishes, states }: Troupe) {
+        let post = Arc::new(Post::new(Arc::clone(&self.shared)));
+        *post.wishes.lock() = wishes;
+        for state in states {
+            let (arbiters, own) = (&self.arbiters, Arc::clone(&post));
+            match state {
+                State::Partition(state) => {
+                    let actor = PartitionActor::new(name, *state, own);
+                    post.partition.get_or_init(|| arbiters.start_partition(0, actor));
+                }
+                State::Queue(state) => {
+                    let id = state.id;
+                    post.queues.write().insert(id, arbiters.start(0, QueueActor::new(*state, own)));
+                }
+                State::App(state) => {
+                    let (id, actor) = (state.app.id, ApplicationActor { state, post: own });
+                    post.apps.write().insert(id, arbiters.start(0, actor));
+                }
+                State::Node(state) => {
+                    let (id, actor) = (state.node.id, NodeActor { state, post: own });
+                    post.nodes.write().insert(id, arbiters.start(0, actor));
+                }
+            }
+        }
+        self.partitions.push((post, indexes));
     }
 
     fn start_partition(&mut self, config: &PartitionConfig) {

@@ -6,6 +6,7 @@
 //! makes each step's events an atomic batch.
 
 mod cast;
+mod fork;
 mod recover;
 mod scheduler;
 mod storage;
@@ -13,6 +14,7 @@ mod storage;
 use std::sync::Arc;
 
 use self::cast::Cast;
+pub use self::fork::{Fork, PartitionLedgers};
 pub use self::scheduler::Scheduler;
 pub use self::storage::Storage;
 use crate::audit::AuditError;
@@ -46,6 +48,10 @@ impl Engine {
     /// Time never goes back: an earlier `now` is ignored.
     pub fn advance(&mut self, now: Time) {
         self.shared.now.store(now.max(self.shared.now.load()));
+    }
+
+    pub fn now(&self) -> Time {
+        self.shared.now.load()
     }
 
     /// Takes or refuses the command at once. The actors hear of it in the next step.

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 use tokio::sync::oneshot;
 
-use super::Engine;
 use super::storage::{Storage, await_answer};
+use super::{Engine, Fork};
 use crate::audit::AuditError;
 use crate::model::{
     Blocker, Command, Config, Event, Explanation, Fault, Nomination, Receipt, Refusal, TaskId, Time,
@@ -143,6 +143,11 @@ impl Scheduler {
     pub fn explain(&self, app: Arc<str>) -> impl Future<Output = Option<Explanation>> + use<> {
         let answer = self.call(Call::Query, Box::new(move |engine| engine.explain(&app)));
         async { answer.await.ok().flatten() }
+    }
+
+    /// See [`Engine::fork`].
+    pub fn fork(&self) -> impl Future<Output = Result<Fork, Fault>> + use<> {
+        self.call(Call::Query, Box::new(|engine| engine.fork()))
     }
 
     /// See [`Engine::audit`].

@@ -36,6 +36,10 @@ impl Buckets {
         }
     }
 
+    pub fn shard_size(&self) -> usize {
+        self.shard_size as usize
+    }
+
     pub fn make_room_for(&self, node: NodeId) {
         let (shard, _) = self.locate(node);
         self.shard_bits.grow_to((shard / WORD_BITS + 1) * BUCKETS - 1);

@@ -37,7 +37,7 @@ pub(super) struct Change {
     pub free: Sketch,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Changes {
     recent: VecDeque<Change>,
     now: Moment,

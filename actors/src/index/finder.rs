@@ -10,7 +10,7 @@ use super::too_full::TooFull;
 use super::writer::Writer;
 use crate::model::{Demand, Device, Devices, NodeId, NodeSet, Room};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Finder {
     writer: Writer,
     changes: Changes,
@@ -23,6 +23,11 @@ impl Finder {
     pub fn new(index: &Arc<NodeIndex>) -> Self {
         let (changes, too_full, room) = Default::default();
         Self { writer: index.writer(), changes, too_full, room }
+    }
+
+    /// Goes on in a [duplicate](NodeIndex::duplicate) of its index.
+    pub fn move_to(&mut self, index: &Arc<NodeIndex>) {
+        self.writer = index.writer();
     }
 
     /// A search that knows nothing yet. Keep it for as long as tasks of one shape wait. One that

@@ -31,6 +31,19 @@ impl NodeIndex {
         self.records.read(node, &mut room).map(|_| room)
     }
 
+    /// An index of its own with the same rooms, if nothing writes meanwhile.
+    pub fn duplicate(&self) -> Arc<Self> {
+        let copy = Self::new(self.buckets.shard_size(), self.bucket_of.load());
+        let mut writer = copy.writer();
+        for node in (0..self.records.id_bound().min(NODES_MAX) as u32).map(NodeId) {
+            match self.read(node) {
+                Some(room) => writer.insert(node, room),
+                None => copy.records.make_room_for(node),
+            }
+        }
+        copy
+    }
+
     pub fn writer(self: &Arc<Self>) -> Writer {
         Writer::new(Arc::clone(self))
     }

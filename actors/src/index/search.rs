@@ -13,7 +13,7 @@ const CHANGES_PER_ASK: usize = 8;
 /// Belongs to one finder, one demand, one set of nodes and one rule for choosing.
 ///
 /// Every node before `cursor` has refused, or is in `revisits`, or has changed since `caught_up`.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Search {
     cursor: Place,
     /// Nodes behind the cursor that may fit, each with the moment at which it was noted.

@@ -6,7 +6,7 @@ use crate::model::{Demand, NodeId, NodeSet};
 /// One more takes the place of the oldest.
 const DEMANDS_MAX: usize = 16;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct TooFull {
     sets: Vec<(Demand, NodeSet)>,
     added: usize,

@@ -93,6 +93,13 @@ impl Writer {
     }
 }
 
+/// Another writer to the same index.
+impl Clone for Writer {
+    fn clone(&self) -> Self {
+        self.index.writer()
+    }
+}
+
 impl Drop for Writer {
     fn drop(&mut self) {
         self.index.records.slots.give_back(self.spare);

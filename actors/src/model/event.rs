@@ -192,3 +192,14 @@ pub struct Ledger {
     /// Those that have not ended.
     pub apps: u64,
 }
+
+impl Ledger {
+    pub fn add(&mut self, other: &Self) {
+        self.used = self.used.saturating_add(&other.used);
+        self.lent = self.lent.saturating_add(&other.lent);
+        self.running += other.running;
+        self.opportunistic += other.opportunistic;
+        self.waiting += other.waiting;
+        self.apps += other.apps;
+    }
+}

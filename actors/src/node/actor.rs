@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::state::{Machine, NodeOrder};
 use crate::application::Lost;
 use crate::audit::{Account, Audit};
+use crate::duplicate::{Duplicate, State};
 use crate::model::{Allocation, Cause, Measurement, Overcommit, Tenancies, Tenancy, batches};
 use crate::partition::{Freed, Measured, NodeChanged};
 use crate::runtime::{Letter, Post};
@@ -22,7 +23,7 @@ pub(crate) struct Release(pub SmallVec<[(Tenancy, Cause); 1]>);
 pub(crate) struct Promote(pub Arc<Allocation>);
 
 /// From the engine, with the partition's present terms.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Sample(pub Measurement, pub Overcommit);
 
 pub(crate) struct NodeActor {
@@ -103,5 +104,13 @@ impl Handler<Letter<Audit>> for NodeActor {
 
     fn handle(&mut self, letter: Letter<Audit>, _: &mut Context<Self>) {
         letter.body.answer(Account::Node(self.state.account()));
+    }
+}
+
+impl Handler<Letter<Duplicate>> for NodeActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Duplicate>, _: &mut Context<Self>) {
+        letter.body.answer(State::Node(self.state.duplicate(&letter.body.indexes)));
     }
 }

@@ -8,7 +8,7 @@ use crate::partition::{Overload, Suspect};
 use crate::policy::peak::{Subject, Window, idle_room};
 use crate::policy::pressure::Pressure;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Gauge {
     terms: Overcommit,
     measured_at: Time,
@@ -18,7 +18,7 @@ pub(super) struct Gauge {
     pressure: Pressure,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Trace {
     window: Window,
     last: Usage,

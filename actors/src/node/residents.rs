@@ -6,7 +6,7 @@ use crate::model::{Allocation, Seq, Tenancy, Time};
 
 /// Placements come in order, so a list does what a map would, and costs less. One that leaves is
 /// blanked until half are.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Residents {
     list: Vec<Resident>,
     blank: usize,
@@ -14,7 +14,7 @@ pub(super) struct Residents {
     shuffled: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Resident {
     placement: Seq,
     arrived: Time,

@@ -13,7 +13,7 @@ use crate::model::{
 use crate::partition::{Measured, Overload};
 
 /// What the engine passes on from an operator or a resource manager.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum NodeOrder {
     /// The capacity, and the resources that come as devices.
     Join(Box<Resources>, ResourceSet),
@@ -23,13 +23,14 @@ pub(crate) enum NodeOrder {
 }
 
 /// A partition's two.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Indexes {
     pub guaranteed: Arc<NodeIndex>,
     /// Of the room that is lent to opportunistic tasks. A node is in it once it has been measured.
     pub idle: Arc<NodeIndex>,
 }
 
+#[derive(Clone)]
 struct Lender {
     gauge: Gauge,
     writer: Writer,
@@ -37,6 +38,7 @@ struct Lender {
     idle: Resources,
 }
 
+#[derive(Clone)]
 pub(crate) struct Machine {
     pub node: Arc<Node>,
     writer: Writer,
@@ -55,6 +57,14 @@ impl Machine {
         let (writer, idle_index) = (indexes.guaranteed.writer(), Arc::clone(&indexes.idle));
         let (capacity, drained, resized, residents, lender) = Default::default();
         Self { node, writer, capacity, drained, resized, residents, idle_index, lender }
+    }
+
+    /// A copy that works on duplicates of its indexes.
+    pub fn duplicate(&self, indexes: &Indexes) -> Self {
+        let (writer, idle_index) = (indexes.guaranteed.writer(), Arc::clone(&indexes.idle));
+        let mut copy = Self { writer, idle_index, ..self.clone() };
+        copy.lender.iter_mut().for_each(|lender| lender.writer = indexes.idle.writer());
+        copy
     }
 
     pub fn capacity(&self) -> Option<Box<Resources>> {

@@ -13,6 +13,7 @@ use super::round::Decided;
 use super::state::{Offer, Partition, Reshape};
 use crate::application::Promoted;
 use crate::audit::{Account, Audit};
+use crate::duplicate::{Duplicate, State};
 use crate::model::{Cause, DecisionKind, Node, NodeId, Resources, Seq, Tenancy, Time, batches};
 use crate::node::{Commit, Promote};
 use crate::queue::{Grants, Stops};
@@ -210,5 +211,13 @@ impl Handler<Letter<Audit>> for PartitionActor {
 
     fn handle(&mut self, letter: Letter<Audit>, _: &mut Context<Self>) {
         letter.body.answer(Account::Partition(self.state.account(self.post.now())));
+    }
+}
+
+impl Handler<Letter<Duplicate>> for PartitionActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Duplicate>, _: &mut Context<Self>) {
+        letter.body.answer(State::Partition(Box::new(self.state.duplicate(&letter.body.indexes))));
     }
 }

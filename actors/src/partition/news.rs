@@ -14,7 +14,7 @@ use crate::model::{AppOrder, NodeId, Room, ShapeId, Time};
 /// `responsive` ranks drift with time. They are worked out again no more often than this.
 const RERANK_INTERVAL: Duration = Duration::from_secs(1);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct News {
     pub freed: FxHashSet<NodeId>,
     /// The nodes or the rules have changed.

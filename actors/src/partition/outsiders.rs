@@ -7,7 +7,7 @@ use super::state::Partition;
 use crate::model::{Allocation, App, AppId, Devices, Node, Shape, TaskId, Time};
 
 /// A task that runs already, although no round placed it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Stray {
     pub task: TaskId,
     pub shape: Arc<Shape>,

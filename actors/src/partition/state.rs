@@ -13,13 +13,13 @@ use super::outsiders::Stray;
 use super::preemption::Preemptions;
 use super::round::{Alarm, Foundings};
 use crate::model::{
-    App, AppId, AppOrder, Cause, Contention, Delay, Node, NodePolicy, PartitionConfig, QueueConfig,
-    QueueId, Resources, TaskId, Tenancy, Time, Usage,
+    Allocation, App, AppId, AppOrder, Cause, Contention, Delay, Node, NodePolicy, PartitionConfig,
+    QueueConfig, QueueId, Resources, TaskId, Tenancy, Time, Usage,
 };
 use crate::node::Indexes;
 
 /// A change in what a Queue has waiting. `predicted` is how long it expects the app to run.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Offer {
     Tasks { app: Arc<App>, predicted: Duration, since: Option<Time>, run: Run },
     Gang { app: Arc<App>, predicted: Duration, since: Option<Time>, gang: GangOffer },
@@ -30,7 +30,7 @@ pub(crate) enum Offer {
 }
 
 /// From the engine: a change to the tree or the rules.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) enum Reshape {
     Queue {
         id: QueueId,
@@ -54,6 +54,7 @@ pub(crate) enum Reshape {
 /// Since when tasks have waited, and for how long they have held out.
 type Waited = (Time, Option<Clock>);
 
+#[derive(Clone)]
 pub(crate) struct Partition {
     pub(super) contention: Contention,
     pub(super) delay: Option<Delay>,
@@ -89,6 +90,24 @@ impl Partition {
             alarm: Alarm::default(),
             ranked_at: Time::ZERO,
         }
+    }
+
+    /// A copy that works on duplicates of its indexes.
+    pub fn duplicate(&self, indexes: &Indexes) -> Self {
+        let mut copy = self.clone();
+        copy.fleet.move_to(&indexes.guaranteed);
+        copy.lending.idle.move_to(&indexes.idle);
+        copy
+    }
+
+    pub fn capacity(&self) -> Resources {
+        self.fleet.capacity()
+    }
+
+    /// The tasks that have been told to stop.
+    pub fn leaving(&self) -> Vec<Arc<Allocation>> {
+        let leaving = self.books.roster.iter().filter(|(_, tenant)| tenant.stopping);
+        leaving.map(|(_, tenant)| Arc::clone(&tenant.allocation)).collect()
     }
 
     pub fn offer(&mut self, offer: Offer, now: Time) {

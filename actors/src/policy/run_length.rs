@@ -10,7 +10,7 @@ const UNKNOWN_LENGTH: Duration = Duration::from_secs(3600);
 const USERS_MAX: usize = 100_000;
 
 /// Each user's last two runs.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct RunLengths(HashMap<String, [Duration; 2]>);
 
 impl RunLengths {

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::state::{Change, Memories, Queue};
 use crate::application::{Granted, Halt, Promoted};
 use crate::audit::{Account, Audit};
+use crate::duplicate::{Duplicate, State};
 use crate::model::{Allocation, App, Stop, Tenancies, Time, batches};
 use crate::partition::Offers;
 use crate::runtime::{Letter, Post};
@@ -131,5 +132,13 @@ impl Handler<Letter<Audit>> for QueueActor {
 
     fn handle(&mut self, letter: Letter<Audit>, _: &mut Context<Self>) {
         letter.body.answer(Account::Queue(self.state.id, self.state.ledger().clone()));
+    }
+}
+
+impl Handler<Letter<Duplicate>> for QueueActor {
+    type Result = ();
+
+    fn handle(&mut self, letter: Letter<Duplicate>, _: &mut Context<Self>) {
+        letter.body.answer(State::Queue(Box::new(self.state.clone())));
     }
 }

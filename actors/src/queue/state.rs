@@ -43,7 +43,7 @@ pub(crate) struct Memories {
     pub predicted: Vec<(AppId, Duration)>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Queue {
     pub id: QueueId,
     partition: Arc<str>,

@@ -17,7 +17,7 @@ pub(super) struct Holdings {
     pub bytes: usize,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Allowances {
     by_user: HashMap<String, Holdings>,
     bytes: usize,

@@ -24,7 +24,7 @@ const CREATED_QUEUES_MAX: usize = 20_000;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Slot(usize);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Apps {
     entries: Slab<Entry>,
     by_name: HashMap<Arc<str>, Slot>,
@@ -35,7 +35,7 @@ pub(super) struct Apps {
     pub allowances: Allowances,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub app: Arc<App>,
     pub partition: PartitionNumber,

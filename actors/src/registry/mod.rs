@@ -23,12 +23,12 @@ use self::apps::Apps;
 use self::nodes::Nodes;
 use self::queues::Queues;
 use self::shapes::Shapes;
-use crate::model::{App, Command, Config, Fault, Receipt, Refusal, Time};
+use crate::model::{App, Command, Config, Fault, QueueId, QueuePath, Receipt, Refusal, Time};
 
 /// Partitions are numbered as they first appear in a configuration.
 pub(crate) type PartitionNumber = usize;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Registry {
     partitions: Vec<Queues>,
     /// Those of the present configuration.
@@ -87,6 +87,14 @@ impl Registry {
     pub fn live_app(&self, name: &str) -> Option<(PartitionNumber, &Arc<App>)> {
         let entry = &self.apps[self.apps.find(name).ok()?];
         entry.is_live().then_some((entry.partition, &entry.app))
+    }
+
+    pub fn partition_name(&self, partition: PartitionNumber) -> &Arc<str> {
+        &self.partitions[partition].partition
+    }
+
+    pub fn queue_path(&self, partition: PartitionNumber, queue: QueueId) -> &QueuePath {
+        &self.partitions[partition][queue].config.path
     }
 
     fn partition(&self, name: &Arc<str>) -> Result<PartitionNumber, Fault> {

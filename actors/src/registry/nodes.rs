@@ -14,14 +14,14 @@ use crate::model::{
 };
 use crate::node::{NodeOrder, Sample};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Nodes {
     pub device_kinds: ResourceSet,
     by_name: HashMap<Arc<str>, Entry>,
     ids: FxHashMap<PartitionNumber, Slab<()>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Entry {
     node: Arc<Node>,
     partition: PartitionNumber,

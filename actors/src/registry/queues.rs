@@ -14,7 +14,7 @@ use crate::model::{
 };
 use crate::partition::Reshape;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Queues {
     pub partition: Arc<str>,
     number: PartitionNumber,
@@ -24,7 +24,7 @@ pub(super) struct Queues {
     pub created: usize,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub config: Arc<QueueConfig>,
     pub origin: QueueOrigin,

@@ -13,7 +13,7 @@ use crate::model::{
 /// Unused entries are dropped each time a table has doubled, and not while it is smaller than this.
 const SWEEP_SIZE_MIN: usize = 1024;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Shapes {
     pub device_kinds: ResourceSet,
     shapes: Table<Key, Shape>,
@@ -151,6 +151,12 @@ fn numbered<T: Clone>(number: u64, value: &T) -> Numbered<T> {
 struct Table<K, V> {
     known: HashMap<K, Arc<V>>,
     sweep_size: usize,
+}
+
+impl<K: Clone, V> Clone for Table<K, V> {
+    fn clone(&self) -> Self {
+        Self { known: self.known.clone(), sweep_size: self.sweep_size }
+    }
 }
 
 impl<K, V> Default for Table<K, V> {

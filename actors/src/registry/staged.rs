@@ -11,7 +11,7 @@ use crate::model::{App, AppId, Config, Event, Group, Node, NodeId, PartitionConf
 use crate::node::{NodeOrder, Sample};
 use crate::partition::{Reshape, Stray};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Staged {
     pub events: Vec<Event>,
     pub config: Option<Arc<Config>>,
@@ -27,7 +27,7 @@ pub(crate) struct Staged {
     pub needs_calm: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Positions {
     instructions: usize,
     /// Of the event for the tasks that were last added.

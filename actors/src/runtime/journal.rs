@@ -36,6 +36,10 @@ impl Journal {
         self.0.lock().last = last;
     }
 
+    pub fn last(&self) -> Seq {
+        self.0.lock().last
+    }
+
     pub fn take(&self) -> Vec<Event> {
         std::mem::take(&mut self.0.lock().events)
     }

@@ -99,6 +99,20 @@ impl Post {
         self.nodes.read()[&node].do_send(self.letter(message));
     }
 
+    /// To the Partition, and to every Queue, Application and Node.
+    pub fn to_all<M: Clone + Send + 'static>(&self, message: M)
+    where
+        PartitionActor: Handler<Letter<M>>,
+        QueueActor: Handler<Letter<M>>,
+        ApplicationActor: Handler<Letter<M>>,
+        NodeActor: Handler<Letter<M>>,
+    {
+        self.to_partition(message.clone());
+        self.queues.read().values().for_each(|to| to.do_send(self.letter(message.clone())));
+        self.apps.read().values().for_each(|to| to.do_send(self.letter(message.clone())));
+        self.nodes.read().values().for_each(|to| to.do_send(self.letter(message.clone())));
+    }
+
     pub fn letter<M>(&self, message: M) -> Letter<M> {
         self.shared.in_flight.letter(message)
     }

@@ -3,6 +3,7 @@
 //! `ALLOTTER_SEEDS=10000 cargo test --release -p allotter-actors --test histories` runs more.
 
 mod crashes;
+mod forks;
 mod history;
 mod loans;
 mod mirror;
@@ -115,4 +116,17 @@ fn opportunistic_work_never_hinders_guaranteed_work() {
     require_mean(&tallies, 2.0, |tally| tally.loans);
     require_mean(&tallies, 0.5, |tally| tally.promotions);
     require_mean(&tallies, 0.1, |tally| tally.recalls);
+}
+
+#[test]
+fn a_fork_predicts_exactly_what_a_change_does() {
+    let predict = |seed: u64| {
+        let setup =
+            Setup { lends: seed.is_multiple_of(3), ..Setup::new(Climate::Contended, 1, 1024) };
+        let (engine, change) = Play::new(seed, setup).stop_after(10 + seed as usize % 25)?;
+        forks::check_prediction(engine, &change).map_err(|fault| format!("seed {seed}: {fault}"))
+    };
+    let tallies = gather(seeds().map(predict));
+    require_mean(&tallies, 2.0, |tally| tally.placements.len());
+    require_mean(&tallies, 0.3, |tally| tally.evictions);
 }

@@ -98,8 +98,14 @@ impl Play {
         played.map(|()| self.tally)
     }
 
-    fn play(&mut self) -> Checked {
-        for _ in 0..INSTANTS {
+    /// Plays so many instants, and gives the engine as it then stands, with a change to try on it.
+    pub fn stop_after(mut self, instants: usize) -> Checked<(Engine, Vec<Command>)> {
+        self.play_instants(instants)?;
+        Ok((self.engine, self.history.change()))
+    }
+
+    fn play_instants(&mut self, instants: usize) -> Checked {
+        for _ in 0..instants {
             let commands = self.history.commands(&self.mirror);
             let now = self.history.tick();
             // What was certain may not be after the next commands.
@@ -113,6 +119,11 @@ impl Play {
                 self.let_victims_leave()?;
             }
         }
+        Ok(())
+    }
+
+    fn play(&mut self) -> Checked {
+        self.play_instants(INSTANTS)?;
         self.owed.clear();
         self.come_to_rest()?;
         while !self.mirror.running.is_empty() {

@@ -22,22 +22,7 @@ pub fn tell_the_end(mirror: &Mirror) {
 
 pub fn tell(event: &Event) {
     match event {
-        Event::Decision(Decision { at, kind, .. }) => {
-            let what = match kind {
-                DecisionKind::Placed(placed) => {
-                    format!("placed {} {:?}", task(placed), placed.loan)
-                }
-                DecisionKind::Promoted(promoted) => format!("promoted {}", task(promoted)),
-                DecisionKind::Stopping { allocation, cause, eviction, .. } => {
-                    format!("stopping {} {cause:?} {eviction:?}", task(allocation))
-                }
-                DecisionKind::Released { allocation, cause, .. } => {
-                    format!("released {} {cause:?}", task(allocation))
-                }
-                other => format!("{other:?}"),
-            };
-            println!("{}s {what}", at.as_secs_f64());
-        }
+        Event::Decision(decision) => println!("{}", line(decision)),
         Event::AppAccepted(app) => println!("{:?}", app.request),
         Event::TasksAdded { app, group, .. } => println!("{} gains {:?}", app.name(), group.tasks),
         Event::AppCancelled(app) => println!("{} is cancelled", app.name()),
@@ -46,4 +31,21 @@ pub fn tell(event: &Event) {
         }
         _ => {}
     }
+}
+
+pub fn line(Decision { at, kind, .. }: &Decision) -> String {
+    let what = match kind {
+        DecisionKind::Placed(placed) => {
+            format!("placed {} {:?}", task(placed), placed.loan)
+        }
+        DecisionKind::Promoted(promoted) => format!("promoted {}", task(promoted)),
+        DecisionKind::Stopping { allocation, cause, eviction, .. } => {
+            format!("stopping {} {cause:?} {eviction:?}", task(allocation))
+        }
+        DecisionKind::Released { allocation, cause, .. } => {
+            format!("released {} {cause:?}", task(allocation))
+        }
+        other => format!("{other:?}"),
+    };
+    format!("{}s {what}", at.as_secs_f64())
 }

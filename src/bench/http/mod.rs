@@ -3,6 +3,7 @@
 
 pub(super) mod commands;
 pub(super) mod durable;
+pub(super) mod plan;
 mod requests;
 mod server;
 

@@ -153,7 +153,7 @@ fn serve(program: &Path, folder: &Path, options: Options) -> io::Result<Child> {
 }
 
 /// Writes the settings that a plan chooses.
-fn to_toml(config: &Config) -> String {
+pub(super) fn to_toml(config: &Config) -> String {
     let partition = &config.partitions[0];
     let policy = match partition.node_policy {
         NodePolicy::Spread => "spread",

@@ -11,7 +11,7 @@ use crate::policy::Score;
 use crate::policy::app_order::{Rank, responsiveness};
 use crate::policy::queue_order::Capacity;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::partition) struct Dossier {
     pub app: Arc<App>,
     pub payer: PayerId,
@@ -46,7 +46,7 @@ impl Dossier {
 }
 
 /// Enough of a running gang to tell what an eviction would do to it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::partition) struct Gang {
     /// Those that run and have not been told to stop.
     pub members: BTreeSet<TenantId>,

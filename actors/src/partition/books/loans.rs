@@ -24,7 +24,7 @@ impl Loans {
 }
 
 /// An app that has or had opportunistic tasks.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct Borrower {
     pub loans: Loans,
     /// Waiting tasks that were seen to use more than they ask for, with what to admit them at.

@@ -21,7 +21,7 @@ pub(in crate::partition) struct MeterId(usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::partition) struct PayerId(usize);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::partition) struct Meter {
     pub name: LimitName,
     quota: Quota,
@@ -108,7 +108,7 @@ type LimitKey = (QueueId, usize, Scope);
 /// A leaf, and the user if any limit could tell users apart.
 type PayerKey = (QueueId, Option<Arc<Identity>>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Payer {
     key: PayerKey,
     /// From the leaf up.
@@ -118,7 +118,7 @@ struct Payer {
     apps: usize,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct Meters {
     meters: Slab<Meter>,
     /// Each with the number of payers that use it.

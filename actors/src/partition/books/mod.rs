@@ -21,7 +21,7 @@ use crate::model::{
 };
 use crate::policy::queue_order::{Capacity, Standing};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Books {
     pub tree: Tree,
     pub meters: Meters,

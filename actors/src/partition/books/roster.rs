@@ -8,7 +8,7 @@ use slab::Slab;
 
 use crate::model::{Allocation, NodeId, TenantId, Time};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::partition) struct Tenant {
     pub allocation: Arc<Allocation>,
     pub since: Time,
@@ -24,13 +24,13 @@ impl Tenant {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct House {
     tenants: Vec<TenantId>,
     stopping: u32,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct Roster {
     tenants: Slab<Tenant>,
     houses: Vec<House>,

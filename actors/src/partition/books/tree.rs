@@ -9,7 +9,7 @@ use super::{MeterId, Meters};
 use crate::model::{App, AppId, AppOrder, QueueConfig, QueueId, Resources, Time};
 use crate::policy::queue_order::Entitlement;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::partition) struct Branch {
     pub config: Arc<QueueConfig>,
     pub parent: Option<QueueId>,
@@ -25,7 +25,7 @@ pub(in crate::partition) struct Branch {
     pub no_holds_until: Time,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct Tree(Vec<Option<Branch>>);
 
 impl Tree {

@@ -12,7 +12,7 @@ use crate::partition::nodes::{CounterId, Domain};
 use crate::partition::state::Partition;
 
 /// A further hold, which leaves nothing of its nodes, and binds only the tasks of one counter.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Fence {
     number: usize,
     against: CounterId,

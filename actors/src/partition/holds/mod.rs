@@ -21,7 +21,7 @@ use super::line::{Ask, Terms};
 use super::nodes::{Seat, Spares};
 use crate::model::{App, Demand, Holder, NodeId, Resources, Room, Time};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Hold {
     pub app: Arc<App>,
     pub terms: Terms,
@@ -58,7 +58,7 @@ impl Hold {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Holds {
     /// In fair order.
     all: Vec<Hold>,

@@ -15,7 +15,7 @@ use crate::partition::state::Partition;
 use crate::policy::patience::{Patience, Sighting, Verdict};
 
 /// What a request remembers from one round's hold to the next.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct HoldHistory {
     patience: Patience,
     /// The round of its last hold, and the time.

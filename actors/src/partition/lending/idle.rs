@@ -12,6 +12,7 @@ use crate::partition::nodes::{Neighbours, Stamp};
 /// Past this many, all are forgotten.
 const SEARCHES_KEPT_MAX: usize = 4096;
 
+#[derive(Clone)]
 pub(in crate::partition) struct IdleRoom {
     finder: Finder,
     searches: FxHashMap<(ShapeId, Usage), (Search, Stamp)>,
@@ -22,6 +23,10 @@ pub(in crate::partition) struct IdleRoom {
 impl IdleRoom {
     pub(super) fn new(index: &Arc<NodeIndex>) -> Self {
         Self { finder: Finder::new(index), searches: FxHashMap::default(), fresh_until: Vec::new() }
+    }
+
+    pub fn move_to(&mut self, index: &Arc<NodeIndex>) {
+        self.finder.move_to(index);
     }
 
     pub(super) fn is_measured(&self) -> bool {

@@ -35,6 +35,7 @@ pub(crate) struct Suspect {
     pub peak: Usage,
 }
 
+#[derive(Clone)]
 pub(super) struct Lending {
     pub idle: IdleRoom,
     /// A second pass may find more than the last did.

@@ -9,7 +9,7 @@ use crate::model::{Allocation, AppId, QueueId, TenantId};
 use crate::partition::round::Pass;
 use crate::partition::state::Partition;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct Promotions {
     /// The oldest task of an app is last. No leaf or app is empty.
     by_leaf: FxHashMap<QueueId, BTreeMap<AppId, Vec<TenantId>>>,

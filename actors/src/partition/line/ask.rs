@@ -9,7 +9,7 @@ use crate::model::{Demand, ResourceId, ResourceSet, Resources, Rule, Selector, S
 /// Tasks with one shape and consecutive numbers.
 pub(crate) type Run = (Arc<Shape>, Range<u32>);
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct GangOffer {
     /// Not empty. The registry has checked that their sum can be counted.
     pub core: Vec<Run>,

@@ -19,7 +19,7 @@ pub(in crate::partition) struct Clock {
 }
 
 /// Those of one app.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Groups {
     by_shape: FxHashMap<ShapeId, Group>,
     /// For each group with a lane to itself: its plain shape, a node that it prefers, and its shape.
@@ -28,7 +28,7 @@ pub(super) struct Groups {
     pub last_end: u32,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Group {
     requests: usize,
     clock: Option<Clock>,

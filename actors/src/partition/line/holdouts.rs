@@ -18,7 +18,7 @@ pub(in crate::partition) enum Cue {
     Anywhere,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct Holdouts {
     by_cue: BTreeSet<(Cue, LaneId)>,
     cues: FxHashMap<LaneId, Vec<Cue>>,

@@ -48,7 +48,7 @@ pub(super) enum Sharing {
     Resting(AppId),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::partition) struct Lane {
     pub terms: Terms,
     pub ask: Arc<Ask>,
@@ -71,7 +71,7 @@ pub(in crate::partition) struct Lane {
 }
 
 /// One app's requests in a lane. A gang's minimum stands as its lowest task.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::partition) struct Member {
     pub app: Arc<App>,
     pub(super) tasks: Runs,
@@ -80,7 +80,7 @@ pub(in crate::partition) struct Member {
 }
 
 /// A request that has left the line.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::partition) struct Request {
     pub app: Arc<App>,
     pub ask: Arc<Ask>,

@@ -48,7 +48,7 @@ pub(super) struct Entrant<'a> {
     pub clock: Option<Clock>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Waiter {
     terms: Terms,
     rank: Rank,
@@ -57,7 +57,7 @@ struct Waiter {
     groups: Option<Box<Groups>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Line {
     lanes: Slab<Lane>,
     by_class: FxHashMap<Class, LaneId>,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use crate::model::{Shape, TaskId, Tiers};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Runs {
     /// So that taking the lowest number changes no key.
     by_end: BTreeMap<u32, Run>,
@@ -14,7 +14,7 @@ pub(super) struct Runs {
     by_node: Option<BTreeSet<(Arc<str>, u32)>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Run {
     start: u32,
     wish: Option<Box<Wish>>,

@@ -18,7 +18,7 @@ pub(in crate::partition) enum Domain {
 /// Each of a node's labels, with the number of its value.
 type NumberedLabels = Box<[(Arc<str>, u32)]>;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct Atlas {
     by_name: HashMap<Arc<str>, NodeId>,
     present: NodeSet,

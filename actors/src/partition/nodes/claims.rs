@@ -15,6 +15,7 @@ use crate::policy::node_score;
 pub(in crate::partition) type Spares<'a> = SmallVec<[(usize, &'a FxHashMap<NodeId, Room>); 2]>;
 
 /// Nodes that a shape's search has passed over only because they are held.
+#[derive(Clone)]
 pub(super) struct Veto {
     holds: SmallVec<[usize; 2]>,
     nodes: Vec<NodeId>,

@@ -15,6 +15,7 @@ use crate::model::{
 };
 use crate::policy::node_score;
 
+#[derive(Clone)]
 pub(in crate::partition) struct Fleet {
     pub(super) index: Arc<NodeIndex>,
     pub(super) policy: NodePolicy,
@@ -31,6 +32,7 @@ pub(in crate::partition) struct Fleet {
     overdrawn: FxHashSet<NodeId>,
 }
 
+#[derive(Clone)]
 pub(super) struct Member {
     pub node: Arc<Node>,
     pub capacity: Box<Resources>,
@@ -57,6 +59,11 @@ impl Fleet {
             capacity,
             overdrawn,
         }
+    }
+
+    pub fn move_to(&mut self, index: &Arc<NodeIndex>) {
+        self.index = Arc::clone(index);
+        self.finder.move_to(index);
     }
 
     /// A node with no capacity has left.

@@ -9,9 +9,10 @@ use crate::model::{NodeSet, Shape, ShapeId};
 /// Searches kept for shapes that no longer wait, since the same shapes tend to come again.
 const IDLE_SEARCHES_KEPT: usize = 256;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Searches(FxHashMap<ShapeId, Quest>);
 
+#[derive(Clone)]
 struct Quest {
     search: Search,
     /// The number of its selector.

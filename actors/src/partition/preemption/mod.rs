@@ -33,7 +33,7 @@ const QUICK_PLAN_TASKS_MAX: usize = 10_000;
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const BACKOFF_MAX: Duration = Duration::from_secs(30);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Preemptions {
     /// Oldest first.
     reservations: Vec<Reservation>,
@@ -71,7 +71,7 @@ impl Preemptions {
 }
 
 /// A lane's failed plans.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct HuntHistory {
     /// The state in which the last failed, and when a task that it had to spare is old enough.
     failed: Option<((u64, AppId), Time)>,

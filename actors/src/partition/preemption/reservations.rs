@@ -11,7 +11,7 @@ use crate::partition::nodes::{Base, Seat, Sketch, Standing};
 use crate::partition::round::{Pass, Seats};
 use crate::partition::state::Partition;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(in crate::partition) struct Reservation {
     pub request: Request,
     pub seats: Seats,

@@ -16,7 +16,7 @@ use crate::partition::state::Partition;
 const CEILINGS_KEPT_MAX: usize = 1024;
 
 /// A number of tasks, with all that decides where they fit but whose group they are.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Likeness {
     tasks: u32,
     demand: Demand,
@@ -38,10 +38,10 @@ impl Likeness {
 }
 
 /// A gang's kinds, and the holds that bind it.
-#[derive(Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Attempt(Vec<Likeness>, Vec<usize>);
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct Foundings {
     /// How many of the tasks the largest domain takes when empty.
     ceilings: HashMap<Likeness, u32>,

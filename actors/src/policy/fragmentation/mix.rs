@@ -19,14 +19,14 @@ const WEIGHED_GPU_MIN: i64 = WHOLE_DEVICE / 10;
 /// Losses are rounded to this many steps in a thousandth of a GPU, so that like ones tie.
 const LOSS_STEPS: f64 = 16.0;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Mix {
     audiences: Vec<Audience>,
     /// By their amount of GPU. The weights add up to 1.
     kinds: Vec<Kind>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Kind {
     audience: usize,
     gpu: i64,

@@ -38,7 +38,7 @@ impl Audience {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Count {
     pub audience: Audience,
     /// Of the latest request of the kind.
@@ -50,7 +50,7 @@ pub(super) struct Count {
     seen: u64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Tally {
     counts: FxHashMap<(Resources, AudienceKey), Count>,
     clock: u64,

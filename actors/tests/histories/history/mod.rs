@@ -118,6 +118,11 @@ impl History {
         })
     }
 
+    /// A new configuration, and an app.
+    pub fn change(&mut self) -> Vec<Command> {
+        vec![Command::Reload(Box::new(self.config())), Command::Submit(vec![self.app()])]
+    }
+
     fn queue(&mut self, path: &str) -> QueueConfig {
         let orders = [AppOrder::Fifo, AppOrder::Fair, AppOrder::Responsive];
         let contended = self.climate == Climate::Contended;

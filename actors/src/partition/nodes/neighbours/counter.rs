@@ -66,7 +66,7 @@ pub(super) struct Key {
     pub per: Per,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Counter {
     pub key: Arc<Key>,
     /// None is 0.

@@ -13,7 +13,7 @@ use crate::model::{AppId, Company, NodeId, Numbered, Per, Rule, Spread};
 /// Companies kept beyond twice those in use, since the same ones tend to come again.
 const IDLE_KINDS_KEPT: usize = 256;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Kind {
     pub company: Arc<Numbered<Company>>,
     /// The counters that its tasks count in.

@@ -50,7 +50,7 @@ struct Residents {
     tasks: u32,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct Neighbours {
     pub atlas: Atlas,
     /// By the number of their company.

@@ -34,7 +34,7 @@ pub(super) fn clues_of(selector: &Selector) -> Vec<Feature> {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Postings<Id>(HashMap<Feature, BTreeSet<Id>>);
 
 impl<Id> Default for Postings<Id> {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::model::{NodeId, NodeSet};
 use crate::partition::nodes::Domain;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(super) struct Terrain {
     nodes: NodeSet,
     /// Each with how many of those nodes it has.

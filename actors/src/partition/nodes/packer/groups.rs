@@ -10,13 +10,14 @@ use crate::policy::fragmentation::{Mix, State};
 /// Numbers rise and are never reused, so a ranking can tell which groups are new to it.
 pub(super) type GroupId = u64;
 
+#[derive(Clone)]
 pub(super) struct Group {
     pub state: State,
     pub worth: f64,
     pub nodes: BTreeSet<NodeId>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Groups {
     /// None is empty.
     groups: BTreeMap<GroupId, Group>,

@@ -42,7 +42,7 @@ pub(super) struct Survey<'a> {
     pub atlas: &'a Atlas,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Packer {
     pub tally: Tally,
     /// `None` until a task first needs a ranking.
@@ -55,6 +55,7 @@ pub(super) struct Packer {
     entries: usize,
 }
 
+#[derive(Clone)]
 struct Ranking {
     /// The first of those that share it.
     demand: Demand,

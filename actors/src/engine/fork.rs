@@ -1,0 +1,127 @@
+//! An exact copy of an engine, on which a change can be tried.
+
+use std::fmt;
+use std::sync::Arc;
+
+use super::Engine;
+use super::cast::Cast;
+use crate::duplicate::Troupe;
+use crate::model::{
+    Allocation, Command, Config, Decision, DecisionKind, Event, Ledger, Outcome, QueuePath,
+    Resources, Seq, TaskEnd, Time,
+};
+use crate::registry::Registry;
+use crate::runtime::Shared;
+
+/// It has no actors yet, and so can go to another thread.
+pub struct Fork {
+    registry: Registry,
+    troupes: Vec<Troupe>,
+    config: Arc<Config>,
+    now: Time,
+    last: Seq,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PartitionLedgers {
+    pub name: Arc<str>,
+    pub capacity: Resources,
+    /// Those that have apps, by path, each with the totals of its own apps.
+    pub queues: Vec<(QueuePath, Ledger)>,
+}
+
+impl Fork {
+    /// Lends `play` an engine that decides as the original would. It counts in no metric.
+    pub fn rehearse<T>(self, play: impl FnOnce(&mut Engine) -> T) -> T {
+        metrics::with_local_recorder(&metrics::NoopRecorder, || play(&mut self.start()))
+    }
+
+    fn start(self) -> Engine {
+        let Self { registry, troupes, config, now, last } = self;
+        let shared = Arc::<Shared>::default();
+        shared.now.store(now);
+        shared.journal.continue_from(last);
+        let mut config = Arc::unwrap_or_clone(config);
+        config.tuning.threads = 1;
+        let mut cast = Cast::new(config, Arc::clone(&shared));
+        for (partition, troupe) in troupes.into_iter().enumerate() {
+            cast.restore(registry.partition_name(partition), troupe);
+        }
+        Engine { registry, cast, shared, events: Vec::new() }
+    }
+}
+
+impl fmt::Debug for Fork {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fork").field("now", &self.now).finish_non_exhaustive()
+    }
+}
+
+impl Engine {
+    /// Between steps. Apps, shapes and allocations never change, so they are shared and not copied.
+    pub fn fork(&self) -> Fork {
+        Fork {
+            registry: self.registry.clone(),
+            troupes: self.cast.duplicate(),
+            config: Arc::clone(&self.cast.config),
+            now: self.now(),
+            last: self.shared.journal.last(),
+        }
+    }
+
+    /// Lets time pass with no arrival, and no end but that each task that is told to stop does so at
+    /// once. `see` gets every event.
+    pub fn run_ahead(&mut self, until: Time, mut see: impl FnMut(&Event)) {
+        let partitions = 0..self.cast.wishes().count();
+        let mut leaving: Vec<_> = partitions
+            .flat_map(|partition| self.cast.ask(partition, |state, _| state.leaving()))
+            .map(|task| end_of(&task))
+            .collect();
+        loop {
+            self.settle();
+            for event in self.take_events() {
+                if let Event::Decision(Decision { kind, .. }) = &event
+                    && let DecisionKind::Stopping { allocation, .. } = kind
+                {
+                    leaving.push(end_of(allocation));
+                }
+                see(&event);
+            }
+            leaving.retain(|end| self.registry.live_app(&end.app).is_some());
+            if !leaving.is_empty() {
+                let ends = Command::Report(std::mem::take(&mut leaving));
+                self.execute(ends).expect("the apps are live, and have these tasks");
+            } else if let Some(alarm) = self.next_alarm().filter(|&alarm| alarm <= until) {
+                self.advance(alarm);
+            } else {
+                return self.advance(until);
+            }
+        }
+    }
+
+    pub fn ledgers(&self) -> Vec<PartitionLedgers> {
+        let of = |partition| {
+            let named = |(id, ledger)| (self.registry.queue_path(partition, id).clone(), ledger);
+            let ledgers = self.cast.ledgers(partition).into_iter();
+            let mut queues: Vec<_> = ledgers.filter(|(_, own)| own.apps > 0).map(named).collect();
+            queues.sort_unstable_by(|a: &(QueuePath, Ledger), b| a.0.cmp(&b.0));
+            PartitionLedgers {
+                name: Arc::clone(self.registry.partition_name(partition)),
+                capacity: self.cast.ask(partition, |state, _| state.capacity()),
+                queues,
+            }
+        };
+        (0..self.cast.wishes().count()).map(of).collect()
+    }
+}
+
+fn end_of(task: &Allocation) -> TaskEnd {
+    TaskEnd {
+        app: Arc::clone(task.app.name()),
+        task: task.task,
+        placement: None,
+        outcome: Outcome::Failed,
+        exit_code: None,
+        peak: None,
+    }
+}

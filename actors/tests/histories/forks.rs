@@ -1,0 +1,57 @@
+//! Tries a change on a fork, then makes it, and compares every decision.
+
+use std::time::Duration;
+
+use allotter_actors::model::*;
+use allotter_actors::{Engine, PartitionLedgers};
+
+use crate::mirror::{Checked, require};
+use crate::play::Tally;
+use crate::story;
+
+const AHEAD: Duration = Duration::from_secs(900);
+
+pub fn check_prediction(mut engine: Engine, change: &[Command]) -> Checked<Tally> {
+    let (fork, before) = (engine.fork(), engine.ledgers());
+    let rehearse = || fork.rehearse(|twin| make(twin, change));
+    let (predicted, foreseen) = std::thread::scope(|scope| scope.spawn(rehearse).join().unwrap())?;
+    engine.audit().map_err(|fault| format!("after the rehearsal, {fault}"))?;
+    require(engine.ledgers() == before && engine.take_events().is_empty(), "a rehearsal leaked")?;
+
+    let (decisions, ledgers) = make(&mut engine, change)?;
+    let tell = |one: &Decision| format!("{} {}", one.seq.0, story::line(one));
+    let differs = predicted.iter().zip(&decisions).find(|(a, b)| tell(a) != tell(b));
+    if let Some((predicted, decision)) = differs {
+        return Err(format!("predicted {}, but then {}", tell(predicted), tell(decision)));
+    }
+    require(predicted.len() == decisions.len() && foreseen == ledgers, "it ended otherwise")?;
+
+    let mut tally = Tally::default();
+    for decision in decisions {
+        match decision.kind {
+            DecisionKind::Placed(task) => {
+                let (app, node) = (task.app.name().to_string(), task.node.name.to_string());
+                tally.placements.push((app, task.task.0, node));
+            }
+            DecisionKind::Stopping { eviction: Some(_), .. } => tally.evictions += 1,
+            _ => {}
+        }
+    }
+    Ok(tally)
+}
+
+fn make(
+    engine: &mut Engine,
+    change: &[Command],
+) -> Checked<(Vec<Decision>, Vec<PartitionLedgers>)> {
+    // Some are refused on purpose.
+    change.iter().for_each(|command| _ = engine.execute(command.clone()));
+    let mut decisions = Vec::new();
+    engine.run_ahead(engine.now() + AHEAD, |event| {
+        if let Event::Decision(decision) = event {
+            decisions.push(decision.clone());
+        }
+    });
+    engine.audit().map_err(|fault| fault.to_string())?;
+    Ok((decisions, engine.ledgers()))
+}
