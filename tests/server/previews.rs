@@ -96,6 +96,7 @@ fn a_dry_run_says_what_an_app_would_get_and_why_the_rest_would_wait() {
     );
     assert_eq!(json_of(&server, "submit --dry-run app.toml")["submitted"][0]["started"], 3);
     server.refused("GET /v1/nodes/more", "", 404);
+    server.holder("ann").allotter("submit --dry-run app.toml").says(1, "only an admin");
 }
 
 #[test]

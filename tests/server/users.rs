@@ -57,6 +57,8 @@ fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
         plain("GET /v1/decisions", USERS),
         plain("GET /v1/nodes", USERS),
         plain("GET /v1/nodes/{name}", USERS),
+        ("POST /v1/previews/submission", json!({}), USERS),
+        ("POST /v1/previews/config", json!({"toml": TEAMS}), ADMINS),
         plain("GET /v1/profiles", USERS),
         plain("GET /v1/queues", USERS),
         plain("GET /v1/resources", USERS),

@@ -3,7 +3,8 @@
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::cluster::{A, B, Cluster, capacity, cpu, gpu_kind, node};
-use crate::explore::{assert_fails, check};
+use crate::explore::{assert_fails, assert_holds, check};
+use crate::index::Finder;
 use crate::index::sync::Weakening;
 use crate::model::NodePolicy::Spread;
 use crate::model::Room;
@@ -48,4 +49,19 @@ fn assert_one_of(read: Option<Room>, written: &[Room]) {
 fn reads_tear_without_either_fence() {
     assert_fails(a_read_is_never_torn, Weakening::Fences(Acquire));
     assert_fails(a_read_is_never_torn, Weakening::Fences(Release));
+}
+
+#[test]
+fn a_claim_in_a_duplicate_leaves_the_original_alone() {
+    let model = || {
+        let original = Cluster::new(Spread, &[node(2, &[1])]);
+        let (copy, mut finder) = (Cluster(original.0.duplicate()), Finder::new(&original.0));
+        finder.move_to(&copy.0);
+        let release = original.write(|writer| writer.release(A, &cpu(1), &[]));
+        assert!(finder.claim_on(A, &cpu(1), |_, room| room.fit(&cpu(1)).ok()).is_some());
+        release.finish();
+        original.assert_ends_as(&[node(2, &[])]);
+        copy.assert_ends_as(&[node(2, &[1, 1])]);
+    };
+    assert_holds(model, 1);
 }
