@@ -61,7 +61,7 @@ function list({ items, skipped, matching, previous, next }, context) {
       ["Running", "number", (app) => `${number(app.running)} of ${number(app.total)}`],
       ["Submitted", "brief", (app) => ago(app.submitted_at, context)],
       [
-        "Waits because, or holds",
+        "Why it waits, or what it holds",
         "prose",
         (app) => (app.reason ? worded(app.reason) : amounts(app.requested, context)),
       ],

@@ -3,7 +3,7 @@
 /** Cells are as large as lets the map be about this high, within the bounds on their pitch. */
 const HEIGHT_WANTED = 520;
 const PITCH_MIN = 5;
-const PITCH_MAX = 34;
+const PITCH_MAX = 26;
 
 const CAPTION_HEIGHT = 18;
 const BLOCK_WIDTH_MIN = 76;
