@@ -6,7 +6,7 @@ import re
 import socket
 from pathlib import Path
 
-from playwright.sync_api import Browser, Page, expect
+from playwright.sync_api import Browser, Page, Route, expect
 
 from rig import Server, serving
 
@@ -52,6 +52,7 @@ def test_the_queue_tree_shows_quotas_and_collapses(page: Page) -> None:
     page.goto("/#/queues")
     train = page.get_by_role("row").filter(has=page.get_by_role("link", name="train"))
     expect(train.locator("td.number")).to_have_text(["6", "", "2", "4", "7", "6", ""])
+    expect(page.get_by_role("row").filter(has_text="ml").locator("td[data-title=Borrowed]")).to_have_text("4")
     page.get_by_role("button", name="Queues in root.ml").click()
     page.reload()
     expect(page.locator("td.name")).to_have_text(["root", "ml", "web"])
@@ -94,6 +95,15 @@ def test_updates_keep_focus_and_selection(server: Server, page: Page) -> None:
     expect(page.locator("td.name")).to_have_text(["newcomer", "patient", "hog"])
     expect(link).to_be_focused()
     assert page.evaluate("getSelection().toString()") == "patient"
+
+
+def test_an_answer_that_crosses_a_change_of_address_is_not_drawn_as_the_new_page(page: Page) -> None:
+    def move_on(route: Route) -> None:
+        page.evaluate("history.replaceState(null, '', '#/queues')")
+        route.continue_()
+
+    page.route("**/v1/console/overview", move_on)
+    expect(page.get_by_role("heading", name="Queues")).to_be_visible()
 
 
 def test_a_hidden_tab_makes_no_calls(page: Page) -> None:

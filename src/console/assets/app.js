@@ -49,9 +49,13 @@ export const appPage = {
 
 /** @param {App} app */
 function cancel({ name, running, waiting }) {
+  const losses = [
+    running > 0 && `stops ${counted(running, "running task")}`,
+    waiting > 0 && `drops ${counted(waiting, "waiting task")}`,
+  ];
   confirmChange({
     question: `Cancel ${name}?`,
-    effect: `This stops ${counted(running, "running task")} and drops ${counted(waiting, "waiting task")}. It cannot be undone.`,
+    effect: `This ${losses.filter(Boolean).join(" and ") || "ends the app"}. It cannot be undone.`,
     yes: "Cancel the app",
     no: "Keep it",
     method: "DELETE",
@@ -124,7 +128,7 @@ function peaks({ peaks }, context) {
       null,
       table(peaks, (each) => JSON.stringify(each.requested), [
         ["Ended tasks", "brief", (each) => number(each.tasks)],
-        ["Requested", "word", (each) => amounts(each.requested, context)],
+        ["Requested", "word", (each) => amounts(each.requested, context) || "nothing"],
         ["Used at most", "word", (each) => amounts(each.peak, context)],
         ["Would fit better", "word", (each) => each.suggested && amounts(each.suggested, context)],
       ]),

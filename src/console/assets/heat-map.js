@@ -19,6 +19,9 @@ import { cellAfter, cellAt, layOut } from "./heat-layout.js";
 const CANVAS_PIXELS_MAX = 16_000_000;
 const CANVAS_SIDE_MAX = 32_000;
 
+/** A smaller cell stands out more if it is filled. */
+const HOLLOW_SIDE_MIN = 8;
+
 /** The name of the node under the pointer or the keyboard's cursor. */
 let pointed = "";
 
@@ -117,7 +120,7 @@ function draw(canvas, layout, tones) {
     pen.fillStyle = colour(tone);
     for (const { x, y } of alike) pen.fillRect(x, y, side, side);
     // Colour alone does not tell a node that is out of service, or one without a figure.
-    if (!tone.startsWith("heat-")) {
+    if (tone === "unknown" || (!tone.startsWith("heat-") && side >= HOLLOW_SIDE_MIN)) {
       const rim = tone === "unknown" ? 1 : Math.max(1, Math.floor(side / 3));
       for (const { x, y } of alike) pen.clearRect(x + rim, y + rim, side - 2 * rim, side - 2 * rim);
     }

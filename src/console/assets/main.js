@@ -49,9 +49,11 @@ let context;
 let loading = new AbortController();
 let timer = 0;
 
+/** The address as it was at the last update. The browser changes its own some time before it says so. */
+let route = currentRoute();
+
 function paint() {
   if (token()) {
-    const route = currentRoute();
     const page = pageOf(route);
     document.title = `${route.name || page.title} · Allotter`;
     const content = context && shown.data !== undefined && page.view(shown.data, route, context);
@@ -68,7 +70,8 @@ async function update() {
   clearTimeout(timer);
   loading.abort();
   loading = new AbortController();
-  const [route, { signal }, started] = [currentRoute(), loading, performance.now()];
+  route = currentRoute();
+  const [{ signal }, started] = [loading, performance.now()];
   if (!token()) {
     [shown, context] = [{ path: "" }, undefined];
     return paint();
@@ -101,15 +104,9 @@ async function update() {
   if (isLive()) timer = setTimeout(update, Math.max(UPDATE_EVERY_MS, rest));
 }
 
-/** Until the address's own page has begun to load, there is nothing to draw anew. */
-function repaintPage() {
-  const { section, name } = currentRoute();
-  if (!token() || shown.path === `${section}/${name}`) paint();
-}
-
 signals.addEventListener("refresh", update);
-signals.addEventListener("repaint", repaintPage);
-addEventListener("resize", repaintPage);
+signals.addEventListener("repaint", paint);
+addEventListener("resize", paint);
 addEventListener("hashchange", () => {
   takeTokenFromAddress();
   dropQuestion();

@@ -1,4 +1,4 @@
-// Chooses the rows of the queue tree that are shown: few enough to draw, however many queues there are.
+// Walks the queue tree: for the rows that are shown, which are few however many queues there are, and for borrowing.
 
 /** A smaller tree starts with every level open, and a larger one with only the first. */
 const OPEN_TREE_MAX = 100;
@@ -44,4 +44,20 @@ export function visibleRows(queues, wanted, toggled) {
   }
   for (const root of childrenOf.get("") ?? []) visit(root, 0);
   return { rows: rows.slice(0, ROWS_MAX), cut: rows.length > ROWS_MAX };
+}
+
+/**
+ * What each queue holds beyond its guarantee, by name. A parent without one borrows only what its children do, and
+ * the root has nobody to borrow from.
+ * @param {Queue[]} queues @param {string} resource
+ */
+export function borrowing(queues, resource) {
+  /** @type {Map<string, number>} */
+  const borrowed = new Map();
+  for (const { name, requested, guaranteed } of queues.toReversed()) {
+    const beyond = Math.max(0, (requested[resource] ?? 0) - (guaranteed[resource] ?? 0));
+    const own = guaranteed[resource] ? beyond : (borrowed.get(name) ?? beyond);
+    borrowed.set(name, own).set(parentOf(name), (borrowed.get(parentOf(name)) ?? 0) + own);
+  }
+  return borrowed.set("root", 0);
 }

@@ -5,7 +5,7 @@ import { checkbox, chosenResource, partitionSelect, resourceSelect, searchBox, s
 import { h } from "./dom.js";
 import { amount, counted, number } from "./format.js";
 import { badge, empty, extent, heading, legend, queueLink, table } from "./parts.js";
-import { ROWS_MAX, visibleRows } from "./queue-tree.js";
+import { borrowing, ROWS_MAX, visibleRows } from "./queue-tree.js";
 import { change } from "./route.js";
 
 /** @typedef {import("./queue-tree.js").Row} Row */
@@ -70,7 +70,7 @@ export const queuesPage = {
           ]),
         ),
         rows.length > 0
-          ? tree(rows, toggled, resource, capacity, context)
+          ? tree(rows, toggled, resource, borrowing(queues, resource.name), capacity, context)
           : empty("No queue matches", "Try a shorter search, or include the queues without apps."),
         cut &&
           h("p.note", {}, `Only the first ${ROWS_MAX} rows are shown. Search, or collapse a branch, to see the rest.`),
@@ -81,27 +81,32 @@ export const queuesPage = {
   },
 };
 
-/** A queue borrows what it holds beyond its guarantee. The root has nobody to borrow from. @param {Queue} queue @param {Resource} resource */
-function figures(queue, { name }) {
+/** @param {Queue} queue @param {Resource} resource @param {Map<string, number>} borrowers */
+function figures(queue, { name }, borrowers) {
   const requested = queue.requested[name] ?? 0;
   /** @type {(number | undefined)[]} */
   const [guaranteed, max, used] = [queue.guaranteed[name], queue.max[name], queue.used?.[name]];
-  const borrowed = queue.name === "root" ? 0 : Math.max(0, requested - (guaranteed ?? 0));
+  const borrowed = borrowers.get(queue.name) ?? 0;
   return { requested, guaranteed, max, used, borrowed, lent: queue.opportunistic[name] ?? 0 };
 }
 
-/** @param {Row[]} rows @param {Set<string>} toggled @param {Resource} resource @param {number | null} capacity @param {Context} context */
-function tree(rows, toggled, resource, capacity, context) {
+/** @param {Row[]} rows @param {Set<string>} toggled @param {Resource} resource
+ * @param {Map<string, number>} borrowers @param {number | null} capacity @param {Context} context */
+function tree(rows, toggled, resource, borrowers, capacity, context) {
   /** @param {keyof ReturnType<typeof figures>} figure @returns {(row: Row) => Child} */
   const amountOf =
     (figure) =>
     ({ queue, omitted }) => {
-      const value = figures(queue, resource)[figure];
+      const value = figures(queue, resource, borrowers)[figure];
       return !omitted && value !== undefined && (value > 0 || figure !== "borrowed") && amount(value, resource);
     };
   return table(rows, ({ queue, omitted }) => `${queue.name}${omitted ? " rest" : ""}`, [
     ["Queue", "name", (row) => branch(row, toggled, context)],
-    [`Share of ${resource.name}`, "share", ({ queue, omitted }) => !omitted && bar(figures(queue, resource), capacity)],
+    [
+      `Share of ${resource.name}`,
+      "share",
+      ({ queue, omitted }) => !omitted && bar(figures(queue, resource, borrowers), capacity),
+    ],
     ["Allocated", "number", amountOf("requested")],
     ["Used", "number", amountOf("used")],
     ["Guarantee", "number", amountOf("guaranteed")],
