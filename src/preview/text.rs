@@ -49,8 +49,9 @@ impl Preview {
                     String::new(),
                 ];
             };
+            let outcome = if app.fate.started == 0 { "waits".into() } else { summary(&app.fate) };
             let reason = app.reason.clone().unwrap_or_default();
-            [app.name.clone(), queue, app.tasks.to_string(), summary(&app.fate), reason]
+            [app.name.clone(), queue, app.tasks.to_string(), outcome, reason]
         };
         let header = ["NEW APP", "QUEUE", "TASKS", "OUTCOME", "STILL WAITS BECAUSE"];
         listing(header, self.submitted.iter().map(row).collect(), 0, "app")
@@ -123,7 +124,7 @@ fn summary(fate: &Fate) -> String {
     ];
     let happen = parts.iter().filter(|(count, ..)| *count > 0);
     let words: Vec<_> = happen.map(|(count, what, when)| format!("{count} {what}{when}")).collect();
-    if words.is_empty() { "no change".into() } else { words.join(", ") }
+    if words.is_empty() { "nothing".into() } else { words.join(", ") }
 }
 
 fn holding(Holding { share, running, waiting, .. }: &Holding) -> String {

@@ -85,7 +85,7 @@ impl<'a> Draft<'a> {
     ) -> Self {
         let (books, fleet) = (&partition.books, &partition.fleet);
         let (seats, victims, doomed, taken, elastic_taken, gang_costs) = Default::default();
-        let reserved = partition.preemptions.reservations().iter().flat_map(|one| &one.seats);
+        let reserved = partition.preemptions.followers().iter().flat_map(|one| &one.seats);
         let supports =
             reserved.flat_map(|seat| fleet.neighbours.supports(&seat.shape, seat.node.id));
         let mut draft = Self {

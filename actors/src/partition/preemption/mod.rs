@@ -37,6 +37,8 @@ const BACKOFF_MAX: Duration = Duration::from_secs(30);
 pub(super) struct Preemptions {
     /// Oldest first.
     reservations: Vec<Reservation>,
+    /// If not, none of them must be near anything, and a plan need not go through them.
+    any_follows: bool,
     /// The requests that have evicted since the last new app, end or change of capacity. None does
     /// so twice, which is what makes a loop impossible.
     spent: FxHashSet<(AppId, TaskId)>,
@@ -63,6 +65,11 @@ impl Preemptions {
 
     pub fn any_reserved(&self) -> bool {
         !self.reservations.is_empty()
+    }
+
+    /// All those that must be near something, and perhaps others.
+    fn followers(&self) -> &[Reservation] {
+        if self.any_follows { &self.reservations } else { &[] }
     }
 
     pub fn reservations(&self) -> &[Reservation] {

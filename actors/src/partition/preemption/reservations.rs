@@ -43,6 +43,11 @@ impl Partition {
         self.books
             .tree
             .update_booked(request.app.queue_id, |booked| request.ask.total.add_to(booked));
+        let follows = |seat: &Seat| {
+            self.fleet.neighbours.supports(&seat.shape, seat.node.id).next().is_some()
+        };
+        self.preemptions.any_follows &= self.preemptions.any_reserved();
+        self.preemptions.any_follows |= seats.iter().any(follows);
         self.preemptions.reservations.push(Reservation { request, seats });
         self.recall_from(self.preemptions.reservations.len() - 1, pass);
     }
