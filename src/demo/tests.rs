@@ -1,3 +1,7 @@
+use std::collections::HashSet;
+
+use allotter_actors::model::ResourceId;
+
 use super::*;
 use crate::spec::{Document, Settings, differences};
 
@@ -14,7 +18,7 @@ fn the_draft_changes_one_queue() {
 
 /// Ticks come as fast as they can, so the scheduler's own delays hardly pass.
 #[tokio::test]
-async fn every_kind_comes_and_work_ends_and_the_backlog_stays_bounded() {
+async fn every_kind_comes_and_the_cluster_stays_busy_with_a_bounded_backlog() {
     let settings = settings(CONFIG);
     let view = View::keeping(DECISIONS_KEPT, &settings.scheduler);
     let mirror = view.clone();
@@ -22,16 +26,22 @@ async fn every_kind_comes_and_work_ends_and_the_backlog_stays_bounded() {
     let configuration = Configuration::new(None, settings, scheduler.clone(), None, None);
     let mut driver =
         Driver::open(scheduler.clone(), view.clone(), configuration.into()).await.unwrap();
-    for _ in 0..120 {
+    let mut came = HashSet::new();
+    // Long enough for all but the longest tasks of the opening to end.
+    for tick in 0..420 {
         driver.tick().await;
+        let point = view.point();
+        let percent = 100 * point.allocated[ResourceId::CPU] / point.capacity[ResourceId::CPU];
+        assert!(percent >= 80, "{percent}% of cpu is allocated at tick {tick}");
+        view.each_app(|entry| _ = came.insert(kind_name(entry.summary().app.name()).to_owned()));
     }
     scheduler.audit().await.unwrap();
     let mut apps = Vec::new();
     view.each_app(|entry| apps.push(entry.summary().clone()));
     for kind in &driver.cluster.kinds {
         let name = &kind.app.name;
-        let mut own = apps.iter().filter(|app| kind_name(app.app.name()) == name).peekable();
-        assert!(own.peek().is_some(), "no {name} was accepted");
+        let own = apps.iter().filter(|app| kind_name(app.app.name()) == name);
+        assert!(came.contains(name), "no {name} was accepted");
         assert!(own.filter(|app| app.ended.is_none()).count() as u32 <= kind.at_once, "{name}");
     }
     assert!(apps.iter().filter(|app| app.ended.is_some()).count() > 20);
