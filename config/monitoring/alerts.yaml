@@ -75,7 +75,8 @@ groups:
           max by (job, instance, partition, queue) (allotter_queue_requested / (allotter_queue_guaranteed > 0)) < 0.8
           and allotter_queue_waiting_tasks > 0
         for: 30m
-        labels: { severity: warning }
+        # No metric tells a wait for room from one that the queue's own limits intend.
+        labels: { severity: info }
         annotations:
           summary: "Work waits in {{ $labels.queue }} of {{ $labels.partition }}, which holds {{ $value | humanizePercentage }} of its guarantee"
           description: A limit, a constraint or a lack of nodes keeps it from its share. `allotter why APP` says which.
