@@ -10,6 +10,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
+/// The bit of a file's mode that a file with a secret should lack.
+pub const READABLE_BY_ALL: u32 = 0o004;
+
 pub trait Versioned: Serialize + DeserializeOwned {
     const VERSION: u32;
 }

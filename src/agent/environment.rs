@@ -1,8 +1,9 @@
 //! The variables that a task gets.
 
+use super::gang;
 use super::machine::{VISIBLE_GPUS, gpu_names};
+use super::protocol::Assignment;
 use super::tree::MARK_VARIABLE;
-use super::{Assignment, gang};
 use crate::client::TOKEN_VARIABLE;
 
 /// All that a task inherits from the agent, where it does not set them itself. The rest of the

@@ -17,7 +17,8 @@ use serde::{Deserialize, Serialize};
 use super::bill::Bill;
 use super::cgroup::Cgroup;
 use super::lease::Lease;
-use super::{Assignment, Log, Stream};
+use super::protocol::Assignment;
+use super::{Log, Stream};
 
 const JOB: &str = "job";
 const LEASH: &str = "leash";

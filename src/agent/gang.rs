@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::Roster;
+use super::protocol::Roster;
 
 const RANK: &str = "ALLOTTER_RANK";
 const SIZE: &str = "ALLOTTER_GANG_SIZE";

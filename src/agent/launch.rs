@@ -12,7 +12,8 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{User, geteuid, initgroups, setgid, setuid};
 
 use super::folder::{Folder, Job};
-use super::{Assignment, weights};
+use super::protocol::Assignment;
+use super::weights;
 
 // The exit codes that shells use.
 pub(super) const CANNOT_START: u8 = 126;

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 
 use super::folder::Ending;
 use super::protocol::{End, NodeReport, Output, Setback};
+use super::retries::Retries;
 use super::runs::Run;
-use super::{Agent, Retries, Stream};
+use super::{Agent, Stream};
 
 /// Of output in one report, shared evenly.
 const BYTES_MAX: u64 = 2 << 20;

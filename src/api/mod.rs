@@ -24,7 +24,6 @@ mod problem;
 mod queues;
 mod reload;
 mod routes;
-mod task_addition;
 mod tasks;
 mod tls;
 mod tokens;
@@ -32,7 +31,6 @@ mod turns;
 mod usage;
 mod why;
 pub mod wire;
-mod wire_usage;
 mod yunikorn;
 
 use std::net::TcpListener;

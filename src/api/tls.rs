@@ -13,10 +13,9 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
+use crate::private::READABLE_BY_ALL;
 use crate::spec::TlsFiles;
 use crate::spec::file::{name_of, read_text};
-
-const READABLE_BY_ALL: u32 = 0o004;
 
 #[derive(Debug)]
 pub struct Certificate(RwLock<Arc<CertifiedKey>>);

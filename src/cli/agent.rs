@@ -16,13 +16,12 @@ use crate::agent::protocol::{Heartbeat, Link, NodeReport, Orders, Setback, Taken
 use crate::agent::{Agent, detect_resources};
 use crate::api::Token;
 use crate::client::{Client, Error, Target};
+use crate::private::READABLE_BY_ALL;
 use crate::server::{DataDir, state_dir};
 use crate::spec::file::{name_of, read_text};
 use crate::spec::{LabelValue, NodeSpec, names};
 
 const REPORT_PATIENCE: Duration = Duration::from_secs(60);
-
-const READABLE_BY_ALL: u32 = 0o004;
 
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("data_dir", |option| option.env(None).help_heading(None).help(

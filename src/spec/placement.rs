@@ -7,7 +7,7 @@ use super::people::people;
 use super::{FieldError, Within, names};
 
 /// Each app may be tried against all of them.
-const RULES_MAX: usize = 1024;
+pub const RULES_MAX: usize = 1024;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields, expecting = "a rule, like { rule = \"user\", create = true }")]

@@ -23,6 +23,7 @@ use super::home::Home;
 use super::launch::CANNOT_START;
 use super::lease::Lease;
 use super::program::{SUPERVISE, own_program};
+use super::retries::{RETRY_PAUSE_MAX, RETRY_PAUSE_MIN};
 use super::supervisor::{SIGNALLED, exit_code};
 use super::tree;
 
@@ -121,7 +122,7 @@ impl Runs {
         if !run.is_stopping {
             // The server will order it again at once.
             drop(table);
-            thread::sleep(super::RETRY_PAUSE_MIN);
+            thread::sleep(RETRY_PAUSE_MIN);
         }
     }
 
@@ -138,7 +139,7 @@ impl Runs {
             && !live.is_empty()
         {
             live.into_iter().for_each(|placement| self.stop(placement));
-            self.changed.wait_for(&mut self.table.lock(), super::RETRY_PAUSE_MAX);
+            self.changed.wait_for(&mut self.table.lock(), RETRY_PAUSE_MAX);
         }
         let Table { runs, .. } = std::mem::take(&mut *self.table.lock());
         runs.into_keys().for_each(|placement| self.home.remove(placement));

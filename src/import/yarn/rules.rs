@@ -6,7 +6,7 @@ use crate::import::draft::{People, Queue, Remark, Rule};
 use crate::spec::wording::quoted;
 
 /// More than a partition can have, so that the check of the result refuses it.
-const RULES_MAX: usize = 1025;
+const RULES_MAX: usize = crate::spec::RULES_MAX + 1;
 
 pub const NAMED: &str = "%specified";
 

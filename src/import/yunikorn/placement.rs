@@ -8,8 +8,8 @@ use super::filter::Filter;
 use super::tree::{DEFAULT_LEAF, ROOT, Tree};
 use super::yaml::Node;
 use crate::import::draft::{People, Remark, Rule, Terms};
+use crate::spec::RULES_MAX;
 
-const RULES_MAX: usize = 1024;
 /// A rule cannot have an empty list of users.
 const NOBODY: &str = "_no-one";
 

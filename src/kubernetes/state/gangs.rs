@@ -115,9 +115,11 @@ impl Gangs {
 
     /// What the namespace's task groups hold or wait for.
     pub fn stand_ins(&self, namespace: &str) -> impl Iterator<Item = (&Ask, u32)> + Clone {
-        let near = self.all.iter().filter(move |(key, gang)| {
-gang.app.is_some() && matches!(key, GangKey::TaskGroups(name) if name.split('/').next() == Some(namespace))
-});
+        let is_near = move |key: &GangKey| match key {
+            GangKey::TaskGroups(name) => name.split('/').next() == Some(namespace),
+            GangKey::PodGroup(_) => false,
+        };
+        let near = self.all.iter().filter(move |(key, gang)| gang.app.is_some() && is_near(key));
         near.flat_map(|(_, gang)| {
             let wanted = gang.parts.iter().filter(|_| gang.phase == Phase::Gathering);
             let held = gang.seats.iter().map(|seat| (&*gang.parts[seat.part].ask, 1));

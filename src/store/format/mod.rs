@@ -6,6 +6,7 @@
 //! as a last variant of the record's extras. Any other change needs a new [`VERSION`].
 
 mod apps;
+mod constraints;
 mod decode;
 mod encode;
 mod queues;
@@ -26,7 +27,7 @@ pub const VERSION: u64 = 1;
 macro_rules! twin {
     ($module:ident::$name:ident { $($variant:ident $(($field:ident: $type:ty))?),* }) => {
         #[derive(Debug, PartialEq, Serialize, Deserialize)]
-        enum $name {
+        pub(super) enum $name {
             $($variant $(($type))?),*
         }
 
@@ -138,6 +139,10 @@ impl From<Usage> for model::Usage {
 
 fn present<T, const N: usize>(extras: [Option<T>; N]) -> Vec<T> {
     extras.into_iter().flatten().collect()
+}
+
+fn convert<T, U: From<T>>(all: Vec<T>) -> Vec<U> {
+    all.into_iter().map(U::from).collect()
 }
 
 fn number(resource: ResourceId) -> u8 {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::wire::Units;
+use super::Units;
 use crate::spec::Amounts;
 
 /// What a node uses at one instant.

@@ -1,0 +1,80 @@
+//! Carrying out what the answer to a heartbeat says.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::folder::{Ending, Job};
+use super::gang::Peers;
+use super::lease::Lease;
+use super::protocol::{Assignment, Orders, Roster};
+use super::{Agent, environment, made_up_id};
+
+impl Agent {
+    pub(super) fn gangs(&self) -> BTreeMap<u64, Arc<Peers>> {
+        self.runs.table.lock().runs.values().filter_map(|run| run.gang.clone()).collect()
+    }
+
+    pub(super) fn obey(
+        &self,
+        Orders { start, stop, promote, terms, rosters, .. }: Orders,
+        lease: Option<Lease>,
+    ) {
+        promote.into_iter().for_each(|placement| self.runs.promote(placement));
+        terms.into_iter().for_each(|terms| self.accept(terms));
+        stop.into_iter().for_each(|placement| self.runs.stop(placement));
+        let mut gangs = self.gangs();
+        let rosters: BTreeMap<_, _> = rosters.iter().map(|one| (one.app_id, &**one)).collect();
+        for (app, peers) in &gangs {
+            if let Some(Err(error)) = rosters.get(app).map(|roster| peers.publish(roster)) {
+                tracing::error!("cannot write in {}: {error}", peers.folder.display());
+            }
+        }
+        let mut levels = None;
+        for task in start {
+            let placement = task.placement;
+            if !self.has_room_for(&task, &mut levels) {
+                tracing::warn!(placement, "not starting an opportunistic task: memory is short");
+                self.runs.end(placement, Ending::Evicted, None);
+                continue;
+            }
+            let roster = rosters.get(&task.app_id).copied();
+            match roster.map(|roster| peers_of(roster, &mut gangs)).transpose() {
+                Ok(peers) => self.start(task, roster.zip(peers), lease),
+                Err(error) => self.runs.fail(placement, &error),
+            }
+        }
+    }
+
+    fn start(
+        &self,
+        mut task: Assignment,
+        gang: Option<(&Roster, Arc<Peers>)>,
+        lease: Option<Lease>,
+    ) {
+        let mark = made_up_id();
+        environment::complete(&mut task, self.name(), &self.owner, &mark);
+        let peers = gang.map(|(roster, peers)| {
+            task.environment.extend(roster.environment(task.task, &peers));
+            peers
+        });
+        let job = Job {
+            task,
+            instance: self.runs.home.instance.clone(),
+            lease,
+            cgroup: self.cgroup.as_ref().map(|parent| parent.child(&mark)),
+            gang_folder: peers.as_ref().map(|peers| peers.folder.clone()),
+            mark,
+        };
+        self.runs.start(job, peers);
+    }
+}
+
+fn peers_of(roster: &Roster, gangs: &mut BTreeMap<u64, Arc<Peers>>) -> std::io::Result<Arc<Peers>> {
+    if let Some(peers) = gangs.get(&roster.app_id) {
+        return Ok(peers.clone());
+    }
+    let peers = Arc::new(Peers::create()?);
+    peers.publish(roster)?;
+    gangs.insert(roster.app_id, peers.clone());
+    Ok(peers)
+}

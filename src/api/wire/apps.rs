@@ -1,0 +1,99 @@
+//! The JSON of apps.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{AppState, PeakRecord, TaskNumber, Units};
+use crate::spec::{EvictionRecord, Why};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct AppRecord {
+    pub name: String,
+    pub partition: String,
+    pub queue: String,
+    pub user: String,
+    pub priority: i32,
+    pub gang: bool,
+    /// Seconds that each task may run, from each start.
+    pub time_limit: Option<f64>,
+    pub state: AppState,
+    /// Whether it takes more tasks.
+    pub open: bool,
+    /// Its tasks in any state.
+    pub total: u32,
+    /// Tasks that hold room.
+    pub running: u32,
+    /// Those of them that are opportunistic.
+    pub opportunistic: u32,
+    pub waiting: u32,
+    pub finished: u32,
+    /// With those that passed the time limit.
+    pub failed: u32,
+    /// Tasks that passed the time limit.
+    pub timed_out: u32,
+    /// Evictions of its tasks so far.
+    pub evicted: u64,
+    /// Of a gang that an eviction broke, that eviction.
+    pub last_eviction: Option<EvictedTasks>,
+    /// The `seq` of the last decision that started a task of it opportunistically.
+    pub last_lent: Option<u64>,
+    /// That of the last that promoted one.
+    pub last_promoted: Option<u64>,
+    /// By the tasks that hold room, of both kinds.
+    pub requested: Units,
+    /// What its ended tasks used at most, for each of its first 16 requests.
+    pub peaks: Vec<PeakRecord>,
+    /// Why its next task waits. Null in the answer to a submission, and when it is about to start.
+    pub reason: Option<String>,
+    /// Seconds since the Unix epoch.
+    pub submitted_at: f64,
+    pub ended_at: Option<f64>,
+    /// The groups that it was submitted with. Left out of lists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tasks: Option<Vec<GroupRecord>>,
+    /// The latest 20, oldest first. Left out of lists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evictions: Option<Vec<EvictedTasks>>,
+    /// In the answer to a submission: whether this very app was there already.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repeated: Option<bool>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct WhyRecord {
+    pub app: AppRecord,
+    /// Null if no task of it waits.
+    pub why: Option<Why>,
+}
+
+/// Tasks of one app that were evicted at one time for one reason.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct EvictedTasks {
+    /// The decision that told the first of them to stop.
+    pub seq: u64,
+    pub at: f64,
+    pub tasks: u32,
+    /// The first of them.
+    pub task: TaskNumber,
+    /// Where that one ran.
+    pub node: String,
+    pub eviction: EvictionRecord,
+    /// For whom and why, as a sentence.
+    pub reason: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct GroupRecord {
+    pub count: u32,
+    /// In a gang, how many of them it needs.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub min: Option<u32>,
+    /// Whether they are marked so.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub opportunistic: bool,
+    /// What each task is granted, after its profile and rounding.
+    pub resources: Units,
+    /// Shown only to the app's owner, the admins of its queue, and admins.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub command: Option<Vec<String>>,
+}

@@ -1,0 +1,60 @@
+//! The JSON of queues.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Units;
+
+/// A parent's figures include those of the queues below it.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct QueueRecord {
+    pub name: String,
+    pub partition: String,
+    /// Apps run only in leaves.
+    pub leaf: bool,
+    pub origin: Origin,
+    pub weight: f64,
+    pub priority: i32,
+    /// With percentages worked out against the partition's present capacity.
+    pub guaranteed: Units,
+    /// Likewise. An omitted resource is bounded only by the queues above.
+    pub max: Units,
+    /// Apps that may hold room at once.
+    pub max_apps: Option<u32>,
+    pub limits: Vec<LimitRecord>,
+    /// Null if it is inherited.
+    pub overcommit: Option<bool>,
+    /// By its guaranteed tasks.
+    pub requested: Units,
+    /// By those of its tasks that have a fresh measurement. Null if none has.
+    pub used: Option<Units>,
+    /// The requests of its opportunistic tasks.
+    pub opportunistic: Units,
+    /// Apps that have not ended.
+    pub apps: u64,
+    /// Tasks that hold room.
+    pub running: u64,
+    /// Those of them that are opportunistic.
+    pub opportunistic_tasks: u64,
+    pub waiting: u64,
+}
+
+/// Why a queue exists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    Declared,
+    /// By a placement rule. It goes when its last app has ended.
+    Created,
+    /// A reload removed it. It takes no new apps, and goes when its last has ended.
+    Draining,
+}
+
+/// Caps each of `users`, and each of `groups` as a whole.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct LimitRecord {
+    pub users: Vec<String>,
+    pub groups: Vec<String>,
+    pub max: Units,
+    pub max_apps: Option<u32>,
+}

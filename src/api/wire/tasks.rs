@@ -1,0 +1,88 @@
+//! The JSON of tasks and their ends.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::{TaskNumber, Units};
+use crate::spec::Amounts;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum TaskState {
+    Waiting,
+    Running,
+    /// Told to stop, and still holding its room.
+    Stopping,
+    Finished,
+    Failed,
+    Cancelled,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct TaskRecord {
+    pub task: TaskNumber,
+    pub state: TaskState,
+    pub resources: Units,
+    pub has_command: bool,
+    /// Whether it now runs in room that is allocated to others.
+    pub opportunistic: bool,
+    /// How often it has been placed. Above 1 after an eviction or a lost node.
+    pub starts: u32,
+    /// Where it runs or ended.
+    pub node: Option<String>,
+    /// The `seq` of the decision that put it there.
+    pub placement: Option<u64>,
+    /// Why it is stopping or has ended, as in decisions.
+    pub cause: Option<String>,
+    pub exit_code: Option<i32>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct AddedTasks {
+    #[schema(value_type = String)]
+    pub app: Arc<str>,
+    /// The others are numbered on from it.
+    pub first: TaskNumber,
+    pub count: u32,
+    /// What each is granted.
+    pub resources: Units,
+    /// Whether these very tasks were there already.
+    pub repeated: bool,
+}
+
+/// The end of a task that has no command.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields, expecting = "a report, with an app and a task")]
+pub struct Report {
+    #[schema(value_type = String)]
+    pub app: Arc<str>,
+    pub task: TaskNumber,
+    /// The `seq` of the decision that placed this run. With it, a late report cannot end a later run.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub placement: Option<u64>,
+    /// If omitted: `failed` for an exit code other than 0, and otherwise `finished`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub outcome: Option<Outcome>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub exit_code: Option<i32>,
+    /// The most cpu and memory that the run used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub peak: Option<Amounts>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Finished,
+    Failed,
+    /// It was opportunistic, and its node stopped it for lack of memory. It waits again.
+    Evicted,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Reported {
+    /// Reports taken, counting those that were late or repeated and so changed nothing.
+    pub reports: usize,
+}

@@ -1,0 +1,78 @@
+//! The keys of a group of tasks that say what they run.
+
+use allotter_actors::model::Launch;
+
+use super::wording::quoted;
+use super::{FieldError, TaskSpec, Within};
+
+/// A task's command, directory and environment together: what Linux passes to a process by default.
+pub const LAUNCH_BYTES_MAX: usize = 2 << 20;
+
+impl TaskSpec {
+    pub(super) fn launch(&self) -> Result<Option<Launch>, FieldError> {
+        let Some(command) = &self.command else {
+            let stray = match (&self.directory, self.env.is_empty()) {
+                (Some(_), _) => "directory",
+                (None, false) => "env",
+                (None, true) if self.umask.is_some() => "umask",
+                (None, true) => return Ok(None),
+            };
+            let error = FieldError::new("this applies only to a task with a command");
+            return Err(error.with_help("add `command`, or leave this out").within(stray));
+        };
+        if command.first().is_none_or(String::is_empty) {
+            let error = FieldError::new("the command names no program");
+            return Err(error.with_help("write it like [\"make\", \"test\"]").within("command"));
+        }
+        if self.directory.as_ref().is_some_and(|directory| directory.is_relative()) {
+            let error = FieldError::new("the path is relative");
+            return Err(error.with_help("give the whole path, from `/`").within("directory"));
+        }
+        if let Some(name) = self.env.keys().find(|name| name.is_empty() || name.contains('=')) {
+            let error = FieldError::new(format!("{} cannot name a variable", quoted(name)));
+            return Err(error.with_help("a name is not empty and has no `=`").within("env"));
+        }
+        self.check_passable(command)?;
+        Ok(Some(Launch {
+            command: command.clone(),
+            directory: self.directory.clone(),
+            environment: self.env.clone(),
+            umask: self.umask.as_deref().map(umask).transpose().within("umask")?,
+        }))
+    }
+
+    /// Refuses what the operating system could not hand to a process.
+    fn check_passable(&self, command: &[String]) -> Result<(), FieldError> {
+        let words = command.iter().map(|word| ("command", word.as_bytes()));
+        let directory = self.directory.iter().map(|path| path.as_os_str().as_encoded_bytes());
+        let env = self.env.iter().flat_map(|(name, value)| [name.as_bytes(), value.as_bytes()]);
+        let mut total = 0;
+        for (key, text) in words
+            .chain(directory.map(|text| ("directory", text)))
+            .chain(env.map(|text| ("env", text)))
+        {
+            total += text.len() + 1;
+            if total > LAUNCH_BYTES_MAX {
+                let message =
+                    format!("the command and its environment pass {LAUNCH_BYTES_MAX} bytes");
+                return Err(FieldError::new(message)
+                    .with_help("pass long text in a file")
+                    .within(key));
+            }
+            if text.contains(&0) {
+                return Err(
+                    FieldError::new("a process cannot be given a NUL character").within(key)
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn umask(text: &str) -> Result<u32, FieldError> {
+    let mask = u32::from_str_radix(text, 8).ok().filter(|&mask| mask <= 0o777);
+    mask.ok_or_else(|| {
+        FieldError::new(format!("{} is not a umask", quoted(text)))
+            .with_help("write it in octal, from \"000\" to \"777\"")
+    })
+}
