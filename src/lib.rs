@@ -10,6 +10,7 @@ pub mod demo;
 pub mod dispatch;
 #[cfg(test)]
 mod fuzz;
+mod hash;
 pub mod import;
 pub mod kubernetes;
 pub mod preview;

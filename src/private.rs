@@ -29,9 +29,14 @@ pub fn create_folder(path: &Path) -> io::Result<()> {
 }
 
 pub fn save<T: Versioned>(path: &Path, contents: &T) -> io::Result<()> {
+    replace(path, &serde_json::to_vec(&Envelope { version: T::VERSION, contents })?)
+}
+
+/// The bytes are on disk when this returns.
+pub fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let folder = path.parent().unwrap_or(path);
     let mut draft = NamedTempFile::new_in(folder)?;
-    draft.write_all(&serde_json::to_vec(&Envelope { version: T::VERSION, contents })?)?;
+    draft.write_all(bytes)?;
     draft.as_file().sync_all()?;
     draft.persist(path)?;
     File::open(folder)?.sync_all()

@@ -4,8 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use allotter_actors::model::Identity;
-use ring::digest::{SHA256, digest};
 use tokio::sync::watch;
+
+use crate::hash;
 
 /// The server refuses to start with a shorter token.
 const TOKEN_LENGTH_MIN: usize = 16;
@@ -37,9 +38,7 @@ impl Token {
     /// Tokens are too random to be guessed, so a slow or salted hash would add nothing. The time
     /// that it takes to look a hash up tells nothing of any token.
     pub(super) fn sha256(&self) -> String {
-        let hash = digest(&SHA256, self.0.as_bytes());
-        let digits = hash.as_ref().iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
-        digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect()
+        hash::sha256(&self.0)
     }
 }
 

@@ -1,8 +1,8 @@
 //! The tokens that the server accepts. Their hashes are kept in one file, which is replaced whole.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use actix_web::http::StatusCode;
@@ -10,11 +10,11 @@ use allotter_actors::model::{Identity, Time};
 use miette::{IntoDiagnostic, WrapErr, ensure, miette};
 use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
-use tempfile::NamedTempFile;
 
 use super::caller::Validity;
 use super::wire::{CreatedToken, Holder, TokenRecord};
 use super::{Caller, Problem, Role, Token};
+use crate::private;
 use crate::spec::wording::quoted;
 
 const FILE: &str = "tokens.json";
@@ -130,13 +130,8 @@ impl Keyring {
 
     fn write<'a>(&self, tokens: impl Iterator<Item = &'a Stored>) -> Result<(), Problem> {
         let contents = Contents { version: FORMAT_VERSION, tokens: tokens.collect::<Vec<_>>() };
-        let replace = || -> io::Result<()> {
-            let mut draft = NamedTempFile::with_prefix_in(FILE, &self.data_dir)?;
-            draft.write_all(&serde_json::to_vec_pretty(&contents)?)?;
-            draft.as_file().sync_all()?;
-            draft.persist(self.data_dir.join(FILE))?;
-            File::open(&self.data_dir)?.sync_all()
-        };
+        let replace =
+            || private::replace(&self.data_dir.join(FILE), &serde_json::to_vec_pretty(&contents)?);
         replace().map_err(|error| {
             Problem::new(StatusCode::INSUFFICIENT_STORAGE, format!("cannot write {FILE}: {error}"))
         })

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use miette::{IntoDiagnostic, Result, WrapErr};
-use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
+use crate::hash;
 use crate::private::{self, Versioned};
 
 const FOLDER: &str = "agents";
@@ -55,7 +55,6 @@ impl Register {
     }
 
     fn path(&self, node: &str) -> PathBuf {
-        let hash = digest(&SHA256, node.as_bytes());
-        self.0.join(hash.as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>())
+        self.0.join(hash::sha256(node))
     }
 }

@@ -6,7 +6,7 @@ use super::wording::quoted;
 use super::{FieldError, TaskSpec, Within};
 
 /// A task's command, directory and environment together: what Linux passes to a process by default.
-pub const LAUNCH_BYTES_MAX: usize = 2 << 20;
+const LAUNCH_BYTES_MAX: usize = 2 << 20;
 
 impl TaskSpec {
     pub(super) fn launch(&self) -> Result<Option<Launch>, FieldError> {

@@ -11,7 +11,7 @@ use utoipa::ToSchema;
 use super::{Amounts, Catalog, FieldError, Kind, LabelValue, Quantity, Within, check_count, names};
 
 /// The nodes that one call or file may add.
-pub const NODES_AT_ONCE_MAX: u32 = 1_000_000;
+const NODES_AT_ONCE_MAX: u32 = 1_000_000;
 pub const LABELS_PER_NODE_MAX: usize = 256;
 /// Each node has its own copy of its labels, so `count` multiplies them.
 const LABEL_BYTES_AT_ONCE_MAX: u64 = 512 << 20;
