@@ -175,7 +175,8 @@ at_most = { count = 1, per = "node" }
 }
 
 fn replay(trace: &Path, nodes: Option<&Path>) -> Result<()> {
-    let read = |replay| trace::read(trace, nodes, Settings::default(), replay).map(drop);
+    let read =
+        |replay| trace::read_for_each(trace, nodes, vec![Settings::default()], replay).map(drop);
     read(Replay::Timed).and(read(Replay::Fill))
 }
 

@@ -1,67 +1,20 @@
 //! The simulated apps and their running tasks, as the scheduler's events tell of them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use allotter_actors::model::{
-    self, Allocation, App, AppOutcome, Cause, Decision, DecisionKind, Event, Locality, Measurement,
-    Outcome, Seq, TaskEnd, TaskId, Time,
+    self, Allocation, Cause, Decision, DecisionKind, Event, Locality, Measurement, Outcome, Seq,
+    TaskEnd, TaskId, Time,
 };
 
-use super::plan::{Arrival, Script, Uses};
+use super::app::SimulatedApp;
+use super::plan::{Arrival, Uses};
 use super::spread::Samples;
 use super::usage::Usage;
 
-/// Bounded slowdown counts a shorter run as this long, so that tiny apps do not swamp the mean.
-const SLOWDOWN_RUN_MIN: Duration = Duration::from_secs(10);
-
 /// An app's position in [`Cluster::apps`], and one of its tasks.
 type TaskKey = (usize, TaskId);
-
-#[derive(Debug)]
-pub struct SimulatedApp {
-    script: Rc<Script>,
-    /// Replaces what the script says of each task.
-    uses: Option<Uses>,
-    /// Known once the scheduler has settled.
-    pub accepted: Option<Arc<App>>,
-    /// The tasks that have started at least once.
-    pub started: u64,
-    /// The tasks that were evicted or lost their node, and have not started again.
-    requeued: u64,
-    /// The sum of its tasks' waits for their first start, in seconds.
-    pub waited: f64,
-    /// Until its first task started, in seconds.
-    pub first_wait: Option<f64>,
-    /// The longest run that a task completed, or was stopped in at its time limit.
-    longest_run: Duration,
-    /// Once it has finished or failed: how many times its longest run it took from submission.
-    pub slowdown: Option<f64>,
-    pub evictions: u64,
-    pub cancelled: bool,
-    /// It did not fit at once, and counts as rejected.
-    pub dropped: bool,
-    pub outcome: Option<AppOutcome>,
-}
-
-impl SimulatedApp {
-    pub fn tasks(&self) -> u64 {
-        self.script.tasks()
-    }
-
-    pub fn waiting(&self) -> u64 {
-        let over = self.cancelled || self.outcome.is_some();
-        if over { 0 } else { self.tasks() - self.started + self.requeued }
-    }
-
-    fn end(&mut self, outcome: AppOutcome, took: Duration) {
-        self.outcome = Some(outcome);
-        let slowdown = took.div_duration_f64(self.longest_run.max(SLOWDOWN_RUN_MIN)).max(1.0);
-        self.slowdown = (outcome != AppOutcome::Cancelled).then_some(slowdown);
-    }
-}
 
 #[derive(Debug)]
 struct Run {
@@ -114,21 +67,7 @@ impl Cluster {
     /// The scheduler has taken this app.
     pub fn admit(&mut self, arrival: Arrival) {
         self.positions.insert(arrival.name, self.apps.len());
-        self.apps.push(SimulatedApp {
-            script: arrival.script,
-            uses: None,
-            accepted: None,
-            started: 0,
-            requeued: 0,
-            waited: 0.0,
-            first_wait: None,
-            longest_run: Duration::ZERO,
-            slowdown: None,
-            evictions: 0,
-            cancelled: false,
-            dropped: false,
-            outcome: None,
-        });
+        self.apps.push(SimulatedApp::new(arrival.script));
     }
 
     pub fn app(&self, name: &str) -> Option<&SimulatedApp> {

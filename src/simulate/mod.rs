@@ -1,6 +1,7 @@
 //! Runs the real scheduler in virtual time. A scenario or a trace is read into a [`Plan`]; running
 //! it plays the part of the nodes and the users.
 
+mod app;
 mod cluster;
 mod comparison;
 mod disk;

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use allotter_actors::model::{Allocation, App, AppOutcome, QueuePath, ResourceId, Resources, Time};
 use serde::{Serialize, Serializer};
 
-use super::cluster::{Cluster, SimulatedApp};
+use super::app::SimulatedApp;
+use super::cluster::Cluster;
 use super::spread::{Samples, Spread};
 use crate::spec::{BaseUnits, Catalog, wording};
 

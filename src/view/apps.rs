@@ -7,106 +7,11 @@ use allotter_actors::model::{
     Allocation, App, AppId, AppOutcome, AppRequest, Cause, Group, Resources, Seq, TaskId, Time,
     Usage,
 };
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 use super::Page;
+use super::app_summary::AppSummary;
 use super::evictions::{Evicted, Evictions};
-use super::peaks::Peaks;
 use super::tasks::{Progress, TaskSummary, Tasks};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum AppState {
-    /// Tasks wait, and none runs.
-    Waiting,
-    Running,
-    /// Open, with no task waiting or running.
-    Idle,
-    /// Cancelled, with tasks that still hold room.
-    Stopping,
-    Finished,
-    Failed,
-    Cancelled,
-}
-
-impl AppState {
-    pub fn has_ended(self) -> bool {
-        matches!(self, Self::Finished | Self::Failed | Self::Cancelled)
-    }
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Running => "running",
-            Self::Idle => "idle",
-            Self::Stopping => "stopping",
-            Self::Finished => "finished",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-        }
-    }
-}
-
-/// Everything about an app but its single tasks.
-#[derive(Clone, Debug)]
-pub struct AppSummary {
-    pub app: Arc<App>,
-    pub open: bool,
-    pub total: u32,
-    pub running: u32,
-    /// Of those that run.
-    pub opportunistic: u32,
-    /// The last decision that started a task opportunistically.
-    pub last_lent: Option<Seq>,
-    pub last_promoted: Option<Seq>,
-    pub finished: u32,
-    /// Those that passed their time limit among them.
-    pub failed: u32,
-    pub timed_out: u32,
-    /// A task counts each time.
-    pub evicted: u64,
-    /// Of a gang that an eviction broke, that eviction.
-    pub last_eviction: Option<Evicted>,
-    /// The requests of its tasks of both kinds.
-    pub used: Resources,
-    pub peaks: Peaks,
-    /// Its first placement, or after a restart the first that is still on record.
-    pub started_at: Option<Time>,
-    pub ended: Option<(Time, AppOutcome)>,
-    cancelled: bool,
-    /// Tasks that went while they waited.
-    dropped: u32,
-}
-
-impl AppSummary {
-    pub fn waiting(&self) -> u32 {
-        if self.has_given_up() {
-            0
-        } else {
-            self.total - self.running - self.finished - self.failed - self.dropped
-        }
-    }
-
-    /// A gang that has failed leaves tasks that never ran, as a cancelled app does.
-    fn has_given_up(&self) -> bool {
-        self.cancelled || self.ended.is_some()
-    }
-
-    pub fn state(&self) -> AppState {
-        match self.ended {
-            Some((_, AppOutcome::Finished)) => AppState::Finished,
-            Some((_, AppOutcome::Failed)) => AppState::Failed,
-            Some((_, AppOutcome::Cancelled)) => AppState::Cancelled,
-            None if self.cancelled => AppState::Stopping,
-            None if self.running > 0 => AppState::Running,
-            // Its tasks are about to be added, or it is about to end.
-            None if self.waiting() == 0 && self.open => AppState::Idle,
-            None if self.waiting() == 0 && self.total > 0 => AppState::Running,
-            None => AppState::Waiting,
-        }
-    }
-}
 
 #[derive(Debug)]
 pub struct AppEntry {
@@ -285,27 +190,7 @@ impl Apps {
     pub(super) fn accept(&mut self, app: Arc<App>) {
         let light = without_launches(&app);
         self.by_name.insert(app.name().clone(), app.id);
-        let summary = AppSummary {
-            open: app.request.open,
-            app,
-            total: 0,
-            running: 0,
-            opportunistic: 0,
-            last_lent: None,
-            last_promoted: None,
-            peaks: Peaks::default(),
-            finished: 0,
-            failed: 0,
-            timed_out: 0,
-            evicted: 0,
-            last_eviction: None,
-            used: Resources::ZERO,
-            started_at: None,
-            ended: None,
-            cancelled: false,
-            dropped: 0,
-        };
-        let id = summary.app.id;
+        let (id, summary) = (app.id, AppSummary::new(app));
         let (tasks, evictions) = Default::default();
         self.by_id.insert(id, Box::new(AppEntry { summary, tasks, evictions, light }));
     }

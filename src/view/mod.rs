@@ -1,6 +1,7 @@
 //! The read model: a mirror of the scheduler's state, fed by its committed events, so that no read
 //! ever reaches an actor. Readers get copies, and put them into words outside the lock.
 
+mod app_summary;
 mod apps;
 mod decisions;
 mod evictions;
@@ -25,12 +26,12 @@ use tokio::sync::watch;
 use self::evictions::StopCounters;
 use self::history::History;
 use self::localities::LocalityCounters;
-pub use apps::{AppEntry, AppState, AppSummary, Apps};
+pub use app_summary::{AppState, AppSummary};
+pub use apps::{AppEntry, Apps};
 pub use decisions::{DECISIONS_KEPT, Decisions, OutOfWindow, Span};
 pub use evictions::Evicted;
 pub use history::Point;
 pub use nodes::{NodeEntry, Nodes, PartitionTotals};
-pub use peaks::Peaks;
 pub use queues::{QueueSummary, Queues};
 pub use samples::{Measured, Sample};
 pub use tasks::{Progress, TaskSummary};

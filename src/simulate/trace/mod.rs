@@ -35,15 +35,6 @@ struct Workload {
     notices: Vec<String>,
 }
 
-pub fn read(
-    trace: &Path,
-    nodes: Option<&Path>,
-    settings: Settings,
-    replay: Replay,
-) -> miette::Result<Plan> {
-    Ok(read_for_each(trace, nodes, vec![settings], replay)?.remove(0))
-}
-
 /// A plan for each of the settings. Each file is read once, since it may be a pipe.
 pub fn read_for_each(
     trace: &Path,
@@ -127,6 +118,10 @@ fn resolve_nodes(document: &Document, catalog: &Catalog) -> miette::Result<Vec<N
         Ok::<_, FieldError>(nodes)
     };
     resolve().map_err(|error| document.blame(&error))
+}
+
+fn cpus(count: u32) -> Resources {
+    Resources::ZERO.with(ResourceId::CPU, i64::from(count) * 1000)
 }
 
 fn plain_node(name: &str, resources: Resources) -> NodeRequest {

@@ -5,20 +5,17 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{
-    AppRequest, Identity, NodeRequest, ResourceId, Resources, TaskGroup, Time,
-};
+use allotter_actors::model::{AppRequest, Identity, NodeRequest, TaskGroup, Time};
 use miette::miette;
 
 use super::number::EXACT_MAX;
-use super::{Queues, Replay, Workload, plain_node};
+use super::{Queues, Replay, Workload, cpus, plain_node};
 use crate::simulate::plan::{Arrival, Ask, Script, Timing, nobody};
 use crate::spec::file::{decode_lossy, name_of, with_line_feeds};
 use crate::spec::wording::{counted, quoted};
 use crate::spec::{FieldError, GANG_TASKS_MAX, SPAN_MAX, Within, YEARS_MAX};
 
 const FIELDS: usize = 18;
-const MILLICORES: i64 = 1000;
 /// The status of a line that repeats a part of a job that was swapped out.
 const PARTIAL_RUN: std::ops::RangeInclusive<u64> = 2..=4;
 
@@ -84,10 +81,6 @@ fn machine(text: &str) -> Option<NodeRequest> {
     let size = header("MaxProcs").or_else(|| header("MaxNodes"))?.split_whitespace().next()?;
     let processors = size.parse::<u32>().ok().filter(|&processors| processors > 0)?;
     Some(plain_node("machine", cpus(processors)))
-}
-
-fn cpus(count: u32) -> Resources {
-    Resources::ZERO.with(ResourceId::CPU, i64::from(count) * MILLICORES)
 }
 
 struct Log {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use allotter_actors::model::{
     AppOrder, AppRequest, Constraints, Delay, NodeRequest, PartitionConfig, Preference,
-    QueueConfig, QueuePath, RACK, ResourceId, Resources, TaskGroup, Time,
+    QueueConfig, QueuePath, RACK, TaskGroup, Time,
 };
 use miette::{ensure, miette};
 use rand::seq::IndexedRandom;
@@ -17,7 +17,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::sheet::refuse_total;
-use super::{number, plain_node};
+use super::{cpus, number, plain_node};
 use crate::simulate::plan::{Action, Arrival, Ask, Plan, Script, Step, Timing, nobody};
 use crate::spec::file::{decode, name_of, read_unpacked, with_line_feeds};
 use crate::spec::{FieldError, Settings};
@@ -147,10 +147,6 @@ fn fields(cells: &[&str]) -> Result<(u64, u64), FieldError> {
     refuse_total(name)?;
     let whole = |text| number::whole(text, i64::MAX).map(|number| number as u64);
     Ok((whole(submitted)?, whole(input)?))
-}
-
-fn cpus(count: i64) -> Resources {
-    Resources::ZERO.with(ResourceId::CPU, count * 1000)
 }
 
 #[cfg(test)]

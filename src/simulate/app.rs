@@ -1,0 +1,73 @@
+//! One simulated app: its script, and what has become of it so far.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allotter_actors::model::{App, AppOutcome};
+
+use super::plan::{Script, Uses};
+
+/// Bounded slowdown counts a shorter run as this long, so that tiny apps do not swamp the mean.
+const SLOWDOWN_RUN_MIN: Duration = Duration::from_secs(10);
+
+#[derive(Debug)]
+pub struct SimulatedApp {
+    pub script: Rc<Script>,
+    /// Replaces what the script says of each task.
+    pub uses: Option<Uses>,
+    /// Known once the scheduler has settled.
+    pub accepted: Option<Arc<App>>,
+    /// The tasks that have started at least once.
+    pub started: u64,
+    /// The tasks that were evicted or lost their node, and have not started again.
+    pub requeued: u64,
+    /// The sum of its tasks' waits for their first start, in seconds.
+    pub waited: f64,
+    /// Until its first task started, in seconds.
+    pub first_wait: Option<f64>,
+    /// The longest run that a task completed, or was stopped in at its time limit.
+    pub longest_run: Duration,
+    /// Once it has finished or failed: how many times its longest run it took from submission.
+    pub slowdown: Option<f64>,
+    pub evictions: u64,
+    pub cancelled: bool,
+    /// It did not fit at once, and counts as rejected.
+    pub dropped: bool,
+    pub outcome: Option<AppOutcome>,
+}
+
+impl SimulatedApp {
+    pub fn new(script: Rc<Script>) -> Self {
+        Self {
+            script,
+            uses: None,
+            accepted: None,
+            started: 0,
+            requeued: 0,
+            waited: 0.0,
+            first_wait: None,
+            longest_run: Duration::ZERO,
+            slowdown: None,
+            evictions: 0,
+            cancelled: false,
+            dropped: false,
+            outcome: None,
+        }
+    }
+
+    pub fn tasks(&self) -> u64 {
+        self.script.tasks()
+    }
+
+    pub fn waiting(&self) -> u64 {
+        let over = self.cancelled || self.outcome.is_some();
+        if over { 0 } else { self.tasks() - self.started + self.requeued }
+    }
+
+    pub fn end(&mut self, outcome: AppOutcome, took: Duration) {
+        self.outcome = Some(outcome);
+        let slowdown = took.div_duration_f64(self.longest_run.max(SLOWDOWN_RUN_MIN)).max(1.0);
+        self.slowdown = (outcome != AppOutcome::Cancelled).then_some(slowdown);
+    }
+}
