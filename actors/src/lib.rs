@@ -10,6 +10,7 @@ pub mod recovery;
 
 mod application;
 mod audit;
+mod courier;
 mod duplicate;
 mod engine;
 mod node;

@@ -43,6 +43,8 @@ pub enum Workload {
     Huge,
     /// A full cluster of 4,000 nodes, where one task ends for each of 200,000 placed
     Churn,
+    /// The cluster that `huge` leaves, where one task ends for each of 1,000,000 placed
+    HugeChurn,
     /// 50,000 tasks that fit nowhere, then one that fits
     Backlog,
     /// 500,000 tasks on 100,000 nodes, each app requiring a label that 1% of them have
@@ -115,7 +117,7 @@ pub enum Course {
     Fill,
     /// The same, but each task comes as an app of its own.
     FillWithApps,
-    /// The first `full` tasks fill the cluster. Each later one comes with the end of the oldest.
+    /// The first `full` tasks are placed untimed. Each later one comes with the end of the oldest.
     /// Ends are sent by the batch, so `full` is at least one batch.
     Churn { full: usize },
     /// The first `full` tasks are placed, the rest but one cannot be, and the last is timed.
@@ -135,6 +137,10 @@ impl Workload {
             Self::SingleTaskApps => Plan::single_task_apps(4_000, 50_000),
             Self::Huge => Plan::uniform(100_000, 1_000_000, 1_000, 100),
             Self::Churn => Plan::churn(4_000, 200_000),
+            Self::HugeChurn => Plan {
+                course: Course::Churn { full: 1_000_000 },
+                ..Plan::uniform(100_000, 2_000_000, 1_000, 100)
+            },
             Self::Backlog => Plan::backlog(2_000, 50_000, IDLE_WATCH),
             Self::Selective => Plan::restricted(Restriction::Pools(100)),
             Self::AtMost => Plan::restricted(Restriction::OnePerNode),

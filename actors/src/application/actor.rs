@@ -7,9 +7,9 @@ use smallvec::SmallVec;
 
 use super::state::{Application, Effects, Instruction};
 use crate::audit::{Account, Audit};
+use crate::courier::Releases;
 use crate::duplicate::{Duplicate, State};
-use crate::model::{Allocation, Event, Stop, Tenancies, batches};
-use crate::node::Release;
+use crate::model::{Allocation, Event, Stop, Tenancies};
 use crate::partition::Stopping;
 use crate::queue::Changes;
 use crate::runtime::{Letter, Post};
@@ -54,8 +54,8 @@ impl ApplicationActor {
         if !effects.stopping.is_empty() {
             post.to_partition(Stopping(effects.stopping));
         }
-        for (node, batch) in batches(effects.released, |(task, _)| task.node.id) {
-            post.to_node(node, Release(batch));
+        if !effects.released.is_empty() {
+            post.to_courier(Releases(effects.released));
         }
         if !effects.changes.is_empty() {
             post.to_queue(

@@ -6,6 +6,7 @@ use crossbeam::channel;
 
 use crate::application::{Application, ApplicationActor, Instructions};
 use crate::audit::{Account, Audit, AuditError, Books};
+use crate::courier::Courier;
 use crate::duplicate::{Duplicate, State, Troupe};
 use crate::index::NodeIndex;
 use crate::model::{App, Config, Ledger, Node, NodeId, PartitionConfig, QueueId, QueuePath, Time};
@@ -135,7 +136,7 @@ impl Cast {
 
     /// Starts the next partition's actors where those of another engine stood.
     pub fn restore(&mut self, name: &str, Troupe { indexes, wishes, states }: Troupe) {
-        let post = Arc::new(Post::new(Arc::clone(&self.shared)));
+        let post = self.open_post();
         *post.wishes.lock() = wishes;
         for state in states {
             let (arbiters, own) = (&self.arbiters, Arc::clone(&post));
@@ -161,11 +162,18 @@ impl Cast {
         self.partitions.push((post, indexes));
     }
 
+    fn open_post(&self) -> Arc<Post> {
+        let post = Arc::new(Post::new(Arc::clone(&self.shared)));
+        let courier = Courier::new(Arc::clone(&post));
+        post.courier.get_or_init(|| self.arbiters.start(self.partitions.len(), courier));
+        post
+    }
+
     fn start_partition(&mut self, config: &PartitionConfig) {
         let index = |order| NodeIndex::new(self.config.tuning.shard_size, order);
         let guaranteed = index(node_score::bucket_of(config.node_policy));
         let indexes = Indexes { guaranteed, idle: index(node_score::idlest_first) };
-        let post = Arc::new(Post::new(Arc::clone(&self.shared)));
+        let post = self.open_post();
         let state = Partition::new(config, &indexes);
         let actor = PartitionActor::new(&config.name, state, Arc::clone(&post));
         post.partition.get_or_init(|| self.arbiters.start_partition(self.partitions.len(), actor));
@@ -175,16 +183,17 @@ impl Cast {
     /// A queue's actor starts with its first app. An app runs on its queue's arbiter, since that is who it talks to most.
     fn start_apps(&self, mut apps: Vec<(PartitionNumber, Arc<App>)>) {
         let leaf = |(partition, app): &(PartitionNumber, Arc<App>)| (*partition, app.queue_id);
-        apps.sort_by_key(leaf);
+        apps.sort_by_cached_key(leaf);
         for apps in apps.chunk_by(|a, b| leaf(a) == leaf(b)) {
             let (partition, queue) = leaf(&apps[0]);
             let post = self.post(partition);
             self.start_queue(partition, queue, &apps[0].1.request.partition, &apps[0].1.queue);
-            for (_, app) in apps {
-                let state = Application::new(Arc::clone(app));
-                let actor = ApplicationActor { state, post: Arc::clone(post) };
-                post.apps.write().insert(app.id, self.arbiters.start(queue.index(), actor));
-            }
+            let actor = |(_, app): &(_, Arc<App>)| ApplicationActor {
+                state: Application::new(Arc::clone(app)),
+                post: Arc::clone(post),
+            };
+            let addresses = self.arbiters.start_all(queue.index(), apps.iter().map(actor));
+            post.apps.write().extend(apps.iter().map(|(_, app)| app.id).zip(addresses));
             post.to_queue(queue, Admit(apps.iter().map(|(_, app)| Arc::clone(app)).collect()));
         }
     }

@@ -17,6 +17,10 @@ use crate::recovery::{Record, RecoveryError};
 /// Calls taken into one step. The rest wait for the next, so that rounds keep running under load.
 const CALLS_PER_STEP_MAX: usize = 4096;
 
+/// A step takes no further call once it has so many. They pass through several actors in turn, and
+/// more would leave the processor's cache between one and the next.
+const NEW_APPS_PER_STEP: usize = 4000;
+
 /// Steps that may wait for the commit thread. The engine then waits too, which bounds memory.
 const UNCOMMITTED_STEPS_MAX: usize = 64;
 
@@ -196,6 +200,9 @@ fn schedule(mut engine: Engine, inbox: &Receiver<Call>, steps: &Sender<Step>) {
             match call {
                 Call::Command(command) => answers.push(command(&mut engine)),
                 Call::Query(query) => queries.push(query),
+            }
+            if engine.registry.staged.new_apps.len() >= NEW_APPS_PER_STEP {
+                break;
             }
         }
         engine.step();

@@ -106,6 +106,8 @@ pub struct Launch {
 
 /// What stays the same about an accepted app.
 #[derive(Debug)]
+// As for `Shape`.
+#[repr(align(64))]
 pub struct App {
     pub id: AppId,
     pub request: AppRequest,

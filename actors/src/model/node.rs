@@ -21,6 +21,8 @@ pub struct NodeRequest {
 
 /// What stays the same about a node from joining to leaving.
 #[derive(Debug)]
+// As for `Shape`.
+#[repr(align(64))]
 pub struct Node {
     pub id: NodeId,
     pub name: Arc<str>,

@@ -61,6 +61,8 @@ impl Hash for Demand {
 /// Everything that decides where a task may run and stay. Like tasks share one, whichever app they are
 /// in, so what is learnt about one of them holds for all.
 #[derive(Debug)]
+// Keeps its fields off the cache line of its reference count, which every placement writes.
+#[repr(align(64))]
 pub struct Shape {
     pub id: ShapeId,
     pub demand: Demand,

@@ -13,10 +13,10 @@ use crate::model::{Allocation, Cause, Measurement, Overcommit, Tenancies, Tenanc
 use crate::partition::{Freed, Measured, NodeChanged};
 use crate::runtime::{Letter, Post};
 
-/// From the Partition, which has claimed this room in the index.
+/// From the Courier. The Partition has claimed this room in the index.
 pub(crate) struct Commit(pub Tenancies);
 
-/// From an app, which has logged the releases.
+/// From the Courier. Their apps have logged the releases.
 pub(crate) struct Release(pub SmallVec<[(Tenancy, Cause); 1]>);
 
 /// From the Partition, which has claimed guaranteed room for this task that was opportunistic.
@@ -95,7 +95,11 @@ impl Handler<Letter<Release>> for NodeActor {
         letter.body.0.iter().for_each(|(tenancy, _)| self.state.release(tenancy));
         self.review_idle_room();
         // After the write, so that the Partition finds the room when it looks.
-        self.post.to_partition(Freed(letter.body.0));
+        let mut freed = self.post.freed.lock();
+        if freed.is_empty() {
+            self.post.to_partition(Freed);
+        }
+        freed.extend(letter.body.0);
     }
 }
 

@@ -5,18 +5,15 @@ use std::time::Instant;
 
 use actix::{Actor, Context, Handler};
 use metrics::{Counter, Histogram, Unit};
-use smallvec::SmallVec;
 
 use super::adoption::Adoption;
 use super::lending::Overload;
 use super::round::Decided;
 use super::state::{Offer, Partition, Reshape};
-use crate::application::Promoted;
 use crate::audit::{Account, Audit};
+use crate::courier;
 use crate::duplicate::{Duplicate, State};
-use crate::model::{Cause, DecisionKind, Node, NodeId, Resources, Seq, Tenancy, Time, batches};
-use crate::node::{Commit, Promote};
-use crate::queue::{Grants, Stops};
+use crate::model::{Node, NodeId, Resources, Tenancy, Time};
 use crate::runtime::{Letter, Post, Wishes};
 
 /// From the engine after a restart, once the nodes have joined.
@@ -25,8 +22,8 @@ pub(crate) struct Adopt(pub Adoption);
 /// From a Queue.
 pub(crate) struct Offers(pub Vec<Offer>);
 
-/// From a Node, after it has given this room back to the index.
-pub(crate) struct Freed(pub SmallVec<[(Tenancy, Cause); 1]>);
+/// From a Node that has given room back to the index, and put the first tasks in [`Post::freed`].
+pub(crate) struct Freed;
 
 /// From an app that has told these tasks to stop for a reason of its own.
 pub(crate) struct Stopping(pub Vec<Tenancy>);
@@ -81,38 +78,19 @@ impl PartitionActor {
 
     fn change(&mut self, change: impl FnOnce(&mut Partition, Time)) {
         change(&mut self.state, self.post.now());
+        self.tell_wishes();
+    }
+
+    fn tell_wishes(&self) {
         let (round, calm) = (self.state.wants_round(), self.state.is_contended());
         *self.post.wishes.lock() = Wishes { round, calm, alarm: self.state.alarm() };
     }
+}
 
-    /// In this order, so that a commit is ahead of its release.
-    fn grant(&self, granted: Vec<Tenancy>) {
-        for (node, batch) in batches(granted.iter().cloned(), |task| task.node.id) {
-            self.post.to_node(node, Commit(batch));
-        }
-        for (queue, batch) in batches(granted, |task| task.app.queue_id) {
-            self.post.to_queue(queue, Grants(batch));
-        }
-    }
-
-    fn send(&self, Decided { promoted, placed, stops }: Decided) {
-        self.post
-            .journal()
-            .decide(self.post.now(), promoted.iter().cloned().map(DecisionKind::Promoted));
-        for task in promoted {
-            self.post.to_node(task.node.id, Promote(Arc::clone(&task)));
-            self.post.to_queue(task.app.queue_id, Promoted(task));
-        }
-        let decisions =
-            placed.iter().map(|(_, allocation)| DecisionKind::Placed(Arc::clone(allocation)));
-        let first = self.post.journal().decide(self.post.now(), decisions);
-        let tenancy =
-            |((tenant, allocation), seq)| Tenancy { placement: Seq(seq), tenant, allocation };
-        // In this order, so that a grant is ahead of its stop.
-        self.grant(placed.into_iter().zip(first.0..).map(tenancy).collect());
-        for (queue, batch) in batches(stops, |(task, _)| task.app.queue_id) {
-            self.post.to_queue(queue, Stops(batch));
-        }
+fn send(post: &Post, placements: &Counter, decided: Decided) {
+    placements.increment(decided.placed.len() as u64);
+    if !decided.is_empty() {
+        post.to_courier(decided);
     }
 }
 
@@ -132,16 +110,17 @@ impl Handler<Letter<Adopt>> for PartitionActor {
     fn handle(&mut self, letter: Letter<Adopt>, _: &mut Context<Self>) {
         let mut adopted = Vec::new();
         self.change(|state, _| adopted = state.adopt(letter.body.0));
-        self.grant(adopted);
+        courier::grant(&self.post, adopted);
     }
 }
 
 impl Handler<Letter<Freed>> for PartitionActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Freed>, _: &mut Context<Self>) {
+    fn handle(&mut self, _letter: Letter<Freed>, _: &mut Context<Self>) {
+        let freed = std::mem::take(&mut *self.post.freed.lock());
         self.change(|state, now| {
-            letter.body.0.iter().for_each(|(tenancy, cause)| state.freed(tenancy, *cause, now))
+            freed.iter().for_each(|(tenancy, cause)| state.freed(tenancy, *cause, now))
         });
     }
 }
@@ -173,7 +152,7 @@ impl Handler<Letter<Measured>> for PartitionActor {
             state.measured(node, fresh_until, grew, now);
             decided = overload.map(|overload| state.relieve(overload));
         });
-        decided.into_iter().for_each(|decided| self.send(decided));
+        decided.into_iter().for_each(|decided| send(&self.post, &self.placements, decided));
     }
 }
 
@@ -189,11 +168,10 @@ impl Handler<Letter<Round>> for PartitionActor {
     type Result = ();
 
     fn handle(&mut self, letter: Letter<Round>, _: &mut Context<Self>) {
-        let started = Instant::now();
-        let mut decided = Decided::default();
-        self.change(|state, now| decided = state.round(now, letter.body.size, letter.body.calm));
-        self.placements.increment(decided.placed.len() as u64);
-        self.send(decided);
+        let (started, Round { size, calm }) = (Instant::now(), letter.body);
+        let mut outlet = |decided| send(&self.post, &self.placements, decided);
+        self.state.round(self.post.now(), size, calm, &mut outlet);
+        self.tell_wishes();
         self.round_seconds.record(started.elapsed());
     }
 }

@@ -25,5 +25,5 @@ pub(crate) use books::Loans;
 pub(crate) use lending::{Overload, Suspect};
 pub(crate) use line::{GangOffer, Run};
 pub(crate) use outsiders::Stray;
-pub(crate) use round::Alarm;
+pub(crate) use round::{Alarm, Decided};
 pub(crate) use state::{Offer, Partition, Reshape};

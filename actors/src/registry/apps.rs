@@ -216,12 +216,13 @@ impl Registry {
         self.apps.allowances.add(&app.request.owner.user, Holdings { apps: 1, bytes });
         let phase = if app.request.open { Phase::Open } else { Phase::Closed };
         let app = Arc::new(app);
-        let entry = Entry { app: Arc::clone(&app), partition, groups: Vec::new(), phase, bytes };
+        let groups = Vec::with_capacity(app.request.groups.len());
+        let entry = Entry { app: Arc::clone(&app), partition, groups, phase, bytes };
         let slot = Slot(self.apps.entries.insert(entry));
         self.apps.by_name.insert(Arc::clone(app.name()), slot);
         self.staged.events.push(Event::AppAccepted(Arc::clone(&app)));
         for (group, shape) in app.request.groups.iter().zip(shapes) {
-            self.append(slot, group, shape, app.submitted_at);
+            self.append(slot, (group, group.count), shape, app.submitted_at);
         }
         self.staged.end_submission(app.id);
         self.staged.new_apps.push((partition, app));

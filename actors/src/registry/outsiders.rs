@@ -26,7 +26,7 @@ impl Registry {
         let group = TaskGroup { count: 1, min: 1, ..group };
         let origin = Origin { app: &entry.app.request, leaf: &entry.app.queue, position: None };
         let shape = self.shapes.of(&group, origin);
-        let added = self.number(slot, &group, Arc::clone(&shape));
+        let added = self.number(slot, (&group, 1), Arc::clone(&shape));
         let entry = &self.apps[slot];
         let stray = Box::new(Stray { task, shape, node, since: since.min(now) });
         self.staged.adopt(entry.partition, &entry.app, (now, added), stray);

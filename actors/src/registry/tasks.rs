@@ -1,5 +1,6 @@
 //! The commands that add tasks to apps and report their ends.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
@@ -24,12 +25,15 @@ pub(super) fn check_count(app: &Arc<str>, tasks: u64) -> Result<(), Fault> {
     Ok(())
 }
 
-/// Each app's task count, as it will be once the earlier entries of a batch are taken.
-type Counts = FxHashMap<Slot, u32>;
+/// A number of tasks that are like those of the group.
+type Alike<'a> = (&'a TaskGroup, u32);
 
-enum Verdict {
-    New(Slot, Arc<Shape>),
-    Repeated,
+/// New tasks of one app: those of one request, and of the next that carry on with their like.
+struct Addition<'a> {
+    slot: Slot,
+    group: &'a TaskGroup,
+    shape: Arc<Shape>,
+    tasks: Range<u32>,
 }
 
 impl Registry {
@@ -39,38 +43,54 @@ impl Registry {
         now: Time,
     ) -> Result<Receipt, Refusal> {
         let mut receipt = Receipt::default();
-        let mut counts = Counts::default();
-        let mut verdicts = Vec::with_capacity(requests.len());
+        receipt.first_tasks.reserve(requests.len());
+        let mut additions: Vec<Addition> = Vec::with_capacity(requests.len());
+        // By app, its last addition.
+        let mut latest: FxHashMap<Slot, usize> = FxHashMap::default();
+        latest.reserve(requests.len());
         for (entry, request) in requests.iter().enumerate() {
-            let (first, verdict) =
-                self.check_tasks(request, &mut counts).map_err(|fault| fault.at(entry))?;
+            let slot = self.apps.find(&request.app).map_err(|fault| fault.at(entry))?;
+            let last = latest.get(&slot).map(|&position| &mut additions[position]);
+            let next =
+                last.as_ref().map_or_else(|| self.apps[slot].task_count(), |last| last.tasks.end);
+            let first = request.first.unwrap_or(TaskId(next));
             receipt.first_tasks.push(first);
-            verdicts.push(verdict);
-        }
-        for (entry, (request, verdict)) in requests.into_iter().zip(verdicts).enumerate() {
-            match verdict {
-                Verdict::New(slot, shape) => self.extend(slot, &request.group, shape, now),
-                Verdict::Repeated => receipt.repeated.push(entry),
+            if let Some(last) = last.filter(|last| first.0 == next && *last.group == request.group)
+            {
+                let end = u64::from(next) + u64::from(request.group.count);
+                check_count(&request.app, end).map_err(|fault| fault.at(entry))?;
+                last.tasks.end = end as u32;
+                continue;
             }
+            match self.check_tasks(request, slot, next).map_err(|fault| fault.at(entry))? {
+                Some(shape) => {
+                    let (group, tasks) = (&request.group, next..next + request.group.count);
+                    latest.insert(slot, additions.len());
+                    additions.push(Addition { slot, group, shape, tasks });
+                }
+                None => receipt.repeated.push(entry),
+            }
+        }
+        for Addition { slot, group, shape, tasks } in additions {
+            self.extend(slot, (group, tasks.len() as u32), shape, now);
         }
         Ok(receipt)
     }
 
+    /// `next` is the app's task count once the earlier requests are taken. Gives no shape for a repeat.
     fn check_tasks(
         &mut self,
-        request: &TaskRequest,
-        counts: &mut Counts,
-    ) -> Result<(TaskId, Verdict), Fault> {
-        let TaskRequest { app, first, group } = request;
-        let slot = self.apps.find(app)?;
+        TaskRequest { app, first, group }: &TaskRequest,
+        slot: Slot,
+        next: u32,
+    ) -> Result<Option<Arc<Shape>>, Fault> {
         let entry = &self.apps[slot];
         let origin = Origin { app: &entry.app.request, leaf: &entry.app.queue, position: None };
         // Tasks mostly come one by one, each like the last.
         let last =
             entry.groups.last().map(|last| &last.shape).filter(|last| is_plainly(last, group));
         let shape = last.cloned().unwrap_or_else(|| self.shapes.of(group, origin));
-        let next = counts.entry(slot).or_insert_with(|| entry.task_count());
-        if let Some(first) = first.filter(|first| first.0 != *next) {
+        if let Some(first) = first.filter(|first| first.0 != next) {
             let holder = entry.group_of(first);
             let same = holder.is_some_and(|known| {
                 group.count <= known.tasks.end - first.0
@@ -78,41 +98,39 @@ impl Registry {
                     && known.launch == group.launch
             });
             let mismatch =
-                Fault::TaskNumberMismatch { app: Arc::clone(app), first, next: TaskId(*next) };
-            return if same { Ok((first, Verdict::Repeated)) } else { Err(mismatch) };
+                Fault::TaskNumberMismatch { app: Arc::clone(app), first, next: TaskId(next) };
+            return if same { Ok(None) } else { Err(mismatch) };
         }
         if entry.phase != Phase::Open {
             return Err(Fault::AppNotOpen(Arc::clone(app)));
         }
         self.apps.allowances.check_bytes(&entry.app.request.owner.user)?;
-        check_count(app, u64::from(*next) + u64::from(group.count))?;
+        check_count(app, u64::from(next) + u64::from(group.count))?;
         let path = self.partitions[entry.partition].path(entry.app.queue_id);
         check_size(path, &entry.app.request.owner, shape.demand.resources(), Some(0))?;
-        let first = TaskId(*next);
-        *next += group.count;
-        Ok((first, Verdict::New(slot, shape)))
+        Ok(Some(shape))
     }
 
-    /// Adds tasks after the app's submission.
-    pub(super) fn extend(&mut self, slot: Slot, tasks: &TaskGroup, shape: Arc<Shape>, at: Time) {
+    /// Adds so many tasks like those of a group, after the app's submission.
+    pub(super) fn extend(&mut self, slot: Slot, tasks: Alike, shape: Arc<Shape>, at: Time) {
         let groups = self.apps[slot].groups.len();
         self.append(slot, tasks, shape, at);
         if self.apps[slot].groups.len() > groups {
-            let (bytes, app) = (bytes_of(tasks), Arc::clone(&self.apps[slot].app));
+            let (bytes, app) = (bytes_of(tasks.0), Arc::clone(&self.apps[slot].app));
             self.apps[slot].bytes += bytes;
             self.apps.allowances.add(&app.request.owner.user, Holdings { apps: 0, bytes });
         }
     }
 
-    pub(super) fn append(&mut self, slot: Slot, tasks: &TaskGroup, shape: Arc<Shape>, at: Time) {
+    pub(super) fn append(&mut self, slot: Slot, tasks: Alike, shape: Arc<Shape>, at: Time) {
         let group = self.number(slot, tasks, shape);
         let entry = &self.apps[slot];
         self.staged.add_tasks(entry.partition, &entry.app, at, group);
     }
 
     /// Gives the tasks the app's next numbers.
-    pub(super) fn number(&mut self, slot: Slot, tasks: &TaskGroup, shape: Arc<Shape>) -> Group {
-        let (count, launch) = (tasks.count, tasks.launch.clone());
+    pub(super) fn number(&mut self, slot: Slot, (tasks, count): Alike, shape: Arc<Shape>) -> Group {
+        let launch = tasks.launch.clone();
         assert!(count > 0, "the edges refuse empty groups");
         let entry = &mut self.apps[slot];
         let first = entry.task_count();

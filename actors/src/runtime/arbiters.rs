@@ -1,6 +1,10 @@
 //! The threads that the actors run on.
 
+use actix::dev::channel::channel;
 use actix::{Actor, Addr, Arbiter, ArbiterHandle, Context, System, SystemRunner};
+
+/// It bounds nothing: letters are sent with `do_send`, and a step bounds their number.
+const MAILBOX_SIZE: usize = 16;
 
 /// The first arbiter is the caller's own thread, and runs only inside [`Arbiters::run_until`].
 #[derive(Debug)]
@@ -29,13 +33,35 @@ impl Arbiters {
         A::start_in_arbiter(&self.handles[number % self.handles.len()], |_| actor)
     }
 
-    /// The other actors keep off the first arbiter if they can, and so work during its rounds.
     pub fn start<A>(&self, number: usize, actor: A) -> Addr<A>
     where
         A: Actor<Context = Context<A>> + Send,
     {
+        A::start_in_arbiter(self.beside_partitions(number), |_| actor)
+    }
+
+    /// As [`Arbiters::start`] for each, with one errand to the arbiter for them all.
+    pub fn start_all<A>(&self, number: usize, actors: impl Iterator<Item = A>) -> Vec<Addr<A>>
+    where
+        A: Actor<Context = Context<A>> + Send,
+    {
+        let with_mailbox = |actor| {
+            let (sender, mailbox) = channel(MAILBOX_SIZE);
+            (Addr::new(sender), (actor, mailbox))
+        };
+        let (addresses, actors): (_, Vec<_>) = actors.map(with_mailbox).unzip();
+        self.beside_partitions(number).spawn_fn(move || {
+            for (actor, mailbox) in actors {
+                actix::spawn(Context::with_receiver(mailbox).into_future(actor));
+            }
+        });
+        addresses
+    }
+
+    /// The other actors keep off the first arbiter if they can, and so work during its rounds.
+    fn beside_partitions(&self, number: usize) -> &ArbiterHandle {
         let handles = &self.handles[usize::from(!self.others.is_empty())..];
-        A::start_in_arbiter(&handles[number % handles.len()], |_| actor)
+        &handles[number % handles.len()]
     }
 
     pub fn run_until(&self, done: impl Future<Output = ()>) {

@@ -4,12 +4,14 @@ use std::sync::{Arc, OnceLock};
 
 use actix::{Addr, Handler};
 use crossbeam::atomic::AtomicCell;
+use crossbeam::utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 
 use super::{InFlight, Journal, Letter};
 use crate::application::ApplicationActor;
-use crate::model::{AppId, NodeId, QueueId, Time};
+use crate::courier::Courier;
+use crate::model::{AppId, Cause, NodeId, QueueId, Tenancy, Time};
 use crate::node::NodeActor;
 use crate::partition::{Alarm, PartitionActor};
 use crate::queue::QueueActor;
@@ -29,11 +31,14 @@ pub(crate) struct Shared {
 pub(crate) struct Post {
     shared: Arc<Shared>,
     pub partition: OnceLock<Addr<PartitionActor>>,
+    pub courier: OnceLock<Addr<Courier>>,
     pub queues: RwLock<FxHashMap<QueueId, Addr<QueueActor>>>,
     pub apps: RwLock<FxHashMap<AppId, Addr<ApplicationActor>>>,
     pub nodes: RwLock<FxHashMap<NodeId, Addr<NodeActor>>>,
     /// Written by the Partition, and read by the engine between steps.
     pub wishes: Mutex<Wishes>,
+    /// Tasks whose room is free. Many Nodes share one letter to the Partition this way.
+    pub freed: CachePadded<Mutex<Vec<(Tenancy, Cause)>>>,
 }
 
 /// What a Partition asks of the engine.
@@ -50,6 +55,8 @@ impl Post {
         Self {
             shared,
             partition: OnceLock::new(),
+            courier: OnceLock::new(),
+            freed: CachePadded::default(),
             queues: RwLock::default(),
             apps: RwLock::default(),
             nodes: RwLock::default(),
@@ -75,6 +82,14 @@ impl Post {
         PartitionActor: Handler<Letter<M>>,
     {
         let address = self.partition.get().expect("the partition starts first");
+        address.do_send(self.letter(message));
+    }
+
+    pub fn to_courier<M: Send + 'static>(&self, message: M)
+    where
+        Courier: Handler<Letter<M>>,
+    {
+        let address = self.courier.get().expect("the courier starts with its partition");
         address.do_send(self.letter(message));
     }
 

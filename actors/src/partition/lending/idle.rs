@@ -29,7 +29,7 @@ impl IdleRoom {
         self.finder.move_to(index);
     }
 
-    pub(super) fn is_measured(&self) -> bool {
+    pub fn is_measured(&self) -> bool {
         !self.fresh_until.is_empty()
     }
 

@@ -191,6 +191,17 @@ impl Line {
         self.pop_by(tree, id, rank, Runs::pop_lowest)
     }
 
+    /// As [`Line::pop`], for a first task that has no wish.
+    pub fn pop_plain(&mut self, tree: &mut Tree, id: LaneId) -> (Arc<App>, TaskId) {
+        let member = self[id].first_mut();
+        if let Some(task) = member.tasks.pop_within_run() {
+            member.holds = None;
+            return (Arc::clone(&member.app), task);
+        }
+        let Request { app, task, .. } = self.pop(tree, id, None);
+        (app, task)
+    }
+
     pub fn pop_task(&mut self, tree: &mut Tree, id: LaneId, rank: Rank, task: TaskId) -> Request {
         self.pop_by(tree, id, Some(rank), |tasks| tasks.take(task))
     }

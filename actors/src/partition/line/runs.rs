@@ -78,6 +78,15 @@ impl Runs {
         Some((task, if run.start == end { self.remove(end)?.wish } else { run.wish.clone() }))
     }
 
+    /// Takes the lowest task unless it is the last of its run, so that the set sorts as before.
+    pub fn pop_within_run(&mut self) -> Option<TaskId> {
+        let (&end, run) = self.by_end.iter_mut().next()?;
+        (run.start + 1 < end).then(|| {
+            run.start += 1;
+            TaskId(run.start - 1)
+        })
+    }
+
     /// Takes out a task that is here.
     pub fn take(&mut self, task: TaskId) -> Option<(TaskId, Option<Box<Wish>>)> {
         let (&end, _) = self.by_end.range(task.0 + 1..).next()?;

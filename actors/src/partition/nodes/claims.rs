@@ -61,8 +61,8 @@ impl Fleet {
         let (search, among) = self.searches.of(shape, &self.finder, &self.neighbours);
         let crowd = Crowd::default();
         let mut choose = |id: NodeId, room: &Room| {
-            let node = &self.members.get(id.index())?.as_ref()?.node;
-            (node.runs_commands == shape.has_command).then_some(())?;
+            let member = self.members.get(id.index())?.as_ref()?;
+            (member.runs_commands == shape.has_command).then_some(())?;
             crowd.check(&self.neighbours, shape, id).ok()?;
             let devices = fit_unheld(&shape.demand, (id, room), spares)?.ok();
             if devices.is_none() {

@@ -36,6 +36,8 @@ pub(in crate::partition) struct Fleet {
 pub(super) struct Member {
     pub node: Arc<Node>,
     pub capacity: Box<Resources>,
+    /// The node's, here so that a search need not fetch it.
+    pub runs_commands: bool,
 }
 
 fn packer_for(policy: NodePolicy) -> Option<Box<Packer>> {
@@ -84,7 +86,8 @@ impl Fleet {
             (Some(_), None) => self.neighbours.remove_node(&node),
             _ => {}
         }
-        *member = capacity.map(|capacity| Member { node, capacity });
+        *member =
+            capacity.map(|capacity| Member { runs_commands: node.runs_commands, node, capacity });
         self.packer.iter_mut().for_each(|packer| packer.touch(id));
         self.note_if_overdrawn(id);
     }
@@ -99,6 +102,11 @@ impl Fleet {
         if self.overdrawn.contains(&id) && !self.room(id).is_some_and(overdrawn) {
             self.overdrawn.remove(&id);
         }
+    }
+
+    /// Whether a claim that fails changes anything.
+    pub fn counts_misses(&self) -> bool {
+        self.packer.is_some()
     }
 
     pub fn may_be_overdrawn(&self) -> bool {

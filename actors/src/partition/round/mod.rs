@@ -5,6 +5,7 @@ mod alarm;
 mod claim;
 mod delay;
 mod founding;
+mod plain;
 mod siblings;
 mod turns;
 mod wishes;
@@ -31,6 +32,18 @@ pub(crate) struct Decided {
     pub stops: Vec<(Arc<Allocation>, Stop)>,
 }
 
+impl Decided {
+    pub fn is_empty(&self) -> bool {
+        self.promoted.is_empty() && self.placed.is_empty() && self.stops.is_empty()
+    }
+}
+
+/// Takes what has been decided so far.
+type Outlet<'a> = &'a mut dyn FnMut(Decided);
+
+/// A long round hands its placements on in lots of this many, for other threads to start on.
+const PLACEMENTS_PER_LOT: usize = 1024;
+
 /// What lasts for one round.
 pub(super) struct Pass {
     pub now: Time,
@@ -51,7 +64,7 @@ impl Partition {
     ///
     /// Unless the round is `calm`, Nodes may be releasing room that the books still show as taken.
     /// It then ends at the first miss, which the next round weighs.
-    pub fn round(&mut self, now: Time, size: usize, calm: bool) -> Decided {
+    pub fn round(&mut self, now: Time, size: usize, calm: bool, outlet: Outlet) {
         let mut pass = Pass {
             now,
             decided: Decided::default(),
@@ -66,17 +79,17 @@ impl Partition {
             if self.enforce_time_limits(&mut pass) {
                 // Nothing more is given to a gang until its app has said whether it still stands.
                 self.news.stirred = true;
-                return pass.decided;
+                return outlet(pass.decided);
             }
-            self.first_pass(size, calm, &mut pass);
+            self.first_pass(size, calm, &mut pass, outlet);
         }
         if calm && !self.line.has_ready() && self.lending.promotions.is_empty() {
             self.lend(size, &mut pass);
         }
-        pass.decided
+        outlet(pass.decided);
     }
 
-    fn first_pass(&mut self, size: usize, calm: bool, pass: &mut Pass) {
+    fn first_pass(&mut self, size: usize, calm: bool, pass: &mut Pass, outlet: Outlet) {
         self.alarm = Alarm::default();
         self.holds.next_round();
         self.catch_up(pass.now);
@@ -102,6 +115,17 @@ impl Partition {
             } else {
                 turns.end_turn(self, leaf);
             }
+            // A stop may break a gang, and a second pass must know which nodes have been given tasks.
+            if pass.decided.placed.len() >= PLACEMENTS_PER_LOT
+                && pass.decided.stops.is_empty()
+                && !self.lending.idle.is_measured()
+            {
+                let placed = Vec::with_capacity(PLACEMENTS_PER_LOT);
+                outlet(std::mem::replace(
+                    &mut pass.decided,
+                    Decided { placed, ..Decided::default() },
+                ));
+            }
         }
         pass.again |= !self.lending.promotions.is_empty();
         self.finish(pass);
@@ -110,6 +134,9 @@ impl Partition {
     /// Tries the leaf's first lane. Returns whether that broke a gang, or `None` if the round must end.
     fn take_turn(&mut self, leaf: QueueId, calm: bool, pass: &mut Pass) -> Option<bool> {
         let (_, lane) = self.line.ready_in(leaf).next().expect("only leaves with work get turns");
+        if self.start_plainly(lane, pass) {
+            return Some(false);
+        }
         let (lane, claimed) = match self.claim(lane, pass.now) {
             Err(Miss::Yields(sibling)) => (sibling, self.claim(sibling, pass.now)),
             claimed => (lane, claimed),

@@ -64,7 +64,7 @@ impl<'a> Replay<'a> {
                 let shape = self.registry.shapes.of(&group, origin);
                 let first = self.registry.apps[slot].task_count();
                 self.history(app.id)?.arrive(first, at);
-                self.registry.extend(slot, &group, shape, at);
+                self.registry.extend(slot, (&group, group.count), shape, at);
             }
             Record::Closed(app) => self.registry.close(&self.name(app)?).map_err(contradiction)?,
             Record::Cancelled(app) => {
