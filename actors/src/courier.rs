@@ -9,12 +9,18 @@ use smallvec::SmallVec;
 use crate::application::Promoted;
 use crate::model::{Cause, DecisionKind, Seq, Tenancy, batches};
 use crate::node::{Commit, Promote, Release};
-use crate::partition::Decided;
+use crate::partition::{Decided, Freed};
 use crate::queue::{Grants, Stops};
 use crate::runtime::{Letter, Post};
 
+/// So many are told to the Partition without waiting for more, so that it works meanwhile.
+const FREED_PER_LETTER: usize = 1024;
+
 /// From an app, which has logged them.
 pub(crate) struct Releases(pub SmallVec<[(Tenancy, Cause); 1]>);
+
+/// From the Node that put the first tasks in [`Post::freed`]. Those that are due to run go first.
+struct Collect;
 
 /// To itself. It goes to the back of the mailbox, so all that came before it leaves together.
 struct Flush;
@@ -65,6 +71,29 @@ pub(crate) fn grant(post: &Post, granted: Vec<Tenancy>) {
     }
     for (queue, batch) in batches(granted, |task| task.app.queue_id) {
         post.to_queue(queue, Grants(batch));
+    }
+}
+
+/// For a Node that has given the room of these tasks back to the index.
+pub(crate) fn hand_in(post: &Post, tasks: impl IntoIterator<Item = (Tenancy, Cause)>) {
+    let mut freed = post.freed.lock();
+    if freed.is_empty() {
+        post.to_courier(Collect);
+    }
+    freed.extend(tasks);
+    if freed.len() >= FREED_PER_LETTER {
+        post.to_partition(Freed(std::mem::take(&mut freed)));
+    }
+}
+
+impl Handler<Letter<Collect>> for Courier {
+    type Result = ();
+
+    fn handle(&mut self, _letter: Letter<Collect>, _: &mut Context<Self>) {
+        let freed = std::mem::take(&mut *self.post.freed.lock());
+        if !freed.is_empty() {
+            self.post.to_partition(Freed(freed));
+        }
     }
 }
 

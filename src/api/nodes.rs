@@ -142,7 +142,8 @@ pub async fn remove(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
         Rebuff::Refused(refusal) => Problem::refused(refusal.fault, &api.catalog),
         _ => {
             let detail = format!("{} cannot be removed: {rebuff}", wording::quoted(&name));
-            Problem::new(StatusCode::CONFLICT, detail).help("drain it, and then stop its agent")
+            Problem::new(StatusCode::CONFLICT, detail)
+                .help("drain it, stop its agent, and wait until it shows as silent")
         }
     })?;
     Ok(node)

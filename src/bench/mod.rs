@@ -19,7 +19,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 use self::http::OverHttp;
-pub use self::http::commands::{CommandFigures, measure_commands};
+pub use self::http::commands::measure_commands;
 pub use self::http::durable::{
     LatencyFigures, RestartFigures, Times, measure_latency, measure_restart,
 };

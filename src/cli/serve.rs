@@ -20,7 +20,7 @@ pub struct Args {
     /// Where the token and tasks' logs are kept [default: ~/.local/state/allotter, or a temporary directory with --kubernetes]
     #[arg(long, env = "ALLOTTER_DATA_DIR", value_name = "DIR", hide_env_values = true)]
     data_dir: Option<PathBuf>,
-    /// An address and a port, or 0 for any free one. Beyond loopback it needs TLS [default: 127.0.0.1:9080]
+    /// An address and a port. Port 0 is any free one. Beyond loopback it needs TLS [default: 127.0.0.1:9080]
     #[arg(long, value_name = "ADDRESS", value_parser = ServerSettings::parse_address)]
     listen: Option<SocketAddr>,
     /// Do not run commands on this machine

@@ -82,3 +82,13 @@ fn an_app_that_does_not_wait_is_no_error_but_an_unknown_one_is() {
     server.refused("GET /v1/apps/nothing/why", "", 404);
     assert!(server.get("/openapi.json")["paths"]["/v1/apps/{name}/why"]["get"].is_object());
 }
+
+#[test]
+fn the_nodes_to_add_are_ones_that_the_task_may_use() {
+    let server = Server::for_manager("");
+    server.add_cpus(4);
+    let tasks = json!([{"resources": {"cpu": 1}, "require": {"zone": ["x", "y"]}}]);
+    server.submit(json!({"name": "fussy", "tasks": tasks}));
+    let answer = server.allotter("why fussy").success();
+    assert!(answer.contains("add nodes with room for 1 task of cpu 1 in zone x or y"), "{answer}");
+}

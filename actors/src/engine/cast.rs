@@ -155,7 +155,7 @@ impl Cast {
                 }
                 State::Node(state) => {
                     let (id, actor) = (state.node.id, NodeActor { state, post: own });
-                    post.nodes.write().insert(id, arbiters.start(0, actor));
+                    post.address_node(id, Some(arbiters.start(0, actor)));
                 }
             }
         }
@@ -217,6 +217,6 @@ impl Cast {
         let (post, indexes) = &self.partitions[partition];
         let state = Machine::new(Arc::clone(node), indexes);
         let actor = NodeActor { state, post: Arc::clone(post) };
-        post.nodes.write().insert(node.id, self.arbiters.start(node.id.index(), actor));
+        post.address_node(node.id, Some(self.arbiters.start(node.id.index(), actor)));
     }
 }

@@ -180,7 +180,7 @@ impl Engine {
         self.cast.wait();
 
         for (partition, node) in departed {
-            self.cast.post(partition).nodes.write().remove(&node);
+            self.cast.post(partition).address_node(node, None);
             self.registry.node_gone(partition, node);
         }
         self.gather_events();

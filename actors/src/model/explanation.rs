@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    App, Blocker, LimitName, NoLoan, Obstacle, QueuePath, ResourceId, Resources, TaskId, Time,
+    App, Blocker, LimitName, NoLoan, Obstacle, QueuePath, ResourceId, Resources, Selector, TaskId,
+    Time,
 };
 
 /// About the app's next request: its lowest waiting task, or its gang's minimum.
@@ -97,8 +98,8 @@ pub enum Remedy {
     Undrain {
         node: Arc<str>,
     },
-    /// Room frees or joins for so many tasks of each of these sizes.
-    AddRoom(Vec<(u32, Resources)>),
+    /// Room frees or joins for so many tasks of each of these sizes, on the nodes that they require.
+    AddRoom(Vec<(u32, Resources, Option<Selector>)>),
     /// The app has a time limit this short, and so ends before the holder starts.
     LimitTime {
         at_most: Duration,

@@ -8,9 +8,10 @@ use smallvec::SmallVec;
 use super::state::{Machine, NodeOrder};
 use crate::application::Lost;
 use crate::audit::{Account, Audit};
+use crate::courier;
 use crate::duplicate::{Duplicate, State};
 use crate::model::{Allocation, Cause, Measurement, Overcommit, Tenancies, Tenancy, batches};
-use crate::partition::{Freed, Measured, NodeChanged};
+use crate::partition::{Measured, NodeChanged};
 use crate::runtime::{Letter, Post};
 
 /// From the Courier. The Partition has claimed this room in the index.
@@ -95,11 +96,7 @@ impl Handler<Letter<Release>> for NodeActor {
         letter.body.0.iter().for_each(|(tenancy, _)| self.state.release(tenancy));
         self.review_idle_room();
         // After the write, so that the Partition finds the room when it looks.
-        let mut freed = self.post.freed.lock();
-        if freed.is_empty() {
-            self.post.to_partition(Freed);
-        }
-        freed.extend(letter.body.0);
+        courier::hand_in(&self.post, letter.body.0);
     }
 }
 

@@ -13,7 +13,7 @@ use super::state::{Offer, Partition, Reshape};
 use crate::audit::{Account, Audit};
 use crate::courier;
 use crate::duplicate::{Duplicate, State};
-use crate::model::{Node, NodeId, Resources, Tenancy, Time};
+use crate::model::{Cause, Node, NodeId, Resources, Tenancy, Time};
 use crate::runtime::{Letter, Post, Wishes};
 
 /// From the engine after a restart, once the nodes have joined.
@@ -22,8 +22,8 @@ pub(crate) struct Adopt(pub Adoption);
 /// From a Queue.
 pub(crate) struct Offers(pub Vec<Offer>);
 
-/// From a Node that has given room back to the index, and put the first tasks in [`Post::freed`].
-pub(crate) struct Freed;
+/// From Nodes, after they have given this room back to the index.
+pub(crate) struct Freed(pub Vec<(Tenancy, Cause)>);
 
 /// From an app that has told these tasks to stop for a reason of its own.
 pub(crate) struct Stopping(pub Vec<Tenancy>);
@@ -117,10 +117,9 @@ impl Handler<Letter<Adopt>> for PartitionActor {
 impl Handler<Letter<Freed>> for PartitionActor {
     type Result = ();
 
-    fn handle(&mut self, _letter: Letter<Freed>, _: &mut Context<Self>) {
-        let freed = std::mem::take(&mut *self.post.freed.lock());
+    fn handle(&mut self, letter: Letter<Freed>, _: &mut Context<Self>) {
         self.change(|state, now| {
-            freed.iter().for_each(|(tenancy, cause)| state.freed(tenancy, *cause, now))
+            letter.body.0.iter().for_each(|(tenancy, cause)| state.freed(tenancy, *cause, now))
         });
     }
 }

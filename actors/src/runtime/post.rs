@@ -34,10 +34,11 @@ pub(crate) struct Post {
     pub courier: OnceLock<Addr<Courier>>,
     pub queues: RwLock<FxHashMap<QueueId, Addr<QueueActor>>>,
     pub apps: RwLock<FxHashMap<AppId, Addr<ApplicationActor>>>,
-    pub nodes: RwLock<FxHashMap<NodeId, Addr<NodeActor>>>,
+    /// By id. Batches come in that order, and so read it from front to back.
+    nodes: RwLock<Vec<Option<Addr<NodeActor>>>>,
     /// Written by the Partition, and read by the engine between steps.
     pub wishes: Mutex<Wishes>,
-    /// Tasks whose room is free. Many Nodes share one letter to the Partition this way.
+    /// Tasks whose room is free, until the Partition is told. Many Nodes share one letter this way.
     pub freed: CachePadded<Mutex<Vec<(Tenancy, Cause)>>>,
 }
 
@@ -111,7 +112,17 @@ impl Post {
     where
         NodeActor: Handler<Letter<M>>,
     {
-        self.nodes.read()[&node].do_send(self.letter(message));
+        let nodes = self.nodes.read();
+        nodes[node.index()].as_ref().expect("the node is there").do_send(self.letter(message));
+    }
+
+    /// With `None`, the node's actor stops.
+    pub fn address_node(&self, node: NodeId, address: Option<Addr<NodeActor>>) {
+        let mut nodes = self.nodes.write();
+        if nodes.len() <= node.index() {
+            nodes.resize_with(node.index() + 1, || None);
+        }
+        nodes[node.index()] = address;
     }
 
     /// To the Partition, and to every Queue, Application and Node.
@@ -125,7 +136,7 @@ impl Post {
         self.to_partition(message.clone());
         self.queues.read().values().for_each(|to| to.do_send(self.letter(message.clone())));
         self.apps.read().values().for_each(|to| to.do_send(self.letter(message.clone())));
-        self.nodes.read().values().for_each(|to| to.do_send(self.letter(message.clone())));
+        self.nodes.read().iter().flatten().for_each(|to| to.do_send(self.letter(message.clone())));
     }
 
     pub fn letter<M>(&self, message: M) -> Letter<M> {

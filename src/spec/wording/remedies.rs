@@ -1,6 +1,6 @@
 //! What would let a request start, in words.
 
-use allotter_actors::model::{Remedy, ResourceId, Resources};
+use allotter_actors::model::{Remedy, ResourceId, Resources, Selector};
 
 use super::{counted, limit, places};
 use crate::spec::{Catalog, Span};
@@ -39,10 +39,11 @@ pub fn remedy(remedy: &Remedy, catalog: &Catalog) -> String {
             "submit it with the delay policy `none`, or with no `wait` in `delay_or`".into()
         }
         Remedy::AddRoom(kinds) => {
-            let kind = |(tasks, each): &(u32, Resources)| {
+            let kind = |(tasks, each, require): &(u32, Resources, Option<Selector>)| {
                 let each = all(&each.with(ResourceId::SLOTS, 0));
                 let size = if each.is_empty() { each } else { format!(" of {each}") };
-                counted(*tasks, "task") + &size
+                let place = require.as_ref().map(|nodes| format!(" in {}", places::nodes(nodes)));
+                counted(*tasks, "task") + &size + &place.unwrap_or_default()
             };
             let kinds: Vec<_> = kinds.iter().map(kind).collect();
             format!("add nodes with room for {}", kinds.join(" and "))

@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::blockers::obstacle;
-use crate::model::{Blocker, Holder, Misfit, Node, Remedy, ResourceId, Room, Shape, Time};
+use crate::model::{
+    Blocker, Holder, Misfit, Node, Remedy, ResourceId, Resources, Room, Selector, Shape, Time,
+};
 use crate::partition::line::Lane;
 use crate::partition::nodes::Unfit;
 use crate::partition::state::Partition;
@@ -89,8 +91,7 @@ impl Partition {
             census.held.iter().flat_map(|(holder, _)| for_hold(holder, now)).collect();
         if lane.ask.kinds.len() > 1 {
             // The kinds compete for what is free, so only room for them all is certain to do.
-            let kinds =
-                lane.ask.kinds.iter().map(|(shape, count)| (*count, *shape.demand.resources()));
+            let kinds = lane.ask.kinds.iter().map(|(shape, count)| room_for(*count, shape));
             remedies.push(Remedy::AddRoom(kinds.collect()));
             return remedies;
         }
@@ -100,7 +101,7 @@ impl Partition {
             remedies.push(Remedy::LowerMin { to: fitting });
         }
         let tasks = needed.checked_sub(fitting).filter(|&missing| missing > 0).unwrap_or(needed);
-        remedies.push(Remedy::AddRoom(vec![(tasks, *shape.demand.resources())]));
+        remedies.push(Remedy::AddRoom(vec![room_for(tasks, shape)]));
         remedies
     }
 
@@ -157,4 +158,8 @@ impl Partition {
         });
         less.into_iter().chain(free).chain(undrain).chain(lift)
     }
+}
+
+fn room_for(tasks: u32, shape: &Shape) -> (u32, Resources, Option<Selector>) {
+    (tasks, *shape.demand.resources(), shape.require.as_ref().map(|require| require.value.clone()))
 }
