@@ -15,7 +15,7 @@ use crate::partition::{Partition, PartitionActor, Question, Reshape, Round};
 use crate::policy::node_score;
 use crate::queue::{Admit, Queue, QueueActor};
 use crate::registry::{PartitionNumber, Staged};
-use crate::runtime::{Arbiters, Post, Shared, Wishes};
+use crate::runtime::{Arbiters, Post, Shared, Station, Wishes};
 
 #[derive(Debug)]
 pub(super) struct Cast {
@@ -143,19 +143,23 @@ impl Cast {
             match state {
                 State::Partition(state) => {
                     let actor = PartitionActor::new(name, *state, own);
-                    post.partition.get_or_init(|| arbiters.start_partition(0, actor));
+                    post.partition.get_or_init(|| arbiters.start(Station::Partition(0), actor));
                 }
                 State::Queue(state) => {
                     let id = state.id;
-                    post.queues.write().insert(id, arbiters.start(0, QueueActor::new(*state, own)));
+                    post.queues.write().insert(
+                        id,
+                        arbiters.start(Station::Leaf(id), QueueActor::new(*state, own)),
+                    );
                 }
                 State::App(state) => {
-                    let (id, actor) = (state.app.id, ApplicationActor { state, post: own });
-                    post.apps.write().insert(id, arbiters.start(0, actor));
+                    let (id, station) = (state.app.id, Station::Leaf(state.app.queue_id));
+                    let address = arbiters.start(station, ApplicationActor { state, post: own });
+                    post.apps.write().insert(id, address);
                 }
                 State::Node(state) => {
                     let (id, actor) = (state.node.id, NodeActor { state, post: own });
-                    post.address_node(id, Some(arbiters.start(0, actor)));
+                    post.address_node(id, Some(arbiters.start(Station::Node(id.index()), actor)));
                 }
             }
         }
@@ -165,7 +169,8 @@ impl Cast {
     fn open_post(&self) -> Arc<Post> {
         let post = Arc::new(Post::new(Arc::clone(&self.shared)));
         let courier = Courier::new(Arc::clone(&post));
-        post.courier.get_or_init(|| self.arbiters.start(self.partitions.len(), courier));
+        post.courier
+            .get_or_init(|| self.arbiters.start(Station::Node(self.partitions.len()), courier));
         post
     }
 
@@ -176,11 +181,12 @@ impl Cast {
         let post = self.open_post();
         let state = Partition::new(config, &indexes);
         let actor = PartitionActor::new(&config.name, state, Arc::clone(&post));
-        post.partition.get_or_init(|| self.arbiters.start_partition(self.partitions.len(), actor));
+        post.partition
+            .get_or_init(|| self.arbiters.start(Station::Partition(self.partitions.len()), actor));
         self.partitions.push((post, indexes));
     }
 
-    /// A queue's actor starts with its first app. An app runs on its queue's arbiter, since that is who it talks to most.
+    /// A queue's actor starts with its first app.
     fn start_apps(&self, mut apps: Vec<(PartitionNumber, Arc<App>)>) {
         let leaf = |(partition, app): &(PartitionNumber, Arc<App>)| (*partition, app.queue_id);
         apps.sort_by_cached_key(leaf);
@@ -192,7 +198,7 @@ impl Cast {
                 state: Application::new(Arc::clone(app)),
                 post: Arc::clone(post),
             };
-            let addresses = self.arbiters.start_all(queue.index(), apps.iter().map(actor));
+            let addresses = self.arbiters.start_all(Station::Leaf(queue), apps.iter().map(actor));
             post.apps.write().extend(apps.iter().map(|(_, app)| app.id).zip(addresses));
             post.to_queue(queue, Admit(apps.iter().map(|(_, app)| Arc::clone(app)).collect()));
         }
@@ -209,7 +215,7 @@ impl Cast {
         let post = self.post(partition);
         post.queues.write().entry(id).or_insert_with(|| {
             let state = Queue::new(id, Arc::clone(name), path.clone());
-            self.arbiters.start(id.index(), QueueActor::new(state, Arc::clone(post)))
+            self.arbiters.start(Station::Leaf(id), QueueActor::new(state, Arc::clone(post)))
         });
     }
 
@@ -217,6 +223,9 @@ impl Cast {
         let (post, indexes) = &self.partitions[partition];
         let state = Machine::new(Arc::clone(node), indexes);
         let actor = NodeActor { state, post: Arc::clone(post) };
-        post.address_node(node.id, Some(self.arbiters.start(node.id.index(), actor)));
+        post.address_node(
+            node.id,
+            Some(self.arbiters.start(Station::Node(node.id.index()), actor)),
+        );
     }
 }

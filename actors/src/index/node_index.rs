@@ -28,7 +28,12 @@ impl NodeIndex {
     /// The node's room as it was at one instant, or `None` if there is no such node.
     pub fn read(&self, node: NodeId) -> Option<Room> {
         let mut room = Room::default();
-        self.records.read(node, &mut room).map(|_| room)
+        self.read_into(node, &mut room).then_some(room)
+    }
+
+    /// The same into a room that is used again, for a walk over many nodes.
+    pub fn read_into(&self, node: NodeId, room: &mut Room) -> bool {
+        self.records.read(node, room).is_some()
     }
 
     /// An index of its own with the same rooms, if nothing writes meanwhile.

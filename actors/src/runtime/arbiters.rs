@@ -3,8 +3,22 @@
 use actix::dev::channel::channel;
 use actix::{Actor, Addr, Arbiter, ArbiterHandle, Context, System, SystemRunner};
 
+use crate::model::QueueId;
+
 /// It bounds nothing: letters are sent with `do_send`, and a step bounds their number.
 const MAILBOX_SIZE: usize = 16;
+
+/// Where an actor runs. Of two arbiters, the Nodes have one to themselves: they are the most
+/// numerous, and their letters about half of the work.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Station {
+    /// Partitions take turns over all arbiters, so that their rounds run side by side.
+    Partition(usize),
+    /// A Queue with its apps, since that is who they talk to most.
+    Leaf(QueueId),
+    /// A Node, or the Courier that writes to them.
+    Node(usize),
+}
 
 /// The first arbiter is the caller's own thread, and runs only inside [`Arbiters::run_until`].
 #[derive(Debug)]
@@ -25,23 +39,15 @@ impl Arbiters {
         Self { others, handles, system }
     }
 
-    /// Partitions take turns over all arbiters, so that their rounds run side by side.
-    pub fn start_partition<A>(&self, number: usize, actor: A) -> Addr<A>
+    pub fn start<A>(&self, station: Station, actor: A) -> Addr<A>
     where
         A: Actor<Context = Context<A>> + Send,
     {
-        A::start_in_arbiter(&self.handles[number % self.handles.len()], |_| actor)
-    }
-
-    pub fn start<A>(&self, number: usize, actor: A) -> Addr<A>
-    where
-        A: Actor<Context = Context<A>> + Send,
-    {
-        A::start_in_arbiter(self.beside_partitions(number), |_| actor)
+        A::start_in_arbiter(self.at(station), |_| actor)
     }
 
     /// As [`Arbiters::start`] for each, with one errand to the arbiter for them all.
-    pub fn start_all<A>(&self, number: usize, actors: impl Iterator<Item = A>) -> Vec<Addr<A>>
+    pub fn start_all<A>(&self, station: Station, actors: impl Iterator<Item = A>) -> Vec<Addr<A>>
     where
         A: Actor<Context = Context<A>> + Send,
     {
@@ -50,7 +56,7 @@ impl Arbiters {
             (Addr::new(sender), (actor, mailbox))
         };
         let (addresses, actors): (_, Vec<_>) = actors.map(with_mailbox).unzip();
-        self.beside_partitions(number).spawn_fn(move || {
+        self.at(station).spawn_fn(move || {
             for (actor, mailbox) in actors {
                 actix::spawn(Context::with_receiver(mailbox).into_future(actor));
             }
@@ -58,9 +64,13 @@ impl Arbiters {
         addresses
     }
 
-    /// The other actors keep off the first arbiter if they can, and so work during its rounds.
-    fn beside_partitions(&self, number: usize) -> &ArbiterHandle {
-        let handles = &self.handles[usize::from(!self.others.is_empty())..];
+    fn at(&self, station: Station) -> &ArbiterHandle {
+        let spare = usize::from(!self.others.is_empty());
+        let (handles, number) = match station {
+            Station::Partition(number) => (&self.handles[..], number),
+            Station::Leaf(queue) => (&self.handles[..self.handles.len() - spare], queue.index()),
+            Station::Node(number) => (&self.handles[spare..], number),
+        };
         &handles[number % handles.len()]
     }
 

@@ -5,7 +5,7 @@ mod journal;
 mod letter;
 mod post;
 
-pub(crate) use arbiters::Arbiters;
+pub(crate) use arbiters::{Arbiters, Station};
 pub(crate) use journal::Journal;
 pub(crate) use letter::{InFlight, Letter};
 pub(crate) use post::{Post, Shared, Wishes};

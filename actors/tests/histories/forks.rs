@@ -19,10 +19,15 @@ pub fn check_prediction(mut engine: Engine, change: &[Command]) -> Checked<Tally
     require(engine.ledgers() == before && engine.take_events().is_empty(), "a rehearsal leaked")?;
 
     let (decisions, ledgers) = make(&mut engine, change)?;
-    let tell = |one: &Decision| format!("{} {}", one.seq.0, story::line(one));
-    let differs = predicted.iter().zip(&decisions).find(|(a, b)| tell(a) != tell(b));
+    // Several arbiters log the decisions of one instant in any order.
+    let [predicted, made] = [&predicted, &decisions].map(|all| {
+        let mut lines: Vec<_> = all.iter().map(|one| (one.at, story::line(one))).collect();
+        lines.sort();
+        lines
+    });
+    let differs = predicted.iter().zip(&made).find(|(a, b)| a != b);
     if let Some((predicted, decision)) = differs {
-        return Err(format!("predicted {}, but then {}", tell(predicted), tell(decision)));
+        return Err(format!("predicted {}, but then {}", predicted.1, decision.1));
     }
     require(predicted.len() == decisions.len() && foreseen == ledgers, "it ended otherwise")?;
 

@@ -121,8 +121,8 @@ fn opportunistic_work_never_hinders_guaranteed_work() {
 #[test]
 fn a_fork_predicts_exactly_what_a_change_does() {
     let predict = |seed: u64| {
-        let setup =
-            Setup { lends: seed.is_multiple_of(3), ..Setup::new(Climate::Contended, 1, 1024) };
+        let setup = Setup::new(Climate::Contended, 1 + seed as usize % 2, 1024);
+        let setup = Setup { lends: seed.is_multiple_of(3), ..setup };
         let (engine, change) = Play::new(seed, setup).stop_after(10 + seed as usize % 25)?;
         forks::check_prediction(engine, &change).map_err(|fault| format!("seed {seed}: {fault}"))
     };

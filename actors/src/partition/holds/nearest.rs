@@ -56,8 +56,7 @@ fn book_each<'a>(
             let spurned = spurned.get(&node.id).filter(|_| lack > Score::FIRST);
             Some(Reverse((spurned.copied(), lack, node.id)))
         };
-        let mut nearest: BinaryHeap<_> =
-            now.survey().filter_map(|(node, room)| distance(now, node, &room)).collect();
+        let mut nearest = BinaryHeap::from(now.weigh_all(|node, room| distance(now, node, room)));
         let wanted = seats.len() + *count as usize;
         while seats.len() < wanted
             && let Some(Reverse((_, _, id))) = nearest.pop()

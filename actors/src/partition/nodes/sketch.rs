@@ -72,6 +72,16 @@ impl<'a> Sketch<'a> {
         self.fleet.nodes().filter_map(|node| Some((node, self.room(node.id)?)))
     }
 
+    /// What `weigh` makes of each node. It is quicker than a survey, since no room is moved.
+    pub fn weigh_all<T>(&self, weigh: impl Fn(&Node, &Room) -> Option<T>) -> Vec<T> {
+        let mut room = Room::default();
+        let each = |node: &Arc<Node>| match self.changed.get(&node.id) {
+            Some(changed) => weigh(node, changed),
+            None => self.base.read(self.fleet, node.id, &mut room).then(|| weigh(node, &room))?,
+        };
+        self.fleet.nodes().filter_map(each).collect()
+    }
+
     pub fn changed(&self) -> impl Iterator<Item = NodeId> {
         self.changed.keys().copied()
     }
@@ -145,7 +155,15 @@ impl<'a> Sketch<'a> {
 
 impl Base<'_> {
     fn room(self, fleet: &Fleet, id: NodeId) -> Option<Room> {
-        let mut room = fleet.room(id)?;
+        let mut room = Room::default();
+        self.read(fleet, id, &mut room).then_some(room)
+    }
+
+    /// Returns whether the node is there.
+    fn read(self, fleet: &Fleet, id: NodeId, room: &mut Room) -> bool {
+        if !fleet.index.read_into(id, room) {
+            return false;
+        }
         match self {
             Self::Now => {}
             Self::AfterStops(roster) => roster.stopping_on(id).for_each(|tenant| {
@@ -153,6 +171,6 @@ impl Base<'_> {
             }),
             Self::Empty | Self::Vacated(_) => room.vacate(),
         }
-        Some(room)
+        true
     }
 }
