@@ -113,7 +113,9 @@ impl Packing {
     }
 
     /// Returns the GPU that is allocated at the end.
-    fn run(&self, config: Config, pods: &[&TaskGroup]) -> miette::Result<i64> {
+    fn run(&self, mut config: Config, pods: &[&TaskGroup]) -> miette::Result<i64> {
+        // Each step has one pod, so there is nothing to share out.
+        config.tuning.threads = 1;
         let mut engine = Engine::new(config);
         let owner = Arc::new(Identity { user: "bench".into(), groups: Vec::new() });
         let is_placement = |event: &Event| {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use allotter_actors::index::NODES_MAX;
 use allotter_actors::model::{
     Config, Constraints, Labels, NodePolicy, NodeRequest, PartitionConfig, Per, QueueConfig,
     QueuePath, ResourceId, Resources, Rule, Selector, UNLIMITED,
@@ -173,6 +174,19 @@ impl Workload {
                 });
             }
         })
+    }
+}
+
+impl Trial {
+    /// With as many apps and queues as before.
+    pub fn scaled(self, factor: usize) -> miette::Result<Self> {
+        let Self::Placing(plan @ Plan { course: Course::Fill, .. }) = self else {
+            miette::bail!(help = "leave --scale out", "this workload has one size");
+        };
+        let nodes = plan.nodes.len() * factor;
+        miette::ensure!(nodes <= NODES_MAX, "that is {nodes} nodes, and the most is {NODES_MAX}");
+        let (nodes, tasks) = (plan.nodes.repeat(factor), plan.tasks.repeat(factor));
+        Ok(Self::Placing(Plan { nodes, tasks, ..plan }))
     }
 }
 

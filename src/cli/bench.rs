@@ -19,6 +19,8 @@ use crate::spec::THREADS_MAX;
 use crate::spec::table::table;
 use crate::spec::wording::span;
 
+const SCALE_MAX: i64 = 100;
+
 const REMOTE_COST_MAX: f64 = 100.0;
 
 #[derive(Debug, clap::Args)]
@@ -31,6 +33,9 @@ pub struct Args {
     #[arg(long, default_value_t = Tuning::default().threads)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::from(1..=THREADS_MAX as u64))]
     threads: usize,
+    /// For a workload that fills an empty cluster: so many times its nodes and tasks
+    #[arg(long, value_name = "FACTOR", value_parser = clap::value_parser!(u8).range(1..=SCALE_MAX))]
+    scale: Option<u8>,
     /// For `locality`: a workload of SWIM's, such as FB-2009_samples_24_times_1hr_0.tsv. For
     /// `packing`: a list of pods from Alibaba's GPU trace. For `overcommit`: a folder of machines
     /// from Bitbrains' trace
@@ -78,7 +83,12 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         notice("this is a debug build: build with --release for figures that mean something");
     }
     let program = || std::env::current_exe().into_diagnostic();
-    match (args.workload.trial(), args.over) {
+    let trial = args.workload.trial();
+    let trial = match args.scale {
+        Some(factor) => trial.scaled(factor.into())?,
+        None => trial,
+    };
+    match (trial, args.over) {
         (Trial::Packing, _) => {
             let files = args.trace.as_deref().zip(args.nodes.as_deref());
             let (trace, nodes) = files.expect("clap requires both files");

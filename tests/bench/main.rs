@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use allotter::bench::{
     self, Course, LocalityFigures, Over, Packing, Plan, Reclaim, Replay, Reporting, Restriction,
+    Trial,
 };
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -27,6 +28,15 @@ fn both_targets_place(plan: &Plan, tasks: usize) {
 #[test]
 fn open_apps_fill_a_cluster_to_the_brim() {
     both_targets_place(&Plan::uniform(70, 70 * 32, 10, 3), 70 * 32);
+}
+
+#[test]
+fn a_scaled_plan_has_so_many_times_the_nodes_and_tasks() {
+    let scaled = |plan, factor| Trial::Placing(plan).scaled(factor);
+    let Ok(Trial::Placing(plan)) = scaled(Plan::uniform(2, 64, 4, 2), 3) else { panic!() };
+    both_targets_place(&plan, 6 * 32);
+    assert!(scaled(Plan::churn(40, 1_000), 2).is_err());
+    assert!(scaled(Plan::uniform(100_000, 1, 1, 1), 11).is_err());
 }
 
 #[test]

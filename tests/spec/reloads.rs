@@ -41,7 +41,7 @@ fn what_takes_a_restart_is_refused_by_name() {
             format!("{SEATS}server.stop_grace = '1m'"),
             ":2: server.stop_grace: a change from 5s to 1m",
         ),
-        (format!("{SEATS}scheduler.threads = 2"), ":2: scheduler.threads: a change from 1 to 2"),
+        (format!("{SEATS}scheduler.threads = 3"), ":2: scheduler.threads: a change from 2 to 3"),
         (format!("{SEATS}scheduler.shard_size = 64"), ":2: scheduler.shard_size"),
     ] {
         let report = reload(&old, &text).expect_err(&text);

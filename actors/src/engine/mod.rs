@@ -7,6 +7,7 @@
 
 mod cast;
 mod fork;
+mod inbox;
 mod recover;
 mod scheduler;
 mod storage;

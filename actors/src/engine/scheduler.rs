@@ -3,9 +3,10 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
+use crossbeam::channel::{self, Receiver, Sender};
 use tokio::sync::oneshot;
 
+use super::inbox::Inbox;
 use super::storage::{Storage, await_answer};
 use super::{Engine, Fork};
 use crate::audit::AuditError;
@@ -13,9 +14,6 @@ use crate::model::{
     Blocker, Command, Config, Event, Explanation, Fault, Nomination, Receipt, Refusal, TaskId, Time,
 };
 use crate::recovery::{Record, RecoveryError};
-
-/// Calls taken into one step. The rest wait for the next, so that rounds keep running under load.
-const CALLS_PER_STEP_MAX: usize = 4096;
 
 /// A step takes no further call once it has so many. They pass through several actors in turn, and
 /// more would leave the processor's cache between one and the next.
@@ -31,6 +29,8 @@ const COMMITS_LAST: &str = "the commit thread outlives the scheduler's";
 #[derive(Clone, Debug)]
 pub struct Scheduler {
     calls: Sender<Call>,
+    /// Those that only tell of use, and can wait for each other.
+    samples: Sender<Call>,
     storage: Option<Arc<dyn Storage>>,
 }
 
@@ -66,21 +66,22 @@ impl Scheduler {
         recall: impl FnOnce(Vec<Event>),
         commit: impl FnMut(Vec<Event>) + Send + 'static,
     ) -> Result<Self, RecoveryError> {
-        let (calls, inbox) = channel::unbounded();
+        let ((calls, urgent), (samples, patient)) = (channel::unbounded(), channel::unbounded());
+        let inbox = Inbox::new(urgent, patient);
         let (steps, uncommitted) = channel::bounded(UNCOMMITTED_STEPS_MAX);
         let (tell, told) = channel::bounded(1);
         spawn_vital("scheduler", move || {
             match Engine::recover(config, records, Time::wall_clock()) {
                 Ok((engine, story)) => {
                     tell.send(Ok(story)).expect("the caller waits");
-                    schedule(engine, &inbox, &steps);
+                    schedule(engine, inbox, &steps);
                 }
                 Err(error) => tell.send(Err(error)).expect("the caller waits"),
             }
         });
         recall(told.recv().expect("a panic aborts")?);
         spawn_vital("commit", move || commit_steps(&uncommitted, commit));
-        Ok(Self { calls, storage: None })
+        Ok(Self { calls, samples, storage: None })
     }
 
     /// Has this handle and its clones refuse what the storage could not take.
@@ -97,8 +98,9 @@ impl Scheduler {
         let adds_work =
             matches!(command, Command::AddNodes(_) | Command::Submit(_) | Command::AddTasks(_));
         let no_room = adds_work && self.storage.as_ref().is_some_and(|storage| !storage.has_room());
+        let line = if matches!(command, Command::Measure(_)) { &self.samples } else { &self.calls };
         let answer = (!no_room)
-            .then(|| self.call(Call::Command, Box::new(|engine| engine.execute(command))));
+            .then(|| self.call_on(line, Call::Command, Box::new(|engine| engine.execute(command))));
         async {
             let answer = answer.ok_or(Fault::DiskFull.at(0))?;
             answer.await.unwrap_or_else(|fault| Err(fault.at(0)))
@@ -169,12 +171,21 @@ impl Scheduler {
         kind: fn(Question) -> Call,
         ask: Box<dyn FnOnce(&mut Engine) -> T + Send>,
     ) -> impl Future<Output = Result<T, Fault>> + use<T> {
+        self.call_on(&self.calls, kind, ask)
+    }
+
+    fn call_on<T: Send + 'static>(
+        &self,
+        line: &Sender<Call>,
+        kind: fn(Question) -> Call,
+        ask: Box<dyn FnOnce(&mut Engine) -> T + Send>,
+    ) -> impl Future<Output = Result<T, Fault>> + use<T> {
         let stalled = self.storage.as_ref().map(|storage| storage.stalled());
         let refused = stalled.as_ref().is_some_and(|stalled| *stalled.borrow());
         let (reply, answer) = oneshot::channel();
         if !refused {
             // Either send fails only if the other side has gone, and then nobody needs it.
-            let _ = self.calls.send(kind(Box::new(|engine| {
+            let _ = line.send(kind(Box::new(|engine| {
                 let value = ask(engine);
                 Box::new(|| drop(reply.send(value)))
             })));
@@ -183,20 +194,12 @@ impl Scheduler {
     }
 }
 
-fn schedule(mut engine: Engine, inbox: &Receiver<Call>, steps: &Sender<Step>) {
+fn schedule(mut engine: Engine, mut inbox: Inbox<Call>, steps: &Sender<Step>) {
     steps.send(Step { events: engine.take_events(), answers: Vec::new() }).expect(COMMITS_LAST);
-    loop {
-        let first = match engine.next_alarm() {
-            Some(alarm) => inbox.recv_timeout(alarm.since(Time::wall_clock())),
-            None => inbox.recv().map_err(RecvTimeoutError::from),
-        };
-        if matches!(first, Err(RecvTimeoutError::Disconnected)) {
-            return;
-        }
+    while inbox.wait(engine.next_alarm().map(|alarm| alarm.since(Time::wall_clock()))) {
         engine.advance(Time::wall_clock());
         let (mut answers, mut queries) = (Vec::new(), Vec::new());
-        let waiting = inbox.try_iter().take(inbox.len().min(CALLS_PER_STEP_MAX));
-        for call in first.into_iter().chain(waiting) {
+        for call in inbox.take() {
             match call {
                 Call::Command(command) => answers.push(command(&mut engine)),
                 Call::Query(query) => queries.push(query),

@@ -42,7 +42,7 @@ pub struct Tuning {
 impl Default for Tuning {
     fn default() -> Self {
         Self {
-            threads: 1,
+            threads: 2,
             shard_size: 512,
             round_size: 16_384,
             ended_apps_kept: 100_000,
