@@ -140,6 +140,8 @@ impl Packer {
             self.revise(survey);
         }
         let (Some(mix), (list, set)) = (&self.mix, &mut self.stale) else { return };
+        // Equal ranks fall to the older group, which must not depend on whose news came first.
+        list.sort_unstable();
         for node in list.drain(..) {
             set.set(node, false);
             self.groups.file(node, survey.state(node, mix), mix);
