@@ -9,7 +9,7 @@ const CALLS_PER_STEP_MAX: usize = 4096;
 
 /// Patient calls wake the scheduler no more often. Waking costs more than a sample does, and a large
 /// cluster sends thousands a second.
-const PATIENCE: Duration = Duration::from_millis(2);
+const PATIENCE: Duration = Duration::from_millis(10);
 
 pub(super) struct Inbox<T> {
     urgent: Receiver<T>,
