@@ -1,16 +1,9 @@
 //! Imports files, and runs scenarios on the result.
 
-use std::fs;
-use std::process::Command;
-
 use serde_json::Value;
 
-pub struct Run {
-    pub code: Option<i32>,
-    pub stdout: String,
-    /// On one line, however the terminal's width wrapped it.
-    pub stderr: String,
-}
+pub use crate::common::Run;
+use crate::common::{folder_with, run_in};
 
 /// Each file is a name and a text.
 pub fn import(files: &[(&str, &str)]) -> Run {
@@ -23,19 +16,8 @@ pub fn import_with(files: &[(&str, &str)], flags: &[&str]) -> Run {
 
 /// The files' names are the last arguments.
 fn allotter(files: &[(&str, &str)], arguments: &[&str]) -> Run {
-    let directory = tempfile::tempdir().unwrap();
-    files.iter().for_each(|(name, text)| fs::write(directory.path().join(name), text).unwrap());
-    let mut command = Command::new(env!("CARGO_BIN_EXE_allotter"));
-    command.current_dir(&directory).env("NO_COLOR", "1");
-    let output = command.args(arguments).args(files.iter().map(|file| file.0)).output().unwrap();
-    let stderr = String::from_utf8(output.stderr).unwrap();
-    let words: Vec<_> =
-        stderr.split_whitespace().filter(|word| !["│", "|"].contains(word)).collect();
-    Run {
-        code: output.status.code(),
-        stdout: String::from_utf8(output.stdout).unwrap(),
-        stderr: words.join(" "),
-    }
+    let names = files.iter().map(|file| file.0);
+    run_in(folder_with(files).path(), arguments.iter().copied().chain(names))
 }
 
 impl Run {

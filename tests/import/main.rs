@@ -1,5 +1,7 @@
 //! `allotter config import`, run as users run it.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod harness;
 mod yarn;
 mod yarn_capacity;

@@ -1,5 +1,7 @@
 //! `allotter simulate`, run as users run it.
 
+#[path = "../common/mod.rs"]
+mod common;
 mod overcommit;
 mod report;
 mod saved;
@@ -7,47 +9,19 @@ mod scenarios;
 mod swf;
 mod traces;
 
-use std::fs;
 use std::path::Path;
-use std::process::Command;
 
 use serde_json::Value;
-use tempfile::TempDir;
 
-struct Run {
-    code: Option<i32>,
-    stdout: String,
-    /// On one line, however the terminal's width wrapped it.
-    stderr: String,
-}
+use self::common::{Run, folder_with, run_in};
 
 /// Runs in a directory that holds only `files`.
 fn simulate(files: &[(&str, impl AsRef<[u8]>)], arguments: &str) -> Run {
     simulate_in(folder_with(files).path(), arguments)
 }
 
-fn folder_with(files: &[(&str, impl AsRef<[u8]>)]) -> TempDir {
-    let directory = tempfile::tempdir().unwrap();
-    files.iter().for_each(|(name, text)| fs::write(directory.path().join(name), text).unwrap());
-    directory
-}
-
 fn simulate_in(directory: &Path, arguments: &str) -> Run {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_allotter"));
-    command
-        .current_dir(directory)
-        .env("NO_COLOR", "1")
-        .arg("simulate")
-        .args(arguments.split_whitespace());
-    let output = command.output().unwrap();
-    let stderr = String::from_utf8(output.stderr).unwrap();
-    let words: Vec<_> =
-        stderr.split_whitespace().filter(|word| !["│", "|"].contains(word)).collect();
-    Run {
-        code: output.status.code(),
-        stdout: String::from_utf8(output.stdout).unwrap(),
-        stderr: words.join(" "),
-    }
+    run_in(directory, ["simulate"].into_iter().chain(arguments.split_whitespace()))
 }
 
 impl Run {
