@@ -34,7 +34,7 @@ impl Agent {
             agent,
             instance: self.runs.home.instance.clone(),
             joined,
-            node: self.node.clone(),
+            node: self.offer(),
             running: Vec::new(),
             stopping: Vec::new(),
             rosters: self.gangs().iter().map(|(&app, peers)| (app, peers.version())).collect(),

@@ -104,6 +104,11 @@ impl Agent {
         &self.node.name
     }
 
+    /// The node as each heartbeat describes it.
+    fn offer(&self) -> NodeSpec {
+        self.node.clone()
+    }
+
     /// Returns once the server has taken the node in, or has refused to. It then goes on by itself
     /// for as long as the process lives, whatever the server says.
     pub fn join(self) -> Result<()> {
