@@ -1,7 +1,6 @@
 //! The variables that a task gets.
 
 use super::gang;
-use super::machine::{VISIBLE_GPUS, gpu_names};
 use super::protocol::Assignment;
 use super::tree::MARK_VARIABLE;
 use crate::client::TOKEN_VARIABLE;
@@ -12,7 +11,7 @@ const INHERITED: [&str; 3] = ["PATH", "LANG", "TZ"];
 const INHERITED_BY_THE_AGENTS_OWNER: [&str; 4] = ["HOME", "USER", "LOGNAME", "TMPDIR"];
 
 pub(super) fn complete(task: &mut Assignment, node: &str, owner: &str, mark: &str) {
-    let Assignment { environment, app, task, user, gpus, .. } = task;
+    let Assignment { environment, app, task, user, .. } = task;
     let owners = INHERITED_BY_THE_AGENTS_OWNER.into_iter().filter(|_| user == owner);
     for name in INHERITED.into_iter().chain(owners) {
         if let Ok(value) = std::env::var(name) {
@@ -27,9 +26,6 @@ pub(super) fn complete(task: &mut Assignment, node: &str, owner: &str, mark: &st
         ("ALLOTTER_TASK", task.to_string()),
         ("ALLOTTER_NODE", node.into()),
         (MARK_VARIABLE, mark.into()),
-        (VISIBLE_GPUS, gpu_names(gpus)),
-        // So that a number means the same device to every task, and to nvidia-smi.
-        ("CUDA_DEVICE_ORDER", "PCI_BUS_ID".into()),
     ];
     environment.extend(fixed.map(|(name, value)| (name.into(), value)));
 }

@@ -8,13 +8,15 @@ use std::path::{Path, PathBuf};
 use miette::{IntoDiagnostic, Result, WrapErr, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::folder::Folder;
+use super::folder::{Folder, Job};
+use super::gpus::PinnedGpus;
 use super::made_up_id;
 use super::protocol::NodeTerms;
 use crate::private::{self, Versioned};
 
 const IDENTITY_FILE: &str = "agent.json";
 const TERMS_FILE: &str = "terms.json";
+const GPUS_FILE: &str = "gpus.json";
 const RUNS_FOLDER: &str = "runs";
 
 /// Placement numbers mean something only to the server that knows this identity.
@@ -91,6 +93,15 @@ impl Home {
         self.write(TERMS_FILE, terms)
     }
 
+    /// Without the file, the tasks' indices are taken for what they are now.
+    pub fn pinned_gpus(&self) -> PinnedGpus {
+        private::load(&self.path.join(GPUS_FILE)).unwrap_or_default()
+    }
+
+    pub fn save_pinned_gpus(&self, pinned: &PinnedGpus) -> Result<()> {
+        self.write(GPUS_FILE, pinned)
+    }
+
     fn write(&self, file: &str, contents: &impl Versioned) -> Result<()> {
         let path = self.path.join(file);
         let saved = private::save(&path, contents).into_diagnostic();
@@ -105,6 +116,13 @@ impl Home {
         let entries: Vec<_> =
             fs::read_dir(self.path.join(RUNS_FOLDER))?.collect::<Result<_, _>>()?;
         Ok(entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
+    }
+
+    /// Of the runs that have started since the machine did, and have not ended.
+    pub fn jobs(&self) -> impl Iterator<Item = Job> {
+        let folders = self.runs().unwrap_or_default().into_iter().map(|key| self.run(key));
+        let live = folders.filter(|folder| folder.ending().is_none());
+        live.filter_map(|folder| folder.job().ok()).filter(|job| job.instance == self.instance)
     }
 
     pub fn remove(&self, placement: u64) {

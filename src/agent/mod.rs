@@ -9,6 +9,7 @@ mod cgroup;
 mod environment;
 mod folder;
 mod gang;
+mod gpus;
 mod guard;
 mod heartbeat;
 mod home;
@@ -38,6 +39,7 @@ use miette::{IntoDiagnostic, Result, WrapErr};
 use parking_lot::Mutex;
 
 use self::cgroup::Cgroup;
+use self::gpus::Gpus;
 use self::heartbeat::Pulse;
 use self::home::{Home, Identity};
 pub use self::launch::own_user;
@@ -54,7 +56,9 @@ pub struct Agent {
     node: NodeSpec,
     link: Box<dyn Link>,
     owner: String,
-    cgroup: Option<Cgroup>,
+    /// What the tasks' cgroups go under, or why they have none.
+    cgroup: std::io::Result<Cgroup>,
+    gpus: Arc<Gpus>,
     identity: Mutex<Identity>,
     runs: Arc<Runs>,
     meter: Mutex<Meter>,
@@ -88,10 +92,11 @@ impl Agent {
             tracing::info!("not being root, this node runs only the tasks of {owner:?}");
         }
         Ok(Self {
+            gpus: Gpus::watch(&runs, &node.resources)?,
             node: NodeSpec { name: identity.node.clone(), ..node },
             link: Box::new(link),
             owner,
-            cgroup: cgroup.ok(),
+            cgroup,
             identity: Mutex::new(identity),
             meter: Mutex::new(Meter::start(&runs)),
             terms: Mutex::new(runs.home.terms()),
@@ -106,7 +111,18 @@ impl Agent {
 
     /// The node as each heartbeat describes it.
     fn offer(&self) -> NodeSpec {
-        self.node.clone()
+        let mut node = self.node.clone();
+        self.gpus.offer(&mut node.resources);
+        node
+    }
+
+    /// How tasks are held to their requests: `cgroup v1`, `cgroup v2`, or `none: ` and the reason.
+    pub fn confinement(&self) -> String {
+        match &self.cgroup {
+            Ok(Cgroup::V1 { .. }) => "cgroup v1".into(),
+            Ok(Cgroup::V2(_)) => "cgroup v2".into(),
+            Err(error) => format!("none: {error}"),
+        }
     }
 
     /// Returns once the server has taken the node in, or has refused to. It then goes on by itself

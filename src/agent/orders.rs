@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::folder::{Ending, Job};
 use super::gang::Peers;
+use super::gpus::Unavailable;
 use super::lease::Lease;
 use super::protocol::{Assignment, Orders, Roster};
 use super::{Agent, environment, made_up_id};
@@ -52,6 +53,14 @@ impl Agent {
         lease: Option<Lease>,
     ) {
         let mark = made_up_id();
+        match self.gpus.assign(&mut task, &mark) {
+            Ok(()) => {}
+            Err(Unavailable::Withdrawn) => {
+                tracing::warn!(task.placement, "not starting a task: its GPU is no longer offered");
+                return self.runs.end(task.placement, Ending::Lost, None);
+            }
+            Err(Unavailable::Missing(error)) => return self.runs.fail(task.placement, &error),
+        }
         environment::complete(&mut task, self.name(), &self.owner, &mark);
         let peers = gang.map(|(roster, peers)| {
             task.environment.extend(roster.environment(task.task, &peers));
@@ -61,7 +70,7 @@ impl Agent {
             task,
             instance: self.runs.home.instance.clone(),
             lease,
-            cgroup: self.cgroup.as_ref().map(|parent| parent.child(&mark)),
+            cgroup: self.cgroup.as_ref().ok().map(|parent| parent.child(&mark)),
             gang_folder: peers.as_ref().map(|peers| peers.folder.clone()),
             mark,
         };

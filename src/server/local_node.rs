@@ -11,7 +11,7 @@ use tokio::runtime::Handle;
 use crate::agent::protocol::{Heartbeat, Link, NodeReport, Orders, Setback, Taken};
 use crate::agent::{self, Agent};
 use crate::dispatch::{Agents, Origin, Rebuff};
-use crate::spec::{NodeSpec, Settings};
+use crate::spec::{Catalog, NodeSpec, Settings};
 
 const FOLDER: &str = "node";
 
@@ -37,9 +37,8 @@ pub async fn join(
         overcommit: Some(overcommit),
         ..NodeSpec::default()
     };
-    let request = spec.resolve(&settings.catalog)?.remove(0);
-
-    let link = InProcess { agents: agents.clone(), runtime: Handle::current(), request };
+    let catalog = settings.catalog.clone();
+    let link = InProcess { agents: agents.clone(), runtime: Handle::current(), catalog };
     let agent = Agent::open(&data_dir.join(FOLDER), None, spec, link)?;
     for other in earlier.iter().filter(|entry| *entry.node.name != *agent.name()) {
         agents.write_off(&other.node.name).await.into_diagnostic()?;
@@ -69,8 +68,7 @@ pub async fn leave(agents: &Agents) -> Result<()> {
 struct InProcess {
     agents: Arc<Agents>,
     runtime: Handle,
-    /// But for its name, which the agent chooses.
-    request: NodeRequest,
+    catalog: Catalog,
 }
 
 impl InProcess {
@@ -91,9 +89,12 @@ impl InProcess {
 
 impl Link for InProcess {
     fn heartbeat(&self, beat: &Heartbeat, _: Duration) -> Result<Orders, Setback> {
+        // The host name need not pass for a name that a user may give.
+        let spec = NodeSpec { name: FOLDER.into(), ..beat.node.clone() };
+        let resolved = spec.resolve(&self.catalog).map_err(|error| Setback::Refused(error.into()));
         let name = beat.node.name.as_str().into();
         let (agents, beat) = (self.agents.clone(), beat.clone());
-        let request = NodeRequest { name, runs_commands: true, ..self.request.clone() };
+        let request = NodeRequest { name, runs_commands: true, ..resolved?.remove(0) };
         self.call(async move { agents.heartbeat(beat, request, Origin::Local).await })
     }
 

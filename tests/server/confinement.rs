@@ -1,36 +1,8 @@
-//! A task is kept to its GPUs, its memory and CPU, and a bounded log.
+//! A task is kept to its memory and CPU, and a bounded log.
 
 use std::fs;
 
 use crate::harness::{Running, Server, UNTIL_GO, eventually};
-
-#[test]
-fn gpus_are_detected_and_a_task_sees_only_its_own() {
-    for (allowed, first, second) in [(None, "0", "1,2"), (Some("5,7,9,11"), "5", "7,9")] {
-        let server = Server::for_manager("");
-        server.write("nvidia-smi", "#!/bin/sh\nprintf '0\\n1\\n2\\n'");
-        // A file that this process has written may still be open in a child that it is starting.
-        let install = ["-D", "nvidia-smi", "bin/nvidia-smi"];
-        Running::start(server.program("install").args(install)).finish().success();
-        let mut command = server.agent_command(&server.url, "n", "--data-dir n");
-        command
-            .env("PATH", server.path("bin"))
-            .envs(allowed.map(|list| ("CUDA_VISIBLE_DEVICES", list)));
-        let _agent = Running::start(&mut command);
-        let start = |options, then: &str| {
-            let mut command =
-                server.script(options, &format!("echo ${{CUDA_VISIBLE_DEVICES-unset}}.; {then}"));
-            Running::start(command.env("CUDA_VISIBLE_DEVICES", "0,1,2"))
-        };
-        assert_eq!(start("", "").finish().success(), ".\n");
-        assert_eq!(server.get("/v1/nodes/n")["resources"]["gpu"], 3000);
-        let mut half = start("--gpu 0.5", UNTIL_GO);
-        half.await_text("stdout", ".");
-        assert_eq!(start("--gpu 2", "").finish().success(), format!("{second}.\n"));
-        server.write("go", "");
-        assert_eq!(half.finish().success(), format!("{first}.\n"));
-    }
-}
 
 #[test]
 fn a_task_is_held_to_its_request_where_cgroups_can_be_made() {
@@ -46,7 +18,9 @@ fn a_task_is_held_to_its_request_where_cgroups_can_be_made() {
     if is_unconfined {
         return;
     }
-    assert!(moved.iter().all(|(own, its)| its.starts_with(own)), "{moved:?}");
+    // Under version 2, systemd may have given the tasks a scope elsewhere.
+    let is_beneath = |(own, its): &(&str, &str)| own.starts_with("0::") || its.starts_with(own);
+    assert!(moved.iter().all(is_beneath), "{moved:?}");
     let folder = |line: &str| {
         format!("/sys/fs/cgroup/{}", line.split_once(':').unwrap().1.replacen(':', "", 1))
     };

@@ -14,6 +14,7 @@ mod durability_files;
 mod evictions;
 mod fleet;
 mod gangs;
+mod gpus;
 mod harness;
 mod kubernetes;
 mod lease;
