@@ -14,8 +14,8 @@ const CHUNK_BYTES: usize = 256 << 10;
 
 /// Take a backup
 ///
-/// The answer is a `state.redb` with all that was acknowledged before the call. It holds commands'
-/// environments, so keep it private.
+/// The answer is a `state.redb` with all that was acknowledged before the call. It holds the
+/// environments that are still kept, so keep it private.
 #[utoipa::path(post, path = "/v1/backup", tag = "server",
     responses((status = 200, description = "The file.", content_type = "application/octet-stream")))]
 pub async fn back_up(api: Data<Api>) -> Result<HttpResponse, Problem> {

@@ -129,7 +129,7 @@ impl Agents {
             user: app.request.owner.user.clone(),
             command,
             directory,
-            environment,
+            environment: Arc::unwrap_or_clone(environment.variables()?),
             umask,
             millicores: shape.demand.resources()[ResourceId::CPU],
             memory_bytes: shape.demand.resources()[ResourceId::MEMORY],

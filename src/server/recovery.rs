@@ -1,18 +1,21 @@
 //! Starts the scheduler from the store, and has it commit there.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::Scheduler;
-use allotter_actors::model::Event;
+use allotter_actors::model::{Command, Event, ManagedTasks, Time};
 use allotter_actors::recovery::RecoveryError;
 use miette::{IntoDiagnostic, Result, WrapErr, miette};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::data_dir::DataDir;
 use crate::dispatch::Board;
-use crate::spec::Settings;
+use crate::spec::{Settings, wording};
 use crate::store::Store;
 use crate::view::View;
+
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Every batch is on disk before the view and the board get it, and nobody is answered before
 /// they have. They have the whole stored state when this returns.
@@ -39,7 +42,27 @@ pub async fn start_scheduler(
     let scheduler = scheduler.map_err(explain).wrap_err_with(refusal)?.heeding(store.clone());
     // Answered after the first commit, which brings the queues' totals.
     scheduler.blockers(Vec::new()).await;
+    for app in store.apps_without_environment() {
+        tracing::error!("cancelling `{app}`, since its environment is lost");
+        let cancel = Command::Cancel { app: app.clone(), managed: ManagedTasks::ReleaseNow };
+        scheduler.execute(cancel).await.map_err(|refusal| {
+            miette!("cannot cancel `{app}`: {}", wording::refusal(&refusal, &settings.catalog))
+        })?;
+    }
+    actix_web::rt::spawn(expire_environments_for_ever(store.clone()));
     Ok((scheduler, store))
+}
+
+/// By the wall clock, which goes on while the machine is suspended.
+async fn expire_environments_for_ever(store: Arc<Store>) {
+    loop {
+        let store = store.clone();
+        let erase = move || store.erase_expired_environments(Time::wall_clock());
+        if let Ok(Err(error)) = tokio::task::spawn_blocking(erase).await {
+            tracing::warn!("cannot erase ended apps' environments, and will try again: {error}");
+        }
+        tokio::time::sleep(EXPIRY_INTERVAL).await;
+    }
 }
 
 fn explain(error: RecoveryError) -> miette::Report {

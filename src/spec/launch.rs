@@ -3,7 +3,7 @@
 use allotter_actors::model::Launch;
 
 use super::wording::quoted;
-use super::{FieldError, TaskSpec, Within};
+use super::{FieldError, TaskSpec, Within, environment};
 
 /// A task's command, directory and environment together: what Linux passes to a process by default.
 const LAUNCH_BYTES_MAX: usize = 2 << 20;
@@ -36,7 +36,7 @@ impl TaskSpec {
         Ok(Some(Launch {
             command: command.clone(),
             directory: self.directory.clone(),
-            environment: self.env.clone(),
+            environment: environment(self.env.clone()),
             umask: self.umask.as_deref().map(umask).transpose().within("umask")?,
         }))
     }

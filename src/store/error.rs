@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use miette::Diagnostic;
 
+use super::environments::ENVIRONMENTS_FILE;
 use super::format::VERSION;
 use super::mark::MARK_FILE;
 use super::shelf::STATE_FILE;
@@ -13,7 +14,9 @@ const RESTORE: &str = "restore a backup, or move the directory aside to start em
 
 #[derive(Debug, thiserror::Error, Diagnostic)]
 pub enum Error {
-    #[error("{STATE_FILE} has format version {0}, and this server reads only version {VERSION}")]
+    #[error(
+        "{STATE_FILE} has format version {0}, and this server reads only versions 1 to {VERSION}"
+    )]
     #[diagnostic(help("run the version of Allotter that wrote it"))]
     UnknownVersion(u64),
     /// Its checksum was right, so it is no accident.
@@ -33,6 +36,13 @@ pub enum Error {
         "to go on with what it has, as when restoring a backup, delete {MARK_FILE}"
     ))]
     Behind { found: u64, committed: u64 },
+    #[error(
+        "the file `{ENVIRONMENTS_FILE}` is missing or damaged: it lacks the environment of {count} of the apps that have not ended, such as `{first}`"
+    )]
+    #[diagnostic(help(
+        "put the file back or restore a backup; to go on and have those apps cancelled, delete {MARK_FILE}"
+    ))]
+    EnvironmentsLost { count: usize, first: Arc<str> },
     #[error("{MARK_FILE} is damaged")]
     #[diagnostic(help("delete it to go on without the check that the last commit is there"))]
     DamagedMark,

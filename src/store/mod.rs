@@ -1,5 +1,8 @@
-//! The server's history on disk: a snapshot, and a log of the batches committed since.
+//! The server's history on disk: a snapshot, a log of the batches committed since, and the
+//! environments of the commands in them.
 
+mod copy;
+mod environments;
 mod error;
 mod format;
 mod mark;
@@ -9,18 +12,20 @@ mod snapshot;
 mod writer;
 
 use std::fs::File;
-use std::io::{self, Seek};
+use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use allotter_actors::Storage;
+use allotter_actors::model::Time;
 use allotter_actors::recovery::Record;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::sys::statvfs::statvfs;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use self::environments::{ENVIRONMENTS_FILE, Environments, apps_without_variables};
 pub use self::error::Error;
 pub use self::format::{Decoder, Encoder};
 use self::mark::Mark;
@@ -45,6 +50,8 @@ pub struct Store {
     shelf: Shelf,
     /// Names every resource that the scheduler knows.
     catalog: Mutex<Catalog>,
+    environments: Mutex<Environments>,
+    apps_without_environment: Vec<Arc<str>>,
     sizes: Mutex<Sizes>,
     tail_bytes: usize,
     /// Held by whoever removes rows, and by whoever needs them to stay.
@@ -78,7 +85,8 @@ impl Store {
         // Opened for writing only to learn now whether it can be.
         let found = Shelf::inspect(File::options().read(true).write(true).open(&path)?)?;
         let extent = found.extent()?;
-        if let Some(committed) = committed?.filter(|&committed| committed > extent.last) {
+        let committed = committed?;
+        if let Some(committed) = committed.filter(|&committed| committed > extent.last) {
             return Err(Error::Behind { found: extent.last, committed });
         }
         let (mut decoder, mut history, mut sizes) =
@@ -95,16 +103,27 @@ impl Store {
             })?;
         }
         decoder.finish()?;
+        let brought = found.environments()?;
+        let needs_rewrite = found.version()? == 1 || !brought.is_empty();
+        let environments = Environments::open(folder, brought, &history, Time::wall_clock())?;
+        let apps_without_environment = apps_without_variables(&history);
+        // Without a mark, the operator has chosen to go on with what there is.
+        if let (Some(_), Some(first)) = (committed, apps_without_environment.first()) {
+            let (count, first) = (apps_without_environment.len(), first.clone());
+            return Err(Error::EnvironmentsLost { count, first });
+        }
         let store = Self {
             folder: folder.into(),
             shelf: Shelf::at(path),
             catalog: Mutex::new(catalog.clone()),
+            environments: Mutex::new(environments),
+            apps_without_environment,
             sizes: Mutex::new(sizes),
             tail_bytes,
             rearranging: Mutex::new(()),
             stalled: watch::Sender::new(false),
         };
-        Ok((Writer::new(Arc::new(store), extent.last), history))
+        Ok((Writer::new(Arc::new(store), extent.last, needs_rewrite), history))
     }
 
     /// Call it before the scheduler hears of a new resource.
@@ -112,23 +131,17 @@ impl Store {
         self.catalog.lock().clone_from(catalog);
     }
 
-    /// A copy of the state file as of now, in a file that has no name. Commits go on meanwhile.
-    pub fn back_up(&self) -> Result<File, Error> {
-        let _unchanging = self.rearranging.lock();
-        let (extent, mut file) = (self.shelf.extent()?, tempfile::tempfile_in(&self.folder)?);
-        let copy = Shelf::create(file.try_clone()?)?;
-        for keys in [extent.snapshot_keys(), extent.log_keys()] {
-            self.shelf.scan(keys, |rows| {
-                if !self.has_room() {
-                    return Err(io::Error::from(io::ErrorKind::StorageFull).into());
-                }
-                copy.put(&rows)
-            })?;
-        }
-        copy.adopt_snapshot(extent.snapshot)?;
-        copy.close()?;
-        file.rewind()?;
-        Ok(file)
+    /// The apps that can start no task, since their environments are lost. The caller cancels them.
+    pub fn apps_without_environment(&self) -> &[Arc<str>] {
+        &self.apps_without_environment
+    }
+
+    /// Erases the environments of apps that ended long enough before `now`, and any whose erasure
+    /// has failed before.
+    pub fn erase_expired_environments(&self, now: Time) -> io::Result<()> {
+        let mut environments = self.environments.lock();
+        environments.release_expired(now);
+        environments.erase_released()
     }
 
     /// For the end of the process: a later commit never returns, and so is never acknowledged.
@@ -144,7 +157,8 @@ impl Storage for Store {
             bytes(disk.blocks_available()) < RESERVE_BYTES.min(bytes(disk.blocks()) / RESERVE_PART)
         });
         // redb grows a file by doubling it.
-        let next_size = self.folder.join(STATE_FILE).metadata().map_or(0, |file| 2 * file.len());
+        let size = |name| self.folder.join(name).metadata().map_or(0, |file| file.len());
+        let next_size = 2 * size(STATE_FILE).max(size(ENVIRONMENTS_FILE));
         !disk_is_full
             && getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(limit, _)| next_size <= limit)
     }
@@ -157,15 +171,19 @@ impl Storage for Store {
 /// It appears whole, so an empty or partial state file is always damage.
 fn create(path: &Path, folder: &Path) -> Result<(), Error> {
     let draft = path.with_added_extension("new");
-    let mut options = File::options();
-    options.read(true).write(true).create(true).truncate(true).mode(0o600);
-    Shelf::create(options.open(&draft)?)?.close()?;
+    create_draft(&draft)?.close()?;
     std::fs::rename(draft, path)?;
     // The folder may be as new as the file.
     for folder in folder.ancestors().take(2).filter_map(|folder| File::open(folder).ok()) {
         folder.sync_all()?;
     }
     Ok(())
+}
+
+fn create_draft(path: &Path) -> Result<Shelf, Error> {
+    let mut options = File::options();
+    options.read(true).write(true).create(true).truncate(true).mode(0o600);
+    Shelf::create(options.open(path)?)
 }
 
 #[cfg(test)]

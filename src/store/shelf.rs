@@ -3,10 +3,15 @@
 use std::fs::File;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
+use std::sync::Arc;
 
+use allotter_actors::model::Variables;
 use parking_lot::{Mutex, MutexGuard};
 use redb::backends::FileBackend;
-use redb::{Builder, Database, ReadableDatabase, ReadableTable, TableDefinition, WriteTransaction};
+use redb::{
+    Builder, Database, ReadableDatabase, ReadableTable, ReadableTableMetadata, TableDefinition,
+    WriteTransaction,
+};
 
 use super::Error;
 use super::format::VERSION;
@@ -16,6 +21,8 @@ pub const STATE_FILE: &str = "state.redb";
 
 const BLOBS: TableDefinition<Key, &[u8]> = TableDefinition::new("blobs");
 const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
+/// Only a backup has this table.
+const ENVIRONMENTS: TableDefinition<u64, &[u8]> = TableDefinition::new("environments");
 const FORMAT: &str = "format";
 /// The last batch that the snapshot in force stands for, or 0.
 const SNAPSHOT: &str = "snapshot";
@@ -76,7 +83,7 @@ impl Shelf {
         }
         let shelf = Self::over(Overlay::new(file)?)?;
         match shelf.meta(FORMAT)? {
-            VERSION => Ok(shelf),
+            1..=VERSION => Ok(shelf),
             other => Err(Error::UnknownVersion(other)),
         }
     }
@@ -102,6 +109,39 @@ impl Shelf {
     pub fn close(&self) -> Result<(), Error> {
         let database = MutexGuard::leak(self.database.lock()).take();
         Ok(database.map_or(Ok(()), Database::close).map_err(redb::Error::from)?)
+    }
+
+    /// For when another file has taken the place of this one.
+    pub fn reopen(&self) {
+        self.database.lock().take();
+    }
+
+    pub fn version(&self) -> Result<u64, Error> {
+        self.meta(FORMAT)
+    }
+
+    /// Those that a backup has.
+    pub fn environments(&self) -> Result<Vec<Variables>, Error> {
+        let encoded = self.with(|database| {
+            let transaction = database.begin_read()?;
+            let table = match transaction.open_table(ENVIRONMENTS).map_err(redb::Error::from) {
+                Err(redb::Error::TableDoesNotExist(_)) => return Ok(Vec::new()),
+                table => table?,
+            };
+            table.iter()?.map(|row| Ok(row?.1.value().to_vec())).collect()
+        })?;
+        encoded.into_iter().map(|bytes: Vec<u8>| Ok(postcard::from_bytes(&bytes)?)).collect()
+    }
+
+    pub fn put_environments(&self, environments: &[Arc<Variables>]) -> Result<(), Error> {
+        self.write(|transaction| {
+            let mut table = transaction.open_table(ENVIRONMENTS)?;
+            for variables in environments {
+                let bytes = postcard::to_stdvec(variables).expect("a vector takes any bytes");
+                table.insert(table.len()?, &bytes[..])?;
+            }
+            Ok(())
+        })
     }
 
     pub fn extent(&self) -> Result<Extent, Error> {

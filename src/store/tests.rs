@@ -67,7 +67,7 @@ fn everything() -> Vec<Record> {
     let launch = Launch {
         command: vec![name()],
         directory: Some("/d".into()),
-        environment: pairs(),
+        environment: crate::spec::environment(pairs()),
         umask: Some(0o27),
     };
     let group = |preference| TaskGroup {

@@ -25,15 +25,17 @@ pub struct Writer {
     store: Arc<Store>,
     last: u64,
     mark: Option<Mark>,
+    /// Whether the state file may have environments in it: it is of version 1, or a backup.
+    needs_rewrite: bool,
     pub(super) snapshotter: Option<JoinHandle<()>>,
 }
 
 impl Writer {
-    pub(super) fn new(store: Arc<Store>, last: u64) -> Self {
+    pub(super) fn new(store: Arc<Store>, last: u64, needs_rewrite: bool) -> Self {
         describe_histogram!(COMMIT_TIME, "Writing one group of batches, with its sync.");
         describe_gauge!(STALLED, "1 while a commit waits for the disk to take it, or else 0.");
         gauge!(STALLED).set(0);
-        Self { store, last, mark: None, snapshotter: None }
+        Self { store, last, mark: None, needs_rewrite, snapshotter: None }
     }
 
     pub fn store(&self) -> Arc<Store> {
@@ -47,11 +49,28 @@ impl Writer {
     }
 
     pub(super) fn append(&mut self, records: Vec<Record>) {
+        if std::mem::take(&mut self.needs_rewrite) {
+            self.until_done(|this| this.store.rewrite_without_environments());
+        }
+        self.store.environments.lock().take_over(&records);
+        let is_end =
+            |record: &&Record| matches!(record, Record::Ended { .. } | Record::Forgotten(_));
+        let ends: Vec<_> = records.iter().filter(is_end).cloned().collect();
         let blob = Encoder::blob(&self.store.catalog.lock(), records.into_iter(), usize::MAX);
         let Some(blob) = blob else { return };
         let (started, bytes) = (Instant::now(), blob.len());
         let row = [((LOG, self.last + 1), blob)];
-        while let Err(error) = self.write(&row) {
+        self.until_done(|this| this.write(&row));
+        histogram!(COMMIT_TIME).record(started.elapsed());
+        self.last += 1;
+        self.store.sizes.lock().log += bytes;
+        self.erase_environments(&ends);
+        self.snapshot_if_due();
+    }
+
+    /// The store is stalled for as long as `write` fails.
+    fn until_done(&mut self, mut write: impl FnMut(&mut Self) -> Result<(), Error>) {
+        while let Err(error) = write(self) {
             if !self.set_stalled(true) {
                 tracing::error!(
                     "cannot write {STATE_FILE}, so nothing changes until that works again: {error}"
@@ -62,10 +81,13 @@ impl Writer {
         if self.set_stalled(false) {
             tracing::info!("{STATE_FILE} can be written again");
         }
-        histogram!(COMMIT_TIME).record(started.elapsed());
-        self.last += 1;
-        self.store.sizes.lock().log += bytes;
-        self.snapshot_if_due();
+    }
+
+    fn erase_environments(&self, ends: &[Record]) {
+        let mut environments = self.store.environments.lock();
+        environments.release_ended(ends);
+        // `Store::erase_expired_environments` tries again, and its caller reports a failure.
+        let _ = environments.erase_released();
     }
 
     /// Safe to repeat, however far it got.
@@ -74,6 +96,7 @@ impl Writer {
             Some(mark) => mark,
             none => none.insert(Mark::create(&self.store.folder, self.last)?),
         };
+        self.store.environments.lock().save()?;
         self.store.shelf.put(row)?;
         Ok(mark.set(self.last + 1)?)
     }

@@ -18,7 +18,7 @@ pub struct AppEntry {
     summary: AppSummary,
     tasks: Tasks,
     evictions: Evictions,
-    /// The app without its commands and their environments, if it has any.
+    /// The app without its commands, if it has any.
     light: Option<Arc<App>>,
 }
 
@@ -149,7 +149,7 @@ impl AppEntry {
         self.tasks.set(allocation.task, progress);
     }
 
-    /// A decision outlives its app in the window, where it must not keep environments alive.
+    /// A decision outlives its app in the window, where it must not keep commands alive.
     pub(super) fn lighten(&self, allocation: &mut Arc<Allocation>) {
         if let Some(light) = &self.light {
             Arc::make_mut(allocation).app = light.clone();

@@ -151,7 +151,7 @@ fn a_task_that_is_dropped_no_longer_waits() {
 }
 
 #[test]
-fn kept_decisions_do_not_hold_on_to_environments() {
+fn kept_decisions_do_not_hold_on_to_commands() {
     let launch = Launch {
         command: vec!["true".into()],
         directory: None,

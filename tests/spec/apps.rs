@@ -79,7 +79,7 @@ fn a_command_keeps_its_directory_and_environment() {
     let launch = app.groups[0].launch.as_ref().unwrap();
     assert_eq!(launch.command, ["make", ""]);
     assert_eq!(launch.directory, Some("/src".into()));
-    assert_eq!(launch.environment["A"], "b=c");
+    assert_eq!(launch.environment.variables().unwrap()["A"], "b=c");
 }
 
 #[test]

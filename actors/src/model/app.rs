@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    AppId, Constraints, Delay, PartitionConfig, QueueId, QueuePath, Resources, Shape, Time,
+    AppId, Constraints, Delay, Environment, PartitionConfig, QueueId, QueuePath, Resources, Shape,
+    Time,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -99,7 +100,7 @@ impl TaskGroup {
 pub struct Launch {
     pub command: Vec<String>,
     pub directory: Option<PathBuf>,
-    pub environment: BTreeMap<String, String>,
+    pub environment: Environment,
     /// The permissions that its new files do not get. The agent's own if `None`.
     pub umask: Option<u32>,
 }

@@ -5,6 +5,7 @@ mod blocker;
 mod command;
 mod config;
 mod constraints;
+mod environment;
 mod event;
 mod explanation;
 mod ids;
@@ -31,6 +32,7 @@ pub use constraints::{
     Constraints, Delay, Locality, Obstacle, Per, Preference, RACK, Remaining, Rule, Setting,
     Spread, Tier,
 };
+pub use environment::{Environment, Fingerprint, Variables};
 pub use event::{Allocation, Cause, Decision, DecisionKind, Event, Eviction, Ledger};
 pub use explanation::{Explanation, Nomination, Occupant, PlaceInLine, Remedy};
 pub use ids::{AppId, NodeId, QueueId, Seq, ShapeId, TaskId};

@@ -57,11 +57,9 @@ impl Allowances {
 }
 
 pub(super) fn bytes_of(group: &TaskGroup) -> usize {
-    let words = group.launch.iter().flat_map(|launch| {
-        let variables = launch.environment.iter().flat_map(|(name, value)| [name, value]);
-        launch.command.iter().chain(variables)
-    });
-    words.fold(GROUP_BYTES, |bytes, word| bytes + size_of::<String>() + word.len())
+    let Some(launch) = &group.launch else { return GROUP_BYTES };
+    let command: usize = launch.command.iter().map(|word| size_of::<String>() + word.len()).sum();
+    GROUP_BYTES + command + launch.environment.bytes()
 }
 
 #[cfg(test)]

@@ -7,11 +7,15 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{self, AppRequest, Delay, Identity, Launch, QueuePath, TaskGroup};
+use allotter_actors::model::{
+    self, AppRequest, Delay, Environment, Fingerprint, Identity, Launch, QueuePath, TaskGroup,
+    Variables,
+};
 use serde::{Deserialize, Serialize};
 
 use super::constraints::{Constraint, read_constraints, write_constraints};
 use super::{Amounts, Name, Numbering, amounts, convert, present, twin};
+use crate::spec;
 
 twin!(model::Setting { Span(span: Duration), Count(count: u32) });
 
@@ -56,8 +60,13 @@ enum GroupExtra {
 #[derive(Serialize, Deserialize)]
 enum LaunchExtra {
     Directory(Vec<u8>),
-    Environment(BTreeMap<String, String>),
+    /// Only read, from version 1.
+    Variables(Variables),
     Umask(u32),
+    Environment {
+        fingerprint: Fingerprint,
+        bytes: usize,
+    },
 }
 
 impl Request {
@@ -153,20 +162,27 @@ impl Group {
 fn write_launch(Launch { command, directory, environment, umask }: Launch) -> GroupExtra {
     let extras = present([
         directory.map(|path| LaunchExtra::Directory(path.into_os_string().into_vec())),
-        (!environment.is_empty()).then_some(LaunchExtra::Environment(environment)),
+        environment.fingerprint().map(|fingerprint| LaunchExtra::Environment {
+            fingerprint,
+            bytes: environment.bytes(),
+        }),
         umask.map(LaunchExtra::Umask),
     ]);
     GroupExtra::Launch { command, extras }
 }
 
 fn read_launch(command: Vec<String>, extras: Vec<LaunchExtra>) -> Launch {
-    let mut launch = Launch { command, directory: None, environment: BTreeMap::new(), umask: None };
+    let mut launch =
+        Launch { command, directory: None, environment: Environment::default(), umask: None };
     for extra in extras {
         match extra {
             LaunchExtra::Directory(path) => {
                 launch.directory = Some(PathBuf::from(OsString::from_vec(path)))
             }
-            LaunchExtra::Environment(environment) => launch.environment = environment,
+            LaunchExtra::Variables(variables) => launch.environment = spec::environment(variables),
+            LaunchExtra::Environment { fingerprint, bytes } => {
+                launch.environment = Environment::without_variables(fingerprint, bytes);
+            }
             LaunchExtra::Umask(umask) => launch.umask = Some(umask),
         }
     }

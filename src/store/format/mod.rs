@@ -21,7 +21,8 @@ pub use self::decode::Decoder;
 pub use self::encode::Encoder;
 use crate::spec;
 
-pub const VERSION: u64 = 1;
+/// Version 1 differs only in that its records have the variables of environments in them.
+pub const VERSION: u64 = 2;
 
 /// A stored twin of an enum, whose numbering does not move when the original's does.
 macro_rules! twin {

@@ -1,0 +1,93 @@
+//! Fresh copies of the state file: a backup, or a replacement for a file that has environments in it.
+
+use std::fs::{self, File};
+use std::io::{self, Seek};
+
+use allotter_actors::Storage;
+
+use super::format::{Decoder, Encoder};
+use super::shelf::{Extent, Shelf};
+use super::snapshot::Sizes;
+use super::{Error, STATE_FILE, Store, create_draft};
+
+/// Of a backup, in one transaction.
+const ENVIRONMENTS_AT_ONCE: usize = 256;
+
+impl Store {
+    /// A copy of the state file as of now, with the environments that are still kept, in a file
+    /// that has no name. Commits go on meanwhile.
+    pub fn back_up(&self) -> Result<File, Error> {
+        let _unchanging = self.rearranging.lock();
+        // Locked, so that none that this extent needs is released in between.
+        let environments = self.environments.lock();
+        let (extent, variables) = (self.shelf.extent()?, environments.all());
+        drop(environments);
+        let mut file = tempfile::tempfile_in(&self.folder)?;
+        let copy = Shelf::create(file.try_clone()?)?;
+        self.copy_records(extent, &copy, || self.check_room())?;
+        for some in variables.chunks(ENVIRONMENTS_AT_ONCE) {
+            self.check_room()?;
+            copy.put_environments(some)?;
+        }
+        copy.close()?;
+        file.rewind()?;
+        Ok(file)
+    }
+
+    /// Leaves the environments in their own file alone. Only a new state file has no trace of them
+    /// in its free pages. Safe to repeat, however far it got.
+    pub(super) fn rewrite_without_environments(&self) -> Result<(), Error> {
+        let _alone = self.rearranging.lock();
+        self.environments.lock().save_and_sync()?;
+        // It may be a link to another disk.
+        let path = self.folder.join(STATE_FILE).canonicalize()?;
+        let draft = path.with_added_extension("new");
+        let write = || {
+            let copy = create_draft(&draft)?;
+            let sizes = self.copy_records(self.shelf.extent()?, &copy, || Ok(()))?;
+            copy.close()?;
+            fs::rename(&draft, &path)?;
+            Ok::<_, Error>(sizes)
+        };
+        let written = write();
+        if written.is_err() {
+            // It may be what fills the disk.
+            let _ = fs::remove_file(&draft);
+        }
+        *self.sizes.lock() = written?;
+        self.shelf.reopen();
+        Ok(File::open(path.parent().unwrap_or(&self.folder))?.sync_all()?)
+    }
+
+    /// Each blob is encoded anew, since those of the first format have environments in them.
+    fn copy_records(
+        &self,
+        extent: Extent,
+        copy: &Shelf,
+        may_go_on: impl Fn() -> io::Result<()>,
+    ) -> Result<Sizes, Error> {
+        let catalog = self.catalog.lock().clone();
+        let (mut decoder, mut sizes) = (Decoder::new(&catalog), Sizes::default());
+        for (keys, size) in
+            [(extent.snapshot_keys(), &mut sizes.snapshot), (extent.log_keys(), &mut sizes.log)]
+        {
+            self.shelf.scan(keys, |mut rows| {
+                may_go_on()?;
+                for (_, blob) in &mut rows {
+                    let records = decoder.read(blob)?.into_iter();
+                    if let Some(encoded) = Encoder::blob(&catalog, records, usize::MAX) {
+                        *blob = encoded;
+                    }
+                    *size += blob.len();
+                }
+                copy.put(&rows)
+            })?;
+        }
+        copy.adopt_snapshot(extent.snapshot)?;
+        Ok(sizes)
+    }
+
+    fn check_room(&self) -> io::Result<()> {
+        if self.has_room() { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
+    }
+}
