@@ -10,7 +10,7 @@ use super::wording::quoted;
 use super::{FieldError, Kind, Quantity, Span, Within};
 
 const DEFAULT_PORT: u16 = 9080;
-const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(5);
+const DEFAULT_STOP_GRACE: Duration = Duration::from_secs(30);
 const DEFAULT_NODE_TIMEOUT: Duration = Duration::from_secs(120);
 const NODE_TIMEOUT_MIN: Duration = Duration::from_secs(1);
 const DEFAULT_TASK_LOG_MAX: u64 = 64 << 20;

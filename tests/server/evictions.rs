@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::harness::{Running, Server, UNTIL_GO, app, column, is_alive, with};
+use crate::harness::{Running, SHORT_GRACE, Server, UNTIL_GO, app, column, is_alive, with};
 
 const TEAMS: &str = "
 [[partition]]
@@ -59,7 +59,7 @@ fn run_tells_of_an_eviction_and_follows_the_command_into_its_next_run() {
 
 #[test]
 fn a_victim_that_ignores_sigterm_is_killed_before_the_higher_priority_starts() {
-    let server = Server::with_config(TEAMS);
+    let server = Server::with_config(&format!("{SHORT_GRACE}\n{TEAMS}"));
     server.set_local_cpus(1);
     let mut low = Running::start(&mut server.script("--name low", &twice("")));
     let victim = server.process_in("main");

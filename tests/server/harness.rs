@@ -19,6 +19,9 @@ const DEADLINE: Duration = Duration::from_secs(60);
 /// One task at a time, whatever the machine has.
 pub const ONE_AT_A_TIME: &str = "[[queue]]\nname = 'root.default'\nmax = { slots = 1 }";
 
+/// For a task that has to be killed.
+pub const SHORT_GRACE: &str = "server.stop_grace = '2s'";
+
 /// Runs until the file `go` exists, or for about a minute.
 pub const UNTIL_GO: &str = "for i in $(seq 1200); do [ -e go ] && break; sleep 0.05; done";
 

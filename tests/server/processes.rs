@@ -5,7 +5,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::harness::{Running, Server, column, eventually, is_alive};
+use crate::harness::{Running, SHORT_GRACE, Server, column, eventually, is_alive};
 
 /// Leaves a child, a child in a session of its own, and an orphan in another.
 const SPREAD: &str = "sleep 120 & echo $! > child
@@ -40,7 +40,7 @@ fn leftovers_are_stopped_before_the_room_is_released() {
 
 #[test]
 fn a_task_that_ignores_sigterm_keeps_its_room_until_it_is_killed() {
-    let server = Server::start();
+    let server = Server::with_config(SHORT_GRACE);
     let mut run = Running::start(
         &mut server.script("--name deaf", "trap '' TERM; echo $$ > main; sleep 120"),
     );
@@ -57,21 +57,21 @@ fn a_task_that_ignores_sigterm_keeps_its_room_until_it_is_killed() {
 
 #[test]
 fn the_grace_period_decides_whether_a_slow_task_gets_to_save_its_work() {
-    // One saves for longer than the default allows, and the other for less.
-    for (grace, saving, code) in [("1h", 6, 3), ("0s", 4, 137)] {
-        let server = Server::with_config(&format!("server.stop_grace = '{grace}'"));
+    // The default gives a checkpoint more than a few seconds.
+    for (config, saving, code) in [("", 6, 3), ("server.stop_grace = '0s'", 4, 137)] {
+        let server = Server::with_config(config);
         let script =
             format!("trap 'sleep {saving}; exit 3' TERM; sleep 120 & echo $$ > main; wait");
         let mut run = Running::start(&mut server.script("--name slow", &script));
         server.process_in("main");
         server.allotter("cancel slow").success();
-        assert_eq!(run.finish().code, Some(code), "{grace}");
+        assert_eq!(run.finish().code, Some(code), "{config}");
     }
 }
 
 #[test]
 fn a_script_that_is_killed_does_not_go_on_to_its_next_line() {
-    let server = Server::start();
+    let server = Server::with_config(SHORT_GRACE);
     let script = "trap '' TERM
         for i in $(seq 40); do (sleep 120; : > went-on) & done; echo $$ > main; wait";
     let mut run = Running::start(&mut server.script("--name deaf", script));

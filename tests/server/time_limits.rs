@@ -2,7 +2,9 @@
 
 use serde_json::json;
 
-use crate::harness::{Running, Server, UNTIL_GO, app, column, eventually, is_alive, with};
+use crate::harness::{
+    Running, SHORT_GRACE, Server, UNTIL_GO, app, column, eventually, is_alive, with,
+};
 
 #[test]
 fn a_command_gets_sigterm_at_its_limit_and_run_exits_with_124() {
@@ -21,7 +23,7 @@ fn a_command_gets_sigterm_at_its_limit_and_run_exits_with_124() {
 
 #[test]
 fn a_command_that_ignores_sigterm_is_killed() {
-    let server = Server::start();
+    let server = Server::with_config(SHORT_GRACE);
     let script = "trap '' TERM; echo $$ > main; sleep 120";
     let mut run = Running::start(&mut server.script("--name deaf --time-limit 2s", script));
     let main = server.process_in("main");

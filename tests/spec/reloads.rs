@@ -39,7 +39,7 @@ fn what_takes_a_restart_is_refused_by_name() {
         (format!("{SEATS}server.data_dir = '/data'"), ":2: server.data_dir"),
         (
             format!("{SEATS}server.stop_grace = '1m'"),
-            ":2: server.stop_grace: a change from 5s to 1m",
+            ":2: server.stop_grace: a change from 30s to 1m",
         ),
         (format!("{SEATS}scheduler.threads = 3"), ":2: scheduler.threads: a change from 2 to 3"),
         (format!("{SEATS}scheduler.shard_size = 64"), ":2: scheduler.shard_size"),
