@@ -54,7 +54,7 @@ pub use configuration::{Configuration, Trigger};
 use gate::Gate;
 pub use input::{BODY_BYTES_MAX, PAGE_ITEMS_MAX};
 pub use keyring::Keyring;
-pub use probes::probe_server;
+pub use probes::{FailingWatches, probe_server};
 pub use problem::Problem;
 pub use tls::{Certificate, crypto_provider, read_certificates};
 
@@ -84,6 +84,7 @@ pub struct Api {
     pub configuration: Arc<Configuration>,
     pub agents: Option<Arc<Agents>>,
     pub metrics: Metrics,
+    pub failing_watches: FailingWatches,
     /// Whether the cluster is the simulated one of `allotter demo`.
     pub demo: bool,
 }

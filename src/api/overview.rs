@@ -1,17 +1,21 @@
 //! What the configuration defines, and the health check.
 
+use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json};
 
 use super::input::{Paging, Query};
 use super::wire::{Health, List, ProfileRecord, ResourceRecord, Units};
-use super::{Api, Reply};
+use super::{Api, Problem, Reply};
 use crate::view::Page;
 
 /// Check that the server is ready
 #[utoipa::path(get, path = "/healthz", tag = "server", security(()),
     responses((status = 200, description = "It is.", body = Health)))]
-pub async fn health() -> Json<Health> {
-    Json(Health { status: "ok".into() })
+pub async fn health(api: Data<Api>) -> Reply<Health> {
+    match api.failing_watches.fault() {
+        Some(fault) => Err(Problem::new(StatusCode::SERVICE_UNAVAILABLE, fault)),
+        None => Ok(Json(Health { status: "ok".into() })),
+    }
 }
 
 /// List profiles

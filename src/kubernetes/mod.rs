@@ -3,6 +3,7 @@
 
 mod groups;
 pub mod lease;
+mod monitor;
 mod objects;
 pub mod options;
 mod pool;
@@ -17,13 +18,13 @@ use std::time::{Duration, Instant};
 
 use allotter_actors::Scheduler;
 use allotter_actors::model::{Blocker, Event, Time};
-use miette::{IntoDiagnostic, miette};
+use miette::{Report, miette};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::MissedTickBehavior;
 
 use self::objects::Update;
 use self::state::{Outcome, State, Write};
-use crate::api::Configuration;
+use crate::api::{Configuration, FailingWatches};
 
 /// Inputs that may wait. The watches then wait too.
 const INPUTS_MAX: usize = 4096;
@@ -33,12 +34,12 @@ const TICK: Duration = Duration::from_millis(200);
 
 pub struct Cluster {
     pub client: kube::Client,
-    pub config: kube::Config,
     pub options: options::Options,
     pub dry_run: bool,
     pub scheduler: Scheduler,
     pub events: UnboundedReceiver<Vec<Event>>,
     pub configuration: Arc<Configuration>,
+    pub failing_watches: FailingWatches,
     pub lease: lease::Lease,
 }
 
@@ -55,21 +56,18 @@ enum Input {
     Listed(&'static str, Update),
     Changed(Update),
     Written(Box<Write>, Outcome),
+    /// A kind has been out of reach for too long, and another replica may do better.
+    Unreadable(Report),
 }
 
 /// Returns only if it cannot go on.
 pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
-    // A call that the library repeated could outlast the lease, or the reason for making it.
-    let mut config = cluster.config.clone();
-    config.default_retry = false;
-    let writer = kube::Client::try_from(config).into_diagnostic()?;
     while cluster.events.try_recv().is_ok() {}
     cluster.lease.acquired().await;
     let mut reloads = cluster.configuration.reloads();
     let mut state = State::new(&cluster.options, cluster.configuration.catalog().await);
     let (sender, mut receiver) = mpsc::channel(INPUTS_MAX);
-    let mut unlisted =
-        watch::start(&cluster.client, &sender, cluster.options.trust_user_annotation);
+    let mut unlisted = watch::start(&cluster, &sender);
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut inputs = Vec::new();
@@ -94,6 +92,7 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
                 }
                 Input::Changed(update) => state.see(update),
                 Input::Written(write, outcome) => state.written(*write, outcome),
+                Input::Unreadable(report) => return Err(report),
             }
         }
         if !unlisted.is_empty() {
@@ -108,9 +107,9 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
                 state.written(write, Outcome::Done);
                 continue;
             }
-            let (writer, sender) = (writer.clone(), sender.clone());
+            let (client, sender) = (cluster.client.clone(), sender.clone());
             tokio::spawn(async move {
-                let outcome = write::perform(&writer, &write).await;
+                let outcome = write::perform(&client, &write).await;
                 sender.send(Input::Written(Box::new(write), outcome)).await.ok()
             });
         }

@@ -9,16 +9,17 @@ use futures_util::StreamExt;
 use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use kube::core::DynamicResourceScope;
 use kube::runtime::watcher::{self, Event, watcher};
-use kube::{Api, Client, Resource, ResourceExt};
+use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::Sender;
 
-use super::Input;
+use super::monitor::{Monitor, POD_GROUPS, is_not_installed};
 use super::objects::{
     Attachment, Budget, Capacity, Change, Claim, Driver, Guard, Limits, Name, Namespace, Node, Pod,
     PodGroup, PriorityClass, Sent, StorageClass, Update, Volume, qualified,
 };
 use super::pool::Pool;
+use super::{Cluster, Input};
 
 /// The wait after a failure doubles from the first to the second.
 const PAUSE_MIN: Duration = Duration::from_millis(200);
@@ -26,18 +27,16 @@ const PAUSE_MAX: Duration = Duration::from_secs(5);
 
 const PODS: &str = "pods";
 const NODES: &str = "nodes";
-/// A cluster has these only if their definition is installed.
-const POD_GROUPS: &str = "podgroups";
 
 struct Watches<'a> {
-    client: &'a Client,
+    cluster: &'a Cluster,
     inputs: &'a Sender<Input>,
     started: HashSet<&'static str>,
 }
 
 /// Returns the kinds, each of which is yet to be listed.
-pub fn start(client: &Client, inputs: &Sender<Input>, with_guards: bool) -> HashSet<&'static str> {
-    let mut all = Watches { client, inputs, started: HashSet::new() };
+pub fn start(cluster: &Cluster, inputs: &Sender<Input>) -> HashSet<&'static str> {
+    let mut all = Watches { cluster, inputs, started: HashSet::new() };
     let mut pool = Pool::default();
     let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
     all.add(("", "v1", PODS), unfinished, move |pod| Pod::read(pod, &mut pool), Update::Pods);
@@ -55,7 +54,7 @@ pub fn start(client: &Client, inputs: &Sender<Input>, with_guards: bool) -> Hash
     all.add(storage("csistoragecapacities"), "", Capacity::read, Update::Capacities);
     all.add(storage("csinodes"), "", Limits::read, Update::Limits);
     all.add(storage("volumeattachments"), "", Attachment::read, Update::Attachments);
-    if with_guards {
+    if cluster.options.trust_user_annotation {
         let admission = |plural| ("admissionregistration.k8s.io", "v1", plural);
         let ours = &format!("metadata.name={}", Guard::NAME);
         let (policies, bindings) = (
@@ -83,15 +82,21 @@ impl Watches<'_> {
         let field_selector = (!fields.is_empty()).then(|| fields.to_owned());
         let config = watcher::Config { field_selector, ..watcher::Config::default() };
         let mut events =
-            watcher(Api::<K>::all_with(self.client.clone(), &resource), config).boxed();
+            watcher(Api::<K>::all_with(self.cluster.client.clone(), &resource), config).boxed();
         let inputs = self.inputs.clone();
+        let (failing, options) = (self.cluster.failing_watches.clone(), &self.cluster.options);
+        let mut monitor = Monitor::new(plural, failing, options.lease_duration);
         self.started.insert(plural);
         tokio::spawn(async move {
             let (mut listed, mut pause) = (Vec::new(), Duration::ZERO);
             let one = |name, object: Option<T>| {
                 Input::Changed(update(Change::One(name, object.map(Box::new))))
             };
-            while let Some(event) = events.next().await {
+            loop {
+                let event = match monitor.next(&mut events).await {
+                    Ok(event) => event,
+                    Err(report) => return drop(inputs.send(Input::Unreadable(report)).await),
+                };
                 let failed = event.is_err();
                 let input = match event {
                     Ok(Event::Init) => {
@@ -114,7 +119,7 @@ impl Watches<'_> {
                         Some(one(name_of(&object, plural), Some(read(object))))
                     }
                     Ok(Event::Delete(object)) => Some(one(name_of(&object, plural), None)),
-                    Err(error) if plural == POD_GROUPS && is_not_found(&error) => {
+                    Err(error) if is_not_installed(plural, &error) => {
                         Some(Input::Listed(plural, update(Change::All(Vec::new()))))
                     }
                     Err(error) => {
@@ -142,15 +147,6 @@ fn name_of(object: &impl Resource, plural: &str) -> Name {
         Some(namespace) => qualified(namespace, &object.name_any()),
         None => object.name_any().into(),
     }
-}
-
-fn is_not_found(error: &watcher::Error) -> bool {
-    use watcher::Error::{InitialListFailed, WatchStartFailed};
-    matches!(
-        error,
-        InitialListFailed(kube::Error::Api(status)) | WatchStartFailed(kube::Error::Api(status))
-            if status.code == 404
-    )
 }
 
 impl<Spec, Status> Resource for Sent<Spec, Status> {

@@ -102,6 +102,7 @@ async fn run(options: Options) -> Result<()> {
     raise_open_files_limit();
 
     let metrics = Metrics::install()?;
+    let failing_watches = api::FailingWatches::default();
     let configure = |settings, scheduler: &Scheduler, store| {
         Arc::new(Configuration::new(file, settings, scheduler.clone(), store, certificate))
     };
@@ -113,7 +114,19 @@ async fn run(options: Options) -> Result<()> {
                 start_standalone(&data_dir, &settings, &view, local_node).await?;
             let (store, agents) = (Some(store), Some(agents));
             let configuration = configure(settings, &scheduler, store.clone());
-            (Api { scheduler, store, view, configuration, agents, metrics, demo }, None)
+            (
+                Api {
+                    scheduler,
+                    store,
+                    view,
+                    configuration,
+                    agents,
+                    metrics,
+                    failing_watches,
+                    demo,
+                },
+                None,
+            )
         }
         Mode::Demo { .. } => {
             let view = View::keeping(demo::DECISIONS_KEPT, &settings.scheduler);
@@ -123,16 +136,42 @@ async fn run(options: Options) -> Result<()> {
             let configuration = configure(settings, &scheduler, store.clone());
             let driver = Driver::open(scheduler.clone(), view.clone(), configuration.clone());
             actix_web::rt::spawn(driver.await?.play_for_ever());
-            (Api { scheduler, store, view, configuration, agents, metrics, demo }, None)
+            (
+                Api {
+                    scheduler,
+                    store,
+                    view,
+                    configuration,
+                    agents,
+                    metrics,
+                    failing_watches,
+                    demo,
+                },
+                None,
+            )
         }
         Mode::Kubernetes { dry_run } => {
             let view = View::keeping(pods::DECISIONS_KEPT, &settings.scheduler);
             let (scheduler, events) = pods::start_scheduler(&settings.scheduler, &view).await;
             let configuration = configure(settings, &scheduler, None);
             let feed = (scheduler.clone(), events);
-            let pods = Pods::start(feed, configuration.clone(), kubernetes, dry_run).await?;
+            let failing = failing_watches.clone();
+            let pods =
+                Pods::start(feed, configuration.clone(), failing, kubernetes, dry_run).await?;
             let (store, agents) = (None, None);
-            (Api { scheduler, store, view, configuration, agents, metrics, demo }, Some(pods))
+            (
+                Api {
+                    scheduler,
+                    store,
+                    view,
+                    configuration,
+                    agents,
+                    metrics,
+                    failing_watches,
+                    demo,
+                },
+                Some(pods),
+            )
         }
     };
     let api = Arc::new(api);

@@ -7,7 +7,7 @@ use allotter_actors::model::{Config, Event};
 use miette::{IntoDiagnostic, Report, Result, WrapErr, miette};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::api::Configuration;
+use crate::api::{Configuration, FailingWatches};
 use crate::kubernetes::lease::{Candidate, Lease};
 use crate::kubernetes::options::Options;
 use crate::kubernetes::{self, Cluster};
@@ -44,33 +44,34 @@ impl Pods {
     pub async fn start(
         (scheduler, events): (Scheduler, Events),
         configuration: Arc<Configuration>,
+        failing_watches: FailingWatches,
         options: Options,
         dry_run: bool,
     ) -> Result<Self> {
-        let config = kube::Config::infer().await.map_err(|error| {
+        let mut config = kube::Config::infer().await.map_err(|error| {
             let help = "set KUBECONFIG, or run in a pod that has a service account";
             miette!(help = help, "cannot find a Kubernetes cluster: {error}")
         })?;
+        // A call that the library repeated could outlast the lease or the reason for making it, and
+        // would hide a watch that keeps failing. Each caller has its own pause before it tries again.
+        config.default_retry = false;
         let candidate = if dry_run {
             tracing::info!("this is a dry run: nothing is written to the cluster");
             None
         } else {
-            // The candidate has its own period for trying again.
-            let mut config = config.clone();
-            config.default_retry = false;
-            Some(Candidate::new(connect(config)?, &options))
+            Some(Candidate::new(connect(config.clone())?, &options))
         };
         let lease = candidate.as_ref().map_or_else(Lease::uncontested, Candidate::lease);
         let schedule = async move || {
-            let client = connect(config.clone())?;
+            let client = connect(config)?;
             let cluster = Cluster {
                 client,
-                config,
                 options,
                 dry_run,
                 scheduler,
                 events,
                 configuration,
+                failing_watches,
                 lease,
             };
             kubernetes::run(cluster).await

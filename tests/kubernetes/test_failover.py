@@ -1,6 +1,7 @@
 """Leases, restarts, an unreliable API server, and --dry-run."""
 
 import signal
+import threading
 import time
 from http import HTTPStatus
 
@@ -47,6 +48,56 @@ def test_a_leader_that_cannot_renew_exits(world: World, proxy: Proxy) -> None:
     world.bound(world.pod("first"))
     proxy.refuse("/leases", HTTPStatus.SERVICE_UNAVAILABLE)
     assert leader.process.wait(PATIENCE_SECONDS) != 0
+
+
+@pytest.mark.parametrize(
+    ("calls", "status"),
+    [
+        ("/csinodes", HTTPStatus.FORBIDDEN),
+        ("/csinodes.*watch=true", HTTPStatus.FORBIDDEN),
+        (r"/pods\?.*watch=true", HTTPStatus.SERVICE_UNAVAILABLE),
+    ],
+)
+def test_a_leader_that_cannot_read_a_kind_is_unhealthy_and_steps_down(
+    world: World, proxy: Proxy, calls: str, status: HTTPStatus
+) -> None:
+    world.node("n")
+    proxy.refuse(calls, status)
+    leader = world.start(SHORT_LEASE, kubeconfig=proxy.kubeconfig)
+    wait_for("it to lead", lambda: "leading" in leader.log() and "listening" in leader.log())
+    wait_for("the health check to fail", lambda: not leader.healthy())
+    standby = world.start(SHORT_LEASE)
+    world.expect_exit(leader)
+    assert leader.process.wait(PATIENCE_SECONDS) == 1
+    assert "cannot list or watch" in leader.log()
+    world.bound(world.pod("p"))
+    assert standby.healthy()
+
+
+def test_a_leader_whose_list_is_never_answered_steps_down(world: World, proxy: Proxy) -> None:
+    def hang(call: str) -> None:
+        if "/csinodes" in call:
+            is_over.wait(2 * PATIENCE_SECONDS)
+
+    is_over = threading.Event()
+    proxy.hook = hang
+    try:
+        assert world.start(SHORT_LEASE, kubeconfig=proxy.kubeconfig).process.wait(PATIENCE_SECONDS) == 1
+    finally:
+        is_over.set()
+    assert not holder(world)
+
+
+@pytest.mark.parametrize("calls", ["/csinodes", "/csinodes.*watch=true"])
+def test_health_returns_with_the_kind(world: World, proxy: Proxy, calls: str) -> None:
+    world.node("n")
+    proxy.refuse(calls, HTTPStatus.FORBIDDEN)
+    leader = world.start('[kubernetes]\nlease_duration = "5m"\n', kubeconfig=proxy.kubeconfig)
+    wait_for("it to listen", lambda: "listening" in leader.log())
+    wait_for("the health check to fail", lambda: not leader.healthy())
+    proxy.hook = lambda _: None
+    wait_for("the health check to pass", leader.healthy)
+    world.bound(world.pod("p"))
 
 
 def test_a_leader_that_wakes_without_its_lease_binds_nothing(world: World, proxy: Proxy) -> None:

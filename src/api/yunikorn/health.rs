@@ -32,6 +32,9 @@ pub async fn check(api: Data<Api>) -> Answer {
             let fault = (!store.has_room()).then(|| "New work is refused for lack of room".into());
             ("Storage", "Check that the data directory has room", fault)
         }));
+        checks.extend(api.store.is_none().then(|| {
+            ("Watches", "Check that the cluster can be read", api.failing_watches.fault())
+        }));
         let records = checks.iter().map(|(name, description, fault)| {
             json!({
                 "Name": name,
