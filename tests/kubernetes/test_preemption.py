@@ -2,6 +2,7 @@
 
 import pytest
 
+import cluster
 from cluster import Json, condition, wait_for
 from proxy import Proxy
 from world import YUNIKORN, World, in_queue, name_of
@@ -85,6 +86,86 @@ def test_other_schedulers_pods_are_never_victims(world: World) -> None:
     world.catch_up()
     assert not evicted(world, [theirs])
     assert not nomination(world, asker)
+
+
+def essential(world: World, kind: str) -> Json:
+    pod = cluster.pod("essential", "1", namespace=world.namespace)
+    if kind == "DaemonSet":
+        owner = {"apiVersion": "apps/v1", "kind": kind, "name": "d", "uid": "1", "controller": True}
+        pod["metadata"]["ownerReferences"] = [owner]
+    elif kind == "static":
+        pod["metadata"]["annotations"] = {"kubernetes.io/config.mirror": "hash"}
+        pod["spec"]["nodeName"] = "n"
+    else:
+        pod["spec"]["priorityClassName"] = kind
+    return world.run(world.create(pod))
+
+
+@pytest.mark.parametrize(
+    ("kind", "ground"),
+    [
+        *((kind, "guarantee") for kind in ("system-node-critical", "system-cluster-critical", "DaemonSet", "static")),
+        ("DaemonSet", "priority"),
+        ("DaemonSet", "gang"),
+        ("system-node-critical", "restart"),
+    ],
+)
+def test_an_essential_pod_is_never_a_victim(world: World, kind: str, ground: str) -> None:
+    world.node("n", "2")
+    allotter = world.start(CONFIG)
+    # Any other pod would go before one that opts out.
+    plain = world.run(world.pod("plain", "1", annotations={YUNIKORN + "allow-preemption": "false"}))
+    kept = essential(world, kind)
+    marks: Json = {"labels": in_queue("root.owed", "owed")}
+    if ground == "priority":
+        marks = {"priorityClassName": world.priority_class("urgent", 20)}
+    elif ground == "gang":
+        groups = '[{"name": "g", "minMember": 1, "minResource": {"cpu": "1"}}]'
+        marks["annotations"] = {YUNIKORN + "task-groups": groups, YUNIKORN + "task-group-name": "g"}
+    elif ground == "restart":
+        world.stop(allotter)
+    first = world.pod("first", "1", **marks)
+    if ground == "restart":
+        world.start(CONFIG)
+    assert name_of(victim_among(world, [plain, kept])) == "plain"
+    world.delete(plain)
+    world.run(first)
+    second = world.pod("second", "1", **marks)
+    world.waits(second)
+    world.catch_up()
+    assert not evicted(world, [kept])
+    assert not nomination(world, second)
+
+
+@pytest.mark.parametrize("end", ["bound", "withdrawn", "moved", "deleted"])
+def test_another_schedulers_nomination_holds_its_room(world: World, end: str) -> None:
+    world.node("n", "2")
+    world.start()
+    victims = [world.run(world.pod(name, "1")) for name in "pq"]
+    theirs = world.pod("theirs", "1", schedulerName="default-scheduler")
+    world.set_status(theirs, nominatedNodeName="n")
+    for victim in victims:
+        world.delete(victim)
+    replacements = [world.pod(name, "1") for name in "rs"]
+    world.settle(replacements, 1)
+    if end == "bound":
+        world.api.post(cluster.path_of(theirs) + "/binding", {"metadata": {"name": "theirs"}, "target": {"name": "n"}})
+        world.catch_up()
+        world.settle(replacements, 1)
+    if end in ("bound", "deleted"):
+        world.delete(theirs)
+    else:
+        world.set_status(theirs, nominatedNodeName="elsewhere" if end == "moved" else None)
+    world.settle(replacements, 2)
+
+
+def test_a_new_leader_finds_another_schedulers_nomination(world: World) -> None:
+    world.node("n", "1")
+    theirs = world.set_status(world.pod("theirs", "1", schedulerName="default-scheduler"), nominatedNodeName="n")
+    ours = world.pod("ours", "1")
+    world.start()
+    world.waits(ours)
+    assert world.now(theirs) == theirs
 
 
 @pytest.mark.parametrize("by_class", [False, True])

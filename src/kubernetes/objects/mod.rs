@@ -115,6 +115,7 @@ fn needed_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectM
         deletion_timestamp: Option<meta::Time>,
         labels: Option<Labels>,
         annotations: Option<Labels>,
+        owner_references: Option<Vec<meta::OwnerReference>>,
     }
     Needed::deserialize(deserializer).map(|needed| ObjectMeta {
         name: needed.name,
@@ -125,6 +126,7 @@ fn needed_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectM
         deletion_timestamp: needed.deletion_timestamp,
         labels: needed.labels,
         annotations: needed.annotations,
+        owner_references: needed.owner_references,
         ..ObjectMeta::default()
     })
 }

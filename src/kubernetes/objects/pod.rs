@@ -27,6 +27,12 @@ const INLINE_DISKS: [&str; 8] = [
     "vsphereVolume",
 ];
 
+/// The priority of `system-cluster-critical`. Only the system's classes reach it.
+const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+
+/// The kubelet puts this on the pod that stands for a static one.
+const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+
 #[derive(Debug)]
 pub struct Pod {
     pub uid: Name,
@@ -37,6 +43,8 @@ pub struct Pod {
     pub node: Option<Name>,
     /// When it was bound, if it has been.
     pub since: Time,
+    /// It is critical, a DaemonSet's or static, so the cluster or its node depends on it.
+    pub is_essential: bool,
     pub is_gated: bool,
     pub is_terminating: bool,
     /// Budgets protect only a pod that has left the phase `Pending`.
@@ -146,6 +154,10 @@ impl Pod {
                 .map(Option::unwrap_or_default);
         let [labels, annotations] =
             [metadata.labels, metadata.annotations].map(Option::unwrap_or_default);
+        let mut owners = metadata.owner_references.iter().flatten();
+        let is_essential = spec.priority >= CRITICAL_PRIORITY
+            || annotations.contains_key(MIRROR_ANNOTATION)
+            || owners.any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet");
         let condition = |kind: &str| status.conditions.iter().find(|one| one.r#type == kind);
         let parts = Parts {
             containers: &spec.containers,
@@ -188,13 +200,14 @@ impl Pod {
             traits: pool.share(traits),
             node: spec.node_name,
             since: time(since.or(metadata.creation_timestamp.as_ref())),
+            is_essential,
             is_gated: !spec.scheduling_gates.is_empty(),
             is_terminating: metadata.deletion_timestamp.is_some(),
             has_started: status.phase != "Pending",
             condition: scheduled
                 .filter(|scheduled| scheduled.status == "False")
                 .map(|waits| Box::new((waits.reason.clone(), waits.message.clone()))),
-            nominated: status.nominated_node_name,
+            nominated: status.nominated_node_name.filter(|node| !node.is_empty()),
         }
     }
 }

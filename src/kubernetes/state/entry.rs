@@ -71,6 +71,7 @@ pub(super) enum Stage {
     Doubtful,
     /// The bind is in flight, or is done and the watch has yet to tell.
     Sent,
+    /// It is bound, or another scheduler has nominated the node for it.
     Bound,
 }
 

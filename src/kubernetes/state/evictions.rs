@@ -1,4 +1,4 @@
-//! Keeps the scheduler's evictions within disruption budgets.
+//! Keeps the scheduler's evictions within disruption budgets, and away from essential pods.
 
 use std::collections::BTreeMap;
 use std::ops::Bound;
@@ -34,12 +34,13 @@ impl State {
         }
     }
 
-    /// The API server evicts no pod that is under two budgets.
+    /// Whether the pod may not be a victim. The API server evicts none that is under two budgets.
     pub(super) fn is_protected(&self, entry: &Entry) -> bool {
         if entry.doom.is_some() || entry.pod.is_terminating || !self.is_ours(&entry.pod) {
             return false;
         }
-        entry.spared_until > self.now
+        entry.pod.is_essential
+            || entry.spared_until > self.now
             || match &self.budgets_of(&entry.pod)[..] {
                 [] => false,
                 [only] => self.budgets[only].allowed == 0,

@@ -82,7 +82,7 @@ impl State {
     }
 
     fn see_pod(&mut self, uid: &Name, pod: Option<Pod>) {
-        let pod = pod.filter(|pod| pod.node.is_some() || self.is_ours(pod));
+        let pod = pod.filter(|pod| self.counted_on(pod).is_some() || self.is_ours(pod));
         let (mut entry, old) = match (self.pods.remove(uid), pod) {
             (None, None) => return,
             (Some(entry), None) => return self.forget(entry),
@@ -103,7 +103,7 @@ impl State {
                 self.vacate(&mut entry);
             }
         }
-        if let Some(node) = entry.pod.node.clone() {
+        if let Some(node) = self.counted_on(&entry.pod).cloned() {
             let is_expected = entry.place.as_ref().is_some_and(|place| place.node == node)
                 && old.is_some_and(|old| {
                     (&old.request, &old.labels) == (&traits.request, &traits.labels)
@@ -118,6 +118,14 @@ impl State {
         self.enlist(&mut entry);
         self.changed.insert(uid.clone());
         self.pods.insert(uid, entry);
+    }
+
+    /// The node on which the cluster itself gives the pod room. Another scheduler nominates a node
+    /// while its victims leave, and would evict more if their room were filled again.
+    pub(super) fn counted_on<'a>(&self, pod: &'a Pod) -> Option<&'a Name> {
+        let nominated =
+            pod.nominated.as_ref().filter(|_| !self.is_ours(pod) && !pod.is_terminating);
+        pod.node.as_ref().or(nominated)
     }
 
     fn forget(&mut self, mut entry: Box<Entry>) {
