@@ -9,7 +9,7 @@ use allotter_actors::model::{
 
 use super::limits::ResourceSpec;
 use super::wording::{quoted, suggest};
-use super::{Amounts, FieldError, Kind, Limits, Quantity, Within, names};
+use super::{Amounts, FieldError, Kind, Limits, Quantity, Within, names, pods};
 
 /// In the order of their ids.
 const BUILT_IN: [(&str, Kind); ResourceId::BUILT_IN] =
@@ -132,12 +132,15 @@ impl Catalog {
 
     /// A file that leant on what the cluster has would reload, and then fail at the next start.
     fn declared_id(&self, name: &str) -> Result<ResourceId, FieldError> {
-        let id = self.id(name)?;
-        if self.is_undeclared(id) {
-            let error = FieldError::new(format!("{} is not declared", quoted(name)));
-            return Err(error.with_help("give it a `kind` under [resources]"));
+        if let Some(id) = self.find(name).filter(|&id| !self.is_undeclared(id)) {
+            return Ok(id);
         }
-        Ok(id)
+        if let Some(error) = pods::renamed(name) {
+            return Err(error);
+        }
+        self.id(name)?;
+        let error = FieldError::new(format!("{} is not declared", quoted(name)));
+        Err(error.with_help("give it a `kind` under [resources]"))
     }
 
     /// What one task asks for, rounded up to base units.

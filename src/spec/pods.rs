@@ -34,6 +34,16 @@ const ENDED_TASKS_KEPT_MAX: usize = 20_000;
 /// Kubernetes' names for resources that are built in under another.
 const RENAMED: [(&str, &str); 2] = [("nvidia.com/gpu", "gpu"), ("pods", "slots")];
 
+/// The device plugins' names for GPUs. Each MIG profile has a name too, with [`MIG_PREFIX`].
+const GPU_NAMES: [&str; 5] = [
+    "nvidia.com/gpu",
+    "nvidia.com/gpu.shared",
+    "amd.com/gpu",
+    "gpu.intel.com/i915",
+    "gpu.intel.com/xe",
+];
+const MIG_PREFIX: &str = "nvidia.com/mig-";
+
 /// The owner of the apps in [`OTHERS_QUEUE`] and [`RECOVERY_QUEUE`].
 pub fn system_identity() -> Arc<Identity> {
     Arc::new(Identity { user: SYSTEM_USER.into(), groups: Vec::new() })
@@ -70,16 +80,26 @@ impl Catalog {
         let kind = if is_bytes { Kind::Bytes } else { Kind::Count };
         self.find(name).or_else(|| self.add_undeclared(name, kind))
     }
+
+    /// Whether the cluster's resource counts as `gpu`. One that is declared has quotas of its own.
+    pub fn counts_as_gpu(&self, name: &str) -> bool {
+        (GPU_NAMES.contains(&name) || name.starts_with(MIG_PREFIX))
+            && self.find(name).is_none_or(|id| self.is_undeclared(id))
+    }
+}
+
+/// The error for a name of Kubernetes' that is built in under another.
+pub(super) fn renamed(name: &str) -> Option<FieldError> {
+    let (_, own) = RENAMED.iter().find(|(theirs, _)| *theirs == name)?;
+    let error = FieldError::new(format!("`{name}` is built in, as `{own}`"));
+    Some(error.with_help(format!("write `{own}` in its place, which needs no declaration")))
 }
 
 fn check_resources(catalog: &Catalog) -> Result<(), FieldError> {
-    for id in catalog.ids().skip(ResourceId::BUILT_IN) {
+    for id in catalog.ids().skip(ResourceId::BUILT_IN).filter(|&id| !catalog.is_undeclared(id)) {
         let name = catalog.name(id);
-        if let Some((_, own)) = RENAMED.iter().find(|(theirs, _)| *theirs == &**name) {
-            let error = FieldError::new(format!("`{name}` is built in, as `{own}`"));
-            return Err(error
-                .with_help(format!("remove it, and write `{own}` in quotas"))
-                .within(name));
+        if let Some(error) = renamed(name) {
+            return Err(error.within(name));
         }
         if catalog.kind(id) == Kind::Device {
             let error = FieldError::new("Kubernetes counts extended resources whole");
@@ -91,8 +111,15 @@ fn check_resources(catalog: &Catalog) -> Result<(), FieldError> {
 
 fn with_queues_for_pods(declared: &PartitionConfig) -> PartitionConfig {
     let (mut queues, mut rules) = (declared.queues().to_vec(), declared.placement().to_vec());
-    if rules.is_empty() && queues[1..] == [QueueConfig::new(QueuePath::default_leaf())] {
-        queues.truncate(1);
+    let untouched = QueueConfig::new(QueuePath::default_leaf());
+    // A `root.default` with terms of its own is meant for the pods that name no queue.
+    let is_catch_all = |queue: &QueueConfig| queue.path == untouched.path && *queue != untouched;
+    if rules.is_empty() && !queues.iter().any(is_catch_all) {
+        if queues[1..] == [untouched] {
+            queues.truncate(1);
+        } else {
+            rules.push(PlacementRule { source: QueueSource::Named, create: false, only: None });
+        }
         let source = QueueSource::Tag { tag: NAMESPACE_TAG.into(), parent: queues[0].path.clone() };
         rules.push(PlacementRule { source, create: true, only: None });
     }

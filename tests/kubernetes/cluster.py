@@ -175,23 +175,33 @@ def allowed(client: Client, verb: str, resource: str, **attributes: str) -> bool
     return bool(review["status"]["allowed"])
 
 
-def script(action: str, directory: Path, *flags: str) -> None:
+def script(action: str, directory: Path, *flags: str, api_server: Sequence[str] = ()) -> None:
     command = [str(HERE / "control-plane.sh"), action, str(directory), *flags]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL, timeout=START_SECONDS_MAX)
+    environment = {**os.environ, "APISERVER_ARGS": " ".join([os.environ.get("APISERVER_ARGS", ""), *api_server])}
+    subprocess.run(command, check=True, env=environment, stdout=subprocess.DEVNULL, timeout=START_SECONDS_MAX)
 
 
 @contextmanager
-def control_plane(*flags: str) -> Iterator[ControlPlane]:
+def control_plane(*flags: str, api_server: Sequence[str] = ()) -> Iterator[ControlPlane]:
     """A new control plane with Allotter's manifests installed. `flags` are those of control-plane.sh."""
     with tempfile.TemporaryDirectory(prefix="allotter-control-plane-") as name:
         directory = Path(name)
         try:
-            script("up", directory, "--no-node-taint", *flags)
+            script("up", directory, "--no-node-taint", *flags, api_server=api_server)
             plane = ControlPlane(directory)
             plane.install()
             yield plane
         finally:
             script("down", directory)
+
+
+def imported(source: str, name: str = "queues.yaml") -> str:
+    """The configuration that `allotter config import` makes of another scheduler's file."""
+    with tempfile.TemporaryDirectory() as directory:
+        file = Path(directory) / name
+        file.write_text(source)
+        command = [os.environ["ALLOTTER_BINARY"], "config", "import", "--accept-loss", str(file)]
+        return subprocess.check_output(command, text=True, timeout=PATIENCE_SECONDS)
 
 
 def free_port() -> int:

@@ -40,6 +40,21 @@ def test_each_namespace_has_a_queue_by_default(world: World) -> None:
     assert world.queue_of(world.pod("p", namespace=other, labels={"queue": "root.sandbox"})) == f"root.{other}"
 
 
+def test_declaring_a_queue_leaves_each_namespace_its_own(world: World) -> None:
+    config = '[[queue]]\nname = "root"\ntemplate = { max = { cpu = 2 } }\n'
+    world.node("n")
+    first = world.start(config)
+    world.run(world.pod("before", "1"))
+    first.configure(config + queues("ml"))
+    wait_for("the reload", lambda: "added queue root.ml" in first.log())
+    assert world.queue_of(world.pod("named", labels=in_queue("root.ml"))) == "root.ml"
+    assert world.queue_of(world.pod("after", "1")) == f"root.{world.namespace}"
+    # A new leader finds both pods in a queue that it has yet to create.
+    world.stop(first)
+    world.start(config + queues("ml"))
+    world.waits(world.pod("one-too-many", "1"), "QuotaExceeded")
+
+
 def test_the_strongest_source_names_the_queue(world: World) -> None:
     world.node("n")
     world.start(queues("strong", "weak", "default"))
@@ -54,7 +69,7 @@ def test_the_strongest_source_names_the_queue(world: World) -> None:
     for number, (labels, annotations) in enumerate(cases):
         pod = world.pod(f"p{number}", labels=labels | {"applicationId": f"a{number}"}, annotations=annotations)
         assert world.queue_of(pod) == strong, (labels, annotations)
-    assert world.queue_of(world.pod("unnamed")) == "root.default"
+    assert world.queue_of(world.pod("unnamed")) == f"root.{world.namespace}"
 
 
 def test_pods_without_an_app_go_to_the_queues_that_they_name(world: World) -> None:

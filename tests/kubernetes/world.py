@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import cluster
-from cluster import Allotter, ApiError, ControlPlane, Json, condition, path_of, wait_for
+from cluster import Allotter, ApiError, Client, ControlPlane, Json, condition, path_of, wait_for
 
 OURS = "allotter.dev/"
 YUNIKORN = "yunikorn.apache.org/"
@@ -48,8 +48,8 @@ class World:
             self.api.delete(path)
         self.api.delete("/apis/coordination.k8s.io/v1/namespaces/allotter/leases/allotter")
 
-    def create(self, thing: Json) -> Json:
-        made = self.api.create(thing)
+    def create(self, thing: Json, creator: Client | None = None) -> Json:
+        made = (creator or self.api).create(thing)
         self.made.append(path_of(made))
         return made
 

@@ -40,7 +40,7 @@ fn ann() -> Arc<Identity> {
 }
 
 #[test]
-fn each_namespace_has_a_queue_until_queues_or_rules_are_declared() {
+fn each_namespace_has_a_queue_until_rules_are_declared() {
     let default_file = std::fs::read_to_string("config/default.toml").unwrap();
     for text in ["", &default_file, "[[queue]]\nname = 'root'\ntemplate = { max_apps = 3 }"] {
         assert_eq!(queue_of(&for_pods(text), ann(), Some("root.ml")), "root.shop");
@@ -48,7 +48,29 @@ fn each_namespace_has_a_queue_until_queues_or_rules_are_declared() {
     }
     let declared = reload(&for_pods(""), "[[queue]]\nname = 'ml'").unwrap();
     assert_eq!(queue_of(&declared, ann(), Some("root.ml")), "root.ml");
-    assert!(queue_of(&declared, ann(), None).ends_with("name one of `root.ml`"));
+    assert_eq!(queue_of(&declared, ann(), None), "root.shop");
+    assert!(queue_of(&declared, ann(), Some("root.lm")).contains("`root.ml`"));
+    let beside_default = for_pods(&format!("{default_file}\n[[queue]]\nname = 'ml'"));
+    assert_eq!(queue_of(&beside_default, ann(), None), "root.shop");
+    assert_eq!(queue_of(&beside_default, ann(), Some("root.default")), "root.default");
+
+    let ruled = for_pods("[[partition]]\nplacement = [{ rule = 'named' }]\n[[queue]]\nname = 'ml'");
+    assert!(!queue_of(&ruled, ann(), None).starts_with("root."));
+}
+
+#[test]
+fn a_default_queue_with_terms_of_its_own_takes_the_pods_that_name_none() {
+    let bounded = for_pods("[[queue]]\nname = 'root.default'\nmax = { cpu = 1 }");
+    assert_eq!(queue_of(&bounded, ann(), None), "root.default");
+}
+
+#[test]
+fn a_pod_may_name_the_queue_that_a_rule_would_create_for_it_and_no_other() {
+    let rules = "[{ rule = 'named' }, { rule = 'tag', tag = 'namespace', create = true }]";
+    for text in ["[[queue]]\nname = 'ml'".into(), format!("[[partition]]\nplacement = {rules}")] {
+        assert_eq!(queue_of(&for_pods(&text), ann(), Some("root.shop")), "root.shop");
+        assert!(!queue_of(&for_pods(&text), ann(), Some("root.other")).starts_with("root."));
+    }
 }
 
 #[test]
@@ -85,9 +107,22 @@ fn a_resource_of_the_cluster_keeps_its_id_and_can_be_declared_later() {
 }
 
 #[test]
+fn a_kind_of_gpu_with_an_id_of_its_own_refuses_no_reload() {
+    let mut old = for_pods("");
+    old.catalog.discover("nvidia.com/gpu").unwrap();
+    let new = reload(&old, "[resources.'amd.com/gpu']\nkind = 'count'").unwrap();
+    assert!(
+        new.catalog.counts_as_gpu("nvidia.com/gpu") && old.catalog.counts_as_gpu("amd.com/gpu")
+    );
+    assert!(!new.catalog.counts_as_gpu("amd.com/gpu"));
+}
+
+#[test]
 fn a_resource_that_would_count_nothing_or_wrongly_is_refused() {
     for (text, said) in [
         ("[resources.'nvidia.com/gpu']\nkind = 'count'", "is built in, as `gpu`"),
+        ("[[queue]]\nname = 'a'\nmax = { 'nvidia.com/gpu' = 2 }", "is built in, as `gpu`"),
+        ("[[queue]]\nname = 'a'\nmax = { pods = 2 }", "is built in, as `slots`"),
         ("[resources.'example.com/fpga']\nkind = 'device'", "counts extended resources whole"),
     ] {
         assert_says(reload(&for_pods(""), text).unwrap_err(), said);

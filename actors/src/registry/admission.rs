@@ -17,7 +17,8 @@ pub(super) enum Destination {
 
 impl Queues {
     /// The first rule that gives a usable queue decides. A queue that the app names itself is never
-    /// passed over, so that a slip of the keyboard does not send it somewhere else.
+    /// passed over, so that a slip of the keyboard does not send it somewhere else. It may be one
+    /// that the deciding rule has yet to create, as a running pod's is when a new leader starts.
     pub fn destination(&self, request: &AppRequest) -> Result<Destination, Fault> {
         let default = QueuePath::default_leaf;
         if self.rules.is_empty() {
@@ -27,13 +28,24 @@ impl Queues {
                 &request.owner,
             );
         }
+        let mut named_is_missing = None;
         for rule in &self.rules {
+            let is_named_rule = rule.source == QueueSource::Named;
             for path in placement::proposals(rule, request) {
-                let entered = self.enter(path, rule.create, &request.owner);
-                if entered.is_ok() || rule.source == QueueSource::Named {
-                    return entered;
+                let is_named_queue = request.queue.as_ref() == Some(&path);
+                match self.enter(path, rule.create, &request.owner) {
+                    Ok(destination) if is_named_queue => return Ok(destination),
+                    Ok(destination) => return named_is_missing.map_or(Ok(destination), Err),
+                    Err(fault @ Fault::UnknownQueue { .. }) if is_named_rule => {
+                        named_is_missing = Some(fault);
+                    }
+                    Err(fault) if is_named_rule => return Err(fault),
+                    Err(_) => {}
                 }
             }
+        }
+        if let Some(fault) = named_is_missing {
+            return Err(fault);
         }
         self.enter(default(), false, &request.owner).map_err(|fault| match fault {
             Fault::NotAllowed { .. } => fault,

@@ -49,7 +49,7 @@ pub struct State {
     catalog: Catalog,
     now: Time,
 
-    /// By uid: those that have a node, and our own that want one.
+    /// By uid: those that have a node or another scheduler's nomination, and our own that want one.
     pods: HashMap<Name, Box<Entry>>,
     by_namespace: Groups<String>,
     by_claim: Groups<Name>,
@@ -121,6 +121,7 @@ impl State {
     /// What was refused may be taken now, and what waits may belong in another queue.
     pub fn reload(&mut self, catalog: Catalog) {
         self.catalog = catalog;
+        self.separate_declared_gpus();
         self.apps.forget_routes();
         self.gangs.retry();
         self.pods.values_mut().for_each(|entry| entry.ban = None);

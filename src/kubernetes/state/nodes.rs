@@ -8,7 +8,7 @@ use allotter_actors::model::{Command, NodeRequest, PartitionConfig, ResourceId, 
 use super::State;
 use super::plan::Purpose;
 use crate::kubernetes::groups::Groups;
-use crate::kubernetes::objects::{AMOUNT_MAX, Change, Name, Node};
+use crate::kubernetes::objects::{Change, Name, Node};
 use crate::kubernetes::rules::{keys, nodes};
 
 #[derive(Debug, Default)]
@@ -46,8 +46,8 @@ impl State {
             let new = self.nodes.known.get(&name);
             if let Some(Node { labels, allocatable }) = new {
                 let is_soft = labels.keys().any(|key| key.starts_with(&soft_taints));
-                is_novel |=
-                    self.resources.offer(allocatable) || is_soft && !self.nodes.any_soft_taint;
+                is_novel |= self.resources.offer(allocatable, &self.catalog);
+                is_novel |= is_soft && !self.nodes.any_soft_taint;
                 self.nodes.any_soft_taint |= is_soft;
             }
             let relabelled = old.as_ref().map(|old| &old.labels) != new.map(|new| &new.labels);
@@ -64,10 +64,8 @@ impl State {
     /// The scheduler's nodes keep their labels for life, so one with new labels leaves and joins again.
     pub(super) fn plan_nodes(&mut self) {
         for (name, relabelled) in std::mem::take(&mut self.nodes.changed) {
-            let capacity = self.nodes.known.get(&name).map(|node| {
-                let counted = self.resources.counted(&node.allocatable);
-                counted.iter().map(|(id, amount)| (id, amount.min(AMOUNT_MAX))).collect()
-            });
+            let node = self.nodes.known.get(&name);
+            let capacity = node.map(|node| self.resources.capacity(&node.allocatable));
             let before = match capacity {
                 Some(capacity) => self.nodes.joined.insert(name.clone(), capacity),
                 None => self.nodes.joined.remove(&name),
@@ -112,7 +110,7 @@ impl State {
         let mut presences = HashSet::new();
         for uid in intruders {
             self.with_pod(&uid, |this, entry| {
-                nodes.extend(entry.pod.node.clone());
+                nodes.extend(this.counted_on(&entry.pod).cloned());
                 presences.insert(this.presence(&entry.pod, &Resources::ZERO));
                 if !entry.pod.traits.claims.is_empty() {
                     // The volumes of each are checked again.

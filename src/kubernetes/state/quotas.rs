@@ -30,7 +30,7 @@ impl State {
             Verdict::new(REJECTED, message)
         })?;
         let all_used = self.quotas.used.get(namespace).unwrap_or(&Resources::ZERO);
-        for (id, max) in quota.iter().filter_map(|limit| self.resources.in_base_units(limit)) {
+        for (id, max) in quota.iter().filter_map(|limit| self.resources.bound(limit)) {
             let each = asks.clone().map(|(ask, count)| taken(ask)[id].saturating_mul(count.into()));
             let asked = each.fold(0, i64::saturating_add);
             if asked > 0 && asked > max - all_used[id] {

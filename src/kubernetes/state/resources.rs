@@ -1,21 +1,28 @@
 //! The scheduler's ids for Kubernetes' resource names. There are few ids, so a name gets one only
 //! when a node offers it and one of our pods asks for it.
+//!
+//! Every kind of GPU counts as `gpu`. In a cluster with several kinds, each also has an id of its
+//! own, which keeps a pod on the nodes that have its kind.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use allotter_actors::model::{RESOURCES_MAX, ResourceId, Resources, WHOLE_DEVICE};
+use allotter_actors::model::{
+    DEVICES_PER_NODE_MAX, RESOURCES_MAX, ResourceId, Resources, WHOLE_DEVICE,
+};
 
 use super::State;
 use super::wording::{UNSCHEDULABLE, UNSUPPORTED, Verdict};
 use crate::kubernetes::objects::{AMOUNT_MAX, Amounts};
+use crate::spec::Catalog;
 use crate::spec::wording::quoted;
-use crate::spec::{Catalog, Kind};
 
 #[derive(Debug)]
 pub(super) struct ResourceNames {
-    /// With the base units in one of Kubernetes' own. `None` if no id was left.
-    known: BTreeMap<String, Option<(ResourceId, i64)>>,
+    /// `None` if no id was left.
+    known: BTreeMap<String, Option<ResourceId>>,
     offered: HashSet<String>,
+    /// The offered names that count as `gpu`.
+    gpus: HashSet<String>,
     wanted: BTreeSet<String>,
 }
 
@@ -23,40 +30,75 @@ impl Default for ResourceNames {
     fn default() -> Self {
         let built_in =
             [("cpu", ResourceId::CPU), ("memory", ResourceId::MEMORY), ("pods", ResourceId::SLOTS)];
-        let known = built_in.map(|(name, id)| (name.into(), Some((id, 1)))).into();
-        Self { known, offered: HashSet::new(), wanted: BTreeSet::new() }
+        let known = built_in.map(|(name, id)| (name.into(), Some(id))).into();
+        Self { known, offered: HashSet::new(), gpus: HashSet::new(), wanted: BTreeSet::new() }
     }
 }
 
 impl ResourceNames {
     /// Returns whether any is new.
-    pub fn offer(&mut self, amounts: &Amounts) -> bool {
+    pub fn offer(&mut self, amounts: &Amounts, catalog: &Catalog) -> bool {
         let before = self.offered.len();
-        self.offered.extend(amounts.iter().map(|(name, _)| name.clone()));
+        for (name, _) in amounts {
+            if self.offered.insert(name.clone()) && catalog.counts_as_gpu(name) {
+                self.gpus.insert(name.clone());
+            }
+        }
         self.offered.len() > before
     }
 
     pub fn want(&mut self, amounts: &Amounts) {
-        let names = amounts.iter().map(|(name, _)| name);
-        let new =
-            names.filter(|&name| !self.known.contains_key(name) && self.offered.contains(name));
-        self.wanted.extend(new.cloned());
+        for (name, _) in amounts {
+            let lacks_id = !self.known.contains_key(name) && !self.is_only_gpu(name);
+            if lacks_id && self.offered.contains(name) {
+                self.wanted.insert(name.clone());
+            }
+        }
+    }
+
+    fn is_only_gpu(&self, name: &str) -> bool {
+        self.gpus.len() == 1 && self.gpus.contains(name)
     }
 
     /// Leaves out those with no id, which none of our pods competes for.
     pub fn counted(&self, amounts: &Amounts) -> Resources {
-        amounts.iter().filter_map(|amount| self.in_base_units(amount)).collect()
+        let (mut counted, mut gpus) = (Resources::ZERO, 0_i64);
+        for (name, amount) in amounts {
+            if let Some(&Some(id)) = self.known.get(name) {
+                counted[id] = *amount;
+            }
+            if self.gpus.contains(name) {
+                gpus = gpus.saturating_add(*amount);
+            }
+        }
+        counted.with(ResourceId::GPU, in_thousandths(gpus))
     }
 
-    pub fn in_base_units(&self, (name, amount): &(String, i64)) -> Option<(ResourceId, i64)> {
-        let (id, unit) = (*self.known.get(name)?)?;
-        Some((id, amount.saturating_mul(unit).min(AMOUNT_MAX + 1)))
+    /// What a node offers, as far as it can be counted.
+    pub fn capacity(&self, allocatable: &Amounts) -> Resources {
+        let most = |id| match id {
+            ResourceId::GPU => DEVICES_PER_NODE_MAX as i64 * WHOLE_DEVICE,
+            _ => AMOUNT_MAX,
+        };
+        self.counted(allocatable).iter().map(|(id, amount)| (id, amount.min(most(id)))).collect()
+    }
+
+    /// An entry of a namespace's quota, in base units. `None` if none of our pods can have any.
+    pub fn bound(&self, (name, amount): &(String, i64)) -> Option<(ResourceId, i64)> {
+        match name.as_str() {
+            "slots" => Some((ResourceId::SLOTS, *amount)),
+            _ if name == "gpu" || self.is_only_gpu(name) => {
+                Some((ResourceId::GPU, in_thousandths(*amount)))
+            }
+            _ => Some(((*self.known.get(name)?)?, *amount)),
+        }
     }
 
     pub fn asked(&self, amounts: &Amounts) -> Result<Resources, Verdict> {
         for (name, _) in amounts {
             match self.known.get(name) {
                 Some(Some(_)) => {}
+                _ if self.is_only_gpu(name) => {}
                 Some(None) => {
                     let limit = format!("only {RESOURCES_MAX} resources can be counted");
                     let message = format!("{limit}, and {} is one too many", quoted(name));
@@ -74,17 +116,34 @@ impl ResourceNames {
     }
 }
 
+fn in_thousandths(devices: i64) -> i64 {
+    devices.min(AMOUNT_MAX / WHOLE_DEVICE) * WHOLE_DEVICE
+}
+
 impl State {
     pub fn resources_to_declare(&mut self) -> BTreeSet<String> {
         std::mem::take(&mut self.resources.wanted)
     }
 
     pub fn declared(&mut self, name: String, id: Option<ResourceId>, catalog: Catalog) {
-        let unit = |id| if catalog.kind(id) == Kind::Device { WHOLE_DEVICE } else { 1 };
-        self.touch_all(|pod| pod.traits.request.iter().any(|(own, _)| *own == name));
+        self.recount(&name);
+        self.resources.known.insert(name, id);
+        self.catalog = catalog;
+    }
+
+    /// A kind of GPU that a reload has declared counts as `gpu` no longer.
+    pub(super) fn separate_declared_gpus(&mut self) {
+        let declared = self.resources.gpus.extract_if(|name| !self.catalog.counts_as_gpu(name));
+        for name in declared.collect::<Vec<_>>() {
+            self.recount(&name);
+            self.resources.wanted.insert(name);
+        }
+    }
+
+    /// Has the next plan count anew whatever may have the resource.
+    fn recount(&mut self, name: &str) {
+        self.touch_all(|pod| pod.traits.request.iter().any(|(own, _)| own == name));
         self.touch_unplaced();
         self.nodes.resize_all();
-        self.resources.known.insert(name, id.map(|id| (id, unit(id))));
-        self.catalog = catalog;
     }
 }
