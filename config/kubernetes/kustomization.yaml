@@ -2,9 +2,12 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - namespace.yaml
+  - resource-quota.yaml
   - rbac.yaml
   - flow-schema.yaml
   - user-info-policy.yaml
+  # Add this where the API server has MutatingAdmissionPolicy, so that a plain pod belongs to its creator.
+  # - user-info-stamp.yaml
   - deployment.yaml
 images:
   # No image is published. Build one with the Dockerfile here, and put its name in `newName`.

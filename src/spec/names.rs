@@ -40,10 +40,21 @@ impl Rule {
         Self { what, punctuation, length_max }
     }
 
-    pub fn check(&self, name: &str) -> Result<(), FieldError> {
-        let stray = |&(at, c): &(usize, char)| {
-            !(c.is_ascii_alphanumeric() || c == '_' || at > 0 && self.punctuation.contains(c))
+    fn allows(&self, at: usize, c: char) -> bool {
+        c.is_ascii_alphanumeric() || c == '_' || at > 0 && self.punctuation.contains(c)
+    }
+
+    /// Another system's name, with each byte that is not allowed written as `_` and two hex digits.
+    pub fn escape(&self, name: &str) -> String {
+        let escape = |(at, byte): (usize, u8)| match char::from(byte) {
+            c if self.allows(at, c) => c.to_string(),
+            _ => format!("_{byte:02x}"),
         };
+        name.bytes().enumerate().map(escape).collect()
+    }
+
+    pub fn check(&self, name: &str) -> Result<(), FieldError> {
+        let stray = |&(at, c): &(usize, char)| !self.allows(at, c);
         let message = if name.is_empty() {
             "the name is empty".into()
         } else if name.len() > self.length_max {

@@ -2,9 +2,18 @@
 
 use crate::harness::{Run, import, import_with};
 
-/// `partition` has the keys of the only partition.
+const UNSTAMPED: &str = "a plain pod belongs to its service account";
+
+/// `partition` has the keys of the only partition. Scenarios name each app's user, as a cluster that
+/// stamps its pods does, so that loss alone is accepted.
 pub fn partition(partition: &str) -> Run {
-    import(&[("queues.yaml", &queues_yaml(partition))])
+    let files = [("queues.yaml", &*queues_yaml(partition))];
+    let run = import(&files);
+    let losses: Vec<_> = run.stderr.split("lost: ").skip(1).collect();
+    if !losses.is_empty() && losses.iter().all(|loss| loss.contains(UNSTAMPED)) {
+        return import_with(&files, &["--accept-loss"]);
+    }
+    run
 }
 
 pub fn queues_yaml(partition: &str) -> String {
@@ -172,6 +181,28 @@ fn a_parent_that_varies_is_written_out() {
             format!("{{name: tag, value: namespace, create: true, parent: {{name: {parent}}}}}");
         partition(&format!("placementrules: [{own}]\n{queues}")).assert_writes(&[rule]);
     }
+}
+
+#[test]
+fn quotas_that_depend_on_a_pods_creator_are_a_loss() {
+    let bounded = "queues: [{name: root, submitacl: '*', childtemplate: {maxapplications: 2}}]";
+    for source in [
+        "queues: [{name: a, limits: [{users: [ann], maxresources: {vcore: 1}}]}]".into(),
+        "queues: [{name: a, limits: [{groups: [ml], maxapplications: 1}]}]".into(),
+        "limits: [{users: ['*'], maxapplications: 1}]\nqueues: [{name: a}]".into(),
+        format!("placementrules: [{{name: user, create: true}}]\n{bounded}"),
+    ] {
+        import(&[("q.yaml", &queues_yaml(&source))]).assert_fails_saying(&[UNSTAMPED]);
+    }
+    let by_namespace = "placementrules: [{name: tag, value: namespace, create: true}]";
+    let run = import(&[("q.yaml", &queues_yaml(&format!("{by_namespace}\n{bounded}")))]);
+    run.assert_writes(&["max_apps = 2"]);
+}
+
+#[test]
+fn with_no_rules_no_namespace_gets_a_queue() {
+    let run = partition("queues: [{name: root, submitacl: '*', queues: [{name: a}, {name: b}]}]");
+    run.assert_writes(&[r#"{ rule = "named" }"#]);
 }
 
 #[test]

@@ -46,10 +46,11 @@ pub fn read(node: &Node, draft: &mut Draft) -> Result<Partition> {
     remark_on_order(&tree, &mut remarks);
     close_root(&mut tree);
     bound_default_leaf(&mut tree, &placement);
-    if placement.is_empty() && tree.entries.len() == 2 && tree.get(DEFAULT_LEAF).is_some() {
+    if placement.is_empty() {
         // With no rule, `serve --kubernetes` would give each namespace a queue.
         placement.push(Rule { rule: "named", ..Rule::default() });
     }
+    remark_on_identity(&tree, &placement, &mut remarks);
     let partition = (name != DEFAULT).then(|| name.clone());
     let queues = with_templates(tree, &placement);
     draft.queues.extend(queues.map(|queue| Queue { partition: partition.clone(), ..queue }));
@@ -121,6 +122,28 @@ fn remark_on_order(tree: &Tree, remarks: &mut Vec<Remark>) {
             give queues a `weight`";
         remarks.push(Remark::Note(text.into()));
     }
+}
+
+/// YuniKorn's webhook records who made each pod, which a cluster does not do by itself.
+fn remark_on_identity(tree: &Tree, rules: &[Rule], remarks: &mut Vec<Remark>) {
+    let any = |test: fn(&Terms) -> bool| {
+        let mut queues = tree.entries.iter().map(|entry| &entry.queue);
+        queues.any(|queue| test(&queue.terms) || queue.template.as_ref().is_some_and(test))
+    };
+    let asks_who = |rule: &Rule| rule.rule == "user" || rule.only != People::default();
+    let what = if any(|terms| !terms.limits.is_empty()) {
+        "limits on users and groups"
+    } else if rules.iter().any(asks_who)
+        && any(|terms| !terms.max.is_empty() || terms.max_apps.is_some())
+    {
+        "the quotas that placement rules choose by user or group"
+    } else {
+        return;
+    };
+    remarks.push(Remark::Loss(format!(
+        "{what} do not bind a pod's creator, since a plain pod belongs to its service account. \
+         They do once config/kubernetes/user-info-stamp.yaml is applied"
+    )));
 }
 
 /// A queue with no ACL on its path is closed in YuniKorn, and would be open here.

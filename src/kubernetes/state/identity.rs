@@ -35,9 +35,11 @@ impl State {
         };
         let Claimed { user, groups } =
             serde_json::from_str(claim).map_err(|error| unusable(error.to_string()))?;
+        let user = names::USER.escape(&user);
         names::USER.check(&user).map_err(|error| unusable(error.message))?;
-        // No configuration can mention a group whose name is not valid there.
-        let valid = groups.into_iter().flatten().filter(|group| names::USER.check(group).is_ok());
+        // No configuration can mention a group whose name is empty or too long.
+        let groups = groups.iter().flatten().map(|group| names::USER.escape(group));
+        let valid = groups.filter(|group| names::USER.check(group).is_ok());
         Ok(Identity { user, groups: valid.take(names::GROUPS_PER_USER_MAX).collect() })
     }
 }

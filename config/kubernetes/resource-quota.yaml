@@ -1,0 +1,12 @@
+# Some clusters, such as GKE's, admit a pod of a system priority class only where a quota covers that class.
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  name: allotter-critical-pods
+  namespace: allotter
+spec:
+  # Far above the replicas, so that pods which are stuck on a lost node never hold up their replacements.
+  hard: {pods: "100"}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-cluster-critical]}
