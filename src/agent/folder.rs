@@ -7,6 +7,7 @@ use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{OpenOptionsExt, symlink};
 use std::path::PathBuf;
+use std::str::FromStr;
 use std::time::Duration;
 
 use allotter_actors::model::Usage;
@@ -19,15 +20,21 @@ use super::cgroup::Cgroup;
 use super::lease::Lease;
 use super::protocol::Assignment;
 use super::{Log, Stream};
+use crate::spec::IncidentName;
 
 const JOB: &str = "job";
 const LEASH: &str = "leash";
 const BELL: &str = "bell";
 const PEAK: &str = "peak";
-/// These three are links, whose text appears whole and needs no block of a full disk.
+/// These are links, whose text appears whole and, if short, needs no block of a full disk.
 const STARTED: &str = "started";
 const PROMOTED: &str = "promoted";
 const ENDED: &str = "ended";
+const REASON: &str = "reason";
+const OUTPUT_LENGTHS: &str = "lengths";
+
+/// Keeps a reason within what a link can hold.
+const REASON_CHARS_MAX: usize = 250;
 
 const LOST: &str = "lost";
 const EVICTED: &str = "evicted";
@@ -51,8 +58,12 @@ pub(super) enum Tug {
     Stop,
     /// A stop with hardly any grace.
     Evict,
+    /// A stop of a task that may be running elsewhere. If it is paused, it never runs again.
+    Revoke,
     Promote,
     Lease(Lease),
+    /// The server has this much of the run's stdout and stderr.
+    Sent([u64; 2]),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -60,6 +71,18 @@ pub(super) enum Ending {
     Exited(u8),
     Lost,
     Evicted,
+    /// With the exit code, if that stands unless the task runs again.
+    Incident(IncidentName, Option<u8>),
+}
+
+impl Ending {
+    pub fn exit_code(self) -> Option<u8> {
+        match self {
+            Self::Exited(code) => Some(code),
+            Self::Incident(_, code) => code,
+            Self::Lost | Self::Evicted => None,
+        }
+    }
 }
 
 /// The supervisor's ends of the pipes, and the agent's end of the bell.
@@ -152,6 +175,7 @@ impl Folder {
             Ending::Exited(code) => code.to_string(),
             Ending::Lost => LOST.into(),
             Ending::Evicted => EVICTED.into(),
+            Ending::Incident(incident, code) => serde_json::to_string(&(incident, code))?,
         };
         if let Some(Bill { cpu_time, peak }) = bill {
             text += &format!(" {} {} {}", cpu_time.as_micros(), peak.cpu, peak.memory);
@@ -164,13 +188,35 @@ impl Folder {
         let (word, bill) = text.split_once(' ').unwrap_or((&text, ""));
         let ending = match word {
             EVICTED => Ending::Evicted,
-            code => code.parse().map_or(Ending::Lost, Ending::Exited),
+            _ if let Ok(code) = word.parse() => Ending::Exited(code),
+            _ if let Ok((incident, code)) = serde_json::from_str(word) => {
+                Ending::Incident(incident, code)
+            }
+            _ => Ending::Lost,
         };
-        let bill = numbers(bill).map(|[micros, cpu, memory]| Bill {
+        let bill = numbers(bill).map(|[micros, cpu, memory]: [i64; 3]| Bill {
             cpu_time: Duration::from_micros(micros.unsigned_abs()),
             peak: Usage { cpu, memory },
         });
         Some((ending, bill))
+    }
+
+    /// Why the task could not be started. Its incident stands without this.
+    pub fn note_reason(&self, reason: &str) {
+        let _ = symlink(format!("{reason:.REASON_CHARS_MAX$}"), self.0.join(REASON));
+    }
+
+    pub fn reason(&self) -> Option<String> {
+        self.text_of(REASON)
+    }
+
+    /// What the task wrote to each stream, where the disk did not take the last of it.
+    pub fn note_output_lengths(&self, [stdout, stderr]: [u64; 2]) {
+        let _ = symlink(format!("{stdout} {stderr}"), self.0.join(OUTPUT_LENGTHS));
+    }
+
+    pub fn output_lengths(&self) -> Option<[u64; 2]> {
+        numbers(&self.text_of(OUTPUT_LENGTHS)?)
     }
 
     fn text_of(&self, link: &str) -> Option<String> {
@@ -178,7 +224,7 @@ impl Folder {
     }
 }
 
-fn numbers<const N: usize>(text: &str) -> Option<[i64; N]> {
+fn numbers<T: FromStr, const N: usize>(text: &str) -> Option<[T; N]> {
     text.split(' ').map(|word| word.parse().ok()).collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 

@@ -20,6 +20,7 @@ const RENEWALS_MAX: u32 = 100;
 #[derive(Debug, Default)]
 pub(super) struct Pulse {
     is_connected: bool,
+    /// The server's, which the tasks' leases were last drawn from.
     timeout: Option<Duration>,
     renewed_at: Option<Instant>,
     sampled_at: Option<Instant>,
@@ -42,6 +43,8 @@ impl Agent {
             sample_due_ms: Some(sample_due.as_millis() as u64 + 1),
             sample,
             opportunistic: Vec::new(),
+            confinement: Some(self.confinement()),
+            timeout_ms: pulse.timeout.map(|timeout| timeout.as_millis() as u64),
         };
         for (&placement, run) in &self.runs.table.lock().runs {
             let goes_on = !run.is_stopping && run.ending.is_none();
@@ -61,10 +64,16 @@ impl Agent {
         if !std::mem::replace(&mut pulse.is_connected, true) {
             tracing::info!("this machine is the node {:?}", self.name());
         }
-        pulse.timeout = orders.timeout_ms.map(Duration::from_millis);
+        let timeout_before =
+            std::mem::replace(&mut pulse.timeout, orders.timeout_ms.map(Duration::from_millis));
+        // Before the renewal, which would let them run again.
+        for &placement in &orders.revoke {
+            self.runs.revoke(placement);
+        }
         let lease = pulse.timeout.map(|timeout| Lease::new(sent_at, timeout));
         if let Some((lease, timeout)) = lease.zip(pulse.timeout)
-            && pulse.renewed_at.is_none_or(|then| then.elapsed() >= timeout / RENEWALS_MAX)
+            && (pulse.timeout != timeout_before
+                || pulse.renewed_at.is_none_or(|then| then.elapsed() >= timeout / RENEWALS_MAX))
         {
             self.runs.renew(lease);
             pulse.renewed_at = Some(Instant::now());

@@ -3,43 +3,71 @@
 
 use std::convert::Infallible;
 use std::ffi::CString;
+use std::fs::File;
 use std::io::{self, ErrorKind, Write};
+use std::os::fd::AsFd;
 use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode};
+use std::process::{Command, ExitCode, Stdio};
 
 use nix::sys::stat::{Mode, umask};
 use nix::unistd::{User, geteuid, initgroups, setgid, setuid};
+use serde::{Deserialize, Serialize};
 
 use super::folder::{Folder, Job};
 use super::protocol::Assignment;
 use super::weights;
+use crate::spec::IncidentName;
 
 // The exit codes that shells use.
 pub(super) const CANNOT_START: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
+const REASON_BYTES_MAX: usize = 1000;
+
+/// Why the launch step could not become the command. It goes to the supervisor through a pipe that
+/// is this process's stdin, and that the command never has.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct StartFault {
+    pub incident: IncidentName,
+    pub reason: String,
+}
+
+impl StartFault {
+    /// Call it once the launch step has exited or become the command.
+    pub fn read(pipe: io::PipeReader) -> Option<Self> {
+        serde_json::from_reader(io::BufReader::new(pipe)).ok()
+    }
+}
+
 struct Failure {
     code: u8,
-    message: String,
+    fault: StartFault,
 }
 
 impl Failure {
-    fn new(message: String) -> Self {
-        Self { code: CANNOT_START, message }
+    fn new(incident: IncidentName, reason: String) -> Self {
+        Self { code: CANNOT_START, fault: StartFault { incident, reason } }
     }
 }
 
 impl<E: std::error::Error> From<E> for Failure {
     fn from(error: E) -> Self {
-        Self::new(format!("cannot start the task: {error}"))
+        Self::new(IncidentName::NodeFault, format!("cannot start the task: {error}"))
     }
 }
 
 /// It starts in the run's folder.
 pub(super) fn launch() -> ExitCode {
-    let Err(Failure { code, message }) = become_task();
-    let _ = writeln!(io::stderr(), "allotter: {message}");
+    // The copy is closed by a successful `exec`.
+    let supervisor = io::stdin().as_fd().try_clone_to_owned().map(File::from);
+    let Err(Failure { code, mut fault }) = become_task();
+    let _ = writeln!(io::stderr(), "allotter: {}", fault.reason);
+    if let Ok(supervisor) = supervisor {
+        // The supervisor reads only after this exit, so it must fit in the pipe.
+        fault.reason.truncate(fault.reason.floor_char_boundary(REASON_BYTES_MAX));
+        let _ = serde_json::to_writer(supervisor, &fault);
+    }
     code.into()
 }
 
@@ -57,7 +85,7 @@ fn become_task() -> Result<Infallible, Failure> {
     let Assignment { user, command: words, directory, environment, .. } = task;
     let program = words.first().map_or("", String::as_str);
     let mut command = Command::new(program);
-    command.args(words.iter().skip(1)).env_clear().envs(&environment);
+    command.args(words.iter().skip(1)).env_clear().envs(&environment).stdin(Stdio::null());
 
     let account = other_account(&user)?;
     if let Some(cgroup) = cgroup {
@@ -65,7 +93,12 @@ fn become_task() -> Result<Infallible, Failure> {
     }
     let mut home = environment.get("HOME").map(Into::into);
     if let Some(account) = account {
-        take_on(&account)?;
+        take_on(&account).map_err(|error| {
+            Failure::new(
+                IncidentName::NoAccount,
+                format!("cannot become the user {user:?}: {error}"),
+            )
+        })?;
         command.env("HOME", &account.dir).env("USER", &user).env("LOGNAME", &user);
         home = Some(account.dir);
     }
@@ -80,7 +113,10 @@ fn become_task() -> Result<Infallible, Failure> {
     let directory = directory.or(home.filter(|home| home.is_dir())).unwrap_or_else(|| "/".into());
     std::env::set_current_dir("/")?;
     std::env::set_current_dir(&directory).map_err(|error| {
-        Failure::new(format!("cannot enter the directory {directory:?}: {error}"))
+        Failure::new(
+            IncidentName::NoProgram,
+            format!("cannot enter the directory {directory:?}: {error}"),
+        )
     })?;
     if let Some(mask) = task.umask {
         umask(Mode::from_bits_truncate(mask as _));
@@ -88,7 +124,7 @@ fn become_task() -> Result<Infallible, Failure> {
     let error = command.exec();
     Err(Failure {
         code: if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_START },
-        message: format!("cannot run {program:?}: {error}"),
+        ..Failure::new(IncidentName::NoProgram, format!("cannot run {program:?}: {error}"))
     })
 }
 
@@ -99,15 +135,22 @@ fn other_account(user: &str) -> Result<Option<User>, Failure> {
         return Ok(None);
     }
     if !geteuid().is_root() {
-        return Err(Failure::new(format!(
-            "this node runs only the tasks of {owner:?}, and not those of {user:?}: its agent is not root"
-        )));
+        return Err(Failure::new(
+            IncidentName::NoAccount,
+            format!(
+                "this node runs only the tasks of {owner:?}, and not those of {user:?}: its agent is not root"
+            ),
+        ));
     }
-    let missing = || Failure::new(format!("the user {user:?} has no account on this node"));
-    User::from_name(user)?.map(Some).ok_or_else(missing)
+    let reason = match User::from_name(user) {
+        Ok(Some(account)) => return Ok(Some(account)),
+        Ok(None) => format!("the user {user:?} has no account on this node"),
+        Err(error) => format!("cannot look up the user {user:?}: {error}"),
+    };
+    Err(Failure::new(IncidentName::NoAccount, reason))
 }
 
-fn take_on(account: &User) -> Result<(), Failure> {
+fn take_on(account: &User) -> io::Result<()> {
     // Otherwise the task could not open /dev/stdout.
     let uid = Some(account.uid.as_raw());
     fchown(io::stdout(), uid, None)?;

@@ -1,4 +1,4 @@
-//! How long tasks may run without word from the server.
+//! How long tasks may run without word from the server. They are then paused.
 //!
 //! The server counts its timeout from when it got a heartbeat, and the lease counts from when that
 //! was sent, so the lease ends first however late the answer comes.
@@ -7,15 +7,16 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-/// Of the server's timeout. The rest is for processes to die, and for clocks that differ in rate.
+/// Of the server's timeout. The rest is for processes to stop, and for clocks that differ in rate.
 const STOP_AFTER: f64 = 0.8;
 const KILL_AFTER: f64 = 0.9;
 
 /// In readings of [`uptime`].
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Lease {
-    pub stop_at: f64,
-    pub kill_at: f64,
+    stop_at: f64,
+    /// Read only by supervisors that were started before an upgrade, and cannot pause their tasks.
+    kill_at: f64,
 }
 
 impl Lease {
@@ -25,17 +26,13 @@ impl Lease {
     }
 
     pub fn has_lapsed(self) -> bool {
-        uptime().is_none_or(|now| now >= self.stop_at)
+        self.time_left().is_zero()
     }
 
-    pub fn is_over(self) -> bool {
-        uptime().is_none_or(|now| now >= self.kill_at)
-    }
-
-    /// Until the next of its two times.
     pub fn time_left(self) -> Duration {
-        let next = if self.has_lapsed() { self.kill_at } else { self.stop_at };
-        uptime().and_then(|now| Duration::try_from_secs_f64(next - now).ok()).unwrap_or_default()
+        uptime()
+            .and_then(|now| Duration::try_from_secs_f64(self.stop_at - now).ok())
+            .unwrap_or_default()
     }
 }
 

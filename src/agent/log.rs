@@ -7,6 +7,7 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
+use nix::fcntl::{FallocateFlags, fallocate};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -37,6 +38,22 @@ impl Stream {
 #[derive(Clone, Debug)]
 pub struct Log(pub PathBuf);
 
+/// What a log keeps of the bytes that are written to it.
+#[derive(Clone, Copy, Debug)]
+pub struct Retention {
+    pub bytes_max: u64,
+    /// The bytes from this offset on are kept even beyond `bytes_max`, for an attached reader.
+    pub unread: Option<u64>,
+}
+
+impl Retention {
+    /// How far a writer may be ahead of an attached reader. When a run ends, the server takes its
+    /// node's window on top of its own, and both fit in the log's bound.
+    pub fn window(bytes_max: u64) -> u64 {
+        (bytes_max / 4).max(1)
+    }
+}
+
 #[derive(Clone, Copy)]
 struct Piece {
     start: u64,
@@ -63,6 +80,24 @@ impl Log {
         dropped.try_for_each(|piece| fs::remove_file(self.path(piece.start)))
     }
 
+    /// Gives the disk back the blocks before `offset`, which then read as zeros. Unlike a cut, this
+    /// needs no free block. A file system that cannot do it keeps them.
+    pub fn free_before(&self, offset: u64) {
+        let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+        for piece in self.pieces().into_iter().filter(|piece| piece.start < offset) {
+            if let Ok(file) = File::options().write(true).open(self.path(piece.start)) {
+                let _ = fallocate(file, mode, 0, (offset.min(piece.end) - piece.start) as _);
+            }
+        }
+    }
+
+    /// The first offset from this one on that has not been cut.
+    pub fn next_kept(&self, offset: u64) -> u64 {
+        let pieces = self.pieces();
+        let holder = pieces.iter().find(|piece| piece.end > offset.max(piece.start));
+        holder.or(pieces.last()).map_or(offset, |piece| offset.max(piece.start))
+    }
+
     /// The first bytes that are kept from `offset` on, and their own offset.
     pub fn read(&self, offset: u64, bytes_max: u64) -> io::Result<Option<(u64, Vec<u8>)>> {
         loop {
@@ -81,15 +116,16 @@ impl Log {
         }
     }
 
-    /// Skips what it has already, and returns its new length. `kept_max` bounds its size on disk.
-    pub fn write(&self, offset: u64, bytes: &[u8], kept_max: u64) -> io::Result<u64> {
-        let piece_max = (kept_max / PIECES_MAX as u64).max(1);
+    /// Skips what it has already, and returns its new length. An offset past its end leaves a gap,
+    /// even with no bytes.
+    pub fn write(&self, offset: u64, bytes: &[u8], retention: Retention) -> io::Result<u64> {
+        let piece_max = (retention.bytes_max / PIECES_MAX as u64).max(1);
         let end = offset.saturating_add(bytes.len() as u64);
         loop {
             let pieces = self.pieces();
             let last = pieces.last().copied().unwrap_or(Piece { start: 0, end: 0 });
             let from = offset.max(last.end);
-            if from >= end {
+            if last.end >= end {
                 return Ok(last.end);
             }
             let continues = from == last.end && last.end - last.start < piece_max;
@@ -97,7 +133,9 @@ impl Log {
             if !continues {
                 fs::create_dir_all(self.later_pieces())?;
                 let surplus = (pieces.len() + 1).saturating_sub(PIECES_MAX);
-                let mut dropped = pieces.iter().skip(1).take(surplus);
+                let is_read =
+                    |piece: &&Piece| retention.unread.is_none_or(|from| piece.end <= from);
+                let mut dropped = pieces.iter().skip(1).take(surplus).take_while(is_read);
                 dropped.try_for_each(|piece| fs::remove_file(self.path(piece.start)))?;
             }
             let until = end.min(start.saturating_add(piece_max));
@@ -157,13 +195,14 @@ mod tests {
         const KEPT_MAX: u64 = 800;
         let (folder, mut rng) = (tempfile::tempdir().unwrap(), ChaCha8Rng::seed_from_u64(1));
         let (log, mut length) = (Log(folder.path().join("log")), 0_u64);
+        let retention = Retention { bytes_max: KEPT_MAX, unread: None };
         for step in 0..200 {
             let skipped = if step > 10 && rng.random_ratio(1, 10) { 70 } else { 0 };
             let offset = length.saturating_sub(rng.random_range(0..60)) + skipped;
             let end = offset + rng.random_range(1..300);
             let bytes: Vec<_> = (offset..end).map(byte_at).collect();
             length = length.max(end);
-            assert_eq!(log.write(offset, &bytes, KEPT_MAX).unwrap(), length);
+            assert_eq!(log.write(offset, &bytes, retention).unwrap(), length);
 
             let (mut next, mut kept) = (0, 0);
             while let Some((from, bytes)) = log.read(next, 64).unwrap() {

@@ -43,7 +43,7 @@ use self::gpus::Gpus;
 use self::heartbeat::Pulse;
 use self::home::{Home, Identity};
 pub use self::launch::own_user;
-pub use self::log::{Log, Stream};
+pub use self::log::{Log, Retention, Stream};
 pub use self::machine::detect_resources;
 use self::meter::Meter;
 pub use self::program::act_for_a_task;

@@ -4,11 +4,11 @@ use signal_hook::consts::SIGKILL;
 
 use super::folder::{Ending, Folder, Job};
 use super::procfs;
-use super::spool::Spool;
+use super::spool::Spools;
 use super::supervisor::SIGNALLED;
-use crate::spec::Kind;
+use crate::spec::{IncidentName, Kind};
 
-const KILLED: Ending = Ending::Exited(SIGNALLED + SIGKILL as u8);
+const KILLED: u8 = SIGNALLED + SIGKILL as u8;
 
 #[derive(Debug)]
 pub(super) struct OomWatch {
@@ -22,11 +22,19 @@ impl OomWatch {
         Self { kills_before: matters.then(procfs::oom_kills).flatten() }
     }
 
-    /// An opportunistic task that failed since it was killed for the machine's sake was evicted.
-    pub fn review(&self, ending: Ending, (folder, job): (&Folder, &Job), stderr: &Spool) -> Ending {
+    /// A task that lost any process in this way has failed, whatever its main process says. If it is
+    /// opportunistic and was killed for the machine's sake, it was evicted.
+    pub fn review(
+        &self,
+        ending: Ending,
+        (folder, job): (&Folder, &Job),
+        spools: &Spools,
+    ) -> Ending {
         let was_killed = match (&job.cgroup, self.kills_before) {
             (Some(cgroup), _) => cgroup.saw_oom_kill(),
-            (None, Some(before)) => ending == KILLED && procfs::oom_kills() > Some(before),
+            (None, Some(before)) => {
+                ending == Ending::Exited(KILLED) && procfs::oom_kills() > Some(before)
+            }
             (None, None) => false,
         };
         if !was_killed {
@@ -41,8 +49,12 @@ impl OomWatch {
             }
             _ => "the machine had none left".into(),
         };
-        stderr.remark(&format!("out of memory, so the kernel killed a process: {cause}"));
-        let has_failed = matches!(ending, Ending::Exited(1..));
-        if has_failed && !is_its_own && folder.is_on_loan(job) { Ending::Evicted } else { ending }
+        spools.remark(&format!("out of memory, so the kernel killed a process: {cause}"));
+        match ending {
+            Ending::Exited(_) if !is_its_own && folder.is_on_loan(job) => Ending::Evicted,
+            Ending::Exited(0) => Ending::Incident(IncidentName::OutOfMemory, Some(KILLED)),
+            Ending::Exited(code) => Ending::Incident(IncidentName::OutOfMemory, Some(code)),
+            _ => ending,
+        }
     }
 }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Stream;
-use crate::spec::NodeSpec;
+use crate::spec::{IncidentName, NodeSpec};
 
 /// The way to the server. Calls block.
 pub trait Link: Send + Sync + std::fmt::Debug {
@@ -53,6 +53,12 @@ pub struct Heartbeat {
     /// Those of `running` that it takes to be opportunistic.
     #[serde(default)]
     pub opportunistic: Vec<u64>,
+    /// The `timeout_ms` that the leases of all its tasks were last drawn from.
+    #[serde(default)]
+    pub timeout_ms: Option<u64>,
+    /// How it holds tasks to their requests.
+    #[serde(default)]
+    pub confinement: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -112,6 +118,9 @@ pub struct Orders {
     pub timeout_ms: Option<u64>,
     pub start: Vec<Assignment>,
     pub stop: Vec<u64>,
+    /// Listed placements that the server no longer has on this node. The rest get a new lease.
+    #[serde(default)]
+    pub revoke: Vec<u64>,
     /// Opportunistic tasks that are now guaranteed.
     pub promote: Vec<u64>,
     pub terms: Option<NodeTerms>,
@@ -146,6 +155,9 @@ pub struct Assignment {
     pub log_bytes_max: u64,
     /// Where the task's earlier runs left its stdout and its stderr.
     pub log_offsets: [u64; 2],
+    /// Whether a reader needs every byte of its output, so that the task must wait for that reader.
+    #[serde(default)]
+    pub attached: bool,
 }
 
 /// A gang's members.
@@ -182,6 +194,9 @@ pub struct Output {
     #[serde(with = "in_base64")]
     #[schema(value_type = String)]
     pub bytes: Vec<u8>,
+    /// Whether the server may take only part of it, while an attached reader is behind.
+    #[serde(default)]
+    pub can_wait: bool,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
@@ -192,6 +207,12 @@ pub struct End {
     /// The node stopped it, or would not start it, for lack of memory.
     #[serde(default)]
     pub evicted: bool,
+    /// What befell it. For a task that could not start, `exit_code` counts only if no node can start it.
+    #[serde(default)]
+    pub incident: Option<IncidentName>,
+    /// Why it could not start.
+    #[serde(default)]
+    pub reason: Option<String>,
     /// The most that it used.
     pub peak: Option<CpuAndMemory>,
 }

@@ -1,29 +1,119 @@
 //! A supervisor's side of a task's output, which waits on disk to be sent to the server.
+//!
+//! While the disk is full, or an attached reader is behind, nothing is read from the task's pipes,
+//! so the task waits in its write as it would for any slow reader.
 
 use std::io::{self, ErrorKind, PipeWriter, Read};
 use std::sync::{Arc, mpsc};
 use std::thread;
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Condvar, Mutex};
 
-use super::Log;
+use super::folder::Folder;
+use super::log::Retention;
+use super::protocol::Assignment;
+use super::{Log, Stream};
 
 /// What a pipe holds.
 const BUFFER_BYTES: usize = 64 << 10;
 
-pub(super) struct Spool {
+pub(super) const DISK_RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) fn is_disk_full(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
+}
+
+/// A task's stdout and stderr.
+#[derive(Clone)]
+pub(super) struct Spools([Arc<Spool>; 2]);
+
+struct Spool {
     log: Log,
     kept_max: u64,
-    length: Mutex<u64>,
+    is_attached: bool,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// Of all that the task wrote, with any that could not be stored.
+    length: u64,
+    /// How much of that the server has.
+    sent: u64,
+    has_ended: bool,
+    has_met_full_disk: bool,
+    skips_full_disk: bool,
+}
+
+impl Spools {
+    pub fn new(folder: &Folder, task: &Assignment) -> Self {
+        Self(Stream::BOTH.map(|stream| {
+            Arc::new(Spool {
+                log: folder.log(stream),
+                kept_max: task.log_bytes_max,
+                is_attached: task.attached,
+                state: Mutex::default(),
+                changed: Condvar::new(),
+            })
+        }))
+    }
+
+    /// Each holds a copy of `copying` until all that went into it has been written.
+    pub fn pipes(&self, copying: &mpsc::Sender<()>) -> io::Result<[PipeWriter; 2]> {
+        let [stdout, stderr] = &self.0;
+        Ok([stdout.pipe(copying.clone())?, stderr.pipe(copying.clone())?])
+    }
+
+    /// Adds a line to stderr, if the disk takes it at once.
+    pub fn remark(&self, text: &str) {
+        let spool = &self.0[Stream::Stderr as usize];
+        let _ = spool.append(&mut spool.state.lock(), format!("allotter: {text}\n").as_bytes());
+    }
+
+    /// The server has this much of each stream.
+    pub fn acknowledge(&self, lengths: [u64; 2]) {
+        for (spool, length) in self.0.iter().zip(lengths) {
+            spool.change(|state| state.sent = state.sent.max(length));
+        }
+    }
+
+    /// The task has gone, so what its pipes still hold need not wait for a reader.
+    pub fn end_back_pressure(&self) {
+        for spool in &self.0 {
+            spool.change(|state| state.has_ended = true);
+        }
+    }
+
+    /// Whether a write has waited for the disk since the last call.
+    pub fn has_met_full_disk(&self) -> bool {
+        let met = |spool: &Arc<Spool>| std::mem::take(&mut spool.state.lock().has_met_full_disk);
+        self.0.each_ref().map(met).contains(&true)
+    }
+
+    pub fn stop_waiting_for_disk(&self) {
+        for spool in &self.0 {
+            spool.change(|state| state.skips_full_disk = true);
+        }
+    }
+
+    /// Readers see a gap in the middle of a log by themselves, but not one at its end.
+    pub fn note_lost_output(&self, folder: &Folder) {
+        let lengths = self.0.each_ref().map(|spool| spool.state.lock().length);
+        if self
+            .0
+            .iter()
+            .zip(lengths)
+            .any(|(spool, length)| length > 0 && spool.log.length() < length)
+        {
+            folder.note_output_lengths(lengths);
+        }
+    }
 }
 
 impl Spool {
-    pub fn new(log: Log, kept_max: u64) -> Arc<Self> {
-        Arc::new(Self { log, kept_max, length: Mutex::new(0) })
-    }
-
-    /// `copying` is dropped when all that went into the pipe has been written.
-    pub fn pipe(self: &Arc<Self>, copying: mpsc::Sender<()>) -> io::Result<PipeWriter> {
+    fn pipe(self: &Arc<Self>, copying: mpsc::Sender<()>) -> io::Result<PipeWriter> {
         let ((mut reader, writer), spool) = (io::pipe()?, self.clone());
         thread::Builder::new().spawn(move || {
             let mut buffer = vec![0; BUFFER_BYTES];
@@ -31,24 +121,53 @@ impl Spool {
                 match reader.read(&mut buffer) {
                     Err(error) if error.kind() == ErrorKind::Interrupted => {}
                     Ok(0) | Err(_) => break drop(copying),
-                    // If the disk is full, the task learns of it as a broken pipe.
-                    Ok(length) if spool.write(&buffer[..length]).is_err() => break,
-                    Ok(_) => {}
+                    Ok(length) => spool.write(&buffer[..length]),
                 }
             }
         })?;
         Ok(writer)
     }
 
-    fn write(&self, bytes: &[u8]) -> io::Result<()> {
-        let mut length = self.length.lock();
-        *length = self.log.write(*length, bytes, self.kept_max)?;
-        // This fails only if the bell is full of rings already.
-        let _ = nix::unistd::write(io::stdout(), b".");
-        Ok(())
+    fn change(&self, change: impl FnOnce(&mut State)) {
+        change(&mut self.state.lock());
+        self.changed.notify_all();
     }
 
-    pub fn remark(&self, text: &str) {
-        let _ = self.write(format!("allotter: {text}\n").as_bytes());
+    fn write(&self, mut bytes: &[u8]) {
+        let mut state = self.state.lock();
+        let window = Retention::window(self.kept_max);
+        self.changed.wait_while(&mut state, |state| {
+            self.is_attached
+                && !state.has_ended
+                && state.length.saturating_sub(state.sent) >= window
+        });
+        loop {
+            let before = state.length;
+            let Err(error) = self.append(&mut state, bytes) else { return };
+            bytes = &bytes[(state.length - before) as usize..];
+            if !is_disk_full(&error) || state.skips_full_disk {
+                // The gap shows in the log as a cut. Closing the pipe would kill the task.
+                state.length += bytes.len() as u64;
+                return;
+            }
+            state.has_met_full_disk = true;
+            // The disk may be full of this very spool.
+            self.log.free_before(state.sent);
+            self.changed.wait_for(&mut state, DISK_RETRY_PAUSE);
+        }
+    }
+
+    /// After an error, the length counts those of the bytes that were written.
+    fn append(&self, state: &mut State, bytes: &[u8]) -> io::Result<()> {
+        let unread = self.is_attached.then_some(state.sent);
+        let written =
+            self.log.write(state.length, bytes, Retention { bytes_max: self.kept_max, unread });
+        state.length = match written {
+            Ok(length) => length,
+            Err(_) => self.log.length().max(state.length),
+        };
+        // This fails only if the bell is full of rings already.
+        let _ = nix::unistd::write(io::stdout(), b".");
+        written.map(drop)
     }
 }

@@ -1,6 +1,6 @@
 //! Finds and signals a task's processes.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
 use nix::sys::signal::{self, Signal};
@@ -20,6 +20,39 @@ struct Member {
     id: Pid,
     /// Signalled like the rest, since its other threads may live on.
     zombie: bool,
+    is_stopped: bool,
+}
+
+/// The processes that were stopped before a pause, and so stay stopped after it.
+pub struct Paused(HashSet<Pid>);
+
+/// Stops every process under this supervisor.
+pub fn pause() -> Paused {
+    let mut members = under_this_supervisor();
+    let stopped_before = members.iter().filter(|one| one.is_stopped).map(|one| one.id).collect();
+    let mut signalled = HashSet::new();
+    // A process may fork, or continue another, before its own signal comes.
+    loop {
+        let known = signalled.len();
+        for member in &members {
+            if signal::kill(member.id, Signal::SIGSTOP).is_ok() {
+                signalled.insert(member.id);
+            }
+        }
+        if signalled.len() == known {
+            return Paused(stopped_before);
+        }
+        members = under_this_supervisor();
+    }
+}
+
+impl Paused {
+    pub fn resume(self) {
+        // Children first, so that a parent with job control does not find them stopped.
+        for id in members().into_iter().rev().filter(|id| !self.0.contains(id)) {
+            let _ = signal::kill(id, Signal::SIGCONT);
+        }
+    }
 }
 
 /// Sends SIGTERM once to each process under this supervisor. `group` is signalled as one, so that a
@@ -39,7 +72,7 @@ pub fn terminate(group: Pid) {
     }
 }
 
-/// The processes under this supervisor.
+/// The processes under this supervisor, each after its parent.
 pub fn members() -> Vec<Pid> {
     under_this_supervisor().into_iter().map(|member| member.id).collect()
 }
@@ -82,8 +115,13 @@ fn under_this_supervisor() -> Vec<Member> {
 fn family(details: ProcessRefreshKind, belong: impl Fn(&Process) -> bool) -> Vec<Member> {
     let Ok(mut system) = System::new() else { return Vec::new() };
     system.refresh_processes_specifics(ProcessesToUpdate::All, true, details.without_tasks());
-    let (mut pending, others): (Vec<_>, Vec<_>) =
-        system.processes().values().partition(|each| belong(each));
+    let belonging: HashSet<_> =
+        system.processes().values().filter(|each| belong(each)).map(Process::pid).collect();
+    let is_root = |process: &&Process| {
+        belonging.contains(&process.pid())
+            && process.parent().is_none_or(|parent| !belonging.contains(&parent))
+    };
+    let (mut pending, others): (Vec<_>, Vec<_>) = system.processes().values().partition(is_root);
     let mut children: HashMap<_, Vec<_>> = HashMap::new();
     for process in others {
         children.entry(process.parent()).or_default().push(process);
@@ -91,7 +129,9 @@ fn family(details: ProcessRefreshKind, belong: impl Fn(&Process) -> bool) -> Vec
     let mut found = Vec::new();
     while let Some(process) = pending.pop() {
         pending.extend(children.remove(&Some(process.pid())).unwrap_or_default());
-        found.push(Member { id: id(process), zombie: process.status() == ProcessStatus::Zombie });
+        let status = process.status();
+        let (zombie, is_stopped) = (status == ProcessStatus::Zombie, status == ProcessStatus::Stop);
+        found.push(Member { id: id(process), zombie, is_stopped });
     }
     found.retain(|member| member.id != Pid::this());
     found

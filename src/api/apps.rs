@@ -6,10 +6,12 @@ use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::{App, Command, ManagedTasks, TaskGroup};
 
 use super::input::{Batch, Paging, Query, resolve_each};
-use super::wire::{AppRecord, EvictedTasks, GroupRecord, List, PeakRecord, TaskNumber, Units};
+use super::wire::{
+    AppRecord, EvictedTasks, GroupRecord, List, PeakRecord, RestartedTasks, TaskNumber, Units,
+};
 use super::{Api, Caller, Problem, Reply, Session};
 use crate::spec::{AppSpec, Catalog, Peak, wording};
-use crate::view::{AppState, AppSummary, Evicted};
+use crate::view::{AppState, AppSummary, Evicted, Restart};
 
 /// Submit apps
 ///
@@ -123,6 +125,8 @@ pub(super) fn record(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
         finished: summary.finished,
         failed: summary.failed,
         timed_out: summary.timed_out,
+        out_of_memory: summary.out_of_memory,
+        restarted: summary.restarted,
         evicted: summary.evicted,
         last_eviction: summary.last_eviction.as_ref().map(evicted_tasks),
         last_lent: summary.last_lent.map(|seq| seq.0),
@@ -134,6 +138,7 @@ pub(super) fn record(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
         ended_at: summary.ended.map(|(at, _)| at.as_secs_f64()),
         tasks: None,
         evictions: None,
+        restarts: None,
         repeated: None,
     }
 }
@@ -157,8 +162,8 @@ pub(super) fn detailed(
     caller: &Caller,
     name: &str,
 ) -> Result<AppRecord, Problem> {
-    let (summary, evictions) =
-        api.read_app(name, |entry| (entry.summary().clone(), entry.evictions()))?;
+    let (summary, evictions, restarts) =
+        api.read_app(name, |entry| (entry.summary().clone(), entry.evictions(), entry.restarts()))?;
     let (request, manages) = (&summary.app.request, api.manages(caller, &summary.app));
     let group = |group: &TaskGroup| GroupRecord {
         count: group.count,
@@ -170,8 +175,21 @@ pub(super) fn detailed(
     Ok(AppRecord {
         tasks: Some(request.groups.iter().map(group).collect()),
         evictions: Some(evictions.iter().map(evicted_tasks).collect()),
+        restarts: Some(restarts.iter().map(restarted_tasks).collect()),
         ..record(&summary, &api.catalog)
     })
+}
+
+fn restarted_tasks(restart: &Restart) -> RestartedTasks {
+    RestartedTasks {
+        seq: restart.seq.0,
+        at: restart.at.as_secs_f64(),
+        tasks: restart.tasks,
+        task: TaskNumber(restart.task.0),
+        node: restart.node.to_string(),
+        incident: restart.incident.map(Into::into),
+        reason: wording::incident(restart.incident).into(),
+    }
 }
 
 fn evicted_tasks(evicted: &Evicted) -> EvictedTasks {

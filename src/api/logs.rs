@@ -6,15 +6,17 @@ use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::http::header::{ContentType, X_CONTENT_TYPE_OPTIONS};
-use actix_web::web::{Bytes, Data, ReqData};
+use actix_web::web::{Bytes, Data, Json, ReqData};
 use allotter_actors::model::{App, AppId, Fault, TaskId};
 use serde::Deserialize;
 use tokio::sync::watch;
 use utoipa::IntoParams;
 
-use super::input::Query;
-use super::{Api, Problem};
+use super::input::{Body, Query};
+use super::wire::{LogPosition, LogWindow};
+use super::{Api, Problem, Reply};
 use crate::agent::{Log, Stream};
+use crate::dispatch::Connection;
 use crate::view::Progress;
 
 const CHUNK_BYTES: u64 = 256 << 10;
@@ -38,6 +40,9 @@ pub struct Selection {
     tail: Option<u64>,
     /// Waits for the task to start, and sends its output, through any restarts, until it has ended.
     follow: bool,
+    /// For the reader of an `attached` task, which counts as there while this call is open. The answer
+    /// breaks off at a cut, and has no line for it.
+    attached: bool,
 }
 
 /// Read a task's output
@@ -50,22 +55,24 @@ pub async fn read_log(
     allowed: ReqData<Arc<App>>,
     Query(selection): Query<Selection>,
 ) -> Result<HttpResponse, Problem> {
-    let task = TaskId(selection.task);
-    let session = api.session().await;
-    let (app, name) = (allowed.id, allowed.name());
-    let has_command =
-        api.view.read().apps.get(app).and_then(|entry| Some(entry.group(task)?.shape.has_command));
-    let unknown = || Fault::UnknownTask { app: name.clone(), task };
-    if !has_command.ok_or_else(|| Problem::refused(unknown(), &session.catalog).field("task"))? {
-        return Err(Problem::invalid(format!("task {task} has no command, so it has no logs"))
-            .field("task"));
-    }
-    drop(session);
-    let log = api.agents()?.logs.log(app, task, selection.stream);
+    let (app, task) = (allowed.id, TaskId(selection.task));
+    check_has_logs(&api, &allowed, task).await?;
+    let logs = api.agents()?.logs.clone();
+    let log = logs.log(app, task, selection.stream);
     let end = if selection.follow { None } else { Some(log.length()) };
     let commits = api.view.commits();
     let near_end = selection.tail.map_or(0, |bytes| log.length().saturating_sub(bytes));
-    let tail = Tail { api, app, task, log, offset: selection.offset.max(near_end), end, commits };
+    let connection = selection.attached.then(|| logs.connect(app));
+    let tail = Tail {
+        api,
+        app,
+        task,
+        log,
+        offset: selection.offset.max(near_end),
+        end,
+        commits,
+        connection,
+    };
     let chunks = futures_util::stream::try_unfold(tail, async |mut tail| {
         tail.next().await.map(|chunk| Some((chunk?, tail)))
     });
@@ -74,6 +81,46 @@ pub async fn read_log(
         .insert_header(ContentType::octet_stream())
         .insert_header((X_CONTENT_TYPE_OPTIONS, "nosniff"));
     Ok(response.streaming(chunks))
+}
+
+/// Say how far an attached task's output has been read
+///
+/// The task is held back while its reader is a whole window behind. A reader that has neither an
+/// open `attached` call nor made this one for a minute counts as gone.
+#[utoipa::path(post, path = "/v1/apps/{name}/logs/position", tag = "apps",
+    params(("name" = String, Path)), request_body = LogPosition,
+    responses((status = 200, description = "How to read on.", body = LogWindow)))]
+pub async fn acknowledge(
+    api: Data<Api>,
+    allowed: ReqData<Arc<App>>,
+    Body(position): Body<LogPosition>,
+) -> Reply<LogWindow> {
+    let (logs, task) = (&api.agents()?.logs, TaskId(position.task.0));
+    check_has_logs(&api, &allowed, task).await?;
+    let next_kept = |stream, offset| {
+        logs.acknowledge(allowed.id, task, stream, offset);
+        logs.log(allowed.id, task, stream).next_kept(offset)
+    };
+    Ok(Json(LogWindow {
+        window_bytes: logs.window(),
+        stdout: next_kept(Stream::Stdout, position.stdout),
+        stderr: next_kept(Stream::Stderr, position.stderr),
+    }))
+}
+
+async fn check_has_logs(api: &Api, app: &App, task: TaskId) -> Result<(), Problem> {
+    let session = api.session().await;
+    let has_command = api
+        .view
+        .read()
+        .apps
+        .get(app.id)
+        .and_then(|entry| Some(entry.group(task)?.shape.has_command));
+    let unknown = || Fault::UnknownTask { app: app.name().clone(), task };
+    if has_command.ok_or_else(|| Problem::refused(unknown(), &session.catalog).field("task"))? {
+        return Ok(());
+    }
+    Err(Problem::invalid(format!("task {task} has no command, so it has no logs")).field("task"))
 }
 
 struct Tail {
@@ -85,6 +132,8 @@ struct Tail {
     /// Unknown while a followed task may write more.
     end: Option<u64>,
     commits: watch::Receiver<()>,
+    /// Of an attached reader.
+    connection: Option<Connection>,
 }
 
 impl Tail {
@@ -103,6 +152,8 @@ impl Tail {
                 Some(Progress::Ended { .. } | Progress::Dropped) => {
                     self.end = Some(self.log.length())
                 }
+                // Only an app that has ended is forgotten, and the connection keeps its logs.
+                None if self.connection.is_some() => self.end = Some(self.log.length()),
                 None => return Err(io::Error::other("the app has been forgotten")),
                 Some(Progress::Placed { .. }) => tokio::time::sleep(pause).await,
                 Some(Progress::Waiting { .. }) => {
@@ -126,6 +177,9 @@ impl Tail {
         };
         let read = tokio::task::spawn_blocking(read).await??;
         let (from, bytes) = read.ok_or_else(|| io::Error::other("the log has been deleted"))?;
+        if from > offset && self.connection.is_some() {
+            return Err(io::Error::other("output has been cut"));
+        }
         if from > offset {
             self.offset = from;
             let cut = from - offset;

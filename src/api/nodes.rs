@@ -1,17 +1,18 @@
 //! `/v1/nodes`: adding, reading, resizing, draining and removing.
 
 use std::collections::HashMap;
+use std::time::Instant;
 
 use actix_web::http::StatusCode;
-use actix_web::web::{Data, Json, Path};
-use allotter_actors::model::{Command, Fault, NodeRequest, Refusal, Time};
+use actix_web::web::{Data, Json, Path, ReqData};
+use allotter_actors::model::{Command, Fault, Incident, LaunchScope, NodeRequest, Refusal, Time};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::input::{Batch, Body, Paging, Query, resolve_each};
-use super::wire::{AddedNodes, List, NodeRecord, Units};
-use super::{Api, Problem, Reply, Session};
-use crate::dispatch::Rebuff;
+use super::wire::{AddedNodes, FaultRecord, List, NodeRecord, Units};
+use super::{Api, Caller, Problem, Reply, Role, Session};
+use crate::dispatch::{NodeFault, Rebuff};
 use crate::spec::{Amounts, NodeSpec, wording};
 use crate::view::NodeEntry;
 
@@ -75,19 +76,27 @@ fn count_repeated(api: &Session<'_>, nodes: &[NodeRequest]) -> Result<usize, Ref
 /// List nodes, in order of joining
 #[utoipa::path(get, path = "/v1/nodes", tag = "nodes", params(Paging),
     responses((status = 200, description = "A page of nodes.", body = List<NodeRecord>)))]
-pub async fn list_nodes(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<List<NodeRecord>> {
+pub async fn list_nodes(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    Query(paging): Query<Paging>,
+) -> Reply<List<NodeRecord>> {
     let api = api.session().await;
     let (from, limit) = paging.bounds()?;
     let page = api.view.read().nodes.page(from, limit);
-    Ok(Json(List::new(page.items.iter().map(|node| record(node, &api)), page.next)))
+    Ok(Json(List::new(page.items.iter().map(|node| record(node, &api, &caller)), page.next)))
 }
 
 /// Show a node
 #[utoipa::path(get, path = "/v1/nodes/{name}", tag = "nodes", params(("name" = String, Path)),
     responses((status = 200, description = "The node.", body = NodeRecord)))]
-pub async fn show_node(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
+pub async fn show_node(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    name: Path<String>,
+) -> Reply<NodeRecord> {
     let api = api.session().await;
-    look_up(&api, &name)
+    look_up(&api, &caller, &name)
 }
 
 /// Replace a node's resources
@@ -98,13 +107,14 @@ pub async fn show_node(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> 
     responses((status = 200, description = "The node afterwards.", body = NodeRecord)))]
 pub async fn resize(
     api: Data<Api>,
+    caller: ReqData<Caller>,
     name: Path<String>,
     Body(amounts): Body<Amounts>,
 ) -> Reply<NodeRecord> {
     let api = api.session().await;
     let capacity = api.catalog.capacity(&amounts)?;
     api.execute(Command::ResizeNode { node: name.as_str().into(), capacity }).await?;
-    look_up(&api, &name)
+    look_up(&api, &caller, &name)
 }
 
 /// Drain a node
@@ -112,28 +122,45 @@ pub async fn resize(
 /// It keeps its tasks and takes no more.
 #[utoipa::path(post, path = "/v1/nodes/{name}/drain", tag = "nodes", params(("name" = String, Path)),
     responses((status = 200, description = "The node afterwards.", body = NodeRecord)))]
-pub async fn drain(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
+pub async fn drain(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    name: Path<String>,
+) -> Reply<NodeRecord> {
     let api = api.session().await;
-    set_drained(&api, &name, true).await
+    set_drained(&api, &caller, &name, true).await
 }
 
 /// Let a drained node take tasks again
+///
+/// It is also no longer set aside for any task that it has failed to start.
 #[utoipa::path(post, path = "/v1/nodes/{name}/undrain", tag = "nodes", params(("name" = String, Path)),
     responses((status = 200, description = "The node afterwards.", body = NodeRecord)))]
-pub async fn undrain(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
+pub async fn undrain(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    name: Path<String>,
+) -> Reply<NodeRecord> {
     let api = api.session().await;
-    set_drained(&api, &name, false).await
+    if let Some(agents) = &api.agents {
+        agents.clear_faults(&name).await;
+    }
+    set_drained(&api, &caller, &name, false).await
 }
 
 /// Remove a node
 ///
 /// Its tasks wait again. A node that runs commands is refused while its agent is connected or it
-/// has tasks, since its processes would go on.
+/// has tasks whose lease has not ended, since their processes would go on.
 #[utoipa::path(delete, path = "/v1/nodes/{name}", tag = "nodes", params(("name" = String, Path)),
     responses((status = 200, description = "The node as it was.", body = NodeRecord)))]
-pub async fn remove(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
+pub async fn remove(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    name: Path<String>,
+) -> Reply<NodeRecord> {
     let api = api.session().await;
-    let node = look_up(&api, &name)?;
+    let node = look_up(&api, &caller, &name)?;
     let name = name.as_str().into();
     if !node.runs_commands {
         return api.execute(Command::RemoveNode(name)).await.map(|_| node);
@@ -149,26 +176,36 @@ pub async fn remove(api: Data<Api>, name: Path<String>) -> Reply<NodeRecord> {
     Ok(node)
 }
 
-async fn set_drained(api: &Session<'_>, name: &str, drained: bool) -> Reply<NodeRecord> {
+async fn set_drained(
+    api: &Session<'_>,
+    caller: &Caller,
+    name: &str,
+    drained: bool,
+) -> Reply<NodeRecord> {
     api.execute(Command::DrainNode { node: name.into(), drained }).await?;
-    look_up(api, name)
+    look_up(api, caller, name)
 }
 
-pub(super) fn look_up(api: &Session<'_>, name: &str) -> Reply<NodeRecord> {
+pub(super) fn look_up(api: &Session<'_>, caller: &Caller, name: &str) -> Reply<NodeRecord> {
     let found = api.view.read().nodes.named(name).cloned();
     let entry =
         found.ok_or_else(|| Problem::refused(Fault::UnknownNode(name.into()), &api.catalog))?;
-    Ok(Json(record(&entry, api)))
+    Ok(Json(record(&entry, api, caller)))
 }
 
-fn record(entry: &NodeEntry, api: &Session<'_>) -> NodeRecord {
-    let catalog = &api.catalog;
+fn record(entry: &NodeEntry, api: &Session<'_>, caller: &Caller) -> NodeRecord {
+    let (catalog, agents, name) = (&api.catalog, api.agents.as_ref(), &entry.node.name);
+    let faults = agents.iter().flat_map(|agents| agents.faults_of(name));
+    let mut faults: Vec<_> = faults.map(|(scope, found)| fault(&scope, found, caller)).collect();
+    faults.sort_by(|a, b| (&a.user, &a.reason).cmp(&(&b.user, &b.reason)));
     NodeRecord {
         name: entry.node.name.to_string(),
         partition: entry.node.partition.to_string(),
         labels: entry.node.labels.clone(),
         runs_commands: entry.node.runs_commands,
-        agent: api.agents.as_ref().and_then(|agents| agents.presence(&entry.node.name)),
+        agent: agents.and_then(|agents| agents.presence(name)),
+        confinement: agents.and_then(|agents| agents.confinement(name)),
+        faults,
         drained: entry.drained,
         resources: Units(catalog.amounts(&entry.capacity)),
         overcommit: entry.node.overcommit,
@@ -179,4 +216,17 @@ fn record(entry: &NodeEntry, api: &Session<'_>) -> NodeRecord {
         running: entry.running,
         opportunistic_tasks: entry.opportunistic,
     }
+}
+
+fn fault(scope: &LaunchScope, fault: NodeFault, caller: &Caller) -> FaultRecord {
+    let is_theirs = caller.role == Role::Admin || scope.user() == Some(&caller.identity.user);
+    let reason = match scope {
+        LaunchScope::Program(_) if !is_theirs => {
+            wording::incident(Some(Incident::NoProgram)).into()
+        }
+        _ => fault.reason,
+    };
+    let left = fault.until.checked_duration_since(Instant::now());
+    let set_aside_until = left.map(|left| Time::wall_clock().as_secs_f64() + left.as_secs_f64());
+    FaultRecord { user: scope.user().map(Into::into), reason, set_aside_until }
 }

@@ -20,6 +20,7 @@ fn table(only_pods: bool) -> Vec<(&'static str, Access, Route)> {
         ("/v1/apps/{name}", Managers, write(delete().to(apps::cancel))),
         ("/v1/apps/{name}/close", Managers, write(post().to(apps::close))),
         ("/v1/apps/{name}/logs", Managers, get().to(logs::read_log)),
+        ("/v1/apps/{name}/logs/position", Managers, write(post().to(logs::acknowledge))),
         ("/v1/apps/{name}/tasks", Users, get().to(tasks::list_tasks)),
         ("/v1/apps/{name}/why", Users, get().to(why::why)),
         ("/v1/audit", Admins, post().to(audit::audit)),

@@ -6,14 +6,14 @@ use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use miette::{Report, Result};
+use miette::{Report, Result, miette};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::console::notice;
 use super::logs::{Cut, Source};
-use super::outage::Outage;
 use super::peaks;
+use super::reader::Reader;
 use crate::agent::Stream;
 use crate::api::wire::{AppRecord, AppState, TaskNumber};
 use crate::client::{self, Client, Error};
@@ -68,22 +68,21 @@ impl Attachment {
     }
 
     pub fn follow(self, client: Client, app: String) -> Result<ExitCode> {
-        let source = Source { client: Arc::new(client), app, task: TaskNumber(0) };
+        let client = Arc::new(client);
+        let reader = Reader::start(client.clone(), app.clone());
+        let source = Source { client, app, task: TaskNumber(0), reader: Some(reader.clone()) };
         source.follow(&self.sender);
         let (reason, last_told, peak, gave_up) = Default::default();
         let mut watch =
             Watch { source, open_streams: Stream::BOTH.len(), reason, last_told, peak, gave_up };
-        let (mut pause, mut outage) = (LOOK_AFTER_MIN, Outage::default());
+        let (mut pause, mut is_in_outage) = (LOOK_AFTER_MIN, false);
         let code = loop {
             match watch.look() {
                 Ok(Some(code)) => break code,
-                Ok(None) => outage.end(),
+                Ok(None) => is_in_outage = false,
                 Err(error @ Error::NoAnswer { .. }) => {
-                    if !outage.has_begun() {
+                    if !std::mem::replace(&mut is_in_outage, true) {
                         notice(format_args!("{error}; waiting for it to come back"));
-                    }
-                    if !outage.bear() {
-                        return Err(error.into());
                     }
                 }
                 Err(error) => return Err(error.into()),
@@ -105,6 +104,10 @@ impl Attachment {
         match watch.gave_up {
             Some(GaveUp::Failed(error)) => Err(error),
             Some(GaveUp::Signal(signal)) => Ok(ExitCode::from(code_of_signal(signal) as u8)),
+            None if code == 0 && reader.missed_bytes() > 0 => Err(miette!(
+                "the command succeeded, but {} bytes of its output are missing",
+                reader.missed_bytes()
+            )),
             None => Ok(ExitCode::from(code as u8)),
         }
     }
@@ -115,11 +118,15 @@ fn history(app: &AppRecord) -> BTreeMap<u64, String> {
     let evictions = app.evictions.iter().flatten();
     let evictions =
         evictions.map(|each| (each.seq, format!("was {}; it will run again", each.reason)));
+    let restarts = app.restarts.iter().flatten().map(|each| {
+        (each.seq, format!("will run again, after its run on {}: {}", each.node, each.reason))
+    });
     let lending = [
         (app.last_lent, "has started opportunistically, in idle room: it may be evicted"),
         (app.last_promoted, "has been promoted: its room is now guaranteed"),
     ];
     evictions
+        .chain(restarts)
         .chain(lending.into_iter().filter_map(|(seq, news)| Some((seq?, news.into()))))
         .collect()
 }

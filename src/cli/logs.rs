@@ -3,17 +3,21 @@
 use std::io::{self, ErrorKind, Read, Write};
 use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
+use std::time::Duration;
 
 use miette::{Report, Result, ensure};
 
 use super::console::notice;
-use super::outage::Outage;
+use super::reader::Reader;
 use crate::agent::Stream;
 use crate::api::wire::TaskNumber;
-use crate::client::{Client, Error, Target};
+use crate::client::{Client, Error, Reading, Target};
 use crate::spec::wording::quoted;
 
 const BUFFER_BYTES: usize = 64 << 10;
+
+/// Between tries while the server is down. Tasks outlast any outage, so whoever follows one does too.
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -40,7 +44,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         if tasks.len() > 1 {
             notice(format_args!("task {}", task.0));
         }
-        let source = Source { client: client.clone(), app: args.app.clone(), task };
+        let source = Source { client: client.clone(), app: args.app.clone(), task, reader: None };
         match if args.follow { source.follow_to_end() } else { source.show() } {
             Ok(()) => {}
             Err(Cut::ReaderGone) => break,
@@ -79,6 +83,8 @@ pub(super) struct Source {
     pub client: Arc<Client>,
     pub app: String,
     pub task: TaskNumber,
+    /// If the task is attached to this process.
+    pub reader: Option<Arc<Reader>>,
 }
 
 impl Source {
@@ -101,14 +107,24 @@ impl Source {
     }
 
     fn relay(&self, stream: Stream, follow: bool) -> Result<(), Cut> {
-        let (mut offset, mut outage) = (0, Outage::default());
+        let reading = match (follow, &self.reader) {
+            (false, _) => Reading::Once,
+            (true, None) => Reading::Follow,
+            (true, Some(_)) => Reading::Attached,
+        };
+        let mut offset = 0;
         loop {
-            let failure = match self.client.log(&self.app, self.task, stream, offset, follow) {
+            let failure = match self.client.log(&self.app, self.task, stream, offset, reading) {
                 Ok(log) => {
-                    outage.end();
+                    let note_copied = |bytes| {
+                        offset += bytes;
+                        if let Some(reader) = &self.reader {
+                            reader.advance(stream, offset);
+                        }
+                    };
                     let copied = match stream {
-                        Stream::Stdout => copy_promptly(log, io::stdout(), &mut offset)?,
-                        Stream::Stderr => copy_promptly(log, io::stderr(), &mut offset)?,
+                        Stream::Stdout => copy_promptly(log, io::stdout(), note_copied)?,
+                        Stream::Stderr => copy_promptly(log, io::stderr(), note_copied)?,
                     };
                     let Err(error) = copied else { return Ok(()) };
                     cut_short(error)
@@ -116,8 +132,12 @@ impl Source {
                 Err(error @ Error::NoAnswer { .. }) => Cut::Failed(error.into()),
                 Err(error) => return Err(Cut::Failed(error.into())),
             };
-            if !follow || !outage.bear() {
+            if !follow {
                 return Err(failure);
+            }
+            std::thread::sleep(RETRY_PAUSE);
+            if let Some(Ok(next)) = self.reader.as_ref().map(|reader| reader.resume(stream)) {
+                offset = next;
             }
         }
     }
@@ -131,7 +151,7 @@ fn cut_short(error: io::Error) -> Cut {
 fn copy_promptly(
     mut from: impl Read,
     mut to: impl Write,
-    copied: &mut u64,
+    mut note_copied: impl FnMut(u64),
 ) -> Result<io::Result<()>, Cut> {
     let mut buffer = vec![0; BUFFER_BYTES];
     loop {
@@ -140,7 +160,7 @@ fn copy_promptly(
             Ok(length) => length,
         };
         match to.write_all(&buffer[..length]).and_then(|()| to.flush()) {
-            Ok(()) => *copied += length as u64,
+            Ok(()) => note_copied(length as u64),
             Err(error) if error.kind() == ErrorKind::BrokenPipe => return Err(Cut::ReaderGone),
             Err(error) => return Err(cut_short(error)),
         }

@@ -10,9 +10,9 @@ mod console;
 mod control;
 mod demo;
 mod logs;
-mod outage;
 mod peaks;
 mod preview;
+mod reader;
 #[cfg(test)]
 mod reference;
 mod run;

@@ -96,6 +96,7 @@ fn describe(args: &Args, client: &Client) -> Result<AppSpec> {
         directory: Some(directory.wrap_err("cannot find the current directory")?),
         env: environment(),
         umask: Some(own_umask()),
+        attached: !args.detach,
         require: required(&args.require),
         prefer: (!args.prefer.is_empty())
             .then(|| PreferSpec { nodes: Several::List(args.prefer.clone()) }),

@@ -3,19 +3,20 @@
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
+use allotter_actors::model::Incident;
 use miette::Result;
 use serde::Serialize;
 
 use super::Format;
 use super::console::{print, print_json};
 use crate::api::wire::{
-    AppRecord, EvictedTasks, LimitRecord, NodeRecord, Origin, ProfileRecord, QueueRecord,
-    ResourceRecord, TokenRecord, Units,
+    AppRecord, EvictedTasks, FaultRecord, LimitRecord, NodeRecord, Origin, ProfileRecord,
+    QueueRecord, ResourceRecord, RestartedTasks, TokenRecord, Units,
 };
 use crate::client::{self, Client, Target};
 use crate::dispatch::Presence;
 use crate::spec::table::{qualified, table};
-use crate::spec::wording::{counted, span};
+use crate::spec::wording::{self, counted, span};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -58,7 +59,13 @@ pub fn apps(args: Args) -> Result<ExitCode> {
 /// Why it waits, and why the scheduler has stopped tasks of it.
 fn reasons(app: &AppRecord) -> Vec<String> {
     let evicted = app.last_eviction.as_ref().map(eviction);
-    app.reason.clone().into_iter().chain(evicted).chain(time_outs(app)).collect()
+    app.reason
+        .clone()
+        .into_iter()
+        .chain(evicted)
+        .chain(time_outs(app))
+        .chain(memory_kills(app))
+        .collect()
 }
 
 /// `2m ago, 3 tasks were evicted for ...`.
@@ -68,6 +75,22 @@ pub(super) fn eviction(evicted: &EvictedTasks) -> String {
         1 => format!("{} ago, task {} on {node} was {reason}", age(*at), task.0),
         tasks => format!("{} ago, {tasks} tasks were {reason}", age(*at)),
     }
+}
+
+/// `2m ago, task 0 on n1 had to start again: the node was lost`.
+pub(super) fn restart(restarted: &RestartedTasks) -> String {
+    let RestartedTasks { at, task, node, reason, .. } = restarted;
+    let tasks = match restarted.tasks {
+        1 => format!("task {}", task.0),
+        tasks => format!("{tasks} tasks"),
+    };
+    format!("{} ago, {tasks} on {node} had to start again: {reason}", age(*at))
+}
+
+pub(super) fn memory_kills(app: &AppRecord) -> Option<String> {
+    let cause = wording::incident(Some(Incident::OutOfMemory));
+    (app.out_of_memory > 0)
+        .then(|| format!("{} failed: {cause}", counted(app.out_of_memory, "task")))
 }
 
 pub(super) fn time_outs(app: &AppRecord) -> Option<String> {
@@ -141,10 +164,14 @@ pub fn nodes(args: Args) -> Result<ExitCode> {
         "OPPORTUNISTIC",
         "CAPACITY",
         "LABELS",
+        "CONFINEMENT",
+        "FAULTS",
     ];
     list(&args, Client::nodes, header, |node: NodeRecord, kinds| {
         let labels: Vec<_> =
             node.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let stops_everyone =
+            |fault: &FaultRecord| fault.user.is_none() && fault.set_aside_until.is_some();
         [
             node.name,
             node.partition,
@@ -152,6 +179,7 @@ pub fn nodes(args: Args) -> Result<ExitCode> {
                 Some(Presence::Lost) => "lost",
                 Some(Presence::Silent) => "silent",
                 _ if node.drained => "drained",
+                _ if node.faults.iter().any(stops_everyone) => "set-aside",
                 _ => "open",
             }
             .into(),
@@ -162,8 +190,16 @@ pub fn nodes(args: Args) -> Result<ExitCode> {
             lent(&node.opportunistic, node.overcommit, kinds),
             kinds.show(&node.resources),
             labels.join(", "),
+            node.confinement.unwrap_or_default(),
+            node.faults.iter().map(fault).collect::<Vec<_>>().join("; "),
         ]
     })
+}
+
+/// `set aside for ann: the user "ann" has no account on this node`.
+fn fault(FaultRecord { user, reason, set_aside_until }: &FaultRecord) -> String {
+    let state = if set_aside_until.is_some() { "set aside" } else { "was set aside" };
+    format!("{state} for {}: {reason}", user.as_deref().unwrap_or("everyone"))
 }
 
 pub fn profiles(args: Args) -> Result<ExitCode> {

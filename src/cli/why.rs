@@ -1,5 +1,6 @@
 //! `allotter why`.
 
+use std::collections::BTreeMap;
 use std::process::ExitCode;
 
 use miette::Result;
@@ -7,7 +8,7 @@ use miette::Result;
 use super::Format;
 use super::console::{print, print_json};
 use super::peaks;
-use super::tables::{eviction, time_outs};
+use super::tables::{eviction, memory_kills, restart, time_outs};
 use crate::api::wire::{AppRecord, WhyRecord};
 use crate::client::{Client, Target};
 use crate::spec::table::qualified;
@@ -48,13 +49,27 @@ fn headline(app: &AppRecord) -> String {
     printable(&line).into()
 }
 
-/// The tasks that the scheduler has stopped.
+/// The runs that the scheduler or a node has ended, in their order.
 fn stops(app: &AppRecord) -> Option<String> {
     let evictions = app.evictions.as_deref().unwrap_or_default();
-    let listed = evictions.iter().map(|evicted| u64::from(evicted.tasks)).sum();
-    let earlier = app.evicted.saturating_sub(listed);
-    let earlier = (earlier > 0).then(|| counted(earlier, "earlier eviction"));
-    let lines = earlier.into_iter().chain(evictions.iter().map(eviction)).chain(time_outs(app));
+    let restarts = app.restarts.as_deref().unwrap_or_default();
+    let earlier = |all: u64, listed: u64, what| (all > listed).then(|| counted(all - listed, what));
+    let earlier = [
+        earlier(
+            app.evicted,
+            evictions.iter().map(|one| u64::from(one.tasks)).sum(),
+            "earlier eviction",
+        ),
+        earlier(
+            app.restarted,
+            restarts.iter().map(|one| u64::from(one.tasks)).sum(),
+            "earlier lost run",
+        ),
+    ];
+    let mut listed: BTreeMap<_, _> = evictions.iter().map(|one| (one.seq, eviction(one))).collect();
+    listed.extend(restarts.iter().map(|one| (one.seq, restart(one))));
+    let lines = earlier.into_iter().flatten().chain(listed.into_values());
+    let lines = lines.chain(time_outs(app)).chain(memory_kills(app));
     let lines: Vec<_> = lines.map(|line| printable(&line).into_owned()).collect();
     (!lines.is_empty()).then(|| lines.join("\n"))
 }

@@ -18,13 +18,24 @@ use crate::agent::Stream;
 use crate::api::PAGE_ITEMS_MAX;
 use crate::api::wire::{
     AddedNodes, AddedTasks, AppRecord, ConfigTrial, CreatedToken, DecisionPage, Holder, List,
-    NodeRecord, ProfileRecord, QueueRecord, Reloaded, Report, Reported, ResourceRecord,
-    SubmissionTrial, TaskAddition, TaskNumber, TaskRecord, TokenRecord, WhyRecord,
+    LogPosition, LogWindow, NodeRecord, ProfileRecord, QueueRecord, Reloaded, Report, Reported,
+    ResourceRecord, SubmissionTrial, TaskAddition, TaskNumber, TaskRecord, TokenRecord, WhyRecord,
 };
 use crate::preview::Preview;
 use crate::spec::{AppSpec, NodeSpec};
 
 pub type Result<T> = std::result::Result<T, Error>;
+
+/// How a log is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// To its present end.
+    Once,
+    /// Until its task has ended.
+    Follow,
+    /// As `Follow`, by the reader that an attached task waits for.
+    Attached,
+}
 
 impl Client {
     pub fn add_nodes(&self, nodes: &[NodeSpec]) -> Result<AddedNodes> {
@@ -88,14 +99,23 @@ impl Client {
         task: TaskNumber,
         stream: Stream,
         offset: u64,
-        follow: bool,
+        reading: Reading,
     ) -> Result<impl Read + Send + use<>> {
         let (app, task, stream) = (path_of("apps", app), task.0, stream.as_str());
+        let mode = match reading {
+            Reading::Once => "",
+            Reading::Follow => "&follow=true",
+            Reading::Attached => "&follow=true&attached=true",
+        };
         self.send(
             Method::GET,
-            &format!("{app}/logs?task={task}&stream={stream}&offset={offset}&follow={follow}"),
+            &format!("{app}/logs?task={task}&stream={stream}&offset={offset}{mode}"),
             &[],
         )
+    }
+
+    pub fn acknowledge_log(&self, app: &str, position: &LogPosition) -> Result<LogWindow> {
+        self.post(&format!("{}/logs/position", path_of("apps", app)), position)
     }
 
     pub fn apps(&self) -> Result<Vec<AppRecord>> {

@@ -106,9 +106,12 @@ impl Client {
         if head.status.is_success() {
             return Ok(body.into_reader());
         }
-        Err(self
-            .decode(body.into_reader())
-            .map_or_else(|_| self.garbled(head.status), Error::Refused))
+        Err(match (self.decode(body.into_reader()), head.status.as_u16()) {
+            (Ok(problem), _) => Error::Refused(problem),
+            // A proxy answers so for a server that is down.
+            (Err(_), 502..=504) => self.no_answer(head.status),
+            (Err(_), _) => self.garbled(head.status),
+        })
     }
 
     fn decode<T: DeserializeOwned>(&self, mut body: impl Read) -> Result<T> {

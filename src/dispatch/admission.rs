@@ -1,7 +1,7 @@
 //! Decides whether an agent may have a node, and makes the node as the agent describes it.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use allotter_actors::model::{Command, NodeRequest, Resources};
 
@@ -27,16 +27,10 @@ impl Agents {
         let member =
             self.members.lock().entry(request.name.clone()).or_insert_with(unknown).clone();
         let timeout = (origin == Origin::Remote).then_some(self.settings.node_timeout);
-        let renew = |standing: &mut Standing| {
-            standing.heard_at = Instant::now();
-            // A lease from before a restart may be the longer.
-            let lost_at = timeout.map(|timeout| standing.heard_at + timeout);
-            standing.lost_at = lost_at.and(lost_at.max(standing.lost_at));
-        };
         {
             let mut standing = member.standing.lock();
             if standing.admitted.as_ref() == Some(request) && standing.is_from(beat) {
-                renew(&mut standing);
+                standing.renew(beat, timeout);
                 return Ok(member.clone());
             }
         }
@@ -52,7 +46,7 @@ impl Agents {
         if standing.presence == Presence::Lost {
             standing.presence = Presence::Silent;
         }
-        renew(&mut standing);
+        standing.renew(beat, timeout);
         Ok(member.clone())
     }
 
@@ -77,7 +71,7 @@ impl Agents {
             if may_be_running && !self.board.tasks(name).is_empty() {
                 return Err(Rebuff::Taken);
             }
-            self.requeue_all(name).await?;
+            self.requeue(name, |_| true).await?;
         }
         if (NodeRequest { capacity: request.capacity, ..node.as_request() }) != *request {
             self.replace(member, &node, request).await?;
@@ -111,6 +105,7 @@ impl Agents {
             return Err(Rebuff::Conflict(SERVERS_OWN));
         }
         let is_vacant = standing.presence == Presence::Lost
+            || standing.withdraw_if_lease_ended()
             || is_local && (standing.is_local() || standing.entry.is_none());
         if !is_vacant && !standing.is_from(beat) && !self.is_silent(&standing) {
             return Err(Rebuff::Taken);
@@ -153,6 +148,19 @@ impl Agents {
 }
 
 impl Standing {
+    fn renew(&mut self, beat: &Heartbeat, timeout: Option<Duration>) {
+        let now = Instant::now();
+        (self.heard_at, self.spared_until) = (Some(now), None);
+        self.confirmed = beat.timeout_ms.map(Duration::from_millis);
+        self.confinement.clone_from(&beat.confinement);
+        let lost_at = timeout.map(|timeout| now + timeout);
+        // A lease from before a restart may be the longer, until the agent has replaced it.
+        let is_replaced = self.confirmed.is_some() && self.confirmed <= timeout;
+        if lost_at.is_none() || is_replaced || self.lost_at <= lost_at {
+            (self.lost_at, self.restart_lease) = (lost_at, None);
+        }
+    }
+
     pub(super) fn is_from(&self, beat: &Heartbeat) -> bool {
         self.is_of(&beat.agent) && self.instance.as_ref().is_none_or(|one| *one == beat.instance)
     }

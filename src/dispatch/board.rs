@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    Allocation, App, AppId, Config, Decision, DecisionKind, Event, Overcommit, Seq,
+    Allocation, App, AppId, Config, Decision, DecisionKind, Event, Overcommit, Seq, Shape, Time,
 };
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -39,6 +39,7 @@ struct Desk {
 #[derive(Clone, Debug)]
 pub(super) struct Placed {
     pub allocation: Arc<Allocation>,
+    pub since: Time,
     pub is_stopping: bool,
 }
 
@@ -82,6 +83,11 @@ impl Board {
 
     pub(super) fn tasks(&self, node: &str) -> BTreeMap<u64, Placed> {
         self.state.lock().nodes.get(node).map(|desk| desk.tasks.clone()).unwrap_or_default()
+    }
+
+    pub(super) fn any_task(&self, node: &str, test: impl Fn(&Shape) -> bool) -> bool {
+        let has_one = |desk: &Desk| desk.tasks.values().any(|task| test(&task.allocation.shape));
+        self.state.lock().nodes.get(node).is_some_and(has_one)
     }
 
     pub(super) fn terms(&self, partition: &str) -> Option<Overcommit> {
@@ -130,10 +136,10 @@ impl State {
             }
             Event::NodeRemoved(node) => drop(self.nodes.remove(&node.name)),
             Event::Reloaded(config) => self.terms = terms_of(&config),
-            Event::Decision(Decision { seq, kind, .. }) => {
+            Event::Decision(Decision { seq, at, kind }) => {
                 let allocation = allocation_of(&kind)?;
                 if let Some(desk) = self.nodes.get_mut(&allocation.node.name) {
-                    desk.apply(seq, &kind);
+                    desk.apply(seq, at, &kind);
                 }
                 let roster = Arc::make_mut(self.rosters.get_mut(&allocation.app.id)?);
                 if matches!(kind, DecisionKind::Placed(_) | DecisionKind::Promoted(_)) {
@@ -151,11 +157,11 @@ impl State {
 }
 
 impl Desk {
-    fn apply(&mut self, seq: Seq, kind: &DecisionKind) {
+    fn apply(&mut self, seq: Seq, at: Time, kind: &DecisionKind) {
         match kind {
             DecisionKind::Placed(allocation) if allocation.shape.has_command => {
                 let allocation = allocation.clone();
-                self.tasks.insert(seq.0, Placed { allocation, is_stopping: false });
+                self.tasks.insert(seq.0, Placed { allocation, since: at, is_stopping: false });
             }
             DecisionKind::Promoted(promoted) => {
                 let mut all = self.tasks.values_mut().map(|placed| &mut placed.allocation);

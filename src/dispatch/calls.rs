@@ -5,12 +5,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{
-    Allocation, AppId, Command, Launch, NodeRequest, Outcome, ResourceId, Seq, TaskEnd,
-};
-use tokio::time::{Instant, timeout_at};
+use allotter_actors::model::{Allocation, AppId, Command, Launch, NodeRequest, ResourceId, TaskId};
+use tokio::time::{Instant, sleep_until};
 
 use super::board::Placed;
+use super::logs::Destination;
 use super::{Agents, Member, Origin, Presence, Rebuff};
 use crate::agent::Stream;
 use crate::agent::protocol::{Assignment, End, Heartbeat, NodeReport, Orders, Output, Taken};
@@ -32,24 +31,37 @@ impl Agents {
         let (name, member) = (&request.name, self.hear(&beat, &request, origin).await?);
         let listed: BTreeSet<_> = beat.running.iter().chain(&beat.stopping).copied().collect();
         let mut changes = self.board.changes(name).ok_or(Rebuff::Disowned)?;
+        let mut stopping = self.stopping.subscribe();
+        if !beat.wait {
+            // It has been restarted or reconnected, as after a repair.
+            self.clear_faults(name).await;
+        }
         let is_open = self.open_if_clear(name, &member, &listed).await;
         beat.sample.iter().for_each(|sample| self.measure_unless_busy(name, &member, sample));
         let hold = if is_open { self.hold() } else { CLEARING_HOLD };
         let sample_due = beat.sample_due_ms.map_or(hold, Duration::from_millis);
         let until = Instant::now() + hold.min(sample_due);
+        let timeout_ms = || {
+            member.standing.lock().granted.unwrap_or(self.settings.node_timeout).as_millis() as u64
+        };
         let mut orders = loop {
             let orders = self.orders(name, &beat, &listed, is_open);
             let Orders { start, stop, promote, rosters, .. } = &orders;
-            let waits = beat.wait && start.len() + stop.len() + promote.len() + rosters.len() == 0;
-            if !waits || !matches!(timeout_at(until, changes.changed()).await, Ok(Ok(()))) {
+            let has_news = start.len() + stop.len() + promote.len() + rosters.len() > 0
+                || origin == Origin::Remote && beat.timeout_ms.is_some_and(|ms| ms != timeout_ms());
+            if !beat.wait || has_news {
                 break orders;
+            }
+            tokio::select! {
+                Ok(()) = changes.changed() => {}
+                Ok(()) = stopping.changed() => {}
+                () = sleep_until(until) => break orders,
             }
         };
         if !member.standing.lock().is_from(&beat) {
             return Err(Rebuff::Taken);
         }
-        let timeout = self.settings.node_timeout.as_millis() as u64;
-        orders.timeout_ms = (origin == Origin::Remote).then_some(timeout);
+        orders.timeout_ms = (origin == Origin::Remote).then(timeout_ms);
         orders.terms = self.terms(name);
         Ok(orders)
     }
@@ -94,6 +106,7 @@ impl Agents {
         // On an open node, such a run has ended and been reported since the heartbeat was sent.
         let strays = beat.running.iter().filter(|key| !is_open && !tasks.contains_key(key));
         let stop = to_stop.map(|(key, _)| key).chain(strays).copied().collect();
+        let revoke = listed.iter().filter(|key| !tasks.contains_key(key)).copied().collect();
 
         let is_guaranteed =
             |key: &&u64| tasks.get(key).is_some_and(|task| !task.allocation.is_opportunistic());
@@ -113,13 +126,13 @@ impl Agents {
         let rosters = known.into_iter().filter_map(|(app, version)| {
             self.board.roster(AppId(app)).filter(|roster| Some(roster.version) != version)
         });
-        Orders { rosters: rosters.collect(), start, stop, promote, ..Orders::default() }
+        Orders { rosters: rosters.collect(), start, stop, revoke, promote, ..Orders::default() }
     }
 
     fn assignment(&self, placement: u64, placed: &Allocation) -> Option<Assignment> {
         let Allocation { app, task, shape, devices, loan, .. } = placed;
-        let launch = self.view.read().apps.get(app.id)?.group(*task)?.launch.clone()?;
-        let Launch { command, directory, environment, umask } = Launch::clone(&launch);
+        let launch = self.launch(app.id, *task)?;
+        let Launch { command, directory, environment, umask, attached } = Launch::clone(&launch);
         let gpus = devices.iter().filter(|device| device.resource == ResourceId::GPU);
         Some(Assignment {
             placement,
@@ -137,8 +150,13 @@ impl Agents {
             gpus: gpus.map(|device| device.number.into()).collect(),
             stop_grace_ms: self.settings.stop_grace.as_millis() as u64,
             log_bytes_max: self.logs.bytes_max,
+            attached,
             log_offsets: Stream::BOTH.map(|stream| self.logs.log(app.id, *task, stream).length()),
         })
+    }
+
+    fn launch(&self, app: AppId, task: TaskId) -> Option<Arc<Launch>> {
+        self.view.read().apps.get(app)?.group(task)?.launch.clone()
     }
 
     /// What is not about a task that holds room on this node is passed over.
@@ -152,42 +170,32 @@ impl Agents {
             self.measure(node, sample).await;
         }
         let (tasks, logs) = (self.board.tasks(node), self.logs.clone());
-        let end = |&End { placement, exit_code, evicted, peak }: &End| {
-            let outcome = match exit_code {
-                _ if evicted => Outcome::Evicted,
-                None => Outcome::Lost,
-                Some(0) => Outcome::Finished,
-                Some(_) => Outcome::Failed,
-            };
-            let end = task_end(placement, tasks.get(&placement)?, outcome, exit_code);
-            Some(TaskEnd { peak: peak.map(Into::into), ..end })
-        };
+        let end = |end: &End| Some(self.end(end, tasks.get(&end.placement)?));
         let ends: Vec<_> = report.ends.iter().filter_map(end).collect();
+        let has_failed_starts = report.ends.iter().any(|end| end.reason.is_some());
 
         let mut lengths = Vec::new();
         if !report.output.is_empty() {
-            let write = move |output: &Output| {
-                let Some(placed) = tasks.get(&output.placement) else { return Ok(None) };
-                let Allocation { app, task, .. } = &*placed.allocation;
-                logs.write((app.id, &app.request.owner.user), *task, output).map(Some)
+            let destination = |output: &Output| {
+                let Allocation { app, task, .. } = &*tasks.get(&output.placement)?.allocation;
+                let is_attached = self.launch(app.id, *task)?.attached;
+                let owner = app.request.owner.user.clone();
+                Some(Destination { app: app.id, owner, task: *task, is_attached })
             };
-            let write_all = move || report.output.iter().map(write).collect::<io::Result<_>>();
+            let outputs = report.output.into_iter().map(|output| (destination(&output), output));
+            let outputs: Vec<_> = outputs.collect();
+            let write = move |(to, output): &(Option<_>, _)| {
+                to.as_ref().map(|to| logs.write(to, output)).transpose()
+            };
+            let write_all = move || outputs.iter().map(write).collect::<io::Result<_>>();
             lengths = tokio::task::spawn_blocking(write_all).await.map_err(io::Error::from)??;
         }
         if !ends.is_empty() {
             self.execute(Command::Report(ends)).await?;
+            if has_failed_starts {
+                self.reopen_due_nodes().await;
+            }
         }
         Ok(Taken { lengths })
     }
-}
-
-pub(super) fn task_end(
-    placement: u64,
-    task: &Placed,
-    outcome: Outcome,
-    code: Option<u8>,
-) -> TaskEnd {
-    let Allocation { app, task, .. } = &*task.allocation;
-    let (placement, exit_code) = (Some(Seq(placement)), code.map(i32::from));
-    TaskEnd { app: app.name().clone(), task: *task, placement, outcome, exit_code, peak: None }
 }

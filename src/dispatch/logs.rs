@@ -11,13 +11,17 @@ use allotter_actors::model::{AppId, TaskId};
 use nix::sys::statvfs::statvfs;
 use parking_lot::{Mutex, RwLock};
 
+use super::readers::Readers;
 use super::usage::Usage;
 use crate::agent::protocol::Output;
-use crate::agent::{Log, Stream};
+use crate::agent::{Log, Retention, Stream};
 use crate::private;
 
 /// All logs together may take this part of their disk, which the store needs too.
 const DISK_PART: u64 = 4;
+
+/// Logs that an attached reader waits for are cut only past this many times that bound.
+const BEING_READ_FACTOR: u64 = 2;
 
 /// A cut frees this part of that bound as well, so that not every write needs one.
 const SLACK_PART: u64 = 64;
@@ -32,10 +36,35 @@ pub struct LogStore {
     pub(super) bytes_max: u64,
     total_max: u64,
     usage: Mutex<Usage>,
+    readers: Mutex<Readers>,
     /// Shared by the nodes' writes, since each has logs of its own. Held alone to weigh or cut any.
     writing: RwLock<()>,
     /// To a thread that deletes folders, so that no commit waits for that.
     unwanted: mpsc::Sender<PathBuf>,
+}
+
+/// The task that some output is of.
+#[derive(Debug)]
+pub(super) struct Destination {
+    pub app: AppId,
+    pub owner: String,
+    pub task: TaskId,
+    pub is_attached: bool,
+}
+
+/// While one is open, an attached task's reader is there, and its app's logs outlast the app.
+#[derive(Debug)]
+pub struct Connection {
+    store: Arc<LogStore>,
+    app: AppId,
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if self.store.readers.lock().disconnect(self.app) {
+            self.store.discard(self.app);
+        }
+    }
 }
 
 impl LogStore {
@@ -49,34 +78,58 @@ impl LogStore {
     fn bounded(root: PathBuf, bytes_max: u64, total_max: u64) -> io::Result<Arc<Self>> {
         let (unwanted, folders) = mpsc::channel::<PathBuf>();
         thread::Builder::new().spawn(|| folders.into_iter().for_each(|one| delete(&one)))?;
-        let (usage, writing) = Default::default();
-        Ok(Arc::new(Self { root, bytes_max, total_max, usage, writing, unwanted }))
+        let (usage, readers, writing) = Default::default();
+        Ok(Arc::new(Self { root, bytes_max, total_max, usage, readers, writing, unwanted }))
     }
 
     pub fn log(&self, app: AppId, task: TaskId, stream: Stream) -> Log {
         Log(self.folder(app).join(format!("{task}.{}", stream.as_str())))
     }
 
-    /// Returns the log's new length.
-    pub(super) fn write(
-        &self,
-        (app, owner): (AppId, &str),
-        task: TaskId,
-        output: &Output,
-    ) -> io::Result<u64> {
+    /// How far an attached task may be ahead of its reader.
+    pub fn window(&self) -> u64 {
+        Retention::window(self.bytes_max)
+    }
+
+    /// The reader of an attached task has passed on the stream up to `offset`.
+    pub fn acknowledge(&self, app: AppId, task: TaskId, stream: Stream, offset: u64) {
+        self.readers.lock().acknowledge(app, task, stream, offset);
+    }
+
+    pub fn connect(self: &Arc<Self>, app: AppId) -> Connection {
+        self.readers.lock().connect(app);
+        Connection { store: self.clone(), app }
+    }
+
+    /// Returns the log's new length, which is short of the output's end if that must wait.
+    pub(super) fn write(&self, to: &Destination, output: &Output) -> io::Result<u64> {
+        let Destination { app, task, .. } = *to;
+        let unread = to.is_attached.then(|| self.readers.lock().offset(app, task, output.stream));
+        let retention = Retention { bytes_max: self.bytes_max, unread: unread.flatten() };
+        let limit =
+            retention.unread.filter(|_| output.can_wait).map(|at| at.saturating_add(self.window()));
+        let room = limit.map_or(u64::MAX, |limit| limit.saturating_sub(output.offset));
+        let bytes = &output.bytes[..room.min(output.bytes.len() as u64) as usize];
+
         self.make_room()?;
         let _shared = self.writing.read();
-        self.usage.lock().enter(app, owner);
+        self.usage.lock().enter(app, &to.owner);
         private::create_folder(&self.folder(app))?;
         let log = self.log(app, task, output.stream);
         let before = weight(&log);
-        let length = log.write(output.offset, &output.bytes, self.bytes_max);
+        let length = log.write(output.offset, bytes, retention);
         let after = weight(&log);
         self.usage.lock().change(app, |bytes| (bytes + after).saturating_sub(before));
         length
     }
 
     pub(super) fn forget(&self, app: AppId) {
+        if self.readers.lock().forget(app) {
+            self.discard(app);
+        }
+    }
+
+    fn discard(&self, app: AppId) {
         if self.usage.lock().remove(app) {
             let _ = self.unwanted.send(self.folder(app));
         }
@@ -113,7 +166,12 @@ impl LogStore {
         let Some(_alone) = is_over().then(|| self.writing.write()).filter(|_| is_over()) else {
             return Ok(());
         };
-        let cuts = self.usage.lock().cuts(self.total_max - self.total_max / SLACK_PART);
+        let cuts = {
+            let (readers, usage) = (self.readers.lock(), self.usage.lock());
+            let spares = usage.total() <= self.total_max.saturating_mul(BEING_READ_FACTOR);
+            let is_spared = |app| spares && readers.is_being_read(app);
+            usage.cuts(self.total_max - self.total_max / SLACK_PART, is_spared)
+        };
         for (app, mut owed) in cuts {
             let weighed = self.logs_of(app).map(|log| (weight(&log), log));
             let mut heavy = weighed.filter(|&(weight, _)| weight > 0);
@@ -173,8 +231,10 @@ mod tests {
 
     fn write(store: &LogStore, app: u64, offset: u64) -> u64 {
         let (app, bytes) = (AppId(app), vec![b'x'; LENGTH as usize]);
-        let output = Output { placement: 1, stream: Stream::Stdout, offset, bytes };
-        store.write((app, owner(app)), TaskId(0), &output).unwrap()
+        let output =
+            Output { placement: 1, stream: Stream::Stdout, offset, bytes, can_wait: false };
+        let to = Destination { app, owner: owner(app).into(), task: TaskId(0), is_attached: false };
+        store.write(&to, &output).unwrap()
     }
 
     #[test]

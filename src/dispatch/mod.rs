@@ -4,9 +4,13 @@
 mod admission;
 mod board;
 mod calls;
+mod ends;
+mod faults;
 mod lending;
 mod logs;
+mod readers;
 mod register;
+mod restart_lease;
 mod silence;
 mod usage;
 
@@ -20,10 +24,13 @@ use allotter_actors::model::{Command, NodeRequest, Refusal, Resources};
 use miette::IntoDiagnostic;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
 use utoipa::ToSchema;
 
 pub use self::board::Board;
-pub use self::logs::LogStore;
+use self::faults::Faults;
+pub use self::faults::NodeFault;
+pub use self::logs::{Connection, LogStore};
 use self::register::{Entry, Register};
 use crate::spec::ServerSettings;
 use crate::view::{NodeEntry, View};
@@ -43,6 +50,9 @@ pub struct Agents {
     register: Register,
     settings: ServerSettings,
     members: Mutex<HashMap<Arc<str>, Arc<Member>>>,
+    faults: Mutex<Faults>,
+    /// Whether the server is about to stop.
+    stopping: watch::Sender<bool>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,17 +106,36 @@ struct Standing {
     /// As the agent described it, while its heartbeats need no closer look.
     admitted: Option<NodeRequest>,
     presence: Presence,
-    heard_at: Instant,
+    /// Or when the server started, for a node that was not lost then.
+    heard_at: Option<Instant>,
     /// When every lease that was given has run out. Never, for the server's own node.
     lost_at: Option<Instant>,
+    /// It is not lost before this, since it fell silent in an outage.
+    spared_until: Option<Instant>,
+    /// The timeout of a long lease from an earlier server, while its tasks may still have that.
+    restart_lease: Option<Duration>,
+    /// The timeout that this server gives it in place of the usual one, as it stops.
+    granted: Option<Duration>,
+    /// The timeout that its tasks' leases were drawn from, by its last heartbeat.
+    confirmed: Option<Duration>,
+    confinement: Option<String>,
 }
 
 impl Member {
     fn new(entry: Option<Entry>, presence: Presence, timeout: Option<Duration>) -> Arc<Self> {
-        let heard_at = Instant::now();
-        let lost_at = timeout.map(|timeout| heard_at + timeout);
-        let standing =
-            Standing { entry, instance: None, admitted: None, presence, heard_at, lost_at };
+        let standing = Standing {
+            entry,
+            instance: None,
+            admitted: None,
+            presence,
+            heard_at: (presence != Presence::Lost).then(Instant::now),
+            lost_at: timeout.map(|timeout| Instant::now() + timeout),
+            spared_until: None,
+            restart_lease: None,
+            granted: None,
+            confirmed: None,
+            confinement: None,
+        };
         let (turn, measuring) = Default::default();
         Arc::new(Self { turn, measuring, standing: Mutex::new(standing) })
     }
@@ -115,6 +144,16 @@ impl Member {
 impl Standing {
     fn is_of(&self, agent: &str) -> bool {
         self.entry.as_ref().is_some_and(|entry| entry.agent == agent)
+    }
+
+    /// If every lease has run out, its tasks are paused, and its agent gets no new lease before it
+    /// has been admitted again. Whoever holds the member's turn may then give them to others.
+    fn withdraw_if_lease_ended(&mut self) -> bool {
+        let has_ended = self.lost_at.is_some_and(|at| at <= Instant::now());
+        if has_ended {
+            (self.admitted, self.restart_lease) = (None, None);
+        }
+        has_ended
     }
 
     fn is_local(&self) -> bool {
@@ -132,25 +171,43 @@ impl Agents {
         (board, logs): (Arc<Board>, Arc<LogStore>),
     ) -> miette::Result<Arc<Self>> {
         let register = Register::open(data_dir)?;
-        let mut members = HashMap::new();
+        let (mut members, restart_leases) = (HashMap::new(), register.restart_leases()?);
         for name in board.nodes() {
             let entry = register.load(&name)?;
             let timeout = entry.as_ref().map_or(Some(settings.node_timeout), |entry| entry.timeout);
             let has_nothing = |node: &NodeEntry| node.capacity == Resources::ZERO;
             let was_lost = view.read().nodes.named(&name).is_some_and(has_nothing);
             let presence = if was_lost { Presence::Lost } else { Presence::Silent };
-            members.insert(name, Member::new(entry, presence, timeout));
+            let restart_lease = restart_leases.nodes.get(&name).copied();
+            let member = Member::new(entry, presence, timeout.and(timeout.max(restart_lease)));
+            member.standing.lock().restart_lease = timeout.and(restart_lease);
+            members.insert(name, member);
         }
         let owner = |app| Some(view.read().apps.get(app)?.summary().app.request.owner.user.clone());
         logs.adopt(owner).into_diagnostic()?;
-        let members = Mutex::new(members);
-        Ok(Arc::new(Self { scheduler, view, board, logs, register, settings, members }))
+        let (members, (faults, stopping)) = (Mutex::new(members), Default::default());
+        Ok(Arc::new(Self {
+            scheduler,
+            view,
+            board,
+            logs,
+            register,
+            settings,
+            members,
+            faults,
+            stopping,
+        }))
     }
 
     /// `None` for a node that has no agent.
     pub fn presence(&self, node: &str) -> Option<Presence> {
         let member = self.member(node).filter(|_| self.board.has_node(node))?;
         Some(member.standing.lock().presence)
+    }
+
+    /// As the node's agent last said.
+    pub fn confinement(&self, node: &str) -> Option<String> {
+        self.member(node)?.standing.lock().confinement.clone()
     }
 
     /// The nodes whose agents are silent or lost.
@@ -183,8 +240,12 @@ impl Agents {
         HOLD_MAX.min(self.settings.node_timeout / 10)
     }
 
+    fn silent_after(&self) -> Duration {
+        self.hold() * HOLDS_UNTIL_SILENT
+    }
+
     fn is_silent(&self, standing: &Standing) -> bool {
-        standing.heard_at.elapsed() > self.hold() * HOLDS_UNTIL_SILENT
+        standing.heard_at.is_none_or(|at| at.elapsed() > self.silent_after())
     }
 
     async fn execute(&self, command: Command) -> Result<(), Rebuff> {

@@ -9,10 +9,12 @@ use std::time::Duration;
 use miette::{IntoDiagnostic, Result, WrapErr};
 use serde::{Deserialize, Serialize};
 
+use super::restart_lease::RestartLeases;
 use crate::hash;
 use crate::private::{self, Versioned};
 
 const FOLDER: &str = "agents";
+const RESTART_LEASES_FILE: &str = "restart-leases.json";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct Entry {
@@ -52,6 +54,24 @@ impl Register {
     /// An entry counts for nothing without its node, so one that stays does no harm.
     pub fn remove(&self, node: &str) {
         let _ = std::fs::remove_file(self.path(node));
+    }
+
+    pub fn restart_leases(&self) -> Result<RestartLeases> {
+        let path = self.0.join(RESTART_LEASES_FILE);
+        if self.has_restart_leases() { private::load(&path) } else { Ok(RestartLeases::default()) }
+    }
+
+    pub fn has_restart_leases(&self) -> bool {
+        self.0.join(RESTART_LEASES_FILE).exists()
+    }
+
+    pub fn save_restart_leases(&self, leases: &RestartLeases) -> io::Result<()> {
+        private::save(&self.0.join(RESTART_LEASES_FILE), leases)
+    }
+
+    /// A file that stays only makes the next server wait longer for a node.
+    pub fn remove_restart_leases(&self) {
+        let _ = std::fs::remove_file(self.0.join(RESTART_LEASES_FILE));
     }
 
     fn path(&self, node: &str) -> PathBuf {

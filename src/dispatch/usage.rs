@@ -37,9 +37,11 @@ impl Usage {
 
     /// What each app must give for the total to be `target`. The oldest app of whoever has most
     /// goes first, so that one user's flood does not wash away what the others have.
-    pub fn cuts(&self, target: u64) -> Vec<(AppId, u64)> {
+    pub fn cuts(&self, target: u64, is_spared: impl Fn(AppId) -> bool) -> Vec<(AppId, u64)> {
         let mut users = BTreeMap::<&str, (u64, VecDeque<_>)>::new();
-        for (&app, (owner, bytes)) in self.apps.iter().filter(|(_, (_, bytes))| *bytes > 0) {
+        for (&app, (owner, bytes)) in
+            self.apps.iter().filter(|&(&app, (_, bytes))| *bytes > 0 && !is_spared(app))
+        {
             let (sum, apps) = users.entry(owner).or_default();
             *sum += bytes;
             apps.push_back((app, *bytes));

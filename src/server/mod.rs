@@ -213,6 +213,9 @@ async fn run(options: Options) -> Result<()> {
     if let Some(pods) = pods {
         pods.stop().await;
     }
+    if let Some(agents) = &api.agents {
+        agents.grant_restart_leases().await;
+    }
     // Before the port is given up, so that no client takes its next owner for this server.
     drop(beacon);
     handle.stop(true).await;

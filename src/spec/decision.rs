@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    Allocation, Cause, Decision, DecisionKind, Eviction, ResourceId, Seq,
+    Allocation, Cause, Decision, DecisionKind, Eviction, Incident, ResourceId, Seq,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -62,6 +62,9 @@ pub struct DecisionRecord {
     /// For the cause `evicted`: for whom and why.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub eviction: Option<EvictionRecord>,
+    /// For `released`: what befell the run on its node, where the cause does not tell.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub incident: Option<IncidentName>,
     /// For `rejected`, and for the cause `evicted`: why, as a sentence.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
@@ -80,6 +83,45 @@ pub enum EvictionRecord {
     Pressure { resource: String },
     /// It was opportunistic, and kept `app` from a quota or, by a rule, from a node.
     Recalled { app: String },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum IncidentName {
+    /// The machine shut down under the task.
+    Shutdown,
+    /// The node could start no task.
+    NodeFault,
+    /// The node could not run the task as its user.
+    NoAccount,
+    /// The node could not enter the task's directory or run its program.
+    NoProgram,
+    /// The kernel killed one of the task's processes.
+    OutOfMemory,
+}
+
+impl From<Incident> for IncidentName {
+    fn from(incident: Incident) -> Self {
+        match incident {
+            Incident::Shutdown => Self::Shutdown,
+            Incident::NodeFault => Self::NodeFault,
+            Incident::NoAccount => Self::NoAccount,
+            Incident::NoProgram => Self::NoProgram,
+            Incident::OutOfMemory => Self::OutOfMemory,
+        }
+    }
+}
+
+impl From<IncidentName> for Incident {
+    fn from(name: IncidentName) -> Self {
+        match name {
+            IncidentName::Shutdown => Self::Shutdown,
+            IncidentName::NodeFault => Self::NodeFault,
+            IncidentName::NoAccount => Self::NoAccount,
+            IncidentName::NoProgram => Self::NoProgram,
+            IncidentName::OutOfMemory => Self::OutOfMemory,
+        }
+    }
 }
 
 impl From<&Eviction> for EvictionRecord {
@@ -110,17 +152,24 @@ impl DecisionRecord {
             DecisionKind::Stopping { allocation, placement, cause, eviction } => {
                 Self::about("stopping", allocation).ending(*placement, *cause, eviction.as_deref())
             }
-            DecisionKind::Released { allocation, placement, cause, exit_code, peak, eviction } => {
-                Self {
-                    peak: peak.as_deref().map(|&peak| catalog.usage_amounts(peak)),
-                    exit_code: *exit_code,
-                    ..Self::about("released", allocation).ending(
-                        *placement,
-                        *cause,
-                        eviction.as_deref(),
-                    )
-                }
-            }
+            DecisionKind::Released {
+                allocation,
+                placement,
+                cause,
+                exit_code,
+                peak,
+                incident,
+                eviction,
+            } => Self {
+                peak: peak.as_deref().map(|&peak| catalog.usage_amounts(peak)),
+                exit_code: *exit_code,
+                incident: incident.map(Into::into),
+                ..Self::about("released", allocation).ending(
+                    *placement,
+                    *cause,
+                    eviction.as_deref(),
+                )
+            },
             DecisionKind::Rejected { app, reason } => Self {
                 kind: "rejected".into(),
                 app: app.clone(),

@@ -15,6 +15,7 @@ impl TaskSpec {
                 (Some(_), _) => "directory",
                 (None, false) => "env",
                 (None, true) if self.umask.is_some() => "umask",
+                (None, true) if self.attached => "attached",
                 (None, true) => return Ok(None),
             };
             let error = FieldError::new("this applies only to a task with a command");
@@ -38,6 +39,7 @@ impl TaskSpec {
             directory: self.directory.clone(),
             environment: environment(self.env.clone()),
             umask: self.umask.as_deref().map(umask).transpose().within("umask")?,
+            attached: self.attached,
         }))
     }
 

@@ -50,6 +50,9 @@ pub struct TaskSpec {
     /// The command's umask in octal, like `022`. That of its node's agent if omitted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub umask: Option<String>,
+    /// Whether the command waits for a reader that acknowledges its output, so that none is cut.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub attached: bool,
     /// What other tasks' `avoid` and `near` know these tasks by.
     #[serde(skip_serializing_if = "Several::is_empty")]
     pub tags: Several<String>,
@@ -92,6 +95,7 @@ impl Default for TaskSpec {
             directory: None,
             env: BTreeMap::new(),
             umask: None,
+            attached: false,
             tags: Several::default(),
             require: BTreeMap::new(),
             prefer: None,

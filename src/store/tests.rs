@@ -69,6 +69,7 @@ fn everything() -> Vec<Record> {
         directory: Some("/d".into()),
         environment: crate::spec::environment(pairs()),
         umask: Some(0o27),
+        attached: true,
     };
     let group = |preference| TaskGroup {
         count: 4,
@@ -170,7 +171,16 @@ fn everything() -> Vec<Record> {
         eviction,
     }));
     all.extend([Cause::Finished, Cause::Failed, Cause::Cancelled, Cause::TimeLimit].map(|cause| {
-        Record::Released { seq, at, app: id, task, cause, exit_code: Some(-9), peak: None }
+        Record::Released {
+            seq,
+            at,
+            app: id,
+            task,
+            cause,
+            exit_code: Some(-9),
+            peak: None,
+            incident: None,
+        }
     }));
     all
 }
@@ -205,6 +215,7 @@ fn lending() -> Vec<Record> {
             cause: Cause::Failed,
             exit_code: Some(1),
             peak: Some(peak),
+            incident: Some(allotter_actors::model::Incident::OutOfMemory),
         },
     ];
     all.extend([false, true].map(|may| {

@@ -58,6 +58,10 @@ pub struct AppSummary {
     /// Those that passed their time limit among them.
     pub failed: u32,
     pub timed_out: u32,
+    /// Those that the kernel killed a process of, among the failed.
+    pub out_of_memory: u32,
+    /// Runs that ended through their node's fault.
+    pub restarted: u64,
     /// A task counts each time.
     pub evicted: u64,
     /// Of a gang that an eviction broke, that eviction.
@@ -87,6 +91,8 @@ impl AppSummary {
             finished: 0,
             failed: 0,
             timed_out: 0,
+            out_of_memory: 0,
+            restarted: 0,
             evicted: 0,
             last_eviction: None,
             used: Resources::ZERO,

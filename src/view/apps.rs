@@ -11,6 +11,7 @@ use allotter_actors::model::{
 use super::Page;
 use super::app_summary::AppSummary;
 use super::evictions::{Evicted, Evictions};
+use super::restarts::{Restart, Restarts};
 use super::tasks::{Progress, TaskSummary, Tasks};
 
 #[derive(Debug)]
@@ -18,6 +19,7 @@ pub struct AppEntry {
     summary: AppSummary,
     tasks: Tasks,
     evictions: Evictions,
+    restarts: Restarts,
     /// The app without its commands, if it has any.
     light: Option<Arc<App>>,
 }
@@ -34,6 +36,11 @@ impl AppEntry {
     /// The latest, oldest first.
     pub fn evictions(&self) -> Vec<Evicted> {
         self.evictions.iter().cloned().collect()
+    }
+
+    /// The latest, oldest first.
+    pub fn restarts(&self) -> Vec<Restart> {
+        self.restarts.to_vec()
     }
 
     pub fn group(&self, task: TaskId) -> Option<&Group> {
@@ -113,6 +120,7 @@ impl AppEntry {
 
     pub(super) fn count_earlier_runs(&mut self, task: TaskId, runs: u32, evicted: u32) {
         self.summary.evicted += u64::from(evicted);
+        self.summary.restarted += u64::from(runs.saturating_sub(evicted));
         self.tasks.count_earlier_starts(task, runs);
     }
 
@@ -125,6 +133,15 @@ impl AppEntry {
         self.evictions.push(evicted);
         self.summary.last_eviction =
             self.evictions.iter().rfind(|evicted| !evicted.follows_another()).cloned();
+    }
+
+    pub(super) fn restart(&mut self, restart: Restart) {
+        self.summary.restarted += 1;
+        self.restarts.push(restart);
+    }
+
+    pub(super) fn count_out_of_memory(&mut self) {
+        self.summary.out_of_memory += 1;
     }
 
     pub(super) fn release(
@@ -191,8 +208,8 @@ impl Apps {
         let light = without_launches(&app);
         self.by_name.insert(app.name().clone(), app.id);
         let (id, summary) = (app.id, AppSummary::new(app));
-        let (tasks, evictions) = Default::default();
-        self.by_id.insert(id, Box::new(AppEntry { summary, tasks, evictions, light }));
+        let (tasks, evictions, restarts) = Default::default();
+        self.by_id.insert(id, Box::new(AppEntry { summary, tasks, evictions, restarts, light }));
     }
 
     pub(super) fn update(&mut self, id: AppId, change: impl FnOnce(&mut AppEntry)) {

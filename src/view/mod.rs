@@ -10,6 +10,7 @@ mod localities;
 mod nodes;
 mod peaks;
 mod queues;
+mod restarts;
 mod samples;
 mod tasks;
 mod walks;
@@ -18,7 +19,9 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{Config, Decision, DecisionKind, Event, NodePolicy, Time};
+use allotter_actors::model::{
+    Cause, Config, Decision, DecisionKind, Event, Incident, NodePolicy, Time,
+};
 use metrics::{Counter, Histogram};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
 use tokio::sync::watch;
@@ -33,6 +36,7 @@ pub use evictions::Evicted;
 pub use history::Point;
 pub use nodes::{NodeEntry, Nodes, PartitionTotals};
 pub use queues::{QueueSummary, Queues};
+pub use restarts::Restart;
 pub use samples::{Measured, Sample};
 pub use tasks::{Progress, TaskSummary};
 pub use walks::Run;
@@ -220,7 +224,15 @@ impl State {
                     entry.lighten(allocation);
                 });
             }
-            DecisionKind::Released { allocation, placement, cause, exit_code, peak, .. } => {
+            DecisionKind::Released {
+                allocation,
+                placement,
+                cause,
+                exit_code,
+                peak,
+                incident,
+                ..
+            } => {
                 self.nodes.credit(allocation, *placement);
                 self.releases += u64::from(now.is_some());
                 self.apps.update(allocation.app.id, |entry| {
@@ -228,6 +240,19 @@ impl State {
                         entry.count_peak(allocation, **peak, *cause, at);
                     }
                     entry.release(allocation, *placement, *cause, *exit_code, at);
+                    if *cause == Cause::NodeLost {
+                        let (task, node) = (allocation.task, allocation.node.name.clone());
+                        entry.restart(Restart {
+                            seq,
+                            task,
+                            node,
+                            at,
+                            tasks: 1,
+                            incident: *incident,
+                        });
+                    } else if *incident == Some(Incident::OutOfMemory) {
+                        entry.count_out_of_memory();
+                    }
                     entry.lighten(allocation);
                 });
             }

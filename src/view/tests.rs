@@ -157,6 +157,7 @@ fn kept_decisions_do_not_hold_on_to_commands() {
         directory: None,
         environment: Default::default(),
         umask: None,
+        attached: false,
     };
     let mut mirror = Mirror::new();
     mirror.run([node("n", 1, true), app("a", 1, Some(Arc::new(launch)))]);

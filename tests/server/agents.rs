@@ -7,14 +7,14 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 
 use crate::fleet::{Line, OPTIONS};
-use crate::harness::{Running, Server, UNTIL_GO, column, eventually, is_alive};
+use crate::harness::{Running, Server, UNTIL_GO, column, eventually, is_alive, is_paused};
 
 /// The grace is longer than the timeout, which must win.
 const QUICK: &str = "server = { node_timeout = '5s', stop_grace = '1h' }";
 
-/// Deaf to SIGTERM the first time. The second time, it fails if the first run is still there.
+/// Deaf to SIGTERM the first time. The second time, it fails if the first run is there and not paused.
 const ONLY_ONE: &str = "echo on $ALLOTTER_NODE
-    [ -e first ] && exec sh -c '! kill -0 $(cat first) 2> /dev/null'
+    [ -e first ] && exec sh -c '! grep -qs \") [^T] \" /proc/$(cat first)/stat'
     trap '' TERM; echo $$ > first; sleep 120";
 
 #[test]
@@ -79,9 +79,10 @@ fn an_agent_that_is_cut_off_stops_its_task_first_and_joins_again() {
     let first = server.process_in("first");
     line.cut();
     server.await_app("job", "waiting", 1);
-    assert!(!is_alive(first));
+    assert!(is_paused(first));
     line.mend(&server);
     server.await_app("job", "state", "finished");
+    assert!(!is_alive(first));
     assert_eq!(column(&server.get("/v1/apps/job/tasks"), "starts"), json!([2]));
 }
 
@@ -93,13 +94,14 @@ fn the_supervisors_of_a_frozen_agent_mind_the_lease_themselves() {
     let first = server.process_in("first");
     agent.signal(Signal::SIGSTOP);
     server.await_app("job", "waiting", 1);
-    assert!(!is_alive(first));
+    assert!(is_paused(first));
     eventually("the node to count for nothing", || {
         (server.get("/v1/nodes/a")["resources"] == json!({})).then_some(())
     });
     server.call("DELETE /v1/nodes/a", json!(null));
     agent.signal(Signal::SIGCONT);
     server.await_app("job", "state", "finished");
+    assert!(!is_alive(first));
 }
 
 #[test]

@@ -15,6 +15,8 @@ fn a_task_is_held_to_its_request_where_cgroups_can_be_made() {
     let is_unconfined =
         server.process.text("stderr").contains("will not be held to their requests");
     assert_eq!(moved.is_empty(), is_unconfined);
+    let shown = if is_unconfined { " none: " } else { " cgroup v" };
+    assert!(server.allotter("nodes").success().contains(shown));
     if is_unconfined {
         return;
     }
@@ -37,6 +39,13 @@ fn a_task_is_held_to_its_request_where_cgroups_can_be_made() {
     let hog = "dd if=/dev/zero of=/dev/null bs=96M count=1";
     server.allotter(&format!("run --memory 192Mi {hog}")).success();
     server.allotter(&format!("run --memory 32Mi {hog}")).says(137, "the 32Mi that it asked for");
+
+    // The kernel kills the child, and the script goes on to succeed.
+    let mut careless = server.script("--name careless --memory 32Mi", &format!("{hog}; true"));
+    Running::start(&mut careless).finish().says(137, "out of memory");
+    assert_eq!(server.get("/v1/apps/careless")["state"], "failed");
+    let why = server.allotter("why careless").success();
+    assert!(why.contains("1 task failed: out of memory"), "{why}");
 }
 
 #[test]

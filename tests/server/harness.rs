@@ -42,6 +42,10 @@ pub fn is_alive(process: Pid) -> bool {
     kill(process, None).is_ok() && !stat.contains(") Z ")
 }
 
+pub fn is_paused(process: Pid) -> bool {
+    fs::read_to_string(format!("/proc/{process}/stat")).is_ok_and(|stat| stat.contains(") T "))
+}
+
 #[derive(Debug)]
 pub struct Finished {
     pub code: Option<i32>,
@@ -118,7 +122,7 @@ impl Drop for Running {
 
 pub struct Account(TempDir);
 
-/// Tasks outlive their server and their agent, so each supervisor is told that its lease is over.
+/// Tasks outlive their server and their agent, so each supervisor is told that its lease is over for good.
 impl Drop for Account {
     fn drop(&mut self) {
         let home = glob::Pattern::escape(&self.0.path().to_string_lossy());
@@ -129,7 +133,7 @@ impl Drop for Account {
             while let Ok(mut leash) = options.open(&leash)
                 && start.elapsed() < DEADLINE
             {
-                let _ = leash.write_all(b"{\"lease\":{\"stop_at\":0,\"kill_at\":0}}\n");
+                let _ = leash.write_all(b"{\"lease\":{\"stop_at\":0,\"kill_at\":0}}\n\"revoke\"\n");
                 std::thread::sleep(Duration::from_millis(10));
             }
         }

@@ -63,6 +63,11 @@ fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
         plain("GET /v1/queues", USERS),
         plain("GET /v1/resources", USERS),
         plain("GET /v1/apps/{name}/logs", MANAGERS),
+        (
+            "POST /v1/apps/{name}/logs/position",
+            json!({"task": 0, "stdout": 0, "stderr": 0}),
+            MANAGERS,
+        ),
         ("POST /v1/tasks", json!([{"app": "hers"}]), MANAGERS),
         ("POST /v1/reports", json!([{"app": "hers", "task": 1}]), MANAGERS),
         plain("POST /v1/apps/{name}/close", MANAGERS),

@@ -10,8 +10,8 @@ use super::gang::{Gang, Stage};
 use super::recovery::{Recalled, Resumed};
 use crate::audit::AppAccount;
 use crate::model::{
-    Allocation, App, AppOutcome, Cause, DecisionKind, Eviction, Group, ManagedTasks, Outcome,
-    ResourceId, Seq, Stop, TaskId, Tenancies, Tenancy, Time, Usage,
+    Allocation, App, AppOutcome, Cause, DecisionKind, Eviction, Group, Incident, ManagedTasks,
+    Outcome, ResourceId, Seq, Stop, TaskId, Tenancies, Tenancy, Time, Usage,
 };
 use crate::partition::Stray;
 use crate::queue::Change;
@@ -82,13 +82,14 @@ struct Ending {
     cause: Cause,
     exit_code: Option<i32>,
     peak: Option<Box<Usage>>,
+    incident: Option<Incident>,
     /// It does not wait again, whatever the cause.
     for_good: bool,
 }
 
 impl From<Cause> for Ending {
     fn from(cause: Cause) -> Self {
-        Self { cause, exit_code: None, peak: None, for_good: false }
+        Self { cause, exit_code: None, peak: None, incident: None, for_good: false }
     }
 }
 
@@ -124,17 +125,20 @@ impl Application {
             Instruction::Close => this.phase = Phase::Closed,
             Instruction::Cancel(managed) => this.cancel(managed, effects),
             Instruction::Ended { task, placement, outcome, exit_code, peak } => {
-                let cause = match outcome {
-                    Outcome::Finished => Cause::Finished,
-                    Outcome::Failed => Cause::Failed,
-                    Outcome::Lost => Cause::NodeLost,
+                let ending = match outcome {
+                    Outcome::Finished => Cause::Finished.into(),
+                    Outcome::Failed => Cause::Failed.into(),
+                    Outcome::Lost => Cause::NodeLost.into(),
+                    Outcome::Incident(incident) => {
+                        Ending { incident: Some(incident), ..incident.cause().into() }
+                    }
                     Outcome::Evicted => {
                         let peak = peak.as_deref().copied().unwrap_or_default();
                         this.note_shed(task, placement, peak, effects);
-                        Cause::Evicted
+                        Cause::Evicted.into()
                     }
                 };
-                this.release(task, placement, Ending { exit_code, peak, ..cause.into() }, effects);
+                this.release(task, placement, Ending { exit_code, peak, ..ending }, effects);
             }
         })
     }
@@ -318,7 +322,7 @@ impl Application {
         &mut self,
         task: TaskId,
         only: Option<Seq>,
-        Ending { cause: ending, exit_code, peak, for_good }: Ending,
+        Ending { cause: ending, exit_code, peak, incident, for_good }: Ending,
         effects: &mut Effects,
     ) {
         let Entry::Occupied(entry) = self.running.entry(task) else { return };
@@ -329,6 +333,7 @@ impl Application {
         if stop.is_none() && ending != Cause::Finished {
             self.gang.iter_mut().for_each(|gang| gang.lose(task, ending));
         }
+        let incident = incident.filter(|_| stop.is_none());
         let Stop { cause, eviction } = stop.map_or(ending.into(), |stop| *stop);
         self.any_failed |= cause.fails();
         effects.changes.push(Change::Released(Arc::clone(&tenancy.allocation)));
@@ -344,6 +349,7 @@ impl Application {
             cause,
             exit_code,
             peak,
+            incident,
             eviction,
         });
         effects.released.push((tenancy, cause));

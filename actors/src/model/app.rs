@@ -103,6 +103,8 @@ pub struct Launch {
     pub environment: Environment,
     /// The permissions that its new files do not get. The agent's own if `None`.
     pub umask: Option<u32>,
+    /// Whether it waits for the reader of its output, so that none is cut.
+    pub attached: bool,
 }
 
 /// What stays the same about an accepted app.

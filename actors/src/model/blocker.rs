@@ -43,6 +43,8 @@ pub struct NodeCensus {
     pub managed: u32,
     /// Run commands, where the task has none.
     pub run_commands: u32,
+    /// Have failed to start its command, its user's or anybody's.
+    pub set_aside: u32,
     /// In the order first met.
     pub obstacles: Vec<(Obstacle, u32)>,
     pub drained: u32,

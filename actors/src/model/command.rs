@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use super::{
-    App, AppRequest, Config, Measurement, NodeRequest, Resources, Seq, TaskGroup, TaskId, Time,
-    Usage,
+    App, AppRequest, Config, Incident, LaunchScope, Measurement, NodeRequest, Resources, Seq,
+    TaskGroup, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -24,6 +24,13 @@ pub enum Command {
     SuspendNode {
         node: Arc<str>,
         suspended: bool,
+    },
+    /// The node keeps its tasks, and takes no more of these commands, which it has failed to start.
+    /// It is not stored, and no event tells of it.
+    SetNodeAside {
+        node: Arc<str>,
+        scope: LaunchScope,
+        set_aside: bool,
     },
     /// Its tasks wait again.
     RemoveNode(Arc<str>),
@@ -114,6 +121,8 @@ pub enum Outcome {
     Lost,
     /// It was opportunistic, and its node stopped it or would not start it for lack of memory.
     Evicted,
+    /// It is lost or has failed, as the incident's cause says.
+    Incident(Incident),
 }
 
 /// The answer to a command that was taken.

@@ -99,6 +99,7 @@ pub enum DecisionKind {
         exit_code: Option<i32>,
         /// The most that the run was measured to use, if its end was reported with that.
         peak: Option<Box<Usage>>,
+        incident: Option<Incident>,
         eviction: Option<Arc<Eviction>>,
     },
     Rejected {
@@ -160,6 +161,30 @@ impl Cause {
     /// Whether the task waits again after a release for this cause, unless its app is cancelled.
     pub fn requeues(self) -> bool {
         matches!(self, Self::Evicted | Self::NodeLost)
+    }
+}
+
+/// What befell a run on its node, where its [`Cause`] and exit code do not tell.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Incident {
+    /// The machine shut down under it.
+    Shutdown,
+    /// The node could start no task.
+    NodeFault,
+    /// The node could not run it as its user.
+    NoAccount,
+    /// The node could not enter its directory or run its program.
+    NoProgram,
+    /// The kernel killed one of its processes.
+    OutOfMemory,
+}
+
+impl Incident {
+    pub fn cause(self) -> Cause {
+        match self {
+            Self::Shutdown | Self::NodeFault | Self::NoAccount | Self::NoProgram => Cause::NodeLost,
+            Self::OutOfMemory => Cause::Failed,
+        }
     }
 }
 

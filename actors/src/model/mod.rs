@@ -9,6 +9,7 @@ mod environment;
 mod event;
 mod explanation;
 mod ids;
+mod launch_scope;
 mod node;
 mod node_set;
 mod overcommit;
@@ -33,9 +34,10 @@ pub use constraints::{
     Spread, Tier,
 };
 pub use environment::{Environment, Fingerprint, Variables};
-pub use event::{Allocation, Cause, Decision, DecisionKind, Event, Eviction, Ledger};
+pub use event::{Allocation, Cause, Decision, DecisionKind, Event, Eviction, Incident, Ledger};
 pub use explanation::{Explanation, Nomination, Occupant, PlaceInLine, Remedy};
 pub use ids::{AppId, NodeId, QueueId, Seq, ShapeId, TaskId};
+pub use launch_scope::{LaunchScope, Program};
 pub use node::{Node, NodeRequest};
 pub use node_set::NodeSet;
 pub use overcommit::{Measurement, NoLoan, Overcommit, Usage};

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Labels, Locality, QueuePath, ResourceId, ResourceSet, Resources, Rule, Selector, ShapeId,
+    Labels, Locality, Program, QueuePath, ResourceId, ResourceSet, Resources, Rule, Selector,
+    ShapeId,
 };
 
 /// The amounts that one task takes, its slot included.
@@ -68,6 +69,8 @@ pub struct Shape {
     pub demand: Demand,
     /// Tasks with a command go only to nodes that run commands, and the others only to the rest.
     pub has_command: bool,
+    /// That command's. A node that cannot start it is set aside for it.
+    pub program: Option<Arc<Program>>,
     pub preemptible: bool,
     /// Whether it has asked to be opportunistic, and can be.
     pub opportunistic: bool,

@@ -13,8 +13,8 @@ use super::outsiders::Stray;
 use super::preemption::Preemptions;
 use super::round::{Alarm, Foundings};
 use crate::model::{
-    Allocation, App, AppId, AppOrder, Cause, Contention, Delay, Node, NodePolicy, PartitionConfig,
-    QueueConfig, QueueId, Resources, TaskId, Tenancy, Time, Usage,
+    Allocation, App, AppId, AppOrder, Cause, Contention, Delay, LaunchScope, Node, NodeId,
+    NodePolicy, PartitionConfig, QueueConfig, QueueId, Resources, TaskId, Tenancy, Time, Usage,
 };
 use crate::node::Indexes;
 
@@ -42,6 +42,11 @@ pub(crate) enum Reshape {
     Shield {
         task: (AppId, TaskId),
         shielded: bool,
+    },
+    SetAside {
+        node: NodeId,
+        scope: LaunchScope,
+        set_aside: bool,
     },
     /// Ends a reload, after the changes to its queues.
     Rules {
@@ -180,6 +185,13 @@ impl Partition {
                 if self.holds.all().iter().any(|hold| hold.terms.leaf == id) {
                     self.holds.clear();
                     self.stir();
+                }
+            }
+            Reshape::SetAside { node, scope, set_aside } => {
+                if self.fleet.set_aside(node, scope, set_aside) {
+                    self.note_room(node);
+                    self.foundings.forget_nodes();
+                    self.news.upheaval = true;
                 }
             }
             Reshape::Shield { task, shielded } => self.shield(task, shielded),

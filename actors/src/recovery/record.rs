@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use crate::model::{
     Allocation, App, AppId, AppOutcome, Cause, Decision, DecisionKind, Devices, Event, Eviction,
-    Group, Locality, NodeRequest, QueueConfig, QueuePath, ResourceId, Seq, TaskGroup, TaskId, Time,
-    Usage,
+    Group, Incident, Locality, NodeRequest, QueueConfig, QueuePath, ResourceId, Seq, TaskGroup,
+    TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -67,6 +67,7 @@ pub enum Record {
         cause: Cause,
         exit_code: Option<i32>,
         peak: Option<Usage>,
+        incident: Option<Incident>,
     },
     /// Stands for a task's first `runs`, of which `evicted` were evicted. `at` is the first start.
     EarlierRuns {
@@ -200,7 +201,7 @@ fn of_decision(&Decision { seq, at, ref kind }: &Decision) -> Record {
             let (app, task) = key(allocation);
             Record::Stopping { seq, at, app, task, cause: *cause, eviction: eviction.clone() }
         }
-        DecisionKind::Released { allocation, cause, exit_code, peak, .. } => {
+        DecisionKind::Released { allocation, cause, exit_code, peak, incident, .. } => {
             let (app, task) = key(allocation);
             Record::Released {
                 seq,
@@ -210,6 +211,7 @@ fn of_decision(&Decision { seq, at, ref kind }: &Decision) -> Record {
                 cause: *cause,
                 exit_code: *exit_code,
                 peak: peak.as_deref().copied(),
+                incident: *incident,
             }
         }
         DecisionKind::Rejected { .. } => Record::Counters { decisions: seq, apps: 0 },

@@ -73,7 +73,13 @@ mod tests {
     #[test]
     fn a_user_with_too_many_stored_commands_is_refused_until_they_end() {
         let (command, environment) = (vec!["x".repeat(1 << 20)], Default::default());
-        let launch = Arc::new(Launch { command, directory: None, environment, umask: None });
+        let launch = Arc::new(Launch {
+            command,
+            directory: None,
+            environment,
+            umask: None,
+            attached: false,
+        });
         let submit = |name: &str, user: &str, groups: usize| {
             let group =
                 TaskGroup { launch: Some(launch.clone()), ..TaskGroup::new(1, Resources::ZERO) };

@@ -9,10 +9,11 @@ use slab::Slab;
 use super::{PartitionNumber, Registry, Staged};
 use crate::index::NODES_MAX;
 use crate::model::{
-    DEVICES_PER_NODE_MAX, Event, Fault, Measurement, Node, NodeId, NodeRequest, Receipt, Refusal,
-    ResourceSet, Resources, WHOLE_DEVICE,
+    DEVICES_PER_NODE_MAX, Event, Fault, LaunchScope, Measurement, Node, NodeId, NodeRequest,
+    Receipt, Refusal, ResourceSet, Resources, WHOLE_DEVICE,
 };
 use crate::node::{NodeOrder, Sample};
+use crate::partition::Reshape;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Nodes {
@@ -185,6 +186,19 @@ impl Registry {
             let order = NodeOrder::SetDrained(suspended || entry.drained);
             self.staged.node_orders.push((entry.partition, Arc::clone(&entry.node), order));
         }
+        Ok(())
+    }
+
+    pub(super) fn set_node_aside(
+        &mut self,
+        name: &Arc<str>,
+        scope: LaunchScope,
+        set_aside: bool,
+    ) -> Result<(), Fault> {
+        let Entry { node, partition, .. } = self.nodes.find(name)?;
+        self.staged
+            .reshapes
+            .push((*partition, Reshape::SetAside { node: node.id, scope, set_aside }));
         Ok(())
     }
 

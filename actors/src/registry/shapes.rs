@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::model::{
-    AppRequest, Company, Constraints, Demand, Numbered, Preference, Preferring, QueuePath,
+    AppRequest, Company, Constraints, Demand, Numbered, Preference, Preferring, Program, QueuePath,
     ResourceId, ResourceSet, Rule, Selector, Shape, ShapeId, TaskGroup, Tiers, Usage,
 };
 
@@ -24,9 +24,9 @@ pub(super) struct Shapes {
     made: u64,
 }
 
-/// The demand, whether it has a command, whether it is preemptible and opportunistic, its selector
+/// The demand, its program, whether it is preemptible and opportunistic, its selector
 /// and its company.
-type Key = (Demand, bool, bool, bool, Option<u64>, Option<u64>);
+type Key = (Demand, Option<Arc<Program>>, bool, bool, Option<u64>, Option<u64>);
 
 /// Whose group it is.
 #[derive(Clone, Copy)]
@@ -39,14 +39,15 @@ pub(super) struct Origin<'a> {
 
 impl Shapes {
     pub fn of(&mut self, group: &TaskGroup, origin: Origin) -> Arc<Shape> {
-        let group = (group, may_be_lent(group, origin.app));
-        let Some(constraints) = &group.0.constraints else { return self.plain(group, None, None) };
-        let company = self.company(group.0, constraints, origin);
+        let Some(constraints) = &group.constraints else {
+            return self.plain(group, origin.app, None, None);
+        };
+        let company = self.company(group, constraints, origin);
         let narrowed = |more: Option<Selector>| match (constraints.require.clone(), more) {
             (Some(own), Some(more)) => Some(Selector::All(vec![own, more])),
             (own, more) => own.or(more),
         };
-        let mut shape = |more| self.plain(group, narrowed(more), company.clone());
+        let mut shape = |more| self.plain(group, origin.app, narrowed(more), company.clone());
         let Some(preference) = &constraints.preference else { return shape(None) };
         let (plain, tiers) = match preference {
             Preference::Nodes(nodes) => (shape(None), Tiers::Around(nodes.clone())),
@@ -61,6 +62,7 @@ impl Shapes {
             id: ShapeId(number),
             demand: plain.demand.clone(),
             has_command: plain.has_command,
+            program: plain.program.clone(),
             preemptible: plain.preemptible,
             opportunistic: plain.opportunistic,
             require: plain.require.clone(),
@@ -71,24 +73,28 @@ impl Shapes {
 
     fn plain(
         &mut self,
-        (group, opportunistic): (&TaskGroup, bool),
+        group: &TaskGroup,
+        app: &AppRequest,
         require: Option<Selector>,
         company: Option<Arc<Numbered<Company>>>,
     ) -> Arc<Shape> {
         let require = require.map(|one| self.selectors.get(one, &mut self.made, numbered));
-        let (has_command, preemptible) = (group.launch.is_some(), group.preemptible);
+        let program =
+            group.launch.as_ref().map(|launch| Arc::new(Program::new(&app.owner.user, launch)));
+        let (preemptible, opportunistic) = (group.preemptible, may_be_lent(group, app));
         let key = (
             Demand::new(group.resources, self.device_kinds),
-            has_command,
+            program,
             preemptible,
             opportunistic,
             require.as_ref().map(|require| require.number),
             company.as_ref().map(|company| company.number),
         );
-        self.shapes.get(key, &mut self.made, |number, (demand, ..)| Shape {
+        self.shapes.get(key, &mut self.made, |number, (demand, program, ..)| Shape {
             id: ShapeId(number),
             demand: demand.clone(),
-            has_command,
+            has_command: program.is_some(),
+            program: program.clone(),
             preemptible,
             opportunistic,
             require,
@@ -119,13 +125,14 @@ impl Shapes {
     }
 }
 
-/// Whether neither has constraints, and the group would be given this shape.
+/// Whether neither has constraints or a command, and the group would be given this shape.
 pub(super) fn is_plainly(shape: &Shape, group: &TaskGroup) -> bool {
     let is_plain = shape.require.is_none() && shape.company.is_none() && shape.preferring.is_none();
     is_plain
         && group.constraints.is_none()
         && shape.opportunistic == group.opportunistic
-        && (shape.has_command, shape.preemptible) == (group.launch.is_some(), group.preemptible)
+        && (!shape.has_command && group.launch.is_none())
+        && shape.preemptible == group.preemptible
         && *shape.demand.resources() == group.resources.with(ResourceId::SLOTS, 1)
 }
 

@@ -9,7 +9,7 @@ use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use allotter_actors::model::Usage;
 use nix::unistd::Pid;
@@ -26,6 +26,7 @@ use super::program::{SUPERVISE, own_program};
 use super::retries::{RETRY_PAUSE_MAX, RETRY_PAUSE_MIN};
 use super::supervisor::{SIGNALLED, exit_code};
 use super::tree;
+use crate::spec::IncidentName;
 
 /// Rings that are taken for one.
 const RINGS_AT_ONCE: usize = 4096;
@@ -46,6 +47,8 @@ pub(super) struct Table {
     pub runs: BTreeMap<u64, Run>,
     /// Those that may have something to report.
     pub news: BTreeSet<u64>,
+    /// Runs with output that the server could not take yet, and when to offer it again.
+    pub held_back: BTreeMap<u64, Instant>,
     /// The CPU time of those that have ended since the meter last looked.
     pub departed: BTreeMap<u64, Duration>,
 }
@@ -57,6 +60,12 @@ pub(super) struct Run {
     /// Where each stream starts in the task's log, and how much of it the server has.
     pub log_offsets: [u64; 2],
     pub sent: [u64; 2],
+    pub is_attached: bool,
+    /// Whether the server refused some of each stream's last bytes, since its reader is behind.
+    pub is_held_back: [bool; 2],
+    pub held_back_pause: Duration,
+    /// It may be running elsewhere, so its lease is not renewed.
+    pub is_revoked: bool,
     pub cgroup: Option<Cgroup>,
     pub peak: Option<Usage>,
     pub is_opportunistic: bool,
@@ -126,8 +135,16 @@ impl Runs {
         }
     }
 
+    pub fn revoke(&self, placement: u64) {
+        if let Some(run) = self.table.lock().runs.get_mut(&placement) {
+            run.is_revoked = true;
+            // It may have ended since.
+            let _ = self.home.run(placement).tug(Tug::Revoke);
+        }
+    }
+
     pub fn renew(&self, lease: Lease) {
-        for placement in self.live() {
+        for placement in self.live(|run| !run.is_revoked) {
             // It may have ended since.
             let _ = self.home.run(placement).tug(Tug::Lease(lease));
         }
@@ -135,26 +152,32 @@ impl Runs {
 
     /// Returns when all have gone. Nobody is told of their ends.
     pub fn abandon(&self) {
-        while let live = self.live()
+        while let live = self.live(|_| true)
             && !live.is_empty()
         {
-            live.into_iter().for_each(|placement| self.stop(placement));
+            for placement in live {
+                self.revoke(placement);
+                self.stop(placement);
+            }
             self.changed.wait_for(&mut self.table.lock(), RETRY_PAUSE_MAX);
         }
         let Table { runs, .. } = std::mem::take(&mut *self.table.lock());
         runs.into_keys().for_each(|placement| self.home.remove(placement));
     }
 
-    fn live(&self) -> Vec<u64> {
+    fn live(&self, is_wanted: impl Fn(&Run) -> bool) -> Vec<u64> {
         let table = self.table.lock();
-        table.runs.iter().filter(|(_, run)| run.ending.is_none()).map(|(&key, _)| key).collect()
+        let live = table.runs.iter().filter(|(_, run)| run.ending.is_none() && is_wanted(run));
+        live.map(|(&placement, _)| placement).collect()
     }
 
     fn enter(&self, placement: u64, job: &Job, gang: Option<Arc<Peers>>) {
         let gang = gang.map(|peers| (job.task.app_id, peers));
         let (log_offsets, cgroup) = (job.task.log_offsets, job.cgroup.clone());
         let is_opportunistic = self.home.run(placement).is_on_loan(job);
-        let run = Run { gang, log_offsets, cgroup, is_opportunistic, ..Run::default() };
+        let is_attached = job.task.attached;
+        let run =
+            Run { gang, log_offsets, cgroup, is_opportunistic, is_attached, ..Run::default() };
         self.table.lock().runs.insert(placement, run);
         if is_opportunistic {
             self.lent.notify_all();
@@ -183,15 +206,25 @@ impl Runs {
             job.cgroup.iter().for_each(|cgroup| cgroup.remove());
         }
         let died = Some("the task's supervisor has died".into());
+        let shut_down = Ending::Incident(IncidentName::Shutdown, None);
         match child.and_then(|mut child| child.wait().ok()) {
             // It handles these from its first moments on.
             Some(status) if matches!(status.signal(), Some(SIGINT | SIGTERM | SIGHUP)) => {
-                self.end(placement, Ending::Lost, None);
+                self.end(placement, shut_down, None);
             }
-            Some(status) => self.end(placement, Ending::Exited(exit_code(status)), died),
+            Some(status) if was_started => {
+                self.end(placement, Ending::Exited(exit_code(status)), died)
+            }
+            Some(status) => {
+                self.fail(
+                    placement,
+                    &io::Error::other(format!("its supervisor ended with {status}")),
+                );
+            }
             None if was_started => {
                 self.end(placement, Ending::Exited(SIGNALLED + SIGKILL as u8), died);
             }
+            None if folder.started().is_some() => self.end(placement, shut_down, None),
             None => self.end(placement, Ending::Lost, None),
         }
     }
@@ -199,7 +232,11 @@ impl Runs {
     pub fn fail(&self, placement: u64, error: &io::Error) {
         tracing::error!(placement, "cannot start a task: {error}");
         let remark = format!("the node cannot start the task: {error}");
-        self.end(placement, Ending::Exited(CANNOT_START), Some(remark));
+        self.end(
+            placement,
+            Ending::Incident(IncidentName::NodeFault, Some(CANNOT_START)),
+            Some(remark),
+        );
     }
 
     pub fn end(&self, placement: u64, ending: Ending, remark: Option<String>) {

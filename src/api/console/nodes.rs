@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use actix_web::HttpResponse;
 use actix_web::http::header::ContentType;
-use actix_web::web::{Data, Json, Path};
+use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::{Node, ResourceId, Time};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -14,7 +14,7 @@ use super::{chosen_resource, measured_amount, mentions};
 use crate::api::input::Query;
 use crate::api::nodes::look_up;
 use crate::api::wire::NodeRecord;
-use crate::api::{Api, Problem, Reply, blocking};
+use crate::api::{Api, Caller, Problem, Reply, blocking};
 use crate::dispatch::Presence;
 
 /// Later nodes are only counted.
@@ -144,9 +144,13 @@ struct ResidentApp {
 /// Show a node, and the apps on it
 #[utoipa::path(get, path = "/v1/console/nodes/{name}", tag = "console", params(("name" = String, Path)),
     responses((status = 200, description = "The node.", body = DescribedNode)))]
-pub async fn describe_node(api: Data<Api>, name: Path<String>) -> Reply<DescribedNode> {
+pub async fn describe_node(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    name: Path<String>,
+) -> Reply<DescribedNode> {
     let api = api.session().await;
-    let Json(node) = look_up(&api, &name)?;
+    let Json(node) = look_up(&api, &caller, &name)?;
     let apps = api.view.apps_on(&name, APPS_MAX).into_iter();
     let apps = apps.map(|(app, tasks)| ResidentApp { name: app.name().to_string(), tasks });
     Ok(Json(DescribedNode { node, apps: apps.collect() }))

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{AppState, PeakRecord, TaskNumber, Units};
-use crate::spec::{EvictionRecord, Why};
+use crate::spec::{EvictionRecord, IncidentName, Why};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct AppRecord {
@@ -31,6 +31,12 @@ pub struct AppRecord {
     pub failed: u32,
     /// Tasks that passed the time limit.
     pub timed_out: u32,
+    /// Tasks that failed because the kernel killed a process of theirs for lack of memory.
+    #[serde(default)]
+    pub out_of_memory: u32,
+    /// Runs so far that ended through their node's fault.
+    #[serde(default)]
+    pub restarted: u64,
     /// Evictions of its tasks so far.
     pub evicted: u64,
     /// Of a gang that an eviction broke, that eviction.
@@ -54,6 +60,9 @@ pub struct AppRecord {
     /// The latest 20, oldest first. Left out of lists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub evictions: Option<Vec<EvictedTasks>>,
+    /// The latest 20 of the runs that `restarted` counts, oldest first. Left out of lists.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub restarts: Option<Vec<RestartedTasks>>,
     /// In the answer to a submission: whether this very app was there already.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeated: Option<bool>,
@@ -79,6 +88,22 @@ pub struct EvictedTasks {
     pub node: String,
     pub eviction: EvictionRecord,
     /// For whom and why, as a sentence.
+    pub reason: String,
+}
+
+/// Tasks of one app that one node lost at one time for one reason, and that waited again.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct RestartedTasks {
+    /// The decision that released the first of them.
+    pub seq: u64,
+    pub at: f64,
+    pub tasks: u32,
+    /// The first of them.
+    pub task: TaskNumber,
+    pub node: String,
+    /// Null if the node itself was lost.
+    pub incident: Option<IncidentName>,
+    /// The same in words.
     pub reason: String,
 }
 

@@ -11,11 +11,13 @@ use allotter_actors::model::{ResourceId, Resources, Usage};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::apps::{AppRecord, EvictedTasks, GroupRecord, WhyRecord};
-pub use self::nodes::{AddedNodes, NodeRecord};
+pub use self::apps::{AppRecord, EvictedTasks, GroupRecord, RestartedTasks, WhyRecord};
+pub use self::nodes::{AddedNodes, FaultRecord, NodeRecord};
 pub use self::queues::{LimitRecord, Origin, QueueRecord};
 pub use self::task_addition::{TaskAddition, TaskNumber};
-pub use self::tasks::{AddedTasks, Outcome, Report, Reported, TaskRecord, TaskState};
+pub use self::tasks::{
+    AddedTasks, LogPosition, LogWindow, Outcome, Report, Reported, TaskRecord, TaskState,
+};
 pub use self::usage::{NodeUse, PeakRecord, TaskUse};
 pub use super::holder::Holder;
 pub use super::previews::{ConfigTrial, SubmissionTrial};

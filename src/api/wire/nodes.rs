@@ -17,6 +17,12 @@ pub struct NodeRecord {
     /// For a node that runs commands.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agent: Option<crate::dispatch::Presence>,
+    /// How its agent holds tasks to their requests: `cgroup v1`, `cgroup v2`, or `none` and why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confinement: Option<String>,
+    /// What it has lately failed to start, until such a task starts there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<FaultRecord>,
     pub drained: bool,
     /// Its capacity.
     pub resources: Units,
@@ -34,6 +40,16 @@ pub struct NodeRecord {
     pub running: u32,
     /// Those of them that are opportunistic.
     pub opportunistic_tasks: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct FaultRecord {
+    /// Whose tasks it could not start. Null for everybody's.
+    pub user: Option<String>,
+    /// It names a directory or a program only to that user and to admins.
+    pub reason: String,
+    /// Until when it takes no such tasks, in seconds since the Unix epoch. Null once it is tried again.
+    pub set_aside_until: Option<f64>,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]

@@ -86,3 +86,21 @@ pub struct Reported {
     /// Reports taken, counting those that were late or repeated and so changed nothing.
     pub reports: usize,
 }
+
+/// How many bytes of each stream the reader of an attached task has passed on.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LogPosition {
+    pub task: TaskNumber,
+    pub stdout: u64,
+    pub stderr: u64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct LogWindow {
+    /// The server takes this much of each stream beyond the reader's position.
+    pub window_bytes: u64,
+    /// Where to read on, as is the next. It is past the reader's position if output was cut.
+    pub stdout: u64,
+    pub stderr: u64,
+}

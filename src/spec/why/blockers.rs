@@ -62,6 +62,9 @@ pub struct Census {
     pub run_no_commands: u32,
     /// Run commands, where the task has none.
     pub run_only_commands: u32,
+    /// Have failed to start its command, its user's or anybody's.
+    #[serde(default)]
+    pub set_aside: u32,
     /// Fail a constraint.
     pub excluded: Vec<ExcludedNodes>,
     pub drained: u32,
@@ -159,6 +162,7 @@ impl Census {
             run_no_commands: census.managed,
             run_only_commands: census.run_commands,
             excluded: census.obstacles.iter().map(excluded).collect(),
+            set_aside: census.set_aside,
             drained: census.drained,
             too_small: by_name(&census.too_small),
             short: by_name(&census.short),

@@ -71,6 +71,7 @@ fn failures(census: &NodeCensus, catalog: &Catalog) -> String {
     let mut tests = vec![
         (census.managed, "not running commands".into()),
         (census.run_commands, "only for tasks with a command".into()),
+        (census.set_aside, "set aside after failing to start such tasks".into()),
         (census.drained, "drained".into()),
     ];
     tests.extend(census.obstacles.iter().map(|(what, nodes)| (*nodes, places::obstacle(what))));

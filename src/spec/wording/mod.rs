@@ -8,7 +8,7 @@ mod remedies;
 
 use std::borrow::Cow;
 
-use allotter_actors::model::{Bound, Cause, Eviction, LimitName, ResourceId, Scope};
+use allotter_actors::model::{Bound, Cause, Eviction, Incident, LimitName, ResourceId, Scope};
 
 pub use self::blockers::blocker;
 pub use self::places::{locality, obstacle};
@@ -83,6 +83,20 @@ pub fn cause(cause: Cause) -> &'static str {
         Cause::NodeLost => "node-lost",
         Cause::Evicted => "evicted",
         Cause::TimeLimit => "time-limit",
+    }
+}
+
+/// Why a run ended through no act of its own or the scheduler's. With no incident, its node was lost.
+pub fn incident(incident: Option<Incident>) -> &'static str {
+    match incident {
+        None => "the node was lost",
+        Some(Incident::Shutdown) => {
+            "the machine shut down, or the task's supervisor was told to exit"
+        }
+        Some(Incident::NodeFault) => "the node could not start tasks",
+        Some(Incident::NoAccount) => "the node could not run it under its user's account",
+        Some(Incident::NoProgram) => "the node could not enter its directory or run its program",
+        Some(Incident::OutOfMemory) => "out of memory, so the kernel killed a process",
     }
 }
 

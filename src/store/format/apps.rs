@@ -67,6 +67,7 @@ enum LaunchExtra {
         fingerprint: Fingerprint,
         bytes: usize,
     },
+    Attached,
 }
 
 impl Request {
@@ -159,7 +160,7 @@ impl Group {
     }
 }
 
-fn write_launch(Launch { command, directory, environment, umask }: Launch) -> GroupExtra {
+fn write_launch(Launch { command, directory, environment, umask, attached }: Launch) -> GroupExtra {
     let extras = present([
         directory.map(|path| LaunchExtra::Directory(path.into_os_string().into_vec())),
         environment.fingerprint().map(|fingerprint| LaunchExtra::Environment {
@@ -167,13 +168,19 @@ fn write_launch(Launch { command, directory, environment, umask }: Launch) -> Gr
             bytes: environment.bytes(),
         }),
         umask.map(LaunchExtra::Umask),
+        attached.then_some(LaunchExtra::Attached),
     ]);
     GroupExtra::Launch { command, extras }
 }
 
 fn read_launch(command: Vec<String>, extras: Vec<LaunchExtra>) -> Launch {
-    let mut launch =
-        Launch { command, directory: None, environment: Environment::default(), umask: None };
+    let mut launch = Launch {
+        command,
+        directory: None,
+        environment: Environment::default(),
+        umask: None,
+        attached: false,
+    };
     for extra in extras {
         match extra {
             LaunchExtra::Directory(path) => {
@@ -183,6 +190,7 @@ fn read_launch(command: Vec<String>, extras: Vec<LaunchExtra>) -> Launch {
             LaunchExtra::Environment { fingerprint, bytes } => {
                 launch.environment = Environment::without_variables(fingerprint, bytes);
             }
+            LaunchExtra::Attached => launch.attached = true,
             LaunchExtra::Umask(umask) => launch.umask = Some(umask),
         }
     }

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    App, AppId, Device, Devices, Eviction, NodeRequest, QueueId, QueuePath, Seq, TaskId, Time,
-    Usage,
+    App, AppId, Device, Devices, Eviction, Incident, NodeRequest, QueueId, QueuePath, Seq, TaskId,
+    Time, Usage,
 };
 use allotter_actors::recovery::{Placement, Record};
 
@@ -165,8 +165,17 @@ impl Reading {
             }
             Entry::Released { run, cause, extras } => {
                 let (seq, at, app, task) = self.run(run);
-                let End { exit_code, peak, .. } = End::read(extras, &mut self.numbering);
-                Record::Released { seq, at, app, task, cause: cause.into(), exit_code, peak }
+                let End { exit_code, peak, incident, .. } = End::read(extras, &mut self.numbering);
+                Record::Released {
+                    seq,
+                    at,
+                    app,
+                    task,
+                    cause: cause.into(),
+                    exit_code,
+                    peak,
+                    incident,
+                }
             }
             Entry::EarlierRuns { app, task, at, runs, evicted } => Record::EarlierRuns {
                 app: AppId(app),
@@ -184,16 +193,18 @@ impl Reading {
 
 struct End {
     exit_code: Option<i32>,
+    incident: Option<Incident>,
     peak: Option<Usage>,
     eviction: Option<Eviction>,
 }
 
 impl End {
     fn read(extras: Vec<EndExtra>, numbering: &mut Numbering) -> Self {
-        let (mut exit_code, mut peak, mut eviction) = (None, None, None);
+        let (mut incident, mut exit_code, mut peak, mut eviction) = (None, None, None, None);
         for extra in extras {
             match extra {
                 EndExtra::ExitCode(code) => exit_code = Some(code),
+                EndExtra::Incident(stored) => incident = Some(stored.into()),
                 EndExtra::Peak(most) => peak = Some(most.into()),
                 EndExtra::Pressure { resource, peak } => {
                     let peak = peak.into();
@@ -214,6 +225,6 @@ impl End {
                 }
             }
         }
-        Self { exit_code, peak, eviction }
+        Self { exit_code, peak, incident, eviction }
     }
 }

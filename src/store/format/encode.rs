@@ -105,9 +105,10 @@ impl Encoder {
                 let extras = present([eviction.as_deref().cloned().map(write_eviction)]);
                 Entry::Stopping { run: self.run(seq, at, app, task), cause: cause.into(), extras }
             }
-            Record::Released { seq, at, app, task, cause, exit_code, peak } => {
+            Record::Released { seq, at, app, task, cause, exit_code, peak, incident } => {
                 let peak = peak.map(|peak| EndExtra::Peak(peak.into()));
-                let extras = present([exit_code.map(EndExtra::ExitCode), peak]);
+                let incident = incident.map(|incident| EndExtra::Incident(incident.into()));
+                let extras = present([exit_code.map(EndExtra::ExitCode), peak, incident]);
                 Entry::Released { run: self.run(seq, at, app, task), cause: cause.into(), extras }
             }
             Record::EarlierRuns { app, task, at, runs, evicted } => {

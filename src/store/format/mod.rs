@@ -53,6 +53,7 @@ use twin;
 
 twin!(spec::Kind { Cpu, Bytes, Device, Count });
 twin!(model::Cause { Finished, Failed, Evicted, Cancelled, TimeLimit, NodeLost });
+twin!(model::Incident { Shutdown, NodeFault, NoAccount, NoProgram, OutOfMemory });
 twin!(model::AppOutcome { Finished, Failed, Cancelled });
 twin!(model::Locality { Node, Rack, Anywhere, Tier(tier: u8) });
 
@@ -120,6 +121,7 @@ enum EndExtra {
     Peak(Usage),
     Pressure { resource: u8, peak: Usage },
     Recalled { app: Name },
+    Incident(Incident),
 }
 
 /// Millicores, and bytes.

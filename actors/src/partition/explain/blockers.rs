@@ -184,6 +184,7 @@ fn tally<'a>(census: &'a mut NodeCensus, shape: &Shape, node: &Node, unfit: Unfi
     match unfit {
         Unfit::Unselected => count(&mut census.obstacles, None),
         Unfit::Rule(breach) => count(&mut census.obstacles, Some(breach)),
+        Unfit::SetAside => &mut census.set_aside,
         Unfit::Managed => &mut census.managed,
         Unfit::RunsCommands => &mut census.run_commands,
         Unfit::Room(Misfit::Closed) => &mut census.drained,

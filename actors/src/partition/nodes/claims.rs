@@ -63,6 +63,7 @@ impl Fleet {
         let mut choose = |id: NodeId, room: &Room| {
             let member = self.members.get(id.index())?.as_ref()?;
             (member.runs_commands == shape.has_command).then_some(())?;
+            (!self.set_aside.excludes(shape, id)).then_some(())?;
             crowd.check(&self.neighbours, shape, id).ok()?;
             let devices = fit_unheld(&shape.demand, (id, room), spares)?.ok();
             if devices.is_none() {

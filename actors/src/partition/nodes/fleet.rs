@@ -7,11 +7,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::claims::Veto;
 use super::packer::Packer;
 use super::searches::Searches;
+use super::set_aside::SetAside;
 use super::{Neighbours, Unfit};
 use crate::index::{Finder, NodeIndex};
 use crate::model::{
-    Devices, Node, NodeId, NodePolicy, RESOURCES_MAX, ResourceId, Resources, Room, Shape, ShapeId,
-    UNLIMITED,
+    Devices, LaunchScope, Node, NodeId, NodePolicy, RESOURCES_MAX, ResourceId, Resources, Room,
+    Shape, ShapeId, UNLIMITED,
 };
 use crate::policy::node_score;
 
@@ -25,6 +26,7 @@ pub(in crate::partition) struct Fleet {
     pub(super) searches: Searches,
     pub(super) vetoes: FxHashMap<ShapeId, Veto>,
     pub(super) members: Vec<Option<Member>>,
+    pub(super) set_aside: SetAside,
     pub neighbours: Neighbours,
     /// Wider than an amount, so that it is exact however many unlimited nodes come and go.
     capacity: [i128; RESOURCES_MAX],
@@ -47,7 +49,8 @@ fn packer_for(policy: NodePolicy) -> Option<Box<Packer>> {
 impl Fleet {
     pub fn new(index: Arc<NodeIndex>, policy: NodePolicy) -> Self {
         let finder = Finder::new(&index);
-        let (searches, vetoes, members, neighbours, capacity, overdrawn) = Default::default();
+        let (searches, vetoes, members, set_aside, neighbours, capacity, overdrawn) =
+            Default::default();
         let packer = packer_for(policy);
         Self {
             index,
@@ -57,6 +60,7 @@ impl Fleet {
             searches,
             vetoes,
             members,
+            set_aside,
             neighbours,
             capacity,
             overdrawn,
@@ -83,13 +87,21 @@ impl Fleet {
         }
         match (&member, &capacity) {
             (None, Some(_)) => self.neighbours.add_node(&node),
-            (Some(_), None) => self.neighbours.remove_node(&node),
+            (Some(_), None) => {
+                self.neighbours.remove_node(&node);
+                self.set_aside.forget(id);
+            }
             _ => {}
         }
         *member =
             capacity.map(|capacity| Member { runs_commands: node.runs_commands, node, capacity });
         self.packer.iter_mut().for_each(|packer| packer.touch(id));
         self.note_if_overdrawn(id);
+    }
+
+    /// Returns whether that is a change.
+    pub fn set_aside(&mut self, id: NodeId, scope: LaunchScope, set_aside: bool) -> bool {
+        self.set_aside.set(id, scope, set_aside)
     }
 
     pub fn note_if_overdrawn(&mut self, id: NodeId) {
@@ -139,8 +151,9 @@ impl Fleet {
         match (shape.has_command, node.runs_commands) {
             (true, false) => Err(Unfit::Managed),
             (false, true) => Err(Unfit::RunsCommands),
-            _ if shape.require.as_deref().is_none_or(selected) => Ok(()),
-            _ => Err(Unfit::Unselected),
+            _ if !shape.require.as_deref().is_none_or(selected) => Err(Unfit::Unselected),
+            _ if self.set_aside.excludes(shape, node.id) => Err(Unfit::SetAside),
+            _ => Ok(()),
         }
     }
 

@@ -9,6 +9,7 @@ mod neighbours;
 mod packer;
 mod searches;
 mod seats;
+mod set_aside;
 mod sketch;
 mod tiers;
 
@@ -37,6 +38,7 @@ pub(super) enum Unfit {
     Managed,
     RunsCommands,
     Unselected,
+    SetAside,
     Rule(Breach),
     Room(Misfit),
 }

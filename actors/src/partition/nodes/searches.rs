@@ -35,7 +35,7 @@ impl Searches {
             let mut beside = neighbours.beside(shape);
             beside.iter_mut().zip(selected).for_each(|(beside, nodes)| beside.intersect(nodes));
             let require = shape.require.as_ref().map(|require| require.number);
-            let is_plain = shape.require.is_none() && shape.company.is_none();
+            let is_plain = shape.require.is_none() && shape.company.is_none() && !shape.has_command;
             let search = finder.search(!is_plain);
             Quest { search, require, beside, started: neighbours.now() }
         };

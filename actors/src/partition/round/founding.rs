@@ -7,7 +7,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Miss;
-use crate::model::{Company, Demand, Shape, ShapeId};
+use crate::model::{Company, Demand, Program, Shape, ShapeId};
 use crate::partition::line::{Ask, Lane, Member};
 use crate::partition::nodes::{Base, Group, Sketch, Stamp};
 use crate::partition::state::Partition;
@@ -20,7 +20,7 @@ const CEILINGS_KEPT_MAX: usize = 1024;
 struct Likeness {
     tasks: u32,
     demand: Demand,
-    has_command: bool,
+    program: Option<Arc<Program>>,
     require: Option<u64>,
     company: Option<Company>,
 }
@@ -30,7 +30,7 @@ impl Likeness {
         Self {
             tasks,
             demand: shape.demand.clone(),
-            has_command: shape.has_command,
+            program: shape.program.clone(),
             require: shape.require.as_ref().map(|require| require.number),
             company: shape.company.as_ref().map(|one| Company { group: None, ..one.value.clone() }),
         }

@@ -15,6 +15,7 @@ fn task(cpu: i64, gpu: i64) -> Shape {
         id: ShapeId(0),
         demand: Demand::new(amounts(cpu, gpu), ResourceSet::EMPTY.with(GPU)),
         has_command: false,
+        program: None,
         preemptible: true,
         opportunistic: false,
         require: None,

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Replayed, contradiction};
 use crate::application::{Recalled, Resumed};
 use crate::model::{
-    Allocation, AppOutcome, Cause, DecisionKind, Eviction, Seq, Stop, TaskId, Time, Usage,
+    Allocation, AppOutcome, Cause, DecisionKind, Eviction, Incident, Seq, Stop, TaskId, Time, Usage,
 };
 use crate::partition::{Adoptee, Adoption};
 use crate::recovery::RecoveryError;
@@ -88,6 +88,7 @@ impl History {
         cause: Cause,
         exit_code: Option<i32>,
         peak: Option<Usage>,
+        incident: Option<Incident>,
     ) -> Result<DecisionKind, RecoveryError> {
         let Some(Fate::Runs { allocation, placement, stop, .. }) =
             self.fates.insert(task, Fate::Released(cause, at))
@@ -103,6 +104,7 @@ impl History {
             cause,
             exit_code,
             peak: peak.map(Box::new),
+            incident,
             eviction,
         })
     }

@@ -99,8 +99,9 @@ impl<'a> Replay<'a> {
                 let kind = self.history(app)?.promote(task)?;
                 self.decide(seq, at, kind);
             }
-            Record::Released { seq, at, app, task, cause, exit_code, peak } => {
-                let kind = self.history(app)?.release(task, at, cause, exit_code, peak)?;
+            Record::Released { seq, at, app, task, cause, exit_code, peak, incident } => {
+                let kind =
+                    self.history(app)?.release(task, at, cause, exit_code, peak, incident)?;
                 self.decide(seq, at, kind);
             }
             Record::EarlierRuns { app, task, at, runs, evicted } => {

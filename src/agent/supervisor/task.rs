@@ -1,0 +1,216 @@
+//! A task's processes as its supervisor drives them: running, paused for lack of a lease, or stopping.
+
+use std::process::Child;
+use std::sync::mpsc;
+use std::time::{Duration, Instant};
+
+use nix::errno::Errno;
+use nix::sys::signal::{Signal, killpg};
+use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
+use nix::unistd::Pid;
+
+use super::{EVICTION_GRACE, SIGNALLED, UNKNOWN, exit_code};
+use crate::agent::folder::{Job, Tug};
+use crate::agent::lease::Lease;
+use crate::agent::spool::Spools;
+use crate::agent::{tree, weights};
+use crate::spec::wording::span;
+
+/// Timers stand still while the machine sleeps, and a lease does not.
+const LEASE_CHECK_MAX: Duration = Duration::from_secs(1);
+
+pub(super) enum Event {
+    /// A child process has exited or stopped.
+    Child,
+    /// The supervisor is asked to exit.
+    Signal,
+    Tug(Tug),
+}
+
+/// Why a task must stop before its main process has exited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Interruption {
+    /// By the scheduler, which knows the cause.
+    Ordered,
+    Evicted,
+    Shutdown,
+    Revoked,
+}
+
+pub(super) struct Task<'a> {
+    job: &'a Job,
+    spools: &'a Spools,
+    events: mpsc::Receiver<Event>,
+    main: Child,
+    code: Option<u8>,
+    lease: Option<Lease>,
+    pause: Option<Pause>,
+    /// The first that came.
+    interruption: Option<Interruption>,
+    /// Between SIGTERM and SIGKILL. It does not run down during a pause.
+    grace_left: Duration,
+    /// If not, a task without a lease is killed, since its stop cannot wait for the server.
+    may_resume: bool,
+}
+
+struct Pause {
+    since: Instant,
+    processes: tree::Paused,
+}
+
+impl<'a> Task<'a> {
+    pub fn new(
+        job: &'a Job,
+        main: Child,
+        events: mpsc::Receiver<Event>,
+        spools: &'a Spools,
+    ) -> Self {
+        Self {
+            job,
+            spools,
+            events,
+            main,
+            code: None,
+            lease: job.lease,
+            pause: None,
+            interruption: None,
+            grace_left: Duration::from_millis(job.task.stop_grace_ms),
+            may_resume: true,
+        }
+    }
+
+    /// The main process's, once that has exited.
+    pub fn code(&self) -> Option<u8> {
+        self.code
+    }
+
+    /// Waits until the main process has exited or must stop.
+    pub fn await_end(&mut self) -> Option<Interruption> {
+        loop {
+            self.handle_next(Duration::MAX);
+            self.reap();
+            match self.interruption {
+                // The same signal may be what ended it.
+                Some(Interruption::Shutdown) => return self.interruption,
+                _ if self.code.is_some() => return None,
+                Some(_) => return self.interruption,
+                None => {}
+            }
+        }
+    }
+
+    /// Whether the supervisor is asked to exit within this time.
+    pub fn is_signalled_within(&mut self, wait: Duration) -> bool {
+        let until = Instant::now() + wait;
+        while self.interruption.is_none() && Instant::now() < until {
+            self.handle_next(until.saturating_duration_since(Instant::now()));
+        }
+        self.interruption == Some(Interruption::Shutdown)
+    }
+
+    pub fn is_told_to_stop(&mut self) -> bool {
+        while let Ok(event) = self.events.try_recv() {
+            self.handle(event);
+        }
+        self.interruption.is_some()
+    }
+
+    /// Returns when every process has gone.
+    pub fn stop(&mut self) {
+        let mut is_terminated = false;
+        while self.reap() {
+            if self.pause.is_some() && self.may_resume {
+                self.handle_next(Duration::MAX);
+                continue;
+            }
+            if self.pause.is_none() && !std::mem::replace(&mut is_terminated, true) {
+                tree::terminate(self.main_id());
+            }
+            if self.pause.is_some() || self.grace_left.is_zero() {
+                self.kill();
+                self.handle_next(tree::POLL);
+                continue;
+            }
+            let (since, grace_before) = (Instant::now(), self.grace_left);
+            self.handle_next(grace_before);
+            self.grace_left = self.grace_left.min(grace_before.saturating_sub(since.elapsed()));
+        }
+    }
+
+    fn kill(&self) {
+        // As one, or a script could outlive its child and go on to its next line. The group's id is
+        // ours for as long as the main process is not reaped.
+        if self.code.is_none() {
+            let _ = killpg(self.main_id(), Signal::SIGKILL);
+        }
+        tree::kill();
+    }
+
+    /// Takes in the next event, if one comes in time, and then acts on the state of the lease.
+    fn handle_next(&mut self, patience: Duration) {
+        let running_on = self.lease.filter(|_| self.pause.is_none());
+        let lease_left = running_on.map(|lease| lease.time_left().min(LEASE_CHECK_MAX));
+        let patience = lease_left.map_or(patience, |left| patience.min(left.max(tree::POLL)));
+        if let Ok(event) = self.events.recv_timeout(patience) {
+            self.handle(event);
+        }
+        if self.lease.is_some_and(Lease::has_lapsed) {
+            self.pause
+                .get_or_insert_with(|| Pause { since: Instant::now(), processes: tree::pause() });
+        } else if let Some(Pause { since, processes }) = self.pause.take() {
+            let length = span(since.elapsed().as_secs_f64().ceil());
+            self.spools
+                .remark(&format!("paused for {length}, while its node could not reach the server"));
+            processes.resume();
+        }
+    }
+
+    fn handle(&mut self, event: Event) {
+        let interruption = match event {
+            Event::Child | Event::Tug(Tug::Sent(_)) => return,
+            Event::Tug(Tug::Lease(renewed)) => {
+                // The agent renews the lease only of a task that the server still has on this node.
+                if self.may_resume || self.pause.is_none() {
+                    self.lease = Some(renewed);
+                }
+                return;
+            }
+            Event::Tug(Tug::Promote) => return weights::promote(self.job),
+            Event::Tug(Tug::Stop) => Interruption::Ordered,
+            Event::Tug(Tug::Revoke) => Interruption::Revoked,
+            Event::Signal => Interruption::Shutdown,
+            Event::Tug(Tug::Evict) => {
+                // A process needs the CPU to give its memory back.
+                weights::weigh_task(self.job, false);
+                self.grace_left = self.grace_left.min(EVICTION_GRACE);
+                Interruption::Evicted
+            }
+        };
+        self.may_resume &= interruption == Interruption::Ordered;
+        self.interruption.get_or_insert(interruption);
+    }
+
+    fn main_id(&self) -> Pid {
+        Pid::from_raw(self.main.id() as i32)
+    }
+
+    /// Collects the children that have exited, and says whether any is left.
+    fn reap(&mut self) -> bool {
+        // Asked first, because `waitpid` below cannot report a death by a real-time signal.
+        if self.code.is_none() {
+            self.code = self.main.try_wait().map_or(Some(UNKNOWN), |status| status.map(exit_code));
+        }
+        loop {
+            let (child, code) = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
+                Ok(WaitStatus::StillAlive) => return true,
+                Err(Errno::ECHILD) => return false,
+                Ok(WaitStatus::Exited(child, code)) => (child, code as u8),
+                Ok(WaitStatus::Signaled(child, signal, _)) => (child, SIGNALLED + signal as u8),
+                _ => continue,
+            };
+            if child == self.main_id() {
+                self.code.get_or_insert(code);
+            }
+        }
+    }
+}
