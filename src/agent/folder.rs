@@ -17,7 +17,7 @@ use serde::{Deserialize, Serialize};
 
 use super::bill::Bill;
 use super::cgroup::Cgroup;
-use super::lease::Lease;
+use super::lease::{Lease, uptime};
 use super::protocol::Assignment;
 use super::{Log, Stream};
 use crate::spec::IncidentName;
@@ -30,6 +30,7 @@ const PEAK: &str = "peak";
 const STARTED: &str = "started";
 const PROMOTED: &str = "promoted";
 const ENDED: &str = "ended";
+const PAUSES: &str = "pauses";
 const REASON: &str = "reason";
 const OUTPUT_LENGTHS: &str = "lengths";
 
@@ -199,6 +200,20 @@ impl Folder {
             peak: Usage { cpu, memory },
         });
         Some((ending, bill))
+    }
+
+    /// The length of the pauses that are over, and whether one goes on from now.
+    pub fn note_pauses(&self, past: Duration, is_paused: bool) {
+        let since = uptime().filter(|_| is_paused).unwrap_or(f64::INFINITY);
+        let draft = self.0.join(PAUSES).with_added_extension("new");
+        // Without it the task only has less of its time limit left.
+        let _ = symlink(format!("{} {since}", past.as_secs_f64()), &draft)
+            .and_then(|()| fs::rename(draft, self.0.join(PAUSES)));
+    }
+
+    pub fn paused_for(&self) -> Option<Duration> {
+        let [past, since]: [f64; 2] = numbers(&self.text_of(PAUSES)?)?;
+        Duration::try_from_secs_f64(past + (uptime()? - since).max(0.0)).ok()
     }
 
     /// Why the task could not be started. Its incident stands without this.

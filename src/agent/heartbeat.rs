@@ -1,5 +1,6 @@
 //! Telling the server what runs here, and keeping the node's lease and identity.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use miette::Result;
@@ -22,9 +23,17 @@ pub(super) struct Pulse {
     is_connected: bool,
     /// The server's, which the tasks' leases were last drawn from.
     timeout: Option<Duration>,
+    lease: Option<Lease>,
     renewed_at: Option<Instant>,
     sampled_at: Option<Instant>,
     retries: Retries,
+}
+
+impl Pulse {
+    /// Tasks may have been paused although no heartbeat has failed, if this process stood still.
+    fn may_have_paused(&self) -> bool {
+        self.lease.is_some_and(Lease::has_lapsed)
+    }
 }
 
 impl Agent {
@@ -43,6 +52,8 @@ impl Agent {
             sample_due_ms: Some(sample_due.as_millis() as u64 + 1),
             sample,
             opportunistic: Vec::new(),
+            has_ends_to_report: false,
+            paused_ms: BTreeMap::new(),
             confinement: Some(self.confinement()),
             timeout_ms: pulse.timeout.map(|timeout| timeout.as_millis() as u64),
         };
@@ -50,6 +61,13 @@ impl Agent {
             let goes_on = !run.is_stopping && run.ending.is_none();
             if goes_on { &mut beat.running } else { &mut beat.stopping }.push(placement);
             beat.opportunistic.extend((goes_on && run.is_opportunistic).then_some(placement));
+            beat.has_ends_to_report |= run.ending.is_some();
+        }
+        if !pulse.is_connected || pulse.may_have_paused() {
+            let paused = |&placement: &u64| {
+                Some((placement, self.runs.home.run(placement).paused_for()?.as_millis() as u64))
+            };
+            beat.paused_ms = beat.running.iter().filter_map(paused).collect();
         }
         let patience = pulse.timeout.map_or(PATIENCE_MAX, |timeout| PATIENCE_MAX.min(timeout / 3));
         let sent_at =
@@ -76,7 +94,7 @@ impl Agent {
                 || pulse.renewed_at.is_none_or(|then| then.elapsed() >= timeout / RENEWALS_MAX))
         {
             self.runs.renew(lease);
-            pulse.renewed_at = Some(Instant::now());
+            (pulse.lease, pulse.renewed_at) = (Some(lease), Some(Instant::now()));
         }
         self.obey(orders, lease);
         Ok(())

@@ -56,6 +56,12 @@ pub struct Heartbeat {
     /// The `timeout_ms` that the leases of all its tasks were last drawn from.
     #[serde(default)]
     pub timeout_ms: Option<u64>,
+    /// Whether any of `stopping` has ended.
+    #[serde(default)]
+    pub has_ends_to_report: bool,
+    /// After a break in contact: for how long each task that was ever paused has been so, in all.
+    #[serde(default)]
+    pub paused_ms: BTreeMap<u64, u64>,
     /// How it holds tasks to their requests.
     #[serde(default)]
     pub confinement: Option<String>,

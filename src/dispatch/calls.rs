@@ -5,7 +5,9 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{Allocation, AppId, Command, Launch, NodeRequest, ResourceId, TaskId};
+use allotter_actors::model::{
+    Allocation, AppId, Command, Launch, NodeRequest, Pause, ResourceId, TaskId,
+};
 use tokio::time::{Instant, sleep_until};
 
 use super::board::Placed;
@@ -36,7 +38,7 @@ impl Agents {
             // It has been restarted or reconnected, as after a repair.
             self.clear_faults(name).await;
         }
-        let is_open = self.open_if_clear(name, &member, &listed).await;
+        let is_open = self.open_if_clear(name, &member, &beat, &listed).await;
         beat.sample.iter().for_each(|sample| self.measure_unless_busy(name, &member, sample));
         let hold = if is_open { self.hold() } else { CLEARING_HOLD };
         let sample_due = beat.sample_due_ms.map_or(hold, Duration::from_millis);
@@ -66,20 +68,35 @@ impl Agents {
         Ok(orders)
     }
 
-    /// A node takes tasks only once nothing runs there that the scheduler does not know of.
+    /// A node takes tasks only once nothing runs there that the scheduler does not know of. Time
+    /// limits then count again, so the scheduler first hears of the tasks that ended or were paused.
     async fn open_if_clear(
         &self,
         name: &Arc<str>,
         member: &Member,
+        beat: &Heartbeat,
         listed: &BTreeSet<u64>,
     ) -> bool {
         let presence = || member.standing.lock().presence;
-        if presence() == Presence::Connected {
+        if presence() == Presence::Connected && beat.paused_ms.is_empty() {
             return true;
         }
-        let Ok(_turn) = member.turn.try_lock() else { return false };
+        let _turn = match member.turn.try_lock() {
+            Ok(turn) => turn,
+            Err(_) if beat.paused_ms.is_empty() => return false,
+            Err(_) => member.turn.lock().await,
+        };
         let tasks = self.board.tasks(name);
+        let pause = |(placement, &ms): (&u64, &u64)| {
+            let Allocation { app, task, .. } = &*tasks.get(placement)?.allocation;
+            Some(Pause { app: app.id, task: *task, length: Duration::from_millis(ms) })
+        };
+        let pauses: Vec<_> = beat.paused_ms.iter().filter_map(pause).collect();
+        if !pauses.is_empty() {
+            let _ = self.execute(Command::ExtendTimeLimits { node: name.clone(), pauses }).await;
+        }
         if presence() == Presence::Silent
+            && !beat.has_ends_to_report
             && listed.iter().all(|placement| tasks.contains_key(placement))
             && self
                 .execute(Command::SuspendNode { node: name.clone(), suspended: false })

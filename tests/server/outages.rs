@@ -1,6 +1,7 @@
 //! Tasks on agents keep their work while the server is down or out of reach.
 
 use std::fs;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -51,6 +52,40 @@ fn a_task_pauses_while_the_server_is_down_and_goes_on_when_it_is_back() {
     let logs = server.allotter("logs job");
     assert_eq!(logs.stdout, "done\n");
     logs.says(0, "while its node could not reach the server");
+}
+
+fn submit_with_limit(server: &Server, name: &str, seconds: u32, script: &str) {
+    let options = format!("--detach --name {name} --time-limit {seconds}s --cpu 100m");
+    Running::start(&mut server.script(&options, script)).finish().success();
+}
+
+#[test]
+fn a_pause_does_not_count_towards_a_time_limit_and_an_end_in_time_stands() {
+    let mut server = Server::for_manager(QUICK);
+    let line = Line::to(&server);
+    let _agent = server.agent(&line.url, "a");
+    let submitted_at = Instant::now();
+    submit_with_limit(&server, "job", 8, &format!("echo $$ > job.main; {UNTIL_GO}"));
+    submit_with_limit(&server, "endless", 8, "echo $$ > endless.main; sleep 120");
+    submit_with_limit(
+        &server,
+        "early",
+        8,
+        "echo $$ > early.main; until [ -e down ]; do sleep 0.01; done",
+    );
+    let [job, ..] =
+        ["job", "endless", "early"].map(|name| server.process_in(&format!("{name}.main")));
+    server.stop(Signal::SIGKILL);
+    server.write("down", "");
+    await_pause(&[job]);
+    std::thread::sleep(Duration::from_secs(10).saturating_sub(submitted_at.elapsed()));
+    server.start_again(OPTIONS);
+    line.mend(&server);
+    server.await_agent("a", "connected");
+    finishes_in_one_run(&server, "job");
+    finishes_in_one_run(&server, "early");
+    server.await_app("endless", "timed_out", 1);
+    server.call("POST /v1/audit", json!(null));
 }
 
 #[test]
@@ -163,7 +198,7 @@ fn a_server_that_has_stood_still_loses_no_node() {
     agent.signal(Signal::SIGSTOP);
     await_pause(&job);
     // The lease ends at four fifths of the timeout.
-    std::thread::sleep(std::time::Duration::from_secs(1));
+    std::thread::sleep(Duration::from_secs(1));
     server.process.signal(Signal::SIGCONT);
     server.await_agent("a", "silent");
     agent.signal(Signal::SIGCONT);

@@ -1,10 +1,11 @@
 //! What the edges ask of the scheduler. Each command is taken whole or not at all.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{
-    App, AppRequest, Config, Incident, LaunchScope, Measurement, NodeRequest, Resources, Seq,
-    TaskGroup, TaskId, Time, Usage,
+    App, AppId, AppRequest, Config, Incident, LaunchScope, Measurement, NodeRequest, Resources,
+    Seq, TaskGroup, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -20,10 +21,17 @@ pub enum Command {
         node: Arc<str>,
         drained: bool,
     },
-    /// As a drained node, while its agent has not been heard from. It is not stored, and no event tells of it.
+    /// As a drained node, while its agent has not been heard from. Its tasks' time limits are not
+    /// enforced meanwhile, since they may have ended or be paused. It is not stored, and no event tells of it.
     SuspendNode {
         node: Arc<str>,
         suspended: bool,
+    },
+    /// These tasks on the node have been paused for so long in all, which does not count towards
+    /// their time limits. It is not stored, and no event tells of it.
+    ExtendTimeLimits {
+        node: Arc<str>,
+        pauses: Vec<Pause>,
     },
     /// The node keeps its tasks, and takes no more of these commands, which it has failed to start.
     /// It is not stored, and no event tells of it.
@@ -98,6 +106,13 @@ pub struct RunningTask {
     /// Its `count` is taken to be 1.
     pub group: TaskGroup,
     pub since: Time,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pause {
+    pub app: AppId,
+    pub task: TaskId,
+    pub length: Duration,
 }
 
 /// The end of a task that holds no room is ignored, so reports may be late or repeated.

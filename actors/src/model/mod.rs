@@ -27,7 +27,9 @@ mod time;
 
 pub use app::{App, AppOutcome, AppRequest, Group, Identity, Launch, TaskGroup};
 pub use blocker::{Blocker, Holder, NodeCensus};
-pub use command::{Command, ManagedTasks, Outcome, Receipt, RunningTask, TaskEnd, TaskRequest};
+pub use command::{
+    Command, ManagedTasks, Outcome, Pause, Receipt, RunningTask, TaskEnd, TaskRequest,
+};
 pub use config::{Config, Contention, NodePolicy, PartitionConfig, Tuning};
 pub use constraints::{
     Constraints, Delay, Locality, Obstacle, Per, Preference, RACK, Remaining, Rule, Setting,

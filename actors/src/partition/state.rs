@@ -14,7 +14,8 @@ use super::preemption::Preemptions;
 use super::round::{Alarm, Foundings};
 use crate::model::{
     Allocation, App, AppId, AppOrder, Cause, Contention, Delay, LaunchScope, Node, NodeId,
-    NodePolicy, PartitionConfig, QueueConfig, QueueId, Resources, TaskId, Tenancy, Time, Usage,
+    NodePolicy, PartitionConfig, Pause, QueueConfig, QueueId, Resources, TaskId, Tenancy, Time,
+    Usage,
 };
 use crate::node::Indexes;
 
@@ -42,6 +43,14 @@ pub(crate) enum Reshape {
     Shield {
         task: (AppId, TaskId),
         shielded: bool,
+    },
+    Suspend {
+        node: NodeId,
+        suspended: bool,
+    },
+    ExtendTimeLimits {
+        node: NodeId,
+        pauses: Vec<Pause>,
     },
     SetAside {
         node: NodeId,
@@ -169,6 +178,9 @@ impl Partition {
 
     pub fn node_changed(&mut self, node: Arc<Node>, capacity: Option<Box<Resources>>) {
         self.note_room(node.id);
+        if capacity.is_none() {
+            self.books.roster.suspend(node.id, false);
+        }
         self.fleet.update(node, capacity);
         self.foundings.forget_nodes();
         self.news.upheaval = true;
@@ -186,6 +198,12 @@ impl Partition {
                     self.holds.clear();
                     self.stir();
                 }
+            }
+            Reshape::Suspend { node, suspended } => self.books.roster.suspend(node, suspended),
+            Reshape::ExtendTimeLimits { node, pauses } => {
+                self.books.roster.extend_time_limits(node, &pauses);
+                // A hold may have counted on their ends.
+                self.stir();
             }
             Reshape::SetAside { node, scope, set_aside } => {
                 if self.fleet.set_aside(node, scope, set_aside) {

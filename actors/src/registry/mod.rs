@@ -58,6 +58,9 @@ impl Registry {
             Command::ResizeNode { node, capacity } => single(self.resize_node(&node, capacity)),
             Command::DrainNode { node, drained } => single(self.drain_node(&node, drained)),
             Command::SuspendNode { node, suspended } => single(self.suspend_node(&node, suspended)),
+            Command::ExtendTimeLimits { node, pauses } => {
+                single(self.extend_time_limits(&node, pauses))
+            }
             Command::SetNodeAside { node, scope, set_aside } => {
                 single(self.set_node_aside(&node, scope, set_aside))
             }

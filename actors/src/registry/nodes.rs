@@ -9,7 +9,7 @@ use slab::Slab;
 use super::{PartitionNumber, Registry, Staged};
 use crate::index::NODES_MAX;
 use crate::model::{
-    DEVICES_PER_NODE_MAX, Event, Fault, LaunchScope, Measurement, Node, NodeId, NodeRequest,
+    DEVICES_PER_NODE_MAX, Event, Fault, LaunchScope, Measurement, Node, NodeId, NodeRequest, Pause,
     Receipt, Refusal, ResourceSet, Resources, WHOLE_DEVICE,
 };
 use crate::node::{NodeOrder, Sample};
@@ -74,6 +74,10 @@ impl Nodes {
             let used = uses.get(&(entry.partition, entry.node.id)).unwrap_or(&Resources::ZERO);
             (entry.peak, entry.suspended) =
                 (entry.capacity.max_each(used), entry.node.runs_commands);
+            if entry.suspended {
+                let suspend = Reshape::Suspend { node: entry.node.id, suspended: true };
+                staged.reshapes.push((entry.partition, suspend));
+            }
             let shrink = || NodeOrder::Resize(Box::new(entry.capacity), self.device_kinds);
             let orders = [NodeOrder::Join(Box::new(entry.peak), self.device_kinds)]
                 .into_iter()
@@ -184,8 +188,23 @@ impl Registry {
         let entry = self.nodes.find(name)?;
         if std::mem::replace(&mut entry.suspended, suspended) != suspended {
             let order = NodeOrder::SetDrained(suspended || entry.drained);
+            self.staged
+                .reshapes
+                .push((entry.partition, Reshape::Suspend { node: entry.node.id, suspended }));
             self.staged.node_orders.push((entry.partition, Arc::clone(&entry.node), order));
         }
+        Ok(())
+    }
+
+    pub(super) fn extend_time_limits(
+        &mut self,
+        name: &Arc<str>,
+        pauses: Vec<Pause>,
+    ) -> Result<(), Fault> {
+        let Entry { node, partition, .. } = self.nodes.find(name)?;
+        self.staged
+            .reshapes
+            .push((*partition, Reshape::ExtendTimeLimits { node: node.id, pauses }));
         Ok(())
     }
 

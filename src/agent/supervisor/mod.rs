@@ -71,7 +71,11 @@ struct Started<'a> {
 }
 
 /// `None` if the lease has lapsed already.
-fn start<'a>(folder: &Folder, job: &'a Job, spools: &'a Spools) -> io::Result<Option<Started<'a>>> {
+fn start<'a>(
+    folder: &'a Folder,
+    job: &'a Job,
+    spools: &'a Spools,
+) -> io::Result<Option<Started<'a>>> {
     // Out of reach of the agent's terminal and its Ctrl-C.
     nix::unistd::setsid()?;
     #[cfg(target_os = "linux")]
@@ -98,7 +102,13 @@ fn start<'a>(folder: &Folder, job: &'a Job, spools: &'a Spools) -> io::Result<Op
         // In a group of its own, its `kill 0` does not reach the supervisor.
         .process_group(0)
         .spawn()?;
-    Ok(Some(Started { task: Task::new(job, main, events, spools), at, oom, copied, faults }))
+    Ok(Some(Started {
+        task: Task::new(folder, job, main, events, spools),
+        at,
+        oom,
+        copied,
+        faults,
+    }))
 }
 
 fn note_unstarted(ending: Ending, folder: &Folder, job: &Job) -> Ending {

@@ -10,7 +10,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use super::{EVICTION_GRACE, SIGNALLED, UNKNOWN, exit_code};
-use crate::agent::folder::{Job, Tug};
+use crate::agent::folder::{Folder, Job, Tug};
 use crate::agent::lease::Lease;
 use crate::agent::spool::Spools;
 use crate::agent::{tree, weights};
@@ -38,6 +38,7 @@ pub(super) enum Interruption {
 }
 
 pub(super) struct Task<'a> {
+    folder: &'a Folder,
     job: &'a Job,
     spools: &'a Spools,
     events: mpsc::Receiver<Event>,
@@ -45,6 +46,8 @@ pub(super) struct Task<'a> {
     code: Option<u8>,
     lease: Option<Lease>,
     pause: Option<Pause>,
+    /// In earlier pauses.
+    paused_for: Duration,
     /// The first that came.
     interruption: Option<Interruption>,
     /// Between SIGTERM and SIGKILL. It does not run down during a pause.
@@ -60,12 +63,14 @@ struct Pause {
 
 impl<'a> Task<'a> {
     pub fn new(
+        folder: &'a Folder,
         job: &'a Job,
         main: Child,
         events: mpsc::Receiver<Event>,
         spools: &'a Spools,
     ) -> Self {
         Self {
+            folder,
             job,
             spools,
             events,
@@ -73,6 +78,7 @@ impl<'a> Task<'a> {
             code: None,
             lease: job.lease,
             pause: None,
+            paused_for: Duration::ZERO,
             interruption: None,
             grace_left: Duration::from_millis(job.task.stop_grace_ms),
             may_resume: true,
@@ -154,14 +160,17 @@ impl<'a> Task<'a> {
         if let Ok(event) = self.events.recv_timeout(patience) {
             self.handle(event);
         }
-        if self.lease.is_some_and(Lease::has_lapsed) {
-            self.pause
-                .get_or_insert_with(|| Pause { since: Instant::now(), processes: tree::pause() });
-        } else if let Some(Pause { since, processes }) = self.pause.take() {
+        let has_lapsed = self.lease.is_some_and(Lease::has_lapsed);
+        if has_lapsed && self.pause.is_none() {
+            self.pause = Some(Pause { since: Instant::now(), processes: tree::pause() });
+            self.folder.note_pauses(self.paused_for, true);
+        } else if let Some(Pause { since, processes }) = self.pause.take_if(|_| !has_lapsed) {
             let length = span(since.elapsed().as_secs_f64().ceil());
             self.spools
                 .remark(&format!("paused for {length}, while its node could not reach the server"));
             processes.resume();
+            self.paused_for += since.elapsed();
+            self.folder.note_pauses(self.paused_for, false);
         }
     }
 

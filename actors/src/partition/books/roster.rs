@@ -3,16 +3,20 @@
 use std::collections::BTreeSet;
 use std::ops::Index;
 use std::sync::Arc;
+use std::time::Duration;
 
+use rustc_hash::FxHashMap;
 use slab::Slab;
 
-use crate::model::{Allocation, NodeId, TenantId, Time};
+use crate::model::{Allocation, NodeId, Pause, TenantId, Time};
 
 #[derive(Clone, Debug)]
 pub(in crate::partition) struct Tenant {
     pub allocation: Arc<Allocation>,
     pub since: Time,
     pub stopping: bool,
+    /// How long its node has had it paused.
+    paused: Duration,
     /// In its node's list, if it is guaranteed.
     position: u32,
 }
@@ -20,7 +24,7 @@ pub(in crate::partition) struct Tenant {
 impl Tenant {
     fn end(&self) -> Option<Time> {
         let limit = self.allocation.app.request.time_limit.filter(|_| !self.stopping);
-        limit.map(|limit| self.since + limit)
+        limit.map(|limit| self.since + limit + self.paused)
     }
 }
 
@@ -36,6 +40,8 @@ pub(in crate::partition) struct Roster {
     houses: Vec<House>,
     /// Of the tasks that have a time limit and have not been told to stop.
     ends: BTreeSet<(Time, TenantId)>,
+    /// The nodes that are out of contact, each with its tasks whose time limits have passed since.
+    suspended: FxHashMap<NodeId, BTreeSet<TenantId>>,
     /// Those that a rule between tasks may count, and that a plan takes to be gone: the
     /// opportunistic ones, and those that have been told to stop.
     leaving_in_company: BTreeSet<TenantId>,
@@ -48,7 +54,8 @@ pub(in crate::partition) struct Roster {
 
 impl Roster {
     pub(super) fn add(&mut self, allocation: Arc<Allocation>, now: Time) -> TenantId {
-        let tenant = Tenant { allocation, since: now, stopping: false, position: 0 };
+        let tenant =
+            Tenant { allocation, since: now, stopping: false, paused: Duration::ZERO, position: 0 };
         let id = TenantId(self.tenants.insert(tenant) as u32);
         self.file(id);
         id
@@ -74,6 +81,43 @@ impl Roster {
     pub(super) fn remove(&mut self, id: TenantId) -> Tenant {
         self.unfile(id);
         self.tenants.remove(id.0 as usize)
+    }
+
+    /// The next task to stop for its time limit. On a suspended node that waits for the node's word,
+    /// since the task may have ended in time or been paused.
+    pub fn next_overdue(&mut self, now: Time) -> Option<TenantId> {
+        loop {
+            let &(end, id) = self.ends.first().filter(|&&(end, _)| end <= now)?;
+            let node = self[id].allocation.node.id;
+            let Some(overdue) = self.suspended.get_mut(&node) else { return Some(id) };
+            overdue.insert(id);
+            self.ends.remove(&(end, id));
+        }
+    }
+
+    pub fn suspend(&mut self, node: NodeId, suspended: bool) {
+        if suspended {
+            self.suspended.entry(node).or_default();
+            return;
+        }
+        for id in self.suspended.remove(&node).unwrap_or_default() {
+            self.ends.extend(self[id].end().map(|end| (end, id)));
+        }
+    }
+
+    pub fn extend_time_limits(&mut self, node: NodeId, pauses: &[Pause]) {
+        let lengths: FxHashMap<_, _> =
+            pauses.iter().map(|one| ((one.app, one.task), one.length)).collect();
+        let tasks: Vec<_> = self.on(node).map(|(id, _)| id).chain(self.loans_on(node)).collect();
+        for id in tasks {
+            if let Some(&length) =
+                lengths.get(&(self[id].allocation.app.id, self[id].allocation.task))
+            {
+                self.unfile(id);
+                self.tenants[id.0 as usize].paused = length;
+                self.file(id);
+            }
+        }
     }
 
     fn file(&mut self, id: TenantId) {
@@ -102,6 +146,9 @@ impl Roster {
         let tenant = &self.tenants[id.0 as usize];
         let (node, position) = (tenant.allocation.node.id, tenant.position);
         tenant.end().inspect(|&end| _ = self.ends.remove(&(end, id)));
+        if let Some(overdue) = self.suspended.get_mut(&node) {
+            overdue.remove(&id);
+        }
         self.leaving_in_company.remove(&id);
         if tenant.allocation.is_opportunistic() {
             self.lent -= 1;

@@ -272,9 +272,7 @@ impl Partition {
 
     /// Returns whether it stopped a member of a gang.
     fn enforce_time_limits(&mut self, pass: &mut Pass) -> bool {
-        while let Some(&(end, tenant)) = self.books.roster.ends().next()
-            && end <= pass.now
-        {
+        while let Some(tenant) = self.books.roster.next_overdue(pass.now) {
             self.stop(tenant, Cause::TimeLimit.into(), &mut pass.decided);
         }
         pass.decided.stops.iter().any(|(task, _)| task.app.request.gang)
