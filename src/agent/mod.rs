@@ -39,6 +39,7 @@ use miette::{IntoDiagnostic, Result, WrapErr};
 use parking_lot::Mutex;
 
 use self::cgroup::Cgroup;
+pub use self::cgroup::{prepare_scope, release_service};
 use self::gpus::Gpus;
 use self::heartbeat::Pulse;
 use self::home::{Home, Identity};
@@ -87,6 +88,7 @@ impl Agent {
                 "tasks will not be held to their requests: no cgroup can be made: {error}"
             );
         });
+        weights::restore_cgroups(&runs.home);
         let owner = own_user();
         if !nix::unistd::geteuid().is_root() {
             tracing::info!("not being root, this node runs only the tasks of {owner:?}");

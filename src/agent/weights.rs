@@ -11,6 +11,8 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, getpriority_process, setpriority_process};
 
 use super::folder::{Folder, Job};
+use super::home::Home;
+use super::protocol::Assignment;
 use super::tree;
 
 const NICEST: i32 = 19;
@@ -55,6 +57,19 @@ pub(super) fn promote(job: &Job) {
     for _ in 0..PASSES_MAX {
         if tree::members().into_iter().filter(|id| usual.restore(id.as_raw())).count() == 0 {
             break;
+        }
+    }
+}
+
+/// For an agent that has adopted tasks: gives each the limits and the weight that it had.
+pub(super) fn restore_cgroups(home: &Home) {
+    for job in home.jobs() {
+        let Some(cgroup) = &job.cgroup else { continue };
+        let Assignment { placement, millicores, memory_bytes, .. } = job.task;
+        match cgroup.restore(millicores, memory_bytes) {
+            Ok(true) if home.run(placement).is_on_loan(&job) => weigh_task(&job, true),
+            Ok(_) => {}
+            Err(error) => tracing::warn!(placement, "cannot limit an adopted task: {error}"),
         }
     }
 }

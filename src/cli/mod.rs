@@ -16,6 +16,7 @@ mod reader;
 #[cfg(test)]
 mod reference;
 mod run;
+mod scope;
 mod serve;
 mod simulate;
 mod submit;
@@ -81,6 +82,8 @@ enum Command {
     Config(config::Args),
     /// Run a scenario or a real trace through the scheduler, in virtual time
     Simulate(simulate::Args),
+    /// Arrange the cgroups of a systemd service, as root and from its unit
+    Scope(scope::Args),
     /// Print a script that completes these commands in a shell
     Completions(completions::Args),
 }
@@ -107,6 +110,7 @@ impl Command {
             Self::Serve(_)
             | Self::Demo(_)
             | Self::Completions(_)
+            | Self::Scope(_)
             | Self::Bench(_)
             | Self::Config(config::Args::Check { .. } | config::Args::Import { .. })
             | Self::Simulate(_) => None,
@@ -150,6 +154,7 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Serve(args) => serve::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Completions(args) => completions::run(args),
+        Command::Scope(args) => scope::run(args),
         Command::Agent(args) => agent::run(args),
         Command::Run(args) => run::run(*args),
         Command::Submit(args) => submit::run(args),

@@ -1,6 +1,7 @@
-//! Holds a task to the CPU and memory that it asked for, in a control group beneath the agent's own.
+//! Holds a task to the CPU and memory that it asked for, in a control group of its own.
 
 mod counters;
+mod scope;
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
@@ -10,10 +11,19 @@ use std::time::{Duration, Instant};
 use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
-const MOUNT: &str = "/sys/fs/cgroup";
+use self::scope::Unit;
+pub use self::scope::{prepare_scope, release_service};
 
-/// Version 2 lets a group have processes or limited children, but not both, so the agent lives here.
+const MOUNT: &str = "/sys/fs/cgroup";
+const SUBTREE_CONTROL: &str = "cgroup.subtree_control";
+const PROCESSES: &str = "cgroup.procs";
+
+/// Version 2 lets a group have processes or limited children, but not both, so the supervisors
+/// live here, beside their tasks. So does the agent, unless it is a service's.
 const AGENTS_LEAF: &str = "allotter-agent";
+
+/// Where systemd runs the `ExecStopPost` of a service with `Delegate=yes`.
+const CONTROL_LEAF: &str = ".control";
 
 /// The kernel's default, and its shortest quota.
 const PERIOD_MICROS: i64 = 100_000;
@@ -32,14 +42,14 @@ pub(super) enum Cgroup {
 impl Cgroup {
     /// The group that tasks' groups go under, once it is known that they can.
     pub fn parent() -> io::Result<Self> {
-        let own = Self::own()?;
-        if let Self::V2(folder) = &own {
-            delegate(folder)?;
-        }
-        let trial = own.child(&super::made_up_id());
-        let created = trial.create(0, 0);
+        let parent = match Self::own()? {
+            Self::V2(own) => Self::V2(parent_in_version_2(own)?),
+            own => own,
+        };
+        let trial = parent.child(&super::made_up_id());
+        let created = trial.create_folders();
         trial.remove();
-        created.map(|()| own)
+        created.map(|()| parent)
     }
 
     /// It may be closed to this process.
@@ -59,7 +69,7 @@ impl Cgroup {
         match (of("cpu"), of("memory"), of("")) {
             (Some(cpu), Some(memory), _) => Ok(Self::V1 { cpu, memory }),
             (.., Some(mut folder)) => {
-                if folder.ends_with(AGENTS_LEAF) {
+                if folder.ends_with(AGENTS_LEAF) || folder.ends_with(CONTROL_LEAF) {
                     folder.pop();
                 }
                 Ok(Self::V2(folder))
@@ -78,12 +88,43 @@ impl Cgroup {
         }
     }
 
-    /// An amount of 0 is no limit.
+    /// For the supervisor, which moves next to the group if it is not there yet: a service's own
+    /// cgroup must be left empty for its restart. An amount of 0 is no limit.
     pub fn create(&self, millicores: i64, memory_bytes: i64) -> io::Result<()> {
+        if let Some(parent) = self.above_in_version_2()
+            && Self::own()? != Self::V2(parent.into())
+        {
+            set(&parent.join(AGENTS_LEAF), PROCESSES, 0)?;
+        }
+        self.create_folders()?;
+        self.limit(millicores, memory_bytes)
+    }
+
+    /// For an adopted task. If it runs in a service's own cgroup, systemd may have taken its limits
+    /// away. Says whether they were set again.
+    pub fn restore(&self, millicores: i64, memory_bytes: i64) -> io::Result<bool> {
+        let (Self::V2(folder), Some(parent)) = (self, self.above_in_version_2()) else {
+            return Ok(false);
+        };
+        if !folder.exists() {
+            return Ok(false);
+        }
+        delegate(parent)?;
+        self.limit(millicores, memory_bytes).map(|()| true)
+    }
+
+    fn above_in_version_2(&self) -> Option<&Path> {
+        match self {
+            Self::V1 { .. } => None,
+            Self::V2(folder) => folder.parent(),
+        }
+    }
+
+    fn create_folders(&self) -> io::Result<()> {
         for folder in self.folders() {
             fs::create_dir(folder).map_err(|error| about(folder, &error))?;
         }
-        self.limit(millicores, memory_bytes)
+        Ok(())
     }
 
     fn limit(&self, millicores: i64, memory_bytes: i64) -> io::Result<()> {
@@ -130,12 +171,12 @@ impl Cgroup {
     /// Moves this process in. It must have one thread.
     pub fn enter(&self) -> io::Result<()> {
         // A thread that moves itself does not wait for a lock that the whole machine shares.
-        let file = if matches!(self, Self::V1 { .. }) { "tasks" } else { "cgroup.procs" };
+        let file = if matches!(self, Self::V1 { .. }) { "tasks" } else { PROCESSES };
         self.folders().into_iter().try_for_each(|folder| set(folder, file, 0))
     }
 
     pub fn processes(&self) -> Vec<Pid> {
-        let listed = read(self.folders()[0], "cgroup.procs");
+        let listed = read(self.folders()[0], PROCESSES);
         // One in another namespace is listed as 0.
         listed
             .lines()
@@ -163,10 +204,19 @@ impl Cgroup {
     }
 }
 
-/// Lets the children of a version 2 group have limits.
+/// A scope if systemd gives one, and otherwise the agent's `own` group if it may divide that.
+fn parent_in_version_2(own: PathBuf) -> io::Result<PathBuf> {
+    let Some(unit) = Unit::at(&own) else { return delegate(&own).map(|()| own) };
+    unit.scope_for_tasks().or_else(|refusal| {
+        let Ok(()) = delegate(&own) else { return Err(refusal) };
+        tracing::warn!("tasks run in this unit's own cgroup, for want of a scope: {refusal}");
+        Ok(own)
+    })
+}
+
+/// Lets the children of a version 2 group have limits, after moving this process out of their way.
 fn delegate(folder: &Path) -> io::Result<()> {
-    let enable = || set(folder, "cgroup.subtree_control", "+cpu +memory");
-    match enable() {
+    match enable_limits(folder) {
         Err(error) if error.kind() == ErrorKind::ResourceBusy => {}
         enabled => return enabled,
     }
@@ -175,8 +225,12 @@ fn delegate(folder: &Path) -> io::Result<()> {
     }
     let leaf = folder.join(AGENTS_LEAF);
     fs::create_dir_all(&leaf).map_err(|error| about(&leaf, &error))?;
-    set(&leaf, "cgroup.procs", 0)?;
-    enable()
+    set(&leaf, PROCESSES, 0)?;
+    enable_limits(folder)
+}
+
+fn enable_limits(folder: &Path) -> io::Result<()> {
+    set(folder, SUBTREE_CONTROL, "+cpu +memory")
 }
 
 fn read(folder: &Path, file: &str) -> String {
