@@ -5,6 +5,8 @@ metadata:
   namespace: allotter
 spec:
   replicas: 2
+  # The new replicas take the old ones' room. In a rolling update of a full cluster they would evict users' pods for it.
+  strategy: {type: Recreate}
   selector:
     matchLabels: {app.kubernetes.io/name: allotter}
   template:

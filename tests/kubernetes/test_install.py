@@ -37,6 +37,11 @@ def test_the_pod_meets_the_restricted_standard(plane: ControlPlane) -> None:
         plane.admin.post(path, pod)
 
 
+def test_a_rollout_needs_no_room_beyond_the_old_replicas(plane: ControlPlane) -> None:
+    deployment = plane.admin.get("/apis/apps/v1/namespaces/allotter/deployments/allotter")
+    assert deployment["spec"]["strategy"] == {"type": "Recreate"}
+
+
 def test_the_config_map_is_valid_and_serves_the_probes(world: World) -> None:
     config = world.api.get("/api/v1/namespaces/allotter/configmaps/allotter")["data"]["allotter.toml"]
     subprocess.run([os.environ["ALLOTTER_BINARY"], "config", "check", cluster.SHIPPED / "allotter.toml"], check=True)
