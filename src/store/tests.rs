@@ -49,7 +49,7 @@ fn request(group: TaskGroup) -> AppRequest {
     )
 }
 
-/// With [`lending`], every kind of record, with every field set and every variant used.
+/// With [`lending`], every kind of record of format version 1, with every field set and every variant used.
 fn everything() -> Vec<Record> {
     let (span, name) = (Duration::from_millis(1500), || String::from("x"));
     let pairs = || BTreeMap::from([(name(), String::from("y"))]);
@@ -69,7 +69,7 @@ fn everything() -> Vec<Record> {
         directory: Some("/d".into()),
         environment: crate::spec::environment(pairs()),
         umask: Some(0o27),
-        attached: true,
+        attached: false,
     };
     let group = |preference| TaskGroup {
         count: 4,
@@ -215,7 +215,7 @@ fn lending() -> Vec<Record> {
             cause: Cause::Failed,
             exit_code: Some(1),
             peak: Some(peak),
-            incident: Some(allotter_actors::model::Incident::OutOfMemory),
+            incident: None,
         },
     ];
     all.extend([false, true].map(|may| {
@@ -260,6 +260,37 @@ fn the_records_of_lending_read_back() {
     for blob in [encode(&catalog, &lending()), first] {
         assert_eq!(words(Decoder::new(&catalog).read(&blob).unwrap()), words(lending()));
     }
+}
+
+#[test]
+fn the_fields_that_version_1_lacks_read_back() {
+    let (seq, at, app, task) = (Seq(9), Time::ZERO, AppId(7), TaskId(2));
+    let (command, environment) = (vec!["true".into()], Environment::default());
+    let launch = Launch { command, directory: None, environment, umask: None, attached: true };
+    let group = TaskGroup { launch: Some(Arc::new(launch)), ..TaskGroup::new(1, Resources::ZERO) };
+    let mut records = vec![Record::Tasks { app, at, group: Box::new(group) }];
+    for incident in [
+        Incident::Shutdown,
+        Incident::NodeFault,
+        Incident::NoAccount,
+        Incident::NoProgram,
+        Incident::OutOfMemory,
+    ] {
+        let (cause, incident) = (Cause::Failed, Some(incident));
+        records.push(Record::Released {
+            seq,
+            at,
+            app,
+            task,
+            cause,
+            exit_code: None,
+            peak: None,
+            incident,
+        });
+    }
+    let catalog = Catalog::default();
+    let read = Decoder::new(&catalog).read(&encode(&catalog, &records)).unwrap();
+    assert_eq!(words(read), words(records));
 }
 
 #[test]
