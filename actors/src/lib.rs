@@ -21,4 +21,4 @@ mod runtime;
 
 pub use audit::AuditError;
 pub use engine::{Engine, Fork, PartitionLedgers, Scheduler, Storage};
-pub use registry::TASKS_PER_APP_MAX;
+pub use registry::{TASKS_PER_APP_MAX, bytes_of};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::{App, Command, ManagedTasks, TaskGroup};
 
-use super::input::{Batch, Paging, Query, resolve_each};
+use super::input::{Batch, Paging, Query, groups, resolve_each};
 use super::wire::{
     AppRecord, EvictedTasks, GroupRecord, List, PeakRecord, RestartedTasks, TaskNumber, Units,
 };
@@ -23,8 +23,10 @@ pub async fn submit(
     caller: ReqData<Caller>,
     Batch(specs): Batch<AppSpec>,
 ) -> Reply<List<AppRecord>> {
+    groups::check_app_specs(&specs)?;
     let api = api.session().await;
     let requests = resolve_each(specs, |spec| spec.resolve(&api.catalog, caller.identity.clone()))?;
+    groups::check_apps(&requests)?;
     let names: Vec<_> = requests.iter().map(|request| request.name.clone()).collect();
     let receipt = api.scheduler.execute(Command::Submit(requests)).await.map_err(|refusal| {
         Problem::refused_entry(&refusal, wording::refusal(&refusal, &api.catalog))

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
 use utoipa::ToSchema;
 
-use super::input::Body;
+use super::input::{Body, groups};
 use super::{Access, Api, Caller, Problem, Reply, blocking};
 use crate::preview::{AHEAD_MAX, Change, Preview, Refused, default_ahead, preview};
 use crate::spec::{
@@ -84,6 +84,7 @@ pub async fn try_submission(
     if !trial.node.is_empty() {
         Access::Admins.check(&caller)?;
     }
+    groups::check_app_specs(&trial.app)?;
     NodeSpec::check_total(&trial.node).within("node")?;
     let (configuration, owner) = (api.configuration.clone(), Arc::clone(&caller.identity));
     let rehearse = move || {
@@ -96,6 +97,7 @@ pub async fn try_submission(
         for (entry, spec) in trial.app.into_iter().enumerate() {
             apps.push(spec.resolve(&catalog, owner.clone()).within(format_args!("app[{entry}]"))?);
         }
+        groups::check_apps(&apps)?;
         let ahead = ahead.unwrap_or_else(|| default_ahead([&scheduler]));
         play(fork, Change::Submit { nodes, apps }, ahead, &catalog, &ends)
     };

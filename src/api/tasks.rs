@@ -8,7 +8,7 @@ use allotter_actors::model::{
     self, App, Cause, Command, Fault, Refusal, Seq, TaskEnd, TaskId, TaskRequest,
 };
 
-use super::input::{Batch, Paging, Query, resolve_each};
+use super::input::{Batch, Paging, Query, groups, resolve_each};
 use super::problem::in_entry;
 use super::wire::{
     AddedTasks, List, Outcome, Report, Reported, TaskAddition, TaskNumber, TaskRecord, TaskState,
@@ -28,6 +28,7 @@ pub async fn add_tasks(
     caller: ReqData<Caller>,
     Batch(additions): Batch<TaskAddition>,
 ) -> Reply<List<AddedTasks>> {
+    groups::check_group_specs(additions.iter().map(|addition| &addition.tasks))?;
     let api = api.session().await;
     let check = |(entry, addition)| app_to_add_to(&api, &caller, entry, addition);
     let apps = additions.iter().enumerate().map(check).collect::<Result<_, _>>()?;
@@ -35,6 +36,7 @@ pub async fn add_tasks(
         let first = first.map(|TaskNumber(number)| TaskId(number));
         Ok(TaskRequest { app, first, group: tasks.resolve(&api.catalog)? })
     })?;
+    groups::check_groups(requests.iter().map(|request| &request.group))?;
     let granted = |TaskRequest { app, group, .. }: &TaskRequest| {
         (app.clone(), group.count, Units::of_tasks(&group.resources, &api.catalog))
     };

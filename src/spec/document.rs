@@ -12,6 +12,7 @@ use toml::de::{DeTable, DeValue};
 use super::FieldError;
 use super::file::{line_of, read_text};
 use super::quantity::survives_as_float;
+use super::size::check_toml;
 use super::wording::{printable, steers};
 
 /// Where a line this long is near a fault, the place is named but not shown.
@@ -36,6 +37,7 @@ impl Document {
     }
 
     pub fn root(&self) -> miette::Result<Table<'_>> {
+        check_toml(&self.text).map_err(|error| self.report(&error, None))?;
         let mut root = DeTable::parse(&self.text).map_err(|error| self.toml_fault(&error, &[]))?;
         keep_digits_in(root.get_mut(), false);
         Ok(Table { document: self, entries: root, taken: Vec::new() })

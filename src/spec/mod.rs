@@ -35,6 +35,7 @@ mod queues;
 mod server;
 mod settings;
 mod several;
+pub(crate) mod size;
 mod span;
 mod submission;
 pub(crate) mod table;

@@ -18,6 +18,7 @@ mod gangs;
 mod gpus;
 mod harness;
 mod kubernetes;
+mod large_input;
 mod lease;
 mod limits;
 mod manager;

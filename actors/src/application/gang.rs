@@ -1,6 +1,7 @@
 //! Whether a gang has its minimum, and what it asks for when it has not.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use crate::model::{App, Cause, Shape, TaskId};
@@ -18,7 +19,8 @@ pub(super) enum Stage {
 pub(super) struct Gang {
     pub stage: Stage,
     groups: Vec<GangGroup>,
-    waiting: BTreeMap<u32, Arc<Shape>>,
+    /// Runs of waiting tasks by their first, so that a gang costs nothing for each task until it starts.
+    waiting: BTreeMap<u32, Run>,
     /// The task whose loss first took the gang below its minimum.
     pub broken_by: Option<(TaskId, Cause)>,
 }
@@ -49,8 +51,10 @@ impl Gang {
         }
     }
 
-    pub fn add(&mut self, (shape, tasks): &Run) {
-        self.waiting.extend(tasks.clone().map(|task| (task, Arc::clone(shape))));
+    pub fn add(&mut self, run: &Run) {
+        if !run.1.is_empty() {
+            self.waiting.insert(run.1.start, run.clone());
+        }
     }
 
     /// A task ended for good before a restart.
@@ -72,7 +76,16 @@ impl Gang {
 
     pub fn start(&mut self, task: TaskId) {
         self.stage = Stage::Running;
-        self.waiting.remove(&task.0);
+        if let Some((&first, (shape, tasks))) = self.waiting.range_mut(..=task.0).next_back()
+            && tasks.contains(&task.0)
+        {
+            let after = (Arc::clone(shape), task.0 + 1..tasks.end);
+            tasks.end = task.0;
+            if first == task.0 {
+                self.waiting.remove(&first);
+            }
+            self.add(&after);
+        }
         self.group_of(task).counted += 1;
     }
 
@@ -96,13 +109,17 @@ impl Gang {
         let mut offer = GangOffer { core: Vec::new(), elastic: Vec::new() };
         let mut start = 0;
         for group in &self.groups {
-            let needed = group.min.saturating_sub(group.counted) as usize;
-            for (position, (&task, shape)) in self.waiting.range(start..group.end).enumerate() {
-                extend(
-                    if position < needed { &mut offer.core } else { &mut offer.elastic },
-                    task,
-                    shape,
-                );
+            let mut needed = group.min.saturating_sub(group.counted);
+            // A run may reach over from an earlier group of the same shape.
+            let earlier = self.waiting.range(..start).next_back();
+            for (_, (shape, tasks)) in
+                earlier.into_iter().chain(self.waiting.range(start..group.end))
+            {
+                let own = tasks.start.max(start)..tasks.end.min(group.end);
+                let taken = needed.min(own.len() as u32);
+                needed -= taken;
+                extend(&mut offer.core, own.start..own.start + taken, shape);
+                extend(&mut offer.elastic, own.start + taken..own.end, shape);
             }
             start = group.end;
         }
@@ -115,9 +132,12 @@ impl Gang {
     }
 }
 
-fn extend(runs: &mut Vec<Run>, task: u32, shape: &Arc<Shape>) {
+fn extend(runs: &mut Vec<Run>, more: Range<u32>, shape: &Arc<Shape>) {
     match runs.last_mut() {
-        Some((last, tasks)) if last.id == shape.id && tasks.end == task => tasks.end += 1,
-        _ => runs.push((Arc::clone(shape), task..task + 1)),
+        _ if more.is_empty() => {}
+        Some((last, tasks)) if last.id == shape.id && tasks.end == more.start => {
+            tasks.end = more.end
+        }
+        _ => runs.push((Arc::clone(shape), more)),
     }
 }

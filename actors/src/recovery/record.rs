@@ -100,17 +100,15 @@ pub struct Placement {
 pub fn records_of(batch: &[Event]) -> Vec<Record> {
     let mut records = Vec::with_capacity(batch.len());
     let mut last_added: FxHashMap<AppId, (usize, Group, Time)> = FxHashMap::default();
+    let mut requested: FxHashMap<AppId, u32> = FxHashMap::default();
     for event in batch {
         let Event::TasksAdded { app, at, group } = event else {
             records.extend(record_of(event));
             continue;
         };
         // Those of the request are in the app's own record.
-        let requested = app.request.groups.iter().scan(0, |end, group| {
-            *end += group.count;
-            Some(*end)
-        });
-        if !app.request.open || requested.into_iter().any(|end| group.tasks.start < end) {
+        let count = || app.request.groups.iter().map(|group| group.count).sum();
+        if !app.request.open || group.tasks.start < *requested.entry(app.id).or_insert_with(count) {
             continue;
         }
         if let Some((position, last, then)) = last_added.get_mut(&app.id)

@@ -2,14 +2,15 @@
 
 use foldhash::HashMap;
 
-use crate::model::{Fault, TaskGroup};
+use crate::model::{Constraints, Fault, Launch, Preference, Selector, TaskGroup, Tier};
 
-/// Of one user's commands and environments. Past it they are refused more work. Ended apps are
+/// Of one user's commands, environments and constraints. Past it they are refused more work. Ended apps are
 /// forgotten past as many bytes in all.
 pub const STORED_BYTES_MAX: usize = 1 << 30;
 
 /// About what a group takes without them.
 const GROUP_BYTES: usize = 256;
+const RULE_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Holdings {
@@ -56,10 +57,47 @@ impl Allowances {
     }
 }
 
-pub(super) fn bytes_of(group: &TaskGroup) -> usize {
-    let Some(launch) = &group.launch else { return GROUP_BYTES };
-    let command: usize = launch.command.iter().map(|word| size_of::<String>() + word.len()).sum();
-    GROUP_BYTES + command + launch.environment.bytes()
+/// About what the group takes to keep.
+pub fn bytes_of(group: &TaskGroup) -> usize {
+    GROUP_BYTES
+        + group.launch.as_deref().map_or(0, launch_bytes)
+        + group.constraints.as_deref().map_or(0, constraints_bytes)
+}
+
+fn launch_bytes(Launch { command, directory, environment, .. }: &Launch) -> usize {
+    let directory = directory.as_ref().map_or(0, |path| path.as_os_str().len());
+    command.iter().map(|word| text_bytes(word)).sum::<usize>() + directory + environment.bytes()
+}
+
+fn constraints_bytes(Constraints { require, labels, rules, preference }: &Constraints) -> usize {
+    let require = require.as_ref().map_or(0, selector_bytes);
+    let labels: usize = labels.iter().map(|(key, value)| text_bytes(key) + text_bytes(value)).sum();
+    // Each tier has a shape of its own, with a copy of the group's selector.
+    let tier =
+        |tier: &Tier| GROUP_BYTES + require + tier.require.as_ref().map_or(0, selector_bytes);
+    let preference: usize = match preference {
+        Some(Preference::Nodes(nodes)) => nodes.iter().map(|node| text_bytes(node)).sum(),
+        Some(Preference::Tiers(tiers)) => tiers.iter().map(tier).sum(),
+        None => 0,
+    };
+    require + labels + rules.len() * RULE_BYTES + preference
+}
+
+fn selector_bytes(selector: &Selector) -> usize {
+    let inner = match selector {
+        Selector::All(parts) | Selector::Any(parts) => parts.iter().map(selector_bytes).sum(),
+        Selector::In { key, values } => {
+            // The nodes of a set are about half full.
+            key.len() + values.iter().map(|value| 2 * text_bytes(value)).sum::<usize>()
+        }
+        Selector::Has(key) | Selector::Between { key, .. } => key.len(),
+        Selector::Not(part) | Selector::Only { allowed: part, .. } => selector_bytes(part),
+    };
+    size_of::<Selector>() + inner
+}
+
+fn text_bytes(text: &str) -> usize {
+    size_of::<String>() + text.len()
 }
 
 #[cfg(test)]

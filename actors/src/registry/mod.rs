@@ -15,6 +15,7 @@ mod tasks;
 
 use std::sync::Arc;
 
+pub use allowances::bytes_of;
 pub(crate) use replay::{Handover, Replay};
 pub(crate) use staged::Staged;
 pub use tasks::TASKS_PER_APP_MAX;

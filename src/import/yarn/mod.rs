@@ -22,6 +22,7 @@ use self::resources::Types;
 use self::site::{Scheduler, Site};
 use super::Source;
 use super::draft::{Draft, Queue, Remark, Terms};
+use crate::spec::size::check_json;
 use crate::spec::wording::{printable, quoted};
 
 /// They are XML or JSON.
@@ -96,6 +97,7 @@ impl<'a> Files<'a> {
         let mut files = Self::default();
         for source in sources {
             if source.text.trim_start().starts_with('{') {
+                check_json(source.text.as_bytes()).map_err(|error| error.at(&source.name))?;
                 let json: Value = serde_json::from_str(&source.text)
                     .map_err(|error| miette!("{} is not valid JSON: {error}", source.name))?;
                 match json["rules"].is_array() {

@@ -14,6 +14,9 @@ use crate::spec::wording::{printable, quoted};
 /// Room for the deepest queue and its settings.
 const DEPTH_MAX: usize = QUEUE_DEPTH_MAX + 4;
 
+/// Comments and the text between elements count too.
+const NODES_MAX: u32 = 2_000_000;
+
 #[derive(Clone)]
 pub struct Setting<'a> {
     pub key: String,
@@ -33,10 +36,17 @@ pub struct Element<'a> {
 pub fn parse(source: &Source) -> Result<Element<'_>> {
     let text = source.text.trim_start();
     // Entities could make a small file expand without bound.
-    let options = ParsingOptions { allow_dtd: !text.contains("<!ENTITY"), ..Default::default() };
+    let options = ParsingOptions {
+        allow_dtd: !text.contains("<!ENTITY"),
+        nodes_limit: NODES_MAX,
+        ..Default::default()
+    };
     let document = Document::parse_with_options(text, options).map_err(|error| match error {
         roxmltree::Error::DtdDetected => {
             miette!("{} declares XML entities: write their text out", source.name)
+        }
+        roxmltree::Error::NodesLimitReached => {
+            miette!("{} has more than {NODES_MAX} elements, texts and comments", source.name)
         }
         _ => miette!("{} is not valid XML: {}", source.name, printable(&error.to_string())),
     })?;

@@ -109,7 +109,11 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
         ),
         Fault::TooManyBytes { user, max } => error(
             "name",
-            format!("the commands of {} that have not ended come to {}Mi", quoted(user), max >> 20),
+            format!(
+                "the commands and constraints of {} that have not ended come to {}Mi",
+                quoted(user),
+                max >> 20
+            ),
             "wait for some to end, and give like tasks one group with a `count`",
         ),
         Fault::PartitionInUse(name) => error(

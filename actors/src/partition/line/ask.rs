@@ -79,11 +79,16 @@ impl Ask {
 
     /// A gang's core with each task's own shape, in the order of [`Ask::members`].
     pub fn core_tasks(&self) -> impl Iterator<Item = (TaskId, &Arc<Shape>)> {
+        self.core_runs()
+            .flat_map(|(shape, tasks)| tasks.clone().map(move |task| (TaskId(task), shape)))
+    }
+
+    /// The same as runs of identical tasks, which cost nothing for each task.
+    pub fn core_runs(&self) -> impl Iterator<Item = &Run> {
         let core = self.gang.as_ref().map_or(&[][..], |gang| &gang.core);
-        self.kinds.iter().flat_map(move |(kind, _)| {
-            let runs = core.iter().filter(|(shape, _)| shape.plain().id == kind.id);
-            runs.flat_map(|(shape, tasks)| tasks.clone().map(move |task| (TaskId(task), shape)))
-        })
+        self.kinds
+            .iter()
+            .flat_map(move |(kind, _)| core.iter().filter(|(shape, _)| shape.plain().id == kind.id))
     }
 }
 

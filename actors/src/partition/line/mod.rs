@@ -88,8 +88,9 @@ impl Line {
             shape: ask.kinds[0].0.id,
             sharing: Sharing::Gang(entrant.app.id),
         };
-        let lowest = ask.core_tasks().map(|(task, _)| task.0).min().expect("a gang has a core");
-        let wish = ask.core_tasks().find_map(|(_, shape)| Wish::of(shape));
+        let lowest =
+            ask.core_runs().map(|(_, tasks)| tasks.start).min().expect("a gang has a core");
+        let wish = ask.core_runs().find_map(|(shape, _)| Wish::of(shape));
         let id = self.lane_of(class, || ask);
         self.add(tree, entrant, id, lowest..lowest + 1, wish);
     }

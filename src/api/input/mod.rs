@@ -1,5 +1,7 @@
 //! Reads bodies and queries so that every error names its field.
 
+pub mod groups;
+
 use std::future::{Ready, ready};
 use std::time::Duration;
 
@@ -12,16 +14,25 @@ use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer};
+use tokio::sync::Semaphore;
 use utoipa::IntoParams;
 
 use super::problem::{Problem, in_entry};
+use super::{Caller, Role};
+use crate::spec::size::check_json;
 use crate::spec::{FieldError, Keyed};
 
-/// Room for some 200,000 ordinary apps in one call. A larger body gets 413.
+/// A larger body gets 413.
 pub const BODY_BYTES_MAX: usize = 32 << 20;
 
 /// A sender that takes longer gets 408, and gives up its turn.
 const BODY_WAIT: Duration = Duration::from_secs(60);
+
+/// A user's body with more values is parsed only in its turn, which lasts until the call's end. So
+/// calls in flight do not multiply what the largest takes.
+const SMALL_BODY_VALUES_MAX: usize = 50_000;
+static LARGE_BODY_TURNS: Semaphore = Semaphore::const_new(2);
+const LARGE_BODY_WAIT: Duration = Duration::from_secs(10);
 
 const PAGE_ITEMS_DEFAULT: usize = 1000;
 pub const PAGE_ITEMS_MAX: usize = 10_000;
@@ -37,9 +48,16 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
     fn from_request(request: &HttpRequest, payload: &mut Payload) -> Self::Future {
         let announced = request.get_header::<ContentLength>().map_or(0, usize::from);
         let receiving = tokio::time::timeout(BODY_WAIT, receive(payload.take(), announced));
+        let request = request.clone();
         Box::pin(async move {
             let late = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body came too slowly");
-            parse(&receiving.await.map_err(late)??).map(Self)
+            let body = receiving.await.map_err(late)??;
+            let values = check_json(&body)
+                .map_err(|error| Problem::at(StatusCode::PAYLOAD_TOO_LARGE, error))?;
+            if values > SMALL_BODY_VALUES_MAX {
+                take_large_body_turn(&request).await?;
+            }
+            parse(&body).map(Self)
         })
     }
 }
@@ -74,6 +92,20 @@ async fn receive(mut payload: Payload, announced: usize) -> Result<BytesMut, Pro
         body.extend_from_slice(&chunk);
     }
     Ok(body)
+}
+
+async fn take_large_body_turn(request: &HttpRequest) -> Result<(), Problem> {
+    if request.extensions().get::<Caller>().is_some_and(|caller| caller.role != Role::User) {
+        return Ok(());
+    }
+    let Ok(Ok(turn)) = tokio::time::timeout(LARGE_BODY_WAIT, LARGE_BODY_TURNS.acquire()).await
+    else {
+        let detail =
+            format!("other users' calls of more than {SMALL_BODY_VALUES_MAX} values are under way");
+        return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, detail).help("try again shortly"));
+    };
+    request.extensions_mut().insert(turn);
+    Ok(())
 }
 
 fn parse<T: DeserializeOwned>(body: &[u8]) -> Result<T, Problem> {
