@@ -95,7 +95,8 @@ fn placement(partition: &PartitionConfig) -> Vec<String> {
             "the partition `{name}` has no `{default_leaf}`, so each app must name its queue"
         ));
     }
-    if !rules.is_empty() && named().count() == 0 {
+    if !rules.is_empty() && named().count() == 0 && rules.iter().all(|rule| rule.if_named.is_none())
+    {
         doubts.push(format!(
             "the partition `{name}` has no rule `named`, so an app's own `queue` is ignored"
         ));

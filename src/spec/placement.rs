@@ -1,6 +1,8 @@
 //! A partition's `placement`: the rules that choose an app's queue.
 
-use allotter_actors::model::{PartitionConfig, People, PlacementRule, QueuePath, QueueSource};
+use allotter_actors::model::{
+    GroupChoice, PartitionConfig, People, PlacementRule, QueuePath, QueueSource,
+};
 use serde::Deserialize;
 
 use super::people::people;
@@ -20,16 +22,23 @@ pub(super) struct RuleSpec {
     create: bool,
     users: Option<Vec<String>>,
     groups: Option<Vec<String>>,
+    if_named: Option<String>,
+    if_primary_group: Option<String>,
+    #[serde(default)]
+    short_names: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[serde(rename_all = "snake_case")]
 enum Source {
     Named,
     User,
     Group,
+    PrimaryGroup,
+    SecondaryGroup,
     Tag,
     Fixed,
+    Reject,
 }
 
 pub(super) fn resolve(rules: &[RuleSpec]) -> Result<Vec<PlacementRule>, FieldError> {
@@ -45,10 +54,14 @@ pub(super) fn resolve(rules: &[RuleSpec]) -> Result<Vec<PlacementRule>, FieldErr
 impl RuleSpec {
     fn resolve(&self) -> Result<PlacementRule, FieldError> {
         self.refuse_stray_keys()?;
+        let group = |among| self.parent().map(|parent| QueueSource::Group { parent, among });
         let source = match self.rule {
             Source::Named => QueueSource::Named,
             Source::User => QueueSource::User { parent: self.parent()? },
-            Source::Group => QueueSource::Group { parent: self.parent()? },
+            Source::Group => group(GroupChoice::Any)?,
+            Source::PrimaryGroup => group(GroupChoice::Primary)?,
+            Source::SecondaryGroup => group(GroupChoice::Secondary)?,
+            Source::Reject => QueueSource::Reject,
             Source::Tag => {
                 let tag = required(&self.tag, "tag", "the name of one of an app's `tags`")?;
                 names::TAG.check(tag).within("tag")?;
@@ -59,17 +72,30 @@ impl RuleSpec {
                 QueueSource::Fixed(names::queue_path(queue).within("queue")?)
             }
         };
-        Ok(PlacementRule { source, create: self.create, only: self.only()? })
+        if let Some(group) = &self.if_primary_group {
+            names::USER.check(group).within("if_primary_group")?;
+        }
+        let if_named = self.if_named.as_deref().map(names::queue_path).transpose();
+        Ok(PlacementRule {
+            source,
+            create: self.create,
+            only: self.only()?,
+            if_named: if_named.within("if_named")?,
+            if_primary_group: self.if_primary_group.clone(),
+            short_names: self.short_names,
+        })
     }
 
     fn refuse_stray_keys(&self) -> Result<(), FieldError> {
-        let has_parent = !matches!(self.rule, Source::Named | Source::Fixed);
+        let has_parent = !matches!(self.rule, Source::Named | Source::Fixed | Source::Reject);
         for (key, given, fits, rules) in [
-            ("parent", &self.parent, has_parent, "the rules `user`, `group` and `tag`"),
-            ("tag", &self.tag, self.rule == Source::Tag, "the rule `tag`"),
-            ("queue", &self.queue, self.rule == Source::Fixed, "the rule `fixed`"),
+            ("parent", self.parent.is_some(), has_parent, "the rules `user`, `group` and `tag`"),
+            ("tag", self.tag.is_some(), self.rule == Source::Tag, "the rule `tag`"),
+            ("queue", self.queue.is_some(), self.rule == Source::Fixed, "the rule `fixed`"),
+            ("short_names", self.short_names, self.rule == Source::Named, "the rule `named`"),
+            ("create", self.create, self.rule != Source::Reject, "rules that propose a queue"),
         ] {
-            if given.is_some() && !fits {
+            if given && !fits {
                 let error = FieldError::new(format!("this applies only to {rules}"));
                 return Err(error.with_help("leave it out, or change `rule`").within(key));
             }
@@ -105,7 +131,7 @@ fn required<'a>(value: &'a Option<String>, key: &str, what: &str) -> Result<&'a 
 pub(super) fn check_targets(partition: &PartitionConfig) -> Result<(), FieldError> {
     for (position, rule) in partition.placement().iter().enumerate() {
         let checked = match &rule.source {
-            QueueSource::Named => Ok(()),
+            QueueSource::Named | QueueSource::Reject => Ok(()),
             QueueSource::Fixed(queue) => match is_parent(partition, queue) {
                 None if rule.create => Ok(()),
                 None => Err(undeclared(queue)),
@@ -115,7 +141,7 @@ pub(super) fn check_targets(partition: &PartitionConfig) -> Result<(), FieldErro
             }
             .within("queue"),
             QueueSource::User { parent }
-            | QueueSource::Group { parent }
+            | QueueSource::Group { parent, .. }
             | QueueSource::Tag { parent, .. } => match is_parent(partition, parent) {
                 None => Err(undeclared(parent)),
                 Some(false) => Err(FieldError::new(format!("`{parent}` has no queues below it"))
@@ -125,6 +151,14 @@ pub(super) fn check_targets(partition: &PartitionConfig) -> Result<(), FieldErro
             .within("parent"),
         };
         checked.within(format_args!("[{position}]"))?;
+        if let Some(queue) = &rule.if_named
+            && is_parent(partition, queue).is_none()
+        {
+            let error = FieldError::new(format!("the partition has no queue `{queue}`"));
+            return Err(error
+                .with_help("check its spelling, or declare it")
+                .within(format_args!("[{position}].if_named")));
+        }
     }
     Ok(())
 }

@@ -118,16 +118,16 @@ fn with_queues_for_pods(declared: &PartitionConfig) -> PartitionConfig {
         if queues[1..] == [untouched] {
             queues.truncate(1);
         } else {
-            rules.push(PlacementRule { source: QueueSource::Named, create: false, only: None });
+            rules.push(PlacementRule::new(QueueSource::Named));
         }
         let source = QueueSource::Tag { tag: NAMESPACE_TAG.into(), parent: queues[0].path.clone() };
-        rules.push(PlacementRule { source, create: true, only: None });
+        rules.push(PlacementRule { create: true, ..PlacementRule::new(source) });
     }
     let system = People { users: vec![SYSTEM_USER.into()], groups: Vec::new() };
     // With no rules, every app goes to the queue that it names already.
     if !rules.is_empty() {
         let only = Some(system.clone());
-        rules.insert(0, PlacementRule { source: QueueSource::Named, create: false, only });
+        rules.insert(0, PlacementRule { only, ..PlacementRule::new(QueueSource::Named) });
     }
     let reserved = |path, min_runtime| QueueConfig {
         submit: Some(system.clone()),

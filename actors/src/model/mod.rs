@@ -43,7 +43,7 @@ pub use launch_scope::{LaunchScope, Program};
 pub use node::{Node, NodeRequest};
 pub use node_set::NodeSet;
 pub use overcommit::{Measurement, NoLoan, Overcommit, Usage};
-pub use placement::{PlacementRule, QueueSource};
+pub use placement::{GroupChoice, PlacementRule, QueueSource};
 pub use queue::{AppOrder, Limit, LimitName, People, QueueConfig, QueueOrigin, Scope};
 pub use queue_path::QueuePath;
 pub use quota::{Bound, Quota};

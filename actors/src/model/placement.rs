@@ -9,6 +9,20 @@ pub struct PlacementRule {
     pub create: bool,
     /// Whose apps the rule applies to. Everyone's if `None`.
     pub only: Option<People>,
+    /// The rule applies only to apps that name this queue, which may be a parent.
+    pub if_named: Option<QueuePath>,
+    /// The rule applies only to users whose first group is this.
+    pub if_primary_group: Option<String>,
+    /// For [`QueueSource::Named`]: whether a declared leaf may be named by its last part alone.
+    pub short_names: bool,
+}
+
+/// Which of a user's groups count. The first is the primary one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupChoice {
+    Any,
+    Primary,
+    Secondary,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -22,6 +36,7 @@ pub enum QueueSource {
     /// The child of `parent` that is called as one of the user's groups is, in their order.
     Group {
         parent: QueuePath,
+        among: GroupChoice,
     },
     /// The child of `parent` that is called as the value of the app's tag.
     Tag {
@@ -29,17 +44,25 @@ pub enum QueueSource {
         parent: QueuePath,
     },
     Fixed(QueuePath),
+    /// No queue: the app is refused.
+    Reject,
 }
 
 impl PlacementRule {
+    /// For everyone's apps, and creating nothing.
+    pub fn new(source: QueueSource) -> Self {
+        let (create, only, if_named, if_primary_group, short_names) = Default::default();
+        Self { source, create, only, if_named, if_primary_group, short_names }
+    }
+
     /// The parent of the queues that the rule may create, if that is known ahead.
     pub fn creates_under(&self) -> Option<QueuePath> {
         match &self.source {
             _ if !self.create => None,
-            QueueSource::Named => None,
+            QueueSource::Named | QueueSource::Reject => None,
             QueueSource::Fixed(queue) => queue.parent(),
             QueueSource::User { parent }
-            | QueueSource::Group { parent }
+            | QueueSource::Group { parent, .. }
             | QueueSource::Tag { parent, .. } => Some(parent.clone()),
         }
     }

@@ -1,21 +1,38 @@
 //! Which queues an app may go to, and who may use them.
 
-use crate::model::{AppRequest, Identity, PlacementRule, QueueConfig, QueuePath, QueueSource};
+use crate::model::{
+    AppRequest, GroupChoice, Identity, PlacementRule, QueueConfig, QueuePath, QueueSource,
+};
 
-/// The queues that a rule proposes for an app, best first.
+pub fn applies(rule: &PlacementRule, app: &AppRequest) -> bool {
+    rule.only.as_ref().is_none_or(|people| people.include(&app.owner))
+        && rule.if_named.as_ref().is_none_or(|queue| app.queue.as_ref() == Some(queue))
+        && rule
+            .if_primary_group
+            .as_ref()
+            .is_none_or(|group| app.owner.groups.first() == Some(group))
+}
+
+/// The queues that a rule which [`applies`] proposes for an app, best first.
 pub fn proposals(rule: &PlacementRule, app: &AppRequest) -> Vec<QueuePath> {
-    if rule.only.as_ref().is_some_and(|people| !people.include(&app.owner)) {
-        return Vec::new();
-    }
     match &rule.source {
         QueueSource::Named => app.queue.iter().cloned().collect(),
         QueueSource::User { parent } => vec![parent.child(&app.owner.user)],
-        QueueSource::Group { parent } => app.owner.groups.iter().map(|g| parent.child(g)).collect(),
+        QueueSource::Group { parent, among } => {
+            let (primary, secondary) = app.owner.groups.split_at(app.owner.groups.len().min(1));
+            let groups = match among {
+                GroupChoice::Any => &app.owner.groups[..],
+                GroupChoice::Primary => primary,
+                GroupChoice::Secondary => secondary,
+            };
+            groups.iter().map(|group| parent.child(group)).collect()
+        }
         QueueSource::Tag { tag, parent } => {
             let value = app.tags.get(tag).filter(|value| !value.is_empty());
             value.map(|value| parent.child(value)).into_iter().collect()
         }
         QueueSource::Fixed(queue) => vec![queue.clone()],
+        QueueSource::Reject => Vec::new(),
     }
 }
 

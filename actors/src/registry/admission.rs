@@ -29,10 +29,14 @@ impl Queues {
             );
         }
         let mut named_is_missing = None;
-        for rule in &self.rules {
+        for rule in self.rules.iter().filter(|rule| placement::applies(rule, request)) {
+            if rule.source == QueueSource::Reject {
+                return Err(named_is_missing.unwrap_or(Fault::NoRuleApplies));
+            }
             let is_named_rule = rule.source == QueueSource::Named;
             for path in placement::proposals(rule, request) {
                 let is_named_queue = request.queue.as_ref() == Some(&path);
+                let path = if rule.short_names { self.expand_short_name(path) } else { path };
                 match self.enter(path, rule.create, &request.owner) {
                     Ok(destination) if is_named_queue => return Ok(destination),
                     Ok(destination) => return named_is_missing.map_or(Ok(destination), Err),

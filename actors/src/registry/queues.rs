@@ -21,6 +21,8 @@ pub(super) struct Queues {
     pub rules: Vec<PlacementRule>,
     entries: Slab<Entry>,
     by_path: HashMap<QueuePath, QueueId>,
+    /// By last part, the declared leaf that has it, or `None` if several do. Only if a rule asks.
+    by_short_name: HashMap<String, Option<QueuePath>>,
     pub created: usize,
 }
 
@@ -60,8 +62,8 @@ impl Entry {
 
 impl Queues {
     pub fn new(partition: Arc<str>, number: PartitionNumber) -> Self {
-        let (rules, entries, by_path, created) = Default::default();
-        Self { partition, number, rules, entries, by_path, created }
+        let (rules, entries, by_path, by_short_name, created) = Default::default();
+        Self { partition, number, rules, entries, by_path, by_short_name, created }
     }
 
     /// Makes the queues match a configuration, keeping those that are still in use.
@@ -92,6 +94,23 @@ impl Queues {
         for (path, _) in others.iter().rev() {
             self.find(path).inspect(|&id| self.prune(id, staged));
         }
+        self.by_short_name.clear();
+        if self.rules.iter().any(|rule| rule.short_names) {
+            for QueueConfig { path, .. } in config.queues() {
+                if let Some((_, name)) = path.as_str().rsplit_once('.')
+                    && self[self.by_path[path]].takes_apps()
+                {
+                    let leaf = self.by_short_name.entry(name.into());
+                    leaf.and_modify(|leaf| *leaf = None).or_insert_with(|| Some(path.clone()));
+                }
+            }
+        }
+    }
+
+    /// `root.NAME` stands for the only declared leaf whose last part is `NAME`, unless it exists itself.
+    pub fn expand_short_name(&self, path: QueuePath) -> QueuePath {
+        let name = path.as_str().strip_prefix("root.").filter(|_| self.find(&path).is_none());
+        name.and_then(|name| self.by_short_name.get(name)?.clone()).unwrap_or(path)
     }
 
     /// Adds a queue under its parent, or changes it.

@@ -6,8 +6,8 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use allotter_actors::model::{
-    AppOrder, Contention, Limit, NodePolicy, Overcommit, PartitionConfig, People, PlacementRule,
-    QueueConfig, QueueSource, Quota, Resources, Tuning,
+    AppOrder, Contention, GroupChoice, Limit, NodePolicy, Overcommit, PartitionConfig, People,
+    PlacementRule, QueueConfig, QueueSource, Quota, Resources, Tuning,
 };
 use allotter_actors::policy::delay;
 
@@ -208,11 +208,20 @@ fn limit(Limit { people: whom, max, max_apps }: &Limit, catalog: &Catalog) -> St
     table(people(whom).into_iter().chain(caps).collect())
 }
 
-fn rule(PlacementRule { source, create, only }: &PlacementRule) -> String {
+fn rule(rule: &PlacementRule) -> String {
+    let PlacementRule { source, create, only, if_named, if_primary_group, short_names } = rule;
     let (name, mut keys) = match source {
         QueueSource::Named => ("named", vec![]),
         QueueSource::User { parent } => ("user", vec![("parent", parent.to_string())]),
-        QueueSource::Group { parent } => ("group", vec![("parent", parent.to_string())]),
+        QueueSource::Group { parent, among } => {
+            let name = match among {
+                GroupChoice::Any => "group",
+                GroupChoice::Primary => "primary_group",
+                GroupChoice::Secondary => "secondary_group",
+            };
+            (name, vec![("parent", parent.to_string())])
+        }
+        QueueSource::Reject => ("reject", vec![]),
         QueueSource::Tag { tag, parent } => {
             ("tag", vec![("tag", format!("{tag:?}")), ("parent", parent.to_string())])
         }
@@ -220,7 +229,10 @@ fn rule(PlacementRule { source, create, only }: &PlacementRule) -> String {
     };
     keys.insert(0, ("rule", name.into()));
     keys.extend(create.then(|| ("create", "true".into())));
+    keys.extend(short_names.then(|| ("short_names", "true".into())));
     keys.extend(only.iter().flat_map(people));
+    keys.extend(if_named.iter().map(|queue| ("if_named", queue.to_string())));
+    keys.extend(if_primary_group.iter().map(|group| ("if_primary_group", group.clone())));
     table(keys)
 }
 
