@@ -90,8 +90,12 @@ pub struct Rule {
     pub queue: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub create: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub short_names: bool,
     #[serde(flatten)]
     pub only: People,
+    pub if_named: Option<String>,
+    pub if_primary_group: Option<String>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -141,6 +145,18 @@ pub struct People {
     pub users: Vec<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub groups: Vec<String>,
+}
+
+impl Rule {
+    pub fn applies_to_all(&self) -> bool {
+        self.only == People::default() && self.if_named.is_none() && self.if_primary_group.is_none()
+    }
+}
+
+impl Terms {
+    pub fn has_quota(&self) -> bool {
+        !self.max.is_empty() || self.max_apps.is_some() || !self.limits.is_empty()
+    }
 }
 
 impl People {

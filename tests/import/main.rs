@@ -6,6 +6,8 @@ mod harness;
 mod yarn;
 mod yarn_capacity;
 mod yarn_fair;
+mod yarn_looser;
 mod yarn_templates;
 mod yunikorn;
 mod yunikorn_files;
+mod yunikorn_looser;

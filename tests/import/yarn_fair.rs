@@ -3,7 +3,7 @@
 use crate::harness::{Run, import};
 use crate::yarn::contend;
 
-fn fair(body: &str) -> Run {
+pub fn fair(body: &str) -> Run {
     import(&[("fair.xml", &format!("<allocations>{body}</allocations>"))])
 }
 

@@ -1,17 +1,20 @@
 //! The queues that the capacity scheduler creates with `auto-queue-creation-v2`.
 
-use crate::harness::{Run, import};
+use crate::harness::{Run, import, import_with};
 use crate::yarn::{contend, properties};
-use crate::yarn_capacity::capacity;
 
 const V2: &str = "auto-queue-creation-v2";
 
 fn under_users(lines: &str) -> Run {
+    import(&[("capacity.xml", &file_with(lines))])
+}
+
+fn file_with(lines: &str) -> String {
     let queues = "root.queues=users
         root.users.capacity=1w
         root.users.V2.enabled=true
         queue-mappings=u:%user:root.users.%user";
-    capacity(&[&format!("{queues}\n{lines}").replace("V2", V2)])
+    properties("yarn.scheduler.capacity.", &format!("{queues}\n{lines}").replace("V2", V2))
 }
 
 fn assert_runs(run: &Run, user: &str, tasks: u32) {
@@ -46,10 +49,11 @@ fn a_created_queue_keeps_its_own_settings_and_the_rest_of_the_template() {
 
 #[test]
 fn a_template_gives_users_their_weights() {
-    let run = under_users(
-        "root.users.V2.template.user-limit-factor=1
-        root.users.V2.template.user-settings.ann.weight=0.25",
-    );
+    let lines = "root.users.V2.template.user-limit-factor=1
+        root.users.V2.template.user-settings.ann.weight=0.25";
+    // In YARN the limit falls as more queues are created.
+    under_users(lines).assert_fails_saying(&["depends on the cluster's size or on its siblings"]);
+    let run = import_with(&[("capacity.xml", &file_with(lines))], &["--accept-loss"]);
     assert_runs(&run, "ann", 25);
 }
 

@@ -21,7 +21,7 @@ pub fn queues_yaml(partition: &str) -> String {
 }
 
 /// Each app has its keys, and 20 tasks of one core. The cluster has `cores`.
-fn scenario(cores: u32, apps: &[&str], expect: &str) -> String {
+pub fn scenario(cores: u32, apps: &[&str], expect: &str) -> String {
     let tasks = "tasks = [{ count = 20, resources = { cpu = 1 } }]";
     let apps: String = apps.iter().map(|keys| format!("{{ {keys}, {tasks} }},\n")).collect();
     format!(
@@ -174,7 +174,7 @@ fn a_parent_that_varies_is_written_out() {
     let queues = "queues: [{name: ann, parent: true, submitacl: '*'}]";
     for (parent, rule) in [
         ("user", r#"parent = "root.ann", create = true, users = ["ann"] }"#),
-        ("provided", r#"parent = "root.ann", create = true }"#),
+        ("provided", r#"parent = "root.ann", create = true, if_named = "root.ann" }"#),
         ("tag, value: namespace.parentqueue", r#"parent = "root.ann" }"#),
     ] {
         let own =

@@ -9,7 +9,8 @@ use crate::import::draft::{Draft, People, Remark, is_nameable};
 
 pub fn read(setting: Option<&Setting>, remarks: &mut Vec<Remark>) -> Result<Option<People>> {
     let Some(setting) = setting else { return Ok(None) };
-    if setting.text().split(' ').any(|list| list == "*") {
+    // Only a whole list is a wildcard, and the users end at the first space.
+    if setting.raw.splitn(2, ' ').any(|list| list.trim() == "*") {
         return Ok(Some(People::from_acl("*")));
     }
     if !setting.text().is_empty() && setting.raw.trim_end().contains('\n') {
@@ -47,8 +48,19 @@ pub fn note_defaults(draft: &mut Draft) {
     }
 }
 
-/// The cluster's administrators are those of each root.
+/// The cluster's administrators are those of each root, unless that would let them submit where
+/// YARN did not.
 pub fn add_administrators(people: &People, draft: &mut Draft) {
+    let restricts =
+        |list: &Option<People>| list.as_ref().is_some_and(|list| *list != People::from_acl("*"));
+    if draft
+        .queues
+        .first()
+        .is_some_and(|root| restricts(&root.terms.submit) && restricts(&root.terms.admin))
+    {
+        let text = "yarn.admin.acl is left out, since a queue's admins may also submit here: give them admins' tokens";
+        return draft.remarks.push(Remark::Note(text.into()));
+    }
     for root in draft.queues.iter_mut().filter(|queue| queue.name == "root") {
         let admin = root.terms.admin.get_or_insert_default();
         for (list, more) in [(&mut admin.users, &people.users), (&mut admin.groups, &people.groups)]

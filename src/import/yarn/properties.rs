@@ -23,7 +23,10 @@ const SCHEDULING_KEYS: [&str; 5] = [
 ];
 
 #[derive(Default)]
-pub struct Properties<'a>(BTreeMap<String, Setting<'a>>);
+pub struct Properties<'a> {
+    by_key: BTreeMap<String, Setting<'a>>,
+    has_site_file: bool,
+}
 
 impl<'a> Properties<'a> {
     /// In a file the last value counts, unless an earlier one is final.
@@ -41,14 +44,19 @@ impl<'a> Properties<'a> {
                 of_file.insert(key, (setting, field("final").map(str::trim) == Some("true")));
             }
         }
+        self.has_site_file |= is_site_file(&configuration.source.name, of_file.keys().copied());
         for (key, (setting, _)) in of_file {
-            if let Some(other) = self.0.get(key).filter(|other| other.raw != setting.raw) {
+            if let Some(other) = self.by_key.get(key).filter(|other| other.raw != setting.raw) {
                 let cause = format!("{} gives it another value: keep one", other.source.name);
                 return Err(setting.fault(cause));
             }
-            self.0.insert(key.into(), setting);
+            self.by_key.insert(key.into(), setting);
         }
         Ok(())
+    }
+
+    pub fn has_site_file(&self) -> bool {
+        self.has_site_file
     }
 
     pub fn substitute(&mut self) {
@@ -62,14 +70,14 @@ impl<'a> Properties<'a> {
             let steps = std::iter::successors(once(&setting.raw), once);
             Some((setting.key.clone(), steps.take(SUBSTITUTIONS_MAX).last()?))
         };
-        for (key, raw) in self.0.values().filter_map(changed).collect::<Vec<_>>() {
-            self.0.entry(key).and_modify(|setting| setting.raw = raw);
+        for (key, raw) in self.by_key.values().filter_map(changed).collect::<Vec<_>>() {
+            self.by_key.entry(key).and_modify(|setting| setting.raw = raw);
         }
     }
 
     /// Even if it is blank.
     pub fn any(&self, key: &str) -> Option<&Setting<'a>> {
-        self.0.get(key).inspect(|setting| setting.was_read.set(true))
+        self.by_key.get(key).inspect(|setting| setting.was_read.set(true))
     }
 
     pub fn get(&self, key: &str) -> Option<&Setting<'a>> {
@@ -88,7 +96,7 @@ impl<'a> Properties<'a> {
 
     /// Each setting whose key starts so, with the rest of its key. None counts as read for this.
     pub fn under(&self, prefix: &str) -> Vec<(&str, &Setting<'a>)> {
-        let from = self.0.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        let from = self.by_key.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
         from.map_while(|(key, setting)| Some((key.strip_prefix(prefix)?, setting))).collect()
     }
 
@@ -99,6 +107,25 @@ impl<'a> Properties<'a> {
             }
             _ => key.strip_prefix(super::capacity::PREFIX).unwrap_or(key).into(),
         };
-        left_out(self.0.values().filter(|one| !one.was_read.get()).map(|one| name(&one.key)))
+        left_out(self.by_key.values().filter(|one| !one.was_read.get()).map(|one| name(&one.key)))
     }
+}
+
+/// Whether the file is a whole `yarn-site.xml`. Hadoop's own names decide, and otherwise most of its
+/// keys do, since other files often have a few of that one's.
+fn is_site_file<'k>(name: &str, keys: impl ExactSizeIterator<Item = &'k str>) -> bool {
+    let name = name.rsplit('/').next().unwrap_or(name).to_lowercase();
+    if name.contains("yarn-site") {
+        return true;
+    }
+    if ["capacity-scheduler", "resource-types", "core-site", "mapred-site"]
+        .iter()
+        .any(|other| name.contains(other))
+    {
+        return false;
+    }
+    let elsewhere = ["scheduler.capacity.", "scheduler.queue-placement", "resource-types", "app."];
+    let count = keys.len();
+    let of_yarn = keys.filter_map(|key| key.strip_prefix("yarn."));
+    2 * of_yarn.filter(|key| !elsewhere.iter().any(|start| key.starts_with(start))).count() > count
 }

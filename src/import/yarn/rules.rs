@@ -2,13 +2,35 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use crate::import::draft::{People, Queue, Remark, Rule};
+use crate::import::draft::{People, Queue, Remark, Rule, Terms};
 use crate::spec::wording::quoted;
 
 /// More than a partition can have, so that the check of the result refuses it.
 const RULES_MAX: usize = crate::spec::RULES_MAX + 1;
 
 pub const NAMED: &str = "%specified";
+const PRIMARY: &str = "%primary_group";
+const SECONDARY: &str = "%secondary_group";
+
+/// What YARN creates of a target's path, if it is missing.
+#[derive(Clone, Copy)]
+pub struct Creation {
+    pub leaf: bool,
+    pub parent: bool,
+}
+
+/// A mapping that places some apps which its rules pass on.
+struct Gap {
+    /// The position of the first rule after its own.
+    next_rule: usize,
+    text: String,
+}
+
+/// Whether the rule yields a queue for every app of these people.
+fn is_sure(rule: &Rule, people: &People) -> bool {
+    let applies = rule.only == *people && rule.if_primary_group.is_none();
+    applies && rule.rule != "named" && (rule.create || rule.queue.is_some())
+}
 
 /// The rules of one partition, as they are added.
 pub struct Placement<'a> {
@@ -20,7 +42,10 @@ pub struct Placement<'a> {
     has_short_names: bool,
     /// Whether a rule has rejected all that is left.
     is_closed: bool,
+    /// Whether it matters to any quota which queue an app is in.
+    has_quotas: bool,
     rules: Vec<Rule>,
+    gaps: Vec<Gap>,
     remarks: Vec<Remark>,
 }
 
@@ -39,42 +64,85 @@ impl<'a> Placement<'a> {
                 parents.insert(path, true);
             }
         }
-        let (rules, remarks) = (Vec::new(), Vec::new());
-        Self { parents, by_name, has_short_names, is_closed: false, rules, remarks }
+        let has_quotas = queues.iter().any(|queue| {
+            queue.name != "root" && queue.terms.has_quota()
+                || queue.template.as_ref().is_some_and(Terms::has_quota)
+        });
+        let (rules, gaps, remarks) = Default::default();
+        Self {
+            parents,
+            by_name,
+            has_short_names,
+            is_closed: false,
+            has_quotas,
+            rules,
+            gaps,
+            remarks,
+        }
     }
 
     /// `target` is a path that may have `%user` and the like. True if it always yields a queue.
     pub fn add(&mut self, target: &str, only: &People, create: bool) -> bool {
+        self.add_nested(target, only, Creation { leaf: create, parent: create })
+    }
+
+    pub fn add_nested(&mut self, target: &str, only: &People, creation: Creation) -> bool {
         if self.is_closed || self.rules.len() >= RULES_MAX {
             return true;
         }
-        let rules = self.expand(target, only, create);
-        if rules.is_empty() {
-            let target = quoted(target);
-            self.note(format!(
-                "the mapping to {target} is left out: no rule here finds such a queue"
-            ));
-        }
-        let is_sure = |rule: &Rule| {
-            rule.only == *only && rule.rule != "named" && (rule.create || rule.queue.is_some())
-        };
-        let is_sure = rules.iter().any(is_sure);
+        let rules = self.expand(target, only, creation.leaf);
+        let is_sure = rules.iter().any(|rule| is_sure(rule, only));
+        let (is_empty, name) = (rules.is_empty(), quoted(target));
         self.rules.extend(rules);
+        if let Some(cause) = self.gap(target, creation.leaf && creation.parent) {
+            let text = format!("the mapping to {name} is not carried over whole: {cause}");
+            self.gaps.push(Gap { next_rule: self.rules.len(), text });
+        } else if is_empty {
+            self.note(format!("the mapping to {name} is left out: there is no such queue"));
+        }
         is_sure
+    }
+
+    pub fn always_places(&mut self, target: &str, only: &People, create: bool) -> bool {
+        self.expand(target, only, create).iter().any(|rule| is_sure(rule, only))
+    }
+
+    /// Why the rules for this target may not do with an app what YARN does.
+    fn gap(&self, target: &str, creates_parent: bool) -> Option<&'static str> {
+        let (parent, last) = target.rsplit_once('.').unwrap_or(("", target));
+        let (above, middle) = parent.rsplit_once('.').unwrap_or(("", parent));
+        let creates_under =
+            |name| self.find(name).is_some_and(|path| self.parents.get(path) == Some(&true));
+        let is_known =
+            |part: &str, variables: &[&str]| !part.contains('%') || variables.contains(&part);
+        if !is_known(last, &["%user", PRIMARY, SECONDARY, NAMED])
+            || !is_known(middle, &[PRIMARY, SECONDARY])
+            || above.contains('%')
+            || last == NAMED && !parent.is_empty()
+            || middle.contains('%') && !last.contains('%')
+        {
+            Some("no rule has such a form")
+        } else if middle == SECONDARY {
+            Some("any of a user's groups may choose the parent")
+        } else if creates_parent && self.find(parent).is_none() && creates_under(above) {
+            Some("no rule creates parents")
+        } else {
+            None
+        }
     }
 
     fn expand(&mut self, target: &str, only: &People, create: bool) -> Vec<Rule> {
         let rule = |rule| Rule { rule, only: only.clone(), ..Rule::default() };
         let (parent, last) = target.rsplit_once('.').unwrap_or(("", target));
-        if target.contains("_group") {
-            self.note("any of a user's groups may choose the queue, primary or not".into());
-        }
         let source = match last {
-            NAMED => {
-                return vec![Rule { create: create && self.may_create_named(), ..rule("named") }];
+            NAMED if parent.is_empty() => {
+                let create = create && self.may_create_named();
+                let short_names = self.has_short_names && self.parents.len() > 1;
+                return vec![Rule { create, short_names, ..rule("named") }];
             }
             "%user" => "user",
-            "%primary_group" | "%secondary_group" => "group",
+            PRIMARY => "primary_group",
+            SECONDARY => "secondary_group",
             _ if target.contains('%') => return Vec::new(),
             _ => {
                 let fixed = |(queue, create)| Rule { queue: Some(queue), create, ..rule("fixed") };
@@ -83,20 +151,25 @@ impl<'a> Placement<'a> {
         };
         let below = |parent: &str, rule: Rule| Rule {
             parent: (parent != "root").then(|| parent.into()),
-            create: create && self.parents[parent],
+            // A secondary group counts only if it has a queue.
+            create: create && last != SECONDARY && self.parents[parent],
             ..rule
         };
         let (above, middle) = parent.rsplit_once('.').unwrap_or(("", parent));
-        if middle.ends_with("_group") && middle.starts_with('%') {
+        if [PRIMARY, SECONDARY].contains(&middle) {
             // No rule has two variable parts, so each group's parent gets a rule of its own.
             let above = self.find(above);
             let of_group = |parent: &&str| {
                 let (upper, name) = parent.rsplit_once('.')?;
-                let group = name.replace("_dot_", ".");
-                let applies = *only == People::default() || only.groups.contains(&group);
-                let only = People { users: Vec::new(), groups: vec![group] };
-                let is_there = above == Some(upper) || target.starts_with('%');
-                (applies && is_there).then(|| below(parent, Rule { only, ..rule(source) }))
+                let (group, mut rule) = (name.replace("_dot_", "."), rule(source));
+                if middle == PRIMARY {
+                    rule.if_primary_group = Some(group);
+                } else if *only == People::default() || only.groups.contains(&group) {
+                    rule.only = People { users: Vec::new(), groups: vec![group] };
+                } else {
+                    return None;
+                }
+                (above == Some(upper) || target.starts_with('%')).then(|| below(parent, rule))
             };
             return self.parents.keys().filter_map(of_group).collect();
         }
@@ -134,28 +207,14 @@ impl<'a> Placement<'a> {
         create.then(|| (format!("{parent}.{last}"), true))
     }
 
-    /// We have no such rule: an app that no rule places is refused only if there is no default.
     pub fn reject(&mut self, only: &People) {
-        if self.is_closed {
-            return;
-        }
-        self.is_closed = *only == People::default();
-        let could_name = |rule: &Rule| rule.rule == "named" && rule.only == People::default();
-        let has_default = self.leaf("root.default", false).is_some();
-        if !self.is_closed || self.rules.is_empty() {
-            let who = [&only.users[..], &only.groups[..]].concat().join(", ");
-            let who = if self.is_closed { "everyone" } else { &who };
-            let text = format!("no rule can reject the apps of {who}: use the queues' `submit`");
-            self.remarks.push(Remark::Loss(text));
-        } else if has_default {
-            let text = "apps that no rule places are not rejected, but go to root.default";
-            let remark =
-                if self.rules.iter().any(could_name) { Remark::Note } else { Remark::Loss };
-            self.remarks.push(remark(text.into()));
+        if !self.is_closed && self.rules.len() < RULES_MAX {
+            self.is_closed = *only == People::default();
+            self.rules.push(Rule { rule: "reject", only: only.clone(), ..Rule::default() });
         }
     }
 
-    pub fn note(&mut self, text: String) {
+    fn note(&mut self, text: String) {
         let remark = Remark::Note(text);
         if !self.remarks.iter().take(RULES_MAX).any(|other| *other == remark) {
             self.remarks.push(remark);
@@ -163,7 +222,18 @@ impl<'a> Placement<'a> {
     }
 
     pub fn finish(mut self) -> (Vec<Rule>, Vec<Remark>) {
-        let is_plain = |rule: &Rule| !rule.create && rule.only == People::default();
+        let has_default = self.leaf("root.default", false).is_some();
+        for Gap { next_rule, text } in std::mem::take(&mut self.gaps) {
+            let is_caught = self.rules[next_rule..].iter().any(|rule| rule.rule != "reject")
+                || has_default && !self.is_closed;
+            if is_caught && self.has_quotas {
+                self.remarks
+                    .push(Remark::Loss(format!("{text}, so apps may go outside their quotas")));
+            } else {
+                self.note(text);
+            }
+        }
+        let is_plain = |rule: &Rule| !rule.create && !rule.short_names && rule.applies_to_all();
         let is_fallback = |rule: &Rule| rule.queue.as_deref() == Some("root.default");
         if self.rules.len() > 1 {
             self.rules.pop_if(|rule| is_plain(rule) && is_fallback(rule));

@@ -29,9 +29,7 @@ pub fn span(millis: u64) -> String {
 
 impl<'a> Site<'a> {
     pub fn new(properties: &'a Properties<'a>, has_fair: bool) -> Result<Self> {
-        let elsewhere = ["scheduler.capacity.", "scheduler.queue-placement", "resource-types"];
-        let is_of_site = |key: &str| !elsewhere.iter().any(|start| key.starts_with(start));
-        let is_given = properties.under("yarn.").iter().any(|(key, _)| is_of_site(key));
+        let is_given = properties.has_site_file();
         let has_capacity = !properties.under(&format!("{PREFIX}root.")).is_empty();
         let class = properties.get("yarn.resourcemanager.scheduler.class").map(|one| one.text());
         let scheduler = match (has_capacity, has_fair, class.unwrap_or_default()) {

@@ -35,6 +35,8 @@ pub struct Chain {
     /// Whether some apps that YuniKorn's rule places are passed on by these.
     pub misses_some: bool,
     pub difference: Option<&'static str>,
+    /// How these place some apps outside a quota that YuniKorn's rule put them under.
+    pub loss: Option<String>,
 }
 
 /// Declares the parents that the rule would create.
@@ -47,12 +49,27 @@ pub fn read(node: &Node, tree: &mut Tree, remarks: &mut Vec<Remark>) -> Result<C
         bounded: None,
         misses_some: false,
         difference: None,
+        loss: None,
     };
     if let Source::Provided = last.source {
         chain.rules.push(last.rule(ROOT));
         chain.difference = (!links.is_empty())
             .then_some("its parent is left out, so apps must name their queue by its full path");
+        chain.loss = short_name_loss(&links, last.create, tree);
         return Ok(chain);
+    }
+    // A namespace's name has no dot.
+    if let Source::Tag(tag) = &last.source
+        && tag != "namespace"
+        && let Some(queue) = tree.entries[1..]
+            .iter()
+            .map(|entry| &entry.queue.name)
+            .find(|queue| tree.has_quota(queue))
+    {
+        chain.loss = Some(format!(
+            "a value of {} that is a full path is one name here, so it leads outside quotas such as those of {queue}",
+            quoted(tag)
+        ));
     }
     chain.filter = links.iter().fold(chain.filter, |all, link| all.and(link.filter.clone()));
     let mut base = ROOT.to_owned();
@@ -83,6 +100,31 @@ pub fn read(node: &Node, tree: &mut Tree, remarks: &mut Vec<Remark>) -> Result<C
     Ok(chain)
 }
 
+/// YuniKorn puts a name without `root.` under the rule's parent, and here it is a child of root.
+fn short_name_loss(parents: &[Link], create: bool, tree: &Tree) -> Option<String> {
+    let fixed = parents.iter().try_fold(ROOT.to_owned(), |base, link| match &link.source {
+        Source::Fixed(path) => Some(join(&base, path)),
+        _ => None,
+    });
+    let is_parent = |path: &str| fixed.as_ref().map_or(path != ROOT, |fixed| fixed == path);
+    let names = || tree.entries.iter().map(|entry| entry.queue.name.as_str());
+    let has_namesake_under_root = |path: &&str| {
+        path.rsplit_once('.').is_some_and(|(parent, name)| {
+            parent != ROOT
+                && is_parent(parent)
+                && tree.get(&join(ROOT, name)).is_some_and(|entry| !entry.is_parent)
+        })
+    };
+    let queue = if create {
+        names().filter(|path| *path != ROOT && is_parent(path)).find(|path| tree.has_quota(path))
+    } else {
+        names().filter(has_namesake_under_root).find(|path| tree.has_quota(path))
+    };
+    queue.filter(|_| !parents.is_empty()).map(|queue| {
+        format!("an app that gives a short name goes under root, outside the quotas of {queue}")
+    })
+}
+
 impl Chain {
     fn never(self) -> Self {
         Self { difference: Some("it is left out, since its queue does not exist"), ..self }
@@ -108,7 +150,8 @@ impl Chain {
                 Source::User if !is_listable => continue,
                 Source::User => rule.only = People::from_acl(&parent[base.len() + 1..]),
                 Source::Tag(_) => rule.create = false,
-                _ => {}
+                Source::Provided => rule.if_named = Some((*parent).into()),
+                Source::Fixed(_) => {}
             }
             let is_usable = |queue: &String| tree.get(queue).map_or(rule.create, |e| !e.is_parent);
             if rule.queue.as_ref().is_none_or(is_usable) {
@@ -117,8 +160,7 @@ impl Chain {
         }
         self.misses_some = match link.source {
             Source::User => leaf.is_none() || !is_listable,
-            // An app could as well have named no parent.
-            Source::Provided => false,
+            Source::Provided => leaf.is_none(),
             _ => true,
         };
         if link.create {
@@ -127,7 +169,7 @@ impl Chain {
         self.difference = Some(match link.source {
             _ if link.create => "no rule creates parents, so apps share a leaf in place of one",
             Source::User => "it is written out for each user who has a parent queue",
-            Source::Provided => "an app cannot name its parent, and gets the first that it may use",
+            Source::Provided => "it is written out for each parent queue that an app may name",
             _ => "a tag cannot choose the parent, so declare each leaf under its parent",
         });
     }

@@ -10,9 +10,6 @@ use super::yaml::Node;
 use crate::import::draft::{People, Remark, Rule, Terms};
 use crate::spec::RULES_MAX;
 
-/// A rule cannot have an empty list of users.
-const NOBODY: &str = "_no-one";
-
 pub fn read(list: &Node, tree: &mut Tree, remarks: &mut Vec<Remark>) -> Result<Vec<Rule>> {
     let nodes = list.items()?;
     let too_many = || list.fault(format!("a partition has at most {RULES_MAX} rules"));
@@ -44,9 +41,8 @@ pub fn read(list: &Node, tree: &mut Tree, remarks: &mut Vec<Remark>) -> Result<V
         later.push(if has_default {
             fallback()
         } else {
-            let text = format!("no rule is left, so one for the user {NOBODY} refuses every app");
-            remarks.push(Remark::Note(text));
-            Rule { rule: "named", only: People::from_acl(NOBODY), ..Rule::default() }
+            remarks.push(Remark::Note("no rule is left, so every app is refused".into()));
+            Rule { rule: "reject", ..Rule::default() }
         });
     }
     Ok(later)
@@ -67,7 +63,8 @@ fn filtered(
     tree: &Tree,
     remarks: &mut Vec<Remark>,
 ) -> Vec<Rule> {
-    let Chain { rules, filter, bounded, mut misses_some, difference } = chain;
+    let Chain { rules, filter, bounded, mut misses_some, difference, loss } = chain;
+    remarks.extend(loss.map(|text| Remark::Loss(format!("{subject}: {text}"))));
     remarks.extend(difference.map(|text| Remark::Note(format!("{subject}: {text}"))));
     let only = |rules: Vec<Rule>, people: &People| -> Vec<Rule> {
         let rules = rules.into_iter().filter(|_| *people != People::default());
@@ -115,8 +112,8 @@ fn detour(later: &[Rule], tree: &Tree) -> Option<Vec<Rule>> {
         }
         detour.push(rule.clone());
         let target = rule.queue.as_deref().or(rule.parent.as_deref()).unwrap_or(ROOT);
-        if (rule.rule == "fixed" || rule.rule == "user" && rule.create) && tree.any(target, is_open)
-        {
+        let always_places = rule.rule == "fixed" || rule.rule == "user" && rule.create;
+        if always_places && rule.applies_to_all() && tree.any(target, is_open) {
             return Some(detour);
         }
     }

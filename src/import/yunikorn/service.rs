@@ -1,17 +1,17 @@
 //! The settings of YuniKorn's own processes, none of which carries over.
 
 use super::note_each;
+use super::tree::DEFAULT_LEAF;
 use crate::import::draft::Remark;
+use crate::spec::wording::quoted;
+
+pub const DEFAULT_QUEUE: &str = "admissionController.filtering.defaultQueue";
 
 /// A setting belongs to the first whose prefix it has.
-const TOPICS: [(&str, &str); 5] = [
+const TOPICS: [(&str, &str); 4] = [
     (
         "admissionController.accessControl.",
         "the ClusterRole allotter-user-info decides who may name another user, in place of",
-    ),
-    (
-        "admissionController.filtering.defaultQueue",
-        "a last `fixed` rule gives pods a queue other than root.default, in place of",
     ),
     (
         "admissionController.",
@@ -27,4 +27,12 @@ pub fn remark_on<'a>(keys: impl Iterator<Item = &'a String>, remarks: &mut Vec<R
         let of_topic: Vec<_> = keys.extract_if(.., |key| key.starts_with(prefix)).collect();
         note_each(remarks, text, &of_topic);
     }
+}
+
+/// `queue` is the value of [`DEFAULT_QUEUE`].
+pub fn remark_on_default_queue(queue: &str) -> Option<Remark> {
+    let is_usual = queue.is_empty() || queue.eq_ignore_ascii_case(DEFAULT_LEAF);
+    (!is_usual).then(|| Remark::Loss(format!(
+        "{DEFAULT_QUEUE}: pods that name no queue no longer go to {} and its quotas, unless you add a last `fixed` rule", quoted(queue)
+    )))
 }

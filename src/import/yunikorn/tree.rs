@@ -140,7 +140,9 @@ impl Tree {
         if let Some(parent) = lineage(path).nth(1) {
             self.entries[self.positions[parent]].has_children = true;
         }
-        if path != ROOT && entry.queue.template.iter().chain([&entry.queue.terms]).any(bounds) {
+        if path != ROOT
+            && entry.queue.template.iter().chain([&entry.queue.terms]).any(Terms::has_quota)
+        {
             self.over_quotas.extend(lineage(path).map(Into::into));
         }
         entry.queue.name = path.into();
@@ -162,18 +164,14 @@ impl Tree {
         let mut above = lineage(path).filter(|&one| one != ROOT).filter_map(|one| self.get(one));
         let is_leaf = self.get(path).is_some_and(|entry| !entry.is_parent);
         self.over_quotas.contains(path)
-            || above.any(|entry| bounds(&entry.queue.terms))
-            || !is_leaf && self.template(path).is_some_and(bounds)
+            || above.any(|entry| entry.queue.terms.has_quota())
+            || !is_leaf && self.template(path).is_some_and(Terms::has_quota)
     }
 
     /// The queue's own template, or else its nearest ancestor's.
     pub fn template(&self, path: &str) -> Option<&Terms> {
         lineage(path).find_map(|path| self.get(path)?.queue.template.as_ref())
     }
-}
-
-fn bounds(terms: &Terms) -> bool {
-    !terms.max.is_empty() || terms.max_apps.is_some() || !terms.limits.is_empty()
 }
 
 fn is_root(node: &Node) -> Result<bool> {

@@ -51,6 +51,9 @@ pub fn unwrap(sources: &[Source], remarks: &mut Vec<Remark>) -> Result<(String, 
         let help = "the setting `service.policyGroup` names the entry that has the queues";
         return Err(miette!(help = help, "{} has {other}, but no {key}", sources[0].name));
     }
+    if let Some((_, queue)) = settings.remove(service::DEFAULT_QUEUE) {
+        remarks.extend(service::remark_on_default_queue(queue.as_str().unwrap_or_default()));
+    }
     service::remark_on(settings.keys(), remarks);
     match queues {
         Some((file, Value::String(text))) => {

@@ -20,6 +20,11 @@ const QUOTAS_AND_LISTS: [&str; 8] = [
     "acl_administer_queue",
 ];
 
+/// For a label's capacity or maximum.
+pub fn is_unset(setting: &Setting) -> bool {
+    setting.text().parse() == Ok(-1.0)
+}
+
 #[derive(Clone)]
 pub struct Keys<'a> {
     properties: &'a Properties<'a>,
@@ -89,7 +94,8 @@ impl<'a> Keys<'a> {
     }
 
     pub fn for_label(&self, label: Option<&str>, key: &str) -> Option<&'a Setting<'a>> {
-        self.get(&label.map_or_else(|| key.into(), |label| format!("{LABELS}.{label}.{key}")))
+        let Some(label) = label else { return self.get(key) };
+        self.get(&format!("{LABELS}.{label}.{key}")).filter(|setting| !is_unset(setting))
     }
 
     pub fn flag(&self, key: &str) -> Result<Option<bool>> {

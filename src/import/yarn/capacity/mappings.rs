@@ -9,7 +9,10 @@ use crate::import::Source;
 use crate::import::draft::{People, Queue, Remark, Rule, is_nameable};
 use crate::import::yarn::properties::Properties;
 use crate::import::yarn::rules::{NAMED, Placement};
+use crate::spec::size::check_json;
 use crate::spec::wording::{printable, quoted};
+
+const BY_APP_NAME: &str = "yarn.scheduler.queue-placement-rules.app-name";
 
 #[derive(Default)]
 pub struct Mapping {
@@ -61,10 +64,16 @@ pub fn read(
             }
         }
     } else if let Some(inline) = get("mapping-rule-json") {
+        check_json(inline.text().as_bytes()).map_err(|error| inline.fault(error))?;
         let json = serde_json::from_str(inline.text()).map_err(|error| inline.fault(error))?;
         mappings = from_json(json, remarks).map_err(|cause| inline.fault(cause))?;
     } else if let Some(path) = get("mapping-rule-json-file") {
         return Err(path.fault("import that file too"));
+    }
+    if !is_json && properties.get(BY_APP_NAME).is_some() {
+        remarks.push(Remark::Loss(format!(
+            "{BY_APP_NAME} is left out: no rule goes by an app's name"
+        )));
     }
     // Unless mappings override it, the queue that an app names goes first.
     let position = if overrides == Some(true) { mappings.len() } else { 0 };
@@ -75,14 +84,30 @@ pub fn read(
     Ok(mappings)
 }
 
-pub fn place(mappings: &[Mapping], queues: &[Queue]) -> (Vec<Rule>, Vec<Remark>) {
-    let mut placement = Placement::new(queues, true);
+/// `all_queues` is empty unless `queues` are only those that may use a label.
+pub fn place(
+    mappings: &[Mapping],
+    queues: &[Queue],
+    all_queues: &[Queue],
+) -> (Vec<Rule>, Vec<Remark>) {
+    let (mut placement, mut whole) =
+        (Placement::new(queues, true), Placement::new(all_queues, true));
+    let mut add = |placement: &mut Placement, target: &str, only: &People, create| {
+        let is_placed = placement.add(target, only, create);
+        // YARN puts the app in its queue, and then refuses it the label.
+        if !is_placed && !all_queues.is_empty() && whole.always_places(target, only, create) {
+            placement.reject(only);
+        }
+        is_placed
+    };
     for Mapping { only, target, create, otherwise } in mappings {
-        let is_placed = target.as_ref().is_some_and(|target| placement.add(target, only, *create));
+        if target.as_ref().is_some_and(|target| add(&mut placement, target, only, *create)) {
+            continue;
+        }
         match otherwise {
-            Otherwise::Place(queue) if !is_placed => _ = placement.add(queue, only, false),
-            Otherwise::Reject if !is_placed => placement.reject(only),
-            _ => {}
+            Otherwise::Skip => {}
+            Otherwise::Place(queue) if placement.add(queue, only, false) => {}
+            Otherwise::Place(_) | Otherwise::Reject => placement.reject(only),
         }
     }
     placement.finish()
@@ -120,9 +145,8 @@ fn from_json(json: Value, remarks: &mut Vec<Remark>) -> Result<Vec<Mapping>, Str
             "user" | "group" => people(rule.subject == "group", &rule.matches, remarks),
             "application" if rule.matches == "*" => Some(People::default()),
             "application" => {
-                let remark = if rule.policy == "reject" { Remark::Loss } else { Remark::Note };
                 let name = quoted(&rule.matches);
-                remarks.push(remark(format!("the rule for apps called {name} is left out")));
+                remarks.push(Remark::Loss(format!("the rule for apps called {name} is left out")));
                 None
             }
             other => return Err(format!("{} is not a type of rule", quoted(other))),
@@ -132,7 +156,7 @@ fn from_json(json: Value, remarks: &mut Vec<Remark>) -> Result<Vec<Mapping>, Str
             let queue = rule.value.ok_or("setDefaultQueue has no `value`")?;
             match only == People::default() {
                 true => default = queue,
-                false => remarks.push(Remark::Note(format!(
+                false => remarks.push(Remark::Loss(format!(
                     "the default queue {} of {} is left out",
                     quoted(&queue),
                     quoted(&rule.matches)

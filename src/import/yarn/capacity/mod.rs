@@ -45,12 +45,17 @@ pub fn import(
         let text = "YARN counted only memory in these quotas; here every resource counts";
         draft.remarks.push(Remark::Note(text.into()));
     }
+    // The first partition, that of nodes with no label, has every queue.
+    let mut unlabelled = 0;
     for label in [None].into_iter().chain(labels(properties)?.into_iter().map(Some)) {
         let preempts_within = preempts && within == Some(true);
         let mut queues = Tree { properties, types, label, preempts, preempts_within }.queues()?;
         let Some(root) = queues.first_mut() else { continue };
         root.terms.limits.extend(apps_per_user(properties, &mut root.remarks)?);
-        let (placement, remarks) = mappings::place(&mappings, &queues);
+        let (placement, remarks) = mappings::place(&mappings, &queues, &draft.queues[..unlabelled]);
+        if label.is_none() {
+            unlabelled = queues.len();
+        }
         draft.partitions.push(Partition {
             name: label.unwrap_or("default").into(),
             preemption_delay: wait.map(span),
@@ -79,6 +84,11 @@ fn labels<'a>(properties: &'a Properties) -> Result<BTreeSet<&'a str>> {
     for (key, setting) in properties.under(&format!("{PREFIX}root")) {
         let named: Vec<_> = match key.split_once(&format!(".{LABELS}")) {
             Some((_, "")) => setting.list().filter(|label| *label != "*").collect(),
+            // Ambari writes this for a label called `default`, which need not exist.
+            Some(_) if keys::is_unset(setting) => {
+                setting.was_read.set(true);
+                continue;
+            }
             Some((_, rest)) => rest.split('.').nth(1).into_iter().collect(),
             None => continue,
         };

@@ -34,6 +34,10 @@ impl Tree<'_> {
         }
         let parallel = keys.or_global("max-parallel-apps").map(Setting::app_limit).transpose()?;
         let accepted = self.accepted_apps(keys, path, is_leaf, heritage)?;
+        if accepted.is_some() && (path == "root" || keys.get(APPS).is_some()) {
+            let text = "no more apps run than maximum-applications allows, but the rest wait and are not rejected";
+            remarks.push(Remark::Note(text.into()));
+        }
         let spared = keys.flag("disable_preemption")?;
         let mut terms = Terms {
             max: shares::as_max(&max, self.types),
@@ -45,7 +49,7 @@ impl Tree<'_> {
             fence: is_leaf && !self.preempts,
             ..Terms::default()
         };
-        if path != "root" && !heritage.is_fluid {
+        if path != "root" && !heritage.is_fluid && !heritage.capacity.is_overstated {
             terms.guaranteed =
                 shares::as_guarantee(&heritage.capacity.shares, &max, self.types, remarks);
         }
@@ -129,8 +133,7 @@ impl Tree<'_> {
         if limits[0].max.is_empty() && max_apps.is_none() {
             limits.retain(|limit| !limit.max.is_empty());
         }
-        let is_a_guess = heritage.capacity.is_overstated || keys.are_flexible && heritage.is_fluid;
-        if is_a_guess && factor < 1.0 || heritage.capacity.is_overstated && !limits.is_empty() {
+        if heritage.is_fluid || heritage.capacity.is_overstated {
             let text = "its limit on a user is of a capacity that depends on the cluster's size or \
                         on its siblings, and is set to the most that it could be";
             remarks.push(Remark::Loss(text.into()));
@@ -154,12 +157,22 @@ impl Tree<'_> {
     }
 
     fn remark_on_the_rest(&self, keys: &Keys, remarks: &mut Vec<Remark>) -> Result<()> {
-        if let Some(lifetime) = keys.get("maximum-application-lifetime")
-            && let seconds @ 1.. = lifetime.integer()?
-        {
-            remarks.push(Remark::Loss(format!(
-                "maximum-application-lifetime is {seconds}s, but only apps set a `time_limit` here"
-            )));
+        for key in ["maximum-application-lifetime", "default-application-lifetime"] {
+            if let Some(lifetime) = keys.get(key)
+                && let seconds @ 1.. = lifetime.integer()?
+            {
+                let text = format!("{key} is {seconds}s, but only apps set a `time_limit` here");
+                remarks.push(Remark::Loss(text));
+            }
+        }
+        for key in ["auto-create-child-queue.max-queues", "auto-queue-creation-v2.max-queues"] {
+            if let Some(count) = keys.get(key)
+                && let count @ 0.. = count.integer()?
+            {
+                let text =
+                    format!("{key} is {count}, but no queue bounds how many are created here");
+                remarks.push(Remark::Loss(text));
+            }
         }
         if keys.get("acl_application_max_priority").is_some_and(|acl| acl.text() != "*") {
             let text =
@@ -190,8 +203,8 @@ fn order(keys: &Keys, least_part: f64, remarks: &mut Vec<Remark>) -> Option<&'st
     let policy = keys.get("ordering-policy").map(|policy| policy.text().to_lowercase());
     let policy = policy.unwrap_or_else(|| "fifo".into());
     if least_part < 1.0 {
-        let text = "minimum-user-limit-percent shared it among its users; here its apps share it";
-        remarks.push(Remark::Note(text.into()));
+        let text = "minimum-user-limit-percent shared it among its users; here its apps share it, so a user with more apps gets more";
+        remarks.push(Remark::Loss(text.into()));
     } else if !["fifo", "fair"].contains(&policy.as_str()) {
         remarks.push(Remark::Note(format!("the ordering-policy {} is now fifo", quoted(&policy))));
     }

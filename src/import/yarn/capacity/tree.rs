@@ -8,7 +8,7 @@ use miette::{Result, miette};
 use super::division::{self, Capacity, Claim, Claims, Sum, TOLERANCE};
 use super::keys::Keys;
 use super::{LABELS, PREFIX};
-use crate::import::draft::{Queue, Remark, Terms};
+use crate::import::draft::{Amount, Queue, Remark, Terms};
 use crate::import::yarn::child_path;
 use crate::import::yarn::properties::Properties;
 use crate::import::yarn::resources::{MEMORY, Types};
@@ -62,10 +62,7 @@ impl<'a> Tree<'a> {
         queues: &mut Vec<Queue>,
     ) -> Result<()> {
         let keys = Keys::of_queue(self.properties, &path);
-        if let (Some(labels), Some(label)) = (keys.any(LABELS), self.label) {
-            let may_use = path == "root" || labels.list().any(|one| one == label || one == "*");
-            heritage.is_excluded = !may_use;
-        }
+        heritage.is_excluded = self.is_excluded(&keys, &heritage) && path != "root";
         let (list, template_keys) = (keys.get("queues"), keys.template(&path)?);
         let is_leaf = list.is_none() && template_keys.is_none();
         let mut remarks = Vec::new();
@@ -99,6 +96,14 @@ impl<'a> Tree<'a> {
         Ok(())
     }
 
+    /// Whether the queue or template may not use this partition's label.
+    fn is_excluded(&self, keys: &Keys, parent: &Heritage) -> bool {
+        match (keys.any(LABELS), self.label) {
+            (Some(labels), Some(label)) => !labels.list().any(|one| one == label || one == "*"),
+            _ => parent.is_excluded,
+        }
+    }
+
     fn children(
         &mut self,
         path: &str,
@@ -122,14 +127,13 @@ impl<'a> Tree<'a> {
         let is_fluid =
             template.is_some_and(|keys| keys.are_flexible) && Sum::of(&claims, MEMORY).weight > 0.0;
         if is_fluid {
-            let text = "created queues dilute the weights below it, so those have no guarantees, \
-                        and their user limits are those of when no queue has been created";
+            let text = "created queues dilute the weights below it, so those have no guarantees";
             remarks.push(Remark::Note(text.into()));
         }
         let weights = division::weights(&claims, &capacities);
         if weights.is_none() && claims.iter().any(|claims| !claims.is_empty()) {
             let text = "its children mix amounts with parts, so they share idle room equally, and \
-                        the parts are of its whole capacity, not of what the amounts leave";
+                        a part of what the amounts leave is no guarantee unless it is an amount too";
             remarks.push(Remark::Note(text.into()));
         }
         let matter = |all: &Vec<f64>| template.is_some() || all.iter().any(|one| *one != all[0]);
@@ -184,10 +188,18 @@ impl<'a> Tree<'a> {
         if Sum::of(&claims, MEMORY).weight > 0.0 {
             heritage.is_fluid = true;
         } else if !claims[0].is_empty() {
-            let text = "each created queue has the template's guarantee, however many there are";
+            let text = "created queues have no guarantee of their own, since any number of them \
+                        would each have it, and they reclaim only this queue's";
             remarks.push(Remark::Note(text.into()));
         }
-        self.terms(keys, "", true, &mut heritage, remarks)
+        let mut terms = self.terms(keys, "", true, &mut heritage, remarks)?;
+        terms.guaranteed.clear();
+        if self.is_excluded(keys, parent) {
+            terms.max.insert("slots".into(), Amount::Whole(0));
+            let text = "created queues may not use this label, so they have `slots = 0`";
+            remarks.push(Remark::Note(text.into()));
+        }
+        Ok(terms)
     }
 
     /// The queues that YARN would create with settings of their own. Only declared ones have any here.

@@ -4,7 +4,7 @@ use miette::Result;
 
 use super::PREFIX;
 use crate::import::draft::{People, Queue, Remark, Rule};
-use crate::import::yarn::rules::{NAMED, Placement};
+use crate::import::yarn::rules::{Creation, NAMED, Placement};
 use crate::import::yarn::site::Site;
 use crate::import::yarn::xml::Element;
 use crate::spec::wording::quoted;
@@ -21,22 +21,30 @@ pub fn rules(file: &Element, site: &Site, queues: &[Queue]) -> Result<(Vec<Rule>
         }
         return Ok(placement.finish());
     };
+    let mut is_placed = false;
     for rule in policy.all(&["rule"]) {
         if rule.attribute("name") == Some("reject") {
             placement.reject(&everyone);
         } else {
-            let create =
-                !rule.attribute("create").is_some_and(|it| it.trim().eq_ignore_ascii_case("false"));
             let target = target(rule)?;
-            if target.contains("_group.") {
-                placement.note(
-                    "users' queues are made only under groups' queues that are declared".into(),
-                );
-            }
-            placement.add(&target, &everyone, create && !target.ends_with("%secondary_group"));
+            // Where the inner rule creates no parent, YARN passes the app on too.
+            let creates_parent = rule.get("rule").is_some_and(creates);
+            is_placed = placement.add_nested(
+                &target,
+                &everyone,
+                Creation { leaf: creates(rule), parent: creates_parent },
+            );
         }
     }
+    // YARN has no default beyond the policy.
+    if !is_placed {
+        placement.reject(&everyone);
+    }
     Ok(placement.finish())
+}
+
+fn creates(rule: &Element) -> bool {
+    !rule.attribute("create").is_some_and(|it| it.trim().eq_ignore_ascii_case("false"))
 }
 
 fn target(rule: &Element) -> Result<String> {

@@ -101,7 +101,7 @@ impl<'a> Tree<'a> {
         }
         let policy = element.and_then(|it| it.all(&["schedulingPolicy", "schedulingMode"]).pop());
         let policy = Policy::read(policy, &mut remarks).unwrap_or(self.default_policy);
-        let max = self.max(get("maxResources"), policy, &mut remarks)?;
+        let max = self.max(get("maxResources"), &mut remarks)?;
         let least = amounts::read(get("minResources"), self.types)?;
         for (name, share) in amounts::read(get("maxContainerAllocation"), self.types)? {
             if let Share::Amount(amount) = share {
@@ -136,7 +136,7 @@ impl<'a> Tree<'a> {
         }
         let mut template = None;
         if !is_leaf {
-            let max = self.max(get("maxChildResources"), self.default_policy, &mut remarks)?;
+            let max = self.max(get("maxChildResources"), &mut remarks)?;
             let max = shares::as_max(&max, self.types);
             // A created queue has no guarantee of its own, but could reclaim an ancestor's.
             let fence = !self.preempts || timeouts.first().is_none();
@@ -158,21 +158,16 @@ impl<'a> Tree<'a> {
         timeout.is_none()
     }
 
-    fn max(
-        &mut self,
-        element: Option<&Element>,
-        policy: Policy,
-        remarks: &mut Vec<Remark>,
-    ) -> Result<Shares> {
-        let mut max = match element {
+    fn max(&mut self, element: Option<&Element>, remarks: &mut Vec<Remark>) -> Result<Shares> {
+        let max = match element {
             Some(_) => amounts::read(element, self.types)?,
             None => self.default_max.clone(),
         };
-        // Hadoop's manual writes `90000 mb, 0 vcores` for a queue that is shared by memory alone.
+        // Hadoop's manual writes `90000 mb, 0 vcores`, but a max binds in every resource, whatever the policy.
         let bounds_more = max.values().any(|share| !share.is_zero());
-        if policy != Policy::Drf && bounds_more && max.get(VCORES) == Some(&Share::Amount(0)) {
-            max.remove(VCORES);
-            let remark = Remark::Note("a max of 0 vcores is read as a max on memory alone".into());
+        if bounds_more && max.get(VCORES) == Some(&Share::Amount(0)) {
+            let text = "as in YARN, a max of 0 vcores starts no task that needs one: remove `cpu = 0` to bound memory alone";
+            let remark = Remark::Note(text.into());
             remarks.extend((!remarks.contains(&remark)).then_some(remark));
         }
         Ok(max)
