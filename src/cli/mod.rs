@@ -27,9 +27,9 @@ mod why;
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
-use crate::client::Target;
+use crate::client::{Given, Target};
 
 /// A cluster scheduler: fair queues, exact quotas, and a reason for every wait.
 #[derive(Debug, Parser)]
@@ -138,13 +138,18 @@ pub fn main() -> ExitCode {
 }
 
 fn parse() -> Command {
-    let Cli { server, mut command } = Cli::parse();
-    match (server, command.target()) {
-        (None, _) => {}
-        (server, Some(target)) => target.server = server,
-        (Some(_), None) => Cli::command()
-            .error(ErrorKind::ArgumentConflict, "this command takes no --server")
-            .exit(),
+    let matches = Cli::command().get_matches();
+    let Cli { server, mut command } =
+        Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let is_agent = matches!(command, Command::Agent(_));
+    if let Some(target) = command.target() {
+        let mut given = Given::in_matches(&matches, is_agent);
+        if server.is_some() {
+            (target.server, given.server) = (server, true);
+        }
+        target.prefer_options(given);
+    } else if server.is_some() {
+        Cli::command().error(ErrorKind::ArgumentConflict, "this command takes no --server").exit();
     }
     command
 }

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 use ureq::http::Method;
 
 pub use error::Error;
-pub use target::{TOKEN_VARIABLE, Target};
+pub use target::{Given, TOKEN_VARIABLE, Target};
 pub use transport::Client;
 
 use crate::agent::Stream;

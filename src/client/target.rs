@@ -1,10 +1,13 @@
 //! Decides which server to call, and with which token.
 
+use std::ffi::OsString;
 use std::net::IpAddr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
+use clap::ArgMatches;
 use clap::builder::BoolishValueParser;
-use miette::{Result, bail, ensure, miette};
+use clap::parser::ValueSource;
+use miette::{Result, WrapErr, bail, ensure, miette};
 use ureq::http::Uri;
 
 use crate::api::Token;
@@ -12,6 +15,8 @@ use crate::server::{LocalServer, state_dir};
 use crate::spec::file::{name_of, read_text};
 
 pub const TOKEN_VARIABLE: &str = "ALLOTTER_TOKEN";
+const SERVER_VARIABLE: &str = "ALLOTTER_SERVER";
+const DATA_DIR_VARIABLE: &str = "ALLOTTER_DATA_DIR";
 
 pub(super) const HOW_TO_START: &str =
     "start one with `allotter serve`, or name one with --server or ALLOTTER_SERVER";
@@ -21,10 +26,10 @@ pub(super) const HOW_TO_START: &str =
 #[command(next_help_heading = "Finding the server")]
 pub struct Target {
     /// The server's URL. A server of another machine or account also needs ALLOTTER_TOKEN
-    #[arg(long, env = "ALLOTTER_SERVER", value_name = "URL", hide_env_values = true)]
+    #[arg(long, env = SERVER_VARIABLE, value_name = "URL", hide_env_values = true)]
     pub server: Option<String>,
     /// The server's data directory, to choose among several on this machine
-    #[arg(long, env = "ALLOTTER_DATA_DIR", value_name = "DIR", hide_env_values = true)]
+    #[arg(long, env = DATA_DIR_VARIABLE, value_name = "DIR", hide_env_values = true)]
     pub data_dir: Option<PathBuf>,
     /// Trust the certificates in this PEM file, and not the system's
     #[arg(long, env = "ALLOTTER_CA_FILE", value_name = "FILE", hide_env_values = true)]
@@ -33,6 +38,37 @@ pub struct Target {
     #[arg(long, env = "ALLOTTER_ALLOW_PLAIN_HTTP", hide_env_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     pub allow_plain_http: bool,
+    /// The variable that names another server than an option does.
+    #[arg(skip)]
+    pub overruled_variable: Option<&'static str>,
+}
+
+/// Which of the options that choose a [`Target`] were on the command line.
+#[derive(Clone, Copy, Debug)]
+pub struct Given {
+    pub server: bool,
+    pub data_dir: bool,
+    pub ca_file: bool,
+    pub allow_plain_http: bool,
+    /// For an agent, whose data directory is not a server's.
+    pub data_dir_is_own: bool,
+}
+
+impl Given {
+    /// For a command line whose innermost subcommand has a [`Target`].
+    pub fn in_matches(mut matches: &ArgMatches, data_dir_is_own: bool) -> Self {
+        while let Some((_, inner)) = matches.subcommand() {
+            matches = inner;
+        }
+        let has = |id| matches.value_source(id) == Some(ValueSource::CommandLine);
+        Self {
+            server: has("server"),
+            data_dir: has("data_dir") && !data_dir_is_own,
+            ca_file: has("ca_file"),
+            allow_plain_http: has("allow_plain_http"),
+            data_dir_is_own,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -44,6 +80,47 @@ pub(super) struct Endpoint {
 }
 
 impl Target {
+    /// clap has filled each field from its option, or else from its variable. But the variables
+    /// describe one server together, so where an option names another, none of them counts.
+    pub fn prefer_options(&mut self, given: Given) {
+        if !given.server && !given.data_dir {
+            return;
+        }
+        if !given.server {
+            self.server = None;
+        }
+        let chosen = match &self.server {
+            Some(server) => base_url(server, true).ok(),
+            None => self.data_dir.as_deref().and_then(url_in),
+        };
+        let is_chosen = |url: Option<String>| {
+            url.zip(chosen.as_ref()).is_some_and(|(url, chosen)| is_same_server(&url, chosen))
+        };
+        if !given.data_dir && !given.data_dir_is_own {
+            self.data_dir.take_if(|data_dir| !is_chosen(url_in(data_dir)));
+        }
+        let server = std::env::var(SERVER_VARIABLE).ok().filter(|url| !url.is_empty());
+        let data_dir = std::env::var_os(DATA_DIR_VARIABLE).filter(|_| !given.data_dir_is_own);
+        let (variable, url) = match (server.and_then(|url| base_url(&url, true).ok()), data_dir) {
+            (Some(url), _) => (SERVER_VARIABLE, Some(url)),
+            (None, Some(data_dir)) => (DATA_DIR_VARIABLE, url_in(data_dir.as_ref())),
+            (None, None) => return,
+        };
+        if !is_chosen(url) {
+            self.overruled_variable = Some(variable);
+            self.ca_file.take_if(|_| !given.ca_file);
+            self.allow_plain_http &= given.allow_plain_http;
+        }
+    }
+
+    pub(super) fn token_from_environment(&self) -> Result<Option<Token>> {
+        let Some(text) = token_text().filter(|_| self.overruled_variable.is_none()) else {
+            return Ok(None);
+        };
+        let token = text.to_str().and_then(Token::parse);
+        token.map(Some).ok_or_else(|| miette!("{TOKEN_VARIABLE} does not hold a token"))
+    }
+
     /// A token from disk is paired only with the URL that was recorded beside it.
     pub(super) fn resolve(&self, token: Option<Token>) -> Result<Endpoint> {
         let Some(named) = self.server.as_deref().filter(|url| !url.is_empty()) else {
@@ -53,9 +130,15 @@ impl Target {
         if let Some(token) = token {
             return Ok(Endpoint { url, token, local: None });
         }
-        match self.running().into_iter().find(|local| is_same_server(&url, &local.url)) {
-            Some(local) => Endpoint::local(local, None),
-            None => bail!(
+        let running = self.running().wrap_err_with(|| format!("no token for {url}"))?;
+        let local = running.into_iter().find(|local| is_same_server(&url, &local.url));
+        match (local, token_text().and(self.overruled_variable)) {
+            (Some(local), _) => Endpoint::local(local, None),
+            (None, Some(variable)) => bail!(
+                help = format!("if the token is for {url}, set {SERVER_VARIABLE} to that"),
+                "no token for {url}: {TOKEN_VARIABLE} is for the server that {variable} names"
+            ),
+            (None, None) => bail!(
                 help = format!(
                     "set {TOKEN_VARIABLE} to a token from `allotter token create`, or start a server with `allotter serve`"
                 ),
@@ -64,23 +147,25 @@ impl Target {
         }
     }
 
-    fn running(&self) -> Vec<LocalServer> {
+    fn running(&self) -> Result<Vec<LocalServer>> {
         match &self.data_dir {
-            Some(data_dir) => LocalServer::at(data_dir).into_iter().collect(),
+            Some(data_dir) => Ok(LocalServer::at(data_dir)?.into_iter().collect()),
             None => LocalServer::all(),
         }
     }
 
     fn only_server(&self) -> Result<LocalServer> {
         let data_dir = self.data_dir.clone().or_else(|| state_dir().ok());
-        if let Some(server) = data_dir.as_deref().and_then(LocalServer::at) {
+        if let Some(data_dir) = data_dir
+            && let Some(server) = LocalServer::at(&data_dir)?
+        {
             return Ok(server);
         }
         if let Some(data_dir) = &self.data_dir {
             let help = format!("start one with `allotter serve --data-dir {}`", data_dir.display());
             bail!(help = help, "no server is running in {}", data_dir.display());
         }
-        let mut running = self.running();
+        let mut running = self.running()?;
         let urls: Vec<_> = running.iter().map(|server| server.url.as_str()).collect();
         ensure!(
             urls.len() < 2,
@@ -104,12 +189,13 @@ impl Endpoint {
     }
 }
 
-pub(super) fn token_from_environment() -> Result<Option<Token>> {
-    let Some(text) = std::env::var_os(TOKEN_VARIABLE).filter(|text| !text.is_empty()) else {
-        return Ok(None);
-    };
-    let token = text.to_str().and_then(Token::parse);
-    token.map(Some).ok_or_else(|| miette!("{TOKEN_VARIABLE} does not hold a token"))
+fn token_text() -> Option<OsString> {
+    std::env::var_os(TOKEN_VARIABLE).filter(|text| !text.is_empty())
+}
+
+/// Of the server that is known to run in the directory.
+fn url_in(data_dir: &Path) -> Option<String> {
+    Some(LocalServer::at(data_dir).ok()??.url)
 }
 
 /// With no scheme, a loopback address is plain HTTP and any other is HTTPS.
@@ -140,10 +226,9 @@ fn is_loopback(host: &str) -> bool {
         || address.is_ok_and(|address| address.to_canonical().is_loopback())
 }
 
-fn is_same_server(named: &str, recorded: &str) -> bool {
-    let named = named.to_ascii_lowercase();
-    let spelt = |host| named.replacen("//localhost:", host, 1);
-    ["//127.0.0.1:", "//[::1]:"].into_iter().any(|host| spelt(host) == recorded)
+fn is_same_server(one: &str, other: &str) -> bool {
+    let spelt = |url: &str, host| url.to_ascii_lowercase().replacen("//localhost:", host, 1);
+    ["//127.0.0.1:", "//[::1]:"].into_iter().any(|host| spelt(one, host) == spelt(other, host))
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ use ureq::http::{Method, Request};
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 use ureq::{Agent, BodyReader};
 
-use super::target::{Endpoint, token_from_environment};
+use super::target::Endpoint;
 use super::{Error, Result, Target};
 use crate::api::{BODY_BYTES_MAX, Token, crypto_provider, read_certificates};
 use crate::server::LocalServer;
@@ -24,9 +24,9 @@ pub struct Client {
 }
 
 impl Client {
-    /// Uses ALLOTTER_TOKEN if it is set, and otherwise the token in the server's data directory.
+    /// Uses ALLOTTER_TOKEN if it is set for that server, and otherwise the token in the server's data directory.
     pub fn connect(target: &Target) -> miette::Result<Self> {
-        Self::with_token(target, token_from_environment()?)
+        Self::with_token(target, target.token_from_environment()?)
     }
 
     /// Like [`Client::connect`], whatever the environment says.
@@ -87,7 +87,10 @@ impl Client {
         let Endpoint { url, token, local } = &self.endpoint;
         // It may have started again, on another port.
         let stopped = local.as_ref().filter(|server| !server.is_running());
-        let again = stopped.map(|server| LocalServer::at(&server.data_dir).ok_or("it has stopped"));
+        let find = |server: &LocalServer| {
+            LocalServer::at(&server.data_dir)?.ok_or_else(|| miette::miette!("it has stopped"))
+        };
+        let again = stopped.map(find);
         let again = again.transpose().map_err(|cause| self.no_answer(cause))?;
         let url = again.as_ref().map_or(url, |server| &server.url);
         if json.len() > BODY_BYTES_MAX {

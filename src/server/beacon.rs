@@ -9,10 +9,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use etcetera::BaseStrategy;
-use miette::{IntoDiagnostic, Result, WrapErr};
+use miette::{IntoDiagnostic, Result, WrapErr, miette};
 
 use super::data_dir::{DataDir, TOKEN_FILE, publish};
 use crate::private;
+use crate::spec::file::name_of;
 
 const URL_FILE: &str = "server.url";
 const LINKS_FOLDER: &str = "servers";
@@ -57,9 +58,9 @@ impl Drop for Beacon {
 fn link_to(data_dir: &Path) -> Result<PathBuf> {
     let folder = state_dir()?.join(LINKS_FOLDER);
     private::create_folder(&folder).into_diagnostic()?;
-    for link in links(&folder) {
+    for link in links(&folder)? {
         let leads_here = link.read_link().is_ok_and(|target| target == data_dir);
-        if leads_here || LocalServer::at(&link).is_none() {
+        if leads_here || !matches!(LocalServer::at(&link), Ok(Some(_))) {
             let _ = fs::remove_file(link);
         }
     }
@@ -68,8 +69,13 @@ fn link_to(data_dir: &Path) -> Result<PathBuf> {
     Ok(link)
 }
 
-fn links(folder: &Path) -> impl Iterator<Item = PathBuf> {
-    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path())
+fn links(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = match fs::read_dir(folder) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
+        entries => entries,
+    };
+    let paths = entries.and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    paths.map_err(|error| miette!("cannot read {}: {error}", name_of(folder)))
 }
 
 /// The client's side: a server that was running when it was found.
@@ -81,17 +87,31 @@ pub struct LocalServer {
 }
 
 impl LocalServer {
-    pub fn at(data_dir: &Path) -> Option<Self> {
-        let data_dir = data_dir.canonicalize().ok()?;
-        let file = File::open(data_dir.join(URL_FILE)).ok()?;
-        let url = io::read_to_string(&file).ok()?.trim().to_owned();
-        Some(Self { url, data_dir, file }).filter(Self::is_running)
+    /// `None` if no server runs there. A directory that cannot be read is an error.
+    pub fn at(data_dir: &Path) -> Result<Option<Self>> {
+        match Self::read(data_dir) {
+            Ok(server) => Ok(Some(server).filter(Self::is_running)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+            Err(error) => Err(miette!(
+                help = "use the account that runs the server, or name it with --server and set ALLOTTER_TOKEN",
+                "cannot read the data directory {}: {error}",
+                name_of(data_dir)
+            )),
+        }
+    }
+
+    fn read(data_dir: &Path) -> io::Result<Self> {
+        let data_dir = data_dir.canonicalize()?;
+        let file = File::open(data_dir.join(URL_FILE))?;
+        let url = io::read_to_string(&file)?.trim().to_owned();
+        Ok(Self { url, data_dir, file })
     }
 
     /// This account's running servers.
-    pub fn all() -> Vec<Self> {
-        let Ok(state) = state_dir() else { return Vec::new() };
-        links(&state.join(LINKS_FOLDER)).filter_map(|link| Self::at(&link)).collect()
+    pub fn all() -> Result<Vec<Self>> {
+        let Ok(state) = state_dir() else { return Ok(Vec::new()) };
+        let links = links(&state.join(LINKS_FOLDER))?;
+        links.iter().filter_map(|link| Self::at(link).transpose()).collect()
     }
 
     pub fn is_running(&self) -> bool {

@@ -76,7 +76,7 @@ impl DataDir {
     pub fn admin_token(&self) -> Result<Token> {
         let path = self.path.join(TOKEN_FILE);
         let load = || {
-            if !path.exists() {
+            if !path.try_exists().into_diagnostic()? {
                 publish(&path, Token::generate().reveal()).into_diagnostic()?;
             }
             let help = "delete the file, and the server will write a new token";

@@ -13,6 +13,7 @@ mod durability;
 mod durability_files;
 mod environments;
 mod evictions;
+mod finding;
 mod fleet;
 mod gangs;
 mod gpus;

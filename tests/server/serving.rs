@@ -10,21 +10,21 @@ use nix::sys::signal::Signal;
 use crate::harness::{Account, Running, Server, eventually};
 
 /// A port that must hear nothing.
-struct Bystander(TcpListener);
+pub struct Bystander(TcpListener);
 
 impl Bystander {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
         Self(listener)
     }
 
-    fn url(&self) -> String {
+    pub fn url(&self) -> String {
         format!("http://{}", self.0.local_addr().unwrap())
     }
 
     #[track_caller]
-    fn heard_nothing(&self) {
+    pub fn heard_nothing(&self) {
         assert_eq!(self.0.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
     }
 }

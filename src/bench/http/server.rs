@@ -116,7 +116,7 @@ impl Running {
 
     fn ready(mut self) -> Result<Self> {
         let started = Instant::now();
-        while LocalServer::at(self.folder.path()).is_none() {
+        while LocalServer::at(self.folder.path())?.is_none() {
             let alive = self.child.try_wait().into_diagnostic()?.is_none();
             ensure!(
                 alive && started.elapsed() < PATIENCE,
