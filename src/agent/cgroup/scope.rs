@@ -196,8 +196,9 @@ fn own_service() -> Result<Option<Unit>> {
 fn start_scope(name: &str, options: &[String]) -> io::Result<(PathBuf, Child)> {
     let mut command = in_background("systemd-run");
     if geteuid().is_root() {
-        // So that tasks are stopped while they can still write a checkpoint.
-        command.arg("--property=After=network.target remote-fs.target");
+        // At shutdown, tasks are stopped while they can still write a checkpoint, and while a
+        // supervisor without root can still ask systemd whether this is a shutdown.
+        command.arg("--property=After=network.target remote-fs.target dbus.service dbus.socket");
     } else {
         command.arg("--user");
     }
