@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::bill::Bill;
 use super::cgroup::Cgroup;
 use super::lease::{Lease, uptime};
-use super::protocol::Assignment;
+use super::protocol::{Assignment, REASON_CHARS_MAX};
 use super::{Log, Stream};
 use crate::spec::IncidentName;
 
@@ -33,9 +33,6 @@ const ENDED: &str = "ended";
 const PAUSES: &str = "pauses";
 const REASON: &str = "reason";
 const OUTPUT_LENGTHS: &str = "lengths";
-
-/// Keeps a reason within what a link can hold.
-const REASON_CHARS_MAX: usize = 250;
 
 const LOST: &str = "lost";
 const EVICTED: &str = "evicted";

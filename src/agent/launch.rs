@@ -15,15 +15,13 @@ use nix::unistd::{User, geteuid, initgroups, setgid, setuid};
 use serde::{Deserialize, Serialize};
 
 use super::folder::{Folder, Job};
-use super::protocol::Assignment;
+use super::protocol::{Assignment, REASON_CHARS_MAX};
 use super::weights;
 use crate::spec::IncidentName;
 
 // The exit codes that shells use.
 pub(super) const CANNOT_START: u8 = 126;
 const NOT_FOUND: u8 = 127;
-
-const REASON_BYTES_MAX: usize = 1000;
 
 /// Why the launch step could not become the command. It goes to the supervisor through a pipe that
 /// is this process's stdin, and that the command never has.
@@ -42,12 +40,14 @@ impl StartFault {
 
 struct Failure {
     code: u8,
-    fault: StartFault,
+    /// None if the command could start on no node.
+    incident: Option<IncidentName>,
+    reason: String,
 }
 
 impl Failure {
     fn new(incident: IncidentName, reason: String) -> Self {
-        Self { code: CANNOT_START, fault: StartFault { incident, reason } }
+        Self { code: CANNOT_START, incident: Some(incident), reason }
     }
 }
 
@@ -61,12 +61,11 @@ impl<E: std::error::Error> From<E> for Failure {
 pub(super) fn launch() -> ExitCode {
     // The copy is closed by a successful `exec`.
     let supervisor = io::stdin().as_fd().try_clone_to_owned().map(File::from);
-    let Err(Failure { code, mut fault }) = become_task();
-    let _ = writeln!(io::stderr(), "allotter: {}", fault.reason);
-    if let Ok(supervisor) = supervisor {
-        // The supervisor reads only after this exit, so it must fit in the pipe.
-        fault.reason.truncate(fault.reason.floor_char_boundary(REASON_BYTES_MAX));
-        let _ = serde_json::to_writer(supervisor, &fault);
+    let Err(Failure { code, incident, reason }) = become_task();
+    let _ = writeln!(io::stderr(), "allotter: {reason}");
+    if let (Ok(supervisor), Some(incident)) = (supervisor, incident) {
+        let reason = format!("{reason:.REASON_CHARS_MAX$}");
+        let _ = serde_json::to_writer(supervisor, &StartFault { incident, reason });
     }
     code.into()
 }
@@ -122,9 +121,12 @@ fn become_task() -> Result<Infallible, Failure> {
         umask(Mode::from_bits_truncate(mask as _));
     }
     let error = command.exec();
+    let is_the_commands =
+        matches!(error.kind(), ErrorKind::ArgumentListTooLong | ErrorKind::InvalidInput);
     Err(Failure {
         code: if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_START },
-        ..Failure::new(IncidentName::NoProgram, format!("cannot run {program:?}: {error}"))
+        incident: (!is_the_commands).then_some(IncidentName::NoProgram),
+        reason: format!("cannot run {program:?}: {error}"),
     })
 }
 

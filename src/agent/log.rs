@@ -80,6 +80,14 @@ impl Log {
         dropped.try_for_each(|piece| fs::remove_file(self.path(piece.start)))
     }
 
+    /// Drops the pieces between the first and the last that end before `offset`.
+    pub fn cut_before(&self, offset: u64) -> io::Result<()> {
+        let pieces = self.pieces();
+        let between = pieces.get(1..pieces.len().saturating_sub(1)).unwrap_or_default();
+        let mut dropped = between.iter().filter(|piece| piece.end <= offset);
+        dropped.try_for_each(|piece| fs::remove_file(self.path(piece.start)))
+    }
+
     /// Gives the disk back the blocks before `offset`, which then read as zeros. Unlike a cut, this
     /// needs no free block. A file system that cannot do it keeps them.
     pub fn free_before(&self, offset: u64) {

@@ -50,6 +50,7 @@ use self::meter::Meter;
 pub use self::program::act_for_a_task;
 use self::protocol::{Link, NodeTerms, Setback};
 use self::runs::Runs;
+pub use self::spool::is_disk_full;
 use crate::spec::NodeSpec;
 
 #[derive(Debug)]

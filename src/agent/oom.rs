@@ -24,12 +24,7 @@ impl OomWatch {
 
     /// A task that lost any process in this way has failed, whatever its main process says. If it is
     /// opportunistic and was killed for the machine's sake, it was evicted.
-    pub fn review(
-        &self,
-        ending: Ending,
-        (folder, job): (&Folder, &Job),
-        spools: &Spools,
-    ) -> Ending {
+    pub fn review(&self, ending: Ending, folder: &Folder, job: &Job, spools: &Spools) -> Ending {
         let was_killed = match (&job.cgroup, self.kills_before) {
             (Some(cgroup), _) => cgroup.saw_oom_kill(),
             (None, Some(before)) => {

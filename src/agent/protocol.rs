@@ -13,6 +13,9 @@ use utoipa::ToSchema;
 use super::Stream;
 use crate::spec::{IncidentName, NodeSpec};
 
+/// The words for why a task could not start are cut to this, so that they fit in a link and a pipe.
+pub const REASON_CHARS_MAX: usize = 250;
+
 /// The way to the server. Calls block.
 pub trait Link: Send + Sync + std::fmt::Debug {
     /// Gives up after `patience`.

@@ -18,9 +18,12 @@ use super::{Log, Stream};
 /// What a pipe holds.
 const BUFFER_BYTES: usize = 64 << 10;
 
+/// Output that the server has is freed on the node in steps of at least this.
+const FREED_AT_ONCE_BYTES: u64 = 1 << 20;
+
 pub(super) const DISK_RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) fn is_disk_full(error: &io::Error) -> bool {
+pub fn is_disk_full(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
@@ -42,6 +45,8 @@ struct State {
     length: u64,
     /// How much of that the server has.
     sent: u64,
+    /// The blocks before this offset have been given back to the disk.
+    freed: u64,
     has_ended: bool,
     has_met_full_disk: bool,
     skips_full_disk: bool,
@@ -75,7 +80,13 @@ impl Spools {
     /// The server has this much of each stream.
     pub fn acknowledge(&self, lengths: [u64; 2]) {
         for (spool, length) in self.0.iter().zip(lengths) {
-            spool.change(|state| state.sent = state.sent.max(length));
+            spool.change(|state| {
+                state.sent = state.sent.max(length);
+                if state.sent - state.freed >= FREED_AT_ONCE_BYTES {
+                    spool.log.free_before(state.sent);
+                    state.freed = state.sent;
+                }
+            });
         }
     }
 

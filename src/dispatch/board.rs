@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    Allocation, App, AppId, Config, Decision, DecisionKind, Event, Overcommit, Seq, Shape, Time,
+    Allocation, App, AppId, Config, Decision, DecisionKind, Event, Overcommit, Seq, Time,
 };
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -85,8 +85,8 @@ impl Board {
         self.state.lock().nodes.get(node).map(|desk| desk.tasks.clone()).unwrap_or_default()
     }
 
-    pub(super) fn any_task(&self, node: &str, test: impl Fn(&Shape) -> bool) -> bool {
-        let has_one = |desk: &Desk| desk.tasks.values().any(|task| test(&task.allocation.shape));
+    pub(super) fn any_task(&self, node: &str, test: impl Fn(&Placed) -> bool) -> bool {
+        let has_one = |desk: &Desk| desk.tasks.values().any(&test);
         self.state.lock().nodes.get(node).is_some_and(has_one)
     }
 

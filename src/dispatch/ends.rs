@@ -5,17 +5,15 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use allotter_actors::model::{
-    Allocation, Command, Fault, Incident, LaunchScope, Outcome, Refusal, Resources, Seq, Shape,
+    Allocation, Command, Fault, Incident, LaunchScope, Outcome, Program, Refusal, Resources, Seq,
     TaskEnd, Time,
 };
 
 use super::Agents;
 use super::board::Placed;
 use super::faults::{Candidate, NodeFault, Verdict};
-use crate::agent::protocol::End;
-
-/// An agent's words for a fault are cut to this.
-const REASON_CHARS_MAX: usize = 500;
+use super::quick_failures::QUICK;
+use crate::agent::protocol::{End, REASON_CHARS_MAX};
 
 impl Agents {
     /// What the node has lately failed to start, and for whom.
@@ -34,8 +32,7 @@ impl Agents {
     }
 
     pub(super) fn end(&self, end: &End, task: &Placed) -> TaskEnd {
-        let Allocation { node, shape, .. } = &*task.allocation;
-        let [everyone, user, program] = shape.program.as_ref().expect("it has a command").scopes();
+        let [everyone, user, program] = program_of(&task.allocation).scopes();
         let incident = end.incident.map(Incident::from);
         let failed_scope = match incident {
             Some(Incident::NodeFault) => Some(&everyone),
@@ -44,14 +41,8 @@ impl Agents {
             Some(Incident::Shutdown | Incident::OutOfMemory) | None => None,
         };
         let verdict = failed_scope.map(|scope| self.judge(&task.allocation, scope, end));
-        if verdict.is_none() && end.exit_code.is_some() {
-            let (mut faults, now) = (self.faults.lock(), Instant::now());
-            let started_at = now.checked_sub(Time::wall_clock().since(task.since));
-            for scope in [everyone, user, program] {
-                if let Some(started_at) = started_at {
-                    faults.note_start(&node.name, &scope, started_at, now);
-                }
-            }
+        if let (None, Some(code)) = (verdict, end.exit_code) {
+            self.note_run(task, code, [everyone, user, program]);
         }
         let (outcome, exit_code) = match (incident, end.exit_code) {
             _ if end.evicted => (Outcome::Evicted, None),
@@ -67,6 +58,43 @@ impl Agents {
         TaskEnd { outcome, exit_code, peak, ..lost(end.placement, task) }
     }
 
+    /// The task did start, and ended with this code. `scopes` are its own, the narrowest last.
+    fn note_run(&self, task: &Placed, code: u8, scopes: [LaunchScope; 3]) {
+        let (node, now) = (&task.allocation.node.name, Instant::now());
+        let [.., program] = &scopes;
+        let length = Time::wall_clock().since(task.since);
+        if code == 0 || length > QUICK {
+            self.quick_failures.lock().note_working(node, program);
+        } else if !task.is_stopping && self.quick_failures.lock().note_failure(node, program, now) {
+            if self.works_only_elsewhere(&task.allocation, program) {
+                let reason = format!(
+                    "{:?} keeps failing here at once, with code {code}, and works on other nodes",
+                    program_of(&task.allocation).path
+                );
+                let mut faults = self.faults.lock();
+                faults.set_aside(node, program, &reason, now);
+                self.set_aside(node, program, &reason);
+            }
+            return;
+        }
+        let Some(started_at) = now.checked_sub(length) else { return };
+        let mut faults = self.faults.lock();
+        for scope in &scopes {
+            faults.note_start(node, scope, started_at, now);
+        }
+    }
+
+    fn works_only_elsewhere(&self, task: &Allocation, scope: &LaunchScope) -> bool {
+        let now = Time::wall_clock();
+        let has_got_far = |other: &Placed| now.since(other.since) > QUICK && is_of(scope, other);
+        let works_on = |node: &str| {
+            self.board.any_task(node, has_got_far)
+                || self.quick_failures.lock().has_worked_on(node, scope)
+        };
+        !works_on(&task.node.name)
+            && self.candidates(task, scope).iter().any(|one| one.is_usable && works_on(&one.node))
+    }
+
     /// A node is set aside before the task's end is reported, so the task does not go back there.
     fn judge(&self, failed: &Allocation, scope: &LaunchScope, end: &End) -> Verdict {
         let (node, reason) =
@@ -76,21 +104,26 @@ impl Agents {
             LaunchScope::Everyone => Vec::new(),
             _ => self.candidates(failed, scope),
         };
-        // Held while the command is queued, so that it cannot cross a reopening.
         let mut faults = self.faults.lock();
         let verdict = faults.note_failure(node, scope, &reason, &candidates, Instant::now());
         if verdict == Verdict::TryElsewhere {
-            let whom = scope.user().map_or("everyone".into(), |user| format!("{user:?}"));
-            tracing::warn!("the node {node:?} is set aside for {whom}: {reason:?}");
-            let (node, scope) = (node.clone(), scope.clone());
-            // If it is refused, so is the report, which the agent then repeats.
-            drop(self.scheduler.execute(Command::SetNodeAside { node, scope, set_aside: true }));
+            self.set_aside(node, scope, &reason);
         }
         verdict
     }
 
+    /// Call it with the faults locked, so that the command cannot cross a reopening.
+    fn set_aside(&self, node: &Arc<str>, scope: &LaunchScope, reason: &str) {
+        let whom = scope.user().map_or("everyone".into(), |user| format!("{user:?}"));
+        tracing::warn!("the node {node:?} is set aside for {whom}: {reason:?}");
+        let (node, scope) = (node.clone(), scope.clone());
+        // If it is refused, so is the report, which the agent then repeats.
+        drop(self.scheduler.execute(Command::SetNodeAside { node, scope, set_aside: true }));
+    }
+
     fn candidates(&self, task: &Allocation, scope: &LaunchScope) -> Vec<Candidate> {
-        let is_like = |shape: &Shape| shape.program.iter().any(|one| one.scopes().contains(scope));
+        let wider: Vec<_> =
+            program_of(task).scopes().into_iter().take_while(|own| own != scope).collect();
         let mut candidates = Vec::new();
         for entry in self.board.nodes().iter().filter_map(|name| self.node(name)) {
             let is_lost = entry.capacity == Resources::ZERO;
@@ -104,12 +137,11 @@ impl Agents {
                 && (is_lost || amounts.all(|(resource, amount)| amount <= entry.capacity[resource]))
             {
                 let node = entry.node.name.clone();
-                let has_the_like = self.board.any_task(&node, is_like);
-                candidates.push(Candidate {
-                    node,
-                    is_usable: !entry.drained && !is_lost,
-                    has_the_like,
-                });
+                let is_broken = self.faults.lock().is_unusable_for(&node, &wider);
+                let has_identical_task =
+                    !is_broken && self.board.any_task(&node, |other| is_of(scope, other));
+                let is_usable = !entry.drained && !is_lost && !is_broken;
+                candidates.push(Candidate { node, is_usable, has_identical_task });
             }
         }
         candidates
@@ -135,6 +167,14 @@ impl Agents {
             }
         }
     }
+}
+
+fn program_of(task: &Allocation) -> &Arc<Program> {
+    task.shape.program.as_ref().expect("a task on an agent has a command")
+}
+
+fn is_of(scope: &LaunchScope, task: &Placed) -> bool {
+    program_of(&task.allocation).scopes().contains(scope)
 }
 
 /// The end of a run of which nothing is known.

@@ -22,7 +22,10 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(3600);
 /// it, have failed to start it. Waiting for a turn on every node could take days.
 const NODES_TRIED_MIN: usize = 8;
 
-/// The tasks that follow one that was given up fail at their first try, for this long after the last.
+/// A node that has been unable to start anything through periods up to this one is not waited for.
+const LASTING_PERIOD: Duration = Duration::from_secs(16);
+
+/// The tasks that follow one that was given up need not try the same nodes, for this long after the last.
 const GIVEN_UP_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
@@ -45,6 +48,8 @@ pub struct NodeFault {
 struct Evidence {
     failed_on: HashSet<Arc<str>>,
     started_on: Option<Arc<str>>,
+    /// The nodes that had failed when tasks were lately given up, and until when those count.
+    given_up_on: HashSet<Arc<str>>,
     given_up_until: Option<Instant>,
 }
 
@@ -52,10 +57,10 @@ struct Evidence {
 #[derive(Debug)]
 pub(super) struct Candidate {
     pub node: Arc<str>,
-    /// Neither drained nor lost.
+    /// Not drained or lost, and not for long set aside for the user or for everyone.
     pub is_usable: bool,
     /// Whether a task of the same scope is placed there now.
-    pub has_the_like: bool,
+    pub has_identical_task: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,14 +87,33 @@ impl Faults {
         let evidence = self.by_scope.entry(scope.clone()).or_default();
         evidence.started_on.take_if(|other| other == node);
         evidence.failed_on.insert(node.clone());
-        if *scope != LaunchScope::Everyone && evidence.is_hopeless(candidates, now) {
+        if evidence.given_up_until.is_none_or(|until| until <= now) {
+            evidence.given_up_on.clear();
+        }
+        if *scope != LaunchScope::Everyone && evidence.is_hopeless(candidates) {
             evidence.given_up_until = Some(now + GIVEN_UP_FOR);
+            evidence.given_up_on.extend(evidence.failed_on.iter().cloned());
             // The fault is not these nodes', and the scope's other tasks must get to fail too.
             for node in std::mem::take(&mut evidence.failed_on) {
                 self.forget(&node, scope, now);
             }
             return Verdict::GiveUp;
         }
+        self.set_aside(node, scope, reason, now);
+        Verdict::TryElsewhere
+    }
+
+    /// Whether the node has a lasting fault in one of these scopes.
+    pub fn is_unusable_for(&self, node: &str, wider: &[LaunchScope]) -> bool {
+        let faults = self.by_node.get(node);
+        wider
+            .iter()
+            .filter_map(|scope| faults?.get(scope))
+            .any(|fault| fault.period >= LASTING_PERIOD)
+    }
+
+    pub fn set_aside(&mut self, node: &Arc<str>, scope: &LaunchScope, reason: &str, now: Instant) {
+        self.by_scope.entry(scope.clone()).or_default().failed_on.insert(node.clone());
         let fault = self.by_node.entry(node.clone()).or_default().entry(scope.clone());
         let fault = fault.or_insert_with(|| NodeFault {
             reason: String::new(),
@@ -108,7 +132,6 @@ impl Faults {
             fault.until = now + fault.period;
         }
         (fault.reason, fault.is_set_aside) = (reason.into(), true);
-        Verdict::TryElsewhere
     }
 
     /// A task of the scope has run on the node, having been started at `started_at`.
@@ -183,22 +206,23 @@ impl Faults {
 }
 
 impl NodeFault {
-    /// If not, the node has been cleared of it.
+    /// Whether the fault still counts against its node.
     pub fn stands(&self) -> bool {
         !self.period.is_zero()
     }
 }
 
 impl Evidence {
-    fn is_hopeless(&self, candidates: &[Candidate], now: Instant) -> bool {
-        if self.given_up_until.is_some_and(|until| now < until) {
-            return true;
-        }
-        let untried = || candidates.iter().filter(|one| !self.failed_on.contains(&one.node));
-        if untried().any(|one| one.has_the_like || self.started_on.as_ref() == Some(&one.node)) {
+    fn is_hopeless(&self, candidates: &[Candidate]) -> bool {
+        let has_failed = |node| self.failed_on.contains(node) || self.given_up_on.contains(node);
+        let untried = || candidates.iter().filter(|one| !has_failed(&one.node));
+        if untried()
+            .any(|one| one.has_identical_task || self.started_on.as_ref() == Some(&one.node))
+        {
             return false;
         }
-        let (tried, left) = (self.failed_on.len(), untried().filter(|one| one.is_usable).count());
+        let (tried, left) =
+            (candidates.len() - untried().count(), untried().filter(|one| one.is_usable).count());
         left == 0 || tried >= NODES_TRIED_MIN && tried > left
     }
 }
@@ -213,7 +237,7 @@ mod tests {
 
     fn cluster(nodes: usize) -> Vec<Candidate> {
         (0..nodes)
-            .map(|n| Candidate { node: name(n), is_usable: true, has_the_like: false })
+            .map(|n| Candidate { node: name(n), is_usable: true, has_identical_task: false })
             .collect()
     }
 
@@ -257,6 +281,13 @@ mod tests {
         assert_eq!(faults.due(now).len(), 2);
         assert_eq!(tries(&mut faults, &ann(), &nodes, now), Some(1));
         assert_eq!(tries(&mut faults, &ann(), &nodes, now + GIVEN_UP_FOR), Some(3));
+    }
+
+    #[test]
+    fn giving_up_a_task_that_fits_only_a_bad_node_fails_no_task_that_fits_others() {
+        let (mut faults, nodes, now) = (Faults::default(), cluster(2), Instant::now());
+        assert_eq!(tries(&mut faults, &ann(), &nodes[..1], now), Some(1));
+        assert_eq!(faults.note_failure(&name(0), &ann(), "", &nodes, now), Verdict::TryElsewhere);
     }
 
     #[test]

@@ -14,7 +14,7 @@ use parking_lot::{Mutex, RwLock};
 use super::readers::Readers;
 use super::usage::Usage;
 use crate::agent::protocol::Output;
-use crate::agent::{Log, Retention, Stream};
+use crate::agent::{Log, Retention, Stream, is_disk_full};
 use crate::private;
 
 /// All logs together may take this part of their disk, which the store needs too.
@@ -118,6 +118,12 @@ impl LogStore {
         let log = self.log(app, task, output.stream);
         let before = weight(&log);
         let length = log.write(output.offset, bytes, retention);
+        if let (Err(error), Some(unread)) = (&length, retention.unread)
+            && is_disk_full(error)
+        {
+            // The disk may be full of what the reader has had. The agent sends the rest again.
+            log.cut_before(unread)?;
+        }
         let after = weight(&log);
         self.usage.lock().change(app, |bytes| (bytes + after).saturating_sub(before));
         length

@@ -8,6 +8,7 @@ mod ends;
 mod faults;
 mod lending;
 mod logs;
+mod quick_failures;
 mod readers;
 mod register;
 mod restart_lease;
@@ -31,6 +32,7 @@ pub use self::board::Board;
 use self::faults::Faults;
 pub use self::faults::NodeFault;
 pub use self::logs::{Connection, LogStore};
+use self::quick_failures::QuickFailures;
 use self::register::{Entry, Register};
 use crate::spec::ServerSettings;
 use crate::view::{NodeEntry, View};
@@ -51,6 +53,7 @@ pub struct Agents {
     settings: ServerSettings,
     members: Mutex<HashMap<Arc<str>, Arc<Member>>>,
     faults: Mutex<Faults>,
+    quick_failures: Mutex<QuickFailures>,
     /// Whether the server is about to stop.
     stopping: watch::Sender<bool>,
 }
@@ -185,7 +188,8 @@ impl Agents {
         }
         let owner = |app| Some(view.read().apps.get(app)?.summary().app.request.owner.user.clone());
         logs.adopt(owner).into_diagnostic()?;
-        let (members, (faults, stopping)) = (Mutex::new(members), Default::default());
+        let (members, (faults, quick_failures, stopping)) =
+            (Mutex::new(members), Default::default());
         Ok(Arc::new(Self {
             scheduler,
             view,
@@ -195,6 +199,7 @@ impl Agents {
             settings,
             members,
             faults,
+            quick_failures,
             stopping,
         }))
     }

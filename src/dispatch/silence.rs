@@ -27,6 +27,7 @@ impl Agents {
             // What the scheduler refuses for lack of disk is found undone the next time.
             join_all(members.iter().map(|(name, member)| self.look_after(name, member))).await;
             self.reopen_due_nodes().await;
+            self.quick_failures.lock().forget_old(last_call);
             self.drop_spent_restart_leases();
         }
     }
@@ -76,8 +77,8 @@ impl Agents {
                 continue;
             };
             // A node with no tasks has no work to lose, and should not count in shares for ever.
-            let is_worth_it =
-                now < heard_at + self.restart_timeout() || self.board.any_task(name, |_| true);
+            let is_worth_it = last_heard.len() > 1 && now < heard_at + self.restart_timeout()
+                || self.board.any_task(name, |_| true);
             if was_frozen
                 || is_worth_it && most_fell_silent(&last_heard, heard_at, self.silent_after(), now)
             {
@@ -149,7 +150,7 @@ impl Agents {
 fn most_fell_silent(last_heard: &[Instant], when: Instant, span: Duration, now: Instant) -> bool {
     let present = &last_heard[last_heard.partition_point(|&at| at + span < when)..];
     let silent = present.partition_point(|&at| at <= when + span && at + span < now);
-    silent > 1 && silent * 2 > present.len()
+    silent * 2 > present.len()
 }
 
 #[cfg(test)]
@@ -165,7 +166,8 @@ mod tests {
             most_fell_silent(&heard, at(when), Duration::from_secs(15), at(1000))
         };
         assert!(is_outage(&[500, 504], 500) && is_outage(&[500, 504, 999], 504));
-        assert!(!is_outage(&[500], 500) && !is_outage(&[500, 504, 999, 999], 500));
+        assert!(is_outage(&[500], 500) && !is_outage(&[500, 999], 500));
+        assert!(!is_outage(&[500, 504, 999, 999], 500));
         // Nodes that left long before neither make an outage nor hide one.
         assert!(!is_outage(&[1, 2, 3, 500, 999], 500) && is_outage(&[1, 2, 3, 500, 501], 500));
     }

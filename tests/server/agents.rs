@@ -17,6 +17,13 @@ const ONLY_ONE: &str = "echo on $ALLOTTER_NODE
     [ -e first ] && exec sh -c '! grep -qs \") [^T] \" /proc/$(cat first)/stat'
     trap '' TERM; echo $$ > first; sleep 120";
 
+/// With another node in touch, the server takes a node's silence for that node's own fault.
+fn drained_agent(server: &Server) -> Running {
+    let agent = server.agent(&server.url, "other");
+    server.allotter("drain other").success();
+    agent
+}
+
 #[test]
 fn an_agent_offers_what_it_is_told_to_and_a_run_gets_its_output_and_code() {
     let server = Server::for_manager("[[partition]]\nname = 'lab'");
@@ -77,6 +84,7 @@ fn an_agent_that_is_cut_off_stops_its_task_first_and_joins_again() {
     let _agent = server.agent(&line.url, "a");
     server.submit_script("job", 1, ONLY_ONE);
     let first = server.process_in("first");
+    let _other = drained_agent(&server);
     line.cut();
     server.await_app("job", "waiting", 1);
     assert!(is_paused(first));
@@ -92,6 +100,7 @@ fn the_supervisors_of_a_frozen_agent_mind_the_lease_themselves() {
     let agent = server.agent(&server.url, "a");
     server.submit_script("job", 1, ONLY_ONE);
     let first = server.process_in("first");
+    let _other = drained_agent(&server);
     agent.signal(Signal::SIGSTOP);
     server.await_app("job", "waiting", 1);
     assert!(is_paused(first));

@@ -116,3 +116,37 @@ fn commands_that_start_nowhere_fail_and_leave_every_node_open() {
     assert_eq!(server.await_app("sound", "state", "finished")["restarted"], 0);
     assert_eq!(column(&server.get("/v1/nodes"), "faults"), json!([null, null, null]));
 }
+
+#[test]
+fn a_command_that_starts_nowhere_does_not_wait_for_a_node_that_starts_nothing() {
+    let server = Server::for_manager("");
+    let _agents = [agent(&server, "bad", true), agent(&server, "good", true)];
+    fs::remove_dir(server.path("bad/runs")).unwrap();
+    submit(&server, "early", 1, "toll");
+    eventually("a lasting fault", || {
+        let until = server.get("/v1/nodes/bad")["faults"][0]["set_aside_until"].as_f64()?;
+        (until - std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64() > 9.0).then_some(())
+    });
+    server.allotter("run tall").says(127, "cannot run \"tall\"");
+}
+
+#[test]
+fn a_node_on_which_a_script_keeps_failing_at_once_is_set_aside_while_it_works_elsewhere() {
+    let server = Server::for_manager("");
+    let _agents = [agent(&server, "bad", false), agent(&server, "good", true)];
+    let tasks =
+        json!([{"count": 100, "resources": {"cpu": 1}, "command": ["/bin/sh", "-c", "tool"]}]);
+    server.submit(json!({"name": "sweep", "tasks": tasks}));
+    let sweep = server.await_app("sweep", "state", "failed");
+    assert!(sweep["failed"].as_u64() <= Some(12), "{sweep}");
+    assert!(server.row("nodes", "bad").contains("keeps failing here at once, with code 127"));
+}
+
+#[test]
+fn a_command_that_is_too_long_fails_at_once_and_sets_no_node_aside() {
+    let server = Server::for_manager("");
+    let _agents = ["a", "b"].map(|node| agent(&server, node, true));
+    let tasks = json!([{"resources": {"cpu": 1}, "command": ["tool", "x".repeat(200 << 10)]}]);
+    server.submit(json!({"name": "long", "tasks": tasks}));
+    assert_eq!(server.await_app("long", "state", "failed")["restarted"], 0);
+}

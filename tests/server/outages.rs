@@ -177,6 +177,32 @@ fn when_most_nodes_fall_silent_together_none_is_lost() {
 }
 
 #[test]
+fn the_only_node_keeps_its_task_through_an_outage_of_the_network() {
+    let server = Server::for_manager(QUICK);
+    let line = Line::to(&server);
+    let _agent = server.agent(&line.url, "a");
+    let job = start_job(&server, "job");
+    line.cut();
+    await_pause(&job);
+    std::thread::sleep(Duration::from_secs(2));
+    line.mend(&server);
+    finishes_in_one_run(&server, "job");
+}
+
+#[test]
+fn a_task_that_ended_in_time_while_the_server_stood_still_has_finished() {
+    let server = Server::for_manager("");
+    let _agent = server.agent(&server.url, "a");
+    submit_with_limit(&server, "job", 3, &format!("echo $$ > main; {UNTIL_GO}"));
+    server.process_in("main");
+    server.process.signal(Signal::SIGSTOP);
+    server.write("go", "");
+    std::thread::sleep(Duration::from_secs(5));
+    server.process.signal(Signal::SIGCONT);
+    finishes_in_one_run(&server, "job");
+}
+
+#[test]
 fn an_operator_can_give_up_a_node_that_is_spared() {
     let server = Server::for_manager(QUICK);
     let line = Line::to(&server);

@@ -159,7 +159,7 @@ fn see_through(started: Started, folder: &Folder, job: &Job, spools: &Spools) ->
             stopped(Ending::Lost, "the server no longer has it on this node")
         }
     };
-    let ending = oom.review(ending, (folder, job), spools);
+    let ending = oom.review(ending, folder, job, spools);
     if let Some(cgroup) = &job.cgroup {
         cgroup.remove();
     }

@@ -46,13 +46,13 @@ pub(super) struct Task<'a> {
     code: Option<u8>,
     lease: Option<Lease>,
     pause: Option<Pause>,
-    /// In earlier pauses.
+    /// The length of the pauses that are over.
     paused_for: Duration,
-    /// The first that came.
+    /// The first reason to stop that came.
     interruption: Option<Interruption>,
     /// Between SIGTERM and SIGKILL. It does not run down during a pause.
     grace_left: Duration,
-    /// If not, a task without a lease is killed, since its stop cannot wait for the server.
+    /// Whether a pause may end. A task whose stop cannot wait for the server is killed instead.
     may_resume: bool,
 }
 

@@ -10,6 +10,12 @@ use slab::Slab;
 
 use crate::model::{Allocation, NodeId, Pause, TenantId, Time};
 
+/// A time limit that is noticed later than this shows that the scheduler has stood still.
+const LATE: Duration = Duration::from_secs(1);
+
+/// Agents then get this long to say which commands ended in time, or were paused.
+const REPORT_WAIT: Duration = Duration::from_secs(5);
+
 #[derive(Clone, Debug)]
 pub(in crate::partition) struct Tenant {
     pub allocation: Arc<Allocation>,
@@ -17,6 +23,8 @@ pub(in crate::partition) struct Tenant {
     pub stopping: bool,
     /// How long its node has had it paused.
     paused: Duration,
+    /// It is not stopped for its time limit before this, once that has been put off.
+    deferred_to: Option<Time>,
     /// In its node's list, if it is guaranteed.
     position: u32,
 }
@@ -24,7 +32,9 @@ pub(in crate::partition) struct Tenant {
 impl Tenant {
     fn end(&self) -> Option<Time> {
         let limit = self.allocation.app.request.time_limit.filter(|_| !self.stopping);
-        limit.map(|limit| self.since + limit + self.paused)
+        limit.map(|limit| {
+            (self.since + limit + self.paused).max(self.deferred_to.unwrap_or(Time::ZERO))
+        })
     }
 }
 
@@ -54,8 +64,14 @@ pub(in crate::partition) struct Roster {
 
 impl Roster {
     pub(super) fn add(&mut self, allocation: Arc<Allocation>, now: Time) -> TenantId {
-        let tenant =
-            Tenant { allocation, since: now, stopping: false, paused: Duration::ZERO, position: 0 };
+        let tenant = Tenant {
+            allocation,
+            since: now,
+            stopping: false,
+            paused: Duration::ZERO,
+            deferred_to: None,
+            position: 0,
+        };
         let id = TenantId(self.tenants.insert(tenant) as u32);
         self.file(id);
         id
@@ -89,8 +105,19 @@ impl Roster {
         loop {
             let &(end, id) = self.ends.first().filter(|&&(end, _)| end <= now)?;
             let node = self[id].allocation.node.id;
-            let Some(overdue) = self.suspended.get_mut(&node) else { return Some(id) };
-            overdue.insert(id);
+            let task = &mut self.tenants[id.0 as usize];
+            if let Some(overdue) = self.suspended.get_mut(&node) {
+                overdue.insert(id);
+                task.deferred_to = Some(end);
+            } else if end + LATE < now
+                && task.allocation.shape.has_command
+                && task.deferred_to.is_none()
+            {
+                task.deferred_to = Some(now + REPORT_WAIT);
+                self.ends.insert((now + REPORT_WAIT, id));
+            } else {
+                return Some(id);
+            }
             self.ends.remove(&(end, id));
         }
     }
