@@ -133,7 +133,10 @@ fn see_through(started: Started, folder: &Folder, job: &Job, spools: &Spools) ->
     task.stop();
     let bill = Bill::draw_up(at.elapsed(), job.cgroup.as_ref());
     // After the bill, which would count the process that this starts.
-    if ended_by_itself && interruption.is_none() && shutdown::has_begun(lifetime, code) {
+    if ended_by_itself
+        && interruption.is_none()
+        && (shutdown::has_begun(lifetime, code) || task.is_signalled_within(Duration::ZERO))
+    {
         interruption = Some(Interruption::Shutdown);
     }
     await_output(&mut task, spools, &copied);

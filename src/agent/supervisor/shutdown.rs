@@ -3,8 +3,9 @@
 //! A shutdown signals the task and its supervisor one after the other, in any order. A task that
 //! handles SIGTERM may thus exit, with any code, before its supervisor has heard of it.
 
+use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::{Command, Output, Stdio};
 use std::time::Duration;
 
 use signal_hook::consts::{SIGHUP, SIGTERM};
@@ -36,5 +37,9 @@ pub(super) fn has_begun(lifetime: Duration, code: u8) -> bool {
     }
     let mut query = Command::new("systemctl");
     query.arg("is-system-running").stdin(Stdio::null());
-    query.output().is_ok_and(|answer| answer.stdout.starts_with(b"stopping"))
+    // The shutdown signals this process too, when it comes to the supervisor's cgroup.
+    let was_signalled = |answer: &Output| answer.status.signal() == Some(SIGTERM);
+    query
+        .output()
+        .is_ok_and(|answer| answer.stdout.starts_with(b"stopping") || was_signalled(&answer))
 }

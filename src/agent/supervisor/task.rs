@@ -111,7 +111,7 @@ impl<'a> Task<'a> {
         while self.interruption.is_none() && Instant::now() < until {
             self.handle_next(until.saturating_duration_since(Instant::now()));
         }
-        self.interruption == Some(Interruption::Shutdown)
+        self.is_told_to_stop() && self.interruption == Some(Interruption::Shutdown)
     }
 
     pub fn is_told_to_stop(&mut self) -> bool {
