@@ -12,7 +12,7 @@ use utoipa::ToSchema;
 
 use super::input::{Body, groups};
 use super::{Access, Api, Caller, Problem, Reply, blocking};
-use crate::preview::{AHEAD_MAX, Change, Preview, Refused, default_ahead, preview};
+use crate::preview::{AHEAD_MAX, Change, Preview, Refused, STARTS_MAX, default_ahead, preview};
 use crate::spec::{
     AppSpec, Catalog, Document, FieldError, NodeSpec, Settings, Span, Within, differences, wording,
 };
@@ -130,6 +130,11 @@ fn play(
     };
     preview(fork, change, ahead, catalog).map_err(|refused| match refused {
         Refused::Reload(refusal) => Problem::refused(refusal.fault, catalog),
+        Refused::TooManyStarts => {
+            FieldError::new(format!("more than {STARTS_MAX} tasks would start in this preview"))
+                .with_help("try it with fewer tasks, or look less far ahead")
+                .into()
+        }
         Refused::Apps(refusal) => in_list("app", refusal),
         Refused::Nodes(refusal) => {
             let entry = ends.partition_point(|&end| end <= refusal.entry);

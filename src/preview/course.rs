@@ -1,6 +1,7 @@
 //! What happens in one copy of the scheduler.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use allotter_actors::policy::queue_order::Capacity;
 use allotter_actors::{Engine, PartitionLedgers};
 
 use super::records::{Fate, Holding};
+use super::{Refused, STARTS_MAX};
 use crate::spec::{Catalog, wording};
 
 /// A partition's name and a path.
@@ -20,6 +22,7 @@ type QueueKey = (Arc<str>, QueuePath);
 pub(super) struct Course {
     /// Those that anything happened to, by name.
     pub apps: HashMap<Arc<str>, (Arc<App>, Fate)>,
+    starts: u64,
     pub accepted: HashMap<Arc<str>, Arc<App>>,
     /// At the end, each with the queues below it, and with its partition's capacity.
     pub queues: BTreeMap<QueueKey, (Ledger, Resources)>,
@@ -31,20 +34,30 @@ impl Course {
         Self::default().ending_in(engine)
     }
 
-    pub fn run(engine: &mut Engine, ahead: Duration) -> Self {
+    pub fn run(engine: &mut Engine, ahead: Duration) -> Result<Self, Refused> {
         let (mut course, start) = (Self::default(), engine.now());
-        engine.run_ahead(start + ahead, |event| match event {
-            Event::Decision(decision) => course.note(decision, start),
-            Event::AppAccepted(app) => _ = course.accepted.insert(app.name().clone(), app.clone()),
-            _ => {}
+        let run = engine.run_ahead(start + ahead, |event| {
+            match event {
+                Event::Decision(decision) => course.note(decision, start),
+                Event::AppAccepted(app) => {
+                    course.accepted.insert(app.name().clone(), app.clone());
+                }
+                _ => {}
+            }
+            if course.starts > STARTS_MAX {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            }
         });
-        course.ending_in(engine)
+        if run.is_break() { Err(Refused::TooManyStarts) } else { Ok(course.ending_in(engine)) }
     }
 
     fn note(&mut self, Decision { at, kind, .. }: &Decision, start: Time) {
         let after = at.since(start).as_secs_f64();
         match kind {
             DecisionKind::Placed(task) => {
+                self.starts += 1;
                 let fate = self.fate_mut(&task.app);
                 fate.started += 1;
                 fate.first_start.get_or_insert(after);

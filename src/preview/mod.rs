@@ -19,6 +19,10 @@ use crate::spec::{Catalog, Why, wording};
 /// How far ahead a preview looks at most.
 pub const AHEAD_MAX: Duration = Duration::from_secs(24 * 3600);
 
+/// A preview gives up once more tasks have started in one copy. Each takes memory and time, and a
+/// few bytes of input can ask for millions.
+pub const STARTS_MAX: u64 = 1_000_000;
+
 /// Unless told how far, it looks this far beyond the longest `preemption_delay` that is not above
 /// [`DELAY_AWAITED_MAX`].
 const AHEAD_OF_DELAYS: Duration = Duration::from_secs(60);
@@ -36,12 +40,13 @@ pub enum Change {
     Submit { nodes: Vec<NodeRequest>, apps: Vec<AppRequest> },
 }
 
-/// The part of a change that the scheduler would refuse.
+/// The part of a change that the scheduler would refuse, or the limit that the preview passed.
 #[derive(Debug)]
 pub enum Refused {
     Reload(Refusal),
     Nodes(Refusal),
     Apps(Refusal),
+    TooManyStarts,
 }
 
 pub fn default_ahead<'a>(configs: impl IntoIterator<Item = &'a Config>) -> Duration {
@@ -60,11 +65,11 @@ pub fn preview(
     let (second, now, changed, submitted) = fork.rehearse(|engine| {
         let (second, now) = (engine.fork(), Course::standing(engine));
         let names = make(engine, change)?;
-        let changed = Course::run(engine, ahead);
+        let changed = Course::run(engine, ahead)?;
         let submitted = newcomers(engine, &names, &changed, catalog);
         Ok((second, now, changed, submitted))
     })?;
-    let alone = second.rehearse(|engine| Course::run(engine, ahead));
+    let alone = second.rehearse(|engine| Course::run(engine, ahead))?;
 
     let mut apps = app_changes(&alone, &changed);
     let more_apps = apps.len().saturating_sub(APPS_LISTED_MAX);

@@ -97,6 +97,22 @@ fn a_waiting_gang_takes_no_memory_for_each_task() {
 }
 
 #[test]
+fn a_preview_gives_up_when_too_many_tasks_start_however_many_wait() {
+    let server = Server::for_manager("");
+    let before = peak_mib(&server);
+    let trial = |resources| {
+        let app = json!({"name": "a", "tasks": [{"count": 10_000_000}]});
+        json!({"app": [app], "node": [{"name": "n", "resources": resources}]}).to_string()
+    };
+    let few = server.text("POST /v1/previews/submission", &trial(json!({"slots": 7})));
+    assert!(few.body().contains(r#""started":7"#), "{}", few.body());
+    let all = server.text("POST /v1/previews/submission", &trial(json!({"slots": 10_000_000})));
+    assert_eq!(all.status(), 422);
+    assert!(all.body().contains("more than 1000000 tasks would start"), "{}", all.body());
+    assert!(peak_mib(&server) < before + 600, "from {before} to {} MiB", peak_mib(&server));
+}
+
+#[test]
 fn a_file_with_too_many_tables_or_elements_is_refused_before_it_is_parsed() {
     let (server, account) = (Server::for_manager(""), Account::new());
     let toml = format!("app = [{{ name = 'a', tasks = {} }}]", list("{}", 1_000_000));

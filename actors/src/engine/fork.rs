@@ -1,6 +1,7 @@
 //! An exact copy of an engine, on which a change can be tried.
 
 use std::fmt;
+use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::Engine;
@@ -70,22 +71,29 @@ impl Engine {
     }
 
     /// Lets time pass with no arrival, and no end but that each task that is told to stop does so at
-    /// once. `see` gets every event.
-    pub fn run_ahead(&mut self, until: Time, mut see: impl FnMut(&Event)) {
+    /// once. `see` gets every event after its step, and may end the run there.
+    pub fn run_ahead(
+        &mut self,
+        until: Time,
+        mut see: impl FnMut(&Event) -> ControlFlow<()>,
+    ) -> ControlFlow<()> {
         let partitions = 0..self.cast.wishes().count();
         let mut leaving: Vec<_> = partitions
             .flat_map(|partition| self.cast.ask(partition, |state, _| state.leaving()))
             .map(|task| end_of(&task))
             .collect();
         loop {
-            self.settle();
+            self.step();
             for event in self.take_events() {
                 if let Event::Decision(Decision { kind, .. }) = &event
                     && let DecisionKind::Stopping { allocation, .. } = kind
                 {
                     leaving.push(end_of(allocation));
                 }
-                see(&event);
+                see(&event)?;
+            }
+            if self.has_work() {
+                continue;
             }
             leaving.retain(|end| self.registry.live_app(&end.app).is_some());
             if !leaving.is_empty() {
@@ -94,7 +102,8 @@ impl Engine {
             } else if let Some(alarm) = self.next_alarm().filter(|&alarm| alarm <= until) {
                 self.advance(alarm);
             } else {
-                return self.advance(until);
+                self.advance(until);
+                return ControlFlow::Continue(());
             }
         }
     }

@@ -1,5 +1,6 @@
 //! Tries a change on a fork, then makes it, and compares every decision.
 
+use std::ops::ControlFlow;
 use std::time::Duration;
 
 use allotter_actors::model::*;
@@ -52,11 +53,13 @@ fn make(
     // Some are refused on purpose.
     change.iter().for_each(|command| _ = engine.execute(command.clone()));
     let mut decisions = Vec::new();
-    engine.run_ahead(engine.now() + AHEAD, |event| {
+    let run = engine.run_ahead(engine.now() + AHEAD, |event| {
         if let Event::Decision(decision) = event {
             decisions.push(decision.clone());
         }
+        ControlFlow::Continue(())
     });
+    assert!(run.is_continue());
     engine.audit().map_err(|fault| fault.to_string())?;
     Ok((decisions, engine.ledgers()))
 }
