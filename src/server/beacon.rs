@@ -111,7 +111,18 @@ impl LocalServer {
     pub fn all() -> Result<Vec<Self>> {
         let Ok(state) = state_dir() else { return Ok(Vec::new()) };
         let links = links(&state.join(LINKS_FOLDER))?;
-        links.iter().filter_map(|link| Self::at(link).transpose()).collect()
+        let (mut running, mut unreadable) = (Vec::new(), None);
+        for link in links {
+            match Self::at(&link) {
+                Ok(server) => running.extend(server),
+                Err(error) => unreadable = Some(error),
+            }
+        }
+        // A killed server's link may lead anywhere by now, and must not hide those that run.
+        match unreadable {
+            Some(error) if running.is_empty() => Err(error),
+            _ => Ok(running),
+        }
     }
 
     pub fn is_running(&self) -> bool {

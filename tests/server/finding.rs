@@ -106,3 +106,15 @@ fn what_cannot_be_read_is_not_taken_for_a_stopped_server() {
     account.write(&format!("{}/servers", Server::DATA_DIR), "");
     account.allotter("apps").says(1, "Not a directory");
 }
+
+#[test]
+fn a_stale_link_that_cannot_be_read_hides_no_running_server() {
+    let account = Account::new();
+    let server = account.serve("--data-dir first");
+    account.write("file", "");
+    let link = account.path(&format!("{}/servers/stale", Server::DATA_DIR));
+    symlink(account.path("file"), link).unwrap();
+    account.allotter("apps").success();
+    drop(server);
+    account.allotter("apps").says(1, "Not a directory");
+}
