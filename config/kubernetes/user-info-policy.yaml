@@ -60,6 +60,16 @@ spec:
         || authorizer.group('allotter.dev').resource('user-info').namespace(request.namespace).check('set').allowed()
       reason: Forbidden
       message: the queue and user.info annotations of a bound pod cannot be changed
+    # Allotter never evicts a DaemonSet's pod. The default scheduler's pods are left alone, so that this rule
+    # cannot stop the cluster's own DaemonSets.
+    - expression: >-
+        request.kind.kind != 'Pod' || variables.pod.spec.schedulerName == 'default-scheduler' ||
+        variables.pod.metadata.?ownerReferences.orValue([])
+          .filter(owner, owner.apiVersion == 'apps/v1' && owner.kind == 'DaemonSet' && owner.?controller.orValue(false))
+          .all(owner, request.operation == 'UPDATE' && owner in variables.old.metadata.?ownerReferences.orValue([]))
+        || authorizer.group('allotter.dev').resource('user-info').namespace(request.namespace).check('set').allowed()
+      reason: Forbidden
+      message: the controller of a pod can be set to a DaemonSet only by the DaemonSet controller
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding

@@ -3,6 +3,7 @@
 import os
 import subprocess
 from collections.abc import Iterator
+from typing import Any
 
 import pytest
 
@@ -164,6 +165,23 @@ def test_a_bound_pod_keeps_its_queue_and_user(world: World, alice: Client) -> No
         assert not admitted(alice, "PATCH", bound, patch)
         assert not admitted(alice, "PATCH", bound + "/status", patch)
     assert admitted(alice, "PATCH", bound, {"metadata": {"annotations": {"note": "fine"}}})
+
+
+def test_only_the_controller_gives_a_pod_to_a_daemon_set(world: World, alice: Client) -> None:
+    owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "d", "uid": "1", "controller": True}
+
+    def owned(by: Json, **spec: Any) -> Json:
+        pod = cluster.pod("owned", **spec)
+        pod["metadata"]["ownerReferences"] = [by]
+        return pod
+
+    assert not may_create(alice, owned(owner))
+    assert may_create(alice, owned(owner | {"kind": "ReplicaSet"}))
+    assert may_create(alice, owned(owner, schedulerName="default-scheduler"))
+    assert may_create(acting_as(world.plane, "system:serviceaccount:kube-system:daemon-set-controller"), owned(owner))
+    plain = path_of(world.pod("plain", namespace="default"))
+    assert not admitted(alice, "PATCH", plain, {"metadata": {"ownerReferences": [owner]}})
+    assert admitted(alice, "PATCH", path_of(world.create(owned(owner))), {"metadata": {"labels": {"seen": "yes"}}})
 
 
 def workload(kind: str, annotations: dict[str, str]) -> Json:

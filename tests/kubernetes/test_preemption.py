@@ -137,6 +137,17 @@ def test_an_essential_pod_is_never_a_victim(world: World, kind: str, ground: str
     assert not nomination(world, second)
 
 
+def test_an_owner_that_is_only_called_daemon_set_spares_no_pod(world: World) -> None:
+    world.node("n", "1")
+    world.start(CONFIG)
+    pod = cluster.pod("p", "1", namespace=world.namespace)
+    owner = {"apiVersion": "example.com/v1", "kind": "DaemonSet", "name": "d", "uid": "1", "controller": True}
+    pod["metadata"]["ownerReferences"] = [owner]
+    running = world.run(world.create(pod))
+    owed(world)
+    victim_among(world, [running])
+
+
 @pytest.mark.parametrize("end", ["bound", "withdrawn", "moved", "deleted"])
 def test_another_schedulers_nomination_holds_its_room(world: World, end: str) -> None:
     world.node("n", "2")

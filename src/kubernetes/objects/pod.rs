@@ -154,10 +154,9 @@ impl Pod {
                 .map(Option::unwrap_or_default);
         let [labels, annotations] =
             [metadata.labels, metadata.annotations].map(Option::unwrap_or_default);
-        let mut owners = metadata.owner_references.iter().flatten();
         let is_essential = spec.priority >= CRITICAL_PRIORITY
             || annotations.contains_key(MIRROR_ANNOTATION)
-            || owners.any(|owner| owner.controller == Some(true) && owner.kind == "DaemonSet");
+            || metadata.owner_references.iter().flatten().any(is_daemon_set);
         let condition = |kind: &str| status.conditions.iter().find(|one| one.r#type == kind);
         let parts = Parts {
             containers: &spec.containers,
@@ -210,6 +209,11 @@ impl Pod {
             nominated: status.nominated_node_name.filter(|node| !node.is_empty()),
         }
     }
+}
+
+/// `user-info-policy.yaml` keeps users from writing such an owner themselves.
+fn is_daemon_set(owner: &meta::OwnerReference) -> bool {
+    owner.controller == Some(true) && owner.api_version == "apps/v1" && owner.kind == "DaemonSet"
 }
 
 impl Spec {
