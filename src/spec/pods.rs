@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use allotter_actors::model::{
     Identity, PartitionConfig, People, PlacementRule, QueueConfig, QueuePath, QueueSource,
-    ResourceId,
+    ResourceId, ResourceSet,
 };
 
 use super::{Catalog, FieldError, Kind, Settings, Within};
@@ -58,6 +58,8 @@ impl Settings {
     pub fn for_pods(mut self) -> Result<Self, FieldError> {
         check_resources(&self.catalog).within("resources")?;
         self.schedules_pods = true;
+        // The kubelet chooses a pod's devices, so GPUs are only counted, and a node may have any number.
+        self.scheduler.device_kinds = ResourceSet::EMPTY;
         let tuning = &mut self.scheduler.tuning;
         tuning.ended_apps_kept = tuning.ended_apps_kept.min(ENDED_APPS_KEPT_MAX);
         tuning.ended_tasks_kept = tuning.ended_tasks_kept.min(ENDED_TASKS_KEPT_MAX);

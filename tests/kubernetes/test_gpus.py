@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from cluster import Json, wait_for
 from world import OURS, World
 
@@ -62,10 +64,32 @@ def test_running_pods_count_after_a_restart_and_a_reload_follows(world: World) -
     world.settle(pods, 4)
 
 
-def test_a_node_with_more_shares_than_can_be_counted_is_used(world: World) -> None:
+@pytest.mark.parametrize("policy", ["pack", "fragmentation"])
+def test_all_of_a_nodes_many_shares_are_used(world: World, policy: str) -> None:
     world.node("n", resources={NVIDIA: "800"})
-    world.start()
-    assert world.bound(world.pod("p", resources={NVIDIA: "1"})) == "n"
+    world.start(f'[[partition]]\nnode_policy = "{policy}"\n')
+    for shares in ("1", "200", "599"):
+        assert world.bound(world.pod(f"p{shares}", resources={NVIDIA: shares})) == "n"
+    world.waits(world.pod("over", resources={NVIDIA: "1"}))
+
+
+@pytest.mark.parametrize("fails_over", [False, True])
+@pytest.mark.parametrize("by_annotation", [False, True])
+def test_pods_count_while_their_node_offers_no_gpus(world: World, by_annotation: bool, fails_over: bool) -> None:
+    quota = {OURS + "namespace.quota": json.dumps({NVIDIA: 3})}
+    namespace = world.other_namespace("gpus", annotations=quota if by_annotation else {})
+    config = "" if by_annotation else bounded("gpu = 3")
+    node = world.node("restarting", resources={NVIDIA: "2"})
+    allotter = world.start(config)
+    running = world.run(world.pod("running", resources={NVIDIA: "2"}, namespace=namespace))
+    world.set_status(node, allocatable={NVIDIA: "0"})
+    if fails_over:
+        world.stop(allotter)
+        world.start(config)
+    world.catch_up()
+    world.set_status(world.node("late"), capacity={NVIDIA: "2"}, allocatable={NVIDIA: "2"})
+    assert world.settle(pods_of(world, NVIDIA, 2, namespace=namespace), 1, "QuotaExceeded") == ["late"]
+    assert "deletionTimestamp" not in world.now(running)["metadata"]
 
 
 def test_fragmentation_leaves_a_free_gpu_its_cpu(world: World) -> None:

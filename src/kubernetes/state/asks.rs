@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use allotter_actors::model::{Constraints, Labels, Resources, Rule, Selector, TaskGroup};
+use allotter_actors::model::{
+    Constraints, Labels, ResourceId, Resources, Rule, Selector, TaskGroup,
+};
 
 use super::State;
 use super::entry::Entry;
@@ -12,6 +14,10 @@ use super::wording::{REJECTED, UNSUPPORTED, Verdict, WAITING_FOR_VOLUME};
 use crate::kubernetes::objects::{Pod, Traits};
 use crate::kubernetes::pool::Pool;
 use crate::kubernetes::rules::{keys, nodes, pods};
+
+/// A node offers no devices while their plugin restarts, though its pods keep theirs. So a pod counts
+/// for up to this much of an extended resource, in base units, whatever its node offers.
+const COUNTED_WITHOUT_CAPACITY_MAX: i64 = 1 << 32;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Ask {
@@ -145,8 +151,12 @@ impl State {
             Constraints { labels, rules: pods::lasting(&pod.traits), ..Constraints::default() };
         // Anyone can bind a pod of any size. It fills its node all the same, and totals stay countable.
         let asked = self.resources.counted(&pod.traits.request);
+        let most = |id| match id {
+            ResourceId::CPU | ResourceId::MEMORY => capacity[id],
+            _ => capacity[id].max(COUNTED_WITHOUT_CAPACITY_MAX),
+        };
         let ask = Ask {
-            resources: asked.iter().map(|(id, amount)| (id, amount.min(capacity[id]))).collect(),
+            resources: asked.iter().map(|(id, amount)| (id, amount.min(most(id)))).collect(),
             preemptible: pod.is_terminating || self.is_preemptible(&pod.traits),
             constraints: constraints.into(),
             is_hopeful: false,

@@ -42,18 +42,20 @@ impl Nodes {
 impl State {
     pub(super) fn see_nodes(&mut self, change: Change<Node>) {
         let (soft_taints, mut is_novel) = (keys::taints(nodes::SOFT_EFFECT), false);
+        let mut new_resources = Vec::new();
         for (name, old) in change.apply(&mut self.nodes.known) {
             let new = self.nodes.known.get(&name);
             if let Some(Node { labels, allocatable }) = new {
                 let is_soft = labels.keys().any(|key| key.starts_with(&soft_taints));
-                is_novel |= self.resources.offer(allocatable, &self.catalog);
+                new_resources.extend(self.resources.offer(allocatable, &self.catalog));
                 is_novel |= is_soft && !self.nodes.any_soft_taint;
                 self.nodes.any_soft_taint |= is_soft;
             }
             let relabelled = old.as_ref().map(|old| &old.labels) != new.map(|new| &new.labels);
             *self.nodes.changed.entry(name).or_default() |= relabelled;
         }
-        if is_novel {
+        new_resources.iter().for_each(|name| self.recount(name));
+        if is_novel || !new_resources.is_empty() {
             let ours = self.pods.values().filter(|entry| self.is_ours(&entry.pod));
             let traits: Vec<_> = ours.map(|entry| Arc::clone(&entry.pod.traits)).collect();
             traits.iter().for_each(|traits| self.prepare_for(traits, true));

@@ -6,9 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use allotter_actors::model::{
-    DEVICES_PER_NODE_MAX, RESOURCES_MAX, ResourceId, Resources, WHOLE_DEVICE,
-};
+use allotter_actors::model::{RESOURCES_MAX, ResourceId, Resources, WHOLE_DEVICE};
 
 use super::State;
 use super::wording::{UNSCHEDULABLE, UNSUPPORTED, Verdict};
@@ -36,15 +34,16 @@ impl Default for ResourceNames {
 }
 
 impl ResourceNames {
-    /// Returns whether any is new.
-    pub fn offer(&mut self, amounts: &Amounts, catalog: &Catalog) -> bool {
-        let before = self.offered.len();
+    /// Returns the names that are new.
+    pub fn offer(&mut self, amounts: &Amounts, catalog: &Catalog) -> Vec<String> {
+        let mut new = Vec::new();
         for (name, _) in amounts {
-            if self.offered.insert(name.clone()) && catalog.counts_as_gpu(name) {
-                self.gpus.insert(name.clone());
+            if self.offered.insert(name.clone()) {
+                new.push(name.clone());
             }
         }
-        self.offered.len() > before
+        self.gpus.extend(new.iter().filter(|name| catalog.counts_as_gpu(name)).cloned());
+        new
     }
 
     pub fn want(&mut self, amounts: &Amounts) {
@@ -76,11 +75,7 @@ impl ResourceNames {
 
     /// What a node offers, as far as it can be counted.
     pub fn capacity(&self, allocatable: &Amounts) -> Resources {
-        let most = |id| match id {
-            ResourceId::GPU => DEVICES_PER_NODE_MAX as i64 * WHOLE_DEVICE,
-            _ => AMOUNT_MAX,
-        };
-        self.counted(allocatable).iter().map(|(id, amount)| (id, amount.min(most(id)))).collect()
+        self.counted(allocatable).iter().map(|(id, amount)| (id, amount.min(AMOUNT_MAX))).collect()
     }
 
     /// An entry of a namespace's quota, in base units. `None` if none of our pods can have any.
@@ -141,7 +136,7 @@ impl State {
     }
 
     /// Has the next plan count anew whatever may have the resource.
-    fn recount(&mut self, name: &str) {
+    pub(super) fn recount(&mut self, name: &str) {
         self.touch_all(|pod| pod.traits.request.iter().any(|(own, _)| own == name));
         self.touch_unplaced();
         self.nodes.resize_all();

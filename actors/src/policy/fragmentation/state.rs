@@ -2,7 +2,9 @@
 
 use smallvec::SmallVec;
 
-use crate::model::{Demand, NodePolicy, ResourceId, Resources, Room, UNLIMITED, WHOLE_DEVICE};
+use crate::model::{
+    DEVICES_PER_NODE_MAX, Demand, NodePolicy, ResourceId, Resources, Room, UNLIMITED, WHOLE_DEVICE,
+};
 use crate::policy::node_score;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -25,6 +27,13 @@ impl State {
         let spare = room.device_room(ResourceId::GPU).filter(|&(_, free)| free > 0);
         let mut gpus: SmallVec<_> = spare.map(|(_, free)| free as u16).collect();
         gpus.sort_unstable();
+        if room.device_room(ResourceId::GPU).next().is_none() {
+            // GPUs that are only counted are taken whole. Their number has no bound, but this list must.
+            let whole =
+                (free[ResourceId::GPU] / WHOLE_DEVICE).clamp(0, DEVICES_PER_NODE_MAX as i64);
+            gpus.resize(whole as usize, WHOLE_DEVICE as u16);
+            free[ResourceId::GPU] = whole * WHOLE_DEVICE;
+        }
         let bucket = node_score::bucket_of(NodePolicy::Pack)(room);
         Self { free, gpus, bucket, audiences }
     }
