@@ -82,6 +82,7 @@ impl RuleSpec {
             only: self.only()?,
             if_named: if_named.within("if_named")?,
             if_primary_group: self.if_primary_group.clone(),
+            if_tagged: None,
             short_names: self.short_names,
         })
     }

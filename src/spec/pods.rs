@@ -2,6 +2,7 @@
 //!
 //! Each name has a character that neither Kubernetes nor a configuration allows there.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -124,6 +125,7 @@ fn with_queues_for_pods(declared: &PartitionConfig) -> PartitionConfig {
         }
         let source = QueueSource::Tag { tag: NAMESPACE_TAG.into(), parent: queues[0].path.clone() };
         rules.push(PlacementRule { create: true, ..PlacementRule::new(source) });
+        rules.extend(rules_for_parent_namespaces(&queues));
     }
     let system = People { users: vec![SYSTEM_USER.into()], groups: Vec::new() };
     // With no rules, every app goes to the queue that it names already.
@@ -144,4 +146,21 @@ fn with_queues_for_pods(declared: &PartitionConfig) -> PartitionConfig {
     partition.delay.clone_from(&declared.delay);
     partition.overcommit = declared.overcommit;
     partition
+}
+
+/// A parent takes no pods, so a namespace that has the name of one gets a leaf below it.
+fn rules_for_parent_namespaces(queues: &[QueueConfig]) -> impl Iterator<Item = PlacementRule> {
+    let root = &queues[0].path;
+    let above_others = queues.iter().filter_map(|queue| queue.path.parent());
+    let templated = queues.iter().filter(|queue| queue.template.is_some());
+    let parents: BTreeSet<_> =
+        above_others.chain(templated.map(|queue| queue.path.clone())).collect();
+    parents.into_iter().filter(move |path| path.parent().as_ref() == Some(root)).map(|parent| {
+        let (_, namespace) = parent.as_str().split_once('.').expect("it is below root");
+        PlacementRule {
+            create: true,
+            if_tagged: Some((NAMESPACE_TAG.into(), namespace.into())),
+            ..PlacementRule::new(QueueSource::Fixed(parent.child("default")))
+        }
+    })
 }

@@ -32,6 +32,16 @@ def queues(*names: str, keys: str = "") -> str:
     return "".join(f'[[queue]]\nname = "root.{name}"\n{keys}\n' for name in names)
 
 
+def test_a_namespace_that_has_a_parents_name_gets_a_leaf_under_its_quota(world: World) -> None:
+    world.node("n")
+    config = queues(world.namespace, keys="max = { cpu = 2 }") + queues(f"{world.namespace}.train", "a.b")
+    first = world.start(config)
+    assert world.queue_of(world.pod("p", "1")) == f"root.{world.namespace}.default"
+    world.stop(first)
+    world.start(config)
+    world.settle([world.pod(name, "1") for name in "qr"], 1, "QuotaExceeded")
+
+
 def test_each_namespace_has_a_queue_by_default(world: World) -> None:
     world.node("n")
     other = world.other_namespace("other")

@@ -13,6 +13,8 @@ pub struct PlacementRule {
     pub if_named: Option<QueuePath>,
     /// The rule applies only to users whose first group is this.
     pub if_primary_group: Option<String>,
+    /// The rule applies only to apps that have this tag with this value.
+    pub if_tagged: Option<(String, String)>,
     /// For [`QueueSource::Named`]: whether a declared leaf may be named by its last part alone.
     pub short_names: bool,
 }
@@ -51,8 +53,8 @@ pub enum QueueSource {
 impl PlacementRule {
     /// For everyone's apps, and creating nothing.
     pub fn new(source: QueueSource) -> Self {
-        let (create, only, if_named, if_primary_group, short_names) = Default::default();
-        Self { source, create, only, if_named, if_primary_group, short_names }
+        let (create, only, if_named, if_primary_group, if_tagged, short_names) = Default::default();
+        Self { source, create, only, if_named, if_primary_group, if_tagged, short_names }
     }
 
     /// The parent of the queues that the rule may create, if that is known ahead.

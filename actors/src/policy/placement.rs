@@ -7,6 +7,7 @@ use crate::model::{
 pub fn applies(rule: &PlacementRule, app: &AppRequest) -> bool {
     rule.only.as_ref().is_none_or(|people| people.include(&app.owner))
         && rule.if_named.as_ref().is_none_or(|queue| app.queue.as_ref() == Some(queue))
+        && rule.if_tagged.as_ref().is_none_or(|(tag, value)| app.tags.get(tag) == Some(value))
         && rule
             .if_primary_group
             .as_ref()

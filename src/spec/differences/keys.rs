@@ -209,7 +209,8 @@ fn limit(Limit { people: whom, max, max_apps }: &Limit, catalog: &Catalog) -> St
 }
 
 fn rule(rule: &PlacementRule) -> String {
-    let PlacementRule { source, create, only, if_named, if_primary_group, short_names } = rule;
+    let PlacementRule { source, create, only, if_named, if_primary_group, if_tagged, short_names } =
+        rule;
     let (name, mut keys) = match source {
         QueueSource::Named => ("named", vec![]),
         QueueSource::User { parent } => ("user", vec![("parent", parent.to_string())]),
@@ -233,6 +234,7 @@ fn rule(rule: &PlacementRule) -> String {
     keys.extend(only.iter().flat_map(people));
     keys.extend(if_named.iter().map(|queue| ("if_named", queue.to_string())));
     keys.extend(if_primary_group.iter().map(|group| ("if_primary_group", group.clone())));
+    keys.extend(if_tagged.iter().map(|(tag, value)| ("if_tagged", format!("{tag}={value}"))));
     table(keys)
 }
 
