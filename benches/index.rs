@@ -2,7 +2,7 @@
 
 use allotter_actors::index::{Finder, NodeIndex, Search, Writer};
 use allotter_actors::model::{
-    Demand, Devices, NodeId, NodePolicy, ResourceId, ResourceSet, Resources, Room, Tuning,
+    Demand, Devices, NodeId, NodePolicy, NodeResources, ResourceId, ResourceSet, Resources, Tuning,
     UNLIMITED, WHOLE_DEVICE,
 };
 use allotter_actors::policy::node_score::bucket_of;
@@ -73,7 +73,7 @@ impl Cluster {
         for node in 0..nodes {
             let gpu = if node % GPU_NODE_EVERY == 0 { 8 * WHOLE_DEVICE } else { 0 };
             let capacity = amounts(NODE_CPUS, 128, gpu).with(ResourceId::SLOTS, UNLIMITED);
-            writer.insert(NodeId(node), Room::new(capacity, gpu_kind()));
+            writer.insert(NodeId(node), NodeResources::new(capacity, gpu_kind()));
             finder.freed(NodeId(node));
         }
         let mut cluster = Self {

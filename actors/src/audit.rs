@@ -9,8 +9,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::index::NodeIndex;
 use crate::model::{
-    App, AppId, Devices, Ledger, LimitName, Node, NodeId, QueueId, QueuePath, ResourceSet,
-    Resources, Room, Scope, Seq, Shape, Tenancy,
+    App, AppId, Devices, LimitName, Node, NodeId, NodeResources, QueueId, QueuePath, QueueUsage,
+    ResourceSet, Resources, Scope, Seq, Shape, TaskAttempt,
 };
 use crate::partition::Loans;
 
@@ -21,27 +21,27 @@ pub struct AuditError(pub(crate) String);
 
 /// Asks an actor for its account.
 #[derive(Clone)]
-pub(crate) struct Audit(pub Sender<Account>);
+pub(crate) struct Audit(pub Sender<AuditReport>);
 
 impl Audit {
-    pub fn answer(&self, account: Account) {
-        self.0.send(account).expect("the engine waits for every account");
+    pub fn answer(&self, audit_report: AuditReport) {
+        self.0.send(audit_report).expect("the engine waits for every account");
     }
 }
 
-pub(crate) enum Account {
-    Partition(PartitionAccount),
-    Queue(QueueId, Ledger),
-    App(AppAccount),
-    Node(NodeAccount),
+pub(crate) enum AuditReport {
+    Partition(PartitionReport),
+    Queue(QueueId, QueueUsage),
+    App(AppReport),
+    Node(NodeReport),
 }
 
 #[derive(Default)]
-pub(crate) struct PartitionAccount {
-    pub meters: Vec<MeterAccount>,
+pub(crate) struct PartitionReport {
+    pub accounts: Vec<QuotaReport>,
     pub waiting: FxHashMap<AppId, u64>,
     pub bookings: Vec<Booking>,
-    pub tenants: usize,
+    pub running_tasks: usize,
     pub capacity: Resources,
     /// An app that is parked although nothing blocks it.
     pub overlooked: Option<AppId>,
@@ -50,7 +50,7 @@ pub(crate) struct PartitionAccount {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(crate) struct MeterAccount {
+pub(crate) struct QuotaReport {
     pub name: LimitName,
     pub used: Resources,
     pub leaving: Resources,
@@ -67,7 +67,7 @@ pub(crate) struct Booking {
     pub devices: Devices,
 }
 
-pub(crate) struct AppAccount {
+pub(crate) struct AppReport {
     pub app: Arc<App>,
     pub waiting: u64,
     /// The waiting tasks that it has put in line.
@@ -76,39 +76,39 @@ pub(crate) struct AppAccount {
     pub running: Vec<(Seq, bool)>,
 }
 
-pub(crate) struct NodeAccount {
+pub(crate) struct NodeReport {
     pub node: Arc<Node>,
     pub capacity: Box<Resources>,
     pub drained: bool,
     pub resized: bool,
-    pub tenancies: Vec<Tenancy>,
+    pub attempts: Vec<TaskAttempt>,
 }
 
 /// The accounts of one partition's actors.
 #[derive(Default)]
-pub(crate) struct Books {
-    partition: PartitionAccount,
-    queues: Vec<(QueueId, Ledger)>,
-    apps: Vec<AppAccount>,
-    nodes: Vec<NodeAccount>,
+pub(crate) struct Reports {
+    partition: PartitionReport,
+    queues: Vec<(QueueId, QueueUsage)>,
+    apps: Vec<AppReport>,
+    nodes: Vec<NodeReport>,
 }
 
-impl FromIterator<Account> for Books {
-    fn from_iter<I: IntoIterator<Item = Account>>(accounts: I) -> Self {
-        let mut books = Self::default();
-        for account in accounts {
-            match account {
-                Account::Partition(partition) => books.partition = partition,
-                Account::Queue(id, ledger) => books.queues.push((id, ledger)),
-                Account::App(app) => books.apps.push(app),
-                Account::Node(node) => books.nodes.push(node),
+impl FromIterator<AuditReport> for Reports {
+    fn from_iter<I: IntoIterator<Item = AuditReport>>(accounts: I) -> Self {
+        let mut reports = Self::default();
+        for audit_report in accounts {
+            match audit_report {
+                AuditReport::Partition(partition) => reports.partition = partition,
+                AuditReport::Queue(id, usage) => reports.queues.push((id, usage)),
+                AuditReport::App(app) => reports.apps.push(app),
+                AuditReport::Node(node) => reports.nodes.push(node),
             }
         }
-        books
+        reports
     }
 }
 
-impl Books {
+impl Reports {
     pub fn audit(&self, index: &NodeIndex, device_kinds: ResourceSet) -> Result<(), AuditError> {
         let mut bookings: FxHashMap<NodeId, Vec<&Booking>> = FxHashMap::default();
         self.partition
@@ -126,8 +126,8 @@ impl Books {
         agree(
             "the running tasks",
             "the partition",
-            &self.partition.tenants,
-            &self.tenancies().count(),
+            &self.partition.running_tasks,
+            &self.attempts().count(),
         )?;
         let capacity =
             self.nodes.iter().fold(Resources::ZERO, |sum, n| sum.saturating_add(&n.capacity));
@@ -136,21 +136,21 @@ impl Books {
             return Err(AuditError("the counts of neighbouring tasks have drifted".into()));
         }
         self.audit_apps()?;
-        self.audit_ledgers()?;
-        self.audit_meters()
+        self.audit_queue_usage()?;
+        self.audit_quotas()
     }
 
-    fn tenancies(&self) -> impl Iterator<Item = &Tenancy> {
-        self.nodes.iter().flat_map(|node| &node.tenancies)
+    fn attempts(&self) -> impl Iterator<Item = &TaskAttempt> {
+        self.nodes.iter().flat_map(|node| &node.attempts)
     }
 
     fn audit_apps(&self) -> Result<(), AuditError> {
         let mut running: FxHashMap<AppId, Vec<Seq>> = FxHashMap::default();
-        for tenancy in self.tenancies() {
-            running.entry(tenancy.app.id).or_default().push(tenancy.placement);
+        for attempt in self.attempts() {
+            running.entry(attempt.app.id).or_default().push(attempt.placement);
         }
         let mut in_line = self.partition.waiting.clone();
-        for AppAccount { app, offered, running: believed, .. } in &self.apps {
+        for AppReport { app, offered, running: believed, .. } in &self.apps {
             let mut on_nodes = running.remove(&app.id).unwrap_or_default();
             on_nodes.sort_unstable();
             let believed: Vec<_> = believed.iter().map(|&(placement, _)| placement).collect();
@@ -166,32 +166,32 @@ impl Books {
         }
     }
 
-    fn audit_ledgers(&self) -> Result<(), AuditError> {
-        let mut ledgers: FxHashMap<QueueId, Ledger> = FxHashMap::default();
-        for tenancy in self.tenancies() {
-            let ledger = ledgers.entry(tenancy.app.queue_id).or_default();
-            let lent = tenancy.is_opportunistic();
-            tenancy.shape.demand.add_to(if lent { &mut ledger.lent } else { &mut ledger.used });
-            ledger.opportunistic += u64::from(lent);
-            ledger.running += 1;
+    fn audit_queue_usage(&self) -> Result<(), AuditError> {
+        let mut queue_usage: FxHashMap<QueueId, QueueUsage> = FxHashMap::default();
+        for attempt in self.attempts() {
+            let usage = queue_usage.entry(attempt.app.queue_id).or_default();
+            let lent = attempt.is_opportunistic();
+            attempt.shape.demand.add_to(if lent { &mut usage.lent } else { &mut usage.used });
+            usage.opportunistic += u64::from(lent);
+            usage.running += 1;
         }
-        for account in &self.apps {
-            let ledger = ledgers.entry(account.app.queue_id).or_default();
-            ledger.waiting += account.waiting;
-            ledger.apps += 1;
+        for audit_report in &self.apps {
+            let usage = queue_usage.entry(audit_report.app.queue_id).or_default();
+            usage.waiting += audit_report.waiting;
+            usage.apps += 1;
         }
         self.queues.iter().try_for_each(|(leaf, believed)| {
             agree(
                 "the ledger",
                 &format!("{leaf:?}"),
                 believed,
-                &ledgers.remove(leaf).unwrap_or_default(),
+                &queue_usage.remove(leaf).unwrap_or_default(),
             )
         })
     }
 
-    /// Goes by names alone: what counts towards a meter is whatever its user or group has in its queue.
-    fn audit_meters(&self) -> Result<(), AuditError> {
+    /// Goes by names alone: what counts towards an account is whatever its user or group has in its queue.
+    fn audit_quotas(&self) -> Result<(), AuditError> {
         let stopping: FxHashSet<Seq> = self
             .apps
             .iter()
@@ -199,7 +199,7 @@ impl Books {
             .filter(|run| run.1)
             .map(|run| run.0)
             .collect();
-        let running = self.tenancies().map(|task| {
+        let running = self.attempts().map(|task| {
             (task.app.id, &task.shape, task.is_opportunistic(), stopping.contains(&task.placement))
         });
         let booked = self.partition.bookings.iter().map(|one| (one.app, &one.shape, false, false));
@@ -211,7 +211,7 @@ impl Books {
             stopping.then(|| shape.demand.add_to(&mut sums.leaving));
         }
         let mut totals: FxHashMap<(QueuePath, Scope), [(Loans, u32); 2]> = FxHashMap::default();
-        for AppAccount { app, .. } in &self.apps {
+        for AppReport { app, .. } in &self.apps {
             let Some(sums) = by_app.get(&app.id) else { continue };
             let owner = &app.request.owner;
             let groups = owner.groups.iter().cloned().map(Scope::Group);
@@ -225,38 +225,44 @@ impl Books {
                 }
             }
         }
-        self.partition.meters.iter().try_for_each(|kept| {
+        self.partition.accounts.iter().try_for_each(|kept| {
             let name = kept.name.clone();
             let total = totals.get(&(name.queue.clone(), name.scope.clone())).cloned();
             let [(Loans { used, leaving }, apps), (loans, borrowers)] = total.unwrap_or_default();
-            let recomputed = MeterAccount { name, used, leaving, apps, loans, borrowers };
+            let recomputed = QuotaReport { name, used, leaving, apps, loans, borrowers };
             agree("the charge", kept.name.queue.as_str(), kept, &recomputed)
         })
     }
 }
 
 fn audit_node(
-    account: &NodeAccount,
+    audit_report: &NodeReport,
     bookings: &[&Booking],
     index: &NodeIndex,
     kinds: ResourceSet,
 ) -> Result<(), AuditError> {
-    let name = &account.node.name;
-    let stored = index.read(account.node.id);
+    let name = &audit_report.node.name;
+    let stored = index.read(audit_report.node.id);
     let mut stored = stored.ok_or_else(|| AuditError(format!("{name} is not in the index")))?;
     bookings.iter().for_each(|booking| stored.give(&booking.shape.demand, &booking.devices));
-    agree("being open", name, &stored.is_open(), &!account.drained)?;
+    agree("being open", name, &stored.is_open(), &!audit_report.drained)?;
     // Giving every task back must leave exactly an empty node.
     let mut emptied = stored.clone();
-    for tenancy in account.tenancies.iter().filter(|task| !task.is_opportunistic()) {
-        emptied.give(&tenancy.shape.demand, &tenancy.devices);
+    for attempt in audit_report.attempts.iter().filter(|task| !task.is_opportunistic()) {
+        emptied.give(&attempt.shape.demand, &attempt.devices);
     }
-    agree("the room", name, emptied.free(), &*account.capacity)?;
-    let devices =
-        |room: &Room| kinds.iter().flat_map(|kind| room.device_room(kind)).collect::<Vec<_>>();
-    agree("the devices", name, &devices(&emptied), &devices(&Room::new(*account.capacity, kinds)))?;
+    agree("the room", name, emptied.free(), &*audit_report.capacity)?;
+    let devices = |resources: &NodeResources| {
+        kinds.iter().flat_map(|kind| resources.free_by_device(kind)).collect::<Vec<_>>()
+    };
+    agree(
+        "the devices",
+        name,
+        &devices(&emptied),
+        &devices(&NodeResources::new(*audit_report.capacity, kinds)),
+    )?;
 
-    let overbooked = !account.resized && stored.free().iter().any(|(_, free)| free < 0);
+    let overbooked = !audit_report.resized && stored.free().iter().any(|(_, free)| free < 0);
     if overbooked || devices(&stored).iter().any(|&(_, free)| free < 0) {
         return Err(AuditError(format!("{name} is overbooked")));
     }

@@ -3,10 +3,10 @@
 use crossbeam::channel::Sender;
 
 use crate::application::Application;
-use crate::node::{Indexes, Machine};
+use crate::node::{Indexes, NodeState};
 use crate::partition::Partition;
 use crate::queue::Queue;
-use crate::runtime::Wishes;
+use crate::runtime::RoundRequest;
 
 /// Asks an actor for a copy of its state that works on these indexes.
 #[derive(Clone)]
@@ -25,12 +25,12 @@ pub(crate) enum State {
     Partition(Box<Partition>),
     Queue(Box<Queue>),
     App(Application),
-    Node(Machine),
+    Node(NodeState),
 }
 
 /// All that one partition's actors know.
-pub(crate) struct Troupe {
+pub(crate) struct PartitionSnapshot {
     pub indexes: Indexes,
-    pub wishes: Wishes,
+    pub round_requests: RoundRequest,
     pub states: Vec<State>,
 }

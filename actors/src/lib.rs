@@ -10,7 +10,7 @@ pub mod recovery;
 
 mod application;
 mod audit;
-mod courier;
+mod batcher;
 mod duplicate;
 mod engine;
 mod node;
@@ -20,5 +20,5 @@ mod registry;
 mod runtime;
 
 pub use audit::AuditError;
-pub use engine::{Engine, Fork, PartitionLedgers, Scheduler, Storage};
+pub use engine::{Engine, Fork, PartitionUsage, Scheduler, Storage};
 pub use registry::{TASKS_PER_APP_MAX, bytes_of};

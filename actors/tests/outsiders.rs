@@ -90,7 +90,7 @@ fn add(app: &str, group: TaskGroup) -> Command {
 }
 
 fn adopt(app: &str, node: &str, group: TaskGroup) -> Command {
-    Command::Adopt(Box::new(RunningTask {
+    Command::Adopt(Box::new(ExternalTaskRequest {
         app: app.into(),
         node: node.into(),
         group,
@@ -126,11 +126,11 @@ fn a_refused_eviction_moves_to_a_task_that_is_not_shielded() {
     ]);
     let (_, victim) = cluster.stopping[0];
     let [first, second] = if victim.0 == 0 { ["n1", "n2"] } else { ["n2", "n1"] };
-    assert_eq!(&*cluster.engine.nominations()[0].node, first);
+    assert_eq!(&*cluster.engine.nominated_tasks()[0].node, first);
 
     let shield = Command::Shield { app: "b".into(), task: TaskId(2), shielded: true };
     cluster.run([drop_task("b", victim.0), adopt("b", first, web(vec![])), shield]);
-    assert_eq!(&*cluster.engine.nominations()[0].node, second);
+    assert_eq!(&*cluster.engine.nominated_tasks()[0].node, second);
     cluster.run([drop_task("b", 1 - victim.0)]);
     assert_eq!((cluster.nodes_of("a"), cluster.nodes_of("b")), (vec![second], vec![first]));
     assert_eq!(cluster.engine.blockers(&["b".into()]), [None], "the victim does not wait again");

@@ -7,7 +7,8 @@ use loom::thread::{JoinHandle, spawn};
 
 use crate::index::{Finder, NodeIndex, Writer, assert_filed_rightly};
 use crate::model::{
-    Demand, Devices, NodeId, NodePolicy, ResourceId, ResourceSet, Resources, Room, UNLIMITED,
+    Demand, Devices, NodeId, NodePolicy, NodeResources, ResourceId, ResourceSet, Resources,
+    UNLIMITED,
 };
 
 pub const A: NodeId = NodeId(0);
@@ -18,14 +19,20 @@ pub struct Cluster(pub Arc<NodeIndex>);
 
 impl Cluster {
     /// Each node has a shard to itself.
-    pub fn new(policy: NodePolicy, rooms: &[Room]) -> Self {
-        Self::sharded(1, policy, rooms)
+    pub fn new(policy: NodePolicy, node_resources: &[NodeResources]) -> Self {
+        Self::sharded(1, policy, node_resources)
     }
 
-    pub fn sharded(shard_size: usize, policy: NodePolicy, rooms: &[Room]) -> Self {
+    pub fn sharded(
+        shard_size: usize,
+        policy: NodePolicy,
+        node_resources: &[NodeResources],
+    ) -> Self {
         let index = NodeIndex::new(shard_size, bucket_of(policy));
         let mut writer = index.writer();
-        (0..).zip(rooms).for_each(|(node, room)| writer.insert(NodeId(node), room.clone()));
+        (0..)
+            .zip(node_resources)
+            .for_each(|(node, resources)| writer.insert(NodeId(node), resources.clone()));
         // Spares as they are on a busy index: each holds a room that looks right and is out of date.
         let mut writers = [writer, index.writer(), index.writer()];
         writers.iter_mut().for_each(|writer| writer.set_open(A, true));
@@ -35,7 +42,9 @@ impl Cluster {
     /// Starts a thread that claims once, as a Partition would.
     pub fn claim(&self, demand: Demand) -> Racer<Finder, Option<(NodeId, Devices)>> {
         Racer::start(Finder::new(&self.0), move |finder| {
-            finder.claim(&mut finder.search(false), &demand, |_, room| room.fit(&demand).ok())
+            finder.claim(&mut finder.search(false), &demand, |_, resources| {
+                resources.fit(&demand).ok()
+            })
         })
     }
 
@@ -44,16 +53,16 @@ impl Cluster {
         Racer::start(self.0.writer(), work)
     }
 
-    pub fn read(&self, node: NodeId) -> Racer<Arc<NodeIndex>, Option<Room>> {
+    pub fn read(&self, node: NodeId) -> Racer<Arc<NodeIndex>, Option<NodeResources>> {
         Racer::start(Arc::clone(&self.0), move |index| index.read(node))
     }
 
     /// Checks the records and the bitmaps, once every thread has finished.
-    pub fn assert_ends_as(&self, rooms: &[Room]) {
-        for (node, room) in (0..).zip(rooms) {
-            assert_eq!(self.0.read(NodeId(node)).as_ref(), Some(room));
+    pub fn assert_ends_as(&self, node_resources: &[NodeResources]) {
+        for (node, resources) in (0..).zip(node_resources) {
+            assert_eq!(self.0.read(NodeId(node)).as_ref(), Some(resources));
         }
-        assert_eq!(self.0.read(NodeId(rooms.len() as u32)), None);
+        assert_eq!(self.0.read(NodeId(node_resources.len() as u32)), None);
         assert_filed_rightly(&self.0);
     }
 }
@@ -87,8 +96,8 @@ pub fn cpu(amount: i64) -> Demand {
 }
 
 /// A node with so much cpu, running tasks of these sizes.
-pub fn node(size: i64, tasks: &[i64]) -> Room {
-    let mut room = Room::new(capacity(size), gpu_kind());
-    tasks.iter().for_each(|&task| room.take(&cpu(task), &[]));
-    room
+pub fn node(size: i64, tasks: &[i64]) -> NodeResources {
+    let mut resources = NodeResources::new(capacity(size), gpu_kind());
+    tasks.iter().for_each(|&task| resources.take(&cpu(task), &[]));
+    resources
 }

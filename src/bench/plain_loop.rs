@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::time::Instant;
 
 use allotter_actors::index::{Finder, NodeIndex, Search};
-use allotter_actors::model::{AppId, Config, Demand, Devices, NodeId, Resources, Room};
+use allotter_actors::model::{AppId, Config, Demand, Devices, NodeId, NodeResources, Resources};
 use allotter_actors::policy::node_score;
 use allotter_actors::policy::queue_order::{Capacity, Entitlement, Guarantee};
 
@@ -44,7 +44,7 @@ impl<'a> Cluster<'a> {
         let index = NodeIndex::new(tuning.shard_size, node_score::bucket_of(plan.policy));
         let (mut writer, mut finder) = (index.writer(), Finder::new(&index));
         for (id, &capacity) in (0..).map(NodeId).zip(&plan.nodes) {
-            writer.insert(id, Room::new(capacity, device_kinds));
+            writer.insert(id, NodeResources::new(capacity, device_kinds));
             finder.freed(id);
         }
         let size = |&size| (Demand::new(size, device_kinds), finder.search(false));
@@ -68,7 +68,10 @@ impl<'a> Cluster<'a> {
         }
         let equal = Entitlement { guarantee: Guarantee::default(), priority: 0, weight: 1.0 };
         let turn = |this: &Self, queue: usize| {
-            Reverse((equal.standing(&this.used[queue], &this.capacity, AppId(queue as u64)), queue))
+            Reverse((
+                equal.queue_rank(&this.used[queue], &this.capacity, AppId(queue as u64)),
+                queue,
+            ))
         };
         let mut turns: BinaryHeap<_> =
             (0..self.plan.queues).map(|queue| turn(self, queue)).collect();

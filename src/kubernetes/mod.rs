@@ -143,7 +143,8 @@ impl Cluster {
             let start = Instant::now();
             let blockers = self.scheduler.task_blockers(tasks).await;
             let evicts = blockers.iter().any(|it| matches!(it, Some(Blocker::Reclaiming { .. })));
-            let nominations = if evicts { self.scheduler.nominations().await } else { Vec::new() };
+            let nominations =
+                if evicts { self.scheduler.nominated_tasks().await } else { Vec::new() };
             state.explained(pods, blockers, nominations, start.elapsed());
         }
         Ok(())

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    App, Cause, Decision, DecisionKind, Event, Ledger, QueuePath, ResourceId, Resources, Time,
+    App, Cause, Decision, DecisionKind, Event, QueuePath, QueueUsage, ResourceId, Resources, Time,
 };
 use allotter_actors::policy::queue_order::Capacity;
-use allotter_actors::{Engine, PartitionLedgers};
+use allotter_actors::{Engine, PartitionUsage};
 
 use super::records::{Fate, Holding};
 use super::{Refused, STARTS_MAX};
@@ -25,7 +25,7 @@ pub(super) struct Course {
     starts: u64,
     pub accepted: HashMap<Arc<str>, Arc<App>>,
     /// At the end, each with the queues below it, and with its partition's capacity.
-    pub queues: BTreeMap<QueueKey, (Ledger, Resources)>,
+    pub queues: BTreeMap<QueueKey, (QueueUsage, Resources)>,
 }
 
 impl Course {
@@ -82,11 +82,11 @@ impl Course {
     }
 
     fn ending_in(mut self, engine: &Engine) -> Self {
-        for PartitionLedgers { name, capacity, queues } in engine.ledgers() {
+        for PartitionUsage { name, capacity, queues } in engine.queue_usage() {
             for (leaf, own) in queues {
                 for queue in leaf.ancestors().chain([leaf.clone()]) {
                     let entry = self.queues.entry((name.clone(), queue));
-                    entry.or_insert_with(|| (Ledger::default(), capacity)).0.add(&own);
+                    entry.or_insert_with(|| (QueueUsage::default(), capacity)).0.add(&own);
                 }
             }
         }

@@ -62,14 +62,14 @@ pub fn preview(
     ahead: Duration,
     catalog: &Catalog,
 ) -> Result<Preview, Refused> {
-    let (second, now, changed, submitted) = fork.rehearse(|engine| {
+    let (second, now, changed, submitted) = fork.run_on_copy(|engine| {
         let (second, now) = (engine.fork(), Course::standing(engine));
         let names = make(engine, change)?;
         let changed = Course::run(engine, ahead)?;
         let submitted = newcomers(engine, &names, &changed, catalog);
         Ok((second, now, changed, submitted))
     })?;
-    let alone = second.rehearse(|engine| Course::run(engine, ahead))?;
+    let alone = second.run_on_copy(|engine| Course::run(engine, ahead))?;
 
     let mut apps = app_changes(&alone, &changed);
     let more_apps = apps.len().saturating_sub(APPS_LISTED_MAX);

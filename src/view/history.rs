@@ -54,7 +54,7 @@ impl View {
             releases: state.releases,
             ..Point::default()
         };
-        for ledger in state.queues.ledgers() {
+        for ledger in state.queues.queue_usage() {
             point.running_tasks += ledger.running;
             point.waiting_tasks += ledger.waiting;
             point.allocated = point.allocated.saturating_add(&ledger.used);

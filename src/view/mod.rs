@@ -179,7 +179,7 @@ impl State {
                 self.queues.configure(partition, config, origin);
             }
             Event::QueueRemoved { partition, queue } => self.queues.remove(partition, queue),
-            Event::QueueChanged { partition, queue, ledger } => {
+            Event::QueueChanged { partition, queue, usage: ledger } => {
                 self.queues.change(partition, queue, *ledger);
             }
         }

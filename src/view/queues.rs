@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    Config, Ledger, QueueConfig, QueueOrigin, QueuePath, Resources, Usage,
+    Config, QueueConfig, QueueOrigin, QueuePath, QueueUsage, Resources, Usage,
 };
 
 use super::{Measured, View};
@@ -17,7 +17,7 @@ pub struct QueueSummary {
     pub origin: QueueOrigin,
     pub leaf: bool,
     /// With those of all the queues below it.
-    pub ledger: Ledger,
+    pub ledger: QueueUsage,
     /// What those tasks use, if any has a fresh sample.
     pub measured: Option<Usage>,
     /// The partition's, which percentages are of.
@@ -28,7 +28,7 @@ pub struct QueueSummary {
 struct Entry {
     config: Arc<QueueConfig>,
     origin: QueueOrigin,
-    ledger: Ledger,
+    ledger: QueueUsage,
 }
 
 #[derive(Debug, Default)]
@@ -67,7 +67,7 @@ impl Queues {
     }
 
     /// Each queue's own.
-    pub(super) fn ledgers(&self) -> impl Iterator<Item = &Ledger> {
+    pub(super) fn queue_usage(&self) -> impl Iterator<Item = &QueueUsage> {
         self.entries.values().map(|entry| &entry.ledger)
     }
 
@@ -81,7 +81,7 @@ impl Queues {
         self.entries.retain(|(name, _), _| self.partitions.contains(name));
     }
 
-    pub(super) fn change(&mut self, partition: Arc<str>, queue: QueuePath, ledger: Ledger) {
+    pub(super) fn change(&mut self, partition: Arc<str>, queue: QueuePath, ledger: QueueUsage) {
         if let Some(entry) = self.entries.get_mut(&(partition, queue)) {
             entry.ledger = ledger;
         }

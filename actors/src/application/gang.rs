@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::model::{App, Cause, Shape, TaskId};
-use crate::partition::{GangOffer, Run};
+use crate::partition::{GangOffer, TaskRange};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -20,7 +20,7 @@ pub(super) struct Gang {
     pub stage: Stage,
     groups: Vec<GangGroup>,
     /// Runs of waiting tasks by their first, so that a gang costs nothing for each task until it starts.
-    waiting: BTreeMap<u32, Run>,
+    waiting: BTreeMap<u32, TaskRange>,
     /// The task whose loss first took the gang below its minimum.
     pub broken_by: Option<(TaskId, Cause)>,
 }
@@ -51,7 +51,7 @@ impl Gang {
         }
     }
 
-    pub fn add(&mut self, run: &Run) {
+    pub fn add(&mut self, run: &TaskRange) {
         if !run.1.is_empty() {
             self.waiting.insert(run.1.start, run.clone());
         }
@@ -68,7 +68,7 @@ impl Gang {
     }
 
     /// After a restart. If it had broken, the rest had been told to stop then.
-    pub fn take_stock(&mut self) {
+    pub fn recount(&mut self) {
         let stands = self.groups.iter().all(|group| group.counted >= group.min);
         (self.stage, self.broken_by) =
             (if stands { Stage::Running } else { Stage::Gathering }, None);
@@ -100,7 +100,7 @@ impl Gang {
     }
 
     /// Failed tasks are not run again, so enough of them put the minimum out of reach.
-    pub fn is_hopeless(&self) -> bool {
+    pub fn cannot_reach_minimum(&self) -> bool {
         self.groups.iter().any(|group| group.possible < group.min)
     }
 
@@ -132,7 +132,7 @@ impl Gang {
     }
 }
 
-fn extend(runs: &mut Vec<Run>, more: Range<u32>, shape: &Arc<Shape>) {
+fn extend(runs: &mut Vec<TaskRange>, more: Range<u32>, shape: &Arc<Shape>) {
     match runs.last_mut() {
         _ if more.is_empty() => {}
         Some((last, tasks)) if last.id == shape.id && tasks.end == more.start => {

@@ -5,6 +5,6 @@ mod gang;
 mod recovery;
 mod state;
 
-pub(crate) use actor::{ApplicationActor, Granted, Halt, Instructions, Lost, Promoted};
+pub(crate) use actor::{ApplicationActor, Granted, Instructions, Lost, Promoted, StopTasks};
 pub(crate) use recovery::{Recalled, Resumed};
 pub(crate) use state::{Application, Instruction};

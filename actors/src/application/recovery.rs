@@ -3,7 +3,7 @@
 
 use super::state::{Application, Effects, Phase};
 use crate::model::{AppOutcome, Cause, Stop, TaskId, Time, Usage};
-use crate::partition::Run;
+use crate::partition::TaskRange;
 use crate::queue::Change;
 
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub(crate) struct Recalled {
 pub(crate) struct Resumed {
     /// The running tasks that had been told to stop.
     pub stops: Vec<(TaskId, Stop)>,
-    pub waiting: Vec<Run>,
+    pub waiting: Vec<TaskRange>,
     pub floors: Vec<(TaskId, Usage)>,
     pub since: Option<Time>,
     pub open: bool,
@@ -41,10 +41,10 @@ impl Application {
             self.gang.iter_mut().for_each(|gang| gang.lose(task, stop.cause));
             self.running.entry(task).and_modify(|run| run.stop = Some(Box::new(stop)));
         }
-        self.gang.iter_mut().for_each(|gang| gang.take_stock());
+        self.gang.iter_mut().for_each(|gang| gang.recount());
         self.phase = match &self.gang {
             _ if resumed.cancelled => Phase::Ending(AppOutcome::Cancelled),
-            Some(gang) if gang.is_hopeless() => Phase::Ending(AppOutcome::Failed),
+            Some(gang) if gang.cannot_reach_minimum() => Phase::Ending(AppOutcome::Failed),
             _ if resumed.open => Phase::Open,
             _ => Phase::Closed,
         };

@@ -8,12 +8,12 @@ use smallvec::SmallVec;
 
 use super::gang::{Gang, Stage};
 use super::recovery::{Recalled, Resumed};
-use crate::audit::AppAccount;
+use crate::audit::AppReport;
 use crate::model::{
     Allocation, App, AppOutcome, Cause, DecisionKind, Eviction, Group, Incident, ManagedTasks,
-    Outcome, ResourceId, Seq, Stop, TaskId, Tenancies, Tenancy, Time, Usage,
+    Outcome, ResourceId, Seq, Stop, TaskAttempt, TaskAttempts, TaskId, Time, Usage,
 };
-use crate::partition::Stray;
+use crate::partition::ExternalTask;
 use crate::queue::Change;
 
 /// What the engine passes on from the app's owner, or from whoever runs its tasks.
@@ -29,7 +29,7 @@ pub(crate) enum Instruction {
         exit_code: Option<i32>,
         peak: Option<Box<Usage>>,
     },
-    Adopt(Box<Stray>),
+    Adopt(Box<ExternalTask>),
     Drop(TaskId),
     Recall(Box<Recalled>),
     Resume(Box<Resumed>),
@@ -42,8 +42,8 @@ pub(crate) struct Effects {
     pub dropped: Vec<TaskId>,
     pub outcome: Option<AppOutcome>,
     /// Told to stop for a reason that the Partition does not know of.
-    pub stopping: Vec<Tenancy>,
-    pub released: SmallVec<[(Tenancy, Cause); 1]>,
+    pub stopping: Vec<TaskAttempt>,
+    pub released: SmallVec<[(TaskAttempt, Cause); 1]>,
     pub changes: SmallVec<[Change; 1]>,
     /// Since when the tasks that it offers have waited, if not since now.
     pub since: Option<Time>,
@@ -54,7 +54,7 @@ pub(crate) struct Application {
     pub app: Arc<App>,
     pub(super) phase: Phase,
     pub(super) waiting: u32,
-    pub(super) running: FxHashMap<TaskId, Run>,
+    pub(super) running: FxHashMap<TaskId, RunningAttempt>,
     pub(super) gang: Option<Box<Gang>>,
     pub(super) any_failed: bool,
     pub(super) first_started: Option<Time>,
@@ -71,8 +71,8 @@ pub(super) enum Phase {
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Run {
-    tenancy: Tenancy,
+pub(super) struct RunningAttempt {
+    attempt: TaskAttempt,
     /// Why it was told to stop. That is then the cause of its release, however it ends.
     pub(super) stop: Option<Box<Stop>>,
 }
@@ -115,9 +115,9 @@ impl Application {
     ) -> Effects {
         self.apply(instructions, now, |this, instruction, effects| match instruction {
             Instruction::Add(group) => this.add((group.shape, group.tasks), effects),
-            Instruction::Adopt(stray) => {
+            Instruction::Adopt(external) => {
                 this.waiting += 1;
-                effects.changes.push(Change::Adopts(stray));
+                effects.changes.push(Change::Adopts(external));
             }
             Instruction::Drop(task) => this.drop_task(task, effects),
             Instruction::Recall(recalled) => this.recall(*recalled, effects),
@@ -134,7 +134,7 @@ impl Application {
                     }
                     Outcome::Evicted => {
                         let peak = peak.as_deref().copied().unwrap_or_default();
-                        this.note_shed(task, placement, peak, effects);
+                        this.note_node_eviction(task, placement, peak, effects);
                         Cause::Evicted.into()
                     }
                 };
@@ -143,19 +143,22 @@ impl Application {
         })
     }
 
-    pub fn grant(&mut self, granted: Tenancies, now: Time) {
+    pub fn grant(&mut self, granted: TaskAttempts, now: Time) {
         self.waiting -= granted.len() as u32;
         self.first_started.get_or_insert(now);
         if let Some(gang) = &mut self.gang {
-            granted.iter().for_each(|tenancy| gang.start(tenancy.task));
+            granted.iter().for_each(|attempt| gang.start(attempt.task));
         }
-        self.running
-            .extend(granted.into_iter().map(|tenancy| (tenancy.task, Run { tenancy, stop: None })));
+        self.running.extend(
+            granted
+                .into_iter()
+                .map(|attempt| (attempt.task, RunningAttempt { attempt, stop: None })),
+        );
     }
 
     pub fn promote(&mut self, allocation: Arc<Allocation>) {
         let run = self.running.get_mut(&allocation.task).expect("a task is promoted while it runs");
-        run.tenancy.allocation = allocation;
+        run.attempt.allocation = allocation;
     }
 
     /// The Partition evicts these, or their time is up. Some may have ended meanwhile.
@@ -168,25 +171,25 @@ impl Application {
             if this
                 .running
                 .get(&allocation.task)
-                .is_some_and(|run| Arc::ptr_eq(&run.tenancy.allocation, &allocation))
+                .is_some_and(|run| Arc::ptr_eq(&run.attempt.allocation, &allocation))
             {
                 this.stop(allocation.task, stop, effects);
             }
         })
     }
 
-    pub fn lose(&mut self, lost: Tenancies, now: Time) -> Effects {
-        self.apply(lost, now, |this, tenancy, effects| {
-            this.release(tenancy.task, Some(tenancy.placement), Cause::NodeLost.into(), effects);
+    pub fn lose(&mut self, lost: TaskAttempts, now: Time) -> Effects {
+        self.apply(lost, now, |this, attempt, effects| {
+            this.release(attempt.task, Some(attempt.placement), Cause::NodeLost.into(), effects);
         })
     }
 
-    pub fn account(&self) -> AppAccount {
+    pub fn audit_report(&self) -> AppReport {
         let mut running: Vec<_> =
-            self.running.values().map(|run| (run.tenancy.placement, run.stop.is_some())).collect();
+            self.running.values().map(|run| (run.attempt.placement, run.stop.is_some())).collect();
         running.sort_unstable();
         let offered = if self.is_gathering() { 0 } else { self.waiting.into() };
-        AppAccount { app: Arc::clone(&self.app), waiting: self.waiting.into(), offered, running }
+        AppReport { app: Arc::clone(&self.app), waiting: self.waiting.into(), offered, running }
     }
 
     /// A gang is judged only after the whole batch, so that members that stop together keep their
@@ -199,7 +202,7 @@ impl Application {
     ) -> Effects {
         let mut effects = Effects::default();
         batch.into_iter().for_each(|item| each(self, item, &mut effects));
-        self.tend_gang(&mut effects);
+        self.review_gang(&mut effects);
         self.end_if_done(now, &mut effects);
         effects
     }
@@ -209,7 +212,7 @@ impl Application {
     }
 
     /// The tasks wait, whether anew or again.
-    pub(super) fn add(&mut self, run: crate::partition::Run, effects: &mut Effects) {
+    pub(super) fn add(&mut self, run: crate::partition::TaskRange, effects: &mut Effects) {
         self.gang.iter_mut().for_each(|gang| gang.add(&run));
         let count = run.1.len() as u32;
         self.waiting += count;
@@ -244,20 +247,20 @@ impl Application {
     fn cancel(&mut self, managed: ManagedTasks, effects: &mut Effects) {
         self.give_up(AppOutcome::Cancelled, effects);
         for task in self.running_tasks() {
-            if managed == ManagedTasks::ReleaseNow && !self.running[&task].tenancy.shape.has_command
+            if managed == ManagedTasks::ReleaseNow && !self.running[&task].attempt.shape.has_command
             {
                 self.release(task, None, Cause::Cancelled.into(), effects);
             } else {
-                self.stop_of_own_accord(task, Cause::Cancelled.into(), effects);
+                self.stop_for_app(task, Cause::Cancelled.into(), effects);
             }
         }
     }
 
-    fn tend_gang(&mut self, effects: &mut Effects) {
+    fn review_gang(&mut self, effects: &mut Effects) {
         let Some(gang) = self.gang.as_mut().filter(|_| self.phase == Phase::Closed) else { return };
         if let Some((task, cause)) = gang.broken_by.take() {
             gang.stage = Stage::Gathering;
-            if gang.is_hopeless() {
+            if gang.cannot_reach_minimum() {
                 self.give_up(AppOutcome::Failed, effects);
             } else {
                 effects.changes.push(Change::Withdrew(0));
@@ -265,13 +268,13 @@ impl Application {
             let stop = Stop::from(Eviction::GangBroken { task, cause });
             self.running_tasks()
                 .into_iter()
-                .for_each(|task| self.stop_of_own_accord(task, stop.clone(), effects));
+                .for_each(|task| self.stop_for_app(task, stop.clone(), effects));
         }
         if let Some(gang) = &mut self.gang
             && (self.phase, gang.stage) == (Phase::Closed, Stage::Gathering)
             && self.running.is_empty()
         {
-            if gang.is_hopeless() {
+            if gang.cannot_reach_minimum() {
                 return self.give_up(AppOutcome::Failed, effects);
             }
             gang.stage = Stage::Offered;
@@ -285,15 +288,21 @@ impl Application {
         tasks
     }
 
-    fn stop_of_own_accord(&mut self, task: TaskId, stop: Stop, effects: &mut Effects) {
+    fn stop_for_app(&mut self, task: TaskId, stop: Stop, effects: &mut Effects) {
         let stopped = self.stop(task, stop, effects);
         effects.stopping.extend(stopped);
     }
 
     /// Its node has evicted it already. The log says why, as for any eviction.
-    fn note_shed(&mut self, task: TaskId, only: Option<Seq>, peak: Usage, effects: &mut Effects) {
+    fn note_node_eviction(
+        &mut self,
+        task: TaskId,
+        only: Option<Seq>,
+        peak: Usage,
+        effects: &mut Effects,
+    ) {
         let run = self.running.get(&task);
-        if run.is_some_and(|run| only.is_none_or(|only| only == run.tenancy.placement)) {
+        if run.is_some_and(|run| only.is_none_or(|only| only == run.attempt.placement)) {
             self.stop(
                 task,
                 Eviction::Pressure { resource: ResourceId::MEMORY, peak }.into(),
@@ -302,11 +311,11 @@ impl Application {
         }
     }
 
-    /// Returns the tenancy, unless it had been told to stop already.
-    fn stop(&mut self, task: TaskId, stop: Stop, effects: &mut Effects) -> Option<Tenancy> {
+    /// Returns the attempt, unless it had been told to stop already.
+    fn stop(&mut self, task: TaskId, stop: Stop, effects: &mut Effects) -> Option<TaskAttempt> {
         let run = self.running.get_mut(&task).filter(|run| run.stop.is_none())?;
         self.gang.iter_mut().for_each(|gang| gang.lose(task, stop.cause));
-        let (allocation, placement) = (Arc::clone(&run.tenancy.allocation), run.tenancy.placement);
+        let (allocation, placement) = (Arc::clone(&run.attempt.allocation), run.attempt.placement);
         effects.decisions.push(DecisionKind::Stopping {
             allocation,
             placement,
@@ -314,7 +323,7 @@ impl Application {
             eviction: stop.eviction.clone(),
         });
         run.stop = Some(Box::new(stop));
-        Some(run.tenancy.clone())
+        Some(run.attempt.clone())
     }
 
     /// Does nothing if the task holds no room, or holds it by another placement than `only`.
@@ -326,23 +335,23 @@ impl Application {
         effects: &mut Effects,
     ) {
         let Entry::Occupied(entry) = self.running.entry(task) else { return };
-        if only.is_some_and(|placement| placement != entry.get().tenancy.placement) {
+        if only.is_some_and(|placement| placement != entry.get().attempt.placement) {
             return;
         }
-        let Run { tenancy, stop } = entry.remove();
+        let RunningAttempt { attempt, stop } = entry.remove();
         if stop.is_none() && ending != Cause::Finished {
             self.gang.iter_mut().for_each(|gang| gang.lose(task, ending));
         }
         let incident = incident.filter(|_| stop.is_none());
         let Stop { cause, eviction } = stop.map_or(ending.into(), |stop| *stop);
         self.any_failed |= cause.fails();
-        effects.changes.push(Change::Released(Arc::clone(&tenancy.allocation)));
+        effects.changes.push(Change::Released(Arc::clone(&attempt.allocation)));
         if cause.requeues() && !for_good && !matches!(self.phase, Phase::Ending(_)) {
-            self.add((Arc::clone(&tenancy.shape), task.0..task.0 + 1), effects);
-            let floor = tenancy.floor_after(eviction.as_deref());
+            self.add((Arc::clone(&attempt.shape), task.0..task.0 + 1), effects);
+            let floor = attempt.floor_after(eviction.as_deref());
             effects.changes.extend(floor.map(|floor| Change::Floor(task, floor)));
         }
-        let (allocation, placement) = (Arc::clone(&tenancy.allocation), tenancy.placement);
+        let (allocation, placement) = (Arc::clone(&attempt.allocation), attempt.placement);
         effects.decisions.push(DecisionKind::Released {
             allocation,
             placement,
@@ -352,7 +361,7 @@ impl Application {
             incident,
             eviction,
         });
-        effects.released.push((tenancy, cause));
+        effects.released.push((attempt, cause));
     }
 
     fn end_if_done(&mut self, now: Time, effects: &mut Effects) {

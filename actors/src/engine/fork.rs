@@ -5,10 +5,10 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::Engine;
-use super::cast::Cast;
-use crate::duplicate::Troupe;
+use super::actors::ActorSystem;
+use crate::duplicate::PartitionSnapshot;
 use crate::model::{
-    Allocation, Command, Config, Decision, DecisionKind, Event, Ledger, Outcome, QueuePath,
+    Allocation, Command, Config, Decision, DecisionKind, Event, Outcome, QueuePath, QueueUsage,
     Resources, Seq, TaskEnd, Time,
 };
 use crate::registry::Registry;
@@ -17,38 +17,38 @@ use crate::runtime::Shared;
 /// It has no actors yet, and so can go to another thread.
 pub struct Fork {
     registry: Registry,
-    troupes: Vec<Troupe>,
+    snapshots: Vec<PartitionSnapshot>,
     config: Arc<Config>,
     now: Time,
     last: Seq,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct PartitionLedgers {
+pub struct PartitionUsage {
     pub name: Arc<str>,
     pub capacity: Resources,
     /// Those that have apps, by path, each with the totals of its own apps.
-    pub queues: Vec<(QueuePath, Ledger)>,
+    pub queues: Vec<(QueuePath, QueueUsage)>,
 }
 
 impl Fork {
     /// Lends `play` an engine that decides as the original would. It counts in no metric.
-    pub fn rehearse<T>(self, play: impl FnOnce(&mut Engine) -> T) -> T {
+    pub fn run_on_copy<T>(self, play: impl FnOnce(&mut Engine) -> T) -> T {
         metrics::with_local_recorder(&metrics::NoopRecorder, || play(&mut self.start()))
     }
 
     fn start(self) -> Engine {
-        let Self { registry, troupes, config, now, last } = self;
+        let Self { registry, snapshots, config, now, last } = self;
         let shared = Arc::<Shared>::default();
         shared.now.store(now);
-        shared.journal.continue_from(last);
+        shared.events_out.continue_from(last);
         let mut config = Arc::unwrap_or_clone(config);
         config.tuning.threads = 1;
-        let mut cast = Cast::new(config, Arc::clone(&shared));
-        for (partition, troupe) in troupes.into_iter().enumerate() {
-            cast.restore(registry.partition_name(partition), troupe);
+        let mut actors = ActorSystem::new(config, Arc::clone(&shared));
+        for (partition, snapshot) in snapshots.into_iter().enumerate() {
+            actors.restore(registry.partition_name(partition), snapshot);
         }
-        Engine { registry, cast, shared, events: Vec::new() }
+        Engine { registry, actors, shared, events: Vec::new() }
     }
 }
 
@@ -63,10 +63,10 @@ impl Engine {
     pub fn fork(&self) -> Fork {
         Fork {
             registry: self.registry.clone(),
-            troupes: self.cast.duplicate(),
-            config: Arc::clone(&self.cast.config),
+            snapshots: self.actors.duplicate(),
+            config: Arc::clone(&self.actors.config),
             now: self.now(),
-            last: self.shared.journal.last(),
+            last: self.shared.events_out.last(),
         }
     }
 
@@ -77,9 +77,9 @@ impl Engine {
         until: Time,
         mut see: impl FnMut(&Event) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        let partitions = 0..self.cast.wishes().count();
+        let partitions = 0..self.actors.round_requests().count();
         let mut leaving: Vec<_> = partitions
-            .flat_map(|partition| self.cast.ask(partition, |state, _| state.leaving()))
+            .flat_map(|partition| self.actors.ask(partition, |state, _| state.leaving()))
             .map(|task| end_of(&task))
             .collect();
         loop {
@@ -108,19 +108,20 @@ impl Engine {
         }
     }
 
-    pub fn ledgers(&self) -> Vec<PartitionLedgers> {
+    pub fn queue_usage(&self) -> Vec<PartitionUsage> {
         let of = |partition| {
-            let named = |(id, ledger)| (self.registry.queue_path(partition, id).clone(), ledger);
-            let ledgers = self.cast.ledgers(partition).into_iter();
-            let mut queues: Vec<_> = ledgers.filter(|(_, own)| own.apps > 0).map(named).collect();
-            queues.sort_unstable_by(|a: &(QueuePath, Ledger), b| a.0.cmp(&b.0));
-            PartitionLedgers {
+            let named = |(id, usage)| (self.registry.queue_path(partition, id).clone(), usage);
+            let queue_usage = self.actors.queue_usage(partition).into_iter();
+            let mut queues: Vec<_> =
+                queue_usage.filter(|(_, own)| own.apps > 0).map(named).collect();
+            queues.sort_unstable_by(|a: &(QueuePath, QueueUsage), b| a.0.cmp(&b.0));
+            PartitionUsage {
                 name: Arc::clone(self.registry.partition_name(partition)),
-                capacity: self.cast.ask(partition, |state, _| state.capacity()),
+                capacity: self.actors.ask(partition, |state, _| state.capacity()),
                 queues,
             }
         };
-        (0..self.cast.wishes().count()).map(of).collect()
+        (0..self.actors.round_requests().count()).map(of).collect()
     }
 }
 

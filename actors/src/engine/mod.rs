@@ -1,11 +1,11 @@
 //! Drives the actors in steps, in time that the caller gives.
 //!
 //! A step hands the actors all staged input, runs one round in each partition that wants one, and
-//! ends when no letter is left. A round starts only when all earlier input has reached the
+//! ends when no message is left. A round starts only when all earlier input has reached the
 //! Partition, so what arrives together is weighed together. Between steps the actors agree, which
 //! makes each step's events an atomic batch.
 
-mod cast;
+mod actors;
 mod fork;
 mod inbox;
 mod recover;
@@ -14,13 +14,13 @@ mod storage;
 
 use std::sync::Arc;
 
-use self::cast::Cast;
-pub use self::fork::{Fork, PartitionLedgers};
+use self::actors::ActorSystem;
+pub use self::fork::{Fork, PartitionUsage};
 pub use self::scheduler::Scheduler;
 pub use self::storage::Storage;
 use crate::audit::AuditError;
 use crate::model::{
-    AppId, Blocker, Command, Config, DecisionKind, Event, Explanation, Nomination, Receipt,
+    AppId, Blocker, Command, Config, DecisionKind, Event, Explanation, NominatedTask, Receipt,
     Refusal, TaskId, Time,
 };
 use crate::partition::Partition;
@@ -31,7 +31,7 @@ use crate::runtime::Shared;
 #[derive(Debug)]
 pub struct Engine {
     registry: Registry,
-    cast: Cast,
+    actors: ActorSystem,
     shared: Arc<Shared>,
     events: Vec<Event>,
 }
@@ -39,9 +39,9 @@ pub struct Engine {
 impl Engine {
     pub fn new(config: Config) -> Self {
         let shared = Arc::<Shared>::default();
-        let (registry, cast) =
-            (Registry::new(config.clone()), Cast::new(config, Arc::clone(&shared)));
-        let mut engine = Self { registry, cast, shared, events: Vec::new() };
+        let (registry, actors) =
+            (Registry::new(config.clone()), ActorSystem::new(config, Arc::clone(&shared)));
+        let mut engine = Self { registry, actors, shared, events: Vec::new() };
         engine.settle();
         engine
     }
@@ -63,7 +63,7 @@ impl Engine {
     /// Logs the refusal of an app that has no caller to be told.
     pub fn reject(&mut self, app: Arc<str>, reason: String) {
         self.shared
-            .journal
+            .events_out
             .decide(self.shared.now.load(), [DecisionKind::Rejected { app, reason }]);
     }
 
@@ -81,7 +81,8 @@ impl Engine {
 
     /// When the scheduler has something to do although no command has come.
     pub fn next_alarm(&self) -> Option<Time> {
-        let alarm = self.cast.wishes().map(|wishes| wishes.alarm.next()).min();
+        let alarm =
+            self.actors.round_requests().map(|round_requests| round_requests.alarm.next()).min();
         if self.has_work() {
             Some(self.shared.now.load())
         } else {
@@ -92,7 +93,11 @@ impl Engine {
     /// Whether no task will be placed or stopped unless a command comes. Alarms may still be set,
     /// for holds that are in nobody's way.
     pub fn is_idle(&self) -> bool {
-        !self.has_work() && self.cast.wishes().all(|wishes| wishes.alarm.pressing == Time::NEVER)
+        !self.has_work()
+            && self
+                .actors
+                .round_requests()
+                .all(|round_requests| round_requests.alarm.pressing == Time::NEVER)
     }
 
     /// For each app, what blocks its next task, if one waits and is not about to be placed.
@@ -108,10 +113,10 @@ impl Engine {
     }
 
     /// The tasks that wait only for their victims to leave.
-    pub fn nominations(&mut self) -> Vec<Nomination> {
-        let partitions = 0..self.cast.wishes().count();
+    pub fn nominated_tasks(&mut self) -> Vec<NominatedTask> {
+        let partitions = 0..self.actors.round_requests().count();
         partitions
-            .flat_map(|partition| self.cast.ask(partition, |state, _| state.nominations()))
+            .flat_map(|partition| self.actors.ask(partition, |state, _| state.nominated_tasks()))
             .collect()
     }
 
@@ -134,7 +139,7 @@ impl Engine {
         asked.sort_by_key(|&(partition, ..)| partition);
         for asked in asked.chunk_by(|a, b| a.0 == b.0) {
             let own: Vec<_> = asked.iter().map(|&(.., subject)| subject).collect();
-            let answers = self.cast.ask(asked[0].0, move |state, now| question(state, &own, now));
+            let answers = self.actors.ask(asked[0].0, move |state, now| question(state, &own, now));
             asked
                 .iter()
                 .zip(answers)
@@ -147,41 +152,43 @@ impl Engine {
     pub fn explain(&mut self, app: &str) -> Option<Explanation> {
         let (partition, app) = self.registry.live_app(app)?;
         let app = app.id;
-        self.cast.ask(partition, move |state, now| state.explain(app, now))
+        self.actors.ask(partition, move |state, now| state.explain(app, now))
     }
 
     /// Recomputes every total from the allocations. It takes time in proportion to the cluster.
     pub fn audit(&mut self) -> Result<(), AuditError> {
-        self.cast.audit()
+        self.actors.audit()
     }
 
     /// Whether a step at this instant could do more.
     pub fn has_work(&self) -> bool {
-        self.cast.wants_round() || !self.registry.staged.reshapes.is_empty()
+        self.actors.wants_round() || !self.registry.staged.partition_changes.is_empty()
     }
 
     /// The events of one step are an atomic batch.
     pub fn step(&mut self) {
         let mut staged = std::mem::take(&mut self.registry.staged);
-        self.shared.journal.record(staged.events.drain(..));
+        self.shared.events_out.record(staged.events.drain(..));
         // A round that is already due runs while the other actors take in new tasks and ends.
         // An alarm waits for the input, so that a task that ends at its time limit has finished.
         let now = self.shared.now.load();
-        let calm = staged.needs_calm
-            || self.cast.wishes().any(|wishes| wishes.calm || wishes.alarm.next() <= now);
-        let overlap = self.cast.wants_round() && !calm;
+        let exclusive = staged.needs_exclusive
+            || self.actors.round_requests().any(|round_requests| {
+                round_requests.exclusive || round_requests.alarm.next() <= now
+            });
+        let overlap = self.actors.wants_round() && !exclusive;
         if overlap {
-            self.cast.start_round(false);
+            self.actors.start_round(false);
         }
-        let departed = self.cast.deliver(staged);
+        let departed = self.actors.deliver(staged);
         if !overlap {
-            self.cast.wait();
-            self.cast.start_round(true);
+            self.actors.wait();
+            self.actors.start_round(true);
         }
-        self.cast.wait();
+        self.actors.wait();
 
         for (partition, node) in departed {
-            self.cast.post(partition).address_node(node, None);
+            self.actors.router(partition).address_node(node, None);
             self.registry.node_gone(partition, node);
         }
         self.gather_events();
@@ -189,11 +196,11 @@ impl Engine {
 
     /// Also lets go of the apps that have ended, which stops their actors.
     fn gather_events(&mut self) {
-        let mut events = self.shared.journal.take();
+        let mut events = self.shared.events_out.take();
         for event in &events {
             if let Event::AppEnded { app, .. } = event {
                 let partition = self.registry.app_ended(app);
-                self.cast.post(partition).apps.write().remove(&app.id);
+                self.actors.router(partition).apps.write().remove(&app.id);
             }
         }
         events.extend(std::iter::from_fn(|| self.registry.forget_one()).map(Event::AppForgotten));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::Engine;
-use super::cast::Cast;
+use super::actors::ActorSystem;
 use crate::model::{Config, Event, Time};
 use crate::partition::Adopt;
 use crate::recovery::{Record, RecoveryError};
@@ -24,30 +24,30 @@ impl Engine {
         let mut registry = Registry::new(config.clone());
         let mut replay = Replay::new(&mut registry);
         records.into_iter().try_for_each(|record| replay.take(record))?;
-        let Handover { mut setting, memories, adoptions, mut resumption, last, latest } =
+        let Handover { mut setting, recovered_queues, adoptions, mut resumption, last, latest } =
             replay.finish()?;
 
         let shared = Arc::<Shared>::default();
         shared.now.store(now.max(latest));
-        shared.journal.continue_from(last);
-        shared.journal.record(resumption.events.drain(..));
+        shared.events_out.continue_from(last);
+        shared.events_out.record(resumption.events.drain(..));
         let story = std::mem::take(&mut setting.events);
-        let mut cast = Cast::new(config, Arc::clone(&shared));
-        cast.deliver(setting);
-        for (partition, queue, name, path, memories) in memories {
-            cast.start_queue(partition, queue, &name, &path);
-            cast.post(partition).to_queue(queue, memories);
+        let mut actors = ActorSystem::new(config, Arc::clone(&shared));
+        actors.deliver(setting);
+        for (partition, queue, name, path, recovered_queues) in recovered_queues {
+            actors.start_queue(partition, queue, &name, &path);
+            actors.router(partition).to_queue(queue, recovered_queues);
         }
-        cast.wait();
+        actors.wait();
         adoptions
             .into_iter()
-            .for_each(|(partition, tasks)| cast.post(partition).to_partition(Adopt(tasks)));
-        cast.wait();
-        cast.deliver(resumption);
-        cast.wait();
+            .for_each(|(partition, tasks)| actors.router(partition).to_partition(Adopt(tasks)));
+        actors.wait();
+        actors.deliver(resumption);
+        actors.wait();
 
-        registry.staged.needs_calm = true;
-        let mut engine = Self { registry, cast, shared, events: Vec::new() };
+        registry.staged.needs_exclusive = true;
+        let mut engine = Self { registry, actors, shared, events: Vec::new() };
         engine.gather_events();
         Ok((engine, story))
     }

@@ -11,7 +11,8 @@ use super::storage::{Storage, await_answer};
 use super::{Engine, Fork};
 use crate::audit::AuditError;
 use crate::model::{
-    Blocker, Command, Config, Event, Explanation, Fault, Nomination, Receipt, Refusal, TaskId, Time,
+    Blocker, Command, Config, Event, Explanation, Fault, NominatedTask, Receipt, Refusal, TaskId,
+    Time,
 };
 use crate::recovery::{Record, RecoveryError};
 
@@ -98,9 +99,11 @@ impl Scheduler {
         let adds_work =
             matches!(command, Command::AddNodes(_) | Command::Submit(_) | Command::AddTasks(_));
         let no_room = adds_work && self.storage.as_ref().is_some_and(|storage| !storage.has_room());
-        let line = if matches!(command, Command::Measure(_)) { &self.samples } else { &self.calls };
-        let answer = (!no_room)
-            .then(|| self.call_on(line, Call::Command, Box::new(|engine| engine.execute(command))));
+        let pending =
+            if matches!(command, Command::Measure(_)) { &self.samples } else { &self.calls };
+        let answer = (!no_room).then(|| {
+            self.call_on(pending, Call::Command, Box::new(|engine| engine.execute(command)))
+        });
         async {
             let answer = answer.ok_or(Fault::DiskFull.at(0))?;
             answer.await.unwrap_or_else(|fault| Err(fault.at(0)))
@@ -129,9 +132,9 @@ impl Scheduler {
         async move { answer.await.unwrap_or_else(|_| vec![None; count]) }
     }
 
-    /// See [`Engine::nominations`].
-    pub fn nominations(&self) -> impl Future<Output = Vec<Nomination>> + use<> {
-        let answer = self.call(Call::Query, Box::new(Engine::nominations));
+    /// See [`Engine::nominated_tasks`].
+    pub fn nominated_tasks(&self) -> impl Future<Output = Vec<NominatedTask>> + use<> {
+        let answer = self.call(Call::Query, Box::new(Engine::nominated_tasks));
         async { answer.await.unwrap_or_default() }
     }
 
@@ -176,7 +179,7 @@ impl Scheduler {
 
     fn call_on<T: Send + 'static>(
         &self,
-        line: &Sender<Call>,
+        pending: &Sender<Call>,
         kind: fn(Question) -> Call,
         ask: Box<dyn FnOnce(&mut Engine) -> T + Send>,
     ) -> impl Future<Output = Result<T, Fault>> + use<T> {
@@ -185,7 +188,7 @@ impl Scheduler {
         let (reply, answer) = oneshot::channel();
         if !refused {
             // Either send fails only if the other side has gone, and then nobody needs it.
-            let _ = line.send(kind(Box::new(|engine| {
+            let _ = pending.send(kind(Box::new(|engine| {
                 let value = ask(engine);
                 Box::new(|| drop(reply.send(value)))
             })));

@@ -15,9 +15,9 @@ pub(super) type Moment = u64;
 
 /// Enough of a node's room to rule most demands out without reading its record.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Sketch([i64; 3]);
+pub(super) struct FreeSummary([i64; 3]);
 
-impl Sketch {
+impl FreeSummary {
     pub fn of(amounts: &Resources) -> Self {
         Self([ResourceId::CPU, ResourceId::MEMORY, ResourceId::GPU].map(|r| amounts[r].max(0)))
     }
@@ -34,7 +34,7 @@ impl Sketch {
 pub(super) struct Change {
     /// [`Place::END`], which is behind no cursor, once the node has changed again.
     pub place: Place,
-    pub free: Sketch,
+    pub free: FreeSummary,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -57,7 +57,7 @@ impl Changes {
         if self.recent.len() >= CHANGES_KEPT_MIN + self.changed_at.len() {
             self.recent.pop_front();
         }
-        self.recent.push_back(Change { place, free: Sketch::of(free) });
+        self.recent.push_back(Change { place, free: FreeSummary::of(free) });
         self.now += 1;
         self.changed_at[node] = self.now;
     }

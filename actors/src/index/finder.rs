@@ -8,7 +8,7 @@ use super::place::Place;
 use super::search::Search;
 use super::too_full::TooFull;
 use super::writer::Writer;
-use crate::model::{Demand, Device, Devices, NodeId, NodeSet, Room};
+use crate::model::{Demand, Device, Devices, NodeId, NodeResources, NodeSet};
 
 #[derive(Clone, Debug)]
 pub struct Finder {
@@ -16,13 +16,13 @@ pub struct Finder {
     changes: Changes,
     too_full: TooFull,
     /// The room last read, kept so that no claim allocates.
-    room: Room,
+    resources: NodeResources,
 }
 
 impl Finder {
     pub fn new(index: &Arc<NodeIndex>) -> Self {
-        let (changes, too_full, room) = Default::default();
-        Self { writer: index.writer(), changes, too_full, room }
+        let (changes, too_full, resources) = Default::default();
+        Self { writer: index.writer(), changes, too_full, resources }
     }
 
     /// Goes on in a [duplicate](NodeIndex::duplicate) of its index.
@@ -48,7 +48,7 @@ impl Finder {
         &mut self,
         search: &mut Search,
         demand: &Demand,
-        choose: impl FnMut(NodeId, &Room) -> Option<Devices>,
+        choose: impl FnMut(NodeId, &NodeResources) -> Option<Devices>,
     ) -> Option<(NodeId, Devices)> {
         self.claim_among(search, demand, None, choose)
     }
@@ -60,7 +60,7 @@ impl Finder {
         search: &mut Search,
         demand: &Demand,
         among: Option<&NodeSet>,
-        mut choose: impl FnMut(NodeId, &Room) -> Option<Devices>,
+        mut choose: impl FnMut(NodeId, &NodeResources) -> Option<Devices>,
     ) -> Option<(NodeId, Devices)> {
         search.catch_up(&self.changes, demand, among);
         let too_full = search.shares.then(|| self.too_full.set_for(demand));
@@ -74,7 +74,7 @@ impl Finder {
                 if let Some(devices) = self.claim_on(place.node(), demand, &mut choose) {
                     return Some((place.node(), devices));
                 }
-                if let Some(set) = too_full.filter(|_| !self.room.covers(demand)) {
+                if let Some(set) = too_full.filter(|_| !self.resources.covers(demand)) {
                     self.too_full.add(set, place.node());
                 }
                 search.advance(place.successor(), 1);
@@ -101,11 +101,11 @@ impl Finder {
         &mut self,
         node: NodeId,
         demand: &Demand,
-        mut choose: impl FnMut(NodeId, &Room) -> Option<Devices>,
+        mut choose: impl FnMut(NodeId, &NodeResources) -> Option<Devices>,
     ) -> Option<Devices> {
-        let (head, devices) = self.writer.update(node, &mut self.room, |room| {
-            let devices = room.covers(demand).then(|| choose(node, room))??;
-            room.take(demand, &devices);
+        let (head, devices) = self.writer.update(node, &mut self.resources, |resources| {
+            let devices = resources.covers(demand).then(|| choose(node, resources))??;
+            resources.take(demand, &devices);
             Some(devices)
         })?;
         // A claim makes no room, but it may move the node behind the cursor of a search.
@@ -115,11 +115,11 @@ impl Finder {
 
     /// Books a demand whether or not its room is free. Nothing else fits there until it is.
     pub fn book(&mut self, node: NodeId, demand: &Demand, devices: &[Device]) {
-        let take = |room: &mut Room| {
-            room.take(demand, devices);
+        let take = |resources: &mut NodeResources| {
+            resources.take(demand, devices);
             Some(())
         };
-        if let Some((head, ())) = self.writer.update(node, &mut self.room, take) {
+        if let Some((head, ())) = self.writer.update(node, &mut self.resources, take) {
             self.log(node, head.bucket());
         }
     }
@@ -144,7 +144,7 @@ impl Finder {
         search: &mut Search,
         demand: &Demand,
         among: Option<&NodeSet>,
-        mut choose: impl FnMut(NodeId, &Room) -> Option<Devices>,
+        mut choose: impl FnMut(NodeId, &NodeResources) -> Option<Devices>,
     ) {
         search.advance(Place::END, 0);
         let all = among.is_none().then(|| 0..self.writer.index().records.id_bound() as u32);
@@ -152,23 +152,23 @@ impl Finder {
         for node in all.chain(among.into_iter().flat_map(NodeSet::iter)) {
             search.advance(Place::END, 1);
             if let Some(bucket) = self.read(node)
-                && self.room.covers(demand)
-                && choose(node, &self.room).is_some()
+                && self.resources.covers(demand)
+                && choose(node, &self.resources).is_some()
             {
                 search.revisit(Place::new(bucket, node));
             }
         }
     }
 
-    /// Reads a node into `self.room`, and returns its bucket if it is present and open.
+    /// Reads a node into `self.resources`, and returns its bucket if it is present and open.
     fn read(&mut self, node: NodeId) -> Option<usize> {
-        self.writer.index().records.read(node, &mut self.room)?.bucket()
+        self.writer.index().records.read(node, &mut self.resources)?.bucket()
     }
 
-    /// Tells the searches of the node that is in `self.room`.
+    /// Tells the searches of the node that is in `self.resources`.
     fn log(&mut self, node: NodeId, bucket: Option<usize>) {
         if let Some(bucket) = bucket {
-            self.changes.push(Place::new(bucket, node), self.room.free());
+            self.changes.push(Place::new(bucket, node), self.resources.free());
         }
     }
 }

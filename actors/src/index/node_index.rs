@@ -6,34 +6,34 @@ use crossbeam::atomic::AtomicCell;
 
 use super::buckets::Buckets;
 use super::place::{BUCKETS, NODES_MAX, Place};
-use super::records::{Head, Records, Standing};
+use super::records::{Filing, Head, Records};
 use super::slots::SlotId;
 use super::writer::Writer;
-use crate::model::{NodeId, Room};
+use crate::model::{NodeId, NodeResources};
 
 #[derive(Debug)]
 pub struct NodeIndex {
     pub(super) records: Records,
     pub(super) buckets: Buckets,
-    pub(super) bucket_of: AtomicCell<fn(&Room) -> usize>,
+    pub(super) bucket_of: AtomicCell<fn(&NodeResources) -> usize>,
 }
 
 impl NodeIndex {
     /// Searches go from bucket 0 up, and `bucket_of` stays below [`BUCKETS`].
-    pub fn new(shard_size: usize, bucket_of: fn(&Room) -> usize) -> Arc<Self> {
+    pub fn new(shard_size: usize, bucket_of: fn(&NodeResources) -> usize) -> Arc<Self> {
         let bucket_of = AtomicCell::new(bucket_of);
         Arc::new(Self { records: Records::default(), buckets: Buckets::new(shard_size), bucket_of })
     }
 
     /// The node's room as it was at one instant, or `None` if there is no such node.
-    pub fn read(&self, node: NodeId) -> Option<Room> {
-        let mut room = Room::default();
-        self.read_into(node, &mut room).then_some(room)
+    pub fn read(&self, node: NodeId) -> Option<NodeResources> {
+        let mut resources = NodeResources::default();
+        self.read_into(node, &mut resources).then_some(resources)
     }
 
     /// The same into a room that is used again, for a walk over many nodes.
-    pub fn read_into(&self, node: NodeId, room: &mut Room) -> bool {
-        self.records.read(node, room).is_some()
+    pub fn read_into(&self, node: NodeId, resources: &mut NodeResources) -> bool {
+        self.records.read(node, resources).is_some()
     }
 
     /// An index of its own with the same rooms, if nothing writes meanwhile.
@@ -42,7 +42,7 @@ impl NodeIndex {
         let mut writer = copy.writer();
         for node in (0..self.records.id_bound().min(NODES_MAX) as u32).map(NodeId) {
             match self.read(node) {
-                Some(room) => writer.insert(node, room),
+                Some(resources) => writer.insert(node, resources),
                 None => copy.records.make_room_for(node),
             }
         }
@@ -69,12 +69,12 @@ impl NodeIndex {
         &self,
         node: NodeId,
         seen: Head,
-        room: Option<&Room>,
+        resources: Option<&NodeResources>,
         spare: &mut SlotId,
     ) -> Option<Head> {
-        let record = match room {
-            Some(room) => (self.standing_of(room), room),
-            None => (Standing::Absent, &Room::default()),
+        let record = match resources {
+            Some(resources) => (self.filing_of(resources), resources),
+            None => (Filing::Absent, &NodeResources::default()),
         };
         let new = self.records.replace(node, seen, record, spare)?;
         if new.bucket() != seen.bucket() {
@@ -87,12 +87,12 @@ impl NodeIndex {
         Some(new)
     }
 
-    fn standing_of(&self, room: &Room) -> Standing {
-        if !room.is_open() {
-            return Standing::Closed;
+    fn filing_of(&self, resources: &NodeResources) -> Filing {
+        if !resources.is_open() {
+            return Filing::Closed;
         }
-        let bucket = self.bucket_of.load()(room);
+        let bucket = self.bucket_of.load()(resources);
         assert!(bucket < BUCKETS, "the node policy gave bucket {bucket}");
-        Standing::InBucket(bucket)
+        Filing::InBucket(bucket)
     }
 }

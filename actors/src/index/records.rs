@@ -10,21 +10,21 @@ use super::growing::Growing;
 use super::place::BUCKETS;
 use super::slots::{SLOT_BITS, SlotId, Slots};
 use super::sync::{AtomicU64, fence};
-use crate::model::{NodeId, Room};
+use crate::model::{NodeId, NodeResources};
 
-const STANDING_BITS: u32 = 9;
-const VERSION_SHIFT: u32 = SLOT_BITS + STANDING_BITS;
-const _: () = assert!(BUCKETS + 2 <= 1 << STANDING_BITS);
+const FILING_BITS: u32 = 9;
+const VERSION_SHIFT: u32 = SLOT_BITS + FILING_BITS;
+const _: () = assert!(BUCKETS + 2 <= 1 << FILING_BITS);
 
 /// Whether a node is there, and where searches find it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Standing {
+pub(super) enum Filing {
     Absent,
     Closed,
     InBucket(usize),
 }
 
-/// `version | standing | slot`. The version tells a slot from the same slot refilled; to be fooled,
+/// `version | filing | slot`. The version tells a slot from the same slot refilled; to be fooled,
 /// a thread would have to stall through an exact multiple of 2³² writes to one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Head(u64);
@@ -33,18 +33,18 @@ impl Head {
     /// Absent, and with no slot yet. A removed node keeps its slot for the next with its id.
     const NEVER_USED: Self = Self(0);
 
-    pub fn standing(self) -> Standing {
-        match (self.0 >> SLOT_BITS) as usize % (1 << STANDING_BITS) {
-            0 => Standing::Absent,
-            1 => Standing::Closed,
-            code => Standing::InBucket(code - 2),
+    pub fn filing(self) -> Filing {
+        match (self.0 >> SLOT_BITS) as usize % (1 << FILING_BITS) {
+            0 => Filing::Absent,
+            1 => Filing::Closed,
+            code => Filing::InBucket(code - 2),
         }
     }
 
     pub fn bucket(self) -> Option<usize> {
-        match self.standing() {
-            Standing::InBucket(bucket) => Some(bucket),
-            Standing::Absent | Standing::Closed => None,
+        match self.filing() {
+            Filing::InBucket(bucket) => Some(bucket),
+            Filing::Absent | Filing::Closed => None,
         }
     }
 
@@ -52,11 +52,11 @@ impl Head {
         SlotId(self.0 as u32 % (1 << SLOT_BITS))
     }
 
-    fn successor(self, standing: Standing, slot: SlotId) -> Self {
-        let code = match standing {
-            Standing::Absent => 0,
-            Standing::Closed => 1,
-            Standing::InBucket(bucket) => bucket as u64 + 2,
+    fn successor(self, filing: Filing, slot: SlotId) -> Self {
+        let code = match filing {
+            Filing::Absent => 0,
+            Filing::Closed => 1,
+            Filing::InBucket(bucket) => bucket as u64 + 2,
         };
         let version = (self.0 >> VERSION_SHIFT) + 1;
         Self(version << VERSION_SHIFT | code << SLOT_BITS | u64::from(slot.0))
@@ -85,10 +85,10 @@ impl Records {
     }
 
     /// Copies a present node's room, and returns the head that it belongs to.
-    pub fn read(&self, node: NodeId, room: &mut Room) -> Option<Head> {
+    pub fn read(&self, node: NodeId, resources: &mut NodeResources) -> Option<Head> {
         let mut head = self.head(node);
-        while head.standing() != Standing::Absent {
-            self.slots.load(head.slot(), room);
+        while head.filing() != Filing::Absent {
+            self.slots.load(head.slot(), resources);
             // Pairs with the fence in `replace`: if any word came from a refill of the slot, the
             // load below sees the swap that retired it.
             fence(Acquire);
@@ -106,12 +106,12 @@ impl Records {
         &self,
         node: NodeId,
         seen: Head,
-        (standing, room): (Standing, &Room),
+        (filing, resources): (Filing, &NodeResources),
         spare: &mut SlotId,
     ) -> Option<Head> {
         fence(Release);
-        self.slots.store(*spare, room);
-        let new = seen.successor(standing, *spare);
+        self.slots.store(*spare, resources);
+        let new = seen.successor(filing, *spare);
         self.heads[node.index()].compare_exchange(seen.0, new.0, AcqRel, Relaxed).ok()?;
         *spare = if seen == Head::NEVER_USED { self.slots.take() } else { seen.slot() };
         Some(new)

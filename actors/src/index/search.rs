@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use super::changes::{Changes, Moment, Sketch};
+use super::changes::{Changes, FreeSummary, Moment};
 use super::place::Place;
 use crate::model::{Demand, NodeId, NodeSet};
 
@@ -44,7 +44,7 @@ impl Search {
             Some(unread) if unread.len() / CHANGES_PER_ASK + self.revisits.len() < restart => {
                 self.caught_up = changes.now();
                 // The cursor will come to the nodes that are ahead of it.
-                let (cursor, wanted) = (self.cursor, Sketch::of(demand.resources()));
+                let (cursor, wanted) = (self.cursor, FreeSummary::of(demand.resources()));
                 unread
                     .filter(|change| (change.place < cursor) & change.free.covers(&wanted))
                     .filter(|change| among.is_none_or(|nodes| nodes.contains(change.place.node())))

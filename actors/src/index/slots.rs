@@ -10,7 +10,7 @@ use crossbeam::utils::CachePadded;
 
 use super::growing::Growing;
 use super::sync::{AtomicU64, Mutex};
-use crate::model::Room;
+use crate::model::NodeResources;
 
 pub(super) const SLOT_BITS: u32 = 23;
 
@@ -60,9 +60,9 @@ impl Slots {
     }
 
     /// Gives nonsense, but never fails, if the slot is being stored to.
-    pub fn load(&self, slot: SlotId, room: &mut Room) {
+    pub fn load(&self, slot: SlotId, resources: &mut NodeResources) {
         let (mut block, mut at): (&Block, _) = (&self.blocks[slot.0 as usize], 0);
-        room.decode(|| {
+        resources.decode(|| {
             if at == BLOCK_WORDS {
                 (block, at) = (block.next.get().map_or(block, Box::as_ref), 0);
             }
@@ -71,9 +71,9 @@ impl Slots {
         });
     }
 
-    pub fn store(&self, slot: SlotId, room: &Room) {
+    pub fn store(&self, slot: SlotId, resources: &NodeResources) {
         let (mut block, mut at): (&Block, _) = (&self.blocks[slot.0 as usize], 0);
-        room.encode(|word| {
+        resources.encode(|word| {
             if at == BLOCK_WORDS {
                 (block, at) = (block.next.get_or_init(Box::default), 0);
             }

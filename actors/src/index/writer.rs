@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::node_index::NodeIndex;
-use super::records::{Head, Standing};
+use super::records::{Filing, Head};
 use super::slots::SlotId;
-use crate::model::{Demand, Device, NodeId, ResourceSet, Resources, Room};
+use crate::model::{Demand, Device, NodeId, NodeResources, ResourceSet, Resources};
 
 /// On an absent node, everything but [`Writer::insert`] does nothing. After a change that may make
 /// room, tell the finder through [`Finder::freed`](super::Finder::freed).
@@ -24,35 +24,35 @@ impl Writer {
     ///
     /// # Panics
     /// If the id is not below [`NODES_MAX`](super::NODES_MAX).
-    pub fn insert(&mut self, node: NodeId, room: Room) {
+    pub fn insert(&mut self, node: NodeId, resources: NodeResources) {
         self.index.make_room_for(node);
-        self.overwrite(node, Some(&room));
+        self.overwrite(node, Some(&resources));
     }
 
     pub fn remove(&mut self, node: NodeId) {
-        if self.index.records.head(node).standing() != Standing::Absent {
+        if self.index.records.head(node).filing() != Filing::Absent {
             self.overwrite(node, None);
         }
     }
 
     /// Gives back what a claim booked.
     pub fn release(&mut self, node: NodeId, demand: &Demand, devices: &[Device]) {
-        self.change(node, |room| room.give(demand, devices));
+        self.change(node, |resources| resources.give(demand, devices));
     }
 
     /// Sets the capacity, and keeps what is in use.
     pub fn resize(&mut self, node: NodeId, capacity: Resources, device_kinds: ResourceSet) {
-        self.change(node, |room| room.resize(capacity, device_kinds));
+        self.change(node, |resources| resources.resize(capacity, device_kinds));
     }
 
     /// A closed node keeps its tasks and takes no more.
     pub fn set_open(&mut self, node: NodeId, open: bool) {
-        self.change(node, |room| room.set_open(open));
+        self.change(node, |resources| resources.set_open(open));
     }
 
     /// Files every node by another policy. Searches from before must be thrown away. A write that
     /// races with this may leave its node filed by the old policy until its next change.
-    pub fn reorder(&mut self, bucket_of: fn(&Room) -> usize) {
+    pub fn reorder(&mut self, bucket_of: fn(&NodeResources) -> usize) {
         self.index.bucket_of.store(bucket_of);
         (0..self.index.records.id_bound() as u32)
             .for_each(|node| self.change(NodeId(node), |_| {}));
@@ -63,33 +63,33 @@ impl Writer {
     }
 
     /// Applies `edit` to the node's room atomically, running it again if another writer got in first.
-    /// If the node is absent or `edit` gives `None`, nothing changes. Otherwise `room` is left
+    /// If the node is absent or `edit` gives `None`, nothing changes. Otherwise `resources` is left
     /// holding what was written.
     pub(super) fn update<T>(
         &mut self,
         node: NodeId,
-        room: &mut Room,
-        mut edit: impl FnMut(&mut Room) -> Option<T>,
+        resources: &mut NodeResources,
+        mut edit: impl FnMut(&mut NodeResources) -> Option<T>,
     ) -> Option<(Head, T)> {
         loop {
-            let seen = self.index.records.read(node, room)?;
-            let outcome = edit(room)?;
-            if let Some(head) = self.index.publish(node, seen, Some(room), &mut self.spare) {
+            let seen = self.index.records.read(node, resources)?;
+            let outcome = edit(resources)?;
+            if let Some(head) = self.index.publish(node, seen, Some(resources), &mut self.spare) {
                 return Some((head, outcome));
             }
         }
     }
 
-    fn change(&mut self, node: NodeId, edit: impl Fn(&mut Room)) {
-        self.update(node, &mut Room::default(), |room| {
-            edit(room);
+    fn change(&mut self, node: NodeId, edit: impl Fn(&mut NodeResources)) {
+        self.update(node, &mut NodeResources::default(), |resources| {
+            edit(resources);
             Some(())
         });
     }
 
-    fn overwrite(&mut self, node: NodeId, room: Option<&Room>) {
+    fn overwrite(&mut self, node: NodeId, resources: Option<&NodeResources>) {
         let Self { index, spare } = self;
-        while index.publish(node, index.records.head(node), room, spare).is_none() {}
+        while index.publish(node, index.records.head(node), resources, spare).is_none() {}
     }
 }
 

@@ -60,7 +60,7 @@ pub enum Command {
     ///
     /// Gives an open app a task that runs already. It is logged as placed, and no quota or rule is
     /// checked. If its node leaves in the same step, it waits.
-    Adopt(Box<RunningTask>),
+    Adopt(Box<ExternalTaskRequest>),
     /// The task is gone for good. One that runs is released as finished, unless it had been told to
     /// stop, and does not wait again. The caller drops a task once at most, and none that has ended
     /// or waits in a gang.
@@ -100,7 +100,7 @@ pub struct TaskRequest {
 }
 
 #[derive(Clone, Debug)]
-pub struct RunningTask {
+pub struct ExternalTaskRequest {
     pub app: Arc<str>,
     pub node: Arc<str>,
     /// Its `count` is taken to be 1.

@@ -68,7 +68,7 @@ pub enum Event {
     QueueChanged {
         partition: Arc<str>,
         queue: QueuePath,
-        ledger: Box<Ledger>,
+        usage: Box<QueueUsage>,
     },
 }
 
@@ -205,7 +205,7 @@ pub enum Eviction {
 
 /// What a leaf queue's apps hold and wait for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Ledger {
+pub struct QueueUsage {
     /// By guaranteed tasks.
     pub used: Resources,
     /// The requests of opportunistic tasks.
@@ -218,7 +218,7 @@ pub struct Ledger {
     pub apps: u64,
 }
 
-impl Ledger {
+impl QueueUsage {
     pub fn add(&mut self, other: &Self) {
         self.used = self.used.saturating_add(&other.used);
         self.lent = self.lent.saturating_add(&other.lent);

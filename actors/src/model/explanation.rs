@@ -35,7 +35,7 @@ pub struct Explanation {
 
 /// A task whose room is booked until some victims have left.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Nomination {
+pub struct NominatedTask {
     pub app: Arc<str>,
     pub task: TaskId,
     pub node: Arc<str>,

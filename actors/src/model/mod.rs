@@ -1,6 +1,7 @@
 //! The plain data that the scheduler and its edges share. Amounts are already in base units.
 
 mod app;
+mod attempt;
 mod blocker;
 mod command;
 mod config;
@@ -11,6 +12,7 @@ mod explanation;
 mod ids;
 mod launch_scope;
 mod node;
+mod node_resources;
 mod node_set;
 mod overcommit;
 mod placement;
@@ -19,16 +21,15 @@ mod queue_path;
 mod quota;
 mod refusal;
 mod resources;
-mod room;
 mod selector;
 mod shape;
-mod tenancy;
 mod time;
 
 pub use app::{App, AppOutcome, AppRequest, Group, Identity, Launch, TaskGroup};
+pub(crate) use attempt::{RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
 pub use blocker::{Blocker, Holder, NodeCensus};
 pub use command::{
-    Command, ManagedTasks, Outcome, Pause, Receipt, RunningTask, TaskEnd, TaskRequest,
+    Command, ExternalTaskRequest, ManagedTasks, Outcome, Pause, Receipt, TaskEnd, TaskRequest,
 };
 pub use config::{Config, Contention, NodePolicy, PartitionConfig, Tuning};
 pub use constraints::{
@@ -36,11 +37,14 @@ pub use constraints::{
     Spread, Tier,
 };
 pub use environment::{Environment, Fingerprint, Variables};
-pub use event::{Allocation, Cause, Decision, DecisionKind, Event, Eviction, Incident, Ledger};
-pub use explanation::{Explanation, Nomination, Occupant, PlaceInLine, Remedy};
+pub use event::{Allocation, Cause, Decision, DecisionKind, Event, Eviction, Incident, QueueUsage};
+pub use explanation::{Explanation, NominatedTask, Occupant, PlaceInLine, Remedy};
 pub use ids::{AppId, NodeId, QueueId, Seq, ShapeId, TaskId};
 pub use launch_scope::{LaunchScope, Program};
 pub use node::{Node, NodeRequest};
+pub use node_resources::{
+    DEVICES_PER_NODE_MAX, Device, Devices, Misfit, NodeResources, WHOLE_DEVICE,
+};
 pub use node_set::NodeSet;
 pub use overcommit::{Measurement, NoLoan, Overcommit, Usage};
 pub use placement::{GroupChoice, PlacementRule, QueueSource};
@@ -49,8 +53,6 @@ pub use queue_path::QueuePath;
 pub use quota::{Bound, Quota};
 pub use refusal::{Fault, Refusal};
 pub use resources::{RESOURCES_MAX, ResourceId, ResourceSet, Resources, UNLIMITED};
-pub use room::{DEVICES_PER_NODE_MAX, Device, Devices, Misfit, Room, WHOLE_DEVICE};
 pub use selector::{Labels, Selector};
-pub use shape::{Company, Demand, Numbered, Preferring, Shape, Tiers};
-pub(crate) use tenancy::{Stop, Tenancies, Tenancy, TenantId, batches};
+pub use shape::{Affinity, Demand, Numbered, Preferring, Shape, Tiers};
 pub use time::Time;

@@ -75,7 +75,7 @@ pub struct Shape {
     /// Whether it has asked to be opportunistic, and can be.
     pub opportunistic: bool,
     pub require: Option<Arc<Numbered<Selector>>>,
-    pub company: Option<Arc<Numbered<Company>>>,
+    pub affinity_terms: Option<Arc<Numbered<Affinity>>>,
     pub preferring: Option<Box<Preferring>>,
 }
 
@@ -103,7 +103,7 @@ impl<T> Deref for Numbered<T> {
 
 /// What decides beside whom a task may run.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Company {
+pub struct Affinity {
     pub labels: Labels,
     pub rules: Vec<Rule>,
     pub leaf: QueuePath,

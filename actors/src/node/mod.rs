@@ -1,9 +1,9 @@
 //! The Node actor: one machine's allocations, and its record in the index.
 
 mod actor;
-mod gauge;
-mod residents;
+mod attempts_here;
 mod state;
+mod usage_window;
 
 pub(crate) use actor::{Commit, NodeActor, Promote, Release, Sample};
-pub(crate) use state::{Indexes, Machine, NodeOrder};
+pub(crate) use state::{Indexes, NodeOrder, NodeState};

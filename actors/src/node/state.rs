@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::gauge::Gauge;
-use super::residents::Residents;
-use crate::audit::NodeAccount;
+use super::attempts_here::NodeAttempts;
+use super::usage_window::UsageWindow;
+use crate::audit::NodeReport;
 use crate::index::{NodeIndex, Writer};
 use crate::model::{
-    Allocation, Measurement, Node, Overcommit, ResourceId, ResourceSet, Resources, Room, Tenancies,
-    Tenancy, Time, Usage,
+    Allocation, Measurement, Node, NodeResources, Overcommit, ResourceId, ResourceSet, Resources,
+    TaskAttempt, TaskAttempts, Time, Usage,
 };
 use crate::partition::{Measured, Overload};
 
@@ -32,14 +32,14 @@ pub(crate) struct Indexes {
 
 #[derive(Clone)]
 struct Lender {
-    gauge: Gauge,
+    usage_window: UsageWindow,
     writer: Writer,
     /// As it was last written.
     idle: Resources,
 }
 
 #[derive(Clone)]
-pub(crate) struct Machine {
+pub(crate) struct NodeState {
     pub node: Arc<Node>,
     writer: Writer,
     /// `None` before it joins and after it leaves.
@@ -47,16 +47,16 @@ pub(crate) struct Machine {
     drained: bool,
     /// Only a node that has been resized may hold more than its capacity.
     resized: bool,
-    residents: Residents,
+    attempts_here: NodeAttempts,
     idle_index: Arc<NodeIndex>,
     lender: Option<Box<Lender>>,
 }
 
-impl Machine {
+impl NodeState {
     pub fn new(node: Arc<Node>, indexes: &Indexes) -> Self {
         let (writer, idle_index) = (indexes.guaranteed.writer(), Arc::clone(&indexes.idle));
-        let (capacity, drained, resized, residents, lender) = Default::default();
-        Self { node, writer, capacity, drained, resized, residents, idle_index, lender }
+        let (capacity, drained, resized, attempts_here, lender) = Default::default();
+        Self { node, writer, capacity, drained, resized, attempts_here, idle_index, lender }
     }
 
     /// A copy that works on duplicates of its indexes.
@@ -72,11 +72,11 @@ impl Machine {
     }
 
     /// Returns the tasks that are lost by it. They stay booked until their apps release them.
-    pub fn obey(&mut self, order: NodeOrder) -> Vec<Tenancy> {
+    pub fn obey(&mut self, order: NodeOrder) -> Vec<TaskAttempt> {
         let id = self.node.id;
         match order {
             NodeOrder::Join(capacity, device_kinds) => {
-                self.writer.insert(id, Room::new(*capacity, device_kinds));
+                self.writer.insert(id, NodeResources::new(*capacity, device_kinds));
                 self.capacity = Some(capacity);
             }
             NodeOrder::Resize(capacity, device_kinds) => {
@@ -92,26 +92,26 @@ impl Machine {
                 self.writer.remove(id);
                 self.lender.take().inspect(|_| self.idle_index.writer().remove(id));
                 self.capacity = None;
-                return self.residents.in_order();
+                return self.attempts_here.in_order();
             }
         }
         Vec::new()
     }
 
-    pub fn commit(&mut self, tenancies: Tenancies, now: Time) {
+    pub fn commit(&mut self, attempts: TaskAttempts, now: Time) {
         assert!(self.capacity.is_some(), "nodes leave only while no grant is on its way");
-        self.residents.add(tenancies.into_iter(), now);
+        self.attempts_here.add(attempts.into_iter(), now);
     }
 
     pub fn promote(&mut self, allocation: Arc<Allocation>) {
-        self.residents.replace(allocation);
+        self.attempts_here.replace(allocation);
     }
 
-    pub fn release(&mut self, tenancy: &Tenancy) {
-        self.residents.remove(tenancy.placement).expect("a commit comes before its release");
-        self.lender.iter_mut().for_each(|lender| lender.gauge.forget(tenancy.placement));
-        if !tenancy.is_opportunistic() {
-            self.writer.release(self.node.id, &tenancy.shape.demand, &tenancy.devices);
+    pub fn release(&mut self, attempt: &TaskAttempt) {
+        self.attempts_here.remove(attempt.placement).expect("a commit comes before its release");
+        self.lender.iter_mut().for_each(|lender| lender.usage_window.forget(attempt.placement));
+        if !attempt.is_opportunistic() {
+            self.writer.release(self.node.id, &attempt.shape.demand, &attempt.devices);
         }
     }
 
@@ -123,36 +123,36 @@ impl Machine {
     ) -> Option<Overload> {
         let capacity = Usage::of(self.capacity.as_ref()?);
         let lender = self.lender.get_or_insert_with(|| {
-            let (gauge, idle) = Default::default();
-            Box::new(Lender { gauge, writer: self.idle_index.writer(), idle })
+            let (usage_window, idle) = Default::default();
+            Box::new(Lender { usage_window, writer: self.idle_index.writer(), idle })
         });
-        lender.gauge.record((sample, terms), (capacity, &mut self.residents), now)
+        lender.usage_window.record((sample, terms), (capacity, &mut self.attempts_here), now)
     }
 
     /// `None` if it has never been measured.
-    pub fn write_idle_room(&mut self) -> Option<Measured> {
+    pub fn write_idle_resources(&mut self) -> Option<Measured> {
         let (lender, capacity) = self.lender.as_mut().zip(self.capacity.as_ref())?;
         let size = Usage::of(capacity);
-        let idle = lender.gauge.idle_room(size, &self.residents);
+        let idle = lender.usage_window.idle_resources(size, &self.attempts_here);
         // A command that asks for no memory still uses some, and its agent would not start it.
         let is_full = self.node.runs_commands && size.memory > 0 && idle.memory == 0;
-        let slots = capacity[ResourceId::SLOTS] - self.residents.len() as i64;
+        let slots = capacity[ResourceId::SLOTS] - self.attempts_here.len() as i64;
         let slots = if self.drained || is_full { 0 } else { slots };
         let idle = idle.resources().with(ResourceId::SLOTS, slots.max(0));
-        lender.writer.insert(self.node.id, Room::new(idle, ResourceSet::EMPTY));
+        lender.writer.insert(self.node.id, NodeResources::new(idle, ResourceSet::EMPTY));
         let before = std::mem::replace(&mut lender.idle, idle);
         let grew = idle.iter().any(|(resource, amount)| amount > before[resource]);
-        let fresh_until = lender.gauge.fresh_until();
+        let fresh_until = lender.usage_window.fresh_until();
         Some(Measured { node: self.node.id, fresh_until, grew, overload: None })
     }
 
-    pub fn account(&self) -> NodeAccount {
-        NodeAccount {
+    pub fn audit_report(&self) -> NodeReport {
+        NodeReport {
             node: Arc::clone(&self.node),
             capacity: self.capacity().expect("a node that has left has no address"),
             drained: self.drained,
             resized: self.resized,
-            tenancies: self.residents.in_order(),
+            attempts: self.attempts_here.in_order(),
         }
     }
 }

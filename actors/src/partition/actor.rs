@@ -9,12 +9,12 @@ use metrics::{Counter, Histogram, Unit};
 use super::adoption::Adoption;
 use super::lending::Overload;
 use super::round::Decided;
-use super::state::{Offer, Partition, Reshape};
-use crate::audit::{Account, Audit};
-use crate::courier;
+use super::state::{Offer, Partition, PartitionChange};
+use crate::audit::{Audit, AuditReport};
+use crate::batcher;
 use crate::duplicate::{Duplicate, State};
-use crate::model::{Cause, Node, NodeId, Resources, Tenancy, Time};
-use crate::runtime::{Letter, Post, Wishes};
+use crate::model::{Cause, Node, NodeId, Resources, TaskAttempt, Time};
+use crate::runtime::{Envelope, RoundRequest, Router};
 
 /// From the engine after a restart, once the nodes have joined.
 pub(crate) struct Adopt(pub Adoption);
@@ -23,10 +23,10 @@ pub(crate) struct Adopt(pub Adoption);
 pub(crate) struct Offers(pub Vec<Offer>);
 
 /// From Nodes, after they have given this room back to the index.
-pub(crate) struct Freed(pub Vec<(Tenancy, Cause)>);
+pub(crate) struct Freed(pub Vec<(TaskAttempt, Cause)>);
 
 /// From an app that has told these tasks to stop for a reason of its own.
-pub(crate) struct Stopping(pub Vec<Tenancy>);
+pub(crate) struct Stopping(pub Vec<TaskAttempt>);
 
 /// From a Node, after it has written the change to the index. With no capacity, it has left.
 pub(crate) struct NodeChanged {
@@ -42,20 +42,20 @@ pub(crate) struct Measured {
     pub overload: Option<Overload>,
 }
 
-/// From the engine, when all earlier input has arrived. It is `calm` if no later input has begun.
-pub(crate) struct Round {
+/// From the engine, when all earlier input has arrived. It is `exclusive` if no later input has begun.
+pub(crate) struct RunRound {
     pub size: usize,
-    pub calm: bool,
+    pub exclusive: bool,
 }
 
 /// From the engine, between steps. It sends its own answer.
-pub(crate) struct Question(pub Box<Enquiry>);
+pub(crate) struct Question(pub Box<Query>);
 
-type Enquiry = dyn FnOnce(&Partition, Time) + Send;
+type Query = dyn FnOnce(&Partition, Time) + Send;
 
 pub(crate) struct PartitionActor {
     state: Partition,
-    post: Arc<Post>,
+    router: Arc<Router>,
     placements: Counter,
     round_seconds: Histogram,
 }
@@ -65,7 +65,7 @@ impl Actor for PartitionActor {
 }
 
 impl PartitionActor {
-    pub fn new(name: &str, state: Partition, post: Arc<Post>) -> Self {
+    pub fn new(name: &str, state: Partition, router: Arc<Router>) -> Self {
         const PLACEMENTS: &str = "allotter_placements_total";
         const ROUND_SECONDS: &str = "allotter_round_seconds";
         metrics::describe_counter!(PLACEMENTS, "Tasks placed on nodes.");
@@ -73,128 +73,131 @@ impl PartitionActor {
         let labels = [("partition", name.to_owned())];
         let placements = metrics::counter!(PLACEMENTS, &labels);
         let round_seconds = metrics::histogram!(ROUND_SECONDS, &labels);
-        Self { state, post, placements, round_seconds }
+        Self { state, router, placements, round_seconds }
     }
 
     fn change(&mut self, change: impl FnOnce(&mut Partition, Time)) {
-        change(&mut self.state, self.post.now());
-        self.tell_wishes();
+        change(&mut self.state, self.router.now());
+        self.publish_round_request();
     }
 
-    fn tell_wishes(&self) {
-        let (round, calm) = (self.state.wants_round(), self.state.is_contended());
-        *self.post.wishes.lock() = Wishes { round, calm, alarm: self.state.alarm() };
+    fn publish_round_request(&self) {
+        let (round, exclusive) = (self.state.wants_round(), self.state.is_contended());
+        *self.router.round_requests.lock() =
+            RoundRequest { round, exclusive, alarm: self.state.alarm() };
     }
 }
 
-fn send(post: &Post, placements: &Counter, decided: Decided) {
+fn send(router: &Router, placements: &Counter, decided: Decided) {
     placements.increment(decided.placed.len() as u64);
     if !decided.is_empty() {
-        post.to_courier(decided);
+        router.to_batcher(decided);
     }
 }
 
-impl Handler<Letter<Offers>> for PartitionActor {
+impl Handler<Envelope<Offers>> for PartitionActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Offers>, _: &mut Context<Self>) {
+    fn handle(&mut self, envelope: Envelope<Offers>, _: &mut Context<Self>) {
         self.change(|state, now| {
-            letter.body.0.into_iter().for_each(|offer| state.offer(offer, now))
+            envelope.body.0.into_iter().for_each(|offer| state.offer(offer, now))
         });
     }
 }
 
-impl Handler<Letter<Adopt>> for PartitionActor {
+impl Handler<Envelope<Adopt>> for PartitionActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Adopt>, _: &mut Context<Self>) {
+    fn handle(&mut self, envelope: Envelope<Adopt>, _: &mut Context<Self>) {
         let mut adopted = Vec::new();
-        self.change(|state, _| adopted = state.adopt(letter.body.0));
-        courier::grant(&self.post, adopted);
+        self.change(|state, _| adopted = state.adopt(envelope.body.0));
+        batcher::grant(&self.router, adopted);
     }
 }
 
-impl Handler<Letter<Freed>> for PartitionActor {
+impl Handler<Envelope<Freed>> for PartitionActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Freed>, _: &mut Context<Self>) {
+    fn handle(&mut self, envelope: Envelope<Freed>, _: &mut Context<Self>) {
         self.change(|state, now| {
-            letter.body.0.iter().for_each(|(tenancy, cause)| state.freed(tenancy, *cause, now))
+            envelope.body.0.iter().for_each(|(attempt, cause)| state.freed(attempt, *cause, now))
         });
     }
 }
 
-impl Handler<Letter<Stopping>> for PartitionActor {
+impl Handler<Envelope<Stopping>> for PartitionActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Stopping>, _: &mut Context<Self>) {
-        self.change(|state, _| letter.body.0.iter().for_each(|tenancy| state.stopping(tenancy)));
+    fn handle(&mut self, envelope: Envelope<Stopping>, _: &mut Context<Self>) {
+        self.change(|state, _| envelope.body.0.iter().for_each(|attempt| state.stopping(attempt)));
     }
 }
 
-impl Handler<Letter<NodeChanged>> for PartitionActor {
+impl Handler<Envelope<NodeChanged>> for PartitionActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<NodeChanged>, _: &mut Context<Self>) {
-        let NodeChanged { node, capacity } = letter.body;
+    fn handle(&mut self, envelope: Envelope<NodeChanged>, _: &mut Context<Self>) {
+        let NodeChanged { node, capacity } = envelope.body;
         self.change(|state, _| state.node_changed(node, capacity));
     }
 }
 
-impl Handler<Letter<Measured>> for PartitionActor {
+impl Handler<Envelope<Measured>> for PartitionActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Measured>, _: &mut Context<Self>) {
-        let Measured { node, fresh_until, grew, overload } = letter.body;
+    fn handle(&mut self, envelope: Envelope<Measured>, _: &mut Context<Self>) {
+        let Measured { node, fresh_until, grew, overload } = envelope.body;
         let mut decided = None;
         self.change(|state, now| {
             state.measured(node, fresh_until, grew, now);
             decided = overload.map(|overload| state.relieve(overload));
         });
-        decided.into_iter().for_each(|decided| send(&self.post, &self.placements, decided));
+        decided.into_iter().for_each(|decided| send(&self.router, &self.placements, decided));
     }
 }
 
-impl Handler<Letter<Reshape>> for PartitionActor {
+impl Handler<Envelope<PartitionChange>> for PartitionActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Reshape>, _: &mut Context<Self>) {
-        self.change(|state, now| state.reshape(letter.body, now));
+    fn handle(&mut self, envelope: Envelope<PartitionChange>, _: &mut Context<Self>) {
+        self.change(|state, now| state.change_partition(envelope.body, now));
     }
 }
 
-impl Handler<Letter<Round>> for PartitionActor {
+impl Handler<Envelope<RunRound>> for PartitionActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Round>, _: &mut Context<Self>) {
-        let (started, Round { size, calm }) = (Instant::now(), letter.body);
-        let mut outlet = |decided| send(&self.post, &self.placements, decided);
-        self.state.round(self.post.now(), size, calm, &mut outlet);
-        self.tell_wishes();
+    fn handle(&mut self, envelope: Envelope<RunRound>, _: &mut Context<Self>) {
+        let (started, RunRound { size, exclusive }) = (Instant::now(), envelope.body);
+        let mut outlet = |decided| send(&self.router, &self.placements, decided);
+        self.state.round(self.router.now(), size, exclusive, &mut outlet);
+        self.publish_round_request();
         self.round_seconds.record(started.elapsed());
     }
 }
 
-impl Handler<Letter<Question>> for PartitionActor {
+impl Handler<Envelope<Question>> for PartitionActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Question>, _: &mut Context<Self>) {
-        letter.body.0(&self.state, self.post.now());
+    fn handle(&mut self, envelope: Envelope<Question>, _: &mut Context<Self>) {
+        envelope.body.0(&self.state, self.router.now());
     }
 }
 
-impl Handler<Letter<Audit>> for PartitionActor {
+impl Handler<Envelope<Audit>> for PartitionActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Audit>, _: &mut Context<Self>) {
-        letter.body.answer(Account::Partition(self.state.account(self.post.now())));
+    fn handle(&mut self, envelope: Envelope<Audit>, _: &mut Context<Self>) {
+        envelope.body.answer(AuditReport::Partition(self.state.audit_report(self.router.now())));
     }
 }
 
-impl Handler<Letter<Duplicate>> for PartitionActor {
+impl Handler<Envelope<Duplicate>> for PartitionActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Duplicate>, _: &mut Context<Self>) {
-        letter.body.answer(State::Partition(Box::new(self.state.duplicate(&letter.body.indexes))));
+    fn handle(&mut self, envelope: Envelope<Duplicate>, _: &mut Context<Self>) {
+        envelope
+            .body
+            .answer(State::Partition(Box::new(self.state.duplicate(&envelope.body.indexes))));
     }
 }

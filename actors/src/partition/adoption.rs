@@ -3,9 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::nodes::{Seat, Standing};
+use super::nodes::{Assignment, Occupancy};
 use super::state::Partition;
-use crate::model::{Allocation, App, Seq, TaskId, Tenancy, TenantId, Time};
+use crate::model::{Allocation, App, RunningTaskId, Seq, TaskAttempt, TaskId, Time};
 
 /// All of one app's running tasks.
 #[derive(Debug)]
@@ -30,41 +30,51 @@ impl Partition {
     pub fn adopt(
         &mut self,
         Adoption { app, predicted, tasks, finished }: Adoption,
-    ) -> Vec<Tenancy> {
-        self.books.open(&app, predicted);
+    ) -> Vec<TaskAttempt> {
+        self.accounting.open(&app, predicted);
         let staying = tasks.iter().filter(|task| !task.stopping).map(|task| task.allocation.task);
         let counted: Vec<_> = staying.chain(finished).filter(|_| app.request.gang).collect();
-        let tenancies = tasks.into_iter().map(|task| self.adopt_task(task)).collect();
-        self.books.recount_gang(&app, &counted);
-        tenancies
+        let attempts = tasks.into_iter().map(|task| self.adopt_task(task)).collect();
+        self.accounting.recount_gang(&app, &counted);
+        attempts
     }
 
     fn adopt_task(
         &mut self,
         Adoptee { allocation, placement, since, stopping }: Adoptee,
-    ) -> Tenancy {
-        let tenant = self.house(&allocation, since);
+    ) -> TaskAttempt {
+        let running_task = self.book_running(&allocation, since);
         if stopping {
-            self.books.give_notice(tenant);
+            self.accounting.mark_stopping(running_task);
         }
-        Tenancy { placement, tenant, allocation }
+        TaskAttempt { placement, running_task, allocation }
     }
 
-    /// Books and charges for a task that has not claimed guaranteed room. Its app has a dossier.
-    pub(super) fn house(&mut self, allocation: &Arc<Allocation>, since: Time) -> TenantId {
+    /// Books and charges for a task that has not claimed guaranteed room. Its app has a entry.
+    pub(super) fn book_running(
+        &mut self,
+        allocation: &Arc<Allocation>,
+        since: Time,
+    ) -> RunningTaskId {
         let Allocation { app, node, shape, devices, .. } = &**allocation;
-        shape.company.iter().for_each(|company| self.fleet.neighbours.enrol(company));
+        shape
+            .affinity_terms
+            .iter()
+            .for_each(|affinity_terms| self.node_cache.affinity_index.register(affinity_terms));
         if allocation.is_opportunistic() {
-            self.fleet.arrive(shape, node.id, Standing::Lent);
+            self.node_cache.arrive(shape, node.id, Occupancy::Lent);
             // A hold may be all that keeps it from guaranteed room.
             self.lending.promising.insert(node.id);
-            return self.books.lend(Arc::clone(allocation), since);
+            return self.accounting.lend(Arc::clone(allocation), since);
         }
-        let seat =
-            Seat { node: Arc::clone(node), shape: Arc::clone(shape), devices: devices.clone() };
-        self.fleet.book(&seat, Standing::Placed);
-        self.fleet.note_if_overdrawn(node.id);
-        self.books.charge(app.id, &shape.demand, 1);
-        self.books.move_in(Arc::clone(allocation), since, false)
+        let assignment = Assignment {
+            node: Arc::clone(node),
+            shape: Arc::clone(shape),
+            devices: devices.clone(),
+        };
+        self.node_cache.book(&assignment, Occupancy::Placed);
+        self.node_cache.note_if_overdrawn(node.id);
+        self.accounting.charge(app.id, &shape.demand, 1);
+        self.accounting.start_task(Arc::clone(allocation), since, false)
     }
 }

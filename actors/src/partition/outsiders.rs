@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use super::round::Pass;
+use super::round::Round;
 use super::state::Partition;
 use crate::model::{Allocation, App, AppId, Devices, Node, Shape, TaskId, Time};
 
 /// A task that runs already, although no round placed it.
 #[derive(Clone, Debug)]
-pub(crate) struct Stray {
+pub(crate) struct ExternalTask {
     pub task: TaskId,
     pub shape: Arc<Shape>,
     pub node: Arc<Node>,
@@ -17,17 +17,20 @@ pub(crate) struct Stray {
 
 impl Partition {
     /// At the start of a round, when the news of their nodes has come. No quota or rule is checked.
-    pub(super) fn take_in_strays(&mut self, pass: &mut Pass) {
-        for (app, predicted, Stray { task, shape, node, since }) in std::mem::take(&mut self.strays)
+    pub(super) fn adopt_external_tasks(&mut self, round: &mut Round) {
+        for (app, predicted, ExternalTask { task, shape, node, since }) in
+            std::mem::take(&mut self.external_tasks)
         {
-            self.books.open(&app, predicted);
-            let is_there = self.fleet.node(node.id).is_some_and(|known| Arc::ptr_eq(known, &node));
-            let Some(room) = self.fleet.room(node.id).filter(|_| is_there) else {
-                self.queue_tasks(&app, (shape, task.0..task.0 + 1), (pass.now, None), pass.now);
+            self.accounting.open(&app, predicted);
+            let is_there =
+                self.node_cache.node(node.id).is_some_and(|known| Arc::ptr_eq(known, &node));
+            let Some(resources) = self.node_cache.resources(node.id).filter(|_| is_there) else {
+                self.queue_tasks(&app, (shape, task.0..task.0 + 1), (round.now, None), round.now);
                 continue;
             };
-            let devices: Devices =
-                room.fit(&shape.demand).unwrap_or_else(|_| room.nearest_fit(&shape.demand));
+            let devices: Devices = resources
+                .fit(&shape.demand)
+                .unwrap_or_else(|_| resources.nearest_fit(&shape.demand));
             let allocation = Arc::new(Allocation {
                 app,
                 task,
@@ -37,10 +40,10 @@ impl Partition {
                 locality: None,
                 loan: None,
             });
-            let tenant = self.house(&allocation, since);
-            self.review(allocation.app.id, pass.now);
-            pass.decided.placed.push((tenant, allocation));
-            // It may be in the room of a reservation, or be what a parked lane must be near.
+            let running_task = self.book_running(&allocation, since);
+            self.review(allocation.app.id, round.now);
+            round.decided.placed.push((running_task, allocation));
+            // It may be in the room of a nomination, or be what a parked class must be near.
             self.news.intruded = true;
             self.preemptions.note_change();
         }
@@ -48,12 +51,14 @@ impl Partition {
 
     /// A task that is not a gang's and does not run is gone.
     pub(super) fn drop_waiting(&mut self, app: &App, task: TaskId, now: Time) {
-        let stray =
-            self.strays.iter().rposition(|(own, _, stray)| (own.id, stray.task) == (app.id, task));
-        if let Some(position) = stray {
-            self.strays.remove(position);
-        } else if self.drop_reservation_for(app.id, task)
-            || self.line.remove_task(&mut self.books.tree, app.id, task)
+        let external = self
+            .external_tasks
+            .iter()
+            .rposition(|(own, _, external)| (own.id, external.task) == (app.id, task));
+        if let Some(position) = external {
+            self.external_tasks.remove(position);
+        } else if self.drop_nomination_for(app.id, task)
+            || self.pending.remove_task(&mut self.accounting.tree, app.id, task)
         {
             self.review(app.id, now);
         }
@@ -61,12 +66,12 @@ impl Partition {
 
     pub(super) fn shield(&mut self, task: (AppId, TaskId), shielded: bool) {
         _ = if shielded {
-            self.books.shielded.insert(task)
+            self.accounting.shielded.insert(task)
         } else {
-            self.books.shielded.remove(&task)
+            self.accounting.shielded.remove(&task)
         };
         // A plan that failed for it may now succeed, and one that counted on it needs another.
-        self.preemptions.forgive();
+        self.preemptions.allow_all_to_evict();
         self.stir();
     }
 }

@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::books::{Books, Dossier};
-use super::holds::Holds;
+use super::accounting::{Accounting, AppInfo};
+use super::holds::BackfillHolds;
 use super::lending::Lending;
-use super::line::{Ask, Clock, Entrant, GangOffer, Line, Request, Run, Terms};
 use super::news::News;
-use super::nodes::{Fleet, Standing};
-use super::outsiders::Stray;
+use super::nodes::{NodeCache, Occupancy};
+use super::outsiders::ExternalTask;
+use super::pending::{Ask, DelayClock, GangOffer, Pending, PendingApp, Request, TaskRange, Terms};
 use super::preemption::Preemptions;
-use super::round::{Alarm, Foundings};
+use super::round::{Alarm, DomainCache};
 use crate::model::{
     Allocation, App, AppId, AppOrder, Cause, Contention, Delay, LaunchScope, Node, NodeId,
-    NodePolicy, PartitionConfig, Pause, QueueConfig, QueueId, Resources, TaskId, Tenancy, Time,
+    NodePolicy, PartitionConfig, Pause, QueueConfig, QueueId, Resources, TaskAttempt, TaskId, Time,
     Usage,
 };
 use crate::node::Indexes;
@@ -22,17 +22,17 @@ use crate::node::Indexes;
 /// A change in what a Queue has waiting. `predicted` is how long it expects the app to run.
 #[derive(Clone, Debug)]
 pub(crate) enum Offer {
-    Tasks { app: Arc<App>, predicted: Duration, since: Option<Time>, run: Run },
+    Tasks { app: Arc<App>, predicted: Duration, since: Option<Time>, run: TaskRange },
     Gang { app: Arc<App>, predicted: Duration, since: Option<Time>, gang: GangOffer },
     Floor { app: AppId, task: TaskId, floor: Usage },
-    Stray { app: Arc<App>, predicted: Duration, stray: Box<Stray> },
+    ExternalTask { app: Arc<App>, predicted: Duration, external: Box<ExternalTask> },
     Dropped(Arc<App>, TaskId),
     Withdrawn(AppId),
 }
 
 /// From the engine: a change to the tree or the rules.
 #[derive(Clone, Debug)]
-pub(crate) enum Reshape {
+pub(crate) enum PartitionChange {
     Queue {
         id: QueueId,
         parent: Option<QueueId>,
@@ -66,23 +66,23 @@ pub(crate) enum Reshape {
 }
 
 /// Since when tasks have waited, and for how long they have held out.
-type Waited = (Time, Option<Clock>);
+type Waited = (Time, Option<DelayClock>);
 
 #[derive(Clone)]
 pub(crate) struct Partition {
     pub(super) contention: Contention,
     pub(super) delay: Option<Delay>,
-    pub(super) books: Books,
-    pub(super) line: Line,
-    pub(super) fleet: Fleet,
+    pub(super) accounting: Accounting,
+    pub(super) pending: Pending,
+    pub(super) node_cache: NodeCache,
     pub(super) news: News,
     /// Those of the round that is running, or else of the last one.
-    pub(super) holds: Holds,
+    pub(super) holds: BackfillHolds,
     pub(super) preemptions: Preemptions,
     pub(super) lending: Lending,
     /// Those that the next round takes in, each with its app and its predicted length.
-    pub(super) strays: Vec<(Arc<App>, Duration, Stray)>,
-    pub(super) foundings: Foundings,
+    pub(super) external_tasks: Vec<(Arc<App>, Duration, ExternalTask)>,
+    pub(super) domain_cache: DomainCache,
     pub(super) alarm: Alarm,
     pub(super) ranked_at: Time,
 }
@@ -92,15 +92,15 @@ impl Partition {
         Self {
             contention: config.contention,
             delay: config.delay.clone(),
-            books: Books::default(),
-            line: Line::default(),
-            fleet: Fleet::new(Arc::clone(&indexes.guaranteed), config.node_policy),
+            accounting: Accounting::default(),
+            pending: Pending::default(),
+            node_cache: NodeCache::new(Arc::clone(&indexes.guaranteed), config.node_policy),
             lending: Lending::new(&indexes.idle),
             news: News::default(),
-            holds: Holds::default(),
+            holds: BackfillHolds::default(),
             preemptions: Preemptions::default(),
-            strays: Vec::new(),
-            foundings: Foundings::default(),
+            external_tasks: Vec::new(),
+            domain_cache: DomainCache::default(),
             alarm: Alarm::default(),
             ranked_at: Time::ZERO,
         }
@@ -109,19 +109,20 @@ impl Partition {
     /// A copy that works on duplicates of its indexes.
     pub fn duplicate(&self, indexes: &Indexes) -> Self {
         let mut copy = self.clone();
-        copy.fleet.move_to(&indexes.guaranteed);
+        copy.node_cache.move_to(&indexes.guaranteed);
         copy.lending.idle.move_to(&indexes.idle);
         copy
     }
 
     pub fn capacity(&self) -> Resources {
-        self.fleet.capacity()
+        self.node_cache.capacity()
     }
 
     /// The tasks that have been told to stop.
     pub fn leaving(&self) -> Vec<Arc<Allocation>> {
-        let leaving = self.books.roster.iter().filter(|(_, tenant)| tenant.stopping);
-        leaving.map(|(_, tenant)| Arc::clone(&tenant.allocation)).collect()
+        let leaving =
+            self.accounting.running.iter().filter(|(_, running_task)| running_task.stopping);
+        leaving.map(|(_, running_task)| Arc::clone(&running_task.allocation)).collect()
     }
 
     pub fn offer(&mut self, offer: Offer, now: Time) {
@@ -130,96 +131,100 @@ impl Partition {
         match offer {
             Offer::Tasks { app, predicted, since, run } => {
                 self.preemptions.note_arrival(app.id);
-                self.books.open(&app, predicted);
+                self.accounting.open(&app, predicted);
                 self.queue_tasks(&app, run, (since.unwrap_or(now), None), now);
             }
             Offer::Gang { app, predicted, since, gang } => {
                 self.preemptions.note_arrival(app.id);
-                self.books.open(&app, predicted);
+                self.accounting.open(&app, predicted);
                 self.queue_gang(&app, Arc::new(Ask::gang(gang)), (since.unwrap_or(now), None), now);
             }
-            Offer::Floor { app, task, floor } => self.books.set_floor(app, task, floor),
-            Offer::Stray { app, predicted, stray } => self.strays.push((app, predicted, *stray)),
+            Offer::Floor { app, task, floor } => self.accounting.set_floor(app, task, floor),
+            Offer::ExternalTask { app, predicted, external } => {
+                self.external_tasks.push((app, predicted, *external))
+            }
             Offer::Dropped(app, task) => self.drop_waiting(&app, task, now),
             Offer::Withdrawn(app) => {
-                self.strays.retain(|(own, ..)| own.id != app);
+                self.external_tasks.retain(|(own, ..)| own.id != app);
                 self.withdraw(app);
             }
         }
     }
 
     /// The quota is credited last, when the room is already free, so it never undercounts.
-    pub fn freed(&mut self, tenancy: &Tenancy, cause: Cause, now: Time) {
+    pub fn freed(&mut self, attempt: &TaskAttempt, cause: Cause, now: Time) {
         if cause != Cause::Evicted {
-            self.preemptions.forgive();
+            self.preemptions.allow_all_to_evict();
         }
-        self.books.shielded.remove(&(tenancy.app.id, tenancy.task));
-        let dossier = self.books.move_out(tenancy.tenant, cause);
-        if dossier.charged == 0 || dossier.order == AppOrder::Fair {
-            self.review(tenancy.app.id, now);
+        self.accounting.shielded.remove(&(attempt.app.id, attempt.task));
+        let info = self.accounting.end_task(attempt.running_task, cause);
+        if info.charged == 0 || info.order == AppOrder::Fair {
+            self.review(attempt.app.id, now);
         }
-        self.fleet.neighbours.note_home(&tenancy.shape, tenancy.app.id, tenancy.node.id);
-        self.fleet.depart(&tenancy.shape, tenancy.node.id, Standing::of(tenancy));
-        if tenancy.is_opportunistic() {
-            self.note_loan_ended(tenancy);
+        self.node_cache.affinity_index.note_home(&attempt.shape, attempt.app.id, attempt.node.id);
+        self.node_cache.depart(&attempt.shape, attempt.node.id, Occupancy::of(attempt));
+        if attempt.is_opportunistic() {
+            self.note_loan_ended(attempt);
         } else {
-            self.note_room(tenancy.node.id);
+            self.note_node_freed(attempt.node.id);
         }
     }
 
     /// Its app has told a task to stop. The news may come after the task has gone.
-    pub fn stopping(&mut self, tenancy: &Tenancy) {
-        if self.books.roster.holds(tenancy.tenant, &tenancy.allocation)
-            && self.books.give_notice(tenancy.tenant)
+    pub fn stopping(&mut self, attempt: &TaskAttempt) {
+        if self.accounting.running.holds(attempt.running_task, &attempt.allocation)
+            && self.accounting.mark_stopping(attempt.running_task)
         {
             self.stir();
         }
     }
 
     pub fn node_changed(&mut self, node: Arc<Node>, capacity: Option<Box<Resources>>) {
-        self.note_room(node.id);
+        self.note_node_freed(node.id);
         if capacity.is_none() {
-            self.books.roster.suspend(node.id, false);
+            self.accounting.running.suspend(node.id, false);
         }
-        self.fleet.update(node, capacity);
-        self.foundings.forget_nodes();
+        self.node_cache.update(node, capacity);
+        self.domain_cache.forget_nodes();
         self.news.upheaval = true;
     }
 
-    pub fn reshape(&mut self, change: Reshape, now: Time) {
-        let Books { tree, meters, capacity, .. } = &mut self.books;
+    pub fn change_partition(&mut self, change: PartitionChange, now: Time) {
+        let Accounting { tree, accounts, capacity, .. } = &mut self.accounting;
         match change {
-            Reshape::Queue { id, parent, config } => {
-                tree.configure((id, parent), config, meters, &capacity.total)
+            PartitionChange::Queue { id, parent, config } => {
+                tree.configure((id, parent), config, accounts, &capacity.total)
             }
-            Reshape::Remove(id) => {
-                tree.remove(id, meters);
+            PartitionChange::Remove(id) => {
+                tree.remove(id, accounts);
                 if self.holds.all().iter().any(|hold| hold.terms.leaf == id) {
                     self.holds.clear();
                     self.stir();
                 }
             }
-            Reshape::Suspend { node, suspended } => self.books.roster.suspend(node, suspended),
-            Reshape::ExtendTimeLimits { node, pauses } => {
-                self.books.roster.extend_time_limits(node, &pauses);
+            PartitionChange::Suspend { node, suspended } => {
+                self.accounting.running.suspend(node, suspended)
+            }
+            PartitionChange::ExtendTimeLimits { node, pauses } => {
+                self.accounting.running.extend_time_limits(node, &pauses);
                 // A hold may have counted on their ends.
                 self.stir();
             }
-            Reshape::SetAside { node, scope, set_aside } => {
-                if self.fleet.set_aside(node, scope, set_aside) {
-                    self.note_room(node);
-                    self.foundings.forget_nodes();
+            PartitionChange::SetAside { node, scope, set_aside } => {
+                if self.node_cache.set_aside(node, scope, set_aside) {
+                    self.note_node_freed(node);
+                    self.domain_cache.forget_nodes();
                     self.news.upheaval = true;
                 }
             }
-            Reshape::Shield { task, shielded } => self.shield(task, shielded),
-            Reshape::Rules { contention, node_policy, delay } => {
+            PartitionChange::Shield { task, shielded } => self.shield(task, shielded),
+            PartitionChange::Rules { contention, node_policy, delay } => {
                 (self.contention, self.delay) = (contention, delay);
-                self.fleet.set_policy(node_policy);
-                self.books.reopen();
+                self.node_cache.set_policy(node_policy);
+                self.accounting.reopen();
                 self.lending.idle.forget_searches();
                 self.holds.clear();
-                self.line.start_afresh();
+                self.pending.wake_all();
                 self.review_all(now, |_| true);
                 self.news.upheaval = true;
             }
@@ -227,28 +232,32 @@ impl Partition {
     }
 
     pub(super) fn withdraw(&mut self, app: AppId) {
-        self.line.withdraw(&mut self.books.tree, app);
-        self.drop_reservations_of(app);
-        self.books.close_if_idle(app);
+        self.pending.withdraw(&mut self.accounting.tree, app);
+        self.drop_nominations_of(app);
+        self.accounting.close_if_idle(app);
     }
 
     pub(super) fn queue_tasks(
         &mut self,
         app: &Arc<App>,
-        (shape, tasks): Run,
+        (shape, tasks): TaskRange,
         waited: Waited,
         now: Time,
     ) {
-        shape.company.iter().for_each(|company| self.fleet.neighbours.enrol(company));
-        let entrant = self.entrant(app, waited, now);
-        self.line.add_tasks(&mut self.books.tree, entrant, &shape, tasks);
+        shape
+            .affinity_terms
+            .iter()
+            .for_each(|affinity_terms| self.node_cache.affinity_index.register(affinity_terms));
+        let pending_app = self.pending_app(app, waited, now);
+        self.pending.add_tasks(&mut self.accounting.tree, pending_app, &shape, tasks);
     }
 
     fn queue_gang(&mut self, app: &Arc<App>, ask: Arc<Ask>, waited: Waited, now: Time) {
-        let companies = ask.kinds.iter().filter_map(|(shape, _)| shape.company.as_ref());
-        companies.for_each(|company| self.fleet.neighbours.enrol(company));
-        let entrant = self.entrant(app, waited, now);
-        self.line.add_gang(&mut self.books.tree, entrant, ask);
+        let affinities = ask.kinds.iter().filter_map(|(shape, _)| shape.affinity_terms.as_ref());
+        affinities
+            .for_each(|affinity_terms| self.node_cache.affinity_index.register(affinity_terms));
+        let pending_app = self.pending_app(app, waited, now);
+        self.pending.add_gang(&mut self.accounting.tree, pending_app, ask);
     }
 
     /// Puts a request back as if it had never left.
@@ -268,38 +277,43 @@ impl Partition {
 
     /// Brings an app's place in line up to date with what it is charged.
     pub(super) fn review(&mut self, app: AppId, now: Time) {
-        if self.line.has(app) {
-            let dossier = &self.books.dossiers[&app];
-            self.line.amend(app, self.terms(dossier), dossier.rank(&self.books.capacity, now));
+        if self.pending.has(app) {
+            let info = &self.accounting.apps[&app];
+            self.pending.amend(app, self.terms(info), info.rank(&self.accounting.capacity, now));
         } else {
-            self.books.close_if_idle(app);
+            self.accounting.close_if_idle(app);
         }
     }
 
-    pub(super) fn review_all(&mut self, now: Time, which: impl Fn(&Dossier) -> bool) {
-        let waiting = self.line.waiters().map(|(_, rank)| rank.app);
-        let apps: Vec<_> = waiting.filter(|app| which(&self.books.dossiers[app])).collect();
+    pub(super) fn review_all(&mut self, now: Time, which: impl Fn(&AppInfo) -> bool) {
+        let waiting = self.pending.waiting_apps().map(|(_, rank)| rank.app);
+        let apps: Vec<_> = waiting.filter(|app| which(&self.accounting.apps[app])).collect();
         apps.into_iter().for_each(|app| self.review(app, now));
     }
 
-    fn entrant<'a>(&self, app: &'a Arc<App>, (since, clock): Waited, now: Time) -> Entrant<'a> {
-        let dossier = &self.books.dossiers[&app.id];
-        Entrant {
+    fn pending_app<'a>(
+        &self,
+        app: &'a Arc<App>,
+        (since, clock): Waited,
+        now: Time,
+    ) -> PendingApp<'a> {
+        let info = &self.accounting.apps[&app.id];
+        PendingApp {
             app,
-            terms: self.terms(dossier),
-            rank: dossier.rank(&self.books.capacity, now),
+            terms: self.terms(info),
+            rank: info.rank(&self.accounting.capacity, now),
             since,
             clock,
         }
     }
 
-    pub(super) fn terms(&self, dossier: &Dossier) -> Terms {
+    pub(super) fn terms(&self, info: &AppInfo) -> Terms {
         Terms {
-            leaf: dossier.app.queue_id,
-            payer: dossier.payer,
-            time_limit: dossier.app.request.time_limit,
-            never_preempts: dossier.app.request.never_preempts,
-            adds_an_app: dossier.charged == 0 && self.books.meters.counts_apps(dossier.payer),
+            leaf: info.app.queue_id,
+            chain: info.chain,
+            time_limit: info.app.request.time_limit,
+            never_preempts: info.app.request.never_preempts,
+            adds_an_app: info.charged == 0 && self.accounting.accounts.counts_apps(info.chain),
         }
     }
 }

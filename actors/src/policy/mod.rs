@@ -3,6 +3,7 @@
 pub mod app_order;
 pub mod delay;
 pub mod fragmentation;
+pub mod gang_search;
 pub mod limits;
 pub mod node_score;
 pub mod patience;
@@ -12,7 +13,6 @@ pub mod pressure;
 pub mod queue_order;
 pub mod run_length;
 mod score;
-pub mod seating;
 pub mod victims;
 
 pub use score::Score;

@@ -1,47 +1,51 @@
 //! Node policies: which bucket of the index a node belongs in. Searches start at bucket 0.
 
 use crate::index::BUCKETS;
-use crate::model::{NodePolicy, ResourceId, Room, UNLIMITED};
+use crate::model::{NodePolicy, NodeResources, ResourceId, UNLIMITED};
 
 const FULLEST: usize = BUCKETS - 1;
 
 /// The resources that make up a node's load, if it has any of them.
 const MAIN_RESOURCES: [ResourceId; 3] = [ResourceId::CPU, ResourceId::MEMORY, ResourceId::GPU];
 
-pub fn bucket_of(policy: NodePolicy) -> fn(&Room) -> usize {
+pub fn bucket_of(policy: NodePolicy) -> fn(&NodeResources) -> usize {
     match policy {
         NodePolicy::Spread => fullness,
-        NodePolicy::Pack | NodePolicy::Fragmentation => |room| FULLEST - fullness(room),
+        NodePolicy::Pack | NodePolicy::Fragmentation => |resources| FULLEST - fullness(resources),
     }
 }
 
 /// For the index of idle room: the more that is free, the earlier, in steps of a quarter of a doubling.
-pub fn idlest_first(room: &Room) -> usize {
+pub fn idlest_first(resources: &NodeResources) -> usize {
     let doublings = |amount: i64| (amount.max(1) as f64).log2();
-    let free = room.free();
+    let free = resources.free();
     let steps =
         4.0 * (doublings(free[ResourceId::CPU]) + doublings(free[ResourceId::MEMORY] >> 20));
     FULLEST.saturating_sub(steps as usize)
 }
 
 /// 0 for an empty node. Any other is from 1 to `FULLEST`, in equal steps of load.
-fn fullness(room: &Room) -> usize {
-    if room.is_empty() {
+fn fullness(resources: &NodeResources) -> usize {
+    if resources.is_empty() {
         return 0;
     }
-    let load = mean_load(room, MAIN_RESOURCES).or_else(|| mean_load(room, ResourceId::all()));
+    let load =
+        mean_load(resources, MAIN_RESOURCES).or_else(|| mean_load(resources, ResourceId::all()));
     let steps = (load.unwrap_or(0.0) * FULLEST as f64) as usize;
     steps.min(FULLEST - 1) + 1
 }
 
 /// The mean share in use, over those of the resources that the node has a bounded amount of.
 #[inline]
-fn mean_load(room: &Room, resources: impl IntoIterator<Item = ResourceId>) -> Option<f64> {
+fn mean_load(
+    resources: &NodeResources,
+    listed: impl IntoIterator<Item = ResourceId>,
+) -> Option<f64> {
     let (mut sum, mut count) = (0.0, 0.0);
-    for resource in resources {
-        let capacity = room.capacity()[resource];
+    for resource in listed {
+        let capacity = resources.capacity()[resource];
         if (1..UNLIMITED).contains(&capacity) {
-            sum += (capacity - room.free()[resource]) as f64 / capacity as f64;
+            sum += (capacity - resources.free()[resource]) as f64 / capacity as f64;
             count += 1.0;
         }
     }
@@ -58,15 +62,16 @@ mod tests {
     const SLOTS: ResourceId = ResourceId::SLOTS;
 
     /// A node with one task.
-    fn node(capacity: &[(ResourceId, i64)], used: &[(ResourceId, i64)]) -> Room {
-        let mut room = Room::new(capacity.iter().copied().collect(), ResourceSet::EMPTY);
-        room.take(&Demand::new(used.iter().copied().collect(), ResourceSet::EMPTY), &[]);
-        room
+    fn node(capacity: &[(ResourceId, i64)], used: &[(ResourceId, i64)]) -> NodeResources {
+        let mut resources =
+            NodeResources::new(capacity.iter().copied().collect(), ResourceSet::EMPTY);
+        resources.take(&Demand::new(used.iter().copied().collect(), ResourceSet::EMPTY), &[]);
+        resources
     }
 
     #[test]
     fn any_task_at_all_sets_a_node_apart_from_empty_ones() {
-        let empty = Room::new(Resources::UNLIMITED, ResourceSet::EMPTY);
+        let empty = NodeResources::new(Resources::UNLIMITED, ResourceSet::EMPTY);
         let barely_used = node(&[(CPU, 1 << 40), (SLOTS, UNLIMITED)], &[]);
         let [spread, pack] = [NodePolicy::Spread, NodePolicy::Pack].map(bucket_of);
         assert_eq!((spread(&empty), spread(&barely_used)), (0, 1));
@@ -75,8 +80,8 @@ mod tests {
 
     #[test]
     fn load_is_the_mean_over_the_main_resources_that_the_node_has() {
-        let room = node(&[(CPU, 4), (MEMORY, 8), (SLOTS, 1)], &[(CPU, 3), (MEMORY, 2)]);
-        assert_eq!(fullness(&room), 1 + FULLEST / 2);
+        let resources = node(&[(CPU, 4), (MEMORY, 8), (SLOTS, 1)], &[(CPU, 3), (MEMORY, 2)]);
+        assert_eq!(fullness(&resources), 1 + FULLEST / 2);
     }
 
     #[test]

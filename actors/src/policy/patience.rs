@@ -9,12 +9,12 @@ const KNOWN_START_WITHIN: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// How one request's holds have fared.
 #[derive(Clone, Debug, Default)]
-pub struct Patience {
+pub struct HoldTimeout {
     lapses: u32,
     /// The most that it has had since it last lapsed.
     best: f64,
     /// How long it has held without gaining.
-    barren: Duration,
+    without_progress: Duration,
     /// The start that was known at the last sighting. The wait for it is not barren.
     promised: Option<Time>,
 }
@@ -29,7 +29,7 @@ pub enum Verdict {
 
 /// What a round found out about a hold.
 #[derive(Clone, Copy, Debug)]
-pub struct Sighting {
+pub struct HoldObservation {
     pub now: Time,
     /// Since the last sighting, or nothing if it has given way in between.
     pub held_for: Duration,
@@ -38,20 +38,20 @@ pub struct Sighting {
     pub start: Option<Time>,
 }
 
-impl Patience {
-    pub fn judge(&mut self, sighting: Sighting, first_timeout: Duration) -> Verdict {
-        let Sighting { now, held_for, progress, start } = sighting;
+impl HoldTimeout {
+    pub fn judge(&mut self, observation: HoldObservation, first_timeout: Duration) -> Verdict {
+        let HoldObservation { now, held_for, progress, start } = observation;
         // A start in the past rests on tasks that were told to stop and have not.
         let known = start.filter(|&start| now < start && start <= now + KNOWN_START_WITHIN);
         let promised = std::mem::replace(&mut self.promised, known);
-        self.barren += promised.map_or(held_for, |start| held_for.min(now.since(start)));
+        self.without_progress += promised.map_or(held_for, |start| held_for.min(now.since(start)));
         if progress > self.best || known.is_some() {
-            self.barren = Duration::ZERO;
+            self.without_progress = Duration::ZERO;
         }
         self.best = self.best.max(progress);
         let timeout = first_timeout.saturating_mul(2u32.saturating_pow(self.lapses));
-        if self.barren < timeout {
-            return Verdict::HoldsUntil(known.unwrap_or(now + (timeout - self.barren)));
+        if self.without_progress < timeout {
+            return Verdict::HoldsUntil(known.unwrap_or(now + (timeout - self.without_progress)));
         }
         *self = Self { lapses: self.lapses + 1, ..Self::default() };
         Verdict::Lapsed(timeout)
@@ -64,17 +64,22 @@ mod tests {
 
     const MINUTE: Duration = Duration::from_secs(60);
 
-    fn judge(patience: &mut Patience, minutes: u32, progress: f64, start: Option<u32>) -> Verdict {
+    fn judge(
+        patience: &mut HoldTimeout,
+        minutes: u32,
+        progress: f64,
+        start: Option<u32>,
+    ) -> Verdict {
         let start = start.map(|start| Time::ZERO + start * MINUTE);
         patience.judge(
-            Sighting { now: Time::ZERO, held_for: minutes * MINUTE, progress, start },
+            HoldObservation { now: Time::ZERO, held_for: minutes * MINUTE, progress, start },
             10 * MINUTE,
         )
     }
 
     #[test]
     fn each_lapse_doubles_the_timeout() {
-        let mut patience = Patience::default();
+        let mut patience = HoldTimeout::default();
         assert_eq!(judge(&mut patience, 10, 0.0, None), Verdict::Lapsed(10 * MINUTE));
         assert_eq!(
             judge(&mut patience, 15, 0.0, None),
@@ -86,7 +91,10 @@ mod tests {
     #[test]
     fn a_gain_or_a_start_within_a_week_keeps_a_hold() {
         let holds = |progress, start| {
-            matches!(judge(&mut Patience::default(), 10, progress, start), Verdict::HoldsUntil(_))
+            matches!(
+                judge(&mut HoldTimeout::default(), 10, progress, start),
+                Verdict::HoldsUntil(_)
+            )
         };
         assert!(holds(0.1, None));
         assert!(holds(0.0, Some(7 * 24 * 60)));

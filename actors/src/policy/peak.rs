@@ -46,7 +46,7 @@ pub struct Subject {
 }
 
 /// What may still be lent of `capacity`. `rest` is the recent peak of all that is in no task's samples.
-pub fn idle_room(
+pub fn idle_resources(
     capacity: Usage,
     (rest, tasks): (Usage, impl Iterator<Item = Subject>),
     measured_at: Time,
@@ -94,11 +94,14 @@ mod tests {
 
     #[test]
     fn a_task_counts_at_its_request_until_it_has_been_measured_warm() {
-        let room = |measured_at, warm_up| {
+        let resources = |measured_at, warm_up| {
             let task = Subject { asked: cpu(50), started: at(10), recent_peak: cpu(5) };
             let terms = Overcommit { warm_up: Duration::from_secs(warm_up), ..Default::default() };
-            idle_room(cpu(100), (cpu(10), [task].into_iter()), at(measured_at), &terms).cpu
+            idle_resources(cpu(100), (cpu(10), [task].into_iter()), at(measured_at), &terms).cpu
         };
-        assert_eq!([room(69, 60), room(70, 60), room(10, 0), room(11, 0)], [15, 60, 15, 60]);
+        assert_eq!(
+            [resources(69, 60), resources(70, 60), resources(10, 0), resources(11, 0)],
+            [15, 60, 15, 60]
+        );
     }
 }

@@ -71,7 +71,7 @@ pub struct Entitlement {
 
 /// The lowest goes first, and the fields count in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Standing {
+pub struct QueueRank {
     guarantee_used: Score,
     priority: Reverse<i32>,
     share: Score,
@@ -87,8 +87,8 @@ impl Entitlement {
         Self { guarantee, priority: queue.priority, weight: queue.weight }
     }
 
-    pub fn standing(&self, used: &Resources, capacity: &Capacity, oldest: AppId) -> Standing {
-        Standing {
+    pub fn queue_rank(&self, used: &Resources, capacity: &Capacity, oldest: AppId) -> QueueRank {
+        QueueRank {
             guarantee_used: self.guarantee.part_used(used).unwrap_or(Score::LAST),
             priority: Reverse(self.priority),
             share: capacity.dominant_share(used, &self.guarantee.amounts, self.weight),
@@ -105,23 +105,29 @@ mod tests {
         Resources::ZERO.with(ResourceId::CPU, amount)
     }
 
-    fn standing(guaranteed: i64, priority: i32, weight: f64, used: i64, oldest: u64) -> Standing {
+    fn queue_rank(
+        guaranteed: i64,
+        priority: i32,
+        weight: f64,
+        used: i64,
+        oldest: u64,
+    ) -> QueueRank {
         let amounts = cpu(guaranteed);
         let listed = amounts.iter().map(|(resource, _)| resource).collect();
         let queue = Entitlement { guarantee: Guarantee { amounts, listed }, priority, weight };
-        queue.standing(&cpu(used), &Capacity::new(cpu(18)), AppId(oldest))
+        queue.queue_rank(&cpu(used), &Capacity::new(cpu(18)), AppId(oldest))
     }
 
     #[test]
     fn a_guarantee_beats_priority_until_it_is_met() {
-        assert!(standing(6, 0, 1.0, 5, 2) < standing(0, 9, 1.0, 0, 1));
-        assert!(standing(6, 0, 1.0, 6, 1) > standing(0, 9, 1.0, 8, 2));
+        assert!(queue_rank(6, 0, 1.0, 5, 2) < queue_rank(0, 9, 1.0, 0, 1));
+        assert!(queue_rank(6, 0, 1.0, 6, 1) > queue_rank(0, 9, 1.0, 8, 2));
     }
 
     #[test]
     fn equal_weighted_shares_fall_to_the_oldest_app() {
-        assert!(standing(0, 0, 3.0, 15, 1) < standing(0, 0, 1.0, 5, 2));
-        assert!(standing(0, 0, 3.0, 15, 2) > standing(0, 0, 1.0, 5, 1));
+        assert!(queue_rank(0, 0, 3.0, 15, 1) < queue_rank(0, 0, 1.0, 5, 2));
+        assert!(queue_rank(0, 0, 3.0, 15, 2) > queue_rank(0, 0, 1.0, 5, 1));
     }
 
     #[test]

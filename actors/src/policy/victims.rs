@@ -33,77 +33,83 @@ impl Cost {
 }
 
 /// One node, as a task that wants to run there sees it.
-pub trait Spot: Clone {
+pub trait NodeFit: Clone {
     fn suffices(&self) -> bool;
 }
 
 /// Something on a node that could be evicted.
-pub trait Prey<S> {
+pub trait Evictable<S> {
     fn cost(&self) -> Cost;
     /// How much of the partition it would free.
     fn size(&self) -> Score;
     /// Whether its leaving brings the spot closer to sufficing.
-    fn relieves(&self, spot: &S) -> bool;
-    fn leave(&self, spot: &mut S);
-    fn come_back(&self, spot: &mut S);
+    fn relieves(&self, node_fit: &S) -> bool;
+    fn leave(&self, node_fit: &mut S);
+    fn come_back(&self, node_fit: &mut S);
 }
 
-/// The cheapest set found that makes the spot suffice, with no member to spare. `prey` comes
+/// The cheapest set found that makes the spot suffice, with no member to spare. `candidates` comes
 /// cheapest first, and `allowed` says whether one more may go after those already chosen.
-pub fn make_room<'a, S: Spot, P: Prey<S>>(
-    spot: &S,
-    prey: &'a [P],
+pub fn choose_victims<'a, S: NodeFit, P: Evictable<S>>(
+    node_fit: &S,
+    candidates: &'a [P],
     allowed: impl Fn(&[&P], &P) -> bool,
 ) -> Option<(Cost, Vec<&'a P>)> {
-    let in_order = take_in_turn(spot, prey.iter(), &allowed).or_else(|| {
+    let in_order = take_in_turn(node_fit, candidates.iter(), &allowed).or_else(|| {
         // A queue stops giving once it is down to its guarantee, so it gives most if the largest go last.
-        let mut by_size: Vec<_> = prey.iter().collect();
-        by_size.sort_by_key(|prey| prey.size());
-        take_in_turn(spot, by_size.into_iter(), &allowed)
+        let mut by_size: Vec<_> = candidates.iter().collect();
+        by_size.sort_by_key(|candidate| candidate.size());
+        take_in_turn(node_fit, by_size.into_iter(), &allowed)
     });
     // One large task may cost less than the several small ones that come before it.
-    let cheaper = |prey: &&P| in_order.as_ref().is_none_or(|(cost, _)| prey.cost() < *cost);
-    let mut candidates = prey.iter().take_while(cheaper);
-    let alone = candidates.find_map(|prey| take_in_turn(spot, [prey].into_iter(), &allowed));
+    let cheaper =
+        |candidate: &&P| in_order.as_ref().is_none_or(|(cost, _)| candidate.cost() < *cost);
+    let mut in_tier = candidates.iter().take_while(cheaper);
+    let alone =
+        in_tier.find_map(|candidate| take_in_turn(node_fit, [candidate].into_iter(), &allowed));
     let greedy = alone.or(in_order)?;
-    Some(cheaper_mix(spot, prey, &greedy, &allowed).unwrap_or(greedy))
+    Some(cheaper_mix(node_fit, candidates, &greedy, &allowed).unwrap_or(greedy))
 }
 
 /// Sets of unlike victims tried on one node, after which the best so far stands.
 const MIXES_MAX: u32 = 200;
 
 /// Tasks of unlike sizes can overshoot what is needed. Looks for a closer mix, largest first.
-fn cheaper_mix<'a, S: Spot, P: Prey<S>>(
-    spot: &S,
-    prey: &'a [P],
+fn cheaper_mix<'a, S: NodeFit, P: Evictable<S>>(
+    node_fit: &S,
+    candidates: &'a [P],
     (cost, chosen): &(Cost, Vec<&P>),
     allowed: &impl Fn(&[&P], &P) -> bool,
 ) -> Option<(Cost, Vec<&'a P>)> {
-    let mut candidates: Vec<_> =
-        prey.iter().filter(|prey| chosen.len() > 1 && prey.cost() < *cost).collect();
-    candidates.iter().find(|prey| prey.size() != candidates[0].size())?;
-    candidates.sort_by_key(|prey| std::cmp::Reverse(prey.size()));
-    let (mut spot, mut best, mut bound) = (spot.clone(), None, *cost);
+    let mut in_tier: Vec<_> = candidates
+        .iter()
+        .filter(|candidate| chosen.len() > 1 && candidate.cost() < *cost)
+        .collect();
+    in_tier.iter().find(|candidate| candidate.size() != in_tier[0].size())?;
+    in_tier.sort_by_key(|candidate| std::cmp::Reverse(candidate.size()));
+    let (mut node_fit, mut best, mut bound) = (node_fit.clone(), None, *cost);
     // Positions among the candidates, each with the cost so far.
     let (mut path, mut taken): (Vec<(usize, Cost)>, Vec<&P>) = (Vec::new(), Vec::new());
     let mut next = 0;
     for _ in 0..MIXES_MAX {
         let so_far = path.last().map_or(Cost::default(), |&(_, cost)| cost);
         let helps = |&position: &usize| {
-            let prey = candidates[position];
-            so_far.plus(prey.cost()) < bound && prey.relieves(&spot) && allowed(&taken, prey)
+            let candidate = in_tier[position];
+            so_far.plus(candidate.cost()) < bound
+                && candidate.relieves(&node_fit)
+                && allowed(&taken, candidate)
         };
-        if let Some(position) = (next..candidates.len()).find(helps) {
-            candidates[position].leave(&mut spot);
-            taken.push(candidates[position]);
-            let cost = so_far.plus(candidates[position].cost());
+        if let Some(position) = (next..in_tier.len()).find(helps) {
+            in_tier[position].leave(&mut node_fit);
+            taken.push(in_tier[position]);
+            let cost = so_far.plus(in_tier[position].cost());
             path.push((position, cost));
-            if spot.suffices() {
+            if node_fit.suffices() {
                 (best, bound) = (Some((cost, taken.clone())), cost);
             }
             next = position + 1;
-        } else if let Some(((position, _), prey)) = path.pop().zip(taken.pop()) {
-            prey.come_back(&mut spot);
+        } else if let Some(((position, _), candidate)) = path.pop().zip(taken.pop()) {
+            candidate.come_back(&mut node_fit);
             next = position + 1;
         } else {
             break;
@@ -112,27 +118,31 @@ fn cheaper_mix<'a, S: Spot, P: Prey<S>>(
     best
 }
 
-fn take_in_turn<'a, S: Spot, P: Prey<S>>(
-    spot: &S,
-    prey: impl Iterator<Item = &'a P>,
+fn take_in_turn<'a, S: NodeFit, P: Evictable<S>>(
+    node_fit: &S,
+    candidates: impl Iterator<Item = &'a P>,
     allowed: impl Fn(&[&P], &P) -> bool,
 ) -> Option<(Cost, Vec<&'a P>)> {
-    let mut spot = spot.clone();
+    let mut node_fit = node_fit.clone();
     let mut chosen = Vec::new();
-    let mut prey = prey;
-    while !spot.suffices() {
-        let next = prey.find(|prey| prey.relieves(&spot) && allowed(&chosen, prey))?;
-        next.leave(&mut spot);
+    let mut candidates = candidates;
+    while !node_fit.suffices() {
+        let next = candidates
+            .find(|candidate| candidate.relieves(&node_fit) && allowed(&chosen, candidate))?;
+        next.leave(&mut node_fit);
         chosen.push(next);
     }
-    chosen.sort_by_key(|prey| std::cmp::Reverse(prey.cost()));
-    chosen.retain(|prey| {
-        prey.come_back(&mut spot);
-        let needed = !spot.suffices();
+    chosen.sort_by_key(|candidate| std::cmp::Reverse(candidate.cost()));
+    chosen.retain(|candidate| {
+        candidate.come_back(&mut node_fit);
+        let needed = !node_fit.suffices();
         if needed {
-            prey.leave(&mut spot);
+            candidate.leave(&mut node_fit);
         }
         needed
     });
-    Some((chosen.iter().map(|prey| prey.cost()).fold(Cost::default(), Cost::plus), chosen))
+    Some((
+        chosen.iter().map(|candidate| candidate.cost()).fold(Cost::default(), Cost::plus),
+        chosen,
+    ))
 }

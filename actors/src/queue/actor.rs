@@ -5,13 +5,13 @@ use std::sync::Arc;
 use actix::{Actor, Context, Handler};
 use smallvec::SmallVec;
 
-use super::state::{Change, Memories, Queue};
-use crate::application::{Granted, Halt, Promoted};
-use crate::audit::{Account, Audit};
+use super::state::{Change, Queue, RecoveredQueue};
+use crate::application::{Granted, Promoted, StopTasks};
+use crate::audit::{Audit, AuditReport};
 use crate::duplicate::{Duplicate, State};
-use crate::model::{Allocation, App, Stop, Tenancies, Time, batches};
+use crate::model::{Allocation, App, Stop, TaskAttempts, Time, batches};
 use crate::partition::Offers;
-use crate::runtime::{Letter, Post};
+use crate::runtime::{Envelope, Router};
 
 /// From the engine, before any message from these apps.
 pub(crate) struct Admit(pub Vec<Arc<App>>);
@@ -24,7 +24,7 @@ pub(crate) struct Changes {
 }
 
 /// From the Partition: what one round gave this queue.
-pub(crate) struct Grants(pub Tenancies);
+pub(crate) struct Grants(pub TaskAttempts);
 
 /// From the Partition. They come this way so that they never overtake a grant.
 pub(crate) struct Stops(pub SmallVec<[(Arc<Allocation>, Stop); 1]>);
@@ -34,7 +34,7 @@ struct Flush;
 
 pub(crate) struct QueueActor {
     state: Queue,
-    post: Arc<Post>,
+    router: Arc<Router>,
     flush_on_its_way: bool,
 }
 
@@ -43,102 +43,102 @@ impl Actor for QueueActor {
 }
 
 impl QueueActor {
-    pub fn new(state: Queue, post: Arc<Post>) -> Self {
-        Self { state, post, flush_on_its_way: false }
+    pub fn new(state: Queue, router: Arc<Router>) -> Self {
+        Self { state, router, flush_on_its_way: false }
     }
 
     fn flush_soon(&mut self) {
         if !std::mem::replace(&mut self.flush_on_its_way, true) {
-            self.post.to_queue(self.state.id, Flush);
+            self.router.to_queue(self.state.id, Flush);
         }
     }
 }
 
-impl Handler<Letter<Admit>> for QueueActor {
+impl Handler<Envelope<Admit>> for QueueActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Admit>, _: &mut Context<Self>) {
-        letter.body.0.iter().for_each(|app| self.state.admit(app));
+    fn handle(&mut self, envelope: Envelope<Admit>, _: &mut Context<Self>) {
+        envelope.body.0.iter().for_each(|app| self.state.admit(app));
         self.flush_soon();
     }
 }
 
-impl Handler<Letter<Memories>> for QueueActor {
+impl Handler<Envelope<RecoveredQueue>> for QueueActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Memories>, _: &mut Context<Self>) {
-        self.state.recall(letter.body);
+    fn handle(&mut self, envelope: Envelope<RecoveredQueue>, _: &mut Context<Self>) {
+        self.state.recall(envelope.body);
     }
 }
 
-impl Handler<Letter<Changes>> for QueueActor {
+impl Handler<Envelope<Changes>> for QueueActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Changes>, _: &mut Context<Self>) {
-        for change in letter.body.changes {
-            self.state.apply(&letter.body.app, change, letter.body.since);
-        }
-        self.flush_soon();
-    }
-}
-
-impl Handler<Letter<Grants>> for QueueActor {
-    type Result = ();
-
-    fn handle(&mut self, letter: Letter<Grants>, _: &mut Context<Self>) {
-        self.state.commit(&letter.body.0);
-        for (app, batch) in batches(letter.body.0, |task| task.app.id) {
-            self.post.to_app(app, Granted(batch));
+    fn handle(&mut self, envelope: Envelope<Changes>, _: &mut Context<Self>) {
+        for change in envelope.body.changes {
+            self.state.apply(&envelope.body.app, change, envelope.body.since);
         }
         self.flush_soon();
     }
 }
 
-impl Handler<Letter<Promoted>> for QueueActor {
+impl Handler<Envelope<Grants>> for QueueActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Promoted>, _: &mut Context<Self>) {
-        self.state.promote(&letter.body.0);
-        self.post.to_app(letter.body.0.app.id, letter.body);
+    fn handle(&mut self, envelope: Envelope<Grants>, _: &mut Context<Self>) {
+        self.state.commit(&envelope.body.0);
+        for (app, batch) in batches(envelope.body.0, |task| task.app.id) {
+            self.router.to_app(app, Granted(batch));
+        }
         self.flush_soon();
     }
 }
 
-impl Handler<Letter<Stops>> for QueueActor {
+impl Handler<Envelope<Promoted>> for QueueActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Stops>, _: &mut Context<Self>) {
-        for (app, batch) in batches(letter.body.0, |(task, _)| task.app.id) {
-            self.post.to_app(app, Halt(batch));
+    fn handle(&mut self, envelope: Envelope<Promoted>, _: &mut Context<Self>) {
+        self.state.promote(&envelope.body.0);
+        self.router.to_app(envelope.body.0.app.id, envelope.body);
+        self.flush_soon();
+    }
+}
+
+impl Handler<Envelope<Stops>> for QueueActor {
+    type Result = ();
+
+    fn handle(&mut self, envelope: Envelope<Stops>, _: &mut Context<Self>) {
+        for (app, batch) in batches(envelope.body.0, |(task, _)| task.app.id) {
+            self.router.to_app(app, StopTasks(batch));
         }
     }
 }
 
-impl Handler<Letter<Flush>> for QueueActor {
+impl Handler<Envelope<Flush>> for QueueActor {
     type Result = ();
 
-    fn handle(&mut self, _letter: Letter<Flush>, _: &mut Context<Self>) {
+    fn handle(&mut self, _letter: Envelope<Flush>, _: &mut Context<Self>) {
         self.flush_on_its_way = false;
-        self.post.journal().record([self.state.changed_event()]);
+        self.router.events_out().record([self.state.changed_event()]);
         let offers = self.state.take_offers();
         if !offers.is_empty() {
-            self.post.to_partition(Offers(offers));
+            self.router.to_partition(Offers(offers));
         }
     }
 }
 
-impl Handler<Letter<Audit>> for QueueActor {
+impl Handler<Envelope<Audit>> for QueueActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Audit>, _: &mut Context<Self>) {
-        letter.body.answer(Account::Queue(self.state.id, self.state.ledger().clone()));
+    fn handle(&mut self, envelope: Envelope<Audit>, _: &mut Context<Self>) {
+        envelope.body.answer(AuditReport::Queue(self.state.id, self.state.usage().clone()));
     }
 }
 
-impl Handler<Letter<Duplicate>> for QueueActor {
+impl Handler<Envelope<Duplicate>> for QueueActor {
     type Result = ();
 
-    fn handle(&mut self, letter: Letter<Duplicate>, _: &mut Context<Self>) {
-        letter.body.answer(State::Queue(Box::new(self.state.clone())));
+    fn handle(&mut self, envelope: Envelope<Duplicate>, _: &mut Context<Self>) {
+        envelope.body.answer(State::Queue(Box::new(self.state.clone())));
     }
 }

@@ -4,4 +4,4 @@ mod actor;
 mod state;
 
 pub(crate) use actor::{Admit, Changes, Grants, QueueActor, Stops};
-pub(crate) use state::{Change, Memories, Queue};
+pub(crate) use state::{Change, Queue, RecoveredQueue};

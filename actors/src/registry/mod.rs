@@ -86,7 +86,7 @@ impl Registry {
             Command::Shield { app, task, shielded } => single(self.shield(&app, task, shielded)),
             Command::Reload(config) => single(self.reload(*config)),
         }?;
-        self.staged.needs_calm |= !adds_or_ends_tasks;
+        self.staged.needs_exclusive |= !adds_or_ends_tasks;
         Ok(receipt)
     }
 

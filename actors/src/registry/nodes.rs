@@ -13,7 +13,7 @@ use crate::model::{
     Receipt, Refusal, ResourceSet, Resources, WHOLE_DEVICE,
 };
 use crate::node::{NodeOrder, Sample};
-use crate::partition::Reshape;
+use crate::partition::PartitionChange;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Nodes {
@@ -75,8 +75,8 @@ impl Nodes {
             (entry.peak, entry.suspended) =
                 (entry.capacity.max_each(used), entry.node.runs_commands);
             if entry.suspended {
-                let suspend = Reshape::Suspend { node: entry.node.id, suspended: true };
-                staged.reshapes.push((entry.partition, suspend));
+                let suspend = PartitionChange::Suspend { node: entry.node.id, suspended: true };
+                staged.partition_changes.push((entry.partition, suspend));
             }
             let shrink = || NodeOrder::Resize(Box::new(entry.capacity), self.device_kinds);
             let orders = [NodeOrder::Join(Box::new(entry.peak), self.device_kinds)]
@@ -188,9 +188,10 @@ impl Registry {
         let entry = self.nodes.find(name)?;
         if std::mem::replace(&mut entry.suspended, suspended) != suspended {
             let order = NodeOrder::SetDrained(suspended || entry.drained);
-            self.staged
-                .reshapes
-                .push((entry.partition, Reshape::Suspend { node: entry.node.id, suspended }));
+            self.staged.partition_changes.push((
+                entry.partition,
+                PartitionChange::Suspend { node: entry.node.id, suspended },
+            ));
             self.staged.node_orders.push((entry.partition, Arc::clone(&entry.node), order));
         }
         Ok(())
@@ -203,8 +204,8 @@ impl Registry {
     ) -> Result<(), Fault> {
         let Entry { node, partition, .. } = self.nodes.find(name)?;
         self.staged
-            .reshapes
-            .push((*partition, Reshape::ExtendTimeLimits { node: node.id, pauses }));
+            .partition_changes
+            .push((*partition, PartitionChange::ExtendTimeLimits { node: node.id, pauses }));
         Ok(())
     }
 
@@ -216,8 +217,8 @@ impl Registry {
     ) -> Result<(), Fault> {
         let Entry { node, partition, .. } = self.nodes.find(name)?;
         self.staged
-            .reshapes
-            .push((*partition, Reshape::SetAside { node: node.id, scope, set_aside }));
+            .partition_changes
+            .push((*partition, PartitionChange::SetAside { node: node.id, scope, set_aside }));
         Ok(())
     }
 

@@ -7,12 +7,16 @@ use super::apps::{Phase, Slot};
 use super::shapes::Origin;
 use super::tasks::check_count;
 use crate::application::Instruction;
-use crate::model::{Fault, Receipt, RunningTask, TaskGroup, TaskId, Time};
-use crate::partition::{Reshape, Stray};
+use crate::model::{ExternalTaskRequest, Fault, Receipt, TaskGroup, TaskId, Time};
+use crate::partition::{ExternalTask, PartitionChange};
 
 impl Registry {
-    pub(super) fn adopt(&mut self, running: RunningTask, now: Time) -> Result<Receipt, Fault> {
-        let RunningTask { app, node, group, since } = running;
+    pub(super) fn adopt(
+        &mut self,
+        running: ExternalTaskRequest,
+        now: Time,
+    ) -> Result<Receipt, Fault> {
+        let ExternalTaskRequest { app, node, group, since } = running;
         let slot = self.apps.find(&app)?;
         let entry = &self.apps[slot];
         if entry.phase != Phase::Open {
@@ -28,8 +32,8 @@ impl Registry {
         let shape = self.shapes.of(&group, origin);
         let added = self.number(slot, (&group, 1), Arc::clone(&shape));
         let entry = &self.apps[slot];
-        let stray = Box::new(Stray { task, shape, node, since: since.min(now) });
-        self.staged.adopt(entry.partition, &entry.app, (now, added), stray);
+        let external = Box::new(ExternalTask { task, shape, node, since: since.min(now) });
+        self.staged.adopt(entry.partition, &entry.app, (now, added), external);
         Ok(Receipt { first_tasks: vec![task], ..Receipt::default() })
     }
 
@@ -48,9 +52,10 @@ impl Registry {
         shielded: bool,
     ) -> Result<(), Fault> {
         let entry = &self.apps[self.slot_with(app, task)?];
-        self.staged
-            .reshapes
-            .push((entry.partition, Reshape::Shield { task: (entry.app.id, task), shielded }));
+        self.staged.partition_changes.push((
+            entry.partition,
+            PartitionChange::Shield { task: (entry.app.id, task), shielded },
+        ));
         Ok(())
     }
 

@@ -12,7 +12,7 @@ use crate::model::{
     Event, PartitionConfig, PlacementRule, QueueConfig, QueueId, QueueOrigin, QueuePath,
     QueueSource,
 };
-use crate::partition::Reshape;
+use crate::partition::PartitionChange;
 
 #[derive(Clone, Debug)]
 pub(super) struct Queues {
@@ -139,9 +139,10 @@ impl Queues {
         let entry = &mut self.entries[id.index()];
         (entry.config, entry.origin) = (Arc::clone(&config), origin);
         self.count(id, 1);
-        staged
-            .reshapes
-            .push((self.number, Reshape::Queue { id, parent, config: Arc::clone(&config) }));
+        staged.partition_changes.push((
+            self.number,
+            PartitionChange::Queue { id, parent, config: Arc::clone(&config) },
+        ));
         staged.events.push(Event::QueueConfigured {
             partition: Arc::clone(&self.partition),
             config,
@@ -227,7 +228,7 @@ impl Queues {
             self.count(id, -1);
             let queue = self.entries.remove(id.index()).config.path.clone();
             self.by_path.remove(&queue);
-            staged.reshapes.push((self.number, Reshape::Remove(id)));
+            staged.partition_changes.push((self.number, PartitionChange::Remove(id)));
             staged
                 .events
                 .push(Event::QueueRemoved { partition: Arc::clone(&self.partition), queue });

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Registry;
 use super::queues::Queues;
 use crate::model::{Config, Event, Fault};
-use crate::partition::Reshape;
+use crate::partition::PartitionChange;
 
 impl Registry {
     pub(super) fn reload(&mut self, config: Config) -> Result<(), Fault> {
@@ -55,12 +55,12 @@ impl Registry {
     /// Has each Partition take up the changes to its queues.
     pub(super) fn restate_rules(&mut self) {
         for (partition, &(_, number)) in self.config.partitions.iter().zip(&self.numbers) {
-            let rules = Reshape::Rules {
+            let rules = PartitionChange::Rules {
                 contention: partition.contention,
                 node_policy: partition.node_policy,
                 delay: partition.delay.clone(),
             };
-            self.staged.reshapes.push((number, rules));
+            self.staged.partition_changes.push((number, rules));
         }
     }
 }

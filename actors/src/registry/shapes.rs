@@ -6,8 +6,8 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::model::{
-    AppRequest, Company, Constraints, Demand, Numbered, Preference, Preferring, Program, QueuePath,
-    ResourceId, ResourceSet, Rule, Selector, Shape, ShapeId, TaskGroup, Tiers, Usage,
+    Affinity, AppRequest, Constraints, Demand, Numbered, Preference, Preferring, Program,
+    QueuePath, ResourceId, ResourceSet, Rule, Selector, Shape, ShapeId, TaskGroup, Tiers, Usage,
 };
 
 /// Unused entries are dropped each time a table has doubled, and not while it is smaller than this.
@@ -18,7 +18,7 @@ pub(super) struct Shapes {
     pub device_kinds: ResourceSet,
     shapes: Table<Key, Shape>,
     selectors: Table<Selector, Numbered<Selector>>,
-    companies: Table<Company, Numbered<Company>>,
+    affinities: Table<Affinity, Numbered<Affinity>>,
     preferring: Table<(ShapeId, Preference), Shape>,
     /// Numbers are never reused.
     made: u64,
@@ -42,12 +42,13 @@ impl Shapes {
         let Some(constraints) = &group.constraints else {
             return self.plain(group, origin.app, None, None);
         };
-        let company = self.company(group, constraints, origin);
+        let affinity_terms = self.affinity_terms(group, constraints, origin);
         let narrowed = |more: Option<Selector>| match (constraints.require.clone(), more) {
             (Some(own), Some(more)) => Some(Selector::All(vec![own, more])),
             (own, more) => own.or(more),
         };
-        let mut shape = |more| self.plain(group, origin.app, narrowed(more), company.clone());
+        let mut shape =
+            |more| self.plain(group, origin.app, narrowed(more), affinity_terms.clone());
         let Some(preference) = &constraints.preference else { return shape(None) };
         let (plain, tiers) = match preference {
             Preference::Nodes(nodes) => (shape(None), Tiers::Around(nodes.clone())),
@@ -66,7 +67,7 @@ impl Shapes {
             preemptible: plain.preemptible,
             opportunistic: plain.opportunistic,
             require: plain.require.clone(),
-            company,
+            affinity_terms,
             preferring: Some(Box::new(Preferring { plain: Arc::clone(&plain), tiers })),
         })
     }
@@ -76,7 +77,7 @@ impl Shapes {
         group: &TaskGroup,
         app: &AppRequest,
         require: Option<Selector>,
-        company: Option<Arc<Numbered<Company>>>,
+        affinity_terms: Option<Arc<Numbered<Affinity>>>,
     ) -> Arc<Shape> {
         let require = require.map(|one| self.selectors.get(one, &mut self.made, numbered));
         let program =
@@ -88,7 +89,7 @@ impl Shapes {
             preemptible,
             opportunistic,
             require.as_ref().map(|require| require.number),
-            company.as_ref().map(|company| company.number),
+            affinity_terms.as_ref().map(|affinity_terms| affinity_terms.number),
         );
         self.shapes.get(key, &mut self.made, |number, (demand, program, ..)| Shape {
             id: ShapeId(number),
@@ -98,17 +99,17 @@ impl Shapes {
             preemptible,
             opportunistic,
             require,
-            company,
+            affinity_terms,
             preferring: None,
         })
     }
 
-    fn company(
+    fn affinity_terms(
         &mut self,
         group: &TaskGroup,
         Constraints { labels, rules, .. }: &Constraints,
         Origin { app, leaf, position }: Origin,
-    ) -> Option<Arc<Numbered<Company>>> {
+    ) -> Option<Arc<Numbered<Affinity>>> {
         if labels.is_empty() && rules.is_empty() {
             return None;
         }
@@ -119,15 +120,16 @@ impl Shapes {
         let group = rules.iter().any(counts_itself).then(|| {
             (Arc::clone(&app.name), position.or_else(|| app.groups.iter().position(is_like)))
         });
-        let company =
-            Company { labels: labels.clone(), rules: rules.clone(), leaf: leaf.clone(), group };
-        Some(self.companies.get(company, &mut self.made, numbered))
+        let affinity_terms =
+            Affinity { labels: labels.clone(), rules: rules.clone(), leaf: leaf.clone(), group };
+        Some(self.affinities.get(affinity_terms, &mut self.made, numbered))
     }
 }
 
 /// Whether neither has constraints or a command, and the group would be given this shape.
-pub(super) fn is_plainly(shape: &Shape, group: &TaskGroup) -> bool {
-    let is_plain = shape.require.is_none() && shape.company.is_none() && shape.preferring.is_none();
+pub(super) fn is_plain_shape_of(shape: &Shape, group: &TaskGroup) -> bool {
+    let is_plain =
+        shape.require.is_none() && shape.affinity_terms.is_none() && shape.preferring.is_none();
     is_plain
         && group.constraints.is_none()
         && shape.opportunistic == group.opportunistic

@@ -9,14 +9,14 @@ use super::PartitionNumber;
 use crate::application::Instruction;
 use crate::model::{App, AppId, Config, Event, Group, Node, NodeId, PartitionConfig, Time};
 use crate::node::{NodeOrder, Sample};
-use crate::partition::{Reshape, Stray};
+use crate::partition::{ExternalTask, PartitionChange};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Staged {
     pub events: Vec<Event>,
     pub config: Option<Arc<Config>>,
     pub new_partitions: Vec<PartitionConfig>,
-    pub reshapes: Vec<(PartitionNumber, Reshape)>,
+    pub partition_changes: Vec<(PartitionNumber, PartitionChange)>,
     pub new_apps: Vec<(PartitionNumber, Arc<App>)>,
     /// One entry for each app, in the order first touched.
     pub instructions: Vec<(PartitionNumber, AppId, SmallVec<[Instruction; 1]>)>,
@@ -24,7 +24,7 @@ pub(crate) struct Staged {
     pub node_orders: Vec<(PartitionNumber, Arc<Node>, NodeOrder)>,
     pub samples: Vec<(PartitionNumber, NodeId, Sample)>,
     /// Something here takes work or room away, and so must not cross a grant on its way.
-    pub needs_calm: bool,
+    pub needs_exclusive: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -64,10 +64,10 @@ impl Staged {
         partition: PartitionNumber,
         app: &Arc<App>,
         (at, group): (Time, Group),
-        stray: Box<Stray>,
+        external: Box<ExternalTask>,
     ) {
         self.events.push(Event::TasksAdded { app: Arc::clone(app), at, group });
-        self.instruct(partition, app.id, Instruction::Adopt(stray));
+        self.instruct(partition, app.id, Instruction::Adopt(external));
         self.end_submission(app.id);
     }
 

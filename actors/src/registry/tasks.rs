@@ -9,7 +9,7 @@ use super::Registry;
 use super::admission::check_size;
 use super::allowances::{Holdings, bytes_of};
 use super::apps::{Phase, Slot};
-use super::shapes::{Origin, is_plainly};
+use super::shapes::{Origin, is_plain_shape_of};
 use crate::application::Instruction;
 use crate::model::{
     Fault, Group, Outcome, Receipt, Refusal, Shape, TaskEnd, TaskGroup, TaskId, TaskRequest, Time,
@@ -87,8 +87,11 @@ impl Registry {
         let entry = &self.apps[slot];
         let origin = Origin { app: &entry.app.request, leaf: &entry.app.queue, position: None };
         // Tasks mostly come one by one, each like the last.
-        let last =
-            entry.groups.last().map(|last| &last.shape).filter(|last| is_plainly(last, group));
+        let last = entry
+            .groups
+            .last()
+            .map(|last| &last.shape)
+            .filter(|last| is_plain_shape_of(last, group));
         let shape = last.cloned().unwrap_or_else(|| self.shapes.of(group, origin));
         if let Some(first) = first.filter(|first| first.0 != next) {
             let holder = entry.group_of(first);
@@ -156,7 +159,7 @@ impl Registry {
         {
             let entry = &self.apps[slot];
             // A failure may break a gang, which takes its waiting tasks out of the line.
-            self.staged.needs_calm |= entry.app.request.gang && outcome != Outcome::Finished;
+            self.staged.needs_exclusive |= entry.app.request.gang && outcome != Outcome::Finished;
             if entry.is_live() {
                 let ended = Instruction::Ended {
                     task,

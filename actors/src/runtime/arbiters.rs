@@ -5,18 +5,18 @@ use actix::{Actor, Addr, Arbiter, ArbiterHandle, Context, System, SystemRunner};
 
 use crate::model::QueueId;
 
-/// It bounds nothing: letters are sent with `do_send`, and a step bounds their number.
+/// It bounds nothing: messages are sent with `do_send`, and a step bounds their number.
 const MAILBOX_SIZE: usize = 16;
 
 /// Where an actor runs. Of two arbiters, the Nodes have one to themselves: they are the most
-/// numerous, and their letters about half of the work.
+/// numerous, and their messages about half of the work.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Station {
+pub(crate) enum ThreadAssignment {
     /// Partitions take turns over all arbiters, so that their rounds run side by side.
     Partition(usize),
     /// A Queue with its apps, since that is who they talk to most.
     Leaf(QueueId),
-    /// A Node, or the Courier that writes to them.
+    /// A Node, or the Batcher that writes to them.
     Node(usize),
 }
 
@@ -39,15 +39,19 @@ impl Arbiters {
         Self { others, handles, system }
     }
 
-    pub fn start<A>(&self, station: Station, actor: A) -> Addr<A>
+    pub fn start<A>(&self, thread: ThreadAssignment, actor: A) -> Addr<A>
     where
         A: Actor<Context = Context<A>> + Send,
     {
-        A::start_in_arbiter(self.at(station), |_| actor)
+        A::start_in_arbiter(self.at(thread), |_| actor)
     }
 
     /// As [`Arbiters::start`] for each, with one errand to the arbiter for them all.
-    pub fn start_all<A>(&self, station: Station, actors: impl Iterator<Item = A>) -> Vec<Addr<A>>
+    pub fn start_all<A>(
+        &self,
+        thread: ThreadAssignment,
+        actors: impl Iterator<Item = A>,
+    ) -> Vec<Addr<A>>
     where
         A: Actor<Context = Context<A>> + Send,
     {
@@ -56,7 +60,7 @@ impl Arbiters {
             (Addr::new(sender), (actor, mailbox))
         };
         let (addresses, actors): (_, Vec<_>) = actors.map(with_mailbox).unzip();
-        self.at(station).spawn_fn(move || {
+        self.at(thread).spawn_fn(move || {
             for (actor, mailbox) in actors {
                 actix::spawn(Context::with_receiver(mailbox).into_future(actor));
             }
@@ -64,12 +68,14 @@ impl Arbiters {
         addresses
     }
 
-    fn at(&self, station: Station) -> &ArbiterHandle {
+    fn at(&self, thread: ThreadAssignment) -> &ArbiterHandle {
         let spare = usize::from(!self.others.is_empty());
-        let (handles, number) = match station {
-            Station::Partition(number) => (&self.handles[..], number),
-            Station::Leaf(queue) => (&self.handles[..self.handles.len() - spare], queue.index()),
-            Station::Node(number) => (&self.handles[spare..], number),
+        let (handles, number) = match thread {
+            ThreadAssignment::Partition(number) => (&self.handles[..], number),
+            ThreadAssignment::Leaf(queue) => {
+                (&self.handles[..self.handles.len() - spare], queue.index())
+            }
+            ThreadAssignment::Node(number) => (&self.handles[spare..], number),
         };
         &handles[number % handles.len()]
     }

@@ -1,11 +1,11 @@
-//! What the four actors share in order to run: their addresses, the journal and the step's clock.
+//! What the four actors share in order to run: their addresses, the buffer and the step's clock.
 
 mod arbiters;
-mod journal;
-mod letter;
-mod post;
+mod envelope;
+mod events_out;
+mod router;
 
-pub(crate) use arbiters::{Arbiters, Station};
-pub(crate) use journal::Journal;
-pub(crate) use letter::{InFlight, Letter};
-pub(crate) use post::{Post, Shared, Wishes};
+pub(crate) use arbiters::{Arbiters, ThreadAssignment};
+pub(crate) use envelope::{Envelope, InFlight};
+pub(crate) use events_out::EventBuffer;
+pub(crate) use router::{RoundRequest, Router, Shared};

@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::time::Duration;
 
 use allotter_actors::model::*;
-use allotter_actors::{Engine, PartitionLedgers};
+use allotter_actors::{Engine, PartitionUsage};
 
 use crate::mirror::{Checked, require};
 use crate::play::Tally;
@@ -13,13 +13,17 @@ use crate::story;
 const AHEAD: Duration = Duration::from_secs(900);
 
 pub fn check_prediction(mut engine: Engine, change: &[Command]) -> Checked<Tally> {
-    let (fork, before) = (engine.fork(), engine.ledgers());
-    let rehearse = || fork.rehearse(|twin| make(twin, change));
-    let (predicted, foreseen) = std::thread::scope(|scope| scope.spawn(rehearse).join().unwrap())?;
+    let (fork, before) = (engine.fork(), engine.queue_usage());
+    let run_on_copy = || fork.run_on_copy(|twin| make(twin, change));
+    let (predicted, foreseen) =
+        std::thread::scope(|scope| scope.spawn(run_on_copy).join().unwrap())?;
     engine.audit().map_err(|fault| format!("after the rehearsal, {fault}"))?;
-    require(engine.ledgers() == before && engine.take_events().is_empty(), "a rehearsal leaked")?;
+    require(
+        engine.queue_usage() == before && engine.take_events().is_empty(),
+        "a rehearsal leaked",
+    )?;
 
-    let (decisions, ledgers) = make(&mut engine, change)?;
+    let (decisions, queue_usage) = make(&mut engine, change)?;
     // Several arbiters log the decisions of one instant in any order.
     let [predicted, made] = [&predicted, &decisions].map(|all| {
         let mut lines: Vec<_> = all.iter().map(|one| (one.at, story::line(one))).collect();
@@ -30,7 +34,7 @@ pub fn check_prediction(mut engine: Engine, change: &[Command]) -> Checked<Tally
     if let Some((predicted, decision)) = differs {
         return Err(format!("predicted {}, but then {}", predicted.1, decision.1));
     }
-    require(predicted.len() == decisions.len() && foreseen == ledgers, "it ended otherwise")?;
+    require(predicted.len() == decisions.len() && foreseen == queue_usage, "it ended otherwise")?;
 
     let mut tally = Tally::default();
     for decision in decisions {
@@ -46,10 +50,7 @@ pub fn check_prediction(mut engine: Engine, change: &[Command]) -> Checked<Tally
     Ok(tally)
 }
 
-fn make(
-    engine: &mut Engine,
-    change: &[Command],
-) -> Checked<(Vec<Decision>, Vec<PartitionLedgers>)> {
+fn make(engine: &mut Engine, change: &[Command]) -> Checked<(Vec<Decision>, Vec<PartitionUsage>)> {
     // Some are refused on purpose.
     change.iter().for_each(|command| _ = engine.execute(command.clone()));
     let mut decisions = Vec::new();
@@ -61,5 +62,5 @@ fn make(
     });
     assert!(run.is_continue());
     engine.audit().map_err(|fault| fault.to_string())?;
-    Ok((decisions, engine.ledgers()))
+    Ok((decisions, engine.queue_usage()))
 }

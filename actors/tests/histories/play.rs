@@ -257,7 +257,7 @@ impl Play {
         let (app, node) = (placed.app.name(), placed.node.name.to_string());
         self.tally.placements.push((app.to_string(), placed.task.0, node));
         self.owed.remove(app);
-        self.tally.under_rules += usize::from(placed.shape.company.is_some());
+        self.tally.under_rules += usize::from(placed.shape.affinity_terms.is_some());
         // A request that recalls loans starts later than its turn.
         if self.climate == Climate::Contended || self.lends {
             return Ok(());

@@ -52,7 +52,7 @@ pub fn check(before: &Mirror, after: &Mirror, evicted: &[Evicted]) -> Checked<bo
         && after.running.values().filter(|run| run.stopping).count() == evicted.len()
         && !request.app.request.groups.iter().any(|group| group.min < group.count);
     // The log does not say whether a task to be near was placed before the plan or after it.
-    let rules = request.tasks.iter().filter_map(|(_, shape)| shape.company.as_ref());
+    let rules = request.tasks.iter().filter_map(|(_, shape)| shape.affinity_terms.as_ref());
     let follows =
         rules.flat_map(|company| &company.rules).any(|rule| matches!(rule, Rule::Near { .. }));
     let lone =

@@ -14,7 +14,7 @@ pub fn tell_the_end(mirror: &Mirror) {
         println!("left: {:?} {:?} drained {}", node.node, node.capacity, node.drained);
     }
     for run in mirror.running.values() {
-        let company = run.task.shape.company.as_ref().map(|company| &company.value);
+        let company = run.task.shape.affinity_terms.as_ref().map(|company| &company.value);
         let (stopping, loan) = (run.stopping, &run.task.loan);
         println!("left: {} stopping {stopping} lent {loan:?} {company:?}", task(&run.task));
     }

@@ -6,7 +6,7 @@ use crate::cluster::{A, Cluster, Racer, capacity, cpu, gpu_kind, node};
 use crate::explore::check;
 use crate::index::{Finder, Search};
 use crate::model::NodePolicy::{Pack, Spread};
-use crate::model::{Demand, ResourceId, Resources, Room};
+use crate::model::{Demand, NodeResources, ResourceId, Resources};
 
 check! {
     racing_claims_never_overbook: 3_000,
@@ -32,15 +32,15 @@ fn racing_claims_never_overbook() {
 /// There is room for both in total, but only one device has room for either.
 fn racing_fractions_never_overbook_a_device() {
     let gpu = |amount| Demand::new(Resources::ZERO.with(ResourceId::GPU, amount), gpu_kind());
-    let mut room = Room::new(capacity(0).with(ResourceId::GPU, 2000), gpu_kind());
-    room.take(&gpu(500), &room.fit(&gpu(500)).unwrap());
-    let cluster = Cluster::new(Spread, &[room.clone()]);
+    let mut resources = NodeResources::new(capacity(0).with(ResourceId::GPU, 2000), gpu_kind());
+    resources.take(&gpu(500), &resources.fit(&gpu(500)).unwrap());
+    let cluster = Cluster::new(Spread, &[resources.clone()]);
     let racers = [cluster.claim(gpu(600)), cluster.claim(gpu(600))];
     let winners: Vec<_> = racers.into_iter().filter_map(Racer::finish).collect();
-    let second_device = room.fit(&gpu(600)).unwrap();
-    room.take(&gpu(600), &second_device);
+    let second_device = resources.fit(&gpu(600)).unwrap();
+    resources.take(&gpu(600), &second_device);
     assert_eq!(winners, [(A, second_device)]);
-    cluster.assert_ends_as(&[room]);
+    cluster.assert_ends_as(&[resources]);
 }
 
 /// Under `pack` each claim moves the node to a bucket that the other search may have passed.
@@ -109,7 +109,9 @@ fn no_wake_up_is_lost() {
     let (mailbox, messages) = loom::sync::mpsc::channel();
     let partition = Racer::start(Finder::new(&cluster.0), move |finder| {
         let claim = |finder: &mut Finder, search: &mut Search| {
-            finder.claim(search, &cpu(1), |_, room| room.fit(&cpu(1)).ok()).map(|(node, _)| node)
+            finder
+                .claim(search, &cpu(1), |_, resources| resources.fit(&cpu(1)).ok())
+                .map(|(node, _)| node)
         };
         let mut search = finder.search(false);
         let at_once = claim(finder, &mut search);

@@ -7,7 +7,7 @@ use crate::explore::{assert_fails, assert_holds, check};
 use crate::index::Finder;
 use crate::index::sync::Weakening;
 use crate::model::NodePolicy::Spread;
-use crate::model::Room;
+use crate::model::NodeResources;
 
 check! {
     a_read_is_never_torn: 40_000,
@@ -40,8 +40,8 @@ fn a_read_never_shows_another_node() {
     cluster.assert_ends_as(&[node(2, &[]), node(8, &[])]);
 }
 
-fn assert_one_of(read: Option<Room>, written: &[Room]) {
-    let matches = written.iter().filter(|&room| Some(room) == read.as_ref());
+fn assert_one_of(read: Option<NodeResources>, written: &[NodeResources]) {
+    let matches = written.iter().filter(|&resources| Some(resources) == read.as_ref());
     assert_eq!(matches.count(), 1, "nobody wrote {read:?}");
 }
 
@@ -58,7 +58,7 @@ fn a_claim_in_a_duplicate_leaves_the_original_alone() {
         let (copy, mut finder) = (Cluster(original.0.duplicate()), Finder::new(&original.0));
         finder.move_to(&copy.0);
         let release = original.write(|writer| writer.release(A, &cpu(1), &[]));
-        assert!(finder.claim_on(A, &cpu(1), |_, room| room.fit(&cpu(1)).ok()).is_some());
+        assert!(finder.claim_on(A, &cpu(1), |_, resources| resources.fit(&cpu(1)).ok()).is_some());
         release.finish();
         original.assert_ends_as(&[node(2, &[])]);
         copy.assert_ends_as(&[node(2, &[1, 1])]);

@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{Blocker, Nomination, TaskId, Time};
+use allotter_actors::model::{Blocker, NominatedTask, TaskId, Time};
 
 use super::State;
 use super::entry::Entry;
@@ -135,11 +135,11 @@ impl State {
         &mut self,
         pods: Vec<Name>,
         blockers: Vec<Option<Blocker>>,
-        nominations: Vec<Nomination>,
+        nominations: Vec<NominatedTask>,
         took: Duration,
     ) {
         self.reviews.rests_until = self.now + took * REST_FACTOR;
-        let nominee = |Nomination { app, task, node }| {
+        let nominee = |NominatedTask { app, task, node }| {
             let own = self.apps.open.get(&app).and_then(|app| app.tasks.get(&task));
             Some((own.or_else(|| self.gangs.nominee(&app, task))?.clone(), node))
         };

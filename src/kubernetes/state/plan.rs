@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allotter_actors::model::{Command, Receipt, Refusal, RunningTask, TaskId, TaskRequest};
+use allotter_actors::model::{Command, ExternalTaskRequest, Receipt, Refusal, TaskId, TaskRequest};
 
 use super::State;
 use super::apps::REFUSAL_LASTS;
@@ -206,8 +206,12 @@ impl State {
             // One that is leaving anyway has no work to lose, which makes it the first victim.
             let has_work = entry.pod.node.is_some() && !entry.pod.is_terminating;
             let since = if has_work { entry.pod.since } else { self.now };
-            let running =
-                RunningTask { app: app.clone(), node: node.clone(), group: ask.tasks(1), since };
+            let running = ExternalTaskRequest {
+                app: app.clone(),
+                node: node.clone(),
+                group: ask.tasks(1),
+                since,
+            };
             self.plan.push(Command::Adopt(Box::new(running)), Purpose::Other);
             let id = TaskId(self.apps.open[&app].next_task);
             self.record_task(

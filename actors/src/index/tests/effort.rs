@@ -3,7 +3,7 @@
 use super::{Cluster, task};
 use crate::index::Search;
 use crate::model::NodePolicy::{Pack, Spread};
-use crate::model::{NodeId, Room};
+use crate::model::{NodeId, NodeResources};
 
 const NODES: usize = 2_000;
 
@@ -11,13 +11,13 @@ const NODES: usize = 2_000;
 fn claim(
     cluster: &mut Cluster,
     search: &mut Search,
-    eligible: impl Fn(NodeId, &Room) -> bool,
+    eligible: impl Fn(NodeId, &NodeResources) -> bool,
     asked: &mut usize,
 ) -> Option<NodeId> {
     let demand = task(1, 0);
-    let choose = |node, room: &Room| {
+    let choose = |node, resources: &NodeResources| {
         *asked += 1;
-        room.fit(&demand).ok().filter(|_| eligible(node, room))
+        resources.fit(&demand).ok().filter(|_| eligible(node, resources))
     };
     cluster.finder.claim(search, &demand, choose).map(|(node, _)| node)
 }
@@ -37,7 +37,7 @@ fn pack_passes_the_nodes_that_are_too_full_once() {
     let mut cluster = Cluster::of(Pack, [4; NODES]);
     let (mut search, mut asked) = (cluster.finder.search(false), 0);
     for _ in 0..NODES {
-        claim(&mut cluster, &mut search, |_, room| room.is_empty(), &mut asked).unwrap();
+        claim(&mut cluster, &mut search, |_, resources| resources.is_empty(), &mut asked).unwrap();
     }
     assert!(asked <= 2 * NODES, "asked {asked}");
 }

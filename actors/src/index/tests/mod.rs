@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use super::{Finder, NodeIndex, Search, Writer};
 use crate::model::{
-    Demand, NodeId, NodePolicy, ResourceId, ResourceSet, Resources, Room, UNLIMITED,
+    Demand, NodeId, NodePolicy, NodeResources, ResourceId, ResourceSet, Resources, UNLIMITED,
 };
 use crate::policy::node_score::bucket_of;
 
@@ -29,18 +29,20 @@ impl Cluster {
     fn of(policy: NodePolicy, cpus: impl IntoIterator<Item = i64>) -> Self {
         let mut cluster = Self::new(policy, 64);
         for (node, cpu) in (0..).zip(cpus) {
-            cluster.insert(NodeId(node), Room::new(capacity(cpu, 0), gpu_kind()));
+            cluster.insert(NodeId(node), NodeResources::new(capacity(cpu, 0), gpu_kind()));
         }
         cluster
     }
 
-    fn insert(&mut self, node: NodeId, room: Room) {
-        self.writer.insert(node, room);
+    fn insert(&mut self, node: NodeId, resources: NodeResources) {
+        self.writer.insert(node, resources);
         self.finder.freed(node);
     }
 
     fn place(&mut self, search: &mut Search, demand: &Demand) -> Option<u32> {
-        self.finder.claim(search, demand, |_, room| room.fit(demand).ok()).map(|(node, _)| node.0)
+        self.finder
+            .claim(search, demand, |_, resources| resources.fit(demand).ok())
+            .map(|(node, _)| node.0)
     }
 }
 

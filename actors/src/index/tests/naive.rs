@@ -8,7 +8,7 @@ use rand_chacha::ChaCha8Rng;
 use super::{Cluster, capacity, gpu_kind, task};
 use crate::index::Search;
 use crate::model::{
-    Demand, Devices, NodeId, NodePolicy, ResourceId, Resources, Room, WHOLE_DEVICE,
+    Demand, Devices, NodeId, NodePolicy, NodeResources, ResourceId, Resources, WHOLE_DEVICE,
 };
 use crate::policy::node_score::bucket_of;
 
@@ -24,7 +24,7 @@ struct History {
     policy: NodePolicy,
     ids: u32,
     cluster: Cluster,
-    rooms: BTreeMap<NodeId, Room>,
+    node_resources: BTreeMap<NodeId, NodeResources>,
     shapes: Vec<Shape>,
     running: Vec<(NodeId, Demand, Devices)>,
     misses: usize,
@@ -58,7 +58,7 @@ impl History {
             ids: [3, 40, 200][seed / 6 % 3],
             shapes: shapes.map(shape).into(),
             cluster,
-            rooms: BTreeMap::new(),
+            node_resources: BTreeMap::new(),
             running: Vec::new(),
             misses: 0,
         }
@@ -73,24 +73,25 @@ impl History {
             94..98 => self.set_open(node),
             _ => self.remove(node),
         }
-        assert_eq!(self.cluster.index.read(node).as_ref(), self.rooms.get(&node));
+        assert_eq!(self.cluster.index.read(node).as_ref(), self.node_resources.get(&node));
     }
 
     fn claim(&mut self) {
         // The last shapes come up rarely, so that their searches fall far behind.
         let among = self.random.random_range(1..=self.shapes.len());
         let Shape { demand, stride, search } = &mut self.shapes[self.random.random_range(0..among)];
-        let choose = |node: NodeId, room: &Room| {
-            room.fit(demand).ok().filter(|_| node.0.is_multiple_of(*stride))
+        let choose = |node: NodeId, resources: &NodeResources| {
+            resources.fit(demand).ok().filter(|_| node.0.is_multiple_of(*stride))
         };
-        let fitting = self.rooms.iter().filter_map(|(&node, room)| {
-            choose(node, room).map(|devices| (bucket_of(self.policy)(room), node, devices))
+        let fitting = self.node_resources.iter().filter_map(|(&node, resources)| {
+            choose(node, resources)
+                .map(|devices| (bucket_of(self.policy)(resources), node, devices))
         });
         let expected = fitting.min().map(|(_, node, devices)| (node, devices));
         assert_eq!(self.cluster.finder.claim(search, demand, choose), expected);
         match expected {
             Some((node, devices)) => {
-                self.rooms.get_mut(&node).unwrap().take(demand, &devices);
+                self.node_resources.get_mut(&node).unwrap().take(demand, &devices);
                 self.running.push((node, demand.clone(), devices));
             }
             None => self.misses += 1,
@@ -103,25 +104,25 @@ impl History {
         }
         let ended = self.random.random_range(0..self.running.len());
         let (node, demand, devices) = self.running.swap_remove(ended);
-        self.rooms.get_mut(&node).unwrap().give(&demand, &devices);
+        self.node_resources.get_mut(&node).unwrap().give(&demand, &devices);
         self.cluster.finder.release(node, &demand, &devices);
     }
 
     fn insert_or_resize(&mut self, node: NodeId) {
         let capacity = self.any_capacity();
-        if let Some(room) = self.rooms.get_mut(&node) {
-            room.resize(capacity, gpu_kind());
+        if let Some(resources) = self.node_resources.get_mut(&node) {
+            resources.resize(capacity, gpu_kind());
             self.cluster.writer.resize(node, capacity, gpu_kind());
             self.cluster.finder.freed(node);
         } else {
-            self.rooms.insert(node, Room::new(capacity, gpu_kind()));
-            self.cluster.insert(node, Room::new(capacity, gpu_kind()));
+            self.node_resources.insert(node, NodeResources::new(capacity, gpu_kind()));
+            self.cluster.insert(node, NodeResources::new(capacity, gpu_kind()));
         }
     }
 
     fn set_open(&mut self, node: NodeId) {
         let open = self.random.random_bool(0.6);
-        self.rooms.entry(node).and_modify(|room| room.set_open(open));
+        self.node_resources.entry(node).and_modify(|resources| resources.set_open(open));
         self.cluster.writer.set_open(node, open);
         if open {
             self.cluster.finder.freed(node);
@@ -129,7 +130,7 @@ impl History {
     }
 
     fn remove(&mut self, node: NodeId) {
-        self.rooms.remove(&node);
+        self.node_resources.remove(&node);
         self.running.retain(|(host, ..)| *host != node);
         self.cluster.writer.remove(node);
     }

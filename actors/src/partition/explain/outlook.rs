@@ -6,11 +6,11 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::{
-    AppId, Misfit, Occupant, PlaceInLine, QueueId, Resources, Shape, TenantId, Time,
+    AppId, Misfit, Occupant, PlaceInLine, QueueId, Resources, RunningTaskId, Shape, Time,
 };
 use crate::partition::holds::Forecast;
-use crate::partition::line::{Ask, Berth, Lane, Place, Terms};
-use crate::partition::nodes::{Base, Sketch, Unfit};
+use crate::partition::nodes::{Base, ClusterOverlay, Unfit};
+use crate::partition::pending::{Ask, BlockedOn, Place, RequestClass, Terms};
 use crate::partition::state::Partition;
 use crate::policy::app_order::Rank;
 
@@ -22,39 +22,47 @@ const FORECAST_READS_MAX: usize = 2_000_000;
 const FORECAST_REQUESTS_MAX: usize = 10_000;
 
 impl Partition {
-    /// The apps that count towards a maximum that blocks the lane, or that hold what `crowded_out`
+    /// The apps that count towards a maximum that blocks the class, or that hold what `crowded_out`
     /// lacks on nodes that are large enough for it, or that a rule keeps it away from.
-    pub(super) fn occupants(&self, lane: &Lane, crowded_out: Option<&Shape>) -> Vec<Occupant> {
-        let (books, total) = (&self.books, &lane.ask.total);
-        let mut in_the_way: FxHashSet<TenantId> = FxHashSet::default();
-        for (id, meter) in books.meters.of(lane.terms.payer) {
-            let (excesses, full): (Vec<_>, _) =
-                (meter.excesses(total).collect(), lane.terms.adds_an_app && !meter.admits_an_app());
-            let tenants = books.roster.iter().take_while(|_| full || !excesses.is_empty());
-            let counted = tenants.filter(|(_, tenant)| {
-                let task = &tenant.allocation;
+    pub(super) fn occupants(
+        &self,
+        class: &RequestClass,
+        crowded_out: Option<&Shape>,
+    ) -> Vec<Occupant> {
+        let (accounting, total) = (&self.accounting, &class.ask.total);
+        let mut in_the_way: FxHashSet<RunningTaskId> = FxHashSet::default();
+        for (id, account) in accounting.accounts.of(class.terms.chain) {
+            let (excesses, full): (Vec<_>, _) = (
+                account.excesses(total).collect(),
+                class.terms.adds_an_app && !account.admits_an_app(),
+            );
+            let running_tasks =
+                accounting.running.iter().take_while(|_| full || !excesses.is_empty());
+            let counted = running_tasks.filter(|(_, running_task)| {
+                let task = &running_task.allocation;
                 (full || excesses.iter().any(|&r| task.shape.demand.resources()[r] > 0))
-                    && books.meters.charges(books.dossiers[&task.app.id].payer, id)
+                    && accounting.accounts.charges(accounting.apps[&task.app.id].chain, id)
             });
             in_the_way.extend(counted.map(|(id, _)| id));
         }
         if let Some(shape) = crowded_out {
-            let sketch = Sketch::new(&self.fleet, Base::Now);
-            for (node, room) in sketch.survey() {
-                let fit = sketch.fit(shape, node, &room);
+            let overlay = ClusterOverlay::new(&self.node_cache, Base::Now);
+            for (node, resources) in overlay.survey() {
+                let fit = overlay.fit(shape, node, &resources);
                 if let Err(Unfit::Rule(_)) = fit {
-                    let tenants = books.roster.on(node.id);
-                    let counted = tenants
-                        .filter(|(_, t)| self.fleet.neighbours.affects(&t.allocation.shape, shape));
+                    let running_tasks = accounting.running.on(node.id);
+                    let counted = running_tasks.filter(|(_, t)| {
+                        self.node_cache.affinity_index.affects(&t.allocation.shape, shape)
+                    });
                     in_the_way.extend(counted.map(|(id, _)| id));
-                } else if let Err(Unfit::Room(Misfit::Short(_))) = fit {
-                    let tenants = books.roster.on(node.id);
-                    let crowding = tenants.filter(|(_, t)| {
+                } else if let Err(Unfit::Resources(Misfit::Short(_))) = fit {
+                    let running_tasks = accounting.running.on(node.id);
+                    let crowding = running_tasks.filter(|(_, t)| {
                         t.allocation
                             .shape
                             .demand
                             .amounts()
-                            .any(|(r, _)| room.lacks(r, &shape.demand))
+                            .any(|(r, _)| resources.lacks(r, &shape.demand))
                     });
                     in_the_way.extend(crowding.map(|(id, _)| id));
                 }
@@ -63,9 +71,9 @@ impl Partition {
         self.largest_apps(in_the_way)
     }
 
-    fn largest_apps(&self, tenants: FxHashSet<TenantId>) -> Vec<Occupant> {
+    fn largest_apps(&self, running_tasks: FxHashSet<RunningTaskId>) -> Vec<Occupant> {
         let mut apps: FxHashMap<AppId, Occupant> = FxHashMap::default();
-        for task in tenants.into_iter().map(|id| &self.books.roster[id].allocation) {
+        for task in running_tasks.into_iter().map(|id| &self.accounting.running[id].allocation) {
             let empty = || Occupant { app: Arc::clone(&task.app), tasks: 0, used: Resources::ZERO };
             let occupant = apps.entry(task.app.id).or_insert_with(empty);
             occupant.tasks += 1;
@@ -73,25 +81,30 @@ impl Partition {
         }
         let mut apps: Vec<_> = apps.into_values().collect();
         apps.sort_by_cached_key(|o| {
-            (Reverse(self.books.capacity.dominant_share(&o.used, &Resources::ZERO, 1.0)), o.app.id)
+            (
+                Reverse(self.accounting.capacity.dominant_share(&o.used, &Resources::ZERO, 1.0)),
+                o.app.id,
+            )
         });
         apps.truncate(OCCUPANTS_MAX);
         apps
     }
 
     pub(super) fn place_in_line(&self, leaf: QueueId, rank: Rank) -> PlaceInLine {
-        let tree = &self.books.tree;
-        let ranks =
-            || self.line.waiters().filter(|&(queue, _)| queue == leaf).map(|(_, rank)| rank);
+        let tree = &self.accounting.tree;
+        let ranks = || {
+            self.pending.waiting_apps().filter(|&(queue, _)| queue == leaf).map(|(_, rank)| rank)
+        };
         let mut path: Vec<_> = tree.path(leaf).filter(|&queue| queue != QueueId::ROOT).collect();
         path.reverse();
         let ahead_of = |own: QueueId| {
-            let rivals = tree.branches().filter(|(_, branch)| {
-                branch.parent == tree[own].parent && !branch.waiting.is_empty()
+            let rivals = tree.queues().filter(|(_, queue_state)| {
+                queue_state.parent == tree[own].parent && !queue_state.waiting.is_empty()
             });
-            let mut ahead: Vec<_> =
-                rivals.map(|(id, branch)| (self.books.standing(id), &branch.config.path)).collect();
-            ahead.retain(|&(standing, _)| standing < self.books.standing(own));
+            let mut ahead: Vec<_> = rivals
+                .map(|(id, queue_state)| (self.accounting.queue_rank(id), &queue_state.config.path))
+                .collect();
+            ahead.retain(|&(queue_rank, _)| queue_rank < self.accounting.queue_rank(own));
             ahead.sort();
             ahead.into_iter().map(|(_, path)| path.clone())
         };
@@ -106,17 +119,15 @@ impl Partition {
         &self,
         app: AppId,
         place: Place,
-        lane: &Lane,
+        class: &RequestClass,
         now: Time,
     ) -> Option<Time> {
-        let leaf = lane.terms.leaf;
-        let most = FORECAST_REQUESTS_MAX.min(FORECAST_READS_MAX / self.fleet.size().max(1));
+        let leaf = class.terms.leaf;
+        let most = FORECAST_REQUESTS_MAX.min(FORECAST_READS_MAX / self.node_cache.size().max(1));
         let mut ahead: Vec<(Place, AppId, Terms, &Ask)> = Vec::new();
-        for other in self
-            .line
-            .lanes()
-            .filter(|other| other.terms.leaf == leaf && other.berth() != Some(Berth::Never))
-        {
+        for other in self.pending.classes().filter(|other| {
+            other.terms.leaf == leaf && other.blocked_on() != Some(BlockedOn::Never)
+        }) {
             let requests =
                 other.requests().take_while(|&(theirs, _)| theirs < place).take(most + 1);
             ahead.extend(
@@ -127,16 +138,16 @@ impl Partition {
         ahead.sort_by_key(|&(place, ..)| place);
         ahead.retain(|&(_, _, terms, ask)| self.could_ever_start(terms, ask));
 
-        let holds = self.holds.all().iter().take(lane.holds_ahead);
+        let holds = self.holds.all().iter().take(class.holds_ahead);
         let holders = holds.filter(|hold| {
-            hold.terms.leaf != leaf && !hold.seats.is_empty() && self.line.has(hold.app.id)
+            hold.terms.leaf != leaf && !hold.assignments.is_empty() && self.pending.has(hold.app.id)
         });
         let first = holders.map(|hold| (hold.app.id, hold.terms, &*hold.ask));
         let then = ahead.into_iter().map(|(_, app, terms, ask)| (app, terms, ask));
-        let mut forecast = Forecast::new(&self.books, &self.fleet, now);
-        for (app, terms, ask) in first.chain(then).chain([(app, lane.terms, &*lane.ask)]) {
-            let seats = forecast.wait_for_room(app, terms, ask)?;
-            forecast.start(app, terms, seats);
+        let mut forecast = Forecast::new(&self.accounting, &self.node_cache, now);
+        for (app, terms, ask) in first.chain(then).chain([(app, class.terms, &*class.ask)]) {
+            let assignments = forecast.wait_for_nodes(app, terms, ask)?;
+            forecast.start(app, terms, assignments);
         }
         Some(forecast.at)
     }

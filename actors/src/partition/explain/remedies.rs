@@ -5,18 +5,19 @@ use std::sync::Arc;
 
 use super::blockers::obstacle;
 use crate::model::{
-    Blocker, Holder, Misfit, Node, Remedy, ResourceId, Resources, Room, Selector, Shape, Time,
+    Blocker, Holder, Misfit, Node, NodeResources, Remedy, ResourceId, Resources, Selector, Shape,
+    Time,
 };
-use crate::partition::line::Lane;
 use crate::partition::nodes::Unfit;
+use crate::partition::pending::RequestClass;
 use crate::partition::state::Partition;
 use crate::policy::Score;
 
-pub(super) fn for_quota(blocker: &Blocker, lane: &Lane, now: Time) -> Vec<Remedy> {
+pub(super) fn for_quota(blocker: &Blocker, class: &RequestClass, now: Time) -> Vec<Remedy> {
     match *blocker {
         Blocker::Max { ref limit, resource, asked, used, max } => {
             let headroom = max - used;
-            let shrinks = lane.ask.gang.is_none() && headroom > 0;
+            let shrinks = class.ask.gang.is_none() && headroom > 0;
             let less = shrinks.then(|| Remedy::AskForLess(vec![(resource, headroom)]));
             let free = (asked <= max).then(|| Remedy::FreeQuota {
                 limit: limit.clone(),
@@ -69,17 +70,17 @@ fn for_hold(holder: &Holder, now: Time) -> impl Iterator<Item = Remedy> {
 /// A node that lacks something, and how much of the task that is.
 struct Shortfall<'a> {
     node: &'a Node,
-    room: Room,
+    resources: NodeResources,
     lacking: Vec<ResourceId>,
     part: Score,
 }
 
 impl Partition {
-    pub(super) fn remedies_for_room(
+    pub(super) fn remedies_for_nodes(
         &self,
         blocker: &Blocker,
         shape: &Shape,
-        lane: &Lane,
+        class: &RequestClass,
         now: Time,
     ) -> Vec<Remedy> {
         let (census, needed, fitting) = match blocker {
@@ -89,70 +90,83 @@ impl Partition {
         };
         let mut remedies: Vec<_> =
             census.held.iter().flat_map(|(holder, _)| for_hold(holder, now)).collect();
-        if lane.ask.kinds.len() > 1 {
+        if class.ask.kinds.len() > 1 {
             // The kinds compete for what is free, so only room for them all is certain to do.
-            let kinds = lane.ask.kinds.iter().map(|(shape, count)| room_for(*count, shape));
+            let kinds = class.ask.kinds.iter().map(|(shape, count)| capacity_for(*count, shape));
             remedies.push(Remedy::AddRoom(kinds.collect()));
             return remedies;
         }
-        if lane.ask.tasks == 1 {
-            remedies.extend(self.remedies_on_one_node(shape, lane, now));
+        if class.ask.tasks == 1 {
+            remedies.extend(self.remedies_on_one_node(shape, class, now));
         } else if (1..needed).contains(&fitting) {
             remedies.push(Remedy::LowerMin { to: fitting });
         }
         let tasks = needed.checked_sub(fitting).filter(|&missing| missing > 0).unwrap_or(needed);
-        remedies.push(Remedy::AddRoom(vec![room_for(tasks, shape)]));
+        remedies.push(Remedy::AddRoom(vec![capacity_for(tasks, shape)]));
         remedies
     }
 
     fn remedies_on_one_node(
         &self,
         shape: &Shape,
-        lane: &Lane,
+        class: &RequestClass,
         now: Time,
     ) -> impl Iterator<Item = Remedy> {
         let demand = &shape.demand;
         let (mut undrain, mut shortfalls) = (None, Vec::new());
-        let (unheld, mut lift) = (self.unheld_room(&self.binding(lane, now)), None);
-        for (node, mut room) in unheld.survey() {
-            let breach = unheld.crowd.check(&self.fleet.neighbours, shape, node.id).err();
-            let eligible = self.fleet.eligible(shape, node);
-            if eligible.is_err() || breach.is_some() {
+        let (unheld, mut lift) = (self.unheld_overlay(&self.binding(class, now)), None);
+        for (node, mut resources) in unheld.survey() {
+            let violation =
+                unheld.affinity.check(&self.node_cache.affinity_index, shape, node.id).err();
+            let eligible = self.node_cache.eligible(shape, node);
+            if eligible.is_err() || violation.is_some() {
                 let is_alone =
-                    matches!((eligible, breach), (Ok(()), _) | (Err(Unfit::Unselected), None));
-                if lift.is_none() && is_alone && room.fit(demand).is_ok() {
-                    lift = Some(Remedy::Lift(obstacle(shape, node, breach)));
+                    matches!((eligible, violation), (Ok(()), _) | (Err(Unfit::Unselected), None));
+                if lift.is_none() && is_alone && resources.fit(demand).is_ok() {
+                    lift = Some(Remedy::Lift(obstacle(shape, node, violation)));
                 }
                 continue;
             }
-            if !room.is_open() {
-                room.set_open(true);
+            if !resources.is_open() {
+                resources.set_open(true);
                 undrain = undrain.or_else(|| {
-                    room.fit(demand).ok().map(|_| Remedy::Undrain { node: Arc::clone(&node.name) })
+                    resources
+                        .fit(demand)
+                        .ok()
+                        .map(|_| Remedy::Undrain { node: Arc::clone(&node.name) })
                 });
                 continue;
             }
             let lacking: Vec<_> =
-                demand.amounts().map(|(r, _)| r).filter(|&r| room.lacks(r, demand)).collect();
-            let missing =
-                |&r: &ResourceId| 1.0 - room.largest_ask(r) as f64 / demand.resources()[r] as f64;
+                demand.amounts().map(|(r, _)| r).filter(|&r| resources.lacks(r, demand)).collect();
+            let missing = |&r: &ResourceId| {
+                1.0 - resources.largest_ask(r) as f64 / demand.resources()[r] as f64
+            };
             let part = Score::new(lacking.iter().map(missing).fold(0.0, f64::max));
-            shortfalls.push(Shortfall { node, room, lacking, part });
+            shortfalls.push(Shortfall { node, resources, lacking, part });
         }
         let least = |usable: &dyn Fn(&Shortfall) -> bool| {
             shortfalls.iter().filter(|s| usable(s)).min_by_key(|s| s.part)
         };
-        let less = least(&|s| s.lacking.iter().all(|&r| s.room.largest_ask(r) > 0)).map(|s| {
-            Remedy::AskForLess(s.lacking.iter().map(|&r| (r, s.room.largest_ask(r))).collect())
+        let less = least(&|s| s.lacking.iter().all(|&r| s.resources.largest_ask(r) > 0)).map(|s| {
+            Remedy::AskForLess(s.lacking.iter().map(|&r| (r, s.resources.largest_ask(r))).collect())
         });
-        let is_unheld = |s: &Shortfall| self.fleet.room(s.node.id).as_ref() == Some(&s.room);
+        let is_unheld =
+            |s: &Shortfall| self.node_cache.resources(s.node.id).as_ref() == Some(&s.resources);
         let free = least(&|s| {
-            matches!(self.fleet.fit(shape, s.node, &s.room), Err(Unfit::Room(Misfit::Short(_))))
-                && is_unheld(s)
+            matches!(
+                self.node_cache.fit(shape, s.node, &s.resources),
+                Err(Unfit::Resources(Misfit::Short(_)))
+            ) && is_unheld(s)
         })
         .map(|s| {
             let amounts = s.lacking.iter().map(|&r| {
-                (r, demand.resources()[r] - s.room.largest_ask(r) - s.room.free()[r].min(0))
+                (
+                    r,
+                    demand.resources()[r]
+                        - s.resources.largest_ask(r)
+                        - s.resources.free()[r].min(0),
+                )
             });
             Remedy::FreeOnNode { node: Arc::clone(&s.node.name), amounts: amounts.collect() }
         });
@@ -160,6 +174,6 @@ impl Partition {
     }
 }
 
-fn room_for(tasks: u32, shape: &Shape) -> (u32, Resources, Option<Selector>) {
+fn capacity_for(tasks: u32, shape: &Shape) -> (u32, Resources, Option<Selector>) {
     (tasks, *shape.demand.resources(), shape.require.as_ref().map(|require| require.value.clone()))
 }

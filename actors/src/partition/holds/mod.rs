@@ -3,7 +3,7 @@
 //! Each round starts with none. A request takes its hold when its turn comes and it cannot start,
 //! so a hold binds exactly the work that is behind it in fair order, and is always planned afresh.
 
-mod fences;
+mod anti_affinity;
 mod forecast;
 mod nearest;
 mod take;
@@ -13,35 +13,35 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use self::fences::Fence;
+use self::anti_affinity::AntiAffinityHold;
 pub(super) use self::forecast::Forecast;
 pub(super) use self::take::HoldHistory;
-use super::books::{Books, MeterId};
-use super::line::{Ask, Terms};
-use super::nodes::{Seat, Spares};
-use crate::model::{App, Demand, Holder, NodeId, Resources, Room, Time};
+use super::accounting::{AccountId, Accounting};
+use super::nodes::{Assignment, Spares};
+use super::pending::{Ask, Terms};
+use crate::model::{App, Demand, Holder, NodeId, NodeResources, Resources, Time};
 
 #[derive(Clone, Debug)]
-pub(super) struct Hold {
+pub(super) struct BackfillHold {
     pub app: Arc<App>,
     pub terms: Terms,
     pub ask: Arc<Ask>,
     /// When time limits will have freed what it needs.
     pub start: Option<Time>,
     /// None if it holds only quota, or is a fence.
-    pub seats: Vec<Seat>,
+    pub assignments: Vec<Assignment>,
     /// What it will leave of its nodes, and under its maximums. Others may keep that for good.
-    spare_rooms: FxHashMap<NodeId, Room>,
-    spare_quota: Vec<(MeterId, Resources)>,
+    spare_by_node: FxHashMap<NodeId, NodeResources>,
+    spare_quota: Vec<(AccountId, Resources)>,
 }
 
-impl Hold {
+impl BackfillHold {
     pub fn holder(&self) -> Holder {
         Holder { app: Arc::clone(self.app.name()), start: self.start }
     }
 
-    pub fn spare_room(&self, node: NodeId) -> Option<&Room> {
-        self.spare_rooms.get(&node)
+    pub fn spare_resources(&self, node: NodeId) -> Option<&NodeResources> {
+        self.spare_by_node.get(&node)
     }
 
     /// Whether a task that starts now may still be there when the holder could start.
@@ -50,28 +50,28 @@ impl Hold {
     }
 
     /// A hold gives way to work that a guarantee covers, unless that guarantee is the holder's too.
-    fn binds(&self, books: &Books, terms: Terms, total: &Demand, now: Time) -> bool {
+    fn binds(&self, accounting: &Accounting, terms: Terms, total: &Demand, now: Time) -> bool {
         self.is_outlasted_by(terms, now)
-            && books
+            && accounting
                 .covering(terms.leaf, total)
-                .all(|queue| books.tree.is_within(self.terms.leaf, queue))
+                .all(|queue| accounting.tree.is_within(self.terms.leaf, queue))
     }
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Holds {
+pub(super) struct BackfillHolds {
     /// In fair order.
-    all: Vec<Hold>,
+    all: Vec<BackfillHold>,
     on_nodes: Vec<usize>,
-    fences: Vec<Fence>,
-    by_meter: FxHashMap<MeterId, SmallVec<[usize; 1]>>,
+    anti_affinity: Vec<AntiAffinityHold>,
+    by_account: FxHashMap<AccountId, SmallVec<[usize; 1]>>,
     /// A hold has lapsed in this round. Nothing behind it holds until the next, or holders
     /// could pass the room around for ever, and the work behind them would get no turn.
     lapsed: bool,
     round: u64,
 }
 
-impl Holds {
+impl BackfillHolds {
     pub fn next_round(&mut self) {
         self.clear();
         self.round += 1;
@@ -80,8 +80,8 @@ impl Holds {
     pub fn clear(&mut self) {
         self.all.clear();
         self.on_nodes.clear();
-        self.fences.clear();
-        self.by_meter.clear();
+        self.anti_affinity.clear();
+        self.by_account.clear();
         self.lapsed = false;
     }
 
@@ -93,23 +93,23 @@ impl Holds {
         self.all.len()
     }
 
-    pub fn all(&self) -> &[Hold] {
+    pub fn all(&self) -> &[BackfillHold] {
         &self.all
     }
 
-    fn add(&mut self, hold: Hold) {
+    fn add(&mut self, hold: BackfillHold) {
         let number = self.all.len();
-        self.on_nodes.extend((!hold.seats.is_empty()).then_some(number));
+        self.on_nodes.extend((!hold.assignments.is_empty()).then_some(number));
         hold.spare_quota
             .iter()
-            .for_each(|&(meter, _)| self.by_meter.entry(meter).or_default().push(number));
+            .for_each(|&(account, _)| self.by_account.entry(account).or_default().push(number));
         self.all.push(hold);
     }
 
     /// The holds on nodes that bind a request.
     pub fn on_nodes(
         &self,
-        books: &Books,
+        accounting: &Accounting,
         terms: Terms,
         total: &Demand,
         now: Time,
@@ -117,41 +117,54 @@ impl Holds {
         self.on_nodes
             .iter()
             .copied()
-            .filter(|&number| self.all[number].binds(books, terms, total, now))
+            .filter(|&number| self.all[number].binds(accounting, terms, total, now))
             .collect()
     }
 
     pub fn spares(&self, binding: &[usize]) -> Spares<'_> {
-        binding.iter().map(|&number| (number, &self.all[number].spare_rooms)).collect()
+        binding.iter().map(|&number| (number, &self.all[number].spare_by_node)).collect()
     }
 
-    /// The holds that keep quota which a request needs, each with the meter.
+    /// The holds that keep quota which a request needs, each with the account.
     pub fn on_quota(
         &self,
-        books: &Books,
+        accounting: &Accounting,
         terms: Terms,
         total: &Demand,
         now: Time,
-    ) -> impl Iterator<Item = (usize, MeterId)> {
-        let meters = books.meters.of(terms.payer).take_while(|_| !self.by_meter.is_empty());
-        let sharing = meters.flat_map(|(meter, _)| {
-            self.by_meter.get(&meter).into_iter().flatten().map(move |&number| (number, meter))
+    ) -> impl Iterator<Item = (usize, AccountId)> {
+        let accounts =
+            accounting.accounts.of(terms.chain).take_while(|_| !self.by_account.is_empty());
+        let sharing = accounts.flat_map(|(account, _)| {
+            self.by_account
+                .get(&account)
+                .into_iter()
+                .flatten()
+                .map(move |&number| (number, account))
         });
-        sharing.filter(move |&(number, meter)| {
+        sharing.filter(move |&(number, account)| {
             let hold = &self.all[number];
-            let mut spare = hold.spare_quota.iter().filter(|(held, _)| *held == meter);
+            let mut spare = hold.spare_quota.iter().filter(|(held, _)| *held == account);
             spare.any(|(_, spare)| total.amounts().any(|(r, amount)| amount > spare[r]))
-                && hold.binds(books, terms, total, now)
+                && hold.binds(accounting, terms, total, now)
         })
     }
 
     /// Notes work that starts behind the holds, and keeps what it takes past their starts.
-    pub fn debit_quota(&mut self, books: &Books, terms: Terms, total: &Demand, now: Time) {
-        for (meter, _) in books.meters.of(terms.payer).take_while(|_| !self.by_meter.is_empty()) {
-            for &number in self.by_meter.get(&meter).into_iter().flatten() {
+    pub fn debit_quota(
+        &mut self,
+        accounting: &Accounting,
+        terms: Terms,
+        total: &Demand,
+        now: Time,
+    ) {
+        for (account, _) in
+            accounting.accounts.of(terms.chain).take_while(|_| !self.by_account.is_empty())
+        {
+            for &number in self.by_account.get(&account).into_iter().flatten() {
                 let hold = &mut self.all[number];
                 if hold.is_outlasted_by(terms, now) {
-                    let spare = hold.spare_quota.iter_mut().filter(|(held, _)| *held == meter);
+                    let spare = hold.spare_quota.iter_mut().filter(|(held, _)| *held == account);
                     spare.for_each(|(_, spare)| {
                         total
                             .amounts()
@@ -162,25 +175,29 @@ impl Holds {
         }
     }
 
-    /// As [`Holds::debit_quota`], for a node.
-    pub fn debit_room(&mut self, terms: Terms, seat: &Seat, now: Time) {
+    /// As [`BackfillHolds::debit_quota`], for a node.
+    pub fn debit_node(&mut self, terms: Terms, assignment: &Assignment, now: Time) {
         let outlasted = |&number: &usize| self.all[number].is_outlasted_by(terms, now);
         let outlasted: SmallVec<[usize; 2]> =
             self.on_nodes.iter().copied().filter(outlasted).collect();
-        self.book(&outlasted, seat);
+        self.book(&outlasted, assignment);
     }
 
-    pub fn book(&mut self, holds: &[usize], seat: &Seat) {
-        self.edit_spares(holds, seat.node.id, |room| room.take(&seat.shape.demand, &seat.devices));
+    pub fn book(&mut self, holds: &[usize], assignment: &Assignment) {
+        self.edit_spares(holds, assignment.node.id, |resources| {
+            resources.take(&assignment.shape.demand, &assignment.devices)
+        });
     }
 
-    pub fn unbook(&mut self, holds: &[usize], seat: &Seat) {
-        self.edit_spares(holds, seat.node.id, |room| room.give(&seat.shape.demand, &seat.devices));
+    pub fn unbook(&mut self, holds: &[usize], assignment: &Assignment) {
+        self.edit_spares(holds, assignment.node.id, |resources| {
+            resources.give(&assignment.shape.demand, &assignment.devices)
+        });
     }
 
-    fn edit_spares(&mut self, holds: &[usize], node: NodeId, edit: impl Fn(&mut Room)) {
+    fn edit_spares(&mut self, holds: &[usize], node: NodeId, edit: impl Fn(&mut NodeResources)) {
         for &number in holds {
-            self.all[number].spare_rooms.get_mut(&node).into_iter().for_each(&edit);
+            self.all[number].spare_by_node.get_mut(&node).into_iter().for_each(&edit);
         }
     }
 }

@@ -7,20 +7,20 @@ use rustc_hash::FxHashMap;
 
 use crate::index::{Finder, NodeIndex, Search};
 use crate::model::{Demand, Devices, NodeId, ResourceId, ResourceSet, Shape, ShapeId, Time, Usage};
-use crate::partition::nodes::{Neighbours, Stamp};
+use crate::partition::nodes::{AffinityIndex, Stamp};
 
 /// Past this many, all are forgotten.
 const SEARCHES_KEPT_MAX: usize = 4096;
 
 #[derive(Clone)]
-pub(in crate::partition) struct IdleRoom {
+pub(in crate::partition) struct IdleResources {
     finder: Finder,
     searches: FxHashMap<(ShapeId, Usage), (Search, Stamp)>,
     /// By node. It is empty until some node has been measured.
     fresh_until: Vec<Time>,
 }
 
-impl IdleRoom {
+impl IdleResources {
     pub(super) fn new(index: &Arc<NodeIndex>) -> Self {
         Self { finder: Finder::new(index), searches: FxHashMap::default(), fresh_until: Vec::new() }
     }
@@ -59,16 +59,16 @@ impl IdleRoom {
     pub(super) fn claim(
         &mut self,
         (shape, amount): (&Shape, Usage),
-        neighbours: &Neighbours,
+        affinity_index: &AffinityIndex,
         now: Time,
         mut suitable: impl FnMut(NodeId) -> bool,
     ) -> Option<NodeId> {
         if self.searches.len() > SEARCHES_KEPT_MAX {
             self.searches.clear();
         }
-        let start = || (self.finder.search(false), neighbours.now());
+        let start = || (self.finder.search(false), affinity_index.now());
         let known = self.searches.entry((shape.id, amount)).or_insert_with(start);
-        if neighbours.widened_since(shape, known.1) {
+        if affinity_index.widened_since(shape, known.1) {
             *known = start();
         }
         let is_fresh = |id: NodeId| self.fresh_until.get(id.index()).is_some_and(|&end| now <= end);

@@ -11,13 +11,13 @@ mod second_pass;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use self::idle::IdleRoom;
+use self::idle::IdleResources;
 use self::promotion::Promotions;
-use super::line::{Berth, Lane};
+use super::pending::{BlockedOn, RequestClass};
 use super::round::Decided;
 use super::state::Partition;
 use crate::index::NodeIndex;
-use crate::model::{Allocation, Eviction, NoLoan, NodeId, Tenancy, Time, Usage};
+use crate::model::{Allocation, Eviction, NoLoan, NodeId, TaskAttempt, Time, Usage};
 use crate::policy::pressure;
 
 /// A node is too busy for its opportunistic tasks.
@@ -25,19 +25,19 @@ use crate::policy::pressure;
 pub(crate) struct Overload {
     pub excess: Usage,
     /// Newest first.
-    pub suspects: Vec<Suspect>,
+    pub tasks: Vec<OverloadedTask>,
 }
 
 #[derive(Debug)]
-pub(crate) struct Suspect {
-    pub tenancy: Tenancy,
+pub(crate) struct OverloadedTask {
+    pub attempt: TaskAttempt,
     pub used: Usage,
     pub peak: Usage,
 }
 
 #[derive(Clone)]
 pub(super) struct Lending {
-    pub idle: IdleRoom,
+    pub idle: IdleResources,
     /// A second pass may find more than the last did.
     pub stirred: bool,
     /// The nodes on which an opportunistic task may have guaranteed room.
@@ -49,7 +49,7 @@ pub(super) struct Lending {
 impl Lending {
     pub fn new(index: &Arc<NodeIndex>) -> Self {
         let (stirred, promising, promotions) = Default::default();
-        Self { idle: IdleRoom::new(index), stirred, promising, promotions }
+        Self { idle: IdleResources::new(index), stirred, promising, promotions }
     }
 }
 
@@ -57,20 +57,20 @@ impl Partition {
     /// The node has written its idle room to the index.
     pub fn measured(&mut self, node: NodeId, fresh_until: Time, grew: bool, now: Time) {
         let was_stale = self.lending.idle.refresh(node, fresh_until) < now;
-        self.lending.stirred |= (grew || was_stale) && self.line.has_parked();
+        self.lending.stirred |= (grew || was_stale) && self.pending.has_parked();
     }
 
-    pub fn relieve(&mut self, Overload { excess, suspects }: Overload) -> Decided {
-        let roster = &self.books.roster;
-        let (staying, leaving): (Vec<_>, Vec<_>) = suspects.into_iter().partition(|suspect| {
-            let Tenancy { tenant, allocation, .. } = &suspect.tenancy;
-            roster.holds(*tenant, allocation) && !roster[*tenant].stopping
+    pub fn relieve(&mut self, Overload { excess, tasks }: Overload) -> Decided {
+        let running = &self.accounting.running;
+        let (staying, leaving): (Vec<_>, Vec<_>) = tasks.into_iter().partition(|task| {
+            let TaskAttempt { running_task, allocation, .. } = &task.attempt;
+            running.holds(*running_task, allocation) && !running[*running_task].stopping
         });
         let excess = leaving.iter().fold(excess, |excess, gone| excess.minus(gone.used));
         let mut decided = Decided::default();
-        for (suspect, resource) in pressure::victims(excess, staying.iter().map(|s| (s, s.used))) {
-            let eviction = Eviction::Pressure { resource, peak: suspect.peak };
-            self.stop(suspect.tenancy.tenant, eviction.into(), &mut decided);
+        for (task, resource) in pressure::victims(excess, staying.iter().map(|s| (s, s.used))) {
+            let eviction = Eviction::Pressure { resource, peak: task.peak };
+            self.stop(task.attempt.running_task, eviction.into(), &mut decided);
         }
         decided
     }
@@ -78,30 +78,32 @@ impl Partition {
     /// Guaranteed room has freed on the node, or a task has left it.
     pub(super) fn note_lendable(&mut self, node: NodeId) {
         self.lending.idle.freed(node);
-        if self.books.roster.loans_on(node).next().is_some() {
+        if self.accounting.running.loans_on(node).next().is_some() {
             self.lending.promising.insert(node);
         }
     }
 
     /// It frees no guaranteed room, so mostly only the second pass need look again.
     pub(super) fn note_loan_ended(&mut self, task: &Allocation) {
-        let awaits_quota = |(_, lane): (_, &Lane)| lane.berth() == Some(Berth::Lent);
-        if task.shape.company.is_some()
-            || self.preemptions.any_reserved()
-            || self.line.parked().any(awaits_quota)
+        let awaits_quota =
+            |(_, class): (_, &RequestClass)| class.blocked_on() == Some(BlockedOn::Lent);
+        if task.shape.affinity_terms.is_some()
+            || self.preemptions.any_nominated()
+            || self.pending.parked().any(awaits_quota)
         {
-            self.note_room(task.node.id);
+            self.note_node_freed(task.node.id);
         }
         self.lending.idle.freed(task.node.id);
-        self.lending.stirred |= self.line.has_parked();
+        self.lending.stirred |= self.pending.has_parked();
     }
 
-    pub(super) fn no_loan(&self, lane: &Lane, now: Time) -> Option<NoLoan> {
-        lane.ask.is_opportunistic().then(|| {
-            if !self.books.tree.overcommits(lane.terms.leaf) {
+    pub(super) fn no_loan(&self, class: &RequestClass, now: Time) -> Option<NoLoan> {
+        class.ask.is_opportunistic().then(|| {
+            if !self.accounting.tree.overcommits(class.terms.leaf) {
                 return NoLoan::QueueOptsOut;
             }
-            let fresh = self.fleet.nodes().filter(|node| self.lending.idle.is_fresh(node.id, now));
+            let fresh =
+                self.node_cache.nodes().filter(|node| self.lending.idle.is_fresh(node.id, now));
             NoLoan::NoIdleRoom { measured: fresh.count() as u32 }
         })
     }

@@ -5,28 +5,29 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use crate::model::{AppId, Eviction, Stop, TenantId};
-use crate::partition::books::{MeterId, PayerId};
-use crate::partition::line::{LaneId, Request};
-use crate::partition::nodes::{Base, Seat, Sketch, Standing};
-use crate::partition::round::{Miss, Pass, Seats};
+use crate::model::{AppId, Eviction, RunningTaskId, Stop};
+use crate::partition::accounting::{AccountId, ChainId};
+use crate::partition::nodes::{Assignment, Base, ClusterOverlay, Occupancy};
+use crate::partition::pending::{ClassId, Request};
+use crate::partition::round::{Assignments, Miss, Round};
 use crate::partition::state::Partition;
 
 impl Partition {
-    /// For a request that has its seats. Fails if it must wait for opportunistic tasks to leave, but
+    /// For a request that has its assignments. Fails if it must wait for opportunistic tasks to leave, but
     /// could not count on what it has to be near until then.
     pub(in crate::partition) fn check_recall(
         &mut self,
-        id: LaneId,
-        seats: Seats,
-    ) -> Result<Seats, Miss> {
-        let lane = &self.line[id];
-        if self.books.admits_beside_loans(lane.first().app.id, &lane.ask.total)
-            || Sketch::new(&self.fleet, Base::AfterStops(&self.books.roster)).obeys(seats.iter())
+        id: ClassId,
+        assignments: Assignments,
+    ) -> Result<Assignments, Miss> {
+        let class = &self.pending[id];
+        if self.accounting.admits_beside_loans(class.first().app.id, &class.ask.total)
+            || ClusterOverlay::new(&self.node_cache, Base::AfterStops(&self.accounting.running))
+                .obeys(assignments.iter())
         {
-            return Ok(seats);
+            return Ok(assignments);
         }
-        self.give_back(&seats);
+        self.give_back(&assignments);
         Err(Miss::Lent)
     }
 
@@ -34,72 +35,80 @@ impl Partition {
     pub(in crate::partition) fn start_or_recall(
         &mut self,
         request: Request,
-        seats: Seats,
-        pass: &mut Pass,
+        assignments: Assignments,
+        round: &mut Round,
     ) {
-        if !self.books.is_overlent(self.books.dossiers[&request.app.id].payer, &request.ask.total) {
-            return self.start(request, seats, pass);
+        if !self
+            .accounting
+            .is_overlent(self.accounting.apps[&request.app.id].chain, &request.ask.total)
+        {
+            return self.start(request, assignments, round);
         }
-        self.give_back(&seats);
-        self.reserve(request, seats, pass);
+        self.give_back(&assignments);
+        self.nominate(request, assignments, round);
     }
 
-    /// Books a request that would have seats but for opportunistic tasks' part in the rules.
-    pub(in crate::partition) fn displace(&mut self, id: LaneId, pass: &mut Pass) -> bool {
-        let (lane, roster, neighbours) =
-            (&self.line[id], &self.books.roster, &self.fleet.neighbours);
-        if lane.ask.is_opportunistic()
-            || !lane.ask.kinds.iter().any(|(shape, _)| neighbours.binds(shape))
+    /// Books a request that would have assignments but for opportunistic tasks' part in the rules.
+    pub(in crate::partition) fn displace(&mut self, id: ClassId, round: &mut Round) -> bool {
+        let (class, running, affinity_index) =
+            (&self.pending[id], &self.accounting.running, &self.node_cache.affinity_index);
+        if class.ask.is_opportunistic()
+            || !class.ask.kinds.iter().any(|(shape, _)| affinity_index.binds(shape))
         {
             return false;
         }
-        let lent = roster.leaving_in_company().filter(|task| task.is_opportunistic());
+        let lent = running.leaving_with_affinity().filter(|task| task.is_opportunistic());
         let affects =
-            |shape| lane.ask.kinds.iter().any(|(kind, _)| neighbours.affects(shape, kind));
-        let mut sketch = self.unheld_room(&self.holds_on(lane, pass.now));
+            |shape| class.ask.kinds.iter().any(|(kind, _)| affinity_index.affects(shape, kind));
+        let mut overlay = self.unheld_overlay(&self.holds_on(class, round.now));
         let mut any = false;
         for task in lent.filter(|task| affects(&task.shape)) {
-            sketch.crowd.add(neighbours, (&task.shape, task.node.id), Standing::Lent, -1);
+            overlay.affinity.add(affinity_index, (&task.shape, task.node.id), Occupancy::Lent, -1);
             any = true;
         }
-        let Some(seats) = any.then(|| sketch.seat(&lane.ask, self.fleet.nodes())).flatten() else {
+        let Some(assignments) =
+            any.then(|| overlay.assign(&class.ask, self.node_cache.nodes())).flatten()
+        else {
             return false;
         };
-        let mut later = Sketch::new(&self.fleet, Base::AfterStops(roster));
-        seats.iter().for_each(|seat| later.book(seat));
-        if !later.obeys(seats.iter()) {
+        let mut later = ClusterOverlay::new(&self.node_cache, Base::AfterStops(running));
+        assignments.iter().for_each(|assignment| later.book(assignment));
+        if !later.obeys(assignments.iter()) {
             return false;
         }
-        let terms = lane.terms;
-        seats.iter().for_each(|seat| self.holds.debit_room(terms, seat, pass.now));
-        let request = self.take(id, None, pass);
-        self.reserve(request, seats.into(), pass);
+        let terms = class.terms;
+        assignments
+            .iter()
+            .for_each(|assignment| self.holds.debit_node(terms, assignment, round.now));
+        let request = self.take(id, None, round);
+        self.nominate(request, assignments.into(), round);
         true
     }
 
-    /// Stops those that are in the way of a reservation, and have not been told yet.
-    pub(in crate::partition) fn recall_for(&mut self, position: usize, pass: &mut Pass) {
-        let reservation = &self.preemptions.reservations()[position];
-        let (app, ask) =
-            (Arc::clone(&reservation.request.app), Arc::clone(&reservation.request.ask));
+    /// Stops those that are in the way of a nomination, and have not been told yet.
+    pub(in crate::partition) fn recall_for(&mut self, position: usize, round: &mut Round) {
+        let nomination = &self.preemptions.nominations()[position];
+        let (app, ask) = (Arc::clone(&nomination.request.app), Arc::clone(&nomination.request.ask));
         let stop = Stop::from(Eviction::Recalled { app: Arc::clone(app.name()) });
         for id in self.clashing_with(position) {
-            self.stop(id, stop.clone(), &mut pass.decided);
+            self.stop(id, stop.clone(), &mut round.decided);
         }
-        let payer = self.books.dossiers[&app.id].payer;
-        for meter in self.books.meters.of(payer).map(|(meter, _)| meter).collect::<Vec<_>>() {
-            for id in self.beyond_max_apps(meter) {
-                self.stop(id, stop.clone(), &mut pass.decided);
+        let chain = self.accounting.apps[&app.id].chain;
+        for account in
+            self.accounting.accounts.of(chain).map(|(account, _)| account).collect::<Vec<_>>()
+        {
+            for id in self.beyond_max_apps(account) {
+                self.stop(id, stop.clone(), &mut round.decided);
             }
             for (resource, _) in ask.total.amounts() {
-                let kept = &self.books.meters[meter];
-                let room = kept.headroom(resource).saturating_add(kept.leaving[resource]);
+                let kept = &self.accounting.accounts[account];
+                let resources = kept.headroom(resource).saturating_add(kept.leaving[resource]);
                 let mut excess =
-                    kept.loans.used[resource] - kept.loans.leaving[resource] - room.max(0);
-                let amount = |id: TenantId| {
-                    self.books.roster[id].allocation.shape.demand.resources()[resource]
+                    kept.loans.used[resource] - kept.loans.leaving[resource] - resources.max(0);
+                let amount = |id: RunningTaskId| {
+                    self.accounting.running[id].allocation.shape.demand.resources()[resource]
                 };
-                let mut counted = self.loans_under(meter).filter(|&id| amount(id) > 0);
+                let mut counted = self.loans_under(account).filter(|&id| amount(id) > 0);
                 let next =
                     || (excess > 0).then(|| counted.next().inspect(|&id| excess -= amount(id)))?;
                 let mut victims: Vec<_> = std::iter::from_fn(next).collect();
@@ -111,35 +120,37 @@ impl Partition {
                     }
                 });
                 drop(counted);
-                victims.into_iter().for_each(|id| self.stop(id, stop.clone(), &mut pass.decided));
+                victims.into_iter().for_each(|id| self.stop(id, stop.clone(), &mut round.decided));
             }
         }
     }
 
     /// Those that stay, newest first.
-    fn loans_under(&self, meter: MeterId) -> impl Iterator<Item = TenantId> {
-        let payer = |id: TenantId| -> PayerId {
-            self.books.dossiers[&self.books.roster[id].allocation.app.id].payer
+    fn loans_under(&self, account: AccountId) -> impl Iterator<Item = RunningTaskId> {
+        let chain = |id: RunningTaskId| -> ChainId {
+            self.accounting.apps[&self.accounting.running[id].allocation.app.id].chain
         };
-        self.books
-            .roster
+        self.accounting
+            .running
             .loans()
             .rev()
-            .filter(move |&id| self.books.meters.charges(payer(id), meter))
+            .filter(move |&id| self.accounting.accounts.charges(chain(id), account))
     }
 
     /// All the tasks of as many apps with none guaranteed as are too many.
-    fn beyond_max_apps(&self, id: MeterId) -> Vec<TenantId> {
-        let meter = &self.books.meters[id];
-        let Some(max) = meter.max_apps.filter(|_| !meter.admits_apps_beside_loans(0)) else {
+    fn beyond_max_apps(&self, id: AccountId) -> Vec<RunningTaskId> {
+        let account = &self.accounting.accounts[id];
+        let Some(max) = account.max_apps.filter(|_| !account.admits_apps_beside_loans(0)) else {
             return Vec::new();
         };
-        let app = |id: TenantId| self.books.roster[id].allocation.app.id;
-        let mut tasks: Vec<_> =
-            self.loans_under(id).filter(|&id| self.books.dossiers[&app(id)].charged == 0).collect();
+        let app = |id: RunningTaskId| self.accounting.running[id].allocation.app.id;
+        let mut tasks: Vec<_> = self
+            .loans_under(id)
+            .filter(|&id| self.accounting.apps[&app(id)].charged == 0)
+            .collect();
         let mut staying: FxHashSet<AppId> = FxHashSet::default();
         for &id in tasks.iter().rev() {
-            if meter.apps as usize + staying.len() < max as usize {
+            if account.apps as usize + staying.len() < max as usize {
                 staying.insert(app(id));
             }
         }
@@ -147,30 +158,41 @@ impl Partition {
         tasks
     }
 
-    /// Those with which the reservation's seats would break a rule. The older of two stays if it can.
-    fn clashing_with(&self, position: usize) -> Vec<TenantId> {
-        let (roster, neighbours) = (&self.books.roster, &self.fleet.neighbours);
-        let from_here = &self.preemptions.reservations()[position..];
-        let seats: &[Seat] = &from_here[0].seats;
-        if !seats.iter().any(|seat| neighbours.binds(&seat.shape)) {
+    /// Those with which the nomination's assignments would break a rule. The older of two stays if it can.
+    fn clashing_with(&self, position: usize) -> Vec<RunningTaskId> {
+        let (running, affinity_index) = (&self.accounting.running, &self.node_cache.affinity_index);
+        let from_here = &self.preemptions.nominations()[position..];
+        let assignments: &[Assignment] = &from_here[0].assignments;
+        if !assignments.iter().any(|assignment| affinity_index.binds(&assignment.shape)) {
             return Vec::new();
         }
-        let mut sketch = Sketch::new(&self.fleet, Base::AfterStops(roster));
-        from_here.iter().flat_map(|one| &one.seats).for_each(|seat| sketch.unreserve(seat));
-        seats.iter().for_each(|seat| sketch.book(seat));
-        let is_hopeful = sketch.obeys(seats.iter());
-        let clashes = |&id: &TenantId| {
-            let task = &roster[id].allocation;
-            if !seats.iter().any(|seat| neighbours.affects(&task.shape, &seat.shape)) {
+        let mut overlay = ClusterOverlay::new(&self.node_cache, Base::AfterStops(running));
+        from_here
+            .iter()
+            .flat_map(|one| &one.assignments)
+            .for_each(|assignment| overlay.remove_nominated(assignment));
+        assignments.iter().for_each(|assignment| overlay.book(assignment));
+        let is_hopeful = overlay.obeys(assignments.iter());
+        let clashes = |&id: &RunningTaskId| {
+            let task = &running[id].allocation;
+            if !assignments
+                .iter()
+                .any(|assignment| affinity_index.affects(&task.shape, &assignment.shape))
+            {
                 return false;
             }
-            sketch.crowd.add(neighbours, (&task.shape, task.node.id), Standing::Lent, 1);
-            let clashes = !sketch.obeys(seats.iter());
+            overlay.affinity.add(affinity_index, (&task.shape, task.node.id), Occupancy::Lent, 1);
+            let clashes = !overlay.obeys(assignments.iter());
             if clashes {
-                sketch.crowd.add(neighbours, (&task.shape, task.node.id), Standing::Lent, -1);
+                overlay.affinity.add(
+                    affinity_index,
+                    (&task.shape, task.node.id),
+                    Occupancy::Lent,
+                    -1,
+                );
             }
             clashes
         };
-        roster.loans().take_while(|_| is_hopeful).filter(clashes).collect()
+        running.loans().take_while(|_| is_hopeful).filter(clashes).collect()
     }
 }

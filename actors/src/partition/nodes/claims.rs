@@ -1,18 +1,19 @@
-//! Takes seats in the index, and gives them back.
+//! Takes assignments in the index, and gives them back.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::packer::{Survey, steer};
-use super::{Crowd, Fleet, Seat, Standing};
-use crate::model::{Allocation, Demand, Devices, NodeId, Room, Shape, ShapeId};
+use super::packer::{NodeView, steer};
+use super::{AffinityOverlay, Assignment, NodeCache, Occupancy};
+use crate::model::{Allocation, Demand, Devices, NodeId, NodeResources, Shape, ShapeId};
 use crate::policy::fragmentation::Rank;
 use crate::policy::node_score;
 
 /// The holds that bind a request, each by its number and with what it leaves of its nodes.
-pub(in crate::partition) type Spares<'a> = SmallVec<[(usize, &'a FxHashMap<NodeId, Room>); 2]>;
+pub(in crate::partition) type Spares<'a> =
+    SmallVec<[(usize, &'a FxHashMap<NodeId, NodeResources>); 2]>;
 
 /// Nodes that a shape's search has passed over only because they are held.
 #[derive(Clone)]
@@ -21,19 +22,19 @@ pub(super) struct Veto {
     nodes: Vec<NodeId>,
 }
 
-/// The devices for a demand that fits `room` and what the holds leave of it. `Err` if it fits only
+/// The devices for a demand that fits `resources` and what the holds leave of it. `Err` if it fits only
 /// the former.
 fn fit_unheld(
     demand: &Demand,
-    (id, room): (NodeId, &Room),
+    (id, resources): (NodeId, &NodeResources),
     spares: &Spares,
 ) -> Option<Result<Devices, ()>> {
-    let devices = room.fit(demand).ok()?;
+    let devices = resources.fit(demand).ok()?;
     let mut held = spares.iter().filter_map(|(_, spare)| spare.get(&id)).peekable();
     if held.peek().is_none() {
         return Some(Ok(devices));
     }
-    let mut left = room.clone();
+    let mut left = resources.clone();
     held.for_each(|spare| left.narrow(spare));
     Some(left.fit(demand).map_err(drop))
 }
@@ -41,31 +42,31 @@ fn fit_unheld(
 /// On a held node, only the devices that [`fit_unheld`] gave are known to be spare.
 fn steer_unheld(
     devices: Devices,
-    (id, room): (NodeId, &Room),
+    (id, resources): (NodeId, &NodeResources),
     rank: Rank,
     spares: &Spares,
 ) -> Devices {
     let held = spares.iter().any(|(_, spare)| spare.contains_key(&id));
-    if held { devices } else { steer(devices, room, rank) }
+    if held { devices } else { steer(devices, resources, rank) }
 }
 
-impl Fleet {
+impl NodeCache {
     /// Books the best node for a task, in room that `spares` leave.
-    pub fn claim(&mut self, shape: &Arc<Shape>, spares: &Spares) -> Option<Seat> {
+    pub fn claim(&mut self, shape: &Arc<Shape>, spares: &Spares) -> Option<Assignment> {
         let holds = || spares.iter().map(|&(number, _)| number);
         if self.vetoes.get(&shape.id).is_some_and(|veto| !holds().eq(veto.holds.iter().copied())) {
             let lifted = self.vetoes.remove(&shape.id).into_iter().flat_map(|veto| veto.nodes);
             lifted.for_each(|node| self.finder.freed(node));
         }
-        shape.require.iter().for_each(|require| self.neighbours.atlas.cache(require));
-        let (search, among) = self.searches.of(shape, &self.finder, &self.neighbours);
-        let crowd = Crowd::default();
-        let mut choose = |id: NodeId, room: &Room| {
+        shape.require.iter().for_each(|require| self.affinity_index.label_index.cache(require));
+        let (search, among) = self.searches.of(shape, &self.finder, &self.affinity_index);
+        let affinity = AffinityOverlay::default();
+        let mut choose = |id: NodeId, resources: &NodeResources| {
             let member = self.members.get(id.index())?.as_ref()?;
             (member.runs_commands == shape.has_command).then_some(())?;
             (!self.set_aside.excludes(shape, id)).then_some(())?;
-            crowd.check(&self.neighbours, shape, id).ok()?;
-            let devices = fit_unheld(&shape.demand, (id, room), spares)?.ok();
+            affinity.check(&self.affinity_index, shape, id).ok()?;
+            let devices = fit_unheld(&shape.demand, (id, resources), spares)?.ok();
             if devices.is_none() {
                 let veto = || Veto { holds: holds().collect(), nodes: Vec::new() };
                 self.vetoes.entry(shape.id).or_insert_with(veto).nodes.push(id);
@@ -76,10 +77,10 @@ impl Fleet {
         let mut found = finder.claim_among(search, demand, among, &mut choose);
         // The index says whether any node fits, so a miss scores nothing.
         if let Some(packer) = &mut self.packer {
-            let survey = Survey {
+            let survey = NodeView {
                 index: &self.index,
                 members: &self.members,
-                atlas: &self.neighbours.atlas,
+                label_index: &self.affinity_index.label_index,
             };
             if found.is_none() {
                 packer.tally.missed(shape);
@@ -89,8 +90,8 @@ impl Fleet {
                 finder.release(id, demand, &devices);
                 let ranked = packer.find(shape, survey, |id, rank| {
                     among.is_none_or(|nodes| nodes.contains(id)).then_some(())?;
-                    let choose = |id, room: &Room| {
-                        Some(steer_unheld(choose(id, room)?, (id, room), rank, spares))
+                    let choose = |id, resources: &NodeResources| {
+                        Some(steer_unheld(choose(id, resources)?, (id, resources), rank, spares))
                     };
                     Some((id, finder.claim_on(id, demand, choose)?))
                 });
@@ -98,23 +99,27 @@ impl Fleet {
             }
         }
         let (id, devices) = found?;
-        self.seated(shape, id, devices)
+        self.note_placed(shape, id, devices)
     }
 
-    /// As [`Fleet::claim`], among a few nodes.
+    /// As [`NodeCache::claim`], among a few nodes.
     pub fn claim_among(
         &mut self,
         shape: &Arc<Shape>,
         nodes: &[NodeId],
         spares: &Spares,
-    ) -> Option<Seat> {
-        let (crowd, bucket_of) = (Crowd::default(), node_score::bucket_of(self.policy));
-        let choose = |id, room: &Room| fit_unheld(&shape.demand, (id, room), spares)?.ok();
+    ) -> Option<Assignment> {
+        let (affinity, bucket_of) =
+            (AffinityOverlay::default(), node_score::bucket_of(self.policy));
+        let choose = |id, resources: &NodeResources| {
+            fit_unheld(&shape.demand, (id, resources), spares)?.ok()
+        };
         let rank = |&id: &NodeId| {
-            let room = self.room(id).filter(|room| room.covers(&shape.demand))?;
+            let resources =
+                self.resources(id).filter(|resources| resources.covers(&shape.demand))?;
             self.eligible(shape, self.node(id)?).ok()?;
-            crowd.check(&self.neighbours, shape, id).ok()?;
-            choose(id, &room).map(|_| (bucket_of(&room), id))
+            affinity.check(&self.affinity_index, shape, id).ok()?;
+            choose(id, &resources).map(|_| (bucket_of(&resources), id))
         };
         // Only releases race with this, so the room is still there.
         let fitting = nodes.iter().filter_map(rank);
@@ -123,29 +128,31 @@ impl Fleet {
         } else {
             (fitting.min()?.1, None)
         };
-        let choose = |id, room: &Room| {
-            let devices = choose(id, room)?;
+        let choose = |id, resources: &NodeResources| {
+            let devices = choose(id, resources)?;
             Some(match rank {
-                Some(rank) => steer_unheld(devices, (id, room), rank, spares),
+                Some(rank) => steer_unheld(devices, (id, resources), rank, spares),
                 None => devices,
             })
         };
         let devices = self.finder.claim_on(id, &shape.demand, choose)?;
-        self.seated(shape, id, devices)
+        self.note_placed(shape, id, devices)
     }
 
     /// Books guaranteed room for an opportunistic task where it runs. It is within the rules already.
-    pub fn claim_in_place(&mut self, task: &Allocation, spares: &Spares) -> Option<Seat> {
+    pub fn claim_in_place(&mut self, task: &Allocation, spares: &Spares) -> Option<Assignment> {
         let (shape, id) = (&task.shape, task.node.id);
-        let choose = |id, room: &Room| fit_unheld(&shape.demand, (id, room), spares)?.ok();
+        let choose = |id, resources: &NodeResources| {
+            fit_unheld(&shape.demand, (id, resources), spares)?.ok()
+        };
         let devices = self.finder.claim_on(id, &shape.demand, choose)?;
-        self.depart(shape, id, Standing::Lent);
-        self.seated(shape, id, devices)
+        self.depart(shape, id, Occupancy::Lent);
+        self.note_placed(shape, id, devices)
     }
 
-    /// A task counts for the rules, although it has no seat.
-    pub fn arrive(&mut self, shape: &Shape, node: NodeId, standing: Standing) {
-        self.neighbours.add(shape, node, standing, 1);
+    /// A task counts for the rules, although it has no assignment.
+    pub fn arrive(&mut self, shape: &Shape, node: NodeId, occupancy: Occupancy) {
+        self.affinity_index.add(shape, node, occupancy, 1);
     }
 
     /// Of nodes that fit, each with its bucket. One whose room the packer has yet to hear of has no rank.
@@ -155,23 +162,31 @@ impl Fleet {
         fitting: Vec<(usize, NodeId)>,
     ) -> Option<(NodeId, Option<Rank>)> {
         let &(_, fullest) = fitting.iter().min()?;
-        let survey =
-            Survey { index: &self.index, members: &self.members, atlas: &self.neighbours.atlas };
+        let survey = NodeView {
+            index: &self.index,
+            members: &self.members,
+            label_index: &self.affinity_index.label_index,
+        };
         let best = self.packer.as_mut()?.best_of(demand, survey, fitting.iter().map(|&(_, id)| id));
         Some(best.map_or((fullest, None), |(rank, id)| (id, Some(rank))))
     }
 
-    fn note_seat(&mut self, shape: &Shape, node: NodeId) {
+    fn note_booked(&mut self, shape: &Shape, node: NodeId) {
         if let Some(packer) = &mut self.packer {
             packer.touch(node);
-            packer.tally.seated(shape);
+            packer.tally.note_placed(shape);
         }
     }
 
-    fn seated(&mut self, shape: &Arc<Shape>, id: NodeId, devices: Devices) -> Option<Seat> {
-        self.note_seat(shape, id);
-        self.neighbours.add(shape, id, Standing::Placed, 1);
-        Some(Seat { node: Arc::clone(self.node(id)?), shape: Arc::clone(shape), devices })
+    fn note_placed(
+        &mut self,
+        shape: &Arc<Shape>,
+        id: NodeId,
+        devices: Devices,
+    ) -> Option<Assignment> {
+        self.note_booked(shape, id);
+        self.affinity_index.add(shape, id, Occupancy::Placed, 1);
+        Some(Assignment { node: Arc::clone(self.node(id)?), shape: Arc::clone(shape), devices })
     }
 
     /// Whether the shape's last claim passed over a node only because it is held.
@@ -185,35 +200,35 @@ impl Fleet {
         lifted.for_each(|node| self.finder.freed(node));
     }
 
-    /// Books a seat that a plan chose, even if its room is not free yet.
-    pub fn book(&mut self, seat: &Seat, standing: Standing) {
-        self.finder.book(seat.node.id, &seat.shape.demand, &seat.devices);
-        self.note_seat(&seat.shape, seat.node.id);
-        self.neighbours.add(&seat.shape, seat.node.id, standing, 1);
+    /// Books an assignment that a plan chose, even if its room is not free yet.
+    pub fn book(&mut self, assignment: &Assignment, occupancy: Occupancy) {
+        self.finder.book(assignment.node.id, &assignment.shape.demand, &assignment.devices);
+        self.note_booked(&assignment.shape, assignment.node.id);
+        self.affinity_index.add(&assignment.shape, assignment.node.id, occupancy, 1);
     }
 
-    pub fn unbook(&mut self, seat: &Seat, standing: Standing) {
-        self.finder.release(seat.node.id, &seat.shape.demand, &seat.devices);
+    pub fn unbook(&mut self, assignment: &Assignment, occupancy: Occupancy) {
+        self.finder.release(assignment.node.id, &assignment.shape.demand, &assignment.devices);
         if let Some(packer) = &mut self.packer {
-            packer.touch(seat.node.id);
-            packer.tally.unseated(&seat.shape);
+            packer.touch(assignment.node.id);
+            packer.tally.note_unplaced(&assignment.shape);
         }
-        self.depart(&seat.shape, seat.node.id, standing);
+        self.depart(&assignment.shape, assignment.node.id, occupancy);
     }
 
-    /// A reserved seat's task starts.
-    pub fn confirm(&mut self, seat: &Seat) {
-        if seat.shape.company.is_some() {
-            self.neighbours.add(&seat.shape, seat.node.id, Standing::Placed, 1);
-            self.depart(&seat.shape, seat.node.id, Standing::Reserved);
-            self.finder.freed(seat.node.id);
+    /// A reserved assignment's task starts.
+    pub fn confirm(&mut self, assignment: &Assignment) {
+        if assignment.shape.affinity_terms.is_some() {
+            self.affinity_index.add(&assignment.shape, assignment.node.id, Occupancy::Placed, 1);
+            self.depart(&assignment.shape, assignment.node.id, Occupancy::Nominated);
+            self.finder.freed(assignment.node.id);
         }
     }
 
     /// A task no longer counts for the rules. Those of a node that has left stopped counting then.
-    pub fn depart(&mut self, shape: &Shape, node: NodeId, standing: Standing) {
-        if shape.company.is_some() && self.node(node).is_some() {
-            self.neighbours.add(shape, node, standing, -1);
+    pub fn depart(&mut self, shape: &Shape, node: NodeId, occupancy: Occupancy) {
+        if shape.affinity_terms.is_some() && self.node(node).is_some() {
+            self.affinity_index.add(shape, node, occupancy, -1);
         }
     }
 }

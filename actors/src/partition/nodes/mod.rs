@@ -1,34 +1,34 @@
 //! The partition's nodes: as they are, and as plans imagine them.
 
-mod anchorings;
-mod atlas;
+mod affinity_index;
+mod assignments;
 mod claims;
-mod fleet;
-mod founders;
-mod neighbours;
+mod domain_choices;
+mod first_tasks;
+mod label_index;
+mod node_cache;
+mod overlay;
 mod packer;
 mod searches;
-mod seats;
 mod set_aside;
-mod sketch;
 mod tiers;
 
 use std::sync::Arc;
 
-pub(super) use self::atlas::{Atlas, Domain};
-pub(super) use self::claims::Spares;
-pub(super) use self::fleet::Fleet;
-pub(super) use self::founders::Group;
-pub(super) use self::neighbours::{
-    Breach, CounterId, Crowd, Margins, Neighbours, Pins, Stamp, Standing, Support,
+pub(super) use self::affinity_index::{
+    AffinityIndex, AffinityOverlay, CounterId, Margins, Occupancy, Pins, Stamp, Support, Violation,
 };
-pub(super) use self::seats::Bounds;
-pub(super) use self::sketch::{Base, Sketch};
+pub(super) use self::assignments::Bounds;
+pub(super) use self::claims::Spares;
+pub(super) use self::first_tasks::Colocated;
+pub(super) use self::label_index::{Domain, LabelIndex};
+pub(super) use self::node_cache::NodeCache;
+pub(super) use self::overlay::{Base, ClusterOverlay};
 use crate::model::{Devices, Misfit, Node, Shape};
 
 /// Room for one task.
 #[derive(Clone, Debug)]
-pub(super) struct Seat {
+pub(super) struct Assignment {
     pub node: Arc<Node>,
     pub shape: Arc<Shape>,
     pub devices: Devices,
@@ -39,6 +39,6 @@ pub(super) enum Unfit {
     RunsCommands,
     Unselected,
     SetAside,
-    Rule(Breach),
-    Room(Misfit),
+    Rule(Violation),
+    Resources(Misfit),
 }

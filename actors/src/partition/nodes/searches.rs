@@ -2,7 +2,7 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Neighbours, Stamp};
+use super::{AffinityIndex, Stamp};
 use crate::index::{Finder, Search};
 use crate::model::{NodeSet, Shape, ShapeId};
 
@@ -10,10 +10,10 @@ use crate::model::{NodeSet, Shape, ShapeId};
 const IDLE_SEARCHES_KEPT: usize = 256;
 
 #[derive(Clone, Default)]
-pub(super) struct Searches(FxHashMap<ShapeId, Quest>);
+pub(super) struct Searches(FxHashMap<ShapeId, CachedSearch>);
 
 #[derive(Clone)]
-struct Quest {
+struct CachedSearch {
     search: Search,
     /// The number of its selector.
     require: Option<u64>,
@@ -28,39 +28,41 @@ impl Searches {
         &'a mut self,
         shape: &Shape,
         finder: &Finder,
-        neighbours: &'a Neighbours,
+        affinity_index: &'a AffinityIndex,
     ) -> (&'a mut Search, Option<&'a NodeSet>) {
-        let selected = shape.require.as_ref().and_then(|require| neighbours.atlas.cached(require));
+        let selected =
+            shape.require.as_ref().and_then(|require| affinity_index.label_index.cached(require));
         let start = || {
-            let mut beside = neighbours.beside(shape);
+            let mut beside = affinity_index.beside(shape);
             beside.iter_mut().zip(selected).for_each(|(beside, nodes)| beside.intersect(nodes));
             let require = shape.require.as_ref().map(|require| require.number);
-            let is_plain = shape.require.is_none() && shape.company.is_none() && !shape.has_command;
+            let is_plain =
+                shape.require.is_none() && shape.affinity_terms.is_none() && !shape.has_command;
             let search = finder.search(!is_plain);
-            Quest { search, require, beside, started: neighbours.now() }
+            CachedSearch { search, require, beside, started: affinity_index.now() }
         };
-        let quest = self.0.entry(shape.id).or_insert_with(start);
-        if neighbours.widened_since(shape, quest.started) {
-            *quest = start();
+        let cached = self.0.entry(shape.id).or_insert_with(start);
+        if affinity_index.widened_since(shape, cached.started) {
+            *cached = start();
         }
-        (&mut quest.search, quest.beside.as_ref().or(selected))
+        (&mut cached.search, cached.beside.as_ref().or(selected))
     }
 
     pub fn clear(&mut self) {
         self.0.clear();
     }
 
-    /// Drops the searches of shapes that do not wait, once there are many more than `lanes`. Returns
+    /// Drops the searches of shapes that do not wait, once there are many more than `classes`. Returns
     /// the selectors that are then still in use.
     pub fn tidy(
         &mut self,
-        lanes: usize,
+        classes: usize,
         waiting: impl Iterator<Item = ShapeId>,
     ) -> Option<FxHashSet<u64>> {
-        (self.0.len() > 2 * lanes + IDLE_SEARCHES_KEPT).then(|| {
+        (self.0.len() > 2 * classes + IDLE_SEARCHES_KEPT).then(|| {
             let waiting: FxHashSet<ShapeId> = waiting.collect();
             self.0.retain(|shape, _| waiting.contains(shape));
-            self.0.values().filter_map(|quest| quest.require).collect()
+            self.0.values().filter_map(|cached| cached.require).collect()
         })
     }
 }

@@ -2,17 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{Domain, Fleet, Seat, Spares};
+use super::{Assignment, Domain, NodeCache, Spares};
 use crate::model::{Locality, Node, NodeId, Preferring, RACK, Shape, Tiers};
 
-impl Fleet {
+impl NodeCache {
     /// Those of the preferred nodes that are there.
     pub fn named(&self, names: &[Arc<str>]) -> impl Iterator<Item = NodeId> {
-        names.iter().filter_map(|name| self.neighbours.atlas.named(name))
+        names.iter().filter_map(|name| self.affinity_index.label_index.named(name))
     }
 
     pub fn rack_of(&self, node: NodeId) -> Option<Domain> {
-        self.neighbours.atlas.domain(node, RACK)
+        self.affinity_index.label_index.domain(node, RACK)
     }
 
     pub fn racks_of(&self, names: &[Arc<str>]) -> Vec<Domain> {
@@ -28,7 +28,7 @@ impl Fleet {
             return self.named(names).collect();
         }
         let racks = self.racks_of(names).into_iter();
-        racks.flat_map(|rack| self.neighbours.atlas.members(rack)).collect()
+        racks.flat_map(|rack| self.affinity_index.label_index.members(rack)).collect()
     }
 
     /// Books the best node in the earliest of the first `open` tiers that has room.
@@ -37,7 +37,7 @@ impl Fleet {
         Preferring { plain, tiers }: &Preferring,
         open: usize,
         spares: &Spares,
-    ) -> Option<Seat> {
+    ) -> Option<Assignment> {
         let mut claim = |tier| match tiers {
             Tiers::Around(_) if tiers.locality(tier) == Locality::Anywhere => {
                 self.claim(plain, spares)
@@ -45,8 +45,8 @@ impl Fleet {
             Tiers::Around(names) => self.claim_among(plain, &self.around(names, tier), spares),
             Tiers::Listed(listed) => self.claim(&listed[tier].0, spares),
         };
-        let seat = (0..open.min(tiers.count())).find_map(&mut claim)?;
-        Some(Seat { shape: Arc::clone(plain), ..seat })
+        let assignment = (0..open.min(tiers.count())).find_map(&mut claim)?;
+        Some(Assignment { shape: Arc::clone(plain), ..assignment })
     }
 
     pub fn locality(&self, shape: &Shape, node: &Node) -> Option<Locality> {

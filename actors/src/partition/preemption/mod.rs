@@ -3,12 +3,12 @@
 //! The room is booked in the index, beyond what is free, and the quota is charged. So nobody else
 //! can take either as the victims leave, and the request starts as soon as they have.
 
+mod candidates;
 mod choice;
-mod draft;
-mod hunt;
-mod prey;
-mod reservations;
+mod nominations;
+mod planner;
 mod rights;
+mod search;
 mod spare;
 mod tactics;
 
@@ -17,13 +17,13 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
-use self::draft::Plan;
-pub(super) use self::hunt::Hunts;
-pub(super) use self::reservations::Reservation;
-use self::rights::Rights;
-use self::tactics::Case;
-use super::line::{Lane, LaneId, Member};
-use super::round::Pass;
+pub(super) use self::nominations::Nomination;
+use self::planner::Plan;
+use self::rights::PreemptionRights;
+pub(super) use self::search::VictimSearches;
+use self::tactics::PreemptionRequest;
+use super::pending::{AppRequests, ClassId, RequestClass};
+use super::round::Round;
 use super::state::Partition;
 use crate::model::{AppId, Eviction, Stop, TaskId, Time};
 use crate::policy::app_order::Rank;
@@ -36,12 +36,12 @@ const BACKOFF_MAX: Duration = Duration::from_secs(30);
 #[derive(Clone, Debug, Default)]
 pub(super) struct Preemptions {
     /// Oldest first.
-    reservations: Vec<Reservation>,
+    nominations: Vec<Nomination>,
     /// If not, none of them must be near anything, and a plan need not go through them.
     any_follows: bool,
     /// The requests that have evicted since the last new app, end or change of capacity. None does
     /// so twice, which is what makes a loop impossible.
-    spent: FxHashSet<(AppId, TaskId)>,
+    have_evicted: FxHashSet<(AppId, TaskId)>,
     newest_app: Option<AppId>,
     /// Counts everything that could change the outcome of a plan.
     version: u64,
@@ -55,31 +55,31 @@ impl Preemptions {
     pub fn note_arrival(&mut self, app: AppId) {
         if self.newest_app < Some(app) {
             self.newest_app = Some(app);
-            self.forgive();
+            self.allow_all_to_evict();
         }
     }
 
-    pub fn forgive(&mut self) {
-        self.spent.clear();
+    pub fn allow_all_to_evict(&mut self) {
+        self.have_evicted.clear();
     }
 
-    pub fn any_reserved(&self) -> bool {
-        !self.reservations.is_empty()
+    pub fn any_nominated(&self) -> bool {
+        !self.nominations.is_empty()
     }
 
     /// All those that must be near something, and perhaps others.
-    fn followers(&self) -> &[Reservation] {
-        if self.any_follows { &self.reservations } else { &[] }
+    fn followers(&self) -> &[Nomination] {
+        if self.any_follows { &self.nominations } else { &[] }
     }
 
-    pub fn reservations(&self) -> &[Reservation] {
-        &self.reservations
+    pub fn nominations(&self) -> &[Nomination] {
+        &self.nominations
     }
 }
 
-/// A lane's failed plans.
+/// A class's failed plans.
 #[derive(Clone, Debug, Default)]
-pub(super) struct HuntHistory {
+pub(super) struct PlanHistory {
     /// The state in which the last failed, and when a task that it had to spare is old enough.
     failed: Option<((u64, AppId), Time)>,
     backoff: Duration,
@@ -88,46 +88,58 @@ pub(super) struct HuntHistory {
 
 impl Partition {
     /// `None` if neither a guarantee nor its priority entitles the request to evict.
-    pub(super) fn may_evict_from(&self, lane: &Lane, member: &Member) -> Option<Time> {
+    pub(super) fn may_evict_from(
+        &self,
+        class: &RequestClass,
+        member: &AppRequests,
+    ) -> Option<Time> {
         let entitled = !member.app.request.never_preempts
-            && Rights::of(&self.books, &member.app, &lane.ask.total).next().is_some();
+            && PreemptionRights::of(&self.accounting, &member.app, &class.ask.total)
+                .next()
+                .is_some();
         entitled.then(|| member.since + self.contention.preemption_delay)
     }
 
-    /// Evicts for the lane's first request that has waited long enough, if that will certainly start it. Returns whether that
+    /// Evicts for the class's first request that has waited long enough, if that will certainly start it. Returns whether that
     /// broke a gang.
-    pub(super) fn preempt(&mut self, id: LaneId, pass: &mut Pass) -> Option<bool> {
-        let rank = self.line[id].senior(self.contention.preemption_delay, pass.now)?;
-        let lane = &self.line[id];
-        let senior = lane.member(rank);
-        self.may_evict_from(lane, senior)?;
+    pub(super) fn preempt(&mut self, id: ClassId, round: &mut Round) -> Option<bool> {
+        let rank = self.pending[id].senior(self.contention.preemption_delay, round.now)?;
+        let class = &self.pending[id];
+        let senior = class.member(rank);
+        self.may_evict_from(class, senior)?;
         // Above a `max_apps` that was lowered, its start would rest on its other tasks outlasting the victims.
-        let crowded =
-            self.books.meters.of(lane.terms.payer).any(|(_, meter)| meter.has_too_many_apps());
-        if crowded || self.preemptions.spent.contains(&(senior.app.id, senior.next_task())) {
+        let crowded = self
+            .accounting
+            .accounts
+            .of(class.terms.chain)
+            .any(|(_, account)| account.has_too_many_apps());
+        if crowded || self.preemptions.have_evicted.contains(&(senior.app.id, senior.next_task())) {
             return None;
         }
-        pass.contested = true;
+        round.contested = true;
         let state = (self.preemptions.version, senior.app.id);
-        let unchanged = lane.hunts.failed.filter(|&(then, _)| then == state);
-        let due = lane.hunts.not_before.max(unchanged.map_or(Time::ZERO, |(_, ripens)| ripens));
-        if pass.now < due {
+        let unchanged = class.searches.failed.filter(|&(then, _)| then == state);
+        let due = class
+            .searches
+            .not_before
+            .max(unchanged.map_or(Time::ZERO, |(_, evictable_at)| evictable_at));
+        if round.now < due {
             self.alarm.press(due);
             return None;
         }
-        match self.plan_preemption(lane, senior, pass) {
+        match self.plan_preemption(class, senior, round) {
             Ok((rights, plan)) => {
-                self.line[id].hunts = HuntHistory::default();
-                Some(self.carry_out((id, rank), rights, plan, pass))
+                self.pending[id].searches = PlanHistory::default();
+                Some(self.carry_out((id, rank), rights, plan, round))
             }
-            Err(ripens) => {
-                let hunts = &mut self.line[id].hunts;
-                hunts.failed = Some((state, ripens));
-                if self.books.roster.len() > QUICK_PLAN_TASKS_MAX {
-                    hunts.backoff = (2 * hunts.backoff).clamp(FIRST_BACKOFF, BACKOFF_MAX);
-                    hunts.not_before = pass.now + hunts.backoff;
+            Err(evictable_at) => {
+                let searches = &mut self.pending[id].searches;
+                searches.failed = Some((state, evictable_at));
+                if self.accounting.running.len() > QUICK_PLAN_TASKS_MAX {
+                    searches.backoff = (2 * searches.backoff).clamp(FIRST_BACKOFF, BACKOFF_MAX);
+                    searches.not_before = round.now + searches.backoff;
                 }
-                self.alarm.press(ripens);
+                self.alarm.press(evictable_at);
                 None
             }
         }
@@ -136,17 +148,20 @@ impl Partition {
     /// Fails with the time at which a task that had to be spared passes its `min_runtime`.
     fn plan_preemption(
         &self,
-        lane: &Lane,
-        member: &Member,
-        pass: &mut Pass,
-    ) -> Result<(Rights, Plan), Time> {
-        let behind_a_hold =
-            !self.holds.on_nodes(&self.books, lane.terms, &lane.ask.total, pass.now).is_empty();
-        let mut ripens = Time::NEVER;
-        for rights in Rights::of(&self.books, &member.app, &lane.ask.total) {
-            let hunt = pass.hunts.hunt(&self.books, rights);
-            let plan = Case { partition: self, lane, member, hunt, now: pass.now }.plan();
-            ripens = ripens.min(hunt.ripens());
+        class: &RequestClass,
+        member: &AppRequests,
+        round: &mut Round,
+    ) -> Result<(PreemptionRights, Plan), Time> {
+        let behind_a_hold = !self
+            .holds
+            .on_nodes(&self.accounting, class.terms, &class.ask.total, round.now)
+            .is_empty();
+        let mut evictable_at = Time::NEVER;
+        for rights in PreemptionRights::of(&self.accounting, &member.app, &class.ask.total) {
+            let search = round.searches.search(&self.accounting, rights);
+            let plan =
+                PreemptionRequest { partition: self, class, member, search, now: round.now }.plan();
+            evictable_at = evictable_at.min(search.evictable_at());
             // A plan with no victim takes room that is freeing anyway. Only a guarantee lets a
             // request do that in front of a hold.
             let jumps_a_hold = |plan: &Plan| {
@@ -154,46 +169,48 @@ impl Partition {
             };
             match plan.filter(|plan| !jumps_a_hold(plan)) {
                 Some(plan) => return Ok((rights, plan)),
-                None => hunt.forget(),
+                None => search.forget(),
             }
         }
-        Err(ripens)
+        Err(evictable_at)
     }
 
     fn carry_out(
         &mut self,
-        (id, rank): (LaneId, Rank),
-        rights: Rights,
+        (id, rank): (ClassId, Rank),
+        rights: PreemptionRights,
         plan: Plan,
-        pass: &mut Pass,
+        round: &mut Round,
     ) -> bool {
-        let terms = self.line[id].terms;
-        let request = self.take(id, Some(rank), pass);
-        self.preemptions.spent.insert((request.app.id, request.task));
-        plan.seats.iter().for_each(|seat| self.holds.debit_room(terms, seat, pass.now));
+        let terms = self.pending[id].terms;
+        let request = self.take(id, Some(rank), round);
+        self.preemptions.have_evicted.insert((request.app.id, request.task));
+        plan.assignments
+            .iter()
+            .for_each(|assignment| self.holds.debit_node(terms, assignment, round.now));
         let name = || Arc::clone(request.app.name());
         let for_priority =
             Stop::from(Eviction::Priority { app: name(), priority: request.app.request.priority });
         let for_guarantee = rights.guarantee.map(|queue| {
             Stop::from(Eviction::Guarantee {
                 app: name(),
-                queue: self.books.tree[queue].config.path.clone(),
+                queue: self.accounting.tree[queue].config.path.clone(),
             })
         });
         let mut broke_a_gang = false;
         for victim in plan.victims {
             let stop =
                 for_guarantee.as_ref().filter(|_| victim.for_guarantee).unwrap_or(&for_priority);
-            for &tenant in &victim.tenants {
-                pass.hunts.touch(self.books.roster[tenant].allocation.node.id);
-                self.stop(tenant, stop.clone(), &mut pass.decided);
+            for &running_task in &victim.running_tasks {
+                round.searches.touch(self.accounting.running[running_task].allocation.node.id);
+                self.stop(running_task, stop.clone(), &mut round.decided);
             }
             if victim.breaks_gang {
                 self.withdraw(victim.app);
                 broke_a_gang = true;
             }
         }
-        self.reserve(request, plan.seats, pass);
+        self.nominate(request, plan.assignments, round);
         broke_a_gang
     }
 }

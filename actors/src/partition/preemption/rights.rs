@@ -6,10 +6,10 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::model::{App, Demand, QueueId, ResourceId};
-use crate::partition::books::Books;
+use crate::partition::accounting::Accounting;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Rights {
+pub(super) struct PreemptionRights {
     pub leaf: QueueId,
     /// The queue whose guarantee covers the request. It may take from outside that queue.
     pub guarantee: Option<QueueId>,
@@ -19,21 +19,21 @@ pub(super) struct Rights {
 
 /// A leaf that tasks may be taken from.
 #[derive(Debug)]
-pub(super) struct Ground {
+pub(super) struct VictimQueue {
     /// The queues that must each be above their guarantees when a task is taken.
     pub guards: SmallVec<[QueueId; 2]>,
     pub min_runtime: Duration,
     pub queue_priority: i32,
 }
 
-impl Rights {
+impl PreemptionRights {
     /// In the order to try them: other teams' borrowed room comes before the team's own tasks.
-    pub fn of(books: &Books, app: &App, total: &Demand) -> impl Iterator<Item = Self> {
+    pub fn of(accounting: &Accounting, app: &App, total: &Demand) -> impl Iterator<Item = Self> {
         let (leaf, own) = (app.queue_id, app.request.priority);
-        let outranks = books.tree[leaf].priorities.range(..own).next().is_some();
-        let priority = (outranks && books.tree.preempts_lower_priority(leaf)).then_some(own);
+        let outranks = accounting.tree[leaf].priorities.range(..own).next().is_some();
+        let priority = (outranks && accounting.tree.preempts_lower_priority(leaf)).then_some(own);
         let reclaims = move |priority| {
-            books.covering(leaf, total).map(move |queue| Self {
+            accounting.covering(leaf, total).map(move |queue| Self {
                 leaf,
                 guarantee: Some(queue),
                 priority,
@@ -46,8 +46,8 @@ impl Rights {
     }
 
     /// The leaves that have something to take now.
-    pub fn grounds(self, books: &Books) -> FxHashMap<QueueId, Ground> {
-        let tree = &books.tree;
+    pub fn victim_queues(self, accounting: &Accounting) -> FxHashMap<QueueId, VictimQueue> {
+        let tree = &accounting.tree;
         let fence =
             tree.path(self.leaf).find(|&queue| tree[queue].config.fence).unwrap_or(QueueId::ROOT);
         let guards = |leaf| -> Option<SmallVec<_>> {
@@ -61,12 +61,16 @@ impl Rights {
             let guards: SmallVec<_> = apart
                 .filter(|&queue| !tree[queue].entitlement.guarantee.listed.is_empty())
                 .collect();
-            guards.iter().all(|&queue| is_above_guarantee(books, queue, |_| 0)).then_some(guards)
+            guards
+                .iter()
+                .all(|&queue| is_above_guarantee(accounting, queue, |_| 0))
+                .then_some(guards)
         };
-        let busy = tree.branches().filter(|(_, branch)| !branch.priorities.is_empty());
-        busy.filter_map(|(leaf, branch)| {
-            let (min_runtime, queue_priority) = (tree.min_runtime(leaf), branch.config.priority);
-            Some((leaf, Ground { guards: guards(leaf)?, min_runtime, queue_priority }))
+        let busy = tree.queues().filter(|(_, queue_state)| !queue_state.priorities.is_empty());
+        busy.filter_map(|(leaf, queue_state)| {
+            let (min_runtime, queue_priority) =
+                (tree.min_runtime(leaf), queue_state.config.priority);
+            Some((leaf, VictimQueue { guards: guards(leaf)?, min_runtime, queue_priority }))
         })
         .collect()
     }
@@ -74,12 +78,12 @@ impl Rights {
 
 /// Without its tasks that are stopping or have yet to start, and without what is `taken` besides.
 pub(super) fn is_above_guarantee(
-    books: &Books,
+    accounting: &Accounting,
     queue: QueueId,
     taken: impl Fn(ResourceId) -> i64,
 ) -> bool {
-    let branch = &books.tree[queue];
-    let meter = &books.meters[branch.meter];
-    let staying = |r| meter.used[r] - meter.leaving[r] - branch.booked[r];
-    branch.entitlement.guarantee.is_exceeded_by(|r| staying(r).saturating_sub(taken(r)))
+    let queue_state = &accounting.tree[queue];
+    let account = &accounting.accounts[queue_state.account];
+    let staying = |r| account.used[r] - account.leaving[r] - queue_state.booked[r];
+    queue_state.entitlement.guarantee.is_exceeded_by(|r| staying(r).saturating_sub(taken(r)))
 }

@@ -1,137 +1,156 @@
-//! The ways in which a plan is drawn. Victims are chosen greedily, seat by seat, and each further
+//! The ways in which a plan is drawn. Victims are chosen greedily, assignment by assignment, and each further
 //! tactic mends one way in which that can miss a plan or a cheaper one.
 
 use std::cell::Cell;
 use std::cmp::Reverse;
 
-use super::draft::{Draft, Plan};
-use super::hunt::Hunt;
+use super::planner::{Plan, PreemptionPlanner};
+use super::search::VictimSearch;
 use crate::model::{Shape, Time, UNLIMITED};
-use crate::partition::line::{Lane, Member};
-use crate::partition::nodes::{Base, Pins, Sketch};
+use crate::partition::nodes::{Base, ClusterOverlay, Pins};
+use crate::partition::pending::{AppRequests, RequestClass};
 use crate::partition::state::Partition;
 use crate::policy::victims::Cost;
 
 /// Domains in which a plan is drawn for the sake of a group's later tasks, the roomiest first.
-const ROOMIER_PLANS_MAX: usize = 16;
+const LARGER_DOMAINS_MAX: usize = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Tactic {
+pub(super) enum Strategy {
     Cheapest,
     /// Victims for the quota may use up what a queue could give on the right node.
-    SeatsFirst,
-    /// So may the victims for an early seat. Takes least from queues that have a guarantee.
-    Thrifty,
-    /// The cheapest node for one kind of task may be the only one for another. Seats the request as
-    /// if all prey were gone, and evicts there.
+    NodesFirst,
+    /// So may the victims for an early assignment. Takes least from queues that have a guarantee.
+    SpareGuarantees,
+    /// The cheapest node for one kind of task may be the only one for another. Assignments the request as
+    /// if all candidates were gone, and evicts there.
     Assigned,
-    /// A gang that is too dear for one seat may be cheap for all those that it frees.
-    Wholesale,
+    /// A gang that is too dear for one assignment may be cheap for all those that it frees.
+    WholeGangs,
 }
 
 /// One request, and the rights under which it would evict.
 #[derive(Clone, Copy)]
-pub(super) struct Case<'a> {
+pub(super) struct PreemptionRequest<'a> {
     pub partition: &'a Partition,
-    pub lane: &'a Lane,
-    pub member: &'a Member,
-    pub hunt: &'a Hunt,
+    pub class: &'a RequestClass,
+    pub member: &'a AppRequests,
+    pub search: &'a VictimSearch,
     pub now: Time,
 }
 
-impl Case<'_> {
+impl PreemptionRequest<'_> {
     pub fn plan(self) -> Option<Plan> {
-        let Self { partition, lane, member, hunt, now } = self;
+        let Self { partition, class, member, search, now } = self;
         // The request is charged before its victims are credited.
-        let countable = partition.books.meters.of(lane.terms.payer).all(|(_, meter)| {
-            lane.ask.total.amounts().all(|(r, amount)| amount <= UNLIMITED - meter.used[r])
+        let countable = partition.accounting.accounts.of(class.terms.chain).all(|(_, account)| {
+            class.ask.total.amounts().all(|(r, amount)| amount <= UNLIMITED - account.used[r])
         });
-        if hunt.grounds.is_empty() || !countable {
+        if search.victim_queues.is_empty() || !countable {
             return None;
         }
-        let wishers = partition.wishers(&lane.ask, member, now);
-        let wished: Vec<&Shape> = wishers.map(|wisher| &**wisher.shape).collect();
-        let mut roomy = Sketch::new(&partition.fleet, Base::Vacated(&partition.books.roster));
+        let open_tiers = partition.open_tiers(&class.ask, member, now);
+        let preferred: Vec<&Shape> = open_tiers.map(|tiers_open| &**tiers_open.shape).collect();
+        let mut spacious = ClusterOverlay::new(
+            &partition.node_cache,
+            Base::Vacated(&partition.accounting.running),
+        );
         // What keeps the request out may be among the victims.
-        roomy.crowd = roomy.crowd.without_obstacles();
-        let anchorings = roomy.anchorings(&lane.ask, partition.fleet.nodes().map(|node| node.id));
-        let plans = anchorings.iter().filter_map(|pins| self.plan_at(pins, &wished));
-        let cheapest = plans.min_by_key(|plan| self.rank(plan, &wished))?;
-        self.roomier(&cheapest, anchorings, &wished).or(Some(cheapest))
+        spacious.affinity = spacious.affinity.without_obstacles();
+        let domain_choices =
+            spacious.domain_choices(&class.ask, partition.node_cache.nodes().map(|node| node.id));
+        let plans = domain_choices.iter().filter_map(|pins| self.plan_at(pins, &preferred));
+        let cheapest = plans.min_by_key(|plan| self.rank(plan, &preferred))?;
+        self.in_larger_domain(&cheapest, domain_choices, &preferred).or(Some(cheapest))
     }
 
-    fn rank(self, plan: &Plan, wished: &[&Shape]) -> (Cost, usize) {
-        let seats = wished.iter().zip(&plan.seats);
-        let tiers =
-            seats.filter_map(|(shape, seat)| self.partition.fleet.tier_of(shape, &seat.node));
+    fn rank(self, plan: &Plan, preferred: &[&Shape]) -> (Cost, usize) {
+        let assignments = preferred.iter().zip(&plan.assignments);
+        let tiers = assignments.filter_map(|(shape, assignment)| {
+            self.partition.node_cache.tier_of(shape, &assignment.node)
+        });
         (plan.cost(), tiers.sum())
     }
 
     /// The first of a group chooses the domain for the rest, so it goes where more of them could
     /// follow, if it needs no victim of a higher tier there.
-    fn roomier(
+    fn in_larger_domain(
         self,
         cheapest: &Plan,
-        mut anchorings: Vec<Pins>,
-        wished: &[&Shape],
+        mut domain_choices: Vec<Pins>,
+        preferred: &[&Shape],
     ) -> Option<Plan> {
-        let Self { partition, lane, member, hunt, now } = self;
-        let (fleet, groups) = (&partition.fleet, partition.groups_of(&lane.ask, Some(member)));
-        let (seat, most) = cheapest.seats.iter().find_map(|seat| {
-            let group = groups.get(&seat.shape.id).filter(|group| group.most > group.least)?;
-            Some((seat, group.most))
+        let Self { partition, class, member, search, now } = self;
+        let (node_cache, groups) =
+            (&partition.node_cache, partition.groups_of(&class.ask, Some(member)));
+        let (assignment, most) = cheapest.assignments.iter().find_map(|assignment| {
+            let group =
+                groups.get(&assignment.shape.id).filter(|group| group.most > group.least)?;
+            Some((assignment, group.most))
         })?;
-        let counter = fleet.unfounded(&seat.shape)?;
-        let draft = Draft::new(partition, lane, hunt, (Tactic::Cheapest, Pins::new()), now);
-        let to_beat =
-            draft.reach(&seat.shape, fleet.neighbours.domain(counter, seat.node.id)?, most);
+        let counter = node_cache.unchosen_domain(&assignment.shape)?;
+        let planner = PreemptionPlanner::new(
+            partition,
+            class,
+            search,
+            (Strategy::Cheapest, Pins::new()),
+            now,
+        );
+        let to_beat = planner.reach(
+            &assignment.shape,
+            node_cache.affinity_index.domain(counter, assignment.node.id)?,
+            most,
+        );
         // Victims for a quota, like the rest of a gang, free room elsewhere and could leave one spare.
-        (to_beat < most && draft.quota_deficits().next().is_none()).then_some(())?;
+        (to_beat < most && planner.quota_deficits().next().is_none()).then_some(())?;
         let is_fair = |plan: &Plan| {
             plan.cost().tier <= cheapest.cost().tier
                 && (plan.victims.len() == 1 || plan.victims.iter().all(|one| !one.breaks_gang))
         };
-        if lane.ask.tasks == 1 {
-            let domains = draft.sketch.domains(counter, fleet.nodes().map(|node| node.id));
-            anchorings = domains.map(|domain| Pins::from_elem((counter, domain), 1)).collect();
+        if class.ask.tasks == 1 {
+            let domains = planner.overlay.domains(counter, node_cache.nodes().map(|node| node.id));
+            domain_choices = domains.map(|domain| Pins::from_elem((counter, domain), 1)).collect();
         }
         let reach = |pins: Pins| {
             let &(_, domain) = pins.iter().find(|&&(pinned, _)| pinned == counter)?;
-            Some((draft.reach(&seat.shape, domain, most), pins)).filter(|one| one.0 > to_beat)
+            Some((planner.reach(&assignment.shape, domain, most), pins))
+                .filter(|one| one.0 > to_beat)
         };
-        let mut better: Vec<_> = anchorings.into_iter().filter_map(reach).collect();
+        let mut better: Vec<_> = domain_choices.into_iter().filter_map(reach).collect();
         better.sort_by_key(|&(reach, _)| Reverse(reach));
-        better.truncate(ROOMIER_PLANS_MAX);
+        better.truncate(LARGER_DOMAINS_MAX);
         better.chunk_by(|a, b| a.0 == b.0).find_map(|equals| {
-            let plans = equals.iter().filter_map(|(_, pins)| self.plan_at(pins, wished));
-            plans.filter(is_fair).min_by_key(|plan| self.rank(plan, wished))
+            let plans = equals.iter().filter_map(|(_, pins)| self.plan_at(pins, preferred));
+            plans.filter(is_fair).min_by_key(|plan| self.rank(plan, preferred))
         })
     }
 
-    fn plan_at(self, pins: &Pins, wished: &[&Shape]) -> Option<Plan> {
-        let Self { partition, lane, hunt, now, .. } = self;
+    fn plan_at(self, pins: &Pins, preferred: &[&Shape]) -> Option<Plan> {
+        let Self { partition, class, search, now, .. } = self;
         let (for_quota, met_a_gang) = (Cell::new(false), Cell::new(false));
-        let draw = |tactic| {
+        let draw = |strategy| {
             // The prices that the round's plans share hold only for the plainest of them.
-            let is_shared = tactic == Tactic::Cheapest && pins.is_empty();
-            (!is_shared).then(|| hunt.forget());
-            let mut draft = Draft::new(partition, lane, hunt, (tactic, pins.clone()), now);
-            let drawn = draft.draw(wished);
-            for_quota.set(for_quota.get() || draft.evicts_for_quota);
-            met_a_gang.set(met_a_gang.get() || !draft.gang_costs.borrow().is_empty());
-            let plan = drawn.and_then(|()| draft.finish());
-            (!is_shared || plan.is_none()).then(|| hunt.forget());
+            let is_shared = strategy == Strategy::Cheapest && pins.is_empty();
+            (!is_shared).then(|| search.forget());
+            let mut planner =
+                PreemptionPlanner::new(partition, class, search, (strategy, pins.clone()), now);
+            let drawn = planner.draw(preferred);
+            for_quota.set(for_quota.get() || planner.evicts_for_quota);
+            met_a_gang.set(met_a_gang.get() || !planner.gang_costs.borrow().is_empty());
+            let plan = drawn.and_then(|()| planner.finish());
+            (!is_shared || plan.is_none()).then(|| search.forget());
             plan
         };
-        let several = lane.ask.tasks > 1;
-        let draw_if = |applies: bool, tactic| applies.then(|| draw(tactic)).flatten();
-        let guarded = hunt.grounds.values().any(|ground| !ground.guards.is_empty());
-        let plan = draw(Tactic::Cheapest)
-            .or_else(|| draw_if(for_quota.get(), Tactic::SeatsFirst))
-            .or_else(|| draw_if(several && guarded, Tactic::Thrifty))
-            .or_else(|| draw_if(lane.ask.kinds.len() > 1, Tactic::Assigned))?;
-        let wholesale =
-            draw_if(several && met_a_gang.get() && !plan.victims.is_empty(), Tactic::Wholesale);
-        [plan].into_iter().chain(wholesale).min_by_key(Plan::cost)
+        let several = class.ask.tasks > 1;
+        let draw_if = |applies: bool, strategy| applies.then(|| draw(strategy)).flatten();
+        let guarded =
+            search.victim_queues.values().any(|victim_queue| !victim_queue.guards.is_empty());
+        let plan = draw(Strategy::Cheapest)
+            .or_else(|| draw_if(for_quota.get(), Strategy::NodesFirst))
+            .or_else(|| draw_if(several && guarded, Strategy::SpareGuarantees))
+            .or_else(|| draw_if(class.ask.kinds.len() > 1, Strategy::Assigned))?;
+        let whole_gangs =
+            draw_if(several && met_a_gang.get() && !plan.victims.is_empty(), Strategy::WholeGangs);
+        [plan].into_iter().chain(whole_gangs).min_by_key(Plan::cost)
     }
 }

@@ -3,42 +3,45 @@
 
 use std::sync::Arc;
 
-use super::Pass;
+use super::Round;
 use crate::model::{Allocation, AppOrder};
-use crate::partition::line::LaneId;
-use crate::partition::nodes::{Seat, Spares};
+use crate::partition::nodes::{Assignment, Spares};
+use crate::partition::pending::ClassId;
 use crate::partition::state::Partition;
 
 impl Partition {
-    /// Returns whether it started the lane's first request. If not, nothing has changed.
-    pub(super) fn start_plainly(&mut self, id: LaneId, pass: &mut Pass) -> bool {
-        let lane = &self.line[id];
-        let (terms, shape) = (lane.terms, &lane.ask.kinds[0].0);
-        let is_plain = lane.ask.gang.is_none()
-            && shape.company.is_none()
+    /// Returns whether it started the class's first request. If not, nothing has changed.
+    pub(super) fn start_plainly(&mut self, id: ClassId, round: &mut Round) -> bool {
+        let class = &self.pending[id];
+        let (terms, shape) = (class.terms, &class.ask.kinds[0].0);
+        let is_plain = class.ask.gang.is_none()
+            && shape.affinity_terms.is_none()
             && !shape.opportunistic
             && !terms.adds_an_app
             && self.holds.len() == 0
-            && !self.books.roster.has_loans()
-            && !self.fleet.counts_misses()
-            && lane.first().wish().is_none();
-        if !is_plain || !self.books.meters.of(terms.payer).all(|(_, one)| one.admits(&shape.demand))
+            && !self.accounting.running.has_loans()
+            && !self.node_cache.counts_misses()
+            && class.first().preference().is_none();
+        if !is_plain
+            || !self.accounting.accounts.of(terms.chain).all(|(_, one)| one.admits(&shape.demand))
         {
             return false;
         }
-        let Some(Seat { node, shape, devices }) = self.fleet.claim(shape, &Spares::new()) else {
+        let Some(Assignment { node, shape, devices }) =
+            self.node_cache.claim(shape, &Spares::new())
+        else {
             return false;
         };
-        let (app, task) = self.line.pop_plain(&mut self.books.tree, id);
-        if self.books.charge(app.id, &shape.demand, 1).order == AppOrder::Fair {
-            self.review(app.id, pass.now);
+        let (app, task) = self.pending.pop_plain(&mut self.accounting.tree, id);
+        if self.accounting.charge(app.id, &shape.demand, 1).order == AppOrder::Fair {
+            self.review(app.id, round.now);
         }
         self.preemptions.note_change();
         let allocation =
             Arc::new(Allocation { app, task, node, shape, devices, locality: None, loan: None });
-        let tenant = self.books.move_in(Arc::clone(&allocation), pass.now, false);
-        pass.decided.placed.push((tenant, allocation));
-        pass.picks += 1;
+        let running_task = self.accounting.start_task(Arc::clone(&allocation), round.now, false);
+        round.decided.placed.push((running_task, allocation));
+        round.picks += 1;
         true
     }
 }

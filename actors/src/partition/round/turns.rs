@@ -7,46 +7,46 @@ use std::collections::binary_heap::PeekMut;
 use rustc_hash::FxHashSet;
 
 use crate::model::QueueId;
-use crate::partition::books::Tree;
+use crate::partition::accounting::QueueTree;
 use crate::partition::state::Partition;
-use crate::policy::queue_order::Standing;
+use crate::policy::queue_order::QueueRank;
 
 /// The queues that take part in a pass.
-pub(in crate::partition) trait Field {
-    fn tree(&self) -> &Tree;
+pub(in crate::partition) trait Contenders {
+    fn tree(&self) -> &QueueTree;
     /// Those that have work to try. One may come twice.
     fn leaves(&self) -> impl Iterator<Item = QueueId>;
     fn has_work_in(&self, leaf: QueueId) -> bool;
     /// For a queue with work here or below.
-    fn standing(&self, queue: QueueId) -> Standing;
+    fn queue_rank(&self, queue: QueueId) -> QueueRank;
 }
 
-/// The first pass: the lanes that are not parked, and the promotions.
-impl Field for Partition {
-    fn tree(&self) -> &Tree {
-        &self.books.tree
+/// The first pass: the classes that are not parked, and the promotions.
+impl Contenders for Partition {
+    fn tree(&self) -> &QueueTree {
+        &self.accounting.tree
     }
 
     fn leaves(&self) -> impl Iterator<Item = QueueId> {
-        self.line.ready_leaves().chain(self.lending.promotions.leaves())
+        self.pending.ready_leaves().chain(self.lending.promotions.leaves())
     }
 
     fn has_work_in(&self, leaf: QueueId) -> bool {
-        self.line.has_ready_in(leaf) || self.lending.promotions.any_in(leaf)
+        self.pending.has_ready_in(leaf) || self.lending.promotions.any_in(leaf)
     }
 
-    fn standing(&self, queue: QueueId) -> Standing {
-        self.books.standing_with(queue, self.lending.promotions.oldest(queue))
+    fn queue_rank(&self, queue: QueueId) -> QueueRank {
+        self.accounting.queue_rank_with(queue, self.lending.promotions.oldest(queue))
     }
 }
 
 /// For each parent, its children that have work to try. A placement changes the standing only of
 /// the queues that have just had their turn, and they are on top, so heaps are enough.
 #[derive(Debug, Default)]
-pub(in crate::partition) struct Turns(Vec<BinaryHeap<Reverse<(Standing, QueueId)>>>);
+pub(in crate::partition) struct FairOrder(Vec<BinaryHeap<Reverse<(QueueRank, QueueId)>>>);
 
-impl Turns {
-    pub fn new(field: &impl Field) -> Self {
+impl FairOrder {
+    pub fn new(field: &impl Contenders) -> Self {
         let mut turns = Self::default();
         let mut entered = FxHashSet::default();
         for mut queue in field.leaves().filter(|&leaf| field.has_work_in(leaf)) {
@@ -54,7 +54,7 @@ impl Turns {
                 && entered.insert(queue)
             {
                 turns.0.resize_with(turns.0.len().max(parent.index() + 1), BinaryHeap::new);
-                turns.0[parent.index()].push(Reverse((field.standing(queue), queue)));
+                turns.0[parent.index()].push(Reverse((field.queue_rank(queue), queue)));
                 queue = parent;
             }
         }
@@ -62,7 +62,7 @@ impl Turns {
     }
 
     /// A leaf that a reload has made a parent drains its own apps before its children's.
-    pub fn next_leaf(&self, field: &impl Field) -> Option<QueueId> {
+    pub fn next_leaf(&self, field: &impl Contenders) -> Option<QueueId> {
         let mut queue = QueueId::ROOT;
         loop {
             queue = self.0.get(queue.index())?.peek()?.0.1;
@@ -73,7 +73,7 @@ impl Turns {
     }
 
     /// Puts the leaf that has had its turn, and its ancestors, back in their places.
-    pub fn end_turn(&mut self, field: &impl Field, leaf: QueueId) {
+    pub fn end_turn(&mut self, field: &impl Contenders, leaf: QueueId) {
         let mut has_more = field.has_work_in(leaf)
             || self.0.get(leaf.index()).is_some_and(|below| !below.is_empty());
         let mut queue = leaf;
@@ -84,7 +84,7 @@ impl Turns {
             if !has_more {
                 PeekMut::pop(first);
             } else if contested {
-                first.0.0 = field.standing(queue);
+                first.0.0 = field.queue_rank(queue);
             }
             has_more |= contested;
             queue = parent;

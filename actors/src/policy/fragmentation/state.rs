@@ -3,7 +3,8 @@
 use smallvec::SmallVec;
 
 use crate::model::{
-    DEVICES_PER_NODE_MAX, Demand, NodePolicy, ResourceId, Resources, Room, UNLIMITED, WHOLE_DEVICE,
+    DEVICES_PER_NODE_MAX, Demand, NodePolicy, NodeResources, ResourceId, Resources, UNLIMITED,
+    WHOLE_DEVICE,
 };
 use crate::policy::node_score;
 
@@ -19,22 +20,22 @@ pub struct State {
 }
 
 impl State {
-    pub fn new(room: &Room, audiences: u64) -> Self {
-        let mut free = *room.free();
-        for resource in ResourceId::all().filter(|&r| room.capacity()[r] == UNLIMITED) {
+    pub fn new(resources: &NodeResources, audiences: u64) -> Self {
+        let mut free = *resources.free();
+        for resource in ResourceId::all().filter(|&r| resources.capacity()[r] == UNLIMITED) {
             free[resource] = UNLIMITED;
         }
-        let spare = room.device_room(ResourceId::GPU).filter(|&(_, free)| free > 0);
+        let spare = resources.free_by_device(ResourceId::GPU).filter(|&(_, free)| free > 0);
         let mut gpus: SmallVec<_> = spare.map(|(_, free)| free as u16).collect();
         gpus.sort_unstable();
-        if room.device_room(ResourceId::GPU).next().is_none() {
+        if resources.free_by_device(ResourceId::GPU).next().is_none() {
             // GPUs that are only counted are taken whole. Their number has no bound, but this list must.
             let whole =
                 (free[ResourceId::GPU] / WHOLE_DEVICE).clamp(0, DEVICES_PER_NODE_MAX as i64);
             gpus.resize(whole as usize, WHOLE_DEVICE as u16);
             free[ResourceId::GPU] = whole * WHOLE_DEVICE;
         }
-        let bucket = node_score::bucket_of(NodePolicy::Pack)(room);
+        let bucket = node_score::bucket_of(NodePolicy::Pack)(resources);
         Self { free, gpus, bucket, audiences }
     }
 
@@ -42,7 +43,7 @@ impl State {
         self.audiences >> audience & 1 == 1
     }
 
-    /// Each distinct way to seat the demand: what was free on the GPUs that it takes, and the state
+    /// Each distinct way to assignment the demand: what was free on the GPUs that it takes, and the state
     /// that it leaves.
     pub(super) fn outcomes(&self, demand: &Demand) -> impl Iterator<Item = (u16, Self)> {
         let (count, share) = split(demand.resources()[ResourceId::GPU]);
@@ -66,8 +67,8 @@ impl State {
     /// The free GPU on the devices that have room for this amount, and how many such tasks they take.
     pub(super) fn usable(&self, amount: i64) -> (u32, u32) {
         let (count, share) = split(amount);
-        let roomy = self.gpus.iter().filter(|&&free| free >= share);
-        let (usable, shares) = roomy.fold((0, 0), |(usable, shares), &free| {
+        let spacious = self.gpus.iter().filter(|&&free| free >= share);
+        let (usable, shares) = spacious.fold((0, 0), |(usable, shares), &free| {
             (usable + u32::from(free), shares + usize::from(free / share))
         });
         (usable, (shares / count) as u32)

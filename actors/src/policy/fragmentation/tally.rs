@@ -63,7 +63,7 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn seated(&mut self, shape: &Shape) {
+    pub fn note_placed(&mut self, shape: &Shape) {
         self.note(shape, false);
     }
 
@@ -71,8 +71,8 @@ impl Tally {
         self.note(shape, true);
     }
 
-    /// A seat was given back unused.
-    pub fn unseated(&mut self, shape: &Shape) {
+    /// An assignment was given back unused.
+    pub fn note_unplaced(&mut self, shape: &Shape) {
         if let Some(count) = kind_of(shape).and_then(|kind| self.counts.get_mut(&kind)) {
             count.requests = (count.requests - 1.0).max(0.0);
             self.fresh = self.fresh.saturating_sub(1);
@@ -111,8 +111,9 @@ impl Tally {
     }
 
     pub fn age(&mut self) {
-        let spent = if self.has_early_news() { 1 } else { -1 };
-        (self.early_ageings, self.novel) = (self.early_ageings.saturating_add_signed(spent), false);
+        let have_evicted = if self.has_early_news() { 1 } else { -1 };
+        (self.early_ageings, self.novel) =
+            (self.early_ageings.saturating_add_signed(have_evicted), false);
         let kept = MEMORY / (MEMORY + self.fresh as f64);
         self.counts.values_mut().for_each(|count| count.requests *= kept);
         self.aged = self.aged.saturating_add(std::mem::take(&mut self.fresh));

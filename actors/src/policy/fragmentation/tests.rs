@@ -1,7 +1,7 @@
 use super::tally::{EARLY_AGEINGS_MAX, KINDS_COUNTED_MAX};
 use super::*;
 use crate::model::{
-    Demand, Device, ResourceId, ResourceSet, Resources, Room, Shape, ShapeId, UNLIMITED,
+    Demand, Device, NodeResources, ResourceId, ResourceSet, Resources, Shape, ShapeId, UNLIMITED,
 };
 
 const GPU: ResourceId = ResourceId::GPU;
@@ -19,23 +19,23 @@ fn task(cpu: i64, gpu: i64) -> Shape {
         preemptible: true,
         opportunistic: false,
         require: None,
-        company: None,
+        affinity_terms: None,
         preferring: None,
     }
 }
 
 fn node(cpu: i64, free_gpus: &[i64]) -> State {
     let capacity = amounts(cpu, 1000 * free_gpus.len() as i64).with(ResourceId::SLOTS, UNLIMITED);
-    let mut room = Room::new(capacity, ResourceSet::EMPTY.with(GPU));
+    let mut resources = NodeResources::new(capacity, ResourceSet::EMPTY.with(GPU));
     for (number, free) in (0..).zip(free_gpus) {
-        room.take(&task(0, 1000 - free).demand, &[Device { resource: GPU, number }]);
+        resources.take(&task(0, 1000 - free).demand, &[Device { resource: GPU, number }]);
     }
-    State::new(&room, 1)
+    State::new(&resources, 1)
 }
 
 fn see(tally: &mut Tally, shape: &Shape, times: usize) {
     for _ in 0..times {
-        tally.seated(shape);
+        tally.note_placed(shape);
         if tally.has_news(100) {
             tally.age();
         }
@@ -85,9 +85,9 @@ fn a_task_does_not_take_the_cpu_that_a_free_gpu_needs() {
 fn retries_and_seats_given_back_are_not_requests() {
     let (mut tally, shape) = (Tally::default(), task(1, 1000));
     (0..5).for_each(|_| tally.missed(&shape));
-    tally.seated(&shape);
-    tally.seated(&shape);
-    tally.unseated(&shape);
+    tally.note_placed(&shape);
+    tally.note_placed(&shape);
+    tally.note_unplaced(&shape);
     assert_eq!(tally.commonest()[0].requests, 1.0);
 }
 
@@ -96,7 +96,7 @@ fn rare_kinds_are_forgotten_and_common_ones_kept() {
     let mut tally = Tally::default();
     see(&mut tally, &task(3, 8000), 100);
     for (cpu, gpu) in (0..10).flat_map(|power| (1..1000).map(move |gpu| (1 << power, gpu))) {
-        tally.seated(&task(cpu, gpu));
+        tally.note_placed(&task(cpu, gpu));
     }
     assert!(tally.commonest().len() <= KINDS_COUNTED_MAX);
     assert_eq!(tally.commonest()[0].amounts[GPU], 8000);
@@ -107,7 +107,7 @@ fn a_new_kind_is_news_but_a_stream_of_them_is_rationed() {
     let mut tally = Tally::default();
     see(&mut tally, &task(1, 1000), 1000);
     let is_news = |gpu: &i64| {
-        tally.seated(&task(1, *gpu));
+        tally.note_placed(&task(1, *gpu));
         tally.has_news(100).then(|| tally.age()).is_some()
     };
     let news: Vec<_> = (1..1000).filter(is_news).collect();

@@ -10,7 +10,7 @@ use crate::model::{
     Event, NodeId, QueueId, QueueOrigin, QueuePath, Resources, Seq, Time, WHOLE_DEVICE,
 };
 use crate::partition::Adoption;
-use crate::queue::Memories;
+use crate::queue::RecoveredQueue;
 use crate::recovery::RecoveryError;
 use crate::registry::{PartitionNumber, Staged};
 
@@ -18,7 +18,7 @@ use crate::registry::{PartitionNumber, Staged};
 pub(crate) struct Handover {
     /// Its events tell the whole story.
     pub setting: Staged,
-    pub memories: Vec<(PartitionNumber, QueueId, Arc<str>, QueuePath, Memories)>,
+    pub recovered_queues: Vec<(PartitionNumber, QueueId, Arc<str>, QueuePath, RecoveredQueue)>,
     pub adoptions: Vec<(PartitionNumber, Adoption)>,
     /// Its events are news: the queues as they now are.
     pub resumption: Staged,
@@ -38,17 +38,17 @@ impl Replay<'_> {
         self.restate_queues(&mut resumption);
         let uses = self.uses()?;
         let registry = &mut *self.registry;
-        let Staged { events, config, new_partitions, reshapes, .. } =
+        let Staged { events, config, new_partitions, partition_changes, .. } =
             std::mem::take(&mut registry.staged);
         let mut setting = Staged::default();
-        (setting.events, setting.config, setting.new_partitions, setting.reshapes) =
-            (events, config, new_partitions, reshapes);
+        (setting.events, setting.config, setting.new_partitions, setting.partition_changes) =
+            (events, config, new_partitions, partition_changes);
         registry.nodes.rejoin(&uses, &mut setting);
 
-        let mut memories: FxHashMap<_, Memories> = FxHashMap::default();
+        let mut recovered_queues: FxHashMap<_, RecoveredQueue> = FxHashMap::default();
         for ((partition, path), lengths) in self.lengths {
             if let Some(queue) = registry.partitions[partition].find(&path) {
-                memories.entry((partition, queue)).or_default().lengths = lengths;
+                recovered_queues.entry((partition, queue)).or_default().lengths = lengths;
             }
         }
         let mut histories: Vec<_> = self.histories.into_iter().collect();
@@ -56,7 +56,7 @@ impl Replay<'_> {
         let mut adoptions = Vec::new();
         for (id, history) in histories {
             let entry = &registry.apps[self.slots[&id]];
-            let memory = memories.entry((entry.partition, entry.app.queue_id)).or_default();
+            let memory = recovered_queues.entry((entry.partition, entry.app.queue_id)).or_default();
             memory.predicted.push((id, history.predicted));
             let (recalled, adoption, resumed) = history.hand_over(entry);
             setting.new_apps.push((entry.partition, Arc::clone(&entry.app)));
@@ -74,10 +74,10 @@ impl Replay<'_> {
                 memory,
             )
         };
-        let memories = memories.into_iter().map(address).collect();
+        let recovered_queues = recovered_queues.into_iter().map(address).collect();
         Ok(Handover {
             setting,
-            memories,
+            recovered_queues,
             adoptions,
             resumption,
             last: self.last,
@@ -101,8 +101,8 @@ impl Replay<'_> {
             .drain()
             .map(|((partition, queue), _)| Event::QueueRemoved { partition, queue });
         news.events.extend(gone);
-        // The new limits reach the meters as after a reload.
-        self.registry.staged.reshapes.append(&mut news.reshapes);
+        // The new limits reach the accounts as after a reload.
+        self.registry.staged.partition_changes.append(&mut news.partition_changes);
         self.registry.restate_rules();
     }
 

@@ -24,7 +24,7 @@ pub(super) struct History {
 }
 
 enum Fate {
-    Runs { allocation: Arc<Allocation>, placement: Seq, since: Time, stop: Option<Box<Stop>> },
+    TaskRanges { allocation: Arc<Allocation>, placement: Seq, since: Time, stop: Option<Box<Stop>> },
     Released(Cause, Time),
 }
 
@@ -48,15 +48,15 @@ impl History {
         self.floors.remove(&allocation.task);
         match self
             .fates
-            .insert(allocation.task, Fate::Runs { allocation, placement, since, stop: None })
+            .insert(allocation.task, Fate::TaskRanges { allocation, placement, since, stop: None })
         {
-            Some(Fate::Runs { .. }) => Err(contradiction(("placed twice", placement))),
+            Some(Fate::TaskRanges { .. }) => Err(contradiction(("placed twice", placement))),
             _ => Ok(()),
         }
     }
 
     pub fn promote(&mut self, task: TaskId) -> Result<DecisionKind, RecoveryError> {
-        let Some(Fate::Runs { allocation, .. }) = self.fates.get_mut(&task) else {
+        let Some(Fate::TaskRanges { allocation, .. }) = self.fates.get_mut(&task) else {
             return Err(contradiction(("promoted without running", task)));
         };
         *allocation = Arc::new(Allocation { loan: None, ..Allocation::clone(allocation) });
@@ -69,7 +69,8 @@ impl History {
         cause: Cause,
         eviction: Option<Arc<Eviction>>,
     ) -> Result<DecisionKind, RecoveryError> {
-        let Some(Fate::Runs { allocation, placement, stop, .. }) = self.fates.get_mut(&task) else {
+        let Some(Fate::TaskRanges { allocation, placement, stop, .. }) = self.fates.get_mut(&task)
+        else {
             return Err(contradiction(("stopped without running", task)));
         };
         *stop = Some(Box::new(Stop { cause, eviction: eviction.clone() }));
@@ -90,7 +91,7 @@ impl History {
         peak: Option<Usage>,
         incident: Option<Incident>,
     ) -> Result<DecisionKind, RecoveryError> {
-        let Some(Fate::Runs { allocation, placement, stop, .. }) =
+        let Some(Fate::TaskRanges { allocation, placement, stop, .. }) =
             self.fates.insert(task, Fate::Released(cause, at))
         else {
             return Err(contradiction(("released without running", task)));
@@ -122,7 +123,7 @@ impl History {
 
     pub fn running(&self) -> impl Iterator<Item = &Allocation> {
         self.fates.values().filter_map(|fate| match fate {
-            Fate::Runs { allocation, .. } => Some(&**allocation),
+            Fate::TaskRanges { allocation, .. } => Some(&**allocation),
             Fate::Released(..) => None,
         })
     }
@@ -145,7 +146,7 @@ impl History {
         };
         for (task, fate) in self.fates {
             match fate {
-                Fate::Runs { allocation, placement, since, stop } => {
+                Fate::TaskRanges { allocation, placement, since, stop } => {
                     recalled.running += 1;
                     adoption.tasks.push(Adoptee {
                         allocation,
@@ -168,7 +169,7 @@ impl History {
     }
 
     /// With the time since which the app has waited.
-    fn waiting(&self, entry: &Entry) -> (Vec<crate::partition::Run>, Option<Time>) {
+    fn waiting(&self, entry: &Entry) -> (Vec<crate::partition::TaskRange>, Option<Time>) {
         let (mut runs, mut times) = (Vec::new(), Vec::new());
         let arrival = |task: u32| {
             self.arrivals[self.arrivals.partition_point(|&(first, _)| first <= task) - 1].1

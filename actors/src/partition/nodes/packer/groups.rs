@@ -8,25 +8,25 @@ use crate::model::NodeId;
 use crate::policy::fragmentation::{Mix, State};
 
 /// Numbers rise and are never reused, so a ranking can tell which groups are new to it.
-pub(super) type GroupId = u64;
+pub(super) type StateId = u64;
 
 #[derive(Clone)]
-pub(super) struct Group {
+pub(super) struct EqualNodes {
     pub state: State,
     pub worth: f64,
     pub nodes: BTreeSet<NodeId>,
 }
 
 #[derive(Clone, Default)]
-pub(super) struct Groups {
+pub(super) struct NodeStates {
     /// None is empty.
-    groups: BTreeMap<GroupId, Group>,
-    by_state: FxHashMap<State, GroupId>,
-    by_node: Vec<Option<GroupId>>,
-    made: GroupId,
+    groups: BTreeMap<StateId, EqualNodes>,
+    by_state: FxHashMap<State, StateId>,
+    by_node: Vec<Option<StateId>>,
+    made: StateId,
 }
 
-impl Groups {
+impl NodeStates {
     /// A node without a state is closed or gone.
     pub fn file(&mut self, node: NodeId, state: Option<State>, mix: &Mix) {
         if self.by_node.len() <= node.index() {
@@ -39,17 +39,17 @@ impl Groups {
         }
     }
 
-    fn join(&mut self, node: NodeId, state: State, mix: &Mix) -> GroupId {
+    fn join(&mut self, node: NodeId, state: State, mix: &Mix) -> StateId {
         let id = *self.by_state.entry(state.clone()).or_insert(self.made);
         let found = || {
             self.made += 1;
-            Group { worth: mix.worth(&state), state, nodes: BTreeSet::new() }
+            EqualNodes { worth: mix.worth(&state), state, nodes: BTreeSet::new() }
         };
         self.groups.entry(id).or_insert_with(found).nodes.insert(node);
         id
     }
 
-    fn leave(&mut self, node: NodeId, id: GroupId) {
+    fn leave(&mut self, node: NodeId, id: StateId) {
         let group = self.groups.get_mut(&id).expect("the node was filed");
         group.nodes.remove(&node);
         if group.nodes.is_empty() {
@@ -58,15 +58,15 @@ impl Groups {
         }
     }
 
-    pub fn get(&self, id: GroupId) -> Option<&Group> {
+    pub fn get(&self, id: StateId) -> Option<&EqualNodes> {
         self.groups.get(&id)
     }
 
-    pub fn of(&self, node: NodeId) -> Option<GroupId> {
+    pub fn of(&self, node: NodeId) -> Option<StateId> {
         *self.by_node.get(node.index())?
     }
 
-    pub fn since(&self, first: GroupId) -> impl Iterator<Item = (GroupId, &Group)> {
+    pub fn since(&self, first: StateId) -> impl Iterator<Item = (StateId, &EqualNodes)> {
         self.groups.range(first..).map(|(&id, group)| (id, group))
     }
 }

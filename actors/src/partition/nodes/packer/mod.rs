@@ -7,11 +7,13 @@ use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
-use self::groups::{GroupId, Groups};
-use super::Atlas;
-use super::fleet::Member;
+use self::groups::{NodeStates, StateId};
+use super::LabelIndex;
+use super::node_cache::CachedNode;
 use crate::index::NodeIndex;
-use crate::model::{Demand, Devices, Node, NodeId, NodeSet, ResourceId, Resources, Room, Shape};
+use crate::model::{
+    Demand, Devices, Node, NodeId, NodeResources, NodeSet, ResourceId, Resources, Shape,
+};
 use crate::policy::fragmentation::{Audience, Mix, Rank, State, Tally, rounded};
 
 /// A revision reads every node, so the mix is revised once in as many requests as half the nodes,
@@ -36,10 +38,10 @@ const ENTRIES_PER_RANKING: usize = 16;
 
 /// The nodes as they are.
 #[derive(Clone, Copy)]
-pub(super) struct Survey<'a> {
+pub(super) struct NodeView<'a> {
     pub index: &'a NodeIndex,
-    pub members: &'a [Option<Member>],
-    pub atlas: &'a Atlas,
+    pub members: &'a [Option<CachedNode>],
+    pub label_index: &'a LabelIndex,
 }
 
 #[derive(Clone, Default)]
@@ -47,7 +49,7 @@ pub(super) struct Packer {
     pub tally: Tally,
     /// `None` until a task first needs a ranking.
     mix: Option<Mix>,
-    groups: Groups,
+    groups: NodeStates,
     /// The nodes that may have changed since they were filed, as a list and as a set.
     stale: (Vec<NodeId>, NodeSet),
     /// By rounded demand and audience.
@@ -60,9 +62,9 @@ struct Ranking {
     /// The first of those that share it.
     demand: Demand,
     /// Groups that are gone are dropped when they are met.
-    order: BTreeSet<(Rank, GroupId)>,
+    order: BTreeSet<(Rank, StateId)>,
     /// The first group that it has not scored.
-    next: GroupId,
+    next: StateId,
 }
 
 impl Packer {
@@ -78,7 +80,7 @@ impl Packer {
     pub fn find<T>(
         &mut self,
         shape: &Shape,
-        survey: Survey,
+        survey: NodeView,
         mut claim: impl FnMut(NodeId, Rank) -> Option<T>,
     ) -> Option<T> {
         self.catch_up(survey);
@@ -102,7 +104,7 @@ impl Packer {
             }
         }
         let mut gone = Vec::new();
-        let members = |&(rank, id): &(Rank, GroupId)| {
+        let members = |&(rank, id): &(Rank, StateId)| {
             let group = self.groups.get(id);
             gone.extend(group.is_none().then_some((rank, id)));
             group.into_iter().flat_map(|group| &group.nodes).map(move |&node| (node, rank))
@@ -119,7 +121,7 @@ impl Packer {
     pub fn best_of(
         &mut self,
         demand: &Demand,
-        survey: Survey,
+        survey: NodeView,
         nodes: impl IntoIterator<Item = NodeId>,
     ) -> Option<(Rank, NodeId)> {
         self.catch_up(survey);
@@ -134,7 +136,7 @@ impl Packer {
         nodes.into_iter().filter_map(ranked).min()
     }
 
-    fn catch_up(&mut self, survey: Survey) {
+    fn catch_up(&mut self, survey: NodeView) {
         let interval = REVISION_INTERVAL_MIN.max(survey.members.len() / 2);
         if self.mix.is_none() || self.tally.has_news(interval) {
             self.revise(survey);
@@ -148,7 +150,7 @@ impl Packer {
         }
     }
 
-    fn revise(&mut self, survey: Survey) {
+    fn revise(&mut self, survey: NodeView) {
         let all = survey.gpus(|_| true).max(1.0);
         let share = |audience: &Audience| survey.gpus(|node| survey.admits(audience, node)) / all;
         self.mix = Some(Mix::new(&self.tally, share));
@@ -158,10 +160,13 @@ impl Packer {
     }
 }
 
-impl Survey<'_> {
+impl NodeView<'_> {
     fn admits(&self, audience: &Audience, node: &Node) -> bool {
         audience.has_command == node.runs_commands
-            && audience.require.as_ref().is_none_or(|require| self.atlas.admits(require, node))
+            && audience
+                .require
+                .as_ref()
+                .is_none_or(|require| self.label_index.admits(require, node))
     }
 
     fn gpus(&self, counts: impl Fn(&Node) -> bool) -> f64 {
@@ -171,23 +176,27 @@ impl Survey<'_> {
 
     fn state(&self, id: NodeId, mix: &Mix) -> Option<State> {
         let node = &self.members.get(id.index())?.as_ref()?.node;
-        let room = self.index.read(id).filter(Room::is_open)?;
-        Some(State::new(&room, mix.audiences(|audience| self.admits(audience, node))))
+        let resources = self.index.read(id).filter(NodeResources::is_open)?;
+        Some(State::new(&resources, mix.audiences(|audience| self.admits(audience, node))))
     }
 
     /// Whether a task that has just been booked here cost no GPU its use, so that no node is better.
     pub fn is_harmless(&self, demand: &Demand, node: NodeId) -> bool {
-        let lacks_gpus = |member: &Member| member.capacity[ResourceId::GPU] == 0;
+        let lacks_gpus = |member: &CachedNode| member.capacity[ResourceId::GPU] == 0;
         demand.resources()[ResourceId::GPU] == 0
             && (self.members[node.index()].as_ref().is_some_and(lacks_gpus)
-                || self.index.read(node).is_some_and(|room| room.free()[ResourceId::GPU] <= 0))
+                || self
+                    .index
+                    .read(node)
+                    .is_some_and(|resources| resources.free()[ResourceId::GPU] <= 0))
     }
 }
 
 /// Moves a task that takes one GPU to the one that its rank names, if that is still as it was.
-pub(super) fn steer(mut devices: Devices, room: &Room, rank: Rank) -> Devices {
+pub(super) fn steer(mut devices: Devices, resources: &NodeResources, rank: Rank) -> Devices {
     let mut gpus = devices.iter_mut().filter(|device| device.resource == ResourceId::GPU);
-    let named = room.device_room(ResourceId::GPU).find(|&(_, free)| free == i64::from(rank.level));
+    let named =
+        resources.free_by_device(ResourceId::GPU).find(|&(_, free)| free == i64::from(rank.level));
     if let (Some(only), None, Some((device, _))) = (gpus.next(), gpus.next(), named) {
         *only = device;
     }

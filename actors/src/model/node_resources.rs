@@ -1,0 +1,170 @@
+//! A node's room as a plain value: what the index stores, and what plans are tried on.
+
+mod planning;
+#[cfg(test)]
+mod tests;
+mod words;
+
+use smallvec::SmallVec;
+
+use super::{Demand, ResourceId, ResourceSet, Resources};
+
+/// The devices of all kinds on one node. A node with more is refused.
+pub const DEVICES_PER_NODE_MAX: usize = 256;
+
+/// One device, in base units.
+pub const WHOLE_DEVICE: i64 = 1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Device {
+    pub resource: ResourceId,
+    /// Counted from 0 among the node's devices of this kind.
+    pub number: u8,
+}
+
+/// The devices of one task, by kind and then by number.
+pub type Devices = SmallVec<[Device; 8]>;
+
+/// Why a demand does not fit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Misfit {
+    /// The node is drained or gone.
+    Closed,
+    /// It would lack this resource even when empty.
+    TooSmall(ResourceId),
+    /// It lacks this resource now, or has it only in pieces on several devices.
+    Short(ResourceId),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NodeResources {
+    pub(crate) open: bool,
+    pub(crate) capacity: Resources,
+    pub(crate) free: Resources,
+    /// The thousandths in use on each device, by kind and then by number. A device that a resize
+    /// took away stays listed, so that its tasks still count if it comes back.
+    pub(crate) devices: SmallVec<[(ResourceId, u16); 16]>,
+}
+
+impl NodeResources {
+    /// An open, empty node.
+    pub fn new(capacity: Resources, device_kinds: ResourceSet) -> Self {
+        let mut resources = Self { open: true, ..Self::default() };
+        resources.resize(capacity, device_kinds);
+        resources
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.open
+    }
+
+    pub fn set_open(&mut self, open: bool) {
+        self.open = open;
+    }
+
+    pub fn capacity(&self) -> &Resources {
+        &self.capacity
+    }
+
+    /// Below zero where the node has shrunk under its tasks.
+    pub fn free(&self) -> &Resources {
+        &self.free
+    }
+
+    /// Whether no task is here. Each would take a slot.
+    pub fn is_empty(&self) -> bool {
+        self.free[ResourceId::SLOTS] == self.capacity[ResourceId::SLOTS]
+    }
+
+    /// Whether the node is open and has enough of everything in total: [`NodeResources::fit`] without the
+    /// look at single devices.
+    #[inline]
+    pub fn covers(&self, demand: &Demand) -> bool {
+        self.open && demand.amounts().all(|(resource, amount)| amount <= self.free[resource])
+    }
+
+    /// Keeps what is in use.
+    pub fn resize(&mut self, capacity: Resources, device_kinds: ResourceSet) {
+        for resource in ResourceId::all() {
+            let used = self.capacity[resource] - self.free[resource];
+            self.free[resource] = capacity[resource] - used;
+        }
+        self.capacity = capacity;
+        for kind in device_kinds.iter() {
+            let listed = self.span(kind);
+            let missing = self.device_count(kind).saturating_sub(listed.len());
+            self.devices.insert_from_slice(listed.end, &vec![(kind, 0); missing]);
+        }
+    }
+
+    /// The devices that the demand would get. A fraction goes on the fullest device with room, which
+    /// keeps whole ones whole.
+    pub fn fit(&self, demand: &Demand) -> Result<Devices, Misfit> {
+        if !self.open {
+            return Err(Misfit::Closed);
+        }
+        if let Some((short, _)) = demand.amounts().find(|&(r, amount)| amount > self.free[r]) {
+            let too_small = demand.amounts().find(|&(r, amount)| amount > self.capacity[r]);
+            return Err(too_small.map_or(Misfit::Short(short), |(r, _)| Misfit::TooSmall(r)));
+        }
+        let mut chosen = Devices::new();
+        for resource in demand.devices().iter() {
+            let amount = demand.resources()[resource];
+            let before = chosen.len();
+            let fitting =
+                self.free_by_device(resource).filter(|&(_, free)| free >= amount.min(WHOLE_DEVICE));
+            let wanted = (amount / WHOLE_DEVICE).max(1) as usize;
+            if amount < WHOLE_DEVICE {
+                chosen.extend(fitting.min_by_key(|&(_, free)| free).map(|(device, _)| device));
+            } else {
+                chosen.extend(fitting.take(wanted).map(|(device, _)| device));
+            }
+            if chosen.len() - before < wanted {
+                return Err(Misfit::Short(resource));
+            }
+        }
+        Ok(chosen)
+    }
+
+    /// Books a demand on the devices that [`NodeResources::fit`] gave.
+    pub fn take(&mut self, demand: &Demand, devices: &[Device]) {
+        demand.take_from(&mut self.free);
+        for device in devices {
+            *self.device_use(*device) += share_of_each(demand, *device);
+        }
+    }
+
+    /// Undoes [`NodeResources::take`].
+    pub fn give(&mut self, demand: &Demand, devices: &[Device]) {
+        demand.add_to(&mut self.free);
+        for device in devices {
+            *self.device_use(*device) -= share_of_each(demand, *device);
+        }
+    }
+
+    /// The node's present devices of a kind, each with the thousandths that are free on it.
+    pub fn free_by_device(&self, resource: ResourceId) -> impl Iterator<Item = (Device, i64)> + '_ {
+        let present = self.devices[self.span(resource)].iter().take(self.device_count(resource));
+        present.zip(0..=u8::MAX).map(move |(&(_, used), number)| {
+            (Device { resource, number }, WHOLE_DEVICE - i64::from(used))
+        })
+    }
+
+    fn device_count(&self, kind: ResourceId) -> usize {
+        (self.capacity[kind] / WHOLE_DEVICE) as usize
+    }
+
+    fn span(&self, kind: ResourceId) -> std::ops::Range<usize> {
+        let start = self.devices.partition_point(|&(other, _)| other < kind);
+        start..self.devices.partition_point(|&(other, _)| other <= kind)
+    }
+
+    fn device_use(&mut self, device: Device) -> &mut u16 {
+        let span = self.span(device.resource);
+        &mut self.devices[span][usize::from(device.number)].1
+    }
+}
+
+fn share_of_each(demand: &Demand, device: Device) -> u16 {
+    demand.resources()[device.resource].min(WHOLE_DEVICE) as u16
+}

@@ -1,0 +1,85 @@
+//! What plans ask of a room beyond a plain fit. Plans may book more than is free.
+
+use super::{Device, Devices, NodeResources, WHOLE_DEVICE};
+use crate::model::{Demand, ResourceId};
+
+impl NodeResources {
+    /// Takes every task away.
+    pub fn vacate(&mut self) {
+        self.free = self.capacity;
+        self.devices.iter_mut().for_each(|(_, used)| *used = 0);
+    }
+
+    /// Keeps only what is free both here and in another state of the same node.
+    pub fn narrow(&mut self, other: &Self) {
+        for resource in ResourceId::all() {
+            self.free[resource] = self.free[resource].min(other.free[resource]);
+        }
+        for (mine, theirs) in self.devices.iter_mut().zip(&other.devices) {
+            mine.1 = mine.1.max(theirs.1);
+        }
+    }
+
+    /// How many tasks of this demand fit.
+    pub fn copies(&self, demand: &Demand) -> u32 {
+        if !self.covers(demand) {
+            return 0;
+        }
+        let copies =
+            demand.amounts().map(|(resource, amount)| self.copies_of(resource, amount, demand));
+        u32::try_from(copies.min().unwrap_or(0)).unwrap_or(u32::MAX)
+    }
+
+    /// Whether this resource alone keeps the demand out.
+    pub fn lacks(&self, resource: ResourceId, demand: &Demand) -> bool {
+        let amount = demand.resources()[resource];
+        amount > 0
+            && (amount > self.free[resource]
+                || demand.devices().contains(resource)
+                    && self.copies_of(resource, amount, demand) == 0)
+    }
+
+    /// The most of a resource that one task could ask for here.
+    pub fn largest_ask(&self, resource: ResourceId) -> i64 {
+        let devices = || self.free_by_device(resource).map(|(_, free)| free);
+        let whole = devices().filter(|&free| free == WHOLE_DEVICE).sum::<i64>();
+        let on_devices = devices().max().map_or(i64::MAX, |fraction| whole.max(fraction));
+        self.free[resource].min(on_devices).max(0)
+    }
+
+    /// The devices on which the demand will fit soonest, for a node that is large enough.
+    pub fn nearest_fit(&self, demand: &Demand) -> Devices {
+        let mut chosen = Devices::new();
+        for resource in demand.devices().iter() {
+            let mut devices: Vec<_> = self.free_by_device(resource).collect();
+            devices.sort_by_key(|&(_, free)| std::cmp::Reverse(free));
+            let wanted = (demand.resources()[resource] / WHOLE_DEVICE).max(1) as usize;
+            chosen.extend(devices.into_iter().take(wanted).map(|(device, _)| device));
+        }
+        chosen.sort_unstable();
+        chosen
+    }
+
+    /// Whether a demand that is booked on these devices has its room: nothing that it uses is
+    /// overbooked, and the node is open.
+    pub fn honours(&self, demand: &Demand, devices: &[Device]) -> bool {
+        let within = |device: &Device| {
+            self.free_by_device(device.resource)
+                .nth(device.number.into())
+                .is_some_and(|(_, free)| free >= 0)
+        };
+        self.open
+            && demand.amounts().all(|(resource, _)| self.free[resource] >= 0)
+            && devices.iter().all(within)
+    }
+
+    fn copies_of(&self, resource: ResourceId, amount: i64, demand: &Demand) -> i64 {
+        let in_total = self.free[resource] / amount;
+        if !demand.devices().contains(resource) {
+            return in_total;
+        }
+        let share = amount.min(WHOLE_DEVICE);
+        let shares: i64 = self.free_by_device(resource).map(|(_, free)| free.max(0) / share).sum();
+        in_total.min(shares / (amount / share))
+    }
+}

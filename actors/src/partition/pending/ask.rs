@@ -1,0 +1,146 @@
+//! What is placed at once: one task, or a gang's minimum.
+
+use std::cmp::Reverse;
+use std::ops::Range;
+use std::sync::Arc;
+
+use crate::model::{Demand, ResourceId, ResourceSet, Resources, Rule, Selector, Shape, TaskId};
+
+/// Tasks with one shape and consecutive numbers.
+pub(crate) type TaskRange = (Arc<Shape>, Range<u32>);
+
+#[derive(Clone, Debug)]
+pub(crate) struct GangOffer {
+    /// Not empty. The registry has checked that their sum can be counted.
+    pub core: Vec<TaskRange>,
+    /// These join the line once the core has started.
+    pub elastic: Vec<TaskRange>,
+}
+
+#[derive(Debug)]
+pub(in crate::partition) struct Ask {
+    /// Each plain shape once with its count. Those that are likely the hardest to place come first,
+    /// but after any that they may have to be near.
+    pub kinds: Vec<(Arc<Shape>, u32)>,
+    pub total: Demand,
+    pub tasks: u32,
+    pub gang: Option<GangOffer>,
+}
+
+impl Ask {
+    pub fn task(shape: Arc<Shape>) -> Self {
+        Self { total: shape.demand.clone(), kinds: vec![(shape, 1)], tasks: 1, gang: None }
+    }
+
+    pub fn gang(offer: GangOffer) -> Self {
+        let mut kinds: Vec<(Arc<Shape>, u32)> = Vec::new();
+        let mut total = Resources::ZERO;
+        for (shape, tasks) in &offer.core {
+            let (shape, count) = (shape.plain(), tasks.len() as u32);
+            shape.demand.amounts().for_each(|(r, amount)| total[r] += amount * i64::from(count));
+            match kinds.iter_mut().find(|(known, _)| known.id == shape.id) {
+                Some((_, so_far)) => *so_far += count,
+                None => kinds.push((Arc::clone(shape), count)),
+            }
+        }
+        let bulk = [ResourceId::GPU, ResourceId::CPU, ResourceId::MEMORY];
+        kinds.sort_by_key(|(shape, _)| Reverse(bulk.map(|r| shape.demand.resources()[r])));
+        let kinds = partners_first(kinds);
+        let tasks = kinds.iter().map(|(_, count)| count).sum();
+        Self { kinds, total: Demand::new(total, ResourceSet::EMPTY), tasks, gang: Some(offer) }
+    }
+
+    /// How many waiting tasks this many requests stand for, a gang's elastic ones included.
+    pub fn tasks_behind(&self, requests: u64) -> u64 {
+        let elastic =
+            self.gang.iter().flat_map(|gang| &gang.elastic).map(|(_, tasks)| tasks.len() as u64);
+        requests * u64::from(self.tasks) + elastic.sum::<u64>()
+    }
+
+    /// The tasks of a kind that wait beyond a gang's minimum.
+    pub fn elastic_of(&self, kind: &Shape) -> u32 {
+        let runs = self.gang.iter().flat_map(|gang| &gang.elastic);
+        runs.filter(|(shape, _)| shape.plain().id == kind.id).map(|(_, run)| run.len() as u32).sum()
+    }
+
+    pub fn is_opportunistic(&self) -> bool {
+        self.kinds[0].0.opportunistic
+    }
+
+    /// Whether one of its tasks must be near some other.
+    pub fn has_followers(&self) -> bool {
+        self.kinds.iter().any(|(shape, _)| sought_by(shape).next().is_some())
+    }
+
+    /// The shape of each task, kind by kind.
+    pub fn members(&self) -> impl Iterator<Item = &Arc<Shape>> {
+        self.kinds.iter().flat_map(|(shape, count)| std::iter::repeat_n(shape, *count as usize))
+    }
+
+    /// A gang's core with each task's own shape, in the order of [`Ask::members`].
+    pub fn core_tasks(&self) -> impl Iterator<Item = (TaskId, &Arc<Shape>)> {
+        self.core_runs()
+            .flat_map(|(shape, tasks)| tasks.clone().map(move |task| (TaskId(task), shape)))
+    }
+
+    /// The same as runs of identical tasks, which cost nothing for each task.
+    pub fn core_runs(&self) -> impl Iterator<Item = &TaskRange> {
+        let core = self.gang.as_ref().map_or(&[][..], |gang| &gang.core);
+        self.kinds
+            .iter()
+            .flat_map(move |(kind, _)| core.iter().filter(|(shape, _)| shape.plain().id == kind.id))
+    }
+}
+
+fn sought_by(shape: &Shape) -> impl Iterator<Item = &Selector> {
+    let rules = shape.affinity_terms.iter().flat_map(|affinity_terms| &affinity_terms.rules);
+    rules.filter_map(|rule| if let Rule::Near { among, .. } = rule { Some(among) } else { None })
+}
+
+/// One `near` rule of a kind that has no place in the order yet.
+struct Tie<'a> {
+    among: &'a Selector,
+    /// The other such kinds that match it.
+    to_come: usize,
+    /// The kind itself matches, or one that has its place.
+    is_met: bool,
+}
+
+/// Puts each kind after those that it may have to be near, and otherwise keeps the order. A circle
+/// is entered at a kind that can start without the rest of it, if there is one.
+fn partners_first(kinds: Vec<(Arc<Shape>, u32)>) -> Vec<(Arc<Shape>, u32)> {
+    let (followers, mut ordered): (Vec<_>, Vec<_>) =
+        kinds.into_iter().partition(|(shape, _)| sought_by(shape).next().is_some());
+    let matches = |among: &Selector, (shape, _): &(Arc<Shape>, u32)| {
+        shape
+            .affinity_terms
+            .as_ref()
+            .is_some_and(|affinity_terms| among.matches(&affinity_terms.labels))
+    };
+    let mut left: Vec<(_, Vec<Tie>)> = Vec::new();
+    for kind in &followers {
+        let ties = sought_by(&kind.0).map(|among| {
+            let others = followers.iter().filter(|other| other.0.id != kind.0.id);
+            Tie {
+                among,
+                to_come: others.filter(|other| matches(among, other)).count(),
+                is_met: ordered.iter().chain([kind]).any(|other| matches(among, other)),
+            }
+        });
+        left.push((kind, ties.collect()));
+    }
+    while !left.is_empty() {
+        let first = |is_ready: fn(&Tie) -> bool| {
+            left.iter().position(|(_, ties)| ties.iter().all(is_ready))
+        };
+        let next =
+            first(|tie| tie.to_come == 0).or_else(|| first(|tie| tie.to_come == 0 || tie.is_met));
+        let (kind, _) = left.remove(next.unwrap_or(0));
+        for tie in left.iter_mut().flat_map(|(_, ties)| ties).filter(|tie| matches(tie.among, kind))
+        {
+            (tie.to_come, tie.is_met) = (tie.to_come - 1, true);
+        }
+        ordered.push(kind.clone());
+    }
+    ordered
+}
