@@ -4,30 +4,18 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
-use crossbeam::channel::Sender;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::index::NodeIndex;
 use crate::model::{
-    App, AppId, Devices, LimitName, Node, NodeId, NodeResources, QueueId, QueuePath, QueueUsage,
-    ResourceSet, Resources, Scope, Seq, Shape, TaskAttempt,
+    App, AppId, Devices, LimitName, Loans, Node, NodeId, NodeResources, QueueId, QueuePath,
+    QueueUsage, ResourceSet, Resources, Scope, Seq, Shape, TaskAttempt,
 };
-use crate::partition::Loans;
 
 /// Two accounts disagree. That is a fault in the scheduler, never in its input.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("audit failed: {0}")]
 pub struct AuditError(pub(crate) String);
-
-/// Asks an actor for its account.
-#[derive(Clone)]
-pub(crate) struct Audit(pub Sender<AuditReport>);
-
-impl Audit {
-    pub fn answer(&self, audit_report: AuditReport) {
-        self.0.send(audit_report).expect("the engine waits for every account");
-    }
-}
 
 pub(crate) enum AuditReport {
     Partition(PartitionReport),

@@ -10,9 +10,8 @@ pub mod recovery;
 
 mod application;
 mod audit;
-mod batcher;
-mod duplicate;
 mod engine;
+mod messages;
 mod node;
 mod partition;
 mod queue;

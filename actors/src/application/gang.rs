@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::messages::{GangOffer, TaskRange};
 use crate::model::{App, Cause, Shape, TaskId};
-use crate::partition::{GangOffer, TaskRange};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {

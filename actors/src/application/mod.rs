@@ -5,6 +5,5 @@ mod gang;
 mod recovery;
 mod state;
 
-pub(crate) use actor::{ApplicationActor, Granted, Instructions, Lost, Promoted, StopTasks};
-pub(crate) use recovery::{Recalled, Resumed};
-pub(crate) use state::{Application, Instruction};
+pub(crate) use actor::ApplicationActor;
+pub(crate) use state::Application;

@@ -2,28 +2,8 @@
 //! running tasks again, and only then goes on.
 
 use super::state::{Application, Effects, Phase};
-use crate::model::{AppOutcome, Cause, Stop, TaskId, Time, Usage};
-use crate::partition::TaskRange;
-use crate::queue::Change;
-
-#[derive(Clone, Debug)]
-pub(crate) struct Recalled {
-    pub running: u32,
-    /// The tasks that will not run again.
-    pub ended: Vec<(TaskId, Cause)>,
-    pub first_started: Option<Time>,
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Resumed {
-    /// The running tasks that had been told to stop.
-    pub stops: Vec<(TaskId, Stop)>,
-    pub waiting: Vec<TaskRange>,
-    pub floors: Vec<(TaskId, Usage)>,
-    pub since: Option<Time>,
-    pub open: bool,
-    pub cancelled: bool,
-}
+use crate::messages::{Change, Recalled, Resumed};
+use crate::model::AppOutcome;
 
 impl Application {
     pub(super) fn recall(&mut self, recalled: Recalled, effects: &mut Effects) {

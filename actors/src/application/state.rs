@@ -7,33 +7,12 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::gang::{Gang, Stage};
-use super::recovery::{Recalled, Resumed};
 use crate::audit::AppReport;
+use crate::messages::{Change, Instruction, TaskRange};
 use crate::model::{
-    Allocation, App, AppOutcome, Cause, DecisionKind, Eviction, Group, Incident, ManagedTasks,
-    Outcome, ResourceId, Seq, Stop, TaskAttempt, TaskAttempts, TaskId, Time, Usage,
+    Allocation, App, AppOutcome, Cause, DecisionKind, Eviction, Incident, ManagedTasks, Outcome,
+    ResourceId, Seq, Stop, TaskAttempt, TaskAttempts, TaskId, Time, Usage,
 };
-use crate::partition::ExternalTask;
-use crate::queue::Change;
-
-/// What the engine passes on from the app's owner, or from whoever runs its tasks.
-#[derive(Clone, Debug)]
-pub(crate) enum Instruction {
-    Add(Group),
-    Close,
-    Cancel(ManagedTasks),
-    Ended {
-        task: TaskId,
-        placement: Option<Seq>,
-        outcome: Outcome,
-        exit_code: Option<i32>,
-        peak: Option<Box<Usage>>,
-    },
-    Adopt(Box<ExternalTask>),
-    Drop(TaskId),
-    Recall(Box<Recalled>),
-    Resume(Box<Resumed>),
-}
 
 /// What the actor must send once the state has moved, in this order.
 #[derive(Debug, Default)]
@@ -212,7 +191,7 @@ impl Application {
     }
 
     /// The tasks wait, whether anew or again.
-    pub(super) fn add(&mut self, run: crate::partition::TaskRange, effects: &mut Effects) {
+    pub(super) fn add(&mut self, run: TaskRange, effects: &mut Effects) {
         self.gang.iter_mut().for_each(|gang| gang.add(&run));
         let count = run.1.len() as u32;
         self.waiting += count;

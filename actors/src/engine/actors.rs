@@ -1,30 +1,47 @@
 //! Starts the actors, and hands them their input.
 
+use std::any::Any;
 use std::sync::Arc;
 
+use actix::Addr;
 use crossbeam::channel;
 
-use crate::application::{Application, ApplicationActor, Instructions};
-use crate::audit::{Audit, AuditError, AuditReport, Reports};
-use crate::batcher::Batcher;
-use crate::duplicate::{Duplicate, PartitionSnapshot, State};
-use crate::index::NodeIndex;
-use crate::model::{
-    App, Config, Node, NodeId, PartitionConfig, QueueId, QueuePath, QueueUsage, Time,
+use crate::application::{Application, ApplicationActor};
+use crate::audit::{AuditError, AuditReport, Reports};
+use crate::index::{Indexes, NodeIndex};
+use crate::messages::{
+    Inspection, NodeOrder, PartitionChange, Reply, RoundRequest, ToApp, ToNode, ToPartition,
+    ToQueue,
 };
-use crate::node::{Indexes, NodeActor, NodeOrder, NodeState};
-use crate::partition::{Partition, PartitionActor, PartitionChange, Question, RunRound};
+use crate::model::{App, Config, NodeId, PartitionConfig, QueueId, QueuePath, QueueUsage, Time};
+use crate::node::{NodeActor, NodeState};
+use crate::partition::{Partition, PartitionActor, Question};
 use crate::policy::node_score;
-use crate::queue::{Admit, Queue, QueueActor};
+use crate::queue::{Queue, QueueActor};
 use crate::registry::{PartitionNumber, Staged};
-use crate::runtime::{Arbiters, RoundRequest, Router, Shared, ThreadAssignment};
+use crate::runtime::{Arbiters, Batcher, Router, Shared, ThreadAssignment};
 
 #[derive(Debug)]
 pub(super) struct ActorSystem {
     arbiters: Arbiters,
-    partitions: Vec<(Arc<Router>, Indexes)>,
+    partitions: Vec<PartitionHandle>,
     shared: Arc<Shared>,
     pub config: Arc<Config>,
+}
+
+#[derive(Debug)]
+struct PartitionHandle {
+    router: Arc<Router>,
+    indexes: Indexes,
+    /// For questions, which name the Partition's state and so are not among its messages.
+    address: Addr<PartitionActor>,
+}
+
+/// All that one partition's actors know.
+pub(super) struct PartitionSnapshot {
+    indexes: Indexes,
+    round_request: RoundRequest,
+    states: Vec<Box<dyn Any + Send>>,
 }
 
 impl ActorSystem {
@@ -34,15 +51,15 @@ impl ActorSystem {
     }
 
     pub fn router(&self, partition: PartitionNumber) -> &Arc<Router> {
-        &self.partitions[partition].0
+        &self.partitions[partition].router
     }
 
     pub fn wants_round(&self) -> bool {
-        self.partitions.iter().any(|(router, _)| router.wants_round())
+        self.partitions.iter().any(|partition| partition.router.wants_round())
     }
 
     pub fn round_requests(&self) -> impl Iterator<Item = RoundRequest> {
-        self.partitions.iter().map(|(router, _)| *router.round_requests.lock())
+        self.partitions.iter().map(|partition| *partition.router.round_requests.lock())
     }
 
     /// Between steps.
@@ -51,17 +68,21 @@ impl ActorSystem {
         partition: PartitionNumber,
         question: impl FnOnce(&Partition, Time) -> T + Send + 'static,
     ) -> T {
-        let (reply, answer) = channel::bounded(1);
-        self.router(partition).to_partition(Question(Box::new(move |state, now| {
-            drop(reply.send(question(state, now)))
-        })));
-        self.wait();
-        answer.try_recv().expect("the partition has answered")
+        let PartitionHandle { router, address, .. } = &self.partitions[partition];
+        let mut answers = self.gather(|reply| {
+            let question = Question(Box::new(move |state, now| reply.send(question(state, now))));
+            address.do_send(router.envelope(question));
+        });
+        answers.pop().expect("the partition has answered")
     }
 
     pub fn start_round(&self, exclusive: bool) {
-        for (router, _) in self.partitions.iter().filter(|(router, _)| router.wants_round()) {
-            router.to_partition(RunRound { size: self.config.tuning.round_size, exclusive });
+        let routers = self.partitions.iter().map(|partition| &partition.router);
+        for router in routers.filter(|router| router.wants_round()) {
+            router.to_partition(ToPartition::RunRound {
+                size: self.config.tuning.round_size,
+                exclusive,
+            });
         }
     }
 
@@ -73,138 +94,118 @@ impl ActorSystem {
     /// Returns the nodes that were told to leave. They need their addresses until the step ends.
     pub fn deliver(&mut self, staged: Staged) -> Vec<(PartitionNumber, NodeId)> {
         self.config = staged.config.unwrap_or_else(|| Arc::clone(&self.config));
-        staged.new_partitions.iter().for_each(|config| self.start_partition(config));
-        for (partition, change_partition) in staged.partition_changes {
-            if let PartitionChange::Remove(queue) = change_partition {
+        for config in &staged.new_partitions {
+            self.add_partition(config);
+        }
+        for (partition, change) in staged.partition_changes {
+            if let PartitionChange::Remove(queue) = change {
                 self.router(partition).queues.write().remove(&queue);
             }
-            self.router(partition).to_partition(change_partition);
+            self.router(partition).to_partition(ToPartition::Change(change));
         }
         self.start_apps(staged.new_apps);
         // Apps first, so that a task reported to have ended is not also lost with its node.
         for (partition, app, instructions) in staged.instructions {
-            self.router(partition).to_app(app, Instructions(instructions));
+            self.router(partition).to_app(app, ToApp::Instructions(instructions));
         }
         let mut departed = Vec::new();
         for (partition, node, order) in staged.node_orders {
             match order {
-                NodeOrder::Join(..) => self.start_node(partition, &node),
+                NodeOrder::Join(..) => {
+                    let indexes = &self.partitions[partition].indexes;
+                    self.start_node(partition, NodeState::new(Arc::clone(&node), indexes));
+                }
                 NodeOrder::Leave => departed.push((partition, node.id)),
                 NodeOrder::Resize(..) | NodeOrder::SetDrained(_) => {}
             }
-            self.router(partition).to_node(node.id, order);
+            self.router(partition).to_node(node.id, ToNode::Order(order));
         }
         for (partition, node, sample) in staged.samples {
-            self.router(partition).to_node(node, sample);
+            self.router(partition).to_node(node, ToNode::Sample(sample));
         }
         departed
     }
 
     pub fn audit(&self) -> Result<(), AuditError> {
-        self.partitions.iter().try_for_each(|(router, indexes)| {
-            let (reply, accounts) = channel::unbounded();
-            router.to_all(Audit(reply));
-            self.wait();
-            accounts
-                .try_iter()
-                .collect::<Reports>()
-                .audit(&indexes.guaranteed, self.config.device_kinds)
+        self.partitions.iter().try_for_each(|PartitionHandle { router, indexes, .. }| {
+            let reports = self.gather(|reply| router.inspect_all(&Inspection::Audit(reply)));
+            Reports::from_iter(reports).audit(&indexes.guaranteed, self.config.device_kinds)
         })
     }
 
     /// Each leaf that has had an app, with its own totals.
     pub fn queue_usage(&self, partition: PartitionNumber) -> Vec<(QueueId, QueueUsage)> {
-        let (router, (reply, accounts)) = (self.router(partition), channel::unbounded());
-        router
-            .queues
-            .read()
-            .values()
-            .for_each(|to| to.do_send(router.envelope(Audit(reply.clone()))));
-        self.wait();
-        let usage = |audit_report| match audit_report {
+        let router = self.router(partition);
+        let reports = self.gather(|reply| router.inspect_queues(&Inspection::Audit(reply)));
+        let usage = |report| match report {
             AuditReport::Queue(id, usage) => (id, usage),
             _ => unreachable!("only queues were asked"),
         };
-        accounts.try_iter().map(usage).collect()
+        reports.into_iter().map(usage).collect()
     }
 
-    /// Between steps.
+    /// Copies every actor's state, between steps.
     pub fn duplicate(&self) -> Vec<PartitionSnapshot> {
-        let duplicate = |(router, own): &(Arc<Router>, Indexes)| {
-            let (guaranteed, idle) = (own.guaranteed.duplicate(), own.idle.duplicate());
-            let (indexes, (reply, states)) = (Indexes { guaranteed, idle }, channel::unbounded());
-            router.to_all(Duplicate { indexes: indexes.clone(), reply });
-            self.wait();
-            PartitionSnapshot {
-                indexes,
-                round_requests: *router.round_requests.lock(),
-                states: states.try_iter().collect(),
-            }
+        let duplicate = |PartitionHandle { router, indexes, .. }: &PartitionHandle| {
+            let indexes = Indexes {
+                guaranteed: indexes.guaranteed.duplicate(),
+                idle: indexes.idle.duplicate(),
+            };
+            let states = self
+                .gather(|reply| router.inspect_all(&Inspection::Duplicate(indexes.clone(), reply)));
+            PartitionSnapshot { indexes, round_request: *router.round_requests.lock(), states }
         };
         self.partitions.iter().map(duplicate).collect()
     }
 
-    /// Starts the next partition's actors where those of another engine stood.
-    pub fn restore(
-        &mut self,
-        name: &str,
-        PartitionSnapshot { indexes, round_requests, states }: PartitionSnapshot,
-    ) {
-        let router = self.open_router();
-        *router.round_requests.lock() = round_requests;
-        for state in states {
-            let (arbiters, own) = (&self.arbiters, Arc::clone(&router));
-            match state {
-                State::Partition(state) => {
-                    let actor = PartitionActor::new(name, *state, own);
-                    router
-                        .partition
-                        .get_or_init(|| arbiters.start(ThreadAssignment::Partition(0), actor));
-                }
-                State::Queue(state) => {
-                    let id = state.id;
-                    router.queues.write().insert(
-                        id,
-                        arbiters.start(ThreadAssignment::Leaf(id), QueueActor::new(*state, own)),
-                    );
-                }
-                State::App(state) => {
-                    let (id, thread) = (state.app.id, ThreadAssignment::Leaf(state.app.queue_id));
-                    let address = arbiters.start(thread, ApplicationActor { state, router: own });
-                    router.apps.write().insert(id, address);
-                }
-                State::Node(state) => {
-                    let (id, actor) = (state.node.id, NodeActor { state, router: own });
-                    router.address_node(
-                        id,
-                        Some(arbiters.start(ThreadAssignment::Node(id.index()), actor)),
-                    );
-                }
-            }
+    /// Runs the actors that `ask` sends to, and returns their answers.
+    fn gather<T>(&self, ask: impl FnOnce(Reply<T>)) -> Vec<T> {
+        let (reply, answers) = channel::unbounded();
+        ask(Reply(reply));
+        self.wait();
+        answers.try_iter().collect()
+    }
+
+    /// Starts the next partition's actors from the states of another engine's.
+    pub fn restore(&mut self, name: &str, snapshot: PartitionSnapshot) {
+        let PartitionSnapshot { indexes, round_request, mut states } = snapshot;
+        let partition = take_states(&mut states).next().expect("a snapshot has a Partition");
+        self.start_partition(name, partition, indexes);
+        let number = self.partitions.len() - 1;
+        let router = self.router(number);
+        *router.round_requests.lock() = round_request;
+        for state in take_states::<Queue>(&mut states) {
+            let (id, actor) = (state.id, QueueActor::new(state, Arc::clone(router)));
+            let address = self.arbiters.start(ThreadAssignment::Leaf(id), actor);
+            router.queues.write().insert(id, address.recipient());
         }
-        self.partitions.push((router, indexes));
+        for state in take_states::<Application>(&mut states) {
+            let (id, thread) = (state.app.id, ThreadAssignment::Leaf(state.app.queue_id));
+            let actor = ApplicationActor { state, router: Arc::clone(router) };
+            router.apps.write().insert(id, self.arbiters.start(thread, actor).recipient());
+        }
+        for state in take_states(&mut states) {
+            self.start_node(number, state);
+        }
     }
 
-    fn open_router(&self) -> Arc<Router> {
-        let router = Arc::new(Router::new(Arc::clone(&self.shared)));
-        let batcher = Batcher::new(Arc::clone(&router));
-        router.batcher.get_or_init(|| {
-            self.arbiters.start(ThreadAssignment::Node(self.partitions.len()), batcher)
-        });
-        router
-    }
-
-    fn start_partition(&mut self, config: &PartitionConfig) {
+    fn add_partition(&mut self, config: &PartitionConfig) {
         let index = |order| NodeIndex::new(self.config.tuning.shard_size, order);
         let guaranteed = index(node_score::bucket_of(config.node_policy));
         let indexes = Indexes { guaranteed, idle: index(node_score::idlest_first) };
-        let router = self.open_router();
-        let state = Partition::new(config, &indexes);
-        let actor = PartitionActor::new(&config.name, state, Arc::clone(&router));
-        router.partition.get_or_init(|| {
-            self.arbiters.start(ThreadAssignment::Partition(self.partitions.len()), actor)
-        });
-        self.partitions.push((router, indexes));
+        self.start_partition(&config.name, Partition::new(config, &indexes), indexes);
+    }
+
+    fn start_partition(&mut self, name: &str, state: Partition, indexes: Indexes) {
+        let number = self.partitions.len();
+        let router = Arc::new(Router::new(Arc::clone(&self.shared)));
+        let batcher = Batcher::new(Arc::clone(&router));
+        let batcher = self.arbiters.start(ThreadAssignment::Node(number), batcher);
+        router.batcher.get_or_init(|| batcher.recipient());
+        let actor = PartitionActor::new(name, state, Arc::clone(&router));
+        let address = self.arbiters.start(ThreadAssignment::Partition(number), actor);
+        router.partition.get_or_init(|| address.clone().recipient());
+        self.partitions.push(PartitionHandle { router, indexes, address });
     }
 
     /// A queue's actor starts with its first app.
@@ -221,8 +222,13 @@ impl ActorSystem {
             };
             let addresses =
                 self.arbiters.start_all(ThreadAssignment::Leaf(queue), apps.iter().map(actor));
-            router.apps.write().extend(apps.iter().map(|(_, app)| app.id).zip(addresses));
-            router.to_queue(queue, Admit(apps.iter().map(|(_, app)| Arc::clone(app)).collect()));
+            router.apps.write().extend(
+                apps.iter().map(|(_, app)| app.id).zip(addresses.into_iter().map(Addr::recipient)),
+            );
+            router.to_queue(
+                queue,
+                ToQueue::Admit(apps.iter().map(|(_, app)| Arc::clone(app)).collect()),
+            );
         }
     }
 
@@ -239,16 +245,20 @@ impl ActorSystem {
             let state = Queue::new(id, Arc::clone(name), path.clone());
             self.arbiters
                 .start(ThreadAssignment::Leaf(id), QueueActor::new(state, Arc::clone(router)))
+                .recipient()
         });
     }
 
-    fn start_node(&self, partition: PartitionNumber, node: &Arc<Node>) {
-        let (router, indexes) = &self.partitions[partition];
-        let state = NodeState::new(Arc::clone(node), indexes);
+    fn start_node(&self, partition: PartitionNumber, state: NodeState) {
+        let (router, id) = (self.router(partition), state.node.id);
         let actor = NodeActor { state, router: Arc::clone(router) };
-        router.address_node(
-            node.id,
-            Some(self.arbiters.start(ThreadAssignment::Node(node.id.index()), actor)),
-        );
+        let address = self.arbiters.start(ThreadAssignment::Node(id.index()), actor);
+        router.address_node(id, Some(address.recipient()));
     }
+}
+
+/// Removes the states of one kind of actor.
+fn take_states<T: 'static>(states: &mut Vec<Box<dyn Any + Send>>) -> impl Iterator<Item = T> {
+    let of_kind = states.extract_if(.., |state| state.is::<T>());
+    of_kind.map(|state| *state.downcast().expect("its type was checked"))
 }

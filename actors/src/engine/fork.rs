@@ -5,8 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use super::Engine;
-use super::actors::ActorSystem;
-use crate::duplicate::PartitionSnapshot;
+use super::actors::{ActorSystem, PartitionSnapshot};
 use crate::model::{
     Allocation, Command, Config, Decision, DecisionKind, Event, Outcome, QueuePath, QueueUsage,
     Resources, Seq, TaskEnd, Time,

@@ -11,6 +11,8 @@ mod inbox;
 mod recover;
 mod scheduler;
 mod storage;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Engine;
 use super::actors::ActorSystem;
+use crate::messages::{ToPartition, ToQueue};
 use crate::model::{Config, Event, Time};
-use crate::partition::Adopt;
 use crate::recovery::{Record, RecoveryError};
 use crate::registry::{Handover, Registry, Replay};
 use crate::runtime::Shared;
@@ -34,14 +34,14 @@ impl Engine {
         let story = std::mem::take(&mut setting.events);
         let mut actors = ActorSystem::new(config, Arc::clone(&shared));
         actors.deliver(setting);
-        for (partition, queue, name, path, recovered_queues) in recovered_queues {
+        for (partition, queue, name, path, recovered) in recovered_queues {
             actors.start_queue(partition, queue, &name, &path);
-            actors.router(partition).to_queue(queue, recovered_queues);
+            actors.router(partition).to_queue(queue, ToQueue::Recovered(Box::new(recovered)));
         }
         actors.wait();
-        adoptions
-            .into_iter()
-            .for_each(|(partition, tasks)| actors.router(partition).to_partition(Adopt(tasks)));
+        adoptions.into_iter().for_each(|(partition, tasks)| {
+            actors.router(partition).to_partition(ToPartition::Adopt(tasks))
+        });
         actors.wait();
         actors.deliver(resumption);
         actors.wait();

@@ -7,9 +7,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::growing::Growing;
-use super::place::{BUCKETS, NODES_MAX, Place};
+use super::place::{NODES_MAX, Place};
 use super::sync::AtomicU64;
-use crate::model::NodeId;
+use crate::model::{BUCKETS, NodeId};
 
 const WORD_BITS: usize = u64::BITS as usize;
 

@@ -8,6 +8,7 @@ mod buckets;
 mod changes;
 mod finder;
 mod growing;
+mod indexes;
 mod node_index;
 mod place;
 mod records;
@@ -20,7 +21,8 @@ mod too_full;
 mod writer;
 
 pub use finder::Finder;
+pub(crate) use indexes::Indexes;
 pub use node_index::NodeIndex;
-pub use place::{BUCKETS, NODES_MAX};
+pub use place::NODES_MAX;
 pub use search::Search;
 pub use writer::Writer;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use crossbeam::atomic::AtomicCell;
 
 use super::buckets::Buckets;
-use super::place::{BUCKETS, NODES_MAX, Place};
+use super::place::{NODES_MAX, Place};
 use super::records::{Filing, Head, Records};
 use super::slots::SlotId;
 use super::writer::Writer;
-use crate::model::{NodeId, NodeResources};
+use crate::model::{BUCKETS, NodeId, NodeResources};
 
 #[derive(Debug)]
 pub struct NodeIndex {

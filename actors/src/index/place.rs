@@ -1,14 +1,11 @@
 //! Positions in the search order.
 
-use crate::model::NodeId;
+use crate::model::{BUCKETS, NodeId};
 
 const NODE_BITS: u32 = 20;
 
 /// Every [`NodeId`] in an index is below this. The caller refuses further nodes.
 pub const NODES_MAX: usize = 1 << NODE_BITS;
-
-/// Every bucket is below this: one for empty nodes, and 256 for degrees of load.
-pub const BUCKETS: usize = 257;
 
 /// A bucket and a node, ordered by bucket and then by node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -11,6 +11,7 @@ mod event;
 mod explanation;
 mod ids;
 mod launch_scope;
+mod loans;
 mod node;
 mod node_resources;
 mod node_set;
@@ -41,7 +42,8 @@ pub use event::{Allocation, Cause, Decision, DecisionKind, Event, Eviction, Inci
 pub use explanation::{Explanation, NominatedTask, Occupant, PlaceInLine, Remedy};
 pub use ids::{AppId, NodeId, QueueId, Seq, ShapeId, TaskId};
 pub use launch_scope::{LaunchScope, Program};
-pub use node::{Node, NodeRequest};
+pub(crate) use loans::Loans;
+pub use node::{BUCKETS, Node, NodeRequest};
 pub use node_resources::{
     DEVICES_PER_NODE_MAX, Device, Devices, Misfit, NodeResources, WHOLE_DEVICE,
 };

@@ -31,3 +31,6 @@ pub struct Node {
     pub runs_commands: bool,
     pub overcommit: bool,
 }
+
+/// The ranks that a node policy may give to nodes: one for empty nodes, and 256 for degrees of load.
+pub const BUCKETS: usize = 257;

@@ -3,31 +3,12 @@
 use std::sync::Arc;
 
 use actix::{Actor, Context, Handler};
-use smallvec::SmallVec;
 
-use super::state::{NodeOrder, NodeState};
-use crate::application::Lost;
-use crate::audit::{Audit, AuditReport};
-use crate::batcher;
-use crate::duplicate::{Duplicate, State};
-use crate::model::{
-    Allocation, Cause, Measurement, Overcommit, TaskAttempt, TaskAttempts, batches,
-};
-use crate::partition::{Measured, NodeChanged};
+use super::state::NodeState;
+use crate::audit::AuditReport;
+use crate::messages::{Inspection, Measured, NodeOrder, Sample, ToApp, ToNode, ToPartition};
+use crate::model::batches;
 use crate::runtime::{Envelope, Router};
-
-/// From the Batcher. The Partition has claimed this room in the index.
-pub(crate) struct Commit(pub TaskAttempts);
-
-/// From the Batcher. Their apps have logged the releases.
-pub(crate) struct Release(pub SmallVec<[(TaskAttempt, Cause); 1]>);
-
-/// From the Partition, which has claimed guaranteed room for this task that was opportunistic.
-pub(crate) struct Promote(pub Arc<Allocation>);
-
-/// From the engine, with the partition's present terms.
-#[derive(Clone, Debug)]
-pub(crate) struct Sample(pub Measurement, pub Overcommit);
 
 pub(crate) struct NodeActor {
     pub state: NodeState,
@@ -42,78 +23,57 @@ impl NodeActor {
     /// After any change to its tasks or itself.
     fn review_idle_resources(&mut self) {
         if let Some(measured) = self.state.write_idle_resources().filter(|measured| measured.grew) {
-            self.router.to_partition(measured);
+            self.router.to_partition(ToPartition::Measured(measured));
         }
     }
-}
 
-impl Handler<Envelope<Sample>> for NodeActor {
-    type Result = ();
-
-    fn handle(&mut self, envelope: Envelope<Sample>, _: &mut Context<Self>) {
-        let Sample(measurement, terms) = envelope.body;
+    fn measure(&mut self, Sample(measurement, terms): Sample) {
         let overload = self.state.measure(measurement, terms, self.router.now());
         if let Some(measured) = self.state.write_idle_resources() {
-            self.router.to_partition(Measured { overload, ..measured });
+            self.router.to_partition(ToPartition::Measured(Measured { overload, ..measured }));
         }
     }
-}
 
-impl Handler<Envelope<Promote>> for NodeActor {
-    type Result = ();
-
-    fn handle(&mut self, envelope: Envelope<Promote>, _: &mut Context<Self>) {
-        self.state.promote(envelope.body.0);
-        self.review_idle_resources();
-    }
-}
-
-impl Handler<Envelope<NodeOrder>> for NodeActor {
-    type Result = ();
-
-    fn handle(&mut self, envelope: Envelope<NodeOrder>, _: &mut Context<Self>) {
-        let lost = self.state.obey(envelope.body);
+    fn obey(&mut self, order: NodeOrder) {
+        let lost = self.state.obey(order);
         self.review_idle_resources();
         let (node, capacity) = (Arc::clone(&self.state.node), self.state.capacity());
-        self.router.to_partition(NodeChanged { node, capacity });
+        self.router.to_partition(ToPartition::NodeChanged { node, capacity });
         for (app, batch) in batches(lost, |task| task.app.id) {
-            self.router.to_app(app, Lost(batch));
+            self.router.to_app(app, ToApp::Lost(batch));
         }
     }
 }
 
-impl Handler<Envelope<Commit>> for NodeActor {
+impl Handler<Envelope<ToNode>> for NodeActor {
     type Result = ();
 
-    fn handle(&mut self, envelope: Envelope<Commit>, _: &mut Context<Self>) {
-        self.state.commit(envelope.body.0, self.router.now());
-        self.review_idle_resources();
-    }
-}
-
-impl Handler<Envelope<Release>> for NodeActor {
-    type Result = ();
-
-    fn handle(&mut self, envelope: Envelope<Release>, _: &mut Context<Self>) {
-        envelope.body.0.iter().for_each(|(attempt, _)| self.state.release(attempt));
-        self.review_idle_resources();
-        // After the write, so that the Partition finds the room when it looks.
-        batcher::report_freed(&self.router, envelope.body.0);
-    }
-}
-
-impl Handler<Envelope<Audit>> for NodeActor {
-    type Result = ();
-
-    fn handle(&mut self, envelope: Envelope<Audit>, _: &mut Context<Self>) {
-        envelope.body.answer(AuditReport::Node(self.state.audit_report()));
-    }
-}
-
-impl Handler<Envelope<Duplicate>> for NodeActor {
-    type Result = ();
-
-    fn handle(&mut self, envelope: Envelope<Duplicate>, _: &mut Context<Self>) {
-        envelope.body.answer(State::Node(self.state.duplicate(&envelope.body.indexes)));
+    fn handle(&mut self, envelope: Envelope<ToNode>, _: &mut Context<Self>) {
+        match envelope.body {
+            ToNode::Order(order) => self.obey(order),
+            ToNode::Sample(sample) => self.measure(sample),
+            ToNode::Commit(attempts) => {
+                self.state.commit(attempts, self.router.now());
+                self.review_idle_resources();
+            }
+            ToNode::Promote(allocation) => {
+                self.state.promote(allocation);
+                self.review_idle_resources();
+            }
+            ToNode::Release(released) => {
+                for (attempt, _) in &released {
+                    self.state.release(attempt);
+                }
+                self.review_idle_resources();
+                // After the write to the index, so that the Partition finds the resources free.
+                self.router.report_freed(released);
+            }
+            ToNode::Inspect(Inspection::Audit(reply)) => {
+                reply.send(AuditReport::Node(self.state.audit_report()));
+            }
+            ToNode::Inspect(Inspection::Duplicate(indexes, reply)) => {
+                reply.send(Box::new(self.state.duplicate(&indexes)));
+            }
+        }
     }
 }

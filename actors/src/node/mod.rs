@@ -5,5 +5,5 @@ mod attempts_here;
 mod state;
 mod usage_window;
 
-pub(crate) use actor::{Commit, NodeActor, Promote, Release, Sample};
-pub(crate) use state::{Indexes, NodeOrder, NodeState};
+pub(crate) use actor::NodeActor;
+pub(crate) use state::NodeState;

@@ -5,30 +5,12 @@ use std::sync::Arc;
 use super::attempts_here::NodeAttempts;
 use super::usage_window::UsageWindow;
 use crate::audit::NodeReport;
-use crate::index::{NodeIndex, Writer};
+use crate::index::{Indexes, NodeIndex, Writer};
+use crate::messages::{Measured, NodeOrder, Overload};
 use crate::model::{
     Allocation, Measurement, Node, NodeResources, Overcommit, ResourceId, ResourceSet, Resources,
     TaskAttempt, TaskAttempts, Time, Usage,
 };
-use crate::partition::{Measured, Overload};
-
-/// What the engine passes on from an operator or a resource manager.
-#[derive(Clone, Debug)]
-pub(crate) enum NodeOrder {
-    /// The capacity, and the resources that come as devices.
-    Join(Box<Resources>, ResourceSet),
-    Resize(Box<Resources>, ResourceSet),
-    SetDrained(bool),
-    Leave,
-}
-
-/// A partition's two.
-#[derive(Clone, Debug)]
-pub(crate) struct Indexes {
-    pub guaranteed: Arc<NodeIndex>,
-    /// Of the room that is lent to opportunistic tasks. A node is in it once it has been measured.
-    pub idle: Arc<NodeIndex>,
-}
 
 #[derive(Clone)]
 struct Lender {

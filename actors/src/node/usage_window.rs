@@ -3,8 +3,8 @@
 use rustc_hash::FxHashMap;
 
 use super::attempts_here::NodeAttempts;
+use crate::messages::{Overload, OverloadedTask};
 use crate::model::{Measurement, Overcommit, Seq, Time, Usage};
-use crate::partition::{Overload, OverloadedTask};
 use crate::policy::peak::{Subject, Window, idle_resources};
 use crate::policy::pressure::Pressure;
 

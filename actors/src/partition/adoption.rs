@@ -1,29 +1,11 @@
 //! Takes on tasks that are running already.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use super::nodes::{Assignment, Occupancy};
 use super::state::Partition;
-use crate::model::{Allocation, App, RunningTaskId, Seq, TaskAttempt, TaskId, Time};
-
-/// All of one app's running tasks.
-#[derive(Debug)]
-pub(crate) struct Adoption {
-    pub app: Arc<App>,
-    pub predicted: Duration,
-    pub tasks: Vec<Adoptee>,
-    /// Of a gang. They count towards its minimum.
-    pub finished: Vec<TaskId>,
-}
-
-#[derive(Debug)]
-pub(crate) struct Adoptee {
-    pub allocation: Arc<Allocation>,
-    pub placement: Seq,
-    pub since: Time,
-    pub stopping: bool,
-}
+use crate::messages::{Adoptee, Adoption};
+use crate::model::{Allocation, RunningTaskId, TaskAttempt, Time};
 
 impl Partition {
     /// No quota or rule is checked: what runs is counted, whatever the limits now are.

@@ -17,13 +17,5 @@ mod preemption;
 mod round;
 mod state;
 
-pub(crate) use accounting::Loans;
-pub(crate) use actor::{
-    Adopt, Freed, Measured, NodeChanged, Offers, PartitionActor, Question, RunRound, Stopping,
-};
-pub(crate) use adoption::{Adoptee, Adoption};
-pub(crate) use lending::{Overload, OverloadedTask};
-pub(crate) use outsiders::ExternalTask;
-pub(crate) use pending::{GangOffer, TaskRange};
-pub(crate) use round::{Alarm, Decided};
-pub(crate) use state::{Offer, Partition, PartitionChange};
+pub(crate) use actor::{PartitionActor, Question};
+pub(crate) use state::Partition;

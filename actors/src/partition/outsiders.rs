@@ -4,16 +4,8 @@ use std::sync::Arc;
 
 use super::round::Round;
 use super::state::Partition;
-use crate::model::{Allocation, App, AppId, Devices, Node, Shape, TaskId, Time};
-
-/// A task that runs already, although no round placed it.
-#[derive(Clone, Debug)]
-pub(crate) struct ExternalTask {
-    pub task: TaskId,
-    pub shape: Arc<Shape>,
-    pub node: Arc<Node>,
-    pub since: Time,
-}
+use crate::messages::ExternalTask;
+use crate::model::{Allocation, App, AppId, Devices, TaskId, Time};
 
 impl Partition {
     /// At the start of a round, when the news of their nodes has come. No quota or rule is checked.

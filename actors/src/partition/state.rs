@@ -8,62 +8,15 @@ use super::holds::BackfillHolds;
 use super::lending::Lending;
 use super::news::News;
 use super::nodes::{NodeCache, Occupancy};
-use super::outsiders::ExternalTask;
-use super::pending::{Ask, DelayClock, GangOffer, Pending, PendingApp, Request, TaskRange, Terms};
+use super::pending::{Ask, DelayClock, Pending, PendingApp, Request, Terms};
 use super::preemption::Preemptions;
-use super::round::{Alarm, DomainCache};
+use super::round::DomainCache;
+use crate::index::Indexes;
+use crate::messages::{Alarm, ExternalTask, Offer, PartitionChange, TaskRange};
 use crate::model::{
-    Allocation, App, AppId, AppOrder, Cause, Contention, Delay, LaunchScope, Node, NodeId,
-    NodePolicy, PartitionConfig, Pause, QueueConfig, QueueId, Resources, TaskAttempt, TaskId, Time,
-    Usage,
+    Allocation, App, AppId, AppOrder, Cause, Contention, Delay, Node, PartitionConfig, Resources,
+    TaskAttempt, Time,
 };
-use crate::node::Indexes;
-
-/// A change in what a Queue has waiting. `predicted` is how long it expects the app to run.
-#[derive(Clone, Debug)]
-pub(crate) enum Offer {
-    Tasks { app: Arc<App>, predicted: Duration, since: Option<Time>, run: TaskRange },
-    Gang { app: Arc<App>, predicted: Duration, since: Option<Time>, gang: GangOffer },
-    Floor { app: AppId, task: TaskId, floor: Usage },
-    ExternalTask { app: Arc<App>, predicted: Duration, external: Box<ExternalTask> },
-    Dropped(Arc<App>, TaskId),
-    Withdrawn(AppId),
-}
-
-/// From the engine: a change to the tree or the rules.
-#[derive(Clone, Debug)]
-pub(crate) enum PartitionChange {
-    Queue {
-        id: QueueId,
-        parent: Option<QueueId>,
-        config: Arc<QueueConfig>,
-    },
-    /// It has no apps and no children.
-    Remove(QueueId),
-    Shield {
-        task: (AppId, TaskId),
-        shielded: bool,
-    },
-    Suspend {
-        node: NodeId,
-        suspended: bool,
-    },
-    ExtendTimeLimits {
-        node: NodeId,
-        pauses: Vec<Pause>,
-    },
-    SetAside {
-        node: NodeId,
-        scope: LaunchScope,
-        set_aside: bool,
-    },
-    /// Ends a reload, after the changes to its queues.
-    Rules {
-        contention: Contention,
-        node_policy: NodePolicy,
-        delay: Option<Delay>,
-    },
-}
 
 /// Since when tasks have waited, and for how long they have held out.
 type Waited = (Time, Option<DelayClock>);

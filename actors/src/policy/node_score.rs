@@ -1,7 +1,6 @@
 //! Node policies: which bucket of the index a node belongs in. Searches start at bucket 0.
 
-use crate::index::BUCKETS;
-use crate::model::{NodePolicy, NodeResources, ResourceId, UNLIMITED};
+use crate::model::{BUCKETS, NodePolicy, NodeResources, ResourceId, UNLIMITED};
 
 const FULLEST: usize = BUCKETS - 1;
 

@@ -3,5 +3,5 @@
 mod actor;
 mod state;
 
-pub(crate) use actor::{Admit, Changes, Grants, QueueActor, Stops};
-pub(crate) use state::{Change, Queue, RecoveredQueue};
+pub(crate) use actor::QueueActor;
+pub(crate) use state::Queue;

@@ -6,42 +6,11 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use crate::messages::{Change, Offer, RecoveredQueue};
 use crate::model::{
-    Allocation, App, AppId, Event, QueueId, QueuePath, QueueUsage, Resources, TaskAttempt, TaskId,
-    Time, Usage,
+    Allocation, App, AppId, Event, QueueId, QueuePath, QueueUsage, Resources, TaskAttempt, Time,
 };
-use crate::partition::{ExternalTask, GangOffer, Offer, TaskRange};
 use crate::policy::run_length::RunLengths;
-
-/// What an app tells its queue.
-#[derive(Debug)]
-pub(crate) enum Change {
-    /// These tasks wait, and may each start alone.
-    Wants(TaskRange),
-    /// This many more tasks wait, for their gang to be offered.
-    Waits(u32),
-    /// Its tasks have been counted as waiting already.
-    WantsGang(Box<GangOffer>),
-    /// It takes back all that it has offered, and this many tasks wait no longer.
-    Withdrew(u32),
-    /// A task that it has just offered is to be admitted at this, if opportunistically.
-    Floor(TaskId, Usage),
-    Adopts(Box<ExternalTask>),
-    /// This task waits no longer.
-    Dropped(TaskId),
-    Released(Arc<Allocation>),
-    /// It has ended. `ran_for` is from its first start, unless it was cancelled.
-    Left {
-        ran_for: Option<Duration>,
-    },
-}
-
-/// From the engine after a restart, once the apps are admitted.
-#[derive(Debug, Default)]
-pub(crate) struct RecoveredQueue {
-    pub lengths: RunLengths,
-    pub predicted: Vec<(AppId, Duration)>,
-}
 
 #[derive(Clone, Debug)]
 pub(crate) struct Queue {

@@ -12,7 +12,7 @@ use super::allowances::{Allowances, Holdings, STORED_BYTES_MAX, bytes_of};
 use super::shapes::Origin;
 use super::tasks::check_count;
 use super::{PartitionNumber, Registry};
-use crate::application::Instruction;
+use crate::messages::Instruction;
 use crate::model::{
     App, AppId, AppRequest, Event, Fault, Group, ManagedTasks, QueueOrigin, Receipt, Refusal,
     Shape, TaskId, Time,

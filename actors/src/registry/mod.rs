@@ -15,6 +15,8 @@ mod tasks;
 
 use std::sync::Arc;
 
+#[cfg(test)]
+pub(crate) use allowances::STORED_BYTES_MAX;
 pub use allowances::bytes_of;
 pub(crate) use replay::{Handover, Replay};
 pub(crate) use staged::Staged;

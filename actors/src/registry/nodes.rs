@@ -8,12 +8,11 @@ use slab::Slab;
 
 use super::{PartitionNumber, Registry, Staged};
 use crate::index::NODES_MAX;
+use crate::messages::{NodeOrder, PartitionChange, Sample};
 use crate::model::{
     DEVICES_PER_NODE_MAX, Event, Fault, LaunchScope, Measurement, Node, NodeId, NodeRequest, Pause,
     Receipt, Refusal, ResourceSet, Resources, WHOLE_DEVICE,
 };
-use crate::node::{NodeOrder, Sample};
-use crate::partition::PartitionChange;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Nodes {

@@ -6,9 +6,8 @@ use super::Registry;
 use super::apps::{Phase, Slot};
 use super::shapes::Origin;
 use super::tasks::check_count;
-use crate::application::Instruction;
+use crate::messages::{ExternalTask, Instruction, PartitionChange};
 use crate::model::{ExternalTaskRequest, Fault, Receipt, TaskGroup, TaskId, Time};
-use crate::partition::{ExternalTask, PartitionChange};
 
 impl Registry {
     pub(super) fn adopt(

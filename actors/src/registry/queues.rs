@@ -8,11 +8,11 @@ use std::sync::Arc;
 use slab::Slab;
 
 use super::{PartitionNumber, Staged};
+use crate::messages::PartitionChange;
 use crate::model::{
     Event, PartitionConfig, PlacementRule, QueueConfig, QueueId, QueueOrigin, QueuePath,
     QueueSource,
 };
-use crate::partition::PartitionChange;
 
 #[derive(Clone, Debug)]
 pub(super) struct Queues {

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use super::Registry;
 use super::queues::Queues;
+use crate::messages::PartitionChange;
 use crate::model::{Config, Event, Fault};
-use crate::partition::PartitionChange;
 
 impl Registry {
     pub(super) fn reload(&mut self, config: Config) -> Result<(), Fault> {

@@ -6,10 +6,8 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::PartitionNumber;
-use crate::application::Instruction;
+use crate::messages::{ExternalTask, Instruction, NodeOrder, PartitionChange, Sample};
 use crate::model::{App, AppId, Config, Event, Group, Node, NodeId, PartitionConfig, Time};
-use crate::node::{NodeOrder, Sample};
-use crate::partition::{ExternalTask, PartitionChange};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Staged {

@@ -10,7 +10,7 @@ use super::admission::check_size;
 use super::allowances::{Holdings, bytes_of};
 use super::apps::{Phase, Slot};
 use super::shapes::{Origin, is_plain_shape_of};
-use crate::application::Instruction;
+use crate::messages::Instruction;
 use crate::model::{
     Fault, Group, Outcome, Receipt, Refusal, Shape, TaskEnd, TaskGroup, TaskId, TaskRequest, Time,
 };

@@ -2,19 +2,21 @@
 
 use std::sync::{Arc, OnceLock};
 
-use actix::{Addr, Handler};
+use actix::Recipient;
 use crossbeam::atomic::AtomicCell;
 use crossbeam::utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 
 use super::{Envelope, EventBuffer, InFlight};
-use crate::application::ApplicationActor;
-use crate::batcher::Batcher;
+use crate::messages::{Inspection, RoundRequest, ToApp, ToBatcher, ToNode, ToPartition, ToQueue};
 use crate::model::{AppId, Cause, NodeId, QueueId, TaskAttempt, Time};
-use crate::node::NodeActor;
-use crate::partition::{Alarm, PartitionActor};
-use crate::queue::QueueActor;
+
+/// So many freed tasks are told to the Partition without waiting for more, so that it works meanwhile.
+const FREED_PER_MESSAGE: usize = 1024;
+
+/// An actor's address, typed by its messages alone.
+pub(crate) type Mailbox<M> = Recipient<Envelope<M>>;
 
 /// What all partitions have in common.
 #[derive(Debug, Default)]
@@ -30,25 +32,16 @@ pub(crate) struct Shared {
 #[derive(Debug)]
 pub(crate) struct Router {
     shared: Arc<Shared>,
-    pub partition: OnceLock<Addr<PartitionActor>>,
-    pub batcher: OnceLock<Addr<Batcher>>,
-    pub queues: RwLock<FxHashMap<QueueId, Addr<QueueActor>>>,
-    pub apps: RwLock<FxHashMap<AppId, Addr<ApplicationActor>>>,
+    pub partition: OnceLock<Mailbox<ToPartition>>,
+    pub batcher: OnceLock<Mailbox<ToBatcher>>,
+    pub queues: RwLock<FxHashMap<QueueId, Mailbox<ToQueue>>>,
+    pub apps: RwLock<FxHashMap<AppId, Mailbox<ToApp>>>,
     /// By id. Batches come in that order, and so read it from front to back.
-    nodes: RwLock<Vec<Option<Addr<NodeActor>>>>,
+    nodes: RwLock<Vec<Option<Mailbox<ToNode>>>>,
     /// Written by the Partition, and read by the engine between steps.
     pub round_requests: Mutex<RoundRequest>,
     /// Tasks whose room is free, until the Partition is told. Many Nodes share one message this way.
     pub freed: CachePadded<Mutex<Vec<(TaskAttempt, Cause)>>>,
-}
-
-/// What a Partition asks of the engine.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct RoundRequest {
-    pub round: bool,
-    /// Its next round must not run beside new input.
-    pub exclusive: bool,
-    pub alarm: Alarm,
 }
 
 impl Router {
@@ -78,46 +71,31 @@ impl Router {
         round_requests.round || round_requests.alarm.next() <= self.now()
     }
 
-    pub fn to_partition<M: Send + 'static>(&self, message: M)
-    where
-        PartitionActor: Handler<Envelope<M>>,
-    {
+    pub fn to_partition(&self, message: ToPartition) {
         let address = self.partition.get().expect("the partition starts first");
         address.do_send(self.envelope(message));
     }
 
-    pub fn to_batcher<M: Send + 'static>(&self, message: M)
-    where
-        Batcher: Handler<Envelope<M>>,
-    {
-        let address = self.batcher.get().expect("the courier starts with its partition");
+    pub fn to_batcher(&self, message: ToBatcher) {
+        let address = self.batcher.get().expect("the batcher starts with its partition");
         address.do_send(self.envelope(message));
     }
 
-    pub fn to_queue<M: Send + 'static>(&self, queue: QueueId, message: M)
-    where
-        QueueActor: Handler<Envelope<M>>,
-    {
+    pub fn to_queue(&self, queue: QueueId, message: ToQueue) {
         self.queues.read()[&queue].do_send(self.envelope(message));
     }
 
-    pub fn to_app<M: Send + 'static>(&self, app: AppId, message: M)
-    where
-        ApplicationActor: Handler<Envelope<M>>,
-    {
+    pub fn to_app(&self, app: AppId, message: ToApp) {
         self.apps.read()[&app].do_send(self.envelope(message));
     }
 
-    pub fn to_node<M: Send + 'static>(&self, node: NodeId, message: M)
-    where
-        NodeActor: Handler<Envelope<M>>,
-    {
+    pub fn to_node(&self, node: NodeId, message: ToNode) {
         let nodes = self.nodes.read();
         nodes[node.index()].as_ref().expect("the node is there").do_send(self.envelope(message));
     }
 
     /// With `None`, the node's actor stops.
-    pub fn address_node(&self, node: NodeId, address: Option<Addr<NodeActor>>) {
+    pub fn address_node(&self, node: NodeId, address: Option<Mailbox<ToNode>>) {
         let mut nodes = self.nodes.write();
         if nodes.len() <= node.index() {
             nodes.resize_with(node.index() + 1, || None);
@@ -126,21 +104,33 @@ impl Router {
     }
 
     /// To the Partition, and to every Queue, Application and Node.
-    pub fn to_all<M: Clone + Send + 'static>(&self, message: M)
-    where
-        PartitionActor: Handler<Envelope<M>>,
-        QueueActor: Handler<Envelope<M>>,
-        ApplicationActor: Handler<Envelope<M>>,
-        NodeActor: Handler<Envelope<M>>,
-    {
-        self.to_partition(message.clone());
-        self.queues.read().values().for_each(|to| to.do_send(self.envelope(message.clone())));
-        self.apps.read().values().for_each(|to| to.do_send(self.envelope(message.clone())));
-        self.nodes
-            .read()
-            .iter()
-            .flatten()
-            .for_each(|to| to.do_send(self.envelope(message.clone())));
+    pub fn inspect_all(&self, inspection: &Inspection) {
+        self.to_partition(ToPartition::Inspect(inspection.clone()));
+        self.inspect_queues(inspection);
+        for app in self.apps.read().values() {
+            app.do_send(self.envelope(ToApp::Inspect(inspection.clone())));
+        }
+        for node in self.nodes.read().iter().flatten() {
+            node.do_send(self.envelope(ToNode::Inspect(inspection.clone())));
+        }
+    }
+
+    pub fn inspect_queues(&self, inspection: &Inspection) {
+        for queue in self.queues.read().values() {
+            queue.do_send(self.envelope(ToQueue::Inspect(inspection.clone())));
+        }
+    }
+
+    /// For a Node that has given the resources of these tasks back to the index.
+    pub fn report_freed(&self, tasks: impl IntoIterator<Item = (TaskAttempt, Cause)>) {
+        let mut freed = self.freed.lock();
+        if freed.is_empty() {
+            self.to_batcher(ToBatcher::CollectFreed);
+        }
+        freed.extend(tasks);
+        if freed.len() >= FREED_PER_MESSAGE {
+            self.to_partition(ToPartition::Freed(std::mem::take(&mut freed)));
+        }
     }
 
     pub fn envelope<M>(&self, message: M) -> Envelope<M> {

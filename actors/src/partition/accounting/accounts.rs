@@ -8,9 +8,10 @@ use std::sync::Arc;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::{Loans, QueueTree};
+use super::QueueTree;
 use crate::model::{
-    App, Demand, Identity, LimitName, QueueConfig, QueueId, Quota, ResourceId, Resources, Scope,
+    App, Demand, Identity, LimitName, Loans, QueueConfig, QueueId, Quota, ResourceId, Resources,
+    Scope,
 };
 use crate::policy::limits;
 

@@ -5,23 +5,8 @@ use std::sync::Arc;
 
 use super::{Accounting, AppInfo, ChainId};
 use crate::model::{
-    Allocation, AppId, Demand, ResourceId, Resources, RunningTaskId, TaskId, Time, Usage,
+    Allocation, AppId, Demand, Loans, ResourceId, RunningTaskId, TaskId, Time, Usage,
 };
-
-/// Those of one app or one account.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Loans {
-    pub used: Resources,
-    /// The part of `used` that has been told to stop.
-    pub leaving: Resources,
-}
-
-impl Loans {
-    pub fn add(&mut self, more: &Self) {
-        self.used = self.used.saturating_add(&more.used);
-        self.leaving = self.leaving.saturating_add(&more.leaving);
-    }
-}
 
 /// An app that has or had opportunistic tasks.
 #[derive(Clone, Debug, Default)]

@@ -13,7 +13,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(super) use self::accounts::{AccountId, ChainId, QuotaAccount, QuotaAccounts};
 pub(super) use self::info::AppInfo;
-pub(crate) use self::loans::Loans;
 pub(super) use self::running::{RunningTask, RunningTasks};
 pub(super) use self::tree::QueueTree;
 use crate::model::{

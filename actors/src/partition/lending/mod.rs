@@ -14,26 +14,11 @@ use std::sync::Arc;
 use self::idle::IdleResources;
 use self::promotion::Promotions;
 use super::pending::{BlockedOn, RequestClass};
-use super::round::Decided;
 use super::state::Partition;
 use crate::index::NodeIndex;
-use crate::model::{Allocation, Eviction, NoLoan, NodeId, TaskAttempt, Time, Usage};
+use crate::messages::{Decided, Overload};
+use crate::model::{Allocation, Eviction, NoLoan, NodeId, TaskAttempt, Time};
 use crate::policy::pressure;
-
-/// A node is too busy for its opportunistic tasks.
-#[derive(Debug)]
-pub(crate) struct Overload {
-    pub excess: Usage,
-    /// Newest first.
-    pub tasks: Vec<OverloadedTask>,
-}
-
-#[derive(Debug)]
-pub(crate) struct OverloadedTask {
-    pub attempt: TaskAttempt,
-    pub used: Usage,
-    pub peak: Usage,
-}
 
 #[derive(Clone)]
 pub(super) struct Lending {

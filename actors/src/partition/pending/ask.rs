@@ -1,21 +1,10 @@
 //! What is placed at once: one task, or a gang's minimum.
 
 use std::cmp::Reverse;
-use std::ops::Range;
 use std::sync::Arc;
 
+use crate::messages::{GangOffer, TaskRange};
 use crate::model::{Demand, ResourceId, ResourceSet, Resources, Rule, Selector, Shape, TaskId};
-
-/// Tasks with one shape and consecutive numbers.
-pub(crate) type TaskRange = (Arc<Shape>, Range<u32>);
-
-#[derive(Clone, Debug)]
-pub(crate) struct GangOffer {
-    /// Not empty. The registry has checked that their sum can be counted.
-    pub core: Vec<TaskRange>,
-    /// These join the line once the core has started.
-    pub elastic: Vec<TaskRange>,
-}
 
 #[derive(Debug)]
 pub(in crate::partition) struct Ask {

@@ -20,7 +20,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
 pub(super) use self::ask::Ask;
-pub(crate) use self::ask::{GangOffer, TaskRange};
 pub(super) use self::class::{AppRequests, Place, Request, RequestClass, Terms};
 use self::class::{ClassKey, Sharing};
 pub(super) use self::groups::DelayClock;

@@ -1,7 +1,6 @@
 //! A round: pick in fair order, check the quotas, claim nodes, charge, and pick again. A request
 //! that cannot start may evict or hold in its turn, and is otherwise parked.
 
-mod alarm;
 mod choosing;
 mod claim;
 mod delay;
@@ -12,7 +11,6 @@ mod turns;
 
 use std::sync::Arc;
 
-pub(crate) use self::alarm::Alarm;
 pub(super) use self::choosing::DomainCache;
 pub(super) use self::claim::{Assignments, Miss};
 pub(super) use self::delay::OpenTiers;
@@ -21,22 +19,9 @@ use super::nodes::Assignment;
 use super::pending::{BlockedOn, ClassId, Request, RequestClass};
 use super::preemption::VictimSearches;
 use super::state::Partition;
+use crate::messages::{Alarm, Decided};
 use crate::model::{Allocation, AppOrder, Cause, QueueId, RunningTaskId, Shape, Stop, Time};
 use crate::policy::app_order::Rank;
-
-/// What a round decided. The fields are in the order of the log.
-#[derive(Debug, Default)]
-pub(crate) struct Decided {
-    pub promoted: Vec<Arc<Allocation>>,
-    pub placed: Vec<(RunningTaskId, Arc<Allocation>)>,
-    pub stops: Vec<(Arc<Allocation>, Stop)>,
-}
-
-impl Decided {
-    pub fn is_empty(&self) -> bool {
-        self.promoted.is_empty() && self.placed.is_empty() && self.stops.is_empty()
-    }
-}
 
 /// Takes what has been decided so far.
 type Outlet<'a> = &'a mut dyn FnMut(Decided);

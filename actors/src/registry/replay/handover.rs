@@ -5,12 +5,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::{Replay, contradiction};
-use crate::application::Instruction;
+use crate::messages::{Adoption, Instruction, RecoveredQueue};
 use crate::model::{
     Event, NodeId, QueueId, QueueOrigin, QueuePath, Resources, Seq, Time, WHOLE_DEVICE,
 };
-use crate::partition::Adoption;
-use crate::queue::RecoveredQueue;
 use crate::recovery::RecoveryError;
 use crate::registry::{PartitionNumber, Staged};
 

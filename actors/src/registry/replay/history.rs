@@ -5,11 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Replayed, contradiction};
-use crate::application::{Recalled, Resumed};
+use crate::messages::{Adoptee, Adoption, Recalled, Resumed, TaskRange};
 use crate::model::{
     Allocation, AppOutcome, Cause, DecisionKind, Eviction, Incident, Seq, Stop, TaskId, Time, Usage,
 };
-use crate::partition::{Adoptee, Adoption};
 use crate::recovery::RecoveryError;
 use crate::registry::apps::{Entry, Phase};
 
@@ -169,7 +168,7 @@ impl History {
     }
 
     /// With the time since which the app has waited.
-    fn waiting(&self, entry: &Entry) -> (Vec<crate::partition::TaskRange>, Option<Time>) {
+    fn waiting(&self, entry: &Entry) -> (Vec<TaskRange>, Option<Time>) {
         let (mut runs, mut times) = (Vec::new(), Vec::new());
         let arrival = |task: u32| {
             self.arrivals[self.arrivals.partition_point(|&(first, _)| first <= task) - 1].1

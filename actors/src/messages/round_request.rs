@@ -1,7 +1,17 @@
-//! When the next round is due although nothing else happens.
+//! What a Partition publishes for the engine, which reads it between steps.
 
 use crate::model::Time;
 
+/// What a Partition asks of the engine.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct RoundRequest {
+    pub round: bool,
+    /// Its next round must not run beside new input.
+    pub exclusive: bool,
+    pub alarm: Alarm,
+}
+
+/// When the next round is due although nothing else happens.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Alarm {
     /// For a time limit or an eviction, or for a hold that is in somebody's way.
@@ -21,11 +31,11 @@ impl Alarm {
         self.pressing.min(self.routine)
     }
 
-    pub(in crate::partition) fn press(&mut self, at: Time) {
+    pub fn press(&mut self, at: Time) {
         self.pressing = self.pressing.min(at);
     }
 
-    pub(in crate::partition) fn remind(&mut self, at: Time) {
+    pub fn remind(&mut self, at: Time) {
         self.routine = self.routine.min(at);
     }
 }

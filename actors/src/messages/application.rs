@@ -1,0 +1,62 @@
+//! What an Application is told.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::{ExternalTask, Inspection, TaskRange};
+use crate::model::{
+    Allocation, Cause, Group, ManagedTasks, Outcome, Seq, Stop, TaskAttempts, TaskId, Time, Usage,
+};
+
+pub(crate) enum ToApp {
+    /// From the engine: all that one step has for this app.
+    Instructions(SmallVec<[Instruction; 1]>),
+    /// From its Queue: the nodes are claimed and the quota is charged.
+    Granted(TaskAttempts),
+    /// From its Queue: the Partition evicts these tasks, or their time is up.
+    StopTasks(SmallVec<[(Arc<Allocation>, Stop); 1]>),
+    /// From its Queue: this task is no longer opportunistic.
+    Promoted(Arc<Allocation>),
+    /// From a Node that has been removed.
+    Lost(TaskAttempts),
+    Inspect(Inspection),
+}
+
+/// What the engine passes on from the app's owner, or from whoever runs its tasks.
+#[derive(Clone, Debug)]
+pub(crate) enum Instruction {
+    Add(Group),
+    Close,
+    Cancel(ManagedTasks),
+    Ended {
+        task: TaskId,
+        placement: Option<Seq>,
+        outcome: Outcome,
+        exit_code: Option<i32>,
+        peak: Option<Box<Usage>>,
+    },
+    Adopt(Box<ExternalTask>),
+    Drop(TaskId),
+    Recall(Box<Recalled>),
+    Resume(Box<Resumed>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Recalled {
+    pub running: u32,
+    /// The tasks that will not run again.
+    pub ended: Vec<(TaskId, Cause)>,
+    pub first_started: Option<Time>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Resumed {
+    /// The running tasks that had been told to stop.
+    pub stops: Vec<(TaskId, Stop)>,
+    pub waiting: Vec<TaskRange>,
+    pub floors: Vec<(TaskId, Usage)>,
+    pub since: Option<Time>,
+    pub open: bool,
+    pub cancelled: bool,
+}

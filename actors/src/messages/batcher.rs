@@ -1,0 +1,34 @@
+//! What the Batcher is told.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use crate::model::{Allocation, Cause, RunningTaskId, Stop, TaskAttempt};
+
+pub(crate) enum ToBatcher {
+    /// From the Partition.
+    Decided(Decided),
+    /// From the Partition after a restart. These placements are in the log already.
+    Adopted(Vec<TaskAttempt>),
+    /// From an app, which has logged them.
+    Releases(SmallVec<[(TaskAttempt, Cause); 1]>),
+    /// From the Node that began a batch of freed tasks. Nodes that are due to run add theirs first.
+    CollectFreed,
+    /// From itself. It goes to the back of the mailbox, so all that came before leaves as one batch.
+    Flush,
+}
+
+/// What a round decided. The fields are in the order of the log.
+#[derive(Debug, Default)]
+pub(crate) struct Decided {
+    pub promoted: Vec<Arc<Allocation>>,
+    pub placed: Vec<(RunningTaskId, Arc<Allocation>)>,
+    pub stops: Vec<(Arc<Allocation>, Stop)>,
+}
+
+impl Decided {
+    pub fn is_empty(&self) -> bool {
+        self.promoted.is_empty() && self.placed.is_empty() && self.stops.is_empty()
+    }
+}

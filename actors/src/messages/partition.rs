@@ -1,0 +1,143 @@
+//! What a Partition is told.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Inspection;
+use crate::model::{
+    Allocation, App, AppId, Cause, Contention, Delay, LaunchScope, Node, NodeId, NodePolicy, Pause,
+    QueueConfig, QueueId, Resources, Seq, Shape, TaskAttempt, TaskId, Time, Usage,
+};
+
+pub(crate) enum ToPartition {
+    /// From a Queue.
+    Offers(Vec<Offer>),
+    /// From the engine after a restart, once the nodes have joined.
+    Adopt(Adoption),
+    /// From Nodes, after they have given these tasks' resources back to the index.
+    Freed(Vec<(TaskAttempt, Cause)>),
+    /// From an app that has told these tasks to stop for a reason of its own.
+    Stopping(Vec<TaskAttempt>),
+    /// From a Node, after it has written the change to the index. With no capacity, it has left.
+    NodeChanged {
+        node: Arc<Node>,
+        capacity: Option<Box<Resources>>,
+    },
+    Measured(Measured),
+    Change(PartitionChange),
+    /// From the engine, when all earlier input has arrived. The round is `exclusive` if no later
+    /// input has been handed to the actors.
+    RunRound {
+        size: usize,
+        exclusive: bool,
+    },
+    Inspect(Inspection),
+}
+
+/// A change in what a Queue has waiting. `predicted` is how long it expects the app to run.
+#[derive(Clone, Debug)]
+pub(crate) enum Offer {
+    Tasks { app: Arc<App>, predicted: Duration, since: Option<Time>, run: TaskRange },
+    Gang { app: Arc<App>, predicted: Duration, since: Option<Time>, gang: GangOffer },
+    Floor { app: AppId, task: TaskId, floor: Usage },
+    ExternalTask { app: Arc<App>, predicted: Duration, external: Box<ExternalTask> },
+    Dropped(Arc<App>, TaskId),
+    Withdrawn(AppId),
+}
+
+/// Tasks with one shape and consecutive numbers.
+pub(crate) type TaskRange = (Arc<Shape>, Range<u32>);
+
+#[derive(Clone, Debug)]
+pub(crate) struct GangOffer {
+    /// Not empty. The registry has checked that their sum can be counted.
+    pub core: Vec<TaskRange>,
+    /// These join the line once the core has started.
+    pub elastic: Vec<TaskRange>,
+}
+
+/// A task that runs already, although no round placed it.
+#[derive(Clone, Debug)]
+pub(crate) struct ExternalTask {
+    pub task: TaskId,
+    pub shape: Arc<Shape>,
+    pub node: Arc<Node>,
+    pub since: Time,
+}
+
+/// From the engine: a change to the tree or the rules.
+#[derive(Clone, Debug)]
+pub(crate) enum PartitionChange {
+    Queue {
+        id: QueueId,
+        parent: Option<QueueId>,
+        config: Arc<QueueConfig>,
+    },
+    /// It has no apps and no children.
+    Remove(QueueId),
+    Shield {
+        task: (AppId, TaskId),
+        shielded: bool,
+    },
+    Suspend {
+        node: NodeId,
+        suspended: bool,
+    },
+    ExtendTimeLimits {
+        node: NodeId,
+        pauses: Vec<Pause>,
+    },
+    SetAside {
+        node: NodeId,
+        scope: LaunchScope,
+        set_aside: bool,
+    },
+    /// Ends a reload, after the changes to its queues.
+    Rules {
+        contention: Contention,
+        node_policy: NodePolicy,
+        delay: Option<Delay>,
+    },
+}
+
+/// All of one app's running tasks.
+#[derive(Debug)]
+pub(crate) struct Adoption {
+    pub app: Arc<App>,
+    pub predicted: Duration,
+    pub tasks: Vec<Adoptee>,
+    /// Of a gang. They count towards its minimum.
+    pub finished: Vec<TaskId>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Adoptee {
+    pub allocation: Arc<Allocation>,
+    pub placement: Seq,
+    pub since: Time,
+    pub stopping: bool,
+}
+
+/// From a Node, after it has written its idle room to the index.
+pub(crate) struct Measured {
+    pub node: NodeId,
+    pub fresh_until: Time,
+    pub grew: bool,
+    pub overload: Option<Overload>,
+}
+
+/// A node is too busy for its opportunistic tasks.
+#[derive(Debug)]
+pub(crate) struct Overload {
+    pub excess: Usage,
+    /// Newest first.
+    pub tasks: Vec<OverloadedTask>,
+}
+
+#[derive(Debug)]
+pub(crate) struct OverloadedTask {
+    pub attempt: TaskAttempt,
+    pub used: Usage,
+    pub peak: Usage,
+}

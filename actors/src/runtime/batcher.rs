@@ -1,0 +1,104 @@
+//! Carries tasks to and from their Nodes in batches, and logs what the Partition decides. It runs
+//! beside the other actors, so a round need not pause for either. It keeps nothing between steps.
+
+use std::sync::Arc;
+
+use actix::{Actor, Context, Handler};
+
+use super::{Envelope, Router};
+use crate::messages::{Decided, ToBatcher, ToNode, ToPartition, ToQueue};
+use crate::model::{Cause, DecisionKind, Seq, TaskAttempt, batches};
+
+pub(crate) struct Batcher {
+    router: Arc<Router>,
+    decided: Decided,
+    released: Vec<(TaskAttempt, Cause)>,
+    flush_on_its_way: bool,
+}
+
+impl Actor for Batcher {
+    type Context = Context<Self>;
+}
+
+impl Batcher {
+    pub fn new(router: Arc<Router>) -> Self {
+        Self { router, decided: Decided::default(), released: Vec::new(), flush_on_its_way: false }
+    }
+
+    fn flush_soon(&mut self) {
+        if !std::mem::replace(&mut self.flush_on_its_way, true) {
+            self.router.to_batcher(ToBatcher::Flush);
+        }
+    }
+
+    fn add_decided(&mut self, Decided { mut promoted, mut placed, stops }: Decided) {
+        // Promotions, placements and stops are logged in that order, which merging must not change.
+        if !self.decided.stops.is_empty() || !promoted.is_empty() {
+            deliver(&self.router, std::mem::take(&mut self.decided));
+        }
+        self.decided.promoted.append(&mut promoted);
+        self.decided.placed.append(&mut placed);
+        self.decided.stops = stops;
+        self.flush_soon();
+    }
+
+    fn flush(&mut self) {
+        self.flush_on_its_way = false;
+        deliver(&self.router, std::mem::take(&mut self.decided));
+        for (node, batch) in batches(std::mem::take(&mut self.released), |(task, _)| task.node.id) {
+            self.router.to_node(node, ToNode::Release(batch));
+        }
+    }
+}
+
+fn deliver(router: &Router, Decided { promoted, placed, stops }: Decided) {
+    router.events_out().decide(router.now(), promoted.iter().cloned().map(DecisionKind::Promoted));
+    for task in promoted {
+        router.to_node(task.node.id, ToNode::Promote(Arc::clone(&task)));
+        router.to_queue(task.app.queue_id, ToQueue::Promoted(task));
+    }
+    let decisions = placed.iter().map(|(_, task)| DecisionKind::Placed(Arc::clone(task)));
+    let first = router.events_out().decide(router.now(), decisions);
+    let attempt = |((running_task, allocation), seq)| TaskAttempt {
+        placement: Seq(seq),
+        running_task,
+        allocation,
+    };
+    // In this order, so that a grant is ahead of its stop.
+    grant(router, placed.into_iter().zip(first.0..).map(attempt).collect());
+    for (queue, batch) in batches(stops, |(task, _)| task.app.queue_id) {
+        router.to_queue(queue, ToQueue::Stops(batch));
+    }
+}
+
+/// In this order, so that a commit is ahead of its release.
+fn grant(router: &Router, granted: Vec<TaskAttempt>) {
+    for (node, batch) in batches(granted.iter().cloned(), |task| task.node.id) {
+        router.to_node(node, ToNode::Commit(batch));
+    }
+    for (queue, batch) in batches(granted, |task| task.app.queue_id) {
+        router.to_queue(queue, ToQueue::Grants(batch));
+    }
+}
+
+impl Handler<Envelope<ToBatcher>> for Batcher {
+    type Result = ();
+
+    fn handle(&mut self, envelope: Envelope<ToBatcher>, _: &mut Context<Self>) {
+        match envelope.body {
+            ToBatcher::Decided(decided) => self.add_decided(decided),
+            ToBatcher::Adopted(attempts) => grant(&self.router, attempts),
+            ToBatcher::Releases(released) => {
+                self.released.extend(released);
+                self.flush_soon();
+            }
+            ToBatcher::CollectFreed => {
+                let freed = std::mem::take(&mut *self.router.freed.lock());
+                if !freed.is_empty() {
+                    self.router.to_partition(ToPartition::Freed(freed));
+                }
+            }
+            ToBatcher::Flush => self.flush(),
+        }
+    }
+}
