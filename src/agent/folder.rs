@@ -15,16 +15,16 @@ use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::Mode;
 use serde::{Deserialize, Serialize};
 
-use super::bill::Bill;
 use super::cgroup::Cgroup;
+use super::final_usage::FinalUsage;
 use super::lease::{Lease, uptime};
 use super::protocol::{Assignment, REASON_CHARS_MAX};
 use super::{Log, Stream};
 use crate::spec::IncidentName;
 
 const JOB: &str = "job";
-const LEASH: &str = "leash";
-const BELL: &str = "bell";
+const CONTROL_PIPE: &str = "leash";
+const NOTIFY_PIPE: &str = "bell";
 const PEAK: &str = "peak";
 /// These are links, whose text appears whole and, if short, needs no block of a full disk.
 const STARTED: &str = "started";
@@ -38,7 +38,7 @@ const LOST: &str = "lost";
 const EVICTED: &str = "evicted";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub(super) struct Job {
+pub(super) struct RunSpec {
     /// With its whole environment.
     pub task: Assignment,
     /// Of this run alone. Its processes have it in their environment.
@@ -52,7 +52,7 @@ pub(super) struct Job {
 /// A line on the leash.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Tug {
+pub(super) enum SupervisorCommand {
     Stop,
     /// A stop with hardly any grace.
     Evict,
@@ -65,7 +65,7 @@ pub(super) enum Tug {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Ending {
+pub(super) enum RunOutcome {
     Exited(u8),
     Lost,
     Evicted,
@@ -73,7 +73,7 @@ pub(super) enum Ending {
     Incident(IncidentName, Option<u8>),
 }
 
-impl Ending {
+impl RunOutcome {
     pub fn exit_code(self) -> Option<u8> {
         match self {
             Self::Exited(code) => Some(code),
@@ -86,17 +86,17 @@ impl Ending {
 /// The supervisor's ends of the pipes, and the agent's end of the bell.
 #[derive(Debug)]
 pub(super) struct Pipes {
-    pub leash: File,
-    pub ringer: File,
-    pub bell: File,
+    pub control_pipe: File,
+    pub notify_writer: File,
+    pub notify_reader: File,
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Folder(pub PathBuf);
+pub(super) struct RunFolder(pub PathBuf);
 
-impl Folder {
+impl RunFolder {
     /// Fails if it exists, so a placement cannot be started twice.
-    pub fn create(&self, job: &Job) -> io::Result<Pipes> {
+    pub fn create(&self, job: &RunSpec) -> io::Result<Pipes> {
         fs::create_dir(&self.0)?;
         fs::write(self.0.join(JOB), serde_json::to_vec(job)?)?;
         let pipe = |name, flags: OFlag| {
@@ -104,11 +104,16 @@ impl Folder {
             nix::unistd::mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
             File::options().read(true).write(true).custom_flags(flags.bits()).open(path)
         };
-        let (leash, ringer) = (pipe(LEASH, OFlag::empty())?, pipe(BELL, OFlag::O_NONBLOCK)?);
-        Ok(Pipes { leash, ringer, bell: File::open(self.0.join(BELL))? })
+        let (control_pipe, notify_writer) =
+            (pipe(CONTROL_PIPE, OFlag::empty())?, pipe(NOTIFY_PIPE, OFlag::O_NONBLOCK)?);
+        Ok(Pipes {
+            control_pipe,
+            notify_writer,
+            notify_reader: File::open(self.0.join(NOTIFY_PIPE))?,
+        })
     }
 
-    pub fn job(&self) -> io::Result<Job> {
+    pub fn job(&self) -> io::Result<RunSpec> {
         Ok(serde_json::from_slice(&fs::read(self.0.join(JOB))?)?)
     }
 
@@ -118,21 +123,21 @@ impl Folder {
 
     /// The bell, unless the supervisor has gone.
     pub fn listen(&self) -> io::Result<Option<File>> {
-        let mut bell = match without_waiting().read(true).open(self.0.join(BELL)) {
+        let mut notify_reader = match without_waiting().read(true).open(self.0.join(NOTIFY_PIPE)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
             opened => opened?,
         };
-        if matches!(bell.read(&mut [0]), Ok(0)) {
+        if matches!(notify_reader.read(&mut [0]), Ok(0)) {
             return Ok(None);
         }
-        fcntl(&bell, FcntlArg::F_SETFL(OFlag::empty()))?;
-        Ok(Some(bell))
+        fcntl(&notify_reader, FcntlArg::F_SETFL(OFlag::empty()))?;
+        Ok(Some(notify_reader))
     }
 
     /// Fails if the supervisor has gone.
-    pub fn tug(&self, tug: Tug) -> io::Result<()> {
-        let line = serde_json::to_string(&tug)? + "\n";
-        without_waiting().write(true).open(self.0.join(LEASH))?.write_all(line.as_bytes())
+    pub fn send_command(&self, command: SupervisorCommand) -> io::Result<()> {
+        let line = serde_json::to_string(&command)? + "\n";
+        without_waiting().write(true).open(self.0.join(CONTROL_PIPE))?.write_all(line.as_bytes())
     }
 
     /// For the supervisor.
@@ -154,7 +159,7 @@ impl Folder {
         symlink(PROMOTED, self.0.join(PROMOTED))
     }
 
-    pub fn is_on_loan(&self, job: &Job) -> bool {
+    pub fn is_on_loan(&self, job: &RunSpec) -> bool {
         job.task.loan_bytes.is_some() && self.text_of(PROMOTED).is_none()
     }
 
@@ -168,35 +173,35 @@ impl Folder {
         Some(Usage { cpu, memory })
     }
 
-    pub fn note_end(&self, ending: Ending, bill: Option<Bill>) -> io::Result<()> {
+    pub fn note_end(&self, ending: RunOutcome, final_usage: Option<FinalUsage>) -> io::Result<()> {
         let mut text = match ending {
-            Ending::Exited(code) => code.to_string(),
-            Ending::Lost => LOST.into(),
-            Ending::Evicted => EVICTED.into(),
-            Ending::Incident(incident, code) => serde_json::to_string(&(incident, code))?,
+            RunOutcome::Exited(code) => code.to_string(),
+            RunOutcome::Lost => LOST.into(),
+            RunOutcome::Evicted => EVICTED.into(),
+            RunOutcome::Incident(incident, code) => serde_json::to_string(&(incident, code))?,
         };
-        if let Some(Bill { cpu_time, peak }) = bill {
+        if let Some(FinalUsage { cpu_time, peak }) = final_usage {
             text += &format!(" {} {} {}", cpu_time.as_micros(), peak.cpu, peak.memory);
         }
         symlink(text, self.0.join(ENDED))
     }
 
-    pub fn ending(&self) -> Option<(Ending, Option<Bill>)> {
+    pub fn ending(&self) -> Option<(RunOutcome, Option<FinalUsage>)> {
         let text = self.text_of(ENDED)?;
-        let (word, bill) = text.split_once(' ').unwrap_or((&text, ""));
+        let (word, final_usage) = text.split_once(' ').unwrap_or((&text, ""));
         let ending = match word {
-            EVICTED => Ending::Evicted,
-            _ if let Ok(code) = word.parse() => Ending::Exited(code),
+            EVICTED => RunOutcome::Evicted,
+            _ if let Ok(code) = word.parse() => RunOutcome::Exited(code),
             _ if let Ok((incident, code)) = serde_json::from_str(word) => {
-                Ending::Incident(incident, code)
+                RunOutcome::Incident(incident, code)
             }
-            _ => Ending::Lost,
+            _ => RunOutcome::Lost,
         };
-        let bill = numbers(bill).map(|[micros, cpu, memory]: [i64; 3]| Bill {
+        let final_usage = numbers(final_usage).map(|[micros, cpu, memory]: [i64; 3]| FinalUsage {
             cpu_time: Duration::from_micros(micros.unsigned_abs()),
             peak: Usage { cpu, memory },
         });
-        Some((ending, bill))
+        Some((ending, final_usage))
     }
 
     /// The length of the pauses that are over, and whether one goes on from now.

@@ -14,7 +14,7 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd::{User, geteuid, initgroups, setgid, setuid};
 use serde::{Deserialize, Serialize};
 
-use super::folder::{Folder, Job};
+use super::folder::{RunFolder, RunSpec};
 use super::protocol::{Assignment, REASON_CHARS_MAX};
 use super::weights;
 use crate::spec::IncidentName;
@@ -77,10 +77,10 @@ pub fn own_user() -> String {
 }
 
 fn become_task() -> Result<Infallible, Failure> {
-    let folder = Folder(".".into());
+    let folder = RunFolder(".".into());
     let job = folder.job()?;
     weights::lower_this_process(&folder, &job);
-    let Job { task, cgroup, .. } = job;
+    let RunSpec { task, cgroup, .. } = job;
     let Assignment { user, command: words, directory, environment, .. } = task;
     let program = words.first().map_or("", String::as_str);
     let mut command = Command::new(program);
@@ -92,7 +92,7 @@ fn become_task() -> Result<Infallible, Failure> {
     }
     let mut home = environment.get("HOME").map(Into::into);
     if let Some(account) = account {
-        take_on(&account).map_err(|error| {
+        adopt_identity(&account).map_err(|error| {
             Failure::new(
                 IncidentName::NoAccount,
                 format!("cannot become the user {user:?}: {error}"),
@@ -152,7 +152,7 @@ fn other_account(user: &str) -> Result<Option<User>, Failure> {
     Err(Failure::new(IncidentName::NoAccount, reason))
 }
 
-fn take_on(account: &User) -> io::Result<()> {
+fn adopt_identity(account: &User) -> io::Result<()> {
     // Otherwise the task could not open /dev/stdout.
     let uid = Some(account.uid.as_raw());
     fchown(io::stdout(), uid, None)?;

@@ -7,12 +7,12 @@ use allotter_actors::model::{Overcommit, Usage};
 use allotter_actors::policy::pressure::Pressure;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) struct Level {
+pub(super) struct MemoryLevel {
     pub used: i64,
     pub size: i64,
 }
 
-impl Level {
+impl MemoryLevel {
     /// As a node of `capacity` sees it. Others fill the rest of the machine first, up to the line,
     /// so the node passes `evict` just when the machine does, and is empty if there is plenty.
     pub fn seen_by(self, capacity: i64, evict: f64) -> Self {
@@ -28,14 +28,14 @@ impl Level {
 
 /// A node's memory.
 #[derive(Clone, Debug)]
-pub(super) struct Levels {
-    own: Level,
-    around: Vec<Level>,
+pub(super) struct MemoryLevels {
+    own: MemoryLevel,
+    around: Vec<MemoryLevel>,
     terms: Overcommit,
 }
 
-impl Levels {
-    pub fn new(own: Level, around: &[Level], terms: Overcommit) -> Self {
+impl MemoryLevels {
+    pub fn new(own: MemoryLevel, around: &[MemoryLevel], terms: Overcommit) -> Self {
         let around = around.iter().map(|level| level.seen_by(own.size, terms.evict)).collect();
         Self { own, around, terms }
     }
@@ -44,7 +44,7 @@ impl Levels {
     /// has, the machine's use is stretched to match, or memory would be lent that is not there.
     pub fn total(&self) -> i64 {
         let capacity = self.own.size;
-        let stretched = |level: &Level| match level.size {
+        let stretched = |level: &MemoryLevel| match level.size {
             size if size == capacity => level.used,
             size => {
                 let scaled = level.used as f64 * capacity as f64 / size as f64;
@@ -64,7 +64,7 @@ impl Levels {
     /// Counts a task in, unless the node has nothing to lend or the task would only be evicted.
     /// This is laxer than the scheduler, so that the two do not differ over a trifle.
     pub fn admit(&mut self, bytes: i64) -> bool {
-        let fits = |Level { used, size }: Level| {
+        let fits = |MemoryLevel { used, size }: MemoryLevel| {
             used as f64 <= size as f64 * self.terms.admit
                 && used.saturating_add(bytes) as f64 <= size as f64 * self.terms.evict
         };
@@ -76,7 +76,7 @@ impl Levels {
         is_admitted
     }
 
-    fn all(&self) -> impl Iterator<Item = Level> {
+    fn all(&self) -> impl Iterator<Item = MemoryLevel> {
         self.around.iter().copied().chain([self.own])
     }
 }
@@ -86,12 +86,16 @@ mod tests {
     use super::*;
 
     /// On a machine of 1,000.
-    fn node(capacity: i64, of_tasks: i64, of_machine: i64) -> Levels {
-        let machine = Level { used: of_machine, size: 1000 };
-        Levels::new(Level { used: of_tasks, size: capacity }, &[machine], Overcommit::default())
+    fn node(capacity: i64, of_tasks: i64, of_machine: i64) -> MemoryLevels {
+        let machine = MemoryLevel { used: of_machine, size: 1000 };
+        MemoryLevels::new(
+            MemoryLevel { used: of_tasks, size: capacity },
+            &[machine],
+            Overcommit::default(),
+        )
     }
 
-    fn seen(levels: Levels) -> (i64, i64) {
+    fn seen(levels: MemoryLevels) -> (i64, i64) {
         (levels.total(), levels.excess())
     }
 

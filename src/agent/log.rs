@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 /// The first and the latest ones.
-const PIECES_MAX: usize = 8;
+const SEGMENTS_MAX: usize = 8;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -55,7 +55,7 @@ impl Retention {
 }
 
 #[derive(Clone, Copy)]
-struct Piece {
+struct Segment {
     start: u64,
     end: u64,
 }
@@ -63,63 +63,64 @@ struct Piece {
 impl Log {
     /// All that was ever written, whether or not it is kept.
     pub fn length(&self) -> u64 {
-        self.pieces().last().map_or(0, |last| last.end)
+        self.segments().last().map_or(0, |last| last.end)
     }
 
     /// The bytes that are on disk.
     pub fn kept(&self) -> u64 {
-        self.pieces().iter().map(|piece| piece.end - piece.start).sum()
+        self.segments().iter().map(|segment| segment.end - segment.start).sum()
     }
 
     /// Drops every byte. An empty piece keeps the length.
     pub fn cut(&self) -> io::Result<()> {
         let length = self.length();
-        fs::create_dir_all(self.later_pieces())?;
+        fs::create_dir_all(self.later_segments())?;
         self.append_to(length)?;
-        let mut dropped = self.pieces().into_iter().filter(|piece| piece.start < length);
-        dropped.try_for_each(|piece| fs::remove_file(self.path(piece.start)))
+        let mut dropped = self.segments().into_iter().filter(|segment| segment.start < length);
+        dropped.try_for_each(|segment| fs::remove_file(self.path(segment.start)))
     }
 
     /// Drops the pieces between the first and the last that end before `offset`.
     pub fn cut_before(&self, offset: u64) -> io::Result<()> {
-        let pieces = self.pieces();
-        let between = pieces.get(1..pieces.len().saturating_sub(1)).unwrap_or_default();
-        let mut dropped = between.iter().filter(|piece| piece.end <= offset);
-        dropped.try_for_each(|piece| fs::remove_file(self.path(piece.start)))
+        let segments = self.segments();
+        let between = segments.get(1..segments.len().saturating_sub(1)).unwrap_or_default();
+        let mut dropped = between.iter().filter(|segment| segment.end <= offset);
+        dropped.try_for_each(|segment| fs::remove_file(self.path(segment.start)))
     }
 
     /// Gives the disk back the blocks before `offset`, which then read as zeros. Unlike a cut, this
     /// needs no free block. A file system that cannot do it keeps them.
     pub fn free_before(&self, offset: u64) {
         let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        for piece in self.pieces().into_iter().filter(|piece| piece.start < offset) {
-            if let Ok(file) = File::options().write(true).open(self.path(piece.start)) {
-                let _ = fallocate(file, mode, 0, (offset.min(piece.end) - piece.start) as _);
+        for segment in self.segments().into_iter().filter(|segment| segment.start < offset) {
+            if let Ok(file) = File::options().write(true).open(self.path(segment.start)) {
+                let _ = fallocate(file, mode, 0, (offset.min(segment.end) - segment.start) as _);
             }
         }
     }
 
     /// The first offset from this one on that has not been cut.
     pub fn next_kept(&self, offset: u64) -> u64 {
-        let pieces = self.pieces();
-        let holder = pieces.iter().find(|piece| piece.end > offset.max(piece.start));
-        holder.or(pieces.last()).map_or(offset, |piece| offset.max(piece.start))
+        let segments = self.segments();
+        let holder = segments.iter().find(|segment| segment.end > offset.max(segment.start));
+        holder.or(segments.last()).map_or(offset, |segment| offset.max(segment.start))
     }
 
     /// The first bytes that are kept from `offset` on, and their own offset.
     pub fn read(&self, offset: u64, bytes_max: u64) -> io::Result<Option<(u64, Vec<u8>)>> {
         loop {
-            let mut pieces = self.pieces().into_iter();
-            let Some(piece) = pieces.find(|piece| piece.end > offset.max(piece.start)) else {
+            let mut segments = self.segments().into_iter();
+            let Some(segment) = segments.find(|segment| segment.end > offset.max(segment.start))
+            else {
                 return Ok(None);
             };
-            let file = match File::open(self.path(piece.start)) {
+            let file = match File::open(self.path(segment.start)) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
                 opened => opened?,
             };
-            let from = offset.max(piece.start);
-            let mut bytes = vec![0; bytes_max.min(piece.end - from) as usize];
-            file.read_exact_at(&mut bytes, from - piece.start)?;
+            let from = offset.max(segment.start);
+            let mut bytes = vec![0; bytes_max.min(segment.end - from) as usize];
+            file.read_exact_at(&mut bytes, from - segment.start)?;
             return Ok(Some((from, bytes)));
         }
     }
@@ -127,11 +128,11 @@ impl Log {
     /// Skips what it has already, and returns its new length. An offset past its end leaves a gap,
     /// even with no bytes.
     pub fn write(&self, offset: u64, bytes: &[u8], retention: Retention) -> io::Result<u64> {
-        let piece_max = (retention.bytes_max / PIECES_MAX as u64).max(1);
+        let piece_max = (retention.bytes_max / SEGMENTS_MAX as u64).max(1);
         let end = offset.saturating_add(bytes.len() as u64);
         loop {
-            let pieces = self.pieces();
-            let last = pieces.last().copied().unwrap_or(Piece { start: 0, end: 0 });
+            let segments = self.segments();
+            let last = segments.last().copied().unwrap_or(Segment { start: 0, end: 0 });
             let from = offset.max(last.end);
             if last.end >= end {
                 return Ok(last.end);
@@ -139,12 +140,12 @@ impl Log {
             let continues = from == last.end && last.end - last.start < piece_max;
             let start = if continues { last.start } else { from };
             if !continues {
-                fs::create_dir_all(self.later_pieces())?;
-                let surplus = (pieces.len() + 1).saturating_sub(PIECES_MAX);
+                fs::create_dir_all(self.later_segments())?;
+                let surplus = (segments.len() + 1).saturating_sub(SEGMENTS_MAX);
                 let is_read =
-                    |piece: &&Piece| retention.unread.is_none_or(|from| piece.end <= from);
-                let mut dropped = pieces.iter().skip(1).take(surplus).take_while(is_read);
-                dropped.try_for_each(|piece| fs::remove_file(self.path(piece.start)))?;
+                    |segment: &&Segment| retention.unread.is_none_or(|from| segment.end <= from);
+                let mut dropped = segments.iter().skip(1).take(surplus).take_while(is_read);
+                dropped.try_for_each(|segment| fs::remove_file(self.path(segment.start)))?;
             }
             let until = end.min(start.saturating_add(piece_max));
             let mut file = self.append_to(start)?;
@@ -160,29 +161,29 @@ impl Log {
     }
 
     /// In order. Sizes are read after names, so a piece that has a successor is seen whole.
-    fn pieces(&self) -> Vec<Piece> {
-        let piece =
-            |start| Some(Piece { start, end: start + self.path(start).metadata().ok()?.len() });
+    fn segments(&self) -> Vec<Segment> {
+        let segment =
+            |start| Some(Segment { start, end: start + self.path(start).metadata().ok()?.len() });
         loop {
             let starts = self.starts();
-            let pieces: Vec<_> = starts.iter().copied().filter_map(piece).collect();
+            let segments: Vec<_> = starts.iter().copied().filter_map(segment).collect();
             // A cut may have replaced the last one meanwhile.
-            if pieces.len() == starts.len() || self.starts() == starts {
-                return pieces;
+            if segments.len() == starts.len() || self.starts() == starts {
+                return segments;
             }
         }
     }
 
     fn starts(&self) -> BTreeSet<u64> {
-        let names = fs::read_dir(self.later_pieces()).into_iter().flatten().flatten();
+        let names = fs::read_dir(self.later_segments()).into_iter().flatten().flatten();
         names.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).chain([0]).collect()
     }
 
     fn path(&self, start: u64) -> PathBuf {
-        if start == 0 { self.0.clone() } else { self.later_pieces().join(start.to_string()) }
+        if start == 0 { self.0.clone() } else { self.later_segments().join(start.to_string()) }
     }
 
-    fn later_pieces(&self) -> PathBuf {
+    fn later_segments(&self) -> PathBuf {
         self.0.with_added_extension("more")
     }
 }

@@ -4,21 +4,19 @@
 //! watches the memory. All that matters is in the runs' folders, so an agent may be killed at any
 //! moment.
 
-mod bill;
 mod cgroup;
 mod environment;
+mod final_usage;
 mod folder;
 mod gang;
 mod gpus;
-mod guard;
 mod heartbeat;
-mod home;
 mod launch;
 mod lease;
 mod levels;
 mod log;
 mod machine;
-mod meter;
+mod memory_guard;
 mod oom;
 mod orders;
 mod procfs;
@@ -27,7 +25,9 @@ pub mod protocol;
 mod reporter;
 mod retries;
 mod runs;
+mod sampler;
 mod spool;
+mod state_dir;
 mod supervisor;
 mod tree;
 mod weights;
@@ -41,16 +41,16 @@ use parking_lot::Mutex;
 use self::cgroup::Cgroup;
 pub use self::cgroup::{prepare_scope, release_service};
 use self::gpus::Gpus;
-use self::heartbeat::Pulse;
-use self::home::{Home, Identity};
+use self::heartbeat::HeartbeatState;
 pub use self::launch::own_user;
 pub use self::log::{Log, Retention, Stream};
 pub use self::machine::detect_resources;
-use self::meter::Meter;
 pub use self::program::act_for_a_task;
-use self::protocol::{Link, NodeTerms, Setback};
+use self::protocol::{Link, LinkError, NodeTerms};
 use self::runs::Runs;
+use self::sampler::Sampler;
 pub use self::spool::is_disk_full;
+use self::state_dir::{Identity, StateDir};
 use crate::spec::NodeSpec;
 
 #[derive(Debug)]
@@ -63,7 +63,7 @@ pub struct Agent {
     gpus: Arc<Gpus>,
     identity: Mutex<Identity>,
     runs: Arc<Runs>,
-    meter: Mutex<Meter>,
+    sampler: Mutex<Sampler>,
     terms: Mutex<Option<NodeTerms>>,
     /// Held through each report, so that none spans a change of identity.
     reporting: Mutex<()>,
@@ -79,7 +79,7 @@ impl Agent {
         link: impl Link + 'static,
     ) -> Result<Self> {
         let open = || {
-            let home = Home::open(folder).into_diagnostic()?;
+            let home = StateDir::open(folder).into_diagnostic()?;
             Ok::<_, miette::Report>((home.identity(name)?, Runs::adopt(home).into_diagnostic()?))
         };
         let (identity, runs) =
@@ -101,7 +101,7 @@ impl Agent {
             owner,
             cgroup,
             identity: Mutex::new(identity),
-            meter: Mutex::new(Meter::start(&runs)),
+            sampler: Mutex::new(Sampler::start(&runs)),
             terms: Mutex::new(runs.home.terms()),
             runs,
             reporting: Mutex::new(()),
@@ -131,21 +131,21 @@ impl Agent {
     /// Returns once the server has taken the node in, or has refused to. It then goes on by itself
     /// for as long as the process lives, whatever the server says.
     pub fn join(self) -> Result<()> {
-        let (agent, mut pulse) = (Arc::new(self), Pulse::default());
+        let (agent, mut heartbeat_state) = (Arc::new(self), HeartbeatState::default());
         let guard = agent.clone();
         spawn("guard", move || guard.guard_for_ever())?;
-        while let Err(setback) = agent.beat(&mut pulse) {
-            match setback {
-                Setback::Refused(refusal) => return Err(refusal),
-                setback => agent.cope(&setback, &mut pulse),
+        while let Err(link_error) = agent.beat(&mut heartbeat_state) {
+            match link_error {
+                LinkError::Refused(refusal) => return Err(refusal),
+                link_error => agent.handle_link_error(&link_error, &mut heartbeat_state),
             }
         }
         let reporter = agent.clone();
         spawn("reports", move || reporter.report_for_ever())?;
         spawn("heartbeats", move || {
             loop {
-                if let Err(setback) = agent.beat(&mut pulse) {
-                    agent.cope(&setback, &mut pulse);
+                if let Err(link_error) = agent.beat(&mut heartbeat_state) {
+                    agent.handle_link_error(&link_error, &mut heartbeat_state);
                 }
             }
         })

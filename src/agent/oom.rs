@@ -2,7 +2,7 @@
 
 use signal_hook::consts::SIGKILL;
 
-use super::folder::{Ending, Folder, Job};
+use super::folder::{RunFolder, RunOutcome, RunSpec};
 use super::procfs;
 use super::spool::Spools;
 use super::supervisor::SIGNALLED;
@@ -17,18 +17,24 @@ pub(super) struct OomWatch {
 }
 
 impl OomWatch {
-    pub fn start(job: &Job) -> Self {
+    pub fn start(job: &RunSpec) -> Self {
         let matters = job.cgroup.is_none() && job.task.loan_bytes.is_some();
         Self { kills_before: matters.then(procfs::oom_kills).flatten() }
     }
 
     /// A task that lost any process in this way has failed, whatever its main process says. If it is
     /// opportunistic and was killed for the machine's sake, it was evicted.
-    pub fn review(&self, ending: Ending, folder: &Folder, job: &Job, spools: &Spools) -> Ending {
+    pub fn review(
+        &self,
+        ending: RunOutcome,
+        folder: &RunFolder,
+        job: &RunSpec,
+        spools: &Spools,
+    ) -> RunOutcome {
         let was_killed = match (&job.cgroup, self.kills_before) {
             (Some(cgroup), _) => cgroup.saw_oom_kill(),
             (None, Some(before)) => {
-                ending == Ending::Exited(KILLED) && procfs::oom_kills() > Some(before)
+                ending == RunOutcome::Exited(KILLED) && procfs::oom_kills() > Some(before)
             }
             (None, None) => false,
         };
@@ -46,9 +52,9 @@ impl OomWatch {
         };
         spools.remark(&format!("out of memory, so the kernel killed a process: {cause}"));
         match ending {
-            Ending::Exited(_) if !is_its_own && folder.is_on_loan(job) => Ending::Evicted,
-            Ending::Exited(0) => Ending::Incident(IncidentName::OutOfMemory, Some(KILLED)),
-            Ending::Exited(code) => Ending::Incident(IncidentName::OutOfMemory, Some(code)),
+            RunOutcome::Exited(_) if !is_its_own && folder.is_on_loan(job) => RunOutcome::Evicted,
+            RunOutcome::Exited(0) => RunOutcome::Incident(IncidentName::OutOfMemory, Some(KILLED)),
+            RunOutcome::Exited(code) => RunOutcome::Incident(IncidentName::OutOfMemory, Some(code)),
             _ => ending,
         }
     }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::folder::{Ending, Job};
+use super::folder::{RunOutcome, RunSpec};
 use super::gang::Peers;
 use super::gpus::Unavailable;
 use super::lease::Lease;
@@ -15,7 +15,7 @@ impl Agent {
         self.runs.table.lock().runs.values().filter_map(|run| run.gang.clone()).collect()
     }
 
-    pub(super) fn obey(
+    pub(super) fn apply_orders(
         &self,
         Orders { start, stop, promote, terms, rosters, .. }: Orders,
         lease: Option<Lease>,
@@ -33,9 +33,9 @@ impl Agent {
         let mut levels = None;
         for task in start {
             let placement = task.placement;
-            if !self.has_room_for(&task, &mut levels) {
+            if !self.can_fit(&task, &mut levels) {
                 tracing::warn!(placement, "not starting an opportunistic task: memory is short");
-                self.runs.end(placement, Ending::Evicted, None);
+                self.runs.end(placement, RunOutcome::Evicted, None);
                 continue;
             }
             let roster = rosters.get(&task.app_id).copied();
@@ -57,7 +57,7 @@ impl Agent {
             Ok(()) => {}
             Err(Unavailable::Withdrawn) => {
                 tracing::warn!(task.placement, "not starting a task: its GPU is no longer offered");
-                return self.runs.end(task.placement, Ending::Lost, None);
+                return self.runs.end(task.placement, RunOutcome::Lost, None);
             }
             Err(Unavailable::Missing(error)) => return self.runs.fail(task.placement, &error),
         }
@@ -66,7 +66,7 @@ impl Agent {
             task.environment.extend(roster.environment(task.task, &peers));
             peers
         });
-        let job = Job {
+        let job = RunSpec {
             task,
             instance: self.runs.home.instance.clone(),
             lease,

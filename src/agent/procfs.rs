@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::time::Duration;
 
-use super::levels::Level;
+use super::levels::MemoryLevel;
 
 /// The unit of CPU time in `/proc`, whatever the kernel's own clock.
 const TICK: Duration = Duration::from_millis(10);
@@ -25,10 +25,10 @@ fn read(path: &str) -> String {
 }
 
 /// What the kernel could reclaim is not in use.
-pub(super) fn machine_memory() -> Option<Level> {
+pub(super) fn machine_memory() -> Option<MemoryLevel> {
     let table = read("meminfo");
     let (size, available) = (sum_of(&table, &["MemTotal:"])?, sum_of(&table, &["MemAvailable:"])?);
-    Some(Level { used: (size - available).max(0) * KIB, size: size * KIB })
+    Some(MemoryLevel { used: (size - available).max(0) * KIB, size: size * KIB })
 }
 
 /// The time that all CPUs have been busy, and how many there are.

@@ -18,19 +18,19 @@ pub const REASON_CHARS_MAX: usize = 250;
 
 /// The way to the server. Calls block.
 pub trait Link: Send + Sync + std::fmt::Debug {
-    /// Gives up after `patience`.
-    fn heartbeat(&self, beat: &Heartbeat, patience: Duration) -> Result<Orders, Setback>;
+    /// Gives up after `wait_max`.
+    fn heartbeat(&self, beat: &Heartbeat, wait_max: Duration) -> Result<Orders, LinkError>;
 
-    fn report(&self, node: &str, report: NodeReport) -> Result<Taken, Setback>;
+    fn report(&self, node: &str, report: NodeReport) -> Result<Taken, LinkError>;
 }
 
 #[derive(Debug)]
-pub enum Setback {
+pub enum LinkError {
     /// The server does not know this agent, so nothing that it runs is that server's.
-    Disowned,
+    UnknownAgent,
     /// Trying again will not help until somebody has mended something.
     Refused(miette::Report),
-    Passing(String),
+    Transient(String),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -116,7 +116,7 @@ impl NodeTerms {
         self.capacity.into()
     }
 
-    pub(super) fn lines(&self) -> Overcommit {
+    pub(super) fn thresholds(&self) -> Overcommit {
         Overcommit { admit: self.admit, evict: self.evict, ..Overcommit::default() }
     }
 }

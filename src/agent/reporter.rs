@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use super::folder::{Ending, Tug};
-use super::protocol::{End, NodeReport, Output, Setback};
+use super::folder::{RunOutcome, SupervisorCommand};
+use super::protocol::{End, LinkError, NodeReport, Output};
 use super::retries::Retries;
 use super::runs::{Run, Table};
 use super::{Agent, Stream};
@@ -49,7 +49,7 @@ impl Agent {
             self.await_news();
             match self.report() {
                 Ok(()) => retries.succeed(),
-                Err(setback) => retries.pause_after("cannot report to the server", &setback),
+                Err(link_error) => retries.pause_after("cannot report to the server", &link_error),
             }
         }
     }
@@ -65,7 +65,7 @@ impl Agent {
         news.extend(held_back.extract_if(.., |_, due| *due <= now).map(|(placement, _)| placement));
     }
 
-    fn report(&self) -> Result<(), Setback> {
+    fn report(&self) -> Result<(), LinkError> {
         let _reporting = self.reporting.lock();
         let mut table = self.runs.table.lock();
         let news: Vec<_> = std::iter::from_fn(|| table.news.pop_first()).take(RUNS_MAX).collect();
@@ -107,7 +107,7 @@ impl Agent {
             let Some(run) = table.runs.get_mut(&placement) else { continue };
             run.note_taken(&taken);
             // It may have ended since.
-            let _ = self.runs.home.run(placement).tug(Tug::Sent(run.sent));
+            let _ = self.runs.home.run(placement).send_command(SupervisorCommand::Sent(run.sent));
             let is_held_back = |offered: &Offered| run.is_held_back[offered.stream as usize];
             let offer_at = Instant::now() + run.held_back_pause;
             if streams.iter().all(is_held_back) {
@@ -160,11 +160,11 @@ impl Agent {
         }
         let Some(ending) = run.ending.filter(|_| is_all) else { return is_all };
         let incident =
-            if let Ending::Incident(incident, _) = ending { Some(incident) } else { None };
+            if let RunOutcome::Incident(incident, _) = ending { Some(incident) } else { None };
         report.ends.push(End {
             placement,
             exit_code: ending.exit_code(),
-            evicted: ending == Ending::Evicted,
+            evicted: ending == RunOutcome::Evicted,
             incident,
             reason: incident.and_then(|_| run.remark.clone().or_else(|| folder.reason())),
             peak: run.peak.map(Into::into),

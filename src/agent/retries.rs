@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::in_one_line;
-use super::protocol::Setback;
+use super::protocol::LinkError;
 
 pub(super) const RETRY_PAUSE_MIN: Duration = Duration::from_millis(20);
 pub(super) const RETRY_PAUSE_MAX: Duration = Duration::from_millis(500);
@@ -20,11 +20,13 @@ impl Retries {
         *self = Self::default();
     }
 
-    pub fn pause_after(&mut self, what: &str, setback: &Setback) {
-        let cause = match setback {
-            Setback::Disowned => "the server does not know it, so its tasks are stopped".into(),
-            Setback::Refused(refusal) => in_one_line(refusal),
-            Setback::Passing(cause) => cause.clone(),
+    pub fn pause_after(&mut self, what: &str, link_error: &LinkError) {
+        let cause = match link_error {
+            LinkError::UnknownAgent => {
+                "the server does not know it, so its tasks are stopped".into()
+            }
+            LinkError::Refused(refusal) => in_one_line(refusal),
+            LinkError::Transient(cause) => cause.clone(),
         };
         if cause != self.told {
             tracing::warn!("{what}, and will try again: {cause}");

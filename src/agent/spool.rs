@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
 
-use super::folder::Folder;
+use super::folder::RunFolder;
 use super::log::Retention;
 use super::protocol::Assignment;
 use super::{Log, Stream};
@@ -53,7 +53,7 @@ struct State {
 }
 
 impl Spools {
-    pub fn new(folder: &Folder, task: &Assignment) -> Self {
+    pub fn new(folder: &RunFolder, task: &Assignment) -> Self {
         Self(Stream::BOTH.map(|stream| {
             Arc::new(Spool {
                 log: folder.log(stream),
@@ -110,7 +110,7 @@ impl Spools {
     }
 
     /// Readers see a gap in the middle of a log by themselves, but not one at its end.
-    pub fn note_lost_output(&self, folder: &Folder) {
+    pub fn note_lost_output(&self, folder: &RunFolder) {
         let lengths = self.0.each_ref().map(|spool| spool.state.lock().length);
         if self
             .0

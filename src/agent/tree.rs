@@ -16,7 +16,7 @@ pub const MARK_VARIABLE: &str = "ALLOTTER_RUN";
 pub const POLL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Copy)]
-struct Member {
+struct TaskProcess {
     id: Pid,
     /// Signalled like the rest, since its other threads may live on.
     zombie: bool,
@@ -84,17 +84,17 @@ pub fn kill() {
 
 /// Kills what can still be traced to a run whose supervisor has died. Its `session` may be given
 /// only while the supervisor is unreaped, since the id could otherwise be somebody else's.
-pub fn kill_strays(mark: &str, cgroup: Option<&Cgroup>, session: Option<Pid>) {
+pub fn kill_orphans(mark: &str, cgroup: Option<&Cgroup>, session: Option<Pid>) {
     let marked = format!("{MARK_VARIABLE}={mark}");
     let details = ProcessRefreshKind::nothing().with_environ(UpdateKind::Always);
     loop {
         let confined = cgroup.map(Cgroup::processes).unwrap_or_default();
-        let is_stray = |process: &Process| {
+        let is_orphan = |process: &Process| {
             confined.contains(&id(process))
                 || session.is_some_and(|session| getsid(Some(id(process))) == Ok(session))
                 || process.environ().iter().any(|variable| *variable == *marked)
         };
-        if !kill_each(family(details, is_stray)) {
+        if !kill_each(family(details, is_orphan)) {
             return;
         }
         std::thread::sleep(POLL);
@@ -102,17 +102,18 @@ pub fn kill_strays(mark: &str, cgroup: Option<&Cgroup>, session: Option<Pid>) {
 }
 
 /// Says whether a live one took it.
-fn kill_each(members: Vec<Member>) -> bool {
-    let took = |member: &Member| signal::kill(member.id, Signal::SIGKILL).is_ok() && !member.zombie;
+fn kill_each(members: Vec<TaskProcess>) -> bool {
+    let took =
+        |member: &TaskProcess| signal::kill(member.id, Signal::SIGKILL).is_ok() && !member.zombie;
     members.into_iter().filter(took).count() > 0
 }
 
-fn under_this_supervisor() -> Vec<Member> {
+fn under_this_supervisor() -> Vec<TaskProcess> {
     family(ProcessRefreshKind::nothing(), |process| getsid(Some(id(process))) == Ok(Pid::this()))
 }
 
 /// The processes that `belong` and their descendants, this one left out.
-fn family(details: ProcessRefreshKind, belong: impl Fn(&Process) -> bool) -> Vec<Member> {
+fn family(details: ProcessRefreshKind, belong: impl Fn(&Process) -> bool) -> Vec<TaskProcess> {
     let Ok(mut system) = System::new() else { return Vec::new() };
     system.refresh_processes_specifics(ProcessesToUpdate::All, true, details.without_tasks());
     let belonging: HashSet<_> =
@@ -131,7 +132,7 @@ fn family(details: ProcessRefreshKind, belong: impl Fn(&Process) -> bool) -> Vec
         pending.extend(children.remove(&Some(process.pid())).unwrap_or_default());
         let status = process.status();
         let (zombie, is_stopped) = (status == ProcessStatus::Zombie, status == ProcessStatus::Stop);
-        found.push(Member { id: id(process), zombie, is_stopped });
+        found.push(TaskProcess { id: id(process), zombie, is_stopped });
     }
     found.retain(|member| member.id != Pid::this());
     found

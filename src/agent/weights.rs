@@ -10,9 +10,9 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rustix::process::{Pid, getpriority_process, setpriority_process};
 
-use super::folder::{Folder, Job};
-use super::home::Home;
+use super::folder::{RunFolder, RunSpec};
 use super::protocol::Assignment;
+use super::state_dir::StateDir;
 use super::tree;
 
 const NICEST: i32 = 19;
@@ -25,11 +25,11 @@ const PASSES_MAX: usize = 8;
 const SESSION_PAUSE: Duration = Duration::from_millis(100);
 
 /// For the launcher, whose values the task inherits.
-pub(super) fn lower_this_process(folder: &Folder, job: &Job) {
+pub(super) fn lower_this_process(folder: &RunFolder, job: &RunSpec) {
     if !folder.is_on_loan(job) {
         return;
     }
-    let usual = Usual::of_this_process();
+    let usual = DefaultWeights::of_this_process();
     let _ = fs::write("/proc/self/oom_score_adj", FIRST_TO_BE_KILLED);
     if job.cgroup.is_none() {
         let _ = setpriority_process(None, NICEST);
@@ -42,7 +42,7 @@ pub(super) fn lower_this_process(folder: &Folder, job: &Job) {
 
 /// For the supervisor: the weight of the task as a whole. Without a cgroup that is its session's,
 /// since the kernel may share the CPU among sessions before it looks at nice values.
-pub(super) fn weigh_task(job: &Job, is_lowest: bool) {
+pub(super) fn weigh_task(job: &RunSpec, is_lowest: bool) {
     match &job.cgroup {
         Some(cgroup) if is_lowest => drop(cgroup.weigh_least()),
         Some(cgroup) => drop(cgroup.weigh(job.task.millicores)),
@@ -51,9 +51,9 @@ pub(super) fn weigh_task(job: &Job, is_lowest: bool) {
 }
 
 /// For the supervisor, whose own values the task would have inherited.
-pub(super) fn promote(job: &Job) {
+pub(super) fn promote(job: &RunSpec) {
     weigh_task(job, false);
-    let usual = Usual::of_this_process();
+    let usual = DefaultWeights::of_this_process();
     for _ in 0..PASSES_MAX {
         if tree::members().into_iter().filter(|id| usual.restore(id.as_raw())).count() == 0 {
             break;
@@ -62,7 +62,7 @@ pub(super) fn promote(job: &Job) {
 }
 
 /// For an agent that has adopted tasks: gives each the limits and the weight that it had.
-pub(super) fn restore_cgroups(home: &Home) {
+pub(super) fn restore_cgroups(home: &StateDir) {
     for job in home.jobs() {
         let Some(cgroup) = &job.cgroup else { continue };
         let Assignment { placement, millicores, memory_bytes, .. } = job.task;
@@ -91,12 +91,12 @@ fn weigh_session(nice: i32) {
     }
 }
 
-struct Usual {
+struct DefaultWeights {
     nice: i32,
     oom_score: String,
 }
 
-impl Usual {
+impl DefaultWeights {
     fn of_this_process() -> Self {
         let oom_score = fs::read_to_string("/proc/self/oom_score_adj").unwrap_or_default();
         Self { nice: getpriority_process(None).unwrap_or(0), oom_score }

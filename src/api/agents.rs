@@ -7,7 +7,7 @@ use allotter_actors::model::NodeRequest;
 use super::input::Body;
 use super::{Api, Caller, Problem, Reply, Role};
 use crate::agent::protocol::{Heartbeat, NodeReport, Orders, Taken};
-use crate::dispatch::{Origin, Rebuff};
+use crate::dispatch::{AgentError, Origin};
 use crate::spec::wording::quoted;
 
 /// Of what an agent calls itself.
@@ -65,19 +65,19 @@ fn check_node(caller: &Caller, name: &str) -> Result<(), Problem> {
     }
 }
 
-async fn answer<T>(api: &Api, outcome: Result<T, Rebuff>) -> Reply<T> {
-    let rebuff = match outcome {
+async fn answer<T>(api: &Api, outcome: Result<T, AgentError>) -> Reply<T> {
+    let agent_error = match outcome {
         Ok(answer) => return Ok(Json(answer)),
-        Err(rebuff) => rebuff,
+        Err(agent_error) => agent_error,
     };
-    let status = match rebuff {
-        Rebuff::Disowned => StatusCode::GONE,
-        Rebuff::Taken => StatusCode::LOCKED,
-        Rebuff::Conflict(_) => StatusCode::CONFLICT,
-        Rebuff::Disk(_) => StatusCode::INSUFFICIENT_STORAGE,
-        Rebuff::Refused(refusal) => {
+    let status = match agent_error {
+        AgentError::UnknownAgent => StatusCode::GONE,
+        AgentError::Taken => StatusCode::LOCKED,
+        AgentError::Conflict(_) => StatusCode::CONFLICT,
+        AgentError::Disk(_) => StatusCode::INSUFFICIENT_STORAGE,
+        AgentError::Refused(refusal) => {
             return Err(Problem::refused(refusal.fault, &api.session().await.catalog));
         }
     };
-    Err(Problem::new(status, rebuff.to_string()))
+    Err(Problem::new(status, agent_error.to_string()))
 }

@@ -156,7 +156,7 @@ impl Configuration {
     ) -> Result<Reloaded, Problem> {
         let old = &in_force.settings;
         let new = old.reload_from_text(file, text).map_err(|error| Problem::in_file(&error))?;
-        let (differences, notes) = (differences(old, &new), new.doubts());
+        let (differences, notes) = (differences(old, &new), new.warnings());
         let renewed = new.server.tls.as_ref().map(Certificate::load).transpose();
         let renewed = renewed.map_err(|error| Problem::in_file(&error))?;
         if new != *old {

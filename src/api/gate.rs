@@ -14,19 +14,19 @@ use actix_web::{HttpMessage, ResponseError, Route};
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
-use super::turns::{Place, Turn, Turns};
+use super::concurrency::{CallPermits, ConcurrencyLimiter, Permits};
 use super::{Access, Api, Caller, Keyring, Problem};
 
 #[derive(Debug)]
 pub struct Gate {
     api: Data<Api>,
     keyring: Data<Keyring>,
-    turns: Turns,
+    limiter: ConcurrencyLimiter,
 }
 
 impl Gate {
     pub fn new(api: Data<Api>, keyring: Data<Keyring>) -> Self {
-        Self { api, keyring, turns: Turns::new() }
+        Self { api, keyring, limiter: ConcurrencyLimiter::new() }
     }
 
     pub fn guard(gate: &Data<Self>, access: Access, route: Route) -> Route {
@@ -51,9 +51,11 @@ impl Gate {
         request: ServiceRequest,
         next: Next<BoxBody>,
     ) -> actix_web::Result<ServiceResponse> {
-        let Turn { own, shared: _shared } = match access {
-            Access::Agents => Turn { own: self.turns.stream(&caller)?, ..Turn::default() },
-            _ => self.turns.call(&caller).await?,
+        let CallPermits { own, shared: _shared } = match access {
+            Access::Agents => {
+                CallPermits { own: self.limiter.stream(&caller)?, ..CallPermits::default() }
+            }
+            _ => self.limiter.call(&caller).await?,
         };
         if access == Access::Managers {
             let name = request.match_info().load::<(String,)>();
@@ -67,7 +69,7 @@ impl Gate {
         let answer = match body.try_into_bytes() {
             Ok(whole) => Answer { body: whole.boxed(), revoked: None, _place: own },
             Err(body) => {
-                let _place = self.turns.stream(&caller)?;
+                let _place = self.limiter.stream(&caller)?;
                 Answer { body, revoked: Some(caller.revoked().boxed_local()), _place }
             }
         };
@@ -108,7 +110,7 @@ struct Answer {
     body: BoxBody,
     /// Breaks a stream off, so that its reader does not take it for whole.
     revoked: Option<LocalBoxFuture<'static, ()>>,
-    _place: Place,
+    _place: Permits,
 }
 
 impl MessageBody for Answer {

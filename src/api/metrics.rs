@@ -133,20 +133,20 @@ fn longest_waits(view: &View, now: Time) -> HashMap<(Arc<str>, QueuePath), Durat
 }
 
 fn measure_queue(queue: &QueueSummary, longest_wait: Duration, catalog: &Catalog) {
-    let QueueSummary { partition, config, ledger, capacity, .. } = queue;
+    let QueueSummary { partition, config, usage, capacity, .. } = queue;
     let labels =
         [Label::new("partition", partition.clone()), Label::new("queue", config.path.to_string())];
     for (name, count) in [
-        (QUEUE_APPS, ledger.apps),
-        (QUEUE_RUNNING, ledger.running),
-        (QUEUE_LOANS, ledger.opportunistic),
-        (QUEUE_WAITING, ledger.waiting),
+        (QUEUE_APPS, usage.apps),
+        (QUEUE_RUNNING, usage.running),
+        (QUEUE_LOANS, usage.opportunistic),
+        (QUEUE_WAITING, usage.waiting),
     ] {
         gauge!(name, labels.iter()).set(count as f64);
     }
     gauge!(QUEUE_LONGEST_WAIT, labels.iter()).set(longest_wait);
-    set_amounts(QUEUE_REQUESTED, &labels, catalog.ids().map(|id| (id, ledger.used[id])), catalog);
-    set_amounts(QUEUE_LENT, &labels, amounts_of(Some(Usage::of(&ledger.lent))), catalog);
+    set_amounts(QUEUE_REQUESTED, &labels, catalog.ids().map(|id| (id, usage.used[id])), catalog);
+    set_amounts(QUEUE_LENT, &labels, amounts_of(Some(Usage::of(&usage.lent))), catalog);
     set_amounts(QUEUE_USED, &labels, amounts_of(queue.measured), catalog);
     set_amounts(QUEUE_GUARANTEED, &labels, config.guaranteed.resolve(capacity), catalog);
     set_amounts(QUEUE_MAX, &labels, config.max.resolve(capacity), catalog);

@@ -12,7 +12,7 @@ use utoipa::IntoParams;
 use super::input::{Batch, Body, Paging, Query, resolve_each};
 use super::wire::{AddedNodes, FaultRecord, List, NodeRecord, Units};
 use super::{Api, Caller, Problem, Reply, Role, Session};
-use crate::dispatch::{NodeFault, Rebuff};
+use crate::dispatch::{AgentError, NodeFault};
 use crate::spec::{Amounts, NodeSpec, wording};
 use crate::view::NodeEntry;
 
@@ -165,10 +165,10 @@ pub async fn remove(
     if !node.runs_commands {
         return api.execute(Command::RemoveNode(name)).await.map(|_| node);
     }
-    api.agents()?.dismiss(&name).await.map_err(|rebuff| match rebuff {
-        Rebuff::Refused(refusal) => Problem::refused(refusal.fault, &api.catalog),
+    api.agents()?.deregister(&name).await.map_err(|agent_error| match agent_error {
+        AgentError::Refused(refusal) => Problem::refused(refusal.fault, &api.catalog),
         _ => {
-            let detail = format!("{} cannot be removed: {rebuff}", wording::quoted(&name));
+            let detail = format!("{} cannot be removed: {agent_error}", wording::quoted(&name));
             Problem::new(StatusCode::CONFLICT, detail)
                 .help("drain it, stop its agent, and wait until it shows as silent")
         }

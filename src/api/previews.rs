@@ -18,7 +18,7 @@ use crate::spec::{
 };
 
 /// A copy is as large as the scheduler, so there is one at a time.
-static TURN: Mutex<()> = Mutex::const_new(());
+static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -61,11 +61,11 @@ pub async fn try_config(api: Data<Api>, Body(trial): Body<ConfigTrial>) -> Reply
         let ahead = ahead.unwrap_or_else(|| default_ahead([&old.scheduler, &new.scheduler]));
         let change = Change::Reload(Box::new(new.scheduler.clone()));
         let played = play(fork, change, ahead, &new.catalog, &[])?;
-        let mut notes = new.doubts();
+        let mut notes = new.warnings();
         notes.extend(configuration.file().is_none().then(|| NO_FILE.into()));
         Ok(Preview { differences: differences(&old, &new), notes, ..played })
     };
-    in_turn(rehearse).await
+    one_at_a_time(rehearse).await
 }
 
 const NO_FILE: &str = "the server was started without --config, so it must restart to take a file";
@@ -101,16 +101,16 @@ pub async fn try_submission(
         let ahead = ahead.unwrap_or_else(|| default_ahead([&scheduler]));
         play(fork, Change::Submit { nodes, apps }, ahead, &catalog, &ends)
     };
-    in_turn(rehearse).await
+    one_at_a_time(rehearse).await
 }
 
 /// The turn ends with the work, even if the call is given up.
-async fn in_turn(
+async fn one_at_a_time(
     rehearse: impl FnOnce() -> Result<Preview, Problem> + Send + 'static,
 ) -> Reply<Preview> {
-    let turn = TURN.lock().await;
+    let permit = ONE_AT_A_TIME.lock().await;
     let work = move || {
-        let _turn = turn;
+        let _permit = permit;
         rehearse()
     };
     blocking(work).await.map(Json)

@@ -28,7 +28,7 @@ pub async fn list_queues(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<
 }
 
 pub(super) fn record(queue: &QueueSummary, catalog: &Catalog) -> QueueRecord {
-    let QueueSummary { config, ledger, capacity, .. } = queue;
+    let QueueSummary { config, usage, capacity, .. } = queue;
     // A bound of 0 is kept: unlike an omitted one, it allows nothing.
     let named = |(resource, amount)| (catalog.name(resource).clone(), amount);
     let resolved = |quota: &Quota| Units(quota.resolve(capacity).map(named).collect());
@@ -54,12 +54,12 @@ pub(super) fn record(queue: &QueueSummary, catalog: &Catalog) -> QueueRecord {
         max_apps: config.max_apps,
         limits: config.limits.iter().map(limit).collect(),
         overcommit: config.overcommit,
-        requested: Units::of_tasks(&ledger.used, catalog),
+        requested: Units::of_tasks(&usage.used, catalog),
         used: queue.measured.map(|used| Units::measured(used, catalog)),
-        opportunistic: Units::of_tasks(&ledger.lent, catalog),
-        apps: ledger.apps,
-        running: ledger.running,
-        opportunistic_tasks: ledger.opportunistic,
-        waiting: ledger.waiting,
+        opportunistic: Units::of_tasks(&usage.lent, catalog),
+        apps: usage.apps,
+        running: usage.running,
+        opportunistic_tasks: usage.opportunistic,
+        waiting: usage.waiting,
     }
 }

@@ -8,7 +8,7 @@ use allotter_actors::model::{Command, Config, Decision, DecisionKind, Event, Rec
 use crossbeam::channel::{self, Receiver};
 use miette::{IntoDiagnostic, WrapErr, miette};
 
-use super::target::{PATIENCE, Placement, Target};
+use super::target::{Placement, TIMEOUT, Target};
 
 type Answer = Pin<Box<dyn Future<Output = Result<Receipt, Refusal>>>>;
 
@@ -55,7 +55,7 @@ impl Target for InProcess {
     }
 
     fn receive(&mut self) -> miette::Result<Vec<Placement>> {
-        self.placements.recv_timeout(PATIENCE).into_diagnostic().wrap_err("no placement came")
+        self.placements.recv_timeout(TIMEOUT).into_diagnostic().wrap_err("no placement came")
     }
 
     fn process(&self) -> u32 {

@@ -31,7 +31,7 @@ pub use self::packing::{Packing, PackingFigures, PolicyFigures};
 pub use self::preempt::{Reclaim, ReclaimFigures};
 pub use self::reports::{ReportFigures, Reporting};
 use self::target::Target;
-pub use self::workload::{Course, Plan, Restriction, Trial, Workload};
+pub use self::workload::{LoadPattern, Plan, Restriction, Trial, Workload};
 
 /// How the client reaches the scheduler.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, ValueEnum)]

@@ -11,20 +11,20 @@ use allotter_actors::model::{AppId, Config, Demand, Devices, NodeId, NodeResourc
 use allotter_actors::policy::node_score;
 use allotter_actors::policy::queue_order::{Capacity, Entitlement, Guarantee};
 
-use super::workload::{Course, Plan};
+use super::workload::{LoadPattern, Plan};
 
 /// Placements a second, over the same tasks that the benchmark times.
 pub(super) fn rate(plan: &Plan) -> f64 {
     let mut cluster = Cluster::new(plan);
     let all = plan.tasks.len();
-    let (before, timed) = match plan.course {
-        Course::Fill | Course::FillWithApps => (0, 0..all),
-        Course::Churn { full } => (full, full..all),
-        Course::Backlog { full, .. } => (full, all - 1..all),
+    let (before, timed) = match plan.pattern {
+        LoadPattern::Fill | LoadPattern::FillWithApps => (0, 0..all),
+        LoadPattern::Churn { full } => (full, full..all),
+        LoadPattern::Backlog { full, .. } => (full, all - 1..all),
     };
     cluster.place(0..before, false);
     let started = Instant::now();
-    let placed = cluster.place(timed, matches!(plan.course, Course::Churn { .. }));
+    let placed = cluster.place(timed, matches!(plan.pattern, LoadPattern::Churn { .. }));
     placed as f64 / started.elapsed().as_secs_f64()
 }
 

@@ -11,7 +11,7 @@ use allotter_actors::model::{
 
 use super::target::{Placement, Target};
 use super::usage;
-use super::workload::{Course, Plan, node_request};
+use super::workload::{LoadPattern, Plan, node_request};
 
 const BATCH: usize = 1_000;
 
@@ -31,13 +31,13 @@ pub(super) fn play(plan: &Plan, target: &mut dyn Target) -> miette::Result<Timin
     client.set_up()?;
     let all = plan.tasks.len();
     let mut idle_cores = None;
-    let timed = match plan.course {
-        Course::Fill | Course::FillWithApps => 0..all,
-        Course::Churn { full } => {
+    let timed = match plan.pattern {
+        LoadPattern::Fill | LoadPattern::FillWithApps => 0..all,
+        LoadPattern::Churn { full } => {
             client.place(0..full)?;
             full..all
         }
-        Course::Backlog { full, watch } => {
+        LoadPattern::Backlog { full, watch } => {
             client.place(0..full)?;
             batches(full..all - 1).try_for_each(|batch| client.submit(batch))?;
             idle_cores = Some(client.watch_idle(watch)?);
@@ -88,7 +88,7 @@ impl<'a> Client<'a> {
             self.target.send(Command::AddNodes(nodes.collect()))?;
             self.target.flush()?;
         }
-        if self.plan.course != Course::FillWithApps {
+        if self.plan.pattern != LoadPattern::FillWithApps {
             let apps = (0..self.plan.apps).map(|app| self.app(app, Vec::new()));
             self.target.send(Command::Submit(apps.collect()))?;
         }
@@ -103,7 +103,7 @@ impl<'a> Client<'a> {
                 placed += self.receive()?;
             }
             self.submit(batch.clone())?;
-            if matches!(self.plan.course, Course::Churn { full } if batch.start >= full) {
+            if matches!(self.plan.pattern, LoadPattern::Churn { full } if batch.start >= full) {
                 while self.running.len() < batch.len() {
                     placed += self.receive()?;
                 }
@@ -121,7 +121,7 @@ impl<'a> Client<'a> {
             constraints: self.plan.constraints_of(task % self.plan.apps),
             ..TaskGroup::new(1, *self.plan.size_of(task))
         };
-        let command = if self.plan.course == Course::FillWithApps {
+        let command = if self.plan.pattern == LoadPattern::FillWithApps {
             Command::Submit(tasks.map(|task| self.app(task, vec![group(task)])).collect())
         } else {
             let app = |task: usize| Arc::clone(&self.apps[task % self.apps.len()]);
@@ -147,7 +147,7 @@ impl<'a> Client<'a> {
     fn receive(&mut self) -> miette::Result<usize> {
         let placed = self.target.receive()?;
         let count = placed.len();
-        if matches!(self.plan.course, Course::Churn { .. }) {
+        if matches!(self.plan.pattern, LoadPattern::Churn { .. }) {
             self.running.extend(placed);
         }
         Ok(count)

@@ -16,7 +16,7 @@ use rand_chacha::ChaCha8Rng;
 use serde::Serialize;
 
 use super::preempt::app;
-use super::target::PATIENCE;
+use super::target::TIMEOUT;
 use super::usage;
 use super::workload::{CPUS_PER_NODE, Plan, node, node_request, size};
 
@@ -50,7 +50,7 @@ pub struct ReportFigures {
     pub cores: f64,
 }
 
-struct Fleet {
+struct ReportingNodes {
     scheduler: Scheduler,
     placements: Receiver<(Seq, Arc<Allocation>)>,
     names: Vec<Arc<str>>,
@@ -62,34 +62,38 @@ struct Fleet {
 impl Reporting {
     /// Fails unless a backlog waits throughout and the audit passes.
     pub fn measure(&self, threads: usize) -> miette::Result<ReportFigures> {
-        let mut fleet = Fleet::fill(self.nodes, threads)?;
+        let mut reporting_nodes = ReportingNodes::fill(self.nodes, threads)?;
         // Every app has a task for each node, which is far more than can be lent.
         let batch = TaskGroup { opportunistic: true, ..TaskGroup::new(self.nodes, size(1_000, 4)) };
         let job = |n| app(&format!("batch{n}"), Plan::queue_path(n % QUEUES), batch.clone());
-        answer(fleet.scheduler.execute(Command::Submit((0..BATCH_APPS).map(job).collect())))?;
-        (0..UNTIMED_PERIODS).try_for_each(|_| fleet.report(self.period))?;
+        answer(
+            reporting_nodes.scheduler.execute(Command::Submit((0..BATCH_APPS).map(job).collect())),
+        )?;
+        (0..UNTIMED_PERIODS).try_for_each(|_| reporting_nodes.report(self.period))?;
 
-        let (placed, before, started) = (fleet.placed, usage::cpu_of_others()?, Instant::now());
-        (0..TIMED_PERIODS).try_for_each(|_| fleet.report(self.period))?;
+        let (placed, before, started) =
+            (reporting_nodes.placed, usage::cpu_of_others()?, Instant::now());
+        (0..TIMED_PERIODS).try_for_each(|_| reporting_nodes.report(self.period))?;
         let (cpu, elapsed) = (usage::cpu_of_others()?.saturating_sub(before), started.elapsed());
 
-        pollster::block_on(fleet.scheduler.audit()).into_diagnostic()?;
-        let lent = fleet.tasks.values().flatten().filter(|(_, task)| task.is_opportunistic());
+        pollster::block_on(reporting_nodes.scheduler.audit()).into_diagnostic()?;
+        let lent =
+            reporting_nodes.tasks.values().flatten().filter(|(_, task)| task.is_opportunistic());
         let opportunistic = lent.count();
         ensure!(opportunistic < BATCH_APPS * self.nodes as usize, "the backlog ran out");
         Ok(ReportFigures {
             nodes: self.nodes,
-            running: fleet.placed,
+            running: reporting_nodes.placed,
             opportunistic,
             reports: self.nodes * TIMED_PERIODS,
-            placed: fleet.placed - placed,
+            placed: reporting_nodes.placed - placed,
             seconds: elapsed.as_secs_f64(),
             cores: cpu.div_duration_f64(elapsed),
         })
     }
 }
 
-impl Fleet {
+impl ReportingNodes {
     fn fill(nodes: u32, threads: usize) -> miette::Result<Self> {
         let mut config = Plan::uniform(0, 0, 0, QUEUES).config(threads);
         // Over so short a run a window's peak would only rise, and no report would call for a round.
@@ -115,13 +119,13 @@ impl Fleet {
         let service = app("service", Plan::queue_path(0), TaskGroup::new(count, task));
         answer(scheduler.execute(Command::Submit(vec![service])))?;
         let rng = ChaCha8Rng::seed_from_u64(1);
-        let mut fleet =
+        let mut reporting_nodes =
             Self { scheduler, placements, names, tasks: HashMap::new(), placed: 0, rng };
         for _ in 0..count {
-            let placement = fleet.placements.recv_timeout(PATIENCE);
-            fleet.start(placement.into_diagnostic().wrap_err("no placement came")?);
+            let placement = reporting_nodes.placements.recv_timeout(TIMEOUT);
+            reporting_nodes.start(placement.into_diagnostic().wrap_err("no placement came")?);
         }
-        Ok(fleet)
+        Ok(reporting_nodes)
     }
 
     fn start(&mut self, placement: (Seq, Arc<Allocation>)) {

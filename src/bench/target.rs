@@ -6,7 +6,7 @@ use std::time::Duration;
 use allotter_actors::model::{Command, TaskId};
 
 /// A benchmark that sees no placement for this long has failed.
-pub(super) const PATIENCE: Duration = Duration::from_secs(60);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) type Placement = (Arc<str>, TaskId);
 

@@ -99,7 +99,7 @@ pub struct Plan {
     pub sizes: Vec<Resources>,
     /// Each task's position in `sizes`.
     pub tasks: Vec<u8>,
-    pub course: Course,
+    pub pattern: LoadPattern,
     pub restriction: Option<Restriction>,
 }
 
@@ -113,7 +113,7 @@ pub enum Restriction {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Course {
+pub enum LoadPattern {
     /// Every task is timed.
     Fill,
     /// The same, but each task comes as an app of its own.
@@ -139,7 +139,7 @@ impl Workload {
             Self::Huge => Plan::uniform(100_000, 1_000_000, 1_000, 100),
             Self::Churn => Plan::churn(4_000, 200_000),
             Self::HugeChurn => Plan {
-                course: Course::Churn { full: 1_000_000 },
+                pattern: LoadPattern::Churn { full: 1_000_000 },
                 ..Plan::uniform(100_000, 2_000_000, 1_000, 100)
             },
             Self::Backlog => Plan::backlog(2_000, 50_000, IDLE_WATCH),
@@ -180,7 +180,7 @@ impl Workload {
 impl Trial {
     /// With as many apps and queues as before.
     pub fn scaled(self, factor: usize) -> miette::Result<Self> {
-        let Self::Placing(plan @ Plan { course: Course::Fill, .. }) = self else {
+        let Self::Placing(plan @ Plan { pattern: LoadPattern::Fill, .. }) = self else {
             miette::bail!(help = "leave --scale out", "this workload has one size");
         };
         let nodes = plan.nodes.len() * factor;
@@ -199,7 +199,7 @@ impl Plan {
             queues,
             sizes: vec![size(1_000, 4)],
             tasks: vec![0; tasks],
-            course: Course::Fill,
+            pattern: LoadPattern::Fill,
             restriction: None,
         }
     }
@@ -209,19 +209,22 @@ impl Plan {
     }
 
     pub fn single_task_apps(nodes: usize, apps: usize) -> Self {
-        Self { course: Course::FillWithApps, ..Self::uniform(nodes, apps, apps, 100) }
+        Self { pattern: LoadPattern::FillWithApps, ..Self::uniform(nodes, apps, apps, 100) }
     }
 
     pub fn churn(nodes: usize, ends: usize) -> Self {
         let full = nodes * CPUS_PER_NODE as usize;
-        Self { course: Course::Churn { full }, ..Self::uniform(nodes, full + ends, 1_000, 100) }
+        Self {
+            pattern: LoadPattern::Churn { full },
+            ..Self::uniform(nodes, full + ends, 1_000, 100)
+        }
     }
 
     pub fn backlog(nodes: usize, waiting: usize, watch: Duration) -> Self {
         Self {
             sizes: vec![size(31_000, 4), size(2_000, 4), size(1_000, 4)],
             tasks: [vec![0; nodes], vec![1; waiting], vec![2]].concat(),
-            course: Course::Backlog { full: nodes, watch },
+            pattern: LoadPattern::Backlog { full: nodes, watch },
             ..Self::uniform(nodes, 0, 2, 1)
         }
     }

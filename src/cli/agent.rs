@@ -12,7 +12,7 @@ use signal_hook::iterator::Signals;
 use ureq::http::StatusCode;
 
 use super::run::parse_pair;
-use crate::agent::protocol::{Heartbeat, Link, NodeReport, Orders, Setback, Taken};
+use crate::agent::protocol::{Heartbeat, Link, LinkError, NodeReport, Orders, Taken};
 use crate::agent::{Agent, detect_resources};
 use crate::api::Token;
 use crate::client::{Client, Error, Target};
@@ -21,7 +21,7 @@ use crate::server::{DataDir, state_dir};
 use crate::spec::file::{name_of, read_text};
 use crate::spec::{LabelValue, NodeSpec, names};
 
-const REPORT_PATIENCE: Duration = Duration::from_secs(60);
+const REPORT_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("data_dir", |option| option.env(None).help_heading(None).help(
@@ -91,27 +91,27 @@ fn read_token(path: &Path) -> Result<Token> {
 }
 
 impl Link for Client {
-    fn heartbeat(&self, beat: &Heartbeat, patience: Duration) -> Result<Orders, Setback> {
-        self.post_for_node(&beat.node.name, "heartbeat", beat, patience).map_err(setback)
+    fn heartbeat(&self, beat: &Heartbeat, wait_max: Duration) -> Result<Orders, LinkError> {
+        self.post_for_node(&beat.node.name, "heartbeat", beat, wait_max).map_err(link_error)
     }
 
-    fn report(&self, node: &str, report: NodeReport) -> Result<Taken, Setback> {
-        self.post_for_node(node, "report", &report, REPORT_PATIENCE).map_err(setback)
+    fn report(&self, node: &str, report: NodeReport) -> Result<Taken, LinkError> {
+        self.post_for_node(node, "report", &report, REPORT_TIMEOUT).map_err(link_error)
     }
 }
 
-fn setback(error: Error) -> Setback {
+fn link_error(error: Error) -> LinkError {
     let status = match &error {
         Error::Refused(problem) => StatusCode::from_u16(problem.status).unwrap_or_default(),
-        Error::Tls { .. } => return Setback::Refused(error.into()),
-        _ => return Setback::Passing(error.to_string()),
+        Error::Tls { .. } => return LinkError::Refused(error.into()),
+        _ => return LinkError::Transient(error.to_string()),
     };
     let passes = [StatusCode::LOCKED, StatusCode::REQUEST_TIMEOUT, StatusCode::TOO_MANY_REQUESTS];
     match status {
-        StatusCode::GONE => Setback::Disowned,
+        StatusCode::GONE => LinkError::UnknownAgent,
         _ if status.is_client_error() && !passes.contains(&status) => {
-            Setback::Refused(error.into())
+            LinkError::Refused(error.into())
         }
-        _ => Setback::Passing(error.to_string()),
+        _ => LinkError::Transient(error.to_string()),
     }
 }

@@ -109,7 +109,7 @@ fn import(files: &[PathBuf], accept_loss: bool) -> Result<ExitCode> {
 
 fn check(file: &Path) -> Result<ExitCode> {
     let settings = Settings::load(file)?;
-    settings.doubts().iter().for_each(note);
+    settings.warnings().iter().for_each(note);
     let partitions = &settings.scheduler.partitions;
     print(format_args!(
         "{} is valid (partitions: {}, queues: {}, resources: {}, profiles: {})",

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::SEED;
 use super::cluster::{Cluster, Parts};
-use crate::view::{NodeEntry, Progress, Run};
+use crate::view::{NodeEntry, Progress, RunningTask};
 
 /// For the tasks of a visitor's own app, as is the next.
 const VISITOR_RUNS: Duration = Duration::from_secs(60);
@@ -24,10 +24,10 @@ const LENGTHS: Range<f64> = 0.25..1.75;
 const APPETITES: Range<f64> = 0.7..1.2;
 const SAMPLES: Range<f64> = 0.9..1.1;
 
-type Nodes = [(NodeEntry, Vec<Run>)];
+type Nodes = [(NodeEntry, Vec<RunningTask>)];
 
 #[derive(Debug)]
-struct Fate {
+struct PlannedEnd {
     ends_at: Duration,
     fails: bool,
     uses: Usage,
@@ -37,7 +37,7 @@ struct Fate {
 
 /// By the decision that placed each. It has only those that hold room.
 #[derive(Debug, Default)]
-pub struct Runs(FxHashMap<Seq, Fate>);
+pub struct Runs(FxHashMap<Seq, PlannedEnd>);
 
 impl Runs {
     /// Takes in the runs that are new, and returns the ends of those that are over or told to stop.
@@ -45,30 +45,31 @@ impl Runs {
         let (mut known, mut ends) = (std::mem::take(&mut self.0), Vec::new());
         for run in nodes.iter().flat_map(|(_, runs)| runs) {
             let Progress::Placed { placement, stopping, .. } = run.task.progress else { continue };
-            let fate = known.remove(&placement).unwrap_or_else(|| Fate::draw(run, cluster, now));
-            if stopping.is_some() || fate.ends_at <= now {
-                let failed = fate.fails && stopping.is_none();
+            let planned_end =
+                known.remove(&placement).unwrap_or_else(|| PlannedEnd::draw(run, cluster, now));
+            if stopping.is_some() || planned_end.ends_at <= now {
+                let failed = planned_end.fails && stopping.is_none();
                 ends.push(TaskEnd {
                     app: run.app.name().clone(),
                     task: run.task.id,
                     placement: Some(placement),
                     outcome: if failed { Outcome::Failed } else { Outcome::Finished },
                     exit_code: stopping.is_none().then_some(failed.into()),
-                    peak: fate.peak,
+                    peak: planned_end.peak,
                 });
             }
-            self.0.insert(placement, fate);
+            self.0.insert(placement, planned_end);
         }
         ends
     }
 
     pub fn measure(&mut self, nodes: &Nodes, rng: &mut ChaCha8Rng) -> Vec<Measurement> {
-        let of_node = |(entry, runs): &(NodeEntry, Vec<Run>)| {
-            let sample = |run: &Run| {
+        let of_node = |(entry, runs): &(NodeEntry, Vec<RunningTask>)| {
+            let sample = |run: &RunningTask| {
                 let Progress::Placed { placement, .. } = run.task.progress else { return None };
-                let fate = self.0.get_mut(&placement)?;
-                let used = fate.uses.times(rng.random_range(SAMPLES));
-                fate.peak = Some(fate.peak.unwrap_or_default().max_each(used));
+                let planned_end = self.0.get_mut(&placement)?;
+                let used = planned_end.uses.times(rng.random_range(SAMPLES));
+                planned_end.peak = Some(planned_end.peak.unwrap_or_default().max_each(used));
                 Some((placement, used))
             };
             let tasks: Vec<_> = runs.iter().filter_map(sample).collect();
@@ -80,9 +81,9 @@ impl Runs {
     }
 }
 
-impl Fate {
+impl PlannedEnd {
     /// It depends on the task alone, and not on when or where that was placed.
-    fn draw(run: &Run, cluster: &Cluster, now: Duration) -> Self {
+    fn draw(run: &RunningTask, cluster: &Cluster, now: Duration) -> Self {
         let (runs, uses, fails) = match cluster.kind_of(run.app.name()) {
             Some(kind) => (kind.runs.0, kind.uses, kind.fails),
             None => (VISITOR_RUNS, VISITOR_USES, 0.0),

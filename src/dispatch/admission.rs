@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use allotter_actors::model::{Command, NodeRequest, Resources};
 
-use super::register::Entry;
-use super::{Agents, Member, Origin, Presence, Rebuff, Standing};
+use super::registry::Entry;
+use super::{AgentError, AgentNode, AgentState, Agents, Origin, Presence};
 use crate::agent::protocol::Heartbeat;
 use crate::view::NodeEntry;
 
@@ -22,109 +22,109 @@ impl Agents {
         beat: &Heartbeat,
         request: &NodeRequest,
         origin: Origin,
-    ) -> Result<Arc<Member>, Rebuff> {
-        let unknown = || Member::new(None, Presence::Lost, None);
-        let member =
-            self.members.lock().entry(request.name.clone()).or_insert_with(unknown).clone();
+    ) -> Result<Arc<AgentNode>, AgentError> {
+        let unknown = || AgentNode::new(None, Presence::Lost, None);
+        let agent_node =
+            self.agent_nodes.lock().entry(request.name.clone()).or_insert_with(unknown).clone();
         let timeout = (origin == Origin::Remote).then_some(self.settings.node_timeout);
         {
-            let mut standing = member.standing.lock();
-            if standing.admitted.as_ref() == Some(request) && standing.is_from(beat) {
-                standing.renew(beat, timeout);
-                return Ok(member.clone());
+            let mut agent_state = agent_node.agent_state.lock();
+            if agent_state.admitted.as_ref() == Some(request) && agent_state.is_from(beat) {
+                agent_state.renew(beat, timeout);
+                return Ok(agent_node.clone());
             }
         }
-        let _turn = member.turn.lock().await;
+        let _guard = agent_node.update_lock.lock().await;
         let (node, agent) = (request.name.to_string(), beat.agent.clone());
         let amounts = beat.node.resources.iter();
         let resources = amounts.map(|(name, amount)| (name.into(), amount.to_string())).collect();
         let entry = Entry { node, agent, timeout, resources };
-        self.admit(&member, beat, request, entry).await?;
-        let mut standing = member.standing.lock();
-        (standing.admitted, standing.instance) =
+        self.admit(&agent_node, beat, request, entry).await?;
+        let mut agent_state = agent_node.agent_state.lock();
+        (agent_state.admitted, agent_state.instance) =
             (Some(request.clone()), Some(beat.instance.clone()));
-        if standing.presence == Presence::Lost {
-            standing.presence = Presence::Silent;
+        if agent_state.presence == Presence::Lost {
+            agent_state.presence = Presence::Silent;
         }
-        standing.renew(beat, timeout);
-        Ok(member.clone())
+        agent_state.renew(beat, timeout);
+        Ok(agent_node.clone())
     }
 
     async fn admit(
         &self,
-        member: &Member,
+        agent_node: &AgentNode,
         beat: &Heartbeat,
         request: &NodeRequest,
         entry: Entry,
-    ) -> Result<(), Rebuff> {
+    ) -> Result<(), AgentError> {
         let name = &request.name;
         let Some(node) = self.node(name) else {
             if beat.joined {
-                return Err(Rebuff::Disowned);
+                return Err(AgentError::UnknownAgent);
             }
-            self.enter(member, entry).await?;
+            self.enter(agent_node, entry).await?;
             return self.execute(Command::AddNodes(vec![request.clone()])).await;
         };
-        let (known, may_be_running) = self.check_claim(member, beat, &node, &entry)?;
+        let (known, may_be_running) = self.check_claim(agent_node, beat, &node, &entry)?;
         if known.is_none() {
-            self.suspend(name, member).await?;
-            if may_be_running && !self.board.tasks(name).is_empty() {
-                return Err(Rebuff::Taken);
+            self.suspend(name, agent_node).await?;
+            if may_be_running && !self.assignments.tasks(name).is_empty() {
+                return Err(AgentError::Taken);
             }
             self.requeue(name, |_| true).await?;
         }
         if (NodeRequest { capacity: request.capacity, ..node.as_request() }) != *request {
-            self.replace(member, &node, request).await?;
+            self.replace(agent_node, &node, request).await?;
         } else if node.capacity == Resources::ZERO
             || known.is_none_or(|known| known.resources != entry.resources)
         {
             let (node, capacity) = (name.clone(), request.capacity);
             self.execute(Command::ResizeNode { node, capacity }).await?;
         }
-        self.enter(member, entry).await
+        self.enter(agent_node, entry).await
     }
 
     /// Returns the agent's entry if the node is its own, and whether the node's tasks may be running.
     fn check_claim(
         &self,
-        member: &Member,
+        agent_node: &AgentNode,
         beat: &Heartbeat,
         node: &NodeEntry,
         claim: &Entry,
-    ) -> Result<(Option<Entry>, bool), Rebuff> {
-        let mut standing = member.standing.lock();
-        let known = standing.entry.clone().filter(|entry| entry.agent == beat.agent);
+    ) -> Result<(Option<Entry>, bool), AgentError> {
+        let mut agent_state = agent_node.agent_state.lock();
+        let known = agent_state.entry.clone().filter(|entry| entry.agent == beat.agent);
         let is_local = claim.timeout.is_none();
         if known.is_none() && beat.joined {
-            return Err(Rebuff::Disowned);
+            return Err(AgentError::UnknownAgent);
         }
         if !node.node.runs_commands {
-            return Err(Rebuff::Conflict(MANAGED));
+            return Err(AgentError::Conflict(MANAGED));
         }
-        if standing.is_local() && !is_local {
-            return Err(Rebuff::Conflict(SERVERS_OWN));
+        if agent_state.is_local() && !is_local {
+            return Err(AgentError::Conflict(SERVERS_OWN));
         }
-        let is_vacant = standing.presence == Presence::Lost
-            || standing.withdraw_if_lease_ended()
-            || is_local && (standing.is_local() || standing.entry.is_none());
-        if !is_vacant && !standing.is_from(beat) && !self.is_silent(&standing) {
-            return Err(Rebuff::Taken);
+        let is_vacant = agent_state.presence == Presence::Lost
+            || agent_state.withdraw_if_lease_ended()
+            || is_local && (agent_state.is_local() || agent_state.entry.is_none());
+        if !is_vacant && !agent_state.is_from(beat) && !self.is_silent(&agent_state) {
+            return Err(AgentError::Taken);
         }
-        standing.admitted = None;
+        agent_state.admitted = None;
         Ok((known, !is_vacant))
     }
 
     /// All but a node's capacity is fixed, so another takes its place.
     async fn replace(
         &self,
-        member: &Member,
+        agent_node: &AgentNode,
         old: &NodeEntry,
         new: &NodeRequest,
-    ) -> Result<(), Rebuff> {
+    ) -> Result<(), AgentError> {
         let name = &new.name;
-        self.suspend(name, member).await?;
-        if !self.board.tasks(name).is_empty() {
-            return Err(Rebuff::Conflict(REDESCRIBED));
+        self.suspend(name, agent_node).await?;
+        if !self.assignments.tasks(name).is_empty() {
+            return Err(AgentError::Conflict(REDESCRIBED));
         }
         let commands = [
             Command::RemoveNode(name.clone()),
@@ -133,21 +133,21 @@ impl Agents {
         ];
         // Queued together, to leave no time for a placement on a node that should be drained.
         for answer in commands.map(|command| self.scheduler.execute(command)) {
-            answer.await.map_err(Rebuff::Refused)?;
+            answer.await.map_err(AgentError::Refused)?;
         }
         Ok(())
     }
 
-    async fn enter(&self, member: &Member, entry: Entry) -> Result<(), Rebuff> {
-        if member.standing.lock().entry.as_ref() != Some(&entry) {
-            self.register.save(entry.clone()).await?;
-            member.standing.lock().entry = Some(entry);
+    async fn enter(&self, agent_node: &AgentNode, entry: Entry) -> Result<(), AgentError> {
+        if agent_node.agent_state.lock().entry.as_ref() != Some(&entry) {
+            self.registry.save(entry.clone()).await?;
+            agent_node.agent_state.lock().entry = Some(entry);
         }
         Ok(())
     }
 }
 
-impl Standing {
+impl AgentState {
     fn renew(&mut self, beat: &Heartbeat, timeout: Option<Duration>) {
         let now = Instant::now();
         (self.heard_at, self.spared_until) = (Some(now), None);

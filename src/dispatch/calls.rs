@@ -10,9 +10,9 @@ use allotter_actors::model::{
 };
 use tokio::time::{Instant, sleep_until};
 
-use super::board::Placed;
+use super::assignments::Placed;
 use super::logs::Destination;
-use super::{Agents, Member, Origin, Presence, Rebuff};
+use super::{AgentError, AgentNode, Agents, Origin, Presence};
 use crate::agent::Stream;
 use crate::agent::protocol::{Assignment, End, Heartbeat, NodeReport, Orders, Output, Taken};
 
@@ -29,22 +29,23 @@ impl Agents {
         beat: Heartbeat,
         request: NodeRequest,
         origin: Origin,
-    ) -> Result<Orders, Rebuff> {
-        let (name, member) = (&request.name, self.hear(&beat, &request, origin).await?);
+    ) -> Result<Orders, AgentError> {
+        let (name, agent_node) = (&request.name, self.hear(&beat, &request, origin).await?);
         let listed: BTreeSet<_> = beat.running.iter().chain(&beat.stopping).copied().collect();
-        let mut changes = self.board.changes(name).ok_or(Rebuff::Disowned)?;
+        let mut changes = self.assignments.changes(name).ok_or(AgentError::UnknownAgent)?;
         let mut stopping = self.stopping.subscribe();
         if !beat.wait {
             // It has been restarted or reconnected, as after a repair.
             self.clear_faults(name).await;
         }
-        let is_open = self.open_if_clear(name, &member, &beat, &listed).await;
-        beat.sample.iter().for_each(|sample| self.measure_unless_busy(name, &member, sample));
+        let is_open = self.open_if_clear(name, &agent_node, &beat, &listed).await;
+        beat.sample.iter().for_each(|sample| self.measure_unless_busy(name, &agent_node, sample));
         let hold = if is_open { self.hold() } else { CLEARING_HOLD };
         let sample_due = beat.sample_due_ms.map_or(hold, Duration::from_millis);
         let until = Instant::now() + hold.min(sample_due);
         let timeout_ms = || {
-            member.standing.lock().granted.unwrap_or(self.settings.node_timeout).as_millis() as u64
+            agent_node.agent_state.lock().granted.unwrap_or(self.settings.node_timeout).as_millis()
+                as u64
         };
         let mut orders = loop {
             let orders = self.orders(name, &beat, &listed, is_open);
@@ -60,8 +61,8 @@ impl Agents {
                 () = sleep_until(until) => break orders,
             }
         };
-        if !member.standing.lock().is_from(&beat) {
-            return Err(Rebuff::Taken);
+        if !agent_node.agent_state.lock().is_from(&beat) {
+            return Err(AgentError::Taken);
         }
         orders.timeout_ms = (origin == Origin::Remote).then(timeout_ms);
         orders.terms = self.terms(name);
@@ -73,20 +74,20 @@ impl Agents {
     async fn open_if_clear(
         &self,
         name: &Arc<str>,
-        member: &Member,
+        agent_node: &AgentNode,
         beat: &Heartbeat,
         listed: &BTreeSet<u64>,
     ) -> bool {
-        let presence = || member.standing.lock().presence;
+        let presence = || agent_node.agent_state.lock().presence;
         if presence() == Presence::Connected && beat.paused_ms.is_empty() {
             return true;
         }
-        let _turn = match member.turn.try_lock() {
-            Ok(turn) => turn,
+        let _guard = match agent_node.update_lock.try_lock() {
+            Ok(guard) => guard,
             Err(_) if beat.paused_ms.is_empty() => return false,
-            Err(_) => member.turn.lock().await,
+            Err(_) => agent_node.update_lock.lock().await,
         };
-        let tasks = self.board.tasks(name);
+        let tasks = self.assignments.tasks(name);
         let pause = |(placement, &ms): (&u64, &u64)| {
             let Allocation { app, task, .. } = &*tasks.get(placement)?.allocation;
             Some(Pause { app: app.id, task: *task, length: Duration::from_millis(ms) })
@@ -103,7 +104,7 @@ impl Agents {
                 .await
                 .is_ok()
         {
-            member.standing.lock().presence = Presence::Connected;
+            agent_node.agent_state.lock().presence = Presence::Connected;
             tracing::info!("the node {name:?} is connected");
         }
         presence() == Presence::Connected
@@ -116,13 +117,13 @@ impl Agents {
         listed: &BTreeSet<u64>,
         is_open: bool,
     ) -> Orders {
-        let tasks = self.board.tasks(node);
+        let tasks = self.assignments.tasks(node);
         let stopping: BTreeSet<_> = beat.stopping.iter().collect();
         let to_stop =
             tasks.iter().filter(|(key, task)| task.is_stopping && !stopping.contains(key));
         // On an open node, such a run has ended and been reported since the heartbeat was sent.
-        let strays = beat.running.iter().filter(|key| !is_open && !tasks.contains_key(key));
-        let stop = to_stop.map(|(key, _)| key).chain(strays).copied().collect();
+        let unknown_runs = beat.running.iter().filter(|key| !is_open && !tasks.contains_key(key));
+        let stop = to_stop.map(|(key, _)| key).chain(unknown_runs).copied().collect();
         let revoke = listed.iter().filter(|key| !tasks.contains_key(key)).copied().collect();
 
         let is_guaranteed =
@@ -141,7 +142,7 @@ impl Agents {
             here.filter_map(|app| Some((app, Some(*beat.rosters.get(&app)?)))).collect();
         known.extend(start.iter().map(|task| (task.app_id, None)));
         let rosters = known.into_iter().filter_map(|(app, version)| {
-            self.board.roster(AppId(app)).filter(|roster| Some(roster.version) != version)
+            self.assignments.roster(AppId(app)).filter(|roster| Some(roster.version) != version)
         });
         Orders { rosters: rosters.collect(), start, stop, revoke, promote, ..Orders::default() }
     }
@@ -177,16 +178,16 @@ impl Agents {
     }
 
     /// What is not about a task that holds room on this node is passed over.
-    pub async fn report(&self, node: &str, report: NodeReport) -> Result<Taken, Rebuff> {
-        let member = self.member(node).ok_or(Rebuff::Disowned)?;
-        let _turn = member.turn.lock().await;
-        if !member.standing.lock().is_of(&report.agent) {
-            return Err(Rebuff::Disowned);
+    pub async fn report(&self, node: &str, report: NodeReport) -> Result<Taken, AgentError> {
+        let agent_node = self.agent_node(node).ok_or(AgentError::UnknownAgent)?;
+        let _guard = agent_node.update_lock.lock().await;
+        if !agent_node.agent_state.lock().is_of(&report.agent) {
+            return Err(AgentError::UnknownAgent);
         }
         if let Some(sample) = &report.sample {
             self.measure(node, sample).await;
         }
-        let (tasks, logs) = (self.board.tasks(node), self.logs.clone());
+        let (tasks, logs) = (self.assignments.tasks(node), self.logs.clone());
         let end = |end: &End| Some(self.end(end, tasks.get(&end.placement)?));
         let ends: Vec<_> = report.ends.iter().filter_map(end).collect();
         let has_failed_starts = report.ends.iter().any(|end| end.reason.is_some());

@@ -10,7 +10,7 @@ use allotter_actors::model::{
 };
 
 use super::Agents;
-use super::board::Placed;
+use super::assignments::Placed;
 use super::faults::{Candidate, NodeFault, Verdict};
 use super::quick_failures::QUICK;
 use crate::agent::protocol::{End, REASON_CHARS_MAX};
@@ -88,7 +88,7 @@ impl Agents {
         let now = Time::wall_clock();
         let has_got_far = |other: &Placed| now.since(other.since) > QUICK && is_of(scope, other);
         let works_on = |node: &str| {
-            self.board.any_task(node, has_got_far)
+            self.assignments.any_task(node, has_got_far)
                 || self.quick_failures.lock().has_worked_on(node, scope)
         };
         !works_on(&task.node.name)
@@ -125,7 +125,7 @@ impl Agents {
         let wider: Vec<_> =
             program_of(task).scopes().into_iter().take_while(|own| own != scope).collect();
         let mut candidates = Vec::new();
-        for entry in self.board.nodes().iter().filter_map(|name| self.node(name)) {
+        for entry in self.assignments.nodes().iter().filter_map(|name| self.node(name)) {
             let is_lost = entry.capacity == Resources::ZERO;
             let mut amounts = task.shape.demand.amounts();
             if entry.node.partition == task.node.partition
@@ -139,7 +139,7 @@ impl Agents {
                 let node = entry.node.name.clone();
                 let is_broken = self.faults.lock().is_unusable_for(&node, &wider);
                 let has_identical_task =
-                    !is_broken && self.board.any_task(&node, |other| is_of(scope, other));
+                    !is_broken && self.assignments.any_task(&node, |other| is_of(scope, other));
                 let is_usable = !entry.drained && !is_lost && !is_broken;
                 candidates.push(Candidate { node, is_usable, has_identical_task });
             }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use allotter_actors::model::{Command, Measurement, Seq, Usage};
 
-use super::{Agents, HOLD_MAX, Member};
+use super::{AgentNode, Agents, HOLD_MAX};
 use crate::agent::protocol::{NodeSample, NodeTerms};
 
 /// So many are taken in the time for which one stays fresh, unless that is too often or too seldom.
@@ -19,7 +19,7 @@ const ENDED: Seq = Seq(u64::MAX);
 impl Agents {
     pub(super) fn terms(&self, node: &str) -> Option<NodeTerms> {
         let entry = self.node(node)?;
-        let terms = self.board.terms(&entry.node.partition)?;
+        let terms = self.assignments.terms(&entry.node.partition)?;
         let pause = (terms.stale_after / SAMPLES_WHILE_FRESH).clamp(SAMPLE_PAUSE_MIN, HOLD_MAX);
         Some(NodeTerms {
             capacity: Usage::of(&entry.capacity).into(),
@@ -31,12 +31,17 @@ impl Agents {
 
     /// A heartbeat does not wait for the scheduler. Its sample is dropped if that has yet to take
     /// the one before.
-    pub(super) fn measure_unless_busy(&self, node: &str, member: &Member, sample: &NodeSample) {
-        if let Ok(turn) = member.measuring.clone().try_lock_owned() {
+    pub(super) fn measure_unless_busy(
+        &self,
+        node: &str,
+        agent_node: &AgentNode,
+        sample: &NodeSample,
+    ) {
+        if let Ok(guard) = agent_node.measuring.clone().try_lock_owned() {
             let taken = self.measure(node, sample);
             tokio::spawn(async move {
                 taken.await;
-                drop(turn);
+                drop(guard);
             });
         }
     }
@@ -46,7 +51,7 @@ impl Agents {
         node: &str,
         sample: &NodeSample,
     ) -> impl Future<Output = ()> + use<> {
-        let here = self.board.tasks(node);
+        let here = self.assignments.tasks(node);
         let (mut tasks, mut ended) = (Vec::new(), Usage::from(sample.ended));
         for (&placement, &used) in &sample.tasks {
             if here.contains_key(&placement) {

@@ -12,7 +12,7 @@ use nix::sys::statvfs::statvfs;
 use parking_lot::{Mutex, RwLock};
 
 use super::readers::Readers;
-use super::usage::Usage;
+use super::usage::LogUsage;
 use crate::agent::protocol::Output;
 use crate::agent::{Log, Retention, Stream, is_disk_full};
 use crate::private;
@@ -35,7 +35,7 @@ pub struct LogStore {
     /// Of each stream of a task.
     pub(super) bytes_max: u64,
     total_max: u64,
-    usage: Mutex<Usage>,
+    usage: Mutex<LogUsage>,
     readers: Mutex<Readers>,
     /// Shared by the nodes' writes, since each has logs of its own. Held alone to weigh or cut any.
     writing: RwLock<()>,
@@ -111,7 +111,7 @@ impl LogStore {
         let room = limit.map_or(u64::MAX, |limit| limit.saturating_sub(output.offset));
         let bytes = &output.bytes[..room.min(output.bytes.len() as u64) as usize];
 
-        self.make_room()?;
+        self.free_space()?;
         let _shared = self.writing.read();
         self.usage.lock().enter(app, &to.owner);
         private::create_folder(&self.folder(app))?;
@@ -167,7 +167,7 @@ impl LogStore {
         self.usage.lock().change(app, |_| bytes);
     }
 
-    fn make_room(&self) -> io::Result<()> {
+    fn free_space(&self) -> io::Result<()> {
         let is_over = || self.usage.lock().total() > self.total_max;
         let Some(_alone) = is_over().then(|| self.writing.write()).filter(|_| is_over()) else {
             return Ok(());

@@ -2,17 +2,17 @@
 //! they send. Everything here follows from committed state, so nothing needs to be replayed.
 
 mod admission;
-mod board;
+mod assignments;
 mod calls;
 mod ends;
 mod faults;
 mod lending;
+mod liveness;
 mod logs;
 mod quick_failures;
 mod readers;
-mod register;
+mod registry;
 mod restart_lease;
-mod silence;
 mod usage;
 
 use std::collections::HashMap;
@@ -28,12 +28,12 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 use utoipa::ToSchema;
 
-pub use self::board::Board;
+pub use self::assignments::Assignments;
 use self::faults::Faults;
 pub use self::faults::NodeFault;
 pub use self::logs::{Connection, LogStore};
 use self::quick_failures::QuickFailures;
-use self::register::{Entry, Register};
+use self::registry::{AgentRegistry, Entry};
 use crate::spec::ServerSettings;
 use crate::view::{NodeEntry, View};
 
@@ -47,11 +47,11 @@ const HOLDS_UNTIL_SILENT: u32 = 3;
 pub struct Agents {
     scheduler: Scheduler,
     view: Arc<View>,
-    board: Arc<Board>,
+    assignments: Arc<Assignments>,
     pub logs: Arc<LogStore>,
-    register: Register,
+    registry: AgentRegistry,
     settings: ServerSettings,
-    members: Mutex<HashMap<Arc<str>, Arc<Member>>>,
+    agent_nodes: Mutex<HashMap<Arc<str>, Arc<AgentNode>>>,
     faults: Mutex<Faults>,
     quick_failures: Mutex<QuickFailures>,
     /// Whether the server is about to stop.
@@ -78,9 +78,9 @@ pub enum Presence {
 
 /// Why an agent's call was not taken.
 #[derive(Debug, thiserror::Error)]
-pub enum Rebuff {
+pub enum AgentError {
     #[error("this server does not know that agent")]
-    Disowned,
+    UnknownAgent,
     #[error("another agent has this node, and keeps it until it is lost or has gone with no tasks")]
     Taken,
     #[error("{0}")]
@@ -93,16 +93,16 @@ pub enum Rebuff {
 
 /// A node that runs commands.
 #[derive(Debug)]
-struct Member {
+struct AgentNode {
     /// Held by whatever tells the scheduler of the node. A plain heartbeat does not wait for it.
-    turn: tokio::sync::Mutex<()>,
+    update_lock: tokio::sync::Mutex<()>,
     /// Held while the scheduler has yet to take a heartbeat's sample.
     measuring: Arc<tokio::sync::Mutex<()>>,
-    standing: Mutex<Standing>,
+    agent_state: Mutex<AgentState>,
 }
 
 #[derive(Debug)]
-struct Standing {
+struct AgentState {
     entry: Option<Entry>,
     /// Of the agent that was last heard by this process.
     instance: Option<String>,
@@ -124,9 +124,9 @@ struct Standing {
     confinement: Option<String>,
 }
 
-impl Member {
+impl AgentNode {
     fn new(entry: Option<Entry>, presence: Presence, timeout: Option<Duration>) -> Arc<Self> {
-        let standing = Standing {
+        let agent_state = AgentState {
             entry,
             instance: None,
             admitted: None,
@@ -139,12 +139,12 @@ impl Member {
             confirmed: None,
             confinement: None,
         };
-        let (turn, measuring) = Default::default();
-        Arc::new(Self { turn, measuring, standing: Mutex::new(standing) })
+        let (update_lock, measuring) = Default::default();
+        Arc::new(Self { update_lock, measuring, agent_state: Mutex::new(agent_state) })
     }
 }
 
-impl Standing {
+impl AgentState {
     fn is_of(&self, agent: &str) -> bool {
         self.entry.as_ref().is_some_and(|entry| entry.agent == agent)
     }
@@ -171,33 +171,34 @@ impl Agents {
         data_dir: &Path,
         settings: ServerSettings,
         (scheduler, view): (Scheduler, Arc<View>),
-        (board, logs): (Arc<Board>, Arc<LogStore>),
+        (assignments, logs): (Arc<Assignments>, Arc<LogStore>),
     ) -> miette::Result<Arc<Self>> {
-        let register = Register::open(data_dir)?;
-        let (mut members, restart_leases) = (HashMap::new(), register.restart_leases()?);
-        for name in board.nodes() {
-            let entry = register.load(&name)?;
+        let registry = AgentRegistry::open(data_dir)?;
+        let (mut agent_nodes, restart_leases) = (HashMap::new(), registry.restart_leases()?);
+        for name in assignments.nodes() {
+            let entry = registry.load(&name)?;
             let timeout = entry.as_ref().map_or(Some(settings.node_timeout), |entry| entry.timeout);
             let has_nothing = |node: &NodeEntry| node.capacity == Resources::ZERO;
             let was_lost = view.read().nodes.named(&name).is_some_and(has_nothing);
             let presence = if was_lost { Presence::Lost } else { Presence::Silent };
             let restart_lease = restart_leases.nodes.get(&name).copied();
-            let member = Member::new(entry, presence, timeout.and(timeout.max(restart_lease)));
-            member.standing.lock().restart_lease = timeout.and(restart_lease);
-            members.insert(name, member);
+            let agent_node =
+                AgentNode::new(entry, presence, timeout.and(timeout.max(restart_lease)));
+            agent_node.agent_state.lock().restart_lease = timeout.and(restart_lease);
+            agent_nodes.insert(name, agent_node);
         }
         let owner = |app| Some(view.read().apps.get(app)?.summary().app.request.owner.user.clone());
         logs.adopt(owner).into_diagnostic()?;
-        let (members, (faults, quick_failures, stopping)) =
-            (Mutex::new(members), Default::default());
+        let (agent_nodes, (faults, quick_failures, stopping)) =
+            (Mutex::new(agent_nodes), Default::default());
         Ok(Arc::new(Self {
             scheduler,
             view,
-            board,
+            assignments,
             logs,
-            register,
+            registry,
             settings,
-            members,
+            agent_nodes,
             faults,
             quick_failures,
             stopping,
@@ -206,18 +207,18 @@ impl Agents {
 
     /// `None` for a node that has no agent.
     pub fn presence(&self, node: &str) -> Option<Presence> {
-        let member = self.member(node).filter(|_| self.board.has_node(node))?;
-        Some(member.standing.lock().presence)
+        let agent_node = self.agent_node(node).filter(|_| self.assignments.has_node(node))?;
+        Some(agent_node.agent_state.lock().presence)
     }
 
     /// As the node's agent last said.
     pub fn confinement(&self, node: &str) -> Option<String> {
-        self.member(node)?.standing.lock().confinement.clone()
+        self.agent_node(node)?.agent_state.lock().confinement.clone()
     }
 
     /// The nodes whose agents are silent or lost.
     pub fn absent(&self) -> Vec<(NodeEntry, Presence)> {
-        let all = self.all().into_iter().map(|(name, one)| (name, one.standing.lock().presence));
+        let all = self.all().into_iter().map(|(name, one)| (name, one.agent_state.lock().presence));
         let absent = all.filter(|&(_, presence)| presence != Presence::Connected);
         let present = absent.filter_map(|(name, presence)| Some((self.node(&name)?, presence)));
         present.filter(|(entry, _)| entry.node.runs_commands).collect()
@@ -225,16 +226,23 @@ impl Agents {
 
     /// Those that the server's own process has run.
     pub fn local_nodes(&self) -> Vec<NodeEntry> {
-        let local = self.all().into_iter().filter(|(_, member)| member.standing.lock().is_local());
+        let local = self
+            .all()
+            .into_iter()
+            .filter(|(_, agent_node)| agent_node.agent_state.lock().is_local());
         local.filter_map(|(name, _)| self.node(&name)).collect()
     }
 
-    fn member(&self, node: &str) -> Option<Arc<Member>> {
-        self.members.lock().get(node).cloned()
+    fn agent_node(&self, node: &str) -> Option<Arc<AgentNode>> {
+        self.agent_nodes.lock().get(node).cloned()
     }
 
-    fn all(&self) -> Vec<(Arc<str>, Arc<Member>)> {
-        self.members.lock().iter().map(|(name, member)| (name.clone(), member.clone())).collect()
+    fn all(&self) -> Vec<(Arc<str>, Arc<AgentNode>)> {
+        self.agent_nodes
+            .lock()
+            .iter()
+            .map(|(name, agent_node)| (name.clone(), agent_node.clone()))
+            .collect()
     }
 
     fn node(&self, name: &str) -> Option<NodeEntry> {
@@ -249,18 +257,18 @@ impl Agents {
         self.hold() * HOLDS_UNTIL_SILENT
     }
 
-    fn is_silent(&self, standing: &Standing) -> bool {
-        standing.heard_at.is_none_or(|at| at.elapsed() > self.silent_after())
+    fn is_silent(&self, agent_state: &AgentState) -> bool {
+        agent_state.heard_at.is_none_or(|at| at.elapsed() > self.silent_after())
     }
 
-    async fn execute(&self, command: Command) -> Result<(), Rebuff> {
-        self.scheduler.execute(command).await.map(drop).map_err(Rebuff::Refused)
+    async fn execute(&self, command: Command) -> Result<(), AgentError> {
+        self.scheduler.execute(command).await.map(drop).map_err(AgentError::Refused)
     }
 
     /// Once this returns, the board has every task that the node holds.
-    async fn suspend(&self, node: &Arc<str>, member: &Member) -> Result<(), Rebuff> {
+    async fn suspend(&self, node: &Arc<str>, agent_node: &AgentNode) -> Result<(), AgentError> {
         {
-            let presence = &mut member.standing.lock().presence;
+            let presence = &mut agent_node.agent_state.lock().presence;
             if *presence == Presence::Connected {
                 *presence = Presence::Silent;
             }

@@ -34,32 +34,34 @@ impl Agents {
     /// For the nodes that have tasks. It is on disk first, so that the next server honours it.
     pub async fn grant_restart_leases(&self) {
         self.stopping.send_replace(true);
-        let (timeout, mut leases, mut takers) =
+        let (timeout, mut leases, mut renewing) =
             (self.restart_timeout(), RestartLeases::default(), Vec::new());
-        for (name, member) in self.all() {
-            let standing = member.standing.lock();
-            let takes = standing.presence == Presence::Connected
-                && !standing.is_local()
-                && self.board.any_task(&name, |_| true);
-            leases
-                .nodes
-                .extend(standing.restart_lease.max(takes.then_some(timeout)).map(|it| (name, it)));
-            takers.extend(takes.then(|| member.clone()));
+        for (name, agent_node) in self.all() {
+            let agent_state = agent_node.agent_state.lock();
+            let takes = agent_state.presence == Presence::Connected
+                && !agent_state.is_local()
+                && self.assignments.any_task(&name, |_| true);
+            leases.nodes.extend(
+                agent_state.restart_lease.max(takes.then_some(timeout)).map(|it| (name, it)),
+            );
+            renewing.extend(takes.then(|| agent_node.clone()));
         }
-        if takers.is_empty() {
+        if renewing.is_empty() {
             return;
         }
-        if let Err(error) = self.register.save_restart_leases(&leases) {
+        if let Err(error) = self.registry.save_restart_leases(&leases) {
             return tracing::warn!("tasks will pause unless the server is back soon: {error}");
         }
-        for member in &takers {
-            member.standing.lock().granted = Some(timeout);
+        for agent_node in &renewing {
+            agent_node.agent_state.lock().granted = Some(timeout);
         }
         // Answers the heartbeats that are being held.
         self.stopping.send_replace(true);
         let started = Instant::now();
         while started.elapsed() < HAND_OUT_WAIT
-            && takers.iter().any(|member| member.standing.lock().confirmed != Some(timeout))
+            && renewing
+                .iter()
+                .any(|agent_node| agent_node.agent_state.lock().confirmed != Some(timeout))
         {
             tokio::time::sleep(HAND_OUT_POLL).await;
         }
@@ -68,9 +70,9 @@ impl Agents {
     /// Once every node is back on the usual lease, a restart after a crash need not wait longer.
     pub(super) fn drop_spent_restart_leases(&self) {
         let is_held =
-            || self.all().iter().any(|(_, one)| one.standing.lock().restart_lease.is_some());
-        if self.register.has_restart_leases() && !is_held() && !*self.stopping.borrow() {
-            self.register.remove_restart_leases();
+            || self.all().iter().any(|(_, one)| one.agent_state.lock().restart_lease.is_some());
+        if self.registry.has_restart_leases() && !is_held() && !*self.stopping.borrow() {
+            self.registry.remove_restart_leases();
         }
     }
 }

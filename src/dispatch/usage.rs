@@ -5,13 +5,13 @@ use std::collections::{BTreeMap, VecDeque};
 use allotter_actors::model::AppId;
 
 #[derive(Debug, Default)]
-pub(super) struct Usage {
+pub(super) struct LogUsage {
     /// Those that have files, with their owners.
     apps: BTreeMap<AppId, (String, u64)>,
     total: u64,
 }
 
-impl Usage {
+impl LogUsage {
     pub fn total(&self) -> u64 {
         self.total
     }

@@ -92,7 +92,7 @@ fn configurations() {
     samples.push(keys.collect::<String>().into());
     fuzz(&samples, |path| {
         let settings = Settings::load(path)?;
-        drop((differences(&Settings::default(), &settings), settings.doubts()));
+        drop((differences(&Settings::default(), &settings), settings.warnings()));
         assert!(differences(&settings, &settings).is_empty());
         Ok(())
     });

@@ -61,6 +61,6 @@ pub fn import(paths: &[PathBuf]) -> Result<Imported> {
         };
         list.push(subject.map_or_else(|| text.clone(), |subject| format!("{subject}: {text}")));
     }
-    notes.extend(settings.doubts().iter().map(ToString::to_string));
+    notes.extend(settings.warnings().iter().map(ToString::to_string));
     Ok(Imported { toml, notes, losses })
 }

@@ -1,6 +1,6 @@
 //! Tries a change on a copy of the live scheduler, beside another copy that is left alone.
 
-mod course;
+mod projection;
 mod records;
 mod text;
 
@@ -11,7 +11,7 @@ use std::time::Duration;
 use allotter_actors::model::{App, AppRequest, Command, Config, NodeRequest, Refusal};
 use allotter_actors::{Engine, Fork};
 
-use self::course::Course;
+use self::projection::Projection;
 pub use self::records::Preview;
 use self::records::{AppChange, Newcomer, QueueChange};
 use crate::spec::{Catalog, Why, wording};
@@ -63,21 +63,22 @@ pub fn preview(
     catalog: &Catalog,
 ) -> Result<Preview, Refused> {
     let (second, now, changed, submitted) = fork.run_on_copy(|engine| {
-        let (second, now) = (engine.fork(), Course::standing(engine));
+        let (second, now) = (engine.fork(), Projection::current(engine));
         let names = make(engine, change)?;
-        let changed = Course::run(engine, ahead)?;
+        let changed = Projection::run(engine, ahead)?;
         let submitted = newcomers(engine, &names, &changed, catalog);
         Ok((second, now, changed, submitted))
     })?;
-    let alone = second.run_on_copy(|engine| Course::run(engine, ahead))?;
+    let alone = second.run_on_copy(|engine| Projection::run(engine, ahead))?;
 
     let mut apps = app_changes(&alone, &changed);
     let more_apps = apps.len().saturating_sub(APPS_LISTED_MAX);
     apps.truncate(APPS_LISTED_MAX);
-    let courses = [&now, &alone, &changed];
-    let keys: BTreeSet<_> = courses.iter().flat_map(|course| course.queues.keys()).collect();
+    let projections = [&now, &alone, &changed];
+    let keys: BTreeSet<_> =
+        projections.iter().flat_map(|projection| projection.queues.keys()).collect();
     let queues = keys.into_iter().map(|key| {
-        let [now, alone, changed] = courses.map(|course| course.holding(key, catalog));
+        let [now, alone, changed] = projections.map(|projection| projection.holding(key, catalog));
         QueueChange { partition: key.0.to_string(), name: key.1.to_string(), now, alone, changed }
     });
     Ok(Preview {
@@ -110,7 +111,7 @@ fn make(engine: &mut Engine, change: Change) -> Result<Vec<Arc<str>>, Refused> {
 fn newcomers(
     engine: &mut Engine,
     names: &[Arc<str>],
-    course: &Course,
+    projection: &Projection,
     catalog: &Catalog,
 ) -> Vec<Newcomer> {
     let mut explained = 0;
@@ -121,11 +122,11 @@ fn newcomers(
         let explanation = explain.then(|| engine.explain(name)).flatten();
         Newcomer {
             name: name.to_string(),
-            queue: course.accepted.get(name).map(|app| app.queue.to_string()),
-            tasks: course.accepted.get(name).map_or(0, |app| {
+            queue: projection.accepted.get(name).map(|app| app.queue.to_string()),
+            tasks: projection.accepted.get(name).map_or(0, |app| {
                 app.request.groups.iter().map(|group| u64::from(group.count)).sum()
             }),
-            fate: course.fate_of(name),
+            fate: projection.fate_of(name),
             reason: blocker.map(|blocker| wording::blocker(&blocker, catalog)),
             why: explanation.map(|found| Why::new(&found, catalog, engine.now())),
         }
@@ -134,7 +135,7 @@ fn newcomers(
 }
 
 /// Those that were there before. The ones that the change bears on are first, by their evictions.
-fn app_changes(alone: &Course, changed: &Course) -> Vec<AppChange> {
+fn app_changes(alone: &Projection, changed: &Projection) -> Vec<AppChange> {
     let only_changed = changed.apps.iter().filter(|(name, _)| !alone.apps.contains_key(*name));
     let old = only_changed.filter(|(name, _)| !changed.accepted.contains_key(*name));
     let change = |(name, (app, _)): (&Arc<str>, &(Arc<App>, _))| AppChange {

@@ -48,7 +48,7 @@ impl DataDir {
         );
         // Closing it would lock them out, and they may have left a token of their own choice.
         if found.mode() & GROUP_AND_OTHERS != 0
-            && let Some(name) = strangers_entry(&path, found.uid()).into_diagnostic()?
+            && let Some(name) = foreign_entry(&path, found.uid()).into_diagnostic()?
         {
             bail!(help = help, "it is shared: {name:?} in it belongs to another account");
         }
@@ -92,10 +92,10 @@ impl DataDir {
 }
 
 /// Root is no stranger: it owns `lost+found`, and whatever was restored with `sudo`.
-fn strangers_entry(folder: &Path, owner: u32) -> io::Result<Option<OsString>> {
-    let is_strangers =
+fn foreign_entry(folder: &Path, owner: u32) -> io::Result<Option<OsString>> {
+    let is_foreign =
         |entry: &DirEntry| entry.metadata().is_ok_and(|found| ![0, owner].contains(&found.uid()));
-    Ok(fs::read_dir(folder)?.flatten().find(is_strangers).map(|entry| entry.file_name()))
+    Ok(fs::read_dir(folder)?.flatten().find(is_foreign).map(|entry| entry.file_name()))
 }
 
 fn create_private_file(path: &Path) -> io::Result<File> {

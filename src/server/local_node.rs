@@ -8,9 +8,9 @@ use allotter_actors::model::{NodeRequest, PartitionConfig};
 use miette::{IntoDiagnostic, Result, WrapErr, ensure, miette};
 use tokio::runtime::Handle;
 
-use crate::agent::protocol::{Heartbeat, Link, NodeReport, Orders, Setback, Taken};
+use crate::agent::protocol::{Heartbeat, Link, LinkError, NodeReport, Orders, Taken};
 use crate::agent::{self, Agent};
-use crate::dispatch::{Agents, Origin, Rebuff};
+use crate::dispatch::{AgentError, Agents, Origin};
 use crate::spec::{Catalog, NodeSpec, Settings};
 
 const FOLDER: &str = "node";
@@ -59,7 +59,7 @@ pub async fn leave(agents: &Agents) -> Result<()> {
             ),
             "this machine has tasks, as the node {name:?}"
         );
-        agents.dismiss(name).await.into_diagnostic()?;
+        agents.deregister(name).await.into_diagnostic()?;
     }
     Ok(())
 }
@@ -74,31 +74,34 @@ struct InProcess {
 impl InProcess {
     fn call<T: Send + 'static>(
         &self,
-        call: impl Future<Output = Result<T, Rebuff>> + Send + 'static,
-    ) -> Result<T, Setback> {
+        call: impl Future<Output = Result<T, AgentError>> + Send + 'static,
+    ) -> Result<T, LinkError> {
         let Ok(answer) = pollster::block_on(self.runtime.spawn(call)) else {
             std::thread::sleep(EXIT_WAIT);
-            return Err(Setback::Passing("the server has stopped".into()));
+            return Err(LinkError::Transient("the server has stopped".into()));
         };
-        answer.map_err(|rebuff| match rebuff {
-            Rebuff::Disowned => Setback::Disowned,
-            other => Setback::Refused(miette!(help = "--no-local-node does without it", "{other}")),
+        answer.map_err(|agent_error| match agent_error {
+            AgentError::UnknownAgent => LinkError::UnknownAgent,
+            other => {
+                LinkError::Refused(miette!(help = "--no-local-node does without it", "{other}"))
+            }
         })
     }
 }
 
 impl Link for InProcess {
-    fn heartbeat(&self, beat: &Heartbeat, _: Duration) -> Result<Orders, Setback> {
+    fn heartbeat(&self, beat: &Heartbeat, _: Duration) -> Result<Orders, LinkError> {
         // The host name need not pass for a name that a user may give.
         let spec = NodeSpec { name: FOLDER.into(), ..beat.node.clone() };
-        let resolved = spec.resolve(&self.catalog).map_err(|error| Setback::Refused(error.into()));
+        let resolved =
+            spec.resolve(&self.catalog).map_err(|error| LinkError::Refused(error.into()));
         let name = beat.node.name.as_str().into();
         let (agents, beat) = (self.agents.clone(), beat.clone());
         let request = NodeRequest { name, runs_commands: true, ..resolved?.remove(0) };
         self.call(async move { agents.heartbeat(beat, request, Origin::Local).await })
     }
 
-    fn report(&self, node: &str, report: NodeReport) -> Result<Taken, Setback> {
+    fn report(&self, node: &str, report: NodeReport) -> Result<Taken, LinkError> {
         let (agents, node) = (self.agents.clone(), node.to_owned());
         self.call(async move { agents.report(&node, report).await })
     }

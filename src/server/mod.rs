@@ -1,8 +1,8 @@
 //! Puts a server together: the scheduler, the read model, the source of work and the HTTP API.
 
 mod account;
-mod beacon;
 mod data_dir;
+mod discovery;
 mod local_node;
 mod pods;
 mod recovery;
@@ -18,9 +18,9 @@ use miette::{IntoDiagnostic, Result, miette};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use beacon::Beacon;
-pub use beacon::{LocalServer, state_dir};
 pub use data_dir::DataDir;
+use discovery::DiscoveryFile;
+pub use discovery::{LocalServer, state_dir};
 use pods::Pods;
 use recovery::start_scheduler;
 use sockets::Sockets;
@@ -28,7 +28,7 @@ use watch::Watch;
 
 use crate::api::{self, Api, Certificate, Configuration, Keyring, Metrics, Token, Trigger};
 use crate::demo::{self, Driver};
-use crate::dispatch::{Agents, Board, LogStore};
+use crate::dispatch::{Agents, Assignments, LogStore};
 use crate::spec::Settings;
 use crate::store::Store;
 use crate::view::View;
@@ -190,7 +190,7 @@ async fn run(options: Options) -> Result<()> {
     let http = api::server(api.clone(), keyring, listeners)?;
     let handle = http.handle();
     let mut http = actix_web::rt::spawn(http);
-    let beacon = (!demo).then(|| Beacon::light(&data_dir, &local_url)).transpose()?;
+    let discovery = (!demo).then(|| DiscoveryFile::publish(&data_dir, &local_url)).transpose()?;
     let token_file = data_dir.path().join(data_dir::TOKEN_FILE);
     tracing::info!("open the console at {public_url}/ with the token in {}", token_file.display());
     tracing::info!("listening on {public_url}, with data in {}", data_dir.path().display());
@@ -217,7 +217,7 @@ async fn run(options: Options) -> Result<()> {
         agents.grant_restart_leases().await;
     }
     // Before the port is given up, so that no client takes its next owner for this server.
-    drop(beacon);
+    drop(discovery);
     handle.stop(true).await;
     if let Some(Err(error)) = api.store.as_ref().map(|store| store.close()) {
         tracing::warn!(
@@ -235,15 +235,16 @@ async fn start_standalone(
     local_node: Option<bool>,
 ) -> Result<(Scheduler, Arc<Store>, Arc<Agents>)> {
     let logs = LogStore::open(data_dir.logs(), settings.server.task_log_max).into_diagnostic()?;
-    let board = Board::new(logs.clone(), &settings.scheduler);
-    let (scheduler, store) = start_scheduler(data_dir, settings, view, &board).await?;
+    let assignments = Assignments::new(logs.clone(), &settings.scheduler);
+    let (scheduler, store) = start_scheduler(data_dir, settings, view, &assignments).await?;
     let state = (scheduler.clone(), view.clone());
-    let agents = Agents::open(data_dir.path(), settings.server.clone(), state, (board, logs))?;
+    let agents =
+        Agents::open(data_dir.path(), settings.server.clone(), state, (assignments, logs))?;
     match local_node {
         Some(lends) => local_node::join(&agents, data_dir.path(), settings, lends).await?,
         None => local_node::leave(&agents).await?,
     }
-    actix_web::rt::spawn(agents.clone().call_the_roll_for_ever());
+    actix_web::rt::spawn(agents.clone().check_liveness_for_ever());
     Ok((scheduler, store, agents))
 }
 

@@ -10,7 +10,7 @@ use miette::{IntoDiagnostic, Result, WrapErr, miette};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::data_dir::DataDir;
-use crate::dispatch::Board;
+use crate::dispatch::Assignments;
 use crate::spec::{Settings, wording};
 use crate::store::Store;
 use crate::view::View;
@@ -23,7 +23,7 @@ pub async fn start_scheduler(
     data_dir: &DataDir,
     settings: &Settings,
     view: &Arc<View>,
-    board: &Arc<Board>,
+    assignments: &Arc<Assignments>,
 ) -> Result<(Scheduler, Arc<Store>)> {
     // Caught for good, so that a limit on file sizes fails a write and does not end the process.
     drop(signal(SignalKind::from_raw(nix::libc::SIGXFSZ)).into_diagnostic()?);
@@ -31,14 +31,16 @@ pub async fn start_scheduler(
     let (mut writer, history) =
         Store::open(data_dir.path(), &settings.catalog).wrap_err_with(refusal)?;
     let store = writer.store();
-    let recall = |story| board.commit(story, |story| view.recall(story));
-    let (view, board) = (view.clone(), board.clone());
+    let restore = |recovered_events| {
+        assignments.commit(recovered_events, |recovered_events| view.restore(recovered_events))
+    };
+    let (view, assignments) = (view.clone(), assignments.clone());
     let commit = move |batch: Vec<Event>| {
         writer.commit(&batch);
-        board.commit(batch, |batch| view.apply(batch));
+        assignments.commit(batch, |batch| view.apply(batch));
     };
     let (config, records) = (settings.scheduler.clone(), history.into_iter().flatten());
-    let scheduler = Scheduler::recover(config, records, recall, commit);
+    let scheduler = Scheduler::recover(config, records, restore, commit);
     let scheduler = scheduler.map_err(explain).wrap_err_with(refusal)?.heeding(store.clone());
     // Answered after the first commit, which brings the queues' totals.
     scheduler.blockers(Vec::new()).await;

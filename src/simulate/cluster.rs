@@ -17,7 +17,7 @@ use super::usage::Usage;
 type TaskKey = (usize, TaskId);
 
 #[derive(Debug)]
-struct Run {
+struct RunningTask {
     allocation: Arc<Allocation>,
     placement: Seq,
     started_at: Time,
@@ -27,7 +27,7 @@ struct Run {
     over: bool,
 }
 
-impl Run {
+impl RunningTask {
     fn end(&mut self) -> TaskEnd {
         self.over = true;
         TaskEnd {
@@ -46,7 +46,7 @@ pub struct Cluster {
     /// In order of arrival.
     pub apps: Vec<SimulatedApp>,
     positions: HashMap<Arc<str>, usize>,
-    running: BTreeMap<TaskKey, Run>,
+    running: BTreeMap<TaskKey, RunningTask>,
     /// When each running task ends. An entry goes with its run, so none can end a later one.
     ends: BTreeMap<(Time, Seq), TaskKey>,
     requeued: BTreeSet<TaskKey>,
@@ -92,7 +92,7 @@ impl Cluster {
         let prompt =
             |&(app, task): &TaskKey| self.apps[app].script.timing(task).stop_time.is_zero();
         let keys: Vec<_> = self.runs_of(name).map(|(&key, _)| key).filter(prompt).collect();
-        keys.iter().filter_map(|key| self.running.get_mut(key).map(Run::end)).collect()
+        keys.iter().filter_map(|key| self.running.get_mut(key).map(RunningTask::end)).collect()
     }
 
     /// An app that was rejected has no task to use anything.
@@ -129,7 +129,7 @@ impl Cluster {
     /// The tasks that have ended by `now`, each given once.
     pub fn take_ends(&mut self, now: Time) -> Vec<TaskEnd> {
         let due = self.ends.extract_if(..=(now, Seq(u64::MAX)), |_, _| true);
-        due.filter_map(|(_, key)| self.running.get_mut(&key).map(Run::end)).collect()
+        due.filter_map(|(_, key)| self.running.get_mut(&key).map(RunningTask::end)).collect()
     }
 
     pub fn apply(&mut self, event: &Event) {
@@ -186,7 +186,7 @@ impl Cluster {
             self.usage.take(allocation.shape.demand.resources());
         }
         let (allocation, placement) = (allocation.clone(), decision.seq);
-        let run = Run {
+        let run = RunningTask {
             allocation,
             placement,
             started_at: decision.at,
@@ -231,14 +231,14 @@ impl Cluster {
         }
     }
 
-    fn remember(&mut self, key: TaskKey, run: Run) {
+    fn remember(&mut self, key: TaskKey, run: RunningTask) {
         if run.ends_at != Time::NEVER {
             self.ends.insert((run.ends_at, run.placement), key);
         }
         self.running.insert(key, run);
     }
 
-    fn forget(&mut self, key: TaskKey) -> Option<Run> {
+    fn forget(&mut self, key: TaskKey) -> Option<RunningTask> {
         let run = self.running.remove(&key)?;
         self.ends.remove(&(run.ends_at, run.placement));
         Some(run)
@@ -248,7 +248,7 @@ impl Cluster {
         (self.positions[allocation.app.name()], allocation.task)
     }
 
-    fn runs_of(&self, name: &str) -> impl Iterator<Item = (&TaskKey, &Run)> {
+    fn runs_of(&self, name: &str) -> impl Iterator<Item = (&TaskKey, &RunningTask)> {
         let tasks = |&app: &usize| self.running.range((app, TaskId(0))..(app + 1, TaskId(0)));
         self.positions.get(name).into_iter().flat_map(tasks)
     }

@@ -39,7 +39,7 @@ pub enum Test {
 }
 
 #[derive(Debug)]
-pub struct Miss {
+pub struct Mismatch {
     pub path: String,
     pub message: String,
     /// The apps whose state may explain it, sorted.
@@ -47,13 +47,13 @@ pub struct Miss {
 }
 
 impl Expectation {
-    pub fn misses(&self, cluster: &Cluster, catalog: &Catalog) -> Vec<Miss> {
+    pub fn misses(&self, cluster: &Cluster, catalog: &Catalog) -> Vec<Mismatch> {
         self.claims.iter().filter_map(|claim| claim.miss(cluster, catalog)).collect()
     }
 }
 
 impl Claim {
-    fn miss(&self, cluster: &Cluster, catalog: &Catalog) -> Option<Miss> {
+    fn miss(&self, cluster: &Cluster, catalog: &Catalog) -> Option<Mismatch> {
         let tasks = self.apps.iter().flat_map(|app| cluster.running_of(app));
         let mut apps = None;
         let message = match &self.test {
@@ -80,7 +80,7 @@ impl Claim {
             }
         };
         let apps = apps.unwrap_or_else(|| self.apps.iter().cloned().collect());
-        Some(Miss { path: self.path.clone(), message, apps })
+        Some(Mismatch { path: self.path.clone(), message, apps })
     }
 }
 

@@ -11,7 +11,7 @@ const LAUNCH_BYTES_MAX: usize = 2 << 20;
 impl TaskSpec {
     pub(super) fn launch(&self) -> Result<Option<Launch>, FieldError> {
         let Some(command) = &self.command else {
-            let stray = match (&self.directory, self.env.is_empty()) {
+            let unexpected = match (&self.directory, self.env.is_empty()) {
                 (Some(_), _) => "directory",
                 (None, false) => "env",
                 (None, true) if self.umask.is_some() => "umask",
@@ -19,7 +19,7 @@ impl TaskSpec {
                 (None, true) => return Ok(None),
             };
             let error = FieldError::new("this applies only to a task with a command");
-            return Err(error.with_help("add `command`, or leave this out").within(stray));
+            return Err(error.with_help("add `command`, or leave this out").within(unexpected));
         };
         if command.first().is_none_or(String::is_empty) {
             let error = FieldError::new("the command names no program");

@@ -11,7 +11,6 @@ mod decision;
 mod delay;
 mod differences;
 mod document;
-mod doubts;
 mod environment;
 mod error;
 pub(crate) mod file;
@@ -41,6 +40,7 @@ mod submission;
 pub(crate) mod table;
 mod task;
 mod tuning;
+mod warnings;
 mod why;
 pub mod wording;
 

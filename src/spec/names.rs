@@ -54,12 +54,12 @@ impl Rule {
     }
 
     pub fn check(&self, name: &str) -> Result<(), FieldError> {
-        let stray = |&(at, c): &(usize, char)| !self.allows(at, c);
+        let unexpected = |&(at, c): &(usize, char)| !self.allows(at, c);
         let message = if name.is_empty() {
             "the name is empty".into()
         } else if name.len() > self.length_max {
             format!("{} is too long", quoted(name))
-        } else if let Some((at, c)) = name.char_indices().find(stray) {
+        } else if let Some((at, c)) = name.char_indices().find(unexpected) {
             let verb = if at == 0 { "start with" } else { "contain" };
             format!("{} cannot {verb} {c:?}", quoted(name))
         } else {

@@ -53,7 +53,7 @@ pub(super) fn resolve(rules: &[RuleSpec]) -> Result<Vec<PlacementRule>, FieldErr
 
 impl RuleSpec {
     fn resolve(&self) -> Result<PlacementRule, FieldError> {
-        self.refuse_stray_keys()?;
+        self.refuse_unknown_keys()?;
         let group = |among| self.parent().map(|parent| QueueSource::Group { parent, among });
         let source = match self.rule {
             Source::Named => QueueSource::Named,
@@ -87,7 +87,7 @@ impl RuleSpec {
         })
     }
 
-    fn refuse_stray_keys(&self) -> Result<(), FieldError> {
+    fn refuse_unknown_keys(&self) -> Result<(), FieldError> {
         let has_parent = !matches!(self.rule, Source::Named | Source::Fixed | Source::Reject);
         for (key, given, fits, rules) in [
             ("parent", self.parent.is_some(), has_parent, "the rules `user`, `group` and `tag`"),

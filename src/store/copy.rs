@@ -5,8 +5,8 @@ use std::io::{self, Seek};
 
 use allotter_actors::Storage;
 
+use super::blob_store::{BlobStore, Extent};
 use super::format::{Decoder, Encoder};
-use super::shelf::{Extent, Shelf};
 use super::snapshot::Sizes;
 use super::{Error, STATE_FILE, Store, create_draft};
 
@@ -20,13 +20,13 @@ impl Store {
         let _unchanging = self.rearranging.lock();
         // Locked, so that none that this extent needs is released in between.
         let environments = self.environments.lock();
-        let (extent, variables) = (self.shelf.extent()?, environments.all());
+        let (extent, variables) = (self.blob_store.extent()?, environments.all());
         drop(environments);
         let mut file = tempfile::tempfile_in(&self.folder)?;
-        let copy = Shelf::create(file.try_clone()?)?;
-        self.copy_records(extent, &copy, || self.check_room())?;
+        let copy = BlobStore::create(file.try_clone()?)?;
+        self.copy_records(extent, &copy, || self.check_space())?;
         for some in variables.chunks(ENVIRONMENTS_AT_ONCE) {
-            self.check_room()?;
+            self.check_space()?;
             copy.put_environments(some)?;
         }
         copy.close()?;
@@ -44,7 +44,7 @@ impl Store {
         let draft = path.with_added_extension("new");
         let write = || {
             let copy = create_draft(&draft)?;
-            let sizes = self.copy_records(self.shelf.extent()?, &copy, || Ok(()))?;
+            let sizes = self.copy_records(self.blob_store.extent()?, &copy, || Ok(()))?;
             copy.close()?;
             fs::rename(&draft, &path)?;
             Ok::<_, Error>(sizes)
@@ -55,7 +55,7 @@ impl Store {
             let _ = fs::remove_file(&draft);
         }
         *self.sizes.lock() = written?;
-        self.shelf.reopen();
+        self.blob_store.reopen();
         Ok(File::open(path.parent().unwrap_or(&self.folder))?.sync_all()?)
     }
 
@@ -63,7 +63,7 @@ impl Store {
     fn copy_records(
         &self,
         extent: Extent,
-        copy: &Shelf,
+        copy: &BlobStore,
         may_go_on: impl Fn() -> io::Result<()>,
     ) -> Result<Sizes, Error> {
         let catalog = self.catalog.lock().clone();
@@ -71,7 +71,7 @@ impl Store {
         for (keys, size) in
             [(extent.snapshot_keys(), &mut sizes.snapshot), (extent.log_keys(), &mut sizes.log)]
         {
-            self.shelf.scan(keys, |mut rows| {
+            self.blob_store.scan(keys, |mut rows| {
                 may_go_on()?;
                 for (_, blob) in &mut rows {
                     let records = decoder.read(blob)?.into_iter();
@@ -87,7 +87,7 @@ impl Store {
         Ok(sizes)
     }
 
-    fn check_room(&self) -> io::Result<()> {
+    fn check_space(&self) -> io::Result<()> {
         if self.has_room() { Ok(()) } else { Err(io::ErrorKind::StorageFull.into()) }
     }
 }

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use miette::Diagnostic;
 
+use super::blob_store::STATE_FILE;
 use super::environments::ENVIRONMENTS_FILE;
 use super::format::VERSION;
 use super::mark::MARK_FILE;
-use super::shelf::STATE_FILE;
 
 const RESTORE: &str = "restore a backup, or move the directory aside to start empty";
 

@@ -16,9 +16,9 @@ use super::Error;
 pub const MARK_FILE: &str = "state.mark";
 
 #[derive(Debug)]
-pub(super) struct Mark(File);
+pub(super) struct CommitMark(File);
 
-impl Mark {
+impl CommitMark {
     pub fn read(folder: &Path) -> Result<Option<u64>, Error> {
         let bytes = match fs::read(folder.join(MARK_FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),

@@ -1,13 +1,13 @@
 //! The server's history on disk: a snapshot, a log of the batches committed since, and the
 //! environments of the commands in them.
 
+mod blob_store;
 mod copy;
 mod environments;
 mod error;
 mod format;
 mod mark;
 mod overlay;
-mod shelf;
 mod snapshot;
 mod writer;
 
@@ -25,12 +25,12 @@ use nix::sys::statvfs::statvfs;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use self::blob_store::BlobStore;
+pub use self::blob_store::STATE_FILE;
 use self::environments::{ENVIRONMENTS_FILE, Environments, apps_without_variables};
 pub use self::error::Error;
 pub use self::format::{Decoder, Encoder};
-use self::mark::Mark;
-pub use self::shelf::STATE_FILE;
-use self::shelf::Shelf;
+use self::mark::CommitMark;
 use self::snapshot::Sizes;
 pub use self::snapshot::parts;
 pub use self::writer::Writer;
@@ -47,7 +47,7 @@ const RESERVE_PART: u64 = 8;
 #[derive(Debug)]
 pub struct Store {
     folder: PathBuf,
-    shelf: Shelf,
+    blob_store: BlobStore,
     /// Names every resource that the scheduler knows.
     catalog: Mutex<Catalog>,
     environments: Mutex<Environments>,
@@ -74,7 +74,7 @@ impl Store {
         catalog: &Catalog,
         tail_bytes: usize,
     ) -> Result<(Writer, History), Error> {
-        let (path, committed) = (folder.join(STATE_FILE), Mark::read(folder));
+        let (path, committed) = (folder.join(STATE_FILE), CommitMark::read(folder));
         // A link that leads nowhere, as to a disk that is not mounted, is no reason to start empty.
         if path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
             if !matches!(committed, Ok(None)) {
@@ -83,7 +83,7 @@ impl Store {
             create(&path, folder)?;
         }
         // Opened for writing only to learn now whether it can be.
-        let found = Shelf::inspect(File::options().read(true).write(true).open(&path)?)?;
+        let found = BlobStore::inspect(File::options().read(true).write(true).open(&path)?)?;
         let extent = found.extent()?;
         let committed = committed?;
         if let Some(committed) = committed.filter(|&committed| committed > extent.last) {
@@ -114,7 +114,7 @@ impl Store {
         }
         let store = Self {
             folder: folder.into(),
-            shelf: Shelf::at(path),
+            blob_store: BlobStore::at(path),
             catalog: Mutex::new(catalog.clone()),
             environments: Mutex::new(environments),
             apps_without_environment,
@@ -146,7 +146,7 @@ impl Store {
 
     /// For the end of the process: a later commit never returns, and so is never acknowledged.
     pub fn close(&self) -> Result<(), Error> {
-        self.shelf.close()
+        self.blob_store.close()
     }
 }
 
@@ -180,10 +180,10 @@ fn create(path: &Path, folder: &Path) -> Result<(), Error> {
     Ok(())
 }
 
-fn create_draft(path: &Path) -> Result<Shelf, Error> {
+fn create_draft(path: &Path) -> Result<BlobStore, Error> {
     let mut options = File::options();
     options.read(true).write(true).create(true).truncate(true).mode(0o600);
-    Shelf::create(options.open(path)?)
+    BlobStore::create(options.open(path)?)
 }
 
 #[cfg(test)]

@@ -2,8 +2,8 @@
 
 use allotter_actors::recovery::Condenser;
 
+use super::blob_store::{Extent, LOG, Row};
 use super::format::{Decoder, Encoder};
-use super::shelf::{Extent, LOG, Row};
 use super::{Error, Store};
 use crate::spec::Catalog;
 
@@ -43,14 +43,14 @@ impl Store {
 
     fn write_snapshot(&self) -> Result<(), Error> {
         let older = self.sizes.lock().log.saturating_sub(self.tail_bytes);
-        let extent = self.shelf.extent()?;
+        let extent = self.blob_store.extent()?;
         let catalog = self.catalog.lock().clone();
         let (mut decoder, mut condenser) = (Decoder::new(&catalog), Condenser::default());
         let mut take =
             |(_, blob): &Row| decoder.read(blob).map(|records| condenser.extend(records));
-        self.shelf.scan(extent.snapshot_keys(), |rows| rows.iter().try_for_each(&mut take))?;
+        self.blob_store.scan(extent.snapshot_keys(), |rows| rows.iter().try_for_each(&mut take))?;
         let (mut seen, mut taken, mut last) = (0, 0, extent.snapshot);
-        self.shelf.scan(extent.log_keys(), |rows| {
+        self.blob_store.scan(extent.log_keys(), |rows| {
             for row @ ((_, batch), blob) in &rows {
                 // A batch that reaches into the tail stays whole.
                 seen += blob.len();
@@ -68,9 +68,9 @@ impl Store {
         let mut written = 0;
         for (number, blob) in (0..).zip(parts(condenser, &catalog)) {
             written += blob.len();
-            self.shelf.put(&[((last, number), blob)])?;
+            self.blob_store.put(&[((last, number), blob)])?;
         }
-        self.shelf.adopt_snapshot(last)?;
+        self.blob_store.adopt_snapshot(last)?;
         let mut sizes = self.sizes.lock();
         (sizes.snapshot, sizes.log) = (written, sizes.log - taken);
         Ok(())
@@ -78,8 +78,8 @@ impl Store {
 
     /// Removes what the snapshot in force replaces, and any that was left unfinished.
     fn sweep(&self) -> Result<(), Error> {
-        let Extent { snapshot, .. } = self.shelf.extent()?;
-        self.shelf.remove((0, 0)..=(snapshot.saturating_sub(1), u64::MAX))?;
-        self.shelf.remove((snapshot + 1, 0)..=(LOG, snapshot))
+        let Extent { snapshot, .. } = self.blob_store.extent()?;
+        self.blob_store.remove((0, 0)..=(snapshot.saturating_sub(1), u64::MAX))?;
+        self.blob_store.remove((snapshot + 1, 0)..=(LOG, snapshot))
     }
 }

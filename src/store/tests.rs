@@ -334,7 +334,7 @@ fn snapshots_bound_the_file_and_keep_the_state_and_the_tail() {
     // As an unfinished snapshot leaves.
     writer
         .store()
-        .shelf
+        .blob_store
         .put(&[((4, 1), encode(&Catalog::default(), &[node("stray", Resources::ZERO)]))])
         .unwrap();
     writer.append(vec![node("first", Resources::ZERO)]);

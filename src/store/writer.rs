@@ -9,9 +9,9 @@ use allotter_actors::model::Event;
 use allotter_actors::recovery::{Record, records_of};
 use metrics::{describe_gauge, describe_histogram, gauge, histogram};
 
+use super::blob_store::{LOG, Row};
 use super::format::Encoder;
-use super::mark::Mark;
-use super::shelf::{LOG, Row};
+use super::mark::CommitMark;
 use super::{Error, STATE_FILE, Store};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
@@ -24,7 +24,7 @@ const STALLED: &str = "allotter_store_stalled";
 pub struct Writer {
     store: Arc<Store>,
     last: u64,
-    mark: Option<Mark>,
+    mark: Option<CommitMark>,
     /// Whether the state file may have environments in it: it is of version 1, or a backup.
     needs_rewrite: bool,
     pub(super) snapshotter: Option<JoinHandle<()>>,
@@ -94,10 +94,10 @@ impl Writer {
     fn write(&mut self, row: &[Row; 1]) -> Result<(), Error> {
         let mark = match &mut self.mark {
             Some(mark) => mark,
-            none => none.insert(Mark::create(&self.store.folder, self.last)?),
+            none => none.insert(CommitMark::create(&self.store.folder, self.last)?),
         };
         self.store.environments.lock().save()?;
-        self.store.shelf.put(row)?;
+        self.store.blob_store.put(row)?;
         Ok(mark.set(self.last + 1)?)
     }
 

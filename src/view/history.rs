@@ -54,10 +54,10 @@ impl View {
             releases: state.releases,
             ..Point::default()
         };
-        for ledger in state.queues.queue_usage() {
-            point.running_tasks += ledger.running;
-            point.waiting_tasks += ledger.waiting;
-            point.allocated = point.allocated.saturating_add(&ledger.used);
+        for usage in state.queues.queue_usage() {
+            point.running_tasks += usage.running;
+            point.waiting_tasks += usage.waiting;
+            point.allocated = point.allocated.saturating_add(&usage.used);
         }
         for partition in state.node_policies.keys() {
             let capacity = state.nodes.totals(partition).capacity();

@@ -39,7 +39,7 @@ pub use queues::{QueueSummary, Queues};
 pub use restarts::Restart;
 pub use samples::{Measured, Sample};
 pub use tasks::{Progress, TaskSummary};
-pub use walks::Run;
+pub use walks::RunningTask;
 
 pub const PLACEMENT_LATENCY: &str = "allotter_placement_latency_seconds";
 const LOANS: &str = "allotter_opportunistic_placements_total";
@@ -128,9 +128,9 @@ impl View {
     }
 
     /// Takes in the story of a recovery, which counts in no metric.
-    pub fn recall(&self, story: Vec<Event>) {
+    pub fn restore(&self, recovered_events: Vec<Event>) {
         let mut state = self.state.write();
-        story.into_iter().for_each(|event| state.apply(event, None));
+        recovered_events.into_iter().for_each(|event| state.apply(event, None));
     }
 
     /// Commits wait while this is held: copy what is needed and let go.
@@ -179,8 +179,8 @@ impl State {
                 self.queues.configure(partition, config, origin);
             }
             Event::QueueRemoved { partition, queue } => self.queues.remove(partition, queue),
-            Event::QueueChanged { partition, queue, usage: ledger } => {
-                self.queues.change(partition, queue, *ledger);
+            Event::QueueChanged { partition, queue, usage } => {
+                self.queues.change(partition, queue, *usage);
             }
         }
     }

@@ -50,7 +50,7 @@ impl NodeEntry {
         self.sample.as_ref().map(|sample| sample.at)
     }
 
-    fn ledger_of(&mut self, allocation: &Allocation) -> &mut Resources {
+    fn usage_of(&mut self, allocation: &Allocation) -> &mut Resources {
         if allocation.is_opportunistic() { &mut self.lent } else { &mut self.used }
     }
 }
@@ -83,9 +83,9 @@ impl PartitionTotals {
 
 /// Tells a node from a later one that took its name and id while its releases were still to come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-struct Address(usize);
+struct NodeKey(usize);
 
-impl Address {
+impl NodeKey {
     fn of(node: &Arc<Node>) -> Self {
         Self(Arc::as_ptr(node).addr())
     }
@@ -93,9 +93,9 @@ impl Address {
 
 #[derive(Debug, Default)]
 pub struct Nodes {
-    entries: FxHashMap<Address, Box<(NodeEntry, Runs)>>,
-    by_name: HashMap<Arc<str>, Address>,
-    by_joining: BTreeMap<u64, Address>,
+    entries: FxHashMap<NodeKey, Box<(NodeEntry, Runs)>>,
+    by_name: HashMap<Arc<str>, NodeKey>,
+    by_joining: BTreeMap<u64, NodeKey>,
     joined: u64,
     partitions: BTreeMap<Arc<str>, PartitionTotals>,
 }
@@ -134,7 +134,7 @@ impl Nodes {
     }
 
     pub(super) fn change(&mut self, node: Arc<Node>, capacity: Resources, drained: bool) {
-        let address = Address::of(&node);
+        let address = NodeKey::of(&node);
         let totals = self.partitions.entry(node.partition.clone()).or_default();
         if let Some((entry, _)) = self.entries.get_mut(&address).map(Box::as_mut) {
             totals.count(entry, -1);
@@ -160,7 +160,7 @@ impl Nodes {
     }
 
     pub(super) fn remove(&mut self, node: &Arc<Node>) {
-        let address = Address::of(node);
+        let address = NodeKey::of(node);
         let Some((entry, _)) = self.entries.remove(&address).map(|present| *present) else {
             return;
         };
@@ -175,7 +175,7 @@ impl Nodes {
         if let Some((entry, runs)) = self.host_of(allocation) {
             entry.running += 1;
             entry.opportunistic += u32::from(allocation.is_opportunistic());
-            allocation.shape.demand.add_to(entry.ledger_of(allocation));
+            allocation.shape.demand.add_to(entry.usage_of(allocation));
             runs.insert(placement, (allocation.app.id, allocation.task));
         }
     }
@@ -192,7 +192,7 @@ impl Nodes {
         if let Some((entry, runs)) = self.host_of(allocation) {
             entry.running -= 1;
             entry.opportunistic -= u32::from(allocation.is_opportunistic());
-            allocation.shape.demand.take_from(entry.ledger_of(allocation));
+            allocation.shape.demand.take_from(entry.usage_of(allocation));
             runs.remove(&placement);
         }
     }
@@ -210,6 +210,6 @@ impl Nodes {
     }
 
     fn host_of(&mut self, allocation: &Allocation) -> Option<&mut (NodeEntry, Runs)> {
-        self.entries.get_mut(&Address::of(&allocation.node)).map(Box::as_mut)
+        self.entries.get_mut(&NodeKey::of(&allocation.node)).map(Box::as_mut)
     }
 }

@@ -17,7 +17,7 @@ pub struct QueueSummary {
     pub origin: QueueOrigin,
     pub leaf: bool,
     /// With those of all the queues below it.
-    pub ledger: QueueUsage,
+    pub usage: QueueUsage,
     /// What those tasks use, if any has a fresh sample.
     pub measured: Option<Usage>,
     /// The partition's, which percentages are of.
@@ -28,7 +28,7 @@ pub struct QueueSummary {
 struct Entry {
     config: Arc<QueueConfig>,
     origin: QueueOrigin,
-    ledger: QueueUsage,
+    usage: QueueUsage,
 }
 
 #[derive(Debug, Default)]
@@ -62,13 +62,13 @@ impl Queues {
             return;
         }
         let key = (partition, config.path.clone());
-        let ledger = self.entries.remove(&key).map(|entry| entry.ledger).unwrap_or_default();
-        self.entries.insert(key, Entry { config, origin, ledger });
+        let usage = self.entries.remove(&key).map(|entry| entry.usage).unwrap_or_default();
+        self.entries.insert(key, Entry { config, origin, usage });
     }
 
     /// Each queue's own.
     pub(super) fn queue_usage(&self) -> impl Iterator<Item = &QueueUsage> {
-        self.entries.values().map(|entry| &entry.ledger)
+        self.entries.values().map(|entry| &entry.usage)
     }
 
     pub(super) fn remove(&mut self, partition: Arc<str>, queue: QueuePath) {
@@ -81,9 +81,9 @@ impl Queues {
         self.entries.retain(|(name, _), _| self.partitions.contains(name));
     }
 
-    pub(super) fn change(&mut self, partition: Arc<str>, queue: QueuePath, ledger: QueueUsage) {
+    pub(super) fn change(&mut self, partition: Arc<str>, queue: QueuePath, usage: QueueUsage) {
         if let Some(entry) = self.entries.get_mut(&(partition, queue)) {
-            entry.ledger = ledger;
+            entry.usage = usage;
         }
     }
 }
@@ -95,7 +95,7 @@ impl QueueSummary {
     }
 
     fn count_child(&mut self, child: &Self) {
-        self.ledger.add(&child.ledger);
+        self.usage.add(&child.usage);
         self.measured = self.measured.into_iter().chain(child.measured).reduce(Usage::plus);
         // A parent that a reload has made a leaf takes apps while its old children drain.
         self.leaf &= child.origin == QueueOrigin::Draining && self.origin != QueueOrigin::Draining;
@@ -113,20 +113,20 @@ impl View {
         let state = self.read();
         let mut capacities = HashMap::new();
         let summary = |((partition, _), entry): (&(Arc<str>, _), &Entry)| {
-            let Entry { config, origin, ledger } = entry.clone();
+            let Entry { config, origin, usage } = entry.clone();
             let capacity = *capacities
                 .entry(partition.clone())
                 .or_insert_with(|| state.nodes.totals(partition).capacity());
             let leaf = config.template.is_none();
             // A sample outlasts the tasks in it by a few seconds.
-            let sums = measured.get(partition).filter(|_| ledger.running > 0);
+            let sums = measured.get(partition).filter(|_| usage.running > 0);
             let measured = sums.and_then(|sums| sums.queues.get(&config.path)).copied();
             QueueSummary {
                 partition: partition.clone(),
                 config,
                 origin,
                 leaf,
-                ledger,
+                usage,
                 measured,
                 capacity,
             }

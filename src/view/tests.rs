@@ -77,7 +77,7 @@ fn random_command(rng: &mut ChaCha8Rng, step: u32) -> Command {
 }
 
 #[test]
-fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_ledger() {
+fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_usage() {
     let (mut mirror, mut rng) = (Mirror::new(), ChaCha8Rng::seed_from_u64(1));
     for step in 0..400 {
         mirror.run((0..6).map(|_| random_command(&mut rng, step)));
@@ -92,15 +92,15 @@ fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_ledger() {
         let waiting: usize = ids.iter().map(|&id| mirror.view.waiting_tasks(id, 9).len()).sum();
         assert_eq!(
             [pending as u64 / 1000, waiting as u64, point.waiting_tasks],
-            [root.ledger.waiting; 3]
+            [root.usage.waiting; 3]
         );
         let hosts = mirror.view.nodes_with_runs("default", |_| true);
         let hosted: usize = hosts.iter().map(|(_, runs)| runs.len()).sum();
         assert_eq!(
             [hosted as u64, point.running_tasks, point.placements - point.releases],
-            [root.ledger.running; 3]
+            [root.usage.running; 3]
         );
-        assert_eq!((point.allocated, point.capacity), (root.ledger.used, root.capacity));
+        assert_eq!((point.allocated, point.capacity), (root.usage.used, root.capacity));
         let state = mirror.view.read();
         let (apps, nodes) =
             (state.apps.page(0, usize::MAX).items, state.nodes.page(0, usize::MAX).items);
@@ -110,24 +110,24 @@ fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_ledger() {
         let placed = tasks.filter(|task| matches!(task.progress, Progress::Placed { .. })).count();
 
         assert_eq!(apps.iter().filter(|app| app.running > 0).count() as u64, point.running_apps);
-        assert_eq!(placed as u64, root.ledger.running);
-        assert_eq!(apps.iter().map(|app| u64::from(app.running)).sum::<u64>(), root.ledger.running);
+        assert_eq!(placed as u64, root.usage.running);
+        assert_eq!(apps.iter().map(|app| u64::from(app.running)).sum::<u64>(), root.usage.running);
         assert_eq!(
             apps.iter().map(|app| u64::from(app.waiting())).sum::<u64>(),
-            root.ledger.waiting
+            root.usage.waiting
         );
         assert_eq!(
             apps.iter().filter(|app| !app.state().has_ended()).count() as u64,
-            root.ledger.apps
+            root.usage.apps
         );
         let sum = |each: fn(&NodeEntry) -> &Resources| {
             nodes.iter().map(each).fold(Resources::ZERO, Resources::saturating_add)
         };
-        assert_eq!(sum(|node| &node.used), root.ledger.used);
-        assert_eq!(sum(|node| &node.lent), root.ledger.lent);
+        assert_eq!(sum(|node| &node.used), root.usage.used);
+        assert_eq!(sum(|node| &node.lent), root.usage.lent);
         let of_apps: u32 = apps.iter().map(|app| app.opportunistic).sum();
         let of_nodes: u32 = nodes.iter().map(|node| node.opportunistic).sum();
-        assert_eq!([of_apps, of_nodes].map(u64::from), [root.ledger.opportunistic; 2]);
+        assert_eq!([of_apps, of_nodes].map(u64::from), [root.usage.opportunistic; 2]);
         assert_eq!(sum(|node| &node.capacity), root.capacity);
     }
     assert!(mirror.view.read().decisions.after(Seq(0), 0).unwrap().latest > Seq(200));

@@ -12,7 +12,7 @@ use super::{AppEntry, NodeEntry, State, TaskSummary, View};
 const SLICE: usize = 512;
 
 #[derive(Debug)]
-pub struct Run {
+pub struct RunningTask {
     pub app: Arc<App>,
     pub task: TaskSummary,
 }
@@ -41,7 +41,7 @@ impl View {
         &self,
         partition: &str,
         wanted: impl Fn(&App) -> bool,
-    ) -> Vec<(NodeEntry, Vec<Run>)> {
+    ) -> Vec<(NodeEntry, Vec<RunningTask>)> {
         let mut found = Vec::new();
         self.in_slices(|state, from| {
             let mut seen = 0;
@@ -55,7 +55,7 @@ impl View {
                     let runs = runs.values().filter_map(|&(app, task)| {
                         let entry = state.apps.get(app)?;
                         let app = Some(&entry.summary().app).filter(|app| wanted(app))?;
-                        Some(Run { app: app.clone(), task: entry.task(task)? })
+                        Some(RunningTask { app: app.clone(), task: entry.task(task)? })
                     });
                     found.push((entry.clone(), runs.collect()));
                 }

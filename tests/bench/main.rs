@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use allotter::bench::{
-    self, Course, LocalityFigures, Over, Packing, Plan, Reclaim, Replay, Reporting, Restriction,
-    Trial,
+    self, LoadPattern, LocalityFigures, Over, Packing, Plan, Reclaim, Replay, Reporting,
+    Restriction, Trial,
 };
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -20,7 +20,10 @@ fn both_targets_place(plan: &Plan, tasks: usize) {
     for over in [Over::Memory, Over::Http] {
         let figures = bench::measure(plan, 2, over, Path::new(PROGRAM)).unwrap();
         assert_eq!(figures.placed, tasks, "{over:?}");
-        assert_eq!(figures.idle_cores.is_some(), matches!(plan.course, Course::Backlog { .. }));
+        assert_eq!(
+            figures.idle_cores.is_some(),
+            matches!(plan.pattern, LoadPattern::Backlog { .. })
+        );
         assert_eq!(figures.peak_rss_bytes.is_some(), cfg!(target_os = "linux"));
     }
 }
@@ -139,7 +142,7 @@ fn packing_counts_the_gpus_that_each_policy_hands_out() {
 }
 
 #[test]
-fn reporting_nodes_lend_their_idle_room() {
+fn reporting_nodes_lend_their_idle_capacity() {
     let figures = Reporting { nodes: 20, period: Duration::from_millis(20) }.measure(1).unwrap();
     // Guaranteed tasks use from 9.6 to 16 of the 24 cpus below the admit line.
     assert!((20 * 8..=20 * 14).contains(&figures.opportunistic), "{figures:?}");

@@ -33,7 +33,7 @@ fn one_user_borrows_only_up_to_the_factor_and_the_maximum() {
 }
 
 #[test]
-fn idle_room_is_shared_in_proportion_to_weights() {
+fn idle_capacity_is_shared_in_proportion_to_weights() {
     let run = capacity(&["root.queues=a,b,idle
         root.a.capacity=3w
         root.b.capacity=1w

@@ -56,7 +56,7 @@ fn a_star_is_everyone_only_as_a_whole_list() {
 }
 
 #[test]
-fn a_stray_key_does_not_make_a_site_file() {
+fn an_unknown_key_does_not_make_a_site_file() {
     let stray = "resourcemanager.scheduler.class=CapacityScheduler";
     let queues = QUEUES.replace("root.", "scheduler.capacity.root.");
     let (mixed, queues) =

@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use nix::sys::signal::Signal;
 use serde_json::json;
 
-use crate::fleet::{Line, OPTIONS};
 use crate::harness::{Running, Server, UNTIL_GO, column, eventually, is_alive, is_paused};
+use crate::with_agents::{OPTIONS, Proxy};
 
 /// The grace is longer than the timeout, which must win.
 const QUICK: &str = "server = { node_timeout = '5s', stop_grace = '1h' }";
@@ -80,7 +80,7 @@ fn the_task_of_an_agent_that_is_killed_has_stopped_before_it_runs_on_the_other()
 #[test]
 fn an_agent_that_is_cut_off_stops_its_task_first_and_joins_again() {
     let server = Server::for_manager(QUICK);
-    let line = Line::to(&server);
+    let line = Proxy::to(&server);
     let _agent = server.agent(&line.url, "a");
     server.submit_script("job", 1, ONLY_ONE);
     let first = server.process_in("first");
@@ -116,7 +116,7 @@ fn the_supervisors_of_a_frozen_agent_mind_the_lease_themselves() {
 #[test]
 fn leases_are_renewed_through_a_restart_of_the_server() {
     let mut server = Server::for_manager("server.node_timeout = '8s'");
-    let line = Line::to(&server);
+    let line = Proxy::to(&server);
     let _agent = server.agent(&line.url, "a");
     server.submit_script("job", 1, "echo $$ > main; sleep 9");
     server.process_in("main");

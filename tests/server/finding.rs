@@ -4,7 +4,7 @@ use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, symlink};
 
 use crate::harness::{Account, Finished, Running, Server, app};
-use crate::serving::Bystander;
+use crate::serving::SilentPort;
 
 fn with_variables(account: &Account, variables: &[(&str, &str)], words: &str) -> Finished {
     Running::start(account.command(words).envs(variables.iter().copied())).finish()
@@ -12,7 +12,7 @@ fn with_variables(account: &Account, variables: &[(&str, &str)], words: &str) ->
 
 #[test]
 fn a_data_directory_on_the_command_line_beats_the_variables_of_another_server() {
-    let (server, other) = (Server::for_manager(""), Bystander::new());
+    let (server, other) = (Server::for_manager(""), SilentPort::new());
     server.submit(app("here", "default", 1));
     let variables = [
         ("ALLOTTER_SERVER", &*other.url()),
@@ -30,7 +30,7 @@ fn a_data_directory_on_the_command_line_beats_the_variables_of_another_server() 
 
 #[test]
 fn the_token_of_the_variables_server_goes_to_no_other() {
-    let (server, other) = (Server::for_manager(""), Bystander::new());
+    let (server, other) = (Server::for_manager(""), SilentPort::new());
     for (name, value) in
         [("ALLOTTER_SERVER", &*server.url), ("ALLOTTER_DATA_DIR", Server::DATA_DIR)]
     {

@@ -129,11 +129,12 @@ impl Drop for Account {
         let mut options = File::options();
         options.write(true).custom_flags(nix::libc::O_NONBLOCK);
         let start = Instant::now();
-        for leash in glob::glob(&format!("{home}/**/runs/*/leash")).unwrap().flatten() {
-            while let Ok(mut leash) = options.open(&leash)
+        for control_pipe in glob::glob(&format!("{home}/**/runs/*/leash")).unwrap().flatten() {
+            while let Ok(mut control_pipe) = options.open(&control_pipe)
                 && start.elapsed() < DEADLINE
             {
-                let _ = leash.write_all(b"{\"lease\":{\"stop_at\":0,\"kill_at\":0}}\n\"revoke\"\n");
+                let _ = control_pipe
+                    .write_all(b"{\"lease\":{\"stop_at\":0,\"kill_at\":0}}\n\"revoke\"\n");
                 std::thread::sleep(Duration::from_millis(10));
             }
         }

@@ -18,7 +18,7 @@ fn submit(server: &Server, name: &str, count: u32) -> Value {
 }
 
 #[test]
-fn reported_ends_make_room_for_waiting_tasks() {
+fn reported_ends_make_capacity_for_waiting_tasks() {
     let server = Server::for_manager("");
     add_node(&server, "n", 2);
     submit(&server, "a", 3);

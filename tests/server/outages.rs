@@ -7,8 +7,8 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use serde_json::json;
 
-use crate::fleet::{Line, OPTIONS};
 use crate::harness::{Running, Server, UNTIL_GO, column, eventually, is_alive, is_paused};
+use crate::with_agents::{OPTIONS, Proxy};
 
 const QUICK: &str = "server.node_timeout = '3s'";
 
@@ -40,7 +40,7 @@ fn sit_out_a_timeout(server: &Server, node: &str) {
 #[test]
 fn a_task_pauses_while_the_server_is_down_and_goes_on_when_it_is_back() {
     let mut server = Server::for_manager(QUICK);
-    let line = Line::to(&server);
+    let line = Proxy::to(&server);
     let _agent = server.agent(&line.url, "a");
     let job = start_job(&server, "job");
     server.stop(Signal::SIGKILL);
@@ -62,7 +62,7 @@ fn submit_with_limit(server: &Server, name: &str, seconds: u32, script: &str) {
 #[test]
 fn a_pause_does_not_count_towards_a_time_limit_and_an_end_in_time_stands() {
     let mut server = Server::for_manager(QUICK);
-    let line = Line::to(&server);
+    let line = Proxy::to(&server);
     let _agent = server.agent(&line.url, "a");
     let submitted_at = Instant::now();
     submit_with_limit(&server, "job", 8, &format!("echo $$ > job.main; {UNTIL_GO}"));
@@ -91,7 +91,7 @@ fn a_pause_does_not_count_towards_a_time_limit_and_an_end_in_time_stands() {
 #[test]
 fn a_task_that_is_saving_its_work_pauses_too_and_keeps_the_rest_of_its_grace() {
     let mut server = Server::for_manager("server = { node_timeout = '3s', stop_grace = '1h' }");
-    let line = Line::to(&server);
+    let line = Proxy::to(&server);
     let _agent = server.agent(&line.url, "a");
     let save = format!("echo $$ > saving; {UNTIL_GO}; echo saved; exit");
     server.submit_script("job", 1, &format!("trap '{save}' TERM; echo $$ > main; sleep 120"));
@@ -110,7 +110,7 @@ fn a_task_that_is_saving_its_work_pauses_too_and_keeps_the_rest_of_its_grace() {
 #[test]
 fn a_paused_task_that_has_started_elsewhere_never_runs_again() {
     let server = Server::for_manager(QUICK);
-    let line = Line::to(&server);
+    let line = Proxy::to(&server);
     let _agent = server.agent(&line.url, "a");
     let script = format!(
         "[ -e first ] && exit; trap ': > woke' TERM CONT; echo $$ > first; {UNTIL_GO}; : > woke"
@@ -132,7 +132,7 @@ fn a_paused_task_that_has_started_elsewhere_never_runs_again() {
 #[test]
 fn a_server_that_stops_cleanly_grants_a_long_lease_and_the_next_one_honours_it() {
     let mut server = Server::for_manager(QUICK);
-    let line = Line::to(&server);
+    let line = Proxy::to(&server);
     let _agent = server.agent(&line.url, "a");
     let job = start_job(&server, "job");
     server.stop(Signal::SIGTERM).success();
@@ -156,7 +156,7 @@ fn a_server_that_stops_cleanly_grants_a_long_lease_and_the_next_one_honours_it()
 #[test]
 fn when_most_nodes_fall_silent_together_none_is_lost() {
     let server = Server::for_manager(QUICK);
-    let line = Line::to(&server);
+    let line = Proxy::to(&server);
     let _agents = ["a", "b", "c"].map(|node| server.agent(&line.url, node));
     let jobs = ["one", "two", "three"].map(|name| start_job(&server, name));
     line.cut();
@@ -179,7 +179,7 @@ fn when_most_nodes_fall_silent_together_none_is_lost() {
 #[test]
 fn the_only_node_keeps_its_task_through_an_outage_of_the_network() {
     let server = Server::for_manager(QUICK);
-    let line = Line::to(&server);
+    let line = Proxy::to(&server);
     let _agent = server.agent(&line.url, "a");
     let job = start_job(&server, "job");
     line.cut();
@@ -205,7 +205,7 @@ fn a_task_that_ended_in_time_while_the_server_stood_still_has_finished() {
 #[test]
 fn an_operator_can_give_up_a_node_that_is_spared() {
     let server = Server::for_manager(QUICK);
-    let line = Line::to(&server);
+    let line = Proxy::to(&server);
     let _agents = ["a", "b"].map(|node| server.agent(&line.url, node));
     start_job(&server, "job");
     let node = server.get("/v1/apps/job/tasks")["items"][0]["node"].take();

@@ -49,7 +49,7 @@ fn no_loan(server: &Server) -> Value {
 }
 
 #[test]
-fn room_is_lent_taken_back_and_made_good_across_restarts() {
+fn capacity_is_lent_taken_back_and_made_good_across_restarts() {
     let mut server = full_node(AT_ONCE, json!({}));
     assert!(server.allotter("why batch").success().contains("no node has a fresh measurement"));
     lend(&server);
@@ -177,7 +177,7 @@ fn a_bad_sample_refuses_its_whole_batch() {
 }
 
 #[test]
-fn run_tells_when_its_task_is_lent_room_and_when_it_is_promoted() {
+fn run_tells_when_its_task_is_lent_capacity_and_when_it_is_promoted() {
     let server = Server::with_config(AT_ONCE);
     // Far more than the machine can really use.
     let node = server.set_local_cpus(1);

@@ -64,7 +64,7 @@ fn tasks_added_to_an_open_app_obey_their_constraints() {
 }
 
 #[test]
-fn a_gang_of_unlike_groups_is_explained_as_a_whole() {
+fn a_gang_of_different_groups_is_explained_as_a_whole() {
     let server = zones();
     let groups = [tasks(1, json!({})), tasks(2, json!({"require": {"zone": "x"}}))];
     server.submit(json!({"name": "a", "gang": true, "tasks": groups}));

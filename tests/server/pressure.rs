@@ -9,8 +9,8 @@ use nix::unistd::{Pid, geteuid};
 use serde_json::{Value, json};
 
 use crate::accounts::{GUEST, unprivileged_agent};
-use crate::fleet::{Line, OPTIONS};
 use crate::harness::{Account, Running, Server, UNTIL_GO, column, eventually, is_alive};
+use crate::with_agents::{OPTIONS, Proxy};
 
 const MIB: i64 = 1 << 20;
 
@@ -123,7 +123,7 @@ fn a_restarted_agent_evicts_the_newest_by_itself_while_the_server_is_down() {
     let _owner = server.owner(240);
     let (old, new) = (server.guest("old", 40, 10), server.guest("new", 140, 120));
     // Another test's server may get this one's port.
-    let line = Line::to(&server);
+    let line = Proxy::to(&server);
     line.cut();
     let mut again = server.agent_command(&line.url, "n", SMALL_NODE);
     agent.signal(Signal::SIGKILL);
@@ -147,7 +147,7 @@ fn a_restarted_agent_evicts_the_newest_by_itself_while_the_server_is_down() {
 }
 
 #[test]
-fn an_agent_does_not_start_a_task_in_room_that_has_gone_since_its_sample() {
+fn an_agent_does_not_start_a_task_in_capacity_that_has_gone_since_its_sample() {
     let server = Server::for_manager(&config("18s"));
     let agent = server.small_agent();
     let _owner = server.owner(310);

@@ -30,7 +30,7 @@ fn cancelling_stops_the_whole_tree() {
 }
 
 #[test]
-fn leftovers_are_stopped_before_the_room_is_released() {
+fn leftovers_are_stopped_before_the_capacity_is_released() {
     let server = Server::start();
     let (mut run, tree) = spread(&server, "exit 0");
     server.await_app("tree", "state", "finished");
@@ -39,7 +39,7 @@ fn leftovers_are_stopped_before_the_room_is_released() {
 }
 
 #[test]
-fn a_task_that_ignores_sigterm_keeps_its_room_until_it_is_killed() {
+fn a_task_that_ignores_sigterm_keeps_its_capacity_until_it_is_killed() {
     let server = Server::with_config(SHORT_GRACE);
     let mut run = Running::start(
         &mut server.script("--name deaf", "trap '' TERM; echo $$ > main; sleep 120"),
@@ -82,7 +82,7 @@ fn a_script_that_is_killed_does_not_go_on_to_its_next_line() {
 }
 
 #[test]
-fn what_a_supervisor_left_when_it_died_unseen_is_killed_before_the_room_is_released() {
+fn what_a_supervisor_left_when_it_died_unseen_is_killed_before_the_capacity_is_released() {
     let mut server = Server::start();
     let (mut run, tree) = spread(&server, "echo $PPID > supervisor; wait");
     let supervisor = server.process_in("supervisor");

@@ -112,7 +112,7 @@ fn a_body_may_reach_the_limit_but_not_pass_it() {
 }
 
 #[test]
-fn room_that_a_process_holds_cannot_be_freed_from_outside() {
+fn capacity_that_a_process_holds_cannot_be_freed_from_outside() {
     let server = Server::start();
     server.allotter("run --detach --name busy sleep 120").success();
     server.await_app("busy", "running", 1);

@@ -10,9 +10,9 @@ use nix::sys::signal::Signal;
 use crate::harness::{Account, Running, Server, eventually};
 
 /// A port that must hear nothing.
-pub struct Bystander(TcpListener);
+pub struct SilentPort(TcpListener);
 
-impl Bystander {
+impl SilentPort {
     pub fn new() -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         listener.set_nonblocking(true).unwrap();
@@ -110,7 +110,7 @@ fn an_address_beyond_loopback_or_in_use_is_refused() {
     // With a file for its data directory, it could not get as far as a socket even without the guard.
     account.write("file", "");
     account.allotter("serve --data-dir file --listen 192.0.2.1:0").says(1, "beyond loopback");
-    let taken = Bystander::new();
+    let taken = SilentPort::new();
     account
         .allotter(&format!("serve --listen {}", taken.0.local_addr().unwrap()))
         .says(1, "--listen");
@@ -148,7 +148,7 @@ fn another_account_needs_the_url_and_the_token() {
 
 #[test]
 fn the_token_on_disk_goes_to_no_other_server_and_through_no_proxy() {
-    let (server, bystander) = (Server::start(), Bystander::new());
+    let (server, bystander) = (Server::start(), SilentPort::new());
     server.allotter(&format!("apps --server {}", bystander.url())).says(1, "no token for");
     let proxies = ["http_proxy", "HTTP_PROXY", "ALL_PROXY"].map(|name| (name, bystander.url()));
     Running::start(server.command("apps").envs(proxies)).finish().success();
@@ -157,7 +157,7 @@ fn the_token_on_disk_goes_to_no_other_server_and_through_no_proxy() {
 
 #[test]
 fn the_address_that_a_killed_server_left_behind_is_not_called() {
-    let (mut server, next_owner) = (Server::start(), Bystander::new());
+    let (mut server, next_owner) = (Server::start(), SilentPort::new());
     server.process.signal(Signal::SIGKILL);
     server.process.finish();
     server.write(&format!("{}/server.url", Server::DATA_DIR), &next_owner.url());
@@ -167,7 +167,7 @@ fn the_address_that_a_killed_server_left_behind_is_not_called() {
 
 #[test]
 fn a_redirect_is_not_followed() {
-    let (account, redirector, bystander) = (Account::new(), Bystander::new(), Bystander::new());
+    let (account, redirector, bystander) = (Account::new(), SilentPort::new(), SilentPort::new());
     let mut command = account.command(&format!("apps --server {}", redirector.url()));
     let mut client = Running::start(command.env("ALLOTTER_TOKEN", "secret"));
     let (mut socket, _) = eventually("the call", || redirector.0.accept().ok());

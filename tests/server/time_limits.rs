@@ -40,7 +40,7 @@ fn a_command_that_ends_in_time_keeps_its_code() {
 }
 
 #[test]
-fn a_resource_manager_is_told_to_stop_the_task_and_its_report_frees_the_room() {
+fn a_resource_manager_is_told_to_stop_the_task_and_its_report_frees_the_capacity() {
     let server = Server::for_manager("");
     server.add_cpus(1);
     server.submit(with(app("a", "root.default", 1), json!({"time_limit": "50ms"})));

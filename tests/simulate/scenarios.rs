@@ -245,7 +245,7 @@ fn the_run_goes_on_until_a_lapse_has_let_work_in() {
 }
 
 #[test]
-fn an_evicted_task_keeps_its_room_once_and_says_for_whom_it_went() {
+fn an_evicted_task_keeps_its_capacity_once_and_says_for_whom_it_went() {
     let run = run("node = [{ name = 'n', resources.cpu = 1 }]
         queue = [{ name = 'owed', guaranteed.cpu = 1 }, { name = 'default' }]
         app = [

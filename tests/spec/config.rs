@@ -33,12 +33,12 @@ fn the_examples_in_the_default_file_are_valid() {
 }
 
 #[test]
-fn the_teams_file_is_valid_and_raises_no_doubt() {
+fn the_teams_file_is_valid_and_raises_no_warning() {
     let settings = Settings::load(Path::new("config/teams.toml")).unwrap();
     let partitions = settings.scheduler.partitions.iter();
     let found: Vec<_> = partitions.map(|p| (&*p.name, p.node_policy, p.queues().len())).collect();
     assert_eq!(found, [("default", NodePolicy::Pack, 10), ("ci", NodePolicy::Spread, 3)]);
-    assert_eq!(settings.doubts(), [""; 0]);
+    assert_eq!(settings.warnings(), [""; 0]);
 }
 
 #[test]
@@ -135,9 +135,9 @@ fn declaring_a_partition_leaves_the_default_one_in_place() {
 
 #[test]
 fn a_forgotten_default_partition_is_noted() {
-    let doubts =
-        settings("partition = [{ name = 'main', node_policy = 'pack' }]").unwrap().doubts();
-    assert_says(doubts.concat(), "go to `default`");
+    let warnings =
+        settings("partition = [{ name = 'main', node_policy = 'pack' }]").unwrap().warnings();
+    assert_says(warnings.concat(), "go to `default`");
 }
 
 #[test]
@@ -154,9 +154,9 @@ fn keys_that_would_have_no_effect_or_a_surprising_one_are_noted() {
             "is bytes",
         ),
     ] {
-        let doubts = settings(text).unwrap().doubts();
-        assert_eq!(doubts.len(), 1, "{doubts:?}");
-        assert_says(&doubts[0], wanted);
+        let warnings = settings(text).unwrap().warnings();
+        assert_eq!(warnings.len(), 1, "{warnings:?}");
+        assert_says(&warnings[0], wanted);
     }
 }
 
@@ -208,7 +208,7 @@ fn a_refusal_of_a_submitted_file_is_shown_at_its_line() {
 }
 
 #[test]
-fn check_passes_a_doubtful_file_with_notes() {
+fn check_passes_a_questionable_file_with_notes() {
     let output = check(
         "resources.cpu.max = 4\nprofiles.huge.cpu = 8\n\
          queue = [{ name = 'a', max.cpu = 1 }, { name = 'a.b', guaranteed.cpu = 2 }]",

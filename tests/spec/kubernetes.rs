@@ -44,7 +44,7 @@ fn each_namespace_has_a_queue_until_rules_are_declared() {
     let default_file = std::fs::read_to_string("config/default.toml").unwrap();
     for text in ["", &default_file, "[[queue]]\nname = 'root'\ntemplate = { max_apps = 3 }"] {
         assert_eq!(queue_of(&for_pods(text), ann(), Some("root.ml")), "root.shop");
-        assert_eq!(for_pods(text).doubts(), [""; 0]);
+        assert_eq!(for_pods(text).warnings(), [""; 0]);
     }
     let declared = reload(&for_pods(""), "[[queue]]\nname = 'ml'").unwrap();
     assert_eq!(queue_of(&declared, ann(), Some("root.ml")), "root.ml");

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::{Cgroup, read};
-use crate::agent::levels::Level;
+use crate::agent::levels::MemoryLevel;
 use crate::agent::procfs::sum_of;
 
 /// A charge that fails may be as large as a huge page.
@@ -38,10 +38,13 @@ impl Cgroup {
     }
 
     /// Of this group and those above it, where the limit is less than `bytes`.
-    pub fn limits_below(&self, bytes: i64) -> Vec<Level> {
+    pub fn limits_below(&self, bytes: i64) -> Vec<MemoryLevel> {
         let level = |folder| {
             let limit = number(folder, self.either("memory.limit_in_bytes", "memory.max"));
-            Some(Level { size: limit.filter(|&size| size < bytes)?, used: self.used_in(folder)? })
+            Some(MemoryLevel {
+                size: limit.filter(|&size| size < bytes)?,
+                used: self.used_in(folder)?,
+            })
         };
         let folders = self.memory_folder().ancestors();
         folders.filter_map(level).collect()
@@ -106,7 +109,7 @@ mod tests {
         let group = Cgroup::V2(inner.clone());
         assert_eq!(group.memory_used(), Some(120));
         assert_eq!(group.cpu_time(), Some(Duration::from_micros(1500)));
-        assert_eq!(group.limits_below(9000), [Level { used: 700, size: 5000 }]);
+        assert_eq!(group.limits_below(9000), [MemoryLevel { used: 700, size: 5000 }]);
         assert_eq!(group.limits_below(5000), []);
         for (events, seen) in [
             ("oom 1\noom_kill 0\n", (false, true)),

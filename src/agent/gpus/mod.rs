@@ -14,8 +14,8 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::numbering::Held;
-use self::smi::{Card, NvidiaSmi};
-use super::folder::Job;
+use self::smi::{GpuDevice, NvidiaSmi};
+use super::folder::RunSpec;
 use super::protocol::Assignment;
 use super::runs::Runs;
 use super::{in_one_line, spawn};
@@ -44,7 +44,7 @@ pub(super) struct Gpus {
 
 #[derive(Debug)]
 struct State {
-    cards: Vec<Card>,
+    cards: Vec<GpuDevice>,
     changed_at: Instant,
     /// The agent's own `CUDA_VISIBLE_DEVICES`.
     allowed: Option<Vec<String>>,
@@ -167,7 +167,7 @@ impl Gpus {
         }
     }
 
-    fn take(&self, cards: Vec<Card>) {
+    fn take(&self, cards: Vec<GpuDevice>) {
         let mut state = self.state.lock();
         if cards == state.cards {
             return;
@@ -209,7 +209,7 @@ impl Holder {
 
 fn adopted(runs: &Runs) -> BTreeMap<u64, Holder> {
     let pinned = runs.home.pinned_gpus().holders;
-    let holder = |Job { task, mark, .. }: Job| {
+    let holder = |RunSpec { task, mark, .. }: RunSpec| {
         let names = numbering::entries(task.environment.get(VISIBLE)?);
         let known = pinned.iter().find(|holder| holder.mark == mark).cloned();
         Some((task.placement, known.unwrap_or_else(|| Holder::new(&mark, &task.gpus, names))))

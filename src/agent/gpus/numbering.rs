@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::smi::Card;
+use super::smi::GpuDevice;
 
 /// One GPU of a running task.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +22,7 @@ pub(super) fn entries(list: &str) -> Vec<String> {
 }
 
 /// Replaces an index by the UUID of the card that has it now, and says whether it did.
-pub(super) fn pin(name: &mut String, cards: &[Card]) -> bool {
+pub(super) fn pin(name: &mut String, cards: &[GpuDevice]) -> bool {
     let Some(card) = cards.iter().find(|card| name.parse() == Ok(card.index)) else { return false };
     name.clone_from(&card.uuid);
     true
@@ -31,7 +31,7 @@ pub(super) fn pin(name: &mut String, cards: &[Card]) -> bool {
 /// The GPUs that the node may use, in order. Without `cards`, nothing can be checked, and the names
 /// are the `allowed` ones or else indices, for as many as `stated`.
 pub(super) fn usable(
-    cards: &[Card],
+    cards: &[GpuDevice],
     allowed: Option<&[String]>,
     stated: Option<usize>,
 ) -> Vec<String> {
@@ -52,7 +52,7 @@ pub(super) fn usable(
 
 /// The GPU of each number that can be offered. A GPU that is held under a number beyond those is
 /// left out until its tasks have ended.
-pub(super) fn by_number(usable: &[String], held: &[Held], cards: &[Card]) -> Vec<String> {
+pub(super) fn by_number(usable: &[String], held: &[Held], cards: &[GpuDevice]) -> Vec<String> {
     let holders = |device: &String| -> Vec<u32> {
         let on_it = held.iter().filter(|held| may_be(&held.name, device, cards));
         on_it.map(|held| held.number).collect()
@@ -70,24 +70,24 @@ pub(super) fn by_number(usable: &[String], held: &[Held], cards: &[Card]) -> Vec
 }
 
 /// The index of the card that a device is, or is a part of.
-pub(super) fn index_of(device: &str, cards: &[Card]) -> Option<u32> {
+pub(super) fn index_of(device: &str, cards: &[GpuDevice]) -> Option<u32> {
     let card = cards.iter().find(|card| card.devices.iter().any(|own| own == device));
     card.map(|card| card.index).or_else(|| device.parse().ok())
 }
 
 /// CUDA takes the start of a UUID for the whole. A card in MIG mode stands for its MIG devices.
-fn devices_named(name: &str, cards: &[Card]) -> Vec<String> {
+fn devices_named(name: &str, cards: &[GpuDevice]) -> Vec<String> {
     if cards.is_empty() {
         return vec![name.into()];
     }
-    let of_card = |card: &Card| -> Vec<String> {
+    let of_card = |card: &GpuDevice| -> Vec<String> {
         let named = |device: &&String| card.uuid.starts_with(name) || device.starts_with(name);
         card.devices.iter().filter(named).cloned().collect()
     };
     cards.iter().flat_map(of_card).collect()
 }
 
-fn may_be(name: &str, device: &str, cards: &[Card]) -> bool {
+fn may_be(name: &str, device: &str, cards: &[GpuDevice]) -> bool {
     if !cards.is_empty() {
         return devices_named(name, cards).iter().any(|named| named == device);
     }
@@ -110,8 +110,8 @@ mod tests {
 
     use super::*;
 
-    fn cards(uuids: &[&str]) -> Vec<Card> {
-        let card = |(index, &uuid): (u32, &&str)| Card {
+    fn cards(uuids: &[&str]) -> Vec<GpuDevice> {
+        let card = |(index, &uuid): (u32, &&str)| GpuDevice {
             index,
             uuid: uuid.into(),
             devices: vec![uuid.into()],

@@ -9,7 +9,7 @@ const ANSWER_WAIT: Duration = Duration::from_secs(30);
 const EXIT_POLL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Card {
+pub(super) struct GpuDevice {
     /// In the order of the PCI bus. It changes when a card before it goes or comes.
     pub index: u32,
     pub uuid: String,
@@ -25,7 +25,7 @@ pub(super) struct NvidiaSmi {
 
 impl NvidiaSmi {
     /// A machine without the program has no cards. Where one card has failed, the others count.
-    pub fn cards(&mut self) -> io::Result<Vec<Card>> {
+    pub fn cards(&mut self) -> io::Result<Vec<GpuDevice>> {
         let listing = match self.ask(&["-L"]) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Vec::new()),
             listing => listing?,
@@ -65,8 +65,8 @@ impl NvidiaSmi {
     }
 }
 
-fn parse(listing: &str) -> Vec<Card> {
-    let mut cards: Vec<Card> = Vec::new();
+fn parse(listing: &str) -> Vec<GpuDevice> {
+    let mut cards: Vec<GpuDevice> = Vec::new();
     for line in listing.lines().map(str::trim) {
         let Some((what, uuid)) = line.strip_suffix(')').and_then(|line| line.split_once("(UUID: "))
         else {
@@ -74,7 +74,7 @@ fn parse(listing: &str) -> Vec<Card> {
         };
         let index = what.strip_prefix("GPU ").and_then(|rest| rest.split_once(':')?.0.parse().ok());
         if let Some(index) = index {
-            cards.push(Card { index, uuid: uuid.into(), devices: vec![uuid.into()] });
+            cards.push(GpuDevice { index, uuid: uuid.into(), devices: vec![uuid.into()] });
         } else if let Some(card) = cards.last_mut().filter(|_| what.starts_with("MIG ")) {
             card.devices.retain(|device| *device != card.uuid);
             card.devices.push(uuid.into());
@@ -95,8 +95,8 @@ mod tests {
             Unable to determine the device handle for gpu 0000:55:00.0: Unknown Error\n\
             GPU 2: Tesla T4 (rev 2) (UUID: GPU-c)\n";
         let devices = vec!["MIG-a0".into(), "MIG-GPU-a/5/0".into()];
-        let split = Card { index: 0, uuid: "GPU-a".into(), devices };
-        let whole = Card { index: 2, uuid: "GPU-c".into(), devices: vec!["GPU-c".into()] };
+        let split = GpuDevice { index: 0, uuid: "GPU-a".into(), devices };
+        let whole = GpuDevice { index: 2, uuid: "GPU-c".into(), devices: vec!["GPU-c".into()] };
         assert_eq!(parse(listing), [split, whole]);
     }
 }

@@ -3,8 +3,8 @@
 use allotter_actors::model::Usage;
 
 use super::{Run, Runs};
-use crate::agent::bill::Bill;
-use crate::agent::folder::{Job, Tug};
+use crate::agent::final_usage::FinalUsage;
+use crate::agent::folder::{RunSpec, SupervisorCommand};
 
 impl Run {
     pub fn is_on_loan(&self) -> bool {
@@ -20,12 +20,12 @@ impl Run {
 
 impl Runs {
     /// Takes up what an earlier agent knew of a run.
-    pub(super) fn resume(&self, placement: u64, job: &Job) {
+    pub(super) fn resume(&self, placement: u64, job: &RunSpec) {
         let folder = self.home.run(placement);
         self.table.lock().runs.entry(placement).and_modify(|run| run.peak = folder.peak());
         if job.task.loan_bytes.is_some() && !folder.is_on_loan(job) {
             // That agent may have died before it told the supervisor, or the run may have ended.
-            let _ = folder.tug(Tug::Promote);
+            let _ = folder.send_command(SupervisorCommand::Promote);
         }
     }
 
@@ -39,7 +39,7 @@ impl Runs {
         }
     }
 
-    pub(super) fn settle(&self, placement: u64, Bill { cpu_time, peak }: Bill) {
+    pub(super) fn settle(&self, placement: u64, FinalUsage { cpu_time, peak }: FinalUsage) {
         let mut table = self.table.lock();
         table.departed.insert(placement, cpu_time);
         table.runs.get_mut(&placement).and_then(|run| run.raise_peak(peak));
@@ -49,7 +49,8 @@ impl Runs {
     pub fn evict(&self, placement: u64) -> bool {
         let mut table = self.table.lock();
         let run = table.runs.get_mut(&placement).filter(|run| run.is_on_loan() && !run.is_evicted);
-        let told = run.filter(|_| self.home.run(placement).tug(Tug::Evict).is_ok());
+        let told =
+            run.filter(|_| self.home.run(placement).send_command(SupervisorCommand::Evict).is_ok());
         told.map(|run| (run.is_stopping, run.is_evicted) = (true, true)).is_some()
     }
 
@@ -64,6 +65,6 @@ impl Runs {
             tracing::error!("cannot write in {}: {error}", folder.0.display());
         }
         // It may have ended since.
-        let _ = folder.tug(Tug::Promote);
+        let _ = folder.send_command(SupervisorCommand::Promote);
     }
 }

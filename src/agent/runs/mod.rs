@@ -17,13 +17,13 @@ use parking_lot::{Condvar, Mutex};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
 use super::cgroup::Cgroup;
-use super::folder::{Ending, Folder, Job, Pipes, Tug};
+use super::folder::{Pipes, RunFolder, RunOutcome, RunSpec, SupervisorCommand};
 use super::gang::Peers;
-use super::home::Home;
 use super::launch::CANNOT_START;
 use super::lease::Lease;
 use super::program::{SUPERVISE, own_program};
 use super::retries::{RETRY_PAUSE_MAX, RETRY_PAUSE_MIN};
+use super::state_dir::StateDir;
 use super::supervisor::{SIGNALLED, exit_code};
 use super::tree;
 use crate::spec::IncidentName;
@@ -33,7 +33,7 @@ const RINGS_AT_ONCE: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct Runs {
-    pub home: Home,
+    pub home: StateDir,
     pub table: Mutex<Table>,
     /// Of `table.news`.
     pub changed: Condvar,
@@ -72,21 +72,21 @@ pub(super) struct Run {
     pub is_stopping: bool,
     /// By this agent. It is stopping too.
     pub is_evicted: bool,
-    pub ending: Option<Ending>,
+    pub ending: Option<RunOutcome>,
     /// The last line of its stderr, for when no supervisor could write one.
     pub remark: Option<String>,
 }
 
 impl Runs {
     /// Takes over what an earlier agent left.
-    pub fn adopt(home: Home) -> io::Result<Arc<Self>> {
+    pub fn adopt(home: StateDir) -> io::Result<Arc<Self>> {
         let (changed, lent) = Default::default();
         let runs = Arc::new(Self { home, table: Mutex::default(), changed, lent });
         let mut gangs = BTreeMap::new();
         for placement in runs.home.runs()? {
             let folder = runs.home.run(placement);
-            let (bell, started) = (folder.listen()?, folder.started());
-            if bell.is_none() && started.is_none() && folder.ending().is_none() {
+            let (notify_reader, started) = (folder.listen()?, folder.started());
+            if notify_reader.is_none() && started.is_none() && folder.ending().is_none() {
                 // The server will order it again.
                 runs.home.remove(placement);
                 continue;
@@ -100,21 +100,25 @@ impl Runs {
             runs.enter(placement, &job, gang);
             runs.resume(placement, &job);
             let runs = runs.clone();
-            thread::Builder::new().spawn(move || runs.watch(placement, &job, bell, None))?;
+            thread::Builder::new()
+                .spawn(move || runs.watch(placement, &job, notify_reader, None))?;
         }
         Ok(runs)
     }
 
-    pub fn start(self: &Arc<Self>, job: Job, gang: Option<Arc<Peers>>) {
+    pub fn start(self: &Arc<Self>, job: RunSpec, gang: Option<Arc<Peers>>) {
         let (placement, runs) = (job.task.placement, self.clone());
         self.enter(placement, &job, gang);
         let folder = self.home.run(placement);
-        let started = folder.create(&job).and_then(|Pipes { leash, ringer, bell }| {
-            thread::Builder::new().spawn(move || match spawn_supervisor(&folder, leash, ringer) {
-                Ok(child) => runs.watch(placement, &job, Some(bell), Some(child)),
-                Err(error) => runs.fail(placement, &error),
-            })
-        });
+        let started =
+            folder.create(&job).and_then(|Pipes { control_pipe, notify_writer, notify_reader }| {
+                thread::Builder::new().spawn(move || {
+                    match spawn_supervisor(&folder, control_pipe, notify_writer) {
+                        Ok(child) => runs.watch(placement, &job, Some(notify_reader), Some(child)),
+                        Err(error) => runs.fail(placement, &error),
+                    }
+                })
+            });
         if let Err(error) = started {
             self.fail(placement, &error);
         }
@@ -125,9 +129,10 @@ impl Runs {
         let mut table = self.table.lock();
         let Some(run) = table.runs.get_mut(&placement) else {
             drop(table);
-            return self.end(placement, Ending::Lost, None);
+            return self.end(placement, RunOutcome::Lost, None);
         };
-        run.is_stopping = run.ending.is_some() || self.home.run(placement).tug(Tug::Stop).is_ok();
+        run.is_stopping = run.ending.is_some()
+            || self.home.run(placement).send_command(SupervisorCommand::Stop).is_ok();
         if !run.is_stopping {
             // The server will order it again at once.
             drop(table);
@@ -139,14 +144,14 @@ impl Runs {
         if let Some(run) = self.table.lock().runs.get_mut(&placement) {
             run.is_revoked = true;
             // It may have ended since.
-            let _ = self.home.run(placement).tug(Tug::Revoke);
+            let _ = self.home.run(placement).send_command(SupervisorCommand::Revoke);
         }
     }
 
     pub fn renew(&self, lease: Lease) {
         for placement in self.live(|run| !run.is_revoked) {
             // It may have ended since.
-            let _ = self.home.run(placement).tug(Tug::Lease(lease));
+            let _ = self.home.run(placement).send_command(SupervisorCommand::Lease(lease));
         }
     }
 
@@ -171,7 +176,7 @@ impl Runs {
         live.map(|(&placement, _)| placement).collect()
     }
 
-    fn enter(&self, placement: u64, job: &Job, gang: Option<Arc<Peers>>) {
+    fn enter(&self, placement: u64, job: &RunSpec, gang: Option<Arc<Peers>>) {
         let gang = gang.map(|peers| (job.task.app_id, peers));
         let (log_offsets, cgroup) = (job.task.log_offsets, job.cgroup.clone());
         let is_opportunistic = self.home.run(placement).is_on_loan(job);
@@ -184,36 +189,42 @@ impl Runs {
         }
     }
 
-    fn watch(&self, placement: u64, job: &Job, bell: Option<File>, child: Option<Child>) {
+    fn watch(
+        &self,
+        placement: u64,
+        job: &RunSpec,
+        notify_reader: Option<File>,
+        child: Option<Child>,
+    ) {
         if child.is_none() {
             self.note(placement, |_| {});
         }
-        if let Some(mut bell) = bell {
-            while !matches!(bell.read(&mut [0; RINGS_AT_ONCE]), Ok(0)) {
+        if let Some(mut notify_reader) = notify_reader {
+            while !matches!(notify_reader.read(&mut [0; RINGS_AT_ONCE]), Ok(0)) {
                 self.note(placement, |_| {});
             }
         }
         let folder = self.home.run(placement);
-        if let Some((ending, bill)) = folder.ending() {
-            bill.into_iter().for_each(|bill| self.settle(placement, bill));
+        if let Some((ending, final_usage)) = folder.ending() {
+            final_usage.into_iter().for_each(|final_usage| self.settle(placement, final_usage));
             self.end(placement, ending, None);
             return drop(child.map(|mut child| child.wait()));
         }
         let was_started = folder.started().is_some_and(|under| under == self.home.instance);
         if was_started {
             let session = child.as_ref().map(|child| Pid::from_raw(child.id() as i32));
-            tree::kill_strays(&job.mark, job.cgroup.as_ref(), session);
+            tree::kill_orphans(&job.mark, job.cgroup.as_ref(), session);
             job.cgroup.iter().for_each(|cgroup| cgroup.remove());
         }
         let died = Some("the task's supervisor has died".into());
-        let shut_down = Ending::Incident(IncidentName::Shutdown, None);
+        let shut_down = RunOutcome::Incident(IncidentName::Shutdown, None);
         match child.and_then(|mut child| child.wait().ok()) {
             // It handles these from its first moments on.
             Some(status) if matches!(status.signal(), Some(SIGINT | SIGTERM | SIGHUP)) => {
                 self.end(placement, shut_down, None);
             }
             Some(status) if was_started => {
-                self.end(placement, Ending::Exited(exit_code(status)), died)
+                self.end(placement, RunOutcome::Exited(exit_code(status)), died)
             }
             Some(status) => {
                 self.fail(
@@ -222,10 +233,10 @@ impl Runs {
                 );
             }
             None if was_started => {
-                self.end(placement, Ending::Exited(SIGNALLED + SIGKILL as u8), died);
+                self.end(placement, RunOutcome::Exited(SIGNALLED + SIGKILL as u8), died);
             }
             None if folder.started().is_some() => self.end(placement, shut_down, None),
-            None => self.end(placement, Ending::Lost, None),
+            None => self.end(placement, RunOutcome::Lost, None),
         }
     }
 
@@ -234,12 +245,12 @@ impl Runs {
         let remark = format!("the node cannot start the task: {error}");
         self.end(
             placement,
-            Ending::Incident(IncidentName::NodeFault, Some(CANNOT_START)),
+            RunOutcome::Incident(IncidentName::NodeFault, Some(CANNOT_START)),
             Some(remark),
         );
     }
 
-    pub fn end(&self, placement: u64, ending: Ending, remark: Option<String>) {
+    pub fn end(&self, placement: u64, ending: RunOutcome, remark: Option<String>) {
         self.note(placement, |run| (run.ending, run.remark) = (Some(ending), remark));
     }
 
@@ -251,7 +262,16 @@ impl Runs {
     }
 }
 
-fn spawn_supervisor(folder: &Folder, leash: File, ringer: File) -> io::Result<Child> {
+fn spawn_supervisor(
+    folder: &RunFolder,
+    control_pipe: File,
+    notify_writer: File,
+) -> io::Result<Child> {
     let mut command = own_program(SUPERVISE);
-    command.current_dir(&folder.0).stdin(leash).stdout(ringer).stderr(Stdio::null()).spawn()
+    command
+        .current_dir(&folder.0)
+        .stdin(control_pipe)
+        .stdout(notify_writer)
+        .stderr(Stdio::null())
+        .spawn()
 }

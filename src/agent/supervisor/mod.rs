@@ -18,8 +18,8 @@ use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use self::task::{Event, Interruption, Task};
-use super::bill::Bill;
-use super::folder::{Ending, Folder, Job, Tug};
+use super::final_usage::FinalUsage;
+use super::folder::{RunFolder, RunOutcome, RunSpec, SupervisorCommand};
 use super::launch::{CANNOT_START, StartFault};
 use super::lease::Lease;
 use super::oom::OomWatch;
@@ -39,20 +39,20 @@ pub(super) const SIGNALLED: u8 = 128;
 const UNKNOWN: u8 = 255;
 
 pub(super) fn supervise() -> ExitCode {
-    let folder = Folder(".".into());
+    let folder = RunFolder(".".into());
     let Ok(job) = folder.job() else { return CANNOT_START.into() };
     let spools = Spools::new(&folder, &job.task);
     let ending = match start(&folder, &job, &spools) {
         Ok(Some(started)) => see_through(started, &folder, &job, &spools),
-        Ok(None) => note_unstarted(Ending::Lost, &folder, &job),
+        Ok(None) => note_unstarted(RunOutcome::Lost, &folder, &job),
         Err(error) => {
             let reason = format!("cannot supervise the task: {error}");
             spools.remark(&reason);
             folder.note_reason(&reason);
             let ending = match error.kind() {
                 // The kernel refuses the task's own limits, as it would on any node.
-                ErrorKind::InvalidInput => Ending::Exited(CANNOT_START),
-                _ => Ending::Incident(IncidentName::NodeFault, Some(CANNOT_START)),
+                ErrorKind::InvalidInput => RunOutcome::Exited(CANNOT_START),
+                _ => RunOutcome::Incident(IncidentName::NodeFault, Some(CANNOT_START)),
             };
             note_unstarted(ending, &folder, &job)
         }
@@ -72,8 +72,8 @@ struct Started<'a> {
 
 /// `None` if the lease has lapsed already.
 fn start<'a>(
-    folder: &'a Folder,
-    job: &'a Job,
+    folder: &'a RunFolder,
+    job: &'a RunSpec,
     spools: &'a Spools,
 ) -> io::Result<Option<Started<'a>>> {
     // Out of reach of the agent's terminal and its Ctrl-C.
@@ -111,7 +111,7 @@ fn start<'a>(
     }))
 }
 
-fn note_unstarted(ending: Ending, folder: &Folder, job: &Job) -> Ending {
+fn note_unstarted(ending: RunOutcome, folder: &RunFolder, job: &RunSpec) -> RunOutcome {
     if let Some(cgroup) = &job.cgroup {
         cgroup.remove();
     }
@@ -121,7 +121,7 @@ fn note_unstarted(ending: Ending, folder: &Folder, job: &Job) -> Ending {
 }
 
 /// Returns once the task's last process has gone, and its output and its end are on disk.
-fn see_through(started: Started, folder: &Folder, job: &Job, spools: &Spools) -> Ending {
+fn see_through(started: Started, folder: &RunFolder, job: &RunSpec, spools: &Spools) -> RunOutcome {
     let Started { mut task, at, oom, copied, faults } = started;
     let mut interruption = task.await_end();
     let (lifetime, code) = (at.elapsed(), task.code().unwrap_or(UNKNOWN));
@@ -131,7 +131,7 @@ fn see_through(started: Started, folder: &Folder, job: &Job, spools: &Spools) ->
         interruption = Some(Interruption::Shutdown);
     }
     task.stop();
-    let bill = Bill::draw_up(at.elapsed(), job.cgroup.as_ref());
+    let final_usage = FinalUsage::measure(at.elapsed(), job.cgroup.as_ref());
     // After the bill, which would count the process that this starts.
     if ended_by_itself
         && interruption.is_none()
@@ -148,18 +148,20 @@ fn see_through(started: Started, folder: &Folder, job: &Job, spools: &Spools) ->
     let ending = match (fault, interruption) {
         (Some(StartFault { incident, reason }), _) => {
             folder.note_reason(&reason);
-            Ending::Incident(incident, task.code())
+            RunOutcome::Incident(incident, task.code())
         }
-        (_, None | Some(Interruption::Ordered)) => Ending::Exited(task.code().unwrap_or(UNKNOWN)),
+        (_, None | Some(Interruption::Ordered)) => {
+            RunOutcome::Exited(task.code().unwrap_or(UNKNOWN))
+        }
         (_, Some(Interruption::Evicted)) => {
-            stopped(Ending::Evicted, "it is opportunistic and its node is short of memory")
+            stopped(RunOutcome::Evicted, "it is opportunistic and its node is short of memory")
         }
         (_, Some(Interruption::Shutdown)) => stopped(
-            Ending::Incident(IncidentName::Shutdown, None),
+            RunOutcome::Incident(IncidentName::Shutdown, None),
             "its machine is shutting down, or its supervisor was told to exit",
         ),
         (_, Some(Interruption::Revoked)) => {
-            stopped(Ending::Lost, "the server no longer has it on this node")
+            stopped(RunOutcome::Lost, "the server no longer has it on this node")
         }
     };
     let ending = oom.review(ending, folder, job, spools);
@@ -168,7 +170,7 @@ fn see_through(started: Started, folder: &Folder, job: &Job, spools: &Spools) ->
     }
     spools.note_lost_output(folder);
     // If this fails for good, an agent that is still its parent has the exit code.
-    while folder.note_end(ending, bill).is_err_and(|error| is_disk_full(&error))
+    while folder.note_end(ending, final_usage).is_err_and(|error| is_disk_full(&error))
         && !task.is_told_to_stop()
     {
         thread::sleep(DISK_RETRY_PAUSE);
@@ -192,7 +194,7 @@ fn listen(spools: Spools) -> io::Result<mpsc::Receiver<Event>> {
     // Handling these also keeps the task from inheriting them as ignored.
     let mut signals = Signals::new([SIGCHLD, SIGTERM, SIGINT, SIGHUP, SIGQUIT])?;
     let (sender, events) = mpsc::channel();
-    let tugs = sender.clone();
+    let command_sender = sender.clone();
     thread::Builder::new().spawn(move || {
         let event = |signal| if signal == SIGCHLD { Event::Child } else { Event::Signal };
         signals.forever().try_for_each(|signal| sender.send(event(signal)))
@@ -200,8 +202,8 @@ fn listen(spools: Spools) -> io::Result<mpsc::Receiver<Event>> {
     thread::Builder::new().spawn(move || {
         for line in io::stdin().lines().map_while(Result::ok) {
             match serde_json::from_str(&line) {
-                Ok(Tug::Sent(lengths)) => spools.acknowledge(lengths),
-                Ok(tug) => drop(tugs.send(Event::Tug(tug))),
+                Ok(SupervisorCommand::Sent(lengths)) => spools.acknowledge(lengths),
+                Ok(command) => drop(command_sender.send(Event::SupervisorCommand(command))),
                 // An agent of a later version may know more orders.
                 Err(_) => {}
             }

@@ -10,7 +10,7 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use super::{EVICTION_GRACE, SIGNALLED, UNKNOWN, exit_code};
-use crate::agent::folder::{Folder, Job, Tug};
+use crate::agent::folder::{RunFolder, RunSpec, SupervisorCommand};
 use crate::agent::lease::Lease;
 use crate::agent::spool::Spools;
 use crate::agent::{tree, weights};
@@ -24,7 +24,7 @@ pub(super) enum Event {
     Child,
     /// The supervisor is asked to exit.
     Signal,
-    Tug(Tug),
+    SupervisorCommand(SupervisorCommand),
 }
 
 /// Why a task must stop before its main process has exited.
@@ -38,8 +38,8 @@ pub(super) enum Interruption {
 }
 
 pub(super) struct Task<'a> {
-    folder: &'a Folder,
-    job: &'a Job,
+    folder: &'a RunFolder,
+    job: &'a RunSpec,
     spools: &'a Spools,
     events: mpsc::Receiver<Event>,
     main: Child,
@@ -63,8 +63,8 @@ struct Pause {
 
 impl<'a> Task<'a> {
     pub fn new(
-        folder: &'a Folder,
-        job: &'a Job,
+        folder: &'a RunFolder,
+        job: &'a RunSpec,
         main: Child,
         events: mpsc::Receiver<Event>,
         spools: &'a Spools,
@@ -153,11 +153,11 @@ impl<'a> Task<'a> {
     }
 
     /// Takes in the next event, if one comes in time, and then acts on the state of the lease.
-    fn handle_next(&mut self, patience: Duration) {
+    fn handle_next(&mut self, wait_max: Duration) {
         let running_on = self.lease.filter(|_| self.pause.is_none());
         let lease_left = running_on.map(|lease| lease.time_left().min(LEASE_CHECK_MAX));
-        let patience = lease_left.map_or(patience, |left| patience.min(left.max(tree::POLL)));
-        if let Ok(event) = self.events.recv_timeout(patience) {
+        let wait_max = lease_left.map_or(wait_max, |left| wait_max.min(left.max(tree::POLL)));
+        if let Ok(event) = self.events.recv_timeout(wait_max) {
             self.handle(event);
         }
         let has_lapsed = self.lease.is_some_and(Lease::has_lapsed);
@@ -176,19 +176,21 @@ impl<'a> Task<'a> {
 
     fn handle(&mut self, event: Event) {
         let interruption = match event {
-            Event::Child | Event::Tug(Tug::Sent(_)) => return,
-            Event::Tug(Tug::Lease(renewed)) => {
+            Event::Child | Event::SupervisorCommand(SupervisorCommand::Sent(_)) => return,
+            Event::SupervisorCommand(SupervisorCommand::Lease(renewed)) => {
                 // The agent renews the lease only of a task that the server still has on this node.
                 if self.may_resume || self.pause.is_none() {
                     self.lease = Some(renewed);
                 }
                 return;
             }
-            Event::Tug(Tug::Promote) => return weights::promote(self.job),
-            Event::Tug(Tug::Stop) => Interruption::Ordered,
-            Event::Tug(Tug::Revoke) => Interruption::Revoked,
+            Event::SupervisorCommand(SupervisorCommand::Promote) => {
+                return weights::promote(self.job);
+            }
+            Event::SupervisorCommand(SupervisorCommand::Stop) => Interruption::Ordered,
+            Event::SupervisorCommand(SupervisorCommand::Revoke) => Interruption::Revoked,
             Event::Signal => Interruption::Shutdown,
-            Event::Tug(Tug::Evict) => {
+            Event::SupervisorCommand(SupervisorCommand::Evict) => {
                 // A process needs the CPU to give its memory back.
                 weights::weigh_task(self.job, false);
                 self.grace_left = self.grace_left.min(EVICTION_GRACE);

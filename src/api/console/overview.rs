@@ -73,7 +73,7 @@ pub async fn show_overview(api: Data<Api>, Query(charted): Query<Charted>) -> Re
     let (catalog, reader) = (api.configuration.catalog().await, api.clone());
     let resource = chosen_resource(charted.resource.as_deref(), &catalog)?;
     let (overview, waiters) =
-        blocking(move || Ok((survey(&reader, &catalog, resource), oldest_waiters(&reader))))
+        blocking(move || Ok((summarize(&reader, &catalog, resource), oldest_waiters(&reader))))
             .await?;
     Ok(Json(Overview { waiting_apps: records(&api, &waiters).await, ..overview }))
 }
@@ -89,7 +89,7 @@ fn oldest_waiters(api: &Api) -> Vec<AppId> {
 }
 
 /// All but the waiting apps, whose reasons only the scheduler knows.
-fn survey(api: &Api, catalog: &Catalog, resource: ResourceId) -> Overview {
+fn summarize(api: &Api, catalog: &Catalog, resource: ResourceId) -> Overview {
     let measured = api.view.measured(Time::wall_clock());
     let mut all = api.view.queues_with(&measured);
     let absent: Vec<_> = api.agents.iter().flat_map(|agents| agents.absent()).collect();
@@ -112,8 +112,8 @@ fn survey(api: &Api, catalog: &Catalog, resource: ResourceId) -> Overview {
     let roots = all.iter().filter(|queue| queue.config.path.parent().is_none());
     let partitions = roots.map(partition).collect();
 
-    all.retain(|queue| queue.leaf && queue.ledger.waiting > 0);
-    all.sort_by_key(|queue| Reverse(queue.ledger.waiting));
+    all.retain(|queue| queue.leaf && queue.usage.waiting > 0);
+    all.sort_by_key(|queue| Reverse(queue.usage.waiting));
     let waiting_queues = all.iter().take(WAITERS_MAX).map(|queue| queues::record(queue, catalog));
 
     let point = |point: Point| HistoryPoint {

@@ -31,7 +31,7 @@ const BODY_WAIT: Duration = Duration::from_secs(60);
 /// A user's body with more values is parsed only in its turn, which lasts until the call's end. So
 /// calls in flight do not multiply what the largest takes.
 const SMALL_BODY_VALUES_MAX: usize = 50_000;
-static LARGE_BODY_TURNS: Semaphore = Semaphore::const_new(2);
+static LARGE_BODY_PERMITS: Semaphore = Semaphore::const_new(2);
 const LARGE_BODY_WAIT: Duration = Duration::from_secs(10);
 
 const PAGE_ITEMS_DEFAULT: usize = 1000;
@@ -55,7 +55,7 @@ impl<T: DeserializeOwned> FromRequest for Body<T> {
             let values = check_json(&body)
                 .map_err(|error| Problem::at(StatusCode::PAYLOAD_TOO_LARGE, error))?;
             if values > SMALL_BODY_VALUES_MAX {
-                take_large_body_turn(&request).await?;
+                take_large_body_permit(&request).await?;
             }
             parse(&body).map(Self)
         })
@@ -94,17 +94,17 @@ async fn receive(mut payload: Payload, announced: usize) -> Result<BytesMut, Pro
     Ok(body)
 }
 
-async fn take_large_body_turn(request: &HttpRequest) -> Result<(), Problem> {
+async fn take_large_body_permit(request: &HttpRequest) -> Result<(), Problem> {
     if request.extensions().get::<Caller>().is_some_and(|caller| caller.role != Role::User) {
         return Ok(());
     }
-    let Ok(Ok(turn)) = tokio::time::timeout(LARGE_BODY_WAIT, LARGE_BODY_TURNS.acquire()).await
+    let Ok(Ok(permit)) = tokio::time::timeout(LARGE_BODY_WAIT, LARGE_BODY_PERMITS.acquire()).await
     else {
         let detail =
             format!("other users' calls of more than {SMALL_BODY_VALUES_MAX} values are under way");
         return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, detail).help("try again shortly"));
     };
-    request.extensions_mut().insert(turn);
+    request.extensions_mut().insert(permit);
     Ok(())
 }
 

@@ -83,28 +83,28 @@ impl<'de> Visitor<'de> for AdditionVisitor {
     }
 
     fn visit_map<M: MapAccess<'de>>(self, map: M) -> Result<TaskAddition, M::Error> {
-        let mut sieve = Sieve { map, app: None, first: None };
-        let tasks = TaskSpec::deserialize(MapAccessDeserializer::new(&mut sieve))?;
-        let app = sieve.app.ok_or_else(|| de::Error::missing_field("app"))?;
-        Ok(TaskAddition { app, first: sieve.first.flatten(), tasks })
+        let mut key_filter = KeyFilter { map, app: None, first: None };
+        let tasks = TaskSpec::deserialize(MapAccessDeserializer::new(&mut key_filter))?;
+        let app = key_filter.app.ok_or_else(|| de::Error::missing_field("app"))?;
+        Ok(TaskAddition { app, first: key_filter.first.flatten(), tasks })
     }
 }
 
 /// Keeps the addition's own keys, and lets the others through.
-struct Sieve<M> {
+struct KeyFilter<M> {
     map: M,
     app: Option<Arc<str>>,
     first: Option<Option<TaskNumber>>,
 }
 
-impl<'de, M: MapAccess<'de>> MapAccess<'de> for Sieve<M> {
+impl<'de, M: MapAccess<'de>> MapAccess<'de> for KeyFilter<M> {
     type Error = M::Error;
 
     fn next_key_seed<K: DeserializeSeed<'de>>(
         &mut self,
         mut seed: K,
     ) -> Result<Option<K::Value>, M::Error> {
-        while let Some(key) = self.map.next_key_seed(Sort(seed))? {
+        while let Some(key) = self.map.next_key_seed(KeySeed(seed))? {
             seed = match key {
                 Key::App(seed) => {
                     set_once(&mut self.app, "app", self.map.next_value()?).map(|()| seed)?
@@ -125,7 +125,7 @@ impl<'de, M: MapAccess<'de>> MapAccess<'de> for Sieve<M> {
 
 /// Shows a key to the group's seed while the map is still reading it, so that the error for an
 /// unknown key has that key in its path.
-struct Sort<K>(K);
+struct KeySeed<K>(K);
 
 /// The addition's own keys give the seed back unused.
 enum Key<K, V> {
@@ -134,7 +134,7 @@ enum Key<K, V> {
     OfGroup(V),
 }
 
-impl<'de, K: DeserializeSeed<'de>> DeserializeSeed<'de> for Sort<K> {
+impl<'de, K: DeserializeSeed<'de>> DeserializeSeed<'de> for KeySeed<K> {
     type Value = Key<K, K::Value>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {

@@ -11,7 +11,7 @@ use serde_json::{Value, json};
 use super::units::{Units, nanoseconds};
 use super::{Answer, Api, Lazy, Refusal, answer, queues_of, tally, written};
 use crate::spec::names;
-use crate::view::{AppSummary, Progress, Run, TaskSummary};
+use crate::view::{AppSummary, Progress, RunningTask, TaskSummary};
 
 /// Waiting tasks that one reply lists, oldest app first. The rest show only in `pendingResource`.
 const REQUESTS_MAX: usize = 100_000;
@@ -44,7 +44,7 @@ pub async fn list(api: Data<Api>, path: Path<(String, String)>) -> Answer {
         for (_, hosted) in api.view.nodes_with_runs(partition, wanted) {
             hosted
                 .into_iter()
-                .for_each(|Run { app, task }| runs.entry(app.id).or_default().push(task));
+                .for_each(|RunningTask { app, task }| runs.entry(app.id).or_default().push(task));
         }
         let mut room = REQUESTS_MAX;
         for (summary, _, running, waiting) in &mut apps {

@@ -28,7 +28,7 @@ pub async fn partitions(api: Data<Api>) -> Answer {
     answer(api, |api, catalog| {
         let (units, tallies) = (Units::new(catalog), Tallies::new(&api.view));
         let partition = |root: &QueueSummary| {
-            let QueueSummary { partition, ledger, capacity, .. } = root;
+            let QueueSummary { partition, usage, capacity, .. } = root;
             let nodes = api.view.read().nodes.totals(partition);
             let policy = api.view.read().node_policies.get(partition).map(|policy| match policy {
                 NodePolicy::Spread => "fair",
@@ -43,13 +43,13 @@ pub async fn partitions(api: Data<Api>) -> Answer {
                 "state": "Active",
                 "capacity": {
                     "capacity": units.room(capacity.iter()),
-                    "usedCapacity": units.taken(&ledger.used),
-                    "utilization": units.percent(&ledger.used, capacity.iter()),
+                    "usedCapacity": units.taken(&usage.used),
+                    "utilization": units.percent(&usage.used, capacity.iter()),
                 },
                 "nodeSortingPolicy": known(json!({"type": policy})),
                 "applications": apps,
                 "totalNodes": nodes.open + nodes.drained,
-                "totalContainers": ledger.running,
+                "totalContainers": usage.running,
             })
         };
         written(&roots(api).iter().map(partition).collect::<Vec<_>>())

@@ -29,7 +29,7 @@ pub fn max(queue: &QueueSummary) -> Vec<(ResourceId, i64)> {
 
 /// Tasks of both kinds count against a maximum.
 pub fn allocated(queue: &QueueSummary) -> Resources {
-    queue.ledger.used.saturating_add(&queue.ledger.lent)
+    queue.usage.used.saturating_add(&queue.usage.lent)
 }
 
 /// `queues` are a queue and all those below it, each before its children.

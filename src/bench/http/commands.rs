@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::server::Server;
 use crate::api::wire::AppState;
-use crate::bench::target::PATIENCE;
+use crate::bench::target::TIMEOUT;
 use crate::spec::{AppSpec, TaskSpec};
 
 const APP: &str = "commands";
@@ -38,7 +38,7 @@ pub fn measure_commands(commands: u32, threads: usize, program: &Path) -> Result
     let started = Instant::now();
     client.submit(&[AppSpec { name: APP.into(), tasks: vec![task], ..AppSpec::default() }])?;
     while !client.app(APP)?.state.has_ended() {
-        ensure!(started.elapsed() < PATIENCE, "the commands did not end");
+        ensure!(started.elapsed() < TIMEOUT, "the commands did not end");
         std::thread::sleep(LOOK_PAUSE);
     }
     let seconds = started.elapsed().as_secs_f64();

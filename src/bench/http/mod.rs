@@ -19,7 +19,7 @@ use serde::Deserialize;
 use ureq::http::Method;
 
 use self::server::Server;
-use super::target::{PATIENCE, Placement, Target};
+use super::target::{Placement, TIMEOUT, Target};
 use crate::api::wire::{Health, TaskNumber};
 use crate::client::Client;
 use crate::spec::Catalog;
@@ -66,7 +66,7 @@ impl OverHttp {
 
     fn take_answer(&mut self) -> Result<()> {
         self.unanswered -= 1;
-        self.answers.recv_timeout(PATIENCE).into_diagnostic()?
+        self.answers.recv_timeout(TIMEOUT).into_diagnostic()?
     }
 
     fn read_placements(&mut self) -> Result<Vec<Placement>> {
@@ -96,7 +96,7 @@ impl Target for OverHttp {
             if !placed.is_empty() {
                 return Ok(placed);
             }
-            ensure!(started.elapsed() < PATIENCE, "no placement came");
+            ensure!(started.elapsed() < TIMEOUT, "no placement came");
             std::thread::sleep(POLL_PAUSE);
         }
     }

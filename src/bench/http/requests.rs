@@ -12,7 +12,7 @@ use crate::spec::{Amounts, AppSpec, AtMostSpec, Catalog, LabelValue, NodeSpec, S
 
 /// Returns when the server has answered.
 pub(super) fn send(client: &Client, catalog: &Catalog, command: Command) -> Result<()> {
-    let words = Words(catalog);
+    let words = RequestWriter(catalog);
     match command {
         Command::AddNodes(all) => drop(client.add_nodes(&each(all, |one| words.node(one)))?),
         Command::Submit(all) => drop(client.submit(&each(all, |one| words.app(one)))?),
@@ -53,9 +53,9 @@ fn constrained(constraints: &Constraints) -> TaskSpec {
     tasks
 }
 
-struct Words<'a>(&'a Catalog);
+struct RequestWriter<'a>(&'a Catalog);
 
-impl Words<'_> {
+impl RequestWriter<'_> {
     fn node(&self, node: NodeRequest) -> NodeSpec {
         let resources = self.amounts(&node.capacity);
         let labels = node.labels.into_iter().map(|(key, value)| (key, LabelValue(value))).collect();

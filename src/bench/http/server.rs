@@ -15,7 +15,7 @@ use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 use tempfile::TempDir;
 
-use crate::bench::target::PATIENCE;
+use crate::bench::target::TIMEOUT;
 use crate::client::{self, Client};
 use crate::server::LocalServer;
 
@@ -119,7 +119,7 @@ impl Running {
         while LocalServer::at(self.folder.path())?.is_none() {
             let alive = self.child.try_wait().into_diagnostic()?.is_none();
             ensure!(
-                alive && started.elapsed() < PATIENCE,
+                alive && started.elapsed() < TIMEOUT,
                 "it did not get ready, and said: {}",
                 fs::read_to_string(self.folder.path().join(LOG_FILE)).unwrap_or_default()
             );

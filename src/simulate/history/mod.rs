@@ -22,7 +22,7 @@ pub struct History {
     pub waiting_apps: Series,
     pub waiting_tasks: Series,
     /// Those that have not ended.
-    apps: HashMap<Arc<str>, Seen>,
+    apps: HashMap<Arc<str>, AppSnapshot>,
 }
 
 #[derive(Debug, Default)]
@@ -42,7 +42,7 @@ pub struct Waits {
 
 /// An app as of its last event.
 #[derive(Debug)]
-struct Seen {
+struct AppSnapshot {
     queue: Arc<str>,
     waiting: u64,
     started: u64,
@@ -88,7 +88,7 @@ impl History {
         let queue = self.queues.entry(name.clone()).or_default();
         queue.apps.submitted += 1;
         queue.tasks.submitted += cluster.app(app.name()).map_or(0, |app| app.tasks());
-        self.apps.insert(app.name().clone(), Seen { queue: name, waiting: 0, started: 0 });
+        self.apps.insert(app.name().clone(), AppSnapshot { queue: name, waiting: 0, started: 0 });
     }
 
     fn charge(&mut self, task: &Allocation, sign: i128, now: Time) {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{OUR_FAULT, Simulation};
-use crate::simulate::expect::{Expectation, Miss};
+use crate::simulate::expect::{Expectation, Mismatch};
 use crate::simulate::summary::AppReason;
 use crate::spec::{FieldError, wording};
 
@@ -16,7 +16,7 @@ impl Simulation {
         let misses = expectation.misses(&self.cluster, &self.settings.catalog);
         self.expectations_met += u64::from(misses.is_empty());
         self.expectations_missed += u64::from(!misses.is_empty());
-        for Miss { path, message, apps } in misses {
+        for Mismatch { path, message, apps } in misses {
             let message = format!("at {}, {message}", self.clock());
             let help = self.explain(&apps);
             let error = FieldError { help, ..FieldError::new(message) };

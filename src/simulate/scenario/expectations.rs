@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 
 use super::catalogs::Catalogs;
-use super::roster::Roster;
+use super::known_names::KnownNames;
 use crate::simulate::expect::{Claim, Expectation, Names, Test};
 use crate::spec::{FieldError, Span, Within};
 
@@ -32,13 +32,13 @@ impl ExpectSpec {
     pub fn resolve(
         &self,
         path: String,
-        roster: &Roster,
+        known_names: &KnownNames,
         catalogs: &Catalogs,
     ) -> Result<Expectation, FieldError> {
         let mut claims = Vec::new();
         let mut about = |pattern: &str, path: String, test: Result<Test, FieldError>| {
             let (apps, test) =
-                roster.apps(pattern).and_then(|apps| Ok((apps, test?))).within(&path)?;
+                known_names.apps(pattern).and_then(|apps| Ok((apps, test?))).within(&path)?;
             claims.push(Claim { path, apps, test });
             Ok::<_, FieldError>(())
         };
@@ -49,7 +49,7 @@ impl ExpectSpec {
             about(apps, format!("opportunistic.{apps}"), Ok(Test::Opportunistic(count)))?;
         }
         for (apps, nodes) in &self.nodes {
-            let nodes = nodes.iter().map(|node| roster.node(node)).collect::<Result<_, _>>();
+            let nodes = nodes.iter().map(|node| known_names.node(node)).collect::<Result<_, _>>();
             about(apps, format!("nodes.{apps}"), nodes.map(Test::Nodes))?;
         }
         for (apps, amounts) in &self.granted {
@@ -62,7 +62,7 @@ impl ExpectSpec {
                 about(apps, format!("granted.{apps}.{resource}"), test)?;
             }
         }
-        claims.extend(self.whole_cluster_claims(roster)?);
+        claims.extend(self.whole_cluster_claims(known_names)?);
         if claims.is_empty() {
             return Err(nothing_expected(
                 "`running`, `opportunistic`, `nodes`, `granted`, `rejected` or `evictions`",
@@ -71,7 +71,7 @@ impl ExpectSpec {
         Ok(Expectation { at: self.at.instant(), path, claims })
     }
 
-    fn whole_cluster_claims(&self, roster: &Roster) -> Result<Vec<Claim>, FieldError> {
+    fn whole_cluster_claims(&self, known_names: &KnownNames) -> Result<Vec<Claim>, FieldError> {
         let mut claims = Vec::new();
         if let Some(count) = self.evictions {
             claims.push(Claim {
@@ -83,7 +83,9 @@ impl ExpectSpec {
         if let Some(patterns) = &self.rejected {
             let mut apps = Names::new();
             for (position, pattern) in patterns.iter().enumerate() {
-                apps.extend(roster.apps(pattern).within(format_args!("rejected[{position}]"))?);
+                apps.extend(
+                    known_names.apps(pattern).within(format_args!("rejected[{position}]"))?,
+                );
             }
             claims.push(Claim { path: "rejected".into(), apps, test: Test::Rejected });
         }

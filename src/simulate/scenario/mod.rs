@@ -4,7 +4,7 @@ mod apps;
 mod catalogs;
 mod events;
 mod expectations;
-mod roster;
+mod known_names;
 mod uses;
 
 use serde::Deserialize;
@@ -13,7 +13,7 @@ use self::apps::ScenarioApp;
 use self::catalogs::Catalogs;
 use self::events::EventSpec;
 use self::expectations::ExpectSpec;
-use self::roster::Roster;
+use self::known_names::KnownNames;
 use super::plan::{Action, NodeChange, Plan, Step};
 use crate::spec::{Document, FieldError, NodeSpec, Settings, Span, Table, Within};
 
@@ -88,10 +88,10 @@ fn plan(
             catalogs.check(|catalog| change.command(catalog)).within(path)?;
         }
     }
-    let roster = Roster::follow(&steps)?;
+    let known_names = KnownNames::follow(&steps)?;
     let resolve = |(position, spec): (usize, &ExpectSpec)| {
         let path = format!("expect[{position}]");
-        spec.resolve(path.clone(), &roster, &catalogs).within(path)
+        spec.resolve(path.clone(), &known_names, &catalogs).within(path)
     };
     let mut expectations =
         expected.iter().enumerate().map(resolve).collect::<Result<Vec<_>, _>>()?;

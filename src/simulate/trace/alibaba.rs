@@ -10,7 +10,7 @@ use allotter_actors::model::{
 };
 use miette::miette;
 
-use super::sheet::{Row, Sheet};
+use super::csv_table::{CsvTable, Row};
 use super::{Queues, Replay, Workload, plain_node};
 use crate::simulate::plan::{Arrival, Ask, Script, Timing, nobody};
 use crate::spec::file::{name_of, read_unpacked};
@@ -37,8 +37,8 @@ pub(super) fn read(
     replay: Replay,
 ) -> miette::Result<Workload> {
     let name = name_of(path);
-    let sheet = Sheet::new(path, bytes, "a list of pods", &POD_COLUMNS)?;
-    let untimed = TIME_COLUMNS.iter().find(|column| !sheet.has(column));
+    let csv_table = CsvTable::new(path, bytes, "a list of pods", &POD_COLUMNS)?;
+    let untimed = TIME_COLUMNS.iter().find(|column| !csv_table.has(column));
     if let (Some(column), Replay::Timed) = (untimed, replay) {
         return Err(miette!(help = "replay it with --fill", "{name} has no column `{column}`"));
     }
@@ -47,12 +47,12 @@ pub(super) fn read(
     })?;
     let mut reader = PodReader {
         replay,
-        has_start_times: sheet.has("scheduled_time"),
+        has_start_times: csv_table.has("scheduled_time"),
         queues,
         owner: Arc::new(nobody()),
         with_models: 0,
     };
-    let jobs = sheet.read("name", &names::APP, |name, row| reader.pod(name, row))?;
+    let jobs = csv_table.read("name", &names::APP, |name, row| reader.pod(name, row))?;
     let (pods, mut notices) = (reader.with_models, Vec::new());
     if pods > 0 && !nodes.iter().any(|node| node.labels.contains_key(MODEL)) {
         notices.push(format!(
@@ -64,13 +64,13 @@ pub(super) fn read(
 
 /// Only what each pod asks for.
 pub fn read_tasks(path: &Path) -> miette::Result<Vec<TaskGroup>> {
-    let sheet = Sheet::new(path, read_unpacked(path)?, "a list of pods", &POD_COLUMNS)?;
-    sheet.read("name", &names::APP, |_, row| task(row))
+    let csv_table = CsvTable::new(path, read_unpacked(path)?, "a list of pods", &POD_COLUMNS)?;
+    csv_table.read("name", &names::APP, |_, row| task(row))
 }
 
 pub fn read_nodes(path: &Path) -> miette::Result<Vec<NodeRequest>> {
-    let sheet = Sheet::new(path, read_unpacked(path)?, "a list of nodes", &NODE_COLUMNS)?;
-    sheet.read("sn", &names::NODE, node)
+    let csv_table = CsvTable::new(path, read_unpacked(path)?, "a list of nodes", &NODE_COLUMNS)?;
+    csv_table.read("sn", &names::NODE, node)
 }
 
 fn node(name: &str, row: &Row<'_>) -> Result<NodeRequest, FieldError> {

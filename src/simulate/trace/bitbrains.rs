@@ -6,7 +6,7 @@ use std::time::Duration;
 use allotter_actors::model::{Time, Usage};
 use miette::{IntoDiagnostic, ensure, miette};
 
-use super::sheet::{Row, Sheet};
+use super::csv_table::{CsvTable, Row};
 use crate::spec::FieldError;
 use crate::spec::file::{name_of, read_unpacked};
 
@@ -84,9 +84,9 @@ fn files_in(folder: &Path) -> miette::Result<Vec<PathBuf>> {
 impl Machine {
     fn read(path: &Path) -> miette::Result<Self> {
         let columns = [TIME, CORES, CPU, CPU_USED, MEMORY, MEMORY_USED];
-        let sheet = Sheet::new(path, read_unpacked(path)?, "a machine", &columns)?;
+        let csv_table = CsvTable::new(path, read_unpacked(path)?, "a machine", &columns)?;
         let (mut size, mut previous) = (Usage::default(), None);
-        let samples = sheet.rows(|row| {
+        let samples = csv_table.rows(|row| {
             let seconds = whole(row, TIME, SECONDS_MAX)
                 .map_err(|error| error.with_help("write whole seconds, not milliseconds"))?;
             let at = Time::ZERO + Duration::from_secs(seconds as u64);

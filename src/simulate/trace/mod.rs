@@ -3,8 +3,8 @@
 pub mod alibaba;
 pub(crate) mod bitbrains;
 pub(crate) mod colocation;
+mod csv_table;
 mod number;
-mod sheet;
 mod swf;
 pub(crate) mod swim;
 

@@ -16,7 +16,7 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
-use super::sheet::refuse_total;
+use super::csv_table::refuse_total;
 use super::{cpus, number, plain_node};
 use crate::simulate::plan::{Action, Arrival, Ask, Plan, Script, Step, Timing, nobody};
 use crate::spec::file::{decode, name_of, read_unpacked, with_line_feeds};

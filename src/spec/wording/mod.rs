@@ -22,7 +22,7 @@ const QUOTED_LENGTH_MAX: usize = 80;
 /// A hint lists no more names.
 const LISTED_NAMES_MAX: usize = 16;
 /// How alike, from 0 to 1, a name must be to be suggested.
-const LIKENESS_MIN: f64 = 0.5;
+const SIMILARITY_MIN: f64 = 0.5;
 
 /// Whether the character could move a terminal's cursor, or reorder what it shows.
 pub(super) fn steers(c: char) -> bool {
@@ -50,15 +50,15 @@ pub fn quoted(text: &str) -> String {
 pub fn suggest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Option<String> {
     let name: String = name.chars().take(QUOTED_LENGTH_MAX).collect::<String>().to_lowercase();
     let known: Vec<_> = known.into_iter().collect();
-    let likeness = |other: &str| {
+    let similarity = |other: &str| {
         let other = other.to_lowercase();
         let edits = strsim::normalized_damerau_levenshtein(&name, &other);
         let abbreviated = name.len() > 2 && other.starts_with(&name) || name.starts_with(&other);
-        if abbreviated { edits.max(LIKENESS_MIN) } else { edits }
+        if abbreviated { edits.max(SIMILARITY_MIN) } else { edits }
     };
-    let scored = known.iter().rev().map(|other| (likeness(other), other));
+    let scored = known.iter().rev().map(|other| (similarity(other), other));
     let (score, nearest) = scored.max_by(|a, b| a.0.total_cmp(&b.0))?;
-    Some(if score >= LIKENESS_MIN {
+    Some(if score >= SIMILARITY_MIN {
         format!("did you mean {}?", quoted(nearest))
     } else {
         format!("use one of {}", list(known))

@@ -10,7 +10,7 @@ use allotter_actors::model::{
 };
 use allotter_actors::recovery::{Placement, Record};
 
-use super::{Delta, EndExtra, Entry, Name, NodeExtra, Numbering, PlacedExtra, Run};
+use super::{AttemptRef, Delta, EndExtra, Entry, Name, NodeExtra, Numbering, PlacedExtra};
 use crate::spec::Catalog;
 use crate::store::Error;
 
@@ -84,7 +84,7 @@ impl Reading {
         Time::ZERO + Duration::from_nanos(self.nanos)
     }
 
-    fn run(&mut self, Run { seq, at, app, task }: Run) -> (Seq, Time, AppId, TaskId) {
+    fn run(&mut self, AttemptRef { seq, at, app, task }: AttemptRef) -> (Seq, Time, AppId, TaskId) {
         self.seq = self.seq.wrapping_add_signed(seq);
         (Seq(self.seq), self.time(at), AppId(app), TaskId(task))
     }

@@ -7,8 +7,8 @@ use serde::Serialize;
 use super::apps::{Group, Request};
 use super::queues::Queue;
 use super::{
-    BUILT_IN, Declared, Delta, EndExtra, Entry, NodeExtra, PlacedExtra, Run, amounts, number,
-    present,
+    AttemptRef, BUILT_IN, Declared, Delta, EndExtra, Entry, NodeExtra, PlacedExtra, amounts,
+    number, present,
 };
 use crate::spec::Catalog;
 
@@ -50,8 +50,8 @@ impl Encoder {
         delta(&mut self.nanos, at.since(Time::ZERO).as_nanos() as u64)
     }
 
-    fn run(&mut self, seq: Seq, at: Time, app: AppId, task: TaskId) -> Run {
-        Run { seq: delta(&mut self.seq, seq.0), at: self.time(at), app: app.0, task: task.0 }
+    fn run(&mut self, seq: Seq, at: Time, app: AppId, task: TaskId) -> AttemptRef {
+        AttemptRef { seq: delta(&mut self.seq, seq.0), at: self.time(at), app: app.0, task: task.0 }
     }
 
     fn entry(&mut self, record: Record) -> Entry {

@@ -80,17 +80,17 @@ enum Entry {
     Cancelled(u64),
     Ended { app: u64, at: Delta, outcome: AppOutcome },
     Forgotten(u64),
-    Placed { run: Run, node: Name, extras: Vec<PlacedExtra> },
-    Stopping { run: Run, cause: Cause, extras: Vec<EndExtra> },
-    Released { run: Run, cause: Cause, extras: Vec<EndExtra> },
+    Placed { run: AttemptRef, node: Name, extras: Vec<PlacedExtra> },
+    Stopping { run: AttemptRef, cause: Cause, extras: Vec<EndExtra> },
+    Released { run: AttemptRef, cause: Cause, extras: Vec<EndExtra> },
     EarlierRuns { app: u64, task: u32, at: Delta, runs: u32, evicted: u32 },
     Counters { decisions: u64, apps: u64 },
-    Promoted(Run),
+    Promoted(AttemptRef),
 }
 
 /// What every decision about a task has.
 #[derive(Serialize, Deserialize)]
-struct Run {
+struct AttemptRef {
     seq: Delta,
     at: Delta,
     app: u64,

@@ -6,7 +6,7 @@ use std::rc::Rc;
 use miette::Result;
 
 use super::keys::Keys;
-use super::tree::{Heritage, Tree};
+use super::tree::{Inherited, Tree};
 use crate::import::draft::{Amount, Amounts, Limit, People, Remark, Terms, is_nameable, never};
 use crate::import::yarn::access;
 use crate::import::yarn::resources::MEMORY;
@@ -22,18 +22,18 @@ impl Tree<'_> {
         keys: &Keys,
         path: &str,
         is_leaf: bool,
-        heritage: &mut Heritage,
+        inherited: &mut Inherited,
         remarks: &mut Vec<Remark>,
     ) -> Result<Terms> {
-        let max = self.max(keys, heritage)?;
+        let max = self.max(keys, inherited)?;
         self.bound_tasks(keys)?;
         for (user, weight) in keys.user_weights()? {
             if is_nameable(&user, remarks) {
-                Rc::make_mut(&mut heritage.user_weights).insert(user, weight);
+                Rc::make_mut(&mut inherited.user_weights).insert(user, weight);
             }
         }
         let parallel = keys.or_global("max-parallel-apps").map(Setting::app_limit).transpose()?;
-        let accepted = self.accepted_apps(keys, path, is_leaf, heritage)?;
+        let accepted = self.accepted_apps(keys, path, is_leaf, inherited)?;
         if accepted.is_some() && (path == "root" || keys.get(APPS).is_some()) {
             let text = "no more apps run than maximum-applications allows, but the rest wait and are not rejected";
             remarks.push(Remark::Note(text.into()));
@@ -41,7 +41,7 @@ impl Tree<'_> {
         let spared = keys.flag("disable_preemption")?;
         let mut terms = Terms {
             max: shares::as_max(&max, self.types),
-            weight: heritage.weight.and_then(shares::as_weight),
+            weight: inherited.weight.and_then(shares::as_weight),
             max_apps: parallel.flatten().into_iter().chain(accepted).min(),
             submit: access::read(keys.any("acl_submit_applications"), remarks)?,
             admin: access::read(keys.any("acl_administer_queue"), remarks)?,
@@ -49,16 +49,16 @@ impl Tree<'_> {
             fence: is_leaf && !self.preempts,
             ..Terms::default()
         };
-        if path != "root" && !heritage.is_fluid && !heritage.capacity.is_overstated {
+        if path != "root" && !inherited.is_fluid && !inherited.capacity.is_overstated {
             terms.guaranteed =
-                shares::as_guarantee(&heritage.capacity.shares, &max, self.types, remarks);
+                shares::as_guarantee(&inherited.capacity.shares, &max, self.types, remarks);
         }
         if self.preempts_within {
             let spared = keys.flag("intra-queue-preemption.disable_preemption")?;
             terms.preempt_lower_priority =
                 spared.map(|it| !it).or((path == "root").then_some(true));
         }
-        if heritage.has_priority
+        if inherited.has_priority
             && let Some(priority) = keys.get("priority")
         {
             terms.priority = priority.text().parse().map_err(|_| priority.is_not("a priority"))?;
@@ -72,7 +72,7 @@ impl Tree<'_> {
             let part = |one: &Setting| shares::percentage(one.text()).map_err(|why| one.fault(why));
             let least_part = least_part.map_or(Ok(1.0), part)?;
             terms.order = order(keys, least_part, remarks);
-            terms.limits = self.user_limits(keys, heritage, accepted, least_part, remarks)?;
+            terms.limits = self.user_limits(keys, inherited, accepted, least_part, remarks)?;
         }
         self.remark_on_the_rest(keys, remarks)?;
         Ok(terms)
@@ -84,7 +84,7 @@ impl Tree<'_> {
         keys: &Keys,
         path: &str,
         is_leaf: bool,
-        heritage: &Heritage,
+        inherited: &Inherited,
     ) -> Result<Option<u32>> {
         let read = |setting: Option<&Setting>| match setting {
             Some(setting) if setting.integer()? >= 0 => setting.app_limit(),
@@ -94,7 +94,7 @@ impl Tree<'_> {
         if !is_leaf {
             return Ok(of_cluster.filter(|_| path == "root"));
         }
-        let in_proportion = match (of_cluster, heritage.capacity.shares.get(MEMORY)) {
+        let in_proportion = match (of_cluster, inherited.capacity.shares.get(MEMORY)) {
             (Some(apps), Some(&share @ Share::Part(part))) if part > 0.0 && !share.is_whole() => {
                 Some(((f64::from(apps) * part + 1e-6) as u32).max(1))
             }
@@ -107,7 +107,7 @@ impl Tree<'_> {
     fn user_limits(
         &self,
         keys: &Keys,
-        heritage: &Heritage,
+        inherited: &Inherited,
         accepted: Option<u32>,
         least_part: f64,
         remarks: &mut Vec<Remark>,
@@ -125,15 +125,15 @@ impl Tree<'_> {
         let max_apps = accepted.filter(|_| apps_part < 1.0);
         let max_apps = max_apps.map(|apps| ((f64::from(apps) * apps_part + 1e-6) as u32).max(1));
         let limit = |user: &str, weight: f64| {
-            let max = self.user_max(heritage, factor * weight);
+            let max = self.user_max(inherited, factor * weight);
             Limit { people: People::from_acl(user), max, max_apps }
         };
         let mut limits = vec![limit("*", 1.0)];
-        limits.extend(heritage.user_weights.iter().map(|(user, &weight)| limit(user, weight)));
+        limits.extend(inherited.user_weights.iter().map(|(user, &weight)| limit(user, weight)));
         if limits[0].max.is_empty() && max_apps.is_none() {
             limits.retain(|limit| !limit.max.is_empty());
         }
-        if heritage.is_fluid || heritage.capacity.is_overstated {
+        if inherited.is_fluid || inherited.capacity.is_overstated {
             let text = "its limit on a user is of a capacity that depends on the cluster's size or \
                         on its siblings, and is set to the most that it could be";
             remarks.push(Remark::Loss(text.into()));
@@ -141,8 +141,8 @@ impl Tree<'_> {
         Ok(limits)
     }
 
-    fn user_max(&self, heritage: &Heritage, factor: f64) -> Amounts {
-        let capacity = heritage.capacity.shares.iter().filter(|(_, share)| !share.is_zero());
+    fn user_max(&self, inherited: &Inherited, factor: f64) -> Amounts {
+        let capacity = inherited.capacity.shares.iter().filter(|(_, share)| !share.is_zero());
         let mut max: Shares =
             capacity.map(|(name, share)| (name.clone(), share.times(factor))).collect();
         if max.is_empty() {
@@ -150,7 +150,7 @@ impl Tree<'_> {
             return [("slots".into(), Amount::Whole((factor as i64).max(1)))].into();
         }
         max.retain(|name, share| {
-            let of_queue = heritage.max.get(name).and_then(|&most| share.compare(most));
+            let of_queue = inherited.max.get(name).and_then(|&most| share.compare(most));
             !of_queue.is_some_and(Ordering::is_ge)
         });
         shares::as_max(&max, self.types)

@@ -26,7 +26,7 @@ pub struct Tree<'a> {
 
 /// What a queue has from those above it.
 #[derive(Clone, Default)]
-pub struct Heritage {
+pub struct Inherited {
     pub capacity: Capacity,
     /// Beside queues that come and go, a weight is no fixed part of the parent.
     pub is_fluid: bool,
@@ -51,44 +51,44 @@ impl<'a> Tree<'a> {
         }
         // The root's own is always the whole.
         keys.for_label(self.label, "capacity");
-        self.walk("root".into(), Heritage { capacity, ..Heritage::default() }, &mut queues)?;
+        self.walk("root".into(), Inherited { capacity, ..Inherited::default() }, &mut queues)?;
         Ok(queues)
     }
 
     fn walk(
         &mut self,
         path: String,
-        mut heritage: Heritage,
+        mut inherited: Inherited,
         queues: &mut Vec<Queue>,
     ) -> Result<()> {
         let keys = Keys::of_queue(self.properties, &path);
-        heritage.is_excluded = self.is_excluded(&keys, &heritage) && path != "root";
+        inherited.is_excluded = self.is_excluded(&keys, &inherited) && path != "root";
         let (list, template_keys) = (keys.get("queues"), keys.template(&path)?);
         let is_leaf = list.is_none() && template_keys.is_none();
         let mut remarks = Vec::new();
-        let terms = self.terms(&keys, &path, is_leaf, &mut heritage, &mut remarks)?;
+        let terms = self.terms(&keys, &path, is_leaf, &mut inherited, &mut remarks)?;
         if let Some(ordering) = keys.get("ordering-policy") {
-            heritage.has_priority = ordering.text() == "priority-utilization";
+            inherited.has_priority = ordering.text() == "priority-utilization";
         }
         let children = match list {
             Some(list) => {
-                self.children(&path, list, &heritage, template_keys.as_ref(), &mut remarks)?
+                self.children(&path, list, &inherited, template_keys.as_ref(), &mut remarks)?
             }
             None => Vec::new(),
         };
         let template =
-            template_keys.as_ref().map(|keys| self.template(keys, &heritage, &mut remarks));
+            template_keys.as_ref().map(|keys| self.template(keys, &inherited, &mut remarks));
         let template = template.transpose()?;
-        let takes_apps = (is_leaf || template.is_some()) && !heritage.is_excluded;
+        let takes_apps = (is_leaf || template.is_some()) && !inherited.is_excluded;
         let singled_out = match template_keys.filter(|_| takes_apps) {
-            Some(keys) => self.singled_out(&path, list, &keys, &heritage)?,
+            Some(keys) => self.singled_out(&path, list, &keys, &inherited)?,
             None => Vec::new(),
         };
         let (position, partition) = (queues.len(), self.label.map(Into::into));
         queues.push(Queue { name: path, partition, terms, template, remarks });
         queues.extend(singled_out);
-        for (path, heritage) in children {
-            self.walk(path, heritage, queues)?;
+        for (path, inherited) in children {
+            self.walk(path, inherited, queues)?;
         }
         if !takes_apps && queues.len() == position + 1 {
             queues.pop();
@@ -97,7 +97,7 @@ impl<'a> Tree<'a> {
     }
 
     /// Whether the queue or template may not use this partition's label.
-    fn is_excluded(&self, keys: &Keys, parent: &Heritage) -> bool {
+    fn is_excluded(&self, keys: &Keys, parent: &Inherited) -> bool {
         match (keys.any(LABELS), self.label) {
             (Some(labels), Some(label)) => !labels.list().any(|one| one == label || one == "*"),
             _ => parent.is_excluded,
@@ -108,10 +108,10 @@ impl<'a> Tree<'a> {
         &mut self,
         path: &str,
         list: &Setting,
-        parent: &Heritage,
+        parent: &Inherited,
         template: Option<&Keys>,
         remarks: &mut Vec<Remark>,
-    ) -> Result<Vec<(String, Heritage)>> {
+    ) -> Result<Vec<(String, Inherited)>> {
         let (mut paths, mut claims, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         for name in list.list() {
             let path = child_path(path, name, &mut seen).map_err(|cause| list.fault(cause))?;
@@ -141,7 +141,7 @@ impl<'a> Tree<'a> {
         let child = |(position, (path, capacity)): (usize, _)| {
             let weight = weights.as_ref().map(|weights: &Vec<f64>| weights[position]);
             let is_fluid = is_fluid || parent.is_fluid;
-            (path, Heritage { capacity, weight, is_fluid, ..parent.clone() })
+            (path, Inherited { capacity, weight, is_fluid, ..parent.clone() })
         };
         Ok(paths.into_iter().zip(capacities).enumerate().map(child).collect())
     }
@@ -151,7 +151,7 @@ impl<'a> Tree<'a> {
         path: &str,
         list: &Setting,
         claims: &[Claims],
-        parent: &Heritage,
+        parent: &Inherited,
     ) -> Result<()> {
         let keys = Keys::of_queue(self.properties, path);
         let legacy = keys.global("legacy-queue-mode.enabled").map(Setting::flag).transpose()?;
@@ -174,7 +174,7 @@ impl<'a> Tree<'a> {
     fn template(
         &mut self,
         keys: &Keys,
-        parent: &Heritage,
+        parent: &Inherited,
         remarks: &mut Vec<Remark>,
     ) -> Result<Terms> {
         let claims = [match keys.for_label(self.label, "capacity") {
@@ -182,17 +182,17 @@ impl<'a> Tree<'a> {
             None if keys.are_flexible => division::uniform(Claim::Weight(1.0), self.types),
             None => Claims::new(),
         }];
-        let mut heritage = parent.clone();
-        heritage.capacity = division::divide(&parent.capacity, &claims, self.types).remove(0);
-        heritage.weight = division::weights(&claims, &[]).and_then(|all| all.first().copied());
+        let mut inherited = parent.clone();
+        inherited.capacity = division::divide(&parent.capacity, &claims, self.types).remove(0);
+        inherited.weight = division::weights(&claims, &[]).and_then(|all| all.first().copied());
         if Sum::of(&claims, MEMORY).weight > 0.0 {
-            heritage.is_fluid = true;
+            inherited.is_fluid = true;
         } else if !claims[0].is_empty() {
             let text = "created queues have no guarantee of their own, since any number of them \
                         would each have it, and they reclaim only this queue's";
             remarks.push(Remark::Note(text.into()));
         }
-        let mut terms = self.terms(keys, "", true, &mut heritage, remarks)?;
+        let mut terms = self.terms(keys, "", true, &mut inherited, remarks)?;
         terms.guaranteed.clear();
         if self.is_excluded(keys, parent) {
             terms.max.insert("slots".into(), Amount::Whole(0));
@@ -208,7 +208,7 @@ impl<'a> Tree<'a> {
         parent: &str,
         declared: Option<&Setting>,
         template: &Keys,
-        heritage: &Heritage,
+        inherited: &Inherited,
     ) -> Result<Vec<Queue>> {
         let mut seen = declared.iter().flat_map(|it| it.list()).map(str::to_lowercase).collect();
         let mut queues = Vec::new();
@@ -216,7 +216,7 @@ impl<'a> Tree<'a> {
             let Ok(name) = child_path(parent, name, &mut seen) else { continue };
             let text = "YARN created it on demand; it is declared to keep its own settings";
             let mut remarks = vec![Remark::Note(text.into())];
-            let terms = self.template(&template.overridden_by(&name), heritage, &mut remarks)?;
+            let terms = self.template(&template.overridden_by(&name), inherited, &mut remarks)?;
             let partition = self.label.map(Into::into);
             queues.push(Queue { name, partition, terms, template: None, remarks });
         }
@@ -224,12 +224,12 @@ impl<'a> Tree<'a> {
     }
 
     /// The queue's own max, which then bounds those below it.
-    pub fn max(&mut self, keys: &Keys, heritage: &mut Heritage) -> Result<Shares> {
+    pub fn max(&mut self, keys: &Keys, inherited: &mut Inherited) -> Result<Shares> {
         let Some(setting) = keys.for_label(self.label, "maximum-capacity") else {
             return Ok(Shares::new());
         };
-        let max = division::maximum(setting, &heritage.max, self.types)?;
-        heritage.max.extend(max.clone());
+        let max = division::maximum(setting, &inherited.max, self.types)?;
+        inherited.max.extend(max.clone());
         Ok(max)
     }
 

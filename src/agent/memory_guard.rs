@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use allotter_actors::model::Usage;
 use allotter_actors::policy::pressure::victims;
 
-use super::bill::CPU_SPAN_MIN;
-use super::levels::Levels;
+use super::final_usage::CPU_SPAN_MIN;
+use super::levels::MemoryLevels;
 use super::protocol::{Assignment, NodeSample, NodeTerms};
 use super::runs::{Run, Table};
 use super::supervisor::EVICTION_GRACE;
-use super::{Agent, in_one_line, meter};
+use super::{Agent, in_one_line, sampler};
 
 /// Between looks at the memory. With the grace, an eviction is over within a second.
 const WATCH_PAUSE: Duration = Duration::from_millis(200);
@@ -27,7 +27,8 @@ impl Agent {
             let has_none = |table: &mut Table| !table.runs.values().any(Run::is_on_loan);
             self.runs.lent.wait_while(&mut self.runs.table.lock(), has_none);
             let (started, terms) = (Instant::now(), self.terms());
-            let has_evicted = terms.filter(meter::may_be_short).is_some_and(|t| self.relieve(&t));
+            let has_evicted =
+                terms.filter(sampler::may_be_short).is_some_and(|t| self.evict_under_pressure(&t));
             let pause = (started.elapsed() * PAUSE_PER_LOOK).clamp(WATCH_PAUSE, WATCH_PAUSE_MAX);
             // A process that is exiting has memory that only the machine's figure shows.
             std::thread::sleep(if has_evicted { pause + EVICTION_GRACE } else { pause });
@@ -35,8 +36,8 @@ impl Agent {
     }
 
     /// Says whether it evicted any that it had not before.
-    fn relieve(&self, terms: &NodeTerms) -> bool {
-        let (levels, memory) = meter::memory(&self.runs, terms);
+    fn evict_under_pressure(&self, terms: &NodeTerms) -> bool {
+        let (levels, memory) = sampler::memory(&self.runs, terms);
         let chosen = choose(&self.runs.table.lock(), &memory, levels.excess());
         let mut has_evicted = false;
         for (placement, used) in chosen {
@@ -51,10 +52,10 @@ impl Agent {
 
     /// The scheduler goes by a sample that may be seconds old. `levels` is read at the first need,
     /// and kept for the tasks that start together.
-    pub(super) fn has_room_for(&self, task: &Assignment, levels: &mut Option<Levels>) -> bool {
+    pub(super) fn can_fit(&self, task: &Assignment, levels: &mut Option<MemoryLevels>) -> bool {
         let Some(bytes) = task.loan_bytes else { return true };
         let Some(terms) = self.terms() else { return false };
-        levels.get_or_insert_with(|| meter::memory(&self.runs, &terms).0).admit(bytes)
+        levels.get_or_insert_with(|| sampler::memory(&self.runs, &terms).0).admit(bytes)
     }
 
     /// Also says how long it is until the next is due.
@@ -72,7 +73,7 @@ impl Agent {
     }
 
     pub(super) fn sample(&self) -> Option<NodeSample> {
-        self.meter.lock().sample(&self.runs, &self.terms()?)
+        self.sampler.lock().sample(&self.runs, &self.terms()?)
     }
 
     pub(super) fn terms(&self) -> Option<NodeTerms> {

@@ -31,9 +31,9 @@ impl Versioned for Entry {
 }
 
 #[derive(Debug)]
-pub(super) struct Register(PathBuf);
+pub(super) struct AgentRegistry(PathBuf);
 
-impl Register {
+impl AgentRegistry {
     pub fn open(data_dir: &Path) -> Result<Self> {
         let folder = data_dir.join(FOLDER);
         let created = private::create_folder(&folder).into_diagnostic();

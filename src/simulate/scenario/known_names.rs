@@ -11,12 +11,12 @@ use crate::spec::wording::quoted;
 use crate::spec::{FieldError, Within};
 
 #[derive(Default)]
-pub struct Roster {
+pub struct KnownNames {
     apps: Names,
     nodes: Names,
 }
 
-impl Roster {
+impl KnownNames {
     /// Checks that each step's app or node is there at its time. Steps come with their table's path.
     pub fn follow(steps: &[(Step, &str)]) -> Result<Self, FieldError> {
         let mut all = Self::default();

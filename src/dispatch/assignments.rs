@@ -14,14 +14,14 @@ use super::LogStore;
 use crate::agent::protocol::Roster;
 
 #[derive(Debug)]
-pub struct Board {
+pub struct Assignments {
     state: Mutex<State>,
     logs: Arc<LogStore>,
 }
 
 #[derive(Debug, Default)]
 struct State {
-    nodes: HashMap<Arc<str>, Desk>,
+    nodes: HashMap<Arc<str>, NodeAssignments>,
     /// Of the gangs that have a command and have not ended.
     rosters: FxHashMap<AppId, Arc<Roster>>,
     /// By partition.
@@ -29,7 +29,7 @@ struct State {
 }
 
 #[derive(Debug, Default)]
-struct Desk {
+struct NodeAssignments {
     /// By placement.
     tasks: BTreeMap<u64, Placed>,
     /// When there may be something new to tell its agent.
@@ -43,7 +43,7 @@ pub(super) struct Placed {
     pub is_stopping: bool,
 }
 
-impl Board {
+impl Assignments {
     pub fn new(logs: Arc<LogStore>, config: &Config) -> Arc<Self> {
         let state = Mutex::new(State { terms: terms_of(config), ..State::default() });
         Arc::new(Self { state, logs })
@@ -65,8 +65,8 @@ impl Board {
         let mut state = self.state.lock();
         let gangs: FxHashSet<_> = selected.into_iter().filter_map(|one| state.apply(one)).collect();
         let rosters = gangs.iter().filter_map(|app| state.rosters.get(app));
-        let desks = rosters.flat_map(|one| one.nodes.values()).filter_map(|n| state.nodes.get(n));
-        desks.for_each(|desk| desk.changed.send_replace(()));
+        let by_node = rosters.flat_map(|one| one.nodes.values()).filter_map(|n| state.nodes.get(n));
+        by_node.for_each(|node_assignments| node_assignments.changed.send_replace(()));
     }
 
     pub(super) fn nodes(&self) -> Vec<Arc<str>> {
@@ -78,15 +78,25 @@ impl Board {
     }
 
     pub(super) fn changes(&self, node: &str) -> Option<watch::Receiver<()>> {
-        self.state.lock().nodes.get(node).map(|desk| desk.changed.subscribe())
+        self.state
+            .lock()
+            .nodes
+            .get(node)
+            .map(|node_assignments| node_assignments.changed.subscribe())
     }
 
     pub(super) fn tasks(&self, node: &str) -> BTreeMap<u64, Placed> {
-        self.state.lock().nodes.get(node).map(|desk| desk.tasks.clone()).unwrap_or_default()
+        self.state
+            .lock()
+            .nodes
+            .get(node)
+            .map(|node_assignments| node_assignments.tasks.clone())
+            .unwrap_or_default()
     }
 
     pub(super) fn any_task(&self, node: &str, test: impl Fn(&Placed) -> bool) -> bool {
-        let has_one = |desk: &Desk| desk.tasks.values().any(&test);
+        let has_one =
+            |node_assignments: &NodeAssignments| node_assignments.tasks.values().any(&test);
         self.state.lock().nodes.get(node).is_some_and(has_one)
     }
 
@@ -138,8 +148,8 @@ impl State {
             Event::Reloaded(config) => self.terms = terms_of(&config),
             Event::Decision(Decision { seq, at, kind }) => {
                 let allocation = allocation_of(&kind)?;
-                if let Some(desk) = self.nodes.get_mut(&allocation.node.name) {
-                    desk.apply(seq, at, &kind);
+                if let Some(node_assignments) = self.nodes.get_mut(&allocation.node.name) {
+                    node_assignments.apply(seq, at, &kind);
                 }
                 let roster = Arc::make_mut(self.rosters.get_mut(&allocation.app.id)?);
                 if matches!(kind, DecisionKind::Placed(_) | DecisionKind::Promoted(_)) {
@@ -156,7 +166,7 @@ impl State {
     }
 }
 
-impl Desk {
+impl NodeAssignments {
     fn apply(&mut self, seq: Seq, at: Time, kind: &DecisionKind) {
         match kind {
             DecisionKind::Placed(allocation) if allocation.shape.has_command => {

@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 
 use allotter_actors::model::Usage;
 
-use super::bill::{CPU_SPAN_MIN, millicores};
 use super::cgroup::Cgroup;
-use super::levels::{Level, Levels};
+use super::final_usage::{CPU_SPAN_MIN, millicores};
+use super::levels::{MemoryLevel, MemoryLevels};
 use super::procfs::{self, Processes};
 use super::protocol::{NodeSample, NodeTerms};
 use super::runs::Runs;
 
 /// Turns counters of CPU time into rates.
 #[derive(Debug)]
-pub(super) struct Meter {
+pub(super) struct Sampler {
     read_at: Instant,
     machine: Duration,
     tasks: BTreeMap<u64, Duration>,
@@ -25,7 +25,7 @@ pub(super) struct Meter {
 /// In millicores.
 #[derive(Debug, Default)]
 struct Rates {
-    machine: Option<Level>,
+    machine: Option<MemoryLevel>,
     tasks: BTreeMap<u64, i64>,
     ended: i64,
 }
@@ -64,35 +64,35 @@ impl<'a> Reading<'a> {
         self.each(Cgroup::cpu_time, Processes::cpu_under)
     }
 
-    fn memory(&self, terms: &NodeTerms) -> (Levels, BTreeMap<u64, i64>) {
+    fn memory(&self, terms: &NodeTerms) -> (MemoryLevels, BTreeMap<u64, i64>) {
         // The tasks first, so that one that ends meanwhile is not taken for another process.
         let tasks = self.each(Cgroup::memory_used, Processes::memory_under);
-        let own = Level { used: tasks.values().sum(), size: terms.capacity().memory };
-        (Levels::new(own, &surroundings(), terms.lines()), tasks)
+        let own = MemoryLevel { used: tasks.values().sum(), size: terms.capacity().memory };
+        (MemoryLevels::new(own, &enclosing_levels(), terms.thresholds()), tasks)
     }
 }
 
 /// The machine's memory comes first.
-fn surroundings() -> Vec<Level> {
+fn enclosing_levels() -> Vec<MemoryLevel> {
     let Some(machine) = procfs::machine_memory() else { return Vec::new() };
     let limited = Cgroup::own().map(|own| own.limits_below(machine.size)).unwrap_or_default();
     [machine].into_iter().chain(limited).collect()
 }
 
 /// Of the node, and of each task.
-pub(super) fn memory(runs: &Runs, terms: &NodeTerms) -> (Levels, BTreeMap<u64, i64>) {
+pub(super) fn memory(runs: &Runs, terms: &NodeTerms) -> (MemoryLevels, BTreeMap<u64, i64>) {
     Reading::of(runs).memory(terms)
 }
 
 /// Looks at no task, which settles it for a node that is its whole machine.
 pub(super) fn may_be_short(terms: &NodeTerms) -> bool {
-    let around = surroundings();
+    let around = enclosing_levels();
     let of_tasks_at_most = around.iter().map(|level| level.used).min().unwrap_or(i64::MAX);
-    let own = Level { used: of_tasks_at_most, size: terms.capacity().memory };
-    Levels::new(own, &around, terms.lines()).excess() > 0
+    let own = MemoryLevel { used: of_tasks_at_most, size: terms.capacity().memory };
+    MemoryLevels::new(own, &around, terms.thresholds()).excess() > 0
 }
 
-impl Meter {
+impl Sampler {
     /// What adopted tasks have used so far is not counted.
     pub fn start(runs: &Runs) -> Self {
         let (tasks, (machine, _)) = (Reading::of(runs).cpu(), procfs::machine_cpu());
@@ -135,7 +135,7 @@ impl Meter {
         tasks.iter_mut().for_each(|(&placement, time)| *time = before(placement).max(*time));
         let ended = departed.iter().map(|(&key, time)| time.saturating_sub(before(key))).sum();
         self.rates = Rates {
-            machine: Some(Level { used: rate(machine, self.machine), size: cpus * 1000 }),
+            machine: Some(MemoryLevel { used: rate(machine, self.machine), size: cpus * 1000 }),
             tasks: tasks.iter().map(|(&key, &time)| (key, rate(time, before(key)))).collect(),
             ended: rate(ended, Duration::ZERO),
         };

@@ -19,7 +19,7 @@ use crate::spec::{Catalog, wording};
 type QueueKey = (Arc<str>, QueuePath);
 
 #[derive(Default)]
-pub(super) struct Course {
+pub(super) struct Projection {
     /// Those that anything happened to, by name.
     pub apps: HashMap<Arc<str>, (Arc<App>, Fate)>,
     starts: u64,
@@ -28,29 +28,29 @@ pub(super) struct Course {
     pub queues: BTreeMap<QueueKey, (QueueUsage, Resources)>,
 }
 
-impl Course {
+impl Projection {
     /// Of no length.
-    pub fn standing(engine: &Engine) -> Self {
+    pub fn current(engine: &Engine) -> Self {
         Self::default().ending_in(engine)
     }
 
     pub fn run(engine: &mut Engine, ahead: Duration) -> Result<Self, Refused> {
-        let (mut course, start) = (Self::default(), engine.now());
+        let (mut projection, start) = (Self::default(), engine.now());
         let run = engine.run_ahead(start + ahead, |event| {
             match event {
-                Event::Decision(decision) => course.note(decision, start),
+                Event::Decision(decision) => projection.note(decision, start),
                 Event::AppAccepted(app) => {
-                    course.accepted.insert(app.name().clone(), app.clone());
+                    projection.accepted.insert(app.name().clone(), app.clone());
                 }
                 _ => {}
             }
-            if course.starts > STARTS_MAX {
+            if projection.starts > STARTS_MAX {
                 ControlFlow::Break(())
             } else {
                 ControlFlow::Continue(())
             }
         });
-        if run.is_break() { Err(Refused::TooManyStarts) } else { Ok(course.ending_in(engine)) }
+        if run.is_break() { Err(Refused::TooManyStarts) } else { Ok(projection.ending_in(engine)) }
     }
 
     fn note(&mut self, Decision { at, kind, .. }: &Decision, start: Time) {
@@ -102,13 +102,13 @@ impl Course {
     }
 
     pub fn holding(&self, queue: &QueueKey, catalog: &Catalog) -> Holding {
-        let Some((ledger, capacity)) = self.queues.get(queue) else { return Holding::default() };
-        let share = Capacity::new(*capacity).dominant_share(&ledger.used, &Resources::ZERO, 1.0);
+        let Some((usage, capacity)) = self.queues.get(queue) else { return Holding::default() };
+        let share = Capacity::new(*capacity).dominant_share(&usage.used, &Resources::ZERO, 1.0);
         Holding {
             share: share.value(),
-            requested: catalog.amounts(&ledger.used.with(ResourceId::SLOTS, 0)),
-            running: ledger.running,
-            waiting: ledger.waiting,
+            requested: catalog.amounts(&usage.used.with(ResourceId::SLOTS, 0)),
+            running: usage.running,
+            waiting: usage.waiting,
         }
     }
 }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use miette::{IntoDiagnostic, Result, WrapErr, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::folder::{Folder, Job};
+use super::folder::{RunFolder, RunSpec};
 use super::gpus::PinnedGpus;
 use super::made_up_id;
 use super::protocol::NodeTerms;
@@ -43,13 +43,13 @@ impl Identity {
 }
 
 #[derive(Debug)]
-pub(super) struct Home {
+pub(super) struct StateDir {
     path: PathBuf,
     /// Processes that were started under another one are not there any more, or were never ours.
     pub instance: String,
 }
 
-impl Home {
+impl StateDir {
     pub fn open(path: &Path) -> io::Result<Self> {
         let runs = path.join(RUNS_FOLDER);
         private::create_folder(&runs)?;
@@ -108,8 +108,8 @@ impl Home {
         saved.wrap_err_with(|| format!("cannot write {}", path.display()))
     }
 
-    pub fn run(&self, placement: u64) -> Folder {
-        Folder(self.path.join(RUNS_FOLDER).join(placement.to_string()))
+    pub fn run(&self, placement: u64) -> RunFolder {
+        RunFolder(self.path.join(RUNS_FOLDER).join(placement.to_string()))
     }
 
     pub fn runs(&self) -> io::Result<Vec<u64>> {
@@ -119,14 +119,14 @@ impl Home {
     }
 
     /// Of the runs that have started since the machine did, and have not ended.
-    pub fn jobs(&self) -> impl Iterator<Item = Job> {
+    pub fn jobs(&self) -> impl Iterator<Item = RunSpec> {
         let folders = self.runs().unwrap_or_default().into_iter().map(|key| self.run(key));
         let live = folders.filter(|folder| folder.ending().is_none());
         live.filter_map(|folder| folder.job().ok()).filter(|job| job.instance == self.instance)
     }
 
     pub fn remove(&self, placement: u64) {
-        let Folder(path) = self.run(placement);
+        let RunFolder(path) = self.run(placement);
         match fs::remove_dir_all(&path) {
             Err(error) if error.kind() != ErrorKind::NotFound => {
                 tracing::warn!("cannot delete {}: {error}", path.display());

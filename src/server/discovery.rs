@@ -27,13 +27,13 @@ pub fn state_dir() -> Result<PathBuf> {
 
 /// The server's side. Clients find it until this is dropped.
 #[derive(Debug)]
-pub(super) struct Beacon {
+pub(super) struct DiscoveryFile {
     files: Vec<PathBuf>,
     _lock: File,
 }
 
-impl Beacon {
-    pub fn light(data_dir: &DataDir, url: &str) -> Result<Self> {
+impl DiscoveryFile {
+    pub fn publish(data_dir: &DataDir, url: &str) -> Result<Self> {
         let path = data_dir.path().join(URL_FILE);
         let lock = publish(&path, url).into_diagnostic();
         let lock = lock.wrap_err_with(|| format!("cannot write {}", path.display()))?;
@@ -48,7 +48,7 @@ impl Beacon {
     }
 }
 
-impl Drop for Beacon {
+impl Drop for DiscoveryFile {
     fn drop(&mut self) {
         // What is left behind is unlocked, and so ignored.
         self.files.iter().for_each(|file| drop(fs::remove_file(file)));

@@ -12,15 +12,15 @@ use super::cgroup::Cgroup;
 pub(super) const CPU_SPAN_MIN: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Bill {
+pub(super) struct FinalUsage {
     pub cpu_time: Duration,
     /// With the mean for the CPU.
     pub peak: Usage,
 }
 
-impl Bill {
+impl FinalUsage {
     /// Of a supervisor's children, which have all been collected.
-    pub fn draw_up(lifetime: Duration, cgroup: Option<&Cgroup>) -> Option<Self> {
+    pub fn measure(lifetime: Duration, cgroup: Option<&Cgroup>) -> Option<Self> {
         let children = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?;
         let micros = (children.user_time() + children.system_time()).num_microseconds();
         let cpu_time = Duration::from_micros(micros.try_into().ok()?);

@@ -59,7 +59,7 @@ impl Extent {
 }
 
 #[derive(Debug)]
-pub(super) struct Shelf {
+pub(super) struct BlobStore {
     database: Mutex<Option<Database>>,
     /// Opened at the first call, and after a failed one: redb then takes no more.
     path: Option<PathBuf>,
@@ -71,7 +71,7 @@ fn builder() -> Builder {
     builder
 }
 
-impl Shelf {
+impl BlobStore {
     pub fn at(path: PathBuf) -> Self {
         Self { database: Mutex::new(None), path: Some(path) }
     }
@@ -81,23 +81,23 @@ impl Shelf {
         if file.metadata()?.len() == 0 {
             return Err(Error::Damaged("it is empty".into()));
         }
-        let shelf = Self::over(Overlay::new(file)?)?;
-        match shelf.meta(FORMAT)? {
-            1..=VERSION => Ok(shelf),
+        let blob_store = Self::over(Overlay::new(file)?)?;
+        match blob_store.meta(FORMAT)? {
+            1..=VERSION => Ok(blob_store),
             other => Err(Error::UnknownVersion(other)),
         }
     }
 
     /// In an empty file.
     pub fn create(file: File) -> Result<Self, Error> {
-        let shelf = Self::over(FileBackend::new(file))?;
-        shelf.write(|transaction| {
+        let blob_store = Self::over(FileBackend::new(file))?;
+        blob_store.write(|transaction| {
             transaction.open_table(BLOBS)?;
             transaction.open_table(META)?.insert(FORMAT, VERSION)?;
             Ok(())
         })?;
-        shelf.adopt_snapshot(0)?;
-        Ok(shelf)
+        blob_store.adopt_snapshot(0)?;
+        Ok(blob_store)
     }
 
     fn over(backend: impl redb::StorageBackend) -> Result<Self, Error> {

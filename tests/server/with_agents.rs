@@ -13,18 +13,18 @@ use crate::harness::{Running, Server, eventually};
 pub const OPTIONS: &str = "--config config.toml --no-local-node";
 
 /// Keeps its own address while the server's changes.
-pub struct Line {
+pub struct Proxy {
     pub url: String,
-    state: Arc<Mutex<LineState>>,
+    state: Arc<Mutex<ProxyState>>,
 }
 
 #[derive(Default)]
-struct LineState {
+struct ProxyState {
     server: Option<String>,
     sockets: Vec<TcpStream>,
 }
 
-impl Line {
+impl Proxy {
     pub fn to(server: &Server) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
@@ -49,7 +49,7 @@ impl Line {
     }
 
     pub fn cut(&self) {
-        let LineState { sockets, .. } = std::mem::take(&mut *self.state.lock().unwrap());
+        let ProxyState { sockets, .. } = std::mem::take(&mut *self.state.lock().unwrap());
         sockets.iter().for_each(|socket| drop(socket.shutdown(Shutdown::Both)));
     }
 
@@ -58,7 +58,7 @@ impl Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for Proxy {
     fn drop(&mut self) {
         self.cut();
     }

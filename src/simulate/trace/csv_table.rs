@@ -13,7 +13,7 @@ use crate::spec::{FieldError, Within, names};
 
 const DELIMITERS: [u8; 3] = [b',', b';', b'\t'];
 
-pub struct Sheet {
+pub struct CsvTable {
     name: String,
     text: String,
     delimiter: u8,
@@ -21,7 +21,7 @@ pub struct Sheet {
     header: Vec<String>,
 }
 
-impl Sheet {
+impl CsvTable {
     /// `what` says what the file should be, such as "a list of pods".
     pub fn new(path: &Path, bytes: Vec<u8>, what: &str, required: &[&str]) -> miette::Result<Self> {
         let (name, text) = (name_of(path), with_line_feeds(&decode(path, bytes)?));
@@ -32,10 +32,10 @@ impl Sheet {
             (header.iter().filter(is_required).count(), header.len())
         };
         let (delimiter, header) = headers.into_iter().max_by_key(fit).expect("there are three");
-        let mut sheet = Self { name, text, delimiter, header: Vec::new() };
-        sheet.header = header.iter().map(str::to_lowercase).collect();
-        sheet.check_header(what, required).map_err(|error| sheet.blame(&header, &error))?;
-        Ok(sheet)
+        let mut csv_table = Self { name, text, delimiter, header: Vec::new() };
+        csv_table.header = header.iter().map(str::to_lowercase).collect();
+        csv_table.check_header(what, required).map_err(|error| csv_table.blame(&header, &error))?;
+        Ok(csv_table)
     }
 
     pub fn has(&self, column: &str) -> bool {

@@ -11,7 +11,7 @@ use super::queues::check_within_max;
 use super::{Catalog, Settings};
 
 impl Settings {
-    pub fn doubts(&self) -> Vec<String> {
+    pub fn warnings(&self) -> Vec<String> {
         let catalog = &self.catalog;
         let refused = |(name, resources): (&str, &_)| {
             let error = catalog.round(*resources).err()?;
@@ -19,27 +19,27 @@ impl Settings {
                 "tasks of the profile `{name}` are refused unless they override it: {error}"
             ))
         };
-        let mut doubts: Vec<_> = catalog.profiles().filter_map(refused).collect();
+        let mut warnings: Vec<_> = catalog.profiles().filter_map(refused).collect();
         let untouched = PartitionConfig::new(PartitionConfig::DEFAULT_NAME, Vec::new());
         if self.scheduler.partitions.len() > 1 && self.scheduler.partitions.contains(&untouched) {
-            doubts.push("nodes and apps that name no partition go to `default`, which has only `root.default`".into());
+            warnings.push("nodes and apps that name no partition go to `default`, which has only `root.default`".into());
         }
         for partition in &self.scheduler.partitions {
-            doubts.extend(unreachable_guarantees(partition, catalog));
-            doubts.extend(tiny_memory_quotas(partition));
-            doubts.extend(closed_queues(partition));
-            doubts.extend(placement(partition));
+            warnings.extend(unreachable_guarantees(partition, catalog));
+            warnings.extend(tiny_memory_quotas(partition));
+            warnings.extend(closed_queues(partition));
+            warnings.extend(placement(partition));
         }
-        doubts
+        warnings
     }
 }
 
 fn unreachable_guarantees(partition: &PartitionConfig, catalog: &Catalog) -> Vec<String> {
     let maximums: HashMap<_, _> =
         partition.queues().iter().map(|queue| (&queue.path, &queue.max)).collect();
-    let mut doubts = Vec::new();
+    let mut warnings = Vec::new();
     for queue in partition.queues() {
-        doubts.extend(queue.path.ancestors().find_map(|ancestor| {
+        warnings.extend(queue.path.ancestors().find_map(|ancestor| {
             let resource =
                 check_within_max(&queue.guaranteed, maximums[&ancestor], catalog).err()?.path;
             Some(format!(
@@ -48,7 +48,7 @@ fn unreachable_guarantees(partition: &PartitionConfig, catalog: &Catalog) -> Vec
             ))
         }));
     }
-    doubts
+    warnings
 }
 
 /// Other schedulers' files count memory in megabytes.
@@ -87,26 +87,26 @@ fn queues_where(
 fn placement(partition: &PartitionConfig) -> Vec<String> {
     let (name, rules) = (&partition.name, partition.placement());
     let named = || rules.iter().filter(|rule| rule.source == QueueSource::Named);
-    let mut doubts = Vec::new();
+    let mut warnings = Vec::new();
     let default_leaf = QueuePath::default_leaf();
     let only_named = named().count() == rules.len();
     if only_named && partition.queues().iter().all(|queue| queue.path != default_leaf) {
-        doubts.push(format!(
+        warnings.push(format!(
             "the partition `{name}` has no `{default_leaf}`, so each app must name its queue"
         ));
     }
     if !rules.is_empty() && named().count() == 0 && rules.iter().all(|rule| rule.if_named.is_none())
     {
-        doubts.push(format!(
+        warnings.push(format!(
             "the partition `{name}` has no rule `named`, so an app's own `queue` is ignored"
         ));
     }
     if !named().any(|rule| rule.create) {
         let used: HashSet<_> = rules.iter().filter_map(|rule| rule.creates_under()).collect();
         let unused = |queue: &&QueueConfig| queue.template.is_some() && !used.contains(&queue.path);
-        doubts.extend(partition.queues().iter().filter(unused).map(|queue| {
+        warnings.extend(partition.queues().iter().filter(unused).map(|queue| {
             format!("`{}` has a template, but no placement rule creates queues there", queue.path)
         }));
     }
-    doubts
+    warnings
 }
