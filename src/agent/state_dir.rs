@@ -12,7 +12,7 @@ use super::folder::{RunFolder, RunSpec};
 use super::gpus::PinnedGpus;
 use super::made_up_id;
 use super::protocol::NodeTerms;
-use crate::private::{self, Versioned};
+use crate::data_dir::private::{self, Versioned};
 
 const IDENTITY_FILE: &str = "agent.json";
 const TERMS_FILE: &str = "terms.json";

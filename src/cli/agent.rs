@@ -14,10 +14,10 @@ use ureq::http::StatusCode;
 use super::run::parse_pair;
 use crate::agent::protocol::{Heartbeat, Link, LinkError, NodeReport, Orders, Taken};
 use crate::agent::{Agent, detect_resources};
-use crate::api::Token;
 use crate::client::{Client, Error, Target};
-use crate::private::READABLE_BY_ALL;
-use crate::server::{DataDir, state_dir};
+use crate::data_dir::private::READABLE_BY_ALL;
+use crate::data_dir::{DataDir, state_dir};
+use crate::server::api::Token;
 use crate::spec::file::{name_of, read_text};
 use crate::spec::{LabelValue, NodeSpec, names};
 

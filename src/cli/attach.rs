@@ -15,9 +15,9 @@ use super::logs::{Cut, Source};
 use super::peaks;
 use super::reader::Reader;
 use crate::agent::Stream;
-use crate::api::wire::{AppRecord, AppState, TaskNumber};
 use crate::client::{self, Client, Error};
 use crate::spec::wording::span;
+use crate::wire::{AppRecord, AppState, TaskNumber};
 
 /// The app is looked at soon after anything happens, and ever less often while nothing does.
 const LOOK_AFTER_MIN: Duration = Duration::from_millis(20);

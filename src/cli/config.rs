@@ -9,12 +9,12 @@ use miette::{Result, miette};
 use super::Format;
 use super::console::{note, notice, print, relay_report};
 use super::preview::{self, Ahead};
-use crate::api::wire::{ConfigTrial, Reloaded};
 use crate::client::{Client, Error, Target};
 use crate::import::Imported;
 use crate::spec::Settings;
 use crate::spec::file::{name_of, read_text};
 use crate::spec::wording::printable;
+use crate::wire::{ConfigTrial, Reloaded};
 
 #[derive(Debug, Subcommand)]
 pub enum Args {

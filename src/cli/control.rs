@@ -5,8 +5,8 @@ use std::process::ExitCode;
 use miette::Result;
 
 use super::console::notice;
-use crate::api::wire::AppState;
 use crate::client::{Client, Target};
+use crate::wire::AppState;
 
 #[derive(Debug, clap::Args)]
 pub struct CancelArgs {

@@ -11,8 +11,8 @@ use miette::{Result, bail, miette};
 use tempfile::TempDir;
 
 use super::{console, serve::log_to_stderr};
-use crate::api::Token;
 use crate::demo;
+use crate::server::api::Token;
 use crate::server::{Mode, Options, serve};
 use crate::spec::ServerSettings;
 

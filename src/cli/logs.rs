@@ -10,9 +10,9 @@ use miette::{Report, Result, ensure};
 use super::console::notice;
 use super::reader::Reader;
 use crate::agent::Stream;
-use crate::api::wire::TaskNumber;
 use crate::client::{Client, Error, Reading, Target};
 use crate::spec::wording::quoted;
+use crate::wire::TaskNumber;
 
 const BUFFER_BYTES: usize = 64 << 10;
 

@@ -1,8 +1,8 @@
 //! An app's peak use against its request, for people.
 
-use crate::api::wire::{PeakRecord, Units};
 use crate::spec::wording::counted;
 use crate::spec::{Kind, TELLING_RUN_MIN};
+use crate::wire::{PeakRecord, Units};
 
 /// `used at most cpu 120m, memory 30Mi, against a request of cpu 2; --cpu 200m would fit better`.
 /// `None` for a run that was too short to tell anything.

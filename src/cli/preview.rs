@@ -6,9 +6,9 @@ use miette::Result;
 
 use super::Format;
 use super::console::{note, print, print_json};
-use crate::preview::Preview;
 use crate::spec::Span;
 use crate::spec::wording::printable;
+use crate::wire::preview::Preview;
 
 #[derive(Debug, clap::Args)]
 pub struct Ahead {

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 
 use super::console::notice;
 use crate::agent::Stream;
-use crate::api::wire::{LogPosition, TaskNumber};
 use crate::client::{self, Client};
+use crate::wire::{LogPosition, TaskNumber};
 
 /// Even with no progress, so that a restarted server knows that the reader is still there.
 const ACKNOWLEDGE_EVERY: Duration = Duration::from_secs(10);

@@ -10,11 +10,11 @@ use super::console::{notice, print, print_json};
 use super::preview::{self, Ahead};
 use super::run::own_umask;
 use super::tables::Kinds;
-use crate::api::wire::{AppRecord, SubmissionTrial};
 use crate::client::{Client, Error, Target};
 use crate::spec::table::table;
 use crate::spec::wording::printable;
 use crate::spec::{FieldError, Submission};
+use crate::wire::{AppRecord, SubmissionTrial};
 
 #[derive(Debug, clap::Args)]
 #[command(mut_arg("ahead", |ahead| ahead.requires("dry_run")))]

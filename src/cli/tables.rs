@@ -9,14 +9,14 @@ use serde::Serialize;
 
 use super::Format;
 use super::console::{print, print_json};
-use crate::api::wire::{
+use crate::client::{self, Client, Target};
+use crate::server::dispatch::Presence;
+use crate::spec::table::{qualified, table};
+use crate::spec::wording::{self, counted, span};
+use crate::wire::{
     AppRecord, EvictedTasks, FaultRecord, LimitRecord, NodeRecord, Origin, ProfileRecord,
     QueueRecord, ResourceRecord, RestartedTasks, TokenRecord, Units,
 };
-use crate::client::{self, Client, Target};
-use crate::dispatch::Presence;
-use crate::spec::table::{qualified, table};
-use crate::spec::wording::{self, counted, span};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -6,9 +6,9 @@ use miette::{Result, ensure};
 
 use super::console::{notice, print};
 use super::tables;
-use crate::api::wire::{Holder, TokenRecord};
 use crate::client::{Client, Target};
 use crate::spec::wording::{printable, quoted};
+use crate::wire::{Holder, TokenRecord};
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Args {

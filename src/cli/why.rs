@@ -9,10 +9,10 @@ use super::Format;
 use super::console::{print, print_json};
 use super::peaks;
 use super::tables::{eviction, memory_kills, restart, time_outs};
-use crate::api::wire::{AppRecord, WhyRecord};
 use crate::client::{Client, Target};
 use crate::spec::table::qualified;
 use crate::spec::wording::{counted, printable};
+use crate::wire::{AppRecord, WhyRecord};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

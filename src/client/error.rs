@@ -5,7 +5,7 @@ use std::fmt::Display;
 use rustls::CertificateError;
 
 use super::target::HOW_TO_START;
-use crate::api::{BODY_BYTES_MAX, Problem};
+use crate::server::api::{BODY_BYTES_MAX, Problem};
 use crate::spec::wording::printable;
 
 #[derive(Debug, thiserror::Error)]

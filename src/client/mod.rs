@@ -15,14 +15,14 @@ pub use target::{Given, TOKEN_VARIABLE, Target};
 pub use transport::Client;
 
 use crate::agent::Stream;
-use crate::api::PAGE_ITEMS_MAX;
-use crate::api::wire::{
+use crate::server::api::PAGE_ITEMS_MAX;
+use crate::spec::{AppSpec, NodeSpec};
+use crate::wire::preview::Preview;
+use crate::wire::{
     AddedNodes, AddedTasks, AppRecord, ConfigTrial, CreatedToken, DecisionPage, Holder, List,
     LogPosition, LogWindow, NodeRecord, ProfileRecord, QueueRecord, Reloaded, Report, Reported,
     ResourceRecord, SubmissionTrial, TaskAddition, TaskNumber, TaskRecord, TokenRecord, WhyRecord,
 };
-use crate::preview::Preview;
-use crate::spec::{AppSpec, NodeSpec};
 
 pub type Result<T> = std::result::Result<T, Error>;
 

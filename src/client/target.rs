@@ -10,8 +10,8 @@ use clap::parser::ValueSource;
 use miette::{Result, WrapErr, bail, ensure, miette};
 use ureq::http::Uri;
 
-use crate::api::Token;
-use crate::server::{LocalServer, state_dir};
+use crate::data_dir::{LocalServer, state_dir};
+use crate::server::api::Token;
 use crate::spec::file::{name_of, read_text};
 
 pub const TOKEN_VARIABLE: &str = "ALLOTTER_TOKEN";

@@ -17,9 +17,9 @@ use tokio::time::MissedTickBehavior;
 
 use self::cluster::{Cluster, kind_name};
 use self::runs::Runs;
-use crate::api::Configuration;
+use crate::server::api::Configuration;
+use crate::server::view::View;
 use crate::spec::{Catalog, wording};
-use crate::view::View;
 
 pub const CONFIG: &str = include_str!("config.toml");
 

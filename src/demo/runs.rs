@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::SEED;
 use super::cluster::{Cluster, Parts};
-use crate::view::{NodeEntry, Progress, RunningTask};
+use crate::server::view::{NodeEntry, Progress, RunningTask};
 
 /// For the tasks of a visitor's own app, as is the next.
 const VISITOR_RUNS: Duration = Duration::from_secs(60);

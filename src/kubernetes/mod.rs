@@ -24,7 +24,7 @@ use tokio::time::MissedTickBehavior;
 
 use self::objects::Update;
 use self::state::{Outcome, State, Write};
-use crate::api::{Configuration, FailingWatches};
+use crate::server::api::{Configuration, FailingWatches};
 
 /// Inputs that may wait. The watches then wait too.
 const INPUTS_MAX: usize = 4096;

@@ -10,7 +10,7 @@ use tokio::runtime::Handle;
 
 use crate::agent::protocol::{Heartbeat, Link, LinkError, NodeReport, Orders, Taken};
 use crate::agent::{self, Agent};
-use crate::dispatch::{AgentError, Agents, Origin};
+use crate::server::dispatch::{AgentError, Agents, Origin};
 use crate::spec::{Catalog, NodeSpec, Settings};
 
 const FOLDER: &str = "node";

@@ -1,12 +1,15 @@
 //! Puts a server together: the scheduler, the read model, the source of work and the HTTP API.
 
 mod account;
-mod data_dir;
-mod discovery;
+pub mod api;
+mod console;
+pub mod dispatch;
 mod local_node;
 mod pods;
+mod preview;
 mod recovery;
 mod sockets;
+pub mod view;
 mod watch;
 
 use std::net::SocketAddr;
@@ -18,20 +21,18 @@ use miette::{IntoDiagnostic, Result, miette};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-pub use data_dir::DataDir;
-use discovery::DiscoveryFile;
-pub use discovery::{LocalServer, state_dir};
 use pods::Pods;
 use recovery::start_scheduler;
 use sockets::Sockets;
 use watch::Watch;
 
-use crate::api::{self, Api, Certificate, Configuration, Keyring, Metrics, Token, Trigger};
+use crate::data_dir::{self, DataDir, DiscoveryFile, state_dir};
 use crate::demo::{self, Driver};
-use crate::dispatch::{Agents, Assignments, LogStore};
+use crate::server::api::{Api, Certificate, Configuration, Keyring, Metrics, Token, Trigger};
+use crate::server::dispatch::{Agents, Assignments, LogStore};
+use crate::server::view::View;
 use crate::spec::Settings;
 use crate::store::Store;
-use crate::view::View;
 
 /// Connections, followed logs and local tasks all take descriptors, and the usual soft limit is
 /// 1,024. It is raised to this, or as far as the hard limit allows.

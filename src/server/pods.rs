@@ -7,11 +7,11 @@ use allotter_actors::model::{Config, Event};
 use miette::{IntoDiagnostic, Report, Result, WrapErr, miette};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::api::{Configuration, FailingWatches};
 use crate::kubernetes::lease::{Candidate, Lease};
 use crate::kubernetes::options::Options;
 use crate::kubernetes::{self, Cluster};
-use crate::view::View;
+use crate::server::api::{Configuration, FailingWatches};
+use crate::server::view::View;
 
 /// Each keeps its pod's request and labels alive.
 pub const DECISIONS_KEPT: usize = 20_000;

@@ -10,10 +10,10 @@ use miette::{IntoDiagnostic, Result, WrapErr, miette};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::data_dir::DataDir;
-use crate::dispatch::Assignments;
+use crate::server::dispatch::Assignments;
+use crate::server::view::View;
 use crate::spec::{Settings, wording};
 use crate::store::Store;
-use crate::view::View;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use miette::{IntoDiagnostic, Result, miette};
 
-use crate::api::{Certificate, Listener};
+use crate::server::api::{Certificate, Listener};
 
 #[derive(Debug)]
 pub struct Sockets {

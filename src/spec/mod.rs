@@ -15,6 +15,7 @@ mod environment;
 mod error;
 pub(crate) mod file;
 mod grant;
+pub(crate) mod hash;
 pub(crate) mod keyed;
 mod kind;
 mod kubernetes;

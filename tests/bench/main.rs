@@ -199,7 +199,7 @@ fn a_stopped_benchmark_leaves_no_server_and_no_file() {
     let mut server = None;
     while server.is_none() && started.elapsed() < DEADLINE {
         std::thread::sleep(Duration::from_millis(10));
-        server = entries().find_map(|folder| allotter::server::LocalServer::at(&folder).unwrap());
+        server = entries().find_map(|folder| allotter::data_dir::LocalServer::at(&folder).unwrap());
     }
     kill(Pid::from_raw(bench.id() as i32), Signal::SIGTERM).unwrap();
     assert!(!bench.wait().unwrap().success());

@@ -9,7 +9,8 @@ const QUEUES: &str = "[[queue]]\nname = 'ml.train'\n[[queue]]\nname = 'mlops'";
 #[test]
 fn every_file_is_served_without_a_token_under_a_strict_policy() {
     let server = Server::for_manager("");
-    let files = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/console/assets"));
+    let files =
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/src/server/console/assets"));
     for file in files.unwrap().map(Result::unwrap) {
         let name = file.file_name().into_string().unwrap();
         let path = if name == "index.html" { "/".into() } else { format!("/console/{name}") };

@@ -2,7 +2,7 @@
 
 use std::io::BufRead;
 
-use allotter::api::BODY_BYTES_MAX;
+use allotter::server::api::BODY_BYTES_MAX;
 use allotter::spec::names::{NAME_LENGTH_MAX, QUEUE_DEPTH_MAX};
 use serde_json::{Value, json};
 

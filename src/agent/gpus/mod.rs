@@ -19,7 +19,7 @@ use super::folder::RunSpec;
 use super::protocol::Assignment;
 use super::runs::Runs;
 use super::{in_one_line, spawn};
-use crate::private::Versioned;
+use crate::data_dir::private::Versioned;
 use crate::spec::Amounts;
 
 const RESOURCE: &str = "gpu";

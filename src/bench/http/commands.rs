@@ -8,9 +8,9 @@ use miette::{Result, ensure};
 use serde::Serialize;
 
 use super::server::Server;
-use crate::api::wire::AppState;
 use crate::bench::target::TIMEOUT;
 use crate::spec::{AppSpec, TaskSpec};
+use crate::wire::AppState;
 
 const APP: &str = "commands";
 const LOOK_PAUSE: Duration = Duration::from_millis(20);

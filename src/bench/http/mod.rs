@@ -20,9 +20,9 @@ use ureq::http::Method;
 
 use self::server::Server;
 use super::target::{Placement, TIMEOUT, Target};
-use crate::api::wire::{Health, TaskNumber};
 use crate::client::Client;
 use crate::spec::Catalog;
+use crate::wire::{Health, TaskNumber};
 
 /// Between a look at the decisions that found no placement and the next.
 const POLL_PAUSE: Duration = Duration::from_micros(500);

@@ -9,10 +9,10 @@ use miette::{Result, ensure};
 use serde::Serialize;
 
 use super::{OverHttp, server};
-use crate::api::wire::ConfigTrial;
 use crate::bench::play::play;
 use crate::bench::target::Target;
 use crate::bench::workload::Plan;
+use crate::wire::ConfigTrial;
 
 /// Between two questions to the scheduler while the plan is worked out.
 const PROBE_PAUSE: Duration = Duration::from_millis(1);

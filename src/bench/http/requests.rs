@@ -6,9 +6,9 @@ use allotter_actors::model::{
 };
 use miette::{Result, bail};
 
-use crate::api::wire::{Report, TaskAddition, TaskNumber};
 use crate::client::Client;
 use crate::spec::{Amounts, AppSpec, AtMostSpec, Catalog, LabelValue, NodeSpec, Several, TaskSpec};
+use crate::wire::{Report, TaskAddition, TaskNumber};
 
 /// Returns when the server has answered.
 pub(super) fn send(client: &Client, catalog: &Catalog, command: Command) -> Result<()> {

@@ -17,7 +17,7 @@ use tempfile::TempDir;
 
 use crate::bench::target::TIMEOUT;
 use crate::client::{self, Client};
-use crate::server::LocalServer;
+use crate::data_dir::LocalServer;
 
 const CONFIG_FILE: &str = "allotter.toml";
 const LOG_FILE: &str = "server.log";

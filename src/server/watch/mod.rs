@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use self::writers::Writers;
-use crate::api::{Configuration, Trigger};
+use crate::server::api::{Configuration, Trigger};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 

@@ -1,0 +1,207 @@
+//! `/v1/apps`: submitting, reading, closing and cancelling.
+
+use std::sync::Arc;
+
+use actix_web::web::{Data, Json, Path, ReqData};
+use allotter_actors::model::{App, Command, ManagedTasks, TaskGroup};
+
+use super::input::{Batch, Paging, Query, groups, resolve_each};
+use super::{Api, Caller, Problem, Reply, Session};
+use crate::server::view::{AppState, AppSummary, Evicted, Restart};
+use crate::spec::{AppSpec, Catalog, Peak, wording};
+use crate::wire::{
+    AppRecord, EvictedTasks, GroupRecord, List, PeakRecord, RestartedTasks, TaskNumber, Units,
+};
+
+/// Submit apps
+///
+/// All are taken or none. An app that is identical to one already there changes nothing.
+#[utoipa::path(post, path = "/v1/apps", tag = "apps", request_body = Vec<AppSpec>,
+    responses((status = 200, description = "The apps, with what was granted.", body = List<AppRecord>)))]
+pub async fn submit(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    Batch(specs): Batch<AppSpec>,
+) -> Reply<List<AppRecord>> {
+    groups::check_app_specs(&specs)?;
+    let api = api.session().await;
+    let requests = resolve_each(specs, |spec| spec.resolve(&api.catalog, caller.identity.clone()))?;
+    groups::check_apps(&requests)?;
+    let names: Vec<_> = requests.iter().map(|request| request.name.clone()).collect();
+    let receipt = api.scheduler.execute(Command::Submit(requests)).await.map_err(|refusal| {
+        Problem::refused_entry(&refusal, wording::refusal(&refusal, &api.catalog))
+    })?;
+    let accepted =
+        |name: &Arc<str>| Ok(AppRecord { repeated: Some(false), ..detailed(&api, &caller, name)? });
+    let mut apps = names.iter().map(accepted).collect::<Result<Vec<_>, Problem>>()?;
+    receipt.repeated.iter().for_each(|&entry| apps[entry].repeated = Some(true));
+    Ok(Json(List::new(apps, None)))
+}
+
+/// List apps, oldest first
+#[utoipa::path(get, path = "/v1/apps", tag = "apps", params(Paging),
+    responses((status = 200, description = "A page of apps.", body = List<AppRecord>)))]
+pub async fn list_apps(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<List<AppRecord>> {
+    let api = api.session().await;
+    let (from, limit) = paging.bounds()?;
+    let page = api.view.read().apps.page(from, limit);
+    let mut list = List::new(page.items.iter().map(|app| record(app, &api.catalog)), page.next);
+    add_reasons(&api, &mut list.items).await;
+    Ok(Json(list))
+}
+
+/// Show an app
+#[utoipa::path(get, path = "/v1/apps/{name}", tag = "apps", params(("name" = String, Path)),
+    responses((status = 200, description = "The app.", body = AppRecord)))]
+pub async fn show_app(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    name: Path<String>,
+) -> Reply<AppRecord> {
+    let api = api.session().await;
+    let mut app = detailed(&api, &caller, &name)?;
+    add_reasons(&api, std::slice::from_mut(&mut app)).await;
+    Ok(Json(app))
+}
+
+/// Cancel an app
+///
+/// Tasks without a command are released at once: the caller answers for having stopped them. Those
+/// with one keep their room until their processes have gone.
+#[utoipa::path(delete, path = "/v1/apps/{name}", tag = "apps", params(("name" = String, Path)),
+    responses((status = 200, description = "The app afterwards.", body = AppRecord)))]
+pub async fn cancel(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    app: ReqData<Arc<App>>,
+) -> Reply<AppRecord> {
+    let api = api.session().await;
+    let command = Command::Cancel { app: app.name().clone(), managed: ManagedTasks::ReleaseNow };
+    api.execute(Command::ForApps(vec![Arc::clone(&app)], command.into())).await?;
+    Ok(Json(detailed(&api, &caller, app.name())?))
+}
+
+/// Close an open app
+///
+/// It takes no more tasks, and ends when those that it has have ended.
+#[utoipa::path(post, path = "/v1/apps/{name}/close", tag = "apps", params(("name" = String, Path)),
+    responses((status = 200, description = "The app afterwards.", body = AppRecord)))]
+pub async fn close(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    app: ReqData<Arc<App>>,
+) -> Reply<AppRecord> {
+    let api = api.session().await;
+    let command = Command::Close(app.name().clone());
+    api.execute(Command::ForApps(vec![Arc::clone(&app)], command.into())).await?;
+    Ok(Json(detailed(&api, &caller, app.name())?))
+}
+
+pub(super) async fn add_reasons(api: &Session<'_>, apps: &mut [AppRecord]) {
+    let waiting: Vec<_> = apps.iter_mut().filter(|app| app.waiting > 0).collect();
+    if waiting.is_empty() {
+        return;
+    }
+    let names = waiting.iter().map(|app| app.name.as_str().into()).collect();
+    for (app, blocker) in waiting.into_iter().zip(api.scheduler.blockers(names).await) {
+        app.reason = blocker.map(|blocker| wording::blocker(&blocker, &api.catalog));
+    }
+}
+
+pub(super) fn record(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
+    let app = &summary.app;
+    AppRecord {
+        name: app.name().to_string(),
+        partition: app.request.partition.to_string(),
+        queue: app.queue.to_string(),
+        user: app.request.owner.user.clone(),
+        priority: app.request.priority,
+        gang: app.request.gang,
+        time_limit: app.request.time_limit.map(|limit| limit.as_secs_f64()),
+        state: summary.state(),
+        open: summary.open,
+        total: summary.total,
+        running: summary.running,
+        opportunistic: summary.opportunistic,
+        waiting: summary.waiting(),
+        finished: summary.finished,
+        failed: summary.failed,
+        timed_out: summary.timed_out,
+        out_of_memory: summary.out_of_memory,
+        restarted: summary.restarted,
+        evicted: summary.evicted,
+        last_eviction: summary.last_eviction.as_ref().map(evicted_tasks),
+        last_lent: summary.last_lent.map(|seq| seq.0),
+        last_promoted: summary.last_promoted.map(|seq| seq.0),
+        requested: Units::of_tasks(&summary.used, catalog),
+        peaks: summary.peaks.iter().map(|each| peak(each, summary.state(), catalog)).collect(),
+        reason: None,
+        submitted_at: app.submitted_at.as_secs_f64(),
+        ended_at: summary.ended.map(|(at, _)| at.as_secs_f64()),
+        tasks: None,
+        evictions: None,
+        restarts: None,
+        repeated: None,
+    }
+}
+
+fn peak(peak: &Peak, state: AppState, catalog: &Catalog) -> PeakRecord {
+    // Tasks of a cancelled app may never have run.
+    let whole = Peak { all_finished: peak.all_finished && state != AppState::Cancelled, ..*peak };
+    let suggested = state.has_ended().then(|| whole.suggestion(catalog)).flatten();
+    PeakRecord {
+        tasks: peak.tasks,
+        requested: Units::of_tasks(&peak.requested.resources(), catalog),
+        peak: Units::measured(peak.peak, catalog),
+        longest_run: peak.longest_run.as_secs_f64(),
+        suggested: suggested.map(|better| Units::of_tasks(&better, catalog)),
+    }
+}
+
+/// The environment is never given back: it may hold secrets.
+pub(super) fn detailed(
+    api: &Session<'_>,
+    caller: &Caller,
+    name: &str,
+) -> Result<AppRecord, Problem> {
+    let (summary, evictions, restarts) =
+        api.read_app(name, |entry| (entry.summary().clone(), entry.evictions(), entry.restarts()))?;
+    let (request, manages) = (&summary.app.request, api.manages(caller, &summary.app));
+    let group = |group: &TaskGroup| GroupRecord {
+        count: group.count,
+        min: request.gang.then_some(group.min),
+        opportunistic: group.opportunistic,
+        resources: Units::of_tasks(&group.resources, &api.catalog),
+        command: group.launch.as_ref().filter(|_| manages).map(|launch| launch.command.clone()),
+    };
+    Ok(AppRecord {
+        tasks: Some(request.groups.iter().map(group).collect()),
+        evictions: Some(evictions.iter().map(evicted_tasks).collect()),
+        restarts: Some(restarts.iter().map(restarted_tasks).collect()),
+        ..record(&summary, &api.catalog)
+    })
+}
+
+fn restarted_tasks(restart: &Restart) -> RestartedTasks {
+    RestartedTasks {
+        seq: restart.seq.0,
+        at: restart.at.as_secs_f64(),
+        tasks: restart.tasks,
+        task: TaskNumber(restart.task.0),
+        node: restart.node.to_string(),
+        incident: restart.incident.map(Into::into),
+        reason: wording::incident(restart.incident).into(),
+    }
+}
+
+fn evicted_tasks(evicted: &Evicted) -> EvictedTasks {
+    EvictedTasks {
+        seq: evicted.seq.0,
+        at: evicted.at.as_secs_f64(),
+        tasks: evicted.tasks,
+        task: TaskNumber(evicted.task.0),
+        node: evicted.node.to_string(),
+        eviction: (&*evicted.eviction).into(),
+        reason: wording::eviction(&evicted.eviction),
+    }
+}

@@ -1,0 +1,135 @@
+//! The whole cluster at a glance, with its recent past.
+
+use std::cmp::Reverse;
+
+use actix_web::web::{Data, Json};
+use allotter_actors::model::{AppId, ResourceId, Time};
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+
+use super::apps::records;
+use super::{chosen_resource, measured_amount};
+use crate::server::api::input::Query;
+use crate::server::api::{Api, Reply, blocking, queues};
+use crate::server::view::{Point, QueueSummary};
+use crate::spec::Catalog;
+use crate::wire::{AppRecord, QueueRecord, Units};
+
+/// Of the apps and of the queues that wait, the rest are left out.
+const WAITERS_MAX: usize = 6;
+
+#[derive(Debug, Default, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(default, deny_unknown_fields)]
+pub struct Charted {
+    /// The resource of the amounts in `history`: `cpu` by default.
+    resource: Option<String>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+pub struct Overview {
+    partitions: Vec<PartitionSummary>,
+    /// The six oldest apps of which a task waits.
+    waiting_apps: Vec<AppRecord>,
+    /// The six leaves in which most tasks wait.
+    waiting_queues: Vec<QueueRecord>,
+    /// Totals of all partitions, every 5 s for up to an hour, and then the present.
+    history: Vec<HistoryPoint>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+struct PartitionSummary {
+    /// Its name, and the sums of all its queues.
+    root: QueueRecord,
+    nodes: u64,
+    drained: u64,
+    /// Nodes whose agent is silent or lost.
+    absent: usize,
+    /// Nodes with a fresh measurement.
+    measured: u64,
+    capacity: Units,
+    /// By the measured machines.
+    used: Option<Units>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+struct HistoryPoint {
+    at: f64,
+    running: u64,
+    waiting: u64,
+    /// Since the server started.
+    placements: u64,
+    /// Likewise.
+    releases: u64,
+    capacity: i64,
+    requested: i64,
+    used: Option<i64>,
+}
+
+/// Sum up the cluster and its last hour
+#[utoipa::path(get, path = "/v1/console/overview", tag = "console", params(Charted),
+    responses((status = 200, description = "The cluster.", body = Overview)))]
+pub async fn show_overview(api: Data<Api>, Query(charted): Query<Charted>) -> Reply<Overview> {
+    let (catalog, reader) = (api.configuration.catalog().await, api.clone());
+    let resource = chosen_resource(charted.resource.as_deref(), &catalog)?;
+    let (overview, waiters) =
+        blocking(move || Ok((summarize(&reader, &catalog, resource), oldest_waiters(&reader))))
+            .await?;
+    Ok(Json(Overview { waiting_apps: records(&api, &waiters).await, ..overview }))
+}
+
+fn oldest_waiters(api: &Api) -> Vec<AppId> {
+    let mut ids = Vec::new();
+    api.view.each_app(|entry| {
+        if ids.len() < WAITERS_MAX && entry.summary().waiting() > 0 {
+            ids.push(entry.summary().app.id);
+        }
+    });
+    ids
+}
+
+/// All but the waiting apps, whose reasons only the scheduler knows.
+fn summarize(api: &Api, catalog: &Catalog, resource: ResourceId) -> Overview {
+    let measured = api.view.measured(Time::wall_clock());
+    let mut all = api.view.queues_with(&measured);
+    let absent: Vec<_> = api.agents.iter().flat_map(|agents| agents.absent()).collect();
+    let partition = |root: &QueueSummary| {
+        let (nodes, sums) =
+            (api.view.read().nodes.totals(&root.partition), measured.get(&root.partition));
+        PartitionSummary {
+            root: queues::record(root, catalog),
+            nodes: nodes.open + nodes.drained,
+            drained: nodes.drained,
+            absent: absent
+                .iter()
+                .filter(|(entry, _)| entry.node.partition == root.partition)
+                .count(),
+            measured: sums.map_or(0, |sums| sums.nodes),
+            capacity: Units::of_tasks(&root.capacity, catalog),
+            used: sums.map(|sums| Units::measured(sums.total, catalog)),
+        }
+    };
+    let roots = all.iter().filter(|queue| queue.config.path.parent().is_none());
+    let partitions = roots.map(partition).collect();
+
+    all.retain(|queue| queue.leaf && queue.usage.waiting > 0);
+    all.sort_by_key(|queue| Reverse(queue.usage.waiting));
+    let waiting_queues = all.iter().take(WAITERS_MAX).map(|queue| queues::record(queue, catalog));
+
+    let point = |point: Point| HistoryPoint {
+        at: point.at.as_secs_f64(),
+        running: point.running_tasks,
+        waiting: point.waiting_tasks,
+        placements: point.placements,
+        releases: point.releases,
+        capacity: point.capacity[resource],
+        requested: point.allocated[resource],
+        used: point.used.and_then(|used| measured_amount(used, resource)),
+    };
+    Overview {
+        partitions,
+        waiting_apps: Vec::new(),
+        waiting_queues: waiting_queues.collect(),
+        history: api.view.history().into_iter().chain([api.view.point()]).map(point).collect(),
+    }
+}

@@ -1,0 +1,176 @@
+//! The HTTP API. Writes become commands to the scheduler, and reads come from the read model.
+
+mod access;
+mod agents;
+mod apps;
+mod audit;
+mod backup;
+mod caller;
+mod concurrency;
+mod configuration;
+mod console;
+mod decisions;
+mod gate;
+pub(crate) mod holder;
+mod input;
+mod keyring;
+mod logs;
+mod metrics;
+mod nodes;
+mod openapi;
+mod overview;
+pub(crate) mod previews;
+mod probes;
+mod problem;
+mod queues;
+mod reload;
+mod routes;
+mod tasks;
+mod tls;
+mod tokens;
+mod usage;
+mod why;
+mod yunikorn;
+
+use std::net::TcpListener;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use actix_web::dev::Server;
+use actix_web::middleware::from_fn;
+use actix_web::web::{self, Data};
+use actix_web::{App, HttpServer};
+use allotter_actors::Scheduler;
+use allotter_actors::model::{Command, Fault, Receipt};
+use miette::IntoDiagnostic;
+use tokio::sync::RwLockReadGuard;
+
+pub use self::metrics::Metrics;
+pub use access::Access;
+pub use caller::{Caller, Role, Token};
+pub use configuration::{Configuration, Trigger};
+use gate::Gate;
+pub use input::{BODY_BYTES_MAX, PAGE_ITEMS_MAX};
+pub use keyring::Keyring;
+pub use probes::{FailingWatches, probe_server};
+pub use problem::Problem;
+pub use tls::{Certificate, crypto_provider, read_certificates};
+
+use crate::server::dispatch::Agents;
+use crate::server::view::{AppEntry, View};
+use crate::spec::Catalog;
+use crate::store::Store;
+
+/// More threads than this would only contend for the one scheduler.
+const WORKERS_MAX: usize = 8;
+
+/// Longer than clients keep an idle connection, so that they are the ones to close it.
+const KEEP_ALIVE: Duration = Duration::from_secs(120);
+
+/// How long calls in flight have to finish at shutdown. Streams are then cut.
+const SHUTDOWN_SECONDS: u64 = 1;
+
+const WRITE_BUFFER_BYTES: usize = 256 << 10;
+
+/// What the handlers work with.
+#[derive(Debug)]
+pub struct Api {
+    pub scheduler: Scheduler,
+    /// `None` where pods are the work, as `agents` is.
+    pub store: Option<Arc<Store>>,
+    pub view: Arc<View>,
+    pub configuration: Arc<Configuration>,
+    pub agents: Option<Arc<Agents>>,
+    pub metrics: Metrics,
+    pub failing_watches: FailingWatches,
+    /// Whether the cluster is the simulated one of `allotter demo`.
+    pub demo: bool,
+}
+
+type Reply<T> = Result<web::Json<T>, Problem>;
+
+/// The API with the configuration held still: until this is dropped, the scheduler and the view
+/// agree with `catalog`. A reload waits for it, so a call takes only one, and none while it waits
+/// for its caller.
+struct Session<'a> {
+    api: &'a Api,
+    catalog: RwLockReadGuard<'a, Catalog>,
+}
+
+impl Api {
+    fn agents(&self) -> Result<&Arc<Agents>, Problem> {
+        self.agents.as_ref().ok_or_else(Problem::only_pods)
+    }
+
+    async fn session(&self) -> Session<'_> {
+        Session { api: self, catalog: self.configuration.hold().await }
+    }
+}
+
+impl Deref for Session<'_> {
+    type Target = Api;
+
+    fn deref(&self) -> &Api {
+        self.api
+    }
+}
+
+impl Session<'_> {
+    /// For a command about what the URL names.
+    async fn execute(&self, command: Command) -> Result<Receipt, Problem> {
+        let answer = self.scheduler.execute(command).await;
+        answer.map_err(|refusal| Problem::refused(refusal.fault, &self.catalog))
+    }
+
+    /// `read` runs under the view's lock.
+    fn read_app<T>(&self, name: &str, read: impl FnOnce(&AppEntry) -> T) -> Result<T, Problem> {
+        let found = self.view.read().apps.named(name).map(read);
+        found.ok_or_else(|| Problem::refused(Fault::UnknownApp(name.into()), &self.catalog))
+    }
+}
+
+/// For work that waits for the disk.
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
+) -> Result<T, Problem> {
+    web::block(work).await.map_err(|_| Problem::failed())?
+}
+
+#[derive(Debug)]
+pub struct Listener {
+    pub socket: TcpListener,
+    /// Plain HTTP if `None`.
+    pub certificate: Option<Arc<Certificate>>,
+}
+
+/// The server runs once the result is awaited. Signals are left to the caller.
+pub fn server(api: Arc<Api>, keyring: Keyring, listeners: Vec<Listener>) -> miette::Result<Server> {
+    let (api, keyring) = (Data::from(api), Data::new(keyring));
+    let gate = Data::new(Gate::new(api.clone(), keyring.clone()));
+    let app = move || {
+        App::new()
+            .app_data(api.clone())
+            .app_data(keyring.clone())
+            .wrap(from_fn(gate::explain_routing_error))
+            .configure(|config| routes::mount(config, &gate, api.agents.is_none()))
+            .configure(crate::server::console::mount)
+    };
+    let mut server = HttpServer::new(app)
+        .workers(std::thread::available_parallelism().into_diagnostic()?.get().min(WORKERS_MAX))
+        .keep_alive(KEEP_ALIVE)
+        .tcp_nodelay(true)
+        // Otherwise a quiet stream would never notice that its reader has gone.
+        .h1_allow_half_closed(false)
+        .h1_write_buffer_size(WRITE_BUFFER_BYTES)
+        .shutdown_timeout(SHUTDOWN_SECONDS)
+        .disable_signals();
+    for Listener { socket, certificate } in listeners {
+        let listening = match certificate {
+            Some(certificate) => server.listen_rustls_0_23(socket, certificate.server_config()?),
+            None => server.listen(socket),
+        };
+        server = listening.into_diagnostic()?;
+    }
+    Ok(server.run())
+}

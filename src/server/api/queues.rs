@@ -1,0 +1,65 @@
+//! `/v1/queues`.
+
+use actix_web::web::{Data, Json};
+use allotter_actors::model::{Limit, QueueOrigin, QueuePath, Quota, Time};
+
+use super::input::{Paging, Query};
+use super::{Api, Reply};
+use crate::server::view::QueueSummary;
+use crate::spec::Catalog;
+use crate::wire::{LimitRecord, List, Origin, QueueRecord, Units};
+
+/// List queues, each before its children
+#[utoipa::path(get, path = "/v1/queues", tag = "configuration", params(Paging),
+    responses((status = 200, description = "A page of queues.", body = List<QueueRecord>)))]
+pub async fn list_queues(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<List<QueueRecord>> {
+    let api = api.session().await;
+    // Queues come and go between pages, so the cursor is a name and not a position.
+    let (from, limit) = paging.bounds_by(|cursor| cursor.split_once('/'))?;
+    let queues = api.view.queues_with(&api.view.measured(Time::wall_clock()));
+    let start = from.map_or(0, |(partition, path)| {
+        let path = QueuePath::new(path);
+        queues.partition_point(|queue| queue.key() < (partition, &path))
+    });
+    let mut rest = queues[start..].iter();
+    let items = rest.by_ref().take(limit).map(|queue| record(queue, &api.catalog)).collect();
+    let next = rest.next().map(|queue| format!("{}/{}", queue.partition, queue.config.path));
+    Ok(Json(List { items, next }))
+}
+
+pub(super) fn record(queue: &QueueSummary, catalog: &Catalog) -> QueueRecord {
+    let QueueSummary { config, usage, capacity, .. } = queue;
+    // A bound of 0 is kept: unlike an omitted one, it allows nothing.
+    let named = |(resource, amount)| (catalog.name(resource).clone(), amount);
+    let resolved = |quota: &Quota| Units(quota.resolve(capacity).map(named).collect());
+    let limit = |limit: &Limit| LimitRecord {
+        users: limit.people.users.clone(),
+        groups: limit.people.groups.clone(),
+        max: resolved(&limit.max),
+        max_apps: limit.max_apps,
+    };
+    QueueRecord {
+        name: config.path.to_string(),
+        partition: queue.partition.to_string(),
+        leaf: queue.leaf,
+        origin: match queue.origin {
+            QueueOrigin::Declared => Origin::Declared,
+            QueueOrigin::Created => Origin::Created,
+            QueueOrigin::Draining => Origin::Draining,
+        },
+        weight: config.weight,
+        priority: config.priority,
+        guaranteed: resolved(&config.guaranteed),
+        max: resolved(&config.max),
+        max_apps: config.max_apps,
+        limits: config.limits.iter().map(limit).collect(),
+        overcommit: config.overcommit,
+        requested: Units::of_tasks(&usage.used, catalog),
+        used: queue.measured.map(|used| Units::measured(used, catalog)),
+        opportunistic: Units::of_tasks(&usage.lent, catalog),
+        apps: usage.apps,
+        running: usage.running,
+        opportunistic_tasks: usage.opportunistic,
+        waiting: usage.waiting,
+    }
+}

@@ -1,0 +1,87 @@
+//! The server's certificate, which a reload can replace while connections stay open.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use miette::{IntoDiagnostic, Report, Result, WrapErr, miette};
+use parking_lot::RwLock;
+use rustls::ServerConfig;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::server::{ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+
+use crate::data_dir::private::READABLE_BY_ALL;
+use crate::spec::TlsFiles;
+use crate::spec::file::{name_of, read_text};
+
+#[derive(Debug)]
+pub struct Certificate(RwLock<Arc<CertifiedKey>>);
+
+impl Certificate {
+    pub fn load(TlsFiles { certificate, key }: &TlsFiles) -> Result<Self> {
+        let (chain, private) = (read_certificates(certificate)?, read_key(key)?);
+        let (certificate, key) = (name_of(certificate), name_of(key));
+        let pair = CertifiedKey::from_der(chain, private, &crypto_provider());
+        let pair = pair.map_err(|error| match error {
+            rustls::Error::InconsistentKeys(_) => miette!(
+                help = "the server's own certificate comes first in its file, before its issuers'",
+                "{key} is not the key of the certificate in {certificate}"
+            ),
+            error => miette!("cannot use {certificate} with {key}: {error}"),
+        })?;
+        Ok(Self(Arc::new(pair).into()))
+    }
+
+    pub(super) fn replace(&self, new: Self) {
+        *self.0.write() = new.0.into_inner();
+    }
+
+    pub(super) fn server_config(self: Arc<Self>) -> Result<ServerConfig> {
+        let builder = ServerConfig::builder_with_provider(crypto_provider());
+        let builder = builder.with_safe_default_protocol_versions().into_diagnostic();
+        Ok(builder.wrap_err("cannot set up TLS")?.with_no_client_auth().with_cert_resolver(self))
+    }
+}
+
+impl ResolvesServerCert for Certificate {
+    fn resolve(&self, _: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        Some(self.0.read().clone())
+    }
+}
+
+#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is a small build")]
+pub fn crypto_provider() -> Arc<CryptoProvider> {
+    Arc::new(rustls::crypto::ring::default_provider())
+}
+
+/// At least one.
+pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
+    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read_pem(path)?).collect();
+    found
+        .and_then(|all| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) })
+        .map_err(|error| unusable(path, "certificate", "CERTIFICATE", &error))
+}
+
+fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
+    let key = PrivateKeyDer::from_pem_slice(&read_pem(path)?)
+        .map_err(|error| unusable(path, "unencrypted private key", "PRIVATE KEY", &error))?;
+    if path.metadata().is_ok_and(|file| file.mode() & READABLE_BY_ALL != 0) {
+        tracing::warn!("every account may read the private key in {}", name_of(path));
+    }
+    Ok(key)
+}
+
+/// Files that were joined into a chain keep their byte-order marks, which would hide a section.
+fn read_pem(path: &Path) -> Result<Vec<u8>> {
+    Ok(read_text(path)?.replace('\u{feff}', "").into())
+}
+
+/// The library's own message may quote the file, which may hold a key.
+fn unusable(path: &Path, what: &str, label: &str, error: &pem::Error) -> Report {
+    let fault = if matches!(error, pem::Error::NoItemsFound) { "no" } else { "a damaged" };
+    let help = format!("it must be PEM text, with a line like -----BEGIN {label}-----");
+    miette!(help = help, "{} holds {fault} {what}", name_of(path))
+}

@@ -1,0 +1,60 @@
+//! The JSON of nodes.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use super::Units;
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct NodeRecord {
+    pub name: String,
+    pub partition: String,
+    pub labels: BTreeMap<String, String>,
+    /// If not, an outside resource manager runs its tasks.
+    pub runs_commands: bool,
+    /// For a node that runs commands.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agent: Option<crate::server::dispatch::Presence>,
+    /// How its agent holds tasks to their requests: `cgroup v1`, `cgroup v2`, or `none` and why.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub confinement: Option<String>,
+    /// What it has lately failed to start, until such a task starts there.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub faults: Vec<FaultRecord>,
+    pub drained: bool,
+    /// Its capacity.
+    pub resources: Units,
+    /// Whether it takes opportunistic tasks.
+    pub overcommit: bool,
+    /// By its guaranteed tasks.
+    pub requested: Units,
+    /// By the whole machine, as last measured. Null if that is stale.
+    pub used: Option<Units>,
+    /// When it was last measured, since the server started.
+    pub measured_at: Option<f64>,
+    /// The requests of its opportunistic tasks.
+    pub opportunistic: Units,
+    /// Tasks that hold room on it.
+    pub running: u32,
+    /// Those of them that are opportunistic.
+    pub opportunistic_tasks: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct FaultRecord {
+    /// Whose tasks it could not start. Null for everybody's.
+    pub user: Option<String>,
+    /// It names a directory or a program only to that user and to admins.
+    pub reason: String,
+    /// Until when it takes no such tasks, in seconds since the Unix epoch. Null once it is tried again.
+    pub set_aside_until: Option<f64>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct AddedNodes {
+    pub added: usize,
+    /// Nodes that were there already.
+    pub repeated: usize,
+}
