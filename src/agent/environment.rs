@@ -3,7 +3,7 @@
 use super::gang;
 use super::protocol::Assignment;
 use super::tree::MARK_VARIABLE;
-use crate::client::TOKEN_VARIABLE;
+use crate::wire::TOKEN_VARIABLE;
 
 /// All that a task inherits from the agent, where it does not set them itself. The rest of the
 /// agent's environment may hold secrets.

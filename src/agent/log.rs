@@ -8,30 +8,9 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::PathBuf;
 
 use nix::fcntl::{FallocateFlags, fallocate};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 /// The first and the latest ones.
 const SEGMENTS_MAX: usize = 8;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Stream {
-    #[default]
-    Stdout,
-    Stderr,
-}
-
-impl Stream {
-    pub const BOTH: [Self; 2] = [Self::Stdout, Self::Stderr];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Stdout => "stdout",
-            Self::Stderr => "stderr",
-        }
-    }
-}
 
 /// The path of the first piece. The others are in a folder beside it, named by their offsets.
 /// It has one writer at a time, and any number of readers.

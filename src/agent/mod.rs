@@ -43,7 +43,7 @@ pub use self::cgroup::{prepare_scope, release_service};
 use self::gpus::Gpus;
 use self::heartbeat::HeartbeatState;
 pub use self::launch::own_user;
-pub use self::log::{Log, Retention, Stream};
+pub use self::log::{Log, Retention};
 pub use self::machine::detect_resources;
 pub use self::program::act_for_a_task;
 use self::protocol::{Link, LinkError, NodeTerms};
@@ -52,6 +52,7 @@ use self::sampler::Sampler;
 pub use self::spool::is_disk_full;
 use self::state_dir::{Identity, StateDir};
 use crate::spec::NodeSpec;
+use crate::wire::Stream;
 
 #[derive(Debug)]
 pub struct Agent {

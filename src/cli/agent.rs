@@ -17,9 +17,9 @@ use crate::agent::{Agent, detect_resources};
 use crate::client::{Client, Error, Target};
 use crate::data_dir::private::READABLE_BY_ALL;
 use crate::data_dir::{DataDir, state_dir};
-use crate::server::api::Token;
 use crate::spec::file::{name_of, read_text};
 use crate::spec::{LabelValue, NodeSpec, names};
+use crate::wire::Token;
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(60);
 

@@ -14,10 +14,9 @@ use super::console::notice;
 use super::logs::{Cut, Source};
 use super::peaks;
 use super::reader::Reader;
-use crate::agent::Stream;
 use crate::client::{self, Client, Error};
 use crate::spec::wording::span;
-use crate::wire::{AppRecord, AppState, TaskNumber};
+use crate::wire::{AppRecord, AppState, Stream, TaskNumber};
 
 /// The app is looked at soon after anything happens, and ever less often while nothing does.
 const LOOK_AFTER_MIN: Duration = Duration::from_millis(20);

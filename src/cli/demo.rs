@@ -12,9 +12,9 @@ use tempfile::TempDir;
 
 use super::{console, serve::log_to_stderr};
 use crate::demo;
-use crate::server::api::Token;
-use crate::server::{Mode, Options, serve};
+use crate::server::{Demo, Mode, Options, serve};
 use crate::spec::ServerSettings;
+use crate::wire::Token;
 
 const CONFIG_FILE: &str = "config.toml";
 const DRAFT_FILE: &str = "draft.toml";
@@ -40,7 +40,9 @@ pub fn run(Args { listen }: Args) -> Result<ExitCode> {
     })?;
     log_to_stderr();
     let [config, data_dir] = [CONFIG_FILE, DATA_FOLDER].map(|name| Some(folder.path().join(name)));
-    serve(Options { config, data_dir, listen, mode: Mode::Demo { welcome } })?;
+    let mode =
+        Mode::Demo(Demo { decisions_kept: demo::DECISIONS_KEPT, start: demo::start, welcome });
+    serve(Options { config, data_dir, listen, mode })?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -9,10 +9,9 @@ use miette::{Report, Result, ensure};
 
 use super::console::notice;
 use super::reader::Reader;
-use crate::agent::Stream;
 use crate::client::{Client, Error, Reading, Target};
 use crate::spec::wording::quoted;
-use crate::wire::TaskNumber;
+use crate::wire::{Stream, TaskNumber};
 
 const BUFFER_BYTES: usize = 64 << 10;
 

@@ -7,9 +7,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::console::notice;
-use crate::agent::Stream;
 use crate::client::{self, Client};
-use crate::wire::{LogPosition, TaskNumber};
+use crate::wire::{LogPosition, Stream, TaskNumber};
 
 /// Even with no progress, so that a restarted server knows that the reader is still there.
 const ACKNOWLEDGE_EVERY: Duration = Duration::from_secs(10);

@@ -8,11 +8,12 @@ use nix::sys::stat::{Mode, umask};
 
 use super::attach::Attachment;
 use super::console::{notice, print};
-use crate::client::{Client, Error, TOKEN_VARIABLE, Target};
+use crate::client::{Client, Error, Target};
 use crate::spec::wording::quoted;
 use crate::spec::{
     Amounts, AppSpec, LabelValue, PreferSpec, Require, Several, Span, TaskSpec, names,
 };
+use crate::wire::TOKEN_VARIABLE;
 
 /// Of the program's name, in a name that is made up for the app.
 const NAME_STEM_LENGTH_MAX: usize = 32;

@@ -10,11 +10,10 @@ use serde::Serialize;
 use super::Format;
 use super::console::{print, print_json};
 use crate::client::{self, Client, Target};
-use crate::server::dispatch::Presence;
 use crate::spec::table::{qualified, table};
 use crate::spec::wording::{self, counted, span};
 use crate::wire::{
-    AppRecord, EvictedTasks, FaultRecord, LimitRecord, NodeRecord, Origin, ProfileRecord,
+    AppRecord, EvictedTasks, FaultRecord, LimitRecord, NodeRecord, Origin, Presence, ProfileRecord,
     QueueRecord, ResourceRecord, RestartedTasks, TokenRecord, Units,
 };
 

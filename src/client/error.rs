@@ -5,8 +5,8 @@ use std::fmt::Display;
 use rustls::CertificateError;
 
 use super::target::HOW_TO_START;
-use crate::server::api::{BODY_BYTES_MAX, Problem};
 use crate::spec::wording::printable;
+use crate::wire::{BODY_BYTES_MAX, Problem};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -11,17 +11,16 @@ use serde::de::DeserializeOwned;
 use ureq::http::Method;
 
 pub use error::Error;
-pub use target::{Given, TOKEN_VARIABLE, Target};
+pub use target::{Given, Target};
 pub use transport::Client;
 
-use crate::agent::Stream;
-use crate::server::api::PAGE_ITEMS_MAX;
 use crate::spec::{AppSpec, NodeSpec};
 use crate::wire::preview::Preview;
 use crate::wire::{
     AddedNodes, AddedTasks, AppRecord, ConfigTrial, CreatedToken, DecisionPage, Holder, List,
-    LogPosition, LogWindow, NodeRecord, ProfileRecord, QueueRecord, Reloaded, Report, Reported,
-    ResourceRecord, SubmissionTrial, TaskAddition, TaskNumber, TaskRecord, TokenRecord, WhyRecord,
+    LogPosition, LogWindow, NodeRecord, PAGE_ITEMS_MAX, ProfileRecord, QueueRecord, Reloaded,
+    Report, Reported, ResourceRecord, Stream, SubmissionTrial, TaskAddition, TaskNumber,
+    TaskRecord, TokenRecord, WhyRecord,
 };
 
 pub type Result<T> = std::result::Result<T, Error>;

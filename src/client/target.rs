@@ -11,10 +11,9 @@ use miette::{Result, WrapErr, bail, ensure, miette};
 use ureq::http::Uri;
 
 use crate::data_dir::{LocalServer, state_dir};
-use crate::server::api::Token;
 use crate::spec::file::{name_of, read_text};
+use crate::wire::{TOKEN_VARIABLE, Token};
 
-pub const TOKEN_VARIABLE: &str = "ALLOTTER_TOKEN";
 const SERVER_VARIABLE: &str = "ALLOTTER_SERVER";
 const DATA_DIR_VARIABLE: &str = "ALLOTTER_DATA_DIR";
 

@@ -13,7 +13,8 @@ use ureq::{Agent, BodyReader};
 use super::target::Endpoint;
 use super::{Error, Result, Target};
 use crate::data_dir::LocalServer;
-use crate::server::api::{BODY_BYTES_MAX, Token, crypto_provider, read_certificates};
+use crate::wire::tls::{crypto_provider, read_certificates};
+use crate::wire::{BODY_BYTES_MAX, Token};
 
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
 

@@ -13,8 +13,8 @@ use miette::{IntoDiagnostic, Result, WrapErr, bail, ensure};
 
 pub(crate) use self::discovery::DiscoveryFile;
 pub use self::discovery::{LocalServer, state_dir};
-use crate::server::api::Token;
 use crate::spec::file::read_text;
+use crate::wire::Token;
 
 pub const TOKEN_FILE: &str = "admin.token";
 const LOCK_FILE: &str = "server.lock";

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use allotter_actors::Scheduler;
 use allotter_actors::model::{Command, PartitionConfig};
+use futures_util::future::LocalBoxFuture;
 use miette::{Result, miette};
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -17,7 +18,7 @@ use tokio::time::MissedTickBehavior;
 
 use self::cluster::{Cluster, kind_name};
 use self::runs::Runs;
-use crate::server::api::Configuration;
+use crate::server::api::{Api, Configuration};
 use crate::server::view::View;
 use crate::spec::{Catalog, wording};
 
@@ -38,6 +39,16 @@ pub fn draft() -> String {
         "guaranteed = { cpu = 200 }\nmax = { cpu = 400 }",
         "guaranteed = { cpu = 800 } # was 200\nmax = { cpu = 1000 } # was 400",
     )
+}
+
+/// Fills the cluster, and leaves a driver playing on the server's runtime.
+pub fn start(api: &Api) -> LocalBoxFuture<'_, Result<()>> {
+    Box::pin(async {
+        let driver =
+            Driver::open(api.scheduler.clone(), api.view.clone(), api.configuration.clone());
+        actix_web::rt::spawn(driver.await?.play_for_ever());
+        Ok(())
+    })
 }
 
 #[derive(Debug)]

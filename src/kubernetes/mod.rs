@@ -2,6 +2,7 @@
 //! what it says between the API server and the scheduler.
 
 mod groups;
+pub mod host;
 pub mod lease;
 mod monitor;
 mod objects;
@@ -13,7 +14,6 @@ mod volumes;
 mod watch;
 mod write;
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allotter_actors::Scheduler;
@@ -22,9 +22,9 @@ use miette::{Report, miette};
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::MissedTickBehavior;
 
+use self::host::{FailingWatches, LiveConfiguration};
 use self::objects::Update;
 use self::state::{Outcome, State, Write};
-use crate::server::api::{Configuration, FailingWatches};
 
 /// Inputs that may wait. The watches then wait too.
 const INPUTS_MAX: usize = 4096;
@@ -38,7 +38,7 @@ pub struct Cluster {
     pub dry_run: bool,
     pub scheduler: Scheduler,
     pub events: UnboundedReceiver<Vec<Event>>,
-    pub configuration: Arc<Configuration>,
+    pub configuration: Box<dyn LiveConfiguration>,
     pub failing_watches: FailingWatches,
     pub lease: lease::Lease,
 }

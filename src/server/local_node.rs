@@ -41,7 +41,7 @@ pub async fn join(
     let link = InProcess { agents: agents.clone(), runtime: Handle::current(), catalog };
     let agent = Agent::open(&data_dir.join(FOLDER), None, spec, link)?;
     for other in earlier.iter().filter(|entry| *entry.node.name != *agent.name()) {
-        agents.write_off(&other.node.name).await.into_diagnostic()?;
+        agents.mark_lost(&other.node.name).await.into_diagnostic()?;
     }
     let name = agent.name().to_owned();
     let joined = tokio::task::spawn_blocking(|| agent.join()).await.into_diagnostic()?;

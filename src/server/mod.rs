@@ -17,6 +17,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use allotter_actors::Scheduler;
+use futures_util::future::LocalBoxFuture;
 use miette::{IntoDiagnostic, Result, miette};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -27,12 +28,13 @@ use sockets::Sockets;
 use watch::Watch;
 
 use crate::data_dir::{self, DataDir, DiscoveryFile, state_dir};
-use crate::demo::{self, Driver};
-use crate::server::api::{Api, Certificate, Configuration, Keyring, Metrics, Token, Trigger};
+use crate::kubernetes::host::FailingWatches;
+use crate::server::api::{Api, Certificate, Configuration, Keyring, Metrics, Trigger};
 use crate::server::dispatch::{Agents, Assignments, LogStore};
 use crate::server::view::View;
 use crate::spec::Settings;
 use crate::store::Store;
+use crate::wire::Token;
 
 /// Connections, followed logs and local tasks all take descriptors, and the usual soft limit is
 /// 1,024. It is raised to this, or as far as the hard limit allows.
@@ -59,10 +61,17 @@ pub enum Mode {
         dry_run: bool,
     },
     /// A simulated cluster, which no client finds unless it is told where.
-    Demo {
-        /// Gets the URL, the admin's token and the data directory, once the server answers.
-        welcome: fn(&str, &Token, &Path) -> Result<()>,
-    },
+    Demo(Demo),
+}
+
+/// What the caller supplies for a simulated cluster.
+#[derive(Clone, Copy, Debug)]
+pub struct Demo {
+    pub decisions_kept: usize,
+    /// Starts whatever adds the nodes and the work. The server answers no call before it returns.
+    pub start: fn(&Api) -> LocalBoxFuture<'_, Result<()>>,
+    /// Gets the URL, the admin's token and the data directory, once the server answers.
+    pub welcome: fn(&str, &Token, &Path) -> Result<()>,
 }
 
 /// Runs until SIGTERM or SIGINT, and leaves tasks running. It installs the process's metrics recorder, so call it once.
@@ -76,7 +85,7 @@ async fn run(options: Options) -> Result<()> {
     let file = options.config.as_ref().map(std::path::absolute).transpose().into_diagnostic()?;
     let watch = file.clone().map(Watch::new);
     let only_pods = matches!(options.mode, Mode::Kubernetes { .. });
-    let demo = matches!(options.mode, Mode::Demo { .. });
+    let demo = matches!(options.mode, Mode::Demo(_));
     let settings = match (options.config.as_deref(), only_pods) {
         (Some(path), false) => Settings::load(path)?,
         (Some(path), true) => Settings::load_for_pods(path)?,
@@ -103,79 +112,47 @@ async fn run(options: Options) -> Result<()> {
     raise_open_files_limit();
 
     let metrics = Metrics::install()?;
-    let failing_watches = api::FailingWatches::default();
+    let failing_watches = FailingWatches::default();
     let configure = |settings, scheduler: &Scheduler, store| {
         Arc::new(Configuration::new(file, settings, scheduler.clone(), store, certificate))
     };
-    let (api, mut pods) = match options.mode {
-        Mode::Standalone { with_local_node, overcommit } => {
-            let view = View::new(&settings.scheduler);
-            let local_node = with_local_node.then_some(overcommit);
-            let (scheduler, store, agents) =
-                start_standalone(&data_dir, &settings, &view, local_node).await?;
-            let (store, agents) = (Some(store), Some(agents));
-            let configuration = configure(settings, &scheduler, store.clone());
-            (
-                Api {
-                    scheduler,
-                    store,
-                    view,
-                    configuration,
-                    agents,
-                    metrics,
-                    failing_watches,
-                    demo,
-                },
-                None,
-            )
-        }
-        Mode::Demo { .. } => {
-            let view = View::keeping(demo::DECISIONS_KEPT, &settings.scheduler);
-            let (scheduler, store, agents) =
-                start_standalone(&data_dir, &settings, &view, None).await?;
-            let (store, agents) = (Some(store), Some(agents));
-            let configuration = configure(settings, &scheduler, store.clone());
-            let driver = Driver::open(scheduler.clone(), view.clone(), configuration.clone());
-            actix_web::rt::spawn(driver.await?.play_for_ever());
-            (
-                Api {
-                    scheduler,
-                    store,
-                    view,
-                    configuration,
-                    agents,
-                    metrics,
-                    failing_watches,
-                    demo,
-                },
-                None,
-            )
-        }
-        Mode::Kubernetes { dry_run } => {
-            let view = View::keeping(pods::DECISIONS_KEPT, &settings.scheduler);
-            let (scheduler, events) = pods::start_scheduler(&settings.scheduler, &view).await;
-            let configuration = configure(settings, &scheduler, None);
-            let feed = (scheduler.clone(), events);
-            let failing = failing_watches.clone();
-            let pods =
-                Pods::start(feed, configuration.clone(), failing, kubernetes, dry_run).await?;
-            let (store, agents) = (None, None);
-            (
-                Api {
-                    scheduler,
-                    store,
-                    view,
-                    configuration,
-                    agents,
-                    metrics,
-                    failing_watches,
-                    demo,
-                },
-                Some(pods),
-            )
+    let view = match options.mode {
+        Mode::Standalone { .. } => View::new(&settings.scheduler),
+        Mode::Kubernetes { .. } => View::keeping(pods::DECISIONS_KEPT, &settings.scheduler),
+        Mode::Demo(Demo { decisions_kept, .. }) => {
+            View::keeping(decisions_kept, &settings.scheduler)
         }
     };
-    let api = Arc::new(api);
+    let (scheduler, configuration, store, agents, mut pods);
+    if let Mode::Kubernetes { dry_run } = options.mode {
+        let events;
+        (scheduler, events) = pods::start_scheduler(&settings.scheduler, &view).await;
+        (store, agents) = (None, None);
+        configuration = configure(settings, &scheduler, None);
+        let (feed, failing) = ((scheduler.clone(), events), failing_watches.clone());
+        pods = Some(Pods::start(feed, configuration.clone(), failing, kubernetes, dry_run).await?);
+    } else {
+        let local_node = match options.mode {
+            Mode::Standalone { with_local_node: true, overcommit } => Some(overcommit),
+            _ => None,
+        };
+        let started = start_standalone(&data_dir, &settings, &view, local_node).await?;
+        (scheduler, store, agents, pods) = (started.0, Some(started.1), Some(started.2), None);
+        configuration = configure(settings, &scheduler, store.clone());
+    }
+    let api = Arc::new(Api {
+        scheduler,
+        store,
+        view,
+        configuration,
+        agents,
+        metrics,
+        failing_watches,
+        demo,
+    });
+    if let Mode::Demo(Demo { start, .. }) = options.mode {
+        start(&api).await?;
+    }
     actix_web::rt::spawn(api.view.clone().keep_history_for_ever());
     if !demo {
         actix_web::rt::spawn(reload_on(hang_ups, api.configuration.clone()));
@@ -195,7 +172,7 @@ async fn run(options: Options) -> Result<()> {
     let token_file = data_dir.path().join(data_dir::TOKEN_FILE);
     tracing::info!("open the console at {public_url}/ with the token in {}", token_file.display());
     tracing::info!("listening on {public_url}, with data in {}", data_dir.path().display());
-    if let Mode::Demo { welcome } = options.mode {
+    if let Mode::Demo(Demo { welcome, .. }) = options.mode {
         welcome(&local_url, &token, data_dir.path())?;
     }
 

@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use allotter_actors::Scheduler;
-use allotter_actors::model::{Config, Event};
+use allotter_actors::model::{Config, Event, ResourceId};
+use futures_util::future::BoxFuture;
 use miette::{IntoDiagnostic, Report, Result, WrapErr, miette};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::kubernetes::host::{FailingWatches, LiveConfiguration};
 use crate::kubernetes::lease::{Candidate, Lease};
 use crate::kubernetes::options::Options;
 use crate::kubernetes::{self, Cluster};
-use crate::server::api::{Configuration, FailingWatches};
+use crate::server::api::Configuration;
 use crate::server::view::View;
+use crate::spec::Catalog;
 
 /// Each keeps its pod's request and labels alive.
 pub const DECISIONS_KEPT: usize = 20_000;
@@ -70,7 +73,7 @@ impl Pods {
                 dry_run,
                 scheduler,
                 events,
-                configuration,
+                configuration: Box::new(configuration),
                 failing_watches,
                 lease,
             };
@@ -105,6 +108,20 @@ impl Pods {
         if let Some(candidate) = self.candidate {
             candidate.resign().await;
         }
+    }
+}
+
+impl LiveConfiguration for Arc<Configuration> {
+    fn catalog(&self) -> BoxFuture<'_, Catalog> {
+        Box::pin(Configuration::catalog(self))
+    }
+
+    fn reloads(&self) -> watch::Receiver<()> {
+        Configuration::reloads(self)
+    }
+
+    fn declare_resource<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Option<ResourceId>> {
+        Box::pin(Configuration::declare_resource(self, name))
     }
 }
 

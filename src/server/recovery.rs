@@ -9,7 +9,7 @@ use allotter_actors::recovery::RecoveryError;
 use miette::{IntoDiagnostic, Result, WrapErr, miette};
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::data_dir::DataDir;
+use crate::data_dir::DataDir;
 use crate::server::dispatch::Assignments;
 use crate::server::view::View;
 use crate::spec::{Settings, wording};

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{AppState, PeakRecord, TaskNumber, Units};
+use super::{PeakRecord, TaskNumber, Units};
 use crate::spec::{EvictionRecord, IncidentName, Why};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -121,4 +121,37 @@ pub struct GroupRecord {
     /// Shown only to the app's owner, the admins of its queue, and admins.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<Vec<String>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum AppState {
+    /// Tasks wait, and none runs.
+    Waiting,
+    Running,
+    /// Open, with no task waiting or running.
+    Idle,
+    /// Cancelled, with tasks that still hold room.
+    Stopping,
+    Finished,
+    Failed,
+    Cancelled,
+}
+
+impl AppState {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Finished | Self::Failed | Self::Cancelled)
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Running => "running",
+            Self::Idle => "idle",
+            Self::Stopping => "stopping",
+            Self::Finished => "finished",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
 }

@@ -1,29 +1,41 @@
-//! The JSON that the API adds to the shapes in `spec`. The server and the client share these types.
+//! What the server and its clients share: the JSON that the API adds to the types in `spec`, the
+//! limits on a call, tokens and TLS.
 
 mod apps;
+mod holder;
 mod nodes;
 pub mod preview;
+mod problem;
 mod queues;
 mod task_addition;
 mod tasks;
+pub mod tls;
+mod token;
 mod usage;
 
 use allotter_actors::model::{ResourceId, Resources, Usage};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-pub use self::apps::{AppRecord, EvictedTasks, GroupRecord, RestartedTasks, WhyRecord};
-pub use self::nodes::{AddedNodes, FaultRecord, NodeRecord};
+pub use self::apps::{AppRecord, AppState, EvictedTasks, GroupRecord, RestartedTasks, WhyRecord};
+pub use self::holder::Holder;
+pub use self::nodes::{AddedNodes, FaultRecord, NodeRecord, Presence};
+pub use self::preview::{ConfigTrial, SubmissionTrial};
+pub use self::problem::Problem;
 pub use self::queues::{LimitRecord, Origin, QueueRecord};
 pub use self::task_addition::{TaskAddition, TaskNumber};
 pub use self::tasks::{
-    AddedTasks, LogPosition, LogWindow, Outcome, Report, Reported, TaskRecord, TaskState,
+    AddedTasks, LogPosition, LogWindow, Outcome, Report, Reported, Stream, TaskRecord, TaskState,
 };
+pub use self::token::{TOKEN_VARIABLE, Token};
 pub use self::usage::{NodeUse, PeakRecord, TaskUse};
-pub use crate::server::api::holder::Holder;
-pub use crate::server::api::previews::{ConfigTrial, SubmissionTrial};
-pub use crate::server::view::AppState;
 use crate::spec::{BaseUnits, Catalog, Kind};
+
+/// A larger request body gets 413.
+pub const BODY_BYTES_MAX: usize = 32 << 20;
+
+/// The largest `limit` of a paged list.
+pub const PAGE_ITEMS_MAX: usize = 10_000;
 
 /// Amounts by resource: millicores, bytes, thousandths of a device or whole counts.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

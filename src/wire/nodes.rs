@@ -16,7 +16,7 @@ pub struct NodeRecord {
     pub runs_commands: bool,
     /// For a node that runs commands.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub agent: Option<crate::server::dispatch::Presence>,
+    pub agent: Option<Presence>,
     /// How its agent holds tasks to their requests: `cgroup v1`, `cgroup v2`, or `none` and why.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub confinement: Option<String>,
@@ -57,4 +57,15 @@ pub struct AddedNodes {
     pub added: usize,
     /// Nodes that were there already.
     pub repeated: usize,
+}
+
+/// How a node's agent is doing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Presence {
+    Connected,
+    /// The node keeps its tasks, and takes no more.
+    Silent,
+    /// Its tasks wait again, and its resources do not count.
+    Lost,
 }

@@ -108,7 +108,7 @@ fn a_drained_node_takes_nothing_until_that_is_undone() {
 #[test]
 fn a_list_has_every_page() {
     let server = Server::for_manager("");
-    let count = allotter::server::api::PAGE_ITEMS_MAX + 1;
+    let count = allotter::wire::PAGE_ITEMS_MAX + 1;
     server.call("POST /v1/nodes", json!([{"name": "n", "count": count}]));
     assert_eq!(listed(&server, "nodes").as_array().unwrap().len(), count);
 }

@@ -2,8 +2,8 @@
 
 use std::io::BufRead;
 
-use allotter::server::api::BODY_BYTES_MAX;
 use allotter::spec::names::{NAME_LENGTH_MAX, QUEUE_DEPTH_MAX};
+use allotter::wire::BODY_BYTES_MAX;
 use serde_json::{Value, json};
 
 use crate::harness::{Server, app};

@@ -1,6 +1,6 @@
 //! Bad calls get a problem that names the field, and change nothing.
 
-use allotter::server::api::BODY_BYTES_MAX;
+use allotter::wire::BODY_BYTES_MAX;
 use serde_json::{Value, json};
 
 use crate::harness::Server;

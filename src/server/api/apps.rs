@@ -7,10 +7,11 @@ use allotter_actors::model::{App, Command, ManagedTasks, TaskGroup};
 
 use super::input::{Batch, Paging, Query, groups, resolve_each};
 use super::{Api, Caller, Problem, Reply, Session};
-use crate::server::view::{AppState, AppSummary, Evicted, Restart};
+use crate::server::view::{AppSummary, Evicted, Restart};
 use crate::spec::{AppSpec, Catalog, Peak, wording};
 use crate::wire::{
-    AppRecord, EvictedTasks, GroupRecord, List, PeakRecord, RestartedTasks, TaskNumber, Units,
+    AppRecord, AppState, EvictedTasks, GroupRecord, List, PeakRecord, RestartedTasks, TaskNumber,
+    Units,
 };
 
 /// Submit apps

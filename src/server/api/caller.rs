@@ -1,52 +1,9 @@
-//! A token, and the caller that it stands for.
+//! The caller that a token stands for.
 
-use std::fmt;
 use std::sync::Arc;
 
 use allotter_actors::model::Identity;
 use tokio::sync::watch;
-
-use crate::spec::hash;
-
-/// The server refuses to start with a shorter token.
-const TOKEN_LENGTH_MIN: usize = 16;
-
-/// A secret. It cannot be printed or compared by accident.
-#[derive(Clone)]
-pub struct Token(String);
-
-impl Token {
-    pub fn generate() -> Self {
-        Self(format!("{:032x}{:032x}", rand::random::<u128>(), rand::random::<u128>()))
-    }
-
-    /// Drops the line end and byte-order mark that a variable set from a file may have.
-    pub fn parse(text: &str) -> Option<Self> {
-        let text = text.trim_start_matches('\u{feff}').trim();
-        let fits_a_header = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
-        fits_a_header.then(|| Self(text.to_owned()))
-    }
-
-    pub fn is_strong(&self) -> bool {
-        self.0.len() >= TOKEN_LENGTH_MIN
-    }
-
-    pub fn reveal(&self) -> &str {
-        &self.0
-    }
-
-    /// Tokens are too random to be guessed, so a slow or salted hash would add nothing. The time
-    /// that it takes to look a hash up tells nothing of any token.
-    pub(super) fn sha256(&self) -> String {
-        hash::sha256(&self.0)
-    }
-}
-
-impl fmt::Debug for Token {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Token(..)")
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Role {

@@ -2,36 +2,13 @@
 
 use allotter_actors::model::Identity;
 use nix::unistd::{Uid, User, geteuid};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 use super::Role;
 use crate::spec::wording::quoted;
 use crate::spec::{FieldError, Within, names};
-
-/// Whom a token stands for: a `user` or an `agent`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields, expecting = "a token's holder, with a user or an agent")]
-pub struct Holder {
-    /// Owns the apps that the token submits. Their commands run under the account of this name.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub user: Option<String>,
-    /// The user's groups, for queues' access lists, limits and placement rules.
-    pub groups: Vec<String>,
-    /// Whether the user may do everything.
-    pub admin: bool,
-    /// The one node that the token acts for.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub agent: Option<String>,
-}
+use crate::wire::Holder;
 
 impl Holder {
-    pub fn role_and_name(&self) -> (&'static str, &str) {
-        let role = if self.admin { "admin" } else { "user" };
-        let user = (role, self.user.as_deref().unwrap_or_default());
-        self.agent.as_deref().map_or(user, |node| ("agent", node))
-    }
-
     pub(super) fn resolve(&self) -> Result<(Identity, Role), FieldError> {
         match self {
             Self { user: Some(user), groups, admin, agent: None } => {

@@ -12,10 +12,10 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 use super::caller::Validity;
-use super::{Caller, Problem, Role, Token};
+use super::{Caller, Problem, Role};
 use crate::data_dir::private;
 use crate::spec::wording::quoted;
-use crate::wire::{CreatedToken, Holder, TokenRecord};
+use crate::wire::{CreatedToken, Holder, Token, TokenRecord};
 
 const FILE: &str = "tokens.json";
 const FORMAT_VERSION: u32 = 1;

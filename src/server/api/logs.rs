@@ -14,10 +14,10 @@ use utoipa::IntoParams;
 
 use super::input::{Body, Query};
 use super::{Api, Problem, Reply};
-use crate::agent::{Log, Stream};
+use crate::agent::Log;
 use crate::server::dispatch::Connection;
 use crate::server::view::Progress;
-use crate::wire::{LogPosition, LogWindow};
+use crate::wire::{LogPosition, LogWindow, Stream};
 
 const CHUNK_BYTES: u64 = 256 << 10;
 

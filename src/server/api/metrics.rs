@@ -16,9 +16,9 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use miette::IntoDiagnostic;
 
 use super::{Api, Session};
-use crate::server::dispatch::Presence;
 use crate::server::view::{Measured, PLACEMENT_LATENCY, PartitionTotals, QueueSummary, View};
 use crate::spec::Catalog;
+use crate::wire::Presence;
 
 /// From a short round to a day in line.
 const BUCKETS_SECONDS: [f64; 20] = [

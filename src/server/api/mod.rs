@@ -11,7 +11,7 @@ mod configuration;
 mod console;
 mod decisions;
 mod gate;
-pub(crate) mod holder;
+mod holder;
 mod input;
 mod keyring;
 mod logs;
@@ -19,7 +19,7 @@ mod metrics;
 mod nodes;
 mod openapi;
 mod overview;
-pub(crate) mod previews;
+mod previews;
 mod probes;
 mod problem;
 mod queues;
@@ -48,19 +48,19 @@ use tokio::sync::RwLockReadGuard;
 
 pub use self::metrics::Metrics;
 pub use access::Access;
-pub use caller::{Caller, Role, Token};
+pub use caller::{Caller, Role};
 pub use configuration::{Configuration, Trigger};
 use gate::Gate;
-pub use input::{BODY_BYTES_MAX, PAGE_ITEMS_MAX};
 pub use keyring::Keyring;
-pub use probes::{FailingWatches, probe_server};
-pub use problem::Problem;
-pub use tls::{Certificate, crypto_provider, read_certificates};
+pub use probes::probe_server;
+pub use tls::Certificate;
 
+use crate::kubernetes::host::FailingWatches;
 use crate::server::dispatch::Agents;
 use crate::server::view::{AppEntry, View};
 use crate::spec::Catalog;
 use crate::store::Store;
+use crate::wire::Problem;
 
 /// More threads than this would only contend for the one scheduler.
 const WORKERS_MAX: usize = 8;

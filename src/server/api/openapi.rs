@@ -5,7 +5,7 @@ use utoipa::openapi::security::{Http, HttpAuthScheme, SecurityScheme};
 use utoipa::openapi::{self, Content, Ref, ResponseBuilder};
 use utoipa::{Modify, OpenApi};
 
-use super::problem::{self, Problem};
+use super::{Problem, problem};
 use super::{
     agents, apps, audit, backup, console, decisions, logs, metrics, nodes, overview, previews,
     queues, reload, tasks, tokens, usage, why,

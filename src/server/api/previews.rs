@@ -6,45 +6,19 @@ use std::time::Duration;
 use actix_web::web::{Data, Json, ReqData};
 use allotter_actors::Fork;
 use allotter_actors::model::Refusal;
-use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
-use utoipa::ToSchema;
 
 use super::input::{Body, groups};
 use super::{Access, Api, Caller, Problem, Reply, blocking};
 use crate::server::preview::{AHEAD_MAX, Change, Refused, STARTS_MAX, default_ahead, preview};
 use crate::spec::{
-    AppSpec, Catalog, Document, FieldError, NodeSpec, Settings, Span, Within, differences, wording,
+    Catalog, Document, FieldError, NodeSpec, Settings, Span, Within, differences, wording,
 };
 use crate::wire::preview::Preview;
+use crate::wire::{ConfigTrial, SubmissionTrial};
 
 /// A copy is as large as the scheduler, so there is one at a time.
 static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
-
-#[derive(Debug, Serialize, Deserialize, ToSchema)]
-#[serde(deny_unknown_fields)]
-pub struct ConfigTrial {
-    /// A whole configuration.
-    pub toml: String,
-    /// What errors call the file.
-    pub name: Option<String>,
-    /// How far to look, up to a day. By default, a minute beyond `preemption_delay`.
-    #[schema(value_type = Option<String>, example = "5m")]
-    pub ahead: Option<Span>,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct SubmissionTrial {
-    #[serde(deserialize_with = "crate::spec::keyed::each")]
-    pub app: Vec<AppSpec>,
-    /// Only an admin may give any.
-    #[serde(deserialize_with = "crate::spec::keyed::each")]
-    pub node: Vec<NodeSpec>,
-    /// How far to look, up to a day. By default, a minute beyond `preemption_delay`.
-    #[schema(value_type = Option<String>, example = "5m")]
-    pub ahead: Option<Span>,
-}
 
 /// Say what a reload would do
 ///

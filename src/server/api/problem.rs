@@ -1,37 +1,15 @@
-//! Errors as `application/problem+json` (RFC 9457).
-
-use std::fmt;
+//! Turns errors into `application/problem+json` responses (RFC 9457).
 
 use actix_web::http::StatusCode;
 use actix_web::http::header::{RETRY_AFTER, WWW_AUTHENTICATE};
 use actix_web::{HttpResponse, ResponseError};
 use allotter_actors::model::{Fault, Refusal};
 use miette::{GraphicalReportHandler, GraphicalTheme};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 use crate::spec::{Catalog, FieldError, wording};
+use crate::wire::Problem;
 
 pub const MEDIA_TYPE: &str = "application/problem+json";
-
-/// Why a call was refused. It changed nothing.
-#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
-pub struct Problem {
-    pub status: u16,
-    /// The name of the status.
-    pub title: String,
-    /// What is wrong, after the field if there is one.
-    pub detail: String,
-    /// A path into the body, such as `[0].tasks[1].count`, or a parameter's or header's name.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub field: Option<String>,
-    /// How to mend it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub help: Option<String>,
-    /// For a fault in the configuration file: all that `config check` prints, with the lines there.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub report: Option<Box<str>>,
-}
 
 impl Problem {
     pub fn new(status: StatusCode, detail: impl Into<String>) -> Self {
@@ -79,12 +57,6 @@ impl Problem {
 
     pub(super) fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
-    }
-
-    /// The detail without the field in front.
-    pub fn message(&self) -> &str {
-        let rest = self.field.as_ref().and_then(|field| self.detail.strip_prefix(field.as_str()));
-        rest.and_then(|rest| rest.strip_prefix(": ")).unwrap_or(&self.detail)
     }
 
     /// `error` is the refusal in words, with a path inside its entry of the body's array.
@@ -137,12 +109,6 @@ fn status_of(fault: &Fault) -> StatusCode {
         Fault::DiskFull => StatusCode::INSUFFICIENT_STORAGE,
         Fault::Unconfirmed | Fault::Stopped => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::UNPROCESSABLE_ENTITY,
-    }
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.detail)
     }
 }
 

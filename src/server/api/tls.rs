@@ -4,18 +4,17 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 
-use miette::{IntoDiagnostic, Report, Result, WrapErr, miette};
+use miette::{IntoDiagnostic, Result, WrapErr, miette};
 use parking_lot::RwLock;
 use rustls::ServerConfig;
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::pem::{self, PemObject};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::pki_types::PrivateKeyDer;
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 
 use crate::data_dir::private::READABLE_BY_ALL;
 use crate::spec::TlsFiles;
-use crate::spec::file::{name_of, read_text};
+use crate::spec::file::name_of;
+use crate::wire::tls::{crypto_provider, read_certificates, read_private_key};
 
 #[derive(Debug)]
 pub struct Certificate(RwLock<Arc<CertifiedKey>>);
@@ -52,36 +51,10 @@ impl ResolvesServerCert for Certificate {
     }
 }
 
-#[allow(deprecated, reason = "ring lacks post-quantum key exchange, but is a small build")]
-pub fn crypto_provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
-}
-
-/// At least one.
-pub fn read_certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
-    let found: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read_pem(path)?).collect();
-    found
-        .and_then(|all| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) })
-        .map_err(|error| unusable(path, "certificate", "CERTIFICATE", &error))
-}
-
 fn read_key(path: &Path) -> Result<PrivateKeyDer<'static>> {
-    let key = PrivateKeyDer::from_pem_slice(&read_pem(path)?)
-        .map_err(|error| unusable(path, "unencrypted private key", "PRIVATE KEY", &error))?;
+    let key = read_private_key(path)?;
     if path.metadata().is_ok_and(|file| file.mode() & READABLE_BY_ALL != 0) {
         tracing::warn!("every account may read the private key in {}", name_of(path));
     }
     Ok(key)
-}
-
-/// Files that were joined into a chain keep their byte-order marks, which would hide a section.
-fn read_pem(path: &Path) -> Result<Vec<u8>> {
-    Ok(read_text(path)?.replace('\u{feff}', "").into())
-}
-
-/// The library's own message may quote the file, which may hold a key.
-fn unusable(path: &Path, what: &str, label: &str, error: &pem::Error) -> Report {
-    let fault = if matches!(error, pem::Error::NoItemsFound) { "no" } else { "a damaged" };
-    let help = format!("it must be PEM text, with a line like -----BEGIN {label}-----");
-    miette!(help = help, "{} holds {fault} {what}", name_of(path))
 }

@@ -13,8 +13,8 @@ use tokio::time::{Instant, sleep_until};
 use super::assignments::Placed;
 use super::logs::Destination;
 use super::{AgentError, AgentNode, Agents, Origin, Presence};
-use crate::agent::Stream;
 use crate::agent::protocol::{Assignment, End, Heartbeat, NodeReport, Orders, Output, Taken};
+use crate::wire::Stream;
 
 /// In one answer. The agent asks again at once.
 const STARTS_MAX: usize = 64;

@@ -14,8 +14,9 @@ use parking_lot::{Mutex, RwLock};
 use super::readers::Readers;
 use super::usage::LogUsage;
 use crate::agent::protocol::Output;
-use crate::agent::{Log, Retention, Stream, is_disk_full};
+use crate::agent::{Log, Retention, is_disk_full};
 use crate::data_dir::private;
+use crate::wire::Stream;
 
 /// All logs together may take this part of their disk, which the store needs too.
 const DISK_PART: u64 = 4;

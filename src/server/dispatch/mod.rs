@@ -24,9 +24,7 @@ use allotter_actors::Scheduler;
 use allotter_actors::model::{Command, NodeRequest, Refusal, Resources};
 use miette::IntoDiagnostic;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
-use utoipa::ToSchema;
 
 pub use self::assignments::Assignments;
 use self::faults::Faults;
@@ -36,6 +34,7 @@ use self::quick_failures::QuickFailures;
 use self::registry::{AgentRegistry, Entry};
 use crate::server::view::{NodeEntry, View};
 use crate::spec::ServerSettings;
+use crate::wire::Presence;
 
 /// A heartbeat with nothing to answer is held for a tenth of the timeout, and no longer than this.
 const HOLD_MAX: Duration = Duration::from_secs(5);
@@ -63,17 +62,6 @@ pub enum Origin {
     /// This process, which cannot be cut off from itself.
     Local,
     Remote,
-}
-
-/// How a node's agent is doing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Presence {
-    Connected,
-    /// The node keeps its tasks, and takes no more.
-    Silent,
-    /// Its tasks wait again, and its resources do not count.
-    Lost,
 }
 
 /// Why an agent's call was not taken.

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use allotter_actors::model::{AppId, TaskId};
 
-use crate::agent::Stream;
+use crate::wire::Stream;
 
 /// A reader with no open connection counts as gone when it has not been heard for this long.
 const ABSENCE_MAX: Duration = Duration::from_secs(60);

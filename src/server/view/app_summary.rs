@@ -3,44 +3,10 @@
 use std::sync::Arc;
 
 use allotter_actors::model::{App, AppOutcome, Resources, Seq, Time};
-use serde::{Deserialize, Serialize};
-use utoipa::ToSchema;
 
 use super::evictions::Evicted;
 use super::peaks::Peaks;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum AppState {
-    /// Tasks wait, and none runs.
-    Waiting,
-    Running,
-    /// Open, with no task waiting or running.
-    Idle,
-    /// Cancelled, with tasks that still hold room.
-    Stopping,
-    Finished,
-    Failed,
-    Cancelled,
-}
-
-impl AppState {
-    pub fn has_ended(self) -> bool {
-        matches!(self, Self::Finished | Self::Failed | Self::Cancelled)
-    }
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Waiting => "waiting",
-            Self::Running => "running",
-            Self::Idle => "idle",
-            Self::Stopping => "stopping",
-            Self::Finished => "finished",
-            Self::Failed => "failed",
-            Self::Cancelled => "cancelled",
-        }
-    }
-}
+use crate::wire::AppState;
 
 /// Everything about an app but its single tasks.
 #[derive(Clone, Debug)]

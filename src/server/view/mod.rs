@@ -29,7 +29,7 @@ use tokio::sync::watch;
 use self::evictions::StopCounters;
 use self::history::History;
 use self::localities::LocalityCounters;
-pub use app_summary::{AppState, AppSummary};
+pub use app_summary::AppSummary;
 pub use apps::{AppEntry, Apps};
 pub use decisions::{DECISIONS_KEPT, Decisions, OutOfWindow, Span};
 pub use evictions::Evicted;

@@ -1,10 +1,12 @@
 //! A preview as JSON.
 
 mod text;
+mod trials;
 
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+pub use self::trials::{ConfigTrial, SubmissionTrial};
 use crate::spec::{BaseUnits, Why};
 
 /// `alone` is what happens without the change, and `changed` what happens with it.

@@ -13,9 +13,8 @@ use utoipa::{IntoParams, ToSchema};
 use super::{chosen_resource, measured_amount, mentions};
 use crate::server::api::input::Query;
 use crate::server::api::nodes::look_up;
-use crate::server::api::{Api, Caller, Problem, Reply, blocking};
-use crate::server::dispatch::Presence;
-use crate::wire::NodeRecord;
+use crate::server::api::{Api, Caller, Reply, blocking};
+use crate::wire::{NodeRecord, Presence, Problem};
 
 /// Later nodes are only counted.
 const NODES_MAX: usize = 100_000;

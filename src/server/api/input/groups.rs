@@ -4,8 +4,8 @@ use actix_web::http::StatusCode;
 use allotter_actors::bytes_of;
 use allotter_actors::model::{AppRequest, TaskGroup};
 
-use crate::server::api::Problem;
 use crate::spec::{AppSpec, TaskSpec};
+use crate::wire::Problem;
 
 /// A group that is unlike any other takes some KiB in the scheduler, however short its text.
 const GROUPS_MAX: usize = 100_000;

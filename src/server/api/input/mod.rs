@@ -17,13 +17,11 @@ use serde::{Deserialize, Deserializer};
 use tokio::sync::Semaphore;
 use utoipa::IntoParams;
 
-use super::problem::{Problem, in_entry};
+use super::problem::in_entry;
 use super::{Caller, Role};
 use crate::spec::size::check_json;
 use crate::spec::{FieldError, Keyed};
-
-/// A larger body gets 413.
-pub const BODY_BYTES_MAX: usize = 32 << 20;
+use crate::wire::{BODY_BYTES_MAX, PAGE_ITEMS_MAX, Problem};
 
 /// A sender that takes longer gets 408, and gives up its turn.
 const BODY_WAIT: Duration = Duration::from_secs(60);
@@ -35,7 +33,6 @@ static LARGE_BODY_PERMITS: Semaphore = Semaphore::const_new(2);
 const LARGE_BODY_WAIT: Duration = Duration::from_secs(10);
 
 const PAGE_ITEMS_DEFAULT: usize = 1000;
-pub const PAGE_ITEMS_MAX: usize = 10_000;
 
 /// A JSON body, whatever its `Content-Type` says.
 #[derive(Debug)]

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::units::{Units, bounded};
 use super::{Answer, Api, CLUSTER, Lazy, answer, apps, known, queues_of, roots, written};
-use crate::server::dispatch::Presence;
 use crate::server::view::{NodeEntry, QueueSummary, View};
+use crate::wire::Presence;
 
 const HOSTNAME: &str = "kubernetes.io/hostname";
 

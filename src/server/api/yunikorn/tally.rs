@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use allotter_actors::model::{QueuePath, Resources};
 
-use crate::server::view::{AppState, AppSummary, QueueSummary, View};
+use crate::server::view::{AppSummary, QueueSummary, View};
+use crate::wire::AppState;
 
 pub const STATES: [&str; 6] = ["New", "Accepted", "Running", "Completing", "Completed", "Failed"];
 
