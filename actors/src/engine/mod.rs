@@ -25,7 +25,7 @@ use crate::model::{
     AppId, Blocker, Command, Config, DecisionKind, Event, Explanation, NominatedTask, Receipt,
     Refusal, TaskId, Time,
 };
-use crate::partition::Partition;
+use crate::partition::{self, Partition};
 use crate::registry::Registry;
 use crate::runtime::Shared;
 
@@ -105,13 +105,13 @@ impl Engine {
     /// For each app, what blocks its next task, if one waits and is not about to be placed.
     pub fn blockers(&mut self, apps: &[Arc<str>]) -> Vec<Option<Blocker>> {
         self.ask_about(apps.iter().map(|app| (app, ())), |state, asked, now| {
-            state.blockers(&asked.iter().map(|&(app, ())| app).collect::<Vec<_>>(), now)
+            partition::blockers(state, &asked.iter().map(|&(app, ())| app).collect::<Vec<_>>(), now)
         })
     }
 
     /// As [`Engine::blockers`], for single tasks that wait.
     pub fn task_blockers(&mut self, tasks: &[(Arc<str>, TaskId)]) -> Vec<Option<Blocker>> {
-        self.ask_about(tasks.iter().map(|(app, task)| (app, *task)), Partition::task_blockers)
+        self.ask_about(tasks.iter().map(|(app, task)| (app, *task)), partition::task_blockers)
     }
 
     /// The tasks that wait only for their victims to leave.
@@ -154,7 +154,7 @@ impl Engine {
     pub fn explain(&mut self, app: &str) -> Option<Explanation> {
         let (partition, app) = self.registry.live_app(app)?;
         let app = app.id;
-        self.actors.ask(partition, move |state, now| state.explain(app, now))
+        self.actors.ask(partition, move |state, now| partition::explain(state, app, now))
     }
 
     /// Recomputes every total from the allocations. It takes time in proportion to the cluster.

@@ -6,7 +6,12 @@ use std::time::Instant;
 use actix::{Actor, Context, Handler};
 use metrics::{Counter, Histogram, Unit};
 
+use super::actions::Round;
+use super::actions::lend::pressure;
+use super::audit_report::audit_report;
+use super::round::RoundLimits;
 use super::state::Partition;
+use super::{input, round};
 use crate::audit::AuditReport;
 use crate::messages::{Decided, Inspection, Measured, RoundRequest, ToBatcher, ToPartition};
 use crate::model::Time;
@@ -43,7 +48,7 @@ impl PartitionActor {
     fn inspect(&self, inspection: Inspection, now: Time) {
         match inspection {
             Inspection::Audit(reply) => {
-                reply.send(AuditReport::Partition(self.state.audit_report(now)))
+                reply.send(AuditReport::Partition(audit_report(&self.state, now)))
             }
             Inspection::Duplicate(indexes, reply) => {
                 reply.send(Box::new(self.state.duplicate(&indexes)))
@@ -73,34 +78,38 @@ impl Handler<Envelope<ToPartition>> for PartitionActor {
         match envelope.body {
             ToPartition::Offers(offers) => {
                 for offer in offers {
-                    self.state.offer(offer, now);
+                    input::offer(&mut self.state, offer, now);
                 }
             }
             ToPartition::Adopt(adoption) => {
-                self.router.to_batcher(ToBatcher::Adopted(self.state.adopt(adoption)));
+                self.router.to_batcher(ToBatcher::Adopted(input::adopt(&mut self.state, adoption)));
             }
             ToPartition::Freed(tasks) => {
                 for (attempt, cause) in &tasks {
-                    self.state.freed(attempt, *cause, now);
+                    input::task_ended(&mut self.state, attempt, *cause, now);
                 }
             }
             ToPartition::Stopping(attempts) => {
                 for attempt in &attempts {
-                    self.state.stopping(attempt);
+                    input::task_stopping(&mut self.state, attempt);
                 }
             }
-            ToPartition::NodeChanged { node, capacity } => self.state.node_changed(node, capacity),
+            ToPartition::NodeChanged { node, capacity } => {
+                input::node_changed(&mut self.state, node, capacity)
+            }
             ToPartition::Measured(Measured { node, fresh_until, grew, overload }) => {
-                self.state.measured(node, fresh_until, grew, now);
+                input::node_measured(&mut self.state, node, fresh_until, grew, now);
                 if let Some(overload) = overload {
-                    send(&self.router, &self.placements, self.state.relieve(overload));
+                    let mut round = Round::new(now);
+                    pressure::relieve(&mut self.state, &mut round, overload);
+                    send(&self.router, &self.placements, round.decided);
                 }
             }
-            ToPartition::Change(change) => self.state.change_partition(change, now),
+            ToPartition::Change(change) => input::change(&mut self.state, change, now),
             ToPartition::RunRound { size, exclusive } => {
                 let started = Instant::now();
                 let mut outlet = |decided| send(&self.router, &self.placements, decided);
-                self.state.round(now, size, exclusive, &mut outlet);
+                round::run(&mut self.state, RoundLimits { size, exclusive }, now, &mut outlet);
                 self.round_seconds.record(started.elapsed());
             }
             ToPartition::Inspect(inspection) => return self.inspect(inspection, now),

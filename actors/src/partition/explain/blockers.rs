@@ -1,15 +1,19 @@
 //! The tests that a class fails, with their numbers.
 
+use std::sync::Arc;
+
 use rustc_hash::FxHashMap;
-use smallvec::SmallVec;
 
+use super::locality::delay_blocker;
 use crate::model::{Blocker, Misfit, Node, NodeCensus, Obstacle, Shape, ShapeId, Time};
-use crate::partition::nodes::{Base, ClusterOverlay, Unfit, Violation};
-use crate::partition::pending::{AppRequests, BlockedOn, RequestClass};
-use crate::partition::state::Partition;
-
-/// The numbers of the holds that bound a class in its last turn.
-pub(super) type Binding = SmallVec<[usize; 2]>;
+use crate::partition::checks::admission::{Applicant, Denial, DenialReason};
+use crate::partition::checks::filter::Unfit;
+use crate::partition::checks::{admission, filter};
+use crate::partition::placement::gang;
+use crate::partition::placement::overlay::{Base, ClusterOverlay};
+use crate::partition::state::{
+    AppRequests, Binding, BlockedOn, Partition, RequestClass, Violation,
+};
 
 /// What one question has found out about the nodes, for single tasks.
 pub(in crate::partition) struct Censuses {
@@ -23,153 +27,145 @@ impl Censuses {
     }
 }
 
-impl Partition {
-    pub(in crate::partition) fn first_blocker(
-        &self,
-        (class, member): (&RequestClass, &AppRequests),
-        censuses: &mut Censuses,
-        now: Time,
-    ) -> Option<Blocker> {
-        let quota = self.quota_blockers(class, now).next();
-        quota
-            .or_else(|| self.counted_node_blocker(class, censuses, now))
-            .or_else(|| self.delay_blocker(class, member, now))
-    }
+pub(in crate::partition) fn first_blocker(
+    state: &Partition,
+    class: &RequestClass,
+    requests: &AppRequests,
+    censuses: &mut Censuses,
+    now: Time,
+) -> Option<Blocker> {
+    let quota = quota_blockers(state, class, now).next();
+    quota
+        .or_else(|| counted_node_blocker(state, class, censuses, now))
+        .or_else(|| delay_blocker(state, class, requests, now))
+}
 
-    fn counted_node_blocker(
-        &self,
-        class: &RequestClass,
-        censuses: &mut Censuses,
-        now: Time,
-    ) -> Option<Blocker> {
-        let key =
-            class.ask.gang.is_none().then(|| (class.ask.kinds[0].0.id, self.binding(class, now)));
-        if let Some(known) = key.as_ref().and_then(|key| censuses.known.get(key)) {
-            return known.clone();
-        }
-        if censuses.reads_left == 0 {
-            return class
-                .blocked_on()
-                .filter(|&blocked_on| blocked_on != BlockedOn::HoldsOut)
-                .map(|_| Blocker::NoRoom(None));
-        }
-        censuses.reads_left =
-            censuses.reads_left.saturating_sub(self.node_cache.size() * class.ask.kinds.len());
-        let blocker = self.node_blocker(class, now).map(|(blocker, _)| blocker);
-        censuses.known.extend(key.map(|key| (key, blocker.clone())));
-        blocker
+fn counted_node_blocker(
+    state: &Partition,
+    class: &RequestClass,
+    censuses: &mut Censuses,
+    now: Time,
+) -> Option<Blocker> {
+    let key =
+        class.ask.gang.is_none().then(|| (class.ask.kinds[0].0.id, binding(state, class, now)));
+    if let Some(known) = key.as_ref().and_then(|key| censuses.known.get(key)) {
+        return known.clone();
     }
+    if censuses.reads_left == 0 {
+        return class
+            .blocked_on()
+            .filter(|&blocked_on| blocked_on != BlockedOn::HoldsOut)
+            .map(|_| Blocker::NoRoom(None));
+    }
+    censuses.reads_left =
+        censuses.reads_left.saturating_sub(state.node_cache.size() * class.ask.kinds.len());
+    let blocker = node_blocker(state, class, now).map(|(blocker, _)| blocker);
+    censuses.known.extend(key.map(|key| (key, blocker.clone())));
+    blocker
+}
 
-    pub(super) fn quota_blockers(
-        &self,
-        class: &RequestClass,
-        now: Time,
-    ) -> impl Iterator<Item = Blocker> {
-        let (terms, total) = (class.terms, &class.ask.total);
-        let accounts = move || self.accounting.accounts.of(terms.chain).map(|(_, account)| account);
-        // Any other request would evict the opportunistic tasks.
-        let with_loans =
-            class.ask.is_opportunistic() || class.blocked_on() == Some(BlockedOn::Lent);
-        let first = &self.accounting.apps[&class.first().app.id];
-        let new_apps = u32::from(first.runs_nothing());
-        let full = accounts().filter(move |account| {
-            terms.adds_an_app && !account.admits_an_app()
-                || with_loans && !account.admits_apps_beside_loans(new_apps)
-        });
-        let apps = full.filter_map(move |account| {
-            Some(Blocker::MaxApps {
-                limit: account.name.clone(),
-                running: account.apps + if with_loans { account.borrowers } else { 0 },
-                max: account.max_apps?,
-            })
-        });
-        let amounts = accounts().flat_map(move |account| {
-            let used =
-                move |r| account.used[r] + if with_loans { account.loans.used[r] } else { 0 };
-            let excesses =
-                total.amounts().filter(move |&(r, asked)| asked > account.max[r] - used(r));
-            excesses.map(move |(resource, asked)| Blocker::Max {
-                limit: account.name.clone(),
+/// What the admission check has against the class's first request, given the holds that were ahead of it.
+fn denials(state: &Partition, class: &RequestClass, now: Time) -> Vec<Denial> {
+    // Any other request would evict the opportunistic tasks.
+    let counts_loans = class.ask.is_opportunistic() || class.blocked_on() == Some(BlockedOn::Lent);
+    let applicant = Applicant {
+        app: class.first().app.id,
+        terms: class.terms,
+        demand: &class.ask.total,
+        counts_loans,
+    };
+    let mut denials = admission::denials(&state.accounting, &state.holds, applicant, now);
+    denials.retain(|denial| !matches!(denial.reason, DenialReason::Held { hold } if hold >= class.history.holds_ahead));
+    denials
+}
+
+pub(super) fn quota_blockers(
+    state: &Partition,
+    class: &RequestClass,
+    now: Time,
+) -> impl Iterator<Item = Blocker> {
+    denials(state, class, now).into_iter().map(|denial| {
+        let account = &state.accounting.accounts()[denial.account];
+        let limit = account.name.clone();
+        match denial.reason {
+            DenialReason::MaxApps { running, max } => Blocker::MaxApps { limit, running, max },
+            DenialReason::Max { resource, used } => Blocker::Max {
+                limit,
                 resource,
-                asked,
-                used: used(resource),
+                asked: class.ask.total.resources()[resource],
+                used,
                 max: account.max[resource],
-            })
-        });
-        let holds = self.holds.on_quota(&self.accounting, terms, total, now);
-        let ahead = holds.filter(move |&(number, account)| {
-            number < class.holds_ahead && self.accounting.accounts[account].admits(total)
-        });
-        let held = ahead.map(|(number, account)| Blocker::QuotaHeld {
-            limit: self.accounting.accounts[account].name.clone(),
-            holder: self.holds.all()[number].holder(),
-        });
-        apps.chain(amounts).chain(held)
-    }
-
-    pub(super) fn binding(&self, class: &RequestClass, now: Time) -> Binding {
-        let mut binding = self.holds_on(class, now);
-        binding.retain(|number| *number < class.holds_ahead);
-        binding
-    }
-
-    /// With the shape that it is about.
-    pub(super) fn node_blocker<'a>(
-        &self,
-        class: &'a RequestClass,
-        now: Time,
-    ) -> Option<(Blocker, &'a Shape)> {
-        let binding = self.binding(class, now);
-        let unheld = self.unheld_overlay(&binding);
-        if class.ask.gang.is_some() && unheld.can_fit(&class.ask) {
-            return None;
-        }
-        let count = |(shape, needed): &'a (std::sync::Arc<Shape>, u32)| {
-            let (census, mut fitting) = self.census(shape, &binding);
-            if class.ask.gang.is_some() && self.node_cache.affinity_index.binds(shape) {
-                fitting = unheld.most(shape, *needed, class.ask.kinds.len() > 1);
+            },
+            DenialReason::Held { hold } => {
+                Blocker::QuotaHeld { limit, holder: state.holds.all()[hold].holder() }
             }
-            (&**shape, *needed, fitting, Box::new(census))
-        };
-        let part_fitting = |needed: u32, fitting: u32| f64::from(fitting) / f64::from(needed);
-        let kinds = class.ask.kinds.iter().map(count);
-        let (shape, needed, fitting, census) =
-            kinds.min_by(|a, b| part_fitting(a.1, a.2).total_cmp(&part_fitting(b.1, b.2)))?;
-        match class.ask.gang {
-            Some(_) => Some((
-                Blocker::NoRoomForGang { tasks: class.ask.tasks, needed, fitting, census },
-                shape,
-            )),
-            None => (fitting == 0).then_some((Blocker::NoRoom(Some(census)), shape)),
         }
-    }
+    })
+}
 
-    /// Why each node that takes no task of the shape refuses it, and how many the others take.
-    fn census(&self, shape: &Shape, binding: &[usize]) -> (NodeCensus, u32) {
-        let mut census = NodeCensus::default();
-        let mut held = vec![0; binding.len()];
-        let mut fitting: u32 = 0;
-        let (overlay, node_cache) =
-            (ClusterOverlay::new(&self.node_cache, Base::Now), &self.node_cache);
-        for (node, mut resources) in overlay.survey() {
-            census.nodes += 1;
-            if let Err(unfit) = overlay.fit(shape, node, &resources) {
-                *tally(&mut census, shape, node, unfit) += 1;
-                continue;
-            }
-            for (&number, held) in binding.iter().zip(&mut held) {
-                let before = node_cache.copies(shape, node, &resources);
-                self.holds.all()[number]
-                    .spare_resources(node.id)
-                    .inspect(|spare| resources.narrow(spare));
-                *held += u32::from(node_cache.copies(shape, node, &resources) < before);
-            }
-            fitting = fitting.saturating_add(node_cache.copies(shape, node, &resources));
-        }
-        let holders = binding.iter().map(|&number| self.holds.all()[number].holder());
-        census.held = holders.zip(held).filter(|&(_, nodes)| nodes > 0).collect();
-        (census, fitting)
+/// The holds that bound the class in its last turn.
+pub(super) fn binding(state: &Partition, class: &RequestClass, now: Time) -> Binding {
+    let mut binding = state.holds.binding(&state.accounting, &state.node_cache, class, now);
+    binding.retain(|number| *number < class.history.holds_ahead);
+    binding
+}
+
+/// With the shape that it is about.
+pub(super) fn node_blocker<'a>(
+    state: &Partition,
+    class: &'a RequestClass,
+    now: Time,
+) -> Option<(Blocker, &'a Shape)> {
+    let binding = binding(state, class, now);
+    let unheld = gang::unheld_overlay(state, &binding);
+    if class.ask.gang.is_some() && unheld.can_fit(&class.ask) {
+        return None;
     }
+    let count = |(shape, needed): &'a (Arc<Shape>, u32)| {
+        let (census, mut fitting) = census(state, shape, &binding);
+        if class.ask.gang.is_some() && state.node_cache.affinity_index().binds(shape) {
+            fitting = unheld.most(shape, *needed, class.ask.kinds.len() > 1);
+        }
+        (&**shape, *needed, fitting, Box::new(census))
+    };
+    let part_fitting = |needed: u32, fitting: u32| f64::from(fitting) / f64::from(needed);
+    let kinds = class.ask.kinds.iter().map(count);
+    let (shape, needed, fitting, census) =
+        kinds.min_by(|a, b| part_fitting(a.1, a.2).total_cmp(&part_fitting(b.1, b.2)))?;
+    match class.ask.gang {
+        Some(_) => Some((
+            Blocker::NoRoomForGang { tasks: class.ask.tasks, needed, fitting, census },
+            shape,
+        )),
+        None => (fitting == 0).then_some((Blocker::NoRoom(Some(census)), shape)),
+    }
+}
+
+/// Why each node that takes no task of the shape refuses it, and how many the others take.
+fn census(state: &Partition, shape: &Shape, binding: &[usize]) -> (NodeCensus, u32) {
+    let mut census = NodeCensus::default();
+    let mut held = vec![0; binding.len()];
+    let mut fitting: u32 = 0;
+    let (overlay, node_cache) =
+        (ClusterOverlay::new(&state.node_cache, Base::Now), &state.node_cache);
+    for (node, mut resources) in overlay.survey() {
+        census.nodes += 1;
+        if let Err(unfit) = overlay.fit(shape, node, &resources) {
+            *tally(&mut census, shape, node, unfit) += 1;
+            continue;
+        }
+        for (&number, held) in binding.iter().zip(&mut held) {
+            let before = filter::copies(node_cache, shape, node.id, &resources);
+            state.holds.all()[number]
+                .spare_resources(node.id)
+                .inspect(|spare| resources.narrow(spare));
+            *held += u32::from(filter::copies(node_cache, shape, node.id, &resources) < before);
+        }
+        fitting = fitting.saturating_add(filter::copies(node_cache, shape, node.id, &resources));
+    }
+    let holders = binding.iter().map(|&number| state.holds.all()[number].holder());
+    census.held = holders.zip(held).filter(|&(_, nodes)| nodes > 0).collect();
+    (census, fitting)
 }
 
 /// For a node that fails the shape's selector, or else a rule.
@@ -193,7 +189,7 @@ fn tally<'a>(census: &'a mut NodeCensus, shape: &Shape, node: &Node, unfit: Unfi
     };
     match unfit {
         Unfit::Unselected => count(&mut census.obstacles, None),
-        Unfit::Rule(violation) => count(&mut census.obstacles, Some(violation)),
+        Unfit::Affinity(violation) => count(&mut census.obstacles, Some(violation)),
         Unfit::SetAside => &mut census.set_aside,
         Unfit::Managed => &mut census.managed,
         Unfit::RunsCommands => &mut census.run_commands,

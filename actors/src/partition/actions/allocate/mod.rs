@@ -1,0 +1,163 @@
+//! Allocate: starts a class's first request, if admission and placement both let it.
+
+pub(in crate::partition) mod locality_wait;
+
+use std::sync::Arc;
+
+use super::Round;
+use super::preempt::{nominations, recall};
+use crate::messages::ExternalTask;
+use crate::model::{Allocation, AppOrder, Time};
+use crate::partition::checks::admission;
+use crate::partition::checks::admission::{Applicant, Denial, DenialReason};
+use crate::partition::placement::request::Unplaced;
+use crate::partition::placement::{request, task};
+use crate::partition::state::{
+    Arrival, Assignments, BlockedOn, ClassId, Nomination, Partition, RetryReason, Spares, Wait,
+};
+
+/// The first test that a request failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::partition) enum Miss {
+    Denied(Denial),
+    /// Opportunistic tasks have its quota, and it could not count on its partners until they left.
+    Lent,
+    Unplaced(Unplaced),
+}
+
+impl Miss {
+    pub fn blocked_on(self) -> BlockedOn {
+        match self {
+            Self::Lent | Self::Denied(Denial { is_for_loans: true, .. }) => BlockedOn::Lent,
+            Self::Denied(Denial { account, reason, .. }) => match reason {
+                DenialReason::MaxApps { .. } => BlockedOn::Apps(account),
+                DenialReason::Max { .. } => BlockedOn::Quota(account),
+                DenialReason::Held { .. } => BlockedOn::Held,
+            },
+            Self::Unplaced(Unplaced::NoResources) => BlockedOn::Resources,
+            Self::Unplaced(Unplaced::Held) => BlockedOn::Held,
+            Self::Unplaced(Unplaced::Declined | Unplaced::Yields(_)) => BlockedOn::HoldsOut,
+        }
+    }
+
+    pub fn lacks_nodes(self) -> bool {
+        matches!(self, Self::Unplaced(Unplaced::NoResources | Unplaced::Held))
+    }
+
+    /// Whether holding or evicting could help.
+    pub fn may_contend(self) -> bool {
+        self.lacks_nodes() || matches!(self.blocked_on(), BlockedOn::Quota(_))
+    }
+}
+
+/// A request that did not start. Its class may be another than was tried, if that yielded its turn.
+pub(in crate::partition) struct Missed {
+    pub class: ClassId,
+    pub miss: Miss,
+}
+
+pub(in crate::partition) fn allocate(
+    state: &mut Partition,
+    round: &mut Round,
+    id: ClassId,
+) -> Result<(), Missed> {
+    if start_plain_task(state, round, id) {
+        return Ok(());
+    }
+    let (class, claimed) = match admit_and_place(state, id, round.now) {
+        Err(Miss::Unplaced(Unplaced::Yields(sibling))) => {
+            (sibling, admit_and_place(state, sibling, round.now))
+        }
+        claimed => (id, claimed),
+    };
+    let assignments = claimed.map_err(|miss| Missed { class, miss })?;
+    let request = round.take(state, class, None);
+    if state.accounting.running().has_loans() && recall::is_quota_lent(&state.accounting, &request)
+    {
+        state.give_back(&assignments);
+        nominations::nominate(state, round, Nomination { request, assignments });
+    } else {
+        round.start(state, request, assignments);
+    }
+    Ok(())
+}
+
+/// Claims nodes for the class's first request, or changes nothing.
+fn admit_and_place(state: &mut Partition, id: ClassId, now: Time) -> Result<Assignments, Miss> {
+    let (class, any_lent) = (&state.pending[id], state.accounting.running().has_loans());
+    let terms = class.terms;
+    let applicant = Applicant {
+        app: class.first().app.id,
+        terms,
+        demand: &class.ask.total,
+        counts_loans: any_lent && class.ask.is_opportunistic(),
+    };
+    admission::admit(&state.accounting, &state.holds, applicant, now).map_err(Miss::Denied)?;
+    let assignments = request::place(state, id, now).map_err(Miss::Unplaced)?;
+    if any_lent && !recall::may_wait_for_quota(state, &state.pending[id], &assignments) {
+        state.give_back(&assignments);
+        return Err(Miss::Lent);
+    }
+    for assignment in &assignments {
+        state.holds.debit_node(terms, assignment, now);
+    }
+    Ok(assignments)
+}
+
+/// A shorter way for the commonest request: one task with no affinity or preference, while nothing is
+/// held or lent. It has the same checks, and gives the same node. If it returns false, nothing has changed.
+fn start_plain_task(state: &mut Partition, round: &mut Round, id: ClassId) -> bool {
+    let class = &state.pending[id];
+    let (terms, shape, first) = (class.terms, &class.ask.kinds[0].0, class.first());
+    let is_plain = class.ask.gang.is_none()
+        && shape.affinity_terms.is_none()
+        && !shape.opportunistic
+        && !terms.adds_an_app
+        && state.holds.len() == 0
+        && !state.accounting.running().has_loans()
+        && !state.claims.counts_misses()
+        && first.preference().is_none();
+    let applicant =
+        Applicant { app: first.app.id, terms, demand: &shape.demand, counts_loans: false };
+    if !is_plain || admission::admit(&state.accounting, &state.holds, applicant, round.now).is_err()
+    {
+        return false;
+    }
+    let Some(assignment) =
+        task::claim_with(&mut state.node_cache, &mut state.claims, shape, &Spares::new())
+    else {
+        return false;
+    };
+    let (app, task) = state.pop_plain(id);
+    if state.accounting.charge(app.id, &assignment.shape.demand, 1).order == AppOrder::Fair {
+        state.review(app.id, round.now);
+    }
+    state.preemptions.note_change();
+    round.start_task(state, app, task, assignment, false);
+    round.picks += 1;
+    true
+}
+
+/// Takes on the tasks that run although no round placed them. No quota or filter is checked.
+pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Round) {
+    for Arrival { app, predicted, task: ExternalTask { task, shape, node, since } } in
+        std::mem::take(&mut state.arrivals)
+    {
+        state.accounting.open(&app, predicted);
+        let is_there =
+            state.node_cache.node(node.id).is_some_and(|known| Arc::ptr_eq(known, &node));
+        let Some(resources) = state.node_cache.resources(node.id).filter(|_| is_there) else {
+            state.queue_tasks(&app, (shape, task.0..task.0 + 1), Wait::since(round.now), round.now);
+            continue;
+        };
+        let devices =
+            resources.fit(&shape.demand).unwrap_or_else(|_| resources.nearest_fit(&shape.demand));
+        let allocation =
+            Arc::new(Allocation { app, task, node, shape, devices, locality: None, loan: None });
+        let id = state.book_running(&allocation, since);
+        state.review(allocation.app.id, round.now);
+        round.decided.placed.push((id, allocation));
+        state.retry.note(RetryReason::ExternalTask);
+        state.preemptions.note_change();
+    }
+}

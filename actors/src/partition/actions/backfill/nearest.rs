@@ -1,0 +1,143 @@
+//! Where to hold when no time limit says when room will free: on the nodes that lack least.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{Misfit, Node, NodeId, NodeResources, Shape};
+use crate::partition::checks::filter;
+use crate::partition::checks::filter::Unfit;
+use crate::partition::placement::overlay::ClusterOverlay;
+use crate::partition::state::{Ask, Assignment, Domain, NodeCache, Pins};
+use crate::policy::Score;
+
+/// Books the request in `now`, beyond what is free, such that it also fits `empty`. Both have the
+/// assignments of the holds ahead booked. `waited_in_vain` counts the lapses in which a node never freed: a task
+/// there may never end, so others are tried first.
+pub(super) fn book_nearest<'a>(
+    ask: &Ask,
+    node_cache: &'a NodeCache,
+    now: &mut ClusterOverlay<'a>,
+    empty: &mut ClusterOverlay<'a>,
+    waited_in_vain: &FxHashMap<NodeId, u32>,
+) -> Option<Vec<Assignment>> {
+    let domain_choices = empty.domain_choices(ask, node_cache.nodes().map(|node| node.id));
+    // Tasks that must stay together go where least is missing for them.
+    let mut assuming_partners = now.clone();
+    assuming_partners.affinity = assuming_partners.affinity.assuming_partners(true);
+    let lack = |pins: &Pins| {
+        let (label_index, mut lack) = (node_cache.affinity_index().label_index(), 0.0);
+        for &(_, domain) in pins {
+            lack += ask
+                .kinds
+                .iter()
+                .map(|kind| lack_in(&assuming_partners, node_cache, kind, domain))
+                .sum::<f64>();
+        }
+        let members = pins.iter().flat_map(|&(_, domain)| label_index.members(domain));
+        let waited_in_vain = members.filter_map(|node| waited_in_vain.get(&node).copied()).max();
+        // With no pins it is a last resort, unless every domain has been waited for in vain.
+        (waited_in_vain, pins.is_empty(), Score::new(lack))
+    };
+    now.affinity.pins = domain_choices.into_iter().min_by_key(lack)?;
+    book_each(ask, node_cache, now, empty, waited_in_vain).or_else(|| {
+        // The nearest nodes for one kind of task have stranded another.
+        let assignments = empty.assign(ask, node_cache.nodes())?;
+        assignments.iter().for_each(|assignment| now.book(assignment));
+        Some(assignments)
+    })
+}
+
+fn book_each<'a>(
+    ask: &Ask,
+    node_cache: &'a NodeCache,
+    now: &mut ClusterOverlay<'a>,
+    empty: &mut ClusterOverlay<'a>,
+    waited_in_vain: &FxHashMap<NodeId, u32>,
+) -> Option<Vec<Assignment>> {
+    let mut assignments: Vec<(Assignment, Assignment)> = Vec::new();
+    for (shape, count) in &ask.kinds {
+        let distance = |now: &ClusterOverlay, node: &Node, resources: &NodeResources| {
+            let lack = lack(now, shape, node, resources)?;
+            let waited_in_vain = waited_in_vain.get(&node.id).filter(|_| lack > Score::FIRST);
+            Some(Reverse((waited_in_vain.copied(), lack, node.id)))
+        };
+        let mut nearest =
+            BinaryHeap::from(now.weigh_all(|node, resources| distance(now, node, resources)));
+        let wanted = assignments.len() + *count as usize;
+        while assignments.len() < wanted
+            && let Some(Reverse((_, _, id))) = nearest.pop()
+        {
+            let (node, resources) = (node_cache.node(id)?, now.resources(id)?);
+            // The assignments so far may have closed the node to the rest.
+            let allowed = filter::affinity(node_cache, &now.affinity, shape, id).is_ok();
+            let when_empty = empty.resources(id)?.fit(&shape.demand).ok().filter(|_| allowed);
+            let Some(when_empty) = when_empty else { continue };
+            let devices = resources
+                .fit(&shape.demand)
+                .unwrap_or_else(|_| resources.nearest_fit(&shape.demand));
+            let assignment =
+                Assignment { node: Arc::clone(node), shape: Arc::clone(shape), devices };
+            let proof = Assignment { devices: when_empty, ..assignment.clone() };
+            now.book(&assignment);
+            empty.book(&proof);
+            assignments.push((assignment, proof));
+            nearest.extend(distance(now, node, &now.resources(id)?));
+        }
+    }
+    if assignments.len() == ask.tasks as usize {
+        return Some(assignments.into_iter().map(|(assignment, _)| assignment).collect());
+    }
+    for (assignment, proof) in &assignments {
+        now.unbook(assignment);
+        empty.unbook(proof);
+    }
+    None
+}
+
+/// What tasks of one kind lack in a domain, if each node comes closer to taking one more of them.
+fn lack_in(
+    overlay: &ClusterOverlay,
+    node_cache: &NodeCache,
+    (shape, count): &(Arc<Shape>, u32),
+    domain: Domain,
+) -> f64 {
+    let unplaced = (count - overlay.takes_in(&overlay.affinity, shape, domain, *count)) as usize;
+    let for_one_more = |id| {
+        let mut resources = overlay.resources(id)?;
+        for _ in 0..overlay.copies_on(shape, id).min(*count) {
+            resources.take(&shape.demand, &resources.fit(&shape.demand).ok()?);
+        }
+        lack(overlay, shape, node_cache.node(id)?, &resources).filter(|&lack| lack > Score::FIRST)
+    };
+    let mut lacks: Vec<_> = node_cache
+        .affinity_index()
+        .label_index()
+        .members(domain)
+        .filter_map(for_one_more)
+        .collect();
+    lacks.sort_unstable();
+    let whole = std::iter::repeat(shape.demand.amounts().count() as f64);
+    lacks.into_iter().map(|lack| lack.value()).chain(whole).take(unplaced).sum()
+}
+
+/// The parts of the task that are missing, summed over its resources. `None` if waiting is no use.
+fn lack(
+    overlay: &ClusterOverlay,
+    shape: &Shape,
+    node: &Node,
+    resources: &NodeResources,
+) -> Option<Score> {
+    match overlay.fit(shape, node, resources) {
+        Ok(_) => Some(Score::FIRST),
+        Err(Unfit::Resources(Misfit::Short(_))) => {
+            let missing = |(r, amount): (_, i64)| {
+                (amount - resources.largest_ask(r)).max(0) as f64 / amount as f64
+            };
+            Some(Score::new(shape.demand.amounts().map(missing).sum()))
+        }
+        Err(_) => None,
+    }
+}

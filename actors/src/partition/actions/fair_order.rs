@@ -1,0 +1,73 @@
+//! Whose turn it is: the queues in fair order, kept up to date as they take turns.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::collections::binary_heap::PeekMut;
+
+use rustc_hash::FxHashSet;
+
+use crate::model::QueueId;
+use crate::partition::state::QueueTree;
+use crate::policy::queue_order::QueueRank;
+
+/// The queues that take part in a round.
+pub(in crate::partition) trait Contenders {
+    fn tree(&self) -> &QueueTree;
+    /// Those that have work to try. One may come twice.
+    fn leaves(&self) -> impl Iterator<Item = QueueId>;
+    fn has_work_in(&self, leaf: QueueId) -> bool;
+    /// For a queue with work here or below.
+    fn queue_rank(&self, queue: QueueId) -> QueueRank;
+}
+
+/// For each parent, its children that have work to try. A placement changes the standing only of
+/// the queues that have just had their turn, and they are on top, so heaps are enough.
+#[derive(Debug, Default)]
+pub(in crate::partition) struct FairOrder(Vec<BinaryHeap<Reverse<(QueueRank, QueueId)>>>);
+
+impl FairOrder {
+    pub fn new(contenders: &impl Contenders) -> Self {
+        let mut order = Self::default();
+        let mut entered = FxHashSet::default();
+        for mut queue in contenders.leaves().filter(|&leaf| contenders.has_work_in(leaf)) {
+            while let Some(parent) = contenders.tree()[queue].parent
+                && entered.insert(queue)
+            {
+                order.0.resize_with(order.0.len().max(parent.index() + 1), BinaryHeap::new);
+                order.0[parent.index()].push(Reverse((contenders.queue_rank(queue), queue)));
+                queue = parent;
+            }
+        }
+        order
+    }
+
+    /// A leaf that a reload has made a parent drains its own apps before its children's.
+    pub fn next_leaf(&self, contenders: &impl Contenders) -> Option<QueueId> {
+        let mut queue = QueueId::ROOT;
+        loop {
+            queue = self.0.get(queue.index())?.peek()?.0.1;
+            if contenders.has_work_in(queue) {
+                return Some(queue);
+            }
+        }
+    }
+
+    /// Puts the leaf that has had its turn, and its ancestors, back in their places.
+    pub fn end_turn(&mut self, contenders: &impl Contenders, leaf: QueueId) {
+        let mut has_more = contenders.has_work_in(leaf)
+            || self.0.get(leaf.index()).is_some_and(|below| !below.is_empty());
+        let mut queue = leaf;
+        while let Some(parent) = contenders.tree()[queue].parent {
+            let siblings = &mut self.0[parent.index()];
+            let contested = siblings.len() > 1;
+            let mut first = siblings.peek_mut().expect("the turn went to its first child");
+            if !has_more {
+                PeekMut::pop(first);
+            } else if contested {
+                first.0.0 = contenders.queue_rank(queue);
+            }
+            has_more |= contested;
+            queue = parent;
+        }
+    }
+}

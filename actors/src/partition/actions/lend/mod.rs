@@ -1,0 +1,241 @@
+//! Lend: starts opportunistic tasks in resources that are allocated but idle.
+//!
+//! Opportunistic tasks are accounted apart, so allocation goes as if they were not there. Lending
+//! then takes the requests that allocation left parked, in fair order with both kinds of task counted.
+
+pub(in crate::partition) mod pressure;
+pub(in crate::partition) mod promotion;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Round;
+use super::fair_order::{Contenders, FairOrder};
+use crate::model::{
+    Allocation, AppOrder, Devices, Node, NodeId, QueueId, Resources, Shape, TaskId, Time, Usage,
+};
+use crate::partition::checks::{admission, filter};
+use crate::partition::placement::{delay, tiers};
+use crate::partition::state::{
+    Accounting, AffinityOverlay, BackfillHold, BlockedOn, ClassId, Partition, QueueTree,
+    RetryReason,
+};
+use crate::policy::app_order::Rank;
+use crate::policy::queue_order::QueueRank;
+
+/// One app's tasks in one class. The fields sort it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct LoanCandidate {
+    /// The app's rank with its opportunistic tasks counted.
+    turn: Rank,
+    task: TaskId,
+    class: ClassId,
+    /// The app's rank as it is filed in the class.
+    rank: Rank,
+    /// Whether it stands for the apps behind it in the class too.
+    leads: bool,
+}
+
+type LoanCandidates = FxHashMap<QueueId, BinaryHeap<Reverse<LoanCandidate>>>;
+
+struct LoanQueues<'a> {
+    accounting: &'a Accounting,
+    candidates: &'a LoanCandidates,
+}
+
+impl Contenders for LoanQueues<'_> {
+    fn tree(&self) -> &QueueTree {
+        self.accounting.tree()
+    }
+
+    fn leaves(&self) -> impl Iterator<Item = QueueId> {
+        self.candidates.keys().copied()
+    }
+
+    fn has_work_in(&self, leaf: QueueId) -> bool {
+        self.candidates.get(&leaf).is_some_and(|candidates| !candidates.is_empty())
+    }
+
+    fn queue_rank(&self, id: QueueId) -> QueueRank {
+        let queue = &self.accounting.tree()[id];
+        let account = &self.accounting.accounts()[queue.account];
+        let oldest = *queue.waiting.first().expect("the queue has a pending task");
+        queue.entitlement.queue_rank(
+            &account.used.saturating_add(&account.loans.used),
+            self.accounting.capacity(),
+            oldest,
+        )
+    }
+}
+
+/// The nodes that have been given guaranteed tasks in this round, and still show those as idle.
+struct Unsettled {
+    nodes: FxHashSet<NodeId>,
+    passed_over: Vec<NodeId>,
+}
+
+/// Goes on until the round has `size` picks.
+pub(in crate::partition) fn lend(state: &mut Partition, round: &mut Round, size: usize) {
+    state.retry.clear([RetryReason::Lending]);
+    let mut candidates = candidates(state, round.now);
+    if candidates.is_empty() {
+        return;
+    }
+    let nodes = round.decided.placed.iter().map(|(_, task)| task.node.id).collect();
+    let mut unsettled = Unsettled { nodes, passed_over: Vec::new() };
+    let mut order =
+        FairOrder::new(&LoanQueues { accounting: &state.accounting, candidates: &candidates });
+    let picks_before = round.picks;
+    while round.picks < size
+        && let Some(leaf) =
+            order.next_leaf(&LoanQueues { accounting: &state.accounting, candidates: &candidates })
+    {
+        let own = candidates.get_mut(&leaf).expect("only leaves with candidates get turns");
+        let Reverse(candidate) = own.pop().expect("only leaves with candidates get turns");
+        own.extend(try_candidate(state, round, candidate, &mut unsettled).map(Reverse));
+        order
+            .end_turn(&LoanQueues { accounting: &state.accounting, candidates: &candidates }, leaf);
+    }
+    for &node in &unsettled.passed_over {
+        state.idle.freed(node);
+    }
+    if !unsettled.passed_over.is_empty() || round.picks >= size {
+        state.retry.note(RetryReason::Lending);
+    }
+    let has_lost_holder = |hold: &BackfillHold| {
+        state
+            .pending
+            .first_of(hold.app.id)
+            .is_none_or(|(_, class, _)| class.ask.total != hold.ask.total)
+    };
+    if round.picks > picks_before && state.holds.all().iter().any(has_lost_holder) {
+        state.retry.note(RetryReason::Unfinished);
+    }
+}
+
+fn candidates(state: &Partition, now: Time) -> LoanCandidates {
+    let (tree, mut candidates) = (state.accounting.tree(), LoanCandidates::default());
+    if !state.idle.is_measured() {
+        return candidates;
+    }
+    for (id, class) in state.pending.parked().filter(|(_, class)| class.ask.is_opportunistic()) {
+        let terms = class.terms;
+        if !matches!(
+            class.blocked_on(),
+            Some(BlockedOn::Resources | BlockedOn::Held | BlockedOn::Lent)
+        ) || !tree.overcommits(terms.leaf)
+            || delay::holds_out_until(state, class, now).is_some()
+        {
+            continue;
+        }
+        // Otherwise the apps' order is the class's, and what stops one stops all.
+        let leads = tree.order(terms.leaf) != AppOrder::Fair && !terms.adds_an_app;
+        let ranks = class.ranks().take(if leads { 1 } else { usize::MAX });
+        let own = ranks.filter_map(|rank| candidate(state, id, rank, TaskId(0), leads));
+        candidates.entry(terms.leaf).or_default().extend(own.map(Reverse));
+    }
+    candidates
+}
+
+/// For the app's first task from `from` on, or else for the next app if this one `leads`.
+fn candidate(
+    state: &Partition,
+    id: ClassId,
+    mut rank: Rank,
+    from: TaskId,
+    leads: bool,
+) -> Option<LoanCandidate> {
+    let class = state.pending.get(id)?;
+    let task = class.task_from(rank, from).or_else(|| {
+        rank = class.rank_after(rank).filter(|_| leads)?;
+        class.task_from(rank, TaskId(0))
+    })?;
+    let info = state.accounting.app(rank.app);
+    let turn = match &info.borrower {
+        Some(borrower) if info.order == AppOrder::Fair => {
+            let used = info.used.saturating_add(&borrower.loans.used);
+            Rank::new(
+                &info.app,
+                state.accounting.capacity().dominant_share(&used, &Resources::ZERO, 1.0),
+            )
+        }
+        _ => rank,
+    };
+    Some(LoanCandidate { turn, task, class: id, rank, leads })
+}
+
+/// Starts the candidate's task if it can be. Returns the candidate that takes its place.
+fn try_candidate(
+    state: &mut Partition,
+    round: &mut Round,
+    tried: LoanCandidate,
+    unsettled: &mut Unsettled,
+) -> Option<LoanCandidate> {
+    let LoanCandidate { task, class, rank, leads, .. } = tried;
+    // Another of the app's loans may have changed its share.
+    let present = candidate(state, class, rank, task, leads)?;
+    if present != tried {
+        return Some(present);
+    }
+    let shape = Arc::clone(&state.pending[class].ask.kinds[0].0);
+    admission::admits_beside_loans(&state.accounting, rank.app, &shape.demand).then_some(())?;
+    let floor = state.accounting.app(rank.app).floor(task);
+    let amount = floor.unwrap_or_else(|| Usage::of(shape.demand.resources()));
+    match claim_idle(state, &shape, amount, unsettled, round.now) {
+        Some(node) => start_loan(state, round, tried, node, amount),
+        // The app's next task may need less than this one was seen to use.
+        None if floor.is_some() => {}
+        None => return None,
+    }
+    candidate(state, class, rank, TaskId(task.0 + 1), leads)
+}
+
+fn claim_idle(
+    state: &mut Partition,
+    shape: &Shape,
+    amount: Usage,
+    unsettled: &mut Unsettled,
+    now: Time,
+) -> Option<Arc<Node>> {
+    let Partition { node_cache, accounting, idle, .. } = state;
+    let affinity = AffinityOverlay::default();
+    let is_suitable = |id| {
+        if unsettled.nodes.contains(&id) {
+            unsettled.passed_over.push(id);
+            return false;
+        }
+        filter::filter(node_cache, &affinity, shape, id).is_ok()
+            && accounting
+                .running()
+                .on(id)
+                .all(|(_, task)| accounting.tree().overcommits(task.allocation.app.queue_id))
+    };
+    let id = idle.claim(shape, amount, node_cache.affinity_index(), now, is_suitable)?;
+    node_cache.node(id).cloned()
+}
+
+fn start_loan(
+    state: &mut Partition,
+    round: &mut Round,
+    candidate: LoanCandidate,
+    node: Arc<Node>,
+    amount: Usage,
+) {
+    let request = state.pop_task(candidate.class, candidate.rank, candidate.task);
+    let shape = Arc::clone(request.shape());
+    state.accounting.drop_floor(request.app.id, request.task);
+    let allocation = Arc::new(Allocation {
+        app: request.app,
+        task: request.task,
+        locality: tiers::locality(&state.node_cache, &shape, &node),
+        node,
+        shape,
+        devices: Devices::new(),
+        loan: Some(Box::new(amount)),
+    });
+    round.decided.placed.push((state.book_running(&allocation, round.now), allocation));
+    round.picks += 1;
+}

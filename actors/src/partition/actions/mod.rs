@@ -1,0 +1,17 @@
+//! What a round can do. Each action is a function of the Partition's state and the [`Round`].
+//!
+//! | Action | Does |
+//! |---|---|
+//! | [`allocate`] | Starts a request that passes admission and finds nodes |
+//! | [`preempt`] | Chooses victims for one that does not, and nominates its nodes |
+//! | [`backfill`] | Holds resources for it as they free, and lets shorter work use them meanwhile |
+//! | [`lend`] | Starts opportunistic tasks in idle resources, promotes them, and evicts them under pressure |
+
+pub(super) mod allocate;
+pub(super) mod backfill;
+mod context;
+pub(super) mod fair_order;
+pub(super) mod lend;
+pub(super) mod preempt;
+
+pub(super) use self::context::Round;

@@ -1,0 +1,194 @@
+//! Preempt: plan without touching anything, nominate the request's nodes, and only then evict.
+//!
+//! A nomination books its nodes in the index, beyond what is free, and its quota is charged. So nobody
+//! else can take either as the victims leave, and the request starts as soon as they have.
+//!
+//! [`victims`] chooses guaranteed victims, and [`recall`] the opportunistic tasks that are in the way.
+
+pub(in crate::partition) mod nominations;
+pub(in crate::partition) mod recall;
+mod victims;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(in crate::partition) use self::victims::VictimSearches;
+use self::victims::{Plan, PreemptionRequest, PreemptionRights};
+use super::Round;
+use crate::model::{Eviction, Shape, Stop, Time};
+use crate::partition::checks::admission;
+use crate::partition::placement::delay;
+use crate::partition::state::{
+    AppRequests, ClassId, FailedPlan, Nomination, Partition, PlanHistory, RequestClass, RetryReason,
+};
+use crate::policy::app_order::Rank;
+
+/// With more running tasks than this, a plan that fails is costly enough not to repeat at once.
+const QUICK_PLAN_TASKS_MAX: usize = 10_000;
+const FIRST_BACKOFF: Duration = Duration::from_secs(1);
+const BACKOFF_MAX: Duration = Duration::from_secs(30);
+
+/// A request has been nominated, and its victims told to stop.
+pub(in crate::partition) struct Preempted {
+    /// A victim's gang fell below its minimum, so its pending tasks have been withdrawn.
+    pub broke_a_gang: bool,
+}
+
+/// When an app's next request may evict. `None` if neither a guarantee nor its priority entitles it to.
+pub(in crate::partition) fn may_evict_from(
+    state: &Partition,
+    class: &RequestClass,
+    requests: &AppRequests,
+) -> Option<Time> {
+    let is_entitled = !requests.app.request.never_preempts
+        && PreemptionRights::of(&state.accounting, &requests.app, &class.ask.total)
+            .next()
+            .is_some();
+    is_entitled.then(|| requests.since + state.contention.preemption_delay)
+}
+
+/// Evicts for the class's first request that has waited long enough, if that will certainly start it.
+pub(in crate::partition) fn preempt(
+    state: &mut Partition,
+    round: &mut Round,
+    searches: &mut VictimSearches,
+    id: ClassId,
+) -> Option<Preempted> {
+    let rank = state.pending.senior(id, state.contention.preemption_delay, round.now)?;
+    let class = &state.pending[id];
+    let senior = class.member(rank);
+    may_evict_from(state, class, senior)?;
+    // Above a `max_apps` that was lowered, its start would rest on its other tasks outlasting the victims.
+    let has_too_many_apps = state
+        .accounting
+        .accounts()
+        .of(class.terms.chain)
+        .any(|(_, account)| admission::is_above_max_apps(account));
+    if has_too_many_apps || state.preemptions.has_evicted(senior.app.id, senior.next_task()) {
+        return None;
+    }
+    state.retry.note(RetryReason::ParkedBeforePicks);
+    let (version, app, history) =
+        (state.preemptions.version(), senior.app.id, &class.history.plans);
+    let unchanged = history.last.filter(|last| (last.version, last.app) == (version, app));
+    let due = history.not_before.max(unchanged.map_or(Time::ZERO, |last| last.evictable_at));
+    if round.now < due {
+        state.alarm.press(due);
+        return None;
+    }
+    match plan(state, searches, class, senior, round.now) {
+        Ok((rights, plan)) => {
+            state.pending.history_mut(id).plans = PlanHistory::default();
+            Some(carry_out(state, round, searches, id, rank, rights, plan))
+        }
+        Err(evictable_at) => {
+            let history = &mut state.pending.history_mut(id).plans;
+            history.last = Some(FailedPlan { version, app, evictable_at });
+            if state.accounting.running().len() > QUICK_PLAN_TASKS_MAX {
+                history.backoff = (2 * history.backoff).clamp(FIRST_BACKOFF, BACKOFF_MAX);
+                history.not_before = round.now + history.backoff;
+            }
+            state.alarm.press(evictable_at);
+            None
+        }
+    }
+}
+
+/// Fails with the time at which a task that had to be spared passes its `min_runtime`.
+fn plan(
+    state: &Partition,
+    searches: &mut VictimSearches,
+    class: &RequestClass,
+    requests: &AppRequests,
+    now: Time,
+) -> Result<(PreemptionRights, Plan), Time> {
+    let Partition { accounting, node_cache, preemptions, holds, .. } = state;
+    let is_behind_a_hold =
+        !holds.on_nodes(accounting, class.terms, &class.ask.total, now).is_empty();
+    let preferred: Vec<&Shape> =
+        delay::open_tiers(state, &class.ask, requests, now).map(|task| &**task.shape).collect();
+    let mut evictable_at = Time::NEVER;
+    for rights in PreemptionRights::of(accounting, &requests.app, &class.ask.total) {
+        let search = searches.search(accounting, rights);
+        let plan = PreemptionRequest {
+            accounting,
+            node_cache,
+            preemptions,
+            class,
+            requests,
+            preferred: &preferred,
+            search,
+            now,
+        }
+        .plan();
+        evictable_at = evictable_at.min(search.evictable_at());
+        // A plan with no victim takes resources that are freeing anyway. Only a guarantee lets a
+        // request do that in front of a hold.
+        let jumps_a_hold =
+            |plan: &Plan| plan.victims.is_empty() && is_behind_a_hold && rights.guarantee.is_none();
+        match plan.filter(|plan| !jumps_a_hold(plan)) {
+            Some(plan) => return Ok((rights, plan)),
+            None => search.forget(),
+        }
+    }
+    Err(evictable_at)
+}
+
+fn carry_out(
+    state: &mut Partition,
+    round: &mut Round,
+    searches: &VictimSearches,
+    id: ClassId,
+    rank: Rank,
+    rights: PreemptionRights,
+    plan: Plan,
+) -> Preempted {
+    let terms = state.pending[id].terms;
+    let request = round.take(state, id, Some(rank));
+    state.preemptions.note_eviction(&request);
+    for assignment in &plan.assignments {
+        state.holds.debit_node(terms, assignment, round.now);
+    }
+    let name = || Arc::clone(request.app.name());
+    let for_priority =
+        Stop::from(Eviction::Priority { app: name(), priority: request.app.request.priority });
+    let for_guarantee = rights.guarantee.map(|queue| {
+        Stop::from(Eviction::Guarantee {
+            app: name(),
+            queue: state.accounting.tree()[queue].config.path.clone(),
+        })
+    });
+    let mut broke_a_gang = false;
+    for victim in plan.victims {
+        let stop = for_guarantee.as_ref().filter(|_| victim.for_guarantee).unwrap_or(&for_priority);
+        for &task in &victim.running_tasks {
+            searches.touch(state.accounting.running()[task].allocation.node.id);
+            round.stop(state, task, stop.clone());
+        }
+        if victim.breaks_gang {
+            state.withdraw(victim.app);
+            broke_a_gang = true;
+        }
+    }
+    nominations::nominate(state, round, Nomination { request, assignments: plan.assignments });
+    Preempted { broke_a_gang }
+}
+
+/// Nominates the class's first request, if only opportunistic tasks keep it off the nodes, by affinity.
+pub(in crate::partition) fn displace_loans(
+    state: &mut Partition,
+    round: &mut Round,
+    id: ClassId,
+) -> bool {
+    let Some(assignments) = recall::assign_without_loans(state, &state.pending[id], round.now)
+    else {
+        return false;
+    };
+    let terms = state.pending[id].terms;
+    for assignment in &assignments {
+        state.holds.debit_node(terms, assignment, round.now);
+    }
+    let request = round.take(state, id, None);
+    nominations::nominate(state, round, Nomination { request, assignments: assignments.into() });
+    true
+}

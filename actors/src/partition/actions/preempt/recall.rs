@@ -1,0 +1,175 @@
+//! Chooses the opportunistic tasks that alone keep a guaranteed request from its quota or, by
+//! affinity, from its nodes. The request is nominated meanwhile, as one that preempts is.
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+
+use crate::model::{Allocation, AppId, Eviction, ResourceId, RunningTaskId, Stop, Time};
+use crate::partition::actions::Round;
+use crate::partition::checks::admission;
+use crate::partition::placement::gang;
+use crate::partition::placement::overlay::{Base, ClusterOverlay};
+use crate::partition::state::{
+    AccountId, Accounting, Assignment, Occupancy, Partition, Request, RequestClass,
+};
+
+/// Whether opportunistic tasks hold quota that the request has been charged for.
+pub(in crate::partition) fn is_quota_lent(accounting: &Accounting, request: &Request) -> bool {
+    let mut accounts = accounting.accounts().of(accounting.app(request.app.id).chain);
+    accounts.any(|(_, account)| admission::is_overlent(account, &request.ask.total))
+}
+
+/// False if the class's first request must wait for opportunistic tasks to leave its quota, and its
+/// nodes would break an affinity rule by then.
+pub(in crate::partition) fn may_wait_for_quota(
+    state: &Partition,
+    class: &RequestClass,
+    assignments: &[Assignment],
+) -> bool {
+    admission::admits_beside_loans(&state.accounting, class.first().app.id, &class.ask.total)
+        || ClusterOverlay::new(&state.node_cache, Base::AfterStops(state.accounting.running()))
+            .obeys(assignments.iter())
+}
+
+/// The nodes that the class's first request would get if opportunistic tasks did not count for its affinity.
+pub(super) fn assign_without_loans(
+    state: &Partition,
+    class: &RequestClass,
+    now: Time,
+) -> Option<Vec<Assignment>> {
+    let (running, affinity_index, kinds) =
+        (state.accounting.running(), state.node_cache.affinity_index(), &class.ask.kinds);
+    if class.ask.is_opportunistic() || !kinds.iter().any(|(shape, _)| affinity_index.binds(shape)) {
+        return None;
+    }
+    let is_in_the_way = |task: &&Allocation| {
+        task.is_opportunistic()
+            && kinds.iter().any(|(kind, _)| affinity_index.affects(&task.shape, kind))
+    };
+    let mut in_the_way = running.leaving_with_affinity().filter(is_in_the_way).peekable();
+    in_the_way.peek()?;
+    let mut overlay = gang::unheld_overlay(
+        state,
+        &state.holds.binding(&state.accounting, &state.node_cache, class, now),
+    );
+    for task in in_the_way {
+        overlay.affinity.add(affinity_index, &task.shape, task.node.id, Occupancy::Lent, -1);
+    }
+    let assignments = overlay.assign(&class.ask, state.node_cache.nodes())?;
+    let mut later = ClusterOverlay::new(&state.node_cache, Base::AfterStops(running));
+    for assignment in &assignments {
+        later.book(assignment);
+    }
+    later.obeys(assignments.iter()).then_some(assignments)
+}
+
+/// Stops the opportunistic tasks that are in the way of the nomination at this position.
+pub(super) fn recall_for(state: &mut Partition, round: &mut Round, position: usize) {
+    let nomination = &state.preemptions.nominations()[position];
+    let stop = Stop::from(Eviction::Recalled { app: Arc::clone(nomination.request.app.name()) });
+    let ask = Arc::clone(&nomination.request.ask);
+    let accounts: Vec<_> = nomination.accounts(&state.accounting).map(|(id, _)| id).collect();
+    let mut stop_all = |state: &mut Partition, tasks: Vec<RunningTaskId>| {
+        for task in tasks {
+            round.stop(state, task, stop.clone());
+        }
+    };
+    let clashing = clashing_with(state, position);
+    stop_all(state, clashing);
+    for account in accounts {
+        let surplus = beyond_max_apps(&state.accounting, account);
+        stop_all(state, surplus);
+        for (resource, _) in ask.total.amounts() {
+            let surplus = beyond_max(&state.accounting, account, resource);
+            stop_all(state, surplus);
+        }
+    }
+}
+
+/// The account's opportunistic tasks that have not been told to stop, newest first.
+fn loans_under(accounting: &Accounting, account: AccountId) -> impl Iterator<Item = RunningTaskId> {
+    let chain =
+        |id: RunningTaskId| accounting.app(accounting.running()[id].allocation.app.id).chain;
+    accounting
+        .running()
+        .loans()
+        .rev()
+        .filter(move |&id| accounting.accounts().charges(chain(id), account))
+}
+
+/// The newest opportunistic tasks that must go for the account to be within its maximum.
+fn beyond_max(accounting: &Accounting, id: AccountId, resource: ResourceId) -> Vec<RunningTaskId> {
+    let account = &accounting.accounts()[id];
+    let left = account.headroom(resource).saturating_add(account.leaving[resource]);
+    let mut excess = account.loans.used[resource] - account.loans.leaving[resource] - left.max(0);
+    let amount = |task: RunningTaskId| {
+        accounting.running()[task].allocation.shape.demand.resources()[resource]
+    };
+    let (mut victims, mut newest) =
+        (Vec::new(), loans_under(accounting, id).filter(|&task| amount(task) > 0));
+    while excess > 0
+        && let Some(task) = newest.next()
+    {
+        excess -= amount(task);
+        victims.push(task);
+    }
+    // A large one that came last may have made newer ones needless.
+    victims.retain(|&task| {
+        let is_needed = amount(task) + excess > 0;
+        if !is_needed {
+            excess += amount(task);
+        }
+        is_needed
+    });
+    victims
+}
+
+/// All the tasks of as many apps with none guaranteed as are too many.
+fn beyond_max_apps(accounting: &Accounting, id: AccountId) -> Vec<RunningTaskId> {
+    let account = &accounting.accounts()[id];
+    if admission::admits_apps_beside_loans(account, 0) {
+        return Vec::new();
+    }
+    let app = |task: RunningTaskId| accounting.running()[task].allocation.app.id;
+    let mut tasks: Vec<_> = loans_under(accounting, id)
+        .filter(|&task| accounting.app(app(task)).charged == 0)
+        .collect();
+    let mut staying: FxHashSet<AppId> = FxHashSet::default();
+    for &task in tasks.iter().rev() {
+        if !admission::is_at_max_apps(account, i64::from(account.apps) + staying.len() as i64) {
+            staying.insert(app(task));
+        }
+    }
+    tasks.retain(|&task| !staying.contains(&app(task)));
+    tasks
+}
+
+/// The opportunistic tasks beside which the nomination would break an affinity rule. The older of
+/// two stays if it can.
+fn clashing_with(state: &Partition, position: usize) -> Vec<RunningTaskId> {
+    let (running, affinity_index) = (state.accounting.running(), state.node_cache.affinity_index());
+    let from_here = &state.preemptions.nominations()[position..];
+    let assignments = &from_here[0].assignments;
+    if !assignments.iter().any(|one| affinity_index.binds(&one.shape)) {
+        return Vec::new();
+    }
+    let mut overlay = ClusterOverlay::new(&state.node_cache, Base::AfterStops(running));
+    overlay.keep_only_first(from_here);
+    if !overlay.obeys(assignments.iter()) {
+        return Vec::new();
+    }
+    let clashes = |&id: &RunningTaskId| {
+        let task = &running[id].allocation;
+        if !assignments.iter().any(|one| affinity_index.affects(&task.shape, &one.shape)) {
+            return false;
+        }
+        overlay.affinity.add(affinity_index, &task.shape, task.node.id, Occupancy::Lent, 1);
+        let clashes = !overlay.obeys(assignments.iter());
+        if clashes {
+            overlay.affinity.add(affinity_index, &task.shape, task.node.id, Occupancy::Lent, -1);
+        }
+        clashes
+    };
+    running.loans().filter(clashes).collect()
+}

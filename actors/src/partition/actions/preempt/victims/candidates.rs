@@ -1,0 +1,285 @@
+//! What could be evicted from one node, and at what cost.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
+
+use super::planner::{PreemptionPlanner, Victim};
+use super::rights::{VictimQueue, is_above_guarantee};
+use super::strategies::Strategy;
+use crate::model::{
+    Allocation, App, AppId, Demand, NodeId, NodeResources, QueueId, ResourceId, Resources,
+    RunningTaskId,
+};
+use crate::partition::state::{AffinityIndex, Margins, RunningTask};
+use crate::policy::victims::{Cost, Evictable, Tier};
+use crate::policy::{Score, victims};
+
+/// One task, or all that is left of a gang.
+pub(super) struct VictimCandidate<'a> {
+    pub app: &'a App,
+    victim_queue: &'a VictimQueue,
+    /// Its tasks on this node.
+    here: SmallVec<[(RunningTaskId, &'a RunningTask); 1]>,
+    breaks_gang: bool,
+    /// In the whole partition.
+    frees: &'a Resources,
+    /// What it weighs in the choice.
+    cost: Cost,
+    size: Score,
+}
+
+impl VictimCandidate<'_> {
+    pub fn is_guarded(&self) -> bool {
+        !self.victim_queue.guards.is_empty()
+    }
+
+    pub fn tasks(&self) -> impl Iterator<Item = &Allocation> {
+        self.here.iter().map(|(_, running_task)| &*running_task.allocation)
+    }
+
+    pub fn frees(&self, resource: ResourceId) -> i64 {
+        self.frees[resource]
+    }
+}
+
+/// A node's room and rules, for one task.
+#[derive(Clone)]
+pub(super) struct NodeFit<'a> {
+    pub demand: &'a Demand,
+    pub resources: NodeResources,
+    pub affinity_index: &'a AffinityIndex,
+    pub margins: Margins,
+}
+
+impl victims::NodeFit for NodeFit<'_> {
+    fn suffices(&self) -> bool {
+        self.margins.suffice() && self.resources.fit(self.demand).is_ok()
+    }
+}
+
+impl Evictable<NodeFit<'_>> for VictimCandidate<'_> {
+    fn cost(&self) -> Cost {
+        self.cost
+    }
+
+    fn size(&self) -> Score {
+        self.size
+    }
+
+    fn relieves(&self, node_fit: &NodeFit) -> bool {
+        let mut margins = node_fit.margins.clone();
+        self.tasks().for_each(|task| margins.leave(node_fit.affinity_index, &task.shape, 1));
+        let mut held = self.tasks().flat_map(|task| task.shape.demand.amounts());
+        !margins.have_lost_partner()
+            && (margins.improve_on(&node_fit.margins)
+                || held.any(|(r, _)| node_fit.resources.lacks(r, node_fit.demand)))
+    }
+
+    fn leave(&self, node_fit: &mut NodeFit) {
+        for task in self.tasks() {
+            node_fit.resources.give(&task.shape.demand, &task.devices);
+            node_fit.margins.leave(node_fit.affinity_index, &task.shape, 1);
+        }
+    }
+
+    fn come_back(&self, node_fit: &mut NodeFit) {
+        for task in self.tasks() {
+            node_fit.resources.take(&task.shape.demand, &task.devices);
+            node_fit.margins.leave(node_fit.affinity_index, &task.shape, -1);
+        }
+    }
+}
+
+impl<'a> PreemptionPlanner<'a> {
+    /// Cheapest first.
+    pub(super) fn candidates_on(&self, node: NodeId) -> Vec<VictimCandidate<'a>> {
+        let mut candidates = Vec::new();
+        let mut gang_members = Vec::new();
+        for (id, running_task) in self.accounting.running().on(node) {
+            let app = &*running_task.allocation.app;
+            let Some(victim_queue) = self.search.victim_queues.get(&app.queue_id) else { continue };
+            let outranked = app.queue_id != self.search.rights.leaf
+                || Some(app.request.priority) < self.search.rights.priority;
+            if running_task.stopping
+                || !outranked
+                || self.evicted.contains(&id)
+                || !self.is_available(running_task, victim_queue)
+            {
+                continue;
+            }
+            let candidate = self.candidate(id, running_task, victim_queue);
+            if app.request.gang { gang_members.push(candidate) } else { candidates.push(candidate) }
+        }
+        self.add_gangs(gang_members, &mut candidates);
+        // Among equals the latest app and task go first.
+        candidates.sort_by_key(|candidate| {
+            (
+                self.strategy == Strategy::SpareGuarantees && candidate.is_guarded(),
+                candidate.cost,
+                Reverse((candidate.app.id, candidate.here[0].1.allocation.task)),
+            )
+        });
+        candidates
+    }
+
+    fn is_available(&self, running_task: &RunningTask, victim_queue: &VictimQueue) -> bool {
+        let task = &running_task.allocation;
+        let mut counts = self.node_cache.affinity_index().contributions(&task.shape, task.node.id);
+        if !self.supports.is_empty() && counts.any(|count| self.supports.contains(&count)) {
+            return false;
+        }
+        if self.accounting.is_shielded((task.app.id, task.task)) {
+            return false;
+        }
+        let from = running_task.since + victim_queue.min_runtime;
+        if self.now < from {
+            self.search.spare_until(from);
+        }
+        from <= self.now
+    }
+
+    fn candidate(
+        &self,
+        id: RunningTaskId,
+        running_task: &'a RunningTask,
+        victim_queue: &'a VictimQueue,
+    ) -> VictimCandidate<'a> {
+        let (app, shape) = (&*running_task.allocation.app, &running_task.allocation.shape);
+        let frees = shape.demand.resources();
+        let size = self.accounting.capacity().dominant_share(frees, &Resources::ZERO, 1.0);
+        let tier = Tier {
+            protected: !shape.preemptible,
+            rigid: true,
+            queue_priority: victim_queue.queue_priority,
+            priority: app.request.priority,
+        };
+        let work_lost = Score::new(self.now.since(running_task.since).as_secs_f64() * size.value());
+        let cost = Cost { tier: Some(tier), work_lost, tasks: 1 };
+        VictimCandidate {
+            app,
+            victim_queue,
+            here: smallvec![(id, running_task)],
+            breaks_gang: false,
+            frees,
+            cost,
+            size,
+        }
+    }
+
+    /// The cheapest members are elastic, as far as their groups have any to spare. The others can
+    /// go only with the whole gang.
+    fn add_gangs(
+        &self,
+        mut members: Vec<VictimCandidate<'a>>,
+        candidates: &mut Vec<VictimCandidate<'a>>,
+    ) {
+        members.sort_by_key(|member| {
+            (member.app.id, member.cost, Reverse(member.here[0].1.allocation.task))
+        });
+        let mut taken: FxHashMap<(AppId, usize), u32> = FxHashMap::default();
+        let mut wholes: Vec<VictimCandidate> = Vec::new();
+        for mut member in members {
+            let info = self.accounting.app(member.app.id);
+            let gang = info.gang.as_ref().expect("the app is a gang");
+            let group = (member.app.id, gang.group_of(member.here[0].1.allocation.task));
+            let taken = taken
+                .entry(group)
+                .or_insert_with(|| self.elastic_taken.get(&group).copied().unwrap_or(0));
+            if *taken < gang.surplus(group.1) {
+                *taken += 1;
+                member.cost.tier.iter_mut().for_each(|tier| tier.rigid = false);
+                candidates.push(member);
+            } else if let Some(whole) =
+                wholes.last_mut().filter(|whole| whole.app.id == member.app.id)
+            {
+                whole.here.append(&mut member.here);
+            } else if let Some(mut cost) = self.cost_of_gang(member.app.id, member.victim_queue) {
+                if self.strategy == Strategy::WholeGangs {
+                    let freed = self.ask.tasks.min(cost.tasks);
+                    cost.work_lost = Score::new(cost.work_lost.value() / f64::from(freed));
+                    cost.tasks /= freed;
+                }
+                let size =
+                    self.accounting.capacity().dominant_share(&info.used, &Resources::ZERO, 1.0);
+                wholes.push(VictimCandidate {
+                    breaks_gang: true,
+                    frees: &info.used,
+                    cost,
+                    size,
+                    ..member
+                });
+            }
+        }
+        candidates.append(&mut wholes);
+    }
+
+    /// `None` if a member may not be taken.
+    fn cost_of_gang(&self, app: AppId, victim_queue: &'a VictimQueue) -> Option<Cost> {
+        *self.gang_costs.borrow_mut().entry(app).or_insert_with(|| {
+            self.members_of(app).try_fold(Cost::default(), |cost, id| {
+                let running_task = &self.accounting.running()[id];
+                self.is_available(running_task, victim_queue)
+                    .then(|| cost.plus(self.candidate(id, running_task, victim_queue).cost))
+            })
+        })
+    }
+
+    fn members_of(&self, app: AppId) -> impl Iterator<Item = RunningTaskId> {
+        self.accounting.app(app).gang.iter().flat_map(|gang| gang.members.iter().copied())
+    }
+
+    /// Whether the candidate's queues are still above their guarantees once `before` have gone too.
+    pub(super) fn may_take(
+        &self,
+        before: &[&VictimCandidate],
+        candidate: &VictimCandidate,
+    ) -> bool {
+        candidate.victim_queue.guards.iter().all(|&guard| {
+            let within = before.iter().filter(|other| other.victim_queue.guards.contains(&guard));
+            self.stays_above(guard, |r| {
+                within.clone().fold(0, |sum: i64, other| sum.saturating_add(other.frees[r]))
+            })
+        })
+    }
+
+    /// Whether no queue could come down to its guarantee by losing all these candidates.
+    pub(super) fn may_take_all(&self, candidates: &[VictimCandidate]) -> bool {
+        let total = |r| {
+            candidates.iter().fold(0, |sum: i64, candidate| sum.saturating_add(candidate.frees[r]))
+        };
+        let mut guards: SmallVec<[QueueId; 8]> = candidates
+            .iter()
+            .flat_map(|candidate| &candidate.victim_queue.guards)
+            .copied()
+            .collect();
+        guards.sort_unstable();
+        guards.dedup();
+        guards.into_iter().all(|guard| self.stays_above(guard, total))
+    }
+
+    fn stays_above(&self, queue: QueueId, more: impl Fn(ResourceId) -> i64) -> bool {
+        let taken =
+            self.taken.get(&self.accounting.tree()[queue].account).unwrap_or(&Resources::ZERO);
+        is_above_guarantee(self.accounting, queue, |r| taken[r].saturating_add(more(r)))
+    }
+
+    pub(super) fn victim(&self, candidate: &VictimCandidate<'a>) -> Victim {
+        let whole = candidate
+            .breaks_gang
+            .then(|| self.cost_of_gang(candidate.app.id, candidate.victim_queue));
+        Victim {
+            app: candidate.app.id,
+            running_tasks: candidate.here.iter().map(|&(id, _)| id).collect(),
+            breaks_gang: candidate.breaks_gang,
+            for_guarantee: candidate.app.queue_id != self.search.rights.leaf,
+            cost: whole.flatten().unwrap_or(candidate.cost),
+        }
+    }
+
+    /// The members that are not victims already.
+    pub(super) fn rest_of_gang(&self, app: AppId) -> SmallVec<[RunningTaskId; 1]> {
+        self.members_of(app).filter(|id| !self.evicted.contains(id)).collect()
+    }
+}

@@ -1,0 +1,210 @@
+//! The admission check: whether a request's quotas let it start. No other code compares a request
+//! with a maximum. Plans that imagine another use pass that to [`excesses`] and [`is_at_max_apps`].
+
+use std::ops::ControlFlow;
+
+use crate::model::{AppId, Demand, ResourceId, Time};
+use crate::partition::state::{AccountId, Accounting, BackfillHolds, QuotaAccount, Terms};
+
+#[derive(Clone, Copy, Debug)]
+pub(in crate::partition) struct Applicant<'a> {
+    pub app: AppId,
+    pub terms: Terms,
+    pub demand: &'a Demand,
+    /// Whether opportunistic tasks count against it. A guaranteed request evicts them instead.
+    pub counts_loans: bool,
+}
+
+/// One quota that keeps a request waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::partition) struct Denial {
+    pub account: AccountId,
+    pub reason: DenialReason,
+    /// Whether the account would admit it but for opportunistic tasks.
+    pub is_for_loans: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::partition) enum DenialReason {
+    MaxApps {
+        running: u32,
+        max: u32,
+    },
+    Max {
+        resource: ResourceId,
+        used: i64,
+    },
+    /// What is left under the maximum is kept for the backfill hold of this number.
+    Held {
+        hold: usize,
+    },
+}
+
+/// Fails with the first denial, or with one that is due to opportunistic tasks if there is no other.
+pub(in crate::partition) fn admit(
+    accounting: &Accounting,
+    holds: &BackfillHolds,
+    applicant: Applicant,
+    now: Time,
+) -> Result<(), Denial> {
+    let mut for_loans = None;
+    let first = visit_denials(accounting, holds, applicant, now, |denial| {
+        if !denial.is_for_loans {
+            return ControlFlow::Break(denial);
+        }
+        for_loans.get_or_insert(denial);
+        ControlFlow::Continue(())
+    });
+    first.break_value().or(for_loans).map_or(Ok(()), Err)
+}
+
+/// Every denial: of apps, of amounts and for holds, each from the leaf up.
+pub(in crate::partition) fn denials(
+    accounting: &Accounting,
+    holds: &BackfillHolds,
+    applicant: Applicant,
+    now: Time,
+) -> Vec<Denial> {
+    let mut all = Vec::new();
+    let _: ControlFlow<()> = visit_denials(accounting, holds, applicant, now, |denial| {
+        all.push(denial);
+        ControlFlow::Continue(())
+    });
+    all
+}
+
+/// Whether the maximums admit a request with the opportunistic tasks counted, whatever is held.
+pub(in crate::partition) fn admits_beside_loans(
+    accounting: &Accounting,
+    app: AppId,
+    demand: &Demand,
+) -> bool {
+    let terms = Terms::of(accounting.app(app), accounting);
+    visit_maximums(
+        accounting,
+        Applicant { app, terms, demand, counts_loans: true },
+        &mut ControlFlow::Break,
+    )
+    .is_continue()
+}
+
+fn visit_denials<B>(
+    accounting: &Accounting,
+    holds: &BackfillHolds,
+    applicant: Applicant,
+    now: Time,
+    mut visit: impl FnMut(Denial) -> ControlFlow<B>,
+) -> ControlFlow<B> {
+    visit_maximums(accounting, applicant, &mut visit)?;
+    if holds.len() > 0 {
+        for (hold, account) in holds.on_quota(accounting, applicant.terms, applicant.demand, now) {
+            if fits(&accounting.accounts()[account], applicant.demand) {
+                visit(Denial {
+                    account,
+                    reason: DenialReason::Held { hold },
+                    is_for_loans: false,
+                })?;
+            }
+        }
+    }
+    ControlFlow::Continue(())
+}
+
+fn visit_maximums<B>(
+    accounting: &Accounting,
+    Applicant { app, terms, demand, counts_loans }: Applicant,
+    visit: &mut impl FnMut(Denial) -> ControlFlow<B>,
+) -> ControlFlow<B> {
+    let accounts = || accounting.accounts().of(terms.chain);
+    if terms.adds_an_app || counts_loans {
+        let new_apps = u32::from(counts_loans && accounting.app(app).runs_nothing());
+        for (id, account) in accounts() {
+            let Some(max) = account.max_apps else { continue };
+            let is_full = terms.adds_an_app && is_at_max_apps(account, account.apps.into());
+            if is_full || counts_loans && !admits_apps_beside_loans(account, new_apps) {
+                let running = account.apps + if counts_loans { account.borrowers } else { 0 };
+                visit(Denial {
+                    account: id,
+                    reason: DenialReason::MaxApps { running, max },
+                    is_for_loans: !is_full,
+                })?;
+            }
+        }
+    }
+    for (id, account) in accounts() {
+        let used = |r| if counts_loans { used_with_loans(account, r) } else { account.used[r] };
+        for resource in excesses(account, demand, used) {
+            let is_for_loans =
+                !exceeds(account, resource, demand.resources()[resource], account.used[resource]);
+            visit(Denial {
+                account: id,
+                reason: DenialReason::Max { resource, used: used(resource) },
+                is_for_loans,
+            })?;
+        }
+    }
+    ControlFlow::Continue(())
+}
+
+#[inline]
+fn exceeds(account: &QuotaAccount, resource: ResourceId, asked: i64, used: i64) -> bool {
+    asked > account.max[resource].saturating_sub(used)
+}
+
+/// The resources in which the demand would pass the account's maximum, if it had this use.
+pub(in crate::partition) fn excesses(
+    account: &QuotaAccount,
+    demand: &Demand,
+    used: impl Fn(ResourceId) -> i64,
+) -> impl Iterator<Item = ResourceId> {
+    demand.amounts().filter(move |&(r, asked)| exceeds(account, r, asked, used(r))).map(|(r, _)| r)
+}
+
+/// Whether the demand is within the account's maximum, if it had this use.
+pub(in crate::partition) fn fits_with(
+    account: &QuotaAccount,
+    demand: &Demand,
+    used: impl Fn(ResourceId) -> i64,
+) -> bool {
+    excesses(account, demand, used).next().is_none()
+}
+
+/// Whether the demand is within the account's maximum now.
+pub(in crate::partition) fn fits(account: &QuotaAccount, demand: &Demand) -> bool {
+    fits_with(account, demand, |r| account.used[r])
+}
+
+/// Whether the account would take no further app, if it ran so many.
+pub(in crate::partition) fn is_at_max_apps(account: &QuotaAccount, running: i64) -> bool {
+    account.max_apps.is_some_and(|max| running >= max.into())
+}
+
+/// Whether more apps run than `max_apps` allows, which only a lowered maximum brings about.
+pub(in crate::partition) fn is_above_max_apps(account: &QuotaAccount) -> bool {
+    is_at_max_apps(account, i64::from(account.apps) - 1)
+}
+
+/// Whether `max_apps` allows the apps with only opportunistic tasks, and `more`. Guaranteed apps
+/// that run on under a lowered maximum are in nobody's way but a newcomer's.
+pub(in crate::partition) fn admits_apps_beside_loans(account: &QuotaAccount, more: u32) -> bool {
+    let others = account.borrowers + more;
+    others == 0 || !is_at_max_apps(account, i64::from(account.apps + others) - 1)
+}
+
+pub(in crate::partition) fn used_with_loans(account: &QuotaAccount, resource: ResourceId) -> i64 {
+    account.used[resource].saturating_add(account.loans.used[resource])
+}
+
+/// Whether the account is above a maximum in something that a demand has been charged to it for,
+/// with the opportunistic tasks counted.
+pub(in crate::partition) fn is_overcharged(account: &QuotaAccount, charged: &Demand) -> bool {
+    !fits_with(account, charged, |r| used_with_loans(account, r) - charged.resources()[r])
+        || !admits_apps_beside_loans(account, 0)
+}
+
+/// Whether opportunistic tasks hold quota that a demand has been charged for.
+pub(in crate::partition) fn is_overlent(account: &QuotaAccount, charged: &Demand) -> bool {
+    let mut over =
+        excesses(account, charged, |r| used_with_loans(account, r) - charged.resources()[r]);
+    over.any(|r| account.loans.used[r] > 0) || !admits_apps_beside_loans(account, 0)
+}

@@ -1,0 +1,188 @@
+//! How messages from the engine and the other actors change the Partition's state between rounds.
+
+use std::sync::Arc;
+
+use super::state::{Arrival, Ask, BlockedOn, Partition, RequestClass, RetryReason, Wait};
+use crate::messages::{Adoptee, Adoption, Offer, PartitionChange};
+use crate::model::{AppId, AppOrder, Cause, Node, NodeId, Resources, TaskAttempt, TaskId, Time};
+
+pub(super) fn offer(state: &mut Partition, offer: Offer, now: Time) {
+    // A new request may be ahead of a holder, and one that is withdrawn may be a holder.
+    state.note_change();
+    match offer {
+        Offer::Tasks { app, predicted, since, run } => {
+            state.preemptions.note_arrival(app.id);
+            state.accounting.open(&app, predicted);
+            state.queue_tasks(&app, run, Wait::since(since.unwrap_or(now)), now);
+        }
+        Offer::Gang { app, predicted, since, gang } => {
+            state.preemptions.note_arrival(app.id);
+            state.accounting.open(&app, predicted);
+            state.queue_gang(
+                &app,
+                Arc::new(Ask::gang(gang)),
+                Wait::since(since.unwrap_or(now)),
+                now,
+            );
+        }
+        Offer::Floor { app, task, floor } => state.accounting.set_floor(app, task, floor),
+        Offer::ExternalTask { app, predicted, external } => {
+            state.arrivals.push(Arrival { app, predicted, task: *external })
+        }
+        Offer::Dropped(app, task) => drop_waiting(state, app.id, task, now),
+        Offer::Withdrawn(app) => {
+            state.arrivals.retain(|arrival| arrival.app.id != app);
+            state.withdraw(app);
+        }
+    }
+}
+
+/// Forgets a task that is not a gang's and does not run.
+fn drop_waiting(state: &mut Partition, app: AppId, task: TaskId, now: Time) {
+    if let Some(position) =
+        state.arrivals.iter().rposition(|one| (one.app.id, one.task.task) == (app, task))
+    {
+        state.arrivals.remove(position);
+        return;
+    }
+    if let Some(position) = state
+        .preemptions
+        .nominations()
+        .iter()
+        .position(|one| (one.request.app.id, one.request.task) == (app, task))
+    {
+        let nomination = state.preemptions.remove(position);
+        state.cancel_nomination(nomination);
+    } else if let Some((class, rank)) = state.pending.class_with(app, task) {
+        state.pop_task(class, rank, task);
+    } else {
+        return;
+    }
+    state.review(app, now);
+}
+
+/// The quota is credited last, when the node's resources are already free, so it never undercounts.
+pub(super) fn task_ended(state: &mut Partition, attempt: &TaskAttempt, cause: Cause, now: Time) {
+    if cause != Cause::Evicted {
+        state.preemptions.allow_all_to_evict();
+    }
+    state.accounting.set_shielded((attempt.app.id, attempt.task), false);
+    let info = state.accounting.end_task(attempt.running_task, cause);
+    if info.charged == 0 || info.order == AppOrder::Fair {
+        state.review(attempt.app.id, now);
+    }
+    state.node_cache.note_end(attempt);
+    if !attempt.is_opportunistic() {
+        return state.note_node_freed(attempt.node.id);
+    }
+    // A loan frees no guaranteed resources, so mostly only lending need look again.
+    let awaits_quota = |(_, class): (_, &RequestClass)| class.blocked_on() == Some(BlockedOn::Lent);
+    if attempt.shape.affinity_terms.is_some()
+        || state.preemptions.any_nominated()
+        || state.pending.parked().any(awaits_quota)
+    {
+        state.note_node_freed(attempt.node.id);
+    }
+    state.idle.freed(attempt.node.id);
+    state.note_more_to_lend();
+}
+
+/// An app has told its task to stop. The message may come after the task has gone.
+pub(super) fn task_stopping(state: &mut Partition, attempt: &TaskAttempt) {
+    if state.accounting.running().holds(attempt.running_task, &attempt.allocation)
+        && state.accounting.mark_stopping(attempt.running_task)
+    {
+        state.note_change();
+    }
+}
+
+/// A node with no capacity has left.
+pub(super) fn node_changed(
+    state: &mut Partition,
+    node: Arc<Node>,
+    capacity: Option<Box<Resources>>,
+) {
+    state.note_node_changed(node.id);
+    if capacity.is_none() {
+        state.accounting.suspend_time_limits(node.id, false);
+    }
+    state.node_cache.update(node, capacity);
+}
+
+/// The node has written its idle resources to their index.
+pub(super) fn node_measured(
+    state: &mut Partition,
+    node: NodeId,
+    fresh_until: Time,
+    grew: bool,
+    now: Time,
+) {
+    let was_stale = state.idle.refresh(node, fresh_until) < now;
+    if grew || was_stale {
+        state.note_more_to_lend();
+    }
+}
+
+pub(super) fn change(state: &mut Partition, change: PartitionChange, now: Time) {
+    match change {
+        PartitionChange::Queue { id, parent, config } => {
+            state.accounting.configure_queue(id, parent, config)
+        }
+        PartitionChange::Remove(id) => {
+            state.accounting.remove_queue(id);
+            if state.holds.all().iter().any(|hold| hold.terms.leaf == id) {
+                state.holds.clear();
+                state.note_change();
+            }
+        }
+        PartitionChange::Suspend { node, suspended } => {
+            state.accounting.suspend_time_limits(node, suspended)
+        }
+        PartitionChange::ExtendTimeLimits { node, pauses } => {
+            state.accounting.extend_time_limits(node, &pauses);
+            // A hold may have counted on their ends.
+            state.note_change();
+        }
+        PartitionChange::SetAside { node, scope, set_aside } => {
+            if state.node_cache.set_aside(node, scope, set_aside) {
+                state.note_node_changed(node);
+            }
+        }
+        PartitionChange::Shield { task, shielded } => {
+            state.accounting.set_shielded(task, shielded);
+            // A plan that failed for the task may now succeed, and one that counted on it needs another.
+            state.preemptions.allow_all_to_evict();
+            state.note_change();
+        }
+        PartitionChange::Rules { contention, node_policy, delay } => {
+            (state.contention, state.delay) = (contention, delay);
+            state.claims.set_policy(&state.node_cache, node_policy);
+            state.accounting.reopen();
+            state.idle.forget_searches();
+            state.holds.clear();
+            state.pending.wake_all();
+            state.review_all(now, |_| true);
+            state.retry.note(RetryReason::NodesOrConfig);
+        }
+    }
+}
+
+/// No quota or filter is checked: what runs is counted, whatever the limits now are.
+pub(super) fn adopt(
+    state: &mut Partition,
+    Adoption { app, predicted, tasks, finished }: Adoption,
+) -> Vec<TaskAttempt> {
+    state.accounting.open(&app, predicted);
+    let staying = tasks.iter().filter(|task| !task.stopping).map(|task| task.allocation.task);
+    let counted: Vec<_> = staying.chain(finished).filter(|_| app.request.gang).collect();
+    let mut attempts = Vec::with_capacity(tasks.len());
+    for Adoptee { allocation, placement, since, stopping } in tasks {
+        let running_task = state.book_running(&allocation, since);
+        if stopping {
+            state.accounting.mark_stopping(running_task);
+        }
+        attempts.push(TaskAttempt { placement, running_task, allocation });
+    }
+    state.accounting.recount_gang(&app, &counted);
+    attempts
+}

@@ -1,0 +1,229 @@
+//! Plays the time limits forward, to find when a request could start.
+
+use std::collections::{BTreeMap, BTreeSet, btree_set};
+use std::iter::Peekable;
+
+use rustc_hash::FxHashMap;
+
+use super::overlay::{Base, ClusterOverlay};
+use crate::model::{
+    AppId, Demand, Devices, Node, NodeId, ResourceId, Resources, RunningTaskId, Shape, Time,
+};
+use crate::partition::checks::{admission, filter};
+use crate::partition::state::{
+    AccountId, Accounting, Ask, Assignment, NodeCache, Occupancy, Terms,
+};
+
+/// After this many failures to assign a request, it is tried half as often each time.
+const EXACT_TRIES: u32 = 16;
+
+pub(in crate::partition) struct Forecast<'a> {
+    accounting: &'a Accounting,
+    node_cache: &'a NodeCache,
+    pub overlay: ClusterOverlay<'a>,
+    pub at: Time,
+    ends: Peekable<btree_set::Iter<'a, (Time, RunningTaskId)>>,
+    /// The ends of what the forecast itself has started.
+    planned: BTreeMap<Time, Vec<(AppId, Assignment)>>,
+    /// By account, how much less is in use than now, and by how many fewer apps.
+    relief: FxHashMap<AccountId, (Resources, i64)>,
+    /// By app, how many of its tasks are charged for, where that has changed.
+    charged: FxHashMap<AppId, i64>,
+}
+
+/// How many tasks of each kind of a request there would be room for, and on which nodes.
+struct Tally<'a> {
+    node_cache: &'a NodeCache,
+    ask: &'a Ask,
+    fitting: Vec<u64>,
+    nodes: BTreeSet<NodeId>,
+}
+
+impl Tally<'_> {
+    fn count(&mut self, overlay: &ClusterOverlay, node: &Node, sign: i64) {
+        let Some(resources) = overlay.resources(node.id) else { return };
+        for ((shape, _), fitting) in self.ask.kinds.iter().zip(&mut self.fitting) {
+            let copies = i64::from(filter::copies(self.node_cache, shape, node.id, &resources));
+            *fitting = fitting.wrapping_add_signed(sign * copies);
+            self.nodes.extend((copies > 0).then_some(node.id));
+        }
+    }
+
+    fn suffices(&self) -> bool {
+        self.ask
+            .kinds
+            .iter()
+            .zip(&self.fitting)
+            .all(|(&(_, needed), &fitting)| fitting >= needed.into())
+    }
+}
+
+impl<'a> Forecast<'a> {
+    /// Tasks that have been told to stop count as gone.
+    pub fn new(accounting: &'a Accounting, node_cache: &'a NodeCache, now: Time) -> Self {
+        let overlay = ClusterOverlay::new(node_cache, Base::AfterStops(accounting.running()));
+        let (planned, relief, charged) = Default::default();
+        Self {
+            accounting,
+            node_cache,
+            overlay,
+            at: now,
+            ends: accounting.running().ends().peekable(),
+            planned,
+            relief,
+            charged,
+        }
+    }
+
+    pub fn headroom(&self, id: AccountId, resource: ResourceId) -> i64 {
+        self.accounting.accounts()[id].max[resource].saturating_sub(self.used(id, resource))
+    }
+
+    /// What the account would use at the present point.
+    fn used(&self, id: AccountId, resource: ResourceId) -> i64 {
+        let account = &self.accounting.accounts()[id];
+        let relief = self.relief.get(&id).map_or(0, |(amounts, _)| amounts[resource]);
+        (account.used[resource] - account.leaving[resource]).saturating_sub(relief)
+    }
+
+    /// Goes on until the request's quotas allow it. Returns false if no time limit gets it there.
+    pub fn wait_for_quota(&mut self, app: AppId, terms: Terms, total: &Demand) -> bool {
+        while !self.quotas_allow(app, terms, total) {
+            if !self.advance(None) {
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Goes on until the request could start, and returns its assignments. It takes the room that is free
+    /// now last, which leaves most of that to others.
+    pub fn wait_for_nodes(
+        &mut self,
+        app: AppId,
+        terms: Terms,
+        ask: &Ask,
+    ) -> Option<Vec<Assignment>> {
+        if !self.wait_for_quota(app, terms, &ask.total) {
+            return None;
+        }
+        let mut tally = Tally {
+            node_cache: self.node_cache,
+            ask,
+            fitting: vec![0; ask.kinds.len()],
+            nodes: BTreeSet::new(),
+        };
+        self.node_cache.nodes().for_each(|node| tally.count(&self.overlay, node, 1));
+        // Unlike tasks and rules can leave a request unassigned although there is room.
+        let (mut instants, mut next_try) = (0, 0);
+        loop {
+            let is_last = self.next_end().is_none();
+            if tally.suffices() && (instants >= next_try || is_last) {
+                let mut nodes: Vec<_> =
+                    tally.nodes.iter().filter_map(|&id| self.node_cache.node(id)).collect();
+                nodes.sort_by_cached_key(|node| {
+                    self.node_cache.resources(node.id).map(|resources| {
+                        filter::copies(self.node_cache, &ask.kinds[0].0, node.id, &resources)
+                    })
+                });
+                if let Some(assignments) = self.overlay.assign(ask, nodes.into_iter()) {
+                    return Some(assignments);
+                }
+                next_try = if instants < EXACT_TRIES { 0 } else { 2 * instants };
+            }
+            instants += u32::from(tally.suffices());
+            if !self.advance(Some(&mut tally)) {
+                return None;
+            }
+        }
+    }
+
+    /// Starts a request at the present point, to run until its time limit.
+    pub fn start(&mut self, app: AppId, terms: Terms, assignments: Vec<Assignment>) {
+        for assignment in assignments {
+            self.overlay.book(&assignment);
+            self.recharge(app, &assignment.shape.demand, 1);
+            if let Some(limit) = terms.time_limit {
+                self.planned.entry(self.at + limit).or_default().push((app, assignment));
+            }
+        }
+    }
+
+    /// Counts `total` against one account for good.
+    pub fn keep_quota(&mut self, account: AccountId, total: &Demand) {
+        let (relief, _) = self.relief.entry(account).or_default();
+        total.amounts().for_each(|(r, amount)| relief[r] = relief[r].saturating_sub(amount));
+    }
+
+    fn quotas_allow(&self, app: AppId, terms: Terms, total: &Demand) -> bool {
+        let is_running = self.charged.get(&app).map_or(!terms.adds_an_app, |&tasks| tasks > 0);
+        self.accounting.accounts().of(terms.chain).all(|(id, account)| {
+            let apps = i64::from(account.apps) - self.relief.get(&id).map_or(0, |&(_, apps)| apps);
+            (is_running || !admission::is_at_max_apps(account, apps))
+                && admission::fits_with(account, total, |r| self.used(id, r))
+        })
+    }
+
+    fn next_end(&mut self) -> Option<Time> {
+        self.ends
+            .peek()
+            .map(|&&(end, _)| end)
+            .into_iter()
+            .chain(self.planned.keys().next().copied())
+            .min()
+    }
+
+    /// Ends all the tasks of the next instant, if there is one.
+    fn advance(&mut self, mut tally: Option<&mut Tally>) -> bool {
+        let Some(at) = self.next_end() else { return false };
+        self.at = self.at.max(at);
+        while let Some(&(_, running_task)) = self.ends.next_if(|&&(end, _)| end == at) {
+            let task = &self.accounting.running()[running_task].allocation;
+            if !task.is_opportunistic() {
+                self.end(task.app.id, &task.node, &task.shape, &task.devices, tally.as_deref_mut());
+            }
+        }
+        for (app, assignment) in self.planned.remove(&at).unwrap_or_default() {
+            self.end(
+                app,
+                &assignment.node,
+                &assignment.shape,
+                &assignment.devices,
+                tally.as_deref_mut(),
+            );
+        }
+        true
+    }
+
+    fn end(
+        &mut self,
+        app: AppId,
+        node: &Node,
+        shape: &Shape,
+        devices: &Devices,
+        mut tally: Option<&mut Tally>,
+    ) {
+        tally.iter_mut().for_each(|tally| tally.count(&self.overlay, node, -1));
+        self.overlay.add(node, shape, devices, Occupancy::Placed, -1);
+        tally.iter_mut().for_each(|tally| tally.count(&self.overlay, node, 1));
+        self.recharge(app, &shape.demand, -1);
+    }
+
+    /// Charges for one more of an app's tasks, or one fewer.
+    fn recharge(&mut self, app: AppId, demand: &Demand, sign: i64) {
+        let info = self.accounting.app(app);
+        let chain = info.chain;
+        let staying = i64::from(info.charged) - info.leaving[ResourceId::SLOTS];
+        let charged = self.charged.entry(app).or_insert(staying);
+        let was_running = *charged > 0;
+        *charged += sign;
+        let fewer_apps = i64::from(was_running) - i64::from(*charged > 0);
+        for (account, _) in self.accounting.accounts().of(chain) {
+            let (relief, apps) = self.relief.entry(account).or_default();
+            demand
+                .amounts()
+                .for_each(|(r, amount)| relief[r] = relief[r].saturating_sub(sign * amount));
+            *apps += fewer_apps;
+        }
+    }
+}

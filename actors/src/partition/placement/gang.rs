@@ -1,0 +1,86 @@
+//! Claims nodes for all the tasks of a request, or for none.
+
+use std::sync::Arc;
+
+use super::overlay::ClusterOverlay;
+use super::topology::ColocatedByShape;
+use super::{tiers, topology};
+use crate::model::Shape;
+use crate::partition::state::{Ask, Assignments, Occupancy, Partition};
+
+/// One task of a request, and how many tiers of its preference it may use.
+#[derive(Clone, Debug)]
+pub(in crate::partition) struct Member {
+    pub shape: Arc<Shape>,
+    pub open: usize,
+}
+
+/// Takes the best node for each task in turn. If that strands tasks of another kind, or some that
+/// must stay together, looks for any way to place them all.
+pub(in crate::partition) fn claim_all(
+    state: &mut Partition,
+    ask: &Ask,
+    binding: &[usize],
+) -> Option<Assignments> {
+    let groups = topology::colocated(&state.node_cache, ask, None);
+    let placed = match claim_each(state, ask, anywhere(ask), groups, binding) {
+        Ok(assignments) => return Some(assignments),
+        Err(placed) => placed,
+    };
+    let (shape, count) = &ask.kinds[0];
+    if placed == 0
+        || placed < *count as usize && !topology::chooses_domain(&state.node_cache, shape)
+    {
+        return None;
+    }
+    let assignments = unheld_overlay(state, binding).assign(ask, state.node_cache.nodes())?;
+    for assignment in &assignments {
+        state.book(assignment, Occupancy::Placed);
+    }
+    Some(assignments.into())
+}
+
+/// Claims the best node for each task in turn, or none. Fails with how many had found one.
+pub(super) fn claim_each(
+    state: &mut Partition,
+    ask: &Ask,
+    members: impl Iterator<Item = Member>,
+    mut groups: ColocatedByShape,
+    binding: &[usize],
+) -> Result<Assignments, usize> {
+    topology::cap(state, ask, &mut groups);
+    let (mut assignments, mut is_whole) = (Assignments::new(), true);
+    for Member { shape, open } in members {
+        let claimed = match groups.remove(&shape.plain().id) {
+            Some(group) => topology::claim_choosing_domain(state, &shape, open, group, binding),
+            None => tiers::claim_open(state, &shape, open, binding),
+        };
+        let Some(assignment) = claimed else {
+            is_whole = false;
+            break;
+        };
+        state.holds.book(binding, &assignment);
+        assignments.push(assignment);
+    }
+    for assignment in &assignments {
+        state.holds.unbook(binding, assignment);
+    }
+    if is_whole {
+        return Ok(assignments);
+    }
+    state.give_back(&assignments);
+    Err(assignments.len())
+}
+
+/// The request's tasks, without regard to their preferences.
+pub(super) fn anywhere(ask: &Ask) -> impl Iterator<Item = Member> {
+    ask.members().map(|shape| Member { shape: Arc::clone(shape), open: usize::MAX })
+}
+
+/// The nodes without what these holds keep.
+pub(in crate::partition) fn unheld_overlay<'a>(
+    state: &'a Partition,
+    binding: &[usize],
+) -> ClusterOverlay<'a> {
+    ClusterOverlay::unheld(&state.node_cache, &state.holds.spares(binding))
+}

@@ -1,0 +1,13 @@
+//! Chooses nodes for a request that has been admitted. [`request::place`] is the way in.
+//!
+//! A `binding` is the numbers of the backfill holds whose resources the request must leave alone.
+
+pub(super) mod delay;
+pub(super) mod forecast;
+pub(super) mod gang;
+pub(super) mod locality;
+pub(super) mod overlay;
+pub(super) mod request;
+pub(super) mod task;
+pub(super) mod tiers;
+pub(super) mod topology;

@@ -1,0 +1,222 @@
+//! The maximums, and what counts towards each: an account for every queue, and one for every user and
+//! group that a queue's limits bind.
+
+use std::collections::HashMap;
+use std::ops::Index;
+use std::sync::Arc;
+
+use slab::Slab;
+use smallvec::SmallVec;
+
+use super::QueueTree;
+use crate::model::{
+    App, Demand, Identity, LimitName, Loans, QueueConfig, QueueId, Quota, ResourceId, Resources,
+    Scope,
+};
+use crate::policy::limits;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::partition) struct AccountId(usize);
+
+/// Stands for the apps that are charged to the same accounts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::partition) struct ChainId(usize);
+
+#[derive(Clone, Debug)]
+pub(in crate::partition) struct QuotaAccount {
+    pub name: LimitName,
+    quota: Quota,
+    /// Never above `i64::MAX`, so no charge that passes it can overflow.
+    pub max: Resources,
+    pub max_apps: Option<u32>,
+    pub used: Resources,
+    /// The part of `used` that has been told to stop.
+    pub leaving: Resources,
+    /// Those that are charged for a task.
+    pub apps: u32,
+    /// None of the above counts these.
+    pub loans: Loans,
+    /// The apps that have only opportunistic tasks.
+    pub borrowers: u32,
+}
+
+impl QuotaAccount {
+    fn new(name: LimitName, quota: &Quota, max_apps: Option<u32>, capacity: &Resources) -> Self {
+        let (used, leaving, loans, borrowers) = Default::default();
+        let mut account = Self {
+            name,
+            quota: quota.clone(),
+            max: Resources::UNLIMITED,
+            max_apps,
+            used,
+            leaving,
+            apps: 0,
+            loans,
+            borrowers,
+        };
+        account.resolve(capacity);
+        account
+    }
+
+    /// Below zero where the maximum has been lowered, or room is booked ahead of an eviction.
+    pub fn headroom(&self, resource: ResourceId) -> i64 {
+        self.max[resource] - self.used[resource]
+    }
+
+    /// Whether its maximum lists something that the demand asks for.
+    pub fn bounds(&self, demand: &Demand) -> bool {
+        self.quota.bounds().any(|(resource, _)| demand.resources()[resource] > 0)
+    }
+
+    fn resolve(&mut self, capacity: &Resources) {
+        let bound = |max: Resources, (resource, amount)| max.with(resource, amount);
+        self.max = self.quota.resolve(capacity).fold(Resources::UNLIMITED, bound);
+    }
+}
+
+/// A queue, the position of one of its limits, and whom that counts.
+type LimitKey = (QueueId, usize, Scope);
+
+/// A leaf, and the user if any limit could tell users apart.
+type ChainKey = (QueueId, Option<Arc<Identity>>);
+
+#[derive(Clone, Debug)]
+struct QuotaChain {
+    key: ChainKey,
+    /// From the leaf up.
+    accounts: SmallVec<[AccountId; 4]>,
+    limits: Vec<LimitKey>,
+    counts_apps: bool,
+    apps: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(in crate::partition) struct QuotaAccounts {
+    accounts: Slab<QuotaAccount>,
+    /// Each with the number of chains that use it.
+    limits: HashMap<LimitKey, (AccountId, usize)>,
+    chains: Slab<QuotaChain>,
+    chain_ids: HashMap<ChainKey, ChainId>,
+}
+
+impl QuotaAccounts {
+    pub(super) fn add_for_queue(&mut self, queue: &QueueConfig, capacity: &Resources) -> AccountId {
+        let name = LimitName { queue: queue.path.clone(), scope: Scope::Queue };
+        AccountId(self.accounts.insert(QuotaAccount::new(
+            name,
+            &queue.max,
+            queue.max_apps,
+            capacity,
+        )))
+    }
+
+    pub(super) fn remove_for_queue(&mut self, account: AccountId) {
+        self.accounts.remove(account.0);
+    }
+
+    pub(super) fn resolve(&mut self, capacity: &Resources) {
+        self.accounts.iter_mut().for_each(|(_, account)| account.resolve(capacity));
+    }
+
+    /// Finds the accounts of an app, which keeps them until it is dismissed.
+    pub(super) fn register(
+        &mut self,
+        tree: &QueueTree,
+        app: &App,
+        capacity: &Resources,
+    ) -> ChainId {
+        let limited = tree.path(app.queue_id).any(|queue| !tree[queue].config.limits.is_empty());
+        let key = (app.queue_id, limited.then(|| Arc::clone(&app.request.owner)));
+        let known = self.chain_ids.get(&key).copied();
+        let id = known.unwrap_or_else(|| self.add_chain(key, tree, &app.request.owner, capacity));
+        self.chains[id.0].apps += 1;
+        id
+    }
+
+    fn add_chain(
+        &mut self,
+        key: ChainKey,
+        tree: &QueueTree,
+        owner: &Identity,
+        capacity: &Resources,
+    ) -> ChainId {
+        let (mut accounts, mut keys) = (SmallVec::<[AccountId; 4]>::new(), Vec::new());
+        for queue in tree.path(key.0) {
+            let config = &tree[queue].config;
+            accounts.push(tree[queue].account);
+            for (position, scope) in limits::applying_to(&config.limits, owner) {
+                keys.push((queue, position, scope.clone()));
+                let (account, chains) =
+                    self.limits.entry((queue, position, scope.clone())).or_insert_with(|| {
+                        let (limit, name) = (
+                            &config.limits[position],
+                            LimitName { queue: config.path.clone(), scope },
+                        );
+                        (
+                            AccountId(self.accounts.insert(QuotaAccount::new(
+                                name,
+                                &limit.max,
+                                limit.max_apps,
+                                capacity,
+                            ))),
+                            0,
+                        )
+                    });
+                *chains += 1;
+                accounts.push(*account);
+            }
+        }
+        let counts_apps = accounts.iter().any(|&account| self[account].max_apps.is_some());
+        let chain = QuotaChain { key: key.clone(), accounts, limits: keys, counts_apps, apps: 0 };
+        let id = ChainId(self.chains.insert(chain));
+        self.chain_ids.insert(key, id);
+        id
+    }
+
+    pub(super) fn unregister(&mut self, id: ChainId) {
+        self.chains[id.0].apps -= 1;
+        if self.chains[id.0].apps > 0 {
+            return;
+        }
+        let chain = self.chains.remove(id.0);
+        self.chain_ids.remove(&chain.key);
+        for key in chain.limits {
+            let (account, chains) = self.limits.get_mut(&key).expect("the payer counted on it");
+            *chains -= 1;
+            if *chains == 0 {
+                self.accounts.remove(account.0);
+                self.limits.remove(&key);
+            }
+        }
+    }
+
+    /// From the leaf up.
+    pub fn of(&self, chain: ChainId) -> impl Iterator<Item = (AccountId, &QuotaAccount)> {
+        self.chains[chain.0].accounts.iter().map(|&id| (id, &self[id]))
+    }
+
+    pub fn charges(&self, chain: ChainId, account: AccountId) -> bool {
+        self.chains[chain.0].accounts.contains(&account)
+    }
+
+    /// Whether any of the chain's accounts bounds the number of apps.
+    pub fn counts_apps(&self, chain: ChainId) -> bool {
+        self.chains[chain.0].counts_apps
+    }
+
+    pub(super) fn update(&mut self, chain: ChainId, mut change: impl FnMut(&mut QuotaAccount)) {
+        self.chains[chain.0].accounts.iter().for_each(|id| change(&mut self.accounts[id.0]));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &QuotaAccount> {
+        self.accounts.iter().map(|(_, account)| account)
+    }
+}
+
+impl Index<AccountId> for QuotaAccounts {
+    type Output = QuotaAccount;
+
+    fn index(&self, id: AccountId) -> &QuotaAccount {
+        &self.accounts[id.0]
+    }
+}

@@ -1,0 +1,268 @@
+//! Who holds what: the queue tree, the accounts that bound it, the apps and their running tasks.
+
+mod accounts;
+mod app_info;
+mod loans;
+mod running;
+mod tree;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub(in crate::partition) use self::accounts::{AccountId, ChainId, QuotaAccount, QuotaAccounts};
+pub(in crate::partition) use self::app_info::AppInfo;
+pub(in crate::partition) use self::running::{RunningTask, RunningTasks};
+pub(in crate::partition) use self::tree::QueueTree;
+use crate::model::{
+    Allocation, App, AppId, Cause, Demand, NodeId, Pause, QueueConfig, QueueId, Resources,
+    RunningTaskId, TaskId, Time,
+};
+use crate::policy::queue_order::{Capacity, QueueRank};
+
+#[derive(Clone, Debug, Default)]
+pub(in crate::partition) struct Accounting {
+    pub(super) tree: QueueTree,
+    accounts: QuotaAccounts,
+    running: RunningTasks,
+    capacity: Capacity,
+    /// The apps that have a pending task or are charged for one.
+    apps: FxHashMap<AppId, AppInfo>,
+    /// The tasks that no plan may evict.
+    shielded: FxHashSet<(AppId, TaskId)>,
+}
+
+impl Accounting {
+    pub fn tree(&self) -> &QueueTree {
+        &self.tree
+    }
+
+    pub fn accounts(&self) -> &QuotaAccounts {
+        &self.accounts
+    }
+
+    pub fn running(&self) -> &RunningTasks {
+        &self.running
+    }
+
+    pub fn capacity(&self) -> &Capacity {
+        &self.capacity
+    }
+
+    /// For an app that has a pending task or is charged for one.
+    pub fn app(&self, id: AppId) -> &AppInfo {
+        &self.apps[&id]
+    }
+
+    pub fn find_app(&self, id: AppId) -> Option<&AppInfo> {
+        self.apps.get(&id)
+    }
+
+    pub fn is_shielded(&self, task: (AppId, TaskId)) -> bool {
+        self.shielded.contains(&task)
+    }
+
+    pub fn set_shielded(&mut self, task: (AppId, TaskId), shielded: bool) {
+        if shielded {
+            self.shielded.insert(task);
+        } else if !self.shielded.is_empty() {
+            self.shielded.remove(&task);
+        }
+    }
+
+    /// Adds a queue, or changes one. A change takes effect at [`Accounting::reopen`].
+    pub fn configure_queue(
+        &mut self,
+        id: QueueId,
+        parent: Option<QueueId>,
+        config: Arc<QueueConfig>,
+    ) {
+        self.tree.configure(id, parent, config, &mut self.accounts, &self.capacity.total);
+    }
+
+    pub fn remove_queue(&mut self, id: QueueId) {
+        self.tree.remove(id, &mut self.accounts);
+    }
+
+    pub fn forbid_holds(&mut self, leaf: QueueId, until: Time) {
+        self.tree[leaf].no_holds_until = until;
+    }
+
+    /// While a node is out of contact, its tasks are not stopped for their time limits.
+    pub fn suspend_time_limits(&mut self, node: NodeId, suspended: bool) {
+        self.running.suspend(node, suspended);
+    }
+
+    pub fn extend_time_limits(&mut self, node: NodeId, pauses: &[Pause]) {
+        self.running.extend_time_limits(node, pauses);
+    }
+
+    /// The next task to stop for its time limit.
+    pub fn next_overdue(&mut self, now: Time) -> Option<RunningTaskId> {
+        self.running.next_overdue(now)
+    }
+
+    pub fn set_capacity(&mut self, total: Resources) {
+        self.tree.resolve(&total);
+        self.accounts.resolve(&total);
+        self.capacity = Capacity::new(total);
+    }
+
+    /// By the queue and all below it.
+    pub fn used(&self, queue: QueueId) -> &Resources {
+        &self.accounts[self.tree[queue].account].used
+    }
+
+    /// For a queue that has a task in line.
+    pub fn queue_rank(&self, queue: QueueId) -> QueueRank {
+        self.queue_rank_with(queue, None)
+    }
+
+    /// As if this app had one too.
+    pub fn queue_rank_with(&self, queue: QueueId, app: Option<AppId>) -> QueueRank {
+        let state = &self.tree[queue];
+        let oldest = state.waiting.first().copied().into_iter().chain(app).min();
+        let oldest = oldest.expect("the queue has a task in line");
+        state.entitlement.queue_rank(self.used(queue), &self.capacity, oldest)
+    }
+
+    /// The queues on the way from a leaf to root whose guarantees cover `total`, lowest first.
+    pub fn covering(&self, leaf: QueueId, total: &Demand) -> impl Iterator<Item = QueueId> {
+        let covers = |&queue: &QueueId| {
+            self.tree[queue].entitlement.guarantee.covers(self.used(queue), total.resources())
+        };
+        self.tree.path(leaf).filter(covers)
+    }
+
+    pub fn open(&mut self, app: &Arc<App>, predicted: Duration) -> &AppInfo {
+        self.apps.entry(app.id).or_insert_with(|| {
+            let chain = self.accounts.register(&self.tree, app, &self.capacity.total);
+            AppInfo::new(Arc::clone(app), chain, self.tree.order(app.queue_id), predicted)
+        })
+    }
+
+    /// For an app that has nothing in line.
+    pub fn close_if_idle(&mut self, app: AppId) {
+        if self.apps.get(&app).is_some_and(AppInfo::runs_nothing) {
+            let info = self.apps.remove(&app).expect("it was just found");
+            self.accounts.unregister(info.chain);
+        }
+    }
+
+    /// Charges an app for `tasks` that ask for `total` together.
+    pub fn charge(&mut self, app: AppId, total: &Demand, tasks: u32) -> &AppInfo {
+        let info = self.apps.get_mut(&app).expect("an app in line has a dossier");
+        let starts = info.charged == 0;
+        let had_only_loans = info.has_only_loans();
+        info.charged += tasks;
+        total.add_to(&mut info.used);
+        self.accounts.update(info.chain, |account| {
+            total.add_to(&mut account.used);
+            account.apps += u32::from(starts);
+            account.borrowers -= u32::from(had_only_loans);
+        });
+        if starts {
+            self.tree.count_priority(&info.app, 1);
+        }
+        info
+    }
+
+    pub fn credit(&mut self, app: AppId, total: &Demand, tasks: u32) -> &AppInfo {
+        let info = self.apps.get_mut(&app).expect("a charged app has a dossier");
+        info.charged -= tasks;
+        let (ends, has_only_loans) = (info.charged == 0, info.has_only_loans());
+        total.take_from(&mut info.used);
+        self.accounts.update(info.chain, |account| {
+            total.take_from(&mut account.used);
+            account.apps -= u32::from(ends);
+            account.borrowers += u32::from(has_only_loans);
+        });
+        if ends {
+            self.tree.count_priority(&info.app, -1);
+        }
+        info
+    }
+
+    /// Records a task that has been charged for as running. `core` is a part of a gang's minimum.
+    pub fn start_task(
+        &mut self,
+        allocation: Arc<Allocation>,
+        now: Time,
+        core: bool,
+    ) -> RunningTaskId {
+        let (app, task) = (allocation.app.id, allocation.task);
+        let in_gang = allocation.app.request.gang;
+        let id = self.running.add(allocation, now);
+        if in_gang && let Some(gang) = self.gang_mut(app) {
+            gang.join(id, task, core);
+        }
+        id
+    }
+
+    /// For adopted tasks. `counted` are those that run and stay, or have finished.
+    pub fn recount_gang(&mut self, app: &App, counted: &[TaskId]) {
+        self.gang_mut(app.id).into_iter().for_each(|gang| gang.recount(app, counted));
+    }
+
+    /// Notes that a task has been told to stop. Returns false if it had been already.
+    pub fn mark_stopping(&mut self, id: RunningTaskId) -> bool {
+        if !self.running.mark_stopping(id) {
+            return false;
+        }
+        let task = &self.running[id].allocation;
+        if task.is_opportunistic() {
+            let shape = Arc::clone(&task.shape);
+            self.change_loans(task.app.id, |loans| shape.demand.add_to(&mut loans.leaving));
+            return true;
+        }
+        let info = self.apps.get_mut(&task.app.id).expect("a tenant's app has a dossier");
+        task.shape.demand.add_to(&mut info.leaving);
+        self.accounts.update(info.chain, |account| task.shape.demand.add_to(&mut account.leaving));
+        info.gang.iter_mut().for_each(|gang| gang.leave(id, task.task, false));
+        true
+    }
+
+    pub fn end_task(&mut self, id: RunningTaskId, cause: Cause) -> &AppInfo {
+        let RunningTask { allocation: task, stopping, .. } = self.running.remove(id);
+        let demand = &task.shape.demand;
+        if task.is_opportunistic() {
+            self.change_loans(task.app.id, |loans| {
+                demand.take_from(&mut loans.used);
+                stopping.then(|| demand.take_from(&mut loans.leaving));
+            });
+            return &self.apps[&task.app.id];
+        }
+        if stopping {
+            let info = self.apps.get_mut(&task.app.id).expect("a tenant's app has a dossier");
+            demand.take_from(&mut info.leaving);
+            self.accounts.update(info.chain, |account| demand.take_from(&mut account.leaving));
+        } else if task.app.request.gang
+            && let Some(gang) = self.gang_mut(task.app.id)
+        {
+            gang.leave(id, task.task, cause == Cause::Finished);
+        }
+        self.credit(task.app.id, demand, 1)
+    }
+
+    /// Sets up every account anew from the tree, and charges each app to those that now apply to it.
+    pub fn reopen(&mut self) {
+        self.accounts = QuotaAccounts::default();
+        self.tree.install_accounts(&mut self.accounts, &self.capacity.total);
+        for info in self.apps.values_mut() {
+            info.order = self.tree.order(info.app.queue_id);
+            info.chain = self.accounts.register(&self.tree, &info.app, &self.capacity.total);
+            self.accounts.update(info.chain, |account| {
+                account.used = account.used.saturating_add(&info.used);
+                account.leaving = account.leaving.saturating_add(&info.leaving);
+                account.apps += u32::from(info.charged > 0);
+                account.borrowers += u32::from(info.has_only_loans());
+                info.borrower.iter().for_each(|borrower| account.loans.add(&borrower.loans));
+            });
+        }
+    }
+
+    fn gang_mut(&mut self, app: AppId) -> Option<&mut app_info::Gang> {
+        self.apps.get_mut(&app)?.gang.as_deref_mut()
+    }
+}

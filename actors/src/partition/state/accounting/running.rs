@@ -1,0 +1,256 @@
+//! The running tasks, by node and by when their time limits end them.
+
+use std::collections::BTreeSet;
+use std::ops::Index;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+use slab::Slab;
+
+use crate::model::{Allocation, NodeId, Pause, RunningTaskId, Time};
+
+/// A time limit that is noticed later than this shows that the scheduler has stood still.
+const LATE: Duration = Duration::from_secs(1);
+
+/// Agents then get this long to say which commands ended in time, or were paused.
+const REPORT_WAIT: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub(in crate::partition) struct RunningTask {
+    pub allocation: Arc<Allocation>,
+    pub since: Time,
+    pub stopping: bool,
+    /// How long its node has had it paused.
+    paused: Duration,
+    /// It is not stopped for its time limit before this, once that has been put off.
+    deferred_to: Option<Time>,
+    /// In its node's list, if it is guaranteed.
+    position: u32,
+}
+
+impl RunningTask {
+    fn end(&self) -> Option<Time> {
+        let limit = self.allocation.app.request.time_limit.filter(|_| !self.stopping);
+        limit.map(|limit| {
+            (self.since + limit + self.paused).max(self.deferred_to.unwrap_or(Time::ZERO))
+        })
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+struct NodeTasks {
+    running_tasks: Vec<RunningTaskId>,
+    stopping: u32,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(in crate::partition) struct RunningTasks {
+    running_tasks: Slab<RunningTask>,
+    by_node: Vec<NodeTasks>,
+    /// Of the tasks that have a time limit and have not been told to stop.
+    ends: BTreeSet<(Time, RunningTaskId)>,
+    /// The nodes that are out of contact, each with its tasks whose time limits have passed since.
+    suspended: FxHashMap<NodeId, BTreeSet<RunningTaskId>>,
+    /// Those that a rule between tasks may count, and that a plan takes to be gone: the
+    /// opportunistic ones, and those that have been told to stop.
+    leaving_with_affinity: BTreeSet<RunningTaskId>,
+    /// The opportunistic ones that have not been told to stop, by age and by node.
+    loans: BTreeSet<(Time, RunningTaskId)>,
+    loans_by_node: BTreeSet<(NodeId, RunningTaskId)>,
+    /// With those that have.
+    lent: usize,
+}
+
+impl RunningTasks {
+    pub(super) fn add(&mut self, allocation: Arc<Allocation>, now: Time) -> RunningTaskId {
+        let running_task = RunningTask {
+            allocation,
+            since: now,
+            stopping: false,
+            paused: Duration::ZERO,
+            deferred_to: None,
+            position: 0,
+        };
+        let id = RunningTaskId(self.running_tasks.insert(running_task) as u32);
+        self.file(id);
+        id
+    }
+
+    /// For a task that has not been told to stop.
+    pub(super) fn replace(&mut self, id: RunningTaskId, allocation: Arc<Allocation>) {
+        self.unfile(id);
+        self.running_tasks[id.0 as usize].allocation = allocation;
+        self.file(id);
+    }
+
+    pub(super) fn mark_stopping(&mut self, id: RunningTaskId) -> bool {
+        if self[id].stopping {
+            return false;
+        }
+        self.unfile(id);
+        self.running_tasks[id.0 as usize].stopping = true;
+        self.file(id);
+        true
+    }
+
+    pub(super) fn remove(&mut self, id: RunningTaskId) -> RunningTask {
+        self.unfile(id);
+        self.running_tasks.remove(id.0 as usize)
+    }
+
+    /// The next task to stop for its time limit. On a suspended node that waits for the node's word,
+    /// since the task may have ended in time or been paused.
+    pub(super) fn next_overdue(&mut self, now: Time) -> Option<RunningTaskId> {
+        loop {
+            let &(end, id) = self.ends.first().filter(|&&(end, _)| end <= now)?;
+            let node = self[id].allocation.node.id;
+            let task = &mut self.running_tasks[id.0 as usize];
+            if let Some(overdue) = self.suspended.get_mut(&node) {
+                overdue.insert(id);
+                task.deferred_to = Some(end);
+            } else if end + LATE < now
+                && task.allocation.shape.has_command
+                && task.deferred_to.is_none()
+            {
+                task.deferred_to = Some(now + REPORT_WAIT);
+                self.ends.insert((now + REPORT_WAIT, id));
+            } else {
+                return Some(id);
+            }
+            self.ends.remove(&(end, id));
+        }
+    }
+
+    pub(super) fn suspend(&mut self, node: NodeId, suspended: bool) {
+        if suspended {
+            self.suspended.entry(node).or_default();
+            return;
+        }
+        for id in self.suspended.remove(&node).unwrap_or_default() {
+            self.ends.extend(self[id].end().map(|end| (end, id)));
+        }
+    }
+
+    pub(super) fn extend_time_limits(&mut self, node: NodeId, pauses: &[Pause]) {
+        let lengths: FxHashMap<_, _> =
+            pauses.iter().map(|one| ((one.app, one.task), one.length)).collect();
+        let tasks: Vec<_> = self.on(node).map(|(id, _)| id).chain(self.loans_on(node)).collect();
+        for id in tasks {
+            if let Some(&length) =
+                lengths.get(&(self[id].allocation.app.id, self[id].allocation.task))
+            {
+                self.unfile(id);
+                self.running_tasks[id.0 as usize].paused = length;
+                self.file(id);
+            }
+        }
+    }
+
+    fn file(&mut self, id: RunningTaskId) {
+        let running_task = &mut self.running_tasks[id.0 as usize];
+        let (node, lent) =
+            (running_task.allocation.node.id, running_task.allocation.is_opportunistic());
+        self.ends.extend(running_task.end().map(|end| (end, id)));
+        if (lent || running_task.stopping) && running_task.allocation.shape.affinity_terms.is_some()
+        {
+            self.leaving_with_affinity.insert(id);
+        }
+        if lent {
+            self.lent += 1;
+            self.loans.extend((!running_task.stopping).then_some((running_task.since, id)));
+            self.loans_by_node.extend((!running_task.stopping).then_some((node, id)));
+            return;
+        }
+        if self.by_node.len() <= node.index() {
+            self.by_node.resize_with(node.index() + 1, NodeTasks::default);
+        }
+        let on_node = &mut self.by_node[node.index()];
+        running_task.position = on_node.running_tasks.len() as u32;
+        on_node.running_tasks.push(id);
+        on_node.stopping += u32::from(running_task.stopping);
+    }
+
+    fn unfile(&mut self, id: RunningTaskId) {
+        let running_task = &self.running_tasks[id.0 as usize];
+        let (node, position) = (running_task.allocation.node.id, running_task.position);
+        running_task.end().inspect(|&end| _ = self.ends.remove(&(end, id)));
+        if let Some(overdue) = self.suspended.get_mut(&node) {
+            overdue.remove(&id);
+        }
+        self.leaving_with_affinity.remove(&id);
+        if running_task.allocation.is_opportunistic() {
+            self.lent -= 1;
+            self.loans.remove(&(running_task.since, id));
+            self.loans_by_node.remove(&(node, id));
+            return;
+        }
+        let on_node = &mut self.by_node[node.index()];
+        on_node.stopping -= u32::from(running_task.stopping);
+        on_node.running_tasks.swap_remove(position as usize);
+        if let Some(moved) = on_node.running_tasks.get(position as usize) {
+            self.running_tasks[moved.0 as usize].position = position;
+        }
+    }
+
+    /// Whether any task is opportunistic.
+    pub fn has_loans(&self) -> bool {
+        self.lent > 0
+    }
+
+    /// Those that have not been told to stop, oldest first.
+    pub fn loans(&self) -> impl DoubleEndedIterator<Item = RunningTaskId> {
+        self.loans.iter().map(|&(_, id)| id)
+    }
+
+    pub fn loans_on(&self, node: NodeId) -> impl Iterator<Item = RunningTaskId> {
+        let all = (node, RunningTaskId(0))..=(node, RunningTaskId(u32::MAX));
+        self.loans_by_node.range(all).map(|&(_, id)| id)
+    }
+
+    /// Whether the id still stands for this allocation.
+    pub fn holds(&self, id: RunningTaskId, allocation: &Arc<Allocation>) -> bool {
+        self.running_tasks
+            .get(id.0 as usize)
+            .is_some_and(|running_task| Arc::ptr_eq(&running_task.allocation, allocation))
+    }
+
+    /// The guaranteed ones.
+    pub fn on(&self, node: NodeId) -> impl Iterator<Item = (RunningTaskId, &RunningTask)> {
+        let ids = self.by_node.get(node.index()).map_or(&[][..], |on_node| &on_node.running_tasks);
+        ids.iter().map(|&id| (id, &self[id]))
+    }
+
+    pub fn stopping_on(&self, node: NodeId) -> impl Iterator<Item = &RunningTask> {
+        let count = self.by_node.get(node.index()).map_or(0, |on_node| on_node.stopping);
+        self.on(node)
+            .map(|(_, running_task)| running_task)
+            .filter(|running_task| running_task.stopping)
+            .take(count as usize)
+    }
+
+    pub fn leaving_with_affinity(&self) -> impl Iterator<Item = &Allocation> {
+        self.leaving_with_affinity.iter().map(|&id| &*self[id].allocation)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (RunningTaskId, &RunningTask)> {
+        self.running_tasks.iter().map(|(id, running_task)| (RunningTaskId(id as u32), running_task))
+    }
+
+    pub fn len(&self) -> usize {
+        self.running_tasks.len()
+    }
+
+    /// Soonest first.
+    pub fn ends(&self) -> std::collections::btree_set::Iter<'_, (Time, RunningTaskId)> {
+        self.ends.iter()
+    }
+}
+
+impl Index<RunningTaskId> for RunningTasks {
+    type Output = RunningTask;
+
+    fn index(&self, id: RunningTaskId) -> &RunningTask {
+        &self.running_tasks[id.0 as usize]
+    }
+}

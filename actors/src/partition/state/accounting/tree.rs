@@ -1,0 +1,157 @@
+//! The queue tree: what each queue is entitled to, and which apps wait in it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Index, IndexMut};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{AccountId, QuotaAccounts};
+use crate::model::{App, AppId, AppOrder, QueueConfig, QueueId, Resources, Time};
+use crate::policy::queue_order::Entitlement;
+
+#[derive(Clone, Debug)]
+pub(in crate::partition) struct QueueState {
+    pub config: Arc<QueueConfig>,
+    pub parent: Option<QueueId>,
+    pub entitlement: Entitlement,
+    pub account: AccountId,
+    /// The apps here and below with a task in line. Root has no sibling, so it keeps none.
+    pub waiting: BTreeSet<AppId>,
+    /// How many of its own apps of each priority are charged for a task.
+    pub priorities: BTreeMap<i32, i32>,
+    /// The part of its use, here and below, that is only booked behind tasks that are stopping.
+    pub booked: Resources,
+    /// None of its own requests holds before this, because one's hold has lapsed.
+    pub no_holds_until: Time,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(in crate::partition) struct QueueTree(Vec<Option<QueueState>>);
+
+impl QueueTree {
+    /// Adds a queue, or changes one. A changed queue's account must be installed anew.
+    pub(super) fn configure(
+        &mut self,
+        id: QueueId,
+        parent: Option<QueueId>,
+        config: Arc<QueueConfig>,
+        accounts: &mut QuotaAccounts,
+        capacity: &Resources,
+    ) {
+        if self.0.len() <= id.index() {
+            self.0.resize_with(id.index() + 1, || None);
+        }
+        let entitlement = Entitlement::new(&config, capacity);
+        if let Some(state) = &mut self.0[id.index()] {
+            (state.config, state.entitlement) = (config, entitlement);
+            return;
+        }
+        let account = accounts.add_for_queue(&config, capacity);
+        let (waiting, priorities, booked, no_holds_until) = Default::default();
+        self.0[id.index()] = Some(QueueState {
+            config,
+            parent,
+            entitlement,
+            account,
+            waiting,
+            priorities,
+            booked,
+            no_holds_until,
+        });
+    }
+
+    pub(super) fn remove(&mut self, id: QueueId, accounts: &mut QuotaAccounts) {
+        let state = self.0[id.index()].take().expect("the queue exists");
+        accounts.remove_for_queue(state.account);
+    }
+
+    pub(super) fn install_accounts(&mut self, accounts: &mut QuotaAccounts, capacity: &Resources) {
+        for state in self.0.iter_mut().flatten() {
+            state.account = accounts.add_for_queue(&state.config, capacity);
+        }
+    }
+
+    pub(super) fn resolve(&mut self, capacity: &Resources) {
+        for state in self.0.iter_mut().flatten() {
+            state.entitlement = Entitlement::new(&state.config, capacity);
+        }
+    }
+
+    pub fn queues(&self) -> impl Iterator<Item = (QueueId, &QueueState)> {
+        (0..).map(QueueId).zip(&self.0).filter_map(|(id, state)| Some((id, state.as_ref()?)))
+    }
+
+    /// The queue and its ancestors.
+    pub fn path(&self, queue: QueueId) -> impl Iterator<Item = QueueId> {
+        std::iter::successors(Some(queue), |&queue| self[queue].parent)
+    }
+
+    /// Whether `queue` is `top` or below it.
+    pub fn is_within(&self, queue: QueueId, top: QueueId) -> bool {
+        self.path(queue).any(|above| above == top)
+    }
+
+    pub fn order(&self, leaf: QueueId) -> AppOrder {
+        self.inherited(leaf, |config| config.order)
+    }
+
+    pub fn preempts_lower_priority(&self, leaf: QueueId) -> bool {
+        self.inherited(leaf, |config| config.preempt_lower_priority)
+    }
+
+    pub fn min_runtime(&self, leaf: QueueId) -> Duration {
+        self.inherited(leaf, |config| config.min_runtime)
+    }
+
+    pub fn overcommits(&self, leaf: QueueId) -> bool {
+        !self.inherited(leaf, |config| config.overcommit.map(|on| !on))
+    }
+
+    pub fn set_waiting(&mut self, leaf: QueueId, app: AppId, waiting: bool) {
+        let mut queue = leaf;
+        while let Some(parent) = self[queue].parent {
+            let apps = &mut self[queue].waiting;
+            if waiting {
+                apps.insert(app)
+            } else {
+                apps.remove(&app)
+            };
+            queue = parent;
+        }
+    }
+
+    pub fn update_booked(&mut self, leaf: QueueId, change: impl Fn(&mut Resources)) {
+        let mut next = Some(leaf);
+        while let Some(queue) = next {
+            change(&mut self[queue].booked);
+            next = self[queue].parent;
+        }
+    }
+
+    pub(super) fn count_priority(&mut self, app: &App, change: i32) {
+        let (priorities, priority) = (&mut self[app.queue_id].priorities, app.request.priority);
+        let count = priorities.entry(priority).or_default();
+        *count += change;
+        if *count == 0 {
+            priorities.remove(&priority);
+        }
+    }
+
+    fn inherited<T: Default>(&self, leaf: QueueId, key: impl Fn(&QueueConfig) -> Option<T>) -> T {
+        self.path(leaf).find_map(|queue| key(&self[queue].config)).unwrap_or_default()
+    }
+}
+
+impl Index<QueueId> for QueueTree {
+    type Output = QueueState;
+
+    fn index(&self, queue: QueueId) -> &QueueState {
+        self.0[queue.index()].as_ref().expect("the queue exists")
+    }
+}
+
+impl IndexMut<QueueId> for QueueTree {
+    fn index_mut(&mut self, queue: QueueId) -> &mut QueueState {
+        self.0[queue.index()].as_mut().expect("the queue exists")
+    }
+}

@@ -1,0 +1,258 @@
+//! Claims resources in the node index, on the best node by the partition's policy.
+
+mod packer;
+mod searches;
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
+
+use self::packer::{NodeView, Packer, steer};
+use self::searches::Searches;
+use super::holds::{Binding, Spares};
+use super::nodes::{Assignment, NodeCache};
+use crate::index::{Finder, NodeIndex};
+use crate::model::{Demand, Devices, NodeId, NodePolicy, NodeResources, Shape, ShapeId};
+use crate::policy::fragmentation::Rank;
+use crate::policy::node_score;
+
+#[derive(Clone)]
+pub(in crate::partition) struct Claims {
+    policy: NodePolicy,
+    finder: Finder,
+    searches: Searches,
+    /// Set only under `fragmentation`.
+    packer: Option<Box<Packer>>,
+    held_nodes: FxHashMap<ShapeId, HeldNodes>,
+}
+
+/// Nodes that a shape's search has passed over only because they are held.
+#[derive(Clone)]
+struct HeldNodes {
+    holds: Binding,
+    nodes: Vec<NodeId>,
+}
+
+enum Fit {
+    Yes(Devices),
+    /// The node has the resources, but a hold keeps them.
+    Held,
+    No,
+}
+
+impl Fit {
+    fn of(demand: &Demand, id: NodeId, resources: &NodeResources, spares: &Spares) -> Self {
+        let Ok(devices) = resources.fit(demand) else { return Self::No };
+        let mut held = spares.iter().filter_map(|(_, spare)| spare.get(&id)).peekable();
+        if held.peek().is_none() {
+            return Self::Yes(devices);
+        }
+        let mut left = resources.clone();
+        for spare in held {
+            left.narrow(spare);
+        }
+        left.fit(demand).map_or(Self::Held, Self::Yes)
+    }
+
+    fn devices(self) -> Option<Devices> {
+        if let Self::Yes(devices) = self { Some(devices) } else { None }
+    }
+}
+
+/// On a held node, only the devices that [`Fit::of`] gave are known to be spare.
+fn steer_unheld(
+    devices: Devices,
+    id: NodeId,
+    resources: &NodeResources,
+    rank: Rank,
+    spares: &Spares,
+) -> Devices {
+    let is_held = spares.iter().any(|(_, spare)| spare.contains_key(&id));
+    if is_held { devices } else { steer(devices, resources, rank) }
+}
+
+fn packer_for(policy: NodePolicy) -> Option<Box<Packer>> {
+    (policy == NodePolicy::Fragmentation).then(Box::default)
+}
+
+impl Claims {
+    pub fn new(index: &Arc<NodeIndex>, policy: NodePolicy) -> Self {
+        let (searches, held_nodes) = Default::default();
+        Self {
+            policy,
+            finder: Finder::new(index),
+            searches,
+            packer: packer_for(policy),
+            held_nodes,
+        }
+    }
+
+    pub(super) fn move_to(&mut self, index: &Arc<NodeIndex>) {
+        self.finder.move_to(index);
+    }
+
+    pub fn set_policy(&mut self, node_cache: &NodeCache, policy: NodePolicy) {
+        if std::mem::replace(&mut self.policy, policy) != policy {
+            node_cache.index.writer().reorder(node_score::bucket_of(policy));
+            self.searches.clear();
+            self.packer = packer_for(policy);
+        }
+    }
+
+    /// Whether a claim that fails changes anything.
+    pub fn counts_misses(&self) -> bool {
+        self.packer.is_some()
+    }
+
+    /// Claims the best node that `passes`, within what the holds leave. The shape's selector must be cached.
+    pub fn claim(
+        &mut self,
+        node_cache: &NodeCache,
+        shape: &Shape,
+        spares: &Spares,
+        passes: impl Fn(NodeId) -> bool,
+    ) -> Option<(NodeId, Devices)> {
+        let holds = || spares.iter().map(|&(number, _)| number);
+        if self
+            .held_nodes
+            .get(&shape.id)
+            .is_some_and(|held| !holds().eq(held.holds.iter().copied()))
+        {
+            for node in self.held_nodes.remove(&shape.id).into_iter().flat_map(|held| held.nodes) {
+                self.finder.freed(node);
+            }
+        }
+        let (search, among) = self.searches.of(shape, &self.finder, node_cache.affinity_index());
+        let (finder, demand) = (&mut self.finder, &shape.demand);
+        let mut choose = |id: NodeId, resources: &NodeResources| {
+            let fit = if passes(id) { Fit::of(demand, id, resources, spares) } else { Fit::No };
+            if matches!(fit, Fit::Held) {
+                let new = || HeldNodes { holds: holds().collect(), nodes: Vec::new() };
+                self.held_nodes.entry(shape.id).or_insert_with(new).nodes.push(id);
+            }
+            fit.devices()
+        };
+        let mut found = finder.claim_among(search, demand, among, &mut choose);
+        // The index says whether any node fits, so a miss scores nothing.
+        if let Some(packer) = &mut self.packer {
+            let view = NodeView::of(node_cache);
+            if found.is_none() {
+                packer.tally.missed(shape);
+            } else if let Some((id, devices)) =
+                found.take_if(|(id, _)| !view.is_harmless(demand, *id))
+            {
+                finder.release(id, demand, &devices);
+                let ranked = packer.find(shape, view, |id, rank| {
+                    among.is_none_or(|nodes| nodes.contains(id)).then_some(())?;
+                    let choose = |id, resources: &NodeResources| {
+                        Some(steer_unheld(choose(id, resources)?, id, resources, rank, spares))
+                    };
+                    Some((id, finder.claim_on(id, demand, choose)?))
+                });
+                found = ranked.or_else(|| finder.claim_among(search, demand, among, choose));
+            }
+        }
+        let (id, devices) = found?;
+        self.note_booked(shape, id);
+        Some((id, devices))
+    }
+
+    /// As [`Claims::claim`], among a few nodes that have passed the filter.
+    pub fn claim_among(
+        &mut self,
+        node_cache: &NodeCache,
+        shape: &Shape,
+        nodes: impl Iterator<Item = NodeId>,
+        spares: &Spares,
+    ) -> Option<(NodeId, Devices)> {
+        let (demand, bucket_of) = (&shape.demand, node_score::bucket_of(self.policy));
+        let with_bucket = |id: NodeId| {
+            let resources =
+                node_cache.resources(id).filter(|resources| resources.covers(demand))?;
+            Fit::of(demand, id, &resources, spares).devices().map(|_| (bucket_of(&resources), id))
+        };
+        let fitting: Vec<_> = nodes.filter_map(with_bucket).collect();
+        let &(_, first) = fitting.iter().min()?;
+        // A node whose resources the packer has yet to hear of has no rank.
+        let ranked = self.packer.as_mut().and_then(|packer| {
+            packer.best_of(demand, NodeView::of(node_cache), fitting.iter().map(|&(_, id)| id))
+        });
+        let id = ranked.map_or(first, |(_, id)| id);
+        // Only releases race with this, so the resources are still there.
+        let devices = self.finder.claim_on(id, demand, |id, resources: &NodeResources| {
+            let devices = Fit::of(demand, id, resources, spares).devices()?;
+            Some(match ranked {
+                Some((rank, _)) => steer_unheld(devices, id, resources, rank, spares),
+                None => devices,
+            })
+        })?;
+        self.note_booked(shape, id);
+        Some((id, devices))
+    }
+
+    /// Claims this very node.
+    pub fn claim_on(&mut self, shape: &Shape, id: NodeId, spares: &Spares) -> Option<Devices> {
+        let choose =
+            |id, resources: &NodeResources| Fit::of(&shape.demand, id, resources, spares).devices();
+        let devices = self.finder.claim_on(id, &shape.demand, choose)?;
+        self.note_booked(shape, id);
+        Some(devices)
+    }
+
+    /// Whether the shape's last claim passed over a node only because it is held.
+    pub fn met_held_node(&self, shape: ShapeId) -> bool {
+        self.held_nodes.contains_key(&shape)
+    }
+
+    /// Ends a round: its holds end with it, and what is kept for shapes that do not wait is dropped
+    /// once that has piled up.
+    pub fn tidy<'a>(
+        &mut self,
+        node_cache: &mut NodeCache,
+        classes: usize,
+        waiting: impl Iterator<Item = &'a Shape> + Clone,
+    ) {
+        for node in self.held_nodes.drain().flat_map(|(_, held)| held.nodes) {
+            self.finder.freed(node);
+        }
+        if let Some(in_use) = self.searches.tidy(classes, waiting.clone().map(|shape| shape.id)) {
+            node_cache.affinity_index.label_index.keep_cached(|number| in_use.contains(&number));
+        }
+        node_cache
+            .affinity_index
+            .tidy(waiting.filter_map(|shape| Some(shape.affinity_terms.as_ref()?.number)));
+    }
+
+    pub(super) fn book(&mut self, Assignment { node, shape, devices }: &Assignment) {
+        self.finder.book(node.id, &shape.demand, devices);
+        self.note_booked(shape, node.id);
+    }
+
+    pub(super) fn release(&mut self, Assignment { node, shape, devices }: &Assignment) {
+        self.finder.release(node.id, &shape.demand, devices);
+        if let Some(packer) = &mut self.packer {
+            packer.touch(node.id);
+            packer.tally.note_unplaced(shape);
+        }
+    }
+
+    /// The node's actor has changed its record in the index.
+    pub(super) fn freed(&mut self, node: NodeId) {
+        self.search_again(node);
+        if let Some(packer) = &mut self.packer {
+            packer.touch(node);
+        }
+    }
+
+    /// Has every search ask the node again.
+    pub(super) fn search_again(&mut self, node: NodeId) {
+        self.finder.freed(node);
+    }
+
+    fn note_booked(&mut self, shape: &Shape, node: NodeId) {
+        if let Some(packer) = &mut self.packer {
+            packer.touch(node);
+            packer.tally.note_placed(shape);
+        }
+    }
+}

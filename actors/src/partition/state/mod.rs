@@ -1,0 +1,394 @@
+//! What the Partition knows. Each part keeps its own fields, and a change that spans several parts
+//! is a method here, which also notes in [`Retry`] what it has made worth trying again.
+
+mod accounting;
+mod claims;
+mod domain_cache;
+mod holds;
+mod idle;
+mod nodes;
+mod pending;
+mod preemptions;
+mod promotions;
+mod retry;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(super) use self::accounting::{
+    AccountId, Accounting, AppInfo, ChainId, QueueTree, QuotaAccount, RunningTask, RunningTasks,
+};
+pub(super) use self::claims::Claims;
+pub(super) use self::domain_cache::{DomainCache, GangKey, GroupKey};
+pub(super) use self::holds::{BackfillHold, BackfillHolds, Binding, Spares};
+pub(super) use self::idle::IdleResources;
+pub(super) use self::nodes::{
+    AffinityIndex, AffinityOverlay, Assignment, Assignments, CounterId, Domain, Margins, NodeCache,
+    Occupancy, Pins, Support, Violation,
+};
+use self::pending::PendingApp;
+pub(super) use self::pending::{
+    AppRequests, Ask, BlockedOn, ClassId, DelayClock, FailedPlan, HoldHistory, Pending, Place,
+    PlanHistory, Request, RequestClass, Terms, WakeEvent,
+};
+pub(super) use self::preemptions::{Nomination, Preemptions};
+pub(super) use self::promotions::Promotions;
+pub(super) use self::retry::{Retry, RetryReason};
+use crate::index::Indexes;
+use crate::messages::{Alarm, ExternalTask, TaskRange};
+use crate::model::{
+    Allocation, App, AppId, Contention, Delay, NodeId, NominatedTask, PartitionConfig, Resources,
+    RunningTaskId, TaskId, Time,
+};
+use crate::policy::app_order::Rank;
+
+/// An [`ExternalTask`] that the next round adopts.
+#[derive(Clone, Debug)]
+pub(super) struct Arrival {
+    pub app: Arc<App>,
+    pub predicted: Duration,
+    pub task: ExternalTask,
+}
+
+/// How long some tasks have waited.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Wait {
+    pub since: Time,
+    /// Set if they have been holding out for a preferred node.
+    pub clock: Option<DelayClock>,
+}
+
+impl Wait {
+    pub fn since(since: Time) -> Self {
+        Self { since, clock: None }
+    }
+
+    pub fn of(request: &Request) -> Self {
+        Self { since: request.since, clock: request.clock() }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Partition {
+    pub(super) contention: Contention,
+    pub(super) delay: Option<Delay>,
+    pub(super) accounting: Accounting,
+    pub(super) pending: Pending,
+    pub(super) node_cache: NodeCache,
+    pub(super) claims: Claims,
+    /// The holds of the round that is running, or else of the last one.
+    pub(super) holds: BackfillHolds,
+    pub(super) preemptions: Preemptions,
+    pub(super) idle: IdleResources,
+    /// The promotions that the running round has yet to try.
+    pub(super) promotions: Promotions,
+    pub(super) arrivals: Vec<Arrival>,
+    pub(super) domain_cache: DomainCache,
+    pub(super) retry: Retry,
+    pub(super) alarm: Alarm,
+    /// When the ranks of `responsive` queues were last worked out.
+    pub(super) ranked_at: Time,
+}
+
+impl Partition {
+    pub fn new(config: &PartitionConfig, indexes: &Indexes) -> Self {
+        Self {
+            contention: config.contention,
+            delay: config.delay.clone(),
+            accounting: Accounting::default(),
+            pending: Pending::default(),
+            node_cache: NodeCache::new(Arc::clone(&indexes.guaranteed)),
+            claims: Claims::new(&indexes.guaranteed, config.node_policy),
+            holds: BackfillHolds::default(),
+            preemptions: Preemptions::default(),
+            idle: IdleResources::new(&indexes.idle),
+            promotions: Promotions::default(),
+            arrivals: Vec::new(),
+            domain_cache: DomainCache::default(),
+            retry: Retry::default(),
+            alarm: Alarm::default(),
+            ranked_at: Time::ZERO,
+        }
+    }
+
+    /// A copy that works on duplicates of its indexes.
+    pub fn duplicate(&self, indexes: &Indexes) -> Self {
+        let mut copy = self.clone();
+        copy.node_cache.move_to(&indexes.guaranteed);
+        copy.claims.move_to(&indexes.guaranteed);
+        copy.idle.move_to(&indexes.idle);
+        copy
+    }
+
+    pub fn capacity(&self) -> Resources {
+        self.node_cache.capacity()
+    }
+
+    /// The tasks that have been told to stop.
+    pub fn leaving(&self) -> Vec<Arc<Allocation>> {
+        let leaving = self.accounting.running().iter().filter(|(_, task)| task.stopping);
+        leaving.map(|(_, task)| Arc::clone(&task.allocation)).collect()
+    }
+
+    pub fn nominated_tasks(&self) -> Vec<NominatedTask> {
+        self.preemptions.nominations().iter().flat_map(Nomination::tasks).collect()
+    }
+
+    /// When a round is due although nothing else happens.
+    pub fn alarm(&self) -> Alarm {
+        let mut alarm = self.alarm;
+        if let Some(&(end, _)) = self.accounting.running().ends().next() {
+            alarm.press(end);
+        }
+        if let Some((at, _)) = self.pending.locality_waiters().timers().next() {
+            alarm.press(at);
+        }
+        alarm
+    }
+
+    pub fn wants_round(&self) -> bool {
+        self.wants_allocation() || self.retry.has(RetryReason::Lending) && self.pending.has_parked()
+    }
+
+    /// Whether guaranteed work is worth trying. A mere sample of use changes nothing for that.
+    pub(super) fn wants_allocation(&self) -> bool {
+        let reasons =
+            [RetryReason::NodesOrConfig, RetryReason::Contention, RetryReason::Unfinished];
+        self.pending.has_ready() || self.retry.has_any(reasons) || !self.arrivals.is_empty()
+    }
+
+    /// Whether a round may have to plan, which needs the index and the accounting to agree.
+    pub fn is_contended(&self) -> bool {
+        self.pending.has_parked()
+            || self.preemptions.any_nominated()
+            || self.retry.has_promotion_nodes()
+    }
+
+    /// For any change that could alter a hold or a plan to preempt.
+    pub(super) fn note_change(&mut self) {
+        self.preemptions.note_change();
+        if self.is_contended() {
+            self.retry.note(RetryReason::Contention);
+        }
+    }
+
+    /// More may be idle, or less quota lent.
+    pub(super) fn note_more_to_lend(&mut self) {
+        if self.pending.has_parked() {
+            self.retry.note(RetryReason::Lending);
+        }
+    }
+
+    /// Remembers what the class's first request has just failed against.
+    pub(super) fn note_miss(&mut self, id: ClassId) {
+        let history = self.pending.history_mut(id);
+        history.holds_ahead = self.holds.len();
+        history.tried = self.node_cache.affinity_index().now();
+    }
+
+    /// The node has more guaranteed resources in the index, or a task has left it.
+    pub(super) fn note_node_freed(&mut self, node: NodeId) {
+        self.claims.freed(node);
+        self.node_cache.check_overdraft(node);
+        self.idle.freed(node);
+        if self.accounting.running().loans_on(node).next().is_some() {
+            self.retry.note_promotion_node(node);
+        }
+        self.note_change();
+        if self.is_contended() {
+            self.retry.note_freed(node);
+        }
+    }
+
+    /// The node has changed in a way that may let any request start, or none.
+    pub(super) fn note_node_changed(&mut self, node: NodeId) {
+        self.note_node_freed(node);
+        self.domain_cache.forget_nodes();
+        self.retry.note(RetryReason::NodesOrConfig);
+    }
+
+    pub(super) fn queue_tasks(
+        &mut self,
+        app: &Arc<App>,
+        (shape, tasks): TaskRange,
+        wait: Wait,
+        now: Time,
+    ) {
+        self.node_cache.register(&shape);
+        let pending_app = self.pending_app(app, wait, now);
+        self.pending.add_tasks(&mut self.accounting.tree, pending_app, &shape, tasks);
+    }
+
+    pub(super) fn queue_gang(&mut self, app: &Arc<App>, ask: Arc<Ask>, wait: Wait, now: Time) {
+        for (shape, _) in &ask.kinds {
+            self.node_cache.register(shape);
+        }
+        let pending_app = self.pending_app(app, wait, now);
+        self.pending.add_gang(&mut self.accounting.tree, pending_app, ask);
+    }
+
+    /// Makes a request pending again, as if it had never been taken.
+    pub(super) fn requeue(&mut self, request: Request, now: Time) {
+        let (wait, task) = (Wait::of(&request), request.task.0);
+        if request.ask.gang.is_some() {
+            self.queue_gang(&request.app, request.ask, wait, now);
+        } else {
+            self.queue_tasks(
+                &request.app,
+                (Arc::clone(request.shape()), task..task + 1),
+                wait,
+                now,
+            );
+        }
+    }
+
+    /// Takes an app's next request out of a class: the first app's, unless a rank names one.
+    pub(super) fn pop(&mut self, class: ClassId, rank: Option<Rank>) -> Request {
+        self.pending.pop(&mut self.accounting.tree, class, rank)
+    }
+
+    /// As [`Partition::pop`], for a first task that has no preference.
+    pub(super) fn pop_plain(&mut self, class: ClassId) -> (Arc<App>, TaskId) {
+        self.pending.pop_plain(&mut self.accounting.tree, class)
+    }
+
+    pub(super) fn pop_task(&mut self, class: ClassId, rank: Rank, task: TaskId) -> Request {
+        self.pending.pop_task(&mut self.accounting.tree, class, rank, task)
+    }
+
+    /// Takes back all of an app's pending requests and nominations.
+    pub(super) fn withdraw(&mut self, app: AppId) {
+        self.pending.withdraw(&mut self.accounting.tree, app);
+        for nomination in self.preemptions.take_nominations_of(app) {
+            self.cancel_nomination(nomination);
+        }
+        self.accounting.close_if_idle(app);
+    }
+
+    /// Brings an app's pending requests up to date with what it is charged.
+    pub(super) fn review(&mut self, app: AppId, now: Time) {
+        if self.pending.has(app) {
+            let info = self.accounting.app(app);
+            self.pending.amend(
+                app,
+                Terms::of(info, &self.accounting),
+                info.rank(self.accounting.capacity(), now),
+            );
+        } else {
+            self.accounting.close_if_idle(app);
+        }
+    }
+
+    pub(super) fn review_all(&mut self, now: Time, which: impl Fn(&AppInfo) -> bool) {
+        let waiting = self.pending.waiting_apps().map(|(_, rank)| rank.app);
+        for app in waiting.filter(|&app| which(self.accounting.app(app))).collect::<Vec<_>>() {
+            self.review(app, now);
+        }
+    }
+
+    fn pending_app<'a>(
+        &self,
+        app: &'a Arc<App>,
+        Wait { since, clock }: Wait,
+        now: Time,
+    ) -> PendingApp<'a> {
+        let info = self.accounting.app(app.id);
+        let (terms, rank) =
+            (Terms::of(info, &self.accounting), info.rank(self.accounting.capacity(), now));
+        PendingApp { app, terms, rank, since, clock }
+    }
+
+    /// Books an assignment that a plan chose, even if its resources are not free yet.
+    pub(super) fn book(&mut self, assignment: &Assignment, occupancy: Occupancy) {
+        self.claims.book(assignment);
+        self.node_cache.arrive(&assignment.shape, assignment.node.id, occupancy);
+    }
+
+    pub(super) fn unbook(&mut self, assignment: &Assignment, occupancy: Occupancy) {
+        self.claims.release(assignment);
+        self.node_cache.depart(&assignment.shape, assignment.node.id, occupancy);
+    }
+
+    /// Undoes claims whose tasks will not start after all.
+    pub(super) fn give_back(&mut self, assignments: &[Assignment]) {
+        for assignment in assignments {
+            self.unbook(assignment, Occupancy::Placed);
+        }
+    }
+
+    /// Books and charges for a running task that has not claimed guaranteed resources.
+    pub(super) fn book_running(
+        &mut self,
+        allocation: &Arc<Allocation>,
+        since: Time,
+    ) -> RunningTaskId {
+        let Allocation { app, node, shape, devices, .. } = &**allocation;
+        self.node_cache.register(shape);
+        if allocation.is_opportunistic() {
+            self.node_cache.arrive(shape, node.id, Occupancy::Lent);
+            // A hold may be all that keeps it from guaranteed resources.
+            self.retry.note_promotion_node(node.id);
+            return self.accounting.lend(Arc::clone(allocation), since);
+        }
+        let assignment = Assignment {
+            node: Arc::clone(node),
+            shape: Arc::clone(shape),
+            devices: devices.clone(),
+        };
+        self.book(&assignment, Occupancy::Placed);
+        self.node_cache.note_if_overdrawn(node.id);
+        self.accounting.charge(app.id, &shape.demand, 1);
+        self.accounting.start_task(Arc::clone(allocation), since, false)
+    }
+
+    /// Books nodes for a request that has been charged for, until its victims have left.
+    pub(super) fn add_nomination(&mut self, nomination: Nomination) {
+        let Nomination { request, assignments } = &nomination;
+        for assignment in assignments {
+            self.book(assignment, Occupancy::Nominated);
+        }
+        self.accounting
+            .tree
+            .update_booked(request.app.queue_id, |booked| request.ask.total.add_to(booked));
+        let affinity_index = self.node_cache.affinity_index();
+        let needs_partner = assignments
+            .iter()
+            .any(|one| affinity_index.supports(&one.shape, one.node.id).next().is_some());
+        self.preemptions.add(nomination, needs_partner);
+    }
+
+    /// The nomination's tasks are about to start on its nodes.
+    pub(super) fn confirm_nomination(&mut self, nomination: &Nomination) {
+        self.end_nomination(&nomination.request);
+        for Assignment { node, shape, .. } in &nomination.assignments {
+            if shape.affinity_terms.is_some() {
+                self.node_cache.arrive(shape, node.id, Occupancy::Placed);
+                self.node_cache.depart(shape, node.id, Occupancy::Nominated);
+                self.claims.search_again(node.id);
+            }
+        }
+    }
+
+    /// Gives up a nomination's nodes. Its request stays charged for.
+    pub(super) fn release_nomination(&mut self, nomination: &Nomination) {
+        for assignment in &nomination.assignments {
+            self.unbook(assignment, Occupancy::Nominated);
+            self.retry.note_freed(assignment.node.id);
+        }
+        self.note_change();
+        self.end_nomination(&nomination.request);
+    }
+
+    /// Gives up a nomination's nodes and its quota.
+    pub(super) fn cancel_nomination(&mut self, nomination: Nomination) -> Request {
+        self.release_nomination(&nomination);
+        let request = nomination.request;
+        self.accounting.credit(request.app.id, &request.ask.total, request.ask.tasks);
+        request
+    }
+
+    fn end_nomination(&mut self, Request { app, ask, .. }: &Request) {
+        self.accounting.tree.update_booked(app.queue_id, |booked| ask.total.take_from(booked));
+        self.preemptions.note_change();
+    }
+}

@@ -1,0 +1,219 @@
+//! The nodes that are there, with their labels and the tasks that affinity rules count.
+
+mod affinity;
+mod label_index;
+mod set_aside;
+
+use std::sync::Arc;
+
+use rustc_hash::FxHashSet;
+use smallvec::SmallVec;
+
+pub(in crate::partition) use self::affinity::{
+    AffinityIndex, AffinityOverlay, CounterId, Margins, Occupancy, Pins, Stamp, Support, Violation,
+};
+pub(in crate::partition) use self::label_index::{Domain, LabelIndex};
+use self::set_aside::SetAside;
+use crate::index::NodeIndex;
+use crate::model::{
+    Allocation, Devices, LaunchScope, Node, NodeId, NodeResources, RACK, RESOURCES_MAX, ResourceId,
+    Resources, Shape, UNLIMITED,
+};
+
+/// The node and the devices chosen for one task.
+#[derive(Clone, Debug)]
+pub(in crate::partition) struct Assignment {
+    pub node: Arc<Node>,
+    pub shape: Arc<Shape>,
+    pub devices: Devices,
+}
+
+/// A request's assignments, kind by kind.
+pub(in crate::partition) type Assignments = SmallVec<[Assignment; 1]>;
+
+#[derive(Clone)]
+pub(in crate::partition) struct NodeCache {
+    pub(super) index: Arc<NodeIndex>,
+    /// By node id.
+    pub(super) members: Vec<Option<CachedNode>>,
+    pub(super) affinity_index: AffinityIndex,
+    set_aside: SetAside,
+    /// Wider than an amount, so that it is exact however many unlimited nodes come and go.
+    capacity: [i128; RESOURCES_MAX],
+    /// The nodes that had shrunk under their tasks when last looked at.
+    overdrawn: FxHashSet<NodeId>,
+}
+
+#[derive(Clone)]
+pub(in crate::partition) struct CachedNode {
+    pub node: Arc<Node>,
+    pub capacity: Box<Resources>,
+    /// A copy of the node's, so that a search need not fetch it.
+    pub runs_commands: bool,
+}
+
+impl NodeCache {
+    pub fn new(index: Arc<NodeIndex>) -> Self {
+        let (members, affinity_index, set_aside, capacity, overdrawn) = Default::default();
+        Self { index, members, affinity_index, set_aside, capacity, overdrawn }
+    }
+
+    pub(super) fn move_to(&mut self, index: &Arc<NodeIndex>) {
+        self.index = Arc::clone(index);
+    }
+
+    /// A node with no capacity has left.
+    pub fn update(&mut self, node: Arc<Node>, capacity: Option<Box<Resources>>) {
+        let id = node.id;
+        if self.members.len() <= id.index() {
+            self.members.resize_with(id.index() + 1, || None);
+        }
+        let member = &mut self.members[id.index()];
+        for (resource, amount) in member.iter().flat_map(|old| old.capacity.iter()) {
+            self.capacity[resource.index()] -= i128::from(amount);
+        }
+        for (resource, amount) in capacity.iter().flat_map(|new| new.iter()) {
+            self.capacity[resource.index()] += i128::from(amount);
+        }
+        match (&member, &capacity) {
+            (None, Some(_)) => self.affinity_index.add_node(&node),
+            (Some(_), None) => {
+                self.affinity_index.remove_node(&node);
+                self.set_aside.forget(id);
+            }
+            _ => {}
+        }
+        *member = capacity.map(|capacity| CachedNode {
+            runs_commands: node.runs_commands,
+            node,
+            capacity,
+        });
+        self.note_if_overdrawn(id);
+    }
+
+    /// Returns whether that is a change.
+    pub fn set_aside(&mut self, id: NodeId, scope: LaunchScope, set_aside: bool) -> bool {
+        self.set_aside.set(id, scope, set_aside)
+    }
+
+    pub fn is_set_aside_for(&self, shape: &Shape, id: NodeId) -> bool {
+        self.set_aside.excludes(shape, id)
+    }
+
+    pub(super) fn note_if_overdrawn(&mut self, id: NodeId) {
+        self.overdrawn.insert(id);
+        self.check_overdraft(id);
+    }
+
+    pub(super) fn check_overdraft(&mut self, id: NodeId) {
+        let is_overdrawn =
+            |resources: NodeResources| resources.free().iter().any(|(_, free)| free < 0);
+        if self.overdrawn.contains(&id) && !self.resources(id).is_some_and(is_overdrawn) {
+            self.overdrawn.remove(&id);
+        }
+    }
+
+    pub fn may_be_overdrawn(&self) -> bool {
+        !self.overdrawn.is_empty()
+    }
+
+    pub fn capacity(&self) -> Resources {
+        let total = |r: ResourceId| i64::try_from(self.capacity[r.index()]).unwrap_or(UNLIMITED);
+        ResourceId::all().map(|resource| (resource, total(resource))).collect()
+    }
+
+    /// Prepares the affinity counters that tasks of the shape need.
+    pub(super) fn register(&mut self, shape: &Shape) {
+        if let Some(terms) = &shape.affinity_terms {
+            self.affinity_index.register(terms);
+        }
+    }
+
+    /// Keeps a bitmap of the nodes that the shape's selector matches.
+    pub fn cache_selector(&mut self, shape: &Shape) {
+        if let Some(selector) = &shape.require {
+            self.affinity_index.label_index.cache(selector);
+        }
+    }
+
+    /// A task counts for affinity rules on the node from now on.
+    pub fn arrive(&mut self, shape: &Shape, node: NodeId, occupancy: Occupancy) {
+        self.affinity_index.add(shape, node, occupancy, 1);
+    }
+
+    /// A task no longer counts for affinity rules. Those of a node that has left stopped counting then.
+    pub fn depart(&mut self, shape: &Shape, node: NodeId, occupancy: Occupancy) {
+        if shape.affinity_terms.is_some() && self.node(node).is_some() {
+            self.affinity_index.add(shape, node, occupancy, -1);
+        }
+    }
+
+    pub fn note_end(&mut self, task: &Allocation) {
+        self.affinity_index.note_home(&task.shape, task.app.id, task.node.id);
+        self.depart(&task.shape, task.node.id, Occupancy::of(task));
+    }
+
+    pub fn affinity_index(&self) -> &AffinityIndex {
+        &self.affinity_index
+    }
+
+    pub fn cached(&self, id: NodeId) -> Option<&CachedNode> {
+        self.members.get(id.index())?.as_ref()
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&Arc<Node>> {
+        Some(&self.cached(id)?.node)
+    }
+
+    pub fn resources(&self, id: NodeId) -> Option<NodeResources> {
+        self.index.read(id)
+    }
+
+    /// As [`NodeCache::resources`], without allocating. Returns whether the node is there.
+    pub fn read_into(&self, id: NodeId, resources: &mut NodeResources) -> bool {
+        self.index.read_into(id, resources)
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> + Clone {
+        self.members.iter().flatten().map(|member| &member.node)
+    }
+
+    /// One more than the highest node id.
+    pub fn size(&self) -> usize {
+        self.members.len()
+    }
+
+    /// The nodes of these names that are there.
+    pub fn named(&self, names: &[Arc<str>]) -> impl Iterator<Item = NodeId> {
+        names.iter().filter_map(|name| self.affinity_index.label_index.named(name))
+    }
+
+    pub fn rack_of(&self, node: NodeId) -> Option<Domain> {
+        self.affinity_index.label_index.domain(node, RACK)
+    }
+
+    pub fn racks_of(&self, names: &[Arc<str>]) -> Vec<Domain> {
+        let mut racks: Vec<_> = self.named(names).filter_map(|node| self.rack_of(node)).collect();
+        racks.sort_unstable();
+        racks.dedup();
+        racks
+    }
+
+    /// The named nodes in tier 0, and all the nodes of their racks in tier 1.
+    pub fn around(&self, names: &[Arc<str>], tier: usize) -> Vec<NodeId> {
+        if tier == 0 {
+            return self.named(names).collect();
+        }
+        self.racks_of(names)
+            .into_iter()
+            .flat_map(|rack| self.affinity_index.label_index.members(rack))
+            .collect()
+    }
+
+    /// The counter of the tasks that the shape must share a domain with, if none of them runs yet.
+    #[inline]
+    pub fn unchosen_domain(&self, shape: &Shape) -> Option<CounterId> {
+        shape.affinity_terms.as_ref()?;
+        AffinityOverlay::default().unchosen_domain(&self.affinity_index, shape)
+    }
+}

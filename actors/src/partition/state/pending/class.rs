@@ -1,0 +1,204 @@
+//! The waiting requests of one leaf that the same things block.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::history::{ClassHistory, HoldHistory};
+use super::runs::{LocalityPreference, TaskRanges};
+use super::{Ask, BlockedOn, DelayClock};
+use crate::model::{App, AppId, QueueId, Shape, ShapeId, TaskId, Time};
+use crate::partition::state::accounting::{Accounting, AppInfo, ChainId};
+use crate::policy::app_order::Rank;
+
+/// Where a request stands in its leaf: by its app's rank, then by its task's number.
+pub(in crate::partition) type Place = (Rank, u32);
+
+/// What decides, beside the tasks themselves, whether an app's requests may start.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(in crate::partition) struct Terms {
+    pub leaf: QueueId,
+    pub chain: ChainId,
+    pub time_limit: Option<Duration>,
+    /// The app holds no room yet, and some `max_apps` counts it once it does.
+    pub adds_an_app: bool,
+    pub never_preempts: bool,
+}
+
+impl Terms {
+    pub fn of(info: &AppInfo, accounting: &Accounting) -> Self {
+        let request = &info.app.request;
+        Self {
+            leaf: info.app.queue_id,
+            chain: info.chain,
+            time_limit: request.time_limit,
+            never_preempts: request.never_preempts,
+            adds_an_app: info.charged == 0 && accounting.accounts().counts_apps(info.chain),
+        }
+    }
+}
+
+/// What the requests of a class have in common.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) struct ClassKey {
+    pub terms: Terms,
+    pub shape: ShapeId,
+    pub sharing: Sharing,
+}
+
+/// Whose requests a class has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Sharing {
+    Everyone,
+    /// A gang's minimum.
+    Gang(AppId),
+    /// One group with a preference.
+    Aside(AppId),
+    /// An app's groups that hold out, while they have no room at all.
+    Resting(AppId),
+}
+
+#[derive(Clone, Debug)]
+pub(in crate::partition) struct RequestClass {
+    pub terms: Terms,
+    pub ask: Arc<Ask>,
+    pub(super) key: ClassKey,
+    pub(super) members: BTreeMap<Rank, AppRequests>,
+    /// As filed in its leaf, if it is not parked.
+    pub(super) place: Option<Place>,
+    pub(super) blocked_on: Option<BlockedOn>,
+    /// No request has waited since before this.
+    pub oldest: Time,
+    pub history: ClassHistory,
+}
+
+/// One app's requests in a class. A gang's minimum stands as its lowest task.
+#[derive(Clone, Debug)]
+pub(in crate::partition) struct AppRequests {
+    pub app: Arc<App>,
+    pub(super) tasks: TaskRanges,
+    pub since: Time,
+    pub(super) holds: Option<Box<HoldHistory>>,
+}
+
+/// A request that has left the line.
+#[derive(Clone, Debug)]
+pub(in crate::partition) struct Request {
+    pub app: Arc<App>,
+    pub ask: Arc<Ask>,
+    /// For a gang, the lowest of its core.
+    pub task: TaskId,
+    pub preference: Option<Box<LocalityPreference>>,
+    pub(super) clock: Option<DelayClock>,
+    pub since: Time,
+}
+
+impl RequestClass {
+    pub fn blocked_on(&self) -> Option<BlockedOn> {
+        self.blocked_on
+    }
+
+    /// The class of its tasks while they are not set aside.
+    pub(super) fn home(&self) -> ClassKey {
+        ClassKey { shape: self.ask.kinds[0].0.id, sharing: Sharing::Everyone, ..self.key }
+    }
+
+    pub fn first(&self) -> &AppRequests {
+        self.members.values().next().expect("no lane is empty")
+    }
+
+    pub(super) fn first_mut(&mut self) -> &mut AppRequests {
+        self.members.values_mut().next().expect("no lane is empty")
+    }
+
+    pub fn member(&self, rank: Rank) -> &AppRequests {
+        &self.members[&rank]
+    }
+
+    pub(super) fn member_mut(&mut self, rank: Rank) -> &mut AppRequests {
+        self.members.get_mut(&rank).expect("the member is in this lane")
+    }
+
+    pub fn ranks(&self) -> impl Iterator<Item = Rank> {
+        self.members.keys().copied()
+    }
+
+    pub fn rank_after(&self, rank: Rank) -> Option<Rank> {
+        self.members.range(rank..).map(|(&other, _)| other).find(|&other| other != rank)
+    }
+
+    /// The lowest task of a member, if it is one, that is not below `from`.
+    pub fn task_from(&self, rank: Rank, from: TaskId) -> Option<TaskId> {
+        self.members.get(&rank)?.tasks.lowest_from(from)
+    }
+
+    pub fn first_rank(&self) -> Rank {
+        *self.members.keys().next().expect("no lane is empty")
+    }
+
+    pub(super) fn senior(&mut self, wait: Duration, now: Time) -> Option<Rank> {
+        (self.oldest + wait <= now).then_some(())?;
+        let senior = self.members.iter().find(|(_, member)| member.since + wait <= now);
+        if senior.is_none() {
+            self.oldest = self.members().map(|member| member.since).min()?;
+        }
+        senior.map(|(&rank, _)| rank)
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &AppRequests> {
+        self.members.values()
+    }
+
+    /// Each request in order, with its place.
+    pub fn requests(&self) -> impl Iterator<Item = (Place, &AppRequests)> {
+        self.members
+            .iter()
+            .flat_map(|(&rank, member)| member.tasks.ends().map(move |end| ((rank, end), member)))
+    }
+}
+
+impl Request {
+    /// Of a request for one task.
+    pub fn shape(&self) -> &Arc<Shape> {
+        self.preference.as_ref().map_or(&self.ask.kinds[0].0, |preference| &preference.shape)
+    }
+
+    pub fn clock(&self) -> Option<DelayClock> {
+        self.clock
+    }
+}
+
+impl AppRequests {
+    pub(super) fn new(app: Arc<App>, since: Time) -> Self {
+        Self { app, tasks: TaskRanges::default(), since, holds: None }
+    }
+
+    pub(super) fn add(
+        &mut self,
+        tasks: Range<u32>,
+        preference: Option<Box<LocalityPreference>>,
+        since: Time,
+    ) {
+        self.tasks.insert(tasks, preference);
+        self.since = self.since.min(since);
+    }
+
+    /// Of its next request.
+    pub fn preference(&self) -> Option<&LocalityPreference> {
+        self.tasks.preference()
+    }
+
+    pub(super) fn preference_mut(&mut self) -> Option<&mut LocalityPreference> {
+        self.tasks.preference_mut()
+    }
+
+    /// How many requests it has here.
+    pub fn len(&self) -> u64 {
+        self.tasks.len()
+    }
+
+    pub fn next_task(&self) -> TaskId {
+        self.tasks.lowest().expect("no member is empty")
+    }
+}

@@ -1,0 +1,50 @@
+//! What a pending request remembers of its earlier tries, from one round to the next.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use crate::model::{AppId, NodeId, Time};
+use crate::partition::state::nodes::Stamp;
+use crate::policy::patience::HoldTimeout;
+
+/// What is known of a whole class. It is forgotten with the class.
+#[derive(Clone, Debug, Default)]
+pub(in crate::partition) struct ClassHistory {
+    /// How many holds were ahead of the class when it was parked.
+    pub holds_ahead: usize,
+    /// The affinity counters' stamp when it last failed to start.
+    pub tried: Stamp,
+    /// Their stamp when its affinity was last found to keep it off the nodes, however empty.
+    pub shut_out: Option<Stamp>,
+    /// Whether it has been found to fit empty nodes since those last changed.
+    pub viable: bool,
+    pub plans: PlanHistory,
+}
+
+/// A class's failed plans to preempt.
+#[derive(Clone, Debug, Default)]
+pub(in crate::partition) struct PlanHistory {
+    pub last: Option<FailedPlan>,
+    pub backoff: Duration,
+    pub not_before: Time,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(in crate::partition) struct FailedPlan {
+    /// The version of the Partition's state in which it failed.
+    pub version: u64,
+    pub app: AppId,
+    /// When a task that it had to spare passes its `min_runtime`.
+    pub evictable_at: Time,
+}
+
+/// One request's earlier backfill holds.
+#[derive(Clone, Debug, Default)]
+pub(in crate::partition) struct HoldHistory {
+    pub timeout: HoldTimeout,
+    /// The round of its last hold, and the time.
+    pub last: Option<(u64, Time)>,
+    /// By node, how many of its holds lapsed without the resources freeing there.
+    pub waited_in_vain: FxHashMap<NodeId, u32>,
+}

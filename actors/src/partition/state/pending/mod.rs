@@ -1,0 +1,370 @@
+//! The waiting requests, in classes.
+//!
+//! Only a class's first request is ever tried, so a backlog costs one try for each class, however
+//! long it is.
+
+mod ask;
+mod class;
+mod groups;
+mod history;
+mod locality_waiters;
+mod parking;
+mod runs;
+mod siblings;
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Index, Range};
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use slab::Slab;
+
+pub(in crate::partition) use self::ask::Ask;
+pub(in crate::partition) use self::class::{AppRequests, Place, Request, RequestClass, Terms};
+use self::class::{ClassKey, Sharing};
+pub(in crate::partition) use self::groups::DelayClock;
+use self::groups::PreferenceGroups;
+use self::history::ClassHistory;
+pub(in crate::partition) use self::history::{FailedPlan, HoldHistory, PlanHistory};
+use self::locality_waiters::LocalityWaiters;
+pub(in crate::partition) use self::locality_waiters::WakeEvent;
+pub(in crate::partition) use self::parking::BlockedOn;
+use self::runs::{LocalityPreference, TaskRanges};
+use super::accounting::QueueTree;
+use crate::model::{App, AppId, QueueId, Shape, TaskId, Time};
+use crate::policy::app_order::Rank;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(in crate::partition) struct ClassId(usize);
+
+/// An app as it joins the line.
+#[derive(Clone, Copy)]
+pub(in crate::partition) struct PendingApp<'a> {
+    pub app: &'a Arc<App>,
+    pub terms: Terms,
+    pub rank: Rank,
+    pub since: Time,
+    /// If its tasks have been holding out already.
+    pub clock: Option<DelayClock>,
+}
+
+#[derive(Clone, Debug)]
+struct WaitingApp {
+    terms: Terms,
+    rank: Rank,
+    classes: FxHashSet<ClassId>,
+    /// If any of its tasks has had a preference.
+    groups: Option<Box<PreferenceGroups>>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(in crate::partition) struct Pending {
+    classes: Slab<RequestClass>,
+    by_key: FxHashMap<ClassKey, ClassId>,
+    waiting_apps: FxHashMap<AppId, WaitingApp>,
+    /// For each leaf that has any, the classes that are not parked.
+    ready: FxHashMap<QueueId, BTreeSet<(Place, ClassId)>>,
+    parked: BTreeSet<ClassId>,
+    locality_waiters: LocalityWaiters,
+}
+
+impl Pending {
+    pub(super) fn add_tasks(
+        &mut self,
+        tree: &mut QueueTree,
+        pending_app: PendingApp,
+        shape: &Arc<Shape>,
+        tasks: Range<u32>,
+    ) {
+        let key = ClassKey {
+            terms: pending_app.terms,
+            shape: shape.plain().id,
+            sharing: Sharing::Everyone,
+        };
+        let id = self.class_of(key, || Arc::new(Ask::task(Arc::clone(shape.plain()))));
+        self.add(tree, pending_app, id, tasks, LocalityPreference::of(shape));
+    }
+
+    pub(super) fn add_gang(
+        &mut self,
+        tree: &mut QueueTree,
+        pending_app: PendingApp,
+        ask: Arc<Ask>,
+    ) {
+        let key = ClassKey {
+            terms: pending_app.terms,
+            shape: ask.kinds[0].0.id,
+            sharing: Sharing::Gang(pending_app.app.id),
+        };
+        let lowest =
+            ask.core_runs().map(|(_, tasks)| tasks.start).min().expect("a gang has a core");
+        let preference = ask.core_runs().find_map(|(shape, _)| LocalityPreference::of(shape));
+        let id = self.class_of(key, || ask);
+        self.add(tree, pending_app, id, lowest..lowest + 1, preference);
+    }
+
+    fn class_of(&mut self, key: ClassKey, ask: impl FnOnce() -> Arc<Ask>) -> ClassId {
+        *self.by_key.entry(key).or_insert_with(|| {
+            ClassId(self.classes.insert(RequestClass {
+                terms: key.terms,
+                ask: ask(),
+                key,
+                members: BTreeMap::new(),
+                place: None,
+                blocked_on: None,
+                oldest: Time::NEVER,
+                history: ClassHistory::default(),
+            }))
+        })
+    }
+
+    fn add(
+        &mut self,
+        tree: &mut QueueTree,
+        pending_app: PendingApp,
+        id: ClassId,
+        tasks: Range<u32>,
+        preference: Option<Box<LocalityPreference>>,
+    ) {
+        let PendingApp { app, terms, rank, since, clock } = pending_app;
+        let waiting_app = self.waiting_apps.entry(app.id).or_insert_with(|| {
+            tree.set_waiting(terms.leaf, app.id, true);
+            WaitingApp { terms, rank, classes: FxHashSet::default(), groups: None }
+        });
+        if let Some(preference) = &preference {
+            waiting_app.groups.get_or_insert_default().join(preference, &tasks, clock);
+        }
+        let member = self.classes[id.0].members.entry(waiting_app.rank).or_insert_with(|| {
+            waiting_app.classes.insert(id);
+            AppRequests::new(Arc::clone(app), since)
+        });
+        member.add(tasks, preference, since);
+        self.classes[id.0].oldest = self[id].oldest.min(since);
+        self.refile(id);
+    }
+
+    pub(super) fn withdraw(&mut self, tree: &mut QueueTree, app: AppId) {
+        let Some(waiting_app) = self.waiting_apps.remove(&app) else { return };
+        tree.set_waiting(waiting_app.terms.leaf, app, false);
+        for id in waiting_app.classes {
+            self.classes[id.0].members.remove(&waiting_app.rank);
+            self.refile(id);
+        }
+    }
+
+    /// Moves an app's requests to where they belong under new terms or with a new rank.
+    pub(super) fn amend(&mut self, app: AppId, terms: Terms, rank: Rank) {
+        let Some(waiting_app) = self.waiting_apps.get_mut(&app) else { return };
+        if (waiting_app.terms, waiting_app.rank) == (terms, rank) {
+            return;
+        }
+        let old_rank = std::mem::replace(&mut waiting_app.rank, rank);
+        let classes = std::mem::take(&mut waiting_app.classes);
+        waiting_app.terms = terms;
+        // Every class is left before any is dropped, so that no id is reused on the way.
+        let moves: Vec<_> = classes
+            .iter()
+            .map(|&from| (from, self.move_member(from, old_rank, terms, rank)))
+            .collect();
+        for &(from, to) in &moves {
+            self.refile(to);
+            self.refile(from);
+        }
+        self.waiting_apps
+            .get_mut(&app)
+            .expect("it was just found")
+            .classes
+            .extend(moves.iter().map(|&(_, to)| to));
+    }
+
+    fn move_member(&mut self, from: ClassId, old_rank: Rank, terms: Terms, rank: Rank) -> ClassId {
+        let class = &mut self.classes[from.0];
+        let member = class.members.remove(&old_rank).expect("a waiter is in its lanes");
+        let to = if class.terms == terms {
+            from
+        } else {
+            let (key, ask) = (ClassKey { terms, ..class.key }, Arc::clone(&class.ask));
+            self.class_of(key, || ask)
+        };
+        self.classes[to.0].oldest = self[to].oldest.min(member.since);
+        self.classes[to.0].members.insert(rank, member);
+        to
+    }
+
+    /// Takes a member's next request out of the line: the first member's, unless one is named.
+    pub(super) fn pop(&mut self, tree: &mut QueueTree, id: ClassId, rank: Option<Rank>) -> Request {
+        self.pop_by(tree, id, rank, TaskRanges::pop_lowest)
+    }
+
+    /// As [`Pending::pop`], for a first task that has no preference.
+    pub(super) fn pop_plain(&mut self, tree: &mut QueueTree, id: ClassId) -> (Arc<App>, TaskId) {
+        let member = self.classes[id.0].first_mut();
+        if let Some(task) = member.tasks.pop_within_run() {
+            member.holds = None;
+            return (Arc::clone(&member.app), task);
+        }
+        let Request { app, task, .. } = self.pop(tree, id, None);
+        (app, task)
+    }
+
+    pub(super) fn pop_task(
+        &mut self,
+        tree: &mut QueueTree,
+        id: ClassId,
+        rank: Rank,
+        task: TaskId,
+    ) -> Request {
+        self.pop_by(tree, id, Some(rank), |tasks| tasks.take(task))
+    }
+
+    /// Where the task waits. A gang's class stands for all its tasks.
+    pub fn class_with(&self, app: AppId, task: TaskId) -> Option<(ClassId, Rank)> {
+        let WaitingApp { rank, classes, .. } = self.waiting_apps.get(&app)?;
+        let has_it = |&&id: &&ClassId| {
+            self[id].ask.gang.is_some() || self[id].task_from(*rank, task) == Some(task)
+        };
+        classes.iter().find(has_it).map(|&id| (id, *rank))
+    }
+
+    fn pop_by(
+        &mut self,
+        tree: &mut QueueTree,
+        id: ClassId,
+        rank: Option<Rank>,
+        take: impl FnOnce(&mut TaskRanges) -> Option<(TaskId, Option<Box<LocalityPreference>>)>,
+    ) -> Request {
+        let class = &mut self.classes[id.0];
+        let mut entry = match rank.map(|rank| class.members.entry(rank)) {
+            Some(Entry::Occupied(entry)) => entry,
+            Some(Entry::Vacant(_)) => unreachable!("the member is in this lane"),
+            None => class.members.first_entry().expect("no lane is empty"),
+        };
+        let member = entry.get_mut();
+        let (task, preference) = take(&mut member.tasks).expect("the member has the task");
+        member.holds = None;
+        let clock = preference.as_ref().and_then(|preference| {
+            let groups = self.waiting_apps.get_mut(&member.app.id)?.groups.as_mut()?;
+            if member.tasks.is_empty() && matches!(class.key.sharing, Sharing::Aside(_)) {
+                groups.note_aside(preference, false);
+            }
+            groups.leave(preference)
+        });
+        let request = Request {
+            app: Arc::clone(&member.app),
+            ask: Arc::clone(&class.ask),
+            task,
+            preference,
+            clock,
+            since: member.since,
+        };
+        if member.tasks.is_empty() {
+            entry.remove();
+            let waiting_app =
+                self.waiting_apps.get_mut(&request.app.id).expect("a member is a waiter");
+            waiting_app.classes.remove(&id);
+            if waiting_app.classes.is_empty() {
+                self.withdraw(tree, request.app.id);
+            }
+        }
+        self.refile(id);
+        request
+    }
+
+    pub fn locality_waiters(&self) -> &LocalityWaiters {
+        &self.locality_waiters
+    }
+
+    pub fn history_mut(&mut self, id: ClassId) -> &mut ClassHistory {
+        &mut self.classes[id.0].history
+    }
+
+    pub fn hold_history_mut(&mut self, id: ClassId, rank: Rank) -> &mut Option<Box<HoldHistory>> {
+        &mut self.classes[id.0].member_mut(rank).holds
+    }
+
+    /// The class's first app that has waited this long. Newcomers ahead of it do not stop it from
+    /// holding or evicting.
+    pub fn senior(&mut self, id: ClassId, wait: Duration, now: Time) -> Option<Rank> {
+        self.classes[id.0].senior(wait, now)
+    }
+
+    pub fn has_ready(&self) -> bool {
+        !self.ready.is_empty()
+    }
+
+    pub fn ready_leaves(&self) -> impl Iterator<Item = QueueId> {
+        self.ready.keys().copied()
+    }
+
+    /// The leaf's classes that are not parked, in order.
+    pub fn ready_in(&self, leaf: QueueId) -> impl Iterator<Item = (Place, ClassId)> {
+        self.ready.get(&leaf).into_iter().flatten().copied()
+    }
+
+    pub fn has_ready_in(&self, leaf: QueueId) -> bool {
+        self.ready.contains_key(&leaf)
+    }
+
+    pub fn has(&self, app: AppId) -> bool {
+        self.waiting_apps.contains_key(&app)
+    }
+
+    pub fn get(&self, id: ClassId) -> Option<&RequestClass> {
+        self.classes.get(id.0)
+    }
+
+    pub fn rank_of(&self, app: AppId) -> Option<Rank> {
+        self.waiting_apps.get(&app).map(|waiting_app| waiting_app.rank)
+    }
+
+    /// Each app with a request in line, with its leaf and rank.
+    pub fn waiting_apps(&self) -> impl Iterator<Item = (QueueId, Rank)> {
+        self.waiting_apps.values().map(|waiting_app| (waiting_app.terms.leaf, waiting_app.rank))
+    }
+
+    /// The app's next request.
+    pub fn first_of(&self, app: AppId) -> Option<(Place, &RequestClass, &AppRequests)> {
+        let WaitingApp { rank, classes, .. } = self.waiting_apps.get(&app)?;
+        let entry = |&id: &ClassId| {
+            let member = &self[id].members[rank];
+            Some(((*rank, member.tasks.first_end()?), &self[id], member))
+        };
+        classes.iter().filter_map(entry).min_by_key(|&(place, ..)| place)
+    }
+
+    pub fn classes(&self) -> impl ExactSizeIterator<Item = &RequestClass> + Clone {
+        self.classes.iter().map(|(_, class)| class)
+    }
+
+    /// Brings the leaf's order up to date with a class that has changed, and drops it if it is empty.
+    fn refile(&mut self, id: ClassId) {
+        let class = &mut self.classes[id.0];
+        let first = class.members.first_key_value();
+        let place = first.and_then(|(&rank, member)| Some((rank, member.tasks.first_end()?)));
+        let place = place.filter(|_| class.blocked_on.is_none());
+        if place != class.place {
+            let ready = self.ready.entry(class.terms.leaf).or_default();
+            ready.extend(place.map(|place| (place, id)));
+            if let Some(old) = std::mem::replace(&mut class.place, place) {
+                ready.remove(&(old, id));
+            }
+            if ready.is_empty() {
+                self.ready.remove(&class.terms.leaf);
+            }
+        }
+        if class.members.is_empty() {
+            self.unpark(id);
+            self.by_key.remove(&self.classes.remove(id.0).key);
+        }
+    }
+}
+
+impl Index<ClassId> for Pending {
+    type Output = RequestClass;
+
+    fn index(&self, id: ClassId) -> &RequestClass {
+        &self.classes[id.0]
+    }
+}
