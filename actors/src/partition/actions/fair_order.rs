@@ -20,7 +20,7 @@ pub(in crate::partition) trait Contenders {
     fn queue_rank(&self, queue: QueueId) -> QueueRank;
 }
 
-/// For each parent, its children that have work to try. A placement changes the standing only of
+/// For each parent, its children that have work to try. A placement changes the rank only of
 /// the queues that have just had their turn, and they are on top, so heaps are enough.
 #[derive(Debug, Default)]
 pub(in crate::partition) struct FairOrder(Vec<BinaryHeap<Reverse<(QueueRank, QueueId)>>>);

@@ -208,3 +208,130 @@ pub(in crate::partition) fn is_overlent(account: &QuotaAccount, charged: &Demand
         excesses(account, charged, |r| used_with_loans(account, r) - charged.resources()[r]);
     over.any(|r| account.loans.used[r] > 0) || !admits_apps_beside_loans(account, 0)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::model::{App, Limit, People, QueueConfig, QueueId, Resources, Scope};
+    use crate::partition::state::BackfillHold;
+    use crate::partition::state::fixture::{Nodes, Queues, queue, quota, seconds, shape};
+
+    fn check(queues: &Queues, app: &App, amount: i64, counts_loans: bool) -> Result<(), Denial> {
+        let applicant = Applicant {
+            app: app.id,
+            terms: queues.terms(app),
+            demand: &shape(amount).demand,
+            counts_loans,
+        };
+        admit(&queues.accounting, &queues.holds, applicant, Time::ZERO)
+    }
+
+    fn start(queues: &mut Queues, leaf: u32, amount: i64) -> Arc<App> {
+        let app = queues.open(leaf, |_| {});
+        queues.run(&app, Nodes::of(&[100]).occupy(0, shape(amount)));
+        app
+    }
+
+    fn over_max(used: i64) -> DenialReason {
+        DenialReason::Max { resource: ResourceId::CPU, used }
+    }
+
+    #[test]
+    fn a_request_may_reach_a_maximum_but_not_pass_it() {
+        let mut queues =
+            Queues::with_leaves(vec![QueueConfig { max: quota(10), ..queue("root.a") }]);
+        let app = start(&mut queues, 1, 6);
+        assert_eq!(check(&queues, &app, 4, false), Ok(()));
+        assert_eq!(check(&queues, &app, 5, false).unwrap_err().reason, over_max(6));
+    }
+
+    #[test]
+    fn a_parents_maximum_counts_all_its_leaves() {
+        let root = QueueConfig { max: quota(10), ..queue("root") };
+        let mut queues = Queues::new(root, vec![queue("root.a"), queue("root.b")]);
+        start(&mut queues, 1, 8);
+        let app = queues.open(2, |_| {});
+        let denial = check(&queues, &app, 3, false).unwrap_err();
+        assert_eq!(denial.account, queues.accounting.tree()[QueueId::ROOT].account);
+        assert_eq!(denial.reason, over_max(8));
+    }
+
+    #[test]
+    fn every_denial_is_listed_with_its_account() {
+        let people = People { users: vec![People::ANY.into()], groups: Vec::new() };
+        let limits = vec![Limit { people, max: quota(4), max_apps: None }];
+        let mut queues =
+            Queues::with_leaves(vec![QueueConfig { max_apps: Some(1), limits, ..queue("root.a") }]);
+        start(&mut queues, 1, 4);
+        let app = queues.open(1, |_| {});
+        let applicant = Applicant {
+            app: app.id,
+            terms: queues.terms(&app),
+            demand: &shape(1).demand,
+            counts_loans: false,
+        };
+        let named = |denial: Denial| {
+            (queues.accounting.accounts()[denial.account].name.scope.clone(), denial.reason)
+        };
+        let all: Vec<_> = denials(&queues.accounting, &queues.holds, applicant, Time::ZERO)
+            .into_iter()
+            .map(named)
+            .collect();
+        assert_eq!(
+            all,
+            [
+                (Scope::Queue, DenialReason::MaxApps { running: 1, max: 1 }),
+                (Scope::User("user-a".into()), over_max(4))
+            ]
+        );
+    }
+
+    #[test]
+    fn max_apps_does_not_stop_an_app_that_runs() {
+        let mut queues =
+            Queues::with_leaves(vec![QueueConfig { max_apps: Some(1), ..queue("root.a") }]);
+        let app = start(&mut queues, 1, 1);
+        assert_eq!(check(&queues, &app, 1, false), Ok(()));
+    }
+
+    #[test]
+    fn loans_count_only_against_a_request_that_may_not_evict_them() {
+        let mut queues =
+            Queues::with_leaves(vec![QueueConfig { max: quota(10), ..queue("root.a") }]);
+        let (borrower, app) = (queues.open(1, |_| {}), queues.open(1, |_| {}));
+        queues.lend(&borrower, 8);
+        assert_eq!(check(&queues, &app, 4, false), Ok(()));
+        let denial = check(&queues, &app, 4, true).unwrap_err();
+        assert_eq!((denial.reason, denial.is_for_loans), (over_max(8), true));
+        assert!(!check(&queues, &app, 11, true).unwrap_err().is_for_loans);
+    }
+
+    #[test]
+    fn held_quota_is_open_only_to_work_that_ends_before_the_holder_starts() {
+        let mut queues =
+            Queues::with_leaves(vec![QueueConfig { max: quota(10), ..queue("root.a") }]);
+        let holder = queues.open(1, |_| {});
+        let class = queues.class(&holder, 10);
+        let spare = Resources::UNLIMITED.with(ResourceId::CPU, 0);
+        let hold = BackfillHold {
+            app: holder,
+            terms: class.terms,
+            ask: class.ask,
+            start: Some(seconds(60)),
+            assignments: Vec::new(),
+            spare_by_node: Default::default(),
+            spare_quota: vec![(queues.accounting.tree()[QueueId(1)].account, spare)],
+        };
+        queues.holds.add(hold, &Nodes::of(&[]).cache);
+        let [short, long] = [60, 61]
+            .map(|limit| queues.open(1, |app| app.time_limit = Some(Duration::from_secs(limit))));
+        assert_eq!(check(&queues, &short, 1, false), Ok(()));
+        assert_eq!(
+            check(&queues, &long, 1, false).unwrap_err().reason,
+            DenialReason::Held { hold: 0 }
+        );
+    }
+}

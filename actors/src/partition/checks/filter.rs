@@ -95,3 +95,84 @@ pub(in crate::partition) fn copies(
 ) -> u32 {
     eligible(node_cache, shape, id).map_or(0, |()| resources.copies(&shape.demand))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use super::*;
+    use crate::model::{
+        Affinity, LaunchScope, Node, Numbered, Per, Program, QueuePath, ResourceId, Rule, Selector,
+    };
+    use crate::partition::state::fixture::{Nodes, node, shape};
+
+    fn test(nodes: &Nodes, shape: &Shape, id: u32) -> Result<(), Unfit> {
+        let resources = nodes.cache.resources(NodeId(id)).expect("the node is there");
+        fit(&nodes.cache, &AffinityOverlay::default(), shape, NodeId(id), &resources).map(drop)
+    }
+
+    fn command(user: &str) -> Shape {
+        let program = Program { user: user.into(), directory: None, path: "true".into() };
+        Shape { has_command: true, program: Some(Arc::new(program)), ..shape(1) }
+    }
+
+    #[test]
+    fn a_busy_node_is_told_from_one_that_is_too_small() {
+        let mut nodes = Nodes::of(&[4]);
+        nodes.occupy(0, shape(3));
+        assert_eq!(test(&nodes, &shape(1), 0), Ok(()));
+        assert_eq!(
+            test(&nodes, &shape(2), 0),
+            Err(Unfit::Resources(Misfit::Short(ResourceId::CPU)))
+        );
+        assert_eq!(
+            test(&nodes, &shape(5), 0),
+            Err(Unfit::Resources(Misfit::TooSmall(ResourceId::CPU)))
+        );
+    }
+
+    #[test]
+    fn commands_and_managed_tasks_keep_to_their_own_nodes() {
+        let mut nodes = Nodes::of(&[4]);
+        nodes.add(Node { runs_commands: true, ..node(1) }, 4);
+        assert_eq!(test(&nodes, &command("user-a"), 0), Err(Unfit::Managed));
+        assert_eq!(test(&nodes, &command("user-a"), 1), Ok(()));
+        assert_eq!(test(&nodes, &shape(1), 1), Err(Unfit::RunsCommands));
+    }
+
+    #[test]
+    fn a_selector_rules_out_nodes_however_much_they_have() {
+        let mut nodes = Nodes::of(&[4]);
+        nodes.add(Node { labels: [("ssd".into(), "yes".into())].into(), ..node(1) }, 2);
+        let require = Arc::new(Numbered { number: 1, value: Selector::Has("ssd".into()) });
+        let task = Shape { require: Some(require), ..shape(1) };
+        assert_eq!(test(&nodes, &task, 0), Err(Unfit::Unselected));
+        let fitting = |id| copies(&nodes.cache, &task, id, &nodes.cache.resources(id).unwrap());
+        assert_eq!([NodeId(0), NodeId(1)].map(fitting), [0, 2]);
+    }
+
+    #[test]
+    fn a_node_set_aside_for_one_user_takes_anothers_commands() {
+        let mut nodes = Nodes::of(&[]);
+        nodes.add(Node { runs_commands: true, ..node(0) }, 4);
+        nodes.cache.set_aside(NodeId(0), LaunchScope::User("user-a".into()), true);
+        assert_eq!(test(&nodes, &command("user-a"), 0), Err(Unfit::SetAside));
+        assert_eq!(test(&nodes, &command("user-b"), 0), Ok(()));
+    }
+
+    #[test]
+    fn a_broken_affinity_rule_is_named_by_its_position() {
+        let value = Affinity {
+            labels: [("web".into(), "yes".into())].into(),
+            rules: vec![Rule::Avoid { among: Selector::Has("web".into()), per: Per::Node }],
+            leaf: QueuePath::default_leaf(),
+            group: None,
+        };
+        let terms = Arc::new(Numbered { number: 1, value });
+        let task = || Shape { affinity_terms: Some(Arc::clone(&terms)), ..shape(1) };
+        let mut nodes = Nodes::of(&[4, 4]);
+        nodes.occupy(0, task());
+        assert_eq!(test(&nodes, &task(), 0), Err(Unfit::Affinity(Violation(Some(0)))));
+        assert_eq!(test(&nodes, &task(), 1), Ok(()));
+    }
+}

@@ -148,7 +148,7 @@ fn census(state: &Partition, shape: &Shape, binding: &[usize]) -> (NodeCensus, u
     let mut fitting: u32 = 0;
     let (overlay, node_cache) =
         (ClusterOverlay::new(&state.node_cache, Base::Now), &state.node_cache);
-    for (node, mut resources) in overlay.survey() {
+    for (node, mut resources) in overlay.scan() {
         census.nodes += 1;
         if let Err(unfit) = overlay.fit(shape, node, &resources) {
             *tally(&mut census, shape, node, unfit) += 1;

@@ -6,7 +6,7 @@ use crate::partition::placement::delay::OpenTiers;
 use crate::partition::placement::{delay, gang, tiers};
 use crate::partition::state::{AppRequests, Partition, RequestClass};
 
-/// For a request that has room somewhere.
+/// For a request that fits somewhere.
 pub(super) fn delay_blocker(
     state: &Partition,
     class: &RequestClass,

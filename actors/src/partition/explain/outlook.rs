@@ -47,7 +47,7 @@ pub(super) fn occupants(
     }
     if let Some(shape) = crowded_out {
         let overlay = ClusterOverlay::new(&state.node_cache, Base::Now);
-        for (node, resources) in overlay.survey() {
+        for (node, resources) in overlay.scan() {
             let fit = overlay.fit(shape, node, &resources);
             if let Err(Unfit::Affinity(_)) = fit {
                 let running_tasks = accounting.running().on(node.id);

@@ -91,7 +91,7 @@ pub(super) fn remedies_for_nodes(
     let mut remedies: Vec<_> =
         census.held.iter().flat_map(|(holder, _)| for_hold(holder, now)).collect();
     if class.ask.kinds.len() > 1 {
-        // The kinds compete for what is free, so only room for them all is certain to do.
+        // The kinds compete for what is free, so only capacity for them all is certain to do.
         let kinds = class.ask.kinds.iter().map(|(shape, count)| capacity_for(*count, shape));
         remedies.push(Remedy::AddRoom(kinds.collect()));
         return remedies;
@@ -115,7 +115,7 @@ fn remedies_on_one_node(
     let demand = &shape.demand;
     let (mut undrain, mut shortfalls) = (None, Vec::new());
     let (unheld, mut lift) = (gang::unheld_overlay(state, &binding(state, class, now)), None);
-    for (node, mut resources) in unheld.survey() {
+    for (node, mut resources) in unheld.scan() {
         let violation = filter::affinity(&state.node_cache, &unheld.affinity, shape, node.id).err();
         let eligible = filter::eligible(&state.node_cache, shape, node.id);
         if eligible.is_err() || violation.is_some() {

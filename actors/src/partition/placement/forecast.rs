@@ -31,7 +31,7 @@ pub(in crate::partition) struct Forecast<'a> {
     charged: FxHashMap<AppId, i64>,
 }
 
-/// How many tasks of each kind of a request there would be room for, and on which nodes.
+/// How many tasks of each kind of a request would fit, and on which nodes.
 struct Tally<'a> {
     node_cache: &'a NodeCache,
     ask: &'a Ask,
@@ -96,7 +96,7 @@ impl<'a> Forecast<'a> {
         true
     }
 
-    /// Goes on until the request could start, and returns its assignments. It takes the room that is free
+    /// Goes on until the request could start, and returns its assignments. It takes what is free
     /// now last, which leaves most of that to others.
     pub fn wait_for_nodes(
         &mut self,
@@ -114,7 +114,7 @@ impl<'a> Forecast<'a> {
             nodes: BTreeSet::new(),
         };
         self.node_cache.nodes().for_each(|node| tally.count(&self.overlay, node, 1));
-        // Unlike tasks and rules can leave a request unassigned although there is room.
+        // Mixed tasks and rules can leave a request unassigned although enough is free.
         let (mut instants, mut next_try) = (0, 0);
         loop {
             let is_last = self.next_end().is_none();

@@ -48,7 +48,7 @@ pub(in crate::partition) fn place(
                 outcome => return outcome,
             }
             let mut kinds = state.pending[id].ask.kinds.iter();
-            // A survey of the domains does not record the held nodes that it passes over.
+            // A scan of the domains does not record the held nodes that it passes over.
             let met_hold = key.is_some() && !binding.is_empty()
                 || kinds.any(|(shape, _)| state.claims.met_held_node(shape.id));
             if let Some(key) = key {

@@ -1,4 +1,4 @@
-//! What surveys of the topology have shown, for groups that must stay in one domain. No two apps
+//! What scans of the topology have shown, for groups that must stay in one domain. No two apps
 //! share such a shape, so results are kept for all groups that look the same.
 
 use std::collections::HashMap;

@@ -73,7 +73,7 @@ pub(in crate::partition) struct BackfillHolds {
     anti_affinity: Vec<AntiAffinityHold>,
     by_account: FxHashMap<AccountId, SmallVec<[usize; 1]>>,
     /// A hold has lapsed in this round. Nothing behind it holds until the next, or holders
-    /// could pass the room around for ever, and the work behind them would get no turn.
+    /// could pass the resources around for ever, and the work behind them would get no turn.
     lapsed: bool,
     round: u64,
 }
@@ -129,7 +129,8 @@ impl BackfillHolds {
         let affinity_index = node_cache.affinity_index();
         let mut closed: BTreeMap<(CounterId, bool), BTreeSet<Domain>> = BTreeMap::new();
         for assignment in &hold.assignments {
-            for (counter, domain) in affinity_index.aversions(&assignment.shape, assignment.node.id)
+            for (counter, domain) in
+                affinity_index.avoided_counts(&assignment.shape, assignment.node.id)
             {
                 let own_leaf_only = domain != Domain::Node(assignment.node.id);
                 closed.entry((counter, own_leaf_only)).or_default().insert(domain);
@@ -170,8 +171,10 @@ impl BackfillHolds {
         let mut binding = self.on_nodes(accounting, terms, &ask.total, now);
         for further in &self.anti_affinity {
             let hold = &self.all[further.number];
-            let mut counters =
-                ask.kinds.iter().flat_map(|(shape, _)| node_cache.affinity_index().marks(shape));
+            let mut counters = ask
+                .kinds
+                .iter()
+                .flat_map(|(shape, _)| node_cache.affinity_index().counts_in(shape));
             if (!further.own_leaf_only || hold.terms.leaf == terms.leaf)
                 && counters.any(|&counter| counter == further.against)
                 && hold.binds(accounting, terms, &ask.total, now)

@@ -21,7 +21,7 @@ pub(in crate::partition) struct IdleResources {
 }
 
 impl IdleResources {
-    pub(super) fn new(index: &Arc<NodeIndex>) -> Self {
+    pub fn new(index: &Arc<NodeIndex>) -> Self {
         Self { finder: Finder::new(index), searches: FxHashMap::default(), fresh_until: Vec::new() }
     }
 

@@ -4,6 +4,8 @@
 mod accounting;
 mod claims;
 mod domain_cache;
+#[cfg(test)]
+pub(super) mod fixture;
 mod holds;
 mod idle;
 mod nodes;

@@ -13,7 +13,8 @@ use crate::partition::checks::admission::{Applicant, Denial, DenialReason};
 use crate::partition::placement::request::Unplaced;
 use crate::partition::placement::{request, task};
 use crate::partition::state::{
-    Arrival, Assignments, BlockedOn, ClassId, Nomination, Partition, RetryReason, Spares, Wait,
+    Accounting, Arrival, Assignment, Assignments, BackfillHolds, BlockedOn, Claims, ClassId,
+    NodeCache, Nomination, Partition, RequestClass, RetryReason, Spares, Wait,
 };
 
 /// The first test that a request failed.
@@ -107,24 +108,9 @@ fn admit_and_place(state: &mut Partition, id: ClassId, now: Time) -> Result<Assi
 /// A shorter way for the commonest request: one task with no affinity or preference, while nothing is
 /// held or lent. It has the same checks, and gives the same node. If it returns false, nothing has changed.
 fn start_plain_task(state: &mut Partition, round: &mut Round, id: ClassId) -> bool {
-    let class = &state.pending[id];
-    let (terms, shape, first) = (class.terms, &class.ask.kinds[0].0, class.first());
-    let is_plain = class.ask.gang.is_none()
-        && shape.affinity_terms.is_none()
-        && !shape.opportunistic
-        && !terms.adds_an_app
-        && state.holds.len() == 0
-        && !state.accounting.running().has_loans()
-        && !state.claims.counts_misses()
-        && first.preference().is_none();
-    let applicant =
-        Applicant { app: first.app.id, terms, demand: &shape.demand, counts_loans: false };
-    if !is_plain || admission::admit(&state.accounting, &state.holds, applicant, round.now).is_err()
-    {
-        return false;
-    }
+    let Partition { accounting, holds, node_cache, claims, pending, .. } = state;
     let Some(assignment) =
-        task::claim_with(&mut state.node_cache, &mut state.claims, shape, &Spares::new())
+        claim_plain(accounting, holds, node_cache, claims, &pending[id], round.now)
     else {
         return false;
     };
@@ -136,6 +122,33 @@ fn start_plain_task(state: &mut Partition, round: &mut Round, id: ClassId) -> bo
     round.start_task(state, app, task, assignment, false);
     round.picks += 1;
     true
+}
+
+/// `None` unless the class's first request is plain, is admitted and finds a node.
+#[inline]
+fn claim_plain(
+    accounting: &Accounting,
+    holds: &BackfillHolds,
+    node_cache: &mut NodeCache,
+    claims: &mut Claims,
+    class: &RequestClass,
+    now: Time,
+) -> Option<Assignment> {
+    let (terms, shape, first) = (class.terms, &class.ask.kinds[0].0, class.first());
+    let is_plain = class.ask.gang.is_none()
+        && shape.affinity_terms.is_none()
+        && !shape.opportunistic
+        && !terms.adds_an_app
+        && holds.len() == 0
+        && !accounting.running().has_loans()
+        && !claims.counts_misses()
+        && first.preference().is_none();
+    let applicant =
+        Applicant { app: first.app.id, terms, demand: &shape.demand, counts_loans: false };
+    if !is_plain || admission::admit(accounting, holds, applicant, now).is_err() {
+        return None;
+    }
+    task::claim_with(node_cache, claims, shape, &Spares::new())
 }
 
 /// Takes on the tasks that run although no round placed them. No quota or filter is checked.
@@ -159,5 +172,72 @@ pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Ro
         round.decided.placed.push((id, allocation));
         state.retry.note(RetryReason::ExternalTask);
         state.preemptions.note_change();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{NodeId, QueueConfig, QueueId, ResourceId};
+    use crate::partition::state::fixture::{Nodes, Queues, queue, quota, shape};
+
+    fn claim(queues: &Queues, nodes: &mut Nodes, class: &RequestClass) -> Option<NodeId> {
+        let claimed = claim_plain(
+            &queues.accounting,
+            &queues.holds,
+            &mut nodes.cache,
+            &mut nodes.claims,
+            class,
+            Time::ZERO,
+        );
+        claimed.map(|assignment| assignment.node.id)
+    }
+
+    #[test]
+    fn tasks_take_the_best_node_until_none_fits() {
+        let (mut queues, mut nodes) =
+            (Queues::with_leaves(vec![queue("root.a")]), Nodes::of(&[4, 4]));
+        nodes.occupy(1, shape(2));
+        let app = queues.open(1, |_| {});
+        let class = queues.class(&app, 2);
+        let claimed = [(); 4].map(|()| claim(&queues, &mut nodes, &class));
+        assert_eq!(claimed, [Some(NodeId(1)), Some(NodeId(0)), Some(NodeId(0)), None]);
+    }
+
+    #[test]
+    fn a_denied_request_claims_nothing() {
+        let mut queues =
+            Queues::with_leaves(vec![QueueConfig { max: quota(1), ..queue("root.a") }]);
+        let (app, mut nodes) = (queues.open(1, |_| {}), Nodes::of(&[4]));
+        let class = queues.class(&app, 2);
+        assert_eq!(claim(&queues, &mut nodes, &class), None);
+        assert!(nodes.cache.resources(NodeId(0)).unwrap().is_empty());
+    }
+
+    #[test]
+    fn only_a_lack_of_nodes_or_of_quota_is_worth_holding_or_evicting_for() {
+        let account = Queues::with_leaves(Vec::new()).accounting.tree()[QueueId::ROOT].account;
+        let denied = |reason, is_for_loans| Miss::Denied(Denial { account, reason, is_for_loans });
+        let over_max = DenialReason::Max { resource: ResourceId::CPU, used: 1 };
+        let cases = [
+            (denied(over_max, false), BlockedOn::Quota(account), true),
+            (denied(over_max, true), BlockedOn::Lent, false),
+            (
+                denied(DenialReason::MaxApps { running: 1, max: 1 }, false),
+                BlockedOn::Apps(account),
+                false,
+            ),
+            (denied(DenialReason::Held { hold: 0 }, false), BlockedOn::Held, false),
+            (Miss::Unplaced(Unplaced::NoResources), BlockedOn::Resources, true),
+            (Miss::Unplaced(Unplaced::Held), BlockedOn::Held, true),
+            (Miss::Unplaced(Unplaced::Declined), BlockedOn::HoldsOut, false),
+        ];
+        for (miss, blocked_on, may_contend) in cases {
+            assert_eq!(
+                (miss.blocked_on(), miss.may_contend()),
+                (blocked_on, may_contend),
+                "{miss:?}"
+            );
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! Where to hold when no time limit says when room will free: on the nodes that lack least.
+//! Where to hold when no time limit says when resources will free: on the nodes that lack least.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;

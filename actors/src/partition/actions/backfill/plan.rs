@@ -51,7 +51,7 @@ impl<'a> HoldPlanner<'a> {
         let any_stopping = accounting.accounts()[accounting.tree()[QueueId::ROOT].account].leaving
             != Resources::ZERO;
         let foreseen = match need {
-            // Nothing is known to end, which spares a survey of the nodes.
+            // Nothing is known to end, which spares a scan of the nodes.
             Need::Nodes if !any_stopping && accounting.running().ends().next().is_none() => None,
             Need::Nodes => forecast.wait_for_nodes(app.id, terms, ask),
             Need::Quota => forecast.wait_for_quota(app.id, terms, &ask.total).then(Vec::new),
@@ -128,5 +128,89 @@ impl<'a> HoldPlanner<'a> {
             &mut empty,
             &history.waited_in_vain,
         )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::model::{NodeId, QueueConfig, ResourceId};
+    use crate::partition::state::fixture::{Nodes, Queues, queue, quota, seconds, shape};
+
+    /// Runs a task on each node, of so much cpu and with this time limit.
+    fn fill(queues: &mut Queues, nodes: &mut Nodes, tasks: &[(i64, Option<u64>)]) {
+        for (id, &(amount, limit)) in (0..).zip(tasks) {
+            let app = queues.open(1, |app| app.time_limit = limit.map(Duration::from_secs));
+            queues.run(&app, nodes.occupy(id, shape(amount)));
+        }
+    }
+
+    fn plan(
+        queues: &mut Queues,
+        nodes: &Nodes,
+        amount: i64,
+        need: Need,
+        history: &HoldHistory,
+    ) -> BackfillHold {
+        let app = queues.open(1, |_| {});
+        let class = &queues.class(&app, amount);
+        let planner = HoldPlanner {
+            accounting: &queues.accounting,
+            node_cache: &nodes.cache,
+            holds: &queues.holds,
+            class,
+            now: Time::ZERO,
+        };
+        planner.plan(&app, need, history).expect("the request fits an empty node")
+    }
+
+    fn place(hold: &BackfillHold) -> (Vec<NodeId>, Option<Time>) {
+        (hold.assignments.iter().map(|one| one.node.id).collect(), hold.start)
+    }
+
+    #[test]
+    fn a_request_holds_the_node_that_time_limits_free_first() {
+        let (mut queues, mut nodes) =
+            (Queues::with_leaves(vec![queue("root.a")]), Nodes::of(&[4, 4]));
+        fill(&mut queues, &mut nodes, &[(2, Some(100)), (4, Some(50))]);
+        let first = plan(&mut queues, &nodes, 3, Need::Nodes, &HoldHistory::default());
+        assert_eq!(place(&first), (vec![NodeId(1)], Some(seconds(50))));
+        assert_eq!(first.spare_resources(NodeId(1)).unwrap().free()[ResourceId::CPU], 1);
+
+        queues.holds.add(first, &nodes.cache);
+        let second = plan(&mut queues, &nodes, 3, Need::Nodes, &HoldHistory::default());
+        assert_eq!(place(&second), (vec![NodeId(0)], Some(seconds(100))));
+    }
+
+    #[test]
+    fn without_time_limits_it_holds_the_node_that_lacks_least_unless_that_never_freed() {
+        let (mut queues, mut nodes) =
+            (Queues::with_leaves(vec![queue("root.a")]), Nodes::of(&[4, 4]));
+        fill(&mut queues, &mut nodes, &[(4, None), (2, None)]);
+        let mut history = HoldHistory::default();
+        assert_eq!(
+            place(&plan(&mut queues, &nodes, 3, Need::Nodes, &history)),
+            (vec![NodeId(1)], None)
+        );
+        history.waited_in_vain.insert(NodeId(1), 1);
+        assert_eq!(
+            place(&plan(&mut queues, &nodes, 3, Need::Nodes, &history)),
+            (vec![NodeId(0)], None)
+        );
+    }
+
+    #[test]
+    fn a_request_that_lacks_quota_holds_that_and_no_node() {
+        let mut queues =
+            Queues::with_leaves(vec![QueueConfig { max: quota(6), ..queue("root.a") }]);
+        let mut nodes = Nodes::of(&[16]);
+        fill(&mut queues, &mut nodes, &[(4, Some(30))]);
+        let hold = plan(&mut queues, &nodes, 5, Need::Quota, &HoldHistory::default());
+        assert_eq!(place(&hold), (Vec::new(), Some(seconds(30))));
+        let spare: Vec<_> =
+            hold.spare_quota.iter().map(|(_, spare)| spare[ResourceId::CPU]).collect();
+        assert_eq!(spare, [1]);
     }
 }

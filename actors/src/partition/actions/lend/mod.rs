@@ -20,8 +20,8 @@ use crate::model::{
 use crate::partition::checks::{admission, filter};
 use crate::partition::placement::{delay, tiers};
 use crate::partition::state::{
-    Accounting, AffinityOverlay, BackfillHold, BlockedOn, ClassId, Partition, QueueTree,
-    RetryReason,
+    Accounting, AffinityOverlay, BackfillHold, BlockedOn, ClassId, IdleResources, NodeCache,
+    Partition, QueueTree, RetryReason,
 };
 use crate::policy::app_order::Rank;
 use crate::policy::queue_order::QueueRank;
@@ -72,6 +72,7 @@ impl Contenders for LoanQueues<'_> {
 }
 
 /// The nodes that have been given guaranteed tasks in this round, and still show those as idle.
+#[derive(Default)]
 struct Unsettled {
     nodes: FxHashSet<NodeId>,
     passed_over: Vec<NodeId>,
@@ -184,7 +185,15 @@ fn try_candidate(
     admission::admits_beside_loans(&state.accounting, rank.app, &shape.demand).then_some(())?;
     let floor = state.accounting.app(rank.app).floor(task);
     let amount = floor.unwrap_or_else(|| Usage::of(shape.demand.resources()));
-    match claim_idle(state, &shape, amount, unsettled, round.now) {
+    match claim_idle(
+        &state.accounting,
+        &state.node_cache,
+        &mut state.idle,
+        &shape,
+        amount,
+        unsettled,
+        round.now,
+    ) {
         Some(node) => start_loan(state, round, tried, node, amount),
         // The app's next task may need less than this one was seen to use.
         None if floor.is_some() => {}
@@ -193,14 +202,16 @@ fn try_candidate(
     candidate(state, class, rank, TaskId(task.0 + 1), leads)
 }
 
+/// Claims the idlest node that passes the filter, and whose tasks' queues all allow overcommit.
 fn claim_idle(
-    state: &mut Partition,
+    accounting: &Accounting,
+    node_cache: &NodeCache,
+    idle: &mut IdleResources,
     shape: &Shape,
     amount: Usage,
     unsettled: &mut Unsettled,
     now: Time,
 ) -> Option<Arc<Node>> {
-    let Partition { node_cache, accounting, idle, .. } = state;
     let affinity = AffinityOverlay::default();
     let is_suitable = |id| {
         if unsettled.nodes.contains(&id) {
@@ -238,4 +249,75 @@ fn start_loan(
     });
     round.decided.placed.push((state.book_running(&allocation, round.now), allocation));
     round.picks += 1;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::index::NodeIndex;
+    use crate::model::{
+        NodePolicy, NodeResources, QueueConfig, ResourceId, ResourceSet, UNLIMITED,
+    };
+    use crate::partition::state::fixture::{Nodes, Queues, cpu, queue, seconds, shape};
+    use crate::policy::node_score;
+
+    /// One full node, of which 2 are known to be idle for a minute.
+    fn measured(leaf: QueueConfig) -> (Queues, Nodes, IdleResources) {
+        let (mut queues, mut nodes) = (Queues::with_leaves(vec![leaf]), Nodes::of(&[4]));
+        let app = queues.open(1, |_| {});
+        queues.run(&app, nodes.occupy(0, shape(4)));
+        let index = NodeIndex::new(64, node_score::bucket_of(NodePolicy::Pack));
+        index.writer().insert(
+            NodeId(0),
+            NodeResources::new(cpu(2).with(ResourceId::SLOTS, UNLIMITED), ResourceSet::EMPTY),
+        );
+        let mut idle = IdleResources::new(&index);
+        idle.refresh(NodeId(0), seconds(60));
+        (queues, nodes, idle)
+    }
+
+    fn lends(
+        (queues, nodes, idle): &mut (Queues, Nodes, IdleResources),
+        unsettled: &mut Unsettled,
+        now: Time,
+    ) -> bool {
+        claim_idle(
+            &queues.accounting,
+            &nodes.cache,
+            idle,
+            &shape(1),
+            Usage::of(&cpu(1)),
+            unsettled,
+            now,
+        )
+        .is_some()
+    }
+
+    #[test]
+    fn what_is_idle_is_lent_once() {
+        let mut parts = measured(queue("root.a"));
+        assert_eq!(
+            [(); 3].map(|()| lends(&mut parts, &mut Unsettled::default(), seconds(60))),
+            [true, true, false]
+        );
+    }
+
+    #[test]
+    fn a_stale_sample_lends_nothing() {
+        assert!(!lends(&mut measured(queue("root.a")), &mut Unsettled::default(), seconds(61)));
+    }
+
+    #[test]
+    fn nothing_is_lent_beside_a_queue_that_opts_out() {
+        let mut parts = measured(QueueConfig { overcommit: Some(false), ..queue("root.a") });
+        assert!(!lends(&mut parts, &mut Unsettled::default(), seconds(1)));
+    }
+
+    #[test]
+    fn a_node_that_was_given_tasks_in_this_round_waits_for_the_next() {
+        let mut unsettled =
+            Unsettled { nodes: [NodeId(0)].into_iter().collect(), passed_over: Vec::new() };
+        assert!(!lends(&mut measured(queue("root.a")), &mut unsettled, seconds(1)));
+        assert!(unsettled.passed_over.contains(&NodeId(0)));
+    }
 }

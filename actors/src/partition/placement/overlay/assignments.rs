@@ -12,15 +12,15 @@ use crate::partition::state::{AffinityOverlay, Ask, Assignment, Domain, NodeCach
 use crate::policy::gang_search;
 use crate::policy::gang_search::GangProblem;
 
-/// The nodes that one member is kept to, if any. Like members share theirs.
+/// The nodes that one member is kept to, if any. Identical members share theirs.
 pub(in crate::partition) type Bounds = Option<Rc<NodeSet>>;
 
 impl<'a> ClusterOverlay<'a> {
     /// Whether the request fits at all.
     pub fn can_fit(&self, ask: &Ask) -> bool {
-        let unlike = ask.kinds.len() > 1;
-        ask.kinds.iter().all(|(shape, needed)| self.most(shape, *needed, unlike) == *needed)
-            && (!unlike || self.assign(ask, self.node_cache.nodes()).is_some())
+        let is_mixed = ask.kinds.len() > 1;
+        ask.kinds.iter().all(|(shape, needed)| self.most(shape, *needed, is_mixed) == *needed)
+            && (!is_mixed || self.assign(ask, self.node_cache.nodes()).is_some())
     }
 
     /// How many tasks of the shape fit together, up to `limit`. If `assumes_partners`, the tasks that they
@@ -115,7 +115,7 @@ impl<'a> ClusterOverlay<'a> {
         let nodes = nodes.filter(|node| roams || preferred.contains(node.id));
         let candidates =
             nodes.filter_map(|node| Some((node, self.resources(node.id)?))).filter(useful);
-        // Without rules each of these takes one like task at least, so there is no need to look further.
+        // Without rules each of these takes one task at least, so there is no need to look further.
         let simple =
             matches!(&ask.kinds[..], [(shape, _)] if !node_cache.affinity_index().binds(shape));
         let enough = if simple && bounds.is_empty() { ask.tasks as usize } else { usize::MAX };

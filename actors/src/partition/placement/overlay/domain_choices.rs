@@ -6,7 +6,7 @@ use super::ClusterOverlay;
 use crate::model::{NodeId, Resources, Shape};
 use crate::partition::state::{AffinityOverlay, Ask, CounterId, Domain, Pins};
 
-/// Choices of domains tried for a gang of unlike tasks. Past this it is taken not to fit. For like
+/// Choices of domains tried for a gang of mixed tasks. Past this it is taken not to fit. For identical
 /// tasks every domain is tried.
 const DOMAIN_CHOICES_MAX: usize = 64;
 
@@ -40,8 +40,8 @@ impl ClusterOverlay<'_> {
         if ask.tasks == 1 {
             return choices;
         }
-        let unlike = ask.kinds.len() > 1;
-        let affinity = self.affinity.assuming_partners(unlike);
+        let is_mixed = ask.kinds.len() > 1;
+        let affinity = self.affinity.assuming_partners(is_mixed);
         let shapes = || ask.kinds.iter().map(|(shape, _)| &**shape);
         let ties_of = |shape| {
             self.affinity.ties(self.node_cache.affinity_index(), shape, shapes()).into_vec()
@@ -59,17 +59,17 @@ impl ClusterOverlay<'_> {
                 tied_kinds.kinds.len() == 1 || self.may_host(&tied_kinds, &affinity, domain)
             };
             let likely = spacious().filter(|&domain| is_likely(domain));
-            // A party may have several partners to choose from, and need only one of them.
+            // A kind may have several partners to choose from, and need only one of them.
             let unlikely =
                 spacious().take_while(|_| tied_kinds.kinds.len() > 1).filter(|&d| !is_likely(d));
             let longer = likely.chain(unlikely).flat_map(|domain| {
                 let more = tied_kinds.counters.iter().map(move |&counter| (counter, domain));
                 choices.iter().map(move |pins| pins.iter().copied().chain(more.clone()).collect())
             });
-            choices = longer.take(if unlike { DOMAIN_CHOICES_MAX } else { usize::MAX }).collect();
+            choices = longer.take(if is_mixed { DOMAIN_CHOICES_MAX } else { usize::MAX }).collect();
         }
         // Tasks may also be near several others, in several domains.
-        let unpinned = unlike && choices.first().is_none_or(|pins| !pins.is_empty());
+        let unpinned = is_mixed && choices.first().is_none_or(|pins| !pins.is_empty());
         choices.extend(unpinned.then(Pins::new));
         choices
     }
@@ -88,10 +88,11 @@ impl ClusterOverlay<'_> {
         while let Some(&counter) = counters.get(next) {
             next += 1;
             for (((shape, count), own), tasks) in ask.kinds.iter().zip(ties).zip(&mut tasks) {
-                let (follows, marks) = (own.contains(&counter), affinity_index.marks(shape));
-                if follows || marks.contains(&counter) {
+                let (follows, counts_in) =
+                    (own.contains(&counter), affinity_index.counts_in(shape));
+                if follows || counts_in.contains(&counter) {
                     *tasks = if follows { *count } else { 1.max(*tasks) };
-                    counters.extend(own.iter().chain(marks).filter(|tie| outside.remove(tie)));
+                    counters.extend(own.iter().chain(counts_in).filter(|tie| outside.remove(tie)));
                 }
             }
         }
@@ -99,7 +100,7 @@ impl ClusterOverlay<'_> {
         TiedKinds { counters, kinds: kinds.filter(|&(_, tasks)| tasks > 0).collect() }
     }
 
-    /// Whether the domain has room for each kind alone, and enough in total for them all.
+    /// Whether the domain can take each kind alone, and has enough in total for them all.
     fn may_host(&self, tied_kinds: &TiedKinds, affinity: &AffinityOverlay, domain: Domain) -> bool {
         let mut lacking = Resources::ZERO;
         for &(shape, tasks) in &tied_kinds.kinds {

@@ -23,7 +23,7 @@ pub(in crate::partition) enum Base<'a> {
     /// As if the tasks that have been told to stop had done so, and the opportunistic ones too.
     AfterStops(&'a RunningTasks),
     Empty,
-    /// With all room free, but with the tasks that stay still counting for the rules.
+    /// With all resources free, but with the tasks that stay still counting for the rules.
     Vacated(&'a RunningTasks),
 }
 
@@ -76,11 +76,11 @@ impl<'a> ClusterOverlay<'a> {
         }
     }
 
-    pub fn survey(&self) -> impl Iterator<Item = (&'a Arc<Node>, NodeResources)> {
+    pub fn scan(&self) -> impl Iterator<Item = (&'a Arc<Node>, NodeResources)> {
         self.node_cache.nodes().filter_map(|node| Some((node, self.resources(node.id)?)))
     }
 
-    /// What `weigh` makes of each node. It is quicker than a survey, since no room is moved.
+    /// What `weigh` makes of each node. It is quicker than [`ClusterOverlay::scan`], since nothing is copied.
     pub fn weigh_all<T>(&self, weigh: impl Fn(&Node, &NodeResources) -> Option<T>) -> Vec<T> {
         let mut resources = NodeResources::default();
         let each = |node: &Arc<Node>| match self.changed.get(&node.id) {
@@ -181,7 +181,7 @@ impl<'a> ClusterOverlay<'a> {
         true
     }
 
-    /// Whether an assignment that is booked has its room.
+    /// Whether an assignment that is booked has its resources.
     pub fn honours(&mut self, assignment: &Assignment) -> bool {
         self.resources_mut(assignment.node.id).is_some_and(|resources| {
             resources.honours(&assignment.shape.demand, &assignment.devices)

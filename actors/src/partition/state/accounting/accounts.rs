@@ -58,7 +58,7 @@ impl QuotaAccount {
         account
     }
 
-    /// Below zero where the maximum has been lowered, or room is booked ahead of an eviction.
+    /// Below zero where the maximum has been lowered, or a nomination is charged ahead of its victims' ends.
     pub fn headroom(&self, resource: ResourceId) -> i64 {
         self.max[resource] - self.used[resource]
     }
@@ -118,7 +118,7 @@ impl QuotaAccounts {
         self.accounts.iter_mut().for_each(|(_, account)| account.resolve(capacity));
     }
 
-    /// Finds the accounts of an app, which keeps them until it is dismissed.
+    /// Finds the accounts of an app, which keeps them until it is unregistered.
     pub(super) fn register(
         &mut self,
         tree: &QueueTree,
@@ -181,7 +181,7 @@ impl QuotaAccounts {
         let chain = self.chains.remove(id.0);
         self.chain_ids.remove(&chain.key);
         for key in chain.limits {
-            let (account, chains) = self.limits.get_mut(&key).expect("the payer counted on it");
+            let (account, chains) = self.limits.get_mut(&key).expect("the chain uses the limit");
             *chains -= 1;
             if *chains == 0 {
                 self.accounts.remove(account.0);

@@ -17,7 +17,7 @@ pub(in crate::partition) struct AppInfo {
     pub chain: ChainId,
     pub order: AppOrder,
     predicted: Duration,
-    /// Its guaranteed tasks that hold room, or for which room is booked.
+    /// Its guaranteed tasks that run or are nominated.
     pub charged: u32,
     pub used: Resources,
     /// The part of `used` that has been told to stop.

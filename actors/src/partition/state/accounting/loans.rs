@@ -1,4 +1,4 @@
-//! The second ledger: what opportunistic tasks hold. No guarantee, hold or plan looks at it.
+//! What opportunistic tasks hold, accounted apart. No guarantee, hold or plan looks at it.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -50,7 +50,7 @@ impl Accounting {
         self.running.replace(id, guaranteed);
     }
 
-    /// For a task that is in line, unless its app has withdrawn since.
+    /// For a pending task, unless its app has withdrawn since.
     pub fn set_floor(&mut self, app: AppId, task: TaskId, floor: Usage) {
         if let Some(info) = self.apps.get_mut(&app) {
             info.borrower.get_or_insert_default().floors.insert(task, floor);
@@ -63,7 +63,7 @@ impl Accounting {
     }
 
     pub(super) fn change_loans(&mut self, app: AppId, change: impl Fn(&mut Loans)) {
-        let info = self.apps.get_mut(&app).expect("a borrower has a dossier");
+        let info = self.apps.get_mut(&app).expect("an app with loans is open");
         let before = info.has_only_loans();
         change(&mut info.borrower.get_or_insert_default().loans);
         let after = info.has_only_loans();

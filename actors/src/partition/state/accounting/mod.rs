@@ -114,7 +114,7 @@ impl Accounting {
         &self.accounts[self.tree[queue].account].used
     }
 
-    /// For a queue that has a task in line.
+    /// For a queue that has a pending task.
     pub fn queue_rank(&self, queue: QueueId) -> QueueRank {
         self.queue_rank_with(queue, None)
     }
@@ -123,7 +123,7 @@ impl Accounting {
     pub fn queue_rank_with(&self, queue: QueueId, app: Option<AppId>) -> QueueRank {
         let state = &self.tree[queue];
         let oldest = state.waiting.first().copied().into_iter().chain(app).min();
-        let oldest = oldest.expect("the queue has a task in line");
+        let oldest = oldest.expect("the queue has a pending task");
         state.entitlement.queue_rank(self.used(queue), &self.capacity, oldest)
     }
 
@@ -142,7 +142,7 @@ impl Accounting {
         })
     }
 
-    /// For an app that has nothing in line.
+    /// For an app that has nothing pending.
     pub fn close_if_idle(&mut self, app: AppId) {
         if self.apps.get(&app).is_some_and(AppInfo::runs_nothing) {
             let info = self.apps.remove(&app).expect("it was just found");
@@ -152,7 +152,7 @@ impl Accounting {
 
     /// Charges an app for `tasks` that ask for `total` together.
     pub fn charge(&mut self, app: AppId, total: &Demand, tasks: u32) -> &AppInfo {
-        let info = self.apps.get_mut(&app).expect("an app in line has a dossier");
+        let info = self.apps.get_mut(&app).expect("a pending app is open");
         let starts = info.charged == 0;
         let had_only_loans = info.has_only_loans();
         info.charged += tasks;
@@ -169,7 +169,7 @@ impl Accounting {
     }
 
     pub fn credit(&mut self, app: AppId, total: &Demand, tasks: u32) -> &AppInfo {
-        let info = self.apps.get_mut(&app).expect("a charged app has a dossier");
+        let info = self.apps.get_mut(&app).expect("a charged app is open");
         info.charged -= tasks;
         let (ends, has_only_loans) = (info.charged == 0, info.has_only_loans());
         total.take_from(&mut info.used);
@@ -216,7 +216,7 @@ impl Accounting {
             self.change_loans(task.app.id, |loans| shape.demand.add_to(&mut loans.leaving));
             return true;
         }
-        let info = self.apps.get_mut(&task.app.id).expect("a tenant's app has a dossier");
+        let info = self.apps.get_mut(&task.app.id).expect("a running task's app is open");
         task.shape.demand.add_to(&mut info.leaving);
         self.accounts.update(info.chain, |account| task.shape.demand.add_to(&mut account.leaving));
         info.gang.iter_mut().for_each(|gang| gang.leave(id, task.task, false));
@@ -234,7 +234,7 @@ impl Accounting {
             return &self.apps[&task.app.id];
         }
         if stopping {
-            let info = self.apps.get_mut(&task.app.id).expect("a tenant's app has a dossier");
+            let info = self.apps.get_mut(&task.app.id).expect("a running task's app is open");
             demand.take_from(&mut info.leaving);
             self.accounts.update(info.chain, |account| demand.take_from(&mut account.leaving));
         } else if task.app.request.gang

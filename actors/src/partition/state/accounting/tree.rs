@@ -15,7 +15,7 @@ pub(in crate::partition) struct QueueState {
     pub parent: Option<QueueId>,
     pub entitlement: Entitlement,
     pub account: AccountId,
-    /// The apps here and below with a task in line. Root has no sibling, so it keeps none.
+    /// The apps here and below with a pending task. Root has no sibling, so it keeps none.
     pub waiting: BTreeSet<AppId>,
     /// How many of its own apps of each priority are charged for a task.
     pub priorities: BTreeMap<i32, i32>,

@@ -21,7 +21,7 @@ pub(in crate::partition) struct Terms {
     pub leaf: QueueId,
     pub chain: ChainId,
     pub time_limit: Option<Duration>,
-    /// The app holds no room yet, and some `max_apps` counts it once it does.
+    /// The app is charged for no task yet, and some `max_apps` counts it once it is.
     pub adds_an_app: bool,
     pub never_preempts: bool,
 }
@@ -55,7 +55,7 @@ pub(super) enum Sharing {
     Gang(AppId),
     /// One group with a preference.
     Aside(AppId),
-    /// An app's groups that hold out, while they have no room at all.
+    /// An app's groups that hold out, while they fit no node.
     Resting(AppId),
 }
 
@@ -82,7 +82,7 @@ pub(in crate::partition) struct AppRequests {
     pub(super) holds: Option<Box<HoldHistory>>,
 }
 
-/// A request that has left the line.
+/// A request that is no longer pending.
 #[derive(Clone, Debug)]
 pub(in crate::partition) struct Request {
     pub app: Arc<App>,
@@ -105,11 +105,11 @@ impl RequestClass {
     }
 
     pub fn first(&self) -> &AppRequests {
-        self.members.values().next().expect("no lane is empty")
+        self.members.values().next().expect("no class is empty")
     }
 
     pub(super) fn first_mut(&mut self) -> &mut AppRequests {
-        self.members.values_mut().next().expect("no lane is empty")
+        self.members.values_mut().next().expect("no class is empty")
     }
 
     pub fn member(&self, rank: Rank) -> &AppRequests {
@@ -117,7 +117,7 @@ impl RequestClass {
     }
 
     pub(super) fn member_mut(&mut self, rank: Rank) -> &mut AppRequests {
-        self.members.get_mut(&rank).expect("the member is in this lane")
+        self.members.get_mut(&rank).expect("the app is in this class")
     }
 
     pub fn ranks(&self) -> impl Iterator<Item = Rank> {
@@ -134,7 +134,7 @@ impl RequestClass {
     }
 
     pub fn first_rank(&self) -> Rank {
-        *self.members.keys().next().expect("no lane is empty")
+        *self.members.keys().next().expect("no class is empty")
     }
 
     pub(super) fn senior(&mut self, wait: Duration, now: Time) -> Option<Rank> {
@@ -199,6 +199,6 @@ impl AppRequests {
     }
 
     pub fn next_task(&self) -> TaskId {
-        self.tasks.lowest().expect("no member is empty")
+        self.tasks.lowest().expect("no app in a class is empty")
     }
 }

@@ -91,7 +91,7 @@ impl Pending {
     pub fn start_clock(&mut self, id: ClassId, now: Time) -> &mut DelayClock {
         let first = self[id].first();
         let (app, shape) =
-            (first.app.id, first.preference().expect("the request has a wish").shape.id);
+            (first.app.id, first.preference().expect("the request has a preference").shape.id);
         let group = self.groups_mut(app).by_shape.get_mut(&shape).expect("the request has joined");
         group.clock.get_or_insert(DelayClock {
             started: now,
@@ -101,13 +101,13 @@ impl Pending {
     }
 
     pub(super) fn groups(&self, app: AppId) -> &PreferenceGroups {
-        self.waiting_apps[&app].groups.as_ref().expect("the app has a wish")
+        self.waiting_apps[&app].groups.as_ref().expect("the app has a preference")
     }
 
     pub(super) fn groups_mut(&mut self, app: AppId) -> &mut PreferenceGroups {
         self.waiting_apps
             .get_mut(&app)
-            .expect("a member is a waiter")
+            .expect("a class's apps are waiting")
             .groups
             .get_or_insert_default()
     }

@@ -12,9 +12,9 @@ use crate::partition::state::nodes::Domain;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::partition) enum WakeEvent {
     At(Time),
-    /// Room frees on a node of this domain.
+    /// Resources free on a node of this domain.
     Freed(Domain),
-    /// Room that it fits frees anywhere, or one of its rules eases.
+    /// Resources that it fits free anywhere, or one of its rules eases.
     Anywhere,
 }
 

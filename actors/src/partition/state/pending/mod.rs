@@ -39,7 +39,7 @@ use crate::policy::app_order::Rank;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::partition) struct ClassId(usize);
 
-/// An app as it joins the line.
+/// An app whose requests become pending.
 #[derive(Clone, Copy)]
 pub(in crate::partition) struct PendingApp<'a> {
     pub app: &'a Arc<App>,
@@ -181,7 +181,7 @@ impl Pending {
 
     fn move_member(&mut self, from: ClassId, old_rank: Rank, terms: Terms, rank: Rank) -> ClassId {
         let class = &mut self.classes[from.0];
-        let member = class.members.remove(&old_rank).expect("a waiter is in its lanes");
+        let member = class.members.remove(&old_rank).expect("a waiting app is in its classes");
         let to = if class.terms == terms {
             from
         } else {
@@ -193,7 +193,7 @@ impl Pending {
         to
     }
 
-    /// Takes a member's next request out of the line: the first member's, unless one is named.
+    /// Takes out an app's next request: the first app's, unless one is named.
     pub(super) fn pop(&mut self, tree: &mut QueueTree, id: ClassId, rank: Option<Rank>) -> Request {
         self.pop_by(tree, id, rank, TaskRanges::pop_lowest)
     }
@@ -238,11 +238,11 @@ impl Pending {
         let class = &mut self.classes[id.0];
         let mut entry = match rank.map(|rank| class.members.entry(rank)) {
             Some(Entry::Occupied(entry)) => entry,
-            Some(Entry::Vacant(_)) => unreachable!("the member is in this lane"),
-            None => class.members.first_entry().expect("no lane is empty"),
+            Some(Entry::Vacant(_)) => unreachable!("the app is in this class"),
+            None => class.members.first_entry().expect("no class is empty"),
         };
         let member = entry.get_mut();
-        let (task, preference) = take(&mut member.tasks).expect("the member has the task");
+        let (task, preference) = take(&mut member.tasks).expect("the app has the task");
         member.holds = None;
         let clock = preference.as_ref().and_then(|preference| {
             let groups = self.waiting_apps.get_mut(&member.app.id)?.groups.as_mut()?;
@@ -262,7 +262,7 @@ impl Pending {
         if member.tasks.is_empty() {
             entry.remove();
             let waiting_app =
-                self.waiting_apps.get_mut(&request.app.id).expect("a member is a waiter");
+                self.waiting_apps.get_mut(&request.app.id).expect("a class's apps are waiting");
             waiting_app.classes.remove(&id);
             if waiting_app.classes.is_empty() {
                 self.withdraw(tree, request.app.id);
@@ -319,7 +319,7 @@ impl Pending {
         self.waiting_apps.get(&app).map(|waiting_app| waiting_app.rank)
     }
 
-    /// Each app with a request in line, with its leaf and rank.
+    /// Each app with a pending request, with its leaf and rank.
     pub fn waiting_apps(&self) -> impl Iterator<Item = (QueueId, Rank)> {
         self.waiting_apps.values().map(|waiting_app| (waiting_app.terms.leaf, waiting_app.rank))
     }

@@ -9,9 +9,9 @@ use crate::partition::state::accounting::AccountId;
 /// What a parked class waits for. It costs nothing until that changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::partition) enum BlockedOn {
-    /// Room on nodes that its rules allow.
+    /// Resources on nodes that its rules allow.
     Resources,
-    /// Room under this account's maximum.
+    /// Headroom under this account's maximum.
     Quota(AccountId),
     /// One of the apps that this account counts to end.
     Apps(AccountId),
@@ -19,7 +19,7 @@ pub(in crate::partition) enum BlockedOn {
     Held,
     /// Opportunistic tasks to give back quota, which it may not evict them for.
     Lent,
-    /// One of its cues: it has declined room, and a tier is still to open.
+    /// One of its [`WakeEvent`]s: it has declined a node, and a tier is still to open.
     HoldsOut,
     /// Other nodes or maximums: it would not fit if nothing ran.
     Never,
@@ -83,15 +83,15 @@ impl Pending {
             return id;
         }
         let shape =
-            class.member(rank).tasks.preference_of(end).expect("the run has a wish").shape.id;
+            class.member(rank).tasks.preference_of(end).expect("the run has a preference").shape.id;
         let key = ClassKey { shape, sharing: Sharing::Aside(rank.app), ..class.key };
         self.move_run(id, (rank, end), key)
     }
 
-    /// Moves the class's first run, which holds out but has no room at all, away from those that may
+    /// Moves the class's first run, which holds out but fits no node, away from those that may
     /// hold or evict. Returns whether it was not there yet.
     ///
-    /// An app may have thousands that prefer nodes. They share a class, so that freed room costs
+    /// An app may have thousands that prefer nodes. They share a class, so that a freed node costs
     /// one try, and their waits end in about their order. Those of `delay_or` may end in any.
     pub fn rest(&mut self, id: ClassId) -> bool {
         let (class, run) = (&self[id], self.first_run(id));
@@ -112,7 +112,7 @@ impl Pending {
         to != id
     }
 
-    /// Puts the first run of a class that was set aside back among its like, and returns their class.
+    /// Puts the first run of a class that was set aside back among its identical tasks, and returns their class.
     pub fn rejoin(&mut self, id: ClassId) -> Option<ClassId> {
         let key = self[id].home();
         matches!(self[id].key.sharing, Sharing::Aside(_) | Sharing::Resting(_))
@@ -120,14 +120,17 @@ impl Pending {
     }
 
     fn first_run(&self, id: ClassId) -> Place {
-        (self[id].first_rank(), self[id].first().tasks.first_end().expect("no member is empty"))
+        (
+            self[id].first_rank(),
+            self[id].first().tasks.first_end().expect("no app in a class is empty"),
+        )
     }
 
     fn move_run(&mut self, from: ClassId, (rank, end): Place, key: ClassKey) -> ClassId {
         let class = &mut self.classes[from.0];
         let ask = Arc::clone(&class.ask);
         let member = class.member_mut(rank);
-        let (tasks, preference) = member.tasks.remove_run(end).expect("the member has this run");
+        let (tasks, preference) = member.tasks.remove_run(end).expect("the app has this run");
         let (app, since, emptied) =
             (Arc::clone(&member.app), member.since, member.tasks.is_empty());
         if emptied {
@@ -139,7 +142,7 @@ impl Pending {
         }
         let to = self.class_of(key, || ask);
         let classes =
-            &mut self.waiting_apps.get_mut(&app.id).expect("a member is a waiter").classes;
+            &mut self.waiting_apps.get_mut(&app.id).expect("a class's apps are waiting").classes;
         if emptied {
             classes.remove(&from);
         }

@@ -1,4 +1,4 @@
-//! The tasks that may go in place of a class's first: its app's, and like it but for their preference.
+//! The tasks that may go in place of a class's first: its app's, and identical to it but for their preference.
 
 use std::sync::Arc;
 

@@ -44,7 +44,7 @@ impl VictimCandidate<'_> {
     }
 }
 
-/// A node's room and rules, for one task.
+/// A node's resources and affinity margins, for one task.
 #[derive(Clone)]
 pub(super) struct NodeFit<'a> {
     pub demand: &'a Demand,

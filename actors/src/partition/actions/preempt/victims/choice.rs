@@ -8,7 +8,7 @@ use crate::partition::state::Domain;
 
 impl PreemptionPlanner<'_> {
     /// Of equally cheap nodes, one in the earliest tier of `preferred`. Tasks that differ only in the
-    /// nodes that they name still share one survey.
+    /// nodes that they name still share one scan.
     pub(super) fn cheapest_node(
         &self,
         shape: &Shape,

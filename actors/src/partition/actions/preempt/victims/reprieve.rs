@@ -10,7 +10,7 @@ use crate::model::{AppId, NodeId, Shape};
 use crate::partition::checks::filter;
 use crate::partition::state::Assignment;
 
-/// Victims times nodes, up to which a gang of unlike tasks is assigned anew to spare each victim. Past
+/// Victims times nodes, up to which a gang of mixed tasks is assigned anew to spare each victim. Past
 /// this only the assignments that the victim displaces are moved.
 const REASSIGN_READS_MAX: usize = 100_000;
 
@@ -41,7 +41,7 @@ impl PreemptionPlanner<'_> {
             .collect();
     }
 
-    /// The nodes that could take one more of the request's tasks. With like tasks, free room
+    /// The nodes that could take one more of the request's tasks. With identical tasks, free resources
     /// elsewhere would have been used before any victim was chosen for an assignment.
     fn nodes_with_capacity(&self) -> Vec<NodeId> {
         let mut nodes: Vec<_> =
@@ -114,7 +114,7 @@ impl PreemptionPlanner<'_> {
         spared
     }
 
-    /// Unlike tasks may fit only if some that still have their assignments move too.
+    /// Mixed tasks may fit only if some that still have their assignments move too.
     fn reassign(&mut self) -> bool {
         let mut bare = self.overlay.clone();
         self.assignments.values().flatten().for_each(|assignment| bare.unbook(assignment));
@@ -126,7 +126,7 @@ impl PreemptionPlanner<'_> {
         true
     }
 
-    /// Takes away the assignments that no longer have their room beside the victim, or that its presence
+    /// Takes away the assignments that no longer fit beside the victim, or that its presence
     /// puts against a rule.
     fn displace(&mut self, victim: &Victim) -> Vec<Assignment> {
         let mut displaced = Vec::new();

@@ -27,7 +27,7 @@ pub(super) struct VictimQueue {
 }
 
 impl PreemptionRights {
-    /// In the order to try them: other teams' borrowed room comes before the team's own tasks.
+    /// In the order to try them: other teams' borrowed resources come before the team's own tasks.
     pub fn of(accounting: &Accounting, app: &App, total: &Demand) -> impl Iterator<Item = Self> {
         let (leaf, own) = (app.queue_id, app.request.priority);
         let outranks = accounting.tree()[leaf].priorities.range(..own).next().is_some();

@@ -1,4 +1,4 @@
-//! What the plans of one round learn about the nodes, so that each does not survey them again.
+//! What the plans of one round learn about the nodes, so that each does not scan them again.
 
 use std::cell::{Cell, RefCell};
 use std::cmp::Reverse;
@@ -94,7 +94,7 @@ impl VictimSearch {
         None
     }
 
-    /// Room has freed on the node.
+    /// Resources have freed on the node.
     pub fn touch(&self, node: NodeId) {
         for prices in self.prices_by_goal.borrow_mut().values_mut() {
             if prices.touched.last() != Some(&node) {

@@ -27,7 +27,7 @@ pub(super) enum Strategy {
     /// The cheapest node for one kind of task may be the only one for another. Assigns the request as
     /// if all candidates were gone, and evicts there.
     Assigned,
-    /// A gang that is too dear for one assignment may be cheap for all those that it frees.
+    /// A gang that is too costly for one assignment may be cheap for all those that it frees.
     WholeGangs,
 }
 
@@ -90,7 +90,7 @@ impl PreemptionRequest<'_> {
             node_cache.affinity_index().domain(counter, assignment.node.id)?,
             most,
         );
-        // Victims for a quota, like the rest of a gang, free room elsewhere and could leave one spare.
+        // Victims for a quota, like the rest of a gang, free resources elsewhere and could leave one spare.
         (to_beat < most && planner.quota_deficits().next().is_none()).then_some(())?;
         let is_fair = |plan: &Plan| {
             plan.cost().tier <= cheapest.cost().tier

@@ -141,7 +141,7 @@ impl Packer {
             self.revise(view);
         }
         let (Some(mix), (list, set)) = (&self.mix, &mut self.stale) else { return };
-        // Equal ranks fall to the older group, which must not depend on whose news came first.
+        // Equal ranks fall to the older group, which must not depend on which node's message came first.
         list.sort_unstable();
         for node in list.drain(..) {
             set.set(node, false);

@@ -32,7 +32,7 @@ pub(super) enum Subject {
     Repelling(Selector),
     /// Those that match the first, on the nodes that match the second.
     Spread(Selector, Selector),
-    /// The group with this company's number.
+    /// The group whose [`Affinity`] has this number.
     Group(u64),
 }
 
@@ -99,7 +99,7 @@ impl Counter {
         label_index.domain(node, key).or(stands_alone.then_some(Domain::Node(node)))
     }
 
-    /// A node that the atlas has joins a spread's terrain, if it belongs there.
+    /// Adds a node of the label index to a spread's domains, if the spread selects it.
     pub fn survey(&mut self, label_index: &LabelIndex, node: NodeId) {
         if let (Per::Label(key), Some(spread_domains)) = (&self.key.per, &mut self.spread_domains) {
             label_index.domain(node, key).inspect(|&domain| spread_domains.add(node, domain));

@@ -1,4 +1,4 @@
-//! Turns each company's labels and rules into the counters that it counts in and is checked against.
+//! Turns each distinct [`Affinity`] into the counters that its tasks count in and are checked against.
 
 use std::sync::Arc;
 
@@ -6,23 +6,23 @@ use rustc_hash::FxHashSet;
 use smallvec::SmallVec;
 
 use super::counter::{Counter, CounterId, Key, Subject};
-use super::postings::{clues_of, features_of};
+use super::postings::{features_of, required_features};
 use super::{AffinityIndex, Occupancy};
 use crate::model::{Affinity, AppId, NodeId, Numbered, Per, Rule, Spread};
 
-/// Companies kept beyond twice those in use, since the same ones tend to come again.
+/// Kinds kept beyond twice those in use, since the same ones tend to come again.
 const IDLE_KINDS_KEPT: usize = 256;
 
 #[derive(Clone, Debug)]
 pub(super) struct Kind {
     pub affinity_terms: Arc<Numbered<Affinity>>,
     /// The counters that its tasks count in.
-    pub marks: SmallVec<[CounterId; 2]>,
+    pub counts_in: SmallVec<[CounterId; 2]>,
     /// Those that an assignment counts in while it is booked ahead of an eviction. It keeps away all that
     /// it avoids, or its start would not be certain, and others cannot be near it yet.
-    pub nominated_marks: SmallVec<[CounterId; 2]>,
+    pub nominated_counts_in: SmallVec<[CounterId; 2]>,
     /// Those that an opportunistic task counts in. Nothing may depend on being near it.
-    pub lent_marks: SmallVec<[CounterId; 2]>,
+    pub lent_counts_in: SmallVec<[CounterId; 2]>,
     pub checks: SmallVec<[Check; 1]>,
     owns: SmallVec<[CounterId; 2]>,
     /// Where its tasks are, if it has labels that a later rule may count.
@@ -36,7 +36,7 @@ pub(super) struct Kind {
 pub(super) struct Check {
     pub counter: CounterId,
     pub test: Test,
-    /// Its place among the company's rules, unless it comes from another task's.
+    /// Its position among the task's own rules, unless it comes from another task's.
     pub rule: Option<usize>,
 }
 
@@ -55,22 +55,22 @@ pub(super) enum Test {
 }
 
 impl Kind {
-    pub fn marks(&self, occupancy: Occupancy) -> &[CounterId] {
+    pub fn counts_in(&self, occupancy: Occupancy) -> &[CounterId] {
         match occupancy {
-            Occupancy::Placed => &self.marks,
-            Occupancy::Nominated => &self.nominated_marks,
-            Occupancy::Lent => &self.lent_marks,
+            Occupancy::Placed => &self.counts_in,
+            Occupancy::Nominated => &self.nominated_counts_in,
+            Occupancy::Lent => &self.lent_counts_in,
         }
     }
 
     fn mark(&mut self, counter: CounterId, standings: &[Occupancy]) {
         for occupancy in standings {
-            let marks = match occupancy {
-                Occupancy::Placed => &mut self.marks,
-                Occupancy::Nominated => &mut self.nominated_marks,
-                Occupancy::Lent => &mut self.lent_marks,
+            let counts_in = match occupancy {
+                Occupancy::Placed => &mut self.counts_in,
+                Occupancy::Nominated => &mut self.nominated_counts_in,
+                Occupancy::Lent => &mut self.lent_counts_in,
             };
-            marks.extend((!marks.contains(&counter)).then_some(counter));
+            counts_in.extend((!counts_in.contains(&counter)).then_some(counter));
         }
     }
 
@@ -92,19 +92,19 @@ impl Kind {
 }
 
 impl AffinityIndex {
-    /// Every company is enrolled before any of its tasks is tried or planned for.
+    /// Must be called before any task with these terms is tried or planned for.
     pub fn register(&mut self, affinity_terms: &Arc<Numbered<Affinity>>) {
         if self.kinds.contains_key(&affinity_terms.number) {
             return;
         }
-        let (marks, nominated_marks, lent_marks, checks, owns, nodes, tasks, home) =
+        let (counts_in, nominated_counts_in, lent_counts_in, checks, owns, nodes, tasks, home) =
             Default::default();
         let affinity_terms = Arc::clone(affinity_terms);
         let mut kind = Kind {
             affinity_terms,
-            marks,
-            nominated_marks,
-            lent_marks,
+            counts_in,
+            nominated_counts_in,
+            lent_counts_in,
             checks,
             owns,
             nodes,
@@ -117,7 +117,7 @@ impl AffinityIndex {
             kind.checks.push(Check { counter, test, rule: Some(position) });
         }
         let features = features_of(&affinity_terms.labels);
-        for id in self.counters_by_clue.with_any(&features) {
+        for id in self.counters_by_feature.with_any(&features) {
             let subject = &self.counters[id.0].key.subject;
             if subject.concerns(&affinity_terms) {
                 kind.meet(id, subject);
@@ -198,8 +198,8 @@ impl AffinityIndex {
                 .iter()
                 .for_each(|node| counter.survey(&self.label_index, node));
         }
-        let clues = key.subject.selector().map(clues_of).unwrap_or_default();
-        for number in self.kinds_by_feature.with_any(&clues) {
+        let required = key.subject.selector().map(required_features).unwrap_or_default();
+        for number in self.kinds_by_feature.with_any(&required) {
             let kind = self.kinds.get_mut(&number).expect("postings name known kinds");
             if !key.subject.concerns(&kind.affinity_terms) {
                 continue;
@@ -208,17 +208,19 @@ impl AffinityIndex {
             let counter = &mut self.counters[id.0];
             for &node in &kind.nodes {
                 let Some(domain) = counter.domain(&self.label_index, node) else { continue };
-                self.attempts_here[&node]
+                self.tasks_by_node[&node]
                     .iter()
-                    .filter(|them| them.kind == number && kind.marks(them.occupancy).contains(&id))
+                    .filter(|them| {
+                        them.kind == number && kind.counts_in(them.occupancy).contains(&id)
+                    })
                     .for_each(|them| counter.add(domain, them.tasks as i32, self.now));
             }
         }
-        self.counters_by_clue.insert(id, clues);
+        self.counters_by_feature.insert(id, required);
         id
     }
 
-    /// Once there are many, forgets the companies that have no task on a node and are not `waiting`.
+    /// Once there are many, forgets the kinds that have no task on a node and are not `waiting`.
     pub fn tidy(&mut self, waiting: impl Iterator<Item = u64>) {
         if self.kinds.len() <= 2 * self.kinds_in_use + IDLE_KINDS_KEPT {
             return;
@@ -232,12 +234,12 @@ impl AffinityIndex {
         self.counters.retain(|_, counter| counter.owners > 0);
         let is_kept = |id: CounterId| self.counters.contains(id.0);
         self.counter_ids.retain(|_, id| is_kept(*id));
-        self.counters_by_clue.retain(is_kept);
+        self.counters_by_feature.retain(is_kept);
         self.kinds_by_feature.retain(|number| self.kinds.contains_key(&number));
         for kind in self.kinds.values_mut() {
-            kind.marks.retain(|id| is_kept(*id));
-            kind.nominated_marks.retain(|id| is_kept(*id));
-            kind.lent_marks.retain(|id| is_kept(*id));
+            kind.counts_in.retain(|id| is_kept(*id));
+            kind.nominated_counts_in.retain(|id| is_kept(*id));
+            kind.lent_counts_in.retain(|id| is_kept(*id));
             kind.checks.retain(|check| is_kept(check.counter));
         }
     }

@@ -44,7 +44,7 @@ impl Occupancy {
 }
 
 #[derive(Clone, Copy, Debug)]
-struct NodeAttempts {
+struct TasksOfKind {
     kind: u64,
     occupancy: Occupancy,
     tasks: u32,
@@ -53,15 +53,15 @@ struct NodeAttempts {
 #[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct AffinityIndex {
     pub(in crate::partition::state) label_index: LabelIndex,
-    /// By the number of their company.
+    /// By the number of their [`Affinity`].
     kinds: FxHashMap<u64, Kind>,
     /// As of the last tidying.
     kinds_in_use: usize,
     kinds_by_feature: Postings<u64>,
     counters: Slab<Counter>,
     counter_ids: HashMap<Arc<Key>, CounterId>,
-    counters_by_clue: Postings<CounterId>,
-    attempts_here: FxHashMap<NodeId, SmallVec<[NodeAttempts; 2]>>,
+    counters_by_feature: Postings<CounterId>,
+    tasks_by_node: FxHashMap<NodeId, SmallVec<[TasksOfKind; 2]>>,
     now: Stamp,
     nodes_changed: Stamp,
     partner_arrived: Stamp,
@@ -94,7 +94,7 @@ impl AffinityIndex {
 
     /// Its tasks stop counting at once, since their releases come when its labels are forgotten.
     pub(super) fn remove_node(&mut self, node: &Node) {
-        for them in self.attempts_here.get(&node.id).cloned().unwrap_or_default() {
+        for them in self.tasks_by_node.get(&node.id).cloned().unwrap_or_default() {
             self.count(them.kind, node.id, them.occupancy, -(them.tasks as i32));
         }
         for (_, counter) in self.counters.iter_mut().filter(|(_, one)| one.spread_domains.is_some())
@@ -119,12 +119,12 @@ impl AffinityIndex {
 
     fn count(&mut self, number: u64, node: NodeId, occupancy: Occupancy, change: i32) {
         let now = self.tick();
-        let kind = self.kinds.get_mut(&number).expect("the company is enrolled");
+        let kind = self.kinds.get_mut(&number).expect("the terms are registered");
         kind.tasks = kind.tasks.strict_add_signed(change);
-        let here = self.attempts_here.entry(node).or_default();
+        let here = self.tasks_by_node.entry(node).or_default();
         match here.iter_mut().find(|them| (them.kind, them.occupancy) == (number, occupancy)) {
             Some(them) => them.tasks = them.tasks.strict_add_signed(change),
-            None => here.push(NodeAttempts { kind: number, occupancy, tasks: change as u32 }),
+            None => here.push(TasksOfKind { kind: number, occupancy, tasks: change as u32 }),
         }
         if change < 0 {
             here.retain(|them| them.tasks > 0);
@@ -134,7 +134,7 @@ impl AffinityIndex {
         } else if !kind.affinity_terms.labels.is_empty() {
             kind.nodes.insert(node);
         }
-        for id in kind.marks(occupancy) {
+        for id in kind.counts_in(occupancy) {
             let counter = &mut self.counters[id.0];
             counter
                 .domain(&self.label_index, node)
@@ -160,26 +160,26 @@ impl AffinityIndex {
         self.kind(shape).map_or(&[], |kind| &kind.checks)
     }
 
-    /// Whether other tasks can keep it off a node that has room.
+    /// Whether other tasks can keep it off a node that has the resources.
     pub fn binds(&self, shape: &Shape) -> bool {
         !self.checks(shape).is_empty()
     }
 
     /// Whether a task of the shape counts in something that `other` is checked against.
     pub fn affects(&self, shape: &Shape, other: &Shape) -> bool {
-        self.checks(other).iter().any(|check| self.marks(shape).contains(&check.counter))
+        self.checks(other).iter().any(|check| self.counts_in(shape).contains(&check.counter))
     }
 
     /// Whether a task of the shape is one that `other` must be beside.
     pub fn attracts(&self, shape: &Shape, other: &Shape) -> bool {
         let mut beside =
             self.checks(other).iter().filter(|c| matches!(c.test, Test::Beside { .. }));
-        beside.any(|check| self.marks(shape).contains(&check.counter))
+        beside.any(|check| self.counts_in(shape).contains(&check.counter))
     }
 
     /// The counters that a task of the shape counts in.
-    pub fn marks(&self, shape: &Shape) -> &[CounterId] {
-        self.kind(shape).map_or(&[], |kind| &kind.marks)
+    pub fn counts_in(&self, shape: &Shape) -> &[CounterId] {
+        self.kind(shape).map_or(&[], |kind| &kind.counts_in)
     }
 
     /// Whether both count tasks that others must be near, in the same domains.
@@ -189,7 +189,7 @@ impl AffinityIndex {
     }
 
     /// The counts that newcomers must leave at 0 for a task of the shape to start on the node.
-    pub fn aversions(&self, shape: &Shape, node: NodeId) -> impl Iterator<Item = Support> {
+    pub fn avoided_counts(&self, shape: &Shape, node: NodeId) -> impl Iterator<Item = Support> {
         let counters = self.checks(shape).iter().map(|check| check.counter).filter(|id| {
             let subject = &self.counters[id.0].key.subject;
             matches!(subject, Subject::Avoided(_) | Subject::Avoiding(_, Some(_)))
@@ -229,8 +229,8 @@ impl AffinityIndex {
 
     /// The counts that a task of the shape on the node is part of.
     pub fn contributions(&self, shape: &Shape, node: NodeId) -> impl Iterator<Item = Support> {
-        let marks = self.kind(shape).into_iter().flat_map(|kind| &kind.marks);
-        marks.filter_map(move |&counter| Some((counter, self.domain(counter, node)?)))
+        let counts_in = self.kind(shape).into_iter().flat_map(|kind| &kind.counts_in);
+        counts_in.filter_map(move |&counter| Some((counter, self.domain(counter, node)?)))
     }
 
     /// Whether its rules may have let it onto some node since then.
@@ -283,7 +283,8 @@ impl AffinityIndex {
     ) -> bool {
         let mut recounted: FxHashMap<(CounterId, Domain), u32> = FxHashMap::default();
         for (shape, node, occupancy) in tasks {
-            for &counter in self.kind(shape).into_iter().flat_map(|kind| kind.marks(occupancy)) {
+            for &counter in self.kind(shape).into_iter().flat_map(|kind| kind.counts_in(occupancy))
+            {
                 self.domain(counter, node)
                     .inspect(|&domain| *recounted.entry((counter, domain)).or_default() += 1);
             }

@@ -55,7 +55,7 @@ impl AffinityOverlay {
     ) {
         // The tasks of a node that has left stopped counting then.
         let kind = affinity_index.kind(shape).filter(|_| affinity_index.label_index.has(node));
-        for &counter in kind.into_iter().flat_map(|kind| kind.marks(occupancy)) {
+        for &counter in kind.into_iter().flat_map(|kind| kind.counts_in(occupancy)) {
             if let Some(domain) = affinity_index.domain(counter, node) {
                 *self.changes.entry((counter, Some(domain))).or_default() += change;
                 *self.changes.entry((counter, None)).or_default() += change;
@@ -131,8 +131,10 @@ impl AffinityOverlay {
     }
 
     fn lowest(&self, affinity_index: &AffinityIndex, id: CounterId, min_domains: u32) -> i64 {
-        let spread_domains =
-            affinity_index.counters[id.0].spread_domains.as_ref().expect("a spread has a terrain");
+        let spread_domains = affinity_index.counters[id.0]
+            .spread_domains
+            .as_ref()
+            .expect("a spread's counter has its domains");
         if spread_domains.domains().len() < min_domains as usize {
             0
         } else if self.changes.contains_key(&(id, None)) {
@@ -153,7 +155,7 @@ impl AffinityOverlay {
     /// Whether it would be the first in a pinned counter, and not where the pin is.
     fn breaks_pin(&self, affinity_index: &AffinityIndex, shape: &Shape, node: NodeId) -> bool {
         self.pins.iter().any(|&(counter, domain)| {
-            affinity_index.kind(shape).is_some_and(|kind| kind.marks.contains(&counter))
+            affinity_index.kind(shape).is_some_and(|kind| kind.counts_in.contains(&counter))
                 && self.count(affinity_index, counter, None) == 0
                 && affinity_index.domain(counter, node) != Some(domain)
         })
@@ -186,7 +188,9 @@ impl AffinityOverlay {
         });
         let ties = checks.map(|check| check.counter).filter(move |counter| {
             self.count(affinity_index, *counter, None) == 0
-                && first_tasks.clone().any(|shape| affinity_index.marks(shape).contains(counter))
+                && first_tasks
+                    .clone()
+                    .any(|shape| affinity_index.counts_in(shape).contains(counter))
         });
         let mut ties: SmallVec<_> = ties.collect();
         ties.sort_by_key(|id: &CounterId| {
@@ -195,7 +199,7 @@ impl AffinityOverlay {
         ties
     }
 
-    /// The first of the shape's ties to its own like.
+    /// The first of the shape's ties to tasks of its own shape.
     pub fn unchosen_domain(
         &self,
         affinity_index: &AffinityIndex,
@@ -229,7 +233,10 @@ impl Margins {
     /// One task of the shape leaves the node, or with -1 comes back.
     pub fn leave(&mut self, affinity_index: &AffinityIndex, shape: &Shape, sign: i64) {
         for margin in &mut self.0 {
-            if affinity_index.kind(shape).is_some_and(|kind| kind.marks.contains(&margin.counter)) {
+            if affinity_index
+                .kind(shape)
+                .is_some_and(|kind| kind.counts_in.contains(&margin.counter))
+            {
                 margin.left += sign * margin.gain;
             }
         }

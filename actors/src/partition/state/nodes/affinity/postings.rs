@@ -19,13 +19,14 @@ pub(super) fn features_of(labels: &Labels) -> Vec<Feature> {
 }
 
 /// Every match has one of these.
-pub(super) fn clues_of(selector: &Selector) -> Vec<Feature> {
+pub(super) fn required_features(selector: &Selector) -> Vec<Feature> {
     match selector {
         Selector::All(parts) => {
-            let narrow = parts.iter().map(clues_of).find(|all| !all.contains(&Feature::Anything));
+            let narrow =
+                parts.iter().map(required_features).find(|all| !all.contains(&Feature::Anything));
             narrow.unwrap_or_else(|| vec![Feature::Anything])
         }
-        Selector::Any(parts) => parts.iter().flat_map(clues_of).collect(),
+        Selector::Any(parts) => parts.iter().flat_map(required_features).collect(),
         Selector::In { key, values } => {
             values.iter().map(|value| Feature::Pair(key.clone(), value.clone())).collect()
         }
