@@ -1,17 +1,17 @@
 //! Schedules a Kubernetes cluster's pods. `state` decides, and this file moves what it needs and
 //! what it says between the API server and the scheduler.
 
-mod groups;
 pub mod host;
+mod interner;
 pub mod lease;
-mod monitor;
+mod multimap;
 mod objects;
 pub mod options;
-mod pool;
 mod rules;
 mod state;
 mod volumes;
 mod watch;
+mod watch_health;
 mod write;
 
 use std::time::{Duration, Instant};

@@ -13,12 +13,13 @@ use kube::{Api, Resource, ResourceExt};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::Sender;
 
-use super::monitor::{Monitor, POD_GROUPS, is_not_installed};
+use super::interner::Interner;
 use super::objects::{
-    Attachment, Budget, Capacity, Change, Claim, Driver, Guard, Limits, Name, Namespace, Node, Pod,
-    PodGroup, PriorityClass, Sent, StorageClass, Update, Volume, qualified,
+    AdmissionPolicy, Attachment, Change, Claim, CsiDriver, CsiNode, DisruptionBudget, Name,
+    Namespace, Node, Pod, PodGroup, PriorityClass, RawObject, StorageCapacity, StorageClass,
+    Update, Volume, qualified,
 };
-use super::pool::Pool;
+use super::watch_health::{POD_GROUPS, WatchHealth, is_not_installed};
 use super::{Cluster, Input};
 
 /// The wait after a failure doubles from the first to the second.
@@ -37,32 +38,32 @@ struct Watches<'a> {
 /// Returns the kinds, each of which is yet to be listed.
 pub fn start(cluster: &Cluster, inputs: &Sender<Input>) -> HashSet<&'static str> {
     let mut all = Watches { cluster, inputs, started: HashSet::new() };
-    let mut pool = Pool::default();
+    let mut interner = Interner::default();
     let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
-    all.add(("", "v1", PODS), unfinished, move |pod| Pod::read(pod, &mut pool), Update::Pods);
+    all.add(("", "v1", PODS), unfinished, move |pod| Pod::read(pod, &mut interner), Update::Pods);
     all.add(("", "v1", NODES), "", Node::read, Update::Nodes);
     all.add(("", "v1", "namespaces"), "", Namespace::read, Update::Namespaces);
     all.add(("", "v1", "persistentvolumeclaims"), "", Claim::read, Update::Claims);
     all.add(("", "v1", "persistentvolumes"), "", Volume::read, Update::Volumes);
-    all.add(("policy", "v1", "poddisruptionbudgets"), "", Budget::read, Update::Budgets);
+    all.add(("policy", "v1", "poddisruptionbudgets"), "", DisruptionBudget::read, Update::Budgets);
     let priorities = ("scheduling.k8s.io", "v1", "priorityclasses");
     all.add(priorities, "", PriorityClass::read, Update::PriorityClasses);
     all.add(("scheduling.x-k8s.io", "v1alpha1", POD_GROUPS), "", PodGroup::read, Update::PodGroups);
     let storage = |plural| ("storage.k8s.io", "v1", plural);
     all.add(storage("storageclasses"), "", StorageClass::read, Update::StorageClasses);
-    all.add(storage("csidrivers"), "", Driver::read, Update::Drivers);
-    all.add(storage("csistoragecapacities"), "", Capacity::read, Update::Capacities);
-    all.add(storage("csinodes"), "", Limits::read, Update::Limits);
+    all.add(storage("csidrivers"), "", CsiDriver::read, Update::Drivers);
+    all.add(storage("csistoragecapacities"), "", StorageCapacity::read, Update::Capacities);
+    all.add(storage("csinodes"), "", CsiNode::read, Update::CsiNodes);
     all.add(storage("volumeattachments"), "", Attachment::read, Update::Attachments);
     if cluster.options.trust_user_annotation {
         let admission = |plural| ("admissionregistration.k8s.io", "v1", plural);
-        let ours = &format!("metadata.name={}", Guard::NAME);
+        let ours = &format!("metadata.name={}", AdmissionPolicy::NAME);
         let (policies, bindings) = (
             admission("validatingadmissionpolicies"),
             admission("validatingadmissionpolicybindings"),
         );
-        all.add(policies, ours, Guard::read_policy, Update::Policies);
-        all.add(bindings, ours, Guard::read_binding, Update::PolicyBindings);
+        all.add(policies, ours, AdmissionPolicy::read_policy, Update::Policies);
+        all.add(bindings, ours, AdmissionPolicy::read_binding, Update::PolicyBindings);
     }
     all.started
 }
@@ -85,7 +86,7 @@ impl Watches<'_> {
             watcher(Api::<K>::all_with(self.cluster.client.clone(), &resource), config).boxed();
         let inputs = self.inputs.clone();
         let (failing, options) = (self.cluster.failing_watches.clone(), &self.cluster.options);
-        let mut monitor = Monitor::new(plural, failing, options.lease_duration);
+        let mut health = WatchHealth::new(plural, failing, options.lease_duration);
         self.started.insert(plural);
         tokio::spawn(async move {
             let (mut listed, mut pause) = (Vec::new(), Duration::ZERO);
@@ -93,7 +94,7 @@ impl Watches<'_> {
                 Input::Changed(update(Change::One(name, object.map(Box::new))))
             };
             loop {
-                let event = match monitor.next(&mut events).await {
+                let event = match health.next(&mut events).await {
                     Ok(event) => event,
                     Err(report) => return drop(inputs.send(Input::Unreadable(report)).await),
                 };
@@ -149,7 +150,7 @@ fn name_of(object: &impl Resource, plural: &str) -> Name {
     }
 }
 
-impl<Spec, Status> Resource for Sent<Spec, Status> {
+impl<Spec, Status> Resource for RawObject<Spec, Status> {
     type DynamicType = ApiResource;
     type Scope = DynamicResourceScope;
 

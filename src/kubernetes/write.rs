@@ -9,8 +9,8 @@ use kube::core::Request;
 use serde_json::{Value, json};
 
 use super::objects::{QUEUE_ANNOTATION, SELECTED_NODE};
-use super::state::{Action, Outcome, Verdict, Write};
-use super::volumes::Promise;
+use super::state::{Action, Outcome, PodCondition, Write};
+use super::volumes::VolumeBinding;
 use crate::spec::wording::printable;
 
 /// A call that takes longer may or may not have had its effect.
@@ -28,9 +28,9 @@ pub fn log(write: &Write) {
     let line = match &write.action {
         Action::Bind { node, queue, .. } => format!("bind {pod} to {node} in {queue}"),
         Action::Evict { why } => format!("evict {pod}: {why}"),
-        Action::Provide(_) => format!("ask for the volumes of {pod}"),
-        Action::Tell { verdict, .. } => {
-            format!("leave {pod} waiting: {}: {}", verdict.reason, verdict.message)
+        Action::BindVolumes(_) => format!("ask for the volumes of {pod}"),
+        Action::SetCondition { condition, .. } => {
+            format!("leave {pod} waiting: {}: {}", condition.reason, condition.message)
         }
     };
     tracing::info!("dry run: would {}", printable(&line));
@@ -57,7 +57,7 @@ pub async fn perform(client: &Client, write: &Write) -> Outcome {
     let asked = status.and_then(|status| status.details.as_ref()).map(|it| it.retry_after_seconds);
     let pause = match write.action {
         _ if is_for_budget => Duration::ZERO,
-        Action::Tell { .. } if is_outdated => PAUSE_AFTER_CONFLICT,
+        Action::SetCondition { .. } if is_outdated => PAUSE_AFTER_CONFLICT,
         _ => Duration::from_secs(asked.unwrap_or(0).into()).clamp(PAUSE, CALL_TIME_MAX),
     };
     tokio::time::sleep(pause).await;
@@ -96,14 +96,19 @@ async fn call(client: &Client, write: &Write) -> kube::Result<()> {
                 "deleteOptions": { "preconditions": { "uid": uid } },
             });
             create("eviction", eviction).await?;
-            announce(client, write, ("Normal", "Preempted"), why).await;
+            write_event(client, write, ("Normal", "Preempted"), why).await;
         }
-        Action::Provide(promises) => {
-            for promise in promises {
-                keep(client, promise).await?;
+        Action::BindVolumes(bindings) => {
+            for binding in bindings {
+                write_volume_binding(client, binding).await?;
             }
         }
-        Action::Tell { version, verdict: Verdict { reason, message }, nominated, is_first } => {
+        Action::SetCondition {
+            version,
+            condition: PodCondition { reason, message },
+            nominated,
+            is_first,
+        } => {
             let mut condition = json!({
                 "type": "PodScheduled", "status": "False", "reason": reason, "message": message,
             });
@@ -117,17 +122,17 @@ async fn call(client: &Client, write: &Write) -> kube::Result<()> {
             }));
             let request = pods.patch_subresource("status", name, &PatchParams::default(), &patch);
             client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
-            announce(client, write, ("Warning", "FailedScheduling"), message).await;
+            write_event(client, write, ("Warning", "FailedScheduling"), message).await;
         }
     }
     Ok(())
 }
 
-async fn keep(client: &Client, promise: &Promise) -> kube::Result<()> {
-    let (Promise::Existing { claim, .. } | Promise::New { claim, .. }) = promise;
+async fn write_volume_binding(client: &Client, binding: &VolumeBinding) -> kube::Result<()> {
+    let (VolumeBinding::Existing { claim, .. } | VolumeBinding::New { claim, .. }) = binding;
     let (namespace, claim) = claim.split_once('/').expect("a claim's name has its namespace");
-    let (path, name, patch) = match promise {
-        Promise::Existing { volume, version, claim_uid, .. } => {
+    let (path, name, patch) = match binding {
+        VolumeBinding::Existing { volume, version, claim_uid, .. } => {
             let annotations = json!({ "pv.kubernetes.io/bound-by-controller": "yes" });
             let patch = json!({
                 "metadata": { "resourceVersion": version, "annotations": annotations },
@@ -138,7 +143,7 @@ async fn keep(client: &Client, promise: &Promise) -> kube::Result<()> {
             });
             ("/api/v1/persistentvolumes".into(), &**volume, patch)
         }
-        Promise::New { version, node, .. } => {
+        VolumeBinding::New { version, node, .. } => {
             let annotations = json!({ SELECTED_NODE: node });
             let patch =
                 json!({ "metadata": { "resourceVersion": version, "annotations": annotations } });
@@ -150,7 +155,7 @@ async fn keep(client: &Client, promise: &Promise) -> kube::Result<()> {
 }
 
 /// An Event that is lost is not worth repeating what it tells of.
-async fn announce(client: &Client, write: &Write, (kind, reason): (&str, &str), message: &str) {
+async fn write_event(client: &Client, write: &Write, (kind, reason): (&str, &str), message: &str) {
     let Write { namespace, name, uid, .. } = write;
     let event = json!({
         "apiVersion": "v1",

@@ -1,7 +1,7 @@
 //! What is kept of each kind of Kubernetes object, and how it is read.
 
 mod amounts;
-mod marks;
+mod metadata;
 mod node;
 mod pod;
 mod policy;
@@ -20,15 +20,17 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Deserializer};
 
 pub use self::amounts::{AMOUNT_MAX, Amounts};
-pub use self::marks::QUEUE_ANNOTATION;
+pub use self::metadata::QUEUE_ANNOTATION;
 pub use self::node::Node;
-pub use self::pod::{Pod, Traits};
-pub use self::policy::{Budget, Guard, Namespace, PodGroup, PriorityClass};
+pub use self::pod::{Pod, PodTemplate};
+pub use self::policy::{AdmissionPolicy, DisruptionBudget, Namespace, PodGroup, PriorityClass};
 pub use self::storage::{
-    Attachment, Capacity, Claim, Driver, Limits, SELECTED_NODE, StorageClass, Volume,
+    Attachment, Claim, CsiDriver, CsiNode, SELECTED_NODE, StorageCapacity, StorageClass, Volume,
 };
 pub use self::task_groups::TaskGroups;
-pub use self::terms::{NodeSelector, NodeTerm, PodTerm, PodTerms, Toleration, Wants, one_of};
+pub use self::terms::{
+    NodeSelector, NodeTerm, PodConstraints, PodTerm, PodTerms, Toleration, one_of,
+};
 
 /// A pod's uid, `namespace/name` for other objects in a namespace, or else the name.
 pub type Name = Arc<str>;
@@ -47,16 +49,16 @@ pub enum Update {
     Nodes(Change<Node>),
     Namespaces(Change<Namespace>),
     PriorityClasses(Change<PriorityClass>),
-    Budgets(Change<Budget>),
+    Budgets(Change<DisruptionBudget>),
     PodGroups(Change<PodGroup>),
-    Policies(Change<Guard>),
-    PolicyBindings(Change<Guard>),
+    Policies(Change<AdmissionPolicy>),
+    PolicyBindings(Change<AdmissionPolicy>),
     Claims(Change<Claim>),
     Volumes(Change<Volume>),
     StorageClasses(Change<StorageClass>),
-    Drivers(Change<Driver>),
-    Capacities(Change<Capacity>),
-    Limits(Change<Limits>),
+    Drivers(Change<CsiDriver>),
+    Capacities(Change<StorageCapacity>),
+    CsiNodes(Change<CsiNode>),
     Attachments(Change<Attachment>),
 }
 
@@ -94,7 +96,7 @@ impl<T> Change<T> {
 /// A pod or a node as it is sent. There are many, so the fields that are not needed are skipped unread.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(bound = "Spec: Deserialize<'de> + Default, Status: Deserialize<'de> + Default")]
-pub struct Sent<Spec, Status> {
+pub struct RawObject<Spec, Status> {
     #[serde(deserialize_with = "needed_metadata")]
     pub metadata: ObjectMeta,
     #[serde(default)]
@@ -141,6 +143,6 @@ fn time(stamp: Option<&meta::Time>) -> Time {
 }
 
 /// A part of a loosely read object, unless it is missing.
-fn part<'a, T: Deserialize<'a>>(value: &'a serde_json::Value) -> Option<T> {
+fn field<'a, T: Deserialize<'a>>(value: &'a serde_json::Value) -> Option<T> {
     T::deserialize(value).ok()
 }

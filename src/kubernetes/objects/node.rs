@@ -3,7 +3,7 @@
 use allotter_actors::model::Labels;
 use serde::Deserialize;
 
-use super::Sent;
+use super::RawObject;
 use super::amounts::{Amounts, Quantities, rounded};
 use crate::kubernetes::rules::keys;
 
@@ -36,7 +36,7 @@ pub struct Status {
 }
 
 impl Node {
-    pub fn read(Sent { metadata, spec, status }: Sent<Spec, Status>) -> Self {
+    pub fn read(RawObject { metadata, spec, status }: RawObject<Spec, Status>) -> Self {
         let mut labels = metadata.labels.unwrap_or_default();
         labels.insert(keys::NODE_NAME.into(), metadata.name.unwrap_or_default());
         labels.extend(spec.unschedulable.then(|| (keys::CORDONED.into(), String::new())));

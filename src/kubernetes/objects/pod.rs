@@ -9,11 +9,11 @@ use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::amounts::{Amounts, Quantities};
-use super::marks::Marks;
-use super::request::{Container, ContainerStatus, Parts, Port, Requirements};
+use super::metadata::SchedulingMetadata;
+use super::request::{Container, ContainerStatus, Port, RequestSources, Requirements};
 use super::terms::{Affinity, SpreadTerm, Toleration};
-use super::{Name, Sent, TaskGroups, Wants, qualified, time};
-use crate::kubernetes::pool::Pool;
+use super::{Name, PodConstraints, RawObject, TaskGroups, qualified, time};
+use crate::kubernetes::interner::Interner;
 
 /// Disks that a pod can name without a claim. They have rules for sharing and limits of their own.
 const INLINE_DISKS: [&str; 8] = [
@@ -39,12 +39,12 @@ pub struct Pod {
     pub name: Box<str>,
     pub version: Box<str>,
     pub created: Time,
-    pub traits: Arc<Traits>,
+    pub template: Arc<PodTemplate>,
     pub node: Option<Name>,
     /// When it was bound, if it has been.
     pub since: Time,
     /// It is critical, a DaemonSet's or static, so the cluster or its node depends on it.
-    pub is_essential: bool,
+    pub is_critical: bool,
     pub is_gated: bool,
     pub is_terminating: bool,
     /// Budgets protect only a pod that has left the phase `Pending`.
@@ -56,10 +56,10 @@ pub struct Pod {
 
 /// What the pods of one workload mostly have in common.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Traits {
+pub struct PodTemplate {
     pub namespace: String,
     pub labels: Labels,
-    pub marks: Marks,
+    pub scheduling: SchedulingMetadata,
     pub task_groups: Option<Result<Arc<TaskGroups>, String>>,
     pub scheduler: String,
     pub service_account: String,
@@ -67,7 +67,7 @@ pub struct Traits {
     pub priority_class: String,
     pub never_preempts: bool,
     pub request: Amounts,
-    pub wants: Wants,
+    pub constraints: PodConstraints,
     pub os: Option<String>,
     pub ports: Vec<Port>,
     pub claims: Vec<ClaimUse>,
@@ -146,19 +146,19 @@ struct Condition {
 
 impl Pod {
     pub fn read(
-        Sent { metadata, spec, status }: Sent<Spec, Status>,
-        pool: &mut Pool<Traits>,
+        RawObject { metadata, spec, status }: RawObject<Spec, Status>,
+        interner: &mut Interner<PodTemplate>,
     ) -> Self {
         let [name, namespace, uid, version] =
             [metadata.name, metadata.namespace, metadata.uid, metadata.resource_version]
                 .map(Option::unwrap_or_default);
         let [labels, annotations] =
             [metadata.labels, metadata.annotations].map(Option::unwrap_or_default);
-        let is_essential = spec.priority >= CRITICAL_PRIORITY
+        let is_critical = spec.priority >= CRITICAL_PRIORITY
             || annotations.contains_key(MIRROR_ANNOTATION)
             || metadata.owner_references.iter().flatten().any(is_daemon_set);
         let condition = |kind: &str| status.conditions.iter().find(|one| one.r#type == kind);
-        let parts = Parts {
+        let sources = RequestSources {
             containers: &spec.containers,
             init_containers: &spec.init_containers,
             statuses: [&status.container_statuses, &status.init_container_statuses],
@@ -167,10 +167,10 @@ impl Pod {
             of_pod: &spec.resources,
             overhead: &spec.overhead,
         };
-        let traits = Traits {
-            marks: Marks::read(&labels, &annotations, spec.node_name.is_some()),
+        let template = PodTemplate {
+            scheduling: SchedulingMetadata::read(&labels, &annotations, spec.node_name.is_some()),
             task_groups: TaskGroups::read(&annotations, &namespace).map(|read| read.map(Arc::new)),
-            request: parts.request(),
+            request: sources.request(),
             ports: spec.host_ports(),
             claims: spec.claims(&namespace, &name),
             unsupported: spec.unsupported(&annotations),
@@ -182,7 +182,7 @@ impl Pod {
             priority_class: spec.priority_class_name,
             never_preempts: spec.preemption_policy == "Never",
             os: spec.os.map(|os| os.name),
-            wants: Wants {
+            constraints: PodConstraints {
                 node_selector: spec.node_selector,
                 affinity: spec.affinity,
                 tolerations: spec.tolerations,
@@ -196,10 +196,10 @@ impl Pod {
             name: name.into(),
             version: version.into(),
             created: time(metadata.creation_timestamp.as_ref()),
-            traits: pool.share(traits),
+            template: interner.intern(template),
             node: spec.node_name,
             since: time(since.or(metadata.creation_timestamp.as_ref())),
-            is_essential,
+            is_critical,
             is_gated: !spec.scheduling_gates.is_empty(),
             is_terminating: metadata.deletion_timestamp.is_some(),
             has_started: status.phase != "Pending",

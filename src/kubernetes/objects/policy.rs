@@ -6,9 +6,9 @@ use kube::api::DynamicObject;
 use serde_json::Value;
 
 use super::amounts::{Amounts, Quantities, round};
-use super::marks::{allows_preemption, annotation};
+use super::metadata::{allows_preemption, annotation};
 use super::terms::LabelSelector;
-use super::{part, time};
+use super::{field, time};
 
 #[derive(Debug, PartialEq)]
 pub struct Namespace {
@@ -16,7 +16,7 @@ pub struct Namespace {
     pub parent_queue: Option<String>,
     pub quota: Result<Amounts, String>,
     /// Whether its annotations set what only the configuration can.
-    pub sets_more: bool,
+    pub has_ignored_annotations: bool,
 }
 
 #[derive(Debug, PartialEq)]
@@ -26,7 +26,7 @@ pub struct PriorityClass {
 
 /// A PodDisruptionBudget.
 #[derive(Debug, PartialEq)]
-pub struct Budget {
+pub struct DisruptionBudget {
     pub selector: Option<Selector>,
     pub allowed: u32,
     /// Evictions that have been decided since `allowed` was read.
@@ -40,7 +40,7 @@ pub struct PodGroup {
 
 /// The admission policy that checks what pods say of their user, or its binding.
 #[derive(Debug, PartialEq)]
-pub struct Guard {
+pub struct AdmissionPolicy {
     /// `None` if it refuses nothing.
     pub since: Option<Time>,
 }
@@ -52,7 +52,7 @@ impl Namespace {
             labels: object.labels().clone(),
             parent_queue: annotation(object.annotations(), "parentqueue").cloned(),
             quota: quota(object.annotations()).map_err(|error| error.to_string()),
-            sets_more: has("guaranteed") || has("maxApps"),
+            has_ignored_annotations: has("guaranteed") || has("maxApps"),
         }
     }
 }
@@ -78,11 +78,11 @@ impl PriorityClass {
     }
 }
 
-impl Budget {
+impl DisruptionBudget {
     pub fn read(DynamicObject { data, .. }: DynamicObject) -> Self {
         Self {
-            selector: part(&data["spec"]["selector"]).as_ref().map(LabelSelector::selector),
-            allowed: part(&data["status"]["disruptionsAllowed"]).unwrap_or(0),
+            selector: field(&data["spec"]["selector"]).as_ref().map(LabelSelector::selector),
+            allowed: field(&data["status"]["disruptionsAllowed"]).unwrap_or(0),
             spent: 0,
         }
     }
@@ -90,11 +90,11 @@ impl Budget {
 
 impl PodGroup {
     pub fn read(object: DynamicObject) -> Self {
-        Self { min: part(&object.data["spec"]["minMember"]).unwrap_or(0) }
+        Self { min: field(&object.data["spec"]["minMember"]).unwrap_or(0) }
     }
 }
 
-impl Guard {
+impl AdmissionPolicy {
     pub const NAME: &str = "allotter-user-info";
 
     pub fn read_policy(object: DynamicObject) -> Self {
@@ -103,7 +103,7 @@ impl Guard {
 
     pub fn read_binding(object: DynamicObject) -> Self {
         let spec = &object.data["spec"];
-        let actions: Vec<&str> = part(&spec["validationActions"]).unwrap_or_default();
+        let actions: Vec<&str> = field(&spec["validationActions"]).unwrap_or_default();
         // Whatever it exempts could claim anything.
         let narrows = |key| match &spec["matchResources"][key] {
             Value::Object(selector) => !selector.is_empty(),

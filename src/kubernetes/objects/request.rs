@@ -37,7 +37,7 @@ pub struct ContainerStatus {
 }
 
 #[derive(Debug)]
-pub struct Parts<'a> {
+pub struct RequestSources<'a> {
     pub containers: &'a [Container],
     pub init_containers: &'a [Container],
     pub statuses: [&'a [ContainerStatus]; 2],
@@ -54,7 +54,7 @@ impl Container {
     }
 }
 
-impl Parts<'_> {
+impl RequestSources<'_> {
     pub fn request(&self) -> Amounts {
         let (mut total, mut peak) = (Quantities::new(), Quantities::new());
         for container in self.init_containers {
@@ -107,12 +107,15 @@ fn merge(total: &mut Quantities, other: &Quantities, combine: fn(u128, u128) -> 
 mod tests {
     use serde_json::{Value, json};
 
+    use crate::kubernetes::interner::Interner;
     use crate::kubernetes::objects::Pod;
-    use crate::kubernetes::pool::Pool;
 
     fn request(spec: Value, status: Value) -> Vec<(String, i64)> {
         let pod = json!({ "metadata": {}, "spec": spec, "status": status });
-        Pod::read(serde_json::from_value(pod).unwrap(), &mut Pool::default()).traits.request.clone()
+        Pod::read(serde_json::from_value(pod).unwrap(), &mut Interner::default())
+            .template
+            .request
+            .clone()
     }
 
     fn cpu(amount: &str) -> Value {

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::amounts::Thousandths;
 use super::terms::LabelSelector;
-use super::{Name, one_of, part, qualified};
+use super::{Name, field, one_of, qualified};
 use crate::kubernetes::rules::nodes::{any_term, volume_zones};
 
 /// Tells the provisioner where a claim's volume is wanted.
@@ -71,13 +71,13 @@ pub struct StorageClass {
 
 /// A CSIDriver.
 #[derive(Debug, PartialEq)]
-pub struct Driver {
+pub struct CsiDriver {
     pub reports_capacity: bool,
 }
 
 /// A CSIStorageCapacity.
 #[derive(Debug, PartialEq)]
-pub struct Capacity {
+pub struct StorageCapacity {
     pub class: String,
     pub largest: Thousandths,
     pub nodes: Option<Selector>,
@@ -85,7 +85,7 @@ pub struct Capacity {
 
 /// From a CSINode: how many volumes each driver can attach.
 #[derive(Debug, PartialEq)]
-pub struct Limits(pub BTreeMap<Name, i64>);
+pub struct CsiNode(pub BTreeMap<Name, i64>);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attachment {
@@ -101,12 +101,12 @@ impl Storage {
         Self {
             class: old_style
                 .cloned()
-                .or_else(|| part(&spec["storageClassName"]))
+                .or_else(|| field(&spec["storageClassName"]))
                 .unwrap_or_default(),
-            size: part(&size["storage"]).unwrap_or_default(),
-            access_modes: part(&spec["accessModes"]).unwrap_or_default(),
+            size: field(&size["storage"]).unwrap_or_default(),
+            access_modes: field(&spec["accessModes"]).unwrap_or_default(),
             is_block: spec["volumeMode"] == "Block",
-            attributes_class: part(&spec["volumeAttributesClassName"]),
+            attributes_class: field(&spec["volumeAttributesClassName"]),
         }
     }
 
@@ -122,13 +122,13 @@ impl Claim {
     pub fn read(object: DynamicObject) -> Self {
         let (spec, phase) = (&object.data["spec"], &object.data["status"]["phase"]);
         let completed = object.annotations().contains_key("pv.kubernetes.io/bind-completed");
-        let volume = part(&spec["volumeName"]);
+        let volume = field(&spec["volumeName"]);
         Self {
             uid: object.uid().unwrap_or_default(),
             version: object.resource_version().unwrap_or_default(),
             owners: object.owner_references().iter().map(|owner| owner.uid.clone()).collect(),
             storage: Storage::read(&object, &spec["resources"]["requests"]),
-            selector: part(&spec["selector"]).as_ref().map(LabelSelector::selector),
+            selector: field(&spec["selector"]).as_ref().map(LabelSelector::selector),
             is_bound: volume.is_some() && (completed || phase == "Bound"),
             volume,
             is_lost: phase == "Lost",
@@ -141,7 +141,7 @@ impl Claim {
 impl Volume {
     pub fn read(object: DynamicObject) -> Self {
         let spec = &object.data["spec"];
-        let affinity = part(&spec["nodeAffinity"]["required"]).as_ref().map(any_term);
+        let affinity = field(&spec["nodeAffinity"]["required"]).as_ref().map(any_term);
         let migrated = MIGRATED.iter().find(|(field, ..)| spec[field].is_object());
         let claim = &spec["claimRef"];
         let named = claim["namespace"].as_str().zip(claim["name"].as_str());
@@ -149,11 +149,12 @@ impl Volume {
             version: object.resource_version().unwrap_or_default(),
             labels: object.labels().clone(),
             storage: Storage::read(&object, &spec["capacity"]),
-            driver: part(&spec["csi"]["driver"]).or(migrated.map(|&(.., driver)| driver.into())),
+            driver: field(&spec["csi"]["driver"]).or(migrated.map(|&(.., driver)| driver.into())),
             nodes: Selector::All(
                 affinity.into_iter().chain(volume_zones(object.labels())).collect(),
             ),
-            claim: named.map(|(namespace, name)| (qualified(namespace, name), part(&claim["uid"]))),
+            claim: named
+                .map(|(namespace, name)| (qualified(namespace, name), field(&claim["uid"]))),
             is_available: object.data["status"]["phase"] == "Available"
                 && object.metadata.deletion_timestamp.is_none(),
         }
@@ -165,7 +166,7 @@ impl StorageClass {
         let named = data["provisioner"].as_str().filter(|&it| it != "kubernetes.io/no-provisioner");
         let migrated = MIGRATED.iter().find(|&&(_, old, _)| Some(old) == named);
         let test = |test: &Value| {
-            let values: Vec<&str> = part(&test["values"]).unwrap_or_default();
+            let values: Vec<&str> = field(&test["values"]).unwrap_or_default();
             one_of(test["key"].as_str().unwrap_or_default(), values)
         };
         let term = |term: &Value| {
@@ -182,29 +183,29 @@ impl StorageClass {
     }
 }
 
-impl Driver {
+impl CsiDriver {
     pub fn read(object: DynamicObject) -> Self {
         Self { reports_capacity: object.data["spec"]["storageCapacity"] == true }
     }
 }
 
-impl Capacity {
+impl StorageCapacity {
     pub fn read(DynamicObject { data, .. }: DynamicObject) -> Self {
         Self {
-            class: part(&data["storageClassName"]).unwrap_or_default(),
-            largest: part(&data["maximumVolumeSize"])
-                .or(part(&data["capacity"]))
+            class: field(&data["storageClassName"]).unwrap_or_default(),
+            largest: field(&data["maximumVolumeSize"])
+                .or(field(&data["capacity"]))
                 .unwrap_or_default(),
-            nodes: part(&data["nodeTopology"]).as_ref().map(LabelSelector::selector),
+            nodes: field(&data["nodeTopology"]).as_ref().map(LabelSelector::selector),
         }
     }
 }
 
-impl Limits {
+impl CsiNode {
     pub fn read(object: DynamicObject) -> Self {
         let drivers = object.data["spec"]["drivers"].as_array().into_iter().flatten();
         let limit =
-            |driver: &Value| part(&driver["name"]).zip(driver["allocatable"]["count"].as_i64());
+            |driver: &Value| field(&driver["name"]).zip(driver["allocatable"]["count"].as_i64());
         Self(drivers.filter_map(limit).collect())
     }
 }
@@ -212,10 +213,10 @@ impl Limits {
 impl Attachment {
     pub fn read(object: DynamicObject) -> Self {
         let spec = &object.data["spec"];
-        let volume = part(&spec["source"]["persistentVolumeName"]);
+        let volume = field(&spec["source"]["persistentVolumeName"]);
         Self {
-            node: part(&spec["nodeName"]).unwrap_or_default(),
-            driver: part(&spec["attacher"]).unwrap_or_default(),
+            node: field(&spec["nodeName"]).unwrap_or_default(),
+            driver: field(&spec["attacher"]).unwrap_or_default(),
             volume: volume.unwrap_or_else(|| object.name_any().into()),
         }
     }

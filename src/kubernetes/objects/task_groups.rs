@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::amounts::{Quantities, rounded};
-use super::marks::annotation;
+use super::metadata::annotation;
 use super::terms::{Affinity, SpreadTerm, Toleration};
-use super::{Traits, Wants};
+use super::{PodConstraints, PodTemplate};
 use crate::spec::GANG_TASKS_MAX;
 use crate::spec::wording::quoted;
 
@@ -17,23 +17,23 @@ const TIMEOUT_DEFAULT: Duration = Duration::from_secs(900);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TaskGroups {
-    pub groups: Vec<Group>,
+    pub groups: Vec<TaskGroup>,
     /// How long room is kept for members that do not come, and a soft gang waits to start whole.
     pub timeout: Duration,
     pub is_hard: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Group {
+pub struct TaskGroup {
     pub name: String,
     pub min: u32,
     /// Of a pod that would stand in for a member.
-    pub traits: Traits,
+    pub template: PodTemplate,
 }
 
 /// With its keys in lower case, since YuniKorn takes them in any.
 #[derive(Deserialize)]
-struct Written {
+struct RawTaskGroup {
     name: String,
     minmember: u32,
     minresource: Quantities,
@@ -61,34 +61,34 @@ impl TaskGroups {
     }
 }
 
-fn groups(text: &str, namespace: &str) -> Result<Vec<Group>, String> {
+fn groups(text: &str, namespace: &str) -> Result<Vec<TaskGroup>, String> {
     let listed: Vec<Map<String, Value>> = serde_json::from_str(text).map_err(|e| e.to_string())?;
-    let (mut groups, mut members) = (Vec::<Group>::new(), 0);
+    let (mut groups, mut members) = (Vec::<TaskGroup>::new(), 0);
     for fields in listed {
         let fields = fields.into_iter().map(|(key, value)| (key.to_lowercase(), value));
-        let written: Written = serde_path_to_error::deserialize(Value::Object(fields.collect()))
+        let raw: RawTaskGroup = serde_path_to_error::deserialize(Value::Object(fields.collect()))
             .map_err(|error| error.to_string())?;
-        members += u64::from(written.minmember);
-        if written.minmember == 0 {
-            return Err(format!("the minMember of {} is 0", quoted(&written.name)));
+        members += u64::from(raw.minmember);
+        if raw.minmember == 0 {
+            return Err(format!("the minMember of {} is 0", quoted(&raw.name)));
         } else if members > GANG_TASKS_MAX {
             return Err(format!("a gang has at most {GANG_TASKS_MAX} members"));
-        } else if groups.iter().any(|group| group.name == written.name) {
-            return Err(format!("two groups are called {}", quoted(&written.name)));
+        } else if groups.iter().any(|group| group.name == raw.name) {
+            return Err(format!("two groups are called {}", quoted(&raw.name)));
         }
-        let traits = Traits {
+        let template = PodTemplate {
             namespace: namespace.into(),
-            labels: written.labels.unwrap_or_default(),
-            request: rounded(written.minresource),
-            wants: Wants {
-                node_selector: written.nodeselector.unwrap_or_default(),
-                affinity: written.affinity.unwrap_or_default(),
-                tolerations: written.tolerations.unwrap_or_default(),
-                spread: written.topologyspreadconstraints.unwrap_or_default(),
+            labels: raw.labels.unwrap_or_default(),
+            request: rounded(raw.minresource),
+            constraints: PodConstraints {
+                node_selector: raw.nodeselector.unwrap_or_default(),
+                affinity: raw.affinity.unwrap_or_default(),
+                tolerations: raw.tolerations.unwrap_or_default(),
+                spread: raw.topologyspreadconstraints.unwrap_or_default(),
             },
-            ..Traits::default()
+            ..PodTemplate::default()
         };
-        groups.push(Group { name: written.name, min: written.minmember, traits });
+        groups.push(TaskGroup { name: raw.name, min: raw.minmember, template });
     }
     Ok(groups)
 }

@@ -4,7 +4,7 @@ use allotter_actors::model::{Labels, Selector};
 use serde::Deserialize;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Wants {
+pub struct PodConstraints {
     pub node_selector: Labels,
     pub affinity: Affinity,
     pub tolerations: Vec<Toleration>,

@@ -6,7 +6,9 @@ use std::time::Duration;
 use allotter_actors::model::{Labels, Preference, Selector, Tier};
 
 use super::keys;
-use crate::kubernetes::objects::{NodeSelector, NodeTerm, Toleration, Traits, Wants, one_of};
+use crate::kubernetes::objects::{
+    NodeSelector, NodeTerm, PodConstraints, PodTemplate, Toleration, one_of,
+};
 
 /// Each combination of preferences is a tier. With more, the lightest count as one.
 const PREFERENCES_MAX: usize = 5;
@@ -24,26 +26,26 @@ const ZONE_LABELS: [(&str, Option<&str>); 4] = [
 ];
 
 /// All must hold.
-pub fn required(Traits { wants, os, .. }: &Traits) -> Vec<Selector> {
+pub fn required(PodTemplate { constraints, os, .. }: &PodTemplate) -> Vec<Selector> {
     let cordon = Labels::from([(keys::taints("NoSchedule") + CORDON_TAINT, String::new())]);
-    let mut tests = untainted(wants);
+    let mut tests = untainted(constraints);
     if !tests.iter().all(|test| test.matches(&cordon)) {
         tests.insert(0, lacks(keys::CORDONED));
     }
-    tests.extend(selected(wants));
+    tests.extend(selected(constraints));
     tests.extend(os.iter().map(|os| Selector::Any(vec![one_of(OS, [os]), lacks(OS)])));
     tests
 }
 
 /// By `nodeSelector` and required node affinity.
-pub fn selected(wants: &Wants) -> Vec<Selector> {
-    let equal = wants.node_selector.iter().map(|(key, value)| one_of(key, [value]));
-    equal.chain(wants.affinity.node_affinity.required.iter().map(any_term)).collect()
+pub fn selected(constraints: &PodConstraints) -> Vec<Selector> {
+    let equal = constraints.node_selector.iter().map(|(key, value)| one_of(key, [value]));
+    equal.chain(constraints.affinity.node_affinity.required.iter().map(any_term)).collect()
 }
 
-pub fn untainted(wants: &Wants) -> Vec<Selector> {
+pub fn untainted(constraints: &PodConstraints) -> Vec<Selector> {
     let effects = ["NoSchedule", "NoExecute"].into_iter();
-    effects.filter_map(|effect| tolerated(&wants.tolerations, effect)).collect()
+    effects.filter_map(|effect| tolerated(&constraints.tolerations, effect)).collect()
 }
 
 /// `None` if every taint with the effect is.
@@ -86,24 +88,27 @@ pub fn volume_zones(labels: &Labels) -> Option<Selector> {
 }
 
 /// Tiers in order of the weight that they satisfy. Keeping off a soft taint outweighs the rest.
-pub fn preferred(wants: &Wants, any_soft_taint: bool) -> Option<Preference> {
-    let terms = wants.affinity.node_affinity.preferred.iter();
-    let mut wishes: Vec<_> = terms.map(|one| (i64::from(one.weight), term(&one.term))).collect();
-    let untainted = any_soft_taint.then(|| tolerated(&wants.tolerations, SOFT_EFFECT)).flatten();
-    wishes.extend(untainted.map(|nodes| (i64::from(u32::MAX), nodes)));
-    wishes.sort_by_key(|&(weight, _)| Reverse(weight));
-    if wishes.len() > PREFERENCES_MAX {
-        let rest = wishes.split_off(PREFERENCES_MAX - 1);
-        wishes.push((rest[0].0, Selector::Any(rest.into_iter().map(|(_, nodes)| nodes).collect())));
+pub fn preferred(constraints: &PodConstraints, any_soft_taint: bool) -> Option<Preference> {
+    let terms = constraints.affinity.node_affinity.preferred.iter();
+    let mut preferences: Vec<_> =
+        terms.map(|one| (i64::from(one.weight), term(&one.term))).collect();
+    let untainted =
+        any_soft_taint.then(|| tolerated(&constraints.tolerations, SOFT_EFFECT)).flatten();
+    preferences.extend(untainted.map(|nodes| (i64::from(u32::MAX), nodes)));
+    preferences.sort_by_key(|&(weight, _)| Reverse(weight));
+    if preferences.len() > PREFERENCES_MAX {
+        let rest = preferences.split_off(PREFERENCES_MAX - 1);
+        preferences
+            .push((rest[0].0, Selector::Any(rest.into_iter().map(|(_, nodes)| nodes).collect())));
     }
-    let chosen = |set: u32| wishes.iter().zip(0..).filter(move |(_, bit)| set >> bit & 1 == 1);
-    let mut sets: Vec<u32> = (1..1 << wishes.len()).collect();
+    let chosen = |set: u32| preferences.iter().zip(0..).filter(move |(_, bit)| set >> bit & 1 == 1);
+    let mut sets: Vec<u32> = (1..1 << preferences.len()).collect();
     sets.sort_by_key(|&set| Reverse(chosen(set).map(|((weight, _), _)| weight).sum::<i64>()));
     let all =
         |&set: &u32| Selector::All(chosen(set).map(|((_, nodes), _)| nodes.clone()).collect());
     let tiers = sets.iter().map(all).map(Some).chain([None]);
     let tiers = tiers.map(|require| Tier { require, wait: Duration::ZERO });
-    (!wishes.is_empty()).then(|| Preference::Tiers(tiers.collect()))
+    (!preferences.is_empty()).then(|| Preference::Tiers(tiers.collect()))
 }
 
 pub fn lacks(key: &str) -> Selector {

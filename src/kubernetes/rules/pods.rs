@@ -5,7 +5,7 @@ use std::cmp::Reverse;
 use allotter_actors::model::{Per, Rule, Selector, Spread};
 
 use super::{keys, nodes};
-use crate::kubernetes::objects::{PodTerm, PodTerms, Traits, one_of};
+use crate::kubernetes::objects::{PodTemplate, PodTerm, PodTerms, one_of};
 
 const ANY_ADDRESS: &str = "0.0.0.0";
 
@@ -13,7 +13,7 @@ const ANY_ADDRESS: &str = "0.0.0.0";
 const SPREAD_WEIGHT: i32 = 100;
 
 /// Those that go on binding newcomers while the pod runs.
-pub fn lasting(traits: &Traits) -> Vec<Rule> {
+pub fn symmetric(template: &PodTemplate) -> Vec<Rule> {
     let port = |(port, address): (String, &str)| {
         let among = match address {
             ANY_ADDRESS => Selector::Has(port),
@@ -23,41 +23,43 @@ pub fn lasting(traits: &Traits) -> Vec<Rule> {
         };
         Rule::Repel { among, per: Per::Node }
     };
-    let terms = traits.wants.affinity.pod_anti_affinity.required.iter();
-    ports(traits).map(port).chain(terms.map(|term| repel(term, traits))).collect()
+    let terms = template.constraints.affinity.pod_anti_affinity.required.iter();
+    ports(template).map(port).chain(terms.map(|term| repel(term, template))).collect()
 }
 
-pub fn required(traits: &Traits) -> Vec<Rule> {
-    let mut rules = lasting(traits);
+pub fn required(template: &PodTemplate) -> Vec<Rule> {
+    let mut rules = symmetric(template);
     // Only a pod that matches every term counts for any of them.
-    let terms = &traits.wants.affinity.pod_affinity.required;
-    let among = || Selector::All(terms.iter().map(|term| matching(term, traits)).collect());
+    let terms = &template.constraints.affinity.pod_affinity.required;
+    let among = || Selector::All(terms.iter().map(|term| matching(term, template)).collect());
     rules.extend(terms.iter().map(|term| Rule::Near { among: among(), per: per(term) }));
-    rules.extend(spreads(traits, true));
+    rules.extend(spreads(template, true));
     rules
 }
 
 /// The heaviest first.
-pub fn preferred(traits: &Traits) -> Vec<Rule> {
-    let weighted = |terms: &PodTerms, rule: fn(&PodTerm, &Traits) -> Rule| -> Vec<_> {
-        terms.preferred.iter().map(|one| (one.weight, rule(&one.term, traits))).collect()
+pub fn preferred(template: &PodTemplate) -> Vec<Rule> {
+    let weighted = |terms: &PodTerms, rule: fn(&PodTerm, &PodTemplate) -> Rule| -> Vec<_> {
+        terms.preferred.iter().map(|one| (one.weight, rule(&one.term, template))).collect()
     };
-    let near =
-        |term: &PodTerm, own: &Traits| Rule::Near { among: matching(term, own), per: per(term) };
-    let mut rules = weighted(&traits.wants.affinity.pod_anti_affinity, repel);
-    rules.extend(weighted(&traits.wants.affinity.pod_affinity, near));
-    rules.extend(spreads(traits, false).map(|rule| (SPREAD_WEIGHT, rule)));
+    let near = |term: &PodTerm, own: &PodTemplate| Rule::Near {
+        among: matching(term, own),
+        per: per(term),
+    };
+    let mut rules = weighted(&template.constraints.affinity.pod_anti_affinity, repel);
+    rules.extend(weighted(&template.constraints.affinity.pod_affinity, near));
+    rules.extend(spreads(template, false).map(|rule| (SPREAD_WEIGHT, rule)));
     rules.sort_by_key(|&(weight, _)| Reverse(weight));
     rules.into_iter().map(|(_, rule)| rule).collect()
 }
 
 /// The labels by which other pods' rules know the ports that it takes.
-pub fn port_labels(traits: &Traits) -> impl Iterator<Item = String> {
-    ports(traits).flat_map(|(port, address)| [format!("{port}@{address}"), port])
+pub fn port_labels(template: &PodTemplate) -> impl Iterator<Item = String> {
+    ports(template).flat_map(|(port, address)| [format!("{port}@{address}"), port])
 }
 
 /// The pods that a rule is about.
-pub fn subjects(rule: &Rule) -> Option<&Selector> {
+pub fn pod_selector(rule: &Rule) -> Option<&Selector> {
     match rule {
         Rule::Avoid { among, .. } | Rule::Near { among, .. } | Rule::Repel { among, .. } => {
             Some(among)
@@ -75,14 +77,14 @@ pub fn keys_in(selector: &Selector) -> Vec<&String> {
     }
 }
 
-fn ports(traits: &Traits) -> impl Iterator<Item = (String, &str)> {
-    traits.ports.iter().map(|port| {
+fn ports(template: &PodTemplate) -> impl Iterator<Item = (String, &str)> {
+    template.ports.iter().map(|port| {
         let address = if port.host_ip.is_empty() { ANY_ADDRESS } else { &port.host_ip };
         (format!("{}{}/{}", keys::PORT, port.host_port, port.protocol), address)
     })
 }
 
-fn repel(term: &PodTerm, own: &Traits) -> Rule {
+fn repel(term: &PodTerm, own: &PodTemplate) -> Rule {
     Rule::Repel { among: matching(term, own), per: per(term) }
 }
 
@@ -91,7 +93,7 @@ fn per(term: &PodTerm) -> Per {
 }
 
 /// The labels come first, since the scheduler looks pods up by a selector's first test.
-fn matching(term: &PodTerm, own: &Traits) -> Selector {
+fn matching(term: &PodTerm, own: &PodTemplate) -> Selector {
     let Some(labels) = &term.label_selector else { return Selector::Any(Vec::new()) };
     let listed = one_of(keys::NAMESPACE, &term.namespaces);
     let mut tests = labels.tests("");
@@ -103,11 +105,11 @@ fn matching(term: &PodTerm, own: &Traits) -> Selector {
     Selector::All(tests)
 }
 
-fn spreads(traits: &Traits, hard: bool) -> impl Iterator<Item = Rule> {
-    let all = traits.wants.spread.iter();
+fn spreads(template: &PodTemplate, hard: bool) -> impl Iterator<Item = Rule> {
+    let all = template.constraints.spread.iter();
     let terms = all.filter(move |term| (term.when_unsatisfiable != "ScheduleAnyway") == hard);
     terms.clone().map(move |term| {
-        let own = |key: &String| Some(one_of(key, [traits.labels.get(key)?]));
+        let own = |key: &String| Some(one_of(key, [template.labels.get(key)?]));
         let mut tests = Vec::new();
         if let Some(labels) = &term.label_selector {
             tests = labels.tests("");
@@ -117,17 +119,17 @@ fn spreads(traits: &Traits, hard: bool) -> impl Iterator<Item = Rule> {
         let among = if tests.is_empty() {
             Selector::Any(tests)
         } else {
-            tests.push(one_of(keys::NAMESPACE, [&traits.namespace]));
+            tests.push(one_of(keys::NAMESPACE, [&template.namespace]));
             tests.push(nodes::lacks(keys::TERMINATING));
             Selector::All(tests)
         };
         let mut counted: Vec<_> =
             terms.clone().map(|term| Selector::Has(term.topology_key.clone())).collect();
         if term.node_affinity_policy != "Ignore" {
-            counted.extend(nodes::selected(&traits.wants));
+            counted.extend(nodes::selected(&template.constraints));
         }
         if term.node_taints_policy == "Honor" {
-            counted.extend(nodes::untainted(&traits.wants));
+            counted.extend(nodes::untainted(&template.constraints));
         }
         Rule::Spread(Box::new(Spread {
             among,

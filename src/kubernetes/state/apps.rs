@@ -7,9 +7,9 @@ use std::time::Duration;
 use allotter_actors::model::{AppRequest, Command, Identity, QueuePath, TaskId, Time};
 
 use super::State;
-use super::entry::Entry;
+use super::entry::PodState;
 use super::plan::Purpose;
-use super::wording::{REJECTED, Verdict};
+use super::wording::{PodCondition, REJECTED};
 use crate::kubernetes::objects::{Name, Pod};
 use crate::kubernetes::options::{NAMESPACE_TAG, OTHERS_QUEUE, RECOVERY_QUEUE, system_identity};
 use crate::spec::names;
@@ -40,7 +40,7 @@ pub(super) struct AppKey {
 pub(super) struct Apps {
     pub open: HashMap<Name, App>,
     routes: HashMap<AppKey, Name>,
-    refused: HashMap<AppKey, (Verdict, Time)>,
+    refused: HashMap<AppKey, (PodCondition, Time)>,
     /// The scheduler keeps the names of ended apps for a while.
     pub names: HashSet<Name>,
     named: u64,
@@ -124,11 +124,11 @@ impl Apps {
         }
     }
 
-    pub fn refuse(&mut self, name: &Name, verdict: Verdict, now: Time) {
+    pub fn refuse(&mut self, name: &Name, condition: PodCondition, now: Time) {
         self.names.remove(name);
         self.refused.retain(|_, (_, until)| *until > now);
         let key = self.remove(name).into_iter().next();
-        self.refused.extend(key.map(|key| (key, (verdict, now + REFUSAL_LASTS))));
+        self.refused.extend(key.map(|key| (key, (condition, now + REFUSAL_LASTS))));
     }
 
     fn remove(&mut self, name: &Name) -> Vec<AppKey> {
@@ -142,38 +142,38 @@ impl Apps {
     }
 
     /// `None` if it has to be submitted.
-    fn route(&self, key: &AppKey, now: Time) -> Option<Result<Name, Verdict>> {
+    fn route(&self, key: &AppKey, now: Time) -> Option<Result<Name, PodCondition>> {
         let refused = self.refused.get(key).filter(|(_, until)| *until > now);
         let open = self.routes.get(key).filter(|&app| !self.open[app].is_worn_out());
-        open.cloned().map(Ok).or(refused.map(|(verdict, _)| Err(verdict.clone())))
+        open.cloned().map(Ok).or(refused.map(|(condition, _)| Err(condition.clone())))
     }
 }
 
 impl State {
-    pub(super) fn app_key(&self, entry: &Entry) -> Result<AppKey, Verdict> {
-        let traits = &entry.pod.traits;
+    pub(super) fn app_key(&self, entry: &PodState) -> Result<AppKey, PodCondition> {
+        let template = &entry.pod.template;
         let of_gang = || self.gangs.all.get(entry.gang.as_ref()?)?.named_queue.as_ref();
         let queue =
-            traits.marks.queue.as_ref().or_else(of_gang).map(|name| names::queue_path(name));
+            template.scheduling.queue.as_ref().or_else(of_gang).map(|name| names::queue_path(name));
         // Spoiling the name on a running pod must not take it out of its queue's count.
         let queue = queue.filter(|path| path.is_ok() || entry.pod.node.is_none());
         let queue = queue.transpose().map_err(|error| {
-            Verdict::new(REJECTED, format!("its queue has no valid name: {}", error.message))
+            PodCondition::new(REJECTED, format!("its queue has no valid name: {}", error.message))
         })?;
-        let namespace = self.namespaces.get(&*traits.namespace);
+        let namespace = self.namespaces.get(&*template.namespace);
         Ok(AppKey {
-            namespace: traits.namespace.clone(),
+            namespace: template.namespace.clone(),
             id: app_id(&entry.pod),
             queue,
             parent_queue: namespace.and_then(|namespace| namespace.parent_queue.clone()),
             owner: self.owner(&entry.pod)?.into(),
-            priority: traits.priority,
-            never_preempts: traits.never_preempts,
+            priority: template.priority,
+            never_preempts: template.never_preempts,
         })
     }
 
     /// Submits the app that one of our pods needs, unless that is open or was refused.
-    pub(super) fn prepare_app(&mut self, entry: &Entry) {
+    pub(super) fn prepare_app(&mut self, entry: &PodState) {
         let is_settled = entry.place.is_some() && !self.needs_app(entry);
         let needs_one = entry.place.is_some() || self.wants_node(&entry.pod);
         if !is_settled
@@ -185,7 +185,7 @@ impl State {
         }
     }
 
-    fn route_or_submit(&mut self, key: AppKey) -> Result<Name, Verdict> {
+    fn route_or_submit(&mut self, key: AppKey) -> Result<Name, PodCondition> {
         self.apps.route(&key, self.now).unwrap_or_else(|| {
             let name = self.apps.new_name(&key, "");
             let request = AppRequest { open: true, ..key.request(name.clone()) };
@@ -200,19 +200,19 @@ impl State {
     }
 
     /// `None` if its app has yet to be submitted.
-    pub(super) fn own_app(&self, entry: &Entry) -> Option<Result<Name, Verdict>> {
+    pub(super) fn own_app(&self, entry: &PodState) -> Option<Result<Name, PodCondition>> {
         self.app_key(entry)
             .map_or_else(|fault| Some(Err(fault)), |key| self.apps.route(&key, self.now))
     }
 
     /// Of a pod that has a node. A victim stays, since room is booked against its very task.
-    pub(super) fn needs_app(&self, entry: &Entry) -> bool {
-        let may_move = entry.doom.is_none() && entry.pod.node.is_some();
+    pub(super) fn needs_app(&self, entry: &PodState) -> bool {
+        let may_move = entry.eviction.is_none() && entry.pod.node.is_some();
         entry.app.as_ref().is_none_or(|app| may_move && self.apps.open[app].is_worn_out())
     }
 
     /// A pod that has a node is counted, whatever has become of its queue.
-    pub(super) fn app_for_running(&mut self, entry: &Entry) -> Name {
+    pub(super) fn app_for_running(&mut self, entry: &PodState) -> Name {
         let queue = match self.is_ours(&entry.pod).then(|| self.own_app(entry)) {
             Some(Some(Ok(app))) => return app,
             Some(_) => match &entry.app {
@@ -224,7 +224,7 @@ impl State {
         self.route_or_submit(AppKey::hidden(queue)).expect("the hidden queues refuse no app")
     }
 
-    pub(super) fn move_to_app(&mut self, entry: &mut Entry, app: Option<Name>) {
+    pub(super) fn move_to_app(&mut self, entry: &mut PodState, app: Option<Name>) {
         if entry.app == app {
             return;
         }
@@ -251,7 +251,7 @@ impl State {
 }
 
 pub(super) fn app_id(pod: &Pod) -> Option<String> {
-    let id = pod.traits.marks.app.as_ref().or(pod.traits.marks.pod_group.as_ref())?;
+    let id = pod.template.scheduling.app.as_ref().or(pod.template.scheduling.pod_group.as_ref())?;
     let unique = id.strip_suffix("-uniqueautogen").map(|stem| format!("{stem}-{}", pod.uid));
     Some(unique.unwrap_or_else(|| id.clone()))
 }

@@ -6,22 +6,22 @@ use std::sync::Arc;
 
 use allotter_actors::model::{TaskId, Time};
 
-use super::asks::Ask;
+use super::asks::TaskSpec;
 use super::gangs::GangKey;
 use super::notices::Notice;
-use super::wording::Verdict;
+use super::wording::PodCondition;
 use crate::kubernetes::objects::{Name, Pod};
-use crate::kubernetes::volumes::Promise;
+use crate::kubernetes::volumes::VolumeBinding;
 
 #[derive(Debug)]
-pub(super) struct Entry {
+pub(super) struct PodState {
     pub pod: Pod,
     pub app: Option<Name>,
     pub gang: Option<GangKey>,
     pub task: Option<Task>,
     pub place: Option<Place>,
     /// What it counts as in its namespace's quota.
-    pub charged: Option<Arc<Ask>>,
+    pub charged: Option<Arc<TaskSpec>>,
     /// Nothing but its gang's wait for room holds it back.
     pub waits_with_gang: bool,
     /// It has had its turn at the room that its gang holds.
@@ -31,9 +31,9 @@ pub(super) struct Entry {
     /// Nodes on which its claims could not all have a volume.
     pub shunned: BTreeSet<Name>,
     /// It was refused, and is not tried again until then.
-    pub ban: Option<Box<(Verdict, Time)>>,
+    pub ban: Option<Box<(PodCondition, Time)>>,
     pub notice: Option<Box<Notice>>,
-    pub doom: Option<Doom>,
+    pub eviction: Option<EvictionState>,
     /// An eviction was refused, so no plan counts on another until then.
     pub spared_until: Time,
     /// A pod has one write in flight at most, which keeps its writes in order.
@@ -44,7 +44,7 @@ pub(super) struct Entry {
 #[derive(Debug)]
 pub(super) struct Task {
     pub id: TaskId,
-    pub ask: Arc<Ask>,
+    pub ask: Arc<TaskSpec>,
     pub node: Option<Name>,
     pub is_shielded: bool,
     /// It must be replaced, even by its like.
@@ -63,7 +63,7 @@ pub(super) enum Stage {
     Chosen,
     /// Its claims are to be bound first.
     Providing {
-        unwritten: Vec<Promise>,
+        unwritten: Vec<VolumeBinding>,
         until: Time,
     },
     Ready,
@@ -76,12 +76,12 @@ pub(super) enum Stage {
 }
 
 #[derive(Debug)]
-pub(super) enum Doom {
+pub(super) enum EvictionState {
     Decided { why: Box<str> },
     Evicted,
 }
 
-impl Entry {
+impl PodState {
     pub fn new(pod: Pod) -> Self {
         Self {
             pod,
@@ -96,7 +96,7 @@ impl Entry {
             shunned: BTreeSet::new(),
             ban: None,
             notice: None,
-            doom: None,
+            eviction: None,
             spared_until: Time::ZERO,
             is_writing: false,
         }
@@ -117,7 +117,7 @@ impl Entry {
 
     /// Those that have a node come first, and then the most urgent and the oldest.
     pub fn turn(&self) -> impl Ord {
-        let Pod { node, traits, created, name, .. } = &self.pod;
-        (node.is_none(), self.place.is_none(), Reverse(traits.priority), created, name)
+        let Pod { node, template, created, name, .. } = &self.pod;
+        (node.is_none(), self.place.is_none(), Reverse(template.priority), created, name)
     }
 }

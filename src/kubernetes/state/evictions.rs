@@ -8,15 +8,15 @@ use std::time::Duration;
 use allotter_actors::model::Eviction;
 
 use super::State;
-use super::entry::{Doom, Entry};
-use crate::kubernetes::objects::{Budget, Change, Name, Pod};
+use super::entry::{EvictionState, PodState};
+use crate::kubernetes::objects::{Change, DisruptionBudget, Name, Pod};
 use crate::spec::wording;
 
 /// How long no plan counts on a pod whose eviction was refused, unless its budget changes.
 const REPRIEVE: Duration = Duration::from_secs(30);
 
 impl State {
-    pub(super) fn see_budgets(&mut self, change: Change<Budget>) {
+    pub(super) fn see_budgets(&mut self, change: Change<DisruptionBudget>) {
         for (name, old) in change.apply(&mut self.budgets) {
             let new = self.budgets.get(&name);
             let gained =
@@ -35,11 +35,11 @@ impl State {
     }
 
     /// Whether the pod may not be a victim. The API server evicts none that is under two budgets.
-    pub(super) fn is_protected(&self, entry: &Entry) -> bool {
-        if entry.doom.is_some() || entry.pod.is_terminating || !self.is_ours(&entry.pod) {
+    pub(super) fn is_protected(&self, entry: &PodState) -> bool {
+        if entry.eviction.is_some() || entry.pod.is_terminating || !self.is_ours(&entry.pod) {
             return false;
         }
-        entry.pod.is_essential
+        entry.pod.is_critical
             || entry.spared_until > self.now
             || match &self.budgets_of(&entry.pod)[..] {
                 [] => false,
@@ -52,7 +52,7 @@ impl State {
         if self.budgets.is_empty() || !pod.has_started || pod.is_terminating {
             return Vec::new();
         }
-        let prefix = format!("{}/", pod.traits.namespace);
+        let prefix = format!("{}/", pod.template.namespace);
         let from = self.budgets.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
         let own = from.take_while(|(name, _)| name.starts_with(&prefix));
         own.filter(|(_, budget)| covers(budget, pod)).map(|(name, _)| name.clone()).collect()
@@ -85,8 +85,9 @@ impl State {
             };
             let excess: Vec<_> = uids.iter().filter(&mut is_over).cloned().collect();
             if is_premature || !excess.is_empty() {
-                uids.iter()
-                    .for_each(|uid| _ = self.with_pod(uid, |this, entry| this.pardon(entry)));
+                uids.iter().for_each(|uid| {
+                    _ = self.with_pod(uid, |this, entry| this.cancel_eviction(entry))
+                });
                 excess.iter().for_each(|uid| _ = self.with_pod(uid, Self::spare));
                 continue;
             }
@@ -97,8 +98,8 @@ impl State {
                 self.with_pod(&uid, |this, entry| {
                     if entry.is_tentative() {
                         this.vacate(entry);
-                    } else if entry.doom.is_none() {
-                        entry.doom = Some(Doom::Decided { why: why.as_str().into() });
+                    } else if entry.eviction.is_none() {
+                        entry.eviction = Some(EvictionState::Decided { why: why.as_str().into() });
                     }
                 });
                 self.changed.insert(uid);
@@ -122,27 +123,27 @@ impl State {
     }
 
     /// The API server would not evict it.
-    pub(super) fn eviction_refused(&mut self, entry: &mut Entry) {
+    pub(super) fn eviction_refused(&mut self, entry: &mut PodState) {
         for name in self.budgets_of(&entry.pod) {
             self.budgets.entry(name).and_modify(|it| it.spent = it.spent.saturating_sub(1));
         }
-        entry.doom = None;
-        self.pardon(entry);
+        entry.eviction = None;
+        self.cancel_eviction(entry);
         self.spare(entry);
     }
 
     /// A new task takes the place of the one that was told to stop.
-    fn pardon(&mut self, entry: &mut Entry) {
+    fn cancel_eviction(&mut self, entry: &mut PodState) {
         entry.mark_stale();
         self.changed.insert(entry.pod.uid.clone());
     }
 
-    fn spare(&mut self, entry: &mut Entry) {
+    fn spare(&mut self, entry: &mut PodState) {
         entry.spared_until = self.now + REPRIEVE;
         self.alarms.insert((entry.spared_until, entry.pod.uid.clone()));
     }
 }
 
-fn covers(budget: &Budget, pod: &Pod) -> bool {
-    budget.selector.as_ref().is_some_and(|selector| selector.matches(&pod.traits.labels))
+fn covers(budget: &DisruptionBudget, pod: &Pod) -> bool {
+    budget.selector.as_ref().is_some_and(|selector| selector.matches(&pod.template.labels))
 }

@@ -10,10 +10,10 @@ use allotter_actors::model::{
 
 use super::State;
 use super::apps::app_id;
-use super::asks::Ask;
-use super::entry::Entry;
+use super::asks::TaskSpec;
+use super::entry::PodState;
 use super::plan::Purpose;
-use super::wording::{QUOTA_EXCEEDED, Verdict};
+use super::wording::{PodCondition, QUOTA_EXCEEDED};
 use crate::kubernetes::objects::{Name, TaskGroups, qualified};
 
 /// All the pods of a PodGroup exist when it is seated, so a seat that is left has lost its pod.
@@ -43,8 +43,8 @@ pub(super) struct Gang {
     /// When its phase ends.
     pub deadline: Option<Time>,
     /// Why it cannot ask for room.
-    pub verdict: Option<Verdict>,
-    refusal: Option<(Verdict, Time)>,
+    pub condition: Option<PodCondition>,
+    refusal: Option<(PodCondition, Time)>,
     /// The app of stand-ins.
     pub app: Option<Name>,
     pub parts: Vec<Part>,
@@ -53,7 +53,7 @@ pub(super) struct Gang {
     pub queue: Option<QueuePath>,
     pub seats: Vec<Seat>,
     /// The phase that its members last acted on.
-    announced: Option<(Phase, Option<Verdict>)>,
+    announced: Option<(Phase, Option<PodCondition>)>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -69,7 +69,7 @@ pub(super) enum Phase {
 #[derive(Debug, PartialEq)]
 pub(super) struct Part {
     pub task_group: Option<String>,
-    pub ask: Arc<Ask>,
+    pub ask: Arc<TaskSpec>,
     pub count: u32,
 }
 
@@ -114,7 +114,7 @@ impl Gangs {
     }
 
     /// What the namespace's task groups hold or wait for.
-    pub fn stand_ins(&self, namespace: &str) -> impl Iterator<Item = (&Ask, u32)> + Clone {
+    pub fn stand_ins(&self, namespace: &str) -> impl Iterator<Item = (&TaskSpec, u32)> + Clone {
         let is_near = move |key: &GangKey| match key {
             GangKey::TaskGroups(name) => name.split('/').next() == Some(namespace),
             GangKey::PodGroup(_) => false,
@@ -131,9 +131,9 @@ impl Gangs {
         self.all.get(self.by_app.get(app)?)?.nominees.get(task.0 as usize)
     }
 
-    pub fn refuse(&mut self, app: &Name, verdict: Verdict, until: Time) {
+    pub fn refuse(&mut self, app: &Name, condition: PodCondition, until: Time) {
         if let Some(gang) = self.of_app(app) {
-            (gang.app, gang.refusal) = (None, Some((verdict, until)));
+            (gang.app, gang.refusal) = (None, Some((condition, until)));
         }
         self.by_app.remove(app);
     }
@@ -160,18 +160,18 @@ impl Gangs {
 }
 
 impl State {
-    pub(super) fn enlist(&mut self, entry: &mut Entry) {
-        let (pod, traits) = (&entry.pod, &entry.pod.traits);
+    pub(super) fn enlist(&mut self, entry: &mut PodState) {
+        let (pod, template) = (&entry.pod, &entry.pod.template);
         let key = if !self.is_ours(pod) || pod.is_gated || pod.is_terminating {
             None
-        } else if traits.task_groups.is_some() || traits.marks.task_group.is_some() {
+        } else if template.task_groups.is_some() || template.scheduling.task_group.is_some() {
             Some(GangKey::TaskGroups(qualified(
-                &traits.namespace,
+                &template.namespace,
                 &app_id(pod).unwrap_or_default(),
             )))
         } else {
-            let group = traits.marks.pod_group.as_ref();
-            group.map(|group| GangKey::PodGroup(qualified(&traits.namespace, group)))
+            let group = template.scheduling.pod_group.as_ref();
+            group.map(|group| GangKey::PodGroup(qualified(&template.namespace, group)))
         };
         if entry.gang != key {
             self.leave_gang(entry);
@@ -179,16 +179,16 @@ impl State {
         let Some(key) = key else { return };
         let gang = self.gangs.all.entry(key.clone()).or_default();
         gang.members.insert(entry.pod.uid.clone());
-        if let (None, Some(Ok(definition))) = (&gang.definition, &entry.pod.traits.task_groups) {
+        if let (None, Some(Ok(definition))) = (&gang.definition, &entry.pod.template.task_groups) {
             gang.definition = Some(Arc::clone(definition));
-            gang.named_queue.clone_from(&entry.pod.traits.marks.queue);
+            gang.named_queue.clone_from(&entry.pod.template.scheduling.queue);
             gang.phase = Phase::Gathering;
         }
         self.gangs.touch(Some(&key));
         entry.gang = Some(key);
     }
 
-    pub(super) fn leave_gang(&mut self, entry: &mut Entry) {
+    pub(super) fn leave_gang(&mut self, entry: &mut PodState) {
         if let Some(key) = entry.gang.take() {
             self.gangs.all.get_mut(&key).map(|gang| gang.members.remove(&entry.pod.uid));
             self.gangs.changed.insert(key);
@@ -209,7 +209,7 @@ impl State {
                 continue;
             }
             self.tend(&key, &mut gang);
-            let standing = Some((gang.phase, gang.verdict.clone()));
+            let standing = Some((gang.phase, gang.condition.clone()));
             if gang.announced != standing {
                 gang.announced = standing;
                 self.changed.extend(gang.members.iter().cloned());
@@ -235,28 +235,33 @@ impl State {
             self.withdraw(gang);
             (gang.phase, gang.deadline) = (Phase::Gathering, None);
         }
-        let refusal = gang.refusal.as_ref().map(|(verdict, _)| verdict.clone());
-        gang.verdict = None;
+        let refusal = gang.refusal.as_ref().map(|(condition, _)| condition.clone());
+        gang.condition = None;
         match parts {
             Ok(parts) if parts.is_empty() => {
                 self.withdraw(gang);
                 (gang.phase, gang.deadline) = (Phase::Dispersed, None);
             }
-            Ok(_) if refusal.is_some() => gang.verdict = refusal,
+            Ok(_) if refusal.is_some() => gang.condition = refusal,
             Ok(parts) if gang.app.is_some() && parts == gang.parts => {}
-            Ok(parts) => gang.verdict = self.submit(key, gang, parts).err(),
-            Err(verdict) => {
+            Ok(parts) => gang.condition = self.submit(key, gang, parts).err(),
+            Err(condition) => {
                 self.withdraw(gang);
-                gang.verdict = Some(verdict);
+                gang.condition = Some(condition);
             }
         }
     }
 
-    fn submit(&mut self, key: &GangKey, gang: &mut Gang, parts: Vec<Part>) -> Result<(), Verdict> {
+    fn submit(
+        &mut self,
+        key: &GangKey,
+        gang: &mut Gang,
+        parts: Vec<Part>,
+    ) -> Result<(), PodCondition> {
         self.withdraw(gang);
         let members = gang.members.iter().map(|uid| &self.pods[uid]);
         self.plan.resumes_gang |= members.clone().any(|entry| entry.place.is_some());
-        let founder = members.min_by_key(|it| (it.pod.traits.task_groups.is_none(), it.turn()));
+        let founder = members.min_by_key(|it| (it.pod.template.task_groups.is_none(), it.turn()));
         let app_key = self.app_key(founder.expect("a gang has members"))?;
         let name = self.apps.new_name(&app_key, "+gang");
         let groups = parts.iter().map(|part| part.ask.tasks(part.count)).collect();
@@ -275,7 +280,7 @@ impl State {
             && self.apps.names.contains(&app)
         {
             let lacks_quota =
-                |it: &Gang| it.verdict.as_ref().is_some_and(|it| it.reason == QUOTA_EXCEEDED);
+                |it: &Gang| it.condition.as_ref().is_some_and(|it| it.reason == QUOTA_EXCEEDED);
             let held_back = self.gangs.all.iter().filter(|(_, other)| lacks_quota(other));
             self.gangs.changed.extend(held_back.map(|(key, _)| key.clone()));
             self.plan

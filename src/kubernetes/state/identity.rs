@@ -4,25 +4,25 @@ use allotter_actors::model::Identity;
 use serde::Deserialize;
 
 use super::State;
-use super::wording::{REJECTED, Verdict};
-use crate::kubernetes::objects::{Guard, Pod};
+use super::wording::{PodCondition, REJECTED};
+use crate::kubernetes::objects::{AdmissionPolicy, Pod};
 use crate::spec::names;
 
 impl State {
-    pub(super) fn owner(&self, pod: &Pod) -> Result<Identity, Verdict> {
+    pub(super) fn owner(&self, pod: &Pod) -> Result<Identity, PodCondition> {
         #[derive(Deserialize)]
         struct Claimed {
             user: String,
             groups: Option<Vec<String>>,
         }
         // A pod from before the policy could have said anything.
-        let checked = |guard: Option<&Guard>| {
-            guard.and_then(|it| it.since).is_some_and(|since| since <= pod.created)
+        let checked = |policy: Option<&AdmissionPolicy>| {
+            policy.and_then(|it| it.since).is_some_and(|since| since <= pod.created)
         };
-        let is_checked = checked(self.policies.get(Guard::NAME))
-            && checked(self.policy_bindings.get(Guard::NAME));
-        let Some(claim) = pod.traits.marks.user.as_ref().filter(|_| is_checked) else {
-            let (namespace, account) = (&pod.traits.namespace, &pod.traits.service_account);
+        let is_checked = checked(self.policies.get(AdmissionPolicy::NAME))
+            && checked(self.policy_bindings.get(AdmissionPolicy::NAME));
+        let Some(claim) = pod.template.scheduling.user.as_ref().filter(|_| is_checked) else {
+            let (namespace, account) = (&pod.template.namespace, &pod.template.service_account);
             let account = if account.is_empty() { "default" } else { account };
             let groups = ["".into(), format!(":{namespace}")];
             return Ok(Identity {
@@ -31,7 +31,7 @@ impl State {
             });
         };
         let unusable = |fault: String| {
-            Verdict::new(REJECTED, format!("its user.info annotation cannot be used: {fault}"))
+            PodCondition::new(REJECTED, format!("its user.info annotation cannot be used: {fault}"))
         };
         let Claimed { user, groups } =
             serde_json::from_str(claim).map_err(|error| unusable(error.to_string()))?;

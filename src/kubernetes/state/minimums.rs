@@ -4,15 +4,19 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::State;
-use super::asks::Ask;
+use super::asks::TaskSpec;
 use super::gangs::{Gang, GangKey, Part};
-use super::wording::{Verdict, WAITING_FOR_GANG};
+use super::wording::{PodCondition, WAITING_FOR_GANG};
 use crate::kubernetes::objects::Name;
 use crate::spec::wording::quoted;
 
 impl State {
     /// What it lacks of its minimum.
-    pub(super) fn parts(&mut self, key: &GangKey, gang: &mut Gang) -> Result<Vec<Part>, Verdict> {
+    pub(super) fn parts(
+        &mut self,
+        key: &GangKey,
+        gang: &mut Gang,
+    ) -> Result<Vec<Part>, PodCondition> {
         let (name, parts) = match key {
             GangKey::TaskGroups(name) => (name, self.parts_of_task_groups(gang)?),
             GangKey::PodGroup(name) => (name, self.parts_of_pod_group(name, gang)?),
@@ -25,7 +29,7 @@ impl State {
         Ok(parts)
     }
 
-    fn parts_of_task_groups(&mut self, gang: &mut Gang) -> Result<Vec<Part>, Verdict> {
+    fn parts_of_task_groups(&mut self, gang: &mut Gang) -> Result<Vec<Part>, PodCondition> {
         let Some(definition) = gang.definition.clone() else { return Ok(Vec::new()) };
         let members = || gang.members.iter().map(|uid| &self.pods[uid]);
         let placed = || members().filter(|entry| entry.place.is_some());
@@ -35,23 +39,28 @@ impl State {
         gang.deadline =
             started.map(|at| at + definition.timeout).or(gang.deadline).or(soft_deadline);
         let lacking = definition.groups.iter().map(|group| {
-            let own =
-                placed().filter(|it| it.pod.traits.marks.task_group.as_ref() == Some(&group.name));
+            let own = placed()
+                .filter(|it| it.pod.template.scheduling.task_group.as_ref() == Some(&group.name));
             (group, group.min.saturating_sub(own.count() as u32))
         });
         let is_overdue = gang.deadline.is_some_and(|deadline| deadline <= self.now);
         let lacking: Vec<_> = lacking.filter(|&(_, count)| count > 0 && !is_overdue).collect();
         let mut parts = Vec::new();
         for (group, count) in lacking {
-            let ask = self.ask_for(&group.traits, Vec::new(), Vec::new())?;
+            let ask = self.ask_for(&group.template, Vec::new(), Vec::new())?;
             parts.push(Part { task_group: Some(group.name.clone()), ask, count });
         }
         Ok(parts)
     }
 
-    fn parts_of_pod_group(&mut self, name: &Name, gang: &mut Gang) -> Result<Vec<Part>, Verdict> {
-        let waits =
-            |what| Verdict::new(WAITING_FOR_GANG, format!("the PodGroup {} {what}", quoted(name)));
+    fn parts_of_pod_group(
+        &mut self,
+        name: &Name,
+        gang: &mut Gang,
+    ) -> Result<Vec<Part>, PodCondition> {
+        let waits = |what| {
+            PodCondition::new(WAITING_FOR_GANG, format!("the PodGroup {} {what}", quoted(name)))
+        };
         let min =
             self.pod_groups.get(name).ok_or_else(|| waits("does not exist".into()))?.min as usize;
         let mut unplaced: Vec<_> =
@@ -78,7 +87,7 @@ impl State {
         }
         able.sort_by_key(|(_, ask)| firsts[&Arc::as_ptr(ask)]);
         gang.nominees = able.iter().map(|(uid, _)| uid.clone()).collect();
-        let part = |like: &[(Name, Arc<Ask>)]| Part {
+        let part = |like: &[(Name, Arc<TaskSpec>)]| Part {
             task_group: None,
             ask: Arc::clone(&like[0].1),
             count: like.len() as u32,

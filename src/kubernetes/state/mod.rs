@@ -27,18 +27,20 @@ use allotter_actors::model::{Selector, Time};
 
 use self::apps::Apps;
 use self::asks::Asks;
-use self::entry::Entry;
+use self::entry::PodState;
 use self::gangs::Gangs;
 use self::nodes::Nodes;
 use self::notices::Reviews;
 use self::plan::Plan;
 use self::quotas::Quotas;
 use self::resources::ResourceNames;
-pub use self::wording::Verdict;
+pub use self::wording::PodCondition;
 use self::writes::Outbox;
 pub use self::writes::{Action, Outcome, Write};
-use super::groups::Groups;
-use super::objects::{Budget, Guard, Name, Namespace, Pod, PodGroup, PriorityClass};
+use super::multimap::MultiMap;
+use super::objects::{
+    AdmissionPolicy, DisruptionBudget, Name, Namespace, Pod, PodGroup, PriorityClass,
+};
 use super::options::Options;
 use super::volumes::Volumes;
 use crate::spec::Catalog;
@@ -50,11 +52,11 @@ pub struct State {
     now: Time,
 
     /// By uid: those that have a node or another scheduler's nomination, and our own that want one.
-    pods: HashMap<Name, Box<Entry>>,
-    by_namespace: Groups<String>,
-    by_claim: Groups<Name>,
+    pods: HashMap<Name, Box<PodState>>,
+    by_namespace: MultiMap<String>,
+    by_claim: MultiMap<Name>,
     /// By whom they keep away.
-    by_aversion: Groups<Selector>,
+    by_aversion: MultiMap<Selector>,
     /// The pods that the next plan looks at.
     changed: HashSet<Name>,
     alarms: BTreeSet<(Time, Name)>,
@@ -62,10 +64,10 @@ pub struct State {
     nodes: Nodes,
     namespaces: BTreeMap<Name, Namespace>,
     priority_classes: BTreeMap<Name, PriorityClass>,
-    budgets: BTreeMap<Name, Budget>,
+    budgets: BTreeMap<Name, DisruptionBudget>,
     pod_groups: BTreeMap<Name, PodGroup>,
-    policies: BTreeMap<Name, Guard>,
-    policy_bindings: BTreeMap<Name, Guard>,
+    policies: BTreeMap<Name, AdmissionPolicy>,
+    policy_bindings: BTreeMap<Name, AdmissionPolicy>,
     volumes: Volumes,
     /// Whether a pod that waits may have more or fewer nodes for its volumes than it had.
     storage_changed: bool,
@@ -107,7 +109,7 @@ impl State {
         if std::mem::take(&mut self.storage_changed) {
             for uid in &self.reviews.unplaced {
                 let entry = self.pods.get_mut(uid).expect("only known pods wait");
-                if !entry.pod.traits.claims.is_empty() {
+                if !entry.pod.template.claims.is_empty() {
                     entry.shunned.clear();
                     self.changed.insert(uid.clone());
                 }
@@ -129,7 +131,7 @@ impl State {
     }
 
     fn is_ours(&self, pod: &Pod) -> bool {
-        self.scheduler_names.contains(&pod.traits.scheduler)
+        self.scheduler_names.contains(&pod.template.scheduler)
     }
 
     fn touch_unplaced(&mut self) {
@@ -146,7 +148,7 @@ impl State {
     fn with_pod<T>(
         &mut self,
         uid: &str,
-        work: impl FnOnce(&mut Self, &mut Entry) -> T,
+        work: impl FnOnce(&mut Self, &mut PodState) -> T,
     ) -> Option<T> {
         let (uid, mut entry) = self.pods.remove_entry(uid)?;
         let result = work(self, &mut entry);

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use allotter_actors::model::{Allocation, DecisionKind, Event};
 
 use super::State;
-use super::entry::{Entry, Stage};
-use crate::kubernetes::objects::{Change, Name, Namespace, Pod, Traits, Update};
+use super::entry::{PodState, Stage};
+use crate::kubernetes::objects::{Change, Name, Namespace, Pod, PodTemplate, Update};
 use crate::kubernetes::rules::pods;
 
 impl State {
@@ -21,7 +21,7 @@ impl State {
             Update::Budgets(change) => self.see_budgets(change),
             Update::PriorityClasses(change) => {
                 for (name, _) in change.apply(&mut self.priority_classes) {
-                    self.touch_all(|pod| pod.traits.priority_class == *name);
+                    self.touch_all(|pod| pod.template.priority_class == *name);
                 }
             }
             Update::PodGroups(change) => {
@@ -37,11 +37,11 @@ impl State {
                 self.touch_unplaced();
             }
             Update::Claims(change) => {
-                let claims = self.volumes.see_claims(change);
+                let claims = self.volumes.apply_claims(change);
                 self.touch_claims(&claims);
             }
             Update::Volumes(change) => {
-                let claims = self.volumes.see_volumes(change);
+                let claims = self.volumes.apply_volumes(change);
                 self.touch_claims(&claims);
                 self.storage_changed = true;
             }
@@ -54,12 +54,12 @@ impl State {
             Update::Capacities(change) => {
                 self.storage_changed |= !change.apply(&mut self.volumes.capacities).is_empty();
             }
-            Update::Limits(change) => {
-                self.volumes.see_limits(change);
+            Update::CsiNodes(change) => {
+                self.volumes.apply_csi_nodes(change);
                 self.storage_changed = true;
             }
             Update::Attachments(change) => {
-                self.volumes.see_attachments(change);
+                self.volumes.apply_attachments(change);
                 self.storage_changed = true;
             }
         }
@@ -72,7 +72,8 @@ impl State {
     fn see_namespaces(&mut self, change: Change<Namespace>) {
         for (name, _) in change.apply(&mut self.namespaces) {
             self.changed.extend(self.by_namespace.of(&*name).cloned());
-            if self.namespaces.get(&name).is_some_and(|namespace| namespace.sets_more) {
+            if self.namespaces.get(&name).is_some_and(|namespace| namespace.has_ignored_annotations)
+            {
                 tracing::warn!(
                     "the guarantee and maxApps in the annotations of the namespace {name} have no effect: \
                      set them on its queue in the configuration"
@@ -86,18 +87,18 @@ impl State {
         let (mut entry, old) = match (self.pods.remove(uid), pod) {
             (None, None) => return,
             (Some(entry), None) => return self.forget(entry),
-            (None, Some(pod)) => (Box::new(Entry::new(pod)), None),
+            (None, Some(pod)) => (Box::new(PodState::new(pod)), None),
             (Some(mut entry), Some(mut pod)) => {
                 pod.uid = Arc::clone(&entry.pod.uid);
                 let old = std::mem::replace(&mut entry.pod, pod);
-                (entry, Some(old.traits))
+                (entry, Some(old.template))
             }
         };
-        let (uid, traits) = (entry.pod.uid.clone(), Arc::clone(&entry.pod.traits));
-        if old.as_ref() != Some(&traits) {
+        let (uid, template) = (entry.pod.uid.clone(), Arc::clone(&entry.pod.template));
+        if old.as_ref() != Some(&template) {
             old.iter().for_each(|old| self.index(&uid, old, false));
-            self.index(&uid, &traits, true);
-            self.prepare_for(&traits, self.is_ours(&entry.pod));
+            self.index(&uid, &template, true);
+            self.prepare_for(&template, self.is_ours(&entry.pod));
             entry.ban = None;
             if entry.is_tentative() {
                 self.vacate(&mut entry);
@@ -106,7 +107,7 @@ impl State {
         if let Some(node) = self.counted_on(&entry.pod).cloned() {
             let is_expected = entry.place.as_ref().is_some_and(|place| place.node == node)
                 && old.is_some_and(|old| {
-                    (&old.request, &old.labels) == (&traits.request, &traits.labels)
+                    (&old.request, &old.labels) == (&template.request, &template.labels)
                 });
             if !is_expected {
                 self.vacate(&mut entry);
@@ -128,9 +129,9 @@ impl State {
         pod.node.as_ref().or(nominated)
     }
 
-    fn forget(&mut self, mut entry: Box<Entry>) {
+    fn forget(&mut self, mut entry: Box<PodState>) {
         let uid = entry.pod.uid.clone();
-        self.index(&uid, &entry.pod.traits, false);
+        self.index(&uid, &entry.pod.template, false);
         self.vacate(&mut entry);
         self.move_to_app(&mut entry, None);
         self.leave_gang(&mut entry);
@@ -139,24 +140,24 @@ impl State {
         self.changed.insert(uid);
     }
 
-    fn index(&mut self, uid: &Name, traits: &Traits, belongs: bool) {
-        self.by_namespace.set(&traits.namespace, uid, belongs);
-        traits.claims.iter().for_each(|claim| self.by_claim.set(&claim.name, uid, belongs));
-        for among in pods::lasting(traits).iter().filter_map(pods::subjects) {
+    fn index(&mut self, uid: &Name, template: &PodTemplate, belongs: bool) {
+        self.by_namespace.set(&template.namespace, uid, belongs);
+        template.claims.iter().for_each(|claim| self.by_claim.set(&claim.name, uid, belongs));
+        for among in pods::symmetric(template).iter().filter_map(pods::pod_selector) {
             self.by_aversion.set(among, uid, belongs);
         }
     }
 
     /// Notes the labels and resources that the scheduler must know of for such a pod.
-    pub(super) fn prepare_for(&mut self, traits: &Traits, is_ours: bool) {
+    pub(super) fn prepare_for(&mut self, template: &PodTemplate, is_ours: bool) {
         if !is_ours {
-            return self.asks.mention(&pods::lasting(traits));
+            return self.asks.mention(&pods::symmetric(template));
         }
-        self.asks.mention(&pods::required(traits));
-        self.asks.mention(&pods::preferred(traits));
-        self.resources.want(&traits.request);
-        for group in traits.task_groups.iter().flatten().flat_map(|gang| &gang.groups) {
-            self.prepare_for(&group.traits, true);
+        self.asks.mention(&pods::required(template));
+        self.asks.mention(&pods::preferred(template));
+        self.resources.want(&template.request);
+        for group in template.task_groups.iter().flatten().flat_map(|gang| &gang.groups) {
+            self.prepare_for(&group.template, true);
         }
     }
 

@@ -7,7 +7,7 @@ use allotter_actors::model::{Command, NodeRequest, PartitionConfig, ResourceId, 
 
 use super::State;
 use super::plan::Purpose;
-use crate::kubernetes::groups::Groups;
+use crate::kubernetes::multimap::MultiMap;
 use crate::kubernetes::objects::{Change, Name, Node};
 use crate::kubernetes::rules::{keys, nodes};
 
@@ -19,7 +19,7 @@ pub(super) struct Nodes {
     /// Each with whether its labels have.
     changed: BTreeMap<Name, bool>,
     /// By node, which need not exist.
-    pub residents: Groups<Name>,
+    pub residents: MultiMap<Name>,
     /// The pods whose node can still be taken back.
     pub tentative: HashSet<Name>,
     /// Pods that have come to a node, or changed on it, by no decision of ours.
@@ -57,8 +57,8 @@ impl State {
         new_resources.iter().for_each(|name| self.recount(name));
         if is_novel || !new_resources.is_empty() {
             let ours = self.pods.values().filter(|entry| self.is_ours(&entry.pod));
-            let traits: Vec<_> = ours.map(|entry| Arc::clone(&entry.pod.traits)).collect();
-            traits.iter().for_each(|traits| self.prepare_for(traits, true));
+            let template: Vec<_> = ours.map(|entry| Arc::clone(&entry.pod.template)).collect();
+            template.iter().for_each(|template| self.prepare_for(template, true));
             self.touch_unplaced();
         }
     }
@@ -114,7 +114,7 @@ impl State {
             self.with_pod(&uid, |this, entry| {
                 nodes.extend(this.counted_on(&entry.pod).cloned());
                 presences.insert(this.presence(&entry.pod, &Resources::ZERO));
-                if !entry.pod.traits.claims.is_empty() {
+                if !entry.pod.template.claims.is_empty() {
                     // The volumes of each are checked again.
                     this.changed.extend(this.nodes.tentative.iter().cloned());
                 }
@@ -137,7 +137,7 @@ impl State {
     pub(super) fn has_room(&self, node: &Name, more: Resources) -> bool {
         let residents = self.nodes.residents.of(node).filter_map(|uid| self.pods.get(uid));
         let used = residents.fold(more, |used, entry| {
-            let request = self.resources.counted(&entry.pod.traits.request);
+            let request = self.resources.counted(&entry.pod.template.request);
             used.saturating_add(&request.with(ResourceId::SLOTS, 1))
         });
         let capacity = self.nodes.joined.get(node).unwrap_or(&Resources::ZERO);

@@ -7,8 +7,8 @@ use std::time::Duration;
 use allotter_actors::model::{Blocker, NominatedTask, TaskId, Time};
 
 use super::State;
-use super::entry::Entry;
-use super::wording::{self, Verdict};
+use super::entry::PodState;
+use super::wording::{self, PodCondition};
 use crate::kubernetes::objects::{Name, Pod};
 
 /// Pods that are asked about in one tick.
@@ -50,7 +50,7 @@ pub(super) struct Reviews {
 /// What a pod's status should say.
 #[derive(Debug)]
 pub(super) struct Notice {
-    pub verdict: Verdict,
+    pub condition: PodCondition,
     pub nominated: Option<Name>,
     pause: Duration,
     quiet_until: Time,
@@ -84,9 +84,9 @@ impl Notice {
     pub fn due(&self, pod: &Pod) -> Option<Time> {
         match pod.condition.as_deref() {
             Some((reason, message))
-                if reason == self.verdict.reason && pod.nominated == self.nominated =>
+                if reason == self.condition.reason && pod.nominated == self.nominated =>
             {
-                (*message != self.verdict.message).then_some(self.quiet_until)
+                (*message != self.condition.message).then_some(self.quiet_until)
             }
             _ => Some(Time::ZERO),
         }
@@ -112,7 +112,7 @@ impl State {
             && let Some(uid) = fresh.pop_front().or_else(|| repeats.pop_front_if(|_| is_rested))
         {
             if unplaced.contains(&uid) {
-                let Entry { task, gang, .. } = &*self.pods[&uid];
+                let PodState { task, gang, .. } = &*self.pods[&uid];
                 kinds.insert((task.as_ref().map(|task| Arc::as_ptr(&task.ask)), gang));
                 asked.push(uid);
             }
@@ -148,23 +148,23 @@ impl State {
             let Some(blocker) = blocker else { continue };
             self.with_pod(&uid, |this, entry| {
                 let node = nominated.get(&uid).cloned();
-                let verdict = wording::blocked(&blocker, node.is_some(), &this.catalog);
+                let condition = wording::blocked(&blocker, node.is_some(), &this.catalog);
                 let is_hopeful = entry.task.as_ref().is_some_and(|task| task.ask.is_hopeful);
-                if is_hopeful && verdict.reason != wording::QUOTA_EXCEEDED {
+                if is_hopeful && condition.reason != wording::QUOTA_EXCEEDED {
                     entry.concessions += usize::from(this.changed.insert(uid.clone()));
                     return;
                 }
-                entry.notify(verdict, node);
+                entry.notify(condition, node);
                 this.post(entry);
             });
         }
     }
 }
 
-impl Entry {
-    pub fn notify(&mut self, verdict: Verdict, nominated: Option<Name>) {
+impl PodState {
+    pub fn notify(&mut self, condition: PodCondition, nominated: Option<Name>) {
         let (pause, quiet_until) =
             self.notice.as_ref().map(|old| (old.pause, old.quiet_until)).unwrap_or_default();
-        self.notice = Some(Box::new(Notice { verdict, nominated, pause, quiet_until }));
+        self.notice = Some(Box::new(Notice { condition, nominated, pause, quiet_until }));
     }
 }

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::State;
-use super::entry::{Entry, Place, Stage};
-use super::wording::{Verdict, WAITING_FOR_VOLUME};
+use super::entry::{Place, PodState, Stage};
+use super::wording::{PodCondition, WAITING_FOR_VOLUME};
 use crate::kubernetes::objects::Name;
 use crate::spec::wording::quoted;
 
@@ -12,7 +12,7 @@ use crate::spec::wording::quoted;
 const PROVIDING_TIME_MAX: Duration = Duration::from_secs(600);
 
 impl State {
-    pub(super) fn occupy(&mut self, entry: &mut Entry, node: Name, stage: Stage) {
+    pub(super) fn occupy(&mut self, entry: &mut PodState, node: Name, stage: Stage) {
         self.nodes.residents.insert(&node, &entry.pod.uid);
         self.reviews.unplaced.remove(&entry.pod.uid);
         entry.notice = None;
@@ -20,7 +20,7 @@ impl State {
         self.set_stage(entry, stage);
     }
 
-    pub(super) fn set_stage(&mut self, entry: &mut Entry, stage: Stage) {
+    pub(super) fn set_stage(&mut self, entry: &mut PodState, stage: Stage) {
         if let Some(place) = &mut entry.place {
             place.stage = stage;
         }
@@ -32,10 +32,10 @@ impl State {
     }
 
     /// The next plan has it wait again.
-    pub(super) fn vacate(&mut self, entry: &mut Entry) {
+    pub(super) fn vacate(&mut self, entry: &mut PodState) {
         let Some(Place { node, stage }) = entry.place.take() else { return };
         if let Stage::Providing { unwritten, .. } = stage {
-            unwritten.iter().for_each(|promise| self.volumes.assume(promise, false));
+            unwritten.iter().for_each(|binding| self.volumes.assume(binding, false));
         }
         self.nodes.residents.remove(&node, &entry.pod.uid);
         self.nodes.tentative.remove(&entry.pod.uid);
@@ -47,7 +47,7 @@ impl State {
     }
 
     /// The scheduler is told of it afresh, as waiting if its node can still be taken back.
-    pub(super) fn reconsider(&mut self, entry: &mut Entry) {
+    pub(super) fn reconsider(&mut self, entry: &mut PodState) {
         if entry.is_tentative() {
             self.vacate(entry);
         }
@@ -56,7 +56,7 @@ impl State {
     }
 
     /// Takes a pod that has a node and is not bound as far as it can go, or takes the node back.
-    pub(super) fn advance(&mut self, entry: &mut Entry) {
+    pub(super) fn advance(&mut self, entry: &mut PodState) {
         let node = match &entry.place {
             None | Some(Place { stage: Stage::Sent | Stage::Bound, .. }) => return,
             Some(place) => place.node.clone(),
@@ -67,29 +67,30 @@ impl State {
         let Some((suitable, _)) = suitable else { return self.vacate(entry) };
         match entry.stage() {
             Some(Stage::Chosen) => {
-                let Some(unwritten) = self.volumes.promise(&entry.pod, &node, &suitable.labels)
+                let Some(unwritten) =
+                    self.volumes.assume_bindings(&entry.pod, &node, &suitable.labels)
                 else {
                     entry.shunned.insert(node);
                     return self.vacate(entry);
                 };
                 let until = self.now + PROVIDING_TIME_MAX;
-                if self.volumes.awaited(&entry.pod).is_some() {
+                if self.volumes.unbound_claim(&entry.pod).is_some() {
                     self.alarms.insert((until, entry.pod.uid.clone()));
                 }
                 self.set_stage(entry, Stage::Providing { unwritten, until });
             }
             Some(Stage::Providing { until, .. }) => {
-                if *until <= self.now || !self.volumes.promises_stand(&entry.pod) {
+                if *until <= self.now || !self.volumes.bindings_hold(&entry.pod) {
                     return self.vacate(entry);
                 }
             }
             _ => return,
         }
-        match self.volumes.awaited(&entry.pod) {
+        match self.volumes.unbound_claim(&entry.pod) {
             Some(claim) => {
                 let message =
                     format!("it waits for the claim {} to be bound on {node}", quoted(claim));
-                entry.notify(Verdict::new(WAITING_FOR_VOLUME, message), None);
+                entry.notify(PodCondition::new(WAITING_FOR_VOLUME, message), None);
             }
             None => {
                 entry.notice = None;

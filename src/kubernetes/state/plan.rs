@@ -6,9 +6,9 @@ use allotter_actors::model::{Command, ExternalTaskRequest, Receipt, Refusal, Tas
 
 use super::State;
 use super::apps::REFUSAL_LASTS;
-use super::asks::Ask;
-use super::entry::{Entry, Task};
-use super::wording::{self, Verdict};
+use super::asks::TaskSpec;
+use super::entry::{PodState, Task};
+use super::wording::{self, PodCondition};
 use crate::kubernetes::objects::{Name, Pod};
 use crate::kubernetes::rules::keys;
 
@@ -19,7 +19,7 @@ pub(super) struct Plan {
     /// Of the commands that have yet to be answered.
     asked: Vec<Purpose>,
     /// These may be refused, so they go last, and the numbers of adopted tasks are known ahead.
-    additions: Vec<(Name, Name, Arc<Ask>)>,
+    additions: Vec<(Name, Name, Arc<TaskSpec>)>,
     /// A gang that had started asks again for the room that it held, so no task is added beside it.
     pub resumes_gang: bool,
 }
@@ -29,7 +29,7 @@ pub(super) enum Purpose {
     App(Name),
     Gang(Name),
     Node(Name),
-    Task(Name, Arc<Ask>),
+    Task(Name, Arc<TaskSpec>),
     Other,
 }
 
@@ -50,7 +50,7 @@ impl State {
             let has = |pod: &Pod, key: &String| {
                 key == keys::NAMESPACE
                     || key.starts_with(keys::OF_NAMESPACE)
-                    || pod.traits.labels.contains_key(key)
+                    || pod.template.labels.contains_key(key)
             };
             self.touch_all(|pod| keys.iter().any(|key| has(pod, key)));
         }
@@ -89,16 +89,18 @@ impl State {
                     self.with_pod(&uid, |this, entry| this.added(entry, ask, id));
                 }
                 (_, Ok(_)) => {}
-                (Purpose::App(name), Err(verdict)) => self.apps.refuse(&name, verdict, self.now),
-                (Purpose::Gang(name), Err(verdict)) => {
-                    self.apps.names.remove(&name);
-                    self.gangs.refuse(&name, verdict, self.now + REFUSAL_LASTS);
+                (Purpose::App(name), Err(condition)) => {
+                    self.apps.refuse(&name, condition, self.now)
                 }
-                (Purpose::Node(name), Err(Verdict { message, .. })) => {
+                (Purpose::Gang(name), Err(condition)) => {
+                    self.apps.names.remove(&name);
+                    self.gangs.refuse(&name, condition, self.now + REFUSAL_LASTS);
+                }
+                (Purpose::Node(name), Err(PodCondition { message, .. })) => {
                     tracing::warn!("the node {name} is not used: {message}");
                     self.nodes.joined.remove(&name);
                 }
-                (Purpose::Other, Err(Verdict { message, .. })) => {
+                (Purpose::Other, Err(PodCondition { message, .. })) => {
                     tracing::error!("the scheduler refused news of the cluster: {message}");
                 }
             }
@@ -114,10 +116,12 @@ impl State {
 
     /// The API server may tell of a pod before it tells of its namespace.
     pub(super) fn wants_node(&self, pod: &Pod) -> bool {
-        !pod.is_gated && !pod.is_terminating && self.namespaces.contains_key(&*pod.traits.namespace)
+        !pod.is_gated
+            && !pod.is_terminating
+            && self.namespaces.contains_key(&*pod.template.namespace)
     }
 
-    fn plan_pod(&mut self, entry: &mut Entry) {
+    fn plan_pod(&mut self, entry: &mut PodState) {
         self.advance(entry);
         if entry.place.is_none() {
             self.line_up(entry);
@@ -128,9 +132,9 @@ impl State {
         self.post(entry);
     }
 
-    fn line_up(&mut self, entry: &mut Entry) {
+    fn line_up(&mut self, entry: &mut PodState) {
         let uid = entry.pod.uid.clone();
-        (entry.doom, entry.waits_with_gang) = (None, false);
+        (entry.eviction, entry.waits_with_gang) = (None, false);
         if !self.wants_node(&entry.pod) {
             entry.notice = None;
             self.reviews.unplaced.remove(&uid);
@@ -147,9 +151,9 @@ impl State {
         }
         let (app, ask) = match app.and_then(|app| Ok((app, self.ask(entry)?))) {
             Ok(both) => both,
-            Err(verdict) => {
+            Err(condition) => {
                 self.drop_task(entry);
-                return entry.notify(verdict, None);
+                return entry.notify(condition, None);
             }
         };
         if !self.goes_alone(entry, &ask) {
@@ -162,7 +166,12 @@ impl State {
         }
     }
 
-    fn added(&mut self, entry: &mut Entry, ask: Arc<Ask>, id: Result<TaskId, Verdict>) {
+    fn added(
+        &mut self,
+        entry: &mut PodState,
+        ask: Arc<TaskSpec>,
+        id: Result<TaskId, PodCondition>,
+    ) {
         match id {
             Ok(id) => {
                 self.reviews.ask_about(&entry.pod.uid, ask.is_hopeful);
@@ -171,19 +180,19 @@ impl State {
                     Task { id, ask, node: None, is_shielded: false, is_stale: false },
                 );
             }
-            Err(verdict) => self.ban(entry, verdict),
+            Err(condition) => self.ban(entry, condition),
         }
     }
 
-    pub(super) fn ban(&mut self, entry: &mut Entry, verdict: Verdict) {
+    pub(super) fn ban(&mut self, entry: &mut PodState, condition: PodCondition) {
         let until = self.now + REFUSAL_LASTS;
-        entry.ban = Some(Box::new((verdict, until)));
+        entry.ban = Some(Box::new((condition, until)));
         self.alarms.insert((until, entry.pod.uid.clone()));
         self.changed.insert(entry.pod.uid.clone());
     }
 
     /// Has the scheduler count the pod on its node, as it now is.
-    fn reside(&mut self, entry: &mut Entry) {
+    fn reside(&mut self, entry: &mut PodState) {
         let node = entry.place.as_ref().expect("it has a place").node.clone();
         self.volumes.hold(&entry.pod, &node);
         if self.needs_app(entry) {
@@ -194,7 +203,7 @@ impl State {
         let ask = self.presence(&entry.pod, &capacity);
         self.charge(entry, Some(&ask));
         // The room that is booked for whoever evicts it depends on its very task.
-        let is_victim = entry.doom.is_some();
+        let is_victim = entry.eviction.is_some();
         let stands = |task: &Task| {
             task.node.as_ref() == Some(&node)
                 && !task.is_stale
@@ -227,7 +236,7 @@ impl State {
         }
     }
 
-    fn record_task(&mut self, entry: &mut Entry, task: Task) {
+    fn record_task(&mut self, entry: &mut PodState, task: Task) {
         let app = entry.app.as_ref().and_then(|app| self.apps.open.get_mut(app));
         let app = app.expect("an app stays open while it has pods");
         app.next_task = task.id.0 + 1;
@@ -235,7 +244,7 @@ impl State {
         entry.task = Some(task);
     }
 
-    pub(super) fn drop_task(&mut self, entry: &mut Entry) {
+    pub(super) fn drop_task(&mut self, entry: &mut PodState) {
         if let Some((Task { id, .. }, app)) = entry.task.take().zip(entry.app.clone()) {
             self.apps.open.get_mut(&app).and_then(|app| app.tasks.remove(&id));
             self.plan.push(Command::Drop { app, task: id }, Purpose::Other);

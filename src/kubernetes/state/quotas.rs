@@ -6,9 +6,9 @@ use std::sync::Arc;
 use allotter_actors::model::{ResourceId, Resources};
 
 use super::State;
-use super::asks::Ask;
-use super::entry::Entry;
-use super::wording::{QUOTA_EXCEEDED, REJECTED, Verdict};
+use super::asks::TaskSpec;
+use super::entry::PodState;
+use super::wording::{PodCondition, QUOTA_EXCEEDED, REJECTED};
 
 #[derive(Debug, Default)]
 pub(super) struct Quotas {
@@ -22,12 +22,12 @@ impl State {
     pub(super) fn check_quota<'a>(
         &self,
         namespace: &str,
-        asks: impl Iterator<Item = (&'a Ask, u32)> + Clone,
-    ) -> Result<(), Verdict> {
+        asks: impl Iterator<Item = (&'a TaskSpec, u32)> + Clone,
+    ) -> Result<(), PodCondition> {
         let Some(known) = self.namespaces.get(namespace) else { return Ok(()) };
         let quota = known.quota.as_ref().map_err(|fault| {
             let message = format!("the quota of the namespace {namespace} cannot be used: {fault}");
-            Verdict::new(REJECTED, message)
+            PodCondition::new(REJECTED, message)
         })?;
         let all_used = self.quotas.used.get(namespace).unwrap_or(&Resources::ZERO);
         for (id, max) in quota.iter().filter_map(|limit| self.resources.bound(limit)) {
@@ -39,7 +39,7 @@ impl State {
                 let name = self.catalog.name(id);
                 let usage =
                     format!("the namespace {namespace} uses {used} of its quota of {max} {name}");
-                return Err(Verdict::new(
+                return Err(PodCondition::new(
                     QUOTA_EXCEEDED,
                     format!("{usage}, and {asked} is needed"),
                 ));
@@ -49,8 +49,8 @@ impl State {
     }
 
     /// Counts the pod as this from now on, or not at all.
-    pub(super) fn charge(&mut self, entry: &mut Entry, ask: Option<&Arc<Ask>>) {
-        let namespace = &entry.pod.traits.namespace;
+    pub(super) fn charge(&mut self, entry: &mut PodState, ask: Option<&Arc<TaskSpec>>) {
+        let namespace = &entry.pod.template.namespace;
         let known = self.namespaces.get(&**namespace);
         let is_bounded = known.is_some_and(|it| it.quota.as_ref().is_ok_and(|all| !all.is_empty()));
         let ask = ask.filter(|_| is_bounded && self.is_ours(&entry.pod));
@@ -78,6 +78,6 @@ impl State {
     }
 }
 
-fn taken(ask: &Ask) -> Resources {
+fn taken(ask: &TaskSpec) -> Resources {
     ask.resources.with(ResourceId::SLOTS, 1)
 }

@@ -9,7 +9,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use allotter_actors::model::{RESOURCES_MAX, ResourceId, Resources, WHOLE_DEVICE};
 
 use super::State;
-use super::wording::{UNSCHEDULABLE, UNSUPPORTED, Verdict};
+use super::wording::{PodCondition, UNSCHEDULABLE, UNSUPPORTED};
 use crate::kubernetes::objects::{AMOUNT_MAX, Amounts};
 use crate::spec::Catalog;
 use crate::spec::wording::quoted;
@@ -89,7 +89,7 @@ impl ResourceNames {
         }
     }
 
-    pub fn asked(&self, amounts: &Amounts) -> Result<Resources, Verdict> {
+    pub fn asked(&self, amounts: &Amounts) -> Result<Resources, PodCondition> {
         for (name, _) in amounts {
             match self.known.get(name) {
                 Some(Some(_)) => {}
@@ -97,10 +97,10 @@ impl ResourceNames {
                 Some(None) => {
                     let limit = format!("only {RESOURCES_MAX} resources can be counted");
                     let message = format!("{limit}, and {} is one too many", quoted(name));
-                    return Err(Verdict::new(UNSUPPORTED, message));
+                    return Err(PodCondition::new(UNSUPPORTED, message));
                 }
                 None => {
-                    return Err(Verdict::new(
+                    return Err(PodCondition::new(
                         UNSCHEDULABLE,
                         format!("no node has {}", quoted(name)),
                     ));
@@ -137,7 +137,7 @@ impl State {
 
     /// Has the next plan count anew whatever may have the resource.
     pub(super) fn recount(&mut self, name: &str) {
-        self.touch_all(|pod| pod.traits.request.iter().any(|(own, _)| own == name));
+        self.touch_all(|pod| pod.template.request.iter().any(|(own, _)| own == name));
         self.touch_unplaced();
         self.nodes.resize_all();
     }

@@ -5,23 +5,23 @@ use std::sync::Arc;
 use allotter_actors::model::{Command, ResourceId};
 
 use super::State;
-use super::asks::Ask;
-use super::entry::{Entry, Stage};
+use super::asks::TaskSpec;
+use super::entry::{PodState, Stage};
 use super::gangs::{Gang, Phase, Seat};
 use super::plan::Purpose;
 use crate::kubernetes::objects::Name;
 
 impl State {
     /// Whether the pod is to wait as a task of its own. If not, it waits with its gang or has a node.
-    pub(super) fn goes_alone(&mut self, entry: &mut Entry, ask: &Arc<Ask>) -> bool {
+    pub(super) fn goes_alone(&mut self, entry: &mut PodState, ask: &Arc<TaskSpec>) -> bool {
         let Some(gang) = entry.gang.as_ref().and_then(|key| self.gangs.all.get(key)) else {
             return true;
         };
         match gang.phase {
             Phase::Gathering => {
-                entry.waits_with_gang = gang.verdict.is_none();
-                match gang.verdict.clone() {
-                    Some(verdict) => entry.notify(verdict, None),
+                entry.waits_with_gang = gang.condition.is_none();
+                match gang.condition.clone() {
+                    Some(condition) => entry.notify(condition, None),
                     None => self.reviews.ask_about(&entry.pod.uid, false),
                 }
                 entry.had_seat = false;
@@ -37,13 +37,13 @@ impl State {
     }
 
     /// A pod that cannot simply have a seat frees one, and is placed in the same round as any other.
-    fn take_seat(&mut self, entry: &mut Entry, ask: &Arc<Ask>) {
+    fn take_seat(&mut self, entry: &mut PodState, ask: &Arc<TaskSpec>) {
         let key = entry.gang.clone().expect("it is in a gang");
         let gang = &self.gangs.all[&key];
         let is_its_kind = |seat: &Seat| {
             let part = &gang.parts[seat.part];
             match &part.task_group {
-                Some(name) => entry.pod.traits.marks.task_group.as_ref() == Some(name),
+                Some(name) => entry.pod.template.scheduling.task_group.as_ref() == Some(name),
                 None => part.ask == *ask,
             }
         };

@@ -16,19 +16,19 @@ pub const WAITING_FOR_VOLUME: &str = "WaitingForVolume";
 const MESSAGE_LENGTH_MAX: usize = 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Verdict {
+pub struct PodCondition {
     pub reason: &'static str,
     pub message: String,
 }
 
-impl Verdict {
+impl PodCondition {
     pub fn new(reason: &'static str, message: String) -> Self {
         let message = wording::printable(&message);
         Self { reason, message: message[..message.floor_char_boundary(MESSAGE_LENGTH_MAX)].into() }
     }
 }
 
-pub fn blocked(blocker: &Blocker, is_nominated: bool, catalog: &Catalog) -> Verdict {
+pub fn blocked(blocker: &Blocker, is_nominated: bool, catalog: &Catalog) -> PodCondition {
     let reason = match blocker {
         Blocker::Max { .. } | Blocker::MaxApps { .. } | Blocker::QuotaHeld { .. } => QUOTA_EXCEEDED,
         Blocker::NoRoom(_) | Blocker::NoRoomForGang { .. } | Blocker::HoldsOut { .. } => {
@@ -38,10 +38,10 @@ pub fn blocked(blocker: &Blocker, is_nominated: bool, catalog: &Catalog) -> Verd
         Blocker::Reclaiming { .. } if is_nominated => UNSCHEDULABLE,
         Blocker::Reclaiming { .. } | Blocker::Regrouping { .. } => WAITING_FOR_GANG,
     };
-    Verdict::new(reason, wording::blocker(blocker, catalog))
+    PodCondition::new(reason, wording::blocker(blocker, catalog))
 }
 
-pub fn refused(refusal: &Refusal, catalog: &Catalog) -> Verdict {
+pub fn refused(refusal: &Refusal, catalog: &Catalog) -> PodCondition {
     let error = wording::refusal(refusal, catalog);
     let (reason, subject) = match refusal.fault {
         Fault::AboveMax { group: Some(_), resource, .. } => {
@@ -51,5 +51,5 @@ pub fn refused(refusal: &Refusal, catalog: &Catalog) -> Verdict {
         _ => (REJECTED, String::new()),
     };
     let help = error.help.map(|help| format!("; {help}")).unwrap_or_default();
-    Verdict::new(reason, format!("{subject}{}{help}", error.message))
+    PodCondition::new(reason, format!("{subject}{}{help}", error.message))
 }

@@ -5,10 +5,10 @@ use std::collections::{HashSet, VecDeque};
 use allotter_actors::model::{QueuePath, Time};
 
 use super::State;
-use super::entry::{Doom, Entry, Place, Stage};
-use super::wording::{REJECTED, Verdict, WAITING_FOR_VOLUME};
+use super::entry::{EvictionState, Place, PodState, Stage};
+use super::wording::{PodCondition, REJECTED, WAITING_FOR_VOLUME};
 use crate::kubernetes::objects::Name;
-use crate::kubernetes::volumes::Promise;
+use crate::kubernetes::volumes::VolumeBinding;
 
 /// Conditions have a small allowance of their own, so that they never hold up binds.
 const NOTICES_IN_FLIGHT_MAX: usize = 8;
@@ -23,10 +23,21 @@ pub struct Write {
 
 #[derive(Debug)]
 pub enum Action {
-    Bind { node: Name, queue: QueuePath, is_repeat: bool },
-    Evict { why: Box<str> },
-    Provide(Vec<Promise>),
-    Tell { version: Box<str>, verdict: Verdict, nominated: Option<Name>, is_first: bool },
+    Bind {
+        node: Name,
+        queue: QueuePath,
+        is_repeat: bool,
+    },
+    Evict {
+        why: Box<str>,
+    },
+    BindVolumes(Vec<VolumeBinding>),
+    SetCondition {
+        version: Box<str>,
+        condition: PodCondition,
+        nominated: Option<Name>,
+        is_first: bool,
+    },
 }
 
 #[derive(Debug)]
@@ -77,12 +88,12 @@ impl Lane {
 
 impl State {
     /// Puts the pod in line for whatever write it needs.
-    pub(super) fn post(&mut self, entry: &Entry) {
+    pub(super) fn post(&mut self, entry: &PodState) {
         let uid = &entry.pod.uid;
         let is_decided = match entry.stage() {
             Some(Stage::Ready | Stage::Doubtful) => true,
             Some(Stage::Providing { unwritten, .. }) => !unwritten.is_empty(),
-            _ => matches!(entry.doom, Some(Doom::Decided { .. })),
+            _ => matches!(entry.eviction, Some(EvictionState::Decided { .. })),
         };
         if is_decided {
             self.outbox.decisions.push(uid);
@@ -104,7 +115,7 @@ impl State {
                         if is_notice { notice(entry, this.now) } else { this.decision(entry) }?;
                     entry.is_writing = true;
                     let (namespace, name) =
-                        (entry.pod.traits.namespace.clone(), entry.pod.name.clone());
+                        (entry.pod.template.namespace.clone(), entry.pod.name.clone());
                     Some(Write { namespace, name, uid: uid.clone(), action })
                 });
                 if let Some(write) = write.flatten() {
@@ -116,10 +127,10 @@ impl State {
         None
     }
 
-    fn decision(&mut self, entry: &mut Entry) -> Option<Action> {
+    fn decision(&mut self, entry: &mut PodState) -> Option<Action> {
         let Place { node, stage } = entry.place.as_mut()?;
         let is_repeat = matches!(stage, Stage::Doubtful);
-        match (stage, &entry.doom) {
+        match (stage, &entry.eviction) {
             (Stage::Ready | Stage::Doubtful, _) => {
                 let queue = self.apps.open.get(entry.app.as_ref()?)?.queue.clone()?;
                 let bind = Action::Bind { node: node.clone(), queue, is_repeat };
@@ -127,9 +138,9 @@ impl State {
                 Some(bind)
             }
             (Stage::Providing { unwritten, .. }, _) if !unwritten.is_empty() => {
-                Some(Action::Provide(std::mem::take(unwritten)))
+                Some(Action::BindVolumes(std::mem::take(unwritten)))
             }
-            (Stage::Sent | Stage::Bound, Some(Doom::Decided { why }))
+            (Stage::Sent | Stage::Bound, Some(EvictionState::Decided { why }))
                 if !entry.pod.is_terminating =>
             {
                 Some(Action::Evict { why: why.clone() })
@@ -139,10 +150,10 @@ impl State {
     }
 
     pub fn written(&mut self, Write { uid, action, .. }: Write, outcome: Outcome) {
-        self.outbox.lane(matches!(action, Action::Tell { .. })).room += 1;
+        self.outbox.lane(matches!(action, Action::SetCondition { .. })).room += 1;
         let is_done = matches!(outcome, Outcome::Done);
-        if let (Action::Provide(promises), false) = (&action, is_done) {
-            promises.iter().for_each(|promise| self.volumes.assume(promise, false));
+        if let (Action::BindVolumes(bindings), false) = (&action, is_done) {
+            bindings.iter().for_each(|binding| self.volumes.assume(binding, false));
         }
         if !is_done {
             self.changed.insert(uid.clone());
@@ -154,12 +165,15 @@ impl State {
         });
     }
 
-    fn take_outcome(&mut self, entry: &mut Entry, action: Action, outcome: Outcome) {
+    fn take_outcome(&mut self, entry: &mut PodState, action: Action, outcome: Outcome) {
         let is_sent = matches!(entry.stage(), Some(Stage::Sent));
         match (action, outcome) {
             (Action::Bind { .. }, Outcome::Refused(why)) if is_sent => {
                 self.vacate(entry);
-                self.ban(entry, Verdict::new(REJECTED, format!("its bind was refused: {why}")));
+                self.ban(
+                    entry,
+                    PodCondition::new(REJECTED, format!("its bind was refused: {why}")),
+                );
             }
             // Its node may have filled meanwhile, unless an earlier bind has put it there.
             (Action::Bind { is_repeat: false, .. }, Outcome::Deferred) if is_sent => {
@@ -168,19 +182,20 @@ impl State {
             (Action::Bind { .. }, Outcome::Deferred | Outcome::Unknown) if is_sent => {
                 self.set_stage(entry, Stage::Doubtful);
             }
-            (Action::Evict { .. }, Outcome::Done) => entry.doom = Some(Doom::Evicted),
+            (Action::Evict { .. }, Outcome::Done) => entry.eviction = Some(EvictionState::Evicted),
             (Action::Evict { .. }, Outcome::Refused(_)) => self.eviction_refused(entry),
-            (Action::Provide(_), Outcome::Refused(why)) => {
+            (Action::BindVolumes(_), Outcome::Refused(why)) => {
                 let message = format!("asking for its volumes was refused: {why}");
-                self.ban(entry, Verdict::new(WAITING_FOR_VOLUME, message));
+                self.ban(entry, PodCondition::new(WAITING_FOR_VOLUME, message));
             }
             (
-                Action::Tell { version, verdict, nominated, .. },
+                Action::SetCondition { version, condition, nominated, .. },
                 Outcome::Done | Outcome::Refused(_),
             ) => {
                 entry.notice.iter_mut().for_each(|notice| notice.note_written(self.now));
                 if entry.pod.version == version {
-                    entry.pod.condition = Some(Box::new((verdict.reason.into(), verdict.message)));
+                    entry.pod.condition =
+                        Some(Box::new((condition.reason.into(), condition.message)));
                     entry.pod.nominated = nominated;
                 }
             }
@@ -189,11 +204,11 @@ impl State {
     }
 }
 
-fn notice(Entry { notice, pod, .. }: &Entry, now: Time) -> Option<Action> {
+fn notice(PodState { notice, pod, .. }: &PodState, now: Time) -> Option<Action> {
     let notice = notice.as_ref().filter(|notice| notice.due(pod).is_some_and(|at| at <= now))?;
-    Some(Action::Tell {
+    Some(Action::SetCondition {
         version: pod.version.clone(),
-        verdict: notice.verdict.clone(),
+        condition: notice.condition.clone(),
         nominated: notice.nominated.clone(),
         is_first: pod.condition.is_none(),
     })

@@ -8,10 +8,10 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use allotter_actors::model::Selector;
 
 use self::attached::Attached;
-pub use self::unbound::Promise;
-use super::groups::Groups;
+pub use self::unbound::VolumeBinding;
+use super::multimap::MultiMap;
 use super::objects::{
-    Attachment, Capacity, Change, Claim, Driver, Limits, Name, Pod, StorageClass, Volume,
+    Attachment, Change, Claim, CsiDriver, CsiNode, Name, Pod, StorageCapacity, StorageClass, Volume,
 };
 use super::rules::nodes::except;
 use crate::spec::wording::quoted;
@@ -21,60 +21,60 @@ pub struct Volumes {
     claims: BTreeMap<Name, Claim>,
     volumes: BTreeMap<Name, Volume>,
     /// The volumes that are available and that no claim was meant for when they were read.
-    spare: BTreeSet<Name>,
+    available: BTreeSet<Name>,
     /// By claim, the volumes that are meant for it.
-    meant: Groups<Name>,
+    prebound: MultiMap<Name>,
     pub classes: BTreeMap<Name, StorageClass>,
-    pub drivers: BTreeMap<Name, Driver>,
-    pub capacities: BTreeMap<Name, Capacity>,
-    limits: BTreeMap<Name, Limits>,
+    pub drivers: BTreeMap<Name, CsiDriver>,
+    pub capacities: BTreeMap<Name, StorageCapacity>,
+    csi_nodes: BTreeMap<Name, CsiNode>,
     attachments: BTreeMap<Name, Attachment>,
     attached: Attached,
     /// By claim, the pods that use it and have a node.
-    holders: Groups<Name>,
+    users: MultiMap<Name>,
     /// By pod.
     held: HashMap<Name, Vec<Attachment>>,
 }
 
 impl Volumes {
     /// Returns the claims that have changed.
-    pub fn see_claims(&mut self, change: Change<Claim>) -> Vec<Name> {
+    pub fn apply_claims(&mut self, change: Change<Claim>) -> Vec<Name> {
         change.apply(&mut self.claims).into_iter().map(|(name, _)| name).collect()
     }
 
     /// Returns the claims whose volumes have changed.
-    pub fn see_volumes(&mut self, change: Change<Volume>) -> Vec<Name> {
+    pub fn apply_volumes(&mut self, change: Change<Volume>) -> Vec<Name> {
         let mut claims = Vec::new();
         for (name, old) in change.apply(&mut self.volumes) {
-            self.spare.remove(&name);
+            self.available.remove(&name);
             if let Some((claim, _)) = old.and_then(|old| old.claim) {
-                self.meant.remove(&claim, &name);
+                self.prebound.remove(&claim, &name);
                 claims.push(claim);
             }
             match self.volumes.get(&name) {
                 Some(Volume { claim: Some((claim, _)), .. }) => {
-                    self.meant.insert(claim, &name);
+                    self.prebound.insert(claim, &name);
                     claims.push(claim.clone());
                 }
-                Some(Volume { is_available: true, .. }) => _ = self.spare.insert(name),
+                Some(Volume { is_available: true, .. }) => _ = self.available.insert(name),
                 _ => {}
             }
         }
         claims
     }
 
-    pub fn see_limits(&mut self, change: Change<Limits>) {
-        for (node, old) in change.apply(&mut self.limits) {
+    pub fn apply_csi_nodes(&mut self, change: Change<CsiNode>) {
+        for (node, old) in change.apply(&mut self.csi_nodes) {
             for driver in old.iter().flat_map(|old| old.0.keys()) {
                 self.attached.limit(&node, driver, None);
             }
-            for (driver, &limit) in self.limits.get(&node).into_iter().flat_map(|new| &new.0) {
+            for (driver, &limit) in self.csi_nodes.get(&node).into_iter().flat_map(|new| &new.0) {
                 self.attached.limit(&node, driver, Some(limit));
             }
         }
     }
 
-    pub fn see_attachments(&mut self, change: Change<Attachment>) {
+    pub fn apply_attachments(&mut self, change: Change<Attachment>) {
         for (name, old) in change.apply(&mut self.attachments) {
             old.inspect(|old| self.attached.count(old, -1));
             self.attachments.get(&name).inspect(|new| self.attached.count(new, 1));
@@ -82,9 +82,9 @@ impl Volumes {
     }
 
     /// What its node must satisfy, or why it can have none yet.
-    pub fn needs(&self, pod: &Pod) -> Result<Vec<Selector>, String> {
+    pub fn node_selectors(&self, pod: &Pod) -> Result<Vec<Selector>, String> {
         let mut tests = Vec::new();
-        for used in &pod.traits.claims {
+        for used in &pod.template.claims {
             let fault = |what: &str| format!("the claim {} {what}", quoted(&used.name));
             let claim = self.claims.get(&used.name).ok_or_else(|| fault("does not exist"))?;
             let is_exclusive = claim.storage.access_modes.iter().any(|it| it == "ReadWriteOncePod");
@@ -94,7 +94,7 @@ impl Volumes {
                 return Err(fault("has lost its volume"));
             } else if used.is_ephemeral && !claim.owners.iter().any(|uid| **uid == *pod.uid) {
                 return Err(fault("was not made for this pod"));
-            } else if is_exclusive && self.holders.of(&used.name).any(|uid| *uid != pod.uid) {
+            } else if is_exclusive && self.users.of(&used.name).any(|uid| *uid != pod.uid) {
                 return Err(fault("is ReadWriteOncePod, and another pod uses it"));
             }
             tests.push(match &claim.volume {
@@ -102,7 +102,7 @@ impl Volumes {
                     let missing = || fault("is bound to a volume that does not exist");
                     self.volumes.get(volume).ok_or_else(missing)?.nodes.clone()
                 }
-                _ => self.reach(&used.name, claim).map_err(fault)?,
+                _ => self.nodes_for_claim(&used.name, claim).map_err(fault)?,
             });
         }
         let mut by_driver = BTreeMap::<_, Vec<_>>::new();
@@ -116,14 +116,14 @@ impl Volumes {
 
     /// Counts its volumes as they now are, on this node.
     pub fn hold(&mut self, pod: &Pod, node: &Name) {
-        if pod.traits.claims.is_empty() {
+        if pod.template.claims.is_empty() {
             return;
         }
         self.release(pod);
         let on_node = |(driver, volume)| Attachment { node: node.clone(), driver, volume };
         let held: Vec<_> = self.attachable(pod).map(on_node).collect();
         held.iter().for_each(|attachment| self.attached.count(attachment, 1));
-        pod.traits.claims.iter().for_each(|used| self.holders.insert(&used.name, &pod.uid));
+        pod.template.claims.iter().for_each(|used| self.users.insert(&used.name, &pod.uid));
         self.held.insert(pod.uid.clone(), held);
     }
 
@@ -131,13 +131,13 @@ impl Volumes {
     pub fn release(&mut self, pod: &Pod) -> bool {
         let Some(held) = self.held.remove(&pod.uid) else { return false };
         held.iter().for_each(|attachment| self.attached.count(attachment, -1));
-        pod.traits.claims.iter().for_each(|used| self.holders.remove(&used.name, &pod.uid));
+        pod.template.claims.iter().for_each(|used| self.users.remove(&used.name, &pod.uid));
         true
     }
 
     /// Each with its driver. A volume that is yet to be made goes by its claim's name.
     fn attachable(&self, pod: &Pod) -> impl Iterator<Item = (Name, Name)> {
-        pod.traits.claims.iter().filter_map(|used| {
+        pod.template.claims.iter().filter_map(|used| {
             let claim = self.claims.get(&used.name)?;
             match claim.volume.as_ref().and_then(|name| self.volumes.get_key_value(name)) {
                 Some((name, volume)) => Some((volume.driver.clone()?, name.clone())),

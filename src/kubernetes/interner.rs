@@ -8,19 +8,19 @@ use std::sync::Arc;
 const SWEEP_SIZE_MIN: usize = 256;
 
 #[derive(Debug)]
-pub struct Pool<T> {
+pub struct Interner<T> {
     known: HashSet<Arc<T>>,
     kept: usize,
 }
 
-impl<T> Default for Pool<T> {
+impl<T> Default for Interner<T> {
     fn default() -> Self {
         Self { known: HashSet::new(), kept: 0 }
     }
 }
 
-impl<T: Hash + Eq> Pool<T> {
-    pub fn share(&mut self, value: T) -> Arc<T> {
+impl<T: Hash + Eq> Interner<T> {
+    pub fn intern(&mut self, value: T) -> Arc<T> {
         if let Some(known) = self.known.get(&value) {
             return Arc::clone(known);
         }

@@ -9,7 +9,7 @@ pub const QUEUE_ANNOTATION: &str = "allotter.dev/queue";
 const PREFIXES: [&str; 2] = ["allotter.dev/", "yunikorn.apache.org/"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Marks {
+pub struct SchedulingMetadata {
     pub app: Option<String>,
     pub queue: Option<String>,
     /// JSON, and only a claim.
@@ -19,7 +19,7 @@ pub struct Marks {
     pub pod_group: Option<String>,
 }
 
-impl Marks {
+impl SchedulingMetadata {
     pub fn read(labels: &Labels, annotations: &Labels, is_bound: bool) -> Self {
         let label = |key: &str| labels.get(key).filter(|value| !value.is_empty());
         let either = |name| {
@@ -48,7 +48,7 @@ pub fn allows_preemption(annotations: &Labels) -> Option<bool> {
     annotation(annotations, "allow-preemption")?.parse().ok()
 }
 
-fn under<'a>(marks: &'a Labels, prefix: &str, name: &str) -> Option<&'a String> {
+fn under<'a>(map: &'a Labels, prefix: &str, name: &str) -> Option<&'a String> {
     let is_it = |key: &str| key.strip_prefix(prefix) == Some(name);
-    marks.iter().find(|(key, value)| is_it(key) && !value.is_empty()).map(|(_, value)| value)
+    map.iter().find(|(key, value)| is_it(key) && !value.is_empty()).map(|(_, value)| value)
 }

@@ -8,15 +8,15 @@ use super::objects::Name;
 
 /// An empty group takes no room.
 #[derive(Debug)]
-pub struct Groups<K>(HashMap<K, HashSet<Name>>);
+pub struct MultiMap<K>(HashMap<K, HashSet<Name>>);
 
-impl<K> Default for Groups<K> {
+impl<K> Default for MultiMap<K> {
     fn default() -> Self {
         Self(HashMap::new())
     }
 }
 
-impl<K: Hash + Eq + Clone> Groups<K> {
+impl<K: Hash + Eq + Clone> MultiMap<K> {
     pub fn insert(&mut self, key: &K, member: &Name) {
         self.0.entry(key.clone()).or_default().insert(member.clone());
     }

@@ -19,24 +19,24 @@ pub const POD_GROUPS: &str = "podgroups";
 const QUIET_MIN: Duration = Duration::from_secs(5);
 
 /// A kind may be out of reach for this many times `lease_duration`.
-const PATIENCE_IN_LEASES: u32 = 2;
+const TIMEOUT_IN_LEASES: u32 = 2;
 
 type Watched<K> = watcher::Result<Event<K>>;
 
 #[derive(Debug)]
-pub struct Monitor {
+pub struct WatchHealth {
     kind: &'static str,
     failing: FailingWatches,
-    patience: Duration,
+    timeout_after: Duration,
     is_listing: bool,
     /// Since the watch last worked. A list that succeeds does not show that it does.
     first_failure: Option<Instant>,
 }
 
-impl Monitor {
+impl WatchHealth {
     pub fn new(kind: &'static str, failing: FailingWatches, lease_duration: Duration) -> Self {
-        let patience = PATIENCE_IN_LEASES * lease_duration;
-        Self { kind, failing, patience, is_listing: true, first_failure: None }
+        let timeout_after = TIMEOUT_IN_LEASES * lease_duration;
+        Self { kind, failing, timeout_after, is_listing: true, first_failure: None }
     }
 
     /// The watcher's next event or failure, or else the reason to step down.
@@ -45,7 +45,7 @@ impl Monitor {
         events: &mut BoxStream<'_, Watched<K>>,
     ) -> Result<Watched<K>, Report> {
         let event = loop {
-            let wait = if self.is_listing { self.patience } else { QUIET_MIN };
+            let wait = if self.is_listing { self.timeout_after } else { QUIET_MIN };
             match timeout(wait, events.next()).await {
                 Ok(event) => break event.expect("a watcher never ends"),
                 Err(_) if self.is_listing => return Err(self.give_up("no answer came")),
@@ -68,7 +68,7 @@ impl Monitor {
             self.first_failure = Some(Instant::now());
             return Ok(());
         };
-        if first_failure.elapsed() >= self.patience {
+        if first_failure.elapsed() >= self.timeout_after {
             return Err(self.give_up(&error.to_string()));
         }
         self.failing.insert(self.kind);
