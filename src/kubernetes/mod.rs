@@ -1,32 +1,46 @@
-//! Schedules a Kubernetes cluster's pods. `state` decides, and this file moves what it needs and
-//! what it says between the API server and the scheduler.
+//! Schedules a Kubernetes cluster's pods. The scheduler makes every decision, and this adapter
+//! translates: objects into commands, and decisions into bindings, evictions and conditions.
+//!
+//! Each module imports only those below it. This file is the event loop.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `api_server` | Watches, writes and leader election. All the I/O is here. |
+//! | `reconciler` | Turns updates into batches of commands, and decisions into writes. |
+//! | `state` | Where each pod stands, and what the scheduler has been told. |
+//! | `translate` | Pods as apps and tasks, and the scheduler's reasons as conditions. |
+//! | `cache`, `volumes` | The other watched objects, and where a pod's claims let it run. |
+//! | `objects` | What is kept of each kind of object, and how it is read. |
 
+mod api_server;
+mod cache;
 pub mod host;
 mod interner;
-pub mod lease;
+mod keys;
 mod multimap;
 mod objects;
 pub mod options;
-mod rules;
+mod reconciler;
 mod state;
+mod translate;
 mod volumes;
-mod watch;
-mod watch_health;
-mod write;
 
 use std::time::{Duration, Instant};
 
 use allotter_actors::Scheduler;
 use allotter_actors::model::{Blocker, Event, Time};
-use miette::{Report, miette};
+use miette::miette;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::MissedTickBehavior;
 
+pub use self::api_server::lease;
+use self::api_server::watch::{self, WatchEvent};
+use self::api_server::write;
 use self::host::{FailingWatches, LiveConfiguration};
-use self::objects::Update;
-use self::state::{Outcome, State, Write};
+use self::reconciler::Reconciler;
+use self::state::{Batch, Outcome, Write};
 
-/// Inputs that may wait. The watches then wait too.
+/// With this many inputs unread, the watches wait.
 const INPUTS_MAX: usize = 4096;
 
 /// How often timeouts are looked at, and waiting pods are asked about.
@@ -51,13 +65,14 @@ impl std::fmt::Debug for Cluster {
 
 #[derive(Debug)]
 enum Input {
-    /// What is known of this kind is out of date until it is `Listed`.
-    Listing(&'static str),
-    Listed(&'static str, Update),
-    Changed(Update),
+    Watch(WatchEvent),
     Written(Box<Write>, Outcome),
-    /// A kind has been out of reach for too long, and another replica may do better.
-    Unreadable(Report),
+}
+
+impl From<WatchEvent> for Input {
+    fn from(event: WatchEvent) -> Self {
+        Self::Watch(event)
+    }
 }
 
 /// Returns only if it cannot go on.
@@ -65,46 +80,48 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
     while cluster.events.try_recv().is_ok() {}
     cluster.lease.acquired().await;
     let mut reloads = cluster.configuration.reloads();
-    let mut state = State::new(&cluster.options, cluster.configuration.catalog().await);
+    let mut reconciler = Reconciler::new(&cluster.options, cluster.configuration.catalog().await);
     let (sender, mut receiver) = mpsc::channel(INPUTS_MAX);
-    let mut unlisted = watch::start(&cluster, &sender);
+    let mut unlisted =
+        watch::start(&cluster.client, &cluster.options, &cluster.failing_watches, &sender);
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut inputs = Vec::new();
     loop {
         tokio::select! {
             _ = receiver.recv_many(&mut inputs, INPUTS_MAX) => {}
-            Some(events) = cluster.events.recv() => state.hear(events),
-            Ok(()) = reloads.changed() => state.reload(cluster.configuration.catalog().await),
-            _ = ticks.tick() => state.tick(Time::wall_clock()),
-            () = tokio::task::yield_now(), if unlisted.is_empty() && state.has_work() => {}
+            Some(events) = cluster.events.recv() => reconciler.apply_events(events),
+            Ok(()) = reloads.changed() => reconciler.reload(cluster.configuration.catalog().await),
+            _ = ticks.tick() => reconciler.tick(Time::wall_clock()),
+            () = tokio::task::yield_now(), if unlisted.is_empty() && reconciler.any_dirty() => {}
         }
-        // Nothing is decided or written while news of the cluster waits to be read.
+        // Nothing is decided or written while an update waits to be read.
         inputs.extend((0..receiver.len()).map_while(|_| receiver.try_recv().ok()));
         for input in inputs.drain(..) {
             match input {
-                Input::Listing(kind) => _ = unlisted.insert(kind),
-                Input::Listed(kind, update) => {
-                    state.see(update);
+                Input::Watch(WatchEvent::Listing(kind)) => _ = unlisted.insert(kind),
+                Input::Watch(WatchEvent::Listed(kind, update)) => {
+                    reconciler.apply(update);
                     if unlisted.remove(kind) && unlisted.is_empty() {
-                        tracing::info!("read the cluster: {}", state.summary());
+                        tracing::info!("read the cluster: {}", reconciler.summary());
                     }
                 }
-                Input::Changed(update) => state.see(update),
-                Input::Written(write, outcome) => state.written(*write, outcome),
-                Input::Unreadable(report) => return Err(report),
+                Input::Watch(WatchEvent::Changed(update)) => reconciler.apply(update),
+                Input::Written(write, outcome) => reconciler.finish_write(*write, outcome),
+                Input::Watch(WatchEvent::Unreadable(report)) => return Err(report),
             }
         }
         if !unlisted.is_empty() {
             continue;
         }
-        cluster.decide(&mut state).await?;
+        cluster.reconcile(&mut reconciler).await?;
+        cluster.explain(&mut reconciler).await;
         while cluster.lease.is_held()
-            && let Some(write) = state.next_write()
+            && let Some(write) = reconciler.next_write()
         {
             if cluster.dry_run {
                 write::log(&write);
-                state.written(write, Outcome::Done);
+                reconciler.finish_write(write, Outcome::Done);
                 continue;
             }
             let (client, sender) = (cluster.client.clone(), sender.clone());
@@ -117,36 +134,49 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
 }
 
 impl Cluster {
-    /// The state sees nothing new meanwhile, so each answer finds it as the question left it.
-    async fn decide(&mut self, state: &mut State) -> miette::Result<()> {
-        for name in state.resources_to_declare() {
+    /// Sends the scheduler what has changed. The reconciler sees no update meanwhile, so each answer
+    /// finds it as the command left it.
+    async fn reconcile(&mut self, reconciler: &mut Reconciler) -> miette::Result<()> {
+        for name in reconciler.resources_to_declare() {
             let id = self.configuration.declare_resource(&name).await;
-            state.declared(name, id, self.configuration.catalog().await);
+            reconciler.resource_declared(name, id, self.configuration.catalog().await);
         }
-        if state.has_work() {
+        if reconciler.any_dirty() {
             // Apps go first, so that a running pod whose queue refuses it is still counted before
             // anything is placed.
-            for plan in [State::plan_apps, State::plan_tasks] {
-                let commands = plan(state);
-                if !commands.is_empty() {
-                    let answers = self.scheduler.execute_together(commands).await;
-                    state.answered(answers.map_err(|fault| miette!("cannot schedule: {fault:?}"))?);
-                    while let Ok(events) = self.events.try_recv() {
-                        state.hear(events);
-                    }
-                }
-            }
-            state.make_way();
-        }
-        let (pods, tasks) = state.questions();
-        if !tasks.is_empty() {
-            let start = Instant::now();
-            let blockers = self.scheduler.task_blockers(tasks).await;
-            let evicts = blockers.iter().any(|it| matches!(it, Some(Blocker::Reclaiming { .. })));
-            let nominations =
-                if evicts { self.scheduler.nominated_tasks().await } else { Vec::new() };
-            state.explained(pods, blockers, nominations, start.elapsed());
+            self.execute(reconciler.batch_of_apps(), reconciler).await?;
+            self.execute(reconciler.batch_of_tasks(), reconciler).await?;
+            reconciler.resolve_conflicts();
         }
         Ok(())
+    }
+
+    async fn execute(&mut self, batch: Batch, reconciler: &mut Reconciler) -> miette::Result<()> {
+        let (commands, subjects) = batch.into_parts();
+        if commands.is_empty() {
+            return Ok(());
+        }
+        let answers = self.scheduler.execute_together(commands).await;
+        let answers = answers.map_err(|fault| miette!("cannot schedule: {fault:?}"))?;
+        for (subject, answer) in subjects.into_iter().zip(answers) {
+            reconciler.apply_answer(subject, answer);
+        }
+        while let Ok(events) = self.events.try_recv() {
+            reconciler.apply_events(events);
+        }
+        Ok(())
+    }
+
+    /// Asks the scheduler why pods wait.
+    async fn explain(&self, reconciler: &mut Reconciler) {
+        let (uids, tasks) = reconciler.pods_to_explain();
+        if tasks.is_empty() {
+            return;
+        }
+        let start = Instant::now();
+        let blockers = self.scheduler.task_blockers(tasks).await;
+        let evicts = blockers.iter().any(|it| matches!(it, Some(Blocker::Reclaiming { .. })));
+        let nominations = if evicts { self.scheduler.nominated_tasks().await } else { Vec::new() };
+        reconciler.apply_blockers(uids.into_iter().zip(blockers), nominations, start.elapsed());
     }
 }

@@ -1,4 +1,4 @@
-//! Objects, grouped by something that they have in common.
+//! An index from a key to the names of the objects that have it.
 
 use std::borrow::Borrow;
 use std::collections::{HashMap, HashSet};
@@ -6,7 +6,7 @@ use std::hash::Hash;
 
 use super::objects::Name;
 
-/// An empty group takes no room.
+/// A key is removed with its last name.
 #[derive(Debug)]
 pub struct MultiMap<K>(HashMap<K, HashSet<Name>>);
 

@@ -1,4 +1,4 @@
-//! What the configuration settles for pods, and the names that the scheduler knows their world by.
+//! The `[kubernetes]` settings, and the queue and label names that the configuration shares with the adapter.
 
 pub use crate::spec::KubernetesSettings as Options;
 pub use crate::spec::pods::{

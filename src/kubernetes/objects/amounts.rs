@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 
-/// A node has no more of a resource, so that a cluster's total can be counted. It is 256Ti.
+/// A node counts as having at most this much of a resource, 256Ti, so that no total overflows.
 pub const AMOUNT_MAX: i64 = 1 << 48;
 
 /// By resource name, in millicores or whole units.

@@ -5,14 +5,14 @@ use allotter_actors::model::Labels;
 /// A binding records the queue here.
 pub const QUEUE_ANNOTATION: &str = "allotter.dev/queue";
 
-/// The stronger first.
+/// The first prefix takes precedence.
 const PREFIXES: [&str; 2] = ["allotter.dev/", "yunikorn.apache.org/"];
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SchedulingMetadata {
     pub app: Option<String>,
     pub queue: Option<String>,
-    /// JSON, and only a claim.
+    /// The `user.info` JSON. It is believed only if admission has checked it.
     pub user: Option<String>,
     pub allow_preemption: Option<bool>,
     pub task_group: Option<String>,

@@ -29,7 +29,7 @@ pub use self::storage::{
 };
 pub use self::task_groups::TaskGroups;
 pub use self::terms::{
-    NodeSelector, NodeTerm, PodConstraints, PodTerm, PodTerms, Toleration, one_of,
+    NodeSelector, PodConstraints, PodTerm, PodTerms, Toleration, except_nodes, lacks, one_of,
 };
 
 /// A pod's uid, `namespace/name` for other objects in a namespace, or else the name.
@@ -37,9 +37,9 @@ pub type Name = Arc<str>;
 
 #[derive(Debug)]
 pub enum Change<T> {
-    /// `None` if it has gone.
+    /// One object, or `None` if it has been deleted.
     One(Name, Option<Box<T>>),
-    /// All that there are.
+    /// A full list.
     All(Vec<(Name, T)>),
 }
 
@@ -53,6 +53,11 @@ pub enum Update {
     PodGroups(Change<PodGroup>),
     Policies(Change<AdmissionPolicy>),
     PolicyBindings(Change<AdmissionPolicy>),
+    Storage(StorageUpdate),
+}
+
+#[derive(Debug)]
+pub enum StorageUpdate {
     Claims(Change<Claim>),
     Volumes(Change<Volume>),
     StorageClasses(Change<StorageClass>),
@@ -63,7 +68,7 @@ pub enum Update {
 }
 
 impl<T> Change<T> {
-    /// One by one, with `None` for each of the `known` that has gone.
+    /// The objects by name, with `None` for each of the `known` that has been deleted.
     pub fn entries<'a>(self, known: impl Iterator<Item = &'a Name>) -> Vec<(Name, Option<T>)> {
         match self {
             Self::One(name, object) => vec![(name, object.map(|object| *object))],
@@ -77,7 +82,7 @@ impl<T> Change<T> {
         }
     }
 
-    /// Returns those that differ now, as they were before.
+    /// Updates the store. Returns the name and the old value of each object that has changed.
     pub fn apply(self, store: &mut BTreeMap<Name, T>) -> Vec<(Name, Option<T>)>
     where
         T: PartialEq,
@@ -142,7 +147,7 @@ fn time(stamp: Option<&meta::Time>) -> Time {
     Time::ZERO + Duration::from_secs(seconds.unwrap_or(0))
 }
 
-/// A part of a loosely read object, unless it is missing.
+/// A field of an untyped object, unless it is missing or of another type.
 fn field<'a, T: Deserialize<'a>>(value: &'a serde_json::Value) -> Option<T> {
     T::deserialize(value).ok()
 }

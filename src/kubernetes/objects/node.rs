@@ -5,11 +5,11 @@ use serde::Deserialize;
 
 use super::RawObject;
 use super::amounts::{Amounts, Quantities, rounded};
-use crate::kubernetes::rules::keys;
+use crate::kubernetes::keys;
 
 #[derive(Debug, PartialEq)]
 pub struct Node {
-    /// With its name, its taints and whether it is cordoned.
+    /// Its own labels, and those that stand for its name, its taints and a cordon.
     pub labels: Labels,
     pub allocatable: Amounts,
 }

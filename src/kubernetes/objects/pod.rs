@@ -43,7 +43,7 @@ pub struct Pod {
     pub node: Option<Name>,
     /// When it was bound, if it has been.
     pub since: Time,
-    /// It is critical, a DaemonSet's or static, so the cluster or its node depends on it.
+    /// It has a system priority class, or is a DaemonSet's or static, so the cluster or its node depends on it.
     pub is_critical: bool,
     pub is_gated: bool,
     pub is_terminating: bool,
@@ -61,7 +61,8 @@ pub struct PodTemplate {
     pub labels: Labels,
     pub scheduling: SchedulingMetadata,
     pub task_groups: Option<Result<Arc<TaskGroups>, String>>,
-    pub scheduler: String,
+    /// Whether its `schedulerName` is one of ours.
+    pub is_ours: bool,
     pub service_account: String,
     pub priority: i32,
     pub priority_class: String,
@@ -78,7 +79,7 @@ pub struct PodTemplate {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ClaimUse {
     pub name: Name,
-    /// It is made for this pod, which must own it.
+    /// The claim is made for this pod, which must own it.
     pub is_ephemeral: bool,
 }
 
@@ -145,8 +146,16 @@ struct Condition {
 }
 
 impl Pod {
+    /// The node that the pod is bound to, or that another scheduler has nominated for it. That
+    /// scheduler would evict more pods if what its victims free were taken.
+    pub fn occupied_node(&self) -> Option<&Name> {
+        let is_foreign = !self.template.is_ours && !self.is_terminating;
+        self.node.as_ref().or(self.nominated.as_ref().filter(|_| is_foreign))
+    }
+
     pub fn read(
         RawObject { metadata, spec, status }: RawObject<Spec, Status>,
+        scheduler_names: &[String],
         interner: &mut Interner<PodTemplate>,
     ) -> Self {
         let [name, namespace, uid, version] =
@@ -176,7 +185,7 @@ impl Pod {
             unsupported: spec.unsupported(&annotations),
             namespace,
             labels,
-            scheduler: spec.scheduler_name,
+            is_ours: scheduler_names.contains(&spec.scheduler_name),
             service_account: spec.service_account_name,
             priority: spec.priority,
             priority_class: spec.priority_class_name,

@@ -1,4 +1,4 @@
-//! The objects that bear on whose a pod is, and on whether it may start or be evicted.
+//! Namespaces, priority classes, disruption budgets, PodGroups and admission policies.
 
 use allotter_actors::model::{Labels, Selector, Time};
 use kube::ResourceExt;
@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::amounts::{Amounts, Quantities, round};
 use super::metadata::{allows_preemption, annotation};
 use super::terms::LabelSelector;
-use super::{field, time};
+use super::{Pod, field, time};
 
 #[derive(Debug, PartialEq)]
 pub struct Namespace {
@@ -41,7 +41,7 @@ pub struct PodGroup {
 /// The admission policy that checks what pods say of their user, or its binding.
 #[derive(Debug, PartialEq)]
 pub struct AdmissionPolicy {
-    /// `None` if it refuses nothing.
+    /// When it was created. `None` if it does not check every pod.
     pub since: Option<Time>,
 }
 
@@ -79,6 +79,10 @@ impl PriorityClass {
 }
 
 impl DisruptionBudget {
+    pub fn selects(&self, pod: &Pod) -> bool {
+        self.selector.as_ref().is_some_and(|selector| selector.matches(&pod.template.labels))
+    }
+
     pub fn read(DynamicObject { data, .. }: DynamicObject) -> Self {
         Self {
             selector: field(&data["spec"]["selector"]).as_ref().map(LabelSelector::selector),
@@ -104,7 +108,7 @@ impl AdmissionPolicy {
     pub fn read_binding(object: DynamicObject) -> Self {
         let spec = &object.data["spec"];
         let actions: Vec<&str> = field(&spec["validationActions"]).unwrap_or_default();
-        // Whatever it exempts could claim anything.
+        // A pod that the binding exempts could claim to be any user.
         let narrows = |key| match &spec["matchResources"][key] {
             Value::Object(selector) => !selector.is_empty(),
             Value::Array(rules) => !rules.is_empty(),

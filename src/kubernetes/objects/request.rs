@@ -1,4 +1,4 @@
-//! What a pod takes of its node.
+//! A pod's effective resource request.
 
 use serde::Deserialize;
 
@@ -48,7 +48,7 @@ pub struct RequestSources<'a> {
 }
 
 impl Container {
-    /// Of an init container: whether it goes on running beside the others.
+    /// Whether an init container goes on running beside the others.
     pub fn is_sidecar(&self) -> bool {
         self.restart_policy == "Always"
     }
@@ -73,7 +73,7 @@ impl RequestSources<'_> {
         rounded(total)
     }
 
-    /// During a resize it may have the old amounts or the new.
+    /// The requests of a running container: during a resize, the larger of the old and the new.
     fn of_running(&self, container: &Container) -> Quantities {
         let mut most = container.resources.requests.clone();
         let mut statuses = self.statuses.into_iter().flatten();
@@ -112,7 +112,7 @@ mod tests {
 
     fn request(spec: Value, status: Value) -> Vec<(String, i64)> {
         let pod = json!({ "metadata": {}, "spec": spec, "status": status });
-        Pod::read(serde_json::from_value(pod).unwrap(), &mut Interner::default())
+        Pod::read(serde_json::from_value(pod).unwrap(), &[], &mut Interner::default())
             .template
             .request
             .clone()

@@ -8,9 +8,8 @@ use kube::api::DynamicObject;
 use serde_json::Value;
 
 use super::amounts::Thousandths;
-use super::terms::LabelSelector;
+use super::terms::{LabelSelector, NodeSelector, lacks};
 use super::{Name, field, one_of, qualified};
-use crate::kubernetes::rules::nodes::{any_term, volume_zones};
 
 /// Tells the provisioner where a claim's volume is wanted.
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
@@ -23,6 +22,14 @@ const MIGRATED: [(&str, &str, &str); 6] = [
     ("gcePersistentDisk", "kubernetes.io/gce-pd", "pd.csi.storage.gke.io"),
     ("portworxVolume", "kubernetes.io/portworx-volume", "pxd.portworx.com"),
     ("vsphereVolume", "kubernetes.io/vsphere-volume", "csi.vsphere.vmware.com"),
+];
+
+/// A volume's labels that tie it to a place, each with the newer name that a node may have instead.
+const ZONE_LABELS: [(&str, Option<&str>); 4] = [
+    ("topology.kubernetes.io/zone", None),
+    ("topology.kubernetes.io/region", None),
+    ("failure-domain.beta.kubernetes.io/zone", Some("topology.kubernetes.io/zone")),
+    ("failure-domain.beta.kubernetes.io/region", Some("topology.kubernetes.io/region")),
 ];
 
 /// What a claim asks for, or a volume has.
@@ -57,7 +64,7 @@ pub struct Volume {
     pub driver: Option<Name>,
     /// The nodes that can reach it.
     pub nodes: Selector,
-    /// With its uid, if that is given.
+    /// The claim that it is bound or pre-bound to, with its uid if that is given.
     pub claim: Option<(Name, Option<String>)>,
     pub is_available: bool,
 }
@@ -69,7 +76,6 @@ pub struct StorageClass {
     pub nodes: Option<Selector>,
 }
 
-/// A CSIDriver.
 #[derive(Debug, PartialEq)]
 pub struct CsiDriver {
     pub reports_capacity: bool,
@@ -83,7 +89,7 @@ pub struct StorageCapacity {
     pub nodes: Option<Selector>,
 }
 
-/// From a CSINode: how many volumes each driver can attach.
+/// How many volumes each driver can attach to one node.
 #[derive(Debug, PartialEq)]
 pub struct CsiNode(pub BTreeMap<Name, i64>);
 
@@ -141,7 +147,8 @@ impl Claim {
 impl Volume {
     pub fn read(object: DynamicObject) -> Self {
         let spec = &object.data["spec"];
-        let affinity = field(&spec["nodeAffinity"]["required"]).as_ref().map(any_term);
+        let affinity =
+            field(&spec["nodeAffinity"]["required"]).as_ref().map(NodeSelector::selector);
         let migrated = MIGRATED.iter().find(|(field, ..)| spec[field].is_object());
         let claim = &spec["claimRef"];
         let named = claim["namespace"].as_str().zip(claim["name"].as_str());
@@ -220,4 +227,17 @@ impl Attachment {
             volume: volume.unwrap_or_else(|| object.name_any().into()),
         }
     }
+}
+
+/// The nodes that a volume's zone labels allow. A node with no such labels is taken to be in a
+/// cluster of one zone.
+fn volume_zones(labels: &Labels) -> Option<Selector> {
+    let test = |&(key, newer): &(&str, Option<&str>)| {
+        let zones: Vec<_> = labels.get(key)?.split("__").collect();
+        let instead = newer.map(|newer| Selector::All(vec![lacks(key), one_of(newer, &zones)]));
+        Some(Selector::Any([one_of(key, &zones)].into_iter().chain(instead).collect()))
+    };
+    let tests: Vec<_> = ZONE_LABELS.iter().filter_map(test).collect();
+    let unzoned = Selector::All(ZONE_LABELS.iter().map(|(key, _)| lacks(key)).collect());
+    (!tests.is_empty()).then(|| Selector::Any(vec![Selector::All(tests), unzoned]))
 }

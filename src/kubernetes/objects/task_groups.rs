@@ -18,7 +18,7 @@ const TIMEOUT_DEFAULT: Duration = Duration::from_secs(900);
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TaskGroups {
     pub groups: Vec<TaskGroup>,
-    /// How long room is kept for members that do not come, and a soft gang waits to start whole.
+    /// How long placeholders wait for their pods, and a soft gang waits to start whole.
     pub timeout: Duration,
     pub is_hard: bool,
 }
@@ -27,11 +27,11 @@ pub struct TaskGroups {
 pub struct TaskGroup {
     pub name: String,
     pub min: u32,
-    /// Of a pod that would stand in for a member.
+    /// The template of the group's placeholders.
     pub template: PodTemplate,
 }
 
-/// With its keys in lower case, since YuniKorn takes them in any.
+/// A group as the annotation has it, with its keys in lower case: YuniKorn takes them in any case.
 #[derive(Deserialize)]
 struct RawTaskGroup {
     name: String,
@@ -78,6 +78,7 @@ fn groups(text: &str, namespace: &str) -> Result<Vec<TaskGroup>, String> {
         }
         let template = PodTemplate {
             namespace: namespace.into(),
+            is_ours: true,
             labels: raw.labels.unwrap_or_default(),
             request: rounded(raw.minresource),
             constraints: PodConstraints {

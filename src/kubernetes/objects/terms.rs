@@ -3,6 +3,8 @@
 use allotter_actors::model::{Labels, Selector};
 use serde::Deserialize;
 
+use crate::kubernetes::keys;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct PodConstraints {
     pub node_selector: Labels,
@@ -106,7 +108,7 @@ pub struct Expression {
 }
 
 impl LabelSelector {
-    /// All must hold. The keys are given the prefix.
+    /// The selectors that must all match, with `prefix` before each key.
     pub fn tests(&self, prefix: &str) -> Vec<Selector> {
         let equal =
             self.match_labels.iter().map(|(key, value)| one_of(format!("{prefix}{key}"), [value]));
@@ -120,7 +122,7 @@ impl LabelSelector {
 }
 
 impl Expression {
-    /// As a test of this label. One that cannot be understood matches nothing.
+    /// The expression as a selector on `key`. One that cannot be understood matches nothing.
     pub fn on(&self, key: String) -> Selector {
         let number = match &self.values[..] {
             [only] => only.parse::<i64>().ok(),
@@ -141,7 +143,7 @@ impl Expression {
 }
 
 impl Toleration {
-    /// As a test of the label that stands for a taint with its key.
+    /// The toleration as a selector on `label`, which stands for the taint with its key.
     pub fn on(&self, label: String) -> Selector {
         let operator = match self.operator.as_str() {
             "" | "Equal" => "In",
@@ -158,4 +160,33 @@ pub fn one_of(
 ) -> Selector {
     let values = values.into_iter().map(|value| value.as_ref().to_owned()).collect();
     Selector::In { key: key.into(), values }
+}
+
+impl NodeSelector {
+    /// The nodes that match any of its terms.
+    pub fn selector(&self) -> Selector {
+        match self.node_selector_terms.as_deref().unwrap_or_default() {
+            [only] => only.selector(),
+            terms => Selector::Any(terms.iter().map(NodeTerm::selector).collect()),
+        }
+    }
+}
+
+impl NodeTerm {
+    /// An empty term matches no node.
+    pub fn selector(&self) -> Selector {
+        let labels = self.match_expressions.iter().map(|test| test.on(test.key.clone()));
+        // The name is the only field that the API server accepts.
+        let fields = self.match_fields.iter().map(|test| test.on(keys::NODE_NAME.into()));
+        let tests: Vec<_> = labels.chain(fields).collect();
+        if tests.is_empty() { Selector::Any(tests) } else { Selector::All(tests) }
+    }
+}
+
+pub fn lacks(key: &str) -> Selector {
+    Selector::Not(Box::new(Selector::Has(key.into())))
+}
+
+pub fn except_nodes(nodes: impl IntoIterator<Item = impl AsRef<str>>) -> Selector {
+    Selector::Not(Box::new(one_of(keys::NODE_NAME, nodes)))
 }

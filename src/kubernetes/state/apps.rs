@@ -1,115 +1,98 @@
-//! Which app a pod belongs to. Each is open, and lasts while it has pods.
+//! The apps that stand for groups of pods, and which task stands for which pod. Each app is open,
+//! and lasts while it has pods.
 
 use std::collections::{HashMap, HashSet};
-use std::sync::Arc;
-use std::time::Duration;
 
-use allotter_actors::model::{AppRequest, Command, Identity, QueuePath, TaskId, Time};
+use allotter_actors::model::{AppRequest, Command, QueuePath, TaskId, Time};
 
-use super::State;
-use super::entry::PodState;
-use super::plan::Purpose;
-use super::wording::{PodCondition, REJECTED};
-use crate::kubernetes::objects::{Name, Pod};
-use crate::kubernetes::options::{NAMESPACE_TAG, OTHERS_QUEUE, RECOVERY_QUEUE, system_identity};
-use crate::spec::names;
+use super::batch::{Batch, Subject};
+use super::pod_state::{PodState, RETRY_AFTER, Task};
+use super::pods::Pods;
+use crate::kubernetes::objects::Name;
+use crate::kubernetes::translate::{AppKey, PodCondition};
 
 /// The scheduler remembers each task that an app ever had, so once this many have ended, its pods
 /// move to a new app.
 const ENDED_TASKS_MAX: usize = 100_000;
 
-/// Of an id in an app's name.
-const ID_LENGTH_MAX: usize = 128;
-
-/// What the scheduler or the API server refused is tried again after this long, or after a reload.
-pub(super) const REFUSAL_LASTS: Duration = Duration::from_secs(30);
-
-/// What the pods of one app have in common. Pods never share one across namespaces or users.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct AppKey {
-    namespace: String,
-    id: Option<String>,
-    queue: Option<QueuePath>,
-    parent_queue: Option<String>,
-    owner: Arc<Identity>,
-    priority: i32,
-    never_preempts: bool,
-}
-
 #[derive(Debug, Default)]
-pub(super) struct Apps {
-    pub open: HashMap<Name, App>,
-    routes: HashMap<AppKey, Name>,
+pub struct Apps {
+    open: HashMap<Name, App>,
+    by_key: HashMap<AppKey, Name>,
+    /// Each with the time at which it is submitted again.
     refused: HashMap<AppKey, (PodCondition, Time)>,
-    /// The scheduler keeps the names of ended apps for a while.
-    pub names: HashSet<Name>,
-    named: u64,
+    /// The names that the scheduler knows. It keeps those of ended apps for a while.
+    names: HashSet<Name>,
+    names_made: u64,
     maybe_empty: Vec<Name>,
 }
 
 #[derive(Debug, Default)]
-pub(super) struct App {
+struct App {
+    /// The first is the one that it was submitted with.
     keys: Vec<AppKey>,
-    pub queue: Option<QueuePath>,
-    pods: usize,
-    pub next_task: u32,
-    pub tasks: HashMap<TaskId, Name>,
+    queue: Option<QueuePath>,
+    pod_count: usize,
+    next_task: u32,
+    pods_by_task: HashMap<TaskId, Name>,
 }
 
 impl App {
-    fn is_hidden(&self) -> bool {
-        self.keys[0].owner == system_identity()
-    }
-
-    fn is_worn_out(&self) -> bool {
-        self.next_task as usize - self.tasks.len() >= ENDED_TASKS_MAX
-    }
-}
-
-impl AppKey {
-    fn hidden(queue: &str) -> Self {
-        Self {
-            namespace: "kubernetes".into(),
-            id: queue.rsplit('.').next().map(String::from),
-            queue: Some(QueuePath::new(queue)),
-            parent_queue: None,
-            owner: system_identity(),
-            priority: 0,
-            never_preempts: true,
-        }
-    }
-
-    pub fn request(&self, name: Name) -> AppRequest {
-        let parent = self.parent_queue.clone().map(|queue| ("namespace.parentqueue".into(), queue));
-        AppRequest {
-            queue: self.queue.clone(),
-            priority: self.priority,
-            never_preempts: self.never_preempts,
-            tags: [(NAMESPACE_TAG.into(), self.namespace.clone())]
-                .into_iter()
-                .chain(parent)
-                .collect(),
-            ..AppRequest::new(name, Arc::clone(&self.owner), Vec::new())
-        }
+    fn must_be_replaced(&self) -> bool {
+        self.next_task as usize - self.pods_by_task.len() >= ENDED_TASKS_MAX
     }
 }
 
 impl Apps {
-    /// `namespace:id`, with a number if that is taken.
-    pub fn new_name(&mut self, key: &AppKey, suffix: &str) -> Name {
-        let id = key.id.as_deref().unwrap_or("autogen").chars().take(ID_LENGTH_MAX);
-        let plain = |c: char| if c.is_ascii_alphanumeric() || "-.".contains(c) { c } else { '_' };
-        let name = format!("{}:{}{suffix}", key.namespace, id.map(plain).collect::<String>());
-        self.named += 1;
+    /// The app for the key, or why it was refused. `None` if it has to be submitted.
+    pub fn find(&self, key: &AppKey, now: Time) -> Option<Result<Name, PodCondition>> {
+        let refused = self.refused.get(key).filter(|(_, until)| *until > now);
+        let open = self.by_key.get(key).filter(|&app| !self.open[app].must_be_replaced());
+        open.cloned().map(Ok).or(refused.map(|(condition, _)| Err(condition.clone())))
+    }
+
+    pub fn find_or_submit(
+        &mut self,
+        key: AppKey,
+        pods: &mut Pods,
+        batch: &mut Batch,
+        now: Time,
+    ) -> Result<Name, PodCondition> {
+        if let Some(found) = self.find(&key, now) {
+            return found;
+        }
+        let name = self.reserve_name(key.name());
+        let request = AppRequest { open: true, ..key.request(name.clone()) };
+        batch.push_for(Subject::App(name.clone()), Command::Submit(vec![request]));
+        if let Some(replaced) = self.by_key.insert(key.clone(), name.clone()) {
+            pods.mark_all_dirty(self.pods_in(&replaced));
+        }
+        self.open.insert(name.clone(), App { keys: vec![key], ..App::default() });
+        self.maybe_empty.push(name.clone());
+        Ok(name)
+    }
+
+    /// The name, with a number if it is taken.
+    pub fn reserve_name(&mut self, name: String) -> Name {
+        self.names_made += 1;
         let is_taken = self.names.contains(name.as_str());
-        let name: Name = if is_taken { format!("{name}:{}", self.named) } else { name }.into();
+        let name: Name = if is_taken { format!("{name}:{}", self.names_made) } else { name }.into();
         self.names.insert(name.clone());
         name
     }
 
-    /// An app with no id of its own may never end, so it must not keep newcomers in its old queue.
-    pub fn forget_routes(&mut self) {
-        self.routes.retain(|key, _| key.id.is_some());
+    pub fn release_name(&mut self, name: &Name) {
+        self.names.remove(name);
+    }
+
+    pub fn is_name_reserved(&self, name: &Name) -> bool {
+        self.names.contains(name)
+    }
+
+    /// After a reload, refused apps are submitted again. New pods with no app id get a new app,
+    /// since their old one may never end and would keep them in its old queue.
+    pub fn reload(&mut self) {
+        self.by_key.retain(|key, _| key.has_id());
         self.refused.clear();
     }
 
@@ -117,141 +100,99 @@ impl Apps {
         let Some(app) = self.open.get_mut(name) else { return };
         app.queue = Some(queue.clone());
         // A later pod of the app that names no queue follows the first.
-        let unnamed = AppKey { queue: None, ..app.keys[0].clone() };
-        if unnamed.id.is_some() && !self.routes.contains_key(&unnamed) {
-            self.routes.insert(unnamed.clone(), name.clone());
+        let unnamed = app.keys[0].without_queue();
+        if unnamed.has_id() && !self.by_key.contains_key(&unnamed) {
+            self.by_key.insert(unnamed.clone(), name.clone());
             app.keys.push(unnamed);
         }
     }
 
-    pub fn refuse(&mut self, name: &Name, condition: PodCondition, now: Time) {
+    pub fn refused(&mut self, name: &Name, condition: PodCondition, now: Time) {
         self.names.remove(name);
         self.refused.retain(|_, (_, until)| *until > now);
         let key = self.remove(name).into_iter().next();
-        self.refused.extend(key.map(|key| (key, (condition, now + REFUSAL_LASTS))));
+        self.refused.extend(key.map(|key| (key, (condition, now + RETRY_AFTER))));
+    }
+
+    pub fn close_empty(&mut self, batch: &mut Batch) {
+        for name in std::mem::take(&mut self.maybe_empty) {
+            if self.open.get(&name).is_some_and(|app| app.pod_count == 0) {
+                self.remove(&name);
+                batch.push(Command::Close(name));
+            }
+        }
     }
 
     fn remove(&mut self, name: &Name) -> Vec<AppKey> {
         let keys = self.open.remove(name).map(|app| app.keys).unwrap_or_default();
         for key in &keys {
-            if self.routes.get(key) == Some(name) {
-                self.routes.remove(key);
+            if self.by_key.get(key) == Some(name) {
+                self.by_key.remove(key);
             }
         }
         keys
     }
 
-    /// `None` if it has to be submitted.
-    fn route(&self, key: &AppKey, now: Time) -> Option<Result<Name, PodCondition>> {
-        let refused = self.refused.get(key).filter(|(_, until)| *until > now);
-        let open = self.routes.get(key).filter(|&app| !self.open[app].is_worn_out());
-        open.cloned().map(Ok).or(refused.map(|(condition, _)| Err(condition.clone())))
-    }
-}
-
-impl State {
-    pub(super) fn app_key(&self, entry: &PodState) -> Result<AppKey, PodCondition> {
-        let template = &entry.pod.template;
-        let of_gang = || self.gangs.all.get(entry.gang.as_ref()?)?.named_queue.as_ref();
-        let queue =
-            template.scheduling.queue.as_ref().or_else(of_gang).map(|name| names::queue_path(name));
-        // Spoiling the name on a running pod must not take it out of its queue's count.
-        let queue = queue.filter(|path| path.is_ok() || entry.pod.node.is_none());
-        let queue = queue.transpose().map_err(|error| {
-            PodCondition::new(REJECTED, format!("its queue has no valid name: {}", error.message))
-        })?;
-        let namespace = self.namespaces.get(&*template.namespace);
-        Ok(AppKey {
-            namespace: template.namespace.clone(),
-            id: app_id(&entry.pod),
-            queue,
-            parent_queue: namespace.and_then(|namespace| namespace.parent_queue.clone()),
-            owner: self.owner(&entry.pod)?.into(),
-            priority: template.priority,
-            never_preempts: template.never_preempts,
-        })
+    pub fn is_system(&self, app: &Name) -> bool {
+        self.open[app].keys[0].is_system()
     }
 
-    /// Submits the app that one of our pods needs, unless that is open or was refused.
-    pub(super) fn prepare_app(&mut self, entry: &PodState) {
-        let is_settled = entry.place.is_some() && !self.needs_app(entry);
-        let needs_one = entry.place.is_some() || self.wants_node(&entry.pod);
-        if !is_settled
-            && needs_one
-            && self.is_ours(&entry.pod)
-            && let Ok(key) = self.app_key(entry)
-        {
-            _ = self.route_or_submit(key);
-        }
+    pub fn queue_of(&self, state: &PodState) -> Option<&QueuePath> {
+        self.open.get(state.app.as_ref()?)?.queue.as_ref()
     }
 
-    fn route_or_submit(&mut self, key: AppKey) -> Result<Name, PodCondition> {
-        self.apps.route(&key, self.now).unwrap_or_else(|| {
-            let name = self.apps.new_name(&key, "");
-            let request = AppRequest { open: true, ..key.request(name.clone()) };
-            self.plan.push(Command::Submit(vec![request]), Purpose::App(name.clone()));
-            if let Some(old) = self.apps.routes.insert(key.clone(), name.clone()) {
-                self.changed.extend(self.apps.open[&old].tasks.values().cloned());
-            }
-            self.apps.open.insert(name.clone(), App { keys: vec![key], ..App::default() });
-            self.apps.maybe_empty.push(name.clone());
-            Ok(name)
-        })
+    /// The uid of a task's pod. `None` if the task has been dropped, or is a placeholder.
+    pub fn pod_of(&self, app: &Name, task: TaskId) -> Option<&Name> {
+        self.open.get(app)?.pods_by_task.get(&task)
     }
 
-    /// `None` if its app has yet to be submitted.
-    pub(super) fn own_app(&self, entry: &PodState) -> Option<Result<Name, PodCondition>> {
-        self.app_key(entry)
-            .map_or_else(|fault| Some(Err(fault)), |key| self.apps.route(&key, self.now))
+    /// The uids of the app's pods that have a task.
+    pub fn pods_in<'a>(&'a self, app: &Name) -> impl Iterator<Item = &'a Name> + use<'a> {
+        self.open.get(app).into_iter().flat_map(|app| app.pods_by_task.values())
     }
 
-    /// Of a pod that has a node. A victim stays, since room is booked against its very task.
-    pub(super) fn needs_app(&self, entry: &PodState) -> bool {
-        let may_move = entry.eviction.is_none() && entry.pod.node.is_some();
-        entry.app.as_ref().is_none_or(|app| may_move && self.apps.open[app].is_worn_out())
+    /// Whether a pod that has a node needs an app, or a new one. A victim never moves, since the
+    /// preemptor waits for that very task to end.
+    pub fn needs_app(&self, state: &PodState) -> bool {
+        let may_move = state.eviction.is_none() && state.pod.node.is_some();
+        state.app.as_ref().is_none_or(|app| may_move && self.open[app].must_be_replaced())
     }
 
-    /// A pod that has a node is counted, whatever has become of its queue.
-    pub(super) fn app_for_running(&mut self, entry: &PodState) -> Name {
-        let queue = match self.is_ours(&entry.pod).then(|| self.own_app(entry)) {
-            Some(Some(Ok(app))) => return app,
-            Some(_) => match &entry.app {
-                Some(app) if !self.apps.open[app].is_hidden() => return app.clone(),
-                _ => RECOVERY_QUEUE,
-            },
-            None => OTHERS_QUEUE,
-        };
-        self.route_or_submit(AppKey::hidden(queue)).expect("the hidden queues refuse no app")
-    }
-
-    pub(super) fn move_to_app(&mut self, entry: &mut PodState, app: Option<Name>) {
-        if entry.app == app {
+    pub fn move_pod(&mut self, state: &mut PodState, app: Option<Name>, batch: &mut Batch) {
+        if state.app == app {
             return;
         }
-        self.drop_task(entry);
-        if let Some(new) = app.as_ref().and_then(|app| self.apps.open.get_mut(app)) {
-            new.pods += 1;
+        self.drop_task(state, batch);
+        if let Some(new) = app.as_ref().and_then(|app| self.open.get_mut(app)) {
+            new.pod_count += 1;
         }
-        if let Some(name) = std::mem::replace(&mut entry.app, app)
-            && let Some(old) = self.apps.open.get_mut(&name)
+        if let Some(name) = std::mem::replace(&mut state.app, app)
+            && let Some(old) = self.open.get_mut(&name)
         {
-            old.pods -= 1;
-            self.apps.maybe_empty.extend((old.pods == 0).then_some(name));
+            old.pod_count -= 1;
+            self.maybe_empty.extend((old.pod_count == 0).then_some(name));
         }
     }
 
-    pub(super) fn close_empty_apps(&mut self) {
-        for name in std::mem::take(&mut self.apps.maybe_empty) {
-            if self.apps.open.get(&name).is_some_and(|app| app.pods == 0) {
-                self.apps.remove(&name);
-                self.plan.push(Command::Close(name), Purpose::Other);
+    /// The number that the scheduler will give to the app's next task.
+    pub fn next_task(&self, app: &Name) -> TaskId {
+        TaskId(self.open[app].next_task)
+    }
+
+    pub fn record_task(&mut self, state: &mut PodState, task: Task) {
+        let app = state.app.as_ref().and_then(|app| self.open.get_mut(app));
+        let app = app.expect("an app stays open while it has pods");
+        app.next_task = task.id.0 + 1;
+        app.pods_by_task.insert(task.id, state.pod.uid.clone());
+        state.task = Some(task);
+    }
+
+    pub fn drop_task(&mut self, state: &mut PodState, batch: &mut Batch) {
+        if let Some((Task { id, .. }, app)) = state.task.take().zip(state.app.clone()) {
+            if let Some(open) = self.open.get_mut(&app) {
+                open.pods_by_task.remove(&id);
             }
+            batch.push(Command::Drop { app, task: id });
         }
     }
-}
-
-pub(super) fn app_id(pod: &Pod) -> Option<String> {
-    let id = pod.template.scheduling.app.as_ref().or(pod.template.scheduling.pod_group.as_ref())?;
-    let unique = id.strip_suffix("-uniqueautogen").map(|stem| format!("{stem}-{}", pod.uid));
-    Some(unique.unwrap_or_else(|| id.clone()))
 }

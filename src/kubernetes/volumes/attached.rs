@@ -19,7 +19,7 @@ struct Driver {
 #[derive(Debug, Default)]
 struct Load {
     limit: Option<i64>,
-    /// With how many pods and VolumeAttachments tell of each.
+    /// Each attached volume, with the number of pods and VolumeAttachments that name it.
     volumes: BTreeMap<Name, i32>,
 }
 
@@ -41,7 +41,7 @@ impl Attached {
         });
     }
 
-    /// The nodes that cannot have all of these. One that is there already takes nothing more.
+    /// The nodes that cannot attach all these volumes. A volume that is attached already is free.
     pub fn too_full(&self, driver: &str, volumes: &[Name]) -> Vec<&Name> {
         let Some(Driver { nodes, by_spare }) = self.drivers.get(driver) else { return Vec::new() };
         let tight = by_spare.iter().take_while(|(spare, _)| *spare < volumes.len() as i64);

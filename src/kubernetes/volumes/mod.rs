@@ -11,39 +11,63 @@ use self::attached::Attached;
 pub use self::unbound::VolumeBinding;
 use super::multimap::MultiMap;
 use super::objects::{
-    Attachment, Change, Claim, CsiDriver, CsiNode, Name, Pod, StorageCapacity, StorageClass, Volume,
+    Attachment, Change, Claim, CsiDriver, CsiNode, Name, Pod, StorageCapacity, StorageClass,
+    StorageUpdate, Volume, except_nodes,
 };
-use super::rules::nodes::except;
 use crate::spec::wording::quoted;
 
 #[derive(Debug, Default)]
 pub struct Volumes {
     claims: BTreeMap<Name, Claim>,
     volumes: BTreeMap<Name, Volume>,
-    /// The volumes that are available and that no claim was meant for when they were read.
+    /// The volumes that are available and that were pre-bound to no claim when they were read.
     available: BTreeSet<Name>,
-    /// By claim, the volumes that are meant for it.
+    /// By claim, the volumes that are bound or pre-bound to it.
     prebound: MultiMap<Name>,
-    pub classes: BTreeMap<Name, StorageClass>,
-    pub drivers: BTreeMap<Name, CsiDriver>,
-    pub capacities: BTreeMap<Name, StorageCapacity>,
+    classes: BTreeMap<Name, StorageClass>,
+    drivers: BTreeMap<Name, CsiDriver>,
+    capacities: BTreeMap<Name, StorageCapacity>,
     csi_nodes: BTreeMap<Name, CsiNode>,
     attachments: BTreeMap<Name, Attachment>,
     attached: Attached,
     /// By claim, the pods that use it and have a node.
     users: MultiMap<Name>,
-    /// By pod.
+    /// By pod, the attachments that it is counted for.
     held: HashMap<Name, Vec<Attachment>>,
+    changed: bool,
 }
 
 impl Volumes {
-    /// Returns the claims that have changed.
-    pub fn apply_claims(&mut self, change: Change<Claim>) -> Vec<Name> {
-        change.apply(&mut self.claims).into_iter().map(|(name, _)| name).collect()
+    /// Returns the claims that have changed, or whose volumes have.
+    pub fn apply(&mut self, update: StorageUpdate) -> Vec<Name> {
+        let mut claims = Vec::new();
+        let mut changed = true;
+        match update {
+            StorageUpdate::Claims(change) => {
+                return change.apply(&mut self.claims).into_iter().map(|(name, _)| name).collect();
+            }
+            StorageUpdate::Volumes(change) => claims = self.apply_volumes(change),
+            StorageUpdate::StorageClasses(change) => {
+                changed = !change.apply(&mut self.classes).is_empty()
+            }
+            StorageUpdate::Drivers(change) => changed = !change.apply(&mut self.drivers).is_empty(),
+            StorageUpdate::Capacities(change) => {
+                changed = !change.apply(&mut self.capacities).is_empty()
+            }
+            StorageUpdate::CsiNodes(change) => self.apply_csi_nodes(change),
+            StorageUpdate::Attachments(change) => self.apply_attachments(change),
+        }
+        self.changed |= changed;
+        claims
+    }
+
+    /// Whether the nodes that a pending pod's claims allow may have changed since the last call.
+    pub fn take_changed(&mut self) -> bool {
+        std::mem::take(&mut self.changed)
     }
 
     /// Returns the claims whose volumes have changed.
-    pub fn apply_volumes(&mut self, change: Change<Volume>) -> Vec<Name> {
+    fn apply_volumes(&mut self, change: Change<Volume>) -> Vec<Name> {
         let mut claims = Vec::new();
         for (name, old) in change.apply(&mut self.volumes) {
             self.available.remove(&name);
@@ -63,7 +87,7 @@ impl Volumes {
         claims
     }
 
-    pub fn apply_csi_nodes(&mut self, change: Change<CsiNode>) {
+    fn apply_csi_nodes(&mut self, change: Change<CsiNode>) {
         for (node, old) in change.apply(&mut self.csi_nodes) {
             for driver in old.iter().flat_map(|old| old.0.keys()) {
                 self.attached.limit(&node, driver, None);
@@ -74,14 +98,18 @@ impl Volumes {
         }
     }
 
-    pub fn apply_attachments(&mut self, change: Change<Attachment>) {
+    fn apply_attachments(&mut self, change: Change<Attachment>) {
         for (name, old) in change.apply(&mut self.attachments) {
-            old.inspect(|old| self.attached.count(old, -1));
-            self.attachments.get(&name).inspect(|new| self.attached.count(new, 1));
+            if let Some(old) = &old {
+                self.attached.count(old, -1);
+            }
+            if let Some(new) = self.attachments.get(&name) {
+                self.attached.count(new, 1);
+            }
         }
     }
 
-    /// What its node must satisfy, or why it can have none yet.
+    /// The selectors that the pod's node must match, or why it can have no node yet.
     pub fn node_selectors(&self, pod: &Pod) -> Result<Vec<Selector>, String> {
         let mut tests = Vec::new();
         for used in &pod.template.claims {
@@ -110,16 +138,16 @@ impl Volumes {
             by_driver.entry(driver).or_default().push(volume);
         }
         let full = by_driver.iter().map(|(driver, all)| self.attached.too_full(driver, all));
-        tests.extend(full.filter(|nodes| !nodes.is_empty()).map(except));
+        tests.extend(full.filter(|nodes| !nodes.is_empty()).map(except_nodes));
         Ok(tests)
     }
 
-    /// Counts its volumes as they now are, on this node.
+    /// Counts the pod's volumes, as they now are, as attached to the node.
     pub fn hold(&mut self, pod: &Pod, node: &Name) {
         if pod.template.claims.is_empty() {
             return;
         }
-        self.release(pod);
+        self.uncount(pod);
         let on_node = |(driver, volume)| Attachment { node: node.clone(), driver, volume };
         let held: Vec<_> = self.attachable(pod).map(on_node).collect();
         held.iter().for_each(|attachment| self.attached.count(attachment, 1));
@@ -127,15 +155,19 @@ impl Volumes {
         self.held.insert(pod.uid.clone(), held);
     }
 
-    /// Returns whether it held any.
-    pub fn release(&mut self, pod: &Pod) -> bool {
+    pub fn release(&mut self, pod: &Pod) {
+        self.changed |= self.uncount(pod);
+    }
+
+    /// Returns whether the pod was counted.
+    fn uncount(&mut self, pod: &Pod) -> bool {
         let Some(held) = self.held.remove(&pod.uid) else { return false };
         held.iter().for_each(|attachment| self.attached.count(attachment, -1));
         pod.template.claims.iter().for_each(|used| self.users.remove(&used.name, &pod.uid));
         true
     }
 
-    /// Each with its driver. A volume that is yet to be made goes by its claim's name.
+    /// The driver and the name of each of the pod's volumes. A volume that is yet to be made goes by its claim's name.
     fn attachable(&self, pod: &Pod) -> impl Iterator<Item = (Name, Name)> {
         pod.template.claims.iter().filter_map(|used| {
             let claim = self.claims.get(&used.name)?;

@@ -1,10 +1,10 @@
-//! Claims that get a volume only once their pod has a node.
+//! `WaitForFirstConsumer` claims, which get a volume only once their pod has a node.
 
 use allotter_actors::model::{Labels, Selector};
 
 use super::Volumes;
+use crate::kubernetes::keys;
 use crate::kubernetes::objects::{Claim, Name, Pod, Volume, one_of};
-use crate::kubernetes::rules::keys;
 
 /// A change to an object at `version`, after which a controller binds the claim.
 #[derive(Clone, Debug)]
@@ -42,7 +42,7 @@ impl Volumes {
         Ok(Selector::Any(selectors))
     }
 
-    /// Finds each unbound claim a volume on the node, and takes it as done. `None` if that cannot be.
+    /// Finds each unbound claim a volume on the node, and assumes the bindings. `None` if one has none.
     pub fn assume_bindings(
         &mut self,
         pod: &Pod,
@@ -78,7 +78,7 @@ impl Volumes {
         Some(bindings)
     }
 
-    /// Changes the copy that is kept here, or changes it back, unless a newer one has come.
+    /// Applies the binding to the cached object, or reverts it, unless a newer version has been seen.
     pub fn assume(&mut self, binding: &VolumeBinding, assumed: bool) {
         match binding {
             VolumeBinding::Existing { volume: name, version, claim, claim_uid } => {
@@ -106,7 +106,7 @@ impl Volumes {
         self.unbound(pod).next().map(|(name, _)| name)
     }
 
-    /// A provisioner that gives up on a node takes its name off the claim.
+    /// Whether each unbound claim still has its binding. A provisioner that fails on a node removes it.
     pub fn bindings_hold(&self, pod: &Pod) -> bool {
         self.unbound(pod).all(|claim| self.has_binding(&claim))
     }

@@ -1,5 +1,5 @@
-//! What a waiting pod is told. Autoscalers buy nodes for the reason `Unschedulable`, so it is given
-//! only where one would help.
+//! The `PodScheduled=False` condition of a pending pod. Autoscalers add nodes for the reason
+//! `Unschedulable`, so it is given only where a new node would help.
 
 use allotter_actors::model::{Blocker, Fault, Refusal};
 

@@ -4,15 +4,16 @@ use std::cmp::Reverse;
 
 use allotter_actors::model::{Per, Rule, Selector, Spread};
 
-use super::{keys, nodes};
-use crate::kubernetes::objects::{PodTemplate, PodTerm, PodTerms, one_of};
+use super::node_rules;
+use crate::kubernetes::keys;
+use crate::kubernetes::objects::{PodTemplate, PodTerm, PodTerms, lacks, one_of};
 
 const ANY_ADDRESS: &str = "0.0.0.0";
 
 /// A soft spread has no weight of its own, and counts as the heaviest term can.
 const SPREAD_WEIGHT: i32 = 100;
 
-/// Those that go on binding newcomers while the pod runs.
+/// Host ports and required anti-affinity, which also bind the pods that come later.
 pub fn symmetric(template: &PodTemplate) -> Vec<Rule> {
     let port = |(port, address): (String, &str)| {
         let among = match address {
@@ -37,7 +38,7 @@ pub fn required(template: &PodTemplate) -> Vec<Rule> {
     rules
 }
 
-/// The heaviest first.
+/// Preferred affinity, anti-affinity and spread, by falling weight.
 pub fn preferred(template: &PodTemplate) -> Vec<Rule> {
     let weighted = |terms: &PodTerms, rule: fn(&PodTerm, &PodTemplate) -> Rule| -> Vec<_> {
         terms.preferred.iter().map(|one| (one.weight, rule(&one.term, template))).collect()
@@ -58,7 +59,7 @@ pub fn port_labels(template: &PodTemplate) -> impl Iterator<Item = String> {
     ports(template).flat_map(|(port, address)| [format!("{port}@{address}"), port])
 }
 
-/// The pods that a rule is about.
+/// The selector of the pods that a rule counts.
 pub fn pod_selector(rule: &Rule) -> Option<&Selector> {
     match rule {
         Rule::Avoid { among, .. } | Rule::Near { among, .. } | Rule::Repel { among, .. } => {
@@ -120,16 +121,16 @@ fn spreads(template: &PodTemplate, hard: bool) -> impl Iterator<Item = Rule> {
             Selector::Any(tests)
         } else {
             tests.push(one_of(keys::NAMESPACE, [&template.namespace]));
-            tests.push(nodes::lacks(keys::TERMINATING));
+            tests.push(lacks(keys::TERMINATING));
             Selector::All(tests)
         };
         let mut counted: Vec<_> =
             terms.clone().map(|term| Selector::Has(term.topology_key.clone())).collect();
         if term.node_affinity_policy != "Ignore" {
-            counted.extend(nodes::selected(&template.constraints));
+            counted.extend(node_rules::selected(&template.constraints));
         }
         if term.node_taints_policy == "Honor" {
-            counted.extend(nodes::untainted(&template.constraints));
+            counted.extend(node_rules::untainted(&template.constraints));
         }
         Rule::Spread(Box::new(Spread {
             among,

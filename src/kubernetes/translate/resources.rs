@@ -8,19 +8,19 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use allotter_actors::model::{RESOURCES_MAX, ResourceId, Resources, WHOLE_DEVICE};
 
-use super::State;
-use super::wording::{PodCondition, UNSCHEDULABLE, UNSUPPORTED};
+use super::conditions::{PodCondition, UNSCHEDULABLE, UNSUPPORTED};
 use crate::kubernetes::objects::{AMOUNT_MAX, Amounts};
 use crate::spec::Catalog;
 use crate::spec::wording::quoted;
 
 #[derive(Debug)]
-pub(super) struct ResourceNames {
-    /// `None` if no id was left.
+pub struct ResourceNames {
+    /// The id of each declared name, or `None` if no id was left for it.
     known: BTreeMap<String, Option<ResourceId>>,
     offered: HashSet<String>,
     /// The offered names that count as `gpu`.
     gpus: HashSet<String>,
+    /// The names that are yet to be declared.
     wanted: BTreeSet<String>,
 }
 
@@ -34,7 +34,7 @@ impl Default for ResourceNames {
 }
 
 impl ResourceNames {
-    /// Returns the names that are new.
+    /// Notes what a node offers. Returns the names that no earlier node had.
     pub fn offer(&mut self, amounts: &Amounts, catalog: &Catalog) -> Vec<String> {
         let mut new = Vec::new();
         for (name, _) in amounts {
@@ -55,11 +55,26 @@ impl ResourceNames {
         }
     }
 
+    pub fn take_wanted(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.wanted)
+    }
+
+    pub fn declare(&mut self, name: String, id: Option<ResourceId>) {
+        self.known.insert(name, id);
+    }
+
+    /// Stops counting as `gpu` the kinds that the catalog declares, and returns their names.
+    pub fn separate_declared_gpus(&mut self, catalog: &Catalog) -> Vec<String> {
+        let declared: Vec<_> = self.gpus.extract_if(|name| !catalog.counts_as_gpu(name)).collect();
+        self.wanted.extend(declared.iter().cloned());
+        declared
+    }
+
     fn is_only_gpu(&self, name: &str) -> bool {
         self.gpus.len() == 1 && self.gpus.contains(name)
     }
 
-    /// Leaves out those with no id, which none of our pods competes for.
+    /// The amounts by id. It leaves out resources with no id, which none of our pods competes for.
     pub fn counted(&self, amounts: &Amounts) -> Resources {
         let (mut counted, mut gpus) = (Resources::ZERO, 0_i64);
         for (name, amount) in amounts {
@@ -113,32 +128,4 @@ impl ResourceNames {
 
 fn in_thousandths(devices: i64) -> i64 {
     devices.min(AMOUNT_MAX / WHOLE_DEVICE) * WHOLE_DEVICE
-}
-
-impl State {
-    pub fn resources_to_declare(&mut self) -> BTreeSet<String> {
-        std::mem::take(&mut self.resources.wanted)
-    }
-
-    pub fn declared(&mut self, name: String, id: Option<ResourceId>, catalog: Catalog) {
-        self.recount(&name);
-        self.resources.known.insert(name, id);
-        self.catalog = catalog;
-    }
-
-    /// A kind of GPU that a reload has declared counts as `gpu` no longer.
-    pub(super) fn separate_declared_gpus(&mut self) {
-        let declared = self.resources.gpus.extract_if(|name| !self.catalog.counts_as_gpu(name));
-        for name in declared.collect::<Vec<_>>() {
-            self.recount(&name);
-            self.resources.wanted.insert(name);
-        }
-    }
-
-    /// Has the next plan count anew whatever may have the resource.
-    pub(super) fn recount(&mut self, name: &str) {
-        self.touch_all(|pod| pod.template.request.iter().any(|(own, _)| own == name));
-        self.touch_unplaced();
-        self.nodes.resize_all();
-    }
 }

@@ -9,18 +9,20 @@ use futures_util::StreamExt;
 use kube::api::{ApiResource, GroupVersionKind, ObjectMeta};
 use kube::core::DynamicResourceScope;
 use kube::runtime::watcher::{self, Event, watcher};
-use kube::{Api, Resource, ResourceExt};
+use kube::{Api, Client, Resource, ResourceExt};
+use miette::Report;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::Sender;
 
-use super::interner::Interner;
-use super::objects::{
+use super::watch_health::{POD_GROUPS, WatchHealth, is_not_installed};
+use crate::kubernetes::host::FailingWatches;
+use crate::kubernetes::interner::Interner;
+use crate::kubernetes::objects::{
     AdmissionPolicy, Attachment, Change, Claim, CsiDriver, CsiNode, DisruptionBudget, Name,
     Namespace, Node, Pod, PodGroup, PriorityClass, RawObject, StorageCapacity, StorageClass,
-    Update, Volume, qualified,
+    StorageUpdate, Update, Volume, qualified,
 };
-use super::watch_health::{POD_GROUPS, WatchHealth, is_not_installed};
-use super::{Cluster, Input};
+use crate::kubernetes::options::Options;
 
 /// The wait after a failure doubles from the first to the second.
 const PAUSE_MIN: Duration = Duration::from_millis(200);
@@ -29,33 +31,69 @@ const PAUSE_MAX: Duration = Duration::from_secs(5);
 const PODS: &str = "pods";
 const NODES: &str = "nodes";
 
-struct Watches<'a> {
-    cluster: &'a Cluster,
-    inputs: &'a Sender<Input>,
+#[derive(Debug)]
+pub enum WatchEvent {
+    /// What is known of this kind is out of date until it is `Listed`.
+    Listing(&'static str),
+    Listed(&'static str, Update),
+    Changed(Update),
+    /// A kind has been out of reach for too long, and another replica may do better.
+    Unreadable(Report),
+}
+
+struct Watches<'a, I> {
+    client: &'a Client,
+    options: &'a Options,
+    failing: &'a FailingWatches,
+    inputs: &'a Sender<I>,
     started: HashSet<&'static str>,
 }
 
-/// Returns the kinds, each of which is yet to be listed.
-pub fn start(cluster: &Cluster, inputs: &Sender<Input>) -> HashSet<&'static str> {
-    let mut all = Watches { cluster, inputs, started: HashSet::new() };
-    let mut interner = Interner::default();
+/// Starts a watch of each kind. Returns the kinds, each of which is yet to be listed.
+pub fn start<I: From<WatchEvent> + Send + 'static>(
+    client: &Client,
+    options: &Options,
+    failing: &FailingWatches,
+    inputs: &Sender<I>,
+) -> HashSet<&'static str> {
+    let mut all = Watches { client, options, failing, inputs, started: HashSet::new() };
+    let (mut interner, names) = (Interner::default(), options.scheduler_names.clone());
     let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
-    all.add(("", "v1", PODS), unfinished, move |pod| Pod::read(pod, &mut interner), Update::Pods);
+    all.add(
+        ("", "v1", PODS),
+        unfinished,
+        move |pod| Pod::read(pod, &names, &mut interner),
+        Update::Pods,
+    );
     all.add(("", "v1", NODES), "", Node::read, Update::Nodes);
     all.add(("", "v1", "namespaces"), "", Namespace::read, Update::Namespaces);
-    all.add(("", "v1", "persistentvolumeclaims"), "", Claim::read, Update::Claims);
-    all.add(("", "v1", "persistentvolumes"), "", Volume::read, Update::Volumes);
+    all.add(("", "v1", "persistentvolumeclaims"), "", Claim::read, |it| {
+        Update::Storage(StorageUpdate::Claims(it))
+    });
+    all.add(("", "v1", "persistentvolumes"), "", Volume::read, |it| {
+        Update::Storage(StorageUpdate::Volumes(it))
+    });
     all.add(("policy", "v1", "poddisruptionbudgets"), "", DisruptionBudget::read, Update::Budgets);
     let priorities = ("scheduling.k8s.io", "v1", "priorityclasses");
     all.add(priorities, "", PriorityClass::read, Update::PriorityClasses);
     all.add(("scheduling.x-k8s.io", "v1alpha1", POD_GROUPS), "", PodGroup::read, Update::PodGroups);
     let storage = |plural| ("storage.k8s.io", "v1", plural);
-    all.add(storage("storageclasses"), "", StorageClass::read, Update::StorageClasses);
-    all.add(storage("csidrivers"), "", CsiDriver::read, Update::Drivers);
-    all.add(storage("csistoragecapacities"), "", StorageCapacity::read, Update::Capacities);
-    all.add(storage("csinodes"), "", CsiNode::read, Update::CsiNodes);
-    all.add(storage("volumeattachments"), "", Attachment::read, Update::Attachments);
-    if cluster.options.trust_user_annotation {
+    all.add(storage("storageclasses"), "", StorageClass::read, |it| {
+        Update::Storage(StorageUpdate::StorageClasses(it))
+    });
+    all.add(storage("csidrivers"), "", CsiDriver::read, |it| {
+        Update::Storage(StorageUpdate::Drivers(it))
+    });
+    all.add(storage("csistoragecapacities"), "", StorageCapacity::read, |it| {
+        Update::Storage(StorageUpdate::Capacities(it))
+    });
+    all.add(storage("csinodes"), "", CsiNode::read, |it| {
+        Update::Storage(StorageUpdate::CsiNodes(it))
+    });
+    all.add(storage("volumeattachments"), "", Attachment::read, |it| {
+        Update::Storage(StorageUpdate::Attachments(it))
+    });
+    if options.trust_user_annotation {
         let admission = |plural| ("admissionregistration.k8s.io", "v1", plural);
         let ours = &format!("metadata.name={}", AdmissionPolicy::NAME);
         let (policies, bindings) = (
@@ -68,7 +106,7 @@ pub fn start(cluster: &Cluster, inputs: &Sender<Input>) -> HashSet<&'static str>
     all.started
 }
 
-impl Watches<'_> {
+impl<I: From<WatchEvent> + Send + 'static> Watches<'_, I> {
     fn add<K, T: Send + 'static>(
         &mut self,
         (group, version, plural): (&str, &str, &'static str),
@@ -83,26 +121,28 @@ impl Watches<'_> {
         let field_selector = (!fields.is_empty()).then(|| fields.to_owned());
         let config = watcher::Config { field_selector, ..watcher::Config::default() };
         let mut events =
-            watcher(Api::<K>::all_with(self.cluster.client.clone(), &resource), config).boxed();
+            watcher(Api::<K>::all_with(self.client.clone(), &resource), config).boxed();
         let inputs = self.inputs.clone();
-        let (failing, options) = (self.cluster.failing_watches.clone(), &self.cluster.options);
+        let (failing, options) = (self.failing.clone(), self.options);
         let mut health = WatchHealth::new(plural, failing, options.lease_duration);
         self.started.insert(plural);
         tokio::spawn(async move {
             let (mut listed, mut pause) = (Vec::new(), Duration::ZERO);
             let one = |name, object: Option<T>| {
-                Input::Changed(update(Change::One(name, object.map(Box::new))))
+                WatchEvent::Changed(update(Change::One(name, object.map(Box::new))))
             };
             loop {
                 let event = match health.next(&mut events).await {
                     Ok(event) => event,
-                    Err(report) => return drop(inputs.send(Input::Unreadable(report)).await),
+                    Err(report) => {
+                        return drop(inputs.send(WatchEvent::Unreadable(report).into()).await);
+                    }
                 };
                 let failed = event.is_err();
                 let input = match event {
                     Ok(Event::Init) => {
                         listed.clear();
-                        [PODS, NODES].contains(&plural).then_some(Input::Listing(plural))
+                        [PODS, NODES].contains(&plural).then_some(WatchEvent::Listing(plural))
                     }
                     Ok(Event::InitApply(object)) => {
                         listed.push((name_of(&object, plural), read(object)));
@@ -110,7 +150,7 @@ impl Watches<'_> {
                     }
                     Ok(Event::InitDone) => {
                         pause = Duration::ZERO;
-                        Some(Input::Listed(
+                        Some(WatchEvent::Listed(
                             plural,
                             update(Change::All(std::mem::take(&mut listed))),
                         ))
@@ -121,7 +161,7 @@ impl Watches<'_> {
                     }
                     Ok(Event::Delete(object)) => Some(one(name_of(&object, plural), None)),
                     Err(error) if is_not_installed(plural, &error) => {
-                        Some(Input::Listed(plural, update(Change::All(Vec::new()))))
+                        Some(WatchEvent::Listed(plural, update(Change::All(Vec::new()))))
                     }
                     Err(error) => {
                         tracing::warn!("cannot watch {plural}, and will try again: {error}");
@@ -129,7 +169,7 @@ impl Watches<'_> {
                     }
                 };
                 if let Some(input) = input
-                    && inputs.send(input).await.is_err()
+                    && inputs.send(input.into()).await.is_err()
                 {
                     return;
                 }

@@ -9,7 +9,7 @@ use kube::runtime::watcher::{self, Event};
 use miette::{Report, miette};
 use tokio::time::{Instant, timeout};
 
-use super::host::FailingWatches;
+use crate::kubernetes::host::FailingWatches;
 use crate::spec::wording::printable;
 
 /// A cluster has these only if their definition is installed.

@@ -8,9 +8,10 @@ use kube::api::{Patch, PatchParams, PostParams};
 use kube::core::Request;
 use serde_json::{Value, json};
 
-use super::objects::{QUEUE_ANNOTATION, SELECTED_NODE};
-use super::state::{Action, Outcome, PodCondition, Write};
-use super::volumes::VolumeBinding;
+use crate::kubernetes::objects::{QUEUE_ANNOTATION, SELECTED_NODE};
+use crate::kubernetes::state::{Action, Outcome, Write};
+use crate::kubernetes::translate::PodCondition;
+use crate::kubernetes::volumes::VolumeBinding;
 use crate::spec::wording::printable;
 
 /// A call that takes longer may or may not have had its effect.
@@ -65,7 +66,7 @@ pub async fn perform(client: &Client, write: &Write) -> Outcome {
         Some(status) if is_for_budget || matches!(status.code, 400 | 403 | 422) => {
             Outcome::Refused(status.message.clone())
         }
-        _ if code == Some(429) => Outcome::Deferred,
+        _ if code == Some(429) => Outcome::Throttled,
         _ => Outcome::Unknown,
     }
 }
@@ -154,7 +155,7 @@ async fn write_volume_binding(client: &Client, binding: &VolumeBinding) -> kube:
     client.request_text(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
 }
 
-/// An Event that is lost is not worth repeating what it tells of.
+/// A failure is only logged, since the write that the Event reports must not be repeated for it.
 async fn write_event(client: &Client, write: &Write, (kind, reason): (&str, &str), message: &str) {
     let Write { namespace, name, uid, .. } = write;
     let event = json!({

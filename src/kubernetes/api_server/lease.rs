@@ -13,7 +13,7 @@ use miette::{Report, miette};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
-use super::options::Options;
+use crate::kubernetes::options::Options;
 use crate::spec::wording::{printable, quoted};
 
 /// For writes that are under way to land, before a successor may list the pods.
@@ -72,7 +72,7 @@ pub struct Candidate {
     name: String,
     identity: String,
     duration: Duration,
-    /// Another's claim, and when it was first seen as it is.
+    /// Another holder's record, and when it was last seen to change.
     rival: Option<(LeaseSpec, Instant)>,
     term: watch::Sender<Term>,
 }

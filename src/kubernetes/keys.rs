@@ -1,0 +1,16 @@
+//! Label keys that stand for what is not a label in Kubernetes, such as a taint or a host port.
+//! Each has a colon, which no key of Kubernetes' has.
+
+pub use super::options::{
+    NAMESPACE_LABEL as NAMESPACE, NODE_NAME_LABEL as NODE_NAME, PORT_PREFIX as PORT, TAINT_PREFIX,
+};
+
+pub const CORDONED: &str = "node:cordoned";
+pub const TERMINATING: &str = "pod:terminating";
+/// The prefix of each label that a pod inherits from its namespace.
+pub const OF_NAMESPACE: &str = "namespace:";
+
+/// The prefix of the key of each taint with this effect.
+pub fn taints(effect: &str) -> String {
+    format!("{TAINT_PREFIX}{effect}:")
+}

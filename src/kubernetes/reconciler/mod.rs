@@ -1,0 +1,431 @@
+//! Keeps the scheduler in step with the cluster, and turns its decisions into writes. It does no I/O.
+//!
+//! An update only marks pods, nodes and gangs as dirty. The next batch compares what the scheduler
+//! has for each with what it should have, so the order in which updates come does not matter.
+
+mod pod;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use allotter_actors::model::{
+    Allocation, Blocker, Command, DecisionKind, Event, NominatedTask, Receipt, Refusal, ResourceId,
+    TaskId, TaskRequest, Time,
+};
+
+use self::pod::{NewTask, PodReconciler};
+use super::cache::ClusterCache;
+use super::keys;
+use super::objects::{Change, Name, Namespace, Node, Pod, Update};
+use super::options::Options;
+use super::state::{
+    Apps, Batch, Conflicts, Gangs, Nodes, Outbox, Outcome, PodState, Pods, Reviews, Stage, Subject,
+    Task, Write, evictions,
+};
+use super::translate::{GangKey, NodeNovelties, Translator, conditions};
+use crate::spec::Catalog;
+
+#[derive(Debug)]
+pub struct Reconciler {
+    now: Time,
+    cache: ClusterCache,
+    translator: Translator,
+    pods: Pods,
+    nodes: Nodes,
+    apps: Apps,
+    gangs: Gangs,
+    conflicts: Conflicts,
+    reviews: Reviews,
+    outbox: Outbox,
+    /// The next batch of tasks. Between batches it gathers the ends of deleted pods.
+    batch: Batch,
+}
+
+/// Updates from the watches, the clock and the configuration.
+impl Reconciler {
+    pub fn new(options: &Options, catalog: Catalog) -> Self {
+        Self {
+            now: Time::wall_clock(),
+            cache: ClusterCache::default(),
+            translator: Translator::new(catalog),
+            pods: Pods::default(),
+            nodes: Nodes::default(),
+            apps: Apps::default(),
+            gangs: Gangs::default(),
+            conflicts: Conflicts::default(),
+            reviews: Reviews::default(),
+            outbox: Outbox::new(options.binds_in_flight),
+            batch: Batch::default(),
+        }
+    }
+
+    pub fn summary(&self) -> String {
+        format!("{} nodes and {} pods", self.cache.nodes.len(), self.pods.count())
+    }
+
+    pub fn tick(&mut self, now: Time) {
+        self.now = self.now.max(now);
+        self.pods.fire_timers(self.now);
+        if self.cache.volumes.take_changed() {
+            self.pods.retry_pending_with_claims();
+        }
+        for namespace in self.cache.quota_usage.take_changed() {
+            self.pods.mark_pending_dirty_in(&namespace);
+        }
+        self.gangs.fire_timers(self.now);
+        self.reviews.tick(&self.pods, self.now);
+    }
+
+    /// What was refused may be taken now, and a pending pod may belong in another queue.
+    pub fn reload(&mut self, catalog: Catalog) {
+        for name in self.translator.reload(catalog) {
+            self.recount(&name);
+        }
+        self.apps.reload();
+        self.gangs.retry_refused();
+        self.pods.clear_backoffs();
+        self.pods.mark_pending_dirty();
+    }
+
+    pub fn resources_to_declare(&mut self) -> BTreeSet<String> {
+        self.translator.take_undeclared()
+    }
+
+    pub fn resource_declared(&mut self, name: String, id: Option<ResourceId>, catalog: Catalog) {
+        self.recount(&name);
+        self.translator.declare(name, id, catalog);
+    }
+
+    /// Has the next batch translate anew whatever may have the resource.
+    fn recount(&mut self, resource: &str) {
+        self.pods.mark_dirty_if(|pod| pod.template.request.iter().any(|(own, _)| own == resource));
+        self.pods.mark_pending_dirty();
+        for name in self.cache.nodes.keys() {
+            self.nodes.mark_dirty(name.clone(), false);
+        }
+    }
+
+    pub fn apply(&mut self, update: Update) {
+        let Self { cache, pods, .. } = self;
+        match update {
+            Update::Pods(change) => {
+                for (uid, pod) in change.entries(pods.uids()) {
+                    self.apply_pod(&uid, pod);
+                }
+            }
+            Update::Nodes(change) => self.apply_nodes(change),
+            Update::Namespaces(change) => self.apply_namespaces(change),
+            Update::Budgets(change) => evictions::apply_budgets(change, cache, pods, self.now),
+            Update::PriorityClasses(change) => {
+                for (name, _) in change.apply(&mut cache.priority_classes) {
+                    pods.mark_dirty_if(|pod| pod.template.priority_class == *name);
+                }
+            }
+            Update::PodGroups(change) => {
+                for (name, _) in change.apply(&mut cache.pod_groups) {
+                    self.gangs.mark_dirty(Some(&GangKey::PodGroup(name)));
+                }
+            }
+            Update::Policies(change) => {
+                change.apply(&mut cache.policies);
+                pods.mark_pending_dirty();
+            }
+            Update::PolicyBindings(change) => {
+                change.apply(&mut cache.policy_bindings);
+                pods.mark_pending_dirty();
+            }
+            Update::Storage(update) => pods.mark_claims_dirty(&cache.volumes.apply(update)),
+        }
+    }
+
+    fn apply_namespaces(&mut self, change: Change<Namespace>) {
+        for (name, _) in change.apply(&mut self.cache.namespaces) {
+            self.pods.mark_namespace_dirty(&name);
+            if self.cache.namespaces.get(&name).is_some_and(|it| it.has_ignored_annotations) {
+                tracing::warn!(
+                    "the guarantee and maxApps in the annotations of the namespace {name} have no effect: \
+                     set them on its queue in the configuration"
+                );
+            }
+        }
+    }
+
+    fn apply_nodes(&mut self, change: Change<Node>) {
+        let mut novelties = NodeNovelties::default();
+        for (name, old) in change.apply(&mut self.cache.nodes) {
+            let new = self.cache.nodes.get(&name);
+            if let Some(node) = new {
+                self.translator.register_node(node, &mut novelties);
+            }
+            let is_relabelled = old.as_ref().map(|old| &old.labels) != new.map(|new| &new.labels);
+            self.nodes.mark_dirty(name, is_relabelled);
+        }
+        for name in &novelties.resources {
+            self.recount(name);
+        }
+        if novelties.soft_taint || !novelties.resources.is_empty() {
+            for state in self.pods.iter().filter(|state| state.pod.template.is_ours) {
+                self.translator.register_pod(&state.pod.template);
+            }
+            self.pods.mark_pending_dirty();
+        }
+    }
+
+    fn apply_pod(&mut self, uid: &Name, pod: Option<Pod>) {
+        let pod = pod.filter(|pod| pod.occupied_node().is_some() || pod.template.is_ours);
+        let (mut state, old) = match (self.pods.take(uid), pod) {
+            (None, None) => return,
+            (Some(state), None) => return self.remove_pod(*state),
+            (None, Some(pod)) => (Box::new(PodState::new(pod)), None),
+            (Some(mut state), Some(mut pod)) => {
+                pod.uid = Arc::clone(&state.pod.uid);
+                let old = std::mem::replace(&mut state.pod, pod);
+                (state, Some(old.template))
+            }
+        };
+        let (uid, template) = (state.pod.uid.clone(), Arc::clone(&state.pod.template));
+        if old.as_ref() != Some(&template) {
+            if let Some(old) = &old {
+                self.pods.set_indexed(&uid, old, false);
+            }
+            self.pods.set_indexed(&uid, &template, true);
+            self.translator.register_pod(&template);
+            state.backoff = None;
+            if state.is_tentative() {
+                self.pods.unassign(&mut state, &mut self.cache);
+            }
+        }
+        if let Some(node) = state.pod.occupied_node().cloned() {
+            let is_expected = state.assignment.as_ref().is_some_and(|it| it.node == node)
+                && old.is_some_and(|old| {
+                    (&old.request, &old.labels) == (&template.request, &template.labels)
+                });
+            if !is_expected {
+                self.pods.unassign(&mut state, &mut self.cache);
+                self.conflicts.note_external_pod(&uid, &self.pods);
+            }
+            self.pods.assign(&mut state, node, Stage::Bound);
+        }
+        self.gangs.update_member(&mut state);
+        self.pods.mark_dirty(&uid);
+        self.pods.put(state);
+    }
+
+    fn remove_pod(&mut self, mut state: PodState) {
+        let uid = state.pod.uid.clone();
+        self.pods.set_indexed(&uid, &state.pod.template, false);
+        self.pods.unassign(&mut state, &mut self.cache);
+        self.apps.move_pod(&mut state, None, &mut self.batch);
+        self.gangs.remove_member(&mut state);
+        self.pods.set_pending(&uid, false);
+        // A batch must follow, to carry the end of its task.
+        self.pods.mark_dirty(&uid);
+    }
+}
+
+/// Commands for the scheduler, and its answers.
+impl Reconciler {
+    pub fn any_dirty(&self) -> bool {
+        !self.pods.dirty().is_empty() || self.nodes.any_dirty() || self.gangs.any_dirty()
+    }
+
+    /// The apps that dirty pods need. It ends no task, so nothing is placed before the batch of tasks.
+    pub fn batch_of_apps(&mut self) -> Batch {
+        let new_keys = self.translator.take_new_keys();
+        if !new_keys.is_empty() {
+            let has = |pod: &Pod, key: &String| {
+                key == keys::NAMESPACE
+                    || key.starts_with(keys::OF_NAMESPACE)
+                    || pod.template.labels.contains_key(key)
+            };
+            self.pods.mark_dirty_if(|pod| new_keys.iter().any(|key| has(pod, key)));
+        }
+        let mut batch = Batch::default();
+        for uid in self.pods.dirty_in_order() {
+            let Some(state) = self.pods.take(&uid) else { continue };
+            self.pod_reconciler(&mut batch).submit_app(&state);
+            self.pods.put(state);
+        }
+        batch
+    }
+
+    /// Everything else that has changed: nodes, gangs and tasks.
+    pub fn batch_of_tasks(&mut self) -> Batch {
+        let mut batch = std::mem::take(&mut self.batch);
+        let Self { cache, translator, pods, gangs, .. } = self;
+        let resized = self.nodes.reconcile(cache, translator, pods, &mut batch, |node, batch| {
+            gangs.drop_placeholders_on(node, batch);
+        });
+        self.conflicts.note_resized(resized);
+        let gang_resumes = self.pod_reconciler(&mut batch).reconcile_gangs();
+        let mut new_tasks = Vec::new();
+        for uid in self.pods.take_dirty_in_order() {
+            let Some(mut state) = self.pods.take(&uid) else { continue };
+            new_tasks.extend(self.pod_reconciler(&mut batch).reconcile(&mut state));
+            self.outbox.enqueue(&state, &mut self.pods, self.now);
+            self.pods.put(state);
+        }
+        // New tasks may be refused, so they go last. The numbers of adopted ones are then known ahead.
+        for NewTask { uid, app, spec } in new_tasks {
+            if gang_resumes {
+                // The gang gets back the nodes that it held before any new task competes for them.
+                self.pods.mark_dirty(&uid);
+            } else {
+                let request = TaskRequest { app, first: None, group: spec.tasks(1) };
+                batch.push_for(Subject::Task { uid, spec }, Command::AddTasks(vec![request]));
+            }
+        }
+        self.apps.close_empty(&mut batch);
+        batch
+    }
+
+    fn pod_reconciler<'a>(&'a mut self, batch: &'a mut Batch) -> PodReconciler<'a> {
+        let Self { now, cache, translator, pods, nodes, apps, gangs, reviews, .. } = self;
+        PodReconciler { now: *now, cache, translator, nodes, pods, apps, gangs, reviews, batch }
+    }
+
+    pub fn apply_answer(&mut self, subject: Subject, answer: Result<Receipt, Refusal>) {
+        let catalog = self.translator.catalog();
+        match (subject, answer.map_err(|refusal| conditions::refused(&refusal, catalog))) {
+            (Subject::Task { uid, spec }, Ok(receipt)) => {
+                self.reviews.add(&uid, spec.has_soft_rules);
+                if let Some(state) = self.pods.get_mut(&uid) {
+                    self.apps.record_task(state, Task::new(receipt.first_tasks[0], spec, None));
+                }
+            }
+            (_, Ok(_)) => {}
+            (Subject::Task { uid, .. }, Err(condition)) => {
+                self.pods.update(&uid, |pods, state| pods.back_off(state, condition, self.now));
+            }
+            (Subject::App(name), Err(condition)) => self.apps.refused(&name, condition, self.now),
+            (Subject::Gang(name), Err(condition)) => {
+                self.apps.release_name(&name);
+                self.gangs.refused(&name, condition, self.now);
+            }
+            (Subject::Node(name), Err(condition)) => {
+                tracing::warn!("the node {name} is not used: {}", condition.message);
+                self.nodes.refused(&name);
+            }
+            (Subject::None, Err(condition)) => {
+                tracing::error!("the scheduler refused an update: {}", condition.message);
+            }
+        }
+    }
+
+    /// To be called when both batches have been answered.
+    pub fn resolve_conflicts(&mut self) {
+        self.conflicts.resolve(&mut self.pods, &self.nodes, &mut self.cache, &mut self.translator);
+    }
+}
+
+/// The scheduler's decisions and reasons, and the writes that follow from them.
+impl Reconciler {
+    pub fn apply_events(&mut self, events: Vec<Event>) {
+        self.reviews.note_activity();
+        let mut victims = Vec::new();
+        for event in events {
+            match event {
+                Event::AppAccepted(app) => self.apps.accepted(app.name(), &app.queue),
+                Event::AppForgotten(app) => self.apps.release_name(app.name()),
+                Event::Decision(decision) => match decision.kind {
+                    DecisionKind::Placed(allocation) => self.apply_placement(&allocation),
+                    DecisionKind::Stopping { allocation, eviction, .. } => {
+                        self.gangs.placeholder_lost(&allocation);
+                        victims.extend(self.pod_of(&allocation).map(|uid| (uid, eviction)));
+                    }
+                    // Its node left just as it was placed there.
+                    DecisionKind::Released { allocation, cause, .. } if cause.requeues() => {
+                        self.gangs.placeholder_lost(&allocation);
+                        if let Some(uid) = self.pod_of(&allocation) {
+                            self.pods.resubmit(&uid, &mut self.cache);
+                        }
+                    }
+                    _ => {}
+                },
+                _ => {}
+            }
+        }
+        if evictions::start(victims, &self.apps, &mut self.pods, &mut self.cache, self.now) {
+            self.reviews.start_pass_soon();
+        }
+    }
+
+    fn pod_of(&self, allocation: &Allocation) -> Option<Name> {
+        self.apps.pod_of(allocation.app.name(), allocation.task).cloned()
+    }
+
+    fn apply_placement(&mut self, allocation: &Allocation) {
+        let Some(uid) = self.pod_of(allocation) else {
+            return self.gangs.placeholder_placed(allocation, self.now);
+        };
+        let node = &allocation.node.name;
+        self.pods.update(&uid, |pods, state| {
+            let task = state.task.as_mut().expect("apps list only the tasks that pods have");
+            if task.node.replace(node.clone()).as_ref() == Some(node) {
+                return;
+            }
+            let (spec, is_stale) = (Arc::clone(&task.spec), task.is_stale);
+            // If the pod has changed since its task was added, the placement may be out of date.
+            let is_current = pods.mark_dirty(&uid)
+                || state.pending_spec(&mut self.translator, &self.cache, self.now) == Ok(spec);
+            if state.assignment.is_none() && is_current && !is_stale {
+                pods.assign(state, node.clone(), Stage::Assumed);
+            }
+        });
+    }
+
+    /// The pods to explain now, and for each the task whose blocker applies to it.
+    pub fn pods_to_explain(&mut self) -> (Vec<Name>, Vec<(Name, TaskId)>) {
+        let due = self.reviews.take_due(&self.pods, self.cache.nodes.len(), self.now);
+        let with_task = |uid: Name| {
+            let state = self.pods.get(&uid).filter(|state| state.assignment.is_none())?;
+            let task = match &state.task {
+                Some(task) => (state.app.clone()?, task.id),
+                None if state.waits_with_gang => {
+                    (self.gangs.placeholder_app(state)?.clone(), TaskId(0))
+                }
+                None => return None,
+            };
+            Some((uid, task))
+        };
+        due.into_iter().filter_map(with_task).unzip()
+    }
+
+    pub fn apply_blockers(
+        &mut self,
+        blockers: impl Iterator<Item = (Name, Option<Blocker>)>,
+        nominations: Vec<NominatedTask>,
+        took: Duration,
+    ) {
+        self.reviews.note_answered(took, self.now);
+        let by_pod = |NominatedTask { app, task, node }| {
+            let uid = self.apps.pod_of(&app, task).or_else(|| self.gangs.pod_of(&app, task))?;
+            Some((uid.clone(), node))
+        };
+        let nominated: HashMap<_, _> = nominations.into_iter().filter_map(by_pod).collect();
+        for (uid, blocker) in blockers {
+            let Some(blocker) = blocker else { continue };
+            let node = nominated.get(&uid).cloned();
+            let condition =
+                conditions::blocked(&blocker, node.is_some(), self.translator.catalog());
+            self.pods.update(&uid, |pods, state| {
+                let has_soft_rules = state.task.as_ref().is_some_and(|it| it.spec.has_soft_rules);
+                if has_soft_rules && condition.reason != conditions::QUOTA_EXCEEDED {
+                    state.dropped_preferences += usize::from(pods.mark_dirty(&uid));
+                    return;
+                }
+                state.set_condition(condition, node);
+                self.outbox.enqueue(state, pods, self.now);
+            });
+        }
+    }
+
+    pub fn next_write(&mut self) -> Option<Write> {
+        self.outbox.next_write(&mut self.pods, &self.apps, self.now)
+    }
+
+    pub fn finish_write(&mut self, write: Write, outcome: Outcome) {
+        self.outbox.finish(write, outcome, &mut self.pods, &mut self.cache, self.now);
+    }
+}

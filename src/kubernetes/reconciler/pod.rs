@@ -1,0 +1,262 @@
+//! Reconciles one pod: compares the task that the scheduler has for it with the one that it needs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use allotter_actors::model::{Command, ExternalTaskRequest, Time};
+
+use crate::kubernetes::cache::ClusterCache;
+use crate::kubernetes::objects::Name;
+use crate::kubernetes::options::{OTHERS_QUEUE, RECOVERY_QUEUE};
+use crate::kubernetes::state::{
+    Apps, Batch, GangContext, Gangs, MemberTurn, Nodes, PodState, Pods, RETRY_AFTER, Reviews,
+    Stage, Task, evictions,
+};
+use crate::kubernetes::translate::conditions::WAITING_FOR_VOLUME;
+use crate::kubernetes::translate::{AppKey, PodCondition, TaskSpec, Translator};
+use crate::spec::wording::quoted;
+
+/// A pod keeps its node for so long while its claims are bound, and is then placed anew.
+const VOLUME_BINDING_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// What reconciling a pod reads and changes. The pod itself is out of `pods` meanwhile.
+pub struct PodReconciler<'a> {
+    pub now: Time,
+    pub cache: &'a mut ClusterCache,
+    pub translator: &'a mut Translator,
+    pub nodes: &'a Nodes,
+    pub pods: &'a mut Pods,
+    pub apps: &'a mut Apps,
+    pub gangs: &'a mut Gangs,
+    pub reviews: &'a mut Reviews,
+    pub batch: &'a mut Batch,
+}
+
+/// A pending task that is to be added for a pod.
+pub struct NewTask {
+    pub uid: Name,
+    pub app: Name,
+    pub spec: Arc<TaskSpec>,
+}
+
+impl PodReconciler<'_> {
+    /// Submits the app that one of our pods needs, unless that is open or was refused.
+    pub fn submit_app(&mut self, state: &PodState) {
+        let needs_app = match state.assignment {
+            Some(_) => self.apps.needs_app(state),
+            None => self.cache.is_schedulable(&state.pod),
+        };
+        if needs_app
+            && state.pod.template.is_ours
+            && let Ok(key) = self.app_key(state)
+        {
+            // A refusal reaches the pod when it is reconciled.
+            _ = self.apps.find_or_submit(key, self.pods, self.batch, self.now);
+        }
+    }
+
+    pub fn reconcile(&mut self, state: &mut PodState) -> Option<NewTask> {
+        self.advance_binding(state);
+        let new_task =
+            if state.assignment.is_none() { self.reconcile_pending(state) } else { None };
+        if state.assignment.is_some() {
+            self.reconcile_assigned(state);
+        }
+        new_task
+    }
+
+    fn reconcile_pending(&mut self, state: &mut PodState) -> Option<NewTask> {
+        let uid = state.pod.uid.clone();
+        (state.eviction, state.waits_with_gang) = (None, false);
+        let is_schedulable = self.cache.is_schedulable(&state.pod);
+        self.pods.set_pending(&uid, is_schedulable);
+        if !is_schedulable {
+            state.desired_status = None;
+            self.apps.move_pod(state, None, self.batch);
+            return None;
+        }
+        let Some(app) = self.own_app(state) else {
+            // The next batch submits its app.
+            self.pods.mark_dirty(&uid);
+            self.apps.drop_task(state, self.batch);
+            return None;
+        };
+        self.apps.move_pod(state, app.clone().ok(), self.batch);
+        if app.is_err() {
+            self.pods.mark_dirty_at(self.now + RETRY_AFTER, &uid);
+        }
+        let with_spec = |app| Ok((app, state.pending_spec(self.translator, self.cache, self.now)?));
+        let (app, spec) = match app.and_then(with_spec) {
+            Ok(both) => both,
+            Err(condition) => {
+                self.apps.drop_task(state, self.batch);
+                state.set_condition(condition, None);
+                return None;
+            }
+        };
+        if !self.follow_gang(state, &spec) {
+            return None;
+        }
+        let is_current = |task: &Task| task.node.is_none() && !task.is_stale && task.spec == spec;
+        if state.task.as_ref().is_some_and(is_current) {
+            return None;
+        }
+        self.apps.drop_task(state, self.batch);
+        Some(NewTask { uid, app, spec })
+    }
+
+    /// Returns whether the pod needs a pending task of its own.
+    fn follow_gang(&mut self, state: &mut PodState, spec: &Arc<TaskSpec>) -> bool {
+        let (gangs, mut context) = self.gang_context();
+        match gangs.member_turn(state, spec, &mut context) {
+            MemberTurn::Alone => true,
+            MemberTurn::Waits(condition) => {
+                state.waits_with_gang = condition.is_none();
+                match condition {
+                    Some(condition) => state.set_condition(condition, None),
+                    None => self.reviews.add(&state.pod.uid, false),
+                }
+                self.apps.drop_task(state, self.batch);
+                false
+            }
+            MemberTurn::Takes(node) => {
+                self.pods.assign(state, node, Stage::Assumed);
+                self.advance_binding(state);
+                state.assignment.is_none()
+            }
+        }
+    }
+
+    /// See [`Gangs::reconcile`].
+    pub fn reconcile_gangs(&mut self) -> bool {
+        let (gangs, mut context) = self.gang_context();
+        gangs.reconcile(&mut context)
+    }
+
+    fn gang_context(&mut self) -> (&mut Gangs, GangContext<'_>) {
+        let Self { now, cache, translator, nodes, pods, apps, gangs, batch, .. } = self;
+        (gangs, GangContext { now: *now, cache, nodes, translator, pods, apps, batch })
+    }
+
+    /// Has the scheduler count the pod on its node, as the pod now is.
+    fn reconcile_assigned(&mut self, state: &mut PodState) {
+        let node = state.assignment.as_ref().expect("the pod is assigned").node.clone();
+        self.cache.volumes.hold(&state.pod, &node);
+        if self.apps.needs_app(state) {
+            let app = self.app_for_running(state);
+            self.apps.move_pod(state, Some(app), self.batch);
+        }
+        let Some(capacity) = self.nodes.capacity(&node) else {
+            return self.apps.drop_task(state, self.batch);
+        };
+        let spec = self.translator.running(&state.pod, capacity, self.cache);
+        self.cache.charge(&state.pod, Some(spec.demand()));
+        // A preemptor waits for its victim's very task to end, so a change does not replace that.
+        let is_victim = state.eviction.is_some();
+        let is_current = |task: &Task| {
+            task.node.as_ref() == Some(&node)
+                && !task.is_stale
+                && (is_victim || task.spec.runs_as(&spec))
+        };
+        let app = state.app.clone().expect("the pod has just been given an app");
+        if !state.task.as_ref().is_some_and(is_current) {
+            self.apps.drop_task(state, self.batch);
+            // A terminating pod has no work to lose, which makes it the first victim.
+            let has_work = state.pod.node.is_some() && !state.pod.is_terminating;
+            let since = if has_work { state.pod.since } else { self.now };
+            let group = spec.tasks(1);
+            let request =
+                ExternalTaskRequest { app: app.clone(), node: node.clone(), group, since };
+            self.batch.push(Command::Adopt(Box::new(request)));
+            let task = Task::new(self.apps.next_task(&app), spec, Some(node));
+            self.apps.record_task(state, task);
+        }
+        let shielded = evictions::is_protected(state, self.cache, self.now);
+        if let Some(task) = state.task.as_mut().filter(|task| task.is_shielded != shielded) {
+            task.is_shielded = shielded;
+            self.reviews.note_activity();
+            self.batch.push(Command::Shield { app, task: task.id, shielded });
+        }
+    }
+
+    /// Takes an assigned pod as far towards its bind as it can go, or takes its node back.
+    fn advance_binding(&mut self, state: &mut PodState) {
+        if matches!(state.stage(), None | Some(Stage::BindSent | Stage::Bound)) {
+            return;
+        }
+        if !self.try_advance_binding(state) {
+            self.pods.unassign(state, self.cache);
+            self.gangs.mark_dirty(state.gang.as_ref());
+        }
+    }
+
+    /// Returns whether the pod can keep its node.
+    fn try_advance_binding(&mut self, state: &mut PodState) -> bool {
+        let name = state.assignment.as_ref().expect("the pod is assigned").node.clone();
+        let spec = state.pending_spec(self.translator, self.cache, self.now);
+        let (Ok(spec), Some(node)) = (spec, self.cache.nodes.get(&name)) else { return false };
+        if !self.cache.is_schedulable(&state.pod) || !spec.admits(node) {
+            return false;
+        }
+        let volumes = &mut self.cache.volumes;
+        match state.stage() {
+            Some(Stage::Assumed) => {
+                let Some(unwritten) = volumes.assume_bindings(&state.pod, &name, &node.labels)
+                else {
+                    state.excluded_nodes.insert(name);
+                    return false;
+                };
+                let until = self.now + VOLUME_BINDING_TIMEOUT;
+                if volumes.unbound_claim(&state.pod).is_some() {
+                    self.pods.mark_dirty_at(until, &state.pod.uid);
+                }
+                self.pods.set_stage(state, Stage::BindingVolumes { unwritten, until });
+            }
+            Some(Stage::BindingVolumes { until, .. }) => {
+                if *until <= self.now || !volumes.bindings_hold(&state.pod) {
+                    return false;
+                }
+            }
+            _ => return true,
+        }
+        match volumes.unbound_claim(&state.pod) {
+            Some(claim) => {
+                let message =
+                    format!("it waits for the claim {} to be bound on {name}", quoted(claim));
+                state.set_condition(PodCondition::new(WAITING_FOR_VOLUME, message), None);
+            }
+            None => {
+                state.desired_status = None;
+                self.pods.set_stage(state, Stage::ReadyToBind);
+            }
+        }
+        true
+    }
+
+    fn app_key(&self, state: &PodState) -> Result<AppKey, PodCondition> {
+        AppKey::of(&state.pod, self.gangs.named_queue(state), self.cache)
+    }
+
+    /// The app that the pod asks for, or why it cannot have it. `None` if it has yet to be submitted.
+    fn own_app(&self, state: &PodState) -> Option<Result<Name, PodCondition>> {
+        match self.app_key(state) {
+            Ok(key) => self.apps.find(&key, self.now),
+            Err(condition) => Some(Err(condition)),
+        }
+    }
+
+    /// A pod that has a node is counted in some app, whatever has become of its queue.
+    fn app_for_running(&mut self, state: &PodState) -> Name {
+        let queue = if !state.pod.template.is_ours {
+            OTHERS_QUEUE
+        } else if let Some(Ok(app)) = self.own_app(state) {
+            return app;
+        } else if let Some(app) = state.app.as_ref().filter(|app| !self.apps.is_system(app)) {
+            return app.clone();
+        } else {
+            RECOVERY_QUEUE
+        };
+        let app = self.apps.find_or_submit(AppKey::system(queue), self.pods, self.batch, self.now);
+        app.expect("the reserved queues refuse no app")
+    }
+}

@@ -1,0 +1,217 @@
+//! Where one pod stands.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use allotter_actors::model::{TaskId, Time};
+
+use crate::kubernetes::cache::ClusterCache;
+use crate::kubernetes::objects::{Name, Pod, except_nodes};
+use crate::kubernetes::translate::conditions::{REJECTED, UNSUPPORTED, WAITING_FOR_VOLUME};
+use crate::kubernetes::translate::{GangKey, PodCondition, TaskSpec, Translator, pod_rules};
+use crate::kubernetes::volumes::VolumeBinding;
+
+/// What the scheduler or the API server refused is tried again after this long, or after a reload.
+pub const RETRY_AFTER: Duration = Duration::from_secs(30);
+
+/// The numbers in a condition's message change all the time, so a new message for the same reason
+/// is written only after a pause. It doubles from the first to the second.
+const REWRITE_PAUSE_MIN: Duration = Duration::from_secs(1);
+const REWRITE_PAUSE_MAX: Duration = Duration::from_secs(300);
+
+#[derive(Debug)]
+pub struct PodState {
+    pub pod: Pod,
+    pub app: Option<Name>,
+    pub gang: Option<GangKey>,
+    pub task: Option<Task>,
+    pub assignment: Option<Assignment>,
+    /// It has no task of its own, since it waits for its gang's placeholders to be placed.
+    pub waits_with_gang: bool,
+    /// It has used up one of its gang's placeholders, and gets no other.
+    pub had_placeholder: bool,
+    /// How many of its preferences about other pods it has dropped, from the lowest weight up.
+    pub dropped_preferences: usize,
+    /// Nodes on which its claims could not all get a volume.
+    pub excluded_nodes: BTreeSet<Name>,
+    pub backoff: Option<Box<Backoff>>,
+    pub desired_status: Option<Box<DesiredStatus>>,
+    pub eviction: Option<EvictionState>,
+    /// The API server refused to evict it, so it is no victim until then.
+    pub protected_until: Time,
+    /// A pod has one write in flight at most, which keeps its writes in order.
+    pub is_writing: bool,
+}
+
+/// The task that stands for the pod in the pod's app.
+#[derive(Debug)]
+pub struct Task {
+    pub id: TaskId,
+    pub spec: Arc<TaskSpec>,
+    pub node: Option<Name>,
+    pub is_shielded: bool,
+    /// The task must be replaced, even by an identical one.
+    pub is_stale: bool,
+}
+
+/// The node that a pod counts on, and how far its binding has come.
+#[derive(Debug)]
+pub struct Assignment {
+    pub node: Name,
+    pub stage: Stage,
+}
+
+#[derive(Debug)]
+pub enum Stage {
+    /// The scheduler has chosen the node. That has yet to be checked against the latest updates.
+    Assumed,
+    /// The pod's claims must be bound first.
+    BindingVolumes {
+        unwritten: Vec<VolumeBinding>,
+        until: Time,
+    },
+    ReadyToBind,
+    /// A bind had no clear answer. The pod keeps its node, and the bind is repeated.
+    BindUnknown,
+    /// The bind is in flight, or is done and the watch has yet to show it.
+    BindSent,
+    /// The pod is bound, or another scheduler has nominated the node for it.
+    Bound,
+}
+
+/// A refusal, and when the pod is tried again.
+#[derive(Debug)]
+pub struct Backoff {
+    pub condition: PodCondition,
+    pub until: Time,
+}
+
+/// What a waiting pod's status should say.
+#[derive(Debug)]
+pub struct DesiredStatus {
+    pub condition: PodCondition,
+    pub nominated: Option<Name>,
+    pause: Duration,
+    quiet_until: Time,
+}
+
+#[derive(Debug)]
+pub enum EvictionState {
+    Decided {
+        why: Box<str>,
+    },
+    /// The API server has accepted the eviction.
+    Evicted,
+}
+
+impl PodState {
+    pub fn new(pod: Pod) -> Self {
+        Self {
+            pod,
+            app: None,
+            gang: None,
+            task: None,
+            assignment: None,
+            waits_with_gang: false,
+            had_placeholder: false,
+            dropped_preferences: 0,
+            excluded_nodes: BTreeSet::new(),
+            backoff: None,
+            desired_status: None,
+            eviction: None,
+            protected_until: Time::ZERO,
+            is_writing: false,
+        }
+    }
+
+    pub fn stage(&self) -> Option<&Stage> {
+        self.assignment.as_ref().map(|assignment| &assignment.stage)
+    }
+
+    /// Whether it has a node for which no bind has been sent, so that it can still be moved.
+    pub fn is_tentative(&self) -> bool {
+        matches!(
+            self.stage(),
+            Some(Stage::Assumed | Stage::BindingVolumes { .. } | Stage::ReadyToBind)
+        )
+    }
+
+    pub fn mark_stale(&mut self) {
+        if let Some(task) = &mut self.task {
+            task.is_stale = true;
+        }
+    }
+
+    /// The order in which pods are reconciled: those with a node, and then by priority and age.
+    pub fn order(&self) -> impl Ord {
+        let Pod { node, template, created, name, .. } = &self.pod;
+        (node.is_none(), self.assignment.is_none(), Reverse(template.priority), created, name)
+    }
+
+    /// The task that the pod needs while it is unbound, or why it cannot have one yet.
+    pub fn pending_spec(
+        &self,
+        translator: &mut Translator,
+        cache: &ClusterCache,
+        now: Time,
+    ) -> Result<Arc<TaskSpec>, PodCondition> {
+        let template = &self.pod.template;
+        if let Some(what) = &template.unsupported {
+            return Err(PodCondition::new(UNSUPPORTED, format!("{what} are not supported")));
+        } else if let Some(Err(fault)) = &template.task_groups {
+            return Err(PodCondition::new(REJECTED, fault.clone()));
+        } else if let Some(backoff) = self.backoff.as_ref().filter(|it| it.until > now) {
+            return Err(backoff.condition.clone());
+        }
+        let waits = |message| PodCondition::new(WAITING_FOR_VOLUME, message);
+        let mut selectors = cache.volumes.node_selectors(&self.pod).map_err(waits)?;
+        if !self.excluded_nodes.is_empty() {
+            selectors.push(except_nodes(&self.excluded_nodes));
+        }
+        // A gang is placed all at once, so it cannot drop its preferences one at a time.
+        let mut soft_rules =
+            if self.gang.is_some() { Vec::new() } else { pod_rules::preferred(template) };
+        soft_rules.truncate(soft_rules.len().saturating_sub(self.dropped_preferences));
+        let spec = translator.pending(template, selectors, soft_rules, cache)?;
+        if !cache.quota_usage.counts(&self.pod) {
+            translator.check_quota(&template.namespace, [(&*spec, 1)].into_iter(), cache)?;
+        }
+        Ok(spec)
+    }
+
+    pub fn set_condition(&mut self, condition: PodCondition, nominated: Option<Name>) {
+        let old = self.desired_status.as_ref();
+        let (pause, quiet_until) = old.map(|old| (old.pause, old.quiet_until)).unwrap_or_default();
+        self.desired_status =
+            Some(Box::new(DesiredStatus { condition, nominated, pause, quiet_until }));
+    }
+
+    /// When the desired status may be written. `None` if the pod has that status already.
+    pub fn status_due(&self) -> Option<Time> {
+        let desired = self.desired_status.as_ref()?;
+        match self.pod.condition.as_deref() {
+            Some((reason, message))
+                if reason == desired.condition.reason
+                    && self.pod.nominated == desired.nominated =>
+            {
+                (*message != desired.condition.message).then_some(desired.quiet_until)
+            }
+            _ => Some(Time::ZERO),
+        }
+    }
+
+    pub fn note_status_written(&mut self, now: Time) {
+        if let Some(desired) = &mut self.desired_status {
+            desired.pause = (2 * desired.pause).clamp(REWRITE_PAUSE_MIN, REWRITE_PAUSE_MAX);
+            desired.quiet_until = now + desired.pause;
+        }
+    }
+}
+
+impl Task {
+    pub fn new(id: TaskId, spec: Arc<TaskSpec>, node: Option<Name>) -> Self {
+        Self { id, spec, node, is_shielded: false, is_stale: false }
+    }
+}

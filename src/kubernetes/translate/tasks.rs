@@ -1,0 +1,265 @@
+//! Translates a pod into a task.
+
+use std::collections::{BTreeSet, HashSet};
+use std::hash::{Hash, Hasher};
+use std::sync::Arc;
+
+use allotter_actors::model::{
+    Constraints, Labels, ResourceId, Resources, Rule, Selector, TaskGroup,
+};
+
+use super::conditions::{PodCondition, QUOTA_EXCEEDED, REJECTED};
+use super::resources::ResourceNames;
+use super::{node_rules, pod_rules};
+use crate::kubernetes::cache::ClusterCache;
+use crate::kubernetes::interner::Interner;
+use crate::kubernetes::keys;
+use crate::kubernetes::objects::{Node, Pod, PodTemplate};
+use crate::spec::Catalog;
+
+/// A node offers no devices while their plugin restarts, though its pods keep theirs. So a pod counts
+/// for up to this much of an extended resource, in base units, whatever its node offers.
+const COUNTED_WITHOUT_CAPACITY_MAX: i64 = 1 << 32;
+
+/// The resources and constraints of a pod's task. Identical pods share one.
+#[derive(Debug, PartialEq, Eq)]
+pub struct TaskSpec {
+    pub resources: Resources,
+    preemptible: bool,
+    pub constraints: Arc<Constraints>,
+    /// Whether some of its rules are preferences, which are dropped if they block the pod.
+    pub has_soft_rules: bool,
+}
+
+impl Hash for TaskSpec {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let Constraints { require, labels, rules, preference } = &*self.constraints;
+        (self.resources, require, labels, rules, preference).hash(state);
+    }
+}
+
+impl TaskSpec {
+    pub fn tasks(&self, count: u32) -> TaskGroup {
+        TaskGroup {
+            preemptible: self.preemptible,
+            constraints: Some(Arc::clone(&self.constraints)),
+            ..TaskGroup::new(count, self.resources)
+        }
+    }
+
+    /// Its resources, and the one slot that every task takes.
+    pub fn demand(&self) -> Resources {
+        self.resources.with(ResourceId::SLOTS, 1)
+    }
+
+    pub fn admits(&self, node: &Node) -> bool {
+        self.constraints.require.as_ref().is_none_or(|require| require.matches(&node.labels))
+    }
+
+    /// Whether the two have the same effect on other tasks once they run.
+    pub fn runs_as(&self, other: &Self) -> bool {
+        (self.resources, self.preemptible, &self.constraints.labels)
+            == (other.resources, other.preemptible, &other.constraints.labels)
+            && self.symmetric_rules().eq(other.symmetric_rules())
+    }
+
+    /// Whether one of its anti-affinity or spread rules counts the other task.
+    pub fn may_conflict_with(&self, other: &Self) -> bool {
+        let rules = self.constraints.rules.iter().filter(|rule| !matches!(rule, Rule::Near { .. }));
+        let mut selectors = rules.filter_map(pod_rules::pod_selector);
+        selectors.any(|among| among.matches(&other.constraints.labels))
+    }
+
+    fn symmetric_rules(&self) -> impl Iterator<Item = &Rule> {
+        self.constraints.rules.iter().filter(|rule| matches!(rule, Rule::Repel { .. }))
+    }
+}
+
+/// What a node has brought that no earlier node had.
+#[derive(Debug, Default)]
+pub struct NodeNovelties {
+    pub resources: Vec<String>,
+    pub soft_taint: bool,
+}
+
+/// Translates pods, and knows which resources, labels and taints are in use in the cluster.
+#[derive(Debug, Default)]
+pub struct Translator {
+    catalog: Catalog,
+    resources: ResourceNames,
+    specs: Interner<TaskSpec>,
+    /// The label keys that some rule selects by. Tasks carry no others, so that pods that differ
+    /// only in an index or a hash are identical to the scheduler.
+    selected_keys: HashSet<String>,
+    /// The selected keys that the tasks of known pods may still lack.
+    new_keys: Vec<String>,
+    any_soft_taint: bool,
+}
+
+impl Translator {
+    pub fn new(catalog: Catalog) -> Self {
+        Self { catalog, ..Self::default() }
+    }
+
+    pub fn catalog(&self) -> &Catalog {
+        &self.catalog
+    }
+
+    pub fn resources(&self) -> &ResourceNames {
+        &self.resources
+    }
+
+    /// Returns the kinds of GPU that the new catalog declares, which no longer count as `gpu`.
+    pub fn reload(&mut self, catalog: Catalog) -> Vec<String> {
+        self.catalog = catalog;
+        self.resources.separate_declared_gpus(&self.catalog)
+    }
+
+    /// The resource names that need an id, each of which is to be passed to [`Self::declare`].
+    pub fn take_undeclared(&mut self) -> BTreeSet<String> {
+        self.resources.take_wanted()
+    }
+
+    pub fn declare(&mut self, name: String, id: Option<ResourceId>, catalog: Catalog) {
+        self.resources.declare(name, id);
+        self.catalog = catalog;
+    }
+
+    pub fn take_new_keys(&mut self) -> Vec<String> {
+        std::mem::take(&mut self.new_keys)
+    }
+
+    pub fn register_node(&mut self, node: &Node, novelties: &mut NodeNovelties) {
+        novelties.resources.extend(self.resources.offer(&node.allocatable, &self.catalog));
+        if !self.any_soft_taint && node_rules::has_soft_taint(&node.labels) {
+            (self.any_soft_taint, novelties.soft_taint) = (true, true);
+        }
+    }
+
+    /// Notes the label keys and resources that the scheduler must know of for such a pod.
+    pub fn register_pod(&mut self, template: &PodTemplate) {
+        if !template.is_ours {
+            return self.register_rules(&pod_rules::symmetric(template));
+        }
+        self.register_rules(&pod_rules::required(template));
+        self.register_rules(&pod_rules::preferred(template));
+        self.resources.want(&template.request);
+        for group in template.task_groups.iter().flatten().flat_map(|gang| &gang.groups) {
+            self.register_pod(&group.template);
+        }
+    }
+
+    fn register_rules(&mut self, rules: &[Rule]) {
+        for among in rules.iter().filter_map(pod_rules::pod_selector) {
+            // The namespace gives every task a label, so that a pod with none can be matched too.
+            let used = pod_rules::keys_in(among).into_iter().map(String::as_str);
+            for key in used.chain([keys::NAMESPACE]) {
+                let is_always_set = key.starts_with(keys::PORT) || key == keys::TERMINATING;
+                if !is_always_set && !self.selected_keys.contains(key) {
+                    self.selected_keys.insert(key.into());
+                    self.new_keys.push(key.into());
+                }
+            }
+        }
+    }
+
+    /// The task of a pod that has no node. `node_selectors` narrow the nodes that its spec allows.
+    pub fn pending(
+        &mut self,
+        template: &PodTemplate,
+        node_selectors: Vec<Selector>,
+        soft_rules: Vec<Rule>,
+        cache: &ClusterCache,
+    ) -> Result<Arc<TaskSpec>, PodCondition> {
+        let has_soft_rules = !soft_rules.is_empty();
+        let required = node_rules::required(template).into_iter().chain(node_selectors);
+        let constraints = Constraints {
+            require: Some(Selector::All(required.collect())),
+            labels: self.labels(template, cache),
+            rules: pod_rules::required(template).into_iter().chain(soft_rules).collect(),
+            preference: node_rules::preferred(&template.constraints, self.any_soft_taint),
+        };
+        let spec = TaskSpec {
+            resources: self.resources.asked(&template.request)?,
+            preemptible: is_preemptible(template, cache),
+            constraints: constraints.into(),
+            has_soft_rules,
+        };
+        Ok(self.specs.intern(spec))
+    }
+
+    /// The task of a pod on a node of this capacity. It has only the rules that bind other pods.
+    pub fn running(
+        &mut self,
+        pod: &Pod,
+        capacity: &Resources,
+        cache: &ClusterCache,
+    ) -> Arc<TaskSpec> {
+        let mut labels = self.labels(&pod.template, cache);
+        labels.extend(pod.is_terminating.then(|| (keys::TERMINATING.into(), String::new())));
+        let rules = pod_rules::symmetric(&pod.template);
+        // Anyone can bind a pod of any size. Capped, it still fills its node, and no total overflows.
+        let asked = self.resources.counted(&pod.template.request);
+        let most = |id| match id {
+            ResourceId::CPU | ResourceId::MEMORY => capacity[id],
+            _ => capacity[id].max(COUNTED_WITHOUT_CAPACITY_MAX),
+        };
+        let spec = TaskSpec {
+            resources: asked.iter().map(|(id, amount)| (id, amount.min(most(id)))).collect(),
+            preemptible: pod.is_terminating || is_preemptible(&pod.template, cache),
+            constraints: Constraints { labels, rules, ..Constraints::default() }.into(),
+            has_soft_rules: false,
+        };
+        self.specs.intern(spec)
+    }
+
+    /// Whether the namespace's quota admits so many more of each of these.
+    pub fn check_quota<'a>(
+        &self,
+        namespace: &str,
+        specs: impl Iterator<Item = (&'a TaskSpec, u32)> + Clone,
+        cache: &ClusterCache,
+    ) -> Result<(), PodCondition> {
+        let Some(known) = cache.namespaces.get(namespace) else { return Ok(()) };
+        let quota = known.quota.as_ref().map_err(|fault| {
+            let message = format!("the quota of the namespace {namespace} cannot be used: {fault}");
+            PodCondition::new(REJECTED, message)
+        })?;
+        let all_used = cache.quota_usage.of(namespace);
+        for (id, max) in quota.iter().filter_map(|limit| self.resources.bound(limit)) {
+            let each = specs.clone().map(|(spec, n)| spec.demand()[id].saturating_mul(n.into()));
+            let asked = each.fold(0, i64::saturating_add);
+            if asked > 0 && asked > max - all_used[id] {
+                let [used, max, asked] =
+                    [all_used[id], max, asked].map(|n| self.catalog.show(id, n));
+                let name = self.catalog.name(id);
+                let usage =
+                    format!("the namespace {namespace} uses {used} of its quota of {max} {name}");
+                let message = format!("{usage}, and {asked} is needed");
+                return Err(PodCondition::new(QUOTA_EXCEEDED, message));
+            }
+        }
+        Ok(())
+    }
+
+    fn labels(&self, template: &PodTemplate, cache: &ClusterCache) -> Labels {
+        let mut labels: Labels =
+            pod_rules::port_labels(template).map(|key| (key, String::new())).collect();
+        if !self.selected_keys.is_empty() {
+            let namespace = cache.namespaces.get(&*template.namespace).into_iter();
+            let inherited = namespace.flat_map(|namespace| &namespace.labels);
+            let all = inherited
+                .map(|(key, value)| (format!("{}{key}", keys::OF_NAMESPACE), value))
+                .chain(template.labels.iter().map(|(key, value)| (key.clone(), value)))
+                .chain([(keys::NAMESPACE.into(), &template.namespace)]);
+            let selected = all.filter(|(key, _)| self.selected_keys.contains(key));
+            labels.extend(selected.map(|(key, value)| (key, value.clone())));
+        }
+        labels
+    }
+}
+
+fn is_preemptible(template: &PodTemplate, cache: &ClusterCache) -> bool {
+    let by_class = || cache.priority_classes.get(&*template.priority_class)?.allow_preemption;
+    template.scheduling.allow_preemption.or_else(by_class).unwrap_or(true)
+}
