@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 
 use super::{ExternalTask, Inspection, TaskRange};
 use crate::model::{
-    Allocation, Cause, Group, ManagedTasks, Outcome, Seq, Stop, TaskAttempts, TaskId, Time, Usage,
+    AcceptedGroup, Allocation, Cause, ManagedTasks, Outcome, Seq, Stop, TaskAttempts, TaskId, Time,
+    Usage,
 };
 
 pub(crate) enum ToApp {
@@ -26,7 +27,7 @@ pub(crate) enum ToApp {
 /// What the engine passes on from the app's owner, or from whoever runs its tasks.
 #[derive(Clone, Debug)]
 pub(crate) enum Instruction {
-    Add(Group),
+    Add(AcceptedGroup),
     Close,
     Cancel(ManagedTasks),
     Ended {

@@ -128,7 +128,7 @@ impl App {
 
 /// An accepted group: a run of task numbers with one shape.
 #[derive(Clone, Debug)]
-pub struct Group {
+pub struct AcceptedGroup {
     pub tasks: Range<u32>,
     pub shape: Arc<Shape>,
     pub launch: Option<Arc<Launch>>,
@@ -136,7 +136,7 @@ pub struct Group {
     pub constraints: Option<Arc<Constraints>>,
 }
 
-impl Group {
+impl AcceptedGroup {
     /// Takes in `next` if that carries on where this ends, so that tasks added one by one cost no
     /// more than a count.
     pub fn absorb(&mut self, next: &Self) -> bool {

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 
 use super::{
-    App, AppId, AppOutcome, Config, Devices, Group, Locality, Node, QueueConfig, QueueOrigin,
-    QueuePath, ResourceId, Resources, Seq, Shape, TaskId, Time, Usage,
+    AcceptedGroup, App, AppId, AppOutcome, Config, Devices, Locality, Node, QueueConfig,
+    QueueOrigin, QueuePath, ResourceId, Resources, Seq, Shape, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -16,7 +16,7 @@ pub enum Event {
     TasksAdded {
         app: Arc<App>,
         at: Time,
-        group: Group,
+        group: AcceptedGroup,
     },
     /// It waited, or would have after the release that comes before this, and is gone.
     TaskDropped {

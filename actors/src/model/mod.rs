@@ -26,7 +26,7 @@ mod selector;
 mod shape;
 mod time;
 
-pub use app::{App, AppOutcome, AppRequest, Group, Identity, Launch, TaskGroup};
+pub use app::{AcceptedGroup, App, AppOutcome, AppRequest, Identity, Launch, TaskGroup};
 pub(crate) use attempt::{RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
 pub use blocker::{Blocker, Holder, NodeCensus};
 pub use command::{

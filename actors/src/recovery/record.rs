@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::model::{
-    Allocation, App, AppId, AppOutcome, Cause, Decision, DecisionKind, Devices, Event, Eviction,
-    Group, Incident, Locality, NodeRequest, QueueConfig, QueuePath, ResourceId, Seq, TaskGroup,
-    TaskId, Time, Usage,
+    AcceptedGroup, Allocation, App, AppId, AppOutcome, Cause, Decision, DecisionKind, Devices,
+    Event, Eviction, Incident, Locality, NodeRequest, QueueConfig, QueuePath, ResourceId, Seq,
+    TaskGroup, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -99,7 +99,7 @@ pub struct Placement {
 /// The records of one batch. Like tasks that were added one by one share one.
 pub fn records_of(batch: &[Event]) -> Vec<Record> {
     let mut records = Vec::with_capacity(batch.len());
-    let mut last_added: FxHashMap<AppId, (usize, Group, Time)> = FxHashMap::default();
+    let mut last_added: FxHashMap<AppId, (usize, AcceptedGroup, Time)> = FxHashMap::default();
     let mut requested: FxHashMap<AppId, u32> = FxHashMap::default();
     for event in batch {
         let Event::TasksAdded { app, at, group } = event else {
@@ -126,7 +126,7 @@ pub fn records_of(batch: &[Event]) -> Vec<Record> {
     records
 }
 
-fn as_asked(Group { tasks, shape, launch, constraints }: &Group) -> TaskGroup {
+fn as_asked(AcceptedGroup { tasks, shape, launch, constraints }: &AcceptedGroup) -> TaskGroup {
     let resources = shape.demand.resources().with(ResourceId::SLOTS, 0);
     TaskGroup {
         launch: launch.clone(),

@@ -14,8 +14,8 @@ use super::tasks::check_count;
 use super::{PartitionNumber, Registry};
 use crate::messages::Instruction;
 use crate::model::{
-    App, AppId, AppRequest, Event, Fault, Group, ManagedTasks, QueueOrigin, Receipt, Refusal,
-    Shape, TaskId, Time,
+    AcceptedGroup, App, AppId, AppRequest, Event, Fault, ManagedTasks, QueueOrigin, Receipt,
+    Refusal, Shape, TaskId, Time,
 };
 
 /// Queues that rules may have created in one partition. An app that needs one more is refused.
@@ -39,7 +39,7 @@ pub(super) struct Apps {
 pub(super) struct Entry {
     pub app: Arc<App>,
     pub partition: PartitionNumber,
-    pub groups: Vec<Group>,
+    pub groups: Vec<AcceptedGroup>,
     pub phase: Phase,
     /// About what its groups take to keep.
     pub bytes: usize,
@@ -58,7 +58,7 @@ impl Entry {
         self.phase != Phase::Ended
     }
 
-    pub fn group_of(&self, task: TaskId) -> Option<&Group> {
+    pub fn group_of(&self, task: TaskId) -> Option<&AcceptedGroup> {
         self.groups.get(self.groups.partition_point(|group| group.tasks.end <= task.0))
     }
 

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::PartitionNumber;
 use crate::messages::{ExternalTask, Instruction, NodeOrder, PartitionChange, Sample};
-use crate::model::{App, AppId, Config, Event, Group, Node, NodeId, PartitionConfig, Time};
+use crate::model::{AcceptedGroup, App, AppId, Config, Event, Node, NodeId, PartitionConfig, Time};
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Staged {
@@ -39,7 +39,7 @@ impl Staged {
         partition: PartitionNumber,
         app: &Arc<App>,
         at: Time,
-        group: Group,
+        group: AcceptedGroup,
     ) {
         let positions = self.positions.get(&app.id);
         if let Some(&Positions { instructions, addition: Some(addition) }) = positions
@@ -61,7 +61,7 @@ impl Staged {
         &mut self,
         partition: PartitionNumber,
         app: &Arc<App>,
-        (at, group): (Time, Group),
+        (at, group): (Time, AcceptedGroup),
         external: Box<ExternalTask>,
     ) {
         self.events.push(Event::TasksAdded { app: Arc::clone(app), at, group });

@@ -12,7 +12,8 @@ use super::apps::{Phase, Slot};
 use super::shapes::{Origin, is_plain_shape_of};
 use crate::messages::Instruction;
 use crate::model::{
-    Fault, Group, Outcome, Receipt, Refusal, Shape, TaskEnd, TaskGroup, TaskId, TaskRequest, Time,
+    AcceptedGroup, Fault, Outcome, Receipt, Refusal, Shape, TaskEnd, TaskGroup, TaskId,
+    TaskRequest, Time,
 };
 
 /// An app that would have more is refused.
@@ -132,12 +133,17 @@ impl Registry {
     }
 
     /// Gives the tasks the app's next numbers.
-    pub(super) fn number(&mut self, slot: Slot, (tasks, count): Alike, shape: Arc<Shape>) -> Group {
+    pub(super) fn number(
+        &mut self,
+        slot: Slot,
+        (tasks, count): Alike,
+        shape: Arc<Shape>,
+    ) -> AcceptedGroup {
         let launch = tasks.launch.clone();
         assert!(count > 0, "the edges refuse empty groups");
         let entry = &mut self.apps[slot];
         let first = entry.task_count();
-        let group = Group {
+        let group = AcceptedGroup {
             tasks: first..first + count,
             shape,
             launch,

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    Allocation, App, AppId, AppOutcome, AppRequest, Cause, Group, Resources, Seq, TaskId, Time,
-    Usage,
+    AcceptedGroup, Allocation, App, AppId, AppOutcome, AppRequest, Cause, Resources, Seq, TaskId,
+    Time, Usage,
 };
 
 use super::Page;
@@ -43,7 +43,7 @@ impl AppEntry {
         self.restarts.to_vec()
     }
 
-    pub fn group(&self, task: TaskId) -> Option<&Group> {
+    pub fn group(&self, task: TaskId) -> Option<&AcceptedGroup> {
         self.tasks.group(task)
     }
 
@@ -62,7 +62,7 @@ impl AppEntry {
         self.tasks.maybe_waiting(from)
     }
 
-    pub(super) fn add_tasks(&mut self, group: Group, at: Time) {
+    pub(super) fn add_tasks(&mut self, group: AcceptedGroup, at: Time) {
         self.summary.total = group.tasks.end;
         self.tasks.add(group, at);
     }

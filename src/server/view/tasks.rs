@@ -3,7 +3,9 @@
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use allotter_actors::model::{Allocation, Cause, Group, Node, Resources, Seq, Shape, TaskId, Time};
+use allotter_actors::model::{
+    AcceptedGroup, Allocation, Cause, Node, Resources, Seq, Shape, TaskId, Time,
+};
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Debug)]
@@ -47,7 +49,7 @@ impl TaskSummary {
 
 #[derive(Debug, Default)]
 pub(super) struct Tasks {
-    groups: Vec<Group>,
+    groups: Vec<AcceptedGroup>,
     /// How many of each group wait, unless the app has given up.
     waiting: Vec<u32>,
     /// The first task that came at each time, in order.
@@ -57,7 +59,7 @@ pub(super) struct Tasks {
 }
 
 impl Tasks {
-    pub fn add(&mut self, group: Group, at: Time) {
+    pub fn add(&mut self, group: AcceptedGroup, at: Time) {
         if self.ready.last().is_none_or(|&(_, last)| last != at) {
             self.ready.push((TaskId(group.tasks.start), at));
         }
@@ -70,7 +72,7 @@ impl Tasks {
         }
     }
 
-    pub fn group(&self, task: TaskId) -> Option<&Group> {
+    pub fn group(&self, task: TaskId) -> Option<&AcceptedGroup> {
         self.groups.get(self.position(task))
     }
 
@@ -164,7 +166,7 @@ impl Tasks {
         self.groups.partition_point(|group| group.tasks.end <= task.0)
     }
 
-    fn groups_that_wait(&self, from: usize) -> impl Iterator<Item = (&Group, u32)> {
+    fn groups_that_wait(&self, from: usize) -> impl Iterator<Item = (&AcceptedGroup, u32)> {
         let counted = self.groups[from..].iter().zip(self.waiting[from..].iter().copied());
         counted.filter(|&(_, waiting)| waiting > 0)
     }
