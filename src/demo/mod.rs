@@ -134,7 +134,7 @@ impl Driver {
     fn arrivals(&mut self, now: Duration, catalog: &Catalog) -> Vec<Command> {
         let mut live = HashMap::<String, u32>::new();
         self.view.each_app(|entry| {
-            if entry.summary().ended.is_none() {
+            if entry.summary().ended_at.is_none() {
                 *live.entry(kind_name(entry.summary().app.name()).into()).or_default() += 1;
             }
         });

@@ -42,7 +42,7 @@ async fn every_kind_comes_and_the_cluster_stays_busy_with_a_bounded_backlog() {
         let name = &kind.app.name;
         let own = apps.iter().filter(|app| kind_name(app.app.name()) == name);
         assert!(came.contains(name), "no {name} was accepted");
-        assert!(own.filter(|app| app.ended.is_none()).count() as u32 <= kind.at_once, "{name}");
+        assert!(own.filter(|app| app.ended_at.is_none()).count() as u32 <= kind.at_once, "{name}");
     }
-    assert!(apps.iter().filter(|app| app.ended.is_some()).count() > 20);
+    assert!(apps.iter().filter(|app| app.ended_at.is_some()).count() > 20);
 }

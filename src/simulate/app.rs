@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{App, AppOutcome};
+use allotter_actors::model::{App, AppOutcome, AppStatus};
 
 use super::plan::{Script, Uses};
 
@@ -20,8 +20,7 @@ pub struct SimulatedApp {
     pub accepted: Option<Arc<App>>,
     /// The tasks that have started at least once.
     pub started: u64,
-    /// The tasks that were evicted or lost their node, and have not started again.
-    pub requeued: u64,
+    pub status: AppStatus,
     /// The sum of its tasks' waits for their first start, in seconds.
     pub waited: f64,
     /// Until its first task started, in seconds.
@@ -31,28 +30,28 @@ pub struct SimulatedApp {
     /// Once it has finished or failed: how many times its longest run it took from submission.
     pub slowdown: Option<f64>,
     pub evictions: u64,
-    pub cancelled: bool,
+
     /// It did not fit at once, and counts as rejected.
     pub dropped: bool,
-    pub outcome: Option<AppOutcome>,
 }
 
 impl SimulatedApp {
     pub fn new(script: Rc<Script>) -> Self {
+        let mut status = AppStatus::new(false);
+        status.add_tasks(script.tasks() as u32);
         Self {
             script,
             uses: None,
             accepted: None,
             started: 0,
-            requeued: 0,
+            status,
             waited: 0.0,
             first_wait: None,
             longest_run: Duration::ZERO,
             slowdown: None,
             evictions: 0,
-            cancelled: false,
+
             dropped: false,
-            outcome: None,
         }
     }
 
@@ -61,12 +60,11 @@ impl SimulatedApp {
     }
 
     pub fn waiting(&self) -> u64 {
-        let over = self.cancelled || self.outcome.is_some();
-        if over { 0 } else { self.tasks() - self.started + self.requeued }
+        self.status.waiting().into()
     }
 
     pub fn end(&mut self, outcome: AppOutcome, took: Duration) {
-        self.outcome = Some(outcome);
+        self.status.end(outcome);
         let slowdown = took.div_duration_f64(self.longest_run.max(SLOWDOWN_RUN_MIN)).max(1.0);
         self.slowdown = (outcome != AppOutcome::Cancelled).then_some(slowdown);
     }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    self, Allocation, Cause, Decision, DecisionKind, Event, Locality, Measurement, Outcome, Seq,
-    TaskEnd, TaskId, Time,
+    self, Allocation, Cause, Decision, DecisionKind, Disposition, Event, Locality, Measurement,
+    Outcome, Seq, TaskEnd, TaskId, Time,
 };
 
 use super::app::SimulatedApp;
@@ -136,7 +136,8 @@ impl Cluster {
         match event {
             Event::Decision(decision) => self.decide(decision),
             Event::AppAccepted(app) => self.app_mut(app.name()).accepted = Some(app.clone()),
-            Event::AppCancelled(app) => self.app_mut(app.name()).cancelled = true,
+            Event::AppCancelled(app) => self.app_mut(app.name()).status.cancel(),
+            Event::AppFailing(app) => self.app_mut(app.name()).status.fail(),
             Event::AppEnded { app, outcome, at } => {
                 self.app_mut(app.name()).end(*outcome, at.since(app.submitted_at))
             }
@@ -153,8 +154,8 @@ impl Cluster {
             DecisionKind::Stopping { allocation, cause, .. } => {
                 self.stop(self.key(allocation), *cause, decision.at)
             }
-            DecisionKind::Released { allocation, cause, .. } => {
-                self.release(allocation, *cause, decision.at)
+            DecisionKind::Released { allocation, cause, disposition, .. } => {
+                self.release(allocation, *cause, *disposition, decision.at)
             }
             DecisionKind::Rejected { app, reason } => {
                 self.rejections.push((app.clone(), reason.clone()));
@@ -165,9 +166,8 @@ impl Cluster {
     fn start(&mut self, allocation: &Arc<Allocation>, decision: &Decision) {
         let key = self.key(allocation);
         let app = &mut self.apps[key.0];
-        if self.requeued.remove(&key) {
-            app.requeued -= 1;
-        } else {
+        app.status.start_task(decision.at);
+        if !self.requeued.remove(&key) {
             let wait = decision.at.since(allocation.app.submitted_at);
             app.started += 1;
             app.waited += wait.as_secs_f64();
@@ -215,7 +215,13 @@ impl Cluster {
         self.remember(key, run);
     }
 
-    fn release(&mut self, allocation: &Allocation, cause: Cause, now: Time) {
+    fn release(
+        &mut self,
+        allocation: &Allocation,
+        cause: Cause,
+        disposition: Disposition,
+        now: Time,
+    ) {
         let key = self.key(allocation);
         let ran = self.forget(key).map(|run| now.since(run.started_at)).unwrap_or_default();
         if !allocation.is_opportunistic() {
@@ -224,10 +230,11 @@ impl Cluster {
         let (app, evicted) = (&mut self.apps[key.0], u64::from(cause == Cause::Evicted));
         self.evictions += evicted;
         app.evictions += evicted;
-        if cause.requeues() {
-            app.requeued += u64::from(self.requeued.insert(key));
-        } else {
-            app.longest_run = app.longest_run.max(ran);
+        app.status.release_task(disposition);
+        match disposition {
+            Disposition::Requeued => _ = self.requeued.insert(key),
+            Disposition::Dropped => {}
+            Disposition::Ended(_) => app.longest_run = app.longest_run.max(ran),
         }
     }
 

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use allotter_actors::model::{Allocation, App, AppOutcome, QueuePath, ResourceId, Resources, Time};
+use allotter_actors::model::{
+    Allocation, App, AppOutcome, AppState, QueuePath, ResourceId, Resources, Time,
+};
 use serde::{Serialize, Serializer};
 
 use super::app::SimulatedApp;
@@ -184,13 +186,14 @@ impl AppCounts {
         let mut counts = Self { submitted: rejected, rejected, ..Self::default() };
         for app in kept(cluster) {
             counts.submitted += 1;
-            *match app.outcome {
-                _ if app.cancelled => &mut counts.cancelled,
-                Some(AppOutcome::Cancelled) => &mut counts.cancelled,
-                Some(AppOutcome::Finished) => &mut counts.finished,
-                Some(AppOutcome::Failed) => &mut counts.failed,
-                None if app.waiting() > 0 => &mut counts.waiting,
-                None => &mut counts.running,
+            *match app.status.state() {
+                AppState::Stopping | AppState::Ended(AppOutcome::Cancelled) => {
+                    &mut counts.cancelled
+                }
+                AppState::Ended(AppOutcome::Finished) => &mut counts.finished,
+                AppState::Ended(AppOutcome::Failed) => &mut counts.failed,
+                _ if app.waiting() > 0 => &mut counts.waiting,
+                _ => &mut counts.running,
             } += 1;
         }
         counts

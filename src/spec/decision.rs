@@ -156,6 +156,7 @@ impl DecisionRecord {
                 allocation,
                 placement,
                 cause,
+                disposition: _,
                 exit_code,
                 peak,
                 incident,

@@ -1,5 +1,6 @@
 //! The JSON of apps.
 
+use allotter_actors::model::{self, AppOutcome};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -136,6 +137,20 @@ pub enum AppState {
     Finished,
     Failed,
     Cancelled,
+}
+
+impl From<model::AppState> for AppState {
+    fn from(state: model::AppState) -> Self {
+        match state {
+            model::AppState::Waiting => Self::Waiting,
+            model::AppState::Running => Self::Running,
+            model::AppState::Idle => Self::Idle,
+            model::AppState::Stopping => Self::Stopping,
+            model::AppState::Ended(AppOutcome::Finished) => Self::Finished,
+            model::AppState::Ended(AppOutcome::Failed) => Self::Failed,
+            model::AppState::Ended(AppOutcome::Cancelled) => Self::Cancelled,
+        }
+    }
 }
 
 impl AppState {

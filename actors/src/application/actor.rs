@@ -28,6 +28,9 @@ impl ApplicationActor {
         for task in effects.dropped {
             router.events_out().record([Event::TaskDropped { app: Arc::clone(app), task }]);
         }
+        if effects.failing {
+            router.events_out().record([Event::AppFailing(Arc::clone(app))]);
+        }
         if let Some(outcome) = effects.outcome {
             let ended = Event::AppEnded { app: Arc::clone(app), at: router.now(), outcome };
             router.events_out().record([ended]);

@@ -1,7 +1,6 @@
-//! The Application actor: one app's tasks and life cycle.
+//! The Application actor: one app's attempts, run through its life cycle.
 
 mod actor;
-mod gang;
 mod recovery;
 mod state;
 

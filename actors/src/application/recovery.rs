@@ -1,39 +1,33 @@
-//! Brings an app back to where it was before a restart. It is told of its past, is granted its
-//! running tasks again, and only then goes on.
+//! Brings an app back to where it was before a restart. It is given its life cycle as the records
+//! left it, is granted its running tasks again, and only then resumes.
 
-use super::state::{Application, Effects, Phase};
-use crate::messages::{Change, Recalled, Resumed};
-use crate::model::AppOutcome;
+use super::state::{Application, Effects};
+use crate::messages::{Change, Resumed};
+use crate::model::LifeCycle;
 
 impl Application {
-    pub(super) fn recall(&mut self, recalled: Recalled, effects: &mut Effects) {
-        (self.phase, self.first_started) = (Phase::Recovering, recalled.first_started);
-        for (task, cause) in recalled.ended {
-            self.any_failed |= cause.fails();
-            self.gang.iter_mut().for_each(|gang| gang.recall(task, cause));
-        }
-        self.waiting = recalled.running;
-        effects.changes.push(Change::Waits(recalled.running));
+    pub(super) fn restore(&mut self, life: LifeCycle, effects: &mut Effects) {
+        effects.changes.push(Change::Recovering(life.status().running()));
+        (self.life, self.recovering) = (life, true);
     }
 
     pub(super) fn resume(&mut self, resumed: Resumed, effects: &mut Effects) {
+        self.recovering = false;
         for (task, stop) in resumed.stops {
-            self.gang.iter_mut().for_each(|gang| gang.lose(task, stop.cause));
-            self.running.entry(task).and_modify(|run| run.stop = Some(Box::new(stop)));
+            self.running.entry(task).and_modify(|running| running.stop = Some(Box::new(stop)));
         }
-        self.gang.iter_mut().for_each(|gang| gang.recount());
-        self.phase = match &self.gang {
-            _ if resumed.cancelled => Phase::Ending(AppOutcome::Cancelled),
-            Some(gang) if gang.cannot_reach_minimum() => Phase::Ending(AppOutcome::Failed),
-            _ if resumed.open => Phase::Open,
-            _ => Phase::Closed,
-        };
-        if !matches!(self.phase, Phase::Ending(_)) {
-            effects.since = resumed.since;
-            resumed.waiting.into_iter().for_each(|run| self.add(run, effects));
-            effects
-                .changes
-                .extend(resumed.floors.into_iter().map(|(task, floor)| Change::Floor(task, floor)));
+        // If the gang broke, the rest of its tasks were told to stop in the same step.
+        self.life.take_gang_break();
+        if self.life.status().has_given_up() {
+            self.life.drop_unplaced();
+            return;
         }
+        effects.since = resumed.since;
+        if self.life.is_below_gang_minimum() {
+            effects.changes.push(Change::NeedsMinimum(self.life.shortfalls()));
+        }
+        effects.changes.extend(resumed.waiting.into_iter().map(Change::Waiting));
+        let floors = resumed.floors.into_iter();
+        effects.changes.extend(floors.map(|(task, floor)| Change::Floor(task, floor)));
     }
 }

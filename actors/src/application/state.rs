@@ -1,4 +1,4 @@
-//! An app's tasks, from waiting to ended.
+//! An app's running attempts, and what must be sent on as its life cycle moves.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -6,12 +6,12 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use super::gang::{Gang, Stage};
 use crate::audit::AppReport;
-use crate::messages::{Change, Instruction, TaskRange};
+use crate::messages::{Change, Instruction};
 use crate::model::{
-    Allocation, App, AppOutcome, Cause, DecisionKind, Eviction, Incident, ManagedTasks, Outcome,
-    ResourceId, Seq, Stop, TaskAttempt, TaskAttempts, TaskId, Time, Usage,
+    AcceptedGroup, Allocation, App, AppOutcome, AttemptEnd, Cause, DecisionKind, Disposition,
+    Eviction, GangBreak, Incident, LifeCycle, ManagedTasks, Outcome, ResourceId, Seq, Stop,
+    TaskAttempt, TaskAttempts, TaskId, Time, Usage,
 };
 
 /// What the actor must send once the state has moved, in this order.
@@ -19,6 +19,8 @@ use crate::model::{
 pub(crate) struct Effects {
     pub decisions: Vec<DecisionKind>,
     pub dropped: Vec<TaskId>,
+    /// The app is a gang that has just failed.
+    pub failing: bool,
     pub outcome: Option<AppOutcome>,
     /// Told to stop for a reason that the Partition does not know of.
     pub stopping: Vec<TaskAttempt>,
@@ -31,22 +33,10 @@ pub(crate) struct Effects {
 #[derive(Clone, Debug)]
 pub(crate) struct Application {
     pub app: Arc<App>,
-    pub(super) phase: Phase,
-    pub(super) waiting: u32,
+    pub(super) life: LifeCycle,
     pub(super) running: FxHashMap<TaskId, RunningAttempt>,
-    pub(super) gang: Option<Box<Gang>>,
-    pub(super) any_failed: bool,
-    pub(super) first_started: Option<Time>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Phase {
-    Recovering,
-    Open,
-    Closed,
-    /// Nothing waits any more, and it ends like this once its tasks have stopped.
-    Ending(AppOutcome),
-    Ended,
+    /// After a restart and until the app resumes. Grants then only restore what `life` has counted.
+    pub(super) recovering: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -56,52 +46,43 @@ pub(super) struct RunningAttempt {
     pub(super) stop: Option<Box<Stop>>,
 }
 
-/// How a run ended, unless it had been told to stop.
+/// How an attempt ended. If it had been told to stop, that cause counts instead.
 struct Ending {
     cause: Cause,
     exit_code: Option<i32>,
     peak: Option<Box<Usage>>,
     incident: Option<Incident>,
-    /// It does not wait again, whatever the cause.
-    for_good: bool,
+    /// The task no longer exists.
+    removed: bool,
 }
 
 impl From<Cause> for Ending {
     fn from(cause: Cause) -> Self {
-        Self { cause, exit_code: None, peak: None, incident: None, for_good: false }
+        Self { cause, exit_code: None, peak: None, incident: None, removed: false }
     }
 }
 
 impl Application {
     pub fn new(app: Arc<App>) -> Self {
-        let phase = if app.request.open { Phase::Open } else { Phase::Closed };
-        let gang = app.request.gang.then(|| Box::new(Gang::new(&app)));
-        Self {
-            app,
-            phase,
-            waiting: 0,
-            running: FxHashMap::default(),
-            gang,
-            any_failed: false,
-            first_started: None,
-        }
+        let life = LifeCycle::new(&app.request);
+        Self { app, life, running: FxHashMap::default(), recovering: false }
     }
 
-    pub fn instruct(
-        &mut self,
-        instructions: impl IntoIterator<Item = Instruction>,
-        now: Time,
-    ) -> Effects {
+    pub fn instruct(&mut self, instructions: SmallVec<[Instruction; 1]>, now: Time) -> Effects {
+        // The log has a cancellation before every release of its step, so it takes effect first.
+        if instructions.iter().any(|instruction| matches!(instruction, Instruction::Cancel(_))) {
+            self.life.cancel();
+        }
         self.apply(instructions, now, |this, instruction, effects| match instruction {
-            Instruction::Add(group) => this.add((group.shape, group.tasks), effects),
+            Instruction::Add(group) => this.add(group, effects),
             Instruction::Adopt(external) => {
-                this.waiting += 1;
+                this.life.add_tasks(1);
                 effects.changes.push(Change::Adopts(external));
             }
             Instruction::Drop(task) => this.drop_task(task, effects),
-            Instruction::Recall(recalled) => this.recall(*recalled, effects),
+            Instruction::Restore(life) => this.restore(*life, effects),
             Instruction::Resume(resumed) => this.resume(*resumed, effects),
-            Instruction::Close => this.phase = Phase::Closed,
+            Instruction::Close => this.life.close(),
             Instruction::Cancel(managed) => this.cancel(managed, effects),
             Instruction::Ended { task, placement, outcome, exit_code, peak } => {
                 let ending = match outcome {
@@ -123,16 +104,13 @@ impl Application {
     }
 
     pub fn grant(&mut self, granted: TaskAttempts, now: Time) {
-        self.waiting -= granted.len() as u32;
-        self.first_started.get_or_insert(now);
-        if let Some(gang) = &mut self.gang {
-            granted.iter().for_each(|attempt| gang.start(attempt.task));
+        self.running.reserve(granted.len());
+        for attempt in granted {
+            if !self.recovering {
+                self.life.start(attempt.task, now);
+            }
+            self.running.insert(attempt.task, RunningAttempt { attempt, stop: None });
         }
-        self.running.extend(
-            granted
-                .into_iter()
-                .map(|attempt| (attempt.task, RunningAttempt { attempt, stop: None })),
-        );
     }
 
     pub fn promote(&mut self, allocation: Arc<Allocation>) {
@@ -167,8 +145,10 @@ impl Application {
         let mut running: Vec<_> =
             self.running.values().map(|run| (run.attempt.placement, run.stop.is_some())).collect();
         running.sort_unstable();
-        let offered = if self.is_gathering() { 0 } else { self.waiting.into() };
-        AppReport { app: Arc::clone(&self.app), waiting: self.waiting.into(), offered, running }
+        let waiting = self.life.status().waiting().into();
+        let regrouping = self.life.is_below_gang_minimum() && !running.is_empty();
+        let offered = if regrouping { 0 } else { waiting };
+        AppReport { app: Arc::clone(&self.app), waiting, offered, running }
     }
 
     /// A gang is judged only after the whole batch, so that members that stop together keep their
@@ -180,51 +160,36 @@ impl Application {
         each: impl Fn(&mut Self, T, &mut Effects),
     ) -> Effects {
         let mut effects = Effects::default();
-        batch.into_iter().for_each(|item| each(self, item, &mut effects));
-        self.review_gang(&mut effects);
-        self.end_if_done(now, &mut effects);
+        let was_failing = self.life.is_failing();
+        for item in batch {
+            each(self, item, &mut effects);
+        }
+        if !self.recovering {
+            self.review_gang(was_failing, &mut effects);
+            self.end_if_done(now, &mut effects);
+        }
         effects
     }
 
-    fn is_gathering(&self) -> bool {
-        self.gang.as_ref().is_some_and(|gang| gang.stage == Stage::Gathering)
-    }
-
-    /// The tasks wait, whether anew or again.
-    pub(super) fn add(&mut self, run: TaskRange, effects: &mut Effects) {
-        self.gang.iter_mut().for_each(|gang| gang.add(&run));
-        let count = run.1.len() as u32;
-        self.waiting += count;
-        effects.changes.push(if self.is_gathering() {
-            Change::Waits(count)
-        } else {
-            Change::Wants(run)
-        });
+    fn add(&mut self, group: AcceptedGroup, effects: &mut Effects) {
+        if self.app.request.gang && group.tasks.start == 0 {
+            effects.changes.push(Change::NeedsMinimum(self.life.shortfalls()));
+        }
+        self.life.add_tasks(group.tasks.len() as u32);
+        effects.changes.push(Change::Waiting((group.shape, group.tasks)));
     }
 
     fn drop_task(&mut self, task: TaskId, effects: &mut Effects) {
-        if let Some(run) = self.running.get(&task) {
-            if run.stop.as_ref().is_some_and(|stop| stop.cause.requeues()) {
-                self.gang.iter_mut().for_each(|gang| gang.recall(task, Cause::Failed));
-            }
-            effects
-                .dropped
-                .extend(run.stop.iter().filter(|stop| stop.cause.requeues()).map(|_| task));
-            self.release(task, None, Ending { for_good: true, ..Cause::Finished.into() }, effects);
-        } else if self.gang.is_none() && self.waiting > 0 {
-            self.waiting -= 1;
+        if self.running.contains_key(&task) {
+            self.release(task, None, Ending { removed: true, ..Cause::Finished.into() }, effects);
+        } else if self.life.drop_waiting_task() {
             effects.dropped.push(task);
             effects.changes.push(Change::Dropped(task));
         }
     }
 
-    fn give_up(&mut self, outcome: AppOutcome, effects: &mut Effects) {
-        self.phase = Phase::Ending(outcome);
-        effects.changes.push(Change::Withdrew(std::mem::take(&mut self.waiting)));
-    }
-
     fn cancel(&mut self, managed: ManagedTasks, effects: &mut Effects) {
-        self.give_up(AppOutcome::Cancelled, effects);
+        effects.changes.push(Change::GaveUp(self.life.drop_unplaced()));
         for task in self.running_tasks() {
             if managed == ManagedTasks::ReleaseNow && !self.running[&task].attempt.shape.has_command
             {
@@ -235,29 +200,19 @@ impl Application {
         }
     }
 
-    fn review_gang(&mut self, effects: &mut Effects) {
-        let Some(gang) = self.gang.as_mut().filter(|_| self.phase == Phase::Closed) else { return };
-        if let Some((task, cause)) = gang.broken_by.take() {
-            gang.stage = Stage::Gathering;
-            if gang.cannot_reach_minimum() {
-                self.give_up(AppOutcome::Failed, effects);
-            } else {
-                effects.changes.push(Change::Withdrew(0));
-            }
+    fn review_gang(&mut self, was_failing: bool, effects: &mut Effects) {
+        let broken = self.life.take_gang_break();
+        if let Some(GangBreak { task, cause }) = broken {
             let stop = Stop::from(Eviction::GangBroken { task, cause });
-            self.running_tasks()
-                .into_iter()
-                .for_each(|task| self.stop_for_app(task, stop.clone(), effects));
-        }
-        if let Some(gang) = &mut self.gang
-            && (self.phase, gang.stage) == (Phase::Closed, Stage::Gathering)
-            && self.running.is_empty()
-        {
-            if gang.cannot_reach_minimum() {
-                return self.give_up(AppOutcome::Failed, effects);
+            for task in self.running_tasks() {
+                self.stop_for_app(task, stop.clone(), effects);
             }
-            gang.stage = Stage::Offered;
-            effects.changes.push(Change::WantsGang(Box::new(gang.offer())));
+        }
+        if self.life.is_failing() && !was_failing {
+            effects.failing = true;
+            effects.changes.push(Change::GaveUp(self.life.drop_unplaced()));
+        } else if broken.is_some() && !self.life.status().has_given_up() {
+            effects.changes.push(Change::NeedsMinimum(self.life.shortfalls()));
         }
     }
 
@@ -293,7 +248,7 @@ impl Application {
     /// Returns the attempt, unless it had been told to stop already.
     fn stop(&mut self, task: TaskId, stop: Stop, effects: &mut Effects) -> Option<TaskAttempt> {
         let run = self.running.get_mut(&task).filter(|run| run.stop.is_none())?;
-        self.gang.iter_mut().for_each(|gang| gang.lose(task, stop.cause));
+        self.life.stop(task, stop.cause);
         let (allocation, placement) = (Arc::clone(&run.attempt.allocation), run.attempt.placement);
         effects.decisions.push(DecisionKind::Stopping {
             allocation,
@@ -310,7 +265,7 @@ impl Application {
         &mut self,
         task: TaskId,
         only: Option<Seq>,
-        Ending { cause: ending, exit_code, peak, incident, for_good }: Ending,
+        Ending { cause: ending, exit_code, peak, incident, removed }: Ending,
         effects: &mut Effects,
     ) {
         let Entry::Occupied(entry) = self.running.entry(task) else { return };
@@ -318,15 +273,13 @@ impl Application {
             return;
         }
         let RunningAttempt { attempt, stop } = entry.remove();
-        if stop.is_none() && ending != Cause::Finished {
-            self.gang.iter_mut().for_each(|gang| gang.lose(task, ending));
-        }
-        let incident = incident.filter(|_| stop.is_none());
+        let was_stopping = stop.is_some();
+        let incident = incident.filter(|_| !was_stopping);
         let Stop { cause, eviction } = stop.map_or(ending.into(), |stop| *stop);
-        self.any_failed |= cause.fails();
+        let disposition = self.life.release(AttemptEnd { task, cause, was_stopping, removed });
         effects.changes.push(Change::Released(Arc::clone(&attempt.allocation)));
-        if cause.requeues() && !for_good && !matches!(self.phase, Phase::Ending(_)) {
-            self.add((Arc::clone(&attempt.shape), task.0..task.0 + 1), effects);
+        if disposition == Disposition::Requeued {
+            effects.changes.push(Change::Waiting((Arc::clone(&attempt.shape), task.0..task.0 + 1)));
             let floor = attempt.floor_after(eviction.as_deref());
             effects.changes.extend(floor.map(|floor| Change::Floor(task, floor)));
         }
@@ -335,6 +288,7 @@ impl Application {
             allocation,
             placement,
             cause,
+            disposition,
             exit_code,
             peak,
             incident,
@@ -344,20 +298,9 @@ impl Application {
     }
 
     fn end_if_done(&mut self, now: Time, effects: &mut Effects) {
-        if self.waiting > 0 || !self.running.is_empty() {
-            return;
+        effects.outcome = self.life.end_if_done();
+        if effects.outcome.is_some() {
+            effects.changes.push(Change::Left { ran_for: self.life.status().run_length(now) });
         }
-        let outcome = match self.phase {
-            Phase::Recovering | Phase::Open | Phase::Ended => return,
-            Phase::Ending(outcome) => outcome,
-            Phase::Closed if self.any_failed => AppOutcome::Failed,
-            Phase::Closed => AppOutcome::Finished,
-        };
-        self.phase = Phase::Ended;
-        effects.outcome = Some(outcome);
-        let ran_its_course = self.first_started.filter(|_| outcome != AppOutcome::Cancelled);
-        effects
-            .changes
-            .push(Change::Left { ran_for: ran_its_course.map(|start| now.since(start)) });
     }
 }

@@ -200,8 +200,8 @@ impl Engine {
     fn gather_events(&mut self) {
         let mut events = self.shared.events_out.take();
         for event in &events {
-            if let Event::AppEnded { app, .. } = event {
-                let partition = self.registry.app_ended(app);
+            if let Event::AppEnded { app, outcome, .. } = event {
+                let partition = self.registry.app_ended(app, *outcome);
                 self.actors.router(partition).apps.write().remove(&app.id);
             }
         }

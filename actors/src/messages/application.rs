@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 
 use super::{ExternalTask, Inspection, TaskRange};
 use crate::model::{
-    AcceptedGroup, Allocation, Cause, ManagedTasks, Outcome, Seq, Stop, TaskAttempts, TaskId, Time,
-    Usage,
+    AcceptedGroup, Allocation, LifeCycle, ManagedTasks, Outcome, Seq, Stop, TaskAttempts, TaskId,
+    Time, Usage,
 };
 
 pub(crate) enum ToApp {
@@ -39,16 +39,9 @@ pub(crate) enum Instruction {
     },
     Adopt(Box<ExternalTask>),
     Drop(TaskId),
-    Recall(Box<Recalled>),
+    /// After a restart, before its running tasks are granted again.
+    Restore(Box<LifeCycle>),
     Resume(Box<Resumed>),
-}
-
-#[derive(Clone, Debug)]
-pub(crate) struct Recalled {
-    pub running: u32,
-    /// The tasks that will not run again.
-    pub ended: Vec<(TaskId, Cause)>,
-    pub first_started: Option<Time>,
 }
 
 #[derive(Clone, Debug)]
@@ -58,6 +51,4 @@ pub(crate) struct Resumed {
     pub waiting: Vec<TaskRange>,
     pub floors: Vec<(TaskId, Usage)>,
     pub since: Option<Time>,
-    pub open: bool,
-    pub cancelled: bool,
 }

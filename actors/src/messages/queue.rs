@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{ExternalTask, GangOffer, Inspection, TaskRange};
-use crate::model::{Allocation, App, AppId, Stop, TaskAttempts, TaskId, Time, Usage};
+use super::{ExternalTask, Inspection, TaskRange};
+use crate::model::{Allocation, App, AppId, Shortfall, Stop, TaskAttempts, TaskId, Time, Usage};
 use crate::policy::run_length::RunLengths;
 
 pub(crate) enum ToQueue {
@@ -33,15 +33,15 @@ pub(crate) enum ToQueue {
 /// What an app tells its queue.
 #[derive(Debug)]
 pub(crate) enum Change {
-    /// These tasks wait, and may each start alone.
-    Wants(TaskRange),
-    /// This many more tasks wait, for their gang to be offered.
-    Waits(u32),
-    /// Its tasks have been counted as waiting already.
-    WantsGang(Box<GangOffer>),
-    /// It takes back all that it has offered, and this many tasks wait no longer.
-    Withdrew(u32),
-    /// A task that it has just offered is to be admitted at this, if opportunistically.
+    /// These tasks wait, for the first time or again.
+    Waiting(TaskRange),
+    /// After a restart: this many running tasks are about to be granted again.
+    Recovering(u32),
+    /// The app is a gang that is below its minimum, because it is new or has broken.
+    NeedsMinimum(Vec<Shortfall>),
+    /// The app is cancelled or has failed, and drops this many waiting tasks.
+    GaveUp(u32),
+    /// A task that waits again needs this much idle capacity to start opportunistically.
     Floor(TaskId, Usage),
     Adopts(Box<ExternalTask>),
     /// This task waits no longer.

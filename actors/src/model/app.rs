@@ -149,12 +149,3 @@ impl AcceptedGroup {
         continues
     }
 }
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum AppOutcome {
-    /// Every task finished.
-    Finished,
-    /// A task failed or passed its time limit. If that broke a gang, its waiting tasks never ran.
-    Failed,
-    Cancelled,
-}

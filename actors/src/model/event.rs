@@ -4,8 +4,9 @@
 use std::sync::Arc;
 
 use super::{
-    AcceptedGroup, App, AppId, AppOutcome, Config, Devices, Locality, Node, QueueConfig,
-    QueueOrigin, QueuePath, ResourceId, Resources, Seq, Shape, TaskId, Time, Usage,
+    AcceptedGroup, App, AppId, AppOutcome, Cause, Config, Devices, Disposition, Incident, Locality,
+    Node, QueueConfig, QueueOrigin, QueuePath, ResourceId, Resources, Seq, Shape, TaskId, Time,
+    Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -18,7 +19,7 @@ pub enum Event {
         at: Time,
         group: AcceptedGroup,
     },
-    /// It waited, or would have after the release that comes before this, and is gone.
+    /// The task was removed while it waited.
     TaskDropped {
         app: Arc<App>,
         task: TaskId,
@@ -26,7 +27,10 @@ pub enum Event {
     AppClosed(Arc<App>),
     /// Its waiting tasks are dropped. It ends when the running ones have been released.
     AppCancelled(Arc<App>),
-    /// Comes after the release of its last task. Tasks of a failed gang that still wait are dropped.
+    /// The app is a gang that can no longer reach its minimum. Its waiting tasks are dropped, and it
+    /// ends when the running ones have been released.
+    AppFailing(Arc<App>),
+    /// Comes after the release of the app's last task.
     AppEnded {
         app: Arc<App>,
         at: Time,
@@ -96,6 +100,7 @@ pub enum DecisionKind {
         allocation: Arc<Allocation>,
         placement: Seq,
         cause: Cause,
+        disposition: Disposition,
         exit_code: Option<i32>,
         /// The most that the run was measured to use, if its end was reported with that.
         peak: Option<Box<Usage>>,
@@ -139,52 +144,6 @@ impl Allocation {
             _ => self.admitted_at(),
         };
         (floor != Usage::of(self.shape.demand.resources())).then_some(floor)
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Cause {
-    Finished,
-    Failed,
-    Evicted,
-    Cancelled,
-    TimeLimit,
-    NodeLost,
-}
-
-impl Cause {
-    /// Whether it makes the app fail.
-    pub fn fails(self) -> bool {
-        matches!(self, Self::Failed | Self::TimeLimit)
-    }
-
-    /// Whether the task waits again after a release for this cause, unless its app is cancelled.
-    pub fn requeues(self) -> bool {
-        matches!(self, Self::Evicted | Self::NodeLost)
-    }
-}
-
-/// What befell a run on its node, where its [`Cause`] and exit code do not tell.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Incident {
-    /// The machine shut down under it.
-    Shutdown,
-    /// The node could start no task.
-    NodeFault,
-    /// The node could not run it as its user.
-    NoAccount,
-    /// The node could not enter its directory or run its program.
-    NoProgram,
-    /// The kernel killed one of its processes.
-    OutOfMemory,
-}
-
-impl Incident {
-    pub fn cause(self) -> Cause {
-        match self {
-            Self::Shutdown | Self::NodeFault | Self::NoAccount | Self::NoProgram => Cause::NodeLost,
-            Self::OutOfMemory => Cause::Failed,
-        }
     }
 }
 

@@ -11,6 +11,7 @@ mod event;
 mod explanation;
 mod ids;
 mod launch_scope;
+mod life_cycle;
 mod loans;
 mod node;
 mod node_resources;
@@ -26,7 +27,7 @@ mod selector;
 mod shape;
 mod time;
 
-pub use app::{AcceptedGroup, App, AppOutcome, AppRequest, Identity, Launch, TaskGroup};
+pub use app::{AcceptedGroup, App, AppRequest, Identity, Launch, TaskGroup};
 pub(crate) use attempt::{RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
 pub use blocker::{Blocker, Holder, NodeCensus};
 pub use command::{
@@ -38,10 +39,14 @@ pub use constraints::{
     Spread, Tier,
 };
 pub use environment::{Environment, Fingerprint, Variables};
-pub use event::{Allocation, Cause, Decision, DecisionKind, Event, Eviction, Incident, QueueUsage};
+pub use event::{Allocation, Decision, DecisionKind, Event, Eviction, QueueUsage};
 pub use explanation::{Explanation, NominatedTask, Occupant, PlaceInLine, Remedy};
 pub use ids::{AppId, NodeId, QueueId, Seq, ShapeId, TaskId};
 pub use launch_scope::{LaunchScope, Program};
+pub use life_cycle::{
+    AppOutcome, AppPhase, AppState, AppStatus, Cause, Disposition, Incident, TaskOutcome,
+};
+pub(crate) use life_cycle::{AttemptEnd, GangBreak, LifeCycle, Shortfall};
 pub(crate) use loans::Loans;
 pub use node::{BUCKETS, Node, NodeRequest};
 pub use node_resources::{

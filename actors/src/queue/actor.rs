@@ -54,9 +54,7 @@ impl Handler<Envelope<ToQueue>> for QueueActor {
             }
             ToQueue::Recovered(recovered) => self.state.recall(*recovered),
             ToQueue::Changes { app, changes, since } => {
-                for change in changes {
-                    self.state.apply(&app, change, since);
-                }
+                self.state.apply(&app, changes, since);
                 self.flush_soon();
             }
             ToQueue::Grants(attempts) => {

@@ -1,11 +1,12 @@
-//! Admits a leaf's apps, predicts how long each will run, turns their demand into offers, and keeps
-//! the ledger that users see.
+//! One leaf queue's apps: their predicted lengths, the offers of their eligible tasks, and the usage
+//! that users see.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
+use super::eligibility::PendingGang;
 use crate::messages::{Change, Offer, RecoveredQueue};
 use crate::model::{
     Allocation, App, AppId, Event, QueueId, QueuePath, QueueUsage, Resources, TaskAttempt, Time,
@@ -13,12 +14,18 @@ use crate::model::{
 use crate::policy::run_length::RunLengths;
 
 #[derive(Clone, Debug)]
+struct QueuedApp {
+    /// How long it is expected to run, fixed when it joins.
+    predicted: Duration,
+    gang: Option<Box<PendingGang>>,
+}
+
+#[derive(Clone, Debug)]
 pub(crate) struct Queue {
     pub id: QueueId,
     partition: Arc<str>,
     path: QueuePath,
-    /// Each app's predicted length, fixed when it is admitted.
-    apps: FxHashMap<AppId, Duration>,
+    apps: FxHashMap<AppId, QueuedApp>,
     run_lengths: RunLengths,
     usage: QueueUsage,
     /// Not yet sent to the Partition.
@@ -32,40 +39,55 @@ impl Queue {
     }
 
     pub fn admit(&mut self, app: &App) {
-        self.apps.insert(
-            app.id,
-            self.run_lengths.predict(&app.request.owner.user, app.request.time_limit),
-        );
+        let predicted = self.run_lengths.predict(&app.request.owner.user, app.request.time_limit);
+        let gang = app.request.gang.then(Box::default);
+        self.apps.insert(app.id, QueuedApp { predicted, gang });
         self.usage.apps += 1;
     }
 
-    pub fn recall(&mut self, recovered_queues: RecoveredQueue) {
-        self.run_lengths = recovered_queues.lengths;
-        self.apps.extend(recovered_queues.predicted);
+    pub fn recall(&mut self, recovered: RecoveredQueue) {
+        self.run_lengths = recovered.lengths;
+        for (id, predicted) in recovered.predicted {
+            self.apps.entry(id).and_modify(|app| app.predicted = predicted);
+        }
     }
 
-    pub fn apply(&mut self, app: &Arc<App>, change: Change, since: Option<Time>) {
+    /// `since` is when the tasks that this makes eligible began to wait, if not now.
+    pub fn apply(
+        &mut self,
+        app: &Arc<App>,
+        changes: impl IntoIterator<Item = Change>,
+        since: Option<Time>,
+    ) {
+        for change in changes {
+            self.apply_one(app, change, since);
+        }
+        if let Some(gang) = self.gang_of(app).and_then(PendingGang::take_offer) {
+            let predicted = self.apps[&app.id].predicted;
+            self.offers.push(Offer::Gang { app: Arc::clone(app), predicted, since, gang });
+        }
+    }
+
+    fn apply_one(&mut self, app: &Arc<App>, change: Change, since: Option<Time>) {
         match change {
-            Change::Wants(run) => {
-                self.usage.waiting += run.1.len() as u64;
-                self.offers.push(Offer::Tasks {
-                    app: Arc::clone(app),
-                    predicted: self.apps[&app.id],
-                    since,
-                    run,
-                });
+            Change::Waiting(range) => {
+                self.usage.waiting += range.1.len() as u64;
+                if self.gang_of(app).is_none_or(|gang| gang.add(range.clone())) {
+                    let (predicted, app) = (self.apps[&app.id].predicted, Arc::clone(app));
+                    self.offers.push(Offer::Tasks { app, predicted, since, run: range });
+                }
             }
-            Change::Waits(tasks) => self.usage.waiting += u64::from(tasks),
-            Change::WantsGang(gang) => {
-                self.offers.push(Offer::Gang {
-                    app: Arc::clone(app),
-                    predicted: self.apps[&app.id],
-                    since,
-                    gang: *gang,
-                });
+            Change::Recovering(tasks) => self.usage.waiting += u64::from(tasks),
+            Change::NeedsMinimum(shortfalls) => {
+                if self.gang_of(app).is_some_and(|gang| gang.withhold(shortfalls)) {
+                    self.offers.push(Offer::Withdrawn(app.id));
+                }
             }
-            Change::Withdrew(tasks) => {
+            Change::GaveUp(tasks) => {
                 self.usage.waiting -= u64::from(tasks);
+                if let Some(gang) = self.gang_of(app) {
+                    gang.drop_waiting();
+                }
                 self.offers.push(Offer::Withdrawn(app.id));
             }
             Change::Floor(task, floor) => {
@@ -75,7 +97,7 @@ impl Queue {
                 self.usage.waiting += 1;
                 self.offers.push(Offer::ExternalTask {
                     app: Arc::clone(app),
-                    predicted: self.apps[&app.id],
+                    predicted: self.apps[&app.id].predicted,
                     external,
                 });
             }
@@ -87,11 +109,16 @@ impl Queue {
                 self.usage.running -= 1;
                 self.usage.opportunistic -= u64::from(task.is_opportunistic());
                 task.shape.demand.take_from(self.account_of(&task));
+                if let Some(gang) = self.gang_of(app) {
+                    gang.release();
+                }
             }
             Change::Left { ran_for } => {
                 self.usage.apps -= 1;
                 self.apps.remove(&app.id);
-                ran_for.inspect(|&length| self.run_lengths.record(&app.request.owner.user, length));
+                if let Some(length) = ran_for {
+                    self.run_lengths.record(&app.request.owner.user, length);
+                }
             }
         }
     }
@@ -102,6 +129,9 @@ impl Queue {
         for attempt in granted {
             self.usage.opportunistic += u64::from(attempt.is_opportunistic());
             attempt.shape.demand.add_to(self.account_of(attempt));
+            if let Some(gang) = self.gang_of(&attempt.app) {
+                gang.start(attempt.task);
+            }
         }
     }
 
@@ -109,6 +139,11 @@ impl Queue {
         self.usage.opportunistic -= 1;
         task.shape.demand.take_from(&mut self.usage.lent);
         task.shape.demand.add_to(&mut self.usage.used);
+    }
+
+    /// Tests the request first, so that other apps cost no look-up.
+    fn gang_of(&mut self, app: &App) -> Option<&mut PendingGang> {
+        if app.request.gang { self.apps.get_mut(&app.id)?.gang.as_deref_mut() } else { None }
     }
 
     fn account_of(&mut self, task: &Allocation) -> &mut Resources {

@@ -167,6 +167,7 @@ fn record_of(event: &Event) -> Option<Record> {
         }
         Event::TasksAdded { .. }
         | Event::TaskDropped { .. }
+        | Event::AppFailing(_)
         | Event::Reloaded(_)
         | Event::QueueChanged { .. }
         | Event::EarlierRuns { .. }

@@ -14,8 +14,8 @@ use super::tasks::check_count;
 use super::{PartitionNumber, Registry};
 use crate::messages::Instruction;
 use crate::model::{
-    AcceptedGroup, App, AppId, AppRequest, Event, Fault, ManagedTasks, QueueOrigin, Receipt,
-    Refusal, Shape, TaskId, Time,
+    AcceptedGroup, App, AppId, AppOutcome, AppPhase, AppRequest, Event, Fault, ManagedTasks,
+    QueueOrigin, Receipt, Refusal, Shape, TaskId, Time,
 };
 
 /// Queues that rules may have created in one partition. An app that needs one more is refused.
@@ -40,22 +40,15 @@ pub(super) struct Entry {
     pub app: Arc<App>,
     pub partition: PartitionNumber,
     pub groups: Vec<AcceptedGroup>,
-    pub phase: Phase,
+    /// Ahead of the Application's by the commands that are staged. A failing gang stays `Closed`.
+    pub phase: AppPhase,
     /// About what its groups take to keep.
     pub bytes: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Phase {
-    Open,
-    Closed,
-    Cancelled,
-    Ended,
-}
-
 impl Entry {
     pub fn is_live(&self) -> bool {
-        self.phase != Phase::Ended
+        !self.phase.has_ended()
     }
 
     pub fn group_of(&self, task: TaskId) -> Option<&AcceptedGroup> {
@@ -214,7 +207,7 @@ impl Registry {
         self.apps.count_at_least(app.id.0 + 1);
         let bytes = app.request.groups.iter().map(bytes_of).sum();
         self.apps.allowances.add(&app.request.owner.user, Holdings { apps: 1, bytes });
-        let phase = if app.request.open { Phase::Open } else { Phase::Closed };
+        let phase = AppPhase::new(app.request.open);
         let app = Arc::new(app);
         let groups = Vec::with_capacity(app.request.groups.len());
         let entry = Entry { app: Arc::clone(&app), partition, groups, phase, bytes };
@@ -232,8 +225,7 @@ impl Registry {
     pub(super) fn close(&mut self, name: &str) -> Result<(), Fault> {
         let slot = self.apps.find(name)?;
         let entry = &mut self.apps[slot];
-        if entry.phase == Phase::Open {
-            entry.phase = Phase::Closed;
+        if entry.phase.close() {
             self.staged.events.push(Event::AppClosed(Arc::clone(&entry.app)));
             self.staged.instruct(entry.partition, entry.app.id, Instruction::Close);
         }
@@ -243,8 +235,7 @@ impl Registry {
     pub(super) fn cancel(&mut self, name: &str, managed: ManagedTasks) -> Result<(), Fault> {
         let slot = self.apps.find(name)?;
         let entry = &mut self.apps[slot];
-        if matches!(entry.phase, Phase::Open | Phase::Closed) {
-            entry.phase = Phase::Cancelled;
+        if entry.phase.cancel() {
             self.staged.events.push(Event::AppCancelled(Arc::clone(&entry.app)));
             self.staged.instruct(entry.partition, entry.app.id, Instruction::Cancel(managed));
         }
@@ -252,10 +243,10 @@ impl Registry {
     }
 
     /// Returns the app's partition.
-    pub fn app_ended(&mut self, app: &App) -> PartitionNumber {
+    pub fn app_ended(&mut self, app: &App, outcome: AppOutcome) -> PartitionNumber {
         let apps = &mut self.apps;
         let slot = apps.by_name[app.name()];
-        apps[slot].phase = Phase::Ended;
+        apps[slot].phase = AppPhase::Ended(outcome);
         apps.ended.push_back(slot);
         apps.ended_tasks += u64::from(apps[slot].task_count());
         let bytes = apps[slot].bytes;

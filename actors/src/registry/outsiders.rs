@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use super::Registry;
-use super::apps::{Phase, Slot};
+use super::apps::Slot;
 use super::shapes::Origin;
 use super::tasks::check_count;
 use crate::messages::{ExternalTask, Instruction, PartitionChange};
-use crate::model::{ExternalTaskRequest, Fault, Receipt, TaskGroup, TaskId, Time};
+use crate::model::{AppPhase, ExternalTaskRequest, Fault, Receipt, TaskGroup, TaskId, Time};
 
 impl Registry {
     pub(super) fn adopt(
@@ -18,7 +18,7 @@ impl Registry {
         let ExternalTaskRequest { app, node, group, since } = running;
         let slot = self.apps.find(&app)?;
         let entry = &self.apps[slot];
-        if entry.phase != Phase::Open {
+        if entry.phase != AppPhase::Open {
             return Err(Fault::AppNotOpen(app));
         }
         let known =

@@ -8,11 +8,11 @@ use rustc_hash::FxHashMap;
 use super::Registry;
 use super::admission::check_size;
 use super::allowances::{Holdings, bytes_of};
-use super::apps::{Phase, Slot};
+use super::apps::Slot;
 use super::shapes::{Origin, is_plain_shape_of};
 use crate::messages::Instruction;
 use crate::model::{
-    AcceptedGroup, Fault, Outcome, Receipt, Refusal, Shape, TaskEnd, TaskGroup, TaskId,
+    AcceptedGroup, AppPhase, Fault, Outcome, Receipt, Refusal, Shape, TaskEnd, TaskGroup, TaskId,
     TaskRequest, Time,
 };
 
@@ -105,7 +105,7 @@ impl Registry {
                 Fault::TaskNumberMismatch { app: Arc::clone(app), first, next: TaskId(next) };
             return if same { Ok(None) } else { Err(mismatch) };
         }
-        if entry.phase != Phase::Open {
+        if entry.phase != AppPhase::Open {
             return Err(Fault::AppNotOpen(Arc::clone(app)));
         }
         self.apps.allowances.check_bytes(&entry.app.request.owner.user)?;

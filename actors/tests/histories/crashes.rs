@@ -57,8 +57,10 @@ impl Crashes {
                 DecisionKind::Stopping { allocation, placement, .. } => {
                     running.extend([state(&allocation, placement, true)])
                 }
-                DecisionKind::Released { allocation: task, .. } => {
-                    drop(running.remove(&(task.app.id, task.task)))
+                DecisionKind::Released { allocation: task, placement, disposition, .. } => {
+                    running.remove(&(task.app.id, task.task));
+                    let live = mirror.dispositions.get(&placement);
+                    require(live == Some(&disposition), "the replay gave another disposition")?;
                 }
                 _ => {}
             }

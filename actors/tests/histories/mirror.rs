@@ -27,6 +27,8 @@ pub struct Mirror {
     pub broken: BTreeSet<Arc<str>>,
     /// Of the runs that are over.
     pub past: Vec<TaskEnd>,
+    /// What became of the task of each released attempt, by placement.
+    pub dispositions: BTreeMap<Seq, Disposition>,
     waiting: BTreeMap<(AppId, TaskId), (Arc<App>, Arc<Shape>)>,
     finished: BTreeSet<(AppId, TaskId)>,
     cancelled: BTreeSet<AppId>,
@@ -129,14 +131,30 @@ impl Mirror {
                 require(overran || cause != Cause::TimeLimit, "stopped before its time limit")?;
                 self.broken.extend(task.app.request.gang.then(|| task.app.name().clone()));
             }
-            DecisionKind::Released { allocation: task, cause, exit_code, .. } => {
+            DecisionKind::Released {
+                allocation: task,
+                placement,
+                cause,
+                disposition,
+                exit_code,
+                ..
+            } => {
                 let key = (task.app.id, task.task);
                 let run = self.running.remove(&key).ok_or("released a task that did not run")?;
                 require(exit_code != LATE, "a late report ended a later run")?;
                 self.past.push(TaskEnd { exit_code: LATE, ..run.end(Outcome::Failed) });
                 self.finished.extend((cause == Cause::Finished).then_some(key));
-                let waits_again = matches!(cause, Cause::NodeLost | Cause::Evicted);
-                if waits_again && !self.cancelled.contains(&task.app.id) {
+                self.dispositions.insert(placement, disposition);
+                let interrupted = matches!(cause, Cause::NodeLost | Cause::Evicted);
+                let waits_again = interrupted && !self.cancelled.contains(&task.app.id);
+                // A gang that fails drops its tasks too, which its end then shows.
+                let may_fail = task.app.request.gang && disposition == Disposition::Dropped;
+                require(
+                    waits_again == (disposition == Disposition::Requeued)
+                        || (may_fail && interrupted),
+                    "the wrong disposition",
+                )?;
+                if waits_again {
                     self.waiting.insert(key, (task.app.clone(), task.shape.clone()));
                 }
             }

@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    Allocation, Blocker, Command, DecisionKind, Event, NominatedTask, Receipt, Refusal, ResourceId,
-    TaskId, TaskRequest, Time,
+    Allocation, Blocker, Command, DecisionKind, Disposition, Event, NominatedTask, Receipt,
+    Refusal, ResourceId, TaskId, TaskRequest, Time,
 };
 
 use self::pod::{NewTask, PodReconciler};
@@ -335,7 +335,11 @@ impl Reconciler {
                         victims.extend(self.pod_of(&allocation).map(|uid| (uid, eviction)));
                     }
                     // Its node left just as it was placed there.
-                    DecisionKind::Released { allocation, cause, .. } if cause.requeues() => {
+                    DecisionKind::Released {
+                        allocation,
+                        disposition: Disposition::Requeued,
+                        ..
+                    } => {
                         self.gangs.placeholder_lost(&allocation);
                         if let Some(uid) = self.pod_of(&allocation) {
                             self.pods.resubmit(&uid, &mut self.cache);

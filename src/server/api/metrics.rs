@@ -117,7 +117,7 @@ fn longest_waits(view: &View, now: Time) -> HashMap<(Arc<str>, QueuePath), Durat
     let mut waits = HashMap::new();
     view.each_app(|entry| {
         let summary = entry.summary();
-        if summary.started_at.is_some() || summary.waiting() == 0 {
+        if summary.status.started_at().is_some() || summary.waiting() == 0 {
             return;
         }
         let app = &summary.app;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::{
-    self, App, Cause, Command, Fault, Refusal, Seq, TaskEnd, TaskId, TaskRequest,
+    self, App, Command, Fault, Refusal, Seq, TaskEnd, TaskId, TaskOutcome, TaskRequest,
 };
 
 use super::input::{Batch, Paging, Query, groups, resolve_each};
@@ -197,13 +197,11 @@ fn record(task: TaskSummary, catalog: &Catalog) -> TaskRecord {
             let state = if stopping.is_some() { TaskState::Stopping } else { TaskState::Running };
             (state, Some((node, placement)), stopping, None)
         }
-        Progress::Ended { node, placement, cause, exit_code } => {
-            let state = match cause {
-                Cause::Finished => TaskState::Finished,
-                Cause::Cancelled => TaskState::Cancelled,
-                Cause::Failed | Cause::TimeLimit | Cause::NodeLost | Cause::Evicted => {
-                    TaskState::Failed
-                }
+        Progress::Ended { node, placement, cause, outcome, exit_code } => {
+            let state = match outcome {
+                TaskOutcome::Finished => TaskState::Finished,
+                TaskOutcome::Failed => TaskState::Failed,
+                TaskOutcome::Cancelled => TaskState::Cancelled,
             };
             (state, Some((node, placement)), Some(cause), exit_code)
         }

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    AcceptedGroup, Allocation, App, AppId, AppOutcome, AppRequest, Cause, Resources, Seq, TaskId,
-    Time, Usage,
+    AcceptedGroup, Allocation, App, AppId, AppOutcome, AppRequest, Cause, Disposition, Resources,
+    Seq, TaskId, Time, Usage,
 };
 
 use super::Page;
@@ -30,7 +30,7 @@ impl AppEntry {
     }
 
     pub fn task(&self, task: TaskId) -> Option<TaskSummary> {
-        self.tasks.get(task, self.summary.has_given_up())
+        self.tasks.get(task, self.summary.status.has_given_up())
     }
 
     /// The latest, oldest first.
@@ -50,7 +50,7 @@ impl AppEntry {
     pub fn tasks(&self, from: u64, limit: usize) -> Page<TaskSummary> {
         let from = u32::try_from(from).unwrap_or(u32::MAX);
         let keyed = |number: u32| Some((u64::from(number), self.task(TaskId(number))?));
-        Page::take((from..self.summary.total).filter_map(keyed), limit)
+        Page::take((from..self.summary.status.total()).filter_map(keyed), limit)
     }
 
     /// The requests of its tasks that wait.
@@ -63,32 +63,35 @@ impl AppEntry {
     }
 
     pub(super) fn add_tasks(&mut self, group: AcceptedGroup, at: Time) {
-        self.summary.total = group.tasks.end;
+        self.summary.status.add_tasks(group.tasks.len() as u32);
         self.tasks.add(group, at);
     }
 
     pub(super) fn drop_task(&mut self, task: TaskId) {
-        self.summary.dropped += 1;
+        self.summary.status.drop_waiting_task();
         self.tasks.set(task, Progress::Dropped);
     }
 
     pub(super) fn close(&mut self) {
-        self.summary.open = false;
+        self.summary.status.close();
     }
 
     pub(super) fn cancel(&mut self) {
-        self.summary.open = false;
-        self.summary.cancelled = true;
+        self.summary.status.cancel();
+    }
+
+    pub(super) fn fail(&mut self) {
+        self.summary.status.fail();
     }
 
     pub(super) fn end(&mut self, at: Time, outcome: AppOutcome) {
-        self.summary.ended = Some((at, outcome));
+        self.summary.status.end(outcome);
+        self.summary.ended_at = Some(at);
     }
 
     /// Returns when the task became ready.
     pub(super) fn place(&mut self, allocation: &Allocation, placement: Seq, at: Time) -> Time {
-        self.summary.running += 1;
-        self.summary.started_at.get_or_insert(at);
+        self.summary.status.start_task(at);
         if allocation.is_opportunistic() {
             self.summary.opportunistic += 1;
             self.summary.last_lent = Some(placement);
@@ -103,7 +106,7 @@ impl AppEntry {
         self.tasks.promote(task);
     }
 
-    /// Before the release. Only a task's last run counts, since only that outlasts a snapshot.
+    /// Before the release of a task that has ended. Its earlier attempts do not outlast a snapshot.
     pub(super) fn count_peak(
         &mut self,
         allocation: &Allocation,
@@ -111,8 +114,7 @@ impl AppEntry {
         cause: Cause,
         at: Time,
     ) {
-        if let Some(since) = self.tasks.running_since(allocation.task).filter(|_| !cause.requeues())
-        {
+        if let Some(since) = self.tasks.running_since(allocation.task) {
             let requested = Usage::of(allocation.shape.demand.resources());
             self.summary.peaks.count(requested, peak, at.since(since), cause);
         }
@@ -149,19 +151,24 @@ impl AppEntry {
         allocation: &Allocation,
         placement: Seq,
         cause: Cause,
+        disposition: Disposition,
         exit_code: Option<i32>,
         at: Time,
     ) {
-        self.summary.running -= 1;
+        self.summary.status.release_task(disposition);
         self.summary.opportunistic -= u32::from(allocation.is_opportunistic());
-        self.summary.finished += u32::from(cause == Cause::Finished);
-        self.summary.failed += u32::from(matches!(cause, Cause::Failed | Cause::TimeLimit));
         self.summary.timed_out += u32::from(cause == Cause::TimeLimit);
         allocation.shape.demand.take_from(&mut self.summary.used);
-        let progress = if cause.requeues() {
-            Progress::Waiting { since: at }
-        } else {
-            Progress::Ended { node: allocation.node.clone(), placement, cause, exit_code }
+        let progress = match disposition {
+            Disposition::Requeued => Progress::Waiting { since: at },
+            Disposition::Dropped => Progress::Dropped,
+            Disposition::Ended(outcome) => Progress::Ended {
+                node: allocation.node.clone(),
+                placement,
+                cause,
+                outcome,
+                exit_code,
+            },
         };
         self.tasks.set(allocation.task, progress);
     }
@@ -214,15 +221,15 @@ impl Apps {
 
     pub(super) fn update(&mut self, id: AppId, change: impl FnOnce(&mut AppEntry)) {
         if let Some(entry) = self.by_id.get_mut(&id) {
-            self.running -= u64::from(entry.summary.running > 0);
+            self.running -= u64::from(entry.summary.status.running() > 0);
             change(entry);
-            self.running += u64::from(entry.summary.running > 0);
+            self.running += u64::from(entry.summary.status.running() > 0);
         }
     }
 
     pub(super) fn forget(&mut self, app: &App) {
         let gone = self.by_id.remove(&app.id);
-        self.running -= u64::from(gone.is_some_and(|entry| entry.summary.running > 0));
+        self.running -= u64::from(gone.is_some_and(|entry| entry.summary.status.running() > 0));
         if self.by_name.get(app.name()) == Some(&app.id) {
             self.by_name.remove(app.name());
         }

@@ -20,7 +20,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    Cause, Config, Decision, DecisionKind, Event, Incident, NodePolicy, Time,
+    Cause, Config, Decision, DecisionKind, Disposition, Event, Incident, NodePolicy, Time,
 };
 use metrics::{Counter, Histogram};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
@@ -158,6 +158,7 @@ impl State {
             }
             Event::AppClosed(app) => self.apps.update(app.id, AppEntry::close),
             Event::AppCancelled(app) => self.apps.update(app.id, AppEntry::cancel),
+            Event::AppFailing(app) => self.apps.update(app.id, AppEntry::fail),
             Event::AppEnded { app, at, outcome } => {
                 self.apps.update(app.id, |entry| entry.end(at, outcome));
             }
@@ -228,6 +229,7 @@ impl State {
                 allocation,
                 placement,
                 cause,
+                disposition,
                 exit_code,
                 peak,
                 incident,
@@ -236,10 +238,10 @@ impl State {
                 self.nodes.credit(allocation, *placement);
                 self.releases += u64::from(now.is_some());
                 self.apps.update(allocation.app.id, |entry| {
-                    if let Some(peak) = peak {
+                    if let (Some(peak), Disposition::Ended(_)) = (peak, *disposition) {
                         entry.count_peak(allocation, **peak, *cause, at);
                     }
-                    entry.release(allocation, *placement, *cause, *exit_code, at);
+                    entry.release(allocation, *placement, *cause, *disposition, *exit_code, at);
                     if *cause == Cause::NodeLost {
                         let (task, node) = (allocation.task, allocation.node.name.clone());
                         entry.restart(Restart {

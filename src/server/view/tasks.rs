@@ -4,7 +4,7 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    AcceptedGroup, Allocation, Cause, Node, Resources, Seq, Shape, TaskId, Time,
+    AcceptedGroup, Allocation, Cause, Node, Resources, Seq, Shape, TaskId, TaskOutcome, Time,
 };
 use rustc_hash::FxHashMap;
 
@@ -25,9 +25,10 @@ pub enum Progress {
         node: Arc<Node>,
         placement: Seq,
         cause: Cause,
+        outcome: TaskOutcome,
         exit_code: Option<i32>,
     },
-    /// Its app was cancelled, its gang failed or its pod went, while it waited.
+    /// The task would wait, but its app was cancelled, its gang failed or its pod went.
     Dropped,
 }
 

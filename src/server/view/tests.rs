@@ -110,9 +110,15 @@ fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_usage() {
             .flat_map(|app| state.apps.get(app.app.id).unwrap().tasks(0, usize::MAX).items);
         let placed = tasks.filter(|task| matches!(task.progress, Progress::Placed { .. })).count();
 
-        assert_eq!(apps.iter().filter(|app| app.running > 0).count() as u64, point.running_apps);
+        assert_eq!(
+            apps.iter().filter(|app| app.status.running() > 0).count() as u64,
+            point.running_apps
+        );
         assert_eq!(placed as u64, root.usage.running);
-        assert_eq!(apps.iter().map(|app| u64::from(app.running)).sum::<u64>(), root.usage.running);
+        assert_eq!(
+            apps.iter().map(|app| u64::from(app.status.running())).sum::<u64>(),
+            root.usage.running
+        );
         assert_eq!(
             apps.iter().map(|app| u64::from(app.waiting())).sum::<u64>(),
             root.usage.waiting
@@ -144,7 +150,7 @@ fn a_task_that_is_dropped_no_longer_waits() {
     {
         let state = mirror.view.read();
         let entry = state.apps.named("a").unwrap();
-        assert_eq!((entry.summary().running, entry.summary().waiting()), (1, 1));
+        assert_eq!((entry.summary().status.running(), entry.summary().waiting()), (1, 1));
         assert!(matches!(entry.task(TaskId(2)).unwrap().progress, Progress::Dropped));
     }
     mirror.run([1, 0].map(|task| Command::Drop { app: "a".into(), task: TaskId(task) }));

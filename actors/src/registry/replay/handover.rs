@@ -56,9 +56,9 @@ impl Replay<'_> {
             let entry = &registry.apps[self.slots[&id]];
             let memory = recovered_queues.entry((entry.partition, entry.app.queue_id)).or_default();
             memory.predicted.push((id, history.predicted));
-            let (recalled, adoption, resumed) = history.hand_over(entry);
+            let (life, adoption, resumed) = history.hand_over(entry);
             setting.new_apps.push((entry.partition, Arc::clone(&entry.app)));
-            setting.instruct(entry.partition, id, Instruction::Recall(Box::new(recalled)));
+            setting.instruct(entry.partition, id, Instruction::Restore(Box::new(life)));
             adoptions.extend((!adoption.tasks.is_empty()).then_some((entry.partition, adoption)));
             resumption.instruct(entry.partition, id, Instruction::Resume(Box::new(resumed)));
         }

@@ -1,61 +1,69 @@
-//! What the records say of one app's tasks.
+//! Runs one app's stored records through its life cycle.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Replayed, contradiction};
-use crate::messages::{Adoptee, Adoption, Recalled, Resumed, TaskRange};
+use crate::messages::{Adoptee, Adoption, Resumed, TaskRange};
 use crate::model::{
-    Allocation, AppOutcome, Cause, DecisionKind, Eviction, Incident, Seq, Stop, TaskId, Time, Usage,
+    Allocation, App, AppOutcome, AttemptEnd, Cause, DecisionKind, Disposition, Eviction, Incident,
+    LifeCycle, Seq, Stop, TaskId, TaskOutcome, Time, Usage,
 };
 use crate::recovery::RecoveryError;
-use crate::registry::apps::{Entry, Phase};
+use crate::registry::apps::Entry;
 
 pub(super) struct History {
     pub predicted: Duration,
-    pub first_started: Option<Time>,
+    pub life: LifeCycle,
     /// The first task that came at each time, in order.
     arrivals: Vec<(u32, Time)>,
-    /// Of the tasks that have ever been placed.
-    fates: BTreeMap<TaskId, Fate>,
+    /// For each task that has ever been placed.
+    attempts: BTreeMap<TaskId, LastAttempt>,
     floors: BTreeMap<TaskId, Usage>,
 }
 
-enum Fate {
-    TaskRanges { allocation: Arc<Allocation>, placement: Seq, since: Time, stop: Option<Box<Stop>> },
-    Released(Cause, Time),
+enum LastAttempt {
+    Running { allocation: Arc<Allocation>, placement: Seq, since: Time, stop: Option<Box<Stop>> },
+    Released { disposition: Disposition, at: Time },
 }
 
 impl History {
-    pub fn new(predicted: Duration, submitted_at: Time) -> Self {
+    pub fn new(app: &App, predicted: Duration) -> Self {
+        let mut life = LifeCycle::new(&app.request);
+        life.add_tasks(app.request.groups.iter().map(|group| group.count).sum());
         Self {
             predicted,
-            first_started: None,
-            arrivals: vec![(0, submitted_at)],
-            fates: BTreeMap::new(),
+            life,
+            arrivals: vec![(0, app.submitted_at)],
+            attempts: BTreeMap::new(),
             floors: BTreeMap::new(),
         }
     }
 
-    pub fn arrive(&mut self, first: u32, at: Time) {
-        self.arrivals.push((first, at));
+    pub fn add_tasks(&mut self, count: u32, at: Time) {
+        self.arrivals.push((self.life.status().total(), at));
+        self.life.add_tasks(count);
     }
 
     pub fn start(&mut self, allocation: Arc<Allocation>, placement: Seq, since: Time) -> Replayed {
-        self.first_started.get_or_insert(since);
-        self.floors.remove(&allocation.task);
-        match self
-            .fates
-            .insert(allocation.task, Fate::TaskRanges { allocation, placement, since, stop: None })
-        {
-            Some(Fate::TaskRanges { .. }) => Err(contradiction(("placed twice", placement))),
-            _ => Ok(()),
+        let task = allocation.task;
+        let running = LastAttempt::Running { allocation, placement, since, stop: None };
+        match self.attempts.insert(task, running) {
+            Some(LastAttempt::Running { .. }) => Err(contradiction(("placed twice", placement))),
+            None | Some(LastAttempt::Released { disposition: Disposition::Requeued, .. }) => {
+                self.life.start(task, since);
+                self.floors.remove(&task);
+                Ok(())
+            }
+            Some(LastAttempt::Released { .. }) => {
+                Err(contradiction(("placed after its end", placement)))
+            }
         }
     }
 
     pub fn promote(&mut self, task: TaskId) -> Result<DecisionKind, RecoveryError> {
-        let Some(Fate::TaskRanges { allocation, .. }) = self.fates.get_mut(&task) else {
+        let Some(LastAttempt::Running { allocation, .. }) = self.attempts.get_mut(&task) else {
             return Err(contradiction(("promoted without running", task)));
         };
         *allocation = Arc::new(Allocation { loan: None, ..Allocation::clone(allocation) });
@@ -68,11 +76,14 @@ impl History {
         cause: Cause,
         eviction: Option<Arc<Eviction>>,
     ) -> Result<DecisionKind, RecoveryError> {
-        let Some(Fate::TaskRanges { allocation, placement, stop, .. }) = self.fates.get_mut(&task)
+        let Some(LastAttempt::Running { allocation, placement, stop, .. }) =
+            self.attempts.get_mut(&task)
         else {
             return Err(contradiction(("stopped without running", task)));
         };
-        *stop = Some(Box::new(Stop { cause, eviction: eviction.clone() }));
+        if stop.replace(Box::new(Stop { cause, eviction: eviction.clone() })).is_none() {
+            self.life.stop(task, cause);
+        }
         Ok(DecisionKind::Stopping {
             allocation: Arc::clone(allocation),
             placement: *placement,
@@ -90,18 +101,24 @@ impl History {
         peak: Option<Usage>,
         incident: Option<Incident>,
     ) -> Result<DecisionKind, RecoveryError> {
-        let Some(Fate::TaskRanges { allocation, placement, stop, .. }) =
-            self.fates.insert(task, Fate::Released(cause, at))
+        let Some(LastAttempt::Running { allocation, placement, stop, .. }) =
+            self.attempts.remove(&task)
         else {
             return Err(contradiction(("released without running", task)));
         };
+        let end = AttemptEnd { task, cause, was_stopping: stop.is_some(), removed: false };
+        let disposition = self.life.release(end);
+        self.attempts.insert(task, LastAttempt::Released { disposition, at });
         let eviction = stop.and_then(|stop| stop.eviction);
-        let floor = allocation.floor_after(eviction.as_deref()).filter(|_| cause.requeues());
-        self.floors.extend(floor.map(|floor| (task, floor)));
+        if disposition == Disposition::Requeued {
+            let floor = allocation.floor_after(eviction.as_deref());
+            self.floors.extend(floor.map(|floor| (task, floor)));
+        }
         Ok(DecisionKind::Released {
             allocation,
             placement,
             cause,
+            disposition,
             exit_code,
             peak: peak.map(Box::new),
             incident,
@@ -109,67 +126,56 @@ impl History {
         })
     }
 
-    /// Returns how long the app ran, if it ran its course.
+    /// Returns how long the app ran, unless it was cancelled or never started.
     pub fn end(self, at: Time, outcome: AppOutcome) -> Result<Option<Duration>, RecoveryError> {
         if let Some(running) = self.running().next() {
             return Err(contradiction(("ended before its tasks", running.app.name())));
         }
-        Ok(self
-            .first_started
-            .filter(|_| outcome != AppOutcome::Cancelled)
-            .map(|start| at.since(start)))
+        let mut status = *self.life.status();
+        status.end(outcome);
+        Ok(status.run_length(at))
     }
 
     pub fn running(&self) -> impl Iterator<Item = &Allocation> {
-        self.fates.values().filter_map(|fate| match fate {
-            Fate::TaskRanges { allocation, .. } => Some(&**allocation),
-            Fate::Released(..) => None,
+        self.attempts.values().filter_map(|attempt| match attempt {
+            LastAttempt::Running { allocation, .. } => Some(&**allocation),
+            LastAttempt::Released { .. } => None,
         })
     }
 
     /// What the app's actor is told first, what the Partition is told then, and what the app is told last.
-    pub fn hand_over(self, entry: &Entry) -> (Recalled, Adoption, Resumed) {
+    pub fn hand_over(self, entry: &Entry) -> (LifeCycle, Adoption, Resumed) {
         let app = &entry.app;
         let (waiting, since) = self.waiting(entry);
-        let mut recalled =
-            Recalled { running: 0, ended: Vec::new(), first_started: self.first_started };
-        let cancelled = entry.phase == Phase::Cancelled;
-        let open = entry.phase == Phase::Open;
         let floors = self.floors.into_iter().collect();
-        let mut resumed = Resumed { stops: Vec::new(), waiting, floors, since, open, cancelled };
+        let mut resumed = Resumed { stops: Vec::new(), waiting, floors, since };
         let mut adoption = Adoption {
             app: Arc::clone(app),
             predicted: self.predicted,
             tasks: Vec::new(),
             finished: Vec::new(),
         };
-        for (task, fate) in self.fates {
-            match fate {
-                Fate::TaskRanges { allocation, placement, since, stop } => {
-                    recalled.running += 1;
-                    adoption.tasks.push(Adoptee {
-                        allocation,
-                        placement,
-                        since,
-                        stopping: stop.is_some(),
-                    });
+        for (task, attempt) in self.attempts {
+            match attempt {
+                LastAttempt::Running { allocation, placement, since, stop } => {
+                    let stopping = stop.is_some();
+                    adoption.tasks.push(Adoptee { allocation, placement, since, stopping });
                     resumed.stops.extend(stop.map(|stop| (task, *stop)));
                 }
-                Fate::Released(cause, _) if cause.requeues() => {}
-                Fate::Released(cause, _) => {
-                    recalled.ended.push((task, cause));
-                    adoption
-                        .finished
-                        .extend((app.request.gang && cause == Cause::Finished).then_some(task));
+                LastAttempt::Released { disposition, .. } => {
+                    if app.request.gang && disposition == Disposition::Ended(TaskOutcome::Finished)
+                    {
+                        adoption.finished.push(task);
+                    }
                 }
             }
         }
-        (recalled, adoption, resumed)
+        (self.life, adoption, resumed)
     }
 
-    /// With the time since which the app has waited.
+    /// The waiting tasks, and the time since which the app has waited.
     fn waiting(&self, entry: &Entry) -> (Vec<TaskRange>, Option<Time>) {
-        let (mut runs, mut times) = (Vec::new(), Vec::new());
+        let (mut ranges, mut times) = (Vec::new(), Vec::new());
         let arrival = |task: u32| {
             self.arrivals[self.arrivals.partition_point(|&(first, _)| first <= task) - 1].1
         };
@@ -177,24 +183,23 @@ impl History {
             let mut wait = |tasks: std::ops::Range<u32>, since: Option<Time>| {
                 if !tasks.is_empty() {
                     times.push(since.unwrap_or_else(|| arrival(tasks.start)));
-                    runs.push((Arc::clone(&group.shape), tasks));
+                    ranges.push((Arc::clone(&group.shape), tasks));
                 }
             };
             let mut next = group.tasks.start;
-            for (&TaskId(task), fate) in self.fates.range(TaskId(next)..TaskId(group.tasks.end)) {
+            let placed = self.attempts.range(TaskId(next)..TaskId(group.tasks.end));
+            for (&TaskId(task), attempt) in placed {
                 wait(next..task, None);
                 next = task + 1;
-                if let &Fate::Released(cause, at) = fate
-                    && cause.requeues()
-                {
+                if let &LastAttempt::Released { disposition: Disposition::Requeued, at } = attempt {
                     wait(task..next, Some(at));
                 }
             }
             wait(next..group.tasks.end, None);
         }
-        // A gang joins the line only when its last task has stopped.
+        // A gang becomes eligible only when its last task has stopped.
         let since =
             if entry.app.request.gang { times.into_iter().max() } else { times.into_iter().min() };
-        (runs, since)
+        (ranges, since)
     }
 }

@@ -62,12 +62,16 @@ impl<'a> Replay<'a> {
                 let app = Arc::clone(&self.registry.apps[slot].app);
                 let origin = Origin { app: &app.request, leaf: &app.queue, position: None };
                 let shape = self.registry.shapes.of(&group, origin);
-                let first = self.registry.apps[slot].task_count();
-                self.history(app.id)?.arrive(first, at);
+
+                self.history(app.id)?.add_tasks(group.count, at);
                 self.registry.extend(slot, (&group, group.count), shape, at);
             }
-            Record::Closed(app) => self.registry.close(&self.name(app)?).map_err(contradiction)?,
+            Record::Closed(app) => {
+                self.history(app)?.life.close();
+                self.registry.close(&self.name(app)?).map_err(contradiction)?;
+            }
             Record::Cancelled(app) => {
+                self.history(app)?.life.cancel();
                 self.registry
                     .cancel(&self.name(app)?, ManagedTasks::AwaitReport)
                     .map_err(contradiction)?;
@@ -81,7 +85,7 @@ impl<'a> Replay<'a> {
                     lengths.record(&app.request.owner.user, length);
                 }
                 self.tell(Event::AppEnded { app: Arc::clone(&app), at, outcome });
-                self.registry.app_ended(&app);
+                self.registry.app_ended(&app, outcome);
             }
             Record::Forgotten(app) => {
                 let forgotten =
@@ -92,20 +96,19 @@ impl<'a> Replay<'a> {
             }
             Record::Placed(placement) => self.placed(placement)?,
             Record::Stopping { seq, at, app, task, cause, eviction } => {
-                let kind = self.history(app)?.stop(task, cause, eviction)?;
-                self.decide(seq, at, kind);
+                self.interrupt(app, seq, at, |history| history.stop(task, cause, eviction))?;
             }
             Record::Promoted { seq, at, app, task } => {
                 let kind = self.history(app)?.promote(task)?;
                 self.decide(seq, at, kind);
             }
             Record::Released { seq, at, app, task, cause, exit_code, peak, incident } => {
-                let kind =
-                    self.history(app)?.release(task, at, cause, exit_code, peak, incident)?;
-                self.decide(seq, at, kind);
+                self.interrupt(app, seq, at, |history| {
+                    history.release(task, at, cause, exit_code, peak, incident)
+                })?;
             }
             Record::EarlierRuns { app, task, at, runs, evicted } => {
-                self.history(app)?.first_started.get_or_insert(at);
+                self.history(app)?.life.note_earlier_start(at);
                 self.tell(Event::EarlierRuns { app, task, runs, evicted });
             }
             Record::Counters { decisions, apps } => {
@@ -131,6 +134,25 @@ impl<'a> Replay<'a> {
         self.skip_to(Seq(seq.0.saturating_sub(1)));
         (self.last, self.latest) = (seq, self.latest.max(at));
         self.tell(Event::Decision(Decision { seq, at, kind }));
+    }
+
+    /// Replays a stop or a release, either of which may make a gang fail.
+    fn interrupt(
+        &mut self,
+        app: AppId,
+        seq: Seq,
+        at: Time,
+        replay: impl FnOnce(&mut History) -> Result<DecisionKind, RecoveryError>,
+    ) -> Replayed {
+        let history = self.history(app)?;
+        let was_failing = history.life.is_failing();
+        let kind = replay(history)?;
+        let fails_now = history.life.is_failing() && !was_failing;
+        self.decide(seq, at, kind);
+        if fails_now {
+            self.tell(Event::AppFailing(Arc::clone(&self.registry.apps[self.live(app)?].app)));
+        }
+        Ok(())
     }
 
     fn history(&mut self, app: AppId) -> Result<&mut History, RecoveryError> {
@@ -186,7 +208,7 @@ impl<'a> Replay<'a> {
         self.slots.insert(*id, self.registry.enter(app, partition, shapes));
         let lengths = self.lengths.entry((partition, queue.clone())).or_default();
         let predicted = lengths.predict(&request.owner.user, request.time_limit);
-        self.histories.insert(*id, History::new(predicted, *submitted_at));
+        self.histories.insert(*id, History::new(stored, predicted));
         self.latest = self.latest.max(*submitted_at);
         Ok(())
     }

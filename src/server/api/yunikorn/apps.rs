@@ -36,7 +36,7 @@ pub async fn list(api: Data<Api>, path: Path<(String, String)>) -> Answer {
         let wanted = |app: &App| app.queue == queue && *app.request.partition == **partition;
         let mut apps = Vec::new();
         api.view.each_app(|entry| {
-            if entry.summary().ended.is_none() && wanted(&entry.summary().app) {
+            if entry.summary().ended_at.is_none() && wanted(&entry.summary().app) {
                 apps.push((entry.summary().clone(), entry.pending(), Vec::new(), Vec::new()));
             }
         });
@@ -72,7 +72,7 @@ fn head(summary: &AppSummary, pending: &Resources, units: &Units) -> Value {
     let app = &summary.app;
     let entered = |state, at| json!({"applicationState": state, "time": nanoseconds(at)});
     let mut log = vec![entered("Accepted", app.submitted_at)];
-    log.extend(summary.started_at.map(|at| entered("Running", at)));
+    log.extend(summary.status.started_at().map(|at| entered("Running", at)));
     json!({
         "applicationID": app.name(),
         "partition": app.request.partition,

@@ -12,7 +12,7 @@ pub const STATES: [&str; 6] = ["New", "Accepted", "Running", "Completing", "Comp
 
 pub fn state(app: &AppSummary) -> &'static str {
     match app.state() {
-        AppState::Idle if app.total == 0 => "New",
+        AppState::Idle if app.status.total() == 0 => "New",
         AppState::Waiting => "Accepted",
         AppState::Running => "Running",
         AppState::Idle | AppState::Stopping => "Completing",

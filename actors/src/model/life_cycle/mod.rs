@@ -1,0 +1,161 @@
+//! The life cycle of a task and of an app.
+//!
+//! ```text
+//! task:  waiting ──► running ──► stopping ──► released ──► Requeued: waiting again
+//!           │           └────────────────────────▲     ├─► Dropped
+//!           └─► dropped                                └─► Ended: finished, failed or cancelled
+//!
+//! app:   Open ──► Closed ──────────────────────────► Ended: finished or failed
+//!          └────────┴─► Ending: cancelled, or a ───► Ended: cancelled or failed
+//!                       gang that has failed
+//! ```
+//!
+//! [`LifeCycle`] decides. The Application actor runs it on what happens, and recovery on the stored
+//! records. Each decision goes out in an event, from which readers keep an [`AppStatus`].
+
+mod app;
+mod gang;
+mod task;
+
+pub use app::{AppOutcome, AppPhase, AppState, AppStatus};
+pub(crate) use gang::{GangBreak, Shortfall};
+pub use task::{Cause, Disposition, Incident, TaskOutcome};
+
+use self::gang::GangMinimum;
+use super::{AppRequest, TaskId, Time};
+
+/// The end of one attempt.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct AttemptEnd {
+    pub task: TaskId,
+    /// If the task had been told to stop, the cause that it was given then.
+    pub cause: Cause,
+    pub was_stopping: bool,
+    /// The task no longer exists, as when its pod is deleted.
+    pub removed: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct LifeCycle {
+    status: AppStatus,
+    gang: Option<Box<GangMinimum>>,
+}
+
+impl LifeCycle {
+    /// With no tasks yet, not even those of the request.
+    pub fn new(request: &AppRequest) -> Self {
+        let gang = request.gang.then(|| Box::new(GangMinimum::new(&request.groups)));
+        Self { status: AppStatus::new(request.open), gang }
+    }
+
+    pub fn status(&self) -> &AppStatus {
+        &self.status
+    }
+
+    /// Whether the app is a gang that has failed, and has yet to end.
+    pub fn is_failing(&self) -> bool {
+        self.status.phase() == AppPhase::Ending(AppOutcome::Failed)
+    }
+
+    pub fn is_below_gang_minimum(&self) -> bool {
+        self.gang.as_ref().is_some_and(|gang| !gang.is_met())
+    }
+
+    /// One for each group of a gang, and none for any other app.
+    pub fn shortfalls(&self) -> Vec<Shortfall> {
+        self.gang.as_ref().map_or_else(Vec::new, |gang| gang.shortfalls())
+    }
+
+    pub fn add_tasks(&mut self, count: u32) {
+        self.status.add_tasks(count);
+    }
+
+    pub fn close(&mut self) {
+        self.status.close();
+    }
+
+    pub fn cancel(&mut self) {
+        self.status.cancel();
+    }
+
+    pub fn start(&mut self, task: TaskId, at: Time) {
+        self.status.start_task(at);
+        if let Some(gang) = &mut self.gang {
+            gang.start(task);
+        }
+    }
+
+    /// For a start whose record has been condensed away.
+    pub fn note_earlier_start(&mut self, at: Time) {
+        self.status.note_earlier_start(at);
+    }
+
+    /// A running task is told to stop, for the first time.
+    pub fn stop(&mut self, task: TaskId, cause: Cause) {
+        self.change_gang(|gang| gang.lose(task, cause));
+    }
+
+    /// The one place that decides whether a task waits again.
+    pub fn release(&mut self, end: AttemptEnd) -> Disposition {
+        let AttemptEnd { task, cause, was_stopping, removed } = end;
+        if !was_stopping && cause != Cause::Finished {
+            self.change_gang(|gang| gang.lose(task, cause));
+        }
+        let disposition = match cause.outcome() {
+            Some(outcome) => Disposition::Ended(outcome),
+            None if removed => {
+                self.change_gang(|gang| gang.rule_out(task));
+                Disposition::Dropped
+            }
+            None if self.status.has_given_up() => Disposition::Dropped,
+            None => Disposition::Requeued,
+        };
+        self.status.release_task(disposition);
+        disposition
+    }
+
+    /// Returns whether the task is dropped. A gang's waiting tasks never are, one by one.
+    pub fn drop_waiting_task(&mut self) -> bool {
+        let dropped = self.gang.is_none() && self.status.waiting() > 0;
+        if dropped {
+            self.status.drop_waiting_task();
+        }
+        dropped
+    }
+
+    /// Drops the tasks that waited when the app gave up, and returns how many there were.
+    pub fn drop_unplaced(&mut self) -> u32 {
+        self.status.drop_unplaced()
+    }
+
+    /// The loss that broke the gang, once. The rest of its tasks must then be stopped.
+    pub fn take_gang_break(&mut self) -> Option<GangBreak> {
+        self.gang.as_mut()?.unhandled_break.take()
+    }
+
+    /// Ends the app if no task is left and none can come.
+    pub fn end_if_done(&mut self) -> Option<AppOutcome> {
+        if self.status.waiting() > 0 || self.status.running() > 0 {
+            return None;
+        }
+        let outcome = match self.status.phase() {
+            AppPhase::Open | AppPhase::Ended(_) => return None,
+            AppPhase::Ending(outcome) => outcome,
+            AppPhase::Closed if self.status.failed() > 0 => AppOutcome::Failed,
+            AppPhase::Closed => AppOutcome::Finished,
+        };
+        self.status.end(outcome);
+        Some(outcome)
+    }
+
+    fn change_gang(&mut self, change: impl FnOnce(&mut GangMinimum)) {
+        let Some(gang) = &mut self.gang else { return };
+        change(gang);
+        if gang.is_out_of_reach() {
+            self.status.fail();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;
