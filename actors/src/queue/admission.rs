@@ -1,28 +1,36 @@
-//! Finds an app's leaf, and refuses work that may not or could never run there.
+//! Admission: finds an app's leaf, and refuses work that may not or could never run there.
+//!
+//! These are plain calls on the [`QueueTree`], made while a command is checked, and not messages to
+//! a Queue actor. One command may submit to many queues and is taken whole or not at all, and its
+//! caller should not wait for a mailbox.
 
 use std::sync::Arc;
 
-use super::queues::Queues;
+use super::QueueTree;
 use crate::model::{
-    AppRequest, Bound, Fault, Identity, LimitName, QueueConfig, QueueId, QueueOrigin, QueuePath,
-    QueueSource, Quota, Resources, Scope, Shape,
+    App, AppRequest, Bound, Fault, Identity, LimitName, QueueConfig, QueueId, QueueOrigin,
+    QueuePath, QueueSource, Quota, Resources, Scope, Shape,
 };
 use crate::policy::{limits, placement};
 
+/// Queues that rules may have created in one partition. An app that needs one more is refused.
+const CREATED_QUEUES_MAX: usize = 20_000;
+
+/// The leaf that an app is to join.
 #[derive(Debug)]
-pub(super) enum Destination {
+pub(crate) enum Destination {
     Existing(QueueId),
     New { parent: QueueId, config: Arc<QueueConfig> },
 }
 
-impl Queues {
+impl QueueTree {
     /// The first rule that gives a usable queue decides. A queue that the app names itself is never
-    /// passed over, so that a slip of the keyboard does not send it somewhere else. It may be one
+    /// passed over, so that a typing mistake does not send the app somewhere else. It may be one
     /// that the deciding rule has yet to create, as a running pod's is when a new leader starts.
     pub fn destination(&self, request: &AppRequest) -> Result<Destination, Fault> {
         let default = QueuePath::default_leaf;
         if self.rules.is_empty() {
-            return self.enter(
+            return self.check_queue(
                 request.queue.clone().unwrap_or_else(default),
                 false,
                 &request.owner,
@@ -37,7 +45,7 @@ impl Queues {
             for path in placement::proposals(rule, request) {
                 let is_named_queue = request.queue.as_ref() == Some(&path);
                 let path = if rule.short_names { self.expand_short_name(path) } else { path };
-                match self.enter(path, rule.create, &request.owner) {
+                match self.check_queue(path, rule.create, &request.owner) {
                     Ok(destination) if is_named_queue => return Ok(destination),
                     Ok(destination) => return named_is_missing.map_or(Ok(destination), Err),
                     Err(fault @ Fault::UnknownQueue { .. }) if is_named_rule => {
@@ -51,23 +59,23 @@ impl Queues {
         if let Some(fault) = named_is_missing {
             return Err(fault);
         }
-        self.enter(default(), false, &request.owner).map_err(|fault| match fault {
+        self.check_queue(default(), false, &request.owner).map_err(|fault| match fault {
             Fault::NotAllowed { .. } => fault,
             _ => Fault::NoRuleApplies,
         })
     }
 
-    fn enter(
+    fn check_queue(
         &self,
         queue: QueuePath,
         create: bool,
         owner: &Identity,
     ) -> Result<Destination, Fault> {
         let destination = match self.find(&queue) {
-            Some(id) if self[id].origin == QueueOrigin::Draining => {
+            Some(id) if self.entry(id).origin == QueueOrigin::Draining => {
                 return Err(Fault::QueueDraining(queue));
             }
-            Some(id) if self[id].takes_apps() => Destination::Existing(id),
+            Some(id) if self.entry(id).takes_apps() => Destination::Existing(id),
             Some(_) => {
                 let mut leaves = self.leaves();
                 leaves.retain(|leaf| leaf.ancestors().any(|above| above == queue));
@@ -75,13 +83,14 @@ impl Queues {
             }
             None => {
                 let parent = queue.parent().and_then(|parent| self.find(&parent));
-                let Some(parent) = parent.filter(|&parent| create && self[parent].takes_children())
+                let Some(parent) =
+                    parent.filter(|&parent| create && self.entry(parent).takes_children())
                 else {
                     return Err(Fault::UnknownQueue { queue, leaves: self.leaves() });
                 };
                 Destination::New {
                     parent,
-                    config: Arc::new(self[parent].child_config(queue.clone())),
+                    config: Arc::new(self.entry(parent).child_config(queue.clone())),
                 }
             }
         };
@@ -91,7 +100,55 @@ impl Queues {
         Ok(destination)
     }
 
-    pub fn path_to<'a>(
+    pub fn leaf_of<'a>(&'a self, destination: &'a Destination) -> &'a QueuePath {
+        &self.path_to(destination).next().expect("a path starts at its leaf").path
+    }
+
+    /// Refuses an app if one of its tasks, or its gang's minimum, could never fit under the maximums.
+    pub fn check_app(
+        &self,
+        destination: &Destination,
+        request: &AppRequest,
+        shapes: &[Arc<Shape>],
+    ) -> Result<(), Fault> {
+        let path = self.path_to(destination);
+        let mut minimum = Resources::ZERO;
+        for (position, (group, shape)) in request.groups.iter().zip(shapes).enumerate() {
+            check_size(path.clone(), &request.owner, shape.demand.resources(), Some(position))?;
+            for (resource, amount) in shape.demand.amounts().filter(|_| request.gang) {
+                let sum = amount
+                    .checked_mul(group.min.into())
+                    .and_then(|all| all.checked_add(minimum[resource]));
+                minimum[resource] = sum.ok_or(Fault::GangOverflows(resource))?;
+            }
+        }
+        if request.gang { check_size(path, &request.owner, &minimum, None) } else { Ok(()) }
+    }
+
+    /// As [`QueueTree::check_app`], for tasks that are added to an open app.
+    pub fn check_added_tasks(&self, app: &App, shape: &Shape) -> Result<(), Fault> {
+        check_size(self.path(app.queue_id), &app.request.owner, shape.demand.resources(), Some(0))
+    }
+
+    /// Whether placement rules may create this many more queues.
+    pub fn check_new_queues(&self, count: usize) -> Result<(), Fault> {
+        if self.created + count > CREATED_QUEUES_MAX {
+            return Err(Fault::TooManyQueues { max: CREATED_QUEUES_MAX });
+        }
+        Ok(())
+    }
+
+    /// Creates the leaf, unless it exists or an earlier app of the same command has created it.
+    pub fn open(&mut self, destination: Destination) -> QueueId {
+        match destination {
+            Destination::Existing(id) => id,
+            Destination::New { config, .. } => {
+                self.find(&config.path).unwrap_or_else(|| self.set(config, QueueOrigin::Created))
+            }
+        }
+    }
+
+    fn path_to<'a>(
         &'a self,
         destination: &'a Destination,
     ) -> impl Iterator<Item = &'a QueueConfig> + Clone {
@@ -103,35 +160,14 @@ impl Queues {
     }
 }
 
-/// Checks each group's task, and a gang's minimum.
-pub(super) fn check_app<'a>(
-    path: impl Iterator<Item = &'a QueueConfig> + Clone,
-    request: &AppRequest,
-    shapes: &[Arc<Shape>],
-) -> Result<(), Fault> {
-    let mut minimum = Resources::ZERO;
-    for (position, (group, shape)) in request.groups.iter().zip(shapes).enumerate() {
-        check_size(path.clone(), &request.owner, shape.demand.resources(), Some(position))?;
-        for (resource, amount) in shape.demand.amounts().filter(|_| request.gang) {
-            let sum = amount
-                .checked_mul(group.min.into())
-                .and_then(|all| all.checked_add(minimum[resource]));
-            minimum[resource] = sum.ok_or(Fault::GangOverflows(resource))?;
-        }
-    }
-    if request.gang { check_size(path, &request.owner, &minimum, None) } else { Ok(()) }
-}
-
 /// Only maximums that are amounts refuse. A percentage may yet grow with the cluster.
-pub(super) fn check_size<'a>(
+fn check_size<'a>(
     path: impl Iterator<Item = &'a QueueConfig>,
     owner: &Identity,
     asked: &Resources,
     group: Option<usize>,
 ) -> Result<(), Fault> {
-    let mut path =
-        path.filter(|queue| queue.max.bounds().next().is_some() || !queue.limits.is_empty());
-    path.try_for_each(|queue| {
+    for queue in path {
         let check = |quota: &Quota, scope: Scope| {
             let passed = quota.bounds().find_map(|(resource, bound)| match bound {
                 Bound::Amount(max) if asked[resource] > max => Some((resource, max)),
@@ -143,9 +179,11 @@ pub(super) fn check_size<'a>(
             })
         };
         check(&queue.max, Scope::Queue)?;
-        let applying = limits::applying_to(&queue.limits, owner);
-        applying
-            .into_iter()
-            .try_for_each(|(position, scope)| check(&queue.limits[position].max, scope))
-    })
+        if !queue.limits.is_empty() {
+            for (position, scope) in limits::applying_to(&queue.limits, owner) {
+                check(&queue.limits[position].max, scope)?;
+            }
+        }
+    }
+    Ok(())
 }

@@ -1,13 +1,11 @@
-//! One partition's queues: those that are declared, those that rules have created, and those that
-//! drain.
+//! One partition's queues: those that are declared, those that placement rules have created, and
+//! those that drain.
 
 use std::collections::HashMap;
-use std::ops::Index;
 use std::sync::Arc;
 
 use slab::Slab;
 
-use super::{PartitionNumber, Staged};
 use crate::messages::PartitionChange;
 use crate::model::{
     Event, PartitionConfig, PlacementRule, QueueConfig, QueueId, QueueOrigin, QueuePath,
@@ -15,15 +13,18 @@ use crate::model::{
 };
 
 #[derive(Clone, Debug)]
-pub(super) struct Queues {
-    pub partition: Arc<str>,
-    number: PartitionNumber,
-    pub rules: Vec<PlacementRule>,
+pub(crate) struct QueueTree {
+    partition: Arc<str>,
+    pub(super) rules: Vec<PlacementRule>,
     entries: Slab<Entry>,
     by_path: HashMap<QueuePath, QueueId>,
-    /// By last part, the declared leaf that has it, or `None` if several do. Only if a rule asks.
+    /// Declared leaves by the last part of their path, or `None` where several share it. It is empty
+    /// unless a rule takes short names.
     by_short_name: HashMap<String, Option<QueuePath>>,
-    pub created: usize,
+    /// How many queues placement rules have created.
+    pub(super) created: usize,
+    /// Changes not yet taken, each as the Partition is told and as readers are.
+    changes: Vec<(PartitionChange, Event)>,
 }
 
 #[derive(Clone, Debug)]
@@ -32,9 +33,9 @@ pub(super) struct Entry {
     pub origin: QueueOrigin,
     parent: Option<QueueId>,
     children: usize,
-    /// Those that do not drain.
+    /// Children that do not drain.
     open_children: usize,
-    /// Its own, that have not ended.
+    /// Apps of this very queue that have not ended.
     apps: usize,
 }
 
@@ -60,45 +61,56 @@ impl Entry {
     }
 }
 
-impl Queues {
-    pub fn new(partition: Arc<str>, number: PartitionNumber) -> Self {
-        let (rules, entries, by_path, by_short_name, created) = Default::default();
-        Self { partition, number, rules, entries, by_path, by_short_name, created }
+impl QueueTree {
+    pub fn new(partition: Arc<str>) -> Self {
+        let (rules, entries, by_path, by_short_name, created, changes) = Default::default();
+        Self { partition, rules, entries, by_path, by_short_name, created, changes }
+    }
+
+    pub fn partition(&self) -> &Arc<str> {
+        &self.partition
+    }
+
+    /// The caller takes them after each call that may add, change or remove a queue.
+    pub fn take_changes(&mut self) -> impl Iterator<Item = (PartitionChange, Event)> {
+        self.changes.drain(..)
     }
 
     /// Makes the queues match a configuration, keeping those that are still in use.
-    pub fn configure(&mut self, config: &PartitionConfig, staged: &mut Staged) {
+    pub fn configure(&mut self, config: &PartitionConfig) {
         self.rules = config.placement().to_vec();
         let mut others: HashMap<_, _> = self.by_path.clone();
         for queue in config.queues() {
             others.remove(&queue.path);
-            self.set(Arc::new(queue.clone()), QueueOrigin::Declared, staged);
+            self.set(Arc::new(queue.clone()), QueueOrigin::Declared);
         }
         let mut others: Vec<_> = others.into_iter().collect();
         others.sort();
         let (created, dropped): (Vec<_>, Vec<_>) =
-            others.iter().partition(|&&(_, id)| self[id].origin == QueueOrigin::Created);
+            others.iter().partition(|&&(_, id)| self.entry(id).origin == QueueOrigin::Created);
         for &(_, id) in dropped {
-            self.set(Arc::clone(&self[id].config), QueueOrigin::Draining, staged);
+            self.set(Arc::clone(&self.entry(id).config), QueueOrigin::Draining);
         }
         for (path, id) in created {
-            let parent = &self[self[*id].parent.expect("root is declared")];
+            let parent = self.entry(self.entry(*id).parent.expect("root is declared"));
             if parent.origin == QueueOrigin::Declared
                 && (parent.config.template.is_some() || parent.open_children > 1)
             {
-                self.set(Arc::new(parent.child_config(path.clone())), QueueOrigin::Created, staged);
+                self.set(Arc::new(parent.child_config(path.clone())), QueueOrigin::Created);
             } else {
-                self.set(Arc::clone(&self[*id].config), QueueOrigin::Draining, staged);
+                self.set(Arc::clone(&self.entry(*id).config), QueueOrigin::Draining);
             }
         }
         for (path, _) in others.iter().rev() {
-            self.find(path).inspect(|&id| self.prune(id, staged));
+            if let Some(id) = self.find(path) {
+                self.prune(id);
+            }
         }
         self.by_short_name.clear();
         if self.rules.iter().any(|rule| rule.short_names) {
             for QueueConfig { path, .. } in config.queues() {
                 if let Some((_, name)) = path.as_str().rsplit_once('.')
-                    && self[self.by_path[path]].takes_apps()
+                    && self.entry(self.by_path[path]).takes_apps()
                 {
                     let leaf = self.by_short_name.entry(name.into());
                     leaf.and_modify(|leaf| *leaf = None).or_insert_with(|| Some(path.clone()));
@@ -108,18 +120,13 @@ impl Queues {
     }
 
     /// `root.NAME` stands for the only declared leaf whose last part is `NAME`, unless it exists itself.
-    pub fn expand_short_name(&self, path: QueuePath) -> QueuePath {
+    pub(super) fn expand_short_name(&self, path: QueuePath) -> QueuePath {
         let name = path.as_str().strip_prefix("root.").filter(|_| self.find(&path).is_none());
         name.and_then(|name| self.by_short_name.get(name)?.clone()).unwrap_or(path)
     }
 
     /// Adds a queue under its parent, or changes it.
-    pub fn set(
-        &mut self,
-        config: Arc<QueueConfig>,
-        origin: QueueOrigin,
-        staged: &mut Staged,
-    ) -> QueueId {
+    pub fn set(&mut self, config: Arc<QueueConfig>, origin: QueueOrigin) -> QueueId {
         let parent = config.path.parent().map(|path| self.by_path[&path]);
         let id = self.find(&config.path).unwrap_or_else(|| {
             let entry = Entry {
@@ -139,42 +146,36 @@ impl Queues {
         let entry = &mut self.entries[id.index()];
         (entry.config, entry.origin) = (Arc::clone(&config), origin);
         self.count(id, 1);
-        staged.partition_changes.push((
-            self.number,
-            PartitionChange::Queue { id, parent, config: Arc::clone(&config) },
-        ));
-        staged.events.push(Event::QueueConfigured {
-            partition: Arc::clone(&self.partition),
-            config,
-            origin,
-        });
+        let change = PartitionChange::Queue { id, parent, config: Arc::clone(&config) };
+        let partition = Arc::clone(&self.partition);
+        self.changes.push((change, Event::QueueConfigured { partition, config, origin }));
         id
     }
 
     /// Finds the queue of a stored app, and sets it up again if the configuration lacks it.
-    pub fn revive(&mut self, leaf: &QueuePath, staged: &mut Staged) -> QueueId {
+    pub fn revive(&mut self, leaf: &QueuePath) -> QueueId {
         self.find(leaf).unwrap_or_else(|| {
-            let parent = self.revive_above(leaf, staged);
+            let parent = self.revive_above(leaf);
             let named =
                 self.rules.iter().any(|rule| rule.create && rule.source == QueueSource::Named);
-            let parent = &self[parent];
+            let parent = self.entry(parent);
             if parent.takes_children() && (named || parent.config.template.is_some()) {
-                self.set(Arc::new(parent.child_config(leaf.clone())), QueueOrigin::Created, staged)
+                self.set(Arc::new(parent.child_config(leaf.clone())), QueueOrigin::Created)
             } else {
-                self.set(Arc::new(QueueConfig::new(leaf.clone())), QueueOrigin::Draining, staged)
+                self.set(Arc::new(QueueConfig::new(leaf.clone())), QueueOrigin::Draining)
             }
         })
     }
 
-    fn revive_above(&mut self, queue: &QueuePath, staged: &mut Staged) -> QueueId {
+    fn revive_above(&mut self, queue: &QueuePath) -> QueueId {
         let parent = queue.parent().expect("root is declared");
         self.find(&parent).unwrap_or_else(|| {
-            self.revive_above(&parent, staged);
-            self.set(Arc::new(QueueConfig::new(parent)), QueueOrigin::Draining, staged)
+            self.revive_above(&parent);
+            self.set(Arc::new(QueueConfig::new(parent)), QueueOrigin::Draining)
         })
     }
 
-    /// Each before its children.
+    /// Every queue, each before its children.
     pub fn all(&self) -> Vec<(Arc<QueueConfig>, QueueOrigin)> {
         let mut all: Vec<_> = self
             .entries
@@ -189,9 +190,17 @@ impl Queues {
         self.entries[id.index()].apps += 1;
     }
 
-    pub fn app_left(&mut self, id: QueueId, staged: &mut Staged) {
+    pub fn app_left(&mut self, id: QueueId) {
         self.entries[id.index()].apps -= 1;
-        self.prune(id, staged);
+        self.prune(id);
+    }
+
+    pub fn config(&self, id: QueueId) -> &QueueConfig {
+        &self.entry(id).config
+    }
+
+    pub(super) fn entry(&self, id: QueueId) -> &Entry {
+        &self.entries[id.index()]
     }
 
     pub fn has_apps(&self) -> bool {
@@ -203,12 +212,13 @@ impl Queues {
     }
 
     /// The queue and its ancestors.
-    pub fn path(&self, id: QueueId) -> impl Iterator<Item = &QueueConfig> + Clone {
-        std::iter::successors(Some(id), |&id| self[id].parent).map(|id| &*self[id].config)
+    pub(super) fn path(&self, id: QueueId) -> impl Iterator<Item = &QueueConfig> + Clone {
+        std::iter::successors(Some(id), |&id| self.entry(id).parent)
+            .map(|id| &*self.entry(id).config)
     }
 
-    /// In order.
-    pub fn leaves(&self) -> Vec<QueuePath> {
+    /// The queues that take apps, sorted.
+    pub(super) fn leaves(&self) -> Vec<QueuePath> {
         let leaves = self.entries.iter().filter(|(_, entry)| entry.takes_apps());
         let mut paths: Vec<_> = leaves.map(|(_, entry)| entry.config.path.clone()).collect();
         paths.sort();
@@ -216,29 +226,27 @@ impl Queues {
     }
 
     /// Removes the queue, and then its ancestors, while they are idle and not declared.
-    fn prune(&mut self, mut id: QueueId, staged: &mut Staged) {
+    fn prune(&mut self, mut id: QueueId) {
         while let Entry {
             origin: QueueOrigin::Created | QueueOrigin::Draining,
             parent: Some(parent),
             children: 0,
             apps: 0,
             ..
-        } = self[id]
+        } = *self.entry(id)
         {
             self.count(id, -1);
             let queue = self.entries.remove(id.index()).config.path.clone();
             self.by_path.remove(&queue);
-            staged.partition_changes.push((self.number, PartitionChange::Remove(id)));
-            staged
-                .events
-                .push(Event::QueueRemoved { partition: Arc::clone(&self.partition), queue });
+            let removed = Event::QueueRemoved { partition: Arc::clone(&self.partition), queue };
+            self.changes.push((PartitionChange::Remove(id), removed));
             id = parent;
         }
     }
 
     /// Adds the queue to the counts that include it, or takes it out.
     fn count(&mut self, id: QueueId, sign: isize) {
-        let Entry { origin, parent, .. } = self[id];
+        let Entry { origin, parent, .. } = *self.entry(id);
         let change = |count: &mut usize, applies: bool| {
             *count = count.strict_add_signed(sign * isize::from(applies))
         };
@@ -247,13 +255,5 @@ impl Queues {
             change(&mut parent.children, true);
             change(&mut parent.open_children, origin != QueueOrigin::Draining);
         }
-    }
-}
-
-impl Index<QueueId> for Queues {
-    type Output = Entry;
-
-    fn index(&self, id: QueueId) -> &Entry {
-        &self.entries[id.index()]
     }
 }

@@ -7,7 +7,6 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use slab::Slab;
 
-use super::admission::{Destination, check_app};
 use super::allowances::{Allowances, Holdings, STORED_BYTES_MAX, bytes_of};
 use super::shapes::Origin;
 use super::tasks::check_count;
@@ -15,11 +14,9 @@ use super::{PartitionNumber, Registry};
 use crate::messages::Instruction;
 use crate::model::{
     AcceptedGroup, App, AppId, AppOutcome, AppPhase, AppRequest, Event, Fault, ManagedTasks,
-    QueueOrigin, Receipt, Refusal, Shape, TaskId, Time,
+    Receipt, Refusal, Shape, TaskId, Time,
 };
-
-/// Queues that rules may have created in one partition. An app that needs one more is refused.
-const CREATED_QUEUES_MAX: usize = 20_000;
+use crate::queue::Destination;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Slot(usize);
@@ -140,12 +137,12 @@ impl Registry {
             return Err(Fault::NoTasks(Arc::clone(&request.name)));
         }
         check_count(&request.name, tasks)?;
-        let leaf = &queues.path_to(&destination).next().expect("a path starts at its leaf").path;
+        let leaf = queues.leaf_of(&destination);
         let shape = |(position, group)| {
             self.shapes.of(group, Origin { app: request, leaf, position: Some(position) })
         };
         let shapes: Vec<_> = request.groups.iter().enumerate().map(shape).collect();
-        check_app(queues.path_to(&destination), request, &shapes)?;
+        queues.check_app(&destination, request, &shapes)?;
         Ok(Admission { partition, destination, shapes })
     }
 
@@ -156,9 +153,10 @@ impl Registry {
                 partition, destination: Destination::New { config, .. }, ..
             }) = admission
                 && new.insert((partition, &config.path))
-                && self.partitions[*partition].created + new.len() > CREATED_QUEUES_MAX
             {
-                return Err(Fault::TooManyQueues { max: CREATED_QUEUES_MAX }.at(entry));
+                self.partitions[*partition]
+                    .check_new_queues(new.len())
+                    .map_err(|fault| fault.at(entry))?;
             }
         }
         Ok(())
@@ -187,13 +185,9 @@ impl Registry {
     fn accept(&mut self, request: AppRequest, admission: Admission, now: Time) {
         let Admission { partition, destination, shapes } = admission;
         let queues = &mut self.partitions[partition];
-        let queue_id = match destination {
-            Destination::Existing(id) => id,
-            Destination::New { config, .. } => queues
-                .find(&config.path)
-                .unwrap_or_else(|| queues.set(config, QueueOrigin::Created, &mut self.staged)),
-        };
-        let (id, queue) = (AppId(self.apps.accepted), queues[queue_id].config.path.clone());
+        let queue_id = queues.open(destination);
+        self.staged.queue_changes(partition, queues);
+        let (id, queue) = (AppId(self.apps.accepted), queues.config(queue_id).path.clone());
         self.enter(App { id, request, queue, queue_id, submitted_at: now }, partition, shapes);
     }
 
@@ -252,8 +246,10 @@ impl Registry {
         let bytes = apps[slot].bytes;
         apps.ended_bytes += bytes;
         apps.allowances.app_ended(&app.request.owner.user, bytes);
-        self.partitions[apps[slot].partition].app_left(app.queue_id, &mut self.staged);
-        apps[slot].partition
+        let partition = apps[slot].partition;
+        self.partitions[partition].app_left(app.queue_id);
+        self.staged.queue_changes(partition, &mut self.partitions[partition]);
+        partition
     }
 
     /// The app that ended longest ago, if more are remembered than may be. The latest always stays.

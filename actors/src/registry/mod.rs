@@ -1,12 +1,10 @@
 //! Checks each command against the names and states known so far, so that it is taken whole or not
 //! at all before any actor hears of it. What it takes is staged for the next step.
 
-mod admission;
 mod allowances;
 mod apps;
 mod nodes;
 mod outsiders;
-mod queues;
 mod reload;
 mod replay;
 mod shapes;
@@ -24,16 +22,16 @@ pub use tasks::TASKS_PER_APP_MAX;
 
 use self::apps::Apps;
 use self::nodes::Nodes;
-use self::queues::Queues;
 use self::shapes::Shapes;
 use crate::model::{App, Command, Config, Fault, QueueId, QueuePath, Receipt, Refusal, Time};
+use crate::queue::QueueTree;
 
 /// Partitions are numbered as they first appear in a configuration.
 pub(crate) type PartitionNumber = usize;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Registry {
-    partitions: Vec<Queues>,
+    partitions: Vec<QueueTree>,
     /// Those of the present configuration.
     numbers: Vec<(Arc<str>, PartitionNumber)>,
     nodes: Nodes,
@@ -99,11 +97,11 @@ impl Registry {
     }
 
     pub fn partition_name(&self, partition: PartitionNumber) -> &Arc<str> {
-        &self.partitions[partition].partition
+        self.partitions[partition].partition()
     }
 
     pub fn queue_path(&self, partition: PartitionNumber, queue: QueueId) -> &QueuePath {
-        &self.partitions[partition][queue].config.path
+        &self.partitions[partition].config(queue).path
     }
 
     fn partition(&self, name: &Arc<str>) -> Result<PartitionNumber, Fault> {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::Registry;
-use super::queues::Queues;
 use crate::messages::PartitionChange;
 use crate::model::{Config, Event, Fault};
+use crate::queue::QueueTree;
 
 impl Registry {
     pub(super) fn reload(&mut self, config: Config) -> Result<(), Fault> {
@@ -25,9 +25,9 @@ impl Registry {
         is_kept: impl Fn(&Arc<str>) -> bool,
     ) -> Option<Arc<str>> {
         let (_, queues) = self.partitions.iter().enumerate().find(|&(number, queues)| {
-            !is_kept(&queues.partition) && (queues.has_apps() || self.nodes.any_in(number))
+            !is_kept(queues.partition()) && (queues.has_apps() || self.nodes.any_in(number))
         })?;
-        Some(Arc::clone(&queues.partition))
+        Some(Arc::clone(queues.partition()))
     }
 
     /// A partition that is left out keeps its number and its idle actor, in case it comes back.
@@ -37,15 +37,15 @@ impl Registry {
         self.numbers.clear();
         for partition in &config.partitions {
             let known =
-                self.partitions.iter().position(|queues| queues.partition == partition.name);
+                self.partitions.iter().position(|queues| *queues.partition() == partition.name);
             let number = known.unwrap_or_else(|| {
                 self.staged.new_partitions.push(partition.clone());
-                self.partitions
-                    .push(Queues::new(Arc::clone(&partition.name), self.partitions.len()));
+                self.partitions.push(QueueTree::new(Arc::clone(&partition.name)));
                 self.partitions.len() - 1
             });
             self.numbers.push((Arc::clone(&partition.name), number));
-            self.partitions[number].configure(partition, &mut self.staged);
+            self.partitions[number].configure(partition);
+            self.staged.queue_changes(number, &mut self.partitions[number]);
         }
         self.staged.config = Some(Arc::clone(&config));
         self.config = config;

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::PartitionNumber;
 use crate::messages::{ExternalTask, Instruction, NodeOrder, PartitionChange, Sample};
 use crate::model::{AcceptedGroup, App, AppId, Config, Event, Node, NodeId, PartitionConfig, Time};
+use crate::queue::QueueTree;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Staged {
@@ -33,6 +34,14 @@ struct Positions {
 }
 
 impl Staged {
+    /// Takes what has changed in a partition's queues.
+    pub fn queue_changes(&mut self, partition: PartitionNumber, tree: &mut QueueTree) {
+        for (change, event) in tree.take_changes() {
+            self.partition_changes.push((partition, change));
+            self.events.push(event);
+        }
+    }
+
     /// Tasks that are added one by one make one event and one instruction.
     pub fn add_tasks(
         &mut self,

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Registry;
-use super::admission::check_size;
 use super::allowances::{Holdings, bytes_of};
 use super::apps::Slot;
 use super::shapes::{Origin, is_plain_shape_of};
@@ -110,8 +109,7 @@ impl Registry {
         }
         self.apps.allowances.check_bytes(&entry.app.request.owner.user)?;
         check_count(app, u64::from(next) + u64::from(group.count))?;
-        let path = self.partitions[entry.partition].path(entry.app.queue_id);
-        check_size(path, &entry.app.request.owner, shape.demand.resources(), Some(0))?;
+        self.partitions[entry.partition].check_added_tasks(&entry.app, &shape)?;
         Ok(Some(shape))
     }
 

@@ -67,8 +67,8 @@ impl Replay<'_> {
             (
                 partition,
                 queue,
-                Arc::clone(&queues.partition),
-                queues[queue].config.path.clone(),
+                Arc::clone(queues.partition()),
+                queues.config(queue).path.clone(),
                 memory,
             )
         };
@@ -85,14 +85,15 @@ impl Replay<'_> {
 
     /// Draining queues get back the limits that they had.
     fn restate_queues(&mut self, news: &mut Staged) {
-        for queues in &mut self.registry.partitions {
+        for (partition, queues) in self.registry.partitions.iter_mut().enumerate() {
             for (config, origin) in queues.all() {
                 let former = self
                     .former_queues
-                    .remove(&(Arc::clone(&queues.partition), config.path.clone()));
+                    .remove(&(Arc::clone(queues.partition()), config.path.clone()));
                 let config = former.filter(|_| origin == QueueOrigin::Draining).unwrap_or(config);
-                queues.set(config, origin, news);
+                queues.set(config, origin);
             }
+            news.queue_changes(partition, queues);
         }
         let gone = self
             .former_queues

@@ -11,7 +11,6 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::handover::Handover;
 use self::history::History;
 use super::apps::Slot;
-use super::queues::Queues;
 use super::shapes::Origin;
 use super::{PartitionNumber, Registry};
 use crate::model::{
@@ -19,6 +18,7 @@ use crate::model::{
     NodeRequest, PartitionConfig, QueueConfig, QueuePath, Seq, Time,
 };
 use crate::policy::run_length::RunLengths;
+use crate::queue::QueueTree;
 use crate::recovery::{Placement, Record, RecoveryError};
 
 type Replayed = Result<(), RecoveryError>;
@@ -171,10 +171,11 @@ impl<'a> Replay<'a> {
     /// One that the configuration leaves out is set up idle, as after a reload.
     fn partition(&mut self, name: &Arc<str>) -> PartitionNumber {
         let Registry { partitions, staged, .. } = self.registry;
-        partitions.iter().position(|queues| queues.partition == *name).unwrap_or_else(|| {
+        partitions.iter().position(|queues| queues.partition() == name).unwrap_or_else(|| {
             let config = PartitionConfig::new(name, Vec::new());
-            let mut queues = Queues::new(Arc::clone(name), partitions.len());
-            queues.configure(&config, staged);
+            let mut queues = QueueTree::new(Arc::clone(name));
+            queues.configure(&config);
+            staged.queue_changes(partitions.len(), &mut queues);
             staged.new_partitions.push(config);
             partitions.push(queues);
             partitions.len() - 1
@@ -199,7 +200,8 @@ impl<'a> Replay<'a> {
         }
         let partition = self.partition(&request.partition);
         let Registry { partitions, shapes, staged, .. } = self.registry;
-        let queue_id = partitions[partition].revive(queue, staged);
+        let queue_id = partitions[partition].revive(queue);
+        staged.queue_changes(partition, &mut partitions[partition]);
         let shape = |(position, group)| {
             shapes.of(group, Origin { app: request, leaf: queue, position: Some(position) })
         };
