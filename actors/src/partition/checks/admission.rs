@@ -41,6 +41,7 @@ pub(in crate::partition) enum DenialReason {
 }
 
 /// Fails with the first denial, or with one that is due to opportunistic tasks if there is no other.
+#[inline]
 pub(in crate::partition) fn admit(
     accounting: &Accounting,
     holds: &BackfillHolds,
@@ -88,6 +89,7 @@ pub(in crate::partition) fn admits_beside_loans(
     .is_continue()
 }
 
+#[inline]
 fn visit_denials<B>(
     accounting: &Accounting,
     holds: &BackfillHolds,
@@ -110,6 +112,7 @@ fn visit_denials<B>(
     ControlFlow::Continue(())
 }
 
+#[inline]
 fn visit_maximums<B>(
     accounting: &Accounting,
     Applicant { app, terms, demand, counts_loans }: Applicant,
@@ -132,7 +135,7 @@ fn visit_maximums<B>(
         }
     }
     for (id, account) in accounts() {
-        let used = |r| if counts_loans { used_with_loans(account, r) } else { account.used[r] };
+        let used = |r| if counts_loans { used_with_loans(account, r, 0) } else { account.used[r] };
         for resource in excesses(account, demand, used) {
             let is_for_loans =
                 !exceeds(account, resource, demand.resources()[resource], account.used[resource]);
@@ -191,21 +194,32 @@ pub(in crate::partition) fn admits_apps_beside_loans(account: &QuotaAccount, mor
     others == 0 || !is_at_max_apps(account, i64::from(account.apps + others) - 1)
 }
 
-pub(in crate::partition) fn used_with_loans(account: &QuotaAccount, resource: ResourceId) -> i64 {
-    account.used[resource].saturating_add(account.loans.used[resource])
+/// The account's use with the opportunistic tasks, and `without` an amount that it is charged for.
+pub(in crate::partition) fn used_with_loans(
+    account: &QuotaAccount,
+    resource: ResourceId,
+    without: i64,
+) -> i64 {
+    (account.used[resource] - without).saturating_add(account.loans.used[resource])
 }
 
 /// Whether the account is above a maximum in something that a demand has been charged to it for,
 /// with the opportunistic tasks counted.
 pub(in crate::partition) fn is_overcharged(account: &QuotaAccount, charged: &Demand) -> bool {
-    !fits_with(account, charged, |r| used_with_loans(account, r) - charged.resources()[r])
+    !fits_with(account, charged, |r| used_with_loans(account, r, charged.resources()[r]))
         || !admits_apps_beside_loans(account, 0)
+}
+
+/// How much of the opportunistic tasks must yet be stopped for the account to be within its maximum.
+pub(in crate::partition) fn loans_beyond_max(account: &QuotaAccount, resource: ResourceId) -> i64 {
+    let left = account.headroom(resource).saturating_add(account.leaving[resource]);
+    account.loans.used[resource] - account.loans.leaving[resource] - left.max(0)
 }
 
 /// Whether opportunistic tasks hold quota that a demand has been charged for.
 pub(in crate::partition) fn is_overlent(account: &QuotaAccount, charged: &Demand) -> bool {
     let mut over =
-        excesses(account, charged, |r| used_with_loans(account, r) - charged.resources()[r]);
+        excesses(account, charged, |r| used_with_loans(account, r, charged.resources()[r]));
     over.any(|r| account.loans.used[r] > 0) || !admits_apps_beside_loans(account, 0)
 }
 
@@ -307,6 +321,18 @@ mod tests {
         let denial = check(&queues, &app, 4, true).unwrap_err();
         assert_eq!((denial.reason, denial.is_for_loans), (over_max(8), true));
         assert!(!check(&queues, &app, 11, true).unwrap_err().is_for_loans);
+    }
+
+    #[test]
+    fn loans_are_recalled_before_a_total_passes_the_largest_amount() {
+        let mut queues = Queues::with_leaves(vec![queue("root.a")]);
+        let (borrower, app, third) = (queues.open(1, |_| {}), queues.open(1, |_| {}), i64::MAX / 3);
+        queues.lend(&borrower, third);
+        queues.accounting.charge(app.id, &shape(third).demand, 1);
+        let request = shape(third + 2).demand;
+        queues.accounting.charge(app.id, &request, 1);
+        let account = queues.accounting.tree()[QueueId::ROOT].account;
+        assert!(is_overlent(&queues.accounting.accounts()[account], &request));
     }
 
     #[test]

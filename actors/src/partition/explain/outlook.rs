@@ -9,11 +9,14 @@ use crate::model::{
     AppId, Misfit, Occupant, PlaceInLine, QueueId, Resources, RunningTaskId, Shape, Time,
 };
 use crate::partition::checks::admission;
+use crate::partition::checks::admission::{Applicant, Denial, DenialReason};
 use crate::partition::checks::filter::Unfit;
 use crate::partition::placement::forecast::Forecast;
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::placement::request;
-use crate::partition::state::{Ask, BlockedOn, Partition, Place, RequestClass, Terms};
+use crate::partition::state::{
+    Ask, BackfillHolds, BlockedOn, Partition, Place, RequestClass, Terms,
+};
 use crate::policy::app_order::Rank;
 
 const OCCUPANTS_MAX: usize = 5;
@@ -30,18 +33,24 @@ pub(super) fn occupants(
     class: &RequestClass,
     crowded_out: Option<&Shape>,
 ) -> Vec<Occupant> {
-    let (accounting, total) = (&state.accounting, &class.ask.total);
+    let accounting = &state.accounting;
     let mut in_the_way: FxHashSet<RunningTaskId> = FxHashSet::default();
-    for (id, account) in accounting.accounts().of(class.terms.chain) {
-        let excesses: Vec<_> = admission::excesses(account, total, |r| account.used[r]).collect();
-        let full =
-            class.terms.adds_an_app && admission::is_at_max_apps(account, account.apps.into());
-        let running_tasks =
-            accounting.running().iter().take_while(|_| full || !excesses.is_empty());
-        let counted = running_tasks.filter(|(_, running_task)| {
+    let applicant = Applicant {
+        app: class.first().app.id,
+        terms: class.terms,
+        demand: &class.ask.total,
+        counts_loans: false,
+    };
+    for Denial { account, reason, .. } in
+        admission::denials(accounting, &BackfillHolds::default(), applicant, Time::ZERO)
+    {
+        let counted = accounting.running().iter().filter(|(_, running_task)| {
             let task = &running_task.allocation;
-            (full || excesses.iter().any(|&r| task.shape.demand.resources()[r] > 0))
-                && accounting.accounts().charges(accounting.app(task.app.id).chain, id)
+            let uses_it = match reason {
+                DenialReason::Max { resource, .. } => task.shape.demand.resources()[resource] > 0,
+                DenialReason::MaxApps { .. } | DenialReason::Held { .. } => true,
+            };
+            uses_it && accounting.accounts().charges(accounting.app(task.app.id).chain, account)
         });
         in_the_way.extend(counted.map(|(id, _)| id));
     }

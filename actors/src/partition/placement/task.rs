@@ -41,11 +41,9 @@ pub(in crate::partition) fn claim_among(
 ) -> Option<Assignment> {
     let Partition { node_cache, claims, holds, .. } = state;
     let affinity = AffinityOverlay::default();
-    let passing = nodes
-        .iter()
-        .copied()
-        .filter(|&id| filter::filter(node_cache, &affinity, shape, id).is_ok());
-    let (id, devices) = claims.claim_among(node_cache, shape, passing, &holds.spares(binding))?;
+    let passes = |id| filter::filter(node_cache, &affinity, shape, id).is_ok();
+    let (id, devices) =
+        claims.claim_among(node_cache, shape, nodes, &holds.spares(binding), passes)?;
     assign(node_cache, shape, id, devices)
 }
 

@@ -84,7 +84,7 @@ fn progress_of_all(state: &Partition) -> Vec<Progress> {
         let (total, assignments) = (&nomination.request.ask.total, &nomination.assignments);
         let admits = |(id, account): (AccountId, &QuotaAccount)| {
             admission::fits_with(account, total, |r| {
-                admission::used_with_loans(account, r) - unstarted[&id][r]
+                admission::used_with_loans(account, r, unstarted[&id][r])
             }) && admission::admits_apps_beside_loans(account, 0)
         };
         if !nomination.accounts(accounting).all(admits) {

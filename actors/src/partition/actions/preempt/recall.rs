@@ -100,9 +100,7 @@ fn loans_under(accounting: &Accounting, account: AccountId) -> impl Iterator<Ite
 
 /// The newest opportunistic tasks that must go for the account to be within its maximum.
 fn beyond_max(accounting: &Accounting, id: AccountId, resource: ResourceId) -> Vec<RunningTaskId> {
-    let account = &accounting.accounts()[id];
-    let left = account.headroom(resource).saturating_add(account.leaving[resource]);
-    let mut excess = account.loans.used[resource] - account.loans.leaving[resource] - left.max(0);
+    let mut excess = admission::loans_beyond_max(&accounting.accounts()[id], resource);
     let amount = |task: RunningTaskId| {
         accounting.running()[task].allocation.shape.demand.resources()[resource]
     };

@@ -83,8 +83,11 @@ impl<'a> ClusterOverlay<'a> {
     }
 
     pub fn copies_on(&self, shape: &Shape, id: NodeId) -> u32 {
-        self.resources(id)
-            .map_or(0, |resources| filter::copies(self.node_cache, shape, id, &resources))
+        // The filter comes first, since it is cheaper than reading the node.
+        let eligible = filter::eligible(self.node_cache, shape, id).ok();
+        eligible
+            .and_then(|()| self.resources(id))
+            .map_or(0, |resources| resources.copies(&shape.demand))
     }
 
     /// Assignments for the whole request on the earliest of these nodes that do. Nothing is booked.
@@ -190,6 +193,7 @@ impl GangProblem for GangSearch<'_> {
             .is_none_or(|set| set.contains(self.nodes[node].0.id))
             .then_some(())?;
         let (node, resources) = &mut self.nodes[node];
+        resources.covers(&shape.demand).then_some(())?;
         let devices =
             filter::fit(self.node_cache, &self.affinity, shape, node.id, resources).ok()?;
         resources.take(&shape.demand, &devices);

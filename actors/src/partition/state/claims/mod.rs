@@ -6,6 +6,7 @@ mod searches;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use self::packer::{NodeView, Packer, steer};
 use self::searches::Searches;
@@ -157,21 +158,23 @@ impl Claims {
         Some((id, devices))
     }
 
-    /// As [`Claims::claim`], among a few nodes that have passed the filter.
+    /// As [`Claims::claim`], among a few nodes.
     pub fn claim_among(
         &mut self,
         node_cache: &NodeCache,
         shape: &Shape,
-        nodes: impl Iterator<Item = NodeId>,
+        nodes: &[NodeId],
         spares: &Spares,
+        passes: impl Fn(NodeId) -> bool,
     ) -> Option<(NodeId, Devices)> {
         let (demand, bucket_of) = (&shape.demand, node_score::bucket_of(self.policy));
-        let with_bucket = |id: NodeId| {
-            let resources =
-                node_cache.resources(id).filter(|resources| resources.covers(demand))?;
+        let with_bucket = |&id: &NodeId| {
+            let resources = node_cache
+                .resources(id)
+                .filter(|resources| resources.covers(demand) && passes(id))?;
             Fit::of(demand, id, &resources, spares).devices().map(|_| (bucket_of(&resources), id))
         };
-        let fitting: Vec<_> = nodes.filter_map(with_bucket).collect();
+        let fitting: SmallVec<[_; 8]> = nodes.iter().filter_map(with_bucket).collect();
         let &(_, first) = fitting.iter().min()?;
         // A node whose resources the packer has yet to hear of has no rank.
         let ranked = self.packer.as_mut().and_then(|packer| {
