@@ -5,6 +5,7 @@
 
 use std::time::Duration;
 
+use procfs::{Current, Uptime};
 use serde::{Deserialize, Serialize};
 
 /// Of the server's timeout. The rest is for processes to stop, and for clocks that differ in rate.
@@ -39,5 +40,5 @@ impl Lease {
 /// Seconds on a clock that all processes share, that nobody sets, and that runs on while the
 /// machine sleeps.
 pub(super) fn uptime() -> Option<f64> {
-    std::fs::read_to_string("/proc/uptime").ok()?.split(' ').next()?.parse().ok()
+    Some(Uptime::current().ok()?.uptime)
 }

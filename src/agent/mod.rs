@@ -19,7 +19,7 @@ mod machine;
 mod memory_guard;
 mod oom;
 mod orders;
-mod procfs;
+mod proc_stats;
 mod program;
 pub mod protocol;
 mod reporter;

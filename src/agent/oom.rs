@@ -3,7 +3,7 @@
 use signal_hook::consts::SIGKILL;
 
 use super::folder::{RunFolder, RunOutcome, RunSpec};
-use super::procfs;
+use super::proc_stats;
 use super::spool::Spools;
 use super::supervisor::SIGNALLED;
 use crate::spec::{IncidentName, Kind};
@@ -19,7 +19,7 @@ pub(super) struct OomWatch {
 impl OomWatch {
     pub fn start(job: &RunSpec) -> Self {
         let matters = job.cgroup.is_none() && job.task.loan_bytes.is_some();
-        Self { kills_before: matters.then(procfs::oom_kills).flatten() }
+        Self { kills_before: matters.then(proc_stats::oom_kills).flatten() }
     }
 
     /// A task that lost any process in this way has failed, whatever its main process says. If it is
@@ -34,7 +34,7 @@ impl OomWatch {
         let was_killed = match (&job.cgroup, self.kills_before) {
             (Some(cgroup), _) => cgroup.saw_oom_kill(),
             (None, Some(before)) => {
-                ending == RunOutcome::Exited(KILLED) && procfs::oom_kills() > Some(before)
+                ending == RunOutcome::Exited(KILLED) && proc_stats::oom_kills() > Some(before)
             }
             (None, None) => false,
         };

@@ -9,7 +9,7 @@ use allotter_actors::model::Usage;
 use super::cgroup::Cgroup;
 use super::final_usage::{CPU_SPAN_MIN, millicores};
 use super::levels::{MemoryLevel, MemoryLevels};
-use super::procfs::{self, Processes};
+use super::proc_stats::{self, Processes};
 use super::protocol::{NodeSample, NodeTerms};
 use super::runs::Runs;
 
@@ -74,7 +74,7 @@ impl<'a> Reading<'a> {
 
 /// The machine's memory comes first.
 fn enclosing_levels() -> Vec<MemoryLevel> {
-    let Some(machine) = procfs::machine_memory() else { return Vec::new() };
+    let Some(machine) = proc_stats::machine_memory() else { return Vec::new() };
     let limited = Cgroup::own().map(|own| own.limits_below(machine.size)).unwrap_or_default();
     [machine].into_iter().chain(limited).collect()
 }
@@ -95,7 +95,7 @@ pub(super) fn may_be_short(terms: &NodeTerms) -> bool {
 impl Sampler {
     /// What adopted tasks have used so far is not counted.
     pub fn start(runs: &Runs) -> Self {
-        let (tasks, (machine, _)) = (Reading::of(runs).cpu(), procfs::machine_cpu());
+        let (tasks, (machine, _)) = (Reading::of(runs).cpu(), proc_stats::machine_cpu());
         Self { read_at: Instant::now(), machine, tasks, rates: Rates::default() }
     }
 
@@ -123,7 +123,7 @@ impl Sampler {
     }
 
     fn read_cpu(&mut self, reading: &Reading) {
-        let (mut tasks, (machine, cpus)) = (reading.cpu(), procfs::machine_cpu());
+        let (mut tasks, (machine, cpus)) = (reading.cpu(), proc_stats::machine_cpu());
         let span = std::mem::replace(&mut self.read_at, Instant::now()).elapsed();
         let before = |placement| self.tasks.get(&placement).copied().unwrap_or_default();
         let rate =

@@ -53,8 +53,8 @@ impl StateDir {
     pub fn open(path: &Path) -> io::Result<Self> {
         let runs = path.join(RUNS_FOLDER);
         private::create_folder(&runs)?;
-        let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id")?;
-        let instance = format!("{}-{}", boot.trim(), runs.metadata()?.ino());
+        let boot = procfs::sys::kernel::random::boot_id().map_err(io::Error::other)?;
+        let instance = format!("{boot}-{}", runs.metadata()?.ino());
         Ok(Self { path: path.into(), instance })
     }
 

@@ -1,13 +1,15 @@
 //! Finds and signals a task's processes.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsStr;
 use std::time::Duration;
 
 use nix::sys::signal::{self, Signal};
-use nix::unistd::{Pid, getpgid, getsid};
-use sysinfo::{Process, ProcessRefreshKind, ProcessStatus, ProcessesToUpdate, System, UpdateKind};
+use nix::unistd::{Pid, getpgid};
+use procfs::process::{ProcState, Process, Stat};
 
 use super::cgroup::Cgroup;
+use super::proc_stats::all_processes;
 
 /// Holds a run's mark.
 pub const MARK_VARIABLE: &str = "ALLOTTER_RUN";
@@ -85,16 +87,18 @@ pub fn kill() {
 /// Kills what can still be traced to a run whose supervisor has died. Its `session` may be given
 /// only while the supervisor is unreaped, since the id could otherwise be somebody else's.
 pub fn kill_orphans(mark: &str, cgroup: Option<&Cgroup>, session: Option<Pid>) {
-    let marked = format!("{MARK_VARIABLE}={mark}");
-    let details = ProcessRefreshKind::nothing().with_environ(UpdateKind::Always);
+    let is_marked = |process: &Process| {
+        let environment = process.environ().unwrap_or_default();
+        environment.get(OsStr::new(MARK_VARIABLE)).is_some_and(|value| value == mark)
+    };
     loop {
         let confined = cgroup.map(Cgroup::processes).unwrap_or_default();
-        let is_orphan = |process: &Process| {
-            confined.contains(&id(process))
-                || session.is_some_and(|session| getsid(Some(id(process))) == Ok(session))
-                || process.environ().iter().any(|variable| *variable == *marked)
+        let is_orphan = |process: &Process, stat: &Stat| {
+            confined.contains(&Pid::from_raw(stat.pid))
+                || session == Some(Pid::from_raw(stat.session))
+                || is_marked(process)
         };
-        if !kill_each(family(details, is_orphan)) {
+        if !kill_each(with_descendants(is_orphan)) {
             return;
         }
         std::thread::sleep(POLL);
@@ -109,35 +113,35 @@ fn kill_each(members: Vec<TaskProcess>) -> bool {
 }
 
 fn under_this_supervisor() -> Vec<TaskProcess> {
-    family(ProcessRefreshKind::nothing(), |process| getsid(Some(id(process))) == Ok(Pid::this()))
+    let session = Pid::this().as_raw();
+    with_descendants(|_, stat| stat.session == session)
 }
 
-/// The processes that `belong` and their descendants, this one left out.
-fn family(details: ProcessRefreshKind, belong: impl Fn(&Process) -> bool) -> Vec<TaskProcess> {
-    let Ok(mut system) = System::new() else { return Vec::new() };
-    system.refresh_processes_specifics(ProcessesToUpdate::All, true, details.without_tasks());
-    let belonging: HashSet<_> =
-        system.processes().values().filter(|each| belong(each)).map(Process::pid).collect();
-    let is_root = |process: &&Process| {
-        belonging.contains(&process.pid())
-            && process.parent().is_none_or(|parent| !belonging.contains(&parent))
-    };
-    let (mut pending, others): (Vec<_>, Vec<_>) = system.processes().values().partition(is_root);
+/// The processes that `belong` and their descendants, each after its parent, without this process.
+fn with_descendants(belong: impl Fn(&Process, &Stat) -> bool) -> Vec<TaskProcess> {
+    let (mut belonging, mut all) = (HashSet::new(), Vec::new());
+    for (process, stat) in all_processes() {
+        if belong(&process, &stat) {
+            belonging.insert(stat.pid);
+        }
+        all.push(stat);
+    }
+    let is_root = |stat: &&Stat| belonging.contains(&stat.pid) && !belonging.contains(&stat.ppid);
+    let (mut pending, others): (Vec<_>, Vec<_>) = all.iter().partition(is_root);
     let mut children: HashMap<_, Vec<_>> = HashMap::new();
-    for process in others {
-        children.entry(process.parent()).or_default().push(process);
+    for stat in others {
+        children.entry(stat.ppid).or_default().push(stat);
     }
     let mut found = Vec::new();
-    while let Some(process) = pending.pop() {
-        pending.extend(children.remove(&Some(process.pid())).unwrap_or_default());
-        let status = process.status();
-        let (zombie, is_stopped) = (status == ProcessStatus::Zombie, status == ProcessStatus::Stop);
-        found.push(TaskProcess { id: id(process), zombie, is_stopped });
+    while let Some(stat) = pending.pop() {
+        pending.extend(children.remove(&stat.pid).unwrap_or_default());
+        let state = stat.state().ok();
+        found.push(TaskProcess {
+            id: Pid::from_raw(stat.pid),
+            zombie: state == Some(ProcState::Zombie),
+            is_stopped: state == Some(ProcState::Stopped),
+        });
     }
     found.retain(|member| member.id != Pid::this());
     found
-}
-
-fn id(process: &Process) -> Pid {
-    Pid::from_raw(process.pid().as_u32() as i32)
 }

@@ -8,6 +8,7 @@ use std::io::ErrorKind;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use procfs::process::Process;
 use rustix::process::{Pid, getpriority_process, setpriority_process};
 
 use super::folder::{RunFolder, RunSpec};
@@ -16,7 +17,7 @@ use super::state_dir::StateDir;
 use super::tree;
 
 const NICEST: i32 = 19;
-const FIRST_TO_BE_KILLED: &str = "1000";
+const FIRST_TO_BE_KILLED: i16 = 1000;
 
 /// A child that is forked during one pass is found by the next.
 const PASSES_MAX: usize = 8;
@@ -30,7 +31,7 @@ pub(super) fn lower_this_process(folder: &RunFolder, job: &RunSpec) {
         return;
     }
     let usual = DefaultWeights::of_this_process();
-    let _ = fs::write("/proc/self/oom_score_adj", FIRST_TO_BE_KILLED);
+    let _ = Process::myself().and_then(|own| own.set_oom_score_adj(FIRST_TO_BE_KILLED));
     if job.cgroup.is_none() {
         let _ = setpriority_process(None, NICEST);
     }
@@ -93,24 +94,24 @@ fn weigh_session(nice: i32) {
 
 struct DefaultWeights {
     nice: i32,
-    oom_score: String,
+    oom_score: i16,
 }
 
 impl DefaultWeights {
     fn of_this_process() -> Self {
-        let oom_score = fs::read_to_string("/proc/self/oom_score_adj").unwrap_or_default();
+        let oom_score = Process::myself().and_then(|own| own.oom_score_adj()).unwrap_or(0);
         Self { nice: getpriority_process(None).unwrap_or(0), oom_score }
     }
 
     /// Leaves other values than ours, which the task chose. Says whether the score was ours.
     fn restore(&self, process: i32) -> bool {
-        let threads = fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten().flatten();
-        let ids = threads.filter_map(|one| Pid::from_raw(one.file_name().to_str()?.parse().ok()?));
+        let Ok(process) = Process::new(process) else { return false };
+        let threads = process.tasks().into_iter().flatten().flatten();
+        let ids = threads.filter_map(|thread| Pid::from_raw(thread.tid));
         for thread in ids.filter(|&id| getpriority_process(Some(id)) == Ok(NICEST)) {
             let _ = setpriority_process(Some(thread), self.nice);
         }
-        let score = format!("/proc/{process}/oom_score_adj");
-        fs::read_to_string(&score).is_ok_and(|text| text.trim() == FIRST_TO_BE_KILLED)
-            && fs::write(score, &self.oom_score).is_ok()
+        process.oom_score_adj().is_ok_and(|score| score == FIRST_TO_BE_KILLED)
+            && process.set_oom_score_adj(self.oom_score).is_ok()
     }
 }

@@ -2,28 +2,26 @@
 
 use std::time::Duration;
 
-use miette::{IntoDiagnostic, Result, miette};
-use sysinfo::{Pid, ProcessRefreshKind, ProcessesToUpdate, System};
+use miette::{Result, miette};
+use nix::unistd::gettid;
+use procfs::process::Process;
 
-/// Of all its threads, in the kernel's clock ticks.
+/// The CPU time of all of a process's threads, to the kernel's clock tick.
 pub(super) fn cpu(process: u32) -> Result<Duration> {
-    let (mut system, id) = (System::new().into_diagnostic()?, Pid::from_u32(process));
-    let wanted = ProcessRefreshKind::nothing().with_cpu();
-    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[id]), false, wanted);
-    let found = system.process(id).ok_or_else(|| miette!("the scheduler's process has gone"))?;
-    Ok(Duration::from_millis(found.accumulated_cpu_time()))
+    let stat = Process::new(process.cast_signed()).and_then(|process| process.stat());
+    let stat = stat.map_err(|_| miette!("the scheduler's process has gone"))?;
+    Ok(Duration::from_millis((stat.utime + stat.stime) * 1000 / procfs::ticks_per_second()))
 }
 
-/// Of this process without the calling thread, or with it where the system does not tell them apart.
+/// The CPU time of this process without the calling thread, or with it where the kernel keeps no
+/// scheduler statistics.
 pub(super) fn cpu_of_others() -> Result<Duration> {
-    let figures = std::fs::read_to_string("/proc/thread-self/schedstat").unwrap_or_default();
-    let own = figures.split(' ').next().and_then(|nanoseconds| nanoseconds.parse().ok());
-    Ok(cpu(std::process::id())?.saturating_sub(Duration::from_nanos(own.unwrap_or(0))))
+    let thread = Process::myself().and_then(|own| own.task_from_tid(gettid().as_raw()));
+    let own = thread.and_then(|thread| thread.schedstat()).map_or(0, |stat| stat.sum_exec_runtime);
+    Ok(cpu(std::process::id())?.saturating_sub(Duration::from_nanos(own)))
 }
 
-/// Only Linux tells. `getrusage` would count the program that this one replaced, such as cargo.
+/// Read from `/proc`, since `getrusage` would count the program that this one replaced, such as cargo.
 pub(super) fn peak_rss_bytes(process: u32) -> Option<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
-    Some(peak.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
+    Some(Process::new(process.cast_signed()).ok()?.status().ok()?.vmhwm? << 10)
 }

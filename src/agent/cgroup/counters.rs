@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::{Cgroup, read};
 use crate::agent::levels::MemoryLevel;
-use crate::agent::procfs::sum_of;
 
 /// A charge that fails may be as large as a huge page.
 const LIMIT_SLACK: i64 = 2 << 20;
@@ -79,6 +78,15 @@ impl Cgroup {
     fn either<T>(&self, v1: T, v2: T) -> T {
         if matches!(self, Self::V1 { .. }) { v1 } else { v2 }
     }
+}
+
+/// The sum of these keys' values, in a file that has a key and a value on each line.
+fn sum_of(table: &str, keys: &[&str]) -> Option<i64> {
+    let number = |line: &str| {
+        let (key, value) = line.split_once(' ')?;
+        if keys.contains(&key) { value.parse().ok() } else { None }
+    };
+    table.lines().filter_map(number).reduce(i64::saturating_add)
 }
 
 fn number(folder: &Path, file: &str) -> Option<i64> {

@@ -9,6 +9,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use nix::unistd::Pid;
+use procfs::ProcessCGroups;
+use procfs::process::Process;
 use serde::{Deserialize, Serialize};
 
 use self::scope::Unit;
@@ -54,14 +56,22 @@ impl Cgroup {
 
     /// It may be closed to this process.
     pub fn own() -> io::Result<Self> {
-        Self::find(Path::new(MOUNT), &fs::read_to_string("/proc/self/cgroup")?)
+        Self::of(&Process::myself().map_err(io::Error::other)?)
     }
 
-    fn find(mount: &Path, memberships: &str) -> io::Result<Self> {
+    fn of(process: &Process) -> io::Result<Self> {
+        Self::find(Path::new(MOUNT), &process.cgroups().map_err(io::Error::other)?)
+    }
+
+    fn find(mount: &Path, memberships: &ProcessCGroups) -> io::Result<Self> {
+        // Version 2 lists no controller, and is looked up by the empty name.
         let of = |controller: &str| {
-            memberships.lines().find_map(|line| {
-                let (controllers, path) = line.split_once(':')?.1.split_once(":/")?;
-                let is_it = controllers.split(',').any(|listed| listed == controller);
+            memberships.into_iter().find_map(|group| {
+                let path = group.pathname.strip_prefix('/')?;
+                let is_it = match group.controllers.as_slice() {
+                    [] => controller.is_empty(),
+                    listed => listed.iter().any(|name| name == controller),
+                };
                 // Such a path leads out of this process's namespace.
                 (is_it && !path.starts_with("..")).then(|| mount.join(controller).join(path))
             })
@@ -250,11 +260,16 @@ fn about(path: &Path, error: &io::Error) -> io::Error {
 
 #[cfg(test)]
 mod tests {
+    use procfs::FromBufRead;
+
     use super::*;
 
     #[test]
     fn the_parent_is_the_agents_own_group_in_either_version() {
-        let find = |memberships| Cgroup::find(Path::new("/m"), memberships).ok();
+        let find = |text: &str| {
+            let memberships = ProcessCGroups::from_buf_read(text.as_bytes()).unwrap();
+            Cgroup::find(Path::new("/m"), &memberships).ok()
+        };
         let v1 = Cgroup::V1 { cpu: "/m/cpu".into(), memory: "/m/memory/a:b".into() };
         assert_eq!(find("4:memory:/a:b\n3:cpuset:/x\n1:cpu,cpuacct:/\n0::/y\n"), Some(v1));
         for own in ["0::/a.service\n", "0::/a.service/allotter-agent\n"] {

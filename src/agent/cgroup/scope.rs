@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 
 use miette::{IntoDiagnostic, Result, WrapErr, miette};
 use nix::unistd::{User, geteuid};
+use procfs::process::Process;
 
 use super::{
     AGENTS_LEAF, Cgroup, MOUNT, PROCESSES, SUBTREE_CONTROL, about, delegate, enable_limits, read,
@@ -221,14 +222,15 @@ fn start_scope(name: &str, options: &[String]) -> io::Result<(PathBuf, Child)> {
 
 /// `systemd-run` becomes its command once the scope has started.
 fn await_scope(idle: &mut Child, name: &str) -> io::Result<PathBuf> {
-    let (process, started) = (PathBuf::from(format!("/proc/{}", idle.id())), Instant::now());
+    let process = Process::new(idle.id().cast_signed()).map_err(io::Error::other)?;
+    let started = Instant::now();
     while started.elapsed() < START_WAIT {
         if idle.try_wait()?.is_some() {
             let said = idle.stderr.take().map(io::read_to_string).transpose()?.unwrap_or_default();
             return Err(io::Error::other(format!("systemd gives no scope: {}", said.trim())));
         }
-        if read(&process, "comm").trim() == "sleep"
-            && let Ok(Cgroup::V2(scope)) = Cgroup::find(Path::new(MOUNT), &read(&process, "cgroup"))
+        if process.stat().is_ok_and(|stat| stat.comm == "sleep")
+            && let Ok(Cgroup::V2(scope)) = Cgroup::of(&process)
             && name_of(&scope).ends_with(name)
         {
             return Ok(scope);
