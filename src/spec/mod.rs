@@ -24,7 +24,7 @@ mod launch;
 mod limits;
 pub mod names;
 mod node;
-mod number;
+pub(crate) mod number;
 mod overcommit;
 mod partitions;
 mod people;

@@ -28,8 +28,8 @@ const SUFFIXES: [(&str, i32, u32); 16] = [
 
 /// An amount in base units, before it is rounded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Exact {
-    pub floor: i64,
+pub struct Exact<T = i64> {
+    pub floor: T,
     /// Whether a part of a base unit is left over.
     pub remainder: bool,
 }
@@ -48,35 +48,52 @@ pub fn split(text: &str) -> (&str, &str) {
     text.split_at(sign + digits)
 }
 
-/// `number` with `suffix`, in units that have `decimals` decimal places.
+/// `number` with `suffix`, in units that have `decimals` decimal places. The result can be rounded
+/// up without overflow.
 pub fn read(number: &str, suffix: &str, decimals: i32) -> Result<Exact, Unreadable> {
+    if number.bytes().filter(u8::is_ascii_digit).count() > QUANTITY_LENGTH_MAX {
+        return Err(Unreadable::Malformed);
+    }
+    let Exact { floor, remainder } = read_wide(number, suffix, decimals)?;
+    let fits =
+        i64::try_from(floor).ok().filter(|floor| floor.checked_add(remainder.into()).is_some());
+    Ok(Exact { floor: fits.ok_or(Unreadable::Overflow)?, remainder })
+}
+
+/// Like [`read`], in 128 bits and for any number of digits.
+pub fn read_wide(number: &str, suffix: &str, decimals: i32) -> Result<Exact<u128>, Unreadable> {
     let unsigned = number.strip_prefix(['+', '-']).unwrap_or(number);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let digits = whole.bytes().chain(fraction.bytes());
-    let fits = (1..=QUANTITY_LENGTH_MAX).contains(&(whole.len() + fraction.len()));
-    if !fits || !digits.clone().all(|digit| digit.is_ascii_digit()) {
+    let (whole, fraction) = (whole.as_bytes(), fraction.as_bytes());
+    let length = i32::try_from(whole.len() + fraction.len()).unwrap_or(0);
+    if length == 0 || !whole.iter().chain(fraction).all(u8::is_ascii_digit) {
         return Err(Unreadable::Malformed);
     }
     let (tens, twos) = powers(suffix).ok_or(Unreadable::Malformed)?;
-    if digits.clone().all(|digit| digit == b'0') {
+    if whole.iter().chain(fraction).all(|&digit| digit == b'0') {
         return Ok(Exact { floor: 0, remainder: false });
     }
     if number.starts_with('-') {
         return Err(Unreadable::Negative);
     }
     let digit_at = |place: i32| {
-        let byte = usize::try_from(place).ok().and_then(|place| digits.clone().nth(place));
+        let place = usize::try_from(place).ok();
+        let byte = place.and_then(|place| whole.iter().chain(fraction).nth(place));
         byte.map_or(0, |byte| u64::from(byte - b'0'))
     };
     let point = whole.len() as i32 + tens + decimals;
-    let length = (whole.len() + fraction.len()) as i32;
     scale(digit_at, point, length, 1 << twos).ok_or(Unreadable::Overflow)
 }
 
 /// Long multiplication of the `length` digits, with the decimal point before place `point`.
-fn scale(digit_at: impl Fn(i32) -> u64, point: i32, length: i32, factor: u64) -> Option<Exact> {
-    let whole = (0..point)
-        .try_fold(0_u64, |whole, place| whole.checked_mul(10)?.checked_add(digit_at(place)))?;
+fn scale(
+    digit_at: impl Fn(i32) -> u64,
+    point: i32,
+    length: i32,
+    factor: u64,
+) -> Option<Exact<u128>> {
+    let append = |whole: u128, place| whole.checked_mul(10)?.checked_add(digit_at(place).into());
+    let whole = (0..point).try_fold(0, append)?;
     let (mut carry, mut remainder) = (0, false);
     for place in (point..length).rev() {
         // The carry stays below the factor, and ten times the largest factor fits.
@@ -84,9 +101,7 @@ fn scale(digit_at: impl Fn(i32) -> u64, point: i32, length: i32, factor: u64) ->
         remainder |= !product.is_multiple_of(10);
         carry = product / 10;
     }
-    let floor = i64::try_from(whole.checked_mul(factor)?.checked_add(carry)?).ok()?;
-    // It must be possible to round up.
-    floor.checked_add(remainder.into())?;
+    let floor = whole.checked_mul(factor.into())?.checked_add(carry.into())?;
     Some(Exact { floor, remainder })
 }
 
