@@ -1,7 +1,8 @@
 //! Feeds every reader of users' text with mutants of good input. None may panic, and no error may
-//! steer a terminal. `FUZZ_CASES` and `FUZZ_SEED` give a longer or another run.
+//! contain a terminal escape. `FUZZ_CASES` and `FUZZ_SEED` give a longer or another run, and each
+//! test is also a target for `cargo bolero`, which adds coverage feedback.
 
-mod mutate;
+mod mutant;
 
 use std::fs;
 use std::io::Write;
@@ -10,11 +11,14 @@ use std::path::Path;
 use std::sync::Arc;
 
 use allotter_actors::model::Identity;
+use bolero::TypeGenerator;
+use bolero::generator::bolero_generator::driver::{ByteSliceDriver, Options};
 use miette::{GraphicalReportHandler, GraphicalTheme, Result};
-use rand::SeedableRng;
+use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use tempfile::NamedTempFile;
 
+use self::mutant::Mutant;
 use crate::simulate::read_scenario;
 use crate::simulate::trace::{self, Replay, alibaba, bitbrains, swim};
 use crate::spec::{Amounts, Catalog, Document, Settings, Submission, differences};
@@ -25,25 +29,61 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))
 }
 
-/// `read` gets the path of a file that holds the mutant.
-fn fuzz(samples: &[impl AsRef<[u8]>], read: impl Fn(&Path) -> Result<()>) {
-    let samples: Vec<_> = samples.iter().map(|sample| sample.as_ref().to_vec()).collect();
-    let (first, cases) = (setting("FUZZ_SEED", 0), setting("FUZZ_CASES", CASES_DEFAULT));
-    let plain = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor());
-    let mut taken = 0;
-    for seed in first..first + cases {
-        let mutant = mutate::mutant(&samples, &mut ChaCha8Rng::seed_from_u64(seed));
-        let file = file_with(&mutant);
-        let outcome = catch_unwind(AssertUnwindSafe(|| {
-            let Err(error) = read(file.path()) else { return taken += 1 };
-            let mut shown = String::new();
-            plain.render_report(&mut shown, error.as_ref()).unwrap();
-            assert!(!shown.contains(['\u{1b}', '\u{202e}', '\0', '\r']), "{shown:?}");
-        }));
-        assert!(outcome.is_ok(), "FUZZ_SEED={seed}: {:?}", String::from_utf8_lossy(&mutant));
+/// Defines a fuzz target. It is a macro because bolero names a target after the function in which
+/// `check!` stands.
+macro_rules! fuzz {
+    ($samples:expr, $read:expr $(,)?) => {{
+        let target = AssertUnwindSafe(Target::new($samples, $read));
+        // Under `cargo test` this replays what a fuzzer has saved. bolero's own random cases are
+        // off, since they differ from run to run.
+        bolero::check!().with_iterations(0).with_type::<Mutant>().for_each(|mutant| {
+            target.accepts(mutant);
+        });
+        target.run_seeded_cases();
+    }};
+}
+
+struct Target<F> {
+    samples: Vec<Vec<u8>>,
+    /// The reader under test. It gets the path of a file that holds the mutant.
+    read: F,
+}
+
+impl<F: Fn(&Path) -> Result<()>> Target<F> {
+    fn new(samples: &[impl AsRef<[u8]>], read: F) -> Self {
+        Self { samples: samples.iter().map(|sample| sample.as_ref().to_vec()).collect(), read }
     }
-    let reaches_both_ends = (1..cases).contains(&taken);
-    assert!(reaches_both_ends || cases < CASES_DEFAULT, "{taken} of {cases} were taken");
+
+    /// Panics if the reader does, or if its error has a control character.
+    fn accepts(&self, mutant: &Mutant) -> bool {
+        let file = file_with(&mutant.text(&self.samples));
+        let Err(error) = (self.read)(file.path()) else { return true };
+        let plain = GraphicalReportHandler::new_themed(GraphicalTheme::unicode_nocolor());
+        let mut shown = String::new();
+        plain.render_report(&mut shown, error.as_ref()).unwrap();
+        assert!(!shown.contains(['\u{1b}', '\u{202e}', '\0', '\r']), "{shown:?}");
+        false
+    }
+
+    fn run_seeded_cases(&self) {
+        let (first, cases) = (setting("FUZZ_SEED", 0), setting("FUZZ_CASES", CASES_DEFAULT));
+        let mut accepted = 0;
+        for seed in first..first + cases {
+            let mut bytes = [0_u8; 256];
+            ChaCha8Rng::seed_from_u64(seed).fill(&mut bytes);
+            let mut driver = ByteSliceDriver::new(&bytes, &Options::default());
+            let mutant = Mutant::generate(&mut driver).expect("any bytes make a mutant");
+            let Ok(is_accepted) = catch_unwind(AssertUnwindSafe(|| self.accepts(&mutant))) else {
+                panic!(
+                    "FUZZ_SEED={seed}: {:?}",
+                    String::from_utf8_lossy(&mutant.text(&self.samples))
+                );
+            };
+            accepted += u64::from(is_accepted);
+        }
+        let has_both_outcomes = (1..cases).contains(&accepted);
+        assert!(has_both_outcomes || cases < CASES_DEFAULT, "{accepted} of {cases} were accepted");
+    }
 }
 
 fn file_with(bytes: &[u8]) -> NamedTempFile {
@@ -61,7 +101,7 @@ fn files(pattern: &str) -> Vec<Vec<u8>> {
 #[test]
 fn quantities() {
     let catalog = Catalog::default();
-    fuzz(&["2", "0.5", "500m", "1.5Gi", "12e3", "+1E-3", "4k", "8Ei", "100n", "25%"], |path| {
+    fuzz!(&["2", "0.5", "500m", "1.5Gi", "12e3", "+1E-3", "4k", "8Ei", "100n", "25%"], |path| {
         let text = String::from_utf8_lossy(&fs::read(path).unwrap()).into_owned();
         let mut outcomes = Vec::new();
         for id in catalog.ids() {
@@ -90,7 +130,7 @@ fn configurations() {
         (is_key || line.starts_with('[')).then(|| format!("{line}\n"))
     });
     samples.push(keys.collect::<String>().into());
-    fuzz(&samples, |path| {
+    fuzz!(&samples, |path| {
         let settings = Settings::load(path)?;
         drop((differences(&Settings::default(), &settings), settings.warnings()));
         assert!(differences(&settings, &settings).is_empty());
@@ -117,7 +157,7 @@ fn yunikorn_queues() {
     limits: [{groups: ["*"], maxresources: *max, maxapplications: 2}]
 "#;
     let config_map = format!("kind: ConfigMap\ndata:\n  queues.yaml: {bare:?}\n");
-    fuzz(&[bare, &config_map], import);
+    fuzz!(&[bare, &config_map], import);
 }
 
 #[test]
@@ -129,12 +169,12 @@ fn yarn_files() {
     let fair = "<allocations>\n<queue name=\"a\">\n<weight>2.0</weight>\n\
         <maxResources>10000 mb, 10 vcores</maxResources>\n\
         <aclSubmitApps>ann ml</aclSubmitApps>\n</queue>\n</allocations>\n";
-    fuzz(&[capacity, fair, r#"{"small": {"memory-mb": 1024, "vcores": 1}}"#], import);
+    fuzz!(&[capacity, fair, r#"{"small": {"memory-mb": 1024, "vcores": 1}}"#], import);
 }
 
 #[test]
 fn scenarios() {
-    fuzz(&files("tests/scenarios/*/*.toml"), |path| {
+    fuzz!(&files("tests/scenarios/*/*.toml"), |path| {
         read_scenario(&Document::read(path)?).map(drop)
     });
 }
@@ -166,7 +206,7 @@ avoid = { tag = "db", per = "zone" }
 at_most = { count = 1, per = "node" }
 "#;
     let owner = Arc::new(Identity { user: "ann".into(), groups: Vec::new() });
-    fuzz(&[sample], |path| {
+    fuzz!(&[sample], |path| {
         let (file, catalog) = (Submission::load(path)?, Catalog::default());
         let nodes = file.nodes.iter().map(|node| node.resolve(&catalog).map(drop));
         let apps = file.apps.iter().map(|app| app.resolve(&catalog, owner.clone()).map(drop));
@@ -185,7 +225,7 @@ fn standard_workload_logs() {
     let log = "; MaxProcs: 128\n; MaxNodes: 16\n\
         1 0 5 100 4 -1 -1 4 200 -1 1 7 2 -1 1 -1 -1 -1\n\
         2 30 0 60.5 8 -1 -1 -1 50 -1 0 8 2 -1 2 -1 -1 -1\n";
-    fuzz(&[log], |path| replay(path, None));
+    fuzz!(&[log], |path| replay(path, None));
 }
 
 const ALIBABA_NODES: &str =
@@ -193,7 +233,7 @@ const ALIBABA_NODES: &str =
 
 #[test]
 fn alibaba_nodes() {
-    fuzz(&[ALIBABA_NODES], |path| alibaba::read_nodes(path).map(drop));
+    fuzz!(&[ALIBABA_NODES], |path| alibaba::read_nodes(path).map(drop));
 }
 
 #[test]
@@ -201,13 +241,13 @@ fn alibaba_pods() {
     let pods = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,qos,creation_time,deletion_time,scheduled_time\n\
         a,12000,16384,1,460,P100|T4,LS,0,900,10\nb,6000,12288,2,1000,,BE,40,50,\n";
     let nodes = file_with(ALIBABA_NODES.as_bytes());
-    fuzz(&[pods], |path| replay(path, Some(nodes.path())));
+    fuzz!(&[pods], |path| replay(path, Some(nodes.path())));
 }
 
 #[test]
 fn swim_workloads() {
     let jobs = "job0\t49\t49\t7407\t23395\t6274\njob1\t101\t52\t7368\t17005\t4329\n";
-    fuzz(&[jobs], |path| {
+    fuzz!(&[jobs], |path| {
         drop(swim::Jobs::read(path, 4)?.plan(allotter_actors::policy::delay::DEFAULT.clone(), 2.0));
         Ok(())
     });
@@ -219,5 +259,5 @@ fn bitbrains_machines() {
         Memory capacity provisioned [KB];\tMemory usage [KB];\tDisk read throughput [KB/s]\n\
         1375308176;\t2;\t5851.9;\t747.1;\t1.6E7;\t1308620.0;\t0.0\n\
         1375308476;\t0;\t0.0;\t0.0;\t0.0;\t0.0;\t11.5\n";
-    fuzz(&[machine], |path| bitbrains::Trace::read(path).map(drop));
+    fuzz!(&[machine], |path| bitbrains::Trace::read(path).map(drop));
 }
