@@ -174,6 +174,21 @@ fn gpus_are_offered_once_a_failing_nvidia_smi_works() {
 }
 
 #[test]
+fn a_task_that_is_placed_as_the_listing_fails_waits_for_its_device() {
+    let server = Server::for_manager("");
+    let listing = "GPU 0: NVIDIA A30 (UUID: GPU-a)\n  MIG 1g.6gb Device 0: (UUID: MIG-a0)\n";
+    server.write("listing", listing);
+    let agent = server.gpu_agent(None);
+    server.write("listing", "");
+    agent.await_text("stderr", "lists 0 GPUs");
+    // The server hears of it with the next heartbeat.
+    let mut run = Running::start(&mut server.script("--gpu 1", "echo $CUDA_VISIBLE_DEVICES"));
+    server.await_gpus(0);
+    server.write("listing", listing);
+    assert_eq!(run.finish().success(), "MIG-a0\n");
+}
+
+#[test]
 fn a_node_runs_tasks_while_nvidia_smi_hangs() {
     let server = Server::for_manager("");
     server.plug_in("ab");

@@ -45,7 +45,9 @@ pub(super) struct Gpus {
 #[derive(Debug)]
 struct State {
     cards: Vec<Card>,
-    changed_at: Instant,
+    /// When `cards` last changed. It never does on a machine where none has been listed.
+    changed_at: Option<Instant>,
+    started_at: Instant,
     /// The agent's own `CUDA_VISIBLE_DEVICES`.
     allowed: Option<Vec<String>>,
     /// By placement.
@@ -83,7 +85,8 @@ impl Gpus {
         let stated = resources.iter().find(|&(name, _)| name == RESOURCE);
         let state = State {
             cards: Vec::new(),
-            changed_at: Instant::now(),
+            changed_at: None,
+            started_at: Instant::now(),
             allowed: std::env::var(VISIBLE).ok().as_deref().map(numbering::entries),
             held: adopted(runs),
         };
@@ -108,8 +111,8 @@ impl Gpus {
         let mut state = self.state.lock();
         let mut names = Vec::new();
         if let Some(&highest) = task.gpus.iter().max() {
-            // Where none is listed, a count that an operator set on the server is as good as stated.
-            let implied = state.cards.is_empty().then_some(highest as usize + 1);
+            // Where none was ever listed, a count that an operator set on the server counts as stated.
+            let implied = state.changed_at.is_none().then_some(highest as usize + 1);
             let offered = self.by_number(&mut state, self.stated_count().or(implied));
             if highest as usize >= offered.len() {
                 return Err(state.lack_of(highest));
@@ -181,7 +184,7 @@ impl Gpus {
         for held in state.held.values_mut().flat_map(|holder| &mut holder.gpus) {
             is_any_pinned |= numbering::pin(&mut held.name, &cards);
         }
-        (state.cards, state.changed_at) = (cards, Instant::now());
+        (state.cards, state.changed_at) = (cards, Some(Instant::now()));
         if is_any_pinned {
             let pinned = PinnedGpus { holders: state.held.values().cloned().collect() };
             if let Err(error) = self.runs.home.save_pinned_gpus(&pinned) {
@@ -193,7 +196,7 @@ impl Gpus {
 
 impl State {
     fn lack_of(&self, number: u32) -> Unavailable {
-        if self.changed_at.elapsed() < OFFER_DELAY {
+        if self.changed_at.unwrap_or(self.started_at).elapsed() < OFFER_DELAY {
             return Unavailable::Withdrawn;
         }
         Unavailable::Missing(io::Error::other(format!("it has no GPU with the number {number}")))
