@@ -2,7 +2,7 @@
 //! start its tasks.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use allotter_actors::model::{
     Allocation, Command, Fault, Incident, LaunchScope, Outcome, Program, Refusal, Resources, Seq,
@@ -62,9 +62,10 @@ impl Agents {
     fn note_run(&self, task: &Placed, code: u8, scopes: [LaunchScope; 3]) {
         let (node, now) = (&task.allocation.node.name, Instant::now());
         let [.., program] = &scopes;
-        let length = Time::wall_clock().since(task.since);
+        let length = age_of(task);
+        let Some(started_at) = now.checked_sub(length) else { return };
         if code == 0 || length > QUICK {
-            self.quick_failures.lock().note_working(node, program);
+            self.quick_failures.lock().note_working(node, program, started_at);
         } else if !task.is_stopping && self.quick_failures.lock().note_failure(node, program, now) {
             if self.works_only_elsewhere(&task.allocation, program) {
                 let reason = format!(
@@ -77,7 +78,6 @@ impl Agents {
             }
             return;
         }
-        let Some(started_at) = now.checked_sub(length) else { return };
         let mut faults = self.faults.lock();
         for scope in &scopes {
             faults.note_start(node, scope, started_at, now);
@@ -85,11 +85,13 @@ impl Agents {
     }
 
     fn works_only_elsewhere(&self, task: &Allocation, scope: &LaunchScope) -> bool {
-        let now = Time::wall_clock();
-        let has_got_far = |other: &Placed| now.since(other.since) > QUICK && is_of(scope, other);
         let works_on = |node: &str| {
-            self.board.any_task(node, has_got_far)
-                || self.quick_failures.lock().has_worked_on(node, scope)
+            let record = self.quick_failures.lock().on(node, scope);
+            let failing_for = record.failing_since().map_or(Duration::MAX, |since| since.elapsed());
+            let has_got_far = |other: &Placed| {
+                (QUICK..failing_for).contains(&age_of(other)) && is_of(scope, other)
+            };
+            record.has_lately_worked() || self.board.any_task(node, has_got_far)
         };
         !works_on(&task.node.name)
             && self.candidates(task, scope).iter().any(|one| one.is_usable && works_on(&one.node))
@@ -138,8 +140,10 @@ impl Agents {
             {
                 let node = entry.node.name.clone();
                 let is_broken = self.faults.lock().is_unusable_for(&node, &wider);
-                let has_identical_task =
-                    !is_broken && self.board.any_task(&node, |other| is_of(scope, other));
+                // On a broken node, a task that has just been placed is about to fail.
+                let has_identical_task = self.board.any_task(&node, |other| {
+                    is_of(scope, other) && (!is_broken || age_of(other) > QUICK)
+                });
                 let is_usable = !entry.drained && !is_lost && !is_broken;
                 candidates.push(Candidate { node, is_usable, has_identical_task });
             }
@@ -171,6 +175,10 @@ impl Agents {
 
 fn program_of(task: &Allocation) -> &Arc<Program> {
     task.shape.program.as_ref().expect("a task on an agent has a command")
+}
+
+fn age_of(task: &Placed) -> Duration {
+    Time::wall_clock().since(task.since)
 }
 
 fn is_of(scope: &LaunchScope, task: &Placed) -> bool {

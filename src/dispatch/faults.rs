@@ -103,13 +103,13 @@ impl Faults {
         Verdict::TryElsewhere
     }
 
-    /// Whether the node has a lasting fault in one of these scopes.
+    /// Whether the node is set aside for a lasting fault in one of these scopes.
     pub fn is_unusable_for(&self, node: &str, wider: &[LaunchScope]) -> bool {
         let faults = self.by_node.get(node);
         wider
             .iter()
             .filter_map(|scope| faults?.get(scope))
-            .any(|fault| fault.period >= LASTING_PERIOD)
+            .any(|fault| fault.is_set_aside && fault.period >= LASTING_PERIOD)
     }
 
     pub fn set_aside(&mut self, node: &Arc<str>, scope: &LaunchScope, reason: &str, now: Instant) {
@@ -288,6 +288,15 @@ mod tests {
         let (mut faults, nodes, now) = (Faults::default(), cluster(2), Instant::now());
         assert_eq!(tries(&mut faults, &ann(), &nodes[..1], now), Some(1));
         assert_eq!(faults.note_failure(&name(0), &ann(), "", &nodes, now), Verdict::TryElsewhere);
+    }
+
+    #[test]
+    fn a_node_with_a_lasting_fault_is_waited_for_again_once_it_has_reopened() {
+        let (mut faults, now) = (Faults::default(), Instant::now());
+        faults.set_aside(&name(0), &ann(), "", now);
+        assert!(faults.is_unusable_for("n0", &[ann()]));
+        faults.note_reopened("n0", &ann(), now + FIRST_PERIOD);
+        assert!(!faults.is_unusable_for("n0", &[ann()]));
     }
 
     #[test]

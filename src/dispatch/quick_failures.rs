@@ -14,6 +14,9 @@ pub(super) const QUICK: Duration = Duration::from_secs(5);
 /// task fails seldom begins with as many.
 const FAILURES_MIN: u32 = 8;
 
+/// So many in a row make a node suspect on which the command has worked, as when a mount goes away.
+const FAILURES_MIN_AFTER_WORKING: u32 = 32;
+
 /// A command's record is dropped when it has not failed quickly for this long.
 const REMEMBERED_FOR: Duration = Duration::from_secs(1200);
 
@@ -26,10 +29,24 @@ struct Record {
     by_node: HashMap<Arc<str>, NodeRecord>,
 }
 
-#[derive(Clone, Copy, Debug)]
-enum NodeRecord {
-    OnlyFailures(u32),
-    Works,
+/// How one command's runs have ended on one node.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct NodeRecord {
+    has_worked: bool,
+    /// The quick failures in a row, and when the first of them came.
+    failures: u32,
+    first_failure: Option<Instant>,
+}
+
+impl NodeRecord {
+    /// Nothing while the failures are few.
+    pub fn failing_since(&self) -> Option<Instant> {
+        self.first_failure.filter(|_| self.failures >= FAILURES_MIN)
+    }
+
+    pub fn has_lately_worked(&self) -> bool {
+        self.has_worked && self.failing_since().is_none()
+    }
 }
 
 impl QuickFailures {
@@ -38,25 +55,26 @@ impl QuickFailures {
         let new = || Record { last_failure: now, by_node: HashMap::new() };
         let record = self.0.entry(scope.clone()).or_insert_with(new);
         record.last_failure = now;
-        match record.by_node.entry(node.clone()).or_insert(NodeRecord::OnlyFailures(0)) {
-            NodeRecord::OnlyFailures(count) => {
-                *count = count.saturating_add(1);
-                *count >= FAILURES_MIN
-            }
-            NodeRecord::Works => false,
-        }
+        let on_node = record.by_node.entry(node.clone()).or_default();
+        on_node.failures = on_node.failures.saturating_add(1);
+        on_node.first_failure.get_or_insert(now);
+        let needed = if on_node.has_worked { FAILURES_MIN_AFTER_WORKING } else { FAILURES_MIN };
+        on_node.failures >= needed
     }
 
     /// A run has finished on the node, or got far before it failed.
-    pub fn note_working(&mut self, node: &Arc<str>, scope: &LaunchScope) {
-        if let Some(record) = self.0.get_mut(scope) {
-            record.by_node.insert(node.clone(), NodeRecord::Works);
+    pub fn note_working(&mut self, node: &Arc<str>, scope: &LaunchScope, started_at: Instant) {
+        let Some(record) = self.0.get_mut(scope) else { return };
+        let on_node = record.by_node.entry(node.clone()).or_default();
+        on_node.has_worked = true;
+        // A run from before the failures says nothing of how the node is now.
+        if on_node.first_failure.take_if(|first| *first <= started_at).is_some() {
+            on_node.failures = 0;
         }
     }
 
-    pub fn has_worked_on(&self, node: &str, scope: &LaunchScope) -> bool {
-        let record = self.0.get(scope).and_then(|record| record.by_node.get(node));
-        matches!(record, Some(NodeRecord::Works))
+    pub fn on(&self, node: &str, scope: &LaunchScope) -> NodeRecord {
+        self.0.get(scope).and_then(|record| record.by_node.get(node)).copied().unwrap_or_default()
     }
 
     pub fn forget_old(&mut self, now: Instant) {

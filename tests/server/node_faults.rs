@@ -123,11 +123,61 @@ fn a_command_that_starts_nowhere_does_not_wait_for_a_node_that_starts_nothing() 
     let _agents = [agent(&server, "bad", true), agent(&server, "good", true)];
     fs::remove_dir(server.path("bad/runs")).unwrap();
     submit(&server, "early", 1, "toll");
+    await_lasting_fault(&server, "bad");
+    server.allotter("run tall").says(127, "cannot run \"tall\"");
+}
+
+fn await_lasting_fault(server: &Server, node: &str) {
     eventually("a lasting fault", || {
-        let until = server.get("/v1/nodes/bad")["faults"][0]["set_aside_until"].as_f64()?;
+        let node = server.get(&format!("/v1/nodes/{node}"));
+        let until = node["faults"][0]["set_aside_until"].as_f64()?;
         (until - std::time::UNIX_EPOCH.elapsed().unwrap().as_secs_f64() > 9.0).then_some(())
     });
-    server.allotter("run tall").says(127, "cannot run \"tall\"");
+}
+
+#[test]
+fn a_command_that_runs_on_a_node_which_starts_nothing_more_is_not_given_up() {
+    let server = Server::for_manager("");
+    let _full = agent(&server, "full", false);
+    std::os::unix::fs::symlink("/bin/sleep", server.path("full-bin/tool")).unwrap();
+    let tasks = json!([{"resources": {"cpu": 1}, "command": ["tool", "120"]}]);
+    server.submit(json!({"name": "long", "tasks": tasks}));
+    eventually("its start", || {
+        let run = fs::read_dir(server.path("full/runs")).ok()?.next()?.ok()?;
+        run.path().join("started").read_link().ok()
+    });
+    fs::rename(server.path("full/runs"), server.path("aside")).unwrap();
+    submit(&server, "more", 1, "tool");
+    await_lasting_fault(&server, "full");
+
+    let _bad = agent(&server, "bad", false);
+    let tried = eventually("a try on the bad node", || {
+        let (app, node) = (server.get("/v1/apps/more"), server.get("/v1/nodes/bad"));
+        (app["failed"] == 1 || !node["faults"].is_null()).then_some(app)
+    });
+    fs::rename(server.path("aside"), server.path("full/runs")).unwrap();
+    server.allotter("cancel long").success();
+    server.await_app("long", "running", 0);
+    assert_eq!(tried["failed"], 0, "{tried}");
+}
+
+#[test]
+fn a_node_on_which_a_script_stops_working_is_set_aside() {
+    let server = Server::for_manager("");
+    let _agents = [agent(&server, "bad", true), agent(&server, "good", true)];
+    let sweep = |name: &str, count: u32, script: &str, state: &str| {
+        let command = ["/bin/sh", "-c", script];
+        let tasks = json!([{"count": count, "resources": {"cpu": 1}, "command": command}]);
+        server.submit(json!({"name": name, "tasks": tasks}));
+        server.await_app(name, "state", state)
+    };
+    sweep("slip", 1, "exit 1", "failed");
+    sweep("before", 8, "tool", "finished");
+    assert!(nodes_of(&server, "before").contains(&json!("bad")));
+    fs::remove_file(server.path("bad-bin/tool")).unwrap();
+    let after = sweep("after", 150, "tool", "failed");
+    assert!(after["failed"].as_u64() <= Some(36), "{after}");
+    assert!(server.row("nodes", "bad").contains("keeps failing here at once"));
 }
 
 #[test]
