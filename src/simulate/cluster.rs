@@ -1,6 +1,6 @@
 //! The simulated apps and their running tasks, as the scheduler's events tell of them.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use allotter_actors::model::{
@@ -49,7 +49,7 @@ pub struct Cluster {
     running: BTreeMap<TaskKey, RunningTask>,
     /// When each running task ends. An entry goes with its run, so none can end a later one.
     ends: BTreeMap<(Time, Seq), TaskKey>,
-    requeued: BTreeSet<TaskKey>,
+
     /// Each app with its reason, in order.
     pub rejections: Vec<(Arc<str>, String)>,
     /// Each task's wait for its first start.
@@ -167,7 +167,7 @@ impl Cluster {
         let key = self.key(allocation);
         let app = &mut self.apps[key.0];
         app.status.start_task(decision.at);
-        if !self.requeued.remove(&key) {
+        if allocation.attempt == 1 {
             let wait = decision.at.since(allocation.app.submitted_at);
             app.started += 1;
             app.waited += wait.as_secs_f64();
@@ -231,10 +231,8 @@ impl Cluster {
         self.evictions += evicted;
         app.evictions += evicted;
         app.status.release_task(disposition);
-        match disposition {
-            Disposition::Requeued => _ = self.requeued.insert(key),
-            Disposition::Dropped => {}
-            Disposition::Ended(_) => app.longest_run = app.longest_run.max(ran),
+        if let Disposition::Ended(_) = disposition {
+            app.longest_run = app.longest_run.max(ran);
         }
     }
 

@@ -27,7 +27,6 @@ impl Application {
             effects.changes.push(Change::NeedsMinimum(self.life.shortfalls()));
         }
         effects.changes.extend(resumed.waiting.into_iter().map(Change::Waiting));
-        let floors = resumed.floors.into_iter();
-        effects.changes.extend(floors.map(|(task, floor)| Change::Floor(task, floor)));
+        effects.changes.extend(resumed.retries.into_iter().map(Change::Retry));
     }
 }

@@ -280,8 +280,7 @@ impl Application {
         effects.changes.push(Change::Released(Arc::clone(&attempt.allocation)));
         if disposition == Disposition::Requeued {
             effects.changes.push(Change::Waiting((Arc::clone(&attempt.shape), task.0..task.0 + 1)));
-            let floor = attempt.floor_after(eviction.as_deref());
-            effects.changes.extend(floor.map(|floor| Change::Floor(task, floor)));
+            effects.changes.push(Change::Retry(attempt.retry(eviction.as_deref())));
         }
         let (allocation, placement) = (Arc::clone(&attempt.allocation), attempt.placement);
         effects.decisions.push(DecisionKind::Released {

@@ -6,8 +6,8 @@ use smallvec::SmallVec;
 
 use super::{ExternalTask, Inspection, TaskRange};
 use crate::model::{
-    AcceptedGroup, Allocation, LifeCycle, ManagedTasks, Outcome, Seq, Stop, TaskAttempts, TaskId,
-    Time, Usage,
+    AcceptedGroup, Allocation, LifeCycle, ManagedTasks, Outcome, Retry, Seq, Stop, TaskAttempts,
+    TaskId, Time, Usage,
 };
 
 pub(crate) enum ToApp {
@@ -49,6 +49,6 @@ pub(crate) struct Resumed {
     /// The running tasks that had been told to stop.
     pub stops: Vec<(TaskId, Stop)>,
     pub waiting: Vec<TaskRange>,
-    pub floors: Vec<(TaskId, Usage)>,
+    pub retries: Vec<Retry>,
     pub since: Option<Time>,
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Inspection;
 use crate::model::{
     Allocation, App, AppId, Cause, Contention, Delay, LaunchScope, Node, NodeId, NodePolicy, Pause,
-    QueueConfig, QueueId, Resources, Seq, Shape, TaskAttempt, TaskId, Time, Usage,
+    QueueConfig, QueueId, Resources, Retry, Seq, Shape, TaskAttempt, TaskId, Time, Usage,
 };
 
 pub(crate) enum ToPartition {
@@ -38,12 +38,30 @@ pub(crate) enum ToPartition {
 /// A change in what a Queue has waiting. `predicted` is how long it expects the app to run.
 #[derive(Clone, Debug)]
 pub(crate) enum Offer {
-    Tasks { app: Arc<App>, predicted: Duration, since: Option<Time>, run: TaskRange },
-    Gang { app: Arc<App>, predicted: Duration, since: Option<Time>, gang: GangOffer },
-    Floor { app: AppId, task: TaskId, floor: Usage },
-    ExternalTask { app: Arc<App>, predicted: Duration, external: Box<ExternalTask> },
+    Tasks {
+        app: Arc<App>,
+        predicted: Duration,
+        since: Option<Time>,
+        run: TaskRange,
+    },
+    Gang {
+        app: Arc<App>,
+        predicted: Duration,
+        since: Option<Time>,
+        gang: GangOffer,
+    },
+    /// Follows the offer of a task that has run before. A gang's may come before the gang's offer.
+    Retry(AppId, Retry),
+    ExternalTask {
+        app: Arc<App>,
+        predicted: Duration,
+        external: Box<ExternalTask>,
+    },
     Dropped(Arc<App>, TaskId),
+    /// The app's waiting tasks are no longer eligible, and may be offered again.
     Withdrawn(AppId),
+    /// The app's waiting tasks are dropped.
+    GaveUp(AppId),
 }
 
 /// Tasks with one shape and consecutive numbers.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::{ExternalTask, Inspection, TaskRange};
-use crate::model::{Allocation, App, AppId, Shortfall, Stop, TaskAttempts, TaskId, Time, Usage};
+use crate::model::{Allocation, App, AppId, Retry, Shortfall, Stop, TaskAttempts, TaskId, Time};
 use crate::policy::run_length::RunLengths;
 
 pub(crate) enum ToQueue {
@@ -41,8 +41,8 @@ pub(crate) enum Change {
     NeedsMinimum(Vec<Shortfall>),
     /// The app is cancelled or has failed, and drops this many waiting tasks.
     GaveUp(u32),
-    /// A task that waits again needs this much idle capacity to start opportunistically.
-    Floor(TaskId, Usage),
+    /// Follows the `Waiting` of a task that has run before.
+    Retry(Retry),
     Adopts(Box<ExternalTask>),
     /// This task waits no longer.
     Dropped(TaskId),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Allocation, Cause, Eviction, Seq};
+use super::{Allocation, Cause, Eviction, Seq, TaskId, Usage};
 
 /// A task that is placed again is a new attempt, with a new `placement`.
 #[derive(Clone, Debug)]
@@ -18,6 +18,15 @@ pub(crate) struct TaskAttempt {
 /// Where the Partition keeps its record of an attempt. It is reused once the room is free.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct RunningTaskId(pub u32);
+
+/// The next attempt of a task that has been requeued.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Retry {
+    pub task: TaskId,
+    pub attempt: u32,
+    /// The idle capacity that it needs to start opportunistically, if that is more than its request.
+    pub floor: Option<Usage>,
+}
 
 /// Why a running task must stop.
 #[derive(Clone, Debug)]

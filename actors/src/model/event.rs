@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{
     AcceptedGroup, App, AppId, AppOutcome, Cause, Config, Devices, Disposition, Incident, Locality,
-    Node, QueueConfig, QueueOrigin, QueuePath, ResourceId, Resources, Seq, Shape, TaskId, Time,
-    Usage,
+    Node, QueueConfig, QueueOrigin, QueuePath, ResourceId, Resources, Retry, Seq, Shape, TaskId,
+    Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -41,7 +41,6 @@ pub enum Event {
     /// Only in the story of a recovery: so many runs of the task came before those that follow.
     EarlierRuns {
         app: AppId,
-        task: TaskId,
         runs: u32,
         evicted: u32,
     },
@@ -113,11 +112,13 @@ pub enum DecisionKind {
     },
 }
 
-/// A task on a node.
+/// One attempt of a task, on a node.
 #[derive(Clone, Debug)]
 pub struct Allocation {
     pub app: Arc<App>,
     pub task: TaskId,
+    /// How often the task has been placed, counting this time.
+    pub attempt: u32,
     pub node: Arc<Node>,
     pub shape: Arc<Shape>,
     pub devices: Devices,
@@ -137,13 +138,14 @@ impl Allocation {
         self.loan.as_deref().copied().unwrap_or_else(|| Usage::of(self.shape.demand.resources()))
     }
 
-    /// What to admit its next opportunistic run at, if that is more than its request.
-    pub(crate) fn floor_after(&self, eviction: Option<&Eviction>) -> Option<Usage> {
+    /// The task's next attempt, after this one was interrupted.
+    pub(crate) fn retry(&self, eviction: Option<&Eviction>) -> Retry {
         let floor = match eviction {
             Some(Eviction::Pressure { peak, .. }) => self.admitted_at().max_each(*peak),
             _ => self.admitted_at(),
         };
-        (floor != Usage::of(self.shape.demand.resources())).then_some(floor)
+        let floor = (floor != Usage::of(self.shape.demand.resources())).then_some(floor);
+        Retry { task: self.task, attempt: self.attempt.saturating_add(1), floor }
     }
 }
 

@@ -28,7 +28,7 @@ mod shape;
 mod time;
 
 pub use app::{AcceptedGroup, App, AppRequest, Identity, Launch, TaskGroup};
-pub(crate) use attempt::{RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
+pub(crate) use attempt::{Retry, RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
 pub use blocker::{Blocker, Holder, NodeCensus};
 pub use command::{
     Command, ExternalTaskRequest, ManagedTasks, Outcome, Pause, Receipt, TaskEnd, TaskRequest,

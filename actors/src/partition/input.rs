@@ -25,20 +25,32 @@ pub(super) fn offer(state: &mut Partition, offer: Offer, now: Time) {
                 now,
             );
         }
-        Offer::Floor { app, task, floor } => state.accounting.set_floor(app, task, floor),
+        Offer::Retry(app, retry) => {
+            state.accounting.set_next_attempt(app, retry.task, retry.attempt);
+            if let Some(floor) = retry.floor {
+                state.accounting.set_floor(app, retry.task, floor);
+            }
+        }
         Offer::ExternalTask { app, predicted, external } => {
             state.arrivals.push(Arrival { app, predicted, task: *external })
         }
         Offer::Dropped(app, task) => drop_waiting(state, app.id, task, now),
-        Offer::Withdrawn(app) => {
-            state.arrivals.retain(|arrival| arrival.app.id != app);
-            state.withdraw(app);
+        Offer::Withdrawn(app) => withdraw(state, app),
+        Offer::GaveUp(app) => {
+            state.accounting.forget_attempts(app);
+            withdraw(state, app);
         }
     }
 }
 
+fn withdraw(state: &mut Partition, app: AppId) {
+    state.arrivals.retain(|arrival| arrival.app.id != app);
+    state.withdraw(app);
+}
+
 /// Forgets a task that is not a gang's and does not run.
 fn drop_waiting(state: &mut Partition, app: AppId, task: TaskId, now: Time) {
+    state.accounting.take_attempt(app, task);
     if let Some(position) =
         state.arrivals.iter().rposition(|one| (one.app.id, one.task.task) == (app, task))
     {

@@ -88,11 +88,9 @@ impl Queue {
                 if let Some(gang) = self.gang_of(app) {
                     gang.drop_waiting();
                 }
-                self.offers.push(Offer::Withdrawn(app.id));
+                self.offers.push(Offer::GaveUp(app.id));
             }
-            Change::Floor(task, floor) => {
-                self.offers.push(Offer::Floor { app: app.id, task, floor })
-            }
+            Change::Retry(retry) => self.offers.push(Offer::Retry(app.id, retry)),
             Change::Adopts(external) => {
                 self.usage.waiting += 1;
                 self.offers.push(Offer::ExternalTask {

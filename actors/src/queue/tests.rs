@@ -114,6 +114,7 @@ impl Leaf {
                 format!("gang {:?} and {:?}", numbers(&gang.core), numbers(&gang.elastic))
             }
             Offer::Withdrawn(_) => "withdrawn".into(),
+            Offer::GaveUp(_) => "gave up".into(),
             other => format!("{other:?}"),
         };
         self.queue.take_offers().iter().map(word).collect()
@@ -132,6 +133,7 @@ impl Leaf {
         let allocation = Arc::new(Allocation {
             app: Arc::clone(&self.app),
             task: TaskId(task),
+            attempt: 1,
             node,
             shape: shape(cpus(1)),
             devices: Devices::new(),
@@ -175,6 +177,6 @@ fn a_gang_that_gives_up_while_it_is_withheld_is_not_offered_again() {
     leaf.apply([needs(2), waiting(0..3)]);
     let [first, second] = [0, 1].map(|task| leaf.grant(task));
     leaf.apply([first, waiting(0..1), needs(2)]);
-    assert_eq!(leaf.apply([Change::GaveUp(2), second]), ["withdrawn"]);
+    assert_eq!(leaf.apply([Change::GaveUp(2), second]), ["gave up"]);
     assert_eq!(leaf.queue.usage().waiting, 0);
 }

@@ -32,6 +32,7 @@ pub struct Mirror {
     waiting: BTreeMap<(AppId, TaskId), (Arc<App>, Arc<Shape>)>,
     finished: BTreeSet<(AppId, TaskId)>,
     cancelled: BTreeSet<AppId>,
+    starts: BTreeMap<(AppId, TaskId), u32>,
     last: Seq,
 }
 
@@ -106,6 +107,9 @@ impl Mirror {
             DecisionKind::Placed(task) => {
                 let key = (task.app.id, task.task);
                 require(self.waiting.remove(&key).is_some(), "placed a task that did not wait")?;
+                let starts = self.starts.entry(key).or_default();
+                *starts += 1;
+                require(task.attempt == *starts, "an attempt has the wrong number")?;
                 task.is_opportunistic().then(|| loans::check_loan(self, &task)).transpose()?;
                 self.cluster().with_loans().check_placement(&task)?;
                 self.running.insert(

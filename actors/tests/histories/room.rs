@@ -110,6 +110,7 @@ impl<'a> Cluster<'a> {
                     rest.first().filter(|next| Arc::ptr_eq(&next.1, &shape)).map_or(0, |_| number);
                 let seat = Allocation {
                     app: app.clone(),
+                    attempt: 1,
                     task: *task,
                     node,
                     shape,

@@ -120,10 +120,9 @@ impl AppEntry {
         }
     }
 
-    pub(super) fn count_earlier_runs(&mut self, task: TaskId, runs: u32, evicted: u32) {
+    pub(super) fn count_earlier_runs(&mut self, runs: u32, evicted: u32) {
         self.summary.evicted += u64::from(evicted);
         self.summary.restarted += u64::from(runs.saturating_sub(evicted));
-        self.tasks.count_earlier_starts(task, runs);
     }
 
     pub(super) fn stop(&mut self, task: TaskId, cause: Cause) {

@@ -163,8 +163,8 @@ impl State {
                 self.apps.update(app.id, |entry| entry.end(at, outcome));
             }
             Event::AppForgotten(app) => self.apps.forget(&app),
-            Event::EarlierRuns { app, task, runs, evicted } => {
-                self.apps.update(app, |entry| entry.count_earlier_runs(task, runs, evicted));
+            Event::EarlierRuns { app, runs, evicted } => {
+                self.apps.update(app, |entry| entry.count_earlier_runs(runs, evicted));
             }
             Event::DecisionsSkipped(last) => self.decisions.skip_to(last),
             Event::NodeChanged { node, capacity, drained } => {

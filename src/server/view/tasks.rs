@@ -110,15 +110,11 @@ impl Tasks {
         let opportunistic = allocation.is_opportunistic();
         let placed = Progress::Placed { node, placement, since, opportunistic, stopping: None };
         let (before, starts) = self.replace(task, placed);
-        *starts = starts.saturating_add(1);
+        *starts = allocation.attempt;
         match before {
             Some(Progress::Waiting { since }) => since,
             _ => self.arrived_at(task),
         }
-    }
-
-    pub fn count_earlier_starts(&mut self, task: TaskId, starts: u32) {
-        *self.replace(task, Progress::Waiting { since: self.arrived_at(task) }).1 = starts;
     }
 
     pub fn running_since(&self, task: TaskId) -> Option<Time> {

@@ -74,8 +74,9 @@ impl Round {
         is_core: bool,
     ) {
         let locality = tiers::locality(&state.node_cache, &shape, &node);
+        let attempt = state.accounting.take_attempt(app.id, task);
         let allocation =
-            Arc::new(Allocation { app, task, node, shape, devices, locality, loan: None });
+            Arc::new(Allocation { app, task, attempt, node, shape, devices, locality, loan: None });
         let id = state.accounting.start_task(Arc::clone(&allocation), self.now, is_core);
         self.decided.placed.push((id, allocation));
     }

@@ -161,6 +161,7 @@ impl Queues {
         let task = TaskId(self.accounting.running().len() as u32);
         Arc::new(Allocation {
             app: Arc::clone(app),
+            attempt: 1,
             task,
             node,
             shape,

@@ -8,7 +8,7 @@ use super::{Replayed, contradiction};
 use crate::messages::{Adoptee, Adoption, Resumed, TaskRange};
 use crate::model::{
     Allocation, App, AppOutcome, AttemptEnd, Cause, DecisionKind, Disposition, Eviction, Incident,
-    LifeCycle, Seq, Stop, TaskId, TaskOutcome, Time, Usage,
+    LifeCycle, Retry, Seq, Stop, TaskId, TaskOutcome, Time, Usage,
 };
 use crate::recovery::RecoveryError;
 use crate::registry::apps::Entry;
@@ -20,7 +20,8 @@ pub(super) struct History {
     arrivals: Vec<(u32, Time)>,
     /// For each task that has ever been placed.
     attempts: BTreeMap<TaskId, LastAttempt>,
-    floors: BTreeMap<TaskId, Usage>,
+    /// For the tasks that have been requeued and wait.
+    retries: BTreeMap<TaskId, Retry>,
 }
 
 enum LastAttempt {
@@ -37,13 +38,23 @@ impl History {
             life,
             arrivals: vec![(0, app.submitted_at)],
             attempts: BTreeMap::new(),
-            floors: BTreeMap::new(),
+            retries: BTreeMap::new(),
         }
     }
 
     pub fn add_tasks(&mut self, count: u32, at: Time) {
         self.arrivals.push((self.life.status().total(), at));
         self.life.add_tasks(count);
+    }
+
+    /// For attempts whose records have been condensed away. The first of them started at `at`.
+    pub fn skip_attempts(&mut self, task: TaskId, count: u32, at: Time) {
+        self.life.note_earlier_start(at);
+        self.retries.insert(task, Retry { task, attempt: count.saturating_add(1), floor: None });
+    }
+
+    pub fn next_attempt(&self, task: TaskId) -> u32 {
+        self.retries.get(&task).map_or(1, |retry| retry.attempt)
     }
 
     pub fn start(&mut self, allocation: Arc<Allocation>, placement: Seq, since: Time) -> Replayed {
@@ -53,7 +64,7 @@ impl History {
             Some(LastAttempt::Running { .. }) => Err(contradiction(("placed twice", placement))),
             None | Some(LastAttempt::Released { disposition: Disposition::Requeued, .. }) => {
                 self.life.start(task, since);
-                self.floors.remove(&task);
+                self.retries.remove(&task);
                 Ok(())
             }
             Some(LastAttempt::Released { .. }) => {
@@ -111,8 +122,7 @@ impl History {
         self.attempts.insert(task, LastAttempt::Released { disposition, at });
         let eviction = stop.and_then(|stop| stop.eviction);
         if disposition == Disposition::Requeued {
-            let floor = allocation.floor_after(eviction.as_deref());
-            self.floors.extend(floor.map(|floor| (task, floor)));
+            self.retries.insert(task, allocation.retry(eviction.as_deref()));
         }
         Ok(DecisionKind::Released {
             allocation,
@@ -147,8 +157,8 @@ impl History {
     pub fn hand_over(self, entry: &Entry) -> (LifeCycle, Adoption, Resumed) {
         let app = &entry.app;
         let (waiting, since) = self.waiting(entry);
-        let floors = self.floors.into_iter().collect();
-        let mut resumed = Resumed { stops: Vec::new(), waiting, floors, since };
+        let retries = self.retries.into_values().collect();
+        let mut resumed = Resumed { stops: Vec::new(), waiting, retries, since };
         let mut adoption = Adoption {
             app: Arc::clone(app),
             predicted: self.predicted,

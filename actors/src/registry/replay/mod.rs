@@ -108,8 +108,8 @@ impl<'a> Replay<'a> {
                 })?;
             }
             Record::EarlierRuns { app, task, at, runs, evicted } => {
-                self.history(app)?.life.note_earlier_start(at);
-                self.tell(Event::EarlierRuns { app, task, runs, evicted });
+                self.history(app)?.skip_attempts(task, runs, at);
+                self.tell(Event::EarlierRuns { app, runs, evicted });
             }
             Record::Counters { decisions, apps } => {
                 self.registry.apps.count_at_least(apps);
@@ -219,6 +219,7 @@ impl<'a> Replay<'a> {
         &mut self,
         Placement { seq, at, app, task, node, devices, locality, loan }: Placement,
     ) -> Replayed {
+        let attempt = self.history(app)?.next_attempt(task);
         let entry = &self.registry.apps[self.live(app)?];
         let group =
             entry.group_of(task).ok_or_else(|| contradiction(("no such task", app, task)))?;
@@ -238,6 +239,7 @@ impl<'a> Replay<'a> {
         let allocation = Arc::new(Allocation {
             app: Arc::clone(&entry.app),
             task,
+            attempt,
             node,
             shape,
             devices,

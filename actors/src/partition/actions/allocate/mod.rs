@@ -165,8 +165,16 @@ pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Ro
         };
         let devices =
             resources.fit(&shape.demand).unwrap_or_else(|_| resources.nearest_fit(&shape.demand));
-        let allocation =
-            Arc::new(Allocation { app, task, node, shape, devices, locality: None, loan: None });
+        let allocation = Arc::new(Allocation {
+            app,
+            task,
+            attempt: 1,
+            node,
+            shape,
+            devices,
+            locality: None,
+            loan: None,
+        });
         let id = state.book_running(&allocation, since);
         state.review(allocation.app.id, round.now);
         round.decided.placed.push((id, allocation));

@@ -239,6 +239,7 @@ fn start_loan(
     let shape = Arc::clone(request.shape());
     state.accounting.drop_floor(request.app.id, request.task);
     let allocation = Arc::new(Allocation {
+        attempt: state.accounting.take_attempt(request.app.id, request.task),
         app: request.app,
         task: request.task,
         locality: tiers::locality(&state.node_cache, &shape, &node),

@@ -6,6 +6,7 @@ mod loans;
 mod running;
 mod tree;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,6 +32,8 @@ pub(in crate::partition) struct Accounting {
     apps: FxHashMap<AppId, AppInfo>,
     /// The tasks that no plan may evict.
     shielded: FxHashSet<(AppId, TaskId)>,
+    /// For the waiting tasks that have run before. They outlast an entry in `apps`, which a broken gang loses.
+    next_attempts: BTreeMap<(AppId, TaskId), u32>,
 }
 
 impl Accounting {
@@ -140,6 +143,20 @@ impl Accounting {
             let chain = self.accounts.register(&self.tree, app, &self.capacity.total);
             AppInfo::new(Arc::clone(app), chain, self.tree.order(app.queue_id), predicted)
         })
+    }
+
+    pub fn set_next_attempt(&mut self, app: AppId, task: TaskId, attempt: u32) {
+        self.next_attempts.insert((app, task), attempt);
+    }
+
+    /// The number of the attempt that a waiting task starts now.
+    pub fn take_attempt(&mut self, app: AppId, task: TaskId) -> u32 {
+        self.next_attempts.remove(&(app, task)).unwrap_or(1)
+    }
+
+    pub fn forget_attempts(&mut self, app: AppId) {
+        let own = (app, TaskId(0))..=(app, TaskId(u32::MAX));
+        self.next_attempts.extract_if(own, |_, _| true).for_each(drop);
     }
 
     /// For an app that has nothing pending.
