@@ -137,7 +137,7 @@ fn everything() -> Vec<Record> {
         Record::Closed(id),
         Record::Cancelled(id),
         Record::Forgotten(id),
-        Record::EarlierRuns { app: id, task, at, runs: 4, evicted: 3 },
+        Record::EarlierAttempts { app: id, task, at, attempts: 4, evicted: 3 },
         Record::Counters { decisions: seq, apps: 8 },
     ];
     let outcomes = [AppOutcome::Finished, AppOutcome::Failed, AppOutcome::Cancelled];

@@ -114,8 +114,9 @@ impl Application {
     }
 
     pub fn promote(&mut self, allocation: Arc<Allocation>) {
-        let run = self.running.get_mut(&allocation.task).expect("a task is promoted while it runs");
-        run.attempt.allocation = allocation;
+        let running =
+            self.running.get_mut(&allocation.task).expect("a task is promoted while it runs");
+        running.attempt.allocation = allocation;
     }
 
     /// The Partition evicts these, or their time is up. Some may have ended meanwhile.
@@ -128,7 +129,7 @@ impl Application {
             if this
                 .running
                 .get(&allocation.task)
-                .is_some_and(|run| Arc::ptr_eq(&run.attempt.allocation, &allocation))
+                .is_some_and(|running| Arc::ptr_eq(&running.attempt.allocation, &allocation))
             {
                 this.stop(allocation.task, stop, effects);
             }
@@ -142,8 +143,11 @@ impl Application {
     }
 
     pub fn audit_report(&self) -> AppReport {
-        let mut running: Vec<_> =
-            self.running.values().map(|run| (run.attempt.placement, run.stop.is_some())).collect();
+        let mut running: Vec<_> = self
+            .running
+            .values()
+            .map(|running| (running.attempt.placement, running.stop.is_some()))
+            .collect();
         running.sort_unstable();
         let waiting = self.life.status().waiting().into();
         let regrouping = self.life.is_below_gang_minimum() && !running.is_empty();
@@ -235,8 +239,11 @@ impl Application {
         peak: Usage,
         effects: &mut Effects,
     ) {
-        let run = self.running.get(&task);
-        if run.is_some_and(|run| only.is_none_or(|only| only == run.attempt.placement)) {
+        if self
+            .running
+            .get(&task)
+            .is_some_and(|running| only.is_none_or(|only| only == running.attempt.placement))
+        {
             self.stop(
                 task,
                 Eviction::Pressure { resource: ResourceId::MEMORY, peak }.into(),
@@ -247,17 +254,18 @@ impl Application {
 
     /// Returns the attempt, unless it had been told to stop already.
     fn stop(&mut self, task: TaskId, stop: Stop, effects: &mut Effects) -> Option<TaskAttempt> {
-        let run = self.running.get_mut(&task).filter(|run| run.stop.is_none())?;
+        let running = self.running.get_mut(&task).filter(|running| running.stop.is_none())?;
         self.life.stop(task, stop.cause);
-        let (allocation, placement) = (Arc::clone(&run.attempt.allocation), run.attempt.placement);
+        let (allocation, placement) =
+            (Arc::clone(&running.attempt.allocation), running.attempt.placement);
         effects.decisions.push(DecisionKind::Stopping {
             allocation,
             placement,
             cause: stop.cause,
             eviction: stop.eviction.clone(),
         });
-        run.stop = Some(Box::new(stop));
-        Some(run.attempt.clone())
+        running.stop = Some(Box::new(stop));
+        Some(running.attempt.clone())
     }
 
     /// Does nothing if the task holds no room, or holds it by another placement than `only`.

@@ -42,7 +42,7 @@ pub(crate) enum Offer {
         app: Arc<App>,
         predicted: Duration,
         since: Option<Time>,
-        run: TaskRange,
+        tasks: TaskRange,
     },
     Gang {
         app: Arc<App>,

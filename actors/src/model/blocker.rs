@@ -14,13 +14,13 @@ pub enum Blocker {
     QuotaHeld { limit: LimitName, holder: Holder },
     /// No node fits the task. The census is left out where one question about many apps would
     /// take too long to count.
-    NoRoom(Option<Box<NodeCensus>>),
+    NoNodeFits(Option<Box<NodeCensus>>),
     /// The nodes do not have room for the gang's minimum of `tasks` all at once. The other figures
     /// are for its scarcest kind: `fitting` may reach `needed` where only the kinds together do not fit.
-    NoRoomForGang { tasks: u32, needed: u32, fitting: u32, census: Box<NodeCensus> },
+    GangDoesNotFit { tasks: u32, needed: u32, fitting: u32, census: Box<NodeCensus> },
     /// There is room, but none in the tiers up to `open`. For a gang, it is about the first task
     /// that has a tier still to open.
-    HoldsOut { open: Locality, next: Locality, after: Remaining },
+    LocalityDelay { open: Locality, next: Locality, after: Remaining },
     /// Room is booked for it, and it starts when this many tasks have stopped there.
     Reclaiming { stopping: u32 },
     /// Its gang broke, and waits again when this many of its tasks have stopped.

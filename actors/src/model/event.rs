@@ -39,9 +39,9 @@ pub enum Event {
     /// The app ended long ago, and its name is free again.
     AppForgotten(Arc<App>),
     /// Only in the story of a recovery: so many runs of the task came before those that follow.
-    EarlierRuns {
+    EarlierAttempts {
         app: AppId,
-        runs: u32,
+        attempts: u32,
         evicted: u32,
     },
     /// Only in the story of a recovery: the decisions since the last one, up to this, are left out.

@@ -19,7 +19,7 @@ pub struct Explanation {
     pub blockers: Vec<Blocker>,
     /// The apps that hold most of what it lacks, most first.
     pub occupants: Vec<Occupant>,
-    pub place: PlaceInLine,
+    pub place: QueuePosition,
     /// The smallest changes that would let it start. It needs one from each inner list.
     pub remedies: Vec<Vec<Remedy>>,
     /// When it starts if every task runs to its time limit, the requests ahead of it in its leaf
@@ -50,7 +50,7 @@ pub struct Occupant {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PlaceInLine {
+pub struct QueuePosition {
     /// Among the waiting apps of its leaf, from 1.
     pub position: u32,
     pub waiting_apps: u32,
@@ -94,12 +94,12 @@ pub enum Remedy {
     /// It alone keeps the task off a node that has room.
     Lift(Obstacle),
     /// The app takes any place at once.
-    StopHoldingOut,
+    SkipLocalityDelay,
     Undrain {
         node: Arc<str>,
     },
     /// Room frees or joins for so many tasks of each of these sizes, on the nodes that they require.
-    AddRoom(Vec<(u32, Resources, Option<Selector>)>),
+    AddCapacity(Vec<(u32, Resources, Option<Selector>)>),
     /// The app has a time limit this short, and so ends before the holder starts.
     LimitTime {
         at_most: Duration,

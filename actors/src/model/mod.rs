@@ -40,7 +40,7 @@ pub use constraints::{
 };
 pub use environment::{Environment, Fingerprint, Variables};
 pub use event::{Allocation, Decision, DecisionKind, Event, Eviction, QueueUsage};
-pub use explanation::{Explanation, NominatedTask, Occupant, PlaceInLine, Remedy};
+pub use explanation::{Explanation, NominatedTask, Occupant, QueuePosition, Remedy};
 pub use ids::{AppId, NodeId, QueueId, Seq, ShapeId, TaskId};
 pub use launch_scope::{LaunchScope, Program};
 pub use life_cycle::{

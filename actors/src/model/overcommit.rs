@@ -84,7 +84,7 @@ impl Default for Overcommit {
 pub enum NoLoan {
     QueueOptsOut,
     /// So many nodes have a fresh sample. None is idle enough, or a quota is in the way.
-    NoIdleRoom {
+    NoIdleCapacity {
         measured: u32,
     },
 }

@@ -10,10 +10,10 @@ pub(super) fn offer(state: &mut Partition, offer: Offer, now: Time) {
     // A new request may be ahead of a holder, and one that is withdrawn may be a holder.
     state.note_change();
     match offer {
-        Offer::Tasks { app, predicted, since, run } => {
+        Offer::Tasks { app, predicted, since, tasks } => {
             state.preemptions.note_arrival(app.id);
             state.accounting.open(&app, predicted);
-            state.queue_tasks(&app, run, Wait::since(since.unwrap_or(now)), now);
+            state.queue_tasks(&app, tasks, Wait::since(since.unwrap_or(now)), now);
         }
         Offer::Gang { app, predicted, since, gang } => {
             state.preemptions.note_arrival(app.id);

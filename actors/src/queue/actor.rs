@@ -52,7 +52,7 @@ impl Handler<Envelope<ToQueue>> for QueueActor {
                 }
                 self.flush_soon();
             }
-            ToQueue::Recovered(recovered) => self.state.recall(*recovered),
+            ToQueue::Recovered(recovered) => self.state.restore(*recovered),
             ToQueue::Changes { app, changes, since } => {
                 self.state.apply(&app, changes, since);
                 self.flush_soon();

@@ -1,12 +1,12 @@
 //! Admission: finds an app's leaf, and refuses work that may not or could never run there.
 //!
-//! These are plain calls on the [`QueueTree`], made while a command is checked, and not messages to
+//! These are plain calls on the [`QueueHierarchy`], made while a command is checked, and not messages to
 //! a Queue actor. One command may submit to many queues and is taken whole or not at all, and its
 //! caller should not wait for a mailbox.
 
 use std::sync::Arc;
 
-use super::QueueTree;
+use super::QueueHierarchy;
 use crate::model::{
     App, AppRequest, Bound, Fault, Identity, LimitName, QueueConfig, QueueId, QueueOrigin,
     QueuePath, QueueSource, Quota, Resources, Scope, Shape,
@@ -23,7 +23,7 @@ pub(crate) enum Destination {
     New { parent: QueueId, config: Arc<QueueConfig> },
 }
 
-impl QueueTree {
+impl QueueHierarchy {
     /// The first rule that gives a usable queue decides. A queue that the app names itself is never
     /// passed over, so that a typing mistake does not send the app somewhere else. It may be one
     /// that the deciding rule has yet to create, as a running pod's is when a new leader starts.
@@ -125,7 +125,7 @@ impl QueueTree {
         if request.gang { check_size(path, &request.owner, &minimum, None) } else { Ok(()) }
     }
 
-    /// As [`QueueTree::check_app`], for tasks that are added to an open app.
+    /// As [`QueueHierarchy::check_app`], for tasks that are added to an open app.
     pub fn check_added_tasks(&self, app: &App, shape: &Shape) -> Result<(), Fault> {
         check_size(self.path(app.queue_id), &app.request.owner, shape.demand.resources(), Some(0))
     }

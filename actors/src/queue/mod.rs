@@ -1,6 +1,6 @@
 //! Queues: which work they take, and which of it the Partition may see.
 //!
-//! - `tree` has a partition's queues, and `admission` decides which of them takes an app, if any.
+//! - `hierarchy` has a partition's queues, and `admission` decides which of them takes an app, if any.
 //! - `state` is one leaf's actor: its apps, its usage, and what it has learnt from ended apps.
 //! - `eligibility` decides which waiting tasks that actor offers to the Partition.
 //!
@@ -10,13 +10,13 @@
 mod actor;
 mod admission;
 mod eligibility;
+mod hierarchy;
 mod state;
-mod tree;
 
 pub(crate) use actor::QueueActor;
 pub(crate) use admission::Destination;
+pub(crate) use hierarchy::QueueHierarchy;
 pub(crate) use state::Queue;
-pub(crate) use tree::QueueTree;
 
 #[cfg(test)]
 mod tests;

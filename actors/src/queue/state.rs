@@ -45,7 +45,7 @@ impl Queue {
         self.usage.apps += 1;
     }
 
-    pub fn recall(&mut self, recovered: RecoveredQueue) {
+    pub fn restore(&mut self, recovered: RecoveredQueue) {
         self.run_lengths = recovered.lengths;
         for (id, predicted) in recovered.predicted {
             self.apps.entry(id).and_modify(|app| app.predicted = predicted);
@@ -70,21 +70,21 @@ impl Queue {
 
     fn apply_one(&mut self, app: &Arc<App>, change: Change, since: Option<Time>) {
         match change {
-            Change::Waiting(range) => {
-                self.usage.waiting += range.1.len() as u64;
-                if self.gang_of(app).is_none_or(|gang| gang.add(range.clone())) {
+            Change::Waiting(tasks) => {
+                self.usage.waiting += tasks.1.len() as u64;
+                if self.gang_of(app).is_none_or(|gang| gang.add(tasks.clone())) {
                     let (predicted, app) = (self.apps[&app.id].predicted, Arc::clone(app));
-                    self.offers.push(Offer::Tasks { app, predicted, since, run: range });
+                    self.offers.push(Offer::Tasks { app, predicted, since, tasks });
                 }
             }
-            Change::Recovering(tasks) => self.usage.waiting += u64::from(tasks),
+            Change::Recovering(count) => self.usage.waiting += u64::from(count),
             Change::NeedsMinimum(shortfalls) => {
                 if self.gang_of(app).is_some_and(|gang| gang.withhold(shortfalls)) {
                     self.offers.push(Offer::Withdrawn(app.id));
                 }
             }
-            Change::GaveUp(tasks) => {
-                self.usage.waiting -= u64::from(tasks);
+            Change::GaveUp(count) => {
+                self.usage.waiting -= u64::from(count);
                 if let Some(gang) = self.gang_of(app) {
                     gang.drop_waiting();
                 }

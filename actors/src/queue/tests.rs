@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Destination, Queue, QueueTree};
+use super::{Destination, Queue, QueueHierarchy};
 use crate::messages::{Change, Offer, TaskRange};
 use crate::model::*;
 
@@ -37,50 +37,54 @@ fn queue(path: &str) -> QueueConfig {
     QueueConfig::new(QueuePath::new(path))
 }
 
-fn tree(config: &PartitionConfig) -> QueueTree {
-    let mut tree = QueueTree::new("default".into());
-    tree.configure(config);
-    tree
+fn hierarchy(config: &PartitionConfig) -> QueueHierarchy {
+    let mut hierarchy = QueueHierarchy::new("default".into());
+    hierarchy.configure(config);
+    hierarchy
 }
 
 fn declared(queues: Vec<QueueConfig>) -> PartitionConfig {
     PartitionConfig::new("default", queues)
 }
 
-fn join(tree: &mut QueueTree, request: &AppRequest) -> QueueId {
-    let id = tree.open(tree.destination(request).unwrap());
-    tree.app_joined(id);
+fn join(hierarchy: &mut QueueHierarchy, request: &AppRequest) -> QueueId {
+    let id = hierarchy.open(hierarchy.destination(request).unwrap());
+    hierarchy.app_joined(id);
     id
 }
 
 #[test]
 fn a_submit_list_on_a_parent_binds_its_leaves() {
     let submit = Some(People { users: vec!["u1".into()], groups: Vec::new() });
-    let tree = tree(&declared(vec![QueueConfig { submit, ..queue("a") }, queue("a.b")]));
-    assert!(matches!(tree.destination(&request("u1", "a.b")), Ok(Destination::Existing(_))));
-    assert!(matches!(tree.destination(&request("u2", "a.b")), Err(Fault::NotAllowed { .. })));
-    assert!(matches!(tree.destination(&request("u1", "a")), Err(Fault::NotALeaf { .. })));
+    let hierarchy = hierarchy(&declared(vec![QueueConfig { submit, ..queue("a") }, queue("a.b")]));
+    assert!(matches!(hierarchy.destination(&request("u1", "a.b")), Ok(Destination::Existing(_))));
+    assert!(matches!(hierarchy.destination(&request("u2", "a.b")), Err(Fault::NotAllowed { .. })));
+    assert!(matches!(hierarchy.destination(&request("u1", "a")), Err(Fault::NotALeaf { .. })));
 }
 
 #[test]
 fn a_queue_that_a_reload_drops_takes_no_app_and_goes_with_its_last() {
-    let mut tree = tree(&declared(vec![queue("a"), queue("b")]));
-    let id = join(&mut tree, &request("u", "a"));
-    tree.configure(&declared(vec![queue("b")]));
-    assert!(matches!(tree.destination(&request("u", "a")), Err(Fault::QueueDraining(_))));
-    tree.app_left(id);
-    assert!(matches!(tree.take_changes().last(), Some((_, Event::QueueRemoved { .. }))));
-    assert!(matches!(tree.destination(&request("u", "a")), Err(Fault::UnknownQueue { .. })));
+    let mut hierarchy = hierarchy(&declared(vec![queue("a"), queue("b")]));
+    let id = join(&mut hierarchy, &request("u", "a"));
+    hierarchy.configure(&declared(vec![queue("b")]));
+    assert!(matches!(hierarchy.destination(&request("u", "a")), Err(Fault::QueueDraining(_))));
+    hierarchy.app_left(id);
+    assert!(matches!(hierarchy.take_changes().last(), Some((_, Event::QueueRemoved { .. }))));
+    assert!(matches!(hierarchy.destination(&request("u", "a")), Err(Fault::UnknownQueue { .. })));
 }
 
 #[test]
 fn what_could_never_fit_under_a_maximum_is_refused() {
     let max = [(ResourceId::CPU, Bound::Amount(4000))].into_iter().collect();
-    let tree = tree(&declared(vec![QueueConfig { max, ..queue("a") }, queue("a.b")]));
+    let hierarchy = hierarchy(&declared(vec![QueueConfig { max, ..queue("a") }, queue("a.b")]));
     let check = |gang, count, each| {
         let groups = vec![TaskGroup::new(count, cpus(each))];
         let request = AppRequest { gang, groups, ..request("u", "a.b") };
-        tree.check_app(&tree.destination(&request).unwrap(), &request, &[shape(cpus(each))])
+        hierarchy.check_app(
+            &hierarchy.destination(&request).unwrap(),
+            &request,
+            &[shape(cpus(each))],
+        )
     };
     assert_eq!([check(false, 9, 4), check(true, 2, 2)], [Ok(()), Ok(())]);
     assert!(matches!(check(false, 1, 5), Err(Fault::AboveMax { group: Some(0), .. })));
@@ -109,7 +113,7 @@ impl Leaf {
         let numbers =
             |ranges: &[TaskRange]| ranges.iter().map(|one| one.1.clone()).collect::<Vec<_>>();
         let word = |offer: &Offer| match offer {
-            Offer::Tasks { run, .. } => format!("tasks {:?}", run.1),
+            Offer::Tasks { tasks, .. } => format!("tasks {:?}", tasks.1),
             Offer::Gang { gang, .. } => {
                 format!("gang {:?} and {:?}", numbers(&gang.core), numbers(&gang.elastic))
             }

@@ -10,7 +10,7 @@ use super::Record;
 use crate::model::{AppId, Cause, QueuePath, Seq, TaskId};
 
 /// Of each task: the present one, and the one whose end says why it runs again.
-const RUNS_KEPT: usize = 2;
+const ATTEMPTS_KEPT: usize = 2;
 
 /// What is left grows with the nodes, the remembered apps and their tasks, however long the history.
 #[derive(Debug, Default)]
@@ -53,20 +53,20 @@ impl Condenser {
             &Record::Counters { decisions, apps } => return self.count(decisions, apps),
             Record::App(app) => {
                 self.count(Seq(0), app.id.0 + 1);
-                self.note_own(app.id)
+                self.note_app_record(app.id)
             }
             &(Record::Tasks { app, .. }
             | Record::Closed(app)
             | Record::Cancelled(app)
-            | Record::Ended { app, .. }) => self.note_own(app),
+            | Record::Ended { app, .. }) => self.note_app_record(app),
             Record::Placed(placed) => {
-                self.fold_oldest_run(placed.app, placed.task);
-                self.note_run(placed.seq, placed.app, placed.task)
+                self.fold_oldest_attempt(placed.app, placed.task);
+                self.note_task_record(placed.seq, placed.app, placed.task)
             }
             &(Record::Stopping { seq, app, task, .. }
             | Record::Promoted { seq, app, task, .. }
-            | Record::Released { seq, app, task, .. }) => self.note_run(seq, app, task),
-            &Record::EarlierRuns { app, task, .. } => self.note_run(Seq(0), app, task),
+            | Record::Released { seq, app, task, .. }) => self.note_task_record(seq, app, task),
+            &Record::EarlierAttempts { app, task, .. } => self.note_task_record(Seq(0), app, task),
         };
         self.records.resize_with(next.max(position + 1), || None);
         self.records[position] = Some(record);
@@ -85,46 +85,54 @@ impl Condenser {
         (self.decisions, self.accepted) = (self.decisions.max(decisions), self.accepted.max(apps));
     }
 
-    fn note_own(&mut self, app: AppId) -> usize {
+    fn note_app_record(&mut self, app: AppId) -> usize {
         self.apps.entry(app).or_default().own.push(self.records.len());
         self.records.len()
     }
 
-    fn note_run(&mut self, seq: Seq, app: AppId, task: TaskId) -> usize {
+    fn note_task_record(&mut self, seq: Seq, app: AppId, task: TaskId) -> usize {
         self.count(seq, 0);
         self.apps.entry(app).or_default().tasks.entry(task).or_default().push(self.records.len());
         self.records.len()
     }
 
     /// Makes room for one more run of the task.
-    fn fold_oldest_run(&mut self, app: AppId, task: TaskId) {
+    fn fold_oldest_attempt(&mut self, app: AppId, task: TaskId) {
         let Some(positions) = self.apps.get_mut(&app).and_then(|app| app.tasks.get_mut(&task))
         else {
             return;
         };
         let is_start =
             |&position: &usize| matches!(self.records[position], Some(Record::Placed(_)));
-        let starts: SmallVec<[usize; RUNS_KEPT]> =
+        let starts: SmallVec<[usize; ATTEMPTS_KEPT]> =
             positions.iter().copied().filter(is_start).collect();
-        if starts.len() < RUNS_KEPT {
+        if starts.len() < ATTEMPTS_KEPT {
             return;
         }
-        let (first, mut first_start, mut all_runs, mut all_evicted) = (positions[0], None, 0, 0);
+        let (first, mut first_start, mut all_attempts, mut all_evicted) =
+            (positions[0], None, 0, 0);
         for &position in positions.iter().take_while(|&&position| position < starts[1]) {
-            let (at, runs, evicted) = match self.records[position].take() {
-                Some(Record::EarlierRuns { at, runs, evicted, .. }) => (Some(at), runs, evicted),
+            let (at, attempts, evicted) = match self.records[position].take() {
+                Some(Record::EarlierAttempts { at, attempts, evicted, .. }) => {
+                    (Some(at), attempts, evicted)
+                }
                 Some(Record::Placed(placed)) => (Some(placed.at), 1, 0),
                 Some(Record::Stopping { cause: Cause::Evicted, .. }) => (None, 0, 1),
                 _ => (None, 0, 0),
             };
             first_start = first_start.or(at);
-            all_runs = runs.saturating_add(all_runs);
+            all_attempts = attempts.saturating_add(all_attempts);
             all_evicted = evicted.saturating_add(all_evicted);
         }
         positions.retain(|position| *position == first || *position >= starts[1]);
         let at = first_start.unwrap_or_default();
-        self.records[first] =
-            Some(Record::EarlierRuns { app, task, at, runs: all_runs, evicted: all_evicted });
+        self.records[first] = Some(Record::EarlierAttempts {
+            app,
+            task,
+            at,
+            attempts: all_attempts,
+            evicted: all_evicted,
+        });
     }
 }
 

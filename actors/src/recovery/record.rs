@@ -69,12 +69,12 @@ pub enum Record {
         peak: Option<Usage>,
         incident: Option<Incident>,
     },
-    /// Stands for a task's first `runs`, of which `evicted` were evicted. `at` is the first start.
-    EarlierRuns {
+    /// Stands for a task's first `attempts`, of which `evicted` were evicted. `at` is the first start.
+    EarlierAttempts {
         app: AppId,
         task: TaskId,
         at: Time,
-        runs: u32,
+        attempts: u32,
         evicted: u32,
     },
     /// So many decisions and apps there have been, whether or not their records are kept.
@@ -170,7 +170,7 @@ fn record_of(event: &Event) -> Option<Record> {
         | Event::AppFailing(_)
         | Event::Reloaded(_)
         | Event::QueueChanged { .. }
-        | Event::EarlierRuns { .. }
+        | Event::EarlierAttempts { .. }
         | Event::DecisionsSkipped(_) => return None,
     })
 }

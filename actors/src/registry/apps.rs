@@ -7,9 +7,9 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use slab::Slab;
 
-use super::allowances::{Allowances, Holdings, STORED_BYTES_MAX, bytes_of};
-use super::shapes::Origin;
+use super::shapes::GroupContext;
 use super::tasks::check_count;
+use super::user_limits::{STORED_BYTES_MAX, UserLimits, UserTotals, bytes_of};
 use super::{PartitionNumber, Registry};
 use crate::messages::Instruction;
 use crate::model::{
@@ -29,7 +29,7 @@ pub(super) struct Apps {
     ended_tasks: u64,
     ended_bytes: usize,
     accepted: u64,
-    pub allowances: Allowances,
+    pub user_limits: UserLimits,
 }
 
 #[derive(Clone, Debug)]
@@ -111,7 +111,7 @@ impl Registry {
                 self.apps.by_name.get(&request.name).map(|&slot| &self.apps[slot].app.request);
             admissions.push(match known.or_else(|| new.insert(&request.name, request)) {
                 None => Some(self.check(request).map_err(|fault| fault.at(entry))?),
-                Some(twin) if twin == request => {
+                Some(existing) if existing == request => {
                     receipt.repeated.push(entry);
                     None
                 }
@@ -139,7 +139,7 @@ impl Registry {
         check_count(&request.name, tasks)?;
         let leaf = queues.leaf_of(&destination);
         let shape = |(position, group)| {
-            self.shapes.of(group, Origin { app: request, leaf, position: Some(position) })
+            self.shapes.of(group, GroupContext { app: request, leaf, position: Some(position) })
         };
         let shapes: Vec<_> = request.groups.iter().enumerate().map(shape).collect();
         queues.check_app(&destination, request, &shapes)?;
@@ -172,8 +172,8 @@ impl Registry {
             requests.iter().enumerate().filter(|&(entry, _)| admissions[entry].is_some())
         {
             let user = &request.owner.user;
-            let count = counts.entry(user).or_insert_with(|| self.apps.allowances.of(user).apps);
-            self.apps.allowances.check_bytes(user).map_err(|fault| fault.at(entry))?;
+            let count = counts.entry(user).or_insert_with(|| self.apps.user_limits.of(user).apps);
+            self.apps.user_limits.check_bytes(user).map_err(|fault| fault.at(entry))?;
             *count += 1;
             if *count > max {
                 return Err(Fault::TooManyApps { user: user.clone(), max }.at(entry));
@@ -200,7 +200,7 @@ impl Registry {
         self.partitions[partition].app_joined(app.queue_id);
         self.apps.count_at_least(app.id.0 + 1);
         let bytes = app.request.groups.iter().map(bytes_of).sum();
-        self.apps.allowances.add(&app.request.owner.user, Holdings { apps: 1, bytes });
+        self.apps.user_limits.add(&app.request.owner.user, UserTotals { apps: 1, bytes });
         let phase = AppPhase::new(app.request.open);
         let app = Arc::new(app);
         let groups = Vec::with_capacity(app.request.groups.len());
@@ -245,7 +245,7 @@ impl Registry {
         apps.ended_tasks += u64::from(apps[slot].task_count());
         let bytes = apps[slot].bytes;
         apps.ended_bytes += bytes;
-        apps.allowances.app_ended(&app.request.owner.user, bytes);
+        apps.user_limits.app_ended(&app.request.owner.user, bytes);
         let partition = apps[slot].partition;
         self.partitions[partition].app_left(app.queue_id);
         self.staged.queue_changes(partition, &mut self.partitions[partition]);

@@ -1,37 +1,37 @@
 //! Checks each command against the names and states known so far, so that it is taken whole or not
 //! at all before any actor hears of it. What it takes is staged for the next step.
 
-mod allowances;
 mod apps;
+mod external;
 mod nodes;
-mod outsiders;
 mod reload;
 mod replay;
 mod shapes;
 mod staged;
 mod tasks;
+mod user_limits;
 
 use std::sync::Arc;
 
-#[cfg(test)]
-pub(crate) use allowances::STORED_BYTES_MAX;
-pub use allowances::bytes_of;
 pub(crate) use replay::{Handover, Replay};
 pub(crate) use staged::Staged;
 pub use tasks::TASKS_PER_APP_MAX;
+#[cfg(test)]
+pub(crate) use user_limits::STORED_BYTES_MAX;
+pub use user_limits::bytes_of;
 
 use self::apps::Apps;
 use self::nodes::Nodes;
 use self::shapes::Shapes;
 use crate::model::{App, Command, Config, Fault, QueueId, QueuePath, Receipt, Refusal, Time};
-use crate::queue::QueueTree;
+use crate::queue::QueueHierarchy;
 
 /// Partitions are numbered as they first appear in a configuration.
 pub(crate) type PartitionNumber = usize;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Registry {
-    partitions: Vec<QueueTree>,
+    partitions: Vec<QueueHierarchy>,
     /// Those of the present configuration.
     numbers: Vec<(Arc<str>, PartitionNumber)>,
     nodes: Nodes,

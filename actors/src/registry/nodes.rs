@@ -116,7 +116,9 @@ impl Registry {
                 .check_devices(&request.name, &request.capacity)
                 .map_err(|fault| fault.at(entry))?;
             let known = self.nodes.by_name.get(&request.name).map(|known| known.is(request));
-            match known.or_else(|| new.insert(&request.name, request).map(|twin| twin == request)) {
+            match known
+                .or_else(|| new.insert(&request.name, request).map(|existing| existing == request))
+            {
                 Some(false) => return Err(Fault::NodeExists(Arc::clone(&request.name)).at(entry)),
                 Some(true) => receipt.repeated.push(entry),
                 None if ids_taken + new.len() > NODES_MAX => {
@@ -258,7 +260,7 @@ impl Registry {
     }
 
     /// Removes a node that has no actor.
-    pub(super) fn expel_node(&mut self, name: &Arc<str>) -> Result<(), Fault> {
+    pub(super) fn remove_node_without_actor(&mut self, name: &Arc<str>) -> Result<(), Fault> {
         let Entry { node, partition, .. } = self.nodes.find(name)?;
         let (partition, id) = (*partition, node.id);
         self.node_gone(partition, id);

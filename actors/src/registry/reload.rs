@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::Registry;
 use crate::messages::PartitionChange;
 use crate::model::{Config, Event, Fault};
-use crate::queue::QueueTree;
+use crate::queue::QueueHierarchy;
 
 impl Registry {
     pub(super) fn reload(&mut self, config: Config) -> Result<(), Fault> {
@@ -40,7 +40,7 @@ impl Registry {
                 self.partitions.iter().position(|queues| *queues.partition() == partition.name);
             let number = known.unwrap_or_else(|| {
                 self.staged.new_partitions.push(partition.clone());
-                self.partitions.push(QueueTree::new(Arc::clone(&partition.name)));
+                self.partitions.push(QueueHierarchy::new(Arc::clone(&partition.name)));
                 self.partitions.len() - 1
             });
             self.numbers.push((Arc::clone(&partition.name), number));
@@ -49,11 +49,11 @@ impl Registry {
         }
         self.staged.config = Some(Arc::clone(&config));
         self.config = config;
-        self.restate_rules();
+        self.announce_rules();
     }
 
     /// Has each Partition take up the changes to its queues.
-    pub(super) fn restate_rules(&mut self) {
+    pub(super) fn announce_rules(&mut self) {
         for (partition, &(_, number)) in self.config.partitions.iter().zip(&self.numbers) {
             let rules = PartitionChange::Rules {
                 contention: partition.contention,

@@ -30,7 +30,7 @@ type Key = (Demand, Option<Arc<Program>>, bool, bool, Option<u64>, Option<u64>);
 
 /// Whose group it is.
 #[derive(Clone, Copy)]
-pub(super) struct Origin<'a> {
+pub(super) struct GroupContext<'a> {
     pub app: &'a AppRequest,
     pub leaf: &'a QueuePath,
     /// Among the app's groups. Added tasks have none, and join the first group that is like them.
@@ -38,17 +38,17 @@ pub(super) struct Origin<'a> {
 }
 
 impl Shapes {
-    pub fn of(&mut self, group: &TaskGroup, origin: Origin) -> Arc<Shape> {
+    pub fn of(&mut self, group: &TaskGroup, context: GroupContext) -> Arc<Shape> {
         let Some(constraints) = &group.constraints else {
-            return self.plain(group, origin.app, None, None);
+            return self.plain(group, context.app, None, None);
         };
-        let affinity_terms = self.affinity_terms(group, constraints, origin);
+        let affinity_terms = self.affinity_terms(group, constraints, context);
         let narrowed = |more: Option<Selector>| match (constraints.require.clone(), more) {
             (Some(own), Some(more)) => Some(Selector::All(vec![own, more])),
             (own, more) => own.or(more),
         };
         let mut shape =
-            |more| self.plain(group, origin.app, narrowed(more), affinity_terms.clone());
+            |more| self.plain(group, context.app, narrowed(more), affinity_terms.clone());
         let Some(preference) = &constraints.preference else { return shape(None) };
         let (plain, tiers) = match preference {
             Preference::Nodes(nodes) => (shape(None), Tiers::Around(nodes.clone())),
@@ -108,7 +108,7 @@ impl Shapes {
         &mut self,
         group: &TaskGroup,
         Constraints { labels, rules, .. }: &Constraints,
-        Origin { app, leaf, position }: Origin,
+        GroupContext { app, leaf, position }: GroupContext,
     ) -> Option<Arc<Numbered<Affinity>>> {
         if labels.is_empty() && rules.is_empty() {
             return None;

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::PartitionNumber;
 use crate::messages::{ExternalTask, Instruction, NodeOrder, PartitionChange, Sample};
 use crate::model::{AcceptedGroup, App, AppId, Config, Event, Node, NodeId, PartitionConfig, Time};
-use crate::queue::QueueTree;
+use crate::queue::QueueHierarchy;
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Staged {
@@ -35,8 +35,8 @@ struct Positions {
 
 impl Staged {
     /// Takes what has changed in a partition's queues.
-    pub fn queue_changes(&mut self, partition: PartitionNumber, tree: &mut QueueTree) {
-        for (change, event) in tree.take_changes() {
+    pub fn queue_changes(&mut self, partition: PartitionNumber, hierarchy: &mut QueueHierarchy) {
+        for (change, event) in hierarchy.take_changes() {
             self.partition_changes.push((partition, change));
             self.events.push(event);
         }
@@ -53,9 +53,9 @@ impl Staged {
         let positions = self.positions.get(&app.id);
         if let Some(&Positions { instructions, addition: Some(addition) }) = positions
             && let Some(Instruction::Add(instructed)) = self.instructions[instructions].2.last_mut()
-            && let Event::TasksAdded { at: then, group: told, .. } = &mut self.events[addition]
+            && let Event::TasksAdded { at: then, group: logged, .. } = &mut self.events[addition]
             && *then == at
-            && told.absorb(&group)
+            && logged.absorb(&group)
         {
             instructed.tasks.end = group.tasks.end;
             return;

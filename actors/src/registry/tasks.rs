@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::Registry;
-use super::allowances::{Holdings, bytes_of};
 use super::apps::Slot;
-use super::shapes::{Origin, is_plain_shape_of};
+use super::shapes::{GroupContext, is_plain_shape_of};
+use super::user_limits::{UserTotals, bytes_of};
 use crate::messages::Instruction;
 use crate::model::{
     AcceptedGroup, AppPhase, Fault, Outcome, Receipt, Refusal, Shape, TaskEnd, TaskGroup, TaskId,
@@ -26,7 +26,7 @@ pub(super) fn check_count(app: &Arc<str>, tasks: u64) -> Result<(), Fault> {
 }
 
 /// A number of tasks that are like those of the group.
-type Alike<'a> = (&'a TaskGroup, u32);
+type IdenticalTasks<'a> = (&'a TaskGroup, u32);
 
 /// New tasks of one app: those of one request, and of the next that carry on with their like.
 struct Addition<'a> {
@@ -85,14 +85,15 @@ impl Registry {
         next: u32,
     ) -> Result<Option<Arc<Shape>>, Fault> {
         let entry = &self.apps[slot];
-        let origin = Origin { app: &entry.app.request, leaf: &entry.app.queue, position: None };
+        let context =
+            GroupContext { app: &entry.app.request, leaf: &entry.app.queue, position: None };
         // Tasks mostly come one by one, each like the last.
         let last = entry
             .groups
             .last()
             .map(|last| &last.shape)
             .filter(|last| is_plain_shape_of(last, group));
-        let shape = last.cloned().unwrap_or_else(|| self.shapes.of(group, origin));
+        let shape = last.cloned().unwrap_or_else(|| self.shapes.of(group, context));
         if let Some(first) = first.filter(|first| first.0 != next) {
             let holder = entry.group_of(first);
             let same = holder.is_some_and(|known| {
@@ -107,24 +108,36 @@ impl Registry {
         if entry.phase != AppPhase::Open {
             return Err(Fault::AppNotOpen(Arc::clone(app)));
         }
-        self.apps.allowances.check_bytes(&entry.app.request.owner.user)?;
+        self.apps.user_limits.check_bytes(&entry.app.request.owner.user)?;
         check_count(app, u64::from(next) + u64::from(group.count))?;
         self.partitions[entry.partition].check_added_tasks(&entry.app, &shape)?;
         Ok(Some(shape))
     }
 
     /// Adds so many tasks like those of a group, after the app's submission.
-    pub(super) fn extend(&mut self, slot: Slot, tasks: Alike, shape: Arc<Shape>, at: Time) {
+    pub(super) fn extend(
+        &mut self,
+        slot: Slot,
+        tasks: IdenticalTasks,
+        shape: Arc<Shape>,
+        at: Time,
+    ) {
         let groups = self.apps[slot].groups.len();
         self.append(slot, tasks, shape, at);
         if self.apps[slot].groups.len() > groups {
             let (bytes, app) = (bytes_of(tasks.0), Arc::clone(&self.apps[slot].app));
             self.apps[slot].bytes += bytes;
-            self.apps.allowances.add(&app.request.owner.user, Holdings { apps: 0, bytes });
+            self.apps.user_limits.add(&app.request.owner.user, UserTotals { apps: 0, bytes });
         }
     }
 
-    pub(super) fn append(&mut self, slot: Slot, tasks: Alike, shape: Arc<Shape>, at: Time) {
+    pub(super) fn append(
+        &mut self,
+        slot: Slot,
+        tasks: IdenticalTasks,
+        shape: Arc<Shape>,
+        at: Time,
+    ) {
         let group = self.number(slot, tasks, shape);
         let entry = &self.apps[slot];
         self.staged.add_tasks(entry.partition, &entry.app, at, group);
@@ -134,7 +147,7 @@ impl Registry {
     pub(super) fn number(
         &mut self,
         slot: Slot,
-        (tasks, count): Alike,
+        (tasks, count): IdenticalTasks,
         shape: Arc<Shape>,
     ) -> AcceptedGroup {
         let launch = tasks.launch.clone();

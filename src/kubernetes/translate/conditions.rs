@@ -31,7 +31,7 @@ impl PodCondition {
 pub fn blocked(blocker: &Blocker, is_nominated: bool, catalog: &Catalog) -> PodCondition {
     let reason = match blocker {
         Blocker::Max { .. } | Blocker::MaxApps { .. } | Blocker::QuotaHeld { .. } => QUOTA_EXCEEDED,
-        Blocker::NoRoom(_) | Blocker::NoRoomForGang { .. } | Blocker::HoldsOut { .. } => {
+        Blocker::NoNodeFits(_) | Blocker::GangDoesNotFit { .. } | Blocker::LocalityDelay { .. } => {
             UNSCHEDULABLE
         }
         // Autoscalers pass over a nominated pod.

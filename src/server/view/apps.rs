@@ -21,7 +21,7 @@ pub struct AppEntry {
     evictions: Evictions,
     restarts: Restarts,
     /// The app without its commands, if it has any.
-    light: Option<Arc<App>>,
+    without_commands: Option<Arc<App>>,
 }
 
 impl AppEntry {
@@ -120,9 +120,9 @@ impl AppEntry {
         }
     }
 
-    pub(super) fn count_earlier_runs(&mut self, runs: u32, evicted: u32) {
+    pub(super) fn count_earlier_attempts(&mut self, attempts: u32, evicted: u32) {
         self.summary.evicted += u64::from(evicted);
-        self.summary.restarted += u64::from(runs.saturating_sub(evicted));
+        self.summary.restarted += u64::from(attempts.saturating_sub(evicted));
     }
 
     pub(super) fn stop(&mut self, task: TaskId, cause: Cause) {
@@ -173,9 +173,9 @@ impl AppEntry {
     }
 
     /// A decision outlives its app in the window, where it must not keep commands alive.
-    pub(super) fn lighten(&self, allocation: &mut Arc<Allocation>) {
-        if let Some(light) = &self.light {
-            Arc::make_mut(allocation).app = light.clone();
+    pub(super) fn strip_commands(&self, allocation: &mut Arc<Allocation>) {
+        if let Some(without_commands) = &self.without_commands {
+            Arc::make_mut(allocation).app = without_commands.clone();
         }
     }
 }
@@ -211,11 +211,14 @@ impl Apps {
     }
 
     pub(super) fn accept(&mut self, app: Arc<App>) {
-        let light = without_launches(&app);
+        let without_commands = without_launches(&app);
         self.by_name.insert(app.name().clone(), app.id);
         let (id, summary) = (app.id, AppSummary::new(app));
         let (tasks, evictions, restarts) = Default::default();
-        self.by_id.insert(id, Box::new(AppEntry { summary, tasks, evictions, restarts, light }));
+        self.by_id.insert(
+            id,
+            Box::new(AppEntry { summary, tasks, evictions, restarts, without_commands }),
+        );
     }
 
     pub(super) fn update(&mut self, id: AppId, change: impl FnOnce(&mut AppEntry)) {

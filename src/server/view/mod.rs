@@ -163,8 +163,8 @@ impl State {
                 self.apps.update(app.id, |entry| entry.end(at, outcome));
             }
             Event::AppForgotten(app) => self.apps.forget(&app),
-            Event::EarlierRuns { app, runs, evicted } => {
-                self.apps.update(app, |entry| entry.count_earlier_runs(runs, evicted));
+            Event::EarlierAttempts { app, attempts, evicted } => {
+                self.apps.update(app, |entry| entry.count_earlier_attempts(attempts, evicted));
             }
             Event::DecisionsSkipped(last) => self.decisions.skip_to(last),
             Event::NodeChanged { node, capacity, drained } => {
@@ -201,7 +201,7 @@ impl State {
                     if let Some(now) = now {
                         self.latency.record(now.since(ready));
                     }
-                    entry.lighten(allocation);
+                    entry.strip_commands(allocation);
                 });
             }
             DecisionKind::Promoted(allocation) => {
@@ -209,7 +209,7 @@ impl State {
                 self.promotions.increment(now.is_some().into());
                 self.apps.update(allocation.app.id, |entry| {
                     entry.promote(allocation.task, seq);
-                    entry.lighten(allocation);
+                    entry.strip_commands(allocation);
                 });
             }
             DecisionKind::Stopping { allocation, cause, eviction, .. } => {
@@ -222,7 +222,7 @@ impl State {
                         let (task, node) = (allocation.task, allocation.node.name.clone());
                         entry.evict(Evicted { seq, at, task, node, tasks: 1, eviction });
                     }
-                    entry.lighten(allocation);
+                    entry.strip_commands(allocation);
                 });
             }
             DecisionKind::Released {
@@ -255,7 +255,7 @@ impl State {
                     } else if *incident == Some(Incident::OutOfMemory) {
                         entry.count_out_of_memory();
                     }
-                    entry.lighten(allocation);
+                    entry.strip_commands(allocation);
                 });
             }
             DecisionKind::Rejected { .. } => {}

@@ -56,7 +56,7 @@ impl NodeEntry {
 }
 
 /// The tasks on a node, by the decision that placed each.
-pub(super) type Runs = FxHashMap<Seq, (AppId, TaskId)>;
+pub(super) type NodeAttempts = FxHashMap<Seq, (AppId, TaskId)>;
 
 #[derive(Clone, Debug, Default)]
 pub struct PartitionTotals {
@@ -93,7 +93,7 @@ impl NodeKey {
 
 #[derive(Debug, Default)]
 pub struct Nodes {
-    entries: FxHashMap<NodeKey, Box<(NodeEntry, Runs)>>,
+    entries: FxHashMap<NodeKey, Box<(NodeEntry, NodeAttempts)>>,
     by_name: HashMap<Arc<str>, NodeKey>,
     by_joining: BTreeMap<u64, NodeKey>,
     joined: u64,
@@ -115,14 +115,17 @@ impl Nodes {
     /// The app of each task on the node.
     pub(super) fn apps_of_runs(&self, name: &str) -> Vec<AppId> {
         let runs = self.by_name.get(name).map(|address| &self.entries[address].1);
-        runs.into_iter().flat_map(Runs::values).map(|&(app, _)| app).collect()
+        runs.into_iter().flat_map(NodeAttempts::values).map(|&(app, _)| app).collect()
     }
 
     pub fn page(&self, from: u64, limit: usize) -> Page<NodeEntry> {
         Page::take(self.starting_at(from).map(|(key, entry, _)| (key, entry.clone())), limit)
     }
 
-    pub(super) fn starting_at(&self, from: u64) -> impl Iterator<Item = (u64, &NodeEntry, &Runs)> {
+    pub(super) fn starting_at(
+        &self,
+        from: u64,
+    ) -> impl Iterator<Item = (u64, &NodeEntry, &NodeAttempts)> {
         self.by_joining.range(from..).map(|(&key, address)| {
             let (entry, runs) = &*self.entries[address];
             (key, entry, runs)
@@ -156,7 +159,7 @@ impl Nodes {
             joined: self.joined,
         };
         totals.count(&entry, 1);
-        self.entries.insert(address, Box::new((entry, Runs::default())));
+        self.entries.insert(address, Box::new((entry, NodeAttempts::default())));
     }
 
     pub(super) fn remove(&mut self, node: &Arc<Node>) {
@@ -197,7 +200,7 @@ impl Nodes {
         }
     }
 
-    pub(super) fn with_runs(&mut self, name: &str) -> Option<&mut (NodeEntry, Runs)> {
+    pub(super) fn with_runs(&mut self, name: &str) -> Option<&mut (NodeEntry, NodeAttempts)> {
         self.entries.get_mut(self.by_name.get(name)?).map(Box::as_mut)
     }
 
@@ -209,7 +212,7 @@ impl Nodes {
         self.entries.values().filter_map(|present| fresh(&present.0)).collect()
     }
 
-    fn host_of(&mut self, allocation: &Allocation) -> Option<&mut (NodeEntry, Runs)> {
+    fn host_of(&mut self, allocation: &Allocation) -> Option<&mut (NodeEntry, NodeAttempts)> {
         self.entries.get_mut(&NodeKey::of(&allocation.node)).map(Box::as_mut)
     }
 }

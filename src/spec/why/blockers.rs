@@ -103,17 +103,17 @@ impl BlockerRecord {
             Blocker::QuotaHeld { ref limit, ref holder } => {
                 Numbers::QuotaHeld { limit: limit.into(), holder: holder.into() }
             }
-            Blocker::NoRoom(ref census) => {
+            Blocker::NoNodeFits(ref census) => {
                 let nodes = census.as_ref().map(|census| Census::new(census, catalog));
                 Numbers::NoRoom { tasks: 1, needed: 1, fitting: 0, nodes }
             }
-            Blocker::NoRoomForGang { tasks, needed, fitting, ref census } => Numbers::NoRoom {
+            Blocker::GangDoesNotFit { tasks, needed, fitting, ref census } => Numbers::NoRoom {
                 tasks,
                 needed,
                 fitting,
                 nodes: Some(Census::new(census, catalog)),
             },
-            Blocker::HoldsOut { open, next, after } => {
+            Blocker::LocalityDelay { open, next, after } => {
                 let (seconds, turns) = match after {
                     Remaining::Time(wait) => (Some(wait.as_secs_f64()), None),
                     Remaining::Turns(turns) => (None, Some(turns)),

@@ -51,7 +51,7 @@ impl From<NoLoan> for NoLoanRecord {
     fn from(cause: NoLoan) -> Self {
         let (kind, measured_nodes) = match cause {
             NoLoan::QueueOptsOut => ("queue-opts-out", None),
-            NoLoan::NoIdleRoom { measured } => ("no-idle-room", Some(measured)),
+            NoLoan::NoIdleCapacity { measured } => ("no-idle-room", Some(measured)),
         };
         let reason = match measured_nodes {
             None => "its queue has `overcommit = false`".into(),

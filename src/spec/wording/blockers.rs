@@ -25,32 +25,32 @@ pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
         Blocker::QuotaHeld { limit: name, holder } => {
             format!("what is left under the max of {} is held for `{}`", limit(name), holder.app)
         }
-        Blocker::NoRoom(None) => "no node has room".into(),
-        Blocker::NoRoom(Some(census)) | Blocker::NoRoomForGang { census, .. }
+        Blocker::NoNodeFits(None) => "no node has room".into(),
+        Blocker::NoNodeFits(Some(census)) | Blocker::GangDoesNotFit { census, .. }
             if census.nodes == 0 =>
         {
             "the partition has no nodes".into()
         }
-        Blocker::NoRoom(Some(census)) => {
+        Blocker::NoNodeFits(Some(census)) => {
             format!("0 of {} nodes fit{}", census.nodes, failures(census, catalog))
         }
-        Blocker::NoRoomForGang { tasks, needed, fitting, .. } if fitting >= needed => format!(
+        Blocker::GangDoesNotFit { tasks, needed, fitting, .. } if fitting >= needed => format!(
             "the gang needs {} at once: there is room for each of its groups, but not for all together",
             counted(*tasks, "task")
         ),
-        Blocker::NoRoomForGang { tasks, needed, fitting, census } if tasks > needed => format!(
+        Blocker::GangDoesNotFit { tasks, needed, fitting, census } if tasks > needed => format!(
             "the gang needs {} at once, {needed} of them of one kind, and there is room for {fitting} of that kind on {}{}",
             counted(*tasks, "task"),
             counted(census.nodes, "node"),
             failures(census, catalog)
         ),
-        Blocker::NoRoomForGang { needed, fitting, census, .. } => format!(
+        Blocker::GangDoesNotFit { needed, fitting, census, .. } => format!(
             "the gang needs {} at once, and there is room for {fitting} on {}{}",
             counted(*needed, "task"),
             counted(census.nodes, "node"),
             failures(census, catalog)
         ),
-        Blocker::HoldsOut { open, next, after } => places::holding_out(*open, *next, *after),
+        Blocker::LocalityDelay { open, next, after } => places::holding_out(*open, *next, *after),
         Blocker::Reclaiming { stopping } => {
             format!(
                 "room is booked for it, and it waits for {} to stop",

@@ -35,10 +35,10 @@ pub fn remedy(remedy: &Remedy, catalog: &Catalog) -> String {
         Remedy::FreeOnNode { node, amounts } => format!("free {} on `{node}`", all(amounts)),
         Remedy::Undrain { node } => format!("stop draining `{node}`"),
         Remedy::Lift(obstacle) => places::lifting(obstacle),
-        Remedy::StopHoldingOut => {
+        Remedy::SkipLocalityDelay => {
             "submit it with the delay policy `none`, or with no `wait` in `delay_or`".into()
         }
-        Remedy::AddRoom(kinds) => {
+        Remedy::AddCapacity(kinds) => {
             let kind = |(tasks, each, require): &(u32, Resources, Option<Selector>)| {
                 let each = all(&each.with(ResourceId::SLOTS, 0));
                 let size = if each.is_empty() { each } else { format!(" of {each}") };

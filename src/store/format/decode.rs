@@ -177,13 +177,15 @@ impl Reading {
                     incident,
                 }
             }
-            Entry::EarlierRuns { app, task, at, runs, evicted } => Record::EarlierRuns {
-                app: AppId(app),
-                task: TaskId(task),
-                at: self.time(at),
-                runs,
-                evicted,
-            },
+            Entry::EarlierAttempts { app, task, at, attempts, evicted } => {
+                Record::EarlierAttempts {
+                    app: AppId(app),
+                    task: TaskId(task),
+                    at: self.time(at),
+                    attempts,
+                    evicted,
+                }
+            }
             Entry::Counters { decisions, apps } => {
                 Record::Counters { decisions: Seq(decisions), apps }
             }

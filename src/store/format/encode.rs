@@ -111,8 +111,14 @@ impl Encoder {
                 let extras = present([exit_code.map(EndExtra::ExitCode), peak, incident]);
                 Entry::Released { run: self.run(seq, at, app, task), cause: cause.into(), extras }
             }
-            Record::EarlierRuns { app, task, at, runs, evicted } => {
-                Entry::EarlierRuns { app: app.0, task: task.0, at: self.time(at), runs, evicted }
+            Record::EarlierAttempts { app, task, at, attempts, evicted } => {
+                Entry::EarlierAttempts {
+                    app: app.0,
+                    task: task.0,
+                    at: self.time(at),
+                    attempts,
+                    evicted,
+                }
             }
             Record::Counters { decisions, apps } => {
                 Entry::Counters { decisions: decisions.0, apps }

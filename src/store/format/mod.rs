@@ -83,7 +83,7 @@ enum Entry {
     Placed { run: AttemptRef, node: Name, extras: Vec<PlacedExtra> },
     Stopping { run: AttemptRef, cause: Cause, extras: Vec<EndExtra> },
     Released { run: AttemptRef, cause: Cause, extras: Vec<EndExtra> },
-    EarlierRuns { app: u64, task: u32, at: Delta, runs: u32, evicted: u32 },
+    EarlierAttempts { app: u64, task: u32, at: Delta, attempts: u32, evicted: u32 },
     Counters { decisions: u64, apps: u64 },
     Promoted(AttemptRef),
 }

@@ -56,7 +56,7 @@ fn whole_devices_are_untouched_ones_of_each_kind() {
 }
 
 #[test]
-fn giving_back_restores_the_room() {
+fn giving_back_restores_the_free_resources() {
     let empty = NodeResources::new(capacity(&[(CPU, 4), (GPU, 2000)]), kinds());
     let (mut resources, demand) = (empty.clone(), task(&[(CPU, 1), (GPU, 250)]));
     let devices = resources.fit(&demand).unwrap();
@@ -78,7 +78,7 @@ fn a_device_that_goes_and_comes_back_still_has_its_task() {
 }
 
 #[test]
-fn words_carry_even_a_room_that_swapped_all_its_devices_for_another_kind() {
+fn words_carry_even_a_node_that_swapped_all_its_devices_for_another_kind() {
     let most = DEVICES_PER_NODE_MAX as i64 * WHOLE_DEVICE;
     let mut resources = NodeResources::new(capacity(&[(GPU, most)]), kinds());
     book(&mut resources, &[(GPU, most)]).unwrap();

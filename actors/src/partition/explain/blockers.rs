@@ -55,7 +55,7 @@ fn counted_node_blocker(
         return class
             .blocked_on()
             .filter(|&blocked_on| blocked_on != BlockedOn::HoldsOut)
-            .map(|_| Blocker::NoRoom(None));
+            .map(|_| Blocker::NoNodeFits(None));
     }
     censuses.reads_left =
         censuses.reads_left.saturating_sub(state.node_cache.size() * class.ask.kinds.len());
@@ -134,10 +134,10 @@ pub(super) fn node_blocker<'a>(
         kinds.min_by(|a, b| part_fitting(a.1, a.2).total_cmp(&part_fitting(b.1, b.2)))?;
     match class.ask.gang {
         Some(_) => Some((
-            Blocker::NoRoomForGang { tasks: class.ask.tasks, needed, fitting, census },
+            Blocker::GangDoesNotFit { tasks: class.ask.tasks, needed, fitting, census },
             shape,
         )),
-        None => (fitting == 0).then_some((Blocker::NoRoom(Some(census)), shape)),
+        None => (fitting == 0).then_some((Blocker::NoNodeFits(Some(census)), shape)),
     }
 }
 

@@ -32,7 +32,7 @@ pub(super) fn delay_blocker(
     };
     let mut nodes =
         candidates.into_iter().filter_map(|id| state.node_cache.node(id).map(|node| &**node));
-    nodes.find(takes).is_none().then_some(Blocker::HoldsOut {
+    nodes.find(takes).is_none().then_some(Blocker::LocalityDelay {
         open: preference.locality(open - 1),
         next: preference.locality(open),
         after: next?,

@@ -15,7 +15,7 @@ use super::checks::admission;
 use super::placement::delay;
 use super::state::{Nomination, Partition, RequestClass};
 use crate::model::{
-    AppId, Blocker, Explanation, NoLoan, PlaceInLine, Remedy, ResourceId, Resources, TaskId, Time,
+    AppId, Blocker, Explanation, NoLoan, QueuePosition, Remedy, ResourceId, Resources, TaskId, Time,
 };
 
 /// Nodes that one question about many apps may look at. Scheduling waits meanwhile.
@@ -62,7 +62,7 @@ pub(crate) fn explain(state: &Partition, app: AppId, now: Time) -> Option<Explan
             waiting_since: request.map_or(now, |request| request.since),
             blockers: vec![blocker],
             occupants: Vec::new(),
-            place: PlaceInLine::default(),
+            place: QueuePosition::default(),
             remedies: Vec::new(),
             expected_start: None,
             holds: request.is_some(),
@@ -83,7 +83,7 @@ pub(crate) fn explain(state: &Partition, app: AppId, now: Time) -> Option<Explan
     let occupants = occupants(state, class, on_nodes.as_ref().map(|&(_, shape)| shape));
     let holds_out =
         on_nodes.is_none().then(|| delay_blocker(state, class, requests, now)).flatten();
-    remedies.extend(holds_out.iter().map(|_| vec![Remedy::StopHoldingOut]));
+    remedies.extend(holds_out.iter().map(|_| vec![Remedy::SkipLocalityDelay]));
     let expected_start = holds_out.is_none().then(|| expected_start(state, app, place, class, now));
     remedies::agree_on_less(&mut remedies);
     blockers.extend(on_nodes.map(|(blocker, _)| blocker).or(holds_out));
@@ -147,6 +147,6 @@ fn no_loan(state: &Partition, class: &RequestClass, now: Time) -> Option<NoLoan>
             return NoLoan::QueueOptsOut;
         }
         let fresh = state.node_cache.nodes().filter(|node| state.idle.is_fresh(node.id, now));
-        NoLoan::NoIdleRoom { measured: fresh.count() as u32 }
+        NoLoan::NoIdleCapacity { measured: fresh.count() as u32 }
     })
 }

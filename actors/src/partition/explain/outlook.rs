@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::model::{
-    AppId, Misfit, Occupant, PlaceInLine, QueueId, Resources, RunningTaskId, Shape, Time,
+    AppId, Misfit, Occupant, QueueId, QueuePosition, Resources, RunningTaskId, Shape, Time,
 };
 use crate::partition::checks::admission;
 use crate::partition::checks::admission::{Applicant, Denial, DenialReason};
@@ -99,7 +99,7 @@ fn largest_apps(state: &Partition, running_tasks: FxHashSet<RunningTaskId>) -> V
     apps
 }
 
-pub(super) fn place_in_line(state: &Partition, leaf: QueueId, rank: Rank) -> PlaceInLine {
+pub(super) fn place_in_line(state: &Partition, leaf: QueueId, rank: Rank) -> QueuePosition {
     let tree = state.accounting.tree();
     let ranks =
         || state.pending.waiting_apps().filter(|&(queue, _)| queue == leaf).map(|(_, rank)| rank);
@@ -116,7 +116,7 @@ pub(super) fn place_in_line(state: &Partition, leaf: QueueId, rank: Rank) -> Pla
         ahead.sort();
         ahead.into_iter().map(|(_, path)| path.clone())
     };
-    PlaceInLine {
+    QueuePosition {
         position: ranks().filter(|&other| other <= rank).count() as u32,
         waiting_apps: ranks().count() as u32,
         queues_ahead: path.into_iter().flat_map(ahead_of).take(QUEUES_AHEAD_MAX).collect(),

@@ -84,8 +84,8 @@ pub(super) fn remedies_for_nodes(
     now: Time,
 ) -> Vec<Remedy> {
     let (census, needed, fitting) = match blocker {
-        Blocker::NoRoom(Some(census)) => (census, 1, 0),
-        Blocker::NoRoomForGang { needed, fitting, census, .. } => (census, *needed, *fitting),
+        Blocker::NoNodeFits(Some(census)) => (census, 1, 0),
+        Blocker::GangDoesNotFit { needed, fitting, census, .. } => (census, *needed, *fitting),
         _ => return Vec::new(),
     };
     let mut remedies: Vec<_> =
@@ -93,7 +93,7 @@ pub(super) fn remedies_for_nodes(
     if class.ask.kinds.len() > 1 {
         // The kinds compete for what is free, so only capacity for them all is certain to do.
         let kinds = class.ask.kinds.iter().map(|(shape, count)| capacity_for(*count, shape));
-        remedies.push(Remedy::AddRoom(kinds.collect()));
+        remedies.push(Remedy::AddCapacity(kinds.collect()));
         return remedies;
     }
     if class.ask.tasks == 1 {
@@ -102,7 +102,7 @@ pub(super) fn remedies_for_nodes(
         remedies.push(Remedy::LowerMin { to: fitting });
     }
     let tasks = needed.checked_sub(fitting).filter(|&missing| missing > 0).unwrap_or(needed);
-    remedies.push(Remedy::AddRoom(vec![capacity_for(tasks, shape)]));
+    remedies.push(Remedy::AddCapacity(vec![capacity_for(tasks, shape)]));
     remedies
 }
 

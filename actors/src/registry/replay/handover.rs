@@ -33,7 +33,7 @@ impl Replay<'_> {
             return Err(RecoveryError::PartitionInUse(name));
         }
         let mut resumption = Staged::default();
-        self.restate_queues(&mut resumption);
+        self.announce_queues(&mut resumption);
         let uses = self.uses()?;
         let registry = &mut *self.registry;
         let Staged { events, config, new_partitions, partition_changes, .. } =
@@ -54,22 +54,23 @@ impl Replay<'_> {
         let mut adoptions = Vec::new();
         for (id, history) in histories {
             let entry = &registry.apps[self.slots[&id]];
-            let memory = recovered_queues.entry((entry.partition, entry.app.queue_id)).or_default();
-            memory.predicted.push((id, history.predicted));
+            let recovered =
+                recovered_queues.entry((entry.partition, entry.app.queue_id)).or_default();
+            recovered.predicted.push((id, history.predicted));
             let (life, adoption, resumed) = history.hand_over(entry);
             setting.new_apps.push((entry.partition, Arc::clone(&entry.app)));
             setting.instruct(entry.partition, id, Instruction::Restore(Box::new(life)));
             adoptions.extend((!adoption.tasks.is_empty()).then_some((entry.partition, adoption)));
             resumption.instruct(entry.partition, id, Instruction::Resume(Box::new(resumed)));
         }
-        let address = |((partition, queue), memory): ((PartitionNumber, QueueId), _)| {
+        let address = |((partition, queue), recovered): ((PartitionNumber, QueueId), _)| {
             let queues = &registry.partitions[partition];
             (
                 partition,
                 queue,
                 Arc::clone(queues.partition()),
                 queues.config(queue).path.clone(),
-                memory,
+                recovered,
             )
         };
         let recovered_queues = recovered_queues.into_iter().map(address).collect();
@@ -84,7 +85,7 @@ impl Replay<'_> {
     }
 
     /// Draining queues get back the limits that they had.
-    fn restate_queues(&mut self, news: &mut Staged) {
+    fn announce_queues(&mut self, announced: &mut Staged) {
         for (partition, queues) in self.registry.partitions.iter_mut().enumerate() {
             for (config, origin) in queues.all() {
                 let former = self
@@ -93,16 +94,16 @@ impl Replay<'_> {
                 let config = former.filter(|_| origin == QueueOrigin::Draining).unwrap_or(config);
                 queues.set(config, origin);
             }
-            news.queue_changes(partition, queues);
+            announced.queue_changes(partition, queues);
         }
         let gone = self
             .former_queues
             .drain()
             .map(|((partition, queue), _)| Event::QueueRemoved { partition, queue });
-        news.events.extend(gone);
+        announced.events.extend(gone);
         // The new limits reach the accounts as after a reload.
-        self.registry.staged.partition_changes.append(&mut news.partition_changes);
-        self.registry.restate_rules();
+        self.registry.staged.partition_changes.append(&mut announced.partition_changes);
+        self.registry.announce_rules();
     }
 
     /// For each node with tasks, what they use, with devices counted up to the last that is in use.

@@ -11,14 +11,14 @@ use rustc_hash::FxHashMap;
 pub(crate) use self::handover::Handover;
 use self::history::History;
 use super::apps::Slot;
-use super::shapes::Origin;
+use super::shapes::GroupContext;
 use super::{PartitionNumber, Registry};
 use crate::model::{
     Allocation, App, AppId, Decision, DecisionKind, Event, Fault, ManagedTasks, Node, NodeId,
     NodeRequest, PartitionConfig, QueueConfig, QueuePath, Seq, Time,
 };
 use crate::policy::run_length::RunLengths;
-use crate::queue::QueueTree;
+use crate::queue::QueueHierarchy;
 use crate::recovery::{Placement, Record, RecoveryError};
 
 type Replayed = Result<(), RecoveryError>;
@@ -31,7 +31,7 @@ pub(crate) struct Replay<'a> {
     lengths: HashMap<(PartitionNumber, QueuePath), RunLengths>,
     former_queues: HashMap<(Arc<str>, QueuePath), Arc<QueueConfig>>,
     /// Stand-ins for nodes that have left, whose own records are gone.
-    departed: HashMap<Arc<str>, Arc<Node>>,
+    removed_nodes: HashMap<Arc<str>, Arc<Node>>,
     last: Seq,
     latest: Time,
 }
@@ -42,14 +42,17 @@ fn contradiction(what: impl std::fmt::Debug) -> RecoveryError {
 
 impl<'a> Replay<'a> {
     pub fn new(registry: &'a mut Registry) -> Self {
-        let (slots, histories, lengths, former_queues, departed, last, latest) = Default::default();
-        Self { registry, slots, histories, lengths, former_queues, departed, last, latest }
+        let (slots, histories, lengths, former_queues, removed_nodes, last, latest) =
+            Default::default();
+        Self { registry, slots, histories, lengths, former_queues, removed_nodes, last, latest }
     }
 
     pub fn take(&mut self, record: Record) -> Replayed {
         match record {
             Record::Node { node, drained } => self.node(*node, drained).map_err(contradiction)?,
-            Record::NodeRemoved(name) => self.registry.expel_node(&name).map_err(contradiction)?,
+            Record::NodeRemoved(name) => {
+                self.registry.remove_node_without_actor(&name).map_err(contradiction)?
+            }
             Record::Queue { partition, config } => {
                 self.former_queues.insert((partition, config.path.clone()), config);
             }
@@ -60,8 +63,8 @@ impl<'a> Replay<'a> {
             Record::Tasks { app, at, group } => {
                 let slot = self.live(app)?;
                 let app = Arc::clone(&self.registry.apps[slot].app);
-                let origin = Origin { app: &app.request, leaf: &app.queue, position: None };
-                let shape = self.registry.shapes.of(&group, origin);
+                let context = GroupContext { app: &app.request, leaf: &app.queue, position: None };
+                let shape = self.registry.shapes.of(&group, context);
 
                 self.history(app.id)?.add_tasks(group.count, at);
                 self.registry.extend(slot, (&group, group.count), shape, at);
@@ -84,7 +87,7 @@ impl<'a> Replay<'a> {
                     let lengths = self.lengths.entry((partition, app.queue.clone())).or_default();
                     lengths.record(&app.request.owner.user, length);
                 }
-                self.tell(Event::AppEnded { app: Arc::clone(&app), at, outcome });
+                self.emit(Event::AppEnded { app: Arc::clone(&app), at, outcome });
                 self.registry.app_ended(&app, outcome);
             }
             Record::Forgotten(app) => {
@@ -92,24 +95,24 @@ impl<'a> Replay<'a> {
                     self.slots.remove(&app).and_then(|slot| self.registry.apps.forget(slot));
                 let forgotten =
                     forgotten.ok_or_else(|| contradiction(("forgotten out of turn", app)))?;
-                self.tell(Event::AppForgotten(forgotten));
+                self.emit(Event::AppForgotten(forgotten));
             }
             Record::Placed(placement) => self.placed(placement)?,
             Record::Stopping { seq, at, app, task, cause, eviction } => {
-                self.interrupt(app, seq, at, |history| history.stop(task, cause, eviction))?;
+                self.stop_or_release(app, seq, at, |history| history.stop(task, cause, eviction))?;
             }
             Record::Promoted { seq, at, app, task } => {
                 let kind = self.history(app)?.promote(task)?;
                 self.decide(seq, at, kind);
             }
             Record::Released { seq, at, app, task, cause, exit_code, peak, incident } => {
-                self.interrupt(app, seq, at, |history| {
+                self.stop_or_release(app, seq, at, |history| {
                     history.release(task, at, cause, exit_code, peak, incident)
                 })?;
             }
-            Record::EarlierRuns { app, task, at, runs, evicted } => {
-                self.history(app)?.skip_attempts(task, runs, at);
-                self.tell(Event::EarlierRuns { app, runs, evicted });
+            Record::EarlierAttempts { app, task, at, attempts, evicted } => {
+                self.history(app)?.skip_attempts(task, attempts, at);
+                self.emit(Event::EarlierAttempts { app, attempts, evicted });
             }
             Record::Counters { decisions, apps } => {
                 self.registry.apps.count_at_least(apps);
@@ -119,25 +122,25 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
-    fn tell(&mut self, event: Event) {
+    fn emit(&mut self, event: Event) {
         self.registry.staged.events.push(event);
     }
 
     fn skip_to(&mut self, seq: Seq) {
         if self.last < seq {
             self.last = seq;
-            self.tell(Event::DecisionsSkipped(seq));
+            self.emit(Event::DecisionsSkipped(seq));
         }
     }
 
     fn decide(&mut self, seq: Seq, at: Time, kind: DecisionKind) {
         self.skip_to(Seq(seq.0.saturating_sub(1)));
         (self.last, self.latest) = (seq, self.latest.max(at));
-        self.tell(Event::Decision(Decision { seq, at, kind }));
+        self.emit(Event::Decision(Decision { seq, at, kind }));
     }
 
     /// Replays a stop or a release, either of which may make a gang fail.
-    fn interrupt(
+    fn stop_or_release(
         &mut self,
         app: AppId,
         seq: Seq,
@@ -150,7 +153,7 @@ impl<'a> Replay<'a> {
         let fails_now = history.life.is_failing() && !was_failing;
         self.decide(seq, at, kind);
         if fails_now {
-            self.tell(Event::AppFailing(Arc::clone(&self.registry.apps[self.live(app)?].app)));
+            self.emit(Event::AppFailing(Arc::clone(&self.registry.apps[self.live(app)?].app)));
         }
         Ok(())
     }
@@ -173,7 +176,7 @@ impl<'a> Replay<'a> {
         let Registry { partitions, staged, .. } = self.registry;
         partitions.iter().position(|queues| queues.partition() == name).unwrap_or_else(|| {
             let config = PartitionConfig::new(name, Vec::new());
-            let mut queues = QueueTree::new(Arc::clone(name));
+            let mut queues = QueueHierarchy::new(Arc::clone(name));
             queues.configure(&config);
             staged.queue_changes(partitions.len(), &mut queues);
             staged.new_partitions.push(config);
@@ -200,10 +203,10 @@ impl<'a> Replay<'a> {
         }
         let partition = self.partition(&request.partition);
         let Registry { partitions, shapes, staged, .. } = self.registry;
-        let queue_id = partitions[partition].revive(queue);
+        let queue_id = partitions[partition].restore(queue);
         staged.queue_changes(partition, &mut partitions[partition]);
         let shape = |(position, group)| {
-            shapes.of(group, Origin { app: request, leaf: queue, position: Some(position) })
+            shapes.of(group, GroupContext { app: request, leaf: queue, position: Some(position) })
         };
         let shapes = request.groups.iter().enumerate().map(shape).collect();
         let app = App { request: request.clone(), queue: queue.clone(), queue_id, ..*stored };
@@ -224,7 +227,7 @@ impl<'a> Replay<'a> {
         let group =
             entry.group_of(task).ok_or_else(|| contradiction(("no such task", app, task)))?;
         let node = self.registry.nodes.named(&node).unwrap_or_else(|| {
-            self.departed.entry(node).or_insert_with_key(|name| {
+            self.removed_nodes.entry(node).or_insert_with_key(|name| {
                 Arc::new(Node {
                     id: NodeId(u32::MAX),
                     name: Arc::clone(name),

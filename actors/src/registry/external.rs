@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Registry;
 use super::apps::Slot;
-use super::shapes::Origin;
+use super::shapes::GroupContext;
 use super::tasks::check_count;
 use crate::messages::{ExternalTask, Instruction, PartitionChange};
 use crate::model::{AppPhase, ExternalTaskRequest, Fault, Receipt, TaskGroup, TaskId, Time};
@@ -27,8 +27,9 @@ impl Registry {
         let task = TaskId(entry.task_count());
         check_count(&app, u64::from(task.0) + 1)?;
         let group = TaskGroup { count: 1, min: 1, ..group };
-        let origin = Origin { app: &entry.app.request, leaf: &entry.app.queue, position: None };
-        let shape = self.shapes.of(&group, origin);
+        let context =
+            GroupContext { app: &entry.app.request, leaf: &entry.app.queue, position: None };
+        let shape = self.shapes.of(&group, context);
         let added = self.number(slot, (&group, 1), Arc::clone(&shape));
         let entry = &self.apps[slot];
         let external = Box::new(ExternalTask { task, shape, node, since: since.min(now) });

@@ -13,37 +13,37 @@ const GROUP_BYTES: usize = 256;
 const RULE_BYTES: usize = 256;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(super) struct Holdings {
+pub(super) struct UserTotals {
     pub apps: usize,
     pub bytes: usize,
 }
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Allowances {
-    by_user: HashMap<String, Holdings>,
+pub(super) struct UserLimits {
+    by_user: HashMap<String, UserTotals>,
     bytes: usize,
 }
 
-impl Allowances {
-    pub fn of(&self, user: &str) -> Holdings {
+impl UserLimits {
+    pub fn of(&self, user: &str) -> UserTotals {
         self.by_user.get(user).copied().unwrap_or_default()
     }
 
-    pub fn add(&mut self, user: &str, more: Holdings) {
+    pub fn add(&mut self, user: &str, more: UserTotals) {
         self.bytes += more.bytes;
         match self.by_user.get_mut(user) {
-            Some(held) => {
-                (held.apps, held.bytes) = (held.apps + more.apps, held.bytes + more.bytes)
+            Some(totals) => {
+                (totals.apps, totals.bytes) = (totals.apps + more.apps, totals.bytes + more.bytes)
             }
             None => drop(self.by_user.insert(user.to_owned(), more)),
         }
     }
 
     pub fn app_ended(&mut self, user: &str, bytes: usize) {
-        let held = self.by_user.get_mut(user).expect("the app was counted");
-        (held.apps, held.bytes, self.bytes) =
-            (held.apps - 1, held.bytes - bytes, self.bytes - bytes);
-        if held.apps == 0 {
+        let totals = self.by_user.get_mut(user).expect("the app was counted");
+        (totals.apps, totals.bytes, self.bytes) =
+            (totals.apps - 1, totals.bytes - bytes, self.bytes - bytes);
+        if totals.apps == 0 {
             self.by_user.remove(user);
         }
     }

@@ -13,7 +13,7 @@ use crate::model::{
 };
 
 #[derive(Clone, Debug)]
-pub(crate) struct QueueTree {
+pub(crate) struct QueueHierarchy {
     partition: Arc<str>,
     pub(super) rules: Vec<PlacementRule>,
     entries: Slab<Entry>,
@@ -61,7 +61,7 @@ impl Entry {
     }
 }
 
-impl QueueTree {
+impl QueueHierarchy {
     pub fn new(partition: Arc<str>) -> Self {
         let (rules, entries, by_path, by_short_name, created, changes) = Default::default();
         Self { partition, rules, entries, by_path, by_short_name, created, changes }
@@ -153,9 +153,9 @@ impl QueueTree {
     }
 
     /// Finds the queue of a stored app, and sets it up again if the configuration lacks it.
-    pub fn revive(&mut self, leaf: &QueuePath) -> QueueId {
+    pub fn restore(&mut self, leaf: &QueuePath) -> QueueId {
         self.find(leaf).unwrap_or_else(|| {
-            let parent = self.revive_above(leaf);
+            let parent = self.restore_ancestors(leaf);
             let named =
                 self.rules.iter().any(|rule| rule.create && rule.source == QueueSource::Named);
             let parent = self.entry(parent);
@@ -167,10 +167,10 @@ impl QueueTree {
         })
     }
 
-    fn revive_above(&mut self, queue: &QueuePath) -> QueueId {
+    fn restore_ancestors(&mut self, queue: &QueuePath) -> QueueId {
         let parent = queue.parent().expect("root is declared");
         self.find(&parent).unwrap_or_else(|| {
-            self.revive_above(&parent);
+            self.restore_ancestors(&parent);
             self.set(Arc::new(QueueConfig::new(parent)), QueueOrigin::Draining)
         })
     }
