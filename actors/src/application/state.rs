@@ -22,7 +22,7 @@ pub(crate) struct Effects {
     /// The app is a gang that has just failed.
     pub failing: bool,
     pub outcome: Option<AppOutcome>,
-    /// Told to stop for a reason that the Partition does not know of.
+    /// Attempts told to stop for a reason that the Partition does not know of.
     pub stopping: Vec<TaskAttempt>,
     pub released: SmallVec<[(TaskAttempt, Cause); 1]>,
     pub changes: SmallVec<[Change; 1]>,
@@ -231,7 +231,7 @@ impl Application {
         effects.stopping.extend(stopped);
     }
 
-    /// Its node has evicted it already. The log says why, as for any eviction.
+    /// The node has evicted the task already. The log says why, as for any eviction.
     fn note_node_eviction(
         &mut self,
         task: TaskId,
@@ -268,7 +268,7 @@ impl Application {
         Some(running.attempt.clone())
     }
 
-    /// Does nothing if the task holds no room, or holds it by another placement than `only`.
+    /// Does nothing if the task is not running, or runs by another placement than `only`.
     fn release(
         &mut self,
         task: TaskId,

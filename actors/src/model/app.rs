@@ -34,9 +34,9 @@ pub struct AppRequest {
     pub never_preempts: bool,
     /// How long each task may run, from each start. Above zero.
     pub time_limit: Option<Duration>,
-    /// How long its tasks hold out for the nodes that they prefer. As its partition says if `None`.
+    /// How long its tasks wait for the nodes that they prefer. As its partition says if `None`.
     pub delay: Option<Delay>,
-    /// For placement rules.
+    /// Tags that placement rules may choose a queue by.
     pub tags: BTreeMap<String, String>,
     pub groups: Vec<TaskGroup>,
 }
@@ -64,19 +64,19 @@ impl AppRequest {
     }
 }
 
-/// Like tasks.
+/// Identical tasks, as they are asked for.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TaskGroup {
     /// At least 1.
     pub count: u32,
-    /// What each is granted, after its profile and rounding.
+    /// What each task is granted, after its profile and rounding.
     pub resources: Resources,
     pub launch: Option<Arc<Launch>>,
     /// In a gang, how many of them it needs: at most `count`. The rest are elastic.
     pub min: u32,
-    /// If not, they are evicted only when nothing else would do.
+    /// Tasks that are not preemptible are evicted only when nothing else would do.
     pub preemptible: bool,
-    /// Whether they may run in room that is allocated but idle.
+    /// Whether the tasks may run on capacity that is allocated but idle.
     pub opportunistic: bool,
     pub constraints: Option<Arc<Constraints>>,
 }
@@ -109,7 +109,7 @@ pub struct Launch {
 
 /// What stays the same about an accepted app.
 #[derive(Debug)]
-// As for `Shape`.
+// Keeps its fields off the cache line of its reference count, which every placement writes.
 #[repr(align(64))]
 pub struct App {
     pub id: AppId,
@@ -126,18 +126,18 @@ impl App {
     }
 }
 
-/// An accepted group: a run of task numbers with one shape.
+/// Identical tasks that have been accepted: a range of task numbers with one shape.
 #[derive(Clone, Debug)]
 pub struct AcceptedGroup {
     pub tasks: Range<u32>,
     pub shape: Arc<Shape>,
     pub launch: Option<Arc<Launch>>,
-    /// As they were asked for.
+    /// The constraints as they were asked for, which the shape has only in resolved form.
     pub constraints: Option<Arc<Constraints>>,
 }
 
 impl AcceptedGroup {
-    /// Takes in `next` if that carries on where this ends, so that tasks added one by one cost no
+    /// Merges `next` into this group if it continues its range, so that tasks added one by one cost no
     /// more than a count.
     pub fn absorb(&mut self, next: &Self) -> bool {
         let continues = self.tasks.end == next.tasks.start

@@ -1,4 +1,4 @@
-//! One run of one task, as the actors pass it among themselves.
+//! One attempt of one task, as the actors pass it among themselves.
 
 use std::ops::Deref;
 use std::sync::Arc;
@@ -15,7 +15,7 @@ pub(crate) struct TaskAttempt {
     pub allocation: Arc<Allocation>,
 }
 
-/// Where the Partition keeps its record of an attempt. It is reused once the room is free.
+/// Where the Partition keeps its record of an attempt. It is reused after the release.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct RunningTaskId(pub u32);
 

@@ -8,26 +8,26 @@ use super::{LimitName, Locality, Obstacle, RESOURCES_MAX, Remaining, ResourceId,
 pub enum Blocker {
     /// The request would pass this maximum.
     Max { limit: LimitName, resource: ResourceId, asked: i64, used: i64, max: i64 },
-    /// The app holds no room yet, and as many as may do so already.
+    /// The app runs nothing yet, and as many apps run as the limit allows.
     MaxApps { limit: LimitName, running: u32, max: u32 },
-    /// There is room under this maximum, but it is held for a request further ahead.
+    /// The request fits under this maximum, but the quota is held for one further ahead.
     QuotaHeld { limit: LimitName, holder: Holder },
     /// No node fits the task. The census is left out where one question about many apps would
     /// take too long to count.
     NoNodeFits(Option<Box<NodeCensus>>),
-    /// The nodes do not have room for the gang's minimum of `tasks` all at once. The other figures
+    /// The gang's minimum of `tasks` does not fit on the nodes all at once. The other figures
     /// are for its scarcest kind: `fitting` may reach `needed` where only the kinds together do not fit.
     GangDoesNotFit { tasks: u32, needed: u32, fitting: u32, census: Box<NodeCensus> },
-    /// There is room, but none in the tiers up to `open`. For a gang, it is about the first task
+    /// Some node fits, but none in the tiers up to `open`. For a gang, this is about the first task
     /// that has a tier still to open.
     LocalityDelay { open: Locality, next: Locality, after: Remaining },
-    /// Room is booked for it, and it starts when this many tasks have stopped there.
+    /// The request is nominated, and starts when this many victims have stopped.
     Reclaiming { stopping: u32 },
-    /// Its gang broke, and waits again when this many of its tasks have stopped.
+    /// The gang broke, and is eligible again when this many of its tasks have stopped.
     Regrouping { stopping: u32 },
 }
 
-/// A request that holds room or quota.
+/// A request that has a backfill hold on nodes or quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Holder {
     pub app: Arc<str>,
@@ -39,19 +39,19 @@ pub struct Holder {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeCensus {
     pub nodes: u32,
-    /// Run no commands, where the task has one.
+    /// Nodes that run no commands, where the task has one.
     pub managed: u32,
-    /// Run commands, where the task has none.
+    /// Nodes that run commands, where the task has none.
     pub run_commands: u32,
-    /// Have failed to start its command, its user's or anybody's.
+    /// Nodes that have failed to start the task's command, its user's or anybody's.
     pub set_aside: u32,
-    /// In the order first met.
+    /// Nodes that a selector or a rule excludes, for each obstacle in the order first met.
     pub obstacles: Vec<(Obstacle, u32)>,
     pub drained: u32,
-    /// By resource index: would lack it even when empty.
+    /// For each resource, the nodes that would lack it even when empty.
     pub too_small: [u32; RESOURCES_MAX],
-    /// By resource index: lack it now.
+    /// For each resource, the nodes that lack it now.
     pub short: [u32; RESOURCES_MAX],
-    /// Have the room, but hold it for these requests.
+    /// Nodes that fit, but are held for these requests.
     pub held: Vec<(Holder, u32)>,
 }

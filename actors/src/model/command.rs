@@ -40,7 +40,7 @@ pub enum Command {
         scope: LaunchScope,
         set_aside: bool,
     },
-    /// Its tasks wait again.
+    /// The node's tasks wait again.
     RemoveNode(Arc<str>),
     Submit(Vec<AppRequest>),
     /// Gives open apps more tasks.
@@ -52,9 +52,9 @@ pub enum Command {
         app: Arc<str>,
         managed: ManagedTasks,
     },
-    /// Tasks have ended, and their room is free.
+    /// Tasks have ended, and their resources are free.
     Report(Vec<TaskEnd>),
-    /// It is not stored, and no event tells of it.
+    /// Samples of what nodes and their tasks use. They are not stored, and no event tells of them.
     Measure(Vec<Measurement>),
     /// This and the next two are for a cluster that keeps its own state. They are not stored.
     ///
@@ -83,7 +83,7 @@ pub enum Command {
 }
 
 /// What a cancellation does with running tasks that have no command. Those with one always keep
-/// their room until their end is reported.
+/// their resources until their end is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ManagedTasks {
     /// Their resource manager is the one cancelling, and answers for having stopped them.
@@ -115,16 +115,16 @@ pub struct Pause {
     pub length: Duration,
 }
 
-/// The end of a task that holds no room is ignored, so reports may be late or repeated.
+/// The end of a task that is not running is ignored, so reports may be late or repeated.
 #[derive(Clone, Debug)]
 pub struct TaskEnd {
     pub app: Arc<str>,
     pub task: TaskId,
-    /// The decision that placed the run that ended. With it, a late report cannot end a later run.
+    /// The decision that placed the attempt that ended. With it, a late report cannot end a later one.
     pub placement: Option<Seq>,
     pub outcome: Outcome,
     pub exit_code: Option<i32>,
-    /// The most that the run was measured to use.
+    /// The most that the attempt was measured to use.
     pub peak: Option<Usage>,
 }
 
@@ -132,11 +132,11 @@ pub struct TaskEnd {
 pub enum Outcome {
     Finished,
     Failed,
-    /// It never started, or its node stopped it through no fault of its own. It waits again.
+    /// The task never started, or its node stopped it through no fault of its own. It waits again.
     Lost,
-    /// It was opportunistic, and its node stopped it or would not start it for lack of memory.
+    /// The task was opportunistic, and its node stopped it or would not start it for lack of memory.
     Evicted,
-    /// It is lost or has failed, as the incident's cause says.
+    /// The task is lost or has failed, as the incident's cause says.
     Incident(Incident),
 }
 

@@ -63,14 +63,14 @@ pub enum NodePolicy {
     Fragmentation,
 }
 
-/// When waiting work may hold room or take it back.
+/// When waiting work may take a backfill hold, or preempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Contention {
     pub preemption_delay: Duration,
     pub hold_after: Duration,
-    /// Above zero.
+    /// How long a hold may last without progress. Above zero.
     pub hold_timeout: Duration,
-    /// Requests that may hold room on nodes at once.
+    /// Requests that may have a hold on nodes at once.
     pub max_holds: usize,
 }
 
@@ -90,7 +90,7 @@ pub struct PartitionConfig {
     pub name: Arc<str>,
     pub node_policy: NodePolicy,
     pub contention: Contention,
-    /// For apps that name none. `policy::delay::DEFAULT` if `None`.
+    /// The locality delay of apps that name none. `policy::delay::DEFAULT` if `None`.
     pub delay: Option<Delay>,
     pub overcommit: Overcommit,
     placement: Vec<PlacementRule>,
@@ -124,7 +124,7 @@ impl PartitionConfig {
         }
         let implied: Vec<_> = declared.iter().flat_map(|queue| queue.path.ancestors()).collect();
         declared.extend(implied.into_iter().map(QueueConfig::new));
-        // The sort is stable, so a declared queue is kept and its implied twin dropped.
+        // The sort is stable, so a declared queue is kept and its implied duplicate dropped.
         declared.sort_by(|a, b| a.path.cmp(&b.path));
         declared.dedup_by(|later, earlier| later.path == earlier.path);
         let (node_policy, contention, delay, overcommit) = Default::default();
@@ -139,7 +139,7 @@ impl PartitionConfig {
         }
     }
 
-    /// With none, an app goes to the queue that it names, or else to `root.default`.
+    /// With no rules, an app goes to the queue that it names, or else to `root.default`.
     pub fn placement(&self) -> &[PlacementRule] {
         &self.placement
     }

@@ -18,7 +18,7 @@ pub struct Constraints {
     pub preference: Option<Preference>,
 }
 
-/// What a rule counts tasks in.
+/// The topology domain in which a rule counts tasks.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Per {
     Node,
@@ -27,18 +27,18 @@ pub enum Per {
 }
 
 /// A hard rule about other tasks. A node that lacks the label passes only `Repel`, and
-/// `Avoid`, for which it stands alone.
+/// `Avoid`, for which it is a domain by itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Rule {
     /// No matching task is there. While this one runs, none of its own leaf comes there either.
     Avoid { among: Selector, per: Per },
     /// A matching task is there. One that matches itself may go anywhere while no other runs.
     Near { among: Selector, per: Per },
-    /// Of the task's own group, itself included. At least 1.
+    /// The domain has at most `count` tasks of this group, this one included. `count` is at least 1.
     AtMost { count: u32, per: Per },
-    /// All of its group that hold room are in the same place.
+    /// All of the group's running tasks are in one domain.
     Within(Per),
-    /// As `Avoid`, but it binds the newcomers of every leaf, and a node without the label is in no place.
+    /// As `Avoid`, but it binds new tasks of every leaf, and a node without the label is in no domain.
     Repel { among: Selector, per: Per },
     /// Matching tasks stay even over the label's values.
     Spread(Box<Spread>),
@@ -50,9 +50,9 @@ pub struct Spread {
     pub label: String,
     /// Only these nodes, and the tasks on them, count. The task runs on no other.
     pub nodes: Selector,
-    /// With the task, its place has at most this many more than the emptiest.
+    /// With the task, its domain has at most this many more than the emptiest.
     pub max_skew: u32,
-    /// With fewer places than this, the emptiest is taken to have none.
+    /// With fewer domains than this, the emptiest is taken to have none.
     pub min_domains: u32,
 }
 
@@ -60,7 +60,7 @@ pub struct Spread {
 pub enum Preference {
     /// These nodes, then their racks, then anywhere, as the app's [`Delay`] opens them.
     Nodes(Vec<Arc<str>>),
-    /// From 1 to 256 of them. The task runs nowhere else.
+    /// From 1 to 256 tiers of nodes, best first. The task runs nowhere else.
     Tiers(Vec<Tier>),
 }
 
@@ -77,7 +77,7 @@ pub enum Locality {
     Node,
     Rack,
     Anywhere,
-    /// Of [`Preference::Tiers`], from 0.
+    /// A position in [`Preference::Tiers`], from 0.
     Tier(u8),
 }
 
@@ -97,9 +97,9 @@ pub enum Setting {
 /// What must pass before a task's next tier opens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Remaining {
-    /// Above zero.
+    /// A time above zero.
     Time(Duration),
-    /// Turns on which it declines a node with room. At least 1.
+    /// Turns on which the task declines a node that fits it. At least 1.
     Turns(u32),
 }
 

@@ -25,7 +25,7 @@ pub enum Event {
         task: TaskId,
     },
     AppClosed(Arc<App>),
-    /// Its waiting tasks are dropped. It ends when the running ones have been released.
+    /// The app's waiting tasks are dropped. It ends when the running ones have been released.
     AppCancelled(Arc<App>),
     /// The app is a gang that can no longer reach its minimum. Its waiting tasks are dropped, and it
     /// ends when the running ones have been released.
@@ -38,13 +38,13 @@ pub enum Event {
     },
     /// The app ended long ago, and its name is free again.
     AppForgotten(Arc<App>),
-    /// Only in the story of a recovery: so many runs of the task came before those that follow.
+    /// Only from a recovery: this many attempts of one task are left out, as their records are gone.
     EarlierAttempts {
         app: AppId,
         attempts: u32,
         evicted: u32,
     },
-    /// Only in the story of a recovery: the decisions since the last one, up to this, are left out.
+    /// Only from a recovery: the decisions since the last one, up to this, are left out.
     DecisionsSkipped(Seq),
     /// The node has joined, or has been resized, drained or opened again.
     NodeChanged {
@@ -60,7 +60,7 @@ pub enum Event {
         config: Arc<QueueConfig>,
         origin: QueueOrigin,
     },
-    /// It had no apps and no children left.
+    /// The queue was not declared, and had no apps and no children left.
     QueueRemoved {
         partition: Arc<str>,
         queue: QueuePath,
@@ -87,21 +87,21 @@ pub enum DecisionKind {
     Placed(Arc<Allocation>),
     /// An opportunistic task is now guaranteed, where it is. Later decisions have this allocation.
     Promoted(Arc<Allocation>),
-    /// Whoever runs the task must stop it and report its end. It keeps its room until then.
+    /// Whoever runs the task must stop it and report its end. It keeps its resources until then.
     Stopping {
         allocation: Arc<Allocation>,
         placement: Seq,
         cause: Cause,
         eviction: Option<Arc<Eviction>>,
     },
-    /// The room is free again. `placement` is the decision that gave it.
+    /// The attempt's resources are free again. `placement` is the decision that started it.
     Released {
         allocation: Arc<Allocation>,
         placement: Seq,
         cause: Cause,
         disposition: Disposition,
         exit_code: Option<i32>,
-        /// The most that the run was measured to use, if its end was reported with that.
+        /// The most that the attempt was measured to use, if its end was reported with that.
         peak: Option<Box<Usage>>,
         incident: Option<Incident>,
         eviction: Option<Arc<Eviction>>,
@@ -124,7 +124,7 @@ pub struct Allocation {
     pub devices: Devices,
     /// The earliest tier that the node is in, if the task has a preference.
     pub locality: Option<Locality>,
-    /// If it is opportunistic, the idle room that it was admitted at.
+    /// For an opportunistic task, the idle capacity that it was admitted at.
     pub loan: Option<Box<Usage>>,
 }
 
@@ -133,7 +133,7 @@ impl Allocation {
         self.loan.is_some()
     }
 
-    /// Its request, unless it is opportunistic and was seen to use more in an earlier run.
+    /// The task's request, unless it is opportunistic and was seen to use more in an earlier attempt.
     pub fn admitted_at(&self) -> Usage {
         self.loan.as_deref().copied().unwrap_or_else(|| Usage::of(self.shape.demand.resources()))
     }
@@ -149,10 +149,10 @@ impl Allocation {
     }
 }
 
-/// For whom and why. Every stop and release with [`Cause::Evicted`] has one.
+/// For whom and why a task is evicted. Every stop and release with [`Cause::Evicted`] has one.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Eviction {
-    /// For `app`, which the guarantee of `queue` entitles to the room.
+    /// For `app`, which reclaims what `queue` is guaranteed.
     Guarantee { app: Arc<str>, queue: QueuePath },
     /// For `app`, of a higher priority in the same leaf.
     Priority { app: Arc<str>, priority: i32 },
@@ -167,15 +167,15 @@ pub enum Eviction {
 /// What a leaf queue's apps hold and wait for.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct QueueUsage {
-    /// By guaranteed tasks.
+    /// The requests of guaranteed tasks.
     pub used: Resources,
     /// The requests of opportunistic tasks.
     pub lent: Resources,
-    /// Of both kinds.
+    /// Running tasks, guaranteed and opportunistic.
     pub running: u64,
     pub opportunistic: u64,
     pub waiting: u64,
-    /// Those that have not ended.
+    /// Apps that have not ended.
     pub apps: u64,
 }
 

@@ -12,10 +12,10 @@ use super::{
 #[derive(Clone, Debug)]
 pub struct Explanation {
     pub tasks: u32,
-    /// By those tasks together.
+    /// What the request's tasks ask for together.
     pub asked: Resources,
     pub waiting_since: Time,
-    /// All of them, not only the first.
+    /// Every reason why it waits, not only the first.
     pub blockers: Vec<Blocker>,
     /// The apps that hold most of what it lacks, most first.
     pub occupants: Vec<Occupant>,
@@ -23,17 +23,17 @@ pub struct Explanation {
     /// The smallest changes that would let it start. It needs one from each inner list.
     pub remedies: Vec<Vec<Remedy>>,
     /// When it starts if every task runs to its time limit, the requests ahead of it in its leaf
-    /// and those that hold room go first, and nothing new overtakes it.
+    /// and those with backfill holds go first, and nothing new overtakes it.
     pub expected_start: Option<Time>,
-    /// Whether room or quota is held for it as it frees.
+    /// Whether a backfill hold keeps nodes or quota for the request as they free.
     pub holds: bool,
     /// From when it may evict, if a guarantee or its priority entitles it to.
     pub may_evict_from: Option<Time>,
-    /// If it may be opportunistic.
+    /// Why the task has not started opportunistically, if it may.
     pub no_loan: Option<NoLoan>,
 }
 
-/// A task whose room is booked until some victims have left.
+/// A task that is nominated to a node, where it starts once its victims have left.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NominatedTask {
     pub app: Arc<str>,
@@ -51,7 +51,7 @@ pub struct Occupant {
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct QueuePosition {
-    /// Among the waiting apps of its leaf, from 1.
+    /// The app's position among the waiting apps of its leaf, from 1.
     pub position: u32,
     pub waiting_apps: u32,
     /// The queues with waiting work whose turn comes before its leaf's or an ancestor's.
@@ -91,14 +91,14 @@ pub enum Remedy {
         node: Arc<str>,
         amounts: Resources,
     },
-    /// It alone keeps the task off a node that has room.
+    /// This obstacle alone keeps the task off a node that it fits.
     Lift(Obstacle),
-    /// The app takes any place at once.
+    /// The app takes any node at once.
     SkipLocalityDelay,
     Undrain {
         node: Arc<str>,
     },
-    /// Room frees or joins for so many tasks of each of these sizes, on the nodes that they require.
+    /// Capacity frees or joins for so many tasks of each of these sizes, on the nodes that they require.
     AddCapacity(Vec<(u32, Resources, Option<Selector>)>),
     /// The app has a time limit this short, and so ends before the holder starts.
     LimitTime {

@@ -21,7 +21,7 @@ pub struct NodeRequest {
 
 /// What stays the same about a node from joining to leaving.
 #[derive(Debug)]
-// As for `Shape`.
+// Keeps its fields off the cache line of its reference count, which every placement writes.
 #[repr(align(64))]
 pub struct Node {
     pub id: NodeId,

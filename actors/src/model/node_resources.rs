@@ -1,4 +1,4 @@
-//! A node's room as a plain value: what the index stores, and what plans are tried on.
+//! A node's resources as a plain value: what the index stores, and what plans are tried on.
 
 mod planning;
 #[cfg(test)]
@@ -30,9 +30,9 @@ pub type Devices = SmallVec<[Device; 8]>;
 pub enum Misfit {
     /// The node is drained or gone.
     Closed,
-    /// It would lack this resource even when empty.
+    /// The node would lack this resource even when empty.
     TooSmall(ResourceId),
-    /// It lacks this resource now, or has it only in pieces on several devices.
+    /// The node lacks this resource now, or has it only in pieces on several devices.
     Short(ResourceId),
 }
 
@@ -97,7 +97,7 @@ impl NodeResources {
         }
     }
 
-    /// The devices that the demand would get. A fraction goes on the fullest device with room, which
+    /// The devices that the demand would get. A fraction goes on the fullest device that it fits, which
     /// keeps whole ones whole.
     pub fn fit(&self, demand: &Demand) -> Result<Devices, Misfit> {
         if !self.open {

@@ -1,4 +1,4 @@
-//! Measured use, and the terms on which room that is allocated but idle is lent.
+//! Measured use, and the terms on which capacity that is allocated but idle is lent.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -47,9 +47,9 @@ impl Usage {
 #[derive(Clone, Debug)]
 pub struct Measurement {
     pub node: Arc<str>,
-    /// Of the whole machine. It is taken to be at least that of the tasks.
+    /// The use of the whole machine. It is taken to be at least that of the tasks.
     pub total: Usage,
-    /// Each by the decision that placed it. Any may be left out.
+    /// The use of each task, by the decision that placed it. Any may be left out.
     pub tasks: Vec<(Seq, Usage)>,
 }
 
@@ -79,7 +79,7 @@ impl Default for Overcommit {
     }
 }
 
-/// Why a task that may be opportunistic has not been lent room.
+/// Why a task that may be opportunistic has not been lent idle capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum NoLoan {
     QueueOptsOut,

@@ -13,7 +13,7 @@ pub struct QueueConfig {
     /// Finite and above zero.
     pub weight: f64,
     pub priority: i32,
-    /// Apps here and below that may hold room at once.
+    /// Apps here and below that may run at once.
     pub max_apps: Option<u32>,
     pub limits: Vec<Limit>,
     /// Who may submit here and below. Where no queue on the way to root has a list, everyone may.
@@ -59,7 +59,7 @@ impl QueueConfig {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum QueueOrigin {
     Declared,
-    /// By a placement rule. It goes when its last app has ended.
+    /// A placement rule created the queue. It goes when its last app has ended.
     Created,
     /// A reload removed it. It takes no new apps, and goes when its last has ended.
     Draining,

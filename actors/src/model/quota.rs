@@ -5,7 +5,7 @@ use super::{ResourceId, Resources, UNLIMITED};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Bound {
     Amount(i64),
-    /// Of the partition's present capacity: 25% is 250,000.
+    /// A part of the partition's present capacity: 25% is 250,000.
     Millionths(u32),
 }
 

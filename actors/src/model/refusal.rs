@@ -94,7 +94,7 @@ pub enum Fault {
     },
     /// A reload leaves out a partition that still has nodes or apps.
     PartitionInUse(Arc<str>),
-    /// There is no room to store it.
+    /// The disk has no space to store the command.
     DiskFull,
     /// The scheduler was given the command, and then commits stalled. Unlike any other fault, it may
     /// still take effect.

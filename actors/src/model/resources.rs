@@ -73,7 +73,7 @@ impl FromIterator<ResourceId> for ResourceSet {
     }
 }
 
-/// Signed, because free room goes below zero when a node shrinks under its tasks.
+/// Signed, because a free amount goes below zero when a node shrinks under its tasks.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Resources([i64; RESOURCES_MAX]);
 

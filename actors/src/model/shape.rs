@@ -59,7 +59,7 @@ impl Hash for Demand {
     }
 }
 
-/// Everything that decides where a task may run and stay. Like tasks share one, whichever app they are
+/// Everything that decides where a task may run and stay. Identical tasks share one, whichever app they are
 /// in, so what is learnt about one of them holds for all.
 #[derive(Debug)]
 // Keeps its fields off the cache line of its reference count, which every placement writes.
@@ -69,7 +69,7 @@ pub struct Shape {
     pub demand: Demand,
     /// Tasks with a command go only to nodes that run commands, and the others only to the rest.
     pub has_command: bool,
-    /// That command's. A node that cannot start it is set aside for it.
+    /// The program of that command. A node that cannot start it is set aside for it.
     pub program: Option<Arc<Program>>,
     pub preemptible: bool,
     /// Whether it has asked to be opportunistic, and can be.
@@ -80,7 +80,7 @@ pub struct Shape {
 }
 
 impl Shape {
-    /// Without its preference. Tasks that differ only in theirs wait and are planned for as one.
+    /// This shape without its preference. Tasks that differ only in theirs wait and are planned for as one.
     pub fn plain(self: &Arc<Self>) -> &Arc<Self> {
         self.preferring.as_ref().map_or(self, |preferring| &preferring.plain)
     }
@@ -101,7 +101,7 @@ impl<T> Deref for Numbered<T> {
     }
 }
 
-/// What decides beside whom a task may run.
+/// A task's labels, and its affinity and anti-affinity rules.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Affinity {
     pub labels: Labels,
@@ -113,7 +113,7 @@ pub struct Affinity {
 
 #[derive(Debug)]
 pub struct Preferring {
-    /// It fits exactly the nodes that are in some tier.
+    /// The shape without its preference. It fits exactly the nodes that are in some tier.
     pub plain: Arc<Shape>,
     pub tiers: Tiers,
 }
@@ -122,7 +122,7 @@ pub struct Preferring {
 pub enum Tiers {
     /// These nodes, their racks, and anywhere.
     Around(Vec<Arc<str>>),
-    /// Each as a shape that fits only its own nodes, with the wait until the next opens.
+    /// Each tier as a shape that fits only its own nodes, with the wait until the next opens.
     Listed(Vec<(Arc<Shape>, Duration)>),
 }
 

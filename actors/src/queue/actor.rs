@@ -1,4 +1,4 @@
-//! The messages of a Queue, and what it sends on.
+//! Hands a Queue its messages, and sends on what comes out.
 
 use std::sync::Arc;
 

@@ -9,13 +9,13 @@ use smallvec::SmallVec;
 use super::Record;
 use crate::model::{AppId, Cause, QueuePath, Seq, TaskId};
 
-/// Of each task: the present one, and the one whose end says why it runs again.
+/// Attempts kept for each task: the present one, and the one whose end says why it runs again.
 const ATTEMPTS_KEPT: usize = 2;
 
 /// What is left grows with the nodes, the remembered apps and their tasks, however long the history.
 #[derive(Debug, Default)]
 pub struct Condenser {
-    /// In their first order. The maps hold positions here.
+    /// The records in their original order. The maps hold positions here.
     records: Vec<Option<Record>>,
     nodes: HashMap<Arc<str>, usize>,
     queues: HashMap<(Arc<str>, QueuePath), usize>,
@@ -96,7 +96,7 @@ impl Condenser {
         self.records.len()
     }
 
-    /// Makes room for one more run of the task.
+    /// Folds the task's oldest attempt into a count, if one more would be too many to keep.
     fn fold_oldest_attempt(&mut self, app: AppId, task: TaskId) {
         let Some(positions) = self.apps.get_mut(&app).and_then(|app| app.tasks.get_mut(&task))
         else {

@@ -13,7 +13,7 @@ use crate::model::{
 
 #[derive(Clone, Debug)]
 pub enum Record {
-    /// It has joined or changed.
+    /// The node has joined or changed.
     Node {
         node: Box<NodeRequest>,
         drained: bool,
@@ -28,7 +28,7 @@ pub enum Record {
         partition: Arc<str>,
         queue: QueuePath,
     },
-    /// With the tasks of its request. Its `queue_id` need not be kept.
+    /// An accepted app, with the tasks of its request. Its `queue_id` need not be kept.
     App(Arc<App>),
     /// The next tasks of an open app.
     Tasks {
@@ -77,7 +77,7 @@ pub enum Record {
         attempts: u32,
         evicted: u32,
     },
-    /// So many decisions and apps there have been, whether or not their records are kept.
+    /// How many decisions and apps there have been, whether or not their records are kept.
     Counters {
         decisions: Seq,
         apps: u64,
@@ -96,7 +96,7 @@ pub struct Placement {
     pub loan: Option<Usage>,
 }
 
-/// The records of one batch. Like tasks that were added one by one share one.
+/// The records of one batch. Identical tasks that were added one by one share a record.
 pub fn records_of(batch: &[Event]) -> Vec<Record> {
     let mut records = Vec::with_capacity(batch.len());
     let mut last_added: FxHashMap<AppId, (usize, AcceptedGroup, Time)> = FxHashMap::default();
@@ -106,7 +106,7 @@ pub fn records_of(batch: &[Event]) -> Vec<Record> {
             records.extend(record_of(event));
             continue;
         };
-        // Those of the request are in the app's own record.
+        // The tasks of the request are in the app's own record.
         let count = || app.request.groups.iter().map(|group| group.count).sum();
         if !app.request.open || group.tasks.start < *requested.entry(app.id).or_insert_with(count) {
             continue;

@@ -32,7 +32,7 @@ pub(crate) type PartitionNumber = usize;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Registry {
     partitions: Vec<QueueHierarchy>,
-    /// Those of the present configuration.
+    /// The partitions of the present configuration.
     numbers: Vec<(Arc<str>, PartitionNumber)>,
     nodes: Nodes,
     apps: Apps,

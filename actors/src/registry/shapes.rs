@@ -1,4 +1,4 @@
-//! Gives like tasks one shared [`Shape`].
+//! Gives identical tasks one shared [`Shape`].
 
 use std::hash::Hash;
 use std::sync::Arc;
@@ -24,16 +24,24 @@ pub(super) struct Shapes {
     made: u64,
 }
 
-/// The demand, its program, whether it is preemptible and opportunistic, its selector
-/// and its company.
-type Key = (Demand, Option<Arc<Program>>, bool, bool, Option<u64>, Option<u64>);
+/// What tells shapes without a preference apart.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Key {
+    demand: Demand,
+    program: Option<Arc<Program>>,
+    preemptible: bool,
+    opportunistic: bool,
+    /// The numbers of the shared selector and affinity terms.
+    require: Option<u64>,
+    affinity_terms: Option<u64>,
+}
 
-/// Whose group it is.
+/// The app and the leaf of a group, which its shape depends on.
 #[derive(Clone, Copy)]
 pub(super) struct GroupContext<'a> {
     pub app: &'a AppRequest,
     pub leaf: &'a QueuePath,
-    /// Among the app's groups. Added tasks have none, and join the first group that is like them.
+    /// The position among the app's groups. Added tasks have none, and join the first identical group.
     pub position: Option<usize>,
 }
 
@@ -83,15 +91,15 @@ impl Shapes {
         let program =
             group.launch.as_ref().map(|launch| Arc::new(Program::new(&app.owner.user, launch)));
         let (preemptible, opportunistic) = (group.preemptible, may_be_lent(group, app));
-        let key = (
-            Demand::new(group.resources, self.device_kinds),
+        let key = Key {
+            demand: Demand::new(group.resources, self.device_kinds),
             program,
             preemptible,
             opportunistic,
-            require.as_ref().map(|require| require.number),
-            affinity_terms.as_ref().map(|affinity_terms| affinity_terms.number),
-        );
-        self.shapes.get(key, &mut self.made, |number, (demand, program, ..)| Shape {
+            require: require.as_ref().map(|require| require.number),
+            affinity_terms: affinity_terms.as_ref().map(|terms| terms.number),
+        };
+        self.shapes.get(key, &mut self.made, |number, Key { demand, program, .. }| Shape {
             id: ShapeId(number),
             demand: demand.clone(),
             has_command: program.is_some(),

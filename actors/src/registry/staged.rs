@@ -22,14 +22,14 @@ pub(crate) struct Staged {
     positions: FxHashMap<AppId, Positions>,
     pub node_orders: Vec<(PartitionNumber, Arc<Node>, NodeOrder)>,
     pub samples: Vec<(PartitionNumber, NodeId, Sample)>,
-    /// Something here takes work or room away, and so must not cross a grant on its way.
+    /// Something here takes work or capacity away, and so must not cross a grant on its way.
     pub needs_exclusive: bool,
 }
 
 #[derive(Clone, Debug)]
 struct Positions {
     instructions: usize,
-    /// Of the event for the tasks that were last added.
+    /// The position of the event for the tasks that were last added.
     addition: Option<usize>,
 }
 

@@ -25,10 +25,10 @@ pub(super) fn check_count(app: &Arc<str>, tasks: u64) -> Result<(), Fault> {
     Ok(())
 }
 
-/// A number of tasks that are like those of the group.
+/// A number of tasks that are identical to those of the group.
 type IdenticalTasks<'a> = (&'a TaskGroup, u32);
 
-/// New tasks of one app: those of one request, and of the next that carry on with their like.
+/// New tasks of one app: those of one request, and of the following requests for identical ones.
 struct Addition<'a> {
     slot: Slot,
     group: &'a TaskGroup,
@@ -45,7 +45,7 @@ impl Registry {
         let mut receipt = Receipt::default();
         receipt.first_tasks.reserve(requests.len());
         let mut additions: Vec<Addition> = Vec::with_capacity(requests.len());
-        // By app, its last addition.
+        // For each app, the position of its last addition.
         let mut latest: FxHashMap<Slot, usize> = FxHashMap::default();
         latest.reserve(requests.len());
         for (entry, request) in requests.iter().enumerate() {
@@ -87,7 +87,7 @@ impl Registry {
         let entry = &self.apps[slot];
         let context =
             GroupContext { app: &entry.app.request, leaf: &entry.app.queue, position: None };
-        // Tasks mostly come one by one, each like the last.
+        // Tasks mostly come one by one, each identical to the last.
         let last = entry
             .groups
             .last()
@@ -114,7 +114,7 @@ impl Registry {
         Ok(Some(shape))
     }
 
-    /// Adds so many tasks like those of a group, after the app's submission.
+    /// Adds tasks after the app's submission, and counts their bytes against its user.
     pub(super) fn extend(
         &mut self,
         slot: Slot,
@@ -175,7 +175,7 @@ impl Registry {
             ends.into_iter().zip(slots)
         {
             let entry = &self.apps[slot];
-            // A failure may break a gang, which takes its waiting tasks out of the line.
+            // A failure may break a gang, which withdraws its waiting tasks from the Partition.
             self.staged.needs_exclusive |= entry.app.request.gang && outcome != Outcome::Finished;
             if entry.is_live() {
                 let ended = Instruction::Ended {

@@ -4,11 +4,11 @@ use foldhash::HashMap;
 
 use crate::model::{Constraints, Fault, Launch, Preference, Selector, TaskGroup, Tier};
 
-/// Of one user's commands, environments and constraints. Past it they are refused more work. Ended apps are
+/// The bytes of one user's commands, environments and constraints, past which more work is refused. Ended apps are
 /// forgotten past as many bytes in all.
 pub(crate) const STORED_BYTES_MAX: usize = 1 << 30;
 
-/// About what a group takes without them.
+/// About what a group takes without its command and constraints.
 const GROUP_BYTES: usize = 256;
 const RULE_BYTES: usize = 256;
 

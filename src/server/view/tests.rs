@@ -5,6 +5,7 @@ use allotter_actors::model::{
     AppRequest, Command, Identity, Launch, ManagedTasks, Measurement, NodeRequest, Outcome,
     ResourceId, Resources, Seq, TaskEnd, TaskGroup, TaskId, UNLIMITED, Usage,
 };
+use allotter_actors::recovery::records_of;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
@@ -155,6 +156,47 @@ fn a_task_that_is_dropped_no_longer_waits() {
     }
     mirror.run([1, 0].map(|task| Command::Drop { app: "a".into(), task: TaskId(task) }));
     assert_eq!(mirror.view.read().apps.named("a").unwrap().summary().state(), AppState::Finished);
+}
+
+#[test]
+fn a_failed_gang_has_no_waiting_task_while_its_last_member_stops() {
+    let Command::Submit(mut requests) = app("a", 3, None) else { unreachable!() };
+    (requests[0].gang, requests[0].groups[0].min) = (true, 2);
+    let fail = |task| {
+        let (app, task, outcome) = ("a".into(), TaskId(task), Outcome::Failed);
+        Command::Report(vec![TaskEnd {
+            app,
+            task,
+            placement: None,
+            outcome,
+            exit_code: None,
+            peak: None,
+        }])
+    };
+    requests[0].groups.push(TaskGroup { min: 1, ..TaskGroup::new(2, cpus(2)) });
+    let (mut engine, mut events) = (Engine::new(Config::default()), Vec::new());
+    // Tasks 0 to 3 run, and task 4 does not fit.
+    for commands in [[node("n", 5, false), Command::Submit(requests)], [fail(0), fail(1)]] {
+        for command in commands {
+            engine.execute(command).unwrap();
+        }
+        engine.settle();
+        events.extend(engine.take_events());
+    }
+    let (_, replayed) =
+        Engine::recover(Config::default(), records_of(&events), Time::ZERO).unwrap();
+    for events in [events, replayed] {
+        let view = View::new(&Config::default());
+        view.apply(events);
+        let state = view.read();
+        let entry = state.apps.named("a").unwrap();
+        let summary = entry.summary();
+        assert_eq!(
+            (summary.state(), summary.status.running(), summary.waiting()),
+            (AppState::Running, 2, 0)
+        );
+        assert!(matches!(entry.task(TaskId(4)).unwrap().progress, Progress::Dropped));
+    }
 }
 
 #[test]

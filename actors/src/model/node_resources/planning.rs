@@ -1,4 +1,4 @@
-//! What plans ask of a room beyond a plain fit. Plans may book more than is free.
+//! What plans ask of a node's resources beyond a plain fit. Plans may book more than is free.
 
 use super::{Device, Devices, NodeResources, WHOLE_DEVICE};
 use crate::model::{Demand, ResourceId};
@@ -60,7 +60,7 @@ impl NodeResources {
         chosen
     }
 
-    /// Whether a demand that is booked on these devices has its room: nothing that it uses is
+    /// Whether a demand that is booked on these devices can start: nothing that it uses is
     /// overbooked, and the node is open.
     pub fn honours(&self, demand: &Demand, devices: &[Device]) -> bool {
         let within = |device: &Device| {

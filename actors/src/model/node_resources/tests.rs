@@ -1,4 +1,4 @@
-//! Fitting, resizing and encoding a room.
+//! Fitting, resizing and encoding a node's resources.
 
 use super::*;
 use crate::model::UNLIMITED;

@@ -1,6 +1,6 @@
-//! A room as a short run of words, which is how the index shares it between threads.
+//! A node's resources as a few 64-bit words, which is how the index shares them between threads.
 //!
-//! A header comes first, then capacity and free room for each resource up to the last that the node
+//! A header comes first, then the capacity and free amount of each resource up to the last that the node
 //! has, then the devices, four to a word.
 
 use super::NodeResources;
@@ -27,7 +27,7 @@ impl NodeResources {
         }
     }
 
-    /// Becomes the room that [`NodeResources::encode`] wrote. A mix of several rooms' words gives nonsense,
+    /// Becomes the value that [`NodeResources::encode`] wrote. A mix of several values' words gives nonsense,
     /// but no panic.
     #[inline]
     pub fn decode(&mut self, mut next: impl FnMut() -> u64) {

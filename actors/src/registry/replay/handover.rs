@@ -14,11 +14,11 @@ use crate::registry::{PartitionNumber, Staged};
 
 /// Its parts reach the actors in the order of the fields, each once the last has settled.
 pub(crate) struct Handover {
-    /// Its events tell the whole story.
+    /// Its events replay the stored history, for readers that start empty.
     pub setting: Staged,
     pub recovered_queues: Vec<(PartitionNumber, QueueId, Arc<str>, QueuePath, RecoveredQueue)>,
     pub adoptions: Vec<(PartitionNumber, Adoption)>,
-    /// Its events are news: the queues as they now are.
+    /// Its events are new, and are stored: the queues as they now are.
     pub resumption: Staged,
     pub last: Seq,
     pub latest: Time,

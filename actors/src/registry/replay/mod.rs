@@ -1,4 +1,4 @@
-//! Brings the registry to where stored records leave it, and tells their story again as events.
+//! Brings the registry to where stored records leave it, and replays them as events.
 
 mod handover;
 mod history;
@@ -26,7 +26,7 @@ type Replayed = Result<(), RecoveryError>;
 pub(crate) struct Replay<'a> {
     registry: &'a mut Registry,
     slots: FxHashMap<AppId, Slot>,
-    /// Of the apps that have not ended.
+    /// One for each app that has not ended.
     histories: FxHashMap<AppId, History>,
     lengths: HashMap<(PartitionNumber, QueuePath), RunLengths>,
     former_queues: HashMap<(Arc<str>, QueuePath), Arc<QueueConfig>>,
