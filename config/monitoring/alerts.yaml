@@ -24,7 +24,7 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} refuses new work for lack of disk"
-          description: Free some room on the disk of its data directory, or raise its limit on file sizes.
+          description: Free some space on the disk of its data directory, or raise its limit on file sizes.
 
       - alert: AllotterCommitsSlow
         expr: histogram_quantile(0.99, rate(allotter_store_commit_seconds_bucket[5m])) > 1
@@ -75,7 +75,7 @@ groups:
           max by (job, instance, partition, queue) (allotter_queue_requested / (allotter_queue_guaranteed > 0)) < 0.8
           and allotter_queue_waiting_tasks > 0
         for: 30m
-        # No metric tells a wait for room from one that the queue's own limits intend.
+        # No metric tells a wait for capacity from one that the queue's own limits intend.
         labels: { severity: info }
         annotations:
           summary: "Work waits in {{ $labels.queue }} of {{ $labels.partition }}, which holds {{ $value | humanizePercentage }} of its guarantee"

@@ -5,8 +5,8 @@ use super::protocol::Assignment;
 use super::tree::MARK_VARIABLE;
 use crate::wire::TOKEN_VARIABLE;
 
-/// All that a task inherits from the agent, where it does not set them itself. The rest of the
-/// agent's environment may hold secrets.
+/// The only variables that a task inherits from the agent, where it does not set them itself. The
+/// rest of the agent's environment may hold secrets.
 const INHERITED: [&str; 3] = ["PATH", "LANG", "TZ"];
 const INHERITED_BY_THE_AGENTS_OWNER: [&str; 4] = ["HOME", "USER", "LOGNAME", "TMPDIR"];
 

@@ -8,18 +8,19 @@ use nix::sys::time::TimeValLike;
 
 use super::cgroup::Cgroup;
 
-/// Over less time than this, any process seems to need a whole CPU.
+/// The shortest span over which CPU use is averaged. Over less, any process seems to need a whole
+/// CPU.
 pub(super) const CPU_SPAN_MIN: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct FinalUsage {
     pub cpu_time: Duration,
-    /// With the mean for the CPU.
+    /// The peak of memory, and the mean of CPU.
     pub peak: Usage,
 }
 
 impl FinalUsage {
-    /// Of a supervisor's children, which have all been collected.
+    /// Measures the supervisor's children, which must all have been reaped.
     pub fn measure(lifetime: Duration, cgroup: Option<&Cgroup>) -> Option<Self> {
         let children = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?;
         let micros = (children.user_time() + children.system_time()).num_microseconds();

@@ -1,7 +1,8 @@
 //! A run's folder: all that an agent and a supervisor share, so that either can do without the other.
 //!
-//! The supervisor holds two named pipes open. It takes orders from the leash, and rings the bell
-//! when there is output. The bell's end means that it has gone, so no process id is ever trusted.
+//! The supervisor holds two named pipes open. It reads commands from the control pipe, and writes a
+//! byte to the notification pipe when there is output. The end of that pipe means that the
+//! supervisor has gone, so no process id is ever trusted.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
@@ -23,10 +24,12 @@ use super::{Log, Stream};
 use crate::spec::IncidentName;
 
 const JOB: &str = "job";
+/// Supervisors outlive an upgrade of their agent, so the pipes keep these names on disk.
 const CONTROL_PIPE: &str = "leash";
 const NOTIFY_PIPE: &str = "bell";
 const PEAK: &str = "peak";
-/// These are links, whose text appears whole and, if short, needs no block of a full disk.
+/// The names below are of symbolic links, whose text appears atomically and, if short, needs no
+/// block of a full disk.
 const STARTED: &str = "started";
 const PROMOTED: &str = "promoted";
 const ENDED: &str = "ended";
@@ -39,9 +42,10 @@ const EVICTED: &str = "evicted";
 
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct RunSpec {
-    /// With its whole environment.
+    /// The task, with its whole environment.
     pub task: Assignment,
-    /// Of this run alone. Its processes have it in their environment.
+    /// A value that is unique to this run. Its processes have it in their environment, so orphans
+    /// can be found.
     pub mark: String,
     pub instance: String,
     pub lease: Option<Lease>,
@@ -49,7 +53,7 @@ pub(super) struct RunSpec {
     pub gang_folder: Option<PathBuf>,
 }
 
-/// A line on the leash.
+/// What the agent tells a supervisor, as one line of JSON on the control pipe.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum SupervisorCommand {
@@ -69,7 +73,7 @@ pub(super) enum RunOutcome {
     Exited(u8),
     Lost,
     Evicted,
-    /// With the exit code, if that stands unless the task runs again.
+    /// A fault of the node, with the exit code that stands unless the task runs again.
     Incident(IncidentName, Option<u8>),
 }
 
@@ -83,7 +87,7 @@ impl RunOutcome {
     }
 }
 
-/// The supervisor's ends of the pipes, and the agent's end of the bell.
+/// The supervisor's ends of both pipes, and the agent's end of the notification pipe.
 #[derive(Debug)]
 pub(super) struct Pipes {
     pub control_pipe: File,
@@ -121,7 +125,7 @@ impl RunFolder {
         Log(self.0.join(stream.as_str()))
     }
 
-    /// The bell, unless the supervisor has gone.
+    /// Opens the notification pipe for reading. `None` if the supervisor has gone.
     pub fn listen(&self) -> io::Result<Option<File>> {
         let mut notify_reader = match without_waiting().read(true).open(self.0.join(NOTIFY_PIPE)) {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -140,7 +144,7 @@ impl RunFolder {
         without_waiting().write(true).open(self.0.join(CONTROL_PIPE))?.write_all(line.as_bytes())
     }
 
-    /// For the supervisor.
+    /// Records that the supervisor, which calls this, has started.
     pub fn note_start(&self, instance: &str) -> io::Result<()> {
         symlink(format!("{instance} {}", std::process::id()), self.0.join(STARTED))
     }
@@ -163,7 +167,7 @@ impl RunFolder {
         job.task.loan_bytes.is_some() && self.text_of(PROMOTED).is_none()
     }
 
-    /// Of the agent's samples.
+    /// Records the peak of the agent's samples.
     pub fn note_peak(&self, Usage { cpu, memory }: Usage) -> io::Result<()> {
         fs::write(self.0.join(PEAK), format!("{cpu} {memory}"))
     }

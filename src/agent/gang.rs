@@ -56,7 +56,8 @@ impl Peers {
         fs::rename(draft, self.file())
     }
 
-    /// If a cleaner has removed the folder, anybody may have taken its name.
+    /// Fails unless the folder is still ours: if a cleaner has removed it, anybody may have taken
+    /// its name.
     fn check_owner(&self) -> io::Result<()> {
         let is_ours = self.folder.symlink_metadata()?.uid() == nix::unistd::geteuid().as_raw();
         is_ours.then_some(()).ok_or_else(|| io::ErrorKind::PermissionDenied.into())

@@ -40,7 +40,7 @@ impl StartFault {
 
 struct Failure {
     code: u8,
-    /// None if the command could start on no node.
+    /// The node's fault, or `None` if the command could start on no node.
     incident: Option<IncidentName>,
     reason: String,
 }
@@ -57,7 +57,7 @@ impl<E: std::error::Error> From<E> for Failure {
     }
 }
 
-/// It starts in the run's folder.
+/// The launch step's main function. It starts in the run's folder.
 pub(super) fn launch() -> ExitCode {
     // The copy is closed by a successful `exec`.
     let supervisor = io::stdin().as_fd().try_clone_to_owned().map(File::from);

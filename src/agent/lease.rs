@@ -8,11 +8,12 @@ use std::time::Duration;
 use procfs::{Current, Uptime};
 use serde::{Deserialize, Serialize};
 
-/// Of the server's timeout. The rest is for processes to stop, and for clocks that differ in rate.
+/// The part of the server's timeout after which tasks are paused. The rest is for processes to
+/// stop, and for clocks that differ in rate.
 const STOP_AFTER: f64 = 0.8;
 const KILL_AFTER: f64 = 0.9;
 
-/// In readings of [`uptime`].
+/// A lease's deadlines, in readings of [`uptime`].
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct Lease {
     stop_at: f64,

@@ -13,8 +13,9 @@ pub(super) struct MemoryLevel {
 }
 
 impl MemoryLevel {
-    /// As a node of `capacity` sees it. Others fill the rest of the machine first, up to the line,
-    /// so the node passes `evict` just when the machine does, and is empty if there is plenty.
+    /// This level as a node of `capacity` sees it. Other processes fill the rest of the machine
+    /// first, up to the threshold, so the node passes `evict` just when the machine does, and is
+    /// empty if there is plenty.
     pub fn seen_by(self, capacity: i64, evict: f64) -> Self {
         let size = self.size.min(capacity);
         let elsewhere = ((self.size - size) as f64 * evict) as i64;
@@ -40,8 +41,9 @@ impl MemoryLevels {
         Self { own, around, terms }
     }
 
-    /// For the scheduler, which knows only the node's capacity. If that is more than the machine
-    /// has, the machine's use is stretched to match, or memory would be lent that is not there.
+    /// The node's use as the scheduler is told it. The scheduler knows only the node's capacity, so
+    /// if that is more than the machine has, the machine's use is scaled up to match. Otherwise
+    /// memory would be lent that is not there.
     pub fn total(&self) -> i64 {
         let capacity = self.own.size;
         let stretched = |level: &MemoryLevel| match level.size {
@@ -85,7 +87,7 @@ impl MemoryLevels {
 mod tests {
     use super::*;
 
-    /// On a machine of 1,000.
+    /// A node on a machine with 1,000 bytes.
     fn node(capacity: i64, of_tasks: i64, of_machine: i64) -> MemoryLevels {
         let machine = MemoryLevel { used: of_machine, size: 1000 };
         MemoryLevels::new(

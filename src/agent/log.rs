@@ -1,4 +1,4 @@
-//! One stream of a task's output, on its node or on the server. It is kept in pieces, so that its
+//! One stream of a task's output, on its node or on the server. It is kept in segments, so that its
 //! middle can be dropped while every byte keeps its offset.
 
 use std::collections::BTreeSet;
@@ -12,7 +12,7 @@ use nix::fcntl::{FallocateFlags, fallocate};
 /// The first and the latest ones.
 const SEGMENTS_MAX: usize = 8;
 
-/// The path of the first piece. The others are in a folder beside it, named by their offsets.
+/// The path of the first segment. The others are in a folder beside it, named by their offsets.
 /// It has one writer at a time, and any number of readers.
 #[derive(Clone, Debug)]
 pub struct Log(pub PathBuf);
@@ -40,7 +40,7 @@ struct Segment {
 }
 
 impl Log {
-    /// All that was ever written, whether or not it is kept.
+    /// The number of bytes ever written, whether or not they are kept.
     pub fn length(&self) -> u64 {
         self.segments().last().map_or(0, |last| last.end)
     }
@@ -50,7 +50,7 @@ impl Log {
         self.segments().iter().map(|segment| segment.end - segment.start).sum()
     }
 
-    /// Drops every byte. An empty piece keeps the length.
+    /// Drops every byte. An empty segment keeps the length.
     pub fn cut(&self) -> io::Result<()> {
         let length = self.length();
         fs::create_dir_all(self.later_segments())?;
@@ -59,7 +59,7 @@ impl Log {
         dropped.try_for_each(|segment| fs::remove_file(self.path(segment.start)))
     }
 
-    /// Drops the pieces between the first and the last that end before `offset`.
+    /// Drops the segments between the first and the last that end before `offset`.
     pub fn cut_before(&self, offset: u64) -> io::Result<()> {
         let segments = self.segments();
         let between = segments.get(1..segments.len().saturating_sub(1)).unwrap_or_default();
@@ -139,7 +139,8 @@ impl Log {
         File::options().create(true).append(true).mode(0o600).open(self.path(start))
     }
 
-    /// In order. Sizes are read after names, so a piece that has a successor is seen whole.
+    /// The segments in order of offset. Sizes are read after names, so a segment that has a
+    /// successor is seen whole.
     fn segments(&self) -> Vec<Segment> {
         let segment =
             |start| Some(Segment { start, end: start + self.path(start).metadata().ok()?.len() });

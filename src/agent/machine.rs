@@ -10,7 +10,7 @@ use crate::spec::Amounts;
 /// tasks that ask for nothing would all start together.
 const TASKS_MAX: i64 = 512;
 
-/// Without GPUs, which come and go: the agent adds them to each heartbeat.
+/// The machine's cpu, memory and slots. GPUs come and go, so the agent adds them to each heartbeat.
 pub fn detect_resources() -> Result<Amounts> {
     measure().into_diagnostic().wrap_err("cannot measure this machine")
 }

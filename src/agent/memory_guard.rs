@@ -13,10 +13,10 @@ use super::runs::{Run, Table};
 use super::supervisor::EVICTION_GRACE;
 use super::{Agent, in_one_line, sampler};
 
-/// Between looks at the memory. With the grace, an eviction is over within a second.
+/// The pause between checks of memory. With the grace, an eviction is over within a second.
 const WATCH_PAUSE: Duration = Duration::from_millis(200);
 
-/// Where a look takes long, the pause is this many times as long, up to the next bound.
+/// Where a check takes long, the pause is this many times as long, up to the next constant.
 const PAUSE_PER_LOOK: u32 = 10;
 const WATCH_PAUSE_MAX: Duration = Duration::from_millis(500);
 
@@ -58,7 +58,7 @@ impl Agent {
         levels.get_or_insert_with(|| sampler::memory(&self.runs, &terms).0).admit(bytes)
     }
 
-    /// Also says how long it is until the next is due.
+    /// Takes a sample if one is due, and says how long it is until the next.
     pub(super) fn sample_if_due(
         &self,
         last: &mut Option<Instant>,
@@ -80,7 +80,8 @@ impl Agent {
         *self.terms.lock()
     }
 
-    /// They are saved for an agent that starts again while the server is down.
+    /// Takes on the server's terms, and saves them for an agent that starts again while the server
+    /// is down.
     pub(super) fn accept(&self, terms: NodeTerms) {
         let earlier = self.terms.lock().replace(terms);
         if earlier != Some(terms)
@@ -91,7 +92,7 @@ impl Agent {
     }
 }
 
-/// Those that are on their way out already, and then the newest.
+/// The tasks to evict for `excess` bytes: those that are stopping already, and then the newest.
 fn choose(table: &Table, memory: &BTreeMap<u64, i64>, excess: i64) -> Vec<(u64, Usage)> {
     let mut loans: Vec<_> = table.runs.iter().rev().filter(|(_, run)| run.is_on_loan()).collect();
     loans.sort_by_key(|(_, run)| (!run.is_evicted, !run.is_stopping));

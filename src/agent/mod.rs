@@ -1,8 +1,8 @@
 //! Runs a node's tasks as real processes, on the server's machine or on another.
 //!
-//! One thread sends heartbeats and obeys the answers, another reports output and ends, and a third
-//! watches the memory. All that matters is in the runs' folders, so an agent may be killed at any
-//! moment.
+//! One thread sends heartbeats and acts on the answers, another reports output and ends, and a
+//! third watches the memory. All that matters is in the runs' folders, so an agent may be killed at
+//! any moment.
 
 mod cgroup;
 mod environment;

@@ -12,7 +12,7 @@ const KILLED: u8 = SIGNALLED + SIGKILL as u8;
 
 #[derive(Debug)]
 pub(super) struct OomWatch {
-    /// On the whole machine, which is all that there is to go by without a cgroup.
+    /// The machine's count of OOM kills at the start. Without a cgroup there is no other evidence.
     kills_before: Option<i64>,
 }
 

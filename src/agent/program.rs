@@ -18,8 +18,8 @@ pub fn act_for_a_task() -> Option<ExitCode> {
     }
 }
 
-/// With none of this process's environment, and by a path that still works after an upgrade has
-/// replaced the binary.
+/// A command that runs this program in `role`, with none of this process's environment. Its path
+/// still works after an upgrade has replaced the binary.
 pub(super) fn own_program(role: &str) -> Command {
     let mut command = Command::new("/proc/self/exe");
     // Huge pages would cost each of them megabytes, and the time to clear those.

@@ -9,7 +9,7 @@ use super::retries::Retries;
 use super::runs::{Run, Table};
 use super::{Agent, Stream};
 
-/// Of output in one report, shared evenly.
+/// The most output in one report. It is shared evenly among the streams.
 const BYTES_MAX: u64 = 2 << 20;
 const RUNS_MAX: usize = 1024;
 
@@ -23,7 +23,7 @@ const HELD_BACK_BYTES: u64 = 1024;
 struct Offered {
     placement: u64,
     stream: Stream,
-    /// In the task's log.
+    /// The offset in the task's log at which this part ends.
     end: u64,
 }
 

@@ -22,7 +22,7 @@ pub(super) struct Sampler {
     rates: Rates,
 }
 
-/// In millicores.
+/// Rates of CPU use, in millicores.
 #[derive(Debug, Default)]
 struct Rates {
     machine: Option<MemoryLevel>,
@@ -79,7 +79,7 @@ fn enclosing_levels() -> Vec<MemoryLevel> {
     [machine].into_iter().chain(limited).collect()
 }
 
-/// Of the node, and of each task.
+/// The memory in use on the node, and by each task.
 pub(super) fn memory(runs: &Runs, terms: &NodeTerms) -> (MemoryLevels, BTreeMap<u64, i64>) {
     Reading::of(runs).memory(terms)
 }
@@ -99,7 +99,7 @@ impl Sampler {
         Self { read_at: Instant::now(), machine, tasks, rates: Rates::default() }
     }
 
-    /// Nothing until the CPU has been watched for long enough.
+    /// The node's present use, or `None` until the CPU has been watched for long enough.
     pub fn sample(&mut self, runs: &Runs, terms: &NodeTerms) -> Option<NodeSample> {
         let reading = Reading::of(runs);
         if self.read_at.elapsed() >= CPU_SPAN_MIN {

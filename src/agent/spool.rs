@@ -41,7 +41,7 @@ struct Spool {
 
 #[derive(Default)]
 struct State {
-    /// Of all that the task wrote, with any that could not be stored.
+    /// The number of bytes that the task wrote, including any that could not be stored.
     length: u64,
     /// How much of that the server has.
     sent: u64,
@@ -65,7 +65,8 @@ impl Spools {
         }))
     }
 
-    /// Each holds a copy of `copying` until all that went into it has been written.
+    /// Pipes for the task's stdout and stderr. Each holds a copy of `copying` until all that went
+    /// into it has been written.
     pub fn pipes(&self, copying: &mpsc::Sender<()>) -> io::Result<[PipeWriter; 2]> {
         let [stdout, stderr] = &self.0;
         Ok([stdout.pipe(copying.clone())?, stderr.pipe(copying.clone())?])
@@ -177,7 +178,7 @@ impl Spool {
             Ok(length) => length,
             Err(_) => self.log.length().max(state.length),
         };
-        // This fails only if the bell is full of rings already.
+        // This fails only if the pipe is full of notifications already.
         let _ = nix::unistd::write(io::stdout(), b".");
         written.map(drop)
     }

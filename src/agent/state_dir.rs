@@ -28,7 +28,7 @@ pub(super) struct Identity {
 }
 
 impl Versioned for Identity {
-    /// Also of the runs' folders.
+    /// This is the format version of the runs' folders too.
     const VERSION: u32 = 1;
 }
 
@@ -118,7 +118,7 @@ impl StateDir {
         Ok(entries.iter().filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect())
     }
 
-    /// Of the runs that have started since the machine did, and have not ended.
+    /// The specs of the runs that have started since the machine did, and have not ended.
     pub fn jobs(&self) -> impl Iterator<Item = RunSpec> {
         let folders = self.runs().unwrap_or_default().into_iter().map(|key| self.run(key));
         let live = folders.filter(|folder| folder.ending().is_none());

@@ -25,7 +25,7 @@ const PASSES_MAX: usize = 8;
 /// The kernel takes one change of a session's weight in this time from all unprivileged processes.
 const SESSION_PAUSE: Duration = Duration::from_millis(100);
 
-/// For the launcher, whose values the task inherits.
+/// Gives the launcher of an opportunistic task the lowest priority, which the task inherits.
 pub(super) fn lower_this_process(folder: &RunFolder, job: &RunSpec) {
     if !folder.is_on_loan(job) {
         return;
@@ -41,8 +41,9 @@ pub(super) fn lower_this_process(folder: &RunFolder, job: &RunSpec) {
     }
 }
 
-/// For the supervisor: the weight of the task as a whole. Without a cgroup that is its session's,
-/// since the kernel may share the CPU among sessions before it looks at nice values.
+/// Sets the CPU weight of the task as a whole, from its supervisor. Without a cgroup that is its
+/// session's weight, since the kernel may share the CPU among sessions before it looks at nice
+/// values.
 pub(super) fn weigh_task(job: &RunSpec, is_lowest: bool) {
     match &job.cgroup {
         Some(cgroup) if is_lowest => drop(cgroup.weigh_least()),
@@ -51,7 +52,8 @@ pub(super) fn weigh_task(job: &RunSpec, is_lowest: bool) {
     }
 }
 
-/// For the supervisor, whose own values the task would have inherited.
+/// Gives a promoted task the supervisor's own priority, which it would have inherited as a
+/// guaranteed task.
 pub(super) fn promote(job: &RunSpec) {
     weigh_task(job, false);
     let usual = DefaultWeights::of_this_process();
@@ -62,7 +64,7 @@ pub(super) fn promote(job: &RunSpec) {
     }
 }
 
-/// For an agent that has adopted tasks: gives each the limits and the weight that it had.
+/// Gives each task that the agent has adopted the limits and the weight that it had.
 pub(super) fn restore_cgroups(home: &StateDir) {
     for job in home.jobs() {
         let Some(cgroup) = &job.cgroup else { continue };

@@ -27,7 +27,7 @@ pub struct LocalityFigures {
 #[derive(Debug, Serialize)]
 pub struct Replay {
     pub delay: DelaySpec,
-    /// That the replay took.
+    /// The wall time that the replay took.
     pub seconds: f64,
     /// The mean share of the cpus in use, until the last job ended.
     pub utilisation: f64,
@@ -43,9 +43,9 @@ pub struct Class {
     pub jobs: usize,
     pub tasks: usize,
     pub node_local: f64,
-    /// In the rack of a replica, the node-local ones included.
+    /// The share of tasks that ran in the rack of a replica, the node-local ones included.
     pub rack_local: f64,
-    /// From its submission until its last task ends.
+    /// The mean time from a job's submission until its last task ends.
     pub mean_job_seconds: f64,
 }
 

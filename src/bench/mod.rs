@@ -47,15 +47,15 @@ pub enum Over {
 #[derive(Debug, Serialize)]
 pub struct Figures {
     pub nodes: usize,
-    /// While the clock ran.
+    /// The tasks placed in the timed part.
     pub placed: usize,
     pub seconds: f64,
     pub per_second: f64,
     /// What a plain loop over the same index and policies reaches, with no actors.
     pub limit_per_second: f64,
-    /// Of the process that holds the scheduler, while the clock ran.
+    /// The CPU time of the process that holds the scheduler, in the timed part.
     pub cpu_seconds: f64,
-    /// Of the same process, before the audit and the plain loop.
+    /// The peak memory of that process, before the audit and the plain loop.
     pub peak_rss_bytes: Option<u64>,
     /// For `backlog`: the cores in use while nothing can be placed.
     #[serde(skip_serializing_if = "Option::is_none")]

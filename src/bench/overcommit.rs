@@ -1,4 +1,4 @@
-//! Replays measured machines on a fully allocated cluster, to see what lending their idle room
+//! Replays measured machines on a fully allocated cluster, to see what lending their idle capacity
 //! gains and what it risks.
 
 use std::collections::HashMap;
@@ -17,7 +17,7 @@ pub struct OvercommitFigures {
     pub machines: usize,
     pub nodes: usize,
     pub trace_seconds: f64,
-    /// That the replays took, side by side.
+    /// The wall time that the replays took, side by side.
     pub seconds: f64,
     /// The batch jobs are not opportunistic.
     pub without: Lending,
@@ -41,7 +41,8 @@ pub struct Lending {
     pub memory_overruns: u64,
 }
 
-/// In the order in which they happen at one instant, so that an eviction hides no overrun.
+/// The kinds of change, in the order in which they apply at one instant, so that an eviction hides
+/// no overrun.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
     End,

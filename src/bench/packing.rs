@@ -53,12 +53,12 @@ pub struct PolicyFigures {
     pub mean: f64,
     pub least: f64,
     pub most: f64,
-    /// Of the slowest run.
+    /// The wall time of the slowest run.
     pub seconds: f64,
 }
 
 impl Packing {
-    /// From the files of Alibaba's GPU trace.
+    /// Reads the files of Alibaba's GPU trace.
     pub fn read(trace: &Path, node_list: &Path) -> miette::Result<Self> {
         let (pods, nodes) = (alibaba::read_tasks(trace)?, alibaba::read_nodes(node_list)?);
         let gpu = nodes.iter().map(|node| node.capacity[ResourceId::GPU]).sum();
@@ -92,7 +92,7 @@ impl Packing {
         Ok(PackingFigures { nodes: self.nodes.len(), runs: SEEDS, policies })
     }
 
-    /// Up to the pod that would take the demand past the capacity.
+    /// The pods of one run, up to the one that would take the demand past the capacity.
     fn arrivals(&self, seed: u64) -> miette::Result<Vec<&TaskGroup>> {
         let mut rng = ChaCha8Rng::seed_from_u64(seed);
         let mut shuffled: Vec<_> = self.pods.iter().collect();

@@ -63,7 +63,7 @@ struct Client<'a> {
     owner: Arc<Identity>,
     apps: Vec<Arc<str>>,
     queues: Vec<QueuePath>,
-    /// Oldest first. Kept only by a course that ends tasks.
+    /// The running tasks, oldest first. Only a load pattern that ends tasks keeps them.
     running: VecDeque<Placement>,
 }
 

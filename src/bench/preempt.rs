@@ -28,11 +28,12 @@ pub struct Reclaim {
 #[derive(Debug, Serialize)]
 pub struct ReclaimFigures {
     pub nodes: u32,
-    /// Before the gang came.
+    /// The tasks that ran before the gang came.
     pub running: usize,
     pub gang_tasks: usize,
     pub victims: usize,
-    /// From the gang's submission until its room is booked and every victim is told to stop.
+    /// The time from the gang's submission until its resources are booked and every victim is told
+    /// to stop.
     pub seconds: f64,
     /// From the report of the victims' ends until the gang is placed.
     pub start_seconds: f64,

@@ -25,24 +25,24 @@ const GUARANTEED_PER_NODE: u32 = 8;
 const USED_PART: std::ops::Range<f64> = 0.3..0.5;
 const BATCH_APPS: usize = 100;
 const QUEUES: usize = 10;
-/// In which the idle room is first lent out.
+/// The periods before timing starts, in which the idle capacity is first lent out.
 const UNTIMED_PERIODS: u32 = 2;
 const TIMED_PERIODS: u32 = 3;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Reporting {
     pub nodes: u32,
-    /// Each node reports once in it, and the nodes are spread evenly over it.
+    /// Each node reports once in this period, and the nodes are spread evenly over it.
     pub period: Duration,
 }
 
 #[derive(Debug, Serialize)]
 pub struct ReportFigures {
     pub nodes: u32,
-    /// At the end.
+    /// The tasks that run at the end.
     pub running: usize,
     pub opportunistic: usize,
-    /// While the clock ran.
+    /// The reports sent in the timed part.
     pub reports: u32,
     pub placed: usize,
     pub seconds: f64,

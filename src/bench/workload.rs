@@ -178,7 +178,7 @@ impl Workload {
 }
 
 impl Trial {
-    /// With as many apps and queues as before.
+    /// The plan at `factor` times its size, with as many apps and queues as before.
     pub fn scaled(self, factor: usize) -> miette::Result<Self> {
         let Self::Placing(plan @ Plan { pattern: LoadPattern::Fill, .. }) = self else {
             miette::bail!(help = "leave --scale out", "this workload has one size");

@@ -28,7 +28,7 @@ const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(2);
 /// A further signal, at least this long after the first, ends the wait for the app to stop.
 const SECOND_SIGNAL_AFTER: Duration = Duration::from_millis(200);
 
-/// As `timeout` has it.
+/// The exit code for a task that reached its time limit, as `timeout` has it.
 const TIMED_OUT: i32 = 124;
 
 enum Event {
@@ -121,8 +121,8 @@ fn history(app: &AppRecord) -> BTreeMap<u64, String> {
         (each.seq, format!("will run again, after its run on {}: {}", each.node, each.reason))
     });
     let lending = [
-        (app.last_lent, "has started opportunistically, in idle room: it may be evicted"),
-        (app.last_promoted, "has been promoted: its room is now guaranteed"),
+        (app.last_lent, "has started opportunistically, in idle capacity: it may be evicted"),
+        (app.last_promoted, "has been promoted: its capacity is now guaranteed"),
     ];
     evictions
         .chain(restarts)

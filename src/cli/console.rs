@@ -46,7 +46,8 @@ pub fn relay_report(report: &str) {
     to_stderr(report.lines().map(printable).collect::<Vec<_>>().join("\n"));
 }
 
-/// In one piece, so that a task's output does not split it. `eprintln!` would panic on failure.
+/// Writes a line in one call, so that a task's output does not split it. `eprintln!` would panic on
+/// failure.
 fn to_stderr(text: impl Display) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }

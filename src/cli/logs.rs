@@ -15,7 +15,8 @@ use crate::wire::{Stream, TaskNumber};
 
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// Between tries while the server is down. Tasks outlast any outage, so whoever follows one does too.
+/// The pause between tries while the server is down. Tasks outlast any outage, so whoever follows
+/// one does too.
 pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
@@ -82,7 +83,7 @@ pub(super) struct Source {
     pub client: Arc<Client>,
     pub app: String,
     pub task: TaskNumber,
-    /// If the task is attached to this process.
+    /// Reports how far the output has been read, if the task is attached to this process.
     pub reader: Option<Arc<Reader>>,
 }
 

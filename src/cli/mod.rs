@@ -89,7 +89,7 @@ enum Command {
 }
 
 impl Command {
-    /// For those that call a server.
+    /// The server that the command calls, if it calls one.
     fn target(&mut self) -> Option<&mut Target> {
         match self {
             Self::Agent(args) => Some(&mut args.target),

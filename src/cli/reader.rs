@@ -10,13 +10,15 @@ use super::console::notice;
 use crate::client::{self, Client};
 use crate::wire::{LogPosition, Stream, TaskNumber};
 
-/// Even with no progress, so that a restarted server knows that the reader is still there.
+/// The position is sent this often even with no progress, so that a restarted server knows that the
+/// reader is still there.
 const ACKNOWLEDGE_EVERY: Duration = Duration::from_secs(10);
 
 /// Progress is acknowledged this many times in the server's window.
 const ACKNOWLEDGEMENTS_IN_WINDOW: u64 = 4;
 
-/// Until the server has said what its window is. No window is smaller.
+/// The bytes between acknowledgements until the server has said what its window is. No window is
+/// smaller.
 const FIRST_STEP_BYTES: u64 = 16 << 10;
 
 #[derive(Debug)]

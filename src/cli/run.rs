@@ -15,7 +15,7 @@ use crate::spec::{
 };
 use crate::wire::TOKEN_VARIABLE;
 
-/// Of the program's name, in a name that is made up for the app.
+/// How much of the program's name goes into a name that is made up for the app.
 const NAME_STEM_LENGTH_MAX: usize = 32;
 
 #[derive(Debug, clap::Args)]
@@ -56,7 +56,7 @@ pub struct Args {
     /// Hold out a while for this node, and then for its rack. It may be repeated
     #[arg(long, value_name = "NODE")]
     prefer: Vec<String>,
-    /// If there is no guaranteed room, start in room that is allocated but idle, at the risk of eviction
+    /// If there is no guaranteed capacity, start in capacity that is allocated but idle, at the risk of eviction
     #[arg(long)]
     opportunistic: bool,
     /// Print the app's name and return at once
@@ -150,7 +150,8 @@ fn environment() -> BTreeMap<String, String> {
     environment
 }
 
-/// In octal. It can be read only by setting it, so call this before any thread starts.
+/// This process's umask, in octal. It can be read only by setting it, so call this before any
+/// thread starts.
 pub(super) fn own_umask() -> String {
     let mask = umask(Mode::all());
     umask(mask);

@@ -26,7 +26,7 @@ pub struct Args {
     /// Do not run commands on this machine
     #[arg(long)]
     no_local_node: bool,
-    /// Do not run opportunistic tasks in this machine's idle room
+    /// Do not run opportunistic tasks in this machine's idle capacity
     #[arg(long, conflicts_with = "no_local_node")]
     no_overcommit: bool,
     /// Schedule the pods of the Kubernetes cluster that KUBECONFIG names, or that this runs in, and nothing else

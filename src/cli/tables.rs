@@ -246,7 +246,7 @@ impl Kinds {
     }
 }
 
-/// In its largest unit alone.
+/// The time since an instant, in its largest unit alone.
 fn age(since_epoch: f64) -> String {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
     let whole = humantime::format_duration(Duration::from_secs((now - since_epoch) as u64));

@@ -10,7 +10,7 @@ use crate::wire::{BODY_BYTES_MAX, Problem};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
-    /// Nothing was changed.
+    /// The server refused the call, and changed nothing.
     #[error("{}", printable(.0.message()))]
     Refused(Box<Problem>),
     #[error("no server answers at {url}: {cause}")]

@@ -28,7 +28,7 @@ pub type Result<T> = std::result::Result<T, Error>;
 /// How a log is read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reading {
-    /// To its present end.
+    /// Up to the log's present end.
     Once,
     /// Until its task has ended.
     Follow,

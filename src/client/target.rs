@@ -49,12 +49,12 @@ pub struct Given {
     pub data_dir: bool,
     pub ca_file: bool,
     pub allow_plain_http: bool,
-    /// For an agent, whose data directory is not a server's.
+    /// True for an agent, whose `--data-dir` is its own and names no server.
     pub data_dir_is_own: bool,
 }
 
 impl Given {
-    /// For a command line whose innermost subcommand has a [`Target`].
+    /// Reads a command line whose innermost subcommand has a [`Target`].
     pub fn in_matches(mut matches: &ArgMatches, data_dir_is_own: bool) -> Self {
         while let Some((_, inner)) = matches.subcommand() {
             matches = inner;
@@ -74,7 +74,7 @@ impl Given {
 pub(super) struct Endpoint {
     pub url: String,
     pub token: Token,
-    /// Where the URL came from a data directory: it holds only while that server runs.
+    /// Set if the URL came from a data directory. The URL is valid only while that server runs.
     pub local: Option<LocalServer>,
 }
 
@@ -192,12 +192,13 @@ fn token_text() -> Option<OsString> {
     std::env::var_os(TOKEN_VARIABLE).filter(|text| !text.is_empty())
 }
 
-/// Of the server that is known to run in the directory.
+/// The URL of the server that is known to run in the directory.
 fn url_in(data_dir: &Path) -> Option<String> {
     Some(LocalServer::at(data_dir).ok()??.url)
 }
 
-/// With no scheme, a loopback address is plain HTTP and any other is HTTPS.
+/// Makes a URL of what the user gave. With no scheme, a loopback address is plain HTTP and any
+/// other is HTTPS.
 fn base_url(text: &str, allow_plain_http: bool) -> Result<String> {
     let malformed = || {
         let help = "write it like https://scheduler.example.com:9080 or http://127.0.0.1:9080";

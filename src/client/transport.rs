@@ -60,7 +60,8 @@ impl Client {
         self.decode(self.send(Method::POST, path, &body)?)
     }
 
-    /// For an agent, which must notice a connection that has gone dead.
+    /// Posts an agent's call with a timeout, since an agent must notice a connection that has gone
+    /// dead.
     pub fn post_for_node<T: DeserializeOwned>(
         &self,
         node: &str,

@@ -95,7 +95,8 @@ impl DataDir {
     }
 }
 
-/// Root is no stranger: it owns `lost+found`, and whatever was restored with `sudo`.
+/// The name of an entry that belongs to another account. Root does not count: it owns `lost+found`,
+/// and whatever was restored with `sudo`.
 fn foreign_entry(folder: &Path, owner: u32) -> io::Result<Option<OsString>> {
     let is_foreign =
         |entry: &DirEntry| entry.metadata().is_ok_and(|found| ![0, owner].contains(&found.uid()));

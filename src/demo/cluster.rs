@@ -34,7 +34,7 @@ pub struct Kind {
     pub fails: f64,
 }
 
-/// Of a request, or of a machine.
+/// The resources of a request, or of a machine.
 #[derive(Clone, Copy, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Parts {

@@ -12,7 +12,7 @@ use super::SEED;
 use super::cluster::{Cluster, Parts};
 use crate::server::view::{NodeEntry, Progress, RunningTask};
 
-/// For the tasks of a visitor's own app, as is the next.
+/// How long the tasks of a visitor's own app run. The next constant is for those tasks too.
 const VISITOR_RUNS: Duration = Duration::from_secs(60);
 const VISITOR_USES: Parts = Parts { cpu: 0.5, memory: 0.5 };
 
@@ -31,11 +31,11 @@ struct PlannedEnd {
     ends_at: Duration,
     fails: bool,
     uses: Usage,
-    /// Of its samples so far.
+    /// The peak of the task's samples so far.
     peak: Option<Usage>,
 }
 
-/// By the decision that placed each. It has only those that hold room.
+/// The planned end of each task that holds resources, by the decision that placed it.
 #[derive(Debug, Default)]
 pub struct Runs(FxHashMap<Seq, PlannedEnd>);
 
@@ -82,7 +82,8 @@ impl Runs {
 }
 
 impl PlannedEnd {
-    /// It depends on the task alone, and not on when or where that was placed.
+    /// Draws how a task ends. That depends on the task alone, and not on when or where it was
+    /// placed.
     fn draw(run: &RunningTask, cluster: &Cluster, now: Duration) -> Self {
         let (runs, uses, fails) = match cluster.kind_of(run.app.name()) {
             Some(kind) => (kind.runs.0, kind.uses, kind.fails),

@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::spec::wording::quoted;
 use crate::spec::{YEARS_MAX, names};
 
-/// By resource.
+/// Amounts by the name of their resource.
 pub type Amounts = BTreeMap<String, Amount>;
 
 /// A bare number, or text such as `"4Gi"` or `"30%"`.
@@ -43,7 +43,7 @@ pub struct Draft {
     pub profiles: BTreeMap<String, Amounts>,
     pub partitions: Vec<Partition>,
     pub queues: Vec<Queue>,
-    /// About no one partition or queue.
+    /// The remarks that are about no one partition or queue.
     pub remarks: Vec<Remark>,
 }
 
@@ -179,7 +179,7 @@ impl People {
 }
 
 impl Draft {
-    /// Each with what it is about, unless that is the whole.
+    /// Every remark, with the partition or queue that it is about, if there is one.
     pub fn all_remarks(&self) -> impl Iterator<Item = (Option<String>, &Remark)> {
         let of_partitions = self.partitions.iter().flat_map(|one| {
             one.remarks.iter().map(|remark| (Some(format!("partition {}", one.name)), remark))

@@ -15,7 +15,7 @@ use crate::spec::{Document, Settings};
 
 /// One file to import.
 struct Source {
-    /// For messages.
+    /// What messages call the file.
     name: String,
     text: String,
 }

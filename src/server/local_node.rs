@@ -18,7 +18,8 @@ const FOLDER: &str = "node";
 /// A call that the shutdown cut off is not complained of unless the process is still there then.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
 
-/// It joins the default partition or, where there is none of that name, the first.
+/// Adds this machine as a node to the default partition or, where there is none of that name, to
+/// the first.
 pub async fn join(
     agents: &Arc<Agents>,
     data_dir: &Path,

@@ -205,7 +205,7 @@ async fn run(options: Options) -> Result<()> {
     outcome
 }
 
-/// `local_node` says whether this machine's node, if there is to be one, lends its idle room.
+/// `local_node` says whether this machine's node, if there is to be one, lends its idle capacity.
 async fn start_standalone(
     data_dir: &DataDir,
     settings: &Settings,

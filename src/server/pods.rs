@@ -16,7 +16,7 @@ use crate::server::api::Configuration;
 use crate::server::view::View;
 use crate::spec::Catalog;
 
-/// Each keeps its pod's request and labels alive.
+/// Fewer decisions are kept than usual, since each keeps its pod's request and labels alive.
 pub const DECISIONS_KEPT: usize = 20_000;
 
 type Events = mpsc::UnboundedReceiver<Vec<Event>>;

@@ -17,7 +17,7 @@ use crate::store::Store;
 
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 
-/// Every batch is on disk before the view and the board get it, and nobody is answered before
+/// Every batch is on disk before the view and the assignments get it, and nobody is answered before
 /// they have. They have the whole stored state when this returns.
 pub async fn start_scheduler(
     data_dir: &DataDir,
@@ -55,7 +55,7 @@ pub async fn start_scheduler(
     Ok((scheduler, store))
 }
 
-/// By the wall clock, which goes on while the machine is suspended.
+/// Expires environments by the wall clock, which goes on while the machine is suspended.
 async fn expire_environments_for_ever(store: Arc<Store>) {
     loop {
         let store = store.clone();

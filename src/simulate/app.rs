@@ -23,7 +23,7 @@ pub struct SimulatedApp {
     pub status: AppStatus,
     /// The sum of its tasks' waits for their first start, in seconds.
     pub waited: f64,
-    /// Until its first task started, in seconds.
+    /// The seconds until the app's first task started.
     pub first_wait: Option<f64>,
     /// The longest run that a task completed, or was stopped in at its time limit.
     pub longest_run: Duration,
@@ -31,7 +31,7 @@ pub struct SimulatedApp {
     pub slowdown: Option<f64>,
     pub evictions: u64,
 
-    /// It did not fit at once, and counts as rejected.
+    /// Whether the app was dropped because it did not fit at once. It counts as rejected.
     pub dropped: bool,
 }
 

@@ -23,7 +23,7 @@ struct RunningTask {
     started_at: Time,
     ends_at: Time,
     stopping: bool,
-    /// Its end has been reported, and its release is yet to come.
+    /// Whether the task's end has been reported, and its release is yet to come.
     over: bool,
 }
 
@@ -43,7 +43,7 @@ impl RunningTask {
 
 #[derive(Debug, Default)]
 pub struct Cluster {
-    /// In order of arrival.
+    /// The apps, in order of arrival.
     pub apps: Vec<SimulatedApp>,
     positions: HashMap<Arc<str>, usize>,
     running: BTreeMap<TaskKey, RunningTask>,
@@ -74,7 +74,7 @@ impl Cluster {
         self.positions.get(name).map(|&position| &self.apps[position])
     }
 
-    /// For an app that was admitted.
+    /// The app of that name, which must have been admitted.
     pub fn app_mut(&mut self, name: &str) -> &mut SimulatedApp {
         &mut self.apps[self.positions[name]]
     }
@@ -102,7 +102,7 @@ impl Cluster {
         }
     }
 
-    /// One for each node, on which nothing runs but its tasks.
+    /// A measurement of each node, on which nothing runs but its tasks.
     pub fn measurements(&self) -> Vec<Measurement> {
         let idle = |node: &Arc<str>| Measurement {
             node: node.clone(),

@@ -33,7 +33,7 @@ pub struct Comparison {
 
 #[derive(Debug)]
 pub(super) struct Run {
-    /// As short as tells it from the others.
+    /// The shortest name that tells this run from the others.
     pub name: String,
     path: PathBuf,
     pub outcome: Outcome,
@@ -64,7 +64,7 @@ impl Comparison {
         Self { input: short(input), runs: outcomes.into_iter().enumerate().map(run).collect() }
     }
 
-    /// Each with the position of its run.
+    /// The expectations that failed, each with the position of its run.
     pub fn failures(&self) -> impl Iterator<Item = (usize, &FieldError)> {
         let runs = self.runs.iter().enumerate();
         runs.flat_map(|(position, run)| run.outcome.failures.iter().map(move |one| (position, one)))
@@ -155,7 +155,8 @@ impl Run {
         self.outcome.summary.queues.iter().map(cells).collect()
     }
 
-    /// If its nodes ever had the resource. Ids differ between configurations, and names do not.
+    /// A resource's utilisation, if the run's nodes ever had it. It goes by name, since ids differ
+    /// between configurations.
     pub fn utilisation(&self, resource: &str) -> Option<&Utilisation> {
         self.outcome.summary.utilisation.iter().find(|row| *row.resource == *resource)
     }

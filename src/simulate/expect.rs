@@ -34,7 +34,7 @@ pub enum Test {
     Nodes(Names),
     Granted(String, i64),
     Evictions(u64),
-    /// These apps and no others.
+    /// These apps were rejected, and no others.
     Rejected,
 }
 

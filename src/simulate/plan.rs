@@ -14,11 +14,11 @@ use crate::spec::{Amounts, AppSpec, Catalog, FieldError, NodeSpec, Settings, Wit
 #[derive(Debug)]
 pub struct Plan {
     pub settings: Settings,
-    /// There from the start.
+    /// The nodes that are there from the start.
     pub(super) nodes: Vec<NodeRequest>,
-    /// In order of time, and within an instant in the order of the file.
+    /// What happens, in order of time, and within an instant in the order of the file.
     pub(super) steps: Vec<Step>,
-    /// In order of time.
+    /// The expectations, in order of time.
     pub(super) expectations: Vec<Expectation>,
     /// What the user should know about how the input was taken.
     pub notices: Vec<String>,
@@ -64,7 +64,7 @@ pub(super) enum Action {
     Restart,
 }
 
-/// As it was written, since a reload may change what its names mean.
+/// A change to a node as it was written, since a reload may change what its names mean.
 #[derive(Debug)]
 pub(super) enum NodeChange {
     Join(NodeSpec),
@@ -111,9 +111,9 @@ pub(super) enum Ask {
 /// How a task behaves. The scheduler is not told in advance.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Timing {
-    /// From each start. For ever if `None`.
+    /// How long the task runs from each start, or `None` for ever.
     pub duration: Option<Duration>,
-    /// How long it keeps its room once it is evicted or cancelled.
+    /// How long the task keeps its resources once it is evicted or cancelled.
     pub stop_time: Duration,
     /// How much longer it runs on a node that it does not prefer.
     pub remote_extra: Duration,

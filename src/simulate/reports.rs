@@ -15,10 +15,10 @@ const PRESSURE_SPAN: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub struct Reports {
-    /// Of each partition.
+    /// Each partition's overcommit settings.
     terms: Vec<Overcommit>,
     last: Time,
-    /// None is left out before this.
+    /// No report is left out before this time.
     unsettled_until: Time,
     /// When warm-ups began, in order.
     starts: Vec<Time>,

@@ -60,7 +60,7 @@ impl Samples {
         counts[..bounds.len()].iter().scan(0, share).collect()
     }
 
-    /// By nearest rank, once they are sorted.
+    /// A percentile by nearest rank. The samples must be sorted.
     fn percentile(&self, percent: u64) -> Option<f64> {
         let (rank, mut seen) = ((self.count() * percent).div_ceil(100), 0);
         self.0.iter().find_map(|&(value, count)| {

@@ -18,7 +18,7 @@ use crate::spec::{BaseUnits, Catalog, wording};
 pub struct Summary {
     /// When the run ended.
     pub seconds: f64,
-    /// Those present at the end.
+    /// The nodes present at the end.
     pub nodes: usize,
     pub apps: AppCounts,
     pub tasks: TaskCounts,
@@ -27,15 +27,15 @@ pub struct Summary {
     /// The placements that were opportunistic.
     pub loans: u64,
     pub promotions: u64,
-    /// Those of tasks with a preference, best first.
+    /// The placements of tasks with a preference, by locality, best first.
     #[serde(skip_serializing_if = "Vec::is_empty", serialize_with = "as_map")]
     pub locality: Vec<(String, u64)>,
     pub evictions: u64,
-    /// From submission to first start, for the tasks that started.
+    /// The waits from submission to first start, for the tasks that started.
     pub waits: Option<Spread>,
     /// The same for each app's first task.
     pub app_waits: Option<Spread>,
-    /// Of the apps that finished or failed.
+    /// The bounded slowdown of the apps that finished or failed.
     pub bounded_slowdown: Option<Spread>,
     pub utilisation: Vec<Utilisation>,
     /// Each leaf queue that took an app.
@@ -62,20 +62,20 @@ pub struct AppCounts {
     pub failed: u64,
     pub cancelled: u64,
     pub rejected: u64,
-    /// Not ended, with no task waiting.
+    /// The apps that have not ended, and have no task waiting.
     pub running: u64,
-    /// With at least one task waiting.
+    /// The apps with at least one task waiting.
     pub waiting: u64,
 }
 
-/// Of the apps that were not rejected.
+/// Counts of the tasks of the apps that were not rejected.
 #[derive(Debug, Default, Serialize)]
 pub struct TaskCounts {
     pub submitted: u64,
-    /// Those that started at least once.
+    /// The tasks that started at least once.
     pub placed: u64,
     pub running: u64,
-    /// Of those that run.
+    /// The running tasks that are opportunistic.
     pub opportunistic: u64,
     pub waiting: u64,
 }
@@ -93,9 +93,9 @@ pub struct Utilisation {
     pub resource: Arc<str>,
     #[serde(skip)]
     pub id: ResourceId,
-    /// At the end.
+    /// The capacity at the end of the run.
     pub capacity: i128,
-    /// At the end.
+    /// The amount in use at the end of the run.
     pub used: i128,
     pub end: f64,
     /// Weighted by time.
@@ -113,7 +113,7 @@ pub struct QueueRow {
     pub mean_wait: Option<f64>,
     pub mean_app_wait: Option<f64>,
     pub mean_bounded_slowdown: Option<f64>,
-    /// At the end.
+    /// What the queue uses at the end of the run.
     pub used: BaseUnits,
     #[serde(skip)]
     pub resources: Resources,

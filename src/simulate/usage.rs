@@ -24,12 +24,12 @@ pub struct Gauge {
 }
 
 impl Gauge {
-    /// In use now, where 1 is all of it.
+    /// The share that is in use now, where 1 is all of it.
     pub fn share(&self) -> f64 {
         if self.capacity == 0 { 0.0 } else { self.used as f64 / self.capacity as f64 }
     }
 
-    /// Over the time so far or, if none has passed, now.
+    /// The mean share over the time so far or, if none has passed, the share now.
     pub fn mean(&self) -> f64 {
         if self.capacity_seconds > 0.0 {
             self.used_seconds / self.capacity_seconds
@@ -44,7 +44,7 @@ impl Gauge {
 }
 
 impl Usage {
-    /// In the order of their names.
+    /// The nodes, in the order of their names.
     pub fn nodes(&self) -> impl ExactSizeIterator<Item = &Arc<str>> {
         self.nodes.keys()
     }

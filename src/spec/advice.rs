@@ -18,14 +18,14 @@ const HEADROOM_DIVISOR: i64 = 4;
 const SCALES: [(ResourceId, i64, i64); 2] =
     [(ResourceId::CPU, 1000, 100), (ResourceId::MEMORY, 128 << 20, 64 << 20)];
 
-/// About the measured tasks of an app that asked for the same cpu and memory.
+/// The peak use of an app's measured tasks that asked for the same cpu and memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Peak {
     pub requested: Usage,
     pub peak: Usage,
     pub tasks: u32,
     pub longest_run: Duration,
-    /// One that was cut short might have gone on to use more.
+    /// Whether every task ran to its end. One that was cut short might have gone on to use more.
     pub all_finished: bool,
 }
 

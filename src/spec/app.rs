@@ -97,7 +97,7 @@ impl AppSpec {
             (
                 "tasks",
                 format!("a gang has at most {GANG_GROUPS_MAX} groups"),
-                "give like tasks one group with a `count`",
+                "give identical tasks one group with a `count`",
             )
         } else if tasks > GANG_TASKS_MAX {
             (

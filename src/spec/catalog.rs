@@ -11,7 +11,7 @@ use super::limits::ResourceSpec;
 use super::wording::{quoted, suggest};
 use super::{Amounts, FieldError, Kind, Limits, Quantity, Within, names, pods};
 
-/// In the order of their ids.
+/// The built-in resources, in the order of their ids.
 const BUILT_IN: [(&str, Kind); ResourceId::BUILT_IN] =
     [("cpu", Kind::Cpu), ("memory", Kind::Bytes), ("gpu", Kind::Device), ("slots", Kind::Count)];
 
@@ -26,13 +26,13 @@ struct Resource {
     name: Arc<str>,
     kind: Kind,
     limits: Limits,
-    /// It was found in a Kubernetes cluster, and the configuration does not have it.
+    /// Whether the resource was found in a Kubernetes cluster, and is not in the configuration.
     undeclared: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Catalog {
-    /// By id.
+    /// The resources, indexed by id.
     resources: Vec<Resource>,
     pub(super) profiles: BTreeMap<String, Resources>,
     pub(super) partitions: Vec<Arc<str>>,
@@ -187,9 +187,9 @@ impl Catalog {
                 .with_help(format!("add kind = \"count\", \"bytes\" or \"device\"; or {others}"))
         })?;
         self.push(name, kind, false).ok_or_else(|| {
-            let room = RESOURCES_MAX - ResourceId::BUILT_IN;
+            let remaining = RESOURCES_MAX - ResourceId::BUILT_IN;
             FieldError::new(format!("there can be only {RESOURCES_MAX} resources"))
-                .with_help(format!("declare at most {room} besides the built-in ones"))
+                .with_help(format!("declare at most {remaining} besides the built-in ones"))
         })
     }
 

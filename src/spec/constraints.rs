@@ -13,11 +13,12 @@ use super::{
 };
 
 const TAGS_PER_TASK_MAX: usize = 64;
-/// Of each of `avoid`, `near` and `at_most`. Every rule is checked for every node that is tried.
+/// The most rules in each of `avoid`, `near` and `at_most`. Every rule is checked for every node
+/// that is tried.
 const RULES_PER_KEY_MAX: usize = 16;
-/// In one `require`, for all its labels together.
+/// The most values in one `require`, for all its labels together.
 const REQUIRED_VALUES_MAX: usize = 4096;
-/// Each is tried in every turn that the task gets.
+/// The most nodes that a task may prefer. Each is tried whenever the task's turn comes.
 const PREFERRED_NODES_MAX: usize = 1024;
 const TIERS_MAX: usize = 256;
 

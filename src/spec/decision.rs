@@ -29,7 +29,7 @@ pub struct DecisionRecord {
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub node: Option<Arc<str>>,
-    /// For `placed`: whether the task runs in room that is allocated to others.
+    /// For `placed`: whether the task runs in capacity that is allocated to others.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub opportunistic: Option<bool>,
     /// For `placed`: millicores, bytes, thousandths of a device and whole counts.
@@ -73,7 +73,7 @@ pub struct DecisionRecord {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(tag = "why", rename_all = "kebab-case")]
 pub enum EvictionRecord {
-    /// For `app`, which the guarantee of `queue` entitles to the room.
+    /// For `app`, which the guarantee of `queue` entitles to the capacity.
     Guarantee { app: String, queue: String },
     /// For `app`, which has this higher priority in the same queue.
     Priority { app: String, priority: i32 },

@@ -16,7 +16,8 @@ use super::wording::{list, quoted};
 use super::{FieldError, Span};
 
 const POLICY_KEY: &str = "policy";
-/// Each turn takes a round. At one a second, these last for over eleven days.
+/// The most scheduling opportunities that a delay may skip. Each takes a round, so at one a second
+/// these last for over eleven days.
 const TURNS_MAX: u32 = 1_000_000;
 
 /// Checked as it is read, since it means the same under every configuration.

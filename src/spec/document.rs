@@ -141,7 +141,7 @@ impl<'a> Table<'a> {
         self.document
     }
 
-    /// Where it starts in the file.
+    /// The offset at which the table starts in the file.
     pub fn offset(&self) -> usize {
         self.entries.span().start
     }

@@ -8,7 +8,8 @@ use super::wording::{printable, quoted, suggest};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct FieldError {
-    /// Such as `tasks[0].resources.memory`. Empty when the whole value is at fault.
+    /// The field's path, such as `tasks[0].resources.memory`. Empty when the whole value is at
+    /// fault.
     pub path: String,
     pub message: String,
     /// How to mend it.
@@ -42,7 +43,7 @@ impl FieldError {
         Self { help: Some(help.into()), ..self }
     }
 
-    /// For a terminal, with a place such as `file:line` in front.
+    /// The error for a terminal, with a place such as `file:line` in front.
     pub fn at(&self, place: impl Display) -> MietteDiagnostic {
         let headline = Self { help: None, ..self.clone() };
         MietteDiagnostic {

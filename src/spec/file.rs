@@ -43,7 +43,8 @@ pub fn decode(path: &Path, bytes: Vec<u8>) -> miette::Result<String> {
     Ok(text.into_owned())
 }
 
-/// For a format of numbers alone, where malformed bytes are either in a comment or refused later.
+/// Decodes a format of numbers alone, where malformed bytes are either in a comment or refused
+/// later.
 pub fn decode_lossy(bytes: &[u8]) -> Cow<'_, str> {
     UTF_8.decode(bytes).0
 }
@@ -52,7 +53,7 @@ pub fn with_line_feeds(text: &str) -> String {
     text.replace("\r\n", "\n").replace('\r', "\n")
 }
 
-/// For messages.
+/// A path as messages show it.
 pub fn name_of(path: &Path) -> String {
     printable(&path.to_string_lossy()).into_owned()
 }

@@ -16,7 +16,7 @@ impl Catalog {
         self.profiles.iter().map(|(name, resources)| (name.as_str(), resources))
     }
 
-    /// Those that the configuration itself defines.
+    /// The profiles that the configuration itself defines.
     pub(super) fn defined_profiles(&self) -> impl Iterator<Item = (&str, &Resources)> {
         self.profiles().filter(|(name, _)| ![MINIMUM, MAXIMUM].contains(name))
     }

@@ -2,7 +2,7 @@
 
 use ring::digest::{SHA256, digest};
 
-/// In lower-case hexadecimal.
+/// The text's SHA-256, in lower-case hexadecimal.
 pub fn sha256(text: &str) -> String {
     let hash = digest(&SHA256, text.as_bytes());
     let digits = hash.as_ref().iter().flat_map(|byte| [byte >> 4, byte & 0xf]);

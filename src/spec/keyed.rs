@@ -15,21 +15,21 @@ impl<'de, T: Deserialize<'de>> Deserialize<'de> for Keyed<T> {
     }
 }
 
-/// For `deserialize_with`.
+/// Reads a list of [`Keyed`] values, for `deserialize_with`.
 pub(crate) fn each<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     list: D,
 ) -> Result<Vec<T>, D::Error> {
     Ok(Vec::deserialize(list)?.into_iter().map(|Keyed(item)| item).collect())
 }
 
-/// For `deserialize_with`.
+/// Reads an optional [`Keyed`] value, for `deserialize_with`.
 pub(super) fn optional<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     table: D,
 ) -> Result<Option<T>, D::Error> {
     Ok(Option::deserialize(table)?.map(|Keyed(item)| item))
 }
 
-/// For `deserialize_with`.
+/// Reads an optional list of [`Keyed`] values, for `deserialize_with`.
 pub(super) fn optional_each<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
     list: D,
 ) -> Result<Option<Vec<T>>, D::Error> {

@@ -21,7 +21,7 @@ const NAMESPACE_LENGTH_MAX: usize = 63;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct KubernetesSettings {
-    /// At least one.
+    /// The values of `schedulerName` that this server answers to. There is at least one.
     pub scheduler_names: Vec<String>,
     pub lease_name: String,
     /// The pod's own, or the kubeconfig's, if `None`.

@@ -33,12 +33,12 @@ impl From<DeclaredKind> for Kind {
     }
 }
 
-/// In base units.
+/// The bounds on what one task may ask of a resource, in base units.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
-    /// On the step.
+    /// The least that is granted, a multiple of `step`.
     pub min: i64,
-    /// On the step.
+    /// The most that is granted, a multiple of `step`.
     pub max: Option<i64>,
     pub step: i64,
 }

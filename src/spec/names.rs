@@ -5,9 +5,10 @@ use allotter_actors::model::{Identity, QueuePath};
 use super::wording::quoted;
 use super::{FieldError, Within};
 
-/// As long as a DNS name, so that any host or Kubernetes object fits.
+/// A name may be as long as a DNS name, so that any host or Kubernetes object fits.
 pub const NAME_LENGTH_MAX: usize = 253;
-/// For the names that an operator makes up: partitions, resources, profiles, each part of a queue.
+/// The limit for names that an operator makes up: partitions, resources, profiles, each part of a
+/// queue.
 pub const SHORT_NAME_LENGTH_MAX: usize = 128;
 /// A Kubernetes label: a DNS name, a slash and 63 characters.
 pub const LABEL_LENGTH_MAX: usize = 317;
@@ -84,8 +85,8 @@ pub fn queue_path(name: &str) -> Result<QueuePath, FieldError> {
     Ok(path)
 }
 
-/// For a queue that placement rules put queues under.
-pub(super) fn check_room_below(parent: QueuePath) -> Result<QueuePath, FieldError> {
+/// Fails unless placement rules can put queues under `parent` without passing a limit on paths.
+pub(super) fn check_children_fit(parent: QueuePath) -> Result<QueuePath, FieldError> {
     queue_path(parent.child("child").as_str()).map(|_| parent)
 }
 

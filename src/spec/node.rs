@@ -1,4 +1,4 @@
-//! A node, or several like ones, as users describe it.
+//! A node, or several identical ones, as users describe it.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ use super::{Amounts, Catalog, FieldError, Kind, LabelValue, Quantity, Within, ch
 /// The nodes that one call or file may add.
 const NODES_AT_ONCE_MAX: u32 = 1_000_000;
 pub const LABELS_PER_NODE_MAX: usize = 256;
-/// Each node has its own copy of its labels, so `count` multiplies them.
+/// The most bytes of labels in one call. Each node has its own copy, so `count` multiplies them.
 const LABEL_BYTES_AT_ONCE_MAX: u64 = 512 << 20;
 /// Roughly what a label costs beyond its text.
 const LABEL_OVERHEAD: usize = 96;
@@ -84,7 +84,7 @@ impl NodeSpec {
         self.count.unwrap_or(1)
     }
 
-    /// Of the nodes that it stands for.
+    /// The names of the nodes that this spec stands for.
     pub fn names(&self) -> impl Iterator<Item = String> {
         (1..=self.copies()).map(|number| self.name_of(number))
     }

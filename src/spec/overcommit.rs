@@ -41,7 +41,7 @@ impl OvercommitSpec {
     }
 }
 
-/// Of a node's capacity: `0.75` or `"75%"`.
+/// Reads a part of a node's capacity: `0.75` or `"75%"`.
 fn part(quantity: &Quantity) -> Result<f64, FieldError> {
     let text = quantity.to_string();
     let (number, whole) = text.strip_suffix('%').map_or((&*text, 1.0), |number| (number, 100.0));
@@ -55,13 +55,14 @@ fn part(quantity: &Quantity) -> Result<f64, FieldError> {
 const MEASURED: [ResourceId; 2] = [ResourceId::CPU, ResourceId::MEMORY];
 
 impl Catalog {
-    /// For JSON. A 0 is kept, since it was measured.
+    /// Measured use as JSON has it. A 0 is kept, since it was measured.
     pub fn usage_amounts(&self, usage: Usage) -> BaseUnits {
         let amounts = usage.resources();
         MEASURED.map(|id| (self.name(id).clone(), amounts[id])).into()
     }
 
-    /// Both must be given: to take an omitted one for 0 would lend room that is in use.
+    /// Reads measured cpu and memory. Both must be given: to take an omitted one for 0 would lend
+    /// capacity that is in use.
     pub fn usage(&self, amounts: &Amounts) -> Result<Usage, FieldError> {
         let given: Vec<_> = self.read_each(amounts, |id, quantity| {
             if !MEASURED.contains(&id) {

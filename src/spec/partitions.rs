@@ -13,9 +13,9 @@ use super::placement::{self, RuleSpec};
 use super::queues::QueueSpec;
 use super::{Catalog, DelaySpec, FieldError, Keyed, Span, Within, names};
 
-/// Each partition has its own actors and index.
+/// Partitions are bounded because each has its own actors and index.
 const PARTITIONS_MAX: usize = 256;
-/// In all partitions together, implied parents included.
+/// The most queues in all partitions together, implied parents included.
 const QUEUES_MAX: usize = 200_000;
 /// Every hold is planned again in each round.
 const HOLDS_MAX: usize = 1024;
@@ -126,10 +126,10 @@ impl PartitionSpec {
 
 #[derive(Default)]
 struct Trees {
-    /// By partition.
+    /// The queues that each partition declares.
     declared: BTreeMap<Arc<str>, Vec<QueueConfig>>,
     declared_paths: BTreeSet<(Arc<str>, String)>,
-    /// With the implied parents.
+    /// The partition and path of every queue, the implied parents included.
     all_paths: BTreeSet<(Arc<str>, String)>,
 }
 

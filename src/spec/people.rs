@@ -23,7 +23,7 @@ pub(super) fn people(users: &[String], groups: &[String]) -> Result<People, Fiel
     Ok(People { users: checked(users).within("users")?, groups: checked(groups).within("groups")? })
 }
 
-/// Sorted, so that a list means the same in any order.
+/// Checks the names and sorts them, so that a list means the same in any order.
 fn checked(list: &[String]) -> Result<Vec<String>, FieldError> {
     for (position, name) in list.iter().enumerate().filter(|(_, name)| *name != People::ANY) {
         names::USER.check(name).within(format_args!("[{position}]"))?;

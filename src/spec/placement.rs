@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::people::people;
 use super::{FieldError, Within, names};
 
-/// Each app may be tried against all of them.
+/// Placement rules are bounded because each app may be tried against all of them.
 pub const RULES_MAX: usize = 1024;
 
 #[derive(Debug, Deserialize)]
@@ -106,7 +106,7 @@ impl RuleSpec {
 
     fn parent(&self) -> Result<QueuePath, FieldError> {
         let parent = names::queue_path(self.parent.as_deref().unwrap_or("root"));
-        parent.and_then(names::check_room_below).within("parent")
+        parent.and_then(names::check_children_fit).within("parent")
     }
 
     fn only(&self) -> Result<Option<People>, FieldError> {

@@ -10,10 +10,11 @@ use super::people::{PeopleSpec, people};
 use super::wording::{self, quoted};
 use super::{Amounts, Catalog, FieldError, Keyed, Quantity, Span, Within, names, number};
 
-/// Beyond these, a share divided by a weight would lose its meaning.
+/// The weights that a queue may have. Beyond these, a share divided by a weight would lose its
+/// meaning.
 const WEIGHTS: RangeInclusive<f64> = 1e-6..=1e9;
 const WHOLE_IN_MILLIONTHS: i64 = 1_000_000;
-/// Each app is tried against all of them.
+/// A queue's limits are bounded because each app is tried against all of them.
 const LIMITS_PER_QUEUE_MAX: usize = 10_000;
 
 /// A template is one too, with no name or partition.
@@ -86,7 +87,7 @@ impl QueueSpec {
                 .with_help("leave it out: a placement rule names each leaf that it creates here")
                 .within(key));
         }
-        self.config(names::check_room_below(parent.clone())?, catalog)
+        self.config(names::check_children_fit(parent.clone())?, catalog)
     }
 
     fn config(&self, path: QueuePath, catalog: &Catalog) -> Result<QueueConfig, FieldError> {

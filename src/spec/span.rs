@@ -11,7 +11,8 @@ use serde::{Serialize, Serializer};
 use super::FieldError;
 use super::wording::quoted;
 
-/// No duration or arrival is later, which keeps sums of them well inside the clock's range.
+/// The longest duration and the latest arrival, which keeps sums of them well inside the clock's
+/// range.
 pub const YEARS_MAX: u64 = 100;
 pub const SPAN_MAX: Duration = Duration::from_secs(YEARS_MAX * 31_557_600);
 

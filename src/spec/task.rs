@@ -1,4 +1,4 @@
-//! A group of like tasks, as users describe it.
+//! A group of identical tasks, as users describe it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,7 +13,7 @@ use super::{
     TierSpec, Within,
 };
 
-/// A group of like tasks.
+/// A group of identical tasks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a group of tasks, with a count and resources")]
 pub struct TaskSpec {
@@ -25,7 +25,7 @@ pub struct TaskSpec {
     /// If false, they are evicted only when nothing else would do. As the app says if omitted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub preemptible: Option<bool>,
-    /// Whether they may start in room that is allocated but idle, at the risk of eviction.
+    /// Whether they may start in capacity that is allocated but idle, at the risk of eviction.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub opportunistic: bool,
     /// The profile `default` if omitted, where there is one.
@@ -109,7 +109,7 @@ impl Default for TaskSpec {
 }
 
 impl TaskSpec {
-    /// As an addition to an open app.
+    /// Resolves the group as an addition to an open app.
     pub fn resolve(&self, catalog: &Catalog) -> Result<TaskGroup, FieldError> {
         self.group(catalog, false, true)
     }

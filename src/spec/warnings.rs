@@ -1,4 +1,4 @@
-//! What is valid in a configuration but probably not meant.
+//! Warnings about what is valid in a configuration, but probably not meant.
 
 use std::collections::{HashMap, HashSet};
 
@@ -67,14 +67,14 @@ fn tiny_memory_quotas(partition: &PartitionConfig) -> impl Iterator<Item = Strin
     })
 }
 
-/// In other schedulers' files 0 means no limit.
+/// Warns of queues that a limit of 0 closes, since in other schedulers' files 0 means no limit.
 fn closed_queues(partition: &PartitionConfig) -> impl Iterator<Item = String> {
     queues_where(partition, |queue| queue.max_apps == Some(0)).map(|queue| {
         format!("`{queue}` has max_apps = 0, which starts no app: for no limit, leave it out")
     })
 }
 
-/// Those that pass the test, or whose template does.
+/// The queues that pass the test, or whose template does.
 fn queues_where(
     partition: &PartitionConfig,
     test: impl Fn(&QueueConfig) -> bool,

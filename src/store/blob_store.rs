@@ -88,7 +88,7 @@ impl BlobStore {
         }
     }
 
-    /// In an empty file.
+    /// Creates a database in an empty file.
     pub fn create(file: File) -> Result<Self, Error> {
         let blob_store = Self::over(FileBackend::new(file))?;
         blob_store.write(|transaction| {
@@ -111,7 +111,7 @@ impl BlobStore {
         Ok(database.map_or(Ok(()), Database::close).map_err(redb::Error::from)?)
     }
 
-    /// For when another file has taken the place of this one.
+    /// Opens the path again, after another file has taken the place of this one.
     pub fn reopen(&self) {
         self.database.lock().take();
     }
@@ -120,7 +120,7 @@ impl BlobStore {
         self.meta(FORMAT)
     }
 
-    /// Those that a backup has.
+    /// The environments in a backup.
     pub fn environments(&self) -> Result<Vec<Variables>, Error> {
         let encoded = self.with(|database| {
             let transaction = database.begin_read()?;
@@ -160,7 +160,7 @@ impl BlobStore {
         })
     }
 
-    /// They are on disk when this returns, for one sync.
+    /// Writes the rows with one sync. They are on disk when this returns.
     pub fn put(&self, rows: &[Row]) -> Result<(), Error> {
         self.write(|transaction| {
             let mut table = transaction.open_table(BLOBS)?;

@@ -10,7 +10,7 @@ use super::format::{Decoder, Encoder};
 use super::snapshot::Sizes;
 use super::{Error, STATE_FILE, Store, create_draft};
 
-/// Of a backup, in one transaction.
+/// The environments that a backup writes in one transaction.
 const ENVIRONMENTS_AT_ONCE: usize = 256;
 
 impl Store {
@@ -59,7 +59,8 @@ impl Store {
         Ok(File::open(path.parent().unwrap_or(&self.folder))?.sync_all()?)
     }
 
-    /// Each blob is encoded anew, since those of the first format have environments in them.
+    /// Copies the records. Each blob is encoded anew, since those of the first format have
+    /// environments in them.
     fn copy_records(
         &self,
         extent: Extent,

@@ -19,7 +19,7 @@ pub enum Error {
     )]
     #[diagnostic(help("run the version of Allotter that wrote it"))]
     UnknownVersion(u64),
-    /// Its checksum was right, so it is no accident.
+    /// A record that cannot be decoded though its checksum was right, so damage is not the cause.
     #[error("{STATE_FILE} has a record that this server does not know")]
     #[diagnostic(help("run the version of Allotter that wrote it, or a later one"))]
     UnknownRecord(#[from] postcard::Error),

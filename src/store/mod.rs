@@ -144,7 +144,8 @@ impl Store {
         environments.erase_released()
     }
 
-    /// For the end of the process: a later commit never returns, and so is never acknowledged.
+    /// Closes the store as the process ends. A later commit never returns, and so is never
+    /// acknowledged.
     pub fn close(&self) -> Result<(), Error> {
         self.blob_store.close()
     }
@@ -168,7 +169,7 @@ impl Storage for Store {
     }
 }
 
-/// It appears whole, so an empty or partial state file is always damage.
+/// Creates the state file atomically, so an empty or partial one is always damage.
 fn create(path: &Path, folder: &Path) -> Result<(), Error> {
     let draft = path.with_added_extension("new");
     create_draft(&draft)?.close()?;

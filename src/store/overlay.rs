@@ -19,7 +19,7 @@ struct Changes {
     len: u64,
     /// How much of the file has never been cut off.
     kept: u64,
-    /// In order, with their offsets. They are a few pages.
+    /// The writes in order, with their offsets. They are only a few pages.
     writes: Vec<(u64, Vec<u8>)>,
 }
 

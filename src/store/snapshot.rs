@@ -7,7 +7,8 @@ use super::format::{Decoder, Encoder};
 use super::{Error, Store};
 use crate::spec::Catalog;
 
-/// redb rounds a large value's room up to a power of two, and this leaves a margin for the last record.
+/// redb rounds a large value's space up to a power of two, and this leaves a margin for the last
+/// record.
 const PART_BYTES: usize = 250_000;
 
 /// The condensed records, as blobs.

@@ -22,7 +22,7 @@ pub struct AppRecord {
     pub open: bool,
     /// Its tasks in any state.
     pub total: u32,
-    /// Tasks that hold room.
+    /// Tasks that hold resources.
     pub running: u32,
     /// Those of them that are opportunistic.
     pub opportunistic: u32,
@@ -46,7 +46,7 @@ pub struct AppRecord {
     pub last_lent: Option<u64>,
     /// That of the last that promoted one.
     pub last_promoted: Option<u64>,
-    /// By the tasks that hold room, of both kinds.
+    /// By the tasks that hold resources, of both kinds.
     pub requested: Units,
     /// What its ended tasks used at most, for each of its first 16 requests.
     pub peaks: Vec<PeakRecord>,
@@ -132,7 +132,7 @@ pub enum AppState {
     Running,
     /// Open, with no task waiting or running.
     Idle,
-    /// Cancelled, with tasks that still hold room.
+    /// Cancelled, with tasks that still hold resources.
     Stopping,
     Finished,
     Failed,

@@ -36,7 +36,7 @@ pub struct NodeRecord {
     pub measured_at: Option<f64>,
     /// The requests of its opportunistic tasks.
     pub opportunistic: Units,
-    /// Tasks that hold room on it.
+    /// Tasks that hold resources on it.
     pub running: u32,
     /// Those of them that are opportunistic.
     pub opportunistic_tasks: u32,

@@ -19,7 +19,7 @@ pub struct QueueRecord {
     pub guaranteed: Units,
     /// Likewise. An omitted resource is bounded only by the queues above.
     pub max: Units,
-    /// Apps that may hold room at once.
+    /// Apps that may hold resources at once.
     pub max_apps: Option<u32>,
     pub limits: Vec<LimitRecord>,
     /// Null if it is inherited.
@@ -32,7 +32,7 @@ pub struct QueueRecord {
     pub opportunistic: Units,
     /// Apps that have not ended.
     pub apps: u64,
-    /// Tasks that hold room.
+    /// Tasks that hold resources.
     pub running: u64,
     /// Those of them that are opportunistic.
     pub opportunistic_tasks: u64,

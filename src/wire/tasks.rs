@@ -13,7 +13,7 @@ use crate::spec::Amounts;
 pub enum TaskState {
     Waiting,
     Running,
-    /// Told to stop, and still holding its room.
+    /// Told to stop, and still holding its resources.
     Stopping,
     Finished,
     Failed,
@@ -26,7 +26,7 @@ pub struct TaskRecord {
     pub state: TaskState,
     pub resources: Units,
     pub has_command: bool,
-    /// Whether it now runs in room that is allocated to others.
+    /// Whether it now runs in capacity that is allocated to others.
     pub opportunistic: bool,
     /// How often it has been placed. Above 1 after an eviction or a lost node.
     pub starts: u32,

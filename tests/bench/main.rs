@@ -1,4 +1,4 @@
-//! Plays a small plan of each course against both targets. Nothing here is timed.
+//! Plays a small plan of each load pattern against both targets. Nothing here is timed.
 
 use std::path::Path;
 use std::process::{Command, Stdio};

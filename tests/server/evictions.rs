@@ -84,7 +84,7 @@ fn the_owner_of_a_large_gang_still_sees_for_whom_it_was_broken() {
     let counts = column(&gang["evictions"], "tasks");
     assert_eq!(counts.as_array().unwrap().iter().map(|n| n.as_u64().unwrap()).sum::<u64>(), 50);
 
-    // The room is the gang's until its resource manager has stopped it.
+    // The capacity is the gang's until its resource manager has stopped it.
     assert_eq!(server.get("/v1/apps/owner")["running"], 0);
     let ends: Vec<_> = (0..50).map(|task| json!({"app": "gang", "task": task})).collect();
     server.call("POST /v1/reports", json!(ends));

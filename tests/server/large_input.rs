@@ -63,7 +63,7 @@ fn a_call_has_a_bounded_number_of_groups_by_every_way_in() {
     server.submit(json!({"name": "a", "open": true}));
     too_large(&server, "POST /v1/tasks", &list(r#"{"app": "a"}"#, 100_001), limit);
 
-    // Each is large enough to need a turn, and gives it back.
+    // Each is large enough to need a permit, and gives it back.
     let ann = server.holder("ann");
     for name in ["b", "c", "d"] {
         let tasks = json!([{"command": vec!["x"; 60_000]}]);

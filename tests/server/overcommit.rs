@@ -1,4 +1,4 @@
-//! A resource manager reports use, and room is lent, taken back and made good.
+//! A resource manager reports use, and capacity is lent, taken back and made good.
 
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};

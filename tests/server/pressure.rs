@@ -1,4 +1,5 @@
-//! Real processes in idle room: they are measured, evicted when memory runs short, and promoted.
+//! Real processes in idle capacity: they are measured, evicted when memory runs short, and
+//! promoted.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -1,4 +1,4 @@
-//! No process outlives its task's room. The scripts need Linux's `setsid`.
+//! No process outlives its task's resources. The scripts need Linux's `setsid`.
 #![cfg(target_os = "linux")]
 
 use nix::sys::signal::{Signal, kill};

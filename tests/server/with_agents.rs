@@ -1,4 +1,4 @@
-//! A server with agents, each of which reaches it through a line that can be cut.
+//! A server with agents, each of which reaches it through a proxy that can be cut off.
 
 use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};

@@ -21,22 +21,23 @@ impl Cgroup {
         Some(Duration::from_nanos(nanos.try_into().ok()?))
     }
 
-    /// Without what the kernel could reclaim.
+    /// The group's memory, without what the kernel could reclaim.
     pub fn memory_used(&self) -> Option<i64> {
         self.used_in(self.memory_folder())
     }
 
-    /// With page cache.
+    /// The memory that is charged to the group, page cache included.
     pub fn memory_charged(&self) -> Option<i64> {
         number(self.memory_folder(), self.either("memory.usage_in_bytes", "memory.current"))
     }
 
-    /// With page cache.
+    /// The most memory that was ever charged to the group, page cache included.
     pub fn memory_peak(&self) -> Option<i64> {
         number(self.memory_folder(), self.either("memory.max_usage_in_bytes", "memory.peak"))
     }
 
-    /// Of this group and those above it, where the limit is less than `bytes`.
+    /// The memory limit and use of this group and of each one above it, where the limit is less
+    /// than `bytes`.
     pub fn limits_below(&self, bytes: i64) -> Vec<MemoryLevel> {
         let level = |folder| {
             let limit = number(folder, self.either("memory.limit_in_bytes", "memory.max"));

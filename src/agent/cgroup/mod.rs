@@ -54,7 +54,7 @@ impl Cgroup {
         created.map(|()| parent)
     }
 
-    /// It may be closed to this process.
+    /// The cgroup that this process is in, which it may have no right to change.
     pub fn own() -> io::Result<Self> {
         Self::of(&Process::myself().map_err(io::Error::other)?)
     }
@@ -98,8 +98,9 @@ impl Cgroup {
         }
     }
 
-    /// For the supervisor, which moves next to the group if it is not there yet: a service's own
-    /// cgroup must be left empty for its restart. An amount of 0 is no limit.
+    /// Creates a task's group with these limits, where 0 is no limit. The supervisor calls it, and
+    /// moves next to the group if it is not there yet: a service's own cgroup must be left empty
+    /// for its restart.
     pub fn create(&self, millicores: i64, memory_bytes: i64) -> io::Result<()> {
         if let Some(parent) = self.above_in_version_2()
             && Self::own()? != Self::V2(parent.into())
@@ -110,8 +111,8 @@ impl Cgroup {
         self.limit(millicores, memory_bytes)
     }
 
-    /// For an adopted task. If it runs in a service's own cgroup, systemd may have taken its limits
-    /// away. Says whether they were set again.
+    /// Sets an adopted task's limits again, and says whether it had to. If the task runs in a
+    /// service's own cgroup, systemd may have taken them away.
     pub fn restore(&self, millicores: i64, memory_bytes: i64) -> io::Result<bool> {
         let (Self::V2(folder), Some(parent)) = (self, self.above_in_version_2()) else {
             return Ok(false);
@@ -165,7 +166,8 @@ impl Cgroup {
         }
     }
 
-    /// In either version, one CPU weighs as much as a group that nobody has touched, and so does 0.
+    /// Sets the group's CPU weight. In either version, one CPU and a request of 0 both get the
+    /// kernel's default weight.
     pub fn weigh(&self, millicores: i64) -> io::Result<()> {
         let millicores = if millicores == 0 { 1000 } else { millicores };
         match self {

@@ -34,7 +34,8 @@ const AWAIT_REMOVAL: &str = r#"trap '' HUP; while [ -d "$0" ]; do sleep 5; done"
 pub(super) struct Unit(PathBuf);
 
 impl Unit {
-    /// Nothing without systemd, or in a cgroup that somebody made beneath a unit's.
+    /// The unit whose cgroup is `folder`. `None` without systemd, or for a cgroup that somebody
+    /// made beneath a unit's.
     pub fn at(folder: &Path) -> Option<Self> {
         let is_unit = folder.extension().is_some_and(|kind| kind == "service" || kind == "scope");
         (is_unit && Path::new("/run/systemd/system").exists()).then(|| Self(folder.into()))
@@ -103,7 +104,8 @@ impl Unit {
         answer_of(&mut call).map(drop)
     }
 
-    /// As options of `systemd-run`, so that an agent does not shed its limits by leaving the unit.
+    /// The unit's limits as options of `systemd-run`, so that an agent does not shed them by
+    /// leaving the unit.
     fn limits(&self) -> Vec<String> {
         let memory = read(&self.0, "memory.max").trim().parse::<u64>().ok();
         let percent =
@@ -115,7 +117,7 @@ impl Unit {
         memory.into_iter().chain(cpu).collect()
     }
 
-    /// Of a unit of the same manager.
+    /// A property of another unit of the same systemd manager.
     fn property_of(&self, unit: &str, property: &str) -> io::Result<String> {
         let mut show = Command::new("systemctl");
         show.args(self.user_manager().map(|_| "--user"));
@@ -185,7 +187,7 @@ pub fn release_service() -> Result<()> {
     Ok(())
 }
 
-/// Nothing under version 1, where tasks need no scope.
+/// The service that this process runs in. `None` under cgroup version 1, where tasks need no scope.
 fn own_service() -> Result<Option<Unit>> {
     let Cgroup::V2(own) = Cgroup::own().into_diagnostic()? else { return Ok(None) };
     let service = Unit::at(&own).filter(|unit| unit.is_service() && geteuid().is_root());

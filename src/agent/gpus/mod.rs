@@ -25,13 +25,14 @@ use crate::spec::Amounts;
 const RESOURCE: &str = "gpu";
 const VISIBLE: &str = "CUDA_VISIBLE_DEVICES";
 
-/// After this, the node joins without GPUs and offers them when they have been listed.
+/// How long an agent waits for the first listing of GPUs. It then joins without them, and offers
+/// them once they are listed.
 const FIRST_LISTING_WAIT: Duration = Duration::from_secs(5);
 const LISTING_PAUSE: Duration = Duration::from_secs(30);
-/// It doubles with each failure in a row, up to `LISTING_PAUSE`.
+/// The pause after a failed listing. It doubles with each failure in a row, up to `LISTING_PAUSE`.
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 
-/// For this long after a change, the server's orders may still follow the earlier offer.
+/// How long after a change of GPUs the server's orders may still follow the earlier offer.
 const OFFER_DELAY: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
@@ -50,7 +51,7 @@ struct State {
     started_at: Instant,
     /// The agent's own `CUDA_VISIBLE_DEVICES`.
     allowed: Option<Vec<String>>,
-    /// By placement.
+    /// The GPUs that running tasks have, by placement.
     held: BTreeMap<u64, Holder>,
 }
 

@@ -4,13 +4,14 @@ use std::io::{self, ErrorKind};
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
-/// Without persistence mode, the driver takes a second or two to wake each card.
+/// How long `nvidia-smi` may take. Without persistence mode, the driver needs a second or two to
+/// wake each card.
 const ANSWER_WAIT: Duration = Duration::from_secs(30);
 const EXIT_POLL: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct GpuDevice {
-    /// In the order of the PCI bus. It changes when a card before it goes or comes.
+    /// The GPU's position on the PCI bus. It changes when a card before it goes or comes.
     pub index: u32,
     pub uuid: String,
     /// The UUIDs of what a task can be given: the card itself, or in MIG mode its MIG devices.
@@ -44,7 +45,8 @@ impl NvidiaSmi {
         Ok(cards)
     }
 
-    /// Its stdout, where it also reports errors. The largest node's fits in the pipe.
+    /// Runs `nvidia-smi` and returns its stdout, where it also reports errors. The largest node's
+    /// output fits in the pipe.
     fn ask(&mut self, arguments: &[&str]) -> io::Result<String> {
         if let Some(killed) = &mut self.killed
             && killed.try_wait()?.is_none()

@@ -28,34 +28,34 @@ use super::supervisor::{SIGNALLED, exit_code};
 use super::tree;
 use crate::spec::IncidentName;
 
-/// Rings that are taken for one.
+/// How many notifications are read, and handled as one, at a time.
 const RINGS_AT_ONCE: usize = 4096;
 
 #[derive(Debug)]
 pub(super) struct Runs {
     pub home: StateDir,
     pub table: Mutex<Table>,
-    /// Of `table.news`.
+    /// Signalled when `table.news` gains a run.
     pub changed: Condvar,
-    /// When an opportunistic run is entered.
+    /// Signalled when an opportunistic run is added.
     pub lent: Condvar,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Table {
-    /// By placement.
+    /// The runs, by placement.
     pub runs: BTreeMap<u64, Run>,
-    /// Those that may have something to report.
+    /// The placements of the runs that may have something to report.
     pub news: BTreeSet<u64>,
     /// Runs with output that the server could not take yet, and when to offer it again.
     pub held_back: BTreeMap<u64, Instant>,
-    /// The CPU time of those that have ended since the meter last looked.
+    /// The CPU time of the runs that have ended since the last sample.
     pub departed: BTreeMap<u64, Duration>,
 }
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Run {
-    /// With its app's id.
+    /// The id of a gang member's app, and the gang's peers file.
     pub gang: Option<(u64, Arc<Peers>)>,
     /// Where each stream starts in the task's log, and how much of it the server has.
     pub log_offsets: [u64; 2],
@@ -64,13 +64,13 @@ pub(super) struct Run {
     /// Whether the server refused some of each stream's last bytes, since its reader is behind.
     pub is_held_back: [bool; 2],
     pub held_back_pause: Duration,
-    /// It may be running elsewhere, so its lease is not renewed.
+    /// Whether the task may be running elsewhere, in which case its lease is not renewed.
     pub is_revoked: bool,
     pub cgroup: Option<Cgroup>,
     pub peak: Option<Usage>,
     pub is_opportunistic: bool,
     pub is_stopping: bool,
-    /// By this agent. It is stopping too.
+    /// Whether this agent evicted it. It is then stopping too.
     pub is_evicted: bool,
     pub ending: Option<RunOutcome>,
     /// The last line of its stderr, for when no supervisor could write one.
@@ -124,7 +124,7 @@ impl Runs {
         }
     }
 
-    /// One that never started is reported as lost.
+    /// Tells a run to stop. One that never started is reported as lost.
     pub fn stop(&self, placement: u64) {
         let mut table = self.table.lock();
         let Some(run) = table.runs.get_mut(&placement) else {

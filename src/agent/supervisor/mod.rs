@@ -1,8 +1,9 @@
-//! The small process that watches over one task. It outlives its agent, and minds the lease itself.
+//! The small process that watches over one task. It outlives its agent, and enforces the lease.
 //! Orphans of the task become its children, so it can tell when the whole tree has gone, and it
 //! exits only then.
 //!
-//! It starts in the run's folder, with the leash as its stdin and the bell as its stdout.
+//! It starts in the run's folder. Its stdin is the control pipe, and its stdout the notification
+//! pipe.
 
 mod shutdown;
 mod task;
@@ -32,7 +33,8 @@ use crate::spec::IncidentName;
 /// that was handed the pipe, such as an SSH master, or a full disk makes this run out.
 const LAST_OUTPUT_WAIT: Duration = Duration::from_secs(5);
 
-/// Between SIGTERM and SIGKILL when memory is short. A longer wait would leave it to the kernel.
+/// The time between SIGTERM and SIGKILL when memory is short. A longer wait would leave the kill to
+/// the kernel.
 pub(super) const EVICTION_GRACE: Duration = Duration::from_millis(300);
 
 pub(super) const SIGNALLED: u8 = 128;
@@ -132,7 +134,7 @@ fn see_through(started: Started, folder: &RunFolder, job: &RunSpec, spools: &Spo
     }
     task.stop();
     let final_usage = FinalUsage::measure(at.elapsed(), job.cgroup.as_ref());
-    // After the bill, which would count the process that this starts.
+    // After the final usage is measured, which would count the process that this starts.
     if ended_by_itself
         && interruption.is_none()
         && (shutdown::has_begun(lifetime, code) || task.is_signalled_within(Duration::ZERO))

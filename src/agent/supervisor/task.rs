@@ -30,7 +30,7 @@ pub(super) enum Event {
 /// Why a task must stop before its main process has exited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Interruption {
-    /// By the scheduler, which knows the cause.
+    /// The scheduler ordered the stop, and knows the cause.
     Ordered,
     Evicted,
     Shutdown,
@@ -50,7 +50,7 @@ pub(super) struct Task<'a> {
     paused_for: Duration,
     /// The first reason to stop that came.
     interruption: Option<Interruption>,
-    /// Between SIGTERM and SIGKILL. It does not run down during a pause.
+    /// What is left of the time between SIGTERM and SIGKILL. It does not run down during a pause.
     grace_left: Duration,
     /// Whether a pause may end. A task whose stop cannot wait for the server is killed instead.
     may_resume: bool,

@@ -23,7 +23,8 @@ pub struct CommandFigures {
     pub per_second: f64,
 }
 
-/// Each asks for a CPU, as `allotter run` does, so no more run at once than the machine has.
+/// Times real commands. Each asks for a CPU, as `allotter run` does, so no more run at once than
+/// the machine has.
 pub fn measure_commands(commands: u32, threads: usize, program: &Path) -> Result<CommandFigures> {
     let mut config = Config::default();
     config.tuning.threads = threads;

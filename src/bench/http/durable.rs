@@ -31,7 +31,7 @@ pub struct LatencyFigures {
     pub sync: Times,
 }
 
-/// In seconds.
+/// How latencies are distributed, in seconds.
 #[derive(Debug, Serialize)]
 pub struct Times {
     pub median: f64,
@@ -86,7 +86,7 @@ pub fn measure_latency(plan: &Plan, threads: usize, program: &Path) -> Result<La
 #[derive(Debug, Serialize)]
 pub struct RestartFigures {
     pub nodes: usize,
-    /// After the restart.
+    /// The tasks that run after the restart.
     pub running: u64,
     /// From starting the process until it has answered a call.
     pub seconds: f64,

@@ -24,7 +24,7 @@ use crate::client::Client;
 use crate::spec::Catalog;
 use crate::wire::{Health, TaskNumber};
 
-/// Between a look at the decisions that found no placement and the next.
+/// The pause after a poll of the decisions that found no placement.
 const POLL_PAUSE: Duration = Duration::from_micros(500);
 
 /// Calls in flight. Those that reach the scheduler together share a step, as they do in process.

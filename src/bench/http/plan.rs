@@ -14,7 +14,7 @@ use crate::bench::target::Target;
 use crate::bench::workload::Plan;
 use crate::wire::ConfigTrial;
 
-/// Between two questions to the scheduler while the plan is worked out.
+/// The pause between two queries to the scheduler while the plan is worked out.
 const PROBE_PAUSE: Duration = Duration::from_millis(1);
 
 #[derive(Debug, Serialize)]

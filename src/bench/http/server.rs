@@ -23,7 +23,7 @@ const CONFIG_FILE: &str = "allotter.toml";
 const LOG_FILE: &str = "server.log";
 const READY_POLL: Duration = Duration::from_millis(5);
 
-/// More of them for `allotter serve`.
+/// Further options for `allotter serve`.
 type Options = &'static [&'static str];
 
 pub(super) struct Server {
@@ -54,7 +54,7 @@ impl Server {
         &self.data_dir
     }
 
-    /// With SIGKILL. Its data stays.
+    /// Kills the server with SIGKILL. Its data stays.
     pub fn kill(&self) {
         self.running.lock().iter_mut().for_each(Running::kill);
     }

@@ -25,7 +25,7 @@ use super::draft::{Draft, Queue, Remark, Terms};
 use crate::spec::size::check_json;
 use crate::spec::wording::{printable, quoted};
 
-/// They are XML or JSON.
+/// Whether a file is one of YARN's, which are XML or JSON.
 pub fn claims(source: &Source) -> bool {
     source.text.trim_start().starts_with(['<', '{'])
 }

@@ -9,7 +9,8 @@ use super::left_out;
 use super::xml::{Element, Setting};
 use crate::import::draft::Remark;
 
-/// Of `${name}` in one value. Any beyond stay as they are, and fail where the value is read.
+/// The most substitutions of `${name}` in one value. Any beyond stay as they are, and fail where
+/// the value is read.
 const SUBSTITUTIONS_MAX: usize = 20;
 const SUBSTITUTE_LENGTH_MAX: usize = 1024;
 
@@ -29,7 +30,7 @@ pub struct Properties<'a> {
 }
 
 impl<'a> Properties<'a> {
-    /// In a file the last value counts, unless an earlier one is final.
+    /// Adds a file's properties. In a file the last value counts, unless an earlier one is final.
     pub fn add(&mut self, configuration: &Element<'a>) -> Result<()> {
         let mut of_file = BTreeMap::new();
         for property in &configuration.children {
@@ -75,7 +76,7 @@ impl<'a> Properties<'a> {
         }
     }
 
-    /// Even if it is blank.
+    /// The setting of a key, even if its value is blank.
     pub fn any(&self, key: &str) -> Option<&Setting<'a>> {
         self.by_key.get(key).inspect(|setting| setting.was_read.set(true))
     }

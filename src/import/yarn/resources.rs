@@ -22,12 +22,12 @@ const FPGA: &str = "yarn.io/fpga";
 struct Type {
     ours: String,
     kind: Kind,
-    /// Of a bare number, and of our base unit.
+    /// The unit of a bare number, which is also our base unit.
     unit: i128,
     base: i128,
 }
 
-/// By YARN's names.
+/// The resource types, by YARN's names.
 #[derive(Default)]
 pub struct Types {
     known: BTreeMap<String, Type>,
@@ -131,7 +131,7 @@ impl Types {
         Ok(name.into())
     }
 
-    /// In our base units, of a type that `resolve` gave.
+    /// Reads an amount into our base units. `name` is a type that `resolve` gave.
     pub fn read(&self, name: &str, text: &str) -> Result<i64, String> {
         let Type { unit, base, .. } = self.known[name];
         units::read(text, unit, base)

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use crate::import::draft::{People, Queue, Remark, Rule, Terms};
 use crate::spec::wording::quoted;
 
-/// More than a partition can have, so that the check of the result refuses it.
+/// One more rule than a partition can have, so that the check of the result refuses it.
 const RULES_MAX: usize = crate::spec::RULES_MAX + 1;
 
 pub const NAMED: &str = "%specified";
@@ -197,7 +197,7 @@ impl<'a> Placement<'a> {
             .or_else(|| only(name).filter(|path| self.has_short_names || *path == name))
     }
 
-    /// Its path, and whether it is yet to be created.
+    /// A leaf's path, and whether the leaf is yet to be created.
     fn leaf(&self, name: &str, create: bool) -> Option<(String, bool)> {
         if let Some(path) = self.find(name) {
             return (!self.parents.contains_key(path)).then(|| (path.into(), false));

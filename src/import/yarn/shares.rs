@@ -11,14 +11,14 @@ use crate::spec::wording::quoted;
 const MILLION: f64 = 1e6;
 const WEIGHT_MAX: f64 = 1e9;
 
-/// By YARN's name for the resource.
+/// Quotas by YARN's name for the resource.
 pub type Shares = BTreeMap<String, Share>;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Share {
-    /// Of the partition, from 0 to 1.
+    /// A part of the partition, from 0 to 1.
     Part(f64),
-    /// In base units.
+    /// An amount in base units.
     Amount(i64),
 }
 

@@ -17,7 +17,7 @@ pub enum Scheduler {
 
 pub struct Site<'a> {
     pub properties: &'a Properties<'a>,
-    /// With the file at hand, a key that it lacks is known to have YARN's default.
+    /// Whether the file was given. If so, a key that it lacks is known to have YARN's default.
     pub is_given: bool,
     /// The one in use, if its file is given.
     pub scheduler: Option<Scheduler>,

@@ -47,7 +47,7 @@ pub fn read(text: &str, unit: i128, base: i128) -> Result<i64, String> {
     }
 }
 
-/// In the largest unit that loses nothing.
+/// Shows an amount in the largest unit that loses nothing.
 pub fn show(kind: Kind, amount: i64) -> Amount {
     let largest = |units: &[&str]| {
         units.iter().rev().find_map(|unit| {

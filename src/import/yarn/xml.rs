@@ -11,7 +11,7 @@ use crate::import::Source;
 use crate::spec::names::QUEUE_DEPTH_MAX;
 use crate::spec::wording::{printable, quoted};
 
-/// Room for the deepest queue and its settings.
+/// Enough nesting for the deepest queue and its settings.
 const DEPTH_MAX: usize = QUEUE_DEPTH_MAX + 4;
 
 /// Comments and the text between elements count too.
@@ -20,7 +20,7 @@ const NODES_MAX: u32 = 2_000_000;
 #[derive(Clone)]
 pub struct Setting<'a> {
     pub key: String,
-    /// Not trimmed: in an access list, a leading space has a meaning.
+    /// The value as written. In an access list, a leading space has a meaning.
     pub raw: String,
     pub source: &'a Source,
     pub was_read: Cell<bool>,
@@ -132,7 +132,7 @@ impl<'a> Element<'a> {
         found.inspect(|child| child.was_read.set(true)).collect()
     }
 
-    /// Of several, the last counts.
+    /// The child of that name. Of several, the last counts.
     pub fn get(&self, name: &str) -> Option<&Self> {
         self.all(&[name]).pop()
     }

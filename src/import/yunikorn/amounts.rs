@@ -9,7 +9,7 @@ use super::yaml::Node;
 use crate::import::draft::{Amount, Amounts, Remark, Resource, Terms};
 use crate::spec::{self, Catalog, FieldError, names};
 
-/// Those that are not built in.
+/// The resources that are not built in, by name.
 pub type Declared = BTreeMap<String, Resource>;
 
 const DECLARED_MAX: usize = 12;
@@ -90,7 +90,8 @@ fn size(name: &str, amount: &Amount) -> Option<i64> {
     }
 }
 
-/// Only for comparing: in thousandths if the resource has them, and in wholes otherwise.
+/// An amount as a number for comparing: in thousandths if the resource has them, and in wholes
+/// otherwise.
 fn measure(name: &str, text: &str) -> Result<i64, FieldError> {
     let (like, id) = match name {
         "cpu" | "gpu" => ("cpu", ResourceId::CPU),

@@ -46,7 +46,7 @@ impl Filter {
         })
     }
 
-    /// Those who pass both.
+    /// The filter of those who pass both.
     pub fn and(self, other: Self) -> Self {
         match (self, other) {
             (Self::Everyone, one) | (one, Self::Everyone) => one,

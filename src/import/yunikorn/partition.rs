@@ -118,7 +118,7 @@ fn remark_on_order(tree: &Tree, remarks: &mut Vec<Remark>) {
         remarks.push(Remark::Note(text.into()));
     }
     if any(|terms| !terms.guaranteed.is_empty()) {
-        let text = "room beyond the guarantees is shared equally, not in their ratio, unless you \
+        let text = "capacity beyond the guarantees is shared equally, not in their ratio, unless you \
             give queues a `weight`";
         remarks.push(Remark::Note(text.into()));
     }

@@ -31,7 +31,7 @@ pub struct Tree {
 
 #[derive(Default)]
 pub struct Entry {
-    /// Its `template` is only the one that it sets itself.
+    /// The queue. Its `template` is only the one that it sets itself.
     pub queue: Queue,
     pub is_parent: bool,
     pub has_children: bool,
@@ -135,7 +135,7 @@ impl Tree {
         Ok(path)
     }
 
-    /// Its parent is there already.
+    /// Adds a queue, whose parent must be there already.
     pub fn add(&mut self, path: &str, mut entry: Entry) {
         if let Some(parent) = lineage(path).nth(1) {
             self.entries[self.positions[parent]].has_children = true;
@@ -159,7 +159,8 @@ impl Tree {
         lineage(path).filter_map(|path| self.get(path)).any(|entry| test(&entry.queue.terms))
     }
 
-    /// On the queue, above it or below it. Those of root hold wherever an app goes.
+    /// Whether there is a quota on the queue, above it or below it. Those of root hold wherever an
+    /// app goes.
     pub fn has_quota(&self, path: &str) -> bool {
         let mut above = lineage(path).filter(|&one| one != ROOT).filter_map(|one| self.get(one));
         let is_leaf = self.get(path).is_some_and(|entry| !entry.is_parent);

@@ -27,7 +27,7 @@ enum Layer {
 
 #[derive(Default)]
 struct Found<'a> {
-    /// Each with the name of its file.
+    /// The services' settings, each with the name of its file.
     settings: BTreeMap<(Layer, String), (&'a str, Value)>,
     passed_over: BTreeSet<String>,
 }

@@ -13,10 +13,10 @@ const DEPTH_MAX: usize = 80;
 const VALUES_MAX: usize = 4_000_000;
 /// An unknown key this few edits from a known one is taken for it, misspelt.
 const SLIPS_MAX: usize = 2;
-/// No longer key is a slip.
+/// A longer key is not taken for a misspelling.
 const KEY_LENGTH_MAX: usize = 32;
 
-/// Empty documents are left out.
+/// The YAML documents in a text, without the empty ones.
 pub fn documents(text: &str) -> Result<Vec<Value>> {
     let options = serde_saphyr::options! {
         budget: serde_saphyr::budget! {

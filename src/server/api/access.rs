@@ -13,7 +13,7 @@ use crate::spec::wording::quoted;
 /// Every route has one. Admins pass them all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Access {
-    /// With no token.
+    /// Any caller, even one with no token.
     Anyone,
     Users,
     /// Those who manage the app that the path names. Handlers get it as `ReqData<Arc<App>>`.

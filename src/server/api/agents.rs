@@ -10,7 +10,7 @@ use crate::agent::protocol::{Heartbeat, NodeReport, Orders, Taken};
 use crate::server::dispatch::{AgentError, Origin};
 use crate::spec::wording::quoted;
 
-/// Of what an agent calls itself.
+/// The longest id that an agent may give itself.
 const ID_BYTES_MAX: usize = 128;
 
 /// Send an agent's heartbeat

@@ -68,7 +68,7 @@ pub async fn show_app(
 /// Cancel an app
 ///
 /// Tasks without a command are released at once: the caller answers for having stopped them. Those
-/// with one keep their room until their processes have gone.
+/// with one keep their resources until their processes have gone.
 #[utoipa::path(delete, path = "/v1/apps/{name}", tag = "apps", params(("name" = String, Path)),
     responses((status = 200, description = "The app afterwards.", body = AppRecord)))]
 pub async fn cancel(

@@ -31,7 +31,7 @@ pub async fn back_up(api: Data<Api>) -> Result<HttpResponse, Problem> {
     });
     let (length, file) = copy.await.map_err(|_| Problem::failed())?.map_err(|error| {
         Problem::new(StatusCode::INSUFFICIENT_STORAGE, format!("cannot copy the store: {error}"))
-            .help("the copy is made in the data directory, and needs room there")
+            .help("the copy is made in the data directory, and needs space there")
     })?;
     let chunks =
         futures_util::stream::try_unfold(tokio::fs::File::from_std(file), async |mut file| {

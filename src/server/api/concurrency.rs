@@ -15,7 +15,7 @@ use super::{Caller, Problem, Role};
 struct Limits {
     /// Calls in flight. One more gets 429 at once.
     calls: usize,
-    /// Those of them that are worked on, and so may have a body or an answer in memory.
+    /// The calls in flight that are being worked on, and so may have a body or an answer in memory.
     active: usize,
     /// Streams and logs being read, and agents' calls, which may all wait long. One more gets 429.
     streams: usize,
@@ -26,12 +26,12 @@ const ALL_USERS: Limits = Limits { calls: 16_384, active: 128, streams: 16_384 }
 const EACH_ADMIN: Limits = Limits { calls: 8192, active: 64, streams: 8192 };
 const EACH_AGENT: Limits = Limits { calls: 0, active: 0, streams: 256 };
 
-/// A call whose turn has not come by then gets 429, with its body unread.
+/// A call that is not active by then gets 429, with its body unread.
 const PERMIT_WAIT: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub struct ConcurrencyLimiter {
-    /// By name, so that more tokens give no more room.
+    /// Keyed by role and name, so that more tokens give a caller no higher limit.
     by_caller: Mutex<HashMap<(Role, String), Arc<Semaphores>>>,
     users: Arc<Semaphores>,
 }

@@ -177,7 +177,8 @@ impl Configuration {
         Ok(Reloaded { file: file.to_string_lossy().into(), differences, already_applied, notes })
     }
 
-    /// No call sees the scheduler under one configuration and the names of the other.
+    /// Switches the scheduler and the catalog together, so that no call sees one under the old
+    /// configuration and the other under the new.
     fn change_over(&self, new: &Settings) -> Result<(), Problem> {
         let mut catalog = self.catalog.blocking_write();
         let command = Command::Reload(Box::new(new.scheduler.clone()));

@@ -25,7 +25,7 @@ const LAST_EVENT_ID: &str = "Last-Event-ID";
 const PAGE_DEFAULT: usize = 10_000;
 const PAGE_MAX: usize = 100_000;
 
-/// All that is ever written out ahead of a stream's reader.
+/// The most events that are written out ahead of a stream's reader.
 const EVENTS_AT_ONCE: usize = 512;
 
 /// A comment is sent this often on a quiet stream, so that proxies keep it open.

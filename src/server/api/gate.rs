@@ -85,8 +85,8 @@ async fn admit(
 ) -> actix_web::Result<ServiceResponse> {
     let caller = gate.identify(&request)?;
     access.check(&caller)?;
-    // On a task of its own, the call keeps its turn until the scheduler has answered, even if the
-    // caller hangs up.
+    // On a task of its own, the call keeps its permits until the scheduler has answered, even if
+    // the caller hangs up.
     let call = actix_web::rt::spawn(async move {
         tokio::select! {
             biased;
@@ -105,7 +105,7 @@ fn unauthorized(detail: &str) -> Problem {
     )
 }
 
-/// A body that keeps its caller's place until it has been sent.
+/// A body that keeps its caller's permits until it has been sent.
 struct Answer {
     body: BoxBody,
     /// Breaks a stream off, so that its reader does not take it for whole.

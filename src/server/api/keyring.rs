@@ -20,7 +20,7 @@ use crate::wire::{CreatedToken, Holder, Token, TokenRecord};
 const FILE: &str = "tokens.json";
 const FORMAT_VERSION: u32 = 1;
 
-/// One more gets 422.
+/// The most tokens that a server keeps. Creating another gets 422.
 const TOKENS_MAX: usize = 100_000;
 
 /// A token's id is the start of its hash.
@@ -29,7 +29,8 @@ const ID_LENGTH: usize = 16;
 #[derive(Debug)]
 pub struct Keyring {
     data_dir: PathBuf,
-    /// Oldest first. Held while the file is written, which no call has to wait for to be let in.
+    /// The tokens, oldest first. This lock is held while the file is written, so authentication
+    /// does not use it.
     stored: Mutex<Vec<Stored>>,
     by_hash: RwLock<HashMap<String, (Caller, Validity)>>,
 }

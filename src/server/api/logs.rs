@@ -132,7 +132,7 @@ struct Tail {
     /// Unknown while a followed task may write more.
     end: Option<u64>,
     commits: watch::Receiver<()>,
-    /// Of an attached reader.
+    /// Set if the reader is attached to the task.
     connection: Option<Connection>,
 }
 

@@ -20,7 +20,7 @@ use crate::server::view::{Measured, PLACEMENT_LATENCY, PartitionTotals, QueueSum
 use crate::spec::Catalog;
 use crate::wire::Presence;
 
-/// From a short round to a day in line.
+/// Histogram buckets, from a short round to a day of waiting.
 const BUCKETS_SECONDS: [f64; 20] = [
     0.00001, 0.00005, 0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0,
     5.0, 15.0, 60.0, 300.0, 1800.0, 10800.0, 86400.0,
@@ -78,7 +78,7 @@ fn describe_gauges() {
     describe_gauge!(QUEUE_GUARANTEED, "A queue's guarantee at present capacity, in base units.");
     describe_gauge!(QUEUE_MAX, "A queue's maximum at present capacity, in base units.");
     describe_gauge!(QUEUE_APPS, "Apps in a queue and below it that have not ended.");
-    describe_gauge!(QUEUE_RUNNING, "Tasks in a queue and below it that hold room.");
+    describe_gauge!(QUEUE_RUNNING, "Tasks in a queue and below it that hold resources.");
     describe_gauge!(QUEUE_WAITING, "Tasks in a queue and below it that wait.");
     describe_gauge!(QUEUE_LONGEST_WAIT, "The age of the oldest app there that has yet to start.");
     describe_gauge!(STORE_FULL, "1 while new work is refused for lack of disk, or else 0.");
@@ -112,7 +112,7 @@ pub async fn scrape(api: Data<Api>) -> HttpResponse {
         .body(api.metrics.0.render() + &gauges.handle().render())
 }
 
-/// By partition and queue, over the apps there and below that have yet to start.
+/// The longest wait in each queue and below it, among the apps that have yet to start.
 fn longest_waits(view: &View, now: Time) -> HashMap<(Arc<str>, QueuePath), Duration> {
     let mut waits = HashMap::new();
     view.each_app(|entry| {

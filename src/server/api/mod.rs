@@ -117,7 +117,7 @@ impl Deref for Session<'_> {
 }
 
 impl Session<'_> {
-    /// For a command about what the URL names.
+    /// Executes a command about what the URL names, so that a refusal names no field.
     async fn execute(&self, command: Command) -> Result<Receipt, Problem> {
         let answer = self.scheduler.execute(command).await;
         answer.map_err(|refusal| Problem::refused(refusal.fault, &self.catalog))
@@ -130,7 +130,7 @@ impl Session<'_> {
     }
 }
 
-/// For work that waits for the disk.
+/// Runs work that waits for the disk off the threads that serve calls.
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
 ) -> Result<T, Problem> {

@@ -46,7 +46,7 @@ pub async fn list_resources(
     paged(api.catalog.ids(), &paging, record)
 }
 
-/// For lists that only the configuration changes, a position is a sound cursor.
+/// Pages a list by position, which is a sound cursor for lists that only the configuration changes.
 fn paged<T, R>(
     all: impl IntoIterator<Item = T>,
     paging: &Paging,

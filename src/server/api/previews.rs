@@ -79,7 +79,7 @@ pub async fn try_submission(
     one_at_a_time(rehearse).await
 }
 
-/// The turn ends with the work, even if the call is given up.
+/// Runs one preview at a time. The lock is held until the work ends, even if the call is given up.
 async fn one_at_a_time(
     rehearse: impl FnOnce() -> Result<Preview, Problem> + Send + 'static,
 ) -> Reply<Preview> {

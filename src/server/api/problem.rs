@@ -31,7 +31,7 @@ impl Problem {
         }
     }
 
-    /// After a panic.
+    /// The answer to a call whose handler panicked.
     pub(super) fn failed() -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "the call failed; see the server's log")
     }

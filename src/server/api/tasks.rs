@@ -55,10 +55,10 @@ pub async fn add_tasks(
 
 /// Report the ends of tasks
 ///
-/// All are taken or none. A report of a task that holds no room is ignored, so reports may be late
-/// or repeated. Tasks with a command are refused: their node reports them.
+/// All are taken or none. A report of a task that holds no resources is ignored, so reports may be
+/// late or repeated. Tasks with a command are refused: their node reports them.
 #[utoipa::path(post, path = "/v1/reports", tag = "tasks", request_body = Vec<Report>,
-    responses((status = 200, description = "Their room is free.", body = Reported)))]
+    responses((status = 200, description = "Their capacity is free.", body = Reported)))]
 pub async fn report(
     api: Data<Api>,
     caller: ReqData<Caller>,

@@ -13,7 +13,7 @@ use crate::wire::{NodeUse, Reported, TaskUse};
 
 /// Report what nodes use
 ///
-/// All are taken or none. Only a node with a fresh sample lends room, so report each every few
+/// All are taken or none. Only a node with a fresh sample lends capacity, so report each every few
 /// seconds. Nodes that run commands are refused: their agents measure them.
 #[utoipa::path(post, path = "/v1/usage", tag = "nodes", request_body = Vec<NodeUse>,
     responses((status = 200, description = "How many nodes were reported.", body = Reported)))]
@@ -50,7 +50,7 @@ fn resolve(sample: NodeUse, catalog: &Catalog) -> Result<Measurement, FieldError
 }
 
 /// The scheduler takes a run that it does not know to have left, along with its use. A wrong number
-/// must not make room look idle, so such a run stays a part of the node's total.
+/// must not make capacity look idle, so such a run stays a part of the node's total.
 fn against_view(api: &Session<'_>, mut sample: Measurement) -> Result<Measurement, FieldError> {
     let state = api.view.read();
     if state.nodes.named(&sample.node).is_some_and(|entry| entry.node.runs_commands) {

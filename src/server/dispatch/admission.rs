@@ -114,7 +114,7 @@ impl Agents {
         Ok((known, !is_vacant))
     }
 
-    /// All but a node's capacity is fixed, so another takes its place.
+    /// Replaces a node with a new one, since nothing but a node's capacity can be changed in place.
     async fn replace(
         &self,
         agent_node: &AgentNode,

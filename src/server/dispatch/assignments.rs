@@ -22,17 +22,17 @@ pub struct Assignments {
 #[derive(Debug, Default)]
 struct State {
     nodes: HashMap<Arc<str>, NodeAssignments>,
-    /// Of the gangs that have a command and have not ended.
+    /// The members of each gang that has a command and has not ended.
     rosters: FxHashMap<AppId, Arc<Roster>>,
-    /// By partition.
+    /// Each partition's overcommit settings.
     terms: HashMap<Arc<str>, Overcommit>,
 }
 
 #[derive(Debug, Default)]
 struct NodeAssignments {
-    /// By placement.
+    /// The node's tasks, by placement.
     tasks: BTreeMap<u64, Placed>,
-    /// When there may be something new to tell its agent.
+    /// Signalled when there may be something new to tell the node's agent.
     changed: watch::Sender<()>,
 }
 

@@ -16,7 +16,7 @@ use super::{AgentError, AgentNode, Agents, Origin, Presence};
 use crate::agent::protocol::{Assignment, End, Heartbeat, NodeReport, Orders, Output, Taken};
 use crate::wire::Stream;
 
-/// In one answer. The agent asks again at once.
+/// The most tasks that one answer to a heartbeat starts. The agent asks again at once.
 const STARTS_MAX: usize = 64;
 
 /// How soon an agent that is clearing up is to call again.
@@ -177,7 +177,7 @@ impl Agents {
         self.view.read().apps.get(app)?.group(task)?.launch.clone()
     }
 
-    /// What is not about a task that holds room on this node is passed over.
+    /// What is not about a task that holds resources on this node is passed over.
     pub async fn report(&self, node: &str, report: NodeReport) -> Result<Taken, AgentError> {
         let agent_node = self.agent_node(node).ok_or(AgentError::UnknownAgent)?;
         let _guard = agent_node.update_lock.lock().await;

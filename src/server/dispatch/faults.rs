@@ -12,7 +12,7 @@ use allotter_actors::model::LaunchScope;
 /// A node that can start nothing is tried again soon, since a full disk may pass in seconds.
 const FIRST_PERIOD_FOR_EVERYONE: Duration = Duration::from_secs(2);
 const FIRST_PERIOD: Duration = Duration::from_secs(60);
-/// Each period is twice the last, up to this.
+/// The longest that a node is set aside. Each period is twice the last, up to this.
 const PERIOD_MAX: Duration = Duration::from_secs(600);
 
 /// How long after its period a fault still counts, if no task tries the node again.
@@ -57,7 +57,8 @@ struct Evidence {
 #[derive(Debug)]
 pub(super) struct Candidate {
     pub node: Arc<str>,
-    /// Not drained or lost, and not for long set aside for the user or for everyone.
+    /// Whether the node is neither drained nor lost, nor set aside for long for the user or for
+    /// everyone.
     pub is_usable: bool,
     /// Whether a task of the same scope is placed there now.
     pub has_identical_task: bool,
@@ -245,7 +246,7 @@ mod tests {
         LaunchScope::User("ann".into())
     }
 
-    /// On how many nodes it failed, in their order, before it was given up.
+    /// The number of nodes on which a task failed, in their order, before it was given up.
     fn tries(
         faults: &mut Faults,
         scope: &LaunchScope,

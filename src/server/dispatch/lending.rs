@@ -8,7 +8,8 @@ use allotter_actors::model::{Command, Measurement, Seq, Usage};
 use super::{AgentNode, Agents, HOLD_MAX};
 use crate::agent::protocol::{NodeSample, NodeTerms};
 
-/// So many are taken in the time for which one stays fresh, unless that is too often or too seldom.
+/// How many samples are taken in the time for which one stays fresh, unless that is too often or
+/// too seldom.
 const SAMPLES_WHILE_FRESH: u32 = 6;
 const SAMPLE_PAUSE_MIN: Duration = Duration::from_millis(100);
 

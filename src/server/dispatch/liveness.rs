@@ -58,7 +58,8 @@ impl Agents {
         Ok(())
     }
 
-    /// For a node of the server's own whose folder has gone, so that its tasks cannot be found.
+    /// Marks the server's own node as lost when its folder has gone, so that its tasks cannot be
+    /// found.
     pub async fn mark_lost(&self, name: &Arc<str>) -> Result<(), AgentError> {
         self.requeue(name, |_| true).await?;
         self.deregister(name).await

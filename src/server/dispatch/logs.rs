@@ -18,7 +18,8 @@ use crate::agent::{Log, Retention, is_disk_full};
 use crate::data_dir::private;
 use crate::wire::Stream;
 
-/// All logs together may take this part of their disk, which the store needs too.
+/// All logs together may take their disk's size divided by this, since the store needs the disk
+/// too.
 const DISK_PART: u64 = 4;
 
 /// Logs that an attached reader waits for are cut only past this many times that bound.
@@ -33,14 +34,14 @@ const BLOCK_BYTES: u64 = 4096;
 #[derive(Debug)]
 pub struct LogStore {
     root: PathBuf,
-    /// Of each stream of a task.
+    /// The most that is kept of each stream of a task.
     pub(super) bytes_max: u64,
     total_max: u64,
     usage: Mutex<LogUsage>,
     readers: Mutex<Readers>,
     /// Shared by the nodes' writes, since each has logs of its own. Held alone to weigh or cut any.
     writing: RwLock<()>,
-    /// To a thread that deletes folders, so that no commit waits for that.
+    /// Sends folders to a thread that deletes them, so that no commit waits for that.
     unwanted: mpsc::Sender<PathBuf>,
 }
 
@@ -53,7 +54,8 @@ pub(super) struct Destination {
     pub is_attached: bool,
 }
 
-/// While one is open, an attached task's reader is there, and its app's logs outlast the app.
+/// An attached reader's connection. While it is open, the reader counts as present, and its app's
+/// logs outlast the app.
 #[derive(Debug)]
 pub struct Connection {
     store: Arc<LogStore>,
@@ -109,8 +111,8 @@ impl LogStore {
         let retention = Retention { bytes_max: self.bytes_max, unread: unread.flatten() };
         let limit =
             retention.unread.filter(|_| output.can_wait).map(|at| at.saturating_add(self.window()));
-        let room = limit.map_or(u64::MAX, |limit| limit.saturating_sub(output.offset));
-        let bytes = &output.bytes[..room.min(output.bytes.len() as u64) as usize];
+        let remaining = limit.map_or(u64::MAX, |limit| limit.saturating_sub(output.offset));
+        let bytes = &output.bytes[..remaining.min(output.bytes.len() as u64) as usize];
 
         self.free_space()?;
         let _shared = self.writing.read();
@@ -196,7 +198,7 @@ impl LogStore {
         Ok(())
     }
 
-    /// By task.
+    /// The logs of an app, in order of task.
     fn logs_of(&self, app: AppId) -> impl Iterator<Item = Log> {
         let tasks = numbers_in(&self.folder(app)).into_iter().map(|task| TaskId(task as u32));
         tasks.flat_map(move |task| Stream::BOTH.map(|stream| self.log(app, task, stream)))
@@ -211,7 +213,7 @@ fn weight(log: &Log) -> u64 {
     log.kept().saturating_sub(BLOCK_BYTES)
 }
 
-/// Those that the names in the folder start with.
+/// The numbers that the names in the folder start with.
 fn numbers_in(folder: &Path) -> BTreeSet<u64> {
     let names = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
     names.filter_map(|name| name.to_str()?.split('.').next()?.parse().ok()).collect()

@@ -92,16 +92,18 @@ struct AgentNode {
 #[derive(Debug)]
 struct AgentState {
     entry: Option<Entry>,
-    /// Of the agent that was last heard by this process.
+    /// The instance of the agent that this process last heard from.
     instance: Option<String>,
-    /// As the agent described it, while its heartbeats need no closer look.
+    /// The node as the agent described it when it was admitted. While this is set, heartbeats skip
+    /// admission.
     admitted: Option<NodeRequest>,
     presence: Presence,
-    /// Or when the server started, for a node that was not lost then.
+    /// When the agent was last heard, or when the server started, for a node that was not lost
+    /// then.
     heard_at: Option<Instant>,
-    /// When every lease that was given has run out. Never, for the server's own node.
+    /// When every lease that was given will have run out. `None` for the server's own node.
     lost_at: Option<Instant>,
-    /// It is not lost before this, since it fell silent in an outage.
+    /// The node is not marked lost before this, since it fell silent in an outage.
     spared_until: Option<Instant>,
     /// The timeout of a long lease from an earlier server, while its tasks may still have that.
     restart_lease: Option<Duration>,
@@ -137,8 +139,9 @@ impl AgentState {
         self.entry.as_ref().is_some_and(|entry| entry.agent == agent)
     }
 
-    /// If every lease has run out, its tasks are paused, and its agent gets no new lease before it
-    /// has been admitted again. Whoever holds the member's turn may then give them to others.
+    /// Withdraws the agent's admission if every lease has run out. Its tasks are then paused, and
+    /// it gets no new lease before it has been admitted again, so whoever holds `update_lock` may
+    /// give them to other nodes.
     fn withdraw_if_lease_ended(&mut self) -> bool {
         let has_ended = self.lost_at.is_some_and(|at| at <= Instant::now());
         if has_ended {
@@ -153,7 +156,7 @@ impl AgentState {
 }
 
 impl Agents {
-    /// The view and the board must have the recovered state. Every node gets a whole timeout from
+    /// `view` and `assignments` must have the recovered state. Every node gets a whole timeout from
     /// now, since it may have been given a lease just before the restart.
     pub fn open(
         data_dir: &Path,
@@ -199,7 +202,7 @@ impl Agents {
         Some(agent_node.agent_state.lock().presence)
     }
 
-    /// As the node's agent last said.
+    /// How the node holds tasks to their requests, as its agent last said.
     pub fn confinement(&self, node: &str) -> Option<String> {
         self.agent_node(node)?.agent_state.lock().confinement.clone()
     }
@@ -212,7 +215,7 @@ impl Agents {
         present.filter(|(entry, _)| entry.node.runs_commands).collect()
     }
 
-    /// Those that the server's own process has run.
+    /// The nodes that the server's own process has run.
     pub fn local_nodes(&self) -> Vec<NodeEntry> {
         let local = self
             .all()
@@ -253,7 +256,7 @@ impl Agents {
         self.scheduler.execute(command).await.map(drop).map_err(AgentError::Refused)
     }
 
-    /// Once this returns, the board has every task that the node holds.
+    /// Once this returns, `assignments` has every task that the node holds.
     async fn suspend(&self, node: &Arc<str>, agent_node: &AgentNode) -> Result<(), AgentError> {
         {
             let presence = &mut agent_node.agent_state.lock().presence;

@@ -31,8 +31,8 @@ impl AppReaders {
 }
 
 impl Readers {
-    /// Where the reader is, unless it has gone. One that has yet to come, as just after a start of
-    /// the task or of the server, is at the beginning.
+    /// The offset that the reader has reached, or `None` if it has gone. A reader that has yet to
+    /// connect, as just after a start of the task or of the server, is at the beginning.
     pub fn offset(&mut self, app: AppId, task: TaskId, stream: Stream) -> Option<u64> {
         let readers = self.of(app);
         let offsets = readers.offsets.get(&task).copied().unwrap_or_default();

@@ -1,5 +1,5 @@
 //! Which agent has each node, in a small file apiece. A restarted server could not otherwise tell
-//! an agent that has not yet started a task from a stranger that knows nothing of it.
+//! an agent that has not yet started a task from another that knows nothing of it.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -20,9 +20,10 @@ const RESTART_LEASES_FILE: &str = "restart-leases.json";
 pub(super) struct Entry {
     pub node: String,
     pub agent: String,
-    /// That its leases are drawn from. None for the server's own node.
+    /// The timeout that the node's leases are based on. `None` for the server's own node.
     pub timeout: Option<Duration>,
-    /// As the agent gave them. An operator's own amounts hold until these change.
+    /// The node's resources as the agent gave them. An operator's own amounts hold until these
+    /// change.
     pub resources: BTreeMap<String, String>,
 }
 

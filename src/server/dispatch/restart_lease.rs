@@ -16,7 +16,7 @@ const TIMEOUTS: u32 = 15;
 const HAND_OUT_WAIT: Duration = Duration::from_secs(2);
 const HAND_OUT_POLL: Duration = Duration::from_millis(5);
 
-/// By node, the timeout of each such lease that may still run.
+/// The timeout of each restart lease that may still run, by node.
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(super) struct RestartLeases {
     pub nodes: BTreeMap<Arc<str>, Duration>,
@@ -31,7 +31,8 @@ impl Agents {
         self.settings.node_timeout.saturating_mul(TIMEOUTS)
     }
 
-    /// For the nodes that have tasks. It is on disk first, so that the next server honours it.
+    /// Grants a restart lease to each node that has tasks. It is on disk first, so that the next
+    /// server honours it.
     pub async fn grant_restart_leases(&self) {
         self.stopping.send_replace(true);
         let (timeout, mut leases, mut renewing) =

@@ -1,4 +1,4 @@
-//! How much each app's logs weigh, and whose must give way when all of them weigh too much.
+//! The size of each app's logs, and whose are cut when all of them together are too large.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -6,7 +6,7 @@ use allotter_actors::model::AppId;
 
 #[derive(Debug, Default)]
 pub(super) struct LogUsage {
-    /// Those that have files, with their owners.
+    /// The owner and the size of each app that has log files.
     apps: BTreeMap<AppId, (String, u64)>,
     total: u64,
 }

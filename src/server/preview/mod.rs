@@ -131,7 +131,7 @@ fn newcomers(
     names.iter().zip(blockers).map(newcomer).collect()
 }
 
-/// Those that were there before. The ones that the change bears on are first, by their evictions.
+/// The apps that existed before. Those that the change affects come first, by their evictions.
 fn app_changes(alone: &Projection, changed: &Projection) -> Vec<AppChange> {
     let only_changed = changed.apps.iter().filter(|(name, _)| !alone.apps.contains_key(*name));
     let old = only_changed.filter(|(name, _)| !changed.accepted.contains_key(*name));

@@ -20,16 +20,16 @@ type QueueKey = (Arc<str>, QueuePath);
 
 #[derive(Default)]
 pub(super) struct Projection {
-    /// Those that anything happened to, by name.
+    /// The apps that anything happened to, by name.
     pub apps: HashMap<Arc<str>, (Arc<App>, Fate)>,
     starts: u64,
     pub accepted: HashMap<Arc<str>, Arc<App>>,
-    /// At the end, each with the queues below it, and with its partition's capacity.
+    /// Each queue's usage at the end, including the queues below it, and its partition's capacity.
     pub queues: BTreeMap<QueueKey, (QueueUsage, Resources)>,
 }
 
 impl Projection {
-    /// Of no length.
+    /// The scheduler as it stands, with no time played.
     pub fn current(engine: &Engine) -> Self {
         Self::default().ending_in(engine)
     }

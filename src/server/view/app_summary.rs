@@ -26,7 +26,8 @@ pub struct AppSummary {
     pub restarted: u64,
     /// Attempts that were evicted.
     pub evicted: u64,
-    /// For a gang that an eviction broke, this is that eviction and not those that followed from it.
+    /// The app's latest eviction. For a gang that an eviction broke, it is that one and not those
+    /// that followed from it.
     pub last_eviction: Option<Evicted>,
     /// The requests of its running tasks, guaranteed and opportunistic.
     pub used: Resources,

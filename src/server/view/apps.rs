@@ -205,7 +205,7 @@ impl Apps {
         self.by_id.range(from..).map(|(_, entry)| &**entry)
     }
 
-    /// How many have a task that holds room.
+    /// How many apps have a task that holds resources.
     pub(super) fn running(&self) -> u64 {
         self.running
     }

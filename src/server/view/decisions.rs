@@ -13,7 +13,7 @@ const CHUNK: usize = 512;
 
 #[derive(Debug)]
 pub struct Decisions {
-    /// All but the last are full.
+    /// The decisions in chunks, of which all but the last are full.
     chunks: VecDeque<Arc<Vec<Decision>>>,
     chunks_max: usize,
     /// The last decision that is no longer kept, or 0.

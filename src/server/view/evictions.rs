@@ -6,7 +6,7 @@ use std::sync::Arc;
 use allotter_actors::model::{Cause, Eviction, Seq, TaskId, Time};
 use metrics::{Counter, counter, describe_counter};
 
-/// For each app. Older ones are only counted.
+/// The evictions that are kept for each app. Older ones are only counted.
 const EVICTIONS_KEPT: usize = 20;
 
 const EVICTIONS: &str = "allotter_evictions_total";
@@ -26,7 +26,7 @@ pub struct Evicted {
 }
 
 impl Evicted {
-    /// If so, the eviction that it follows from says for whom.
+    /// Whether this follows from another eviction, which then says for whom it was.
     pub(super) fn follows_another(&self) -> bool {
         matches!(*self.eviction, Eviction::GangBroken { cause: Cause::Evicted, .. })
     }

@@ -17,7 +17,7 @@ const POINTS_KEPT: usize = 720;
 #[derive(Clone, Debug, Default)]
 pub struct Point {
     pub at: Time,
-    /// Those with a task that holds room.
+    /// The apps with a task that holds resources.
     pub running_apps: u64,
     pub running_tasks: u64,
     pub waiting_tasks: u64,
@@ -26,7 +26,7 @@ pub struct Point {
     pub releases: u64,
     /// The requests of guaranteed tasks.
     pub allocated: Resources,
-    /// By the nodes that have a fresh measurement, if any has.
+    /// The use of the nodes that have a fresh measurement, if any has.
     pub used: Option<Usage>,
     pub capacity: Resources,
 }
@@ -69,7 +69,7 @@ impl View {
         point
     }
 
-    /// Oldest first.
+    /// The recorded points, oldest first.
     pub fn history(&self) -> Vec<Point> {
         self.history.lock().0.iter().cloned().collect()
     }

@@ -59,10 +59,10 @@ pub struct State {
     pub nodes: Nodes,
     pub queues: Queues,
     pub decisions: Decisions,
-    /// By partition, as is the next.
+    /// Each partition's node policy. The next field is by partition too.
     pub node_policies: HashMap<Arc<str>, NodePolicy>,
     stale_after: HashMap<Arc<str>, Duration>,
-    /// Since the server started, as is the next.
+    /// The placements since the server started. The next field counts from then too.
     placements: u64,
     releases: u64,
     latency: Histogram,
@@ -91,9 +91,9 @@ impl View {
         Self::keeping(DECISIONS_KEPT, config)
     }
 
-    /// At least so many of the latest decisions can be read.
+    /// A view in which at least this many of the latest decisions can be read.
     pub fn keeping(decisions: usize, config: &Config) -> Arc<Self> {
-        metrics::describe_counter!(LOANS, "Tasks started in room that is allocated but idle.");
+        metrics::describe_counter!(LOANS, "Tasks started in capacity that is allocated but idle.");
         metrics::describe_counter!(PROMOTIONS, "Opportunistic tasks that became guaranteed.");
         let state = State {
             apps: Apps::default(),
@@ -127,7 +127,7 @@ impl View {
         self.commits.send_replace(());
     }
 
-    /// Takes in the story of a recovery, which counts in no metric.
+    /// Applies the events of a recovery, which count in no metric.
     pub fn restore(&self, recovered_events: Vec<Event>) {
         let mut state = self.state.write();
         recovered_events.into_iter().for_each(|event| state.apply(event, None));

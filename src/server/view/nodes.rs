@@ -17,9 +17,9 @@ pub struct NodeEntry {
     pub capacity: Resources,
     /// The requests of its guaranteed tasks.
     pub used: Resources,
-    /// Those of its opportunistic tasks.
+    /// The requests of the node's opportunistic tasks.
     pub lent: Resources,
-    /// Of both kinds.
+    /// The node's running tasks, guaranteed and opportunistic.
     pub running: u32,
     pub opportunistic: u32,
     pub drained: bool,
@@ -41,7 +41,7 @@ impl NodeEntry {
         }
     }
 
-    /// Its last, unless that is stale.
+    /// The node's last sample, unless that is stale.
     pub fn sample(&self, now: Time) -> Option<&Arc<Sample>> {
         self.sample.as_ref().filter(|sample| now <= sample.fresh_until)
     }
@@ -204,7 +204,7 @@ impl Nodes {
         self.entries.get_mut(self.by_name.get(name)?).map(Box::as_mut)
     }
 
-    /// Each with its node's partition.
+    /// The fresh samples, each with its node's partition.
     pub(super) fn fresh_samples(&self, now: Time) -> Vec<(Arc<str>, Arc<Sample>)> {
         let fresh = |entry: &NodeEntry| {
             entry.sample(now).map(|sample| (entry.node.partition.clone(), sample.clone()))

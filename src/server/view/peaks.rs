@@ -6,7 +6,7 @@ use allotter_actors::model::{Cause, Usage};
 
 use crate::spec::Peak;
 
-/// For each app. Tasks with yet another request are left out.
+/// The distinct requests whose peaks are kept for each app. Tasks with yet another are left out.
 const REQUESTS_KEPT: usize = 16;
 
 #[derive(Clone, Debug, Default)]

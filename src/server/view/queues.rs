@@ -1,4 +1,4 @@
-//! The queue trees. Each queue has the ledger of its own apps, and parents are summed when somebody
+//! The queue trees. Each queue has the usage of its own apps, and parents are summed when somebody
 //! asks.
 
 use std::collections::HashMap;
@@ -16,7 +16,7 @@ pub struct QueueSummary {
     pub config: Arc<QueueConfig>,
     pub origin: QueueOrigin,
     pub leaf: bool,
-    /// With those of all the queues below it.
+    /// The queue's usage, including that of all the queues below it.
     pub usage: QueueUsage,
     /// What those tasks use, if any has a fresh sample.
     pub measured: Option<Usage>,
@@ -34,7 +34,7 @@ struct Entry {
 #[derive(Debug, Default)]
 pub struct Queues {
     entries: HashMap<(Arc<str>, QueuePath), Entry>,
-    /// Those of the configuration. A recovery also tells of any that only its history has.
+    /// The configuration's partitions. A recovery also tells of any that only its history has.
     partitions: Vec<Arc<str>>,
 }
 
@@ -66,7 +66,7 @@ impl Queues {
         self.entries.insert(key, Entry { config, origin, usage });
     }
 
-    /// Each queue's own.
+    /// Each queue's own usage, without the queues below it.
     pub(super) fn queue_usage(&self) -> impl Iterator<Item = &QueueUsage> {
         self.entries.values().map(|entry| &entry.usage)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use allotter_actors::model::{Incident, Seq, TaskId, Time};
 
-/// For each app. Older ones are only counted.
+/// The restarts that are kept for each app. Older ones are only counted.
 const RESTARTS_KEPT: usize = 20;
 
 /// Tasks that one node lost at one time for one reason.
@@ -17,7 +17,7 @@ pub struct Restart {
     pub node: Arc<str>,
     pub at: Time,
     pub tasks: u32,
-    /// None if the node itself was lost.
+    /// What went wrong on the node, or `None` if the node itself was lost.
     pub incident: Option<Incident>,
 }
 

@@ -11,7 +11,7 @@ use super::{State, View};
 #[derive(Debug)]
 pub struct Sample {
     pub at: Time,
-    /// Of the whole machine.
+    /// The use of the whole machine.
     pub total: Usage,
     pub(super) fresh_until: Time,
     /// Each task's use, with its queue.
@@ -23,7 +23,7 @@ pub struct Sample {
 pub struct Measured {
     pub nodes: u64,
     pub total: Usage,
-    /// Of each queue's own tasks.
+    /// The use of each queue's own tasks.
     pub(super) queues: HashMap<QueuePath, Usage>,
 }
 
@@ -38,7 +38,7 @@ impl View {
         measurements.iter().for_each(|measurement| _ = state.measure(measurement, now));
     }
 
-    /// By partition. One with no fresh sample is left out.
+    /// Each partition's measured use. One with no fresh sample is left out.
     pub fn measured(&self, now: Time) -> HashMap<Arc<str>, Measured> {
         let samples = self.read().nodes.fresh_samples(now);
         let mut partitions = HashMap::<_, Measured>::new();

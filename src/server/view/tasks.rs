@@ -158,7 +158,7 @@ impl Tasks {
         (before, starts)
     }
 
-    /// That of the task's group.
+    /// The position of the task's group in its app.
     fn position(&self, task: TaskId) -> usize {
         self.groups.partition_point(|group| group.tasks.end <= task.0)
     }

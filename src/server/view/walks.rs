@@ -18,7 +18,7 @@ pub struct RunningTask {
 }
 
 impl View {
-    /// Oldest first. `visit` runs under the lock.
+    /// Visits every app, oldest first. `visit` runs under the lock.
     pub fn each_app(&self, mut visit: impl FnMut(&AppEntry)) {
         self.in_slices(|state, from| {
             let mut apps = state.apps.starting_at(AppId(from));
@@ -27,7 +27,7 @@ impl View {
         });
     }
 
-    /// In order of joining. `visit` runs under the lock.
+    /// Visits every node, in order of joining. `visit` runs under the lock.
     pub fn each_node(&self, mut visit: impl FnMut(&NodeEntry)) {
         self.in_slices(|state, from| {
             let mut nodes = state.nodes.starting_at(from);

@@ -8,7 +8,7 @@ use nix::sys::inotify::{AddWatchFlags as On, InitFlags, Inotify};
 pub struct Writers {
     /// Where the path led when it was last followed.
     file: PathBuf,
-    /// On the file's folder, so that a new file is heard from its first write.
+    /// Watches the file's folder, so that a new file is seen from its first write.
     events: Option<Inotify>,
     open: bool,
 }

@@ -18,16 +18,16 @@ pub struct History {
     pub capacity: BTreeMap<ResourceId, Series>,
     /// Each leaf that took an app, by its qualified name.
     pub queues: BTreeMap<Arc<str>, QueueHistory>,
-    /// Those with at least one task waiting.
+    /// The number of apps with at least one task waiting.
     pub waiting_apps: Series,
     pub waiting_tasks: Series,
-    /// Those that have not ended.
+    /// The apps that have not ended.
     apps: HashMap<Arc<str>, AppSnapshot>,
 }
 
 #[derive(Debug, Default)]
 pub struct QueueHistory {
-    /// By guaranteed tasks.
+    /// The resources that the queue's guaranteed tasks hold.
     pub held: BTreeMap<ResourceId, Series>,
     pub apps: Waits,
     pub tasks: Waits,
@@ -36,7 +36,7 @@ pub struct QueueHistory {
 #[derive(Debug, Default)]
 pub struct Waits {
     pub submitted: u64,
-    /// From submission to first start, in seconds.
+    /// The waits from submission to first start, in seconds.
     pub started: Samples,
 }
 

@@ -6,7 +6,7 @@ use allotter_actors::model::Time;
 
 /// A longer run gets wider bins.
 const BINS_MAX: u32 = 160;
-/// It doubles to exactly a second.
+/// The narrowest bin. Its width doubles to exactly a second.
 const WIDTH_MIN: Duration = Duration::from_nanos(1_000_000_000 / 512);
 
 /// Equal spans of time from the start. The last may be cut short by the end of the run.
@@ -31,7 +31,7 @@ impl Bins {
         Self { end, ..self }
     }
 
-    /// Where each starts and ends.
+    /// Where each bin starts and ends.
     pub fn spans(self) -> impl Iterator<Item = (Time, Time)> {
         let edge = move |count: u32| self.end.min(Time::ZERO + self.width * count);
         (0..BINS_MAX).map(move |bin| (edge(bin), edge(bin + 1))).filter(|(from, to)| from < to)
@@ -56,8 +56,8 @@ impl Change {
     }
 }
 
-/// It starts at 0. The area up to an edge follows from the last change before it, so only each
-/// bin's last change is needed.
+/// An amount over time, which starts at 0. The area up to an edge follows from the last change
+/// before it, so only each bin's last change is needed.
 #[derive(Debug, Default)]
 pub struct Series(Vec<Change>);
 

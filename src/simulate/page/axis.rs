@@ -9,7 +9,7 @@ const AMOUNT_STEPS_MAX: f64 = 5.0;
 /// Round spans between a second and a day, in seconds.
 const CLOCK_STEPS: [u32; 15] =
     [2, 5, 10, 15, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21_600, 43_200];
-/// In seconds. The last is longer than any run.
+/// The ticks of an axis of waits, in seconds. The last is longer than any run.
 const WAIT_TICKS: [f64; 16] = [
     0.001,
     0.01,
@@ -48,7 +48,7 @@ impl Axis {
         Self::linear(seconds, step, span)
     }
 
-    /// It passes 100% only if a node shrank under its tasks.
+    /// An axis of shares. It passes 100% only if a node shrank under its tasks.
     pub fn share(most: f64) -> Self {
         let show = |share: f64| format!("{:.0}%", share * 100.0);
         if most < 1.001 { Self::linear(1.0, 0.25, show) } else { Self::reaching(most, 0.0, show) }
@@ -73,7 +73,7 @@ impl Axis {
         Self { low: WAIT_TICKS[first], high: WAIT_TICKS[last], logarithmic: true, ticks }
     }
 
-    /// From 0 at its low end to 1 at its high end.
+    /// Where a value lies on the axis, from 0 at its low end to 1 at its high end.
     pub fn place(&self, value: f64) -> f64 {
         if self.logarithmic {
             (value / self.low).log(self.high / self.low)
@@ -105,7 +105,7 @@ impl Axis {
     }
 }
 
-/// To 1, 2 or 5 times a power of ten.
+/// Rounds up to 1, 2 or 5 times a power of ten.
 fn round_up(value: f64) -> f64 {
     let power = 10_f64.powf(value.log10().floor());
     [1.0, 2.0, 5.0].into_iter().find(|digit| digit * power >= value).unwrap_or(10.0) * power

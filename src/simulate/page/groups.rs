@@ -46,7 +46,7 @@ impl<'a> Group<'a> {
     }
 }
 
-/// Over the whole run.
+/// A queue's dominant share over the whole run.
 fn dominant_share(run: &Run, queue: &QueueHistory) -> f64 {
     let history = &run.outcome.history;
     let area = |series: &Series| series.area_until(history.end);

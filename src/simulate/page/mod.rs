@@ -15,9 +15,9 @@ pub use self::file::PageFile;
 use self::groups::Group;
 use super::comparison::{Comparison, Run};
 
-/// As many as the style sheet has. Queues beyond them are drawn as one.
+/// The number of colours in the style sheet. Queues beyond them are drawn as one.
 const COLOURS: usize = 8;
-/// More are refused, since each needs a colour.
+/// The most runs on one page, since each needs a colour.
 pub const PAGE_RUNS_MAX: usize = COLOURS;
 
 const POLICY: &str =
@@ -26,7 +26,7 @@ const POLICY: &str =
 struct Page<'a> {
     runs: &'a [Run],
     groups: Vec<Group<'a>>,
-    /// Those that the nodes of any run had.
+    /// The resources that the nodes of any run had.
     resources: Vec<&'a str>,
 }
 

@@ -98,7 +98,7 @@ impl Simulation {
     }
 
     fn cancel(&mut self, app: Arc<str>) {
-        // Room that frees at this instant must be free before anything is placed at it.
+        // Capacity that frees at this instant must be free before anything is placed at it.
         let ends = Command::Report(self.cluster.prompt_ends(&app));
         // An app that was rejected, or ended long ago, has nothing to cancel.
         if self.engine.execute(Command::Cancel { app, managed: ManagedTasks::AwaitReport }).is_ok()

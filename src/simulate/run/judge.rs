@@ -1,4 +1,4 @@
-//! Judges expectations and the scheduler's books, and explains what waits.
+//! Checks expectations, audits the scheduler, and explains what waits.
 
 use std::sync::Arc;
 

@@ -101,12 +101,12 @@ struct Simulation {
     restart_due: bool,
     /// Made only if a task may be opportunistic.
     reports: Option<Reports>,
-    /// Those in force.
+    /// The settings in force.
     settings: Settings,
     cluster: Cluster,
     history: Option<History>,
     now: Time,
-    /// When something last happened. Alarms that change nothing may ring long after it.
+    /// When something last happened. Timers that change nothing may fire long after it.
     end: Time,
     reloads: Vec<Reload>,
     log: Log,

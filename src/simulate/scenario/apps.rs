@@ -12,7 +12,8 @@ use crate::spec::{
     names,
 };
 
-/// In a whole scenario, each copy of an app counted. An app with no tasks counts as one.
+/// The most groups of tasks in a whole scenario, each copy of an app counted. An app with no tasks
+/// counts as one.
 const TASK_GROUPS_MAX: u64 = 5_000_000;
 
 /// The keys that a scenario adds to an app.

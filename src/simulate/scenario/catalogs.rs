@@ -20,7 +20,7 @@ impl Catalogs {
         Self { first: settings.catalog.clone(), reloaded }
     }
 
-    /// Any error is that under the scenario's own configuration.
+    /// Fails only if `read` fails under every configuration, with the error under the scenario's own.
     pub fn check<T>(
         &self,
         read: impl Fn(&Catalog) -> Result<T, FieldError>,

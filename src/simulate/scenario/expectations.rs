@@ -9,7 +9,7 @@ use super::known_names::KnownNames;
 use crate::simulate::expect::{Claim, Expectation, Names, Test};
 use crate::spec::{FieldError, Span, Within};
 
-/// By an app's name, or a glob.
+/// Expected values, keyed by an app's name or a glob.
 type ByApp<T> = BTreeMap<String, T>;
 
 #[derive(Deserialize)]

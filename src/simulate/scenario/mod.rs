@@ -33,7 +33,7 @@ enum Happening {
 
 struct Entry {
     offset: usize,
-    /// Such as `node[2]`.
+    /// The table's place in the file, such as `node[2]`.
     path: String,
     happening: Happening,
 }

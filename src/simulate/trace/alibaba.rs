@@ -23,7 +23,8 @@ const TIME_COLUMNS: [&str; 2] = ["creation_time", "deletion_time"];
 const MODEL: &str = "model";
 const MEBIBYTE: i64 = 1 << 20;
 
-/// By its header, which starts like a log's comment if semicolons follow an unnamed first column.
+/// Recognises the trace by its header, which starts like a log's comment if semicolons follow an
+/// unnamed first column.
 pub(super) fn recognises(text: &str) -> bool {
     let header = text.lines().find(|line| line.contains(char::is_alphanumeric));
     header.is_some_and(|header| header.to_lowercase().contains("cpu_milli"))
@@ -62,7 +63,7 @@ pub(super) fn read(
     Ok(Workload { nodes, jobs, notices })
 }
 
-/// Only what each pod asks for.
+/// Reads only what each pod asks for.
 pub fn read_tasks(path: &Path) -> miette::Result<Vec<TaskGroup>> {
     let csv_table = CsvTable::new(path, read_unpacked(path)?, "a list of pods", &POD_COLUMNS)?;
     csv_table.read("name", &names::APP, |_, row| task(row))

@@ -10,7 +10,7 @@ use super::csv_table::{CsvTable, Row};
 use crate::spec::FieldError;
 use crate::spec::file::{name_of, read_unpacked};
 
-/// It is in seconds, whatever its name says.
+/// The column of times, which are in seconds whatever its name says.
 const TIME: &str = "timestamp [ms]";
 const CORES: &str = "cpu cores";
 const CPU: &str = "cpu capacity provisioned [mhz]";
@@ -24,13 +24,13 @@ const MACHINES_MAX: usize = 2_000;
 const DAYS_MAX: u64 = 366;
 const SECONDS_MAX: i64 = 9_999_999_999;
 const CORES_MAX: i64 = 4_096;
-/// Of megahertz or kilobytes.
+/// The largest amount of megahertz or kilobytes that is read.
 const AMOUNT_MAX: f64 = 1e11;
 
 #[derive(Debug)]
 pub struct Trace {
     pub machines: Vec<Machine>,
-    /// Of the last sample. The first is at zero.
+    /// The time of the last sample. The first is at zero.
     pub end: Time,
 }
 
@@ -38,7 +38,8 @@ pub struct Trace {
 pub struct Machine {
     /// The most that it was ever provisioned with.
     pub size: Usage,
-    /// In order. Each holds until the next, and it uses nothing before the first.
+    /// The machine's samples in order. Each holds until the next, and it uses nothing before the
+    /// first.
     pub samples: Vec<(Time, Usage)>,
 }
 

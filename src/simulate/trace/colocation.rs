@@ -30,7 +30,7 @@ const USED_PART: std::ops::Range<f64> = 0.5..1.1;
 pub struct Colocation {
     pub hosts: Vec<Host>,
     pub end: Time,
-    /// In the order of submission.
+    /// The batch jobs, in the order of submission.
     pub jobs: Vec<Job>,
     task: Usage,
     tasks_per_job: u32,
@@ -44,7 +44,7 @@ pub struct Host {
     pub machines: Vec<Machine>,
 }
 
-/// Its tasks are alike.
+/// A batch job of identical tasks.
 #[derive(Debug)]
 pub struct Job {
     pub name: Arc<str>,
@@ -97,7 +97,8 @@ impl Colocation {
     }
 }
 
-/// As cards are dealt, those with most memory first, so that the nodes are of a size.
+/// Deals the machines out to nodes in turn, those with most memory first, so that the nodes are of
+/// similar size.
 fn deal(mut machines: Vec<Machine>) -> Vec<Host> {
     machines.sort_by_key(|machine| Reverse(machine.size.memory));
     let count = machines.len().div_ceil(MACHINES_PER_NODE);

@@ -17,7 +17,7 @@ pub struct CsvTable {
     name: String,
     text: String,
     delimiter: u8,
-    /// In lower case.
+    /// The names of the columns, in lower case.
     header: Vec<String>,
 }
 
@@ -142,7 +142,7 @@ pub struct Row<'a> {
 }
 
 impl Row<'_> {
-    /// Empty if the file or this row lacks the column.
+    /// A cell's text, which is empty if the file or this row lacks the column.
     pub fn optional(&self, column: &str) -> &str {
         self.get(column).unwrap_or_default()
     }
@@ -153,7 +153,7 @@ impl Row<'_> {
         (!cell.is_empty()).then(|| number::whole(cell, max)).transpose().within(column)
     }
 
-    /// From 0 to `max`.
+    /// Reads a cell as a number from 0 to `max`.
     pub fn decimal(&self, column: &str, max: f64) -> Result<f64, FieldError> {
         number::decimal(self.cell(column)?, self.decimal_mark, max).within(column)
     }

@@ -24,13 +24,13 @@ use crate::spec::{Catalog, Document, FieldError, Keyed, Limits, NodeSpec, Settin
 pub enum Replay {
     /// Each job comes and goes by the trace's own times.
     Timed,
-    /// One by one in file order. Nothing ends, and what does not fit at once is dropped.
+    /// Jobs come one by one in file order. Nothing ends, and what does not fit at once is dropped.
     Fill,
 }
 
 struct Workload {
     nodes: Vec<NodeRequest>,
-    /// In file order.
+    /// The jobs, in file order.
     jobs: Vec<(Time, Arrival)>,
     notices: Vec<String>,
 }
@@ -135,7 +135,7 @@ fn plain_node(name: &str, resources: Resources) -> NodeRequest {
     }
 }
 
-/// Those of the default partition.
+/// The queues of the default partition.
 struct Queues(HashSet<QueuePath>);
 
 impl Queues {

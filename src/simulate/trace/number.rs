@@ -6,7 +6,7 @@ use crate::spec::wording::quoted;
 /// From here on, a float may stand for more than one whole number.
 pub const EXACT_MAX: f64 = (1_u64 << f64::MANTISSA_DIGITS) as f64;
 
-/// From 0 to `max`.
+/// Reads a whole number from 0 to `max`.
 pub fn whole(text: &str, max: i64) -> Result<i64, FieldError> {
     let exact = |number: &f64| number.fract() == 0.0 && number.abs() < EXACT_MAX;
     let number = match text.parse() {
@@ -19,7 +19,7 @@ pub fn whole(text: &str, max: i64) -> Result<i64, FieldError> {
     })
 }
 
-/// From 0 to `max`. `mark` is what the file puts before its decimals.
+/// Reads a number from 0 to `max`. `mark` is what the file puts before its decimals.
 pub fn decimal(text: &str, mark: char, max: f64) -> Result<f64, FieldError> {
     read(text, Some(mark))?.filter(|number| (0.0..=max).contains(number)).ok_or_else(|| {
         FieldError::new(format!("{} is not a number from 0 to {max}", quoted(text)))
@@ -40,7 +40,8 @@ fn read(text: &str, decimal_mark: Option<char>) -> Result<Option<f64>, FieldErro
     Ok(text.parse().or_else(|_| text.replace(',', ".").parse()).ok())
 }
 
-/// That of `1,500` or `64.000`, but not of `0.125` or `1500,25`.
+/// The mark that could be for thousands or decimals, as in `1,500` or `64.000`, but not in `0.125`
+/// or `1500,25`.
 fn doubtful_mark(text: &str) -> Option<char> {
     let digits = |part: &[u8]| part.iter().all(u8::is_ascii_digit);
     let (before, last) = text.as_bytes().split_last_chunk::<4>()?;

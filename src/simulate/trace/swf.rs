@@ -69,7 +69,7 @@ pub fn read(
     Ok(Workload { nodes, jobs: log.jobs, notices })
 }
 
-/// One node, since a log says nothing of where jobs may run.
+/// The log's machine as one node, since a log says nothing of where jobs may run.
 fn machine(text: &str) -> Option<NodeRequest> {
     let header = |key: &str| {
         text.lines().find_map(|line| {

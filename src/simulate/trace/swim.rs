@@ -26,11 +26,11 @@ const NODES: usize = 100;
 const NODES_PER_RACK: usize = 10;
 const REPLICAS: usize = 3;
 const BLOCK_BYTES: u64 = 128 << 20;
-/// Of a task on a node that has its block, drawn evenly.
+/// The run time of a task on a node that has its block, drawn evenly.
 const RUN_MILLISECONDS: std::ops::RangeInclusive<u64> = 10_000..=30_000;
 /// Arrivals are scaled so that the work comes to this share of the cluster, if all of it is local.
 const LOAD: f64 = 0.9;
-/// Each is a group of its own, with its own preference.
+/// Tasks are bounded because each is a group of its own, with its own preference.
 const TASKS_MAX: u64 = 2_000_000;
 
 #[derive(Debug)]
@@ -50,7 +50,7 @@ struct Job {
 }
 
 impl Jobs {
-    /// For a cluster whose nodes each run `node_cpus` tasks at once.
+    /// Reads a workload for a cluster whose nodes each run `node_cpus` tasks at once.
     pub fn read(path: &Path, node_cpus: u16) -> miette::Result<Self> {
         let (name, text) = (name_of(path), with_line_feeds(&decode(path, read_unpacked(path)?)?));
         let nodes: Vec<Arc<str>> = (1..=NODES).map(|number| format!("n{number}").into()).collect();
@@ -121,7 +121,7 @@ fn map_task(nodes: &[Arc<str>], rng: &mut ChaCha8Rng) -> (Arc<Constraints>, Dura
     (Arc::new(Constraints { preference, ..Constraints::default() }), run)
 }
 
-/// Without the empty ones at its end.
+/// A line's cells, without the empty ones at its end.
 fn cells(line: &str) -> Vec<&str> {
     let mut cells: Vec<_> = if line.contains(';') {
         line.split(';').collect()

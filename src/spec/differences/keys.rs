@@ -18,7 +18,7 @@ use crate::spec::{
 pub type Keys = Vec<(&'static str, String)>;
 
 pub const NONE: &str = "none";
-/// For what a queue takes from its ancestors.
+/// The value shown for what a queue takes from its ancestors.
 const INHERITED: &str = "inherited";
 
 pub fn server(settings: &Settings) -> Keys {
@@ -197,7 +197,7 @@ pub fn queue(queue: &QueueConfig, catalog: &Catalog) -> Keys {
     ]
 }
 
-/// Those of a queue's keys that are not at their defaults.
+/// The keys of a queue that are not at their defaults.
 pub fn declared(config: &QueueConfig, catalog: &Catalog) -> Keys {
     let defaults = queue(&QueueConfig::new(config.path.clone()), catalog);
     queue(config, catalog).into_iter().filter(|key| !defaults.contains(key)).collect()

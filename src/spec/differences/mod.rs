@@ -48,7 +48,7 @@ fn queues(settings: &Settings) -> BTreeMap<(&str, &QueuePath), &QueueConfig> {
     settings.scheduler.partitions.iter().flat_map(of).collect()
 }
 
-/// Each side has its things by name.
+/// Compares the old and the new things of one kind, each given by name.
 fn compare([mut before, after]: [BTreeMap<String, Keys>; 2]) -> Vec<String> {
     let mut lines = Vec::new();
     for (name, keys) in after {
@@ -61,7 +61,7 @@ fn compare([mut before, after]: [BTreeMap<String, Keys>; 2]) -> Vec<String> {
     lines
 }
 
-/// Both have the same keys in the same order.
+/// A line for each key that differs. `before` and `after` have the same keys in the same order.
 fn changes(name: &str, before: Keys, after: Keys) -> Vec<String> {
     let changed = before.into_iter().zip(after).filter(|(was, now)| was != now);
     changed.map(|((key, was), (_, now))| format!("{name}: {key} was {was}, is now {now}")).collect()

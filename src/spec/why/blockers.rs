@@ -33,7 +33,7 @@ pub enum BlockerNumbers {
     /// There is room, but none in the tiers up to `open`. The `next` opens after so many seconds,
     /// or so many more turns declined. Tiers are named as a decision's `locality` is.
     HoldsOut { open: String, next: String, seconds: Option<f64>, turns: Option<u32> },
-    /// Room is booked for it, and it starts when this many tasks have stopped there.
+    /// Capacity is booked for it, and it starts when this many tasks have stopped there.
     Reclaiming { stopping: u32 },
     /// Its gang broke, and waits again when this many of its tasks have stopped.
     Regrouping { stopping: u32 },
@@ -72,7 +72,7 @@ pub struct Census {
     pub too_small: BTreeMap<String, u32>,
     /// By resource: lack it now.
     pub short: BTreeMap<String, u32>,
-    /// Have the room, but hold it for another request.
+    /// Have the capacity, but hold it for another request.
     pub held: Vec<HeldNodes>,
 }
 

@@ -29,11 +29,11 @@ pub struct Why {
     /// When it starts if every task runs to its time limit and nothing new overtakes it. Null where
     /// time limits do not tell.
     pub expected_start: Option<f64>,
-    /// Whether room or quota is held for it as it frees.
+    /// Whether capacity or quota is held for it as it frees.
     pub holds: bool,
     /// From when it may evict, if a guarantee or its priority entitles it to.
     pub may_evict_from: Option<f64>,
-    /// If it may be opportunistic, why it has not been lent room.
+    /// If it may be opportunistic, why it has not been lent capacity.
     pub no_loan: Option<NoLoanRecord>,
 }
 

@@ -100,7 +100,7 @@ pub fn incident(incident: Option<Incident>) -> &'static str {
     }
 }
 
-/// For whom and why, starting with `evicted`.
+/// Says for whom and why a task was evicted, starting with `evicted`.
 pub fn eviction(eviction: &Eviction) -> String {
     match eviction {
         Eviction::Guarantee { app, queue } => {
@@ -162,7 +162,7 @@ pub fn counted(count: impl Into<u64>, thing: &str) -> String {
     }
 }
 
-/// To the millisecond under a minute, and in its two largest units above that.
+/// Shows a duration to the millisecond under a minute, and in its two largest units above that.
 pub fn span(seconds: f64) -> String {
     const UNITS: [(&str, u64); 4] = [("d", 86_400), ("h", 3600), ("m", 60), ("s", 1)];
     let whole = seconds as u64;

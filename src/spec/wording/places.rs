@@ -6,7 +6,7 @@ use super::pods::{self, key_name};
 use super::{LISTED_NAMES_MAX, counted, span};
 use crate::spec::pods::TAINT_PREFIX;
 
-/// As decisions, metrics and summaries have it. The tiers of `delay_or` count from 1.
+/// A locality's name in decisions, metrics and summaries. The tiers of `delay_or` count from 1.
 pub fn locality(locality: Locality) -> String {
     match locality {
         Locality::Node => "node".into(),
@@ -63,7 +63,7 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
     }
 }
 
-/// As an order.
+/// How to remove an obstacle, in the imperative.
 pub(super) fn lifting(obstacle: &Obstacle) -> String {
     if let Some(words) = pods::words(obstacle) {
         return words.lifting;

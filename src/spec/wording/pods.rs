@@ -8,7 +8,7 @@ use crate::spec::pods::{NAMESPACE_LABEL, NODE_NAME_LABEL, PORT_PREFIX, TAINT_PRE
 pub(super) struct Words {
     /// Follows a number of nodes.
     pub obstacle: String,
-    /// As an order.
+    /// How to remove the obstacle, in the imperative.
     pub lifting: String,
 }
 

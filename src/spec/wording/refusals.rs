@@ -114,7 +114,7 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
                 quoted(user),
                 max >> 20
             ),
-            "wait for some to end, and give like tasks one group with a `count`",
+            "wait for some to end, and give identical tasks one group with a `count`",
         ),
         Fault::PartitionInUse(name) => error(
             "partition",
@@ -122,11 +122,11 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
             "keep it until its apps have ended and its nodes are removed",
         ),
         Fault::DiskFull => FieldError::new("the server's disk is full, or cannot be written")
-            .with_help("try again once there is room for its data directory"),
+            .with_help("try again once there is space for its data directory"),
         Fault::Unconfirmed => FieldError::new(
             "the server's disk stopped taking writes during this call, which may still take effect",
         )
-        .with_help("repeat the same call once there is room for its data directory"),
+        .with_help("repeat the same call once there is space for its data directory"),
         Fault::Stopped => FieldError::new("the scheduler has shut down"),
     }
 }

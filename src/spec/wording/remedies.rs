@@ -5,7 +5,7 @@ use allotter_actors::model::{Remedy, ResourceId, Resources, Selector};
 use super::{counted, limit, places};
 use crate::spec::{Catalog, Span};
 
-/// As an order: `raise ...`, `free ...`.
+/// A remedy in the imperative: `raise ...`, `free ...`.
 pub fn remedy(remedy: &Remedy, catalog: &Catalog) -> String {
     // A rounded amount might not be enough.
     let amount = |id: ResourceId, amount: i64| {

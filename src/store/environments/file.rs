@@ -32,7 +32,7 @@ pub(super) struct BlockFile {
     file: Option<File>,
     block_count: u64,
     free: BTreeSet<u64>,
-    /// No longer in use, and not yet overwritten.
+    /// The blocks that are no longer in use, and not yet overwritten.
     discarded: BTreeSet<u64>,
 }
 

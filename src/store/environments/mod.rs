@@ -25,7 +25,7 @@ pub(super) const KEPT_AFTER_FAILURE: Duration = Duration::from_secs(24 * 60 * 60
 pub(super) struct Environments {
     file: BlockFile,
     kept: HashMap<Fingerprint, Kept>,
-    /// Those of `kept` that are not known to be on disk.
+    /// The environments in `kept` that are not known to be on disk.
     unsaved: BTreeSet<Fingerprint>,
     apps: FxHashMap<AppId, Needs>,
     /// The ended apps among `apps`, in the order that they expire.
@@ -99,7 +99,8 @@ impl Environments {
         }
     }
 
-    /// One sync, and none if no environment is new. Safe to repeat, however far it got.
+    /// Writes the new environments with one sync, or none if there are none. Safe to repeat,
+    /// however far it got.
     pub fn save(&mut self) -> io::Result<()> {
         if self.unsaved.is_empty() {
             return Ok(());
@@ -120,7 +121,8 @@ impl Environments {
         if self.kept.is_empty() { Ok(()) } else { self.file.sync() }
     }
 
-    /// For records that have been committed.
+    /// Releases the environments of the apps that these committed records end, or starts their expiry
+    /// if an app did not finish.
     pub fn release_ended(&mut self, records: &[Record]) {
         for record in records {
             match *record {

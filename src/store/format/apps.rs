@@ -60,7 +60,7 @@ enum GroupExtra {
 #[derive(Serialize, Deserialize)]
 enum LaunchExtra {
     Directory(Vec<u8>),
-    /// Only read, from version 1.
+    /// Format version 1 wrote this. It is now only read.
     Variables(Variables),
     Umask(u32),
     Environment {

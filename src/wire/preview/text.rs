@@ -6,7 +6,7 @@ use super::{AppChange, Fate, Holding, Newcomer, Preview, QueueChange};
 use crate::spec::table::{qualified, table};
 use crate::spec::wording::{counted, printable, span};
 
-/// Of apps and of queues. JSON has the rest.
+/// The most rows of apps, and of queues, that are printed. The JSON has them all.
 const ROWS_MAX: usize = 30;
 
 impl Display for Preview {

@@ -16,12 +16,12 @@ const GIBI: f64 = (1 << 30) as f64;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Claim {
     Amount(i64),
-    /// Of the parent, from 0 to 1.
+    /// A part of the parent's capacity, from 0 to 1.
     Part(f64),
     Weight(f64),
 }
 
-/// By resource.
+/// A queue's claims, by resource.
 pub type Claims = BTreeMap<String, Claim>;
 
 /// `30`, `3w` or `[memory=10240,vcores=50%]`.
@@ -109,7 +109,7 @@ pub fn divide(parent: &Capacity, siblings: &[Claims], types: &Types) -> Vec<Capa
     divided
 }
 
-/// YARN lends idle room in proportion to capacity. `None` if the siblings' cannot be compared.
+/// YARN lends idle capacity in proportion to capacity. `None` if the siblings' cannot be compared.
 pub fn weights(siblings: &[Claims], capacities: &[Capacity]) -> Option<Vec<f64>> {
     let as_written = |claims: &Claims| match *claims.get(MEMORY)? {
         Claim::Amount(bytes) => Some(('=', bytes as f64 / GIBI)),

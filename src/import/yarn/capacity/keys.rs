@@ -8,7 +8,7 @@ use super::{LABELS, PREFIX};
 use crate::import::yarn::properties::Properties;
 use crate::import::yarn::xml::Setting;
 
-/// Those for which a created queue has to be declared, so that they still hold.
+/// The keys for which a created queue has to be declared, so that they still hold.
 const QUOTAS_AND_LISTS: [&str; 8] = [
     "capacity",
     "maximum-capacity",
@@ -20,7 +20,7 @@ const QUOTAS_AND_LISTS: [&str; 8] = [
     "acl_administer_queue",
 ];
 
-/// For a label's capacity or maximum.
+/// Whether a label's capacity or maximum counts as not set.
 pub fn is_unset(setting: &Setting) -> bool {
     setting.text().parse() == Ok(-1.0)
 }
@@ -39,7 +39,7 @@ impl<'a> Keys<'a> {
         Self { properties, prefixes: vec![format!("{PREFIX}{path}.")], are_flexible: false }
     }
 
-    /// Those of the leaves that are created under this queue, if any are.
+    /// The keys of the leaves that are created under this queue, if any are.
     pub fn template(&self, path: &str) -> Result<Option<Self>> {
         let are_flexible = self.flag("auto-queue-creation-v2.enabled")? == Some(true);
         let mut prefixes = Vec::new();
@@ -75,7 +75,7 @@ impl<'a> Keys<'a> {
         keys
     }
 
-    /// Even if it is blank.
+    /// The setting of a key, even if its value is blank.
     pub fn any(&self, key: &str) -> Option<&'a Setting<'a>> {
         self.prefixes.iter().find_map(|prefix| self.properties.any(&format!("{prefix}{key}")))
     }
@@ -102,7 +102,7 @@ impl<'a> Keys<'a> {
         self.get(key).map(Setting::flag).transpose()
     }
 
-    /// Of two for one user, the later counts.
+    /// Each user's weight. Of two for one user, the later counts.
     pub fn user_weights(&self) -> Result<Vec<(String, f64)>> {
         let mut weights = Vec::new();
         let under = |prefix| self.properties.under(&format!("{prefix}user-settings."));

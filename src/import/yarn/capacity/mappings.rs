@@ -19,7 +19,7 @@ pub struct Mapping {
     only: People,
     target: Option<String>,
     create: bool,
-    /// For the apps that the target does not place.
+    /// What happens to the apps that the target does not place.
     otherwise: Otherwise,
 }
 

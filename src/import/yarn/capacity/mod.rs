@@ -21,7 +21,7 @@ use crate::spec::names;
 
 pub const PREFIX: &str = "yarn.scheduler.capacity.";
 const LABELS: &str = "accessible-node-labels";
-/// With `default`, as many as there can be partitions.
+/// The most node labels. With `default`, that is as many as there can be partitions.
 const LABELS_MAX: usize = 255;
 const NODE_LOCALITY_DELAY: u64 = 40;
 const PREEMPTION: &str = "yarn.resourcemanager.monitor.capacity.preemption.";

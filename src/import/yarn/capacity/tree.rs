@@ -132,7 +132,7 @@ impl<'a> Tree<'a> {
         }
         let weights = division::weights(&claims, &capacities);
         if weights.is_none() && claims.iter().any(|claims| !claims.is_empty()) {
-            let text = "its children mix amounts with parts, so they share idle room equally, and \
+            let text = "its children mix amounts with parts, so they share idle capacity equally, and \
                         a part of what the amounts leave is no guarantee unless it is an amount too";
             remarks.push(Remark::Note(text.into()));
         }

@@ -18,7 +18,7 @@ const QUEUE: [&str; 2] = ["queue", "pool"];
 pub struct Tree<'a> {
     /// Parents before their children.
     pub queues: Vec<Queue>,
-    /// After which leaves may preempt, in seconds.
+    /// The timeouts after which leaves may preempt, in seconds.
     pub timeouts: BTreeSet<u64>,
     types: &'a mut Types,
     preempts: bool,
@@ -30,12 +30,12 @@ pub struct Tree<'a> {
 #[derive(Clone, Copy, PartialEq)]
 enum Policy {
     Fifo,
-    /// By memory alone.
+    /// Fair shares of memory alone.
     Fair,
     Drf,
 }
 
-/// In seconds. A queue that sets none has its parent's.
+/// A queue's preemption timeouts, in seconds. A queue that sets none has its parent's.
 #[derive(Clone, Copy, Default)]
 struct Timeouts {
     min_share: Option<u64>,
@@ -206,7 +206,7 @@ impl Timeouts {
         })
     }
 
-    /// After which a queue may reclaim its guarantee.
+    /// The timeout after which a queue may reclaim its guarantee.
     fn first(self) -> Option<u64> {
         self.min_share.or(self.fair_share)
     }

@@ -101,7 +101,8 @@ pub async fn search_apps(api: Data<Api>, Query(search): Query<AppSearch>) -> Rep
     }))
 }
 
-/// With their reasons, and without those that have been forgotten meanwhile.
+/// The apps' records with their reasons for waiting. Apps that have been forgotten meanwhile are
+/// left out.
 pub(super) async fn records(api: &Api, ids: &[AppId]) -> Vec<AppRecord> {
     let api = api.session().await;
     let summary = |&id| api.view.read().apps.get(id).map(|entry| entry.summary().clone());

@@ -15,7 +15,7 @@ use crate::server::view::{Point, QueueSummary};
 use crate::spec::Catalog;
 use crate::wire::{AppRecord, QueueRecord, Units};
 
-/// Of the apps and of the queues that wait, the rest are left out.
+/// The most waiting apps, and the most waiting queues, that the overview lists.
 const WAITERS_MAX: usize = 6;
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
@@ -88,7 +88,7 @@ fn oldest_waiters(api: &Api) -> Vec<AppId> {
     ids
 }
 
-/// All but the waiting apps, whose reasons only the scheduler knows.
+/// The overview without the waiting apps, whose reasons only the scheduler knows.
 fn summarize(api: &Api, catalog: &Catalog, resource: ResourceId) -> Overview {
     let measured = api.view.measured(Time::wall_clock());
     let mut all = api.view.queues_with(&measured);

@@ -9,7 +9,7 @@ use crate::wire::Problem;
 
 /// A group that is unlike any other takes some KiB in the scheduler, however short its text.
 const GROUPS_MAX: usize = 100_000;
-/// Of what counts towards a user's allowance.
+/// The most bytes in one call that count towards a user's limit on stored bytes.
 const BYTES_MAX: usize = 256 << 20;
 
 /// An app with no group costs as much as one with one.
@@ -21,7 +21,7 @@ pub fn check_group_specs<'a>(groups: impl Iterator<Item = &'a TaskSpec>) -> Resu
     check_count(groups.map(count).sum())
 }
 
-/// Each tier costs as much as a group.
+/// How many groups this one counts as: each tier costs as much as a group.
 fn count(group: &TaskSpec) -> usize {
     1 + group.delay_or.as_ref().map_or(0, Vec::len)
 }

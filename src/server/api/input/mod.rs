@@ -23,11 +23,11 @@ use crate::spec::size::check_json;
 use crate::spec::{FieldError, Keyed};
 use crate::wire::{BODY_BYTES_MAX, PAGE_ITEMS_MAX, Problem};
 
-/// A sender that takes longer gets 408, and gives up its turn.
+/// A sender that takes longer gets 408, and gives up its permits.
 const BODY_WAIT: Duration = Duration::from_secs(60);
 
-/// A user's body with more values is parsed only in its turn, which lasts until the call's end. So
-/// calls in flight do not multiply what the largest takes.
+/// A user's body with more values is parsed only with a permit, which lasts until the call's end.
+/// So calls in flight do not multiply what the largest takes.
 const SMALL_BODY_VALUES_MAX: usize = 50_000;
 static LARGE_BODY_PERMITS: Semaphore = Semaphore::const_new(2);
 const LARGE_BODY_WAIT: Duration = Duration::from_secs(10);

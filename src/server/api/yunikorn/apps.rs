@@ -24,7 +24,7 @@ struct Application<A, R> {
     requests: R,
 }
 
-/// Those of the queue itself that have not ended.
+/// Lists the apps of the queue itself that have not ended.
 pub async fn list(api: Data<Api>, path: Path<(String, String)>) -> Answer {
     answer(api, move |api, catalog| {
         let (partition, queue) = &*path;
@@ -46,14 +46,14 @@ pub async fn list(api: Data<Api>, path: Path<(String, String)>) -> Answer {
                 .into_iter()
                 .for_each(|RunningTask { app, task }| runs.entry(app.id).or_default().push(task));
         }
-        let mut room = REQUESTS_MAX;
+        let mut remaining = REQUESTS_MAX;
         for (summary, _, running, waiting) in &mut apps {
             *running = runs.remove(&summary.app.id).unwrap_or_default();
             running.sort_unstable_by_key(|task| task.id);
-            let limit = room.min(summary.waiting() as usize);
+            let limit = remaining.min(summary.waiting() as usize);
             if limit > 0 {
                 *waiting = api.view.waiting_tasks(summary.app.id, limit);
-                room -= waiting.len();
+                remaining -= waiting.len();
             }
         }
         let units = &Units::new(catalog);
@@ -90,7 +90,7 @@ fn tasks(app: &App, tasks: &[TaskSummary], units: &Units) -> impl Serialize {
     Lazy(move || tasks.iter().map(move |each| task(app, each, units)))
 }
 
-/// An allocation if it holds room, and a request if it waits.
+/// An allocation if it holds resources, and a request if it waits.
 pub fn task(app: &App, task: &TaskSummary, units: &Units) -> Value {
     let mut record = json!({
         "allocationKey": format!("{}-{}", app.name(), task.id),

@@ -42,7 +42,7 @@ pub async fn partitions(api: Data<Api>) -> Answer {
                 "name": partition,
                 "state": "Active",
                 "capacity": {
-                    "capacity": units.room(capacity.iter()),
+                    "capacity": units.capacity(capacity.iter()),
                     "usedCapacity": units.taken(&usage.used),
                     "utilization": units.percent(&usage.used, capacity.iter()),
                 },
@@ -65,7 +65,7 @@ pub async fn container_history(api: Data<Api>) -> Answer {
     history(api, "totalContainers", |point| point.running_tasks).await
 }
 
-/// It ends with the present, and so agrees with the other replies.
+/// A series of totals. It ends with the present, and so agrees with the other replies.
 async fn history(api: Data<Api>, field: &'static str, total: fn(&Point) -> u64) -> Answer {
     answer(api, move |api, _| {
         let points = api.view.history().into_iter().chain([api.view.point()]);

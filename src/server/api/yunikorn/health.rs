@@ -29,8 +29,8 @@ pub async fn check(api: Data<Api>) -> Answer {
             ),
         ];
         checks.extend(api.store.as_ref().map(|store| {
-            let fault = (!store.has_room()).then(|| "New work is refused for lack of room".into());
-            ("Storage", "Check that the data directory has room", fault)
+            let fault = (!store.has_room()).then(|| "New work is refused for lack of space".into());
+            ("Storage", "Check that the data directory has space", fault)
         }));
         checks.extend(api.store.is_none().then(|| {
             ("Watches", "Check that the cluster can be read", api.failing_watches.fault())

@@ -80,11 +80,11 @@ fn measure_queue(queue: &QueueSummary, tally: &Tally, units: &Units) {
     let mut amounts = [
         ("allocated", units.taken(&queues::allocated(queue))),
         ("pending", units.taken(&tally.pending)),
-        ("guaranteed", units.room(queue.config.guaranteed.resolve(&queue.capacity))),
-        ("max", units.room(queues::max(queue).into_iter())),
+        ("guaranteed", units.capacity(queue.config.guaranteed.resolve(&queue.capacity))),
+        ("max", units.capacity(queues::max(queue).into_iter())),
     ];
     // An idle queue's graph should show 0, and not a gap.
-    for resource in units.room(queue.capacity.iter()).into_keys() {
+    for resource in units.capacity(queue.capacity.iter()).into_keys() {
         amounts[..2].iter_mut().for_each(|(_, taken)| _ = taken.entry(resource).or_default());
     }
     for (state, amounts) in amounts {

@@ -54,15 +54,15 @@ fn head(api: &Api, entry: &NodeEntry, units: &Units) -> Value {
         "hostName": node.labels.get(HOSTNAME),
         "rackName": node.labels.get(RACK),
         "attributes": node.labels,
-        "capacity": units.room(capacity.iter()),
+        "capacity": units.capacity(capacity.iter()),
         "allocated": units.taken(used),
-        "available": units.room(free),
+        "available": units.capacity(free),
         "utilized": units.percent(used, capacity.iter()),
         "schedulable": !entry.drained && presence.is_none_or(|is| is == Presence::Connected),
     }))
 }
 
-/// By partition.
+/// Each partition's nodes, sorted into tenths by use.
 pub fn tenths<'a>(view: &View, units: &Units<'a>) -> BTreeMap<Arc<str>, Tenths<'a>> {
     let mut nodes = Vec::new();
     view.each_node(|entry| nodes.push((entry.node.clone(), entry.used, entry.capacity)));

@@ -23,7 +23,7 @@ pub fn state(app: &AppSummary) -> &'static str {
 
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
-    /// By state.
+    /// The number of apps in each state.
     pub apps: BTreeMap<&'static str, u64>,
     pub pending: Resources,
 }
@@ -34,7 +34,7 @@ impl Tally {
     }
 }
 
-/// Each queue's, with those of the queues below it.
+/// Each queue's tally, which includes the queues below it.
 pub struct Tallies(HashMap<(Arc<str>, QueuePath), Tally>);
 
 impl Tallies {

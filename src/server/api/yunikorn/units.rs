@@ -35,8 +35,8 @@ impl<'a> Units<'a> {
         self.named(resources.iter(), |_, amount, size| amount / size + i64::from(amount % size > 0))
     }
 
-    /// What there is room for. A part of a device does not count.
-    pub fn room(&self, amounts: impl Iterator<Item = (ResourceId, i64)>) -> Amounts<'a> {
+    /// A capacity in YuniKorn's units. A part of a device does not count.
+    pub fn capacity(&self, amounts: impl Iterator<Item = (ResourceId, i64)>) -> Amounts<'a> {
         self.named(bounded(amounts), |_, amount, size| amount.div_euclid(size))
     }
 
