@@ -1,10 +1,9 @@
 //! The commands that submit, close and cancel apps.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
-use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use slab::Slab;
 
 use super::shapes::GroupContext;

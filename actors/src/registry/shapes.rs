@@ -1,9 +1,8 @@
 //! Gives identical tasks one shared [`Shape`].
 
+use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
-
-use foldhash::HashMap;
 
 use crate::model::{
     Affinity, AppRequest, Constraints, Demand, Numbered, Preference, Preferring, Program,
