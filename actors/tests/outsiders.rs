@@ -69,6 +69,13 @@ impl Cluster {
         self.engine.audit().unwrap();
     }
 
+    /// The numbers of the tasks that have been told to stop, in order.
+    fn victims(&self) -> Vec<u32> {
+        let mut victims: Vec<_> = self.stopping.iter().map(|(_, task)| task.0).collect();
+        victims.sort_unstable();
+        victims
+    }
+
     fn nodes_of(&self, app: &str) -> Vec<&str> {
         let own = self.running.values().filter(|task| **task.app.name() == *app);
         own.map(|task| &*task.node.name).collect()
@@ -102,6 +109,22 @@ fn drop_task(app: &str, task: u32) -> Command {
     Command::Drop { app: app.into(), task: TaskId(task) }
 }
 
+fn protect(app: &str, task: u32, protection: Protection) -> Command {
+    Command::Protect { app: app.into(), task: TaskId(task), protection }
+}
+
+fn under_budget(app: &str, task: u32) -> Command {
+    protect(app, task, Protection::Budget("db".into()))
+}
+
+fn set_budget(allowed: u32) -> Command {
+    Command::SetDisruptionBudget { partition: "default".into(), budget: "db".into(), allowed }
+}
+
+fn millicores(amount: i64) -> TaskGroup {
+    TaskGroup::new(1, Resources::ZERO.with(ResourceId::CPU, amount))
+}
+
 #[test]
 fn an_adopted_task_has_its_room_before_any_that_waits() {
     let mut cluster = Cluster::new(&[("n", None)], 1);
@@ -117,7 +140,7 @@ fn an_adopted_task_has_its_room_before_any_that_waits() {
 }
 
 #[test]
-fn a_refused_eviction_moves_to_a_task_that_is_not_shielded() {
+fn a_refused_eviction_moves_to_a_task_that_is_not_protected() {
     let mut cluster = Cluster::new(&[("n1", None), ("n2", None)], 1);
     cluster.run([
         adopt("b", "n1", web(vec![])),
@@ -128,8 +151,8 @@ fn a_refused_eviction_moves_to_a_task_that_is_not_shielded() {
     let [first, second] = if victim.0 == 0 { ["n1", "n2"] } else { ["n2", "n1"] };
     assert_eq!(&*cluster.engine.nominated_tasks()[0].node, first);
 
-    let shield = Command::Shield { app: "b".into(), task: TaskId(2), shielded: true };
-    cluster.run([drop_task("b", victim.0), adopt("b", first, web(vec![])), shield]);
+    let protected = protect("b", 2, Protection::Full);
+    cluster.run([drop_task("b", victim.0), adopt("b", first, web(vec![])), protected]);
     assert_eq!(&*cluster.engine.nominated_tasks()[0].node, second);
     cluster.run([drop_task("b", 1 - victim.0)]);
     assert_eq!((cluster.nodes_of("a"), cluster.nodes_of("b")), (vec![second], vec![first]));
@@ -183,4 +206,78 @@ fn a_spread_places_all_that_its_skew_allows_and_no_more() {
             assert!(!cluster.nodes_of("b").contains(&"bare"));
         }
     }
+}
+
+#[test]
+fn a_plan_takes_no_more_from_a_disruption_budget_than_it_allows() {
+    let mut cluster = Cluster::new(&[("n", None)], 2);
+    cluster.run((0..4).map(|_| adopt("b", "n", millicores(500))));
+    // Among equals the latest tasks go first, which would be 2 and 3.
+    cluster.run([1, 2, 3].map(|task| under_budget("b", task)));
+    cluster.run([set_budget(1), add("a", millicores(1000))]);
+    assert_eq!(cluster.victims(), [0, 3]);
+}
+
+#[test]
+fn nothing_is_evicted_until_a_disruption_budget_allows_enough() {
+    let mut cluster = Cluster::new(&[("n", None)], 1);
+    cluster
+        .run((0..2).flat_map(|task| [adopt("b", "n", millicores(500)), under_budget("b", task)]));
+    cluster.run([add("a", millicores(1000))]);
+    assert!(cluster.victims().is_empty(), "a budget that was never set allows none");
+    cluster.run([set_budget(1)]);
+    assert!(cluster.victims().is_empty(), "one victim alone would free too little");
+    cluster.run([set_budget(2)]);
+    assert_eq!(cluster.victims(), [0, 1]);
+}
+
+#[test]
+fn a_stopping_task_uses_up_its_disruption_budget_until_it_is_released_or_taken_out() {
+    for frees_budget in [drop_task("b", 1), protect("b", 1, Protection::None)] {
+        let mut cluster = Cluster::new(&[("n", None)], 1);
+        cluster.run(
+            (0..2).flat_map(|task| [adopt("b", "n", millicores(500)), under_budget("b", task)]),
+        );
+        cluster.run([set_budget(1), add("a", TaskGroup { count: 2, ..millicores(500) })]);
+        assert_eq!(cluster.victims(), [1]);
+        cluster.run([frees_budget]);
+        assert_eq!(cluster.victims(), [0, 1]);
+    }
+}
+
+#[test]
+fn a_disruption_budget_counts_victims_on_every_node_and_all_of_a_broken_gang() {
+    let gang = |name: &str, queue: &str, each| {
+        let owner = Arc::new(Identity { user: "u".into(), groups: Vec::new() });
+        let groups = vec![TaskGroup { count: 2, min: 2, ..millicores(each) }];
+        let request = AppRequest::new(name.into(), owner, groups);
+        Command::Submit(vec![AppRequest {
+            gang: true,
+            queue: Some(QueuePath::new(queue)),
+            ..request
+        }])
+    };
+    let nodes = [("n1", None), ("n2", None)];
+
+    let mut cluster = Cluster::new(&nodes, 1);
+    cluster.run([gang("g", "root.b", 1000)]);
+    cluster.run([
+        under_budget("g", 0),
+        under_budget("g", 1),
+        set_budget(1),
+        add("a", millicores(1000)),
+    ]);
+    assert!(cluster.victims().is_empty());
+    cluster.run([set_budget(2)]);
+    assert_eq!(cluster.victims(), [0, 1]);
+
+    let mut cluster = Cluster::new(&nodes, 1);
+    for (task, (node, _)) in (0..).step_by(2).zip(nodes) {
+        cluster.run([adopt("b", node, millicores(500)), under_budget("b", task)]);
+        cluster.run([adopt("b", node, millicores(500)), protect("b", task + 1, Protection::Full)]);
+    }
+    cluster.run([set_budget(1), gang("g", "root.a", 500)]);
+    assert!(cluster.victims().is_empty());
+    cluster.run([set_budget(2)]);
+    assert_eq!(cluster.victims(), [0, 2]);
 }

@@ -39,11 +39,11 @@ def owed(world: World, **spec: object) -> Json:
     return world.pod("owed", "1", labels=in_queue("root.owed", "owed"), **spec)
 
 
-def protect(world: World, labels: dict[str, str]) -> Json:
+def protect(world: World, labels: dict[str, str], allowed: int = 0) -> Json:
     spec = {"minAvailable": 1, "selector": {"matchLabels": labels}}
     budget = world.make_here("policy/v1", "PodDisruptionBudget", "budget", spec=spec)
-    counts = {"currentHealthy": 1, "desiredHealthy": 1, "expectedPods": 1}
-    return world.set_status(budget, observedGeneration=1, disruptionsAllowed=0, **counts)
+    counts = {"currentHealthy": 1 + allowed, "desiredHealthy": 1, "expectedPods": 1 + allowed}
+    return world.set_status(budget, observedGeneration=1, disruptionsAllowed=allowed, **counts)
 
 
 def test_a_guarantee_evicts_one_pod_and_binds_once_it_has_gone(world: World) -> None:
@@ -237,3 +237,39 @@ def test_a_spent_budget_is_never_broken(world: World, proxy: Proxy) -> None:
     world.delete(victim_among(world, [guarded]))
     world.bound(asker)
     assert not proxy.seen("^DELETE")
+
+
+def test_victims_are_chosen_within_what_a_budget_has_left(world: World, proxy: Proxy) -> None:
+    world.node("n", "3")
+    protect(world, {"app": "db"}, allowed=1)
+    world.start(CONFIG, kubeconfig=proxy.kubeconfig)
+    # It opts out, so both of the others would go before it.
+    plain = world.run(world.pod("plain", "1", annotations={YUNIKORN + "allow-preemption": "false"}))
+    guarded = [world.run(world.pod(name, "1", labels={"app": "db"})) for name in "pq"]
+    world.catch_up()
+    asker = world.pod("owed", "2", labels=in_queue("root.owed", "owed"))
+    world.delete(victim_among(world, [plain]))
+    world.delete(victim_among(world, guarded))
+    world.bound(asker)
+    assert len(proxy.seen("/eviction")) == 2
+
+
+def test_an_eviction_counts_once_against_its_budget(world: World, proxy: Proxy) -> None:
+    world.node("n", "2")
+    budget = protect(world, {"app": "db"}, allowed=2)
+    world.start(CONFIG, kubeconfig=proxy.kubeconfig)
+    guarded = [world.run(world.pod(f"p{number}", "500m", labels={"app": "db"})) for number in range(4)]
+    world.catch_up()
+
+    def ask(name: str) -> Json:
+        return world.pod(name, "500m", labels=in_queue("root.owed", name))
+
+    ask("first")
+    victim = victim_among(world, guarded)
+    assert list(world.now(budget)["status"]["disruptedPods"]) == [name_of(victim)]
+    # The first victim still terminates, and the budget's status has counted it.
+    ask("second")
+    wait_for("a second eviction", lambda: len(evicted(world, guarded)) == 2)
+    world.waits(ask("third"))
+    world.catch_up()
+    assert len(proxy.seen("/eviction")) == 2

@@ -7,7 +7,8 @@ use std::time::Duration;
 use super::Inspection;
 use crate::model::{
     Allocation, App, AppId, Cause, Contention, Delay, LaunchScope, Node, NodeId, NodePolicy, Pause,
-    QueueConfig, QueueId, Resources, Retry, Seq, Shape, TaskAttempt, TaskId, Time, Usage,
+    Protection, QueueConfig, QueueId, Resources, Retry, Seq, Shape, TaskAttempt, TaskId, Time,
+    Usage,
 };
 
 pub(crate) enum ToPartition {
@@ -94,9 +95,13 @@ pub(crate) enum PartitionChange {
     },
     /// It has no apps and no children.
     Remove(QueueId),
-    Shield {
+    Protect {
         task: (AppId, TaskId),
-        shielded: bool,
+        protection: Protection,
+    },
+    DisruptionBudget {
+        budget: Arc<str>,
+        allowed: u32,
     },
     Suspend {
         node: NodeId,

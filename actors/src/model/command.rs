@@ -56,7 +56,7 @@ pub enum Command {
     Report(Vec<TaskEnd>),
     /// Samples of what nodes and their tasks use. They are not stored, and no event tells of them.
     Measure(Vec<Measurement>),
-    /// This and the next two are for a cluster that keeps its own state. They are not stored.
+    /// This and the next three are for a cluster that keeps its own state. They are not stored.
     ///
     /// Gives an open app a task that runs already. It is logged as placed, and no quota or rule is
     /// checked. If its node leaves in the same step, it waits.
@@ -68,11 +68,18 @@ pub enum Command {
         app: Arc<str>,
         task: TaskId,
     },
-    /// No plan evicts a shielded task. That lasts until it is released.
-    Shield {
+    /// Limits the preemption of a running task, until it is released or protected otherwise.
+    Protect {
         app: Arc<str>,
         task: TaskId,
-        shielded: bool,
+        protection: Protection,
+    },
+    /// Lets this many of the tasks under a disruption budget be stopping at once. A budget that has
+    /// not been set allows none.
+    SetDisruptionBudget {
+        partition: Arc<str>,
+        budget: Arc<str>,
+        allowed: u32,
     },
     /// Refuses the command if a name in it has passed to a new app since the caller's right to
     /// these apps was checked.
@@ -80,6 +87,18 @@ pub enum Command {
     /// Replaces the configuration, but for `threads` and `shard_size`. Every resource must keep
     /// its id and kind. Running work goes on, and a queue that is no longer declared drains.
     Reload(Box<Config>),
+}
+
+/// What keeps a running task from being preempted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Protection {
+    #[default]
+    None,
+    /// It is a victim only as far as this disruption budget allows. Once it has been told to stop it
+    /// uses up one disruption, until it is released or taken out of the budget.
+    Budget(Arc<str>),
+    /// It is never a victim.
+    Full,
 }
 
 /// What a cancellation does with running tasks that have no command. Those with one always keep

@@ -31,7 +31,8 @@ pub use app::{AcceptedGroup, App, AppRequest, Identity, Launch, TaskGroup};
 pub(crate) use attempt::{Retry, RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
 pub use blocker::{Blocker, Holder, NodeCensus};
 pub use command::{
-    Command, ExternalTaskRequest, ManagedTasks, Outcome, Pause, Receipt, TaskEnd, TaskRequest,
+    Command, ExternalTaskRequest, ManagedTasks, Outcome, Pause, Protection, Receipt, TaskEnd,
+    TaskRequest,
 };
 pub use config::{Config, Contention, NodePolicy, PartitionConfig, Tuning};
 pub use constraints::{

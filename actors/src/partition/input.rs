@@ -78,7 +78,6 @@ pub(super) fn task_ended(state: &mut Partition, attempt: &TaskAttempt, cause: Ca
     if cause != Cause::Evicted {
         state.preemptions.allow_all_to_evict();
     }
-    state.accounting.set_shielded((attempt.app.id, attempt.task), false);
     let info = state.accounting.end_task(attempt.running_task, cause);
     if info.charged == 0 || info.order == AppOrder::Fair {
         state.review(attempt.app.id, now);
@@ -160,11 +159,13 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange, now: Time) 
                 state.note_node_changed(node);
             }
         }
-        PartitionChange::Shield { task, shielded } => {
-            state.accounting.set_shielded(task, shielded);
-            // A plan that failed for the task may now succeed, and one that counted on it needs another.
-            state.preemptions.allow_all_to_evict();
-            state.note_change();
+        PartitionChange::Protect { task, protection } => {
+            state.accounting.protections_mut().set(task, protection);
+            note_victims_changed(state);
+        }
+        PartitionChange::DisruptionBudget { budget, allowed } => {
+            state.accounting.protections_mut().set_budget(budget, allowed);
+            note_victims_changed(state);
         }
         PartitionChange::Rules { contention, node_policy, delay } => {
             (state.contention, state.delay) = (contention, delay);
@@ -177,6 +178,12 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange, now: Time) 
             state.retry.note(RetryReason::NodesOrConfig);
         }
     }
+}
+
+/// A plan that failed may now succeed, and one that counted on a task that is now protected needs another.
+fn note_victims_changed(state: &mut Partition) {
+    state.preemptions.allow_all_to_evict();
+    state.note_change();
 }
 
 /// No quota or filter is checked: what runs is counted, whatever the limits now are.

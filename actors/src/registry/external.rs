@@ -7,7 +7,9 @@ use super::apps::Slot;
 use super::shapes::GroupContext;
 use super::tasks::check_count;
 use crate::messages::{ExternalTask, Instruction, PartitionChange};
-use crate::model::{AppPhase, ExternalTaskRequest, Fault, Receipt, TaskGroup, TaskId, Time};
+use crate::model::{
+    AppPhase, ExternalTaskRequest, Fault, Protection, Receipt, TaskGroup, TaskId, Time,
+};
 
 impl Registry {
     pub(super) fn adopt(
@@ -45,17 +47,27 @@ impl Registry {
         Ok(())
     }
 
-    pub(super) fn shield(
+    pub(super) fn protect(
         &mut self,
         app: &Arc<str>,
         task: TaskId,
-        shielded: bool,
+        protection: Protection,
     ) -> Result<(), Fault> {
         let entry = &self.apps[self.slot_with(app, task)?];
-        self.staged.partition_changes.push((
-            entry.partition,
-            PartitionChange::Shield { task: (entry.app.id, task), shielded },
-        ));
+        let change = PartitionChange::Protect { task: (entry.app.id, task), protection };
+        self.staged.partition_changes.push((entry.partition, change));
+        Ok(())
+    }
+
+    pub(super) fn set_disruption_budget(
+        &mut self,
+        partition: &Arc<str>,
+        budget: Arc<str>,
+        allowed: u32,
+    ) -> Result<(), Fault> {
+        let partition = self.partition(partition)?;
+        let change = PartitionChange::DisruptionBudget { budget, allowed };
+        self.staged.partition_changes.push((partition, change));
         Ok(())
     }
 

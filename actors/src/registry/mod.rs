@@ -83,7 +83,12 @@ impl Registry {
             Command::Measure(measurements) => self.measure(measurements),
             Command::Adopt(running) => self.adopt(*running, now).map_err(|fault| fault.at(0)),
             Command::Drop { app, task } => single(self.drop_task(&app, task)),
-            Command::Shield { app, task, shielded } => single(self.shield(&app, task, shielded)),
+            Command::Protect { app, task, protection } => {
+                single(self.protect(&app, task, protection))
+            }
+            Command::SetDisruptionBudget { partition, budget, allowed } => {
+                single(self.set_disruption_budget(&partition, budget, allowed))
+            }
             Command::Reload(config) => single(self.reload(*config)),
         }?;
         self.staged.needs_exclusive |= !adds_or_ends_tasks;

@@ -1,5 +1,7 @@
 //! Namespaces, priority classes, disruption budgets, PodGroups and admission policies.
 
+use std::collections::BTreeSet;
+
 use allotter_actors::model::{Labels, Selector, Time};
 use kube::ResourceExt;
 use kube::api::DynamicObject;
@@ -24,13 +26,12 @@ pub struct PriorityClass {
     pub allow_preemption: Option<bool>,
 }
 
-/// A PodDisruptionBudget.
 #[derive(Debug, PartialEq)]
 pub struct DisruptionBudget {
     pub selector: Option<Selector>,
     pub allowed: u32,
-    /// Evictions that have been decided since `allowed` was read.
-    pub spent: u32,
+    /// The names of the pods whose evictions the API server has lately taken off `allowed`.
+    pub disrupted: BTreeSet<String>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -84,10 +85,11 @@ impl DisruptionBudget {
     }
 
     pub fn read(DynamicObject { data, .. }: DynamicObject) -> Self {
+        let disrupted = data["status"]["disruptedPods"].as_object();
         Self {
             selector: field(&data["spec"]["selector"]).as_ref().map(LabelSelector::selector),
             allowed: field(&data["status"]["disruptionsAllowed"]).unwrap_or(0),
-            spent: 0,
+            disrupted: disrupted.into_iter().flat_map(|pods| pods.keys().cloned()).collect(),
         }
     }
 }

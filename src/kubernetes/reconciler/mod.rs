@@ -38,7 +38,7 @@ pub struct Reconciler {
     conflicts: Conflicts,
     reviews: Reviews,
     outbox: Outbox,
-    /// The next batch of tasks. Between batches it gathers the ends of deleted pods.
+    /// The next batch of tasks. Between batches it gathers ends of pods and changes of budgets.
     batch: Batch,
 }
 
@@ -116,7 +116,9 @@ impl Reconciler {
             }
             Update::Nodes(change) => self.apply_nodes(change),
             Update::Namespaces(change) => self.apply_namespaces(change),
-            Update::Budgets(change) => evictions::apply_budgets(change, cache, pods, self.now),
+            Update::Budgets(change) => {
+                evictions::apply_budgets(change, cache, pods, &mut self.batch, self.now)
+            }
             Update::PriorityClasses(change) => {
                 for (name, _) in change.apply(&mut cache.priority_classes) {
                     pods.mark_dirty_if(|pod| pod.template.priority_class == *name);
@@ -219,15 +221,16 @@ impl Reconciler {
         self.apps.move_pod(&mut state, None, &mut self.batch);
         self.gangs.remove_member(&mut state);
         self.pods.set_pending(&uid, false);
-        // A batch must follow, to carry the end of its task.
-        self.pods.mark_dirty(&uid);
     }
 }
 
 /// Commands for the scheduler, and its answers.
 impl Reconciler {
     pub fn any_dirty(&self) -> bool {
-        !self.pods.dirty().is_empty() || self.nodes.any_dirty() || self.gangs.any_dirty()
+        !self.batch.is_empty()
+            || !self.pods.dirty().is_empty()
+            || self.nodes.any_dirty()
+            || self.gangs.any_dirty()
     }
 
     /// The apps that dirty pods need. It ends no task, so nothing is placed before the batch of tasks.
@@ -350,7 +353,7 @@ impl Reconciler {
                 _ => {}
             }
         }
-        if evictions::start(victims, &self.apps, &mut self.pods, &mut self.cache, self.now) {
+        if evictions::start(victims, &self.apps, &mut self.pods, &mut self.cache) {
             self.reviews.start_pass_soon();
         }
     }

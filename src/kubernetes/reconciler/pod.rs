@@ -171,11 +171,11 @@ impl PodReconciler<'_> {
             let task = Task::new(self.apps.next_task(&app), spec, Some(node));
             self.apps.record_task(state, task);
         }
-        let shielded = evictions::is_protected(state, self.cache, self.now);
-        if let Some(task) = state.task.as_mut().filter(|task| task.is_shielded != shielded) {
-            task.is_shielded = shielded;
+        let protection = evictions::protection(state, self.cache, self.now);
+        if let Some(task) = state.task.as_mut().filter(|task| task.protection != protection) {
+            task.protection = protection.clone();
             self.reviews.note_activity();
-            self.batch.push(Command::Shield { app, task: task.id, shielded });
+            self.batch.push(Command::Protect { app, task: task.id, protection });
         }
     }
 

@@ -38,6 +38,10 @@ impl Batch {
         self.subjects.push(subject);
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.commands.is_empty()
+    }
+
     pub fn into_parts(self) -> (Vec<Command>, Vec<Subject>) {
         (self.commands, self.subjects)
     }

@@ -1,12 +1,13 @@
-//! Keeps the scheduler's evictions within disruption budgets, and away from critical pods.
+//! Tells the scheduler of disruption budgets and protected pods, and marks the victims that it chooses.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{Eviction, Time};
+use allotter_actors::model::{Command, Eviction, PartitionConfig, Protection, Time};
 
 use super::apps::Apps;
+use super::batch::Batch;
 use super::pod_state::{EvictionState, PodState};
 use super::pods::Pods;
 use crate::kubernetes::cache::ClusterCache;
@@ -20,36 +21,53 @@ pub fn apply_budgets(
     change: Change<DisruptionBudget>,
     cache: &mut ClusterCache,
     pods: &mut Pods,
+    batch: &mut Batch,
     now: Time,
 ) {
     for (name, old) in change.apply(&mut cache.budgets) {
         let new = cache.budgets.get(&name);
-        let grew = new.is_none_or(|new| old.as_ref().is_some_and(|old| new.allowed > old.allowed));
+        let [before, allowed] = [old.as_ref(), new].map(|budget| budget.map_or(0, |it| it.allowed));
+        if allowed != before {
+            let partition = PartitionConfig::DEFAULT_NAME.into();
+            batch.push(Command::SetDisruptionBudget { partition, budget: name.clone(), allowed });
+        }
+        let has_eased = new.is_none() || old.is_some() && allowed > before;
         let (namespace, _) = name.split_once('/').unwrap_or_default();
         let is_selected =
             |uid: &&Name| old.iter().chain(new).any(|budget| budget.selects(&pods[*uid].pod));
         let selected: Vec<_> = pods.in_namespace(namespace).filter(is_selected).cloned().collect();
         for uid in &selected {
-            if let Some(state) = pods.get_mut(uid).filter(|_| grew) {
+            let state = pods.get_mut(uid).expect("only known pods are indexed");
+            if has_eased {
                 state.protected_until = now;
             }
+            state.is_disrupted |= state.eviction.is_some()
+                && new.is_some_and(|budget| budget.disrupted.contains(&*state.pod.name));
             pods.mark_dirty(uid);
         }
     }
 }
 
-/// Whether the pod may not be a victim. The API server evicts none that is under two budgets.
-pub fn is_protected(state: &PodState, cache: &ClusterCache, now: Time) -> bool {
-    if state.eviction.is_some() || state.pod.is_terminating || !state.pod.template.is_ours {
-        return false;
+/// The protection that the task of an assigned pod should have.
+pub fn protection(state: &PodState, cache: &ClusterCache, now: Time) -> Protection {
+    if state.eviction.is_some() {
+        // Watches of pods and of budgets are not ordered, so a victim stays under its budget, even
+        // while it terminates, until the very update that lowers the budget for it.
+        let task = state.task.as_ref().filter(|_| !state.is_disrupted);
+        return task.map_or(Protection::None, |task| task.protection.clone());
     }
-    state.pod.is_critical
-        || state.protected_until > now
-        || match &cache.budgets_of(&state.pod)[..] {
-            [] => false,
-            [only] => cache.budgets[only].allowed == 0,
-            _ => true,
-        }
+    if state.pod.is_terminating || !state.pod.template.is_ours {
+        return Protection::None;
+    }
+    if state.pod.is_critical || state.protected_until > now {
+        return Protection::Full;
+    }
+    match &cache.budgets_of(&state.pod)[..] {
+        [] => Protection::None,
+        [only] => Protection::Budget(only.clone()),
+        // The API server evicts no pod that is under two budgets.
+        _ => Protection::Full,
+    }
 }
 
 /// The victims for one app go all together or not at all, since some alone would free too little.
@@ -59,7 +77,6 @@ pub fn start(
     apps: &Apps,
     pods: &mut Pods,
     cache: &mut ClusterCache,
-    now: Time,
 ) -> bool {
     let mut by_cause = BTreeMap::<_, Vec<Name>>::new();
     for (uid, eviction) in victims {
@@ -74,29 +91,11 @@ pub fn start(
     }
     let mut any = false;
     for ((preemptor, why), uids) in by_cause {
-        let is_premature = preemptor.is_some_and(|app| drop_preferences(&app, apps, pods));
-        let mut costs = BTreeMap::<Name, u32>::new();
-        let mut is_over = |uid: &&Name| {
-            let state = &pods[*uid];
-            let over = cache.budgets_of(&state.pod).into_iter().filter(|name| {
-                let cost = costs.entry(name.clone()).or_default();
-                *cost += 1;
-                cache.budgets[name].spent + *cost > cache.budgets[name].allowed
-            });
-            over.count() > 0 || is_protected(state, cache, now)
-        };
-        let excess: Vec<_> = uids.iter().filter(&mut is_over).cloned().collect();
-        if is_premature || !excess.is_empty() {
+        if preemptor.is_some_and(|app| drop_preferences(&app, apps, pods)) {
             for uid in &uids {
-                pods.update(uid, cancel);
-            }
-            for uid in &excess {
-                pods.update(uid, |pods, state| protect(pods, state, now));
+                pods.resubmit(uid, cache);
             }
             continue;
-        }
-        for (name, cost) in costs {
-            cache.budgets.entry(name).and_modify(|budget| budget.spent += cost);
         }
         for uid in &uids {
             pods.update(uid, |pods, state| {
@@ -127,23 +126,11 @@ fn drop_preferences(app: &Name, apps: &Apps, pods: &mut Pods) -> bool {
     any
 }
 
-/// The API server would not evict the pod.
-pub fn refused(pods: &mut Pods, state: &mut PodState, cache: &mut ClusterCache, now: Time) {
-    for name in cache.budgets_of(&state.pod) {
-        cache.budgets.entry(name).and_modify(|it| it.spent = it.spent.saturating_sub(1));
-    }
-    state.eviction = None;
-    cancel(pods, state);
-    protect(pods, state, now);
-}
-
-/// Has a new task replace the one that was told to stop.
-fn cancel(pods: &mut Pods, state: &mut PodState) {
+/// The API server would not evict the pod, so a protected task replaces the one that was told to stop.
+pub fn refused(pods: &mut Pods, state: &mut PodState, now: Time) {
+    (state.eviction, state.is_disrupted) = (None, false);
+    state.protected_until = now + PROTECTED_AFTER_REFUSAL;
     state.mark_stale();
     pods.mark_dirty(&state.pod.uid);
-}
-
-fn protect(pods: &mut Pods, state: &mut PodState, now: Time) {
-    state.protected_until = now + PROTECTED_AFTER_REFUSAL;
     pods.mark_dirty_at(state.protected_until, &state.pod.uid);
 }

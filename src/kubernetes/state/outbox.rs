@@ -220,7 +220,7 @@ fn apply_outcome(
             pods.set_stage(state, Stage::BindUnknown);
         }
         (Action::Evict { .. }, Outcome::Done) => state.eviction = Some(EvictionState::Evicted),
-        (Action::Evict { .. }, Outcome::Refused(_)) => evictions::refused(pods, state, cache, now),
+        (Action::Evict { .. }, Outcome::Refused(_)) => evictions::refused(pods, state, now),
         (Action::BindVolumes(_), Outcome::Refused(why)) => {
             let message = format!("asking for its volumes was refused: {why}");
             pods.back_off(state, PodCondition::new(WAITING_FOR_VOLUME, message), now);

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{TaskId, Time};
+use allotter_actors::model::{Protection, TaskId, Time};
 
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::{Name, Pod, except_nodes};
@@ -39,6 +39,8 @@ pub struct PodState {
     pub backoff: Option<Box<Backoff>>,
     pub desired_status: Option<Box<DesiredStatus>>,
     pub eviction: Option<EvictionState>,
+    /// The status of its disruption budget counts its eviction, so the scheduler must not count it too.
+    pub is_disrupted: bool,
     /// The API server refused to evict it, so it is no victim until then.
     pub protected_until: Time,
     /// A pod has one write in flight at most, which keeps its writes in order.
@@ -51,7 +53,7 @@ pub struct Task {
     pub id: TaskId,
     pub spec: Arc<TaskSpec>,
     pub node: Option<Name>,
-    pub is_shielded: bool,
+    pub protection: Protection,
     /// The task must be replaced, even by an identical one.
     pub is_stale: bool,
 }
@@ -121,6 +123,7 @@ impl PodState {
             backoff: None,
             desired_status: None,
             eviction: None,
+            is_disrupted: false,
             protected_until: Time::ZERO,
             is_writing: false,
         }
@@ -212,6 +215,6 @@ impl PodState {
 
 impl Task {
     pub fn new(id: TaskId, spec: Arc<TaskSpec>, node: Option<Name>) -> Self {
-        Self { id, spec, node, is_shielded: false, is_stale: false }
+        Self { id, spec, node, protection: Protection::None, is_stale: false }
     }
 }

@@ -3,6 +3,7 @@
 mod accounts;
 mod app_info;
 mod loans;
+mod protections;
 mod running;
 mod tree;
 
@@ -10,10 +11,11 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 pub(in crate::partition) use self::accounts::{AccountId, ChainId, QuotaAccount, QuotaAccounts};
 pub(in crate::partition) use self::app_info::AppInfo;
+use self::protections::Protections;
 pub(in crate::partition) use self::running::{RunningTask, RunningTasks};
 pub(in crate::partition) use self::tree::QueueTree;
 use crate::model::{
@@ -30,10 +32,9 @@ pub(in crate::partition) struct Accounting {
     capacity: Capacity,
     /// The apps that have a pending task or are charged for one.
     apps: FxHashMap<AppId, AppInfo>,
-    /// The tasks that no plan may evict.
-    shielded: FxHashSet<(AppId, TaskId)>,
     /// For the waiting tasks that have run before. They outlast an entry in `apps`, which a broken gang loses.
     next_attempts: BTreeMap<(AppId, TaskId), u32>,
+    protections: Protections,
 }
 
 impl Accounting {
@@ -62,16 +63,12 @@ impl Accounting {
         self.apps.get(&id)
     }
 
-    pub fn is_shielded(&self, task: (AppId, TaskId)) -> bool {
-        self.shielded.contains(&task)
+    pub fn protections(&self) -> &Protections {
+        &self.protections
     }
 
-    pub fn set_shielded(&mut self, task: (AppId, TaskId), shielded: bool) {
-        if shielded {
-            self.shielded.insert(task);
-        } else if !self.shielded.is_empty() {
-            self.shielded.remove(&task);
-        }
+    pub fn protections_mut(&mut self) -> &mut Protections {
+        &mut self.protections
     }
 
     /// Adds a queue, or changes one. A change takes effect at [`Accounting::reopen`].
@@ -228,6 +225,7 @@ impl Accounting {
             return false;
         }
         let task = &self.running[id].allocation;
+        self.protections.note_stopping((task.app.id, task.task));
         if task.is_opportunistic() {
             let shape = Arc::clone(&task.shape);
             self.change_loans(task.app.id, |loans| shape.demand.add_to(&mut loans.leaving));
@@ -242,6 +240,7 @@ impl Accounting {
 
     pub fn end_task(&mut self, id: RunningTaskId, cause: Cause) -> &AppInfo {
         let RunningTask { allocation: task, stopping, .. } = self.running.remove(id);
+        self.protections.forget((task.app.id, task.task));
         let demand = &task.shape.demand;
         if task.is_opportunistic() {
             self.change_loans(task.app.id, |loans| {

@@ -10,7 +10,7 @@ use super::rights::{VictimQueue, is_above_guarantee};
 use super::strategies::Strategy;
 use crate::model::{
     Allocation, App, AppId, Demand, NodeId, NodeResources, QueueId, ResourceId, Resources,
-    RunningTaskId,
+    RunningTaskId, TaskId,
 };
 use crate::partition::state::{AffinityIndex, Margins, RunningTask};
 use crate::policy::victims::{Cost, Evictable, Tier};
@@ -130,7 +130,7 @@ impl<'a> PreemptionPlanner<'a> {
         if !self.supports.is_empty() && counts.any(|count| self.supports.contains(&count)) {
             return false;
         }
-        if self.accounting.is_shielded((task.app.id, task.task)) {
+        if self.accounting.protections().forbid((task.app.id, task.task)) {
             return false;
         }
         let from = running_task.since + victim_queue.min_runtime;
@@ -230,21 +230,50 @@ impl<'a> PreemptionPlanner<'a> {
         self.accounting.app(app).gang.iter().flat_map(|gang| gang.members.iter().copied())
     }
 
-    /// Whether the candidate's queues are still above their guarantees once `before` have gone too.
+    /// Whether the candidate's queues stay above their guarantees, and its disruption budgets are
+    /// kept, once `before` have gone too.
     pub(super) fn may_take(
         &self,
         before: &[&VictimCandidate],
         candidate: &VictimCandidate,
     ) -> bool {
-        candidate.victim_queue.guards.iter().all(|&guard| {
-            let within = before.iter().filter(|other| other.victim_queue.guards.contains(&guard));
-            self.stays_above(guard, |r| {
-                within.clone().fold(0, |sum: i64, other| sum.saturating_add(other.frees[r]))
+        self.keeps_budgets(before, candidate)
+            && candidate.victim_queue.guards.iter().all(|&guard| {
+                let within =
+                    before.iter().filter(|other| other.victim_queue.guards.contains(&guard));
+                self.stays_above(guard, |r| {
+                    within.clone().fold(0, |sum: i64, other| sum.saturating_add(other.frees[r]))
+                })
             })
-        })
     }
 
-    /// Whether no queue could come down to its guarantee by losing all these candidates.
+    fn keeps_budgets(&self, before: &[&VictimCandidate], candidate: &VictimCandidate) -> bool {
+        if !self.is_under_budget(candidate) {
+            return true;
+        }
+        let chosen = before.iter().flat_map(|one| self.stopped_by(one));
+        let victims = chosen.chain(self.stopped_by(candidate)).chain(self.evicted.iter().copied());
+        self.accounting.protections().budgets_allow(victims.map(|id| self.key_of(id)))
+    }
+
+    fn is_under_budget(&self, candidate: &VictimCandidate) -> bool {
+        let protections = self.accounting.protections();
+        protections.has_budgets()
+            && self.stopped_by(candidate).any(|id| protections.budget_of(self.key_of(id)).is_some())
+    }
+
+    /// The tasks that would stop, on any node. Some may be given twice.
+    fn stopped_by(&self, candidate: &VictimCandidate) -> impl Iterator<Item = RunningTaskId> {
+        let gang = candidate.breaks_gang.then(|| self.members_of(candidate.app.id));
+        candidate.here.iter().map(|&(id, _)| id).chain(gang.into_iter().flatten())
+    }
+
+    fn key_of(&self, id: RunningTaskId) -> (AppId, TaskId) {
+        let task = &self.accounting.running()[id].allocation;
+        (task.app.id, task.task)
+    }
+
+    /// Whether neither a guarantee nor a disruption budget could forbid taking all these candidates.
     pub(super) fn may_take_all(&self, candidates: &[VictimCandidate]) -> bool {
         let total = |r| {
             candidates.iter().fold(0, |sum: i64, candidate| sum.saturating_add(candidate.frees[r]))
@@ -257,6 +286,7 @@ impl<'a> PreemptionPlanner<'a> {
         guards.sort_unstable();
         guards.dedup();
         guards.into_iter().all(|guard| self.stays_above(guard, total))
+            && !candidates.iter().any(|candidate| self.is_under_budget(candidate))
     }
 
     fn stays_above(&self, queue: QueueId, more: impl Fn(ResourceId) -> i64) -> bool {
