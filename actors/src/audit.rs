@@ -203,8 +203,11 @@ impl Reports {
             let Some(sums) = by_app.get(&app.id) else { continue };
             let owner = &app.request.owner;
             let groups = owner.groups.iter().cloned().map(Scope::Group);
-            let scopes: FxHashSet<_> =
-                groups.chain([Scope::Queue, Scope::User(owner.user.clone())]).collect();
+            let namespace = app.request.namespace().map(|name| Scope::Namespace(name.into()));
+            let scopes: FxHashSet<_> = groups
+                .chain(namespace)
+                .chain([Scope::Queue, Scope::User(owner.user.clone())])
+                .collect();
             for queue in app.queue.ancestors().chain([app.queue.clone()]) {
                 for scope in &scopes {
                     let total = totals.entry((queue.clone(), scope.clone())).or_default();

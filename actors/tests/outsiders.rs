@@ -121,6 +121,26 @@ fn set_budget(allowed: u32) -> Command {
     Command::SetDisruptionBudget { partition: "default".into(), budget: "db".into(), allowed }
 }
 
+/// An open app in a namespace.
+fn open_in(namespace: &str, queue: &str, name: &str) -> Command {
+    let owner = Arc::new(Identity { user: "u".into(), groups: Vec::new() });
+    Command::Submit(vec![AppRequest {
+        open: true,
+        queue: Some(QueuePath::new(queue)),
+        tags: [(NAMESPACE_TAG.into(), namespace.into())].into(),
+        ..AppRequest::new(name.into(), owner, Vec::new())
+    }])
+}
+
+fn set_quota(namespace: &str, cpus: Option<i64>) -> Command {
+    let quota =
+        cpus.map(|cpus| (ResourceId::CPU, Bound::Amount(cpus * 1000))).into_iter().collect();
+    Command::SetNamespaceQuotas {
+        partition: "default".into(),
+        quotas: vec![(namespace.into(), quota)],
+    }
+}
+
 fn millicores(amount: i64) -> TaskGroup {
     TaskGroup::new(1, Resources::ZERO.with(ResourceId::CPU, amount))
 }
@@ -280,4 +300,63 @@ fn a_disruption_budget_counts_victims_on_every_node_and_all_of_a_broken_gang() {
     assert!(cluster.victims().is_empty());
     cluster.run([set_budget(2)]);
     assert_eq!(cluster.victims(), [0, 2]);
+}
+
+#[test]
+fn a_namespace_quota_spans_queues_counts_what_runs_and_is_named_as_the_blocker() {
+    let mut cluster = Cluster::new(&[("n", None)], 16);
+    let three = || TaskGroup::new(3, cpus(1));
+    cluster.run([
+        open_in("team", "root.a", "x"),
+        open_in("team", "root.b", "y"),
+        open_in("other", "root.b", "z"),
+    ]);
+    cluster.run([adopt("x", "n", millicores(1000))]);
+    cluster.run([
+        set_quota("team", Some(2)),
+        add("y", three()),
+        add("z", three()),
+        add("b", three()),
+    ]);
+    let started = |cluster: &Cluster| ["x", "y", "z", "b"].map(|app| cluster.nodes_of(app).len());
+    assert_eq!(started(&cluster), [1, 1, 3, 3]);
+    let limit = LimitName { queue: QueuePath::new("root"), scope: Scope::Namespace("team".into()) };
+    let blocker =
+        Blocker::Max { limit, resource: ResourceId::CPU, asked: 1000, used: 2000, max: 2000 };
+    assert_eq!(cluster.engine.blockers(&["y".into()]), [Some(blocker)]);
+
+    cluster.run([drop_task("x", 0)]);
+    assert_eq!(started(&cluster), [0, 2, 3, 3]);
+    cluster.run([set_quota("team", Some(1))]);
+    assert_eq!(started(&cluster), [0, 2, 3, 3]);
+    assert!(cluster.victims().is_empty(), "lowering a quota evicts nothing");
+    cluster.run([set_quota("team", None)]);
+    assert_eq!(started(&cluster), [0, 3, 3, 3]);
+}
+
+#[test]
+fn a_namespace_quota_outlasts_a_reload() {
+    let mut cluster = Cluster::new(&[("n", None)], 4);
+    cluster.run([open_in("team", "root.b", "y"), set_quota("team", Some(1))]);
+    let queues = ["root.a", "root.b"].map(|name| QueueConfig::new(QueuePath::new(name)));
+    let partitions = vec![PartitionConfig::new("default", queues.into())];
+    cluster.run([Command::Reload(Box::new(Config { partitions, ..Config::default() }))]);
+    cluster.run([add("y", TaskGroup::new(3, cpus(1)))]);
+    assert_eq!(cluster.nodes_of("y").len(), 1);
+}
+
+#[test]
+fn a_guarantee_evicts_within_its_namespace_to_free_the_quota() {
+    let mut cluster = Cluster::new(&[("n", None)], 4);
+    cluster.run([
+        open_in("team", "root.a", "x"),
+        open_in("team", "root.b", "y"),
+        set_quota("team", Some(1)),
+    ]);
+    cluster.run([add("y", millicores(1000)), add("b", millicores(1000))]);
+    cluster.run([add("x", millicores(1000))]);
+    assert_eq!(cluster.stopping, [("y".into(), TaskId(0))]);
+    assert!(cluster.nodes_of("x").is_empty());
+    cluster.run([drop_task("y", 0)]);
+    assert_eq!(cluster.nodes_of("x"), ["n"]);
 }

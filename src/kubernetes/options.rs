@@ -2,6 +2,6 @@
 
 pub use crate::spec::KubernetesSettings as Options;
 pub use crate::spec::pods::{
-    NAMESPACE_LABEL, NAMESPACE_TAG, NODE_NAME_LABEL, OTHERS_QUEUE, PORT_PREFIX, RECOVERY_QUEUE,
-    TAINT_PREFIX, system_identity,
+    NAMESPACE_LABEL, NODE_NAME_LABEL, OTHERS_QUEUE, PORT_PREFIX, RECOVERY_QUEUE, TAINT_PREFIX,
+    system_identity,
 };

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    Identity, PartitionConfig, People, PlacementRule, QueueConfig, QueuePath, QueueSource,
-    ResourceId, ResourceSet,
+    Identity, NAMESPACE_TAG, PartitionConfig, People, PlacementRule, QueueConfig, QueuePath,
+    QueueSource, ResourceId, ResourceSet,
 };
 
 use super::{Catalog, FieldError, Kind, Settings, Within};
@@ -19,8 +19,6 @@ pub const NODE_NAME_LABEL: &str = "node:name";
 pub const NAMESPACE_LABEL: &str = "pod:namespace";
 /// A pod's host port is a label that starts with this.
 pub const PORT_PREFIX: &str = "port:";
-/// What placement rules know an app's namespace by.
-pub const NAMESPACE_TAG: &str = "namespace";
 
 /// Other schedulers' pods. It is two levels down, where no rule can derive a queue from a name.
 pub const OTHERS_QUEUE: &str = "root.@kubernetes.others";

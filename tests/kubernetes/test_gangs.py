@@ -108,6 +108,18 @@ def test_two_gangs_do_not_split_the_room(world: World) -> None:
     world.settle(drivers, 1, *HELD)
 
 
+def test_missing_members_count_towards_the_namespace_quota(world: World) -> None:
+    annotations = {OURS + "namespace.quota": json.dumps({"cpu": "3"})}
+    world.api.patch(f"/api/v1/namespaces/{world.namespace}", {"metadata": {"annotations": annotations}})
+    world.node("n", "8")
+    world.start()
+    world.bound(driver(world, 2))
+    outsider, rival = world.pod("outsider", "1"), driver(world, 1, "rival")
+    world.settle([outsider, rival], 0, "QuotaExceeded")
+    world.settle([executor(world, number) for number in range(2)], 2)
+    world.settle([outsider, rival], 0, "QuotaExceeded")
+
+
 def test_broken_task_groups_are_named(world: World) -> None:
     world.node("n")
     world.start()

@@ -165,6 +165,37 @@ def test_a_namespace_annotation_sets_its_quota(world: World) -> None:
     world.settle([world.pod(name, "1", namespace=limited) for name in "pqr"], 2, "QuotaExceeded")
 
 
+def test_a_namespace_quota_spans_queues_follows_edits_and_is_named_by_why(world: World) -> None:
+    def set_quota(text: str | None) -> None:
+        annotations = {OURS + "namespace.quota": text}
+        world.api.patch(f"/api/v1/namespaces/{world.namespace}", {"metadata": {"annotations": annotations}})
+
+    world.node("n", "8")
+    world.foreign_pod("theirs", "n", "1")
+    set_quota('{"cpu": "1"}')
+    allotter = world.start(queues("a", "b"))
+    world.bound(world.pod("p", "1", labels=in_queue("root.a", "p")))
+    pods = [world.pod(name, "1", labels=in_queue("root.b", "late")) for name in "qrs"]
+    reason = f"namespace {world.namespace} uses 1 of its max of 1 cpu"
+    assert reason in world.waits(pods[0], "QuotaExceeded")
+    assert reason in allotter.command("why", f"{world.namespace}:late")
+    set_quota('{"cpu": "2"}')
+    world.settle(pods, 1, "QuotaExceeded")
+    set_quota("{")
+    world.settle(pods, 1, "Rejected")
+    set_quota(None)
+    world.settle(pods, 3)
+
+
+def test_a_running_pod_whose_queue_is_gone_counts_towards_its_namespace_quota(world: World) -> None:
+    world.node("n")
+    limited = world.other_namespace("limited", annotations={OURS + "namespace.quota": json.dumps({"cpu": "2"})})
+    world.pod("orphan", "1", namespace=limited, nodeName="n", labels=in_queue("root.gone", "orphan"))
+    pods = [world.pod(name, "1", namespace=limited, labels=in_queue("root.a")) for name in "pq"]
+    world.start(queues("a"))
+    world.settle(pods, 1, "QuotaExceeded")
+
+
 def test_a_namespace_names_its_parent_queue(world: World) -> None:
     world.node("n")
     child = world.other_namespace("child", annotations={YUNIKORN + "parentqueue": "research"})

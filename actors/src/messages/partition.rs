@@ -7,8 +7,8 @@ use std::time::Duration;
 use super::Inspection;
 use crate::model::{
     Allocation, App, AppId, Cause, Contention, Delay, LaunchScope, Node, NodeId, NodePolicy, Pause,
-    Protection, QueueConfig, QueueId, Resources, Retry, Seq, Shape, TaskAttempt, TaskId, Time,
-    Usage,
+    Protection, QueueConfig, QueueId, Quota, Resources, Retry, Seq, Shape, TaskAttempt, TaskId,
+    Time, Usage,
 };
 
 pub(crate) enum ToPartition {
@@ -103,6 +103,7 @@ pub(crate) enum PartitionChange {
         budget: Arc<str>,
         allowed: u32,
     },
+    NamespaceQuotas(Vec<(Arc<str>, Quota)>),
     Suspend {
         node: NodeId,
         suspended: bool,

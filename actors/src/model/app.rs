@@ -11,6 +11,9 @@ use super::{
     Time,
 };
 
+/// The tag that holds an app's namespace.
+pub const NAMESPACE_TAG: &str = "namespace";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
     pub user: String,
@@ -36,12 +39,16 @@ pub struct AppRequest {
     pub time_limit: Option<Duration>,
     /// How long its tasks wait for the nodes that they prefer. As its partition says if `None`.
     pub delay: Option<Delay>,
-    /// Tags that placement rules may choose a queue by.
+    /// Tags that placement rules may choose a queue by. One names the namespace.
     pub tags: BTreeMap<String, String>,
     pub groups: Vec<TaskGroup>,
 }
 
 impl AppRequest {
+    pub fn namespace(&self) -> Option<&str> {
+        self.tags.get(NAMESPACE_TAG).map(String::as_str)
+    }
+
     /// With nothing else asked for, in the default partition.
     pub fn new(name: Arc<str>, owner: Arc<Identity>, groups: Vec<TaskGroup>) -> Self {
         let partition = PartitionConfig::DEFAULT_NAME.into();

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    App, AppId, AppRequest, Config, Incident, LaunchScope, Measurement, NodeRequest, Resources,
-    Seq, TaskGroup, TaskId, Time, Usage,
+    App, AppId, AppRequest, Config, Incident, LaunchScope, Measurement, NodeRequest, Quota,
+    Resources, Seq, TaskGroup, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -56,7 +56,7 @@ pub enum Command {
     Report(Vec<TaskEnd>),
     /// Samples of what nodes and their tasks use. They are not stored, and no event tells of them.
     Measure(Vec<Measurement>),
-    /// This and the next three are for a cluster that keeps its own state. They are not stored.
+    /// This and the next four are for a cluster that keeps its own state. They are not stored.
     ///
     /// Gives an open app a task that runs already. It is logged as placed, and no quota or rule is
     /// checked. If its node leaves in the same step, it waits.
@@ -80,6 +80,12 @@ pub enum Command {
         partition: Arc<str>,
         budget: Arc<str>,
         allowed: u32,
+    },
+    /// Bounds what the apps of each namespace use together, whatever their queues. An app's namespace
+    /// is its tag [`NAMESPACE_TAG`](super::NAMESPACE_TAG). A quota that lists nothing removes the bound.
+    SetNamespaceQuotas {
+        partition: Arc<str>,
+        quotas: Vec<(Arc<str>, Quota)>,
     },
     /// Refuses the command if a name in it has passed to a new app since the caller's right to
     /// these apps was checked.

@@ -27,7 +27,7 @@ mod selector;
 mod shape;
 mod time;
 
-pub use app::{AcceptedGroup, App, AppRequest, Identity, Launch, TaskGroup};
+pub use app::{AcceptedGroup, App, AppRequest, Identity, Launch, NAMESPACE_TAG, TaskGroup};
 pub(crate) use attempt::{Retry, RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
 pub use blocker::{Blocker, Holder, NodeCensus};
 pub use command::{

@@ -110,9 +110,11 @@ pub enum Scope {
     Queue,
     User(String),
     Group(String),
+    /// A namespace spans queues, so its quota is a limit of root.
+    Namespace(Arc<str>),
 }
 
-/// One maximum: a queue's own, or its limit on one user or group.
+/// One maximum: a queue's own, or its limit on one user, group or namespace.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LimitName {
     pub queue: QueuePath,

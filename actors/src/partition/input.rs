@@ -167,17 +167,26 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange, now: Time) 
             state.accounting.protections_mut().set_budget(budget, allowed);
             note_victims_changed(state);
         }
+        PartitionChange::NamespaceQuotas(quotas) => {
+            state.accounting.set_namespace_quotas(quotas);
+            reopen_accounts(state, now);
+        }
         PartitionChange::Rules { contention, node_policy, delay } => {
             (state.contention, state.delay) = (contention, delay);
             state.claims.set_policy(&state.node_cache, node_policy);
-            state.accounting.reopen();
             state.idle.forget_searches();
-            state.holds.clear();
-            state.pending.wake_all();
-            state.review_all(now, |_| true);
-            state.retry.note(RetryReason::NodesOrConfig);
+            reopen_accounts(state, now);
         }
     }
+}
+
+/// Every account gets a new id, so no hold or parked class may keep an old one.
+fn reopen_accounts(state: &mut Partition, now: Time) {
+    state.accounting.reopen();
+    state.holds.clear();
+    state.pending.wake_all();
+    state.review_all(now, |_| true);
+    state.retry.note(RetryReason::NodesOrConfig);
 }
 
 /// A plan that failed may now succeed, and one that counted on a task that is now protected needs another.

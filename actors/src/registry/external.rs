@@ -8,7 +8,7 @@ use super::shapes::GroupContext;
 use super::tasks::check_count;
 use crate::messages::{ExternalTask, Instruction, PartitionChange};
 use crate::model::{
-    AppPhase, ExternalTaskRequest, Fault, Protection, Receipt, TaskGroup, TaskId, Time,
+    AppPhase, ExternalTaskRequest, Fault, Protection, Quota, Receipt, TaskGroup, TaskId, Time,
 };
 
 impl Registry {
@@ -68,6 +68,16 @@ impl Registry {
         let partition = self.partition(partition)?;
         let change = PartitionChange::DisruptionBudget { budget, allowed };
         self.staged.partition_changes.push((partition, change));
+        Ok(())
+    }
+
+    pub(super) fn set_namespace_quotas(
+        &mut self,
+        partition: &Arc<str>,
+        quotas: Vec<(Arc<str>, Quota)>,
+    ) -> Result<(), Fault> {
+        let partition = self.partition(partition)?;
+        self.staged.partition_changes.push((partition, PartitionChange::NamespaceQuotas(quotas)));
         Ok(())
     }
 

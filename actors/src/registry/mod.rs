@@ -89,6 +89,9 @@ impl Registry {
             Command::SetDisruptionBudget { partition, budget, allowed } => {
                 single(self.set_disruption_budget(&partition, budget, allowed))
             }
+            Command::SetNamespaceQuotas { partition, quotas } => {
+                single(self.set_namespace_quotas(&partition, quotas))
+            }
             Command::Reload(config) => single(self.reload(*config)),
         }?;
         self.staged.needs_exclusive |= !adds_or_ends_tasks;

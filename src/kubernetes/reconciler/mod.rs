@@ -20,8 +20,8 @@ use super::keys;
 use super::objects::{Change, Name, Namespace, Node, Pod, Update};
 use super::options::Options;
 use super::state::{
-    Apps, Batch, Conflicts, Gangs, Nodes, Outbox, Outcome, PodState, Pods, Reviews, Stage, Subject,
-    Task, Write, evictions,
+    Apps, Batch, Conflicts, Gangs, Nodes, Outbox, Outcome, PodState, Pods, Quotas, Reviews, Stage,
+    Subject, Task, Write, evictions,
 };
 use super::translate::{GangKey, NodeNovelties, Translator, conditions};
 use crate::spec::Catalog;
@@ -33,6 +33,7 @@ pub struct Reconciler {
     translator: Translator,
     pods: Pods,
     nodes: Nodes,
+    quotas: Quotas,
     apps: Apps,
     gangs: Gangs,
     conflicts: Conflicts,
@@ -51,6 +52,7 @@ impl Reconciler {
             translator: Translator::new(catalog),
             pods: Pods::default(),
             nodes: Nodes::default(),
+            quotas: Quotas::default(),
             apps: Apps::default(),
             gangs: Gangs::default(),
             conflicts: Conflicts::default(),
@@ -69,9 +71,6 @@ impl Reconciler {
         self.pods.fire_timers(self.now);
         if self.cache.volumes.take_changed() {
             self.pods.retry_pending_with_claims();
-        }
-        for namespace in self.cache.quota_usage.take_changed() {
-            self.pods.mark_pending_dirty_in(&namespace);
         }
         self.gangs.fire_timers(self.now);
         self.reviews.tick(&self.pods, self.now);
@@ -103,6 +102,9 @@ impl Reconciler {
         self.pods.mark_pending_dirty();
         for name in self.cache.nodes.keys() {
             self.nodes.mark_dirty(name.clone(), false);
+        }
+        for name in self.cache.namespaces.keys() {
+            self.quotas.mark_dirty(name.clone());
         }
     }
 
@@ -144,6 +146,7 @@ impl Reconciler {
     fn apply_namespaces(&mut self, change: Change<Namespace>) {
         for (name, _) in change.apply(&mut self.cache.namespaces) {
             self.pods.mark_namespace_dirty(&name);
+            self.quotas.mark_dirty(name.clone());
             if self.cache.namespaces.get(&name).is_some_and(|it| it.has_ignored_annotations) {
                 tracing::warn!(
                     "the guarantee and maxApps in the annotations of the namespace {name} have no effect: \
@@ -230,6 +233,7 @@ impl Reconciler {
         !self.batch.is_empty()
             || !self.pods.dirty().is_empty()
             || self.nodes.any_dirty()
+            || self.quotas.any_dirty()
             || self.gangs.any_dirty()
     }
 
@@ -253,9 +257,10 @@ impl Reconciler {
         batch
     }
 
-    /// Everything else that has changed: nodes, gangs and tasks.
+    /// Everything else that has changed: quotas, nodes, gangs and tasks.
     pub fn batch_of_tasks(&mut self) -> Batch {
         let mut batch = std::mem::take(&mut self.batch);
+        self.quotas.reconcile(&self.cache, &self.translator, &mut batch);
         let Self { cache, translator, pods, gangs, .. } = self;
         let resized = self.nodes.reconcile(cache, translator, pods, &mut batch, |node, batch| {
             gangs.drop_placeholders_on(node, batch);

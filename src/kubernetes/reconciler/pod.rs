@@ -150,7 +150,6 @@ impl PodReconciler<'_> {
             return self.apps.drop_task(state, self.batch);
         };
         let spec = self.translator.running(&state.pod, capacity, self.cache);
-        self.cache.charge(&state.pod, Some(spec.demand()));
         // A preemptor waits for its victim's very task to end, so a change does not replace that.
         let is_victim = state.eviction.is_some();
         let is_current = |task: &Task| {
@@ -247,16 +246,16 @@ impl PodReconciler<'_> {
 
     /// A pod that has a node is counted in some app, whatever has become of its queue.
     fn app_for_running(&mut self, state: &PodState) -> Name {
-        let queue = if !state.pod.template.is_ours {
-            OTHERS_QUEUE
+        let key = if !state.pod.template.is_ours {
+            AppKey::system(OTHERS_QUEUE, None)
         } else if let Some(Ok(app)) = self.own_app(state) {
             return app;
         } else if let Some(app) = state.app.as_ref().filter(|app| !self.apps.is_system(app)) {
             return app.clone();
         } else {
-            RECOVERY_QUEUE
+            AppKey::system(RECOVERY_QUEUE, Some(&state.pod.template.namespace))
         };
-        let app = self.apps.find_or_submit(AppKey::system(queue), self.pods, self.batch, self.now);
+        let app = self.apps.find_or_submit(key, self.pods, self.batch, self.now);
         app.expect("the reserved queues refuse no app")
     }
 }

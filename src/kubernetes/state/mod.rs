@@ -1,5 +1,5 @@
 //! The adapter's own records: where each pod stands, and what the scheduler has been told of apps,
-//! nodes and gangs. Nothing here does I/O.
+//! nodes, quotas and gangs. Nothing here does I/O.
 
 mod apps;
 mod batch;
@@ -10,6 +10,7 @@ mod nodes;
 mod outbox;
 mod pod_state;
 mod pods;
+mod quotas;
 mod reviews;
 
 pub use self::apps::Apps;
@@ -20,4 +21,5 @@ pub use self::nodes::Nodes;
 pub use self::outbox::{Action, Outbox, Outcome, Write};
 pub use self::pod_state::{PodState, RETRY_AFTER, Stage, Task};
 pub use self::pods::Pods;
+pub use self::quotas::Quotas;
 pub use self::reviews::Reviews;

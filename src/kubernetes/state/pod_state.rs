@@ -177,11 +177,7 @@ impl PodState {
         let mut soft_rules =
             if self.gang.is_some() { Vec::new() } else { pod_rules::preferred(template) };
         soft_rules.truncate(soft_rules.len().saturating_sub(self.dropped_preferences));
-        let spec = translator.pending(template, selectors, soft_rules, cache)?;
-        if !cache.quota_usage.counts(&self.pod) {
-            translator.check_quota(&template.namespace, [(&*spec, 1)].into_iter(), cache)?;
-        }
-        Ok(spec)
+        translator.pending(template, selectors, soft_rules, cache)
     }
 
     pub fn set_condition(&mut self, condition: PodCondition, nominated: Option<Name>) {

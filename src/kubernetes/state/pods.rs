@@ -143,7 +143,6 @@ impl Pods {
         self.by_node.remove(&node, &state.pod.uid);
         self.tentative.remove(&state.pod.uid);
         cache.volumes.release(&state.pod);
-        cache.charge(&state.pod, None);
         state.desired_status = None;
         state.mark_stale();
     }
@@ -224,11 +223,6 @@ impl Pods {
 
     pub fn mark_namespace_dirty(&mut self, namespace: &str) {
         self.dirty.extend(self.by_namespace.of(namespace).cloned());
-    }
-
-    pub fn mark_pending_dirty_in(&mut self, namespace: &str) {
-        let pending = self.by_namespace.of(namespace).filter(|&uid| self.pending.contains(uid));
-        self.dirty.extend(pending.cloned());
     }
 
     pub fn mark_claims_dirty(&mut self, claims: &[Name]) {

@@ -2,13 +2,13 @@
 
 use std::sync::Arc;
 
-use allotter_actors::model::{AppRequest, Identity, QueuePath};
+use allotter_actors::model::{AppRequest, Identity, NAMESPACE_TAG, QueuePath};
 
 use super::conditions::{PodCondition, REJECTED};
 use super::identity;
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::{Name, Pod, qualified};
-use crate::kubernetes::options::{NAMESPACE_TAG, system_identity};
+use crate::kubernetes::options::system_identity;
 use crate::spec::names;
 
 /// A longer app id is cut in the app's name.
@@ -17,7 +17,8 @@ const ID_LENGTH_MAX: usize = 128;
 /// What the pods of one app have in common. An app never spans namespaces or users.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AppKey {
-    namespace: String,
+    /// `None` for other schedulers' pods, which count towards no namespace's quota.
+    namespace: Option<String>,
     id: Option<String>,
     queue: Option<QueuePath>,
     parent_queue: Option<String>,
@@ -42,7 +43,7 @@ impl AppKey {
         })?;
         let namespace = cache.namespaces.get(&*template.namespace);
         Ok(Self {
-            namespace: template.namespace.clone(),
+            namespace: Some(template.namespace.clone()),
             id: app_id(pod),
             queue,
             parent_queue: namespace.and_then(|namespace| namespace.parent_queue.clone()),
@@ -53,9 +54,9 @@ impl AppKey {
     }
 
     /// The key of the app that holds running pods in one of the reserved queues.
-    pub fn system(queue: &str) -> Self {
+    pub fn system(queue: &str, namespace: Option<&str>) -> Self {
         Self {
-            namespace: "kubernetes".into(),
+            namespace: namespace.map(String::from),
             id: queue.rsplit('.').next().map(String::from),
             queue: Some(QueuePath::new(queue)),
             parent_queue: None,
@@ -81,17 +82,21 @@ impl AppKey {
     pub fn name(&self) -> String {
         let id = self.id.as_deref().unwrap_or("autogen").chars().take(ID_LENGTH_MAX);
         let plain = |c: char| if c.is_ascii_alphanumeric() || "-.".contains(c) { c } else { '_' };
-        format!("{}:{}", self.namespace, id.map(plain).collect::<String>())
+        format!(
+            "{}:{}",
+            self.namespace.as_deref().unwrap_or("kubernetes"),
+            id.map(plain).collect::<String>()
+        )
     }
 
     pub fn request(&self, name: Name) -> AppRequest {
-        let namespace = (NAMESPACE_TAG.into(), self.namespace.clone());
+        let namespace = self.namespace.clone().map(|name| (NAMESPACE_TAG.into(), name));
         let parent = self.parent_queue.clone().map(|queue| ("namespace.parentqueue".into(), queue));
         AppRequest {
             queue: self.queue.clone(),
             priority: self.priority,
             never_preempts: self.never_preempts,
-            tags: [namespace].into_iter().chain(parent).collect(),
+            tags: namespace.into_iter().chain(parent).collect(),
             ..AppRequest::new(name, Arc::clone(&self.owner), Vec::new())
         }
     }

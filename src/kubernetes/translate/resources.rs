@@ -6,7 +6,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use allotter_actors::model::{RESOURCES_MAX, ResourceId, Resources, WHOLE_DEVICE};
+use allotter_actors::model::{Bound, Quota, RESOURCES_MAX, ResourceId, Resources, WHOLE_DEVICE};
 
 use super::conditions::{PodCondition, UNSCHEDULABLE, UNSUPPORTED};
 use crate::kubernetes::objects::{AMOUNT_MAX, Amounts};
@@ -93,8 +93,17 @@ impl ResourceNames {
         self.counted(allocatable).iter().map(|(id, amount)| (id, amount.min(AMOUNT_MAX))).collect()
     }
 
-    /// An entry of a namespace's quota, in base units. `None` if none of our pods can have any.
-    pub fn bound(&self, (name, amount): &(String, i64)) -> Option<(ResourceId, i64)> {
+    /// A namespace's quota. Where two names stand for one resource, the lower bound counts.
+    pub fn quota(&self, amounts: &Amounts) -> Quota {
+        let mut lowest = BTreeMap::new();
+        for (id, max) in amounts.iter().filter_map(|entry| self.bound(entry)) {
+            lowest.entry(id).and_modify(|known: &mut i64| *known = max.min(*known)).or_insert(max);
+        }
+        lowest.into_iter().map(|(id, max)| (id, Bound::Amount(max))).collect()
+    }
+
+    /// An entry of a quota, in base units. `None` if none of our pods can have the resource.
+    fn bound(&self, (name, amount): &(String, i64)) -> Option<(ResourceId, i64)> {
         match name.as_str() {
             "slots" => Some((ResourceId::SLOTS, *amount)),
             _ if name == "gpu" || self.is_only_gpu(name) => {

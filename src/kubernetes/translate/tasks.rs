@@ -8,7 +8,7 @@ use allotter_actors::model::{
     Constraints, Labels, ResourceId, Resources, Rule, Selector, TaskGroup,
 };
 
-use super::conditions::{PodCondition, QUOTA_EXCEEDED, REJECTED};
+use super::conditions::{PodCondition, REJECTED};
 use super::resources::ResourceNames;
 use super::{node_rules, pod_rules};
 use crate::kubernetes::cache::ClusterCache;
@@ -171,6 +171,11 @@ impl Translator {
         soft_rules: Vec<Rule>,
         cache: &ClusterCache,
     ) -> Result<Arc<TaskSpec>, PodCondition> {
+        let name = &*template.namespace;
+        if let Some(Err(fault)) = cache.namespaces.get(name).map(|namespace| &namespace.quota) {
+            let message = format!("the quota of the namespace {name} cannot be used: {fault}");
+            return Err(PodCondition::new(REJECTED, message));
+        }
         let has_soft_rules = !soft_rules.is_empty();
         let required = node_rules::required(template).into_iter().chain(node_selectors);
         let constraints = Constraints {
@@ -211,35 +216,6 @@ impl Translator {
             has_soft_rules: false,
         };
         self.specs.intern(spec)
-    }
-
-    /// Whether the namespace's quota admits so many more of each of these.
-    pub fn check_quota<'a>(
-        &self,
-        namespace: &str,
-        specs: impl Iterator<Item = (&'a TaskSpec, u32)> + Clone,
-        cache: &ClusterCache,
-    ) -> Result<(), PodCondition> {
-        let Some(known) = cache.namespaces.get(namespace) else { return Ok(()) };
-        let quota = known.quota.as_ref().map_err(|fault| {
-            let message = format!("the quota of the namespace {namespace} cannot be used: {fault}");
-            PodCondition::new(REJECTED, message)
-        })?;
-        let all_used = cache.quota_usage.of(namespace);
-        for (id, max) in quota.iter().filter_map(|limit| self.resources.bound(limit)) {
-            let each = specs.clone().map(|(spec, n)| spec.demand()[id].saturating_mul(n.into()));
-            let asked = each.fold(0, i64::saturating_add);
-            if asked > 0 && asked > max - all_used[id] {
-                let [used, max, asked] =
-                    [all_used[id], max, asked].map(|n| self.catalog.show(id, n));
-                let name = self.catalog.name(id);
-                let usage =
-                    format!("the namespace {namespace} uses {used} of its quota of {max} {name}");
-                let message = format!("{usage}, and {asked} is needed");
-                return Err(PodCondition::new(QUOTA_EXCEEDED, message));
-            }
-        }
-        Ok(())
     }
 
     fn labels(&self, template: &PodTemplate, cache: &ClusterCache) -> Labels {

@@ -39,12 +39,15 @@ pub enum BlockerNumbers {
     Regrouping { stopping: u32 },
 }
 
-/// A queue's own maximum or, with `user` or `group`, its limit on them.
+/// A queue's own maximum or, with `user` or `group`, its limit on them. With `namespace`, the quota
+/// of a Kubernetes namespace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Maximum {
     pub queue: String,
     pub user: Option<String>,
     pub group: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -130,12 +133,13 @@ impl BlockerRecord {
 
 impl From<&LimitName> for Maximum {
     fn from(LimitName { queue, scope }: &LimitName) -> Self {
-        let (user, group) = match scope {
-            Scope::Queue => (None, None),
-            Scope::User(user) => (Some(user.clone()), None),
-            Scope::Group(group) => (None, Some(group.clone())),
-        };
-        Self { queue: queue.to_string(), user, group }
+        let own = Self { queue: queue.to_string(), user: None, group: None, namespace: None };
+        match scope {
+            Scope::Queue => own,
+            Scope::User(user) => Self { user: Some(user.clone()), ..own },
+            Scope::Group(group) => Self { group: Some(group.clone()), ..own },
+            Scope::Namespace(namespace) => Self { namespace: Some(namespace.to_string()), ..own },
+        }
     }
 }
 

@@ -151,6 +151,7 @@ pub fn limit(LimitName { queue, scope }: &LimitName) -> String {
         Scope::Queue => format!("queue {queue}"),
         Scope::User(user) => format!("user {user} in {queue}"),
         Scope::Group(group) => format!("group {group} in {queue}"),
+        Scope::Namespace(namespace) => format!("namespace {namespace}"),
     }
 }
 

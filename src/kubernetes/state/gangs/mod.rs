@@ -19,7 +19,6 @@ use super::pod_state::{PodState, RETRY_AFTER};
 use super::pods::Pods;
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::{Name, TaskGroups};
-use crate::kubernetes::translate::conditions::QUOTA_EXCEEDED;
 use crate::kubernetes::translate::{AppKey, GangKey, PodCondition, TaskSpec, Translator};
 
 /// All the pods of a PodGroup exist when it is placed, so a placeholder that lasts longer than this
@@ -285,12 +284,12 @@ impl Gangs {
         let is_pod_group = matches!(key, GangKey::PodGroup(_));
         let missing = match gang.phase {
             Phase::Reserved if !is_overdue && !gang.placed.is_empty() => return false,
-            Phase::Waiting if !is_overdue => self.missing_within_quota(key, gang, context),
+            Phase::Waiting if !is_overdue => gang.missing(key, context),
             // With none of its pods left on a node, a PodGroup starts whole again.
             Phase::Reserved | Phase::Individual
                 if is_pod_group && !gang.has_assigned_member(context.pods) =>
             {
-                self.missing_within_quota(key, gang, context)
+                gang.missing(key, context)
             }
             _ => Ok(Vec::new()),
         };
@@ -317,37 +316,6 @@ impl Gangs {
             }
         }
         false
-    }
-
-    fn missing_within_quota(
-        &self,
-        key: &GangKey,
-        gang: &mut Gang,
-        context: &mut GangContext,
-    ) -> Result<Vec<PlaceholderGroup>, PodCondition> {
-        let groups = gang.missing(key, context)?;
-        let (GangKey::TaskGroups(name) | GangKey::PodGroup(name)) = key;
-        let (namespace, _) = name.split_once('/').unwrap_or_default();
-        if !groups.is_empty() {
-            let own = groups.iter().map(|group| (&*group.spec, group.count));
-            let all = own.chain(self.placeholders_in(namespace));
-            context.translator.check_quota(namespace, all, context.cache)?;
-        }
-        Ok(groups)
-    }
-
-    /// What the namespace's task groups hold or wait for.
-    fn placeholders_in(&self, namespace: &str) -> impl Iterator<Item = (&TaskSpec, u32)> + Clone {
-        let is_inside = move |key: &GangKey| match key {
-            GangKey::TaskGroups(name) => name.split('/').next() == Some(namespace),
-            GangKey::PodGroup(_) => false,
-        };
-        let gangs = self.by_key.iter().filter(move |(key, it)| it.app.is_some() && is_inside(key));
-        gangs.flat_map(|(_, gang)| {
-            let wanted = gang.groups.iter().filter(|_| gang.phase == Phase::Waiting);
-            let held = gang.placed.iter().map(|it| (&*gang.groups[it.group].spec, 1));
-            wanted.map(|group| (&*group.spec, group.count)).chain(held)
-        })
     }
 
     fn submit_placeholders(
@@ -377,10 +345,6 @@ impl Gangs {
             && self.by_app.remove(&app).is_some()
             && context.apps.is_name_reserved(&app)
         {
-            let lacks_quota =
-                |it: &Gang| it.condition.as_ref().is_some_and(|it| it.reason == QUOTA_EXCEEDED);
-            let held_back = self.by_key.iter().filter(|(_, other)| lacks_quota(other));
-            self.dirty.extend(held_back.map(|(key, _)| key.clone()));
             context.batch.push(Command::Cancel { app, managed: ManagedTasks::ReleaseNow });
         }
     }

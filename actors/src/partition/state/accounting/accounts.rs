@@ -1,5 +1,5 @@
-//! The maximums, and what counts towards each: an account for every queue, and one for every user and
-//! group that a queue's limits bind.
+//! The maximums, and what counts towards each: an account for every queue, for every user and group
+//! that a queue's limits bind, and for every namespace that has a quota.
 
 use std::collections::HashMap;
 use std::ops::Index;
@@ -77,8 +77,14 @@ impl QuotaAccount {
 /// A queue, the position of one of its limits, and whom that counts.
 type LimitKey = (QueueId, usize, Scope);
 
-/// A leaf, and the user if any limit could tell users apart.
-type ChainKey = (QueueId, Option<Arc<Identity>>);
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct ChainKey {
+    leaf: QueueId,
+    /// Set only if a limit could tell users apart.
+    owner: Option<Arc<Identity>>,
+    /// Set only if the namespace has a quota.
+    namespace: Option<Arc<str>>,
+}
 
 #[derive(Clone, Debug)]
 struct QuotaChain {
@@ -97,9 +103,32 @@ pub(in crate::partition) struct QuotaAccounts {
     limits: HashMap<LimitKey, (AccountId, usize)>,
     chains: Slab<QuotaChain>,
     chain_ids: HashMap<ChainKey, ChainId>,
+    namespace_quotas: HashMap<Arc<str>, Quota>,
 }
 
 impl QuotaAccounts {
+    /// Removes every account and chain, and keeps the namespaces' quotas.
+    pub(super) fn clear(&mut self) {
+        let namespace_quotas = std::mem::take(&mut self.namespace_quotas);
+        *self = Self { namespace_quotas, ..Self::default() };
+    }
+
+    pub(super) fn set_namespace_quota(&mut self, namespace: Arc<str>, quota: Quota) {
+        if quota == Quota::default() {
+            self.namespace_quotas.remove(&namespace);
+        } else {
+            self.namespace_quotas.insert(namespace, quota);
+        }
+    }
+
+    fn bounded_namespace(&self, app: &App) -> Option<Arc<str>> {
+        if self.namespace_quotas.is_empty() {
+            return None;
+        }
+        let (namespace, _) = self.namespace_quotas.get_key_value(app.request.namespace()?)?;
+        Some(Arc::clone(namespace))
+    }
+
     pub(super) fn add_for_queue(&mut self, queue: &QueueConfig, capacity: &Resources) -> AccountId {
         let name = LimitName { queue: queue.path.clone(), scope: Scope::Queue };
         AccountId(self.accounts.insert(QuotaAccount::new(
@@ -126,7 +155,8 @@ impl QuotaAccounts {
         capacity: &Resources,
     ) -> ChainId {
         let limited = tree.path(app.queue_id).any(|queue| !tree[queue].config.limits.is_empty());
-        let key = (app.queue_id, limited.then(|| Arc::clone(&app.request.owner)));
+        let owner = limited.then(|| Arc::clone(&app.request.owner));
+        let key = ChainKey { leaf: app.queue_id, owner, namespace: self.bounded_namespace(app) };
         let known = self.chain_ids.get(&key).copied();
         let id = known.unwrap_or_else(|| self.add_chain(key, tree, &app.request.owner, capacity));
         self.chains[id.0].apps += 1;
@@ -141,30 +171,29 @@ impl QuotaAccounts {
         capacity: &Resources,
     ) -> ChainId {
         let (mut accounts, mut keys) = (SmallVec::<[AccountId; 4]>::new(), Vec::new());
-        for queue in tree.path(key.0) {
-            let config = &tree[queue].config;
+        let mut limit_account = |key: LimitKey, max: &Quota, max_apps| {
+            let (account, chains) =
+                self.limits.entry(key.clone()).or_insert_with_key(|(queue, _, scope)| {
+                    let name =
+                        LimitName { queue: tree[*queue].config.path.clone(), scope: scope.clone() };
+                    let account = QuotaAccount::new(name, max, max_apps, capacity);
+                    (AccountId(self.accounts.insert(account)), 0)
+                });
+            *chains += 1;
+            keys.push(key);
+            *account
+        };
+        for queue in tree.path(key.leaf) {
+            let limits = &tree[queue].config.limits;
             accounts.push(tree[queue].account);
-            for (position, scope) in limits::applying_to(&config.limits, owner) {
-                keys.push((queue, position, scope.clone()));
-                let (account, chains) =
-                    self.limits.entry((queue, position, scope.clone())).or_insert_with(|| {
-                        let (limit, name) = (
-                            &config.limits[position],
-                            LimitName { queue: config.path.clone(), scope },
-                        );
-                        (
-                            AccountId(self.accounts.insert(QuotaAccount::new(
-                                name,
-                                &limit.max,
-                                limit.max_apps,
-                                capacity,
-                            ))),
-                            0,
-                        )
-                    });
-                *chains += 1;
-                accounts.push(*account);
+            for (position, scope) in limits::applying_to(limits, owner) {
+                let limit = &limits[position];
+                accounts.push(limit_account((queue, position, scope), &limit.max, limit.max_apps));
             }
+        }
+        if let Some(namespace) = &key.namespace {
+            let limit = (QueueId::ROOT, 0, Scope::Namespace(Arc::clone(namespace)));
+            accounts.push(limit_account(limit, &self.namespace_quotas[namespace], None));
         }
         let counts_apps = accounts.iter().any(|&account| self[account].max_apps.is_some());
         let chain = QuotaChain { key: key.clone(), accounts, limits: keys, counts_apps, apps: 0 };

@@ -19,7 +19,7 @@ use self::protections::Protections;
 pub(in crate::partition) use self::running::{RunningTask, RunningTasks};
 pub(in crate::partition) use self::tree::QueueTree;
 use crate::model::{
-    Allocation, App, AppId, Cause, Demand, NodeId, Pause, QueueConfig, QueueId, Resources,
+    Allocation, App, AppId, Cause, Demand, NodeId, Pause, QueueConfig, QueueId, Quota, Resources,
     RunningTaskId, TaskId, Time,
 };
 use crate::policy::queue_order::{Capacity, QueueRank};
@@ -79,6 +79,13 @@ impl Accounting {
         config: Arc<QueueConfig>,
     ) {
         self.tree.configure(id, parent, config, &mut self.accounts, &self.capacity.total);
+    }
+
+    /// It takes effect at [`Accounting::reopen`].
+    pub fn set_namespace_quotas(&mut self, quotas: Vec<(Arc<str>, Quota)>) {
+        for (namespace, quota) in quotas {
+            self.accounts.set_namespace_quota(namespace, quota);
+        }
     }
 
     pub fn remove_queue(&mut self, id: QueueId) {
@@ -263,7 +270,7 @@ impl Accounting {
 
     /// Sets up every account anew from the tree, and charges each app to those that now apply to it.
     pub fn reopen(&mut self) {
-        self.accounts = QuotaAccounts::default();
+        self.accounts.clear();
         self.tree.install_accounts(&mut self.accounts, &self.capacity.total);
         for info in self.apps.values_mut() {
             info.order = self.tree.order(info.app.queue_id);
