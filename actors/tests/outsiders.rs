@@ -141,6 +141,21 @@ fn set_quota(namespace: &str, cpus: Option<i64>) -> Command {
     }
 }
 
+/// Tasks labelled `web`, with these soft rules.
+fn preferring(count: u32, soft_rules: Vec<Rule>, rest: Constraints) -> TaskGroup {
+    let labels = [("web".into(), String::new())].into();
+    let constraints = Some(Arc::new(Constraints { labels, soft_rules, ..rest }));
+    TaskGroup { constraints, ..TaskGroup::new(count, cpus(1)) }
+}
+
+fn repel_web(per: Per) -> Rule {
+    Rule::Repel { among: Selector::Has("web".into()), per }
+}
+
+fn near_web(per: Per) -> Rule {
+    Rule::Near { among: Selector::Has("web".into()), per }
+}
+
 fn millicores(amount: i64) -> TaskGroup {
     TaskGroup::new(1, Resources::ZERO.with(ResourceId::CPU, amount))
 }
@@ -359,4 +374,76 @@ fn a_guarantee_evicts_within_its_namespace_to_free_the_quota() {
     assert!(cluster.nodes_of("x").is_empty());
     cluster.run([drop_task("y", 0)]);
     assert_eq!(cluster.nodes_of("x"), ["n"]);
+}
+
+#[test]
+fn soft_rules_are_given_up_from_the_last_and_only_when_no_node_obeys_them() {
+    let nodes = [("x1", Some("x")), ("x2", Some("x")), ("y", Some("y"))];
+    let mut cluster = Cluster::new(&nodes, 3);
+    // The node policy alone would choose the emptiest: y, or else x1.
+    cluster.run([adopt("a", "x1", web(vec![])), adopt("a", "x2", millicores(2000))]);
+    let soft_rules = vec![near_web(Per::Label(ZONE.into())), repel_web(Per::Node)];
+    cluster.run([add("b", preferring(4, soft_rules, Constraints::default()))]);
+    assert_eq!(cluster.nodes_of("b"), ["x2", "x1", "x1", "y"]);
+}
+
+#[test]
+fn a_task_that_has_waited_still_has_its_soft_rules() {
+    let mut cluster = Cluster::new(&[("n1", None), ("n2", None)], 4);
+    cluster.run([
+        adopt("b", "n1", millicores(4000)),
+        adopt("b", "n2", millicores(3000)),
+        adopt("b", "n2", web(vec![])),
+    ]);
+    cluster.run([add("b", preferring(1, vec![near_web(Per::Node)], Constraints::default()))]);
+    cluster.run([drop_task("b", 0), drop_task("b", 1)]);
+    assert_eq!(cluster.nodes_of("b"), ["n2", "n2"]);
+}
+
+#[test]
+fn a_soft_rule_evicts_nothing_and_binds_no_other_task() {
+    let mut cluster = Cluster::new(&[("n", None)], 3);
+    cluster.run([add("b", web(vec![]))]);
+    cluster.run([add("a", preferring(1, vec![repel_web(Per::Node)], Constraints::default()))]);
+    cluster.run([add("b", web(vec![]))]);
+    assert!(cluster.victims().is_empty());
+    assert_eq!([cluster.nodes_of("a").len(), cluster.nodes_of("b").len()], [1, 2]);
+}
+
+#[test]
+fn a_soft_rule_outweighs_a_preferred_tier() {
+    let mut cluster = Cluster::new(&[("x", Some("x")), ("bare", None)], 4);
+    let tiers = [Some(Selector::Has(ZONE.into())), None]
+        .map(|require| Tier { require, wait: Duration::ZERO });
+    let rest =
+        Constraints { preference: Some(Preference::Tiers(tiers.into())), ..Constraints::default() };
+    cluster.run([add("b", preferring(4, vec![repel_web(Per::Node)], rest))]);
+    assert_eq!(cluster.nodes_of("b"), ["x", "bare", "x", "x"]);
+}
+
+#[test]
+fn a_soft_rule_never_lifts_a_hard_one() {
+    let mut cluster = Cluster::new(&[("n1", None), ("n2", None)], 4);
+    let rest = Constraints {
+        rules: vec![Rule::AtMost { count: 2, per: Per::Node }],
+        ..Constraints::default()
+    };
+    cluster.run([add("b", preferring(5, vec![near_web(Per::Node)], rest))]);
+    assert_eq!(cluster.nodes_of("b"), ["n1", "n1", "n2", "n2"]);
+}
+
+#[test]
+fn a_nominated_task_with_soft_rules_may_start_elsewhere_after_many_other_kinds_have_come() {
+    let mut cluster = Cluster::new(&[("n1", None), ("n2", None)], 1);
+    cluster.run([adopt("b", "n1", millicores(1000)), adopt("b", "n2", millicores(1000))]);
+    cluster.run([add("a", preferring(1, vec![repel_web(Per::Node)], Constraints::default()))]);
+    let [victim] = cluster.victims()[..] else { panic!("one victim is enough") };
+    // So many kinds make the scheduler forget those that neither run nor are pending.
+    cluster.run((0..300).map(|number| {
+        let labels = [("number".into(), format!("{number}"))].into();
+        let constraints = Some(Arc::new(Constraints { labels, ..Constraints::default() }));
+        adopt("b", "n1", TaskGroup { constraints, ..millicores(0) })
+    }));
+    cluster.run([drop_task("b", 1 - victim)]);
+    assert_eq!(cluster.nodes_of("a"), [["n2", "n1"][victim as usize]]);
 }

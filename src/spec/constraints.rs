@@ -74,6 +74,7 @@ impl TaskSpec {
             require: selector(&self.require).within("require")?,
             labels: tags.into_iter().map(|tag| (tag, String::new())).collect(),
             rules: self.rules()?,
+            soft_rules: Vec::new(),
             preference: self.preference()?,
         };
         Ok((constraints != Constraints::default()).then(|| Arc::new(constraints)))

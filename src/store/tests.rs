@@ -82,6 +82,7 @@ fn everything() -> Vec<Record> {
             require: Some(selector()),
             labels: pairs(),
             rules: rules.clone(),
+            soft_rules: Vec::new(),
             preference: Some(preference),
         })),
     };

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from cluster import ControlPlane, Json, wait_for
-from world import OURS, YUNIKORN, World
+from world import OURS, YUNIKORN, World, pod_term
 
 GROUP = "scheduling.x-k8s.io"
 HELD = ("Unschedulable", "WaitingForGang")
@@ -167,3 +167,16 @@ def test_a_pod_group_starts_whole_or_not_at_all(world: World) -> None:
     world.settle(pods, 0)
     world.node("b", "1")
     assert world.settle(pods, 3) == ["a", "a", "b"]
+
+
+def test_a_pod_groups_members_follow_their_preferences_about_other_pods(world: World) -> None:
+    define_pod_groups(world.plane)
+    world.node("a-empty", "64")
+    world.node("liked", "3")
+    world.foreign_pod("web", "liked", "1", labels={"app": "web"})
+    world.make_here(f"{GROUP}/v1alpha1", "PodGroup", "job", spec={"minMember": 3})
+    term = {"weight": 100, "podAffinityTerm": pod_term({"app": "web"})}
+    liking = {"podAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [term]}}
+    pods = [world.pod(name, "1", labels={f"{GROUP}/pod-group": "job"}, affinity=liking) for name in "pqr"]
+    world.start()
+    assert world.settle(pods, 3) == ["a-empty", "liked", "liked"]

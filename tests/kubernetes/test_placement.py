@@ -215,6 +215,19 @@ def test_preferred_anti_affinity_is_followed_but_not_required(world: World) -> N
     assert [world.bound(world.pod(name, "1", affinity=shunning)) for name in "pq"] == ["busy", "a-shunned"]
 
 
+def test_a_pod_that_has_waited_keeps_its_preference_about_other_pods(world: World) -> None:
+    world.node("a-empty", "64", labels={ZONE: "x"})
+    world.node("liked", "4", labels={ZONE: "x"})
+    world.foreign_pod("web", "liked", "1", labels=WEB)
+    # Its anti-affinity keeps the pod out of the whole zone, so both nodes open at once.
+    blocker = world.foreign_pod("blocker", "liked", affinity=required("podAntiAffinity", [pod_term({"a": "b"}, ZONE)]))
+    world.start()
+    pod = world.pod("p", "1", labels={"a": "b"}, affinity=preferred("podAffinity", podAffinityTerm=pod_term(WEB)))
+    world.waits(pod)
+    world.delete(blocker)
+    assert world.bound(pod) == "liked"
+
+
 def test_schedule_anyway_spreads_while_it_can(world: World) -> None:
     world.node("large", "64", labels={ZONE: "x"})
     world.node("small", "4", labels={ZONE: "y"})

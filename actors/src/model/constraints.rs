@@ -15,6 +15,10 @@ pub struct Constraints {
     /// What other tasks' rules know these tasks by.
     pub labels: Labels,
     pub rules: Vec<Rule>,
+    /// Rules that a placement obeys if it can at once, the most important first. The last is given
+    /// up first, once no open tier of `preference` has a node. Nothing waits, holds or evicts for them, they
+    /// bind no other task, and they are not stored. `AtMost` and `Within` have no effect here.
+    pub soft_rules: Vec<Rule>,
     pub preference: Option<Preference>,
 }
 
@@ -26,7 +30,7 @@ pub enum Per {
     Label(String),
 }
 
-/// A hard rule about other tasks. A node that lacks the label passes only `Repel`, and
+/// A rule about other tasks. A node that lacks the label passes only `Repel`, and
 /// `Avoid`, for which it is a domain by itself.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Rule {

@@ -77,9 +77,17 @@ pub struct Shape {
     pub require: Option<Arc<Numbered<Selector>>>,
     pub affinity_terms: Option<Arc<Numbered<Affinity>>>,
     pub preferring: Option<Box<Preferring>>,
+    /// This shape with its soft rules made hard: all of them, and then ever fewer. These only narrow
+    /// the search for a node, and no task runs as one.
+    pub with_soft_rules: Box<[Arc<Shape>]>,
 }
 
 impl Shape {
+    /// The shapes by which to search for a node, the strictest first. The last is this one.
+    pub fn searches(&self) -> impl Iterator<Item = &Self> + Clone {
+        self.with_soft_rules.iter().map(|shape| &**shape).chain([self])
+    }
+
     /// This shape without its preference. Tasks that differ only in theirs wait and are planned for as one.
     pub fn plain(self: &Arc<Self>) -> &Arc<Self> {
         self.preferring.as_ref().map_or(self, |preferring| &preferring.plain)

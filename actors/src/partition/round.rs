@@ -234,6 +234,6 @@ fn finish(state: &mut Partition, round: &Round) {
         .classes()
         .map(|class| &class.ask)
         .chain(state.holds.all().iter().map(|hold| &hold.ask));
-    let waiting = asks.flat_map(|ask| &ask.kinds).map(|(shape, _)| &**shape);
+    let waiting = asks.flat_map(|ask| &ask.kinds).flat_map(|(shape, _)| shape.searches());
     state.claims.tidy(&mut state.node_cache, state.pending.classes().len(), waiting);
 }

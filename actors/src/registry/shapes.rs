@@ -5,12 +5,15 @@ use std::hash::Hash;
 use std::sync::Arc;
 
 use crate::model::{
-    Affinity, AppRequest, Constraints, Demand, Numbered, Preference, Preferring, Program,
+    Affinity, AppRequest, Constraints, Demand, Labels, Numbered, Preference, Preferring, Program,
     QueuePath, ResourceId, ResourceSet, Rule, Selector, Shape, ShapeId, TaskGroup, Tiers, Usage,
 };
 
 /// Unused entries are dropped each time a table has doubled, and not while it is smaller than this.
 const SWEEP_SIZE_MIN: usize = 1024;
+
+/// A task with more soft rules than this gives up the last ones together, which bounds its searches.
+const SOFT_RULE_STEPS_MAX: usize = 8;
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct Shapes {
@@ -30,9 +33,11 @@ struct Key {
     program: Option<Arc<Program>>,
     preemptible: bool,
     opportunistic: bool,
-    /// The numbers of the shared selector and affinity terms.
+    /// The numbers of its selector and its affinity terms.
     require: Option<u64>,
     affinity_terms: Option<u64>,
+    /// The shape that has all its soft rules.
+    strictest: Option<ShapeId>,
 }
 
 /// The app and the leaf of a group, which its shape depends on.
@@ -47,15 +52,29 @@ pub(super) struct GroupContext<'a> {
 impl Shapes {
     pub fn of(&mut self, group: &TaskGroup, context: GroupContext) -> Arc<Shape> {
         let Some(constraints) = &group.constraints else {
-            return self.plain(group, context.app, None, None);
+            return self.plain(group, context.app, None, None, Box::default());
         };
-        let affinity_terms = self.affinity_terms(group, constraints, context);
+        let affinity_terms =
+            self.affinity_terms(group, &constraints.labels, &constraints.rules, context);
+        let soft_terms = self.soft_affinity_terms(group, constraints, context);
         let narrowed = |more: Option<Selector>| match (constraints.require.clone(), more) {
             (Some(own), Some(more)) => Some(Selector::All(vec![own, more])),
             (own, more) => own.or(more),
         };
-        let mut shape =
-            |more| self.plain(group, context.app, narrowed(more), affinity_terms.clone());
+        let mut shape = |more| {
+            let require = narrowed(more);
+            let stricter = |terms: &Arc<_>| {
+                self.plain(
+                    group,
+                    context.app,
+                    require.clone(),
+                    Some(Arc::clone(terms)),
+                    Box::default(),
+                )
+            };
+            let with_soft_rules = soft_terms.iter().map(stricter).collect();
+            self.plain(group, context.app, require, affinity_terms.clone(), with_soft_rules)
+        };
         let Some(preference) = &constraints.preference else { return shape(None) };
         let (plain, tiers) = match preference {
             Preference::Nodes(nodes) => (shape(None), Tiers::Around(nodes.clone())),
@@ -75,6 +94,7 @@ impl Shapes {
             opportunistic: plain.opportunistic,
             require: plain.require.clone(),
             affinity_terms,
+            with_soft_rules: plain.with_soft_rules.clone(),
             preferring: Some(Box::new(Preferring { plain: Arc::clone(&plain), tiers })),
         })
     }
@@ -85,6 +105,7 @@ impl Shapes {
         app: &AppRequest,
         require: Option<Selector>,
         affinity_terms: Option<Arc<Numbered<Affinity>>>,
+        with_soft_rules: Box<[Arc<Shape>]>,
     ) -> Arc<Shape> {
         let require = require.map(|one| self.selectors.get(one, &mut self.made, numbered));
         let program =
@@ -97,24 +118,43 @@ impl Shapes {
             opportunistic,
             require: require.as_ref().map(|require| require.number),
             affinity_terms: affinity_terms.as_ref().map(|terms| terms.number),
+            strictest: with_soft_rules.first().map(|shape| shape.id),
         };
-        self.shapes.get(key, &mut self.made, |number, Key { demand, program, .. }| Shape {
+        self.shapes.get(key, &mut self.made, |number, key| Shape {
             id: ShapeId(number),
-            demand: demand.clone(),
-            has_command: program.is_some(),
-            program: program.clone(),
+            demand: key.demand.clone(),
+            has_command: key.program.is_some(),
+            program: key.program.clone(),
             preemptible,
             opportunistic,
             require,
             affinity_terms,
             preferring: None,
+            with_soft_rules,
         })
+    }
+
+    /// The affinity terms with all the soft rules made hard, and then with ever fewer.
+    fn soft_affinity_terms(
+        &mut self,
+        group: &TaskGroup,
+        constraints: &Constraints,
+        context: GroupContext,
+    ) -> Vec<Arc<Numbered<Affinity>>> {
+        let all = constraints.soft_rules.len();
+        let counts = (1..=all).rev().filter(|&count| count == all || count < SOFT_RULE_STEPS_MAX);
+        let with = |count| {
+            let rules = [&constraints.rules[..], &constraints.soft_rules[..count]].concat();
+            self.affinity_terms(group, &constraints.labels, &rules, context)
+        };
+        counts.filter_map(with).collect()
     }
 
     fn affinity_terms(
         &mut self,
         group: &TaskGroup,
-        Constraints { labels, rules, .. }: &Constraints,
+        labels: &Labels,
+        rules: &[Rule],
         GroupContext { app, leaf, position }: GroupContext,
     ) -> Option<Arc<Numbered<Affinity>>> {
         if labels.is_empty() && rules.is_empty() {
@@ -128,15 +168,17 @@ impl Shapes {
             (Arc::clone(&app.name), position.or_else(|| app.groups.iter().position(is_like)))
         });
         let affinity_terms =
-            Affinity { labels: labels.clone(), rules: rules.clone(), leaf: leaf.clone(), group };
+            Affinity { labels: labels.clone(), rules: rules.to_vec(), leaf: leaf.clone(), group };
         Some(self.affinities.get(affinity_terms, &mut self.made, numbered))
     }
 }
 
 /// Whether neither has constraints or a command, and the group would be given this shape.
 pub(super) fn is_plain_shape_of(shape: &Shape, group: &TaskGroup) -> bool {
-    let is_plain =
-        shape.require.is_none() && shape.affinity_terms.is_none() && shape.preferring.is_none();
+    let is_plain = shape.require.is_none()
+        && shape.affinity_terms.is_none()
+        && shape.preferring.is_none()
+        && shape.with_soft_rules.is_empty();
     is_plain
         && group.constraints.is_none()
         && shape.opportunistic == group.opportunistic

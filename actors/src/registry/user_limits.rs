@@ -69,7 +69,9 @@ fn launch_bytes(Launch { command, directory, environment, .. }: &Launch) -> usiz
     command.iter().map(|word| text_bytes(word)).sum::<usize>() + directory + environment.bytes()
 }
 
-fn constraints_bytes(Constraints { require, labels, rules, preference }: &Constraints) -> usize {
+fn constraints_bytes(
+    Constraints { require, labels, rules, soft_rules, preference }: &Constraints,
+) -> usize {
     let require = require.as_ref().map_or(0, selector_bytes);
     let labels: usize = labels.iter().map(|(key, value)| text_bytes(key) + text_bytes(value)).sum();
     // Each tier has a shape of its own, with a copy of the group's selector.
@@ -80,7 +82,7 @@ fn constraints_bytes(Constraints { require, labels, rules, preference }: &Constr
         Some(Preference::Tiers(tiers)) => tiers.iter().map(tier).sum(),
         None => 0,
     };
-    require + labels + rules.len() * RULE_BYTES + preference
+    require + labels + (rules.len() + soft_rules.len()) * RULE_BYTES + preference
 }
 
 fn selector_bytes(selector: &Selector) -> usize {

@@ -297,7 +297,7 @@ impl Reconciler {
         let catalog = self.translator.catalog();
         match (subject, answer.map_err(|refusal| conditions::refused(&refusal, catalog))) {
             (Subject::Task { uid, spec }, Ok(receipt)) => {
-                self.reviews.add(&uid, spec.has_soft_rules);
+                self.reviews.add(&uid);
                 if let Some(state) = self.pods.get_mut(&uid) {
                     self.apps.record_task(state, Task::new(receipt.first_tasks[0], spec, None));
                 }
@@ -331,7 +331,6 @@ impl Reconciler {
 impl Reconciler {
     pub fn apply_events(&mut self, events: Vec<Event>) {
         self.reviews.note_activity();
-        let mut victims = Vec::new();
         for event in events {
             match event {
                 Event::AppAccepted(app) => self.apps.accepted(app.name(), &app.queue),
@@ -340,7 +339,15 @@ impl Reconciler {
                     DecisionKind::Placed(allocation) => self.apply_placement(&allocation),
                     DecisionKind::Stopping { allocation, eviction, .. } => {
                         self.gangs.placeholder_lost(&allocation);
-                        victims.extend(self.pod_of(&allocation).map(|uid| (uid, eviction)));
+                        if let Some(uid) = self.pod_of(&allocation) {
+                            evictions::start(
+                                &uid,
+                                eviction.as_deref(),
+                                &mut self.pods,
+                                &mut self.cache,
+                            );
+                            self.reviews.start_pass_soon();
+                        }
                     }
                     // Its node left just as it was placed there.
                     DecisionKind::Released {
@@ -357,9 +364,6 @@ impl Reconciler {
                 },
                 _ => {}
             }
-        }
-        if evictions::start(victims, &self.apps, &mut self.pods, &mut self.cache) {
-            self.reviews.start_pass_soon();
         }
     }
 
@@ -422,11 +426,6 @@ impl Reconciler {
             let condition =
                 conditions::blocked(&blocker, node.is_some(), self.translator.catalog());
             self.pods.update(&uid, |pods, state| {
-                let has_soft_rules = state.task.as_ref().is_some_and(|it| it.spec.has_soft_rules);
-                if has_soft_rules && condition.reason != conditions::QUOTA_EXCEEDED {
-                    state.dropped_preferences += usize::from(pods.mark_dirty(&uid));
-                    return;
-                }
                 state.set_condition(condition, node);
                 self.outbox.enqueue(state, pods, self.now);
             });

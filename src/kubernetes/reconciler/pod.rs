@@ -114,7 +114,7 @@ impl PodReconciler<'_> {
                 state.waits_with_gang = condition.is_none();
                 match condition {
                     Some(condition) => state.set_condition(condition, None),
-                    None => self.reviews.add(&state.pod.uid, false),
+                    None => self.reviews.add(&state.pod.uid),
                 }
                 self.apps.drop_task(state, self.batch);
                 false

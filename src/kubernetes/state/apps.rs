@@ -147,7 +147,7 @@ impl Apps {
     }
 
     /// The uids of the app's pods that have a task.
-    pub fn pods_in<'a>(&'a self, app: &Name) -> impl Iterator<Item = &'a Name> + use<'a> {
+    fn pods_in<'a>(&'a self, app: &Name) -> impl Iterator<Item = &'a Name> + use<'a> {
         self.open.get(app).into_iter().flat_map(|app| app.pods_by_task.values())
     }
 

@@ -1,12 +1,9 @@
 //! Tells the scheduler of disruption budgets and protected pods, and marks the victims that it chooses.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{Command, Eviction, PartitionConfig, Protection, Time};
 
-use super::apps::Apps;
 use super::batch::Batch;
 use super::pod_state::{EvictionState, PodState};
 use super::pods::Pods;
@@ -70,60 +67,17 @@ pub fn protection(state: &PodState, cache: &ClusterCache, now: Time) -> Protecti
     }
 }
 
-/// The victims for one app go all together or not at all, since some alone would free too little.
-/// Returns whether any go.
-pub fn start(
-    victims: Vec<(Name, Option<Arc<Eviction>>)>,
-    apps: &Apps,
-    pods: &mut Pods,
-    cache: &mut ClusterCache,
-) -> bool {
-    let mut by_cause = BTreeMap::<_, Vec<Name>>::new();
-    for (uid, eviction) in victims {
-        let preemptor = match eviction.as_deref() {
-            Some(Eviction::Guarantee { app, .. } | Eviction::Priority { app, .. }) => {
-                Some(app.clone())
-            }
-            _ => None,
-        };
-        let why = eviction.map_or_else(|| "evicted".into(), |it| wording::eviction(&it));
-        by_cause.entry((preemptor, why)).or_default().push(uid);
-    }
-    let mut any = false;
-    for ((preemptor, why), uids) in by_cause {
-        if preemptor.is_some_and(|app| drop_preferences(&app, apps, pods)) {
-            for uid in &uids {
-                pods.resubmit(uid, cache);
-            }
-            continue;
+/// The scheduler has told the pod's task to stop. A pod whose bind has not been sent just loses its node.
+pub fn start(uid: &Name, cause: Option<&Eviction>, pods: &mut Pods, cache: &mut ClusterCache) {
+    pods.update(uid, |pods, state| {
+        if state.is_tentative() {
+            pods.unassign(state, cache);
+        } else if state.eviction.is_none() {
+            let why = cause.map_or_else(|| "evicted".into(), wording::eviction);
+            state.eviction = Some(EvictionState::Decided { why: why.into() });
         }
-        for uid in &uids {
-            pods.update(uid, |pods, state| {
-                if state.is_tentative() {
-                    pods.unassign(state, cache);
-                } else if state.eviction.is_none() {
-                    state.eviction = Some(EvictionState::Decided { why: why.as_str().into() });
-                }
-            });
-            pods.mark_dirty(uid);
-        }
-        any = true;
-    }
-    any
-}
-
-/// Nothing is evicted for a preference. Returns whether any of the app's pending pods had one.
-fn drop_preferences(app: &Name, apps: &Apps, pods: &mut Pods) -> bool {
-    let mut any = false;
-    for uid in apps.pods_in(app) {
-        let state = pods.get_mut(uid).expect("only known pods have tasks");
-        if state.task.as_ref().is_some_and(|task| task.node.is_none() && task.spec.has_soft_rules) {
-            state.dropped_preferences += 1;
-            pods.mark_dirty(uid);
-            any = true;
-        }
-    }
-    any
+        pods.mark_dirty(uid);
+    });
 }
 
 /// The API server would not evict the pod, so a protected task replaces the one that was told to stop.

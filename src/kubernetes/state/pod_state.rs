@@ -10,7 +10,7 @@ use allotter_actors::model::{Protection, TaskId, Time};
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::{Name, Pod, except_nodes};
 use crate::kubernetes::translate::conditions::{REJECTED, UNSUPPORTED, WAITING_FOR_VOLUME};
-use crate::kubernetes::translate::{GangKey, PodCondition, TaskSpec, Translator, pod_rules};
+use crate::kubernetes::translate::{GangKey, PodCondition, TaskSpec, Translator};
 use crate::kubernetes::volumes::VolumeBinding;
 
 /// What the scheduler or the API server refused is tried again after this long, or after a reload.
@@ -32,8 +32,6 @@ pub struct PodState {
     pub waits_with_gang: bool,
     /// It has used up one of its gang's placeholders, and gets no other.
     pub had_placeholder: bool,
-    /// How many of its preferences about other pods it has dropped, from the lowest weight up.
-    pub dropped_preferences: usize,
     /// Nodes on which its claims could not all get a volume.
     pub excluded_nodes: BTreeSet<Name>,
     pub backoff: Option<Box<Backoff>>,
@@ -118,7 +116,6 @@ impl PodState {
             assignment: None,
             waits_with_gang: false,
             had_placeholder: false,
-            dropped_preferences: 0,
             excluded_nodes: BTreeSet::new(),
             backoff: None,
             desired_status: None,
@@ -173,11 +170,7 @@ impl PodState {
         if !self.excluded_nodes.is_empty() {
             selectors.push(except_nodes(&self.excluded_nodes));
         }
-        // A gang is placed all at once, so it cannot drop its preferences one at a time.
-        let mut soft_rules =
-            if self.gang.is_some() { Vec::new() } else { pod_rules::preferred(template) };
-        soft_rules.truncate(soft_rules.len().saturating_sub(self.dropped_preferences));
-        translator.pending(template, selectors, soft_rules, cache)
+        translator.pending(template, selectors, cache)
     }
 
     pub fn set_condition(&mut self, condition: PodCondition, nominated: Option<Name>) {

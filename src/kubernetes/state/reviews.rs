@@ -27,8 +27,6 @@ const PASS_GAP_MAX: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Default)]
 pub struct Reviews {
-    /// Pods that drop a preference if they are blocked, and so are asked about at once.
-    urgent: Vec<Name>,
     /// Pods that have not been asked about yet.
     new: VecDeque<Name>,
     /// The pods that the current pass has yet to ask about.
@@ -49,8 +47,8 @@ impl Reviews {
         self.last_pass = Time::ZERO;
     }
 
-    pub fn add(&mut self, uid: &Name, is_urgent: bool) {
-        if is_urgent { self.urgent.push(uid.clone()) } else { self.new.push_back(uid.clone()) }
+    pub fn add(&mut self, uid: &Name) {
+        self.new.push_back(uid.clone());
     }
 
     pub fn tick(&mut self, pods: &Pods, now: Time) {
@@ -64,7 +62,7 @@ impl Reviews {
 
     /// The pods to ask about now.
     pub fn take_due(&mut self, pods: &Pods, node_count: usize, now: Time) -> Vec<Name> {
-        let mut due = std::mem::take(&mut self.urgent);
+        let mut due = Vec::new();
         let most = if std::mem::take(&mut self.has_ticked) { QUESTIONS_MAX } else { 0 };
         let may_repeat = self.paused_until <= now;
         let mut kinds = HashSet::new();

@@ -27,14 +27,12 @@ pub struct TaskSpec {
     pub resources: Resources,
     preemptible: bool,
     pub constraints: Arc<Constraints>,
-    /// Whether some of its rules are preferences, which are dropped if they block the pod.
-    pub has_soft_rules: bool,
 }
 
 impl Hash for TaskSpec {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let Constraints { require, labels, rules, preference } = &*self.constraints;
-        (self.resources, require, labels, rules, preference).hash(state);
+        let Constraints { require, labels, rules, soft_rules, preference } = &*self.constraints;
+        (self.resources, require, labels, rules, soft_rules, preference).hash(state);
     }
 }
 
@@ -168,7 +166,6 @@ impl Translator {
         &mut self,
         template: &PodTemplate,
         node_selectors: Vec<Selector>,
-        soft_rules: Vec<Rule>,
         cache: &ClusterCache,
     ) -> Result<Arc<TaskSpec>, PodCondition> {
         let name = &*template.namespace;
@@ -176,19 +173,18 @@ impl Translator {
             let message = format!("the quota of the namespace {name} cannot be used: {fault}");
             return Err(PodCondition::new(REJECTED, message));
         }
-        let has_soft_rules = !soft_rules.is_empty();
         let required = node_rules::required(template).into_iter().chain(node_selectors);
         let constraints = Constraints {
             require: Some(Selector::All(required.collect())),
             labels: self.labels(template, cache),
-            rules: pod_rules::required(template).into_iter().chain(soft_rules).collect(),
+            rules: pod_rules::required(template),
+            soft_rules: pod_rules::preferred(template),
             preference: node_rules::preferred(&template.constraints, self.any_soft_taint),
         };
         let spec = TaskSpec {
             resources: self.resources.asked(&template.request)?,
             preemptible: is_preemptible(template, cache),
             constraints: constraints.into(),
-            has_soft_rules,
         };
         Ok(self.specs.intern(spec))
     }
@@ -213,7 +209,6 @@ impl Translator {
             resources: asked.iter().map(|(id, amount)| (id, amount.min(most(id)))).collect(),
             preemptible: pod.is_terminating || is_preemptible(&pod.template, cache),
             constraints: Constraints { labels, rules, ..Constraints::default() }.into(),
-            has_soft_rules: false,
         };
         self.specs.intern(spec)
     }

@@ -36,7 +36,8 @@ pub(super) enum Selector {
 }
 
 pub(super) fn write_constraints(
-    Constraints { require, labels, rules, preference }: Constraints,
+    // Only pods have soft rules, and their cluster keeps them.
+    Constraints { require, labels, rules, soft_rules: _, preference }: Constraints,
 ) -> Vec<Constraint> {
     let tier = |Tier { require, wait }| (require.map(Selector::from), wait);
     let mut all = present([

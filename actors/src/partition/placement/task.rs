@@ -8,7 +8,7 @@ use crate::partition::state::{
     AffinityOverlay, Assignment, Claims, NodeCache, Occupancy, Partition, Spares,
 };
 
-/// Claims the best node.
+/// Claims the best node of those that obey most of the soft rules.
 pub(in crate::partition) fn claim(
     state: &mut Partition,
     shape: &Arc<Shape>,
@@ -25,26 +25,73 @@ pub(in crate::partition) fn claim_with(
     shape: &Arc<Shape>,
     spares: &Spares,
 ) -> Option<Assignment> {
-    node_cache.cache_selector(shape);
+    shape.searches().find_map(|search| claim_by(node_cache, claims, shape, search, spares))
+}
+
+/// Claims the best node that `search`, one of [`Shape::searches`], admits.
+#[inline]
+pub(super) fn claim_by(
+    node_cache: &mut NodeCache,
+    claims: &mut Claims,
+    shape: &Arc<Shape>,
+    search: &Shape,
+    spares: &Spares,
+) -> Option<Assignment> {
+    prepare(node_cache, shape, search);
+    node_cache.cache_selector(search);
     let affinity = AffinityOverlay::default();
-    let passes = |id| filter::filter(node_cache, &affinity, shape, id).is_ok();
-    let (id, devices) = claims.claim(node_cache, shape, spares, passes)?;
+    let passes = |id| admits(node_cache, &affinity, shape, search, id);
+    let (id, devices) = claims.claim(node_cache, search, spares, passes)?;
     assign(node_cache, shape, id, devices)
 }
 
-/// Claims the best of a few nodes.
+/// Claims the best of a few nodes, of those that obey most of the soft rules.
 pub(in crate::partition) fn claim_among(
     state: &mut Partition,
     shape: &Arc<Shape>,
     nodes: &[NodeId],
     binding: &[usize],
 ) -> Option<Assignment> {
+    shape.searches().find_map(|search| claim_among_by(state, shape, search, nodes, binding))
+}
+
+/// As [`claim_by`], among a few nodes.
+pub(super) fn claim_among_by(
+    state: &mut Partition,
+    shape: &Arc<Shape>,
+    search: &Shape,
+    nodes: &[NodeId],
+    binding: &[usize],
+) -> Option<Assignment> {
     let Partition { node_cache, claims, holds, .. } = state;
+    prepare(node_cache, shape, search);
     let affinity = AffinityOverlay::default();
-    let passes = |id| filter::filter(node_cache, &affinity, shape, id).is_ok();
+    let passes = |id| admits(node_cache, &affinity, shape, search, id);
     let (id, devices) =
         claims.claim_among(node_cache, shape, nodes, &holds.spares(binding), passes)?;
     assign(node_cache, shape, id, devices)
+}
+
+/// No task runs as a stricter shape, so its affinity counters may have been dropped as unused.
+#[inline]
+fn prepare(node_cache: &mut NodeCache, shape: &Shape, search: &Shape) {
+    if search.id != shape.id {
+        node_cache.register(search);
+    }
+}
+
+/// A stricter shape has the same hard rules, but those about the task's own group count only tasks of
+/// the shape itself, so both are checked.
+#[inline]
+fn admits(
+    node_cache: &NodeCache,
+    affinity: &AffinityOverlay,
+    shape: &Shape,
+    search: &Shape,
+    id: NodeId,
+) -> bool {
+    filter::filter(node_cache, affinity, shape, id).is_ok()
+        && (search.id == shape.id || filter::affinity(node_cache, affinity, search, id).is_ok())
 }
 
 /// Claims guaranteed resources for an opportunistic task where it runs, having passed the filter there.

@@ -7,7 +7,8 @@ use crate::model::{Locality, Node, NodeId, Preferring, Shape, Tiers};
 use crate::partition::checks::filter;
 use crate::partition::state::{Assignment, NodeCache, Partition};
 
-/// Claims the best node in the earliest of the shape's first `open` tiers that has one.
+/// Claims the best node in the earliest of the shape's first `open` tiers that has one. A soft
+/// rule is given up only when no open tier has a node that obeys it.
 pub(in crate::partition) fn claim_open(
     state: &mut Partition,
     shape: &Arc<Shape>,
@@ -17,14 +18,24 @@ pub(in crate::partition) fn claim_open(
     let Some(Preferring { plain, tiers }) = shape.preferring.as_deref() else {
         return task::claim(state, shape, binding);
     };
-    let assignment = (0..open.min(tiers.count())).find_map(|tier| match tiers {
-        Tiers::Around(_) if tiers.locality(tier) == Locality::Anywhere => {
-            task::claim(state, plain, binding)
-        }
-        Tiers::Around(names) => {
-            task::claim_among(state, plain, &state.node_cache.around(names, tier), binding)
-        }
-        Tiers::Listed(listed) => task::claim(state, &listed[tier].0, binding),
+    let assignment = (0..=plain.with_soft_rules.len()).find_map(|given_up| {
+        (0..open.min(tiers.count())).find_map(|tier| {
+            let shape = match tiers {
+                Tiers::Around(_) => plain,
+                Tiers::Listed(listed) => &listed[tier].0,
+            };
+            let search = shape.searches().nth(given_up)?;
+            match tiers {
+                Tiers::Around(names) if tiers.locality(tier) != Locality::Anywhere => {
+                    let nodes = state.node_cache.around(names, tier);
+                    task::claim_among_by(state, shape, search, &nodes, binding)
+                }
+                _ => {
+                    let Partition { node_cache, claims, holds, .. } = state;
+                    task::claim_by(node_cache, claims, shape, search, &holds.spares(binding))
+                }
+            }
+        })
     })?;
     Some(Assignment { shape: Arc::clone(plain), ..assignment })
 }

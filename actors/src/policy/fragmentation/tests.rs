@@ -21,6 +21,7 @@ fn task(cpu: i64, gpu: i64) -> Shape {
         require: None,
         affinity_terms: None,
         preferring: None,
+        with_soft_rules: Box::default(),
     }
 }
 

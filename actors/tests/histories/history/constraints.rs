@@ -39,6 +39,7 @@ impl History {
             require: self.rng.random_bool(0.2).then(|| self.racks()),
             labels: tag.map(|tag| (tag.into(), String::new())).into_iter().collect(),
             rules,
+            soft_rules: Vec::new(),
             preference: self.rng.random_bool(0.35).then(|| self.preference()),
         }))
     }

@@ -50,8 +50,7 @@ impl Members<'_> {
             });
             let count = group.min.saturating_sub(assigned.count() as u32);
             if count > 0 {
-                let spec =
-                    self.translator.pending(&group.template, Vec::new(), Vec::new(), self.cache)?;
+                let spec = self.translator.pending(&group.template, Vec::new(), self.cache)?;
                 groups.push(PlaceholderGroup { task_group: Some(group.name.clone()), spec, count });
             }
         }

@@ -123,7 +123,7 @@ impl NodeCache {
     }
 
     /// Prepares the affinity counters that tasks of the shape need.
-    pub(super) fn register(&mut self, shape: &Shape) {
+    pub fn register(&mut self, shape: &Shape) {
         if let Some(terms) = &shape.affinity_terms {
             self.affinity_index.register(terms);
         }
