@@ -58,7 +58,8 @@ def test_running_pods_count_after_a_restart_and_a_reload_follows(world: World) -
     world.settle(pods, 2, "QuotaExceeded")
     world.stop(first)
     second = world.start(bounded("gpu = 2"))
-    world.waits(world.pod("late", resources={NVIDIA: "1"}), "QuotaExceeded")
+    # Pods that were created in the same second are taken in the order of their names.
+    world.waits(world.pod("too-late", resources={NVIDIA: "1"}), "QuotaExceeded")
     second.configure(bounded("gpu = 4"))
     wait_for("the reload", lambda: "reloaded" in second.log())
     world.settle(pods, 4)
