@@ -1,9 +1,8 @@
 //! What this machine has to offer, within the limits of this process's control group.
 
 use miette::{IntoDiagnostic, Result, WrapErr};
-use procfs::{Current, Meminfo};
+use sysinfo::{ProcessRefreshKind, ProcessesToUpdate, System};
 
-use super::cgroup::Cgroup;
 use crate::spec::Amounts;
 
 /// Tasks at once, unless the machine has more CPUs than this. Without a bound, a large count of
@@ -17,14 +16,17 @@ pub fn detect_resources() -> Result<Amounts> {
 
 fn measure() -> std::io::Result<Amounts> {
     let cpus = std::thread::available_parallelism()?.get() as i64;
-    let memory = memory()?;
+    let memory = i64::try_from(memory().map_err(std::io::Error::other)?).unwrap_or(i64::MAX);
     let amounts = [("cpu", cpus), ("memory", memory), ("slots", cpus.max(TASKS_MAX))];
     Ok(amounts.into_iter().collect())
 }
 
-/// The machine's memory, or the lowest limit of this process's cgroup and those above it.
-fn memory() -> std::io::Result<i64> {
-    let total = Meminfo::current().map_err(std::io::Error::other)?.mem_total as i64;
-    let limits = Cgroup::own().map(|own| own.limits_below(total)).unwrap_or_default();
-    Ok(limits.iter().map(|limit| limit.size).fold(total, i64::min))
+fn memory() -> Result<u64, sysinfo::Error> {
+    let mut system = System::new()?;
+    system.refresh_memory();
+    let me = sysinfo::get_current_pid()?;
+    let nothing = ProcessRefreshKind::nothing();
+    system.refresh_processes_specifics(ProcessesToUpdate::Some(&[me]), false, nothing);
+    let limits = system.process(me).and_then(sysinfo::Process::cgroup_limits);
+    Ok(limits.map_or(u64::MAX, |limits| limits.total_memory).min(system.total_memory()))
 }

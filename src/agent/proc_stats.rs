@@ -5,15 +5,17 @@ use std::io::Read;
 use std::time::Duration;
 
 use procfs::process::{Process, Stat, Status};
-use procfs::{Current, CurrentSI, FromBufRead, KernelStats, Meminfo};
+use procfs::{CurrentSI, FromBufRead, KernelStats};
+use sysinfo::System;
 
 use super::levels::MemoryLevel;
 
 /// Memory that the kernel could reclaim does not count as used.
 pub(super) fn machine_memory() -> Option<MemoryLevel> {
-    let memory = Meminfo::current().ok()?;
-    let used = memory.mem_total.saturating_sub(memory.mem_available?);
-    Some(MemoryLevel { used: used as i64, size: memory.mem_total as i64 })
+    let mut system = System::new().ok()?;
+    system.refresh_memory();
+    let size = Some(system.total_memory() as i64).filter(|&size| size > 0)?;
+    Some(MemoryLevel { used: system.used_memory() as i64, size })
 }
 
 /// The time that all CPUs have been busy, and how many there are.

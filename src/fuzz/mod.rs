@@ -23,7 +23,7 @@ use crate::simulate::read_scenario;
 use crate::simulate::trace::{self, Replay, alibaba, bitbrains, swim};
 use crate::spec::{Amounts, Catalog, Document, Settings, Submission, differences};
 
-const CASES_DEFAULT: u64 = 500;
+const CASES_DEFAULT: u64 = 1500;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().expect(name))
