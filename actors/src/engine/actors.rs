@@ -200,7 +200,7 @@ impl ActorSystem {
         let number = self.partitions.len();
         let router = Arc::new(Router::new(Arc::clone(&self.shared)));
         let batcher = Batcher::new(Arc::clone(&router));
-        let batcher = self.arbiters.start(ThreadAssignment::Node(number), batcher);
+        let batcher = self.arbiters.start(ThreadAssignment::of_batcher(number), batcher);
         router.batcher.get_or_init(|| batcher.recipient());
         let actor = PartitionActor::new(name, state, Arc::clone(&router));
         let address = self.arbiters.start(ThreadAssignment::Partition(number), actor);
@@ -250,9 +250,11 @@ impl ActorSystem {
     }
 
     fn start_node(&self, partition: PartitionNumber, state: NodeState) {
-        let (router, id) = (self.router(partition), state.node.id);
+        let (PartitionHandle { router, indexes, .. }, id) =
+            (&self.partitions[partition], state.node.id);
         let actor = NodeActor { state, router: Arc::clone(router) };
-        let address = self.arbiters.start(ThreadAssignment::Node(id.index()), actor);
+        let thread = ThreadAssignment::of_node(partition, &indexes.guaranteed, id);
+        let address = self.arbiters.start(thread, actor);
         router.address_node(id, Some(address.recipient()));
     }
 }

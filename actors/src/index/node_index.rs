@@ -49,6 +49,11 @@ impl NodeIndex {
         copy
     }
 
+    /// Shards are runs of consecutive ids. Each has bitmaps of its own.
+    pub fn shard_of(&self, node: NodeId) -> usize {
+        node.index() / self.buckets.shard_size()
+    }
+
     pub fn writer(self: &Arc<Self>) -> Writer {
         Writer::new(Arc::clone(self))
     }
