@@ -17,6 +17,7 @@ mod partition;
 mod queue;
 mod registry;
 mod runtime;
+mod sync;
 
 pub use audit::AuditError;
 pub use engine::{Engine, Fork, PartitionUsage, Scheduler, Storage};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-use crate::index::sync::{self, Weakening};
+use crate::sync::{self, Weakening};
 
 /// How often an execution may interrupt a thread, unless `LOOM_MAX_PREEMPTIONS` says otherwise.
 const PREEMPTIONS: usize = 2;
@@ -18,7 +18,7 @@ const STEPS_MAX: usize = 5_000;
 macro_rules! check {
     ($($model:ident: $executions:literal,)*) => {$(
         mod $model {
-            use crate::{explore, index::sync::Weakening};
+            use crate::{explore, sync::Weakening};
 
             #[test]
             fn holds() {

@@ -87,8 +87,11 @@ impl ActorSystem {
     }
 
     /// Runs the actors until no message is left.
+    ///
+    /// # Panics
+    /// If an actor has panicked: its state is gone, and nothing decided without it would be right.
     pub fn wait(&self) {
-        self.arbiters.run_until(self.shared.in_flight.quiet());
+        self.arbiters.run_until(self.shared.barrier.wait()).expect("no actor panics");
     }
 
     /// Returns the nodes that were told to leave. They need their addresses until the step ends.

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::{AcqRel, Relaxed};
 
 use super::growing::Growing;
 use super::place::{NODES_MAX, Place};
-use super::sync::AtomicU64;
 use crate::model::{BUCKETS, NodeId};
+use crate::sync::AtomicU64;
 
 const WORD_BITS: usize = u64::BITS as usize;
 

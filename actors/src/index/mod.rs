@@ -1,8 +1,7 @@
 //! The lock-free node index: every node's room, and the nodes in the order of a policy.
 //!
 //! A [`Writer`] changes a node's record and re-files that node alone. A [`Finder`] walks the order
-//! and books tasks. `loom-tests` compiles these files beside a `sync` of its own, so they take
-//! everything that threads share from there.
+//! and books tasks. `loom-tests` compiles these files, so they take what threads share from `sync`.
 
 mod buckets;
 mod changes;
@@ -14,7 +13,6 @@ mod place;
 mod records;
 mod search;
 mod slots;
-mod sync;
 #[cfg(test)]
 mod tests;
 mod too_full;

@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
 use super::growing::Growing;
 use super::slots::{SLOT_BITS, SlotId, Slots};
-use super::sync::{AtomicU64, fence};
 use crate::model::{BUCKETS, NodeId, NodeResources};
+use crate::sync::{AtomicU64, fence};
 
 const FILING_BITS: u32 = 9;
 const VERSION_SHIFT: u32 = SLOT_BITS + FILING_BITS;

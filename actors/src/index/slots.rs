@@ -9,8 +9,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use crossbeam::utils::CachePadded;
 
 use super::growing::Growing;
-use super::sync::{AtomicU64, Mutex};
 use crate::model::NodeResources;
+use crate::sync::{AtomicU64, Mutex};
 
 pub(super) const SLOT_BITS: u32 = 23;
 

@@ -97,8 +97,8 @@ impl Arbiters {
         &self.handles[thread.arbiter(self.handles.len())]
     }
 
-    pub fn run_until(&self, done: impl Future<Output = ()>) {
-        self.system.block_on(done);
+    pub fn run_until<T>(&self, done: impl Future<Output = T>) -> T {
+        self.system.block_on(done)
     }
 }
 

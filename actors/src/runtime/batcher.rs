@@ -6,7 +6,7 @@ use std::sync::Arc;
 use actix::{Actor, Context, Handler};
 
 use super::{Envelope, Router};
-use crate::messages::{Decided, ToBatcher, ToNode, ToPartition, ToQueue};
+use crate::messages::{Decided, ToBatcher, ToNode, ToQueue};
 use crate::model::{Cause, DecisionKind, Seq, TaskAttempt, batches};
 
 pub(crate) struct Batcher {
@@ -92,12 +92,7 @@ impl Handler<Envelope<ToBatcher>> for Batcher {
                 self.released.extend(released);
                 self.flush_soon();
             }
-            ToBatcher::CollectFreed => {
-                let freed = std::mem::take(&mut *self.router.freed.lock());
-                if !freed.is_empty() {
-                    self.router.to_partition(ToPartition::Freed(freed));
-                }
-            }
+            ToBatcher::CollectFreed => self.router.collect_freed(),
             ToBatcher::Flush => self.flush(),
         }
     }

@@ -4,16 +4,27 @@ use std::sync::{Arc, OnceLock};
 
 use actix::Recipient;
 use crossbeam::atomic::AtomicCell;
-use crossbeam::utils::CachePadded;
 use parking_lot::{Mutex, RwLock};
 use rustc_hash::FxHashMap;
 
-use super::{Envelope, EventBuffer, InFlight};
+use super::EventBuffer;
+use super::barrier::{StepBarrier, Ticket};
+use super::handoff::{Added, Handoff};
 use crate::messages::{Inspection, RoundRequest, ToApp, ToBatcher, ToNode, ToPartition, ToQueue};
 use crate::model::{AppId, Cause, NodeId, QueueId, TaskAttempt, Time};
 
 /// So many freed tasks are told to the Partition without waiting for more, so that it works meanwhile.
 const FREED_PER_MESSAGE: usize = 1024;
+
+/// A message, which the step barrier counts until its handler has returned.
+pub(crate) struct Envelope<M> {
+    pub body: M,
+    _ticket: Ticket,
+}
+
+impl<M> actix::Message for Envelope<M> {
+    type Result = ();
+}
 
 /// An actor's address, typed by its messages alone.
 pub(crate) type Mailbox<M> = Recipient<Envelope<M>>;
@@ -22,7 +33,7 @@ pub(crate) type Mailbox<M> = Recipient<Envelope<M>>;
 #[derive(Debug, Default)]
 pub(crate) struct Shared {
     pub events_out: EventBuffer,
-    pub in_flight: Arc<InFlight>,
+    pub barrier: Arc<StepBarrier>,
     /// Set by the engine between steps, so a whole step happens at one instant.
     pub now: AtomicCell<Time>,
 }
@@ -40,8 +51,8 @@ pub(crate) struct Router {
     nodes: RwLock<Vec<Option<Mailbox<ToNode>>>>,
     /// Written by the Partition, and read by the engine between steps.
     pub round_requests: Mutex<RoundRequest>,
-    /// Tasks whose room is free, until the Partition is told. Many Nodes share one message this way.
-    pub freed: CachePadded<Mutex<Vec<(TaskAttempt, Cause)>>>,
+    /// Tasks whose resources are free in the index, until the Partition is told.
+    freed: Handoff<(TaskAttempt, Cause)>,
 }
 
 impl Router {
@@ -50,7 +61,7 @@ impl Router {
             shared,
             partition: OnceLock::new(),
             batcher: OnceLock::new(),
-            freed: CachePadded::default(),
+            freed: Handoff::new(FREED_PER_MESSAGE),
             queues: RwLock::default(),
             apps: RwLock::default(),
             nodes: RwLock::default(),
@@ -123,17 +134,22 @@ impl Router {
 
     /// For a Node that has given the resources of these tasks back to the index.
     pub fn report_freed(&self, tasks: impl IntoIterator<Item = (TaskAttempt, Cause)>) {
-        let mut freed = self.freed.lock();
-        if freed.is_empty() {
-            self.to_batcher(ToBatcher::CollectFreed);
+        match self.freed.add(tasks) {
+            Added::First => self.to_batcher(ToBatcher::CollectFreed),
+            Added::Joined => {}
+            Added::Full(batch) => self.to_partition(ToPartition::Freed(batch)),
         }
-        freed.extend(tasks);
-        if freed.len() >= FREED_PER_MESSAGE {
-            self.to_partition(ToPartition::Freed(std::mem::take(&mut freed)));
+    }
+
+    /// For the Batcher, when it is told to.
+    pub fn collect_freed(&self) {
+        let batch = self.freed.collect();
+        if !batch.is_empty() {
+            self.to_partition(ToPartition::Freed(batch));
         }
     }
 
     pub fn envelope<M>(&self, message: M) -> Envelope<M> {
-        self.shared.in_flight.envelope(message)
+        Envelope { body: message, _ticket: self.shared.barrier.ticket() }
     }
 }

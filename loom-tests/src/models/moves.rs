@@ -2,8 +2,8 @@
 
 use crate::cluster::{A, B, Cluster, cpu, node};
 use crate::explore::{assert_fails, check};
-use crate::index::sync::Weakening;
 use crate::model::NodePolicy::Spread;
+use crate::sync::Weakening;
 
 check! {
     a_node_moved_twice_ends_in_one_bucket: 700,

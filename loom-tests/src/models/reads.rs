@@ -5,9 +5,9 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use crate::cluster::{A, B, Cluster, capacity, cpu, gpu_kind, node};
 use crate::explore::{assert_fails, assert_holds, check};
 use crate::index::Finder;
-use crate::index::sync::Weakening;
 use crate::model::NodePolicy::Spread;
 use crate::model::NodeResources;
+use crate::sync::Weakening;
 
 check! {
     a_read_is_never_torn: 40_000,

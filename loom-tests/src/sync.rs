@@ -1,10 +1,12 @@
-//! The index's primitives on top of loom's, with a switch that weakens them.
+//! The scheduler's primitives on top of loom's, with a switch that weakens them.
 //!
 //! All the threads of a model run on one thread of the system, and so share its thread-locals.
 
 use std::cell::{Cell, RefCell};
+use std::future::poll_fn;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{self, AcqRel, Relaxed};
+use std::task::Poll;
 
 use loom::sync::atomic;
 
@@ -20,11 +22,28 @@ pub enum Weakening {
     Fences(Ordering),
     /// Writes to the bitmaps are relaxed.
     BitWrites,
+    /// Locks still exclude, but order nothing outside what they guard.
+    Locks,
+    /// Notifications are lost. This is no matter of ordering, so `Everything` leaves it out.
+    WakeUps,
 }
 
 thread_local! {
     static WEAKENING: Cell<Option<Weakening>> = const { Cell::new(None) };
     static UNUSED_WORDS: RefCell<Vec<atomic::AtomicU64>> = const { RefCell::new(Vec::new()) };
+}
+
+loom::thread_local! {
+    static PANICKING: Cell<bool> = Cell::new(false);
+}
+
+/// Whether this thread of the model has called [`pretend_to_panic`]. A real panic would end the model.
+pub fn panicking() -> bool {
+    PANICKING.with(Cell::get)
+}
+
+pub fn pretend_to_panic() {
+    PANICKING.with(|panicking| panicking.set(true));
 }
 
 /// Call it first in each execution.
@@ -76,6 +95,14 @@ impl AtomicU64 {
         self.word().compare_exchange(seen, new, success, failure)
     }
 
+    pub fn fetch_add(&self, amount: u64, ordering: Ordering) -> u64 {
+        self.word().fetch_add(amount, relaxed_if(Weakening::Everything, ordering))
+    }
+
+    pub fn fetch_sub(&self, amount: u64, ordering: Ordering) -> u64 {
+        self.word().fetch_sub(amount, relaxed_if(Weakening::Everything, ordering))
+    }
+
     pub fn fetch_or(&self, bits: u64, ordering: Ordering) -> u64 {
         self.word().fetch_or(bits, relaxed_if(Weakening::BitWrites, ordering))
     }
@@ -85,7 +112,43 @@ impl AtomicU64 {
     }
 }
 
-/// The index touches no atomic under its lock, so to loom all that it does there is one step that
+#[derive(Debug, Default)]
+pub struct AtomicBool(AtomicU64);
+
+impl AtomicBool {
+    pub fn load(&self, ordering: Ordering) -> bool {
+        self.0.load(ordering) != 0
+    }
+
+    pub fn store(&self, value: bool, ordering: Ordering) {
+        self.0.store(value.into(), ordering);
+    }
+}
+
+/// As tokio's with one waiter: it keeps one permit. It has no waker, so a model polls again itself,
+/// and a lost wake-up shows as a future that stays pending.
+#[derive(Debug, Default)]
+pub struct Notify {
+    permit: AtomicU64,
+}
+
+impl Notify {
+    pub fn notify_one(&self) {
+        if WEAKENING.get() != Some(Weakening::WakeUps) {
+            self.swap(1);
+        }
+    }
+
+    pub async fn notified(&self) {
+        poll_fn(|_| if self.swap(0) == 1 { Poll::Ready(()) } else { Poll::Pending }).await;
+    }
+
+    fn swap(&self, permit: u64) -> u64 {
+        self.permit.word().swap(permit, relaxed_if(Weakening::Everything, AcqRel))
+    }
+}
+
+/// The scheduler touches no atomic under a lock, so to loom all that it does there is one step that
 /// acquires and releases. Unlike loom's own mutex, this one can be locked while a model unwinds.
 #[derive(Debug, Default)]
 pub struct Mutex<T> {
@@ -96,7 +159,7 @@ pub struct Mutex<T> {
 impl<T> Mutex<T> {
     pub fn lock(&self) -> parking_lot::MutexGuard<'_, T> {
         if !std::thread::panicking() {
-            self.step.word().fetch_add(1, AcqRel);
+            self.step.word().fetch_add(1, relaxed_if(Weakening::Locks, AcqRel));
         }
         self.value.lock()
     }

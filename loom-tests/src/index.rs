@@ -1,29 +1,27 @@
 //! The shipped files of the index, compiled beside a `sync` that loom can see into.
 
-#[path = "../../../actors/src/index/buckets.rs"]
+#[path = "../../actors/src/index/buckets.rs"]
 mod buckets;
-#[path = "../../../actors/src/index/changes.rs"]
+#[path = "../../actors/src/index/changes.rs"]
 mod changes;
-#[path = "../../../actors/src/index/finder.rs"]
+#[path = "../../actors/src/index/finder.rs"]
 mod finder;
-#[path = "../../../actors/src/index/growing.rs"]
+#[path = "../../actors/src/index/growing.rs"]
 mod growing;
-#[path = "../../../actors/src/index/node_index.rs"]
+#[path = "../../actors/src/index/node_index.rs"]
 mod node_index;
-#[path = "../../../actors/src/index/place.rs"]
+#[path = "../../actors/src/index/place.rs"]
 mod place;
-#[path = "../../../actors/src/index/records.rs"]
+#[path = "../../actors/src/index/records.rs"]
 mod records;
-#[path = "../../../actors/src/index/search.rs"]
+#[path = "../../actors/src/index/search.rs"]
 mod search;
-#[path = "../../../actors/src/index/slots.rs"]
+#[path = "../../actors/src/index/slots.rs"]
 mod slots;
-#[path = "../../../actors/src/index/too_full.rs"]
+#[path = "../../actors/src/index/too_full.rs"]
 mod too_full;
-#[path = "../../../actors/src/index/writer.rs"]
+#[path = "../../actors/src/index/writer.rs"]
 mod writer;
-
-pub mod sync;
 
 pub use finder::Finder;
 pub use node_index::NodeIndex;
