@@ -97,7 +97,7 @@ impl Cluster {
         while self.running.len() < self.tasks_wanted {
             let shape = self.random.random_range(0..self.shapes.len());
             let (demand, search) = &mut self.shapes[shape];
-            let claimed = self.finder.claim(search, demand, |_, room| room.fit(demand).ok());
+            let claimed = self.finder.claim(search, demand, |_, free| free.fit(demand).ok());
             let Some((node, devices)) = claimed else { return };
             self.running.push((node, shape, devices));
         }

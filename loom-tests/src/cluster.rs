@@ -5,7 +5,7 @@ use std::sync::Arc;
 use allotter_actors::policy::node_score::bucket_of;
 use loom::thread::{JoinHandle, spawn};
 
-use crate::index::{Finder, NodeIndex, Writer, assert_filed_rightly};
+use crate::index::{Finder, NodeIndex, Writer, assert_bitmaps_match_records};
 use crate::model::{
     Demand, Devices, NodeId, NodePolicy, NodeResources, ResourceId, ResourceSet, Resources,
     UNLIMITED,
@@ -14,7 +14,7 @@ use crate::model::{
 pub const A: NodeId = NodeId(0);
 pub const B: NodeId = NodeId(1);
 
-/// An index with a node for each of some rooms, numbered from 0.
+/// An index with the given nodes, numbered from 0.
 pub struct Cluster(pub Arc<NodeIndex>);
 
 impl Cluster {
@@ -33,7 +33,7 @@ impl Cluster {
         (0..)
             .zip(node_resources)
             .for_each(|(node, resources)| writer.insert(NodeId(node), resources.clone()));
-        // Spares as they are on a busy index: each holds a room that looks right and is out of date.
+        // Spares as they are on a busy index: each holds a record that looks right and is out of date.
         let mut writers = [writer, index.writer(), index.writer()];
         writers.iter_mut().for_each(|writer| writer.set_open(A, true));
         Self(index)
@@ -63,11 +63,11 @@ impl Cluster {
             assert_eq!(self.0.read(NodeId(node)).as_ref(), Some(resources));
         }
         assert_eq!(self.0.read(NodeId(node_resources.len() as u32)), None);
-        assert_filed_rightly(&self.0);
+        assert_bitmaps_match_records(&self.0);
     }
 }
 
-/// A thread that hands its tool back, since dropping a writer takes a lock that would order threads.
+/// A thread that hands its writer or finder back, since dropping a writer takes a lock that would order threads.
 pub struct Racer<Tool, T>(JoinHandle<(Tool, T)>);
 
 impl<Tool: 'static, T: 'static> Racer<Tool, T> {

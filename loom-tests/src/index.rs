@@ -32,7 +32,7 @@ use crate::model::NodeId;
 use place::Place;
 
 /// Once all writes are over, the bitmaps must show each open node in its bucket and nowhere else.
-pub fn assert_filed_rightly(index: &NodeIndex) {
+pub fn assert_bitmaps_match_records(index: &NodeIndex) {
     let first_from = |start| index.buckets.first_from(start, |_| u64::MAX);
     let walk = std::iter::successors(first_from(Place::FIRST), |at| first_from(at.successor()));
     let nodes = (0..index.records.id_bound() as u32).map(NodeId);

@@ -62,7 +62,7 @@ impl ActorSystem {
         self.partitions.iter().map(|partition| *partition.router.round_requests.lock())
     }
 
-    /// Between steps.
+    /// Asks a Partition about its state, between steps.
     pub fn ask<T: Send + 'static>(
         &self,
         partition: PartitionNumber,
@@ -235,7 +235,7 @@ impl ActorSystem {
         }
     }
 
-    /// Unless it has started.
+    /// Starts a Queue's actor, unless it has one.
     pub fn start_queue(
         &self,
         partition: PartitionNumber,

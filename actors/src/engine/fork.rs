@@ -13,7 +13,7 @@ use crate::model::{
 use crate::registry::Registry;
 use crate::runtime::Shared;
 
-/// It has no actors yet, and so can go to another thread.
+/// The state of an engine. It has no actors yet, and so can go to another thread.
 pub struct Fork {
     registry: Registry,
     snapshots: Vec<PartitionSnapshot>,
@@ -26,7 +26,7 @@ pub struct Fork {
 pub struct PartitionUsage {
     pub name: Arc<str>,
     pub capacity: Resources,
-    /// Those that have apps, by path, each with the totals of its own apps.
+    /// The queues that have apps, by path, each with the totals of its own apps.
     pub queues: Vec<(QueuePath, QueueUsage)>,
 }
 
@@ -58,7 +58,7 @@ impl fmt::Debug for Fork {
 }
 
 impl Engine {
-    /// Between steps. Apps, shapes and allocations never change, so they are shared and not copied.
+    /// Copies the state between steps. Apps, shapes and allocations never change, so they are shared.
     pub fn fork(&self) -> Fork {
         Fork {
             registry: self.registry.clone(),

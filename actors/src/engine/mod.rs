@@ -150,7 +150,7 @@ impl Engine {
         blockers
     }
 
-    /// The whole story of why the app's next request waits, if one does.
+    /// A full account of why the app's next request waits, if one does.
     pub fn explain(&mut self, app: &str) -> Option<Explanation> {
         let (partition, app) = self.registry.live_app(app)?;
         let app = app.id;
@@ -196,7 +196,7 @@ impl Engine {
         self.gather_events();
     }
 
-    /// Also lets go of the apps that have ended, which stops their actors.
+    /// Takes the step's events, and drops the addresses of apps that have ended, which stops their actors.
     fn gather_events(&mut self) {
         let mut events = self.shared.events_out.take();
         for event in &events {

@@ -14,8 +14,8 @@ impl Engine {
     /// Carries on from the records of whole batches, under a configuration that may have changed.
     /// Nothing is placed before the first step. Nodes that run commands start suspended.
     ///
-    /// The events that it returns tell the stored history again, for a reader that starts empty.
-    /// They are not news, and must not be stored or acted on.
+    /// The events that it returns repeat the stored history, for a reader that starts empty.
+    /// They are not new, and must not be stored or acted on.
     pub fn recover(
         config: Config,
         records: impl IntoIterator<Item = Record>,
@@ -31,7 +31,7 @@ impl Engine {
         shared.now.store(now.max(latest));
         shared.events_out.continue_from(last);
         shared.events_out.record(resumption.events.drain(..));
-        let story = std::mem::take(&mut setting.events);
+        let replayed = std::mem::take(&mut setting.events);
         let mut actors = ActorSystem::new(config, Arc::clone(&shared));
         actors.deliver(setting);
         for (partition, queue, name, path, recovered) in recovered_queues {
@@ -49,6 +49,6 @@ impl Engine {
         registry.staged.needs_exclusive = true;
         let mut engine = Self { registry, actors, shared, events: Vec::new() };
         engine.gather_events();
-        Ok((engine, story))
+        Ok((engine, replayed))
     }
 }

@@ -16,21 +16,21 @@ use crate::model::{
 };
 use crate::recovery::{Record, RecoveryError};
 
-/// A step takes no further call once it has so many. They pass through several actors in turn, and
-/// more would leave the processor's cache between one and the next.
+/// A step takes no further call once it has so many new apps. They pass through several actors
+/// in turn, and more would leave the processor's cache between one and the next.
 const NEW_APPS_PER_STEP: usize = 4000;
 
 /// Steps that may wait for the commit thread. The engine then waits too, which bounds memory.
 const UNCOMMITTED_STEPS_MAX: usize = 64;
 
-const COMMITS_LAST: &str = "the commit thread outlives the scheduler's";
+const COMMIT_THREAD_LIVES: &str = "the commit thread outlives the scheduler's";
 
 /// The handle through which every source of work reaches the scheduler. The scheduler stops when
 /// the last clone is dropped.
 #[derive(Clone, Debug)]
 pub struct Scheduler {
     calls: Sender<Call>,
-    /// Those that only tell of use, and can wait for each other.
+    /// Calls that only report measured use, which are gathered so as to wake the scheduler less often.
     samples: Sender<Call>,
     storage: Option<Arc<dyn Storage>>,
 }
@@ -56,36 +56,36 @@ impl Scheduler {
     /// `commit` runs on its own thread, on the events of all the steps that wait, in order. A call is
     /// answered only after its events have been committed. It must not wait for the scheduler.
     pub fn start(config: Config, commit: impl FnMut(Vec<Event>) + Send + 'static) -> Self {
-        Self::recover(config, [], drop, commit).expect("no records contradict nothing")
+        Self::recover(config, [], drop, commit).expect("recovery from no records cannot fail")
     }
 
-    /// As [`Scheduler::start`], from stored records. See [`Engine::recover`], whose story `recall` gets
-    /// before this returns and before anything is committed.
+    /// As [`Scheduler::start`], from stored records. See [`Engine::recover`], whose replayed events
+    /// `recall` gets before this returns and before anything is committed.
     pub fn recover(
         config: Config,
         records: impl IntoIterator<Item = Record> + Send + 'static,
         recall: impl FnOnce(Vec<Event>),
         commit: impl FnMut(Vec<Event>) + Send + 'static,
     ) -> Result<Self, RecoveryError> {
-        let ((calls, urgent), (samples, patient)) = (channel::unbounded(), channel::unbounded());
-        let inbox = Inbox::new(urgent, patient);
+        let ((calls, urgent), (samples, sampled)) = (channel::unbounded(), channel::unbounded());
+        let inbox = Inbox::new(urgent, sampled);
         let (steps, uncommitted) = channel::bounded(UNCOMMITTED_STEPS_MAX);
-        let (tell, told) = channel::bounded(1);
-        spawn_vital("scheduler", move || {
+        let (recovered, recovery) = channel::bounded(1);
+        spawn_or_abort("scheduler", move || {
             match Engine::recover(config, records, Time::wall_clock()) {
-                Ok((engine, story)) => {
-                    tell.send(Ok(story)).expect("the caller waits");
+                Ok((engine, replayed)) => {
+                    recovered.send(Ok(replayed)).expect("the caller waits");
                     schedule(engine, inbox, &steps);
                 }
-                Err(error) => tell.send(Err(error)).expect("the caller waits"),
+                Err(error) => recovered.send(Err(error)).expect("the caller waits"),
             }
         });
-        recall(told.recv().expect("a panic aborts")?);
-        spawn_vital("commit", move || commit_steps(&uncommitted, commit));
+        recall(recovery.recv().expect("a panic aborts")?);
+        spawn_or_abort("commit", move || commit_steps(&uncommitted, commit));
         Ok(Self { calls, samples, storage: None })
     }
 
-    /// Has this handle and its clones refuse what the storage could not take.
+    /// Makes this handle and its clones refuse what the storage could not take.
     pub fn heeding(self, storage: Arc<dyn Storage>) -> Self {
         Self { storage: Some(storage), ..self }
     }
@@ -98,11 +98,12 @@ impl Scheduler {
     ) -> impl Future<Output = Result<Receipt, Refusal>> + use<> {
         let adds_work =
             matches!(command, Command::AddNodes(_) | Command::Submit(_) | Command::AddTasks(_));
-        let no_room = adds_work && self.storage.as_ref().is_some_and(|storage| !storage.has_room());
-        let pending =
+        let disk_full =
+            adds_work && self.storage.as_ref().is_some_and(|storage| !storage.has_room());
+        let channel =
             if matches!(command, Command::Measure(_)) { &self.samples } else { &self.calls };
-        let answer = (!no_room).then(|| {
-            self.call_on(pending, Call::Command, Box::new(|engine| engine.execute(command)))
+        let answer = (!disk_full).then(|| {
+            self.call_on(channel, Call::Command, Box::new(|engine| engine.execute(command)))
         });
         async {
             let answer = answer.ok_or(Fault::DiskFull.at(0))?;
@@ -179,7 +180,7 @@ impl Scheduler {
 
     fn call_on<T: Send + 'static>(
         &self,
-        pending: &Sender<Call>,
+        channel: &Sender<Call>,
         kind: fn(Question) -> Call,
         ask: Box<dyn FnOnce(&mut Engine) -> T + Send>,
     ) -> impl Future<Output = Result<T, Fault>> + use<T> {
@@ -188,7 +189,7 @@ impl Scheduler {
         let (reply, answer) = oneshot::channel();
         if !refused {
             // Either send fails only if the other side has gone, and then nobody needs it.
-            let _ = pending.send(kind(Box::new(|engine| {
+            let _ = channel.send(kind(Box::new(|engine| {
                 let value = ask(engine);
                 Box::new(|| drop(reply.send(value)))
             })));
@@ -198,7 +199,9 @@ impl Scheduler {
 }
 
 fn schedule(mut engine: Engine, mut inbox: Inbox<Call>, steps: &Sender<Step>) {
-    steps.send(Step { events: engine.take_events(), answers: Vec::new() }).expect(COMMITS_LAST);
+    steps
+        .send(Step { events: engine.take_events(), answers: Vec::new() })
+        .expect(COMMIT_THREAD_LIVES);
     while inbox.wait(engine.next_alarm().map(|alarm| alarm.since(Time::wall_clock()))) {
         engine.advance(Time::wall_clock());
         let (mut answers, mut queries) = (Vec::new(), Vec::new());
@@ -214,7 +217,7 @@ fn schedule(mut engine: Engine, mut inbox: Inbox<Call>, steps: &Sender<Step>) {
         engine.step();
         answers.extend(queries.into_iter().map(|query| query(&mut engine)));
         let step = Step { events: engine.take_events(), answers };
-        steps.send(step).expect(COMMITS_LAST);
+        steps.send(step).expect(COMMIT_THREAD_LIVES);
     }
 }
 
@@ -228,12 +231,15 @@ fn commit_steps(uncommitted: &Receiver<Step>, mut commit: impl FnMut(Vec<Event>)
         if !events.is_empty() {
             commit(events);
         }
-        answers.into_iter().for_each(|answer| answer());
+        for answer in answers {
+            answer();
+        }
     }
 }
 
+/// Aborts the process if the thread panics.
 /// A server that had lost one of these threads would take work and never place it.
-fn spawn_vital(name: &str, work: impl FnOnce() + Send + 'static) {
+fn spawn_or_abort(name: &str, work: impl FnOnce() + Send + 'static) {
     let guarded = || {
         if catch_unwind(AssertUnwindSafe(work)).is_err() {
             std::process::abort();

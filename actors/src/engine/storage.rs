@@ -9,10 +9,11 @@ use tokio::sync::{oneshot, watch};
 use crate::model::Fault;
 
 pub trait Storage: std::fmt::Debug + Send + Sync {
-    /// If not, new nodes, apps and tasks are refused, and the work that is there goes on.
+    /// Whether the disk has space. If not, new nodes, apps and tasks are refused,
+    /// and the work that is there goes on.
     fn has_room(&self) -> bool;
 
-    /// True while a commit waits for room. Every call is then refused, and none is left waiting.
+    /// True while a commit waits for disk space. Every call is then refused, and none is left waiting.
     fn stalled(&self) -> watch::Receiver<bool>;
 }
 

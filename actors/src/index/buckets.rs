@@ -40,7 +40,7 @@ impl Buckets {
         self.shard_size as usize
     }
 
-    pub fn make_room_for(&self, node: NodeId) {
+    pub fn grow_to_hold(&self, node: NodeId) {
         let (shard, _) = self.locate(node);
         self.shard_bits.grow_to((shard / WORD_BITS + 1) * BUCKETS - 1);
         self.node_bits.grow_to(shard);
@@ -126,7 +126,7 @@ impl<'a, F: Fn(usize) -> Option<&'a AtomicU64>> Bitmap<'a> for F {}
 /// Everyone who changes the truth then writes the bit. Those writes acquire and release one word,
 /// so the last of them sees every change when it checks, and leaves the bit right.
 fn settle<'a>(bitmap: &impl Bitmap<'a>, bit: usize, truth: impl Fn() -> bool) -> bool {
-    let word = bitmap(bit / WORD_BITS).expect("room was made when the node was inserted");
+    let word = bitmap(bit / WORD_BITS).expect("the bitmaps grew when the node was inserted");
     let mask = 1 << (bit % WORD_BITS);
     let mut emptiness_changed = false;
     let mut wanted = truth();

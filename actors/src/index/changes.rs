@@ -13,7 +13,7 @@ const CHANGES_KEPT_MIN: usize = 256;
 /// A point in the log: the number of changes so far.
 pub(super) type Moment = u64;
 
-/// Enough of a node's room to rule most demands out without reading its record.
+/// Enough of a node's free resources to rule most demands out without reading its record.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct FreeSummary([i64; 3]);
 
@@ -32,7 +32,7 @@ impl FreeSummary {
 /// A node just after it changed.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Change {
-    /// [`Place::END`], which is behind no cursor, once the node has changed again.
+    /// Becomes [`Place::END`], which is behind no cursor, once the node has changed again.
     pub place: Place,
     pub free: FreeSummary,
 }

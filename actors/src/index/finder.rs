@@ -15,7 +15,7 @@ pub struct Finder {
     writer: Writer,
     changes: Changes,
     too_full: TooFull,
-    /// The room last read, kept so that no claim allocates.
+    /// The resources last read, kept so that no claim allocates.
     resources: NodeResources,
 }
 
@@ -37,9 +37,9 @@ impl Finder {
     }
 
     /// Books the demand on the first node in bucket order for which `choose` names the devices,
-    /// atomically with the room that `choose` saw.
+    /// atomically with the resources that `choose` saw.
     ///
-    /// `choose` is asked only about rooms that [cover](Room::covers) the demand. It may be asked
+    /// `choose` is asked only about nodes that [cover](NodeResources::covers) the demand. It may be asked
     /// about a node twice, and an answer may go unused. A node that it refused need not be asked
     /// again until it is [freed](Self::freed).
     ///
@@ -108,12 +108,12 @@ impl Finder {
             resources.take(demand, &devices);
             Some(devices)
         })?;
-        // A claim makes no room, but it may move the node behind the cursor of a search.
+        // A claim frees nothing, but it may move the node behind the cursor of a search.
         self.log(node, head.bucket());
         Some(devices)
     }
 
-    /// Books a demand whether or not its room is free. Nothing else fits there until it is.
+    /// Books a demand whether or not its resources are free. Nothing else fits there until they are.
     pub fn book(&mut self, node: NodeId, demand: &Demand, devices: &[Device]) {
         let take = |resources: &mut NodeResources| {
             resources.take(demand, devices);

@@ -1,4 +1,4 @@
-//! The lock-free node index: every node's room, and the nodes in the order of a policy.
+//! The lock-free node index: every node's free resources, and the nodes in the order of a policy.
 //!
 //! A [`Writer`] changes a node's record and re-files that node alone. A [`Finder`] walks the order
 //! and books tasks. `loom-tests` compiles these files, so they take what threads share from `sync`.

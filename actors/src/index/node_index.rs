@@ -25,25 +25,25 @@ impl NodeIndex {
         Arc::new(Self { records: Records::default(), buckets: Buckets::new(shard_size), bucket_of })
     }
 
-    /// The node's room as it was at one instant, or `None` if there is no such node.
+    /// The node's resources as they were at one instant, or `None` if there is no such node.
     pub fn read(&self, node: NodeId) -> Option<NodeResources> {
         let mut resources = NodeResources::default();
         self.read_into(node, &mut resources).then_some(resources)
     }
 
-    /// The same into a room that is used again, for a walk over many nodes.
+    /// As [`NodeIndex::read`], into a buffer that is used again, for a walk over many nodes.
     pub fn read_into(&self, node: NodeId, resources: &mut NodeResources) -> bool {
         self.records.read(node, resources).is_some()
     }
 
-    /// An index of its own with the same rooms, if nothing writes meanwhile.
+    /// An index of its own with the same records, if nothing writes meanwhile.
     pub fn duplicate(&self) -> Arc<Self> {
         let copy = Self::new(self.buckets.shard_size(), self.bucket_of.load());
         let mut writer = copy.writer();
         for node in (0..self.records.id_bound().min(NODES_MAX) as u32).map(NodeId) {
             match self.read(node) {
                 Some(resources) => writer.insert(node, resources),
-                None => copy.records.make_room_for(node),
+                None => copy.records.grow_to_hold(node),
             }
         }
         copy
@@ -58,10 +58,10 @@ impl NodeIndex {
         Writer::new(Arc::clone(self))
     }
 
-    pub(super) fn make_room_for(&self, node: NodeId) {
+    pub(super) fn grow_to_hold(&self, node: NodeId) {
         assert!(node.index() < NODES_MAX, "an index holds at most {NODES_MAX} nodes");
-        self.records.make_room_for(node);
-        self.buckets.make_room_for(node);
+        self.records.grow_to_hold(node);
+        self.buckets.grow_to_hold(node);
     }
 
     /// Where the node's record says that it belongs. A closed or absent node has no place.
@@ -69,7 +69,7 @@ impl NodeIndex {
         self.records.head(node).bucket().map(|bucket| Place::new(bucket, node))
     }
 
-    /// Replaces a node's room, or with `None` removes the node, unless it has changed since `seen`.
+    /// Replaces a node's resources, or with `None` removes the node, unless it has changed since `seen`.
     pub(super) fn publish(
         &self,
         node: NodeId,

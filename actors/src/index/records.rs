@@ -1,6 +1,6 @@
-//! Each node's room, read whole and replaced whole without a lock.
+//! Each node's resources, read whole and replaced whole without a lock.
 //!
-//! A node's head word names the slot that holds its room. A writer fills its spare slot, swaps the
+//! A node's head word names the slot that holds its resources. A writer fills its spare slot, swaps the
 //! head and keeps the old slot as its next spare. So all resources change at once, and a writer
 //! that stalls holds nobody up.
 
@@ -29,7 +29,8 @@ pub(super) enum Filing {
 pub(super) struct Head(u64);
 
 impl Head {
-    /// Absent, and with no slot yet. A removed node keeps its slot for the next with its id.
+    /// The head of a node that is absent and has no slot yet.
+    /// A removed node keeps its slot for the next with its id.
     const NEVER_USED: Self = Self(0);
 
     pub fn filing(self) -> Filing {
@@ -69,7 +70,7 @@ pub(super) struct Records {
 }
 
 impl Records {
-    pub fn make_room_for(&self, node: NodeId) {
+    pub fn grow_to_hold(&self, node: NodeId) {
         self.heads.grow_to(node.index());
     }
 
@@ -83,7 +84,7 @@ impl Records {
         self.heads.get(node.index()).map_or(Head::NEVER_USED, |head| Head(head.load(Acquire)))
     }
 
-    /// Copies a present node's room, and returns the head that it belongs to.
+    /// Copies a present node's resources, and returns the head that they belong to.
     pub fn read(&self, node: NodeId, resources: &mut NodeResources) -> Option<Head> {
         let mut head = self.head(node);
         while head.filing() != Filing::Absent {

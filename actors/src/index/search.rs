@@ -10,7 +10,7 @@ use crate::model::{Demand, NodeId, NodeSet};
 /// About this many logged changes can be read in the time that it takes to ask one node.
 const CHANGES_PER_ASK: usize = 8;
 
-/// Belongs to one finder, one demand, one set of nodes and one rule for choosing.
+/// A search belongs to one finder, one demand, one set of nodes and one rule for choosing.
 ///
 /// Every node before `cursor` has refused, or is in `revisits`, or has changed since `caught_up`.
 #[derive(Clone, Debug)]
@@ -70,7 +70,7 @@ impl Search {
         self.revisits.push(Reverse((place, self.caught_up)));
     }
 
-    /// The first such node. A note is void once its node has changed, as the change was noted too.
+    /// The first node to revisit. A note is void once its node has changed, as the change was noted too.
     pub(super) fn next_revisit(&mut self, changes: &Changes) -> Option<NodeId> {
         std::iter::from_fn(|| self.revisits.pop())
             .map(|Reverse((place, noted))| (place.node(), noted))

@@ -1,4 +1,4 @@
-//! Slots: where rooms are kept, as atomic words.
+//! Slots: where nodes' resources are kept, as atomic words.
 //!
 //! A slot is either one node's record or one writer's spare, and only that writer stores to it.
 //! Anyone may load from any slot at any time; `records` tells them whether to trust what they got.
@@ -14,7 +14,7 @@ use crate::sync::{AtomicU64, Mutex};
 
 pub(super) const SLOT_BITS: u32 = 23;
 
-/// One for each node and several writers beside it.
+/// Enough for a slot for each node, and for several writers beside each.
 const SLOTS_MAX: u32 = 1 << SLOT_BITS;
 
 /// Makes a block 128 bytes, which hold the built-in resources and 20 devices.
@@ -39,7 +39,7 @@ struct Unused {
 #[derive(Debug, Default)]
 struct Block {
     words: [AtomicU64; BLOCK_WORDS],
-    /// The rest of a long room. Only the slot's owner sets it, so nobody ever waits on it.
+    /// The rest of a record that is longer than one block. Only the slot's owner sets it, so nobody ever waits on it.
     next: OnceLock<Box<Block>>,
 }
 
@@ -59,7 +59,7 @@ impl Slots {
         self.unused.lock().given_back.push(slot);
     }
 
-    /// Gives nonsense, but never fails, if the slot is being stored to.
+    /// Gives a torn value, but never fails, if the slot is being stored to.
     pub fn load(&self, slot: SlotId, resources: &mut NodeResources) {
         let (mut block, mut at): (&Block, _) = (&self.blocks[slot.0 as usize], 0);
         resources.decode(|| {

@@ -3,7 +3,7 @@
 
 use crate::model::{Demand, NodeId, NodeSet};
 
-/// One more takes the place of the oldest.
+/// Demands that are remembered. One more takes the place of the oldest.
 const DEMANDS_MAX: usize = 16;
 
 #[derive(Clone, Debug, Default)]

@@ -7,8 +7,8 @@ use super::records::{Filing, Head};
 use super::slots::SlotId;
 use crate::model::{Demand, Device, NodeId, NodeResources, ResourceSet, Resources};
 
-/// On an absent node, everything but [`Writer::insert`] does nothing. After a change that may make
-/// room, tell the finder through [`Finder::freed`](super::Finder::freed).
+/// On an absent node, everything but [`Writer::insert`] does nothing. After a change that may free
+/// resources, tell the finder through [`Finder::freed`](super::Finder::freed).
 #[derive(Debug)]
 pub struct Writer {
     index: Arc<NodeIndex>,
@@ -25,7 +25,7 @@ impl Writer {
     /// # Panics
     /// If the id is not below [`NODES_MAX`](super::NODES_MAX).
     pub fn insert(&mut self, node: NodeId, resources: NodeResources) {
-        self.index.make_room_for(node);
+        self.index.grow_to_hold(node);
         self.overwrite(node, Some(&resources));
     }
 
@@ -62,7 +62,7 @@ impl Writer {
         &self.index
     }
 
-    /// Applies `edit` to the node's room atomically, running it again if another writer got in first.
+    /// Applies `edit` to the node's resources atomically, running it again if another writer got in first.
     /// If the node is absent or `edit` gives `None`, nothing changes. Otherwise `resources` is left
     /// holding what was written.
     pub(super) fn update<T>(

@@ -31,6 +31,6 @@ pub(crate) enum NodeOrder {
     Leave,
 }
 
-/// From the engine, with the partition's present terms.
+/// From the engine, with the partition's present settings for overcommit.
 #[derive(Clone, Debug)]
 pub(crate) struct Sample(pub Measurement, pub Overcommit);

@@ -70,9 +70,9 @@ pub(crate) type TaskRange = (Arc<Shape>, Range<u32>);
 
 #[derive(Clone, Debug)]
 pub(crate) struct GangOffer {
-    /// Not empty. The registry has checked that their sum can be counted.
+    /// The gang's minimum, which is never empty. The registry has checked that its sum can be counted.
     pub core: Vec<TaskRange>,
-    /// These join the line once the core has started.
+    /// These become pending once the core has started.
     pub elastic: Vec<TaskRange>,
 }
 
@@ -93,7 +93,7 @@ pub(crate) enum PartitionChange {
         parent: Option<QueueId>,
         config: Arc<QueueConfig>,
     },
-    /// It has no apps and no children.
+    /// Removes a queue that has no apps and no children.
     Remove(QueueId),
     Protect {
         task: (AppId, TaskId),
@@ -131,7 +131,7 @@ pub(crate) struct Adoption {
     pub app: Arc<App>,
     pub predicted: Duration,
     pub tasks: Vec<Adoptee>,
-    /// Of a gang. They count towards its minimum.
+    /// A gang's finished tasks. They count towards its minimum.
     pub finished: Vec<TaskId>,
 }
 
@@ -143,7 +143,7 @@ pub(crate) struct Adoptee {
     pub stopping: bool,
 }
 
-/// From a Node, after it has written its idle room to the index.
+/// From a Node, after it has written its idle resources to the index.
 pub(crate) struct Measured {
     pub node: NodeId,
     pub fresh_until: Time,

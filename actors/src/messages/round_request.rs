@@ -14,9 +14,9 @@ pub(crate) struct RoundRequest {
 /// When the next round is due although nothing else happens.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Alarm {
-    /// For a time limit or an eviction, or for a hold that is in somebody's way.
+    /// The time of a time limit or an eviction, or the lapse of a hold that blocks other work.
     pub pressing: Time,
-    /// For holds that are in nobody's way. Only later work will notice what such a round does.
+    /// The same for holds that block nothing. Only later work will notice what such a round does.
     pub routine: Time,
 }
 

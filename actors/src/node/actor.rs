@@ -20,7 +20,7 @@ impl Actor for NodeActor {
 }
 
 impl NodeActor {
-    /// After any change to its tasks or itself.
+    /// Updates what the node can lend, after any change to it or its tasks.
     fn review_idle_resources(&mut self) {
         if let Some(measured) = self.state.write_idle_resources().filter(|measured| measured.grew) {
             self.router.to_partition(ToPartition::Measured(measured));
@@ -34,8 +34,8 @@ impl NodeActor {
         }
     }
 
-    fn obey(&mut self, order: NodeOrder) {
-        let lost = self.state.obey(order);
+    fn apply_order(&mut self, order: NodeOrder) {
+        let lost = self.state.apply_order(order);
         self.review_idle_resources();
         let (node, capacity) = (Arc::clone(&self.state.node), self.state.capacity());
         self.router.to_partition(ToPartition::NodeChanged { node, capacity });
@@ -50,7 +50,7 @@ impl Handler<Envelope<ToNode>> for NodeActor {
 
     fn handle(&mut self, envelope: Envelope<ToNode>, _: &mut Context<Self>) {
         match envelope.body {
-            ToNode::Order(order) => self.obey(order),
+            ToNode::Order(order) => self.apply_order(order),
             ToNode::Sample(sample) => self.measure(sample),
             ToNode::Commit(attempts) => {
                 self.state.commit(attempts, self.router.now());

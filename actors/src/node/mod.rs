@@ -1,7 +1,7 @@
 //! The Node actor: one machine's allocations, and its record in the index.
 
 mod actor;
-mod attempts_here;
+mod attempts;
 mod state;
 mod usage_window;
 

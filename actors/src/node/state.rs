@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::attempts_here::NodeAttempts;
+use super::attempts::NodeAttempts;
 use super::usage_window::UsageWindow;
 use crate::audit::NodeReport;
 use crate::index::{Indexes, NodeIndex, Writer};
@@ -12,11 +12,12 @@ use crate::model::{
     TaskAttempt, TaskAttempts, Time, Usage,
 };
 
+/// What a node needs to lend its idle resources. It has this from its first sample on.
 #[derive(Clone)]
-struct Lender {
+struct Lending {
     usage_window: UsageWindow,
     writer: Writer,
-    /// As it was last written.
+    /// The idle resources that were last written to their index.
     idle: Resources,
 }
 
@@ -29,23 +30,25 @@ pub(crate) struct NodeState {
     drained: bool,
     /// Only a node that has been resized may hold more than its capacity.
     resized: bool,
-    attempts_here: NodeAttempts,
+    attempts: NodeAttempts,
     idle_index: Arc<NodeIndex>,
-    lender: Option<Box<Lender>>,
+    lending: Option<Box<Lending>>,
 }
 
 impl NodeState {
     pub fn new(node: Arc<Node>, indexes: &Indexes) -> Self {
         let (writer, idle_index) = (indexes.guaranteed.writer(), Arc::clone(&indexes.idle));
-        let (capacity, drained, resized, attempts_here, lender) = Default::default();
-        Self { node, writer, capacity, drained, resized, attempts_here, idle_index, lender }
+        let (capacity, drained, resized, attempts, lending) = Default::default();
+        Self { node, writer, capacity, drained, resized, attempts, idle_index, lending }
     }
 
     /// A copy that works on duplicates of its indexes.
     pub fn duplicate(&self, indexes: &Indexes) -> Self {
         let (writer, idle_index) = (indexes.guaranteed.writer(), Arc::clone(&indexes.idle));
         let mut copy = Self { writer, idle_index, ..self.clone() };
-        copy.lender.iter_mut().for_each(|lender| lender.writer = indexes.idle.writer());
+        if let Some(lending) = &mut copy.lending {
+            lending.writer = indexes.idle.writer();
+        }
         copy
     }
 
@@ -53,8 +56,8 @@ impl NodeState {
         self.capacity.clone()
     }
 
-    /// Returns the tasks that are lost by it. They stay booked until their apps release them.
-    pub fn obey(&mut self, order: NodeOrder) -> Vec<TaskAttempt> {
+    /// Returns the tasks that are lost with the node. They stay booked until their apps release them.
+    pub fn apply_order(&mut self, order: NodeOrder) -> Vec<TaskAttempt> {
         let id = self.node.id;
         match order {
             NodeOrder::Join(capacity, device_kinds) => {
@@ -72,26 +75,30 @@ impl NodeState {
             }
             NodeOrder::Leave => {
                 self.writer.remove(id);
-                self.lender.take().inspect(|_| self.idle_index.writer().remove(id));
+                if let Some(mut lending) = self.lending.take() {
+                    lending.writer.remove(id);
+                }
                 self.capacity = None;
-                return self.attempts_here.in_order();
+                return self.attempts.in_order();
             }
         }
         Vec::new()
     }
 
-    pub fn commit(&mut self, attempts: TaskAttempts, now: Time) {
+    pub fn commit(&mut self, granted: TaskAttempts, now: Time) {
         assert!(self.capacity.is_some(), "nodes leave only while no grant is on its way");
-        self.attempts_here.add(attempts.into_iter(), now);
+        self.attempts.add(granted.into_iter(), now);
     }
 
     pub fn promote(&mut self, allocation: Arc<Allocation>) {
-        self.attempts_here.replace(allocation);
+        self.attempts.replace(allocation);
     }
 
     pub fn release(&mut self, attempt: &TaskAttempt) {
-        self.attempts_here.remove(attempt.placement).expect("a commit comes before its release");
-        self.lender.iter_mut().for_each(|lender| lender.usage_window.forget(attempt.placement));
+        self.attempts.remove(attempt.placement).expect("a commit comes before its release");
+        if let Some(lending) = &mut self.lending {
+            lending.usage_window.forget(attempt.placement);
+        }
         if !attempt.is_opportunistic() {
             self.writer.release(self.node.id, &attempt.shape.demand, &attempt.devices);
         }
@@ -104,27 +111,27 @@ impl NodeState {
         now: Time,
     ) -> Option<Overload> {
         let capacity = Usage::of(self.capacity.as_ref()?);
-        let lender = self.lender.get_or_insert_with(|| {
+        let lending = self.lending.get_or_insert_with(|| {
             let (usage_window, idle) = Default::default();
-            Box::new(Lender { usage_window, writer: self.idle_index.writer(), idle })
+            Box::new(Lending { usage_window, writer: self.idle_index.writer(), idle })
         });
-        lender.usage_window.record((sample, terms), (capacity, &mut self.attempts_here), now)
+        lending.usage_window.record(sample, terms, capacity, &mut self.attempts, now)
     }
 
-    /// `None` if it has never been measured.
+    /// Writes what the node can lend to the idle index. Gives `None` if it has never been measured.
     pub fn write_idle_resources(&mut self) -> Option<Measured> {
-        let (lender, capacity) = self.lender.as_mut().zip(self.capacity.as_ref())?;
+        let (lending, capacity) = self.lending.as_mut().zip(self.capacity.as_ref())?;
         let size = Usage::of(capacity);
-        let idle = lender.usage_window.idle_resources(size, &self.attempts_here);
+        let idle = lending.usage_window.idle_resources(size, &self.attempts);
         // A command that asks for no memory still uses some, and its agent would not start it.
         let is_full = self.node.runs_commands && size.memory > 0 && idle.memory == 0;
-        let slots = capacity[ResourceId::SLOTS] - self.attempts_here.len() as i64;
+        let slots = capacity[ResourceId::SLOTS] - self.attempts.len() as i64;
         let slots = if self.drained || is_full { 0 } else { slots };
         let idle = idle.resources().with(ResourceId::SLOTS, slots.max(0));
-        lender.writer.insert(self.node.id, NodeResources::new(idle, ResourceSet::EMPTY));
-        let before = std::mem::replace(&mut lender.idle, idle);
+        lending.writer.insert(self.node.id, NodeResources::new(idle, ResourceSet::EMPTY));
+        let before = std::mem::replace(&mut lending.idle, idle);
         let grew = idle.iter().any(|(resource, amount)| amount > before[resource]);
-        let fresh_until = lender.usage_window.fresh_until();
+        let fresh_until = lending.usage_window.fresh_until();
         Some(Measured { node: self.node.id, fresh_until, grew, overload: None })
     }
 
@@ -134,7 +141,7 @@ impl NodeState {
             capacity: self.capacity().expect("a node that has left has no address"),
             drained: self.drained,
             resized: self.resized,
-            attempts: self.attempts_here.in_order(),
+            attempts: self.attempts.in_order(),
         }
     }
 }

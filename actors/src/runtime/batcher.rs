@@ -64,14 +64,14 @@ fn deliver(router: &Router, Decided { promoted, placed, stops }: Decided) {
         running_task,
         allocation,
     };
-    // In this order, so that a grant is ahead of its stop.
+    // Grants go first, so that an app has a task before it is told to stop it.
     grant(router, placed.into_iter().zip(first.0..).map(attempt).collect());
     for (queue, batch) in batches(stops, |(task, _)| task.app.queue_id) {
         router.to_queue(queue, ToQueue::Stops(batch));
     }
 }
 
-/// In this order, so that a commit is ahead of its release.
+/// Nodes are told before Queues, so that a Node has a task before its app can release it.
 fn grant(router: &Router, granted: Vec<TaskAttempt>) {
     for (node, batch) in batches(granted.iter().cloned(), |task| task.node.id) {
         router.to_node(node, ToNode::Commit(batch));

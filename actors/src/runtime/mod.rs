@@ -4,11 +4,11 @@
 mod arbiters;
 mod barrier;
 mod batcher;
-mod events_out;
+mod event_buffer;
 mod handoff;
 mod router;
 
 pub(crate) use arbiters::{Arbiters, ThreadAssignment};
 pub(crate) use batcher::Batcher;
-pub(crate) use events_out::EventBuffer;
+pub(crate) use event_buffer::EventBuffer;
 pub(crate) use router::{Envelope, Router, Shared};

@@ -47,7 +47,7 @@ pub(crate) struct Router {
     pub batcher: OnceLock<Mailbox<ToBatcher>>,
     pub queues: RwLock<FxHashMap<QueueId, Mailbox<ToQueue>>>,
     pub apps: RwLock<FxHashMap<AppId, Mailbox<ToApp>>>,
-    /// By id. Batches come in that order, and so read it from front to back.
+    /// Indexed by id. Batches come in that order, and so read it from front to back.
     nodes: RwLock<Vec<Option<Mailbox<ToNode>>>>,
     /// Written by the Partition, and read by the engine between steps.
     pub round_requests: Mutex<RoundRequest>,
@@ -105,7 +105,7 @@ impl Router {
         nodes[node.index()].as_ref().expect("the node is there").do_send(self.envelope(message));
     }
 
-    /// With `None`, the node's actor stops.
+    /// Sets a Node's address. Dropping it with `None` stops the actor.
     pub fn address_node(&self, node: NodeId, address: Option<Mailbox<ToNode>>) {
         let mut nodes = self.nodes.write();
         if nodes.len() <= node.index() {

@@ -29,7 +29,7 @@ fn racing_claims_never_overbook() {
     cluster.assert_ends_as(&[node(3, &[2])]);
 }
 
-/// There is room for both in total, but only one device has room for either.
+/// Both fit in total, but only one device has enough free for either.
 fn racing_fractions_never_overbook_a_device() {
     let gpu = |amount| Demand::new(Resources::ZERO.with(ResourceId::GPU, amount), gpu_kind());
     let mut resources = NodeResources::new(capacity(0).with(ResourceId::GPU, 2000), gpu_kind());
@@ -86,7 +86,7 @@ fn a_roll_back_never_reopens_a_closed_node() {
     cluster.assert_ends_as(&[closed]);
 }
 
-/// Room is booked behind a victim while that leaves.
+/// A nomination books a victim's resources while that leaves.
 fn a_booking_and_a_release_both_count() {
     let cluster = Cluster::new(Spread, &[node(4, &[3])]);
     let booking = Racer::start(Finder::new(&cluster.0), |finder| finder.book(A, &cpu(2), &[]));

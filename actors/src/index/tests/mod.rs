@@ -2,7 +2,7 @@
 
 mod effort;
 mod naive;
-mod stories;
+mod rules;
 
 use std::sync::Arc;
 
@@ -12,7 +12,7 @@ use crate::model::{
 };
 use crate::policy::node_score::bucket_of;
 
-/// An index with the two hands that the actors have on it.
+/// An index with a Node's writer and a Partition's finder.
 struct Cluster {
     index: Arc<NodeIndex>,
     writer: Writer,

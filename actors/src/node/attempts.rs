@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use crate::model::{Allocation, Seq, TaskAttempt, Time};
 
-/// Placements come in order, so a list does what a map would, and costs less. One that leaves is
-/// blanked until half are.
+/// Attempts by placement. Placements come in order, so a sorted list does what a map would, and
+/// costs less. An attempt that ends leaves a tombstone, until half of the entries are tombstones.
 #[derive(Clone, Debug, Default)]
 pub(super) struct NodeAttempts {
     list: Vec<NodeAttempt>,
-    blank: usize,
-    /// Tasks that are adopted come in any order.
-    shuffled: bool,
+    tombstones: usize,
+    /// Set when the list needs sorting, since adopted tasks come in any order.
+    unsorted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -22,29 +22,29 @@ struct NodeAttempt {
 }
 
 impl NodeAttempts {
-    pub fn add(&mut self, attempts: impl ExactSizeIterator<Item = TaskAttempt>, arrived: Time) {
-        self.list.reserve(attempts.len());
-        for attempt in attempts {
+    pub fn add(&mut self, added: impl ExactSizeIterator<Item = TaskAttempt>, arrived: Time) {
+        self.list.reserve(added.len());
+        for attempt in added {
             let placement = attempt.placement;
-            self.shuffled |= self.list.last().is_some_and(|last| last.placement > placement);
+            self.unsorted |= self.list.last().is_some_and(|last| last.placement > placement);
             self.list.push(NodeAttempt { placement, arrived, attempt: Some(attempt) });
         }
     }
 
     pub fn remove(&mut self, placement: Seq) -> Option<TaskAttempt> {
         let attempt = self.find(placement)?.take()?;
-        self.blank += 1;
-        if self.blank * 2 > self.list.len() {
-            self.list.retain(|resident| resident.attempt.is_some());
-            self.blank = 0;
+        self.tombstones += 1;
+        if self.tombstones * 2 > self.list.len() {
+            self.list.retain(|entry| entry.attempt.is_some());
+            self.tombstones = 0;
         }
         Some(attempt)
     }
 
-    /// Takes the place of the same task's allocation.
+    /// Replaces the allocation of a task that has been promoted.
     pub fn replace(&mut self, allocation: Arc<Allocation>) {
         let key = |task: &Allocation| (task.app.id, task.task);
-        let mut attempts = self.list.iter_mut().filter_map(|resident| resident.attempt.as_mut());
+        let mut attempts = self.list.iter_mut().filter_map(|entry| entry.attempt.as_mut());
         let attempt = attempts.find(|attempt| key(attempt) == key(&allocation));
         attempt.expect("a task is promoted while it runs").allocation = allocation;
     }
@@ -54,12 +54,12 @@ impl NodeAttempts {
     }
 
     pub fn len(&self) -> usize {
-        self.list.len() - self.blank
+        self.list.len() - self.tombstones
     }
 
-    /// Each with the time at which it came.
+    /// Each attempt, with the time at which it was committed.
     pub fn iter(&self) -> impl Iterator<Item = (&TaskAttempt, Time)> {
-        self.list.iter().filter_map(|resident| Some((resident.attempt.as_ref()?, resident.arrived)))
+        self.list.iter().filter_map(|entry| Some((entry.attempt.as_ref()?, entry.arrived)))
     }
 
     pub fn in_order(&self) -> Vec<TaskAttempt> {
@@ -69,8 +69,8 @@ impl NodeAttempts {
     }
 
     fn find(&mut self, placement: Seq) -> Option<&mut Option<TaskAttempt>> {
-        if std::mem::take(&mut self.shuffled) {
-            self.list.sort_unstable_by_key(|resident| resident.placement);
+        if std::mem::take(&mut self.unsorted) {
+            self.list.sort_unstable_by_key(|entry| entry.placement);
         }
         let position = self.list.binary_search_by_key(&placement, |one| one.placement).ok()?;
         Some(&mut self.list[position].attempt)

@@ -60,7 +60,7 @@ fn a_node_that_moves_behind_a_search_unannounced_is_still_found() {
     assert_eq!(claimed.map(|(node, _)| node), Some(NodeId(2)));
 }
 
-/// Real threads, and rooms too long for one block of a slot, which the loom models have not.
+/// Real threads, and records too long for one block of a slot, which the loom models have not.
 #[test]
 fn threads_that_claim_and_release_on_a_huge_node_leave_it_empty() {
     let mut cluster = Cluster::new(Spread, 64);

@@ -1,17 +1,17 @@
 //! Gathers a step's events in one order and numbers the decisions.
 //!
 //! An actor writes an event before it sends the message that acts on it. So a task's release is
-//! logged before the index hears of it, and hence before any placement in the room that it freed.
+//! logged before the index hears of it, and hence before any placement in the resources that it freed.
 
 use parking_lot::Mutex;
 
 use crate::model::{Decision, DecisionKind, Event, Seq, Time};
 
 #[derive(Debug, Default)]
-pub(crate) struct EventBuffer(Mutex<Page>);
+pub(crate) struct EventBuffer(Mutex<Buffered>);
 
 #[derive(Debug, Default)]
-struct Page {
+struct Buffered {
     events: Vec<Event>,
     last: Seq,
 }
@@ -21,9 +21,9 @@ impl EventBuffer {
         self.0.lock().events.extend(events);
     }
 
-    /// Logs the decisions side by side, and returns the number of the first.
+    /// Logs the decisions with consecutive numbers, and returns the number of the first.
     pub fn decide(&self, at: Time, kinds: impl IntoIterator<Item = DecisionKind>) -> Seq {
-        let Page { events, last } = &mut *self.0.lock();
+        let Buffered { events, last } = &mut *self.0.lock();
         let first = Seq(last.0 + 1);
         events.extend(kinds.into_iter().map(|kind| {
             last.0 += 1;
