@@ -42,9 +42,9 @@ impl Crashes {
     pub fn restart(&mut self, mirror: &Mirror) -> Checked<Engine> {
         self.count += 1;
         let recovered = Engine::recover(self.config.clone(), self.stored.clone(), mirror.now);
-        let (engine, story) = recovered.map_err(|error| error.to_string())?;
+        let (engine, replayed) = recovered.map_err(|error| error.to_string())?;
         let mut running = BTreeMap::new();
-        for event in story {
+        for event in replayed {
             let Event::Decision(Decision { seq, kind, .. }) = event else { continue };
             let state = |task: &Allocation, seq, stopping| {
                 (

@@ -7,26 +7,26 @@ use allotter_actors::model::*;
 use allotter_actors::{Engine, PartitionUsage};
 
 use crate::mirror::{Checked, require};
-use crate::play::Tally;
-use crate::story;
+use crate::runner::Coverage;
+use crate::trace;
 
 const AHEAD: Duration = Duration::from_secs(900);
 
-pub fn check_prediction(mut engine: Engine, change: &[Command]) -> Checked<Tally> {
+pub fn check_prediction(mut engine: Engine, change: &[Command]) -> Checked<Coverage> {
     let (fork, before) = (engine.fork(), engine.queue_usage());
-    let run_on_copy = || fork.run_on_copy(|twin| make(twin, change));
+    let run_on_copy = || fork.run_on_copy(|copy| make(copy, change));
     let (predicted, foreseen) =
         std::thread::scope(|scope| scope.spawn(run_on_copy).join().unwrap())?;
-    engine.audit().map_err(|fault| format!("after the rehearsal, {fault}"))?;
+    engine.audit().map_err(|fault| format!("after the prediction, {fault}"))?;
     require(
         engine.queue_usage() == before && engine.take_events().is_empty(),
-        "a rehearsal leaked",
+        "the fork changed the original",
     )?;
 
     let (decisions, queue_usage) = make(&mut engine, change)?;
     // Several arbiters log the decisions of one instant in any order.
     let [predicted, made] = [&predicted, &decisions].map(|all| {
-        let mut lines: Vec<_> = all.iter().map(|one| (one.at, story::line(one))).collect();
+        let mut lines: Vec<_> = all.iter().map(|one| (one.at, trace::line(one))).collect();
         lines.sort();
         lines
     });
@@ -36,18 +36,18 @@ pub fn check_prediction(mut engine: Engine, change: &[Command]) -> Checked<Tally
     }
     require(predicted.len() == decisions.len() && foreseen == queue_usage, "it ended otherwise")?;
 
-    let mut tally = Tally::default();
+    let mut coverage = Coverage::default();
     for decision in decisions {
         match decision.kind {
             DecisionKind::Placed(task) => {
                 let (app, node) = (task.app.name().to_string(), task.node.name.to_string());
-                tally.placements.push((app, task.task.0, node));
+                coverage.placements.push((app, task.task.0, node));
             }
-            DecisionKind::Stopping { eviction: Some(_), .. } => tally.evictions += 1,
+            DecisionKind::Stopping { eviction: Some(_), .. } => coverage.evictions += 1,
             _ => {}
         }
     }
-    Ok(tally)
+    Ok(coverage)
 }
 
 fn make(engine: &mut Engine, change: &[Command]) -> Checked<(Vec<Decision>, Vec<PartitionUsage>)> {

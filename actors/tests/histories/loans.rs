@@ -1,5 +1,5 @@
 //! What overcommit promises. That opportunistic work keeps no guaranteed work waiting is checked
-//! with all other waits, since a [`Cluster`](crate::room::Cluster) leaves it out.
+//! with all other waits, since a [`Cluster`](crate::fit::Cluster) leaves it out.
 
 use allotter_actors::model::*;
 
@@ -27,23 +27,23 @@ pub fn check_eviction(task: &Allocation, reason: &Eviction) -> Checked {
     require(of_a_loan == task.is_opportunistic(), "evicted for a reason of the other kind")
 }
 
-/// An app with an opportunistic task that has guaranteed room where it is.
+/// An app with an opportunistic task that has guaranteed resources where it is.
 pub fn promotable(mirror: &Mirror) -> impl Iterator<Item = &App> {
     let cluster = mirror.cluster();
     let staying = mirror.running.values().filter(|run| !run.stopping).map(|run| &run.task);
     let fits = move |task: &&std::sync::Arc<Allocation>| {
-        task.is_opportunistic() && cluster.has_room_for(task)
+        task.is_opportunistic() && cluster.fits_on_its_node(task)
     };
     staying.filter(fits).map(|task| &*task.app)
 }
 
-/// One that may be opportunistic evicts none that is.
+/// Whether a request could start. One that may be opportunistic evicts no opportunistic task.
 pub fn may_start(mirror: &Mirror, request: &Request) -> bool {
     let cluster = mirror.cluster();
     if !request.tasks[0].1.opportunistic {
         return cluster.may_start(request);
     }
-    // Whether it may start under a `max_apps` that loans fill depends on who is ahead in its lane.
+    // Whether it may start under a `max_apps` that loans fill depends on who is ahead in its class.
     let counts_apps = |queue: &QueueConfig| {
         queue.max_apps.is_some() || queue.limits.iter().any(|limit| limit.max_apps.is_some())
     };

@@ -1,12 +1,12 @@
-//! The cluster as its events tell it.
+//! The cluster as its events print_event it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use allotter_actors::model::*;
 
+use crate::fit::Cluster;
 use crate::loans;
-use crate::room::Cluster;
 
 pub type Checked<T = ()> = Result<T, String>;
 
@@ -25,7 +25,7 @@ pub struct Mirror {
     pub running: BTreeMap<(AppId, TaskId), Run>,
     /// The gangs that lost a member in this instant.
     pub broken: BTreeSet<Arc<str>>,
-    /// Of the runs that are over.
+    /// Late reports, for the attempts that are over.
     pub past: Vec<TaskEnd>,
     /// What became of the task of each released attempt, by placement.
     pub dispositions: BTreeMap<Seq, Disposition>,
@@ -118,7 +118,7 @@ impl Mirror {
                 );
             }
             DecisionKind::Promoted(task) => {
-                require(self.cluster().has_room_for(&task), "promoted without room")?;
+                require(self.cluster().fits_on_its_node(&task), "promoted without resources")?;
                 let run =
                     self.running.get_mut(&(task.app.id, task.task)).ok_or("promoted no run")?;
                 let was_lent = std::mem::replace(&mut run.task, task).is_opportunistic();
@@ -178,7 +178,7 @@ impl Mirror {
         paths.map(move |path| &*self.queues[&(partition.clone(), path)])
     }
 
-    /// By app, then by task.
+    /// The waiting requests, by app and then by task.
     pub fn requests(&self) -> Vec<Request> {
         let waiting: Vec<_> = self.waiting.iter().collect();
         let mut requests = Vec::new();

@@ -4,8 +4,8 @@ use std::cmp::{Ordering, Reverse};
 
 use allotter_actors::model::*;
 
+use crate::fit::{Cluster, is_within};
 use crate::mirror::{Mirror, Request};
-use crate::room::{Cluster, is_within};
 
 /// The request that must be placed next, if any can run.
 pub fn next_request(mirror: &Mirror, partition: &str) -> Option<Request> {
@@ -21,7 +21,7 @@ pub fn next_request(mirror: &Mirror, partition: &str) -> Option<Request> {
     while let Some(first) = (candidates.iter())
         .flat_map(|request| mirror.path(&request.app))
         .filter(|queue| queue.path.parent().as_ref() == Some(&parent))
-        .min_by_key(|queue| (standing(&cluster, partition, queue), oldest(queue)))
+        .min_by_key(|queue| (rank(&cluster, partition, queue), oldest(queue)))
     {
         parent = first.path.clone();
         candidates.retain(|request| is_within(&request.app.queue, &parent));
@@ -41,7 +41,7 @@ fn shared(cluster: &Cluster, partition: &str) -> impl Iterator<Item = ResourceId
     built_in.filter(move |&r| (1..UNLIMITED).contains(&cluster.capacity(partition, r)))
 }
 
-fn standing(cluster: &Cluster, partition: &str, queue: &QueueConfig) -> impl Ord + use<> {
+fn rank(cluster: &Cluster, partition: &str, queue: &QueueConfig) -> impl Ord + use<> {
     let used = |resource| cluster.used(partition, &queue.path, resource);
     let owed = cluster.guarantee(partition, queue);
 

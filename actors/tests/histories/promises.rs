@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use allotter_actors::model::*;
 
+use crate::fit::{Cluster, is_within};
 use crate::mirror::{Checked, Mirror, Request, Run, require};
-use crate::room::{Cluster, is_within};
 
 /// A task that was told to stop for another app.
 pub struct Evicted {
@@ -47,14 +47,14 @@ pub fn check(before: &Mirror, after: &Mirror, evicted: &[Evicted]) -> Checked<bo
     let Some(first) = evicted.first() else { return Ok(false) };
     let mut own = requests.iter().filter(|request| request.app.name() == first.beneficiary());
     let (Some(request), None) = (own.next(), own.next()) else { return Ok(false) };
-    // Tasks that were stopping already may have room booked behind them, which no event shows.
+    // Tasks that were stopping already may have resources booked behind them, which no event shows.
     let lone = evicted.iter().all(|victim| victim.beneficiary() == first.beneficiary())
         && after.running.values().filter(|run| run.stopping).count() == evicted.len()
         && !request.app.request.groups.iter().any(|group| group.min < group.count);
     // The log does not say whether a task to be near was placed before the plan or after it.
     let rules = request.tasks.iter().filter_map(|(_, shape)| shape.affinity_terms.as_ref());
     let follows =
-        rules.flat_map(|company| &company.rules).any(|rule| matches!(rule, Rule::Near { .. }));
+        rules.flat_map(|affinity| &affinity.rules).any(|rule| matches!(rule, Rule::Near { .. }));
     let lone =
         lone && !(follows && after.running.keys().any(|key| !before.running.contains_key(key)));
     if lone {
@@ -72,16 +72,18 @@ fn check_right(
     evicted: &[Evicted],
     own: &[&Request],
 ) -> Checked {
-    let (app, prey) = (&own.first().ok_or("evicted for no request")?.app, &victim.run.task.app);
+    let (app, victim_app) =
+        (&own.first().ok_or("evicted for no request")?.app, &victim.run.task.app);
     let partition = &app.request.partition;
     let Eviction::Guarantee { queue, .. } = &*victim.reason else {
         let allowed = after.path(app).find_map(|queue| queue.preempt_lower_priority);
-        let outranks = prey.queue == app.queue && prey.request.priority < app.request.priority;
+        let outranks =
+            victim_app.queue == app.queue && victim_app.request.priority < app.request.priority;
         return require(allowed == Some(true) && outranks, "evicted with no right to");
     };
-    require(!is_within(&prey.queue, queue), "a victim came from the queue that reclaims")?;
+    require(!is_within(&victim_app.queue, queue), "a victim came from the queue that reclaims")?;
     let mut fences = after.path(app).filter(|queue| queue.fence);
-    require(fences.all(|fence| is_within(&prey.queue, &fence.path)), "a fence was crossed")?;
+    require(fences.all(|fence| is_within(&victim_app.queue, &fence.path)), "a fence was crossed")?;
 
     let then = before.cluster();
     let entitled =
@@ -94,7 +96,7 @@ fn check_right(
     require(own.iter().any(stays_within), "reclaimed beyond a guarantee")?;
 
     // The log does not give the order of choice, so some victim must do as the last.
-    for guard in after.path(prey).filter(|above| !is_within(&app.queue, &above.path)) {
+    for guard in after.path(victim_app).filter(|above| !is_within(&app.queue, &above.path)) {
         let owed = then.guarantee(partition, guard);
         let was_above_before = |last: &Evicted| {
             let mut cluster = staying(after);
@@ -115,7 +117,10 @@ fn check_right(
             cluster.tasks.extend(evicted.iter().filter(inside).map(|other| other.run.task.clone()));
             owed.iter().any(|&(r, amount)| cluster.used(partition, &guard.path, r) > amount)
         };
-        require(owed.is_empty() || evicted.iter().any(was_above_before), "took guaranteed room")?;
+        require(
+            owed.is_empty() || evicted.iter().any(was_above_before),
+            "took guaranteed resources",
+        )?;
     }
     Ok(())
 }
@@ -125,7 +130,7 @@ fn staying(mirror: &Mirror) -> Cluster<'_> {
     Cluster::new(mirror, runs.map(|run| run.task.clone()).collect())
 }
 
-/// The victims that stand or fall with this one: all of a gang that broke.
+/// The victims that can only be spared together with this one: all of a gang that broke.
 fn together(after: &Mirror, victim: &Evicted, evicted: &[Evicted]) -> Vec<Arc<Allocation>> {
     let app = &victim.run.task.app;
     let broke = after.missing(app).iter().any(|(_, count)| *count > 0);
@@ -134,7 +139,7 @@ fn together(after: &Mirror, victim: &Evicted, evicted: &[Evicted]) -> Vec<Arc<Al
     evicted.iter().filter(joined).map(|other| other.run.task.clone()).collect()
 }
 
-/// All that holds room, but for these.
+/// The cluster without the tasks that are `gone`.
 fn without<'a>(mirror: &'a Mirror, gone: impl Fn(&Run) -> bool) -> Cluster<'a> {
     let runs = mirror.running.values().filter(|run| !gone(run));
     Cluster::new(mirror, runs.map(|run| run.task.clone()).collect())

@@ -6,7 +6,7 @@ use allotter_actors::model::*;
 use allotter_actors::policy::delay::Policy;
 use rand::RngExt;
 
-use super::{Climate, History, NODE_NAMES};
+use super::{History, Mode, NODE_NAMES};
 
 const RACKS: [&str; 3] = ["r1", "r2", "r3"];
 const TAGS: [&str; 2] = ["db", "web"];
@@ -20,7 +20,7 @@ impl History {
     /// Where the fair order is checked nothing holds out, since a clock would change it.
     pub(super) fn delay(&mut self) -> Delay {
         let (policy, setting) = match self.pick(&[0, 1, 2]) {
-            _ if self.climate == Climate::Orderly => ("none", Setting::Count(0)),
+            _ if self.mode == Mode::FairOrder => ("none", Setting::Count(0)),
             0 => ("none", Setting::Count(0)),
             1 => ("opportunities", Setting::Count(2)),
             _ => ("time", Setting::Span(self.seconds(&[1, 20]))),
@@ -64,7 +64,7 @@ impl History {
             let name = |_| format!("n{}", self.rng.random_range(0..NODE_NAMES)).into();
             return Preference::Nodes((0..2).map(name).collect());
         }
-        let waits: &[u64] = if self.climate == Climate::Orderly { &[0] } else { &[0, 4, 50] };
+        let waits: &[u64] = if self.mode == Mode::FairOrder { &[0] } else { &[0, 4, 50] };
         let last = self.rng.random_bool(0.5).then(|| self.racks());
         let tiers =
             [Some(self.racks()), last].map(|require| Tier { require, wait: self.seconds(waits) });

@@ -23,15 +23,15 @@ pub fn partition_of(node: &str) -> &'static str {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Climate {
+pub enum Mode {
     /// Nothing holds or evicts, so the fair order alone decides every pick.
-    Orderly,
+    FairOrder,
     Contended,
 }
 
 pub struct History {
     rng: ChaCha8Rng,
-    climate: Climate,
+    mode: Mode,
     tuning: Tuning,
     now: Time,
     apps: usize,
@@ -42,10 +42,10 @@ pub struct History {
 }
 
 impl History {
-    pub fn new(seed: u64, climate: Climate, lends: bool, tuning: Tuning) -> Self {
+    pub fn new(seed: u64, mode: Mode, lends: bool, tuning: Tuning) -> Self {
         let (rng, constrained) =
             (ChaCha8Rng::seed_from_u64(seed), if seed.is_multiple_of(2) { 0.0 } else { 0.6 });
-        Self { rng, climate, tuning, now: Time::ZERO, apps: 0, constrained, lends }
+        Self { rng, mode, tuning, now: Time::ZERO, apps: 0, constrained, lends }
     }
 
     pub fn tick(&mut self) -> Time {
@@ -80,11 +80,11 @@ impl History {
             hold_timeout: self.seconds(&[20, 600]),
             max_holds: self.pick(&[1, 1, 3]),
         };
-        match self.climate {
-            Climate::Orderly => {
+        match self.mode {
+            Mode::FairOrder => {
                 Contention { preemption_delay: Duration::MAX, max_holds: 0, ..drawn }
             }
-            Climate::Contended => drawn,
+            Mode::Contended => drawn,
         }
     }
 
@@ -125,12 +125,12 @@ impl History {
 
     fn queue(&mut self, path: &str) -> QueueConfig {
         let orders = [AppOrder::Fifo, AppOrder::Fair, AppOrder::Responsive];
-        let contended = self.climate == Climate::Contended;
+        let contended = self.mode == Mode::Contended;
         let people = [(vec!["*".into()], vec![]), (vec![], vec!["g".into()])];
         QueueConfig {
-            guaranteed: match self.climate {
-                Climate::Orderly => self.quota([0.35; 3], 1..9),
-                Climate::Contended => self.quota([0.85, 0.1, 0.1], 3..10),
+            guaranteed: match self.mode {
+                Mode::FairOrder => self.quota([0.35; 3], 1..9),
+                Mode::Contended => self.quota([0.85, 0.1, 0.1], 3..10),
             },
             max: self.quota([if contended { 0.1 } else { 0.15 }; 3], 3..16),
             weight: self.pick(&[1.0, 1.0, 2.0, 3.0]),
@@ -187,15 +187,15 @@ impl History {
         let owner = Arc::new(Identity { user: user.into(), groups });
         let gang = self.rng.random_bool(0.3);
         let mut groups: Vec<_> = (0..self.pick(&[1, 1, 2])).map(|_| self.group()).collect();
-        let unlike = groups.len() > 1;
+        let mixed = groups.len() > 1;
         for (position, group) in groups.iter_mut().rev().enumerate() {
             group.constraints = self.constraints(position == 0);
         }
         for group in groups.iter_mut().filter(|_| gang) {
             group.count = group.count.min(4);
             group.min = self.pick(&[group.count, group.count, group.count.div_ceil(2)]);
-            // Whether unlike fractions fit depends on the device that each is given.
-            if unlike && group.resources[ResourceId::GPU] % WHOLE_DEVICE > 0 {
+            // Whether mixed fractions fit depends on the device that each is given.
+            if mixed && group.resources[ResourceId::GPU] % WHOLE_DEVICE > 0 {
                 group.resources[ResourceId::GPU] = WHOLE_DEVICE;
             }
         }

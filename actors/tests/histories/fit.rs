@@ -15,7 +15,7 @@ pub fn is_within(leaf: &QueuePath, queue: &QueuePath) -> bool {
         .is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
-/// The mirror's nodes and queues, with tasks that may be imagined.
+/// The mirror's nodes and queues, with tasks that may be hypothetical.
 #[derive(Clone)]
 pub struct Cluster<'a> {
     mirror: &'a Mirror,
@@ -29,14 +29,14 @@ impl<'a> Cluster<'a> {
         Self { mirror, tasks }
     }
 
-    /// They then count for quotas and rules.
+    /// Adds the opportunistic tasks, which then count for quotas and rules.
     pub fn with_loans(mut self) -> Self {
         let running = self.mirror.running.values().map(|run| run.task.clone());
         self.tasks.extend(running.filter(|task| task.is_opportunistic()));
         self
     }
 
-    pub fn has_room_for(&self, task: &Allocation) -> bool {
+    pub fn fits_on_its_node(&self, task: &Allocation) -> bool {
         self.within_quota(&task.app, &task.shape)
             && self.fit(&self.mirror.nodes[&task.node.name], &task.shape).is_some()
     }
@@ -93,11 +93,11 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn may_start(&self, request: &Request) -> bool {
-        self.clone().seat(&request.app, &request.tasks, 0)
+        self.clone().place_all(&request.app, &request.tasks, 0)
     }
 
-    /// Tries every node for every task. Like tasks take their nodes in order, from `first`.
-    fn seat(&mut self, app: &Arc<App>, tasks: &[(TaskId, Arc<Shape>)], first: usize) -> bool {
+    /// Tries every node for every task. Identical tasks take their nodes in order, from `first`.
+    fn place_all(&mut self, app: &Arc<App>, tasks: &[(TaskId, Arc<Shape>)], first: usize) -> bool {
         let Some(((task, shape), rest)) = tasks.split_first() else { return true };
         self.within_quota(app, shape)
             && self.nodes(&app.request.partition).enumerate().skip(first).any(|(number, node)| {
@@ -108,7 +108,7 @@ impl<'a> Cluster<'a> {
                 }
                 let next =
                     rest.first().filter(|next| Arc::ptr_eq(&next.1, &shape)).map_or(0, |_| number);
-                let seat = Allocation {
+                let placed = Allocation {
                     app: app.clone(),
                     attempt: 1,
                     task: *task,
@@ -118,10 +118,10 @@ impl<'a> Cluster<'a> {
                     locality: None,
                     loan: None,
                 };
-                self.tasks.push(Arc::new(seat));
-                let seated = self.seat(app, rest, next);
+                self.tasks.push(Arc::new(placed));
+                let all_placed = self.place_all(app, rest, next);
                 self.tasks.pop();
-                seated
+                all_placed
             })
     }
 
@@ -159,16 +159,17 @@ impl<'a> Cluster<'a> {
     }
 
     fn fit(&self, node: &MirrorNode, shape: &Shape) -> Option<Devices> {
-        let has_room = |(resource, asked): (ResourceId, i64)| {
+        let has_enough = |(resource, asked): (ResourceId, i64)| {
             let used =
                 self.sum(resource, |t| t.node.name == node.node.name && !t.is_opportunistic());
             used + asked <= node.capacity[resource]
         };
-        (!node.drained && shape.demand.amounts().all(has_room)).then_some(())?;
+        (!node.drained && shape.demand.amounts().all(has_enough)).then_some(())?;
         let gpu = shape.demand.resources()[ResourceId::GPU];
-        let roomy = (0..).zip(self.free_devices(node)).filter(|&(_, free)| free >= gpu.min(1000));
+        let large_enough =
+            (0..).zip(self.free_devices(node)).filter(|&(_, free)| free >= gpu.min(1000));
         let wanted = (gpu as usize).div_ceil(1000);
-        let devices: Devices = roomy
+        let devices: Devices = large_enough
             .take(wanted)
             .map(|(number, _)| Device { resource: ResourceId::GPU, number })
             .collect();

@@ -161,7 +161,7 @@ fn millicores(amount: i64) -> TaskGroup {
 }
 
 #[test]
-fn an_adopted_task_has_its_room_before_any_that_waits() {
+fn an_adopted_task_has_its_resources_before_any_that_waits() {
     let mut cluster = Cluster::new(&[("n", None)], 1);
     cluster.run([add("b", web(vec![])), adopt("b", "n", web(vec![])), add("b", web(vec![]))]);
     assert_eq!(cluster.running.keys().map(|key| key.1.0).collect::<Vec<_>>(), [1]);
@@ -223,8 +223,9 @@ fn a_spread_places_all_that_its_skew_allows_and_no_more() {
             .run([add("b", TaskGroup { count: 100, ..web(vec![Rule::Spread(Box::new(spread))]) })]);
         for _ in 0..20 {
             let before = counts(&cluster);
-            let may_grow =
-                |(count, room): (u32, u32)| count < room && count < floor(before) + max_skew;
+            let may_grow = |(count, capacity): (u32, u32)| {
+                count < capacity && count < floor(before) + max_skew
+            };
             assert!(!before.into_iter().zip([6, 3, 3]).any(may_grow), "seed {seed}: {before:?}");
             let ended = cluster
                 .running

@@ -8,10 +8,10 @@ use allotter_actors::Engine;
 use allotter_actors::model::*;
 
 use crate::crashes::Crashes;
-use crate::history::{Climate, History};
+use crate::history::{History, Mode};
 use crate::mirror::{Checked, Mirror, Run, require};
 use crate::promises::{self, Evicted};
-use crate::{loans, order, story};
+use crate::{loans, order, trace};
 
 const INSTANTS: usize = 40;
 
@@ -25,7 +25,7 @@ const STEPS_TO_SETTLE_MAX: usize = 1000;
 const LAPSES_FIT_UNTIL: Duration = Duration::from_secs(50 * 365 * 24 * 3600);
 
 #[derive(Default)]
-pub struct Tally {
+pub struct Coverage {
     /// In order, as the app, the task and the node.
     pub placements: Vec<(String, u32, String)>,
     pub crashes: usize,
@@ -40,7 +40,7 @@ pub struct Tally {
 
 #[derive(Clone, Copy)]
 pub struct Setup {
-    pub climate: Climate,
+    pub mode: Mode,
     pub threads: usize,
     pub round_size: usize,
     pub crashing: bool,
@@ -48,14 +48,14 @@ pub struct Setup {
 }
 
 impl Setup {
-    pub fn new(climate: Climate, threads: usize, round_size: usize) -> Self {
-        Self { climate, threads, round_size, crashing: false, lends: false }
+    pub fn new(mode: Mode, threads: usize, round_size: usize) -> Self {
+        Self { mode, threads, round_size, crashing: false, lends: false }
     }
 }
 
-pub struct Play {
+pub struct Runner {
     history: History,
-    climate: Climate,
+    mode: Mode,
     lends: bool,
     engine: Engine,
     mirror: Mirror,
@@ -63,39 +63,39 @@ pub struct Play {
     owed: BTreeSet<Arc<str>>,
     /// The apps that could run when [`LAPSES_FIT_UNTIL`] had passed.
     in_time: Option<BTreeSet<Arc<str>>>,
-    tally: Tally,
+    coverage: Coverage,
     crashes: Option<Crashes>,
-    aloud: bool,
+    traces: bool,
 }
 
-impl Play {
-    pub fn new(seed: u64, Setup { climate, threads, round_size, crashing, lends }: Setup) -> Self {
+impl Runner {
+    pub fn new(seed: u64, Setup { mode, threads, round_size, crashing, lends }: Setup) -> Self {
         let tuning = Tuning { threads, round_size, ended_apps_kept: 8, ..Tuning::default() };
-        let mut history = History::new(seed, climate, lends, tuning);
+        let mut history = Hitrace::new(seed, mode, lends, tuning);
         let config = history.config();
         let crashes = crashing.then(|| Crashes::new(seed, config.clone()));
         let engine = Engine::new(config);
-        let (mirror, owed, in_time, tally) = Default::default();
+        let (mirror, owed, in_time, coverage) = Default::default();
         Self {
             history,
-            climate,
+            mode,
             lends,
             engine,
             mirror,
             owed,
             in_time,
-            tally,
+            coverage,
             crashes,
-            aloud: false,
+            traces: false,
         }
     }
 
-    pub fn run(mut self, aloud: bool) -> Checked<Tally> {
-        self.aloud = aloud;
+    pub fn run(mut self, traces: bool) -> Checked<Coverage> {
+        self.traces = traces;
         let played = self.play();
-        aloud.then(|| story::tell_the_end(&self.mirror));
-        self.tally.crashes = self.crashes.map_or(0, |crashes| crashes.count);
-        played.map(|()| self.tally)
+        traces.then(|| trace::print_final_state(&self.mirror));
+        self.coverage.crashes = self.crashes.map_or(0, |crashes| crashes.count);
+        played.map(|()| self.coverage)
     }
 
     /// Plays so many instants, and gives the engine as it then stands, with a change to try on it.
@@ -142,7 +142,7 @@ impl Play {
             self.take_events().into_iter().try_for_each(|event| self.mirror.apply(event))?;
         }
         self.engine.step();
-        self.aloud.then(|| println!("crash"));
+        self.traces.then(|| println!("crash"));
         self.engine = self.crashes.as_mut().expect("it drew this crash").restart(&self.mirror)?;
         self.engine.audit().map_err(|fault| format!("after a restart, {fault}"))
     }
@@ -164,16 +164,16 @@ impl Play {
     fn take_events(&mut self) -> Vec<Event> {
         let events = self.engine.take_events();
         self.crashes.iter_mut().for_each(|crashes| crashes.store(&events));
-        events.iter().filter(|_| self.aloud).for_each(story::tell);
+        events.iter().filter(|_| self.traces).for_each(trace::print_event);
         events
     }
 
     fn let_victims_leave(&mut self) -> Checked {
         let owed = std::mem::take(&mut self.owed);
-        let before = self.tally.placements.len();
+        let before = self.coverage.placements.len();
         self.instant(self.mirror.now, self.ends(|run| run.stopping))?;
-        let placed = &self.tally.placements[before..];
-        // Its gang may break meanwhile, which takes its request out of the line.
+        let placed = &self.coverage.placements[before..];
+        // Its gang may break meanwhile, which takes its request out of the queue.
         let excused = |app: &str| self.mirror.broken.contains(app);
         let stranded = owed
             .iter()
@@ -225,13 +225,15 @@ impl Play {
                 self.owed.extend(victim.iter().map(|victim| victim.beneficiary().clone()));
                 evicted.extend(victim);
                 match &decision.kind {
-                    DecisionKind::Placed(lent) if lent.is_opportunistic() => self.tally.loans += 1,
+                    DecisionKind::Placed(lent) if lent.is_opportunistic() => {
+                        self.coverage.loans += 1
+                    }
                     DecisionKind::Placed(placed) => self.note_placement(placed, &mut due)?,
-                    DecisionKind::Promoted(_) => self.tally.promotions += 1,
+                    DecisionKind::Promoted(_) => self.coverage.promotions += 1,
                     DecisionKind::Stopping { eviction: Some(reason), .. } => {
                         if let Eviction::Recalled { app } = &**reason {
                             self.owed.insert(app.clone());
-                            self.tally.recalls += 1;
+                            self.coverage.recalls += 1;
                         }
                     }
                     _ => {}
@@ -241,8 +243,9 @@ impl Play {
         }
         self.owed.retain(|app| !self.mirror.broken.contains(app));
         if let Some(before) = before {
-            self.tally.evictions += evicted.len();
-            self.tally.lone_plans += usize::from(promises::check(&before, &self.mirror, &evicted)?);
+            self.coverage.evictions += evicted.len();
+            self.coverage.lone_plans +=
+                usize::from(promises::check(&before, &self.mirror, &evicted)?);
         }
         require(settled, "an instant never settles")?;
         self.check_settled()
@@ -255,16 +258,16 @@ impl Play {
         due: &mut VecDeque<(AppId, TaskId)>,
     ) -> Checked {
         let (app, node) = (placed.app.name(), placed.node.name.to_string());
-        self.tally.placements.push((app.to_string(), placed.task.0, node));
+        self.coverage.placements.push((app.to_string(), placed.task.0, node));
         self.owed.remove(app);
-        self.tally.under_rules += usize::from(placed.shape.affinity_terms.is_some());
+        self.coverage.under_rules += usize::from(placed.shape.affinity_terms.is_some());
         // A request that recalls loans starts later than its turn.
-        if self.climate == Climate::Contended || self.lends {
+        if self.mode == Mode::Contended || self.lends {
             return Ok(());
         }
         let settled_for_less =
             !placed.app.request.gang && self.mirror.cluster().has_better_place_for(placed);
-        require(!settled_for_less, "an earlier tier had room")?;
+        require(!settled_for_less, "an earlier tier had capacity")?;
         let own = |&(app, _): &(AppId, TaskId)| app == placed.app.id;
         if !due.iter().any(own) {
             let next = order::next_request(&self.mirror, &placed.node.partition);
@@ -277,7 +280,7 @@ impl Play {
         self.engine.audit().map_err(|fault| fault.to_string())?;
         self.mirror.check_gangs_and_time_limits()?;
         let recalling = self.lends && self.mirror.running.values().any(|run| run.stopping);
-        if self.climate == Climate::Orderly && !recalling {
+        if self.mode == Mode::FairOrder && !recalling {
             self.require_nothing_could_run()?;
         }
         let mut waiting: Vec<_> =

@@ -9,18 +9,18 @@ fn task(Allocation { app, task, node, shape, devices, .. }: &Allocation) -> Stri
     format!("{}/{task} on {} {:?} {devices:?}", app.name(), node.name, shape.demand.resources())
 }
 
-pub fn tell_the_end(mirror: &Mirror) {
+pub fn print_final_state(mirror: &Mirror) {
     for node in mirror.nodes.values() {
         println!("left: {:?} {:?} drained {}", node.node, node.capacity, node.drained);
     }
     for run in mirror.running.values() {
-        let company = run.task.shape.affinity_terms.as_ref().map(|company| &company.value);
+        let affinity = run.task.shape.affinity_terms.as_ref().map(|affinity| &affinity.value);
         let (stopping, loan) = (run.stopping, &run.task.loan);
-        println!("left: {} stopping {stopping} lent {loan:?} {company:?}", task(&run.task));
+        println!("left: {} stopping {stopping} lent {loan:?} {affinity:?}", task(&run.task));
     }
 }
 
-pub fn tell(event: &Event) {
+pub fn print_event(event: &Event) {
     match event {
         Event::Decision(decision) => println!("{}", line(decision)),
         Event::AppAccepted(app) => println!("{:?}", app.request),
