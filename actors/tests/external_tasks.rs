@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use allotter_actors::Engine;
 use allotter_actors::model::*;
-use rand::seq::IteratorRandom;
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::RngSeed;
 
 const ZONE: &str = "zone";
 
@@ -203,44 +204,51 @@ fn a_repelling_task_binds_other_queues_but_no_node_without_the_label() {
     assert_eq!(cluster.nodes_of("b"), ["bare", "bare"]);
 }
 
-#[test]
-fn a_spread_places_all_that_its_skew_allows_and_no_more() {
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 40,
+        max_shrink_iters: 1000,
+        rng_seed: RngSeed::Fixed(0),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn a_spread_places_all_that_its_skew_allows_and_no_more(
+        max_skew in 1..3u32,
+        min_domains in 1..5u32,
+        ends in vec(any::<[Index; 2]>(), 1..40),
+    ) {
+        check_spread(max_skew, min_domains, &ends);
+    }
+}
+
+/// `ends` picks the two running tasks that end at each instant.
+fn check_spread(max_skew: u32, min_domains: u32, ends: &[[Index; 2]]) {
     let nodes =
         [("x1", Some("x")), ("x2", Some("x")), ("y", Some("y")), ("z", Some("z")), ("bare", None)];
-    for seed in 0..40 {
-        let (mut rng, mut cluster) = (ChaCha8Rng::seed_from_u64(seed), Cluster::new(&nodes, 3));
-        let (max_skew, min_domains) = (rng.random_range(1..3), rng.random_range(1..5));
-        let (among, nodes) = (Selector::Has("web".into()), Selector::Has(ZONE.into()));
-        let spread = Spread { among, label: ZONE.into(), nodes, max_skew, min_domains };
-        let counts = |cluster: &Cluster| {
-            ["x", "y", "z"].map(|zone| {
-                cluster.nodes_of("b").iter().filter(|node| node.starts_with(zone)).count() as u32
-            })
-        };
-        let floor =
-            |counts: [u32; 3]| if min_domains > 3 { 0 } else { counts.into_iter().min().unwrap() };
+    let mut cluster = Cluster::new(&nodes, 3);
+    let (among, nodes) = (Selector::Has("web".into()), Selector::Has(ZONE.into()));
+    let spread = Spread { among, label: ZONE.into(), nodes, max_skew, min_domains };
+    let counts = |cluster: &Cluster| {
+        ["x", "y", "z"].map(|zone| {
+            cluster.nodes_of("b").iter().filter(|node| node.starts_with(zone)).count() as u32
+        })
+    };
+    let floor =
+        |counts: [u32; 3]| if min_domains > 3 { 0 } else { counts.into_iter().min().unwrap() };
+    cluster.run([add("b", TaskGroup { count: 100, ..web(vec![Rule::Spread(Box::new(spread))]) })]);
+    for picks in ends {
+        let before = counts(&cluster);
+        let may_grow =
+            |(count, capacity): (u32, u32)| count < capacity && count < floor(before) + max_skew;
+        assert!(!before.into_iter().zip([6, 3, 3]).any(may_grow), "{before:?}");
+        let mut running: Vec<_> = cluster.running.keys().map(|key| key.1.0).collect();
         cluster
-            .run([add("b", TaskGroup { count: 100, ..web(vec![Rule::Spread(Box::new(spread))]) })]);
-        for _ in 0..20 {
-            let before = counts(&cluster);
-            let may_grow = |(count, capacity): (u32, u32)| {
-                count < capacity && count < floor(before) + max_skew
-            };
-            assert!(!before.into_iter().zip([6, 3, 3]).any(may_grow), "seed {seed}: {before:?}");
-            let ended = cluster
-                .running
-                .keys()
-                .sample(&mut rng, 2)
-                .into_iter()
-                .map(|key| drop_task("b", key.1.0));
-            cluster.run(ended.collect::<Vec<_>>());
-            let after = counts(&cluster);
-            assert!(
-                after.iter().all(|&count| count <= floor(after) + max_skew),
-                "seed {seed}: {after:?}"
-            );
-            assert!(!cluster.nodes_of("b").contains(&"bare"));
-        }
+            .run(picks.map(|pick| drop_task("b", running.swap_remove(pick.index(running.len())))));
+        let after = counts(&cluster);
+        assert!(after.iter().all(|&count| count <= floor(after) + max_skew), "{after:?}");
+        assert!(!cluster.nodes_of("b").contains(&"bare"));
     }
 }
 

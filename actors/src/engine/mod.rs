@@ -83,8 +83,7 @@ impl Engine {
 
     /// When the scheduler has something to do although no command has come.
     pub fn next_alarm(&self) -> Option<Time> {
-        let alarm =
-            self.actors.round_requests().map(|round_requests| round_requests.alarm.next()).min();
+        let alarm = self.actors.round_requests().map(|request| request.alarm.next()).min();
         if self.has_work() {
             Some(self.shared.now.load())
         } else {
@@ -96,10 +95,7 @@ impl Engine {
     /// for holds that are in nobody's way.
     pub fn is_idle(&self) -> bool {
         !self.has_work()
-            && self
-                .actors
-                .round_requests()
-                .all(|round_requests| round_requests.alarm.pressing == Time::NEVER)
+            && self.actors.round_requests().all(|request| request.alarm.pressing == Time::NEVER)
     }
 
     /// For each app, what blocks its next task, if one waits and is not about to be placed.
@@ -167,18 +163,25 @@ impl Engine {
         self.actors.wants_round() || !self.registry.staged.partition_changes.is_empty()
     }
 
+    /// Whether the next step will run its round beside the input that has been taken, not after it.
+    ///
+    /// A round that is already due runs while the other actors take in new tasks and ends. An alarm
+    /// waits for the input, so that a task that ends at its time limit has finished.
+    pub fn next_round_overlaps(&self) -> bool {
+        let now = self.now();
+        self.actors.wants_round()
+            && !self.registry.staged.needs_exclusive
+            && self
+                .actors
+                .round_requests()
+                .all(|request| !request.exclusive && now < request.alarm.next())
+    }
+
     /// The events of one step are an atomic batch.
     pub fn step(&mut self) {
+        let overlap = self.next_round_overlaps();
         let mut staged = std::mem::take(&mut self.registry.staged);
         self.shared.events_out.record(staged.events.drain(..));
-        // A round that is already due runs while the other actors take in new tasks and ends.
-        // An alarm waits for the input, so that a task that ends at its time limit has finished.
-        let now = self.shared.now.load();
-        let exclusive = staged.needs_exclusive
-            || self.actors.round_requests().any(|round_requests| {
-                round_requests.exclusive || round_requests.alarm.next() <= now
-            });
-        let overlap = self.actors.wants_round() && !exclusive;
         if overlap {
             self.actors.start_round(false);
         }

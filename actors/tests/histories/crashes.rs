@@ -8,35 +8,30 @@ use std::collections::BTreeMap;
 use allotter_actors::Engine;
 use allotter_actors::model::*;
 use allotter_actors::recovery::{Condenser, Record, records_of};
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
 
 use crate::mirror::{Checked, Mirror, require};
 
 pub struct Crashes {
-    rng: ChaCha8Rng,
+    /// The batches that are yet to be stored before the records are condensed.
+    pub condense_after: Option<usize>,
     stored: Vec<Record>,
     pub config: Config,
     pub count: usize,
 }
 
 impl Crashes {
-    pub fn new(seed: u64, config: Config) -> Self {
-        Self { rng: ChaCha8Rng::seed_from_u64(!seed), stored: Vec::new(), config, count: 0 }
+    pub fn new(config: Config) -> Self {
+        Self { condense_after: None, stored: Vec::new(), config, count: 0 }
     }
 
     pub fn store(&mut self, batch: &[Event]) {
         self.stored.extend(records_of(batch));
-        if self.rng.random_bool(0.1) {
+        if self.condense_after == Some(0) {
             let mut condenser = Condenser::default();
             condenser.extend(self.stored.drain(..));
             self.stored = condenser.finish().collect();
         }
-    }
-
-    /// How many of this instant's steps are stored before the next is lost, if one is.
-    pub fn draw(&mut self) -> Option<usize> {
-        self.rng.random_bool(0.2).then(|| self.rng.random_range(0..3))
+        self.condense_after = self.condense_after.and_then(|batches| batches.checked_sub(1));
     }
 
     pub fn restart(&mut self, mirror: &Mirror) -> Checked<Engine> {

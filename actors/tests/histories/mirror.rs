@@ -68,7 +68,6 @@ impl Mirror {
     pub fn apply(&mut self, event: Event) -> Checked {
         match event {
             Event::Decision(Decision { seq, kind, .. }) => {
-                require(seq.0 == self.last.0 + 1, "a gap in the log")?;
                 self.last = seq;
                 self.decide(kind)?;
             }

@@ -1,4 +1,4 @@
-//! Plays one history against the engine, and checks every instant.
+//! Runs one history against the engine, and checks every instant.
 
 use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
@@ -6,14 +6,13 @@ use std::time::Duration;
 
 use allotter_actors::Engine;
 use allotter_actors::model::*;
+use proptest::sample::Index;
 
 use crate::crashes::Crashes;
-use crate::history::{History, Mode};
+use crate::history::{History, Input, Instant, Mode};
 use crate::mirror::{Checked, Mirror, Run, require};
 use crate::promises::{self, Evicted};
 use crate::{loans, order, trace};
-
-const INSTANTS: usize = 40;
 
 /// A cluster that is left alone and is not at rest after this many instants is in a loop.
 const INSTANTS_TO_REST_MAX: usize = 2000;
@@ -36,29 +35,31 @@ pub struct Coverage {
     pub recalls: usize,
     /// Evictions for a single request, which can be checked for spare victims.
     pub lone_plans: usize,
+    /// Steps whose round placed tasks while new ones were taken in.
+    pub overlapped_arrivals: usize,
+    /// Steps whose round placed tasks while others were released.
+    pub overlapped_releases: usize,
+    /// Those of them that began with a request in the same partition that could not start.
+    pub overlapped_releases_with_backlog: usize,
 }
 
 #[derive(Clone, Copy)]
 pub struct Setup {
-    pub mode: Mode,
     pub threads: usize,
     pub round_size: usize,
-    pub crashing: bool,
-    pub lends: bool,
 }
 
-impl Setup {
-    pub fn new(mode: Mode, threads: usize, round_size: usize) -> Self {
-        Self { mode, threads, round_size, crashing: false, lends: false }
-    }
-}
-
-pub struct Runner {
-    history: History,
-    mode: Mode,
-    lends: bool,
+pub struct Runner<'a> {
+    history: &'a History,
+    tuning: Tuning,
     engine: Engine,
     mirror: Mirror,
+    /// The number of apps that have been submitted.
+    apps: usize,
+    /// The number of the last decision in the log.
+    logged: Seq,
+    /// Which of the waiting apps is asked why it waits.
+    explained: Option<Index>,
     /// The apps that have evicted, and have had nothing placed since.
     owed: BTreeSet<Arc<str>>,
     /// The apps that could run when [`LAPSES_FIT_UNTIL`] had passed.
@@ -68,62 +69,77 @@ pub struct Runner {
     traces: bool,
 }
 
-impl Runner {
-    pub fn new(seed: u64, Setup { mode, threads, round_size, crashing, lends }: Setup) -> Self {
+impl<'a> Runner<'a> {
+    pub fn new(history: &'a History, Setup { threads, round_size }: Setup, traces: bool) -> Self {
         let tuning = Tuning { threads, round_size, ended_apps_kept: 8, ..Tuning::default() };
-        let mut history = Hitrace::new(seed, mode, lends, tuning);
-        let config = history.config();
-        let crashes = crashing.then(|| Crashes::new(seed, config.clone()));
-        let engine = Engine::new(config);
-        let (mirror, owed, in_time, coverage) = Default::default();
+        let config = Config { tuning, ..history.config.clone() };
         Self {
             history,
-            mode,
-            lends,
-            engine,
-            mirror,
-            owed,
-            in_time,
-            coverage,
-            crashes,
-            traces: false,
+            tuning,
+            crashes: history.features.crashes.then(|| Crashes::new(config.clone())),
+            engine: Engine::new(config),
+            mirror: Mirror::default(),
+            apps: 0,
+            logged: Seq::default(),
+            explained: None,
+            owed: BTreeSet::new(),
+            in_time: None,
+            coverage: Coverage::default(),
+            traces,
         }
     }
 
-    pub fn run(mut self, traces: bool) -> Checked<Coverage> {
-        self.traces = traces;
-        let played = self.play();
-        traces.then(|| trace::print_final_state(&self.mirror));
+    pub fn run(mut self) -> Checked<Coverage> {
+        let outcome = self.run_instants().and_then(|()| self.run_until_empty());
+        if self.traces {
+            trace::print_final_state(&self.mirror);
+        }
         self.coverage.crashes = self.crashes.map_or(0, |crashes| crashes.count);
-        played.map(|()| self.coverage)
+        outcome.map(|()| self.coverage)
     }
 
-    /// Plays so many instants, and gives the engine as it then stands, with a change to try on it.
-    pub fn stop_after(mut self, instants: usize) -> Checked<(Engine, Vec<Command>)> {
-        self.play_instants(instants)?;
-        Ok((self.engine, self.history.change()))
+    /// Gives the engine as the history leaves it, with the change to try on it.
+    pub fn run_up_to_change(mut self) -> Checked<(Engine, Vec<Command>)> {
+        self.run_instants()?;
+        let change = self.commands(&self.history.change);
+        Ok((self.engine, change))
     }
 
-    fn play_instants(&mut self, instants: usize) -> Checked {
-        for _ in 0..instants {
-            let commands = self.history.commands(&self.mirror);
-            let now = self.history.tick();
-            // What was certain may not be after the next commands.
-            self.owed.clear();
-            if let Some(steps) = self.crashes.as_mut().and_then(Crashes::draw) {
-                self.crash(now, commands.clone(), steps)?;
-            }
-            // After a crash they are sent again, as a client that had no answer would.
-            self.instant(now, commands)?;
-            if self.history.victims_leave_promptly() {
-                self.let_victims_leave()?;
-            }
+    fn run_instants(&mut self) -> Checked {
+        self.take_events()?.into_iter().try_for_each(|event| self.mirror.apply(event))?;
+        self.history.instants.iter().try_for_each(|instant| self.run_instant(instant))
+    }
+
+    fn run_instant(&mut self, instant: &Instant) -> Checked {
+        let now = self.mirror.now + instant.gap;
+        let samples = instant.samples.as_ref().map(|samples| samples.to_command(&self.mirror));
+        let mut commands: Vec<_> =
+            samples.into_iter().chain(self.commands(&instant.inputs)).collect();
+        self.explained = Some(instant.explained);
+        if let Some(crashes) = &mut self.crashes {
+            crashes.condense_after = instant.condense_after;
+        }
+        // After a crash the commands are sent again, as a client that had no answer would.
+        if let Some(steps) = instant.crash_after {
+            self.crash(now, commands.clone(), steps)?;
+        }
+        for inputs in &instant.late_inputs {
+            self.begin(now, commands);
+            let events = self.step()?;
+            self.check_events(events)?;
+            self.engine.audit().map_err(|fault| fault.to_string())?;
+            commands = self.commands(inputs);
+        }
+        // What was certain may not be after the next commands.
+        self.owed.clear();
+        self.instant(now, commands)?;
+        if instant.victims_leave_promptly {
+            self.let_victims_leave()?;
         }
         Ok(())
     }
 
-    fn play(&mut self) -> Checked {
-        self.play_instants(INSTANTS)?;
+    fn run_until_empty(&mut self) -> Checked {
         self.owed.clear();
         self.come_to_rest()?;
         while !self.mirror.running.is_empty() {
@@ -133,17 +149,30 @@ impl Runner {
         Ok(())
     }
 
+    fn commands(&mut self, inputs: &[Input]) -> Vec<Command> {
+        let commands =
+            inputs.iter().filter_map(|input| input.to_command(&self.mirror, &mut self.apps));
+        let mut commands: Vec<_> = commands.collect();
+        for command in &mut commands {
+            if let Command::Reload(config) = command {
+                config.tuning = self.tuning;
+            }
+        }
+        commands
+    }
+
     /// Stores so many steps, and loses the next.
     fn crash(&mut self, now: Time, commands: Vec<Command>, steps: usize) -> Checked {
-        self.take_events().into_iter().try_for_each(|event| self.mirror.apply(event))?;
         self.begin(now, commands);
         for _ in 0..steps {
-            self.engine.step();
-            self.take_events().into_iter().try_for_each(|event| self.mirror.apply(event))?;
+            self.step()?.into_iter().try_for_each(|event| self.mirror.apply(event))?;
         }
         self.engine.step();
-        self.traces.then(|| println!("crash"));
-        self.engine = self.crashes.as_mut().expect("it drew this crash").restart(&self.mirror)?;
+        if self.traces {
+            println!("crash");
+        }
+        self.engine =
+            self.crashes.as_mut().expect("the history has crashes").restart(&self.mirror)?;
         self.engine.audit().map_err(|fault| format!("after a restart, {fault}"))
     }
 
@@ -161,11 +190,53 @@ impl Runner {
         }
     }
 
-    fn take_events(&mut self) -> Vec<Event> {
+    /// A round that overlaps its step's input must decide as if it had come before that input. So
+    /// its placements are put first, wherever the log has them.
+    fn step(&mut self) -> Checked<Vec<Event>> {
+        let overlaps = self.engine.next_round_overlaps();
+        self.engine.step();
+        let mut events = self.take_events()?;
+        if overlaps {
+            events.sort_by_key(|event| placement(event).is_none());
+            self.count_overlap(&events);
+        }
+        Ok(events)
+    }
+
+    fn count_overlap(&mut self, events: &[Event]) {
+        let Some(placed) = events.first().and_then(placement) else { return };
+        let partition = &placed.node.partition;
+        let is_arrival = |event: &Event| matches!(event, Event::TasksAdded { .. });
+        let is_release = |event: &Event| {
+            matches!(event, Event::Decision(Decision { kind: DecisionKind::Released { allocation, .. }, .. })
+                if allocation.node.partition == *partition)
+        };
+        self.coverage.overlapped_arrivals += usize::from(events.iter().any(is_arrival));
+        if events.iter().any(is_release) {
+            let (cluster, requests) = (self.mirror.cluster(), self.mirror.requests());
+            let mut own =
+                requests.iter().filter(|request| request.app.request.partition == *partition);
+            self.coverage.overlapped_releases += 1;
+            self.coverage.overlapped_releases_with_backlog +=
+                usize::from(own.any(|request| !cluster.may_start(request)));
+        }
+    }
+
+    fn take_events(&mut self) -> Checked<Vec<Event>> {
         let events = self.engine.take_events();
-        self.crashes.iter_mut().for_each(|crashes| crashes.store(&events));
-        events.iter().filter(|_| self.traces).for_each(trace::print_event);
-        events
+        if let Some(crashes) = &mut self.crashes {
+            crashes.store(&events);
+        }
+        for event in &events {
+            if self.traces {
+                trace::print_event(event);
+            }
+            if let Event::Decision(decision) = event {
+                require(decision.seq.0 == self.logged.0 + 1, "a gap in the log")?;
+                self.logged = decision.seq;
+            }
+        }
+        Ok(events)
     }
 
     fn let_victims_leave(&mut self) -> Checked {
@@ -206,17 +277,25 @@ impl Runner {
 
     fn instant(&mut self, now: Time, commands: Vec<Command>) -> Checked {
         self.begin(now, commands);
-        let mut steps = (0..STEPS_TO_SETTLE_MAX).map(|_| {
-            self.engine.step();
-            self.engine.has_work()
-        });
-        let settled = steps.any(|has_work| !has_work);
+        let mut events = self.step()?;
+        for _ in 1..STEPS_TO_SETTLE_MAX {
+            if !self.engine.has_work() {
+                break;
+            }
+            events.extend(self.step()?);
+        }
+        self.check_events(events)?;
+        require(!self.engine.has_work(), "an instant never settles")?;
+        self.check_settled()
+    }
 
+    /// Checks the steps that followed one batch of input.
+    fn check_events(&mut self, events: Vec<Event>) -> Checked {
         let mut due = VecDeque::new();
         let mut evicted = Vec::new();
-        // As the first round of the instant found it.
+        // The cluster as the first round found it.
         let mut before = None;
-        for event in self.take_events() {
+        for event in events {
             if let Event::Decision(decision) = &event {
                 let victim = Evicted::of(decision, &self.mirror);
                 if victim.is_some() || matches!(decision.kind, DecisionKind::Placed(_)) {
@@ -247,8 +326,7 @@ impl Runner {
             self.coverage.lone_plans +=
                 usize::from(promises::check(&before, &self.mirror, &evicted)?);
         }
-        require(settled, "an instant never settles")?;
-        self.check_settled()
+        Ok(())
     }
 
     /// `due` is what is left of the request whose turn it is.
@@ -262,7 +340,7 @@ impl Runner {
         self.owed.remove(app);
         self.coverage.under_rules += usize::from(placed.shape.affinity_terms.is_some());
         // A request that recalls loans starts later than its turn.
-        if self.mode == Mode::Contended || self.lends {
+        if self.history.features.mode == Mode::Contended || self.history.features.lends {
             return Ok(());
         }
         let settled_for_less =
@@ -279,15 +357,17 @@ impl Runner {
     fn check_settled(&mut self) -> Checked {
         self.engine.audit().map_err(|fault| fault.to_string())?;
         self.mirror.check_gangs_and_time_limits()?;
-        let recalling = self.lends && self.mirror.running.values().any(|run| run.stopping);
-        if self.mode == Mode::FairOrder && !recalling {
+        let recalling =
+            self.history.features.lends && self.mirror.running.values().any(|run| run.stopping);
+        if self.history.features.mode == Mode::FairOrder && !recalling {
             self.require_nothing_could_run()?;
         }
         let mut waiting: Vec<_> =
             self.mirror.requests().iter().map(|request| request.app.name().clone()).collect();
         waiting.dedup();
         require(self.engine.blockers(&waiting).iter().all(Option::is_some), "waits for no reason")?;
-        let Some(app) = self.history.choose(&waiting) else { return Ok(()) };
+        let Some(which) = self.explained.filter(|_| !waiting.is_empty()) else { return Ok(()) };
+        let app = which.get(&waiting);
         let explained = self.engine.explain(app).is_some_and(|why| !why.blockers.is_empty());
         require(explained, "a wait was not explained")
     }
@@ -303,5 +383,12 @@ impl Runner {
         let had_time = |app: &Arc<str>| self.in_time.as_ref().is_none_or(|apps| apps.contains(app));
         let Some(name) = self.could_run().into_iter().find(had_time) else { return Ok(()) };
         Err(format!("{name} could run: {:?}", self.engine.explain(&name)))
+    }
+}
+
+fn placement(event: &Event) -> Option<&Allocation> {
+    match event {
+        Event::Decision(Decision { kind: DecisionKind::Placed(task), .. }) => Some(task),
+        _ => None,
     }
 }

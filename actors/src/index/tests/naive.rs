@@ -1,9 +1,12 @@
-//! Random histories, in which each claim must match a scan of every node.
+//! Histories drawn by proptest, in which each claim must match a scan of every node.
 
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use rand::{RngExt, SeedableRng};
-use rand_chacha::ChaCha8Rng;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::{Cluster, capacity, gpu_kind, task};
 use crate::index::Search;
@@ -19,10 +22,86 @@ struct Shape {
     search: Search,
 }
 
-struct History {
-    random: ChaCha8Rng,
+#[derive(Clone, Debug)]
+struct Setup {
     policy: NodePolicy,
-    ids: u32,
+    shard_size: usize,
+    /// Node ids are below this.
+    ids: usize,
+    shares_searches: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Operation {
+    Claim { shape: usize },
+    Release { task: Index },
+    InsertOrResize(Box<Resources>),
+    SetOpen(bool),
+    Remove,
+}
+
+/// The cpu, the gpu and the stride of each.
+const SHAPES: [(i64, i64, u32); 6] =
+    [(1, 0, 1), (3, 0, 1), (2, 300, 1), (2, 0, 7), (0, 700, 2), (1, 2000, 1)];
+
+#[test]
+fn every_claim_matches_a_naive_scan() {
+    let mut runner = TestRunner::new(Config {
+        cases: 36,
+        max_shrink_iters: 10_000,
+        rng_seed: RngSeed::Fixed(0),
+        failure_persistence: None,
+        ..Config::default()
+    });
+    let (running, misses) = (Cell::new(0), Cell::new(0));
+    let history = (vec((operation(), any::<Index>()), 0..3_000), setup());
+    let outcome = runner.run(&history, |(operations, setup)| {
+        let mut model = Model::new(&setup);
+        for (operation, node) in operations {
+            model.apply(operation, NodeId(node.index(setup.ids) as u32));
+        }
+        running.set(running.get() + model.running.len());
+        misses.set(misses.get() + model.misses);
+        Ok(())
+    });
+    outcome.unwrap();
+    let (running, misses) = (running.get(), misses.get());
+    assert!(running > 1_000 && misses > 1_000, "{running} running after {misses} misses");
+}
+
+fn setup() -> impl Strategy<Value = Setup> {
+    let policy = select(vec![NodePolicy::Spread, NodePolicy::Pack]);
+    (policy, select(vec![1, 64, 128]), select(vec![3, 40, 200]), any::<bool>()).prop_map(
+        |(policy, shard_size, ids, shares_searches)| Setup {
+            policy,
+            shard_size,
+            ids,
+            shares_searches,
+        },
+    )
+}
+
+fn operation() -> impl Strategy<Value = Operation> {
+    // The last shapes come up rarely, so that their searches fall far behind.
+    let claim = |(among, shape): (usize, Index)| Operation::Claim { shape: shape.index(among) };
+    let resize = |(cpu, gpus, declared, amount): (i64, i64, usize, i64)| {
+        let declared = ResourceId::new(declared).unwrap();
+        Operation::InsertOrResize(Box::new(
+            capacity(cpu, gpus * WHOLE_DEVICE).with(declared, amount),
+        ))
+    };
+    prop_oneof![
+        55 => (1..=SHAPES.len(), any::<Index>()).prop_map(claim),
+        25 => any::<Index>().prop_map(|task| Operation::Release { task }),
+        14 => (0..9i64, select(vec![0, 0, 0, 1, 4, 30]), 4..16usize, 0..2i64).prop_map(resize),
+        4 => proptest::bool::weighted(0.6).prop_map(Operation::SetOpen),
+        2 => Just(Operation::Remove),
+    ]
+}
+
+/// An index, beside a plain map that holds what it should.
+struct Model {
+    policy: NodePolicy,
     cluster: Cluster,
     node_resources: BTreeMap<NodeId, NodeResources>,
     shapes: Vec<Shape>,
@@ -30,33 +109,17 @@ struct History {
     misses: usize,
 }
 
-#[test]
-fn every_claim_matches_a_naive_scan() {
-    let (mut running, mut misses) = (0, 0);
-    for seed in 0..36 {
-        let mut history = History::new(seed);
-        (0..1_500).for_each(|_| history.step());
-        running += history.running.len();
-        misses += history.misses;
-    }
-    assert!(running > 1_000 && misses > 1_000, "{running} running after {misses} misses");
-}
-
-impl History {
-    fn new(seed: usize) -> Self {
-        let policy = [NodePolicy::Spread, NodePolicy::Pack][seed % 2];
-        let cluster = Cluster::new(policy, [1, 64, 128][seed / 2 % 3]);
+impl Model {
+    fn new(setup: &Setup) -> Self {
+        let cluster = Cluster::new(setup.policy, setup.shard_size);
         let shape = |(cpu, gpu, stride)| Shape {
             demand: task(cpu, gpu),
             stride,
-            search: cluster.finder.search(seed % 5 < 2),
+            search: cluster.finder.search(setup.shares_searches),
         };
-        let shapes = [(1, 0, 1), (3, 0, 1), (2, 300, 1), (2, 0, 7), (0, 700, 2), (1, 2000, 1)];
         Self {
-            random: ChaCha8Rng::seed_from_u64(seed as u64),
-            policy,
-            ids: [3, 40, 200][seed / 6 % 3],
-            shapes: shapes.map(shape).into(),
+            policy: setup.policy,
+            shapes: SHAPES.map(shape).into(),
             cluster,
             node_resources: BTreeMap::new(),
             running: Vec::new(),
@@ -64,22 +127,19 @@ impl History {
         }
     }
 
-    fn step(&mut self) {
-        let node = NodeId(self.random.random_range(0..self.ids));
-        match self.random.random_range(0..100) {
-            0..55 => self.claim(),
-            55..80 => self.release(),
-            80..94 => self.insert_or_resize(node),
-            94..98 => self.set_open(node),
-            _ => self.remove(node),
+    fn apply(&mut self, operation: Operation, node: NodeId) {
+        match operation {
+            Operation::Claim { shape } => self.claim(shape),
+            Operation::Release { task } => self.release(task),
+            Operation::InsertOrResize(capacity) => self.insert_or_resize(node, *capacity),
+            Operation::SetOpen(open) => self.set_open(node, open),
+            Operation::Remove => self.remove(node),
         }
         assert_eq!(self.cluster.index.read(node).as_ref(), self.node_resources.get(&node));
     }
 
-    fn claim(&mut self) {
-        // The last shapes come up rarely, so that their searches fall far behind.
-        let among = self.random.random_range(1..=self.shapes.len());
-        let Shape { demand, stride, search } = &mut self.shapes[self.random.random_range(0..among)];
+    fn claim(&mut self, shape: usize) {
+        let Shape { demand, stride, search } = &mut self.shapes[shape];
         let choose = |node: NodeId, resources: &NodeResources| {
             resources.fit(demand).ok().filter(|_| node.0.is_multiple_of(*stride))
         };
@@ -98,18 +158,17 @@ impl History {
         }
     }
 
-    fn release(&mut self) {
+    fn release(&mut self, task: Index) {
         if self.running.is_empty() {
             return;
         }
-        let ended = self.random.random_range(0..self.running.len());
+        let ended = task.index(self.running.len());
         let (node, demand, devices) = self.running.swap_remove(ended);
         self.node_resources.get_mut(&node).unwrap().give(&demand, &devices);
         self.cluster.finder.release(node, &demand, &devices);
     }
 
-    fn insert_or_resize(&mut self, node: NodeId) {
-        let capacity = self.any_capacity();
+    fn insert_or_resize(&mut self, node: NodeId, capacity: Resources) {
         if let Some(resources) = self.node_resources.get_mut(&node) {
             resources.resize(capacity, gpu_kind());
             self.cluster.writer.resize(node, capacity, gpu_kind());
@@ -120,8 +179,7 @@ impl History {
         }
     }
 
-    fn set_open(&mut self, node: NodeId) {
-        let open = self.random.random_bool(0.6);
+    fn set_open(&mut self, node: NodeId, open: bool) {
         self.node_resources.entry(node).and_modify(|resources| resources.set_open(open));
         self.cluster.writer.set_open(node, open);
         if open {
@@ -133,12 +191,5 @@ impl History {
         self.node_resources.remove(&node);
         self.running.retain(|(host, ..)| *host != node);
         self.cluster.writer.remove(node);
-    }
-
-    fn any_capacity(&mut self) -> Resources {
-        let gpus = [0, 0, 0, 1, 4, 30][self.random.random_range(0..6)];
-        let declared = ResourceId::new(self.random.random_range(4..16)).unwrap();
-        capacity(self.random.random_range(0..9), gpus * WHOLE_DEVICE)
-            .with(declared, self.random.random_range(0..2))
     }
 }

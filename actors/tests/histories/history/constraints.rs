@@ -4,70 +4,80 @@ use std::sync::Arc;
 
 use allotter_actors::model::*;
 use allotter_actors::policy::delay::Policy;
-use rand::RngExt;
+use proptest::collection::vec;
+use proptest::option;
+use proptest::prelude::*;
 
-use super::{History, Mode, NODE_NAMES};
+use super::{Mode, node_name, pick, seconds, sometimes};
 
 const RACKS: [&str; 3] = ["r1", "r2", "r3"];
 const TAGS: [&str; 2] = ["db", "web"];
 
-impl History {
-    pub(super) fn labels(&mut self) -> Labels {
-        let rack = self.sometimes(0.85, &RACKS);
-        rack.map(|rack| (RACK.into(), rack.into())).into_iter().collect()
-    }
+pub fn node_labels() -> impl Strategy<Value = Labels> {
+    sometimes(0.85, &RACKS)
+        .prop_map(|rack| rack.map(|rack| (RACK.into(), rack.into())).into_iter().collect())
+}
 
-    /// Where the fair order is checked nothing holds out, since a clock would change it.
-    pub(super) fn delay(&mut self) -> Delay {
-        let (policy, setting) = match self.pick(&[0, 1, 2]) {
-            _ if self.mode == Mode::FairOrder => ("none", Setting::Count(0)),
-            0 => ("none", Setting::Count(0)),
-            1 => ("opportunities", Setting::Count(2)),
-            _ => ("time", Setting::Span(self.seconds(&[1, 20]))),
-        };
+/// Where the fair order is checked no task waits for locality, since a clock would change the order.
+pub fn delay(mode: Mode) -> BoxedStrategy<Delay> {
+    let none = Just(("none", Setting::Count(0)));
+    let policy = match mode {
+        Mode::FairOrder => none.boxed(),
+        Mode::Contended => prop_oneof![
+            none,
+            Just(("opportunities", Setting::Count(2))),
+            seconds(&[1, 20]).prop_map(|span| ("time", Setting::Span(span))),
+        ]
+        .boxed(),
+    };
+    let delay = |(policy, setting)| {
         let mut delay = Policy::named(policy).expect("a known policy").with_defaults();
         delay.settings.fill(setting);
         delay
-    }
+    };
+    policy.prop_map(delay).boxed()
+}
 
-    /// A gang's groups start in order, so only the last may have to be near another.
-    pub(super) fn constraints(&mut self, is_last: bool) -> Option<Arc<Constraints>> {
-        self.rng.random_bool(self.constrained).then_some(())?;
-        let tag = self.sometimes(0.5, &TAGS);
-        let rules = (0..self.pick(&[0, 1, 1, 2])).map(|_| self.rule(is_last)).collect();
-        Some(Arc::new(Constraints {
-            require: self.rng.random_bool(0.2).then(|| self.racks()),
-            labels: tag.map(|tag| (tag.into(), String::new())).into_iter().collect(),
-            rules,
-            soft_rules: Vec::new(),
-            preference: self.rng.random_bool(0.35).then(|| self.preference()),
-        }))
-    }
+pub fn constraints(mode: Mode, may_be_near: bool) -> BoxedStrategy<Arc<Constraints>> {
+    (
+        vec(rule(may_be_near), 0..=2),
+        sometimes(0.5, &TAGS),
+        option::weighted(0.2, racks()),
+        option::weighted(0.35, preference(mode)),
+    )
+        .prop_map(|(rules, tag, require, preference)| {
+            let labels = tag.map(|tag| (tag.into(), String::new())).into_iter().collect();
+            Arc::new(Constraints { require, labels, rules, soft_rules: Vec::new(), preference })
+        })
+        .boxed()
+}
 
-    fn rule(&mut self, may_be_near: bool) -> Rule {
-        let per = if self.rng.random_bool(0.5) { Per::Node } else { Per::Label(RACK.into()) };
-        let among = Selector::Has(self.pick(&TAGS).into());
-        match self.rng.random_range(0..5) {
+fn rule(may_be_near: bool) -> impl Strategy<Value = Rule> {
+    let per = pick(&[Per::Node, Per::Label(RACK.into())]);
+    (0..5, per, pick(&TAGS), pick(&[1, 2])).prop_map(move |(kind, per, tag, count)| {
+        let among = Selector::Has(tag.into());
+        match kind {
             0 if may_be_near => Rule::Near { among, per },
-            1 => Rule::AtMost { count: self.pick(&[1, 2]), per },
+            1 => Rule::AtMost { count, per },
             2 => Rule::Within(per),
             _ => Rule::Avoid { among, per },
         }
-    }
+    })
+}
 
-    fn racks(&mut self) -> Selector {
-        Selector::In { key: RACK.into(), values: [0, 1].map(|_| self.pick(&RACKS).into()).into() }
-    }
+fn racks() -> impl Strategy<Value = Selector> {
+    [pick(&RACKS), pick(&RACKS)]
+        .prop_map(|racks| Selector::In { key: RACK.into(), values: racks.map(Into::into).into() })
+}
 
-    fn preference(&mut self) -> Preference {
-        if self.rng.random_bool(0.6) {
-            let name = |_| format!("n{}", self.rng.random_range(0..NODE_NAMES)).into();
-            return Preference::Nodes((0..2).map(name).collect());
-        }
-        let waits: &[u64] = if self.mode == Mode::FairOrder { &[0] } else { &[0, 4, 50] };
-        let last = self.rng.random_bool(0.5).then(|| self.racks());
-        let tiers =
-            [Some(self.racks()), last].map(|require| Tier { require, wait: self.seconds(waits) });
-        Preference::Tiers(tiers.into())
-    }
+fn preference(mode: Mode) -> BoxedStrategy<Preference> {
+    let waits: &[u64] = if mode == Mode::FairOrder { &[0] } else { &[0, 4, 50] };
+    let tier = |(require, wait)| Tier { require, wait };
+    let first = (racks().prop_map(Some), seconds(waits)).prop_map(tier);
+    let last = (option::of(racks()), seconds(waits)).prop_map(tier);
+    prop_oneof![
+        3 => vec(node_name(), 2).prop_map(|nodes| Preference::Nodes(nodes.into_iter().collect())),
+        2 => (first, last).prop_map(|(first, last)| Preference::Tiers([first, last].into())),
+    ]
+    .boxed()
 }

@@ -1,0 +1,96 @@
+//! Draws apps and their tasks.
+
+use std::sync::Arc;
+
+use allotter_actors::model::*;
+use proptest::prelude::*;
+use proptest::{bool, option};
+
+use super::constraints::{constraints, delay};
+use super::{Features, LEAVES, PARTITIONS, only_if, pick, seconds};
+
+/// It has no name until it is submitted.
+pub fn app(features: Features) -> BoxedStrategy<AppRequest> {
+    // A gang's groups start in order, so only the last may have to be near another.
+    let first = option::weighted(0.33, app_group(features, false));
+    (
+        (first, app_group(features, true), bool::weighted(0.3), bool::weighted(0.3)),
+        owner(),
+        pick(&[0, 0, 0, 1]),
+        pick(&LEAVES),
+        pick(&[0, 0, 2, 5]),
+        option::weighted(0.3, delay(features.mode)),
+        option::weighted(0.3, seconds(&[10, 60, 300])),
+    )
+        .prop_map(
+            |((first, last, gang, open), owner, partition, leaf, priority, delay, time_limit)| {
+                let is_mixed = first.is_some();
+                let groups = first.into_iter().chain([last]).map(|(group, is_elastic)| {
+                    if gang { gang_group(group, is_elastic, is_mixed) } else { group }
+                });
+                AppRequest {
+                    partition: PARTITIONS[partition].into(),
+                    queue: Some(QueuePath::new(leaf)),
+                    priority,
+                    open: open && !gang,
+                    gang,
+                    delay,
+                    time_limit,
+                    ..AppRequest::new("".into(), owner, groups.collect())
+                }
+            },
+        )
+        .boxed()
+}
+
+fn owner() -> impl Strategy<Value = Arc<Identity>> {
+    pick(&[("u1", Some("g")), ("u2", Some("g")), ("u3", None)]).prop_map(|(user, group)| {
+        Arc::new(Identity {
+            user: user.into(),
+            groups: group.into_iter().map(Into::into).collect(),
+        })
+    })
+}
+
+/// A group that may have constraints, and whether it is elastic if its app is a gang.
+fn app_group(features: Features, may_be_near: bool) -> BoxedStrategy<(TaskGroup, bool)> {
+    let constraints = option::weighted(0.6, constraints(features.mode, may_be_near));
+    (group(features), only_if(features.constraints, constraints), bool::weighted(0.33))
+        .prop_map(|(group, constraints, is_elastic)| {
+            (TaskGroup { constraints, ..group }, is_elastic)
+        })
+        .boxed()
+}
+
+fn gang_group(mut group: TaskGroup, is_elastic: bool, is_mixed: bool) -> TaskGroup {
+    group.count = group.count.min(4);
+    group.min = if is_elastic { group.count.div_ceil(2) } else { group.count };
+    // Whether different fractions fit depends on the device that each is given.
+    if is_mixed && group.resources[ResourceId::GPU] % WHOLE_DEVICE > 0 {
+        group.resources[ResourceId::GPU] = WHOLE_DEVICE;
+    }
+    group
+}
+
+pub fn group(features: Features) -> BoxedStrategy<TaskGroup> {
+    (
+        pick(&[1, 1, 2, 6, 6]),
+        pick(&[500, 1000, 1000, 3000]),
+        pick(&[0, 1, 4]),
+        pick(&[0, 0, 0, 0, 0, 400, 600, 1000, 2000]),
+        bool::weighted(0.2),
+        only_if(features.lends, bool::weighted(0.6)),
+    )
+        .prop_map(|(count, cpu, memory, gpu, is_protected, opportunistic)| {
+            let resources = Resources::ZERO
+                .with(ResourceId::CPU, cpu)
+                .with(ResourceId::MEMORY, memory)
+                .with(ResourceId::GPU, gpu);
+            TaskGroup {
+                preemptible: !is_protected,
+                opportunistic,
+                ..TaskGroup::new(count, resources)
+            }
+        })
+        .boxed()
+}

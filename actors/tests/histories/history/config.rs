@@ -1,0 +1,127 @@
+//! Draws configurations.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use allotter_actors::model::*;
+use proptest::option;
+use proptest::prelude::*;
+
+use super::constraints::delay;
+use super::{Features, LEAVES, Mode, PARTITIONS, only_if, pick, seconds, sometimes};
+
+const PARENTS: [&str; 3] = ["root", "root.a", "root.a.y"];
+
+/// It has the default tuning, which the runner replaces.
+pub fn config(features: Features) -> BoxedStrategy<Config> {
+    Vec::from(PARTITIONS.map(|name| partition(name, features)))
+        .prop_map(|partitions| Config { partitions, ..Config::default() })
+        .boxed()
+}
+
+fn partition(name: &'static str, features: Features) -> BoxedStrategy<PartitionConfig> {
+    let queues: Vec<_> =
+        PARENTS.into_iter().chain(LEAVES).map(|path| queue(path, features)).collect();
+    (
+        queues,
+        // A leaf that is left out drains.
+        sometimes(0.33, &LEAVES),
+        pick(&[NodePolicy::Spread, NodePolicy::Pack, NodePolicy::Fragmentation]),
+        delay(features.mode),
+        contention(features.mode),
+        only_if(features.lends, overcommit()),
+    )
+        .prop_map(move |(mut queues, dropped, node_policy, delay, contention, overcommit)| {
+            queues.retain(|queue| Some(queue.path.as_str()) != dropped);
+            let mut partition = PartitionConfig::new(name, queues);
+            partition.node_policy = node_policy;
+            partition.delay = Some(delay);
+            partition.contention = contention;
+            partition.overcommit = overcommit;
+            partition
+        })
+        .boxed()
+}
+
+fn contention(mode: Mode) -> impl Strategy<Value = Contention> {
+    (seconds(&[0, 0, 3, 30]), seconds(&[0, 2]), seconds(&[20, 600]), pick(&[1, 1, 3])).prop_map(
+        move |(preemption_delay, hold_after, hold_timeout, max_holds)| {
+            let drawn = Contention { preemption_delay, hold_after, hold_timeout, max_holds };
+            match mode {
+                Mode::FairOrder => {
+                    Contention { preemption_delay: Duration::MAX, max_holds: 0, ..drawn }
+                }
+                Mode::Contended => drawn,
+            }
+        },
+    )
+}
+
+fn overcommit() -> impl Strategy<Value = Overcommit> {
+    (seconds(&[0, 0, 3]), seconds(&[0, 0, 20])).prop_map(|(warm_up, window)| Overcommit {
+        warm_up,
+        window,
+        ..Overcommit::default()
+    })
+}
+
+fn queue(path: &'static str, features: Features) -> BoxedStrategy<QueueConfig> {
+    let orders = [AppOrder::Fifo, AppOrder::Fair, AppOrder::Responsive];
+    let (guaranteed, max, orders) = match features.mode {
+        Mode::FairOrder => (quota([0.35; 3], 1..9), quota([0.15; 3], 3..16), &orders[..2]),
+        Mode::Contended => (quota([0.85, 0.1, 0.1], 3..10), quota([0.1; 3], 3..16), &orders[..]),
+    };
+    let each_user = limit(People { users: vec!["*".into()], groups: Vec::new() });
+    let one_group = limit(People { users: Vec::new(), groups: vec!["g".into()] });
+    let quotas = (guaranteed, max, sometimes(0.1, &[1, 3]), each_user, one_group);
+    let sharing = (pick(&[1.0, 1.0, 2.0, 3.0]), pick(&[0, 0, 0, 1]), sometimes(0.3, orders));
+    let eviction = (
+        proptest::bool::weighted(0.1),
+        sometimes(0.6, &[true, true, true, false]),
+        sometimes(0.15, &[Duration::from_secs(10)]),
+        only_if(features.lends, sometimes(0.1, &[true, false])),
+    );
+    (quotas, sharing, eviction)
+        .prop_map(move |(quotas, (weight, priority, order), eviction)| {
+            let (guaranteed, max, max_apps, each_user, one_group) = quotas;
+            let (fence, preempt_lower_priority, min_runtime, overcommit) = eviction;
+            QueueConfig {
+                guaranteed,
+                max,
+                weight,
+                priority,
+                max_apps,
+                limits: each_user.into_iter().chain(one_group).collect(),
+                fence,
+                order,
+                preempt_lower_priority,
+                min_runtime,
+                overcommit,
+                ..QueueConfig::new(QueuePath::new(path))
+            }
+        })
+        .boxed()
+}
+
+fn limit(people: People) -> impl Strategy<Value = Option<Limit>> {
+    let limit = move |(max, max_apps)| Limit { people: people.clone(), max, max_apps };
+    option::weighted(0.1, (quota([0.5; 3], 3..10), sometimes(0.3, &[2])).prop_map(limit))
+}
+
+/// Lists cpu, memory and gpu with these chances.
+fn quota([cpu, memory, gpu]: [f64; 3], size: Range<u32>) -> BoxedStrategy<Quota> {
+    let bound = |resource: ResourceId, unit: i64, chance| {
+        let bound = move |(size, is_share): (u32, bool)| {
+            let amount = Bound::Amount(i64::from(size) * unit);
+            (resource, if is_share { Bound::Millionths(size * 60_000) } else { amount })
+        };
+        option::weighted(chance, (size.clone(), any::<bool>()).prop_map(bound))
+    };
+    vec![
+        bound(ResourceId::CPU, 1000, cpu),
+        bound(ResourceId::MEMORY, 2, memory),
+        bound(ResourceId::GPU, 500, gpu),
+    ]
+    .prop_map(|bounds| bounds.into_iter().flatten().collect())
+    .boxed()
+}

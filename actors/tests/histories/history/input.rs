@@ -1,0 +1,180 @@
+//! Draws inputs, and turns them into commands. An input names an app or a running task by its
+//! position among those that there are by then, so it stays valid when earlier inputs are dropped.
+
+use std::sync::Arc;
+
+use allotter_actors::model::*;
+use proptest::bool;
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::Index;
+
+use super::apps::{app, group};
+use super::config::config;
+use super::constraints::node_labels;
+use super::{Features, NODE_NAMES, node_name, only_if, partition_of, pick, sometimes};
+use crate::mirror::Mirror;
+
+#[derive(Clone, Debug)]
+pub enum Input {
+    /// A command that names no app.
+    Command(Command),
+    Submit(Vec<AppRequest>),
+    AddTasks(Index, Box<TaskGroup>),
+    Close(Index),
+    Cancel(Index, ManagedTasks),
+    Report(Vec<End>),
+}
+
+#[derive(Clone, Debug)]
+pub struct End {
+    task: Index,
+    outcome: Outcome,
+    /// It is for one of the last attempts that are over already.
+    is_late: bool,
+    /// If the task is opportunistic, its node has evicted it instead.
+    is_evicted: bool,
+}
+
+/// For each node, the share of their requests that its tasks use, unless it sends no sample.
+#[derive(Clone, Debug)]
+pub struct Samples(Vec<Option<f64>>);
+
+impl Input {
+    /// `apps` counts the apps that have been named. `None` if there is no task to report on.
+    pub fn to_command(&self, mirror: &Mirror, apps: &mut usize) -> Option<Command> {
+        let name = |number: usize| Arc::<str>::from(format!("app{number}"));
+        // `app0` is never submitted, so some commands name an unknown app.
+        let known = *apps + 1;
+        let name_at = |app: &Index| name(app.index(known));
+        Some(match self {
+            Self::Command(command) => command.clone(),
+            Self::Submit(requests) => {
+                *apps += requests.len();
+                let named = |(number, request): (usize, &AppRequest)| AppRequest {
+                    name: name(number),
+                    ..request.clone()
+                };
+                Command::Submit((known..).zip(requests).map(named).collect())
+            }
+            Self::AddTasks(app, group) => {
+                let group = TaskGroup::clone(group);
+                Command::AddTasks(vec![TaskRequest { app: name_at(app), first: None, group }])
+            }
+            Self::Close(app) => Command::Close(name_at(app)),
+            Self::Cancel(app, managed) => Command::Cancel { app: name_at(app), managed: *managed },
+            Self::Report(ends) => Command::Report(
+                ends.iter().map(|end| end.to_report(mirror)).collect::<Option<_>>()?,
+            ),
+        })
+    }
+}
+
+impl End {
+    fn to_report(&self, mirror: &Mirror) -> Option<TaskEnd> {
+        let among = |count: usize| self.task.index(count.max(1));
+        if self.is_late {
+            return mirror.past.iter().rev().nth(among(mirror.past.len().min(8))).cloned();
+        }
+        let run = mirror.running.values().nth(among(mirror.running.len()))?;
+        if self.is_evicted && run.task.is_opportunistic() {
+            let peak = Some(Usage { cpu: 0, memory: 2 });
+            return Some(TaskEnd { peak, ..run.end(Outcome::Evicted) });
+        }
+        Some(run.end(self.outcome))
+    }
+}
+
+impl Samples {
+    pub fn to_command(&self, mirror: &Mirror) -> Command {
+        let sample = |(node, busy): (&Arc<str>, &Option<f64>)| {
+            let busy = (*busy)?;
+            let here = mirror.running.values().filter(|run| run.task.node.name == *node);
+            let tasks: Vec<_> = here
+                .map(|run| {
+                    (run.placement, Usage::of(run.task.shape.demand.resources()).times(busy))
+                })
+                .collect();
+            let total = tasks.iter().map(|&(_, used)| used).fold(Usage::default(), Usage::plus);
+            Some(Measurement { node: node.clone(), total, tasks })
+        };
+        Command::Measure(mirror.nodes.keys().zip(&self.0).filter_map(sample).collect())
+    }
+}
+
+/// Nodes are mostly idle, but at times far too busy.
+pub fn samples() -> impl Strategy<Value = Samples> {
+    vec(sometimes(0.9, &[0.0, 0.0, 0.0, 0.0, 0.1, 0.3, 1.5]), NODE_NAMES).prop_map(Samples)
+}
+
+pub fn input(features: Features) -> BoxedStrategy<Input> {
+    let managed = pick(&[ManagedTasks::ReleaseNow, ManagedTasks::AwaitReport]);
+    prop_oneof![
+        5 => any::<Index>().prop_map(Input::Close),
+        5 => (any::<Index>(), managed).prop_map(|(app, managed)| Input::Cancel(app, managed)),
+        35 => node_command(features).prop_map(Input::Command),
+        58 => arrival_or_end(features),
+        2 => reload(features),
+    ]
+    .boxed()
+}
+
+/// The inputs that a round may run beside.
+pub fn arrival_or_end(features: Features) -> BoxedStrategy<Input> {
+    let add_tasks = |(app, group)| Input::AddTasks(app, Box::new(group));
+    prop_oneof![
+        33 => vec(end(), 1..8).prop_map(Input::Report),
+        5 => (any::<Index>(), group(features)).prop_map(add_tasks),
+        20 => vec(app(features), 1..=3).prop_map(Input::Submit),
+    ]
+    .boxed()
+}
+
+pub fn reload(features: Features) -> impl Strategy<Value = Input> {
+    config(features).prop_map(|config| Input::Command(Command::Reload(Box::new(config))))
+}
+
+fn end() -> impl Strategy<Value = End> {
+    use Outcome::{Failed, Finished, Lost};
+    let outcome = pick(&[Finished, Finished, Finished, Failed, Lost]);
+    (any::<Index>(), outcome, bool::weighted(0.1), bool::weighted(0.2))
+        .prop_map(|(task, outcome, is_late, is_evicted)| End { task, outcome, is_late, is_evicted })
+}
+
+fn node_command(features: Features) -> BoxedStrategy<Command> {
+    let resize = |(node, capacity)| Command::ResizeNode { node, capacity };
+    let drain = |(node, drained)| Command::DrainNode { node, drained };
+    prop_oneof![
+        4 => node(features).prop_map(|node| Command::AddNodes(vec![node])),
+        1 => node_name().prop_map(Command::RemoveNode),
+        1 => (node_name(), capacity()).prop_map(resize),
+        1 => (node_name(), bool::weighted(0.4)).prop_map(drain),
+    ]
+    .boxed()
+}
+
+fn node(features: Features) -> impl Strategy<Value = NodeRequest> {
+    (node_name(), capacity(), node_labels(), only_if(features.lends, bool::weighted(0.1))).prop_map(
+        |(name, capacity, labels, opts_out)| NodeRequest {
+            partition: partition_of(&name).into(),
+            name,
+            capacity,
+            labels,
+            runs_commands: false,
+            overcommit: !opts_out,
+        },
+    )
+}
+
+fn capacity() -> impl Strategy<Value = Resources> {
+    let slots = pick(&[UNLIMITED, UNLIMITED, 3]);
+    (pick(&[2000, 4000, 8000]), pick(&[8, 16]), pick(&[0, 0, 1000, 4000]), slots).prop_map(
+        |(cpu, memory, gpu, slots)| {
+            Resources::ZERO
+                .with(ResourceId::CPU, cpu)
+                .with(ResourceId::MEMORY, memory)
+                .with(ResourceId::GPU, gpu)
+                .with(ResourceId::SLOTS, slots)
+        },
+    )
+}
