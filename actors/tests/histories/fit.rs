@@ -66,7 +66,7 @@ impl<'a> Cluster<'a> {
             task.is_opportunistic() || self.fit(node, &task.shape).is_some(),
             "a node was overbooked",
         )?;
-        let allowed = rules::allow(&task.app, task.task, &task.node, &self.tasks);
+        let allowed = self.obeys_rules(task);
         require(allowed, &format!("{}/{} broke a rule", task.app.name(), task.task))?;
         require(
             self.locality(task, &task.node) == task.locality,
@@ -76,6 +76,22 @@ impl<'a> Cluster<'a> {
         let each = task.shape.demand.resources()[ResourceId::GPU].min(1000);
         let fits = |device: &Device| free[usize::from(device.number)] >= each;
         require(task.devices.iter().all(fits), "a device was overbooked")
+    }
+
+    /// The log has a round's promotions before its placements, whichever was decided first. So the
+    /// last promotions may have come after this placement, and are undone one by one.
+    fn obeys_rules(&self, task: &Allocation) -> bool {
+        let (mut others, mut promoted) = (self.tasks.clone(), self.mirror.promoted.iter().rev());
+        while !rules::allow(&task.app, task.task, &task.node, &others) {
+            let Some(loan) = promoted.next() else { return false };
+            let is_same = |other: &&mut Arc<Allocation>| {
+                (other.app.id, other.task) == (loan.app.id, loan.task)
+            };
+            if let Some(other) = others.iter_mut().find(is_same) {
+                *other = Arc::clone(loan);
+            }
+        }
+        true
     }
 
     fn locality(&self, task: &Allocation, node: &Node) -> Option<Locality> {

@@ -27,6 +27,8 @@ pub struct Mirror {
     pub broken: BTreeSet<Arc<str>>,
     /// Late reports, for the attempts that are over.
     pub past: Vec<TaskEnd>,
+    /// The tasks that this instant has promoted, in order and as they were before.
+    pub promoted: Vec<Arc<Allocation>>,
     /// What became of the task of each released attempt, by placement.
     pub dispositions: BTreeMap<Seq, Disposition>,
     waiting: BTreeMap<(AppId, TaskId), (Arc<App>, Arc<Shape>)>,
@@ -120,8 +122,12 @@ impl Mirror {
                 require(self.cluster().fits_on_its_node(&task), "promoted without resources")?;
                 let run =
                     self.running.get_mut(&(task.app.id, task.task)).ok_or("promoted no run")?;
-                let was_lent = std::mem::replace(&mut run.task, task).is_opportunistic();
-                require(was_lent && !run.stopping, "promoted a task that was no loan")?;
+                let before = std::mem::replace(&mut run.task, task);
+                require(
+                    before.is_opportunistic() && !run.stopping,
+                    "promoted a task that was no loan",
+                )?;
+                self.promoted.push(before);
             }
             DecisionKind::Stopping { allocation: task, cause, eviction, .. } => {
                 let run =

@@ -179,6 +179,7 @@ impl<'a> Runner<'a> {
     fn begin(&mut self, now: Time, commands: Vec<Command>) {
         self.engine.advance(now);
         (self.mirror.now, self.mirror.broken) = (now, BTreeSet::new());
+        self.mirror.promoted.clear();
         for command in commands {
             // Some are refused on purpose. The mirror notices if those change anything.
             let taken = self.engine.execute(command.clone()).is_ok();

@@ -14,6 +14,9 @@ use crate::runner::Coverage;
 /// Enough to drop every instant and input that does not matter, and to simplify most of the rest.
 const SHRINK_ATTEMPTS_MAX: u32 = 5000;
 
+/// A slow build reports the smallest history that it has found by then.
+const SHRINK_MILLISECONDS_MAX: u32 = 60_000;
+
 /// `ALLOTTER_SEEDS` is a number of seeds, or a range such as `431..432`.
 pub fn seeds_or(default: u64) -> Range<u64> {
     let text = std::env::var("ALLOTTER_SEEDS").unwrap_or_else(|_| default.to_string());
@@ -37,6 +40,7 @@ pub fn check_seed(
     let mut runner = TestRunner::new(Config {
         rng_seed: RngSeed::Fixed(seed),
         max_shrink_iters: SHRINK_ATTEMPTS_MAX,
+        max_shrink_time: SHRINK_MILLISECONDS_MAX,
         failure_persistence: None,
         ..Config::default()
     });
