@@ -35,6 +35,8 @@ pub(crate) struct PartitionReport {
     pub overlooked: Option<AppId>,
     /// Whether the counters of the rules between tasks differ from the tasks.
     pub miscounted: bool,
+    /// A node on which the Partition counts other tasks than the index does.
+    pub misbooked: Option<NodeId>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -122,6 +124,9 @@ impl Reports {
         agree("the capacity", "the partition", &self.partition.capacity, &capacity)?;
         if self.partition.miscounted {
             return Err(AuditError("the counts of neighbouring tasks have drifted".into()));
+        }
+        if let Some(node) = self.partition.misbooked {
+            return Err(AuditError(format!("the partition has miscounted the tasks on {node:?}")));
         }
         self.audit_apps()?;
         self.audit_queue_usage()?;

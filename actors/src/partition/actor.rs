@@ -57,7 +57,7 @@ impl PartitionActor {
     }
 
     fn publish_round_request(&self) {
-        let (round, exclusive) = (self.state.wants_round(), self.state.is_contended());
+        let (round, exclusive) = (self.state.wants_round(), self.state.needs_exclusive_round());
         *self.router.round_requests.lock() =
             RoundRequest { round, exclusive, alarm: self.state.alarm() };
     }

@@ -45,6 +45,7 @@ pub(super) fn audit_report(state: &Partition, now: Time) -> PartitionReport {
         .iter()
         .map(|assignment| (&*assignment.shape, assignment.node, Occupancy::Nominated));
     PartitionReport {
+        misbooked: state.claims.misbooked_node(&state.node_cache),
         miscounted: !state.node_cache.affinity_index().agree_with(running.chain(nominated)),
         accounts: state.accounting.accounts().iter().map(account).collect(),
         waiting,

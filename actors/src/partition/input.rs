@@ -84,6 +84,7 @@ pub(super) fn task_ended(state: &mut Partition, attempt: &TaskAttempt, cause: Ca
     }
     state.node_cache.note_end(attempt);
     if !attempt.is_opportunistic() {
+        state.claims.task_ended(attempt.node.id, &attempt.shape.demand);
         return state.note_node_freed(attempt.node.id);
     }
     // A loan frees no guaranteed resources, so mostly only lending need look again.

@@ -25,8 +25,8 @@ const PLACEMENTS_PER_LOT: usize = 1024;
 pub(super) struct RoundLimits {
     /// About how many tasks it places at most.
     pub size: usize,
-    /// Unless it is exclusive, Nodes may be releasing resources that the accounting still shows as
-    /// taken. It then ends at the first miss, which the next round weighs.
+    /// Unless it is exclusive, the other actors take in new tasks and ends meanwhile. It decides as if
+    /// it had come before those, and ends at the first request that it cannot simply start.
     pub exclusive: bool,
 }
 
@@ -80,8 +80,12 @@ pub(super) fn run(
         take_turns(state, &mut round, limits, outlet);
         finish(state, &round);
     }
-    if limits.exclusive && !state.pending.has_ready() && state.promotions.is_empty() {
-        lend::lend(state, &mut round, limits.size);
+    if !state.pending.has_ready() && state.promotions.is_empty() {
+        if limits.exclusive {
+            lend::lend(state, &mut round, limits.size);
+        } else if state.idle.is_measured() {
+            state.note_more_to_lend();
+        }
     }
     outlet(round.decided);
 }
@@ -89,6 +93,7 @@ pub(super) fn run(
 fn begin(state: &mut Partition, round: &mut Round) {
     state.retry.clear([
         RetryReason::Unfinished,
+        RetryReason::Interrupted,
         RetryReason::ParkedBeforePicks,
         RetryReason::PromotionHeld,
     ]);
@@ -114,6 +119,7 @@ fn take_turns(
         let (stamp, picks) = (state.node_cache.affinity_index().now(), round.picks);
         let turn = take_turn(state, round, &mut searches, leaf, limits.exclusive);
         if turn == Turn::EndsRound {
+            state.retry.note(RetryReason::Interrupted);
             return;
         }
         let placed_a_partner =
@@ -145,12 +151,13 @@ fn take_turn(
         return Turn::Taken;
     }
     let (_, first) = state.pending.ready_in(leaf).next().expect("only leaves with work get turns");
+    if !exclusive && !request::is_one_claim(state, first) {
+        return Turn::EndsRound;
+    }
     let Err(Missed { class, miss }) = allocate::allocate(state, round, first) else {
         return Turn::Taken;
     };
     if !exclusive {
-        state.pending.park(class, BlockedOn::Held);
-        state.retry.note(RetryReason::Unfinished);
         return Turn::EndsRound;
     }
     if miss == Miss::Unplaced(Unplaced::Declined) {

@@ -60,6 +60,15 @@ pub(in crate::partition) fn place(
     Err(if met_hold { Unplaced::Held } else { Unplaced::NoResources })
 }
 
+/// Whether the class's first request is placed by one claim on the best node. The others read several
+/// nodes and plan on what they saw, so they cannot be placed while Nodes write releases.
+pub(in crate::partition) fn is_one_claim(state: &Partition, id: ClassId) -> bool {
+    let class = &state.pending[id];
+    class.ask.gang.is_none()
+        && class.first().preference().is_none()
+        && !topology::chooses_domain(&state.node_cache, &class.ask.kinds[0].0)
+}
+
 fn claim_nodes(
     state: &mut Partition,
     id: ClassId,

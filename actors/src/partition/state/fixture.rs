@@ -86,6 +86,11 @@ impl Nodes {
         self.cache.update(Arc::new(node), Some(Box::new(capacity)));
     }
 
+    /// Does the Node's part of a release. The claims are not told.
+    pub fn release_in_index(&mut self, Assignment { node, shape, devices }: &Assignment) {
+        self.writer.release(node.id, &shape.demand, devices);
+    }
+
     pub fn occupy(&mut self, id: u32, shape: Shape) -> Assignment {
         let node = Arc::clone(self.cache.node(NodeId(id)).expect("the node is there"));
         let assignment = Assignment { node, shape: Arc::new(shape), devices: Devices::new() };

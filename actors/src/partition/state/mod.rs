@@ -159,8 +159,21 @@ impl Partition {
         self.pending.has_ready() || self.retry.has_any(reasons) || !self.arrivals.is_empty()
     }
 
-    /// Whether a round may have to plan, which needs the index and the accounting to agree.
-    pub fn is_contended(&self) -> bool {
+    /// Whether the next round must wait for its step's input. Holding, preempting and lending need the
+    /// index and the accounting to agree, which they do not while Nodes write releases.
+    pub fn needs_exclusive_round(&self) -> bool {
+        let would_lend = self.retry.has(RetryReason::Lending)
+            && self.pending.has_parked()
+            && !self.pending.has_ready();
+        would_lend
+            || self.retry.has(RetryReason::Interrupted)
+            || self.pending.has_parked() && self.holds.len() > 0
+            || self.preemptions.any_nominated()
+            || self.accounting.running().has_loans()
+    }
+
+    /// Whether anything waits that a change could help or hinder.
+    fn is_contended(&self) -> bool {
         self.pending.has_parked()
             || self.preemptions.any_nominated()
             || self.retry.has_promotion_nodes()

@@ -16,6 +16,8 @@ pub(in crate::partition) enum RetryReason {
     Contention,
     /// The last round left work for the next.
     Unfinished,
+    /// The last round overlapped input, and met a request that only an exclusive round can weigh.
+    Interrupted,
     /// A class was parked that the later picks of its round may have helped.
     ParkedBeforePicks,
     /// A hold kept an opportunistic task from its promotion.
@@ -27,7 +29,7 @@ pub(in crate::partition) enum RetryReason {
 #[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct Retry {
     /// A bit for each [`RetryReason`].
-    reasons: u8,
+    reasons: u16,
     /// The nodes on which resources have freed while something waited.
     freed_nodes: FxHashSet<NodeId>,
     /// The nodes on which an opportunistic task may have guaranteed resources.

@@ -1,5 +1,6 @@
 //! Claims resources in the node index, on the best node by the partition's policy.
 
+mod booked;
 mod packer;
 mod searches;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use self::booked::Booked;
 use self::packer::{NodeView, Packer, steer};
 use self::searches::Searches;
 use super::holds::{Binding, Spares};
@@ -22,6 +24,7 @@ pub(in crate::partition) struct Claims {
     policy: NodePolicy,
     finder: Finder,
     searches: Searches,
+    booked: Booked,
     /// Set only under `fragmentation`.
     packer: Option<Box<Packer>>,
     held_nodes: FxHashMap<ShapeId, HeldNodes>,
@@ -78,11 +81,12 @@ fn packer_for(policy: NodePolicy) -> Option<Box<Packer>> {
 
 impl Claims {
     pub fn new(index: &Arc<NodeIndex>, policy: NodePolicy) -> Self {
-        let (searches, held_nodes) = Default::default();
+        let (searches, booked, held_nodes) = Default::default();
         Self {
             policy,
             finder: Finder::new(index),
             searches,
+            booked,
             packer: packer_for(policy),
             held_nodes,
         }
@@ -126,7 +130,9 @@ impl Claims {
         let (search, among) = self.searches.of(shape, &self.finder, node_cache.affinity_index());
         let (finder, demand) = (&mut self.finder, &shape.demand);
         let mut choose = |id: NodeId, resources: &NodeResources| {
-            let fit = if passes(id) { Fit::of(demand, id, resources, spares) } else { Fit::No };
+            // A node that is refused for a release not yet heard of is asked again once that is.
+            let is_allowed = self.booked.allows(id, resources, demand) && passes(id);
+            let fit = if is_allowed { Fit::of(demand, id, resources, spares) } else { Fit::No };
             if matches!(fit, Fit::Held) {
                 let new = || HeldNodes { holds: holds().collect(), nodes: Vec::new() };
                 self.held_nodes.entry(shape.id).or_insert_with(new).nodes.push(id);
@@ -181,7 +187,6 @@ impl Claims {
             packer.best_of(demand, NodeView::of(node_cache), fitting.iter().map(|&(_, id)| id))
         });
         let id = ranked.map_or(first, |(_, id)| id);
-        // Only releases race with this, so the resources are still there.
         let devices = self.finder.claim_on(id, demand, |id, resources: &NodeResources| {
             let devices = Fit::of(demand, id, resources, spares).devices()?;
             Some(match ranked {
@@ -233,10 +238,24 @@ impl Claims {
 
     pub(super) fn release(&mut self, Assignment { node, shape, devices }: &Assignment) {
         self.finder.release(node.id, &shape.demand, devices);
+        self.booked.remove(node.id, &shape.demand);
         if let Some(packer) = &mut self.packer {
             packer.touch(node.id);
             packer.tally.note_unplaced(shape);
         }
+    }
+
+    /// The node's actor has released a guaranteed task in the index.
+    pub fn task_ended(&mut self, node: NodeId, demand: &Demand) {
+        self.booked.remove(node, demand);
+    }
+
+    /// A node whose record differs from what has been booked on it. Between steps there is none.
+    pub fn misbooked_node(&self, node_cache: &NodeCache) -> Option<NodeId> {
+        let mut nodes = node_cache.nodes().map(|node| node.id);
+        nodes.find(|&id| {
+            node_cache.resources(id).is_some_and(|record| !self.booked.matches(id, &record))
+        })
     }
 
     /// The node's actor has changed its record in the index.
@@ -253,6 +272,7 @@ impl Claims {
     }
 
     fn note_booked(&mut self, shape: &Shape, node: NodeId) {
+        self.booked.add(node, &shape.demand);
         if let Some(packer) = &mut self.packer {
             packer.touch(node);
             packer.tally.note_placed(shape);
