@@ -136,15 +136,15 @@ fn run_with_late_input(threads: usize) -> Vec<Coverage> {
 #[test]
 fn a_round_that_overlaps_input_on_two_arbiters_decides_as_if_it_came_first() {
     let coverages = run_with_late_input(2);
-    require_mean(&coverages, 0.01, |coverage| coverage.overlapped_arrivals);
-    require_mean(&coverages, 0.01, |coverage| coverage.overlapped_releases);
-    require_mean(&coverages, 0.0, |coverage| coverage.overlapped_releases_with_backlog);
+    require_mean(&coverages, 1.0, |coverage| coverage.overlapped_arrivals);
+    require_mean(&coverages, 1.0, |coverage| coverage.overlapped_releases);
+    require_mean(&coverages, 1.0, |coverage| coverage.overlapped_releases_with_backlog);
 }
 
 /// With three arbiters, some apps and all Nodes run while the first partition's round does.
 #[test]
 fn so_does_a_round_whose_claims_race_with_releases() {
-    require_mean(&run_with_late_input(3), 0.0, |coverage| {
+    require_mean(&run_with_late_input(3), 1.0, |coverage| {
         coverage.overlapped_releases_with_backlog
     });
 }

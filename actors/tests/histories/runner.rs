@@ -278,7 +278,12 @@ impl<'a> Runner<'a> {
 
     fn instant(&mut self, now: Time, commands: Vec<Command>) -> Checked {
         self.begin(now, commands);
+        let overlaps = self.engine.next_round_overlaps();
         let mut events = self.step()?;
+        if overlaps {
+            // That round did not see the commands, so the promises are checked from the next one on.
+            self.check_events(std::mem::take(&mut events))?;
+        }
         for _ in 1..STEPS_TO_SETTLE_MAX {
             if !self.engine.has_work() {
                 break;
