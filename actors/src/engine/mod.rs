@@ -168,9 +168,12 @@ impl Engine {
     /// A round that is already due runs while the other actors take in new tasks and ends. An alarm
     /// waits for the input, so that a task that ends at its time limit has finished.
     pub fn next_round_overlaps(&self) -> bool {
-        let now = self.now();
-        self.actors.wants_round()
-            && !self.registry.staged.needs_exclusive
+        let (now, staged) = (self.now(), &self.registry.staged);
+        // With no input there is nothing to gain, and an exclusive round can do more.
+        let has_input = !staged.instructions.is_empty() || !staged.new_apps.is_empty();
+        has_input
+            && !staged.needs_exclusive
+            && self.actors.wants_round()
             && self
                 .actors
                 .round_requests()
