@@ -64,9 +64,11 @@ pub(in crate::partition) fn place(
 /// nodes and plan on what they saw, so they cannot be placed while Nodes write releases.
 pub(in crate::partition) fn is_one_claim(state: &Partition, id: ClassId) -> bool {
     let class = &state.pending[id];
+    let shape = &class.ask.kinds[0].0;
     class.ask.gang.is_none()
+        && shape.searches().count() == 1
         && class.first().preference().is_none()
-        && !topology::chooses_domain(&state.node_cache, &class.ask.kinds[0].0)
+        && !topology::chooses_domain(&state.node_cache, shape)
 }
 
 fn claim_nodes(
