@@ -22,6 +22,7 @@ fn shape(resources: Resources) -> Arc<Shape> {
         require: None,
         affinity_terms: None,
         preferring: None,
+        with_soft_rules: Default::default(),
     })
 }
 

@@ -43,6 +43,7 @@ pub fn shape(amount: i64) -> Shape {
         require: None,
         affinity_terms: None,
         preferring: None,
+        with_soft_rules: Default::default(),
     }
 }
 
