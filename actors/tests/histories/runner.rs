@@ -304,7 +304,9 @@ impl<'a> Runner<'a> {
         for event in events {
             if let Event::Decision(decision) = &event {
                 let victim = Evicted::of(decision, &self.mirror);
-                if victim.is_some() || matches!(decision.kind, DecisionKind::Placed(_)) {
+                let is_pick =
+                    matches!(decision.kind, DecisionKind::Placed(_) | DecisionKind::Promoted(_));
+                if victim.is_some() || is_pick {
                     before.get_or_insert_with(|| self.mirror.clone());
                 }
                 self.owed.extend(victim.iter().map(|victim| victim.beneficiary().clone()));
