@@ -1,9 +1,10 @@
 //! The commands that submit, close and cancel apps.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::VecDeque;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use slab::Slab;
 
 use super::shapes::GroupContext;

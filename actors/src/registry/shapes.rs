@@ -1,8 +1,9 @@
 //! Gives identical tasks one shared [`Shape`].
 
-use std::collections::HashMap;
 use std::hash::Hash;
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use crate::model::{
     Affinity, AppRequest, Constraints, Demand, Labels, Numbered, Preference, Preferring, Program,

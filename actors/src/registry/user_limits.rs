@@ -1,6 +1,6 @@
 //! What each user's apps that have not ended take of the server's own memory and disk.
 
-use std::collections::HashMap;
+use foldhash::HashMap;
 
 use crate::model::{Constraints, Fault, Launch, Preference, Selector, TaskGroup, Tier};
 
