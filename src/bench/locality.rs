@@ -15,7 +15,7 @@ use crate::spec::DelaySpec;
 /// The least number of tasks in each class of jobs.
 const SIZES: [usize; 5] = [1, 2, 21, 151, 1501];
 /// A policy runs at its defaults, and then with each setting this many times as large.
-const TIMEOUT: u32 = 3;
+const WAIT_FACTOR: u32 = 3;
 
 #[derive(Debug, Serialize)]
 pub struct LocalityFigures {
@@ -72,8 +72,8 @@ fn delays(policy: &Policy) -> Vec<Delay> {
     let mut delays = vec![policy.with_defaults(); 2];
     for setting in &mut delays[1].settings {
         match setting {
-            Setting::Span(span) => *span *= TIMEOUT,
-            Setting::Count(count) => *count *= TIMEOUT,
+            Setting::Span(span) => *span *= WAIT_FACTOR,
+            Setting::Count(count) => *count *= WAIT_FACTOR,
         }
     }
     delays.dedup();

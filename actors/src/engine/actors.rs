@@ -124,7 +124,7 @@ impl ActorSystem {
             self.router(partition).to_node(node.id, ToNode::Order(order));
         }
         for (partition, node, sample) in staged.samples {
-            self.router(partition).to_node(node, ToNode::Sample(sample));
+            self.router(partition).to_node(node, ToNode::Sample(Box::new(sample)));
         }
         departed
     }

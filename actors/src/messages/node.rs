@@ -11,7 +11,8 @@ use crate::model::{
 
 pub(crate) enum ToNode {
     Order(NodeOrder),
-    Sample(Sample),
+    /// Boxed, since every message is as large as the largest.
+    Sample(Box<Sample>),
     /// From the Batcher. The Partition has claimed these tasks' resources in the index.
     Commit(TaskAttempts),
     /// From the Batcher. The tasks' apps have logged the releases.

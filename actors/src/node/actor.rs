@@ -51,7 +51,7 @@ impl Handler<Envelope<ToNode>> for NodeActor {
     fn handle(&mut self, envelope: Envelope<ToNode>, _: &mut Context<Self>) {
         match envelope.body {
             ToNode::Order(order) => self.apply_order(order),
-            ToNode::Sample(sample) => self.measure(sample),
+            ToNode::Sample(sample) => self.measure(*sample),
             ToNode::Commit(attempts) => {
                 self.state.commit(attempts, self.router.now());
                 self.review_idle_resources();

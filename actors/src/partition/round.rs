@@ -151,6 +151,9 @@ fn take_turn(
         return Turn::Taken;
     }
     let (_, first) = state.pending.ready_in(leaf).next().expect("only leaves with work get turns");
+    if allocate::start_plain_task(state, round, first) {
+        return Turn::Taken;
+    }
     if !exclusive && !request::is_one_claim(state, first) {
         return Turn::EndsRound;
     }

@@ -64,7 +64,7 @@ impl Round {
     }
 
     /// `is_core` says whether the task is part of a gang's minimum.
-    #[inline]
+    #[inline(always)]
     pub fn start_task(
         &mut self,
         state: &mut Partition,

@@ -41,8 +41,26 @@ pub(in crate::partition) enum DenialReason {
 }
 
 /// Fails with the first denial, or with one that is due to opportunistic tasks if there is no other.
-#[inline]
+#[inline(always)]
 pub(in crate::partition) fn admit(
+    accounting: &Accounting,
+    holds: &BackfillHolds,
+    applicant: Applicant,
+    now: Time,
+) -> Result<(), Denial> {
+    // Most requests have only amounts to pass, and do.
+    let Applicant { terms, demand, counts_loans, .. } = applicant;
+    if !terms.adds_an_app
+        && !counts_loans
+        && holds.len() == 0
+        && accounting.accounts().of(terms.chain).all(|(_, account)| fits(account, demand))
+    {
+        return Ok(());
+    }
+    first_denial(accounting, holds, applicant, now)
+}
+
+fn first_denial(
     accounting: &Accounting,
     holds: &BackfillHolds,
     applicant: Applicant,
@@ -164,15 +182,17 @@ pub(in crate::partition) fn excesses(
 }
 
 /// Whether the demand is within the account's maximum, if it had this use.
+#[inline]
 pub(in crate::partition) fn fits_with(
     account: &QuotaAccount,
     demand: &Demand,
     used: impl Fn(ResourceId) -> i64,
 ) -> bool {
-    excesses(account, demand, used).next().is_none()
+    demand.amounts().all(|(r, asked)| !exceeds(account, r, asked, used(r)))
 }
 
 /// Whether the demand is within the account's maximum now.
+#[inline]
 pub(in crate::partition) fn fits(account: &QuotaAccount, demand: &Demand) -> bool {
     fits_with(account, demand, |r| account.used[r])
 }

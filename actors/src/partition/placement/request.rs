@@ -62,11 +62,12 @@ pub(in crate::partition) fn place(
 
 /// Whether the class's first request is placed by one claim on the best node. The others read several
 /// nodes and plan on what they saw, so they cannot be placed while Nodes write releases.
+#[inline]
 pub(in crate::partition) fn is_one_claim(state: &Partition, id: ClassId) -> bool {
     let class = &state.pending[id];
     let shape = &class.ask.kinds[0].0;
     class.ask.gang.is_none()
-        && shape.searches().count() == 1
+        && shape.with_soft_rules.is_empty()
         && class.first().preference().is_none()
         && !topology::chooses_domain(&state.node_cache, shape)
 }

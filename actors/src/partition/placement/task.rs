@@ -25,7 +25,12 @@ pub(in crate::partition) fn claim_with(
     shape: &Arc<Shape>,
     spares: &Spares,
 ) -> Option<Assignment> {
-    shape.searches().find_map(|search| claim_by(node_cache, claims, shape, search, spares))
+    for stricter in &shape.with_soft_rules {
+        if let Some(assignment) = claim_by(node_cache, claims, shape, stricter, spares) {
+            return Some(assignment);
+        }
+    }
+    claim_by(node_cache, claims, shape, shape, spares)
 }
 
 /// Claims the best node that `search`, one of [`Shape::searches`], admits.

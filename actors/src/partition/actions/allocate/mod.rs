@@ -62,9 +62,6 @@ pub(in crate::partition) fn allocate(
     round: &mut Round,
     id: ClassId,
 ) -> Result<(), Missed> {
-    if start_plain_task(state, round, id) {
-        return Ok(());
-    }
     let (class, claimed) = match admit_and_place(state, id, round.now) {
         Err(Miss::Unplaced(Unplaced::Yields(sibling))) => {
             (sibling, admit_and_place(state, sibling, round.now))
@@ -105,9 +102,14 @@ fn admit_and_place(state: &mut Partition, id: ClassId, now: Time) -> Result<Assi
     Ok(assignments)
 }
 
-/// A shorter way for the commonest request: one task with no affinity or preference, while nothing is
+/// A shorter way than [`allocate`] for the commonest request: one task with no affinity or preference, while nothing is
 /// held or lent. It has the same checks, and gives the same node. If it returns false, nothing has changed.
-fn start_plain_task(state: &mut Partition, round: &mut Round, id: ClassId) -> bool {
+#[inline]
+pub(in crate::partition) fn start_plain_task(
+    state: &mut Partition,
+    round: &mut Round,
+    id: ClassId,
+) -> bool {
     let Partition { accounting, holds, node_cache, claims, pending, .. } = state;
     let Some(assignment) =
         claim_plain(accounting, holds, node_cache, claims, &pending[id], round.now)
@@ -137,6 +139,7 @@ fn claim_plain(
     let (terms, shape, first) = (class.terms, &class.ask.kinds[0].0, class.first());
     let is_plain = class.ask.gang.is_none()
         && shape.affinity_terms.is_none()
+        && shape.with_soft_rules.is_empty()
         && !shape.opportunistic
         && !terms.adds_an_app
         && holds.len() == 0

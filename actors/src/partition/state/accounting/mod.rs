@@ -154,7 +154,11 @@ impl Accounting {
     }
 
     /// The number of the attempt that a waiting task starts now.
+    #[inline]
     pub fn take_attempt(&mut self, app: AppId, task: TaskId) -> u32 {
+        if self.next_attempts.is_empty() {
+            return 1;
+        }
         self.next_attempts.remove(&(app, task)).unwrap_or(1)
     }
 

@@ -12,10 +12,14 @@ pub(super) struct Booked {
 }
 
 impl Booked {
-    pub fn add(&mut self, node: NodeId, demand: &Demand) {
+    pub fn add_node(&mut self, node: NodeId) {
         if self.by_node.len() <= node.index() {
             self.by_node.resize(node.index() + 1, Resources::ZERO);
         }
+    }
+
+    #[inline]
+    pub fn add(&mut self, node: NodeId, demand: &Demand) {
         demand.add_to(&mut self.by_node[node.index()]);
     }
 
@@ -83,6 +87,7 @@ mod tests {
             Demand::new(cpu(0).with(ResourceId::GPU, 300), kinds),
         );
         let mut booked = Booked::default();
+        booked.add_node(node);
         booked.add(node, &fraction);
         assert!(!booked.allows(node, &empty, &fraction));
         booked.remove(node, &fraction);

@@ -260,6 +260,7 @@ impl Claims {
 
     /// The node's actor has changed its record in the index.
     pub(super) fn freed(&mut self, node: NodeId) {
+        self.booked.add_node(node);
         self.search_again(node);
         if let Some(packer) = &mut self.packer {
             packer.touch(node);
@@ -271,6 +272,7 @@ impl Claims {
         self.finder.freed(node);
     }
 
+    #[inline]
     fn note_booked(&mut self, shape: &Shape, node: NodeId) {
         self.booked.add(node, &shape.demand);
         if let Some(packer) = &mut self.packer {

@@ -137,6 +137,7 @@ impl NodeCache {
     }
 
     /// A task counts for affinity rules on the node from now on.
+    #[inline]
     pub fn arrive(&mut self, shape: &Shape, node: NodeId, occupancy: Occupancy) {
         self.affinity_index.add(shape, node, occupancy, 1);
     }
