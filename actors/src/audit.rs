@@ -217,7 +217,11 @@ impl Reports {
                 for scope in &scopes {
                     let total = totals.entry((queue.clone(), scope.clone())).or_default();
                     total.iter_mut().zip(sums).for_each(|((total, _), sums)| total.add(sums));
-                    total[usize::from(sums[0].used == Resources::ZERO)].1 += 1;
+                    if sums[0].used == Resources::ZERO {
+                        total[1].1 += 1;
+                    } else if app.counts_towards_max_apps() {
+                        total[0].1 += 1;
+                    }
                 }
             }
         }

@@ -456,3 +456,89 @@ fn a_nominated_task_with_soft_rules_may_start_elsewhere_after_many_other_kinds_h
     cluster.run([drop_task("b", 1 - victim)]);
     assert_eq!(cluster.nodes_of("a"), [["n2", "n1"][victim as usize]]);
 }
+
+/// Fills 4 cpus with tasks of 1, 2 and 1, of which the first two share a budget that allows one.
+fn small_and_big_under_one_budget(app: &str, nodes: [&str; 3]) -> Vec<Command> {
+    let tasks = nodes.into_iter().zip([1000, 2000, 1000]);
+    let adopted = tasks.map(|(node, amount)| adopt(app, node, millicores(amount)));
+    adopted.chain([under_budget(app, 0), under_budget(app, 1), set_budget(1)]).collect()
+}
+
+fn guarantee_three_cpus() -> Command {
+    let queue = |name| QueueConfig::new(QueuePath::new(name));
+    let guaranteed = [(ResourceId::CPU, Bound::Amount(3000))].into_iter().collect();
+    let queues = vec![QueueConfig { guaranteed, ..queue("root.a") }, queue("root.b")];
+    let mut partition = PartitionConfig::new("default", queues);
+    partition.contention.preemption_delay = Duration::ZERO;
+    Command::Reload(Box::new(Config { partitions: vec![partition], ..Config::default() }))
+}
+
+#[test]
+fn a_disruption_budget_is_spent_on_the_large_task_if_the_small_one_frees_too_little() {
+    let mut cluster = Cluster::new(&[("n", None)], 4);
+    cluster.run([guarantee_three_cpus()]);
+    cluster.run(small_and_big_under_one_budget("b", ["n"; 3]));
+    cluster.run([add("a", millicores(3000))]);
+    assert_eq!(cluster.victims(), [1, 2]);
+}
+
+#[test]
+fn a_disruption_budget_is_spent_on_the_task_that_frees_most_of_a_quota() {
+    for nodes in [["n1"; 3], ["n1", "n2", "n1"]] {
+        let mut cluster = Cluster::new(&[("n1", None), ("n2", None)], 8);
+        cluster.run([guarantee_three_cpus(), set_quota("team", Some(4))]);
+        cluster.run([open_in("team", "root.a", "x"), open_in("team", "root.b", "y")]);
+        cluster.run(small_and_big_under_one_budget("y", nodes));
+        cluster.run([add("x", millicores(3000))]);
+        assert_eq!(cluster.victims(), [1, 2]);
+    }
+}
+
+#[test]
+fn an_edited_namespace_quota_starts_what_could_never_have_started() {
+    let mut cluster = Cluster::new(&[("n", None)], 8);
+    cluster.run([set_quota("team", Some(1)), open_in("team", "root.b", "y")]);
+    cluster.run([add("y", TaskGroup::new(3, cpus(2)))]);
+    for (quota, running) in [(1, 0), (2, 1), (1, 1), (5, 2)] {
+        cluster.run([set_quota("team", Some(quota))]);
+        assert_eq!(cluster.nodes_of("y").len(), running);
+    }
+}
+
+#[test]
+fn no_limit_on_apps_refuses_or_counts_those_of_the_system() {
+    let mut cluster = Cluster::new(&[("n", None)], 8);
+    let queue = |name| QueueConfig::new(QueuePath::new(name));
+    let root = QueueConfig { max_apps: Some(1), ..queue("root") };
+    let partition = PartitionConfig::new("default", vec![root, queue("root.a"), queue("root.b")]);
+    let mut config = Config { partitions: vec![partition], ..Config::default() };
+    config.tuning.apps_per_user = 2;
+    cluster.run([Command::Reload(Box::new(config.clone()))]);
+    let owner = Arc::new(Identity { user: Identity::SYSTEM_USER.into(), groups: Vec::new() });
+    for name in ["x", "y", "z"] {
+        let request = AppRequest {
+            open: true,
+            queue: Some(QueuePath::new("root.b")),
+            ..AppRequest::new(name.into(), owner.clone(), Vec::new())
+        };
+        cluster.run([Command::Submit(vec![request]), adopt(name, "n", millicores(1000))]);
+    }
+    cluster.run([add("a", millicores(1000))]);
+    cluster.run([Command::Reload(Box::new(config)), add("b", millicores(1000))]);
+    cluster.run([drop_task("x", 0)]);
+    assert_eq!([cluster.nodes_of("a").len(), cluster.nodes_of("b").len()], [1, 0]);
+    assert!(cluster.engine.execute(open_in("team", "root.b", "third")).is_err());
+}
+
+#[test]
+fn a_lowered_namespace_quota_ends_a_nomination_that_it_no_longer_admits() {
+    let mut cluster = Cluster::new(&[("n", None)], 3);
+    cluster.run([guarantee_three_cpus(), set_quota("team", Some(3))]);
+    cluster.run([open_in("team", "root.a", "x"), adopt("b", "n", millicores(3000))]);
+    cluster.run([add("x", millicores(3000))]);
+    assert_eq!(cluster.engine.nominated_tasks().len(), 1);
+    cluster.run([set_quota("team", Some(2))]);
+    assert!(cluster.engine.nominated_tasks().is_empty());
+    cluster.run([drop_task("b", 0)]);
+    assert!(cluster.nodes_of("x").is_empty());
+}

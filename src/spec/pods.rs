@@ -24,7 +24,6 @@ pub const PORT_PREFIX: &str = "port:";
 pub const OTHERS_QUEUE: &str = "root.@kubernetes.others";
 /// Running pods that their own queue does not take.
 pub const RECOVERY_QUEUE: &str = "root.@kubernetes.recovery";
-const SYSTEM_USER: &str = "@kubernetes";
 
 /// The cluster has the record of its pods, so little of the past is worth its memory.
 const ENDED_APPS_KEPT_MAX: usize = 1000;
@@ -45,7 +44,7 @@ const MIG_PREFIX: &str = "nvidia.com/mig-";
 
 /// The owner of the apps in [`OTHERS_QUEUE`] and [`RECOVERY_QUEUE`].
 pub fn system_identity() -> Arc<Identity> {
-    Arc::new(Identity { user: SYSTEM_USER.into(), groups: Vec::new() })
+    Arc::new(Identity { user: Identity::SYSTEM_USER.into(), groups: Vec::new() })
 }
 
 pub(super) fn is_reserved(queue: &QueuePath) -> bool {
@@ -125,7 +124,7 @@ fn with_queues_for_pods(declared: &PartitionConfig) -> PartitionConfig {
         rules.push(PlacementRule { create: true, ..PlacementRule::new(source) });
         rules.extend(rules_for_parent_namespaces(&queues));
     }
-    let system = People { users: vec![SYSTEM_USER.into()], groups: Vec::new() };
+    let system = People { users: vec![Identity::SYSTEM_USER.into()], groups: Vec::new() };
     // With no rules, every app goes to the queue that it names already.
     if !rules.is_empty() {
         let only = Some(system.clone());

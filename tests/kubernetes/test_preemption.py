@@ -273,3 +273,53 @@ def test_an_eviction_counts_once_against_its_budget(world: World, proxy: Proxy) 
     world.waits(ask("third"))
     world.catch_up()
     assert len(proxy.seen("/eviction")) == 2
+
+
+def start_unready(world: World, pods: list[Json]) -> None:
+    """The API server evicts such pods without a change to their budget's status."""
+    for pod in pods:
+        world.bound(pod)
+        world.set_status(pod, phase="Running")
+    world.catch_up()
+
+
+@pytest.mark.parametrize("has_update", [True, False])
+def test_a_victim_that_its_budget_never_lists_does_not_use_it_up(world: World, has_update: bool) -> None:
+    world.node("n", "2")
+    budget = protect(world, {"app": "db"}, allowed=1)
+    world.start(CONFIG)
+    guarded = [world.pod(name, "1", labels={"app": "db"}) for name in "pq"]
+    start_unready(world, guarded)
+    owed(world)
+    victim_among(world, guarded)
+    assert not world.now(budget)["status"].get("disruptedPods")
+    world.waits(world.pod("second", "1", labels=in_queue("root.owed", "second")))
+    world.catch_up()
+    assert len(evicted(world, guarded)) == 1
+    if has_update:
+        world.set_status(budget, disruptedPods={"other": "2020-01-01T00:00:00Z"})
+        world.set_status(budget, disruptedPods=None)
+    # With no update it is counted for 10 s.
+    wait_for("a second eviction", lambda: len(evicted(world, guarded)) == 2, 8 if has_update else 30)
+
+
+def test_a_victim_that_goes_before_its_budget_falls_still_counts_against_it(world: World, proxy: Proxy) -> None:
+    world.node("n", "3")
+    budget = protect(world, {"app": "db"}, allowed=1)
+    world.start(CONFIG, kubeconfig=proxy.kubeconfig)
+    plain = world.run(world.pod("plain", "500m", annotations={YUNIKORN + "allow-preemption": "false"}))
+    # They are not ready, so their evictions leave the status as a watch that lags would show it.
+    guarded = [world.pod(name, "1", labels={"app": "db"}, terminationGracePeriodSeconds=0) for name in "pq"]
+    start_unready(world, guarded)
+    world.bound(world.foreign_pod("theirs", "n", "500m"))
+    world.bound(world.pod("first", "500m", labels=in_queue("root.owed", "first")))
+    assert len(proxy.seen("/eviction")) == 1
+    world.foreign_pod("filler", "n", "500m")
+    # It needs both the plain pod and the other one under the budget.
+    asker = world.pod("second", "1500m", labels=in_queue("root.owed", "second"))
+    world.waits(asker)
+    world.catch_up()
+    assert len(proxy.seen("/eviction")) == 1
+    world.set_status(budget, disruptionsAllowed=2)
+    world.delete(victim_among(world, [plain]))
+    world.bound(asker)

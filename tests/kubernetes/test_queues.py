@@ -196,6 +196,32 @@ def test_a_running_pod_whose_queue_is_gone_counts_towards_its_namespace_quota(wo
     world.settle(pods, 1, "QuotaExceeded")
 
 
+def test_recovery_has_one_app_but_for_namespaces_with_a_quota_and_no_limit_on_apps_counts_them(world: World) -> None:
+    def set_quota(namespace: str, text: str | None) -> None:
+        annotations = {OURS + "namespace.quota": text}
+        world.api.patch(f"/api/v1/namespaces/{namespace}", {"metadata": {"annotations": annotations}})
+
+    world.node("n", "8")
+    namespaces = [world.other_namespace(suffix) for suffix in "abc"]
+    orphans = [world.pod("orphan", "1", namespace=it, nodeName="n", labels=in_queue("root.gone")) for it in namespaces]
+    limits = '[scheduler]\napps_per_user = 2\n[[queue]]\nname = "root"\nmax_apps = 1\n'
+    allotter = world.start(limits + queues("a"))
+    world.catch_up()
+    assert allotter.command("apps").count(":recovery") == 1
+    assert "kubernetes:recovery" in allotter.command("apps")
+
+    for namespace in namespaces:
+        set_quota(namespace, '{"cpu": "2"}')
+    wait_for("an app each", lambda: all(f"{it}:recovery" in allotter.command("apps") for it in namespaces))
+    for orphan in orphans:
+        world.patch(orphan, metadata={"labels": {"changed": "yes"}})
+    pods = [world.pod(name, "1", namespace=namespaces[-1], labels=in_queue("root.a")) for name in "pq"]
+    world.settle(pods, 1, "QuotaExceeded")
+    set_quota(namespaces[-1], None)
+    world.settle(pods, 2)
+    assert "kubernetes:recovery" in allotter.command("apps")
+
+
 def test_a_namespace_names_its_parent_queue(world: World) -> None:
     world.node("n")
     child = world.other_namespace("child", annotations={YUNIKORN + "parentqueue": "research"})

@@ -20,6 +20,16 @@ pub struct Identity {
     pub groups: Vec<String>,
 }
 
+impl Identity {
+    /// Owns the apps that only account for running pods which no user's app takes. Nobody asked for
+    /// those apps, so no limit on apps refuses or counts them. It is not a valid name for a user.
+    pub const SYSTEM_USER: &str = "@kubernetes";
+
+    pub fn is_system(&self) -> bool {
+        self.user == Self::SYSTEM_USER
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AppRequest {
     /// Unique across partitions.
@@ -130,6 +140,10 @@ pub struct App {
 impl App {
     pub fn name(&self) -> &Arc<str> {
         &self.request.name
+    }
+
+    pub fn counts_towards_max_apps(&self) -> bool {
+        !self.request.owner.is_system()
     }
 }
 

@@ -2,9 +2,13 @@
 
 use std::sync::Arc;
 
-use super::state::{Arrival, Ask, BlockedOn, Partition, RequestClass, RetryReason, Wait};
+use super::state::{
+    Arrival, Ask, BlockedOn, Partition, QuotaChange, RequestClass, RetryReason, Wait,
+};
 use crate::messages::{Adoptee, Adoption, Offer, PartitionChange};
-use crate::model::{AppId, AppOrder, Cause, Node, NodeId, Resources, TaskAttempt, TaskId, Time};
+use crate::model::{
+    AppId, AppOrder, Cause, Node, NodeId, Quota, Resources, TaskAttempt, TaskId, Time,
+};
 
 pub(super) fn offer(state: &mut Partition, offer: Offer, now: Time) {
     // A new request may be ahead of a holder, and one that is withdrawn may be a holder.
@@ -44,13 +48,16 @@ pub(super) fn offer(state: &mut Partition, offer: Offer, now: Time) {
 }
 
 fn withdraw(state: &mut Partition, app: AppId) {
-    state.arrivals.retain(|arrival| arrival.app.id != app);
+    for arrival in state.arrivals.extract_if(.., |arrival| arrival.app.id == app) {
+        state.accounting.protections_mut().forget((app, arrival.task.task));
+    }
     state.withdraw(app);
 }
 
 /// Forgets a task that is not a gang's and does not run.
 fn drop_waiting(state: &mut Partition, app: AppId, task: TaskId, now: Time) {
     state.accounting.take_attempt(app, task);
+    state.accounting.protections_mut().forget((app, task));
     if let Some(position) =
         state.arrivals.iter().rposition(|one| (one.app.id, one.task.task) == (app, task))
     {
@@ -168,16 +175,31 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange, now: Time) 
             state.accounting.protections_mut().set_budget(budget, allowed);
             note_victims_changed(state);
         }
-        PartitionChange::NamespaceQuotas(quotas) => {
-            state.accounting.set_namespace_quotas(quotas);
-            reopen_accounts(state, now);
-        }
+        PartitionChange::NamespaceQuotas(quotas) => set_namespace_quotas(state, quotas, now),
         PartitionChange::Rules { contention, node_policy, delay } => {
             (state.contention, state.delay) = (contention, delay);
             state.claims.set_policy(&state.node_cache, node_policy);
             state.idle.forget_searches();
             reopen_accounts(state, now);
         }
+    }
+}
+
+fn set_namespace_quotas(state: &mut Partition, quotas: Vec<(Arc<str>, Quota)>, now: Time) {
+    let mut needs_reopen = false;
+    for (namespace, quota) in quotas {
+        match state.accounting.set_namespace_quota(namespace, quota) {
+            QuotaChange::Stored => {}
+            QuotaChange::Edited(account) => {
+                note_victims_changed(state);
+                state.retry.note(RetryReason::QuotaEdited);
+                state.pending.wake_under(state.accounting.accounts(), account);
+            }
+            QuotaChange::NeedsReopen => needs_reopen = true,
+        }
+    }
+    if needs_reopen {
+        reopen_accounts(state, now);
     }
 }
 
@@ -214,4 +236,68 @@ pub(super) fn adopt(
     }
     state.accounting.recount_gang(&app, &counted);
     attempts
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::index::{Indexes, NodeIndex};
+    use crate::messages::ExternalTask;
+    use crate::model::{App, NAMESPACE_TAG, NodePolicy, PartitionConfig, Protection};
+    use crate::partition::state::fixture::{Queues, node, queue, quota, shape};
+    use crate::policy::node_score;
+
+    /// A Partition in which each namespace has an open app.
+    fn partition<const N: usize>(namespaces: [&str; N]) -> (Partition, [Arc<App>; N]) {
+        let mut queues = Queues::with_leaves(vec![queue("root.a")]);
+        let apps = namespaces.map(|name| {
+            queues.open(1, |app| app.tags = [(NAMESPACE_TAG.into(), name.into())].into())
+        });
+        let index = || NodeIndex::new(64, node_score::bucket_of(NodePolicy::Pack));
+        let indexes = Indexes { guaranteed: index(), idle: index() };
+        let mut state = Partition::new(&PartitionConfig::new("default", Vec::new()), &indexes);
+        state.accounting = queues.accounting;
+        (state, apps)
+    }
+
+    #[test]
+    fn a_namespace_quota_wakes_only_its_own_classes_unless_open_apps_gain_or_lose_it() {
+        let (mut state, apps) = partition(["team", "other"]);
+        let set = |state: &mut Partition, namespace: &str, quota| {
+            set_namespace_quotas(state, vec![(namespace.into(), quota)], Time::ZERO);
+            state.pending.parked().map(|(_, class)| class.first().app.id).collect::<Vec<_>>()
+        };
+        set(&mut state, "team", quota(1));
+        for app in &apps {
+            state.queue_tasks(app, (Arc::new(shape(2)), 0..1), Wait::since(Time::ZERO), Time::ZERO);
+            let (class, _) = state.pending.class_with(app.id, TaskId(0)).unwrap();
+            state.pending.park(class, BlockedOn::Never);
+        }
+        for quota in [quota(1), quota(2), Quota::default()] {
+            assert_eq!(set(&mut state, "empty", quota).len(), 2);
+        }
+        assert_eq!(set(&mut state, "team", quota(2)), [apps[1].id]);
+        assert!(set(&mut state, "other", quota(2)).is_empty());
+    }
+
+    #[test]
+    fn a_task_that_goes_before_it_is_adopted_leaves_no_protection_behind() {
+        for is_withdrawn in [false, true] {
+            let (mut state, [app]) = partition(["team"]);
+            let (id, task) = (app.id, TaskId(0));
+            let (shape, node) = (Arc::new(shape(1)), Arc::new(node(0)));
+            let external = ExternalTask { task, shape, node, since: Time::ZERO };
+            let arrival = Arrival { app, predicted: Duration::ZERO, task: external };
+            state.arrivals.push(arrival);
+            state.accounting.protections_mut().set((id, task), Protection::Full);
+            if is_withdrawn {
+                withdraw(&mut state, id);
+            } else {
+                drop_waiting(&mut state, id, task, Time::ZERO);
+            }
+            assert!(!state.accounting.protections().forbid((id, task)));
+        }
+    }
 }

@@ -245,5 +245,5 @@ fn finish(state: &mut Partition, round: &Round) {
         .map(|class| &class.ask)
         .chain(state.holds.all().iter().map(|hold| &hold.ask));
     let waiting = asks.flat_map(|ask| &ask.kinds).flat_map(|(shape, _)| shape.searches());
-    state.claims.tidy(&mut state.node_cache, state.pending.classes().len(), waiting);
+    state.claims.tidy(&mut state.node_cache, waiting);
 }

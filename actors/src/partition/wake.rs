@@ -42,6 +42,7 @@ pub(super) fn wake_parked(state: &mut Partition, now: Time) {
     state.retry.clear([
         RetryReason::NodesOrConfig,
         RetryReason::ExternalTask,
+        RetryReason::QuotaEdited,
         RetryReason::Contention,
     ]);
     let mut freed = FreedNodes {

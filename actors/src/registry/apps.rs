@@ -168,9 +168,10 @@ impl Registry {
         admissions: &[Option<Admission>],
     ) -> Result<(), Refusal> {
         let (max, mut counts) = (self.config.tuning.apps_per_user, HashMap::new());
-        for (entry, request) in
-            requests.iter().enumerate().filter(|&(entry, _)| admissions[entry].is_some())
-        {
+        for (entry, request) in requests.iter().enumerate() {
+            if admissions[entry].is_none() || request.owner.is_system() {
+                continue;
+            }
             let user = &request.owner.user;
             let count = counts.entry(user).or_insert_with(|| self.apps.user_limits.of(user).apps);
             self.apps.user_limits.check_bytes(user).map_err(|fault| fault.at(entry))?;

@@ -20,8 +20,8 @@ use super::keys;
 use super::objects::{Change, Name, Namespace, Node, Pod, Update};
 use super::options::Options;
 use super::state::{
-    Apps, Batch, Conflicts, Gangs, Nodes, Outbox, Outcome, PodState, Pods, Quotas, Reviews, Stage,
-    Subject, Task, Write, evictions,
+    Apps, Batch, Budgets, Conflicts, Gangs, Nodes, Outbox, Outcome, PodState, Pods, Quotas,
+    Reviews, Stage, Subject, Task, Write, evictions,
 };
 use super::translate::{GangKey, NodeNovelties, Translator, conditions};
 use crate::spec::Catalog;
@@ -34,6 +34,7 @@ pub struct Reconciler {
     pods: Pods,
     nodes: Nodes,
     quotas: Quotas,
+    budgets: Budgets,
     apps: Apps,
     gangs: Gangs,
     conflicts: Conflicts,
@@ -53,6 +54,7 @@ impl Reconciler {
             pods: Pods::default(),
             nodes: Nodes::default(),
             quotas: Quotas::default(),
+            budgets: Budgets::default(),
             apps: Apps::default(),
             gangs: Gangs::default(),
             conflicts: Conflicts::default(),
@@ -73,6 +75,7 @@ impl Reconciler {
             self.pods.retry_pending_with_claims();
         }
         self.gangs.fire_timers(self.now);
+        self.budgets.fire_timers(&self.cache, &mut self.batch, self.now);
         self.reviews.tick(&self.pods, self.now);
     }
 
@@ -119,7 +122,7 @@ impl Reconciler {
             Update::Nodes(change) => self.apply_nodes(change),
             Update::Namespaces(change) => self.apply_namespaces(change),
             Update::Budgets(change) => {
-                evictions::apply_budgets(change, cache, pods, &mut self.batch, self.now)
+                self.budgets.apply(change, cache, pods, &mut self.batch, self.now)
             }
             Update::PriorityClasses(change) => {
                 for (name, _) in change.apply(&mut cache.priority_classes) {
@@ -212,6 +215,9 @@ impl Reconciler {
             }
             self.pods.assign(&mut state, node, Stage::Bound);
         }
+        if state.pod.is_terminating {
+            self.budgets.note_leaving(&mut state, &self.cache, &mut self.batch, self.now);
+        }
         self.gangs.update_member(&mut state);
         self.pods.mark_dirty(&uid);
         self.pods.put(state);
@@ -221,6 +227,7 @@ impl Reconciler {
         let uid = state.pod.uid.clone();
         self.pods.set_indexed(&uid, &state.pod.template, false);
         self.pods.unassign(&mut state, &mut self.cache);
+        self.budgets.note_leaving(&mut state, &self.cache, &mut self.batch, self.now);
         self.apps.move_pod(&mut state, None, &mut self.batch);
         self.gangs.remove_member(&mut state);
         self.pods.set_pending(&uid, false);

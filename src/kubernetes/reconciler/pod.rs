@@ -7,7 +7,6 @@ use allotter_actors::model::{Command, ExternalTaskRequest, Time};
 
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::Name;
-use crate::kubernetes::options::{OTHERS_QUEUE, RECOVERY_QUEUE};
 use crate::kubernetes::state::{
     Apps, Batch, GangContext, Gangs, MemberTurn, Nodes, PodState, Pods, RETRY_AFTER, Reviews,
     Stage, Task, evictions,
@@ -43,7 +42,7 @@ impl PodReconciler<'_> {
     /// Submits the app that one of our pods needs, unless that is open or was refused.
     pub fn submit_app(&mut self, state: &PodState) {
         let needs_app = match state.assignment {
-            Some(_) => self.apps.needs_app(state),
+            Some(_) => self.apps.needs_app(state, self.cache),
             None => self.cache.is_schedulable(&state.pod),
         };
         if needs_app
@@ -142,7 +141,7 @@ impl PodReconciler<'_> {
     fn reconcile_assigned(&mut self, state: &mut PodState) {
         let node = state.assignment.as_ref().expect("the pod is assigned").node.clone();
         self.cache.volumes.hold(&state.pod, &node);
-        if self.apps.needs_app(state) {
+        if self.apps.needs_app(state, self.cache) {
             let app = self.app_for_running(state);
             self.apps.move_pod(state, Some(app), self.batch);
         }
@@ -246,15 +245,15 @@ impl PodReconciler<'_> {
 
     /// A pod that has a node is counted in some app, whatever has become of its queue.
     fn app_for_running(&mut self, state: &PodState) -> Name {
-        let key = if !state.pod.template.is_ours {
-            AppKey::system(OTHERS_QUEUE, None)
-        } else if let Some(Ok(app)) = self.own_app(state) {
-            return app;
-        } else if let Some(app) = state.app.as_ref().filter(|app| !self.apps.is_system(app)) {
-            return app.clone();
-        } else {
-            AppKey::system(RECOVERY_QUEUE, Some(&state.pod.template.namespace))
-        };
+        if state.pod.template.is_ours {
+            if let Some(Ok(app)) = self.own_app(state) {
+                return app;
+            }
+            if let Some(app) = state.app.as_ref().filter(|app| !self.apps.is_system(app)) {
+                return app.clone();
+            }
+        }
+        let key = AppKey::system(&state.pod, self.cache);
         let app = self.apps.find_or_submit(key, self.pods, self.batch, self.now);
         app.expect("the reserved queues refuse no app")
     }

@@ -8,6 +8,7 @@ use allotter_actors::model::{AppRequest, Command, QueuePath, TaskId, Time};
 use super::batch::{Batch, Subject};
 use super::pod_state::{PodState, RETRY_AFTER, Task};
 use super::pods::Pods;
+use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::Name;
 use crate::kubernetes::translate::{AppKey, PodCondition};
 
@@ -153,9 +154,11 @@ impl Apps {
 
     /// Whether a pod that has a node needs an app, or a new one. A victim never moves, since the
     /// preemptor waits for that very task to end.
-    pub fn needs_app(&self, state: &PodState) -> bool {
+    pub fn needs_app(&self, state: &PodState, cache: &ClusterCache) -> bool {
         let may_move = state.eviction.is_none() && state.pod.node.is_some();
-        state.app.as_ref().is_none_or(|app| may_move && self.open[app].must_be_replaced())
+        let must_leave =
+            |app: &App| app.must_be_replaced() || app.keys[0].is_outdated_for(&state.pod, cache);
+        state.app.as_ref().is_none_or(|app| may_move && must_leave(&self.open[app]))
     }
 
     pub fn move_pod(&mut self, state: &mut PodState, app: Option<Name>, batch: &mut Batch) {

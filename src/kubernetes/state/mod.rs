@@ -3,6 +3,7 @@
 
 mod apps;
 mod batch;
+mod budgets;
 mod conflicts;
 pub mod evictions;
 mod gangs;
@@ -15,6 +16,7 @@ mod reviews;
 
 pub use self::apps::Apps;
 pub use self::batch::{Batch, Subject};
+pub use self::budgets::Budgets;
 pub use self::conflicts::Conflicts;
 pub use self::gangs::{GangContext, Gangs, MemberTurn};
 pub use self::nodes::Nodes;

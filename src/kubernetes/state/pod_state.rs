@@ -37,7 +37,7 @@ pub struct PodState {
     pub backoff: Option<Box<Backoff>>,
     pub desired_status: Option<Box<DesiredStatus>>,
     pub eviction: Option<EvictionState>,
-    /// The status of its disruption budget counts its eviction, so the scheduler must not count it too.
+    /// Its eviction has been taken off what its disruption budget allows, so the scheduler must not count it too.
     pub is_disrupted: bool,
     /// The API server refused to evict it, so it is no victim until then.
     pub protected_until: Time,

@@ -26,7 +26,7 @@ impl Quotas {
         self.dirty.insert(namespace);
     }
 
-    /// The scheduler recounts every app for a change, so it is sent only what differs, all at once.
+    /// The scheduler may recount every app for a change, so it is sent only what differs, all at once.
     pub fn reconcile(&mut self, cache: &ClusterCache, translator: &Translator, batch: &mut Batch) {
         let mut quotas = Vec::new();
         for name in std::mem::take(&mut self.dirty) {

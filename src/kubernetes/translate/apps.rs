@@ -8,7 +8,7 @@ use super::conditions::{PodCondition, REJECTED};
 use super::identity;
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::{Name, Pod, qualified};
-use crate::kubernetes::options::system_identity;
+use crate::kubernetes::options::{OTHERS_QUEUE, RECOVERY_QUEUE, system_identity};
 use crate::spec::names;
 
 /// A longer app id is cut in the app's name.
@@ -17,7 +17,7 @@ const ID_LENGTH_MAX: usize = 128;
 /// What the pods of one app have in common. An app never spans namespaces or users.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AppKey {
-    /// `None` for other schedulers' pods, which count towards no namespace's quota.
+    /// `None` for an app of a reserved queue whose pods count towards no namespace's quota.
     namespace: Option<String>,
     id: Option<String>,
     queue: Option<QueuePath>,
@@ -53,10 +53,11 @@ impl AppKey {
         })
     }
 
-    /// The key of the app that holds running pods in one of the reserved queues.
-    pub fn system(queue: &str, namespace: Option<&str>) -> Self {
+    /// The key of the app that holds a running pod in one of the reserved queues.
+    pub fn system(pod: &Pod, cache: &ClusterCache) -> Self {
+        let queue = if pod.template.is_ours { RECOVERY_QUEUE } else { OTHERS_QUEUE };
         Self {
-            namespace: namespace.map(String::from),
+            namespace: bounding_namespace(pod, cache).map(String::from),
             id: queue.rsplit('.').next().map(String::from),
             queue: Some(QueuePath::new(queue)),
             parent_queue: None,
@@ -67,7 +68,12 @@ impl AppKey {
     }
 
     pub fn is_system(&self) -> bool {
-        self.owner == system_identity()
+        self.owner.is_system()
+    }
+
+    /// Whether it is a system key from before the pod's namespace gained or lost its quota.
+    pub fn is_outdated_for(&self, pod: &Pod, cache: &ClusterCache) -> bool {
+        self.is_system() && self.namespace.as_deref() != bounding_namespace(pod, cache)
     }
 
     pub fn has_id(&self) -> bool {
@@ -122,6 +128,14 @@ impl GangKey {
             Some(Self::PodGroup(qualified(&template.namespace, group)))
         }
     }
+}
+
+/// The pod's namespace, if that has a quota which the pod counts towards. A quota that cannot be read
+/// is taken as one, so that a typing error moves no pod.
+fn bounding_namespace<'a>(pod: &'a Pod, cache: &ClusterCache) -> Option<&'a str> {
+    let name = pod.template.namespace.as_str();
+    let has_none = cache.namespaces.get(name)?.quota.as_ref().is_ok_and(|max| max.is_empty());
+    (pod.template.is_ours && !has_none).then_some(name)
 }
 
 fn app_id(pod: &Pod) -> Option<String> {

@@ -217,7 +217,8 @@ impl<'a> Forecast<'a> {
         let charged = self.charged.entry(app).or_insert(staying);
         let was_running = *charged > 0;
         *charged += sign;
-        let fewer_apps = i64::from(was_running) - i64::from(*charged > 0);
+        let places = i64::from(info.app.counts_towards_max_apps());
+        let fewer_apps = places * (i64::from(was_running) - i64::from(*charged > 0));
         for (account, _) in self.accounting.accounts().of(chain) {
             let (relief, apps) = self.relief.entry(account).or_default();
             demand

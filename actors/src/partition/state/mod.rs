@@ -18,7 +18,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use self::accounting::{
-    AccountId, Accounting, AppInfo, ChainId, QueueTree, QuotaAccount, RunningTask, RunningTasks,
+    AccountId, Accounting, AppInfo, ChainId, QueueTree, QuotaAccount, QuotaChange, RunningTask,
+    RunningTasks,
 };
 pub(super) use self::claims::Claims;
 pub(super) use self::domain_cache::{DomainCache, GangKey, GroupKey};

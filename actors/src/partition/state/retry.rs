@@ -12,6 +12,8 @@ pub(in crate::partition) enum RetryReason {
     NodesOrConfig,
     /// A task that no round placed has been adopted, perhaps where a nomination is booked.
     ExternalTask,
+    /// A maximum has been edited, perhaps to less than a nomination is charged for.
+    QuotaEdited,
     /// Something has changed that a parked class or a nomination may care about.
     Contention,
     /// The last round left work for the next.

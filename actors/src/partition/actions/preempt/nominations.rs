@@ -45,9 +45,8 @@ pub(in crate::partition) fn advance(state: &mut Partition, round: &mut Round) {
     let is_fragile = |one: &Nomination| {
         would_pass_max_apps(state, one) || has_affinity(&state.node_cache, &one.assignments)
     };
-    if state.retry.has_any([RetryReason::NodesOrConfig, RetryReason::ExternalTask])
-        || state.preemptions.nominations().iter().any(is_fragile)
-    {
+    let changes = [RetryReason::NodesOrConfig, RetryReason::ExternalTask, RetryReason::QuotaEdited];
+    if state.retry.has_any(changes) || state.preemptions.nominations().iter().any(is_fragile) {
         drop_infeasible(state, round.now);
     }
     recall_from(state, round, 0);

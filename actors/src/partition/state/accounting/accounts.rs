@@ -77,6 +77,10 @@ impl QuotaAccount {
 /// A queue, the position of one of its limits, and whom that counts.
 type LimitKey = (QueueId, usize, Scope);
 
+fn namespace_limit(namespace: &Arc<str>) -> LimitKey {
+    (QueueId::ROOT, 0, Scope::Namespace(Arc::clone(namespace)))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct ChainKey {
     leaf: QueueId,
@@ -113,12 +117,24 @@ impl QuotaAccounts {
         *self = Self { namespace_quotas, ..Self::default() };
     }
 
-    pub(super) fn set_namespace_quota(&mut self, namespace: Arc<str>, quota: Quota) {
+    /// Returns the namespace's account, if it has one and keeps it.
+    pub(super) fn set_namespace_quota(
+        &mut self,
+        namespace: Arc<str>,
+        quota: Quota,
+        capacity: &Resources,
+    ) -> Option<AccountId> {
         if quota == Quota::default() {
             self.namespace_quotas.remove(&namespace);
-        } else {
-            self.namespace_quotas.insert(namespace, quota);
+            return None;
         }
+        let key = namespace_limit(&namespace);
+        self.namespace_quotas.insert(namespace, quota.clone());
+        let &(id, _) = self.limits.get(&key)?;
+        let account = &mut self.accounts[id.0];
+        account.quota = quota;
+        account.resolve(capacity);
+        Some(id)
     }
 
     fn bounded_namespace(&self, app: &App) -> Option<Arc<str>> {
@@ -192,7 +208,7 @@ impl QuotaAccounts {
             }
         }
         if let Some(namespace) = &key.namespace {
-            let limit = (QueueId::ROOT, 0, Scope::Namespace(Arc::clone(namespace)));
+            let limit = namespace_limit(namespace);
             accounts.push(limit_account(limit, &self.namespace_quotas[namespace], None));
         }
         let counts_apps = accounts.iter().any(|&account| self[account].max_apps.is_some());

@@ -7,7 +7,7 @@ mod protections;
 mod running;
 mod tree;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -35,6 +35,19 @@ pub(in crate::partition) struct Accounting {
     /// For the waiting tasks that have run before. They outlast an entry in `apps`, which a broken gang loses.
     next_attempts: BTreeMap<(AppId, TaskId), u32>,
     protections: Protections,
+    /// How many of `apps` each namespace has.
+    apps_by_namespace: HashMap<String, usize>,
+}
+
+/// What is left to do once a namespace's quota has been set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::partition) enum QuotaChange {
+    /// Nothing, since no app is open in the namespace.
+    Stored,
+    /// This account has its new maximum already.
+    Edited(AccountId),
+    /// Open apps gain or lose an account, which takes effect at [`Accounting::reopen`].
+    NeedsReopen,
 }
 
 impl Accounting {
@@ -81,10 +94,12 @@ impl Accounting {
         self.tree.configure(id, parent, config, &mut self.accounts, &self.capacity.total);
     }
 
-    /// It takes effect at [`Accounting::reopen`].
-    pub fn set_namespace_quotas(&mut self, quotas: Vec<(Arc<str>, Quota)>) {
-        for (namespace, quota) in quotas {
-            self.accounts.set_namespace_quota(namespace, quota);
+    pub fn set_namespace_quota(&mut self, namespace: Arc<str>, quota: Quota) -> QuotaChange {
+        let has_apps = self.apps_by_namespace.contains_key(&*namespace);
+        match self.accounts.set_namespace_quota(namespace, quota, &self.capacity.total) {
+            Some(account) => QuotaChange::Edited(account),
+            None if has_apps => QuotaChange::NeedsReopen,
+            None => QuotaChange::Stored,
         }
     }
 
@@ -144,6 +159,9 @@ impl Accounting {
 
     pub fn open(&mut self, app: &Arc<App>, predicted: Duration) -> &AppInfo {
         self.apps.entry(app.id).or_insert_with(|| {
+            if let Some(namespace) = app.request.namespace() {
+                *self.apps_by_namespace.entry(namespace.to_owned()).or_default() += 1;
+            }
             let chain = self.accounts.register(&self.tree, app, &self.capacity.total);
             AppInfo::new(Arc::clone(app), chain, self.tree.order(app.queue_id), predicted)
         })
@@ -172,6 +190,13 @@ impl Accounting {
         if self.apps.get(&app).is_some_and(AppInfo::runs_nothing) {
             let info = self.apps.remove(&app).expect("it was just found");
             self.accounts.unregister(info.chain);
+            if let Some(namespace) = info.app.request.namespace() {
+                let count = self.apps_by_namespace.get_mut(namespace).expect("the app was counted");
+                *count -= 1;
+                if *count == 0 {
+                    self.apps_by_namespace.remove(namespace);
+                }
+            }
         }
     }
 
@@ -184,7 +209,7 @@ impl Accounting {
         total.add_to(&mut info.used);
         self.accounts.update(info.chain, |account| {
             total.add_to(&mut account.used);
-            account.apps += u32::from(starts);
+            account.apps += u32::from(starts && info.app.counts_towards_max_apps());
             account.borrowers -= u32::from(had_only_loans);
         });
         if starts {
@@ -200,7 +225,7 @@ impl Accounting {
         total.take_from(&mut info.used);
         self.accounts.update(info.chain, |account| {
             total.take_from(&mut account.used);
-            account.apps -= u32::from(ends);
+            account.apps -= u32::from(ends && info.app.counts_towards_max_apps());
             account.borrowers += u32::from(has_only_loans);
         });
         if ends {
@@ -282,7 +307,7 @@ impl Accounting {
             self.accounts.update(info.chain, |account| {
                 account.used = account.used.saturating_add(&info.used);
                 account.leaving = account.leaving.saturating_add(&info.leaving);
-                account.apps += u32::from(info.charged > 0);
+                account.apps += u32::from(info.charged > 0 && info.app.counts_towards_max_apps());
                 account.borrowers += u32::from(info.has_only_loans());
                 info.borrower.iter().for_each(|borrower| account.loans.add(&borrower.loans));
             });

@@ -44,7 +44,7 @@ impl Protections {
     }
 
     #[inline]
-    pub(super) fn forget(&mut self, task: TaskKey) {
+    pub fn forget(&mut self, task: TaskKey) {
         if !self.tasks.is_empty()
             && let Some(Protection::Budget(name)) = self.tasks.remove(&task)
         {

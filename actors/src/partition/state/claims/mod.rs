@@ -217,13 +217,12 @@ impl Claims {
     pub fn tidy<'a>(
         &mut self,
         node_cache: &mut NodeCache,
-        classes: usize,
         waiting: impl Iterator<Item = &'a Shape> + Clone,
     ) {
         for node in self.held_nodes.drain().flat_map(|(_, held)| held.nodes) {
             self.finder.freed(node);
         }
-        if let Some(in_use) = self.searches.tidy(classes, waiting.clone().map(|shape| shape.id)) {
+        if let Some(in_use) = self.searches.tidy(waiting.clone().map(|shape| shape.id)) {
             node_cache.affinity_index.label_index.keep_cached(|number| in_use.contains(&number));
         }
         node_cache

@@ -10,7 +10,11 @@ use crate::partition::state::nodes::{AffinityIndex, Stamp};
 const IDLE_SEARCHES_KEPT: usize = 256;
 
 #[derive(Clone, Default)]
-pub(super) struct Searches(FxHashMap<ShapeId, CachedSearch>);
+pub(super) struct Searches {
+    by_shape: FxHashMap<ShapeId, CachedSearch>,
+    /// How many the last sweep left.
+    kept: usize,
+}
 
 #[derive(Clone)]
 struct CachedSearch {
@@ -41,7 +45,7 @@ impl Searches {
             let search = finder.search(!is_plain);
             CachedSearch { search, require, beside, started: affinity_index.now() }
         };
-        let cached = self.0.entry(shape.id).or_insert_with(start);
+        let cached = self.by_shape.entry(shape.id).or_insert_with(start);
         if affinity_index.widened_since(shape, cached.started) {
             *cached = start();
         }
@@ -49,20 +53,44 @@ impl Searches {
     }
 
     pub fn clear(&mut self) {
-        self.0.clear();
+        self.by_shape.clear();
+        self.kept = 0;
     }
 
-    /// Drops the searches of shapes that do not wait, once there are many more than `classes`. Returns
-    /// the selectors that are then still in use.
-    pub fn tidy(
-        &mut self,
-        classes: usize,
-        waiting: impl Iterator<Item = ShapeId>,
-    ) -> Option<FxHashSet<u64>> {
-        (self.0.len() > 2 * classes + IDLE_SEARCHES_KEPT).then(|| {
+    /// Drops the searches of shapes that do not wait, once their number has doubled since the last
+    /// sweep. Returns the selectors that are then still in use.
+    pub fn tidy(&mut self, waiting: impl Iterator<Item = ShapeId>) -> Option<FxHashSet<u64>> {
+        (self.by_shape.len() > 2 * self.kept + IDLE_SEARCHES_KEPT).then(|| {
             let waiting: FxHashSet<ShapeId> = waiting.collect();
-            self.0.retain(|shape, _| waiting.contains(shape));
-            self.0.values().filter_map(|cached| cached.require).collect()
+            self.by_shape.retain(|shape, _| waiting.contains(shape));
+            self.kept = self.by_shape.len();
+            self.by_shape.values().filter_map(|cached| cached.require).collect()
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::index::NodeIndex;
+    use crate::model::NodePolicy;
+    use crate::partition::state::fixture::{Nodes, shape};
+    use crate::policy::node_score;
+
+    #[test]
+    fn searches_that_outlast_a_sweep_are_not_swept_again_until_they_have_doubled() {
+        let finder = Finder::new(&NodeIndex::new(64, node_score::bucket_of(NodePolicy::Pack)));
+        let (nodes, mut searches) = (Nodes::of(&[]), Searches::default());
+        let mut sweeps_with = |count: i64| {
+            for amount in 0..count {
+                searches.of(&shape(amount), &finder, nodes.cache.affinity_index());
+            }
+            searches.tidy((0..900).map(ShapeId)).is_some()
+        };
+        assert!(sweeps_with(900));
+        assert!(!sweeps_with(900));
+        assert!(!sweeps_with(1800));
+        assert!(sweeps_with(2100));
+        assert_eq!(searches.by_shape.len(), 900);
     }
 }

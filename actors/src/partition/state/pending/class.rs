@@ -34,7 +34,9 @@ impl Terms {
             chain: info.chain,
             time_limit: request.time_limit,
             never_preempts: request.never_preempts,
-            adds_an_app: info.charged == 0 && accounting.accounts().counts_apps(info.chain),
+            adds_an_app: info.charged == 0
+                && accounting.accounts().counts_apps(info.chain)
+                && info.app.counts_towards_max_apps(),
         }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::class::{ClassKey, Sharing};
 use super::{AppRequests, ClassId, Pending, Place, RequestClass, WakeEvent};
-use crate::partition::state::accounting::AccountId;
+use crate::partition::state::accounting::{AccountId, QuotaAccounts};
 
 /// What a parked class waits for. It costs nothing until that changes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +61,20 @@ impl Pending {
         let asleep: Vec<_> =
             self.parked.iter().copied().chain(self.locality_waiters.all()).collect();
         asleep.into_iter().for_each(|id| self.wake(id));
+    }
+
+    /// Wakes the classes that are charged to an account whose maximum has changed.
+    pub fn wake_under(&mut self, accounts: &QuotaAccounts, account: AccountId) {
+        let mut asleep = Vec::new();
+        for (id, class) in &mut self.classes {
+            if accounts.charges(class.terms.chain, account) {
+                class.history.viable = false;
+                asleep.extend(class.blocked_on.map(|_| ClassId(id)));
+            }
+        }
+        for id in asleep {
+            self.wake(id);
+        }
     }
 
     pub fn has_parked(&self) -> bool {

@@ -53,6 +53,19 @@ pub(super) struct NodeFit<'a> {
     pub margins: Margins,
 }
 
+impl NodeFit<'_> {
+    /// The shares of the demand that the candidate frees, summed over the resources that the node lacks.
+    pub fn share_freed_by(&self, candidate: &VictimCandidate) -> Score {
+        let lacking = self.demand.amounts().filter(|&(r, _)| self.resources.lacks(r, self.demand));
+        let shares = lacking.flat_map(|(r, asked)| {
+            candidate
+                .tasks()
+                .map(move |task| task.shape.demand.resources()[r] as f64 / asked as f64)
+        });
+        Score::new(shares.fold(0.0, |sum, share| sum + share))
+    }
+}
+
 impl victims::NodeFit for NodeFit<'_> {
     fn suffices(&self) -> bool {
         self.margins.suffice() && self.resources.fit(self.demand).is_ok()
@@ -253,10 +266,13 @@ impl<'a> PreemptionPlanner<'a> {
         }
         let chosen = before.iter().flat_map(|one| self.stopped_by(one));
         let victims = chosen.chain(self.stopped_by(candidate)).chain(self.evicted.iter().copied());
-        self.accounting.protections().budgets_allow(victims.map(|id| self.key_of(id)))
+        let allowed =
+            self.accounting.protections().budgets_allow(victims.map(|id| self.key_of(id)));
+        self.budget_forbade.set(self.budget_forbade.get() || !allowed);
+        allowed
     }
 
-    fn is_under_budget(&self, candidate: &VictimCandidate) -> bool {
+    pub(super) fn is_under_budget(&self, candidate: &VictimCandidate) -> bool {
         let protections = self.accounting.protections();
         protections.has_budgets()
             && self.stopped_by(candidate).any(|id| protections.budget_of(self.key_of(id)).is_some())

@@ -1,12 +1,13 @@
 //! A plan in the making: victims are added until the request's quotas and assignments are certain.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
-use super::candidates::NodeFit;
+use super::candidates::{NodeFit, VictimCandidate};
 use super::search::{Goal, Price, VictimSearch};
 use super::strategies::{PreemptionRequest, Strategy};
 use crate::model::{AppId, Misfit, NodeId, ResourceId, Resources, RunningTaskId, Shape, Time};
@@ -65,6 +66,8 @@ pub(super) struct PreemptionPlanner<'a> {
     /// Whether it has been found short of something that the guarantee lists.
     short_of_guaranteed: bool,
     pub evicts_for_quota: bool,
+    /// Whether a candidate has been passed over because other victims had used up its disruption budget.
+    pub budget_forbade: Cell<bool>,
 }
 
 impl<'a> PreemptionPlanner<'a> {
@@ -103,6 +106,7 @@ impl<'a> PreemptionPlanner<'a> {
             gang_costs,
             short_of_guaranteed: false,
             evicts_for_quota: false,
+            budget_forbade: Cell::new(false),
         };
         planner.overlay.affinity.pins = pins;
         let short = planner.quota_deficits().any(|(_, resource)| planner.is_guaranteed(resource));
@@ -146,11 +150,17 @@ impl<'a> PreemptionPlanner<'a> {
                 let counts = |app: AppId| {
                     self.accounting.accounts().charges(self.accounting.app(app).chain, account)
                 };
-                let candidates = self.candidates_on(node);
+                let from_budget = |one: &VictimCandidate| {
+                    (self.strategy == Strategy::SpareBudgets && self.is_under_budget(one))
+                        .then(|| Reverse(one.frees(resource)))
+                };
+                let mut candidates = self.candidates_on(node);
+                candidates.sort_by_key(from_budget);
                 let candidate = candidates.iter().find(|one| {
                     one.frees(resource) > 0 && counts(one.app.id) && self.may_take(&[], one)
                 })?;
-                Some((Price { cost: candidate.cost(), ..Price::default() }, self.victim(candidate)))
+                let (from_budget, cost) = (from_budget(candidate), candidate.cost());
+                Some((Price { from_budget, cost, ..Price::default() }, self.victim(candidate)))
             };
             let (_, victim) =
                 self.search.cheapest(Goal::Quota(account, resource), self.nodes(), price)?;
@@ -216,9 +226,28 @@ impl<'a> PreemptionPlanner<'a> {
             return Some((Price::default(), (Vec::new(), false)));
         }
         let node_fit = NodeFit { demand, resources, affinity_index, margins };
-        let candidates = self.candidates_on(node);
-        let unguarded = self.may_take_all(&candidates);
-        let (cost, chosen) = choose_victims(&node_fit, &candidates, |before, next| {
+        let mut candidates = self.candidates_on(node);
+        let found = self.price_among(&node_fit, &candidates);
+        if found.is_some()
+            || !self.budget_forbade.get()
+            || !candidates.iter().any(|one| self.is_under_budget(one))
+        {
+            return found;
+        }
+        // A small victim may have used up the disruption budget of a large one.
+        candidates.sort_by_cached_key(|one| {
+            self.is_under_budget(one).then(|| Reverse(node_fit.share_freed_by(one)))
+        });
+        self.price_among(&node_fit, &candidates)
+    }
+
+    fn price_among(
+        &self,
+        node_fit: &NodeFit,
+        candidates: &[VictimCandidate<'a>],
+    ) -> Option<(Price, NodeVictims)> {
+        let (demand, unguarded) = (node_fit.demand, self.may_take_all(candidates));
+        let (cost, chosen) = choose_victims(node_fit, candidates, |before, next| {
             unguarded || self.may_take(before, next)
         })?;
         let guarded = chosen.iter().filter(|candidate| {
@@ -232,7 +261,8 @@ impl<'a> PreemptionPlanner<'a> {
             .any(|(r, _)| self.is_guaranteed(r) && node_fit.resources.lacks(r, demand));
         let beside_the_guarantee =
             !for_guaranteed && victims.iter().any(|victim| victim.for_guarantee);
-        Some((Price { beside_the_guarantee, from_guarded, cost }, (victims, for_guaranteed)))
+        let price = Price { beside_the_guarantee, from_guarded, from_budget: None, cost };
+        Some((price, (victims, for_guaranteed)))
     }
 
     fn add_victim(&mut self, mut victim: Victim) {

@@ -48,6 +48,8 @@ pub(super) struct Price {
     pub beside_the_guarantee: bool,
     /// What they take from queues that have only so much to give, where a plan minds that.
     pub from_guarded: Score,
+    /// What a victim under a disruption budget frees, where a plan takes the largest of those first.
+    pub from_budget: Option<Reverse<i64>>,
     pub cost: Cost,
 }
 

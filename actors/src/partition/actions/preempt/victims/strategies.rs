@@ -22,6 +22,9 @@ pub(super) enum Strategy {
     Cheapest,
     /// Victims for the quota may use up what a queue could give on the right node.
     NodesFirst,
+    /// A small victim for the quota may use up the disruption budget of a large one. Takes those
+    /// under no budget, and then the largest.
+    SpareBudgets,
     /// So may the victims for an early assignment. Takes least from queues that have a guarantee.
     SpareGuarantees,
     /// The cheapest node for one kind of task may be the only one for another. Assigns the request as
@@ -117,6 +120,7 @@ impl PreemptionRequest<'_> {
     fn plan_at(self, pins: &Pins) -> Option<Plan> {
         let Self { class, search, .. } = self;
         let (for_quota, met_a_gang) = (Cell::new(false), Cell::new(false));
+        let budget_forbade = Cell::new(false);
         let attempt = |strategy| {
             // The prices that the round's plans share hold only for the plainest of them.
             let is_shared = strategy == Strategy::Cheapest && pins.is_empty();
@@ -124,6 +128,7 @@ impl PreemptionRequest<'_> {
             let mut planner = PreemptionPlanner::new(self, strategy, pins.clone());
             let chosen = planner.choose(self.preferred);
             for_quota.set(for_quota.get() || planner.evicts_for_quota);
+            budget_forbade.set(budget_forbade.get() || planner.budget_forbade.get());
             met_a_gang.set(met_a_gang.get() || !planner.gang_costs.borrow().is_empty());
             let plan = chosen.and_then(|()| planner.finish());
             (!is_shared || plan.is_none()).then(|| search.forget());
@@ -135,6 +140,7 @@ impl PreemptionRequest<'_> {
             search.victim_queues.values().any(|victim_queue| !victim_queue.guards.is_empty());
         let plan = attempt(Strategy::Cheapest)
             .or_else(|| attempt_if(for_quota.get(), Strategy::NodesFirst))
+            .or_else(|| attempt_if(for_quota.get() && budget_forbade.get(), Strategy::SpareBudgets))
             .or_else(|| attempt_if(several && guarded, Strategy::SpareGuarantees))
             .or_else(|| attempt_if(class.ask.kinds.len() > 1, Strategy::Assigned))?;
         let whole_gangs = attempt_if(
