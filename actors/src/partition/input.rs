@@ -77,7 +77,7 @@ fn drop_waiting(state: &mut Partition, app: AppId, task: TaskId, now: Time) {
     } else {
         return;
     }
-    state.review(app, now);
+    state.refresh_pending(app, now);
 }
 
 /// The quota is credited last, when the node's resources are already free, so it never undercounts.
@@ -87,7 +87,7 @@ pub(super) fn task_ended(state: &mut Partition, attempt: &TaskAttempt, cause: Ca
     }
     let info = state.accounting.end_task(attempt.running_task, cause);
     if info.charged == 0 || info.order == AppOrder::Fair {
-        state.review(attempt.app.id, now);
+        state.refresh_pending(attempt.app.id, now);
     }
     state.node_cache.note_end(attempt);
     if !attempt.is_opportunistic() {
@@ -208,7 +208,7 @@ fn reopen_accounts(state: &mut Partition, now: Time) {
     state.accounting.reopen();
     state.holds.clear();
     state.pending.wake_all();
-    state.review_all(now, |_| true);
+    state.refresh_all_pending(now, |_| true);
     state.retry.note(RetryReason::NodesOrConfig);
 }
 

@@ -94,7 +94,7 @@ fn begin(state: &mut Partition, round: &mut Round) {
     state.retry.clear([
         RetryReason::Unfinished,
         RetryReason::Interrupted,
-        RetryReason::ParkedBeforePicks,
+        RetryReason::IfAnyPlaced,
         RetryReason::PromotionHeld,
     ]);
     state.alarm = Alarm::default();
@@ -168,7 +168,7 @@ fn take_turn(
         return Turn::Taken;
     }
     let lacks_only_resources = miss == Miss::Unplaced(Unplaced::NoResources);
-    if locality_wait::rest(state, class, lacks_only_resources, round.now)
+    if locality_wait::park_without_contending(state, class, lacks_only_resources, round.now)
         || locality_wait::rejoin(state, class)
     {
         return Turn::Taken;
@@ -212,8 +212,8 @@ fn contend(
         wake::delay_elapsed(state, &state.pending[id], round.now, &mut alarm);
         state.alarm = alarm;
     }
-    if blocked_on == BlockedOn::Held {
-        state.retry.note(RetryReason::ParkedBeforePicks);
+    if blocked_on == BlockedOn::BackfillHold {
+        state.retry.note(RetryReason::IfAnyPlaced);
     }
     state.pending.park(id, blocked_on);
     Turn::Taken
@@ -228,13 +228,15 @@ fn is_viable(state: &mut Partition, id: ClassId) -> bool {
 }
 
 fn finish(state: &mut Partition, round: &Round) {
-    let may_be_helped =
-        state.retry.has_any([RetryReason::ParkedBeforePicks, RetryReason::PromotionHeld]);
+    let may_be_helped = state.retry.has_any([RetryReason::IfAnyPlaced, RetryReason::PromotionHeld]);
     if !state.promotions.is_empty() || may_be_helped && round.picks > 0 {
         state.retry.note(RetryReason::Unfinished);
     }
     if state.retry.has(RetryReason::PromotionHeld)
-        || state.pending.parked().any(|(_, class)| class.blocked_on() == Some(BlockedOn::Held))
+        || state
+            .pending
+            .parked()
+            .any(|(_, class)| class.blocked_on() == Some(BlockedOn::BackfillHold))
     {
         // A hold is in somebody's way, so its lapse matters.
         state.alarm.press(state.alarm.routine);

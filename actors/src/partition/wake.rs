@@ -27,7 +27,7 @@ pub(super) fn catch_up(state: &mut Partition, now: Time) {
     }
     if has_changed || now.since(state.ranked_at) >= RERANK_INTERVAL {
         state.ranked_at = now;
-        state.review_all(now, |info| match info.order {
+        state.refresh_all_pending(now, |info| match info.order {
             AppOrder::Fifo => false,
             AppOrder::Fair => has_changed,
             AppOrder::Responsive => true,
@@ -43,7 +43,7 @@ pub(super) fn wake_parked(state: &mut Partition, now: Time) {
         RetryReason::NodesOrConfig,
         RetryReason::ExternalTask,
         RetryReason::QuotaEdited,
-        RetryReason::Contention,
+        RetryReason::StateChanged,
     ]);
     let mut freed = FreedNodes {
         node_cache: &state.node_cache,
@@ -54,8 +54,8 @@ pub(super) fn wake_parked(state: &mut Partition, now: Time) {
     let (accounts, mut alarm, mut woken) = (state.accounting.accounts(), state.alarm, Vec::new());
     for (id, class) in state.pending.parked() {
         let wakes = match class.blocked_on().expect("the class is parked") {
-            BlockedOn::Never | BlockedOn::HoldsOut => false,
-            BlockedOn::Held | BlockedOn::Lent => true,
+            BlockedOn::Never | BlockedOn::LocalityDelay => false,
+            BlockedOn::BackfillHold | BlockedOn::Lent => true,
             BlockedOn::Apps(id) => {
                 !admission::is_at_max_apps(&accounts[id], accounts[id].apps.into())
             }
@@ -93,7 +93,7 @@ pub(super) fn wake_parked(state: &mut Partition, now: Time) {
 /// Wakes the classes that may be near a task which has just started. Returns whether there were any.
 pub(super) fn wake_for_partner(state: &mut Partition) -> bool {
     let lacking = state.pending.parked().filter(|(_, class)| {
-        matches!(class.blocked_on(), Some(BlockedOn::Resources | BlockedOn::Held))
+        matches!(class.blocked_on(), Some(BlockedOn::Resources | BlockedOn::BackfillHold))
     });
     let parked = lacking
         .map(|(id, _)| id)

@@ -4,12 +4,12 @@
 use std::ops::ControlFlow;
 
 use crate::model::{AppId, Demand, ResourceId, Time};
-use crate::partition::state::{AccountId, Accounting, BackfillHolds, QuotaAccount, Terms};
+use crate::partition::state::{AccountId, Accounting, AdmissionTerms, BackfillHolds, QuotaAccount};
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::partition) struct Applicant<'a> {
     pub app: AppId,
-    pub terms: Terms,
+    pub terms: AdmissionTerms,
     pub demand: &'a Demand,
     /// Whether opportunistic tasks count against it. A guaranteed request evicts them instead.
     pub counts_loans: bool,
@@ -98,7 +98,7 @@ pub(in crate::partition) fn admits_beside_loans(
     app: AppId,
     demand: &Demand,
 ) -> bool {
-    let terms = Terms::of(accounting.app(app), accounting);
+    let terms = AdmissionTerms::of(accounting.app(app), accounting);
     visit_maximums(
         accounting,
         Applicant { app, terms, demand, counts_loans: true },
@@ -225,7 +225,10 @@ pub(in crate::partition) fn used_with_loans(
 
 /// Whether the account is above a maximum in something that a demand has been charged to it for,
 /// with the opportunistic tasks counted.
-pub(in crate::partition) fn is_overcharged(account: &QuotaAccount, charged: &Demand) -> bool {
+pub(in crate::partition) fn exceeds_max_with_loans(
+    account: &QuotaAccount,
+    charged: &Demand,
+) -> bool {
     !fits_with(account, charged, |r| used_with_loans(account, r, charged.resources()[r]))
         || !admits_apps_beside_loans(account, 0)
 }
@@ -237,7 +240,7 @@ pub(in crate::partition) fn loans_beyond_max(account: &QuotaAccount, resource: R
 }
 
 /// Whether opportunistic tasks hold quota that a demand has been charged for.
-pub(in crate::partition) fn is_overlent(account: &QuotaAccount, charged: &Demand) -> bool {
+pub(in crate::partition) fn needs_loans_recalled(account: &QuotaAccount, charged: &Demand) -> bool {
     let mut over =
         excesses(account, charged, |r| used_with_loans(account, r, charged.resources()[r]));
     over.any(|r| account.loans.used[r] > 0) || !admits_apps_beside_loans(account, 0)
@@ -352,7 +355,7 @@ mod tests {
         let request = shape(third + 2).demand;
         queues.accounting.charge(app.id, &request, 1);
         let account = queues.accounting.tree()[QueueId::ROOT].account;
-        assert!(is_overlent(&queues.accounting.accounts()[account], &request));
+        assert!(needs_loans_recalled(&queues.accounting.accounts()[account], &request));
     }
 
     #[test]

@@ -12,13 +12,13 @@ use crate::partition::checks::{admission, filter};
 use crate::partition::placement::gang;
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::state::{
-    AppRequests, Binding, BlockedOn, Partition, RequestClass, Violation,
+    AppRequests, BindingHolds, BlockedOn, Partition, RequestClass, Violation,
 };
 
 /// What one question has found out about the nodes, for single tasks.
 pub(in crate::partition) struct Censuses {
     reads_left: usize,
-    known: FxHashMap<(ShapeId, Binding), Option<Blocker>>,
+    known: FxHashMap<(ShapeId, BindingHolds), Option<Blocker>>,
 }
 
 impl Censuses {
@@ -54,7 +54,7 @@ fn counted_node_blocker(
     if censuses.reads_left == 0 {
         return class
             .blocked_on()
-            .filter(|&blocked_on| blocked_on != BlockedOn::HoldsOut)
+            .filter(|&blocked_on| blocked_on != BlockedOn::LocalityDelay)
             .map(|_| Blocker::NoNodeFits(None));
     }
     censuses.reads_left =
@@ -104,7 +104,7 @@ pub(super) fn quota_blockers(
 }
 
 /// The holds that bound the class in its last turn.
-pub(super) fn binding(state: &Partition, class: &RequestClass, now: Time) -> Binding {
+pub(super) fn binding(state: &Partition, class: &RequestClass, now: Time) -> BindingHolds {
     let mut binding = state.holds.binding(&state.accounting, &state.node_cache, class, now);
     binding.retain(|number| *number < class.history.holds_ahead);
     binding
@@ -123,7 +123,7 @@ pub(super) fn node_blocker<'a>(
     }
     let count = |(shape, needed): &'a (Arc<Shape>, u32)| {
         let (census, mut fitting) = census(state, shape, &binding);
-        if class.ask.gang.is_some() && state.node_cache.affinity_index().binds(shape) {
+        if class.ask.gang.is_some() && state.node_cache.affinity_index().constrains(shape) {
             fitting = unheld.most(shape, *needed, class.ask.kinds.len() > 1);
         }
         (&**shape, *needed, fitting, Box::new(census))

@@ -44,7 +44,7 @@ pub(crate) fn task_blockers(
         Some((id, rank)) => first_blocker(
             state,
             &state.pending[id],
-            state.pending[id].member(rank),
+            state.pending[id].requests_of(rank),
             &mut censuses,
             now,
         ),
@@ -126,7 +126,7 @@ fn transition(state: &Partition, app: AppId) -> Option<Blocker> {
             .sum();
         let accounts = state.accounting.accounts().of(state.accounting.app(app).chain);
         let over = accounts.filter(|(_, account)| {
-            admission::is_overcharged(account, &nomination.request.ask.total)
+            admission::exceeds_max_with_loans(account, &nomination.request.ask.total)
         });
         let stopping = over
             .map(|(_, account)| {

@@ -15,7 +15,7 @@ use crate::partition::placement::forecast::Forecast;
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::placement::request;
 use crate::partition::state::{
-    Ask, BackfillHolds, BlockedOn, Partition, Place, RequestClass, Terms,
+    AdmissionTerms, Ask, BackfillHolds, BlockedOn, Partition, Place, RequestClass,
 };
 use crate::policy::app_order::Rank;
 
@@ -132,7 +132,7 @@ pub(super) fn expected_start(
 ) -> Option<Time> {
     let leaf = class.terms.leaf;
     let most = FORECAST_REQUESTS_MAX.min(FORECAST_READS_MAX / state.node_cache.size().max(1));
-    let mut ahead: Vec<(Place, AppId, Terms, &Ask)> = Vec::new();
+    let mut ahead: Vec<(Place, AppId, AdmissionTerms, &Ask)> = Vec::new();
     for other in state
         .pending
         .classes()

@@ -11,7 +11,7 @@ use crate::model::{
 };
 use crate::partition::checks::{admission, filter};
 use crate::partition::state::{
-    AccountId, Accounting, Ask, Assignment, NodeCache, Occupancy, Terms,
+    AccountId, Accounting, AdmissionTerms, Ask, Assignment, NodeCache, Occupancy,
 };
 
 /// After this many failures to assign a request, it is tried half as often each time.
@@ -87,7 +87,7 @@ impl<'a> Forecast<'a> {
     }
 
     /// Goes on until the request's quotas allow it. Returns false if no time limit gets it there.
-    pub fn wait_for_quota(&mut self, app: AppId, terms: Terms, total: &Demand) -> bool {
+    pub fn wait_for_quota(&mut self, app: AppId, terms: AdmissionTerms, total: &Demand) -> bool {
         while !self.quotas_allow(app, terms, total) {
             if !self.advance(None) {
                 return false;
@@ -101,7 +101,7 @@ impl<'a> Forecast<'a> {
     pub fn wait_for_nodes(
         &mut self,
         app: AppId,
-        terms: Terms,
+        terms: AdmissionTerms,
         ask: &Ask,
     ) -> Option<Vec<Assignment>> {
         if !self.wait_for_quota(app, terms, &ask.total) {
@@ -139,7 +139,7 @@ impl<'a> Forecast<'a> {
     }
 
     /// Starts a request at the present point, to run until its time limit.
-    pub fn start(&mut self, app: AppId, terms: Terms, assignments: Vec<Assignment>) {
+    pub fn start(&mut self, app: AppId, terms: AdmissionTerms, assignments: Vec<Assignment>) {
         for assignment in assignments {
             self.overlay.book(&assignment);
             self.recharge(app, &assignment.shape.demand, 1);
@@ -155,7 +155,7 @@ impl<'a> Forecast<'a> {
         total.amounts().for_each(|(r, amount)| relief[r] = relief[r].saturating_sub(amount));
     }
 
-    fn quotas_allow(&self, app: AppId, terms: Terms, total: &Demand) -> bool {
+    fn quotas_allow(&self, app: AppId, terms: AdmissionTerms, total: &Demand) -> bool {
         let is_running = self.charged.get(&app).map_or(!terms.adds_an_app, |&tasks| tasks > 0);
         self.accounting.accounts().of(terms.chain).all(|(id, account)| {
             let apps = i64::from(account.apps) - self.relief.get(&id).map_or(0, |&(_, apps)| apps);

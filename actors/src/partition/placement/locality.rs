@@ -192,7 +192,7 @@ pub(in crate::partition) fn named_nodes<'a>(
 ) -> Option<&'a [Arc<str>]> {
     let preference = class.first().preference()?;
     let is_simple =
-        class.ask.gang.is_none() && !node_cache.affinity_index().binds(&preference.shape);
+        class.ask.gang.is_none() && !node_cache.affinity_index().constrains(&preference.shape);
     Some(preference.nodes()).filter(|names| is_simple && !names.is_empty())
 }
 
@@ -220,5 +220,5 @@ fn local_sibling(
         tried.push(assignment);
     }
     state.give_back(&tried);
-    Some(state.pending.set_sibling_aside(siblings, sibling?))
+    Some(state.pending.split_off_sibling(siblings, sibling?))
 }

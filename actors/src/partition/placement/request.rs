@@ -10,7 +10,7 @@ use super::{gang, locality, task, topology};
 use crate::model::{QueueId, Time, UNLIMITED};
 use crate::partition::checks::admission;
 use crate::partition::state::{
-    Ask, Assignments, ClassId, GangKey, GroupKey, Partition, RequestClass, Terms,
+    AdmissionTerms, Ask, Assignments, ClassId, GangKey, GroupKey, Partition, RequestClass,
 };
 
 /// Why a request has no nodes.
@@ -121,7 +121,11 @@ fn gang_key(state: &Partition, class: &RequestClass, binding: &[usize]) -> Optio
 }
 
 /// Whether the request could start if nothing else ran.
-pub(in crate::partition) fn could_ever_start(state: &Partition, terms: Terms, ask: &Ask) -> bool {
+pub(in crate::partition) fn could_ever_start(
+    state: &Partition,
+    terms: AdmissionTerms,
+    ask: &Ask,
+) -> bool {
     state
         .accounting
         .accounts()

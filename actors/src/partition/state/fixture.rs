@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Accounting, Assignment, BackfillHolds, Claims, NodeCache, Occupancy, Pending, PendingApp,
-    RequestClass, Terms,
+    Accounting, AdmissionTerms, Assignment, BackfillHolds, Claims, NodeCache, Occupancy, Pending,
+    PendingApp, RequestClass,
 };
 use crate::index::{NodeIndex, Writer};
 use crate::model::{
@@ -177,8 +177,8 @@ impl Queues {
         })
     }
 
-    pub fn terms(&self, app: &App) -> Terms {
-        Terms::of(self.accounting.app(app.id), &self.accounting)
+    pub fn terms(&self, app: &App) -> AdmissionTerms {
+        AdmissionTerms::of(self.accounting.app(app.id), &self.accounting)
     }
 
     /// The class of one pending task of the app.

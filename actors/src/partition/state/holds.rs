@@ -8,11 +8,11 @@ use smallvec::SmallVec;
 
 use super::accounting::{AccountId, Accounting};
 use super::nodes::{Assignment, CounterId, Domain, NodeCache};
-use super::pending::{Ask, RequestClass, Terms};
+use super::pending::{AdmissionTerms, Ask, RequestClass};
 use crate::model::{App, Demand, Holder, NodeId, NodeResources, Resources, Time};
 
 /// The numbers of the holds whose resources a request must leave alone.
-pub(in crate::partition) type Binding = SmallVec<[usize; 2]>;
+pub(in crate::partition) type BindingHolds = SmallVec<[usize; 2]>;
 
 /// What each of some holds leaves of its nodes, with the hold's number.
 pub(in crate::partition) type Spares<'a> =
@@ -21,7 +21,7 @@ pub(in crate::partition) type Spares<'a> =
 #[derive(Clone, Debug)]
 pub(in crate::partition) struct BackfillHold {
     pub app: Arc<App>,
-    pub terms: Terms,
+    pub terms: AdmissionTerms,
     pub ask: Arc<Ask>,
     /// When time limits will have freed what it needs.
     pub start: Option<Time>,
@@ -42,12 +42,18 @@ impl BackfillHold {
     }
 
     /// Whether a task that starts now may still be there when the holder could start.
-    fn is_outlasted_by(&self, terms: Terms, now: Time) -> bool {
+    fn is_outlasted_by(&self, terms: AdmissionTerms, now: Time) -> bool {
         self.start.zip(terms.time_limit).is_none_or(|(start, limit)| now + limit > start)
     }
 
     /// A hold gives way to work that a guarantee covers, unless that guarantee is the holder's too.
-    fn binds(&self, accounting: &Accounting, terms: Terms, total: &Demand, now: Time) -> bool {
+    fn binds(
+        &self,
+        accounting: &Accounting,
+        terms: AdmissionTerms,
+        total: &Demand,
+        now: Time,
+    ) -> bool {
         self.is_outlasted_by(terms, now)
             && accounting
                 .covering(terms.leaf, total)
@@ -166,7 +172,7 @@ impl BackfillHolds {
         node_cache: &NodeCache,
         class: &RequestClass,
         now: Time,
-    ) -> Binding {
+    ) -> BindingHolds {
         let (terms, ask) = (class.terms, &class.ask);
         let mut binding = self.on_nodes(accounting, terms, &ask.total, now);
         for further in &self.anti_affinity {
@@ -198,10 +204,10 @@ impl BackfillHolds {
     pub fn on_nodes(
         &self,
         accounting: &Accounting,
-        terms: Terms,
+        terms: AdmissionTerms,
         total: &Demand,
         now: Time,
-    ) -> Binding {
+    ) -> BindingHolds {
         self.on_nodes
             .iter()
             .copied()
@@ -217,7 +223,7 @@ impl BackfillHolds {
     pub fn on_quota(
         &self,
         accounting: &Accounting,
-        terms: Terms,
+        terms: AdmissionTerms,
         total: &Demand,
         now: Time,
     ) -> impl Iterator<Item = (usize, AccountId)> {
@@ -242,7 +248,7 @@ impl BackfillHolds {
     pub fn debit_quota(
         &mut self,
         accounting: &Accounting,
-        terms: Terms,
+        terms: AdmissionTerms,
         total: &Demand,
         now: Time,
     ) {
@@ -264,9 +270,9 @@ impl BackfillHolds {
     }
 
     /// As [`BackfillHolds::debit_quota`], for a node.
-    pub fn debit_node(&mut self, terms: Terms, assignment: &Assignment, now: Time) {
+    pub fn debit_node(&mut self, terms: AdmissionTerms, assignment: &Assignment, now: Time) {
         let outlasted = |&number: &usize| self.all[number].is_outlasted_by(terms, now);
-        let outlasted: Binding = self.on_nodes.iter().copied().filter(outlasted).collect();
+        let outlasted: BindingHolds = self.on_nodes.iter().copied().filter(outlasted).collect();
         self.book(&outlasted, assignment);
     }
 

@@ -23,7 +23,7 @@ pub(super) use self::accounting::{
 };
 pub(super) use self::claims::Claims;
 pub(super) use self::domain_cache::{DomainCache, GangKey, GroupKey};
-pub(super) use self::holds::{BackfillHold, BackfillHolds, Binding, Spares};
+pub(super) use self::holds::{BackfillHold, BackfillHolds, BindingHolds, Spares};
 pub(super) use self::idle::IdleResources;
 pub(super) use self::nodes::{
     AffinityIndex, AffinityOverlay, Assignment, Assignments, CounterId, Domain, Margins, NodeCache,
@@ -31,8 +31,8 @@ pub(super) use self::nodes::{
 };
 use self::pending::PendingApp;
 pub(super) use self::pending::{
-    AppRequests, Ask, BlockedOn, ClassId, DelayClock, FailedPlan, HoldHistory, Pending, Place,
-    PlanHistory, Request, RequestClass, Terms, WakeEvent,
+    AdmissionTerms, AppRequests, Ask, BlockedOn, ClassId, DelayClock, FailedPlan, HoldHistory,
+    Pending, Place, PlanHistory, Request, RequestClass, WakeEvent,
 };
 pub(super) use self::preemptions::{Nomination, Preemptions};
 pub(super) use self::promotions::Promotions;
@@ -156,7 +156,7 @@ impl Partition {
     /// Whether guaranteed work is worth trying. A mere sample of use changes nothing for that.
     pub(super) fn wants_allocation(&self) -> bool {
         let reasons =
-            [RetryReason::NodesOrConfig, RetryReason::Contention, RetryReason::Unfinished];
+            [RetryReason::NodesOrConfig, RetryReason::StateChanged, RetryReason::Unfinished];
         self.pending.has_ready() || self.retry.has_any(reasons) || !self.arrivals.is_empty()
     }
 
@@ -184,7 +184,7 @@ impl Partition {
     pub(super) fn note_change(&mut self) {
         self.preemptions.note_change();
         if self.is_contended() {
-            self.retry.note(RetryReason::Contention);
+            self.retry.note(RetryReason::StateChanged);
         }
     }
 
@@ -282,12 +282,12 @@ impl Partition {
     }
 
     /// Brings an app's pending requests up to date with what it is charged.
-    pub(super) fn review(&mut self, app: AppId, now: Time) {
+    pub(super) fn refresh_pending(&mut self, app: AppId, now: Time) {
         if self.pending.has(app) {
             let info = self.accounting.app(app);
             self.pending.amend(
                 app,
-                Terms::of(info, &self.accounting),
+                AdmissionTerms::of(info, &self.accounting),
                 info.rank(self.accounting.capacity(), now),
             );
         } else {
@@ -295,10 +295,10 @@ impl Partition {
         }
     }
 
-    pub(super) fn review_all(&mut self, now: Time, which: impl Fn(&AppInfo) -> bool) {
+    pub(super) fn refresh_all_pending(&mut self, now: Time, which: impl Fn(&AppInfo) -> bool) {
         let waiting = self.pending.waiting_apps().map(|(_, rank)| rank.app);
         for app in waiting.filter(|&app| which(self.accounting.app(app))).collect::<Vec<_>>() {
-            self.review(app, now);
+            self.refresh_pending(app, now);
         }
     }
 
@@ -309,8 +309,10 @@ impl Partition {
         now: Time,
     ) -> PendingApp<'a> {
         let info = self.accounting.app(app.id);
-        let (terms, rank) =
-            (Terms::of(info, &self.accounting), info.rank(self.accounting.capacity(), now));
+        let (terms, rank) = (
+            AdmissionTerms::of(info, &self.accounting),
+            info.rank(self.accounting.capacity(), now),
+        );
         PendingApp { app, terms, rank, since, clock }
     }
 

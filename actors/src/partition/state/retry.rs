@@ -15,13 +15,13 @@ pub(in crate::partition) enum RetryReason {
     /// A maximum has been edited, perhaps to less than a nomination is charged for.
     QuotaEdited,
     /// Something has changed that a parked class or a nomination may care about.
-    Contention,
+    StateChanged,
     /// The last round left work for the next.
     Unfinished,
     /// The last round overlapped input, and met a request that only an exclusive round can weigh.
     Interrupted,
-    /// A class was parked that the later picks of its round may have helped.
-    ParkedBeforePicks,
+    /// Something missed that the later picks of its round may help, if there are any.
+    IfAnyPlaced,
     /// A hold kept an opportunistic task from its promotion.
     PromotionHeld,
     /// More resources may be idle, or less quota lent, than when tasks were last lent any.

@@ -10,7 +10,7 @@ use crate::partition::state::{
 /// For a request that has just declined a node. It is parked alone, until a tier opens or resources
 /// free in one that is open.
 pub(in crate::partition) fn hold_out(state: &mut Partition, id: ClassId, now: Time) {
-    let id = state.pending.set_aside(id);
+    let id = state.pending.split_off_first(id);
     let class = &state.pending[id];
     let opens_a_tier = delay::open_tiers(state, &class.ask, class.first(), now)
         .any(|task| task.next == Some(Remaining::Turns(1)));
@@ -30,14 +30,14 @@ pub(in crate::partition) fn hold_out(state: &mut Partition, id: ClassId, now: Ti
 
 /// Keeps a request that holds out, and now cannot start anywhere, from holding or evicting: it would
 /// decline the nodes that it held. Returns whether the class's first is such a request.
-pub(in crate::partition) fn rest(
+pub(in crate::partition) fn park_without_contending(
     state: &mut Partition,
     id: ClassId,
     lacks_only_resources: bool,
     now: Time,
 ) -> bool {
     let Some(until) = delay::holds_out_until(state, &state.pending[id], now) else { return false };
-    if !state.pending.rest(id) {
+    if !state.pending.park_without_contending(id) {
         await_events(
             state,
             id,
@@ -78,8 +78,8 @@ fn await_events(
             state.alarm.press(at);
         }
     }
-    state.retry.note(RetryReason::ParkedBeforePicks);
-    state.pending.park(id, BlockedOn::Held);
+    state.retry.note(RetryReason::IfAnyPlaced);
+    state.pending.park(id, BlockedOn::BackfillHold);
 }
 
 /// `None` if every tier is open.

@@ -33,11 +33,11 @@ impl Miss {
             Self::Denied(Denial { account, reason, .. }) => match reason {
                 DenialReason::MaxApps { .. } => BlockedOn::Apps(account),
                 DenialReason::Max { .. } => BlockedOn::Quota(account),
-                DenialReason::Held { .. } => BlockedOn::Held,
+                DenialReason::Held { .. } => BlockedOn::BackfillHold,
             },
             Self::Unplaced(Unplaced::NoResources) => BlockedOn::Resources,
-            Self::Unplaced(Unplaced::Held) => BlockedOn::Held,
-            Self::Unplaced(Unplaced::Declined | Unplaced::Yields(_)) => BlockedOn::HoldsOut,
+            Self::Unplaced(Unplaced::Held) => BlockedOn::BackfillHold,
+            Self::Unplaced(Unplaced::Declined | Unplaced::Yields(_)) => BlockedOn::LocalityDelay,
         }
     }
 
@@ -92,7 +92,7 @@ fn admit_and_place(state: &mut Partition, id: ClassId, now: Time) -> Result<Assi
     };
     admission::admit(&state.accounting, &state.holds, applicant, now).map_err(Miss::Denied)?;
     let assignments = request::place(state, id, now).map_err(Miss::Unplaced)?;
-    if any_lent && !recall::may_wait_for_quota(state, &state.pending[id], &assignments) {
+    if any_lent && !recall::affinity_survives_recall(state, &state.pending[id], &assignments) {
         state.give_back(&assignments);
         return Err(Miss::Lent);
     }
@@ -118,7 +118,7 @@ pub(in crate::partition) fn start_plain_task(
     };
     let (app, task) = state.pop_plain(id);
     if state.accounting.charge(app.id, &assignment.shape.demand, 1).order == AppOrder::Fair {
-        state.review(app.id, round.now);
+        state.refresh_pending(app.id, round.now);
     }
     state.preemptions.note_change();
     round.start_task(state, app, task, assignment, false);
@@ -179,7 +179,7 @@ pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Ro
             loan: None,
         });
         let id = state.book_running(&allocation, since);
-        state.review(allocation.app.id, round.now);
+        state.refresh_pending(allocation.app.id, round.now);
         round.decided.placed.push((id, allocation));
         state.retry.note(RetryReason::ExternalTask);
         state.preemptions.note_change();
@@ -238,10 +238,10 @@ mod tests {
                 BlockedOn::Apps(account),
                 false,
             ),
-            (denied(DenialReason::Held { hold: 0 }, false), BlockedOn::Held, false),
+            (denied(DenialReason::Held { hold: 0 }, false), BlockedOn::BackfillHold, false),
             (Miss::Unplaced(Unplaced::NoResources), BlockedOn::Resources, true),
-            (Miss::Unplaced(Unplaced::Held), BlockedOn::Held, true),
-            (Miss::Unplaced(Unplaced::Declined), BlockedOn::HoldsOut, false),
+            (Miss::Unplaced(Unplaced::Held), BlockedOn::BackfillHold, true),
+            (Miss::Unplaced(Unplaced::Declined), BlockedOn::LocalityDelay, false),
         ];
         for (miss, blocked_on, may_contend) in cases {
             assert_eq!(

@@ -42,13 +42,17 @@ pub(in crate::partition) fn hold(state: &mut Partition, id: ClassId, need: Need,
     {
         return;
     }
-    let Some(rank) = state.pending.senior(id, state.contention.hold_after, now) else { return };
+    let Some(rank) = state.pending.first_waiting_for(id, state.contention.hold_after, now) else {
+        return;
+    };
     if need == Need::Nodes && is_shut_out(state, id) {
         return;
     }
     let mut history = state.pending.hold_history_mut(id, rank).take().unwrap_or_default();
     let class = &state.pending[id];
-    if let Some(hold) = planner(state, class, now).plan(&class.member(rank).app, need, &history) {
+    if let Some(hold) =
+        planner(state, class, now).plan(&class.requests_of(rank).app, need, &history)
+    {
         match judge(state, &hold, &mut history, now) {
             Verdict::HoldsUntil(time) => {
                 state.alarm.remind(time);
@@ -89,7 +93,7 @@ fn is_shut_out(state: &mut Partition, id: ClassId) -> bool {
     {
         return true;
     }
-    let is_shut_out = shapes().any(|shape| affinity_index.binds(shape))
+    let is_shut_out = shapes().any(|shape| affinity_index.constrains(shape))
         && !ClusterOverlay::new(&state.node_cache, Base::Vacated(state.accounting.running()))
             .can_fit(&class.ask);
     state.pending.history_mut(id).shut_out = is_shut_out.then(|| affinity_index.now());
@@ -159,7 +163,11 @@ fn lapse(state: &mut Partition, hold: &BackfillHold, history: &mut HoldHistory, 
     for assignment in &hold.assignments {
         overlay.book(assignment);
     }
-    let stuck = hold.assignments.iter().filter(|one| !overlay.honours(one)).map(|one| one.node.id);
+    let stuck = hold
+        .assignments
+        .iter()
+        .filter(|one| !overlay.has_resources_for(one))
+        .map(|one| one.node.id);
     for node in stuck.collect::<FxHashSet<_>>() {
         *history.waited_in_vain.entry(node).or_default() += 1;
     }

@@ -126,7 +126,7 @@ fn candidates(state: &Partition, now: Time) -> LoanCandidates {
         let terms = class.terms;
         if !matches!(
             class.blocked_on(),
-            Some(BlockedOn::Resources | BlockedOn::Held | BlockedOn::Lent)
+            Some(BlockedOn::Resources | BlockedOn::BackfillHold | BlockedOn::Lent)
         ) || !tree.overcommits(terms.leaf)
             || delay::holds_out_until(state, class, now).is_some()
         {

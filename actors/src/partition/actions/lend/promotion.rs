@@ -7,7 +7,7 @@ use crate::partition::actions::Round;
 use crate::partition::checks::admission;
 use crate::partition::checks::admission::{Applicant, DenialReason};
 use crate::partition::placement::task;
-use crate::partition::state::{Partition, Promotions, RetryReason, Terms};
+use crate::partition::state::{AdmissionTerms, Partition, Promotions, RetryReason};
 
 /// Lists the tasks that fit their nodes, and forgets the nodes that have none.
 pub(in crate::partition) fn list(state: &mut Partition) {
@@ -46,7 +46,7 @@ pub(in crate::partition) fn promote_in(
         let lent = &state.accounting.running()[id].allocation;
         let guaranteed = Arc::new(Allocation { loan: None, ..Allocation::clone(lent) });
         state.accounting.promote(id, Arc::clone(&guaranteed));
-        state.review(first.app, round.now);
+        state.refresh_pending(first.app, round.now);
         state.preemptions.note_change();
         round.decided.promoted.push(guaranteed);
         round.picks += 1;
@@ -62,7 +62,7 @@ fn claim_in_place(state: &mut Partition, id: RunningTaskId, now: Time) -> bool {
     }
     let lent = Arc::clone(&running.allocation);
     let (app, demand) = (lent.app.id, &lent.shape.demand);
-    let terms = Terms::of(state.accounting.app(app), &state.accounting);
+    let terms = AdmissionTerms::of(state.accounting.app(app), &state.accounting);
     if let Err(denial) = admission::admit(
         &state.accounting,
         &state.holds,

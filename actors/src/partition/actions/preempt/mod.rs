@@ -54,9 +54,9 @@ pub(in crate::partition) fn preempt(
     searches: &mut VictimSearches,
     id: ClassId,
 ) -> Option<Preempted> {
-    let rank = state.pending.senior(id, state.contention.preemption_delay, round.now)?;
+    let rank = state.pending.first_waiting_for(id, state.contention.preemption_delay, round.now)?;
     let class = &state.pending[id];
-    let senior = class.member(rank);
+    let senior = class.requests_of(rank);
     may_evict_from(state, class, senior)?;
     // Above a `max_apps` that was lowered, its start would rest on its other tasks outlasting the victims.
     let has_too_many_apps = state
@@ -67,7 +67,7 @@ pub(in crate::partition) fn preempt(
     if has_too_many_apps || state.preemptions.has_evicted(senior.app.id, senior.next_task()) {
         return None;
     }
-    state.retry.note(RetryReason::ParkedBeforePicks);
+    state.retry.note(RetryReason::IfAnyPlaced);
     let (version, app, history) =
         (state.preemptions.version(), senior.app.id, &class.history.plans);
     let unchanged = history.last.filter(|last| (last.version, last.app) == (version, app));

@@ -96,7 +96,9 @@ fn progress_of_all(state: &Partition) -> Vec<Progress> {
         for assignment in assignments {
             overlay.book(assignment);
         }
-        if assignments.iter().all(|one| overlay.honours(one)) && overlay.obeys(assignments.iter()) {
+        if assignments.iter().all(|one| overlay.has_resources_for(one))
+            && overlay.satisfies_affinity(assignments.iter())
+        {
             return Progress::Ready;
         }
         for assignment in assignments {
@@ -135,7 +137,7 @@ fn drop_infeasible(state: &mut Partition, now: Time) {
         let request = state.cancel_nomination(nomination);
         // The app's other requests move to their new terms before this one joins them.
         if state.pending.has(request.app.id) {
-            state.review(request.app.id, now);
+            state.refresh_pending(request.app.id, now);
         }
         state.requeue(request, now);
     }
@@ -153,7 +155,7 @@ fn is_feasible(state: &Partition, position: usize) -> bool {
         ClusterOverlay::new(&state.node_cache, Base::AfterStops(state.accounting.running()));
     if !nomination.accounts(&state.accounting).all(admits)
         || would_pass_max_apps(state, nomination)
-        || !nomination.assignments.iter().all(|one| overlay.honours(one))
+        || !nomination.assignments.iter().all(|one| overlay.has_resources_for(one))
     {
         return false;
     }
@@ -161,11 +163,11 @@ fn is_feasible(state: &Partition, position: usize) -> bool {
         return true;
     }
     overlay.keep_only_first(from_here);
-    overlay.obeys(nomination.assignments.iter())
+    overlay.satisfies_affinity(nomination.assignments.iter())
 }
 
 fn has_affinity(node_cache: &NodeCache, assignments: &[Assignment]) -> bool {
-    assignments.iter().any(|one| node_cache.affinity_index().binds(&one.shape))
+    assignments.iter().any(|one| node_cache.affinity_index().constrains(&one.shape))
 }
 
 /// Under a `max_apps` that was lowered, an app whose last task has gone may not start again.

@@ -17,19 +17,19 @@ use crate::partition::state::{
 /// Whether opportunistic tasks hold quota that the request has been charged for.
 pub(in crate::partition) fn is_quota_lent(accounting: &Accounting, request: &Request) -> bool {
     let mut accounts = accounting.accounts().of(accounting.app(request.app.id).chain);
-    accounts.any(|(_, account)| admission::is_overlent(account, &request.ask.total))
+    accounts.any(|(_, account)| admission::needs_loans_recalled(account, &request.ask.total))
 }
 
 /// False if the class's first request must wait for opportunistic tasks to leave its quota, and its
 /// nodes would break an affinity rule by then.
-pub(in crate::partition) fn may_wait_for_quota(
+pub(in crate::partition) fn affinity_survives_recall(
     state: &Partition,
     class: &RequestClass,
     assignments: &[Assignment],
 ) -> bool {
     admission::admits_beside_loans(&state.accounting, class.first().app.id, &class.ask.total)
         || ClusterOverlay::new(&state.node_cache, Base::AfterStops(state.accounting.running()))
-            .obeys(assignments.iter())
+            .satisfies_affinity(assignments.iter())
 }
 
 /// The nodes that the class's first request would get if opportunistic tasks did not count for its affinity.
@@ -40,7 +40,9 @@ pub(super) fn assign_without_loans(
 ) -> Option<Vec<Assignment>> {
     let (running, affinity_index, kinds) =
         (state.accounting.running(), state.node_cache.affinity_index(), &class.ask.kinds);
-    if class.ask.is_opportunistic() || !kinds.iter().any(|(shape, _)| affinity_index.binds(shape)) {
+    if class.ask.is_opportunistic()
+        || !kinds.iter().any(|(shape, _)| affinity_index.constrains(shape))
+    {
         return None;
     }
     let is_in_the_way = |task: &&Allocation| {
@@ -61,7 +63,7 @@ pub(super) fn assign_without_loans(
     for assignment in &assignments {
         later.book(assignment);
     }
-    later.obeys(assignments.iter()).then_some(assignments)
+    later.satisfies_affinity(assignments.iter()).then_some(assignments)
 }
 
 /// Stops the opportunistic tasks that are in the way of the nomination at this position.
@@ -149,12 +151,12 @@ fn clashing_with(state: &Partition, position: usize) -> Vec<RunningTaskId> {
     let (running, affinity_index) = (state.accounting.running(), state.node_cache.affinity_index());
     let from_here = &state.preemptions.nominations()[position..];
     let assignments = &from_here[0].assignments;
-    if !assignments.iter().any(|one| affinity_index.binds(&one.shape)) {
+    if !assignments.iter().any(|one| affinity_index.constrains(&one.shape)) {
         return Vec::new();
     }
     let mut overlay = ClusterOverlay::new(&state.node_cache, Base::AfterStops(running));
     overlay.keep_only_first(from_here);
-    if !overlay.obeys(assignments.iter()) {
+    if !overlay.satisfies_affinity(assignments.iter()) {
         return Vec::new();
     }
     let clashes = |&id: &RunningTaskId| {
@@ -163,7 +165,7 @@ fn clashing_with(state: &Partition, position: usize) -> Vec<RunningTaskId> {
             return false;
         }
         overlay.affinity.add(affinity_index, &task.shape, task.node.id, Occupancy::Lent, 1);
-        let clashes = !overlay.obeys(assignments.iter());
+        let clashes = !overlay.satisfies_affinity(assignments.iter());
         if clashes {
             overlay.affinity.add(affinity_index, &task.shape, task.node.id, Occupancy::Lent, -1);
         }

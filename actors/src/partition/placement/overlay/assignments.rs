@@ -67,7 +67,7 @@ impl<'a> ClusterOverlay<'a> {
             && let Some(id) = nodes.next()
         {
             let copies = self.copies_on(shape, id).min(limit - taken);
-            if !affinity_index.binds(shape) {
+            if !affinity_index.constrains(shape) {
                 taken += copies;
                 continue;
             }
@@ -119,8 +119,7 @@ impl<'a> ClusterOverlay<'a> {
         let candidates =
             nodes.filter_map(|node| Some((node, self.resources(node.id)?))).filter(useful);
         // Without rules each of these takes one task at least, so there is no need to look further.
-        let simple =
-            matches!(&ask.kinds[..], [(shape, _)] if !node_cache.affinity_index().binds(shape));
+        let simple = matches!(&ask.kinds[..], [(shape, _)] if !node_cache.affinity_index().constrains(shape));
         let enough = if simple && bounds.is_empty() { ask.tasks as usize } else { usize::MAX };
         let nodes: Vec<_> = candidates.take(enough).collect();
         let mut ids: Vec<_> = nodes.iter().map(|(node, _)| node.id).collect();

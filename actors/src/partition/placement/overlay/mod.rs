@@ -162,9 +162,12 @@ impl<'a> ClusterOverlay<'a> {
     }
 
     /// Whether assignments that are booked could have been taken in this order within the rules.
-    pub fn obeys<'s>(&self, assignments: impl Iterator<Item = &'s Assignment> + Clone) -> bool {
+    pub fn satisfies_affinity<'s>(
+        &self,
+        assignments: impl Iterator<Item = &'s Assignment> + Clone,
+    ) -> bool {
         let affinity_index = self.node_cache.affinity_index();
-        if !assignments.clone().any(|assignment| affinity_index.binds(&assignment.shape)) {
+        if !assignments.clone().any(|assignment| affinity_index.constrains(&assignment.shape)) {
             return true;
         }
         let mut affinity = self.affinity.clone();
@@ -182,7 +185,7 @@ impl<'a> ClusterOverlay<'a> {
     }
 
     /// Whether an assignment that is booked has its resources.
-    pub fn honours(&mut self, assignment: &Assignment) -> bool {
+    pub fn has_resources_for(&mut self, assignment: &Assignment) -> bool {
         self.resources_mut(assignment.node.id).is_some_and(|resources| {
             resources.honours(&assignment.shape.demand, &assignment.devices)
         })

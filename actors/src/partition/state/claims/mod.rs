@@ -12,7 +12,7 @@ use smallvec::SmallVec;
 use self::booked::Booked;
 use self::packer::{NodeView, Packer, steer};
 use self::searches::Searches;
-use super::holds::{Binding, Spares};
+use super::holds::{BindingHolds, Spares};
 use super::nodes::{Assignment, NodeCache};
 use crate::index::{Finder, NodeIndex};
 use crate::model::{Demand, Devices, NodeId, NodePolicy, NodeResources, Shape, ShapeId};
@@ -33,7 +33,7 @@ pub(in crate::partition) struct Claims {
 /// Nodes that a shape's search has passed over only because they are held.
 #[derive(Clone)]
 struct HeldNodes {
-    holds: Binding,
+    holds: BindingHolds,
     nodes: Vec<NodeId>,
 }
 

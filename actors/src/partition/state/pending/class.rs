@@ -17,7 +17,7 @@ pub(in crate::partition) type Place = (Rank, u32);
 
 /// What decides, beside the tasks themselves, whether an app's requests may start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(in crate::partition) struct Terms {
+pub(in crate::partition) struct AdmissionTerms {
     pub leaf: QueueId,
     pub chain: ChainId,
     pub time_limit: Option<Duration>,
@@ -26,7 +26,7 @@ pub(in crate::partition) struct Terms {
     pub never_preempts: bool,
 }
 
-impl Terms {
+impl AdmissionTerms {
     pub fn of(info: &AppInfo, accounting: &Accounting) -> Self {
         let request = &info.app.request;
         Self {
@@ -44,7 +44,7 @@ impl Terms {
 /// What the requests of a class have in common.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct ClassKey {
-    pub terms: Terms,
+    pub terms: AdmissionTerms,
     pub shape: ShapeId,
     pub sharing: Sharing,
 }
@@ -63,7 +63,7 @@ pub(super) enum Sharing {
 
 #[derive(Clone, Debug)]
 pub(in crate::partition) struct RequestClass {
-    pub terms: Terms,
+    pub terms: AdmissionTerms,
     pub ask: Arc<Ask>,
     pub(super) key: ClassKey,
     pub(super) members: BTreeMap<Rank, AppRequests>,
@@ -114,11 +114,11 @@ impl RequestClass {
         self.members.values_mut().next().expect("no class is empty")
     }
 
-    pub fn member(&self, rank: Rank) -> &AppRequests {
+    pub fn requests_of(&self, rank: Rank) -> &AppRequests {
         &self.members[&rank]
     }
 
-    pub(super) fn member_mut(&mut self, rank: Rank) -> &mut AppRequests {
+    pub(super) fn requests_of_mut(&mut self, rank: Rank) -> &mut AppRequests {
         self.members.get_mut(&rank).expect("the app is in this class")
     }
 
@@ -139,7 +139,7 @@ impl RequestClass {
         *self.members.keys().next().expect("no class is empty")
     }
 
-    pub(super) fn senior(&mut self, wait: Duration, now: Time) -> Option<Rank> {
+    pub(super) fn first_waiting_for(&mut self, wait: Duration, now: Time) -> Option<Rank> {
         (self.oldest + wait <= now).then_some(())?;
         let senior = self.members.iter().find(|(_, member)| member.since + wait <= now);
         if senior.is_none() {

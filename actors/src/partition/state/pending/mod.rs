@@ -22,7 +22,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
 pub(in crate::partition) use self::ask::Ask;
-pub(in crate::partition) use self::class::{AppRequests, Place, Request, RequestClass, Terms};
+pub(in crate::partition) use self::class::{
+    AdmissionTerms, AppRequests, Place, Request, RequestClass,
+};
 use self::class::{ClassKey, Sharing};
 pub(in crate::partition) use self::groups::DelayClock;
 use self::groups::PreferenceGroups;
@@ -43,7 +45,7 @@ pub(in crate::partition) struct ClassId(usize);
 #[derive(Clone, Copy)]
 pub(in crate::partition) struct PendingApp<'a> {
     pub app: &'a Arc<App>,
-    pub terms: Terms,
+    pub terms: AdmissionTerms,
     pub rank: Rank,
     pub since: Time,
     /// If its tasks have been holding out already.
@@ -52,7 +54,7 @@ pub(in crate::partition) struct PendingApp<'a> {
 
 #[derive(Clone, Debug)]
 struct WaitingApp {
-    terms: Terms,
+    terms: AdmissionTerms,
     rank: Rank,
     classes: FxHashSet<ClassId>,
     /// If any of its tasks has had a preference.
@@ -155,7 +157,7 @@ impl Pending {
     }
 
     /// Moves an app's requests to where they belong under new terms or with a new rank.
-    pub(super) fn amend(&mut self, app: AppId, terms: Terms, rank: Rank) {
+    pub(super) fn amend(&mut self, app: AppId, terms: AdmissionTerms, rank: Rank) {
         let Some(waiting_app) = self.waiting_apps.get_mut(&app) else { return };
         if (waiting_app.terms, waiting_app.rank) == (terms, rank) {
             return;
@@ -179,7 +181,13 @@ impl Pending {
             .extend(moves.iter().map(|&(_, to)| to));
     }
 
-    fn move_member(&mut self, from: ClassId, old_rank: Rank, terms: Terms, rank: Rank) -> ClassId {
+    fn move_member(
+        &mut self,
+        from: ClassId,
+        old_rank: Rank,
+        terms: AdmissionTerms,
+        rank: Rank,
+    ) -> ClassId {
         let class = &mut self.classes[from.0];
         let member = class.members.remove(&old_rank).expect("a waiting app is in its classes");
         let to = if class.terms == terms {
@@ -281,13 +289,13 @@ impl Pending {
     }
 
     pub fn hold_history_mut(&mut self, id: ClassId, rank: Rank) -> &mut Option<Box<HoldHistory>> {
-        &mut self.classes[id.0].member_mut(rank).holds
+        &mut self.classes[id.0].requests_of_mut(rank).holds
     }
 
     /// The class's first app that has waited this long. Newcomers ahead of it do not stop it from
     /// holding or evicting.
-    pub fn senior(&mut self, id: ClassId, wait: Duration, now: Time) -> Option<Rank> {
-        self.classes[id.0].senior(wait, now)
+    pub fn first_waiting_for(&mut self, id: ClassId, wait: Duration, now: Time) -> Option<Rank> {
+        self.classes[id.0].first_waiting_for(wait, now)
     }
 
     pub fn has_ready(&self) -> bool {

@@ -16,11 +16,11 @@ pub(in crate::partition) enum BlockedOn {
     /// One of the apps that this account counts to end.
     Apps(AccountId),
     /// A hold ahead of it to end or change.
-    Held,
+    BackfillHold,
     /// Opportunistic tasks to give back quota, which it may not evict them for.
     Lent,
     /// One of its [`WakeEvent`]s: it has declined a node, and a tier is still to open.
-    HoldsOut,
+    LocalityDelay,
     /// Other nodes or maximums: it would not fit if nothing ran.
     Never,
 }
@@ -35,7 +35,7 @@ impl Pending {
 
     pub fn hold_out(&mut self, id: ClassId, wake_events: Vec<WakeEvent>) {
         self.unpark(id);
-        self.classes[id.0].blocked_on = Some(BlockedOn::HoldsOut);
+        self.classes[id.0].blocked_on = Some(BlockedOn::LocalityDelay);
         self.locality_waiters.insert(id, wake_events);
         self.refile(id);
     }
@@ -47,7 +47,7 @@ impl Pending {
 
     pub(super) fn unpark(&mut self, id: ClassId) {
         match self.classes[id.0].blocked_on.take() {
-            Some(BlockedOn::HoldsOut) => self.locality_waiters.remove(id),
+            Some(BlockedOn::LocalityDelay) => self.locality_waiters.remove(id),
             Some(_) => _ = self.parked.remove(&id),
             None => {}
         }
@@ -87,17 +87,22 @@ impl Pending {
     }
 
     /// Gives the class's first run, which has a preference, its group's own class, so that it blocks nobody.
-    pub fn set_aside(&mut self, id: ClassId) -> ClassId {
-        self.set_run_aside(id, self.first_run(id))
+    pub fn split_off_first(&mut self, id: ClassId) -> ClassId {
+        self.split_off(id, self.first_run(id))
     }
 
-    pub(super) fn set_run_aside(&mut self, id: ClassId, (rank, end): Place) -> ClassId {
+    pub(super) fn split_off(&mut self, id: ClassId, (rank, end): Place) -> ClassId {
         let class = &self[id];
         if matches!(class.key.sharing, Sharing::Gang(_) | Sharing::Aside(_)) {
             return id;
         }
-        let shape =
-            class.member(rank).tasks.preference_of(end).expect("the run has a preference").shape.id;
+        let shape = class
+            .requests_of(rank)
+            .tasks
+            .preference_of(end)
+            .expect("the run has a preference")
+            .shape
+            .id;
         let key = ClassKey { shape, sharing: Sharing::Aside(rank.app), ..class.key };
         self.move_run(id, (rank, end), key)
     }
@@ -107,14 +112,14 @@ impl Pending {
     ///
     /// An app may have thousands that prefer nodes. They share a class, so that a freed node costs
     /// one try, and their waits end in about their order. Those of `delay_or` may end in any.
-    pub fn rest(&mut self, id: ClassId) -> bool {
+    pub fn park_without_contending(&mut self, id: ClassId) -> bool {
         let (class, run) = (&self[id], self.first_run(id));
         if matches!(class.key.sharing, Sharing::Gang(_) | Sharing::Resting(_)) {
             return false;
         }
         let to =
             if class.first().preference().is_some_and(|preference| preference.nodes().is_empty()) {
-                self.set_aside(id)
+                self.split_off_first(id)
             } else {
                 self.move_run(
                     id,
@@ -143,7 +148,7 @@ impl Pending {
     fn move_run(&mut self, from: ClassId, (rank, end): Place, key: ClassKey) -> ClassId {
         let class = &mut self.classes[from.0];
         let ask = Arc::clone(&class.ask);
-        let member = class.member_mut(rank);
+        let member = class.requests_of_mut(rank);
         let (tasks, preference) = member.tasks.remove_run(end).expect("the app has this run");
         let (app, since, emptied) =
             (Arc::clone(&member.app), member.since, member.tasks.is_empty());

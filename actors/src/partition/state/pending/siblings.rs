@@ -46,7 +46,7 @@ impl Pending {
     }
 
     /// Returns the class that the run's group has to itself.
-    pub fn set_sibling_aside(&mut self, siblings: Siblings, (end, class): Sibling) -> ClassId {
-        self.set_run_aside(class, (siblings.rank, end))
+    pub fn split_off_sibling(&mut self, siblings: Siblings, (end, class): Sibling) -> ClassId {
+        self.split_off(class, (siblings.rank, end))
     }
 }

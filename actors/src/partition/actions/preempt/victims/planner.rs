@@ -318,7 +318,7 @@ impl<'a> PreemptionPlanner<'a> {
         let assignments = self.assignments_in_order();
         // A gang that broke elsewhere may have taken what an assignment had to be near.
         self.overlay
-            .obeys(assignments.iter())
+            .satisfies_affinity(assignments.iter())
             .then_some(Plan { assignments, victims: self.victims })
     }
 

@@ -63,7 +63,7 @@ impl PreemptionPlanner<'_> {
     }
 
     fn has_rules(&self) -> bool {
-        self.ask.kinds.iter().any(|(shape, _)| self.node_cache.affinity_index().binds(shape))
+        self.ask.kinds.iter().any(|(shape, _)| self.node_cache.affinity_index().constrains(shape))
     }
 
     fn assignment_on(&self, shape: &Arc<Shape>, id: NodeId) -> Option<Assignment> {
@@ -97,7 +97,7 @@ impl PreemptionPlanner<'_> {
             let all = kinds.flat_map(|kind| {
                 stayed.iter().chain(&moved).filter(move |assignment| assignment.shape.id == kind)
             });
-            spared = self.overlay.obeys(all);
+            spared = self.overlay.satisfies_affinity(all);
         }
         moved.iter().for_each(|assignment| self.overlay.unbook(assignment));
         if !spared && may_reassign && self.reassign() {
@@ -137,8 +137,9 @@ impl PreemptionPlanner<'_> {
             else {
                 continue;
             };
-            while let Some(position) =
-                assignments.iter().rposition(|assignment| !self.overlay.honours(assignment))
+            while let Some(position) = assignments
+                .iter()
+                .rposition(|assignment| !self.overlay.has_resources_for(assignment))
             {
                 self.overlay.unbook(&assignments[position]);
                 displaced.push(assignments.remove(position));

@@ -161,7 +161,7 @@ impl AffinityIndex {
     }
 
     /// Whether other tasks can keep it off a node that has the resources.
-    pub fn binds(&self, shape: &Shape) -> bool {
+    pub fn constrains(&self, shape: &Shape) -> bool {
         !self.checks(shape).is_empty()
     }
 
