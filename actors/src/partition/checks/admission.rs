@@ -1,5 +1,7 @@
-//! The admission check: whether a request's quotas let it start. No other code compares a request
-//! with a maximum. Plans that imagine another use pass that to [`excesses`] and [`is_at_max_apps`].
+//! The admission check: whether a request's quotas let it start now. [`admit`] is the way in, and plans
+//! that imagine another use pass that to [`excesses`] and [`is_at_max_apps`].
+//!
+//! What could never fit is refused when it is submitted, in `queue/admission.rs`.
 
 use std::ops::ControlFlow;
 

@@ -2,10 +2,11 @@
 //!
 //! [`rights`] says whose tasks may be taken, [`candidates`] which of a node's and at what cost, and
 //! [`planner`] adds them until the request fits. [`strategies`] tries that in several ways, and
-//! [`reprieve`] then spares any victim that is not needed.
+//! [`reprieve`] then spares any victim that is not needed. `policy::victims` picks among one node's
+//! candidates, [`cheapest_node`] among the nodes, and [`search`] keeps their prices through a round.
 
 mod candidates;
-mod choice;
+mod cheapest_node;
 mod planner;
 mod reprieve;
 mod rights;
