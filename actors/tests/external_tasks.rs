@@ -196,6 +196,37 @@ fn a_refused_eviction_moves_to_a_task_that_is_not_protected() {
 }
 
 #[test]
+fn a_nomination_does_not_pass_to_the_node_that_reuses_its_nodes_id() {
+    let mut cluster = Cluster::new(&[("n1", None), ("n2", None)], 1);
+    let limit = Duration::from_secs(10);
+    let owner = Arc::new(Identity { user: "u".into(), groups: Vec::new() });
+    let member = TaskGroup { preemptible: false, ..TaskGroup::new(1, cpus(1)) };
+    let gang = AppRequest {
+        gang: true,
+        time_limit: Some(limit),
+        queue: Some(QueuePath::new("root.b")),
+        ..AppRequest::new("gang".into(), owner, vec![member])
+    };
+    cluster.run([adopt("b", "n1", web(vec![])), Command::Submit(vec![gang])]);
+    cluster.run([add("a", web(vec![]))]);
+    assert_eq!(&*cluster.engine.nominated_tasks()[0].node, "n1");
+
+    // This step's round only stops the gang for its time limit.
+    cluster.engine.advance(Time::ZERO + limit);
+    cluster.engine.execute(Command::RemoveNode("n1".into())).unwrap();
+    cluster.engine.step();
+    cluster.run([Command::AddNodes(vec![NodeRequest {
+        name: "n3".into(),
+        partition: "default".into(),
+        capacity: cpus(1).with(ResourceId::SLOTS, UNLIMITED),
+        labels: BTreeMap::new(),
+        runs_commands: false,
+        overcommit: false,
+    }])]);
+    assert_eq!(cluster.nodes_of("a"), ["n3"]);
+}
+
+#[test]
 fn a_repelling_task_binds_other_queues_but_no_node_without_the_label() {
     let mut cluster = Cluster::new(&[("x1", Some("x")), ("x2", Some("x")), ("bare", None)], 2);
     let repel = Rule::Repel { among: Selector::Has("web".into()), per: Per::Label(ZONE.into()) };

@@ -72,6 +72,10 @@ pub(super) fn run(
             round.stop(state, task, Cause::TimeLimit.into());
         }
         if round.decided.stops.iter().any(|(task, _)| task.app.request.gang) {
+            // A node that has left gives up its id at the end of this step, so no nomination may keep it.
+            if state.retry.has(RetryReason::NodesOrConfig) {
+                nominations::drop_infeasible(state, now);
+            }
             // Nothing more is given to a gang until its app has said whether it still stands.
             state.retry.note(RetryReason::Unfinished);
             return outlet(round.decided);

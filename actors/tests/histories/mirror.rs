@@ -27,7 +27,7 @@ pub struct Mirror {
     pub broken: BTreeSet<Arc<str>>,
     /// Late reports, for the attempts that are over.
     pub past: Vec<TaskEnd>,
-    /// The tasks that this instant has promoted, in order and as they were before.
+    /// The tasks that this step has promoted, in order and as they were before.
     pub promoted: Vec<Arc<Allocation>>,
     /// What became of the task of each released attempt, by placement.
     pub dispositions: BTreeMap<Seq, Disposition>,

@@ -126,7 +126,7 @@ impl<'a> Runner<'a> {
         for inputs in &instant.late_inputs {
             self.begin(now, commands);
             let events = self.step()?;
-            self.check_events(events)?;
+            self.check_events(vec![events])?;
             self.engine.audit().map_err(|fault| fault.to_string())?;
             commands = self.commands(inputs);
         }
@@ -179,7 +179,6 @@ impl<'a> Runner<'a> {
     fn begin(&mut self, now: Time, commands: Vec<Command>) {
         self.engine.advance(now);
         (self.mirror.now, self.mirror.broken) = (now, BTreeSet::new());
-        self.mirror.promoted.clear();
         for command in commands {
             // Some are refused on purpose. The mirror notices if those change anything.
             let taken = self.engine.execute(command.clone()).is_ok();
@@ -279,29 +278,32 @@ impl<'a> Runner<'a> {
     fn instant(&mut self, now: Time, commands: Vec<Command>) -> Checked {
         self.begin(now, commands);
         let overlaps = self.engine.next_round_overlaps();
-        let mut events = self.step()?;
+        let mut steps = vec![self.step()?];
         if overlaps {
             // That round did not see the commands, so the promises are checked from the next one on.
-            self.check_events(std::mem::take(&mut events))?;
+            self.check_events(std::mem::take(&mut steps))?;
         }
         for _ in 1..STEPS_TO_SETTLE_MAX {
             if !self.engine.has_work() {
                 break;
             }
-            events.extend(self.step()?);
+            steps.push(self.step()?);
         }
-        self.check_events(events)?;
+        self.check_events(steps)?;
         require(!self.engine.has_work(), "an instant never settles")?;
         self.check_settled()
     }
 
     /// Checks the steps that followed one batch of input.
-    fn check_events(&mut self, events: Vec<Event>) -> Checked {
+    fn check_events(&mut self, steps: Vec<Vec<Event>>) -> Checked {
         let mut due = VecDeque::new();
         let mut evicted = Vec::new();
         // The cluster as the first round found it.
         let mut before = None;
-        for event in events {
+        for (position, event) in steps.into_iter().flat_map(|step| step.into_iter().enumerate()) {
+            if position == 0 {
+                self.mirror.promoted.clear();
+            }
             if let Event::Decision(decision) = &event {
                 let victim = Evicted::of(decision, &self.mirror);
                 let is_pick =

@@ -128,7 +128,7 @@ fn start_elsewhere(state: &mut Partition, round: &mut Round, progress: &[Progres
 
 /// A node may have gone, shrunk or been drained, a maximum been lowered, or a task ended that the
 /// request had to be near. Such a request is pending again.
-fn drop_infeasible(state: &mut Partition, now: Time) {
+pub(in crate::partition) fn drop_infeasible(state: &mut Partition, now: Time) {
     for position in (0..state.preemptions.nominations().len()).rev() {
         if is_feasible(state, position) {
             continue;
