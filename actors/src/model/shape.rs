@@ -83,6 +83,23 @@ pub struct Shape {
 }
 
 impl Shape {
+    /// The shape of a guaranteed, preemptible task with no command and no constraints.
+    #[cfg(test)]
+    pub(crate) fn unconstrained(id: ShapeId, demand: Demand) -> Self {
+        Self {
+            id,
+            demand,
+            has_command: false,
+            program: None,
+            preemptible: true,
+            opportunistic: false,
+            require: None,
+            affinity_terms: None,
+            preferring: None,
+            with_soft_rules: Box::default(),
+        }
+    }
+
     /// The shapes by which to search for a node, the strictest first. The last is this one.
     pub fn searches(&self) -> impl Iterator<Item = &Self> + Clone {
         self.with_soft_rules.iter().map(|shape| &**shape).chain([self])

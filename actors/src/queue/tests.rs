@@ -12,18 +12,7 @@ fn cpus(count: i64) -> Resources {
 }
 
 fn shape(resources: Resources) -> Arc<Shape> {
-    Arc::new(Shape {
-        id: ShapeId(1),
-        demand: Demand::new(resources, ResourceSet::EMPTY),
-        has_command: false,
-        program: None,
-        preemptible: true,
-        opportunistic: false,
-        require: None,
-        affinity_terms: None,
-        preferring: None,
-        with_soft_rules: Default::default(),
-    })
+    Arc::new(Shape::unconstrained(ShapeId(1), Demand::new(resources, ResourceSet::EMPTY)))
 }
 
 fn request(user: &str, queue: &str) -> AppRequest {

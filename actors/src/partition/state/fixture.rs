@@ -31,20 +31,9 @@ pub fn queue(path: &str) -> QueueConfig {
     QueueConfig::new(QueuePath::new(path))
 }
 
-/// A task with no command and no constraints.
 pub fn shape(amount: i64) -> Shape {
-    Shape {
-        id: ShapeId(amount as u64),
-        demand: Demand::new(cpu(amount).with(ResourceId::SLOTS, 1), ResourceSet::EMPTY),
-        has_command: false,
-        program: None,
-        preemptible: true,
-        opportunistic: false,
-        require: None,
-        affinity_terms: None,
-        preferring: None,
-        with_soft_rules: Default::default(),
-    }
+    let demand = Demand::new(cpu(amount).with(ResourceId::SLOTS, 1), ResourceSet::EMPTY);
+    Shape::unconstrained(ShapeId(amount as u64), demand)
 }
 
 /// A node that a resource manager looks after.

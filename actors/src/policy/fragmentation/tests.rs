@@ -11,18 +11,7 @@ fn amounts(cpu: i64, gpu: i64) -> Resources {
 }
 
 fn task(cpu: i64, gpu: i64) -> Shape {
-    Shape {
-        id: ShapeId(0),
-        demand: Demand::new(amounts(cpu, gpu), ResourceSet::EMPTY.with(GPU)),
-        has_command: false,
-        program: None,
-        preemptible: true,
-        opportunistic: false,
-        require: None,
-        affinity_terms: None,
-        preferring: None,
-        with_soft_rules: Box::default(),
-    }
+    Shape::unconstrained(ShapeId(0), Demand::new(amounts(cpu, gpu), ResourceSet::EMPTY.with(GPU)))
 }
 
 fn node(cpu: i64, free_gpus: &[i64]) -> State {
