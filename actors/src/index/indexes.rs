@@ -7,6 +7,7 @@ use super::NodeIndex;
 #[derive(Clone, Debug)]
 pub(crate) struct Indexes {
     pub guaranteed: Arc<NodeIndex>,
-    /// Of the idle resources that are lent to opportunistic tasks. A node is in it once it has been measured.
+    /// The index of the idle resources that are lent to opportunistic tasks. A node joins it once it
+    /// has been measured.
     pub idle: Arc<NodeIndex>,
 }

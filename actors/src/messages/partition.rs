@@ -72,7 +72,7 @@ pub(crate) type TaskRange = (Arc<Shape>, Range<u32>);
 pub(crate) struct GangOffer {
     /// The gang's minimum, which is never empty. The registry has checked that its sum can be counted.
     pub core: Vec<TaskRange>,
-    /// These become pending once the core has started.
+    /// The tasks beyond the gang's minimum, which become pending once the core has started.
     pub elastic: Vec<TaskRange>,
 }
 

@@ -33,7 +33,7 @@ pub(crate) enum ToQueue {
 /// What an app tells its queue.
 #[derive(Debug)]
 pub(crate) enum Change {
-    /// These tasks wait, for the first time or again.
+    /// Tasks of the app that wait, for the first time or again.
     Waiting(TaskRange),
     /// After a restart: this many running tasks are about to be granted again.
     Recovering(u32),
@@ -47,7 +47,7 @@ pub(crate) enum Change {
     /// This task waits no longer.
     Dropped(TaskId),
     Released(Arc<Allocation>),
-    /// It has ended. `ran_for` is from its first start, unless it was cancelled.
+    /// The app has ended. `ran_for` is from its first start, unless it was cancelled.
     Left {
         ran_for: Option<Duration>,
     },

@@ -6,7 +6,7 @@ use crate::model::Time;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct RoundRequest {
     pub round: bool,
-    /// Its next round must not run beside new input.
+    /// The Partition's next round must not run beside new input.
     pub exclusive: bool,
     pub alarm: Alarm,
 }

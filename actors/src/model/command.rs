@@ -27,8 +27,8 @@ pub enum Command {
         node: Arc<str>,
         suspended: bool,
     },
-    /// These tasks on the node have been paused for so long in all, which does not count towards
-    /// their time limits. It is not stored, and no event tells of it.
+    /// Says how long in all a node has had some of its tasks paused, which does not count towards
+    /// their time limits. The command is not stored, and no event tells of it.
     ExtendTimeLimits {
         node: Arc<str>,
         pauses: Vec<Pause>,
