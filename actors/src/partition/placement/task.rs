@@ -106,6 +106,9 @@ pub(in crate::partition) fn claim_in_place(
     binding: &[usize],
 ) -> Option<Assignment> {
     let (shape, id) = (&task.shape, task.node.id);
+    AffinityOverlay::default()
+        .allows_promotion(state.node_cache.affinity_index(), shape, id)
+        .then_some(())?;
     let devices = state.claims.claim_on(shape, id, &state.holds.spares(binding))?;
     state.node_cache.depart(shape, id, Occupancy::Lent);
     assign(&mut state.node_cache, shape, id, devices)

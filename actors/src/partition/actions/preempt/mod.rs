@@ -118,6 +118,7 @@ fn plan(
             requests,
             preferred: &preferred,
             search,
+            spares_protected: false,
             now,
         }
         .plan();

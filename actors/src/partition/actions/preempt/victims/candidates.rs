@@ -143,7 +143,9 @@ impl<'a> PreemptionPlanner<'a> {
         if !self.supports.is_empty() && counts.any(|count| self.supports.contains(&count)) {
             return false;
         }
-        if self.accounting.protections().forbid((task.app.id, task.task)) {
+        if self.spares_protected && !task.shape.preemptible
+            || self.accounting.protections().forbid((task.app.id, task.task))
+        {
             return false;
         }
         let from = running_task.since + victim_queue.min_runtime;

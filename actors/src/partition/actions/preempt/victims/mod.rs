@@ -49,6 +49,7 @@ mod tests {
                 requests: class.first(),
                 preferred: &[],
                 search,
+                spares_protected: false,
                 now,
             }
             .plan()

@@ -45,11 +45,25 @@ pub(in crate::partition::actions::preempt) struct PreemptionRequest<'a> {
     /// Each task's own shape, if any has a locality preference.
     pub preferred: &'a [&'a Shape],
     pub search: &'a VictimSearch,
+    /// Whether it leaves the tasks with `preemptible = false` alone.
+    pub spares_protected: bool,
     pub now: Time,
 }
 
 impl PreemptionRequest<'_> {
     pub fn plan(self) -> Option<Plan> {
+        let plan = self.plan_in_best_domain()?;
+        if self.class.ask.kinds.len() == 1 || !plan.cost().tier.is_some_and(|tier| tier.protected) {
+            return Some(plan);
+        }
+        // One kind of task may have taken the only node where another needs no protected victim.
+        self.search.forget();
+        let sparing = Self { spares_protected: true, ..self }.plan_in_best_domain();
+        self.search.forget();
+        sparing.or(Some(plan))
+    }
+
+    fn plan_in_best_domain(self) -> Option<Plan> {
         let Self { accounting, node_cache, class, search, .. } = self;
         // The request is charged before its victims are credited.
         let countable = accounting.accounts().of(class.terms.chain).all(|(_, account)| {

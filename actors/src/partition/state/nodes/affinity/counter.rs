@@ -22,9 +22,11 @@ pub(super) enum Subject {
     Avoided(Selector),
     /// Those that match, for tasks that must be near them.
     Sought(Selector),
-    /// As `Sought`, with the booked assignments of those that may be the first. Others must follow such a
-    /// assignment, although nothing runs there yet.
-    SoughtOrNominated(Selector),
+    /// Those of this `Sought` counter, and the nominated ones. A task that may be the first must join
+    /// a nominated one, although nothing runs there yet.
+    SoughtOrNominated(Selector, CounterId),
+    /// The nominated tasks that must be near those that match, and may count on being the first.
+    NominatedFirst(Selector),
     /// Those that keep matching tasks away: of this leaf, or of any.
     Avoiding(Selector, Option<QueuePath>),
     /// As `Avoided` and `Avoiding`, in every leaf, and only on nodes that have the label.
@@ -41,7 +43,8 @@ impl Subject {
         match self {
             Self::Avoided(among)
             | Self::Sought(among)
-            | Self::SoughtOrNominated(among)
+            | Self::SoughtOrNominated(among, _)
+            | Self::NominatedFirst(among)
             | Self::Repelled(among)
             | Self::Repelling(among)
             | Self::Spread(among, _)
@@ -51,7 +54,7 @@ impl Subject {
     }
 
     pub fn is_sought(&self) -> bool {
-        matches!(self, Self::Sought(_) | Self::SoughtOrNominated(_))
+        matches!(self, Self::Sought(_) | Self::SoughtOrNominated(..))
     }
 
     pub fn concerns(&self, affinity_terms: &Affinity) -> bool {
@@ -117,7 +120,8 @@ impl Counter {
         }
         if *count == 0 {
             self.counts.remove(&domain);
-            widens |= matches!(self.key.subject, Subject::Group(_));
+            widens |=
+                matches!(self.key.subject, Subject::Group(_) | Subject::SoughtOrNominated(..));
         }
         self.total = self.total.strict_add_signed(change);
         if change < 0 {

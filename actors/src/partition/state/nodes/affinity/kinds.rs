@@ -47,6 +47,9 @@ pub(super) enum Test {
     Beside {
         may_be_first: bool,
     },
+    /// The count is above 0, unless all are 0. A task that started elsewhere would keep a nominated one from
+    /// being the first, after its victims had been told.
+    WithNominated,
     /// The count is at most `slack` above the lowest, which is 0 with fewer than `min_domains`.
     Even {
         slack: i64,
@@ -80,8 +83,14 @@ impl Kind {
             Subject::Avoiding(..) | Subject::Repelling(_) => {
                 self.checks.push(Check { counter, test: Test::Below(1), rule: None });
             }
-            Subject::Sought(_) | Subject::SoughtOrNominated(_) => {
-                self.mark(counter, &[Occupancy::Placed])
+            Subject::Sought(_) => self.mark(counter, &[Occupancy::Placed]),
+            Subject::SoughtOrNominated(..) => {
+                self.mark(counter, &[Occupancy::Placed, Occupancy::Nominated])
+            }
+            // A kind with the same rule is kept there by that rule.
+            Subject::NominatedFirst(_) if self.owns.contains(&counter) => {}
+            Subject::NominatedFirst(_) => {
+                self.checks.push(Check { counter, test: Test::WithNominated, rule: None });
             }
             Subject::Avoided(_)
             | Subject::Repelled(_)
@@ -151,8 +160,9 @@ impl AffinityIndex {
                 let test = Test::Beside { may_be_first };
                 let sought = own(Subject::Sought(among.clone()), per, &[]);
                 if may_be_first {
-                    let counter =
-                        own(Subject::SoughtOrNominated(among.clone()), per, &Occupancy::ALL);
+                    own(Subject::NominatedFirst(among.clone()), per, &[Occupancy::Nominated]);
+                    let subject = Subject::SoughtOrNominated(among.clone(), sought);
+                    let counter = own(subject, per, &Occupancy::ALL);
                     kind.checks.push(Check { counter, test, rule: Some(position) });
                 }
                 (sought, test)

@@ -242,7 +242,7 @@ impl AffinityIndex {
     pub fn widened_since(&self, shape: &Shape, then: Stamp) -> bool {
         let reaches_others = |check: &&Check| match check.test {
             Test::Below(_) => self.counters[check.counter.0].key.per != Per::Node,
-            Test::Beside { .. } | Test::Even { .. } => true,
+            Test::Beside { .. } | Test::WithNominated | Test::Even { .. } => true,
         };
         let mut checks = self.checks(shape).iter().filter(reaches_others);
         checks.any(|check| self.eased(check).max(self.nodes_changed) > then)
@@ -252,7 +252,7 @@ impl AffinityIndex {
         let counter = &self.counters[check.counter.0];
         match check.test {
             Test::Below(_) => counter.fell,
-            Test::Beside { .. } => counter.spread,
+            Test::Beside { .. } | Test::WithNominated => counter.spread,
             Test::Even { .. } => counter.fell.max(counter.spread),
         }
     }

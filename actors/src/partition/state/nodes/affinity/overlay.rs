@@ -99,11 +99,27 @@ impl AffinityOverlay {
         }
     }
 
+    /// The one test that an opportunistic task's promotion can fail, since others may then be near it.
+    pub fn allows_promotion(
+        &self,
+        affinity_index: &AffinityIndex,
+        shape: &Shape,
+        node: NodeId,
+    ) -> bool {
+        let mut checks =
+            affinity_index.checks(shape).iter().filter(|check| check.test == Test::WithNominated);
+        checks.all(|check| self.margin(affinity_index, check, node) >= Some(0))
+    }
+
     /// `None` if the node lacks the label.
     fn margin(&self, affinity_index: &AffinityIndex, check: &Check, node: NodeId) -> Option<i64> {
         let subject = &affinity_index.counters[check.counter.0].key.subject;
         let Some(domain) = affinity_index.domain(check.counter, node) else {
-            return matches!(subject, Subject::Repelled(_) | Subject::Repelling(_)).then_some(0);
+            let needs_no_label = matches!(
+                subject,
+                Subject::Repelled(_) | Subject::Repelling(_) | Subject::NominatedFirst(_)
+            );
+            return needs_no_label.then_some(0);
         };
         let count = |domain| self.count(affinity_index, check.counter, domain);
         Some(match check.test {
@@ -121,7 +137,15 @@ impl AffinityOverlay {
             {
                 -1
             }
-            Test::Beside { .. } => count(Some(domain)) - 1,
+            // Whichever of the nominated tasks starts first must be one that it is near.
+            Test::Beside { .. }
+                if matches!(subject, Subject::SoughtOrNominated(_, sought) if self.count(affinity_index, *sought, None) == 0)
+                    && count(Some(domain)) < count(None) =>
+            {
+                -1
+            }
+            Test::WithNominated if count(None) == 0 => 0,
+            Test::Beside { .. } | Test::WithNominated => count(Some(domain)) - 1,
             Test::Even { .. } if self.ignores_anti_affinity || self.is_empty_cluster => 0,
             Test::Even { slack, min_domains } => {
                 slack + self.lowest(affinity_index, check.counter, min_domains)
@@ -217,7 +241,11 @@ impl AffinityOverlay {
     ) -> Option<Margins> {
         let margin = |check: &Check| {
             let left = self.margin(affinity_index, check, node)?;
-            let gain = if matches!(check.test, Test::Beside { .. }) { -1 } else { 1 };
+            let gain = if matches!(check.test, Test::Beside { .. } | Test::WithNominated) {
+                -1
+            } else {
+                1
+            };
             (left >= 0 || gain > 0).then_some(Margin { counter: check.counter, left, gain })
         };
         let margins = affinity_index.checks(shape).iter().map(margin).collect::<Option<_>>()?;
