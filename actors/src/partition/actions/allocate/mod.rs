@@ -21,7 +21,7 @@ use crate::partition::state::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::partition) enum Miss {
     Denied(Denial),
-    /// Opportunistic tasks have its quota, and it could not count on its partners until they left.
+    /// Opportunistic tasks have its quota, and it could not count on starting once they had left.
     Lent,
     Unplaced(Unplaced),
 }
@@ -92,7 +92,7 @@ fn admit_and_place(state: &mut Partition, id: ClassId, now: Time) -> Result<Assi
     };
     admission::admit(&state.accounting, &state.holds, applicant, now).map_err(Miss::Denied)?;
     let assignments = request::place(state, id, now).map_err(Miss::Unplaced)?;
-    if any_lent && !recall::affinity_survives_recall(state, &state.pending[id], &assignments) {
+    if any_lent && !recall::survives_recall(state, &state.pending[id], &assignments) {
         state.give_back(&assignments);
         return Err(Miss::Lent);
     }

@@ -20,16 +20,27 @@ pub(in crate::partition) fn is_quota_lent(accounting: &Accounting, request: &Req
     accounts.any(|(_, account)| admission::needs_loans_recalled(account, &request.ask.total))
 }
 
-/// False if the class's first request must wait for opportunistic tasks to leave its quota, and its
-/// nodes would break an affinity rule by then.
-pub(in crate::partition) fn affinity_survives_recall(
+/// False if the class's first request must wait for opportunistic tasks to leave its quota, and could
+/// not start by then, for an affinity rule or a `max_apps`.
+pub(in crate::partition) fn survives_recall(
     state: &Partition,
     class: &RequestClass,
     assignments: &[Assignment],
 ) -> bool {
     admission::admits_beside_loans(&state.accounting, class.first().app.id, &class.ask.total)
-        || ClusterOverlay::new(&state.node_cache, Base::AfterStops(state.accounting.running()))
-            .satisfies_affinity(assignments.iter())
+        || !is_about_to_lose_its_place(&state.accounting, class)
+            && ClusterOverlay::new(&state.node_cache, Base::AfterStops(state.accounting.running()))
+                .satisfies_affinity(assignments.iter())
+}
+
+/// Under a `max_apps` that was lowered, an app whose tasks are all stopping cannot start again.
+fn is_about_to_lose_its_place(accounting: &Accounting, class: &RequestClass) -> bool {
+    let info = accounting.app(class.first().app.id);
+    i64::from(info.charged) == info.leaving[ResourceId::SLOTS]
+        && accounting
+            .accounts()
+            .of(info.chain)
+            .any(|(_, account)| admission::is_above_max_apps(account))
 }
 
 /// The nodes that the class's first request would get if opportunistic tasks did not count for its affinity.
@@ -41,6 +52,7 @@ pub(super) fn assign_without_loans(
     let (running, affinity_index, kinds) =
         (state.accounting.running(), state.node_cache.affinity_index(), &class.ask.kinds);
     if class.ask.is_opportunistic()
+        || is_about_to_lose_its_place(&state.accounting, class)
         || !kinds.iter().any(|(shape, _)| affinity_index.constrains(shape))
     {
         return None;
