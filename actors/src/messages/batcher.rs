@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::model::{Allocation, Cause, RunningTaskId, Stop, TaskAttempt};
+use crate::model::{Allocation, Cause, NodeId, RunningTaskId, Stop, TaskAttempt};
 
 pub(crate) enum ToBatcher {
     /// From the Partition.
@@ -23,11 +23,24 @@ pub(crate) enum ToBatcher {
 #[derive(Debug, Default)]
 pub(crate) struct Decided {
     pub promoted: Vec<Arc<Allocation>>,
-    pub placed: Vec<(RunningTaskId, Arc<Allocation>)>,
+    pub placed: Vec<Placed>,
     pub stops: Vec<(Arc<Allocation>, Stop)>,
 }
 
+/// A [`TaskAttempt`] that has yet to be logged, and so has no number.
+#[derive(Debug)]
+pub(crate) struct Placed {
+    pub running_task: RunningTaskId,
+    pub node_id: NodeId,
+    pub allocation: Arc<Allocation>,
+}
+
 impl Decided {
+    #[inline]
+    pub fn place(&mut self, running_task: RunningTaskId, allocation: Arc<Allocation>) {
+        self.placed.push(Placed { running_task, node_id: allocation.node.id, allocation });
+    }
+
     pub fn is_empty(&self) -> bool {
         self.promoted.is_empty() && self.placed.is_empty() && self.stops.is_empty()
     }

@@ -10,7 +10,7 @@ mod queue;
 mod round_request;
 
 pub(crate) use application::{Instruction, Resumed, ToApp};
-pub(crate) use batcher::{Decided, ToBatcher};
+pub(crate) use batcher::{Decided, Placed, ToBatcher};
 pub(crate) use inspection::{Inspection, Reply};
 pub(crate) use node::{NodeOrder, Sample, ToNode};
 pub(crate) use partition::{

@@ -5,13 +5,15 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Allocation, Cause, Eviction, Seq, TaskId, Usage};
+use super::{Allocation, Cause, Eviction, NodeId, Seq, TaskId, Usage};
 
 /// A task that is placed again is a new attempt, with a new `placement`.
 #[derive(Clone, Debug)]
 pub(crate) struct TaskAttempt {
     pub placement: Seq,
     pub running_task: RunningTaskId,
+    /// A copy of the allocation's, so that sorting by node need not fetch the allocation and the node.
+    pub node_id: NodeId,
     pub allocation: Arc<Allocation>,
 }
 

@@ -21,15 +21,15 @@ pub struct NodeRequest {
 
 /// What stays the same about a node from joining to leaving.
 #[derive(Debug)]
-// Keeps its fields off the cache line of its reference count, which every placement writes.
-#[repr(align(64))]
+// Keeps its id next to its reference count, since every placement reads the one and writes the other.
+#[repr(C)]
 pub struct Node {
     pub id: NodeId,
+    pub runs_commands: bool,
+    pub overcommit: bool,
     pub name: Arc<str>,
     pub partition: Arc<str>,
     pub labels: BTreeMap<String, String>,
-    pub runs_commands: bool,
-    pub overcommit: bool,
 }
 
 /// The ranks that a node policy may give to nodes: one for empty nodes, and 256 for degrees of load.

@@ -95,12 +95,13 @@ impl NodeState {
     }
 
     pub fn release(&mut self, attempt: &TaskAttempt) {
-        self.attempts.remove(attempt.placement).expect("a commit comes before its release");
+        let was_running = self.attempts.remove(attempt.placement);
+        assert!(was_running, "a commit comes before its release");
         if let Some(lending) = &mut self.lending {
             lending.usage_window.forget(attempt.placement);
         }
         if !attempt.is_opportunistic() {
-            self.writer.release(self.node.id, &attempt.shape.demand, &attempt.devices);
+            self.writer.release(attempt.node_id, &attempt.shape.demand, &attempt.devices);
         }
     }
 

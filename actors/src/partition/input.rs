@@ -91,8 +91,8 @@ pub(super) fn task_ended(state: &mut Partition, attempt: &TaskAttempt, cause: Ca
     }
     state.node_cache.note_end(attempt);
     if !attempt.is_opportunistic() {
-        state.claims.task_ended(attempt.node.id, &attempt.shape.demand);
-        return state.note_node_freed(attempt.node.id);
+        state.claims.task_ended(attempt.node_id, &attempt.shape.demand);
+        return state.note_node_freed(attempt.node_id);
     }
     // A loan frees no guaranteed resources, so mostly only lending need look again.
     let awaits_quota = |(_, class): (_, &RequestClass)| class.blocked_on() == Some(BlockedOn::Lent);
@@ -232,7 +232,8 @@ pub(super) fn adopt(
         if stopping {
             state.accounting.mark_stopping(running_task);
         }
-        attempts.push(TaskAttempt { placement, running_task, allocation });
+        let node_id = allocation.node.id;
+        attempts.push(TaskAttempt { placement, running_task, node_id, allocation });
     }
     state.accounting.recount_gang(&app, &counted);
     attempts

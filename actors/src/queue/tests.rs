@@ -135,7 +135,12 @@ impl Leaf {
             loan: None,
         });
         let (placement, running_task) = (Seq(task.into()), RunningTaskId(task));
-        let attempt = TaskAttempt { placement, running_task, allocation: Arc::clone(&allocation) };
+        let attempt = TaskAttempt {
+            placement,
+            running_task,
+            node_id: allocation.node.id,
+            allocation: Arc::clone(&allocation),
+        };
         self.queue.commit(&[attempt]);
         Change::Released(allocation)
     }

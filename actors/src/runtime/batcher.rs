@@ -6,7 +6,7 @@ use std::sync::Arc;
 use actix::{Actor, Context, Handler};
 
 use super::{Envelope, Router};
-use crate::messages::{Decided, ToBatcher, ToNode, ToQueue};
+use crate::messages::{Decided, Placed, ToBatcher, ToNode, ToQueue};
 use crate::model::{Cause, DecisionKind, Seq, TaskAttempt, batches};
 
 pub(crate) struct Batcher {
@@ -45,9 +45,8 @@ impl Batcher {
     fn flush(&mut self) {
         self.flush_on_its_way = false;
         deliver(&self.router, std::mem::take(&mut self.decided));
-        for (node, batch) in batches(std::mem::take(&mut self.released), |(task, _)| task.node.id) {
-            self.router.to_node(node, ToNode::Release(batch));
-        }
+        let released = batches(std::mem::take(&mut self.released), |(task, _)| task.node_id);
+        self.router.to_nodes(released.map(|(node, batch)| (node, ToNode::Release(batch))));
     }
 }
 
@@ -57,11 +56,12 @@ fn deliver(router: &Router, Decided { promoted, placed, stops }: Decided) {
         router.to_node(task.node.id, ToNode::Promote(Arc::clone(&task)));
         router.to_queue(task.app.queue_id, ToQueue::Promoted(task));
     }
-    let decisions = placed.iter().map(|(_, task)| DecisionKind::Placed(Arc::clone(task)));
+    let decisions = placed.iter().map(|task| DecisionKind::Placed(Arc::clone(&task.allocation)));
     let first = router.events_out().decide(router.now(), decisions);
-    let attempt = |((running_task, allocation), seq)| TaskAttempt {
+    let attempt = |(Placed { running_task, node_id, allocation }, seq)| TaskAttempt {
         placement: Seq(seq),
         running_task,
+        node_id,
         allocation,
     };
     // Grants go first, so that an app has a task before it is told to stop it.
@@ -73,9 +73,8 @@ fn deliver(router: &Router, Decided { promoted, placed, stops }: Decided) {
 
 /// Nodes are told before Queues, so that a Node has a task before its app can release it.
 fn grant(router: &Router, granted: Vec<TaskAttempt>) {
-    for (node, batch) in batches(granted.iter().cloned(), |task| task.node.id) {
-        router.to_node(node, ToNode::Commit(batch));
-    }
+    let commits = batches(granted.iter().cloned(), |task| task.node_id);
+    router.to_nodes(commits.map(|(node, batch)| (node, ToNode::Commit(batch))));
     for (queue, batch) in batches(granted, |task| task.app.queue_id) {
         router.to_queue(queue, ToQueue::Grants(batch));
     }

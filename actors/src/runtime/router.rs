@@ -101,8 +101,15 @@ impl Router {
     }
 
     pub fn to_node(&self, node: NodeId, message: ToNode) {
+        self.to_nodes([(node, message)]);
+    }
+
+    pub fn to_nodes(&self, messages: impl IntoIterator<Item = (NodeId, ToNode)>) {
         let nodes = self.nodes.read();
-        nodes[node.index()].as_ref().expect("the node is there").do_send(self.envelope(message));
+        for (node, message) in messages {
+            let address = nodes[node.index()].as_ref().expect("the node is there");
+            address.do_send(self.envelope(message));
+        }
     }
 
     /// Sets a Node's address. Dropping it with `None` stops the actor.

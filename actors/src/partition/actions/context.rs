@@ -78,7 +78,7 @@ impl Round {
         let allocation =
             Arc::new(Allocation { app, task, attempt, node, shape, devices, locality, loan: None });
         let id = state.accounting.start_task(Arc::clone(&allocation), self.now, is_core);
-        self.decided.placed.push((id, allocation));
+        self.decided.place(id, allocation);
     }
 
     /// Tells a running task to stop, unless it has been told.

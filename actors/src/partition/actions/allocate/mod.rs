@@ -180,7 +180,7 @@ pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Ro
         });
         let id = state.book_running(&allocation, since);
         state.refresh_pending(allocation.app.id, round.now);
-        round.decided.placed.push((id, allocation));
+        round.decided.place(id, allocation);
         state.retry.note(RetryReason::ExternalTask);
         state.preemptions.note_change();
     }

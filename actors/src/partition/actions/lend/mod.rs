@@ -85,7 +85,7 @@ pub(in crate::partition) fn lend(state: &mut Partition, round: &mut Round, size:
     if candidates.is_empty() {
         return;
     }
-    let nodes = round.decided.placed.iter().map(|(_, task)| task.node.id).collect();
+    let nodes = round.decided.placed.iter().map(|task| task.node_id).collect();
     let mut unsettled = Unsettled { nodes, passed_over: Vec::new() };
     let mut order =
         FairOrder::new(&LoanQueues { accounting: &state.accounting, candidates: &candidates });
@@ -248,7 +248,7 @@ fn start_loan(
         devices: Devices::new(),
         loan: Some(Box::new(amount)),
     });
-    round.decided.placed.push((state.book_running(&allocation, round.now), allocation));
+    round.decided.place(state.book_running(&allocation, round.now), allocation);
     round.picks += 1;
 }
 

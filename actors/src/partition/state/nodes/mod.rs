@@ -150,8 +150,10 @@ impl NodeCache {
     }
 
     pub fn note_end(&mut self, task: &Allocation) {
-        self.affinity_index.note_home(&task.shape, task.app.id, task.node.id);
-        self.depart(&task.shape, task.node.id, Occupancy::of(task));
+        if task.shape.affinity_terms.is_some() {
+            self.affinity_index.note_home(&task.shape, task.app.id, task.node.id);
+            self.depart(&task.shape, task.node.id, Occupancy::of(task));
+        }
     }
 
     pub fn affinity_index(&self) -> &AffinityIndex {
