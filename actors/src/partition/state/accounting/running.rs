@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use slab::Slab;
+use smallvec::SmallVec;
 
 use crate::model::{Allocation, NodeId, Pause, RunningTaskId, Time};
 
@@ -21,26 +22,25 @@ pub(in crate::partition) struct RunningTask {
     pub allocation: Arc<Allocation>,
     pub since: Time,
     pub stopping: bool,
-    /// How long its node has had it paused.
-    paused: Duration,
-    /// It is not stopped for its time limit before this, once that has been put off.
-    deferred_to: Option<Time>,
+    /// A copy of the allocation's, so that a task's end need not fetch the node.
+    node: NodeId,
     /// In its node's list, if it is guaranteed.
     position: u32,
 }
 
-impl RunningTask {
-    fn end(&self) -> Option<Time> {
-        let limit = self.allocation.app.request.time_limit.filter(|_| !self.stopping);
-        limit.map(|limit| {
-            (self.since + limit + self.paused).max(self.deferred_to.unwrap_or(Time::ZERO))
-        })
-    }
+/// What puts off a task's time limit.
+#[derive(Clone, Copy, Debug, Default)]
+struct Extension {
+    /// How long its node has had it paused.
+    paused: Duration,
+    /// It is not stopped for its time limit before this, once that has been put off.
+    deferred_to: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default)]
 struct NodeTasks {
-    running_tasks: Vec<RunningTaskId>,
+    /// As many are inline as make the whole 64 bytes.
+    running_tasks: SmallVec<[RunningTaskId; 12]>,
     stopping: u32,
 }
 
@@ -50,6 +50,8 @@ pub(in crate::partition) struct RunningTasks {
     by_node: Vec<NodeTasks>,
     /// Of the tasks that have a time limit and have not been told to stop.
     ends: BTreeSet<(Time, RunningTaskId)>,
+    /// Few tasks have one, so they are kept apart.
+    extensions: FxHashMap<RunningTaskId, Extension>,
     /// The nodes that are out of contact, each with its tasks whose time limits have passed since.
     suspended: FxHashMap<NodeId, BTreeSet<RunningTaskId>>,
     /// Those that a rule between tasks may count, and that a plan takes to be gone: the
@@ -64,14 +66,9 @@ pub(in crate::partition) struct RunningTasks {
 
 impl RunningTasks {
     pub(super) fn add(&mut self, allocation: Arc<Allocation>, now: Time) -> RunningTaskId {
-        let running_task = RunningTask {
-            allocation,
-            since: now,
-            stopping: false,
-            paused: Duration::ZERO,
-            deferred_to: None,
-            position: 0,
-        };
+        let node = allocation.node.id;
+        let running_task =
+            RunningTask { allocation, since: now, stopping: false, node, position: 0 };
         let id = RunningTaskId(self.running_tasks.insert(running_task) as u32);
         self.file(id);
         id
@@ -96,6 +93,9 @@ impl RunningTasks {
 
     pub(super) fn remove(&mut self, id: RunningTaskId) -> RunningTask {
         self.unfile(id);
+        if !self.extensions.is_empty() {
+            self.extensions.remove(&id);
+        }
         self.running_tasks.remove(id.0 as usize)
     }
 
@@ -104,16 +104,15 @@ impl RunningTasks {
     pub(super) fn next_overdue(&mut self, now: Time) -> Option<RunningTaskId> {
         loop {
             let &(end, id) = self.ends.first().filter(|&&(end, _)| end <= now)?;
-            let node = self[id].allocation.node.id;
-            let task = &mut self.running_tasks[id.0 as usize];
-            if let Some(overdue) = self.suspended.get_mut(&node) {
+            let task = &self.running_tasks[id.0 as usize];
+            if let Some(overdue) = self.suspended.get_mut(&task.node) {
                 overdue.insert(id);
-                task.deferred_to = Some(end);
+                self.extensions.entry(id).or_default().deferred_to = Some(end);
             } else if end + LATE < now
                 && task.allocation.shape.has_command
-                && task.deferred_to.is_none()
+                && self.extension(id).deferred_to.is_none()
             {
-                task.deferred_to = Some(now + REPORT_WAIT);
+                self.extensions.entry(id).or_default().deferred_to = Some(now + REPORT_WAIT);
                 self.ends.insert((now + REPORT_WAIT, id));
             } else {
                 return Some(id);
@@ -128,7 +127,7 @@ impl RunningTasks {
             return;
         }
         for id in self.suspended.remove(&node).unwrap_or_default() {
-            self.ends.extend(self[id].end().map(|end| (end, id)));
+            self.ends.extend(self.end(id).map(|end| (end, id)));
         }
     }
 
@@ -141,17 +140,31 @@ impl RunningTasks {
                 lengths.get(&(self[id].allocation.app.id, self[id].allocation.task))
             {
                 self.unfile(id);
-                self.running_tasks[id.0 as usize].paused = length;
+                self.extensions.entry(id).or_default().paused = length;
                 self.file(id);
             }
         }
     }
 
+    fn extension(&self, id: RunningTaskId) -> Extension {
+        self.extensions.get(&id).copied().unwrap_or_default()
+    }
+
+    /// When its time limit ends it, unless it has been told to stop.
+    #[inline]
+    fn end(&self, id: RunningTaskId) -> Option<Time> {
+        let task = &self[id];
+        let limit = task.allocation.app.request.time_limit.filter(|_| !task.stopping)?;
+        let Extension { paused, deferred_to } = self.extension(id);
+        Some((task.since + limit + paused).max(deferred_to.unwrap_or(Time::ZERO)))
+    }
+
     fn file(&mut self, id: RunningTaskId) {
+        if let Some(end) = self.end(id) {
+            self.ends.insert((end, id));
+        }
         let running_task = &mut self.running_tasks[id.0 as usize];
-        let (node, lent) =
-            (running_task.allocation.node.id, running_task.allocation.is_opportunistic());
-        self.ends.extend(running_task.end().map(|end| (end, id)));
+        let (node, lent) = (running_task.node, running_task.allocation.is_opportunistic());
         if (lent || running_task.stopping) && running_task.allocation.shape.affinity_terms.is_some()
         {
             self.leaving_with_affinity.insert(id);
@@ -172,9 +185,11 @@ impl RunningTasks {
     }
 
     fn unfile(&mut self, id: RunningTaskId) {
+        if let Some(end) = self.end(id) {
+            self.ends.remove(&(end, id));
+        }
         let running_task = &self.running_tasks[id.0 as usize];
-        let (node, position) = (running_task.allocation.node.id, running_task.position);
-        running_task.end().inspect(|&end| _ = self.ends.remove(&(end, id)));
+        let (node, position) = (running_task.node, running_task.position);
         if let Some(overdue) = self.suspended.get_mut(&node) {
             overdue.remove(&id);
         }
@@ -252,5 +267,29 @@ impl Index<RunningTaskId> for RunningTasks {
 
     fn index(&self, id: RunningTaskId) -> &RunningTask {
         &self.running_tasks[id.0 as usize]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Cause;
+    use crate::partition::state::fixture::{Nodes, Queues, queue, seconds, shape};
+
+    #[test]
+    fn a_pause_does_not_pass_to_the_next_task_with_the_same_id() {
+        let (mut queues, mut nodes) = (Queues::with_leaves(vec![queue("root.a")]), Nodes::of(&[4]));
+        let app = queues.open(1, |app| app.time_limit = Some(Duration::from_secs(10)));
+        let ends =
+            |queues: &Queues| queues.accounting.running().ends().copied().collect::<Vec<_>>();
+        let id = queues.run(&app, nodes.occupy(0, shape(1)));
+        let task = queues.accounting.running()[id].allocation.task;
+        let pause = Pause { app: app.id, task, length: Duration::from_secs(5) };
+        queues.accounting.extend_time_limits(NodeId(0), &[pause]);
+        assert_eq!(ends(&queues), [(seconds(15), id)]);
+
+        queues.accounting.end_task(id, Cause::Finished);
+        queues.run(&app, nodes.occupy(0, shape(1)));
+        assert_eq!(ends(&queues), [(seconds(10), id)]);
     }
 }
