@@ -49,6 +49,11 @@ impl ResourceSet {
         Self(self.0 & other.0)
     }
 
+    /// Without the built-in resources.
+    pub fn declared(self) -> Self {
+        Self(self.0 >> ResourceId::BUILT_IN << ResourceId::BUILT_IN)
+    }
+
     pub fn contains(self, resource: ResourceId) -> bool {
         self.0 & 1 << resource.index() != 0
     }

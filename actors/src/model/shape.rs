@@ -43,12 +43,31 @@ impl Demand {
         self.devices
     }
 
-    pub fn add_to(&self, total: &mut Resources) {
-        self.amounts().for_each(|(resource, amount)| total[resource] += amount);
+    /// Those of its resources that are not built in.
+    pub(crate) fn declared(&self) -> ResourceSet {
+        self.listed.declared()
     }
 
+    #[inline]
+    pub fn add_to(&self, total: &mut Resources) {
+        self.for_each_amount(|resource, amount| total[resource] += amount);
+    }
+
+    #[inline]
     pub fn take_from(&self, total: &mut Resources) {
-        self.amounts().for_each(|(resource, amount)| total[resource] -= amount);
+        self.for_each_amount(|resource, amount| total[resource] -= amount);
+    }
+
+    /// As [`Demand::amounts`], with the built-in amounts that are zero too. That is quicker, since a loop
+    /// of a fixed length is unrolled.
+    #[inline(always)]
+    fn for_each_amount(&self, mut visit: impl FnMut(ResourceId, i64)) {
+        for resource in ResourceId::all().take(ResourceId::BUILT_IN) {
+            visit(resource, self.resources[resource]);
+        }
+        for resource in self.declared().iter() {
+            visit(resource, self.resources[resource]);
+        }
     }
 }
 

@@ -205,11 +205,12 @@ impl Accounting {
         let info = self.apps.get_mut(&app).expect("a pending app is open");
         let starts = info.charged == 0;
         let had_only_loans = info.has_only_loans();
+        let adds_an_app = starts && info.app.counts_towards_max_apps();
         info.charged += tasks;
         total.add_to(&mut info.used);
         self.accounts.update(info.chain, |account| {
             total.add_to(&mut account.used);
-            account.apps += u32::from(starts && info.app.counts_towards_max_apps());
+            account.apps += u32::from(adds_an_app);
             account.borrowers -= u32::from(had_only_loans);
         });
         if starts {
@@ -222,10 +223,11 @@ impl Accounting {
         let info = self.apps.get_mut(&app).expect("a charged app is open");
         info.charged -= tasks;
         let (ends, has_only_loans) = (info.charged == 0, info.has_only_loans());
+        let removes_an_app = ends && info.app.counts_towards_max_apps();
         total.take_from(&mut info.used);
         self.accounts.update(info.chain, |account| {
             total.take_from(&mut account.used);
-            account.apps -= u32::from(ends && info.app.counts_towards_max_apps());
+            account.apps -= u32::from(removes_an_app);
             account.borrowers += u32::from(has_only_loans);
         });
         if ends {

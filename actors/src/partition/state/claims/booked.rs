@@ -4,27 +4,31 @@
 //! claim must not take those resources: the request that they are owed to may still be parked, and
 //! the queue that had them is still charged.
 
-use crate::model::{Demand, NodeId, NodeResources, ResourceId, Resources};
+use crate::model::{Demand, NodeId, NodeResources, RESOURCES_MAX, ResourceId};
 
+/// Every claim and every end touches its node's entry, so the amounts that most tasks ask for are
+/// kept apart, in half a cache line.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Booked {
-    by_node: Vec<Resources>,
+    built_in: Vec<[i64; ResourceId::BUILT_IN]>,
+    /// For each declared resource, up to the last node on which it has been booked.
+    declared: [Vec<i64>; RESOURCES_MAX - ResourceId::BUILT_IN],
 }
 
 impl Booked {
     pub fn add_node(&mut self, node: NodeId) {
-        if self.by_node.len() <= node.index() {
-            self.by_node.resize(node.index() + 1, Resources::ZERO);
+        if self.built_in.len() <= node.index() {
+            self.built_in.resize(node.index() + 1, Default::default());
         }
     }
 
     #[inline]
     pub fn add(&mut self, node: NodeId, demand: &Demand) {
-        demand.add_to(&mut self.by_node[node.index()]);
+        self.change(node, demand, 1);
     }
 
     pub fn remove(&mut self, node: NodeId, demand: &Demand) {
-        demand.take_from(&mut self.by_node[node.index()]);
+        self.change(node, demand, -1);
     }
 
     /// Whether the node's record shows no release that the Partition has yet to hear of. Every task
@@ -47,7 +51,25 @@ impl Booked {
     }
 
     fn amount(&self, node: NodeId, resource: ResourceId) -> i64 {
-        self.by_node.get(node.index()).map_or(0, |booked| booked[resource])
+        let amount = match resource.index().checked_sub(ResourceId::BUILT_IN) {
+            None => self.built_in.get(node.index()).map(|booked| booked[resource.index()]),
+            Some(declared) => self.declared[declared].get(node.index()).copied(),
+        };
+        amount.unwrap_or(0)
+    }
+
+    #[inline(always)]
+    fn change(&mut self, node: NodeId, demand: &Demand, sign: i64) {
+        for (booked, resource) in self.built_in[node.index()].iter_mut().zip(ResourceId::all()) {
+            *booked += sign * demand.resources()[resource];
+        }
+        for resource in demand.declared().iter() {
+            let by_node = &mut self.declared[resource.index() - ResourceId::BUILT_IN];
+            if by_node.len() <= node.index() {
+                by_node.resize(node.index() + 1, 0);
+            }
+            by_node[node.index()] += sign * demand.resources()[resource];
+        }
     }
 }
 
@@ -75,6 +97,23 @@ mod tests {
         nodes.claims.task_ended(NodeId(0), &ended.shape.demand);
         nodes.claims.freed(NodeId(0));
         assert_eq!(claim(&mut nodes, 2), Some(NodeId(0)));
+    }
+
+    #[test]
+    fn a_declared_resource_stays_booked_until_its_release_is_heard_of() {
+        let (node, licences) = (NodeId(3), ResourceId::new(RESOURCES_MAX - 1).unwrap());
+        let capacity = cpu(0).with(licences, 5).with(ResourceId::SLOTS, UNLIMITED);
+        let empty = NodeResources::new(capacity, ResourceSet::EMPTY);
+        let demand = |amount| Demand::new(cpu(0).with(licences, amount), ResourceSet::EMPTY);
+        let mut booked = Booked::default();
+        booked.add_node(node);
+        booked.add(node, &demand(3));
+        assert!(booked.allows(node, &empty, &demand(2)));
+        assert!(!booked.allows(node, &empty, &demand(3)));
+        booked.add(node, &demand(1));
+        booked.remove(node, &demand(3));
+        assert!(booked.allows(node, &empty, &demand(4)));
+        assert!(!booked.allows(node, &empty, &demand(5)));
     }
 
     #[test]
