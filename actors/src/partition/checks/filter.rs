@@ -25,7 +25,7 @@ pub(in crate::partition) enum Unfit {
 }
 
 /// The tests that no task's start or end can change the answer to.
-#[inline]
+#[inline(always)]
 pub(in crate::partition) fn eligible(
     node_cache: &NodeCache,
     shape: &Shape,
@@ -33,7 +33,7 @@ pub(in crate::partition) fn eligible(
 ) -> Result<(), Unfit> {
     let cached = node_cache.cached(id).ok_or(Unfit::Resources(Misfit::Closed))?;
     let is_selected =
-        |selector| node_cache.affinity_index().label_index().admits(selector, &cached.node);
+        |selector| node_cache.affinity_index().label_index().admits(selector, id, &cached.node);
     match (shape.has_command, cached.runs_commands) {
         (true, false) => Err(Unfit::Managed),
         (false, true) => Err(Unfit::RunsCommands),
@@ -51,11 +51,14 @@ pub(in crate::partition) fn affinity(
     shape: &Shape,
     id: NodeId,
 ) -> Result<(), Violation> {
+    if shape.affinity_terms.is_none() {
+        return Ok(());
+    }
     tasks.check(node_cache.affinity_index(), shape, id)
 }
 
 /// Every test but that of resources.
-#[inline]
+#[inline(always)]
 pub(in crate::partition) fn filter(
     node_cache: &NodeCache,
     tasks: &AffinityOverlay,

@@ -18,7 +18,7 @@ pub(in crate::partition) fn claim(
 }
 
 /// As [`claim`], for a caller that has other parts of the state in use.
-#[inline]
+#[inline(always)]
 pub(in crate::partition) fn claim_with(
     node_cache: &mut NodeCache,
     claims: &mut Claims,
@@ -34,7 +34,7 @@ pub(in crate::partition) fn claim_with(
 }
 
 /// Claims the best node that `search`, one of [`Shape::searches`], admits.
-#[inline]
+#[inline(always)]
 pub(super) fn claim_by(
     node_cache: &mut NodeCache,
     claims: &mut Claims,
@@ -87,7 +87,7 @@ fn prepare(node_cache: &mut NodeCache, shape: &Shape, search: &Shape) {
 
 /// A stricter shape has the same hard rules, but those about the task's own group count only tasks of
 /// the shape itself, so both are checked.
-#[inline]
+#[inline(always)]
 fn admits(
     node_cache: &NodeCache,
     affinity: &AffinityOverlay,
@@ -114,6 +114,7 @@ pub(in crate::partition) fn claim_in_place(
     assign(&mut state.node_cache, shape, id, devices)
 }
 
+#[inline(always)]
 fn assign(
     node_cache: &mut NodeCache,
     shape: &Arc<Shape>,

@@ -11,7 +11,7 @@ use crate::model::{Allocation, AppOrder, Time};
 use crate::partition::checks::admission;
 use crate::partition::checks::admission::{Applicant, Denial, DenialReason};
 use crate::partition::placement::request::Unplaced;
-use crate::partition::placement::{request, task};
+use crate::partition::placement::{request, task, topology};
 use crate::partition::state::{
     Accounting, Arrival, Assignment, Assignments, BackfillHolds, BlockedOn, Claims, ClassId,
     NodeCache, Nomination, Partition, RequestClass, RetryReason, Spares, Wait,
@@ -102,8 +102,9 @@ fn admit_and_place(state: &mut Partition, id: ClassId, now: Time) -> Result<Assi
     Ok(assignments)
 }
 
-/// A shorter way than [`allocate`] for the commonest request: one task with no affinity or preference, while nothing is
-/// held or lent. It has the same checks, and gives the same node. If it returns false, nothing has changed.
+/// A shorter way than [`allocate`] for the commonest request: one task with no preference, soft rule or
+/// domain to choose, while nothing is held or lent. It has the same checks, and gives the same node.
+/// If it returns false, nothing has changed.
 #[inline]
 pub(in crate::partition) fn start_plain_task(
     state: &mut Partition,
@@ -138,7 +139,7 @@ fn claim_plain(
 ) -> Option<Assignment> {
     let (terms, shape, first) = (class.terms, &class.ask.kinds[0].0, class.first());
     let is_plain = class.ask.gang.is_none()
-        && shape.affinity_terms.is_none()
+        && !topology::chooses_domain(node_cache, shape)
         && shape.with_soft_rules.is_empty()
         && !shape.opportunistic
         && !terms.adds_an_app

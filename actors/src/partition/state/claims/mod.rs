@@ -45,7 +45,21 @@ enum Fit {
 }
 
 impl Fit {
+    /// For resources that [cover](NodeResources::covers) the demand.
+    #[inline]
     fn of(demand: &Demand, id: NodeId, resources: &NodeResources, spares: &Spares) -> Self {
+        if spares.is_empty() && demand.devices().is_empty() {
+            return Self::Yes(Devices::new());
+        }
+        Self::by_device_and_hold(demand, id, resources, spares)
+    }
+
+    fn by_device_and_hold(
+        demand: &Demand,
+        id: NodeId,
+        resources: &NodeResources,
+        spares: &Spares,
+    ) -> Self {
         let Ok(devices) = resources.fit(demand) else { return Self::No };
         let mut held = spares.iter().filter_map(|(_, spare)| spare.get(&id)).peekable();
         if held.peek().is_none() {

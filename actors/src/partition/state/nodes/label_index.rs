@@ -124,9 +124,10 @@ impl LabelIndex {
         self.selected.retain(|&number, _| keep(number));
     }
 
-    pub fn admits(&self, selector: &Numbered<Selector>, node: &Node) -> bool {
+    /// The id is given apart, so that a selector with a bitmap need not fetch the node.
+    pub fn admits(&self, selector: &Numbered<Selector>, id: NodeId, node: &Node) -> bool {
         let cached = self.cached(selector);
-        cached.map_or_else(|| selector.matches(&node.labels), |nodes| nodes.contains(node.id))
+        cached.map_or_else(|| selector.matches(&node.labels), |nodes| nodes.contains(id))
     }
 
     pub(super) fn select(&self, selector: &Selector) -> NodeSet {

@@ -96,8 +96,9 @@ impl NodeCache {
         self.set_aside.set(id, scope, set_aside)
     }
 
+    #[inline]
     pub fn is_set_aside_for(&self, shape: &Shape, id: NodeId) -> bool {
-        self.set_aside.excludes(shape, id)
+        shape.has_command && self.set_aside.excludes(shape, id)
     }
 
     pub(super) fn note_if_overdrawn(&mut self, id: NodeId) {

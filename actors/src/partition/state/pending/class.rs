@@ -107,11 +107,11 @@ impl RequestClass {
     }
 
     pub fn first(&self) -> &AppRequests {
-        self.members.values().next().expect("no class is empty")
+        self.members.first_key_value().expect("no class is empty").1
     }
 
     pub(super) fn first_mut(&mut self) -> &mut AppRequests {
-        self.members.values_mut().next().expect("no class is empty")
+        self.members.first_entry().expect("no class is empty").into_mut()
     }
 
     pub fn requests_of(&self, rank: Rank) -> &AppRequests {

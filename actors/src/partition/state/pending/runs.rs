@@ -87,7 +87,8 @@ impl TaskRanges {
 
     /// Takes the lowest task unless it is the last of its run, so that the set sorts as before.
     pub fn pop_within_run(&mut self) -> Option<TaskId> {
-        let (&end, run) = self.by_end.iter_mut().next()?;
+        let first = self.by_end.first_entry()?;
+        let (end, run) = (*first.key(), first.into_mut());
         (run.start + 1 < end).then(|| {
             run.start += 1;
             TaskId(run.start - 1)
@@ -128,7 +129,7 @@ impl TaskRanges {
 
     /// Of the lowest task.
     pub fn preference(&self) -> Option<&LocalityPreference> {
-        self.by_end.values().next()?.preference.as_deref()
+        self.by_end.first_key_value()?.1.preference.as_deref()
     }
 
     pub fn preference_mut(&mut self) -> Option<&mut LocalityPreference> {

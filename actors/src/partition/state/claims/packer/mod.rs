@@ -173,7 +173,7 @@ impl<'a> NodeView<'a> {
             && audience
                 .require
                 .as_ref()
-                .is_none_or(|require| self.label_index.admits(require, node))
+                .is_none_or(|require| self.label_index.admits(require, node.id, node))
     }
 
     fn gpus(&self, counts: impl Fn(&Node) -> bool) -> f64 {
