@@ -1,11 +1,8 @@
 //! Whose turn it is: the queues in fair order, kept up to date as they take turns.
 
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
-use std::collections::binary_heap::PeekMut;
-
 use rustc_hash::FxHashSet;
 
+use super::turn_queue::TurnQueue;
 use crate::model::QueueId;
 use crate::partition::state::QueueTree;
 use crate::policy::queue_order::QueueRank;
@@ -21,9 +18,9 @@ pub(in crate::partition) trait Contenders {
 }
 
 /// For each parent, its children that have work to try. A placement changes the rank only of
-/// the queues that have just had their turn, and they are on top, so heaps are enough.
+/// the queues that have just had their turn, and they are first, so priority queues are enough.
 #[derive(Debug, Default)]
-pub(in crate::partition) struct FairOrder(Vec<BinaryHeap<Reverse<(QueueRank, QueueId)>>>);
+pub(in crate::partition) struct FairOrder(Vec<TurnQueue<(QueueRank, QueueId)>>);
 
 impl FairOrder {
     pub fn new(contenders: &impl Contenders) -> Self {
@@ -33,8 +30,8 @@ impl FairOrder {
             while let Some(parent) = contenders.tree()[queue].parent
                 && entered.insert(queue)
             {
-                order.0.resize_with(order.0.len().max(parent.index() + 1), BinaryHeap::new);
-                order.0[parent.index()].push(Reverse((contenders.queue_rank(queue), queue)));
+                order.0.resize_with(order.0.len().max(parent.index() + 1), TurnQueue::default);
+                order.0[parent.index()].push((contenders.queue_rank(queue), queue));
                 queue = parent;
             }
         }
@@ -45,7 +42,7 @@ impl FairOrder {
     pub fn next_leaf(&self, contenders: &impl Contenders) -> Option<QueueId> {
         let mut queue = QueueId::ROOT;
         loop {
-            queue = self.0.get(queue.index())?.peek()?.0.1;
+            queue = self.0.get(queue.index())?.first()?.1;
             if contenders.has_work_in(queue) {
                 return Some(queue);
             }
@@ -60,11 +57,10 @@ impl FairOrder {
         while let Some(parent) = contenders.tree()[queue].parent {
             let siblings = &mut self.0[parent.index()];
             let contested = siblings.len() > 1;
-            let mut first = siblings.peek_mut().expect("the turn went to its first child");
             if !has_more {
-                PeekMut::pop(first);
+                siblings.pop().expect("the turn went to its first child");
             } else if contested {
-                first.0.0 = contenders.queue_rank(queue);
+                siblings.replace_first((contenders.queue_rank(queue), queue));
             }
             has_more |= contested;
             queue = parent;

@@ -13,5 +13,6 @@ mod context;
 pub(super) mod fair_order;
 pub(super) mod lend;
 pub(super) mod preempt;
+mod turn_queue;
 
 pub(super) use self::context::Round;
