@@ -178,7 +178,9 @@ fn check_size<'a>(
                 Err(Fault::AboveMax { group, limit, resource, asked: asked[resource], max })
             })
         };
-        check(&queue.max, Scope::Queue)?;
+        if queue.max.bounds().next().is_some() {
+            check(&queue.max, Scope::Queue)?;
+        }
         if !queue.limits.is_empty() {
             for (position, scope) in limits::applying_to(&queue.limits, owner) {
                 check(&queue.limits[position].max, scope)?;

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::model::{
-    Affinity, AppRequest, Constraints, Demand, Labels, Numbered, Preference, Preferring, Program,
-    QueuePath, ResourceId, ResourceSet, Rule, Selector, Shape, ShapeId, TaskGroup, Tiers, Usage,
+    AcceptedGroup, Affinity, AppRequest, Constraints, Demand, Labels, Numbered, Preference,
+    Preferring, Program, QueuePath, ResourceId, ResourceSet, Rule, Selector, Shape, ShapeId,
+    TaskGroup, Tiers, Usage,
 };
 
 /// Unused entries are dropped each time a table has doubled, and not while it is smaller than this.
@@ -174,18 +175,18 @@ impl Shapes {
     }
 }
 
-/// Whether neither has constraints or a command, and the group would be given this shape.
-pub(super) fn is_plain_shape_of(shape: &Shape, group: &TaskGroup) -> bool {
-    let is_plain = shape.require.is_none()
-        && shape.affinity_terms.is_none()
-        && shape.preferring.is_none()
-        && shape.with_soft_rules.is_empty();
-    is_plain
-        && group.constraints.is_none()
+/// Whether neither has a command, and tasks of this group would be given the shape of the app's
+/// `earlier` ones if they were added.
+pub(super) fn has_shape_of(group: &TaskGroup, earlier: &AcceptedGroup, app: &AppRequest) -> bool {
+    let shape = &earlier.shape;
+    let has_rules = |own: &Constraints| !own.rules.is_empty() || !own.soft_rules.is_empty();
+    // A rule can make a submitted group's position part of its shape.
+    (app.groups.is_empty() || !group.constraints.as_deref().is_some_and(has_rules))
         && shape.opportunistic == group.opportunistic
         && (!shape.has_command && group.launch.is_none())
         && shape.preemptible == group.preemptible
         && *shape.demand.resources() == group.resources.with(ResourceId::SLOTS, 1)
+        && earlier.constraints == group.constraints
 }
 
 /// Only what is measured can be lent. And no guaranteed task may come to depend on an opportunistic

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::Registry;
 use super::apps::Slot;
-use super::shapes::{GroupContext, is_plain_shape_of};
+use super::shapes::{GroupContext, has_shape_of};
 use super::user_limits::{UserTotals, bytes_of};
 use crate::messages::Instruction;
 use crate::model::{
@@ -88,12 +88,10 @@ impl Registry {
         let context =
             GroupContext { app: &entry.app.request, leaf: &entry.app.queue, position: None };
         // Tasks mostly come one by one, each identical to the last.
-        let last = entry
-            .groups
-            .last()
-            .map(|last| &last.shape)
-            .filter(|last| is_plain_shape_of(last, group));
-        let shape = last.cloned().unwrap_or_else(|| self.shapes.of(group, context));
+        let shape = match entry.groups.last() {
+            Some(last) if has_shape_of(group, last, context.app) => Arc::clone(&last.shape),
+            _ => self.shapes.of(group, context),
+        };
         if let Some(first) = first.filter(|first| first.0 != next) {
             let holder = entry.group_of(first);
             let same = holder.is_some_and(|known| {
@@ -189,5 +187,45 @@ impl Registry {
             }
         }
         Ok(Receipt::default())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{AppRequest, Command, Config, Constraints, Identity, Per, Resources, Rule};
+
+    fn at_most(count: u32) -> TaskGroup {
+        let rules = vec![Rule::AtMost { count, per: Per::Node }];
+        let constraints = Some(Arc::new(Constraints { rules, ..Constraints::default() }));
+        TaskGroup { constraints, ..TaskGroup::new(1, Resources::ZERO) }
+    }
+
+    /// For each task, the number of the first task that has the same shape.
+    fn first_alike(submitted: Vec<TaskGroup>, added: Vec<TaskGroup>) -> Vec<usize> {
+        let mut registry = Registry::new(Config::default());
+        let owner = Arc::new(Identity { user: "user-a".into(), groups: Vec::new() });
+        let request = AppRequest { open: true, ..AppRequest::new("a".into(), owner, submitted) };
+        registry.execute(Command::Submit(vec![request]), Time::ZERO).unwrap();
+        for group in added {
+            let request = TaskRequest { app: "a".into(), first: None, group };
+            registry.add_tasks(vec![request], Time::ZERO).unwrap();
+        }
+        let groups = &registry.apps[registry.apps.find("a").unwrap()].groups;
+        let shapes: Vec<_> =
+            groups.iter().flat_map(|group| group.tasks.clone().map(|_| group.shape.id)).collect();
+        shapes.iter().filter_map(|shape| shapes.iter().position(|first| first == shape)).collect()
+    }
+
+    #[test]
+    fn added_tasks_share_a_shape_only_if_their_constraints_are_equal() {
+        let plain = TaskGroup::new(1, Resources::ZERO);
+        let added = vec![at_most(1), at_most(1), at_most(2), plain, at_most(1)];
+        assert_eq!(first_alike(Vec::new(), added), [0, 0, 2, 3, 0]);
+    }
+
+    #[test]
+    fn added_tasks_join_the_first_identical_group_and_not_the_last() {
+        assert_eq!(first_alike(vec![at_most(1), at_most(1)], vec![at_most(1)]), [0, 1, 0]);
     }
 }
