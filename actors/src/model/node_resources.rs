@@ -83,6 +83,12 @@ impl NodeResources {
         self.open && demand.amounts().all(|(resource, amount)| amount <= self.free[resource])
     }
 
+    /// Whether [`NodeResources::fit`] would succeed, without working out why not.
+    #[inline]
+    pub fn fits(&self, demand: &Demand) -> bool {
+        self.covers(demand) && (demand.devices().is_empty() || self.fit(demand).is_ok())
+    }
+
     /// Keeps what is in use.
     pub fn resize(&mut self, capacity: Resources, device_kinds: ResourceSet) {
         for resource in ResourceId::all() {

@@ -58,8 +58,8 @@ impl Handler<Envelope<ToQueue>> for QueueActor {
                 self.flush_soon();
             }
             ToQueue::Grants(attempts) => {
-                self.state.commit(&attempts);
                 for (app, batch) in batches(attempts, |task| task.app.id) {
+                    self.state.commit(&batch);
                     self.router.to_app(app, ToApp::Granted(batch));
                 }
                 self.flush_soon();

@@ -53,12 +53,14 @@ impl Protections {
     }
 
     /// Whether the task may not be a victim, even alone.
+    #[inline]
     pub fn forbid(&self, task: TaskKey) -> bool {
-        match self.tasks.get(&task) {
-            None | Some(Protection::None) => false,
-            Some(Protection::Budget(name)) => self.left(name) == 0,
-            Some(Protection::Full) => true,
-        }
+        !self.tasks.is_empty()
+            && match self.tasks.get(&task) {
+                None | Some(Protection::None) => false,
+                Some(Protection::Budget(name)) => self.left(name) == 0,
+                Some(Protection::Full) => true,
+            }
     }
 
     /// If not, [`Self::forbid`] alone decides who may be a victim.

@@ -68,7 +68,7 @@ impl NodeFit<'_> {
 
 impl victims::NodeFit for NodeFit<'_> {
     fn suffices(&self) -> bool {
-        self.margins.suffice() && self.resources.fit(self.demand).is_ok()
+        self.margins.suffice() && self.resources.fits(self.demand)
     }
 }
 
@@ -108,10 +108,16 @@ impl Evictable<NodeFit<'_>> for VictimCandidate<'_> {
 impl<'a> PreemptionPlanner<'a> {
     /// Cheapest first.
     pub(super) fn candidates_on(&self, node: NodeId) -> Vec<VictimCandidate<'a>> {
-        let mut candidates = Vec::new();
+        // Each task's app is found in a pass of its own, in which the cache misses overlap.
+        let running_tasks: SmallVec<[_; 32]> = self
+            .accounting
+            .running()
+            .on(node)
+            .map(|(id, task)| (id, task, &*task.allocation.app))
+            .collect();
+        let mut candidates = Vec::with_capacity(running_tasks.len());
         let mut gang_members = Vec::new();
-        for (id, running_task) in self.accounting.running().on(node) {
-            let app = &*running_task.allocation.app;
+        for &(id, running_task, app) in &running_tasks {
             let Some(victim_queue) = self.search.victim_queues.get(&app.queue_id) else { continue };
             let outranked = app.queue_id != self.search.rights.leaf
                 || Some(app.request.priority) < self.search.rights.priority;
@@ -137,10 +143,11 @@ impl<'a> PreemptionPlanner<'a> {
         candidates
     }
 
+    #[inline]
     fn is_available(&self, running_task: &RunningTask, victim_queue: &VictimQueue) -> bool {
         let task = &running_task.allocation;
-        let mut counts = self.node_cache.affinity_index().contributions(&task.shape, task.node.id);
-        if !self.supports.is_empty() && counts.any(|count| self.supports.contains(&count)) {
+        let counts = || self.node_cache.affinity_index().contributions(&task.shape, task.node.id);
+        if !self.supports.is_empty() && counts().any(|count| self.supports.contains(&count)) {
             return false;
         }
         if self.spares_protected && !task.shape.preemptible
@@ -274,6 +281,7 @@ impl<'a> PreemptionPlanner<'a> {
         allowed
     }
 
+    #[inline]
     pub(super) fn is_under_budget(&self, candidate: &VictimCandidate) -> bool {
         let protections = self.accounting.protections();
         protections.has_budgets()
