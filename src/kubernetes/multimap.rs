@@ -38,8 +38,4 @@ impl<K: Hash + Eq + Clone> MultiMap<K> {
     {
         self.0.get(key).into_iter().flatten()
     }
-
-    pub fn keys(&self) -> impl Iterator<Item = &K> {
-        self.0.keys()
-    }
 }

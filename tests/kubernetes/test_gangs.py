@@ -1,17 +1,24 @@
 """YuniKorn's task groups, and coscheduling's PodGroups."""
 
 import json
+from http import HTTPStatus
+from typing import Any
 
 import pytest
 
 from cluster import ControlPlane, Json, wait_for
-from world import OURS, YUNIKORN, World, pod_term
+from proxy import Proxy
+from test_failover import SHORT_LEASE
+from test_preemption import CONFIG, evicted, nomination
+from world import OURS, YUNIKORN, World, in_queue, name_of, pod_term, required
 
 GROUP = "scheduling.x-k8s.io"
 HELD = ("Unschedulable", "WaitingForGang")
 
 
-def driver(world: World, executors: int, app: str = "spark", prefix: str = YUNIKORN, parameters: str = "") -> Json:
+def driver(
+    world: World, executors: int, app: str = "spark", prefix: str = YUNIKORN, parameters: str = "", **spec: Any
+) -> Json:
     size = {"cpu": "1", "memory": "64Mi"}
     groups = [
         {"name": "driver", "minMember": 1, "minResource": size},
@@ -20,12 +27,12 @@ def driver(world: World, executors: int, app: str = "spark", prefix: str = YUNIK
     annotations = {prefix + "task-groups": json.dumps(groups), prefix + "task-group-name": "driver"}
     if parameters:
         annotations[prefix + "schedulingPolicyParameters"] = parameters
-    return world.pod(f"{app}-driver", "1", labels={"spark-app-selector": app}, annotations=annotations)
+    return world.pod(f"{app}-driver", "1", labels={"spark-app-selector": app}, annotations=annotations, **spec)
 
 
-def executor(world: World, number: int, prefix: str = YUNIKORN, cpu: str = "1") -> Json:
+def executor(world: World, number: int, prefix: str = YUNIKORN, cpu: str = "1", **spec: Any) -> Json:
     annotations = {prefix + "task-group-name": "executor"}
-    return world.pod(f"executor-{number}", cpu, labels={"spark-app-selector": "spark"}, annotations=annotations)
+    return world.pod(f"executor-{number}", cpu, labels={"spark-app-selector": "spark"}, annotations=annotations, **spec)
 
 
 @pytest.mark.parametrize("prefix", [OURS, YUNIKORN])
@@ -71,16 +78,145 @@ def test_only_a_soft_gang_gives_up_starting_whole(world: World) -> None:
     world.waits(hard, *HELD)
 
 
-def test_held_room_outlasts_a_restart(world: World) -> None:
-    world.node("n", "3")
-    first = world.start()
-    world.bound(driver(world, 2))
+def rival(world: World, cpu: str = "1") -> Json:
+    """A pod that is ahead of every gang in fair order."""
+    return world.pod("rival", cpu, namespace=world.other_namespace("rival"))
+
+
+@pytest.mark.parametrize("crash", [False, True])
+def test_held_room_outlasts_a_restart_and_a_failover(world: World, crash: bool) -> None:
+    world.node("n", "4")
+    first = world.start(SHORT_LEASE)
+    world.bound(driver(world, 3))
     world.bound(executor(world, 0))
-    world.stop(first)
-    outsider = world.pod("outsider", "1")
-    world.start()
+    outsider = rival(world)
     world.waits(outsider)
+    if crash:
+        world.expect_exit(first)
+        first.process.kill()
+    else:
+        world.stop(first)
+    early = executor(world, 1)
+    world.start(SHORT_LEASE)
+    world.bound(early)
+    world.catch_up()
+    world.bound(executor(world, 2))
+    assert not world.node_of(outsider)
+
+
+@pytest.mark.parametrize("relabelled", ["a", "b"])
+def test_held_room_outlasts_a_change_of_a_nodes_labels(world: World, relabelled: str) -> None:
+    nodes = {name: world.node(name, "2") for name in "ab"}
+    world.start()
+    pod = driver(world, 3)
+    world.bound(pod)
+    outsider = rival(world)
+    world.waits(outsider)
+    world.patch(nodes[relabelled], metadata={"labels": {"new": "label"}})
+    world.bound(world.pod("marker", "0", nodeSelector={"new": "label"}))
+    assert world.settle([pod, *(executor(world, number) for number in range(3))], 4) == ["a", "a", "b", "b"]
+    assert not world.node_of(outsider)
+
+
+def test_places_on_a_lost_node_move_to_free_room(world: World) -> None:
+    nodes = {name: world.node(name, "1") for name in "ab"}
+    world.start()
+    (lost,) = set(nodes) - {world.bound(driver(world, 1))}
+    world.node("spare", "1", labels={"spare": "yes"})
+    world.bound(world.pod("marker", "0", nodeSelector={"spare": "yes"}))
+    witness = world.pod("witness", "0", nodeSelector={"spare": "yes", "lost": "yes"})
+    world.delete(nodes[lost])
+    world.node("tiny", "0", labels={"spare": "yes", "lost": "yes"})
+    world.bound(witness)
+    world.waits(rival(world))
+    assert world.bound(executor(world, 0)) == "spare"
+
+
+def test_a_member_whose_bind_is_throttled_keeps_its_room(world: World, proxy: Proxy) -> None:
+    world.node("n", "3")
+    world.start(kubeconfig=proxy.kubeconfig)
+    world.bound(driver(world, 2))
+    outsider = rival(world)
+    world.waits(outsider)
+    proxy.refuse("executor-0/binding", HTTPStatus.TOO_MANY_REQUESTS, times=2)
+    world.bound(executor(world, 0))
     world.bound(executor(world, 1))
+    assert not world.node_of(outsider)
+
+
+def test_members_with_rules_about_each_other_take_their_places(world: World) -> None:
+    for name in "abc":
+        world.node(name, "1")
+    world.start()
+    apart = required("podAntiAffinity", [pod_term({"spark-app-selector": "spark"})])
+    pod = driver(world, 2, affinity=apart)
+    world.bound(pod)
+    world.waits(rival(world))
+    executors = [executor(world, number, affinity=apart) for number in range(2)]
+    assert world.settle([pod, *executors], 3) == ["a", "b", "c"]
+
+
+def test_a_gang_is_one_app_whatever_its_pods_priorities(world: World) -> None:
+    world.node("n", "8")
+    urgent = world.priority_class("urgent", 20)
+    config = '[[queue]]\nname = "root.default"\nmax_apps = 1\n'
+    first = world.start(config)
+    world.bound(driver(world, 1, priorityClassName=urgent))
+    world.settle([executor(world, number) for number in range(2)], 2)
+    world.bound(world.pod("no-member", labels={"spark-app-selector": "spark"}, priorityClassName=urgent))
+    world.waits(world.pod("other"), "QuotaExceeded")
+    world.stop(first)
+    second = world.start(config)
+    world.bound(executor(world, 2))
+    assert second.command("apps").count(f"{world.namespace}:spark") == 1
+
+
+def test_a_pod_cannot_enter_a_queue_by_joining_a_gang(world: World) -> None:
+    world.node("n", "8")
+    world.make_here("v1", "ServiceAccount", "other")
+    user = f"system:serviceaccount:{world.namespace}:default"
+    world.start(f'[[queue]]\nname = "root.default"\nsubmit = {{ users = ["{user}"] }}\n')
+    world.bound(driver(world, 1))
+    world.waits(executor(world, 0, serviceAccountName="other"), "Rejected")
+    world.bound(executor(world, 1))
+
+
+def test_a_soft_gang_above_its_queues_maximum_runs_one_by_one(world: World) -> None:
+    world.node("n", "8")
+    world.start('[[queue]]\nname = "root.default"\nmax = { cpu = 2 }\n')
+    hard = driver(world, 2, "hard", parameters="gangSchedulingStyle=Hard")
+    world.waits(hard, "QuotaExceeded")
+    world.bound(driver(world, 2, parameters="placeholderTimeoutInSeconds=1"))
+
+
+def test_a_task_group_that_no_node_could_take_is_named(world: World) -> None:
+    world.node("n")
+    world.start()
+    groups = [{"name": "g", "minMember": 2, "minResource": {"example.com/none": "1"}}]
+    annotations = {OURS + "task-groups": json.dumps(groups), OURS + "task-group-name": "g"}
+    assert "example.com/none" in world.waits(world.pod("p", labels={"applicationId": "a"}, annotations=annotations))
+
+
+def owed(world: World, name: str) -> Json:
+    return world.pod(name, "1", labels=in_queue("root.owed", "owed"))
+
+
+def test_an_evicted_gang_gives_up_its_held_room_and_its_next_driver_starts_whole(world: World) -> None:
+    world.node("n", "3")
+    world.start(CONFIG)
+    pods = [world.run(driver(world, 2)), world.run(executor(world, 0))]
+    # The gang outlasts the others, since this member of no group waits.
+    labels, annotations = {"spark-app-selector": "spark"}, {OURS + "task-group-name": "none"}
+    world.waits(world.pod("stuck", labels=labels, annotations=annotations, nodeSelector={"no": "where"}))
+    asker = owed(world, "owed")
+    wait_for("both evictions", lambda: len(evicted(world, pods)) == 2)
+    world.bound(asker)
+    for pod in pods:
+        world.delete(pod)
+    second = driver(world, 2)
+    world.waits(second)
+    world.delete(asker)
+    world.bound(second)
 
 
 def test_a_member_larger_than_its_seat_overfills_nothing(world: World) -> None:
@@ -141,8 +277,14 @@ def define_pod_groups(plane: ControlPlane) -> None:
     wait_for("PodGroups to be served", lambda: "podgroups" in plane.kubectl("api-resources", f"--api-group={GROUP}"))
 
 
-def member(world: World, name: str) -> Json:
-    return world.pod(name, "1", labels={f"{GROUP}/pod-group": "job"})
+def member(world: World, name: str, group: str = "job") -> Json:
+    return world.pod(name, "1", labels={f"{GROUP}/pod-group": group})
+
+
+def pod_group(world: World, name: str, minimum: int, pods: int) -> list[Json]:
+    define_pod_groups(world.plane)
+    world.make_here(f"{GROUP}/v1alpha1", "PodGroup", name, spec={"minMember": minimum})
+    return [member(world, f"{name}-{number}", name) for number in range(pods)]
 
 
 def test_a_pod_group_waits_for_its_object_and_its_members(world: World) -> None:
@@ -180,3 +322,90 @@ def test_a_pod_groups_members_follow_their_preferences_about_other_pods(world: W
     pods = [world.pod(name, "1", labels={f"{GROUP}/pod-group": "job"}, affinity=liking) for name in "pqr"]
     world.start()
     assert world.settle(pods, 3) == ["a-empty", "liked", "liked"]
+
+
+def test_reclaim_takes_elastic_members_first_and_then_the_gang_whole(world: World) -> None:
+    world.node("n", "4")
+    pods = pod_group(world, "job", 3, 4)
+    world.start(CONFIG)
+    pods = [world.run(pod) for pod in pods]
+    first = owed(world, "first")
+    (elastic,) = wait_for("an eviction", lambda: evicted(world, pods))
+    world.catch_up()
+    assert len(evicted(world, pods)) == 1
+    world.delete(elastic)
+    world.bound(first)
+    rest = [pod for pod in pods if name_of(pod) != name_of(elastic)]
+    second = owed(world, "second")
+    wait_for("the whole gang's eviction", lambda: len(evicted(world, rest)) == 3)
+    successors = [member(world, name) for name in "pqr"]
+    for pod in rest:
+        world.delete(pod)
+    world.bound(second)
+    world.settle(successors, 0)
+    world.delete(first)
+    world.settle(successors, 3)
+
+
+def test_reclaim_takes_one_gang_where_one_will_do(world: World) -> None:
+    world.node("n", "4")
+    gangs = [pod_group(world, name, 2, 2) for name in ("one", "two")]
+    world.start(CONFIG)
+    gangs = [[world.run(pod) for pod in pods] for pods in gangs]
+    askers = [owed(world, name) for name in "pq"]
+    wait_for("both to be nominated", lambda: all(nomination(world, pod) for pod in askers))
+    wait_for("two evictions", lambda: sum(len(evicted(world, pods)) for pods in gangs) >= 2)
+    world.catch_up()
+    assert sorted(len(evicted(world, pods)) for pods in gangs) == [0, 2]
+
+
+def test_a_pod_group_evicts_for_its_guarantee_and_is_nominated_whole(world: World) -> None:
+    world.node("n", "2")
+    define_pod_groups(world.plane)
+    world.make_here(f"{GROUP}/v1alpha1", "PodGroup", "job", spec={"minMember": 2})
+    world.start(CONFIG)
+    victim = world.run(world.pod("victim", "2"))
+    pods = [world.pod(name, "1", labels={f"{GROUP}/pod-group": "job", OURS + "queue": "root.owed"}) for name in "pq"]
+    wait_for("both to be nominated", lambda: all(nomination(world, pod) for pod in pods))
+    wait_for("the eviction", lambda: evicted(world, [victim]))
+    world.delete(victim)
+    world.settle(pods, 2)
+
+
+def test_a_failover_while_binding_finishes_the_gang_first(world: World, proxy: Proxy) -> None:
+    world.node("n", "6")
+    pods = pod_group(world, "job", 6, 6)
+    proxy.refuse("job-[2-5]/binding", HTTPStatus.SERVICE_UNAVAILABLE)
+    first = world.start(kubeconfig=proxy.kubeconfig)
+    world.settle(pods[:2], 2)
+    outsider = rival(world)
+    world.waits(outsider)
+    world.stop(first)
+    assert not any(world.node_of(pod) for pod in pods[2:])
+    world.start()
+    world.settle(pods, 6)
+    assert not world.node_of(outsider)
+
+
+def test_a_waiting_pod_group_follows_its_pods_and_its_minimum(world: World) -> None:
+    world.node("n", "2")
+    pods = pod_group(world, "job", 3, 3)
+    world.start()
+    world.settle(pods, 0)
+    world.delete(pods.pop(0))
+    world.settle(pods, 0, "WaitingForGang")
+    path = f"/apis/{GROUP}/v1alpha1/namespaces/{world.namespace}/podgroups/job"
+    world.api.patch(path, {"spec": {"minMember": 2}})
+    world.settle(pods, 2)
+
+
+def test_two_pod_groups_under_one_app_id_start_apart(world: World) -> None:
+    world.node("n", "3")
+    pods = []
+    for group in ("one", "two"):
+        pod_group(world, group, 2, 0)
+        labels = {f"{GROUP}/pod-group": group, "applicationId": "shared"}
+        pods += [world.pod(f"{group}-{number}", "1", labels=labels) for number in range(2)]
+    world.start()
+    world.settle(pods, 2)
+    assert bool(world.node_of(pods[0])) == bool(world.node_of(pods[1]))

@@ -70,6 +70,10 @@ impl Handler<Envelope<ToApp>> for ApplicationActor {
                 let effects = self.state.stop_all(stops, now);
                 self.send(effects);
             }
+            ToApp::DropPlaceholders(tasks) => {
+                let effects = self.state.drop_placeholders(tasks, now);
+                self.send(effects);
+            }
             ToApp::Lost(attempts) => {
                 let effects = self.state.lose(attempts, now);
                 self.send(effects);

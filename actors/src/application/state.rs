@@ -1,17 +1,19 @@
 //! An app's running attempts, and what must be sent on as its life cycle moves.
 
 use std::collections::hash_map::Entry;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::open_gang::GangTasks;
 use crate::audit::AppReport;
 use crate::messages::{Change, Instruction};
 use crate::model::{
     AcceptedGroup, Allocation, App, AppOutcome, AttemptEnd, Cause, DecisionKind, Disposition,
-    Eviction, GangBreak, Incident, LifeCycle, ManagedTasks, Outcome, ResourceId, Seq, Stop,
-    TaskAttempt, TaskAttempts, TaskId, Time, Usage,
+    Eviction, GangBreak, GangRole, Incident, LifeCycle, ManagedTasks, Outcome, ResourceId, Seq,
+    Stop, TaskAttempt, TaskAttempts, TaskId, TaskRange, Time, Usage,
 };
 
 /// What the actor must send once the state has moved, in this order.
@@ -37,6 +39,7 @@ pub(crate) struct Application {
     pub(super) running: FxHashMap<TaskId, RunningAttempt>,
     /// After a restart and until the app resumes. Grants then only restore what `life` has counted.
     pub(super) recovering: bool,
+    open_gang: Option<Box<GangTasks>>,
 }
 
 #[derive(Clone, Debug)]
@@ -65,7 +68,7 @@ impl From<Cause> for Ending {
 impl Application {
     pub fn new(app: Arc<App>) -> Self {
         let life = LifeCycle::new(&app.request);
-        Self { app, life, running: FxHashMap::default(), recovering: false }
+        Self { app, life, running: FxHashMap::default(), recovering: false, open_gang: None }
     }
 
     pub fn instruct(&mut self, instructions: SmallVec<[Instruction; 1]>, now: Time) -> Effects {
@@ -75,14 +78,30 @@ impl Application {
         }
         self.apply(instructions, now, |this, instruction, effects| match instruction {
             Instruction::Add(group) => this.add(group, effects),
-            Instruction::Adopt(external) => {
+            Instruction::Adopt(mut external) => {
+                let task = external.task.0..external.task.0 + 1;
+                external
+                    .gang_group
+                    .take_if(|&mut group| !this.join_gang(task, GangRole::member(group)));
                 this.life.add_tasks(1);
                 effects.changes.push(Change::Adopts(external));
             }
             Instruction::Drop(task) => this.drop_task(task, effects),
+            Instruction::SetGang(terms) => {
+                this.open_gang.get_or_insert_default().set_group_count(terms.mins.len());
+                effects.changes.push(Change::OpenGang(terms));
+            }
+            Instruction::AddToGang(group, role) => {
+                this.join_gang(group.tasks.clone(), role);
+                this.add(*group, effects);
+            }
+            Instruction::EndGang => this.end_gang(effects),
             Instruction::Restore(life) => this.restore(*life, effects),
             Instruction::Resume(resumed) => this.resume(*resumed, effects),
-            Instruction::Close => this.life.close(),
+            Instruction::Close => {
+                this.end_gang(effects);
+                this.life.close();
+            }
             Instruction::Cancel(managed) => this.cancel(managed, effects),
             Instruction::Ended { task, placement, outcome, exit_code, peak } => {
                 let ending = match outcome {
@@ -109,6 +128,9 @@ impl Application {
             if !self.recovering {
                 self.life.start(attempt.task, now);
             }
+            if let Some(gang) = &mut self.open_gang {
+                gang.stop_waiting(attempt.task.0..attempt.task.0 + 1);
+            }
             self.running.insert(attempt.task, RunningAttempt { attempt, stop: None });
         }
     }
@@ -131,9 +153,13 @@ impl Application {
                 .get(&allocation.task)
                 .is_some_and(|running| Arc::ptr_eq(&running.attempt.allocation, &allocation))
             {
-                this.stop(allocation.task, stop, effects);
+                this.stop_for_partition(allocation.task, stop, effects);
             }
         })
+    }
+
+    pub fn drop_placeholders(&mut self, tasks: Range<u32>, now: Time) -> Effects {
+        self.apply([tasks], now, Self::drop_waiting_placeholders)
     }
 
     pub fn lose(&mut self, lost: TaskAttempts, now: Time) -> Effects {
@@ -180,19 +206,70 @@ impl Application {
             effects.changes.push(Change::NeedsMinimum(self.life.shortfalls()));
         }
         self.life.add_tasks(group.tasks.len() as u32);
-        effects.changes.push(Change::Waiting((group.shape, group.tasks)));
+        self.offer((group.shape, group.tasks), effects);
+    }
+
+    fn offer(&mut self, tasks: TaskRange, effects: &mut Effects) {
+        let role = self.open_gang.as_mut().and_then(|gang| gang.note_waiting(&tasks));
+        effects.changes.push(match role {
+            Some(role) => Change::WaitingInGang(tasks, role),
+            None => Change::Waiting(tasks),
+        });
+    }
+
+    /// Returns whether the app has an open gang with such a group.
+    fn join_gang(&mut self, tasks: Range<u32>, role: GangRole) -> bool {
+        self.open_gang.as_mut().is_some_and(|gang| gang.add(tasks, role))
+    }
+
+    fn forget_member(&mut self, task: TaskId) {
+        if let Some(gang) = &mut self.open_gang {
+            gang.forget_member(task);
+        }
+    }
+
+    fn end_gang(&mut self, effects: &mut Effects) {
+        self.drop_waiting_placeholders(0..u32::MAX, effects);
+        let Some(gang) = self.open_gang.take() else { return };
+        effects.changes.push(Change::GangEnded);
+        for task in self.running_tasks().into_iter().filter(|&task| gang.is_placeholder(task)) {
+            self.drop_task(task, effects);
+        }
+    }
+
+    fn drop_waiting_placeholders(&mut self, tasks: Range<u32>, effects: &mut Effects) {
+        let Some(gang) = &mut self.open_gang else { return };
+        let waiting = gang.stop_waiting(tasks).into_iter().flat_map(|(_, tasks)| tasks);
+        let before = effects.dropped.len();
+        // An app that is being cancelled drops all its waiting tasks at once instead.
+        effects.dropped.extend(waiting.take_while(|_| self.life.drop_waiting_task()).map(TaskId));
+        effects.changes.push(Change::PlaceholdersDropped((effects.dropped.len() - before) as u32));
+    }
+
+    /// Nothing runs in a placeholder, so it is released at once.
+    fn stop_for_partition(&mut self, task: TaskId, stop: Stop, effects: &mut Effects) {
+        let is_placeholder = self.open_gang.as_ref().is_some_and(|gang| gang.is_placeholder(task));
+        let cause = stop.cause;
+        if !is_placeholder || cause != Cause::Finished {
+            self.stop(task, stop, effects);
+        }
+        if is_placeholder {
+            self.release(task, None, cause.into(), effects);
+        }
     }
 
     fn drop_task(&mut self, task: TaskId, effects: &mut Effects) {
         if self.running.contains_key(&task) {
             self.release(task, None, Ending { removed: true, ..Cause::Finished.into() }, effects);
         } else if self.life.drop_waiting_task() {
+            self.forget_member(task);
             effects.dropped.push(task);
             effects.changes.push(Change::Dropped(task));
         }
     }
 
     fn cancel(&mut self, managed: ManagedTasks, effects: &mut Effects) {
+        self.end_gang(effects);
         effects.changes.push(Change::GaveUp(self.life.drop_unplaced()));
         for task in self.running_tasks() {
             if managed == ManagedTasks::ReleaseNow && !self.running[&task].attempt.shape.has_command
@@ -287,8 +364,10 @@ impl Application {
         let disposition = self.life.release(AttemptEnd { task, cause, was_stopping, removed });
         effects.changes.push(Change::Released(Arc::clone(&attempt.allocation)));
         if disposition == Disposition::Requeued {
-            effects.changes.push(Change::Waiting((Arc::clone(&attempt.shape), task.0..task.0 + 1)));
+            self.offer((Arc::clone(&attempt.shape), task.0..task.0 + 1), effects);
             effects.changes.push(Change::Retry(attempt.retry(eviction.as_deref())));
+        } else {
+            self.forget_member(task);
         }
         let (allocation, placement) = (Arc::clone(&attempt.allocation), attempt.placement);
         effects.decisions.push(DecisionKind::Released {

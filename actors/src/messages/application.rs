@@ -1,13 +1,14 @@
 //! What an Application is told.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
 use super::{ExternalTask, Inspection, TaskRange};
 use crate::model::{
-    AcceptedGroup, Allocation, LifeCycle, ManagedTasks, Outcome, Retry, Seq, Stop, TaskAttempts,
-    TaskId, Time, Usage,
+    AcceptedGroup, Allocation, GangRole, GangTerms, LifeCycle, ManagedTasks, Outcome, Retry, Seq,
+    Stop, TaskAttempts, TaskId, Time, Usage,
 };
 
 pub(crate) enum ToApp {
@@ -19,6 +20,8 @@ pub(crate) enum ToApp {
     StopTasks(SmallVec<[(Arc<Allocation>, Stop); 1]>),
     /// From its Queue: this task is no longer opportunistic.
     Promoted(Arc<Allocation>),
+    /// From the Batcher: the app's open gang does not need these waiting placeholders.
+    DropPlaceholders(Range<u32>),
     /// From a Node that has been removed.
     Lost(TaskAttempts),
     Inspect(Inspection),
@@ -39,6 +42,9 @@ pub(crate) enum Instruction {
     },
     Adopt(Box<ExternalTask>),
     Drop(TaskId),
+    SetGang(Box<GangTerms>),
+    AddToGang(Box<AcceptedGroup>, GangRole),
+    EndGang,
     /// After a restart, before its running tasks are granted again.
     Restore(Box<LifeCycle>),
     Resume(Box<Resumed>),

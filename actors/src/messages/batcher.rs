@@ -1,10 +1,11 @@
 //! What the Batcher is told.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::model::{Allocation, Cause, NodeId, RunningTaskId, Stop, TaskAttempt};
+use crate::model::{Allocation, AppId, Cause, NodeId, RunningTaskId, Stop, TaskAttempt};
 
 pub(crate) enum ToBatcher {
     /// From the Partition.
@@ -25,6 +26,8 @@ pub(crate) struct Decided {
     pub promoted: Vec<Arc<Allocation>>,
     pub placed: Vec<Placed>,
     pub stops: Vec<(Arc<Allocation>, Stop)>,
+    /// Waiting placeholders that their open gangs do not need.
+    pub dropped: Vec<(AppId, Range<u32>)>,
 }
 
 /// A [`TaskAttempt`] that has yet to be logged, and so has no number.
@@ -42,6 +45,9 @@ impl Decided {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.promoted.is_empty() && self.placed.is_empty() && self.stops.is_empty()
+        self.promoted.is_empty()
+            && self.placed.is_empty()
+            && self.stops.is_empty()
+            && self.dropped.is_empty()
     }
 }

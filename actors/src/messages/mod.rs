@@ -15,7 +15,9 @@ pub(crate) use inspection::{Inspection, Reply};
 pub(crate) use node::{NodeOrder, Sample, ToNode};
 pub(crate) use partition::{
     Adoptee, Adoption, ExternalTask, GangOffer, Measured, Offer, Overload, OverloadedTask,
-    PartitionChange, TaskRange, ToPartition,
+    PartitionChange, ToPartition,
 };
 pub(crate) use queue::{Change, RecoveredQueue, ToQueue};
 pub(crate) use round_request::{Alarm, RoundRequest};
+
+pub(crate) use crate::model::TaskRange;

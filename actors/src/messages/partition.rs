@@ -1,14 +1,13 @@
 //! What a Partition is told.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::Inspection;
 use crate::model::{
-    Allocation, App, AppId, Cause, Contention, Delay, LaunchScope, Node, NodeId, NodePolicy, Pause,
-    Protection, QueueConfig, QueueId, Quota, Resources, Retry, Seq, Shape, TaskAttempt, TaskId,
-    Time, Usage,
+    Allocation, App, AppId, Cause, Contention, Delay, GangRole, GangTerms, LaunchScope, Node,
+    NodeId, NodePolicy, Pause, Protection, QueueConfig, QueueId, Quota, Resources, Retry, Seq,
+    Shape, TaskAttempt, TaskId, TaskRange, Time, Usage,
 };
 
 pub(crate) enum ToPartition {
@@ -51,6 +50,20 @@ pub(crate) enum Offer {
         since: Option<Time>,
         gang: GangOffer,
     },
+    /// The app has an open gang from now on, or that has new terms.
+    OpenGang {
+        app: Arc<App>,
+        predicted: Duration,
+        terms: Box<GangTerms>,
+    },
+    /// Waiting tasks of the app's open gang, which has such a group.
+    GangTasks {
+        app: AppId,
+        tasks: TaskRange,
+        role: GangRole,
+    },
+    /// The app's open gang has ended, and its placeholders are gone.
+    GangEnded(AppId),
     /// Follows the offer of a task that has run before. A gang's may come before the gang's offer.
     Retry(AppId, Retry),
     ExternalTask {
@@ -64,9 +77,6 @@ pub(crate) enum Offer {
     /// The app's waiting tasks are dropped.
     GaveUp(AppId),
 }
-
-/// Tasks with one shape and consecutive numbers.
-pub(crate) type TaskRange = (Arc<Shape>, Range<u32>);
 
 #[derive(Clone, Debug)]
 pub(crate) struct GangOffer {
@@ -83,6 +93,8 @@ pub(crate) struct ExternalTask {
     pub shape: Arc<Shape>,
     pub node: Arc<Node>,
     pub since: Time,
+    /// Its group in the app's open gang.
+    pub gang_group: Option<usize>,
 }
 
 /// From the engine: a change to the tree or the rules.

@@ -6,7 +6,9 @@ use std::time::Duration;
 use smallvec::SmallVec;
 
 use super::{ExternalTask, Inspection, TaskRange};
-use crate::model::{Allocation, App, AppId, Retry, Shortfall, Stop, TaskAttempts, TaskId, Time};
+use crate::model::{
+    Allocation, App, AppId, GangRole, GangTerms, Retry, Shortfall, Stop, TaskAttempts, TaskId, Time,
+};
 use crate::policy::run_length::RunLengths;
 
 pub(crate) enum ToQueue {
@@ -35,6 +37,13 @@ pub(crate) enum ToQueue {
 pub(crate) enum Change {
     /// Tasks of the app that wait, for the first time or again.
     Waiting(TaskRange),
+    /// As `Waiting`, for tasks of the app's open gang.
+    WaitingInGang(TaskRange, GangRole),
+    /// The app has an open gang from now on, or that has new terms.
+    OpenGang(Box<GangTerms>),
+    GangEnded,
+    /// This many placeholders wait no longer. The Partition knows, or learns from `GangEnded`.
+    PlaceholdersDropped(u32),
     /// After a restart: this many running tasks are about to be granted again.
     Recovering(u32),
     /// The app is a gang that is below its minimum, because it is new or has broken.

@@ -41,7 +41,8 @@ pub struct AppRequest {
     pub priority: i32,
     /// An open app takes more tasks, and does not end until it is closed or cancelled.
     pub open: bool,
-    /// The `min` of every group starts at once or not at all. A gang is never open.
+    /// The `min` of every group starts at once or not at all. Such an app is never open, but an open
+    /// one can be given an [open gang](super::GangRequest).
     pub gang: bool,
     /// If set, it never evicts, whatever its priority or its guarantee.
     pub never_preempts: bool,

@@ -25,6 +25,8 @@ pub enum Blocker {
     Reclaiming { stopping: u32 },
     /// The gang broke, and is eligible again when this many of its tasks have stopped.
     Regrouping { stopping: u32 },
+    /// The open gang has only `members` waiting, too few to ask for its minimum.
+    TooFewMembers { members: u32, min: u32 },
 }
 
 /// A request that has a backfill hold on nodes or quota.

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    App, AppId, AppRequest, Config, Incident, LaunchScope, Measurement, NodeRequest, Quota,
-    Resources, Seq, TaskGroup, TaskId, Time, Usage,
+    App, AppId, AppRequest, Config, GangRequest, Incident, LaunchScope, Measurement, MemberRequest,
+    NodeRequest, Quota, Resources, Seq, TaskGroup, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -56,18 +56,27 @@ pub enum Command {
     Report(Vec<TaskEnd>),
     /// Samples of what nodes and their tasks use. They are not stored, and no event tells of them.
     Measure(Vec<Measurement>),
-    /// This and the next four are for a cluster that keeps its own state. They are not stored.
+    /// This and the next seven are for a cluster that keeps its own state. They are not stored.
     ///
     /// Gives an open app a task that runs already. It is logged as placed, and no quota or rule is
     /// checked. If its node leaves in the same step, it waits.
     Adopt(Box<ExternalTaskRequest>),
     /// The task is gone for good. One that runs is released as finished, unless it had been told to
-    /// stop, and does not wait again. The caller drops a task once at most, and none that has ended
-    /// or waits in a gang.
+    /// stop, and does not wait again. The caller drops a task once at most, and none that has ended,
+    /// is a placeholder, or waits in a gang that is not open.
     Drop {
         app: Arc<str>,
         task: TaskId,
     },
+    /// Gives an open app an open gang, or gives that new terms. Its placeholders get the app's next
+    /// numbers, group by group. They take over from earlier ones that wait, and any that the gang
+    /// does not need are dropped.
+    SetGang(Box<GangRequest>),
+    /// Gives an open gang a waiting member.
+    AddMember(Box<MemberRequest>),
+    /// Drops the placeholders of the app's open gang, and leaves its members as ordinary tasks.
+    /// Closing or cancelling the app does so too.
+    EndGang(Arc<str>),
     /// Limits the preemption of a running task, until it is released or protected otherwise.
     Protect {
         app: Arc<str>,
@@ -131,6 +140,8 @@ pub struct ExternalTaskRequest {
     /// Its `count` is taken to be 1.
     pub group: TaskGroup,
     pub since: Time,
+    /// See [`MemberRequest::gang_group`].
+    pub gang_group: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -16,6 +16,7 @@ mod loans;
 mod node;
 mod node_resources;
 mod node_set;
+mod open_gang;
 mod overcommit;
 mod placement;
 mod queue;
@@ -25,6 +26,7 @@ mod refusal;
 mod resources;
 mod selector;
 mod shape;
+mod task_set;
 mod time;
 
 pub use app::{AcceptedGroup, App, AppRequest, Identity, Launch, NAMESPACE_TAG, TaskGroup};
@@ -54,6 +56,8 @@ pub use node_resources::{
     DEVICES_PER_NODE_MAX, Device, Devices, Misfit, NodeResources, WHOLE_DEVICE,
 };
 pub use node_set::NodeSet;
+pub use open_gang::{GangGroup, GangRequest, GangTimeouts, MemberRequest};
+pub(crate) use open_gang::{GangRole, GangTerms};
 pub use overcommit::{Measurement, NoLoan, Overcommit, Usage};
 pub use placement::{GroupChoice, PlacementRule, QueueSource};
 pub use queue::{AppOrder, Limit, LimitName, People, QueueConfig, QueueOrigin, Scope};
@@ -63,4 +67,5 @@ pub use refusal::{Fault, Refusal};
 pub use resources::{RESOURCES_MAX, ResourceId, ResourceSet, Resources, UNLIMITED};
 pub use selector::{Labels, Selector};
 pub use shape::{Affinity, Demand, Numbered, Preferring, Shape, Tiers};
+pub(crate) use task_set::{TaskRange, TaskSet};
 pub use time::Time;

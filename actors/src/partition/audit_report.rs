@@ -14,6 +14,9 @@ pub(super) fn audit_report(state: &Partition, now: Time) -> PartitionReport {
             *waiting.entry(requests.app.id).or_default() += class.ask.tasks_behind(requests.len())
         });
     }
+    for gang in state.accounting.open_gangs().iter() {
+        *waiting.entry(gang.app.id).or_default() += u64::from(gang.withheld_count());
+    }
     let mut bookings = Vec::new();
     for nomination in state.preemptions.nominations() {
         let app = &nomination.request.app;

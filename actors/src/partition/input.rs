@@ -29,6 +29,14 @@ pub(super) fn offer(state: &mut Partition, offer: Offer, now: Time) {
                 now,
             );
         }
+        Offer::OpenGang { app, predicted, terms } => {
+            state.set_open_gang(app, predicted, *terms, now)
+        }
+        Offer::GangTasks { app, tasks, role } => {
+            state.preemptions.note_arrival(app);
+            state.queue_gang_tasks(app, tasks, role, now);
+        }
+        Offer::GangEnded(app) => state.end_open_gang(app, now),
         Offer::Retry(app, retry) => {
             state.accounting.set_next_attempt(app, retry.task, retry.attempt);
             if let Some(floor) = retry.floor {
@@ -41,7 +49,7 @@ pub(super) fn offer(state: &mut Partition, offer: Offer, now: Time) {
         Offer::Dropped(app, task) => drop_waiting(state, app.id, task, now),
         Offer::Withdrawn(app) => withdraw(state, app),
         Offer::GaveUp(app) => {
-            state.accounting.forget_attempts(app);
+            state.accounting.forget_attempts(app, 0..u32::MAX);
             withdraw(state, app);
         }
     }
@@ -54,7 +62,7 @@ fn withdraw(state: &mut Partition, app: AppId) {
     state.withdraw(app);
 }
 
-/// Forgets a task that is not a gang's and does not run.
+/// Forgets a task that does not run, and is in no gang but an open one.
 fn drop_waiting(state: &mut Partition, app: AppId, task: TaskId, now: Time) {
     state.accounting.take_attempt(app, task);
     state.accounting.protections_mut().forget((app, task));
@@ -64,20 +72,12 @@ fn drop_waiting(state: &mut Partition, app: AppId, task: TaskId, now: Time) {
         state.arrivals.remove(position);
         return;
     }
-    if let Some(position) = state
-        .preemptions
-        .nominations()
-        .iter()
-        .position(|one| (one.request.app.id, one.request.task) == (app, task))
+    if let Some(role) =
+        state.accounting.open_gangs().get(app).and_then(|it| it.role_of_waiting(task))
     {
-        let nomination = state.preemptions.remove(position);
-        state.cancel_nomination(nomination);
-    } else if let Some((class, rank)) = state.pending.class_with(app, task) {
-        state.pop_task(class, rank, task);
-    } else {
-        return;
+        state.remove_gang_tasks(app, task.0..task.0 + 1, role, now);
     }
-    state.refresh_pending(app, now);
+    state.take_back(app, task, now);
 }
 
 /// The quota is credited last, when the node's resources are already free, so it never undercounts.
@@ -289,7 +289,7 @@ mod tests {
             let (mut state, [app]) = partition(["team"]);
             let (id, task) = (app.id, TaskId(0));
             let (shape, node) = (Arc::new(shape(1)), Arc::new(node(0)));
-            let external = ExternalTask { task, shape, node, since: Time::ZERO };
+            let external = ExternalTask { task, shape, node, since: Time::ZERO, gang_group: None };
             let arrival = Arrival { app, predicted: Duration::ZERO, task: external };
             state.arrivals.push(arrival);
             state.accounting.protections_mut().set((id, task), Protection::Full);

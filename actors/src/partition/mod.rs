@@ -8,7 +8,7 @@
 //! | `state` | Accounting, pending requests, nodes and holds, and what is worth retrying |
 //! | `checks` | The admission check and the node filter |
 //! | `placement` | The choice of nodes for one task or a gang |
-//! | `actions` | Allocate, backfill, preempt and lend |
+//! | `actions` | Allocate, backfill, preempt and lend, and the review of open gangs |
 //! | `wake`, `round` | Which requests a round tries, and the order of its actions |
 //! | `input`, `explain`, `audit_report`, `actor` | Messages in, and answers out |
 

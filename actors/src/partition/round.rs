@@ -9,7 +9,7 @@ use super::actions::backfill::Need;
 use super::actions::fair_order::{Contenders, FairOrder};
 use super::actions::lend::promotion;
 use super::actions::preempt::{VictimSearches, nominations};
-use super::actions::{Round, allocate, backfill, lend, preempt};
+use super::actions::{Round, allocate, backfill, lend, open_gangs, preempt};
 use super::placement::request;
 use super::placement::request::Unplaced;
 use super::state::{BlockedOn, ClassId, Partition, QueueTree, RetryReason};
@@ -105,6 +105,7 @@ fn begin(state: &mut Partition, round: &mut Round) {
     state.holds.next_round();
     wake::catch_up(state, round.now);
     allocate::adopt_arrivals(state, round);
+    open_gangs::review(state, round);
     nominations::advance(state, round);
     wake::wake_parked(state, round.now);
     promotion::list(state);

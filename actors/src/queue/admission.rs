@@ -130,6 +130,14 @@ impl QueueHierarchy {
         check_size(self.path(app.queue_id), &app.request.owner, shape.demand.resources(), Some(0))
     }
 
+    /// Refuses a member of the app's open gang whose own user may not submit to the app's queue.
+    pub fn check_member(&self, app: &App, owner: &Identity) -> Result<(), Fault> {
+        if *owner == *app.request.owner || placement::may_submit(self.path(app.queue_id), owner) {
+            return Ok(());
+        }
+        Err(Fault::NotAllowed { queue: app.queue.clone(), user: owner.user.clone() })
+    }
+
     /// Whether placement rules may create this many more queues.
     pub fn check_new_queues(&self, count: usize) -> Result<(), Fault> {
         if self.created + count > CREATED_QUEUES_MAX {

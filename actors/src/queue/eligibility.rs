@@ -3,6 +3,9 @@
 //! The Partition knows only what is offered to it, so work that is withheld here is charged nothing,
 //! and neither holds nor evicts. A reason for an app to wait that has nothing to do with nodes or
 //! quotas belongs here, and needs no change to the Partition. The one such reason is a gang's minimum.
+//!
+//! An open gang is the exception. Its placeholders and members depend on which nodes they fit, so the
+//! Partition has them all, and withholds them itself.
 
 use std::collections::BTreeMap;
 use std::ops::Range;

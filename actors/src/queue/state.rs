@@ -77,6 +77,16 @@ impl Queue {
                     self.offers.push(Offer::Tasks { app, predicted, since, tasks });
                 }
             }
+            Change::WaitingInGang(tasks, role) => {
+                self.usage.waiting += tasks.1.len() as u64;
+                self.offers.push(Offer::GangTasks { app: app.id, tasks, role });
+            }
+            Change::OpenGang(terms) => {
+                let (predicted, app) = (self.apps[&app.id].predicted, Arc::clone(app));
+                self.offers.push(Offer::OpenGang { app, predicted, terms });
+            }
+            Change::GangEnded => self.offers.push(Offer::GangEnded(app.id)),
+            Change::PlaceholdersDropped(count) => self.usage.waiting -= u64::from(count),
             Change::Recovering(count) => self.usage.waiting += u64::from(count),
             Change::NeedsMinimum(shortfalls) => {
                 if self.gang_of(app).is_some_and(|gang| gang.withhold(shortfalls)) {

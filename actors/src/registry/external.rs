@@ -4,11 +4,9 @@ use std::sync::Arc;
 
 use super::Registry;
 use super::apps::Slot;
-use super::shapes::GroupContext;
-use super::tasks::check_count;
 use crate::messages::{ExternalTask, Instruction, PartitionChange};
 use crate::model::{
-    AppPhase, ExternalTaskRequest, Fault, Protection, Quota, Receipt, TaskGroup, TaskId, Time,
+    ExternalTaskRequest, Fault, Protection, Quota, Receipt, TaskGroup, TaskId, Time,
 };
 
 impl Registry {
@@ -17,25 +15,20 @@ impl Registry {
         running: ExternalTaskRequest,
         now: Time,
     ) -> Result<Receipt, Fault> {
-        let ExternalTaskRequest { app, node, group, since } = running;
-        let slot = self.apps.find(&app)?;
+        let ExternalTaskRequest { app, node, group, since, gang_group } = running;
+        let slot = self.open_slot(&app, 1)?;
         let entry = &self.apps[slot];
-        if entry.phase != AppPhase::Open {
-            return Err(Fault::AppNotOpen(app));
-        }
         let known =
             self.nodes.named(&node).filter(|node| node.partition == entry.app.request.partition);
         let node = Arc::clone(known.ok_or(Fault::UnknownNode(node))?);
         let task = TaskId(entry.task_count());
-        check_count(&app, u64::from(task.0) + 1)?;
         let group = TaskGroup { count: 1, min: 1, ..group };
-        let context =
-            GroupContext { app: &entry.app.request, leaf: &entry.app.queue, position: None };
-        let shape = self.shapes.of(&group, context);
+        let shape = self.added_shape(slot, &group);
         let added = self.number(slot, (&group, 1), Arc::clone(&shape));
         let entry = &self.apps[slot];
-        let external = Box::new(ExternalTask { task, shape, node, since: since.min(now) });
-        self.staged.adopt(entry.partition, &entry.app, (now, added), external);
+        let external =
+            Box::new(ExternalTask { task, shape, node, since: since.min(now), gang_group });
+        self.staged.add_by(entry.partition, &entry.app, (now, added), Instruction::Adopt(external));
         Ok(Receipt { first_tasks: vec![task], ..Receipt::default() })
     }
 

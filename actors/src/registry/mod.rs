@@ -4,6 +4,7 @@
 mod apps;
 mod external;
 mod nodes;
+mod open_gangs;
 mod reload;
 mod replay;
 mod shapes;
@@ -83,6 +84,11 @@ impl Registry {
             Command::Measure(measurements) => self.measure(measurements),
             Command::Adopt(running) => self.adopt(*running, now).map_err(|fault| fault.at(0)),
             Command::Drop { app, task } => single(self.drop_task(&app, task)),
+            Command::SetGang(gang) => single(self.set_gang(*gang, now)),
+            Command::AddMember(member) => {
+                self.add_member(*member, now).map_err(|fault| fault.at(0))
+            }
+            Command::EndGang(app) => single(self.end_gang(&app)),
             Command::Protect { app, task, protection } => {
                 single(self.protect(&app, task, protection))
             }

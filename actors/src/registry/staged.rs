@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::PartitionNumber;
-use crate::messages::{ExternalTask, Instruction, NodeOrder, PartitionChange, Sample};
+use crate::messages::{Instruction, NodeOrder, PartitionChange, Sample};
 use crate::model::{AcceptedGroup, App, AppId, Config, Event, Node, NodeId, PartitionConfig, Time};
 use crate::queue::QueueHierarchy;
 
@@ -66,15 +66,16 @@ impl Staged {
         self.positions.entry(app.id).and_modify(|positions| positions.addition = addition);
     }
 
-    pub fn adopt(
+    /// Adds tasks that need an instruction of their own kind.
+    pub fn add_by(
         &mut self,
         partition: PartitionNumber,
         app: &Arc<App>,
         (at, group): (Time, AcceptedGroup),
-        external: Box<ExternalTask>,
+        instruction: Instruction,
     ) {
         self.events.push(Event::TasksAdded { app: Arc::clone(app), at, group });
-        self.instruct(partition, app.id, Instruction::Adopt(external));
+        self.instruct(partition, app.id, instruction);
         self.end_submission(app.id);
     }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use actix::{Actor, Context, Handler};
 
 use super::{Envelope, Router};
-use crate::messages::{Decided, Placed, ToBatcher, ToNode, ToQueue};
+use crate::messages::{Decided, Placed, ToApp, ToBatcher, ToNode, ToQueue};
 use crate::model::{Cause, DecisionKind, Seq, TaskAttempt, batches};
 
 pub(crate) struct Batcher {
@@ -31,7 +31,7 @@ impl Batcher {
         }
     }
 
-    fn add_decided(&mut self, Decided { mut promoted, mut placed, stops }: Decided) {
+    fn add_decided(&mut self, Decided { mut promoted, mut placed, stops, mut dropped }: Decided) {
         // Promotions, placements and stops are logged in that order, which merging must not change.
         if !self.decided.stops.is_empty() || !promoted.is_empty() {
             deliver(&self.router, std::mem::take(&mut self.decided));
@@ -39,6 +39,7 @@ impl Batcher {
         self.decided.promoted.append(&mut promoted);
         self.decided.placed.append(&mut placed);
         self.decided.stops = stops;
+        self.decided.dropped.append(&mut dropped);
         self.flush_soon();
     }
 
@@ -50,7 +51,7 @@ impl Batcher {
     }
 }
 
-fn deliver(router: &Router, Decided { promoted, placed, stops }: Decided) {
+fn deliver(router: &Router, Decided { promoted, placed, stops, dropped }: Decided) {
     router.events_out().decide(router.now(), promoted.iter().cloned().map(DecisionKind::Promoted));
     for task in promoted {
         router.to_node(task.node.id, ToNode::Promote(Arc::clone(&task)));
@@ -68,6 +69,9 @@ fn deliver(router: &Router, Decided { promoted, placed, stops }: Decided) {
     grant(router, placed.into_iter().zip(first.0..).map(attempt).collect());
     for (queue, batch) in batches(stops, |(task, _)| task.app.queue_id) {
         router.to_queue(queue, ToQueue::Stops(batch));
+    }
+    for (app, tasks) in dropped {
+        router.to_app(app, ToApp::DropPlaceholders(tasks));
     }
 }
 

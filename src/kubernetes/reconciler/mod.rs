@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    Allocation, Blocker, Command, DecisionKind, Disposition, Event, NominatedTask, Receipt,
-    Refusal, ResourceId, TaskId, TaskRequest, Time,
+    Allocation, Blocker, DecisionKind, Disposition, Event, NominatedTask, Receipt, Refusal,
+    ResourceId, TaskId, Time,
 };
 
 use self::pod::{NewTask, PodReconciler};
@@ -20,8 +20,8 @@ use super::keys;
 use super::objects::{Change, Name, Namespace, Node, Pod, Update};
 use super::options::Options;
 use super::state::{
-    Apps, Batch, Budgets, Conflicts, Gangs, Nodes, Outbox, Outcome, PodState, Pods, Quotas,
-    Reviews, Stage, Subject, Task, Write, evictions,
+    Apps, Batch, Budgets, Conflicts, GangContext, Gangs, Nodes, Outbox, Outcome, PodState, Pods,
+    Quotas, Reviews, Stage, Subject, Task, Write, evictions,
 };
 use super::translate::{GangKey, NodeNovelties, Translator, conditions};
 use crate::spec::Catalog;
@@ -74,7 +74,6 @@ impl Reconciler {
         if self.cache.volumes.take_changed() {
             self.pods.retry_pending_with_claims();
         }
-        self.gangs.fire_timers(self.now);
         self.budgets.fire_timers(&self.cache, &mut self.batch, self.now);
         self.reviews.tick(&self.pods, self.now);
     }
@@ -85,7 +84,6 @@ impl Reconciler {
             self.recount(&name);
         }
         self.apps.reload();
-        self.gangs.retry_refused();
         self.pods.clear_backoffs();
         self.pods.mark_pending_dirty();
     }
@@ -131,7 +129,7 @@ impl Reconciler {
             }
             Update::PodGroups(change) => {
                 for (name, _) in change.apply(&mut cache.pod_groups) {
-                    self.gangs.mark_dirty(Some(&GangKey::PodGroup(name)));
+                    self.gangs.mark_dirty(GangKey::PodGroup(name));
                 }
             }
             Update::Policies(change) => {
@@ -255,6 +253,7 @@ impl Reconciler {
             };
             self.pods.mark_dirty_if(|pod| new_keys.iter().any(|key| has(pod, key)));
         }
+        self.gangs.choose_apps(&mut self.pods, &self.cache, &mut self.apps, &mut self.batch);
         let mut batch = Batch::default();
         for uid in self.pods.dirty_in_order() {
             let Some(state) = self.pods.take(&uid) else { continue };
@@ -268,12 +267,11 @@ impl Reconciler {
     pub fn batch_of_tasks(&mut self) -> Batch {
         let mut batch = std::mem::take(&mut self.batch);
         self.quotas.reconcile(&self.cache, &self.translator, &mut batch);
-        let Self { cache, translator, pods, gangs, .. } = self;
-        let resized = self.nodes.reconcile(cache, translator, pods, &mut batch, |node, batch| {
-            gangs.drop_placeholders_on(node, batch);
-        });
+        let Self { now, cache, translator, pods, apps, .. } = self;
+        let resized = self.nodes.reconcile(cache, translator, pods, &mut batch);
         self.conflicts.note_resized(resized);
-        let gang_resumes = self.pod_reconciler(&mut batch).reconcile_gangs();
+        let context = GangContext { now: *now, cache, translator, pods, apps, batch: &mut batch };
+        self.gangs.reconcile(context);
         let mut new_tasks = Vec::new();
         for uid in self.pods.take_dirty_in_order() {
             let Some(mut state) = self.pods.take(&uid) else { continue };
@@ -282,14 +280,8 @@ impl Reconciler {
             self.pods.put(state);
         }
         // New tasks may be refused, so they go last. The numbers of adopted ones are then known ahead.
-        for NewTask { uid, app, spec } in new_tasks {
-            if gang_resumes {
-                // The gang gets back the nodes that it held before any new task competes for them.
-                self.pods.mark_dirty(&uid);
-            } else {
-                let request = TaskRequest { app, first: None, group: spec.tasks(1) };
-                batch.push_for(Subject::Task { uid, spec }, Command::AddTasks(vec![request]));
-            }
+        for NewTask { subject, command } in new_tasks {
+            batch.push_for(subject, command);
         }
         self.apps.close_empty(&mut batch);
         batch
@@ -303,10 +295,13 @@ impl Reconciler {
     pub fn apply_answer(&mut self, subject: Subject, answer: Result<Receipt, Refusal>) {
         let catalog = self.translator.catalog();
         match (subject, answer.map_err(|refusal| conditions::refused(&refusal, catalog))) {
-            (Subject::Task { uid, spec }, Ok(receipt)) => {
+            (Subject::Task { uid, spec, membership }, Ok(receipt)) => {
                 self.reviews.add(&uid);
                 if let Some(state) = self.pods.get_mut(&uid) {
-                    self.apps.record_task(state, Task::new(receipt.first_tasks[0], spec, None));
+                    self.apps.record_task(
+                        state,
+                        Task::new(receipt.first_tasks[0], spec, None, membership),
+                    );
                 }
             }
             (_, Ok(_)) => {}
@@ -314,10 +309,6 @@ impl Reconciler {
                 self.pods.update(&uid, |pods, state| pods.back_off(state, condition, self.now));
             }
             (Subject::App(name), Err(condition)) => self.apps.refused(&name, condition, self.now),
-            (Subject::Gang(name), Err(condition)) => {
-                self.apps.release_name(&name);
-                self.gangs.refused(&name, condition, self.now);
-            }
             (Subject::Node(name), Err(condition)) => {
                 tracing::warn!("the node {name} is not used: {}", condition.message);
                 self.nodes.refused(&name);
@@ -345,7 +336,6 @@ impl Reconciler {
                 Event::Decision(decision) => match decision.kind {
                     DecisionKind::Placed(allocation) => self.apply_placement(&allocation),
                     DecisionKind::Stopping { allocation, eviction, .. } => {
-                        self.gangs.placeholder_lost(&allocation);
                         if let Some(uid) = self.pod_of(&allocation) {
                             evictions::start(
                                 &uid,
@@ -362,7 +352,6 @@ impl Reconciler {
                         disposition: Disposition::Requeued,
                         ..
                     } => {
-                        self.gangs.placeholder_lost(&allocation);
                         if let Some(uid) = self.pod_of(&allocation) {
                             self.pods.resubmit(&uid, &mut self.cache);
                         }
@@ -379,9 +368,7 @@ impl Reconciler {
     }
 
     fn apply_placement(&mut self, allocation: &Allocation) {
-        let Some(uid) = self.pod_of(allocation) else {
-            return self.gangs.placeholder_placed(allocation, self.now);
-        };
+        let Some(uid) = self.pod_of(allocation) else { return };
         let node = &allocation.node.name;
         self.pods.update(&uid, |pods, state| {
             let task = state.task.as_mut().expect("apps list only the tasks that pods have");
@@ -403,14 +390,7 @@ impl Reconciler {
         let due = self.reviews.take_due(&self.pods, self.cache.nodes.len(), self.now);
         let with_task = |uid: Name| {
             let state = self.pods.get(&uid).filter(|state| state.assignment.is_none())?;
-            let task = match &state.task {
-                Some(task) => (state.app.clone()?, task.id),
-                None if state.waits_with_gang => {
-                    (self.gangs.placeholder_app(state)?.clone(), TaskId(0))
-                }
-                None => return None,
-            };
-            Some((uid, task))
+            Some((uid, (state.app.clone()?, state.task.as_ref()?.id)))
         };
         due.into_iter().filter_map(with_task).unzip()
     }
@@ -422,10 +402,8 @@ impl Reconciler {
         took: Duration,
     ) {
         self.reviews.note_answered(took, self.now);
-        let by_pod = |NominatedTask { app, task, node }| {
-            let uid = self.apps.pod_of(&app, task).or_else(|| self.gangs.pod_of(&app, task))?;
-            Some((uid.clone(), node))
-        };
+        let by_pod =
+            |NominatedTask { app, task, node }| Some((self.apps.pod_of(&app, task)?.clone(), node));
         let nominated: HashMap<_, _> = nominations.into_iter().filter_map(by_pod).collect();
         for (uid, blocker) in blockers {
             let Some(blocker) = blocker else { continue };
@@ -433,7 +411,9 @@ impl Reconciler {
             let condition =
                 conditions::blocked(&blocker, node.is_some(), self.translator.catalog());
             self.pods.update(&uid, |pods, state| {
-                state.set_condition(condition, node);
+                let fault = self.apps.gang_of(state).and_then(|gang| gang.fault.clone());
+                let fault = fault.filter(|_| matches!(blocker, Blocker::TooFewMembers { .. }));
+                state.set_condition(fault.unwrap_or(condition), node);
                 self.outbox.enqueue(state, pods, self.now);
             });
         }

@@ -3,16 +3,16 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{Command, ExternalTaskRequest, Time};
+use allotter_actors::model::{Command, ExternalTaskRequest, MemberRequest, TaskRequest, Time};
 
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::Name;
 use crate::kubernetes::state::{
-    Apps, Batch, GangContext, Gangs, MemberTurn, Nodes, PodState, Pods, RETRY_AFTER, Reviews,
-    Stage, Task, evictions,
+    Apps, Batch, Gangs, Membership, Nodes, PodState, Pods, RETRY_AFTER, Reviews, Stage, Subject,
+    Task, evictions,
 };
 use crate::kubernetes::translate::conditions::WAITING_FOR_VOLUME;
-use crate::kubernetes::translate::{AppKey, PodCondition, TaskSpec, Translator};
+use crate::kubernetes::translate::{AppKey, PodCondition, Translator};
 use crate::spec::wording::quoted;
 
 /// A pod keeps its node for so long while its claims are bound, and is then placed anew.
@@ -26,16 +26,15 @@ pub struct PodReconciler<'a> {
     pub nodes: &'a Nodes,
     pub pods: &'a mut Pods,
     pub apps: &'a mut Apps,
-    pub gangs: &'a mut Gangs,
+    pub gangs: &'a Gangs,
     pub reviews: &'a mut Reviews,
     pub batch: &'a mut Batch,
 }
 
-/// A pending task that is to be added for a pod.
+/// The command that adds a pending task for a pod.
 pub struct NewTask {
-    pub uid: Name,
-    pub app: Name,
-    pub spec: Arc<TaskSpec>,
+    pub subject: Subject,
+    pub command: Command,
 }
 
 impl PodReconciler<'_> {
@@ -56,17 +55,16 @@ impl PodReconciler<'_> {
 
     pub fn reconcile(&mut self, state: &mut PodState) -> Option<NewTask> {
         self.advance_binding(state);
-        let new_task =
-            if state.assignment.is_none() { self.reconcile_pending(state) } else { None };
-        if state.assignment.is_some() {
-            self.reconcile_assigned(state);
+        if state.assignment.is_none() {
+            return self.reconcile_pending(state);
         }
-        new_task
+        self.reconcile_assigned(state);
+        None
     }
 
     fn reconcile_pending(&mut self, state: &mut PodState) -> Option<NewTask> {
         let uid = state.pod.uid.clone();
-        (state.eviction, state.waits_with_gang) = (None, false);
+        state.eviction = None;
         let is_schedulable = self.cache.is_schedulable(&state.pod);
         self.pods.set_pending(&uid, is_schedulable);
         if !is_schedulable {
@@ -84,7 +82,10 @@ impl PodReconciler<'_> {
         if app.is_err() {
             self.pods.mark_dirty_at(self.now + RETRY_AFTER, &uid);
         }
-        let with_spec = |app| Ok((app, state.pending_spec(self.translator, self.cache, self.now)?));
+        let with_spec = |app| {
+            let spec = state.pending_spec(self.translator, self.cache, self.now)?;
+            self.gangs.check(state).map(|()| (app, spec))
+        };
         let (app, spec) = match app.and_then(with_spec) {
             Ok(both) => both,
             Err(condition) => {
@@ -93,48 +94,27 @@ impl PodReconciler<'_> {
                 return None;
             }
         };
-        if !self.follow_gang(state, &spec) {
-            return None;
-        }
-        let is_current = |task: &Task| task.node.is_none() && !task.is_stale && task.spec == spec;
+        let membership = self.apps.membership(state);
+        let is_current = |task: &Task| {
+            task.node.is_none()
+                && !task.is_stale
+                && task.spec == spec
+                && task.membership == membership
+        };
         if state.task.as_ref().is_some_and(is_current) {
             return None;
         }
         self.apps.drop_task(state, self.batch);
-        Some(NewTask { uid, app, spec })
-    }
-
-    /// Returns whether the pod needs a pending task of its own.
-    fn follow_gang(&mut self, state: &mut PodState, spec: &Arc<TaskSpec>) -> bool {
-        let (gangs, mut context) = self.gang_context();
-        match gangs.member_turn(state, spec, &mut context) {
-            MemberTurn::Alone => true,
-            MemberTurn::Waits(condition) => {
-                state.waits_with_gang = condition.is_none();
-                match condition {
-                    Some(condition) => state.set_condition(condition, None),
-                    None => self.reviews.add(&state.pod.uid),
-                }
-                self.apps.drop_task(state, self.batch);
-                false
+        let group = spec.tasks(1);
+        let command = match membership {
+            Some(Membership { group: gang_group, .. }) => {
+                let own = AppKey::of(&state.pod, self.cache).expect("the pod has an app");
+                let owner = Arc::clone(own.owner());
+                Command::AddMember(Box::new(MemberRequest { app, gang_group, group, owner }))
             }
-            MemberTurn::Takes(node) => {
-                self.pods.assign(state, node, Stage::Assumed);
-                self.advance_binding(state);
-                state.assignment.is_none()
-            }
-        }
-    }
-
-    /// See [`Gangs::reconcile`].
-    pub fn reconcile_gangs(&mut self) -> bool {
-        let (gangs, mut context) = self.gang_context();
-        gangs.reconcile(&mut context)
-    }
-
-    fn gang_context(&mut self) -> (&mut Gangs, GangContext<'_>) {
-        let Self { now, cache, translator, nodes, pods, apps, gangs, batch, .. } = self;
-        (gangs, GangContext { now: *now, cache, nodes, translator, pods, apps, batch })
+            None => Command::AddTasks(vec![TaskRequest { app, first: None, group }]),
+        };
+        Some(NewTask { subject: Subject::Task { uid, spec, membership }, command })
     }
 
     /// Has the scheduler count the pod on its node, as the pod now is.
@@ -150,11 +130,11 @@ impl PodReconciler<'_> {
         };
         let spec = self.translator.running(&state.pod, capacity, self.cache);
         // A preemptor waits for its victim's very task to end, so a change does not replace that.
-        let is_victim = state.eviction.is_some();
+        let (is_victim, membership) = (state.eviction.is_some(), self.apps.membership(state));
         let is_current = |task: &Task| {
             task.node.as_ref() == Some(&node)
                 && !task.is_stale
-                && (is_victim || task.spec.runs_as(&spec))
+                && (is_victim || task.spec.runs_as(&spec) && task.membership == membership)
         };
         let app = state.app.clone().expect("the pod has just been given an app");
         if !state.task.as_ref().is_some_and(is_current) {
@@ -162,11 +142,16 @@ impl PodReconciler<'_> {
             // A terminating pod has no work to lose, which makes it the first victim.
             let has_work = state.pod.node.is_some() && !state.pod.is_terminating;
             let since = if has_work { state.pod.since } else { self.now };
-            let group = spec.tasks(1);
-            let request =
-                ExternalTaskRequest { app: app.clone(), node: node.clone(), group, since };
+            let (group, gang_group) = (spec.tasks(1), membership.map(|it| it.group));
+            let request = ExternalTaskRequest {
+                app: app.clone(),
+                node: node.clone(),
+                group,
+                since,
+                gang_group,
+            };
             self.batch.push(Command::Adopt(Box::new(request)));
-            let task = Task::new(self.apps.next_task(&app), spec, Some(node));
+            let task = Task::new(self.apps.next_task(&app), spec, Some(node), membership);
             self.apps.record_task(state, task);
         }
         let protection = evictions::protection(state, self.cache, self.now);
@@ -184,7 +169,6 @@ impl PodReconciler<'_> {
         }
         if !self.try_advance_binding(state) {
             self.pods.unassign(state, self.cache);
-            self.gangs.mark_dirty(state.gang.as_ref());
         }
     }
 
@@ -232,7 +216,7 @@ impl PodReconciler<'_> {
     }
 
     fn app_key(&self, state: &PodState) -> Result<AppKey, PodCondition> {
-        AppKey::of(&state.pod, self.gangs.named_queue(state), self.cache)
+        AppKey::of(&state.pod, self.cache).map(|own| self.gangs.app_key(state, own))
     }
 
     /// The app that the pod asks for, or why it cannot have it. `None` if it has yet to be submitted.

@@ -6,11 +6,11 @@ use std::collections::{HashMap, HashSet};
 use allotter_actors::model::{AppRequest, Command, QueuePath, TaskId, Time};
 
 use super::batch::{Batch, Subject};
-use super::pod_state::{PodState, RETRY_AFTER, Task};
+use super::pod_state::{Membership, PodState, RETRY_AFTER, Task};
 use super::pods::Pods;
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::Name;
-use crate::kubernetes::translate::{AppKey, PodCondition};
+use crate::kubernetes::translate::{AppKey, GangKey, GangSpec, PodCondition};
 
 /// The scheduler remembers each task that an app ever had, so once this many have ended, its pods
 /// move to a new app.
@@ -36,11 +36,16 @@ struct App {
     pod_count: usize,
     next_task: u32,
     pods_by_task: HashMap<TaskId, Name>,
+    /// As the scheduler has it.
+    gang: Option<(GangKey, GangSpec)>,
+    gangs_ended: u32,
+    /// How many placeholders it was last given, which may not have ended.
+    placeholders: u32,
 }
 
 impl App {
     fn must_be_replaced(&self) -> bool {
-        self.next_task as usize - self.pods_by_task.len() >= ENDED_TASKS_MAX
+        (self.next_task - self.placeholders) as usize - self.pods_by_task.len() >= ENDED_TASKS_MAX
     }
 }
 
@@ -74,7 +79,7 @@ impl Apps {
     }
 
     /// The name, with a number if it is taken.
-    pub fn reserve_name(&mut self, name: String) -> Name {
+    fn reserve_name(&mut self, name: String) -> Name {
         self.names_made += 1;
         let is_taken = self.names.contains(name.as_str());
         let name: Name = if is_taken { format!("{name}:{}", self.names_made) } else { name }.into();
@@ -86,14 +91,10 @@ impl Apps {
         self.names.remove(name);
     }
 
-    pub fn is_name_reserved(&self, name: &Name) -> bool {
-        self.names.contains(name)
-    }
-
     /// After a reload, refused apps are submitted again. New pods with no app id get a new app,
     /// since their old one may never end and would keep them in its old queue.
     pub fn reload(&mut self) {
-        self.by_key.retain(|key, _| key.has_id());
+        self.by_key.retain(|key, _| key.has_id() || key.is_of_gang());
         self.refused.clear();
     }
 
@@ -132,6 +133,46 @@ impl Apps {
             }
         }
         keys
+    }
+
+    /// What the app has been told of this gang, if it is open and has that gang.
+    pub fn gang_spec(&self, app: &Name, key: &GangKey) -> Option<&GangSpec> {
+        let (own, spec) = self.open.get(app)?.gang.as_ref()?;
+        (own == key).then_some(spec)
+    }
+
+    pub fn set_gang(&mut self, name: &Name, key: GangKey, spec: GangSpec, batch: &mut Batch) {
+        // A gang that is moving to another app may not have left this one yet.
+        if let Some((other, _)) = self.open[name].gang.clone().filter(|(own, _)| *own != key) {
+            self.end_gang(name, &other, batch);
+        }
+        let app = self.open.get_mut(name).expect("only an open app is given a gang");
+        batch.push(Command::SetGang(Box::new(spec.request(name.clone()))));
+        app.placeholders = spec.placeholder_count();
+        app.next_task += app.placeholders;
+        app.gang = Some((key, spec));
+    }
+
+    pub fn end_gang(&mut self, name: &Name, key: &GangKey, batch: &mut Batch) {
+        if let Some(app) = self.open.get_mut(name)
+            && app.gang.take_if(|(own, _)| own == key).is_some()
+        {
+            app.gangs_ended += 1;
+            batch.push(Command::EndGang(name.clone()));
+        }
+    }
+
+    /// The pod's gang, if the pod is in that gang's app.
+    pub fn gang_of(&self, state: &PodState) -> Option<&GangSpec> {
+        let key = state.gang.as_ref()?;
+        self.gang_spec(state.app.as_ref()?, key)
+    }
+
+    /// What the pod's task should have. A victim is no member, so that it never keeps a gang going.
+    pub fn membership(&self, state: &PodState) -> Option<Membership> {
+        let spec = self.gang_of(state).filter(|_| state.eviction.is_none())?;
+        let gang = self.open[state.app.as_ref()?].gangs_ended;
+        Some(Membership { gang, group: spec.group_of(&state.pod) })
     }
 
     pub fn is_system(&self, app: &Name) -> bool {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use allotter_actors::model::Command;
 
+use super::pod_state::Membership;
 use crate::kubernetes::objects::Name;
 use crate::kubernetes::translate::TaskSpec;
 
@@ -17,12 +18,11 @@ pub struct Batch {
 #[derive(Debug)]
 pub enum Subject {
     App(Name),
-    /// By the name of its app of placeholders.
-    Gang(Name),
     Node(Name),
     Task {
         uid: Name,
         spec: Arc<TaskSpec>,
+        membership: Option<Membership>,
     },
     /// The scheduler has no reason to refuse the command.
     None,

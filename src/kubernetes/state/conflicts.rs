@@ -53,7 +53,7 @@ impl Conflicts {
         }
         let mut invalid = Vec::new();
         for node in &maybe_overfull {
-            if !nodes.can_hold(node, Resources::ZERO, pods, translator) {
+            if !nodes.fits_its_pods(node, pods, translator) {
                 let movable = pods.on_node(node).filter(|&uid| pods.tentative().contains(uid));
                 invalid.extend(movable.cloned());
             }

@@ -39,14 +39,12 @@ impl Nodes {
     }
 
     /// A node's labels are fixed in the scheduler, so a relabelled node is removed and added again.
-    /// `before_removal` may add commands that must come first.
     pub fn reconcile(
         &mut self,
         cache: &mut ClusterCache,
         translator: &Translator,
         pods: &mut Pods,
         batch: &mut Batch,
-        mut before_removal: impl FnMut(&Name, &mut Batch),
     ) -> Resized {
         let mut resized = Vec::new();
         for (name, is_relabelled) in std::mem::take(&mut self.dirty) {
@@ -69,7 +67,6 @@ impl Nodes {
                 pods.resubmit(uid, cache);
             }
             if before.is_some() {
-                before_removal(&name, batch);
                 batch.push(Command::RemoveNode(name.clone()));
             }
             if let Some(capacity) = capacity {
@@ -87,16 +84,10 @@ impl Nodes {
         resized
     }
 
-    /// Whether the node has capacity for its pods and `more`. Another scheduler may have filled it.
-    pub fn can_hold(
-        &self,
-        node: &Name,
-        more: Resources,
-        pods: &Pods,
-        translator: &Translator,
-    ) -> bool {
+    /// Whether the node has capacity for its pods. Another scheduler may have filled it.
+    pub fn fits_its_pods(&self, node: &Name, pods: &Pods, translator: &Translator) -> bool {
         let on_node = pods.on_node(node).filter_map(|uid| pods.get(uid));
-        let used = on_node.fold(more, |used, state| {
+        let used = on_node.fold(Resources::ZERO, |used, state| {
             let request = translator.resources().counted(&state.pod.template.request);
             used.saturating_add(&request.with(ResourceId::SLOTS, 1))
         });

@@ -28,10 +28,6 @@ pub struct PodState {
     pub gang: Option<GangKey>,
     pub task: Option<Task>,
     pub assignment: Option<Assignment>,
-    /// It has no task of its own, since it waits for its gang's placeholders to be placed.
-    pub waits_with_gang: bool,
-    /// It has used up one of its gang's placeholders, and gets no other.
-    pub had_placeholder: bool,
     /// Nodes on which its claims could not all get a volume.
     pub excluded_nodes: BTreeSet<Name>,
     pub backoff: Option<Box<Backoff>>,
@@ -51,9 +47,18 @@ pub struct Task {
     pub id: TaskId,
     pub spec: Arc<TaskSpec>,
     pub node: Option<Name>,
+    pub membership: Option<Membership>,
     pub protection: Protection,
     /// The task must be replaced, even by an identical one.
     pub is_stale: bool,
+}
+
+/// A task's place in the gang of its app.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Membership {
+    /// Tells apart the gangs that an app has in turn.
+    pub gang: u32,
+    pub group: usize,
 }
 
 /// The node that a pod counts on, and how far its binding has come.
@@ -114,8 +119,6 @@ impl PodState {
             gang: None,
             task: None,
             assignment: None,
-            waits_with_gang: false,
-            had_placeholder: false,
             excluded_nodes: BTreeSet::new(),
             backoff: None,
             desired_status: None,
@@ -203,7 +206,12 @@ impl PodState {
 }
 
 impl Task {
-    pub fn new(id: TaskId, spec: Arc<TaskSpec>, node: Option<Name>) -> Self {
-        Self { id, spec, node, protection: Protection::None, is_stale: false }
+    pub fn new(
+        id: TaskId,
+        spec: Arc<TaskSpec>,
+        node: Option<Name>,
+        membership: Option<Membership>,
+    ) -> Self {
+        Self { id, spec, node, membership, protection: Protection::None, is_stale: false }
     }
 }

@@ -3,13 +3,13 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::ops::Index;
 
-use allotter_actors::model::{Labels, Selector, Time};
+use allotter_actors::model::Time;
 
 use super::pod_state::{Assignment, Backoff, PodState, RETRY_AFTER, Stage};
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::multimap::MultiMap;
 use crate::kubernetes::objects::{Name, Pod, PodTemplate};
-use crate::kubernetes::translate::{PodCondition, pod_rules};
+use crate::kubernetes::translate::PodCondition;
 
 /// Our own pods, and other schedulers' that have a node or a nomination. Each is known by its uid.
 #[derive(Debug, Default)]
@@ -17,8 +17,6 @@ pub struct Pods {
     by_uid: HashMap<Name, Box<PodState>>,
     by_namespace: MultiMap<String>,
     by_claim: MultiMap<Name>,
-    /// By the selector of each of their host ports and required anti-affinity terms.
-    by_anti_affinity: MultiMap<Selector>,
     /// By the node that they are assigned to, which need not exist.
     by_node: MultiMap<Name>,
     /// Our schedulable pods that have no node.
@@ -79,9 +77,6 @@ impl Pods {
         for claim in &template.claims {
             self.by_claim.set(&claim.name, uid, is_indexed);
         }
-        for among in pod_rules::symmetric(template).iter().filter_map(pod_rules::pod_selector) {
-            self.by_anti_affinity.set(among, uid, is_indexed);
-        }
     }
 
     pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Name> {
@@ -90,11 +85,6 @@ impl Pods {
 
     pub fn on_node(&self, node: &Name) -> impl Iterator<Item = &Name> {
         self.by_node.of(node)
-    }
-
-    /// Whether any pod's host ports or required anti-affinity select a task with these labels.
-    pub fn any_repels(&self, labels: &Labels) -> bool {
-        self.by_anti_affinity.keys().any(|among| among.matches(labels))
     }
 
     pub fn pending(&self) -> &HashSet<Name> {

@@ -14,7 +14,7 @@ use crate::spec::names;
 /// A longer app id is cut in the app's name.
 const ID_LENGTH_MAX: usize = 128;
 
-/// What the pods of one app have in common. An app never spans namespaces or users.
+/// What the pods of one app have in common. An app never spans namespaces, nor users but in a gang.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AppKey {
     /// `None` for an app of a reserved queue whose pods count towards no namespace's quota.
@@ -25,17 +25,14 @@ pub struct AppKey {
     owner: Arc<Identity>,
     priority: i32,
     never_preempts: bool,
+    /// Set for an app that has only this gang's pods.
+    gang: Option<GangKey>,
 }
 
 impl AppKey {
-    /// A pod that names no queue takes `gang_queue`, the one that its gang names.
-    pub fn of(
-        pod: &Pod,
-        gang_queue: Option<&str>,
-        cache: &ClusterCache,
-    ) -> Result<Self, PodCondition> {
+    pub fn of(pod: &Pod, cache: &ClusterCache) -> Result<Self, PodCondition> {
         let template = &pod.template;
-        let queue = template.scheduling.queue.as_deref().or(gang_queue).map(names::queue_path);
+        let queue = template.scheduling.queue.as_deref().map(names::queue_path);
         // A running pod must not escape its queue's quota by being given an invalid queue name.
         let queue = queue.filter(|path| path.is_ok() || pod.node.is_none());
         let queue = queue.transpose().map_err(|error| {
@@ -50,6 +47,7 @@ impl AppKey {
             owner: identity::owner(pod, cache)?.into(),
             priority: template.priority,
             never_preempts: template.never_preempts,
+            gang: None,
         })
     }
 
@@ -64,6 +62,7 @@ impl AppKey {
             owner: system_identity(),
             priority: 0,
             never_preempts: true,
+            gang: None,
         }
     }
 
@@ -78,6 +77,22 @@ impl AppKey {
 
     pub fn has_id(&self) -> bool {
         self.id.is_some()
+    }
+
+    pub fn is_of_gang(&self) -> bool {
+        self.gang.is_some()
+    }
+
+    pub fn queue(&self) -> Option<&QueuePath> {
+        self.queue.as_ref()
+    }
+
+    pub fn owner(&self) -> &Arc<Identity> {
+        &self.owner
+    }
+
+    pub fn for_gang(self, gang: GangKey) -> Self {
+        Self { gang: Some(gang), ..self }
     }
 
     pub fn without_queue(&self) -> Self {

@@ -2,6 +2,7 @@
 
 mod apps;
 pub mod conditions;
+mod gangs;
 mod identity;
 mod node_rules;
 pub mod pod_rules;
@@ -10,4 +11,5 @@ mod tasks;
 
 pub use self::apps::{AppKey, GangKey};
 pub use self::conditions::PodCondition;
+pub use self::gangs::GangSpec;
 pub use self::tasks::{NodeNovelties, TaskSpec, Translator};

@@ -45,11 +45,6 @@ impl TaskSpec {
         }
     }
 
-    /// Its resources, and the one slot that every task takes.
-    pub fn demand(&self) -> Resources {
-        self.resources.with(ResourceId::SLOTS, 1)
-    }
-
     pub fn admits(&self, node: &Node) -> bool {
         self.constraints.require.as_ref().is_none_or(|require| require.matches(&node.labels))
     }

@@ -37,6 +37,8 @@ pub enum BlockerNumbers {
     Reclaiming { stopping: u32 },
     /// Its gang broke, and waits again when this many of its tasks have stopped.
     Regrouping { stopping: u32 },
+    /// Its gang of pods has fewer members that can be scheduled than it needs to start.
+    TooFewMembers { members: u32, min: u32 },
 }
 
 /// A queue's own maximum or, with `user` or `group`, its limit on them. With `namespace`, the quota
@@ -126,6 +128,7 @@ impl BlockerRecord {
             }
             Blocker::Reclaiming { stopping } => Numbers::Reclaiming { stopping },
             Blocker::Regrouping { stopping } => Numbers::Regrouping { stopping },
+            Blocker::TooFewMembers { members, min } => Numbers::TooFewMembers { members, min },
         };
         Self { reason: wording::blocker(blocker, catalog), numbers }
     }

@@ -63,6 +63,9 @@ pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
                 counted(*stopping, "task")
             )
         }
+        Blocker::TooFewMembers { members, min } => {
+            format!("its gang needs {}, and {members} can be scheduled", counted(*min, "member"))
+        }
     }
 }
 

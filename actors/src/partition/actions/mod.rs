@@ -2,6 +2,7 @@
 //!
 //! | Action | Does |
 //! |---|---|
+//! | [`open_gangs`] | Asks for an open gang's minimum, gives its members the placeholders' nodes, and keeps its timeouts |
 //! | [`allocate`] | Starts a request that passes admission and finds nodes |
 //! | [`preempt`] | Chooses victims for one that does not, and nominates its nodes |
 //! | [`backfill`] | Holds resources for it as they free, and lets shorter work use them meanwhile |
@@ -12,6 +13,7 @@ pub(super) mod backfill;
 mod context;
 pub(super) mod fair_order;
 pub(super) mod lend;
+pub(super) mod open_gangs;
 pub(super) mod preempt;
 mod turn_queue;
 

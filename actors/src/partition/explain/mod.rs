@@ -13,7 +13,7 @@ use self::remedies::remedies_for_nodes;
 use super::actions::preempt;
 use super::checks::admission;
 use super::placement::delay;
-use super::state::{Nomination, Partition, RequestClass};
+use super::state::{Nomination, OpenGang, Partition, RequestClass};
 use crate::model::{
     AppId, Blocker, Explanation, NoLoan, QueuePosition, Remedy, ResourceId, Resources, TaskId, Time,
 };
@@ -40,15 +40,22 @@ pub(crate) fn task_blockers(
     now: Time,
 ) -> Vec<Option<Blocker>> {
     let mut censuses = Censuses::with_budget(CENSUS_READS_MAX);
-    let blocker = |&(app, task): &(AppId, TaskId)| match state.pending.class_with(app, task) {
-        Some((id, rank)) => first_blocker(
-            state,
-            &state.pending[id],
-            state.pending[id].requests_of(rank),
-            &mut censuses,
-            now,
-        ),
-        None => transition(state, app),
+    let blocker = |&(app, mut task): &(AppId, TaskId)| {
+        let gangs = state.accounting.open_gangs();
+        if gangs.has_changed(app) {
+            // The next round may well start the task.
+            return None;
+        } else if let Some(gang) = gangs.get(app)
+            && gang.role_of_waiting(task).is_some_and(|role| gang.withholds(role))
+        {
+            let Some(first) = gang.request_task() else { return Some(without_request(gang)) };
+            task = first;
+        }
+        let Some((id, rank)) = state.pending.class_with(app, task) else {
+            return transition(state, app);
+        };
+        let class = &state.pending[id];
+        first_blocker(state, class, class.requests_of(rank), &mut censuses, now)
     };
     tasks.iter().map(blocker).collect()
 }
@@ -113,7 +120,18 @@ fn nomination_of(state: &Partition, app: AppId) -> Option<&Nomination> {
     state.preemptions.nominations().iter().find(|nomination| nomination.request.app.id == app)
 }
 
-/// For an app that waits only for tasks to stop.
+/// Why an open gang has not asked for its minimum.
+fn without_request(gang: &OpenGang) -> Blocker {
+    if gang.can_ask() {
+        // The minimum adds up to more than can be counted.
+        return Blocker::NoNodeFits(None);
+    }
+    let members = gang.groups.iter().map(|group| group.waiting_members.len().min(group.min)).sum();
+    let min = gang.groups.iter().fold(0, |sum: u32, group| sum.saturating_add(group.min));
+    Blocker::TooFewMembers { members, min }
+}
+
+/// For an app that waits only for tasks to stop, or for more members.
 fn transition(state: &Partition, app: AppId) -> Option<Blocker> {
     if let Some(nomination) = nomination_of(state, app) {
         let mut nodes: Vec<_> =
@@ -134,6 +152,10 @@ fn transition(state: &Partition, app: AppId) -> Option<Blocker> {
             })
             .fold(on_nodes, i64::max);
         return Some(Blocker::Reclaiming { stopping: stopping as u32 });
+    }
+    if let Some(gang) = state.accounting.open_gangs().get(app) {
+        return (gang.withheld_count() > 0 && !state.pending.has(app))
+            .then(|| without_request(gang));
     }
     let info = state.accounting.find_app(app)?;
     let regrouping =

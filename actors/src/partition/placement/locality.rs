@@ -9,7 +9,7 @@ use super::topology::ColocatedByShape;
 use super::{delay, gang, task, tiers, topology};
 use crate::model::{NodeSet, Shape, Time};
 use crate::partition::state::{
-    Ask, Assignment, Assignments, ClassId, NodeCache, Occupancy, Partition, Request, RequestClass,
+    Ask, Assignment, Assignments, ClassId, NodeCache, Occupancy, Partition, RequestClass,
 };
 
 /// Nodes that are tried for a sibling. A cluster with more to spare is not busy, and a task's
@@ -65,16 +65,15 @@ pub(super) fn claim_with_preference(
 }
 
 /// Claims nodes for a request that holds out no longer, in the earliest tiers that have them.
+/// `preferring` is one of its shapes that has a preference, if any has.
 pub(in crate::partition) fn claim_at_once(
     state: &mut Partition,
-    request: &Request,
+    ask: &Ask,
+    preferring: Option<&Arc<Shape>>,
 ) -> Option<Assignments> {
-    let ask = &request.ask;
-    let Some(preference) = &request.preference else { return gang::claim_all(state, ask, &[]) };
-    let shapes = ask
-        .core_tasks()
-        .map(|(_, shape)| shape)
-        .chain(ask.gang.is_none().then_some(&preference.shape));
+    let Some(preferring) = preferring else { return gang::claim_all(state, ask, &[]) };
+    let shapes =
+        ask.core_tasks().map(|(_, shape)| shape).chain(ask.gang.is_none().then_some(preferring));
     let members: Vec<_> =
         shapes.map(|shape| Member { shape: Arc::clone(shape), open: usize::MAX }).collect();
     let groups = topology::colocated(&state.node_cache, ask, None);

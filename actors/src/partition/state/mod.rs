@@ -6,6 +6,7 @@ mod claims;
 mod domain_cache;
 #[cfg(test)]
 pub(super) mod fixture;
+mod gang_requests;
 mod holds;
 mod idle;
 mod nodes;
@@ -18,8 +19,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) use self::accounting::{
-    AccountId, Accounting, AppInfo, ChainId, QueueTree, QuotaAccount, QuotaChange, RunningTask,
-    RunningTasks,
+    AccountId, Accounting, AppInfo, ChainId, GangGroupTasks, GangPhase, OpenGang, QueueTree,
+    QuotaAccount, QuotaChange, RunningTask, RunningTasks,
 };
 pub(super) use self::claims::Claims;
 pub(super) use self::domain_cache::{DomainCache, GangKey, GroupKey};
@@ -146,6 +147,9 @@ impl Partition {
         if let Some((at, _)) = self.pending.locality_waiters().timers().next() {
             alarm.press(at);
         }
+        if let Some(deadline) = self.accounting.open_gangs().next_deadline() {
+            alarm.press(deadline);
+        }
         alarm
     }
 
@@ -157,7 +161,10 @@ impl Partition {
     pub(super) fn wants_allocation(&self) -> bool {
         let reasons =
             [RetryReason::NodesOrConfig, RetryReason::StateChanged, RetryReason::Unfinished];
-        self.pending.has_ready() || self.retry.has_any(reasons) || !self.arrivals.is_empty()
+        self.pending.has_ready()
+            || self.retry.has_any(reasons)
+            || !self.arrivals.is_empty()
+            || self.accounting.open_gangs().any_changed()
     }
 
     /// Whether the next round must wait for its step's input. Holding, preempting and lending need the
@@ -170,6 +177,7 @@ impl Partition {
             || self.retry.has(RetryReason::Interrupted)
             || self.pending.has_parked() && self.holds.len() > 0
             || self.preemptions.any_nominated()
+            || self.accounting.open_gangs().any_changed()
             || self.accounting.running().has_loans()
     }
 
@@ -246,6 +254,7 @@ impl Partition {
     /// Makes a request pending again, as if it had never been taken.
     pub(super) fn requeue(&mut self, request: Request, now: Time) {
         let (wait, task) = (Wait::of(&request), request.task.0);
+        self.accounting.open_gangs_mut().note_change(request.app.id);
         if request.ask.gang.is_some() {
             self.queue_gang(&request.app, request.ask, wait, now);
         } else {
@@ -270,6 +279,20 @@ impl Partition {
 
     pub(super) fn pop_task(&mut self, class: ClassId, rank: Rank, task: TaskId) -> Request {
         self.pending.pop_task(&mut self.accounting.tree, class, rank, task)
+    }
+
+    /// Takes back a pending or nominated request, if there is one. A gang's is known by its lowest task.
+    pub(super) fn take_back(&mut self, app: AppId, task: TaskId, now: Time) {
+        let mut requests = self.preemptions.nominations().iter().map(|one| &one.request);
+        if let Some(position) = requests.position(|one| (one.app.id, one.task) == (app, task)) {
+            let nomination = self.preemptions.remove(position);
+            self.cancel_nomination(nomination);
+        } else if let Some((class, rank)) = self.pending.class_with(app, task) {
+            self.pop_task(class, rank, task);
+        } else {
+            return;
+        }
+        self.refresh_pending(app, now);
     }
 
     /// Takes back all of an app's pending requests and nominations.
@@ -361,7 +384,7 @@ impl Partition {
 
     /// Books nodes for a request that has been charged for, until its victims have left.
     pub(super) fn add_nomination(&mut self, nomination: Nomination) {
-        let Nomination { request, assignments } = &nomination;
+        let Nomination { request, assignments, .. } = &nomination;
         for assignment in assignments {
             self.book(assignment, Occupancy::Nominated);
         }

@@ -14,9 +14,15 @@ use crate::model::{AppId, NominatedTask, TaskId};
 pub(in crate::partition) struct Nomination {
     pub request: Request,
     pub assignments: Assignments,
+    /// It takes no more than the placeholder that it replaces, under a maximum that has been passed already.
+    pub ignores_quota: bool,
 }
 
 impl Nomination {
+    pub fn new(request: Request, assignments: Assignments) -> Self {
+        Self { request, assignments, ignores_quota: false }
+    }
+
     pub fn accounts<'a>(
         &self,
         accounting: &'a Accounting,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Round;
 use super::preempt::{nominations, recall};
 use crate::messages::ExternalTask;
-use crate::model::{Allocation, AppOrder, Time};
+use crate::model::{Allocation, AppOrder, GangRole, Time};
 use crate::partition::checks::admission;
 use crate::partition::checks::admission::{Applicant, Denial, DenialReason};
 use crate::partition::placement::request::Unplaced;
@@ -73,7 +73,7 @@ pub(in crate::partition) fn allocate(
     if state.accounting.running().has_loans() && recall::is_quota_lent(&state.accounting, &request)
     {
         state.give_back(&assignments);
-        nominations::nominate(state, round, Nomination { request, assignments });
+        nominations::nominate(state, round, Nomination::new(request, assignments));
     } else {
         round.start(state, request, assignments);
     }
@@ -157,16 +157,22 @@ fn claim_plain(
 
 /// Takes on the tasks that run although no round placed them. No quota or filter is checked.
 pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Round) {
-    for Arrival { app, predicted, task: ExternalTask { task, shape, node, since } } in
+    for Arrival { app, predicted, task: ExternalTask { task, shape, node, since, gang_group } } in
         std::mem::take(&mut state.arrivals)
     {
-        state.accounting.open(&app, predicted);
         let is_there =
             state.node_cache.node(node.id).is_some_and(|known| Arc::ptr_eq(known, &node));
         let Some(resources) = state.node_cache.resources(node.id).filter(|_| is_there) else {
-            state.queue_tasks(&app, (shape, task.0..task.0 + 1), Wait::since(round.now), round.now);
+            let tasks = (shape, task.0..task.0 + 1);
+            if let Some(group) = gang_group {
+                state.queue_gang_tasks(app.id, tasks, GangRole::member(group), round.now);
+            } else {
+                state.accounting.open(&app, predicted);
+                state.queue_tasks(&app, tasks, Wait::since(round.now), round.now);
+            }
             continue;
         };
+        state.accounting.open(&app, predicted);
         let devices =
             resources.fit(&shape.demand).unwrap_or_else(|_| resources.nearest_fit(&shape.demand));
         let allocation = Arc::new(Allocation {
@@ -180,6 +186,9 @@ pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Ro
             loan: None,
         });
         let id = state.book_running(&allocation, since);
+        if let Some(group) = gang_group {
+            state.accounting.open_gangs_mut().note_adopted(allocation.app.id, task, id, group);
+        }
         state.refresh_pending(allocation.app.id, round.now);
         round.decided.place(id, allocation);
         state.retry.note(RetryReason::ExternalTask);

@@ -167,11 +167,11 @@ fn carry_out(
             round.stop(state, task, stop.clone());
         }
         if victim.breaks_gang {
-            state.withdraw(victim.app);
+            state.break_gang(victim.app, round.now);
             broke_a_gang = true;
         }
     }
-    nominations::nominate(state, round, Nomination { request, assignments: plan.assignments });
+    nominations::nominate(state, round, Nomination::new(request, plan.assignments));
     Preempted { broke_a_gang }
 }
 
@@ -190,6 +190,6 @@ pub(in crate::partition) fn displace_loans(
         state.holds.debit_node(terms, assignment, round.now);
     }
     let request = round.take(state, id, None);
-    nominations::nominate(state, round, Nomination { request, assignments: assignments.into() });
+    nominations::nominate(state, round, Nomination::new(request, assignments.into()));
     true
 }

@@ -9,7 +9,7 @@ use crate::partition::checks::admission;
 use crate::partition::placement::locality;
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::state::{
-    AccountId, Assignment, NodeCache, Nomination, Partition, QuotaAccount, RetryReason,
+    AccountId, Assignment, NodeCache, Nomination, Partition, QuotaAccount, Request, RetryReason,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -86,7 +86,7 @@ fn progress_of_all(state: &Partition) -> Vec<Progress> {
                 admission::used_with_loans(account, r, unstarted[&id][r])
             }) && admission::admits_apps_beside_loans(account, 0)
         };
-        if !nomination.accounts(accounting).all(admits) {
+        if !nomination.ignores_quota && !nomination.accounts(accounting).all(admits) {
             return Progress::LacksQuota;
         }
         // It keeps the quota even without its nodes, since it may yet start elsewhere.
@@ -112,8 +112,10 @@ fn progress_of_all(state: &Partition) -> Vec<Progress> {
 /// Other nodes may free before slow victims do.
 fn start_elsewhere(state: &mut Partition, round: &mut Round, progress: &[Progress]) {
     for (nomination, &progress) in state.preemptions.take_all().into_iter().zip(progress) {
+        let Request { ask, preference, .. } = &nomination.request;
+        let preferring = preference.as_ref().map(|preference| &preference.shape);
         let claimed = (progress == Progress::LacksResources)
-            .then(|| locality::claim_at_once(state, &nomination.request));
+            .then(|| locality::claim_at_once(state, ask, preferring));
         match claimed.flatten() {
             Some(assignments) => {
                 state.release_nomination(&nomination);
@@ -153,10 +155,10 @@ fn is_feasible(state: &Partition, position: usize) -> bool {
     };
     let mut overlay =
         ClusterOverlay::new(&state.node_cache, Base::AfterStops(state.accounting.running()));
-    if !nomination.accounts(&state.accounting).all(admits)
-        || would_pass_max_apps(state, nomination)
-        || !nomination.assignments.iter().all(|one| overlay.has_resources_for(one))
-    {
+    let is_admitted = nomination.ignores_quota
+        || nomination.accounts(&state.accounting).all(admits)
+            && !would_pass_max_apps(state, nomination);
+    if !is_admitted || !nomination.assignments.iter().all(|one| overlay.has_resources_for(one)) {
         return false;
     }
     if !has_affinity(&state.node_cache, &nomination.assignments) {

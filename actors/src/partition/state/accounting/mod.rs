@@ -3,11 +3,13 @@
 mod accounts;
 mod app_info;
 mod loans;
+mod open_gangs;
 mod protections;
 mod running;
 mod tree;
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +17,8 @@ use rustc_hash::FxHashMap;
 
 pub(in crate::partition) use self::accounts::{AccountId, ChainId, QuotaAccount, QuotaAccounts};
 pub(in crate::partition) use self::app_info::AppInfo;
+use self::open_gangs::OpenGangs;
+pub(in crate::partition) use self::open_gangs::{GangGroupTasks, GangPhase, OpenGang};
 use self::protections::Protections;
 pub(in crate::partition) use self::running::{RunningTask, RunningTasks};
 pub(in crate::partition) use self::tree::QueueTree;
@@ -35,6 +39,7 @@ pub(in crate::partition) struct Accounting {
     /// For the waiting tasks that have run before. They outlast an entry in `apps`, which a broken gang loses.
     next_attempts: BTreeMap<(AppId, TaskId), u32>,
     protections: Protections,
+    open_gangs: OpenGangs,
     /// How many of `apps` each namespace has.
     apps_by_namespace: HashMap<String, usize>,
 }
@@ -82,6 +87,40 @@ impl Accounting {
 
     pub fn protections_mut(&mut self) -> &mut Protections {
         &mut self.protections
+    }
+
+    pub fn open_gangs(&self) -> &OpenGangs {
+        &self.open_gangs
+    }
+
+    pub fn open_gangs_mut(&mut self) -> &mut OpenGangs {
+        &mut self.open_gangs
+    }
+
+    /// The group of a running task that has not been told to stop, if it is in a gang.
+    #[inline]
+    pub fn gang_group(&self, id: RunningTaskId) -> Option<usize> {
+        let Allocation { app, task, .. } = &*self.running[id].allocation;
+        if app.request.gang {
+            return self.app(app.id).gang.as_ref().map(|gang| gang.group_of(*task));
+        }
+        self.open_gangs.group_of(app.id, id)
+    }
+
+    /// How many running tasks a group of the app's gang can lose.
+    pub fn gang_surplus(&self, app: AppId, group: usize) -> u32 {
+        if let Some(gang) = self.open_gangs.get(app) {
+            let group = &gang.groups[group];
+            let running = group.running_members + group.running_placeholders.len() as u32;
+            return running.saturating_sub(group.min);
+        }
+        self.app(app).gang.as_ref().map_or(0, |gang| gang.surplus(group))
+    }
+
+    /// The running tasks of the app's gang that have not been told to stop.
+    pub fn gang_members(&self, app: AppId) -> impl Iterator<Item = RunningTaskId> {
+        let closed = self.app(app).gang.iter().flat_map(|gang| gang.members.iter().copied());
+        closed.chain(self.open_gangs.get(app).into_iter().flat_map(OpenGang::running))
     }
 
     /// Adds a queue, or changes one. A change takes effect at [`Accounting::reopen`].
@@ -180,8 +219,8 @@ impl Accounting {
         self.next_attempts.remove(&(app, task)).unwrap_or(1)
     }
 
-    pub fn forget_attempts(&mut self, app: AppId) {
-        let own = (app, TaskId(0))..=(app, TaskId(u32::MAX));
+    pub fn forget_attempts(&mut self, app: AppId, tasks: Range<u32>) {
+        let own = (app, TaskId(tasks.start))..(app, TaskId(tasks.end));
         self.next_attempts.extract_if(own, |_, _| true).for_each(drop);
     }
 
@@ -249,6 +288,7 @@ impl Accounting {
         if in_gang && let Some(gang) = self.gang_mut(app) {
             gang.join(id, task, core);
         }
+        self.open_gangs.note_start(app, task, id);
         id
     }
 
@@ -263,6 +303,7 @@ impl Accounting {
             return false;
         }
         let task = &self.running[id].allocation;
+        self.open_gangs.note_leaving(task.app.id, task.task, id);
         self.protections.note_stopping((task.app.id, task.task));
         if task.is_opportunistic() {
             let shape = Arc::clone(&task.shape);
@@ -278,6 +319,7 @@ impl Accounting {
 
     pub fn end_task(&mut self, id: RunningTaskId, cause: Cause) -> &AppInfo {
         let RunningTask { allocation: task, stopping, .. } = self.running.remove(id);
+        self.open_gangs.note_leaving(task.app.id, task.task, id);
         self.protections.forget((task.app.id, task.task));
         let demand = &task.shape.demand;
         if task.is_opportunistic() {

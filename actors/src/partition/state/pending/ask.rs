@@ -4,7 +4,9 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 
 use crate::messages::{GangOffer, TaskRange};
-use crate::model::{Demand, ResourceId, ResourceSet, Resources, Rule, Selector, Shape, TaskId};
+use crate::model::{
+    Demand, ResourceId, ResourceSet, Resources, Rule, Selector, Shape, TaskId, TaskSet,
+};
 
 #[derive(Debug)]
 pub(in crate::partition) struct Ask {
@@ -37,6 +39,19 @@ impl Ask {
         let kinds = partners_first(kinds);
         let tasks = kinds.iter().map(|(_, count)| count).sum();
         Self { kinds, total: Demand::new(total, ResourceSet::EMPTY), tasks, gang: Some(offer) }
+    }
+
+    /// All these tasks at once. `None` if there are none, or if their sum cannot be counted.
+    pub fn of_all(tasks: &TaskSet) -> Option<Self> {
+        let mut total = Resources::ZERO;
+        for (shape, run) in tasks.runs() {
+            for (resource, amount) in shape.demand.amounts() {
+                total[resource] =
+                    amount.checked_mul(run.len() as i64)?.checked_add(total[resource])?;
+            }
+        }
+        let core: Vec<_> = tasks.runs().cloned().collect();
+        (!core.is_empty()).then(|| Self::gang(GangOffer { core, elastic: Vec::new() }))
     }
 
     /// How many waiting tasks this many requests stand for, a gang's elastic ones included.

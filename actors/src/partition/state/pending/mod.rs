@@ -227,11 +227,14 @@ impl Pending {
         self.pop_by(tree, id, Some(rank), |tasks| tasks.take(task))
     }
 
-    /// Where the task waits. A gang's class stands for all its tasks.
+    /// Where the task waits. A gang's class stands for its elastic tasks too.
     pub fn class_with(&self, app: AppId, task: TaskId) -> Option<(ClassId, Rank)> {
         let WaitingApp { rank, classes, .. } = self.waiting_apps.get(&app)?;
-        let has_it = |&&id: &&ClassId| {
-            self[id].ask.gang.is_some() || self[id].task_from(*rank, task) == Some(task)
+        let has_it = |&&id: &&ClassId| match &self[id].ask.gang {
+            Some(gang) => {
+                gang.core.iter().chain(&gang.elastic).any(|(_, run)| run.contains(&task.0))
+            }
+            None => self[id].task_from(*rank, task) == Some(task),
         };
         classes.iter().find(has_it).map(|&id| (id, *rank))
     }

@@ -129,7 +129,10 @@ impl<'a> PreemptionPlanner<'a> {
                 continue;
             }
             let candidate = self.candidate(id, running_task, victim_queue);
-            if app.request.gang { gang_members.push(candidate) } else { candidates.push(candidate) }
+            match self.accounting.gang_group(id) {
+                Some(_) => gang_members.push(candidate),
+                None => candidates.push(candidate),
+            }
         }
         self.add_gangs(gang_members, &mut candidates);
         // Among equals the latest app and task go first.
@@ -204,12 +207,13 @@ impl<'a> PreemptionPlanner<'a> {
         let mut wholes: Vec<VictimCandidate> = Vec::new();
         for mut member in members {
             let info = self.accounting.app(member.app.id);
-            let gang = info.gang.as_ref().expect("the app is a gang");
-            let group = (member.app.id, gang.group_of(member.here[0].1.allocation.task));
+            let group =
+                self.accounting.gang_group(member.here[0].0).expect("the task is in a gang");
+            let group = (member.app.id, group);
             let taken = taken
                 .entry(group)
                 .or_insert_with(|| self.elastic_taken.get(&group).copied().unwrap_or(0));
-            if *taken < gang.surplus(group.1) {
+            if *taken < self.accounting.gang_surplus(group.0, group.1) {
                 *taken += 1;
                 member.cost.tier.iter_mut().for_each(|tier| tier.rigid = false);
                 candidates.push(member);
@@ -249,7 +253,7 @@ impl<'a> PreemptionPlanner<'a> {
     }
 
     fn members_of(&self, app: AppId) -> impl Iterator<Item = RunningTaskId> {
-        self.accounting.app(app).gang.iter().flat_map(|gang| gang.members.iter().copied())
+        self.accounting.gang_members(app)
     }
 
     /// Whether the candidate's queues stay above their guarantees, and its disruption budgets are

@@ -272,9 +272,7 @@ impl<'a> PreemptionPlanner<'a> {
             victim.running_tasks = self.rest_of_gang(victim.app);
         } else if self.evicted.contains(&victim.running_tasks[0]) {
             return;
-        } else if let Some(gang) = &self.accounting.app(victim.app).gang {
-            let group =
-                gang.group_of(self.accounting.running()[victim.running_tasks[0]].allocation.task);
+        } else if let Some(group) = self.accounting.gang_group(victim.running_tasks[0]) {
             *self.elastic_taken.entry((victim.app, group)).or_default() += 1;
         }
         self.set_evicted(&victim, true);

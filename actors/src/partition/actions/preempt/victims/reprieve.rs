@@ -30,8 +30,10 @@ impl PreemptionPlanner<'_> {
         for number in costliest_first {
             let victim = &victims[number];
             // The elastic members of a gang that breaks stop in any case.
-            needed[number] =
-                broken.contains(&victim.app) || !self.spare(victim, &mut spacious, may_reassign);
+            let is_member = |&id: &_| self.accounting.gang_group(id).is_some();
+            let stops_anyway =
+                broken.contains(&victim.app) && victim.running_tasks.iter().all(is_member);
+            needed[number] = stops_anyway || !self.spare(victim, &mut spacious, may_reassign);
             broken.extend((needed[number] && victim.breaks_gang).then_some(victim.app));
         }
         self.victims = victims

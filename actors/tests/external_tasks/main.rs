@@ -1,5 +1,7 @@
 //! The commands and rules by which a cluster that keeps its own state drives the scheduler.
 
+mod open_gangs;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +20,8 @@ struct Cluster {
     engine: Engine,
     running: BTreeMap<(Arc<str>, TaskId), Arc<Allocation>>,
     stopping: Vec<(Arc<str>, TaskId)>,
+    /// How many apps have ended.
+    ended: usize,
 }
 
 impl Cluster {
@@ -44,7 +48,7 @@ impl Cluster {
             queue: Some(queue(name).path),
             ..AppRequest::new(name.into(), owner.clone(), Vec::new())
         };
-        let mut cluster = Self { engine, running: BTreeMap::new(), stopping: Vec::new() };
+        let mut cluster = Self { engine, running: BTreeMap::new(), stopping: Vec::new(), ended: 0 };
         cluster.run([
             Command::AddNodes(nodes.iter().map(node).collect()),
             Command::Submit(vec![app("a"), app("b")]),
@@ -56,6 +60,7 @@ impl Cluster {
         commands.into_iter().for_each(|command| drop(self.engine.execute(command).unwrap()));
         self.engine.settle();
         for event in self.engine.take_events() {
+            self.ended += usize::from(matches!(event, Event::AppEnded { .. }));
             let Event::Decision(Decision { kind, .. }) = event else { continue };
             let key = |task: &Allocation| (task.app.name().clone(), task.task);
             match kind {
@@ -103,6 +108,7 @@ fn adopt(app: &str, node: &str, group: TaskGroup) -> Command {
         node: node.into(),
         group,
         since: Time::ZERO,
+        gang_group: None,
     }))
 }
 

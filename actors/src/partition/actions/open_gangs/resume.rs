@@ -1,0 +1,69 @@
+//! Starts waiting tasks of an open gang out of turn, as far as quotas and free resources allow.
+
+use std::sync::Arc;
+
+use crate::model::{AppId, Demand, Shape, TaskId, TaskSet, Time};
+use crate::partition::actions::Round;
+use crate::partition::checks::admission;
+use crate::partition::checks::admission::Applicant;
+use crate::partition::placement::{locality, tiers};
+use crate::partition::state::{AdmissionTerms, Ask, Assignment, Partition};
+
+/// All together if they can be, since a task of one kind may take the only node of another. Otherwise
+/// as many as fit.
+pub(super) fn start_now(state: &mut Partition, round: &mut Round, app: AppId, tasks: &TaskSet) {
+    let Some(ask) = Ask::of_all(tasks) else { return };
+    for (shape, _) in ask.core_runs() {
+        state.node_cache.register(shape);
+    }
+    let preferring = ask.core_runs().map(|(shape, _)| shape).find(|it| it.preferring.is_some());
+    if is_admitted(state, app, &ask.total, round.now)
+        && let Some(assignments) = locality::claim_at_once(state, &ask, preferring)
+    {
+        for ((task, shape), assignment) in ask.core_tasks().zip(assignments) {
+            start(state, round, app, (task, shape), assignment);
+        }
+        return;
+    }
+    for (shape, run) in ask.core_runs() {
+        for task in run.clone() {
+            if !is_admitted(state, app, &shape.demand, round.now) {
+                break;
+            }
+            let Some(assignment) = tiers::claim_open(state, shape, usize::MAX, &[]) else { break };
+            start(state, round, app, (TaskId(task), shape), assignment);
+        }
+    }
+}
+
+fn is_admitted(state: &Partition, app: AppId, demand: &Demand, now: Time) -> bool {
+    let accounting = &state.accounting;
+    let terms = AdmissionTerms::of(accounting.app(app), accounting);
+    let counts_loans = accounting.running().has_loans();
+    admission::admit(accounting, &state.holds, Applicant { app, terms, demand, counts_loans }, now)
+        .is_ok()
+}
+
+fn start(
+    state: &mut Partition,
+    round: &mut Round,
+    app: AppId,
+    (task, shape): (TaskId, &Arc<Shape>),
+    assignment: Assignment,
+) {
+    // Only a member is pending.
+    if let Some((class, rank)) = state.pending.class_with(app, task) {
+        state.pop_task(class, rank, task);
+    }
+    let app = Arc::clone(&state.accounting.charge(app, &shape.demand, 1).app);
+    state.refresh_pending(app.id, round.now);
+    state.preemptions.note_change();
+    round.start_task(
+        state,
+        app,
+        task,
+        Assignment { shape: Arc::clone(shape), ..assignment },
+        false,
+    );
+    round.picks += 1;
+}
