@@ -21,12 +21,6 @@ impl FreeSummary {
     pub fn of(amounts: &Resources) -> Self {
         Self([ResourceId::CPU, ResourceId::MEMORY, ResourceId::GPU].map(|r| amounts[r].max(0)))
     }
-
-    #[inline]
-    pub fn covers(&self, wanted: &Self) -> bool {
-        // `&` leaves one branch to mispredict, where `all` would have three.
-        self.0.iter().zip(wanted.0).fold(true, |covers, (&free, wanted)| covers & (free >= wanted))
-    }
 }
 
 /// A node just after it changed.
@@ -35,6 +29,18 @@ pub(super) struct Change {
     /// Becomes [`Place::END`], which is behind no cursor, once the node has changed again.
     pub place: Place,
     pub free: FreeSummary,
+}
+
+impl Change {
+    /// Whether the node is before the cursor, and has at least what is wanted.
+    #[inline]
+    pub fn may_fit_before(&self, cursor: Place, wanted: &FreeSummary) -> bool {
+        // One test of the sign bits leaves one branch to mispredict, where comparisons would leave four.
+        // No amount is negative, so no difference wraps.
+        let margins =
+            self.free.0.iter().zip(wanted.0).map(|(free, wanted)| free.wrapping_sub(wanted));
+        margins.fold(self.place.places_until(cursor) - 1, |signs, margin| signs | margin) >= 0
+    }
 }
 
 #[derive(Clone, Debug, Default)]

@@ -28,6 +28,11 @@ impl Place {
         NodeId(self.0 % NODES_MAX as u32)
     }
 
+    /// Above zero if this is before `other`.
+    pub fn places_until(self, other: Self) -> i64 {
+        i64::from(other.0) - i64::from(self.0)
+    }
+
     pub fn successor(self) -> Self {
         Self(self.0 + 1)
     }

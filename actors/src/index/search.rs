@@ -46,7 +46,7 @@ impl Search {
                 // The cursor will come to the nodes that are ahead of it.
                 let (cursor, wanted) = (self.cursor, FreeSummary::of(demand.resources()));
                 unread
-                    .filter(|change| (change.place < cursor) & change.free.covers(&wanted))
+                    .filter(|change| change.may_fit_before(cursor, &wanted))
                     .filter(|change| among.is_none_or(|nodes| nodes.contains(change.place.node())))
                     .for_each(|change| self.revisit(change.place));
             }
