@@ -114,18 +114,20 @@ pub enum DecisionKind {
 
 /// One attempt of a task, on a node.
 #[derive(Clone, Debug)]
+// The fields that are read most come first, so that they mostly share one cache line.
+#[repr(C)]
 pub struct Allocation {
     pub app: Arc<App>,
+    pub shape: Arc<Shape>,
     pub task: TaskId,
     /// How often the task has been placed, counting this time.
     pub attempt: u32,
+    /// For an opportunistic task, the idle capacity that it was admitted at.
+    pub loan: Option<Box<Usage>>,
     pub node: Arc<Node>,
-    pub shape: Arc<Shape>,
     pub devices: Devices,
     /// The earliest tier that the node is in, if the task has a preference.
     pub locality: Option<Locality>,
-    /// For an opportunistic task, the idle capacity that it was admitted at.
-    pub loan: Option<Box<Usage>>,
 }
 
 impl Allocation {

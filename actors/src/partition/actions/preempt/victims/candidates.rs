@@ -1,6 +1,9 @@
 //! What could be evicted from one node, and at what cost.
 
+use std::borrow::Cow;
 use std::cmp::Reverse;
+use std::hint::black_box;
+use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
@@ -82,8 +85,10 @@ impl Evictable<NodeFit<'_>> for VictimCandidate<'_> {
     }
 
     fn relieves(&self, node_fit: &NodeFit) -> bool {
-        let mut margins = node_fit.margins.clone();
-        self.tasks().for_each(|task| margins.leave(node_fit.affinity_index, &task.shape, 1));
+        let mut margins = Cow::Borrowed(&node_fit.margins);
+        for task in self.tasks().filter(|task| task.shape.affinity_terms.is_some()) {
+            margins.to_mut().leave(node_fit.affinity_index, &task.shape, 1);
+        }
         let mut held = self.tasks().flat_map(|task| task.shape.demand.amounts());
         !margins.have_lost_partner()
             && (margins.improve_on(&node_fit.margins)
@@ -108,16 +113,16 @@ impl Evictable<NodeFit<'_>> for VictimCandidate<'_> {
 impl<'a> PreemptionPlanner<'a> {
     /// Cheapest first.
     pub(super) fn candidates_on(&self, node: NodeId) -> Vec<VictimCandidate<'a>> {
-        // Each task's app is found in a pass of its own, in which the cache misses overlap.
-        let running_tasks: SmallVec<[_; 32]> = self
-            .accounting
-            .running()
-            .on(node)
-            .map(|(id, task)| (id, task, &*task.allocation.app))
-            .collect();
-        let mut candidates = Vec::with_capacity(running_tasks.len());
+        let mut count = 0;
+        for (_, RunningTask { allocation, .. }) in self.accounting.running().on(node) {
+            // Fetches both cache lines of each allocation, in a loop short enough for the misses to overlap.
+            black_box((Arc::as_ptr(&allocation.app), allocation.devices.len()));
+            count += 1;
+        }
+        let mut candidates = Vec::with_capacity(count);
         let mut gang_members = Vec::new();
-        for &(id, running_task, app) in &running_tasks {
+        for (id, running_task) in self.accounting.running().on(node) {
+            let app = &*running_task.allocation.app;
             let Some(victim_queue) = self.search.victim_queues.get(&app.queue_id) else { continue };
             let outranked = app.queue_id != self.search.rights.leaf
                 || Some(app.request.priority) < self.search.rights.priority;
@@ -136,13 +141,14 @@ impl<'a> PreemptionPlanner<'a> {
         }
         self.add_gangs(gang_members, &mut candidates);
         // Among equals the latest app and task go first.
-        candidates.sort_by_key(|candidate| {
-            (
-                self.strategy == Strategy::SpareGuarantees && candidate.is_guarded(),
-                candidate.cost,
-                Reverse((candidate.app.id, candidate.here[0].1.allocation.task)),
-            )
-        });
+        let order = |candidate: &VictimCandidate| {
+            let is_spared = self.strategy == Strategy::SpareGuarantees && candidate.is_guarded();
+            (is_spared, candidate.cost)
+        };
+        let age = |candidate: &VictimCandidate| {
+            Reverse((candidate.app.id, candidate.here[0].1.allocation.task))
+        };
+        candidates.sort_by(|a, b| order(a).cmp(&order(b)).then_with(|| age(a).cmp(&age(b))));
         candidates
     }
 
