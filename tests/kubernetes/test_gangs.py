@@ -352,6 +352,9 @@ def test_reclaim_takes_one_gang_where_one_will_do(world: World) -> None:
     gangs = [pod_group(world, name, 2, 2) for name in ("one", "two")]
     world.start(CONFIG)
     gangs = [[world.run(pod) for pod in pods] for pods in gangs]
+    # Pod by pod, the cheapest victims would be one of each gang.
+    for pods in gangs:
+        world.patch(pods[0], metadata={"annotations": {OURS + "allow-preemption": "false"}})
     askers = [owed(world, name) for name in "pq"]
     wait_for("both to be nominated", lambda: all(nomination(world, pod) for pod in askers))
     wait_for("two evictions", lambda: sum(len(evicted(world, pods)) for pods in gangs) >= 2)

@@ -131,10 +131,9 @@ fn start_elsewhere(state: &mut Partition, round: &mut Round, progress: &[Progres
 /// A node may have gone, shrunk or been drained, a maximum been lowered, or a task ended that the
 /// request had to be near. Such a request is pending again.
 pub(in crate::partition) fn drop_infeasible(state: &mut Partition, now: Time) {
-    for position in (0..state.preemptions.nominations().len()).rev() {
-        if is_feasible(state, position) {
-            continue;
-        }
+    let mut unchecked = state.preemptions.nominations().len();
+    while let Some(position) = last_infeasible(state, unchecked) {
+        unchecked = position;
         let nomination = state.preemptions.remove(position);
         let request = state.cancel_nomination(nomination);
         // The app's other requests move to their new terms before this one joins them.
@@ -145,27 +144,55 @@ pub(in crate::partition) fn drop_infeasible(state: &mut Partition, now: Time) {
     }
 }
 
-fn is_feasible(state: &Partition, position: usize) -> bool {
-    let from_here = &state.preemptions.nominations()[position..];
-    let (nomination, total) = (&from_here[0], &from_here[0].request.ask.total);
+/// Among the first `count` nominations. A gang's members may make thousands, so they share overlays.
+fn last_infeasible(state: &Partition, count: usize) -> Option<usize> {
+    if count == 0 {
+        return None;
+    }
+    let mut with_all =
+        ClusterOverlay::new(&state.node_cache, Base::AfterStops(state.accounting.running()));
+    // A nomination's rules count only those that are older.
+    let mut with_older = with_all.clone();
+    for (position, nomination) in state.preemptions.nominations().iter().enumerate().rev() {
+        let assignments = &nomination.assignments;
+        for assignment in assignments.iter().filter(|one| one.shape.affinity_terms.is_some()) {
+            with_older.remove_nominated(assignment);
+        }
+        let is_feasible = position >= count
+            || is_admitted(state, nomination)
+                && assignments.iter().all(|one| with_all.has_resources_for(one))
+                && (!has_affinity(&state.node_cache, assignments)
+                    || obeys_rules(&mut with_older, assignments));
+        if !is_feasible {
+            return Some(position);
+        }
+    }
+    None
+}
+
+/// Once the tasks that have been told to stop have gone.
+fn is_admitted(state: &Partition, nomination: &Nomination) -> bool {
+    let total = &nomination.request.ask.total;
     let admits = |(_, account): (_, &QuotaAccount)| {
         admission::fits_with(account, total, |r| {
             account.used[r] - account.leaving[r] - total.resources()[r]
         })
     };
-    let mut overlay =
-        ClusterOverlay::new(&state.node_cache, Base::AfterStops(state.accounting.running()));
-    let is_admitted = nomination.ignores_quota
+    nomination.ignores_quota
         || nomination.accounts(&state.accounting).all(admits)
-            && !would_pass_max_apps(state, nomination);
-    if !is_admitted || !nomination.assignments.iter().all(|one| overlay.has_resources_for(one)) {
-        return false;
+            && !would_pass_max_apps(state, nomination)
+}
+
+/// For assignments that the overlay does not have. It is left as it was.
+fn obeys_rules(overlay: &mut ClusterOverlay, assignments: &[Assignment]) -> bool {
+    for assignment in assignments {
+        overlay.book(assignment);
     }
-    if !has_affinity(&state.node_cache, &nomination.assignments) {
-        return true;
+    let obeys = overlay.satisfies_affinity(assignments.iter());
+    for assignment in assignments {
+        overlay.unbook(assignment);
     }
-    overlay.keep_only_first(from_here);
-    overlay.satisfies_affinity(nomination.assignments.iter())
+    obeys
 }
 
 fn has_affinity(node_cache: &NodeCache, assignments: &[Assignment]) -> bool {
