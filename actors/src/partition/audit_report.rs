@@ -2,10 +2,11 @@
 
 use rustc_hash::FxHashMap;
 
+use super::checks::filter;
 use super::explain::{Censuses, first_blocker};
-use super::state::{Occupancy, Partition, QuotaAccount};
+use super::state::{Occupancy, Partition, QuotaAccount, RequestClass};
 use crate::audit::{Booking, PartitionReport, QuotaReport};
-use crate::model::{AppId, Time};
+use crate::model::{AppId, NodeId, NodeResources, ResourceId, Resources, Time};
 
 pub(super) fn audit_report(state: &Partition, now: Time) -> PartitionReport {
     let mut waiting: FxHashMap<AppId, u64> = FxHashMap::default();
@@ -30,7 +31,9 @@ pub(super) fn audit_report(state: &Partition, now: Time) -> PartitionReport {
     }
     let settled = !state.wants_round() && now < state.alarm().next();
     let mut censuses = Censuses::with_budget(usize::MAX);
-    let mut classes = state.pending.classes().filter(|_| settled);
+    let open_nodes = nodes_with_capacity(state);
+    let mut classes =
+        state.pending.classes().filter(|class| settled && may_fit(state, class, &open_nodes));
     let overlooked = classes
         .find(|class| first_blocker(state, class, class.first(), &mut censuses, now).is_none());
     let account = |account: &QuotaAccount| QuotaReport {
@@ -61,4 +64,33 @@ pub(super) fn audit_report(state: &Partition, now: Time) -> PartitionReport {
         },
         overlooked: overlooked.map(|class| class.first().app.id),
     }
+}
+
+/// The nodes that have free at least the least that any waiting task asks of each resource. A full
+/// cluster has few, so most classes are ruled out without a look at every node.
+fn nodes_with_capacity(state: &Partition) -> Vec<(NodeId, NodeResources)> {
+    let mut least = Resources::UNLIMITED;
+    for (shape, _) in state.pending.classes().flat_map(|class| &class.ask.kinds) {
+        for resource in ResourceId::all() {
+            least[resource] = least[resource].min(shape.demand.resources()[resource]);
+        }
+    }
+    let has_least = |resources: &NodeResources| {
+        least.iter().all(|(resource, amount)| resources.free()[resource] >= amount)
+    };
+    let nodes = state.node_cache.nodes();
+    let nodes = nodes.filter_map(|node| Some((node.id, state.node_cache.resources(node.id)?)));
+    nodes.filter(|(_, resources)| has_least(resources)).collect()
+}
+
+/// False if these nodes lack the resources for some kind of the class's tasks.
+fn may_fit(state: &Partition, class: &RequestClass, nodes: &[(NodeId, NodeResources)]) -> bool {
+    class.ask.kinds.iter().all(|(shape, needed)| {
+        let mut fitting: u32 = 0;
+        nodes.iter().any(|(id, resources)| {
+            fitting =
+                fitting.saturating_add(filter::copies(&state.node_cache, shape, *id, resources));
+            fitting >= *needed
+        })
+    })
 }
