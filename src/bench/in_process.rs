@@ -58,6 +58,10 @@ impl Target for InProcess {
         self.placements.recv_timeout(TIMEOUT).into_diagnostic().wrap_err("no placement came")
     }
 
+    fn poll(&mut self) -> miette::Result<Vec<Placement>> {
+        Ok(self.placements.try_iter().flatten().collect())
+    }
+
     fn process(&self) -> u32 {
         std::process::id()
     }

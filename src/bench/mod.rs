@@ -1,5 +1,6 @@
 //! `allotter bench`: fixed workloads, played against the real scheduler as a client would.
 
+mod busy;
 mod http;
 mod in_process;
 mod locality;
@@ -15,9 +16,11 @@ mod workload;
 
 use std::path::Path;
 
+use allotter_actors::model::Config;
 use clap::ValueEnum;
 use serde::Serialize;
 
+pub use self::busy::{Busy, BusyFigures, BusyVariant};
 use self::http::OverHttp;
 pub use self::http::commands::measure_commands;
 pub use self::http::durable::{
@@ -44,6 +47,15 @@ pub enum Over {
     Http,
 }
 
+impl Over {
+    fn start(self, config: Config, program: &Path) -> miette::Result<Box<dyn Target>> {
+        Ok(match self {
+            Self::Memory => Box::new(InProcess::start(config)),
+            Self::Http => Box::new(OverHttp::start(program, &config)?),
+        })
+    }
+}
+
 #[derive(Debug, Serialize)]
 pub struct Figures {
     pub nodes: usize,
@@ -64,11 +76,7 @@ pub struct Figures {
 
 /// Fails unless the audit passes afterwards. `program` is the `allotter` that serves HTTP.
 pub fn measure(plan: &Plan, threads: usize, over: Over, program: &Path) -> miette::Result<Figures> {
-    let config = plan.config(threads);
-    let mut target: Box<dyn Target> = match over {
-        Over::Memory => Box::new(InProcess::start(config)),
-        Over::Http => Box::new(OverHttp::start(program, &config)?),
-    };
+    let mut target = over.start(plan.config(threads), program)?;
     let timing = play::play(plan, &mut *target)?;
     let peak_rss_bytes = usage::peak_rss_bytes(target.process());
     target.audit()?;

@@ -17,6 +17,12 @@ pub(super) trait Target {
     fn flush(&mut self) -> miette::Result<()>;
     /// Waits for the next placements.
     fn receive(&mut self) -> miette::Result<Vec<Placement>>;
+    /// The placements that have come, without waiting for any.
+    fn poll(&mut self) -> miette::Result<Vec<Placement>>;
+    /// Lets commands submit apps that this user owns.
+    fn add_user(&mut self, _user: &str) -> miette::Result<()> {
+        Ok(())
+    }
     /// The id of the process that holds the scheduler.
     fn process(&self) -> u32;
     fn audit(&mut self) -> miette::Result<()>;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use miette::{Result, miette};
+use miette::{Result, ensure, miette};
 use nix::unistd::gettid;
 use procfs::process::Process;
 
@@ -19,6 +19,17 @@ pub(super) fn cpu_of_others() -> Result<Duration> {
     let thread = Process::myself().and_then(|own| own.task_from_tid(gettid().as_raw()));
     let own = thread.and_then(|thread| thread.schedstat()).map_or(0, |stat| stat.sum_exec_runtime);
     Ok(cpu(std::process::id())?.saturating_sub(Duration::from_nanos(own)))
+}
+
+/// The CPU time of a process's present threads but the calling one, to the nanosecond.
+pub(super) fn cpu_of_threads(process: u32) -> Result<Duration> {
+    let threads = Process::new(process.cast_signed()).and_then(|process| process.tasks());
+    let threads = threads.map_err(|_| miette!("the scheduler's process has gone"))?;
+    let others = threads.flatten().filter(|thread| thread.tid != gettid().as_raw());
+    let times = others.filter_map(|thread| thread.schedstat().ok());
+    let nanoseconds: u64 = times.map(|stat| stat.sum_exec_runtime).sum();
+    ensure!(nanoseconds > 0, "this kernel keeps no scheduler statistics");
+    Ok(Duration::from_nanos(nanoseconds))
 }
 
 /// Read from `/proc`, since `getrusage` would count the program that this one replaced, such as cargo.

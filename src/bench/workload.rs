@@ -13,7 +13,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::Serialize;
 
-use super::{Reclaim, Reporting};
+use super::{Busy, BusyVariant, Reclaim, Reporting};
 
 const GIB: i64 = 1 << 30;
 
@@ -48,6 +48,18 @@ pub enum Workload {
     HugeChurn,
     /// 50,000 tasks that fit nowhere, then one that fits
     Backlog,
+    /// Tasks end one at a time on 2,000 full nodes, while apps of 1,000 users and 4,096 sizes wait
+    Busy,
+    /// The same, and every app has a time limit of its own
+    BusyLimits,
+    /// Those apps, in `responsive` queues
+    BusyResponsive,
+    /// Those apps, as gangs of 1 to 8 tasks
+    BusyGangs,
+    /// Those gangs, under guarantees whose victims `min_runtime` protects
+    BusyProtected,
+    /// Apps with time limits on a half-empty cluster, where every user is at a limit of 8 cpu
+    BusyCapped,
     /// 500,000 tasks on 100,000 nodes, each app requiring a label that 1% of them have
     Selective,
     /// 500,000 tasks on 100,000 nodes, with at most one of each app on a node
@@ -78,6 +90,7 @@ pub enum Workload {
 #[derive(Debug)]
 pub enum Trial {
     Placing(Plan),
+    Busy(Busy),
     Preempting(Reclaim),
     Latency(Plan),
     Restart(Plan),
@@ -148,6 +161,12 @@ impl Workload {
             Self::AtMostPacked => {
                 Plan { policy: NodePolicy::Pack, ..Plan::restricted(Restriction::OnePerNode) }
             }
+            Self::Busy => return Trial::Busy(Busy::new(BusyVariant::Plain)),
+            Self::BusyLimits => return Trial::Busy(Busy::new(BusyVariant::TimeLimits)),
+            Self::BusyResponsive => return Trial::Busy(Busy::new(BusyVariant::Responsive)),
+            Self::BusyGangs => return Trial::Busy(Busy::new(BusyVariant::Gangs)),
+            Self::BusyProtected => return Trial::Busy(Busy::new(BusyVariant::Protected)),
+            Self::BusyCapped => return Trial::Busy(Busy::new(BusyVariant::Capped)),
             Self::Latency => return Trial::Latency(Plan::single_task_apps(2_000, 1_000)),
             Self::Restart => return Trial::Restart(Plan::uniform(100_000, 1_000_000, 1_000, 100)),
             Self::Commands => return Trial::Commands(1_000),
@@ -178,6 +197,13 @@ impl Workload {
 }
 
 impl Trial {
+    pub fn with_waiting(self, waiting: usize) -> miette::Result<Self> {
+        let Self::Busy(busy) = self else {
+            miette::bail!(help = "leave --waiting out", "only the `busy` workloads take it");
+        };
+        Ok(Self::Busy(Busy { waiting, ..busy }))
+    }
+
     /// The plan at `factor` times its size, with as many apps and queues as before.
     pub fn scaled(self, factor: usize) -> miette::Result<Self> {
         let Self::Placing(plan @ Plan { pattern: LoadPattern::Fill, .. }) = self else {

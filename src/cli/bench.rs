@@ -11,15 +11,17 @@ use serde::Serialize;
 use super::Format;
 use super::console::{notice, print, print_json};
 use crate::bench::{
-    self, Class, Figures, LatencyFigures, Lending, LocalityFigures, Over, OvercommitFigures,
-    Packing, PackingFigures, PlanFigures, PolicyFigures, ReclaimFigures, ReportFigures,
-    RestartFigures, Times, Trial, Workload,
+    self, Busy, BusyFigures, Class, Figures, LatencyFigures, Lending, LocalityFigures, Over,
+    OvercommitFigures, Packing, PackingFigures, PlanFigures, PolicyFigures, ReclaimFigures,
+    ReportFigures, RestartFigures, Times, Trial, Workload,
 };
 use crate::spec::THREADS_MAX;
 use crate::spec::table::table;
 use crate::spec::wording::span;
 
 const SCALE_MAX: i64 = 100;
+
+const WAITING_MAX: u64 = 1_000_000;
 
 const REMOTE_COST_MAX: f64 = 100.0;
 
@@ -36,6 +38,10 @@ pub struct Args {
     /// For a workload that fills an empty cluster: so many times its nodes and tasks
     #[arg(long, value_name = "FACTOR", value_parser = clap::value_parser!(u8).range(1..=SCALE_MAX))]
     scale: Option<u8>,
+    /// For the `busy` workloads: the apps that wait, instead of 20,000
+    #[arg(long, value_name = "COUNT")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::from(Busy::WAITING_MIN as u64..=WAITING_MAX))]
+    waiting: Option<usize>,
     /// For `locality`: a workload of SWIM's, such as FB-2009_samples_24_times_1hr_0.tsv. For
     /// `packing`: a list of pods from Alibaba's GPU trace. For `overcommit`: a folder of machines
     /// from Bitbrains' trace
@@ -88,6 +94,10 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         Some(factor) => trial.scaled(factor.into())?,
         None => trial,
     };
+    let trial = match args.waiting {
+        Some(waiting) => trial.with_waiting(waiting)?,
+        None => trial,
+    };
     match (trial, args.over) {
         (Trial::Packing, _) => {
             let files = args.trace.as_deref().zip(args.nodes.as_deref());
@@ -114,6 +124,9 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         }
         (Trial::Placing(plan), over) => {
             args.report(bench::measure(&plan, args.threads, over, &program()?)?, describe)
+        }
+        (Trial::Busy(busy), over) => {
+            args.report(busy.measure(args.threads, over, &program()?)?, describe_busy)
         }
         (Trial::Latency(plan), _) => {
             let figures = bench::measure_latency(&plan, args.threads, &program()?)?;
@@ -236,6 +249,21 @@ fn describe_reclaim(figures: &ReclaimFigures) -> String {
         ),
     ]
     .join("\n")
+}
+
+fn describe_busy(figures: &BusyFigures) -> String {
+    let BusyFigures { usual, waiting, ends, ends_per_second, .. } = figures;
+    let cpu = |seconds: f64| format!("{:.0} µs of cpu", seconds * 1e6);
+    let mut lines = vec![
+        format!("waiting      {waiting} apps on {} nodes", usual.nodes),
+        format!("ended        {ends} tasks in {:.2} s, and placed {}", usual.seconds, usual.placed),
+        format!("rate         {ends_per_second:.0} ends/s"),
+        format!("an end       {}", cpu(figures.cpu_seconds_per_end)),
+    ];
+    let submission = figures.cpu_seconds_per_submission;
+    lines.extend(submission.map(|seconds| format!("a submission {}", cpu(seconds))));
+    lines.extend(usual.peak_rss_bytes.map(|bytes| format!("peak memory  {} MiB", bytes >> 20)));
+    lines.join("\n")
 }
 
 fn describe_latency(figures: &LatencyFigures) -> String {

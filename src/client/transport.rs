@@ -42,6 +42,12 @@ impl Client {
         Ok(Self { agent: config.build().new_agent(), endpoint: target.resolve(token)? })
     }
 
+    /// A client that calls with another token, over the same connections.
+    pub fn for_token(&self, token: Token) -> Self {
+        let endpoint = Endpoint { url: self.endpoint.url.clone(), token, local: None };
+        Self { agent: self.agent.clone(), endpoint }
+    }
+
     pub fn url(&self) -> &str {
         &self.endpoint.url
     }

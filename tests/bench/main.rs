@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use allotter::bench::{
-    self, LoadPattern, LocalityFigures, Over, Packing, Plan, Reclaim, Replay, Reporting,
-    Restriction, Trial,
+    self, Busy, BusyVariant, LoadPattern, LocalityFigures, Over, Packing, Plan, Reclaim, Replay,
+    Reporting, Restriction, Trial,
 };
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -67,6 +67,30 @@ fn a_full_cluster_takes_a_task_for_each_that_ends() {
 #[test]
 fn only_the_last_task_of_a_backlog_is_placed() {
     both_targets_place(&Plan::backlog(10, 1_200, Duration::from_millis(1)), 1);
+}
+
+/// Ten ends on a small busy cluster, against both targets.
+fn ten_ends(variant: BusyVariant) -> [bench::BusyFigures; 2] {
+    let (hold_after, length) = (Duration::from_millis(10), Duration::ZERO);
+    let busy = Busy { variant, nodes: 40, waiting: 100, hold_after, length };
+    [Over::Memory, Over::Http].map(|over| busy.measure(2, over, Path::new(PROGRAM)).unwrap())
+}
+
+#[test]
+fn on_a_busy_cluster_each_end_starts_one_app_which_is_then_replaced() {
+    use BusyVariant::{Capped, Plain, Responsive, TimeLimits};
+    for figures in [Plain, TimeLimits, Responsive, Capped].into_iter().flat_map(ten_ends) {
+        assert_eq!((figures.ends, figures.usual.placed, figures.submissions), (10, 10, 10));
+    }
+}
+
+#[test]
+fn on_a_busy_cluster_gangs_start_once_enough_has_ended() {
+    for figures in [BusyVariant::Gangs, BusyVariant::Protected].into_iter().flat_map(ten_ends) {
+        // The ten ends before the timed ones may have left capacity too.
+        assert!((1..=20).contains(&figures.usual.placed), "{figures:?}");
+        assert!(figures.submissions < figures.usual.placed, "{figures:?}");
+    }
 }
 
 #[test]

@@ -1,13 +1,15 @@
 //! The workloads' commands, written as a user would write them.
 
 use allotter_actors::model::{
-    AppRequest, Command, Constraints, NodeRequest, Per, ResourceId, Resources, Rule, Selector,
-    TaskEnd, TaskGroup, TaskRequest,
+    AppRequest, Command, Constraints, NodeRequest, PartitionConfig, Per, ResourceId, Resources,
+    Rule, Selector, TaskEnd, TaskGroup, TaskRequest,
 };
 use miette::{Result, bail};
 
 use crate::client::Client;
-use crate::spec::{Amounts, AppSpec, AtMostSpec, Catalog, LabelValue, NodeSpec, Several, TaskSpec};
+use crate::spec::{
+    Amounts, AppSpec, AtMostSpec, Catalog, LabelValue, NodeSpec, Several, Span, TaskSpec,
+};
 use crate::wire::{Report, TaskAddition, TaskNumber};
 
 /// Returns when the server has answered.
@@ -38,6 +40,10 @@ fn report(TaskEnd { app, task, .. }: TaskEnd) -> Report {
     }
 }
 
+fn unless_default(partition: &str) -> Option<String> {
+    (partition != PartitionConfig::DEFAULT_NAME).then(|| partition.into())
+}
+
 fn constrained(constraints: &Constraints) -> TaskSpec {
     let mut tasks = TaskSpec::default();
     match (&constraints.require, &constraints.rules[..]) {
@@ -59,14 +65,18 @@ impl RequestWriter<'_> {
     fn node(&self, node: NodeRequest) -> NodeSpec {
         let resources = self.amounts(&node.capacity);
         let labels = node.labels.into_iter().map(|(key, value)| (key, LabelValue(value))).collect();
-        NodeSpec { name: node.name.to_string(), resources, labels, ..NodeSpec::default() }
+        let (name, partition) = (node.name.to_string(), unless_default(&node.partition));
+        NodeSpec { name, partition, resources, labels, ..NodeSpec::default() }
     }
 
     fn app(&self, app: AppRequest) -> AppSpec {
         AppSpec {
             name: app.name.to_string(),
             queue: app.queue.map(|queue| queue.to_string()),
+            partition: unless_default(&app.partition),
             open: app.open,
+            gang: app.gang,
+            time_limit: app.time_limit.map(Span),
             tasks: each(app.groups, |group| self.tasks(group)),
             ..AppSpec::default()
         }

@@ -7,7 +7,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allotter_actors::model::{Config, NodePolicy};
+use allotter_actors::model::{
+    AppOrder, Bound, Config, Limit, NodePolicy, QueueConfig, Quota, ResourceId,
+};
 use miette::{IntoDiagnostic, Result, WrapErr, ensure};
 use parking_lot::Mutex;
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -18,6 +20,7 @@ use tempfile::TempDir;
 use crate::bench::target::TIMEOUT;
 use crate::client::{self, Client};
 use crate::data_dir::LocalServer;
+use crate::spec::Span;
 
 const CONFIG_FILE: &str = "allotter.toml";
 const LOG_FILE: &str = "server.log";
@@ -152,19 +155,44 @@ fn serve(program: &Path, folder: &Path, options: Options) -> io::Result<Child> {
         .spawn()
 }
 
-/// Writes the settings that a plan chooses.
+/// Writes the settings that workloads choose.
 pub(super) fn to_toml(config: &Config) -> String {
-    let partition = &config.partitions[0];
-    let policy = match partition.node_policy {
-        NodePolicy::Spread => "spread",
-        NodePolicy::Pack => "pack",
-        NodePolicy::Fragmentation => "fragmentation",
+    let mut lines = vec![format!("scheduler.threads = {}", config.tuning.threads)];
+    for partition in &config.partitions {
+        let policy = match partition.node_policy {
+            NodePolicy::Spread => "spread",
+            NodePolicy::Pack => "pack",
+            NodePolicy::Fragmentation => "fragmentation",
+        };
+        lines.extend([
+            format!("[[partition]]\nname = '{}'\nnode_policy = '{policy}'", partition.name),
+            format!("hold_after = '{}'", Span(partition.contention.hold_after)),
+            format!("preemption_delay = '{}'", Span(partition.contention.preemption_delay)),
+        ]);
+        for queue in partition.queues() {
+            lines.push(format!("[[queue]]\nname = '{}'", queue.path));
+            lines.push(format!("partition = '{}'", partition.name));
+            lines.extend(queue_keys(queue));
+        }
+    }
+    lines.join("\n")
+}
+
+fn queue_keys(queue: &QueueConfig) -> Vec<String> {
+    let cpu = |quota: &Quota| match quota.bounds().collect::<Vec<_>>()[..] {
+        [(ResourceId::CPU, Bound::Amount(millicores))] => format!("{{ cpu = '{millicores}m' }}"),
+        _ => unreachable!("no workload has {quota:?}"),
     };
-    let mut text = format!(
-        "scheduler.threads = {}\n[[partition]]\nname = '{}'\nnode_policy = '{policy}'\n",
-        config.tuning.threads, partition.name
-    );
-    let queues = partition.queues().iter();
-    text.extend(queues.map(|queue| format!("[[queue]]\nname = '{}'\n", queue.path)));
-    text
+    let mut lines = Vec::new();
+    if queue.guaranteed != Quota::default() {
+        lines.push(format!("guaranteed = {}", cpu(&queue.guaranteed)));
+    }
+    if queue.order == Some(AppOrder::Responsive) {
+        lines.push("order = 'responsive'".into());
+    }
+    lines.extend(queue.min_runtime.map(|span| format!("min_runtime = '{}'", Span(span))));
+    for Limit { people, max, .. } in &queue.limits {
+        lines.push(format!("[[queue.limits]]\nusers = {:?}\nmax = {}", people.users, cpu(max)));
+    }
+    lines
 }
