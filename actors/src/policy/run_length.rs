@@ -3,30 +3,52 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
+use crate::model::AppId;
+
 /// For a user with no ended run, where the app has no time limit either.
 const UNKNOWN_LENGTH: Duration = Duration::from_secs(3600);
 
-/// Users remembered by one queue. One more makes it forget them all, which costs only accuracy.
-const USERS_MAX: usize = 100_000;
+/// A queue forgets nobody while it knows fewer users than this.
+const USERS_KEPT: usize = 1000;
+
+/// Past that, it forgets users whose last run ended this many apps ago. Apps are numbered across all
+/// queues, so this bounds what the queues keep together.
+const APPS_UNTIL_FORGOTTEN: u64 = 100_000;
 
 /// Each user's last two runs.
 #[derive(Clone, Debug, Default)]
-pub struct RunLengths(HashMap<String, [Duration; 2]>);
+pub struct RunLengths {
+    by_user: HashMap<String, LastRuns>,
+    /// The highest number of an app that has ended here.
+    newest_app: u64,
+    /// How many users the last sweep left.
+    kept: usize,
+}
+
+#[derive(Clone, Debug)]
+struct LastRuns {
+    lengths: [Duration; 2],
+    /// The queue's `newest_app` when the second ended.
+    newest_app: u64,
+}
 
 impl RunLengths {
-    pub fn record(&mut self, user: &str, length: Duration) {
-        if let Some(last_two) = self.0.get_mut(user) {
-            *last_two = [last_two[1], length];
+    pub fn record(&mut self, user: &str, app: AppId, length: Duration) {
+        let newest_app = self.newest_app.max(app.0);
+        self.newest_app = newest_app;
+        if let Some(runs) = self.by_user.get_mut(user) {
+            *runs = LastRuns { lengths: [runs.lengths[1], length], newest_app };
             return;
         }
-        if self.0.len() == USERS_MAX {
-            self.0.clear();
+        if self.by_user.len() >= USERS_KEPT.max(2 * self.kept) {
+            self.by_user.retain(|_, runs| newest_app - runs.newest_app < APPS_UNTIL_FORGOTTEN);
+            self.kept = self.by_user.len();
         }
-        self.0.insert(user.to_owned(), [length; 2]);
+        self.by_user.insert(user.to_owned(), LastRuns { lengths: [length; 2], newest_app });
     }
 
     pub fn predict(&self, user: &str, time_limit: Option<Duration>) -> Duration {
-        let mean = self.0.get(user).map(|&[older, newer]| older / 2 + newer / 2);
+        let mean = self.by_user.get(user).map(|runs| runs.lengths[0] / 2 + runs.lengths[1] / 2);
         mean.into_iter().chain(time_limit).min().unwrap_or(UNKNOWN_LENGTH)
     }
 }
@@ -39,9 +61,22 @@ mod tests {
     fn the_mean_of_the_last_two_runs_is_capped_by_the_limit() {
         let seconds = Duration::from_secs;
         let mut lengths = RunLengths::default();
-        [900, 10, 30].into_iter().for_each(|length| lengths.record("u", seconds(length)));
+        [900, 10, 30].into_iter().for_each(|length| lengths.record("u", AppId(0), seconds(length)));
         assert_eq!(lengths.predict("u", None), seconds(20));
         assert_eq!(lengths.predict("u", Some(seconds(15))), seconds(15));
         assert_eq!(lengths.predict("other", Some(seconds(7200))), seconds(7200));
+    }
+
+    #[test]
+    fn users_who_come_once_are_forgotten_and_a_regular_is_not() {
+        let (mut lengths, length) = (RunLengths::default(), Duration::from_secs(5));
+        // This queue gets one of every 200 apps.
+        for app in (0..2_000_000).step_by(200) {
+            let user = if app % 50_000 == 0 { "regular".into() } else { app.to_string() };
+            lengths.record(&user, AppId(app), length);
+            assert!(lengths.by_user.len() <= USERS_KEPT);
+            assert_eq!(lengths.predict("regular", None), length);
+        }
+        assert_eq!(lengths.predict("200", None), UNKNOWN_LENGTH);
     }
 }
