@@ -29,11 +29,21 @@ const EACH_AGENT: Limits = Limits { calls: 0, active: 0, streams: 256 };
 /// A call that is not active by then gets 429, with its body unread.
 const PERMIT_WAIT: Duration = Duration::from_secs(10);
 
+/// Callers with nothing in flight are dropped each time their number has doubled, beyond this many.
+const IDLE_CALLERS_KEPT: usize = 1024;
+
 #[derive(Debug)]
 pub struct ConcurrencyLimiter {
-    /// Keyed by role and name, so that more tokens give a caller no higher limit.
-    by_caller: Mutex<HashMap<(Role, String), Arc<Semaphores>>>,
+    callers: Mutex<Callers>,
     users: Arc<Semaphores>,
+}
+
+#[derive(Debug, Default)]
+struct Callers {
+    /// Keyed by role and name, so that more tokens give a caller no higher limit.
+    by_name: HashMap<(Role, String), Arc<Semaphores>>,
+    /// How many the last sweep left.
+    kept: usize,
 }
 
 /// Given back when it is dropped.
@@ -49,7 +59,7 @@ pub struct CallPermits {
 
 impl ConcurrencyLimiter {
     pub fn new() -> Self {
-        Self { by_caller: Mutex::default(), users: Semaphores::new(ALL_USERS, "the users have") }
+        Self { callers: Mutex::default(), users: Semaphores::new(ALL_USERS, "the users have") }
     }
 
     pub async fn call(&self, caller: &Caller) -> Result<CallPermits, Problem> {
@@ -71,11 +81,12 @@ impl ConcurrencyLimiter {
             Role::Agent { .. } => EACH_AGENT,
         };
         let key = (caller.role.clone(), caller.identity.user.clone());
-        self.by_caller
-            .lock()
-            .entry(key)
-            .or_insert_with(|| Semaphores::new(limits, "you have"))
-            .clone()
+        let mut callers = self.callers.lock();
+        if callers.by_name.len() >= 2 * callers.kept + IDLE_CALLERS_KEPT {
+            callers.by_name.retain(|_, semaphores| semaphores.is_in_use());
+            callers.kept = callers.by_name.len();
+        }
+        callers.by_name.entry(key).or_insert_with(|| Semaphores::new(limits, "you have")).clone()
     }
 }
 
@@ -93,6 +104,13 @@ impl Semaphores {
         let [calls, active, streams] = [limits.calls, limits.active, limits.streams]
             .map(|permits| Arc::new(Semaphore::new(permits)));
         Arc::new(Self { limits, who_has, calls, active, streams })
+    }
+
+    /// Whether somebody is asking for a permit or has one, each of which holds a reference.
+    fn is_in_use(self: &Arc<Self>) -> bool {
+        Arc::strong_count(self) > 1
+            || Arc::strong_count(&self.calls) > 1
+            || Arc::strong_count(&self.streams) > 1
     }
 
     async fn call(&self) -> Result<Permits, Problem> {
@@ -157,6 +175,17 @@ mod tests {
         let admin = caller("0", Role::Admin);
         assert!(at_once(limiter.call(&admin)).unwrap().is_ok() && limiter.stream(&admin).is_ok());
         assert!(limiter.stream(&caller("agent n", Role::Agent { node: "n".into() })).is_ok());
+    }
+
+    #[test]
+    fn idle_callers_are_forgotten_and_a_busy_one_stays_at_its_limit() {
+        let (limiter, ann) = (ConcurrencyLimiter::new(), caller("ann", Role::User));
+        let _open: Vec<_> = (0..EACH_USER.streams).map(|_| limiter.stream(&ann).unwrap()).collect();
+        for number in 0..5 * IDLE_CALLERS_KEPT {
+            limiter.stream(&caller(number, Role::User)).unwrap();
+        }
+        assert!(limiter.callers.lock().by_name.len() < 2 * IDLE_CALLERS_KEPT);
+        assert_eq!(limiter.stream(&ann).unwrap_err().status, 429);
     }
 
     #[test]
