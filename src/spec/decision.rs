@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::model::{
-    Allocation, Cause, Decision, DecisionKind, Eviction, Incident, ResourceId, Seq,
+    Allocation, Cause, Decision, DecisionKind, Eviction, Incident, ResourceId, Seq, Time, Usage,
 };
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -144,13 +145,70 @@ impl From<&Eviction> for EvictionRecord {
     }
 }
 
-impl DecisionRecord {
-    pub fn new(decision: &Decision, catalog: &Catalog) -> Self {
-        let record = match &decision.kind {
-            DecisionKind::Placed(allocation) => Self::placed(allocation, catalog),
-            DecisionKind::Promoted(allocation) => Self::about("promoted", allocation),
+/// What the record of a decision says, but for its number and its eviction. It refers to no app, node
+/// or shape, and is small when encoded, so millions can be kept.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DecisionFacts<'a> {
+    /// Since the epoch.
+    at: Duration,
+    app: &'a str,
+    #[serde(borrow)]
+    kind: KindFacts<'a>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+enum KindFacts<'a> {
+    Placed {
+        #[serde(borrow)]
+        run: Run<'a>,
+        opportunistic: bool,
+        /// Each amount, and then each device's number, after the number of its resource.
+        resources: Vec<(usize, i64)>,
+        devices: Vec<(usize, u8)>,
+        locality: Option<String>,
+    },
+    Promoted(#[serde(borrow)] Run<'a>),
+    Stopping(#[serde(borrow)] Ending<'a>),
+    Released {
+        #[serde(borrow)]
+        ending: Ending<'a>,
+        exit_code: Option<i32>,
+        /// The cpu and the memory.
+        peak: Option<[i64; 2]>,
+        incident: Option<IncidentName>,
+    },
+    Rejected {
+        reason: &'a str,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Run<'a> {
+    task: u32,
+    node: &'a str,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+struct Ending<'a> {
+    #[serde(borrow)]
+    run: Run<'a>,
+    placement: u64,
+    cause: &'a str,
+}
+
+impl<'a> DecisionFacts<'a> {
+    /// The facts, and the eviction that they leave out.
+    pub fn of(decision: &'a Decision) -> (Self, Option<&'a Arc<Eviction>>) {
+        let (app, kind, eviction) = match &decision.kind {
+            DecisionKind::Placed(allocation) => {
+                (allocation.app.name(), KindFacts::placed(allocation), None)
+            }
+            DecisionKind::Promoted(allocation) => {
+                (allocation.app.name(), KindFacts::Promoted(Run::of(allocation)), None)
+            }
             DecisionKind::Stopping { allocation, placement, cause, eviction } => {
-                Self::about("stopping", allocation).ending(*placement, *cause, eviction.as_deref())
+                let ending = Ending::of(allocation, *placement, *cause);
+                (allocation.app.name(), KindFacts::Stopping(ending), eviction.as_ref())
             }
             DecisionKind::Released {
                 allocation,
@@ -161,59 +219,111 @@ impl DecisionRecord {
                 peak,
                 incident,
                 eviction,
-            } => Self {
-                peak: peak.as_deref().map(|&peak| catalog.usage_amounts(peak)),
-                exit_code: *exit_code,
-                incident: incident.map(Into::into),
-                ..Self::about("released", allocation).ending(
-                    *placement,
-                    *cause,
-                    eviction.as_deref(),
-                )
+            } => {
+                let released = KindFacts::Released {
+                    ending: Ending::of(allocation, *placement, *cause),
+                    exit_code: *exit_code,
+                    peak: peak.as_deref().map(|peak| [peak.cpu, peak.memory]),
+                    incident: incident.map(Into::into),
+                };
+                (allocation.app.name(), released, eviction.as_ref())
+            }
+            DecisionKind::Rejected { app, reason } => (app, KindFacts::Rejected { reason }, None),
+        };
+        (Self { at: decision.at.since(Time::ZERO), app, kind }, eviction)
+    }
+
+    pub fn record(
+        self,
+        seq: Seq,
+        eviction: Option<&Eviction>,
+        catalog: &Catalog,
+    ) -> DecisionRecord {
+        let name = |number| {
+            catalog.name(ResourceId::new(number).expect("a resource had this number")).clone()
+        };
+        let record = match self.kind {
+            KindFacts::Placed { run, opportunistic, resources, devices, locality } => {
+                let named = |(resource, amount)| (name(resource), amount);
+                let mut by_resource = BTreeMap::<_, Vec<_>>::new();
+                for (resource, number) in devices {
+                    by_resource.entry(name(resource)).or_default().push(number);
+                }
+                DecisionRecord {
+                    opportunistic: Some(opportunistic),
+                    resources: Some(resources.into_iter().map(named).collect()),
+                    devices: Some(by_resource),
+                    locality,
+                    ..run.record("placed")
+                }
+            }
+            KindFacts::Promoted(run) => run.record("promoted"),
+            KindFacts::Stopping(ending) => ending.record("stopping", eviction),
+            KindFacts::Released { ending, exit_code, peak, incident } => DecisionRecord {
+                peak: peak.map(|[cpu, memory]| catalog.usage_amounts(Usage { cpu, memory })),
+                exit_code,
+                incident,
+                ..ending.record("released", eviction)
             },
-            DecisionKind::Rejected { app, reason } => Self {
+            KindFacts::Rejected { reason } => DecisionRecord {
                 kind: "rejected".into(),
-                app: app.clone(),
-                reason: Some(reason.clone()),
-                ..Self::default()
+                reason: Some(reason.into()),
+                ..DecisionRecord::default()
             },
         };
-        Self { seq: decision.seq.0, at: decision.at.as_secs_f64(), ..record }
+        DecisionRecord { seq: seq.0, at: self.at.as_secs_f64(), app: self.app.into(), ..record }
     }
+}
 
-    fn placed(allocation: &Allocation, catalog: &Catalog) -> Self {
+impl<'a> KindFacts<'a> {
+    fn placed(allocation: &'a Allocation) -> Self {
         // Every task takes one slot, so it goes unsaid.
-        let resources = allocation.shape.demand.resources().with(ResourceId::SLOTS, 0);
-        let mut devices = BTreeMap::<_, Vec<_>>::new();
-        for device in &allocation.devices {
-            devices.entry(catalog.name(device.resource).clone()).or_default().push(device.number);
-        }
-        Self {
-            opportunistic: Some(allocation.is_opportunistic()),
-            resources: Some(catalog.amounts(&resources)),
-            devices: Some(devices),
+        let amounts = allocation.shape.demand.amounts().filter(|&(id, _)| id != ResourceId::SLOTS);
+        let devices = allocation.devices.iter();
+        Self::Placed {
+            run: Run::of(allocation),
+            opportunistic: allocation.is_opportunistic(),
+            resources: amounts.map(|(id, amount)| (id.index(), amount)).collect(),
+            devices: devices.map(|device| (device.resource.index(), device.number)).collect(),
             locality: allocation.locality.map(wording::locality),
-            ..Self::about("placed", allocation)
         }
     }
+}
 
-    fn ending(self, placement: Seq, cause: Cause, eviction: Option<&Eviction>) -> Self {
-        Self {
-            placement: Some(placement.0),
-            cause: Some(wording::cause(cause).into()),
+impl<'a> Run<'a> {
+    fn of(allocation: &'a Allocation) -> Self {
+        Self { task: allocation.task.0, node: &allocation.node.name }
+    }
+
+    fn record(self, kind: &'static str) -> DecisionRecord {
+        DecisionRecord {
+            kind: kind.into(),
+            task: Some(self.task.to_string()),
+            node: Some(self.node.into()),
+            ..DecisionRecord::default()
+        }
+    }
+}
+
+impl<'a> Ending<'a> {
+    fn of(allocation: &'a Allocation, placement: Seq, cause: Cause) -> Self {
+        Self { run: Run::of(allocation), placement: placement.0, cause: wording::cause(cause) }
+    }
+
+    fn record(self, kind: &'static str, eviction: Option<&Eviction>) -> DecisionRecord {
+        DecisionRecord {
+            placement: Some(self.placement),
+            cause: Some(self.cause.to_owned().into()),
             eviction: eviction.map(EvictionRecord::from),
             reason: eviction.map(wording::eviction),
-            ..self
+            ..self.run.record(kind)
         }
     }
+}
 
-    fn about(kind: &'static str, allocation: &Allocation) -> Self {
-        Self {
-            kind: kind.into(),
-            app: allocation.app.name().clone(),
-            task: Some(allocation.task.to_string()),
-            node: Some(allocation.node.name.clone()),
-            ..Self::default()
-        }
+impl DecisionRecord {
+    pub fn new(decision: &Decision, catalog: &Catalog) -> Self {
+        let (facts, eviction) = DecisionFacts::of(decision);
+        facts.record(decision.seq, eviction.map(Arc::as_ref), catalog)
     }
 }

@@ -49,7 +49,7 @@ pub use advice::{Peak, TELLING_RUN_MIN};
 pub use app::{AppSpec, GANG_TASKS_MAX};
 pub use catalog::{BaseUnits, Catalog};
 pub use constraints::{AtMostSpec, NeighbourSpec, PreferSpec, Require, TierSpec};
-pub use decision::{DecisionRecord, EvictionRecord, IncidentName};
+pub use decision::{DecisionFacts, DecisionRecord, EvictionRecord, IncidentName};
 pub use delay::DelaySpec;
 pub use differences::differences;
 pub use document::{Document, Table};

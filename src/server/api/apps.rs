@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
+use actix_web::HttpResponse;
 use actix_web::web::{Data, Json, Path, ReqData};
-use allotter_actors::model::{App, Command, ManagedTasks, TaskGroup};
+use allotter_actors::model::{App, Blocker, Command, ManagedTasks, TaskGroup};
 
 use super::input::{Batch, Paging, Query, groups, resolve_each};
-use super::{Api, Caller, Problem, Reply, Session};
+use super::{Api, Caller, Problem, Reply, Session, blocking, long_answer};
 use crate::server::view::{AppSummary, Evicted, Restart};
 use crate::spec::{AppSpec, Catalog, Peak, wording};
 use crate::wire::{
@@ -42,13 +43,23 @@ pub async fn submit(
 /// List apps, oldest first
 #[utoipa::path(get, path = "/v1/apps", tag = "apps", params(Paging),
     responses((status = 200, description = "A page of apps.", body = List<AppRecord>)))]
-pub async fn list_apps(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<List<AppRecord>> {
-    let api = api.session().await;
-    let (from, limit) = paging.bounds()?;
-    let page = api.view.read().apps.page(from, limit);
-    let mut list = List::new(page.items.iter().map(|app| record(app, &api.catalog)), page.next);
-    add_reasons(&api, &mut list.items).await;
-    Ok(Json(list))
+pub async fn list_apps(
+    api: Data<Api>,
+    Query(paging): Query<Paging>,
+) -> Result<HttpResponse, Problem> {
+    let ((from, limit), view) = (paging.bounds()?, api.view.clone());
+    let (page, waiting) = blocking(move || {
+        let page = view.page_of_apps(from, limit);
+        let waiting = waiting_names(&page.items);
+        Ok((page, waiting))
+    })
+    .await?;
+    let blockers = blockers_of(&api, waiting).await;
+    long_answer(move || {
+        let catalog = api.configuration.blocking_catalog();
+        List::new(with_reasons(&page.items, blockers, &catalog), page.next)
+    })
+    .await
 }
 
 /// Show an app
@@ -61,7 +72,10 @@ pub async fn show_app(
 ) -> Reply<AppRecord> {
     let api = api.session().await;
     let mut app = detailed(&api, &caller, &name)?;
-    add_reasons(&api, std::slice::from_mut(&mut app)).await;
+    if app.waiting > 0 {
+        let blocker = api.scheduler.blockers(vec![name.as_str().into()]).await.pop().flatten();
+        app.reason = blocker.map(|blocker| wording::blocker(&blocker, &api.catalog));
+    }
     Ok(Json(app))
 }
 
@@ -98,18 +112,28 @@ pub async fn close(
     Ok(Json(detailed(&api, &caller, app.name())?))
 }
 
-pub(super) async fn add_reasons(api: &Session<'_>, apps: &mut [AppRecord]) {
-    let waiting: Vec<_> = apps.iter_mut().filter(|app| app.waiting > 0).collect();
-    if waiting.is_empty() {
-        return;
-    }
-    let names = waiting.iter().map(|app| app.name.as_str().into()).collect();
-    for (app, blocker) in waiting.into_iter().zip(api.scheduler.blockers(names).await) {
-        app.reason = blocker.map(|blocker| wording::blocker(&blocker, &api.catalog));
-    }
+pub(super) fn waiting_names(apps: &[AppSummary]) -> Vec<Arc<str>> {
+    apps.iter().filter(|app| app.waiting() > 0).map(|app| app.app.name().clone()).collect()
 }
 
-pub(super) fn record(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
+pub(super) async fn blockers_of(api: &Api, waiting: Vec<Arc<str>>) -> Vec<Option<Blocker>> {
+    if waiting.is_empty() { Vec::new() } else { api.scheduler.blockers(waiting).await }
+}
+
+/// The apps' records, given the blockers of their [`waiting_names`].
+pub(super) fn with_reasons(
+    apps: &[AppSummary],
+    blockers: Vec<Option<Blocker>>,
+    catalog: &Catalog,
+) -> Vec<AppRecord> {
+    let mut records: Vec<_> = apps.iter().map(|app| record(app, catalog)).collect();
+    for (app, blocker) in records.iter_mut().filter(|app| app.waiting > 0).zip(blockers) {
+        app.reason = blocker.map(|blocker| wording::blocker(&blocker, catalog));
+    }
+    records
+}
+
+fn record(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
     let app = &summary.app;
     AppRecord {
         name: app.name().to_string(),

@@ -85,6 +85,12 @@ impl Configuration {
         self.hold().await.clone()
     }
 
+    /// As [`Configuration::catalog`], off the threads that serve calls. Resources are only ever added,
+    /// so it names all those in what has been copied from the view before.
+    pub(super) fn blocking_catalog(&self) -> Catalog {
+        self.catalog.blocking_read().clone()
+    }
+
     /// See [`Catalog::discover`]. The resource outlasts reloads.
     pub async fn declare_resource(self: &Arc<Self>, name: &str) -> Option<ResourceId> {
         let (this, name) = (self.clone(), name.to_owned());

@@ -14,7 +14,7 @@ use tokio::sync::watch;
 use utoipa::IntoParams;
 
 use super::input::{Query, bad_request, page_size};
-use super::{Api, Problem};
+use super::{Api, Problem, long_answer};
 use crate::server::view::{OutOfWindow, Span};
 use crate::spec::{Catalog, DecisionRecord};
 use crate::wire::DecisionPage;
@@ -25,8 +25,8 @@ const LAST_EVENT_ID: &str = "Last-Event-ID";
 const PAGE_DEFAULT: usize = 10_000;
 const PAGE_MAX: usize = 100_000;
 
-/// The most events that are written out ahead of a stream's reader.
-const EVENTS_AT_ONCE: usize = 512;
+/// The most decisions that a thread which serves calls writes out before it turns to other calls.
+const DECISIONS_AT_ONCE: usize = 512;
 
 /// A comment is sent this often on a quiet stream, so that proxies keep it open.
 const HEARTBEAT: Duration = Duration::from_secs(15);
@@ -63,8 +63,14 @@ pub async fn read_decisions(
         (after, decisions.after(after, limit).map_err(|window| gone(after, &window))?)
     };
     if !wants_events(&request) {
-        let items = Records { span: &span, catalog: &api.session().await.catalog };
-        return Ok(HttpResponse::Ok().json(PageOut { items, latest: span.latest.0 }));
+        let (latest, is_long) = (span.latest.0, span.len() > DECISIONS_AT_ONCE);
+        let items = Records { span, catalog: api.configuration.catalog().await };
+        let page = PageOut { items, latest };
+        return if is_long {
+            long_answer(|| page).await
+        } else {
+            Ok(HttpResponse::Ok().json(page))
+        };
     }
     let commits = api.view.commits();
     let follower = Follower { api, after: Some(after), commits };
@@ -106,19 +112,19 @@ fn gone(Seq(after): Seq, window: &OutOfWindow) -> Problem {
 
 /// A [`DecisionPage`] whose records are made as they are written.
 #[derive(Serialize)]
-struct PageOut<'a> {
-    items: Records<'a>,
+struct PageOut {
+    items: Records,
     latest: u64,
 }
 
-struct Records<'a> {
-    span: &'a Span,
-    catalog: &'a Catalog,
+struct Records {
+    span: Span,
+    catalog: Catalog,
 }
 
-impl Serialize for Records<'_> {
+impl Serialize for Records {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_seq(self.span.iter().map(|each| DecisionRecord::new(each, self.catalog)))
+        serializer.collect_seq(self.span.records(&self.catalog))
     }
 }
 
@@ -136,7 +142,7 @@ impl Follower {
         let heartbeat = tokio::time::Instant::now() + HEARTBEAT;
         let mut text = Vec::new();
         while text.is_empty() {
-            let span = self.api.view.read().decisions.after(after, EVENTS_AT_ONCE);
+            let span = self.api.view.read().decisions.after(after, DECISIONS_AT_ONCE);
             match span {
                 Ok(span) if span.is_empty() => {
                     if tokio::time::timeout_at(heartbeat, self.commits.changed()).await.is_err() {
@@ -144,12 +150,13 @@ impl Follower {
                     }
                 }
                 Ok(span) => {
+                    if span.len() == DECISIONS_AT_ONCE {
+                        tokio::task::yield_now().await;
+                    }
                     let api = self.api.session().await;
-                    for decision in span.iter() {
-                        let record = DecisionRecord::new(decision, &api.catalog);
-                        write_event(&mut text, format_args!("id: {}", decision.seq.0), &record)
-                            .ok()?;
-                        self.after = Some(decision.seq);
+                    for record in span.records(&api.catalog) {
+                        write_event(&mut text, format_args!("id: {}", record.seq), &record).ok()?;
+                        self.after = Some(Seq(record.seq));
                     }
                 }
                 Err(window) => {

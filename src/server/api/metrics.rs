@@ -3,6 +3,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::fmt::Write;
 use std::iter::successors;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,13 +12,16 @@ use actix_web::HttpResponse;
 use actix_web::web::Data;
 use allotter_actors::Storage;
 use allotter_actors::model::{QueuePath, ResourceId, Time, Usage};
-use metrics::{Label, describe_gauge, describe_histogram, gauge};
+use metrics::describe_histogram;
+use metrics_exporter_prometheus::formatting::{
+    sanitize_label_value, write_help_line, write_type_line,
+};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use miette::IntoDiagnostic;
+use tokio::sync::Mutex;
 
-use super::{Api, Session};
+use super::{Api, Problem, blocking};
 use crate::server::view::{Measured, PLACEMENT_LATENCY, PartitionTotals, QueueSummary, View};
-use crate::spec::Catalog;
 use crate::wire::Presence;
 
 /// Histogram buckets, from a short round to a day of waiting.
@@ -29,21 +33,9 @@ const BUCKETS_SECONDS: [f64; 20] = [
 /// Samples pile up until they are folded into buckets, which must not wait for a scrape.
 const FOLD_EVERY: Duration = Duration::from_secs(1);
 
-const QUEUE_REQUESTED: &str = "allotter_queue_requested";
-const QUEUE_LENT: &str = "allotter_queue_opportunistic";
-const QUEUE_LOANS: &str = "allotter_queue_opportunistic_tasks";
-const QUEUE_USED: &str = "allotter_queue_used";
-const QUEUE_GUARANTEED: &str = "allotter_queue_guaranteed";
-const QUEUE_MAX: &str = "allotter_queue_max";
-const QUEUE_APPS: &str = "allotter_queue_apps";
-const QUEUE_RUNNING: &str = "allotter_queue_running_tasks";
-const QUEUE_WAITING: &str = "allotter_queue_waiting_tasks";
-const QUEUE_LONGEST_WAIT: &str = "allotter_queue_longest_wait_seconds";
-const STORE_FULL: &str = "allotter_store_full";
-const CAPACITY: &str = "allotter_capacity";
-const USED: &str = "allotter_used";
-const MEASURED_NODES: &str = "allotter_measured_nodes";
-const NODES: &str = "allotter_nodes";
+/// Held while a scrape is written. The probes' port takes no token, and scrapes that ran side by side
+/// could take every core from the scheduler.
+static SCRAPING: Mutex<()> = Mutex::const_new(());
 
 #[derive(Debug)]
 pub struct Metrics(PrometheusHandle);
@@ -68,48 +60,83 @@ impl Metrics {
     }
 }
 
-fn describe_gauges() {
-    describe_gauge!(QUEUE_REQUESTED, "What guaranteed tasks in a queue and below it hold.");
-    describe_gauge!(QUEUE_LENT, "What opportunistic tasks in a queue and below it hold.");
-    describe_gauge!(QUEUE_LOANS, "Opportunistic tasks in a queue and below it.");
-    describe_gauge!(QUEUE_USED, "What tasks in a queue and below it are measured to use.");
-    describe_gauge!(USED, "What a partition's nodes with a fresh measurement use, in base units.");
-    describe_gauge!(MEASURED_NODES, "A partition's nodes that have a fresh measurement.");
-    describe_gauge!(QUEUE_GUARANTEED, "A queue's guarantee at present capacity, in base units.");
-    describe_gauge!(QUEUE_MAX, "A queue's maximum at present capacity, in base units.");
-    describe_gauge!(QUEUE_APPS, "Apps in a queue and below it that have not ended.");
-    describe_gauge!(QUEUE_RUNNING, "Tasks in a queue and below it that hold resources.");
-    describe_gauge!(QUEUE_WAITING, "Tasks in a queue and below it that wait.");
-    describe_gauge!(QUEUE_LONGEST_WAIT, "The age of the oldest app there that has yet to start.");
-    describe_gauge!(STORE_FULL, "1 while new work is refused for lack of disk, or else 0.");
-    describe_gauge!(CAPACITY, "What a partition's nodes have, in base units.");
-    describe_gauge!(NODES, "A partition's nodes: open, drained, silent or lost.");
-}
-
 /// Read the metrics
 #[utoipa::path(get, path = "/metrics", tag = "server",
     responses((status = 200, description = "Prometheus text.", body = String, content_type = "text/plain")))]
-pub async fn scrape(api: Data<Api>) -> HttpResponse {
-    let api = api.session().await;
-    let gauges = PrometheusBuilder::new().build_recorder();
-    metrics::with_local_recorder(&gauges, || {
-        describe_gauges();
-        if let Some(store) = &api.store {
-            gauge!(STORE_FULL).set(u8::from(!store.has_room()));
+pub async fn scrape(api: Data<Api>) -> Result<HttpResponse, Problem> {
+    let turn = SCRAPING.lock().await;
+    let text = blocking(move || {
+        let _turn = turn;
+        Ok(write_all(&api))
+    });
+    Ok(HttpResponse::Ok()
+        .content_type("text/plain; version=0.0.4; charset=utf-8")
+        .body(text.await?))
+}
+
+fn write_all(api: &Api) -> String {
+    let now = Time::wall_clock();
+    let (measured, waits) = (api.view.measured(now), longest_waits(&api.view, now));
+    let queues = api.view.queues_with(&measured);
+    let catalog = api.configuration.blocking_catalog();
+    let resources: Vec<_> = catalog.ids().map(|id| label("resource", catalog.name(id))).collect();
+    let mut gauges = Gauges { text: api.metrics.0.render(), resources, family: ("", None) };
+    if let Some(store) = &api.store {
+        gauges.begin(
+            "allotter_store_full",
+            "1 while new work is refused for lack of disk, or else 0.",
+        );
+        gauges.write(&[], u8::from(!store.has_room()).into());
+    }
+    write_partitions(&mut gauges, &queues, &measured, api);
+    write_queues(&mut gauges, &queues, &waits);
+    gauges.text
+}
+
+/// Gauges as Prometheus text. A recorder would hash and keep every series first, which takes
+/// several times as long.
+struct Gauges {
+    text: String,
+    /// The label of each resource, by id.
+    resources: Vec<String>,
+    /// The name of the gauge that is being written, and its description until it has a series.
+    family: (&'static str, Option<&'static str>),
+}
+
+impl Gauges {
+    fn begin(&mut self, name: &'static str, description: &'static str) {
+        self.family = (name, Some(description));
+    }
+
+    fn write(&mut self, labels: &[&str], value: f64) {
+        let (text, name) = (&mut self.text, self.family.0);
+        if let Some(description) = self.family.1.take() {
+            write_help_line(text, name, None, None, description);
+            write_type_line(text, name, None, None, "gauge");
         }
-        let now = Time::wall_clock();
-        let (measured, waits) = (api.view.measured(now), longest_waits(&api.view, now));
-        for queue in api.view.queues_with(&measured) {
-            let wait = waits.get(&(queue.partition.clone(), queue.config.path.clone()));
-            measure_queue(&queue, wait.copied().unwrap_or_default(), &api.catalog);
-            if queue.config.path.parent().is_none() {
-                measure_partition(&queue, measured.get(&queue.partition), &api);
+        text.push_str(name);
+        for (position, label) in labels.iter().enumerate() {
+            text.push(if position == 0 { '{' } else { ',' });
+            text.push_str(label);
+        }
+        let close = if labels.is_empty() { "" } else { "}" };
+        writeln!(text, "{close} {value}").expect("a string takes any text");
+    }
+
+    /// Leaves out the resources that the catalog lacks.
+    fn write_amounts(&mut self, labels: &str, amounts: impl Iterator<Item = (ResourceId, i64)>) {
+        let resources = std::mem::take(&mut self.resources);
+        for (id, amount) in amounts {
+            if let Some(resource) = resources.get(id.index()) {
+                self.write(&[labels, resource], amount as f64);
             }
         }
-    });
-    HttpResponse::Ok()
-        .content_type("text/plain; version=0.0.4; charset=utf-8")
-        .body(api.metrics.0.render() + &gauges.handle().render())
+        self.resources = resources;
+    }
+}
+
+fn label(key: &str, value: &str) -> String {
+    format!("{key}=\"{}\"", sanitize_label_value(value))
 }
 
 /// The longest wait in each queue and below it, among the apps that have yet to start.
@@ -132,64 +159,133 @@ fn longest_waits(view: &View, now: Time) -> HashMap<(Arc<str>, QueuePath), Durat
     waits
 }
 
-fn measure_queue(queue: &QueueSummary, longest_wait: Duration, catalog: &Catalog) {
-    let QueueSummary { partition, config, usage, capacity, .. } = queue;
-    let labels =
-        [Label::new("partition", partition.clone()), Label::new("queue", config.path.to_string())];
-    for (name, count) in [
-        (QUEUE_APPS, usage.apps),
-        (QUEUE_RUNNING, usage.running),
-        (QUEUE_LOANS, usage.opportunistic),
-        (QUEUE_WAITING, usage.waiting),
-    ] {
-        gauge!(name, labels.iter()).set(count as f64);
-    }
-    gauge!(QUEUE_LONGEST_WAIT, labels.iter()).set(longest_wait);
-    set_amounts(QUEUE_REQUESTED, &labels, catalog.ids().map(|id| (id, usage.used[id])), catalog);
-    set_amounts(QUEUE_LENT, &labels, amounts_of(Some(Usage::of(&usage.lent))), catalog);
-    set_amounts(QUEUE_USED, &labels, amounts_of(queue.measured), catalog);
-    set_amounts(QUEUE_GUARANTEED, &labels, config.guaranteed.resolve(capacity), catalog);
-    set_amounts(QUEUE_MAX, &labels, config.max.resolve(capacity), catalog);
+fn write_queues(
+    gauges: &mut Gauges,
+    queues: &[QueueSummary],
+    waits: &HashMap<(Arc<str>, QueuePath), Duration>,
+) {
+    let labels = |queue: &QueueSummary| {
+        label("partition", &queue.partition) + "," + &label("queue", queue.config.path.as_str())
+    };
+    let queues: Vec<_> = queues.iter().map(|queue| (labels(queue), queue)).collect();
+    let mut family = |name, description, write: &dyn Fn(&mut Gauges, &str, &QueueSummary)| {
+        gauges.begin(name, description);
+        for (labels, queue) in &queues {
+            write(gauges, labels, queue);
+        }
+    };
+    family(
+        "allotter_queue_apps",
+        "Apps in a queue and below it that have not ended.",
+        &|gauges, labels, queue| gauges.write(&[labels], queue.usage.apps as f64),
+    );
+    family(
+        "allotter_queue_running_tasks",
+        "Tasks in a queue and below it that hold resources.",
+        &|gauges, labels, queue| gauges.write(&[labels], queue.usage.running as f64),
+    );
+    family(
+        "allotter_queue_opportunistic_tasks",
+        "Opportunistic tasks in a queue and below it.",
+        &|gauges, labels, queue| gauges.write(&[labels], queue.usage.opportunistic as f64),
+    );
+    family(
+        "allotter_queue_waiting_tasks",
+        "Tasks in a queue and below it that wait.",
+        &|gauges, labels, queue| gauges.write(&[labels], queue.usage.waiting as f64),
+    );
+    family(
+        "allotter_queue_longest_wait_seconds",
+        "The age of the oldest app there that has yet to start.",
+        &|gauges, labels, queue| {
+            let wait = waits.get(&(queue.partition.clone(), queue.config.path.clone()));
+            gauges.write(&[labels], wait.map_or(0.0, Duration::as_secs_f64));
+        },
+    );
+    family(
+        "allotter_queue_requested",
+        "What guaranteed tasks in a queue and below it hold.",
+        &|gauges, labels, queue| {
+            gauges.write_amounts(labels, ResourceId::all().map(|id| (id, queue.usage.used[id])));
+        },
+    );
+    family(
+        "allotter_queue_opportunistic",
+        "What opportunistic tasks in a queue and below it hold.",
+        &|gauges, labels, queue| {
+            gauges.write_amounts(labels, amounts_of(Some(Usage::of(&queue.usage.lent))));
+        },
+    );
+    family(
+        "allotter_queue_used",
+        "What tasks in a queue and below it are measured to use.",
+        &|gauges, labels, queue| gauges.write_amounts(labels, amounts_of(queue.measured)),
+    );
+    family(
+        "allotter_queue_guaranteed",
+        "A queue's guarantee at present capacity, in base units.",
+        &|gauges, labels, queue| {
+            gauges.write_amounts(labels, queue.config.guaranteed.resolve(&queue.capacity));
+        },
+    );
+    family(
+        "allotter_queue_max",
+        "A queue's maximum at present capacity, in base units.",
+        &|gauges, labels, queue| {
+            gauges.write_amounts(labels, queue.config.max.resolve(&queue.capacity));
+        },
+    );
 }
 
-fn measure_partition(root: &QueueSummary, measured: Option<&Measured>, api: &Session<'_>) {
-    let PartitionTotals { mut open, mut drained, .. } =
-        api.view.read().nodes.totals(&root.partition);
-    let (mut silent, mut lost) = (0, 0);
-    for (entry, presence) in api.agents.iter().flat_map(|agents| agents.absent()) {
-        if entry.node.partition == root.partition {
-            let counted = if entry.drained { &mut drained } else { &mut open };
-            *counted = counted.saturating_sub(1);
-            *(if presence == Presence::Lost { &mut lost } else { &mut silent }) += 1;
+fn write_partitions(
+    gauges: &mut Gauges,
+    queues: &[QueueSummary],
+    measured: &HashMap<Arc<str>, Measured>,
+    api: &Api,
+) {
+    let roots = queues.iter().filter(|queue| queue.config.path.parent().is_none());
+    let roots: Vec<_> = roots.map(|root| (label("partition", &root.partition), root)).collect();
+    let absent: Vec<_> = api.agents.iter().flat_map(|agents| agents.absent()).collect();
+    gauges.begin("allotter_nodes", "A partition's nodes: open, drained, silent or lost.");
+    for (partition, root) in &roots {
+        let PartitionTotals { mut open, mut drained, .. } =
+            api.view.read().nodes.totals(&root.partition);
+        let (mut silent, mut lost) = (0, 0);
+        for (entry, presence) in &absent {
+            if entry.node.partition == root.partition {
+                let counted = if entry.drained { &mut drained } else { &mut open };
+                *counted = counted.saturating_sub(1);
+                *(if *presence == Presence::Lost { &mut lost } else { &mut silent }) += 1;
+            }
+        }
+        let states = [("open", open), ("drained", drained), ("silent", silent), ("lost", lost)];
+        for (state, nodes) in states {
+            gauges.write(&[partition, &label("state", state)], nodes as f64);
         }
     }
-    for (state, nodes) in [("open", open), ("drained", drained), ("silent", silent), ("lost", lost)]
-    {
-        gauge!(NODES, "partition" => root.partition.clone(), "state" => state).set(nodes as f64);
+    gauges.begin("allotter_measured_nodes", "A partition's nodes that have a fresh measurement.");
+    for (partition, root) in &roots {
+        let nodes = measured.get(&root.partition).map_or(0, |sums| sums.nodes);
+        gauges.write(&[partition], nodes as f64);
     }
-    let labels = [Label::new("partition", root.partition.clone())];
-    gauge!(MEASURED_NODES, labels.iter()).set(measured.map_or(0, |sums| sums.nodes) as f64);
-    set_amounts(USED, &labels, amounts_of(measured.map(|sums| sums.total)), &api.catalog);
-    // One node that omits slots makes their total unlimited, which no graph can use.
-    let resources = api.catalog.ids().filter(|&id| id != ResourceId::SLOTS);
-    set_amounts(CAPACITY, &labels, resources.map(|id| (id, root.capacity[id])), &api.catalog);
+    gauges.begin(
+        "allotter_used",
+        "What a partition's nodes with a fresh measurement use, in base units.",
+    );
+    for (partition, root) in &roots {
+        let total = measured.get(&root.partition).map(|sums| sums.total);
+        gauges.write_amounts(partition, amounts_of(total));
+    }
+    gauges.begin("allotter_capacity", "What a partition's nodes have, in base units.");
+    for (partition, root) in &roots {
+        // One node that omits slots makes their total unlimited, which no graph can use.
+        let resources = ResourceId::all().filter(|&id| id != ResourceId::SLOTS);
+        gauges.write_amounts(partition, resources.map(|id| (id, root.capacity[id])));
+    }
 }
 
 /// What was not measured has no series, since 0 would say that it is idle.
 fn amounts_of(usage: Option<Usage>) -> impl Iterator<Item = (ResourceId, i64)> {
     let both = |Usage { cpu, memory }| [(ResourceId::CPU, cpu), (ResourceId::MEMORY, memory)];
     usage.into_iter().flat_map(both)
-}
-
-fn set_amounts(
-    name: &'static str,
-    labels: &[Label],
-    amounts: impl Iterator<Item = (ResourceId, i64)>,
-    catalog: &Catalog,
-) {
-    for (resource, amount) in amounts {
-        let mut labels = labels.to_vec();
-        labels.push(Label::new("resource", catalog.name(resource).clone()));
-        gauge!(name, labels).set(amount as f64);
-    }
 }

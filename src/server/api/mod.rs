@@ -14,6 +14,7 @@ mod gate;
 mod holder;
 mod input;
 mod keyring;
+mod large_answers;
 mod logs;
 mod metrics;
 mod nodes;
@@ -38,12 +39,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::dev::Server;
+use actix_web::http::header::ContentType;
 use actix_web::middleware::from_fn;
 use actix_web::web::{self, Data};
-use actix_web::{App, HttpServer};
+use actix_web::{App, HttpResponse, HttpServer};
 use allotter_actors::Scheduler;
 use allotter_actors::model::{Command, Fault, Receipt};
 use miette::IntoDiagnostic;
+use serde::Serialize;
 use tokio::sync::RwLockReadGuard;
 
 pub use self::metrics::Metrics;
@@ -130,11 +133,19 @@ impl Session<'_> {
     }
 }
 
-/// Runs work that waits for the disk off the threads that serve calls.
+/// Runs work that waits for the disk, or grows with the cluster, off the threads that serve calls.
 async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> Result<T, Problem> + Send + 'static,
 ) -> Result<T, Problem> {
     web::block(work).await.map_err(|_| Problem::failed())?
+}
+
+/// Makes a long answer and writes it out, both off the threads that serve calls.
+async fn long_answer<T: Serialize>(
+    make: impl FnOnce() -> T + Send + 'static,
+) -> Result<HttpResponse, Problem> {
+    let body = blocking(|| serde_json::to_vec(&make()).map_err(|_| Problem::failed())).await?;
+    Ok(HttpResponse::Ok().content_type(ContentType::json()).body(body))
 }
 
 #[derive(Debug)]
@@ -153,6 +164,7 @@ pub fn server(api: Arc<Api>, keyring: Keyring, listeners: Vec<Listener>) -> miet
             .app_data(api.clone())
             .app_data(keyring.clone())
             .wrap(from_fn(gate::explain_routing_error))
+            .wrap(from_fn(large_answers::send_in_pieces))
             .configure(|config| routes::mount(config, &gate, api.agents.is_none()))
             .configure(crate::server::console::mount)
     };

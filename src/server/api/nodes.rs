@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
+use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::{Command, Fault, Incident, LaunchScope, NodeRequest, Refusal, Time};
@@ -10,10 +11,10 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::input::{Batch, Body, Paging, Query, resolve_each};
-use super::{Api, Caller, Problem, Reply, Role, Session};
+use super::{Api, Caller, Problem, Reply, Role, Session, long_answer};
 use crate::server::dispatch::{AgentError, NodeFault};
 use crate::server::view::NodeEntry;
-use crate::spec::{Amounts, NodeSpec, wording};
+use crate::spec::{Amounts, Catalog, NodeSpec, wording};
 use crate::wire::{AddedNodes, FaultRecord, List, NodeRecord, Units};
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
@@ -80,11 +81,14 @@ pub async fn list_nodes(
     api: Data<Api>,
     caller: ReqData<Caller>,
     Query(paging): Query<Paging>,
-) -> Reply<List<NodeRecord>> {
-    let api = api.session().await;
-    let (from, limit) = paging.bounds()?;
-    let page = api.view.read().nodes.page(from, limit);
-    Ok(Json(List::new(page.items.iter().map(|node| record(node, &api, &caller)), page.next)))
+) -> Result<HttpResponse, Problem> {
+    let ((from, limit), caller) = (paging.bounds()?, caller.into_inner());
+    long_answer(move || {
+        let page = api.view.page_of_nodes(from, limit);
+        let catalog = api.configuration.blocking_catalog();
+        List::new(page.items.iter().map(|node| record(node, &api, &catalog, &caller)), page.next)
+    })
+    .await
 }
 
 /// Show a node
@@ -190,11 +194,11 @@ pub(super) fn look_up(api: &Session<'_>, caller: &Caller, name: &str) -> Reply<N
     let found = api.view.read().nodes.named(name).cloned();
     let entry =
         found.ok_or_else(|| Problem::refused(Fault::UnknownNode(name.into()), &api.catalog))?;
-    Ok(Json(record(&entry, api, caller)))
+    Ok(Json(record(&entry, api, &api.catalog, caller)))
 }
 
-fn record(entry: &NodeEntry, api: &Session<'_>, caller: &Caller) -> NodeRecord {
-    let (catalog, agents, name) = (&api.catalog, api.agents.as_ref(), &entry.node.name);
+fn record(entry: &NodeEntry, api: &Api, catalog: &Catalog, caller: &Caller) -> NodeRecord {
+    let (agents, name) = (api.agents.as_ref(), &entry.node.name);
     let faults = agents.iter().flat_map(|agents| agents.faults_of(name));
     let mut faults: Vec<_> = faults.map(|(scope, found)| fault(&scope, found, caller)).collect();
     faults.sort_by(|a, b| (&a.user, &a.reason).cmp(&(&b.user, &b.reason)));

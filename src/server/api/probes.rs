@@ -4,11 +4,12 @@ use std::net::TcpListener;
 use std::sync::Arc;
 
 use actix_web::dev::Server;
+use actix_web::middleware::from_fn;
 use actix_web::web::{Data, get, head, resource};
 use actix_web::{App, HttpServer};
 use miette::IntoDiagnostic;
 
-use super::{Api, SHUTDOWN_SECONDS, metrics, overview};
+use super::{Api, SHUTDOWN_SECONDS, large_answers, metrics, overview};
 
 /// Strangers can reach it, and must not use up the descriptors that the cluster's watches need.
 const CONNECTIONS_MAX: usize = 512;
@@ -20,6 +21,7 @@ pub fn probe_server(api: Arc<Api>, socket: TcpListener) -> miette::Result<Server
         let health = [get(), head()].map(|method| method.to(overview::health));
         App::new()
             .app_data(api.clone())
+            .wrap(from_fn(large_answers::send_in_pieces))
             .service(health.into_iter().fold(resource("/healthz"), |all, one| all.route(one)))
             .route("/metrics", get().to(metrics::scrape))
     };

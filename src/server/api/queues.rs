@@ -1,10 +1,11 @@
 //! `/v1/queues`.
 
-use actix_web::web::{Data, Json};
+use actix_web::HttpResponse;
+use actix_web::web::Data;
 use allotter_actors::model::{Limit, QueueOrigin, QueuePath, Quota, Time};
 
 use super::input::{Paging, Query};
-use super::{Api, Reply};
+use super::{Api, Problem, long_answer};
 use crate::server::view::QueueSummary;
 use crate::spec::Catalog;
 use crate::wire::{LimitRecord, List, Origin, QueueRecord, Units};
@@ -12,19 +13,21 @@ use crate::wire::{LimitRecord, List, Origin, QueueRecord, Units};
 /// List queues, each before its children
 #[utoipa::path(get, path = "/v1/queues", tag = "configuration", params(Paging),
     responses((status = 200, description = "A page of queues.", body = List<QueueRecord>)))]
-pub async fn list_queues(api: Data<Api>, Query(paging): Query<Paging>) -> Reply<List<QueueRecord>> {
-    let api = api.session().await;
+pub async fn list_queues(
+    api: Data<Api>,
+    Query(paging): Query<Paging>,
+) -> Result<HttpResponse, Problem> {
     // Queues come and go between pages, so the cursor is a name and not a position.
     let (from, limit) = paging.bounds_by(|cursor| cursor.split_once('/'))?;
-    let queues = api.view.queues_with(&api.view.measured(Time::wall_clock()));
-    let start = from.map_or(0, |(partition, path)| {
-        let path = QueuePath::new(path);
-        queues.partition_point(|queue| queue.key() < (partition, &path))
-    });
-    let mut rest = queues[start..].iter();
-    let items = rest.by_ref().take(limit).map(|queue| record(queue, &api.catalog)).collect();
-    let next = rest.next().map(|queue| format!("{}/{}", queue.partition, queue.config.path));
-    Ok(Json(List { items, next }))
+    let from = from.map(|(partition, path)| (partition.into(), QueuePath::new(path)));
+    long_answer(move || {
+        let measured = api.view.measured(Time::wall_clock());
+        let (queues, next) = api.view.page_of_queues(&measured, from, limit);
+        let catalog = api.configuration.blocking_catalog();
+        let items = queues.iter().map(|queue| record(queue, &catalog)).collect();
+        List { items, next: next.map(|(partition, path)| format!("{partition}/{path}")) }
+    })
+    .await
 }
 
 pub(super) fn record(queue: &QueueSummary, catalog: &Catalog) -> QueueRecord {

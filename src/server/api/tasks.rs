@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::{
@@ -10,7 +11,7 @@ use allotter_actors::model::{
 
 use super::input::{Batch, Paging, Query, groups, resolve_each};
 use super::problem::in_entry;
-use super::{Api, Caller, Problem, Reply, Session};
+use super::{Api, Caller, Problem, Reply, Session, long_answer};
 use crate::server::view::{Progress, TaskSummary};
 use crate::spec::{Catalog, FieldError, Within, wording};
 use crate::wire::{
@@ -85,11 +86,15 @@ pub async fn list_tasks(
     api: Data<Api>,
     name: Path<String>,
     Query(paging): Query<Paging>,
-) -> Reply<List<TaskRecord>> {
-    let api = api.session().await;
+) -> Result<HttpResponse, Problem> {
     let (from, limit) = paging.bounds()?;
-    let page = api.read_app(&name, |entry| entry.tasks(from, limit))?;
-    Ok(Json(List::new(page.items.into_iter().map(|task| record(task, &api.catalog)), page.next)))
+    let app = api.session().await.read_app(&name, |entry| entry.summary().app.id)?;
+    long_answer(move || {
+        let page = api.view.page_of_tasks(app, from, limit);
+        let catalog = api.configuration.blocking_catalog();
+        List::new(page.items.into_iter().map(|task| record(task, &catalog)), page.next)
+    })
+    .await
 }
 
 fn app_of_entry(

@@ -14,8 +14,8 @@ use crate::wire::{AppRecord, WhyRecord};
 #[utoipa::path(get, path = "/v1/apps/{name}/why", tag = "apps", params(("name" = String, Path)),
     responses((status = 200, description = "The app, and why it waits if it does.", body = WhyRecord)))]
 pub async fn why(api: Data<Api>, caller: ReqData<Caller>, name: Path<String>) -> Reply<WhyRecord> {
-    let api = api.session().await;
     let explanation = api.scheduler.explain(name.as_str().into()).await;
+    let api = api.session().await;
     let why = explanation.map(|found| Why::new(&found, &api.catalog, Time::wall_clock()));
     let reason = why.as_ref().and_then(|why| Some(why.blockers.first()?.reason.clone()));
     Ok(Json(WhyRecord { app: AppRecord { reason, ..detailed(&api, &caller, &name)? }, why }))

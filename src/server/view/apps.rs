@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    AcceptedGroup, Allocation, App, AppId, AppOutcome, AppRequest, Cause, Disposition, Resources,
-    Seq, TaskId, Time, Usage,
+    AcceptedGroup, Allocation, App, AppId, AppOutcome, Cause, Disposition, Resources, Seq, TaskId,
+    Time, Usage,
 };
 
 use super::Page;
@@ -20,8 +20,6 @@ pub struct AppEntry {
     tasks: Tasks,
     evictions: Evictions,
     restarts: Restarts,
-    /// The app without its commands, if it has any.
-    without_commands: Option<Arc<App>>,
 }
 
 impl AppEntry {
@@ -171,13 +169,6 @@ impl AppEntry {
         };
         self.tasks.set(allocation.task, progress);
     }
-
-    /// A decision outlives its app in the window, where it must not keep commands alive.
-    pub(super) fn strip_commands(&self, allocation: &mut Arc<Allocation>) {
-        if let Some(without_commands) = &self.without_commands {
-            Arc::make_mut(allocation).app = without_commands.clone();
-        }
-    }
 }
 
 #[derive(Debug, Default)]
@@ -211,14 +202,10 @@ impl Apps {
     }
 
     pub(super) fn accept(&mut self, app: Arc<App>) {
-        let without_commands = without_launches(&app);
         self.by_name.insert(app.name().clone(), app.id);
         let (id, summary) = (app.id, AppSummary::new(app));
         let (tasks, evictions, restarts) = Default::default();
-        self.by_id.insert(
-            id,
-            Box::new(AppEntry { summary, tasks, evictions, restarts, without_commands }),
-        );
+        self.by_id.insert(id, Box::new(AppEntry { summary, tasks, evictions, restarts }));
     }
 
     pub(super) fn update(&mut self, id: AppId, change: impl FnOnce(&mut AppEntry)) {
@@ -236,11 +223,4 @@ impl Apps {
             self.by_name.remove(app.name());
         }
     }
-}
-
-fn without_launches(app: &App) -> Option<Arc<App>> {
-    app.request.groups.iter().any(|group| group.launch.is_some()).then(|| {
-        let request = AppRequest { groups: Vec::new(), ..app.request.clone() };
-        Arc::new(App { request, queue: app.queue.clone(), ..*app })
-    })
 }

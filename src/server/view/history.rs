@@ -54,17 +54,17 @@ impl View {
             releases: state.releases,
             ..Point::default()
         };
-        for usage in state.queues.queue_usage() {
-            point.running_tasks += usage.running;
-            point.waiting_tasks += usage.waiting;
-            point.allocated = point.allocated.saturating_add(&usage.used);
-        }
         for partition in state.node_policies.keys() {
             let capacity = state.nodes.totals(partition).capacity();
             point.capacity = point.capacity.saturating_add(&capacity);
         }
-        let samples = state.nodes.fresh_samples(at);
         drop(state);
+        self.each_queue_usage(|usage| {
+            point.running_tasks += usage.running;
+            point.waiting_tasks += usage.waiting;
+            point.allocated = point.allocated.saturating_add(&usage.used);
+        });
+        let samples = self.fresh_samples(at);
         point.used = samples.iter().map(|(_, sample)| sample.total).reduce(Usage::plus);
         point
     }

@@ -148,7 +148,7 @@ impl State {
     /// `now` is `None` for what happened before a restart.
     fn apply(&mut self, event: Event, now: Option<Time>) {
         match event {
-            Event::Decision(decision) => self.decide(decision, now),
+            Event::Decision(decision) => self.decide(&decision, now),
             Event::AppAccepted(app) => self.apps.accept(app),
             Event::TasksAdded { app, at, group } => {
                 self.apps.update(app.id, |entry| entry.add_tasks(group, at));
@@ -186,9 +186,9 @@ impl State {
         }
     }
 
-    fn decide(&mut self, mut decision: Decision, now: Option<Time>) {
-        let Decision { seq, at, .. } = decision;
-        match &mut decision.kind {
+    fn decide(&mut self, decision: &Decision, now: Option<Time>) {
+        let Decision { seq, at, .. } = *decision;
+        match &decision.kind {
             DecisionKind::Placed(allocation) => {
                 self.nodes.charge(allocation, seq);
                 self.placements += u64::from(now.is_some());
@@ -201,16 +201,12 @@ impl State {
                     if let Some(now) = now {
                         self.latency.record(now.since(ready));
                     }
-                    entry.strip_commands(allocation);
                 });
             }
             DecisionKind::Promoted(allocation) => {
                 self.nodes.promote(allocation);
                 self.promotions.increment(now.is_some().into());
-                self.apps.update(allocation.app.id, |entry| {
-                    entry.promote(allocation.task, seq);
-                    entry.strip_commands(allocation);
-                });
+                self.apps.update(allocation.app.id, |entry| entry.promote(allocation.task, seq));
             }
             DecisionKind::Stopping { allocation, cause, eviction, .. } => {
                 if now.is_some() {
@@ -222,7 +218,6 @@ impl State {
                         let (task, node) = (allocation.task, allocation.node.name.clone());
                         entry.evict(Evicted { seq, at, task, node, tasks: 1, eviction });
                     }
-                    entry.strip_commands(allocation);
                 });
             }
             DecisionKind::Released {
@@ -255,7 +250,6 @@ impl State {
                     } else if *incident == Some(Incident::OutOfMemory) {
                         entry.count_out_of_memory();
                     }
-                    entry.strip_commands(allocation);
                 });
             }
             DecisionKind::Rejected { .. } => {}

@@ -204,14 +204,6 @@ impl Nodes {
         self.entries.get_mut(self.by_name.get(name)?).map(Box::as_mut)
     }
 
-    /// The fresh samples, each with its node's partition.
-    pub(super) fn fresh_samples(&self, now: Time) -> Vec<(Arc<str>, Arc<Sample>)> {
-        let fresh = |entry: &NodeEntry| {
-            entry.sample(now).map(|sample| (entry.node.partition.clone(), sample.clone()))
-        };
-        self.entries.values().filter_map(|present| fresh(&present.0)).collect()
-    }
-
     fn host_of(&mut self, allocation: &Allocation) -> Option<&mut (NodeEntry, NodeAttempts)> {
         self.entries.get_mut(&NodeKey::of(&allocation.node)).map(Box::as_mut)
     }

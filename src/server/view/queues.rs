@@ -1,14 +1,19 @@
 //! The queue trees. Each queue has the usage of its own apps, and parents are summed when somebody
 //! asks.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
 
 use allotter_actors::model::{
     Config, QueueConfig, QueueOrigin, QueuePath, QueueUsage, Resources, Usage,
 };
 
+use super::walks::SLICE;
 use super::{Measured, View};
+
+/// A partition and a path. In this order, each queue comes just before those below it.
+pub type QueueKey = (Arc<str>, QueuePath);
 
 #[derive(Clone, Debug)]
 pub struct QueueSummary {
@@ -33,7 +38,7 @@ struct Entry {
 
 #[derive(Debug, Default)]
 pub struct Queues {
-    entries: HashMap<(Arc<str>, QueuePath), Entry>,
+    entries: BTreeMap<QueueKey, Entry>,
     /// The configuration's partitions. A recovery also tells of any that only its history has.
     partitions: Vec<Arc<str>>,
 }
@@ -66,11 +71,6 @@ impl Queues {
         self.entries.insert(key, Entry { config, origin, usage });
     }
 
-    /// Each queue's own usage, without the queues below it.
-    pub(super) fn queue_usage(&self) -> impl Iterator<Item = &QueueUsage> {
-        self.entries.values().map(|entry| &entry.usage)
-    }
-
     pub(super) fn remove(&mut self, partition: Arc<str>, queue: QueuePath) {
         self.entries.remove(&(partition, queue));
     }
@@ -89,9 +89,9 @@ impl Queues {
 }
 
 impl QueueSummary {
-    /// What the queues are listed by.
-    pub fn key(&self) -> (&str, &QueuePath) {
-        (&self.partition, &self.config.path)
+    fn is_above(&self, other: &Self) -> bool {
+        let rest = other.config.path.as_str().strip_prefix(self.config.path.as_str());
+        rest.is_some_and(|rest| rest.starts_with('.')) && self.partition == other.partition
     }
 
     fn count_child(&mut self, child: &Self) {
@@ -110,39 +110,74 @@ impl View {
 
     /// The same, with their parts of what [`View::measured`] gave.
     pub fn queues_with(&self, measured: &HashMap<Arc<str>, Measured>) -> Vec<QueueSummary> {
-        let state = self.read();
+        self.page_of_queues(measured, None, usize::MAX).0
+    }
+
+    /// The same, from one queue on, and the queue at which the rest starts. It reads only the page and
+    /// the queues below those in it.
+    pub fn page_of_queues(
+        &self,
+        measured: &HashMap<Arc<str>, Measured>,
+        from: Option<QueueKey>,
+        limit: usize,
+    ) -> (Vec<QueueSummary>, Option<QueueKey>) {
         let mut capacities = HashMap::new();
-        let summary = |((partition, _), entry): (&(Arc<str>, _), &Entry)| {
-            let Entry { config, origin, usage } = entry.clone();
+        let mut queues = Vec::<QueueSummary>::new();
+        // The position of each queue's parent, and those of the last queue and the ones above it.
+        let (mut parents, mut path) = (Vec::new(), Vec::<usize>::new());
+        self.each_queue(from, |partition, Entry { config, origin, usage }| {
             let capacity = *capacities
                 .entry(partition.clone())
-                .or_insert_with(|| state.nodes.totals(partition).capacity());
-            let leaf = config.template.is_none();
+                .or_insert_with(|| self.read().nodes.totals(&partition).capacity());
             // A sample outlasts the tasks in it by a few seconds.
-            let sums = measured.get(partition).filter(|_| usage.running > 0);
+            let sums = measured.get(&partition).filter(|_| usage.running > 0);
             let measured = sums.and_then(|sums| sums.queues.get(&config.path)).copied();
-            QueueSummary {
-                partition: partition.clone(),
-                config,
-                origin,
-                leaf,
-                usage,
-                measured,
-                capacity,
-            }
-        };
-        let mut queues: Vec<_> = state.queues.entries.iter().map(summary).collect();
-        drop(state);
-
-        queues.sort_unstable_by(|a, b| a.key().cmp(&b.key()));
-        for position in (0..queues.len()).rev() {
-            let (before, [child, ..]) = queues.split_at_mut(position) else { continue };
-            let Some(parent) = child.config.path.parent() else { continue };
-            let key = (&*child.partition, &parent);
-            if let Ok(found) = before.binary_search_by(|queue| queue.key().cmp(&key)) {
-                before[found].count_child(child);
+            let leaf = config.template.is_none();
+            let queue = QueueSummary { partition, config, origin, leaf, usage, measured, capacity };
+            while path.pop_if(|above| !queues[*above].is_above(&queue)).is_some() {}
+            let is_needed = queues.len() < limit || !path.is_empty();
+            parents.push(path.last().copied());
+            path.push(queues.len());
+            queues.push(queue);
+            if is_needed { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        });
+        for (position, parent) in parents.into_iter().enumerate().rev() {
+            if let Some(parent) = parent {
+                let (before, rest) = queues.split_at_mut(position);
+                before[parent].count_child(&rest[0]);
             }
         }
-        queues
+        let next = queues.get(limit).map(|next| (next.partition.clone(), next.config.path.clone()));
+        queues.truncate(limit);
+        (queues, next)
+    }
+
+    /// Visits each queue's own usage, without the queues below it.
+    pub(super) fn each_queue_usage(&self, mut visit: impl FnMut(&QueueUsage)) {
+        self.each_queue(None, |_, entry| {
+            visit(&entry.usage);
+            ControlFlow::Continue(())
+        });
+    }
+
+    /// Copies the queues in order, a slice at a time. `visit` runs outside the lock.
+    fn each_queue(
+        &self,
+        from: Option<QueueKey>,
+        mut visit: impl FnMut(Arc<str>, Entry) -> ControlFlow<()>,
+    ) {
+        let mut start = from.map_or(Bound::Unbounded, Bound::Included);
+        loop {
+            let state = self.read();
+            let entries = state.queues.entries.range((start, Bound::Unbounded)).take(SLICE);
+            let slice: Vec<_> =
+                entries.map(|(key, entry)| (key.0.clone(), entry.clone())).collect();
+            drop(state);
+            let Some((partition, last)) = slice.last() else { return };
+            start = Bound::Excluded((partition.clone(), last.config.path.clone()));
+            if slice.into_iter().any(|(partition, entry)| visit(partition, entry).is_break()) {
+                return;
+            }
+        }
     }
 }

@@ -40,9 +40,8 @@ impl View {
 
     /// Each partition's measured use. One with no fresh sample is left out.
     pub fn measured(&self, now: Time) -> HashMap<Arc<str>, Measured> {
-        let samples = self.read().nodes.fresh_samples(now);
         let mut partitions = HashMap::<_, Measured>::new();
-        for (partition, sample) in samples {
+        for (partition, sample) in self.fresh_samples(now) {
             let sums = partitions.entry(partition).or_default();
             sums.nodes += 1;
             sums.total = sums.total.plus(sample.total);
@@ -52,6 +51,16 @@ impl View {
             }
         }
         partitions
+    }
+
+    /// The fresh samples, each with its node's partition.
+    pub(super) fn fresh_samples(&self, now: Time) -> Vec<(Arc<str>, Arc<Sample>)> {
+        let mut samples = Vec::new();
+        self.each_node(|entry| {
+            let with_partition = |last: &Arc<Sample>| (entry.node.partition.clone(), last.clone());
+            samples.extend(entry.sample(now).map(with_partition));
+        });
+        samples
     }
 }
 

@@ -2,14 +2,16 @@
 
 use allotter_actors::Engine;
 use allotter_actors::model::{
-    AppRequest, Command, Identity, Launch, ManagedTasks, Measurement, NodeRequest, Outcome,
-    ResourceId, Resources, Seq, TaskEnd, TaskGroup, TaskId, UNLIMITED, Usage,
+    AppRequest, Command, Identity, ManagedTasks, Measurement, NodeRequest, Outcome, QueueConfig,
+    QueueOrigin, QueuePath, QueueUsage, ResourceId, Resources, Seq, TaskEnd, TaskGroup, TaskId,
+    UNLIMITED, Usage,
 };
 use allotter_actors::recovery::records_of;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;
+use crate::spec::Catalog;
 use crate::wire::AppState;
 
 struct Mirror {
@@ -34,20 +36,20 @@ fn cpus(count: i64) -> Resources {
     Resources::ZERO.with(ResourceId::CPU, count * 1000)
 }
 
-fn node(name: &str, capacity: i64, runs_commands: bool) -> Command {
+fn node(name: &str, capacity: i64) -> Command {
     Command::AddNodes(vec![NodeRequest {
         name: name.into(),
         partition: "default".into(),
         capacity: cpus(capacity).with(ResourceId::SLOTS, UNLIMITED),
         labels: Default::default(),
-        runs_commands,
+        runs_commands: false,
         overcommit: true,
     }])
 }
 
-fn app(name: &str, count: u32, launch: Option<Arc<Launch>>) -> Command {
+fn app(name: &str, count: u32) -> Command {
     let owner = Arc::new(Identity { user: "nobody".into(), groups: vec![] });
-    let group = TaskGroup { launch, opportunistic: count > 1, ..TaskGroup::new(count, cpus(1)) };
+    let group = TaskGroup { opportunistic: count > 1, ..TaskGroup::new(count, cpus(1)) };
     Command::Submit(vec![AppRequest::new(name.into(), owner, vec![group])])
 }
 
@@ -59,11 +61,11 @@ fn random_command(rng: &mut ChaCha8Rng, step: u32) -> Command {
     let some_node = format!("n{}", rng.random_range(0..3));
     let some_app = format!("a{}", step.saturating_sub(rng.random_range(0..4))).into();
     match rng.random_range(0..10) {
-        0 | 1 => node(&some_node, rng.random_range(1..5), false),
+        0 | 1 => node(&some_node, rng.random_range(1..5)),
         2 => Command::RemoveNode(some_node.into()),
         3 => Command::DrainNode { node: some_node.into(), drained: rng.random() },
         4 => Command::Cancel { app: some_app, managed: ManagedTasks::ReleaseNow },
-        5 | 6 => app(&format!("a{step}"), rng.random_range(1..4), None),
+        5 | 6 => app(&format!("a{step}"), rng.random_range(1..4)),
         _ => {
             let (task, outcome) = (TaskId(rng.random_range(0..3)), Outcome::Finished);
             Command::Report(vec![TaskEnd {
@@ -146,7 +148,7 @@ fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_usage() {
 #[test]
 fn a_task_that_is_dropped_no_longer_waits() {
     let mut mirror = Mirror::new();
-    mirror.run([node("n", 1, false), app("a", 3, None)]);
+    mirror.run([node("n", 1), app("a", 3)]);
     mirror.run([Command::Drop { app: "a".into(), task: TaskId(2) }]);
     {
         let state = mirror.view.read();
@@ -160,7 +162,7 @@ fn a_task_that_is_dropped_no_longer_waits() {
 
 #[test]
 fn a_failed_gang_has_no_waiting_task_while_its_last_member_stops() {
-    let Command::Submit(mut requests) = app("a", 3, None) else { unreachable!() };
+    let Command::Submit(mut requests) = app("a", 3) else { unreachable!() };
     (requests[0].gang, requests[0].groups[0].min) = (true, 2);
     let fail = |task| {
         let (app, task, outcome) = ("a".into(), TaskId(task), Outcome::Failed);
@@ -176,7 +178,7 @@ fn a_failed_gang_has_no_waiting_task_while_its_last_member_stops() {
     requests[0].groups.push(TaskGroup { min: 1, ..TaskGroup::new(2, cpus(2)) });
     let (mut engine, mut events) = (Engine::new(Config::default()), Vec::new());
     // Tasks 0 to 3 run, and task 4 does not fit.
-    for commands in [[node("n", 5, false), Command::Submit(requests)], [fail(0), fail(1)]] {
+    for commands in [[node("n", 5), Command::Submit(requests)], [fail(0), fail(1)]] {
         for command in commands {
             engine.execute(command).unwrap();
         }
@@ -199,22 +201,102 @@ fn a_failed_gang_has_no_waiting_task_while_its_last_member_stops() {
     }
 }
 
-#[test]
-fn kept_decisions_do_not_hold_on_to_commands() {
-    let launch = Launch {
-        command: vec!["true".into()],
-        directory: None,
-        environment: Default::default(),
-        umask: None,
-        attached: false,
-    };
-    let mut mirror = Mirror::new();
-    mirror.run([node("n", 1, true), app("a", 1, Some(Arc::new(launch)))]);
+fn cancel(app: &str) -> Command {
+    Command::Cancel { app: app.into(), managed: ManagedTasks::ReleaseNow }
+}
 
-    let span = mirror.view.read().decisions.after(Seq(0), 1).unwrap();
-    let DecisionKind::Placed(allocation) = &span.iter().next().unwrap().kind else {
-        panic!("not placed")
-    };
-    assert_eq!(&**allocation.app.name(), "a");
-    assert!(allocation.app.request.groups.is_empty());
+#[test]
+fn a_forgotten_app_and_a_removed_node_are_freed_while_their_decisions_can_be_read() {
+    let mut config = Config::default();
+    config.tuning.ended_apps_kept = 10;
+    let mut mirror = Mirror { view: View::new(&config), engine: Engine::new(config) };
+    let (mut apps, mut owners, mut shapes, mut nodes) = (vec![], vec![], vec![], vec![]);
+    for hundred in 0..30 {
+        let (host, numbers) = (format!("n{hundred}"), hundred * 100..hundred * 100 + 100);
+        let name = |number: i64| format!("app-{number}");
+        let request = |number| {
+            let owner = Arc::new(Identity { user: format!("user-{number}"), groups: vec![] });
+            let group = TaskGroup::new(1, Resources::ZERO.with(ResourceId::CPU, 1 + number));
+            AppRequest::new(name(number).into(), owner, vec![group])
+        };
+        let requests = numbers.clone().map(request).collect();
+        mirror.run([node(&host, 1000), Command::Submit(requests)]);
+        nodes.push(Arc::downgrade(&mirror.view.read().nodes.named(&host).unwrap().node));
+        for number in numbers.clone() {
+            let state = mirror.view.read();
+            let entry = state.apps.named(&name(number)).unwrap();
+            apps.push(Arc::downgrade(&entry.summary().app));
+            owners.push(Arc::downgrade(&entry.summary().app.request.owner));
+            shapes.push(Arc::downgrade(&entry.task(TaskId(0)).unwrap().shape));
+        }
+        mirror.run(numbers.map(|number| cancel(&name(number))));
+        mirror.run([Command::RemoveNode(host.into())]);
+    }
+    fn alive<T>(all: &[std::sync::Weak<T>]) -> usize {
+        all.iter().filter(|one| one.strong_count() > 0).count()
+    }
+    // The ten apps that are remembered say where they ran. Shapes are swept in lots of 1,024.
+    assert_eq!((alive(&apps), alive(&owners), alive(&nodes)), (10, 10, 1));
+    assert!(alive(&shapes) <= 1024, "{}", alive(&shapes));
+
+    let state = mirror.view.read();
+    let span = state.decisions.after(Seq(0), usize::MAX).unwrap();
+    let first = span.records(&Catalog::default()).next().unwrap();
+    assert_eq!((&*first.kind, &*first.app, first.node.as_deref()), ("placed", "app-0", Some("n0")));
+    assert!(span.len() >= 6000 && state.decisions.bytes() < 50 * span.len());
+}
+
+#[test]
+fn a_long_page_is_read_a_slice_at_a_time() {
+    let mut mirror = Mirror::new();
+    mirror.run([app("a", 5000)]);
+    let app = mirror.view.read().apps.named("a").unwrap().summary().app.id;
+    let page = mirror.view.page(100, 2000, |state, from, limit| {
+        assert!(limit <= walks::SLICE);
+        Some(state.apps.get(app)?.tasks(from, limit))
+    });
+    assert!(page.items.iter().map(|task| task.id.0).eq(100..2100));
+    assert_eq!(page.next, Some(2100));
+    let last = mirror.view.page_of_tasks(app, 3000, 2000);
+    assert_eq!((last.items.len(), last.next), (2000, None));
+}
+
+#[test]
+fn each_page_of_queues_has_the_sums_of_all_queues_below_its_own() {
+    let view = View::new(&Config::default());
+    // `root.t1` is a prefix of `root.t10`, but not above it.
+    let teams = (0..40).map(|team| format!("root.t{team}"));
+    let paths = teams.flat_map(|team| {
+        let leaves: Vec<_> = (0..30).map(|leaf| (format!("{team}.q{leaf}"), 1)).collect();
+        [(team, 0)].into_iter().chain(leaves)
+    });
+    for (path, waiting) in paths {
+        let (partition, queue) = (Arc::<str>::from("default"), QueuePath::new(&path));
+        let config = Arc::new(QueueConfig::new(queue.clone()));
+        let usage = Box::new(QueueUsage { waiting, ..QueueUsage::default() });
+        let origin = QueueOrigin::Declared;
+        view.apply(vec![
+            Event::QueueConfigured { partition: partition.clone(), config, origin },
+            Event::QueueChanged { partition, queue, usage },
+        ]);
+    }
+    for limit in [7, 31, 600, 5000] {
+        let (mut listed, mut from) = (Vec::new(), None);
+        loop {
+            let (page, next) = view.page_of_queues(&HashMap::new(), from, limit);
+            assert!(page.len() == limit || next.is_none());
+            listed.extend(page);
+            from = next;
+            if from.is_none() {
+                break;
+            }
+        }
+        listed.retain(|queue| queue.config.path != QueuePath::default_leaf());
+        assert_eq!(listed.len(), 1 + 40 + 1200);
+        assert!(listed.is_sorted_by(|a, b| a.config.path < b.config.path));
+        for queue in listed {
+            let depth = queue.config.path.ancestors().count();
+            assert_eq!((queue.usage.waiting, queue.leaf), ([1200, 30, 1][depth], depth == 2));
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! Reads of everything of one kind. They let go of the lock between slices, so commits go on, and
+//! Reads of many things of one kind. They let go of the lock between slices, so commits go on, and
 //! the result is not of one instant.
 
 use std::cmp::Reverse;
@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use allotter_actors::model::{App, AppId};
 
-use super::{AppEntry, NodeEntry, State, TaskSummary, View};
+use super::{AppEntry, AppSummary, NodeEntry, Page, State, TaskSummary, View};
 
-/// Apps, nodes or tasks that are looked at under one hold of the lock. A node's tasks go together.
-const SLICE: usize = 512;
+/// Apps, nodes, queues or tasks that are looked at under one hold of the lock. A node's tasks go together.
+pub(super) const SLICE: usize = 512;
 
 #[derive(Debug)]
 pub struct RunningTask {
@@ -18,6 +18,35 @@ pub struct RunningTask {
 }
 
 impl View {
+    pub fn page_of_apps(&self, from: u64, limit: usize) -> Page<AppSummary> {
+        self.page(from, limit, |state, from, limit| Some(state.apps.page(from, limit)))
+    }
+
+    pub fn page_of_nodes(&self, from: u64, limit: usize) -> Page<NodeEntry> {
+        self.page(from, limit, |state, from, limit| Some(state.nodes.page(from, limit)))
+    }
+
+    /// The page is the last if the app is forgotten meanwhile.
+    pub fn page_of_tasks(&self, app: AppId, from: u64, limit: usize) -> Page<TaskSummary> {
+        self.page(from, limit, |state, from, limit| Some(state.apps.get(app)?.tasks(from, limit)))
+    }
+
+    /// Joins pages of at most one slice each.
+    pub(super) fn page<T>(
+        &self,
+        from: u64,
+        limit: usize,
+        part: impl Fn(&State, u64, usize) -> Option<Page<T>>,
+    ) -> Page<T> {
+        let mut page = Page { items: Vec::new(), next: Some(from) };
+        while let Some(from) = page.next.filter(|_| page.items.len() < limit) {
+            let more = part(&self.read(), from, SLICE.min(limit - page.items.len()));
+            page.next = more.as_ref().and_then(|more| more.next);
+            page.items.extend(more.into_iter().flat_map(|more| more.items));
+        }
+        page
+    }
+
     /// Visits every app, oldest first. `visit` runs under the lock.
     pub fn each_app(&self, mut visit: impl FnMut(&AppEntry)) {
         self.in_slices(|state, from| {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::mentions;
-use crate::server::api::apps::{add_reasons, detailed, record};
+use crate::server::api::apps::{blockers_of, detailed, waiting_names, with_reasons};
 use crate::server::api::input::{Query, page_size};
 use crate::server::api::{Api, Caller, Reply, blocking};
 use crate::spec::Why;
@@ -104,12 +104,10 @@ pub async fn search_apps(api: Data<Api>, Query(search): Query<AppSearch>) -> Rep
 /// The apps' records with their reasons for waiting. Apps that have been forgotten meanwhile are
 /// left out.
 pub(super) async fn records(api: &Api, ids: &[AppId]) -> Vec<AppRecord> {
-    let api = api.session().await;
     let summary = |&id| api.view.read().apps.get(id).map(|entry| entry.summary().clone());
-    let mut records: Vec<_> =
-        ids.iter().filter_map(summary).map(|app| record(&app, &api.catalog)).collect();
-    add_reasons(&api, &mut records).await;
-    records
+    let apps: Vec<_> = ids.iter().filter_map(summary).collect();
+    let blockers = blockers_of(api, waiting_names(&apps)).await;
+    with_reasons(&apps, blockers, &api.session().await.catalog)
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -135,8 +133,8 @@ pub async fn describe_app(
     caller: ReqData<Caller>,
     name: Path<String>,
 ) -> Reply<DescribedApp> {
-    let api = api.session().await;
     let explanation = api.scheduler.explain(name.as_str().into()).await;
+    let api = api.session().await;
     let why = explanation.map(|found| Why::new(&found, &api.catalog, Time::wall_clock()));
     let sections = why.iter().flat_map(Why::sections).filter(|(_, lines)| !lines.is_empty());
     Ok(Json(DescribedApp {

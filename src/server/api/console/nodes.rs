@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use actix_web::HttpResponse;
-use actix_web::http::header::ContentType;
 use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::{Node, ResourceId, Time};
 use serde::{Deserialize, Serialize};
@@ -13,7 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{chosen_resource, measured_amount, mentions};
 use crate::server::api::input::Query;
 use crate::server::api::nodes::look_up;
-use crate::server::api::{Api, Caller, Reply, blocking};
+use crate::server::api::{Api, Caller, Reply, long_answer};
 use crate::wire::{NodeRecord, Presence, Problem};
 
 /// Later nodes are only counted.
@@ -88,9 +87,7 @@ pub async fn list_loads(
     Query(search): Query<NodeSearch>,
 ) -> Result<HttpResponse, Problem> {
     let resource = chosen_resource(search.resource.as_deref(), &api.session().await.catalog)?;
-    let write = move || serde_json::to_vec(&loads(&api, &search, resource));
-    let body = blocking(move || write().map_err(|_| Problem::failed())).await?;
-    Ok(HttpResponse::Ok().content_type(ContentType::json()).body(body))
+    long_answer(move || loads(&api, &search, resource)).await
 }
 
 fn loads(api: &Api, search: &NodeSearch, resource: ResourceId) -> NodeLoads {

@@ -12,7 +12,6 @@ use super::{chosen_resource, measured_amount};
 use crate::server::api::input::Query;
 use crate::server::api::{Api, Reply, blocking, queues};
 use crate::server::view::{Point, QueueSummary};
-use crate::spec::Catalog;
 use crate::wire::{AppRecord, QueueRecord, Units};
 
 /// The most waiting apps, and the most waiting queues, that the overview lists.
@@ -70,11 +69,10 @@ struct HistoryPoint {
 #[utoipa::path(get, path = "/v1/console/overview", tag = "console", params(Charted),
     responses((status = 200, description = "The cluster.", body = Overview)))]
 pub async fn show_overview(api: Data<Api>, Query(charted): Query<Charted>) -> Reply<Overview> {
-    let (catalog, reader) = (api.configuration.catalog().await, api.clone());
-    let resource = chosen_resource(charted.resource.as_deref(), &catalog)?;
+    let resource = chosen_resource(charted.resource.as_deref(), &api.session().await.catalog)?;
+    let reader = api.clone();
     let (overview, waiters) =
-        blocking(move || Ok((summarize(&reader, &catalog, resource), oldest_waiters(&reader))))
-            .await?;
+        blocking(move || Ok((summarize(&reader, resource), oldest_waiters(&reader)))).await?;
     Ok(Json(Overview { waiting_apps: records(&api, &waiters).await, ..overview }))
 }
 
@@ -89,9 +87,10 @@ fn oldest_waiters(api: &Api) -> Vec<AppId> {
 }
 
 /// The overview without the waiting apps, whose reasons only the scheduler knows.
-fn summarize(api: &Api, catalog: &Catalog, resource: ResourceId) -> Overview {
+fn summarize(api: &Api, resource: ResourceId) -> Overview {
     let measured = api.view.measured(Time::wall_clock());
     let mut all = api.view.queues_with(&measured);
+    let catalog = &api.configuration.blocking_catalog();
     let absent: Vec<_> = api.agents.iter().flat_map(|agents| agents.absent()).collect();
     let partition = |root: &QueueSummary| {
         let (nodes, sums) =
