@@ -10,6 +10,9 @@ use super::too_full::TooFull;
 use super::writer::Writer;
 use crate::model::{Demand, Device, Devices, NodeId, NodeResources, NodeSet};
 
+/// About as many nodes can be asked in the time that a shortlist takes.
+const SHORTLIST_COST: usize = 8;
+
 #[derive(Clone, Debug)]
 pub struct Finder {
     writer: Writer,
@@ -17,12 +20,14 @@ pub struct Finder {
     too_full: TooFull,
     /// The resources last read, kept so that no claim allocates.
     resources: NodeResources,
+    /// How many searches have gone through every node.
+    full_walks: u64,
 }
 
 impl Finder {
     pub fn new(index: &Arc<NodeIndex>) -> Self {
         let (changes, too_full, resources) = Default::default();
-        Self { writer: index.writer(), changes, too_full, resources }
+        Self { writer: index.writer(), changes, too_full, resources, full_walks: 0 }
     }
 
     /// Goes on in a [duplicate](NodeIndex::duplicate) of its index.
@@ -81,6 +86,31 @@ impl Finder {
             }
             self.confirm_miss(search, demand, among, &mut choose);
         }
+    }
+
+    /// Spares a search that would start from nothing its walk, if `shortlist` knows of a few nodes outside
+    /// which none covers the demand.
+    pub fn narrow<N: IntoIterator<Item = NodeId>>(
+        &mut self,
+        search: &mut Search,
+        demand: &Demand,
+        among: Option<&NodeSet>,
+        shortlist: impl FnOnce() -> Option<N>,
+    ) {
+        search.catch_up(&self.changes, demand, among);
+        let Some(nodes) = search.is_new().then(shortlist).flatten() else { return };
+        search.advance(Place::END, SHORTLIST_COST);
+        for node in nodes.into_iter().filter(|&node| among.is_none_or(|nodes| nodes.contains(node)))
+        {
+            if let Some(bucket) = self.read(node) {
+                search.advance(Place::END, 2);
+                search.revisit(Place::new(bucket, node));
+            }
+        }
+    }
+
+    pub fn full_walks(&self) -> u64 {
+        self.full_walks
     }
 
     fn first_from(
@@ -146,6 +176,7 @@ impl Finder {
         among: Option<&NodeSet>,
         mut choose: impl FnMut(NodeId, &NodeResources) -> Option<Devices>,
     ) {
+        self.full_walks += 1;
         search.advance(Place::END, 0);
         let all = among.is_none().then(|| 0..self.writer.index().records.id_bound() as u32);
         let all = all.into_iter().flatten().map(NodeId);

@@ -54,6 +54,11 @@ impl Search {
         }
     }
 
+    /// Whether it has asked no node yet.
+    pub(super) fn is_new(&self) -> bool {
+        self.asked == 0
+    }
+
     /// Where the walk through the buckets goes on, unless it is over.
     pub(super) fn cursor(&self) -> Option<Place> {
         (self.cursor < Place::END).then_some(self.cursor)

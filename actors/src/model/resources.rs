@@ -45,6 +45,10 @@ impl ResourceSet {
         Self(self.0 | 1 << resource.index())
     }
 
+    pub fn union(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+
     pub fn intersection(self, other: Self) -> Self {
         Self(self.0 & other.0)
     }
@@ -104,10 +108,23 @@ impl Resources {
         self
     }
 
+    /// The smaller amount of each resource.
+    pub fn min_each(mut self, other: &Self) -> Self {
+        self.0.iter_mut().zip(other.0).for_each(|(mine, theirs)| *mine = theirs.min(*mine));
+        self
+    }
+
     /// Stops at [`UNLIMITED`]: for totals that are shown or compared, never taken back.
     pub fn saturating_add(mut self, other: &Self) -> Self {
         for (mine, theirs) in self.0.iter_mut().zip(other.0) {
             *mine = mine.saturating_add(theirs);
+        }
+        self
+    }
+
+    pub fn saturating_sub(mut self, other: &Self) -> Self {
+        for (mine, theirs) in self.0.iter_mut().zip(other.0) {
+            *mine = mine.saturating_sub(theirs);
         }
         self
     }

@@ -86,7 +86,7 @@ impl Handler<Envelope<ToPartition>> for PartitionActor {
             }
             ToPartition::Freed(tasks) => {
                 for (attempt, cause) in &tasks {
-                    input::task_ended(&mut self.state, attempt, *cause, now);
+                    input::task_ended(&mut self.state, attempt, *cause);
                 }
             }
             ToPartition::Stopping(attempts) => {
@@ -105,7 +105,7 @@ impl Handler<Envelope<ToPartition>> for PartitionActor {
                     send(&self.router, &self.placements, round.decided);
                 }
             }
-            ToPartition::Change(change) => input::change(&mut self.state, change, now),
+            ToPartition::Change(change) => input::change(&mut self.state, change),
             ToPartition::RunRound { size, exclusive } => {
                 let started = Instant::now();
                 let mut outlet = |decided| send(&self.router, &self.placements, decided);

@@ -17,17 +17,12 @@ pub(super) fn offer(state: &mut Partition, offer: Offer, now: Time) {
         Offer::Tasks { app, predicted, since, tasks } => {
             state.preemptions.note_arrival(app.id);
             state.accounting.open(&app, predicted);
-            state.queue_tasks(&app, tasks, Wait::since(since.unwrap_or(now)), now);
+            state.queue_tasks(&app, tasks, Wait::since(since.unwrap_or(now)));
         }
         Offer::Gang { app, predicted, since, gang } => {
             state.preemptions.note_arrival(app.id);
             state.accounting.open(&app, predicted);
-            state.queue_gang(
-                &app,
-                Arc::new(Ask::gang(gang)),
-                Wait::since(since.unwrap_or(now)),
-                now,
-            );
+            state.queue_gang(&app, Arc::new(Ask::gang(gang)), Wait::since(since.unwrap_or(now)));
         }
         Offer::OpenGang { app, predicted, terms } => {
             state.set_open_gang(app, predicted, *terms, now)
@@ -46,7 +41,7 @@ pub(super) fn offer(state: &mut Partition, offer: Offer, now: Time) {
         Offer::ExternalTask { app, predicted, external } => {
             state.arrivals.push(Arrival { app, predicted, task: *external })
         }
-        Offer::Dropped(app, task) => drop_waiting(state, app.id, task, now),
+        Offer::Dropped(app, task) => drop_waiting(state, app.id, task),
         Offer::Withdrawn(app) => withdraw(state, app),
         Offer::GaveUp(app) => {
             state.accounting.forget_attempts(app, 0..u32::MAX);
@@ -63,7 +58,7 @@ fn withdraw(state: &mut Partition, app: AppId) {
 }
 
 /// Forgets a task that does not run, and is in no gang but an open one.
-fn drop_waiting(state: &mut Partition, app: AppId, task: TaskId, now: Time) {
+fn drop_waiting(state: &mut Partition, app: AppId, task: TaskId) {
     state.accounting.take_attempt(app, task);
     state.accounting.protections_mut().forget((app, task));
     if let Some(position) =
@@ -75,19 +70,19 @@ fn drop_waiting(state: &mut Partition, app: AppId, task: TaskId, now: Time) {
     if let Some(role) =
         state.accounting.open_gangs().get(app).and_then(|it| it.role_of_waiting(task))
     {
-        state.remove_gang_tasks(app, task.0..task.0 + 1, role, now);
+        state.remove_gang_tasks(app, task.0..task.0 + 1, role);
     }
-    state.take_back(app, task, now);
+    state.take_back(app, task);
 }
 
 /// The quota is credited last, when the node's resources are already free, so it never undercounts.
-pub(super) fn task_ended(state: &mut Partition, attempt: &TaskAttempt, cause: Cause, now: Time) {
+pub(super) fn task_ended(state: &mut Partition, attempt: &TaskAttempt, cause: Cause) {
     if cause != Cause::Evicted {
         state.preemptions.allow_all_to_evict();
     }
     let info = state.accounting.end_task(attempt.running_task, cause);
     if info.charged == 0 || info.order == AppOrder::Fair {
-        state.refresh_pending(attempt.app.id, now);
+        state.refresh_pending(attempt.app.id);
     }
     state.node_cache.note_end(attempt);
     if !attempt.is_opportunistic() {
@@ -98,7 +93,7 @@ pub(super) fn task_ended(state: &mut Partition, attempt: &TaskAttempt, cause: Ca
     let awaits_quota = |(_, class): (_, &RequestClass)| class.blocked_on() == Some(BlockedOn::Lent);
     if attempt.shape.affinity_terms.is_some()
         || state.preemptions.any_nominated()
-        || state.pending.parked().any(awaits_quota)
+        || state.pending.tried_each_round().any(awaits_quota)
     {
         state.note_node_freed(attempt.node.id);
     }
@@ -142,15 +137,14 @@ pub(super) fn node_measured(
     }
 }
 
-pub(super) fn change(state: &mut Partition, change: PartitionChange, now: Time) {
+pub(super) fn change(state: &mut Partition, change: PartitionChange) {
     match change {
         PartitionChange::Queue { id, parent, config } => {
             state.accounting.configure_queue(id, parent, config)
         }
         PartitionChange::Remove(id) => {
             state.accounting.remove_queue(id);
-            if state.holds.all().iter().any(|hold| hold.terms.leaf == id) {
-                state.holds.clear();
+            if state.holds.release_all_in(id) {
                 state.note_change();
             }
         }
@@ -160,6 +154,13 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange, now: Time) 
         PartitionChange::ExtendTimeLimits { node, pauses } => {
             state.accounting.extend_time_limits(node, &pauses);
             // A hold may have counted on their ends.
+            let chains = pauses
+                .iter()
+                .filter_map(|pause| state.accounting.find_app(pause.app))
+                .map(|info| info.chain);
+            state
+                .holds
+                .note_due(chains.flat_map(|chain| state.accounting.accounts().maximums_of(chain)));
             state.note_change();
         }
         PartitionChange::SetAside { node, scope, set_aside } => {
@@ -175,17 +176,17 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange, now: Time) 
             state.accounting.protections_mut().set_budget(budget, allowed);
             note_victims_changed(state);
         }
-        PartitionChange::NamespaceQuotas(quotas) => set_namespace_quotas(state, quotas, now),
+        PartitionChange::NamespaceQuotas(quotas) => set_namespace_quotas(state, quotas),
         PartitionChange::Rules { contention, node_policy, delay } => {
             (state.contention, state.delay) = (contention, delay);
             state.claims.set_policy(&state.node_cache, node_policy);
             state.idle.forget_searches();
-            reopen_accounts(state, now);
+            reopen_accounts(state);
         }
     }
 }
 
-fn set_namespace_quotas(state: &mut Partition, quotas: Vec<(Arc<str>, Quota)>, now: Time) {
+fn set_namespace_quotas(state: &mut Partition, quotas: Vec<(Arc<str>, Quota)>) {
     let mut needs_reopen = false;
     for (namespace, quota) in quotas {
         match state.accounting.set_namespace_quota(namespace, quota) {
@@ -199,16 +200,16 @@ fn set_namespace_quotas(state: &mut Partition, quotas: Vec<(Arc<str>, Quota)>, n
         }
     }
     if needs_reopen {
-        reopen_accounts(state, now);
+        reopen_accounts(state);
     }
 }
 
 /// Every account gets a new id, so no hold or parked class may keep an old one.
-fn reopen_accounts(state: &mut Partition, now: Time) {
+fn reopen_accounts(state: &mut Partition) {
     state.accounting.reopen();
     state.holds.clear();
     state.pending.wake_all();
-    state.refresh_all_pending(now, |_| true);
+    state.refresh_all_pending(|_| true);
     state.retry.note(RetryReason::NodesOrConfig);
 }
 
@@ -267,12 +268,17 @@ mod tests {
     fn a_namespace_quota_wakes_only_its_own_classes_unless_open_apps_gain_or_lose_it() {
         let (mut state, apps) = partition(["team", "other"]);
         let set = |state: &mut Partition, namespace: &str, quota| {
-            set_namespace_quotas(state, vec![(namespace.into(), quota)], Time::ZERO);
-            state.pending.parked().map(|(_, class)| class.first().app.id).collect::<Vec<_>>()
+            set_namespace_quotas(state, vec![(namespace.into(), quota)]);
+            state
+                .pending
+                .classes()
+                .filter(|class| class.blocked_on().is_some())
+                .map(|class| class.first().app.id)
+                .collect::<Vec<_>>()
         };
         set(&mut state, "team", quota(1));
         for app in &apps {
-            state.queue_tasks(app, (Arc::new(shape(2)), 0..1), Wait::since(Time::ZERO), Time::ZERO);
+            state.queue_tasks(app, (Arc::new(shape(2)), 0..1), Wait::since(Time::ZERO));
             let (class, _) = state.pending.class_with(app.id, TaskId(0)).unwrap();
             state.pending.park(class, BlockedOn::Never);
         }
@@ -296,7 +302,7 @@ mod tests {
             if is_withdrawn {
                 withdraw(&mut state, id);
             } else {
-                drop_waiting(&mut state, id, task, Time::ZERO);
+                drop_waiting(&mut state, id, task);
             }
             assert!(!state.accounting.protections().forbid((id, task)));
         }

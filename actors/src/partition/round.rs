@@ -10,16 +10,23 @@ use super::actions::fair_order::{Contenders, FairOrder};
 use super::actions::lend::promotion;
 use super::actions::preempt::{VictimSearches, nominations};
 use super::actions::{Round, allocate, backfill, lend, open_gangs, preempt};
+use super::checks::admission::{Denial, DenialReason};
 use super::placement::request;
 use super::placement::request::Unplaced;
-use super::state::{BlockedOn, ClassId, Partition, QueueTree, RetryReason};
-use super::wake;
+use super::state::{
+    AdmissionTerms, BlockedOn, ClassId, Partition, QueueTree, RequestClass, RetryReason,
+};
+use super::wake::{self, Waker};
 use crate::messages::{Alarm, Decided};
 use crate::model::{Cause, QueueId, Time};
 use crate::policy::queue_order::QueueRank;
 
 /// A long round hands its placements on in lots of this many, for other threads to start on.
 const PLACEMENTS_PER_LOT: usize = 1024;
+
+/// A round also ends after so many turns of classes that have never missed, or its size if that is more.
+/// Other turns do not count, since the next round might begin with the same ones.
+const FIRST_TURNS_MIN: usize = 256;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct RoundLimits {
@@ -35,6 +42,8 @@ pub(super) struct RoundLimits {
 enum Turn {
     /// Only its own queues may have moved.
     Taken,
+    /// The same, by an opportunistic task.
+    Promoted,
     /// Other leaves have gained or lost requests.
     Reorders,
     EndsRound,
@@ -74,15 +83,16 @@ pub(super) fn run(
         if round.decided.stops.iter().any(|(task, _)| task.app.request.gang) {
             // A node that has left gives up its id at the end of this step, so no nomination may keep it.
             if state.retry.has(RetryReason::NodesOrConfig) {
-                nominations::drop_infeasible(state, now);
+                nominations::drop_infeasible(state);
             }
             // Nothing more is given to a gang until its app has said whether it still stands.
             state.retry.note(RetryReason::Unfinished);
             return outlet(round.decided);
         }
-        begin(state, &mut round);
-        take_turns(state, &mut round, limits, outlet);
-        finish(state, &round);
+        let mut waker = begin(state, &mut round);
+        let picks_before_holds = take_turns(state, &mut round, &mut waker, limits, outlet);
+        waker.finish(state, &round);
+        finish(state, &round, picks_before_holds);
     }
     if !state.pending.has_ready() && state.promotions.is_empty() {
         if limits.exclusive {
@@ -94,7 +104,7 @@ pub(super) fn run(
     outlet(round.decided);
 }
 
-fn begin(state: &mut Partition, round: &mut Round) {
+fn begin(state: &mut Partition, round: &mut Round) -> Waker {
     state.retry.clear([
         RetryReason::Unfinished,
         RetryReason::Interrupted,
@@ -102,34 +112,69 @@ fn begin(state: &mut Partition, round: &mut Round) {
         RetryReason::PromotionHeld,
     ]);
     state.alarm = Alarm::default();
-    state.holds.next_round();
+    state.holds.next_round(round.now);
     wake::catch_up(state, round.now);
     allocate::adopt_arrivals(state, round);
     open_gangs::review(state, round);
     nominations::advance(state, round);
-    wake::wake_parked(state, round.now);
+    let mut waker = Waker::start(state, round.now);
     promotion::list(state);
+    for app in state.promotions.apps().collect::<Vec<_>>() {
+        waker.is_next(state, AdmissionTerms::of(state.accounting.app(app), &state.accounting));
+    }
+    waker
 }
 
+/// Returns how many picks came before the round's first hold.
 fn take_turns(
     state: &mut Partition,
     round: &mut Round,
+    waker: &mut Waker,
     limits: RoundLimits,
     outlet: &mut dyn FnMut(Decided),
-) {
+) -> usize {
     let (mut order, mut searches) = (FairOrder::new(state), VictimSearches::default());
-    while round.picks < limits.size
-        && let Some(leaf) = order.next_leaf(state)
-    {
+    let (mut picks_before_holds, mut first_turns) = (round.picks, 0);
+    loop {
+        waker.wake_next(state, round);
+        for leaf in waker.woken.drain(..) {
+            order.enter(state, leaf);
+        }
+        let is_over = round.picks >= limits.size || first_turns >= limits.size.max(FIRST_TURNS_MIN);
+        let Some(leaf) = order.next_leaf(state).filter(|_| !is_over) else {
+            return picks_before_holds;
+        };
+        let first = state.pending.ready_in(leaf).next().map(|(_, id)| id);
+        let terms = first.map(|id| state.pending[id].terms);
+        if terms.is_some_and(|terms| !waker.is_next(state, terms)) {
+            continue;
+        }
         let (stamp, picks) = (state.node_cache.affinity_index().now(), round.picks);
-        let turn = take_turn(state, round, &mut searches, leaf, limits.exclusive);
+        let turn = match first {
+            _ if !state.promotions.is_empty() && promotion::promote_in(state, round, leaf) => {
+                Turn::Promoted
+            }
+            Some(first) if allocate::start_plain_task(state, round, first) => Turn::Taken,
+            Some(first) => {
+                first_turns += usize::from(state.pending[first].history.turn.0 == 0);
+                take_turn(state, round, waker, &mut searches, first, limits.exclusive)
+            }
+            None => unreachable!("only leaves with work get turns"),
+        };
         if turn == Turn::EndsRound {
             state.retry.note(RetryReason::Interrupted);
-            return;
+            return picks_before_holds;
+        }
+        if state.holds.of_this_round().is_empty() {
+            picks_before_holds = round.picks;
+        }
+        terms.inspect(|&terms| waker.note_turn(state, terms));
+        if turn != Turn::Taken {
+            waker.search_again();
         }
         let placed_a_partner =
             round.picks > picks && state.node_cache.affinity_index().partner_arrived() > stamp;
-        if placed_a_partner && wake::wake_for_partner(state) || turn == Turn::Reorders {
+        if placed_a_partner && waker.wake_for_partner(state) || turn == Turn::Reorders {
             order = FairOrder::new(state);
         } else {
             order.end_turn(state, leaf);
@@ -148,17 +193,11 @@ fn take_turns(
 fn take_turn(
     state: &mut Partition,
     round: &mut Round,
+    waker: &mut Waker,
     searches: &mut VictimSearches,
-    leaf: QueueId,
+    first: ClassId,
     exclusive: bool,
 ) -> Turn {
-    if !state.promotions.is_empty() && promotion::promote_in(state, round, leaf) {
-        return Turn::Taken;
-    }
-    let (_, first) = state.pending.ready_in(leaf).next().expect("only leaves with work get turns");
-    if allocate::start_plain_task(state, round, first) {
-        return Turn::Taken;
-    }
     if !exclusive && !request::is_one_claim(state, first) {
         return Turn::EndsRound;
     }
@@ -178,13 +217,14 @@ fn take_turn(
     {
         return Turn::Taken;
     }
-    contend(state, round, searches, class, miss)
+    contend(state, round, waker, searches, class, miss)
 }
 
 /// For a request that cannot start: it preempts if it can, and otherwise may hold, and is parked.
 fn contend(
     state: &mut Partition,
     round: &mut Round,
+    waker: &mut Waker,
     searches: &mut VictimSearches,
     id: ClassId,
     miss: Miss,
@@ -197,7 +237,7 @@ fn contend(
     }
     let mut blocked_on = miss.blocked_on();
     if miss.may_contend()
-        && wake::delay_elapsed(state, &state.pending[id], round.now, &mut Alarm::default())
+        && delay_elapsed(state, &state.pending[id], round.now, &mut Alarm::default())
     {
         if !is_viable(state, id) {
             blocked_on = BlockedOn::Never;
@@ -205,8 +245,15 @@ fn contend(
             return if preempted.broke_a_gang { Turn::Reorders } else { Turn::Taken };
         }
     }
-    state.note_miss(id);
+    state.note_miss(id, miss.lacks_nodes());
+    if blocked_on != BlockedOn::Never {
+        blocked_on = note_holds_in_the_way(state, id, miss, round.now);
+    }
     if miss.may_contend() && blocked_on != BlockedOn::Never {
+        if miss.lacks_nodes() && backfill::node_holds_left(state) > 1 && state.pending.has_backlog()
+        {
+            waker.wake_rival(state, state.pending[id].terms.leaf, round.now);
+        }
         backfill::hold(
             state,
             id,
@@ -214,34 +261,67 @@ fn contend(
             round.now,
         );
         let mut alarm = state.alarm;
-        wake::delay_elapsed(state, &state.pending[id], round.now, &mut alarm);
+        delay_elapsed(state, &state.pending[id], round.now, &mut alarm);
         state.alarm = alarm;
     }
-    if blocked_on == BlockedOn::BackfillHold {
-        state.retry.note(RetryReason::IfAnyPlaced);
-    }
-    state.pending.park(id, blocked_on);
+    state.park(id, blocked_on);
     Turn::Taken
+}
+
+/// Returns what the class is parked under.
+fn note_holds_in_the_way(state: &mut Partition, id: ClassId, miss: Miss, now: Time) -> BlockedOn {
+    if let Miss::Denied(Denial { reason: DenialReason::Held { hold }, .. }) = miss {
+        state.holds.note_in_the_way([hold]);
+    }
+    if miss != Miss::Unplaced(Unplaced::Held) {
+        return miss.blocked_on();
+    }
+    let binding =
+        state.holds.binding(&state.accounting, &state.node_cache, &state.pending[id], now);
+    let is_on_affinity = state.holds.any_on_affinity(&binding);
+    state.holds.note_in_the_way(binding);
+    if is_on_affinity { BlockedOn::NextRound } else { BlockedOn::BackfillHold }
+}
+
+/// Whether one of the class's requests may have waited long enough to hold or to evict. Sets the
+/// alarm for the oldest and the first where they have not.
+fn delay_elapsed(state: &Partition, class: &RequestClass, now: Time, alarm: &mut Alarm) -> bool {
+    let holds_from = backfill::may_hold_from(state, class);
+    // The first has the highest priority, so no other is entitled unless it is.
+    let first_evicts = preempt::may_evict_from(state, class, class.first());
+    let evicts_from = first_evicts.map(|_| class.oldest + state.contention.preemption_delay);
+    if let Some(from) = holds_from.filter(|&from| now < from) {
+        alarm.remind(from);
+    }
+    for from in evicts_from.into_iter().chain(first_evicts).filter(|&from| now < from) {
+        alarm.press(from);
+    }
+    holds_from.into_iter().chain(evicts_from).any(|from| from <= now)
 }
 
 fn is_viable(state: &mut Partition, id: ClassId) -> bool {
     let class = &state.pending[id];
+    let now = Some(state.pending.node_changes());
     let is_viable =
-        class.history.viable || request::could_ever_start(state, class.terms, &class.ask);
-    state.pending.history_mut(id).viable = is_viable;
+        class.history.viable_at == now || request::could_ever_start(state, class.terms, &class.ask);
+    state.pending.history_mut(id).viable_at = now.filter(|_| is_viable);
     is_viable
 }
 
-fn finish(state: &mut Partition, round: &Round) {
+fn finish(state: &mut Partition, round: &Round, picks_before_holds: usize) {
     let may_be_helped = state.retry.has_any([RetryReason::IfAnyPlaced, RetryReason::PromotionHeld]);
-    if !state.promotions.is_empty() || may_be_helped && round.picks > 0 {
+    // The picks behind a hold may have put the work that it holds off ahead of it.
+    let may_have_passed_a_hold =
+        round.picks > picks_before_holds && state.holds.is_any_in_the_way();
+    if !state.promotions.is_empty() || may_be_helped && round.picks > 0 || may_have_passed_a_hold {
         state.retry.note(RetryReason::Unfinished);
     }
     if state.retry.has(RetryReason::PromotionHeld)
+        || state.holds.is_any_in_the_way()
         || state
             .pending
-            .parked()
-            .any(|(_, class)| class.blocked_on() == Some(BlockedOn::BackfillHold))
+            .tried_each_round()
+            .any(|(_, class)| class.blocked_on() == Some(BlockedOn::NextRound))
     {
         // A hold is in somebody's way, so its lapse matters.
         state.alarm.press(state.alarm.routine);
@@ -250,7 +330,7 @@ fn finish(state: &mut Partition, round: &Round) {
         .pending
         .classes()
         .map(|class| &class.ask)
-        .chain(state.holds.all().iter().map(|hold| &hold.ask));
+        .chain(state.holds.iter().map(|(_, hold)| &hold.ask));
     let waiting = asks.flat_map(|ask| &ask.kinds).flat_map(|(shape, _)| shape.searches());
     state.claims.tidy(&mut state.node_cache, waiting);
 }

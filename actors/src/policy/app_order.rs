@@ -26,6 +26,14 @@ impl Rank {
     pub fn new(app: &App, score: Score) -> Self {
         Self { priority: Reverse(app.request.priority), score, app: app.id }
     }
+
+    pub fn with_score(self, score: Score) -> Self {
+        Self { score, ..self }
+    }
+
+    pub fn priority(self) -> i32 {
+        self.priority.0
+    }
 }
 
 /// Lower for an app that has waited longer for its predicted length.

@@ -39,12 +39,18 @@ pub struct HoldObservation {
 }
 
 impl HoldTimeout {
+    /// It has held for so long, up to `until`, and nothing about it has changed.
+    pub fn note_held(&mut self, held_for: Duration, until: Time) {
+        self.without_progress +=
+            self.promised.map_or(held_for, |start| held_for.min(until.since(start)));
+    }
+
     pub fn judge(&mut self, observation: HoldObservation, first_timeout: Duration) -> Verdict {
         let HoldObservation { now, held_for, progress, start } = observation;
         // A start in the past rests on tasks that were told to stop and have not.
         let known = start.filter(|&start| now < start && start <= now + KNOWN_START_WITHIN);
-        let promised = std::mem::replace(&mut self.promised, known);
-        self.without_progress += promised.map_or(held_for, |start| held_for.min(now.since(start)));
+        self.note_held(held_for, now);
+        self.promised = known;
         if progress > self.best || known.is_some() {
             self.without_progress = Duration::ZERO;
         }

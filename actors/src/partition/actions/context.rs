@@ -28,7 +28,7 @@ impl Round {
         state.holds.debit_quota(&state.accounting, terms, &request.ask.total, self.now);
         let info = state.accounting.charge(request.app.id, &request.ask.total, request.ask.tasks);
         if terms.adds_an_app || info.order == AppOrder::Fair {
-            state.refresh_pending(request.app.id, self.now);
+            state.refresh_pending(request.app.id);
         }
         if request.ask.is_opportunistic() {
             state.accounting.drop_floor(request.app.id, request.task);
@@ -59,7 +59,7 @@ impl Round {
             );
         }
         for tasks in &gang.elastic {
-            state.queue_tasks(&app, tasks.clone(), wait, self.now);
+            state.queue_tasks(&app, tasks.clone(), wait);
         }
     }
 

@@ -20,29 +20,43 @@ pub(in crate::partition) trait Contenders {
 /// For each parent, its children that have work to try. A placement changes the rank only of
 /// the queues that have just had their turn, and they are first, so priority queues are enough.
 #[derive(Debug, Default)]
-pub(in crate::partition) struct FairOrder(Vec<TurnQueue<(QueueRank, QueueId)>>);
+pub(in crate::partition) struct FairOrder {
+    by_parent: Vec<TurnQueue<(QueueRank, QueueId)>>,
+    entered: FxHashSet<QueueId>,
+}
 
 impl FairOrder {
     pub fn new(contenders: &impl Contenders) -> Self {
         let mut order = Self::default();
-        let mut entered = FxHashSet::default();
-        for mut queue in contenders.leaves().filter(|&leaf| contenders.has_work_in(leaf)) {
-            while let Some(parent) = contenders.tree()[queue].parent
-                && entered.insert(queue)
-            {
-                order.0.resize_with(order.0.len().max(parent.index() + 1), TurnQueue::default);
-                order.0[parent.index()].push((contenders.queue_rank(queue), queue));
-                queue = parent;
-            }
+        for leaf in contenders.leaves().filter(|&leaf| contenders.has_work_in(leaf)) {
+            order.enter(contenders, leaf);
         }
         order
+    }
+
+    /// For a leaf that has work, between two turns.
+    pub fn enter(&mut self, contenders: &impl Contenders, leaf: QueueId) {
+        let mut queue = leaf;
+        while let Some(parent) = contenders.tree()[queue].parent
+            && self.entered.insert(queue)
+        {
+            self.by_parent
+                .resize_with(self.by_parent.len().max(parent.index() + 1), TurnQueue::default);
+            let siblings = &mut self.by_parent[parent.index()];
+            // A queue's rank is not kept up while it has no rival.
+            if let Some(&(_, only)) = siblings.first().filter(|_| siblings.len() == 1) {
+                siblings.replace_first((contenders.queue_rank(only), only));
+            }
+            siblings.push((contenders.queue_rank(queue), queue));
+            queue = parent;
+        }
     }
 
     /// A leaf that a reload has made a parent drains its own apps before its children's.
     pub fn next_leaf(&self, contenders: &impl Contenders) -> Option<QueueId> {
         let mut queue = QueueId::ROOT;
         loop {
-            queue = self.0.get(queue.index())?.first()?.1;
+            queue = self.by_parent.get(queue.index())?.first()?.1;
             if contenders.has_work_in(queue) {
                 return Some(queue);
             }
@@ -52,13 +66,14 @@ impl FairOrder {
     /// Puts the leaf that has had its turn, and its ancestors, back in their places.
     pub fn end_turn(&mut self, contenders: &impl Contenders, leaf: QueueId) {
         let mut has_more = contenders.has_work_in(leaf)
-            || self.0.get(leaf.index()).is_some_and(|below| !below.is_empty());
+            || self.by_parent.get(leaf.index()).is_some_and(|below| !below.is_empty());
         let mut queue = leaf;
         while let Some(parent) = contenders.tree()[queue].parent {
-            let siblings = &mut self.0[parent.index()];
+            let siblings = &mut self.by_parent[parent.index()];
             let contested = siblings.len() > 1;
             if !has_more {
                 siblings.pop().expect("the turn went to its first child");
+                self.entered.remove(&queue);
             } else if contested {
                 siblings.replace_first((contenders.queue_rank(queue), queue));
             }

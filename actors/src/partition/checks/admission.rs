@@ -376,7 +376,7 @@ mod tests {
             spare_by_node: Default::default(),
             spare_quota: vec![(queues.accounting.tree()[QueueId(1)].account, spare)],
         };
-        queues.holds.add(hold, &Nodes::of(&[]).cache);
+        queues.hold(hold, &Nodes::of(&[]));
         let [short, long] = [60, 61]
             .map(|limit| queues.open(1, |app| app.time_limit = Some(Duration::from_secs(limit))));
         assert_eq!(check(&queues, &short, 1, false), Ok(()));

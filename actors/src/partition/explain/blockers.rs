@@ -75,7 +75,7 @@ fn denials(state: &Partition, class: &RequestClass, now: Time) -> Vec<Denial> {
         counts_loans,
     };
     let mut denials = admission::denials(&state.accounting, &state.holds, applicant, now);
-    denials.retain(|denial| !matches!(denial.reason, DenialReason::Held { hold } if hold >= class.history.holds_ahead));
+    denials.retain(|denial| !matches!(denial.reason, DenialReason::Held { hold } if !is_ahead(state, hold, class)));
     denials
 }
 
@@ -97,16 +97,35 @@ pub(super) fn quota_blockers(
                 max: account.max[resource],
             },
             DenialReason::Held { hold } => {
-                Blocker::QuotaHeld { limit, holder: state.holds.all()[hold].holder() }
+                Blocker::QuotaHeld { limit, holder: state.holds[hold].holder() }
             }
         }
     })
 }
 
-/// The holds that bound the class in its last turn.
+/// Whether the hold's turn came before the class's, or would have if the class had needed one.
+pub(super) fn is_ahead(state: &Partition, number: usize, class: &RequestClass) -> bool {
+    if let Some(is_ahead) = state.holds.was_taken_before(number, class.history.turn) {
+        return is_ahead;
+    }
+    let (hold, tree) = (&state.holds[number], state.accounting.tree());
+    let (theirs, own) = (hold.terms.leaf, class.terms.leaf);
+    if theirs == own {
+        let is_own = Arc::ptr_eq(&hold.ask, &class.ask) && hold.terms == class.terms;
+        return !is_own && state.holds.turn_of(number).place < state.pending.place_of(class);
+    }
+    // The two are ranked where their paths part. A parent's own apps come before its children's.
+    let rank = |leaf, other| {
+        let apart = tree.path(leaf).take_while(|&queue| !tree.is_within(other, queue)).last();
+        apart.map(|queue| state.accounting.queue_rank(queue))
+    };
+    !tree[theirs].waiting.is_empty() && rank(theirs, own) < rank(own, theirs)
+}
+
+/// The holds that are ahead of the class and bind it.
 pub(super) fn binding(state: &Partition, class: &RequestClass, now: Time) -> BindingHolds {
     let mut binding = state.holds.binding(&state.accounting, &state.node_cache, class, now);
-    binding.retain(|number| *number < class.history.holds_ahead);
+    binding.retain(|number| is_ahead(state, *number, class));
     binding
 }
 
@@ -156,14 +175,12 @@ fn census(state: &Partition, shape: &Shape, binding: &[usize]) -> (NodeCensus, u
         }
         for (&number, held) in binding.iter().zip(&mut held) {
             let before = filter::copies(node_cache, shape, node.id, &resources);
-            state.holds.all()[number]
-                .spare_resources(node.id)
-                .inspect(|spare| resources.narrow(spare));
+            state.holds[number].spare_resources(node.id).inspect(|spare| resources.narrow(spare));
             *held += u32::from(filter::copies(node_cache, shape, node.id, &resources) < before);
         }
         fitting = fitting.saturating_add(filter::copies(node_cache, shape, node.id, &resources));
     }
-    let holders = binding.iter().map(|&number| state.holds.all()[number].holder());
+    let holders = binding.iter().map(|&number| state.holds[number].holder());
     census.held = holders.zip(held).filter(|&(_, nodes)| nodes > 0).collect();
     (census, fitting)
 }

@@ -96,9 +96,8 @@ pub(crate) fn explain(state: &Partition, app: AppId, now: Time) -> Option<Explan
     blockers.extend(on_nodes.map(|(blocker, _)| blocker).or(holds_out));
     let hold = state
         .holds
-        .all()
         .iter()
-        .find(|hold| hold.app.id == app && hold.ask.total == class.ask.total);
+        .find(|(_, hold)| hold.app.id == app && hold.ask.total == class.ask.total);
     let patient_until = delay::holds_out_until(state, class, now).unwrap_or(Time::ZERO);
     Some(Explanation {
         tasks: class.ask.tasks,

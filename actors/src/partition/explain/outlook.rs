@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::blockers::is_ahead;
 use crate::model::{
     AppId, Misfit, Occupant, QueueId, QueuePosition, Resources, RunningTaskId, Shape, Time,
 };
@@ -138,7 +139,11 @@ pub(super) fn expected_start(
         .classes()
         .filter(|other| other.terms.leaf == leaf && other.blocked_on() != Some(BlockedOn::Never))
     {
-        let requests = other.requests().take_while(|&(theirs, _)| theirs < place).take(most + 1);
+        let requests = state
+            .pending
+            .requests_in(other)
+            .take_while(|&(theirs, _)| theirs < place)
+            .take(most + 1);
         ahead.extend(
             requests.map(|(theirs, requests)| (theirs, requests.app.id, other.terms, &*other.ask)),
         );
@@ -147,10 +152,11 @@ pub(super) fn expected_start(
     ahead.sort_by_key(|&(place, ..)| place);
     ahead.retain(|&(_, _, terms, ask)| request::could_ever_start(state, terms, ask));
 
-    let holds = state.holds.all().iter().take(class.history.holds_ahead);
-    let holders = holds.filter(|hold| {
-        hold.terms.leaf != leaf && !hold.assignments.is_empty() && state.pending.has(hold.app.id)
-    });
+    let holds =
+        state.holds.numbers_on_nodes().iter().filter(|&&number| is_ahead(state, number, class));
+    let holders = holds
+        .map(|&number| &state.holds[number])
+        .filter(|hold| hold.terms.leaf != leaf && state.pending.has(hold.app.id));
     let first = holders.map(|hold| (hold.app.id, hold.terms, &*hold.ask));
     let then = ahead.into_iter().map(|(_, app, terms, ask)| (app, terms, ask));
     let mut forecast = Forecast::new(&state.accounting, &state.node_cache, now);

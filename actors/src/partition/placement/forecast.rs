@@ -1,6 +1,6 @@
 //! Plays the time limits forward, to find when a request could start.
 
-use std::collections::{BTreeMap, BTreeSet, btree_set};
+use std::collections::{BTreeMap, BTreeSet};
 use std::iter::Peekable;
 
 use rustc_hash::FxHashMap;
@@ -11,18 +11,26 @@ use crate::model::{
 };
 use crate::partition::checks::{admission, filter};
 use crate::partition::state::{
-    AccountId, Accounting, AdmissionTerms, Ask, Assignment, NodeCache, Occupancy,
+    AccountId, Accounting, AdmissionTerms, Ask, Assignment, Free, NodeCache, Occupancy, Rounded,
 };
 
 /// After this many failures to assign a request, it is tried half as often each time.
 const EXACT_TRIES: u32 = 16;
+
+/// Up to so many of some accounts' ends are sorted apart. More are soon met among all the ends.
+const ENDS_SORTED_MAX: usize = 256;
+
+/// Soonest first.
+type Ends<'a> = Box<dyn Iterator<Item = (Time, RunningTaskId)> + 'a>;
 
 pub(in crate::partition) struct Forecast<'a> {
     accounting: &'a Accounting,
     node_cache: &'a NodeCache,
     pub overlay: ClusterOverlay<'a>,
     pub at: Time,
-    ends: Peekable<btree_set::Iter<'a, (Time, RunningTaskId)>>,
+    ends: Peekable<Ends<'a>>,
+    /// Unless it is only about quota.
+    follows_nodes: bool,
     /// The ends of what the forecast itself has started.
     planned: BTreeMap<Time, Vec<(AppId, Assignment)>>,
     /// By account, how much less is in use than now, and by how many fewer apps.
@@ -40,12 +48,12 @@ struct Tally<'a> {
 }
 
 impl Tally<'_> {
-    fn count(&mut self, overlay: &ClusterOverlay, node: &Node, sign: i64) {
-        let Some(resources) = overlay.resources(node.id) else { return };
+    fn count(&mut self, overlay: &ClusterOverlay, node: NodeId, sign: i64) {
+        let Some(resources) = overlay.resources(node) else { return };
         for ((shape, _), fitting) in self.ask.kinds.iter().zip(&mut self.fitting) {
-            let copies = i64::from(filter::copies(self.node_cache, shape, node.id, &resources));
+            let copies = i64::from(filter::copies(self.node_cache, shape, node, &resources));
             *fitting = fitting.wrapping_add_signed(sign * copies);
-            self.nodes.extend((copies > 0).then_some(node.id));
+            self.nodes.extend((copies > 0).then_some(node));
         }
     }
 
@@ -68,11 +76,43 @@ impl<'a> Forecast<'a> {
             node_cache,
             overlay,
             at: now,
-            ends: accounting.running().ends().peekable(),
+            ends: (Box::new(accounting.running().ends().copied()) as Ends).peekable(),
+            follows_nodes: true,
             planned,
             relief,
             charged,
         }
+    }
+
+    /// Goes on until the request's quotas allow it, by the ends under those that do not and under `watched`
+    /// alone. Afterwards it knows only the headroom of these. Returns false if no time limit gets it there.
+    pub fn wait_only_for_quota(
+        &mut self,
+        app: AppId,
+        terms: AdmissionTerms,
+        total: &Demand,
+        watched: &[AccountId],
+    ) -> bool {
+        let running = self.accounting.running();
+        let accounts = self.accounting.accounts().of(terms.chain);
+        let relevant = accounts
+            .filter(|&(id, _)| watched.contains(&id) || !self.quota_allows(id, app, terms, total));
+        let timed: Vec<_> = relevant.map(|(_, account)| &account.timed).collect();
+        let ends: Ends = if timed.iter().map(|tasks| tasks.len()).sum::<usize>() <= ENDS_SORTED_MAX
+        {
+            let ends: BTreeSet<_> =
+                timed.into_iter().flatten().filter_map(|&id| running.end_of(id)).collect();
+            Box::new(ends.into_iter())
+        } else {
+            Box::new(
+                running
+                    .ends()
+                    .copied()
+                    .filter(move |(_, id)| timed.iter().any(|tasks| tasks.contains(id))),
+            )
+        };
+        (self.ends, self.follows_nodes) = (ends.peekable(), false);
+        self.wait_for_quota(app, terms, total)
     }
 
     pub fn headroom(&self, id: AccountId, resource: ResourceId) -> i64 {
@@ -87,7 +127,7 @@ impl<'a> Forecast<'a> {
     }
 
     /// Goes on until the request's quotas allow it. Returns false if no time limit gets it there.
-    pub fn wait_for_quota(&mut self, app: AppId, terms: AdmissionTerms, total: &Demand) -> bool {
+    fn wait_for_quota(&mut self, app: AppId, terms: AdmissionTerms, total: &Demand) -> bool {
         while !self.quotas_allow(app, terms, total) {
             if !self.advance(None) {
                 return false;
@@ -113,7 +153,10 @@ impl<'a> Forecast<'a> {
             fitting: vec![0; ask.kinds.len()],
             nodes: BTreeSet::new(),
         };
-        self.node_cache.nodes().for_each(|node| tally.count(&self.overlay, node, 1));
+        let demands: Vec<_> =
+            ask.kinds.iter().map(|(shape, _)| Rounded::down(shape.demand.resources())).collect();
+        let takes_one = |free: &Free| demands.iter().any(|demand| demand.fits_in(&free.amounts));
+        self.overlay.visit_free(takes_one, |node| tally.count(&self.overlay, node, 1));
         // Mixed tasks and rules can leave a request unassigned although enough is free.
         let (mut instants, mut next_try) = (0, 0);
         loop {
@@ -156,18 +199,30 @@ impl<'a> Forecast<'a> {
     }
 
     fn quotas_allow(&self, app: AppId, terms: AdmissionTerms, total: &Demand) -> bool {
+        self.accounting
+            .accounts()
+            .of(terms.chain)
+            .all(|(id, _)| self.quota_allows(id, app, terms, total))
+    }
+
+    fn quota_allows(
+        &self,
+        id: AccountId,
+        app: AppId,
+        terms: AdmissionTerms,
+        total: &Demand,
+    ) -> bool {
+        let account = &self.accounting.accounts()[id];
         let is_running = self.charged.get(&app).map_or(!terms.adds_an_app, |&tasks| tasks > 0);
-        self.accounting.accounts().of(terms.chain).all(|(id, account)| {
-            let apps = i64::from(account.apps) - self.relief.get(&id).map_or(0, |&(_, apps)| apps);
-            (is_running || !admission::is_at_max_apps(account, apps))
-                && admission::fits_with(account, total, |r| self.used(id, r))
-        })
+        let apps = i64::from(account.apps) - self.relief.get(&id).map_or(0, |&(_, apps)| apps);
+        (is_running || !admission::is_at_max_apps(account, apps))
+            && admission::fits_with(account, total, |r| self.used(id, r))
     }
 
     fn next_end(&mut self) -> Option<Time> {
         self.ends
             .peek()
-            .map(|&&(end, _)| end)
+            .map(|&(end, _)| end)
             .into_iter()
             .chain(self.planned.keys().next().copied())
             .min()
@@ -177,7 +232,7 @@ impl<'a> Forecast<'a> {
     fn advance(&mut self, mut tally: Option<&mut Tally>) -> bool {
         let Some(at) = self.next_end() else { return false };
         self.at = self.at.max(at);
-        while let Some(&(_, running_task)) = self.ends.next_if(|&&(end, _)| end == at) {
+        while let Some((_, running_task)) = self.ends.next_if(|&(end, _)| end == at) {
             let task = &self.accounting.running()[running_task].allocation;
             if !task.is_opportunistic() {
                 self.end(task.app.id, &task.node, &task.shape, &task.devices, tally.as_deref_mut());
@@ -203,9 +258,11 @@ impl<'a> Forecast<'a> {
         devices: &Devices,
         mut tally: Option<&mut Tally>,
     ) {
-        tally.iter_mut().for_each(|tally| tally.count(&self.overlay, node, -1));
-        self.overlay.add(node, shape, devices, Occupancy::Placed, -1);
-        tally.iter_mut().for_each(|tally| tally.count(&self.overlay, node, 1));
+        if self.follows_nodes {
+            tally.iter_mut().for_each(|tally| tally.count(&self.overlay, node.id, -1));
+            self.overlay.add(node, shape, devices, Occupancy::Placed, -1);
+            tally.iter_mut().for_each(|tally| tally.count(&self.overlay, node.id, 1));
+        }
         self.recharge(app, &shape.demand, -1);
     }
 

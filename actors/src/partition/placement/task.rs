@@ -44,6 +44,7 @@ pub(super) fn claim_by(
 ) -> Option<Assignment> {
     prepare(node_cache, shape, search);
     node_cache.cache_selector(search);
+    claims.shorten_misses(node_cache);
     let affinity = AffinityOverlay::default();
     let passes = |id| admits(node_cache, &affinity, shape, search, id);
     let (id, devices) = claims.claim(node_cache, search, spares, passes)?;

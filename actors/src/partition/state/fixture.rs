@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    Accounting, AdmissionTerms, Assignment, BackfillHolds, Claims, NodeCache, Occupancy, Pending,
-    PendingApp, RequestClass,
+    Accounting, AdmissionTerms, Assignment, BackfillHold, BackfillHolds, Claims, ClassId, HoldTurn,
+    NodeCache, Occupancy, Pending, PendingApp, RequestClass,
 };
 use crate::index::{NodeIndex, Writer};
 use crate::model::{
@@ -170,9 +170,16 @@ impl Queues {
         AdmissionTerms::of(self.accounting.app(app.id), &self.accounting)
     }
 
+    /// As if the app's class had taken the hold in its turn.
+    pub fn hold(&mut self, hold: BackfillHold, nodes: &Nodes) {
+        let rank = self.accounting.app(hold.app.id).filed_rank(self.accounting.capacity());
+        let turn = HoldTurn { class: ClassId::FIRST, place: (rank, 0), judge_at: Time::NEVER };
+        self.holds.add(hold, turn, &nodes.cache);
+    }
+
     /// The class of one pending task of the app.
     pub fn class(&mut self, app: &Arc<App>, amount: i64) -> RequestClass {
-        let rank = self.accounting.app(app.id).rank(self.accounting.capacity(), Time::ZERO);
+        let rank = self.accounting.app(app.id).filed_rank(self.accounting.capacity());
         let pending_app =
             PendingApp { app, terms: self.terms(app), rank, since: Time::ZERO, clock: None };
         let mut pending = Pending::default();

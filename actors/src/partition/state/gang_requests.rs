@@ -15,7 +15,7 @@ impl Partition {
         terms: GangTerms,
         now: Time,
     ) {
-        self.take_back_minimum(app.id, now);
+        self.take_back_minimum(app.id);
         self.accounting.open_gangs_mut().set(app, predicted, terms, now);
     }
 
@@ -45,7 +45,7 @@ impl Partition {
         gang.add_waiting(tasks.clone(), role);
         if !gang.withholds(role) {
             let app = self.open_gang_app(app);
-            self.queue_tasks(&app, tasks, Wait::since(now), now);
+            self.queue_tasks(&app, tasks, Wait::since(now));
         }
     }
 
@@ -55,7 +55,6 @@ impl Partition {
         app: AppId,
         tasks: Range<u32>,
         role: GangRole,
-        now: Time,
     ) {
         let gangs = self.accounting.open_gangs_mut();
         gangs.note_change(app);
@@ -63,7 +62,7 @@ impl Partition {
         gang.remove_waiting(tasks.clone(), role);
         // A request has the lowest tasks of each role, so it has the first of these if it has any.
         if gang.request.as_ref().is_some_and(|request| request.contains(TaskId(tasks.start))) {
-            self.take_back_minimum(app, now);
+            self.take_back_minimum(app);
         }
         self.accounting.forget_attempts(app, tasks);
     }
@@ -83,14 +82,14 @@ impl Partition {
         };
         let wait = Wait::since(*asked.get_or_insert(now));
         let app = self.open_gang_app(app);
-        self.queue_gang(&app, Arc::new(ask), wait, now);
+        self.queue_gang(&app, Arc::new(ask), wait);
     }
 
     /// Does nothing unless the app has an open gang whose minimum is pending or nominated.
-    pub(in crate::partition) fn take_back_minimum(&mut self, app: AppId, now: Time) {
+    pub(in crate::partition) fn take_back_minimum(&mut self, app: AppId) {
         if let Some(task) = self.accounting.open_gangs().get(app).and_then(|it| it.request_task()) {
             self.accounting.open_gangs_mut().of_mut(app).request = None;
-            self.take_back(app, task, now);
+            self.take_back(app, task);
             // The next request may have the same lowest task, by which this one has evicted.
             self.preemptions.allow_all_to_evict();
         }
@@ -98,7 +97,7 @@ impl Partition {
 
     /// Withholds the waiting members, or makes them pending, as the new phase requires.
     pub(in crate::partition) fn set_gang_phase(&mut self, app: AppId, phase: GangPhase, now: Time) {
-        self.take_back_minimum(app, now);
+        self.take_back_minimum(app);
         let gang = self.accounting.open_gangs_mut().of_mut(app);
         let was_waiting = gang.is_waiting();
         gang.phase = phase;
@@ -111,10 +110,10 @@ impl Partition {
         for (shape, tasks) in gang.waiting_members().cloned().collect::<Vec<_>>() {
             if was_waiting {
                 let app = self.open_gang_app(app);
-                self.queue_tasks(&app, (shape, tasks), Wait::since(now), now);
+                self.queue_tasks(&app, (shape, tasks), Wait::since(now));
             } else {
                 for task in tasks {
-                    self.take_back(app, TaskId(task), now);
+                    self.take_back(app, TaskId(task));
                 }
             }
         }

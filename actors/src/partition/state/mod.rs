@@ -14,6 +14,9 @@ mod pending;
 mod preemptions;
 mod promotions;
 mod retry;
+mod rounded;
+mod summary_tree;
+mod waiting;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,20 +27,23 @@ pub(super) use self::accounting::{
 };
 pub(super) use self::claims::Claims;
 pub(super) use self::domain_cache::{DomainCache, GangKey, GroupKey};
-pub(super) use self::holds::{BackfillHold, BackfillHolds, BindingHolds, Spares};
+pub(super) use self::holds::{BackfillHold, BackfillHolds, BindingHolds, HoldTurn, Spares};
 pub(super) use self::idle::IdleResources;
 pub(super) use self::nodes::{
-    AffinityIndex, AffinityOverlay, Assignment, Assignments, CounterId, Domain, Margins, NodeCache,
-    Occupancy, Pins, Support, Violation,
+    AffinityIndex, AffinityOverlay, Assignment, Assignments, CounterId, Domain, Free, Freed,
+    Margins, NodeCache, Occupancy, Pins, Support, Violation, Wanted,
 };
 use self::pending::PendingApp;
 pub(super) use self::pending::{
-    AdmissionTerms, AppRequests, Ask, BlockedOn, ClassId, DelayClock, FailedPlan, HoldHistory,
-    Pending, Place, PlanHistory, Request, RequestClass, WakeEvent,
+    AdmissionTerms, AppRequests, Ask, BlockedOn, ChainBacklog, ClassId, DelayClock, Denied,
+    FailedPlan, GuaranteeLeft, HoldHistory, Needs, Pending, Place, PlanHistory, Request,
+    RequestClass, WakeEvent,
 };
 pub(super) use self::preemptions::{Nomination, Preemptions};
 pub(super) use self::promotions::Promotions;
 pub(super) use self::retry::{Retry, RetryReason};
+pub(super) use self::rounded::Rounded;
+pub(super) use self::summary_tree::Walk;
 use crate::index::Indexes;
 use crate::messages::{Alarm, ExternalTask, TaskRange};
 use crate::model::{
@@ -80,7 +86,6 @@ pub(crate) struct Partition {
     pub(super) pending: Pending,
     pub(super) node_cache: NodeCache,
     pub(super) claims: Claims,
-    /// The holds of the round that is running, or else of the last one.
     pub(super) holds: BackfillHolds,
     pub(super) preemptions: Preemptions,
     pub(super) idle: IdleResources,
@@ -90,8 +95,6 @@ pub(crate) struct Partition {
     pub(super) domain_cache: DomainCache,
     pub(super) retry: Retry,
     pub(super) alarm: Alarm,
-    /// When the ranks of `responsive` queues were last worked out.
-    pub(super) ranked_at: Time,
 }
 
 impl Partition {
@@ -111,7 +114,6 @@ impl Partition {
             domain_cache: DomainCache::default(),
             retry: Retry::default(),
             alarm: Alarm::default(),
-            ranked_at: Time::ZERO,
         }
     }
 
@@ -203,16 +205,10 @@ impl Partition {
         }
     }
 
-    /// Remembers what the class's first request has just failed against.
-    pub(super) fn note_miss(&mut self, id: ClassId) {
-        let history = self.pending.history_mut(id);
-        history.holds_ahead = self.holds.len();
-        history.tried = self.node_cache.affinity_index().now();
-    }
-
     /// The node has more guaranteed resources in the index, or a task has left it.
     pub(super) fn note_node_freed(&mut self, node: NodeId) {
         self.claims.freed(node);
+        self.node_cache.free_mut().note_change(node);
         self.node_cache.check_overdraft(node);
         self.idle.freed(node);
         if self.accounting.running().loans_on(node).next().is_some() {
@@ -231,39 +227,28 @@ impl Partition {
         self.retry.note(RetryReason::NodesOrConfig);
     }
 
-    pub(super) fn queue_tasks(
-        &mut self,
-        app: &Arc<App>,
-        (shape, tasks): TaskRange,
-        wait: Wait,
-        now: Time,
-    ) {
+    pub(super) fn queue_tasks(&mut self, app: &Arc<App>, (shape, tasks): TaskRange, wait: Wait) {
         self.node_cache.register(&shape);
-        let pending_app = self.pending_app(app, wait, now);
+        let pending_app = self.pending_app(app, wait);
         self.pending.add_tasks(&mut self.accounting.tree, pending_app, &shape, tasks);
     }
 
-    pub(super) fn queue_gang(&mut self, app: &Arc<App>, ask: Arc<Ask>, wait: Wait, now: Time) {
+    pub(super) fn queue_gang(&mut self, app: &Arc<App>, ask: Arc<Ask>, wait: Wait) {
         for (shape, _) in &ask.kinds {
             self.node_cache.register(shape);
         }
-        let pending_app = self.pending_app(app, wait, now);
+        let pending_app = self.pending_app(app, wait);
         self.pending.add_gang(&mut self.accounting.tree, pending_app, ask);
     }
 
     /// Makes a request pending again, as if it had never been taken.
-    pub(super) fn requeue(&mut self, request: Request, now: Time) {
+    pub(super) fn requeue(&mut self, request: Request) {
         let (wait, task) = (Wait::of(&request), request.task.0);
         self.accounting.open_gangs_mut().note_change(request.app.id);
         if request.ask.gang.is_some() {
-            self.queue_gang(&request.app, request.ask, wait, now);
+            self.queue_gang(&request.app, request.ask, wait);
         } else {
-            self.queue_tasks(
-                &request.app,
-                (Arc::clone(request.shape()), task..task + 1),
-                wait,
-                now,
-            );
+            self.queue_tasks(&request.app, (Arc::clone(request.shape()), task..task + 1), wait);
         }
     }
 
@@ -282,7 +267,7 @@ impl Partition {
     }
 
     /// Takes back a pending or nominated request, if there is one. A gang's is known by its lowest task.
-    pub(super) fn take_back(&mut self, app: AppId, task: TaskId, now: Time) {
+    pub(super) fn take_back(&mut self, app: AppId, task: TaskId) {
         let mut requests = self.preemptions.nominations().iter().map(|one| &one.request);
         if let Some(position) = requests.position(|one| (one.app.id, one.task) == (app, task)) {
             let nomination = self.preemptions.remove(position);
@@ -292,7 +277,7 @@ impl Partition {
         } else {
             return;
         }
-        self.refresh_pending(app, now);
+        self.refresh_pending(app);
     }
 
     /// Takes back all of an app's pending requests and nominations.
@@ -305,36 +290,31 @@ impl Partition {
     }
 
     /// Brings an app's pending requests up to date with what it is charged.
-    pub(super) fn refresh_pending(&mut self, app: AppId, now: Time) {
+    pub(super) fn refresh_pending(&mut self, app: AppId) {
         if self.pending.has(app) {
             let info = self.accounting.app(app);
             self.pending.amend(
                 app,
                 AdmissionTerms::of(info, &self.accounting),
-                info.rank(self.accounting.capacity(), now),
+                info.filed_rank(self.accounting.capacity()),
             );
         } else {
             self.accounting.close_if_idle(app);
         }
     }
 
-    pub(super) fn refresh_all_pending(&mut self, now: Time, which: impl Fn(&AppInfo) -> bool) {
+    pub(super) fn refresh_all_pending(&mut self, which: impl Fn(&AppInfo) -> bool) {
         let waiting = self.pending.waiting_apps().map(|(_, rank)| rank.app);
         for app in waiting.filter(|&app| which(self.accounting.app(app))).collect::<Vec<_>>() {
-            self.refresh_pending(app, now);
+            self.refresh_pending(app);
         }
     }
 
-    fn pending_app<'a>(
-        &self,
-        app: &'a Arc<App>,
-        Wait { since, clock }: Wait,
-        now: Time,
-    ) -> PendingApp<'a> {
+    fn pending_app<'a>(&self, app: &'a Arc<App>, Wait { since, clock }: Wait) -> PendingApp<'a> {
         let info = self.accounting.app(app.id);
         let (terms, rank) = (
             AdmissionTerms::of(info, &self.accounting),
-            info.rank(self.accounting.capacity(), now),
+            info.filed_rank(self.accounting.capacity()),
         );
         PendingApp { app, terms, rank, since, clock }
     }
@@ -406,6 +386,7 @@ impl Partition {
                 self.node_cache.arrive(shape, node.id, Occupancy::Placed);
                 self.node_cache.depart(shape, node.id, Occupancy::Nominated);
                 self.claims.search_again(node.id);
+                self.retry.note_freed(node.id);
             }
         }
     }

@@ -44,6 +44,10 @@ impl Promotions {
         self.by_leaf.contains_key(&leaf)
     }
 
+    pub fn apps(&self) -> impl Iterator<Item = AppId> {
+        self.by_leaf.values().flat_map(BTreeMap::keys).copied()
+    }
+
     pub fn apps_in(&self, leaf: QueueId) -> impl Iterator<Item = AppId> {
         self.by_leaf.get(&leaf).into_iter().flat_map(BTreeMap::keys).copied()
     }

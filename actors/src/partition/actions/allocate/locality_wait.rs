@@ -52,11 +52,12 @@ pub(in crate::partition) fn park_without_contending(
 /// whether the class was one of those.
 pub(in crate::partition) fn rejoin(state: &mut Partition, id: ClassId) -> bool {
     let app = state.pending[id].first().app.id;
-    let Some(class) = state.pending.rejoin(id).map(|id| &state.pending[id]) else { return false };
+    let Some(id) = state.pending.rejoin(id) else { return false };
+    let class = &state.pending[id];
     // If they are now first in a parked class, it may be time for them to hold or to evict.
     if class.blocked_on().is_some()
         && class.first().app.id == app
-        && !state.holds.all().iter().any(|hold| hold.app.id == app)
+        && !state.holds.of_class(id).iter().any(|&number| state.holds[number].app.id == app)
     {
         state.retry.note(RetryReason::Unfinished);
     }
@@ -69,7 +70,7 @@ fn await_events(
     events: Vec<WakeEvent>,
     checks_each_round: bool,
 ) {
-    state.note_miss(id);
+    state.note_miss(id, true);
     if !checks_each_round {
         return state.pending.hold_out(id, events);
     }
@@ -79,7 +80,7 @@ fn await_events(
         }
     }
     state.retry.note(RetryReason::IfAnyPlaced);
-    state.pending.park(id, BlockedOn::BackfillHold);
+    state.park(id, BlockedOn::NextRound);
 }
 
 /// `None` if every tier is open.
@@ -115,7 +116,7 @@ fn may_be_held_off(
     now: Time,
 ) -> bool {
     let binding = state.holds.on_nodes(&state.accounting, class.terms, &class.ask.total, now);
-    let mut held = binding.iter().flat_map(|&number| &state.holds.all()[number].assignments);
+    let mut held = binding.iter().flat_map(|&number| &state.holds[number].assignments);
     held.any(|Assignment { node, .. }| {
         let domains = [Domain::Node(node.id)].into_iter().chain(state.node_cache.rack_of(node.id));
         domains

@@ -119,7 +119,7 @@ pub(in crate::partition) fn start_plain_task(
     };
     let (app, task) = state.pop_plain(id);
     if state.accounting.charge(app.id, &assignment.shape.demand, 1).order == AppOrder::Fair {
-        state.refresh_pending(app.id, round.now);
+        state.refresh_pending(app.id);
     }
     state.preemptions.note_change();
     round.start_task(state, app, task, assignment, false);
@@ -168,7 +168,7 @@ pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Ro
                 state.queue_gang_tasks(app.id, tasks, GangRole::member(group), round.now);
             } else {
                 state.accounting.open(&app, predicted);
-                state.queue_tasks(&app, tasks, Wait::since(round.now), round.now);
+                state.queue_tasks(&app, tasks, Wait::since(round.now));
             }
             continue;
         };
@@ -189,7 +189,7 @@ pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Ro
         if let Some(group) = gang_group {
             state.accounting.open_gangs_mut().note_adopted(allocation.app.id, task, id, group);
         }
-        state.refresh_pending(allocation.app.id, round.now);
+        state.refresh_pending(allocation.app.id);
         round.decided.place(id, allocation);
         state.retry.note(RetryReason::ExternalTask);
         state.preemptions.note_change();

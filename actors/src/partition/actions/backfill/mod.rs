@@ -1,8 +1,8 @@
 //! Backfill: a request that cannot start holds resources as they free, against the work behind it.
 //! Work that ends before the holder could start may use them meanwhile.
 //!
-//! Each round starts with no holds. A request takes its hold when its turn comes and it cannot start,
-//! so a hold binds exactly the work that is behind it in fair order, and is always planned afresh.
+//! A request takes its hold when its turn comes and it cannot start, so a hold binds exactly the work
+//! that is behind it in fair order. No request has a turn under a hold from an earlier round.
 
 mod nearest;
 mod plan;
@@ -16,7 +16,7 @@ pub(in crate::partition) use self::plan::Need;
 use crate::model::{Resources, Time};
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::state::{
-    BackfillHold, ClassId, HoldHistory, Partition, RequestClass, RetryReason,
+    BackfillHold, ClassId, HoldHistory, HoldTurn, Partition, RequestClass, RetryReason,
 };
 use crate::policy::patience::{HoldObservation, Verdict};
 
@@ -48,21 +48,25 @@ pub(in crate::partition) fn hold(state: &mut Partition, id: ClassId, need: Need,
     if need == Need::Nodes && is_shut_out(state, id) {
         return;
     }
+    if need == Need::Nodes {
+        state.node_cache.catch_up_free();
+    }
     let mut history = state.pending.hold_history_mut(id, rank).take().unwrap_or_default();
     let class = &state.pending[id];
     if let Some(hold) =
         planner(state, class, now).plan(&class.requests_of(rank).app, need, &history)
     {
         match judge(state, &hold, &mut history, now) {
-            Verdict::HoldsUntil(time) => {
-                state.alarm.remind(time);
-                state.holds.add(hold, &state.node_cache);
+            Verdict::HoldsUntil(judge_at) => {
+                let turn = HoldTurn { class: id, place: state.pending.place_of(class), judge_at };
+                state.holds.add(hold, turn, &state.node_cache);
+                state.pending.history_mut(id).has_held = true;
                 if need == Need::Nodes && rank == state.pending[id].first_rank() {
-                    hold_for_next_requests(state, id, &history, now);
+                    hold_for_next_requests(state, turn, &history, now);
                 }
             }
             Verdict::Lapsed(timeout) => {
-                lapse(state, &hold, &mut history, now + timeout);
+                lapse(state, &hold, &mut history, now, now + timeout);
                 // So that another leaf's request may hold.
                 state.retry.note(RetryReason::Unfinished);
             }
@@ -100,26 +104,33 @@ fn is_shut_out(state: &mut Partition, id: ClassId) -> bool {
     is_shut_out
 }
 
-fn node_holds_left(state: &Partition) -> usize {
+/// Whether another request may hold nodes in this round.
+pub(in crate::partition) fn may_hold_nodes(state: &Partition) -> bool {
+    node_holds_left(state) > 0 && !state.holds.has_lapsed()
+}
+
+pub(in crate::partition) fn node_holds_left(state: &Partition) -> usize {
     state.contention.max_holds - state.holds.count_on_nodes()
 }
 
 /// The class's next requests hold too, while their turn would come before any other class's. They
 /// lapse with the first.
-fn hold_for_next_requests(state: &mut Partition, id: ClassId, history: &HoldHistory, now: Time) {
+fn hold_for_next_requests(state: &mut Partition, turn: HoldTurn, history: &HoldHistory, now: Time) {
+    let id = turn.class;
     let class = &state.pending[id];
     let rival = state.pending.ready_in(class.terms.leaf).nth(1).map(|(place, _)| place);
-    let next =
-        class.requests().skip(1).take(node_holds_left(state)).take_while(|(place, requests)| {
+    let next = state.pending.requests_in(class).skip(1).take(node_holds_left(state)).take_while(
+        |(place, requests)| {
             rival.is_none_or(|rival| *place < rival)
                 && requests.since + state.contention.hold_after <= now
-        });
+        },
+    );
     for app in next.map(|(_, requests)| Arc::clone(&requests.app)).collect::<Vec<_>>() {
         let Some(hold) = planner(state, &state.pending[id], now).plan(&app, Need::Nodes, history)
         else {
             return;
         };
-        state.holds.add(hold, &state.node_cache);
+        state.holds.add(hold, turn, &state.node_cache);
     }
 }
 
@@ -156,7 +167,13 @@ fn progress(state: &Partition, hold: &BackfillHold) -> f64 {
     hold.ask.total.amounts().map(part).sum()
 }
 
-fn lapse(state: &mut Partition, hold: &BackfillHold, history: &mut HoldHistory, until: Time) {
+fn lapse(
+    state: &mut Partition,
+    hold: &BackfillHold,
+    history: &mut HoldHistory,
+    now: Time,
+    until: Time,
+) {
     state.accounting.forbid_holds(hold.terms.leaf, until);
     history.last = None;
     let mut overlay = ClusterOverlay::new(&state.node_cache, Base::Now);
@@ -171,5 +188,5 @@ fn lapse(state: &mut Partition, hold: &BackfillHold, history: &mut HoldHistory, 
     for node in stuck.collect::<FxHashSet<_>>() {
         *history.waited_in_vain.entry(node).or_default() += 1;
     }
-    state.holds.note_lapse();
+    state.holds.note_lapse(hold.terms.leaf, now, until);
 }

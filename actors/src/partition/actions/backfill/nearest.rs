@@ -1,16 +1,17 @@
 //! Where to hold when no time limit says when resources will free: on the nodes that lack least.
 
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::model::{Misfit, Node, NodeId, NodeResources, Shape};
+use crate::model::{Misfit, Node, NodeId, NodeResources, ResourceId, Shape};
 use crate::partition::checks::filter;
 use crate::partition::checks::filter::Unfit;
 use crate::partition::placement::overlay::ClusterOverlay;
-use crate::partition::state::{Ask, Assignment, Domain, NodeCache, Pins};
+use crate::partition::state::{Ask, Assignment, Domain, Free, NodeCache, Pins};
 use crate::policy::Score;
 
 /// Books the request in `now`, beyond what is free, such that it also fits `empty`. Both have the
@@ -62,14 +63,27 @@ fn book_each<'a>(
         let distance = |now: &ClusterOverlay, node: &Node, resources: &NodeResources| {
             let lack = lack(now, shape, node, resources)?;
             let waited_in_vain = waited_in_vain.get(&node.id).filter(|_| lack > Score::FIRST);
-            Some(Reverse((waited_in_vain.copied(), lack, node.id)))
+            Some((waited_in_vain.copied(), lack, node.id))
         };
-        let mut nearest =
-            BinaryHeap::from(now.weigh_all(|node, resources| distance(now, node, resources)));
+        let few = nearest_few(now, shape, *count as usize, |node, resources| {
+            distance(now, node, resources)
+        });
+        let mut furthest = few.last().copied().filter(|_| few.len() == *count as usize);
+        let seen: FxHashSet<NodeId> = few.iter().map(|&(.., id)| id).collect();
+        let mut nearest: BinaryHeap<_> = few.into_iter().map(Reverse).collect();
         let wanted = assignments.len() + *count as usize;
-        while assignments.len() < wanted
-            && let Some(Reverse((_, _, id))) = nearest.pop()
-        {
+        while assignments.len() < wanted {
+            // Some of the few have turned out to be of no use, so every other node counts too.
+            if furthest
+                .take_if(|furthest| nearest.peek().is_none_or(|next| next.0 > *furthest))
+                .is_some()
+            {
+                let unseen = |node: &Node, resources: &_| {
+                    distance(now, node, resources).filter(|_| !seen.contains(&node.id))
+                };
+                nearest.extend(now.weigh_all(unseen).into_iter().map(Reverse));
+            }
+            let Some(Reverse((_, _, id))) = nearest.pop() else { break };
             let (node, resources) = (node_cache.node(id)?, now.resources(id)?);
             // The assignments so far may have closed the node to the rest.
             let allowed = filter::affinity(node_cache, &now.affinity, shape, id).is_ok();
@@ -84,7 +98,7 @@ fn book_each<'a>(
             now.book(&assignment);
             empty.book(&proof);
             assignments.push((assignment, proof));
-            nearest.extend(distance(now, node, &now.resources(id)?));
+            nearest.extend(distance(now, node, &now.resources(id)?).map(Reverse));
         }
     }
     if assignments.len() == ask.tasks as usize {
@@ -95,6 +109,43 @@ fn book_each<'a>(
         empty.unbook(proof);
     }
     None
+}
+
+/// How often a node has been waited for in vain, and what it lacks. The lowest is nearest.
+type Distance = (Option<u32>, Score, NodeId);
+
+/// The `count` nearest nodes in order, found without a look at most of the others.
+fn nearest_few(
+    overlay: &ClusterOverlay,
+    shape: &Shape,
+    count: usize,
+    distance: impl Fn(&Node, &NodeResources) -> Option<Distance>,
+) -> Vec<Distance> {
+    let found: RefCell<BinaryHeap<Distance>> = RefCell::default();
+    let could_be_nearer = |free: &Free| {
+        let least = missing(shape, |resource| free.amounts.get(resource));
+        let found = found.borrow();
+        found.len() < count || found.peek() > Some(&(None, least, free.lowest_id))
+    };
+    overlay.visit_free(could_be_nearer, |id| {
+        let node = overlay
+            .node_cache
+            .node(id)
+            .filter(|_| filter::eligible(overlay.node_cache, shape, id).is_ok());
+        let mut found = found.borrow_mut();
+        found.extend(node.and_then(|node| distance(node, &overlay.resources(id)?)));
+        if found.len() > count {
+            found.pop();
+        }
+    });
+    found.into_inner().into_sorted_vec()
+}
+
+/// The parts of the task that are missing, summed over its resources.
+fn missing(shape: &Shape, available: impl Fn(ResourceId) -> i64) -> Score {
+    let part =
+        |(resource, amount): (_, i64)| (amount - available(resource)).max(0) as f64 / amount as f64;
+    Score::new(shape.demand.amounts().map(part).sum())
 }
 
 /// What tasks of one kind lack in a domain, if each node comes closer to taking one more of them.
@@ -123,7 +174,7 @@ fn lack_in(
     lacks.into_iter().map(|lack| lack.value()).chain(whole).take(unplaced).sum()
 }
 
-/// The parts of the task that are missing, summed over its resources. `None` if waiting is no use.
+/// What the node is [`missing`]. `None` if waiting is no use.
 fn lack(
     overlay: &ClusterOverlay,
     shape: &Shape,
@@ -133,10 +184,7 @@ fn lack(
     match overlay.fit(shape, node, resources) {
         Ok(_) => Some(Score::FIRST),
         Err(Unfit::Resources(Misfit::Short(_))) => {
-            let missing = |(r, amount): (_, i64)| {
-                (amount - resources.largest_ask(r)).max(0) as f64 / amount as f64
-            };
-            Some(Score::new(shape.demand.amounts().map(missing).sum()))
+            Some(missing(shape, |resource| resources.largest_ask(resource)))
         }
         Err(_) => None,
     }

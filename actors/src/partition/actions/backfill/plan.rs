@@ -48,13 +48,16 @@ impl<'a> HoldPlanner<'a> {
     pub fn plan(&self, app: &Arc<App>, need: Need, history: &HoldHistory) -> Option<BackfillHold> {
         let (accounting, terms, ask) = (self.accounting, self.class.terms, &self.class.ask);
         let mut forecast = self.forecast_behind_holds(need);
+        let accounts: Vec<_> = accounts_to_hold(accounting, self.class, need).collect();
         let any_stopping = accounting.accounts()[accounting.tree()[QueueId::ROOT].account].leaving
             != Resources::ZERO;
         let foreseen = match need {
             // Nothing is known to end, which spares a scan of the nodes.
             Need::Nodes if !any_stopping && accounting.running().ends().next().is_none() => None,
             Need::Nodes => forecast.wait_for_nodes(app.id, terms, ask),
-            Need::Quota => forecast.wait_for_quota(app.id, terms, &ask.total).then(Vec::new),
+            Need::Quota => {
+                forecast.wait_only_for_quota(app.id, terms, &ask.total, &accounts).then(Vec::new)
+            }
         };
         let start = foreseen.is_some().then_some(forecast.at);
         let assignments = match foreseen {
@@ -91,7 +94,7 @@ impl<'a> HoldPlanner<'a> {
             ask: Arc::clone(ask),
             start,
             spare_by_node: assignments.iter().filter_map(spare_on_node).collect(),
-            spare_quota: accounts_to_hold(accounting, self.class, need).map(spare_quota).collect(),
+            spare_quota: accounts.into_iter().map(spare_quota).collect(),
             assignments,
         })
     }
@@ -105,7 +108,7 @@ impl<'a> HoldPlanner<'a> {
         }
         for (account, _) in self.accounting.accounts().of(self.class.terms.chain) {
             for &number in self.holds.on_account(account) {
-                forecast.keep_quota(account, &self.holds.all()[number].ask.total);
+                forecast.keep_quota(account, &self.holds[number].ask.total);
             }
         }
         forecast
@@ -179,7 +182,7 @@ mod tests {
         assert_eq!(place(&first), (vec![NodeId(1)], Some(seconds(50))));
         assert_eq!(first.spare_resources(NodeId(1)).unwrap().free()[ResourceId::CPU], 1);
 
-        queues.holds.add(first, &nodes.cache);
+        queues.hold(first, &nodes);
         let second = plan(&mut queues, &nodes, 3, Need::Nodes, &HoldHistory::default());
         assert_eq!(place(&second), (vec![NodeId(0)], Some(seconds(100))));
     }

@@ -20,8 +20,8 @@ use crate::model::{
 use crate::partition::checks::{admission, filter};
 use crate::partition::placement::{delay, tiers};
 use crate::partition::state::{
-    Accounting, AffinityOverlay, BackfillHold, BlockedOn, ClassId, IdleResources, NodeCache,
-    Partition, QueueTree, RetryReason,
+    Accounting, AffinityOverlay, BlockedOn, ClassId, IdleResources, NodeCache, Partition,
+    QueueTree, RetryReason,
 };
 use crate::policy::app_order::Rank;
 use crate::policy::queue_order::QueueRank;
@@ -106,13 +106,10 @@ pub(in crate::partition) fn lend(state: &mut Partition, round: &mut Round, size:
     if !unsettled.passed_over.is_empty() || round.picks >= size {
         state.retry.note(RetryReason::Lending);
     }
-    let has_lost_holder = |hold: &BackfillHold| {
-        state
-            .pending
-            .first_of(hold.app.id)
-            .is_none_or(|(_, class, _)| class.ask.total != hold.ask.total)
-    };
-    if round.picks > picks_before && state.holds.all().iter().any(has_lost_holder) {
+    // A holder may have started, or fallen behind the work that it holds off.
+    if round.picks > picks_before
+        && (state.pending.has_changed_holders() || state.holds.is_any_in_the_way())
+    {
         state.retry.note(RetryReason::Unfinished);
     }
 }
@@ -122,12 +119,19 @@ fn candidates(state: &Partition, now: Time) -> LoanCandidates {
     if !state.idle.is_measured() {
         return candidates;
     }
-    for (id, class) in state.pending.parked().filter(|(_, class)| class.ask.is_opportunistic()) {
-        let terms = class.terms;
-        if !matches!(
-            class.blocked_on(),
-            Some(BlockedOn::Resources | BlockedOn::BackfillHold | BlockedOn::Lent)
-        ) || !tree.overcommits(terms.leaf)
+    for (id, class) in state.pending.parked_opportunistic() {
+        let (terms, accounts) = (class.terms, state.accounting.accounts());
+        let is_blocked = match class.blocked_on() {
+            Some(BlockedOn::Quota(account)) => {
+                !admission::fits(&accounts[account], &class.ask.total)
+            }
+            Some(BlockedOn::Apps(account)) => {
+                admission::is_at_max_apps(&accounts[account], accounts[account].apps.into())
+            }
+            blocked_on => blocked_on == Some(BlockedOn::Never),
+        };
+        if is_blocked
+            || !tree.overcommits(terms.leaf)
             || delay::holds_out_until(state, class, now).is_some()
         {
             continue;
@@ -163,7 +167,7 @@ fn candidate(
                 state.accounting.capacity().dominant_share(&used, &Resources::ZERO, 1.0),
             )
         }
-        _ => rank,
+        _ => state.pending.rank_of(rank.app)?,
     };
     Some(LoanCandidate { turn, task, class: id, rank, leads })
 }

@@ -34,7 +34,12 @@ pub(in crate::partition) fn promote_in(
 ) -> bool {
     let rank = |app| {
         state.pending.rank_of(app).unwrap_or_else(|| {
-            state.accounting.app(app).rank(state.accounting.capacity(), round.now)
+            let (accounting, info) = (&state.accounting, state.accounting.app(app));
+            AdmissionTerms::of(info, accounting).present_rank(
+                info.filed_rank(accounting.capacity()),
+                info.app.submitted_at,
+                round.now,
+            )
         })
     };
     let Some(first) = state.promotions.apps_in(leaf).map(rank).min() else { return false };
@@ -46,7 +51,7 @@ pub(in crate::partition) fn promote_in(
         let lent = &state.accounting.running()[id].allocation;
         let guaranteed = Arc::new(Allocation { loan: None, ..Allocation::clone(lent) });
         state.accounting.promote(id, Arc::clone(&guaranteed));
-        state.refresh_pending(first.app, round.now);
+        state.refresh_pending(first.app);
         state.preemptions.note_change();
         round.decided.promoted.push(guaranteed);
         round.picks += 1;

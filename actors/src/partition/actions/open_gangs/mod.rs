@@ -20,7 +20,7 @@ use crate::partition::state::{Ask, GangGroupTasks, GangPhase, OpenGang, Partitio
 pub(in crate::partition) fn review(state: &mut Partition, round: &mut Round) {
     // A member that was nominated to a node which has gone is missing again.
     if state.retry.has(RetryReason::NodesOrConfig) && state.accounting.open_gangs().any_changed() {
-        nominations::drop_infeasible(state, round.now);
+        nominations::drop_infeasible(state);
     }
     let due = state.accounting.open_gangs().due(round.now);
     for &app in &due {
@@ -125,7 +125,7 @@ fn drop_waiting_placeholders(
     let dropped: Vec<_> =
         gang(state, app).groups[group].waiting_placeholders.lowest(count).collect();
     for (_, tasks) in dropped {
-        state.remove_gang_tasks(app, tasks.clone(), GangRole::placeholder(group), round.now);
+        state.remove_gang_tasks(app, tasks.clone(), GangRole::placeholder(group));
         round.decided.dropped.push((app, tasks));
     }
 }
@@ -148,7 +148,7 @@ fn stop_placeholders(
 fn ask_for_minimum(state: &mut Partition, app: AppId, now: Time) {
     let gang = gang(state, app);
     if !gang.can_ask() {
-        return state.take_back_minimum(app, now);
+        return state.take_back_minimum(app);
     } else if gang.request.is_some() {
         return;
     }

@@ -39,7 +39,7 @@ pub(super) fn replace(
         let (class, rank) = state.pending.class_with(app, task).expect("the member is pending");
         let request = state.pop_task(class, rank, task);
         state.accounting.charge(app, &request.ask.total, 1);
-        state.refresh_pending(app, round.now);
+        state.refresh_pending(app);
         round.stop(state, placeholder, Cause::Finished.into());
         round.picks += 1;
         let assignments = [assignment].into();

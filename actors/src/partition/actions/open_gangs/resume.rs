@@ -7,7 +7,7 @@ use crate::partition::actions::Round;
 use crate::partition::checks::admission;
 use crate::partition::checks::admission::Applicant;
 use crate::partition::placement::{locality, tiers};
-use crate::partition::state::{AdmissionTerms, Ask, Assignment, Partition};
+use crate::partition::state::{AdmissionTerms, Ask, Assignment, BackfillHolds, Partition};
 
 /// All together if they can be, since a task of one kind may take the only node of another. Otherwise
 /// as many as fit.
@@ -40,8 +40,14 @@ fn is_admitted(state: &Partition, app: AppId, demand: &Demand, now: Time) -> boo
     let accounting = &state.accounting;
     let terms = AdmissionTerms::of(accounting.app(app), accounting);
     let counts_loans = accounting.running().has_loans();
-    admission::admit(accounting, &state.holds, Applicant { app, terms, demand, counts_loans }, now)
-        .is_ok()
+    // It comes before every hold, also those on quota that stand from an earlier round.
+    admission::admit(
+        accounting,
+        &BackfillHolds::default(),
+        Applicant { app, terms, demand, counts_loans },
+        now,
+    )
+    .is_ok()
 }
 
 fn start(
@@ -56,7 +62,7 @@ fn start(
         state.pop_task(class, rank, task);
     }
     let app = Arc::clone(&state.accounting.charge(app, &shape.demand, 1).app);
-    state.refresh_pending(app.id, round.now);
+    state.refresh_pending(app.id);
     state.preemptions.note_change();
     round.start_task(
         state,

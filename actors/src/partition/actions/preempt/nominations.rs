@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::recall;
-use crate::model::{Resources, Time};
+use crate::model::Resources;
 use crate::partition::actions::Round;
 use crate::partition::checks::admission;
 use crate::partition::placement::locality;
@@ -47,7 +47,7 @@ pub(in crate::partition) fn advance(state: &mut Partition, round: &mut Round) {
     };
     let changes = [RetryReason::NodesOrConfig, RetryReason::ExternalTask, RetryReason::QuotaEdited];
     if state.retry.has_any(changes) || state.preemptions.nominations().iter().any(is_fragile) {
-        drop_infeasible(state, round.now);
+        drop_infeasible(state);
     }
     recall_from(state, round, 0);
     let progress = progress_of_all(state);
@@ -130,7 +130,7 @@ fn start_elsewhere(state: &mut Partition, round: &mut Round, progress: &[Progres
 
 /// A node may have gone, shrunk or been drained, a maximum been lowered, or a task ended that the
 /// request had to be near. Such a request is pending again.
-pub(in crate::partition) fn drop_infeasible(state: &mut Partition, now: Time) {
+pub(in crate::partition) fn drop_infeasible(state: &mut Partition) {
     let mut unchecked = state.preemptions.nominations().len();
     while let Some(position) = last_infeasible(state, unchecked) {
         unchecked = position;
@@ -138,9 +138,9 @@ pub(in crate::partition) fn drop_infeasible(state: &mut Partition, now: Time) {
         let request = state.cancel_nomination(nomination);
         // The app's other requests move to their new terms before this one joins them.
         if state.pending.has(request.app.id) {
-            state.refresh_pending(request.app.id, now);
+            state.refresh_pending(request.app.id);
         }
-        state.requeue(request, now);
+        state.requeue(request);
     }
 }
 

@@ -6,14 +6,14 @@ mod domain_choices;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(in crate::partition) use self::assignments::Bounds;
 use crate::model::{Allocation, Devices, Node, NodeId, NodeResources, Shape};
 use crate::partition::checks::filter;
 use crate::partition::checks::filter::Unfit;
 use crate::partition::state::{
-    AffinityOverlay, Assignment, NodeCache, Nomination, Occupancy, RunningTasks, Spares,
+    AffinityOverlay, Assignment, Free, NodeCache, Nomination, Occupancy, RunningTasks, Spares, Walk,
 };
 
 /// What a plan starts from.
@@ -91,6 +91,26 @@ impl<'a> ClusterOverlay<'a> {
                 .then(|| weigh(node, &resources))?,
         };
         self.node_cache.nodes().filter_map(each).collect()
+    }
+
+    /// Visits each node whose free resources here may be `wanted`, once, and perhaps others. The test may
+    /// grow stricter on the way.
+    pub fn visit_free(&self, wanted: impl Fn(&Free) -> bool, mut visit: impl FnMut(NodeId)) {
+        let mut differing: FxHashSet<NodeId> = self.changed().collect();
+        match self.base {
+            Base::Now => {}
+            Base::AfterStops(running) => differing.extend(running.nodes_with_stopping()),
+            Base::Empty | Base::Vacated(_) => {
+                return self.node_cache.nodes().for_each(|node| visit(node.id));
+            }
+        }
+        differing.iter().for_each(|&node| visit(node));
+        self.node_cache.free().walk(wanted, |node| {
+            if !differing.contains(&node) {
+                visit(node);
+            }
+            Walk::Continue
+        });
     }
 
     pub fn changed(&self) -> impl Iterator<Item = NodeId> {

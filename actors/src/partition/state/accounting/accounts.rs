@@ -5,13 +5,14 @@ use std::collections::HashMap;
 use std::ops::Index;
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
 use slab::Slab;
 use smallvec::SmallVec;
 
-use super::QueueTree;
+use super::{AccountingChanges, QueueTree};
 use crate::model::{
     App, Demand, Identity, LimitName, Loans, QueueConfig, QueueId, Quota, ResourceId, Resources,
-    Scope,
+    RunningTaskId, Scope,
 };
 use crate::policy::limits;
 
@@ -19,12 +20,14 @@ use crate::policy::limits;
 pub(in crate::partition) struct AccountId(usize);
 
 /// Stands for the apps that are charged to the same accounts.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::partition) struct ChainId(usize);
 
 #[derive(Clone, Debug)]
 pub(in crate::partition) struct QuotaAccount {
     pub name: LimitName,
+    /// It counts only tasks of this queue and of those below it.
+    pub queue: QueueId,
     quota: Quota,
     /// Never above `i64::MAX`, so no charge that passes it can overflow.
     pub max: Resources,
@@ -38,13 +41,22 @@ pub(in crate::partition) struct QuotaAccount {
     pub loans: Loans,
     /// The apps that have only opportunistic tasks.
     pub borrowers: u32,
+    /// If it has a maximum, its guaranteed tasks that have a time limit.
+    pub timed: FxHashSet<RunningTaskId>,
 }
 
 impl QuotaAccount {
-    fn new(name: LimitName, quota: &Quota, max_apps: Option<u32>, capacity: &Resources) -> Self {
+    fn new(
+        name: LimitName,
+        queue: QueueId,
+        quota: &Quota,
+        max_apps: Option<u32>,
+        capacity: &Resources,
+    ) -> Self {
         let (used, leaving, loans, borrowers) = Default::default();
         let mut account = Self {
             name,
+            queue,
             quota: quota.clone(),
             max: Resources::UNLIMITED,
             max_apps,
@@ -53,6 +65,7 @@ impl QuotaAccount {
             apps: 0,
             loans,
             borrowers,
+            timed: FxHashSet::default(),
         };
         account.resolve(capacity);
         account
@@ -61,6 +74,14 @@ impl QuotaAccount {
     /// Below zero where the maximum has been lowered, or a nomination is charged ahead of its victims' ends.
     pub fn headroom(&self, resource: ResourceId) -> i64 {
         self.max[resource] - self.used[resource]
+    }
+
+    pub fn headrooms(&self) -> Resources {
+        self.max.saturating_sub(&self.used)
+    }
+
+    pub fn has_maximum(&self) -> bool {
+        self.max_apps.is_some() || self.quota.bounds().next().is_some()
     }
 
     /// Whether its maximum lists something that the demand asks for.
@@ -98,6 +119,8 @@ struct QuotaChain {
     limits: Vec<LimitKey>,
     counts_apps: bool,
     apps: usize,
+    /// Whether it is among the [`AccountingChanges`].
+    is_changed: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -108,6 +131,7 @@ pub(in crate::partition) struct QuotaAccounts {
     chains: Slab<QuotaChain>,
     chain_ids: HashMap<ChainKey, ChainId>,
     namespace_quotas: HashMap<Arc<str>, Quota>,
+    changes: AccountingChanges,
 }
 
 impl QuotaAccounts {
@@ -145,10 +169,16 @@ impl QuotaAccounts {
         Some(Arc::clone(namespace))
     }
 
-    pub(super) fn add_for_queue(&mut self, queue: &QueueConfig, capacity: &Resources) -> AccountId {
+    pub(super) fn add_for_queue(
+        &mut self,
+        id: QueueId,
+        queue: &QueueConfig,
+        capacity: &Resources,
+    ) -> AccountId {
         let name = LimitName { queue: queue.path.clone(), scope: Scope::Queue };
         AccountId(self.accounts.insert(QuotaAccount::new(
             name,
+            id,
             &queue.max,
             queue.max_apps,
             capacity,
@@ -160,7 +190,12 @@ impl QuotaAccounts {
     }
 
     pub(super) fn resolve(&mut self, capacity: &Resources) {
-        self.accounts.iter_mut().for_each(|(_, account)| account.resolve(capacity));
+        self.changes.all_queues = true;
+        for (id, account) in &mut self.accounts {
+            let before = account.max;
+            account.resolve(capacity);
+            self.changes.accounts.extend((account.max != before).then_some(AccountId(id)));
+        }
     }
 
     /// Finds the accounts of an app, which keeps them until it is unregistered.
@@ -192,7 +227,7 @@ impl QuotaAccounts {
                 self.limits.entry(key.clone()).or_insert_with_key(|(queue, _, scope)| {
                     let name =
                         LimitName { queue: tree[*queue].config.path.clone(), scope: scope.clone() };
-                    let account = QuotaAccount::new(name, max, max_apps, capacity);
+                    let account = QuotaAccount::new(name, *queue, max, max_apps, capacity);
                     (AccountId(self.accounts.insert(account)), 0)
                 });
             *chains += 1;
@@ -212,7 +247,14 @@ impl QuotaAccounts {
             accounts.push(limit_account(limit, &self.namespace_quotas[namespace], None));
         }
         let counts_apps = accounts.iter().any(|&account| self[account].max_apps.is_some());
-        let chain = QuotaChain { key: key.clone(), accounts, limits: keys, counts_apps, apps: 0 };
+        let chain = QuotaChain {
+            key: key.clone(),
+            accounts,
+            limits: keys,
+            counts_apps,
+            apps: 0,
+            is_changed: false,
+        };
         let id = ChainId(self.chains.insert(chain));
         self.chain_ids.insert(key, id);
         id
@@ -240,6 +282,21 @@ impl QuotaAccounts {
         self.chains[chain.0].accounts.iter().map(|&id| (id, &self[id]))
     }
 
+    pub fn get(&self, id: AccountId) -> Option<&QuotaAccount> {
+        self.accounts.get(id.0)
+    }
+
+    /// The chain's accounts that have a maximum, if there still is such a chain.
+    pub fn maximums_of(&self, chain: ChainId) -> impl Iterator<Item = AccountId> {
+        let accounts = self.chains.get(chain.0).into_iter().flat_map(|chain| &chain.accounts);
+        accounts.copied().filter(|&id| self[id].has_maximum())
+    }
+
+    /// The chain's accounts for its user, groups and namespace.
+    pub fn limits_of(&self, chain: ChainId) -> impl Iterator<Item = AccountId> {
+        self.of(chain).filter(|(_, account)| account.name.scope != Scope::Queue).map(|(id, _)| id)
+    }
+
     pub fn charges(&self, chain: ChainId, account: AccountId) -> bool {
         self.chains[chain.0].accounts.contains(&account)
     }
@@ -249,8 +306,30 @@ impl QuotaAccounts {
         self.chains[chain.0].counts_apps
     }
 
-    pub(super) fn update(&mut self, chain: ChainId, mut change: impl FnMut(&mut QuotaAccount)) {
-        self.chains[chain.0].accounts.iter().for_each(|id| change(&mut self.accounts[id.0]));
+    #[inline]
+    pub(super) fn update(&mut self, id: ChainId, mut change: impl FnMut(&mut QuotaAccount)) {
+        let chain = &self.chains[id.0];
+        chain.accounts.iter().for_each(|id| change(&mut self.accounts[id.0]));
+        if !chain.is_changed {
+            self.note_change(id);
+        }
+    }
+
+    fn note_change(&mut self, id: ChainId) {
+        let chain = &mut self.chains[id.0];
+        chain.is_changed = true;
+        self.changes.chains.push(id);
+        self.changes.leaves.push(chain.key.leaf);
+        self.changes
+            .accounts
+            .extend(chain.accounts.iter().filter(|id| self.accounts[id.0].has_maximum()));
+    }
+
+    pub(super) fn take_changes(&mut self) -> AccountingChanges {
+        for id in self.changes.chains.drain(..) {
+            self.chains.get_mut(id.0).into_iter().for_each(|chain| chain.is_changed = false);
+        }
+        std::mem::take(&mut self.changes)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &QuotaAccount> {

@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::ChainId;
 use super::loans::Borrower;
-use crate::model::{App, AppOrder, Resources, RunningTaskId, TaskId, Time};
+use crate::model::{App, AppOrder, Resources, RunningTaskId, TaskId};
 use crate::policy::Score;
-use crate::policy::app_order::{Rank, responsiveness};
+use crate::policy::app_order::Rank;
 use crate::policy::queue_order::Capacity;
 
 #[derive(Clone, Debug)]
@@ -16,7 +16,7 @@ pub(in crate::partition) struct AppInfo {
     pub app: Arc<App>,
     pub chain: ChainId,
     pub order: AppOrder,
-    predicted: Duration,
+    pub predicted: Duration,
     /// Its guaranteed tasks that run or are nominated.
     pub charged: u32,
     pub used: Resources,
@@ -33,13 +33,11 @@ impl AppInfo {
         Self { app, chain, order, predicted, charged: 0, used, leaving, gang, borrower: None }
     }
 
-    pub fn rank(&self, capacity: &Capacity, now: Time) -> Rank {
+    /// The rank that its requests are filed under. In a `responsive` leaf the score is worked out when needed.
+    pub fn filed_rank(&self, capacity: &Capacity) -> Rank {
         let score = match self.order {
-            AppOrder::Fifo => Score::FIRST,
+            AppOrder::Fifo | AppOrder::Responsive => Score::FIRST,
             AppOrder::Fair => capacity.dominant_share(&self.used, &Resources::ZERO, 1.0),
-            AppOrder::Responsive => {
-                responsiveness(now.since(self.app.submitted_at), self.predicted)
-            }
         };
         Rank::new(&self.app, score)
     }

@@ -2,9 +2,11 @@
 
 mod accounts;
 mod app_info;
+mod changes;
 mod loans;
 mod open_gangs;
 mod protections;
+mod reclaimable;
 mod running;
 mod tree;
 
@@ -17,9 +19,11 @@ use rustc_hash::FxHashMap;
 
 pub(in crate::partition) use self::accounts::{AccountId, ChainId, QuotaAccount, QuotaAccounts};
 pub(in crate::partition) use self::app_info::AppInfo;
+use self::changes::AccountingChanges;
 use self::open_gangs::OpenGangs;
 pub(in crate::partition) use self::open_gangs::{GangGroupTasks, GangPhase, OpenGang};
 use self::protections::Protections;
+use self::reclaimable::Reclaimable;
 pub(in crate::partition) use self::running::{RunningTask, RunningTasks};
 pub(in crate::partition) use self::tree::QueueTree;
 use crate::model::{
@@ -40,6 +44,7 @@ pub(in crate::partition) struct Accounting {
     next_attempts: BTreeMap<(AppId, TaskId), u32>,
     protections: Protections,
     open_gangs: OpenGangs,
+    reclaimable: Reclaimable,
     /// How many of `apps` each namespace has.
     apps_by_namespace: HashMap<String, usize>,
 }
@@ -131,6 +136,7 @@ impl Accounting {
         config: Arc<QueueConfig>,
     ) {
         self.tree.configure(id, parent, config, &mut self.accounts, &self.capacity.total);
+        parent.inspect(|&parent| self.reclaimable.note_change(parent));
     }
 
     pub fn set_namespace_quota(&mut self, namespace: Arc<str>, quota: Quota) -> QuotaChange {
@@ -144,6 +150,7 @@ impl Accounting {
 
     pub fn remove_queue(&mut self, id: QueueId) {
         self.tree.remove(id, &mut self.accounts);
+        self.reclaimable.forget_totals();
     }
 
     pub fn forbid_holds(&mut self, leaf: QueueId, until: Time) {
@@ -168,6 +175,16 @@ impl Accounting {
         self.tree.resolve(&total);
         self.accounts.resolve(&total);
         self.capacity = Capacity::new(total);
+        self.reclaimable.forget_totals();
+    }
+
+    pub(super) fn take_changes(&mut self) -> AccountingChanges {
+        let mut changes = self.accounts.take_changes();
+        for &leaf in &changes.leaves {
+            self.reclaimable.note_change(leaf);
+        }
+        changes.leaves.extend(std::mem::take(&mut self.tree.changed));
+        changes
     }
 
     /// By the queue and all below it.
@@ -284,12 +301,27 @@ impl Accounting {
     ) -> RunningTaskId {
         let (app, task) = (allocation.app.id, allocation.task);
         let in_gang = allocation.app.request.gang;
+        let (leaf, is_timed) =
+            (allocation.app.queue_id, allocation.app.request.time_limit.is_some());
         let id = self.running.add(allocation, now);
+        if !self.tree.min_runtime(leaf).is_zero() {
+            self.note_young(id);
+        }
+        if is_timed {
+            self.note_timed(id);
+        }
         if in_gang && let Some(gang) = self.gang_mut(app) {
             gang.join(id, task, core);
         }
         self.open_gangs.note_start(app, task, id);
         id
+    }
+
+    /// For a running task that is guaranteed, and has a time limit.
+    fn note_timed(&mut self, id: RunningTaskId) {
+        let chain = self.apps[&self.running[id].allocation.app.id].chain;
+        self.accounts
+            .update(chain, |account| account.timed.extend(account.has_maximum().then_some(id)));
     }
 
     /// For adopted tasks. `counted` are those that run and stay, or have finished.
@@ -318,8 +350,9 @@ impl Accounting {
     }
 
     pub fn end_task(&mut self, id: RunningTaskId, cause: Cause) -> &AppInfo {
-        let RunningTask { allocation: task, stopping, .. } = self.running.remove(id);
+        let RunningTask { allocation: task, stopping, since, .. } = self.running.remove(id);
         self.open_gangs.note_leaving(task.app.id, task.task, id);
+        self.forget_young(id, &task, since);
         self.protections.forget((task.app.id, task.task));
         let demand = &task.shape.demand;
         if task.is_opportunistic() {
@@ -328,6 +361,10 @@ impl Accounting {
                 stopping.then(|| demand.take_from(&mut loans.leaving));
             });
             return &self.apps[&task.app.id];
+        }
+        if task.app.request.time_limit.is_some() {
+            self.accounts
+                .update(self.apps[&task.app.id].chain, |account| _ = account.timed.remove(&id));
         }
         if stopping {
             let info = self.apps.get_mut(&task.app.id).expect("a running task's app is open");
@@ -355,6 +392,13 @@ impl Accounting {
                 account.borrowers += u32::from(info.has_only_loans());
                 info.borrower.iter().for_each(|borrower| account.loans.add(&borrower.loans));
             });
+        }
+        self.recount_young();
+        let is_timed =
+            |task: &Allocation| !task.is_opportunistic() && task.app.request.time_limit.is_some();
+        let timed = self.running.iter().filter(|(_, task)| is_timed(&task.allocation));
+        for id in timed.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.note_timed(id);
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::Index;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 use smallvec::SmallVec;
 
@@ -50,6 +50,7 @@ pub(in crate::partition) struct RunningTasks {
     by_node: Vec<NodeTasks>,
     /// Of the tasks that have a time limit and have not been told to stop.
     ends: BTreeSet<(Time, RunningTaskId)>,
+    nodes_with_stopping: FxHashSet<NodeId>,
     /// Few tasks have one, so they are kept apart.
     extensions: FxHashMap<RunningTaskId, Extension>,
     /// The nodes that are out of contact, each with its tasks whose time limits have passed since.
@@ -181,7 +182,10 @@ impl RunningTasks {
         let on_node = &mut self.by_node[node.index()];
         running_task.position = on_node.running_tasks.len() as u32;
         on_node.running_tasks.push(id);
-        on_node.stopping += u32::from(running_task.stopping);
+        if running_task.stopping {
+            on_node.stopping += 1;
+            self.nodes_with_stopping.insert(node);
+        }
     }
 
     fn unfile(&mut self, id: RunningTaskId) {
@@ -201,7 +205,12 @@ impl RunningTasks {
             return;
         }
         let on_node = &mut self.by_node[node.index()];
-        on_node.stopping -= u32::from(running_task.stopping);
+        if running_task.stopping {
+            on_node.stopping -= 1;
+            if on_node.stopping == 0 {
+                self.nodes_with_stopping.remove(&node);
+            }
+        }
         on_node.running_tasks.swap_remove(position as usize);
         if let Some(moved) = on_node.running_tasks.get(position as usize) {
             self.running_tasks[moved.0 as usize].position = position;
@@ -242,6 +251,18 @@ impl RunningTasks {
             .map(|(_, running_task)| running_task)
             .filter(|running_task| running_task.stopping)
             .take(count as usize)
+    }
+
+    /// Those with a guaranteed task that has been told to stop.
+    pub fn nodes_with_stopping(&self) -> impl Iterator<Item = NodeId> {
+        self.nodes_with_stopping.iter().copied()
+    }
+
+    /// Its entry among the [`RunningTasks::ends`], if it has one.
+    pub fn end_of(&self, id: RunningTaskId) -> Option<(Time, RunningTaskId)> {
+        let is_overdue =
+            self.suspended.get(&self[id].node).is_some_and(|overdue| overdue.contains(&id));
+        self.end(id).filter(|_| !is_overdue).map(|end| (end, id))
     }
 
     pub fn leaving_with_affinity(&self) -> impl Iterator<Item = &Allocation> {

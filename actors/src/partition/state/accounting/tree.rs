@@ -5,6 +5,8 @@ use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustc_hash::FxHashSet;
+
 use super::{AccountId, QuotaAccounts};
 use crate::model::{App, AppId, AppOrder, QueueConfig, QueueId, Resources, Time};
 use crate::policy::queue_order::Entitlement;
@@ -13,6 +15,7 @@ use crate::policy::queue_order::Entitlement;
 pub(in crate::partition) struct QueueState {
     pub config: Arc<QueueConfig>,
     pub parent: Option<QueueId>,
+    pub children: u32,
     pub entitlement: Entitlement,
     pub account: AccountId,
     /// The apps here and below with a pending task. Root has no sibling, so it keeps none.
@@ -26,7 +29,13 @@ pub(in crate::partition) struct QueueState {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(in crate::partition) struct QueueTree(Vec<Option<QueueState>>);
+pub(in crate::partition) struct QueueTree {
+    queues: Vec<Option<QueueState>>,
+    /// Whether a queue has ever had one.
+    has_min_runtime: bool,
+    /// The leaves in which an app has begun or ceased to wait, since that was last taken.
+    pub(super) changed: FxHashSet<QueueId>,
+}
 
 impl QueueTree {
     /// Adds a queue, or changes one. A changed queue's account must be installed anew.
@@ -38,19 +47,22 @@ impl QueueTree {
         accounts: &mut QuotaAccounts,
         capacity: &Resources,
     ) {
-        if self.0.len() <= id.index() {
-            self.0.resize_with(id.index() + 1, || None);
+        if self.queues.len() <= id.index() {
+            self.queues.resize_with(id.index() + 1, || None);
         }
+        self.has_min_runtime |= config.min_runtime.is_some();
         let entitlement = Entitlement::new(&config, capacity);
-        if let Some(state) = &mut self.0[id.index()] {
+        if let Some(state) = &mut self.queues[id.index()] {
             (state.config, state.entitlement) = (config, entitlement);
             return;
         }
-        let account = accounts.add_for_queue(&config, capacity);
+        let account = accounts.add_for_queue(id, &config, capacity);
+        parent.inspect(|&parent| self[parent].children += 1);
         let (waiting, priorities, booked, no_holds_until) = Default::default();
-        self.0[id.index()] = Some(QueueState {
+        self.queues[id.index()] = Some(QueueState {
             config,
             parent,
+            children: 0,
             entitlement,
             account,
             waiting,
@@ -61,24 +73,32 @@ impl QueueTree {
     }
 
     pub(super) fn remove(&mut self, id: QueueId, accounts: &mut QuotaAccounts) {
-        let state = self.0[id.index()].take().expect("the queue exists");
+        let state = self.queues[id.index()].take().expect("the queue exists");
         accounts.remove_for_queue(state.account);
+        if let Some(parent) = state.parent.and_then(|parent| self.queues[parent.index()].as_mut()) {
+            parent.children -= 1;
+        }
     }
 
     pub(super) fn install_accounts(&mut self, accounts: &mut QuotaAccounts, capacity: &Resources) {
-        for state in self.0.iter_mut().flatten() {
-            state.account = accounts.add_for_queue(&state.config, capacity);
+        for (id, state) in (0..).map(QueueId).zip(&mut self.queues) {
+            let Some(state) = state else { continue };
+            state.account = accounts.add_for_queue(id, &state.config, capacity);
         }
     }
 
     pub(super) fn resolve(&mut self, capacity: &Resources) {
-        for state in self.0.iter_mut().flatten() {
+        for state in self.queues.iter_mut().flatten() {
             state.entitlement = Entitlement::new(&state.config, capacity);
         }
     }
 
     pub fn queues(&self) -> impl Iterator<Item = (QueueId, &QueueState)> {
-        (0..).map(QueueId).zip(&self.0).filter_map(|(id, state)| Some((id, state.as_ref()?)))
+        (0..).map(QueueId).zip(&self.queues).filter_map(|(id, state)| Some((id, state.as_ref()?)))
+    }
+
+    pub fn contains(&self, queue: QueueId) -> bool {
+        self.queues.get(queue.index()).is_some_and(Option::is_some)
     }
 
     /// The queue and its ancestors.
@@ -99,7 +119,27 @@ impl QueueTree {
         self.inherited(leaf, |config| config.preempt_lower_priority)
     }
 
+    pub fn has_fair_order(&self) -> bool {
+        self.queues().any(|(_, state)| state.config.order == Some(AppOrder::Fair))
+    }
+
+    /// Whether a guarantee or a priority could ever entitle the leaf's requests to evict.
+    pub fn gives_a_right_to_evict(&self, leaf: QueueId) -> bool {
+        self.preempts_lower_priority(leaf)
+            || self.path(leaf).any(|queue| !self[queue].entitlement.guarantee.listed.is_empty())
+    }
+
+    /// Of the leaf's own apps that are charged for a task, if a higher priority may evict there.
+    pub fn lowest_evictable_priority(&self, leaf: QueueId) -> Option<i32> {
+        let (&lowest, _) = self[leaf].priorities.first_key_value()?;
+        self.preempts_lower_priority(leaf).then_some(lowest)
+    }
+
+    #[inline]
     pub fn min_runtime(&self, leaf: QueueId) -> Duration {
+        if !self.has_min_runtime {
+            return Duration::ZERO;
+        }
         self.inherited(leaf, |config| config.min_runtime)
     }
 
@@ -108,6 +148,7 @@ impl QueueTree {
     }
 
     pub fn set_waiting(&mut self, leaf: QueueId, app: AppId, waiting: bool) {
+        self.changed.insert(leaf);
         let mut queue = leaf;
         while let Some(parent) = self[queue].parent {
             let apps = &mut self[queue].waiting;
@@ -146,12 +187,12 @@ impl Index<QueueId> for QueueTree {
     type Output = QueueState;
 
     fn index(&self, queue: QueueId) -> &QueueState {
-        self.0[queue.index()].as_ref().expect("the queue exists")
+        self.queues[queue.index()].as_ref().expect("the queue exists")
     }
 }
 
 impl IndexMut<QueueId> for QueueTree {
     fn index_mut(&mut self, queue: QueueId) -> &mut QueueState {
-        self.0[queue.index()].as_mut().expect("the queue exists")
+        self.queues[queue.index()].as_mut().expect("the queue exists")
     }
 }

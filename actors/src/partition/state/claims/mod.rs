@@ -19,6 +19,8 @@ use crate::model::{Demand, Devices, NodeId, NodePolicy, NodeResources, Shape, Sh
 use crate::policy::fragmentation::Rank;
 use crate::policy::node_score;
 
+const FULL_WALKS_MAX: u64 = 8;
+
 #[derive(Clone)]
 pub(in crate::partition) struct Claims {
     policy: NodePolicy,
@@ -28,6 +30,8 @@ pub(in crate::partition) struct Claims {
     /// Set only under `fragmentation`.
     packer: Option<Box<Packer>>,
     held_nodes: FxHashMap<ShapeId, HeldNodes>,
+    /// The finder's count of them when the free nodes last caught up for that reason.
+    full_walks: u64,
 }
 
 /// Nodes that a shape's search has passed over only because they are held.
@@ -103,6 +107,7 @@ impl Claims {
             booked,
             packer: packer_for(policy),
             held_nodes,
+            full_walks: 0,
         }
     }
 
@@ -115,6 +120,15 @@ impl Claims {
             node_cache.index.writer().reorder(node_score::bucket_of(policy));
             self.searches.clear();
             self.packer = packer_for(policy);
+        }
+    }
+
+    /// Has the free nodes catch up once misses have cost about as much as that does. It makes the next cheap.
+    #[inline]
+    pub fn shorten_misses(&mut self, node_cache: &mut NodeCache) {
+        if self.finder.full_walks() >= self.full_walks + FULL_WALKS_MAX {
+            self.full_walks = self.finder.full_walks();
+            node_cache.catch_up_free();
         }
     }
 
@@ -153,6 +167,9 @@ impl Claims {
             }
             fit.devices()
         };
+        if node_cache.free().is_nearly_current() {
+            finder.narrow(search, demand, among, || node_cache.free().few_covering(demand));
+        }
         let mut found = finder.claim_among(search, demand, among, &mut choose);
         // The index says whether any node fits, so a miss scores nothing.
         if let Some(packer) = &mut self.packer {

@@ -1,6 +1,7 @@
 //! The nodes that are there, with their labels and the tasks that affinity rules count.
 
 mod affinity;
+mod free;
 mod label_index;
 mod set_aside;
 
@@ -12,6 +13,7 @@ use smallvec::SmallVec;
 pub(in crate::partition) use self::affinity::{
     AffinityIndex, AffinityOverlay, CounterId, Margins, Occupancy, Pins, Stamp, Support, Violation,
 };
+pub(in crate::partition) use self::free::{Free, FreeNodes, Freed, Wanted};
 pub(in crate::partition) use self::label_index::{Domain, LabelIndex};
 use self::set_aside::SetAside;
 use crate::index::NodeIndex;
@@ -38,6 +40,7 @@ pub(in crate::partition) struct NodeCache {
     pub(super) members: Vec<Option<CachedNode>>,
     pub(super) affinity_index: AffinityIndex,
     set_aside: SetAside,
+    free: FreeNodes,
     /// Wider than an amount, so that it is exact however many unlimited nodes come and go.
     capacity: [i128; RESOURCES_MAX],
     /// The nodes that had shrunk under their tasks when last looked at.
@@ -54,8 +57,8 @@ pub(in crate::partition) struct CachedNode {
 
 impl NodeCache {
     pub fn new(index: Arc<NodeIndex>) -> Self {
-        let (members, affinity_index, set_aside, capacity, overdrawn) = Default::default();
-        Self { index, members, affinity_index, set_aside, capacity, overdrawn }
+        let (members, affinity_index, set_aside, free, capacity, overdrawn) = Default::default();
+        Self { index, members, affinity_index, set_aside, free, capacity, overdrawn }
     }
 
     pub(super) fn move_to(&mut self, index: &Arc<NodeIndex>) {
@@ -140,11 +143,13 @@ impl NodeCache {
     /// A task counts for affinity rules on the node from now on.
     #[inline]
     pub fn arrive(&mut self, shape: &Shape, node: NodeId, occupancy: Occupancy) {
+        self.free.note_change(node);
         self.affinity_index.add(shape, node, occupancy, 1);
     }
 
     /// A task no longer counts for affinity rules. Those of a node that has left stopped counting then.
     pub fn depart(&mut self, shape: &Shape, node: NodeId, occupancy: Occupancy) {
+        self.free.note_change(node);
         if shape.affinity_terms.is_some() && self.node(node).is_some() {
             self.affinity_index.add(shape, node, occupancy, -1);
         }
@@ -155,6 +160,23 @@ impl NodeCache {
             self.affinity_index.note_home(&task.shape, task.app.id, task.node.id);
             self.depart(&task.shape, task.node.id, Occupancy::of(task));
         }
+    }
+
+    pub fn free(&self) -> &FreeNodes {
+        &self.free
+    }
+
+    pub fn free_mut(&mut self) -> &mut FreeNodes {
+        &mut self.free
+    }
+
+    pub fn catch_up_free(&mut self) {
+        self.free.catch_up(&self.index);
+    }
+
+    /// The watched affinity counters that have eased since this was last called.
+    pub fn take_eased_counters(&mut self) -> Vec<CounterId> {
+        self.affinity_index.take_eased()
     }
 
     pub fn affinity_index(&self) -> &AffinityIndex {

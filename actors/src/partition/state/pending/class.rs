@@ -5,12 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::filing::Filing;
 use super::history::{ClassHistory, HoldHistory};
 use super::runs::{LocalityPreference, TaskRanges};
 use super::{Ask, BlockedOn, DelayClock};
-use crate::model::{App, AppId, QueueId, Shape, ShapeId, TaskId, Time};
+use crate::model::{App, AppId, AppOrder, QueueId, Shape, ShapeId, TaskId, Time};
 use crate::partition::state::accounting::{Accounting, AppInfo, ChainId};
-use crate::policy::app_order::Rank;
+use crate::policy::app_order::{Rank, responsiveness};
 
 /// Where a request stands in its leaf: by its app's rank, then by its task's number.
 pub(in crate::partition) type Place = (Rank, u32);
@@ -24,6 +25,9 @@ pub(in crate::partition) struct AdmissionTerms {
     /// The app is charged for no task yet, and some `max_apps` counts it once it is.
     pub adds_an_app: bool,
     pub never_preempts: bool,
+    /// The app's predicted length, in a `responsive` leaf. Apps with the same one never change places, so
+    /// inside a class they are filed first come, first served.
+    pub predicted: Option<Duration>,
 }
 
 impl AdmissionTerms {
@@ -34,10 +38,18 @@ impl AdmissionTerms {
             chain: info.chain,
             time_limit: request.time_limit,
             never_preempts: request.never_preempts,
+            predicted: (info.order == AppOrder::Responsive).then_some(info.predicted),
             adds_an_app: info.charged == 0
                 && accounting.accounts().counts_apps(info.chain)
                 && info.app.counts_towards_max_apps(),
         }
+    }
+
+    /// The rank in its leaf of an app that is `filed` so.
+    pub fn present_rank(self, filed: Rank, submitted_at: Time, now: Time) -> Rank {
+        self.predicted.map_or(filed, |predicted| {
+            filed.with_score(responsiveness(now.since(submitted_at), predicted))
+        })
     }
 }
 
@@ -70,6 +82,8 @@ pub(in crate::partition) struct RequestClass {
     /// As filed in its leaf, if it is not parked.
     pub(super) place: Option<Place>,
     pub(super) blocked_on: Option<BlockedOn>,
+    /// If it is in the backlog.
+    pub(super) filing: Option<Filing>,
     /// No request has waited since before this.
     pub oldest: Time,
     pub history: ClassHistory,
@@ -139,6 +153,12 @@ impl RequestClass {
         *self.members.keys().next().expect("no class is empty")
     }
 
+    /// With the rank that its first app is filed under.
+    pub(super) fn first_place(&self) -> Place {
+        let (&rank, member) = self.members.first_key_value().expect("no class is empty");
+        (rank, member.tasks.first_end().expect("no app in a class is empty"))
+    }
+
     pub(super) fn first_waiting_for(&mut self, wait: Duration, now: Time) -> Option<Rank> {
         (self.oldest + wait <= now).then_some(())?;
         let senior = self.members.iter().find(|(_, member)| member.since + wait <= now);
@@ -150,13 +170,6 @@ impl RequestClass {
 
     pub fn members(&self) -> impl Iterator<Item = &AppRequests> {
         self.members.values()
-    }
-
-    /// Each request in order, with its place.
-    pub fn requests(&self) -> impl Iterator<Item = (Place, &AppRequests)> {
-        self.members
-            .iter()
-            .flat_map(|(&rank, member)| member.tasks.ends().map(move |end| ((rank, end), member)))
     }
 }
 

@@ -11,14 +11,17 @@ use crate::policy::patience::HoldTimeout;
 /// What is known of a whole class. It is forgotten with the class.
 #[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct ClassHistory {
-    /// How many holds were ahead of the class when it was parked.
-    pub holds_ahead: usize,
+    /// The round of its last miss, or 0, and how many holds that round had taken by then.
+    pub turn: (u64, usize),
+    /// The round in which it found no nodes, if only a node that has gained resources since could help.
+    pub missed_in: Option<u64>,
+    pub has_held: bool,
     /// The affinity counters' stamp when it last failed to start.
     pub tried: Stamp,
     /// Their stamp when its affinity was last found to keep it off the nodes, however empty.
     pub shut_out: Option<Stamp>,
-    /// Whether it has been found to fit empty nodes since those last changed.
-    pub viable: bool,
+    /// After how many changes of the nodes it was last found to fit them if they were empty.
+    pub viable_at: Option<u64>,
     pub plans: PlanHistory,
 }
 

@@ -4,13 +4,17 @@
 //! long it is.
 
 mod ask;
+mod backlog;
 mod class;
+mod filing;
 mod groups;
 mod history;
 mod locality_waiters;
+mod needs;
 mod parking;
 mod runs;
 mod siblings;
+mod splitting;
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -22,6 +26,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
 pub(in crate::partition) use self::ask::Ask;
+pub(in crate::partition) use self::backlog::{ChainBacklog, Denied, GuaranteeLeft};
 pub(in crate::partition) use self::class::{
     AdmissionTerms, AppRequests, Place, Request, RequestClass,
 };
@@ -32,7 +37,9 @@ use self::history::ClassHistory;
 pub(in crate::partition) use self::history::{FailedPlan, HoldHistory, PlanHistory};
 use self::locality_waiters::LocalityWaiters;
 pub(in crate::partition) use self::locality_waiters::WakeEvent;
+pub(in crate::partition) use self::needs::Needs;
 pub(in crate::partition) use self::parking::BlockedOn;
+use self::parking::Parked;
 use self::runs::{LocalityPreference, TaskRanges};
 use super::accounting::QueueTree;
 use crate::model::{App, AppId, QueueId, Shape, TaskId, Time};
@@ -40,6 +47,11 @@ use crate::policy::app_order::Rank;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::partition) struct ClassId(usize);
+
+#[cfg(test)]
+impl ClassId {
+    pub const FIRST: Self = Self(0);
+}
 
 /// An app whose requests become pending.
 #[derive(Clone, Copy)]
@@ -56,6 +68,7 @@ pub(in crate::partition) struct PendingApp<'a> {
 struct WaitingApp {
     terms: AdmissionTerms,
     rank: Rank,
+    submitted_at: Time,
     classes: FxHashSet<ClassId>,
     /// If any of its tasks has had a preference.
     groups: Option<Box<PreferenceGroups>>,
@@ -68,8 +81,11 @@ pub(in crate::partition) struct Pending {
     waiting_apps: FxHashMap<AppId, WaitingApp>,
     /// For each leaf that has any, the classes that are not parked.
     ready: FxHashMap<QueueId, BTreeSet<(Place, ClassId)>>,
-    parked: BTreeSet<ClassId>,
+    parked: Parked,
     locality_waiters: LocalityWaiters,
+    /// The time as of which `responsive` leaves are in order.
+    ranked_at: Time,
+    node_changes: u64,
 }
 
 impl Pending {
@@ -116,6 +132,7 @@ impl Pending {
                 members: BTreeMap::new(),
                 place: None,
                 blocked_on: None,
+                filing: None,
                 oldest: Time::NEVER,
                 history: ClassHistory::default(),
             }))
@@ -133,7 +150,13 @@ impl Pending {
         let PendingApp { app, terms, rank, since, clock } = pending_app;
         let waiting_app = self.waiting_apps.entry(app.id).or_insert_with(|| {
             tree.set_waiting(terms.leaf, app.id, true);
-            WaitingApp { terms, rank, classes: FxHashSet::default(), groups: None }
+            WaitingApp {
+                terms,
+                rank,
+                submitted_at: app.submitted_at,
+                classes: FxHashSet::default(),
+                groups: None,
+            }
         });
         if let Some(preference) = &preference {
             waiting_app.groups.get_or_insert_default().join(preference, &tasks, clock);
@@ -295,6 +318,12 @@ impl Pending {
         &mut self.classes[id.0].requests_of_mut(rank).holds
     }
 
+    /// `None` if the app has no request in the class, or has never held for it.
+    pub fn find_hold_history(&mut self, id: ClassId, app: AppId) -> Option<&mut HoldHistory> {
+        let rank = self.waiting_apps.get(&app)?.rank;
+        self.classes.get_mut(id.0)?.members.get_mut(&rank)?.holds.as_deref_mut()
+    }
+
     /// The class's first app that has waited this long. Newcomers ahead of it do not stop it from
     /// holding or evicting.
     pub fn first_waiting_for(&mut self, id: ClassId, wait: Duration, now: Time) -> Option<Rank> {
@@ -326,21 +355,61 @@ impl Pending {
         self.classes.get(id.0)
     }
 
+    pub fn ranked_at(&self) -> Time {
+        self.ranked_at
+    }
+
+    /// Parked classes cost nothing here, since a search works out their ranks as it meets them.
+    pub fn rank_at(&mut self, now: Time) {
+        self.ranked_at = now;
+        let ready = self.ready.values().filter(|classes| {
+            classes.first().is_some_and(|&(_, id)| self[id].terms.predicted.is_some())
+        });
+        for id in ready.flatten().map(|&(_, id)| id).collect::<Vec<_>>() {
+            self.file_if_ready(id);
+        }
+    }
+
+    /// The app's rank in its leaf, which may not be the one that it is filed under in its classes.
     pub fn rank_of(&self, app: AppId) -> Option<Rank> {
-        self.waiting_apps.get(&app).map(|waiting_app| waiting_app.rank)
+        self.waiting_apps.get(&app).map(|waiting_app| self.present_rank(waiting_app))
+    }
+
+    fn present_rank(&self, app: &WaitingApp) -> Rank {
+        app.terms.present_rank(app.rank, app.submitted_at, self.ranked_at)
+    }
+
+    /// Each of the class's requests in order, with its place in the leaf.
+    pub fn requests_in<'a>(
+        &self,
+        class: &'a RequestClass,
+    ) -> impl Iterator<Item = (Place, &'a AppRequests)> + use<'a> {
+        let ranked_at = self.ranked_at;
+        class.members.iter().flat_map(move |(&rank, member)| {
+            let rank = class.terms.present_rank(rank, member.app.submitted_at, ranked_at);
+            member.tasks.ends().map(move |end| ((rank, end), member))
+        })
+    }
+
+    /// Of the class's first request, in its leaf.
+    pub fn place_of(&self, class: &RequestClass) -> Place {
+        let (rank, end) = class.first_place();
+        (class.terms.present_rank(rank, class.first().app.submitted_at, self.ranked_at), end)
     }
 
     /// Each app with a pending request, with its leaf and rank.
     pub fn waiting_apps(&self) -> impl Iterator<Item = (QueueId, Rank)> {
-        self.waiting_apps.values().map(|waiting_app| (waiting_app.terms.leaf, waiting_app.rank))
+        self.waiting_apps
+            .values()
+            .map(|waiting_app| (waiting_app.terms.leaf, self.present_rank(waiting_app)))
     }
 
     /// The app's next request.
     pub fn first_of(&self, app: AppId) -> Option<(Place, &RequestClass, &AppRequests)> {
-        let WaitingApp { rank, classes, .. } = self.waiting_apps.get(&app)?;
+        let waiting_app @ WaitingApp { rank, classes, .. } = self.waiting_apps.get(&app)?;
         let entry = |&id: &ClassId| {
             let member = &self[id].members[rank];
-            Some(((*rank, member.tasks.first_end()?), &self[id], member))
+            Some(((self.present_rank(waiting_app), member.tasks.first_end()?), &self[id], member))
         };
         classes.iter().filter_map(entry).min_by_key(|&(place, ..)| place)
     }
@@ -349,12 +418,28 @@ impl Pending {
         self.classes.iter().map(|(_, class)| class)
     }
 
-    /// Brings the leaf's order up to date with a class that has changed, and drops it if it is empty.
+    /// For a class whose requests have changed. Drops it if it is empty.
     fn refile(&mut self, id: ClassId) {
+        let class = &self.classes[id.0];
+        if class.history.has_held {
+            self.parked.changes.holders.insert(id);
+        }
+        if class.blocked_on.is_some() {
+            self.note_parked_change(id);
+        }
+        self.file_if_ready(id);
+        if self[id].members.is_empty() {
+            self.unpark(id);
+            self.by_key.remove(&self.classes.remove(id.0).key);
+        }
+    }
+
+    /// Brings the order of the leaf's classes that are not parked up to date with this one.
+    fn file_if_ready(&mut self, id: ClassId) {
+        let class = &self[id];
+        let place =
+            (class.blocked_on.is_none() && !class.members.is_empty()).then(|| self.place_of(class));
         let class = &mut self.classes[id.0];
-        let first = class.members.first_key_value();
-        let place = first.and_then(|(&rank, member)| Some((rank, member.tasks.first_end()?)));
-        let place = place.filter(|_| class.blocked_on.is_none());
         if place != class.place {
             let ready = self.ready.entry(class.terms.leaf).or_default();
             ready.extend(place.map(|place| (place, id)));
@@ -364,10 +449,6 @@ impl Pending {
             if ready.is_empty() {
                 self.ready.remove(&class.terms.leaf);
             }
-        }
-        if class.members.is_empty() {
-            self.unpark(id);
-            self.by_key.remove(&self.classes.remove(id.0).key);
         }
     }
 }

@@ -1,12 +1,21 @@
 //! Takes classes out of the order until something can help them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::class::{ClassKey, Sharing};
-use super::{AppRequests, ClassId, Pending, Place, RequestClass, WakeEvent};
-use crate::partition::state::accounting::{AccountId, QuotaAccounts};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-/// What a parked class waits for. It costs nothing until that changes.
+use super::backlog::Backlog;
+use super::needs::{command_bit, selector_bit};
+use super::{ClassId, Pending, RequestClass, WakeEvent};
+use crate::model::{Node, Numbered, Selector, Time};
+use crate::partition::state::accounting::{AccountId, ChainId, QuotaAccounts};
+use crate::partition::state::nodes::{CounterId, LabelIndex};
+
+/// With more selectors waiting, a freed node is taken to match them all.
+const SELECTORS_TESTED_MAX: usize = 256;
+
+/// What kept a parked class from starting in its last turn.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::partition) enum BlockedOn {
     /// Resources on nodes that its rules allow.
@@ -17,7 +26,9 @@ pub(in crate::partition) enum BlockedOn {
     Apps(AccountId),
     /// A hold ahead of it to end or change.
     BackfillHold,
-    /// Opportunistic tasks to give back quota, which it may not evict them for.
+    /// The same, in a way that the backlog cannot follow, so that it has a turn in every round.
+    NextRound,
+    /// Opportunistic tasks to give back quota, which it may not evict them for. It too is tried in every round.
     Lent,
     /// One of its [`WakeEvent`]s: it has declined a node, and a tier is still to open.
     LocalityDelay,
@@ -25,42 +36,111 @@ pub(in crate::partition) enum BlockedOn {
     Never,
 }
 
+/// Every parked class but those that hold out is in just one of the first five parts.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Parked {
+    pub backlog: Backlog,
+    /// They have had their turn in this round, and join the backlog after it.
+    pub tried: FxHashSet<ClassId>,
+    /// They have changed, and join it before the next search.
+    pub stale: FxHashSet<ClassId>,
+    each_round: BTreeSet<ClassId>,
+    never: BTreeSet<ClassId>,
+    count: usize,
+    opportunistic: BTreeSet<ClassId>,
+    /// When a class in the backlog may hold, and when it may evict.
+    pub timers: [BTreeSet<(Time, ClassId)>; 2],
+    /// By number, each with the count of the parked kinds of task that have it.
+    selectors: FxHashMap<u64, (Arc<Numbered<Selector>>, usize)>,
+    /// The classes that an affinity counter may have kept waiting. Some may have gone since.
+    by_counter: FxHashMap<CounterId, BTreeSet<ClassId>>,
+    pub changes: PendingChanges,
+}
+
+/// What may change who holds quota. An id may stand for something else by now.
+#[derive(Clone, Debug, Default)]
+pub(in crate::partition) struct PendingChanges {
+    /// Those that have held, and have gained or lost requests.
+    pub holders: FxHashSet<ClassId>,
+    /// Those in which a parked class has.
+    pub chains: FxHashSet<ChainId>,
+}
+
 impl Pending {
     pub fn park(&mut self, id: ClassId, blocked_on: BlockedOn) {
         self.unpark(id);
-        self.classes[id.0].blocked_on = Some(blocked_on);
-        self.parked.insert(id);
-        self.refile(id);
+        let (class, parked) = (&mut self.classes[id.0], &mut self.parked);
+        class.blocked_on = Some(blocked_on);
+        parked.count += 1;
+        match blocked_on {
+            BlockedOn::NextRound | BlockedOn::Lent => parked.each_round.insert(id),
+            BlockedOn::Never => parked.never.insert(id),
+            _ => parked.tried.insert(id),
+        };
+        parked.opportunistic.extend(class.ask.is_opportunistic().then_some(id));
+        for selector in class.ask.kinds.iter().filter_map(|(shape, _)| shape.require.as_ref()) {
+            parked
+                .selectors
+                .entry(selector.number)
+                .or_insert_with(|| (Arc::clone(selector), 0))
+                .1 += 1;
+        }
+        self.file_if_ready(id);
     }
 
     pub fn hold_out(&mut self, id: ClassId, wake_events: Vec<WakeEvent>) {
         self.unpark(id);
         self.classes[id.0].blocked_on = Some(BlockedOn::LocalityDelay);
         self.locality_waiters.insert(id, wake_events);
-        self.refile(id);
+        self.file_if_ready(id);
     }
 
     pub fn wake(&mut self, id: ClassId) {
         self.unpark(id);
-        self.refile(id);
+        self.file_if_ready(id);
     }
 
     pub(super) fn unpark(&mut self, id: ClassId) {
-        match self.classes[id.0].blocked_on.take() {
-            Some(BlockedOn::LocalityDelay) => self.locality_waiters.remove(id),
-            Some(_) => _ = self.parked.remove(&id),
-            None => {}
+        let Some(blocked_on) = self.classes[id.0].blocked_on.take() else { return };
+        if blocked_on == BlockedOn::LocalityDelay {
+            return self.locality_waiters.remove(id);
+        }
+        let parked_apart = self.parked.each_round.remove(&id) || self.parked.never.remove(&id);
+        if !parked_apart && !self.leave_backlog(id) && !self.parked.tried.remove(&id) {
+            self.parked.stale.remove(&id);
+        }
+        let parked = &mut self.parked;
+        parked.count -= 1;
+        parked.opportunistic.remove(&id);
+        for selector in
+            self.classes[id.0].ask.kinds.iter().filter_map(|(shape, _)| shape.require.as_ref())
+        {
+            let (_, kinds) =
+                parked.selectors.get_mut(&selector.number).expect("it was counted when parked");
+            *kinds -= 1;
+            if *kinds == 0 {
+                parked.selectors.remove(&selector.number);
+            }
         }
     }
 
-    /// Wakes every class, and forgets what was learnt under the old nodes or rules.
+    /// Wakes every class, and forgets what was learnt under the old rules.
     pub fn wake_all(&mut self) {
-        for (_, class) in &mut self.classes {
-            (class.history.viable, class.history.shut_out) = (false, None);
+        self.node_changes += 1;
+        self.parked.by_counter.clear();
+        let mut asleep = Vec::new();
+        for (id, class) in &mut self.classes {
+            (class.history.shut_out, class.history.turn) = Default::default();
+            asleep.extend(class.blocked_on.map(|_| ClassId(id)));
         }
-        let asleep: Vec<_> =
-            self.parked.iter().copied().chain(self.locality_waiters.all()).collect();
-        asleep.into_iter().for_each(|id| self.wake(id));
+        self.wake_each(asleep);
+    }
+
+    /// Wakes the classes that a change of the nodes may help in a way that the backlog does not follow.
+    pub fn wake_for_changed_nodes(&mut self) {
+        self.node_changes += 1;
+        let asleep = self.parked.never.iter().copied().chain(self.locality_waiters.all());
+        self.wake_each(asleep.collect());
     }
 
     /// Wakes the classes that are charged to an account whose maximum has changed.
@@ -68,112 +148,73 @@ impl Pending {
         let mut asleep = Vec::new();
         for (id, class) in &mut self.classes {
             if accounts.charges(class.terms.chain, account) {
-                class.history.viable = false;
+                class.history.viable_at = None;
                 asleep.extend(class.blocked_on.map(|_| ClassId(id)));
             }
         }
-        for id in asleep {
+        self.wake_each(asleep);
+    }
+
+    pub fn wake_each(&mut self, classes: Vec<ClassId>) {
+        for id in classes {
             self.wake(id);
         }
     }
 
+    /// Counts the changes of the nodes or the rules, after which a class may no longer be viable.
+    pub fn node_changes(&self) -> u64 {
+        self.node_changes
+    }
+
     pub fn has_parked(&self) -> bool {
-        !self.parked.is_empty() || !self.locality_waiters.is_empty()
+        self.parked.count > 0 || !self.locality_waiters.is_empty()
     }
 
     /// Without those that hold out.
-    pub fn parked(&self) -> impl Iterator<Item = (ClassId, &RequestClass)> {
-        self.parked.iter().map(|&id| (id, &self[id]))
+    pub fn parked_count(&self) -> usize {
+        self.parked.count
     }
 
-    /// Gives the class's first run, which has a preference, its group's own class, so that it blocks nobody.
-    pub fn split_off_first(&mut self, id: ClassId) -> ClassId {
-        self.split_off(id, self.first_run(id))
+    pub fn tried_each_round(&self) -> impl Iterator<Item = (ClassId, &RequestClass)> {
+        self.parked.each_round.iter().map(|&id| (id, &self[id]))
     }
 
-    pub(super) fn split_off(&mut self, id: ClassId, (rank, end): Place) -> ClassId {
-        let class = &self[id];
-        if matches!(class.key.sharing, Sharing::Gang(_) | Sharing::Aside(_)) {
-            return id;
+    /// Without those that hold out.
+    pub fn parked_opportunistic(&self) -> impl Iterator<Item = (ClassId, &RequestClass)> {
+        self.parked.opportunistic.iter().map(|&id| (id, &self[id]))
+    }
+
+    /// The bits of the parked tasks' selectors that admit the node.
+    pub fn selectors_admitting(&self, label_index: &LabelIndex, node: &Node) -> u64 {
+        if self.parked.selectors.len() > SELECTORS_TESTED_MAX {
+            return u64::MAX;
         }
-        let shape = class
-            .requests_of(rank)
-            .tasks
-            .preference_of(end)
-            .expect("the run has a preference")
-            .shape
-            .id;
-        let key = ClassKey { shape, sharing: Sharing::Aside(rank.app), ..class.key };
-        self.move_run(id, (rank, end), key)
+        let selectors = self.parked.selectors.values().map(|(selector, _)| selector);
+        let admitting = selectors.filter(|selector| label_index.admits(selector, node.id, node));
+        admitting.fold(command_bit(node.runs_commands), |bits, selector| {
+            bits | selector_bit(selector.number)
+        })
     }
 
-    /// Moves the class's first run, which holds out but fits no node, away from those that may
-    /// hold or evict. Returns whether it was not there yet.
-    ///
-    /// An app may have thousands that prefer nodes. They share a class, so that a freed node costs
-    /// one try, and their waits end in about their order. Those of `delay_or` may end in any.
-    pub fn park_without_contending(&mut self, id: ClassId) -> bool {
-        let (class, run) = (&self[id], self.first_run(id));
-        if matches!(class.key.sharing, Sharing::Gang(_) | Sharing::Resting(_)) {
-            return false;
-        }
-        let to =
-            if class.first().preference().is_some_and(|preference| preference.nodes().is_empty()) {
-                self.split_off_first(id)
-            } else {
-                self.move_run(
-                    id,
-                    run,
-                    ClassKey { sharing: Sharing::Resting(run.0.app), ..class.home() },
-                )
-            };
-        self.wake(to);
-        to != id
+    pub(in crate::partition::state) fn await_counter(&mut self, id: ClassId, counter: CounterId) {
+        self.parked.by_counter.entry(counter).or_default().insert(id);
     }
 
-    /// Puts the first run of a class that was set aside back among its identical tasks, and returns their class.
-    pub fn rejoin(&mut self, id: ClassId) -> Option<ClassId> {
-        let key = self[id].home();
-        matches!(self[id].key.sharing, Sharing::Aside(_) | Sharing::Resting(_))
-            .then(|| self.move_run(id, self.first_run(id), key))
+    /// Takes out the parked classes that have awaited one of these counters, or any if `None`.
+    pub fn take_awaiting(&mut self, counters: Option<Vec<CounterId>>) -> BTreeSet<ClassId> {
+        let by_counter = &mut self.parked.by_counter;
+        let counters = counters.unwrap_or_else(|| by_counter.keys().copied().collect());
+        let awaiting = counters.iter().filter_map(|counter| by_counter.remove(counter)).flatten();
+        awaiting
+            .filter(|id| self.classes.get(id.0).is_some_and(|class| class.blocked_on.is_some()))
+            .collect()
     }
 
-    fn first_run(&self, id: ClassId) -> Place {
-        (
-            self[id].first_rank(),
-            self[id].first().tasks.first_end().expect("no app in a class is empty"),
-        )
+    pub fn take_changes(&mut self) -> PendingChanges {
+        std::mem::take(&mut self.parked.changes)
     }
 
-    fn move_run(&mut self, from: ClassId, (rank, end): Place, key: ClassKey) -> ClassId {
-        let class = &mut self.classes[from.0];
-        let ask = Arc::clone(&class.ask);
-        let member = class.requests_of_mut(rank);
-        let (tasks, preference) = member.tasks.remove_run(end).expect("the app has this run");
-        let (app, since, emptied) =
-            (Arc::clone(&member.app), member.since, member.tasks.is_empty());
-        if emptied {
-            class.members.remove(&rank);
-        }
-        let [leaves, enters] = [class.key, key].map(|key| matches!(key.sharing, Sharing::Aside(_)));
-        if let Some(preference) = preference.as_ref().filter(|_| enters || leaves && emptied) {
-            self.groups_mut(app.id).note_aside(preference, enters);
-        }
-        let to = self.class_of(key, || ask);
-        let classes =
-            &mut self.waiting_apps.get_mut(&app.id).expect("a class's apps are waiting").classes;
-        if emptied {
-            classes.remove(&from);
-        }
-        classes.insert(to);
-        self.classes[to.0].oldest = self[to].oldest.min(since);
-        let members = &mut self.classes[to.0].members;
-        members
-            .entry(rank)
-            .or_insert_with(|| AppRequests::new(app, since))
-            .add(tasks, preference, since);
-        self.refile(to);
-        self.refile(from);
-        to
+    pub fn has_changed_holders(&self) -> bool {
+        !self.parked.changes.holders.is_empty()
     }
 }

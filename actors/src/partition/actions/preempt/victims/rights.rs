@@ -30,8 +30,11 @@ impl PreemptionRights {
     /// In the order to try them: other teams' borrowed resources come before the team's own tasks.
     pub fn of(accounting: &Accounting, app: &App, total: &Demand) -> impl Iterator<Item = Self> {
         let (leaf, own) = (app.queue_id, app.request.priority);
-        let outranks = accounting.tree()[leaf].priorities.range(..own).next().is_some();
-        let priority = (outranks && accounting.tree().preempts_lower_priority(leaf)).then_some(own);
+        let priority = accounting
+            .tree()
+            .lowest_evictable_priority(leaf)
+            .filter(|&lowest| lowest < own)
+            .map(|_| own);
         let reclaims = move |priority| {
             accounting.covering(leaf, total).map(move |queue| Self {
                 leaf,

@@ -84,12 +84,14 @@ pub(super) struct Counter {
     /// For a spread, when its emptiest domain last gained one.
     pub spread: Stamp,
     pub spread_domains: Option<Box<SpreadDomains>>,
+    /// Whether a parked class waits for it to ease.
+    pub is_watched: bool,
 }
 
 impl Counter {
     pub fn new(key: Arc<Key>) -> Self {
         let (counts, total, owners, fell, spread, spread_domains) = Default::default();
-        Self { key, counts, total, owners, fell, spread, spread_domains }
+        Self { key, counts, total, owners, fell, spread, spread_domains, is_watched: false }
     }
 
     pub fn domain(&self, label_index: &LabelIndex, node: NodeId) -> Option<Domain> {

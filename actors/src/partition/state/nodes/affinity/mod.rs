@@ -65,6 +65,8 @@ pub(in crate::partition) struct AffinityIndex {
     now: Stamp,
     nodes_changed: Stamp,
     partner_arrived: Stamp,
+    /// The counters that have eased while they were watched, which they no longer are.
+    eased: Vec<CounterId>,
 }
 
 impl AffinityIndex {
@@ -139,6 +141,10 @@ impl AffinityIndex {
             counter
                 .domain(&self.label_index, node)
                 .inspect(|&domain| counter.add(domain, change, now));
+            if counter.is_watched && counter.fell.max(counter.spread) == now {
+                counter.is_watched = false;
+                self.eased.push(*id);
+            }
             if counter.spread == now
                 && matches!(counter.key.subject, Subject::Sought(_) | Subject::Spread(..))
             {
@@ -240,12 +246,31 @@ impl AffinityIndex {
 
     /// As [`AffinityIndex::eased_since`], but for a node on which nothing was released.
     pub fn widened_since(&self, shape: &Shape, then: Stamp) -> bool {
-        let reaches_others = |check: &&Check| match check.test {
+        let mut checks = self.checks(shape).iter().filter(|check| self.reaches_other_nodes(check));
+        checks.any(|check| self.eased(check).max(self.nodes_changed) > then)
+    }
+
+    fn reaches_other_nodes(&self, check: &Check) -> bool {
+        match check.test {
             Test::Below(_) => self.counters[check.counter.0].key.per != Per::Node,
             Test::Beside { .. } | Test::WithNominated | Test::Even { .. } => true,
-        };
-        let mut checks = self.checks(shape).iter().filter(reaches_others);
-        checks.any(|check| self.eased(check).max(self.nodes_changed) > then)
+        }
+    }
+
+    /// Watches the counters that [`AffinityIndex::widened_since`] reads, or with `all` those of
+    /// [`AffinityIndex::eased_since`], and returns them.
+    pub fn watch(&mut self, shape: &Shape, all: bool) -> SmallVec<[CounterId; 2]> {
+        let checks =
+            self.checks(shape).iter().filter(|check| all || self.reaches_other_nodes(check));
+        let counters: SmallVec<[CounterId; 2]> = checks.map(|check| check.counter).collect();
+        for id in &counters {
+            self.counters[id.0].is_watched = true;
+        }
+        counters
+    }
+
+    pub(super) fn take_eased(&mut self) -> Vec<CounterId> {
+        std::mem::take(&mut self.eased)
     }
 
     fn eased(&self, check: &Check) -> Stamp {

@@ -1,15 +1,20 @@
 //! Backfill holds: resources and quota kept for a waiting request as they free, against the work behind it.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
+mod lifetime;
 
-use rustc_hash::FxHashMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Index;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use slab::Slab;
 use smallvec::SmallVec;
 
 use super::accounting::{AccountId, Accounting};
 use super::nodes::{Assignment, CounterId, Domain, NodeCache};
-use super::pending::{AdmissionTerms, Ask, RequestClass};
-use crate::model::{App, Demand, Holder, NodeId, NodeResources, Resources, Time};
+use super::pending::{AdmissionTerms, Ask, ClassId, Place, RequestClass};
+use crate::model::{App, Demand, Holder, NodeId, NodeResources, QueueId, Resources, Time};
 
 /// The numbers of the holds whose resources a request must leave alone.
 pub(in crate::partition) type BindingHolds = SmallVec<[usize; 2]>;
@@ -41,9 +46,13 @@ impl BackfillHold {
         self.spare_by_node.get(&node)
     }
 
+    pub fn spare_under(&self, account: AccountId) -> Option<&Resources> {
+        self.spare_quota.iter().find(|(held, _)| *held == account).map(|(_, spare)| spare)
+    }
+
     /// Whether a task that starts now may still be there when the holder could start.
-    fn is_outlasted_by(&self, terms: AdmissionTerms, now: Time) -> bool {
-        self.start.zip(terms.time_limit).is_none_or(|(start, limit)| now + limit > start)
+    pub fn is_outlasted_by(&self, time_limit: Option<Duration>, now: Time) -> bool {
+        self.start.zip(time_limit).is_none_or(|(start, limit)| now + limit > start)
     }
 
     /// A hold gives way to work that a guarantee covers, unless that guarantee is the holder's too.
@@ -54,7 +63,7 @@ impl BackfillHold {
         total: &Demand,
         now: Time,
     ) -> bool {
-        self.is_outlasted_by(terms, now)
+        self.is_outlasted_by(terms.time_limit, now)
             && accounting
                 .covering(terms.leaf, total)
                 .all(|queue| accounting.tree().is_within(self.terms.leaf, queue))
@@ -71,43 +80,70 @@ struct AntiAffinityHold {
     own_leaf_only: bool,
 }
 
+/// The turn in which a hold was taken.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::partition) struct HoldTurn {
+    pub class: ClassId,
+    pub place: Place,
+    /// When to see whether it lapses, if nothing changes before.
+    pub judge_at: Time,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Taken {
+    turn: HoldTurn,
+    round: u64,
+    /// Among the holds of its round.
+    position: usize,
+}
+
+/// Holds on nodes last for one round. One on quota alone stands until it is released.
 #[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct BackfillHolds {
-    /// In fair order.
-    all: Vec<BackfillHold>,
+    all: Slab<BackfillHold>,
+    /// By the same numbers.
+    taken: Slab<Taken>,
+    /// These three are in fair order.
+    of_this_round: Vec<usize>,
     on_nodes: Vec<usize>,
     anti_affinity: Vec<AntiAffinityHold>,
     by_account: FxHashMap<AccountId, SmallVec<[usize; 1]>>,
+    by_class: FxHashMap<ClassId, SmallVec<[usize; 1]>>,
+    by_time_to_judge: BTreeSet<(Time, usize)>,
+    /// Those that keep some request from starting.
+    in_the_way: FxHashSet<usize>,
+    /// The accounts whose holds the next round plans anew.
+    due: FxHashSet<AccountId>,
+    /// When each leaf's ban on holding begins, and when it ends.
+    bans: BTreeSet<(Time, QueueId)>,
+    /// The nodes on which work has started behind a hold, since that was last taken.
+    debited: Vec<NodeId>,
+    /// Whether a request has found no nodes in this round while some were held.
+    has_met_a_miss: bool,
+    nodes_to_retry: Vec<NodeId>,
     /// A hold has lapsed in this round. Nothing behind it holds until the next, or holders
     /// could pass the resources around for ever, and the work behind them would get no turn.
     lapsed: bool,
     round: u64,
+    /// When the round before this one ran, and when this one does.
+    round_times: [Time; 2],
+}
+
+impl Index<usize> for BackfillHolds {
+    type Output = BackfillHold;
+
+    fn index(&self, number: usize) -> &BackfillHold {
+        &self.all[number]
+    }
 }
 
 impl BackfillHolds {
-    pub fn next_round(&mut self) {
-        self.clear();
-        self.round += 1;
-    }
-
-    pub fn clear(&mut self) {
-        self.all.clear();
-        self.on_nodes.clear();
-        self.anti_affinity.clear();
-        self.by_account.clear();
-        self.lapsed = false;
-    }
-
-    pub fn round(&self) -> u64 {
-        self.round
-    }
-
     pub fn len(&self) -> usize {
         self.all.len()
     }
 
-    pub fn all(&self) -> &[BackfillHold] {
-        &self.all
+    pub fn iter(&self) -> impl Iterator<Item = (usize, &BackfillHold)> + Clone {
+        self.all.iter()
     }
 
     /// The numbers of the holds that keep quota of the account.
@@ -115,23 +151,40 @@ impl BackfillHolds {
         self.by_account.get(&account).map_or(&[], SmallVec::as_slice)
     }
 
+    pub fn of_class(&self, class: ClassId) -> &[usize] {
+        self.by_class.get(&class).map_or(&[], SmallVec::as_slice)
+    }
+
     pub fn count_on_nodes(&self) -> usize {
         self.on_nodes.len()
     }
 
+    pub fn numbers_on_nodes(&self) -> &[usize] {
+        &self.on_nodes
+    }
+
+    pub fn of_nodes(&self) -> impl Iterator<Item = &BackfillHold> {
+        self.on_nodes.iter().map(|&number| &self.all[number])
+    }
+
     pub fn assignments(&self) -> impl Iterator<Item = &Assignment> {
-        self.on_nodes.iter().flat_map(|&number| &self.all[number].assignments)
+        self.of_nodes().flat_map(|hold| &hold.assignments)
     }
 
-    pub fn has_lapsed(&self) -> bool {
-        self.lapsed
+    /// What all the holds on the node leave of it, if there are any.
+    pub fn spare_on(&self, node: NodeId) -> Option<Resources> {
+        let spares = self
+            .of_nodes()
+            .filter_map(|hold| hold.spare_resources(node))
+            .map(|spare| *spare.free());
+        spares.reduce(|least, spare| least.min_each(&spare))
     }
 
-    pub fn note_lapse(&mut self) {
-        self.lapsed = true;
+    pub fn take_debited_nodes(&mut self) -> Vec<NodeId> {
+        std::mem::take(&mut self.debited)
     }
 
-    pub fn add(&mut self, hold: BackfillHold, node_cache: &NodeCache) {
+    pub fn add(&mut self, hold: BackfillHold, turn: HoldTurn, node_cache: &NodeCache) {
         let affinity_index = node_cache.affinity_index();
         let mut closed: BTreeMap<(CounterId, bool), BTreeSet<Domain>> = BTreeMap::new();
         for assignment in &hold.assignments {
@@ -142,8 +195,7 @@ impl BackfillHolds {
                 closed.entry((counter, own_leaf_only)).or_default().insert(domain);
             }
         }
-        let holder = self.len();
-        self.push(hold);
+        let holder = self.push(hold, turn);
         for ((against, own_leaf_only), domains) in closed {
             let nodes =
                 domains.into_iter().flat_map(|domain| affinity_index.label_index().members(domain));
@@ -156,12 +208,8 @@ impl BackfillHolds {
                 spare_quota: Vec::new(),
                 ..*hold
             };
-            self.anti_affinity.push(AntiAffinityHold {
-                number: self.len(),
-                against,
-                own_leaf_only,
-            });
-            self.push(further);
+            let number = self.push(further, turn);
+            self.anti_affinity.push(AntiAffinityHold { number, against, own_leaf_only });
         }
     }
 
@@ -191,13 +239,9 @@ impl BackfillHolds {
         binding
     }
 
-    fn push(&mut self, hold: BackfillHold) {
-        let number = self.all.len();
-        self.on_nodes.extend((!hold.assignments.is_empty()).then_some(number));
-        hold.spare_quota
-            .iter()
-            .for_each(|&(account, _)| self.by_account.entry(account).or_default().push(number));
-        self.all.push(hold);
+    /// Whether a hold on affinity is among these.
+    pub fn any_on_affinity(&self, numbers: &[usize]) -> bool {
+        self.anti_affinity.iter().any(|further| numbers.contains(&further.number))
     }
 
     /// The holds on nodes that bind a request.
@@ -238,8 +282,8 @@ impl BackfillHolds {
         });
         sharing.filter(move |&(number, account)| {
             let hold = &self.all[number];
-            let mut spare = hold.spare_quota.iter().filter(|(held, _)| *held == account);
-            spare.any(|(_, spare)| total.amounts().any(|(r, amount)| amount > spare[r]))
+            hold.spare_under(account)
+                .is_some_and(|spare| total.amounts().any(|(r, amount)| amount > spare[r]))
                 && hold.binds(accounting, terms, total, now)
         })
     }
@@ -257,7 +301,7 @@ impl BackfillHolds {
         {
             for &number in self.by_account.get(&account).into_iter().flatten() {
                 let hold = &mut self.all[number];
-                if hold.is_outlasted_by(terms, now) {
+                if hold.is_outlasted_by(terms.time_limit, now) {
                     let spare = hold.spare_quota.iter_mut().filter(|(held, _)| *held == account);
                     spare.for_each(|(_, spare)| {
                         total
@@ -271,9 +315,10 @@ impl BackfillHolds {
 
     /// As [`BackfillHolds::debit_quota`], for a node.
     pub fn debit_node(&mut self, terms: AdmissionTerms, assignment: &Assignment, now: Time) {
-        let outlasted = |&number: &usize| self.all[number].is_outlasted_by(terms, now);
+        let outlasted = |&number: &usize| self.all[number].is_outlasted_by(terms.time_limit, now);
         let outlasted: BindingHolds = self.on_nodes.iter().copied().filter(outlasted).collect();
         self.book(&outlasted, assignment);
+        self.debited.extend((!outlasted.is_empty()).then_some(assignment.node.id));
     }
 
     pub fn book(&mut self, holds: &[usize], assignment: &Assignment) {

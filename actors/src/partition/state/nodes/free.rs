@@ -1,0 +1,194 @@
+//! The open nodes by what is free on them, so that a full cluster answers "nothing fits" without a look
+//! at any node.
+//!
+//! A change only marks its node. The tree catches up when it is asked to, which it is only while work waits.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
+
+use crate::index::NodeIndex;
+use crate::model::{Demand, NodeId, NodeResources, ResourceId};
+use crate::partition::state::rounded::Rounded;
+use crate::partition::state::summary_tree::{Summary, SummaryTree, Walk};
+
+/// After so many nodes that each take a task, the rest of a gang is taken to fit too.
+const NODES_COUNTED_MAX: u32 = 64;
+
+const NODES_FEW: usize = 16;
+
+/// The most GPUs first, and then the most cpu. With that order the summaries are exact for memory too.
+type Key = (Reverse<(i64, i64)>, NodeId);
+
+/// The best of some nodes in each respect.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::partition) struct Free {
+    pub amounts: Rounded,
+    /// Without what the holds keep.
+    unheld: Rounded,
+    freed: Freed,
+    pub lowest_id: NodeId,
+}
+
+/// When a node last gained resources, and for whom.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::partition) struct Freed {
+    pub round: u64,
+    /// The bits of the waiting tasks' selectors that admit it.
+    pub selectors: u64,
+}
+
+impl Summary for Free {
+    fn merge(&mut self, other: &Self) {
+        self.amounts.raise_to(&other.amounts);
+        self.unheld.raise_to(&other.unheld);
+        self.freed.round = self.freed.round.max(other.freed.round);
+        self.freed.selectors |= other.freed.selectors;
+        self.lowest_id = self.lowest_id.min(other.lowest_id);
+    }
+}
+
+/// The least that some requests need of the nodes.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::partition) struct Wanted<'a> {
+    pub task: &'a Rounded,
+    pub tasks: u32,
+    /// If they found no nodes in an earlier round, only one that has gained since can help.
+    pub since: Option<Freed>,
+    pub is_bound_by_holds: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Filing {
+    key: Option<Key>,
+    freed: Freed,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(in crate::partition) struct FreeNodes {
+    tree: SummaryTree<Key, Free>,
+    /// Both by node id.
+    filings: Vec<Filing>,
+    is_changed: Vec<bool>,
+    changed: Vec<NodeId>,
+    /// What the holds leave of their nodes. It outlasts a round, since the next mostly holds the same.
+    spare: FxHashMap<NodeId, Rounded>,
+}
+
+impl FreeNodes {
+    #[inline]
+    pub(in crate::partition::state) fn note_change(&mut self, node: NodeId) {
+        if self.is_changed.len() <= node.index() {
+            self.is_changed.resize(node.index() + 1, false);
+            self.filings.resize(node.index() + 1, Filing::default());
+        }
+        if !std::mem::replace(&mut self.is_changed[node.index()], true) {
+            self.changed.push(node);
+        }
+    }
+
+    pub fn note_freed(&mut self, node: NodeId, freed: Freed) {
+        self.note_change(node);
+        self.filings[node.index()].freed = freed;
+    }
+
+    /// Sets what the holds leave of every node that they are on.
+    pub fn set_spares(&mut self, spare: FxHashMap<NodeId, Rounded>) {
+        let mut before = std::mem::take(&mut self.spare);
+        for (&node, amounts) in &spare {
+            if before.remove(&node).as_ref() != Some(amounts) {
+                self.note_change(node);
+            }
+        }
+        for node in before.into_keys() {
+            self.note_change(node);
+        }
+        self.spare = spare;
+    }
+
+    pub fn set_spare(&mut self, node: NodeId, spare: Rounded) {
+        self.note_change(node);
+        self.spare.insert(node, spare);
+    }
+
+    /// It falls far behind while nothing waits.
+    #[inline]
+    pub fn is_nearly_current(&self) -> bool {
+        self.changed.len() <= NODES_FEW
+    }
+
+    /// The nodes that may have enough of everything for the demand, unless there are many.
+    pub fn few_covering(&self, demand: &Demand) -> Option<SmallVec<[NodeId; NODES_FEW]>> {
+        let (demand, mut nodes) = (Rounded::down(demand.resources()), SmallVec::new());
+        let walk = self.walk(
+            |free| demand.fits_in(&free.amounts),
+            |node| {
+                nodes.push(node);
+                if nodes.len() <= 2 * NODES_FEW { Walk::Continue } else { Walk::Stop }
+            },
+        );
+        (walk == Walk::Continue).then_some(nodes)
+    }
+
+    pub(super) fn catch_up(&mut self, index: &NodeIndex) {
+        if self.changed.is_empty() {
+            return;
+        }
+        let mut resources = NodeResources::default();
+        for node in self.changed.drain(..) {
+            self.is_changed[node.index()] = false;
+            let filing = &mut self.filings[node.index()];
+            let is_open = index.read_into(node, &mut resources) && resources.is_open();
+            let entry = is_open.then(|| {
+                let (free, amounts) = (resources.free(), Rounded::up(resources.free()));
+                let mut unheld = amounts;
+                self.spare.get(&node).inspect(|spare| unheld.lower_to(spare));
+                let key = (Reverse((free[ResourceId::GPU], free[ResourceId::CPU])), node);
+                (key, Free { amounts, unheld, freed: filing.freed, lowest_id: node })
+            });
+            let old = std::mem::replace(&mut filing.key, entry.map(|(key, _)| key));
+            self.tree.replace(old, entry);
+        }
+    }
+
+    /// False if such requests certainly find no nodes. The tree must have caught up.
+    pub fn may_take(&self, Wanted { task, tasks, since, is_bound_by_holds }: Wanted) -> bool {
+        let fits = |free: &Free| task.fits_in(free.room(is_bound_by_holds));
+        let helps = |free: &Free| {
+            since.is_none_or(|since| {
+                since.round < free.freed.round && since.selectors & free.freed.selectors != 0
+            }) && fits(free)
+        };
+        if !self.tree.any(&helps) {
+            return false;
+        }
+        let (mut nodes, mut copies) = (0, 0u32);
+        let mut count = |_: &Key, free: &Free| {
+            nodes += 1;
+            copies = copies.saturating_add(task.copies_in(free.room(is_bound_by_holds)));
+            if copies >= tasks || nodes == NODES_COUNTED_MAX { Walk::Stop } else { Walk::Continue }
+        };
+        tasks == 1 || self.tree.walk(&fits, &mut count) == Walk::Stop
+    }
+
+    /// Visits each node that is `wanted`, and each that the tree is behind on, once.
+    pub fn walk(
+        &self,
+        wanted: impl Fn(&Free) -> bool,
+        mut visit: impl FnMut(NodeId) -> Walk,
+    ) -> Walk {
+        if self.changed.iter().any(|&node| visit(node) == Walk::Stop) {
+            return Walk::Stop;
+        }
+        self.tree.walk(&wanted, &mut |&(_, node), _| {
+            if self.is_changed[node.index()] { Walk::Continue } else { visit(node) }
+        })
+    }
+}
+
+impl Free {
+    fn room(&self, is_bound_by_holds: bool) -> &Rounded {
+        if is_bound_by_holds { &self.unheld } else { &self.amounts }
+    }
+}

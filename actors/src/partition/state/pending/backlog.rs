@@ -1,0 +1,259 @@
+//! The parked classes in fair order, with what each part of that order [needs](Needs).
+//!
+//! Each queue has a tree of its children and one of its chains, and each chain one of its classes. A search
+//! for the first class that could do something goes down all three, and passes over the rest.
+
+use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
+
+use super::needs::Needs;
+use super::{AdmissionTerms, ClassId, Place};
+use crate::model::{QueueId, ResourceSet, Resources, Time};
+use crate::partition::state::accounting::{AccountId, Accounting, ChainId};
+use crate::partition::state::rounded::Rounded;
+use crate::partition::state::summary_tree::{Summary, SummaryTree};
+use crate::policy::queue_order::QueueRank;
+
+/// The classes that are charged to the same accounts.
+#[derive(Clone, Debug)]
+pub(in crate::partition) struct ChainBacklog {
+    pub leaf: QueueId,
+    /// Those of its accounts that are not a queue's own.
+    pub limits: SmallVec<[AccountId; 2]>,
+    pub classes: SummaryTree<(Place, ClassId), Needs>,
+    denied: Option<Denied>,
+    filed: Option<Place>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(in crate::partition) struct QueueBacklog {
+    pub chains: SummaryTree<(Place, ChainId), Needs>,
+    pub children: SummaryTree<(QueueRank, QueueId), Needs>,
+    /// Of its own chains.
+    denied: Option<Denied>,
+    /// Its parent, and its rank there.
+    filed: Option<(QueueId, QueueRank)>,
+}
+
+/// A chain's limits, or a leaf's own maximum, let none of its classes start. Searches pass over them
+/// until one of those accounts changes, however many such users or queues there are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::partition) struct Denied {
+    /// Whether a victim could free that quota.
+    pub may_evict: bool,
+}
+
+/// What is left of a queue's guarantee.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::partition) struct GuaranteeLeft {
+    pub amounts: Rounded,
+    /// The resources that it lists and has some left of.
+    resources: ResourceSet,
+}
+
+impl GuaranteeLeft {
+    /// `None` if it covers no request.
+    pub fn of(accounting: &Accounting, queue: QueueId) -> Option<Self> {
+        let guarantee = &accounting.tree()[queue].entitlement.guarantee;
+        (!guarantee.listed.is_empty()).then_some(())?;
+        let (used, mut left) = (accounting.used(queue), Resources::UNLIMITED);
+        for resource in guarantee.listed.iter() {
+            left[resource] = guarantee.amounts[resource] - used[resource];
+            (left[resource] >= 0).then_some(())?;
+        }
+        let resources = guarantee.listed.iter().filter(|&resource| left[resource] > 0).collect();
+        Some(Self { amounts: Rounded::up(&left), resources })
+    }
+
+    pub fn may_cover(&self, needs: &Needs) -> bool {
+        !self.resources.intersection(needs.asks_for).is_empty()
+            && needs.total.fits_in(&self.amounts)
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(in crate::partition) struct Backlog {
+    chains: FxHashMap<ChainId, ChainBacklog>,
+    chains_by_limit: FxHashMap<AccountId, FxHashSet<ChainId>>,
+    /// By queue id.
+    queues: Vec<QueueBacklog>,
+    stale_chains: FxHashSet<ChainId>,
+    stale_queues: FxHashSet<QueueId>,
+}
+
+impl Backlog {
+    pub fn is_empty(&self) -> bool {
+        self.chains.is_empty()
+    }
+
+    pub fn chain(&self, id: ChainId) -> Option<&ChainBacklog> {
+        self.chains.get(&id)
+    }
+
+    pub fn queue(&self, id: QueueId) -> Option<&QueueBacklog> {
+        self.queues.get(id.index())
+    }
+
+    /// The chains with parked classes that a user's, group's or namespace's account counts.
+    pub fn chains_under(&self, limit: AccountId) -> Option<&FxHashSet<ChainId>> {
+        self.chains_by_limit.get(&limit)
+    }
+
+    pub(super) fn insert(
+        &mut self,
+        accounting: &Accounting,
+        terms: AdmissionTerms,
+        id: ClassId,
+        needs: Needs,
+    ) {
+        let chain = self.chains.entry(terms.chain).or_insert_with(|| {
+            let limits: SmallVec<_> = accounting.accounts().limits_of(terms.chain).collect();
+            for &limit in &limits {
+                self.chains_by_limit.entry(limit).or_default().insert(terms.chain);
+            }
+            ChainBacklog {
+                leaf: terms.leaf,
+                limits,
+                classes: SummaryTree::default(),
+                denied: None,
+                filed: None,
+            }
+        });
+        chain.classes.replace(None, Some(((needs.first, id), needs)));
+        chain.denied = None;
+        self.stale_chains.insert(terms.chain);
+        self.queue_mut(terms.leaf).denied = None;
+    }
+
+    pub(super) fn remove(&mut self, chain_id: ChainId, place: Place, id: ClassId) {
+        let chain = self.chains.get_mut(&chain_id).expect("the class was filed");
+        chain.classes.replace(Some((place, id)), None);
+        if chain.classes.summary().is_some() {
+            self.stale_chains.insert(chain_id);
+            return;
+        }
+        // At once, since the ids of the chain and its accounts may soon stand for others.
+        let chain = self.chains.remove(&chain_id).expect("it was just found");
+        for limit in chain.limits {
+            let chains = self.chains_by_limit.get_mut(&limit).expect("the chain was listed");
+            chains.remove(&chain_id);
+            if chains.is_empty() {
+                self.chains_by_limit.remove(&limit);
+            }
+        }
+        self.stale_chains.remove(&chain_id);
+        self.queue_mut(chain.leaf).chains.replace(chain.filed.map(|place| (place, chain_id)), None);
+        self.stale_queues.insert(chain.leaf);
+    }
+
+    pub fn deny_chain(&mut self, id: ChainId, denied: Option<Denied>) {
+        if let Some(chain) = self.chains.get_mut(&id).filter(|chain| chain.denied != denied) {
+            chain.denied = denied;
+            self.stale_chains.insert(id);
+        }
+    }
+
+    pub fn deny_leaf(&mut self, id: QueueId, denied: Option<Denied>) {
+        if let Some(queue) = self.queues.get_mut(id.index()).filter(|queue| queue.denied != denied)
+        {
+            queue.denied = denied;
+            self.stale_queues.insert(id);
+        }
+    }
+
+    /// Lets searches see the chains again that this account may have denied. Returns whether there were any.
+    pub fn admit_under(&mut self, limit: AccountId) -> bool {
+        let mut any = false;
+        for id in self.chains_by_limit.get(&limit).into_iter().flatten() {
+            if self.chains.get_mut(id).is_some_and(|chain| chain.denied.take().is_some()) {
+                self.stale_chains.insert(*id);
+                any = true;
+            }
+        }
+        any
+    }
+
+    /// Its rank, its use or its right to hold has changed.
+    pub fn note_change(&mut self, queue: QueueId) {
+        self.stale_queues.insert(queue);
+    }
+
+    pub fn note_all_changed(&mut self) {
+        let filed = (0..).map(QueueId).zip(&self.queues).filter(|(_, queue)| queue.filed.is_some());
+        self.stale_queues.extend(filed.map(|(id, _)| id));
+    }
+
+    /// Carries every change up to root. Searches need that.
+    pub fn catch_up(&mut self, accounting: &Accounting, now: Time) {
+        for id in std::mem::take(&mut self.stale_chains) {
+            let chain = self.chains.get_mut(&id).expect("an empty chain is not stale");
+            let mut needs = *chain.classes.summary().expect("no chain is empty");
+            chain.denied.inspect(|denied| needs.deny(denied.may_evict));
+            let old = chain.filed.replace(needs.first).map(|place| (place, id));
+            self.queues[chain.leaf.index()].chains.replace(old, Some(((needs.first, id), needs)));
+            self.stale_queues.insert(chain.leaf);
+        }
+        for id in std::mem::take(&mut self.stale_queues) {
+            self.refile(accounting, id, now);
+        }
+    }
+
+    /// Files the queue in its parent, and so on up.
+    fn refile(&mut self, accounting: &Accounting, id: QueueId, now: Time) {
+        let tree = accounting.tree();
+        let parent = tree.contains(id).then(|| tree[id].parent).flatten();
+        // With no app waiting it has no rank, and a child that is still filed here is about to be taken out.
+        let is_waiting = parent.is_some() && !tree[id].waiting.is_empty();
+        let needs = is_waiting.then(|| self.needs_of(accounting, id, now)).flatten();
+        let new = needs.map(|needs| ((accounting.queue_rank(id), id), needs));
+        let filed = parent.zip(new).map(|(parent, ((rank, _), _))| (parent, rank));
+        let mut old = std::mem::replace(&mut self.queue_mut(id).filed, filed);
+        // The queue may have been removed, and its id be another's by now.
+        if let Some((above, rank)) = old.take_if(|(above, _)| Some(*above) != parent) {
+            self.queue_mut(above).children.replace(Some((rank, id)), None);
+            self.refile(accounting, above, now);
+        }
+        if let Some(parent) = parent {
+            self.queue_mut(parent).children.replace(old.map(|(_, rank)| (rank, id)), new);
+            self.refile(accounting, parent, now);
+        }
+    }
+
+    /// Of the classes in the queue and below it.
+    pub fn needs_of(&self, accounting: &Accounting, id: QueueId, now: Time) -> Option<Needs> {
+        let (queue, tree) = (self.queue(id)?, accounting.tree());
+        let own = queue.chains.summary().copied().map(|mut needs| {
+            queue.denied.inspect(|denied| needs.deny(denied.may_evict));
+            if now < tree[id].no_holds_until {
+                needs.forbid_holds();
+            }
+            needs.may.outrank = tree
+                .lowest_evictable_priority(id)
+                .is_some_and(|lowest| lowest < needs.first.0.priority());
+            needs
+        });
+        let mut needs = match (own, queue.children.summary()) {
+            (Some(mut own), Some(below)) => {
+                own.merge(below);
+                own
+            }
+            (own, below) => own.or(below.copied())?,
+        };
+        needs.may.claim_guarantee |=
+            GuaranteeLeft::of(accounting, id).is_some_and(|left| left.may_cover(&needs));
+        Some(needs)
+    }
+
+    fn queue_mut(&mut self, id: QueueId) -> &mut QueueBacklog {
+        if self.queues.len() <= id.index() {
+            self.queues.resize_with(id.index() + 1, QueueBacklog::default);
+        }
+        &mut self.queues[id.index()]
+    }
+}
+
+impl QueueBacklog {
+    pub fn denied(&self) -> Option<Denied> {
+        self.denied
+    }
+}

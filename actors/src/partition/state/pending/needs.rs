@@ -1,0 +1,113 @@
+//! What a parked class needs before its turn could change anything, and the least that many need.
+
+use std::time::Duration;
+
+use super::Place;
+use crate::model::{ResourceSet, Shape, Time};
+use crate::partition::state::rounded::Rounded;
+use crate::partition::state::summary_tree::Summary;
+use crate::policy::app_order::responsiveness;
+
+/// Of one class, or the easiest to meet of several in each respect.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::partition) struct Needs {
+    pub may: Abilities,
+    /// Of the first request, as it is filed.
+    pub first: Place,
+    /// In a `responsive` leaf, the first app's predicted length and when it was submitted.
+    pub drift: Option<(Duration, Time)>,
+    /// Of the smallest task.
+    pub task: Rounded,
+    pub tasks: u32,
+    pub total: Rounded,
+    /// The largest total of those that may hold.
+    pub largest: Rounded,
+    pub asks_for: ResourceSet,
+    pub time_limit: Option<Duration>,
+    /// The round in which it found no nodes, unless that no longer tells anything.
+    pub missed_in: Option<u64>,
+    /// A [`selector_bit`] for each kind of task.
+    pub selectors: u64,
+}
+
+/// What at least one of the classes may do, if its needs are met.
+#[derive(Clone, Copy, Debug, Default)]
+pub(in crate::partition) struct Abilities {
+    pub start: bool,
+    /// Its app runs already, or no `max_apps` counts it.
+    pub pass_max_apps: bool,
+    pub hold_nodes: bool,
+    pub hold_quota: bool,
+    pub evict: bool,
+    /// These two are set for whole queues: a guarantee of one of them covers it, or it has a higher
+    /// priority than a task that its leaf lets it evict.
+    pub claim_guarantee: bool,
+    pub outrank: bool,
+}
+
+/// Selectors share bits if there are many, which costs only needless turns.
+pub(super) fn selector_bit(number: u64) -> u64 {
+    1 << (2 + number % 62)
+}
+
+/// The bit of the tasks with no selector, which go by whether a node runs commands.
+pub(super) fn command_bit(has_command: bool) -> u64 {
+    1 << u8::from(has_command)
+}
+
+pub(super) fn bit_of(shape: &Shape) -> u64 {
+    shape
+        .require
+        .as_ref()
+        .map_or(command_bit(shape.has_command), |require| selector_bit(require.number))
+}
+
+impl Needs {
+    /// No request here has an earlier place in its leaf, with the ranks of this time.
+    pub fn earliest(&self, ranked_at: Time) -> Place {
+        let (rank, task) = self.first;
+        let drifted = |(predicted, submitted)| {
+            rank.with_score(responsiveness(ranked_at.since(submitted), predicted))
+        };
+        (self.drift.map_or(rank, drifted), task)
+    }
+
+    /// For classes that a quota keeps from starting.
+    pub(super) fn deny(&mut self, may_evict: bool) {
+        (self.may.start, self.may.hold_nodes) = (false, false);
+        self.may.evict &= may_evict;
+        (self.task, self.tasks, self.time_limit) = (Rounded::INFINITE, u32::MAX, None);
+        (self.missed_in, self.selectors) = (Some(u64::MAX), 0);
+    }
+
+    pub fn forbid_holds(&mut self) {
+        (self.may.hold_nodes, self.may.hold_quota, self.largest) = (false, false, Rounded::ZERO);
+    }
+}
+
+impl Summary for Needs {
+    #[inline]
+    fn merge(&mut self, other: &Self) {
+        let (mine, theirs) = (&mut self.may, other.may);
+        mine.start |= theirs.start;
+        mine.pass_max_apps |= theirs.pass_max_apps;
+        mine.hold_nodes |= theirs.hold_nodes;
+        mine.hold_quota |= theirs.hold_quota;
+        mine.evict |= theirs.evict;
+        mine.claim_guarantee |= theirs.claim_guarantee;
+        mine.outrank |= theirs.outrank;
+        self.first = self.first.min(other.first);
+        self.drift = self
+            .drift
+            .zip(other.drift)
+            .map(|(mine, theirs)| (mine.0.min(theirs.0), mine.1.min(theirs.1)));
+        self.task.lower_to(&other.task);
+        self.tasks = self.tasks.min(other.tasks);
+        self.total.lower_to(&other.total);
+        self.largest.raise_to(&other.largest);
+        self.asks_for = self.asks_for.union(other.asks_for);
+        self.time_limit = self.time_limit.into_iter().chain(other.time_limit).min();
+        self.missed_in = self.missed_in.min(other.missed_in);
+        self.selectors |= other.selectors;
+    }
+}

@@ -1,0 +1,72 @@
+//! The changes to a waiting class that span the pending requests, the holds and the nodes.
+
+use std::sync::Arc;
+
+use super::{BlockedOn, ClassId, Partition};
+use crate::model::{Shape, Time};
+
+impl Partition {
+    /// Remembers what the class's first request has just failed against.
+    pub(in crate::partition) fn note_miss(&mut self, id: ClassId, lacks_nodes: bool) {
+        let history = self.pending.history_mut(id);
+        history.turn = (self.holds.round(), self.holds.of_this_round().len());
+        history.missed_in = lacks_nodes.then(|| self.holds.round());
+        history.tried = self.node_cache.affinity_index().now();
+        if lacks_nodes {
+            self.holds.note_miss();
+        }
+    }
+
+    pub(in crate::partition) fn park(&mut self, id: ClassId, blocked_on: BlockedOn) {
+        self.pending.park(id, blocked_on);
+        self.await_affinity(id);
+    }
+
+    /// Has the class hear of it when a rule eases that may have kept it off the nodes.
+    pub(in crate::partition) fn await_affinity(&mut self, id: ClassId) {
+        let class = &self.pending[id];
+        let is_shut_out = class.history.shut_out.is_some();
+        if class.history.missed_in.is_none() && !is_shut_out {
+            return;
+        }
+        let watch =
+            |(shape, _): &(Arc<Shape>, _)| self.node_cache.affinity_index.watch(shape, is_shut_out);
+        for counter in class.ask.kinds.iter().flat_map(watch).collect::<Vec<_>>() {
+            self.pending.await_counter(id, counter);
+        }
+    }
+
+    /// Gives up a hold of an earlier round. It has stood up to the last, which counts towards its lapse.
+    pub(in crate::partition) fn release_hold(&mut self, number: usize) {
+        let (class, app) = (self.holds.turn_of(number).class, self.holds[number].app.id);
+        let (round, until) = self.holds.last_round();
+        if let Some(history) = self.pending.find_hold_history(class, app)
+            && let Some((_, since)) = history.last
+        {
+            history.timeout.note_held(until.since(since), until);
+            history.last = Some((round, until));
+        }
+        self.holds.release(number);
+    }
+
+    /// Passes on what has been charged or credited, to the backlog's order and to the holds.
+    pub(in crate::partition) fn take_accounting_changes(&mut self) {
+        let changes = self.accounting.take_changes();
+        if !self.pending.has_parked() {
+            return;
+        }
+        self.holds.note_due(changes.accounts);
+        let backlog = self.pending.backlog_mut();
+        if changes.all_queues {
+            backlog.note_all_changed();
+        }
+        for leaf in changes.leaves {
+            backlog.note_change(leaf);
+        }
+    }
+
+    pub(in crate::partition) fn catch_up_backlog(&mut self, now: Time) {
+        self.take_accounting_changes();
+        self.pending.catch_up(&self.accounting, &self.contention, now);
+    }
+}
