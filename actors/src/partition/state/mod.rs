@@ -211,12 +211,16 @@ impl Partition {
         self.node_cache.free_mut().note_change(node);
         self.node_cache.check_overdraft(node);
         self.idle.freed(node);
-        if self.accounting.running().loans_on(node).next().is_some() {
-            self.retry.note_promotion_node(node);
-        }
+        self.note_promotions_on(node);
         self.note_change();
         if self.is_contended() {
             self.retry.note_freed(node);
+        }
+    }
+
+    fn note_promotions_on(&mut self, node: NodeId) {
+        if self.accounting.running().loans_on(node).next().is_some() {
+            self.retry.note_promotion_node(node);
         }
     }
 
@@ -396,6 +400,7 @@ impl Partition {
         for assignment in &nomination.assignments {
             self.unbook(assignment, Occupancy::Nominated);
             self.retry.note_freed(assignment.node.id);
+            self.note_promotions_on(assignment.node.id);
         }
         self.note_change();
         self.end_nomination(&nomination.request);
