@@ -207,7 +207,7 @@ fn set_namespace_quotas(state: &mut Partition, quotas: Vec<(Arc<str>, Quota)>) {
 /// Every account gets a new id, so no hold or parked class may keep an old one.
 fn reopen_accounts(state: &mut Partition) {
     state.accounting.reopen();
-    state.holds.clear();
+    state.release_all_holds();
     state.pending.wake_all();
     state.refresh_all_pending(|_| true);
     state.retry.note(RetryReason::NodesOrConfig);

@@ -36,17 +36,30 @@ impl Partition {
         }
     }
 
-    /// Gives up a hold of an earlier round. It has stood up to the last, which counts towards its lapse.
+    /// In a round, gives up a hold of an earlier one.
     pub(in crate::partition) fn release_hold(&mut self, number: usize) {
+        self.note_hold_stood(number, self.holds.last_round());
+        self.holds.release(number);
+    }
+
+    /// Between rounds, for when the ids of the accounts change. Every class must then have a turn.
+    pub(in crate::partition) fn release_all_holds(&mut self) {
+        for number in self.holds.iter().map(|(number, _)| number).collect::<Vec<_>>() {
+            self.note_hold_stood(number, self.holds.this_round());
+        }
+        self.holds.clear();
+    }
+
+    /// The time for which a hold stands counts towards its lapse, as if every round had taken it anew.
+    fn note_hold_stood(&mut self, number: usize, (round, until): (u64, Time)) {
         let (class, app) = (self.holds.turn_of(number).class, self.holds[number].app.id);
-        let (round, until) = self.holds.last_round();
         if let Some(history) = self.pending.find_hold_history(class, app)
-            && let Some((_, since)) = history.last
+            && let Some((_, since)) =
+                history.last.filter(|_| self.holds[number].spare_by_node.is_empty())
         {
             history.timeout.note_held(until.since(since), until);
             history.last = Some((round, until));
         }
-        self.holds.release(number);
     }
 
     /// Passes on what has been charged or credited, to the backlog's order and to the holds.

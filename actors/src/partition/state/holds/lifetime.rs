@@ -35,8 +35,7 @@ impl BackfillHolds {
         self.round_times = [self.round_times[1], now];
     }
 
-    /// For when the ids of the accounts change. Every class must then have a turn.
-    pub fn clear(&mut self) {
+    pub(in crate::partition::state) fn clear(&mut self) {
         let bans = std::mem::take(&mut self.bans);
         *self = Self { bans, round: self.round, round_times: self.round_times, ..Self::default() };
     }
@@ -95,6 +94,10 @@ impl BackfillHolds {
     /// The round before this one, and when it ran.
     pub fn last_round(&self) -> (u64, Time) {
         (self.round - 1, self.round_times[0])
+    }
+
+    pub fn this_round(&self) -> (u64, Time) {
+        (self.round, self.round_times[1])
     }
 
     pub fn of_this_round(&self) -> &[usize] {
