@@ -14,12 +14,28 @@ check! {
     a_valid_claim_is_never_refused: 3_000,
     a_claim_and_a_release_both_count: 3_000,
     a_claim_and_a_shrink_both_count: 3_000,
+    a_shortlist_finds_a_node_that_a_release_is_moving: 300,
     a_claim_never_revives_a_removed_node: 300,
     a_roll_back_never_reopens_a_closed_node: 500,
     a_booking_and_a_release_both_count: 500,
     a_claim_survives_a_change_of_policy: 500,
     no_wake_up_is_lost: 3_000,
     two_claims_and_a_release_add_up: 2_000,
+}
+
+fn a_shortlist_finds_a_node_that_a_release_is_moving() {
+    let cluster = Cluster::new(Spread, &[node(3, &[2])]);
+    let claim = Racer::start(Finder::new(&cluster.0), |finder| {
+        let (mut search, demand) = (finder.search(false), cpu(1));
+        finder.narrow(&mut search, &demand, None, || Some([A]));
+        let claimed =
+            finder.claim(&mut search, &demand, |_, resources| resources.fit(&demand).ok());
+        (claimed.map(|(node, _)| node), finder.full_walks())
+    });
+    let release = cluster.write(|writer| writer.release(A, &cpu(2), &[]));
+    assert_eq!(claim.finish(), (Some(A), 0));
+    release.finish();
+    cluster.assert_ends_as(&[node(3, &[1])]);
 }
 
 fn racing_claims_never_overbook() {

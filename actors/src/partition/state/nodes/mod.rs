@@ -91,6 +91,7 @@ impl NodeCache {
             node,
             capacity,
         });
+        self.free.note_change(id);
         self.note_if_overdrawn(id);
     }
 
