@@ -27,6 +27,8 @@ pub use self::http::durable::{
     LatencyFigures, RestartFigures, Times, measure_latency, measure_restart,
 };
 pub use self::http::plan::{PlanFigures, measure_plan};
+pub use self::http::reads::{ReadCost, ReadFigures, Reads};
+pub use self::http::short_apps::{ShortAppFigures, ShortApps};
 use self::in_process::InProcess;
 pub use self::locality::{Class, LocalityFigures, Replay, replay_locality};
 pub use self::overcommit::{Lending, OvercommitFigures, replay_overcommit};

@@ -32,6 +32,10 @@ pub(super) fn cpu_of_threads(process: u32) -> Result<Duration> {
     Ok(Duration::from_nanos(nanoseconds))
 }
 
+pub(super) fn rss_bytes(process: u32) -> Option<u64> {
+    Some(Process::new(process.cast_signed()).ok()?.status().ok()?.vmrss? << 10)
+}
+
 /// Read from `/proc`, since `getrusage` would count the program that this one replaced, such as cargo.
 pub(super) fn peak_rss_bytes(process: u32) -> Option<u64> {
     Some(Process::new(process.cast_signed()).ok()?.status().ok()?.vmhwm? << 10)

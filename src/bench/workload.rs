@@ -13,7 +13,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::Serialize;
 
-use super::{Busy, BusyVariant, Reclaim, Reporting};
+use super::{Busy, BusyVariant, Reads, Reclaim, Reporting, ShortApps};
 
 const GIB: i64 = 1 << 30;
 
@@ -84,6 +84,10 @@ pub enum Workload {
     Commands,
     /// `config plan` foresees 10,000 evictions among 100,000 tasks that fill 10,000 nodes
     Plan,
+    /// `why`, /metrics and listings of a full cluster where 20,000 apps wait, beside submissions
+    Reads,
+    /// A server's memory while 1,000,000 apps come and end, of which it remembers 1,000
+    ShortApps,
 }
 
 /// What a workload times.
@@ -96,6 +100,8 @@ pub enum Trial {
     Restart(Plan),
     Commands(u32),
     Planning(Plan),
+    Reading(Reads),
+    Forgetting(ShortApps),
     Reporting(Reporting),
     Locality,
     Packing,
@@ -174,6 +180,10 @@ impl Workload {
                 let full = Plan::uniform(10_000, 100_000, 1_000, 100);
                 return Trial::Planning(Plan { sizes: vec![size(3_200, 4)], ..full });
             }
+            Self::Reads => {
+                return Trial::Reading(Reads { nodes: 2_000, length: Duration::from_secs(2) });
+            }
+            Self::ShortApps => return Trial::Forgetting(ShortApps { apps: 1_000_000 }),
             Self::Locality => return Trial::Locality,
             Self::Packing => return Trial::Packing,
             Self::Overcommit => return Trial::Overcommit,
@@ -204,10 +214,17 @@ impl Trial {
         Ok(Self::Busy(Busy { waiting, ..busy }))
     }
 
-    /// The plan at `factor` times its size, with as many apps and queues as before.
+    /// The trial at `factor` times its size. A plan keeps its numbers of apps and queues.
     pub fn scaled(self, factor: usize) -> miette::Result<Self> {
-        let Self::Placing(plan @ Plan { pattern: LoadPattern::Fill, .. }) = self else {
-            miette::bail!(help = "leave --scale out", "this workload has one size");
+        let plan = match self {
+            Self::Placing(plan @ Plan { pattern: LoadPattern::Fill, .. }) => plan,
+            Self::Reading(reads) => {
+                return Ok(Self::Reading(Reads { nodes: reads.nodes * factor, ..reads }));
+            }
+            Self::Forgetting(ShortApps { apps }) => {
+                return Ok(Self::Forgetting(ShortApps { apps: apps * factor }));
+            }
+            _ => miette::bail!(help = "leave --scale out", "this workload has one size"),
         };
         let nodes = plan.nodes.len() * factor;
         miette::ensure!(nodes <= NODES_MAX, "that is {nodes} nodes, and the most is {NODES_MAX}");

@@ -12,8 +12,8 @@ use super::Format;
 use super::console::{notice, print, print_json};
 use crate::bench::{
     self, Busy, BusyFigures, Class, Figures, LatencyFigures, Lending, LocalityFigures, Over,
-    OvercommitFigures, Packing, PackingFigures, PlanFigures, PolicyFigures, ReclaimFigures,
-    ReportFigures, RestartFigures, Times, Trial, Workload,
+    OvercommitFigures, Packing, PackingFigures, PlanFigures, PolicyFigures, ReadCost, ReadFigures,
+    ReclaimFigures, ReportFigures, RestartFigures, ShortAppFigures, Times, Trial, Workload,
 };
 use crate::spec::THREADS_MAX;
 use crate::spec::table::table;
@@ -35,7 +35,8 @@ pub struct Args {
     #[arg(long, default_value_t = Tuning::default().threads)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::from(1..=THREADS_MAX as u64))]
     threads: usize,
-    /// For a workload that fills an empty cluster: so many times its nodes and tasks
+    /// For a workload that fills an empty cluster: so many times its nodes and tasks. For `reads`
+    /// and `short-apps`: so many times its size
     #[arg(long, value_name = "FACTOR", value_parser = clap::value_parser!(u8).range(1..=SCALE_MAX))]
     scale: Option<u8>,
     /// For the `busy` workloads: the apps that wait, instead of 20,000
@@ -141,6 +142,14 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         (Trial::Planning(plan), _) => {
             let figures = bench::measure_plan(&plan, args.threads, &program()?)?;
             Args { over: Over::Http, ..args }.report(figures, describe_plan)
+        }
+        (Trial::Reading(reads), _) => {
+            let figures = reads.measure(args.threads, &program()?)?;
+            Args { over: Over::Http, ..args }.report(figures, describe_reads)
+        }
+        (Trial::Forgetting(short_apps), _) => {
+            let figures = short_apps.measure(args.threads, &program()?)?;
+            Args { over: Over::Http, ..args }.report(figures, describe_short_apps)
         }
         (Trial::Restart(plan), _) => {
             let figures = bench::measure_restart(&plan, args.threads, &program()?)?;
@@ -285,6 +294,34 @@ fn describe_plan(figures: &PlanFigures) -> String {
         format!("others       waited {:.1} ms at most", longest_wait_seconds * 1e3),
     ]
     .join("\n")
+}
+
+fn describe_reads(figures: &ReadFigures) -> String {
+    let milliseconds = |time: f64| format!("{:.1} ms", time * 1e3);
+    let cells = |[read, size, cpu]: [String; 3], times: &Times| {
+        let [median, p99, max] = [times.median, times.p99, times.max].map(milliseconds);
+        [read, size, cpu, median, p99, max]
+    };
+    let alone = cells(["nothing".into(), String::new(), String::new()], &figures.alone);
+    let beside = |ReadCost { path, bytes, cpu_seconds, submissions }: &ReadCost| {
+        let size = format!("{} KiB", bytes.div_ceil(1 << 10));
+        cells([path.clone(), size, milliseconds(*cpu_seconds)], submissions)
+    };
+    let header = ["READ", "SIZE", "CPU", "A SUBMISSION: MEDIAN", "P99", "MOST"];
+    let rows = table(header, std::iter::once(alone).chain(figures.reads.iter().map(beside)));
+    let ReadFigures { nodes, waiting, .. } = figures;
+    format!("{waiting} apps wait for {nodes} nodes\n{rows}")
+}
+
+fn describe_short_apps(figures: &ShortAppFigures) -> String {
+    let ShortAppFigures { apps, decisions_kept, rss_bytes, peak_rss_bytes } = figures;
+    let readings: Vec<_> = rss_bytes.iter().map(|bytes| (bytes >> 20).to_string()).collect();
+    let mut lines = vec![
+        format!("ended        {apps} apps, and kept {decisions_kept} decisions"),
+        format!("memory       {} MiB after each tenth", readings.join(", ")),
+    ];
+    lines.extend(peak_rss_bytes.map(|bytes| format!("peak memory  {} MiB", bytes >> 20)));
+    lines.join("\n")
 }
 
 fn describe_restart(figures: &RestartFigures) -> String {

@@ -110,6 +110,21 @@ fn each_submission_to_an_idle_server_is_timed() {
 }
 
 #[test]
+fn every_read_is_answered_beside_submissions() {
+    let reads = bench::Reads { nodes: 20, length: Duration::from_millis(10) };
+    let figures = reads.measure(2, Path::new(PROGRAM)).unwrap();
+    assert_eq!(figures.waiting, 200);
+    let apps = figures.reads.iter().find(|read| read.path.starts_with("/v1/apps?")).unwrap();
+    assert!(apps.bytes > 200 * 100, "{apps:?}");
+}
+
+#[test]
+fn the_decisions_of_forgotten_apps_are_kept() {
+    let figures = bench::ShortApps { apps: 3_000 }.measure(2, Path::new(PROGRAM)).unwrap();
+    assert_eq!((figures.decisions_kept, figures.rss_bytes.len()), (6_000, 10));
+}
+
+#[test]
 fn a_killed_server_comes_back_with_every_task() {
     let figures =
         bench::measure_restart(&Plan::uniform(70, 2_000, 10, 3), 1, Path::new(PROGRAM)).unwrap();

@@ -4,8 +4,10 @@
 pub(super) mod commands;
 pub(super) mod durable;
 pub(super) mod plan;
+pub(super) mod reads;
 mod requests;
 mod server;
+pub(super) mod short_apps;
 
 use std::borrow::Cow;
 use std::collections::HashMap;

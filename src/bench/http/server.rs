@@ -158,6 +158,7 @@ fn serve(program: &Path, folder: &Path, options: Options) -> io::Result<Child> {
 /// Writes the settings that workloads choose.
 pub(super) fn to_toml(config: &Config) -> String {
     let mut lines = vec![format!("scheduler.threads = {}", config.tuning.threads)];
+    lines.push(format!("scheduler.ended_apps_kept = {}", config.tuning.ended_apps_kept));
     for partition in &config.partitions {
         let policy = match partition.node_policy {
             NodePolicy::Spread => "spread",

@@ -2,16 +2,16 @@
 
 use allotter_actors::Engine;
 use allotter_actors::model::{
-    AppRequest, Command, Identity, ManagedTasks, Measurement, NodeRequest, Outcome, QueueConfig,
-    QueueOrigin, QueuePath, QueueUsage, ResourceId, Resources, Seq, TaskEnd, TaskGroup, TaskId,
-    UNLIMITED, Usage,
+    AppRequest, Command, Eviction, Identity, ManagedTasks, Measurement, NodeRequest, Outcome,
+    QueueConfig, QueueOrigin, QueuePath, QueueUsage, ResourceId, Resources, Seq, TaskEnd,
+    TaskGroup, TaskId, UNLIMITED, Usage,
 };
 use allotter_actors::recovery::records_of;
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 
 use super::*;
-use crate::spec::Catalog;
+use crate::spec::{Catalog, DecisionRecord};
 use crate::wire::AppState;
 
 struct Mirror {
@@ -244,6 +244,33 @@ fn a_forgotten_app_and_a_removed_node_are_freed_while_their_decisions_can_be_rea
     let first = span.records(&Catalog::default()).next().unwrap();
     assert_eq!((&*first.kind, &*first.app, first.node.as_deref()), ("placed", "app-0", Some("n0")));
     assert!(span.len() >= 6000 && state.decisions.bytes() < 50 * span.len());
+}
+
+#[test]
+fn kept_decisions_read_as_they_were_made() {
+    let (mut mirror, mut rng) = (Mirror::new(), ChaCha8Rng::seed_from_u64(2));
+    let (catalog, mut made) = (Catalog::default(), Vec::new());
+    for step in 0..10_000 {
+        drop(mirror.engine.execute(random_command(&mut rng, step)));
+        mirror.engine.advance(Time::ZERO + Duration::from_millis(1001) * step);
+        mirror.engine.settle();
+        let mut events = mirror.engine.take_events();
+        for event in &mut events {
+            let Event::Decision(decision) = event else { continue };
+            if let DecisionKind::Released { eviction, .. } = &mut decision.kind {
+                let app = decision.seq.0.to_string().into();
+                *eviction = rng.random_bool(0.3).then(|| Arc::new(Eviction::Recalled { app }));
+            }
+            made.push(DecisionRecord::new(decision, &catalog));
+        }
+        mirror.view.apply(events);
+        if made.len() > 1100 {
+            break;
+        }
+    }
+    assert!(made[600..].iter().any(|record| record.eviction.is_some()));
+    let span = mirror.view.read().decisions.after(Seq(7), usize::MAX).unwrap();
+    assert_eq!(span.records(&catalog).collect::<Vec<_>>(), made[7..]);
 }
 
 #[test]
