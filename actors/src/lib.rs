@@ -20,5 +20,7 @@ mod runtime;
 mod sync;
 
 pub use audit::AuditError;
-pub use engine::{Engine, Fork, PartitionUsage, Scheduler, Storage};
+pub use engine::{
+    BlockersQuery, Engine, ExplainQuery, Fork, PartitionUsage, Query, Scheduler, Storage,
+};
 pub use registry::{TASKS_PER_APP_MAX, bytes_of};

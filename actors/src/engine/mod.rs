@@ -8,6 +8,7 @@
 mod actors;
 mod fork;
 mod inbox;
+mod queries;
 mod recover;
 mod scheduler;
 mod storage;
@@ -18,14 +19,14 @@ use std::sync::Arc;
 
 use self::actors::ActorSystem;
 pub use self::fork::{Fork, PartitionUsage};
+pub use self::queries::{BlockersQuery, ExplainQuery, Query};
 pub use self::scheduler::Scheduler;
 pub use self::storage::Storage;
 use crate::audit::AuditError;
 use crate::model::{
-    AppId, Blocker, Command, Config, DecisionKind, Event, Explanation, NominatedTask, Receipt,
-    Refusal, TaskId, Time,
+    Blocker, Command, Config, DecisionKind, Event, Explanation, NominatedTask, Receipt, Refusal,
+    TaskId, Time,
 };
-use crate::partition::{self, Partition};
 use crate::registry::Registry;
 use crate::runtime::Shared;
 
@@ -100,14 +101,12 @@ impl Engine {
 
     /// For each app, what blocks its next task, if one waits and is not about to be placed.
     pub fn blockers(&mut self, apps: &[Arc<str>]) -> Vec<Option<Blocker>> {
-        self.ask_about(apps.iter().map(|app| (app, ())), |state, asked, now| {
-            partition::blockers(state, &asked.iter().map(|&(app, ())| app).collect::<Vec<_>>(), now)
-        })
+        BlockersQuery::of_apps(apps.iter().cloned()).finish(self, usize::MAX)
     }
 
     /// As [`Engine::blockers`], for single tasks that wait.
     pub fn task_blockers(&mut self, tasks: &[(Arc<str>, TaskId)]) -> Vec<Option<Blocker>> {
-        self.ask_about(tasks.iter().map(|(app, task)| (app, *task)), partition::task_blockers)
+        BlockersQuery::of_tasks(tasks.iter().cloned()).finish(self, usize::MAX)
     }
 
     /// The tasks that wait only for their victims to leave.
@@ -118,39 +117,9 @@ impl Engine {
             .collect()
     }
 
-    /// Asks each partition once, about those of the apps that it has.
-    fn ask_about<'a, T: Copy + Send + 'static>(
-        &mut self,
-        subjects: impl ExactSizeIterator<Item = (&'a Arc<str>, T)>,
-        question: impl Fn(&Partition, &[(AppId, T)], Time) -> Vec<Option<Blocker>>
-        + Copy
-        + Send
-        + 'static,
-    ) -> Vec<Option<Blocker>> {
-        let mut blockers = vec![None; subjects.len()];
-        let known = |(position, (name, more)): (usize, (&Arc<str>, T))| {
-            self.registry
-                .live_app(name)
-                .map(|(partition, app)| (partition, position, (app.id, more)))
-        };
-        let mut asked: Vec<_> = subjects.enumerate().filter_map(known).collect();
-        asked.sort_by_key(|&(partition, ..)| partition);
-        for asked in asked.chunk_by(|a, b| a.0 == b.0) {
-            let own: Vec<_> = asked.iter().map(|&(.., subject)| subject).collect();
-            let answers = self.actors.ask(asked[0].0, move |state, now| question(state, &own, now));
-            asked
-                .iter()
-                .zip(answers)
-                .for_each(|(&(_, position, _), blocker)| blockers[position] = blocker);
-        }
-        blockers
-    }
-
     /// A full account of why the app's next request waits, if one does.
     pub fn explain(&mut self, app: &str) -> Option<Explanation> {
-        let (partition, app) = self.registry.live_app(app)?;
-        let app = app.id;
-        self.actors.ask(partition, move |state, now| partition::explain(state, app, now))
+        ExplainQuery::new(app.into()).finish(self, usize::MAX)
     }
 
     /// Recomputes every total from the allocations. It takes time in proportion to the cluster.

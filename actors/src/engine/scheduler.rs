@@ -1,5 +1,6 @@
 //! The [`Engine`] on a thread of its own, in wall-clock time.
 
+use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use tokio::sync::oneshot;
 
 use super::inbox::Inbox;
 use super::storage::{Storage, await_answer};
-use super::{Engine, Fork};
+use super::{BlockersQuery, Engine, ExplainQuery, Fork, Query};
 use crate::audit::AuditError;
 use crate::model::{
     Blocker, Command, Config, Event, Explanation, Fault, NominatedTask, Receipt, Refusal, TaskId,
@@ -22,6 +23,9 @@ const NEW_APPS_PER_STEP: usize = 4000;
 
 /// Steps that may wait for the commit thread. The engine then waits too, which bounds memory.
 const UNCOMMITTED_STEPS_MAX: usize = 64;
+
+/// The work of a query between two steps, in reads of a node. It takes well under a millisecond.
+const READS_PER_SLICE: usize = 4000;
 
 const COMMIT_THREAD_LIVES: &str = "the commit thread outlives the scheduler's";
 
@@ -139,19 +143,19 @@ impl Scheduler {
         async { answer.await.unwrap_or_default() }
     }
 
-    /// See [`Engine::blockers`].
+    /// As [`Engine::blockers`], while scheduling goes on.
     pub fn blockers(
         &self,
         apps: Vec<Arc<str>>,
     ) -> impl Future<Output = Vec<Option<Blocker>>> + use<> {
         let count = apps.len();
-        let answer = self.call(Call::Query, Box::new(move |engine| engine.blockers(&apps)));
+        let answer = self.in_slices(BlockersQuery::of_apps(apps));
         async move { answer.await.unwrap_or_else(|_| vec![None; count]) }
     }
 
-    /// See [`Engine::explain`].
+    /// As [`Engine::explain`], while scheduling goes on.
     pub fn explain(&self, app: Arc<str>) -> impl Future<Output = Option<Explanation>> + use<> {
-        let answer = self.call(Call::Query, Box::new(move |engine| engine.explain(&app)));
+        let answer = self.in_slices(ExplainQuery::new(app));
         async { answer.await.ok().flatten() }
     }
 
@@ -167,6 +171,23 @@ impl Scheduler {
             answer.await.unwrap_or_else(|_| {
                 Err(AuditError("the scheduler has stopped, or waits for the disk".into()))
             })
+        }
+    }
+
+    /// Each slice is a call of its own, so commands that come meanwhile wait for one slice at most.
+    fn in_slices<Q: Query>(
+        &self,
+        mut query: Q,
+    ) -> impl Future<Output = Result<Q::Answer, Fault>> + use<Q> {
+        let scheduler = self.clone();
+        async move {
+            loop {
+                let slice = move |engine: &mut Engine| query.resume(engine, READS_PER_SLICE);
+                match scheduler.call(Call::Query, Box::new(slice)).await? {
+                    ControlFlow::Break(answer) => return Ok(answer),
+                    ControlFlow::Continue(rest) => query = rest,
+                }
+            }
         }
     }
 
@@ -215,6 +236,11 @@ fn schedule(mut engine: Engine, mut inbox: Inbox<Call>, steps: &Sender<Step>) {
             }
         }
         engine.step();
+        if !answers.is_empty() && !queries.is_empty() {
+            // The commands are committed while the queries run.
+            let step = Step { events: engine.take_events(), answers: std::mem::take(&mut answers) };
+            steps.send(step).expect(COMMIT_THREAD_LIVES);
+        }
         answers.extend(queries.into_iter().map(|query| query(&mut engine)));
         let step = Step { events: engine.take_events(), answers };
         steps.send(step).expect(COMMIT_THREAD_LIVES);

@@ -1,6 +1,8 @@
+use std::ops::ControlFlow;
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::Engine;
+use super::{BlockersQuery, Engine, ExplainQuery, Query};
 use crate::model::*;
 use crate::registry::STORED_BYTES_MAX;
 
@@ -31,4 +33,89 @@ fn a_user_with_too_many_stored_commands_is_refused_until_they_end() {
     let forgot =
         |event: &Event| matches!(event, Event::AppForgotten(app) if &**app.name() == "huge");
     assert!(engine.take_events().iter().any(forgot));
+}
+
+fn cpus(count: i64) -> Resources {
+    Resources::ZERO.with(ResourceId::CPU, count * 1000)
+}
+
+/// App `n` has one task of `n` MiB, which runs for `n` minutes at most.
+fn submit_timed(engine: &mut Engine, apps: std::ops::Range<u32>) {
+    let owner = Arc::new(Identity { user: "ann".into(), groups: Vec::new() });
+    let app = |number: u32| {
+        let task = cpus(1).with(ResourceId::MEMORY, i64::from(number) << 20);
+        let name = format!("a{number}").into();
+        let app = AppRequest::new(name, Arc::clone(&owner), vec![TaskGroup::new(1, task)]);
+        AppRequest { time_limit: Some(Duration::from_secs(60) * number), ..app }
+    };
+    engine.execute(Command::Submit(apps.map(app).collect())).unwrap();
+    engine.settle();
+}
+
+/// Apps 1 to 1,000 fill 500 nodes, and 1,001 to 1,100 wait.
+fn full_cluster() -> Engine {
+    let mut engine = Engine::new(Config::default());
+    let node = |number| NodeRequest {
+        name: format!("n{number}").into(),
+        partition: PartitionConfig::DEFAULT_NAME.into(),
+        capacity: cpus(2).with(ResourceId::MEMORY, 1 << 40).with(ResourceId::SLOTS, UNLIMITED),
+        labels: Default::default(),
+        runs_commands: false,
+        overcommit: false,
+    };
+    engine.execute(Command::AddNodes((0..500).map(node).collect())).unwrap();
+    submit_timed(&mut engine, 1..1001);
+    submit_timed(&mut engine, 1001..1101);
+    engine
+}
+
+/// Gives the answer and the number of slices. `between` runs after each but the last.
+fn in_slices<Q: Query>(
+    engine: &mut Engine,
+    mut query: Q,
+    mut between: impl FnMut(&mut Engine, usize),
+) -> (Q::Answer, usize) {
+    let mut slices = 0;
+    loop {
+        slices += 1;
+        match query.resume(engine, 100) {
+            ControlFlow::Break(answer) => return (answer, slices),
+            ControlFlow::Continue(rest) => query = rest,
+        }
+        between(engine, slices);
+    }
+}
+
+#[test]
+fn a_slice_of_a_query_reads_only_its_share_of_the_nodes_and_tasks() {
+    let mut engine = full_cluster();
+    let (why, slices) = in_slices(&mut engine, ExplainQuery::new("a1100".into()), |_, _| {});
+    let why = why.unwrap();
+    assert_eq!((why.place.position, why.place.waiting_apps), (100, 100));
+    assert_eq!(why.expected_start, Some(Time::ZERO + Duration::from_secs(100 * 60)));
+    // Three passes over the nodes and one over the tasks, and then some for the line and the forecast.
+    assert!(((3 * 500 + 2 * 1000) / 100 + 8..100).contains(&slices), "{slices}");
+
+    let apps = (1001..1101).map(|number| format!("a{number}").into());
+    let (blockers, slices) = in_slices(&mut engine, BlockersQuery::of_apps(apps), |_, _| {});
+    assert!(blockers.iter().all(|blocker| {
+        matches!(blocker, Some(Blocker::NoNodeFits(Some(census))) if census.nodes == 500)
+    }));
+    assert!(slices >= 100 * 500 / 100, "{slices}");
+}
+
+#[test]
+fn an_app_is_explained_while_apps_and_nodes_go() {
+    let mut engine = full_cluster();
+    let change = |engine: &mut Engine, slice| {
+        let app = format!("a{}", 1000 + slice).into();
+        engine.execute(Command::Cancel { app, managed: ManagedTasks::ReleaseNow }).unwrap();
+        let app = format!("a{slice}").into();
+        engine.execute(Command::Cancel { app, managed: ManagedTasks::ReleaseNow }).unwrap();
+        engine.execute(Command::RemoveNode(format!("n{slice}").into())).unwrap();
+        engine.settle();
+    };
+    let (why, slices) = in_slices(&mut engine, ExplainQuery::new("a1100".into()), change);
+    assert!(slices > 30 && why.unwrap().expected_start.is_some());
+    engine.audit().unwrap();
 }

@@ -24,5 +24,5 @@ mod state;
 mod wake;
 
 pub(crate) use self::actor::{PartitionActor, Question};
-pub(crate) use self::explain::{blockers, explain, task_blockers};
+pub(crate) use self::explain::{BlockerSearch, Budget, Explainer};
 pub(crate) use self::state::Partition;

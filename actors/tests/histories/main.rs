@@ -10,6 +10,7 @@ mod loans;
 mod mirror;
 mod order;
 mod promises;
+mod queries;
 mod rules;
 mod runner;
 mod seeds;

@@ -12,6 +12,7 @@ use crate::crashes::Crashes;
 use crate::history::{History, Input, Instant, Mode};
 use crate::mirror::{Checked, Mirror, Run, require};
 use crate::promises::{self, Evicted};
+use crate::queries::{UnderWay, check_slices};
 use crate::{loans, order, trace};
 
 /// A cluster that is left alone and is not at rest after this many instants is in a loop.
@@ -60,6 +61,7 @@ pub struct Runner<'a> {
     logged: Seq,
     /// Which of the waiting apps is asked why it waits.
     explained: Option<Index>,
+    queries: UnderWay,
     /// The apps that have evicted, and have had nothing placed since.
     owed: BTreeSet<Arc<str>>,
     /// The apps that could run when [`LAPSES_FIT_UNTIL`] had passed.
@@ -82,6 +84,7 @@ impl<'a> Runner<'a> {
             apps: 0,
             logged: Seq::default(),
             explained: None,
+            queries: UnderWay::default(),
             owed: BTreeSet::new(),
             in_time: None,
             coverage: Coverage::default(),
@@ -171,6 +174,7 @@ impl<'a> Runner<'a> {
         if self.traces {
             println!("crash");
         }
+        self.queries = UnderWay::default();
         self.engine =
             self.crashes.as_mut().expect("the history has crashes").restart(&self.mirror)?;
         self.engine.audit().map_err(|fault| format!("after a restart, {fault}"))
@@ -195,6 +199,7 @@ impl<'a> Runner<'a> {
     fn step(&mut self) -> Checked<Vec<Event>> {
         let overlaps = self.engine.next_round_overlaps();
         self.engine.step();
+        self.queries.resume(&mut self.engine)?;
         let mut events = self.take_events()?;
         if overlaps {
             events.sort_by_key(|event| placement(event).is_none());
@@ -379,7 +384,13 @@ impl<'a> Runner<'a> {
         let Some(which) = self.explained.filter(|_| !waiting.is_empty()) else { return Ok(()) };
         let app = which.get(&waiting);
         let explained = self.engine.explain(app).is_some_and(|why| !why.blockers.is_empty());
-        require(explained, "a wait was not explained")
+        require(explained, "a wait was not explained")?;
+        // Small slices are slow, so only some instants have them.
+        if !self.logged.0.is_multiple_of(3) {
+            return Ok(());
+        }
+        self.queries.begin(&mut self.engine, app, &waiting, self.logged.0 as usize % 16);
+        check_slices(&mut self.engine, app)
     }
 
     fn could_run(&self) -> Vec<Arc<str>> {

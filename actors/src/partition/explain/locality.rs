@@ -1,6 +1,7 @@
 //! Whether a request holds out for a better place than it could have.
 
-use super::blockers::binding;
+use super::budget::Budget;
+use super::quotas::binding;
 use crate::model::{Blocker, Node, Tiers, Time};
 use crate::partition::placement::delay::OpenTiers;
 use crate::partition::placement::{delay, gang, tiers};
@@ -12,6 +13,7 @@ pub(super) fn delay_blocker(
     class: &RequestClass,
     requests: &AppRequests,
     now: Time,
+    budget: &mut Budget,
 ) -> Option<Blocker> {
     let mut open_tiers = delay::open_tiers(state, &class.ask, requests, now);
     let OpenTiers { shape, open, next } = open_tiers.find(|task| task.next.is_some())?;
@@ -30,6 +32,7 @@ pub(super) fn delay_blocker(
             (0..open).flat_map(|tier| state.node_cache.around(names, tier)).collect()
         }
     };
+    budget.spend(candidates.len());
     let mut nodes =
         candidates.into_iter().filter_map(|id| state.node_cache.node(id).map(|node| &**node));
     nodes.find(takes).is_none().then_some(Blocker::LocalityDelay {

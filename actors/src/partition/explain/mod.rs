@@ -1,118 +1,274 @@
 //! Says why work waits, from the reasons that the checks return, under the holds of the last round.
+//!
+//! A question is answered in slices, and scheduling goes on between them. So it keeps nothing that refers
+//! into the state, and the parts of a long answer may be of different instants.
 
 mod blockers;
+mod budget;
+mod census;
+mod expected_start;
 mod locality;
-mod outlook;
+mod occupants;
+mod position;
+mod quotas;
 mod remedies;
 
+use std::sync::Arc;
+use std::task::{Poll, ready};
+
+use self::blockers::resume_first_blocker;
 pub(super) use self::blockers::{Censuses, first_blocker};
-use self::blockers::{node_blocker, quota_blockers};
+pub(crate) use self::budget::Budget;
+use self::census::NodeCount;
+use self::expected_start::ExpectedStart;
 use self::locality::delay_blocker;
-use self::outlook::{expected_start, occupants, place_in_line};
-use self::remedies::remedies_for_nodes;
+use self::occupants::Occupants;
+use self::position::Position;
+use self::quotas::quota_blockers;
+use self::remedies::{RemediesOnOneNode, remedies_for_nodes};
 use super::actions::preempt;
 use super::checks::admission;
 use super::placement::delay;
-use super::state::{Nomination, OpenGang, Partition, RequestClass};
+use super::state::{AppRequests, Ask, Nomination, OpenGang, Partition, Place, RequestClass};
 use crate::model::{
-    AppId, Blocker, Explanation, NoLoan, QueuePosition, Remedy, ResourceId, Resources, TaskId, Time,
+    AppId, Blocker, Explanation, NoLoan, QueuePosition, Remedy, ResourceId, Resources, Shape,
+    TaskId, Time,
 };
 
-/// Nodes that one question about many apps may look at. Scheduling waits meanwhile.
+/// Nodes that one question about many apps may look at in all.
 const CENSUS_READS_MAX: usize = 200_000;
 
-/// The first blocker of each app's next request.
-pub(crate) fn blockers(state: &Partition, apps: &[AppId], now: Time) -> Vec<Option<Blocker>> {
-    let mut censuses = Censuses::with_budget(CENSUS_READS_MAX);
-    let blocker = |&app| {
-        transition(state, app).or_else(|| {
-            let (_, class, requests) = state.pending.first_of(app)?;
-            first_blocker(state, class, requests, &mut censuses, now)
-        })
-    };
-    apps.iter().map(blocker).collect()
+/// About what it costs to check an app's quotas, in reads of a node.
+const READS_PER_APP: usize = 16;
+
+/// A search for the first blocker of some tasks, or of their apps' next requests.
+#[derive(Debug)]
+pub(crate) struct BlockerSearch {
+    subjects: Vec<(AppId, Option<TaskId>)>,
+    /// For the first of the subjects.
+    found: Vec<Option<Blocker>>,
+    censuses: Censuses,
 }
 
-/// As [`blockers`], for single tasks.
-pub(crate) fn task_blockers(
-    state: &Partition,
-    tasks: &[(AppId, TaskId)],
-    now: Time,
-) -> Vec<Option<Blocker>> {
-    let mut censuses = Censuses::with_budget(CENSUS_READS_MAX);
-    let blocker = |&(app, mut task): &(AppId, TaskId)| {
-        let gangs = state.accounting.open_gangs();
-        if gangs.has_changed(app) {
-            // The next round may well start the task.
-            return None;
-        } else if let Some(gang) = gangs.get(app)
-            && gang.role_of_waiting(task).is_some_and(|role| gang.withholds(role))
-        {
-            let Some(first) = gang.request_task() else { return Some(without_request(gang)) };
-            task = first;
-        }
-        let Some((id, rank)) = state.pending.class_with(app, task) else {
-            return transition(state, app);
-        };
-        let class = &state.pending[id];
-        first_blocker(state, class, class.requests_of(rank), &mut censuses, now)
-    };
-    tasks.iter().map(blocker).collect()
-}
-
-pub(crate) fn explain(state: &Partition, app: AppId, now: Time) -> Option<Explanation> {
-    if let Some(blocker) = transition(state, app) {
-        let request = nomination_of(state, app).map(|nomination| &nomination.request);
-        return Some(Explanation {
-            tasks: request.map_or(0, |request| request.ask.tasks),
-            asked: request.map_or(Resources::ZERO, |request| *request.ask.total.resources()),
-            waiting_since: request.map_or(now, |request| request.since),
-            blockers: vec![blocker],
-            occupants: Vec::new(),
-            place: QueuePosition::default(),
-            remedies: Vec::new(),
-            expected_start: None,
-            holds: request.is_some(),
-            may_evict_from: None,
-            no_loan: None,
-        });
+impl BlockerSearch {
+    pub fn new() -> Self {
+        let censuses = Censuses::with_budget(CENSUS_READS_MAX);
+        Self { subjects: Vec::new(), found: Vec::new(), censuses }
     }
-    let (place, class, requests) = state.pending.first_of(app)?;
-    let mut blockers: Vec<_> = quota_blockers(state, class, now).collect();
-    let on_nodes = node_blocker(state, class, now);
-    let mut remedies: Vec<_> =
-        blockers.iter().map(|blocker| remedies::for_quota(blocker, class, now)).collect();
-    remedies.extend(
-        on_nodes
-            .iter()
-            .map(|(blocker, shape)| remedies_for_nodes(state, blocker, shape, class, now)),
-    );
-    let occupants = occupants(state, class, on_nodes.as_ref().map(|&(_, shape)| shape));
-    let holds_out =
-        on_nodes.is_none().then(|| delay_blocker(state, class, requests, now)).flatten();
-    remedies.extend(holds_out.iter().map(|_| vec![Remedy::SkipLocalityDelay]));
-    let expected_start = holds_out.is_none().then(|| expected_start(state, app, place, class, now));
-    remedies::agree_on_less(&mut remedies);
-    blockers.extend(on_nodes.map(|(blocker, _)| blocker).or(holds_out));
-    let hold = state
-        .holds
-        .iter()
-        .find(|(_, hold)| hold.app.id == app && hold.ask.total == class.ask.total);
-    let patient_until = delay::holds_out_until(state, class, now).unwrap_or(Time::ZERO);
-    Some(Explanation {
-        tasks: class.ask.tasks,
-        asked: *class.ask.total.resources(),
-        waiting_since: requests.since,
-        blockers,
-        occupants,
-        place: place_in_line(state, class.terms.leaf, place.0),
-        remedies,
-        expected_start: expected_start.flatten(),
-        holds: hold.is_some(),
-        no_loan: no_loan(state, class, now),
-        may_evict_from: preempt::may_evict_from(state, class, requests)
-            .map(|from| from.max(patient_until)),
-    })
+
+    pub fn add(&mut self, app: AppId, task: Option<TaskId>) {
+        self.subjects.push((app, task));
+    }
+
+    /// Gives a blocker or none for each subject, in the order that they were added.
+    pub fn resume(
+        &mut self,
+        state: &Partition,
+        now: Time,
+        budget: &mut Budget,
+    ) -> Poll<Vec<Option<Blocker>>> {
+        while let Some(&(app, task)) = self.subjects.get(self.found.len()) {
+            ready!(budget.check());
+            let blocker = match request_of(state, app, task) {
+                Subject::Request(class, requests) => {
+                    let censuses = &mut self.censuses;
+                    ready!(resume_first_blocker(state, class, requests, censuses, now, budget))
+                }
+                Subject::Settled(blocker) => blocker,
+            };
+            self.found.push(blocker);
+            budget.spend(READS_PER_APP);
+        }
+        Poll::Ready(std::mem::take(&mut self.found))
+    }
+}
+
+enum Subject<'a> {
+    Request(&'a RequestClass, &'a AppRequests),
+    /// No request is pending, and this is the answer.
+    Settled(Option<Blocker>),
+}
+
+/// The request that the task waits in, or without a task the app's next.
+fn request_of(state: &Partition, app: AppId, task: Option<TaskId>) -> Subject<'_> {
+    let Some(mut task) = task else {
+        return match (transition(state, app), state.pending.first_of(app)) {
+            (None, Some((_, class, requests))) => Subject::Request(class, requests),
+            (blocker, _) => Subject::Settled(blocker),
+        };
+    };
+    let gangs = state.accounting.open_gangs();
+    if gangs.has_changed(app) {
+        // The next round may well start the task.
+        return Subject::Settled(None);
+    } else if let Some(gang) = gangs.get(app)
+        && gang.role_of_waiting(task).is_some_and(|role| gang.withholds(role))
+    {
+        let Some(first) = gang.request_task() else {
+            return Subject::Settled(Some(without_request(gang)));
+        };
+        task = first;
+    }
+    let Some((id, rank)) = state.pending.class_with(app, task) else {
+        return Subject::Settled(transition(state, app));
+    };
+    let class = &state.pending[id];
+    Subject::Request(class, class.requests_of(rank))
+}
+
+/// Works out the full explanation of an app's next request.
+#[derive(Debug)]
+pub(crate) struct Explainer {
+    app: AppId,
+    findings: Option<Box<Findings>>,
+    /// How often the app has had another next request than in the slice before.
+    restarts: u32,
+}
+
+impl Explainer {
+    pub fn new(app: AppId) -> Self {
+        Self { app, findings: None, restarts: 0 }
+    }
+
+    pub fn resume(
+        &mut self,
+        state: &Partition,
+        now: Time,
+        budget: &Budget,
+    ) -> Poll<Option<Explanation>> {
+        if let Some(blocker) = transition(state, self.app) {
+            return Poll::Ready(Some(explain_transition(state, self.app, blocker, now)));
+        }
+        let Some((place, class, requests)) = state.pending.first_of(self.app) else {
+            return Poll::Ready(None);
+        };
+        if self.findings.take_if(|findings| !Arc::ptr_eq(&findings.ask, &class.ask)).is_some() {
+            self.restarts += 1;
+        }
+        // Slices double at each restart, so that an app whose requests keep starting gets its answer.
+        let budget =
+            &mut Budget::new(budget.left().saturating_mul(2usize.saturating_pow(self.restarts)));
+        let findings = self.findings.get_or_insert_with(|| Box::new(Findings::new(&class.ask)));
+        findings.resume(state, place, class, requests, now, budget).map(Some)
+    }
+}
+
+/// The parts of an explanation that take long, in the order that they are worked out.
+#[derive(Debug)]
+struct Findings {
+    ask: Arc<Ask>,
+    /// `None` once it has given the next two.
+    count: Option<NodeCount>,
+    on_nodes: Option<(Blocker, Arc<Shape>)>,
+    locality_delay: Option<Blocker>,
+    on_one_node: RemediesOnOneNode,
+    occupants: Occupants,
+    position: Position,
+    expected_start: Option<ExpectedStart>,
+}
+
+impl Findings {
+    fn new(ask: &Arc<Ask>) -> Self {
+        Self {
+            ask: Arc::clone(ask),
+            count: Some(NodeCount::new(ask)),
+            on_nodes: None,
+            locality_delay: None,
+            on_one_node: RemediesOnOneNode::default(),
+            occupants: Occupants::default(),
+            position: Position::new(),
+            expected_start: None,
+        }
+    }
+
+    fn resume(
+        &mut self,
+        state: &Partition,
+        place: Place,
+        class: &RequestClass,
+        requests: &AppRequests,
+        now: Time,
+        budget: &mut Budget,
+    ) -> Poll<Explanation> {
+        if let Some(count) = &mut self.count {
+            self.on_nodes = ready!(count.resume(state, class, now, budget));
+            self.count = None;
+            if self.on_nodes.is_none() {
+                self.locality_delay = delay_blocker(state, class, requests, now, budget);
+            }
+        }
+        let crowded_out = self.on_nodes.as_ref().map(|(_, shape)| &**shape);
+        if let Some(shape) = crowded_out {
+            ready!(self.on_one_node.resume(state, shape, class, now, budget));
+        }
+        ready!(self.occupants.resume(state, class, crowded_out, budget));
+        ready!(self.position.resume(state, class.terms.leaf, place, budget));
+        if let Some(ahead) = self.position.take_requests_ahead()
+            && self.locality_delay.is_none()
+        {
+            self.expected_start = Some(ExpectedStart::new(state, class, ahead, now));
+        }
+        let expected_start = match &mut self.expected_start {
+            Some(forecast) => ready!(forecast.resume(state, requests.app.id, class, budget)),
+            None => None,
+        };
+        Poll::Ready(Explanation { expected_start, ..self.explanation(state, class, requests, now) })
+    }
+
+    fn explanation(
+        &self,
+        state: &Partition,
+        class: &RequestClass,
+        requests: &AppRequests,
+        now: Time,
+    ) -> Explanation {
+        let mut blockers: Vec<_> = quota_blockers(state, class, now).collect();
+        let mut remedies: Vec<_> =
+            blockers.iter().map(|blocker| remedies::for_quota(blocker, class, now)).collect();
+        if let Some((blocker, shape)) = &self.on_nodes {
+            remedies.push(remedies_for_nodes(blocker, shape, class, &self.on_one_node, now));
+            blockers.push(blocker.clone());
+        }
+        if let Some(blocker) = &self.locality_delay {
+            remedies.push(vec![Remedy::SkipLocalityDelay]);
+            blockers.push(blocker.clone());
+        }
+        remedies::agree_on_less(&mut remedies);
+        let mut holds = state.holds.iter().map(|(_, hold)| hold);
+        let patient_until = delay::holds_out_until(state, class, now).unwrap_or(Time::ZERO);
+        Explanation {
+            tasks: class.ask.tasks,
+            asked: *class.ask.total.resources(),
+            waiting_since: requests.since,
+            blockers,
+            occupants: self.occupants.found(),
+            place: self.position.found(),
+            remedies,
+            expected_start: None,
+            holds: holds
+                .any(|hold| hold.app.id == requests.app.id && hold.ask.total == class.ask.total),
+            no_loan: no_loan(state, class, now),
+            may_evict_from: preempt::may_evict_from(state, class, requests)
+                .map(|from| from.max(patient_until)),
+        }
+    }
+}
+
+fn explain_transition(state: &Partition, app: AppId, blocker: Blocker, now: Time) -> Explanation {
+    let request = nomination_of(state, app).map(|nomination| &nomination.request);
+    Explanation {
+        tasks: request.map_or(0, |request| request.ask.tasks),
+        asked: request.map_or(Resources::ZERO, |request| *request.ask.total.resources()),
+        waiting_since: request.map_or(now, |request| request.since),
+        blockers: vec![blocker],
+        occupants: Vec::new(),
+        place: QueuePosition::default(),
+        remedies: Vec::new(),
+        expected_start: None,
+        holds: request.is_some(),
+        may_evict_from: None,
+        no_loan: None,
+    }
 }
 
 fn nomination_of(state: &Partition, app: AppId) -> Option<&Nomination> {

@@ -2,15 +2,19 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::task::Poll;
 
-use super::blockers::{binding, obstacle};
+use super::budget::{Budget, Pass};
+use super::census::obstacle;
+use super::quotas::binding;
 use crate::model::{
-    Blocker, Holder, Misfit, Node, NodeResources, Remedy, ResourceId, Resources, Selector, Shape,
+    Blocker, Holder, Misfit, NodeId, Remedy, ResourceId, ResourceSet, Resources, Selector, Shape,
     Time,
 };
 use crate::partition::checks::filter;
 use crate::partition::checks::filter::Unfit;
 use crate::partition::placement::gang;
+use crate::partition::placement::overlay::ClusterOverlay;
 use crate::partition::state::{Partition, RequestClass};
 use crate::policy::Score;
 
@@ -68,19 +72,11 @@ fn for_hold(holder: &Holder, now: Time) -> impl Iterator<Item = Remedy> {
     backfill.into_iter().chain([Remedy::EndHold { app: Arc::clone(&holder.app) }])
 }
 
-/// A node that lacks something, and how much of the task that is.
-struct Shortfall<'a> {
-    node: &'a Node,
-    resources: NodeResources,
-    lacking: Vec<ResourceId>,
-    part: Score,
-}
-
 pub(super) fn remedies_for_nodes(
-    state: &Partition,
     blocker: &Blocker,
     shape: &Shape,
     class: &RequestClass,
+    on_one_node: &RemediesOnOneNode,
     now: Time,
 ) -> Vec<Remedy> {
     let (census, needed, fitting) = match blocker {
@@ -97,7 +93,7 @@ pub(super) fn remedies_for_nodes(
         return remedies;
     }
     if class.ask.tasks == 1 {
-        remedies.extend(remedies_on_one_node(state, shape, class, now));
+        remedies.extend(on_one_node.found());
     } else if (1..needed).contains(&fitting) {
         remedies.push(Remedy::LowerMin { to: fitting });
     }
@@ -106,61 +102,86 @@ pub(super) fn remedies_for_nodes(
     remedies
 }
 
-fn remedies_on_one_node(
-    state: &Partition,
-    shape: &Shape,
-    class: &RequestClass,
-    now: Time,
-) -> impl Iterator<Item = Remedy> {
-    let demand = &shape.demand;
-    let (mut undrain, mut shortfalls) = (None, Vec::new());
-    let (unheld, mut lift) = (gang::unheld_overlay(state, &binding(state, class, now)), None);
-    for (node, mut resources) in unheld.scan() {
-        let violation = filter::affinity(&state.node_cache, &unheld.affinity, shape, node.id).err();
-        let eligible = filter::eligible(&state.node_cache, shape, node.id);
+/// A search for the changes that would let a request of one task start on some node.
+#[derive(Debug, Default)]
+pub(super) struct RemediesOnOneNode {
+    pass: Pass,
+    /// These two are for the node that lacks the smallest part of the task, which comes with each.
+    less: Option<(Score, Remedy)>,
+    free: Option<(Score, Remedy)>,
+    undrain: Option<Remedy>,
+    lift: Option<Remedy>,
+}
+
+impl RemediesOnOneNode {
+    pub fn resume(
+        &mut self,
+        state: &Partition,
+        shape: &Shape,
+        class: &RequestClass,
+        now: Time,
+        budget: &mut Budget,
+    ) -> Poll<()> {
+        if class.ask.tasks != 1 || self.pass.is_done() {
+            return Poll::Ready(());
+        }
+        let unheld = gang::unheld_overlay(state, &binding(state, class, now));
+        let mut pass = std::mem::take(&mut self.pass);
+        let poll = pass.resume(state.node_cache.size(), budget, |id, _| {
+            self.consider(&unheld, shape, NodeId(id));
+        });
+        self.pass = pass;
+        poll
+    }
+
+    fn consider(&mut self, unheld: &ClusterOverlay, shape: &Shape, id: NodeId) {
+        let (node_cache, demand) = (unheld.node_cache, &shape.demand);
+        let Some((node, mut resources)) = node_cache.node(id).zip(unheld.resources(id)) else {
+            return;
+        };
+        let violation = filter::affinity(node_cache, &unheld.affinity, shape, id).err();
+        let eligible = filter::eligible(node_cache, shape, id);
         if eligible.is_err() || violation.is_some() {
             let is_alone =
                 matches!((eligible, violation), (Ok(()), _) | (Err(Unfit::Unselected), None));
-            if lift.is_none() && is_alone && resources.fit(demand).is_ok() {
-                lift = Some(Remedy::Lift(obstacle(shape, node, violation)));
+            if self.lift.is_none() && is_alone && resources.fit(demand).is_ok() {
+                self.lift = Some(Remedy::Lift(obstacle(shape, node, violation)));
             }
-            continue;
+            return;
         }
         if !resources.is_open() {
             resources.set_open(true);
-            undrain = undrain.or_else(|| {
-                resources.fit(demand).ok().map(|_| Remedy::Undrain { node: Arc::clone(&node.name) })
-            });
-            continue;
+            if self.undrain.is_none() && resources.fit(demand).is_ok() {
+                self.undrain = Some(Remedy::Undrain { node: Arc::clone(&node.name) });
+            }
+            return;
         }
-        let lacking: Vec<_> =
+        let lacking: ResourceSet =
             demand.amounts().map(|(r, _)| r).filter(|&r| resources.lacks(r, demand)).collect();
         let missing =
-            |&r: &ResourceId| 1.0 - resources.largest_ask(r) as f64 / demand.resources()[r] as f64;
+            |r: ResourceId| 1.0 - resources.largest_ask(r) as f64 / demand.resources()[r] as f64;
         let part = Score::new(lacking.iter().map(missing).fold(0.0, f64::max));
-        shortfalls.push(Shortfall { node, resources, lacking, part });
+        let beats = |best: &Option<(Score, Remedy)>| best.as_ref().is_none_or(|best| part < best.0);
+        if beats(&self.less) && lacking.iter().all(|r| resources.largest_ask(r) > 0) {
+            let amounts = lacking.iter().map(|r| (r, resources.largest_ask(r))).collect();
+            self.less = Some((part, Remedy::AskForLess(amounts)));
+        }
+        if beats(&self.free)
+            && matches!(resources.fit(demand), Err(Misfit::Short(_)))
+            && node_cache.resources(id).as_ref() == Some(&resources)
+        {
+            let short = |r| {
+                (r, demand.resources()[r] - resources.largest_ask(r) - resources.free()[r].min(0))
+            };
+            let (node, amounts) = (Arc::clone(&node.name), lacking.iter().map(short).collect());
+            self.free = Some((part, Remedy::FreeOnNode { node, amounts }));
+        }
     }
-    let least = |usable: &dyn Fn(&Shortfall) -> bool| {
-        shortfalls.iter().filter(|s| usable(s)).min_by_key(|s| s.part)
-    };
-    let less = least(&|s| s.lacking.iter().all(|&r| s.resources.largest_ask(r) > 0)).map(|s| {
-        Remedy::AskForLess(s.lacking.iter().map(|&r| (r, s.resources.largest_ask(r))).collect())
-    });
-    let is_unheld =
-        |s: &Shortfall| state.node_cache.resources(s.node.id).as_ref() == Some(&s.resources);
-    let free = least(&|s| {
-        matches!(
-            filter::fit_ignoring_affinity(&state.node_cache, shape, s.node.id, &s.resources),
-            Err(Unfit::Resources(Misfit::Short(_)))
-        ) && is_unheld(s)
-    })
-    .map(|s| {
-        let amounts = s.lacking.iter().map(|&r| {
-            (r, demand.resources()[r] - s.resources.largest_ask(r) - s.resources.free()[r].min(0))
-        });
-        Remedy::FreeOnNode { node: Arc::clone(&s.node.name), amounts: amounts.collect() }
-    });
-    less.into_iter().chain(free).chain(undrain).chain(lift)
+
+    fn found(&self) -> impl Iterator<Item = Remedy> {
+        let nearest = self.less.iter().chain(&self.free).map(|(_, remedy)| remedy);
+        nearest.chain(&self.undrain).chain(&self.lift).cloned()
+    }
 }
 
 fn capacity_for(tasks: u32, shape: &Shape) -> (u32, Resources, Option<Selector>) {

@@ -20,6 +20,9 @@ const EXACT_TRIES: u32 = 16;
 /// Up to so many of some accounts' ends are sorted apart. More are soon met among all the ends.
 const ENDS_SORTED_MAX: usize = 256;
 
+/// About what it costs to start or end a task, in reads of a node.
+const READS_PER_START_OR_END: usize = 4;
+
 /// Soonest first.
 type Ends<'a> = Box<dyn Iterator<Item = (Time, RunningTaskId)> + 'a>;
 
@@ -28,6 +31,10 @@ pub(in crate::partition) struct Forecast<'a> {
     node_cache: &'a NodeCache,
     pub overlay: ClusterOverlay<'a>,
     pub at: Time,
+    /// The last instant whose tasks it has ended. That is before `at` if they were overdue.
+    pub last_end: Time,
+    /// The work that it has done, in reads of a node.
+    pub reads: usize,
     ends: Peekable<Ends<'a>>,
     /// Unless it is only about quota.
     follows_nodes: bool,
@@ -76,6 +83,8 @@ impl<'a> Forecast<'a> {
             node_cache,
             overlay,
             at: now,
+            last_end: Time::ZERO,
+            reads: 0,
             ends: (Box::new(accounting.running().ends().copied()) as Ends).peekable(),
             follows_nodes: true,
             planned,
@@ -156,7 +165,10 @@ impl<'a> Forecast<'a> {
         let demands: Vec<_> =
             ask.kinds.iter().map(|(shape, _)| Rounded::down(shape.demand.resources())).collect();
         let takes_one = |free: &Free| demands.iter().any(|demand| demand.fits_in(&free.amounts));
-        self.overlay.visit_free(takes_one, |node| tally.count(&self.overlay, node, 1));
+        self.overlay.visit_free(takes_one, |node| {
+            self.reads += 1;
+            tally.count(&self.overlay, node, 1);
+        });
         // Mixed tasks and rules can leave a request unassigned although enough is free.
         let (mut instants, mut next_try) = (0, 0);
         loop {
@@ -178,6 +190,13 @@ impl<'a> Forecast<'a> {
             if !self.advance(Some(&mut tally)) {
                 return None;
             }
+        }
+    }
+
+    /// Ends the tasks of every instant up to this one.
+    pub fn pass_ends_until(&mut self, last_end: Time) {
+        while self.next_end().is_some_and(|end| end <= last_end) {
+            self.advance(None);
         }
     }
 
@@ -231,7 +250,7 @@ impl<'a> Forecast<'a> {
     /// Ends all the tasks of the next instant, if there is one.
     fn advance(&mut self, mut tally: Option<&mut Tally>) -> bool {
         let Some(at) = self.next_end() else { return false };
-        self.at = self.at.max(at);
+        (self.at, self.last_end) = (self.at.max(at), at);
         while let Some((_, running_task)) = self.ends.next_if(|&(end, _)| end == at) {
             let task = &self.accounting.running()[running_task].allocation;
             if !task.is_opportunistic() {
@@ -268,6 +287,7 @@ impl<'a> Forecast<'a> {
 
     /// Charges for one more of an app's tasks, or one fewer.
     fn recharge(&mut self, app: AppId, demand: &Demand, sign: i64) {
+        self.reads += READS_PER_START_OR_END;
         let info = self.accounting.app(app);
         let chain = info.chain;
         let staying = i64::from(info.charged) - info.leaving[ResourceId::SLOTS];

@@ -76,11 +76,7 @@ impl<'a> ClusterOverlay<'a> {
         }
     }
 
-    pub fn scan(&self) -> impl Iterator<Item = (&'a Arc<Node>, NodeResources)> {
-        self.node_cache.nodes().filter_map(|node| Some((node, self.resources(node.id)?)))
-    }
-
-    /// What `weigh` makes of each node. It is quicker than [`ClusterOverlay::scan`], since nothing is copied.
+    /// What `weigh` makes of each node. Nothing is copied.
     pub fn weigh_all<T>(&self, weigh: impl Fn(&Node, &NodeResources) -> Option<T>) -> Vec<T> {
         let mut resources = NodeResources::default();
         let each = |node: &Arc<Node>| match self.changed.get(&node.id) {

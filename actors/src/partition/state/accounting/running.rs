@@ -273,6 +273,15 @@ impl RunningTasks {
         self.running_tasks.iter().map(|(id, running_task)| (RunningTaskId(id as u32), running_task))
     }
 
+    pub fn get(&self, id: RunningTaskId) -> Option<&RunningTask> {
+        self.running_tasks.get(id.0 as usize)
+    }
+
+    /// Every id is below this.
+    pub fn id_bound(&self) -> usize {
+        self.running_tasks.capacity()
+    }
+
     pub fn len(&self) -> usize {
         self.running_tasks.len()
     }

@@ -97,6 +97,11 @@ impl QueueTree {
         (0..).map(QueueId).zip(&self.queues).filter_map(|(id, state)| Some((id, state.as_ref()?)))
     }
 
+    /// Every id is below this.
+    pub fn id_bound(&self) -> usize {
+        self.queues.len()
+    }
+
     pub fn contains(&self, queue: QueueId) -> bool {
         self.queues.get(queue.index()).is_some_and(Option::is_some)
     }

@@ -375,6 +375,24 @@ impl Pending {
         self.waiting_apps.get(&app).map(|waiting_app| self.present_rank(waiting_app))
     }
 
+    pub fn leaf_and_rank_of(&self, app: AppId) -> Option<(QueueId, Rank)> {
+        let waiting_app = self.waiting_apps.get(&app)?;
+        Some((waiting_app.terms.leaf, self.present_rank(waiting_app)))
+    }
+
+    /// Each of a waiting app's classes, with the places of its requests there, in order.
+    pub fn places_of(
+        &self,
+        app: AppId,
+    ) -> impl Iterator<Item = (&RequestClass, impl Iterator<Item = Place>)> {
+        let waiting_app = &self.waiting_apps[&app];
+        let rank = self.present_rank(waiting_app);
+        waiting_app.classes.iter().map(move |&id| {
+            let ends = self[id].members[&waiting_app.rank].tasks.ends();
+            (&self[id], ends.map(move |end| (rank, end)))
+        })
+    }
+
     fn present_rank(&self, app: &WaitingApp) -> Rank {
         app.terms.present_rank(app.rank, app.submitted_at, self.ranked_at)
     }

@@ -166,6 +166,11 @@ impl AffinityIndex {
         self.kind(shape).map_or(&[], |kind| &kind.checks)
     }
 
+    /// Whether the other methods may be asked about the shape.
+    pub fn is_registered(&self, shape: &Shape) -> bool {
+        shape.affinity_terms.as_ref().is_none_or(|terms| self.kinds.contains_key(&terms.number))
+    }
+
     /// Whether other tasks can keep it off a node that has the resources.
     pub fn constrains(&self, shape: &Shape) -> bool {
         !self.checks(shape).is_empty()
