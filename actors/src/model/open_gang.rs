@@ -8,7 +8,7 @@
 //!   tried ahead of all other work when they come, and so are placeholders that have lost their node.
 //! - It is evicted as any gang is: elastic members first, and then whole. But losing a member in
 //!   another way stops no other, since whoever made the members decides on that.
-//! - Once none of its tasks runs, it starts whole again.
+//! - It starts whole again once none of its tasks runs, or when it gets new placeholders while no member runs.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -34,7 +34,8 @@ pub struct GangGroup {
 pub struct GangTimeouts {
     /// How long after the gang's start its placeholders are dropped.
     pub placeholders: Duration,
-    /// How long it waits to start whole. Its members are then ordinary tasks. For ever if `None`.
+    /// How long it waits to start whole. Its members are then ordinary tasks, unless its minimum is
+    /// nominated. For ever if `None`.
     pub start: Option<Duration>,
 }
 

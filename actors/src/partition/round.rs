@@ -89,10 +89,14 @@ pub(super) fn run(
             state.retry.note(RetryReason::Unfinished);
             return outlet(round.decided);
         }
+        let stamp = state.node_cache.affinity_index().now();
         let mut waker = begin(state, &mut round);
         let picks_before_holds = take_turns(state, &mut round, &mut waker, limits, outlet);
         waker.finish(state, &round);
         finish(state, &round, picks_before_holds);
+        if state.node_cache.affinity_index().partner_arrived() > stamp {
+            state.accounting.open_gangs_mut().note_partner_arrived();
+        }
     }
     if !state.pending.has_ready() && state.promotions.is_empty() {
         if limits.exclusive {

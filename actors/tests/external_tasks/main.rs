@@ -20,6 +20,8 @@ struct Cluster {
     engine: Engine,
     running: BTreeMap<(Arc<str>, TaskId), Arc<Allocation>>,
     stopping: Vec<(Arc<str>, TaskId)>,
+    /// By the last [`Cluster::run`], even if they have ended since.
+    last_placed: Vec<(Arc<str>, TaskId)>,
     /// How many apps have ended.
     ended: usize,
 }
@@ -48,7 +50,8 @@ impl Cluster {
             queue: Some(queue(name).path),
             ..AppRequest::new(name.into(), owner.clone(), Vec::new())
         };
-        let mut cluster = Self { engine, running: BTreeMap::new(), stopping: Vec::new(), ended: 0 };
+        let (running, stopping, last_placed) = Default::default();
+        let mut cluster = Self { engine, running, stopping, last_placed, ended: 0 };
         cluster.run([
             Command::AddNodes(nodes.iter().map(node).collect()),
             Command::Submit(vec![app("a"), app("b")]),
@@ -59,12 +62,16 @@ impl Cluster {
     fn run(&mut self, commands: impl IntoIterator<Item = Command>) {
         commands.into_iter().for_each(|command| drop(self.engine.execute(command).unwrap()));
         self.engine.settle();
+        self.last_placed.clear();
         for event in self.engine.take_events() {
             self.ended += usize::from(matches!(event, Event::AppEnded { .. }));
             let Event::Decision(Decision { kind, .. }) = event else { continue };
             let key = |task: &Allocation| (task.app.name().clone(), task.task);
             match kind {
-                DecisionKind::Placed(task) => drop(self.running.insert(key(&task), task)),
+                DecisionKind::Placed(task) => {
+                    self.last_placed.push(key(&task));
+                    self.running.insert(key(&task), task);
+                }
                 DecisionKind::Stopping { allocation, .. } => self.stopping.push(key(&allocation)),
                 DecisionKind::Released { allocation, .. } => {
                     drop(self.running.remove(&key(&allocation)))

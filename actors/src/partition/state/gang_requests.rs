@@ -15,7 +15,10 @@ impl Partition {
         terms: GangTerms,
         now: Time,
     ) {
-        self.take_back_minimum(app.id);
+        // A request that is enough for the new terms may be nominated, and the review decides on that.
+        if self.accounting.open_gangs().get(app.id).is_some_and(|gang| gang.is_raised_by(&terms)) {
+            self.take_back_minimum(app.id);
+        }
         self.accounting.open_gangs_mut().set(app, predicted, terms, now);
     }
 
@@ -90,7 +93,8 @@ impl Partition {
         if let Some(task) = self.accounting.open_gangs().get(app).and_then(|it| it.request_task()) {
             self.accounting.open_gangs_mut().of_mut(app).request = None;
             self.take_back(app, task);
-            // The next request may have the same lowest task, by which this one has evicted.
+            // A request may evict once, and is known by its lowest task. The gang's next request may
+            // have the same lowest task, and must not be taken for this one.
             self.preemptions.allow_all_to_evict();
         }
     }

@@ -4,6 +4,7 @@
 //! a task that is replaced within one step, as when its node is relabelled, leaves the gang as it was.
 //! A gang that is adopted after a restart needs no other treatment.
 
+mod candidates;
 mod replace;
 mod resume;
 
@@ -24,12 +25,14 @@ pub(in crate::partition) fn review(state: &mut Partition, round: &mut Round) {
     }
     let due = state.accounting.open_gangs().due(round.now);
     for &app in &due {
+        start_again(state, round, app);
         advance_phase(state, round.now, app);
         drop_needless_placeholders(state, round, app);
     }
     let is_started = |&app: &AppId| matches!(gang(state, app).phase, GangPhase::Started { .. });
     let started: Vec<_> = due.iter().copied().filter(is_started).collect();
-    // A replacement is charged twice until its placeholder has gone, so none comes before these.
+    // A member and the placeholder that it replaces are both charged until the placeholder has been
+    // released. So every gang resumes first, or a quota that they share could wrongly look used up.
     for &app in &started {
         resume_missing(state, round, app);
     }
@@ -40,7 +43,7 @@ pub(in crate::partition) fn review(state: &mut Partition, round: &mut Round) {
         if gang(state, app).is_waiting() {
             ask_for_minimum(state, app, round.now);
         }
-        let deadline = deadline(gang(state, app));
+        let deadline = deadline(state, gang(state, app));
         state.accounting.open_gangs_mut().note_reviewed(app, deadline);
     }
 }
@@ -49,21 +52,76 @@ fn gang(state: &Partition, app: AppId) -> &OpenGang {
     state.accounting.open_gangs().get(app).expect("only open gangs are reviewed")
 }
 
-fn deadline(gang: &OpenGang) -> Option<Time> {
+/// A gang whose minimum is nominated has none, since tasks may have been evicted for it.
+fn deadline(state: &Partition, gang: &OpenGang) -> Option<Time> {
     match gang.phase {
-        GangPhase::Waiting { since, .. } => gang.timeouts.start.map(|timeout| since + timeout),
+        GangPhase::Waiting { since, .. } => {
+            let timeout = gang.timeouts.start.filter(|_| !is_minimum_nominated(state, gang));
+            timeout.map(|timeout| since + timeout)
+        }
         GangPhase::Started { since } => {
             let has_placeholders = |group: &GangGroupTasks| {
                 !group.running_placeholders.is_empty() || !group.waiting_placeholders.is_empty()
             };
             gang.groups.iter().any(has_placeholders).then(|| since + gang.timeouts.placeholders)
         }
-        GangPhase::GaveUp => None,
+        GangPhase::Lapsed | GangPhase::GaveUp => None,
     }
 }
 
-fn is_overdue(gang: &OpenGang, now: Time) -> bool {
-    deadline(gang).is_some_and(|deadline| deadline <= now)
+fn is_overdue(state: &Partition, gang: &OpenGang, now: Time) -> bool {
+    deadline(state, gang).is_some_and(|deadline| deadline <= now)
+}
+
+fn is_minimum_nominated(state: &Partition, gang: &OpenGang) -> bool {
+    gang.request.is_some() && !nominated_tasks(state, gang).is_empty()
+}
+
+/// Whether a member runs or is nominated, for a gang that is not waiting.
+fn has_placed_member(state: &Partition, gang: &OpenGang) -> bool {
+    gang.groups.iter().any(|group| group.running_members > 0)
+        || !nominated_tasks(state, gang).is_empty()
+}
+
+/// A gang that gets new placeholders while no member has a node must be whole again. It keeps the
+/// placeholders that still run if the rest of its minimum fits at once, as when its only member's
+/// bind was taken back. Otherwise it gives them up, and waits.
+fn start_again(state: &mut Partition, round: &mut Round, app: AppId) {
+    let gang = gang(state, app);
+    let has_new_placeholders = gang.has_new_terms
+        && gang.groups.iter().any(|group| !group.waiting_placeholders.is_empty());
+    let has_started = matches!(gang.phase, GangPhase::Started { .. } | GangPhase::Lapsed);
+    if !has_new_placeholders || !has_started || has_placed_member(state, gang) {
+        return;
+    }
+    let (now, group_count) = (round.now, gang.groups.len());
+    if gang.running().next().is_some()
+        && let Some(rest) = rest_of_minimum(gang)
+        && resume::start_together(state, round, app, &rest)
+    {
+        return state.set_gang_phase(app, GangPhase::Started { since: now }, now);
+    }
+    for group in 0..group_count {
+        stop_placeholders(state, round, app, group, u32::MAX);
+    }
+    state.set_gang_phase(app, GangPhase::Waiting { since: now, asked: None }, now);
+}
+
+/// The waiting tasks that make up the minimum beside the running placeholders, if there are enough.
+fn rest_of_minimum(gang: &OpenGang) -> Option<TaskSet> {
+    let mut tasks = TaskSet::default();
+    for group in &gang.groups {
+        let missing = group.min.saturating_sub(group.running_placeholders.len() as u32);
+        let placeholders = missing.saturating_sub(group.waiting_members.len());
+        if group.waiting_placeholders.len() < placeholders {
+            return None;
+        }
+        let members = group.waiting_members.lowest(missing);
+        for range in members.chain(group.waiting_placeholders.lowest(placeholders)) {
+            tasks.insert(range);
+        }
+    }
+    Some(tasks)
 }
 
 fn advance_phase(state: &mut Partition, now: Time, app: AppId) {
@@ -73,31 +131,33 @@ fn advance_phase(state: &mut Partition, now: Time, app: AppId) {
         GangPhase::Waiting { .. } => match gang.running().map(|id| running[id].since).min() {
             Some(since) => GangPhase::Started { since },
             None if has_no_minimum => GangPhase::Started { since: now },
-            None if is_overdue(gang, now) => GangPhase::GaveUp,
+            None if is_overdue(state, gang, now) => GangPhase::GaveUp,
             None => return,
         },
         GangPhase::Started { .. } => {
-            let has_member = gang.groups.iter().any(|group| group.running_members > 0);
-            if has_member || has_no_minimum || !nominated_tasks(state, gang).is_empty() {
+            if has_no_minimum || has_placed_member(state, gang) {
                 return;
             } else if gang.running().next().is_none() {
                 GangPhase::Waiting { since: now, asked: None }
-            } else if is_overdue(gang, now) {
-                // Without its placeholders it might never have the tasks to start whole again.
-                GangPhase::GaveUp
+            } else if is_overdue(state, gang, now) {
+                GangPhase::Lapsed
             } else {
                 return;
             }
         }
-        GangPhase::GaveUp => return,
+        GangPhase::Lapsed | GangPhase::GaveUp => return,
     };
     state.set_gang_phase(app, next, now);
 }
 
 /// Drops the waiting placeholders that members or newer ones have made needless, and all after a timeout.
 fn drop_needless_placeholders(state: &mut Partition, round: &mut Round, app: AppId) {
-    let has_timed_out =
-        gang(state, app).phase == GangPhase::GaveUp || is_overdue(gang(state, app), round.now);
+    // A nominated minimum has the oldest placeholders, and dropping one would cancel the nomination.
+    if is_minimum_nominated(state, gang(state, app)) {
+        return;
+    }
+    let has_timed_out = matches!(gang(state, app).phase, GangPhase::Lapsed | GangPhase::GaveUp)
+        || is_overdue(state, gang(state, app), round.now);
     for position in 0..gang(state, app).groups.len() {
         let group = &gang(state, app).groups[position];
         let needless = if has_timed_out {
@@ -149,7 +209,11 @@ fn ask_for_minimum(state: &mut Partition, app: AppId, now: Time) {
     let gang = gang(state, app);
     if !gang.can_ask() {
         return state.take_back_minimum(app);
-    } else if gang.request.is_some() {
+    }
+    let minimum: u64 = gang.groups.iter().map(|group| u64::from(group.min)).sum();
+    // A request from before the minimum was lowered stands only while it is nominated.
+    let is_current = gang.request.as_ref().is_some_and(|it| u64::from(it.len()) == minimum);
+    if is_current || is_minimum_nominated(state, gang) {
         return;
     }
     let mut tasks = TaskSet::default();
@@ -160,6 +224,7 @@ fn ask_for_minimum(state: &mut Partition, app: AppId, now: Time) {
             tasks.insert(range);
         }
     }
+    state.take_back_minimum(app);
     if let Some(ask) = Ask::of_all(&tasks) {
         state.queue_minimum(app, tasks, ask, now);
     }
@@ -181,17 +246,45 @@ fn resume_missing(state: &mut Partition, round: &mut Round, app: AppId) {
     }
 }
 
-/// A member that fits in place of no placeholder tries the other nodes. Either way one placeholder
-/// goes, and its end brings another review, in which that member has the first claim on what it held.
+/// A member that fits in place of no placeholder tries the other nodes.
 fn replace_placeholders(state: &mut Partition, round: &mut Round, app: AppId) {
-    for (group, missing) in missing_members(state, app).into_iter().enumerate() {
-        if gang(state, app).groups[group].running_placeholders.is_empty() {
-            continue;
+    if gang(state, app).groups.iter().all(|group| group.running_placeholders.is_empty()) {
+        return;
+    }
+    // A member may have to be near one of a later group, so a pass that places any is repeated.
+    loop {
+        let picks = round.picks;
+        for (group, missing) in missing_members(state, app).into_iter().enumerate() {
+            if !gang(state, app).groups[group].running_placeholders.is_empty() {
+                let unplaced = replace::replace(state, round, app, group, missing);
+                resume::start_now(state, round, app, &unplaced.into_iter().map(as_range).collect());
+            }
         }
-        let unplaced = replace::replace(state, round, app, group, missing);
-        resume::start_now(state, round, app, &unplaced.into_iter().map(as_range).collect());
+        if round.picks == picks {
+            return stop_excess_placeholders(state, round, app);
+        }
+    }
+}
+
+/// One placeholder goes for each member that is placed elsewhere or nowhere. Its end brings another
+/// review, in which an unplaced member has the first claim on what it held.
+///
+/// That is no help to a member that must be near a task which does not run yet. So its placeholder
+/// stays while no such task runs anywhere, and while any member is only nominated.
+fn stop_excess_placeholders(state: &mut Partition, round: &mut Round, app: AppId) {
+    let any_nominated = !nominated_tasks(state, gang(state, app)).is_empty();
+    for (group, unplaced) in missing_members(state, app).into_iter().enumerate() {
+        let affinity_index = state.node_cache.affinity_index();
+        let lacking = unplaced
+            .iter()
+            .filter(|(_, shape)| affinity_index.lacks_partner(shape.plain()))
+            .count();
+        if lacking > 0 {
+            state.accounting.open_gangs_mut().await_partner(app);
+        }
+        let kept = if any_nominated { unplaced.len() } else { lacking };
         let excess = gang(state, app).groups[group].excess_placeholders();
-        stop_placeholders(state, round, app, group, excess);
+        stop_placeholders(state, round, app, group, excess.saturating_sub(kept as u32));
     }
 }
 

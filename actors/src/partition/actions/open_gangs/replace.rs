@@ -5,8 +5,7 @@
 
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
-
+use super::candidates::Candidates;
 use crate::model::{AppId, Cause, Demand, Resources, RunningTaskId, Shape, TaskId};
 use crate::partition::actions::Round;
 use crate::partition::actions::preempt::nominations;
@@ -40,6 +39,8 @@ pub(super) fn replace(
         let request = state.pop_task(class, rank, task);
         state.accounting.charge(app, &request.ask.total, 1);
         state.refresh_pending(app);
+        let replaced = state.accounting.running()[placeholder].allocation.task;
+        state.accounting.open_gangs_mut().of_mut(app).groups[group].last_replaced = Some(replaced);
         round.stop(state, placeholder, Cause::Finished.into());
         round.picks += 1;
         let assignments = [assignment].into();
@@ -56,16 +57,15 @@ fn plan(
 ) -> (Vec<Replacement>, Vec<Member>) {
     let (accounting, running) = (&state.accounting, state.accounting.running());
     let gang = accounting.open_gangs().get(app).expect("the app has an open gang");
-    let mut placeholders: Vec<_> =
-        gang.groups[group].running_placeholders.values().copied().collect();
+    let group = &gang.groups[group];
+    let mut candidates = Candidates::new(&group.running_placeholders, group.last_replaced);
     let mut overlay = ClusterOverlay::new(&state.node_cache, Base::AfterStops(running));
     // What the replacements so far add to the app's use. It may be negative.
     let mut added = Resources::ZERO;
-    let (mut replacements, mut unplaced, mut unfit) =
-        (Vec::new(), Vec::new(), FxHashSet::default());
+    let (mut replacements, mut unplaced) = (Vec::new(), Vec::new());
     for (task, shape) in members {
         let plain = shape.plain();
-        let mut try_in_place = |(position, &placeholder): (usize, &RunningTaskId)| {
+        let try_in_place = |&placeholder: &RunningTaskId| {
             let held = &running[placeholder].allocation;
             let mut after = added;
             held.shape.demand.take_from(&mut after);
@@ -85,23 +85,11 @@ fn plan(
             overlay.book(&assignment);
             plain.demand.add_to(&mut after);
             added = after;
-            Some((
-                position,
-                Replacement { task, placeholder, assignment, ignores_quota: !is_admitted },
-            ))
+            Some(Replacement { task, placeholder, assignment, ignores_quota: !is_admitted })
         };
-        let mut candidates = placeholders.iter().enumerate().rev();
-        let found =
-            if unfit.contains(&plain.id) { None } else { candidates.find_map(&mut try_in_place) };
-        match found {
-            Some((position, replacement)) => {
-                placeholders.swap_remove(position);
-                replacements.push(replacement);
-            }
-            None => {
-                unfit.insert(plain.id);
-                unplaced.push((task, shape));
-            }
+        match candidates.take(plain.id, try_in_place) {
+            Some(replacement) => replacements.push(replacement),
+            None => unplaced.push((task, shape)),
         }
     }
     (replacements, unplaced)

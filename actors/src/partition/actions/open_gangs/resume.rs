@@ -12,19 +12,10 @@ use crate::partition::state::{AdmissionTerms, Ask, Assignment, BackfillHolds, Pa
 /// All together if they can be, since a task of one kind may take the only node of another. Otherwise
 /// as many as fit.
 pub(super) fn start_now(state: &mut Partition, round: &mut Round, app: AppId, tasks: &TaskSet) {
-    let Some(ask) = Ask::of_all(tasks) else { return };
-    for (shape, _) in ask.core_runs() {
-        state.node_cache.register(shape);
-    }
-    let preferring = ask.core_runs().map(|(shape, _)| shape).find(|it| it.preferring.is_some());
-    if is_admitted(state, app, &ask.total, round.now)
-        && let Some(assignments) = locality::claim_at_once(state, &ask, preferring)
-    {
-        for ((task, shape), assignment) in ask.core_tasks().zip(assignments) {
-            start(state, round, app, (task, shape), assignment);
-        }
+    if start_together(state, round, app, tasks) {
         return;
     }
+    let ask = Ask::of_all(tasks).expect("an empty set has started");
     for (shape, run) in ask.core_runs() {
         for task in run.clone() {
             if !is_admitted(state, app, &shape.demand, round.now) {
@@ -34,6 +25,28 @@ pub(super) fn start_now(state: &mut Partition, round: &mut Round, app: AppId, ta
             start(state, round, app, (TaskId(task), shape), assignment);
         }
     }
+}
+
+/// All or none. Returns whether they have started.
+pub(super) fn start_together(
+    state: &mut Partition,
+    round: &mut Round,
+    app: AppId,
+    tasks: &TaskSet,
+) -> bool {
+    let Some(ask) = Ask::of_all(tasks) else { return true };
+    for (shape, _) in ask.core_runs() {
+        state.node_cache.register(shape);
+    }
+    if !is_admitted(state, app, &ask.total, round.now) {
+        return false;
+    }
+    let preferring = ask.core_runs().map(|(shape, _)| shape).find(|it| it.preferring.is_some());
+    let Some(assignments) = locality::claim_at_once(state, &ask, preferring) else { return false };
+    for ((task, shape), assignment) in ask.core_tasks().zip(assignments) {
+        start(state, round, app, (task, shape), assignment);
+    }
+    true
 }
 
 fn is_admitted(state: &Partition, app: AppId, demand: &Demand, now: Time) -> bool {

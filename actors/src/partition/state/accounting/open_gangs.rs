@@ -17,6 +17,8 @@ pub(in crate::partition) struct OpenGangs {
     /// The gangs that have changed since they were last reviewed.
     changed: BTreeSet<AppId>,
     deadlines: BTreeSet<(Time, AppId)>,
+    /// The gangs with a member that must be near a task which runs nowhere.
+    awaiting_partners: BTreeSet<AppId>,
 }
 
 #[derive(Clone, Debug)]
@@ -28,7 +30,9 @@ pub(in crate::partition) struct OpenGang {
     pub groups: Vec<GangGroupTasks>,
     /// The waiting tasks that are pending or nominated together, as its minimum.
     pub request: Option<TaskSet>,
-    /// Those that have not been told to stop.
+    /// Whether it has been given terms since it was last reviewed.
+    pub has_new_terms: bool,
+    /// Its running members and placeholders, but for those that have been told to stop.
     running: BTreeMap<RunningTaskId, GangRole>,
     deadline: Option<Time>,
 }
@@ -45,7 +49,10 @@ pub(in crate::partition) enum GangPhase {
     Started {
         since: Time,
     },
-    /// It has timed out, and its members are ordinary tasks for good.
+    /// Its placeholders timed out while no member ran. Without them it might never have the tasks for
+    /// its minimum, so its members start one by one until it gets new ones.
+    Lapsed,
+    /// It has waited too long to start whole, and its members are ordinary tasks for good.
     GaveUp,
 }
 
@@ -59,6 +66,8 @@ pub(in crate::partition) struct GangGroupTasks {
     pub waiting_placeholders: TaskSet,
     pub running_members: u32,
     pub running_placeholders: BTreeMap<TaskId, RunningTaskId>,
+    /// The placeholder from which the search for the next member goes on.
+    pub last_replaced: Option<TaskId>,
 }
 
 impl GangGroupTasks {
@@ -124,6 +133,12 @@ impl OpenGang {
         self.waiting_members().next().is_some() && self.groups.iter().all(has_enough)
     }
 
+    /// Whether the terms give some group a higher minimum.
+    pub fn is_raised_by(&self, terms: &GangTerms) -> bool {
+        let present = self.groups.iter().map(|group| group.min).chain(std::iter::repeat(0));
+        terms.mins.iter().zip(present).any(|(&new, old)| new > old)
+    }
+
     pub fn add_waiting(&mut self, tasks: TaskRange, role: GangRole) {
         self.groups[role.group].waiting_mut(role.is_placeholder).insert(tasks);
     }
@@ -167,10 +182,11 @@ impl OpenGangs {
             phase: GangPhase::Waiting { since: now, asked: None },
             groups: Vec::new(),
             request: None,
+            has_new_terms: true,
             running: BTreeMap::new(),
             deadline: None,
         });
-        gang.timeouts = terms.timeouts;
+        (gang.timeouts, gang.has_new_terms) = (terms.timeouts, true);
         gang.groups.resize_with(gang.groups.len().max(terms.mins.len()), Default::default);
         for (position, group) in gang.groups.iter_mut().enumerate() {
             group.min = terms.mins.get(position).copied().unwrap_or(0);
@@ -180,6 +196,7 @@ impl OpenGangs {
     pub fn remove(&mut self, app: AppId) -> Option<OpenGang> {
         let gang = self.by_app.remove(&app)?;
         self.changed.remove(&app);
+        self.awaiting_partners.remove(&app);
         if let Some(deadline) = gang.deadline {
             self.deadlines.remove(&(deadline, app));
         }
@@ -191,6 +208,16 @@ impl OpenGangs {
         if self.by_app.contains_key(&app) {
             self.changed.insert(app);
         }
+    }
+
+    /// Has the gang reviewed again after the next [`OpenGangs::note_partner_arrived`].
+    pub fn await_partner(&mut self, app: AppId) {
+        self.awaiting_partners.insert(app);
+    }
+
+    /// A task has started that others must be near.
+    pub fn note_partner_arrived(&mut self) {
+        self.changed.append(&mut self.awaiting_partners);
     }
 
     pub fn has_changed(&self, app: AppId) -> bool {
@@ -213,7 +240,9 @@ impl OpenGangs {
 
     /// The gang is due again at the deadline, or when it changes.
     pub fn note_reviewed(&mut self, app: AppId, deadline: Option<Time>) {
-        if let Some(old) = std::mem::replace(&mut self.of_mut(app).deadline, deadline) {
+        let gang = self.of_mut(app);
+        gang.has_new_terms = false;
+        if let Some(old) = std::mem::replace(&mut gang.deadline, deadline) {
             self.deadlines.remove(&(old, app));
         }
         self.deadlines.extend(deadline.map(|deadline| (deadline, app)));

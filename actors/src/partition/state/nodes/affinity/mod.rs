@@ -230,6 +230,16 @@ impl AffinityIndex {
         self.domain(within.counter, node)
     }
 
+    /// Whether a task of the shape must be near a sort of task that runs nowhere, and is not of it itself.
+    pub fn lacks_partner(&self, shape: &Shape) -> bool {
+        self.checks(shape).iter().any(|check| {
+            let counter = &self.counters[check.counter.0];
+            check.test == Test::Beside { may_be_first: false }
+                && matches!(counter.key.subject, Subject::Sought(_))
+                && counter.total == 0
+        })
+    }
+
     /// The counts that a task of the shape on the node needs other groups to keep above 0.
     pub fn supports(&self, shape: &Shape, node: NodeId) -> impl Iterator<Item = Support> {
         let counters = self.checks(shape).iter().map(|check| check.counter);

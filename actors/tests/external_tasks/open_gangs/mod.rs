@@ -1,5 +1,7 @@
 //! Gangs whose members come and go. The gang is the app `b`'s. The app `a` has a guarantee of one cpu.
 
+mod histories;
+
 use super::*;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -10,9 +12,13 @@ fn set_gang(groups: impl IntoIterator<Item = GangGroup>, start: Option<Duration>
     Command::SetGang(Box::new(GangRequest { app: "b".into(), groups, timeouts }))
 }
 
-/// One group, with placeholders of one cpu. They are the tasks from 0 in a new app.
+/// A group with placeholders of one cpu. They are the tasks from 0 in a new app.
+fn places(min: u32) -> GangGroup {
+    GangGroup { min, placeholder: Some(millicores(1000)) }
+}
+
 fn with_placeholders(min: u32) -> Command {
-    set_gang([GangGroup { min, placeholder: Some(millicores(1000)) }], None)
+    set_gang([places(min)], None)
 }
 
 fn without_placeholders(min: u32) -> Command {
@@ -55,6 +61,18 @@ fn add_node(name: &str, count: i64) -> Command {
         runs_commands: false,
         overcommit: false,
     }])
+}
+
+/// Guarantees `a` and `b` so many cpus.
+fn guarantees(a: i64, b: i64) -> Command {
+    let queue = |name, cpus: i64| QueueConfig {
+        guaranteed: [(ResourceId::CPU, Bound::Amount(cpus * 1000))].into_iter().collect(),
+        ..QueueConfig::new(QueuePath::new(name))
+    };
+    let mut partition =
+        PartitionConfig::new("default", vec![queue("root.a", a), queue("root.b", b)]);
+    partition.contention.preemption_delay = Duration::ZERO;
+    Command::Reload(Box::new(Config { partitions: vec![partition], ..Config::default() }))
 }
 
 impl Cluster {
@@ -154,6 +172,131 @@ fn only_a_gang_with_a_start_timeout_gives_up_starting_whole() {
         cluster.wait(TIMEOUT);
         assert_eq!(cluster.gang_tasks(), running);
     }
+}
+
+/// A gang of three that may give up, and has evicted the three tasks of `a`.
+fn nominated_gang() -> Cluster {
+    let mut cluster = Cluster::new(&[("n", None)], 3);
+    cluster.run([guarantees(0, 3)]);
+    cluster.run([0, 1, 2].map(|_| add("a", millicores(1000))));
+    cluster.run([set_gang([places(3)], Some(TIMEOUT)), member()]);
+    assert_eq!(cluster.victims(), [0, 1, 2]);
+    cluster
+}
+
+#[test]
+fn a_gang_that_has_evicted_does_not_give_up() {
+    for victims_are_late in [false, true] {
+        let mut cluster = nominated_gang();
+        cluster.engine.advance(Time::ZERO + TIMEOUT);
+        if victims_are_late {
+            cluster.run([]);
+            assert!(cluster.engine.next_alarm().is_none_or(|at| at > Time::ZERO + TIMEOUT));
+        }
+        cluster.run([0, 1, 2].map(|task| drop_task("a", task)));
+        assert_eq!(cluster.gang_tasks(), [0, 1, 3]);
+    }
+}
+
+#[test]
+fn a_gang_gives_up_late_if_its_nomination_fails_after_its_timeout() {
+    let mut cluster = nominated_gang();
+    cluster.wait(TIMEOUT);
+    cluster.run([Command::RemoveNode("n".into()), add_node("small", 1)]);
+    cluster.run([0, 1, 2].map(|task| drop_task("a", task)));
+    assert_eq!(cluster.gang_tasks(), [3]);
+}
+
+#[test]
+fn a_gang_that_has_evicted_keeps_its_nomination_under_terms_that_ask_no_more() {
+    for (min, running) in [(3, vec![0, 1, 3]), (2, vec![0, 3])] {
+        let mut cluster = nominated_gang();
+        cluster.run([rival(), set_gang([places(min)], Some(TIMEOUT))]);
+        cluster.run([0, 1, 2].map(|task| drop_task("a", task)));
+        assert_eq!(cluster.gang_tasks(), running);
+    }
+}
+
+/// A task that must be on the node of one that is labelled `web`.
+fn worker() -> TaskGroup {
+    let rules = vec![near_web(Per::Node)];
+    let constraints = Some(Arc::new(Constraints { rules, ..Constraints::default() }));
+    TaskGroup { constraints, ..millicores(1000) }
+}
+
+#[test]
+fn a_member_takes_its_place_when_a_task_of_another_app_that_it_must_be_near_starts() {
+    let mut cluster = Cluster::new(&[("n", None)], 2);
+    cluster.run([with_placeholders(2), member()]);
+    cluster.run([rival(), member_of(0, worker())]);
+    assert_eq!(cluster.gang_tasks(), [0, 2]);
+    cluster.run([add("a", TaskGroup { constraints: web(vec![]).constraints, ..millicores(0) })]);
+    assert_eq!(cluster.gang_tasks(), [2, 3]);
+}
+
+#[test]
+fn members_keep_their_places_until_the_member_that_they_must_be_near_runs() {
+    for (mins, launchers, workers) in [([1, 1, 2], 1, 2), ([1, 2, 1], 2, 1)] {
+        for launcher_is_late in [false, true] {
+            let mut cluster = Cluster::new(&[("n", None)], 4);
+            cluster.run([set_gang(mins.map(places), None), member()]);
+            cluster.run([rival()]);
+            for _ in 0..2 {
+                cluster.engine.execute(member_of(workers, worker())).unwrap();
+            }
+            if launcher_is_late {
+                cluster.run([]);
+            }
+            cluster.run([member_of(launchers, web(vec![]))]);
+            assert_eq!(cluster.gang_tasks(), [4, 5, 6, 7], "{mins:?}, {launcher_is_late}");
+        }
+    }
+}
+
+#[test]
+fn the_next_members_start_whole_although_places_of_the_last_ones_are_left() {
+    let terms = || set_gang([places(1), places(3)], None);
+    let executor = || member_of(1, millicores(1000));
+    for now in [Duration::ZERO, TIMEOUT] {
+        let mut cluster = Cluster::new(&[("n", None)], 5);
+        cluster.run([terms(), member(), executor(), executor()]);
+        assert_eq!(cluster.gang_tasks(), [1, 4, 5, 6]);
+        cluster.engine.advance(Time::ZERO + now);
+        let terminating =
+            (4..7).flat_map(|task| [drop_task("b", task), adopt("b", "n", millicores(1000))]);
+        cluster.run(terminating.chain([terms(), member()]));
+        assert_eq!(cluster.gang_tasks(), [7, 8, 9]);
+        cluster.run((7..10).map(|task| drop_task("b", task)));
+        assert_eq!(cluster.gang_tasks(), [11, 12, 13, 14]);
+    }
+}
+
+#[test]
+fn a_gang_whose_placeholders_timed_out_unused_starts_whole_with_new_ones() {
+    for start in [None, Some(TIMEOUT)] {
+        let mut cluster = Cluster::new(&[("n", None)], 2);
+        cluster.run([set_gang([places(2)], start), member_of(0, millicores(3000))]);
+        assert_eq!(cluster.gang_tasks(), [0]);
+        cluster.wait(TIMEOUT);
+        cluster.run([drop_task("b", 2), add("a", millicores(1000))]);
+        cluster.run([set_gang([places(2)], start), member()]);
+        assert!(cluster.gang_tasks().is_empty());
+        cluster.run([drop_task("a", 0)]);
+        assert_eq!(cluster.gang_tasks(), [3, 5]);
+    }
+}
+
+#[test]
+fn a_gang_that_starts_again_keeps_its_places_if_it_can_be_whole_at_once() {
+    let terms = || set_gang([places(1), places(2)], None);
+    let mut cluster = Cluster::new(&[("n", None)], 3);
+    cluster.run([terms(), member()]);
+    cluster.run([rival()]);
+    cluster.wait(TIMEOUT / 2);
+    cluster.run([terms(), drop_task("b", 3), member()]);
+    assert_eq!(cluster.gang_tasks(), [1, 2, 7]);
+    cluster.wait(TIMEOUT);
+    assert_eq!(cluster.gang_tasks(), [1, 2, 7], "the timeout counts from the new start");
 }
 
 #[test]
@@ -277,116 +420,4 @@ fn a_member_is_refused_if_its_own_user_may_not_submit_to_the_queue() {
     let request = MemberRequest { app: "b".into(), gang_group: 0, group: millicores(1), owner };
     let refusal = cluster.engine.execute(Command::AddMember(Box::new(request))).unwrap_err();
     assert!(matches!(refusal.fault, Fault::NotAllowed { .. }), "{refusal:?}");
-}
-
-#[derive(Clone, Debug)]
-enum Input {
-    SetGang { mins: [u32; 2], placeholders: bool, is_soft: bool },
-    EndGang,
-    Member { group: usize, millicores: i64, repels: bool },
-    Adopt(usize),
-    Plain { app: &'static str },
-    Drop(Index),
-    ReplaceNode { node: usize, cpus: i64 },
-    Wait,
-}
-
-const NODES: [&str; 3] = ["n0", "n1", "n2"];
-
-fn input() -> impl Strategy<Value = Input> {
-    let set_gang = |(mins, placeholders, is_soft)| Input::SetGang { mins, placeholders, is_soft };
-    let member = |(group, halves, repels): (_, i64, _)| Input::Member {
-        group,
-        millicores: 500 * halves,
-        repels,
-    };
-    prop_oneof![
-        2 => ([0..3u32, 0..4u32], any::<bool>(), any::<bool>()).prop_map(set_gang),
-        1 => Just(Input::EndGang),
-        8 => (0..3usize, 1..4i64, prop::bool::weighted(0.2)).prop_map(member),
-        1 => (0..NODES.len()).prop_map(Input::Adopt),
-        3 => prop::sample::select(vec!["a", "b"]).prop_map(|app| Input::Plain { app }),
-        9 => any::<Index>().prop_map(Input::Drop),
-        2 => (0..NODES.len(), 1..4i64).prop_map(|(node, cpus)| Input::ReplaceNode { node, cpus }),
-        1 => Just(Input::Wait),
-    ]
-}
-
-proptest! {
-    #![proptest_config(ProptestConfig {
-        cases: 150,
-        max_shrink_iters: 1000,
-        rng_seed: RngSeed::Fixed(0),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    })]
-
-    #[test]
-    fn any_history_passes_the_audit_and_leaves_nothing_behind(
-        steps in vec(vec(input(), 1..5), 1..30),
-        is_cancelled: bool,
-    ) {
-        play(steps, is_cancelled);
-    }
-}
-
-fn play(steps: Vec<Vec<Input>>, is_cancelled: bool) {
-    let mut cluster = Cluster::new(&NODES.map(|node| (node, None)), 2);
-    cluster.run([guarantee_three_cpus()]);
-    let (mut tasks, mut now) = (Vec::new(), Time::ZERO);
-    for inputs in steps {
-        for input in inputs {
-            let (app, command) = match input {
-                Input::SetGang { mins, placeholders, is_soft } => {
-                    let group =
-                        |min| GangGroup { min, placeholder: placeholders.then(|| web(vec![])) };
-                    ("b", set_gang(mins.map(group), is_soft.then_some(TIMEOUT)))
-                }
-                Input::EndGang => ("b", Command::EndGang("b".into())),
-                Input::Member { repels: true, group, .. } => {
-                    ("b", member_of(group, web(vec![repel_web(Per::Node)])))
-                }
-                Input::Member { group, millicores: amount, .. } => {
-                    ("b", member_of(group, millicores(amount)))
-                }
-                Input::Adopt(node) => {
-                    // The audit lets only a node that has been resized be overbooked.
-                    let capacity = cpus(2).with(ResourceId::SLOTS, UNLIMITED);
-                    let resize = Command::ResizeNode { node: NODES[node].into(), capacity };
-                    cluster.engine.execute(resize).unwrap();
-                    ("b", adopt_member(NODES[node]))
-                }
-                Input::Plain { app } => (app, add(app, millicores(1000))),
-                Input::Drop(_) if tasks.is_empty() => continue,
-                Input::Drop(pick) => {
-                    let (app, task) = tasks.swap_remove(pick.index(tasks.len()));
-                    (app, drop_task(app, task))
-                }
-                Input::ReplaceNode { node, cpus } => {
-                    cluster.engine.execute(Command::RemoveNode(NODES[node].into())).unwrap();
-                    ("b", add_node(NODES[node], cpus))
-                }
-                Input::Wait => {
-                    now = now + TIMEOUT / 2;
-                    cluster.engine.advance(now);
-                    continue;
-                }
-            };
-            let receipt = cluster.engine.execute(command).unwrap();
-            tasks.extend(receipt.first_tasks.iter().map(|task| (app, task.0)));
-        }
-        cluster.run([]);
-    }
-    let end = |app: &str| match is_cancelled {
-        true => vec![Command::Cancel { app: app.into(), managed: ManagedTasks::ReleaseNow }],
-        false => {
-            let own = tasks.iter().filter(|(own, _)| *own == app);
-            own.map(|&(app, task)| drop_task(app, task))
-                .chain([Command::Close(app.into())])
-                .collect()
-        }
-    };
-    cluster.run(["a", "b"].into_iter().flat_map(end));
-    assert!(cluster.running.is_empty());
-    assert_eq!(cluster.ended, 2);
 }
