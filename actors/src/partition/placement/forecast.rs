@@ -4,10 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::iter::Peekable;
 
 use rustc_hash::FxHashMap;
+use smallvec::{SmallVec, smallvec};
 
 use super::overlay::{Base, ClusterOverlay};
 use crate::model::{
-    AppId, Demand, Devices, Node, NodeId, ResourceId, Resources, RunningTaskId, Shape, Time,
+    Allocation, AppId, Demand, Devices, Node, NodeId, ResourceId, Resources, RunningTaskId, Shape,
+    Time,
 };
 use crate::partition::checks::{admission, filter};
 use crate::partition::state::{
@@ -38,6 +40,8 @@ pub(in crate::partition) struct Forecast<'a> {
     ends: Peekable<Ends<'a>>,
     /// Unless it is only about quota.
     follows_nodes: bool,
+    /// The nodes that tasks left at the present point, each once.
+    freed: Vec<NodeId>,
     /// The ends of what the forecast itself has started.
     planned: BTreeMap<Time, Vec<(AppId, Assignment)>>,
     /// By account, how much less is in use than now, and by how many fewer apps.
@@ -50,17 +54,24 @@ pub(in crate::partition) struct Forecast<'a> {
 struct Tally<'a> {
     node_cache: &'a NodeCache,
     ask: &'a Ask,
+    /// For each kind, the sum over `nodes`.
     fitting: Vec<u64>,
-    nodes: BTreeSet<NodeId>,
+    /// The nodes that take any task, with how many of each kind.
+    nodes: BTreeMap<NodeId, SmallVec<[u32; 2]>>,
 }
 
 impl Tally<'_> {
-    fn count(&mut self, overlay: &ClusterOverlay, node: NodeId, sign: i64) {
+    /// Counts a node for the first time, or again after tasks have left it.
+    fn count(&mut self, overlay: &ClusterOverlay, node: NodeId) {
         let Some(resources) = overlay.resources(node) else { return };
-        for ((shape, _), fitting) in self.ask.kinds.iter().zip(&mut self.fitting) {
-            let copies = i64::from(filter::copies(self.node_cache, shape, node, &resources));
-            *fitting = fitting.wrapping_add_signed(sign * copies);
-            self.nodes.extend((copies > 0).then_some(node));
+        let kinds = &self.ask.kinds;
+        for (kind, (shape, _)) in kinds.iter().enumerate() {
+            let copies = filter::copies(self.node_cache, shape, node, &resources);
+            if copies > 0 {
+                let counted = self.nodes.entry(node).or_insert_with(|| smallvec![0; kinds.len()]);
+                self.fitting[kind] -= u64::from(std::mem::replace(&mut counted[kind], copies));
+                self.fitting[kind] += u64::from(copies);
+            }
         }
     }
 
@@ -87,6 +98,7 @@ impl<'a> Forecast<'a> {
             reads: 0,
             ends: (Box::new(accounting.running().ends().copied()) as Ends).peekable(),
             follows_nodes: true,
+            freed: Vec::new(),
             planned,
             relief,
             charged,
@@ -138,7 +150,7 @@ impl<'a> Forecast<'a> {
     /// Goes on until the request's quotas allow it. Returns false if no time limit gets it there.
     fn wait_for_quota(&mut self, app: AppId, terms: AdmissionTerms, total: &Demand) -> bool {
         while !self.quotas_allow(app, terms, total) {
-            if !self.advance(None) {
+            if !self.advance() {
                 return false;
             }
         }
@@ -160,14 +172,14 @@ impl<'a> Forecast<'a> {
             node_cache: self.node_cache,
             ask,
             fitting: vec![0; ask.kinds.len()],
-            nodes: BTreeSet::new(),
+            nodes: BTreeMap::new(),
         };
         let demands: Vec<_> =
             ask.kinds.iter().map(|(shape, _)| Rounded::down(shape.demand.resources())).collect();
         let takes_one = |free: &Free| demands.iter().any(|demand| demand.fits_in(&free.amounts));
         self.overlay.visit_free(takes_one, |node| {
             self.reads += 1;
-            tally.count(&self.overlay, node, 1);
+            tally.count(&self.overlay, node);
         });
         // Mixed tasks and rules can leave a request unassigned although enough is free.
         let (mut instants, mut next_try) = (0, 0);
@@ -175,7 +187,7 @@ impl<'a> Forecast<'a> {
             let is_last = self.next_end().is_none();
             if tally.suffices() && (instants >= next_try || is_last) {
                 let mut nodes: Vec<_> =
-                    tally.nodes.iter().filter_map(|&id| self.node_cache.node(id)).collect();
+                    tally.nodes.keys().filter_map(|&id| self.node_cache.node(id)).collect();
                 nodes.sort_by_cached_key(|node| {
                     self.node_cache.resources(node.id).map(|resources| {
                         filter::copies(self.node_cache, &ask.kinds[0].0, node.id, &resources)
@@ -187,8 +199,11 @@ impl<'a> Forecast<'a> {
                 next_try = if instants < EXACT_TRIES { 0 } else { 2 * instants };
             }
             instants += u32::from(tally.suffices());
-            if !self.advance(Some(&mut tally)) {
+            if !self.advance() {
                 return None;
+            }
+            for &node in &self.freed {
+                tally.count(&self.overlay, node);
             }
         }
     }
@@ -196,7 +211,7 @@ impl<'a> Forecast<'a> {
     /// Ends the tasks of every instant up to this one.
     pub fn pass_ends_until(&mut self, last_end: Time) {
         while self.next_end().is_some_and(|end| end <= last_end) {
-            self.advance(None);
+            self.advance();
         }
     }
 
@@ -248,59 +263,61 @@ impl<'a> Forecast<'a> {
     }
 
     /// Ends all the tasks of the next instant, if there is one.
-    fn advance(&mut self, mut tally: Option<&mut Tally>) -> bool {
+    fn advance(&mut self) -> bool {
         let Some(at) = self.next_end() else { return false };
         (self.at, self.last_end) = (self.at.max(at), at);
+        self.freed.clear();
+        let running = self.accounting.running();
+        // A gang's tasks end together, so identical ones in a row are credited at once.
+        let mut run: Option<(&Allocation, i64)> = None;
         while let Some((_, running_task)) = self.ends.next_if(|&(end, _)| end == at) {
-            let task = &self.accounting.running()[running_task].allocation;
-            if !task.is_opportunistic() {
-                self.end(task.app.id, &task.node, &task.shape, &task.devices, tally.as_deref_mut());
+            let task = &*running[running_task].allocation;
+            if task.is_opportunistic() {
+                continue;
             }
+            self.leave(&task.node, &task.shape, &task.devices);
+            let differs =
+                |first: &Allocation| first.app.id != task.app.id || first.shape.id != task.shape.id;
+            if let Some((first, tasks)) = run.take_if(|(first, _)| differs(first)) {
+                self.recharge(first.app.id, &first.shape.demand, -tasks);
+            }
+            run.get_or_insert((task, 0)).1 += 1;
+        }
+        if let Some((first, tasks)) = run {
+            self.recharge(first.app.id, &first.shape.demand, -tasks);
         }
         for (app, assignment) in self.planned.remove(&at).unwrap_or_default() {
-            self.end(
-                app,
-                &assignment.node,
-                &assignment.shape,
-                &assignment.devices,
-                tally.as_deref_mut(),
-            );
+            self.leave(&assignment.node, &assignment.shape, &assignment.devices);
+            self.recharge(app, &assignment.shape.demand, -1);
         }
+        self.freed.sort_unstable();
+        self.freed.dedup();
         true
     }
 
-    fn end(
-        &mut self,
-        app: AppId,
-        node: &Node,
-        shape: &Shape,
-        devices: &Devices,
-        mut tally: Option<&mut Tally>,
-    ) {
+    fn leave(&mut self, node: &Node, shape: &Shape, devices: &Devices) {
         if self.follows_nodes {
-            tally.iter_mut().for_each(|tally| tally.count(&self.overlay, node.id, -1));
             self.overlay.add(node, shape, devices, Occupancy::Placed, -1);
-            tally.iter_mut().for_each(|tally| tally.count(&self.overlay, node.id, 1));
+            self.freed.push(node.id);
         }
-        self.recharge(app, &shape.demand, -1);
     }
 
-    /// Charges for one more of an app's tasks, or one fewer.
-    fn recharge(&mut self, app: AppId, demand: &Demand, sign: i64) {
-        self.reads += READS_PER_START_OR_END;
+    /// Charges for so many more of an app's tasks, or fewer.
+    fn recharge(&mut self, app: AppId, demand: &Demand, tasks: i64) {
+        self.reads += READS_PER_START_OR_END * tasks.unsigned_abs() as usize;
         let info = self.accounting.app(app);
         let chain = info.chain;
         let staying = i64::from(info.charged) - info.leaving[ResourceId::SLOTS];
         let charged = self.charged.entry(app).or_insert(staying);
         let was_running = *charged > 0;
-        *charged += sign;
+        *charged += tasks;
         let places = i64::from(info.app.counts_towards_max_apps());
         let fewer_apps = places * (i64::from(was_running) - i64::from(*charged > 0));
         for (account, _) in self.accounting.accounts().of(chain) {
             let (relief, apps) = self.relief.entry(account).or_default();
             demand
                 .amounts()
-                .for_each(|(r, amount)| relief[r] = relief[r].saturating_sub(sign * amount));
+                .for_each(|(r, amount)| relief[r] = relief[r].saturating_sub(tasks * amount));
             *apps += fewer_apps;
         }
     }
