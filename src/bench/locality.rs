@@ -82,7 +82,7 @@ fn delays(policy: &Policy) -> Vec<Delay> {
 
 fn replay(jobs: &Jobs, delay: Delay, remote_cost: f64) -> miette::Result<Replay> {
     let (plan, started) = (jobs.plan(delay.clone(), remote_cost), Instant::now());
-    let (submitted, outcome) = (plan.steps() as u64, simulate::run(plan, Log::Keep, || ())?);
+    let (submitted, outcome) = (plan.steps() as u64, simulate::run(plan, Log::Keep, |_| ())?);
     let seconds = started.elapsed().as_secs_f64();
     if let Some(failure) = outcome.failures.into_iter().next() {
         return Err(failure.into());

@@ -79,7 +79,7 @@ pub fn replay_overcommit(trace: &Path, task_memory: i64) -> miette::Result<Overc
 }
 
 fn replay(cluster: &Colocation, terms: Option<Overcommit>) -> miette::Result<Lending> {
-    let outcome = simulate::run(cluster.plan(terms), Log::Keep, || ())?;
+    let outcome = simulate::run(cluster.plan(terms), Log::Keep, |_| ())?;
     if let Some(failure) = outcome.failures.into_iter().next() {
         return Err(failure.into());
     }

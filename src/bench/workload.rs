@@ -13,7 +13,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::Serialize;
 
-use super::{Busy, BusyVariant, Reads, Reclaim, Reporting, ShortApps};
+use super::{Busy, BusyVariant, Reads, Reclaim, Reporting, ShortApps, SyntheticLog};
 
 const GIB: i64 = 1 << 30;
 
@@ -66,6 +66,8 @@ pub enum Workload {
     AtMost,
     /// The same under `pack`, whose first choice the rule keeps refusing
     AtMostPacked,
+    /// A generated log of 30,000 gangs on 80,000 processors, simulated with EASY backfill
+    Replay,
     /// The Hadoop jobs in --trace, replayed on a busy cluster under each delay policy
     Locality,
     /// The share of the GPUs in --nodes that each node policy gives to the pods in --trace
@@ -103,6 +105,7 @@ pub enum Trial {
     Reading(Reads),
     Forgetting(ShortApps),
     Reporting(Reporting),
+    Replay(SyntheticLog),
     Locality,
     Packing,
     Overcommit,
@@ -184,6 +187,9 @@ impl Workload {
                 return Trial::Reading(Reads { nodes: 2_000, length: Duration::from_secs(2) });
             }
             Self::ShortApps => return Trial::Forgetting(ShortApps { apps: 1_000_000 }),
+            Self::Replay => {
+                return Trial::Replay(SyntheticLog { jobs: 30_000, processors: 80_000, seed: 0 });
+            }
             Self::Locality => return Trial::Locality,
             Self::Packing => return Trial::Packing,
             Self::Overcommit => return Trial::Overcommit,

@@ -11,9 +11,10 @@ use serde::Serialize;
 use super::Format;
 use super::console::{notice, print, print_json};
 use crate::bench::{
-    self, Busy, BusyFigures, Class, Figures, LatencyFigures, Lending, LocalityFigures, Over,
-    OvercommitFigures, Packing, PackingFigures, PlanFigures, PolicyFigures, ReadCost, ReadFigures,
-    ReclaimFigures, ReportFigures, RestartFigures, ShortAppFigures, Times, Trial, Workload,
+    self, Busy, BusyFigures, Class, Figures, LatencyFigures, Lending, LocalityFigures,
+    OrderFigures, Over, OvercommitFigures, Packing, PackingFigures, PlanFigures, PolicyFigures,
+    ReadCost, ReadFigures, ReclaimFigures, ReplayFigures, ReportFigures, RestartFigures,
+    ShortAppFigures, Times, Trial, Workload,
 };
 use crate::spec::THREADS_MAX;
 use crate::spec::table::table;
@@ -66,6 +67,9 @@ pub struct Args {
     #[arg(conflicts_with_all = ["nodes", "node_cpus", "remote_cost"])]
     #[arg(value_parser = clap::value_parser!(u16).range(1..))]
     task_memory: u16,
+    /// For `replay`: also write its log to this file, for `allotter simulate --trace`
+    #[arg(long, value_name = "FILE")]
+    save_log: Option<PathBuf>,
     /// How to print the result
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
@@ -100,6 +104,17 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         None => trial,
     };
     match (trial, args.over) {
+        (Trial::Replay(log), Over::Memory) if args.trace.is_none() => {
+            let figures = log.measure(args.save_log.as_deref())?;
+            Args { threads: 1, ..args }.report(figures, describe_replay)
+        }
+        (Trial::Replay(_), _) => Err(miette!(
+            help = "leave --trace and --over out",
+            "this workload simulates a log of its own"
+        )),
+        _ if args.save_log.is_some() => {
+            Err(miette!(help = "leave --save-log out", "only `replay` has a log"))
+        }
         (Trial::Packing, _) => {
             let files = args.trace.as_deref().zip(args.nodes.as_deref());
             let (trace, nodes) = files.expect("clap requires both files");
@@ -197,6 +212,22 @@ fn describe_locality(figures: &LocalityFigures) -> String {
         format!("{delay}: {busy} of the cpus in use, replayed in {seconds:.1} s\n{rows}")
     });
     sections.collect::<Vec<_>>().join("\n\n")
+}
+
+fn describe_replay(figures: &ReplayFigures) -> String {
+    let cells = |one: &OrderFigures| {
+        [
+            one.order.into(),
+            format!("{:.1}%", one.utilisation * 1e2),
+            span(one.mean_wait_seconds),
+            format!("{:.1}", one.mean_bounded_slowdown),
+            format!("{:.2} s", one.seconds),
+        ]
+    };
+    let header = ["ORDER", "CPU IN USE", "MEAN WAIT", "SLOWDOWN", "REPLAY"];
+    let rows = table(header, figures.orders.iter().map(cells));
+    let ReplayFigures { jobs, tasks, processors, .. } = figures;
+    format!("{jobs} gangs of {tasks} tasks in all, on {processors} processors\n{rows}")
 }
 
 fn describe_packing(figures: &PackingFigures) -> String {

@@ -4,18 +4,24 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressStyle};
 use miette::{IntoDiagnostic, Report, ensure};
 
 use super::Format;
 use super::console::{complain, note, notice, print_with};
-use crate::simulate::trace::{self, Replay};
+use crate::simulate::trace::{self, Gangs, Replay};
 use crate::simulate::{self, Comparison, Log, Outcome, PAGE_RUNS_MAX, PageFile, Plan};
 use crate::spec::file::name_of;
 use crate::spec::{Document, FieldError, Settings};
 
 /// Later failures are only counted. JSON has them all.
 const SHOWN_FAILURES_MAX: usize = 10;
+
+/// The length of the progress bar.
+const TICKS: u64 = 10_000;
+
+/// `--progress` writes a line at each multiple of this many percent.
+const PERCENT_PER_LINE: u64 = 5;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -40,6 +46,18 @@ pub struct Args {
     /// JSON also has every decision
     #[arg(short, long, value_enum, default_value_t)]
     output: Format,
+    /// Leave the decisions out of JSON, which makes a large replay far quicker
+    #[arg(long)]
+    no_decisions: bool,
+    /// Write progress to stderr as lines, in place of the bar that only a terminal gets
+    #[arg(long)]
+    progress: bool,
+}
+
+impl Args {
+    fn log(&self) -> Log {
+        if self.output == Format::Json && !self.no_decisions { Log::Keep } else { Log::Discard }
+    }
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
@@ -69,7 +87,8 @@ fn read_trace(path: &Path, args: &Args) -> miette::Result<Vec<Plan>> {
         paths => paths.iter().map(|path| Settings::load(path)).collect::<Result<_, _>>()?,
     };
     let replay = if args.fill { Replay::Fill } else { Replay::Timed };
-    trace::read_for_each(path, args.nodes.as_deref(), settings, replay)
+    let gangs = if args.log() == Log::Keep { Gangs::AsTasks } else { Gangs::Merged };
+    trace::read_for_each(path, args.nodes.as_deref(), settings, replay, gangs)
 }
 
 /// There is a plan for each `--config`, or one if there is none.
@@ -110,14 +129,24 @@ fn play(
     let mut said = HashSet::new();
     plans.iter().flat_map(|plan| &plan.notices).filter(|&text| said.insert(text)).for_each(note);
     let style = ProgressStyle::with_template("Simulating {wide_bar} {percent}%, {eta} left");
-    let steps: usize = plans.iter().map(Plan::steps).sum();
-    let bar = ProgressBar::new(steps as u64).with_style(style.into_diagnostic()?);
-    let log = if args.output == Format::Json { Log::Keep } else { Log::Discard };
+    let bar = if args.progress { ProgressBar::hidden() } else { ProgressBar::new(TICKS) };
+    bar.set_style(style.into_diagnostic()?);
+    let runs = plans.len() as f64;
     let play = |(position, plan)| {
         let run = if args.report.is_some() { simulate::run_with_history } else { simulate::run };
-        run(plan, log, || bar.inc(1)).map_err(|error| blame(position, &error))
+        let show = |share| show_progress(&bar, (position as f64 + share) / runs, args.progress);
+        run(plan, args.log(), show).map_err(|error| blame(position, &error))
     };
     let outcomes = plans.into_iter().enumerate().map(play).collect();
     bar.finish_and_clear();
     outcomes
+}
+
+fn show_progress(bar: &ProgressBar, share: f64, as_lines: bool) {
+    let percent = |ticks: u64| ticks * 100 / TICKS / PERCENT_PER_LINE * PERCENT_PER_LINE;
+    let (before, now) = (bar.position(), (share * TICKS as f64) as u64);
+    bar.set_position(now);
+    if as_lines && percent(now) > percent(before) {
+        notice(format_args!("simulated {}% in {}", percent(now), HumanDuration(bar.elapsed())));
+    }
 }

@@ -20,7 +20,7 @@ use tempfile::NamedTempFile;
 
 use self::mutant::Mutant;
 use crate::simulate::read_scenario;
-use crate::simulate::trace::{self, Replay, alibaba, bitbrains, swim};
+use crate::simulate::trace::{self, Gangs, Replay, alibaba, bitbrains, swim};
 use crate::spec::{Amounts, Catalog, Document, Settings, Submission, differences};
 
 const CASES_DEFAULT: u64 = 1500;
@@ -215,8 +215,10 @@ at_most = { count = 1, per = "node" }
 }
 
 fn replay(trace: &Path, nodes: Option<&Path>) -> Result<()> {
-    let read =
-        |replay| trace::read_for_each(trace, nodes, vec![Settings::default()], replay).map(drop);
+    let read = |replay| {
+        trace::read_for_each(trace, nodes, vec![Settings::default()], replay, Gangs::Merged)
+            .map(drop)
+    };
     read(Replay::Timed).and(read(Replay::Fill))
 }
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use allotter_actors::model::{App, AppOutcome, AppStatus};
 
 use super::plan::{Script, Uses};
+use super::spread::Samples;
 
 /// Bounded slowdown counts a shorter run as this long, so that tiny apps do not swamp the mean.
 const SLOWDOWN_RUN_MIN: Duration = Duration::from_secs(10);
@@ -20,11 +21,10 @@ pub struct SimulatedApp {
     pub accepted: Option<Arc<App>>,
     /// The tasks that have started at least once.
     pub started: u64,
+    /// Counts tasks as the scheduler does, so a merged gang is one.
     pub status: AppStatus,
-    /// The sum of its tasks' waits for their first start, in seconds.
-    pub waited: f64,
-    /// The seconds until the app's first task started.
-    pub first_wait: Option<f64>,
+    /// Its tasks' waits for their first start, in seconds and in the order of those starts.
+    pub waits: Samples,
     /// The longest run that a task completed, or was stopped in at its time limit.
     pub longest_run: Duration,
     /// Once it has finished or failed: how many times its longest run it took from submission.
@@ -38,15 +38,14 @@ pub struct SimulatedApp {
 impl SimulatedApp {
     pub fn new(script: Rc<Script>) -> Self {
         let mut status = AppStatus::new(false);
-        status.add_tasks(script.tasks() as u32);
+        status.add_tasks((script.tasks() / script.weight()) as u32);
         Self {
             script,
             uses: None,
             accepted: None,
             started: 0,
             status,
-            waited: 0.0,
-            first_wait: None,
+            waits: Samples::default(),
             longest_run: Duration::ZERO,
             slowdown: None,
             evictions: 0,
@@ -60,7 +59,12 @@ impl SimulatedApp {
     }
 
     pub fn waiting(&self) -> u64 {
-        self.status.waiting().into()
+        u64::from(self.status.waiting()) * self.script.weight()
+    }
+
+    /// The seconds until the app's first task started.
+    pub fn first_wait(&self) -> Option<f64> {
+        self.waits.values().next()
     }
 
     pub fn end(&mut self, outcome: AppOutcome, took: Duration) {

@@ -54,6 +54,8 @@ pub struct Cluster {
     pub rejections: Vec<(Arc<str>, String)>,
     /// Each task's wait for its first start.
     pub waits: Samples,
+    /// The sum over the apps of the share of their tasks that have started.
+    pub apps_started: f64,
     pub placements: u64,
     /// The placements that were opportunistic.
     pub loans: u64,
@@ -167,16 +169,17 @@ impl Cluster {
         let key = self.key(allocation);
         let app = &mut self.apps[key.0];
         app.status.start_task(decision.at);
+        let tasks = app.script.weight();
         if allocation.attempt == 1 {
-            let wait = decision.at.since(allocation.app.submitted_at);
-            app.started += 1;
-            app.waited += wait.as_secs_f64();
-            app.first_wait.get_or_insert(wait.as_secs_f64());
-            self.waits.push(wait.as_secs_f64());
+            let wait = decision.at.since(allocation.app.submitted_at).as_secs_f64();
+            app.started += tasks;
+            app.waits.push_times(wait, tasks);
+            self.waits.push_times(wait, tasks);
+            self.apps_started += tasks as f64 / app.tasks() as f64;
         }
         let run_time = app.script.timing(key.1).run_time(allocation.locality);
         let ends_at = run_time.map_or(Time::NEVER, |run_time| decision.at + run_time);
-        self.placements += 1;
+        self.placements += tasks;
         if let Some(locality) = allocation.locality {
             *self.localities.entry(locality).or_default() += 1;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    AppRequest, Command, Identity, Locality, NodeRequest, TaskId, Time, Usage,
+    AppRequest, Command, Identity, Locality, NodeRequest, TaskGroup, TaskId, Time, Usage,
 };
 
 use super::expect::Expectation;
@@ -28,6 +28,12 @@ impl Plan {
     /// How many arrivals and events it has.
     pub fn steps(&self) -> usize {
         self.steps.len()
+    }
+
+    /// How many of its steps are arrivals.
+    pub(super) fn arrivals(&self) -> usize {
+        let arrives = |step: &&Step| matches!(step.action, Action::Submit(_) | Action::Offer(_));
+        self.steps.iter().filter(arrives).count()
     }
 
     /// Whether any task may be opportunistic, so that the nodes' use matters.
@@ -99,6 +105,8 @@ pub(super) struct Script {
     ask: Ask,
     /// For each group, the number after its last task, and its timing.
     timings: Vec<(u64, Timing)>,
+    /// The one task that the scheduler is given in place of all of the app's.
+    merged: Option<TaskGroup>,
 }
 
 #[derive(Debug)]
@@ -174,7 +182,22 @@ impl Script {
             *end += u64::from(count);
             Some(*end)
         });
-        Rc::new(Self { timings: ends.zip(timings).collect(), ask })
+        Rc::new(Self { timings: ends.zip(timings).collect(), ask, merged: None })
+    }
+
+    /// A gang of one group, which the scheduler is given as the one task `whole`.
+    pub fn merged(gang: AppRequest, timing: Timing, whole: TaskGroup) -> Rc<Self> {
+        let timings = vec![(gang.groups[0].count.into(), timing)];
+        Rc::new(Self { ask: Ask::Exact(gang), timings, merged: Some(whole) })
+    }
+
+    pub fn merged_task(&self) -> Option<&TaskGroup> {
+        self.merged.as_ref()
+    }
+
+    /// How many of the app's tasks each task in the scheduler stands for.
+    pub fn weight(&self) -> u64 {
+        if self.merged.is_some() { self.tasks() } else { 1 }
     }
 
     fn is_opportunistic(&self) -> bool {

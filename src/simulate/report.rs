@@ -4,9 +4,9 @@ use std::io::{self, Write};
 
 use serde::{Serialize, Serializer};
 
-use super::Outcome;
 use super::spread::Spread;
 use super::summary::{AppCounts, AppReason, QueueRow, Reload, Summary, Utilisation};
+use super::{Log, Outcome};
 use crate::spec::DecisionRecord;
 use crate::spec::table::{qualified, table};
 use crate::spec::wording::{counted, span};
@@ -14,14 +14,18 @@ use crate::spec::wording::{counted, span};
 #[derive(Serialize)]
 pub(super) struct Json<'a> {
     summary: &'a Summary,
-    #[serde(serialize_with = "records")]
-    decisions: &'a Outcome,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    decisions: Option<Records<'a>>,
 }
 
-/// One record at a time, since there may be millions.
-fn records<S: Serializer>(outcome: &&Outcome, serializer: S) -> Result<S::Ok, S::Error> {
-    let record = |decision| DecisionRecord::new(decision, &outcome.catalog);
-    serializer.collect_seq(outcome.decisions.iter().map(record))
+struct Records<'a>(&'a Outcome);
+
+impl Serialize for Records<'_> {
+    /// One record at a time, since there may be millions.
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let record = |decision| DecisionRecord::new(decision, &self.0.catalog);
+        serializer.collect_seq(self.0.decisions.iter().map(record))
+    }
 }
 
 impl Outcome {
@@ -31,7 +35,7 @@ impl Outcome {
     }
 
     pub(super) fn json(&self) -> Json<'_> {
-        Json { summary: &self.summary, decisions: self }
+        Json { summary: &self.summary, decisions: (self.log == Log::Keep).then_some(Records(self)) }
     }
 
     pub fn write_text(&self, mut out: impl Write) -> io::Result<()> {

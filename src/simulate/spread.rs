@@ -25,15 +25,22 @@ impl Spread {
 
 impl Samples {
     pub fn push(&mut self, value: f64) {
+        self.push_times(value, 1);
+    }
+
+    pub fn push_times(&mut self, value: f64, times: u64) {
         match self.0.last_mut() {
-            Some((last, count)) if *last == value => *count += 1,
-            _ => self.0.push((value, 1)),
+            Some((last, count)) if *last == value => *count += times,
+            _ => self.0.push((value, times)),
         }
     }
 
+    pub fn sum(&self) -> f64 {
+        self.0.iter().fold(0.0, |sum, &(value, count)| sum + value * count as f64)
+    }
+
     pub fn mean(&self) -> Option<f64> {
-        let sum: f64 = self.0.iter().map(|&(value, count)| value * count as f64).sum();
-        (!self.0.is_empty()).then(|| sum / self.count() as f64)
+        (!self.0.is_empty()).then(|| self.sum() / self.count() as f64)
     }
 
     pub fn spread(mut self) -> Option<Spread> {

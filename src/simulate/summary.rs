@@ -162,7 +162,8 @@ impl Summary {
                 .collect(),
             evictions: cluster.evictions,
             waits: cluster.waits.clone().spread(),
-            app_waits: Samples::from_iter(kept(cluster).filter_map(|app| app.first_wait)).spread(),
+            app_waits: Samples::from_iter(kept(cluster).filter_map(SimulatedApp::first_wait))
+                .spread(),
             bounded_slowdown: Samples::from_iter(kept(cluster).filter_map(|app| app.slowdown))
                 .spread(),
             utilisation: catalog.ids().filter_map(|id| utilisation(id, cluster, catalog)).collect(),
@@ -236,9 +237,9 @@ fn queue_rows(cluster: &Cluster, catalog: &Catalog) -> Vec<QueueRow> {
         let row = rows.entry(key(accepted)).or_default();
         row.apps += 1;
         row.tasks.add(app);
-        row.waited += app.waited;
+        row.waited += app.waits.sum();
         row.evictions += app.evictions;
-        app.first_wait.inspect(|&wait| row.app_waits.push(wait));
+        app.first_wait().inspect(|&wait| row.app_waits.push(wait));
         app.slowdown.inspect(|&slowdown| row.slowdowns.push(slowdown));
     }
     for task in cluster.running() {

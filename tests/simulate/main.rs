@@ -2,7 +2,9 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+mod merging;
 mod overcommit;
+mod progress;
 mod report;
 mod saved;
 mod scenarios;

@@ -112,7 +112,7 @@ impl History {
             && let Some(queue) = self.queues.get_mut(&seen.queue)
         {
             let wait = now.since(app.submitted_at).as_secs_f64();
-            queue.tasks.started.push(wait);
+            queue.tasks.started.push_times(wait, state.started - seen.started);
             if seen.started == 0 {
                 queue.apps.started.push(wait);
             }

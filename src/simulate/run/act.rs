@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use allotter_actors::Engine;
-use allotter_actors::model::{Command, ManagedTasks, Receipt};
+use allotter_actors::model::{AppRequest, Command, ManagedTasks, Receipt};
 
 use super::{OUR_FAULT, Simulation, on_one_arbiter};
-use crate::simulate::plan::{Action, Arrival};
+use crate::simulate::plan::{Action, Arrival, Script};
 use crate::simulate::reports::Reports;
 use crate::simulate::summary::{AppReason, Reload};
 use crate::spec::{Document, FieldError, Within, differences, wording};
@@ -77,13 +77,24 @@ impl Simulation {
 
     fn submit(&mut self, arrival: Arrival) {
         let request = arrival.request(&self.settings.catalog);
-        let receipt = request.and_then(|request| self.change(Command::Submit(vec![request])));
+        let receipt = request.and_then(|request| self.send(request, &arrival.script));
         match receipt {
             Ok(receipt) if receipt.repeated.is_empty() => self.cluster.admit(arrival),
             // As on a server, an identical submission changes nothing.
             Ok(_) => {}
             Err(reason) => self.engine.reject(arrival.name, reason.to_string()),
         }
+    }
+
+    /// A merged gang that is refused is sent again as it was written, so that the reason speaks of a gang.
+    fn send(&mut self, request: AppRequest, script: &Script) -> Result<Receipt, FieldError> {
+        if let Some(task) = script.merged_task() {
+            let merged = AppRequest { groups: vec![task.clone()], ..request.clone() };
+            if let Ok(receipt) = self.change(Command::Submit(vec![merged])) {
+                return Ok(receipt);
+            }
+        }
+        self.change(Command::Submit(vec![request]))
     }
 
     fn offer(&mut self, arrival: Arrival) {

@@ -3,12 +3,14 @@
 
 mod act;
 mod judge;
+mod progress;
 
 use std::time::Duration;
 
 use allotter_actors::Engine;
 use allotter_actors::model::{Command, Config, Decision, DecisionKind, Event, Time};
 
+use self::progress::Progress;
 use super::cluster::Cluster;
 use super::disk::Disk;
 use super::history::History;
@@ -33,6 +35,7 @@ pub enum Log {
 pub struct Outcome {
     pub catalog: Catalog,
     pub summary: Summary,
+    pub(super) log: Log,
     pub decisions: Vec<Decision>,
     /// Missed expectations and failed audits.
     pub failures: Vec<FieldError>,
@@ -40,28 +43,29 @@ pub struct Outcome {
     pub(super) history: History,
 }
 
-/// `stepped` is called after each of the plan's steps.
-pub fn run(plan: Plan, log: Log, stepped: impl FnMut()) -> Result<Outcome, FieldError> {
-    play(plan, log, None, stepped)
+/// `show` is often told the share of the run that is done, which rises to 1.
+pub fn run(plan: Plan, log: Log, show: impl FnMut(f64)) -> Result<Outcome, FieldError> {
+    play(plan, log, None, show)
 }
 
 /// As [`run`], and gathers what a page draws.
 pub fn run_with_history(
     plan: Plan,
     log: Log,
-    stepped: impl FnMut(),
+    show: impl FnMut(f64),
 ) -> Result<Outcome, FieldError> {
-    play(plan, log, Some(History::default()), stepped)
+    play(plan, log, Some(History::default()), show)
 }
 
 fn play(
     plan: Plan,
     log: Log,
     history: Option<History>,
-    mut stepped: impl FnMut(),
+    mut show: impl FnMut(f64),
 ) -> Result<Outcome, FieldError> {
     let restarts = plan.steps.iter().any(|step| matches!(step.action, Action::Restart));
     let reports = plan.lends().then(|| Reports::new(&plan.settings.scheduler));
+    let mut progress = Progress::new(&plan);
     let mut steps = plan.steps.into_iter().peekable();
     let mut expectations = plan.expectations.iter().peekable();
     let last = plan.expectations.last().map_or(Time::NEVER, |expectation| expectation.at);
@@ -75,7 +79,8 @@ fn play(
         simulation.advance(now);
         while let Some(step) = steps.next_if(|step| step.at == now) {
             simulation.act(step.action)?;
-            stepped();
+            progress.note_step();
+            show(progress.share(&simulation.cluster, now));
         }
         simulation.report_use();
         simulation.settle();
@@ -83,7 +88,9 @@ fn play(
         while let Some(expectation) = expectations.next_if(|next| next.at == now) {
             simulation.judge(expectation);
         }
+        show(progress.share(&simulation.cluster, now));
     }
+    show(1.0);
     Ok(simulation.finish())
 }
 
@@ -228,6 +235,7 @@ impl Simulation {
         Outcome {
             catalog: self.settings.catalog,
             summary,
+            log: self.log,
             decisions: self.decisions,
             failures: self.failures,
             history: self.history.map(|history| history.ended(self.end)).unwrap_or_default(),

@@ -4,6 +4,7 @@ pub mod alibaba;
 pub(crate) mod bitbrains;
 pub(crate) mod colocation;
 mod csv_table;
+mod merging;
 mod number;
 mod swf;
 pub(crate) mod swim;
@@ -16,6 +17,7 @@ use allotter_actors::model::{
 };
 use serde::Deserialize;
 
+pub use self::merging::Gangs;
 use super::plan::{Action, Arrival, Plan, Step};
 use crate::spec::file::{decode_lossy, name_of, read_unpacked};
 use crate::spec::{Catalog, Document, FieldError, Keyed, Limits, NodeSpec, Settings, Within};
@@ -41,6 +43,7 @@ pub fn read_for_each(
     nodes: Option<&Path>,
     settings: Vec<Settings>,
     replay: Replay,
+    gangs: Gangs,
 ) -> miette::Result<Vec<Plan>> {
     let bytes = read_unpacked(trace)?;
     miette::ensure!(!decode_lossy(&bytes).trim().is_empty(), "{} is empty", name_of(trace));
@@ -48,7 +51,7 @@ pub fn read_for_each(
     let copies = std::iter::repeat_n(bytes, settings.len());
     copies
         .zip(settings)
-        .map(|(bytes, settings)| plan(trace, bytes, nodes.as_ref(), settings, replay))
+        .map(|(bytes, settings)| plan(trace, bytes, nodes.as_ref(), settings, replay, gangs))
         .collect()
 }
 
@@ -56,15 +59,19 @@ fn plan(
     trace: &Path,
     bytes: Vec<u8>,
     nodes: Option<&NodeFile>,
-    settings: Settings,
+    mut settings: Settings,
     replay: Replay,
+    gangs: Gangs,
 ) -> miette::Result<Plan> {
-    let (text, catalog) = (decode_lossy(&bytes), &settings.catalog);
-    let nodes = nodes.map(|file| file.nodes(catalog)).transpose()?;
+    let text = decode_lossy(&bytes);
+    let nodes = nodes.map(|file| file.nodes(&settings.catalog)).transpose()?;
     let is_log = swf::recognises(&text) && !alibaba::recognises(&text);
-    let reader = if is_log { swf::read } else { alibaba::read };
-    let Workload { nodes, jobs, mut notices } =
-        reader(trace, bytes, nodes, Queues::new(&settings), replay)?;
+    let Workload { nodes, jobs, mut notices } = if is_log {
+        swf::read(trace, bytes, nodes, &mut settings, replay, gangs)?
+    } else {
+        alibaba::read(trace, bytes, nodes, Queues::new(&settings), replay)?
+    };
+    let catalog = &settings.catalog;
     if catalog.ids().any(|id| *catalog.limits(id) != Limits::default()) {
         notices
             .push("a trace's amounts are taken as they are, without `min`, `max` or `step`".into());

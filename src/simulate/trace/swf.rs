@@ -5,15 +5,15 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{AppRequest, Identity, NodeRequest, TaskGroup, Time};
+use allotter_actors::model::{AppRequest, Identity, NodeRequest, ResourceId, TaskGroup, Time};
 use miette::miette;
 
 use super::number::EXACT_MAX;
-use super::{Queues, Replay, Workload, cpus, plain_node};
+use super::{Gangs, Queues, Replay, Workload, cpus, merging, plain_node};
 use crate::simulate::plan::{Arrival, Ask, Script, Timing, nobody};
 use crate::spec::file::{decode_lossy, name_of, with_line_feeds};
 use crate::spec::wording::{counted, quoted};
-use crate::spec::{FieldError, GANG_TASKS_MAX, SPAN_MAX, Within, YEARS_MAX};
+use crate::spec::{FieldError, GANG_TASKS_MAX, SPAN_MAX, Settings, Within, YEARS_MAX};
 
 const FIELDS: usize = 18;
 /// The status of a line that repeats a part of a job that was swapped out.
@@ -42,13 +42,24 @@ pub fn read(
     path: &Path,
     bytes: Vec<u8>,
     nodes: Option<Vec<NodeRequest>>,
-    queues: Queues,
+    settings: &mut Settings,
     replay: Replay,
+    gangs: Gangs,
 ) -> miette::Result<Workload> {
     // Only comments have more than ASCII, in whichever encoding their site used.
     let (name, text) = (name_of(path), &with_line_feeds(&decode_lossy(&bytes)));
-    let mut log =
-        Log { queues, replay, jobs: Vec::new(), lines: HashMap::new(), noted: BTreeMap::new() };
+    let nodes = nodes.or_else(|| Some(vec![machine(text)?]));
+    // Under `Replay::Fill` the reason for each drop is reported, and few tasks are ever placed.
+    let mergeable = (nodes.as_deref())
+        .filter(|_| replay == Replay::Timed)
+        .and_then(|nodes| merging::cpu_max(&settings.scheduler, nodes));
+    if mergeable.is_some() {
+        // A round is cut short by a count of tasks, which would tell merged gangs from whole ones.
+        settings.scheduler.tuning.round_size = usize::MAX;
+    }
+    let merged_cpu_max = mergeable.filter(|_| gangs == Gangs::Merged);
+    let (queues, (jobs, lines, noted)) = (Queues::new(settings), Default::default());
+    let mut log = Log { queues, replay, merged_cpu_max, jobs, lines, noted };
     for (number, line) in (1..).zip(text.lines()) {
         let fields = line.split(';').next().unwrap_or_default();
         if !fields.trim().is_empty() {
@@ -62,7 +73,7 @@ pub fn read(
         let notes: String = notices.iter().map(|notice| format!("; {notice}")).collect();
         return Err(miette!("{name} has no job to replay{notes}"));
     }
-    let nodes = nodes.or_else(|| Some(vec![machine(text)?])).ok_or_else(|| {
+    let nodes = nodes.ok_or_else(|| {
         let help = "add a line like `; MaxProcs: 128`, or give the nodes with --nodes";
         miette!(help = help, "{name} does not say how many processors its machine has")
     })?;
@@ -86,6 +97,8 @@ fn machine(text: &str) -> Option<NodeRequest> {
 struct Log {
     queues: Queues,
     replay: Replay,
+    /// Jobs of up to so much cpu are merged into one task.
+    merged_cpu_max: Option<i64>,
     jobs: Vec<(Time, Arrival)>,
     /// The line of each job.
     lines: HashMap<u64, usize>,
@@ -135,8 +148,12 @@ impl Log {
             time_limit,
             ..AppRequest::new(name.clone(), Arc::new(record.owner()?), tasks)
         };
-        let script =
-            Script::new(Ask::Exact(request), vec![Timing { duration, ..Timing::default() }]);
+        let (timing, total) = (Timing { duration, ..Timing::default() }, cpus(processors));
+        let script = if self.merged_cpu_max.is_some_and(|max| total[ResourceId::CPU] <= max) {
+            Script::merged(request, timing, TaskGroup::new(1, total))
+        } else {
+            Script::new(Ask::Exact(request), vec![timing])
+        };
         self.jobs.push((Time::ZERO + at, Arrival { name, script }));
         Ok(())
     }
