@@ -8,8 +8,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::index::NodeIndex;
 use crate::model::{
-    App, AppId, Devices, LimitName, Loans, Node, NodeId, NodeResources, QueueId, QueuePath,
-    QueueUsage, ResourceSet, Resources, Scope, Seq, Shape, TaskAttempt,
+    App, AppId, CoOwners, Devices, LimitName, Loans, Node, NodeId, NodeResources, QueueId,
+    QueuePath, QueueUsage, ResourceSet, Resources, Scope, Seq, Shape, TaskAttempt,
 };
 
 /// Two accounts disagree. That is a fault in the scheduler, never in its input.
@@ -27,6 +27,7 @@ pub(crate) enum AuditReport {
 #[derive(Default)]
 pub(crate) struct PartitionReport {
     pub accounts: Vec<QuotaReport>,
+    pub co_owners: FxHashMap<AppId, CoOwners>,
     pub waiting: FxHashMap<AppId, u64>,
     pub bookings: Vec<Booking>,
     pub running_tasks: usize,
@@ -206,13 +207,13 @@ impl Reports {
         let mut totals: FxHashMap<(QueuePath, Scope), [(Loans, u32); 2]> = FxHashMap::default();
         for AppReport { app, .. } in &self.apps {
             let Some(sums) = by_app.get(&app.id) else { continue };
-            let owner = &app.request.owner;
-            let groups = owner.groups.iter().cloned().map(Scope::Group);
             let namespace = app.request.namespace().map(|name| Scope::Namespace(name.into()));
-            let scopes: FxHashSet<_> = groups
-                .chain(namespace)
-                .chain([Scope::Queue, Scope::User(owner.user.clone())])
-                .collect();
+            let mut scopes: FxHashSet<_> = namespace.into_iter().chain([Scope::Queue]).collect();
+            let co_owners = self.partition.co_owners.get(&app.id).into_iter().flatten();
+            for owner in co_owners.chain([&app.request.owner]) {
+                scopes.insert(Scope::User(owner.user.clone()));
+                scopes.extend(owner.groups.iter().cloned().map(Scope::Group));
+            }
             for queue in app.queue.ancestors().chain([app.queue.clone()]) {
                 for scope in &scopes {
                     let total = totals.entry((queue.clone(), scope.clone())).or_default();

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::Inspection;
 use crate::model::{
-    Allocation, App, AppId, Cause, Contention, Delay, GangRole, GangTerms, LaunchScope, Node,
-    NodeId, NodePolicy, Pause, Protection, QueueConfig, QueueId, Quota, Resources, Retry, Seq,
-    Shape, TaskAttempt, TaskId, TaskRange, Time, Usage,
+    Allocation, App, AppId, Cause, CoOwners, Contention, Delay, GangRole, GangTerms, LaunchScope,
+    Node, NodeId, NodePolicy, Pause, Protection, QueueConfig, QueueId, Quota, Resources, Retry,
+    Seq, Shape, TaskAttempt, TaskId, TaskRange, Time, Usage,
 };
 
 pub(crate) enum ToPartition {
@@ -114,6 +114,10 @@ pub(crate) enum PartitionChange {
     DisruptionBudget {
         budget: Arc<str>,
         allowed: u32,
+    },
+    CoOwners {
+        app: Arc<App>,
+        users: CoOwners,
     },
     NamespaceQuotas(Vec<(Arc<str>, Quota)>),
     Suspend {

@@ -30,6 +30,9 @@ impl Identity {
     }
 }
 
+/// The users beside its owner who have tasks in an app, as in a gang of pods.
+pub type CoOwners = Vec<Arc<Identity>>;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AppRequest {
     /// Unique across partitions.

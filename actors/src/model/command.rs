@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    App, AppId, AppRequest, Config, GangRequest, Incident, LaunchScope, Measurement, MemberRequest,
-    NodeRequest, Quota, Resources, Seq, TaskGroup, TaskId, Time, Usage,
+    App, AppId, AppRequest, CoOwners, Config, GangRequest, Incident, LaunchScope, Measurement,
+    MemberRequest, NodeRequest, Quota, Resources, Seq, TaskGroup, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -77,6 +77,12 @@ pub enum Command {
     /// Drops the placeholders of the app's open gang, and leaves its members as ordinary tasks.
     /// Closing or cancelling the app does so too.
     EndGang(Arc<str>),
+    /// Has the whole app count towards the limits of these users too, and of their groups. That lasts
+    /// until it is set again, so the app must be given none before it is closed.
+    SetCoOwners {
+        app: Arc<str>,
+        users: CoOwners,
+    },
     /// Limits the preemption of a running task, until it is released or protected otherwise.
     Protect {
         app: Arc<str>,

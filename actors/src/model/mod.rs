@@ -29,7 +29,9 @@ mod shape;
 mod task_set;
 mod time;
 
-pub use app::{AcceptedGroup, App, AppRequest, Identity, Launch, NAMESPACE_TAG, TaskGroup};
+pub use app::{
+    AcceptedGroup, App, AppRequest, CoOwners, Identity, Launch, NAMESPACE_TAG, TaskGroup,
+};
 pub(crate) use attempt::{Retry, RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
 pub use blocker::{Blocker, Holder, NodeCensus};
 pub use command::{

@@ -46,7 +46,8 @@ pub struct MemberRequest {
     pub gang_group: usize,
     /// Its `count` is taken to be 1.
     pub group: TaskGroup,
-    /// Who asks for it. They must be allowed to submit to the app's queue, though the app's owner is charged.
+    /// Who asks for it. They must be allowed to submit to the app's queue. Their limits count it only if
+    /// they are the app's owner, or [a co-owner](super::Command::SetCoOwners).
     pub owner: Arc<Identity>,
 }
 

@@ -54,6 +54,7 @@ pub(super) fn audit_report(state: &Partition, now: Time) -> PartitionReport {
         misbooked: state.claims.misbooked_node(&state.node_cache),
         miscounted: !state.node_cache.affinity_index().agree_with(running.chain(nominated)),
         accounts: state.accounting.accounts().iter().map(account).collect(),
+        co_owners: state.accounting.accounts().co_owners().clone(),
         waiting,
         bookings,
         running_tasks: state.accounting.running().len(),

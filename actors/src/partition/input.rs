@@ -176,6 +176,11 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange) {
             state.accounting.protections_mut().set_budget(budget, allowed);
             note_victims_changed(state);
         }
+        PartitionChange::CoOwners { app, users } => {
+            if state.accounting.set_co_owners(&app, users) == QuotaChange::NeedsReopen {
+                reopen_accounts(state);
+            }
+        }
         PartitionChange::NamespaceQuotas(quotas) => set_namespace_quotas(state, quotas),
         PartitionChange::Rules { contention, node_policy, delay } => {
             (state.contention, state.delay) = (contention, delay);

@@ -1,5 +1,7 @@
 //! Which of a queue's limits bind a user.
 
+use std::sync::Arc;
+
 use crate::model::{Identity, Limit, People, Scope};
 
 /// The position of each limit that applies, with whose use it counts. A limit that names a user or
@@ -18,6 +20,17 @@ pub fn applying_to(limits: &[Limit], identity: &Identity) -> Vec<(usize, Scope)>
     add(|people| &people.users, &identity.user, Scope::User);
     for group in &identity.groups {
         add(|people| &people.groups, group, Scope::Group);
+    }
+    applying
+}
+
+/// As [`applying_to`], for an app with several users. A group that they share counts once.
+pub fn applying_to_any(limits: &[Limit], users: &[Arc<Identity>]) -> Vec<(usize, Scope)> {
+    let mut applying = Vec::new();
+    for entry in users.iter().flat_map(|user| applying_to(limits, user)) {
+        if !applying.contains(&entry) {
+            applying.push(entry);
+        }
     }
     applying
 }

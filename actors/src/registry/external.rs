@@ -6,7 +6,7 @@ use super::Registry;
 use super::apps::Slot;
 use crate::messages::{ExternalTask, Instruction, PartitionChange};
 use crate::model::{
-    ExternalTaskRequest, Fault, Protection, Quota, Receipt, TaskGroup, TaskId, Time,
+    CoOwners, ExternalTaskRequest, Fault, Protection, Quota, Receipt, TaskGroup, TaskId, Time,
 };
 
 impl Registry {
@@ -48,6 +48,13 @@ impl Registry {
     ) -> Result<(), Fault> {
         let entry = &self.apps[self.slot_with(app, task)?];
         let change = PartitionChange::Protect { task: (entry.app.id, task), protection };
+        self.staged.partition_changes.push((entry.partition, change));
+        Ok(())
+    }
+
+    pub(super) fn set_co_owners(&mut self, app: &str, users: CoOwners) -> Result<(), Fault> {
+        let entry = &self.apps[self.apps.find(app)?];
+        let change = PartitionChange::CoOwners { app: Arc::clone(&entry.app), users };
         self.staged.partition_changes.push((entry.partition, change));
         Ok(())
     }

@@ -89,6 +89,7 @@ impl Registry {
                 self.add_member(*member, now).map_err(|fault| fault.at(0))
             }
             Command::EndGang(app) => single(self.end_gang(&app)),
+            Command::SetCoOwners { app, users } => single(self.set_co_owners(&app, users)),
             Command::Protect { app, task, protection } => {
                 single(self.protect(&app, task, protection))
             }

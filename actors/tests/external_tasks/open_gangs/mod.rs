@@ -421,3 +421,31 @@ fn a_member_is_refused_if_its_own_user_may_not_submit_to_the_queue() {
     let refusal = cluster.engine.execute(Command::AddMember(Box::new(request))).unwrap_err();
     assert!(matches!(refusal.fault, Fault::NotAllowed { .. }), "{refusal:?}");
 }
+
+#[test]
+fn a_gang_counts_towards_the_limits_of_its_co_owners_while_it_has_them() {
+    let mut cluster = Cluster::new(&[("n", None)], 8);
+    let limit = Limit {
+        people: People { users: vec!["ann".into()], ..People::default() },
+        max: [(ResourceId::CPU, Bound::Amount(2000))].into_iter().collect(),
+        ..Limit::default()
+    };
+    let b = QueueConfig { limits: vec![limit], ..QueueConfig::new(QueuePath::new("root.b")) };
+    let queues = vec![QueueConfig::new(QueuePath::new("root.a")), b];
+    let config =
+        Config { partitions: vec![PartitionConfig::new("default", queues)], ..Config::default() };
+    let reload = || Command::Reload(Box::new(config.clone()));
+    let co_owners = |users| Command::SetCoOwners { app: "b".into(), users };
+    let ann = Arc::new(Identity { user: "ann".into(), groups: Vec::new() });
+    cluster.run([reload(), without_placeholders(1), member()]);
+    cluster.run([co_owners(vec![ann.clone()]), member(), member()]);
+    assert_eq!(cluster.gang_tasks(), [0, 1]);
+    assert!(matches!(cluster.blocker_of(2), Some(Blocker::Max { .. })));
+
+    let own = AppRequest::new("own".into(), ann, vec![TaskGroup::new(2, cpus(1))]);
+    let own = AppRequest { queue: Some(QueuePath::new("root.b")), ..own };
+    cluster.run([reload(), Command::Submit(vec![own])]);
+    assert!(cluster.nodes_of("own").is_empty());
+    cluster.run([co_owners(Vec::new())]);
+    assert_eq!((cluster.gang_tasks(), cluster.nodes_of("own").len()), (vec![0, 1, 2], 2));
+}

@@ -5,14 +5,14 @@ use std::collections::HashMap;
 use std::ops::Index;
 use std::sync::Arc;
 
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 use smallvec::SmallVec;
 
 use super::{AccountingChanges, QueueTree};
 use crate::model::{
-    App, Demand, Identity, LimitName, Loans, QueueConfig, QueueId, Quota, ResourceId, Resources,
-    RunningTaskId, Scope,
+    App, AppId, CoOwners, Demand, Identity, LimitName, Loans, QueueConfig, QueueId, Quota,
+    ResourceId, Resources, RunningTaskId, Scope,
 };
 use crate::policy::limits;
 
@@ -105,8 +105,8 @@ fn namespace_limit(namespace: &Arc<str>) -> LimitKey {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct ChainKey {
     leaf: QueueId,
-    /// Set only if a limit could tell users apart.
-    owner: Option<Arc<Identity>>,
+    /// The owner and the co-owners. Empty unless a limit could tell users apart.
+    users: SmallVec<[Arc<Identity>; 1]>,
     /// Set only if the namespace has a quota.
     namespace: Option<Arc<str>>,
 }
@@ -131,14 +131,45 @@ pub(in crate::partition) struct QuotaAccounts {
     chains: Slab<QuotaChain>,
     chain_ids: HashMap<ChainKey, ChainId>,
     namespace_quotas: HashMap<Arc<str>, Quota>,
+    co_owners: FxHashMap<AppId, CoOwners>,
     changes: AccountingChanges,
 }
 
 impl QuotaAccounts {
-    /// Removes every account and chain, and keeps the namespaces' quotas.
+    /// Removes every account and chain, and keeps the namespaces' quotas and the apps' co-owners.
     pub(super) fn clear(&mut self) {
         let namespace_quotas = std::mem::take(&mut self.namespace_quotas);
-        *self = Self { namespace_quotas, ..Self::default() };
+        let co_owners = std::mem::take(&mut self.co_owners);
+        *self = Self { namespace_quotas, co_owners, ..Self::default() };
+    }
+
+    /// Returns whether that changes which limits apply to the app.
+    pub(super) fn set_co_owners(&mut self, tree: &QueueTree, app: &App, users: CoOwners) -> bool {
+        let before = self.limits_on(tree, app);
+        if users.is_empty() {
+            self.co_owners.remove(&app.id);
+        } else {
+            self.co_owners.insert(app.id, users);
+        }
+        self.limits_on(tree, app) != before
+    }
+
+    pub fn co_owners(&self) -> &FxHashMap<AppId, CoOwners> {
+        &self.co_owners
+    }
+
+    fn users_of(&self, app: &App) -> SmallVec<[Arc<Identity>; 1]> {
+        let co_owners = self.co_owners.get(&app.id).into_iter().flatten();
+        [&app.request.owner].into_iter().chain(co_owners).cloned().collect()
+    }
+
+    fn limits_on(&self, tree: &QueueTree, app: &App) -> FxHashSet<LimitKey> {
+        let (users, mut keys) = (self.users_of(app), FxHashSet::default());
+        for queue in tree.path(app.queue_id) {
+            let applying = limits::applying_to_any(&tree[queue].config.limits, &users);
+            keys.extend(applying.into_iter().map(|(position, scope)| (queue, position, scope)));
+        }
+        keys
     }
 
     /// Returns the namespace's account, if it has one and keeps it.
@@ -206,21 +237,15 @@ impl QuotaAccounts {
         capacity: &Resources,
     ) -> ChainId {
         let limited = tree.path(app.queue_id).any(|queue| !tree[queue].config.limits.is_empty());
-        let owner = limited.then(|| Arc::clone(&app.request.owner));
-        let key = ChainKey { leaf: app.queue_id, owner, namespace: self.bounded_namespace(app) };
+        let users = if limited { self.users_of(app) } else { SmallVec::new() };
+        let key = ChainKey { leaf: app.queue_id, users, namespace: self.bounded_namespace(app) };
         let known = self.chain_ids.get(&key).copied();
-        let id = known.unwrap_or_else(|| self.add_chain(key, tree, &app.request.owner, capacity));
+        let id = known.unwrap_or_else(|| self.add_chain(key, tree, capacity));
         self.chains[id.0].apps += 1;
         id
     }
 
-    fn add_chain(
-        &mut self,
-        key: ChainKey,
-        tree: &QueueTree,
-        owner: &Identity,
-        capacity: &Resources,
-    ) -> ChainId {
+    fn add_chain(&mut self, key: ChainKey, tree: &QueueTree, capacity: &Resources) -> ChainId {
         let (mut accounts, mut keys) = (SmallVec::<[AccountId; 4]>::new(), Vec::new());
         let mut limit_account = |key: LimitKey, max: &Quota, max_apps| {
             let (account, chains) =
@@ -237,7 +262,7 @@ impl QuotaAccounts {
         for queue in tree.path(key.leaf) {
             let limits = &tree[queue].config.limits;
             accounts.push(tree[queue].account);
-            for (position, scope) in limits::applying_to(limits, owner) {
+            for (position, scope) in limits::applying_to_any(limits, &key.users) {
                 let limit = &limits[position];
                 accounts.push(limit_account((queue, position, scope), &limit.max, limit.max_apps));
             }

@@ -27,8 +27,8 @@ use self::reclaimable::Reclaimable;
 pub(in crate::partition) use self::running::{RunningTask, RunningTasks};
 pub(in crate::partition) use self::tree::QueueTree;
 use crate::model::{
-    Allocation, App, AppId, Cause, Demand, NodeId, Pause, QueueConfig, QueueId, Quota, Resources,
-    RunningTaskId, TaskId, Time,
+    Allocation, App, AppId, Cause, CoOwners, Demand, NodeId, Pause, QueueConfig, QueueId, Quota,
+    Resources, RunningTaskId, TaskId, Time,
 };
 use crate::policy::queue_order::{Capacity, QueueRank};
 
@@ -49,10 +49,10 @@ pub(in crate::partition) struct Accounting {
     apps_by_namespace: HashMap<String, usize>,
 }
 
-/// What is left to do once a namespace's quota has been set.
+/// What is left to do once a namespace's quota or an app's co-owners have been set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::partition) enum QuotaChange {
-    /// Nothing, since no app is open in the namespace.
+    /// Nothing, since the accounts of no open app change.
     Stored,
     /// This account has its new maximum already.
     Edited(AccountId),
@@ -145,6 +145,15 @@ impl Accounting {
             Some(account) => QuotaChange::Edited(account),
             None if has_apps => QuotaChange::NeedsReopen,
             None => QuotaChange::Stored,
+        }
+    }
+
+    pub fn set_co_owners(&mut self, app: &App, users: CoOwners) -> QuotaChange {
+        let has_other_limits = self.accounts.set_co_owners(&self.tree, app, users);
+        if has_other_limits && self.apps.contains_key(&app.id) {
+            QuotaChange::NeedsReopen
+        } else {
+            QuotaChange::Stored
         }
     }
 
