@@ -6,10 +6,11 @@ from typing import Any
 
 import pytest
 
-from cluster import ControlPlane, Json, wait_for
+from cluster import ControlPlane, Json, path_of, wait_for
 from proxy import Proxy
 from test_failover import SHORT_LEASE
 from test_preemption import CONFIG, evicted, nomination
+from test_queues import queues
 from world import OURS, YUNIKORN, World, in_queue, name_of, pod_term, required
 
 GROUP = "scheduling.x-k8s.io"
@@ -181,6 +182,56 @@ def test_a_pod_cannot_enter_a_queue_by_joining_a_gang(world: World) -> None:
     world.bound(executor(world, 1))
 
 
+def test_a_pod_cannot_pass_its_users_limit_by_joining_a_gang(world: World) -> None:
+    world.node("n", "8")
+    world.make_here("v1", "ServiceAccount", "other")
+    user = f"system:serviceaccount:{world.namespace}:other"
+    config = f'[[queue]]\nname = "root.default"\nlimits = [{{ users = ["{user}"], max = {{ cpu = 3 }} }}]\n'
+    first = world.start(config)
+    world.bound(driver(world, 1))
+    pods = [executor(world, number, serviceAccountName="other") for number in range(4)]
+    world.settle(pods, 2, "QuotaExceeded")
+    own = world.pod("own", "2", serviceAccountName="other")
+    world.waits(own, "QuotaExceeded")
+
+    world.stop(first)
+    world.start(config)
+    world.catch_up()
+    world.settle([*pods, own], 2, "QuotaExceeded")
+    bound = [pod for pod in pods if world.node_of(pod)]
+    for pod in pods:
+        if pod in bound:
+            world.patch(pod, metadata={"annotations": {YUNIKORN + "task-group-name": None}})
+        else:
+            world.delete(pod)
+    world.catch_up()
+    world.waits(own, "QuotaExceeded")
+    for pod in bound:
+        world.delete(pod)
+    world.bound(own)
+
+
+def test_the_next_driver_starts_whole_although_places_of_the_last_one_are_left(world: World) -> None:
+    world.node("n", "4500m")
+    world.start()
+    old = [driver(world, 3), executor(world, 0), executor(world, 1)]
+    for pod in old:
+        world.run(pod)
+    metadata = {key: old[0]["metadata"][key] for key in ("labels", "annotations")}
+    second = world.pod("second", "500m", schedulingGates=[{"name": "example.com/gate"}], **metadata)
+    # The gang outlasts the others, since this member of no group waits.
+    labels, annotations = {"spark-app-selector": "spark"}, {OURS + "task-group-name": "none"}
+    world.waits(world.pod("stuck", labels=labels, annotations=annotations, nodeSelector={"no": "where"}))
+    for pod in old:
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}}
+        world.api.post(path_of(pod) + "/eviction", eviction)
+    world.patch(second, spec={"schedulingGates": None})
+    world.waits(second)
+    for pod in old:
+        world.delete(pod)
+    world.bound(second)
+
+
 def test_a_soft_gang_above_its_queues_maximum_runs_one_by_one(world: World) -> None:
     world.node("n", "8")
     world.start('[[queue]]\nname = "root.default"\nmax = { cpu = 2 }\n')
@@ -285,6 +336,11 @@ def pod_group(world: World, name: str, minimum: int, pods: int) -> list[Json]:
     define_pod_groups(world.plane)
     world.make_here(f"{GROUP}/v1alpha1", "PodGroup", name, spec={"minMember": minimum})
     return [member(world, f"{name}-{number}", name) for number in range(pods)]
+
+
+def set_minimum(world: World, minimum: int) -> None:
+    path = f"/apis/{GROUP}/v1alpha1/namespaces/{world.namespace}/podgroups/job"
+    world.api.patch(path, {"spec": {"minMember": minimum}})
 
 
 def test_a_pod_group_waits_for_its_object_and_its_members(world: World) -> None:
@@ -397,9 +453,46 @@ def test_a_waiting_pod_group_follows_its_pods_and_its_minimum(world: World) -> N
     world.settle(pods, 0)
     world.delete(pods.pop(0))
     world.settle(pods, 0, "WaitingForGang")
-    path = f"/apis/{GROUP}/v1alpha1/namespaces/{world.namespace}/podgroups/job"
-    world.api.patch(path, {"spec": {"minMember": 2}})
+    set_minimum(world, 2)
     world.settle(pods, 2)
+
+
+def test_a_bound_pod_counts_when_its_pod_groups_minimum_is_raised(world: World) -> None:
+    world.node("n", "8")
+    (first,) = pod_group(world, "job", 1, 1)
+    # The others can start only once the first has left its own app.
+    world.start('[[queue]]\nname = "root.default"\nmax_apps = 1\n')
+    world.bound(first)
+    set_minimum(world, 3)
+    world.catch_up()
+    world.settle([member(world, name) for name in "pq"], 2)
+
+
+@pytest.mark.parametrize("queue", ["root.a", "root.b"])
+def test_a_running_pod_that_joins_a_pod_group_counts_and_keeps_its_queue(world: World, queue: str) -> None:
+    world.node("n", "8")
+    pod_group(world, "job", 3, 0)
+    world.start('[[queue]]\nname = "root.a"\n[[queue]]\nname = "root.b"\nmax = { cpu = 3 }\n')
+    running = world.pod("running", "1", labels=in_queue(queue))
+    world.bound(running)
+    label = {f"{GROUP}/pod-group": "job"}
+    pods = [world.pod(name, "1", labels=label | in_queue("root.b")) for name in "pq"]
+    world.settle(pods, 0, "WaitingForGang")
+    world.patch(running, metadata={"labels": label})
+    world.settle(pods, 2)
+    # The maximum leaves room for another pod only if the running one is charged elsewhere.
+    world.settle([world.pod("other", "1", labels=in_queue("root.b"))], int(queue == "root.a"), "QuotaExceeded")
+
+
+def test_members_in_the_recovery_queue_count_towards_the_minimum(world: World) -> None:
+    world.node("n", "8")
+    pod_group(world, "job", 3, 0)
+    label = {f"{GROUP}/pod-group": "job"}
+    world.pod("orphan", "1", nodeName="n", labels=label | in_queue("root.gone"))
+    first = world.pod("p", "1", labels=label | in_queue("root.a"))
+    world.start(queues("a"))
+    wait_for("the minimum to be lowered", lambda: "needs 2" in world.waits(first, "WaitingForGang"))
+    world.settle([first, world.pod("q", "1", labels=label | in_queue("root.a"))], 2)
 
 
 def test_two_pod_groups_under_one_app_id_start_apart(world: World) -> None:

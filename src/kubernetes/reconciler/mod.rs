@@ -283,6 +283,7 @@ impl Reconciler {
         for NewTask { subject, command } in new_tasks {
             batch.push_for(subject, command);
         }
+        self.apps.send_co_owners(&mut batch);
         self.apps.close_empty(&mut batch);
         batch
     }

@@ -26,7 +26,7 @@ pub struct PodReconciler<'a> {
     pub nodes: &'a Nodes,
     pub pods: &'a mut Pods,
     pub apps: &'a mut Apps,
-    pub gangs: &'a Gangs,
+    pub gangs: &'a mut Gangs,
     pub reviews: &'a mut Reviews,
     pub batch: &'a mut Batch,
 }
@@ -55,11 +55,19 @@ impl PodReconciler<'_> {
 
     pub fn reconcile(&mut self, state: &mut PodState) -> Option<NewTask> {
         self.advance_binding(state);
-        if state.assignment.is_none() {
-            return self.reconcile_pending(state);
+        let new_task = if state.assignment.is_none() {
+            self.reconcile_pending(state)
+        } else {
+            self.reconcile_assigned(state);
+            None
+        };
+        // A bound pod that has left its gang stays in the gang's app, so it keeps its user there.
+        if state.gang.is_some() {
+            let has_task = new_task.is_some() || state.task.is_some();
+            let own = AppKey::of(&state.pod, self.cache).ok().filter(|_| has_task);
+            self.apps.set_user(state, own.map(|key| Arc::clone(key.owner())));
         }
-        self.reconcile_assigned(state);
-        None
+        new_task
     }
 
     fn reconcile_pending(&mut self, state: &mut PodState) -> Option<NewTask> {
@@ -124,6 +132,13 @@ impl PodReconciler<'_> {
         if self.apps.needs_app(state, self.cache) {
             let app = self.app_for_running(state);
             self.apps.move_pod(state, Some(app), self.batch);
+            // Its gang counts it in another way if that is not the gang's app.
+            if let Some(key) = &state.gang {
+                self.gangs.mark_dirty(key.clone());
+            }
+        }
+        if let Some(app) = self.gangs.app_of(state).filter(|app| self.apps.may_join(state, app)) {
+            self.apps.move_pod(state, Some(app.clone()), self.batch);
         }
         let Some(capacity) = self.nodes.capacity(&node) else {
             return self.apps.drop_task(state, self.batch);

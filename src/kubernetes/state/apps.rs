@@ -2,8 +2,9 @@
 //! and lasts while it has pods.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 
-use allotter_actors::model::{AppRequest, Command, QueuePath, TaskId, Time};
+use allotter_actors::model::{AppRequest, Command, Identity, QueuePath, TaskId, Time};
 
 use super::batch::{Batch, Subject};
 use super::pod_state::{Membership, PodState, RETRY_AFTER, Task};
@@ -26,6 +27,8 @@ pub struct Apps {
     names: HashSet<Name>,
     names_made: u64,
     maybe_empty: Vec<Name>,
+    /// The apps whose co-owners the next batch sends.
+    with_new_co_owners: HashSet<Name>,
 }
 
 #[derive(Debug, Default)]
@@ -36,6 +39,8 @@ struct App {
     pod_count: usize,
     next_task: u32,
     pods_by_task: HashMap<TaskId, Name>,
+    /// Each with the number of their pods.
+    co_owners: HashMap<Arc<Identity>, usize>,
     /// As the scheduler has it.
     gang: Option<(GangKey, GangSpec)>,
     gangs_ended: u32,
@@ -116,6 +121,41 @@ impl Apps {
         self.refused.extend(key.map(|key| (key, (condition, now + RETRY_AFTER))));
     }
 
+    /// Has the pod's app count towards the limits of the pod's user, or with `None` no longer for this pod.
+    pub fn set_user(&mut self, state: &mut PodState, user: Option<Arc<Identity>>) {
+        let Some(name) = &state.app else { return };
+        let Some(app) = self.open.get_mut(name) else { return };
+        let user = user.filter(|user| !app.keys[0].is_system() && user != app.keys[0].owner());
+        if state.co_owner == user {
+            return;
+        }
+        let mut is_changed = false;
+        if let Some(old) = std::mem::replace(&mut state.co_owner, user.clone()) {
+            let count = app.co_owners.get_mut(&old).expect("the pod was counted");
+            *count -= 1;
+            if *count == 0 {
+                app.co_owners.remove(&old);
+                is_changed = true;
+            }
+        }
+        if let Some(new) = user {
+            let count = app.co_owners.entry(new).or_default();
+            *count += 1;
+            is_changed |= *count == 1;
+        }
+        if is_changed {
+            self.with_new_co_owners.insert(name.clone());
+        }
+    }
+
+    /// It must come before [`Apps::close_empty`].
+    pub fn send_co_owners(&mut self, batch: &mut Batch) {
+        for app in self.with_new_co_owners.drain() {
+            let users = self.open[&app].co_owners.keys().cloned().collect();
+            batch.push(Command::SetCoOwners { app, users });
+        }
+    }
+
     pub fn close_empty(&mut self, batch: &mut Batch) {
         for name in std::mem::take(&mut self.maybe_empty) {
             if self.open.get(&name).is_some_and(|app| app.pod_count == 0) {
@@ -179,6 +219,10 @@ impl Apps {
         self.open[app].keys[0].is_system()
     }
 
+    pub fn is_in_system_app(&self, state: &PodState) -> bool {
+        state.app.as_ref().is_some_and(|app| self.is_system(app))
+    }
+
     pub fn queue_of(&self, state: &PodState) -> Option<&QueuePath> {
         self.open.get(state.app.as_ref()?)?.queue.as_ref()
     }
@@ -202,11 +246,19 @@ impl Apps {
         state.app.as_ref().is_none_or(|app| may_move && must_leave(&self.open[app]))
     }
 
+    /// Whether a pod that has a node may move to its gang's app. It never changes its queue by that.
+    pub fn may_join(&self, state: &PodState, app: &Name) -> bool {
+        let app = self.open.get(app).filter(|app| !app.must_be_replaced());
+        let queue = app.and_then(|app| app.queue.as_ref());
+        state.eviction.is_none() && queue.is_some() && queue == self.queue_of(state)
+    }
+
     pub fn move_pod(&mut self, state: &mut PodState, app: Option<Name>, batch: &mut Batch) {
         if state.app == app {
             return;
         }
         self.drop_task(state, batch);
+        self.set_user(state, None);
         if let Some(new) = app.as_ref().and_then(|app| self.open.get_mut(app)) {
             new.pod_count += 1;
         }

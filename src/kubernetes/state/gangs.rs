@@ -89,6 +89,11 @@ impl Gangs {
         if queues.is_some_and(|(own, gangs)| own != gangs) { own } else { key.clone() }
     }
 
+    /// The app that has the pod's gang.
+    pub fn app_of(&self, state: &PodState) -> Option<&Name> {
+        self.of_pod(state)?.app.as_ref()
+    }
+
     /// Why a pending pod can have no task.
     pub fn check(&self, state: &PodState) -> Result<(), PodCondition> {
         match (&state.gang, self.of_pod(state)) {
@@ -123,7 +128,7 @@ impl Gangs {
         for key in &self.dirty {
             let Some(gang) = self.by_key.get_mut(key) else { continue };
             let before = (gang.app_key.clone(), gang.definition.is_some());
-            gang.choose_app(key, pods, cache, &mut self.taken);
+            gang.choose_app(key, pods, cache, apps, &mut self.taken);
             if gang.app_key.is_none() {
                 gang.leave_app(key, apps, batch);
             }
@@ -147,13 +152,14 @@ impl Gangs {
                 gang.leave_app(&key, apps, batch);
             }
             let Ok(app) = app else { continue };
-            let spec = match gang.definition.as_ref().expect("a gang with an app is defined") {
+            let mut spec = match gang.definition.as_ref().expect("a gang with an app is defined") {
                 Definition::TaskGroups(groups) => {
                     GangSpec::of_task_groups(groups, translator, cache)
                 }
                 Definition::PodGroup { min } => GangSpec::of_pod_group(*min),
             };
-            let needs_placeholders = spec.placeholder_count() > 0 && gang.starts_again(pods);
+            gang.account_for_members_outside(&app, &mut spec, pods, apps);
+            let needs_placeholders = spec.placeholder_count() > 0 && gang.take_restart(pods);
             let sent = apps.gang_spec(&app, &key);
             if sent.is_none() {
                 pods.mark_all_dirty(&gang.members);
@@ -188,12 +194,37 @@ impl Gang {
         self.members.iter().map(|uid| &pods[uid])
     }
 
-    /// While a member has a node, the gang keeps its app, and outlasts its PodGroup.
+    /// A pod may have got its node before it was a member, or be counted in the recovery queue. It is
+    /// left to join the gang's app if it can, and otherwise the gang needs one member fewer.
+    fn account_for_members_outside(
+        &self,
+        app: &Name,
+        spec: &mut GangSpec,
+        pods: &mut Pods,
+        apps: &Apps,
+    ) {
+        for uid in &self.members {
+            let state = &pods[uid];
+            let is_outside = state.app.as_ref().is_some_and(|own| own != app);
+            if !is_outside || state.assignment.is_none() || state.eviction.is_some() {
+                continue;
+            }
+            if apps.may_join(state, app) {
+                pods.mark_dirty(uid);
+            } else {
+                spec.count_outside_member(&state.pod);
+            }
+        }
+    }
+
+    /// While a member has a node, the gang outlasts its PodGroup. It also keeps its app, unless all
+    /// such members are in the recovery queue, since their own queue is then gone or refuses them.
     fn choose_app(
         &mut self,
         key: &GangKey,
         pods: &Pods,
         cache: &ClusterCache,
+        apps: &Apps,
         taken: &mut HashSet<AppKey>,
     ) {
         let has_node = self.members(pods).any(|state| state.assignment.is_some());
@@ -201,23 +232,28 @@ impl Gang {
             let found = cache.pod_groups.get(name).map(|it| Definition::PodGroup { min: it.min });
             self.definition = found.or(self.definition.take().filter(|_| has_node));
         }
+        let pins_app =
+            |state: &PodState| state.assignment.is_some() && !apps.is_in_system_app(state);
         if matches!(self.definition, None | Some(Definition::PodGroup { min: 0 | 1 })) {
             return self.set_app_key(None, key, taken);
-        } else if has_node && self.app_key.is_some() {
+        } else if self.app_key.is_some() && self.members(pods).any(pins_app) {
             return;
         }
         // A pod that this leader finds running says where the gang is charged.
         let is_found = |state: &PodState| state.pod.node.is_some() && state.app.is_none();
         let mut members: Vec<_> = self.members(pods).collect();
-        members
-            .sort_by_key(|it| (!is_found(it), it.pod.template.task_groups.is_none(), it.order()));
-        let with_key =
-            |state: &&PodState| Some((AppKey::of(&state.pod, cache).ok()?, is_found(state)));
-        let Some((first, is_found)) = members.iter().find_map(with_key) else { return };
+        members.sort_by_key(|it| {
+            let defines_groups = it.pod.template.task_groups.is_some();
+            (apps.is_in_system_app(it), !is_found(it), !defines_groups, it.order())
+        });
+        let with_key = |state: &&PodState| {
+            Some((AppKey::of(&state.pod, cache).ok()?, state.pod.node.is_some()))
+        };
+        let Some((first, is_bound)) = members.iter().find_map(with_key) else { return };
         let is_defined_by_none = matches!(key, GangKey::TaskGroups(_))
             && members.iter().all(|state| state.pod.template.task_groups.is_none());
         if self.app_key.is_none() || !is_defined_by_none {
-            self.recorded_queue = first.queue().filter(|_| is_found).cloned();
+            self.recorded_queue = first.queue().filter(|_| is_bound).cloned();
             self.set_app_key(Some(first), key, taken);
         }
     }
@@ -240,9 +276,10 @@ impl Gang {
         }
     }
 
-    /// Whether all its pods that had nodes have lost them or are evicted, and others wait. Those
-    /// that ran have used up placeholders. It is true once for each time that the gang has run.
-    fn starts_again(&mut self, pods: &Pods) -> bool {
+    /// Whether the gang needs new placeholders, because its last run is over and other pods wait. A run
+    /// is over when no member has a node, victims apart. This notes each run in `has_run`, and clears
+    /// that when it answers yes, so the caller must then send the placeholders.
+    fn take_restart(&mut self, pods: &Pods) -> bool {
         let staying =
             || self.members.iter().map(|uid| &pods[uid]).filter(|it| it.eviction.is_none());
         if staying().any(|state| state.assignment.is_some()) {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{Protection, TaskId, Time};
+use allotter_actors::model::{Identity, Protection, TaskId, Time};
 
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::{Name, Pod, except_nodes};
@@ -25,6 +25,8 @@ const REWRITE_PAUSE_MAX: Duration = Duration::from_secs(300);
 pub struct PodState {
     pub pod: Pod,
     pub app: Option<Name>,
+    /// The pod's user, if a gang has brought it into the app of another.
+    pub co_owner: Option<Arc<Identity>>,
     pub gang: Option<GangKey>,
     pub task: Option<Task>,
     pub assignment: Option<Assignment>,
@@ -116,6 +118,7 @@ impl PodState {
         Self {
             pod,
             app: None,
+            co_owner: None,
             gang: None,
             task: None,
             assignment: None,

@@ -54,6 +54,12 @@ impl GangSpec {
         self.groups.iter().position(|group| group.name == *named).unwrap_or(self.groups.len() - 1)
     }
 
+    /// Lowers the minimum for a member that runs outside the gang's app.
+    pub fn count_outside_member(&mut self, pod: &Pod) {
+        let position = self.group_of(pod);
+        self.groups[position].min = self.groups[position].min.saturating_sub(1);
+    }
+
     pub fn placeholder_count(&self) -> u32 {
         self.groups.iter().filter(|group| group.placeholder.is_some()).map(|group| group.min).sum()
     }
