@@ -177,3 +177,24 @@ impl Census {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_manual_names_the_kinds_as_they_are_sent() {
+        let manual = include_str!("../../../docs/http.md");
+        let (_, table) = manual.split_once("| `kind` | Numbers |").unwrap();
+        let cells = table.lines().skip(2).map_while(|row| row.split('|').nth(1));
+        let kinds: Vec<_> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
+        assert!(kinds.contains(&"too-few-members"));
+        for kind in kinds {
+            let error =
+                serde_json::from_value::<BlockerNumbers>(json!({"kind": kind})).unwrap_err();
+            assert!(error.to_string().starts_with("missing field"), "{kind}: {error}");
+        }
+    }
+}
