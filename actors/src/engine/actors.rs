@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use actix::Addr;
 use crossbeam::channel;
+use parking_lot::Mutex;
 
 use crate::application::{Application, ApplicationActor};
 use crate::audit::{AuditError, AuditReport, Reports};
@@ -19,7 +20,7 @@ use crate::partition::{Partition, PartitionActor, Question};
 use crate::policy::node_score;
 use crate::queue::{Queue, QueueActor};
 use crate::registry::{PartitionNumber, Staged};
-use crate::runtime::{Arbiters, Batcher, Router, Shared, ThreadAssignment};
+use crate::runtime::{Arbiters, Batcher, NodeAddress, Router, Shared, ThreadAssignment};
 
 #[derive(Debug)]
 pub(super) struct ActorSystem {
@@ -76,13 +77,10 @@ impl ActorSystem {
         answers.pop().expect("the partition has answered")
     }
 
-    pub fn start_round(&self, exclusive: bool) {
+    pub fn start_round(&self, size: usize, exclusive: bool) {
         let routers = self.partitions.iter().map(|partition| &partition.router);
         for router in routers.filter(|router| router.wants_round()) {
-            router.to_partition(ToPartition::RunRound {
-                size: self.config.tuning.round_size,
-                exclusive,
-            });
+            router.to_partition(ToPartition::RunRound { size, exclusive });
         }
     }
 
@@ -202,9 +200,11 @@ impl ActorSystem {
     fn start_partition(&mut self, name: &str, state: Partition, indexes: Indexes) {
         let number = self.partitions.len();
         let router = Arc::new(Router::new(Arc::clone(&self.shared)));
-        let batcher = Batcher::new(Arc::clone(&router));
-        let batcher = self.arbiters.start(ThreadAssignment::of_batcher(number), batcher);
-        router.batcher.get_or_init(|| batcher.recipient());
+        let batcher = |thread| self.arbiters.start(thread, Batcher::new(Arc::clone(&router)));
+        router.batcher.get_or_init(|| batcher(ThreadAssignment::of_batcher(number)).recipient());
+        router
+            .small_step_batcher
+            .get_or_init(|| batcher(ThreadAssignment::Partition(number)).recipient());
         let actor = PartitionActor::new(name, state, Arc::clone(&router));
         let address = self.arbiters.start(ThreadAssignment::Partition(number), actor);
         router.partition.get_or_init(|| address.clone().recipient());
@@ -255,10 +255,11 @@ impl ActorSystem {
     fn start_node(&self, partition: PartitionNumber, state: NodeState) {
         let (PartitionHandle { router, indexes, .. }, id) =
             (&self.partitions[partition], state.node.id);
-        let actor = NodeActor { state, router: Arc::clone(router) };
+        let state = Arc::new(Mutex::new(state));
+        let actor = NodeActor { state: Arc::clone(&state), router: Arc::clone(router) };
         let thread = ThreadAssignment::of_node(partition, &indexes.guaranteed, id);
-        let address = self.arbiters.start(thread, actor);
-        router.address_node(id, Some(address.recipient()));
+        let mailbox = self.arbiters.start(thread, actor).recipient();
+        router.address_node(id, Some(NodeAddress { mailbox, handler: state }));
     }
 }
 

@@ -47,7 +47,7 @@ impl Fork {
         for (partition, snapshot) in snapshots.into_iter().enumerate() {
             actors.restore(registry.partition_name(partition), snapshot);
         }
-        Engine { registry, actors, shared, events: Vec::new() }
+        Engine::of_parts(registry, actors, shared)
     }
 }
 

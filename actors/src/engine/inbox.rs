@@ -49,6 +49,11 @@ impl<T> Inbox<T> {
         self.first.is_some()
     }
 
+    /// Whether no call waits, but perhaps samples.
+    pub fn is_empty(&self) -> bool {
+        self.urgent.is_empty()
+    }
+
     /// The calls that wait now. Samples come first, so that no flood of other calls starves them.
     pub fn take(&mut self) -> impl Iterator<Item = T> {
         let waiting = [&self.samples, &self.urgent]

@@ -6,8 +6,10 @@
 //! makes each step's events an atomic batch.
 
 mod actors;
+mod committer;
 mod fork;
 mod inbox;
+mod intake;
 mod queries;
 mod recover;
 mod scheduler;
@@ -30,6 +32,10 @@ use crate::model::{
 use crate::registry::Registry;
 use crate::runtime::Shared;
 
+/// A step is expected to be small if its input has at most this many entries, and the last step had
+/// at most this many events. A wrong guess costs one step the help of the Nodes' threads.
+const SMALL_STEP_MAX: usize = 128;
+
 /// The scheduler on the caller's thread. Its calls block, so it cannot be used in an async task.
 #[derive(Debug)]
 pub struct Engine {
@@ -37,6 +43,7 @@ pub struct Engine {
     actors: ActorSystem,
     shared: Arc<Shared>,
     events: Vec<Event>,
+    last_step_events: usize,
 }
 
 impl Engine {
@@ -44,9 +51,13 @@ impl Engine {
         let shared = Arc::<Shared>::default();
         let (registry, actors) =
             (Registry::new(config.clone()), ActorSystem::new(config, Arc::clone(&shared)));
-        let mut engine = Self { registry, actors, shared, events: Vec::new() };
+        let mut engine = Self::of_parts(registry, actors, shared);
         engine.settle();
         engine
+    }
+
+    fn of_parts(registry: Registry, actors: ActorSystem, shared: Arc<Shared>) -> Self {
+        Self { registry, actors, shared, events: Vec::new(), last_step_events: 0 }
     }
 
     /// Time never goes back: an earlier `now` is ignored.
@@ -151,16 +162,29 @@ impl Engine {
 
     /// The events of one step are an atomic batch.
     pub fn step(&mut self) {
-        let overlap = self.next_round_overlaps();
+        self.run_step(usize::MAX, self.next_round_overlaps());
+    }
+
+    /// As [`Engine::step`], but on every thread however little there is to do. It decides the same.
+    pub fn step_on_all_threads(&mut self) {
+        self.last_step_events = usize::MAX;
+        self.step();
+    }
+
+    /// Rounds are cut short at `round_size_max`, if the configured size is larger.
+    fn run_step(&mut self, round_size_max: usize, overlap: bool) {
+        let round_size = self.registry.round_size().min(round_size_max);
         let mut staged = std::mem::take(&mut self.registry.staged);
+        let is_small = self.last_step_events <= SMALL_STEP_MAX && staged.is_within(SMALL_STEP_MAX);
+        self.shared.is_small_step.store(is_small);
         self.shared.events_out.record(staged.events.drain(..));
         if overlap {
-            self.actors.start_round(false);
+            self.actors.start_round(round_size, false);
         }
         let departed = self.actors.deliver(staged);
         if !overlap {
             self.actors.wait();
-            self.actors.start_round(true);
+            self.actors.start_round(round_size, true);
         }
         self.actors.wait();
 
@@ -174,6 +198,7 @@ impl Engine {
     /// Takes the step's events, and drops the addresses of apps that have ended, which stops their actors.
     fn gather_events(&mut self) {
         let mut events = self.shared.events_out.take();
+        self.last_step_events = events.len();
         for event in &events {
             if let Event::AppEnded { app, outcome, .. } = event {
                 let partition = self.registry.app_ended(app, *outcome);

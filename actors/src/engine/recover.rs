@@ -47,7 +47,7 @@ impl Engine {
         actors.wait();
 
         registry.staged.needs_exclusive = true;
-        let mut engine = Self { registry, actors, shared, events: Vec::new() };
+        let mut engine = Self::of_parts(registry, actors, shared);
         engine.gather_events();
         Ok((engine, replayed))
     }

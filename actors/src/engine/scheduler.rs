@@ -4,10 +4,12 @@ use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use crossbeam::channel::{self, Receiver, Sender};
+use crossbeam::channel::{self, Sender};
 use tokio::sync::oneshot;
 
+use super::committer::{Answer, Committer, Step};
 use super::inbox::Inbox;
+use super::intake::Intake;
 use super::storage::{Storage, await_answer};
 use super::{BlockersQuery, Engine, ExplainQuery, Fork, Query};
 use crate::audit::AuditError;
@@ -16,21 +18,27 @@ use crate::model::{
     Time,
 };
 use crate::recovery::{Record, RecoveryError};
+use crate::registry::{Footprint, NEW_ACTOR_SIZE, Registry};
 
-/// A step takes no further call once it has so many new apps. They pass through several actors
-/// in turn, and more would leave the processor's cache between one and the next.
+/// A step takes calls up to the size of this many new apps. They pass through several actors in
+/// turn, and more would leave the processor's cache between one and the next.
 const NEW_APPS_PER_STEP: usize = 4000;
 
-/// Steps that may wait for the commit thread. The engine then waits too, which bounds memory.
-const UNCOMMITTED_STEPS_MAX: usize = 64;
+/// A step spans all partitions, so where there are several it is kept to about a millisecond. This
+/// bounds each one's input and its round, and the events that wait to be committed.
+const SHARED_STEP_SIZE: usize = 512;
+
+/// An engine with nothing else to do commits a step of up to this many events itself.
+const EVENTS_COMMITTED_HERE_MAX: usize = 128;
 
 /// The work of a query between two steps, in reads of a node. It takes well under a millisecond.
 const READS_PER_SLICE: usize = 4000;
 
-const COMMIT_THREAD_LIVES: &str = "the commit thread outlives the scheduler's";
-
 /// The handle through which every source of work reaches the scheduler. The scheduler stops when
 /// the last clone is dropped.
+///
+/// Commands are taken in the order in which they came, but those for different partitions may pass
+/// each other.
 #[derive(Clone, Debug)]
 pub struct Scheduler {
     calls: Sender<Call>,
@@ -39,26 +47,21 @@ pub struct Scheduler {
     storage: Option<Arc<dyn Storage>>,
 }
 
-/// Held back until the step that it tells of has been committed.
-type Answer = Box<dyn FnOnce() + Send>;
+type Outcomes = Vec<Result<Receipt, Refusal>>;
 
 type Question = Box<dyn FnOnce(&mut Engine) -> Answer + Send>;
 
 enum Call {
-    /// Runs before the step.
-    Command(Question),
-    /// Runs after it, and so sees the commands that came earlier.
+    /// They run before the step.
+    Commands(Vec<Command>, oneshot::Sender<Outcomes>),
+    /// Runs after it, and so sees the commands that have been answered. With one partition, it sees
+    /// all that came earlier.
     Query(Question),
 }
 
-struct Step {
-    events: Vec<Event>,
-    answers: Vec<Answer>,
-}
-
 impl Scheduler {
-    /// `commit` runs on its own thread, on the events of all the steps that wait, in order. A call is
-    /// answered only after its events have been committed. It must not wait for the scheduler.
+    /// `commit` gets the events of all the steps that wait, in order. A call is answered only after
+    /// its events have been committed. It must not wait for the scheduler, whose thread may run it.
     pub fn start(config: Config, commit: impl FnMut(Vec<Event>) + Send + 'static) -> Self {
         Self::recover(config, [], drop, commit).expect("recovery from no records cannot fail")
     }
@@ -73,19 +76,19 @@ impl Scheduler {
     ) -> Result<Self, RecoveryError> {
         let ((calls, urgent), (samples, sampled)) = (channel::unbounded(), channel::unbounded());
         let inbox = Inbox::new(urgent, sampled);
-        let (steps, uncommitted) = channel::bounded(UNCOMMITTED_STEPS_MAX);
+        let (committer, commit_thread) = Committer::new(commit);
         let (recovered, recovery) = channel::bounded(1);
         spawn_or_abort("scheduler", move || {
             match Engine::recover(config, records, Time::wall_clock()) {
                 Ok((engine, replayed)) => {
                     recovered.send(Ok(replayed)).expect("the caller waits");
-                    schedule(engine, inbox, &steps);
+                    schedule(engine, inbox, committer);
                 }
                 Err(error) => recovered.send(Err(error)).expect("the caller waits"),
             }
         });
         recall(recovery.recv().expect("a panic aborts")?);
-        spawn_or_abort("commit", move || commit_steps(&uncommitted, commit));
+        spawn_or_abort("commit", move || commit_thread.run());
         Ok(Self { calls, samples, storage: None })
     }
 
@@ -106,12 +109,11 @@ impl Scheduler {
             adds_work && self.storage.as_ref().is_some_and(|storage| !storage.has_room());
         let channel =
             if matches!(command, Command::Measure(_)) { &self.samples } else { &self.calls };
-        let answer = (!disk_full).then(|| {
-            self.call_on(channel, Call::Command, Box::new(|engine| engine.execute(command)))
-        });
+        let answer = (!disk_full).then(|| self.run_commands(channel, vec![command]));
         async {
-            let answer = answer.ok_or(Fault::DiskFull.at(0))?;
-            answer.await.unwrap_or_else(|fault| Err(fault.at(0)))
+            let mut outcomes =
+                answer.ok_or(Fault::DiskFull.at(0))?.await.map_err(|fault| fault.at(0))?;
+            outcomes.pop().expect("each command has an outcome")
         }
     }
 
@@ -121,10 +123,7 @@ impl Scheduler {
         &self,
         commands: Vec<Command>,
     ) -> impl Future<Output = Result<Vec<Result<Receipt, Refusal>>, Fault>> + use<> {
-        self.call(
-            Call::Command,
-            Box::new(|engine| commands.into_iter().map(|one| engine.execute(one)).collect()),
-        )
+        self.run_commands(&self.calls, commands)
     }
 
     /// See [`Engine::task_blockers`].
@@ -133,13 +132,13 @@ impl Scheduler {
         tasks: Vec<(Arc<str>, TaskId)>,
     ) -> impl Future<Output = Vec<Option<Blocker>>> + use<> {
         let count = tasks.len();
-        let answer = self.call(Call::Query, Box::new(move |engine| engine.task_blockers(&tasks)));
+        let answer = self.query(Box::new(move |engine| engine.task_blockers(&tasks)));
         async move { answer.await.unwrap_or_else(|_| vec![None; count]) }
     }
 
     /// See [`Engine::nominated_tasks`].
     pub fn nominated_tasks(&self) -> impl Future<Output = Vec<NominatedTask>> + use<> {
-        let answer = self.call(Call::Query, Box::new(Engine::nominated_tasks));
+        let answer = self.query(Box::new(Engine::nominated_tasks));
         async { answer.await.unwrap_or_default() }
     }
 
@@ -161,12 +160,12 @@ impl Scheduler {
 
     /// See [`Engine::fork`].
     pub fn fork(&self) -> impl Future<Output = Result<Fork, Fault>> + use<> {
-        self.call(Call::Query, Box::new(|engine| engine.fork()))
+        self.query(Box::new(|engine| engine.fork()))
     }
 
     /// See [`Engine::audit`].
     pub fn audit(&self) -> impl Future<Output = Result<(), AuditError>> + use<> {
-        let answer = self.call(Call::Query, Box::new(Engine::audit));
+        let answer = self.query(Box::new(Engine::audit));
         async {
             answer.await.unwrap_or_else(|_| {
                 Err(AuditError("the scheduler has stopped, or waits for the disk".into()))
@@ -183,7 +182,7 @@ impl Scheduler {
         async move {
             loop {
                 let slice = move |engine: &mut Engine| query.resume(engine, READS_PER_SLICE);
-                match scheduler.call(Call::Query, Box::new(slice)).await? {
+                match scheduler.query(Box::new(slice)).await? {
                     ControlFlow::Break(answer) => return Ok(answer),
                     ControlFlow::Continue(rest) => query = rest,
                 }
@@ -191,76 +190,109 @@ impl Scheduler {
         }
     }
 
-    fn call<T: Send + 'static>(
+    pub(super) fn query<T: Send + 'static>(
         &self,
-        kind: fn(Question) -> Call,
         ask: Box<dyn FnOnce(&mut Engine) -> T + Send>,
     ) -> impl Future<Output = Result<T, Fault>> + use<T> {
-        self.call_on(&self.calls, kind, ask)
+        let (reply, answer) = oneshot::channel();
+        let query = Call::Query(Box::new(|engine| answer_with(reply, ask(engine))));
+        self.call(&self.calls, query, answer)
     }
 
-    fn call_on<T: Send + 'static>(
+    fn run_commands(
         &self,
         channel: &Sender<Call>,
-        kind: fn(Question) -> Call,
-        ask: Box<dyn FnOnce(&mut Engine) -> T + Send>,
+        commands: Vec<Command>,
+    ) -> impl Future<Output = Result<Outcomes, Fault>> + use<> {
+        let (reply, answer) = oneshot::channel();
+        self.call(channel, Call::Commands(commands, reply), answer)
+    }
+
+    fn call<T>(
+        &self,
+        channel: &Sender<Call>,
+        call: Call,
+        answer: oneshot::Receiver<T>,
     ) -> impl Future<Output = Result<T, Fault>> + use<T> {
         let stalled = self.storage.as_ref().map(|storage| storage.stalled());
         let refused = stalled.as_ref().is_some_and(|stalled| *stalled.borrow());
-        let (reply, answer) = oneshot::channel();
         if !refused {
-            // Either send fails only if the other side has gone, and then nobody needs it.
-            let _ = channel.send(kind(Box::new(|engine| {
-                let value = ask(engine);
-                Box::new(|| drop(reply.send(value)))
-            })));
+            // This fails only if the scheduler has stopped, which the answer then says.
+            let _ = channel.send(call);
         }
         async move { if refused { Err(Fault::DiskFull) } else { await_answer(answer, stalled).await } }
     }
 }
 
-fn schedule(mut engine: Engine, mut inbox: Inbox<Call>, steps: &Sender<Step>) {
-    steps
-        .send(Step { events: engine.take_events(), answers: Vec::new() })
-        .expect(COMMIT_THREAD_LIVES);
-    while inbox.wait(engine.next_alarm().map(|alarm| alarm.since(Time::wall_clock()))) {
-        engine.advance(Time::wall_clock());
-        let (mut answers, mut queries) = (Vec::new(), Vec::new());
+fn answer_with<T: Send + 'static>(reply: oneshot::Sender<T>, value: T) -> Answer {
+    // This fails only if the caller has gone.
+    Box::new(|| drop(reply.send(value)))
+}
+
+fn schedule(mut engine: Engine, mut inbox: Inbox<Call>, mut committer: Committer) {
+    committer.send(Step { events: engine.take_events(), answers: Vec::new() });
+    let mut intake = Intake::new();
+    while !intake.is_empty()
+        || inbox.wait(engine.next_alarm().map(|alarm| alarm.since(Time::wall_clock())))
+    {
+        let is_shared = engine.registry.has_several_partitions();
+        if is_shared {
+            committer.catch_up(SHARED_STEP_SIZE);
+        }
+        let mut calls = Vec::new();
         for call in inbox.take() {
-            match call {
-                Call::Command(command) => answers.push(command(&mut engine)),
-                Call::Query(query) => queries.push(query),
-            }
-            if engine.registry.staged.new_apps.len() >= NEW_APPS_PER_STEP {
-                break;
+            match footprint(&engine.registry, &call) {
+                Some(footprint) => intake.push(footprint, call),
+                None => calls.push(call),
             }
         }
-        engine.step();
-        if !answers.is_empty() && !queries.is_empty() {
+        let limit = if is_shared { SHARED_STEP_SIZE } else { NEW_APPS_PER_STEP * NEW_ACTOR_SIZE };
+        calls.extend(intake.take(limit));
+        let (mut step, queries) = take_step(&mut engine, calls, is_shared);
+        if !queries.is_empty() && !step.answers.is_empty() {
             // The commands are committed while the queries run.
-            let step = Step { events: engine.take_events(), answers: std::mem::take(&mut answers) };
-            steps.send(step).expect(COMMIT_THREAD_LIVES);
+            committer.send(std::mem::take(&mut step));
         }
-        answers.extend(queries.into_iter().map(|query| query(&mut engine)));
-        let step = Step { events: engine.take_events(), answers };
-        steps.send(step).expect(COMMIT_THREAD_LIVES);
+        step.answers.extend(queries.into_iter().map(|query| query(&mut engine)));
+        let is_idle = intake.is_empty() && inbox.is_empty() && !engine.has_work();
+        if is_idle && step.events.len() <= EVENTS_COMMITTED_HERE_MAX {
+            committer.commit_here(step);
+        } else {
+            committer.send(step);
+        }
     }
 }
 
-fn commit_steps(uncommitted: &Receiver<Step>, mut commit: impl FnMut(Vec<Event>)) {
-    for Step { mut events, mut answers } in uncommitted {
-        // Steps that came during the last commit share the next, and so its wait for the disk.
-        for mut later in uncommitted.try_iter().take(uncommitted.len()) {
-            events.append(&mut later.events);
-            answers.append(&mut later.answers);
-        }
-        if !events.is_empty() {
-            commit(events);
-        }
-        for answer in answers {
-            answer();
+/// `None` for a call that goes into the next step whatever else waits.
+fn footprint(registry: &Registry, call: &Call) -> Option<Footprint> {
+    match call {
+        Call::Commands(commands, _) if matches!(commands[..], [Command::Measure(_)]) => None,
+        Call::Commands(commands, _) => Some(registry.footprint(commands)),
+        Call::Query(_) if registry.has_several_partitions() => None,
+        Call::Query(_) => Some(Footprint { partition: None, size: 0 }),
+    }
+}
+
+/// Also returns the queries among the calls, which have yet to run.
+fn take_step(engine: &mut Engine, calls: Vec<Call>, is_shared: bool) -> (Step, Vec<Question>) {
+    engine.advance(Time::wall_clock());
+    let (mut answers, mut queries) = (Vec::new(), Vec::new());
+    for call in calls {
+        match call {
+            Call::Commands(commands, reply) => {
+                let outcomes = commands.into_iter().map(|command| engine.execute(command));
+                answers.push(answer_with(reply, outcomes.collect()));
+            }
+            Call::Query(query) => queries.push(query),
         }
     }
+    if is_shared {
+        // A round that overlapped the input would leave another partition's new tasks for the next step.
+        engine.run_step(SHARED_STEP_SIZE, false);
+    } else {
+        engine.step();
+    }
+    (Step { events: engine.take_events(), answers }, queries)
 }
 
 /// Aborts the process if the thread panics.

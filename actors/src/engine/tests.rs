@@ -2,7 +2,7 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{BlockersQuery, Engine, ExplainQuery, Query};
+use super::{BlockersQuery, Engine, ExplainQuery, Query, Scheduler};
 use crate::model::*;
 use crate::registry::STORED_BYTES_MAX;
 
@@ -118,4 +118,84 @@ fn an_app_is_explained_while_apps_and_nodes_go() {
     let (why, slices) = in_slices(&mut engine, ExplainQuery::new("a1100".into()), change);
     assert!(slices > 30 && why.unwrap().expected_start.is_some());
     engine.audit().unwrap();
+}
+
+fn one_node(partition: &str) -> Command {
+    Command::AddNodes(vec![NodeRequest {
+        name: partition.into(),
+        partition: partition.into(),
+        capacity: Resources::ZERO.with(ResourceId::SLOTS, UNLIMITED),
+        labels: Labels::new(),
+        runs_commands: false,
+        overcommit: false,
+    }])
+}
+
+fn app(name: &str, partition: &str, tasks: u32) -> AppRequest {
+    let owner = Arc::new(Identity { user: "a".into(), groups: Vec::new() });
+    let request = AppRequest::new(name.into(), owner, vec![TaskGroup::new(tasks, Resources::ZERO)]);
+    AppRequest { partition: partition.into(), ..request }
+}
+
+fn placed_in(event: &Event) -> Option<Arc<str>> {
+    match event {
+        Event::Decision(Decision { kind: DecisionKind::Placed(task), .. }) => {
+            Some(task.node.partition.clone())
+        }
+        _ => None,
+    }
+}
+
+#[test]
+fn only_a_small_step_after_a_small_step_leaves_the_nodes_threads_asleep() {
+    let mut engine = Engine::new(Config::default());
+    let mut is_small = |command| {
+        engine.execute(command).unwrap();
+        engine.step();
+        engine.audit().unwrap();
+        engine.shared.is_small_step.load()
+    };
+    let submit = |name, tasks| Command::Submit(vec![app(name, "default", tasks)]);
+    assert!(!is_small(one_node("default")));
+    assert!(is_small(submit("large", 1_000)));
+    assert!(!is_small(submit("first", 1)));
+    assert!(is_small(submit("second", 1)));
+    let many = (0..200).map(|number| app(&format!("app{number}"), "default", 1));
+    assert!(!is_small(Command::Submit(many.collect())));
+}
+
+/// How many tasks the commands place in the partition `busy` before one that is submitted to `quiet`
+/// just after them. `total` is how many they have.
+fn placed_before_a_task_elsewhere(commands: Vec<Command>, total: usize) -> usize {
+    let partitions = ["busy", "quiet"].map(|name| PartitionConfig::new(name, Vec::new()));
+    let config = Config { partitions: partitions.into(), ..Config::default() };
+    let (commits, committed) = crossbeam::channel::unbounded();
+    let scheduler = Scheduler::start(config, move |events| drop(commits.send(events)));
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    for partition in ["busy", "quiet"] {
+        runtime.block_on(scheduler.execute(one_node(partition))).unwrap();
+    }
+    // The scheduler is held up until every call waits, so that the test does not race it.
+    let (release, released) = crossbeam::channel::bounded::<()>(0);
+    let (holding, held) = crossbeam::channel::bounded(0);
+    drop(scheduler.query(Box::new(move |_| (holding.send(()), released.recv()))));
+    held.recv().unwrap();
+    for command in commands.into_iter().chain([Command::Submit(vec![app("late", "quiet", 1)])]) {
+        drop(scheduler.execute(command));
+    }
+    drop(release);
+    let placed = committed.iter().flatten().filter_map(|event| placed_in(&event));
+    let placed: Vec<_> = placed.take(total + 1).collect();
+    runtime.block_on(scheduler.audit()).unwrap();
+    placed.iter().position(|partition| &**partition == "quiet").unwrap()
+}
+
+#[test]
+fn a_large_app_or_many_batches_in_one_partition_hold_up_no_task_in_another() {
+    let large = vec![Command::Submit(vec![app("large", "busy", 20_000)])];
+    assert!(placed_before_a_task_elsewhere(large, 20_000) <= 512);
+
+    let batch = |first| (first..first + 200).map(|n| app(&format!("app{n}"), "busy", 1)).collect();
+    let batches = (0..2_000).step_by(200).map(batch).map(Command::Submit).collect();
+    assert_eq!(placed_before_a_task_elsewhere(batches, 2_000), 0);
 }

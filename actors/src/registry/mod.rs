@@ -3,6 +3,7 @@
 
 mod apps;
 mod external;
+mod footprint;
 mod nodes;
 mod open_gangs;
 mod reload;
@@ -14,6 +15,7 @@ mod user_limits;
 
 use std::sync::Arc;
 
+pub(crate) use footprint::{Footprint, NEW_ACTOR_SIZE};
 pub(crate) use replay::{Handover, Replay};
 pub(crate) use staged::Staged;
 pub use tasks::TASKS_PER_APP_MAX;
@@ -109,6 +111,10 @@ impl Registry {
     pub fn live_app(&self, name: &str) -> Option<(PartitionNumber, &Arc<App>)> {
         let entry = &self.apps[self.apps.find(name).ok()?];
         entry.is_live().then_some((entry.partition, &entry.app))
+    }
+
+    pub fn round_size(&self) -> usize {
+        self.config.tuning.round_size
     }
 
     pub fn partition_name(&self, partition: PartitionNumber) -> &Arc<str> {

@@ -34,6 +34,12 @@ struct Positions {
 }
 
 impl Staged {
+    /// Whether it has at most this many instructions and samples, and changes no node.
+    pub fn is_within(&self, limit: usize) -> bool {
+        let instructions = self.instructions.iter().take(limit + 1).map(|(.., own)| own.len());
+        self.node_orders.is_empty() && instructions.sum::<usize>() + self.samples.len() <= limit
+    }
+
     /// Takes what has changed in a partition's queues.
     pub fn queue_changes(&mut self, partition: PartitionNumber, hierarchy: &mut QueueHierarchy) {
         for (change, event) in hierarchy.take_changes() {

@@ -11,4 +11,4 @@ mod router;
 pub(crate) use arbiters::{Arbiters, ThreadAssignment};
 pub(crate) use batcher::Batcher;
 pub(crate) use event_buffer::EventBuffer;
-pub(crate) use router::{Envelope, Router, Shared};
+pub(crate) use router::{Envelope, NodeAddress, NodeHandler, Router, Shared};

@@ -1,5 +1,6 @@
 //! Delivers messages among the actors of one partition, by id.
 
+use std::fmt;
 use std::sync::{Arc, OnceLock};
 
 use actix::Recipient;
@@ -29,6 +30,23 @@ impl<M> actix::Message for Envelope<M> {
 /// An actor's address, typed by its messages alone.
 pub(crate) type Mailbox<M> = Recipient<Envelope<M>>;
 
+/// A Node's logic, which any thread can run.
+pub(crate) trait NodeHandler: Send + Sync {
+    fn handle(&self, router: &Router, message: ToNode);
+}
+
+pub(crate) struct NodeAddress {
+    pub mailbox: Mailbox<ToNode>,
+    /// The same that its actor runs.
+    pub handler: Arc<dyn NodeHandler>,
+}
+
+impl fmt::Debug for NodeAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.mailbox.fmt(f)
+    }
+}
+
 /// What all partitions have in common.
 #[derive(Debug, Default)]
 pub(crate) struct Shared {
@@ -36,6 +54,10 @@ pub(crate) struct Shared {
     pub barrier: Arc<StepBarrier>,
     /// Set by the engine between steps, so a whole step happens at one instant.
     pub now: AtomicCell<Time>,
+    /// Set by the engine between steps, when every mailbox is empty, so no message passes another.
+    /// In a small step the Nodes' threads stay asleep, since waking one costs more than its work: a
+    /// Batcher runs beside the Partition, and whoever sends a Node a message handles it at once.
+    pub is_small_step: AtomicCell<bool>,
 }
 
 /// Only the engine changes the addresses, between steps. Actors hold ids instead of addresses
@@ -45,10 +67,11 @@ pub(crate) struct Router {
     shared: Arc<Shared>,
     pub partition: OnceLock<Mailbox<ToPartition>>,
     pub batcher: OnceLock<Mailbox<ToBatcher>>,
+    pub small_step_batcher: OnceLock<Mailbox<ToBatcher>>,
     pub queues: RwLock<FxHashMap<QueueId, Mailbox<ToQueue>>>,
     pub apps: RwLock<FxHashMap<AppId, Mailbox<ToApp>>>,
     /// Indexed by id. Batches come in that order, and so read it from front to back.
-    nodes: RwLock<Vec<Option<Mailbox<ToNode>>>>,
+    nodes: RwLock<Vec<Option<NodeAddress>>>,
     /// Written by the Partition, and read by the engine between steps.
     pub round_requests: Mutex<RoundRequest>,
     /// Tasks whose resources are free in the index, until the Partition is told.
@@ -61,6 +84,7 @@ impl Router {
             shared,
             partition: OnceLock::new(),
             batcher: OnceLock::new(),
+            small_step_batcher: OnceLock::new(),
             freed: Handoff::new(FREED_PER_MESSAGE),
             queues: RwLock::default(),
             apps: RwLock::default(),
@@ -88,7 +112,9 @@ impl Router {
     }
 
     pub fn to_batcher(&self, message: ToBatcher) {
-        let address = self.batcher.get().expect("the batcher starts with its partition");
+        let batcher =
+            if self.shared.is_small_step.load() { &self.small_step_batcher } else { &self.batcher };
+        let address = batcher.get().expect("the batcher starts with its partition");
         address.do_send(self.envelope(message));
     }
 
@@ -105,15 +131,19 @@ impl Router {
     }
 
     pub fn to_nodes(&self, messages: impl IntoIterator<Item = (NodeId, ToNode)>) {
-        let nodes = self.nodes.read();
+        let (nodes, is_small_step) = (self.nodes.read(), self.shared.is_small_step.load());
         for (node, message) in messages {
             let address = nodes[node.index()].as_ref().expect("the node is there");
-            address.do_send(self.envelope(message));
+            if is_small_step {
+                address.handler.handle(self, message);
+            } else {
+                address.mailbox.do_send(self.envelope(message));
+            }
         }
     }
 
     /// Sets a Node's address. Dropping it with `None` stops the actor.
-    pub fn address_node(&self, node: NodeId, address: Option<Mailbox<ToNode>>) {
+    pub fn address_node(&self, node: NodeId, address: Option<NodeAddress>) {
         let mut nodes = self.nodes.write();
         if nodes.len() <= node.index() {
             nodes.resize_with(node.index() + 1, || None);
@@ -129,7 +159,7 @@ impl Router {
             app.do_send(self.envelope(ToApp::Inspect(inspection.clone())));
         }
         for node in self.nodes.read().iter().flatten() {
-            node.do_send(self.envelope(ToNode::Inspect(inspection.clone())));
+            node.mailbox.do_send(self.envelope(ToNode::Inspect(inspection.clone())));
         }
     }
 

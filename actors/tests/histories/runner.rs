@@ -198,7 +198,12 @@ impl<'a> Runner<'a> {
     /// its placements are put first, wherever the log has them.
     fn step(&mut self) -> Checked<Vec<Event>> {
         let overlaps = self.engine.next_round_overlaps();
-        self.engine.step();
+        // These clusters are so small that few steps would otherwise use a second thread.
+        if self.tuning.threads > 1 && !self.logged.0.is_multiple_of(4) {
+            self.engine.step_on_all_threads();
+        } else {
+            self.engine.step();
+        }
         self.queries.resume(&mut self.engine)?;
         let mut events = self.take_events()?;
         if overlaps {
