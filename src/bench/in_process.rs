@@ -8,7 +8,7 @@ use allotter_actors::model::{Command, Config, Decision, DecisionKind, Event, Rec
 use crossbeam::channel::{self, Receiver};
 use miette::{IntoDiagnostic, WrapErr, miette};
 
-use super::target::{Placement, TIMEOUT, Target};
+use super::target::{Caller, Placement, TIMEOUT, Target};
 
 type Answer = Pin<Box<dyn Future<Output = Result<Receipt, Refusal>>>>;
 
@@ -41,6 +41,10 @@ fn placement(event: &Event) -> Option<Placement> {
     }
 }
 
+fn wait_for(answer: impl Future<Output = Result<Receipt, Refusal>>) -> miette::Result<()> {
+    pollster::block_on(answer).map(drop).map_err(|refusal| miette!("refused: {refusal:?}"))
+}
+
 impl Target for InProcess {
     fn send(&mut self, command: Command) -> miette::Result<()> {
         self.unanswered.push(Box::pin(self.scheduler.execute(command)));
@@ -48,10 +52,7 @@ impl Target for InProcess {
     }
 
     fn flush(&mut self) -> miette::Result<()> {
-        for answer in self.unanswered.drain(..) {
-            pollster::block_on(answer).map_err(|refusal| miette!("refused: {refusal:?}"))?;
-        }
-        Ok(())
+        self.unanswered.drain(..).try_for_each(wait_for)
     }
 
     fn receive(&mut self) -> miette::Result<Vec<Placement>> {
@@ -60,6 +61,11 @@ impl Target for InProcess {
 
     fn poll(&mut self) -> miette::Result<Vec<Placement>> {
         Ok(self.placements.try_iter().flatten().collect())
+    }
+
+    fn caller(&self) -> miette::Result<Caller> {
+        let scheduler = self.scheduler.clone();
+        Ok(Box::new(move |command| wait_for(scheduler.execute(command))))
     }
 
     fn process(&self) -> u32 {

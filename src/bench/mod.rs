@@ -3,6 +3,7 @@
 mod busy;
 mod http;
 mod in_process;
+mod isolation;
 mod locality;
 mod overcommit;
 mod packing;
@@ -31,6 +32,7 @@ pub use self::http::plan::{PlanFigures, measure_plan};
 pub use self::http::reads::{ReadCost, ReadFigures, Reads};
 pub use self::http::short_apps::{ShortAppFigures, ShortApps};
 use self::in_process::InProcess;
+pub use self::isolation::{Isolation, IsolationFigures, Load, LoadFigures};
 pub use self::locality::{Class, LocalityFigures, Replay, replay_locality};
 pub use self::overcommit::{Lending, OvercommitFigures, replay_overcommit};
 pub use self::packing::{Packing, PackingFigures, PolicyFigures};

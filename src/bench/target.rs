@@ -10,6 +10,9 @@ pub(super) const TIMEOUT: Duration = Duration::from_secs(60);
 
 pub(super) type Placement = (Arc<str>, TaskId);
 
+/// Sends a command, and waits for its answer.
+pub(super) type Caller = Box<dyn Fn(Command) -> miette::Result<()> + Send>;
+
 pub(super) trait Target {
     /// May return before the command has been answered. Only a flush keeps commands in order.
     fn send(&mut self, command: Command) -> miette::Result<()>;
@@ -23,6 +26,8 @@ pub(super) trait Target {
     fn add_user(&mut self, _user: &str) -> miette::Result<()> {
         Ok(())
     }
+    /// A second client, for another thread.
+    fn caller(&self) -> miette::Result<Caller>;
     /// The id of the process that holds the scheduler.
     fn process(&self) -> u32;
     fn audit(&mut self) -> miette::Result<()>;

@@ -13,7 +13,7 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::Serialize;
 
-use super::{Busy, BusyVariant, Reads, Reclaim, Reporting, ShortApps, SyntheticLog};
+use super::{Busy, BusyVariant, Isolation, Reads, Reclaim, Reporting, ShortApps, SyntheticLog};
 
 const GIB: i64 = 1 << 30;
 
@@ -60,6 +60,8 @@ pub enum Workload {
     BusyProtected,
     /// Apps with time limits on a half-empty cluster, where every user is at a limit of 8 cpu
     BusyCapped,
+    /// Submissions to one partition are timed while 10,000 nodes of another are filled
+    Isolation,
     /// 500,000 tasks on 100,000 nodes, each app requiring a label that 1% of them have
     Selective,
     /// 500,000 tasks on 100,000 nodes, with at most one of each app on a node
@@ -97,6 +99,7 @@ pub enum Workload {
 pub enum Trial {
     Placing(Plan),
     Busy(Busy),
+    Isolation(Isolation),
     Preempting(Reclaim),
     Latency(Plan),
     Restart(Plan),
@@ -176,6 +179,12 @@ impl Workload {
             Self::BusyGangs => return Trial::Busy(Busy::new(BusyVariant::Gangs)),
             Self::BusyProtected => return Trial::Busy(Busy::new(BusyVariant::Protected)),
             Self::BusyCapped => return Trial::Busy(Busy::new(BusyVariant::Capped)),
+            Self::Isolation => {
+                return Trial::Isolation(Isolation {
+                    nodes: 10_000,
+                    idle: Duration::from_millis(500),
+                });
+            }
             Self::Latency => return Trial::Latency(Plan::single_task_apps(2_000, 1_000)),
             Self::Restart => return Trial::Restart(Plan::uniform(100_000, 1_000_000, 1_000, 100)),
             Self::Commands => return Trial::Commands(1_000),

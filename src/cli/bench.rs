@@ -11,10 +11,10 @@ use serde::Serialize;
 use super::Format;
 use super::console::{notice, print, print_json};
 use crate::bench::{
-    self, Busy, BusyFigures, Class, Figures, LatencyFigures, Lending, LocalityFigures,
-    OrderFigures, Over, OvercommitFigures, Packing, PackingFigures, PlanFigures, PolicyFigures,
-    ReadCost, ReadFigures, ReclaimFigures, ReplayFigures, ReportFigures, RestartFigures,
-    ShortAppFigures, Times, Trial, Workload,
+    self, Busy, BusyFigures, Class, Figures, IsolationFigures, LatencyFigures, Lending, Load,
+    LoadFigures, LocalityFigures, OrderFigures, Over, OvercommitFigures, Packing, PackingFigures,
+    PlanFigures, PolicyFigures, ReadCost, ReadFigures, ReclaimFigures, ReplayFigures,
+    ReportFigures, RestartFigures, ShortAppFigures, Times, Trial, Workload,
 };
 use crate::spec::THREADS_MAX;
 use crate::spec::table::table;
@@ -143,6 +143,9 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         }
         (Trial::Busy(busy), over) => {
             args.report(busy.measure(args.threads, over, &program()?)?, describe_busy)
+        }
+        (Trial::Isolation(isolation), over) => {
+            args.report(isolation.measure(args.threads, over, &program()?)?, describe_isolation)
         }
         (Trial::Latency(plan), _) => {
             let figures = bench::measure_latency(&plan, args.threads, &program()?)?;
@@ -306,10 +309,29 @@ fn describe_busy(figures: &BusyFigures) -> String {
     lines.join("\n")
 }
 
+fn milliseconds(times: &Times) -> [String; 3] {
+    [times.median, times.p99, times.max].map(|time| format!("{:.3} ms", time * 1e3))
+}
+
+fn describe_isolation(figures: &IsolationFigures) -> String {
+    let cells = |one: &LoadFigures| {
+        let load = match one.load {
+            Load::None => "none",
+            Load::LargeApp => "one large app",
+            Load::Tasks => "batches of tasks",
+            Load::Apps => "batches of apps",
+        };
+        let [median, p99, max] = milliseconds(&one.submission);
+        let rate = format!("{:.0}/s", one.per_second);
+        [load.into(), rate, one.submissions.to_string(), median, p99, max]
+    };
+    let header = ["LOAD", "PLACED", "SUBMISSIONS ELSEWHERE", "MEDIAN", "P99", "MOST"];
+    table(header, figures.loads.iter().map(cells)).to_string()
+}
+
 fn describe_latency(figures: &LatencyFigures) -> String {
     let cells = |(what, times): (&str, &Times)| {
-        let [median, p99, max] =
-            [times.median, times.p99, times.max].map(|time| format!("{:.3} ms", time * 1e3));
+        let [median, p99, max] = milliseconds(times);
         [what.into(), median, p99, max]
     };
     let rows =

@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use allotter::bench::{
-    self, Busy, BusyVariant, LoadPattern, LocalityFigures, Over, Packing, Plan, Reclaim, Replay,
-    Reporting, Restriction, Trial,
+    self, Busy, BusyVariant, Isolation, LoadPattern, LocalityFigures, Over, Packing, Plan, Reclaim,
+    Replay, Reporting, Restriction, Trial,
 };
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -90,6 +90,16 @@ fn on_a_busy_cluster_gangs_start_once_enough_has_ended() {
         // The ten ends before the timed ones may have left capacity too.
         assert!((1..=20).contains(&figures.usual.placed), "{figures:?}");
         assert!(figures.submissions < figures.usual.placed, "{figures:?}");
+    }
+}
+
+#[test]
+fn submissions_to_one_partition_are_timed_under_each_load_on_another() {
+    for over in [Over::Memory, Over::Http] {
+        let isolation = Isolation { nodes: 70, idle: Duration::ZERO };
+        let figures = isolation.measure(2, over, Path::new(PROGRAM)).unwrap();
+        let placed: Vec<_> = figures.loads.iter().map(|load| load.placed).collect();
+        assert_eq!(placed, [0, 70 * 32, 70 * 32, 70 * 8]);
     }
 }
 

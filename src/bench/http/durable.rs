@@ -40,7 +40,7 @@ pub struct Times {
 }
 
 impl Times {
-    pub(super) fn of(mut all: Vec<Duration>) -> Self {
+    pub(in crate::bench) fn of(mut all: Vec<Duration>) -> Self {
         all.sort_unstable();
         let [median, p99, max] =
             [50, 99, 100].map(|rank| all[(all.len() * rank).div_ceil(100) - 1].as_secs_f64());

@@ -22,7 +22,7 @@ use serde::Deserialize;
 use ureq::http::Method;
 
 use self::server::Server;
-use super::target::{Placement, TIMEOUT, Target};
+use super::target::{Caller, Placement, TIMEOUT, Target};
 use crate::client::Client;
 use crate::spec::Catalog;
 use crate::wire::{Health, Holder, TaskNumber, Token};
@@ -120,6 +120,11 @@ impl Target for OverHttp {
         let token = Token::parse(&self.reader.create_token(&holder)?.token);
         self.tokens.insert(user.into(), token.ok_or_else(|| miette!("the server gave no token"))?);
         Ok(())
+    }
+
+    fn caller(&self) -> Result<Caller> {
+        let (client, catalog) = (self.server.client()?, Catalog::default());
+        Ok(Box::new(move |command| requests::send(&client, &catalog, command)))
     }
 
     fn process(&self) -> u32 {
