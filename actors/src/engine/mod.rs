@@ -27,7 +27,7 @@ pub use self::storage::Storage;
 use crate::audit::AuditError;
 use crate::model::{
     Blocker, Command, Config, DecisionKind, Event, Explanation, NominatedTask, Receipt, Refusal,
-    TaskId, Time,
+    TaskId, Time, Work,
 };
 use crate::registry::Registry;
 use crate::runtime::Shared;
@@ -131,6 +131,13 @@ impl Engine {
     /// A full account of why the app's next request waits, if one does.
     pub fn explain(&mut self, app: &str) -> Option<Explanation> {
         ExplainQuery::new(app.into()).finish(self, usize::MAX)
+    }
+
+    /// The steps that all partitions have taken so far.
+    pub fn work(&mut self) -> Work {
+        let partitions = 0..self.actors.round_requests().count();
+        let each = partitions.map(|partition| self.actors.ask(partition, |state, _| state.work()));
+        each.fold(Work::default(), Work::plus)
     }
 
     /// Recomputes every total from the allocations. It takes time in proportion to the cluster.

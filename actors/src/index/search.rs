@@ -59,6 +59,11 @@ impl Search {
         self.asked == 0
     }
 
+    /// Whether it has been through all nodes, so that it asks only those that change.
+    pub fn has_ended(&self) -> bool {
+        self.cursor().is_none()
+    }
+
     /// Where the walk through the buckets goes on, unless it is over.
     pub(super) fn cursor(&self) -> Option<Place> {
         (self.cursor < Place::END).then_some(self.cursor)

@@ -28,6 +28,7 @@ mod selector;
 mod shape;
 mod task_set;
 mod time;
+mod work;
 
 pub use app::{
     AcceptedGroup, App, AppRequest, CoOwners, Identity, Launch, NAMESPACE_TAG, TaskGroup,
@@ -71,3 +72,4 @@ pub use selector::{Labels, Selector};
 pub use shape::{Affinity, Demand, Numbered, Preferring, Shape, Tiers};
 pub(crate) use task_set::{TaskRange, TaskSet};
 pub use time::Time;
+pub use work::Work;

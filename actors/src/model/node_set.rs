@@ -28,6 +28,14 @@ impl NodeSet {
         (pair >> (first % WORD_BITS)) as u64
     }
 
+    /// Whether it has any of the `count` nodes from `first` on.
+    pub fn has_any(&self, first: NodeId, count: usize) -> bool {
+        (0..count).step_by(WORD_BITS).any(|offset| {
+            let wanted = u64::MAX >> WORD_BITS.saturating_sub(count - offset);
+            self.bits_from(first.index() + offset) & wanted != 0
+        })
+    }
+
     /// How many words a walk over it reads.
     pub fn words(&self) -> usize {
         self.0.len()
@@ -73,5 +81,6 @@ mod tests {
         assert_eq!(set.iter().map(|node| node.0).collect::<Vec<_>>(), [3, 63, 64, 200]);
         assert_eq!(set.bits_from(62), 0b110);
         assert_eq!(set.bits_from(201), 0);
+        assert!(set.has_any(NodeId(65), 136) && !set.has_any(NodeId(65), 135));
     }
 }

@@ -19,7 +19,7 @@ pub(super) fn audit_report(state: &Partition, now: Time) -> PartitionReport {
         *waiting.entry(gang.app.id).or_default() += u64::from(gang.withheld_count());
     }
     let mut bookings = Vec::new();
-    for nomination in state.preemptions.nominations() {
+    for (_, nomination) in state.preemptions.nominations().iter() {
         let app = &nomination.request.app;
         *waiting.entry(app.id).or_default() += nomination.request.ask.tasks_behind(1);
         bookings.extend(nomination.assignments.iter().map(|assignment| Booking {

@@ -272,7 +272,8 @@ fn explain_transition(state: &Partition, app: AppId, blocker: Blocker, now: Time
 }
 
 fn nomination_of(state: &Partition, app: AppId) -> Option<&Nomination> {
-    state.preemptions.nominations().iter().find(|nomination| nomination.request.app.id == app)
+    let nominations = state.preemptions.nominations();
+    nominations.of_app(app).min().map(|id| &nominations[id])
 }
 
 /// Why an open gang has not asked for its minimum.

@@ -39,7 +39,10 @@ pub(super) use self::pending::{
     FailedPlan, GuaranteeLeft, HoldHistory, Needs, Pending, Place, PlanHistory, Request,
     RequestClass, WakeEvent,
 };
-pub(super) use self::preemptions::{Nomination, Preemptions};
+pub(super) use self::preemptions::{
+    NodeBounds, Nomination, NominationId, Nominations, Preemptions, Span, VictimBounds,
+    VictimSurvey,
+};
 pub(super) use self::promotions::Promotions;
 pub(super) use self::retry::{Retry, RetryReason};
 pub(super) use self::rounded::Rounded;
@@ -48,7 +51,7 @@ use crate::index::Indexes;
 use crate::messages::{Alarm, ExternalTask, TaskRange};
 use crate::model::{
     Allocation, App, AppId, Contention, Delay, NodeId, NominatedTask, PartitionConfig, Resources,
-    RunningTaskId, TaskId, Time,
+    RunningTaskId, TaskId, Time, Work,
 };
 use crate::policy::app_order::Rank;
 
@@ -137,7 +140,11 @@ impl Partition {
     }
 
     pub fn nominated_tasks(&self) -> Vec<NominatedTask> {
-        self.preemptions.nominations().iter().flat_map(Nomination::tasks).collect()
+        self.preemptions.nominations().iter().flat_map(|(_, one)| one.tasks()).collect()
+    }
+
+    pub fn work(&self) -> Work {
+        Work { states_scored: self.claims.states_scored(), ..self.preemptions.work }
     }
 
     /// When a round is due although nothing else happens.
@@ -211,6 +218,7 @@ impl Partition {
         self.node_cache.free_mut().note_change(node);
         self.node_cache.check_overdraft(node);
         self.idle.freed(node);
+        self.preemptions.nominations_mut().note_freed(node);
         self.note_promotions_on(node);
         self.note_change();
         if self.is_contended() {
@@ -272,9 +280,8 @@ impl Partition {
 
     /// Takes back a pending or nominated request, if there is one. A gang's is known by its lowest task.
     pub(super) fn take_back(&mut self, app: AppId, task: TaskId) {
-        let mut requests = self.preemptions.nominations().iter().map(|one| &one.request);
-        if let Some(position) = requests.position(|one| (one.app.id, one.task) == (app, task)) {
-            let nomination = self.preemptions.remove(position);
+        if let Some(id) = self.preemptions.nominations().of_task(app, task) {
+            let nomination = self.preemptions.remove(id);
             self.cancel_nomination(nomination);
         } else if let Some((class, rank)) = self.pending.class_with(app, task) {
             self.pop_task(class, rank, task);
@@ -287,7 +294,8 @@ impl Partition {
     /// Takes back all of an app's pending requests and nominations.
     pub(super) fn withdraw(&mut self, app: AppId) {
         self.pending.withdraw(&mut self.accounting.tree, app);
-        for nomination in self.preemptions.take_nominations_of(app) {
+        for id in self.preemptions.nominations().of_app(app).collect::<Vec<_>>() {
+            let nomination = self.preemptions.remove(id);
             self.cancel_nomination(nomination);
         }
         self.accounting.close_if_idle(app);
@@ -367,7 +375,7 @@ impl Partition {
     }
 
     /// Books nodes for a request that has been charged for, until its victims have left.
-    pub(super) fn add_nomination(&mut self, nomination: Nomination) {
+    pub(super) fn add_nomination(&mut self, nomination: Nomination) -> NominationId {
         let Nomination { request, assignments, .. } = &nomination;
         for assignment in assignments {
             self.book(assignment, Occupancy::Nominated);
@@ -379,7 +387,7 @@ impl Partition {
         let needs_partner = assignments
             .iter()
             .any(|one| affinity_index.supports(&one.shape, one.node.id).next().is_some());
-        self.preemptions.add(nomination, needs_partner);
+        self.preemptions.add(nomination, needs_partner)
     }
 
     /// The nomination's tasks are about to start on its nodes.
@@ -399,6 +407,7 @@ impl Partition {
     pub(super) fn release_nomination(&mut self, nomination: &Nomination) {
         for assignment in &nomination.assignments {
             self.unbook(assignment, Occupancy::Nominated);
+            self.preemptions.nominations_mut().note_freed(assignment.node.id);
             self.retry.note_freed(assignment.node.id);
             self.note_promotions_on(assignment.node.id);
         }

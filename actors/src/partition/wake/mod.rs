@@ -36,9 +36,7 @@ pub(super) fn catch_up(state: &mut Partition, now: Time) {
     if has_changed {
         state.accounting.set_capacity(state.node_cache.capacity());
         state.pending.wake_for_changed_nodes();
-        state.preemptions.allow_all_to_evict();
-        // A plan that failed under the old rules may succeed under the new.
-        state.preemptions.note_change();
+        state.preemptions.note_new_rules();
         // Their holders may no longer fit any node.
         state.holds.note_due_in_the_way();
         if state.accounting.tree().has_fair_order() {

@@ -101,7 +101,7 @@ impl Mix {
     pub fn rank(&self, state: &State, worth: f64, demand: &Demand) -> Option<Rank> {
         let rank = |(level, after)| Rank {
             loss: ((worth - self.worth(&after)) * LOSS_STEPS + 0.5) as u32,
-            free_gpu: state.gpus.iter().copied().map(u32::from).sum(),
+            free_gpu: state.free_gpu(),
             bucket: state.bucket as u16,
             level,
         };

@@ -9,4 +9,4 @@ mod tests;
 
 pub use self::mix::{Mix, Rank};
 pub use self::state::State;
-pub use self::tally::{Audience, Tally, rounded};
+pub use self::tally::{Audience, Tally};

@@ -39,11 +39,38 @@ impl State {
         Self { free, gpus, bucket, audiences }
     }
 
+    pub fn free(&self) -> &Resources {
+        &self.free
+    }
+
+    pub fn free_gpu(&self) -> u32 {
+        self.gpus.iter().copied().map(u32::from).sum()
+    }
+
+    pub fn bucket(&self) -> usize {
+        self.bucket
+    }
+
+    pub fn audiences(&self) -> u64 {
+        self.audiences
+    }
+
+    /// The distinct amounts that are free on its GPUs, in rising order.
+    pub fn levels(&self) -> impl Iterator<Item = u16> {
+        self.gpus.chunk_by(|a, b| a == b).map(|equal| equal[0])
+    }
+
+    /// The most GPU that one task could have of the devices on which this much is free.
+    pub fn largest_ask_at(&self, level: u16) -> i64 {
+        let whole = self.gpus.iter().filter(|&&free| i64::from(free) == WHOLE_DEVICE).count();
+        if i64::from(level) == WHOLE_DEVICE { whole as i64 * WHOLE_DEVICE } else { level.into() }
+    }
+
     pub fn admits(&self, audience: usize) -> bool {
         self.audiences >> audience & 1 == 1
     }
 
-    /// Each distinct way to assignment the demand: what was free on the GPUs that it takes, and the state
+    /// Each distinct way to place the demand: what was free on the GPUs that it takes, and the state
     /// that it leaves.
     pub(super) fn outcomes(&self, demand: &Demand) -> impl Iterator<Item = (u16, Self)> {
         let (count, share) = split(demand.resources()[ResourceId::GPU]);

@@ -136,14 +136,14 @@ impl Count {
 
 /// `None` if it asks for no GPU.
 fn kind_of(shape: &Shape) -> Option<(Resources, AudienceKey)> {
-    let kind = || (rounded(&shape.demand, LEADING_BITS), Audience::key_of(shape));
+    let kind = || (rounded(&shape.demand), Audience::key_of(shape));
     (shape.demand.resources()[ResourceId::GPU] > 0).then(kind)
 }
 
 /// Its GPU, and the leading bits of every other amount.
-pub fn rounded(demand: &Demand, bits: u32) -> Resources {
+fn rounded(demand: &Demand) -> Resources {
     let round = |(resource, amount): (_, i64)| {
-        let dropped = (amount.ilog2() + 1).saturating_sub(bits);
+        let dropped = (amount.ilog2() + 1).saturating_sub(LEADING_BITS);
         (resource, if resource == ResourceId::GPU { amount } else { amount >> dropped << dropped })
     };
     demand.amounts().map(round).collect()

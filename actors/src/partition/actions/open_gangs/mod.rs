@@ -303,8 +303,8 @@ fn missing_members(state: &Partition, app: AppId) -> Vec<Vec<(TaskId, Arc<Shape>
 }
 
 fn nominated_tasks(state: &Partition, gang: &OpenGang) -> FxHashSet<TaskId> {
-    let requests = state.preemptions.nominations().iter().map(|nomination| &nomination.request);
-    let own = requests.filter(|request| request.app.id == gang.app.id).map(|request| request.task);
+    let nominations = state.preemptions.nominations();
+    let own = nominations.of_app(gang.app.id).map(|id| nominations[id].request.task);
     own.filter(|&task| gang.role_of_waiting(task).is_some()).collect()
 }
 

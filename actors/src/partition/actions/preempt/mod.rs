@@ -76,10 +76,15 @@ pub(in crate::partition) fn preempt(
         state.alarm.press(due);
         return None;
     }
-    match plan(state, searches, class, senior, round.now) {
+    prepare(state, searches, id, round.now);
+    let (class, mut nodes_priced) = (&state.pending[id], 0);
+    let planned =
+        plan(state, searches, class, class.requests_of(rank), round.now, &mut nodes_priced);
+    state.preemptions.work.nodes_priced += nodes_priced;
+    match planned {
         Ok((rights, plan)) => {
             state.pending.history_mut(id).plans = PlanHistory::default();
-            Some(carry_out(state, round, searches, id, rank, rights, plan))
+            Some(carry_out(state, round, id, rank, rights, plan))
         }
         Err(evictable_at) => {
             let history = &mut state.pending.history_mut(id).plans;
@@ -94,6 +99,15 @@ pub(in crate::partition) fn preempt(
     }
 }
 
+/// Brings up to date what a plan for the class reads.
+fn prepare(state: &mut Partition, searches: &mut VictimSearches, id: ClassId, now: Time) {
+    let Partition { accounting, node_cache, claims, pending, preemptions, .. } = state;
+    searches.note_changes(preemptions.catch_up_survey(accounting, node_cache, now));
+    for (shape, _) in &pending[id].ask.kinds {
+        claims.cache_selector(node_cache, shape);
+    }
+}
+
 /// Fails with the time at which a task that had to be spared passes its `min_runtime`.
 fn plan(
     state: &Partition,
@@ -101,6 +115,7 @@ fn plan(
     class: &RequestClass,
     requests: &AppRequests,
     now: Time,
+    nodes_priced: &mut u64,
 ) -> Result<(PreemptionRights, Plan), Time> {
     let Partition { accounting, node_cache, preemptions, holds, .. } = state;
     let is_behind_a_hold =
@@ -109,7 +124,8 @@ fn plan(
         delay::open_tiers(state, &class.ask, requests, now).map(|task| &**task.shape).collect();
     let mut evictable_at = Time::NEVER;
     for rights in PreemptionRights::of(accounting, &requests.app, &class.ask.total) {
-        let search = searches.search(accounting, rights);
+        let search =
+            &searches.search(accounting, preemptions.survey(), rights, preemptions.version());
         let plan = PreemptionRequest {
             accounting,
             node_cache,
@@ -122,14 +138,14 @@ fn plan(
             now,
         }
         .plan();
+        *nodes_priced += search.nodes_priced.get();
         evictable_at = evictable_at.min(search.evictable_at());
         // A plan with no victim takes resources that are freeing anyway. Only a guarantee lets a
         // request do that in front of a hold.
         let jumps_a_hold =
             |plan: &Plan| plan.victims.is_empty() && is_behind_a_hold && rights.guarantee.is_none();
-        match plan.filter(|plan| !jumps_a_hold(plan)) {
-            Some(plan) => return Ok((rights, plan)),
-            None => search.forget(),
+        if let Some(plan) = plan.filter(|plan| !jumps_a_hold(plan)) {
+            return Ok((rights, plan));
         }
     }
     Err(evictable_at)
@@ -138,7 +154,6 @@ fn plan(
 fn carry_out(
     state: &mut Partition,
     round: &mut Round,
-    searches: &VictimSearches,
     id: ClassId,
     rank: Rank,
     rights: PreemptionRights,
@@ -163,7 +178,6 @@ fn carry_out(
     for victim in plan.victims {
         let stop = for_guarantee.as_ref().filter(|_| victim.for_guarantee).unwrap_or(&for_priority);
         for &task in &victim.running_tasks {
-            searches.touch(state.accounting.running()[task].allocation.node.id);
             round.stop(state, task, stop.clone());
         }
         if victim.breaks_gang {

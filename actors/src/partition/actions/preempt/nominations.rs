@@ -1,21 +1,28 @@
 //! Sees a nomination through: it starts when its victims have left, or is given up if it never could.
+//!
+//! A round checks only the nominations that are due: those on a node that has freed, those under a
+//! maximum that is passed until victims leave, and those with affinity rules.
 
-use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::recall;
-use crate::model::Resources;
+use crate::model::{NodeId, Resources};
 use crate::partition::actions::Round;
 use crate::partition::checks::admission;
 use crate::partition::placement::locality;
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::state::{
-    AccountId, Assignment, NodeCache, Nomination, Partition, QuotaAccount, Request, RetryReason,
+    AccountId, Assignment, NodeCache, Nomination, NominationId, Nominations, Partition,
+    QuotaAccount, Request, RetryReason, Rounded, Wanted,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Progress {
     Ready,
-    LacksResources,
+    LacksResourcesOn(NodeId),
+    BreaksAffinity,
     LacksQuota,
 }
 
@@ -25,14 +32,14 @@ pub(in crate::partition) fn nominate(
     round: &mut Round,
     nomination: Nomination,
 ) {
-    state.add_nomination(nomination);
-    recall_from(state, round, state.preemptions.nominations().len() - 1);
+    let id = state.add_nomination(nomination);
+    recall_for(state, round, &[id]);
 }
 
-fn recall_from(state: &mut Partition, round: &mut Round, first: usize) {
+fn recall_for(state: &mut Partition, round: &mut Round, ids: &[NominationId]) {
     if state.accounting.running().has_loans() {
-        for position in first..state.preemptions.nominations().len() {
-            recall::recall_for(state, round, position);
+        for &id in ids {
+            recall::recall_for(state, round, id);
         }
     }
 }
@@ -42,45 +49,70 @@ pub(in crate::partition) fn advance(state: &mut Partition, round: &mut Round) {
     if !state.preemptions.any_nominated() {
         return;
     }
-    let is_fragile = |one: &Nomination| {
-        would_pass_max_apps(state, one) || has_affinity(&state.node_cache, &one.assignments)
-    };
     let changes = [RetryReason::NodesOrConfig, RetryReason::ExternalTask, RetryReason::QuotaEdited];
-    if state.retry.has_any(changes) || state.preemptions.nominations().iter().any(is_fragile) {
+    let nominations = state.preemptions.nominations();
+    let unsure: Vec<_> = if state.retry.has_any(changes) {
+        nominations.iter().map(|(id, _)| id).collect()
+    } else {
+        let with_terms = nominations.with_affinity_terms();
+        let bound = with_terms.filter(|(_, one)| has_affinity(&state.node_cache, &one.assignments));
+        bound.map(|(id, _)| id).collect()
+    };
+    let may_be_infeasible = !unsure.is_empty()
+        || nominations.due().any(|id| would_pass_max_apps(state, &nominations[id]));
+    for id in unsure {
+        state.preemptions.nominations_mut().forget_tries(id);
+    }
+    if may_be_infeasible {
         drop_infeasible(state);
     }
-    recall_from(state, round, 0);
-    let progress = progress_of_all(state);
-    let mut waiting = Vec::new();
-    for (nomination, progress) in state.preemptions.take_all().into_iter().zip(progress) {
+    let due = state.preemptions.nominations_mut().take_due();
+    state.preemptions.work.nominations_checked += due.len() as u64;
+    recall_for(state, round, &due);
+    for (&id, progress) in due.iter().zip(progress_of(state, &due)) {
         if progress == Progress::Ready {
+            let nomination = state.preemptions.remove(id);
             state.confirm_nomination(&nomination);
             round.start(state, nomination.request, nomination.assignments);
         } else {
-            state.preemptions.put_back(nomination);
-            waiting.push(progress);
+            keep_waiting(state, id, progress);
         }
     }
-    if state.retry.has_freed_nodes() {
-        start_elsewhere(state, round, &waiting);
-    }
+    start_elsewhere(state, round);
 }
 
-/// Judges each as if no later one were booked, so that none waits for another's victims.
-fn progress_of_all(state: &Partition) -> Vec<Progress> {
+fn keep_waiting(state: &mut Partition, id: NominationId, progress: Progress) {
+    let nomination = &state.preemptions.nominations()[id];
+    let is_passed = |(_, account): (_, &QuotaAccount)| {
+        admission::exceeds_max_with_loans(account, &nomination.request.ask.total)
+            || !admission::admits_apps_beside_loans(account, 0)
+            || admission::is_above_max_apps(account)
+    };
+    let is_under_passed_maximum = nomination.accounts(&state.accounting).any(is_passed);
+    let nominations = state.preemptions.nominations_mut();
+    if is_under_passed_maximum || progress == Progress::LacksQuota {
+        nominations.note_due(id);
+    }
+    if let Progress::LacksResourcesOn(node) = progress {
+        nominations.note_lacking(id, node);
+    }
+    nominations.set_movable(id, progress != Progress::LacksQuota);
+}
+
+/// Judges each as if no later one were booked, so that none waits for another's victims. The
+/// nominations that are not due have their quota, and keep it.
+fn progress_of(state: &Partition, due: &[NominationId]) -> Vec<Progress> {
     let (accounting, nominations) = (&state.accounting, state.preemptions.nominations());
-    let mut overlay = ClusterOverlay::new(&state.node_cache, Base::Now);
     let mut unstarted: FxHashMap<AccountId, Resources> = FxHashMap::default();
-    for nomination in nominations {
-        for assignment in &nomination.assignments {
-            overlay.remove_nominated(assignment);
-        }
+    for nomination in due.iter().map(|&id| &nominations[id]) {
         for (id, _) in nomination.accounts(accounting) {
             nomination.request.ask.total.add_to(unstarted.entry(id).or_default());
         }
     }
-    let judge = |nomination: &Nomination| {
-        let (total, assignments) = (&nomination.request.ask.total, &nomination.assignments);
+    let mut nodes = UnbookedNodes::new(&state.node_cache, nominations, due);
+    let judge = |&id: &NominationId| {
+        let nomination = &nominations[id];
+        let total = &nomination.request.ask.total;
         let admits = |(id, account): (AccountId, &QuotaAccount)| {
             admission::fits_with(account, total, |r| {
                 admission::used_with_loans(account, r, unstarted[&id][r])
@@ -93,48 +125,125 @@ fn progress_of_all(state: &Partition) -> Vec<Progress> {
         for (id, _) in nomination.accounts(accounting) {
             total.take_from(unstarted.entry(id).or_default());
         }
-        for assignment in assignments {
-            overlay.book(assignment);
-        }
-        if assignments.iter().all(|one| overlay.has_resources_for(one))
-            && overlay.satisfies_affinity(assignments.iter())
-        {
-            return Progress::Ready;
-        }
-        for assignment in assignments {
-            overlay.unbook(assignment);
-        }
-        Progress::LacksResources
+        nodes.book_if_ready(id)
     };
-    nominations.iter().map(judge).collect()
+    due.iter().map(judge).collect()
+}
+
+/// The nodes with only the running tasks, and the nominations that have been found ready.
+struct UnbookedNodes<'a> {
+    nominations: &'a Nominations,
+    overlay: ClusterOverlay<'a>,
+    /// A node's nominations are taken off when it is first looked at.
+    unbooked: FxHashSet<NodeId>,
+}
+
+impl<'a> UnbookedNodes<'a> {
+    fn new(node_cache: &'a NodeCache, nominations: &'a Nominations, due: &[NominationId]) -> Self {
+        let overlay = ClusterOverlay::new(node_cache, Base::Now);
+        let mut nodes = Self { nominations, overlay, unbooked: FxHashSet::default() };
+        let mut due = due.iter().map(|&id| &nominations[id].request.ask.kinds);
+        let constrains = |(shape, _): &(Arc<_>, u32)| node_cache.affinity_index().constrains(shape);
+        if due.any(|kinds| kinds.iter().any(constrains)) {
+            for (_, nomination) in nominations.with_affinity_terms() {
+                for assignment in &nomination.assignments {
+                    nodes.unbook(assignment.node.id);
+                }
+            }
+        }
+        nodes
+    }
+
+    fn unbook(&mut self, node: NodeId) {
+        if self.unbooked.insert(node) {
+            for assignment in self.nominations.all_on(node) {
+                self.overlay.remove_nominated(assignment);
+            }
+        }
+    }
+
+    fn book_if_ready(&mut self, id: NominationId) -> Progress {
+        let nominations = self.nominations;
+        if let Some(node) = nominations.nodes_to_check(id).find(|&node| !self.suffices(id, node)) {
+            return Progress::LacksResourcesOn(node);
+        }
+        let assignments = &nominations[id].assignments;
+        if !obeys_rules(&mut self.overlay, assignments) {
+            return Progress::BreaksAffinity;
+        }
+        for assignment in assignments {
+            self.overlay.book(assignment);
+        }
+        Progress::Ready
+    }
+
+    fn suffices(&mut self, id: NominationId, node: NodeId) -> bool {
+        self.unbook(node);
+        let Some(mut resources) = self.overlay.resources(node) else { return false };
+        for own in self.nominations.own_on(id, node) {
+            resources.take(&own.shape.demand, &own.devices);
+        }
+        let mut own = self.nominations.own_on(id, node);
+        own.all(|one| resources.honours(&one.shape.demand, &one.devices))
+    }
 }
 
 /// Other nodes may free before slow victims do.
-fn start_elsewhere(state: &mut Partition, round: &mut Round, progress: &[Progress]) {
-    for (nomination, &progress) in state.preemptions.take_all().into_iter().zip(progress) {
-        let Request { ask, preference, .. } = &nomination.request;
-        let preferring = preference.as_ref().map(|preference| &preference.shape);
-        let claimed = (progress == Progress::LacksResources)
-            .then(|| locality::claim_at_once(state, ask, preferring));
-        match claimed.flatten() {
-            Some(assignments) => {
-                state.release_nomination(&nomination);
-                round.start(state, nomination.request, assignments);
-                // What it leaves may be what another lacks.
-                state.retry.note(RetryReason::Unfinished);
-            }
-            None => state.preemptions.put_back(nomination),
-        }
+fn start_elsewhere(state: &mut Partition, round: &mut Round) {
+    let freed = state.preemptions.nominations_mut().take_freed();
+    if freed.is_empty() && !state.retry.has_freed_nodes() {
+        return;
     }
+    let mut most_free = Rounded::ZERO;
+    raise_to_free(&mut most_free, &state.node_cache, freed.into_iter());
+    let mut from = NominationId::default();
+    while let Some(id) = next_to_move(state, from, &most_free) {
+        from = id.next();
+        state.preemptions.work.nominations_checked += 1;
+        let Request { ask, preference, .. } = &state.preemptions.nominations()[id].request;
+        let ask = Arc::clone(ask);
+        let preferring = preference.as_ref().map(|preference| Arc::clone(&preference.shape));
+        let Some(assignments) = locality::claim_at_once(state, &ask, preferring.as_ref()) else {
+            continue;
+        };
+        let nomination = state.preemptions.remove(id);
+        state.release_nomination(&nomination);
+        let left = nomination.assignments.iter().map(|one| one.node.id);
+        raise_to_free(&mut most_free, &state.node_cache, left);
+        round.start(state, nomination.request, assignments);
+        // What it leaves may be what another lacks.
+        state.retry.note(RetryReason::Unfinished);
+    }
+}
+
+fn raise_to_free(most: &mut Rounded, node_cache: &NodeCache, nodes: impl Iterator<Item = NodeId>) {
+    for resources in nodes.filter_map(|node| node_cache.resources(node)) {
+        most.raise_to(&Rounded::up(resources.free()));
+    }
+}
+
+/// One that has been tried needs a task to fit a node that has freed since, and the rest to fit somewhere.
+fn next_to_move(
+    state: &mut Partition,
+    from: NominationId,
+    most_free: &Rounded,
+) -> Option<NominationId> {
+    state.node_cache.catch_up_free();
+    let free = state.node_cache.free();
+    state.preemptions.nominations_mut().next_to_move(from, |task, tasks| {
+        task.fits_in(most_free)
+            && free.may_take(Wanted { task, tasks, since: None, is_bound_by_holds: false })
+    })
 }
 
 /// A node may have gone, shrunk or been drained, a maximum been lowered, or a task ended that the
 /// request had to be near. Such a request is pending again.
 pub(in crate::partition) fn drop_infeasible(state: &mut Partition) {
-    let mut unchecked = state.preemptions.nominations().len();
-    while let Some(position) = last_infeasible(state, unchecked) {
-        unchecked = position;
-        let nomination = state.preemptions.remove(position);
+    state.preemptions.work.nominations_checked += state.preemptions.nominations().count() as u64;
+    let mut dropped = None;
+    while let Some(id) = last_infeasible(state, dropped) {
+        dropped = Some(id);
+        let nomination = state.preemptions.remove(id);
         let request = state.cancel_nomination(nomination);
         // The app's other requests move to their new terms before this one joins them.
         if state.pending.has(request.app.id) {
@@ -144,27 +253,26 @@ pub(in crate::partition) fn drop_infeasible(state: &mut Partition) {
     }
 }
 
-/// Among the first `count` nominations. A gang's members may make thousands, so they share overlays.
-fn last_infeasible(state: &Partition, count: usize) -> Option<usize> {
-    if count == 0 {
+/// Among the nominations older than `before`. A gang's members may make thousands, so they share overlays.
+fn last_infeasible(state: &Partition, before: Option<NominationId>) -> Option<NominationId> {
+    if !state.preemptions.any_nominated() {
         return None;
     }
     let mut with_all =
         ClusterOverlay::new(&state.node_cache, Base::AfterStops(state.accounting.running()));
     // A nomination's rules count only those that are older.
     let mut with_older = with_all.clone();
-    for (position, nomination) in state.preemptions.nominations().iter().enumerate().rev() {
+    for (id, nomination) in state.preemptions.nominations().iter().rev() {
         let assignments = &nomination.assignments;
         for assignment in assignments.iter().filter(|one| one.shape.affinity_terms.is_some()) {
             with_older.remove_nominated(assignment);
         }
-        let is_feasible = position >= count
+        let is_feasible = before.is_some_and(|before| before <= id)
             || is_admitted(state, nomination)
                 && assignments.iter().all(|one| with_all.has_resources_for(one))
-                && (!has_affinity(&state.node_cache, assignments)
-                    || obeys_rules(&mut with_older, assignments));
+                && obeys_rules(&mut with_older, assignments);
         if !is_feasible {
-            return Some(position);
+            return Some(id);
         }
     }
     None
@@ -185,6 +293,9 @@ fn is_admitted(state: &Partition, nomination: &Nomination) -> bool {
 
 /// For assignments that the overlay does not have. It is left as it was.
 fn obeys_rules(overlay: &mut ClusterOverlay, assignments: &[Assignment]) -> bool {
+    if !has_affinity(overlay.node_cache, assignments) {
+        return true;
+    }
     for assignment in assignments {
         overlay.book(assignment);
     }
@@ -201,9 +312,8 @@ fn has_affinity(node_cache: &NodeCache, assignments: &[Assignment]) -> bool {
 
 /// Under a `max_apps` that was lowered, an app whose last task has gone may not start again.
 fn would_pass_max_apps(state: &Partition, nomination: &Nomination) -> bool {
-    let app = nomination.request.app.id;
-    let requests = state.preemptions.nominations().iter().map(|other| &other.request);
-    let nominated = requests.filter(|other| other.app.id == app).map(|other| other.ask.tasks);
+    let (app, nominations) = (nomination.request.app.id, state.preemptions.nominations());
+    let nominated = nominations.of_app(app).map(|id| nominations[id].request.ask.tasks);
     nomination.accounts(&state.accounting).any(|(_, account)| admission::is_above_max_apps(account))
         && nominated.sum::<u32>() == state.accounting.app(app).charged
 }

@@ -11,7 +11,7 @@ use crate::partition::checks::admission;
 use crate::partition::placement::gang;
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::state::{
-    AccountId, Accounting, Assignment, Occupancy, Partition, Request, RequestClass,
+    AccountId, Accounting, Assignment, NominationId, Occupancy, Partition, Request, RequestClass,
 };
 
 /// Whether opportunistic tasks hold quota that the request has been charged for.
@@ -78,9 +78,9 @@ pub(super) fn assign_without_loans(
     later.satisfies_affinity(assignments.iter()).then_some(assignments)
 }
 
-/// Stops the opportunistic tasks that are in the way of the nomination at this position.
-pub(super) fn recall_for(state: &mut Partition, round: &mut Round, position: usize) {
-    let nomination = &state.preemptions.nominations()[position];
+/// Stops the opportunistic tasks that are in the way of the nomination.
+pub(super) fn recall_for(state: &mut Partition, round: &mut Round, id: NominationId) {
+    let nomination = &state.preemptions.nominations()[id];
     let stop = Stop::from(Eviction::Recalled { app: Arc::clone(nomination.request.app.name()) });
     let ask = Arc::clone(&nomination.request.ask);
     let accounts: Vec<_> = nomination.accounts(&state.accounting).map(|(id, _)| id).collect();
@@ -89,7 +89,7 @@ pub(super) fn recall_for(state: &mut Partition, round: &mut Round, position: usi
             round.stop(state, task, stop.clone());
         }
     };
-    let clashing = clashing_with(state, position);
+    let clashing = clashing_with(state, id);
     stop_all(state, clashing);
     for account in accounts {
         let surplus = beyond_max_apps(&state.accounting, account);
@@ -159,15 +159,23 @@ fn beyond_max_apps(accounting: &Accounting, id: AccountId) -> Vec<RunningTaskId>
 
 /// The opportunistic tasks beside which the nomination would break an affinity rule. The older of
 /// two stays if it can.
-fn clashing_with(state: &Partition, position: usize) -> Vec<RunningTaskId> {
+fn clashing_with(state: &Partition, id: NominationId) -> Vec<RunningTaskId> {
     let (running, affinity_index) = (state.accounting.running(), state.node_cache.affinity_index());
-    let from_here = &state.preemptions.nominations()[position..];
-    let assignments = &from_here[0].assignments;
+    let nominations = state.preemptions.nominations();
+    let assignments = &nominations[id].assignments;
     if !assignments.iter().any(|one| affinity_index.constrains(&one.shape)) {
         return Vec::new();
     }
     let mut overlay = ClusterOverlay::new(&state.node_cache, Base::AfterStops(running));
-    overlay.keep_only_first(from_here);
+    // It counts as placed, and the later ones not at all.
+    for (_, nomination) in nominations.with_affinity_terms().filter(|&(other, _)| other >= id) {
+        for assignment in &nomination.assignments {
+            overlay.remove_nominated(assignment);
+        }
+    }
+    for assignment in assignments {
+        overlay.book(assignment);
+    }
     if !overlay.satisfies_affinity(assignments.iter()) {
         return Vec::new();
     }

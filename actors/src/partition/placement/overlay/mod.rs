@@ -13,7 +13,7 @@ use crate::model::{Allocation, Devices, Node, NodeId, NodeResources, Shape};
 use crate::partition::checks::filter;
 use crate::partition::checks::filter::Unfit;
 use crate::partition::state::{
-    AffinityOverlay, Assignment, Free, NodeCache, Nomination, Occupancy, RunningTasks, Spares, Walk,
+    AffinityOverlay, Assignment, Free, NodeCache, Occupancy, RunningTasks, Spares, Walk,
 };
 
 /// What a plan starts from.
@@ -140,16 +140,6 @@ impl<'a> ClusterOverlay<'a> {
             Occupancy::Nominated,
             -1,
         );
-    }
-
-    /// Counts the first of these nominations as placed, and takes the others away.
-    pub fn keep_only_first(&mut self, nominations: &[Nomination]) {
-        for assignment in nominations.iter().flat_map(|nomination| &nomination.assignments) {
-            self.remove_nominated(assignment);
-        }
-        for assignment in &nominations[0].assignments {
-            self.book(assignment);
-        }
     }
 
     pub fn remove(&mut self, task: &Allocation) {

@@ -24,11 +24,11 @@ use self::open_gangs::OpenGangs;
 pub(in crate::partition) use self::open_gangs::{GangGroupTasks, GangPhase, OpenGang};
 use self::protections::Protections;
 use self::reclaimable::Reclaimable;
-pub(in crate::partition) use self::running::{RunningTask, RunningTasks};
+pub(in crate::partition) use self::running::{RunningTask, RunningTasks, TaskChange};
 pub(in crate::partition) use self::tree::QueueTree;
 use crate::model::{
     Allocation, App, AppId, Cause, CoOwners, Demand, NodeId, Pause, QueueConfig, QueueId, Quota,
-    Resources, RunningTaskId, TaskId, Time,
+    ResourceId, Resources, RunningTaskId, TaskId, Time,
 };
 use crate::policy::queue_order::{Capacity, QueueRank};
 
@@ -194,6 +194,30 @@ impl Accounting {
         }
         changes.leaves.extend(std::mem::take(&mut self.tree.changed));
         changes
+    }
+
+    /// Since the last call. `None` if that is not known.
+    pub(super) fn take_task_changes(&mut self) -> Option<Vec<TaskChange>> {
+        self.running.take_changes()
+    }
+
+    /// The queue's use without its tasks that are stopping or have yet to start.
+    fn staying(&self, queue: QueueId, resource: ResourceId) -> i64 {
+        let state = &self.tree[queue];
+        let account = &self.accounts[state.account];
+        account.used[resource] - account.leaving[resource] - state.booked[resource]
+    }
+
+    /// Counting only the tasks that run and stay, and without what is `taken` besides.
+    pub fn is_above_guarantee(&self, queue: QueueId, taken: impl Fn(ResourceId) -> i64) -> bool {
+        let guarantee = &self.tree[queue].entitlement.guarantee;
+        guarantee.is_exceeded_by(|r| self.staying(queue, r).saturating_sub(taken(r)))
+    }
+
+    /// By how much the tasks that run and stay pass the guarantee, in a resource that it lists.
+    pub fn beyond_guarantee(&self, queue: QueueId, resource: ResourceId) -> i64 {
+        let guaranteed = self.tree[queue].entitlement.guarantee.amounts[resource];
+        self.staying(queue, resource).saturating_sub(guaranteed)
     }
 
     /// By the queue and all below it.

@@ -9,13 +9,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 use smallvec::SmallVec;
 
-use crate::model::{Allocation, NodeId, Pause, RunningTaskId, Time};
+use crate::model::{Allocation, NodeId, Pause, QueueId, RunningTaskId, Time};
 
 /// A time limit that is noticed later than this shows that the scheduler has stood still.
 const LATE: Duration = Duration::from_secs(1);
 
 /// Agents then get this long to say which commands ended in time, or were paused.
 const REPORT_WAIT: Duration = Duration::from_secs(5);
+
+const CHANGES_KEPT_MIN: usize = 64;
 
 #[derive(Clone, Debug)]
 pub(in crate::partition) struct RunningTask {
@@ -35,6 +37,13 @@ struct Extension {
     paused: Duration,
     /// It is not stopped for its time limit before this, once that has been put off.
     deferred_to: Option<Time>,
+}
+
+/// A task has started, been told to stop, or ended.
+#[derive(Clone, Copy, Debug)]
+pub(in crate::partition) struct TaskChange {
+    pub node: NodeId,
+    pub leaf: QueueId,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -63,6 +72,8 @@ pub(in crate::partition) struct RunningTasks {
     loans_by_node: BTreeSet<(NodeId, RunningTaskId)>,
     /// With those that have.
     lent: usize,
+    /// Kept from when it is first taken until it is longer than the list of tasks.
+    changes: Option<Vec<TaskChange>>,
 }
 
 impl RunningTasks {
@@ -93,6 +104,7 @@ impl RunningTasks {
     }
 
     pub(super) fn remove(&mut self, id: RunningTaskId) -> RunningTask {
+        self.log_change(id);
         self.unfile(id);
         if !self.extensions.is_empty() {
             self.extensions.remove(&id);
@@ -160,7 +172,23 @@ impl RunningTasks {
         Some((task.since + limit + paused).max(deferred_to.unwrap_or(Time::ZERO)))
     }
 
+    /// Since the last call. `None` if that is not known.
+    pub(super) fn take_changes(&mut self) -> Option<Vec<TaskChange>> {
+        self.changes.replace(Vec::new())
+    }
+
+    #[inline]
+    fn log_change(&mut self, id: RunningTaskId) {
+        let Some(changes) = &mut self.changes else { return };
+        let task = &self.running_tasks[id.0 as usize];
+        changes.push(TaskChange { node: task.node, leaf: task.allocation.app.queue_id });
+        if changes.len() > self.running_tasks.len() + CHANGES_KEPT_MIN {
+            self.changes = None;
+        }
+    }
+
     fn file(&mut self, id: RunningTaskId) {
+        self.log_change(id);
         if let Some(end) = self.end(id) {
             self.ends.insert((end, id));
         }

@@ -15,7 +15,9 @@ use self::searches::Searches;
 use super::holds::{BindingHolds, Spares};
 use super::nodes::{Assignment, NodeCache};
 use crate::index::{Finder, NodeIndex};
-use crate::model::{Demand, Devices, NodeId, NodePolicy, NodeResources, Shape, ShapeId};
+use crate::model::{
+    Demand, Devices, NodeId, NodePolicy, NodeResources, ResourceId, Shape, ShapeId,
+};
 use crate::policy::fragmentation::Rank;
 use crate::policy::node_score;
 
@@ -132,6 +134,18 @@ impl Claims {
         }
     }
 
+    pub(super) fn states_scored(&self) -> u64 {
+        self.packer.as_ref().map_or(0, |packer| packer.states_scored())
+    }
+
+    /// Caches the shape's selector, if it has one, for as long as a claim would.
+    pub fn cache_selector(&mut self, node_cache: &mut NodeCache, shape: &Shape) {
+        if shape.require.is_some() {
+            node_cache.cache_selector(shape);
+            self.searches.of(shape, &self.finder, node_cache.affinity_index());
+        }
+    }
+
     /// Whether a claim that fails changes anything.
     pub fn counts_misses(&self) -> bool {
         self.packer.is_some()
@@ -170,18 +184,22 @@ impl Claims {
         if node_cache.free().is_nearly_current() {
             finder.narrow(search, demand, among, || node_cache.free().few_covering(demand));
         }
-        let mut found = finder.claim_among(search, demand, among, &mut choose);
-        // The index says whether any node fits, so a miss scores nothing.
-        if let Some(packer) = &mut self.packer {
+        let found = if let Some(packer) = &mut self.packer {
             let view = NodeView::of(node_cache);
-            if found.is_none() {
-                packer.tally.missed(shape);
-            } else if let Some((id, devices)) =
-                found.take_if(|(id, _)| !view.is_harmless(demand, *id))
-            {
-                finder.release(id, demand, &devices);
-                let ranked = packer.find(shape, view, |id, rank| {
-                    among.is_none_or(|nodes| nodes.contains(id)).then_some(())?;
+            // A search that has ended says at once whether any node fits, so a miss scores nothing. Any
+            // other walks over the fullest nodes, which is worth it only if `pack` may find the best.
+            let asks_index_first = search.has_ended() || demand.resources()[ResourceId::GPU] == 0;
+            let mut found = None;
+            if asks_index_first {
+                found = finder.claim_among(search, demand, among, &mut choose);
+            }
+            let harmful = found.take_if(|(id, _)| !view.is_harmless(demand, *id));
+            if let Some((id, devices)) = &harmful {
+                finder.release(*id, demand, devices);
+            }
+            if harmful.is_some() || !asks_index_first {
+                let admits = |id| among.is_none_or(|nodes| nodes.contains(id)) && passes(id);
+                let ranked = packer.find(shape, view, admits, |id, rank| {
                     let choose = |id, resources: &NodeResources| {
                         Some(steer_unheld(choose(id, resources)?, id, resources, rank, spares))
                     };
@@ -189,7 +207,13 @@ impl Claims {
                 });
                 found = ranked.or_else(|| finder.claim_among(search, demand, among, choose));
             }
-        }
+            if found.is_none() {
+                packer.tally.missed(shape);
+            }
+            found
+        } else {
+            finder.claim_among(search, demand, among, choose)
+        };
         let (id, devices) = found?;
         self.note_booked(shape, id);
         Some((id, devices))

@@ -3,13 +3,14 @@
 use std::borrow::Cow;
 use std::cmp::Reverse;
 use std::hint::black_box;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
 use super::planner::{PreemptionPlanner, Victim};
-use super::rights::{VictimQueue, is_above_guarantee};
+use super::rights::VictimQueue;
 use super::strategies::Strategy;
 use crate::model::{
     Allocation, App, AppId, Demand, NodeId, NodeResources, QueueId, ResourceId, Resources,
@@ -22,7 +23,7 @@ use crate::policy::{Score, victims};
 /// One task, or all that is left of a gang.
 pub(super) struct VictimCandidate<'a> {
     pub app: &'a App,
-    victim_queue: &'a VictimQueue,
+    victim_queue: Rc<VictimQueue>,
     /// Its tasks on this node.
     here: SmallVec<[(RunningTaskId, &'a RunningTask); 1]>,
     breaks_gang: bool,
@@ -113,6 +114,7 @@ impl Evictable<NodeFit<'_>> for VictimCandidate<'_> {
 impl<'a> PreemptionPlanner<'a> {
     /// Cheapest first.
     pub(super) fn candidates_on(&self, node: NodeId) -> Vec<VictimCandidate<'a>> {
+        self.search.nodes_priced.set(self.search.nodes_priced.get() + 1);
         let mut count = 0;
         for (_, RunningTask { allocation, .. }) in self.accounting.running().on(node) {
             // Fetches both cache lines of each allocation, in a loop short enough for the misses to overlap.
@@ -123,13 +125,13 @@ impl<'a> PreemptionPlanner<'a> {
         let mut gang_members = Vec::new();
         for (id, running_task) in self.accounting.running().on(node) {
             let app = &*running_task.allocation.app;
-            let Some(victim_queue) = self.search.victim_queues.get(&app.queue_id) else { continue };
+            let Some(victim_queue) = self.search.victim_queue(app.queue_id) else { continue };
             let outranked = app.queue_id != self.search.rights.leaf
                 || Some(app.request.priority) < self.search.rights.priority;
             if running_task.stopping
                 || !outranked
                 || self.evicted.contains(&id)
-                || !self.is_available(running_task, victim_queue)
+                || !self.is_available(running_task, &victim_queue)
             {
                 continue;
             }
@@ -175,7 +177,7 @@ impl<'a> PreemptionPlanner<'a> {
         &self,
         id: RunningTaskId,
         running_task: &'a RunningTask,
-        victim_queue: &'a VictimQueue,
+        victim_queue: Rc<VictimQueue>,
     ) -> VictimCandidate<'a> {
         let (app, shape) = (&*running_task.allocation.app, &running_task.allocation.shape);
         let frees = shape.demand.resources();
@@ -227,7 +229,7 @@ impl<'a> PreemptionPlanner<'a> {
                 wholes.last_mut().filter(|whole| whole.app.id == member.app.id)
             {
                 whole.here.append(&mut member.here);
-            } else if let Some(mut cost) = self.cost_of_gang(member.app.id, member.victim_queue) {
+            } else if let Some(mut cost) = self.cost_of_gang(member.app.id, &member.victim_queue) {
                 if self.strategy == Strategy::WholeGangs {
                     let freed = self.ask.tasks.min(cost.tasks);
                     cost.work_lost = Score::new(cost.work_lost.value() / f64::from(freed));
@@ -248,12 +250,14 @@ impl<'a> PreemptionPlanner<'a> {
     }
 
     /// `None` if a member may not be taken.
-    fn cost_of_gang(&self, app: AppId, victim_queue: &'a VictimQueue) -> Option<Cost> {
+    fn cost_of_gang(&self, app: AppId, victim_queue: &Rc<VictimQueue>) -> Option<Cost> {
+        self.search.findings.met_a_gang.set(true);
         *self.gang_costs.borrow_mut().entry(app).or_insert_with(|| {
             self.members_of(app).try_fold(Cost::default(), |cost, id| {
                 let running_task = &self.accounting.running()[id];
-                self.is_available(running_task, victim_queue)
-                    .then(|| cost.plus(self.candidate(id, running_task, victim_queue).cost))
+                self.is_available(running_task, victim_queue).then(|| {
+                    cost.plus(self.candidate(id, running_task, Rc::clone(victim_queue)).cost)
+                })
             })
         })
     }
@@ -269,14 +273,18 @@ impl<'a> PreemptionPlanner<'a> {
         before: &[&VictimCandidate],
         candidate: &VictimCandidate,
     ) -> bool {
-        self.keeps_budgets(before, candidate)
+        let allowed = self.keeps_budgets(before, candidate)
             && candidate.victim_queue.guards.iter().all(|&guard| {
                 let within =
                     before.iter().filter(|other| other.victim_queue.guards.contains(&guard));
                 self.stays_above(guard, |r| {
                     within.clone().fold(0, |sum: i64, other| sum.saturating_add(other.frees[r]))
                 })
-            })
+            });
+        if !allowed {
+            self.search.findings.limit_forbade.set(true);
+        }
+        allowed
     }
 
     fn keeps_budgets(&self, before: &[&VictimCandidate], candidate: &VictimCandidate) -> bool {
@@ -287,7 +295,9 @@ impl<'a> PreemptionPlanner<'a> {
         let victims = chosen.chain(self.stopped_by(candidate)).chain(self.evicted.iter().copied());
         let allowed =
             self.accounting.protections().budgets_allow(victims.map(|id| self.key_of(id)));
-        self.budget_forbade.set(self.budget_forbade.get() || !allowed);
+        if !allowed {
+            self.search.findings.budget_forbade.set(true);
+        }
         allowed
     }
 
@@ -328,13 +338,13 @@ impl<'a> PreemptionPlanner<'a> {
     fn stays_above(&self, queue: QueueId, more: impl Fn(ResourceId) -> i64) -> bool {
         let taken =
             self.taken.get(&self.accounting.tree()[queue].account).unwrap_or(&Resources::ZERO);
-        is_above_guarantee(self.accounting, queue, |r| taken[r].saturating_add(more(r)))
+        self.accounting.is_above_guarantee(queue, |r| taken[r].saturating_add(more(r)))
     }
 
     pub(super) fn victim(&self, candidate: &VictimCandidate<'a>) -> Victim {
         let whole = candidate
             .breaks_gang
-            .then(|| self.cost_of_gang(candidate.app.id, candidate.victim_queue));
+            .then(|| self.cost_of_gang(candidate.app.id, &candidate.victim_queue));
         Victim {
             app: candidate.app.id,
             running_tasks: candidate.here.iter().map(|&(id, _)| id).collect(),

@@ -1,7 +1,8 @@
 //! What counts beside the price in the choice of where to evict.
 
 use super::planner::{NodeVictims, PreemptionPlanner};
-use super::search::Goal;
+use super::pricers::TaskPricer;
+use super::prices::Goal;
 use crate::model::{NodeId, Shape, Tiers};
 use crate::partition::placement::tiers;
 use crate::partition::state::Domain;
@@ -15,8 +16,7 @@ impl PreemptionPlanner<'_> {
         preferred: Option<&Shape>,
     ) -> Option<(NodeId, NodeVictims)> {
         let cheapest = |shape: &Shape| {
-            let price = |node| self.price_on_node(shape, node).map(|found| (found.0, found));
-            self.search.cheapest(Goal::Node(shape.id), self.nodes_for(shape), price)
+            self.prices.cheapest(Goal::Node(shape.id), &TaskPricer::new(self, shape))
         };
         let (node, (lowest, node_victims)) = cheapest(shape)?;
         let closer = preferred.and_then(|preferred| {

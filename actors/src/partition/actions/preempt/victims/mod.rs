@@ -3,11 +3,15 @@
 //! [`rights`] says whose tasks may be taken, [`candidates`] which of a node's and at what cost, and
 //! [`planner`] adds them until the request fits. [`strategies`] tries that in several ways, and
 //! [`reprieve`] then spares any victim that is not needed. `policy::victims` picks among one node's
-//! candidates, [`cheapest_node`] among the nodes, and [`search`] keeps their prices through a round.
+//! candidates, and [`cheapest_node`] among the nodes, for which [`prices`] searches the survey with the
+//! bounds of [`pricers`]. [`search`] holds what a round's plans share, such as their [`failures`].
 
 mod candidates;
 mod cheapest_node;
+mod failures;
 mod planner;
+mod pricers;
+mod prices;
 mod reprieve;
 mod rights;
 mod search;
@@ -25,8 +29,8 @@ mod tests {
 
     use super::*;
     use crate::model::{App, QueueConfig, RunningTaskId, Time};
-    use crate::partition::state::Preemptions;
     use crate::partition::state::fixture::{Nodes, Queues, queue, quota, seconds, shape};
+    use crate::partition::state::{Preemptions, VictimSurvey};
 
     /// The victims under the first rights that give a plan.
     fn victims(
@@ -39,8 +43,9 @@ mod tests {
         let class = &queues.class(app, amount);
         let (accounting, preemptions, mut searches) =
             (&queues.accounting, &Preemptions::default(), VictimSearches::default());
+        let survey = VictimSurvey::new(accounting, &nodes.cache, now);
         let plan = PreemptionRights::of(accounting, app, &class.ask.total).find_map(|rights| {
-            let search = searches.search(accounting, rights);
+            let search = &searches.search(accounting, &survey, rights, 0);
             PreemptionRequest {
                 accounting,
                 node_cache: &nodes.cache,

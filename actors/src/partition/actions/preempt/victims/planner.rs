@@ -1,6 +1,6 @@
 //! A plan in the making: victims are added until the request's quotas and assignments are certain.
 
-use std::cell::{Cell, RefCell};
+use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
@@ -8,7 +8,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 use super::candidates::{NodeFit, VictimCandidate};
-use super::search::{Goal, Price, VictimSearch};
+use super::pricers::QuotaPricer;
+use super::prices::{Goal, PlanPrices, Price, Weighing};
+use super::search::VictimSearch;
 use super::strategies::{PreemptionRequest, Strategy};
 use crate::model::{AppId, Misfit, NodeId, ResourceId, Resources, RunningTaskId, Shape, Time};
 use crate::partition::checks::filter::Unfit;
@@ -47,7 +49,8 @@ pub(super) type NodeVictims = (Vec<Victim>, bool);
 pub(super) struct PreemptionPlanner<'a> {
     pub accounting: &'a Accounting,
     pub node_cache: &'a NodeCache,
-    pub search: &'a VictimSearch,
+    pub search: &'a VictimSearch<'a>,
+    pub prices: PlanPrices<'a>,
     pub ask: &'a Ask,
     chain: ChainId,
     pub strategy: Strategy,
@@ -67,8 +70,6 @@ pub(super) struct PreemptionPlanner<'a> {
     /// Whether it has been found short of something that the guarantee lists.
     short_of_guaranteed: bool,
     pub evicts_for_quota: bool,
-    /// Whether a candidate has been passed over because other victims had used up its disruption budget.
-    pub budget_forbade: Cell<bool>,
 }
 
 impl<'a> PreemptionPlanner<'a> {
@@ -85,11 +86,19 @@ impl<'a> PreemptionPlanner<'a> {
         let PreemptionRequest { accounting, node_cache, preemptions, class, search, now, .. } =
             request;
         let (assignments, victims, evicted, taken, elastic_taken, gang_costs) = Default::default();
-        let nominated = preemptions.needing_partners().iter().flat_map(|one| &one.assignments);
+        let nominated =
+            preemptions.nominations().needing_partners().flat_map(|one| &one.assignments);
         let supports = nominated.flat_map(|assignment| {
             node_cache.affinity_index().supports(&assignment.shape, assignment.node.id)
         });
+        let weighing = Weighing {
+            spares_protected: request.spares_protected,
+            spares_guarantees: strategy == Strategy::SpareGuarantees,
+            spares_budgets: strategy == Strategy::SpareBudgets,
+            spreads_gangs_over: (strategy == Strategy::WholeGangs).then_some(class.ask.tasks),
+        };
         let mut planner = Self {
+            prices: PlanPrices::new(search, weighing),
             supports: supports.collect(),
             accounting,
             node_cache,
@@ -108,7 +117,6 @@ impl<'a> PreemptionPlanner<'a> {
             gang_costs,
             short_of_guaranteed: false,
             evicts_for_quota: false,
-            budget_forbade: Cell::new(false),
         };
         planner.overlay.affinity.pins = pins;
         let short = planner.quota_deficits().any(|(_, resource)| planner.is_guaranteed(resource));
@@ -116,7 +124,7 @@ impl<'a> PreemptionPlanner<'a> {
         planner
     }
 
-    fn is_guaranteed(&self, resource: ResourceId) -> bool {
+    pub fn is_guaranteed(&self, resource: ResourceId) -> bool {
         let lists =
             |queue| self.accounting.tree()[queue].entitlement.guarantee.listed.contains(resource);
         self.search.rights.guarantee.is_some_and(lists)
@@ -131,41 +139,12 @@ impl<'a> PreemptionPlanner<'a> {
         })
     }
 
-    fn nodes(&self) -> impl Iterator<Item = NodeId> {
-        self.node_cache.nodes().map(|node| node.id)
-    }
-
-    pub fn nodes_for(&self, shape: &Shape) -> impl Iterator<Item = NodeId> {
-        let confinement =
-            self.overlay.affinity.confinement(self.node_cache.affinity_index(), shape);
-        let inside = confinement
-            .into_iter()
-            .flat_map(|domain| self.node_cache.affinity_index().label_index().members(domain));
-        inside.chain(self.nodes().take_while(move |_| confinement.is_none()))
-    }
-
     fn clear_quotas(&mut self) -> Option<()> {
         loop {
             let Some((account, resource)) = self.quota_deficits().next() else { return Some(()) };
             self.evicts_for_quota = true;
-            let price = |node| {
-                let counts = |app: AppId| {
-                    self.accounting.accounts().charges(self.accounting.app(app).chain, account)
-                };
-                let from_budget = |one: &VictimCandidate| {
-                    (self.strategy == Strategy::SpareBudgets && self.is_under_budget(one))
-                        .then(|| Reverse(one.frees(resource)))
-                };
-                let mut candidates = self.candidates_on(node);
-                candidates.sort_by_key(from_budget);
-                let candidate = candidates.iter().find(|one| {
-                    one.frees(resource) > 0 && counts(one.app.id) && self.may_take(&[], one)
-                })?;
-                let (from_budget, cost) = (from_budget(candidate), candidate.cost());
-                Some((Price { from_budget, cost, ..Price::default() }, self.victim(candidate)))
-            };
-            let (_, victim) =
-                self.search.cheapest(Goal::Quota(account, resource), self.nodes(), price)?;
+            let pricer = QuotaPricer { planner: self, account, resource };
+            let (_, victim) = self.prices.cheapest(Goal::Quota(account, resource), &pricer)?;
             self.add_victim(victim);
         }
     }
@@ -174,22 +153,39 @@ impl<'a> PreemptionPlanner<'a> {
         let assigned =
             if self.strategy == Strategy::Assigned { self.assign()? } else { Vec::new() };
         for (member, shape) in self.ask.members().enumerate() {
-            let (id, (victims, for_guaranteed)) = match assigned.get(member) {
+            let (id, victims) = match assigned.get(member) {
                 Some(assignment) => {
                     (assignment.node.id, self.price_on_node(shape, assignment.node.id)?.1)
                 }
                 None => self.cheapest_node(shape, preferred.get(member).copied())?,
             };
-            self.short_of_guaranteed |= for_guaranteed;
-            victims.into_iter().for_each(|victim| self.add_victim(victim));
-            let devices = self.overlay.resources(id)?.fit(&shape.demand).ok()?;
-            self.add_assignment(Assignment {
-                node: Arc::clone(self.node_cache.node(id)?),
-                shape: Arc::clone(shape),
-                devices,
-            });
+            self.assign_to(shape, id, victims)?;
         }
         Some(())
+    }
+
+    fn assign_to(&mut self, shape: &Arc<Shape>, id: NodeId, victims: NodeVictims) -> Option<()> {
+        let (victims, for_guaranteed) = victims;
+        self.short_of_guaranteed |= for_guaranteed;
+        for victim in victims {
+            self.add_victim(victim);
+        }
+        let devices = self.overlay.resources(id)?.fit(&shape.demand).ok()?;
+        self.add_assignment(Assignment {
+            node: Arc::clone(self.node_cache.node(id)?),
+            shape: Arc::clone(shape),
+            devices,
+        });
+        Some(())
+    }
+
+    /// For how many tasks of one kind it finds nodes, up to `count`, without regard to quotas.
+    pub fn assign_up_to(&mut self, shape: &Arc<Shape>, count: u32) -> u32 {
+        let mut assign = || {
+            let (id, victims) = self.cheapest_node(shape, None)?;
+            self.assign_to(shape, id, victims)
+        };
+        (0..count).find(|_| assign().is_none()).unwrap_or(count)
     }
 
     /// Assignments for the request if all candidates were gone, on the nodes where that would cost least.
@@ -216,10 +212,17 @@ impl<'a> PreemptionPlanner<'a> {
 
     pub fn price_on_node(&self, shape: &Shape, node: NodeId) -> Option<(Price, NodeVictims)> {
         let (resources, demand) = (self.overlay.resources(node)?, &shape.demand);
+        for (resource, _) in demand.amounts().filter(|&(r, _)| resources.lacks(r, demand)) {
+            self.prices.note_lack(resource);
+        }
         let has_resources =
             match filter::fit_ignoring_affinity(self.node_cache, shape, node, &resources) {
                 Ok(_) => true,
                 Err(Unfit::Resources(Misfit::Short(_))) => false,
+                Err(Unfit::SetAside) => {
+                    self.search.findings.met_a_node_set_aside.set(true);
+                    return None;
+                }
                 Err(_) => return None,
             };
         let affinity_index = self.node_cache.affinity_index();
@@ -231,7 +234,7 @@ impl<'a> PreemptionPlanner<'a> {
         let mut candidates = self.candidates_on(node);
         let found = self.price_among(&node_fit, &candidates);
         if found.is_some()
-            || !self.budget_forbade.get()
+            || !self.search.findings.budget_forbade.get()
             || !candidates.iter().any(|one| self.is_under_budget(one))
         {
             return found;
@@ -276,10 +279,9 @@ impl<'a> PreemptionPlanner<'a> {
             *self.elastic_taken.entry((victim.app, group)).or_default() += 1;
         }
         self.set_evicted(&victim, true);
-        victim
-            .running_tasks
-            .iter()
-            .for_each(|&id| self.search.touch(self.accounting.running()[id].allocation.node.id));
+        for &id in &victim.running_tasks {
+            self.prices.touch(self.accounting.running()[id].allocation.node.id);
+        }
         self.victims.push(victim);
     }
 
@@ -306,6 +308,7 @@ impl<'a> PreemptionPlanner<'a> {
     }
 
     pub fn add_assignment(&mut self, assignment: Assignment) {
+        self.prices.touch(assignment.node.id);
         self.overlay.book(&assignment);
         self.assignments.entry(assignment.node.id).or_default().push(assignment);
     }

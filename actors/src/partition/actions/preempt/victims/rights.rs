@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
-use crate::model::{App, Demand, QueueId, ResourceId};
-use crate::partition::state::Accounting;
+use crate::model::{App, Demand, QueueId, ResourceSet};
+use crate::partition::state::{Accounting, QueueTree};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::partition::actions::preempt) struct PreemptionRights {
@@ -15,6 +14,18 @@ pub(in crate::partition::actions::preempt) struct PreemptionRights {
     pub guarantee: Option<QueueId>,
     /// It may take from its own leaf's apps of a lower priority than this.
     pub priority: Option<i32>,
+}
+
+/// Rights of one scope may take the same tasks, at the same prices.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Scope {
+    /// Guarantees of the same resources, with the same nearest ancestor that has a guarantee or a
+    /// fence. Each is within its guarantee, so none is a victim of another.
+    Guarantees {
+        under: QueueId,
+        listed: ResourceSet,
+    },
+    Own(PreemptionRights),
 }
 
 /// A leaf that tasks may be taken from.
@@ -48,44 +59,43 @@ impl PreemptionRights {
         reclaims(None).chain(with_priority)
     }
 
-    /// The leaves that have something to take now.
-    pub(super) fn victim_queues(self, accounting: &Accounting) -> FxHashMap<QueueId, VictimQueue> {
-        let tree = accounting.tree();
-        let fence =
-            tree.path(self.leaf).find(|&queue| tree[queue].config.fence).unwrap_or(QueueId::ROOT);
-        let guards = |leaf| -> Option<SmallVec<_>> {
-            if leaf == self.leaf {
-                return self.priority.map(|_| SmallVec::new());
+    pub(super) fn scope(self, tree: &QueueTree) -> Scope {
+        let listed = |queue: QueueId| tree[queue].entitlement.guarantee.listed;
+        let fence = self.fence(tree);
+        match self.guarantee {
+            Some(entitled) if self.priority.is_none() && !tree.is_within(fence, entitled) => {
+                let mut ancestors = tree.path(entitled).skip(1);
+                let under = ancestors.find(|&queue| queue == fence || !listed(queue).is_empty());
+                Scope::Guarantees { under: under.unwrap_or(fence), listed: listed(entitled) }
             }
-            self.guarantee.filter(|&entitled| {
-                !tree.is_within(leaf, entitled) && tree.is_within(leaf, fence)
-            })?;
-            let apart = tree.path(leaf).take_while(|&queue| !tree.is_within(self.leaf, queue));
-            let guards: SmallVec<_> = apart
-                .filter(|&queue| !tree[queue].entitlement.guarantee.listed.is_empty())
-                .collect();
-            guards
-                .iter()
-                .all(|&queue| is_above_guarantee(accounting, queue, |_| 0))
-                .then_some(guards)
-        };
-        let busy = tree.queues().filter(|(_, state)| !state.priorities.is_empty());
-        busy.filter_map(|(leaf, state)| {
-            let (min_runtime, queue_priority) = (tree.min_runtime(leaf), state.config.priority);
-            Some((leaf, VictimQueue { guards: guards(leaf)?, min_runtime, queue_priority }))
-        })
-        .collect()
+            _ => Scope::Own(self),
+        }
     }
-}
 
-/// Without its tasks that are stopping or have yet to start, and without what is `taken` besides.
-pub(super) fn is_above_guarantee(
-    accounting: &Accounting,
-    queue: QueueId,
-    taken: impl Fn(ResourceId) -> i64,
-) -> bool {
-    let state = &accounting.tree()[queue];
-    let account = &accounting.accounts()[state.account];
-    let staying = |r| account.used[r] - account.leaving[r] - state.booked[r];
-    state.entitlement.guarantee.is_exceeded_by(|r| staying(r).saturating_sub(taken(r)))
+    fn fence(self, tree: &QueueTree) -> QueueId {
+        tree.path(self.leaf).find(|&queue| tree[queue].config.fence).unwrap_or(QueueId::ROOT)
+    }
+
+    /// `None` if the leaf's tasks may not be taken now.
+    pub(super) fn victim_queue(
+        self,
+        accounting: &Accounting,
+        leaf: QueueId,
+    ) -> Option<VictimQueue> {
+        let tree = accounting.tree();
+        let is_in_reach = if leaf == self.leaf {
+            self.priority.is_some()
+        } else {
+            !tree.is_within(leaf, self.guarantee?) && tree.is_within(leaf, self.fence(tree))
+        };
+        is_in_reach.then_some(())?;
+        let apart = tree.path(leaf).take_while(|&queue| !tree.is_within(self.leaf, queue));
+        let guards: SmallVec<_> =
+            apart.filter(|&queue| !tree[queue].entitlement.guarantee.listed.is_empty()).collect();
+        guards.iter().all(|&queue| accounting.is_above_guarantee(queue, |_| 0)).then(|| {
+            let (min_runtime, queue_priority) =
+                (tree.min_runtime(leaf), tree[leaf].config.priority);
+            VictimQueue { guards, min_runtime, queue_priority }
+        })
+    }
 }

@@ -1,121 +1,170 @@
-//! What the plans of one round learn about the nodes, so that each does not scan them again.
+//! What the plans of one round share, so that each does not learn it again.
 
 use std::cell::{Cell, RefCell};
-use std::cmp::Reverse;
-use std::collections::BinaryHeap;
+use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use rustc_hash::FxHashMap;
 
-use super::rights::{PreemptionRights, VictimQueue};
-use crate::model::{NodeId, QueueId, ResourceId, ShapeId, Time};
-use crate::partition::state::{AccountId, Accounting};
-use crate::policy::Score;
-use crate::policy::victims::Cost;
+use super::failures::Failures;
+use super::prices::{KeptPrices, PricesKey};
+use super::rights::{PreemptionRights, Scope, VictimQueue};
+use crate::model::{NodeId, QueueId, Time};
+use crate::partition::state::{Accounting, VictimSurvey};
+
+/// A leaf that runs on at most one node in so many is searched by the list of its nodes.
+const SPARSE_LEAF_RATIO: usize = 8;
 
 #[derive(Default)]
-pub(in crate::partition) struct VictimSearches(FxHashMap<PreemptionRights, VictimSearch>);
+pub(in crate::partition) struct VictimSearches {
+    by_scope: FxHashMap<Scope, Findings>,
+    prices: RefCell<KeptPrices>,
+    /// The leaf that was last found to have something to take.
+    last_victim_queue: Cell<Option<QueueId>>,
+}
+
+/// What the plans in one scope have met. A plan that inherits prices may not meet it again itself.
+#[derive(Default)]
+pub(super) struct Findings {
+    pub failures: RefCell<Failures>,
+    pub met_a_gang: Cell<bool>,
+    pub met_a_guard: Cell<bool>,
+    pub met_a_node_set_aside: Cell<bool>,
+    /// A candidate was passed over because other victims had used up its disruption budget.
+    pub budget_forbade: Cell<bool>,
+    /// The same, or had brought its queue down to its guarantee.
+    pub limit_forbade: Cell<bool>,
+    /// When a task that was spared passes its `min_runtime`.
+    evictable_at: Cell<Option<Time>>,
+}
 
 impl VictimSearches {
-    pub(in crate::partition::actions::preempt) fn search(
-        &mut self,
-        accounting: &Accounting,
+    /// `version` is that of the Partition's state.
+    pub(in crate::partition::actions::preempt) fn search<'a>(
+        &'a mut self,
+        accounting: &'a Accounting,
+        survey: &'a VictimSurvey,
         rights: PreemptionRights,
-    ) -> &VictimSearch {
-        self.0.entry(rights).or_insert_with(|| VictimSearch {
+        version: u64,
+    ) -> VictimSearch<'a> {
+        let scope = rights.scope(accounting.tree());
+        let findings = &*self.by_scope.entry(scope).or_default();
+        findings.failures.borrow_mut().keep_only_for(version);
+        let (tree, leaf) = (accounting.tree(), rights.leaf);
+        let ancestors = rights.guarantee.into_iter().flat_map(|queue| tree.path(queue).skip(1));
+        let sheltering = ancestors.filter(|&queue| survey.shelters(queue));
+        let mut unsurveyed: Vec<_> =
+            sheltering.filter_map(|queue| survey.nodes_of(queue)).collect();
+        let mut takes_surveyed = rights.guarantee.is_some();
+        if let Some(own) = rights.priority.and(survey.nodes_of(leaf)) {
+            let is_surveyed = !tree.path(leaf).any(|queue| survey.shelters(queue));
+            takes_surveyed |= is_surveyed && own.len() * SPARSE_LEAF_RATIO > survey.node_count();
+            if !(is_surveyed && takes_surveyed) {
+                unsurveyed.push(own);
+            }
+        }
+        VictimSearch {
             rights,
-            victim_queues: rights.victim_queues(accounting),
-            prices_by_goal: RefCell::default(),
-            evictable_at: Cell::new(Time::NEVER),
-        })
+            scope,
+            version,
+            accounting,
+            survey,
+            takes_surveyed,
+            unsurveyed,
+            findings,
+            prices: &self.prices,
+            last_victim_queue: &self.last_victim_queue,
+            victim_queues: RefCell::default(),
+            inherited: RefCell::default(),
+            nodes_priced: Cell::new(0),
+        }
     }
 
-    pub(in crate::partition::actions::preempt) fn touch(&self, node: NodeId) {
-        self.0.values().for_each(|search| search.touch(node));
+    /// The survey has read these nodes again.
+    pub(in crate::partition::actions::preempt) fn note_changes(&mut self, nodes: Vec<NodeId>) {
+        self.prices.get_mut().note_changes(nodes);
     }
 }
 
-/// What victims are sought for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Goal {
-    Node(ShapeId),
-    Quota(AccountId, ResourceId),
-}
-
-/// What it costs to reach a goal on one node. The lowest is best.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct Price {
-    /// The victims free nothing that the node lacks and the guarantee lists.
-    pub beside_the_guarantee: bool,
-    /// What they take from queues that have only so much to give, where a plan minds that.
-    pub from_guarded: Score,
-    /// What a victim under a disruption budget frees, where a plan takes the largest of those first.
-    pub from_budget: Option<Reverse<i64>>,
-    pub cost: Cost,
-}
-
-/// The nodes by their last known prices for one goal. A price is checked again before it is paid.
-#[derive(Default)]
-struct NodePrices {
-    nodes: BinaryHeap<Reverse<(Price, NodeId)>>,
-    /// Those that may have become cheaper.
-    touched: Vec<NodeId>,
-}
-
-pub(in crate::partition::actions::preempt) struct VictimSearch {
+/// The search for one request's victims, under one of its rights.
+pub(in crate::partition::actions::preempt) struct VictimSearch<'a> {
     pub rights: PreemptionRights,
-    pub(super) victim_queues: FxHashMap<QueueId, VictimQueue>,
-    prices_by_goal: RefCell<FxHashMap<Goal, NodePrices>>,
-    evictable_at: Cell<Time>,
+    pub(super) scope: Scope,
+    pub(super) version: u64,
+    accounting: &'a Accounting,
+    pub(super) survey: &'a VictimSurvey,
+    /// Whether the survey's victims count. If not, it only says what is free.
+    pub(super) takes_surveyed: bool,
+    /// The nodes with victims that the survey's bounds do not hold for.
+    unsurveyed: Vec<&'a BTreeSet<NodeId>>,
+    pub(super) findings: &'a Findings,
+    pub(super) prices: &'a RefCell<KeptPrices>,
+    last_victim_queue: &'a Cell<Option<QueueId>>,
+    victim_queues: RefCell<FxHashMap<QueueId, Option<Rc<VictimQueue>>>>,
+    /// The prices in use that were worked out before the last change of the Partition's state.
+    pub(super) inherited: RefCell<Vec<PricesKey>>,
+    pub nodes_priced: Cell<u64>,
 }
 
-impl VictimSearch {
-    /// The cheapest node for a goal, with what `price` found there.
-    pub(super) fn cheapest<T>(
-        &self,
-        goal: Goal,
-        nodes: impl Iterator<Item = NodeId>,
-        price: impl Fn(NodeId) -> Option<(Price, T)>,
-    ) -> Option<(NodeId, T)> {
-        let entry = |node| Some(Reverse((price(node)?.0, node)));
-        let mut prices_by_goal = self.prices_by_goal.borrow_mut();
-        let prices = prices_by_goal.entry(goal).or_insert_with(|| NodePrices {
-            nodes: nodes.filter_map(entry).collect(),
-            touched: Vec::new(),
+impl VictimSearch<'_> {
+    /// `None` if the leaf's tasks may not be taken.
+    #[inline]
+    pub(super) fn victim_queue(&self, leaf: QueueId) -> Option<Rc<VictimQueue>> {
+        let look_up = || {
+            let victim_queue = self.rights.victim_queue(self.accounting, leaf)?;
+            if !victim_queue.guards.is_empty() {
+                self.findings.met_a_guard.set(true);
+            }
+            Some(Rc::new(victim_queue))
+        };
+        self.victim_queues.borrow_mut().entry(leaf).or_insert_with(look_up).clone()
+    }
+
+    /// Whether any leaf has something to take now.
+    pub(super) fn has_victim_queue(&self) -> bool {
+        let tree = self.accounting.tree();
+        let nearby =
+            self.unsurveyed_nodes().take(1).flat_map(|id| self.accounting.running().on(id));
+        let likely = (self.last_victim_queue.get().into_iter())
+            .chain([self.rights.leaf])
+            .chain(nearby.map(|(_, task)| task.allocation.app.queue_id))
+            .chain(self.survey.borrowers().take(1));
+        let found = likely.chain(tree.queues().map(|(leaf, _)| leaf)).find(|&leaf| {
+            !tree[leaf].priorities.is_empty()
+                && self.rights.victim_queue(self.accounting, leaf).is_some()
         });
-        prices.touched.sort_unstable();
-        prices.touched.dedup();
-        prices.nodes.extend(prices.touched.drain(..).filter_map(entry));
-        while let Some(Reverse((known, node))) = prices.nodes.pop() {
-            let Some((actual, found)) = price(node) else { continue };
-            if actual <= known {
-                prices.touched.push(node);
-                return Some((node, found));
-            }
-            prices.nodes.push(Reverse((actual, node)));
-        }
-        None
+        self.last_victim_queue.set(found.or(self.last_victim_queue.get()));
+        found.is_some()
     }
 
-    /// Resources have freed on the node.
-    pub fn touch(&self, node: NodeId) {
-        for prices in self.prices_by_goal.borrow_mut().values_mut() {
-            if prices.touched.last() != Some(&node) {
-                prices.touched.push(node);
-            }
-        }
+    pub(super) fn unsurveyed_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.unsurveyed.iter().flat_map(|nodes| nodes.iter().copied())
     }
 
-    /// The prices rest on a plan that has been thrown away.
-    pub fn forget(&self) {
-        self.prices_by_goal.borrow_mut().clear();
+    pub(super) fn is_unsurveyed(&self, node: NodeId) -> bool {
+        self.unsurveyed.iter().any(|nodes| nodes.contains(&node))
+    }
+
+    /// Returns whether there were any. A change on one node can lower the price of another, through an
+    /// affinity rule or a queue's use, so a failure with such prices proves nothing.
+    pub(super) fn forget_inherited_prices(&self) -> bool {
+        let keys = self.inherited.take();
+        for key in &keys {
+            self.prices.borrow_mut().forget(key);
+        }
+        !keys.is_empty()
     }
 
     /// A task is spared until then for its `min_runtime`.
-    pub fn spare_until(&self, time: Time) {
-        self.evictable_at.set(self.evictable_at.get().min(time));
+    pub(super) fn spare_until(&self, time: Time) {
+        let known = &self.findings.evictable_at;
+        known.set(Some(known.get().map_or(time, |known| known.min(time))));
     }
 
+    /// No task that it could take passes its `min_runtime` before this.
     pub fn evictable_at(&self) -> Time {
-        self.evictable_at.get()
+        let surveyed = self.survey.bounds(self.survey.all()).filter(|_| self.takes_surveyed);
+        let surveyed = surveyed.map_or(Time::NEVER, |bounds| bounds.next_evictable);
+        surveyed.min(self.findings.evictable_at.get().unwrap_or(Time::NEVER))
     }
 }

@@ -3,19 +3,26 @@
 
 use std::cell::Cell;
 use std::cmp::Reverse;
+use std::sync::Arc;
 
+use super::failures::{RequestKey, Shortfall};
 use super::planner::{Plan, PreemptionPlanner};
 use super::search::VictimSearch;
 use crate::model::{Shape, Time, UNLIMITED};
+use crate::partition::checks::admission;
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::placement::{tiers, topology};
 use crate::partition::state::{
-    Accounting, AppRequests, NodeCache, Pins, Preemptions, RequestClass,
+    Accounting, AppRequests, GroupKey, NodeCache, Pins, Preemptions, RequestClass,
 };
 use crate::policy::victims::Cost;
 
 /// Domains in which a plan is made for the sake of a group's later tasks, the largest first.
 const LARGER_DOMAINS_MAX: usize = 16;
+
+/// A larger request may choose its victims so that a guarantee or a disruption budget goes further than
+/// it did for a smaller one. With up to this many nodes, it is always given that chance.
+const ALWAYS_PLANNED_NODES_MAX: usize = 64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Strategy {
@@ -44,7 +51,7 @@ pub(in crate::partition::actions::preempt) struct PreemptionRequest<'a> {
     pub requests: &'a AppRequests,
     /// Each task's own shape, if any has a locality preference.
     pub preferred: &'a [&'a Shape],
-    pub search: &'a VictimSearch,
+    pub search: &'a VictimSearch<'a>,
     /// Whether it leaves the tasks with `preemptible = false` alone.
     pub spares_protected: bool,
     pub now: Time,
@@ -52,26 +59,87 @@ pub(in crate::partition::actions::preempt) struct PreemptionRequest<'a> {
 
 impl PreemptionRequest<'_> {
     pub fn plan(self) -> Option<Plan> {
-        let plan = self.plan_in_best_domain()?;
+        if !self.is_worth_planning() {
+            return None;
+        }
+        let plan = self.plan_in_best_domain().or_else(|| {
+            self.search.forget_inherited_prices().then(|| self.plan_in_best_domain()).flatten()
+        });
+        let Some(plan) = plan else {
+            self.learn_from_failure();
+            return None;
+        };
         if self.class.ask.kinds.len() == 1 || !plan.cost().tier.is_some_and(|tier| tier.protected) {
             return Some(plan);
         }
         // One kind of task may have taken the only node where another needs no protected victim.
-        self.search.forget();
-        let sparing = Self { spares_protected: true, ..self }.plan_in_best_domain();
-        self.search.forget();
-        sparing.or(Some(plan))
+        Self { spares_protected: true, ..self }.plan_in_best_domain().or(Some(plan))
     }
 
-    fn plan_in_best_domain(self) -> Option<Plan> {
-        let Self { accounting, node_cache, class, search, .. } = self;
+    fn is_worth_planning(self) -> bool {
+        let Self { accounting, class, search, .. } = self;
         // The request is charged before its victims are credited.
         let countable = accounting.accounts().of(class.terms.chain).all(|(_, account)| {
             class.ask.total.amounts().all(|(r, amount)| amount <= UNLIMITED - account.used[r])
         });
-        if search.victim_queues.is_empty() || !countable {
-            return None;
+        let mut failures = search.findings.failures.borrow_mut();
+        if !countable
+            || failures.found_no_victim_queue
+            || class.ask.kinds.iter().any(|(shape, count)| failures.rule_out(shape, *count))
+            || !failures.requests.is_empty()
+                && self.key().is_some_and(|key| failures.requests.contains(&key))
+        {
+            return false;
         }
+        failures.found_no_victim_queue = !search.has_victim_queue();
+        !failures.found_no_victim_queue
+    }
+
+    /// `None` if its plan may depend on its app: on its tasks that run, or on the nodes that it prefers.
+    fn key(self) -> Option<RequestKey> {
+        let Self { accounting, class, .. } = self;
+        let is_first = accounting.app(self.requests.app.id).runs_nothing();
+        (is_first && self.preferred.is_empty()).then(|| {
+            let mut accounts = accounting.accounts().of(class.terms.chain);
+            let lacks_quota = accounts.any(|(_, one)| !admission::fits(one, &class.ask.total));
+            let groups = class.ask.kinds.iter().map(|(shape, count)| GroupKey::of(shape, *count));
+            RequestKey { groups: groups.collect(), chain: lacks_quota.then_some(class.terms.chain) }
+        })
+    }
+
+    /// Notes the request, and each of its kinds that finds too few nodes even by itself.
+    fn learn_from_failure(self) {
+        let findings = self.search.findings;
+        for (shape, count) in &self.class.ask.kinds {
+            if let Some(shortfall) = self.shortfall_of(shape, *count) {
+                findings.failures.borrow_mut().add(shape, shortfall);
+            }
+        }
+        findings.failures.borrow_mut().requests.extend(self.key());
+    }
+
+    fn shortfall_of(self, shape: &Arc<Shape>, count: u32) -> Option<Shortfall> {
+        let findings = self.search.findings;
+        (!self.node_cache.affinity_index().constrains(shape)).then_some(())?;
+        let attempt = |strategy| {
+            let mut planner = PreemptionPlanner::new(self, strategy, Pins::new());
+            (planner.assign_up_to(shape, count), planner.prices.lacked())
+        };
+        let (mut assigned, mut lacked) = attempt(Strategy::Cheapest);
+        if assigned < count && count > 1 && findings.limit_forbade.get() {
+            let (sparing, also_lacked) = attempt(Strategy::SpareGuarantees);
+            assigned = assigned.max(sparing);
+            lacked = lacked.iter().chain(also_lacked.iter()).collect();
+        }
+        let is_conclusive = !self.search.forget_inherited_prices()
+            && (!findings.limit_forbade.get() || self.node_cache.size() > ALWAYS_PLANNED_NODES_MAX);
+        (assigned < count && is_conclusive).then(|| {
+            Shortfall::new(shape, assigned + 1, lacked, findings.met_a_node_set_aside.get())
+        })
+    }
+
+    fn plan_in_best_domain(self) -> Option<Plan> {
+        let Self { accounting, node_cache, class, .. } = self;
         let mut spacious = ClusterOverlay::new(node_cache, Base::Vacated(accounting.running()));
         // What keeps the request out may be among the victims.
         spacious.affinity = spacious.affinity.without_obstacles();
@@ -132,33 +200,26 @@ impl PreemptionRequest<'_> {
     }
 
     fn plan_at(self, pins: &Pins) -> Option<Plan> {
-        let Self { class, search, .. } = self;
-        let (for_quota, met_a_gang) = (Cell::new(false), Cell::new(false));
-        let budget_forbade = Cell::new(false);
+        let (class, findings, for_quota) = (self.class, self.search.findings, Cell::new(false));
         let attempt = |strategy| {
-            // The prices that the round's plans share hold only for the plainest of them.
-            let is_shared = strategy == Strategy::Cheapest && pins.is_empty();
-            (!is_shared).then(|| search.forget());
             let mut planner = PreemptionPlanner::new(self, strategy, pins.clone());
             let chosen = planner.choose(self.preferred);
             for_quota.set(for_quota.get() || planner.evicts_for_quota);
-            budget_forbade.set(budget_forbade.get() || planner.budget_forbade.get());
-            met_a_gang.set(met_a_gang.get() || !planner.gang_costs.borrow().is_empty());
-            let plan = chosen.and_then(|()| planner.finish());
-            (!is_shared || plan.is_none()).then(|| search.forget());
-            plan
+            chosen.and_then(|()| planner.finish())
         };
         let several = class.ask.tasks > 1;
         let attempt_if = |applies: bool, strategy| applies.then(|| attempt(strategy)).flatten();
-        let guarded =
-            search.victim_queues.values().any(|victim_queue| !victim_queue.guards.is_empty());
         let plan = attempt(Strategy::Cheapest)
             .or_else(|| attempt_if(for_quota.get(), Strategy::NodesFirst))
-            .or_else(|| attempt_if(for_quota.get() && budget_forbade.get(), Strategy::SpareBudgets))
-            .or_else(|| attempt_if(several && guarded, Strategy::SpareGuarantees))
+            .or_else(|| {
+                attempt_if(for_quota.get() && findings.budget_forbade.get(), Strategy::SpareBudgets)
+            })
+            .or_else(|| {
+                attempt_if(several && findings.met_a_guard.get(), Strategy::SpareGuarantees)
+            })
             .or_else(|| attempt_if(class.ask.kinds.len() > 1, Strategy::Assigned))?;
         let whole_gangs = attempt_if(
-            several && met_a_gang.get() && !plan.victims.is_empty(),
+            several && findings.met_a_gang.get() && !plan.victims.is_empty(),
             Strategy::WholeGangs,
         );
         [plan].into_iter().chain(whole_gangs).min_by_key(Plan::cost)

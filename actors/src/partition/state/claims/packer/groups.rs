@@ -1,14 +1,12 @@
 //! The open nodes, grouped by state.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use rustc_hash::FxHashMap;
 
+use super::shortlists::{Shortlists, StateId};
 use crate::model::NodeId;
 use crate::policy::fragmentation::{Mix, State};
-
-/// Numbers rise and are never reused, so a ranking can tell which groups are new to it.
-pub(super) type StateId = u64;
 
 #[derive(Clone)]
 pub(super) struct EqualNodes {
@@ -20,7 +18,8 @@ pub(super) struct EqualNodes {
 #[derive(Clone, Default)]
 pub(super) struct NodeStates {
     /// None is empty.
-    groups: BTreeMap<StateId, EqualNodes>,
+    groups: FxHashMap<StateId, EqualNodes>,
+    shortlists: Shortlists,
     by_state: FxHashMap<State, StateId>,
     by_node: Vec<Option<StateId>>,
     made: StateId,
@@ -43,7 +42,9 @@ impl NodeStates {
         let id = *self.by_state.entry(state.clone()).or_insert(self.made);
         let found = || {
             self.made += 1;
-            EqualNodes { worth: mix.worth(&state), state, nodes: BTreeSet::new() }
+            let worth = mix.worth(&state);
+            self.shortlists.insert(id, &state, worth);
+            EqualNodes { worth, state, nodes: BTreeSet::new() }
         };
         self.groups.entry(id).or_insert_with(found).nodes.insert(node);
         id
@@ -54,19 +55,20 @@ impl NodeStates {
         group.nodes.remove(&node);
         if group.nodes.is_empty() {
             self.by_state.remove(&group.state);
+            self.shortlists.remove(id, &group.state, group.worth);
             self.groups.remove(&id);
         }
     }
 
-    pub fn get(&self, id: StateId) -> Option<&EqualNodes> {
-        self.groups.get(&id)
+    pub fn get(&self, id: StateId) -> &EqualNodes {
+        &self.groups[&id]
     }
 
     pub fn of(&self, node: NodeId) -> Option<StateId> {
         *self.by_node.get(node.index())?
     }
 
-    pub fn since(&self, first: StateId) -> impl Iterator<Item = (StateId, &EqualNodes)> {
-        self.groups.range(first..).map(|(&id, group)| (id, group))
+    pub fn shortlists(&self) -> &Shortlists {
+        &self.shortlists
     }
 }

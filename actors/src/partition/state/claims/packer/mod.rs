@@ -1,39 +1,31 @@
-//! Applies the `fragmentation` policy. The mix stands still between revisions, so each demand scores
-//! each state once, and keeps the states in order.
+//! Applies the `fragmentation` policy. A claim scores a shortlist of the nodes' states, so its cost
+//! depends neither on the size of the cluster nor on how many distinct requests there are.
 
 mod groups;
-
-use std::collections::BTreeSet;
+mod shortlists;
 
 use rustc_hash::FxHashMap;
 
-use self::groups::{NodeStates, StateId};
+use self::groups::{EqualNodes, NodeStates};
+use self::shortlists::StateId;
 use crate::index::NodeIndex;
-use crate::model::{
-    Demand, Devices, Node, NodeId, NodeResources, NodeSet, ResourceId, Resources, Shape,
-};
+use crate::model::{Demand, Devices, Node, NodeId, NodeResources, NodeSet, ResourceId, Shape};
 use crate::partition::state::nodes::{CachedNode, LabelIndex, NodeCache};
-use crate::policy::fragmentation::{Audience, Mix, Rank, State, Tally, rounded};
+use crate::policy::fragmentation::{Audience, Mix, Rank, State, Tally};
 
 /// A revision reads every node, so the mix is revised once in as many requests as half the nodes,
 /// or in this many if that is more.
 const REVISION_INTERVAL_MIN: usize = 64;
 
-/// Demands that agree in this many leading bits share a ranking, so that requests which all differ a
-/// little do not each score every state.
-const LEADING_BITS: u32 = 5;
-
-/// One claim scores no more new states. The rest are left to the next.
-const SCORED_MAX: usize = 4096;
+/// How many states a claim takes from each of the two shortlists. It takes the next length only if
+/// all their nodes refuse.
+const SHORTLIST_LENGTHS: [usize; 3] = [32, 128, 512];
 
 /// One claim tries no more nodes by rank, and then takes the node that `pack` would.
 const TRIED_MAX: usize = 1024;
 
-/// All rankings are dropped when they have taken this many entries.
-const ENTRIES_MAX: usize = 1 << 20;
-
-/// What an empty ranking counts as.
-const ENTRIES_PER_RANKING: usize = 16;
+/// Ranks kept for a run of identical tasks.
+const RANKS_KEPT_MAX: usize = 4096;
 
 /// The nodes as they are.
 #[derive(Clone, Copy)]
@@ -46,24 +38,37 @@ pub(super) struct NodeView<'a> {
 #[derive(Clone, Default)]
 pub(super) struct Packer {
     pub tally: Tally,
-    /// `None` until a task first needs a ranking.
+    /// `None` until a task first needs a rank.
     mix: Option<Mix>,
     groups: NodeStates,
     /// The nodes that may have changed since they were filed, as a list and as a set.
     stale: (Vec<NodeId>, NodeSet),
-    /// By rounded demand and audience.
-    rankings: FxHashMap<(Resources, Option<usize>), Ranking>,
-    entries: usize,
+    ranks: Ranks,
 }
 
-#[derive(Clone)]
-struct Ranking {
-    /// The first of those that share it.
-    demand: Demand,
-    /// Groups that are gone are dropped when they are met.
-    order: BTreeSet<(Rank, StateId)>,
-    /// The first group that it has not scored.
-    next: StateId,
+/// The states' ranks for the latest demand. They hold until the mix is revised.
+#[derive(Clone, Default)]
+struct Ranks {
+    demand: Option<Demand>,
+    by_state: FxHashMap<StateId, Option<Rank>>,
+    scored: u64,
+}
+
+impl Ranks {
+    fn keep_only_for(&mut self, demand: &Demand) {
+        if self.demand.as_ref() != Some(demand) || self.by_state.len() > RANKS_KEPT_MAX {
+            self.demand = Some(demand.clone());
+            self.by_state.clear();
+        }
+    }
+
+    fn of(&mut self, id: StateId, group: &EqualNodes, mix: &Mix) -> Option<Rank> {
+        let demand = self.demand.as_ref()?;
+        *self.by_state.entry(id).or_insert_with(|| {
+            self.scored += 1;
+            mix.rank(&group.state, group.worth, demand)
+        })
+    }
 }
 
 impl Packer {
@@ -75,45 +80,50 @@ impl Packer {
         }
     }
 
-    /// The first answer that `claim` gives, asked about the nodes from the best down.
+    pub fn states_scored(&self) -> u64 {
+        self.ranks.scored
+    }
+
+    /// The first answer that `claim` gives, asked about the nodes that `passes` from the best down.
     pub fn find<T>(
         &mut self,
         shape: &Shape,
         view: NodeView,
+        passes: impl Fn(NodeId) -> bool,
         mut claim: impl FnMut(NodeId, Rank) -> Option<T>,
     ) -> Option<T> {
         self.catch_up(view);
-        let mix = self.mix.as_ref()?;
-        if self.entries > ENTRIES_MAX {
-            (self.rankings, self.entries) = Default::default();
-        }
-        let audience = mix.audience_of(shape);
-        let key = (rounded(&shape.demand, LEADING_BITS), audience);
-        let ranking = self.rankings.entry(key).or_insert_with(|| {
-            self.entries += ENTRIES_PER_RANKING;
-            Ranking { demand: shape.demand.clone(), order: BTreeSet::new(), next: 0 }
-        });
-        for (id, group) in self.groups.since(ranking.next).take(SCORED_MAX) {
-            ranking.next = id + 1;
-            if audience.is_none_or(|audience| group.state.admits(audience))
-                && let Some(rank) = mix.rank(&group.state, group.worth, &ranking.demand)
-            {
-                ranking.order.insert((rank, id));
-                self.entries += 1;
-            }
-        }
-        let mut gone = Vec::new();
-        let members = |&(rank, id): &(Rank, StateId)| {
-            let group = self.groups.get(id);
-            gone.extend(group.is_none().then_some((rank, id)));
-            group.into_iter().flat_map(|group| &group.nodes).map(move |&node| (node, rank))
+        self.ranks.keep_only_for(&shape.demand);
+        let (mix, groups) = (self.mix.as_ref()?, &self.groups);
+        let (audience, mut refused) = (mix.audience_of(shape), Vec::new());
+        let mut tries = 0..TRIED_MAX;
+        let candidates = |id| {
+            let nodes = groups.get(id).nodes.iter().take(TRIED_MAX);
+            nodes.copied().filter(|&node| passes(node))
         };
-        let nodes = ranking.order.iter().flat_map(members);
-        let found = nodes.take(TRIED_MAX).find_map(|(node, rank)| claim(node, rank));
-        for entry in &gone {
-            ranking.order.remove(entry);
+        for length in SHORTLIST_LENGTHS {
+            let listed = groups.shortlists().first(&shape.demand, audience, length);
+            let is_open = |&id: &StateId| {
+                refused.binary_search(&id).is_err() && candidates(id).next().is_some()
+            };
+            let rank = |id| Some((self.ranks.of(id, groups.get(id), mix)?, id));
+            let mut ranked: Vec<_> =
+                listed.iter().copied().filter(is_open).filter_map(rank).collect();
+            ranked.sort_unstable();
+            for (rank, id) in ranked {
+                for node in candidates(id) {
+                    tries.next()?;
+                    if let Some(found) = claim(node, rank) {
+                        return Some(found);
+                    }
+                }
+            }
+            if listed.len() == refused.len() {
+                break;
+            }
+            refused = listed;
         }
-        found
+        None
     }
 
     /// The best of a few nodes.
@@ -124,13 +134,11 @@ impl Packer {
         nodes: impl IntoIterator<Item = NodeId>,
     ) -> Option<(Rank, NodeId)> {
         self.catch_up(view);
-        let (mix, mut ranks) = (self.mix.as_ref()?, FxHashMap::default());
+        self.ranks.keep_only_for(demand);
+        let mix = self.mix.as_ref()?;
         let ranked = |node| {
             let id = self.groups.of(node)?;
-            let group = self.groups.get(id)?;
-            let rank =
-                ranks.entry(id).or_insert_with(|| mix.rank(&group.state, group.worth, demand));
-            Some(((*rank)?, node))
+            Some((self.ranks.of(id, self.groups.get(id), mix)?, node))
         };
         nodes.into_iter().filter_map(ranked).min()
     }
@@ -154,7 +162,7 @@ impl Packer {
         let share = |audience: &Audience| view.gpus(|node| view.admits(audience, node)) / all;
         self.mix = Some(Mix::new(&self.tally, share));
         self.tally.age();
-        (self.groups, self.rankings, self.entries, self.stale) = Default::default();
+        (self.groups, self.ranks.demand, self.stale) = Default::default();
         view.members.iter().flatten().for_each(|member| self.touch(member.node.id));
     }
 }
