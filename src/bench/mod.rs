@@ -1,6 +1,7 @@
 //! `allotter bench`: fixed workloads, played against the real scheduler as a client would.
 
 mod busy;
+mod growth;
 mod http;
 mod in_process;
 mod isolation;
@@ -23,6 +24,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 
 pub use self::busy::{Busy, BusyFigures, BusyVariant};
+pub use self::growth::{Growth, GrowthFigures, GrowthVariant};
 use self::http::OverHttp;
 pub use self::http::commands::measure_commands;
 pub use self::http::durable::{

@@ -104,7 +104,10 @@ pub(super) fn app(name: &str, queue: QueuePath, tasks: TaskGroup) -> AppRequest 
 }
 
 /// Until the scheduler has done all that follows from the command.
-fn timed(engine: &mut Engine, command: Command) -> miette::Result<(Duration, Vec<Decision>)> {
+pub(super) fn timed(
+    engine: &mut Engine,
+    command: Command,
+) -> miette::Result<(Duration, Vec<Decision>)> {
     let started = Instant::now();
     engine.execute(command).map_err(|refusal| miette!("refused: {refusal:?}"))?;
     engine.settle();
@@ -114,7 +117,7 @@ fn timed(engine: &mut Engine, command: Command) -> miette::Result<(Duration, Vec
     Ok((elapsed, engine.take_events().into_iter().filter_map(decision).collect()))
 }
 
-fn end_if_stopping(decision: &Decision) -> Option<TaskEnd> {
+pub(super) fn end_if_stopping(decision: &Decision) -> Option<TaskEnd> {
     let DecisionKind::Stopping { allocation, placement, .. } = &decision.kind else { return None };
     Some(TaskEnd {
         app: allocation.app.name().clone(),

@@ -36,6 +36,13 @@ pub(super) fn rss_bytes(process: u32) -> Option<u64> {
     Some(Process::new(process.cast_signed()).ok()?.status().ok()?.vmrss? << 10)
 }
 
+/// The CPU time of this process's present threads, to the nanosecond.
+pub(super) fn own_cpu() -> Result<Duration> {
+    let thread = Process::myself().and_then(|own| own.task_from_tid(gettid().as_raw()));
+    let own = thread.and_then(|thread| thread.schedstat()).map_or(0, |stat| stat.sum_exec_runtime);
+    Ok(cpu_of_threads(std::process::id())? + Duration::from_nanos(own))
+}
+
 /// Read from `/proc`, since `getrusage` would count the program that this one replaced, such as cargo.
 pub(super) fn peak_rss_bytes(process: u32) -> Option<u64> {
     Some(Process::new(process.cast_signed()).ok()?.status().ok()?.vmhwm? << 10)

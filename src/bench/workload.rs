@@ -13,7 +13,10 @@ use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
 use serde::Serialize;
 
-use super::{Busy, BusyVariant, Isolation, Reads, Reclaim, Reporting, ShortApps, SyntheticLog};
+use super::{
+    Busy, BusyVariant, Growth, GrowthVariant, Isolation, Reads, Reclaim, Reporting, ShortApps,
+    SyntheticLog,
+};
 
 const GIB: i64 = 1 << 30;
 
@@ -80,6 +83,12 @@ pub enum Workload {
     Reports,
     /// A gang of 1,000 tasks evicts its way onto a full cluster of 4,000 nodes
     Preempt,
+    /// 200 queues reclaim their guarantees at once on 400 nodes, and the victims leave one by one
+    Reclaim,
+    /// Tasks end one at a time on 200 nodes, while 50 gangs wait whose plans to evict fail
+    FailedPlans,
+    /// The `fragmentation` policy fills 400 nodes of 8 GPUs with requests that all differ
+    DistinctGpus,
     /// 1,000 apps sent one by one to an idle server, each timed until its placement is on disk
     Latency,
     /// A server with 1,000,000 tasks on 100,000 nodes is killed, and timed until it answers again
@@ -101,6 +110,7 @@ pub enum Trial {
     Busy(Busy),
     Isolation(Isolation),
     Preempting(Reclaim),
+    Growing(Growth),
     Latency(Plan),
     Restart(Plan),
     Commands(u32),
@@ -199,6 +209,9 @@ impl Workload {
             Self::Replay => {
                 return Trial::Replay(SyntheticLog { jobs: 30_000, processors: 80_000, seed: 0 });
             }
+            Self::Reclaim => return Trial::growing(GrowthVariant::Reclaim, 400),
+            Self::FailedPlans => return Trial::growing(GrowthVariant::FailedPlans, 200),
+            Self::DistinctGpus => return Trial::growing(GrowthVariant::DistinctGpus, 400),
             Self::Locality => return Trial::Locality,
             Self::Packing => return Trial::Packing,
             Self::Overcommit => return Trial::Overcommit,
@@ -222,6 +235,10 @@ impl Workload {
 }
 
 impl Trial {
+    fn growing(variant: GrowthVariant, nodes: usize) -> Self {
+        Self::Growing(Growth { variant, nodes })
+    }
+
     pub fn with_waiting(self, waiting: usize) -> miette::Result<Self> {
         let Self::Busy(busy) = self else {
             miette::bail!(help = "leave --waiting out", "only the `busy` workloads take it");
@@ -235,6 +252,9 @@ impl Trial {
             Self::Placing(plan @ Plan { pattern: LoadPattern::Fill, .. }) => plan,
             Self::Reading(reads) => {
                 return Ok(Self::Reading(Reads { nodes: reads.nodes * factor, ..reads }));
+            }
+            Self::Growing(Growth { variant, nodes }) => {
+                return Ok(Self::growing(variant, nodes * factor));
             }
             Self::Forgetting(ShortApps { apps }) => {
                 return Ok(Self::Forgetting(ShortApps { apps: apps * factor }));

@@ -11,10 +11,10 @@ use serde::Serialize;
 use super::Format;
 use super::console::{notice, print, print_json};
 use crate::bench::{
-    self, Busy, BusyFigures, Class, Figures, IsolationFigures, LatencyFigures, Lending, Load,
-    LoadFigures, LocalityFigures, OrderFigures, Over, OvercommitFigures, Packing, PackingFigures,
-    PlanFigures, PolicyFigures, ReadCost, ReadFigures, ReclaimFigures, ReplayFigures,
-    ReportFigures, RestartFigures, ShortAppFigures, Times, Trial, Workload,
+    self, Busy, BusyFigures, Class, Figures, GrowthFigures, IsolationFigures, LatencyFigures,
+    Lending, Load, LoadFigures, LocalityFigures, OrderFigures, Over, OvercommitFigures, Packing,
+    PackingFigures, PlanFigures, PolicyFigures, ReadCost, ReadFigures, ReclaimFigures,
+    ReplayFigures, ReportFigures, RestartFigures, ShortAppFigures, Times, Trial, Workload,
 };
 use crate::spec::THREADS_MAX;
 use crate::spec::table::table;
@@ -36,8 +36,8 @@ pub struct Args {
     #[arg(long, default_value_t = Tuning::default().threads)]
     #[arg(value_parser = RangedU64ValueParser::<usize>::from(1..=THREADS_MAX as u64))]
     threads: usize,
-    /// For a workload that fills an empty cluster: so many times its nodes and tasks. For `reads`
-    /// and `short-apps`: so many times its size
+    /// For a workload that fills an empty cluster: so many times its nodes and tasks. For `reads`,
+    /// `short-apps`, `reclaim`, `failed-plans` and `distinct-gpus`: so many times its size
     #[arg(long, value_name = "FACTOR", value_parser = clap::value_parser!(u8).range(1..=SCALE_MAX))]
     scale: Option<u8>,
     /// For the `busy` workloads: the apps that wait, instead of 20,000
@@ -179,7 +179,10 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         (Trial::Reporting(reporting), Over::Memory) => {
             args.report(reporting.measure(args.threads)?, describe_reports)
         }
-        (Trial::Preempting(_) | Trial::Reporting(_), Over::Http) => {
+        (Trial::Growing(growth), Over::Memory) => {
+            args.report(growth.measure(args.threads)?, describe_growth)
+        }
+        (Trial::Preempting(_) | Trial::Growing(_) | Trial::Reporting(_), Over::Http) => {
             Err(miette!(help = "leave --over out", "this workload times the scheduler alone"))
         }
     }
@@ -292,6 +295,20 @@ fn describe_reclaim(figures: &ReclaimFigures) -> String {
         ),
     ]
     .join("\n")
+}
+
+fn describe_growth(figures: &GrowthFigures) -> String {
+    let GrowthFigures { nodes, placed, seconds, cpu_seconds, .. } = figures;
+    let GrowthFigures { nodes_priced, nominations_checked, states_scored, .. } = figures;
+    let mut lines = vec![
+        format!("placed       {placed} on {nodes} nodes in {:.3} ms", seconds * 1e3),
+        format!("cpu          {:.3} ms", cpu_seconds * 1e3),
+        format!("priced       {nodes_priced} nodes"),
+        format!("checked      {nominations_checked} nominations"),
+        format!("scored       {states_scored} states"),
+    ];
+    lines.extend(figures.peak_rss_bytes.map(|bytes| format!("peak memory  {} MiB", bytes >> 20)));
+    lines.join("\n")
 }
 
 fn describe_busy(figures: &BusyFigures) -> String {

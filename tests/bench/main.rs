@@ -5,8 +5,8 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use allotter::bench::{
-    self, Busy, BusyVariant, Isolation, LoadPattern, LocalityFigures, Over, Packing, Plan, Reclaim,
-    Replay, Reporting, Restriction, Trial,
+    self, Busy, BusyVariant, Growth, GrowthVariant, Isolation, LoadPattern, LocalityFigures, Over,
+    Packing, Plan, Reclaim, Replay, Reporting, Restriction, Trial,
 };
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -171,6 +171,17 @@ fn a_gang_takes_no_more_victims_than_it_needs_cpus() {
     let reclaim = Reclaim { nodes: 40, apps: 20, queues: 5, gang_tasks: 10, cpus_per_gang_task: 8 };
     let figures = reclaim.measure(2).unwrap();
     assert_eq!((figures.running, figures.victims, figures.gang_tasks), (40 * 32, 80, 10));
+}
+
+#[test]
+fn each_workload_of_growth_does_the_work_that_it_is_about() {
+    let measure = |variant| Growth { variant, nodes: 40 }.measure(2).unwrap();
+    let reclaim = measure(GrowthVariant::Reclaim);
+    assert!(reclaim.placed == 20 && reclaim.nominations_checked >= 20, "{reclaim:?}");
+    let failed_plans = measure(GrowthVariant::FailedPlans);
+    assert!(failed_plans.placed == 100 && failed_plans.nodes_priced >= 100, "{failed_plans:?}");
+    let gpus = measure(GrowthVariant::DistinctGpus);
+    assert!(gpus.placed > 250 && gpus.states_scored > 250, "{gpus:?}");
 }
 
 #[test]
