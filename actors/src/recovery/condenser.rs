@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::Record;
+use super::sparse_list::SparseList;
 use crate::model::{AppId, Cause, QueuePath, Seq, TaskId};
 
 /// Attempts kept for each task: the present one, and the one whose end says why it runs again.
@@ -16,7 +17,7 @@ const ATTEMPTS_KEPT: usize = 2;
 #[derive(Debug, Default)]
 pub struct Condenser {
     /// The records in their original order. The maps hold positions here.
-    records: Vec<Option<Record>>,
+    records: SparseList<Record>,
     nodes: HashMap<Arc<str>, usize>,
     queues: HashMap<(Arc<str>, QueuePath), usize>,
     apps: FxHashMap<AppId, AppRecords>,
@@ -32,7 +33,7 @@ struct AppRecords {
 
 impl Condenser {
     pub fn push(&mut self, record: Record) {
-        let next = self.records.len();
+        let next = self.records.end();
         let position = match &record {
             Record::Node { node, .. } => *self.nodes.entry(Arc::clone(&node.name)).or_insert(next),
             Record::Queue { partition, config } => {
@@ -68,17 +69,18 @@ impl Condenser {
             | Record::Released { seq, app, task, .. }) => self.note_task_record(seq, app, task),
             &Record::EarlierAttempts { app, task, .. } => self.note_task_record(Seq(0), app, task),
         };
-        self.records.resize_with(next.max(position + 1), || None);
-        self.records[position] = Some(record);
+        self.records.set(position, record);
     }
 
     pub fn finish(self) -> impl Iterator<Item = Record> {
         let counters = Record::Counters { decisions: self.decisions, apps: self.accepted };
-        self.records.into_iter().flatten().chain([counters])
+        self.records.into_items().chain([counters])
     }
 
     fn discard(&mut self, positions: impl IntoIterator<Item = usize>) {
-        positions.into_iter().for_each(|position| self.records[position] = None);
+        for position in positions {
+            self.records.take(position);
+        }
     }
 
     fn count(&mut self, decisions: Seq, apps: u64) {
@@ -86,14 +88,14 @@ impl Condenser {
     }
 
     fn note_app_record(&mut self, app: AppId) -> usize {
-        self.apps.entry(app).or_default().own.push(self.records.len());
-        self.records.len()
+        self.apps.entry(app).or_default().own.push(self.records.end());
+        self.records.end()
     }
 
     fn note_task_record(&mut self, seq: Seq, app: AppId, task: TaskId) -> usize {
         self.count(seq, 0);
-        self.apps.entry(app).or_default().tasks.entry(task).or_default().push(self.records.len());
-        self.records.len()
+        self.apps.entry(app).or_default().tasks.entry(task).or_default().push(self.records.end());
+        self.records.end()
     }
 
     /// Folds the task's oldest attempt into a count, if one more would be too many to keep.
@@ -103,7 +105,7 @@ impl Condenser {
             return;
         };
         let is_start =
-            |&position: &usize| matches!(self.records[position], Some(Record::Placed(_)));
+            |&position: &usize| matches!(self.records.get(position), Some(Record::Placed(_)));
         let starts: SmallVec<[usize; ATTEMPTS_KEPT]> =
             positions.iter().copied().filter(is_start).collect();
         if starts.len() < ATTEMPTS_KEPT {
@@ -112,7 +114,7 @@ impl Condenser {
         let (first, mut first_start, mut all_attempts, mut all_evicted) =
             (positions[0], None, 0, 0);
         for &position in positions.iter().take_while(|&&position| position < starts[1]) {
-            let (at, attempts, evicted) = match self.records[position].take() {
+            let (at, attempts, evicted) = match self.records.take(position) {
                 Some(Record::EarlierAttempts { at, attempts, evicted, .. }) => {
                     (Some(at), attempts, evicted)
                 }
@@ -126,13 +128,8 @@ impl Condenser {
         }
         positions.retain(|position| *position == first || *position >= starts[1]);
         let at = first_start.unwrap_or_default();
-        self.records[first] = Some(Record::EarlierAttempts {
-            app,
-            task,
-            at,
-            attempts: all_attempts,
-            evicted: all_evicted,
-        });
+        let (attempts, evicted) = (all_attempts, all_evicted);
+        self.records.set(first, Record::EarlierAttempts { app, task, at, attempts, evicted });
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod condenser;
 mod record;
+mod sparse_list;
 
 pub use condenser::Condenser;
 pub use record::{Placement, Record, records_of};
