@@ -9,7 +9,7 @@ use crate::model::AppId;
 const UNKNOWN_LENGTH: Duration = Duration::from_secs(3600);
 
 /// A queue forgets nobody while it knows fewer users than this.
-const USERS_KEPT: usize = 1000;
+const USERS_KEPT: usize = 200;
 
 /// Past that, it forgets users whose last run ended this many apps ago. Apps are numbered across all
 /// queues, so this bounds what the queues keep together.
@@ -70,13 +70,13 @@ mod tests {
     #[test]
     fn users_who_come_once_are_forgotten_and_a_regular_is_not() {
         let (mut lengths, length) = (RunLengths::default(), Duration::from_secs(5));
-        // This queue gets one of every 200 apps.
-        for app in (0..2_000_000).step_by(200) {
+        // This queue gets one of every 2,000 apps.
+        for app in (0..2_000_000).step_by(2000) {
             let user = if app % 50_000 == 0 { "regular".into() } else { app.to_string() };
             lengths.record(&user, AppId(app), length);
             assert!(lengths.by_user.len() <= USERS_KEPT);
             assert_eq!(lengths.predict("regular", None), length);
         }
-        assert_eq!(lengths.predict("200", None), UNKNOWN_LENGTH);
+        assert_eq!(lengths.predict("2000", None), UNKNOWN_LENGTH);
     }
 }
