@@ -22,12 +22,13 @@ pub struct Finder {
     resources: NodeResources,
     /// How many searches have gone through every node.
     full_walks: u64,
+    reads: u64,
 }
 
 impl Finder {
     pub fn new(index: &Arc<NodeIndex>) -> Self {
         let (changes, too_full, resources) = Default::default();
-        Self { writer: index.writer(), changes, too_full, resources, full_walks: 0 }
+        Self { writer: index.writer(), changes, too_full, resources, full_walks: 0, reads: 0 }
     }
 
     /// Goes on in a [duplicate](NodeIndex::duplicate) of its index.
@@ -109,6 +110,11 @@ impl Finder {
         }
     }
 
+    /// How many times it has read a node.
+    pub fn reads(&self) -> u64 {
+        self.reads
+    }
+
     pub fn full_walks(&self) -> u64 {
         self.full_walks
     }
@@ -133,6 +139,7 @@ impl Finder {
         demand: &Demand,
         mut choose: impl FnMut(NodeId, &NodeResources) -> Option<Devices>,
     ) -> Option<Devices> {
+        self.reads += 1;
         let (head, devices) = self.writer.update(node, &mut self.resources, |resources| {
             let devices = resources.covers(demand).then(|| choose(node, resources))??;
             resources.take(demand, &devices);
@@ -193,6 +200,7 @@ impl Finder {
 
     /// Reads a node into `self.resources`, and returns its bucket if it is present and open.
     fn read(&mut self, node: NodeId) -> Option<usize> {
+        self.reads += 1;
         self.writer.index().records.read(node, &mut self.resources)?.bucket()
     }
 

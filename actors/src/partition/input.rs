@@ -2,9 +2,7 @@
 
 use std::sync::Arc;
 
-use super::state::{
-    Arrival, Ask, BlockedOn, Partition, QuotaChange, RequestClass, RetryReason, Wait,
-};
+use super::state::{Arrival, Ask, Partition, QuotaChange, RetryReason, Wait};
 use crate::messages::{Adoptee, Adoption, Offer, PartitionChange};
 use crate::model::{
     AppId, AppOrder, Cause, Node, NodeId, Quota, Resources, TaskAttempt, TaskId, Time,
@@ -90,10 +88,9 @@ pub(super) fn task_ended(state: &mut Partition, attempt: &TaskAttempt, cause: Ca
         return state.note_node_freed(attempt.node_id);
     }
     // A loan frees no guaranteed resources, so mostly only lending need look again.
-    let awaits_quota = |(_, class): (_, &RequestClass)| class.blocked_on() == Some(BlockedOn::Lent);
     if attempt.shape.affinity_terms.is_some()
         || state.preemptions.any_nominated()
-        || state.pending.tried_each_round().any(awaits_quota)
+        || state.pending.any_awaits_loans()
     {
         state.note_node_freed(attempt.node.id);
     }
@@ -253,6 +250,7 @@ mod tests {
     use crate::index::{Indexes, NodeIndex};
     use crate::messages::ExternalTask;
     use crate::model::{App, NAMESPACE_TAG, NodePolicy, PartitionConfig, Protection};
+    use crate::partition::state::BlockedOn;
     use crate::partition::state::fixture::{Queues, node, queue, quota, shape};
     use crate::policy::node_score;
 

@@ -153,6 +153,7 @@ fn take_turns(
         if terms.is_some_and(|terms| !waker.is_next(state, terms)) {
             continue;
         }
+        state.turns += 1;
         let (stamp, picks) = (state.node_cache.affinity_index().now(), round.picks);
         let turn = match first {
             _ if !state.promotions.is_empty() && promotion::promote_in(state, round, leaf) => {
@@ -322,10 +323,7 @@ fn finish(state: &mut Partition, round: &Round, picks_before_holds: usize) {
     }
     if state.retry.has(RetryReason::PromotionHeld)
         || state.holds.is_any_in_the_way()
-        || state
-            .pending
-            .tried_each_round()
-            .any(|(_, class)| class.blocked_on() == Some(BlockedOn::NextRound))
+        || state.pending.tried_each_round().next().is_some()
     {
         // A hold is in somebody's way, so its lapse matters.
         state.alarm.press(state.alarm.routine);

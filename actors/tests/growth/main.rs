@@ -1,6 +1,8 @@
 //! How the scheduler's work grows with the size of a cluster. The tests count steps, and use no clock.
 
+mod backlog;
 mod cluster;
 mod failed_plans;
 mod fragmentation;
+mod mix;
 mod reclaim;

@@ -30,10 +30,10 @@ fn a_shortlist_finds_a_node_that_a_release_is_moving() {
         finder.narrow(&mut search, &demand, None, || Some([A]));
         let claimed =
             finder.claim(&mut search, &demand, |_, resources| resources.fit(&demand).ok());
-        (claimed.map(|(node, _)| node), finder.full_walks())
+        (claimed.map(|(node, _)| node), finder.full_walks(), finder.reads())
     });
     let release = cluster.write(|writer| writer.release(A, &cpu(2), &[]));
-    assert_eq!(claim.finish(), (Some(A), 0));
+    assert_eq!(claim.finish(), (Some(A), 0, 2));
     release.finish();
     cluster.assert_ends_as(&[node(3, &[1])]);
 }

@@ -14,11 +14,12 @@ pub(in crate::partition) struct Round {
     pub decided: Decided,
     /// How many tasks have been placed, promoted or nominated.
     pub picks: usize,
+    pub failed_plans: usize,
 }
 
 impl Round {
     pub fn new(now: Time) -> Self {
-        Self { now, decided: Decided::default(), picks: 0 }
+        Self { now, decided: Decided::default(), picks: 0, failed_plans: 0 }
     }
 
     /// Takes a request out of its class, as [`Partition::pop`] does, and charges for it.

@@ -100,13 +100,21 @@ pub(in crate::partition) fn admits_beside_loans(
     app: AppId,
     demand: &Demand,
 ) -> bool {
+    denial_beside_loans(accounting, app, demand).is_none()
+}
+
+pub(in crate::partition) fn denial_beside_loans(
+    accounting: &Accounting,
+    app: AppId,
+    demand: &Demand,
+) -> Option<Denial> {
     let terms = AdmissionTerms::of(accounting.app(app), accounting);
     visit_maximums(
         accounting,
         Applicant { app, terms, demand, counts_loans: true },
         &mut ControlFlow::Break,
     )
-    .is_continue()
+    .break_value()
 }
 
 #[inline]

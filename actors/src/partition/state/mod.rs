@@ -16,8 +16,10 @@ mod promotions;
 mod retry;
 mod rounded;
 mod summary_tree;
+mod task_sizes;
 mod waiting;
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -31,7 +33,7 @@ pub(super) use self::holds::{BackfillHold, BackfillHolds, BindingHolds, HoldTurn
 pub(super) use self::idle::IdleResources;
 pub(super) use self::nodes::{
     AffinityIndex, AffinityOverlay, Assignment, Assignments, CounterId, Domain, Free, Freed,
-    Margins, NodeCache, Occupancy, Pins, Support, Violation, Wanted,
+    Margins, NodeCache, Occupancy, Pins, Support, Violation,
 };
 use self::pending::PendingApp;
 pub(super) use self::pending::{
@@ -46,7 +48,7 @@ pub(super) use self::preemptions::{
 pub(super) use self::promotions::Promotions;
 pub(super) use self::retry::{Retry, RetryReason};
 pub(super) use self::rounded::Rounded;
-pub(super) use self::summary_tree::Walk;
+pub(super) use self::summary_tree::{Summary, Walk};
 use crate::index::Indexes;
 use crate::messages::{Alarm, ExternalTask, TaskRange};
 use crate::model::{
@@ -98,6 +100,9 @@ pub(crate) struct Partition {
     pub(super) domain_cache: DomainCache,
     pub(super) retry: Retry,
     pub(super) alarm: Alarm,
+    /// Both are parts of [`Work`].
+    pub(super) turns: u64,
+    pub(super) summaries: Cell<u64>,
 }
 
 impl Partition {
@@ -117,6 +122,8 @@ impl Partition {
             domain_cache: DomainCache::default(),
             retry: Retry::default(),
             alarm: Alarm::default(),
+            turns: 0,
+            summaries: Cell::new(0),
         }
     }
 
@@ -144,7 +151,13 @@ impl Partition {
     }
 
     pub fn work(&self) -> Work {
-        Work { states_scored: self.claims.states_scored(), ..self.preemptions.work }
+        Work {
+            turns: self.turns,
+            summaries_tested: self.summaries.get(),
+            nodes_read: self.node_cache.reads() + self.claims.reads(),
+            states_scored: self.claims.states_scored(),
+            ..self.preemptions.work
+        }
     }
 
     /// When a round is due although nothing else happens.

@@ -1,6 +1,8 @@
 //! Amounts of resources at half the size, which compare and merge in a few instructions. Summaries
 //! use them, rounded whichever way lets no search miss anything.
 
+use std::ops::Index;
+
 use crate::model::{RESOURCES_MAX, ResourceId, Resources};
 
 /// Makes up for the rounding in a division.
@@ -32,7 +34,7 @@ impl Rounded {
     }
 
     pub fn get(&self, resource: ResourceId) -> i64 {
-        self.0[resource.index()] as i64
+        self[resource] as i64
     }
 
     #[inline]
@@ -59,6 +61,14 @@ impl Rounded {
     pub fn copies_in(&self, room: &Self) -> u32 {
         let listed = self.0.iter().zip(room.0).filter(|&(&amount, _)| amount > 0.0);
         listed.map(|(amount, room)| (room / amount * SLACK) as u32).min().unwrap_or(u32::MAX)
+    }
+}
+
+impl Index<ResourceId> for Rounded {
+    type Output = f32;
+
+    fn index(&self, resource: ResourceId) -> &f32 {
+        &self.0[resource.index()]
     }
 }
 

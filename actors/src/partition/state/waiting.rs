@@ -68,6 +68,9 @@ impl Partition {
         if !self.pending.has_parked() {
             return;
         }
+        for &account in &changes.accounts {
+            self.pending.retry_borrowers(account);
+        }
         self.holds.note_due(changes.accounts);
         let backlog = self.pending.backlog_mut();
         if changes.all_queues {

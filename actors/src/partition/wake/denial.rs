@@ -1,11 +1,29 @@
-//! Finds the chains and leaves in which a maximum of their own lets nothing start, so that searches
-//! pass over them at no cost.
+//! Finds what a maximum of a chain's or a leaf's own keeps from starting, so that searches pass over it at no cost.
+
+use std::time::Duration;
 
 use smallvec::SmallVec;
 
 use crate::model::{QueueId, ResourceId, Time};
 use crate::partition::checks::admission;
-use crate::partition::state::{AccountId, ChainId, Denied, Needs, Partition, Rounded, Walk};
+use crate::partition::state::{
+    AccountId, ChainId, Denied, Needs, Partition, Rounded, Summary, Walk,
+};
+
+/// If more classes are admitted, all count as admitted.
+const ADMITTED_MAX: usize = 32;
+
+/// In a `responsive` leaf, a hold counts against the classes that will not pass its holder in this time.
+const ORDER_KEPT_FOR: Duration = Duration::from_secs(10);
+
+/// Visits the classes that pass a test.
+type Classes<'a> = &'a dyn Fn(&dyn Fn(&Needs) -> bool, &mut dyn FnMut(&Needs) -> Walk) -> Walk;
+
+struct Denial {
+    denied: Denied,
+    /// The holds that it rests on.
+    holds: Vec<usize>,
+}
 
 /// Some accounts of one leaf's classes.
 struct Maximums<'a> {
@@ -13,8 +31,8 @@ struct Maximums<'a> {
     now: Time,
     headroom: Rounded,
     is_at_max_apps: bool,
-    /// The holds on them from the same leaf, each with what it leaves. Only there does the order of
-    /// two requests stay as it is until one of them changes.
+    /// The holds on them from the same leaf, each with what it leaves. Only there can the order of
+    /// two requests be foreseen.
     holds: SmallVec<[(usize, Rounded); 1]>,
     may_evict: bool,
 }
@@ -51,36 +69,55 @@ impl<'a> Maximums<'a> {
     }
 
     fn admit_unless_held(&self, needs: &Needs) -> bool {
-        (needs.may.pass_max_apps || !self.is_at_max_apps) && needs.total.fits_in(&self.headroom)
+        needs.may.start
+            && (needs.may.pass_max_apps || !self.is_at_max_apps)
+            && needs.total.fits_in(&self.headroom)
     }
 
     fn admit(&self, needs: &Needs) -> bool {
         let holds = &self.state.holds;
         let keeps_it = |(number, spare): &(usize, Rounded)| {
-            needs.drift.is_none()
-                && holds.turn_of(*number).place < needs.first
+            holds.turn_of(*number).place < needs.earliest(self.now + ORDER_KEPT_FOR)
                 && holds[*number].is_outlasted_by(needs.time_limit, self.now)
                 && !needs.total.fits_in(spare)
         };
         self.admit_unless_held(needs) && !self.holds.iter().any(keeps_it)
     }
 
-    /// With the holds that are in the way. `any` says whether some class passes a test.
-    fn deny(&self, any: impl Fn(&dyn Fn(&Needs) -> bool) -> bool) -> Option<(Denied, Vec<usize>)> {
-        (!any(&|needs| self.admit(needs))).then_some(())?;
-        let is_held = !self.holds.is_empty() && any(&|needs| self.admit_unless_held(needs));
-        let in_the_way = self.holds.iter().filter(|_| is_held).map(|&(number, _)| number);
-        Some((Denied { may_evict: self.may_evict }, in_the_way.collect()))
+    /// `all` is the summary of the classes.
+    fn deny(&self, all: &Needs, classes: Classes) -> Denial {
+        let (mut admitted, mut count) = (None::<Needs>, 0);
+        let walk = classes(&|needs| self.admit(needs), &mut |needs| {
+            admitted.get_or_insert(*needs).merge(needs);
+            count += 1;
+            if count <= ADMITTED_MAX { Walk::Continue } else { Walk::Stop }
+        });
+        let is_held = walk == Walk::Continue
+            && !self.holds.is_empty()
+            && classes(&|needs| self.admit_unless_held(needs), &mut |needs| {
+                if self.admit(needs) { Walk::Continue } else { Walk::Stop }
+            }) == Walk::Stop;
+        let admitted = if walk == Walk::Stop { Some(*all) } else { admitted };
+        Denial {
+            denied: Denied { admitted: admitted.map(Box::new), may_evict: self.may_evict },
+            holds: self.holds.iter().filter(|_| is_held).map(|&(number, _)| number).collect(),
+        }
     }
 }
 
 pub(super) fn deny_chain(state: &mut Partition, id: ChainId, now: Time) {
-    let denial = state.pending.backlog().chain(id).and_then(|chain| {
-        Maximums::of(state, chain.leaf, &chain.limits, now)?.deny(|test| chain.classes.any(&test))
-    });
-    if let Some((denied, in_the_way)) = denial {
-        state.pending.backlog_mut().deny_chain(id, Some(denied));
-        state.holds.note_in_the_way(in_the_way);
+    let denial =
+        state.pending.backlog().chain(id).filter(|chain| chain.denied().is_none()).and_then(
+            |chain| {
+                let maximums = Maximums::of(state, chain.leaf, &chain.limits, now)?;
+                Some(maximums.deny(chain.classes.summary()?, &|test, visit| {
+                    chain.classes.walk(&test, &mut |_, needs| visit(needs))
+                }))
+            },
+        );
+    if let Some(Denial { denied, holds }) = denial {
+        state.pending.backlog_mut().deny_chain(id, denied);
+        note_in_the_way(state, holds, now);
     }
 }
 
@@ -88,16 +125,28 @@ pub(super) fn deny_chain(state: &mut Partition, id: ChainId, now: Time) {
 pub(super) fn deny_leaf(state: &mut Partition, leaf: QueueId, now: Time) {
     let backlog = state.pending.backlog();
     let denial = backlog.queue(leaf).filter(|queue| queue.denied().is_none()).and_then(|queue| {
-        Maximums::of(state, leaf, &[state.accounting.tree()[leaf].account], now)?.deny(|test| {
-            let walk = queue.chains.walk(&test, &mut |&(_, id), _| {
-                let passes = backlog.chain(id).is_some_and(|chain| chain.classes.any(&test));
-                if passes { Walk::Stop } else { Walk::Continue }
-            });
-            walk == Walk::Stop
-        })
+        let maximums = Maximums::of(state, leaf, &[state.accounting.tree()[leaf].account], now)?;
+        Some(maximums.deny(queue.chains.summary()?, &|test, visit| {
+            queue.chains.walk(&test, &mut |&(_, id), _| {
+                backlog
+                    .chain(id)
+                    .expect("the chain is filed")
+                    .classes
+                    .walk(&test, &mut |_, needs| visit(needs))
+            })
+        }))
     });
-    if let Some((denied, in_the_way)) = denial {
-        state.pending.backlog_mut().deny_leaf(leaf, Some(denied));
-        state.holds.note_in_the_way(in_the_way);
+    if let Some(Denial { denied, holds }) = denial {
+        state.pending.backlog_mut().deny_leaf(leaf, denied);
+        note_in_the_way(state, holds, now);
     }
+}
+
+fn note_in_the_way(state: &mut Partition, holds: Vec<usize>, now: Time) {
+    for &number in &holds {
+        if state.holds[number].terms.predicted.is_some() {
+            state.holds.note_due_from(now + ORDER_KEPT_FOR, number);
+        }
+    }
+    state.holds.note_in_the_way(holds);
 }

@@ -83,7 +83,7 @@ impl Waker {
         let freed_nodes = state.retry.take_freed_nodes();
         events::wake_locality_waiters(state, &freed_nodes, now);
         events::note_eased_affinity(state, have_nodes_changed);
-        state.pending.wake_each(state.pending.tried_each_round().map(|(id, _)| id).collect());
+        state.pending.wake_each(state.pending.tried_each_round().collect());
         state.pending.expire_timers(now);
         if freed_nodes.len() >= FREED_NODES_MANY.max(state.pending.parked_count()) {
             state.pending.wake_backlog();

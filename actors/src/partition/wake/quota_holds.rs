@@ -26,6 +26,7 @@ impl OpenAccounts {
         for number in stale {
             state.release_hold(number);
         }
+        state.holds.note_time(now);
         let mut accounts = Self::default();
         while let Some(leaf) = state.holds.next_changed_ban(now) {
             state.pending.backlog_mut().note_change(leaf);
@@ -81,7 +82,7 @@ impl OpenAccounts {
         }
         let Some(account) = state.accounting.accounts().get(id) else { return };
         if account.name.scope == Scope::Queue {
-            state.pending.backlog_mut().deny_leaf(account.queue, None);
+            state.pending.backlog_mut().admit_in(account.queue);
         } else {
             state.pending.backlog_mut().admit_under(id);
         }

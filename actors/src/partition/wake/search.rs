@@ -10,8 +10,8 @@ use crate::model::{QueueId, ResourceId, Resources, Time};
 use crate::partition::actions::backfill;
 use crate::partition::checks::admission;
 use crate::partition::state::{
-    AccountId, BackfillHold, ChainBacklog, ChainId, ClassId, Freed, GuaranteeLeft, Needs,
-    Partition, Place, Rounded, Walk, Wanted,
+    AccountId, BackfillHold, ChainBacklog, ChainId, ClassId, GuaranteeLeft, Needs, Partition,
+    Place, Rounded, Walk,
 };
 
 /// What a class is sought for.
@@ -162,7 +162,11 @@ impl<'a> Search<'a> {
             if counts {
                 self.search_chain(chain, bounds, &best);
             }
-            if before.is_none() && best.get().is_none() && !chain.limits.is_empty() {
+            if before.is_none()
+                && best.get().is_none()
+                && !chain.limits.is_empty()
+                && chain.denied().is_none()
+            {
                 self.passed.borrow_mut().chains.push(id);
             }
             Walk::Continue
@@ -217,7 +221,8 @@ impl<'a> Search<'a> {
         if let Some(denied) =
             self.state.pending.backlog().queue(leaf).and_then(|queue| queue.denied())
         {
-            (bounds.may_start, bounds.may_evict) = (false, denied.may_evict);
+            bounds.may_start = denied.admitted.is_some();
+            bounds.may_evict = denied.may_evict || bounds.may_start;
         }
         bounds.may_hold = accounting.tree()[leaf].no_holds_until <= self.now;
         if let Some(lowest) = accounting.tree().lowest_evictable_priority(leaf).filter(|_| evicts) {
@@ -282,6 +287,7 @@ impl<'a> Search<'a> {
     }
 
     fn is_wanted(&self, needs: &Needs, bounds: &Bounds) -> bool {
+        self.state.summaries.set(self.state.summaries.get() + 1);
         if bounds.is_at_max_apps && !needs.may.pass_max_apps {
             return false;
         }
@@ -316,14 +322,8 @@ impl<'a> Search<'a> {
     }
 
     fn finds_nodes(&self, needs: &Needs, is_bound_by_holds: bool) -> bool {
-        let since = needs.missed_in.map(|round| Freed { round, selectors: needs.selectors });
         needs.total.fits_in(if is_bound_by_holds { &self.unheld } else { &self.free })
-            && self.state.node_cache.free().may_take(Wanted {
-                task: &needs.task,
-                tasks: needs.tasks,
-                since,
-                is_bound_by_holds,
-            })
+            && self.state.node_cache.free().may_take(needs.of_nodes(is_bound_by_holds))
     }
 
     /// Whether there are holds on nodes, and each binds all of these classes.

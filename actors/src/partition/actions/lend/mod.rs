@@ -15,13 +15,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::Round;
 use super::fair_order::{Contenders, FairOrder};
 use crate::model::{
-    Allocation, AppOrder, Devices, Node, NodeId, QueueId, Resources, Shape, TaskId, Time, Usage,
+    Allocation, AppId, AppOrder, Devices, Node, NodeId, QueueId, Resources, Shape, TaskId, Time,
+    Usage,
 };
 use crate::partition::checks::{admission, filter};
 use crate::partition::placement::{delay, tiers};
 use crate::partition::state::{
-    Accounting, AffinityOverlay, BlockedOn, ClassId, IdleResources, NodeCache, Partition,
-    QueueTree, RetryReason,
+    Accounting, AffinityOverlay, ClassId, IdleResources, Needs, NodeCache, Partition, QueueTree,
+    RetryReason,
 };
 use crate::policy::app_order::Rank;
 use crate::policy::queue_order::QueueRank;
@@ -39,6 +40,7 @@ struct LoanCandidate {
     leads: bool,
 }
 
+/// For each leaf that may have more to start, the candidates of the classes that have been drawn so far.
 type LoanCandidates = FxHashMap<QueueId, BinaryHeap<Reverse<LoanCandidate>>>;
 
 struct LoanQueues<'a> {
@@ -56,13 +58,14 @@ impl Contenders for LoanQueues<'_> {
     }
 
     fn has_work_in(&self, leaf: QueueId) -> bool {
-        self.candidates.get(&leaf).is_some_and(|candidates| !candidates.is_empty())
+        self.candidates.contains_key(&leaf)
     }
 
     fn queue_rank(&self, id: QueueId) -> QueueRank {
         let queue = &self.accounting.tree()[id];
         let account = &self.accounting.accounts()[queue.account];
-        let oldest = *queue.waiting.first().expect("the queue has a pending task");
+        // With nothing pending, its next turn only finds that out.
+        let oldest = queue.waiting.first().copied().unwrap_or(AppId(0));
         queue.entitlement.queue_rank(
             &account.used.saturating_add(&account.loans.used),
             self.accounting.capacity(),
@@ -81,12 +84,12 @@ struct Unsettled {
 /// Goes on until the round has `size` picks.
 pub(in crate::partition) fn lend(state: &mut Partition, round: &mut Round, size: usize) {
     state.retry.clear([RetryReason::Lending]);
-    let mut candidates = candidates(state, round.now);
-    if candidates.is_empty() {
+    if !state.idle.is_measured() {
         return;
     }
     let nodes = round.decided.placed.iter().map(|task| task.node_id).collect();
     let mut unsettled = Unsettled { nodes, passed_over: Vec::new() };
+    let mut candidates = begin_pass(state, &mut unsettled, round.now);
     let mut order =
         FairOrder::new(&LoanQueues { accounting: &state.accounting, candidates: &candidates });
     let picks_before = round.picks;
@@ -95,8 +98,13 @@ pub(in crate::partition) fn lend(state: &mut Partition, round: &mut Round, size:
             order.next_leaf(&LoanQueues { accounting: &state.accounting, candidates: &candidates })
     {
         let own = candidates.get_mut(&leaf).expect("only leaves with candidates get turns");
-        let Reverse(candidate) = own.pop().expect("only leaves with candidates get turns");
-        own.extend(try_candidate(state, round, candidate, &mut unsettled).map(Reverse));
+        draw_classes(state, leaf, own, round.now);
+        if let Some(Reverse(candidate)) = own.pop() {
+            state.turns += 1;
+            own.extend(try_candidate(state, round, candidate, &mut unsettled).map(Reverse));
+        } else {
+            candidates.remove(&leaf);
+        }
         order
             .end_turn(&LoanQueues { accounting: &state.accounting, candidates: &candidates }, leaf);
     }
@@ -114,35 +122,60 @@ pub(in crate::partition) fn lend(state: &mut Partition, round: &mut Round, size:
     }
 }
 
-fn candidates(state: &Partition, now: Time) -> LoanCandidates {
-    let (tree, mut candidates) = (state.accounting.tree(), LoanCandidates::default());
-    if !state.idle.is_measured() {
-        return candidates;
+/// Returns the leaves that may have a task to start.
+fn begin_pass(state: &mut Partition, unsettled: &mut Unsettled, now: Time) -> LoanCandidates {
+    state.take_accounting_changes();
+    state.pending.file_borrowers();
+    if state.pending.leaves_with_borrowers().next().is_none() {
+        return LoanCandidates::default();
     }
-    for (id, class) in state.pending.parked_opportunistic() {
-        let (terms, accounts) = (class.terms, state.accounting.accounts());
-        let is_blocked = match class.blocked_on() {
-            Some(BlockedOn::Quota(account)) => {
-                !admission::fits(&accounts[account], &class.ask.total)
-            }
-            Some(BlockedOn::Apps(account)) => {
-                admission::is_at_max_apps(&accounts[account], accounts[account].apps.into())
-            }
-            blocked_on => blocked_on == Some(BlockedOn::Never),
-        };
-        if is_blocked
-            || !tree.overcommits(terms.leaf)
-            || delay::holds_out_until(state, class, now).is_some()
-        {
+    let label_index = state.node_cache.affinity_index().label_index();
+    state.idle.begin_pass(now, |id| {
+        let node =
+            state.node_cache.node(id).filter(|_| lends_now(&state.accounting, unsettled, id))?;
+        Some(state.pending.selectors_admitting(label_index, node))
+    });
+    let may_start = |&(leaf, needs): &(QueueId, &Needs)| {
+        may_fit(state, needs) && state.accounting.tree().overcommits(leaf)
+    };
+    state
+        .pending
+        .leaves_with_borrowers()
+        .filter(may_start)
+        .map(|(leaf, _)| (leaf, BinaryHeap::new()))
+        .collect()
+}
+
+fn may_fit(state: &Partition, needs: &Needs) -> bool {
+    state.summaries.set(state.summaries.get() + 1);
+    state.idle.free().may_take(needs.of_nodes(false))
+}
+
+/// Adds the leaf's classes that may fit, until none is left that could come before the first candidate.
+/// A candidate's turn is never earlier than its class's place.
+fn draw_classes(
+    state: &mut Partition,
+    leaf: QueueId,
+    candidates: &mut BinaryHeap<Reverse<LoanCandidate>>,
+    now: Time,
+) {
+    while let Some(((rank, _), id)) =
+        state.pending.first_borrower(leaf, |needs| may_fit(state, needs))
+        && candidates.peek().is_none_or(|Reverse(first)| rank <= first.turn)
+    {
+        state.pending.unfile_borrower(id);
+        let class = &state.pending[id];
+        if delay::holds_out_until(state, class, now).is_some() {
             continue;
         }
         // Otherwise the apps' order is the class's, and what stops one stops all.
-        let leads = tree.order(terms.leaf) != AppOrder::Fair && !terms.adds_an_app;
+        let leads =
+            state.accounting.tree().order(leaf) != AppOrder::Fair && !class.terms.adds_an_app;
         let ranks = class.ranks().take(if leads { 1 } else { usize::MAX });
-        let own = ranks.filter_map(|rank| candidate(state, id, rank, TaskId(0), leads));
-        candidates.entry(terms.leaf).or_default().extend(own.map(Reverse));
+        candidates.extend(
+            ranks.filter_map(|rank| candidate(state, id, rank, TaskId(0), leads)).map(Reverse),
+        );
     }
-    candidates
 }
 
 /// For the app's first task from `from` on, or else for the next app if this one `leads`.
@@ -186,7 +219,11 @@ fn try_candidate(
         return Some(present);
     }
     let shape = Arc::clone(&state.pending[class].ask.kinds[0].0);
-    admission::admits_beside_loans(&state.accounting, rank.app, &shape.demand).then_some(())?;
+    if let Some(denial) = admission::denial_beside_loans(&state.accounting, rank.app, &shape.demand)
+    {
+        state.pending.deny_borrower(class, denial.account);
+        return None;
+    }
     let floor = state.accounting.app(rank.app).floor(task);
     let amount = floor.unwrap_or_else(|| Usage::of(shape.demand.resources()));
     match claim_idle(
@@ -201,7 +238,12 @@ fn try_candidate(
         Some(node) => start_loan(state, round, tried, node, amount),
         // The app's next task may need less than this one was seen to use.
         None if floor.is_some() => {}
-        None => return None,
+        None => {
+            // What an affinity rule allows changes with no gain on any node.
+            let is_lasting = !state.node_cache.affinity_index().constrains(&shape);
+            state.pending.history_mut(class).missed_loan_in = is_lasting.then(|| state.idle.pass());
+            return None;
+        }
     }
     candidate(state, class, rank, TaskId(task.0 + 1), leads)
 }
@@ -218,18 +260,22 @@ fn claim_idle(
 ) -> Option<Arc<Node>> {
     let affinity = AffinityOverlay::default();
     let is_suitable = |id| {
-        if unsettled.nodes.contains(&id) {
-            unsettled.passed_over.push(id);
-            return false;
-        }
-        filter::filter(node_cache, &affinity, shape, id).is_ok()
-            && accounting
-                .running()
-                .on(id)
-                .all(|(_, task)| accounting.tree().overcommits(task.allocation.app.queue_id))
+        lends_now(accounting, unsettled, id)
+            && filter::filter(node_cache, &affinity, shape, id).is_ok()
     };
     let id = idle.claim(shape, amount, node_cache.affinity_index(), now, is_suitable)?;
     node_cache.node(id).cloned()
+}
+
+fn lends_now(accounting: &Accounting, unsettled: &mut Unsettled, id: NodeId) -> bool {
+    if unsettled.nodes.contains(&id) {
+        unsettled.passed_over.push(id);
+        return false;
+    }
+    accounting
+        .running()
+        .on(id)
+        .all(|(_, task)| accounting.tree().overcommits(task.allocation.app.queue_id))
 }
 
 fn start_loan(

@@ -25,6 +25,8 @@ use crate::policy::app_order::Rank;
 
 /// With more running tasks than this, a plan that fails is costly enough not to repeat at once.
 const QUICK_PLAN_TASKS_MAX: usize = 10_000;
+/// Nor is any further plan once so many have failed in one round.
+const QUICK_PLANS_MAX: usize = 8;
 const FIRST_BACKOFF: Duration = Duration::from_secs(1);
 const BACKOFF_MAX: Duration = Duration::from_secs(30);
 
@@ -89,7 +91,10 @@ pub(in crate::partition) fn preempt(
         Err(evictable_at) => {
             let history = &mut state.pending.history_mut(id).plans;
             history.last = Some(FailedPlan { version, app, evictable_at });
-            if state.accounting.running().len() > QUICK_PLAN_TASKS_MAX {
+            round.failed_plans += 1;
+            if state.accounting.running().len() > QUICK_PLAN_TASKS_MAX
+                || round.failed_plans > QUICK_PLANS_MAX
+            {
                 history.backoff = (2 * history.backoff).clamp(FIRST_BACKOFF, BACKOFF_MAX);
                 history.not_before = round.now + history.backoff;
             }

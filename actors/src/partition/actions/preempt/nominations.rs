@@ -15,7 +15,7 @@ use crate::partition::placement::locality;
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::state::{
     AccountId, Assignment, NodeCache, Nomination, NominationId, Nominations, Partition,
-    QuotaAccount, Request, RetryReason, Rounded, Wanted,
+    QuotaAccount, Request, RetryReason, Rounded,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -231,8 +231,7 @@ fn next_to_move(
     state.node_cache.catch_up_free();
     let free = state.node_cache.free();
     state.preemptions.nominations_mut().next_to_move(from, |task, tasks| {
-        task.fits_in(most_free)
-            && free.may_take(Wanted { task, tasks, since: None, is_bound_by_holds: false })
+        task.fits_in(most_free) && free.may_take_copies(task, tasks)
     })
 }
 

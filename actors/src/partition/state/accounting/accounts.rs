@@ -16,7 +16,7 @@ use crate::model::{
 };
 use crate::policy::limits;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::partition) struct AccountId(usize);
 
 /// Stands for the apps that are charged to the same accounts.

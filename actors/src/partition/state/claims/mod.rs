@@ -146,6 +146,10 @@ impl Claims {
         }
     }
 
+    pub fn reads(&self) -> u64 {
+        self.finder.reads()
+    }
+
     /// Whether a claim that fails changes anything.
     pub fn counts_misses(&self) -> bool {
         self.packer.is_some()

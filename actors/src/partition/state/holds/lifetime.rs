@@ -164,6 +164,17 @@ impl BackfillHolds {
         self.due.extend(accounts);
     }
 
+    pub fn note_due_from(&mut self, time: Time, hold: usize) {
+        self.due_later
+            .extend(self.all[hold].spare_quota.iter().map(|&(account, _)| (time, account)));
+    }
+
+    pub fn note_time(&mut self, now: Time) {
+        while self.due_later.first().is_some_and(|&(time, _)| time <= now) {
+            self.due.extend(self.due_later.pop_first().map(|(_, account)| account));
+        }
+    }
+
     pub fn note_due_in_the_way(&mut self) {
         let accounts = self.in_the_way.iter().flat_map(|&number| &self.all[number].spare_quota);
         self.due.extend(accounts.map(|&(account, _)| account));

@@ -114,6 +114,8 @@ pub(in crate::partition) struct BackfillHolds {
     in_the_way: FxHashSet<usize>,
     /// The accounts whose holds the next round plans anew.
     due: FxHashSet<AccountId>,
+    /// Those that the first round from some time on does. No round is run for them.
+    due_later: BTreeSet<(Time, AccountId)>,
     /// When each leaf's ban on holding begins, and when it ends.
     bans: BTreeSet<(Time, QueueId)>,
     /// The nodes on which work has started behind a hold, since that was last taken.

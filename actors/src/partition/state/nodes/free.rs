@@ -12,6 +12,7 @@ use crate::index::NodeIndex;
 use crate::model::{Demand, NodeId, NodeResources, ResourceId};
 use crate::partition::state::rounded::Rounded;
 use crate::partition::state::summary_tree::{Summary, SummaryTree, Walk};
+use crate::partition::state::task_sizes::TaskSizes;
 
 /// After so many nodes that each take a task, the rest of a gang is taken to fit too.
 const NODES_COUNTED_MAX: u32 = 64;
@@ -53,7 +54,8 @@ impl Summary for Free {
 #[derive(Clone, Copy, Debug)]
 pub(in crate::partition) struct Wanted<'a> {
     pub task: &'a Rounded,
-    pub tasks: u32,
+    pub single_tasks: &'a TaskSizes,
+    pub gang_tasks: Option<u32>,
     /// If they found no nodes in an earlier round, only one that has gained since can help.
     pub since: Option<Freed>,
     pub is_bound_by_holds: bool,
@@ -63,6 +65,7 @@ pub(in crate::partition) struct Wanted<'a> {
 struct Filing {
     key: Option<Key>,
     freed: Freed,
+    is_left_out: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -90,7 +93,14 @@ impl FreeNodes {
 
     pub fn note_freed(&mut self, node: NodeId, freed: Freed) {
         self.note_change(node);
-        self.filings[node.index()].freed = freed;
+        let filing = &mut self.filings[node.index()];
+        (filing.freed, filing.is_left_out) = (freed, false);
+    }
+
+    /// Has it count as closed until it is next [freed](Self::note_freed).
+    pub fn leave_out(&mut self, node: NodeId) {
+        self.note_change(node);
+        self.filings[node.index()].is_left_out = true;
     }
 
     /// Sets what the holds leave of every node that they are on.
@@ -131,7 +141,7 @@ impl FreeNodes {
         (walk == Walk::Continue).then_some(nodes)
     }
 
-    pub(super) fn catch_up(&mut self, index: &NodeIndex) {
+    pub(in crate::partition::state) fn catch_up(&mut self, index: &NodeIndex) {
         if self.changed.is_empty() {
             return;
         }
@@ -139,7 +149,8 @@ impl FreeNodes {
         for node in self.changed.drain(..) {
             self.is_changed[node.index()] = false;
             let filing = &mut self.filings[node.index()];
-            let is_open = index.read_into(node, &mut resources) && resources.is_open();
+            let is_open =
+                !filing.is_left_out && index.read_into(node, &mut resources) && resources.is_open();
             let entry = is_open.then(|| {
                 let (free, amounts) = (resources.free(), Rounded::up(resources.free()));
                 let mut unheld = amounts;
@@ -152,24 +163,39 @@ impl FreeNodes {
         }
     }
 
+    /// As [`FreeNodes::may_take`], for so many tasks of at least this size, whatever is held.
+    pub fn may_take_copies(&self, task: &Rounded, tasks: u32) -> bool {
+        self.may_take(Wanted {
+            task,
+            single_tasks: &TaskSizes::NONE,
+            gang_tasks: Some(tasks),
+            since: None,
+            is_bound_by_holds: false,
+        })
+    }
+
     /// False if such requests certainly find no nodes. The tree must have caught up.
-    pub fn may_take(&self, Wanted { task, tasks, since, is_bound_by_holds }: Wanted) -> bool {
+    pub fn may_take(&self, wanted: Wanted) -> bool {
+        let Wanted { task, single_tasks, gang_tasks, since, is_bound_by_holds } = wanted;
         let fits = |free: &Free| task.fits_in(free.room(is_bound_by_holds));
         let helps = |free: &Free| {
             since.is_none_or(|since| {
                 since.round < free.freed.round && since.selectors & free.freed.selectors != 0
             }) && fits(free)
         };
-        if !self.tree.any(&helps) {
-            return false;
+        let takes_one =
+            |free: &Free| helps(free) && single_tasks.may_fit_in(free.room(is_bound_by_holds));
+        if self.tree.any(&takes_one) {
+            return true;
         }
+        let Some(tasks) = gang_tasks.filter(|_| self.tree.any(&helps)) else { return false };
         let (mut nodes, mut copies) = (0, 0u32);
         let mut count = |_: &Key, free: &Free| {
             nodes += 1;
             copies = copies.saturating_add(task.copies_in(free.room(is_bound_by_holds)));
             if copies >= tasks || nodes == NODES_COUNTED_MAX { Walk::Stop } else { Walk::Continue }
         };
-        tasks == 1 || self.tree.walk(&fits, &mut count) == Walk::Stop
+        self.tree.walk(&fits, &mut count) == Walk::Stop
     }
 
     /// Visits each node that is `wanted`, and each that the tree is behind on, once.

@@ -5,6 +5,7 @@ mod free;
 mod label_index;
 mod set_aside;
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
@@ -45,6 +46,7 @@ pub(in crate::partition) struct NodeCache {
     capacity: [i128; RESOURCES_MAX],
     /// The nodes that had shrunk under their tasks when last looked at.
     overdrawn: FxHashSet<NodeId>,
+    reads: Cell<u64>,
 }
 
 #[derive(Clone)]
@@ -58,7 +60,16 @@ pub(in crate::partition) struct CachedNode {
 impl NodeCache {
     pub fn new(index: Arc<NodeIndex>) -> Self {
         let (members, affinity_index, set_aside, free, capacity, overdrawn) = Default::default();
-        Self { index, members, affinity_index, set_aside, free, capacity, overdrawn }
+        Self {
+            index,
+            members,
+            affinity_index,
+            set_aside,
+            free,
+            capacity,
+            overdrawn,
+            reads: Cell::new(0),
+        }
     }
 
     pub(super) fn move_to(&mut self, index: &Arc<NodeIndex>) {
@@ -193,11 +204,18 @@ impl NodeCache {
     }
 
     pub fn resources(&self, id: NodeId) -> Option<NodeResources> {
+        self.reads.set(self.reads.get() + 1);
         self.index.read(id)
+    }
+
+    /// How many times a node has been read through it.
+    pub fn reads(&self) -> u64 {
+        self.reads.get()
     }
 
     /// As [`NodeCache::resources`], without allocating. Returns whether the node is there.
     pub fn read_into(&self, id: NodeId, resources: &mut NodeResources) -> bool {
+        self.reads.set(self.reads.get() + 1);
         self.index.read_into(id, resources)
     }
 

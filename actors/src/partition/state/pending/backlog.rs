@@ -35,12 +35,20 @@ pub(in crate::partition) struct QueueBacklog {
     filed: Option<(QueueId, QueueRank)>,
 }
 
-/// A chain's limits, or a leaf's own maximum, let none of its classes start. Searches pass over them
-/// until one of those accounts changes, however many such users or queues there are.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a chain's limits, or a leaf's own maximum, keep from starting. Searches pass over that until one
+/// of those accounts changes, however many such users or queues there are.
+#[derive(Clone, Debug)]
 pub(in crate::partition) struct Denied {
+    /// Of the other classes, if there are any.
+    pub admitted: Option<Box<Needs>>,
     /// Whether a victim could free that quota.
     pub may_evict: bool,
+}
+
+impl Denied {
+    fn apply(&self, needs: &mut Needs) {
+        needs.deny(self.admitted.as_deref(), self.may_evict);
+    }
 }
 
 /// What is left of a queue's guarantee.
@@ -146,31 +154,34 @@ impl Backlog {
         self.stale_queues.insert(chain.leaf);
     }
 
-    pub fn deny_chain(&mut self, id: ChainId, denied: Option<Denied>) {
-        if let Some(chain) = self.chains.get_mut(&id).filter(|chain| chain.denied != denied) {
-            chain.denied = denied;
+    pub fn deny_chain(&mut self, id: ChainId, denied: Denied) {
+        if let Some(chain) = self.chains.get_mut(&id) {
+            chain.denied = Some(denied);
             self.stale_chains.insert(id);
         }
     }
 
-    pub fn deny_leaf(&mut self, id: QueueId, denied: Option<Denied>) {
-        if let Some(queue) = self.queues.get_mut(id.index()).filter(|queue| queue.denied != denied)
-        {
-            queue.denied = denied;
+    pub fn deny_leaf(&mut self, id: QueueId, denied: Denied) {
+        self.queue_mut(id).denied = Some(denied);
+        self.stale_queues.insert(id);
+    }
+
+    /// Lets searches see again what the leaf's own maximum may have denied.
+    pub fn admit_in(&mut self, id: QueueId) {
+        if self.queues.get_mut(id.index()).is_some_and(|queue| queue.denied.take().is_some()) {
             self.stale_queues.insert(id);
         }
     }
 
-    /// Lets searches see the chains again that this account may have denied. Returns whether there were any.
-    pub fn admit_under(&mut self, limit: AccountId) -> bool {
-        let mut any = false;
+    /// The same for a limit.
+    pub fn admit_under(&mut self, limit: AccountId) {
         for id in self.chains_by_limit.get(&limit).into_iter().flatten() {
-            if self.chains.get_mut(id).is_some_and(|chain| chain.denied.take().is_some()) {
+            let chain = self.chains.get_mut(id).expect("the chain is listed");
+            if chain.denied.take().is_some() {
                 self.stale_chains.insert(*id);
-                any = true;
+                self.queues[chain.leaf.index()].denied = None;
             }
         }
-        any
     }
 
     /// Its rank, its use or its right to hold has changed.
@@ -188,7 +199,7 @@ impl Backlog {
         for id in std::mem::take(&mut self.stale_chains) {
             let chain = self.chains.get_mut(&id).expect("an empty chain is not stale");
             let mut needs = *chain.classes.summary().expect("no chain is empty");
-            chain.denied.inspect(|denied| needs.deny(denied.may_evict));
+            chain.denied.iter().for_each(|denied| denied.apply(&mut needs));
             let old = chain.filed.replace(needs.first).map(|place| (place, id));
             self.queues[chain.leaf.index()].chains.replace(old, Some(((needs.first, id), needs)));
             self.stale_queues.insert(chain.leaf);
@@ -223,7 +234,7 @@ impl Backlog {
     pub fn needs_of(&self, accounting: &Accounting, id: QueueId, now: Time) -> Option<Needs> {
         let (queue, tree) = (self.queue(id)?, accounting.tree());
         let own = queue.chains.summary().copied().map(|mut needs| {
-            queue.denied.inspect(|denied| needs.deny(denied.may_evict));
+            queue.denied.iter().for_each(|denied| denied.apply(&mut needs));
             if now < tree[id].no_holds_until {
                 needs.forbid_holds();
             }
@@ -253,7 +264,13 @@ impl Backlog {
 }
 
 impl QueueBacklog {
-    pub fn denied(&self) -> Option<Denied> {
-        self.denied
+    pub fn denied(&self) -> Option<&Denied> {
+        self.denied.as_ref()
+    }
+}
+
+impl ChainBacklog {
+    pub fn denied(&self) -> Option<&Denied> {
+        self.denied.as_ref()
     }
 }

@@ -1,7 +1,7 @@
 //! Keeps the [`Backlog`] up to date with the parked classes.
 
 use super::backlog::Backlog;
-use super::needs::{Abilities, Needs, bit_of};
+use super::needs::{Abilities, Needs};
 use super::{ClassId, Pending, Place, RequestClass};
 use crate::model::{Contention, Time};
 use crate::partition::state::accounting::Accounting;
@@ -66,6 +66,7 @@ impl Pending {
     /// For a parked class whose needs or place may have changed.
     pub fn note_parked_change(&mut self, id: ClassId) {
         self.parked.changes.chains.insert(self[id].terms.chain);
+        self.refile_borrower(id);
         if self.leave_backlog(id) {
             self.parked.stale.insert(id);
         }
@@ -113,30 +114,16 @@ fn needs_of(
     .then(|| history.plans.not_before.max(class.oldest + contention.preemption_delay));
     let [holds, evicts] =
         [holds_from, evicts_from].map(|from| from.is_some_and(|from| from <= now));
-    let (mut task, mut selectors) = (Rounded::INFINITE, 0);
-    for (shape, _) in &ask.kinds {
-        task.lower_to(&Rounded::down(shape.demand.resources()));
-        selectors |= bit_of(shape);
-    }
+    let to_start = Needs::to_start(class);
     let needs = Needs {
         may: Abilities {
-            start: true,
-            pass_max_apps: !terms.adds_an_app,
             hold_nodes: holds && history.shut_out.is_none(),
             hold_quota: holds,
             evict: evicts,
-            ..Abilities::default()
+            ..to_start.may
         },
-        first: class.first_place(),
-        drift: terms.predicted.map(|predicted| (predicted, class.first().app.submitted_at)),
-        task,
-        tasks: ask.tasks,
-        total: Rounded::down(ask.total.resources()),
         largest: if holds { Rounded::up(ask.total.resources()) } else { Rounded::ZERO },
-        asks_for: ask.total.amounts().map(|(resource, _)| resource).collect(),
-        time_limit: terms.time_limit,
-        missed_in: history.missed_in,
-        selectors,
+        ..to_start
     };
     (needs, [holds_from, evicts_from].map(|from| from.filter(|&from| now < from)))
 }

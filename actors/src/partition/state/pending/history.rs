@@ -15,6 +15,8 @@ pub(in crate::partition) struct ClassHistory {
     pub turn: (u64, usize),
     /// The round in which it found no nodes, if only a node that has gained resources since could help.
     pub missed_in: Option<u64>,
+    /// The same for idle resources, by the passes of lending.
+    pub missed_loan_in: Option<u64>,
     pub has_held: bool,
     /// The affinity counters' stamp when it last failed to start.
     pub tried: Stamp,

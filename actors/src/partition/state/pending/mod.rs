@@ -5,6 +5,7 @@
 
 mod ask;
 mod backlog;
+mod borrowers;
 mod class;
 mod filing;
 mod groups;

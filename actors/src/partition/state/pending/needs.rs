@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use super::Place;
+use super::{Place, RequestClass};
 use crate::model::{ResourceSet, Shape, Time};
+use crate::partition::state::nodes::{Freed, Wanted};
 use crate::partition::state::rounded::Rounded;
 use crate::partition::state::summary_tree::Summary;
+use crate::partition::state::task_sizes::TaskSizes;
 use crate::policy::app_order::responsiveness;
 
 /// Of one class, or the easiest to meet of several in each respect.
@@ -18,7 +20,10 @@ pub(in crate::partition) struct Needs {
     pub drift: Option<(Duration, Time)>,
     /// Of the smallest task.
     pub task: Rounded,
-    pub tasks: u32,
+    /// Of the requests for one task.
+    pub single_tasks: TaskSizes,
+    /// How many tasks the smallest of the other requests has.
+    pub gang_tasks: Option<u32>,
     pub total: Rounded,
     /// The largest total of those that may hold.
     pub largest: Rounded,
@@ -55,7 +60,7 @@ pub(super) fn command_bit(has_command: bool) -> u64 {
     1 << u8::from(has_command)
 }
 
-pub(super) fn bit_of(shape: &Shape) -> u64 {
+fn bit_of(shape: &Shape) -> u64 {
     shape
         .require
         .as_ref()
@@ -63,6 +68,44 @@ pub(super) fn bit_of(shape: &Shape) -> u64 {
 }
 
 impl Needs {
+    /// Of a class that may neither hold nor evict.
+    pub(super) fn to_start(class: &RequestClass) -> Self {
+        let (terms, ask) = (class.terms, &class.ask);
+        let (mut task, mut selectors) = (Rounded::INFINITE, 0);
+        for (shape, _) in &ask.kinds {
+            task.lower_to(&Rounded::down(shape.demand.resources()));
+            selectors |= bit_of(shape);
+        }
+        Self {
+            may: Abilities {
+                start: true,
+                pass_max_apps: !terms.adds_an_app,
+                ..Abilities::default()
+            },
+            first: class.first_place(),
+            drift: terms.predicted.map(|predicted| (predicted, class.first().app.submitted_at)),
+            task,
+            single_tasks: if ask.tasks == 1 { TaskSizes::of(&task) } else { TaskSizes::NONE },
+            gang_tasks: (ask.tasks > 1).then_some(ask.tasks),
+            total: Rounded::down(ask.total.resources()),
+            largest: Rounded::ZERO,
+            asks_for: ask.total.amounts().map(|(resource, _)| resource).collect(),
+            time_limit: terms.time_limit,
+            missed_in: class.history.missed_in,
+            selectors,
+        }
+    }
+
+    pub fn of_nodes(&self, is_bound_by_holds: bool) -> Wanted<'_> {
+        Wanted {
+            task: &self.task,
+            single_tasks: &self.single_tasks,
+            gang_tasks: self.gang_tasks,
+            since: self.missed_in.map(|round| Freed { round, selectors: self.selectors }),
+            is_bound_by_holds,
+        }
+    }
+
     /// No request here has an earlier place in its leaf, with the ranks of this time.
     pub fn earliest(&self, ranked_at: Time) -> Place {
         let (rank, task) = self.first;
@@ -72,12 +115,27 @@ impl Needs {
         (self.drift.map_or(rank, drifted), task)
     }
 
-    /// For classes that a quota keeps from starting.
-    pub(super) fn deny(&mut self, may_evict: bool) {
-        (self.may.start, self.may.hold_nodes) = (false, false);
-        self.may.evict &= may_evict;
-        (self.task, self.tasks, self.time_limit) = (Rounded::INFINITE, u32::MAX, None);
-        (self.missed_in, self.selectors) = (Some(u64::MAX), 0);
+    /// For classes of which a quota lets only the `admitted` ones start.
+    pub(super) fn deny(&mut self, admitted: Option<&Self>, may_evict: bool) {
+        let nothing = Self {
+            may: Abilities::default(),
+            task: Rounded::INFINITE,
+            single_tasks: TaskSizes::NONE,
+            gang_tasks: None,
+            time_limit: None,
+            missed_in: Some(u64::MAX),
+            selectors: 0,
+            ..*self
+        };
+        let admitted = admitted.unwrap_or(&nothing);
+        let may = Abilities {
+            start: admitted.may.start,
+            hold_nodes: admitted.may.hold_nodes,
+            evict: if may_evict { self.may.evict } else { admitted.may.evict },
+            ..self.may
+        };
+        let Self { first, drift, total, largest, asks_for, .. } = *self;
+        *self = Self { may, first, drift, total, largest, asks_for, ..*admitted };
     }
 
     pub fn forbid_holds(&mut self) {
@@ -102,7 +160,8 @@ impl Summary for Needs {
             .zip(other.drift)
             .map(|(mine, theirs)| (mine.0.min(theirs.0), mine.1.min(theirs.1)));
         self.task.lower_to(&other.task);
-        self.tasks = self.tasks.min(other.tasks);
+        self.single_tasks.merge(&other.single_tasks);
+        self.gang_tasks = self.gang_tasks.into_iter().chain(other.gang_tasks).min();
         self.total.lower_to(&other.total);
         self.largest.raise_to(&other.largest);
         self.asks_for = self.asks_for.union(other.asks_for);

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::backlog::Backlog;
+use super::borrowers::Borrowers;
 use super::needs::{command_bit, selector_bit};
-use super::{ClassId, Pending, RequestClass, WakeEvent};
+use super::{ClassId, Pending, WakeEvent};
 use crate::model::{Node, Numbered, Selector, Time};
 use crate::partition::state::accounting::{AccountId, ChainId, QuotaAccounts};
 use crate::partition::state::nodes::{CounterId, LabelIndex};
@@ -28,7 +29,7 @@ pub(in crate::partition) enum BlockedOn {
     BackfillHold,
     /// The same, in a way that the backlog cannot follow, so that it has a turn in every round.
     NextRound,
-    /// Opportunistic tasks to give back quota, which it may not evict them for. It too is tried in every round.
+    /// Opportunistic tasks to give back quota, which it may not evict them for.
     Lent,
     /// One of its [`WakeEvent`]s: it has declined a node, and a tier is still to open.
     LocalityDelay,
@@ -47,7 +48,9 @@ pub(super) struct Parked {
     each_round: BTreeSet<ClassId>,
     never: BTreeSet<ClassId>,
     count: usize,
-    opportunistic: BTreeSet<ClassId>,
+    /// How many are blocked on [`BlockedOn::Lent`].
+    awaiting_loans: usize,
+    pub borrowers: Borrowers,
     /// When a class in the backlog may hold, and when it may evict.
     pub timers: [BTreeSet<(Time, ClassId)>; 2],
     /// By number, each with the count of the parked kinds of task that have it.
@@ -73,11 +76,11 @@ impl Pending {
         class.blocked_on = Some(blocked_on);
         parked.count += 1;
         match blocked_on {
-            BlockedOn::NextRound | BlockedOn::Lent => parked.each_round.insert(id),
+            BlockedOn::NextRound => parked.each_round.insert(id),
             BlockedOn::Never => parked.never.insert(id),
             _ => parked.tried.insert(id),
         };
-        parked.opportunistic.extend(class.ask.is_opportunistic().then_some(id));
+        parked.awaiting_loans += usize::from(blocked_on == BlockedOn::Lent);
         for selector in class.ask.kinds.iter().filter_map(|(shape, _)| shape.require.as_ref()) {
             parked
                 .selectors
@@ -85,6 +88,8 @@ impl Pending {
                 .or_insert_with(|| (Arc::clone(selector), 0))
                 .1 += 1;
         }
+        class.history.missed_loan_in = None;
+        self.refile_borrower(id);
         self.file_if_ready(id);
     }
 
@@ -109,9 +114,12 @@ impl Pending {
         if !parked_apart && !self.leave_backlog(id) && !self.parked.tried.remove(&id) {
             self.parked.stale.remove(&id);
         }
+        if self[id].ask.is_opportunistic() {
+            self.remove_borrower(id);
+        }
         let parked = &mut self.parked;
         parked.count -= 1;
-        parked.opportunistic.remove(&id);
+        parked.awaiting_loans -= usize::from(blocked_on == BlockedOn::Lent);
         for selector in
             self.classes[id.0].ask.kinds.iter().filter_map(|(shape, _)| shape.require.as_ref())
         {
@@ -175,13 +183,13 @@ impl Pending {
         self.parked.count
     }
 
-    pub fn tried_each_round(&self) -> impl Iterator<Item = (ClassId, &RequestClass)> {
-        self.parked.each_round.iter().map(|&id| (id, &self[id]))
+    pub fn tried_each_round(&self) -> impl Iterator<Item = ClassId> {
+        self.parked.each_round.iter().copied()
     }
 
-    /// Without those that hold out.
-    pub fn parked_opportunistic(&self) -> impl Iterator<Item = (ClassId, &RequestClass)> {
-        self.parked.opportunistic.iter().map(|&id| (id, &self[id]))
+    /// Whether the end of an opportunistic task could let some class start.
+    pub fn any_awaits_loans(&self) -> bool {
+        self.parked.awaiting_loans > 0
     }
 
     /// The bits of the parked tasks' selectors that admit the node.
