@@ -30,8 +30,8 @@ struct State {
 
 #[derive(Debug, Default)]
 struct NodeAssignments {
-    /// The node's tasks, by placement.
-    tasks: BTreeMap<u64, Placed>,
+    /// The node's tasks, by placement. They are copied only if they change while a call reads them.
+    tasks: Arc<BTreeMap<u64, Placed>>,
     /// Signalled when there may be something new to tell the node's agent.
     changed: watch::Sender<()>,
 }
@@ -85,7 +85,7 @@ impl Assignments {
             .map(|node_assignments| node_assignments.changed.subscribe())
     }
 
-    pub(super) fn tasks(&self, node: &str) -> BTreeMap<u64, Placed> {
+    pub(super) fn tasks(&self, node: &str) -> Arc<BTreeMap<u64, Placed>> {
         self.state
             .lock()
             .nodes
@@ -168,22 +168,23 @@ impl State {
 
 impl NodeAssignments {
     fn apply(&mut self, seq: Seq, at: Time, kind: &DecisionKind) {
+        let tasks = Arc::make_mut(&mut self.tasks);
         match kind {
             DecisionKind::Placed(allocation) if allocation.shape.has_command => {
                 let allocation = allocation.clone();
-                self.tasks.insert(seq.0, Placed { allocation, since: at, is_stopping: false });
+                tasks.insert(seq.0, Placed { allocation, since: at, is_stopping: false });
             }
             DecisionKind::Promoted(promoted) => {
-                let mut all = self.tasks.values_mut().map(|placed| &mut placed.allocation);
+                let mut all = tasks.values_mut().map(|placed| &mut placed.allocation);
                 let run =
                     all.find(|one| (one.app.id, one.task) == (promoted.app.id, promoted.task));
                 run.into_iter().for_each(|allocation| *allocation = promoted.clone());
             }
             DecisionKind::Stopping { placement, .. } => {
-                self.tasks.entry(placement.0).and_modify(|task| task.is_stopping = true);
+                tasks.entry(placement.0).and_modify(|task| task.is_stopping = true);
             }
             DecisionKind::Released { placement, .. } => {
-                return drop(self.tasks.remove(&placement.0));
+                return drop(tasks.remove(&placement.0));
             }
             _ => return,
         }

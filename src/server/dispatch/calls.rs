@@ -208,6 +208,8 @@ impl Agents {
             let write_all = move || outputs.iter().map(write).collect::<io::Result<_>>();
             lengths = tokio::task::spawn_blocking(write_all).await.map_err(io::Error::from)??;
         }
+        // Or the commit of the ends would have to copy them.
+        drop(tasks);
         if !ends.is_empty() {
             self.execute(Command::Report(ends)).await?;
             if has_failed_starts {
