@@ -19,20 +19,39 @@ pub(super) struct FinalUsage {
     pub peak: Usage,
 }
 
-impl FinalUsage {
-    /// Measures the supervisor's children, which must all have been reaped.
-    pub fn measure(lifetime: Duration, cgroup: Option<&Cgroup>) -> Option<Self> {
-        let children = getrusage(UsageWho::RUSAGE_CHILDREN).ok()?;
+/// What the kernel has counted of all the processes that a supervisor has reaped, over all its runs.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Reaped {
+    pub cpu_time: Duration,
+    /// In bytes.
+    pub largest_process: i64,
+}
+
+impl Reaped {
+    pub fn so_far() -> Self {
+        let children = getrusage(UsageWho::RUSAGE_CHILDREN).expect("the argument is valid");
         let micros = (children.user_time() + children.system_time()).num_microseconds();
-        let cpu_time = Duration::from_micros(micros.try_into().ok()?);
-        let largest_process = i64::try_from(i128::from(children.max_rss()) << 10).ok()?;
+        Self {
+            cpu_time: Duration::from_micros(micros.unsigned_abs()),
+            largest_process: i64::try_from(i128::from(children.max_rss()) << 10)
+                .unwrap_or(i64::MAX),
+        }
+    }
+}
+
+impl FinalUsage {
+    /// Measures the supervisor's children, which must all have been reaped. `cpu_before` is that
+    /// of its earlier runs.
+    pub fn measure(lifetime: Duration, cpu_before: Duration, cgroup: Option<&Cgroup>) -> Self {
+        let Reaped { cpu_time, largest_process } = Reaped::so_far();
+        let cpu_time = cpu_time.saturating_sub(cpu_before);
         // What the group still has is page cache, some of which may have come after the peak.
         let memory = match cgroup.and_then(|one| one.memory_peak().zip(one.memory_charged())) {
             Some((peak, left)) => (peak - left).max(largest_process.min(peak)),
             None => largest_process,
         };
         let cpu = millicores(cpu_time, lifetime.max(CPU_SPAN_MIN));
-        Some(Self { cpu_time, peak: Usage { cpu, memory } })
+        Self { cpu_time, peak: Usage { cpu, memory } }
     }
 }
 

@@ -1,12 +1,13 @@
 //! A run's folder: all that an agent and a supervisor share, so that either can do without the other.
 //!
-//! The supervisor holds two named pipes open. It reads commands from the control pipe, and writes a
-//! byte to the notification pipe when there is output. The end of that pipe means that the
-//! supervisor has gone, so no process id is ever trusted.
+//! The supervisor holds two named pipes open during the run. It reads commands from the control
+//! pipe. Once the agent that started it has gone, it writes a byte to the notification pipe when
+//! there is output. The end of that pipe means that the run has no supervisor any more, so no
+//! process id is ever trusted.
 
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::{OpenOptionsExt, symlink};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, symlink};
 use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
@@ -28,14 +29,20 @@ const JOB: &str = "job";
 const CONTROL_PIPE: &str = "leash";
 const NOTIFY_PIPE: &str = "bell";
 const PEAK: &str = "peak";
+/// Every run has these two markers. Each is a hard link to the job, with a space and its text added
+/// to its name. That appears atomically, and takes neither a block nor an inode. In format version 1
+/// they were symbolic links.
+const STARTED: &str = "started";
+const ENDED: &str = "ended";
 /// The names below are of symbolic links, whose text appears atomically and, if short, needs no
 /// block of a full disk.
-const STARTED: &str = "started";
 const PROMOTED: &str = "promoted";
-const ENDED: &str = "ended";
 const PAUSES: &str = "pauses";
 const REASON: &str = "reason";
 const OUTPUT_LENGTHS: &str = "lengths";
+
+/// A folder whose job is larger is not reused.
+const REUSED_JOB_BYTES_MAX: u64 = 16 << 10;
 
 const LOST: &str = "lost";
 const EVICTED: &str = "evicted";
@@ -48,6 +55,9 @@ pub(super) struct RunSpec {
     /// can be found.
     pub mark: String,
     pub instance: String,
+    /// The account that the agent runs as.
+    #[serde(default)]
+    pub owner: String,
     pub lease: Option<Lease>,
     pub cgroup: Option<Cgroup>,
     pub gang_folder: Option<PathBuf>,
@@ -87,34 +97,72 @@ impl RunOutcome {
     }
 }
 
-/// The supervisor's ends of both pipes, and the agent's end of the notification pipe.
+/// The supervisor's ends of both pipes. Neither blocks.
 #[derive(Debug)]
 pub(super) struct Pipes {
     pub control_pipe: File,
     pub notify_writer: File,
-    pub notify_reader: File,
+}
+
+/// A run's supervisor, for measuring but not for signals: its id may be somebody else's by now.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct SupervisorProcess {
+    pub id: u32,
+    /// The CPU time of its earlier tasks.
+    pub cpu_before: Duration,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct RunFolder(pub PathBuf);
 
 impl RunFolder {
-    /// Fails if it exists, so a placement cannot be started twice.
-    pub fn create(&self, job: &RunSpec) -> io::Result<Pipes> {
-        fs::create_dir(&self.0)?;
-        fs::write(self.0.join(JOB), serde_json::to_vec(job)?)?;
-        let pipe = |name, flags: OFlag| {
-            let path = self.0.join(name);
-            nix::unistd::mkfifo(&path, Mode::S_IRUSR | Mode::S_IWUSR)?;
-            File::options().read(true).write(true).custom_flags(flags.bits()).open(path)
-        };
-        let (control_pipe, notify_writer) =
-            (pipe(CONTROL_PIPE, OFlag::empty())?, pipe(NOTIFY_PIPE, OFlag::O_NONBLOCK)?);
-        Ok(Pipes {
-            control_pipe,
-            notify_writer,
-            notify_reader: File::open(self.0.join(NOTIFY_PIPE))?,
-        })
+    /// Makes the folder, or moves a `spare` one here. Fails if the run has one, so a placement
+    /// cannot be started twice.
+    pub fn create(&self, job: &RunSpec, spare: Option<RunFolder>) -> io::Result<Pipes> {
+        if spare.as_ref().is_none_or(|spare| fs::rename(&spare.0, &self.0).is_err()) {
+            if let Some(unmoved) = spare {
+                let _ = fs::remove_dir_all(unmoved.0);
+            }
+            fs::create_dir(&self.0)?;
+            for name in [CONTROL_PIPE, NOTIFY_PIPE] {
+                nix::unistd::mkfifo(&self.0.join(name), Mode::S_IRUSR | Mode::S_IWUSR)?;
+            }
+        }
+        // A spare's job is all spaces, which may follow JSON. Truncating it would make ext4 write
+        // the new one out at once.
+        let mut options = File::options();
+        options.write(true).create(true).truncate(false);
+        options.open(self.0.join(JOB))?.write_all(&serde_json::to_vec(job)?)?;
+
+        let open = |name| without_waiting().read(true).write(true).open(self.0.join(name));
+        let mut pipes =
+            Pipes { control_pipe: open(CONTROL_PIPE)?, notify_writer: open(NOTIFY_PIPE)? };
+        // A pipe keeps the last run's commands while any process has yet to close it.
+        let _ = pipes.control_pipe.read_to_end(&mut Vec::new());
+        Ok(pipes)
+    }
+
+    /// Erases all that is known of a run, and keeps the files that the next needs. Returns false if
+    /// the folder is not fit for that: only an end shows that it is whole and has no supervisor.
+    pub fn clear(&self) -> io::Result<bool> {
+        let job = File::options().write(true).open(self.0.join(JOB))?;
+        let length = job.metadata()?.len();
+        if length > REUSED_JOB_BYTES_MAX || self.marker(ENDED).is_none() {
+            return Ok(false);
+        }
+        job.write_all_at(&vec![b' '; length as usize], 0)?;
+        for entry in fs::read_dir(&self.0)? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                fs::remove_dir_all(entry.path())?;
+            } else if ![JOB, CONTROL_PIPE, NOTIFY_PIPE]
+                .iter()
+                .any(|kept| entry.file_name() == *kept)
+            {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(true)
     }
 
     pub fn job(&self) -> io::Result<RunSpec> {
@@ -144,19 +192,24 @@ impl RunFolder {
         without_waiting().write(true).open(self.0.join(CONTROL_PIPE))?.write_all(line.as_bytes())
     }
 
-    /// Records that the supervisor, which calls this, has started.
-    pub fn note_start(&self, instance: &str) -> io::Result<()> {
-        symlink(format!("{instance} {}", std::process::id()), self.0.join(STARTED))
+    /// Records that the supervisor, which calls this, has started the run.
+    pub fn note_start(&self, instance: &str, cpu_before: Duration) -> io::Result<()> {
+        let text = format!("{instance} {} {}", std::process::id(), cpu_before.as_millis());
+        self.add_marker(STARTED, &text)
     }
 
     /// The instance that it was started under.
     pub fn started(&self) -> Option<String> {
-        Some(self.text_of(STARTED)?.split(' ').next()?.into())
+        Some(self.marker(STARTED)?.split(' ').next()?.into())
     }
 
-    /// Good for measuring, but not for signals: the id may be somebody else's by now.
-    pub fn supervisor(&self) -> Option<u32> {
-        self.text_of(STARTED)?.split_once(' ')?.1.parse().ok()
+    pub fn supervisor(&self) -> Option<SupervisorProcess> {
+        let text = self.marker(STARTED)?;
+        let mut words = text.split(' ').skip(1);
+        let id = words.next()?.parse().ok()?;
+        // A supervisor from before an upgrade has had no other task, and gives no time.
+        let millis = words.next().map_or(Ok(0), str::parse).ok()?;
+        Some(SupervisorProcess { id, cpu_before: Duration::from_millis(millis) })
     }
 
     pub fn note_promotion(&self) -> io::Result<()> {
@@ -187,11 +240,11 @@ impl RunFolder {
         if let Some(FinalUsage { cpu_time, peak }) = final_usage {
             text += &format!(" {} {} {}", cpu_time.as_micros(), peak.cpu, peak.memory);
         }
-        symlink(text, self.0.join(ENDED))
+        self.add_marker(ENDED, &text)
     }
 
     pub fn ending(&self) -> Option<(RunOutcome, Option<FinalUsage>)> {
-        let text = self.text_of(ENDED)?;
+        let text = self.marker(ENDED)?;
         let (word, final_usage) = text.split_once(' ').unwrap_or((&text, ""));
         let ending = match word {
             EVICTED => RunOutcome::Evicted,
@@ -240,6 +293,17 @@ impl RunFolder {
         numbers(&self.text_of(OUTPUT_LENGTHS)?)
     }
 
+    fn add_marker(&self, name: &str, text: &str) -> io::Result<()> {
+        fs::hard_link(self.0.join(JOB), self.0.join(format!("{name} {text}")))
+    }
+
+    fn marker(&self, name: &str) -> Option<String> {
+        let text = |entry: fs::DirEntry| {
+            Some(entry.file_name().to_str()?.strip_prefix(name)?.strip_prefix(' ')?.to_owned())
+        };
+        self.text_of(name).or_else(|| fs::read_dir(&self.0).ok()?.flatten().find_map(text))
+    }
+
     fn text_of(&self, link: &str) -> Option<String> {
         Some(self.0.join(link).read_link().ok()?.to_str()?.to_owned())
     }
@@ -253,4 +317,65 @@ fn without_waiting() -> fs::OpenOptions {
     let mut options = File::options();
     options.custom_flags(OFlag::O_NONBLOCK.bits());
     options
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn job(command: &str) -> RunSpec {
+        let task = Assignment { command: vec![command.into()], ..Assignment::default() };
+        RunSpec { task, ..RunSpec::default() }
+    }
+
+    #[test]
+    fn a_reused_folder_has_nothing_of_its_last_run() {
+        let home = tempfile::tempdir().unwrap();
+        let [first, second] = ["1", "2"].map(|name| RunFolder(home.path().join(name)));
+        let _still_open = first.create(&job("a long secret"), None).unwrap();
+        first.note_start("boot", Duration::ZERO).unwrap();
+        first.note_promotion().unwrap();
+        let retention = crate::agent::Retention { bytes_max: 80, unread: None };
+        first.log(Stream::Stdout).write(0, &[b'x'; 50], retention).unwrap();
+        first.send_command(SupervisorCommand::Stop).unwrap();
+        assert!(!first.clear().unwrap());
+        first.note_end(RunOutcome::Exited(3), None).unwrap();
+        assert!(first.clear().unwrap());
+        assert_eq!(fs::read_to_string(first.0.join(JOB)).unwrap().trim(), "");
+
+        let mut pipes = second.create(&job("b"), Some(first.clone())).unwrap();
+        assert!(!first.0.exists());
+        assert_eq!(second.job().unwrap().task.command, ["b"]);
+        assert_eq!(fs::read_dir(&second.0).unwrap().count(), 3);
+        assert_eq!(pipes.control_pipe.read(&mut [0]).unwrap_err().kind(), ErrorKind::WouldBlock);
+    }
+
+    #[test]
+    fn a_spare_does_not_replace_a_run() {
+        let home = tempfile::tempdir().unwrap();
+        let [run, spare] = ["1", "spare"].map(|name| RunFolder(home.path().join(name)));
+        run.create(&job("a"), None).unwrap();
+        spare.create(&job(""), None).unwrap();
+        assert_eq!(
+            run.create(&job("b"), Some(spare)).unwrap_err().kind(),
+            ErrorKind::AlreadyExists
+        );
+        assert_eq!(run.job().unwrap().task.command, ["a"]);
+    }
+
+    #[test]
+    fn markers_of_format_version_1_are_read() {
+        let home = tempfile::tempdir().unwrap();
+        let folder = RunFolder(home.path().into());
+        symlink("boot-7 1234", folder.0.join("started")).unwrap();
+        symlink("3 1500 2 4096", folder.0.join("ended")).unwrap();
+        assert_eq!(folder.started().unwrap(), "boot-7");
+        let supervisor = folder.supervisor().unwrap();
+        assert_eq!((supervisor.id, supervisor.cpu_before), (1234, Duration::ZERO));
+        let usage = FinalUsage {
+            cpu_time: Duration::from_micros(1500),
+            peak: Usage { cpu: 2, memory: 4096 },
+        };
+        assert_eq!(folder.ending(), Some((RunOutcome::Exited(3), Some(usage))));
+    }
 }

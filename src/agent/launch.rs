@@ -1,17 +1,21 @@
-//! The step between a supervisor and its task: this process enters the task's cgroup, takes on
-//! its submitter's account, and becomes the command. What it says goes to the task's log.
+//! Starts a task's main process. The supervisor forks a launcher, which enters the task's cgroup,
+//! takes on its submitter's account, and becomes the command. What it says goes to the task's log.
 
 use std::convert::Infallible;
 use std::ffi::CString;
-use std::fs::File;
-use std::io::{self, ErrorKind, Write};
-use std::os::fd::AsFd;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
 use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode, Stdio};
+use std::path::PathBuf;
+use std::process::Command;
 
+use fork::Fork;
+use nix::sys::signal::{Signal, raise};
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{User, geteuid, initgroups, setgid, setuid};
+use nix::unistd::{
+    Pid, User, dup2_stderr, dup2_stdin, dup2_stdout, geteuid, initgroups, setgid, setpgid, setuid,
+};
 use serde::{Deserialize, Serialize};
 
 use super::folder::{RunFolder, RunSpec};
@@ -23,8 +27,8 @@ use crate::spec::IncidentName;
 pub(super) const CANNOT_START: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
-/// Why the launch step could not become the command. It goes to the supervisor through a pipe that
-/// is this process's stdin, and that the command never has.
+/// Why the launcher could not become the command. It goes to the supervisor through a pipe that the
+/// command never has.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct StartFault {
     pub incident: IncidentName,
@@ -32,8 +36,8 @@ pub(super) struct StartFault {
 }
 
 impl StartFault {
-    /// Call it once the launch step has exited or become the command.
-    pub fn read(pipe: io::PipeReader) -> Option<Self> {
+    /// Call it once the launcher has exited or become the command.
+    pub fn read(pipe: PipeReader) -> Option<Self> {
         serde_json::from_reader(io::BufReader::new(pipe)).ok()
     }
 }
@@ -57,17 +61,67 @@ impl<E: std::error::Error> From<E> for Failure {
     }
 }
 
-/// The launch step's main function. It starts in the run's folder.
-pub(super) fn launch() -> ExitCode {
-    // The copy is closed by a successful `exec`.
-    let supervisor = io::stdin().as_fd().try_clone_to_owned().map(File::from);
-    let Err(Failure { code, incident, reason }) = become_task();
+#[derive(Debug)]
+pub(super) struct Launched {
+    /// It leads a process group of its own, so its `kill 0` does not reach the supervisor.
+    pub main: Pid,
+    /// Its stdout and its stderr.
+    pub output: [PipeReader; 2],
+    /// Has a [`StartFault`] if the launcher could not become the command.
+    pub faults: PipeReader,
+}
+
+/// Forks the launcher, which calls `release_signals` to undo what the supervisor has blocked.
+pub(super) fn start(
+    folder: &RunFolder,
+    job: &RunSpec,
+    release_signals: impl FnOnce() -> io::Result<()>,
+) -> io::Result<Launched> {
+    let ((stdout, stdout_writer), (stderr, stderr_writer)) = (io::pipe()?, io::pipe()?);
+    let ((faults, fault_writer), supervisor) = (io::pipe()?, Pid::this());
+    // The launcher allocates, and would wait for ever for a lock that another thread held.
+    if !is_single_threaded() {
+        return Err(io::Error::other("the supervisor has more than one thread"));
+    }
+    if let Fork::Parent(main) = fork::fork()? {
+        let main = Pid::from_raw(main);
+        // Both do this, so the group exists whichever runs first. It fails after the `exec`.
+        let _ = setpgid(main, main);
+        return Ok(Launched { main, output: [stdout, stderr], faults });
+    }
+    let launch = || {
+        dup2_stdout(stdout_writer)?;
+        dup2_stderr(stderr_writer)?;
+        // Before anything that may hang: this closes the copy of the supervisor's socket, whose end
+        // tells the agent that the supervisor has gone.
+        dup2_stdin(File::open("/dev/null")?)?;
+        setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+        die_with(supervisor)?;
+        release_signals()?;
+        become_task(folder, job, supervisor)
+    };
+    let Err(failure) = launch();
+    exit_launcher(failure, fault_writer)
+}
+
+pub(super) fn is_single_threaded() -> bool {
+    fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)
+}
+
+fn exit_launcher(Failure { code, incident, reason }: Failure, supervisor: PipeWriter) -> ! {
     let _ = writeln!(io::stderr(), "allotter: {reason}");
-    if let (Ok(supervisor), Some(incident)) = (supervisor, incident) {
+    if let Some(incident) = incident {
         let reason = format!("{reason:.REASON_CHARS_MAX$}");
         let _ = serde_json::to_writer(supervisor, &StartFault { incident, reason });
     }
-    code.into()
+    std::process::exit(code.into())
+}
+
+/// Has the kernel kill this process when the supervisor dies, which it may have done already.
+fn die_with(supervisor: Pid) -> nix::Result<()> {
+    #[cfg(target_os = "linux")]
+    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+    if Pid::parent() == supervisor { Ok(()) } else { raise(Signal::SIGKILL) }
 }
 
 /// An id with no name, as is common in containers, is given as its number.
@@ -76,21 +130,19 @@ pub fn own_user() -> String {
     User::from_uid(uid).ok().flatten().map_or_else(|| uid.to_string(), |user| user.name)
 }
 
-fn become_task() -> Result<Infallible, Failure> {
-    let folder = RunFolder(".".into());
-    let job = folder.job()?;
-    weights::lower_this_process(&folder, &job);
-    let RunSpec { task, cgroup, .. } = job;
+fn become_task(folder: &RunFolder, job: &RunSpec, supervisor: Pid) -> Result<Infallible, Failure> {
+    weights::lower_this_process(folder, job);
+    let RunSpec { task, cgroup, owner, .. } = job;
     let Assignment { user, command: words, directory, environment, .. } = task;
     let program = words.first().map_or("", String::as_str);
     let mut command = Command::new(program);
-    command.args(words.iter().skip(1)).env_clear().envs(&environment).stdin(Stdio::null());
+    command.args(words.iter().skip(1)).env_clear().envs(environment);
 
-    let account = other_account(&user)?;
+    let account = other_account(user, owner)?;
     if let Some(cgroup) = cgroup {
         cgroup.enter()?;
     }
-    let mut home = environment.get("HOME").map(Into::into);
+    let mut home = environment.get("HOME").map(PathBuf::from);
     if let Some(account) = account {
         adopt_identity(&account).map_err(|error| {
             Failure::new(
@@ -98,18 +150,20 @@ fn become_task() -> Result<Infallible, Failure> {
                 format!("cannot become the user {user:?}: {error}"),
             )
         })?;
-        command.env("HOME", &account.dir).env("USER", &user).env("LOGNAME", &user);
+        command.env("HOME", &account.dir).env("USER", user).env("LOGNAME", user);
         home = Some(account.dir);
+        // The change of account has cleared it.
+        die_with(supervisor)?;
     }
-    // After the change of account, which would clear it.
-    #[cfg(target_os = "linux")]
-    nix::sys::prctl::set_pdeathsig(nix::sys::signal::Signal::SIGKILL)?;
     // The allocator has turned huge pages off, which the task would inherit.
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_thp_disable(false)?;
 
     // With the user's own rights.
-    let directory = directory.or(home.filter(|home| home.is_dir())).unwrap_or_else(|| "/".into());
+    let directory = directory
+        .clone()
+        .or_else(|| home.filter(|home| home.is_dir()))
+        .unwrap_or_else(|| "/".into());
     std::env::set_current_dir("/")?;
     std::env::set_current_dir(&directory).map_err(|error| {
         Failure::new(
@@ -131,8 +185,7 @@ fn become_task() -> Result<Infallible, Failure> {
 }
 
 /// `None` for the agent's own.
-fn other_account(user: &str) -> Result<Option<User>, Failure> {
-    let owner = own_user();
+fn other_account(user: &str, owner: &str) -> Result<Option<User>, Failure> {
     if user == owner {
         return Ok(None);
     }

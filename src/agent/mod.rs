@@ -10,6 +10,7 @@ mod final_usage;
 mod folder;
 mod gang;
 mod gpus;
+mod handover;
 mod heartbeat;
 mod launch;
 mod lease;

@@ -69,6 +69,7 @@ impl Agent {
         let job = RunSpec {
             task,
             instance: self.runs.home.instance.clone(),
+            owner: self.owner.clone(),
             lease,
             cgroup: self.cgroup.as_ref().ok().map(|parent| parent.child(&mark)),
             gang_folder: peers.as_ref().map(|peers| peers.folder.clone()),

@@ -4,8 +4,8 @@ use std::collections::HashMap;
 use std::io::Read;
 use std::time::Duration;
 
-use procfs::process::{Process, Stat, Status};
-use procfs::{CurrentSI, FromBufRead, KernelStats};
+use procfs::process::{Process, Stat, StatM, Status};
+use procfs::{CurrentSI, FromBufRead, FromRead, KernelStats};
 use sysinfo::System;
 
 use super::levels::MemoryLevel;
@@ -44,6 +44,12 @@ pub(super) fn all_processes() -> impl Iterator<Item = (Process, Stat)> {
         let stat = process.stat().ok()?;
         Some((process, stat))
     })
+}
+
+/// With mapped files.
+pub(super) fn own_resident_bytes() -> Option<i64> {
+    let pages = StatM::from_file("/proc/self/statm").ok()?.resident;
+    (pages * procfs::page_size()).try_into().ok()
 }
 
 /// The bytes of a process's anonymous and shared memory that are resident.
@@ -116,8 +122,6 @@ impl Processes {
 #[cfg(test)]
 mod tests {
     use std::process::{Command, Stdio};
-
-    use procfs::FromRead;
 
     use super::*;
 

@@ -99,7 +99,9 @@ impl Agent {
         let taken = taken.inspect_err(|_| self.runs.table.lock().news.extend(news))?;
 
         let mut table = self.runs.table.lock();
-        table.runs.retain(|placement, _| ended.binary_search(placement).is_err());
+        for placement in &ended {
+            table.runs.remove(placement);
+        }
         let mut lengths = taken.lengths.into_iter();
         for streams in offered.chunk_by(|one, next| one.placement == next.placement) {
             let taken: Vec<_> = streams.iter().zip(lengths.by_ref()).collect();

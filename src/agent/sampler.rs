@@ -8,6 +8,7 @@ use allotter_actors::model::Usage;
 
 use super::cgroup::Cgroup;
 use super::final_usage::{CPU_SPAN_MIN, millicores};
+use super::folder::SupervisorProcess;
 use super::levels::{MemoryLevel, MemoryLevels};
 use super::proc_stats::{self, Processes};
 use super::protocol::{NodeSample, NodeTerms};
@@ -48,7 +49,7 @@ impl<'a> Reading<'a> {
     fn each<T: Default>(
         &self,
         by_cgroup: fn(&Cgroup) -> Option<T>,
-        by_processes: fn(&Processes, u32) -> T,
+        by_processes: fn(&Processes, SupervisorProcess) -> T,
     ) -> BTreeMap<u64, T> {
         let read = |placement, cgroup: Option<&Cgroup>| {
             cgroup.and_then(by_cgroup).or_else(|| {
@@ -61,12 +62,15 @@ impl<'a> Reading<'a> {
     }
 
     fn cpu(&self) -> BTreeMap<u64, Duration> {
-        self.each(Cgroup::cpu_time, Processes::cpu_under)
+        self.each(Cgroup::cpu_time, |all, supervisor| {
+            all.cpu_under(supervisor.id).saturating_sub(supervisor.cpu_before)
+        })
     }
 
     fn memory(&self, terms: &NodeTerms) -> (MemoryLevels, BTreeMap<u64, i64>) {
         // The tasks first, so that one that ends meanwhile is not taken for another process.
-        let tasks = self.each(Cgroup::memory_used, Processes::memory_under);
+        let tasks =
+            self.each(Cgroup::memory_used, |all, supervisor| all.memory_under(supervisor.id));
         let own = MemoryLevel { used: tasks.values().sum(), size: terms.capacity().memory };
         (MemoryLevels::new(own, &enclosing_levels(), terms.thresholds()), tasks)
     }

@@ -3,9 +3,9 @@
 //! While the disk is full, or an attached reader is behind, nothing is read from the task's pipes,
 //! so the task waits in its write as it would for any slow reader.
 
-use std::io::{self, ErrorKind, PipeWriter, Read};
-use std::sync::{Arc, mpsc};
-use std::thread;
+use std::fs::File;
+use std::io::{self, ErrorKind, PipeReader, Read};
+use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::{Condvar, Mutex};
@@ -13,7 +13,7 @@ use parking_lot::{Condvar, Mutex};
 use super::folder::RunFolder;
 use super::log::Retention;
 use super::protocol::Assignment;
-use super::{Log, Stream};
+use super::{Log, Stream, handover};
 
 /// What a pipe holds.
 const BUFFER_BYTES: usize = 64 << 10;
@@ -35,6 +35,7 @@ struct Spool {
     log: Log,
     kept_max: u64,
     is_attached: bool,
+    notify_writer: Arc<File>,
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -53,23 +54,30 @@ struct State {
 }
 
 impl Spools {
-    pub fn new(folder: &RunFolder, task: &Assignment) -> Self {
+    pub fn new(folder: &RunFolder, task: &Assignment, notify_writer: File) -> Self {
+        let notify_writer = Arc::new(notify_writer);
         Self(Stream::BOTH.map(|stream| {
             Arc::new(Spool {
                 log: folder.log(stream),
                 kept_max: task.log_bytes_max,
                 is_attached: task.attached,
+                notify_writer: notify_writer.clone(),
                 state: Mutex::default(),
                 changed: Condvar::new(),
             })
         }))
     }
 
-    /// Pipes for the task's stdout and stderr. Each holds a copy of `copying` until all that went
-    /// into it has been written.
-    pub fn pipes(&self, copying: &mpsc::Sender<()>) -> io::Result<[PipeWriter; 2]> {
-        let [stdout, stderr] = &self.0;
-        Ok([stdout.pipe(copying.clone())?, stderr.pipe(copying.clone())?])
+    /// Returns when the pipe has been closed, and all that went into it has been written.
+    pub fn copy(&self, stream: Stream, mut pipe: &PipeReader) {
+        let mut buffer = vec![0; BUFFER_BYTES];
+        loop {
+            match pipe.read(&mut buffer) {
+                Err(error) if error.kind() == ErrorKind::Interrupted => {}
+                Ok(0) | Err(_) => return,
+                Ok(length) => self.0[stream as usize].write(&buffer[..length]),
+            }
+        }
     }
 
     /// Adds a line to stderr, if the disk takes it at once.
@@ -125,21 +133,6 @@ impl Spools {
 }
 
 impl Spool {
-    fn pipe(self: &Arc<Self>, copying: mpsc::Sender<()>) -> io::Result<PipeWriter> {
-        let ((mut reader, writer), spool) = (io::pipe()?, self.clone());
-        thread::Builder::new().spawn(move || {
-            let mut buffer = vec![0; BUFFER_BYTES];
-            loop {
-                match reader.read(&mut buffer) {
-                    Err(error) if error.kind() == ErrorKind::Interrupted => {}
-                    Ok(0) | Err(_) => break drop(copying),
-                    Ok(length) => spool.write(&buffer[..length]),
-                }
-            }
-        })?;
-        Ok(writer)
-    }
-
     fn change(&self, change: impl FnOnce(&mut State)) {
         change(&mut self.state.lock());
         self.changed.notify_all();
@@ -178,8 +171,7 @@ impl Spool {
             Ok(length) => length,
             Err(_) => self.log.length().max(state.length),
         };
-        // This fails only if the pipe is full of notifications already.
-        let _ = nix::unistd::write(io::stdout(), b".");
+        handover::say_output(&self.notify_writer);
         written.map(drop)
     }
 }

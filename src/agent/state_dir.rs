@@ -6,9 +6,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use miette::{IntoDiagnostic, Result, WrapErr, ensure};
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::folder::{RunFolder, RunSpec};
+use super::folder::{Pipes, RunFolder, RunSpec};
 use super::gpus::PinnedGpus;
 use super::made_up_id;
 use super::protocol::NodeTerms;
@@ -18,6 +19,11 @@ const IDENTITY_FILE: &str = "agent.json";
 const TERMS_FILE: &str = "terms.json";
 const GPUS_FILE: &str = "gpus.json";
 const RUNS_FOLDER: &str = "runs";
+const SPARES_FOLDER: &str = "spare";
+
+/// The folders of so many runs are kept for later ones. Making and deleting their files would cost
+/// as much as a short task does.
+const SPARES_MAX: usize = 512;
 
 /// Placement numbers mean something only to the server that knows this identity.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +35,14 @@ pub(super) struct Identity {
 
 impl Versioned for Identity {
     /// This is the format version of the runs' folders too.
+    const VERSION: u32 = 2;
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(transparent)]
+struct IdentityOfVersion1(Identity);
+
+impl Versioned for IdentityOfVersion1 {
     const VERSION: u32 = 1;
 }
 
@@ -47,20 +61,29 @@ pub(super) struct StateDir {
     path: PathBuf,
     /// Processes that were started under another one are not there any more, or were never ours.
     pub instance: String,
+    spares: Mutex<Vec<RunFolder>>,
 }
 
 impl StateDir {
     pub fn open(path: &Path) -> io::Result<Self> {
         let runs = path.join(RUNS_FOLDER);
         private::create_folder(&runs)?;
+        // An agent may have died before it had cleared one of them.
+        delete(&path.join(SPARES_FOLDER));
+        // Without it, folders are deleted instead.
+        let _ = private::create_folder(&path.join(SPARES_FOLDER));
         let boot = procfs::sys::kernel::random::boot_id().map_err(io::Error::other)?;
         let instance = format!("{boot}-{}", runs.metadata()?.ino());
-        Ok(Self { path: path.into(), instance })
+        Ok(Self { path: path.into(), instance, spares: Mutex::default() })
     }
 
     /// A node keeps its name when the machine's changes, unless it is given another.
     pub fn identity(&self, name: Option<String>) -> Result<Identity> {
         let path = self.path.join(IDENTITY_FILE);
+        if let Ok(IdentityOfVersion1(known)) = private::load(&path) {
+            // An earlier program would overlook the ends of this one's runs, and must refuse them.
+            self.save(&known)?;
+        }
         let known = path.exists().then(|| private::load::<Identity>(&path)).transpose()?;
         let is_idle = self.runs().into_diagnostic()?.is_empty();
         if let Some(known) = known.filter(|known| known.joined || name.is_some()) {
@@ -125,13 +148,45 @@ impl StateDir {
         live.filter_map(|folder| folder.job().ok()).filter(|job| job.instance == self.instance)
     }
 
+    pub fn create_run(&self, job: &RunSpec) -> io::Result<Pipes> {
+        let spare = self.spares.lock().pop();
+        self.run(job.task.placement).create(job, spare)
+    }
+
     pub fn remove(&self, placement: u64) {
         let RunFolder(path) = self.run(placement);
-        match fs::remove_dir_all(&path) {
-            Err(error) if error.kind() != ErrorKind::NotFound => {
-                tracing::warn!("cannot delete {}: {error}", path.display());
-            }
-            _ => {}
+        let spare = RunFolder(self.path.join(SPARES_FOLDER).join(made_up_id()));
+        let is_wanted = self.spares.lock().len() < SPARES_MAX;
+        if !is_wanted || fs::rename(&path, &spare.0).is_err() {
+            delete(&path);
+        } else if spare.clear().unwrap_or(false) {
+            self.spares.lock().push(spare);
+        } else {
+            delete(&spare.0);
         }
+    }
+}
+
+fn delete(folder: &Path) {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() != ErrorKind::NotFound => {
+            tracing::warn!("cannot delete {}: {error}", folder.display());
+        }
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_identity_of_format_version_1_is_kept_and_then_refused_by_that_version() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join(IDENTITY_FILE);
+        fs::write(&path, r#"{"version":1,"node":"n","agent":"a","joined":true}"#).unwrap();
+        let identity = StateDir::open(folder.path()).unwrap().identity(None).unwrap();
+        assert_eq!((&*identity.node, &*identity.agent, identity.joined), ("n", "a", true));
+        assert!(private::load::<IdentityOfVersion1>(&path).is_err());
     }
 }

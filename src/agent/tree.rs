@@ -1,11 +1,14 @@
 //! Finds and signals a task's processes.
 
 use std::collections::{HashMap, HashSet};
-use std::ffi::OsStr;
-use std::time::Duration;
+use std::ffi::{OsStr, OsString};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use nix::sys::signal::{self, Signal};
 use nix::unistd::{Pid, getpgid};
+use parking_lot::Mutex;
 use procfs::process::{ProcState, Process, Stat};
 
 use super::cgroup::Cgroup;
@@ -17,12 +20,27 @@ pub const MARK_VARIABLE: &str = "ALLOTTER_RUN";
 /// How often to look whether signalled processes have gone.
 pub const POLL: Duration = Duration::from_millis(10);
 
+/// A list of children may miss one while others exit, so a tree is walked again until it shows
+/// nothing new. A task that keeps forking always shows something, hence this bound.
+const WALKS_MAX: usize = 4;
+
 #[derive(Clone, Copy)]
 struct TaskProcess {
     id: Pid,
     /// Signalled like the rest, since its other threads may live on.
     zombie: bool,
     is_stopped: bool,
+}
+
+impl TaskProcess {
+    fn of(stat: &Stat) -> Self {
+        let state = stat.state().ok();
+        Self {
+            id: Pid::from_raw(stat.pid),
+            zombie: state == Some(ProcState::Zombie),
+            is_stopped: state == Some(ProcState::Stopped),
+        }
+    }
 }
 
 /// The processes that were stopped before a pause, and so stay stopped after it.
@@ -87,18 +105,14 @@ pub fn kill() {
 /// Kills what can still be traced to a run whose supervisor has died. Its `session` may be given
 /// only while the supervisor is unreaped, since the id could otherwise be somebody else's.
 pub fn kill_orphans(mark: &str, cgroup: Option<&Cgroup>, session: Option<Pid>) {
-    let is_marked = |process: &Process| {
-        let environment = process.environ().unwrap_or_default();
-        environment.get(OsStr::new(MARK_VARIABLE)).is_some_and(|value| value == mark)
-    };
     loop {
         let confined = cgroup.map(Cgroup::processes).unwrap_or_default();
-        let is_orphan = |process: &Process, stat: &Stat| {
+        let is_orphan = |Scanned { stat, mark: its_mark }: &Scanned| {
             confined.contains(&Pid::from_raw(stat.pid))
                 || session == Some(Pid::from_raw(stat.session))
-                || is_marked(process)
+                || its_mark.as_ref().is_some_and(|its_mark| its_mark == mark)
         };
-        if !kill_each(with_descendants(is_orphan)) {
+        if !kill_each(Scan::shared().with_descendants(is_orphan)) {
             return;
         }
         std::thread::sleep(POLL);
@@ -112,36 +126,90 @@ fn kill_each(members: Vec<TaskProcess>) -> bool {
     members.into_iter().filter(took).count() > 0
 }
 
+/// Each comes after its parent. The cost is that of the task's own processes, unless the kernel was
+/// built without lists of children.
 fn under_this_supervisor() -> Vec<TaskProcess> {
-    let session = Pid::this().as_raw();
-    with_descendants(|_, stat| stat.session == session)
+    let supervisor = Pid::this().as_raw();
+    if !Path::new("/proc/thread-self/children").exists() {
+        return Scan::new(|_| None).with_descendants(|one| one.stat.pid == supervisor);
+    }
+    let (mut found, mut known) = (Vec::new(), HashSet::from([supervisor]));
+    for _ in 0..WALKS_MAX {
+        let count = found.len();
+        let walked = walk_from(supervisor).into_iter();
+        found.extend(walked.filter(|member| known.insert(member.id.as_raw())));
+        if found.len() == count {
+            break;
+        }
+    }
+    found
 }
 
-/// The processes that `belong` and their descendants, each after its parent, without this process.
-fn with_descendants(belong: impl Fn(&Process, &Stat) -> bool) -> Vec<TaskProcess> {
-    let (mut belonging, mut all) = (HashSet::new(), Vec::new());
-    for (process, stat) in all_processes() {
-        if belong(&process, &stat) {
-            belonging.insert(stat.pid);
+/// The process `root` and its descendants, each after its parent.
+fn walk_from(root: i32) -> Vec<TaskProcess> {
+    let (mut found, mut pending, mut met) = (Vec::new(), vec![root], HashSet::from([root]));
+    while let Some(id) = pending.pop() {
+        let Ok(process) = Process::new(id) else { continue };
+        found.extend(process.stat().as_ref().map(TaskProcess::of));
+        // Each thread has children of its own.
+        for thread in process.tasks().into_iter().flatten().flatten() {
+            let children = thread.children().unwrap_or_default().into_iter().map(u32::cast_signed);
+            pending.extend(children.filter(|&child| met.insert(child)));
         }
-        all.push(stat);
     }
-    let is_root = |stat: &&Stat| belonging.contains(&stat.pid) && !belonging.contains(&stat.ppid);
-    let (mut pending, others): (Vec<_>, Vec<_>) = all.iter().partition(is_root);
-    let mut children: HashMap<_, Vec<_>> = HashMap::new();
-    for stat in others {
-        children.entry(stat.ppid).or_default().push(stat);
-    }
-    let mut found = Vec::new();
-    while let Some(stat) = pending.pop() {
-        pending.extend(children.remove(&stat.pid).unwrap_or_default());
-        let state = stat.state().ok();
-        found.push(TaskProcess {
-            id: Pid::from_raw(stat.pid),
-            zombie: state == Some(ProcState::Zombie),
-            is_stopped: state == Some(ProcState::Stopped),
-        });
-    }
-    found.retain(|member| member.id != Pid::this());
     found
+}
+
+/// Every process of the machine.
+struct Scan {
+    began_at: Instant,
+    processes: Vec<Scanned>,
+}
+
+struct Scanned {
+    stat: Stat,
+    mark: Option<OsString>,
+}
+
+impl Scan {
+    fn new(mark_of: impl Fn(&Process) -> Option<OsString>) -> Self {
+        let began_at = Instant::now();
+        let scanned = |(process, stat)| Scanned { stat, mark: mark_of(&process) };
+        Self { began_at, processes: all_processes().map(scanned).collect() }
+    }
+
+    /// A scan with marks that began after this call did. Callers that wait together get the same
+    /// one, so supervisors that die together do not cost a scan each.
+    fn shared() -> Arc<Self> {
+        static LATEST: Mutex<Option<Arc<Scan>>> = Mutex::new(None);
+        let asked_at = Instant::now();
+        let mut latest = LATEST.lock();
+        latest.take_if(|scan| scan.began_at <= asked_at);
+        let mark_of = |process: &Process| process.environ().ok()?.remove(OsStr::new(MARK_VARIABLE));
+        latest.get_or_insert_with(|| Arc::new(Self::new(mark_of))).clone()
+    }
+
+    /// The processes that `belong` and their descendants, each after its parent, without this one.
+    fn with_descendants(&self, belong: impl Fn(&Scanned) -> bool) -> Vec<TaskProcess> {
+        let belonging: HashSet<_> =
+            self.processes.iter().filter(|one| belong(one)).map(|one| one.stat.pid).collect();
+        if belonging.is_empty() {
+            return Vec::new();
+        }
+        let is_root =
+            |stat: &&Stat| belonging.contains(&stat.pid) && !belonging.contains(&stat.ppid);
+        let (mut pending, others): (Vec<_>, Vec<_>) =
+            self.processes.iter().map(|one| &one.stat).partition(is_root);
+        let mut children: HashMap<_, Vec<_>> = HashMap::new();
+        for stat in others {
+            children.entry(stat.ppid).or_default().push(stat);
+        }
+        let mut found = Vec::new();
+        while let Some(stat) = pending.pop() {
+            pending.extend(children.remove(&stat.pid).unwrap_or_default());
+            found.push(TaskProcess::of(stat));
+        }
+        found.retain(|member| member.id != Pid::this());
+        found
+    }
 }

@@ -25,6 +25,9 @@ const PASSES_MAX: usize = 8;
 /// The kernel takes one change of a session's weight in this time from all unprivileged processes.
 const SESSION_PAUSE: Duration = Duration::from_millis(100);
 
+/// The nice value that this supervisor's session is to have.
+static SESSION_NICE: Mutex<i32> = Mutex::new(0);
+
 /// Gives the launcher of an opportunistic task the lowest priority, which the task inherits.
 pub(super) fn lower_this_process(folder: &RunFolder, job: &RunSpec) {
     if !folder.is_on_loan(job) {
@@ -45,11 +48,26 @@ pub(super) fn lower_this_process(folder: &RunFolder, job: &RunSpec) {
 /// session's weight, since the kernel may share the CPU among sessions before it looks at nice
 /// values.
 pub(super) fn weigh_task(job: &RunSpec, is_lowest: bool) {
+    if !try_weigh_task(job, is_lowest) {
+        let _ = std::thread::Builder::new().spawn(|| {
+            while !try_weigh_session() {
+                std::thread::sleep(SESSION_PAUSE);
+            }
+        });
+    }
+}
+
+/// Like `weigh_task`, but returns false if it is too soon for the kernel, and starts no thread.
+pub(super) fn try_weigh_task(job: &RunSpec, is_lowest: bool) -> bool {
     match &job.cgroup {
         Some(cgroup) if is_lowest => drop(cgroup.weigh_least()),
         Some(cgroup) => drop(cgroup.weigh(job.task.millicores)),
-        None => weigh_session(if is_lowest { NICEST } else { 0 }),
+        None => {
+            *SESSION_NICE.lock() = if is_lowest { NICEST } else { 0 };
+            return try_weigh_session();
+        }
     }
+    true
 }
 
 /// Gives a promoted task the supervisor's own priority, which it would have inherited as a
@@ -77,21 +95,10 @@ pub(super) fn restore_cgroups(home: &StateDir) {
     }
 }
 
-fn weigh_session(nice: i32) {
-    static WANTED: Mutex<i32> = Mutex::new(0);
-    let is_too_soon = || {
-        let wanted = WANTED.lock();
-        let written = fs::write("/proc/self/autogroup", wanted.to_string());
-        written.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-    };
-    *WANTED.lock() = nice;
-    if is_too_soon() {
-        let _ = std::thread::Builder::new().spawn(move || {
-            while is_too_soon() {
-                std::thread::sleep(SESSION_PAUSE);
-            }
-        });
-    }
+fn try_weigh_session() -> bool {
+    let wanted = SESSION_NICE.lock();
+    let written = fs::write("/proc/self/autogroup", wanted.to_string());
+    !written.is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
 }
 
 struct DefaultWeights {

@@ -35,6 +35,7 @@ mod refusals;
 mod reloading;
 mod running;
 mod serving;
+mod supervisors;
 mod teams;
 mod time_limits;
 mod tls;

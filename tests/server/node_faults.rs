@@ -144,7 +144,7 @@ fn a_command_that_runs_on_a_node_which_starts_nothing_more_is_not_given_up() {
     server.submit(json!({"name": "long", "tasks": tasks}));
     eventually("its start", || {
         let run = fs::read_dir(server.path("full/runs")).ok()?.next()?.ok()?;
-        run.path().join("started").read_link().ok()
+        glob::glob(&format!("{}/started *", run.path().display())).unwrap().next()?.ok()
     });
     fs::rename(server.path("full/runs"), server.path("aside")).unwrap();
     submit(&server, "more", 1, "tool");

@@ -291,7 +291,7 @@ fn a_task_that_the_kernel_kills_for_the_machines_sake_waits_again_and_one_over_i
     agent.signal(Signal::SIGSTOP);
     server.write("grow", "");
     server.await_full("owner");
-    let ended = format!("{}/*/ended", server.path("n/runs").display());
+    let ended = format!("{}/*/ended *", server.path("n/runs").display());
     eventually("the kill", || glob::glob(&ended).unwrap().flatten().next());
     agent.signal(Signal::SIGCONT);
     server.await_eviction("guest");

@@ -4,32 +4,31 @@ mod loans;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::process::ExitStatusExt;
-use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use allotter_actors::model::Usage;
-use nix::unistd::Pid;
+use crossbeam::channel::{self, Receiver, Sender};
 use parking_lot::{Condvar, Mutex};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
 use super::cgroup::Cgroup;
-use super::folder::{Pipes, RunFolder, RunOutcome, RunSpec, SupervisorCommand};
+use super::folder::{Pipes, RunOutcome, RunSpec, SupervisorCommand};
 use super::gang::Peers;
+use super::handover::{self, Finish, Supervisor};
 use super::launch::CANNOT_START;
 use super::lease::Lease;
-use super::program::{SUPERVISE, own_program};
 use super::retries::{RETRY_PAUSE_MAX, RETRY_PAUSE_MIN};
 use super::state_dir::StateDir;
 use super::supervisor::{SIGNALLED, exit_code};
 use super::tree;
 use crate::spec::IncidentName;
 
-/// How many notifications are read, and handled as one, at a time.
-const RINGS_AT_ONCE: usize = 4096;
+/// How long a supervisor is kept for another run.
+const IDLE_MAX: Duration = Duration::from_millis(250);
 
 #[derive(Debug)]
 pub(super) struct Runs {
@@ -39,6 +38,15 @@ pub(super) struct Runs {
     pub changed: Condvar,
     /// Signalled when an opportunistic run is added.
     pub lent: Condvar,
+    /// Has no capacity, so it takes a run only while the thread of an idle supervisor waits for one.
+    to_idle: (Sender<NewRun>, Receiver<NewRun>),
+}
+
+/// A run that has a folder, and no supervisor yet.
+#[derive(Debug)]
+struct NewRun {
+    job: RunSpec,
+    pipes: Pipes,
 }
 
 #[derive(Debug, Default)]
@@ -81,7 +89,13 @@ impl Runs {
     /// Takes over what an earlier agent left.
     pub fn adopt(home: StateDir) -> io::Result<Arc<Self>> {
         let (changed, lent) = Default::default();
-        let runs = Arc::new(Self { home, table: Mutex::default(), changed, lent });
+        let runs = Arc::new(Self {
+            home,
+            table: Mutex::default(),
+            changed,
+            lent,
+            to_idle: channel::bounded(0),
+        });
         let mut gangs = BTreeMap::new();
         for placement in runs.home.runs()? {
             let folder = runs.home.run(placement);
@@ -91,7 +105,9 @@ impl Runs {
                 runs.home.remove(placement);
                 continue;
             }
-            let mut job = folder.job().unwrap_or_default();
+            // After a power failure, a reused folder may still have the job of its last run.
+            let job = folder.job().ok().filter(|job| job.task.placement == placement);
+            let mut job = job.unwrap_or_default();
             let is_ours = job.instance == runs.home.instance;
             let gang = job.gang_folder.take().filter(|_| is_ours).map(|folder| {
                 let peers = gangs.entry(folder.clone());
@@ -101,7 +117,7 @@ impl Runs {
             runs.resume(placement, &job);
             let runs = runs.clone();
             thread::Builder::new()
-                .spawn(move || runs.watch(placement, &job, notify_reader, None))?;
+                .spawn(move || runs.watch_adopted(placement, &job, notify_reader))?;
         }
         Ok(runs)
     }
@@ -109,16 +125,12 @@ impl Runs {
     pub fn start(self: &Arc<Self>, job: RunSpec, gang: Option<Arc<Peers>>) {
         let (placement, runs) = (job.task.placement, self.clone());
         self.enter(placement, &job, gang);
-        let folder = self.home.run(placement);
-        let started =
-            folder.create(&job).and_then(|Pipes { control_pipe, notify_writer, notify_reader }| {
-                thread::Builder::new().spawn(move || {
-                    match spawn_supervisor(&folder, control_pipe, notify_writer) {
-                        Ok(child) => runs.watch(placement, &job, Some(notify_reader), Some(child)),
-                        Err(error) => runs.fail(placement, &error),
-                    }
-                })
-            });
+        let started = self.home.create_run(&job).and_then(|pipes| {
+            if let Err(untaken) = self.to_idle.0.try_send(NewRun { job, pipes }) {
+                thread::Builder::new().spawn(move || runs.keep_supervisor(untaken.into_inner()))?;
+            }
+            Ok(())
+        });
         if let Err(error) = started {
             self.fail(placement, &error);
         }
@@ -189,37 +201,76 @@ impl Runs {
         }
     }
 
-    fn watch(
+    /// Gives one supervisor this run, and then others for as long as they keep coming.
+    fn keep_supervisor(&self, first: NewRun) {
+        let mut idle = self.watch_new(first, None);
+        while let Some(supervisor) = idle {
+            let Ok(next) = self.to_idle.1.recv_timeout(IDLE_MAX) else {
+                supervisor.wait();
+                return;
+            };
+            idle = self.watch_new(next, Some(supervisor));
+        }
+    }
+
+    /// Returns the run's supervisor if that can take another.
+    fn watch_new(
         &self,
-        placement: u64,
-        job: &RunSpec,
-        notify_reader: Option<File>,
-        child: Option<Child>,
-    ) {
-        if child.is_none() {
-            self.note(placement, |_| {});
-        }
-        if let Some(mut notify_reader) = notify_reader {
-            while !matches!(notify_reader.read(&mut [0; RINGS_AT_ONCE]), Ok(0)) {
-                self.note(placement, |_| {});
+        NewRun { job, pipes }: NewRun,
+        idle: Option<Supervisor>,
+    ) -> Option<Supervisor> {
+        let placement = job.task.placement;
+        let supervisor = match Supervisor::for_run(idle, &self.home.run(placement), pipes) {
+            Ok(supervisor) => supervisor,
+            Err(error) => {
+                self.fail(placement, &error);
+                return None;
             }
+        };
+        let finish = supervisor.follow(|| self.note(placement, |_| {}));
+        if !self.end_as_noted(placement) {
+            self.end_unsupervised(placement, &job, Some(supervisor));
+        } else if finish == Finish::Ready {
+            return Some(supervisor);
+        } else {
+            supervisor.wait();
         }
+        None
+    }
+
+    fn watch_adopted(&self, placement: u64, job: &RunSpec, notify_reader: Option<File>) {
+        self.note(placement, |_| {});
+        if let Some(notify_reader) = notify_reader {
+            handover::follow(notify_reader, || self.note(placement, |_| {}));
+        }
+        if !self.end_as_noted(placement) {
+            self.end_unsupervised(placement, job, None);
+        }
+    }
+
+    /// Returns false if the supervisor has noted no end.
+    fn end_as_noted(&self, placement: u64) -> bool {
+        let Some((ending, final_usage)) = self.home.run(placement).ending() else { return false };
+        if let Some(final_usage) = final_usage {
+            self.settle(placement, final_usage);
+        }
+        self.end(placement, ending, None);
+        true
+    }
+
+    /// Clears up after a supervisor that has gone without noting the run's end.
+    fn end_unsupervised(&self, placement: u64, job: &RunSpec, supervisor: Option<Supervisor>) {
         let folder = self.home.run(placement);
-        if let Some((ending, final_usage)) = folder.ending() {
-            final_usage.into_iter().for_each(|final_usage| self.settle(placement, final_usage));
-            self.end(placement, ending, None);
-            return drop(child.map(|mut child| child.wait()));
-        }
         let was_started = folder.started().is_some_and(|under| under == self.home.instance);
         if was_started {
-            let session = child.as_ref().map(|child| Pid::from_raw(child.id() as i32));
+            let session = supervisor.as_ref().map(Supervisor::id);
             tree::kill_orphans(&job.mark, job.cgroup.as_ref(), session);
             job.cgroup.iter().for_each(|cgroup| cgroup.remove());
         }
         let died = Some("the task's supervisor has died".into());
         let shut_down = RunOutcome::Incident(IncidentName::Shutdown, None);
-        match child.and_then(|mut child| child.wait().ok()) {
-            // It handles these from its first moments on.
+        match supervisor.and_then(Supervisor::wait) {
+            // These end it only before it has taken the run.
             Some(status) if matches!(status.signal(), Some(SIGINT | SIGTERM | SIGHUP)) => {
                 self.end(placement, shut_down, None);
             }
@@ -260,18 +311,4 @@ impl Runs {
         table.news.insert(placement);
         self.changed.notify_all();
     }
-}
-
-fn spawn_supervisor(
-    folder: &RunFolder,
-    control_pipe: File,
-    notify_writer: File,
-) -> io::Result<Child> {
-    let mut command = own_program(SUPERVISE);
-    command
-        .current_dir(&folder.0)
-        .stdin(control_pipe)
-        .stdout(notify_writer)
-        .stderr(Stdio::null())
-        .spawn()
 }

@@ -11,6 +11,7 @@ use std::time::Duration;
 use signal_hook::consts::{SIGHUP, SIGTERM};
 
 use super::SIGNALLED;
+use super::signals::Signals;
 
 const SIGNAL_WAIT_MAX: Duration = Duration::from_millis(200);
 
@@ -25,13 +26,15 @@ pub(super) fn signal_wait(lifetime: Duration, code: u8) -> Duration {
     if [SIGTERM, SIGHUP].contains(&(i32::from(code) - i32::from(SIGNALLED))) {
         SIGNAL_WAIT_MAX
     } else {
-        SIGNAL_WAIT_MAX.min(lifetime / SIGNAL_WAIT_PART)
+        // In whole milliseconds: a shorter sleep would last several times as long as it should.
+        let part = Duration::from_millis((lifetime / SIGNAL_WAIT_PART).as_millis() as u64);
+        SIGNAL_WAIT_MAX.min(part)
     }
 }
 
 /// Whether systemd is stopping the machine. It says so before it signals anything, or takes away
 /// the mounts and the network that a task may need.
-pub(super) fn has_begun(lifetime: Duration, code: u8) -> bool {
+pub(super) fn has_begun(lifetime: Duration, code: u8, signals: &Signals) -> bool {
     if code == 0 && lifetime < SHORT_TASK || !Path::new("/run/systemd/system").exists() {
         return false;
     }
@@ -39,7 +42,7 @@ pub(super) fn has_begun(lifetime: Duration, code: u8) -> bool {
     query.arg("is-system-running").stdin(Stdio::null());
     // The shutdown signals this process too, when it comes to the supervisor's cgroup.
     let was_signalled = |answer: &Output| answer.status.signal() == Some(SIGTERM);
-    query
-        .output()
+    signals
+        .while_unblocked(|| query.output())
         .is_ok_and(|answer| answer.stdout.starts_with(b"stopping") || was_signalled(&answer))
 }

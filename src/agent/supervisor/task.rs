@@ -1,15 +1,15 @@
 //! A task's processes as its supervisor drives them: running, paused for lack of a lease, or stopping.
 
-use std::process::Child;
-use std::sync::mpsc;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
 use std::time::{Duration, Instant};
 
-use nix::errno::Errno;
 use nix::sys::signal::{Signal, killpg};
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
+use rustix::process::{WaitOptions, wait};
 
-use super::{EVICTION_GRACE, SIGNALLED, UNKNOWN, exit_code};
+use super::events::{Event, Events};
+use super::{EVICTION_GRACE, exit_code};
 use crate::agent::folder::{RunFolder, RunSpec, SupervisorCommand};
 use crate::agent::lease::Lease;
 use crate::agent::spool::Spools;
@@ -18,14 +18,6 @@ use crate::spec::wording::span;
 
 /// Timers stand still while the machine sleeps, and a lease does not.
 const LEASE_CHECK_MAX: Duration = Duration::from_secs(1);
-
-pub(super) enum Event {
-    /// A child process has exited or stopped.
-    Child,
-    /// The supervisor is asked to exit.
-    Signal,
-    SupervisorCommand(SupervisorCommand),
-}
 
 /// Why a task must stop before its main process has exited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,8 +33,8 @@ pub(super) struct Task<'a> {
     folder: &'a RunFolder,
     job: &'a RunSpec,
     spools: &'a Spools,
-    events: mpsc::Receiver<Event>,
-    main: Child,
+    events: Events<'a>,
+    main: Pid,
     code: Option<u8>,
     lease: Option<Lease>,
     pause: Option<Pause>,
@@ -54,6 +46,8 @@ pub(super) struct Task<'a> {
     grace_left: Duration,
     /// Whether a pause may end. A task whose stop cannot wait for the server is killed instead.
     may_resume: bool,
+    /// Whether the supervisor got a signal, even if the task was stopping already.
+    is_asked_to_exit: bool,
 }
 
 struct Pause {
@@ -65,8 +59,8 @@ impl<'a> Task<'a> {
     pub fn new(
         folder: &'a RunFolder,
         job: &'a RunSpec,
-        main: Child,
-        events: mpsc::Receiver<Event>,
+        main: Pid,
+        events: Events<'a>,
         spools: &'a Spools,
     ) -> Self {
         Self {
@@ -82,6 +76,7 @@ impl<'a> Task<'a> {
             interruption: None,
             grace_left: Duration::from_millis(job.task.stop_grace_ms),
             may_resume: true,
+            is_asked_to_exit: false,
         }
     }
 
@@ -115,10 +110,23 @@ impl<'a> Task<'a> {
     }
 
     pub fn is_told_to_stop(&mut self) -> bool {
-        while let Ok(event) = self.events.try_recv() {
+        for event in self.events.take(Duration::ZERO) {
             self.handle(event);
         }
         self.interruption.is_some()
+    }
+
+    pub fn is_asked_to_exit(&mut self) -> bool {
+        self.is_told_to_stop() && self.is_asked_to_exit
+    }
+
+    pub fn is_output_copied_within(&mut self, wait_max: Duration) -> bool {
+        self.events.is_copied_within(wait_max)
+    }
+
+    /// Call it only once the output is copied.
+    pub fn finish(self) {
+        self.events.finish();
     }
 
     /// Returns when every process has gone.
@@ -130,7 +138,7 @@ impl<'a> Task<'a> {
                 continue;
             }
             if self.pause.is_none() && !std::mem::replace(&mut is_terminated, true) {
-                tree::terminate(self.main_id());
+                tree::terminate(self.main);
             }
             if self.pause.is_some() || self.grace_left.is_zero() {
                 self.kill();
@@ -147,17 +155,17 @@ impl<'a> Task<'a> {
         // As one, or a script could outlive its child and go on to its next line. The group's id is
         // ours for as long as the main process is not reaped.
         if self.code.is_none() {
-            let _ = killpg(self.main_id(), Signal::SIGKILL);
+            let _ = killpg(self.main, Signal::SIGKILL);
         }
         tree::kill();
     }
 
-    /// Takes in the next event, if one comes in time, and then acts on the state of the lease.
+    /// Takes in the next events, if any come in time, and then acts on the state of the lease.
     fn handle_next(&mut self, wait_max: Duration) {
         let running_on = self.lease.filter(|_| self.pause.is_none());
         let lease_left = running_on.map(|lease| lease.time_left().min(LEASE_CHECK_MAX));
         let wait_max = lease_left.map_or(wait_max, |left| wait_max.min(left.max(tree::POLL)));
-        if let Ok(event) = self.events.recv_timeout(wait_max) {
+        for event in self.events.take(wait_max) {
             self.handle(event);
         }
         let has_lapsed = self.lease.is_some_and(Lease::has_lapsed);
@@ -176,7 +184,7 @@ impl<'a> Task<'a> {
 
     fn handle(&mut self, event: Event) {
         let interruption = match event {
-            Event::Child | Event::SupervisorCommand(SupervisorCommand::Sent(_)) => return,
+            Event::SupervisorCommand(SupervisorCommand::Sent(_)) => return,
             Event::SupervisorCommand(SupervisorCommand::Lease(renewed)) => {
                 // The agent renews the lease only of a task that the server still has on this node.
                 if self.may_resume || self.pause.is_none() {
@@ -189,7 +197,10 @@ impl<'a> Task<'a> {
             }
             Event::SupervisorCommand(SupervisorCommand::Stop) => Interruption::Ordered,
             Event::SupervisorCommand(SupervisorCommand::Revoke) => Interruption::Revoked,
-            Event::Signal => Interruption::Shutdown,
+            Event::Signal => {
+                self.is_asked_to_exit = true;
+                Interruption::Shutdown
+            }
             Event::SupervisorCommand(SupervisorCommand::Evict) => {
                 // A process needs the CPU to give its memory back.
                 weights::weigh_task(self.job, false);
@@ -201,26 +212,16 @@ impl<'a> Task<'a> {
         self.interruption.get_or_insert(interruption);
     }
 
-    fn main_id(&self) -> Pid {
-        Pid::from_raw(self.main.id() as i32)
-    }
-
     /// Collects the children that have exited, and says whether any is left.
     fn reap(&mut self) -> bool {
-        // Asked first, because `waitpid` below cannot report a death by a real-time signal.
-        if self.code.is_none() {
-            self.code = self.main.try_wait().map_or(Some(UNKNOWN), |status| status.map(exit_code));
-        }
         loop {
-            let (child, code) = match waitpid(None, Some(WaitPidFlag::WNOHANG)) {
-                Ok(WaitStatus::StillAlive) => return true,
-                Err(Errno::ECHILD) => return false,
-                Ok(WaitStatus::Exited(child, code)) => (child, code as u8),
-                Ok(WaitStatus::Signaled(child, signal, _)) => (child, SIGNALLED + signal as u8),
-                _ => continue,
-            };
-            if child == self.main_id() {
-                self.code.get_or_insert(code);
+            match wait(WaitOptions::NOHANG) {
+                Ok(None) => return true,
+                Err(_) => return false,
+                Ok(Some((child, status))) if child.as_raw_pid() == self.main.as_raw() => {
+                    self.code.get_or_insert(exit_code(ExitStatus::from_raw(status.as_raw())));
+                }
+                Ok(Some(_)) => {}
             }
         }
     }
