@@ -26,7 +26,7 @@ use serde::Serialize;
 pub use self::busy::{Busy, BusyFigures, BusyVariant};
 pub use self::growth::{Growth, GrowthFigures, GrowthVariant};
 use self::http::OverHttp;
-pub use self::http::commands::measure_commands;
+pub use self::http::commands::{CancelFigures, CommandFigures, measure_cancel, measure_commands};
 pub use self::http::durable::{
     LatencyFigures, RestartFigures, Times, measure_latency, measure_restart,
 };

@@ -93,8 +93,10 @@ pub enum Workload {
     Latency,
     /// A server with 1,000,000 tasks on 100,000 nodes is killed, and timed until it answers again
     Restart,
-    /// 1,000 `true` commands of one CPU each, run through a server's own node
+    /// 2,000 `true` commands, two at a time, run through a server's own node and through xargs
     Commands,
+    /// 400 running tasks on a server's own node are cancelled at once, and so are 40
+    Cancel,
     /// `config plan` foresees 10,000 evictions among 100,000 tasks that fill 10,000 nodes
     Plan,
     /// `why`, /metrics and listings of a full cluster where 20,000 apps wait, beside submissions
@@ -114,6 +116,7 @@ pub enum Trial {
     Latency(Plan),
     Restart(Plan),
     Commands(u32),
+    Cancel(u32),
     Planning(Plan),
     Reading(Reads),
     Forgetting(ShortApps),
@@ -197,7 +200,8 @@ impl Workload {
             }
             Self::Latency => return Trial::Latency(Plan::single_task_apps(2_000, 1_000)),
             Self::Restart => return Trial::Restart(Plan::uniform(100_000, 1_000_000, 1_000, 100)),
-            Self::Commands => return Trial::Commands(1_000),
+            Self::Commands => return Trial::Commands(2_000),
+            Self::Cancel => return Trial::Cancel(400),
             Self::Plan => {
                 let full = Plan::uniform(10_000, 100_000, 1_000, 100);
                 return Trial::Planning(Plan { sizes: vec![size(3_200, 4)], ..full });

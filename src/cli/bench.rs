@@ -11,10 +11,11 @@ use serde::Serialize;
 use super::Format;
 use super::console::{notice, print, print_json};
 use crate::bench::{
-    self, Busy, BusyFigures, Class, Figures, GrowthFigures, IsolationFigures, LatencyFigures,
-    Lending, Load, LoadFigures, LocalityFigures, OrderFigures, Over, OvercommitFigures, Packing,
-    PackingFigures, PlanFigures, PolicyFigures, ReadCost, ReadFigures, ReclaimFigures,
-    ReplayFigures, ReportFigures, RestartFigures, ShortAppFigures, Times, Trial, Workload,
+    self, Busy, BusyFigures, CancelFigures, Class, CommandFigures, Figures, GrowthFigures,
+    IsolationFigures, LatencyFigures, Lending, Load, LoadFigures, LocalityFigures, OrderFigures,
+    Over, OvercommitFigures, Packing, PackingFigures, PlanFigures, PolicyFigures, ReadCost,
+    ReadFigures, ReclaimFigures, ReplayFigures, ReportFigures, RestartFigures, ShortAppFigures,
+    Times, Trial, Workload,
 };
 use crate::spec::THREADS_MAX;
 use crate::spec::table::table;
@@ -153,9 +154,11 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         }
         (Trial::Commands(count), _) => {
             let figures = bench::measure_commands(count, args.threads, &program()?)?;
-            Args { over: Over::Http, ..args }.report(figures, |figures| {
-                format!("ran          {} commands in {:.2} s", figures.commands, figures.seconds)
-            })
+            Args { over: Over::Http, ..args }.report(figures, describe_commands)
+        }
+        (Trial::Cancel(tasks), _) => {
+            let figures = bench::measure_cancel(tasks, args.threads, &program()?)?;
+            Args { over: Over::Http, ..args }.report(figures, describe_cancel)
         }
         (Trial::Planning(plan), _) => {
             let figures = bench::measure_plan(&plan, args.threads, &program()?)?;
@@ -354,6 +357,25 @@ fn describe_latency(figures: &LatencyFigures) -> String {
     let rows =
         [("submission to placement", &figures.placement), ("the disk's sync", &figures.sync)];
     table(["TIME", "MEDIAN", "P99", "MOST"], rows.into_iter().map(cells)).to_string()
+}
+
+fn describe_commands(figures: &CommandFigures) -> String {
+    let CommandFigures { commands, seconds, per_second, limit_per_second, ratio, .. } = figures;
+    let confinement = figures.confinement.as_deref().unwrap_or("unknown");
+    format!(
+        "ran          {commands} commands in {seconds:.2} s\n\
+        rate         {per_second:.0} a second\n\
+        xargs        {limit_per_second:.0} a second\n\
+        ratio        {ratio:.2}\n\
+        confinement  {confinement}"
+    )
+}
+
+fn describe_cancel(CancelFigures { few, many, growth }: &CancelFigures) -> String {
+    let [few, many] = [few, many].map(|one| {
+        format!("cancelled    {} tasks with {:.3} s of CPU", one.tasks, one.cpu_seconds)
+    });
+    format!("{few}\n{many}\ngrowth       {growth:.1} times the CPU")
 }
 
 fn describe_plan(figures: &PlanFigures) -> String {

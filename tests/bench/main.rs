@@ -45,7 +45,16 @@ fn a_scaled_plan_has_so_many_times_the_nodes_and_tasks() {
 #[test]
 fn commands_run_through_a_servers_own_node() {
     // It fails unless all have finished.
-    assert_eq!(bench::measure_commands(20, 1, Path::new(PROGRAM)).unwrap().commands, 20);
+    let figures = bench::measure_commands(20, 1, Path::new(PROGRAM)).unwrap();
+    assert_eq!(figures.commands, 20);
+    assert!((figures.ratio * figures.limit_per_second / figures.per_second - 1.0).abs() < 1e-9);
+}
+
+#[test]
+fn running_commands_are_cancelled_at_two_sizes() {
+    // It fails unless all were running, and none is left.
+    let figures = bench::measure_cancel(20, 1, Path::new(PROGRAM)).unwrap();
+    assert_eq!((figures.few.tasks, figures.many.tasks), (2, 20));
 }
 
 #[test]
