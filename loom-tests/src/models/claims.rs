@@ -28,6 +28,7 @@ fn a_shortlist_finds_a_node_that_a_release_is_moving() {
     let claim = Racer::start(Finder::new(&cluster.0), |finder| {
         let (mut search, demand) = (finder.search(false), cpu(1));
         finder.narrow(&mut search, &demand, None, || Some([A]));
+        assert!(search.has_ended());
         let claimed =
             finder.claim(&mut search, &demand, |_, resources| resources.fit(&demand).ok());
         (claimed.map(|(node, _)| node), finder.full_walks(), finder.reads())

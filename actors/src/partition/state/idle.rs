@@ -102,8 +102,10 @@ impl IdleResources {
         &self.free
     }
 
+    /// For when the rules change, after which any node may lend.
     pub fn forget_searches(&mut self) {
         self.searches.clear();
+        self.gained.extend((0..self.fresh_until.len() as u32).map(NodeId));
     }
 
     /// Takes `amount` of the idlest fresh node that is `suitable`.

@@ -8,7 +8,12 @@ use crate::model::{Shape, Time};
 impl Partition {
     /// Remembers what the class's first request has just failed against.
     pub(in crate::partition) fn note_miss(&mut self, id: ClassId, lacks_nodes: bool) {
+        let (class, affinity_index) = (&self.pending[id], self.node_cache.affinity_index());
+        let has_eased =
+            |then| class.ask.kinds.iter().any(|(shape, _)| affinity_index.eased_since(shape, then));
+        let is_let_in = class.history.shut_out.is_some_and(has_eased);
         let history = self.pending.history_mut(id);
+        history.shut_out.take_if(|_| is_let_in);
         history.turn = (self.holds.round(), self.holds.of_this_round().len());
         history.missed_in = lacks_nodes.then(|| self.holds.round());
         history.tried = self.node_cache.affinity_index().now();

@@ -18,6 +18,7 @@ use crate::model::{
     Allocation, AppId, AppOrder, Devices, Node, NodeId, QueueId, Resources, Shape, TaskId, Time,
     Usage,
 };
+use crate::partition::checks::admission::DenialReason;
 use crate::partition::checks::{admission, filter};
 use crate::partition::placement::{delay, tiers};
 use crate::partition::state::{
@@ -221,7 +222,15 @@ fn try_candidate(
     let shape = Arc::clone(&state.pending[class].ask.kinds[0].0);
     if let Some(denial) = admission::denial_beside_loans(&state.accounting, rank.app, &shape.demand)
     {
-        state.pending.deny_borrower(class, denial.account);
+        // `max_apps` does not deny those of the class's apps that run already.
+        let is_for_all = leads
+            || matches!(denial.reason, DenialReason::Max { .. })
+            || state.pending[class]
+                .members()
+                .all(|requests| state.accounting.app(requests.app.id).runs_nothing());
+        if is_for_all {
+            state.pending.deny_borrower(class, denial.account);
+        }
         return None;
     }
     let floor = state.accounting.app(rank.app).floor(task);
