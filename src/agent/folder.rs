@@ -13,6 +13,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use allotter_actors::model::Usage;
+use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::stat::Mode;
 use serde::{Deserialize, Serialize};
@@ -23,6 +24,8 @@ use super::lease::{Lease, uptime};
 use super::protocol::{Assignment, REASON_CHARS_MAX};
 use super::{Log, Stream};
 use crate::spec::IncidentName;
+
+const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);
 
 const JOB: &str = "job";
 /// Supervisors outlive an upgrade of their agent, so the pipes keep these names on disk.
@@ -301,7 +304,19 @@ impl RunFolder {
         let text = |entry: fs::DirEntry| {
             Some(entry.file_name().to_str()?.strip_prefix(name)?.strip_prefix(' ')?.to_owned())
         };
-        self.text_of(name).or_else(|| fs::read_dir(&self.0).ok()?.flatten().find_map(text))
+        self.text_of(name).or_else(|| self.entries()?.flatten().find_map(text))
+    }
+
+    /// Waits out a shortage of descriptors or memory, or a run that has ended would seem not to have.
+    fn entries(&self) -> Option<fs::ReadDir> {
+        loop {
+            match fs::read_dir(&self.0).map_err(|error| error.raw_os_error().map(Errno::from_raw)) {
+                Err(Some(Errno::EMFILE | Errno::ENFILE | Errno::ENOMEM)) => {
+                    std::thread::sleep(SHORTAGE_PAUSE)
+                }
+                entries => return entries.ok(),
+            }
+        }
     }
 
     fn text_of(&self, link: &str) -> Option<String> {

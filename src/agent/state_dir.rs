@@ -1,7 +1,7 @@
 //! The agent's folder: who it is, and a folder for each run. The caller keeps it private and locked.
 
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
@@ -13,6 +13,7 @@ use super::folder::{Pipes, RunFolder, RunSpec};
 use super::gpus::PinnedGpus;
 use super::made_up_id;
 use super::protocol::NodeTerms;
+use crate::data_dir;
 use crate::data_dir::private::{self, Versioned};
 
 const IDENTITY_FILE: &str = "agent.json";
@@ -69,7 +70,7 @@ impl StateDir {
         let runs = path.join(RUNS_FOLDER);
         private::create_folder(&runs)?;
         // An agent may have died before it had cleared one of them.
-        delete(&path.join(SPARES_FOLDER));
+        data_dir::delete_folder(&path.join(SPARES_FOLDER));
         // Without it, folders are deleted instead.
         let _ = private::create_folder(&path.join(SPARES_FOLDER));
         let boot = procfs::sys::kernel::random::boot_id().map_err(io::Error::other)?;
@@ -158,21 +159,12 @@ impl StateDir {
         let spare = RunFolder(self.path.join(SPARES_FOLDER).join(made_up_id()));
         let is_wanted = self.spares.lock().len() < SPARES_MAX;
         if !is_wanted || fs::rename(&path, &spare.0).is_err() {
-            delete(&path);
+            data_dir::delete_folder(&path);
         } else if spare.clear().unwrap_or(false) {
             self.spares.lock().push(spare);
         } else {
-            delete(&spare.0);
+            data_dir::delete_folder(&spare.0);
         }
-    }
-}
-
-fn delete(folder: &Path) {
-    match fs::remove_dir_all(folder) {
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            tracing::warn!("cannot delete {}: {error}", folder.display());
-        }
-        _ => {}
     }
 }
 

@@ -117,3 +117,13 @@ fn publish(path: &Path, line: &str) -> io::Result<File> {
     fs::rename(draft, path)?;
     Ok(file)
 }
+
+/// With all that is in it. A failure is only logged.
+pub fn delete_folder(folder: &Path) {
+    match fs::remove_dir_all(folder) {
+        Err(error) if error.kind() != io::ErrorKind::NotFound => {
+            tracing::warn!("cannot delete {}: {error}", folder.display());
+        }
+        _ => {}
+    }
+}

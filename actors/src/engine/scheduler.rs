@@ -1,5 +1,6 @@
 //! The [`Engine`] on a thread of its own, in wall-clock time.
 
+use std::collections::VecDeque;
 use std::ops::ControlFlow;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
@@ -231,8 +232,9 @@ fn answer_with<T: Send + 'static>(reply: oneshot::Sender<T>, value: T) -> Answer
 
 fn schedule(mut engine: Engine, mut inbox: Inbox<Call>, mut committer: Committer) {
     committer.send(Step { events: engine.take_events(), answers: Vec::new() });
-    let mut intake = Intake::new();
+    let (mut intake, mut queries) = (Intake::new(), VecDeque::new());
     while !intake.is_empty()
+        || !queries.is_empty()
         || inbox.wait(engine.next_alarm().map(|alarm| alarm.since(Time::wall_clock())))
     {
         let is_shared = engine.registry.has_several_partitions();
@@ -248,13 +250,16 @@ fn schedule(mut engine: Engine, mut inbox: Inbox<Call>, mut committer: Committer
         }
         let limit = if is_shared { SHARED_STEP_SIZE } else { NEW_APPS_PER_STEP * NEW_ACTOR_SIZE };
         calls.extend(intake.take(limit));
-        let (mut step, queries) = take_step(&mut engine, calls, is_shared);
+        let (mut step, asked) = take_step(&mut engine, calls, is_shared);
+        queries.extend(asked);
         if !queries.is_empty() && !step.answers.is_empty() {
-            // The commands are committed while the queries run.
+            // The commands are committed while the query runs.
             committer.send(std::mem::take(&mut step));
         }
-        step.answers.extend(queries.into_iter().map(|query| query(&mut engine)));
-        let is_idle = intake.is_empty() && inbox.is_empty() && !engine.has_work();
+        // One in a step, so that many callers together delay a command no more than one does.
+        step.answers.extend(queries.pop_front().map(|query| query(&mut engine)));
+        let is_idle =
+            intake.is_empty() && queries.is_empty() && inbox.is_empty() && !engine.has_work();
         if is_idle && step.events.len() <= EVENTS_COMMITTED_HERE_MAX {
             committer.commit_here(step);
         } else {
@@ -266,7 +271,7 @@ fn schedule(mut engine: Engine, mut inbox: Inbox<Call>, mut committer: Committer
 /// `None` for a call that goes into the next step whatever else waits.
 fn footprint(registry: &Registry, call: &Call) -> Option<Footprint> {
     match call {
-        Call::Commands(commands, _) if matches!(commands[..], [Command::Measure(_)]) => None,
+        Call::Commands(commands, _) if matches!(commands[..], [] | [Command::Measure(_)]) => None,
         Call::Commands(commands, _) => Some(registry.footprint(commands)),
         Call::Query(_) if registry.has_several_partitions() => None,
         Call::Query(_) => Some(Footprint { partition: None, size: 0 }),

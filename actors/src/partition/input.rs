@@ -141,6 +141,7 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange) {
         }
         PartitionChange::Remove(id) => {
             state.accounting.remove_queue(id);
+            state.preemptions.forget_queue(id);
             if state.holds.release_all_in(id) {
                 state.note_change();
             }

@@ -37,6 +37,12 @@ impl Registry {
             Command::Report(ends) => common(ends.iter().map(|end| of_app(&end.app))),
             Command::Close(app) | Command::Cancel { app, .. } => of_app(app),
             Command::ForApps(_, command) => self.partition_of(command),
+            Command::ResizeNode { node, .. }
+            | Command::DrainNode { node, .. }
+            | Command::SuspendNode { node, .. }
+            | Command::ExtendTimeLimits { node, .. }
+            | Command::SetNodeAside { node, .. }
+            | Command::RemoveNode(node) => named(&self.nodes.named(node)?.partition),
             _ => None,
         }
     }

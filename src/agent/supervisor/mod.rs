@@ -15,6 +15,8 @@ use std::process::{ExitCode, ExitStatus};
 use std::time::Duration;
 use std::{env, fs, io};
 
+use procfs::FromRead;
+use procfs::process::Stat;
 use rustix::process::getpriority_process;
 use rustix::thread::{CpuSet, sched_getaffinity};
 
@@ -72,6 +74,8 @@ fn is_as_new(at_first: &Inherited) -> bool {
 #[derive(PartialEq)]
 struct Inherited {
     nice: Option<i32>,
+    /// The scheduling policy, and its real-time priority.
+    policy: Option<(Option<u32>, Option<u32>)>,
     cpus: Option<CpuSet>,
     /// The session's weight, the OOM score and the resource limits.
     files: [Option<String>; 3],
@@ -82,6 +86,9 @@ impl Inherited {
         let files = ["/proc/self/autogroup", "/proc/self/oom_score_adj", "/proc/self/limits"];
         Self {
             nice: getpriority_process(None).ok(),
+            policy: Stat::from_file("/proc/self/stat")
+                .ok()
+                .map(|stat| (stat.policy, stat.rt_priority)),
             cpus: sched_getaffinity(None).ok(),
             files: files.map(|path| fs::read_to_string(path).ok()),
         }

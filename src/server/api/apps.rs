@@ -70,10 +70,11 @@ pub async fn show_app(
     caller: ReqData<Caller>,
     name: Path<String>,
 ) -> Reply<AppRecord> {
-    let api = api.session().await;
-    let mut app = detailed(&api, &caller, &name)?;
+    let mut app = detailed(&api.session().await, &caller, &name)?;
     if app.waiting > 0 {
+        // With no session open, since a reload would wait for it and every other call for the reload.
         let blocker = api.scheduler.blockers(vec![name.as_str().into()]).await.pop().flatten();
+        let api = api.session().await;
         app.reason = blocker.map(|blocker| wording::blocker(&blocker, &api.catalog));
     }
     Ok(Json(app))

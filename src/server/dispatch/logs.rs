@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
@@ -15,7 +15,7 @@ use super::readers::Readers;
 use super::usage::LogUsage;
 use crate::agent::protocol::Output;
 use crate::agent::{Log, Retention, is_disk_full};
-use crate::data_dir::private;
+use crate::data_dir::{self, private};
 use crate::wire::Stream;
 
 /// All logs together may take their disk's size divided by this, since the store needs the disk
@@ -80,7 +80,8 @@ impl LogStore {
 
     fn bounded(root: PathBuf, bytes_max: u64, total_max: u64) -> io::Result<Arc<Self>> {
         let (unwanted, folders) = mpsc::channel::<PathBuf>();
-        thread::Builder::new().spawn(|| folders.into_iter().for_each(|one| delete(&one)))?;
+        thread::Builder::new()
+            .spawn(|| folders.into_iter().for_each(|one| data_dir::delete_folder(&one)))?;
         let (usage, readers, writing) = Default::default();
         Ok(Arc::new(Self { root, bytes_max, total_max, usage, readers, writing, unwanted }))
     }
@@ -157,7 +158,7 @@ impl LogStore {
                     self.usage.lock().enter(app, &owner);
                     known.push(app);
                 }
-                None => delete(&self.folder(app)),
+                None => data_dir::delete_folder(&self.folder(app)),
             }
         }
         let store = self.clone();
@@ -217,15 +218,6 @@ fn weight(log: &Log) -> u64 {
 fn numbers_in(folder: &Path) -> BTreeSet<u64> {
     let names = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
     names.filter_map(|name| name.to_str()?.split('.').next()?.parse().ok()).collect()
-}
-
-fn delete(folder: &Path) {
-    match fs::remove_dir_all(folder) {
-        Err(error) if error.kind() != ErrorKind::NotFound => {
-            tracing::warn!("cannot delete {}: {error}", folder.display());
-        }
-        _ => {}
-    }
 }
 
 #[cfg(test)]

@@ -10,7 +10,7 @@ pub(in crate::partition) use self::survey::{NodeBounds, Span, VictimBounds, Vict
 use super::accounting::Accounting;
 use super::nodes::NodeCache;
 use super::pending::Request;
-use crate::model::{AppId, NodeId, TaskId, Time, Work};
+use crate::model::{AppId, NodeId, QueueId, TaskId, Time, Work};
 
 #[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct Preemptions {
@@ -88,6 +88,11 @@ impl Preemptions {
         for assignment in &nomination.assignments {
             self.survey.note_change(assignment.node.id);
         }
+    }
+
+    /// Its id may soon be another queue's.
+    pub fn forget_queue(&mut self, queue: QueueId) {
+        self.survey.unlist(queue);
     }
 
     /// As of the last [`Preemptions::catch_up_survey`].

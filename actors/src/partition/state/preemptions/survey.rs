@@ -299,7 +299,7 @@ impl VictimSurvey {
         self.listings[node.index()] = queues;
     }
 
-    fn unlist(&mut self, queue: QueueId) {
+    pub(super) fn unlist(&mut self, queue: QueueId) {
         self.queues.remove(&queue);
         self.borrowers.remove(&queue);
     }
