@@ -24,7 +24,7 @@ use crate::policy::queue_order::QueueRank;
 /// A long round hands its placements on in lots of this many, for other threads to start on.
 const PLACEMENTS_PER_LOT: usize = 1024;
 
-/// A round also ends after so many turns of classes that have never missed, or its size if that is more.
+/// A round also ends after so many turns of requests that have never missed, or its size if that is more.
 /// Other turns do not count, since the next round might begin with the same ones.
 const FIRST_TURNS_MIN: usize = 256;
 
@@ -161,7 +161,8 @@ fn take_turns(
             }
             Some(first) if allocate::start_plain_task(state, round, first) => Turn::Taken,
             Some(first) => {
-                first_turns += usize::from(state.pending[first].history.turn.0 == 0);
+                state.claims.is_retry = state.pending[first].history.turn.0 > 0;
+                first_turns += usize::from(!state.claims.is_retry);
                 take_turn(state, round, waker, &mut searches, first, limits.exclusive)
             }
             None => unreachable!("only leaves with work get turns"),

@@ -25,6 +25,7 @@ impl Round {
     /// Takes a request out of its class, as [`Partition::pop`] does, and charges for it.
     pub fn take(&mut self, state: &mut Partition, id: ClassId, rank: Option<Rank>) -> Request {
         let terms = state.pending[id].terms;
+        state.pending.history_mut(id).turn = (0, 0);
         let request = state.pop(id, rank);
         state.holds.debit_quota(&state.accounting, terms, &request.ask.total, self.now);
         let info = state.accounting.charge(request.app.id, &request.ask.total, request.ask.tasks);

@@ -14,6 +14,8 @@ use self::packer::{NodeView, Packer, steer};
 use self::searches::Searches;
 use super::holds::{BindingHolds, Spares};
 use super::nodes::{Assignment, NodeCache};
+use super::rounded::Rounded;
+use super::summary_tree::Walk;
 use crate::index::{Finder, NodeIndex};
 use crate::model::{
     Demand, Devices, NodeId, NodePolicy, NodeResources, ResourceId, Shape, ShapeId,
@@ -34,6 +36,8 @@ pub(in crate::partition) struct Claims {
     held_nodes: FxHashMap<ShapeId, HeldNodes>,
     /// The finder's count of them when the free nodes last caught up for that reason.
     full_walks: u64,
+    /// Whether the request whose turn it is has missed before.
+    pub is_retry: bool,
 }
 
 /// Nodes that a shape's search has passed over only because they are held.
@@ -95,6 +99,22 @@ fn steer_unheld(
     if is_held { devices } else { steer(devices, resources, rank) }
 }
 
+fn any_node_takes(
+    node_cache: &NodeCache,
+    demand: &Demand,
+    mut choose: impl FnMut(NodeId, &NodeResources) -> Option<Devices>,
+) -> bool {
+    let (least, mut resources) = (Rounded::down(demand.resources()), NodeResources::default());
+    let walk = node_cache.free().walk(
+        |free| least.fits_in(&free.amounts),
+        |id| {
+            let covers = node_cache.read_into(id, &mut resources) && resources.covers(demand);
+            if covers && choose(id, &resources).is_some() { Walk::Stop } else { Walk::Continue }
+        },
+    );
+    walk == Walk::Stop
+}
+
 fn packer_for(policy: NodePolicy) -> Option<Box<Packer>> {
     (policy == NodePolicy::Fragmentation).then(Box::default)
 }
@@ -110,6 +130,7 @@ impl Claims {
             packer: packer_for(policy),
             held_nodes,
             full_walks: 0,
+            is_retry: false,
         }
     }
 
@@ -128,7 +149,7 @@ impl Claims {
     /// Has the free nodes catch up once misses have cost about as much as that does. It makes the next cheap.
     #[inline]
     pub fn shorten_misses(&mut self, node_cache: &mut NodeCache) {
-        if self.finder.full_walks() >= self.full_walks + FULL_WALKS_MAX {
+        if self.packer.is_some() || self.finder.full_walks() >= self.full_walks + FULL_WALKS_MAX {
             self.full_walks = self.finder.full_walks();
             node_cache.catch_up_free();
         }
@@ -190,8 +211,9 @@ impl Claims {
         }
         let found = if let Some(packer) = &mut self.packer {
             let view = NodeView::of(node_cache);
-            // A search that has ended says at once whether any node fits, so a miss scores nothing. Any
-            // other walks over the fullest nodes, which is worth it only if `pack` may find the best.
+            // A miss must score nothing, or the ranks would depend on how often requests are tried in vain.
+            // A search that has ended says at once whether any node fits. Any other walks over the fullest
+            // nodes, which is worth it only if `pack` may find the best.
             let asks_index_first = search.has_ended() || demand.resources()[ResourceId::GPU] == 0;
             let mut found = None;
             if asks_index_first {
@@ -201,7 +223,9 @@ impl Claims {
             if let Some((id, devices)) = &harmful {
                 finder.release(*id, demand, devices);
             }
-            if harmful.is_some() || !asks_index_first {
+            if harmful.is_some()
+                || !asks_index_first && any_node_takes(node_cache, demand, &mut choose)
+            {
                 let admits = |id| among.is_none_or(|nodes| nodes.contains(id)) && passes(id);
                 let ranked = packer.find(shape, view, admits, |id, rank| {
                     let choose = |id, resources: &NodeResources| {
@@ -211,7 +235,7 @@ impl Claims {
                 });
                 found = ranked.or_else(|| finder.claim_among(search, demand, among, choose));
             }
-            if found.is_none() {
+            if found.is_none() && !self.is_retry {
                 packer.tally.missed(shape);
             }
             found

@@ -11,7 +11,7 @@ use crate::policy::patience::HoldTimeout;
 /// What is known of a whole class. It is forgotten with the class.
 #[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct ClassHistory {
-    /// The round of its last miss, or 0, and how many holds that round had taken by then.
+    /// The round in which its first request last missed, or 0, and how many holds that round had taken by then.
     pub turn: (u64, usize),
     /// The round in which it found no nodes, if only a node that has gained resources since could help.
     pub missed_in: Option<u64>,
