@@ -35,7 +35,12 @@ impl Evicted {
 }
 
 /// Checks the evictions of one instant. Returns whether they were all for one request.
-pub fn check(before: &Mirror, after: &Mirror, evicted: &[Evicted]) -> Checked<bool> {
+pub fn check(
+    before: &Mirror,
+    after: &Mirror,
+    evicted: &[Evicted],
+    nominated: &[NominatedTask],
+) -> Checked<bool> {
     let requests = before.requests();
     for victim in evicted {
         let Run { task, since, .. } = &victim.run;
@@ -51,6 +56,8 @@ pub fn check(before: &Mirror, after: &Mirror, evicted: &[Evicted]) -> Checked<bo
     let lone = evicted.iter().all(|victim| victim.beneficiary() == first.beneficiary())
         && after.running.values().filter(|run| run.stopping).count() == evicted.len()
         && !request.app.request.groups.iter().any(|group| group.min < group.count);
+    // So has a nomination without victims, until the next round starts it.
+    let lone = lone && nominated.iter().all(|task| task.app == *first.beneficiary());
     // The log does not say whether a task to be near was placed before the plan or after it.
     let rules = request.tasks.iter().filter_map(|(_, shape)| shape.affinity_terms.as_ref());
     let follows =

@@ -343,8 +343,9 @@ impl<'a> Runner<'a> {
         self.owed.retain(|app| !self.mirror.broken.contains(app));
         if let Some(before) = before {
             self.coverage.evictions += evicted.len();
+            let nominated = self.engine.nominated_tasks();
             self.coverage.lone_plans +=
-                usize::from(promises::check(&before, &self.mirror, &evicted)?);
+                usize::from(promises::check(&before, &self.mirror, &evicted, &nominated)?);
         }
         Ok(())
     }
