@@ -15,7 +15,7 @@ impl Engine {
     /// Nothing is placed before the first step. Nodes that run commands start suspended.
     ///
     /// The events that it returns repeat the stored history, for a reader that starts empty.
-    /// Those events are not new, and must not be stored or acted on.
+    /// The repeated events are not new, and must not be stored or acted on.
     pub fn recover(
         config: Config,
         records: impl IntoIterator<Item = Record>,

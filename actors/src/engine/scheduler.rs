@@ -53,9 +53,9 @@ type Outcomes = Vec<Result<Receipt, Refusal>>;
 type Question = Box<dyn FnOnce(&mut Engine) -> Answer + Send>;
 
 enum Call {
-    /// They run before the step.
+    /// Commands run before the step.
     Commands(Vec<Command>, oneshot::Sender<Outcomes>),
-    /// Runs after it, and so sees the commands that have been answered. With one partition, it sees
+    /// A query runs after the step, and so sees the answered commands. With one partition, it sees
     /// all that came earlier.
     Query(Question),
 }

@@ -93,7 +93,7 @@ pub(crate) struct ExternalTask {
     pub shape: Arc<Shape>,
     pub node: Arc<Node>,
     pub since: Time,
-    /// Its group in the app's open gang.
+    /// The task's group in the app's open gang.
     pub gang_group: Option<usize>,
 }
 

@@ -143,7 +143,7 @@ pub struct TaskRequest {
 pub struct ExternalTaskRequest {
     pub app: Arc<str>,
     pub node: Arc<str>,
-    /// Its `count` is taken to be 1.
+    /// The group's `count` is taken to be 1.
     pub group: TaskGroup,
     pub since: Time,
     /// See [`MemberRequest::gang_group`].

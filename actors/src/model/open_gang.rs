@@ -44,7 +44,7 @@ pub struct MemberRequest {
     pub app: Arc<str>,
     /// A position among the gang's groups. If there is no such group, the task is no member.
     pub gang_group: usize,
-    /// Its `count` is taken to be 1.
+    /// The group's `count` is taken to be 1.
     pub group: TaskGroup,
     /// Who asks for it. They must be allowed to submit to the app's queue. Their limits count it only if
     /// they are the app's owner, or [a co-owner](super::Command::SetCoOwners).
@@ -54,7 +54,7 @@ pub struct MemberRequest {
 /// What the actors know of a [`GangRequest`].
 #[derive(Clone, Debug)]
 pub(crate) struct GangTerms {
-    /// One for each group.
+    /// The minimum of each of the gang's groups.
     pub mins: Vec<u32>,
     pub timeouts: GangTimeouts,
 }

@@ -43,7 +43,7 @@ impl Demand {
         self.devices
     }
 
-    /// Those of its resources that are not built in.
+    /// The listed resources that are not built in.
     pub(crate) fn declared(&self) -> ResourceSet {
         self.listed.declared()
     }

@@ -56,7 +56,7 @@ pub fn check(
     let lone = evicted.iter().all(|victim| victim.beneficiary() == first.beneficiary())
         && after.running.values().filter(|run| run.stopping).count() == evicted.len()
         && !request.app.request.groups.iter().any(|group| group.min < group.count);
-    // So has a nomination without victims, until the next round starts it.
+    // A nomination without victims also books resources unseen, until the next round starts it.
     let lone = lone && nominated.iter().all(|task| task.app == *first.beneficiary());
     // The log does not say whether a task to be near was placed before the plan or after it.
     let rules = request.tasks.iter().filter_map(|(_, shape)| shape.affinity_terms.as_ref());

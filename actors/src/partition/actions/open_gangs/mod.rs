@@ -266,10 +266,10 @@ fn replace_placeholders(state: &mut Partition, round: &mut Round, app: AppId) {
     }
 }
 
-/// One placeholder goes for each member that is placed elsewhere or nowhere. Its end brings another
+/// Stops a placeholder for each member that is placed elsewhere or nowhere. Its end brings another
 /// review, in which an unplaced member has the first claim on what it held.
 ///
-/// That is no help to a member that must be near a task which does not run yet. So its placeholder
+/// A member that must be near a task which does not run yet cannot use that room. So its placeholder
 /// stays while no such task runs anywhere, and while any member is only nominated.
 fn stop_excess_placeholders(state: &mut Partition, round: &mut Round, app: AppId) {
     let any_nominated = !nominated_tasks(state, gang(state, app)).is_empty();
