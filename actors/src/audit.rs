@@ -34,6 +34,8 @@ pub(crate) struct PartitionReport {
     pub capacity: Resources,
     /// An app that is parked although nothing blocks it.
     pub overlooked: Option<AppId>,
+    /// A queue whose parked work is filed under a rank that it no longer has.
+    pub misranked: Option<QueuePath>,
     /// Whether the counters of the rules between tasks differ from the tasks.
     pub miscounted: bool,
     /// A node on which the Partition counts other tasks than the index does.
@@ -128,6 +130,9 @@ impl Reports {
         }
         if let Some(node) = self.partition.misbooked {
             return Err(AuditError(format!("the partition has miscounted the tasks on {node:?}")));
+        }
+        if let Some(queue) = &self.partition.misranked {
+            return Err(AuditError(format!("the parked work of {queue} is out of order")));
         }
         self.audit_apps()?;
         self.audit_queue_usage()?;

@@ -63,6 +63,12 @@ pub(super) fn audit_report(state: &Partition, now: Time) -> PartitionReport {
         } else {
             state.node_cache.capacity()
         },
+        misranked: state
+            .pending
+            .backlog()
+            .misranked(&state.accounting, state.accounting.changed_queues())
+            .filter(|_| settled)
+            .map(|queue| state.accounting.tree()[queue].config.path.clone()),
         overlooked: overlooked.map(|class| class.first().app.id),
     }
 }

@@ -84,8 +84,12 @@ impl<'a> Maximums<'a> {
         self.admit_unless_held(needs) && !self.holds.iter().any(keeps_it)
     }
 
-    /// `all` is the summary of the classes.
-    fn deny(&self, all: &Needs, classes: Classes) -> Denial {
+    /// `all` is the summary of the classes. `None` if they are plainly far from the maximums.
+    fn deny(&self, all: &Needs, classes: Classes) -> Option<Denial> {
+        let all_fit = all.total.fits_in(&self.headroom) && all.largest.fits_in(&self.headroom);
+        if all_fit && self.holds.is_empty() && !self.is_at_max_apps {
+            return None;
+        }
         let (mut admitted, mut count) = (None::<Needs>, 0);
         let walk = classes(&|needs| self.admit(needs), &mut |needs| {
             admitted.get_or_insert(*needs).merge(needs);
@@ -98,10 +102,10 @@ impl<'a> Maximums<'a> {
                 if self.admit(needs) { Walk::Continue } else { Walk::Stop }
             }) == Walk::Stop;
         let admitted = if walk == Walk::Stop { Some(*all) } else { admitted };
-        Denial {
+        Some(Denial {
             denied: Denied { admitted: admitted.map(Box::new), may_evict: self.may_evict },
             holds: self.holds.iter().filter(|_| is_held).map(|&(number, _)| number).collect(),
-        }
+        })
     }
 }
 
@@ -110,9 +114,9 @@ pub(super) fn deny_chain(state: &mut Partition, id: ChainId, now: Time) {
         state.pending.backlog().chain(id).filter(|chain| chain.denied().is_none()).and_then(
             |chain| {
                 let maximums = Maximums::of(state, chain.leaf, &chain.limits, now)?;
-                Some(maximums.deny(chain.classes.summary()?, &|test, visit| {
+                maximums.deny(chain.classes.summary()?, &|test, visit| {
                     chain.classes.walk(&test, &mut |_, needs| visit(needs))
-                }))
+                })
             },
         );
     if let Some(Denial { denied, holds }) = denial {
@@ -130,7 +134,7 @@ pub(super) fn deny_leaf(state: &mut Partition, leaf: QueueId, now: Time) {
         // A class that only its chain's limits deny is not among the admitted, and may evict for those.
         maximums.may_evict |=
             queue.chains.any(&|needs| needs.may.evict && needs.total.fits_in(&maximums.headroom));
-        Some(maximums.deny(queue.chains.summary()?, &|test, visit| {
+        maximums.deny(queue.chains.summary()?, &|test, visit| {
             queue.chains.walk(&test, &mut |&(_, id), _| {
                 backlog
                     .chain(id)
@@ -138,7 +142,7 @@ pub(super) fn deny_leaf(state: &mut Partition, leaf: QueueId, now: Time) {
                     .classes
                     .walk(&test, &mut |_, needs| visit(needs))
             })
-        }))
+        })
     });
     if let Some(Denial { denied, holds }) = denial {
         state.pending.backlog_mut().deny_leaf(leaf, denied);

@@ -350,6 +350,10 @@ impl QuotaAccounts {
             .extend(chain.accounts.iter().filter(|id| self.accounts[id.0].has_maximum()));
     }
 
+    pub(super) fn changes(&self) -> &AccountingChanges {
+        &self.changes
+    }
+
     pub(super) fn take_changes(&mut self) -> AccountingChanges {
         for id in self.changes.chains.drain(..) {
             self.chains.get_mut(id.0).into_iter().for_each(|chain| chain.is_changed = false);

@@ -196,6 +196,13 @@ impl Accounting {
         changes
     }
 
+    /// The queues whose ranks may have changed since the changes were last taken, without their ancestors.
+    pub fn changed_queues(&self) -> impl Iterator<Item = QueueId> {
+        let changes = self.accounts.changes();
+        let all = self.tree.queues().map(|(id, _)| id).filter(|_| changes.all_queues);
+        all.chain(changes.leaves.iter().chain(&self.tree.changed).copied())
+    }
+
     /// Since the last call. `None` if that is not known.
     pub(super) fn take_task_changes(&mut self) -> Option<Vec<TaskChange>> {
         self.running.take_changes()

@@ -75,6 +75,8 @@ impl QueueTree {
     pub(super) fn remove(&mut self, id: QueueId, accounts: &mut QuotaAccounts) {
         let state = self.queues[id.index()].take().expect("the queue exists");
         accounts.remove_for_queue(state.account);
+        // A change that is noted for the queue itself no longer leads to its ancestors.
+        self.changed.extend(state.parent);
         if let Some(parent) = state.parent.and_then(|parent| self.queues[parent.index()].as_mut()) {
             parent.children -= 1;
         }

@@ -209,6 +209,24 @@ impl Backlog {
         }
     }
 
+    /// A queue that would be filed under another rank than it has, once the `changed` ones have been filed again.
+    pub fn misranked(
+        &self,
+        accounting: &Accounting,
+        changed: impl Iterator<Item = QueueId>,
+    ) -> Option<QueueId> {
+        let tree = accounting.tree();
+        let stale = self.stale_chains.iter().map(|id| self.chains[id].leaf);
+        let due = changed.chain(stale).chain(self.stale_queues.iter().copied());
+        let filed_in = |&id: &QueueId| self.queue(id)?.filed.map(|(parent, _)| parent);
+        let above = |id: &QueueId| tree.contains(*id).then(|| tree[*id].parent).unwrap_or(filed_in(id));
+        let due: FxHashSet<_> = due.flat_map(|id| std::iter::successors(Some(id), above)).collect();
+        (0..).map(QueueId).zip(&self.queues).find_map(|(id, queue)| {
+            let (_, rank) = queue.filed.filter(|_| !due.contains(&id))?;
+            (rank != accounting.queue_rank(id)).then_some(id)
+        })
+    }
+
     /// Files the queue in its parent, and so on up.
     fn refile(&mut self, accounting: &Accounting, id: QueueId, now: Time) {
         let tree = accounting.tree();
