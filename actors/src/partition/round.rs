@@ -258,7 +258,7 @@ fn contend(
     if miss.may_contend() && blocked_on != BlockedOn::Never {
         if miss.lacks_nodes() && backfill::node_holds_left(state) > 1 && state.pending.has_backlog()
         {
-            waker.wake_rival(state, state.pending[id].terms.leaf, round.now);
+            waker.wake_rival(state, state.pending[id].terms.leaf, round);
         }
         backfill::hold(
             state,

@@ -115,3 +115,29 @@ fn a_smaller_request_still_evicts_after_larger_ones_have_failed() {
     let nominated = cluster.engine.nominated_tasks();
     assert_eq!((cluster.stopping.len(), nominated.len()), (3, 3));
 }
+
+/// Other queues' tasks would free none of its quota.
+#[test]
+fn no_victim_is_priced_for_a_user_who_is_at_a_limit() {
+    assert_grows_at_most(CONSTANT, NODES, |nodes| {
+        let people = People { users: vec![People::ANY.into()], groups: Vec::new() };
+        let max = [(ResourceId::CPU, Bound::Amount(8000))].into_iter().collect();
+        let leaf = QueueConfig {
+            limits: vec![Limit { people, max, max_apps: None }],
+            preempt_lower_priority: Some(true),
+            ..guaranteed("root.owed", 100_000)
+        };
+        let queues = vec![leaf, queue("root.b"), guaranteed("root.apart", 1)];
+        let mut cluster = Cluster::new(queues, NodePolicy::Spread);
+        cluster.add_nodes("all", nodes, size(8, 64 * GIB));
+        for (priority, cpus) in [(2, 7), (0, 1)] {
+            let app = owed(&mut cluster, 1, cpus, GIB);
+            cluster.run(Command::Submit(vec![AppRequest { priority, ..app }]));
+        }
+        let everywhere = TaskGroup::new(8 * nodes as u32 - 8, size(1, GIB));
+        cluster.submit("root.b", in_pool("all", everywhere));
+        let gang =
+            |cluster: &mut _, memory| AppRequest { priority: 1, ..owed(cluster, 2, 1, memory) };
+        work_of_an_end(&mut cluster, nodes, gang)
+    });
+}

@@ -205,6 +205,9 @@ impl<'a> Runner<'a> {
             self.engine.step();
         }
         self.queries.resume(&mut self.engine)?;
+        if self.traces {
+            println!("step{}", if overlaps { ", with a round beside its input" } else { "" });
+        }
         let mut events = self.take_events()?;
         if overlaps {
             events.sort_by_key(|event| placement(event).is_none());
@@ -372,7 +375,10 @@ impl<'a> Runner<'a> {
             let next = order::next_request(&self.mirror, &placed.node.partition);
             due.extend(next.iter().flat_map(|next| next.tasks.iter().map(|t| (next.app.id, t.0))));
         }
-        require(due.pop_front() == Some((placed.app.id, placed.task)), "out of turn")
+        match due.pop_front() {
+            Some(next) if next == (placed.app.id, placed.task) => Ok(()),
+            next => Err(format!("{app}/{} was placed out of turn, before {next:?}", placed.task.0)),
+        }
     }
 
     fn check_settled(&mut self) -> Checked {

@@ -87,7 +87,21 @@ impl Tally<'_> {
 impl<'a> Forecast<'a> {
     /// Tasks that have been told to stop count as gone.
     pub fn new(accounting: &'a Accounting, node_cache: &'a NodeCache, now: Time) -> Self {
-        let overlay = ClusterOverlay::new(node_cache, Base::AfterStops(accounting.running()));
+        Self::from_base(accounting, node_cache, Base::AfterStops(accounting.running()), now)
+    }
+
+    /// For [`Forecast::wait_only_for_quota`], which needs no view of the nodes.
+    pub fn of_quota(accounting: &'a Accounting, node_cache: &'a NodeCache, now: Time) -> Self {
+        Self::from_base(accounting, node_cache, Base::Now, now)
+    }
+
+    fn from_base(
+        accounting: &'a Accounting,
+        node_cache: &'a NodeCache,
+        base: Base<'a>,
+        now: Time,
+    ) -> Self {
+        let overlay = ClusterOverlay::new(node_cache, base);
         let (planned, relief, charged) = Default::default();
         Self {
             accounting,

@@ -14,7 +14,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use self::quota_holds::OpenAccounts;
-use self::search::{Goal, Search};
+use self::search::{Exhausted, Goal, Search};
 use super::actions::Round;
 use super::state::{
     AccountId, AdmissionTerms, ChainId, ClassId, Freed, Partition, RetryReason, Rounded,
@@ -66,6 +66,8 @@ pub(super) struct Waker {
     unheld: Rounded,
     /// How many holds on nodes that is for.
     holds_seen: usize,
+    /// As of so many picks.
+    exhausted: (usize, Exhausted),
     /// The leaves of the classes that have been woken, until the round takes them.
     pub woken: Vec<QueueId>,
 }
@@ -101,6 +103,7 @@ impl Waker {
             accounts,
             unheld: Rounded::INFINITE,
             holds_seen: 0,
+            exhausted: Default::default(),
             woken: Vec::new(),
         }
     }
@@ -115,7 +118,7 @@ impl Waker {
             self.wake_holder(state, account, round.now);
         }
         if self.progress == Progress::Due {
-            self.progress = match self.search(state, Goal::Act, QueueId::ROOT, round.now) {
+            self.progress = match self.search(state, Goal::Act, QueueId::ROOT, round) {
                 Some(id) => {
                     let leaf = self.wake(state, id);
                     Progress::Woke(branch_of(state, leaf))
@@ -126,9 +129,9 @@ impl Waker {
     }
 
     /// Wakes the leaf's next class that could act, which bounds how many of its first class's requests hold.
-    pub fn wake_rival(&mut self, state: &mut Partition, leaf: QueueId, now: Time) {
+    pub fn wake_rival(&mut self, state: &mut Partition, leaf: QueueId, round: &Round) {
         if let Some(id) = self
-            .search(state, Goal::Act, leaf, now)
+            .search(state, Goal::Act, leaf, round)
             .filter(|&id| state.pending[id].terms.leaf == leaf)
         {
             state.pending.wake(id);
@@ -178,10 +181,10 @@ impl Waker {
             // A pick may have made a victim, or left a request short of something else.
             let may_be_helped =
                 round.picks > 0 && self.progress != Progress::Exhausted(round.picks);
-            if may_be_helped && self.search(state, Goal::Act, QueueId::ROOT, now).is_some() {
+            if may_be_helped && self.search(state, Goal::Act, QueueId::ROOT, round).is_some() {
                 state.retry.note(RetryReason::Unfinished);
             }
-            self.find_holds_in_the_way(state, now);
+            self.find_holds_in_the_way(state, round);
         }
         let tried: Vec<_> =
             state.pending.return_tried().into_iter().map(|id| state.pending[id].terms).collect();
@@ -240,16 +243,22 @@ impl Waker {
         state: &mut Partition,
         goal: Goal,
         queue: QueueId,
-        now: Time,
+        round: &Round,
     ) -> Option<ClassId> {
+        let now = round.now;
         state.catch_up_backlog(now);
         self.follow_holds(state);
         state.node_cache.catch_up_free();
         if state.pending.backlog().needs_of(&state.accounting, QueueId::ROOT, now)?.may.evict {
             state.accounting.count_reclaimable(now);
         }
-        let search = Search::new(state, goal, self.unheld, now);
+        let mut search = Search::new(state, goal, self.unheld, now);
+        let (picks, exhausted) = std::mem::take(&mut self.exhausted);
+        if goal == Goal::Act && picks == round.picks {
+            search.passed.get_mut().exhausted = exhausted;
+        }
         let (found, passed) = (search.first_in(queue), search.passed.into_inner());
+        self.exhausted = (round.picks, passed.exhausted);
         deny(state, passed.chains, passed.leaves, now);
         found
     }
@@ -287,7 +296,7 @@ impl Waker {
     }
 
     /// A search passes over the classes that a hold keeps waiting, so no turn has shown that it does.
-    fn find_holds_in_the_way(&mut self, state: &mut Partition, now: Time) {
+    fn find_holds_in_the_way(&mut self, state: &mut Partition, round: &Round) {
         let taken = state.holds.of_this_round().to_vec();
         let (on_nodes, on_quota) = (
             state.holds.numbers_on_nodes().to_vec(),
@@ -297,11 +306,13 @@ impl Waker {
             return;
         }
         if !on_nodes.is_empty()
-            && self.search(state, Goal::PassHolds { on_quota: false }, QueueId::ROOT, now).is_some()
+            && self
+                .search(state, Goal::PassHolds { on_quota: false }, QueueId::ROOT, round)
+                .is_some()
         {
             state.holds.note_in_the_way(on_nodes);
         } else if on_quota
-            && self.search(state, Goal::PassHolds { on_quota }, QueueId::ROOT, now).is_some()
+            && self.search(state, Goal::PassHolds { on_quota }, QueueId::ROOT, round).is_some()
         {
             state.holds.note_in_the_way(taken);
         }

@@ -4,6 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 
+use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use crate::model::{QueueId, ResourceId, Resources, Time};
@@ -38,10 +39,15 @@ pub(super) struct Search<'a> {
     pub passed: RefCell<Passed>,
 }
 
+/// The queues in which no class could act, each with the version of its backlog. Only a pick or a change
+/// there can give one a class that could, since holds only take away.
+pub(super) type Exhausted = FxHashMap<QueueId, u64>;
+
 #[derive(Default)]
 pub(super) struct Passed {
     pub chains: Vec<ChainId>,
     pub leaves: Vec<QueueId>,
+    pub exhausted: Exhausted,
 }
 
 /// What the queues and accounts on the way down allow.
@@ -67,6 +73,8 @@ struct Entitled {
     left: GuaranteeLeft,
     /// The most that it could evict for.
     evicts_for: Rounded,
+    /// Whether a request that passes a maximum could evict for that.
+    may_free_quota: bool,
 }
 
 /// No less than is free on all nodes together. `None` if the totals do not tell.
@@ -128,6 +136,9 @@ impl<'a> Search<'a> {
 
     fn descend(&self, queue: QueueId, above: &Bounds<'a>) -> Option<ClassId> {
         let backlog = self.state.pending.backlog().queue(queue)?;
+        if self.passed.borrow().exhausted.get(&queue) == Some(&backlog.version) {
+            return None;
+        }
         let mut all = backlog.chains.summary().into_iter().chain(backlog.children.summary());
         let evicts = self.goal == Goal::Act && all.any(|needs| needs.may.evict);
         let bounds = self.within_queue(queue, above, evicts);
@@ -143,6 +154,9 @@ impl<'a> Search<'a> {
                     if found.is_some() { Walk::Stop } else { Walk::Continue }
                 },
             );
+        }
+        if found.is_none() && self.goal == Goal::Act {
+            self.passed.borrow_mut().exhausted.insert(queue, backlog.version);
         }
         found
     }
@@ -210,7 +224,8 @@ impl<'a> Search<'a> {
             } else {
                 Rounded::ZERO
             };
-            bounds.guarantees.push(Entitled { queue, left, evicts_for });
+            let may_free_quota = bounds.headroom != Rounded::INFINITE;
+            bounds.guarantees.push(Entitled { queue, left, evicts_for, may_free_quota });
         }
         self.add_account(&mut bounds, accounting.tree()[queue].account);
         bounds
@@ -271,6 +286,9 @@ impl<'a> Search<'a> {
                 entitled
                     .evicts_for
                     .lower_to(&Rounded::up(&headroom.saturating_add(&account.leaving)));
+                entitled.may_free_quota |= account.leaving[ResourceId::SLOTS] > 0;
+            } else {
+                entitled.may_free_quota = true;
             }
         }
         if self.goal != (Goal::PassHolds { on_quota: true }) {
@@ -308,13 +326,15 @@ impl<'a> Search<'a> {
     }
 
     fn is_admitted(&self, needs: &Needs, bounds: &Bounds) -> bool {
-        let keeps_it = |(hold, spare): &(&BackfillHold, Rounded)| {
-            !needs.total.fits_in(spare) && self.binds(hold, needs, bounds)
-        };
         bounds.may_start
             && needs.may.start
             && needs.total.fits_in(&bounds.headroom)
-            && !bounds.quota_holds.iter().any(keeps_it)
+            && !self.is_quota_held(needs, bounds)
+    }
+
+    fn is_quota_held(&self, needs: &Needs, bounds: &Bounds) -> bool {
+        let mut holds = bounds.quota_holds.iter();
+        holds.any(|(hold, spare)| !needs.total.fits_in(spare) && self.binds(hold, needs, bounds))
     }
 
     fn holds_nodes(&self, needs: &Needs, bounds: &Bounds) -> bool {
@@ -344,7 +364,10 @@ impl<'a> Search<'a> {
 
     fn evicts(&self, needs: &Needs, bounds: &Bounds) -> bool {
         let reclaims = |entitled: &Entitled| {
-            entitled.left.may_cover(needs) && needs.total.fits_in(&entitled.evicts_for)
+            entitled.left.may_cover(needs)
+                && needs.total.fits_in(&entitled.evicts_for)
+                // A request that only a hold denies does not evict.
+                && (entitled.may_free_quota || !self.is_quota_held(needs, bounds))
         };
         let outranks = |(lowest, room): &(i32, Rounded)| {
             needs.first.0.priority() > *lowest && needs.total.fits_in(room)

@@ -54,6 +54,17 @@ impl<'a> HoldPlanner<'a> {
         let foreseen = match need {
             // Nothing is known to end, which spares a scan of the nodes.
             Need::Nodes if !any_stopping && accounting.running().ends().next().is_none() => None,
+            // Behind other holds its quota may never suffice, which its own accounts' ends show sooner than all.
+            Need::Nodes
+                if !self.forecast_behind_holds(Need::Quota).wait_only_for_quota(
+                    app.id,
+                    terms,
+                    &ask.total,
+                    &[],
+                ) =>
+            {
+                None
+            }
             Need::Nodes => forecast.wait_for_nodes(app.id, terms, ask),
             Need::Quota => {
                 forecast.wait_only_for_quota(app.id, terms, &ask.total, &accounts).then(Vec::new)
@@ -100,7 +111,10 @@ impl<'a> HoldPlanner<'a> {
     }
 
     fn forecast_behind_holds(&self, need: Need) -> Forecast<'a> {
-        let mut forecast = Forecast::new(self.accounting, self.node_cache, self.now);
+        let mut forecast = match need {
+            Need::Quota => Forecast::of_quota(self.accounting, self.node_cache, self.now),
+            Need::Nodes => Forecast::new(self.accounting, self.node_cache, self.now),
+        };
         if need == Need::Nodes {
             for assignment in self.holds.assignments() {
                 forecast.overlay.book(assignment);

@@ -9,6 +9,7 @@ pub(in crate::partition) mod nominations;
 pub(in crate::partition) mod recall;
 mod victims;
 
+use std::cell::OnceCell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -139,6 +140,7 @@ fn plan(
             requests,
             preferred: &preferred,
             search,
+            after_stops: &OnceCell::new(),
             spares_protected: false,
             now,
         }

@@ -56,6 +56,11 @@ impl<'a> ClusterOverlay<'a> {
         Self { node_cache, base, affinity, changed: FxHashMap::default() }
     }
 
+    /// For a base in which the same tasks count for the rules.
+    pub fn rebased(self, base: Base<'a>) -> Self {
+        Self { base, ..self }
+    }
+
     /// The nodes as they are now, without what some holds keep.
     pub fn unheld(node_cache: &'a NodeCache, spares: &Spares) -> Self {
         let mut overlay = Self::new(node_cache, Base::Now);

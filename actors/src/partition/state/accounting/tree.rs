@@ -203,3 +203,24 @@ impl IndexMut<QueueId> for QueueTree {
         self.queues[queue.index()].as_mut().expect("the queue exists")
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::Cause;
+    use crate::partition::state::fixture::{Nodes, Queues, queue, shape};
+
+    #[test]
+    fn the_last_end_in_a_queue_that_is_then_removed_still_changes_its_parents_rank() {
+        let (parent, leaf) = (QueueId(1), QueueId(2));
+        let mut queues = Queues::with_leaves(vec![queue("root.a")]);
+        queues.accounting.configure_queue(leaf, Some(parent), Arc::new(queue("root.a.x")));
+        let app = queues.open(leaf.0, |_| {});
+        let task = queues.run(&app, Nodes::of(&[1]).occupy(0, shape(1)));
+        queues.accounting.take_changes();
+        queues.accounting.end_task(task, Cause::Finished);
+        queues.accounting.close_if_idle(app.id);
+        queues.accounting.remove_queue(leaf);
+        assert!(queues.accounting.take_changes().leaves.contains(&parent));
+    }
+}

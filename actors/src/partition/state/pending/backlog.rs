@@ -33,6 +33,8 @@ pub(in crate::partition) struct QueueBacklog {
     denied: Option<Denied>,
     /// Its parent, and its rank there.
     filed: Option<(QueueId, QueueRank)>,
+    /// Counts the changes here and below.
+    pub version: u64,
 }
 
 /// What a chain's limits, or a leaf's own maximum, keep from starting. Searches pass over that until one
@@ -219,7 +221,8 @@ impl Backlog {
         let stale = self.stale_chains.iter().map(|id| self.chains[id].leaf);
         let due = changed.chain(stale).chain(self.stale_queues.iter().copied());
         let filed_in = |&id: &QueueId| self.queue(id)?.filed.map(|(parent, _)| parent);
-        let above = |id: &QueueId| tree.contains(*id).then(|| tree[*id].parent).unwrap_or(filed_in(id));
+        let above =
+            |id: &QueueId| tree.contains(*id).then(|| tree[*id].parent).unwrap_or(filed_in(id));
         let due: FxHashSet<_> = due.flat_map(|id| std::iter::successors(Some(id), above)).collect();
         (0..).map(QueueId).zip(&self.queues).find_map(|(id, queue)| {
             let (_, rank) = queue.filed.filter(|_| !due.contains(&id))?;
@@ -236,6 +239,7 @@ impl Backlog {
         let needs = is_waiting.then(|| self.needs_of(accounting, id, now)).flatten();
         let new = needs.map(|needs| ((accounting.queue_rank(id), id), needs));
         let filed = parent.zip(new).map(|(parent, ((rank, _), _))| (parent, rank));
+        self.queue_mut(id).version += 1;
         let mut old = std::mem::replace(&mut self.queue_mut(id).filed, filed);
         // The queue may have been removed, and its id be another's by now.
         if let Some((above, rank)) = old.take_if(|(above, _)| Some(*above) != parent) {

@@ -46,6 +46,7 @@ impl PreemptionPlanner<'_> {
             .affinity_index()
             .label_index()
             .members(domain)
+            .filter(|&node| self.search.takes_surveyed || self.search.is_unsurveyed(node))
             .flat_map(|node| self.candidates_on(node))
         {
             candidate.tasks().for_each(|task| stripped.remove(task));

@@ -54,6 +54,7 @@ mod tests {
                 requests: class.first(),
                 preferred: &[],
                 search,
+                after_stops: &Default::default(),
                 spares_protected: false,
                 now,
             }

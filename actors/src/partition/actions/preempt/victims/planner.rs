@@ -15,7 +15,7 @@ use super::strategies::{PreemptionRequest, Strategy};
 use crate::model::{AppId, Misfit, NodeId, ResourceId, Resources, RunningTaskId, Shape, Time};
 use crate::partition::checks::filter::Unfit;
 use crate::partition::checks::{admission, filter};
-use crate::partition::placement::overlay::{Base, ClusterOverlay};
+use crate::partition::placement::overlay::ClusterOverlay;
 use crate::partition::state::{
     AccountId, Accounting, Ask, Assignment, Assignments, ChainId, NodeCache, Pins, Support,
 };
@@ -108,7 +108,7 @@ impl<'a> PreemptionPlanner<'a> {
             strategy,
             spares_protected: request.spares_protected,
             now,
-            overlay: ClusterOverlay::new(node_cache, Base::AfterStops(accounting.running())),
+            overlay: request.after_stops().clone(),
             assignments,
             victims,
             evicted,

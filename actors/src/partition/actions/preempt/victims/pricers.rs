@@ -216,4 +216,11 @@ impl Pricer for QuotaPricer<'_, '_> {
         let may_free = victims.largest.get(self.resource) > 0 || victims.has_gangs;
         may_free.then(|| Price { cost: planner.least_cost(victims, 1), ..Price::default() })
     }
+
+    fn confinement(&self) -> Option<Vec<NodeId>> {
+        let search = self.planner.search;
+        let is_inner = search.is_inner(&self.planner.accounting.accounts()[self.account]);
+        (is_inner && search.takes_surveyed && search.has_few_own_nodes())
+            .then(|| search.own_nodes().collect())
+    }
 }

@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use super::failures::Failures;
 use super::prices::{KeptPrices, PricesKey};
 use super::rights::{PreemptionRights, Scope, VictimQueue};
-use crate::model::{NodeId, QueueId, Time};
-use crate::partition::state::{Accounting, VictimSurvey};
+use crate::model::{Allocation, NodeId, QueueId, Time};
+use crate::partition::state::{Accounting, QuotaAccount, VictimSurvey};
 
 /// A leaf that runs on at most one node in so many is searched by the list of its nodes.
 const SPARSE_LEAF_RATIO: usize = 8;
@@ -135,6 +135,38 @@ impl VictimSearch<'_> {
         });
         self.last_victim_queue.set(found.or(self.last_victim_queue.get()));
         found.is_some()
+    }
+
+    /// Whether the account counts no task of another leaf that these rights could take.
+    pub(super) fn is_inner(&self, account: &QuotaAccount) -> bool {
+        let tree = self.accounting.tree();
+        self.rights.guarantee.is_none_or(|entitled| tree.is_within(account.queue, entitled))
+    }
+
+    /// The nodes on which its priority may take tasks.
+    pub(super) fn own_nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.rights
+            .priority
+            .and(self.survey.nodes_of(self.rights.leaf))
+            .into_iter()
+            .flatten()
+            .copied()
+    }
+
+    /// Whether those are few enough to be searched one by one.
+    pub(super) fn has_few_own_nodes(&self) -> bool {
+        self.own_nodes().nth(self.survey.node_count() / SPARSE_LEAF_RATIO).is_none()
+    }
+
+    /// The tasks of its own leaf that have a lower priority, and have not been told to stop.
+    pub(super) fn outranked_tasks(&self) -> impl Iterator<Item = &Allocation> {
+        let running = self.own_nodes().flat_map(|node| self.accounting.running().on(node));
+        running.filter(|(_, task)| !task.stopping).map(|(_, task)| &*task.allocation).filter(
+            |task| {
+                task.app.queue_id == self.rights.leaf
+                    && Some(task.app.request.priority) < self.rights.priority
+            },
+        )
     }
 
     pub(super) fn unsurveyed_nodes(&self) -> impl Iterator<Item = NodeId> {

@@ -1,14 +1,14 @@
 //! The strategies for a plan. Victims are chosen greedily, task by task, and each further strategy
 //! mends one way in which that can miss a plan or a cheaper one.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::cmp::Reverse;
 use std::sync::Arc;
 
 use super::failures::{RequestKey, Shortfall};
 use super::planner::{Plan, PreemptionPlanner};
 use super::search::VictimSearch;
-use crate::model::{Shape, Time, UNLIMITED};
+use crate::model::{Allocation, Resources, Shape, Time, UNLIMITED};
 use crate::partition::checks::admission;
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::placement::{tiers, topology};
@@ -52,12 +52,13 @@ pub(in crate::partition::actions::preempt) struct PreemptionRequest<'a> {
     /// Each task's own shape, if any has a locality preference.
     pub preferred: &'a [&'a Shape],
     pub search: &'a VictimSearch<'a>,
+    pub after_stops: &'a OnceCell<ClusterOverlay<'a>>,
     /// Whether it leaves the tasks with `preemptible = false` alone.
     pub spares_protected: bool,
     pub now: Time,
 }
 
-impl PreemptionRequest<'_> {
+impl<'a> PreemptionRequest<'a> {
     pub fn plan(self) -> Option<Plan> {
         if !self.is_worth_planning() {
             return None;
@@ -92,7 +93,28 @@ impl PreemptionRequest<'_> {
             return false;
         }
         failures.found_no_victim_queue = !search.has_victim_queue();
-        !failures.found_no_victim_queue
+        !failures.found_no_victim_queue && self.may_clear_inner_quotas()
+    }
+
+    /// False if it passes a maximum that only its own leaf's tasks could clear, by more than those that it
+    /// outranks have. No choice of nodes changes that.
+    fn may_clear_inner_quotas(self) -> bool {
+        let Self { accounting, class, search, .. } = self;
+        let accounts = accounting.accounts().of(class.terms.chain);
+        let mut inner = accounts.filter(|(_, account)| search.is_inner(account));
+        inner.all(|(id, account)| {
+            let mut staying = account.used.saturating_sub(&account.leaving);
+            let fits =
+                |used: &Resources| admission::fits_with(account, &class.ask.total, |r| used[r]);
+            let is_charged = |task: &&Allocation| {
+                accounting.accounts().charges(accounting.app(task.app.id).chain, id)
+            };
+            fits(&staying)
+                || search.outranked_tasks().filter(is_charged).any(|task| {
+                    task.shape.demand.take_from(&mut staying);
+                    fits(&staying)
+                })
+        })
     }
 
     /// `None` if its plan may depend on its app: on its tasks that run, or on the nodes that it prefers.
@@ -140,14 +162,38 @@ impl PreemptionRequest<'_> {
 
     fn plan_in_best_domain(self) -> Option<Plan> {
         let Self { accounting, node_cache, class, .. } = self;
-        let mut spacious = ClusterOverlay::new(node_cache, Base::Vacated(accounting.running()));
+        let mut spacious = self.after_stops().clone().rebased(Base::Vacated(accounting.running()));
         // What keeps the request out may be among the victims.
         spacious.affinity = spacious.affinity.without_obstacles();
         let domain_choices =
             spacious.domain_choices(&class.ask, node_cache.nodes().map(|node| node.id));
-        let plans = domain_choices.iter().filter_map(|pins| self.plan_at(pins));
+        let plans = self.within_reach(&domain_choices).filter_map(|pins| self.plan_at(pins));
         let cheapest = plans.min_by_key(|plan| self.rank(plan))?;
         self.in_larger_domain(&cheapest, domain_choices).or(Some(cheapest))
+    }
+
+    /// The nodes as every plan finds them.
+    pub(super) fn after_stops(self) -> &'a ClusterOverlay<'a> {
+        let base = Base::AfterStops(self.accounting.running());
+        self.after_stops.get_or_init(|| ClusterOverlay::new(self.node_cache, base))
+    }
+
+    /// Where it has victims on few nodes, most domains cannot take a gang. Those get no plan of their own.
+    fn within_reach(self, choices: &[Pins]) -> impl Iterator<Item = &Pins> {
+        let kinds = &self.class.ask.kinds;
+        let is_narrow = choices.len() > 1 && kinds.len() == 1 && !self.search.takes_surveyed;
+        let planner = is_narrow.then(|| {
+            let mut planner = PreemptionPlanner::new(self, Strategy::Cheapest, Pins::new());
+            planner.overlay.affinity = planner.overlay.affinity.clone().without_obstacles();
+            planner
+        });
+        let (shape, count) = &kinds[0];
+        choices.iter().filter(move |pins| {
+            let narrowed = planner.as_ref().zip(pins.first());
+            narrowed.is_none_or(|(planner, &(_, domain))| {
+                planner.reach(shape, domain, *count) == *count
+            })
+        })
     }
 
     fn rank(self, plan: &Plan) -> (Cost, usize) {
