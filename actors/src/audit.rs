@@ -29,6 +29,8 @@ pub(crate) struct PartitionReport {
     pub accounts: Vec<QuotaReport>,
     pub co_owners: FxHashMap<AppId, CoOwners>,
     pub waiting: FxHashMap<AppId, u64>,
+    /// What each user of a `fair` leaf is charged there.
+    pub shares: Vec<(LimitName, Resources)>,
     pub bookings: Vec<Booking>,
     pub running_tasks: usize,
     pub capacity: Resources,
@@ -210,8 +212,14 @@ impl Reports {
             stopping.then(|| shape.demand.add_to(&mut sums.leaving));
         }
         let mut totals: FxHashMap<(QueuePath, Scope), [(Loans, u32); 2]> = FxHashMap::default();
+        let mut shares: FxHashMap<LimitName, Resources> = FxHashMap::default();
         for AppReport { app, .. } in &self.apps {
             let Some(sums) = by_app.get(&app.id) else { continue };
+            if !self.partition.shares.is_empty() {
+                let scope = Scope::User(app.request.owner.user.clone());
+                let used = shares.entry(LimitName { queue: app.queue.clone(), scope }).or_default();
+                *used = used.saturating_add(&sums[0].used);
+            }
             let namespace = app.request.namespace().map(|name| Scope::Namespace(name.into()));
             let mut scopes: FxHashSet<_> = namespace.into_iter().chain([Scope::Queue]).collect();
             let co_owners = self.partition.co_owners.get(&app.id).into_iter().flatten();
@@ -230,6 +238,14 @@ impl Reports {
                     }
                 }
             }
+        }
+        for (name, kept) in &self.partition.shares {
+            agree(
+                "a user's share",
+                name.queue.as_str(),
+                kept,
+                &shares.remove(name).unwrap_or_default(),
+            )?;
         }
         self.partition.accounts.iter().try_for_each(|kept| {
             let name = kept.name.clone();

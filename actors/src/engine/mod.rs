@@ -26,15 +26,19 @@ pub use self::scheduler::Scheduler;
 pub use self::storage::Storage;
 use crate::audit::AuditError;
 use crate::model::{
-    Blocker, Command, Config, DecisionKind, Event, Explanation, NominatedTask, Receipt, Refusal,
-    TaskId, Time, Work,
+    Blocker, Command, Config, DecisionKind, Event, Explanation, NominatedTask, Reading, Receipt,
+    Refusal, Standing, TaskId, Time, Work,
 };
+use crate::partition::Partition;
 use crate::registry::Registry;
 use crate::runtime::Shared;
 
 /// A step is expected to be small if its input has at most this many entries, and the last step had
 /// at most this many events. A wrong guess costs one step the help of the Nodes' threads.
 const SMALL_STEP_MAX: usize = 128;
+
+/// Each configured partition's name, with its answer.
+pub type ByPartition<T> = Vec<(Arc<str>, Vec<T>)>;
 
 /// The scheduler on the caller's thread. Its calls block, so it cannot be used in an async task.
 #[derive(Debug)]
@@ -125,6 +129,25 @@ impl Engine {
         let partitions = 0..self.actors.round_requests().count();
         partitions
             .flat_map(|partition| self.actors.ask(partition, |state, _| state.nominated_tasks()))
+            .collect()
+    }
+
+    /// By partition: every queue, each user of a `fair` leaf, and each user and group that has a budget and
+    /// has used any of it or has an app.
+    pub fn standings(&mut self) -> ByPartition<Standing> {
+        self.ask_each(Partition::standings)
+    }
+
+    /// By partition, every meter as of now. With these, another scheduler can carry on.
+    pub fn readings(&mut self) -> ByPartition<Reading> {
+        self.ask_each(Partition::readings)
+    }
+
+    fn ask_each<T: Send + 'static>(&mut self, question: fn(&Partition) -> T) -> Vec<(Arc<str>, T)> {
+        let partitions = self.registry.configured_partitions().to_vec();
+        partitions
+            .into_iter()
+            .map(|(name, number)| (name, self.actors.ask(number, move |state, _| question(state))))
             .collect()
     }
 

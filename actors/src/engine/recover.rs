@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Engine;
 use super::actors::ActorSystem;
-use crate::messages::{ToPartition, ToQueue};
+use crate::messages::{PartitionChange, ToPartition, ToQueue};
 use crate::model::{Config, Event, Time};
 use crate::recovery::{Record, RecoveryError};
 use crate::registry::{Handover, Registry, Replay};
@@ -24,8 +24,15 @@ impl Engine {
         let mut registry = Registry::new(config.clone());
         let mut replay = Replay::new(&mut registry);
         records.into_iter().try_for_each(|record| replay.take(record))?;
-        let Handover { mut setting, recovered_queues, adoptions, mut resumption, last, latest } =
-            replay.finish()?;
+        let Handover {
+            mut setting,
+            recovered_queues,
+            readings,
+            adoptions,
+            mut resumption,
+            last,
+            latest,
+        } = replay.finish()?;
 
         let shared = Arc::<Shared>::default();
         shared.now.store(now.max(latest));
@@ -39,6 +46,10 @@ impl Engine {
             actors.router(partition).to_queue(queue, ToQueue::Recovered(Box::new(recovered)));
         }
         actors.wait();
+        for (partition, readings) in readings {
+            let change = PartitionChange::Meters(readings);
+            actors.router(partition).to_partition(ToPartition::Change(change));
+        }
         adoptions.into_iter().for_each(|(partition, tasks)| {
             actors.router(partition).to_partition(ToPartition::Adopt(tasks))
         });

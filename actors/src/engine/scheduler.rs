@@ -12,11 +12,11 @@ use super::committer::{Answer, Committer, Step};
 use super::inbox::Inbox;
 use super::intake::Intake;
 use super::storage::{Storage, await_answer};
-use super::{BlockersQuery, Engine, ExplainQuery, Fork, Query};
+use super::{BlockersQuery, ByPartition, Engine, ExplainQuery, Fork, Query};
 use crate::audit::AuditError;
 use crate::model::{
-    Blocker, Command, Config, Event, Explanation, Fault, NominatedTask, Receipt, Refusal, TaskId,
-    Time,
+    Blocker, Command, Config, Event, Explanation, Fault, NominatedTask, Reading, Receipt, Refusal,
+    Standing, TaskId, Time,
 };
 use crate::recovery::{Record, RecoveryError};
 use crate::registry::{Footprint, NEW_ACTOR_SIZE, Registry};
@@ -141,6 +141,16 @@ impl Scheduler {
     pub fn nominated_tasks(&self) -> impl Future<Output = Vec<NominatedTask>> + use<> {
         let answer = self.query(Box::new(Engine::nominated_tasks));
         async { answer.await.unwrap_or_default() }
+    }
+
+    /// See [`Engine::standings`].
+    pub fn standings(&self) -> impl Future<Output = Result<ByPartition<Standing>, Fault>> + use<> {
+        self.query(Box::new(Engine::standings))
+    }
+
+    /// See [`Engine::readings`].
+    pub fn readings(&self) -> impl Future<Output = Result<ByPartition<Reading>, Fault>> + use<> {
+        self.query(Box::new(Engine::readings))
     }
 
     /// As [`Engine::blockers`], while scheduling goes on.

@@ -5,9 +5,9 @@ use std::time::Duration;
 
 use super::Inspection;
 use crate::model::{
-    Allocation, App, AppId, Cause, CoOwners, Contention, Delay, GangRole, GangTerms, LaunchScope,
-    Node, NodeId, NodePolicy, Pause, Protection, QueueConfig, QueueId, Quota, Resources, Retry,
-    Seq, Shape, TaskAttempt, TaskId, TaskRange, Time, Usage,
+    Allocation, App, AppId, Calendar, Cause, CoOwners, Contention, Delay, FairShare, GangRole,
+    GangTerms, LaunchScope, Node, NodeId, NodePolicy, Pause, Protection, QueueConfig, QueueId,
+    Quota, Reading, Resources, Retry, Seq, Shape, TaskAttempt, TaskId, TaskRange, Time, Usage,
 };
 
 pub(crate) enum ToPartition {
@@ -120,6 +120,7 @@ pub(crate) enum PartitionChange {
         users: CoOwners,
     },
     NamespaceQuotas(Vec<(Arc<str>, Quota)>),
+    Meters(Vec<Reading>),
     Suspend {
         node: NodeId,
         suspended: bool,
@@ -138,6 +139,8 @@ pub(crate) enum PartitionChange {
         contention: Contention,
         node_policy: NodePolicy,
         delay: Option<Delay>,
+        fair_share: FairShare,
+        calendar: Calendar,
     },
 }
 

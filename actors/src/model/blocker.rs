@@ -2,14 +2,17 @@
 
 use std::sync::Arc;
 
-use super::{LimitName, Locality, Obstacle, RESOURCES_MAX, Remaining, ResourceId, Time};
+use super::{Balance, LimitName, Locality, Obstacle, RESOURCES_MAX, Remaining, ResourceId, Time};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Blocker {
     /// The request would pass this maximum.
     Max { limit: LimitName, resource: ResourceId, asked: i64, used: i64, max: i64 },
     /// The app runs nothing yet, and as many apps run as the limit allows.
     MaxApps { limit: LimitName, running: u32, max: u32 },
+    /// Too little is left of a budget. `needed` is the request's amount times its time limit, and without a
+    /// limit it needs only that anything is left. If that is more than the whole budget, no renewal helps.
+    Budget { limit: LimitName, balance: Balance, needed: Option<f64> },
     /// The request fits under this maximum, but the quota is held for one further ahead.
     QuotaHeld { limit: LimitName, holder: Holder },
     /// No node fits the task. The census is left out where one question about many apps would

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::{
     App, AppId, AppRequest, CoOwners, Config, GangRequest, Incident, LaunchScope, Measurement,
-    MemberRequest, NodeRequest, Quota, Resources, Seq, TaskGroup, TaskId, Time, Usage,
+    MemberRequest, NodeRequest, Quota, Reading, Resources, Seq, TaskGroup, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -56,7 +56,7 @@ pub enum Command {
     Report(Vec<TaskEnd>),
     /// Samples of what nodes and their tasks use. They are not stored, and no event tells of them.
     Measure(Vec<Measurement>),
-    /// This and the next seven are for a cluster that keeps its own state. They are not stored.
+    /// This and the next nine are for a cluster that keeps its own state. They are not stored.
     ///
     /// Gives an open app a task that runs already. It is logged as placed, and no quota or rule is
     /// checked. If its node leaves in the same step, it waits.
@@ -101,6 +101,12 @@ pub enum Command {
     SetNamespaceQuotas {
         partition: Arc<str>,
         quotas: Vec<(Arc<str>, Quota)>,
+    },
+    /// Takes up the [readings](crate::Engine::readings) of an earlier scheduler, before any task is adopted.
+    /// Adopted tasks then count from the time of the reading.
+    RestoreMeters {
+        partition: Arc<str>,
+        readings: Vec<Reading>,
     },
     /// Refuses the command if a name in it has passed to a new app since the caller's right to
     /// these apps was checked.

@@ -3,13 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Delay, Overcommit, PlacementRule, QueueConfig, QueuePath, ResourceId, ResourceSet};
+use super::{
+    Calendar, Delay, FairShare, Overcommit, PlacementRule, QueueConfig, QueuePath, ResourceId,
+    ResourceSet,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Config {
     pub tuning: Tuning,
     /// The resources that come as devices.
     pub device_kinds: ResourceSet,
+    pub calendar: Calendar,
     pub partitions: Vec<PartitionConfig>,
 }
 
@@ -18,6 +22,7 @@ impl Default for Config {
         Self {
             tuning: Tuning::default(),
             device_kinds: ResourceSet::EMPTY.with(ResourceId::GPU),
+            calendar: Calendar::default(),
             partitions: vec![PartitionConfig::new(PartitionConfig::DEFAULT_NAME, vec![])],
         }
     }
@@ -90,6 +95,7 @@ pub struct PartitionConfig {
     pub name: Arc<str>,
     pub node_policy: NodePolicy,
     pub contention: Contention,
+    pub fair_share: FairShare,
     /// The locality delay of apps that name none. `policy::delay::DEFAULT` if `None`.
     pub delay: Option<Delay>,
     pub overcommit: Overcommit,
@@ -132,6 +138,7 @@ impl PartitionConfig {
             name: name.into(),
             node_policy,
             contention,
+            fair_share: FairShare::default(),
             delay,
             overcommit,
             placement,

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{
     AcceptedGroup, App, AppId, AppOutcome, Cause, Config, Devices, Disposition, Incident, Locality,
-    Node, QueueConfig, QueueOrigin, QueuePath, ResourceId, Resources, Retry, Seq, Shape, TaskId,
-    Time, Usage,
+    Node, QueueConfig, QueueOrigin, QueuePath, Reading, ResourceId, Resources, Retry, Seq, Shape,
+    TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -67,6 +67,12 @@ pub enum Event {
     },
     /// The events for its queues follow.
     Reloaded(Arc<Config>),
+    /// Comes in every step that changes what these meters count, so the latest of each is all that a
+    /// restart needs.
+    Metered {
+        partition: Arc<str>,
+        readings: Vec<Reading>,
+    },
     /// The new totals of a queue's own apps. A leaf that a reload made a parent may still have some.
     QueueChanged {
         partition: Arc<str>,

@@ -49,16 +49,19 @@ pub struct Occupant {
     pub used: Resources,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct QueuePosition {
     /// The app's position among the waiting apps of its leaf, from 1.
     pub position: u32,
     pub waiting_apps: u32,
     /// The queues with waiting work whose turn comes before its leaf's or an ancestor's.
     pub queues_ahead: Vec<QueuePath>,
+    /// The [past share](super::Standing::past_share) of its leaf, and in a `fair` leaf that of its user there.
+    pub past_share: f64,
+    pub user_past_share: Option<f64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Remedy {
     RaiseMax {
         limit: LimitName,
@@ -68,6 +71,17 @@ pub enum Remedy {
     RaiseMaxApps {
         limit: LimitName,
         to: u32,
+    },
+    /// The budget has this much of the resource, in base units times seconds.
+    RaiseBudget {
+        limit: LimitName,
+        resource: ResourceId,
+        to: f64,
+    },
+    /// The budget's next period begins.
+    AwaitRenewal {
+        limit: LimitName,
+        at: Time,
     },
     /// This many of the apps that count towards the limit end.
     EndApps {
@@ -100,7 +114,7 @@ pub enum Remedy {
     },
     /// Capacity frees or joins for so many tasks of each of these sizes, on the nodes that they require.
     AddCapacity(Vec<(u32, Resources, Option<Selector>)>),
-    /// The app has a time limit this short, and so ends before the holder starts.
+    /// The app has a time limit this short, and so ends before the holder starts, or fits in the budget.
     LimitTime {
         at_most: Duration,
     },

@@ -3,6 +3,7 @@
 mod app;
 mod attempt;
 mod blocker;
+mod budget;
 mod command;
 mod config;
 mod constraints;
@@ -18,6 +19,7 @@ mod node_resources;
 mod node_set;
 mod open_gang;
 mod overcommit;
+mod past_use;
 mod placement;
 mod queue;
 mod queue_path;
@@ -35,6 +37,7 @@ pub use app::{
 };
 pub(crate) use attempt::{Retry, RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
 pub use blocker::{Blocker, Holder, NodeCensus};
+pub use budget::{Budget, Calendar, Period};
 pub use command::{
     Command, ExternalTaskRequest, ManagedTasks, Outcome, Pause, Protection, Receipt, TaskEnd,
     TaskRequest,
@@ -62,6 +65,7 @@ pub use node_set::NodeSet;
 pub use open_gang::{GangGroup, GangRequest, GangTimeouts, MemberRequest};
 pub(crate) use open_gang::{GangRole, GangTerms};
 pub use overcommit::{Measurement, NoLoan, Overcommit, Usage};
+pub use past_use::{Balance, FairShare, Reading, ResourceTime, Standing};
 pub use placement::{GroupChoice, PlacementRule, QueueSource};
 pub use queue::{AppOrder, Limit, LimitName, People, QueueConfig, QueueOrigin, Scope};
 pub use queue_path::QueuePath;

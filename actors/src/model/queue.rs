@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Identity, QueuePath, Quota};
+use super::{Budget, Identity, QueuePath, Quota};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct QueueConfig {
@@ -15,6 +15,8 @@ pub struct QueueConfig {
     pub priority: i32,
     /// Apps here and below that may run at once.
     pub max_apps: Option<u32>,
+    /// For the tasks here and below.
+    pub budget: Option<Budget>,
     pub limits: Vec<Limit>,
     /// Who may submit here and below. Where no queue on the way to root has a list, everyone may.
     pub submit: Option<People>,
@@ -42,6 +44,7 @@ impl QueueConfig {
             weight: 1.0,
             priority: 0,
             max_apps: None,
+            budget: None,
             limits: Vec::new(),
             submit: None,
             admin: People::default(),
@@ -70,7 +73,7 @@ pub enum QueueOrigin {
 pub enum AppOrder {
     #[default]
     Fifo,
-    /// The lowest dominant share first.
+    /// The user with the lowest dominant share first, and then that user's app with the lowest.
     Fair,
     /// The one that has waited most for its predicted length first.
     Responsive,
@@ -97,11 +100,12 @@ impl People {
 
 /// Caps each listed user, and each listed group's members together, in a queue and below it.
 /// [`People::ANY`] stands for those that no limit of the queue names.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Limit {
     pub people: People,
     pub max: Quota,
     pub max_apps: Option<u32>,
+    pub budget: Option<Budget>,
 }
 
 /// Whose use a maximum counts.
@@ -115,7 +119,7 @@ pub enum Scope {
 }
 
 /// One maximum: a queue's own, or its limit on one user, group or namespace.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct LimitName {
     pub queue: QueuePath,
     pub scope: Scope,

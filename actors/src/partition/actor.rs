@@ -14,7 +14,7 @@ use super::state::Partition;
 use super::{input, round};
 use crate::audit::AuditReport;
 use crate::messages::{Decided, Inspection, Measured, RoundRequest, ToBatcher, ToPartition};
-use crate::model::Time;
+use crate::model::{Event, Time};
 use crate::runtime::{Envelope, Router};
 
 /// From the engine, between steps. It sends its own answer.
@@ -23,6 +23,7 @@ pub(crate) struct Question(pub Box<Query>);
 type Query = dyn FnOnce(&Partition, Time) + Send;
 
 pub(crate) struct PartitionActor {
+    name: Arc<str>,
     state: Partition,
     router: Arc<Router>,
     placements: Counter,
@@ -42,7 +43,7 @@ impl PartitionActor {
         let labels = [("partition", name.to_owned())];
         let placements = metrics::counter!(PLACEMENTS, &labels);
         let round_seconds = metrics::histogram!(ROUND_SECONDS, &labels);
-        Self { state, router, placements, round_seconds }
+        Self { name: name.into(), state, router, placements, round_seconds }
     }
 
     fn inspect(&self, inspection: Inspection, now: Time) {
@@ -75,6 +76,7 @@ impl Handler<Envelope<ToPartition>> for PartitionActor {
 
     fn handle(&mut self, envelope: Envelope<ToPartition>, _: &mut Context<Self>) {
         let now = self.router.now();
+        self.state.accounting.set_time(now);
         match envelope.body {
             ToPartition::Offers(offers) => {
                 for offer in offers {
@@ -114,6 +116,12 @@ impl Handler<Envelope<ToPartition>> for PartitionActor {
             }
             ToPartition::Inspect(inspection) => return self.inspect(inspection, now),
         }
+        let readings = self.state.accounting.take_readings();
+        if !readings.is_empty() {
+            self.router
+                .events_out()
+                .record([Event::Metered { partition: Arc::clone(&self.name), readings }]);
+        }
         self.publish_round_request();
     }
 }
@@ -122,6 +130,8 @@ impl Handler<Envelope<Question>> for PartitionActor {
     type Result = ();
 
     fn handle(&mut self, envelope: Envelope<Question>, _: &mut Context<Self>) {
-        envelope.body.0(&self.state, self.router.now());
+        let now = self.router.now();
+        self.state.accounting.set_time(now);
+        envelope.body.0(&self.state, now);
     }
 }

@@ -50,10 +50,19 @@ pub(super) fn audit_report(state: &Partition, now: Time) -> PartitionReport {
     let nominated = bookings
         .iter()
         .map(|assignment| (&*assignment.shape, assignment.node, Occupancy::Nominated));
+    let accounts = || state.accounting.accounts().iter();
+    let misranked_user = state
+        .pending
+        .user_shares()
+        .find(|&(_, user, share)| share != state.accounting.user_share(user, &Resources::ZERO));
     PartitionReport {
         misbooked: state.claims.misbooked_node(&state.node_cache),
         miscounted: !state.node_cache.affinity_index().agree_with(running.chain(nominated)),
-        accounts: state.accounting.accounts().iter().map(account).collect(),
+        accounts: accounts().filter(|one| !one.is_for_share).map(account).collect(),
+        shares: accounts()
+            .filter(|one| one.is_for_share)
+            .map(|one| (one.name.clone(), one.used))
+            .collect(),
         co_owners: state.accounting.accounts().co_owners().clone(),
         waiting,
         bookings,
@@ -67,6 +76,7 @@ pub(super) fn audit_report(state: &Partition, now: Time) -> PartitionReport {
             .pending
             .backlog()
             .misranked(&state.accounting, state.accounting.changed_queues())
+            .or(misranked_user.map(|(leaf, ..)| leaf))
             .filter(|_| settled)
             .map(|queue| state.accounting.tree()[queue].config.path.clone()),
         overlooked: overlooked.map(|class| class.first().app.id),

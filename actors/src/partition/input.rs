@@ -91,6 +91,7 @@ pub(super) fn task_ended(state: &mut Partition, attempt: &TaskAttempt, cause: Ca
     if attempt.shape.affinity_terms.is_some()
         || state.preemptions.any_nominated()
         || state.pending.any_awaits_loans()
+        || attempt.app.request.time_limit.is_some() && state.accounting.accounts().has_any_budget()
     {
         state.note_node_freed(attempt.node.id);
     }
@@ -180,7 +181,13 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange) {
             }
         }
         PartitionChange::NamespaceQuotas(quotas) => set_namespace_quotas(state, quotas),
-        PartitionChange::Rules { contention, node_policy, delay } => {
+        PartitionChange::Meters(readings) => {
+            state.accounting.restore_meters(readings);
+            state.accounting.set_capacity(state.node_cache.capacity());
+            reopen_accounts(state);
+        }
+        PartitionChange::Rules { contention, node_policy, delay, fair_share, calendar } => {
+            state.accounting.set_fair_share(fair_share, calendar);
             (state.contention, state.delay) = (contention, delay);
             state.claims.set_policy(&state.node_cache, node_policy);
             state.idle.forget_searches();
@@ -209,10 +216,12 @@ fn set_namespace_quotas(state: &mut Partition, quotas: Vec<(Arc<str>, Quota)>) {
 
 /// Every account gets a new id, so no hold or parked class may keep an old one.
 fn reopen_accounts(state: &mut Partition) {
-    state.accounting.reopen();
+    let nominated = state.preemptions.nominations().iter().map(|(_, one)| &one.request);
+    state.accounting.reopen(nominated.map(|request| (&*request.app, &request.ask.total)));
     state.release_all_holds();
     state.pending.wake_all();
     state.refresh_all_pending(|_| true);
+    state.refresh_users();
     state.retry.note(RetryReason::NodesOrConfig);
 }
 
@@ -240,6 +249,7 @@ pub(super) fn adopt(
         attempts.push(TaskAttempt { placement, running_task, node_id, allocation });
     }
     state.accounting.recount_gang(&app, &counted);
+    state.refresh_pending(app.id);
     attempts
 }
 

@@ -241,6 +241,9 @@ fn contend(
     {
         return Turn::Taken;
     }
+    if let Miss::Denied(denial) = miss {
+        denial.renews_at().inspect(|&at| state.await_renewal(at));
+    }
     let mut blocked_on = miss.blocked_on();
     if miss.may_contend()
         && delay_elapsed(state, &state.pending[id], round.now, &mut Alarm::default())

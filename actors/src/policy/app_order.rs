@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::Score;
+use super::queue_order::PastShare;
+use super::{RoundedScore, Score};
 use crate::model::{App, AppId};
 
 /// Added to both the wait and the predicted length, so that very short apps do not swamp the order.
@@ -16,19 +17,50 @@ const AGED_AFTER: Duration = Duration::from_secs(36 * 3600);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Rank {
     priority: Reverse<i32>,
+    user: UserRank,
     score: Score,
     pub app: AppId,
+}
+
+/// Orders the users of a `fair` leaf. The default is first, and is that of every app elsewhere.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct UserRank {
+    pub share: UserShare,
+    /// The number of the user's oldest waiting app.
+    pub oldest: u64,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct UserShare {
+    blended: RoundedScore,
+    past: RoundedScore,
+}
+
+impl UserShare {
+    pub fn new(present: Score, past: PastShare) -> Self {
+        let (blended, past) = past.blend(present, 1.0);
+        Self { blended: RoundedScore::new(blended.value()), past }
+    }
 }
 
 impl Rank {
     /// The score is [`Score::FIRST`] for `fifo`, the app's dominant share for `fair`, and
     /// [`responsiveness`] for `responsive`.
     pub fn new(app: &App, score: Score) -> Self {
-        Self { priority: Reverse(app.request.priority), score, app: app.id }
+        Self {
+            priority: Reverse(app.request.priority),
+            user: UserRank::default(),
+            score,
+            app: app.id,
+        }
     }
 
     pub fn with_score(self, score: Score) -> Self {
         Self { score, ..self }
+    }
+
+    pub fn with_user(self, user: UserRank) -> Self {
+        Self { user, ..self }
     }
 
     pub fn priority(self) -> i32 {

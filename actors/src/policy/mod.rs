@@ -5,6 +5,7 @@ pub mod delay;
 pub mod fragmentation;
 pub mod gang_search;
 pub mod limits;
+pub mod meter;
 pub mod node_score;
 pub mod patience;
 pub mod peak;
@@ -15,4 +16,4 @@ pub mod run_length;
 mod score;
 pub mod victims;
 
-pub use score::Score;
+pub use score::{RoundedScore, Score};

@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use super::Score;
+use super::{RoundedScore, Score};
 use crate::model::{AppId, QueueConfig, ResourceId, ResourceSet, Resources, UNLIMITED};
 
 /// A partition's capacity, as shares are measured against it.
@@ -19,11 +19,32 @@ impl Capacity {
         Self { total, shared: bounded.map(|(resource, _)| resource).collect() }
     }
 
+    /// The resources that a share can be had of.
+    pub fn shared_amounts(&self) -> Resources {
+        self.shared.iter().map(|resource| (resource, self.total[resource])).collect()
+    }
+
     /// The largest share of any resource that `used` has beyond `floor`, divided by `weight`.
     pub fn dominant_share(&self, used: &Resources, floor: &Resources, weight: f64) -> Score {
         // One division, so that equal fractions give equal scores and fall to the tie-break.
         let share = |r| (used[r] - floor[r]).max(0) as f64 / (self.total[r] as f64 * weight);
         self.shared.iter().map(|r| Score::new(share(r))).max().unwrap_or(Score::FIRST)
+    }
+}
+
+/// A queue's or a user's past share, and how far that counts beside the present one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PastShare {
+    pub share: f32,
+    pub history: f64,
+}
+
+impl PastShare {
+    /// The share to go by, and the score that breaks a tie. `present` has been divided by the weight.
+    pub fn blend(self, present: Score, weight: f64) -> (Score, RoundedScore) {
+        let past = f64::from(self.share) / weight;
+        let blended = (1.0 - self.history) * present.value() + self.history * past;
+        (Score::new(blended), RoundedScore::new(past))
     }
 }
 
@@ -75,6 +96,7 @@ pub struct QueueRank {
     guarantee_used: Score,
     priority: Reverse<i32>,
     share: Score,
+    past_share: RoundedScore,
     oldest_waiting: AppId,
 }
 
@@ -87,11 +109,20 @@ impl Entitlement {
         Self { guarantee, priority: queue.priority, weight: queue.weight }
     }
 
-    pub fn queue_rank(&self, used: &Resources, capacity: &Capacity, oldest: AppId) -> QueueRank {
+    pub fn queue_rank(
+        &self,
+        used: &Resources,
+        capacity: &Capacity,
+        past: PastShare,
+        oldest: AppId,
+    ) -> QueueRank {
+        let present = capacity.dominant_share(used, &self.guarantee.amounts, self.weight);
+        let (share, past_share) = past.blend(present, self.weight);
         QueueRank {
             guarantee_used: self.guarantee.part_used(used).unwrap_or(Score::LAST),
             priority: Reverse(self.priority),
-            share: capacity.dominant_share(used, &self.guarantee.amounts, self.weight),
+            share,
+            past_share,
             oldest_waiting: oldest,
         }
     }
@@ -115,7 +146,7 @@ mod tests {
         let amounts = cpu(guaranteed);
         let listed = amounts.iter().map(|(resource, _)| resource).collect();
         let queue = Entitlement { guarantee: Guarantee { amounts, listed }, priority, weight };
-        queue.queue_rank(&cpu(used), &Capacity::new(cpu(18)), AppId(oldest))
+        queue.queue_rank(&cpu(used), &Capacity::new(cpu(18)), PastShare::default(), AppId(oldest))
     }
 
     #[test]
@@ -128,6 +159,18 @@ mod tests {
     fn equal_weighted_shares_fall_to_the_oldest_app() {
         assert!(queue_rank(0, 0, 3.0, 15, 1) < queue_rank(0, 0, 1.0, 5, 2));
         assert!(queue_rank(0, 0, 3.0, 15, 2) > queue_rank(0, 0, 1.0, 5, 1));
+    }
+
+    #[test]
+    fn the_past_breaks_a_tie_before_age_does_and_outweighs_the_present_only_with_history() {
+        let rank = |used, share, history, oldest| {
+            let queue = Entitlement { guarantee: Guarantee::default(), priority: 0, weight: 1.0 };
+            let (capacity, past) = (Capacity::new(cpu(10)), PastShare { share, history });
+            queue.queue_rank(&cpu(used), &capacity, past, AppId(oldest))
+        };
+        assert!(rank(2, 0.1, 0.0, 2) < rank(2, 0.9, 0.0, 1));
+        assert!(rank(3, 0.1, 0.0, 1) > rank(2, 0.9, 0.0, 2));
+        assert!(rank(3, 0.1, 0.2, 2) < rank(2, 0.9, 0.2, 1));
     }
 
     #[test]

@@ -17,3 +17,13 @@ impl Score {
         f64::from_bits(self.0)
     }
 }
+
+/// As a [`Score`], at half the size.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct RoundedScore(u32);
+
+impl RoundedScore {
+    pub fn new(ratio: f64) -> Self {
+        Self((Score::new(ratio).value() as f32).to_bits())
+    }
+}

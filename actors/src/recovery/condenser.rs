@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::Record;
 use super::sparse_list::SparseList;
-use crate::model::{AppId, Cause, QueuePath, Seq, TaskId};
+use crate::model::{AppId, Cause, LimitName, QueuePath, Seq, TaskId};
 
 /// Attempts kept for each task: the present one, and the one whose end says why it runs again.
 const ATTEMPTS_KEPT: usize = 2;
@@ -20,6 +20,7 @@ pub struct Condenser {
     records: SparseList<Record>,
     nodes: HashMap<Arc<str>, usize>,
     queues: HashMap<(Arc<str>, QueuePath), usize>,
+    meters: HashMap<(Arc<str>, Option<Arc<LimitName>>), usize>,
     apps: FxHashMap<AppId, AppRecords>,
     decisions: Seq,
     accepted: u64,
@@ -38,6 +39,14 @@ impl Condenser {
             Record::Node { node, .. } => *self.nodes.entry(Arc::clone(&node.name)).or_insert(next),
             Record::Queue { partition, config } => {
                 *self.queues.entry((Arc::clone(partition), config.path.clone())).or_insert(next)
+            }
+            Record::Meter { partition, reading } => {
+                let key = (Arc::clone(partition), reading.name.clone());
+                if reading.totals.is_empty() {
+                    let position = self.meters.remove(&key);
+                    return self.discard(position);
+                }
+                *self.meters.entry(key).or_insert(next)
             }
             Record::NodeRemoved(name) => {
                 let position = self.nodes.remove(name);

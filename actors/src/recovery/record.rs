@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use crate::model::{
     AcceptedGroup, Allocation, App, AppId, AppOutcome, Cause, Decision, DecisionKind, Devices,
-    Event, Eviction, Incident, Locality, NodeRequest, QueueConfig, QueuePath, ResourceId, Seq,
-    TaskGroup, TaskId, Time, Usage,
+    Event, Eviction, Incident, Locality, NodeRequest, QueueConfig, QueuePath, Reading, ResourceId,
+    Seq, TaskGroup, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -27,6 +27,11 @@ pub enum Record {
     QueueRemoved {
         partition: Arc<str>,
         queue: QueuePath,
+    },
+    /// What a queue, a user or a group has used, which outlasts the records of its apps.
+    Meter {
+        partition: Arc<str>,
+        reading: Reading,
     },
     /// An accepted app, with the tasks of its request. Its `queue_id` need not be kept.
     App(Arc<App>),
@@ -102,6 +107,10 @@ pub fn records_of(batch: &[Event]) -> Vec<Record> {
     let mut last_added: FxHashMap<AppId, (usize, AcceptedGroup, Time)> = FxHashMap::default();
     let mut requested: FxHashMap<AppId, u32> = FxHashMap::default();
     for event in batch {
+        if let Event::Metered { partition, readings } = event {
+            let record = |reading| Record::Meter { partition: Arc::clone(partition), reading };
+            records.extend(readings.iter().cloned().map(record));
+        }
         let Event::TasksAdded { app, at, group } = event else {
             records.extend(record_of(event));
             continue;
@@ -169,6 +178,7 @@ fn record_of(event: &Event) -> Option<Record> {
         | Event::TaskDropped { .. }
         | Event::AppFailing(_)
         | Event::Reloaded(_)
+        | Event::Metered { .. }
         | Event::QueueChanged { .. }
         | Event::EarlierAttempts { .. }
         | Event::DecisionsSkipped(_) => return None,

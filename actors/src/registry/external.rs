@@ -6,7 +6,8 @@ use super::Registry;
 use super::apps::Slot;
 use crate::messages::{ExternalTask, Instruction, PartitionChange};
 use crate::model::{
-    CoOwners, ExternalTaskRequest, Fault, Protection, Quota, Receipt, TaskGroup, TaskId, Time,
+    CoOwners, ExternalTaskRequest, Fault, Protection, Quota, Reading, Receipt, TaskGroup, TaskId,
+    Time,
 };
 
 impl Registry {
@@ -78,6 +79,16 @@ impl Registry {
     ) -> Result<(), Fault> {
         let partition = self.partition(partition)?;
         self.staged.partition_changes.push((partition, PartitionChange::NamespaceQuotas(quotas)));
+        Ok(())
+    }
+
+    pub(super) fn restore_meters(
+        &mut self,
+        partition: &Arc<str>,
+        readings: Vec<Reading>,
+    ) -> Result<(), Fault> {
+        let partition = self.partition(partition)?;
+        self.staged.partition_changes.push((partition, PartitionChange::Meters(readings)));
         Ok(())
     }
 

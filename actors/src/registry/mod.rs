@@ -101,6 +101,9 @@ impl Registry {
             Command::SetNamespaceQuotas { partition, quotas } => {
                 single(self.set_namespace_quotas(&partition, quotas))
             }
+            Command::RestoreMeters { partition, readings } => {
+                single(self.restore_meters(&partition, readings))
+            }
             Command::Reload(config) => single(self.reload(*config)),
         }?;
         self.staged.needs_exclusive |= !adds_or_ends_tasks;
@@ -115,6 +118,10 @@ impl Registry {
 
     pub fn round_size(&self) -> usize {
         self.config.tuning.round_size
+    }
+
+    pub fn configured_partitions(&self) -> &[(Arc<str>, PartitionNumber)] {
+        &self.numbers
     }
 
     pub fn partition_name(&self, partition: PartitionNumber) -> &Arc<str> {

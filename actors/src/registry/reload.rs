@@ -59,6 +59,8 @@ impl Registry {
                 contention: partition.contention,
                 node_policy: partition.node_policy,
                 delay: partition.delay.clone(),
+                fair_share: partition.fair_share,
+                calendar: self.config.calendar,
             };
             self.staged.partition_changes.push((number, rules));
         }

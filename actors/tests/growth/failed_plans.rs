@@ -123,7 +123,7 @@ fn no_victim_is_priced_for_a_user_who_is_at_a_limit() {
         let people = People { users: vec![People::ANY.into()], groups: Vec::new() };
         let max = [(ResourceId::CPU, Bound::Amount(8000))].into_iter().collect();
         let leaf = QueueConfig {
-            limits: vec![Limit { people, max, max_apps: None }],
+            limits: vec![Limit { people, max, ..Limit::default() }],
             preempt_lower_priority: Some(true),
             ..guaranteed("root.owed", 100_000)
         };

@@ -347,7 +347,7 @@ fn config(features: &BTreeSet<Feature>, size: Size, reloads: u32) -> Config {
             features.contains(&feature) && number % every == first
         };
         let everyone = People { users: vec![People::ANY.into()], groups: Vec::new() };
-        let limit = Limit { people: everyone, max: cpus(64), max_apps: None };
+        let limit = Limit { people: everyone, max: cpus(64), ..Limit::default() };
         let order =
             [(Feature::Responsive, 0, AppOrder::Responsive), (Feature::Fair, 1, AppOrder::Fair)];
         QueueConfig {

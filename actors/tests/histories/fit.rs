@@ -7,7 +7,7 @@ use std::sync::Arc;
 use allotter_actors::model::*;
 
 use crate::mirror::{Checked, Mirror, MirrorNode, Request, require};
-use crate::rules;
+use crate::{past, rules};
 
 pub fn is_within(leaf: &QueuePath, queue: &QueuePath) -> bool {
     leaf.as_str()
@@ -43,6 +43,12 @@ impl<'a> Cluster<'a> {
 
     pub fn capacity(&self, partition: &str, resource: ResourceId) -> i64 {
         self.nodes(partition).fold(0, |sum: i64, node| sum.saturating_add(node.capacity[resource]))
+    }
+
+    /// The resources that a share can be had of.
+    pub fn shared(&self, partition: &str) -> impl Iterator<Item = ResourceId> {
+        let built_in = ResourceId::all().take(ResourceId::BUILT_IN);
+        built_in.filter(move |&r| (1..UNLIMITED).contains(&self.capacity(partition, r)))
     }
 
     pub fn sum(&self, resource: ResourceId, counts: impl Fn(&Allocation) -> bool) -> i64 {
@@ -109,6 +115,11 @@ impl<'a> Cluster<'a> {
     }
 
     pub fn may_start(&self, request: &Request) -> bool {
+        past::affords(self.mirror, request, true) && self.fits(request)
+    }
+
+    /// Whatever the budgets say.
+    pub fn fits(&self, request: &Request) -> bool {
         self.clone().place_all(&request.app, &request.tasks, 0)
     }
 

@@ -9,6 +9,7 @@ mod history;
 mod loans;
 mod mirror;
 mod order;
+mod past;
 mod promises;
 mod queries;
 mod rules;
@@ -45,6 +46,7 @@ fn require_mean(coverages: &[Coverage], least: f64, count: fn(&Coverage) -> usiz
 fn one_arbiter_follows_the_fair_order() {
     let coverages = run_all(Mode::FairOrder, LONG_ROUNDS, 1);
     require_mean(&coverages, 30.0, |coverage| coverage.placements.len());
+    require_mean(&coverages, 1.0, |coverage| coverage.waits_for_budgets);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! The cluster as its events print_event it.
+//! The cluster as its events describe it.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -7,6 +7,7 @@ use allotter_actors::model::*;
 
 use crate::fit::Cluster;
 use crate::loans;
+use crate::past::Past;
 
 pub type Checked<T = ()> = Result<T, String>;
 
@@ -27,6 +28,7 @@ pub struct Mirror {
     pub broken: BTreeSet<Arc<str>>,
     /// Late reports, for the attempts that are over.
     pub past: Vec<TaskEnd>,
+    pub past_use: Past,
     /// The tasks that this step has promoted, in order and as they were before.
     pub promoted: Vec<Arc<Allocation>>,
     /// What became of the task of each released attempt, by placement.
@@ -67,6 +69,16 @@ pub struct Request {
 }
 
 impl Mirror {
+    pub fn advance(&mut self, now: Time) {
+        if self.now < now {
+            (self.past_use, self.now) = (Past::at(self, now), now);
+        }
+    }
+
+    pub fn is_fair(&self, app: &App) -> bool {
+        self.path(app).find_map(|queue| queue.order) == Some(AppOrder::Fair)
+    }
+
     pub fn apply(&mut self, event: Event) -> Checked {
         match event {
             Event::Decision(Decision { seq, kind, .. }) => {
@@ -91,6 +103,7 @@ impl Mirror {
                 self.nodes
                     .insert(node.name.clone(), MirrorNode { node, capacity: *capacity, drained });
             }
+            Event::Reloaded(config) => self.past_use.configure(config),
             Event::NodeRemoved(node) => drop(self.nodes.remove(&node.name)),
             Event::QueueConfigured { partition, config, .. } => {
                 self.queues.insert((partition, config.path.clone()), config);

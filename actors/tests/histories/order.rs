@@ -1,6 +1,7 @@
-//! The fair order, worked out from nothing for every pick, in exact fractions.
+//! The fair order, worked out from nothing for every pick.
 
 use std::cmp::{Ordering, Reverse};
+use std::sync::Arc;
 
 use allotter_actors::model::*;
 
@@ -8,10 +9,10 @@ use crate::fit::{Cluster, is_within};
 use crate::mirror::{Mirror, Request};
 
 /// The request that must be placed next, if any can run.
-pub fn next_request(mirror: &Mirror, partition: &str) -> Option<Request> {
+pub fn next_request(mirror: &Mirror, partition: &Arc<str>) -> Option<Request> {
     let cluster = mirror.cluster();
     let mut candidates = mirror.requests();
-    candidates.retain(|request| &*request.app.request.partition == partition);
+    candidates.retain(|request| request.app.request.partition == *partition);
     let waiting: Vec<_> = candidates.iter().map(|request| request.app.clone()).collect();
     let oldest = |queue: &QueueConfig| {
         waiting.iter().filter(|app| is_within(&app.queue, &queue.path)).map(|app| app.id).min()
@@ -21,27 +22,50 @@ pub fn next_request(mirror: &Mirror, partition: &str) -> Option<Request> {
     while let Some(first) = (candidates.iter())
         .flat_map(|request| mirror.path(&request.app))
         .filter(|queue| queue.path.parent().as_ref() == Some(&parent))
-        .min_by_key(|queue| (rank(&cluster, partition, queue), oldest(queue)))
+        .min_by_key(|queue| (rank(mirror, &cluster, partition, queue), oldest(queue)))
     {
         parent = first.path.clone();
         candidates.retain(|request| is_within(&request.app.queue, &parent));
     }
     candidates.into_iter().min_by_key(|Request { app, tasks }| {
-        let fair = mirror.path(app).find_map(|queue| queue.order) == Some(AppOrder::Fair);
-        let share =
-            |r| Fraction(cluster.sum(r, |t| t.app.id == app.id), cluster.capacity(partition, r));
-        let share = shared(&cluster, partition).filter(|_| fair).map(share).max();
-        (Reverse(app.request.priority), share, app.id, tasks[0].0)
+        let share = |counts: &dyn Fn(&App) -> bool| {
+            let share =
+                |r| Fraction(cluster.sum(r, |t| counts(&t.app)), cluster.capacity(partition, r));
+            cluster.shared(partition).map(share).max()
+        };
+        let in_fair_leaf = mirror.is_fair(app).then(|| {
+            let user = &app.request.owner.user;
+            let is_users = |other: &App| {
+                (&other.request.partition, &other.queue, &other.request.owner.user)
+                    == (partition, &app.queue, user)
+            };
+            let past = mirror.past_use.share(partition, &app.queue, &Scope::User(user.clone()));
+            let (blended, past) = blend(mirror, partition, share(&is_users), past);
+            let oldest = waiting.iter().filter(|other| is_users(other)).map(|other| other.id).min();
+            (rounded(blended), past, oldest, share(&|other| other.id == app.id))
+        });
+        (Reverse(app.request.priority), in_fair_leaf, app.id, tasks[0].0)
     })
 }
 
-/// The resources that a share can be had of.
-fn shared(cluster: &Cluster, partition: &str) -> impl Iterator<Item = ResourceId> {
-    let built_in = ResourceId::all().take(ResourceId::BUILT_IN);
-    built_in.filter(move |&r| (1..UNLIMITED).contains(&cluster.capacity(partition, r)))
+/// Floats that are not negative sort as their bits do.
+fn rounded(share: f64) -> u32 {
+    (share as f32).to_bits()
 }
 
-fn rank(cluster: &Cluster, partition: &str, queue: &QueueConfig) -> impl Ord + use<> {
+/// The share to go by, and the past share that breaks a tie. Both have been divided by any weight.
+fn blend(mirror: &Mirror, partition: &str, present: Option<Fraction>, past: f64) -> (f64, u32) {
+    let history = mirror.past_use.fair_share(partition).history;
+    let present = present.map_or(0.0, |Fraction(part, whole)| part as f64 / whole as f64);
+    ((1.0 - history) * present + history * past, rounded(past))
+}
+
+fn rank(
+    mirror: &Mirror,
+    cluster: &Cluster,
+    partition: &Arc<str>,
+    queue: &QueueConfig,
+) -> impl Ord + use<> {
     let used = |resource| cluster.used(partition, &queue.path, resource);
     let owed = cluster.guarantee(partition, queue);
 
@@ -54,7 +78,10 @@ fn rank(cluster: &Cluster, partition: &str, queue: &QueueConfig) -> impl Ord + u
         let whole = cluster.capacity(partition, resource) * queue.weight as i64;
         Fraction((used(resource) - floor).max(0), whole)
     };
-    (!under, part_used, Reverse(queue.priority), shared(cluster, partition).map(share).max())
+    let past = mirror.past_use.share(partition, &queue.path, &Scope::Queue) / queue.weight;
+    let (blended, past) =
+        blend(mirror, partition, cluster.shared(partition).map(share).max(), past);
+    (!under, part_used, Reverse(queue.priority), blended.to_bits(), past)
 }
 
 #[derive(Clone, Copy)]

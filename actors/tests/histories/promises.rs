@@ -157,7 +157,7 @@ fn check_no_spare_victim(after: &Mirror, request: &Request, evicted: &[Evicted])
         let is_victim = |run: &Run| evicted.iter().any(|v| Arc::ptr_eq(&v.run.task, &run.task));
         let mut cluster = without(after, is_victim);
         cluster.tasks.extend(together(after, victim, evicted));
-        require(!cluster.may_start(request), "a victim could have been spared")
+        require(!cluster.fits(request), "a victim could have been spared")
     })
 }
 
@@ -181,6 +181,6 @@ fn check_protected_go_last(after: &Mirror, request: &Request, evicted: &[Evicted
             && task.app.request.priority <= other.app.request.priority
             && run.since <= protected.run.since
     };
-    let needless = unguarded && without(after, would_do).may_start(request);
+    let needless = unguarded && without(after, would_do).fits(request);
     require(!needless, "a protected task went while others would have done")
 }

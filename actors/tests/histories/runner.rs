@@ -13,7 +13,7 @@ use crate::history::{History, Input, Instant, Mode};
 use crate::mirror::{Checked, Mirror, Run, require};
 use crate::promises::{self, Evicted};
 use crate::queries::{UnderWay, check_slices};
-use crate::{loans, order, trace};
+use crate::{loans, order, past, trace};
 
 /// A cluster that is left alone and is not at rest after this many instants is in a loop.
 const INSTANTS_TO_REST_MAX: usize = 2000;
@@ -34,6 +34,8 @@ pub struct Coverage {
     pub loans: usize,
     pub promotions: usize,
     pub recalls: usize,
+    /// Instants after which some request could not afford to start.
+    pub waits_for_budgets: usize,
     /// Evictions for a single request, which can be checked for spare victims.
     pub lone_plans: usize,
     /// Steps whose round placed tasks while new ones were taken in.
@@ -66,6 +68,8 @@ pub struct Runner<'a> {
     owed: BTreeSet<Arc<str>>,
     /// The apps that could run when [`LAPSES_FIT_UNTIL`] had passed.
     in_time: Option<BTreeSet<Arc<str>>>,
+    /// The apps that have been nominated, which start even if a budget has run out since.
+    nominated: BTreeSet<Arc<str>>,
     coverage: Coverage,
     crashes: Option<Crashes>,
     traces: bool,
@@ -75,12 +79,15 @@ impl<'a> Runner<'a> {
     pub fn new(history: &'a History, Setup { threads, round_size }: Setup, traces: bool) -> Self {
         let tuning = Tuning { threads, round_size, ended_apps_kept: 8, ..Tuning::default() };
         let config = Config { tuning, ..history.config.clone() };
+        let mut mirror = Mirror::default();
+        mirror.past_use.configure(Arc::new(config.clone()));
         Self {
             history,
             tuning,
             crashes: history.features.crashes.then(|| Crashes::new(config.clone())),
             engine: Engine::new(config),
-            mirror: Mirror::default(),
+            mirror,
+            nominated: BTreeSet::new(),
             apps: 0,
             logged: Seq::default(),
             explained: None,
@@ -166,6 +173,8 @@ impl<'a> Runner<'a> {
 
     /// Stores so many steps, and loses the next.
     fn crash(&mut self, now: Time, commands: Vec<Command>, steps: usize) -> Checked {
+        let loses_a_reload =
+            steps == 0 && commands.iter().any(|one| matches!(one, Command::Reload(_)));
         self.begin(now, commands);
         for _ in 0..steps {
             self.step()?.into_iter().try_for_each(|event| self.mirror.apply(event))?;
@@ -177,12 +186,16 @@ impl<'a> Runner<'a> {
         self.queries = UnderWay::default();
         self.engine =
             self.crashes.as_mut().expect("the history has crashes").restart(&self.mirror)?;
+        if loses_a_reload {
+            self.mirror.past_use.take_over(&mut self.engine);
+        }
         self.engine.audit().map_err(|fault| format!("after a restart, {fault}"))
     }
 
     fn begin(&mut self, now: Time, commands: Vec<Command>) {
         self.engine.advance(now);
-        (self.mirror.now, self.mirror.broken) = (now, BTreeSet::new());
+        self.mirror.advance(now);
+        self.mirror.broken.clear();
         for command in commands {
             // Some are refused on purpose. The mirror notices if those change anything.
             let taken = self.engine.execute(command.clone()).is_ok();
@@ -205,6 +218,9 @@ impl<'a> Runner<'a> {
             self.engine.step();
         }
         self.queries.resume(&mut self.engine)?;
+        if self.history.features.mode == Mode::Contended || self.history.features.lends {
+            self.nominated.extend(self.engine.nominated_tasks().into_iter().map(|task| task.app));
+        }
         if self.traces {
             println!("step{}", if overlaps { ", with a round beside its input" } else { "" });
         }
@@ -324,6 +340,11 @@ impl<'a> Runner<'a> {
                 if victim.is_some() || is_pick {
                     before.get_or_insert_with(|| self.mirror.clone());
                 }
+                if let DecisionKind::Placed(task) = &decision.kind
+                    && !self.nominated.contains(task.app.name())
+                {
+                    past::check_spending(&self.mirror, task)?;
+                }
                 self.owed.extend(victim.iter().map(|victim| victim.beneficiary().clone()));
                 evicted.extend(victim);
                 match &decision.kind {
@@ -384,13 +405,17 @@ impl<'a> Runner<'a> {
     fn check_settled(&mut self) -> Checked {
         self.engine.audit().map_err(|fault| fault.to_string())?;
         self.mirror.check_gangs_and_time_limits()?;
+        self.mirror.past_use.check(&mut self.engine)?;
+        let requests = self.mirror.requests();
+        self.coverage.waits_for_budgets +=
+            usize::from(requests.iter().any(|request| !past::affords(&self.mirror, request, true)));
         let recalling =
             self.history.features.lends && self.mirror.running.values().any(|run| run.stopping);
         if self.history.features.mode == Mode::FairOrder && !recalling {
             self.require_nothing_could_run()?;
         }
         let mut waiting: Vec<_> =
-            self.mirror.requests().iter().map(|request| request.app.name().clone()).collect();
+            requests.iter().map(|request| request.app.name().clone()).collect();
         waiting.dedup();
         require(self.engine.blockers(&waiting).iter().all(Option::is_some), "waits for no reason")?;
         let Some(which) = self.explained.filter(|_| !waiting.is_empty()) else { return Ok(()) };

@@ -5,7 +5,7 @@
 
 use std::ops::ControlFlow;
 
-use crate::model::{AppId, Demand, ResourceId, Time};
+use crate::model::{AppId, Balance, Demand, ResourceId, Time};
 use crate::partition::state::{AccountId, Accounting, AdmissionTerms, BackfillHolds, QuotaAccount};
 
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +15,8 @@ pub(in crate::partition) struct Applicant<'a> {
     pub demand: &'a Demand,
     /// Whether opportunistic tasks count against it. A guaranteed request evicts them instead.
     pub counts_loans: bool,
+    /// No budget denies work that has begun: a task that is promoted, or the rest of a gang that runs.
+    pub has_begun: bool,
 }
 
 /// One quota that keeps a request waiting.
@@ -28,6 +30,11 @@ pub(in crate::partition) struct Denial {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::partition) enum DenialReason {
+    /// Too little is left of the account's budget. Unless it `renews_at` some time, the whole is too little.
+    Budget {
+        resource: ResourceId,
+        renews_at: Option<Time>,
+    },
     MaxApps {
         running: u32,
         max: u32,
@@ -42,6 +49,13 @@ pub(in crate::partition) enum DenialReason {
     },
 }
 
+impl Denial {
+    /// If it is for a budget whose renewal may help.
+    pub fn renews_at(&self) -> Option<Time> {
+        if let DenialReason::Budget { renews_at, .. } = self.reason { renews_at } else { None }
+    }
+}
+
 /// Fails with the first denial, or with one that is due to opportunistic tasks if there is no other.
 #[inline(always)]
 pub(in crate::partition) fn admit(
@@ -53,6 +67,7 @@ pub(in crate::partition) fn admit(
     // Most requests have only amounts to pass, and do.
     let Applicant { terms, demand, counts_loans, .. } = applicant;
     if !terms.adds_an_app
+        && !terms.has_budget
         && !counts_loans
         && holds.len() == 0
         && accounting.accounts().of(terms.chain).all(|(_, account)| fits(account, demand))
@@ -79,7 +94,7 @@ fn first_denial(
     first.break_value().or(for_loans).map_or(Ok(()), Err)
 }
 
-/// Every denial: of apps, of amounts and for holds, each from the leaf up.
+/// Every denial: for budgets, of apps, of amounts and for holds, each from the leaf up.
 pub(in crate::partition) fn denials(
     accounting: &Accounting,
     holds: &BackfillHolds,
@@ -111,7 +126,7 @@ pub(in crate::partition) fn denial_beside_loans(
     let terms = AdmissionTerms::of(accounting.app(app), accounting);
     visit_maximums(
         accounting,
-        Applicant { app, terms, demand, counts_loans: true },
+        Applicant { app, terms, demand, counts_loans: true, has_begun: false },
         &mut ControlFlow::Break,
     )
     .break_value()
@@ -143,10 +158,20 @@ fn visit_denials<B>(
 #[inline]
 fn visit_maximums<B>(
     accounting: &Accounting,
-    Applicant { app, terms, demand, counts_loans }: Applicant,
+    Applicant { app, terms, demand, counts_loans, has_begun }: Applicant,
     visit: &mut impl FnMut(Denial) -> ControlFlow<B>,
 ) -> ControlFlow<B> {
     let accounts = || accounting.accounts().of(terms.chain);
+    for (id, account) in accounts().take_while(|_| terms.has_budget && !has_begun) {
+        for balance in accounting.balances(account) {
+            let (resource, needed) = (balance.resource, needed_of(&balance, terms, demand));
+            if demand.resources()[resource] > 0 && !balance.covers(needed) {
+                let renews_at = balance.could_cover(needed).then_some(balance.renews_at);
+                let reason = DenialReason::Budget { resource, renews_at };
+                visit(Denial { account: id, reason, is_for_loans: false })?;
+            }
+        }
+    }
     if terms.adds_an_app || counts_loans {
         let new_apps = u32::from(counts_loans && accounting.app(app).runs_nothing());
         for (id, account) in accounts() {
@@ -175,6 +200,15 @@ fn visit_maximums<B>(
         }
     }
     ControlFlow::Continue(())
+}
+
+/// What the request would take of the budget by its time limit, if it has one.
+pub(in crate::partition) fn needed_of(
+    balance: &Balance,
+    terms: AdmissionTerms,
+    demand: &Demand,
+) -> Option<f64> {
+    Some(demand.resources()[balance.resource] as f64 * terms.time_limit?.as_secs_f64())
 }
 
 #[inline]
@@ -272,6 +306,7 @@ mod tests {
             terms: queues.terms(app),
             demand: &shape(amount).demand,
             counts_loans,
+            has_begun: false,
         };
         admit(&queues.accounting, &queues.holds, applicant, Time::ZERO)
     }
@@ -309,7 +344,7 @@ mod tests {
     #[test]
     fn every_denial_is_listed_with_its_account() {
         let people = People { users: vec![People::ANY.into()], groups: Vec::new() };
-        let limits = vec![Limit { people, max: quota(4), max_apps: None }];
+        let limits = vec![Limit { budget: None, people, max: quota(4), max_apps: None }];
         let mut queues =
             Queues::with_leaves(vec![QueueConfig { max_apps: Some(1), limits, ..queue("root.a") }]);
         start(&mut queues, 1, 4);
@@ -319,6 +354,7 @@ mod tests {
             terms: queues.terms(&app),
             demand: &shape(1).demand,
             counts_loans: false,
+            has_begun: false,
         };
         let named = |denial: Denial| {
             (queues.accounting.accounts()[denial.account].name.scope.clone(), denial.reason)

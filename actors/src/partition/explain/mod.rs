@@ -205,6 +205,7 @@ impl Findings {
         ready!(self.position.resume(state, class.terms.leaf, place, budget));
         if let Some(ahead) = self.position.take_requests_ahead()
             && self.locality_delay.is_none()
+            && !quota_blockers(state, class, now).any(|one| matches!(one, Blocker::Budget { .. }))
         {
             self.expected_start = Some(ExpectedStart::new(state, class, ahead, now));
         }
@@ -242,7 +243,7 @@ impl Findings {
             waiting_since: requests.since,
             blockers,
             occupants: self.occupants.found(),
-            place: self.position.found(),
+            place: self.position.found(state, class.terms),
             remedies,
             expected_start: None,
             holds: holds

@@ -99,12 +99,15 @@ impl Occupants {
             terms: class.terms,
             demand: &class.ask.total,
             counts_loans: false,
+            has_begun: false,
         };
         let denials =
             admission::denials(accounting, &BackfillHolds::default(), applicant, Time::ZERO);
         let fills_quota = |task: &Allocation, &Denial { account, reason, .. }: &Denial| {
             let uses_it = match reason {
-                DenialReason::Max { resource, .. } => task.shape.demand.resources()[resource] > 0,
+                DenialReason::Max { resource, .. } | DenialReason::Budget { resource, .. } => {
+                    task.shape.demand.resources()[resource] > 0
+                }
                 DenialReason::MaxApps { .. } | DenialReason::Held { .. } => true,
             };
             uses_it && accounting.accounts().charges(accounting.app(task.app.id).chain, account)

@@ -6,7 +6,7 @@ use std::task::{Poll, ready};
 use super::budget::{Budget, Pass};
 use super::expected_start::{PendingRequest, requests_foreseen_max};
 use crate::model::{AppId, QueueId, QueuePath, QueuePosition};
-use crate::partition::state::{BlockedOn, Partition, Place};
+use crate::partition::state::{AdmissionTerms, BlockedOn, Partition, Place};
 use crate::policy::queue_order::QueueRank;
 
 const QUEUES_AHEAD_MAX: usize = 20;
@@ -53,9 +53,16 @@ impl Position {
         self.look_at_queues(state, leaf, budget)
     }
 
-    pub fn found(&self) -> QueuePosition {
+    pub fn found(&self, state: &Partition, terms: AdmissionTerms) -> QueuePosition {
+        let past_share = |id| state.accounting.past_share_now(&state.accounting.accounts()[id]);
         let queues_ahead = self.queues_ahead.iter().map(|(.., path)| path.clone()).collect();
-        QueuePosition { position: self.position, waiting_apps: self.waiting_apps, queues_ahead }
+        QueuePosition {
+            position: self.position,
+            waiting_apps: self.waiting_apps,
+            queues_ahead,
+            past_share: past_share(state.accounting.tree()[terms.leaf].account),
+            user_past_share: terms.user.map(past_share),
+        }
     }
 
     /// The leaf's requests that come first, in order, unless there are too many. Gives them only once.

@@ -16,6 +16,7 @@ fn denials(state: &Partition, class: &RequestClass, now: Time) -> Vec<Denial> {
         terms: class.terms,
         demand: &class.ask.total,
         counts_loans,
+        has_begun: false,
     };
     let mut denials = admission::denials(&state.accounting, &state.holds, applicant, now);
     denials.retain(|denial| !matches!(denial.reason, DenialReason::Held { hold } if !is_ahead(state, hold, class)));
@@ -31,6 +32,12 @@ pub(super) fn quota_blockers(
         let account = &state.accounting.accounts()[denial.account];
         let limit = account.name.clone();
         match denial.reason {
+            DenialReason::Budget { resource, .. } => {
+                let mut balances = state.accounting.balances(account);
+                let balance = balances.find(|one| one.resource == resource).expect("it has denied");
+                let needed = admission::needed_of(&balance, class.terms, &class.ask.total);
+                Blocker::Budget { limit, balance, needed }
+            }
             DenialReason::MaxApps { running, max } => Blocker::MaxApps { limit, running, max },
             DenialReason::Max { resource, used } => Blocker::Max {
                 limit,

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::Poll;
+use std::time::Duration;
 
 use super::budget::{Budget, Pass};
 use super::census::obstacle;
@@ -38,6 +39,24 @@ pub(super) fn for_quota(blocker: &Blocker, class: &RequestClass, now: Time) -> V
                 .then(|| Remedy::EndApps { limit: limit.clone(), apps: running - max + 1 });
             end.into_iter()
                 .chain([Remedy::RaiseMaxApps { limit: limit.clone(), to: running + 1 }])
+                .collect()
+        }
+        Blocker::Budget { ref limit, balance, needed } => {
+            let (resource, left) = (balance.resource, balance.left());
+            let renewal = Remedy::AwaitRenewal { limit: limit.clone(), at: balance.renews_at };
+            let amount = class.ask.total.resources()[resource] as f64;
+            let seconds = Some((left / amount) as u64).filter(|&seconds| seconds > 0);
+            let shorter =
+                seconds.map(|seconds| Remedy::LimitTime { at_most: Duration::from_secs(seconds) });
+            // Without a time limit, an hour's worth.
+            let to = balance.budget - left + needed.unwrap_or(amount * 3600.0);
+            let raise = Remedy::RaiseBudget { limit: limit.clone(), resource, to };
+            balance
+                .could_cover(needed)
+                .then_some(renewal)
+                .into_iter()
+                .chain(shorter)
+                .chain([raise])
                 .collect()
         }
         Blocker::QuotaHeld { ref holder, .. } => for_hold(holder, now).collect(),

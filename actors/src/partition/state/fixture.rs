@@ -180,8 +180,14 @@ impl Queues {
     /// The class of one pending task of the app.
     pub fn class(&mut self, app: &Arc<App>, amount: i64) -> RequestClass {
         let rank = self.accounting.app(app.id).filed_rank(self.accounting.capacity());
-        let pending_app =
-            PendingApp { app, terms: self.terms(app), rank, since: Time::ZERO, clock: None };
+        let pending_app = PendingApp {
+            app,
+            terms: self.terms(app),
+            rank,
+            user_share: Default::default(),
+            since: Time::ZERO,
+            clock: None,
+        };
         let mut pending = Pending::default();
         pending.add_tasks(&mut self.accounting.tree, pending_app, &Arc::new(shape(amount)), 0..1);
         pending.classes().next().expect("a task was added").clone()

@@ -52,10 +52,10 @@ pub(super) use self::summary_tree::{Summary, Walk};
 use crate::index::Indexes;
 use crate::messages::{Alarm, ExternalTask, TaskRange};
 use crate::model::{
-    Allocation, App, AppId, Contention, Delay, NodeId, NominatedTask, PartitionConfig, Resources,
-    RunningTaskId, TaskId, Time, Work,
+    Allocation, App, AppId, Contention, Delay, NodeId, NominatedTask, PartitionConfig, Reading,
+    Resources, RunningTaskId, Standing, TaskId, Time, Work,
 };
-use crate::policy::app_order::Rank;
+use crate::policy::app_order::{Rank, UserRank, UserShare};
 
 /// An [`ExternalTask`] that the next round adopts.
 #[derive(Clone, Debug)]
@@ -100,6 +100,8 @@ pub(crate) struct Partition {
     pub(super) domain_cache: DomainCache,
     pub(super) retry: Retry,
     pub(super) alarm: Alarm,
+    /// When the first budget renews that has kept some request waiting.
+    awaited_renewal: Cell<Time>,
     /// Both are parts of [`Work`].
     pub(super) turns: u64,
     pub(super) summaries: Cell<u64>,
@@ -122,6 +124,7 @@ impl Partition {
             domain_cache: DomainCache::default(),
             retry: Retry::default(),
             alarm: Alarm::default(),
+            awaited_renewal: Cell::new(Time::NEVER),
             turns: 0,
             summaries: Cell::new(0),
         }
@@ -172,7 +175,29 @@ impl Partition {
         if let Some(deadline) = self.accounting.open_gangs().next_deadline() {
             alarm.press(deadline);
         }
+        if self.pending.has_parked() {
+            alarm.press(self.awaited_renewal.get());
+        }
         alarm
+    }
+
+    pub(super) fn await_renewal(&self, at: Time) {
+        self.awaited_renewal.set(at.min(self.awaited_renewal.get()));
+    }
+
+    pub(super) fn note_renewals(&mut self, now: Time) {
+        if self.awaited_renewal.get() <= now {
+            self.awaited_renewal.set(Time::NEVER);
+            self.accounting.note_renewal();
+        }
+    }
+
+    pub fn standings(&self) -> Vec<Standing> {
+        self.accounting.standings()
+    }
+
+    pub fn readings(&self) -> Vec<Reading> {
+        self.accounting.accounts().meters().readings()
     }
 
     pub fn wants_round(&self) -> bool {
@@ -316,15 +341,46 @@ impl Partition {
 
     /// Brings an app's pending requests up to date with what it is charged.
     pub(super) fn refresh_pending(&mut self, app: AppId) {
+        let Some(info) = self.accounting.find_app(app) else { return };
+        let user_share = self.user_share(info);
+        if let Some(user) = self.accounting.accounts().user_of(info.chain) {
+            self.pending.set_user_share((info.app.queue_id, user), user_share);
+        }
         if self.pending.has(app) {
-            let info = self.accounting.app(app);
-            self.pending.amend(
-                app,
-                AdmissionTerms::of(info, &self.accounting),
-                info.filed_rank(self.accounting.capacity()),
-            );
+            let terms = AdmissionTerms::of(info, &self.accounting);
+            self.pending.amend(app, terms, info.filed_rank(self.accounting.capacity()), user_share);
         } else {
             self.accounting.close_if_idle(app);
+        }
+    }
+
+    /// After the capacity, the past shares or the accounts have changed.
+    pub(super) fn refresh_users(&mut self) {
+        for (leaf, user, _) in self.pending.user_shares().collect::<Vec<_>>() {
+            let share = self.accounting.user_share(user, &Resources::ZERO);
+            self.pending.set_user_share((leaf, user), share);
+        }
+    }
+
+    #[inline]
+    fn user_share(&self, info: &AppInfo) -> UserShare {
+        let user = self.accounting.accounts().user_of(info.chain);
+        user.map(|user| self.accounting.user_share(user, &Resources::ZERO)).unwrap_or_default()
+    }
+
+    /// The rank of the app's user if the app waited too, with or without the user's opportunistic tasks.
+    pub(super) fn user_rank(&self, info: &AppInfo, counts_loans: bool) -> UserRank {
+        let terms = AdmissionTerms::of(info, &self.accounting);
+        let Some(user) = terms.user else { return UserRank::default() };
+        let loans = if counts_loans {
+            self.accounting.accounts()[user].loans.used
+        } else {
+            Resources::ZERO
+        };
+        let oldest = self.pending.user_rank(terms).map_or(u64::MAX, |rank| rank.oldest);
+        UserRank {
+            share: self.accounting.user_share(user, &loans),
+            oldest: oldest.min(info.app.id.0),
         }
     }
 
@@ -341,7 +397,7 @@ impl Partition {
             AdmissionTerms::of(info, &self.accounting),
             info.filed_rank(self.accounting.capacity()),
         );
-        PendingApp { app, terms, rank, since, clock }
+        PendingApp { app, terms, rank, user_share: self.user_share(info), since, clock }
     }
 
     /// Books an assignment that a plan chose, even if its resources are not free yet.
@@ -368,6 +424,12 @@ impl Partition {
         allocation: &Arc<Allocation>,
         since: Time,
     ) -> RunningTaskId {
+        let id = self.book_without_past(allocation, since);
+        self.accounting.backdate(id);
+        id
+    }
+
+    fn book_without_past(&mut self, allocation: &Arc<Allocation>, since: Time) -> RunningTaskId {
         let Allocation { app, node, shape, devices, .. } = &**allocation;
         self.node_cache.register(shape);
         if allocation.is_opportunistic() {
@@ -393,9 +455,7 @@ impl Partition {
         for assignment in assignments {
             self.book(assignment, Occupancy::Nominated);
         }
-        self.accounting
-            .tree
-            .update_booked(request.app.queue_id, |booked| request.ask.total.add_to(booked));
+        self.accounting.set_nominated(&request.app, &request.ask.total, true);
         let affinity_index = self.node_cache.affinity_index();
         let needs_partner = assignments
             .iter()
@@ -432,12 +492,17 @@ impl Partition {
     pub(super) fn cancel_nomination(&mut self, nomination: Nomination) -> Request {
         self.release_nomination(&nomination);
         let request = nomination.request;
-        self.accounting.credit(request.app.id, &request.ask.total, request.ask.tasks);
+        let chain =
+            self.accounting.credit(request.app.id, &request.ask.total, request.ask.tasks).chain;
+        if let Some(user) = self.accounting.accounts().user_of(chain) {
+            let share = self.accounting.user_share(user, &Resources::ZERO);
+            self.pending.set_user_share((request.app.queue_id, user), share);
+        }
         request
     }
 
     fn end_nomination(&mut self, Request { app, ask, .. }: &Request) {
-        self.accounting.tree.update_booked(app.queue_id, |booked| ask.total.take_from(booked));
+        self.accounting.set_nominated(app, &ask.total, false);
         self.preemptions.note_change();
     }
 }

@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
+use super::budgets::BudgetsLeft;
 use crate::model::{QueueId, ResourceId, Time};
 use crate::partition::checks::admission;
 use crate::partition::state::{
-    AccountId, ChainId, Denied, Needs, Partition, Rounded, Summary, Walk,
+    AccountId, ChainBacklog, ChainId, Denied, Needs, Partition, Rounded, Summary, Walk,
 };
 
 /// If more classes are admitted, all count as admitted.
@@ -31,6 +32,7 @@ struct Maximums<'a> {
     now: Time,
     headroom: Rounded,
     is_at_max_apps: bool,
+    budgets: BudgetsLeft,
     /// The holds on them from the same leaf, each with what it leaves. Only there can the order of
     /// two requests be foreseen.
     holds: SmallVec<[(usize, Rounded); 1]>,
@@ -48,6 +50,7 @@ impl<'a> Maximums<'a> {
             now,
             headroom: Rounded::INFINITE,
             is_at_max_apps: false,
+            budgets: BudgetsLeft::default(),
             holds: SmallVec::new(),
             may_evict,
         };
@@ -55,6 +58,7 @@ impl<'a> Maximums<'a> {
             let account = &all[id];
             maximums.headroom.lower_to(&Rounded::up(&account.headrooms()));
             maximums.is_at_max_apps |= admission::is_at_max_apps(account, account.apps.into());
+            maximums.budgets.add(state, account);
             maximums.may_evict |= account.queue != leaf || account.leaving[ResourceId::SLOTS] > 0;
             let first = state
                 .holds
@@ -72,6 +76,7 @@ impl<'a> Maximums<'a> {
         needs.may.start
             && (needs.may.pass_max_apps || !self.is_at_max_apps)
             && needs.total.fits_in(&self.headroom)
+            && self.budgets.may_afford(self.state, needs)
     }
 
     fn admit(&self, needs: &Needs) -> bool {
@@ -114,9 +119,7 @@ pub(super) fn deny_chain(state: &mut Partition, id: ChainId, now: Time) {
         state.pending.backlog().chain(id).filter(|chain| chain.denied().is_none()).and_then(
             |chain| {
                 let maximums = Maximums::of(state, chain.leaf, &chain.limits, now)?;
-                maximums.deny(chain.classes.summary()?, &|test, visit| {
-                    chain.classes.walk(&test, &mut |_, needs| visit(needs))
-                })
+                maximums.deny(chain.classes.summary()?, &|test, visit| walk(chain, test, visit))
             },
         );
     if let Some(Denial { denied, holds }) = denial {
@@ -136,11 +139,7 @@ pub(super) fn deny_leaf(state: &mut Partition, leaf: QueueId, now: Time) {
             queue.chains.any(&|needs| needs.may.evict && needs.total.fits_in(&maximums.headroom));
         maximums.deny(queue.chains.summary()?, &|test, visit| {
             queue.chains.walk(&test, &mut |&(_, id), _| {
-                backlog
-                    .chain(id)
-                    .expect("the chain is filed")
-                    .classes
-                    .walk(&test, &mut |_, needs| visit(needs))
+                walk(backlog.chain(id).expect("the chain is filed"), test, visit)
             })
         })
     });
@@ -150,9 +149,21 @@ pub(super) fn deny_leaf(state: &mut Partition, leaf: QueueId, now: Time) {
     }
 }
 
+fn walk(
+    chain: &ChainBacklog,
+    test: &dyn Fn(&Needs) -> bool,
+    visit: &mut dyn FnMut(&Needs) -> Walk,
+) -> Walk {
+    chain
+        .classes
+        .walk(&|needs| test(&chain.ranked(needs)), &mut |_, needs| visit(&chain.ranked(needs)))
+}
+
 fn note_in_the_way(state: &mut Partition, holds: Vec<usize>, now: Time) {
     for &number in &holds {
-        if state.holds[number].terms.predicted.is_some() {
+        // With time, the holder may fall behind, or its budget run out.
+        let terms = state.holds[number].terms;
+        if terms.predicted.is_some() || terms.has_budget {
             state.holds.note_due_from(now + ORDER_KEPT_FOR, number);
         }
     }

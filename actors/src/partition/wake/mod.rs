@@ -4,6 +4,7 @@
 //! leaving them out does not change the order of the rest. So before each turn a [`search`] finds the first
 //! parked class that could start, hold or evict, and only that one is woken.
 
+mod budgets;
 mod denial;
 mod events;
 mod quota_holds;
@@ -43,6 +44,10 @@ pub(super) fn catch_up(state: &mut Partition, now: Time) {
             state.refresh_all_pending(|info| info.order == AppOrder::Fair && info.charged > 0);
         }
     }
+    if state.accounting.refresh_past_shares() || has_changed {
+        state.refresh_users();
+    }
+    state.note_renewals(now);
     if has_changed || now.since(state.pending.ranked_at()) >= RERANK_INTERVAL {
         state.pending.rank_at(now);
     }

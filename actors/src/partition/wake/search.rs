@@ -7,6 +7,7 @@ use std::cell::{Cell, RefCell};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::budgets::BudgetsLeft;
 use crate::model::{QueueId, ResourceId, Resources, Time};
 use crate::partition::actions::backfill;
 use crate::partition::checks::admission;
@@ -55,6 +56,7 @@ pub(super) struct Passed {
 struct Bounds<'a> {
     headroom: Rounded,
     is_at_max_apps: bool,
+    budgets: BudgetsLeft,
     /// This round's holds on those accounts, each with what it leaves.
     quota_holds: SmallVec<[(&'a BackfillHold, Rounded); 1]>,
     guarantees: SmallVec<[Entitled; 1]>,
@@ -84,6 +86,11 @@ pub(super) fn free_in_total(state: &Partition) -> Option<Resources> {
         accounting.used(QueueId::ROOT).saturating_sub(&accounting.tree()[QueueId::ROOT].booked);
     (!state.node_cache.may_be_overdrawn())
         .then(|| accounting.capacity().total.saturating_sub(&running))
+}
+
+#[inline]
+fn is_before(place: Place, best: &Cell<Option<(Place, ClassId)>>) -> bool {
+    best.get().is_none_or(|(best, _)| place < best)
 }
 
 impl<'a> Search<'a> {
@@ -123,6 +130,7 @@ impl<'a> Search<'a> {
             None => Bounds {
                 headroom: Rounded::INFINITE,
                 is_at_max_apps: false,
+                budgets: BudgetsLeft::default(),
                 quota_holds: SmallVec::new(),
                 guarantees: SmallVec::new(),
                 evicts_below: Rounded::ZERO,
@@ -166,7 +174,7 @@ impl<'a> Search<'a> {
     fn search_leaf(&self, leaf: QueueId, bounds: &Bounds<'a>) -> Option<ClassId> {
         let (backlog, best) = (self.state.pending.backlog(), Cell::new(None));
         let wanted =
-            |needs: &Needs| self.could_be_first(needs, &best) && self.is_wanted(needs, bounds);
+            |needs: &Needs| is_before(self.earliest(needs), &best) && self.is_wanted(needs, bounds);
         backlog.queue(leaf)?.chains.walk(&wanted, &mut |&(_, id), _| {
             let (chain, before) = (backlog.chain(id).expect("the chain is filed"), best.get());
             let counts = match self.goal {
@@ -201,16 +209,18 @@ impl<'a> Search<'a> {
         for &limit in &chain.limits {
             self.add_account(&mut bounds, limit);
         }
+        let earliest = |needs: &Needs| chain.in_leaf(self.earliest(needs));
         let wanted =
-            |needs: &Needs| self.could_be_first(needs, best) && self.is_wanted(needs, &bounds);
+            |needs: &Needs| is_before(earliest(needs), best) && self.is_wanted(needs, &bounds);
         chain.classes.walk(&wanted, &mut |&(_, id), needs| {
-            best.set(Some((needs.earliest(self.state.pending.ranked_at()), id)));
+            best.set(Some((earliest(needs), id)));
             Walk::Continue
         });
     }
 
-    fn could_be_first(&self, needs: &Needs, best: &Cell<Option<(Place, ClassId)>>) -> bool {
-        best.get().is_none_or(|(place, _)| needs.earliest(self.state.pending.ranked_at()) < place)
+    #[inline]
+    fn earliest(&self, needs: &Needs) -> Place {
+        needs.earliest(self.state.pending.ranked_at())
     }
 
     fn within_queue(&self, queue: QueueId, above: &Bounds<'a>, evicts: bool) -> Bounds<'a> {
@@ -275,6 +285,7 @@ impl<'a> Search<'a> {
             return;
         }
         bounds.is_at_max_apps |= admission::is_at_max_apps(account, account.apps.into());
+        bounds.budgets.add(state, account);
         if matches!(self.goal, Goal::HoldQuota(_)) {
             return;
         }
@@ -306,7 +317,9 @@ impl<'a> Search<'a> {
 
     fn is_wanted(&self, needs: &Needs, bounds: &Bounds) -> bool {
         self.state.summaries.set(self.state.summaries.get() + 1);
-        if bounds.is_at_max_apps && !needs.may.pass_max_apps {
+        if bounds.is_at_max_apps && !needs.may.pass_max_apps
+            || !bounds.budgets.may_afford(self.state, needs)
+        {
             return false;
         }
         match self.goal {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 use super::{Replay, contradiction};
 use crate::messages::{Adoption, Instruction, RecoveredQueue};
 use crate::model::{
-    Event, NodeId, QueueId, QueueOrigin, QueuePath, Resources, Seq, Time, WHOLE_DEVICE,
+    Event, NodeId, QueueId, QueueOrigin, QueuePath, Reading, Resources, Seq, Time, WHOLE_DEVICE,
 };
 use crate::recovery::RecoveryError;
 use crate::registry::{PartitionNumber, Staged};
@@ -17,6 +17,8 @@ pub(crate) struct Handover {
     /// Its events replay the stored history, for readers that start empty.
     pub setting: Staged,
     pub recovered_queues: Vec<(PartitionNumber, QueueId, Arc<str>, QueuePath, RecoveredQueue)>,
+    /// Those of the partitions that are still configured.
+    pub readings: Vec<(PartitionNumber, Vec<Reading>)>,
     pub adoptions: Vec<(PartitionNumber, Adoption)>,
     /// Its events are new, and are stored: the queues as they now are.
     pub resumption: Staged,
@@ -34,6 +36,10 @@ impl Replay<'_> {
         }
         let mut resumption = Staged::default();
         self.announce_queues(&mut resumption);
+        let readings = std::mem::take(&mut self.readings).into_iter().filter_map(|(name, all)| {
+            Some((self.registry.partition(&name).ok()?, all.into_values().collect()))
+        });
+        let readings = readings.collect();
         let uses = self.uses()?;
         let registry = &mut *self.registry;
         let Staged { events, config, new_partitions, partition_changes, .. } =
@@ -77,6 +83,7 @@ impl Replay<'_> {
         Ok(Handover {
             setting,
             recovered_queues,
+            readings,
             adoptions,
             resumption,
             last: self.last,

@@ -14,8 +14,8 @@ use super::apps::Slot;
 use super::shapes::GroupContext;
 use super::{PartitionNumber, Registry};
 use crate::model::{
-    Allocation, App, AppId, Decision, DecisionKind, Event, Fault, ManagedTasks, Node, NodeId,
-    NodeRequest, PartitionConfig, QueueConfig, QueuePath, Seq, Time,
+    Allocation, App, AppId, Decision, DecisionKind, Event, Fault, LimitName, ManagedTasks, Node,
+    NodeId, NodeRequest, PartitionConfig, QueueConfig, QueuePath, Reading, Seq, Time,
 };
 use crate::policy::run_length::RunLengths;
 use crate::queue::QueueHierarchy;
@@ -30,6 +30,8 @@ pub(crate) struct Replay<'a> {
     histories: FxHashMap<AppId, History>,
     lengths: HashMap<(PartitionNumber, QueuePath), RunLengths>,
     former_queues: HashMap<(Arc<str>, QueuePath), Arc<QueueConfig>>,
+    /// By partition, the last of each meter.
+    readings: HashMap<Arc<str>, HashMap<Option<Arc<LimitName>>, Reading>>,
     /// Stand-ins for nodes that have left, whose own records are gone.
     removed_nodes: HashMap<Arc<str>, Arc<Node>>,
     last: Seq,
@@ -44,7 +46,18 @@ impl<'a> Replay<'a> {
     pub fn new(registry: &'a mut Registry) -> Self {
         let (slots, histories, lengths, former_queues, removed_nodes, last, latest) =
             Default::default();
-        Self { registry, slots, histories, lengths, former_queues, removed_nodes, last, latest }
+        let readings = HashMap::new();
+        Self {
+            registry,
+            slots,
+            histories,
+            lengths,
+            former_queues,
+            readings,
+            removed_nodes,
+            last,
+            latest,
+        }
     }
 
     pub fn take(&mut self, record: Record) -> Replayed {
@@ -58,6 +71,10 @@ impl<'a> Replay<'a> {
             }
             Record::QueueRemoved { partition, queue } => {
                 drop(self.former_queues.remove(&(partition, queue)))
+            }
+            Record::Meter { partition, reading } => {
+                self.latest = self.latest.max(reading.at);
+                self.readings.entry(partition).or_default().insert(reading.name.clone(), reading);
             }
             Record::App(app) => self.app(&app)?,
             Record::Tasks { app, at, group } => {

@@ -12,10 +12,15 @@ use super::{Features, LEAVES, Mode, PARTITIONS, only_if, pick, seconds, sometime
 
 const PARENTS: [&str; 3] = ["root", "root.a", "root.a.y"];
 
+/// A day and a week end after 150 s, which most histories reach.
+const CALENDAR: Calendar = Calendar {
+    origin: Calendar::SIMULATED.origin.saturating_add(Duration::from_secs(7 * 86_400 - 150)),
+};
+
 /// It has the default tuning, which the runner replaces.
 pub fn config(features: Features) -> BoxedStrategy<Config> {
     Vec::from(PARTITIONS.map(|name| partition(name, features)))
-        .prop_map(|partitions| Config { partitions, ..Config::default() })
+        .prop_map(|partitions| Config { partitions, calendar: CALENDAR, ..Config::default() })
         .boxed()
 }
 
@@ -28,15 +33,15 @@ fn partition(name: &'static str, features: Features) -> BoxedStrategy<PartitionC
         sometimes(0.33, &LEAVES),
         pick(&[NodePolicy::Spread, NodePolicy::Pack, NodePolicy::Fragmentation]),
         delay(features.mode),
-        contention(features.mode),
+        (contention(features.mode), fair_share()),
         only_if(features.lends, overcommit()),
     )
-        .prop_map(move |(mut queues, dropped, node_policy, delay, contention, overcommit)| {
+        .prop_map(move |(mut queues, dropped, node_policy, delay, sharing, overcommit)| {
             queues.retain(|queue| Some(queue.path.as_str()) != dropped);
             let mut partition = PartitionConfig::new(name, queues);
             partition.node_policy = node_policy;
             partition.delay = Some(delay);
-            partition.contention = contention;
+            (partition.contention, partition.fair_share) = sharing;
             partition.overcommit = overcommit;
             partition
         })
@@ -57,6 +62,19 @@ fn contention(mode: Mode) -> impl Strategy<Value = Contention> {
     )
 }
 
+fn fair_share() -> impl Strategy<Value = FairShare> {
+    (seconds(&[604_800, 600, 60]), pick(&[0.0, 0.0, 0.3, 1.0]))
+        .prop_map(|(half_life, history)| FairShare { half_life, history })
+}
+
+/// Of cpu or gpu, for from 100 to 3,000 seconds of one.
+fn budget(chance: f64) -> impl Strategy<Value = Option<Budget>> {
+    let drawn =
+        (pick(&Period::ALL), pick(&[ResourceId::CPU, ResourceId::GPU]), pick(&[1e5, 6e5, 3e6]));
+    let budget = |(period, resource, amount)| Budget { period, amounts: vec![(resource, amount)] };
+    option::weighted(chance, drawn.prop_map(budget))
+}
+
 fn overcommit() -> impl Strategy<Value = Overcommit> {
     (seconds(&[0, 0, 3]), seconds(&[0, 0, 20])).prop_map(|(warm_up, window)| Overcommit {
         warm_up,
@@ -73,7 +91,7 @@ fn queue(path: &'static str, features: Features) -> BoxedStrategy<QueueConfig> {
     };
     let each_user = limit(People { users: vec!["*".into()], groups: Vec::new() });
     let one_group = limit(People { users: Vec::new(), groups: vec!["g".into()] });
-    let quotas = (guaranteed, max, sometimes(0.1, &[1, 3]), each_user, one_group);
+    let quotas = (guaranteed, max, sometimes(0.1, &[1, 3]), each_user, one_group, budget(0.07));
     let sharing = (pick(&[1.0, 1.0, 2.0, 3.0]), pick(&[0, 0, 0, 1]), sometimes(0.3, orders));
     let eviction = (
         proptest::bool::weighted(0.1),
@@ -83,7 +101,7 @@ fn queue(path: &'static str, features: Features) -> BoxedStrategy<QueueConfig> {
     );
     (quotas, sharing, eviction)
         .prop_map(move |(quotas, (weight, priority, order), eviction)| {
-            let (guaranteed, max, max_apps, each_user, one_group) = quotas;
+            let (guaranteed, max, max_apps, each_user, one_group, budget) = quotas;
             let (fence, preempt_lower_priority, min_runtime, overcommit) = eviction;
             QueueConfig {
                 guaranteed,
@@ -91,6 +109,7 @@ fn queue(path: &'static str, features: Features) -> BoxedStrategy<QueueConfig> {
                 weight,
                 priority,
                 max_apps,
+                budget,
                 limits: each_user.into_iter().chain(one_group).collect(),
                 fence,
                 order,
@@ -104,8 +123,12 @@ fn queue(path: &'static str, features: Features) -> BoxedStrategy<QueueConfig> {
 }
 
 fn limit(people: People) -> impl Strategy<Value = Option<Limit>> {
-    let limit = move |(max, max_apps)| Limit { people: people.clone(), max, max_apps };
-    option::weighted(0.1, (quota([0.5; 3], 3..10), sometimes(0.3, &[2])).prop_map(limit))
+    let limit =
+        move |(max, max_apps, budget)| Limit { people: people.clone(), max, max_apps, budget };
+    option::weighted(
+        0.1,
+        (quota([0.5; 3], 3..10), sometimes(0.3, &[2]), budget(0.3)).prop_map(limit),
+    )
 }
 
 /// Lists cpu, memory and gpu with these chances.

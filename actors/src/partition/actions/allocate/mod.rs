@@ -31,6 +31,8 @@ impl Miss {
         match self {
             Self::Lent | Self::Denied(Denial { is_for_loans: true, .. }) => BlockedOn::Lent,
             Self::Denied(Denial { account, reason, .. }) => match reason {
+                DenialReason::Budget { renews_at: Some(_), .. } => BlockedOn::Budget,
+                DenialReason::Budget { renews_at: None, .. } => BlockedOn::Never,
                 DenialReason::MaxApps { .. } => BlockedOn::Apps(account),
                 DenialReason::Max { .. } => BlockedOn::Quota(account),
                 DenialReason::Held { .. } => BlockedOn::BackfillHold,
@@ -89,6 +91,7 @@ fn admit_and_place(state: &mut Partition, id: ClassId, now: Time) -> Result<Assi
         terms,
         demand: &class.ask.total,
         counts_loans: any_lent && class.ask.is_opportunistic(),
+        has_begun: false,
     };
     admission::admit(&state.accounting, &state.holds, applicant, now).map_err(Miss::Denied)?;
     let assignments = request::place(state, id, now).map_err(Miss::Unplaced)?;
@@ -147,8 +150,13 @@ fn claim_plain(
         && !accounting.running().has_loans()
         && !claims.counts_misses()
         && first.preference().is_none();
-    let applicant =
-        Applicant { app: first.app.id, terms, demand: &shape.demand, counts_loans: false };
+    let applicant = Applicant {
+        app: first.app.id,
+        terms,
+        demand: &shape.demand,
+        counts_loans: false,
+        has_begun: false,
+    };
     if !is_plain || admission::admit(accounting, holds, applicant, now).is_err() {
         return None;
     }

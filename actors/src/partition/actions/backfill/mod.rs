@@ -118,7 +118,7 @@ pub(in crate::partition) fn node_holds_left(state: &Partition) -> usize {
 fn hold_for_next_requests(state: &mut Partition, turn: HoldTurn, history: &HoldHistory, now: Time) {
     let id = turn.class;
     let class = &state.pending[id];
-    let rival = state.pending.ready_in(class.terms.leaf).nth(1).map(|(place, _)| place);
+    let rival = state.pending.rival_of(id);
     let next = state.pending.requests_in(class).skip(1).take(node_holds_left(state)).take_while(
         |(place, requests)| {
             rival.is_none_or(|rival| *place < rival)

@@ -70,6 +70,7 @@ impl Contenders for LoanQueues<'_> {
         queue.entitlement.queue_rank(
             &account.used.saturating_add(&account.loans.used),
             self.accounting.capacity(),
+            self.accounting.past_share(queue.account),
             oldest,
         )
     }
@@ -193,15 +194,13 @@ fn candidate(
         class.task_from(rank, TaskId(0))
     })?;
     let info = state.accounting.app(rank.app);
-    let turn = match &info.borrower {
-        Some(borrower) if info.order == AppOrder::Fair => {
-            let used = info.used.saturating_add(&borrower.loans.used);
-            Rank::new(
-                &info.app,
-                state.accounting.capacity().dominant_share(&used, &Resources::ZERO, 1.0),
-            )
-        }
-        _ => state.pending.rank_of(rank.app)?,
+    let turn = if info.order == AppOrder::Fair {
+        let loans = info.borrower.as_ref().map_or(Resources::ZERO, |borrower| borrower.loans.used);
+        let used = info.used.saturating_add(&loans);
+        let share = state.accounting.capacity().dominant_share(&used, &Resources::ZERO, 1.0);
+        Rank::new(&info.app, share).with_user(state.user_rank(info, true))
+    } else {
+        state.pending.rank_of(rank.app)?
     };
     Some(LoanCandidate { turn, task, class: id, rank, leads })
 }
@@ -222,9 +221,10 @@ fn try_candidate(
     let shape = Arc::clone(&state.pending[class].ask.kinds[0].0);
     if let Some(denial) = admission::denial_beside_loans(&state.accounting, rank.app, &shape.demand)
     {
+        denial.renews_at().inspect(|&at| state.await_renewal(at));
         // `max_apps` does not deny those of the class's apps that run already.
         let is_for_all = leads
-            || matches!(denial.reason, DenialReason::Max { .. })
+            || matches!(denial.reason, DenialReason::Max { .. } | DenialReason::Budget { .. })
             || state.pending[class]
                 .members()
                 .all(|requests| state.accounting.app(requests.app.id).runs_nothing());

@@ -35,11 +35,13 @@ pub(in crate::partition) fn promote_in(
     let rank = |app| {
         state.pending.rank_of(app).unwrap_or_else(|| {
             let (accounting, info) = (&state.accounting, state.accounting.app(app));
-            AdmissionTerms::of(info, accounting).present_rank(
-                info.filed_rank(accounting.capacity()),
-                info.app.submitted_at,
-                round.now,
-            )
+            AdmissionTerms::of(info, accounting)
+                .present_rank(
+                    info.filed_rank(accounting.capacity()),
+                    info.app.submitted_at,
+                    round.now,
+                )
+                .with_user(state.user_rank(info, false))
         })
     };
     let Some(first) = state.promotions.apps_in(leaf).map(rank).min() else { return false };
@@ -71,7 +73,7 @@ fn claim_in_place(state: &mut Partition, id: RunningTaskId, now: Time) -> bool {
     if let Err(denial) = admission::admit(
         &state.accounting,
         &state.holds,
-        Applicant { app, terms, demand, counts_loans: false },
+        Applicant { app, terms, demand, counts_loans: false, has_begun: true },
         now,
     ) {
         if matches!(denial.reason, DenialReason::Held { .. }) {

@@ -57,7 +57,7 @@ fn is_admitted(state: &Partition, app: AppId, demand: &Demand, now: Time) -> boo
     admission::admit(
         accounting,
         &BackfillHolds::default(),
-        Applicant { app, terms, demand, counts_loans },
+        Applicant { app, terms, demand, counts_loans, has_begun: true },
         now,
     )
     .is_ok()

@@ -1,5 +1,6 @@
 //! The maximums, and what counts towards each: an account for every queue, for every user and group
-//! that a queue's limits bind, and for every namespace that has a quota.
+//! that a queue's limits bind, and for every namespace that has a quota. Each user of a `fair` leaf has one
+//! too, with no maximum.
 
 use std::collections::HashMap;
 use std::ops::Index;
@@ -9,10 +10,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 use smallvec::SmallVec;
 
+use super::budgets::AccountBudget;
+use super::meters::{MeterId, Meters};
 use super::{AccountingChanges, QueueTree};
 use crate::model::{
-    App, AppId, CoOwners, Demand, Identity, LimitName, Loans, QueueConfig, QueueId, Quota,
-    ResourceId, Resources, RunningTaskId, Scope,
+    Allocation, App, AppId, AppOrder, Budget, CoOwners, Demand, Identity, LimitName, Loans,
+    QueueConfig, QueueId, Quota, ResourceId, Resources, RunningTaskId, Scope, Time,
 };
 use crate::policy::limits;
 
@@ -43,29 +46,45 @@ pub(in crate::partition) struct QuotaAccount {
     pub borrowers: u32,
     /// If it has a maximum, its guaranteed tasks that have a time limit.
     pub timed: FxHashSet<RunningTaskId>,
+    /// The part of `used` that waits for victims to leave.
+    pub(super) nominated: Resources,
+    pub(super) budget: Option<Box<AccountBudget>>,
+    /// For a queue, a user of a `fair` leaf, and whoever has a budget.
+    pub(super) meter: Option<MeterId>,
+    pub(super) past_share: f32,
+    /// Whether it is only for the share of a user, whose apps in the leaf itself it counts.
+    pub is_for_share: bool,
+}
+
+/// What an account is opened with.
+#[derive(Default)]
+struct Terms<'a> {
+    max: Option<&'a Quota>,
+    max_apps: Option<u32>,
+    budget: Option<&'a Budget>,
+    is_for_share: bool,
 }
 
 impl QuotaAccount {
-    fn new(
-        name: LimitName,
-        queue: QueueId,
-        quota: &Quota,
-        max_apps: Option<u32>,
-        capacity: &Resources,
-    ) -> Self {
+    fn new(name: LimitName, queue: QueueId, terms: Terms, capacity: &Resources) -> Self {
         let (used, leaving, loans, borrowers) = Default::default();
         let mut account = Self {
             name,
             queue,
-            quota: quota.clone(),
+            quota: terms.max.cloned().unwrap_or_default(),
             max: Resources::UNLIMITED,
-            max_apps,
+            max_apps: terms.max_apps,
             used,
             leaving,
             apps: 0,
             loans,
             borrowers,
             timed: FxHashSet::default(),
+            nominated: Resources::ZERO,
+            budget: terms.budget.map(AccountBudget::new),
+            meter: None,
+            past_share: 0.0,
+            is_for_share: terms.is_for_share,
         };
         account.resolve(capacity);
         account
@@ -80,8 +99,13 @@ impl QuotaAccount {
         self.max.saturating_sub(&self.used)
     }
 
+    /// A budget counts as one.
     pub fn has_maximum(&self) -> bool {
-        self.max_apps.is_some() || self.quota.bounds().next().is_some()
+        self.max_apps.is_some() || self.quota.bounds().next().is_some() || self.has_budget()
+    }
+
+    pub fn has_budget(&self) -> bool {
+        self.budget.is_some()
     }
 
     /// Whether its maximum lists something that the demand asks for.
@@ -98,6 +122,9 @@ impl QuotaAccount {
 /// A queue, the position of one of its limits, and whom that counts.
 type LimitKey = (QueueId, usize, Scope);
 
+/// In place of a position, for a user's share.
+const SHARE: usize = usize::MAX;
+
 fn namespace_limit(namespace: &Arc<str>) -> LimitKey {
     (QueueId::ROOT, 0, Scope::Namespace(Arc::clone(namespace)))
 }
@@ -105,7 +132,7 @@ fn namespace_limit(namespace: &Arc<str>) -> LimitKey {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct ChainKey {
     leaf: QueueId,
-    /// The owner and the co-owners. Empty unless a limit could tell users apart.
+    /// The owner and the co-owners. Empty unless a limit or the order could tell users apart.
     users: SmallVec<[Arc<Identity>; 1]>,
     /// Set only if the namespace has a quota.
     namespace: Option<Arc<str>>,
@@ -117,10 +144,14 @@ struct QuotaChain {
     /// From the leaf up.
     accounts: SmallVec<[AccountId; 4]>,
     limits: Vec<LimitKey>,
+    /// The owner's account, in a `fair` leaf.
+    user: Option<AccountId>,
     counts_apps: bool,
+    has_budget: bool,
     apps: usize,
-    /// Whether it is among the [`AccountingChanges`].
+    /// Whether it is among the [`AccountingChanges`], and whether its meters have been told of a change.
     is_changed: bool,
+    is_unmetered: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -133,14 +164,22 @@ pub(in crate::partition) struct QuotaAccounts {
     namespace_quotas: HashMap<Arc<str>, Quota>,
     co_owners: FxHashMap<AppId, CoOwners>,
     changes: AccountingChanges,
+    meters: Meters,
+    unmetered: Vec<ChainId>,
+    /// Whether any account has had one since they were last cleared.
+    has_any_budget: bool,
 }
 
 impl QuotaAccounts {
-    /// Removes every account and chain, and keeps the namespaces' quotas and the apps' co-owners.
+    /// Removes every account and chain, and keeps the namespaces' quotas, the apps' co-owners and the meters.
     pub(super) fn clear(&mut self) {
+        for id in self.accounts.iter().map(|(id, _)| AccountId(id)).collect::<Vec<_>>() {
+            self.close(id);
+        }
+        let meters = std::mem::take(&mut self.meters);
         let namespace_quotas = std::mem::take(&mut self.namespace_quotas);
         let co_owners = std::mem::take(&mut self.co_owners);
-        *self = Self { namespace_quotas, co_owners, ..Self::default() };
+        *self = Self { namespace_quotas, co_owners, meters, ..Self::default() };
     }
 
     /// Returns whether that changes which limits apply to the app.
@@ -207,17 +246,31 @@ impl QuotaAccounts {
         capacity: &Resources,
     ) -> AccountId {
         let name = LimitName { queue: queue.path.clone(), scope: Scope::Queue };
-        AccountId(self.accounts.insert(QuotaAccount::new(
+        let (max, max_apps, budget) = (Some(&queue.max), queue.max_apps, queue.budget.as_ref());
+        self.open(QuotaAccount::new(
             name,
             id,
-            &queue.max,
-            queue.max_apps,
+            Terms { max, max_apps, budget, is_for_share: false },
             capacity,
-        )))
+        ))
     }
 
-    pub(super) fn remove_for_queue(&mut self, account: AccountId) {
-        self.accounts.remove(account.0);
+    fn open(&mut self, mut account: QuotaAccount) -> AccountId {
+        let id = AccountId(self.accounts.vacant_key());
+        if account.name.scope == Scope::Queue || account.is_for_share || account.has_budget() {
+            let meter = self.meters.attach(&account.name, id);
+            account.meter = Some(meter);
+            account.past_share = self.meters.past_share(meter, &self.meters.capacity());
+        }
+        self.has_any_budget |= account.has_budget();
+        self.accounts.insert(account);
+        id
+    }
+
+    pub(super) fn close(&mut self, id: AccountId) {
+        if let Some(meter) = self.accounts.remove(id.0).meter {
+            self.meters.detach(meter, id);
+        }
     }
 
     pub(super) fn resolve(&mut self, capacity: &Resources) {
@@ -237,7 +290,8 @@ impl QuotaAccounts {
         capacity: &Resources,
     ) -> ChainId {
         let limited = tree.path(app.queue_id).any(|queue| !tree[queue].config.limits.is_empty());
-        let users = if limited { self.users_of(app) } else { SmallVec::new() };
+        let is_fair = tree.order(app.queue_id) == AppOrder::Fair;
+        let users = if limited || is_fair { self.users_of(app) } else { SmallVec::new() };
         let key = ChainKey { leaf: app.queue_id, users, namespace: self.bounded_namespace(app) };
         let known = self.chain_ids.get(&key).copied();
         let id = known.unwrap_or_else(|| self.add_chain(key, tree, capacity));
@@ -247,38 +301,53 @@ impl QuotaAccounts {
 
     fn add_chain(&mut self, key: ChainKey, tree: &QueueTree, capacity: &Resources) -> ChainId {
         let (mut accounts, mut keys) = (SmallVec::<[AccountId; 4]>::new(), Vec::new());
-        let mut limit_account = |key: LimitKey, max: &Quota, max_apps| {
-            let (account, chains) =
-                self.limits.entry(key.clone()).or_insert_with_key(|(queue, _, scope)| {
-                    let name =
-                        LimitName { queue: tree[*queue].config.path.clone(), scope: scope.clone() };
-                    let account = QuotaAccount::new(name, *queue, max, max_apps, capacity);
-                    (AccountId(self.accounts.insert(account)), 0)
-                });
-            *chains += 1;
+        let namespace = key.namespace.clone().map(|name| {
+            let quota = self.namespace_quotas[&name].clone();
+            (name, quota)
+        });
+        let mut limit_account = |key: LimitKey, terms: Terms| {
+            let (account, chains) = self.limits.get(&key).copied().unwrap_or_else(|| {
+                let (queue, _, scope) = key.clone();
+                let name = LimitName { queue: tree[queue].config.path.clone(), scope };
+                (self.open(QuotaAccount::new(name, queue, terms, capacity)), 0)
+            });
+            self.limits.insert(key.clone(), (account, chains + 1));
             keys.push(key);
-            *account
+            account
         };
         for queue in tree.path(key.leaf) {
             let limits = &tree[queue].config.limits;
             accounts.push(tree[queue].account);
             for (position, scope) in limits::applying_to_any(limits, &key.users) {
                 let limit = &limits[position];
-                accounts.push(limit_account((queue, position, scope), &limit.max, limit.max_apps));
+                let (max, max_apps, budget) =
+                    (Some(&limit.max), limit.max_apps, limit.budget.as_ref());
+                let terms = Terms { max, max_apps, budget, is_for_share: false };
+                accounts.push(limit_account((queue, position, scope), terms));
             }
         }
-        if let Some(namespace) = &key.namespace {
-            let limit = namespace_limit(namespace);
-            accounts.push(limit_account(limit, &self.namespace_quotas[namespace], None));
+        if let Some((namespace, quota)) = &namespace {
+            let terms = Terms { max: Some(quota), ..Terms::default() };
+            accounts.push(limit_account(namespace_limit(namespace), terms));
         }
-        let counts_apps = accounts.iter().any(|&account| self[account].max_apps.is_some());
+        let user = (tree.order(key.leaf) == AppOrder::Fair).then(|| {
+            let scope = Scope::User(key.users[0].user.clone());
+            limit_account(
+                (key.leaf, SHARE, scope),
+                Terms { is_for_share: true, ..Terms::default() },
+            )
+        });
+        accounts.extend(user);
         let chain = QuotaChain {
             key: key.clone(),
+            counts_apps: accounts.iter().any(|&account| self[account].max_apps.is_some()),
+            has_budget: accounts.iter().any(|&account| self[account].has_budget()),
             accounts,
             limits: keys,
-            counts_apps,
+            user,
             apps: 0,
             is_changed: false,
+            is_unmetered: false,
         };
         let id = ChainId(self.chains.insert(chain));
         self.chain_ids.insert(key, id);
@@ -296,8 +365,9 @@ impl QuotaAccounts {
             let (account, chains) = self.limits.get_mut(&key).expect("the chain uses the limit");
             *chains -= 1;
             if *chains == 0 {
-                self.accounts.remove(account.0);
+                let account = *account;
                 self.limits.remove(&key);
+                self.close(account);
             }
         }
     }
@@ -331,6 +401,20 @@ impl QuotaAccounts {
         self.chains[chain.0].counts_apps
     }
 
+    pub fn has_budget(&self, chain: ChainId) -> bool {
+        self.chains[chain.0].has_budget
+    }
+
+    #[inline]
+    pub fn has_any_budget(&self) -> bool {
+        self.has_any_budget
+    }
+
+    /// The account of the chain's user, in a `fair` leaf.
+    pub fn user_of(&self, chain: ChainId) -> Option<AccountId> {
+        self.chains[chain.0].user
+    }
+
     #[inline]
     pub(super) fn update(&mut self, id: ChainId, mut change: impl FnMut(&mut QuotaAccount)) {
         let chain = &self.chains[id.0];
@@ -338,6 +422,70 @@ impl QuotaAccounts {
         if !chain.is_changed {
             self.note_change(id);
         }
+        if !self.chains[id.0].is_unmetered {
+            self.note_unmetered(id);
+        }
+    }
+
+    fn note_unmetered(&mut self, id: ChainId) {
+        let chain = &mut self.chains[id.0];
+        chain.is_unmetered = true;
+        self.unmetered.push(id);
+        for meter in chain.accounts.iter().filter_map(|id| self.accounts[id.0].meter) {
+            self.meters.note_change(meter);
+        }
+    }
+
+    pub fn meters(&self) -> &Meters {
+        &self.meters
+    }
+
+    pub(super) fn meters_mut(&mut self) -> &mut Meters {
+        &mut self.meters
+    }
+
+    pub(super) fn catch_up_meters(&mut self) {
+        for id in self.unmetered.drain(..) {
+            self.chains.get_mut(id.0).into_iter().for_each(|chain| chain.is_unmetered = false);
+        }
+        self.meters.catch_up(|id| {
+            let account = &self.accounts[id.0];
+            (account.used.saturating_sub(&account.nominated), account.loans.used)
+        });
+    }
+
+    pub(super) fn backdate(&mut self, chain: ChainId, task: &Allocation, since: Time) {
+        let accounts = self.chains[chain.0].accounts.iter();
+        let mut meters: SmallVec<[_; 4]> = SmallVec::new();
+        for meter in accounts.filter_map(|id| self.accounts[id.0].meter) {
+            // Two limits may name the same user.
+            if !meters.contains(&meter) {
+                meters.push(meter);
+                let amounts = task.shape.demand.resources();
+                self.meters.backdate(meter, amounts, task.is_opportunistic(), since);
+            }
+        }
+    }
+
+    /// Returns how many there are.
+    pub(super) fn refresh_past_shares(&mut self) -> usize {
+        let (capacity, mut count) = (self.meters.capacity(), 0);
+        for (_, account) in &mut self.accounts {
+            let is_ranked = account.name.scope == Scope::Queue || account.is_for_share;
+            let Some(meter) = account.meter.filter(|_| is_ranked) else { continue };
+            let share = self.meters.past_share(meter, &capacity);
+            if std::mem::replace(&mut account.past_share, share) != share && !account.is_for_share {
+                self.changes.leaves.push(account.queue);
+            }
+            count += 1;
+        }
+        count
+    }
+
+    /// Has whatever a budget has denied be tried again.
+    pub(super) fn note_renewal(&mut self) {
+        let renewed = self.accounts.iter().filter(|(_, account)| account.has_budget());
+        self.changes.accounts.extend(renewed.map(|(id, _)| AccountId(id)));
     }
 
     fn note_change(&mut self, id: ChainId) {

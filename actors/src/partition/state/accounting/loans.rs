@@ -39,7 +39,9 @@ impl Accounting {
         self.change_loans(allocation.app.id, |loans| {
             allocation.shape.demand.add_to(&mut loans.used)
         });
-        self.running.add(allocation, now)
+        let id = self.running.add(allocation, now);
+        self.commit_to_limit(id, 1);
+        id
     }
 
     /// The task stays where it is, as `guaranteed`.

@@ -2,12 +2,15 @@
 
 mod accounts;
 mod app_info;
+mod budgets;
 mod changes;
 mod loans;
+mod meters;
 mod open_gangs;
 mod protections;
 mod reclaimable;
 mod running;
+mod shares;
 mod tree;
 
 use std::collections::{BTreeMap, HashMap};
@@ -47,6 +50,8 @@ pub(in crate::partition) struct Accounting {
     reclaimable: Reclaimable,
     /// How many of `apps` each namespace has.
     apps_by_namespace: HashMap<String, usize>,
+    /// When the past shares are next worked out.
+    shares_due: Time,
 }
 
 /// What is left to do once a namespace's quota or an app's co-owners have been set.
@@ -184,7 +189,12 @@ impl Accounting {
         self.tree.resolve(&total);
         self.accounts.resolve(&total);
         self.capacity = Capacity::new(total);
+        self.accounts.meters_mut().set_capacity(&self.capacity.shared_amounts());
         self.reclaimable.forget_totals();
+    }
+
+    pub fn note_renewal(&mut self) {
+        self.accounts.note_renewal();
     }
 
     pub(super) fn take_changes(&mut self) -> AccountingChanges {
@@ -242,7 +252,12 @@ impl Accounting {
         let state = &self.tree[queue];
         let oldest = state.waiting.first().copied().into_iter().chain(app).min();
         let oldest = oldest.expect("the queue has a pending task");
-        state.entitlement.queue_rank(self.used(queue), &self.capacity, oldest)
+        state.entitlement.queue_rank(
+            self.used(queue),
+            &self.capacity,
+            self.past_share(state.account),
+            oldest,
+        )
     }
 
     /// The queues on the way from a leaf to root whose guarantees cover `total`, lowest first.
@@ -332,6 +347,14 @@ impl Accounting {
         info
     }
 
+    /// Notes that a request which has been charged for waits for its victims, or no longer does.
+    pub fn set_nominated(&mut self, app: &App, total: &Demand, is_nominated: bool) {
+        self.tree.update_booked(app.queue_id, |booked| {
+            if is_nominated { total.add_to(booked) } else { total.take_from(booked) }
+        });
+        self.commit_nominated(app, total, if is_nominated { 1 } else { -1 });
+    }
+
     /// Records a task that has been charged for as running. `core` is a part of a gang's minimum.
     pub fn start_task(
         &mut self,
@@ -349,6 +372,7 @@ impl Accounting {
         }
         if is_timed {
             self.note_timed(id);
+            self.commit_to_limit(id, 1);
         }
         if in_gang && let Some(gang) = self.gang_mut(app) {
             gang.join(id, task, core);
@@ -374,6 +398,7 @@ impl Accounting {
         if !self.running.mark_stopping(id) {
             return false;
         }
+        self.commit_to_limit(id, -1);
         let task = &self.running[id].allocation;
         self.open_gangs.note_leaving(task.app.id, task.task, id);
         self.protections.note_stopping((task.app.id, task.task));
@@ -390,6 +415,9 @@ impl Accounting {
     }
 
     pub fn end_task(&mut self, id: RunningTaskId, cause: Cause) -> &AppInfo {
+        if self.accounts.has_any_budget() && !self.running[id].stopping {
+            self.commit_to_limit(id, -1);
+        }
         let RunningTask { allocation: task, stopping, since, .. } = self.running.remove(id);
         self.open_gangs.note_leaving(task.app.id, task.task, id);
         self.forget_young(id, &task, since);
@@ -419,7 +447,7 @@ impl Accounting {
     }
 
     /// Sets up every account anew from the tree, and charges each app to those that now apply to it.
-    pub fn reopen(&mut self) {
+    pub fn reopen<'a>(&mut self, nominated: impl Iterator<Item = (&'a App, &'a Demand)>) {
         self.accounts.clear();
         self.tree.install_accounts(&mut self.accounts, &self.capacity.total);
         for info in self.apps.values_mut() {
@@ -434,6 +462,14 @@ impl Accounting {
             });
         }
         self.recount_young();
+        for (app, total) in nominated {
+            self.commit_nominated(app, total, 1);
+        }
+        let staying = self.running.iter().filter(|(_, task)| !task.stopping);
+        let staying = staying.take_while(|_| self.accounts.has_any_budget());
+        for id in staying.map(|(id, _)| id).collect::<Vec<_>>() {
+            self.commit_to_limit(id, 1);
+        }
         let is_timed =
             |task: &Allocation| !task.is_opportunistic() && task.app.request.time_limit.is_some();
         let timed = self.running.iter().filter(|(_, task)| is_timed(&task.allocation));

@@ -74,7 +74,7 @@ impl QueueTree {
 
     pub(super) fn remove(&mut self, id: QueueId, accounts: &mut QuotaAccounts) {
         let state = self.queues[id.index()].take().expect("the queue exists");
-        accounts.remove_for_queue(state.account);
+        accounts.close(state.account);
         // A change that is noted for the queue itself no longer leads to its ancestors.
         self.changed.extend(state.parent);
         if let Some(parent) = state.parent.and_then(|parent| self.queues[parent.index()].as_mut()) {
@@ -168,7 +168,7 @@ impl QueueTree {
         }
     }
 
-    pub fn update_booked(&mut self, leaf: QueueId, change: impl Fn(&mut Resources)) {
+    pub(super) fn update_booked(&mut self, leaf: QueueId, change: impl Fn(&mut Resources)) {
         let mut next = Some(leaf);
         while let Some(queue) = next {
             change(&mut self[queue].booked);

@@ -3,6 +3,8 @@
 //! Each queue has a tree of its children and one of its chains, and each chain one of its classes. A search
 //! for the first class that could do something goes down all three, and passes over the rest.
 
+use std::borrow::Cow;
+
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
@@ -12,6 +14,7 @@ use crate::model::{QueueId, ResourceSet, Resources, Time};
 use crate::partition::state::accounting::{AccountId, Accounting, ChainId};
 use crate::partition::state::rounded::Rounded;
 use crate::partition::state::summary_tree::{Summary, SummaryTree};
+use crate::policy::app_order::UserRank;
 use crate::policy::queue_order::QueueRank;
 
 /// The classes that are charged to the same accounts.
@@ -20,7 +23,9 @@ pub(in crate::partition) struct ChainBacklog {
     pub leaf: QueueId,
     /// Those of its accounts that are not a queue's own.
     pub limits: SmallVec<[AccountId; 2]>,
+    /// Their places lack the rank of their user.
     pub classes: SummaryTree<(Place, ClassId), Needs>,
+    user: UserRank,
     denied: Option<Denied>,
     filed: Option<Place>,
 }
@@ -112,7 +117,7 @@ impl Backlog {
     pub(super) fn insert(
         &mut self,
         accounting: &Accounting,
-        terms: AdmissionTerms,
+        (terms, user): (AdmissionTerms, UserRank),
         id: ClassId,
         needs: Needs,
     ) {
@@ -125,6 +130,7 @@ impl Backlog {
                 leaf: terms.leaf,
                 limits,
                 classes: SummaryTree::default(),
+                user,
                 denied: None,
                 filed: None,
             }
@@ -154,6 +160,20 @@ impl Backlog {
         self.stale_chains.remove(&chain_id);
         self.queue_mut(chain.leaf).chains.replace(chain.filed.map(|place| (place, chain_id)), None);
         self.stale_queues.insert(chain.leaf);
+    }
+
+    /// Returns the user's chains.
+    pub(super) fn set_user_rank(
+        &mut self,
+        user: AccountId,
+        rank: UserRank,
+    ) -> impl Iterator<Item = ChainId> {
+        let chains = self.chains_by_limit.get(&user).into_iter().flatten();
+        for id in chains.clone() {
+            self.chains.get_mut(id).expect("the chain is listed").user = rank;
+            self.stale_chains.insert(*id);
+        }
+        chains.copied()
     }
 
     pub fn deny_chain(&mut self, id: ChainId, denied: Denied) {
@@ -200,7 +220,8 @@ impl Backlog {
     pub fn catch_up(&mut self, accounting: &Accounting, now: Time) {
         for id in std::mem::take(&mut self.stale_chains) {
             let chain = self.chains.get_mut(&id).expect("an empty chain is not stale");
-            let mut needs = *chain.classes.summary().expect("no chain is empty");
+            let mut needs =
+                chain.ranked(chain.classes.summary().expect("no chain is empty")).into_owned();
             chain.denied.iter().for_each(|denied| denied.apply(&mut needs));
             let old = chain.filed.replace(needs.first).map(|place| (place, id));
             self.queues[chain.leaf.index()].chains.replace(old, Some(((needs.first, id), needs)));
@@ -221,8 +242,7 @@ impl Backlog {
         let stale = self.stale_chains.iter().map(|id| self.chains[id].leaf);
         let due = changed.chain(stale).chain(self.stale_queues.iter().copied());
         let filed_in = |&id: &QueueId| self.queue(id)?.filed.map(|(parent, _)| parent);
-        let above =
-            |id: &QueueId| tree.contains(*id).then(|| tree[*id].parent).unwrap_or(filed_in(id));
+        let above = |id: &QueueId| if tree.contains(*id) { tree[*id].parent } else { filed_in(id) };
         let due: FxHashSet<_> = due.flat_map(|id| std::iter::successors(Some(id), above)).collect();
         (0..).map(QueueId).zip(&self.queues).find_map(|(id, queue)| {
             let (_, rank) = queue.filed.filter(|_| !due.contains(&id))?;
@@ -292,6 +312,19 @@ impl QueueBacklog {
 }
 
 impl ChainBacklog {
+    /// Gives a place among its classes the rank of their user.
+    pub fn in_leaf(&self, (rank, task): Place) -> Place {
+        (rank.with_user(self.user), task)
+    }
+
+    /// The same for the needs of some of its classes.
+    pub fn ranked<'a>(&self, needs: &'a Needs) -> Cow<'a, Needs> {
+        if self.user == UserRank::default() {
+            return Cow::Borrowed(needs);
+        }
+        Cow::Owned(Needs { first: self.in_leaf(needs.first), ..*needs })
+    }
+
     pub fn denied(&self) -> Option<&Denied> {
         self.denied.as_ref()
     }

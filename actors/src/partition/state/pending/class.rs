@@ -10,7 +10,7 @@ use super::history::{ClassHistory, HoldHistory};
 use super::runs::{LocalityPreference, TaskRanges};
 use super::{Ask, BlockedOn, DelayClock};
 use crate::model::{App, AppId, AppOrder, QueueId, Shape, ShapeId, TaskId, Time};
-use crate::partition::state::accounting::{Accounting, AppInfo, ChainId};
+use crate::partition::state::accounting::{AccountId, Accounting, AppInfo, ChainId};
 use crate::policy::app_order::{Rank, responsiveness};
 
 /// Where a request stands in its leaf: by its app's rank, then by its task's number.
@@ -21,6 +21,9 @@ pub(in crate::partition) type Place = (Rank, u32);
 pub(in crate::partition) struct AdmissionTerms {
     pub leaf: QueueId,
     pub chain: ChainId,
+    /// The account of the app's user, in a `fair` leaf.
+    pub user: Option<AccountId>,
+    pub has_budget: bool,
     pub time_limit: Option<Duration>,
     /// The app is charged for no task yet, and some `max_apps` counts it once it is.
     pub adds_an_app: bool,
@@ -36,6 +39,8 @@ impl AdmissionTerms {
         Self {
             leaf: info.app.queue_id,
             chain: info.chain,
+            user: accounting.accounts().user_of(info.chain),
+            has_budget: accounting.accounts().has_budget(info.chain),
             time_limit: request.time_limit,
             never_preempts: request.never_preempts,
             predicted: (info.order == AppOrder::Responsive).then_some(info.predicted),
@@ -45,7 +50,7 @@ impl AdmissionTerms {
         }
     }
 
-    /// The rank in its leaf of an app that is `filed` so.
+    /// The rank in its leaf of an app that is `filed` so, but for that of its user.
     pub fn present_rank(self, filed: Rank, submitted_at: Time, now: Time) -> Rank {
         self.predicted.map_or(filed, |predicted| {
             filed.with_score(responsiveness(now.since(submitted_at), predicted))
@@ -79,7 +84,7 @@ pub(in crate::partition) struct RequestClass {
     pub ask: Arc<Ask>,
     pub(super) key: ClassKey,
     pub(super) members: BTreeMap<Rank, AppRequests>,
-    /// As filed in its leaf, if it is not parked.
+    /// As filed in its leaf or under its user, if it is not parked.
     pub(super) place: Option<Place>,
     pub(super) blocked_on: Option<BlockedOn>,
     /// If it is in the backlog.

@@ -38,13 +38,14 @@ impl Pending {
 
     pub fn catch_up(&mut self, accounting: &Accounting, contention: &Contention, now: Time) {
         for id in std::mem::take(&mut self.parked.stale) {
+            let user = self.user_rank(self[id].terms).unwrap_or_default();
             let class = &mut self.classes[id.0];
             let (needs, timers) = needs_of(class, accounting, contention, now);
             for (all, at) in self.parked.timers.iter_mut().zip(timers) {
                 all.extend(at.map(|at| (at, id)));
             }
             class.filing = Some(Filing { place: needs.first, timers });
-            self.parked.backlog.insert(accounting, class.terms, id, needs);
+            self.parked.backlog.insert(accounting, (class.terms, user), id, needs);
         }
         self.parked.backlog.catch_up(accounting, now);
     }

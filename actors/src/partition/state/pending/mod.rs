@@ -16,6 +16,7 @@ mod parking;
 mod runs;
 mod siblings;
 mod splitting;
+mod users;
 
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
@@ -42,9 +43,10 @@ pub(in crate::partition) use self::needs::Needs;
 pub(in crate::partition) use self::parking::BlockedOn;
 use self::parking::Parked;
 use self::runs::{LocalityPreference, TaskRanges};
+use self::users::{UserKey, WaitingUser};
 use super::accounting::QueueTree;
 use crate::model::{App, AppId, QueueId, Shape, TaskId, Time};
-use crate::policy::app_order::Rank;
+use crate::policy::app_order::{Rank, UserShare};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::partition) struct ClassId(usize);
@@ -60,6 +62,8 @@ pub(in crate::partition) struct PendingApp<'a> {
     pub app: &'a Arc<App>,
     pub terms: AdmissionTerms,
     pub rank: Rank,
+    /// That of its user, in a `fair` leaf.
+    pub user_share: UserShare,
     pub since: Time,
     /// If its tasks have been holding out already.
     pub clock: Option<DelayClock>,
@@ -80,7 +84,8 @@ pub(in crate::partition) struct Pending {
     classes: Slab<RequestClass>,
     by_key: FxHashMap<ClassKey, ClassId>,
     waiting_apps: FxHashMap<AppId, WaitingApp>,
-    /// For each leaf that has any, the classes that are not parked.
+    users: FxHashMap<UserKey, WaitingUser>,
+    /// For each leaf that has any, the classes that are not parked. In a `fair` leaf, each user's first.
     ready: FxHashMap<QueueId, BTreeSet<(Place, ClassId)>>,
     parked: Parked,
     locality_waiters: LocalityWaiters,
@@ -148,7 +153,10 @@ impl Pending {
         tasks: Range<u32>,
         preference: Option<Box<LocalityPreference>>,
     ) {
-        let PendingApp { app, terms, rank, since, clock } = pending_app;
+        let PendingApp { app, terms, rank, user_share, since, clock } = pending_app;
+        if let Some(user) = terms.user_key() {
+            self.add_users_app(user, app.id, user_share);
+        }
         let waiting_app = self.waiting_apps.entry(app.id).or_insert_with(|| {
             tree.set_waiting(terms.leaf, app.id, true);
             WaitingApp {
@@ -178,14 +186,29 @@ impl Pending {
             self.classes[id.0].members.remove(&waiting_app.rank);
             self.refile(id);
         }
+        if let Some(user) = waiting_app.terms.user_key() {
+            self.remove_users_app(user, app);
+        }
     }
 
     /// Moves an app's requests to where they belong under new terms or with a new rank.
-    pub(super) fn amend(&mut self, app: AppId, terms: AdmissionTerms, rank: Rank) {
-        let Some(waiting_app) = self.waiting_apps.get_mut(&app) else { return };
+    pub(super) fn amend(
+        &mut self,
+        app: AppId,
+        terms: AdmissionTerms,
+        rank: Rank,
+        user_share: UserShare,
+    ) {
+        let Some(waiting_app) = self.waiting_apps.get(&app) else { return };
         if (waiting_app.terms, waiting_app.rank) == (terms, rank) {
             return;
         }
+        let (old_user, user) = (waiting_app.terms.user_key(), terms.user_key());
+        if old_user != user {
+            old_user.inspect(|&user| self.remove_users_app(user, app));
+            user.inspect(|&user| self.add_users_app(user, app, user_share));
+        }
+        let waiting_app = self.waiting_apps.get_mut(&app).expect("it was just found");
         let old_rank = std::mem::replace(&mut waiting_app.rank, rank);
         let classes = std::mem::take(&mut waiting_app.classes);
         waiting_app.terms = terms;
@@ -395,7 +418,10 @@ impl Pending {
     }
 
     fn present_rank(&self, app: &WaitingApp) -> Rank {
-        app.terms.present_rank(app.rank, app.submitted_at, self.ranked_at)
+        self.with_user(
+            app.terms,
+            app.terms.present_rank(app.rank, app.submitted_at, self.ranked_at),
+        )
     }
 
     /// Each of the class's requests in order, with its place in the leaf.
@@ -403,9 +429,10 @@ impl Pending {
         &self,
         class: &'a RequestClass,
     ) -> impl Iterator<Item = (Place, &'a AppRequests)> + use<'a> {
-        let ranked_at = self.ranked_at;
+        let (ranked_at, user) = (self.ranked_at, self.user_rank(class.terms).unwrap_or_default());
         class.members.iter().flat_map(move |(&rank, member)| {
-            let rank = class.terms.present_rank(rank, member.app.submitted_at, ranked_at);
+            let rank =
+                class.terms.present_rank(rank, member.app.submitted_at, ranked_at).with_user(user);
             member.tasks.ends().map(move |end| ((rank, end), member))
         })
     }
@@ -413,7 +440,8 @@ impl Pending {
     /// Of the class's first request, in its leaf.
     pub fn place_of(&self, class: &RequestClass) -> Place {
         let (rank, end) = class.first_place();
-        (class.terms.present_rank(rank, class.first().app.submitted_at, self.ranked_at), end)
+        let rank = class.terms.present_rank(rank, class.first().app.submitted_at, self.ranked_at);
+        (self.with_user(class.terms, rank), end)
     }
 
     /// Each app with a pending request, with its leaf and rank.
@@ -456,18 +484,35 @@ impl Pending {
     /// Brings the order of the leaf's classes that are not parked up to date with this one.
     fn file_if_ready(&mut self, id: ClassId) {
         let class = &self[id];
-        let place =
-            (class.blocked_on.is_none() && !class.members.is_empty()).then(|| self.place_of(class));
-        let class = &mut self.classes[id.0];
-        if place != class.place {
-            let ready = self.ready.entry(class.terms.leaf).or_default();
-            ready.extend(place.map(|place| (place, id)));
-            if let Some(old) = std::mem::replace(&mut class.place, place) {
-                ready.remove(&(old, id));
-            }
-            if ready.is_empty() {
-                self.ready.remove(&class.terms.leaf);
-            }
+        let (leaf, user) = (class.terms.leaf, class.terms.user_key());
+        let place = (class.blocked_on.is_none() && !class.members.is_empty())
+            .then(|| if user.is_some() { class.first_place() } else { self.place_of(class) });
+        if place == class.place {
+            return;
+        }
+        let old = std::mem::replace(&mut self.classes[id.0].place, place);
+        match user {
+            Some(user) => self.refile_users_class(user, id, [old, place]),
+            None => self.replace_ready(leaf, old.map(|old| (old, id)), place.map(|new| (new, id))),
+        }
+    }
+
+    fn replace_ready(
+        &mut self,
+        leaf: QueueId,
+        old: Option<(Place, ClassId)>,
+        new: Option<(Place, ClassId)>,
+    ) {
+        if old == new {
+            return;
+        }
+        let ready = self.ready.entry(leaf).or_default();
+        ready.extend(new);
+        if let Some(old) = old {
+            ready.remove(&old);
+        }
+        if ready.is_empty() {
+            self.ready.remove(&leaf);
         }
     }
 }

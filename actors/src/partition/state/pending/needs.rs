@@ -29,6 +29,8 @@ pub(in crate::partition) struct Needs {
     pub largest: Rounded,
     pub asks_for: ResourceSet,
     pub time_limit: Option<Duration>,
+    /// For how many seconds a budget must last, which is 0 without a time limit.
+    pub budgeted_seconds: f32,
     /// The round in which it found no nodes, unless that no longer tells anything.
     pub missed_in: Option<u64>,
     /// A [`selector_bit`] for each kind of task.
@@ -91,6 +93,7 @@ impl Needs {
             largest: Rounded::ZERO,
             asks_for: ask.total.amounts().map(|(resource, _)| resource).collect(),
             time_limit: terms.time_limit,
+            budgeted_seconds: terms.time_limit.map_or(0.0, |limit| limit.as_secs_f32()),
             missed_in: class.history.missed_in,
             selectors,
         }
@@ -134,8 +137,8 @@ impl Needs {
             evict: if may_evict { self.may.evict } else { admitted.may.evict },
             ..self.may
         };
-        let Self { first, drift, total, largest, asks_for, .. } = *self;
-        *self = Self { may, first, drift, total, largest, asks_for, ..*admitted };
+        let Self { first, drift, total, largest, asks_for, budgeted_seconds, .. } = *self;
+        *self = Self { may, first, drift, total, largest, asks_for, budgeted_seconds, ..*admitted };
     }
 
     pub fn forbid_holds(&mut self) {
@@ -166,6 +169,7 @@ impl Summary for Needs {
         self.largest.raise_to(&other.largest);
         self.asks_for = self.asks_for.union(other.asks_for);
         self.time_limit = self.time_limit.into_iter().chain(other.time_limit).min();
+        self.budgeted_seconds = self.budgeted_seconds.min(other.budgeted_seconds);
         self.missed_in = self.missed_in.min(other.missed_in);
         self.selectors |= other.selectors;
     }

@@ -25,6 +25,8 @@ pub(in crate::partition) enum BlockedOn {
     Quota(AccountId),
     /// One of the apps that this account counts to end.
     Apps(AccountId),
+    /// A budget to renew, or a task under it to end before its time limit.
+    Budget,
     /// A hold ahead of it to end or change.
     BackfillHold,
     /// The same, in a way that the backlog cannot follow, so that it has a turn in every round.
@@ -33,7 +35,7 @@ pub(in crate::partition) enum BlockedOn {
     Lent,
     /// One of its [`WakeEvent`]s: it has declined a node, and a tier is still to open.
     LocalityDelay,
-    /// Other nodes or maximums: it would not fit if nothing ran.
+    /// Other nodes, maximums or budgets: it would not fit if nothing ran.
     Never,
 }
 
