@@ -170,7 +170,7 @@ impl Busy {
             } else {
                 USER_CPUS
             }),
-            max_apps: None,
+            ..Limit::default()
         };
         let mut root = QueueConfig::new(QueuePath::new("root"));
         let mut leaf = QueueConfig { limits: vec![limit], ..root.clone() };

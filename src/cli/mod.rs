@@ -19,6 +19,7 @@ mod run;
 mod scope;
 mod serve;
 mod simulate;
+mod standings;
 mod submit;
 mod tables;
 mod token;
@@ -64,7 +65,7 @@ enum Command {
     Apps(tables::Args),
     /// Say what blocks an app, what would let it start, and when it may
     Why(why::Args),
-    /// List queues, with their use and quotas
+    /// List queues, with their use, quotas, past shares and budgets
     Queues(tables::Args),
     /// List nodes, with their use and capacity
     Nodes(tables::Args),

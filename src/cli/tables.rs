@@ -7,8 +7,8 @@ use allotter_actors::model::Incident;
 use miette::Result;
 use serde::Serialize;
 
-use super::Format;
 use super::console::{print, print_json};
+use super::{Format, standings};
 use crate::client::{self, Client, Target};
 use crate::spec::table::{qualified, table};
 use crate::spec::wording::{self, counted, span};
@@ -109,9 +109,10 @@ pub fn queues(args: Args) -> Result<ExitCode> {
         "GUARANTEED",
         "MAX",
         "WEIGHT",
+        "PAST-SHARE",
         "NOTES",
     ];
-    list(&args, Client::queues, header, |queue: QueueRecord, kinds| {
+    let row = |queue: QueueRecord, kinds: &Kinds| {
         let origin = match queue.origin {
             Origin::Declared => None,
             Origin::Created => Some("created by a rule".into()),
@@ -129,8 +130,14 @@ pub fn queues(args: Args) -> Result<ExitCode> {
             kinds.show(&queue.guaranteed),
             maximum(&queue.max, queue.max_apps, kinds),
             queue.weight.to_string(),
+            queue.past_share.map(wording::share).unwrap_or_default(),
             origin.into_iter().chain(limits).collect::<Vec<_>>().join("; "),
         ]
+    };
+    show(&args, Client::queues, |queues, kinds| {
+        let below = [standings::budgets(&queues), standings::people(&queues)];
+        let first = table(header, queues.into_iter().map(|queue| row(queue, kinds)));
+        [first].into_iter().chain(below.into_iter().flatten()).collect::<Vec<_>>().join("\n\n")
     })
 }
 
@@ -143,7 +150,9 @@ fn limit(limit: &LimitRecord, kinds: &Kinds) -> String {
     let users = limit.users.iter().map(|user| format!("user {user}"));
     let groups = limit.groups.iter().map(|group| format!("group {group}"));
     let people = users.chain(groups).collect::<Vec<_>>().join(", ");
-    format!("{people}: {}", maximum(&limit.max, limit.max_apps, kinds))
+    let maximum = Some(maximum(&limit.max, limit.max_apps, kinds)).filter(|text| !text.is_empty());
+    let terms = maximum.into_iter().chain(limit.budget.as_ref().map(standings::terms));
+    format!("{people}: {}", terms.collect::<Vec<_>>().join(", "))
 }
 
 fn maximum(amounts: &Units, apps: Option<u32>, kinds: &Kinds) -> String {
@@ -220,13 +229,20 @@ fn list<T: Serialize, const COLUMNS: usize>(
     header: [&str; COLUMNS],
     row: impl Fn(T, &Kinds) -> [String; COLUMNS],
 ) -> Result<ExitCode> {
+    show(args, fetch, |items, kinds| table(header, items.into_iter().map(|item| row(item, kinds))))
+}
+
+fn show<T: Serialize>(
+    args: &Args,
+    fetch: impl Fn(&Client) -> client::Result<Vec<T>>,
+    text: impl FnOnce(Vec<T>, &Kinds) -> String,
+) -> Result<ExitCode> {
     let client = Client::connect(&args.target)?;
     let items = fetch(&client)?;
     if args.output == Format::Json {
         return print_json(&items);
     }
-    let kinds = Kinds::fetch(&client)?;
-    print(table(header, items.into_iter().map(|item| row(item, &kinds))))
+    print(text(items, &Kinds::fetch(&client)?))
 }
 
 /// The server's resources, which say what its numbers mean.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    AppRequest, Command, Identity, Locality, NodeRequest, TaskGroup, TaskId, Time, Usage,
+    AppRequest, Calendar, Command, Identity, Locality, NodeRequest, TaskGroup, TaskId, Time, Usage,
 };
 
 use super::expect::Expectation;
@@ -14,6 +14,8 @@ use crate::spec::{Amounts, AppSpec, Catalog, FieldError, NodeSpec, Settings, Wit
 #[derive(Debug)]
 pub struct Plan {
     pub settings: Settings,
+    /// The dates of the virtual clock, by which budgets renew.
+    pub(super) calendar: Calendar,
     /// The nodes that are there from the start.
     pub(super) nodes: Vec<NodeRequest>,
     /// What happens, in order of time, and within an instant in the order of the file.

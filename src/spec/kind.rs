@@ -9,6 +9,7 @@ use super::wording::quoted;
 use super::{FieldError, Quantity};
 
 const BINARY_UNITS: [&str; 6] = ["Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
+const SECONDS_PER_HOUR: f64 = 3600.0;
 
 /// What a resource's base unit is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -41,6 +42,20 @@ impl Kind {
         let same =
             self.read(&shown.as_str().into()) == Ok(Exact { floor: amount, remainder: false });
         if same { shown } else { amount.to_string() }
+    }
+
+    /// Base units times seconds as hours of a core, of 1Gi, of a whole device or of one counted thing.
+    pub fn hours(self, unit_seconds: f64) -> f64 {
+        without_float_error(unit_seconds / self.hourly_unit() / SECONDS_PER_HOUR)
+    }
+
+    /// The reverse of [`Kind::hours`].
+    pub fn unit_seconds(self, hours: f64) -> f64 {
+        without_float_error(hours * SECONDS_PER_HOUR) * self.hourly_unit()
+    }
+
+    fn hourly_unit(self) -> f64 {
+        f64::from(if self == Self::Bytes { 1 << 30 } else { 10_u32.pow(self.decimals()) })
     }
 
     pub(super) fn read(self, quantity: &Quantity) -> Result<Exact, FieldError> {
@@ -125,6 +140,11 @@ impl Kind {
             (Self::Count, _) => "write a count like 3, \"10k\" or \"1e6\"".into(),
         }
     }
+}
+
+/// Rounds to 14 digits, so that 1.1 hours are exactly 66 minutes.
+fn without_float_error(value: f64) -> f64 {
+    format!("{value:.13e}").parse().unwrap_or(value)
 }
 
 /// `scaled` ÷ 10^`places`, without trailing zeros.

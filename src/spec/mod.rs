@@ -5,6 +5,8 @@
 
 mod advice;
 mod app;
+mod balance;
+mod budget;
 mod catalog;
 mod constraints;
 mod decision;
@@ -13,6 +15,7 @@ mod differences;
 mod document;
 mod environment;
 mod error;
+mod fair_share;
 pub(crate) mod file;
 mod grant;
 pub(crate) mod hash;
@@ -47,6 +50,8 @@ pub mod wording;
 
 pub use advice::{Peak, TELLING_RUN_MIN};
 pub use app::{AppSpec, GANG_TASKS_MAX};
+pub use balance::BalanceRecord;
+pub use budget::PeriodName;
 pub use catalog::{BaseUnits, Catalog};
 pub use constraints::{AtMostSpec, NeighbourSpec, PreferSpec, Require, TierSpec};
 pub use decision::{DecisionFacts, DecisionRecord, EvictionRecord, IncidentName};

@@ -43,10 +43,8 @@ impl OvercommitSpec {
 
 /// Reads a part of a node's capacity: `0.75` or `"75%"`.
 fn part(quantity: &Quantity) -> Result<f64, FieldError> {
-    let text = quantity.to_string();
-    let (number, whole) = text.strip_suffix('%').map_or((&*text, 1.0), |number| (number, 100.0));
-    let part = number.trim().parse::<f64>().ok().map(|number| number / whole);
-    part.filter(|part| (0.0..=1.0).contains(part)).ok_or_else(|| {
+    quantity.fraction().ok_or_else(|| {
+        let text = quantity.to_string();
         FieldError::new(format!("{} is not a part of a node's capacity", quoted(&text)))
             .with_help("give a number from 0 to 1, like 0.75, or a percentage, like \"75%\"")
     })

@@ -8,6 +8,7 @@ use allotter_actors::model::{Contention, NodePolicy, PartitionConfig, QueueConfi
 use allotter_actors::policy::delay;
 use serde::Deserialize;
 
+use super::fair_share::FairShareSpec;
 use super::overcommit::OvercommitSpec;
 use super::placement::{self, RuleSpec};
 use super::queues::QueueSpec;
@@ -30,6 +31,7 @@ pub(super) struct PartitionSpec {
     hold_after: Option<Span>,
     hold_timeout: Option<Span>,
     max_holds: Option<usize>,
+    fair_share: Option<Keyed<FairShareSpec>>,
     delay: Option<DelaySpec>,
     overcommit: Option<Keyed<OvercommitSpec>>,
     #[serde(deserialize_with = "super::keyed::each")]
@@ -97,6 +99,9 @@ impl PartitionSpec {
         placement::check_targets(&config).within("placement")?;
         config.node_policy = self.node_policy;
         config.contention = self.contention()?;
+        if let Some(Keyed(spec)) = &self.fair_share {
+            config.fair_share = spec.resolve().within("fair_share")?;
+        }
         if let Some(Keyed(spec)) = &self.overcommit {
             config.overcommit = spec.resolve().within("overcommit")?;
         }

@@ -140,6 +140,7 @@ fn with_queues_for_pods(declared: &PartitionConfig) -> PartitionConfig {
     let mut partition = PartitionConfig::with_placement(&declared.name, queues, rules);
     partition.node_policy = declared.node_policy;
     partition.contention = declared.contention;
+    partition.fair_share = declared.fair_share;
     partition.delay.clone_from(&declared.delay);
     partition.overcommit = declared.overcommit;
     partition

@@ -32,6 +32,17 @@ pub(super) fn survives_as_float(decimal: &str) -> bool {
         || digits.len() <= f64::DIGITS as usize && decimal.parse().is_ok_and(f64::is_normal)
 }
 
+impl Quantity {
+    /// As a part of a whole: `0.75` or `"75%"`. `None` unless it is from 0 to 1.
+    pub(super) fn fraction(&self) -> Option<f64> {
+        let text = self.to_string();
+        let (number, whole) =
+            text.strip_suffix('%').map_or((&*text, 1.0), |number| (number, 100.0));
+        let part = number.trim().parse::<f64>().ok().map(|number| number / whole);
+        part.filter(|part| (0.0..=1.0).contains(part))
+    }
+}
+
 impl From<i64> for Quantity {
     fn from(amount: i64) -> Self {
         Self::Integer(amount)

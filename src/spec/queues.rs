@@ -6,6 +6,7 @@ use std::sync::Arc;
 use allotter_actors::model::{AppOrder, Bound, Limit, QueueConfig, QueuePath, Quota, ResourceId};
 use serde::Deserialize;
 
+use super::budget::{BudgetSpec, budget};
 use super::people::{PeopleSpec, people};
 use super::wording::{self, quoted};
 use super::{Amounts, Catalog, FieldError, Keyed, Quantity, Span, Within, names, number};
@@ -29,6 +30,7 @@ pub(super) struct QueueSpec {
     priority: i32,
     order: Option<OrderSpec>,
     max_apps: Option<u32>,
+    budget: Option<Keyed<BudgetSpec>>,
     #[serde(deserialize_with = "super::keyed::each")]
     limits: Vec<LimitSpec>,
     preempt_lower_priority: Option<bool>,
@@ -63,6 +65,7 @@ struct LimitSpec {
     groups: Vec<String>,
     max: Amounts,
     max_apps: Option<u32>,
+    budget: Option<Keyed<BudgetSpec>>,
 }
 
 impl QueueSpec {
@@ -102,6 +105,7 @@ impl QueueSpec {
             weight: self.weight.as_ref().map_or(Ok(default.weight), weight).within("weight")?,
             priority: self.priority,
             max_apps: self.max_apps,
+            budget: budget(&self.budget, catalog)?,
             limits: self.limits(catalog).within("limits")?,
             submit: list(&self.submit).transpose().within("submit")?,
             admin: list(&self.admin).transpose().within("admin")?.unwrap_or_default(),
@@ -136,6 +140,7 @@ impl LimitSpec {
             people: people(&self.users, &self.groups)?,
             max: quota(&self.max, catalog).within("max")?,
             max_apps: self.max_apps,
+            budget: budget(&self.budget, catalog)?,
         })
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use allotter_actors::model::{Config, ResourceId};
+use allotter_actors::model::{Calendar, Config, ResourceId};
 use serde::Deserialize;
 
 use super::differences::keys;
@@ -144,7 +144,8 @@ impl ConfigSpec {
             catalog.define_profile(name, amounts).within(name).within("profiles")?;
         }
         let partitions = partitions::resolve(&self.partition, &self.queue, &mut catalog)?;
-        let scheduler = Config { tuning, device_kinds: catalog.device_kinds(), partitions };
+        let (device_kinds, calendar) = (catalog.device_kinds(), Calendar::default());
+        let scheduler = Config { tuning, device_kinds, calendar, partitions };
         Ok(Settings { server, catalog, scheduler, kubernetes, schedules_pods: false })
     }
 }

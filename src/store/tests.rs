@@ -97,10 +97,12 @@ fn everything() -> Vec<Record> {
             weight: 2.5,
             priority: -1,
             max_apps: Some(3),
+            budget: None,
             limits: vec![Limit {
                 people: people(),
                 max: quota(Bound::Amount(4)),
                 max_apps: Some(5),
+                budget: None,
             }],
             submit: Some(people()),
             admin: people(),
@@ -292,6 +294,43 @@ fn the_fields_that_version_1_lacks_read_back() {
     let catalog = Catalog::default();
     let read = Decoder::new(&catalog).read(&encode(&catalog, &records)).unwrap();
     assert_eq!(words(read), words(records));
+}
+
+fn meters_and_budgets(resources: &[ResourceId]) -> Vec<Record> {
+    let spent = [[0.0; 3], [0.1, 0.1, 0.1], [0.0, 7.5, 0.0], [1.0, 2.0, 3e20], [0.0, 0.0, 4.0]];
+    let queue = QueuePath::new("q");
+    let scopes = [
+        Scope::Queue,
+        Scope::User("u".into()),
+        Scope::Group("g".into()),
+        Scope::Namespace("n".into()),
+    ];
+    let names = scopes.map(|scope| Some(Arc::new(LimitName { queue: queue.clone(), scope })));
+    let meter = |(name, spent)| {
+        let total = |&resource| ResourceTime { resource, decayed: 1.0 / 3.0, spent };
+        let (at, totals) = (Time::ZERO + Duration::from_secs(3), resources.iter().map(total));
+        let reading = Reading { name, at, totals: totals.collect() };
+        Record::Meter { partition: "p".into(), reading }
+    };
+    let [day, week, month] = Period::ALL.map(|period| {
+        Some(Budget { period, amounts: resources.iter().map(|&id| (id, 0.7)).collect() })
+    });
+    let limits = [None, day, None, week].map(|budget| Limit { budget, ..Limit::default() }).into();
+    let config = Arc::new(QueueConfig { budget: month, limits, ..QueueConfig::new(queue.clone()) });
+    let meters = names.into_iter().chain([None]).zip(spent).map(meter);
+    meters.chain([Record::Queue { partition: "p".into(), config }]).collect()
+}
+
+#[test]
+fn meters_and_budgets_read_back_exactly_but_for_a_resource_that_has_gone() {
+    let seats = catalog("resources.seat.kind = 'count'");
+    let both = [ResourceId::GPU, seats.id("seat").unwrap()];
+    let blob = encode(&seats, &meters_and_budgets(&both));
+    for (catalog, kept) in [(seats, &both[..]), (Catalog::default(), &both[..1])] {
+        let mut decoder = Decoder::new(&catalog);
+        assert_eq!(words(decoder.read(&blob).unwrap()), words(meters_and_budgets(kept)));
+        decoder.finish().unwrap();
+    }
 }
 
 #[test]

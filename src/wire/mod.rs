@@ -22,7 +22,7 @@ pub use self::holder::Holder;
 pub use self::nodes::{AddedNodes, FaultRecord, NodeRecord, Presence};
 pub use self::preview::{ConfigTrial, SubmissionTrial};
 pub use self::problem::Problem;
-pub use self::queues::{LimitRecord, Origin, QueueRecord};
+pub use self::queues::{BudgetRecord, LimitRecord, Origin, QueueRecord, StandingRecord};
 pub use self::task_addition::{TaskAddition, TaskNumber};
 pub use self::tasks::{
     AddedTasks, LogPosition, LogWindow, Outcome, Report, Reported, Stream, TaskRecord, TaskState,

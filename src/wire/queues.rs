@@ -1,9 +1,12 @@
 //! The JSON of queues.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Units;
+use crate::spec::{BalanceRecord, PeriodName};
 
 /// A parent's figures include those of the queues below it.
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -37,6 +40,26 @@ pub struct QueueRecord {
     /// Those of them that are opportunistic.
     pub opportunistic_tasks: u64,
     pub waiting: u64,
+    /// Its part of the partition in the recent past, from 0 to 1. Null, with the next two empty, while
+    /// the scheduler does not answer.
+    pub past_share: Option<f64>,
+    /// One for each resource of its own budget.
+    #[serde(default)]
+    pub budgets: Vec<BalanceRecord>,
+    /// Each user of a `fair` leaf, and each user and group that is under a budget here and has an app
+    /// or has spent any of it.
+    #[serde(default)]
+    pub standings: Vec<StandingRecord>,
+}
+
+/// Where one user or one group stands in a queue.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct StandingRecord {
+    pub user: Option<String>,
+    pub group: Option<String>,
+    /// Of the partition, from 0 to 1, through work in this queue and below it.
+    pub past_share: f64,
+    pub budgets: Vec<BalanceRecord>,
 }
 
 /// Why a queue exists.
@@ -57,4 +80,12 @@ pub struct LimitRecord {
     pub groups: Vec<String>,
     pub max: Units,
     pub max_apps: Option<u32>,
+    pub budget: Option<BudgetRecord>,
+}
+
+/// As in the configuration.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct BudgetRecord {
+    pub period: PeriodName,
+    pub hours: BTreeMap<String, f64>,
 }

@@ -48,8 +48,8 @@ fn the_tables_show_a_submitted_file_in_peoples_units() {
             .row("apps", "train")
             .contains("cpu 4, scratch 2Gi queue root.ml.training uses 4 of its max")
     );
-    assert_eq!(server.row("queues", "root.ml"), "root.ml 1 2 1 cpu 4, scratch 2Gi - - - - 1 -");
-    assert!(server.row("queues", "root.ml.training").ends_with("cpu 4 cpu 4 1 -"));
+    assert_eq!(server.queue_row("root.ml"), "root.ml 1 2 1 cpu 4, scratch 2Gi - - - - 1 -");
+    assert!(server.queue_row("root.ml.training").ends_with("cpu 4 cpu 4 1 -"));
     assert_eq!(
         server.row("nodes", "n2"),
         "n2 default open no 1 cpu 2, scratch 1Gi - - cpu 8, scratch 10Gi rack=r1 - -"

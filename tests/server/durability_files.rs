@@ -72,7 +72,7 @@ fn data_that_cannot_be_trusted_is_refused_and_left_alone() {
     assert_eq!(server.get("/v1/apps/the-last-app")["state"], "waiting");
 }
 
-fn start_from(config: &str, files: &[(PathBuf, &str)]) -> Server {
+pub fn start_from(config: &str, files: &[(PathBuf, &str)]) -> Server {
     let account = Account::new();
     account.write("config.toml", config);
     fs::create_dir_all(file(&account, "")).unwrap();

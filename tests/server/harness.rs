@@ -181,6 +181,15 @@ impl Account {
         rows.find(|cells| cells[0] == name).unwrap_or_else(|| panic!("{table}")).join(" ")
     }
 
+    /// A queue's [row](Account::row), without its past share, which changes with the clock.
+    #[track_caller]
+    pub fn queue_row(&self, name: &str) -> String {
+        let row = self.row("queues", name);
+        let (shares, rest): (Vec<_>, Vec<_>) = row.split(' ').partition(|cell| cell.ends_with('%'));
+        assert_eq!(shares.len(), 1, "{row}");
+        rest.join(" ")
+    }
+
     /// `allotter run` of a shell script.
     pub fn script(&self, options: &str, script: &str) -> Command {
         let mut command = self.command(&format!("run {options} -- sh -c"));

@@ -3,6 +3,7 @@
 mod accounts;
 mod adoption;
 mod agents;
+mod budgets;
 mod callers;
 mod commands;
 mod completions;

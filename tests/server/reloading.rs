@@ -158,7 +158,7 @@ fn a_queue_that_is_left_out_drains_and_then_leaves_the_tables_and_metrics() {
     let server = busy(Server::for_manager(&capped(1)));
     server.write("config.toml", "[[queue]]\nname = 'root.b'");
     server.allotter("config reload").success();
-    assert_eq!(server.row("queues", "root.a"), "root.a 1 1 9 cpu 1 - - - cpu 1 1 draining");
+    assert_eq!(server.queue_row("root.a"), "root.a 1 1 9 cpu 1 - - - cpu 1 1 draining");
     server.refused("POST /v1/apps", &json!([app("late", "root.a", 1)]).to_string(), 409);
     let series = "allotter_queue_running_tasks{partition=\"default\",queue=\"root.a\"}";
     assert_eq!(server.metric(series), Some(1.0));

@@ -33,7 +33,7 @@ fn a_rule_creates_a_queue_from_its_template_and_it_goes_when_idle() {
         Running::start(&mut server.script(&options, UNTIL_GO)).finish().success();
     }
     // Between the two is what the task is measured to use.
-    let row = server.row("queues", "root.projects.vision");
+    let row = server.queue_row("root.projects.vision");
     assert!(row.starts_with("root.projects.vision 2 1 1 cpu 10m "), "{row}");
     assert!(row.ends_with(" - - slots 1 1 created by a rule"), "{row}");
     assert_eq!(queue(&server, "root.projects").unwrap()["apps"], 2);
@@ -107,7 +107,7 @@ fn limits_are_listed_and_are_the_reason_for_a_wait() {
     let reason = format!("user {} in root.a uses 2 of its max of 2 cpu", user.as_str().unwrap());
     assert!(work["reason"].as_str().unwrap().starts_with(&reason), "{work}");
     assert_eq!(
-        server.row("queues", "root.a"),
+        server.queue_row("root.a"),
         "root.a 1 2 1 cpu 2 - - - 5 apps 1 user *: cpu 2, 3 apps"
     );
 }

@@ -20,7 +20,7 @@ const EASY: &str = include_str!("../../config/replay-easy.toml");
 const RESPONSIVE: &str = include_str!("../../config/replay-responsive.toml");
 
 /// Configurations under which gangs are merged.
-const MERGING: [&str; 7] = [
+const MERGING: [&str; 9] = [
     EASY,
     RESPONSIVE,
     "",
@@ -31,6 +31,10 @@ const MERGING: [&str; 7] = [
     "queue = [{ name = '1', max.cpu = 6 }, { name = '2', max.cpu = '50%', max_apps = 2 },
               { name = 'default', preempt_lower_priority = true }]",
     "queue = [{ name = 'root', limits = [{ users = ['*'], max.cpu = 10, max_apps = 3 }] }]",
+    "partition = [{ fair_share = { half_life = '5m', history = 0.5 } }]
+     queue = [{ name = 'root', order = 'fair' }, { name = '1' }, { name = '2' }, { name = 'default' }]",
+    "queue = [{ name = 'root', budget = { period = 'day', hours.cpu = 6 },
+                limits = [{ users = ['*'], budget = { period = 'week', hours.cpu = 5.5 } }] }]",
 ];
 
 /// Jobs for 16 processors that often come and end together. Some overrun, have no limit, take no
@@ -126,6 +130,7 @@ fn gangs_stay_whole_where_tasks_are_counted_evicted_or_spread_over_nodes() {
         ("queue = [{ name = 'root', limits = [{ users = ['*'], max.slots = 9 }] }]", None),
         ("queue = [{ name = '1', guaranteed.cpu = 8 }, { name = 'default' }]", None),
         ("queue = [{ name = 'users', template.max.slots = 4 }, { name = 'default' }]", None),
+        ("queue = [{ name = 'root', budget = { period = 'day', hours.slots = 99 } }]", None),
         ("", Some(node("count = 2"))),
         ("", Some(node("resources.slots = 12"))),
     ] {

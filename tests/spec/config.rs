@@ -78,6 +78,21 @@ fn each_fault_is_shown_at_its_line_with_a_way_to_mend_it() {
         ("[[queue]]\nname = 'a'\nmax.gpus = 1", "did you mean `gpu`"),
         ("\n[[queue]]", "add one"),
         ("[[partition]]\nhold_timeout = '0s'", "raise it"),
+        ("[[partition]]\nfair_share.half_life = '0s'", "raise it"),
+        ("[[partition]]\nfair_share.history = 1.5", "from 0"),
+        ("[[partition]]\nfair_share.history = -0.1", "from 0"),
+        ("[[partition]]\nfair_share.history = nan", "from 0"),
+        ("[[partition]]\nfair_share.halflife = '1d'", "did you mean `half_life`"),
+        ("[[queue]]\nname = 'a'\nbudget = { hours.gpu = 1 }", "add period"),
+        ("[[queue]]\nname = 'a'\nbudget = { period = 'day' }", "add some"),
+        ("[[queue]]\nname = 'a'\nbudget.period = 'monthly'", "did you mean `month`"),
+        ("[[queue]]\nname = 'a'\nbudget.period = 'day'\nbudget.hours.gpu = -1", "one device"),
+        ("[[queue]]\nname = 'a'\nbudget.period = 'day'\nbudget.hours.cpu = nan", "one core"),
+        ("[[queue]]\nname = 'a'\nbudget.period = 'day'\nbudget.hours.cpu = inf", "one core"),
+        ("[[queue]]\nname = 'a'\nbudget.period = 'day'\nbudget.hours.memory = '9Gi'", "1 is 1Gi"),
+        ("[[queue]]\nname = 'a'\nbudget.period = 'day'\nbudget.hours.gpus = 1", "mean `gpu`"),
+        ("[[queue]]\nname = 'a'\nlimits = [{ users = ['u'], budget = {} }]", "add period"),
+        ("[[queue]]\nname = 'a'\ntemplate.budget = {}", "add period"),
         ("[[partition]]\nmax_holds = 5000", "from 0"),
         ("[[queue]]\nname = 'a'\norder = 'fiar'", "did you mean `fair`"),
         ("[[queue]]\nname = 'a'\nlimits = [{ max_apps = 1 }]", "add `users` or `groups`"),
@@ -122,6 +137,15 @@ fn percentages_and_weights_are_read_exactly() {
     let bounds = [Bound::Millionths(125_000), Bound::Millionths(1), Bound::Amount(1500)];
     assert_eq!(queue.max, ResourceId::all().zip(bounds).collect());
     assert_eq!(queue.weight, 1.0 / 3.0);
+}
+
+#[test]
+fn a_budgets_hours_are_of_each_resources_natural_unit() {
+    let text = "[[queue]]\nname = 'a'\nbudget.period = 'week'\n\
+                budget.hours = { slots = 3, gpu = 0, memory = 2, cpu = 1.1 }";
+    let queue = settings(text).unwrap().scheduler.partitions[0].queues()[1].clone();
+    let amounts = [66.0 * 60.0 * 1000.0, 7200.0 * f64::from(1 << 30), 0.0, 10_800.0];
+    assert_eq!(queue.budget.unwrap().amounts, ResourceId::all().zip(amounts).collect::<Vec<_>>());
 }
 
 #[test]

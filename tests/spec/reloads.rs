@@ -98,6 +98,14 @@ fn each_key_that_changes_has_a_line() {
             "limits = [{ groups = ['g'], max.gpu = 2, max_apps = 4 }]",
             "limits was none, is now [{ groups = [g], max = { gpu = 2 }, max_apps = 4 }]",
         ),
+        (
+            "budget = { period = 'month', hours = { memory = 0.1, cpu = 1.1 } }",
+            "budget was none, is now { period = month, hours = { cpu = 1.1, memory = 0.1 } }",
+        ),
+        (
+            "limits = [{ users = ['u'], budget = { period = 'day', hours.gpu = 8 } }]",
+            "limits was none, is now [{ users = [u], budget = { period = day, hours = { gpu = 8 } } }]",
+        ),
         ("preempt_lower_priority = true", "preempt_lower_priority was inherited, is now true"),
         ("min_runtime = '90s'", "min_runtime was inherited, is now 1m 30s"),
         ("submit = {}", "submit was inherited, is now nobody"),
@@ -110,6 +118,8 @@ fn each_key_that_changes_has_a_line() {
         ("preemption_delay = '1m'", "preemption_delay was 30s, is now 1m"),
         ("hold_after = '0s'", "hold_after was 2s, is now 0s"),
         ("hold_timeout = '1h'", "hold_timeout was 10m, is now 1h"),
+        ("fair_share.half_life = '36h'", "fair_share.half_life was 7days, is now 1day 12h"),
+        ("fair_share.history = '20%'", "fair_share.history was 0, is now 0.2"),
         ("max_holds = 0", "max_holds was 1, is now 0"),
         (
             "placement = [{ rule = 'group', users = ['u'] }]",

@@ -48,6 +48,7 @@ Blocked by   user u in root.default uses 6 of its max of 7 cpu, and the app need
              0 of 2 nodes fit: 2 short of cpu
 In its way   `first` of u in root.default: 2 tasks with cpu 6 in all
 In line      number 1 of 1 waiting app in its queue
+             its queue's past share is 75%
 To start it  ask for no more than cpu 1
                or free cpu 1 of what user u in root.default uses
                or raise the max of user u in root.default to cpu 8
@@ -80,4 +81,47 @@ fn a_gang_behind_work_with_no_time_limit_is_promised_no_start() {
     assert_eq!(why.expected_start, None);
     assert_eq!(why.remedies[0][0], "lower the gang's min to 2");
     crate::assert_says(why, "the gang needs 3 tasks at once, and there is room for 2 on 2 nodes");
+}
+
+/// After two minutes in which three cpus have run, with a limit of an hour.
+fn under_budget(hours: f64, second: Value) -> Why {
+    let config = format!(
+        "queue = [{{ name = 'default', order = 'fair', budget = {{ period = 'day', hours.cpu = {hours} }} }}]"
+    );
+    let first = json!({"name": "first", "time_limit": "1h", "tasks": [{"resources": {"cpu": 3}}]});
+    why(&config, &[first, second])
+}
+
+#[test]
+fn a_budget_gives_its_figures_its_renewal_and_the_past_shares() {
+    let second = json!({"name": "second", "time_limit": "1h", "tasks": [{"resources": {"cpu": 2}}]});
+    let why = under_budget(4.0, second);
+    for wanted in [
+        "queue root.default has spent 0.1 of its budget of 4 cpu-hours a day, its running tasks may \
+         take 2.9 more, and the app's time limit needs 2; it renews at 00:00 UTC",
+        "its queue's past share is 37.5%, and its user's there is 37.5%",
+        "wait 23h 58m for the budget of queue root.default to renew",
+        "raise the budget of queue root.default to 5 cpu-hours",
+        "submit it with a time_limit of 30m or less",
+    ] {
+        crate::assert_says(&why, wanted);
+    }
+    let mut record = serde_json::to_value(&why).unwrap();
+    assert_eq!(serde_json::from_value::<Why>(record.clone()).unwrap(), why);
+    record["blockers"][0]["reason"].take();
+    let budget = json!({"resource": "cpu", "period": "day", "hours": 4.0, "spent": 0.1,
+        "committed": 2.9, "left": 1.0, "renews_at": 86_400.0});
+    let wanted = json!({"kind": "budget", "reason": null, "budget": budget, "needed": 2.0,
+        "renewal_helps": true, "limit": {"queue": "root.default", "user": null, "group": null}});
+    assert_eq!(record["blockers"], json!([wanted]));
+}
+
+#[test]
+fn no_renewal_is_promised_to_a_request_above_the_whole_budget() {
+    let second = json!({"name": "second", "time_limit": "9h", "tasks": [{"resources": {"cpu": 2}}]});
+    let why = under_budget(4.0, second);
+    let wanted = "queue root.default has a budget of 4 cpu-hours a day, and the app's time limit \
+                  needs 18, so no renewal can help";
+    crate::assert_says(&why, wanted);
+    assert!(!why.to_string().contains("to renew") && why.expected_start.is_none(), "{why}");
 }

@@ -26,6 +26,7 @@ mod problem;
 mod queues;
 mod reload;
 mod routes;
+mod standings;
 mod tasks;
 mod tls;
 mod tokens;

@@ -2,13 +2,14 @@
 
 use actix_web::HttpResponse;
 use actix_web::web::Data;
-use allotter_actors::model::{Limit, QueueOrigin, QueuePath, Quota, Time};
+use allotter_actors::model::{Budget, Limit, QueueOrigin, QueuePath, Quota, Scope, Standing, Time};
 
 use super::input::{Paging, Query};
+use super::standings::Standings;
 use super::{Api, Problem, long_answer};
 use crate::server::view::QueueSummary;
-use crate::spec::Catalog;
-use crate::wire::{LimitRecord, List, Origin, QueueRecord, Units};
+use crate::spec::{BalanceRecord, Catalog};
+use crate::wire::{BudgetRecord, LimitRecord, List, Origin, QueueRecord, StandingRecord, Units};
 
 /// List queues, each before its children
 #[utoipa::path(get, path = "/v1/queues", tag = "configuration", params(Paging),
@@ -20,17 +21,18 @@ pub async fn list_queues(
     // Queues come and go between pages, so the cursor is a name and not a position.
     let (from, limit) = paging.bounds_by(|cursor| cursor.split_once('/'))?;
     let from = from.map(|(partition, path)| (partition.into(), QueuePath::new(path)));
+    let standings = Standings::fetch(&api).await;
     long_answer(move || {
         let measured = api.view.measured(Time::wall_clock());
         let (queues, next) = api.view.page_of_queues(&measured, from, limit);
         let catalog = api.configuration.blocking_catalog();
-        let items = queues.iter().map(|queue| record(queue, &catalog)).collect();
+        let items = queues.iter().map(|queue| record(queue, &standings, &catalog)).collect();
         List { items, next: next.map(|(partition, path)| format!("{partition}/{path}")) }
     })
     .await
 }
 
-pub(super) fn record(queue: &QueueSummary, catalog: &Catalog) -> QueueRecord {
+pub(super) fn record(queue: &QueueSummary, standings: &Standings, catalog: &Catalog) -> QueueRecord {
     let QueueSummary { config, usage, capacity, .. } = queue;
     // A bound of 0 is kept: unlike an omitted one, it allows nothing.
     let named = |(resource, amount)| (catalog.name(resource).clone(), amount);
@@ -40,7 +42,12 @@ pub(super) fn record(queue: &QueueSummary, catalog: &Catalog) -> QueueRecord {
         groups: limit.people.groups.clone(),
         max: resolved(&limit.max),
         max_apps: limit.max_apps,
+        budget: limit.budget.as_ref().map(|theirs| budget(theirs, catalog)),
     };
+    let standings = standings.of(queue);
+    let own = standings.iter().find(|standing| standing.name.scope == Scope::Queue);
+    let mut people: Vec<_> = standings.iter().filter_map(|each| standing(each, catalog)).collect();
+    people.sort_by(|a, b| (&a.group, &a.user).cmp(&(&b.group, &b.user)));
     QueueRecord {
         name: config.path.to_string(),
         partition: queue.partition.to_string(),
@@ -64,5 +71,28 @@ pub(super) fn record(queue: &QueueSummary, catalog: &Catalog) -> QueueRecord {
         running: usage.running,
         opportunistic_tasks: usage.opportunistic,
         waiting: usage.waiting,
+        past_share: own.map(|own| own.past_share),
+        budgets: own.map(|own| balances(own, catalog)).unwrap_or_default(),
+        standings: people,
     }
+}
+
+fn budget(Budget { period, amounts }: &Budget, catalog: &Catalog) -> BudgetRecord {
+    let hours = |&(id, amount)| (catalog.name(id).to_string(), catalog.kind(id).hours(amount));
+    BudgetRecord { period: (*period).into(), hours: amounts.iter().map(hours).collect() }
+}
+
+/// `None` unless it is a user's or a group's.
+fn standing(standing: &Standing, catalog: &Catalog) -> Option<StandingRecord> {
+    let (user, group) = match &standing.name.scope {
+        Scope::User(user) => (Some(user.clone()), None),
+        Scope::Group(group) => (None, Some(group.clone())),
+        Scope::Queue | Scope::Namespace(_) => return None,
+    };
+    let budgets = balances(standing, catalog);
+    Some(StandingRecord { user, group, past_share: standing.past_share, budgets })
+}
+
+fn balances(standing: &Standing, catalog: &Catalog) -> Vec<BalanceRecord> {
+    standing.budgets.iter().map(|balance| BalanceRecord::new(balance, catalog)).collect()
 }

@@ -183,6 +183,7 @@ impl State {
             Event::QueueChanged { partition, queue, usage } => {
                 self.queues.change(partition, queue, *usage);
             }
+            Event::Metered { .. } => {}
         }
     }
 

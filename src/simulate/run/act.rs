@@ -45,7 +45,7 @@ impl Simulation {
             FieldError::new(format!("at {clock}, the restart failed: {error}")).with_help(OUR_FAULT)
         };
         let records = disk.read_back(&self.settings.catalog).map_err(|error| failed(&error))?;
-        let recovered = Engine::recover(on_one_arbiter(&self.settings), records, self.now);
+        let recovered = Engine::recover(on_one_arbiter(&self.settings, self.calendar), records, self.now);
         (self.engine, _) = recovered.map_err(|error| failed(&error))?;
         self.settle();
         self.audit();
@@ -60,7 +60,7 @@ impl Simulation {
     fn reload(&mut self, text: &str) {
         let read = self.settings.successor(&Document::new("reload", text));
         let taken = read.map_err(|report| report.to_string()).and_then(|new| {
-            let command = Command::Reload(Box::new(new.scheduler.clone()));
+            let command = Command::Reload(Box::new(on_one_arbiter(&new, self.calendar)));
             self.change(command).map(|_| new).map_err(|error| error.to_string())
         });
         let mut reload = Reload { at: self.now.as_secs_f64(), ..Reload::default() };

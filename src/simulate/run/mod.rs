@@ -8,7 +8,7 @@ mod progress;
 use std::time::Duration;
 
 use allotter_actors::Engine;
-use allotter_actors::model::{Command, Config, Decision, DecisionKind, Event, Time};
+use allotter_actors::model::{Calendar, Command, Config, Decision, DecisionKind, Event, Time};
 
 use self::progress::Progress;
 use super::cluster::Cluster;
@@ -69,7 +69,7 @@ fn play(
     let mut steps = plan.steps.into_iter().peekable();
     let mut expectations = plan.expectations.iter().peekable();
     let last = plan.expectations.last().map_or(Time::NEVER, |expectation| expectation.at);
-    let mut simulation = Simulation::new(plan.settings, log, restarts.then(Disk::default), reports);
+    let mut simulation = Simulation::new(plan.settings, plan.calendar, log, restarts.then(Disk::default), reports);
     simulation.history = history;
     simulation.change(Command::AddNodes(plan.nodes)).within("nodes")?;
     loop {
@@ -95,8 +95,8 @@ fn play(
 }
 
 /// Only on one arbiter does a run repeat exactly.
-fn on_one_arbiter(settings: &Settings) -> Config {
-    let mut config = settings.scheduler.clone();
+fn on_one_arbiter(settings: &Settings, calendar: Calendar) -> Config {
+    let mut config = Config { calendar, ..settings.scheduler.clone() };
     config.tuning.threads = 1;
     config
 }
@@ -110,6 +110,7 @@ struct Simulation {
     reports: Option<Reports>,
     /// The settings in force.
     settings: Settings,
+    calendar: Calendar,
     cluster: Cluster,
     history: Option<History>,
     now: Time,
@@ -124,13 +125,14 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn new(settings: Settings, log: Log, disk: Option<Disk>, reports: Option<Reports>) -> Self {
+    fn new(settings: Settings, calendar: Calendar, log: Log, disk: Option<Disk>, reports: Option<Reports>) -> Self {
         Self {
-            engine: Engine::new(on_one_arbiter(&settings)),
+            engine: Engine::new(on_one_arbiter(&settings, calendar)),
             disk,
             restart_due: false,
             reports,
             settings,
+            calendar,
             cluster: Cluster::default(),
             history: None,
             now: Time::ZERO,

@@ -7,6 +7,7 @@ mod expectations;
 mod known_names;
 mod uses;
 
+use allotter_actors::model::Calendar;
 use serde::Deserialize;
 
 use self::apps::ScenarioApp;
@@ -101,7 +102,7 @@ fn plan(
         _ => Vec::new(),
     };
     let steps = steps.into_iter().map(|(step, _)| step).collect();
-    Ok(Plan { settings, nodes: Vec::new(), steps, expectations, notices })
+    Ok(Plan { settings, calendar: Calendar::SIMULATED, nodes: Vec::new(), steps, expectations, notices })
 }
 
 /// Refuses a file that stands for too much, before any of it is built.

@@ -2,7 +2,8 @@
 //!
 //! On one node, a gang of `n` tasks of one cpu and a task of `n` cpus start, hold, backfill and end
 //! alike: each is one request for the same total, with one time limit. They differ only where the
-//! scheduler counts tasks or picks single ones, which is in `slots` and in evictions.
+//! scheduler counts tasks or picks single ones, which is in a maximum or a budget of `slots` and in
+//! evictions.
 
 use allotter_actors::model::{Config, NodeRequest, QueueConfig, ResourceId, UNLIMITED};
 
@@ -28,7 +29,9 @@ pub(super) fn cpu_max(config: &Config, nodes: &[NodeRequest]) -> Option<i64> {
 /// jobs have one priority, so only a guarantee evicts.
 fn tells_apart(queue: &QueueConfig) -> bool {
     let maximums = queue.limits.iter().map(|limit| &limit.max).chain([&queue.max]);
+    let budgets = queue.limits.iter().flat_map(|limit| &limit.budget).chain(&queue.budget);
     maximums.flat_map(|max| max.bounds()).any(|(resource, _)| resource == ResourceId::SLOTS)
+        || budgets.flat_map(|budget| &budget.amounts).any(|&(id, _)| id == ResourceId::SLOTS)
         || queue.guaranteed.bounds().next().is_some()
         || queue.template.as_deref().is_some_and(tells_apart)
 }

@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{
+use allotter_actors::model::{Calendar, 
     AppOrder, AppRequest, Constraints, Delay, NodeRequest, PartitionConfig, Preference,
     QueueConfig, QueuePath, RACK, TaskGroup, Time,
 };
@@ -92,6 +92,7 @@ impl Jobs {
             action: Action::Submit(job.arrival(format!("job{position}").into(), remote_cost)),
         };
         Plan {
+            calendar: Calendar::SIMULATED,
             settings,
             nodes: self.nodes.iter().enumerate().map(node).collect(),
             steps: self.jobs.iter().enumerate().map(step).collect(),

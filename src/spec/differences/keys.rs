@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use allotter_actors::model::{
-    AppOrder, Contention, GroupChoice, Limit, NodePolicy, Overcommit, PartitionConfig, People,
+    AppOrder, Budget, Contention, FairShare, GroupChoice, Limit, NodePolicy, Overcommit, PartitionConfig, People,
     PlacementRule, QueueConfig, QueueSource, Quota, Resources, Tuning,
 };
 use allotter_actors::policy::delay;
 
 use crate::spec::{
-    Catalog, DelaySpec, Kind, KubernetesSettings, Limits, ServerSettings, Settings, Span, wording,
+    Catalog, DelaySpec, Kind, KubernetesSettings, Limits, PeriodName, ServerSettings, Settings, Span, wording,
 };
 
 pub type Keys = Vec<(&'static str, String)>;
@@ -120,6 +120,7 @@ pub fn partitions(settings: &Settings) -> BTreeMap<String, Keys> {
     let partition = |partition: &PartitionConfig| {
         let Contention { preemption_delay, hold_after, hold_timeout, max_holds } =
             partition.contention;
+        let FairShare { half_life, history } = partition.fair_share;
         let Overcommit { admit, evict, warm_up, window, stale_after } = partition.overcommit;
         let node_policy = match partition.node_policy {
             NodePolicy::Spread => "spread",
@@ -132,6 +133,8 @@ pub fn partitions(settings: &Settings) -> BTreeMap<String, Keys> {
             ("hold_after", Span(hold_after).to_string()),
             ("hold_timeout", Span(hold_timeout).to_string()),
             ("max_holds", max_holds.to_string()),
+            ("fair_share.half_life", Span(half_life).to_string()),
+            ("fair_share.history", history.to_string()),
             (
                 "delay",
                 DelaySpec(partition.delay.as_ref().unwrap_or(&delay::DEFAULT).clone()).to_string(),
@@ -156,6 +159,7 @@ pub fn queue(queue: &QueueConfig, catalog: &Catalog) -> Keys {
         weight,
         priority,
         max_apps,
+        budget: own_budget,
         limits,
         submit,
         admin,
@@ -186,6 +190,7 @@ pub fn queue(queue: &QueueConfig, catalog: &Catalog) -> Keys {
         ("priority", priority.to_string()),
         ("order", or(order, INHERITED)),
         ("max_apps", or(*max_apps, NONE)),
+        ("budget", budget(own_budget.as_ref(), catalog)),
         ("limits", brackets(limits.iter().map(|one| limit(one, catalog)))),
         ("preempt_lower_priority", or(*preempt_lower_priority, INHERITED)),
         ("fence", fence.to_string()),
@@ -203,9 +208,16 @@ pub fn declared(config: &QueueConfig, catalog: &Catalog) -> Keys {
     queue(config, catalog).into_iter().filter(|key| !defaults.contains(key)).collect()
 }
 
-fn limit(Limit { people: whom, max, max_apps }: &Limit, catalog: &Catalog) -> String {
-    let caps = [("max", quota(max, catalog)), ("max_apps", or(*max_apps, NONE))];
+fn limit(Limit { people: whom, max, max_apps, budget: theirs }: &Limit, catalog: &Catalog) -> String {
+    let caps = [("max", quota(max, catalog)), ("max_apps", or(*max_apps, NONE)), ("budget", budget(theirs.as_ref(), catalog))];
     table(people(whom).into_iter().chain(caps).collect())
+}
+
+fn budget(budget: Option<&Budget>, catalog: &Catalog) -> String {
+    let Some(Budget { period, amounts }) = budget else { return NONE.into() };
+    let hours = |&(id, amount)| format!("{} = {}", catalog.name(id), catalog.kind(id).hours(amount));
+    let period = PeriodName::from(*period).as_str();
+    table(vec![("period", period.into()), ("hours", braces(amounts.iter().map(hours)))])
 }
 
 fn rule(rule: &PlacementRule) -> String {

@@ -8,7 +8,7 @@ use allotter_actors::model::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::spec::{Catalog, wording};
+use crate::spec::{BalanceRecord, Catalog, wording};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct BlockerRecord {
@@ -25,6 +25,9 @@ pub enum BlockerNumbers {
     Max { limit: Maximum, resource: String, asked: i64, used: i64, max: i64 },
     /// As many apps run as may.
     MaxApps { limit: Maximum, running: u32, max: u32 },
+    /// Too little is left of this budget. A request with a time limit has `needed` hours, and one
+    /// without needs only that any are left.
+    Budget { limit: Maximum, budget: BalanceRecord, needed: Option<f64>, renewal_helps: bool },
     /// What is left under this maximum is held for a request further ahead.
     QuotaHeld { limit: Maximum, holder: HolderRecord },
     /// The request's `tasks` do not fit. Of their scarcest kind the nodes have room for `fitting`
@@ -41,7 +44,7 @@ pub enum BlockerNumbers {
     TooFewMembers { members: u32, min: u32 },
 }
 
-/// A queue's own maximum or, with `user` or `group`, its limit on them. With `namespace`, the quota
+/// A queue's own maximum or budget or, with `user` or `group`, its limit on them. With `namespace`, the quota
 /// of a Kubernetes namespace.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct Maximum {
@@ -105,6 +108,12 @@ impl BlockerRecord {
             Blocker::MaxApps { ref limit, running, max } => {
                 Numbers::MaxApps { limit: limit.into(), running, max }
             }
+            Blocker::Budget { ref limit, ref balance, needed } => Numbers::Budget {
+                limit: limit.into(),
+                budget: BalanceRecord::new(balance, catalog),
+                needed: needed.map(|needed| catalog.kind(balance.resource).hours(needed)),
+                renewal_helps: wording::renewal_helps(balance, needed),
+            },
             Blocker::QuotaHeld { ref limit, ref holder } => {
                 Numbers::QuotaHeld { limit: limit.into(), holder: holder.into() }
             }

@@ -91,6 +91,11 @@ pub struct Place {
     pub waiting_apps: u32,
     /// The first few queues with waiting work whose turn comes before its own queue's.
     pub queues_ahead: Vec<String>,
+    /// Its queue's part of the partition in the recent past, from 0 to 1.
+    #[serde(default)]
+    pub past_share: f64,
+    /// Likewise for its user in that queue. Null unless the queue's order is `fair`.
+    pub user_past_share: Option<f64>,
 }
 
 impl Why {
@@ -103,7 +108,7 @@ impl Why {
             holds: Amount::new(*tasks, used, catalog),
         };
         let choices = |choices: &Vec<_>| {
-            choices.iter().map(|remedy| wording::remedy(remedy, catalog)).collect()
+            choices.iter().map(|remedy| wording::remedy(remedy, catalog, now)).collect()
         };
         Self {
             at: now.as_secs_f64(),
@@ -115,6 +120,8 @@ impl Why {
                 position: place.position,
                 waiting_apps: place.waiting_apps,
                 queues_ahead: place.queues_ahead.iter().map(ToString::to_string).collect(),
+                past_share: place.past_share,
+                user_past_share: place.user_past_share,
             }),
             remedies: remedies.iter().filter(|list| !list.is_empty()).map(choices).collect(),
             expected_start: explanation.expected_start.map(Time::as_secs_f64),

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use super::{OccupantRecord, Place, Why};
-use crate::spec::wording::{counted, printable, span};
+use crate::spec::wording::{counted, printable, share, span};
 
 const HEADING_WIDTH: usize = 12;
 
@@ -85,11 +85,15 @@ fn occupant(OccupantRecord { app, user, queue, holds }: &OccupantRecord) -> Stri
     format!("`{app}` of {user} in {queue}: {}", holds.text)
 }
 
-fn place(Place { position, waiting_apps, queues_ahead }: &Place) -> Vec<String> {
+fn place(place: &Place) -> Vec<String> {
+    let Place { position, waiting_apps, queues_ahead, past_share, user_past_share } = place;
     let waiting = counted(*waiting_apps, "waiting app");
     let mut lines = vec![format!("number {position} of {waiting} in its queue")];
     if !queues_ahead.is_empty() {
         lines.push(format!("its queue's turn comes after {}", queues_ahead.join(", ")));
     }
+    let user = user_past_share.map(|own| format!(", and its user's there is {}", share(own)));
+    let user = user.unwrap_or_default();
+    lines.push(format!("its queue's past share is {}{user}", share(*past_share)));
     lines
 }

@@ -2,7 +2,7 @@
 
 use allotter_actors::model::{Blocker, NodeCensus, UNLIMITED};
 
-use super::{counted, limit, places};
+use super::{budgets, counted, limit, places};
 use crate::spec::Catalog;
 
 pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
@@ -21,6 +21,9 @@ pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
         }
         Blocker::MaxApps { limit: name, running, max } => {
             format!("{} runs {}, and its max_apps is {max}", limit(name), counted(*running, "app"))
+        }
+        Blocker::Budget { limit: name, balance, needed } => {
+            budgets::exhausted(name, balance, *needed, catalog)
         }
         Blocker::QuotaHeld { limit: name, holder } => {
             format!("what is left under the max of {} is held for `{}`", limit(name), holder.app)

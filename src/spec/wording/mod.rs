@@ -1,6 +1,7 @@
 //! Puts the scheduler's typed answers into words, and makes users' text safe to show.
 
 mod blockers;
+mod budgets;
 mod places;
 mod pods;
 mod refusals;
@@ -11,6 +12,7 @@ use std::borrow::Cow;
 use allotter_actors::model::{Bound, Cause, Eviction, Incident, LimitName, ResourceId, Scope};
 
 pub use self::blockers::blocker;
+pub use self::budgets::{hours, renewal_helps, share};
 pub use self::places::{locality, obstacle};
 pub use self::refusals::refusal;
 pub use self::remedies::remedy;

@@ -1,12 +1,12 @@
 //! What would let a request start, in words.
 
-use allotter_actors::model::{Remedy, ResourceId, Resources, Selector};
+use allotter_actors::model::{Remedy, ResourceId, Resources, Selector, Time};
 
-use super::{counted, limit, places};
+use super::{budgets, counted, limit, places, span};
 use crate::spec::{Catalog, Span};
 
 /// A remedy in the imperative: `raise ...`, `free ...`.
-pub fn remedy(remedy: &Remedy, catalog: &Catalog) -> String {
+pub fn remedy(remedy: &Remedy, catalog: &Catalog, now: Time) -> String {
     // A rounded amount might not be enough.
     let amount = |id: ResourceId, amount: i64| {
         format!("{} {}", catalog.name(id), catalog.kind(id).show_exactly(amount))
@@ -20,6 +20,14 @@ pub fn remedy(remedy: &Remedy, catalog: &Catalog) -> String {
         }
         Remedy::RaiseMaxApps { limit: name, to } => {
             format!("raise the max_apps of {} to {to}", limit(name))
+        }
+        Remedy::RaiseBudget { limit: name, resource, to } => {
+            let hours = budgets::at_least(*resource, *to, catalog);
+            format!("raise the budget of {} to {hours}", limit(name))
+        }
+        Remedy::AwaitRenewal { limit: name, at } => {
+            let wait = span(at.since(now).as_secs_f64().ceil());
+            format!("wait {wait} for the budget of {} to renew", limit(name))
         }
         Remedy::EndApps { limit: name, apps } => {
             format!("end {} of {}", counted(*apps, "app"), limit(name))

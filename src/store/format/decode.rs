@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    App, AppId, Device, Devices, Eviction, Incident, NodeRequest, QueueId, QueuePath, Seq, TaskId,
+    self, App, AppId, Device, Devices, Eviction, Incident, NodeRequest, QueueId, QueuePath, Seq, TaskId,
     Time, Usage,
 };
 use allotter_actors::recovery::{Placement, Record};
@@ -113,6 +113,11 @@ impl Reading {
             }
             Entry::QueueRemoved { partition, path } => {
                 Record::QueueRemoved { partition, queue: QueuePath::new(&path) }
+            }
+            Entry::Meter { partition, subject, at, totals } => {
+                let totals = totals.into_iter().filter_map(|total| total.read(&mut self.numbering));
+                let (name, totals) = (subject.read(), totals.collect());
+                Record::Meter { partition, reading: model::Reading { name, at: self.time(at), totals } }
             }
             Entry::App { id, at, queue, request } => Record::App(Arc::new(App {
                 id: AppId(id),

@@ -1,10 +1,11 @@
 //! From records to a blob.
 
-use allotter_actors::model::{App, AppId, Eviction, NodeRequest, Seq, TaskId, Time};
+use allotter_actors::model::{App, AppId, Eviction, NodeRequest, Reading, Seq, TaskId, Time};
 use allotter_actors::recovery::{Placement, Record};
 use serde::Serialize;
 
 use super::apps::{Group, Request};
+use super::meters::{Subject, Total};
 use super::queues::Queue;
 use super::{
     AttemptRef, BUILT_IN, Declared, Delta, EndExtra, Entry, NodeExtra, PlacedExtra, amounts,
@@ -74,6 +75,12 @@ impl Encoder {
             Record::QueueRemoved { partition, queue } => {
                 Entry::QueueRemoved { partition, path: queue.to_string() }
             }
+            Record::Meter { partition, reading: Reading { name, at, totals } } => Entry::Meter {
+                partition,
+                subject: Subject::new(name.as_deref()),
+                at: self.time(at),
+                totals: totals.iter().map(Total::new).collect(),
+            },
             Record::App(app) => {
                 let App { id, request, queue, queue_id: _, submitted_at } = &*app;
                 let (at, request) = (self.time(*submitted_at), Request::new(request));

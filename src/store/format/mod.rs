@@ -9,6 +9,7 @@ mod apps;
 mod constraints;
 mod decode;
 mod encode;
+mod meters;
 mod queues;
 
 use std::collections::BTreeMap;
@@ -86,6 +87,7 @@ enum Entry {
     EarlierAttempts { app: u64, task: u32, at: Delta, attempts: u32, evicted: u32 },
     Counters { decisions: u64, apps: u64 },
     Promoted(AttemptRef),
+    Meter { partition: Name, subject: meters::Subject, at: Delta, totals: Vec<meters::Total> },
 }
 
 /// What every decision about a task has.

@@ -10,7 +10,9 @@ use super::{Numbering, number, present, twin};
 
 twin!(model::Bound { Amount(amount: i64), Millionths(part: u32) });
 twin!(model::AppOrder { Fifo, Fair, Responsive });
+twin!(model::Period { Day, Week, Month });
 
+type Budget = (Period, Vec<(u8, f64)>);
 type Quota = Vec<(u8, Bound)>;
 
 /// Users, and groups.
@@ -38,10 +40,24 @@ enum Extra {
     MinRuntime(Duration),
     Template(Queue),
     Overcommit(bool),
+    Budget(Budget),
+    /// That of the `Limit` before it.
+    LimitBudget(Budget),
 }
 
 fn write_quota(quota: model::Quota) -> Quota {
     quota.bounds().map(|(resource, bound)| (number(resource), bound.into())).collect()
+}
+
+fn write_budget(model::Budget { period, amounts }: model::Budget) -> Budget {
+    (period.into(), amounts.into_iter().map(|(id, amount)| (number(id), amount)).collect())
+}
+
+fn read_budget((period, amounts): Budget, numbering: &mut Numbering) -> model::Budget {
+    let mut amounts: Vec<_> = numbering.each(amounts);
+    // The resources may have changed places.
+    amounts.sort_by_key(|&(id, _)| id);
+    model::Budget { period: period.into(), amounts }
 }
 
 fn write_people(model::People { users, groups }: model::People) -> People {
@@ -61,6 +77,7 @@ impl Queue {
             weight,
             priority,
             max_apps,
+            budget,
             limits,
             submit,
             admin,
@@ -79,13 +96,14 @@ impl Queue {
             preempt_lower_priority.map(Extra::PreemptLowerPriority),
             min_runtime.map(Extra::MinRuntime),
             overcommit.map(Extra::Overcommit),
+            budget.map(|budget| Extra::Budget(write_budget(budget))),
             template.map(|template| Extra::Template(Self::new(&template))),
         ]);
-        extras.extend(limits.into_iter().map(|Limit { people, max, max_apps }| Extra::Limit {
-            people: write_people(people),
-            max: write_quota(max),
-            max_apps,
-        }));
+        for Limit { people, max, max_apps, budget } in limits {
+            let (people, max) = (write_people(people), write_quota(max));
+            extras.push(Extra::Limit { people, max, max_apps });
+            extras.extend(budget.map(|budget| Extra::LimitBudget(write_budget(budget))));
+        }
         let (guaranteed, max, admin) =
             (write_quota(guaranteed), write_quota(max), write_people(admin));
         Self { path: path.to_string(), guaranteed, max, weight, priority, admin, extras }
@@ -105,7 +123,13 @@ impl Queue {
                 Extra::MaxApps(count) => config.max_apps = Some(count),
                 Extra::Limit { people, max, max_apps } => {
                     let (people, max) = (read_people(people), numbering.each(max));
-                    config.limits.push(Limit { people, max, max_apps });
+                    config.limits.push(Limit { people, max, max_apps, budget: None });
+                }
+                Extra::Budget(budget) => config.budget = Some(read_budget(budget, numbering)),
+                Extra::LimitBudget(budget) => {
+                    if let Some(limit) = config.limits.last_mut() {
+                        limit.budget = Some(read_budget(budget, numbering));
+                    }
                 }
                 Extra::Submit(people) => config.submit = Some(read_people(people)),
                 Extra::Fence => config.fence = true,

@@ -10,6 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::apps::records;
 use super::{chosen_resource, measured_amount};
 use crate::server::api::input::Query;
+use crate::server::api::standings::Standings;
 use crate::server::api::{Api, Reply, blocking, queues};
 use crate::server::view::{Point, QueueSummary};
 use crate::wire::{AppRecord, QueueRecord, Units};
@@ -70,9 +71,9 @@ struct HistoryPoint {
     responses((status = 200, description = "The cluster.", body = Overview)))]
 pub async fn show_overview(api: Data<Api>, Query(charted): Query<Charted>) -> Reply<Overview> {
     let resource = chosen_resource(charted.resource.as_deref(), &api.session().await.catalog)?;
-    let reader = api.clone();
+    let (reader, standings) = (api.clone(), Standings::fetch(&api).await);
     let (overview, waiters) =
-        blocking(move || Ok((summarize(&reader, resource), oldest_waiters(&reader)))).await?;
+        blocking(move || Ok((summarize(&reader, &standings, resource), oldest_waiters(&reader)))).await?;
     Ok(Json(Overview { waiting_apps: records(&api, &waiters).await, ..overview }))
 }
 
@@ -87,7 +88,7 @@ fn oldest_waiters(api: &Api) -> Vec<AppId> {
 }
 
 /// The overview without the waiting apps, whose reasons only the scheduler knows.
-fn summarize(api: &Api, resource: ResourceId) -> Overview {
+fn summarize(api: &Api, standings: &Standings, resource: ResourceId) -> Overview {
     let measured = api.view.measured(Time::wall_clock());
     let mut all = api.view.queues_with(&measured);
     let catalog = &api.configuration.blocking_catalog();
@@ -96,7 +97,7 @@ fn summarize(api: &Api, resource: ResourceId) -> Overview {
         let (nodes, sums) =
             (api.view.read().nodes.totals(&root.partition), measured.get(&root.partition));
         PartitionSummary {
-            root: queues::record(root, catalog),
+            root: queues::record(root, standings, catalog),
             nodes: nodes.open + nodes.drained,
             drained: nodes.drained,
             absent: absent
@@ -113,7 +114,7 @@ fn summarize(api: &Api, resource: ResourceId) -> Overview {
 
     all.retain(|queue| queue.leaf && queue.usage.waiting > 0);
     all.sort_by_key(|queue| Reverse(queue.usage.waiting));
-    let waiting_queues = all.iter().take(WAITERS_MAX).map(|queue| queues::record(queue, catalog));
+    let waiting_queues = all.iter().take(WAITERS_MAX).map(|queue| queues::record(queue, standings, catalog));
 
     let point = |point: Point| HistoryPoint {
         at: point.at.as_secs_f64(),
