@@ -1,4 +1,4 @@
-# Allotter can neither create nor delete a pod, and reads no Secret or ConfigMap.
+# Allotter can neither create nor delete a pod, and reads no Secret, and no ConfigMap but the one that it writes.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
@@ -66,6 +66,11 @@ rules:
     resources: [leases]
     resourceNames: [allotter]
     verbs: [get, update]
+  # Past shares and budgets, for the next leader. A server-side apply creates it, and that has a name.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [allotter-meters]
+    verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

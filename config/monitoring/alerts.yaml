@@ -50,6 +50,14 @@ groups:
           summary: "{{ $labels.instance }} refused its configuration file"
           description: It goes on with the last one that it took, but may fail to restart. `allotter config reload` shows the faulty line.
 
+      - alert: AllotterMetersUnsaved
+        expr: allotter_meters_unsaved == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot save past shares and budgets"
+          description: The next leader would not know what has been used meanwhile. The log has the cause.
+
   - name: allotter-cluster
     rules:
       - alert: AllotterNoOpenNodes
@@ -80,6 +88,14 @@ groups:
         annotations:
           summary: "Work waits in {{ $labels.queue }} of {{ $labels.partition }}, which holds {{ $value | humanizePercentage }} of its guarantee"
           description: A limit, a constraint or a lack of nodes keeps it from its share. `allotter why APP` says which.
+
+      - alert: AllotterBudgetLow
+        expr: allotter_budget_left_resource_seconds / (allotter_budget_resource_seconds > 0) < 0.2
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "A {{ $labels.scope }}'s budget of {{ $labels.resource }} in {{ $labels.queue }} of {{ $labels.partition }} has {{ $value | humanizePercentage }} left this {{ $labels.period }}"
+          description: Once it is spent, work that asks for that resource waits until it renews. `allotter queues` says whose it is.
 
       - alert: AllotterAppWaitsLong
         expr: allotter_queue_longest_wait_seconds{queue="root"} > 12 * 3600

@@ -11,6 +11,9 @@ use tokio::sync::watch;
 
 use crate::spec::Catalog;
 
+/// The gauge that is 1 while the leader cannot save the scheduler's meters.
+pub const METERS_UNSAVED: &str = "allotter_meters_unsaved";
+
 /// The configuration in force, which a reload may replace at any time.
 pub trait LiveConfiguration: Send + Sync {
     fn catalog(&self) -> BoxFuture<'_, Catalog>;

@@ -5,7 +5,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `api_server` | Watches, writes and leader election. All the I/O is here. |
+//! | `api_server` | Watches, writes, leader election and the saved meters. All the I/O is here. |
 //! | `reconciler` | Turns updates into batches of commands, and decisions into writes. |
 //! | `state` | Where each pod stands, and what the scheduler has been told. |
 //! | `translate` | Pods as apps and tasks, and the scheduler's reasons as conditions. |
@@ -25,6 +25,7 @@ mod state;
 mod translate;
 mod volumes;
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allotter_actors::Scheduler;
@@ -34,6 +35,7 @@ use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::MissedTickBehavior;
 
 pub use self::api_server::lease;
+pub use self::api_server::meters::SavedMeters;
 use self::api_server::watch::{self, WatchEvent};
 use self::api_server::write;
 use self::host::{FailingWatches, LiveConfiguration};
@@ -55,6 +57,7 @@ pub struct Cluster {
     pub configuration: Box<dyn LiveConfiguration>,
     pub failing_watches: FailingWatches,
     pub lease: lease::Lease,
+    pub meters: Arc<SavedMeters>,
 }
 
 impl std::fmt::Debug for Cluster {
@@ -87,6 +90,7 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut inputs = Vec::new();
+    let (mut is_restored, mut saver) = (None, None);
     loop {
         tokio::select! {
             _ = receiver.recv_many(&mut inputs, INPUTS_MAX) => {}
@@ -114,7 +118,16 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
         if !unlisted.is_empty() {
             continue;
         }
+        cluster.declare_resources(&mut reconciler).await;
+        // The saved meters may name resources that only the cluster has, so those are declared first.
+        let Some(is_restored) = is_restored else {
+            is_restored = Some(cluster.meters.restore().await);
+            continue;
+        };
         cluster.reconcile(&mut reconciler).await?;
+        if saver.is_none() && !cluster.dry_run {
+            saver = Some(tokio::spawn(cluster.meters.clone().save_for_ever(is_restored)));
+        }
         cluster.explain(&mut reconciler).await;
         while cluster.lease.is_held()
             && let Some(write) = reconciler.next_write()
@@ -134,13 +147,16 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
 }
 
 impl Cluster {
-    /// Sends the scheduler what has changed. The reconciler sees no update meanwhile, so each answer
-    /// finds it as the command left it.
-    async fn reconcile(&mut self, reconciler: &mut Reconciler) -> miette::Result<()> {
+    async fn declare_resources(&self, reconciler: &mut Reconciler) {
         for name in reconciler.resources_to_declare() {
             let id = self.configuration.declare_resource(&name).await;
             reconciler.resource_declared(name, id, self.configuration.catalog().await);
         }
+    }
+
+    /// Sends the scheduler what has changed. The reconciler sees no update meanwhile, so each answer
+    /// finds it as the command left it.
+    async fn reconcile(&mut self, reconciler: &mut Reconciler) -> miette::Result<()> {
         if reconciler.any_dirty() {
             // Apps go first, so that a running pod whose queue refuses it is still counted before
             // anything is placed.

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use crate::kubernetes::host::{FailingWatches, LiveConfiguration};
 use crate::kubernetes::lease::{Candidate, Lease};
 use crate::kubernetes::options::Options;
-use crate::kubernetes::{self, Cluster};
+use crate::kubernetes::{self, Cluster, SavedMeters};
 use crate::server::api::Configuration;
 use crate::server::view::View;
 use crate::spec::Catalog;
@@ -21,7 +21,7 @@ pub const DECISIONS_KEPT: usize = 20_000;
 
 type Events = mpsc::UnboundedReceiver<Vec<Event>>;
 
-/// Stores nothing: the cluster is read anew at each start.
+/// Stores nothing on disk: the cluster is read anew at each start.
 pub async fn start_scheduler(config: &Config, view: &Arc<View>) -> (Scheduler, Events) {
     let (view, (feed, events)) = (view.clone(), mpsc::unbounded_channel());
     let scheduler = Scheduler::start(config.clone(), move |batch| {
@@ -38,6 +38,7 @@ pub async fn start_scheduler(config: &Config, view: &Arc<View>) -> (Scheduler, E
 pub struct Pods {
     /// `None` in a dry run.
     candidate: Option<Candidate>,
+    meters: Arc<SavedMeters>,
     ended: oneshot::Receiver<Result<()>>,
 }
 
@@ -65,6 +66,8 @@ impl Pods {
             Some(Candidate::new(connect(config.clone())?, &options))
         };
         let lease = candidate.as_ref().map_or_else(Lease::uncontested, Candidate::lease);
+        let meters = SavedMeters::new(connect(config.clone())?, &options, scheduler.clone(), Box::new(configuration.clone()), lease.clone());
+        let for_cluster = meters.clone();
         let schedule = async move || {
             let client = connect(config)?;
             let cluster = Cluster {
@@ -76,6 +79,7 @@ impl Pods {
                 configuration: Box::new(configuration),
                 failing_watches,
                 lease,
+                meters: for_cluster,
             };
             kubernetes::run(cluster).await
         };
@@ -83,7 +87,7 @@ impl Pods {
         let (runtime, (tell, ended)) = (runtime.into_diagnostic()?, oneshot::channel());
         let thread = std::thread::Builder::new().name("kubernetes".into());
         thread.spawn(move || drop(tell.send(runtime.block_on(schedule())))).into_diagnostic()?;
-        Ok(Self { candidate, ended })
+        Ok(Self { candidate, meters, ended })
     }
 
     /// Stands for the Lease while it is polled. Returns when this server can schedule no more.
@@ -106,6 +110,7 @@ impl Pods {
 
     pub async fn stop(self) {
         if let Some(candidate) = self.candidate {
+            self.meters.save_before_stepping_down().await;
             candidate.resign().await;
         }
     }

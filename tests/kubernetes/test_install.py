@@ -65,6 +65,10 @@ def test_the_service_account_may_schedule_and_no_more(plane: ControlPlane) -> No
     assert not allowed(client, "update", "leases", name="another", **leases)
     for call in ("create pods", "delete pods", "patch pods", "patch nodes", "get secrets", "get configmaps"):
         assert not allowed(client, *call.split(), namespace="allotter"), call
+    assert not allowed(client, "create", "configmaps", namespace="allotter")
+    for verb in ("get", "create", "patch"):
+        assert allowed(client, verb, "configmaps", namespace="allotter", name="allotter-meters")
+        assert not allowed(client, verb, "configmaps", namespace="allotter", name="allotter")
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ from cluster import Allotter, ApiError, Client, ControlPlane, Json, condition, p
 
 OURS = "allotter.dev/"
 YUNIKORN = "yunikorn.apache.org/"
+METERS = "/api/v1/namespaces/allotter/configmaps/allotter-meters"
 
 
 class World:
@@ -47,6 +48,7 @@ class World:
                     self.api.patch(path, {"metadata": {"finalizers": None}})
             self.api.delete(path)
         self.api.delete("/apis/coordination.k8s.io/v1/namespaces/allotter/leases/allotter")
+        self.api.delete(METERS)
 
     def create(self, thing: Json, creator: Client | None = None) -> Json:
         made = (creator or self.api).create(thing)

@@ -138,3 +138,32 @@ fn a_task_that_runs_through_a_crash_is_counted_once() {
         assert!((hours - (end - start)).abs() < 1e-4, "{hours} in {} s", end - start);
     }
 }
+
+#[test]
+fn metrics_have_each_queues_budget_and_the_user_with_least_left_but_no_name() {
+    let server = overdrawn(LAB);
+    let token = server.allotter("token create idle").success();
+    let bearer = format!("Bearer {}", token.trim());
+    let body = json!([app("idles", "lab", 1)]).to_string();
+    let as_idle = |call, body: &str| server.send(call, &[("Authorization", &bearer)], body.as_bytes());
+    assert_eq!(as_idle("POST /v1/apps", &body).status(), 200);
+    // Others' use explains a user's own wait, so every user may read it.
+    let seen: Value = serde_json::from_reader(as_idle("GET /v1/queues", "").into_body()).unwrap();
+    let standings = seen["items"][1]["standings"].as_array().unwrap();
+    assert_eq!(standings.len(), 2, "{seen}");
+
+    let budget = &lab(&server)["budgets"][0];
+    let labels = r#"partition="default",queue="root.lab""#;
+    let metric = |name: &str, scope: &str| {
+        let labels = format!(r#"{labels},scope="{scope}",period="month",resource="cpu""#);
+        server.metric(&format!("allotter_budget_{name}_seconds{{{labels}}}")).unwrap()
+    };
+    let spent = metric("spent_resource", "queue");
+    assert!((spent / 3.6e6 - budget["spent"].as_f64().unwrap()).abs() < 1e-9);
+    assert_eq!(metric("resource", "queue"), 360_000.0);
+    assert_eq!(metric("left_resource", "queue"), 360_000.0 - spent);
+    assert_eq!(metric("renewal_timestamp", "queue"), budget["renews_at"]);
+    assert_eq!(metric("spent_resource", "user"), spent);
+    assert!(server.metric(&format!("allotter_queue_past_share{{{labels}}}")).unwrap() > 0.0);
+    assert!(!server.text("GET /metrics", "").body().contains("\"idle\""));
+}

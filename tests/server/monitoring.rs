@@ -22,6 +22,7 @@ guaranteed = { cpu = 1, memory = '1Gi', gpu = 1 }
 max = { cpu = 2, memory = '2Gi', gpu = 1 }
 [[queue]]
 name = 'root.other'
+budget = { period = 'month', hours = { gpu = 2 } }
 ";
 
 /// The pairs of label and value that each metric has.

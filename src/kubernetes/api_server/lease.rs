@@ -229,9 +229,9 @@ impl Candidate {
     }
 }
 
-const NO_ANSWER: &str = "the API server did not answer";
+pub(super) const NO_ANSWER: &str = "the API server did not answer";
 
-fn describe(error: &kube::Error) -> String {
+pub(super) fn describe(error: &kube::Error) -> String {
     match error {
         kube::Error::Api(status) => status.message.clone(),
         other => {

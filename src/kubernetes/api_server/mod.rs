@@ -1,6 +1,7 @@
-//! All the calls to the API server: watches, writes and leader election.
+//! All the calls to the API server: watches, writes, leader election and the saved meters.
 
 pub mod lease;
+pub mod meters;
 pub mod watch;
 mod watch_health;
 pub mod write;

@@ -4,6 +4,7 @@ mod apps;
 pub mod conditions;
 mod gangs;
 mod identity;
+pub mod meters;
 mod node_rules;
 pub mod pod_rules;
 mod resources;

@@ -1,7 +1,7 @@
 //! `/metrics`. Counters and histograms are recorded as things happen; gauges are read from the view
 //! at each scrape, so they cost nothing in between and go when their queue does.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::collections::hash_map::Entry;
 use std::fmt::Write;
 use std::iter::successors;
@@ -11,8 +11,8 @@ use std::time::Duration;
 use actix_web::HttpResponse;
 use actix_web::web::Data;
 use allotter_actors::Storage;
-use allotter_actors::model::{QueuePath, ResourceId, Time, Usage};
-use metrics::describe_histogram;
+use allotter_actors::model::{Balance, QueuePath, ResourceId, Scope, Standing, Time, Usage};
+use metrics::{describe_gauge, describe_histogram, gauge};
 use metrics_exporter_prometheus::formatting::{
     sanitize_label_value, write_help_line, write_type_line,
 };
@@ -20,7 +20,10 @@ use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusHandle};
 use miette::IntoDiagnostic;
 use tokio::sync::Mutex;
 
+use super::standings::Standings;
 use super::{Api, Problem, blocking};
+use crate::kubernetes::host::METERS_UNSAVED;
+use crate::spec::PeriodName;
 use crate::server::view::{Measured, PLACEMENT_LATENCY, PartitionTotals, QueueSummary, View};
 use crate::wire::Presence;
 
@@ -49,6 +52,8 @@ impl Metrics {
             PLACEMENT_LATENCY,
             "From a task becoming ready until its placement is committed."
         );
+        describe_gauge!(METERS_UNSAVED, "1 while a leader on Kubernetes cannot save past shares and budgets, or else 0.");
+        gauge!(METERS_UNSAVED).set(0);
         let folder = handle.clone();
         tokio::spawn(async move {
             loop {
@@ -65,16 +70,17 @@ impl Metrics {
     responses((status = 200, description = "Prometheus text.", body = String, content_type = "text/plain")))]
 pub async fn scrape(api: Data<Api>) -> Result<HttpResponse, Problem> {
     let turn = SCRAPING.lock().await;
+    let standings = Standings::fetch(&api).await;
     let text = blocking(move || {
         let _turn = turn;
-        Ok(write_all(&api))
+        Ok(write_all(&api, &standings))
     });
     Ok(HttpResponse::Ok()
         .content_type("text/plain; version=0.0.4; charset=utf-8")
         .body(text.await?))
 }
 
-fn write_all(api: &Api) -> String {
+fn write_all(api: &Api, standings: &Standings) -> String {
     let now = Time::wall_clock();
     let (measured, waits) = (api.view.measured(now), longest_waits(&api.view, now));
     let queues = api.view.queues_with(&measured);
@@ -89,7 +95,12 @@ fn write_all(api: &Api) -> String {
         gauges.write(&[], u8::from(!store.has_room()).into());
     }
     write_partitions(&mut gauges, &queues, &measured, api);
+    let labels = |queue: &QueueSummary| {
+        label("partition", &queue.partition) + "," + &label("queue", queue.config.path.as_str())
+    };
+    let queues: Vec<_> = queues.iter().map(|queue| (labels(queue), queue)).collect();
     write_queues(&mut gauges, &queues, &waits);
+    write_standings(&mut gauges, &queues, standings);
     gauges.text
 }
 
@@ -161,16 +172,12 @@ fn longest_waits(view: &View, now: Time) -> HashMap<(Arc<str>, QueuePath), Durat
 
 fn write_queues(
     gauges: &mut Gauges,
-    queues: &[QueueSummary],
+    queues: &[(String, &QueueSummary)],
     waits: &HashMap<(Arc<str>, QueuePath), Duration>,
 ) {
-    let labels = |queue: &QueueSummary| {
-        label("partition", &queue.partition) + "," + &label("queue", queue.config.path.as_str())
-    };
-    let queues: Vec<_> = queues.iter().map(|queue| (labels(queue), queue)).collect();
     let mut family = |name, description, write: &dyn Fn(&mut Gauges, &str, &QueueSummary)| {
         gauges.begin(name, description);
-        for (labels, queue) in &queues {
+        for (labels, queue) in queues {
             write(gauges, labels, queue);
         }
     };
@@ -235,6 +242,54 @@ fn write_queues(
             gauges.write_amounts(labels, queue.config.max.resolve(&queue.capacity));
         },
     );
+}
+
+/// Users and groups have no series of their own: they are unbounded, and the probes' port takes no
+/// token. Each queue has those of the user, and of the group, with the smallest part of a budget left.
+fn write_standings(gauges: &mut Gauges, queues: &[(String, &QueueSummary)], standings: &Standings) {
+    gauges.begin("allotter_queue_past_share", "A queue's part of its partition over time, from 0 to 1.");
+    let mut balances = Vec::new();
+    for (labels, queue) in queues {
+        let mut lowest = BTreeMap::new();
+        for Standing { name, past_share, budgets } in standings.of(queue) {
+            let scope = match name.scope {
+                Scope::Queue => {
+                    gauges.write(&[labels], *past_share);
+                    "queue"
+                }
+                Scope::User(_) => "user",
+                Scope::Group(_) => "group",
+                Scope::Namespace(_) => continue,
+            };
+            for balance in budgets {
+                let key = (scope, PeriodName::from(balance.period), balance.resource);
+                let least = lowest.entry(key).or_insert(balance);
+                if part_left(balance) < part_left(least) {
+                    *least = balance;
+                }
+            }
+        }
+        for ((scope, period, resource), balance) in lowest {
+            let Some(resource) = gauges.resources.get(resource.index()) else { continue };
+            let (scope, period) = (label("scope", scope), label("period", period.as_str()));
+            balances.push((format!("{labels},{scope},{period},{resource}"), balance));
+        }
+    }
+    let mut family = |name, description, value: fn(&Balance) -> f64| {
+        gauges.begin(name, description);
+        for (labels, balance) in &balances {
+            gauges.write(&[labels], value(balance));
+        }
+    };
+    family("allotter_budget_resource_seconds", "A budget for one period, in base units times seconds.", |balance| balance.budget);
+    family("allotter_budget_spent_resource_seconds", "What has been spent of it in this period.", |balance| balance.spent);
+    family("allotter_budget_left_resource_seconds", "What is left of it, with running tasks counted to their time limits.", Balance::left);
+    family("allotter_budget_renewal_timestamp_seconds", "When its next period begins.", |balance| balance.renews_at.as_secs_f64());
+}
+
+/// A budget of 0 is meant to be empty, so it must not hide one that is running out.
+fn part_left(balance: &Balance) -> f64 {
+    if balance.budget > 0.0 { balance.left() / balance.budget } else { f64::INFINITY }
 }
 
 fn write_partitions(
