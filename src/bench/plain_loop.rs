@@ -9,7 +9,7 @@ use std::time::Instant;
 use allotter_actors::index::{Finder, NodeIndex, Search};
 use allotter_actors::model::{AppId, Config, Demand, Devices, NodeId, NodeResources, Resources};
 use allotter_actors::policy::node_score;
-use allotter_actors::policy::queue_order::{Capacity, Entitlement, Guarantee};
+use allotter_actors::policy::queue_order::{Capacity, Entitlement, Guarantee, PastShare};
 
 use super::workload::{LoadPattern, Plan};
 
@@ -69,7 +69,12 @@ impl<'a> Cluster<'a> {
         let equal = Entitlement { guarantee: Guarantee::default(), priority: 0, weight: 1.0 };
         let turn = |this: &Self, queue: usize| {
             Reverse((
-                equal.queue_rank(&this.used[queue], &this.capacity, AppId(queue as u64)),
+                equal.queue_rank(
+                    &this.used[queue],
+                    &this.capacity,
+                    PastShare::default(),
+                    AppId(queue as u64),
+                ),
                 queue,
             ))
         };

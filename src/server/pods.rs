@@ -66,7 +66,13 @@ impl Pods {
             Some(Candidate::new(connect(config.clone())?, &options))
         };
         let lease = candidate.as_ref().map_or_else(Lease::uncontested, Candidate::lease);
-        let meters = SavedMeters::new(connect(config.clone())?, &options, scheduler.clone(), Box::new(configuration.clone()), lease.clone());
+        let meters = SavedMeters::new(
+            connect(config.clone())?,
+            &options,
+            scheduler.clone(),
+            Box::new(configuration.clone()),
+            lease.clone(),
+        );
         let for_cluster = meters.clone();
         let schedule = async move || {
             let client = connect(config)?;

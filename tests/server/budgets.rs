@@ -145,7 +145,8 @@ fn metrics_have_each_queues_budget_and_the_user_with_least_left_but_no_name() {
     let token = server.allotter("token create idle").success();
     let bearer = format!("Bearer {}", token.trim());
     let body = json!([app("idles", "lab", 1)]).to_string();
-    let as_idle = |call, body: &str| server.send(call, &[("Authorization", &bearer)], body.as_bytes());
+    let as_idle =
+        |call, body: &str| server.send(call, &[("Authorization", &bearer)], body.as_bytes());
     assert_eq!(as_idle("POST /v1/apps", &body).status(), 200);
     // Others' use explains a user's own wait, so every user may read it.
     let seen: Value = serde_json::from_reader(as_idle("GET /v1/queues", "").into_body()).unwrap();

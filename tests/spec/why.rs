@@ -94,7 +94,8 @@ fn under_budget(hours: f64, second: Value) -> Why {
 
 #[test]
 fn a_budget_gives_its_figures_its_renewal_and_the_past_shares() {
-    let second = json!({"name": "second", "time_limit": "1h", "tasks": [{"resources": {"cpu": 2}}]});
+    let second =
+        json!({"name": "second", "time_limit": "1h", "tasks": [{"resources": {"cpu": 2}}]});
     let why = under_budget(4.0, second);
     for wanted in [
         "queue root.default has spent 0.1 of its budget of 4 cpu-hours a day, its running tasks may \
@@ -118,7 +119,8 @@ fn a_budget_gives_its_figures_its_renewal_and_the_past_shares() {
 
 #[test]
 fn no_renewal_is_promised_to_a_request_above_the_whole_budget() {
-    let second = json!({"name": "second", "time_limit": "9h", "tasks": [{"resources": {"cpu": 2}}]});
+    let second =
+        json!({"name": "second", "time_limit": "9h", "tasks": [{"resources": {"cpu": 2}}]});
     let why = under_budget(4.0, second);
     let wanted = "queue root.default has a budget of 4 cpu-hours a day, and the app's time limit \
                   needs 18, so no renewal can help";

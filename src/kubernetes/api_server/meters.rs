@@ -172,9 +172,11 @@ impl SavedMeters {
         }
         if *stage == Stage::NotRestored {
             if self.fetch().await.map_err(|error| describe(&error))?.is_some() {
-                return Err("it has some that this leader could not read. Restart the leader to try \
+                return Err(
+                    "it has some that this leader could not read. Restart the leader to try \
                             again, or delete the ConfigMap to go on without them"
-                    .into());
+                        .into(),
+                );
             }
             *stage = Stage::Saving;
         }

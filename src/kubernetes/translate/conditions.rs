@@ -30,7 +30,10 @@ impl PodCondition {
 
 pub fn blocked(blocker: &Blocker, is_nominated: bool, catalog: &Catalog) -> PodCondition {
     let reason = match blocker {
-        Blocker::Max { .. } | Blocker::MaxApps { .. } | Blocker::Budget { .. } | Blocker::QuotaHeld { .. } => QUOTA_EXCEEDED,
+        Blocker::Max { .. }
+        | Blocker::MaxApps { .. }
+        | Blocker::Budget { .. }
+        | Blocker::QuotaHeld { .. } => QUOTA_EXCEEDED,
         Blocker::NoNodeFits(_) | Blocker::GangDoesNotFit { .. } | Blocker::LocalityDelay { .. } => {
             UNSCHEDULABLE
         }

@@ -87,7 +87,11 @@ mod tests {
     fn reading(scope: Scope, seconds: f64) -> Reading {
         let total = |resource: ResourceId| {
             let decayed = seconds * 1000.0 / (resource.index() as f64 + 1.3);
-            ResourceTime { resource, decayed, spent: [1.7, 2.9, 3.1].map(|n| decayed.powf(1.0 / n)) }
+            ResourceTime {
+                resource,
+                decayed,
+                spent: [1.7, 2.9, 3.1].map(|n| decayed.powf(1.0 / n)),
+            }
         };
         let name = Some(Arc::new(LimitName { queue: QueuePath::new("q"), scope }));
         Reading { name, at: Time::ZERO, totals: ResourceId::all().take(4).map(total).collect() }

@@ -1,8 +1,8 @@
 //! `/metrics`. Counters and histograms are recorded as things happen; gauges are read from the view
 //! at each scrape, so they cost nothing in between and go when their queue does.
 
-use std::collections::{BTreeMap, HashMap};
 use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::Write;
 use std::iter::successors;
 use std::sync::Arc;
@@ -23,8 +23,8 @@ use tokio::sync::Mutex;
 use super::standings::Standings;
 use super::{Api, Problem, blocking};
 use crate::kubernetes::host::METERS_UNSAVED;
-use crate::spec::PeriodName;
 use crate::server::view::{Measured, PLACEMENT_LATENCY, PartitionTotals, QueueSummary, View};
+use crate::spec::PeriodName;
 use crate::wire::Presence;
 
 /// Histogram buckets, from a short round to a day of waiting.
@@ -52,7 +52,10 @@ impl Metrics {
             PLACEMENT_LATENCY,
             "From a task becoming ready until its placement is committed."
         );
-        describe_gauge!(METERS_UNSAVED, "1 while a leader on Kubernetes cannot save past shares and budgets, or else 0.");
+        describe_gauge!(
+            METERS_UNSAVED,
+            "1 while a leader on Kubernetes cannot save past shares and budgets, or else 0."
+        );
         gauge!(METERS_UNSAVED).set(0);
         let folder = handle.clone();
         tokio::spawn(async move {
@@ -247,7 +250,10 @@ fn write_queues(
 /// Users and groups have no series of their own: they are unbounded, and the probes' port takes no
 /// token. Each queue has those of the user, and of the group, with the smallest part of a budget left.
 fn write_standings(gauges: &mut Gauges, queues: &[(String, &QueueSummary)], standings: &Standings) {
-    gauges.begin("allotter_queue_past_share", "A queue's part of its partition over time, from 0 to 1.");
+    gauges.begin(
+        "allotter_queue_past_share",
+        "A queue's part of its partition over time, from 0 to 1.",
+    );
     let mut balances = Vec::new();
     for (labels, queue) in queues {
         let mut lowest = BTreeMap::new();
@@ -281,10 +287,26 @@ fn write_standings(gauges: &mut Gauges, queues: &[(String, &QueueSummary)], stan
             gauges.write(&[labels], value(balance));
         }
     };
-    family("allotter_budget_resource_seconds", "A budget for one period, in base units times seconds.", |balance| balance.budget);
-    family("allotter_budget_spent_resource_seconds", "What has been spent of it in this period.", |balance| balance.spent);
-    family("allotter_budget_left_resource_seconds", "What is left of it, with running tasks counted to their time limits.", Balance::left);
-    family("allotter_budget_renewal_timestamp_seconds", "When its next period begins.", |balance| balance.renews_at.as_secs_f64());
+    family(
+        "allotter_budget_resource_seconds",
+        "A budget for one period, in base units times seconds.",
+        |balance| balance.budget,
+    );
+    family(
+        "allotter_budget_spent_resource_seconds",
+        "What has been spent of it in this period.",
+        |balance| balance.spent,
+    );
+    family(
+        "allotter_budget_left_resource_seconds",
+        "What is left of it, with running tasks counted to their time limits.",
+        Balance::left,
+    );
+    family(
+        "allotter_budget_renewal_timestamp_seconds",
+        "When its next period begins.",
+        |balance| balance.renews_at.as_secs_f64(),
+    );
 }
 
 /// A budget of 0 is meant to be empty, so it must not hide one that is running out.

@@ -32,7 +32,11 @@ pub async fn list_queues(
     .await
 }
 
-pub(super) fn record(queue: &QueueSummary, standings: &Standings, catalog: &Catalog) -> QueueRecord {
+pub(super) fn record(
+    queue: &QueueSummary,
+    standings: &Standings,
+    catalog: &Catalog,
+) -> QueueRecord {
     let QueueSummary { config, usage, capacity, .. } = queue;
     // A bound of 0 is kept: unlike an omitted one, it allows nothing.
     let named = |(resource, amount)| (catalog.name(resource).clone(), amount);

@@ -45,7 +45,8 @@ impl Simulation {
             FieldError::new(format!("at {clock}, the restart failed: {error}")).with_help(OUR_FAULT)
         };
         let records = disk.read_back(&self.settings.catalog).map_err(|error| failed(&error))?;
-        let recovered = Engine::recover(on_one_arbiter(&self.settings, self.calendar), records, self.now);
+        let recovered =
+            Engine::recover(on_one_arbiter(&self.settings, self.calendar), records, self.now);
         (self.engine, _) = recovered.map_err(|error| failed(&error))?;
         self.settle();
         self.audit();

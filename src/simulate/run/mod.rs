@@ -69,7 +69,8 @@ fn play(
     let mut steps = plan.steps.into_iter().peekable();
     let mut expectations = plan.expectations.iter().peekable();
     let last = plan.expectations.last().map_or(Time::NEVER, |expectation| expectation.at);
-    let mut simulation = Simulation::new(plan.settings, plan.calendar, log, restarts.then(Disk::default), reports);
+    let mut simulation =
+        Simulation::new(plan.settings, plan.calendar, log, restarts.then(Disk::default), reports);
     simulation.history = history;
     simulation.change(Command::AddNodes(plan.nodes)).within("nodes")?;
     loop {
@@ -125,7 +126,13 @@ struct Simulation {
 }
 
 impl Simulation {
-    fn new(settings: Settings, calendar: Calendar, log: Log, disk: Option<Disk>, reports: Option<Reports>) -> Self {
+    fn new(
+        settings: Settings,
+        calendar: Calendar,
+        log: Log,
+        disk: Option<Disk>,
+        reports: Option<Reports>,
+    ) -> Self {
         Self {
             engine: Engine::new(on_one_arbiter(&settings, calendar)),
             disk,

@@ -102,7 +102,14 @@ fn plan(
         _ => Vec::new(),
     };
     let steps = steps.into_iter().map(|(step, _)| step).collect();
-    Ok(Plan { settings, calendar: Calendar::SIMULATED, nodes: Vec::new(), steps, expectations, notices })
+    Ok(Plan {
+        settings,
+        calendar: Calendar::SIMULATED,
+        nodes: Vec::new(),
+        steps,
+        expectations,
+        notices,
+    })
 }
 
 /// Refuses a file that stands for too much, before any of it is built.

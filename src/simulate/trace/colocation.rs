@@ -6,8 +6,8 @@ use std::cmp::Reverse;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{Calendar, 
-    AppRequest, Constraints, NodeRequest, Overcommit, Selector, TaskGroup, Time, Usage,
+use allotter_actors::model::{
+    AppRequest, Calendar, Constraints, NodeRequest, Overcommit, Selector, TaskGroup, Time, Usage,
 };
 use rand::{RngExt, SeedableRng};
 use rand_chacha::ChaCha8Rng;
@@ -93,7 +93,14 @@ impl Colocation {
         };
         let end = Expectation { at: self.end, path: String::new(), claims: Vec::new() };
         let nodes = self.hosts.iter().map(node).collect();
-        Plan { settings, calendar: Calendar::SIMULATED, nodes, steps, expectations: vec![end], notices: Vec::new() }
+        Plan {
+            settings,
+            calendar: Calendar::SIMULATED,
+            nodes,
+            steps,
+            expectations: vec![end],
+            notices: Vec::new(),
+        }
     }
 }
 

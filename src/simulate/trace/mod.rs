@@ -12,8 +12,8 @@ pub(crate) mod swim;
 use std::collections::HashSet;
 use std::path::Path;
 
-use allotter_actors::model::{Calendar, 
-    NodeRequest, PartitionConfig, QueuePath, ResourceId, Resources, Time, UNLIMITED,
+use allotter_actors::model::{
+    Calendar, NodeRequest, PartitionConfig, QueuePath, ResourceId, Resources, Time, UNLIMITED,
 };
 use serde::Deserialize;
 
@@ -82,7 +82,14 @@ fn plan(
     };
     let mut steps: Vec<_> = jobs.into_iter().map(submit).collect();
     steps.sort_by_key(|step| step.at);
-    Ok(Plan { settings, calendar: Calendar::SIMULATED, nodes, steps, expectations: Vec::new(), notices })
+    Ok(Plan {
+        settings,
+        calendar: Calendar::SIMULATED,
+        nodes,
+        steps,
+        expectations: Vec::new(),
+        notices,
+    })
 }
 
 #[derive(Deserialize)]

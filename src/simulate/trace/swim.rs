@@ -7,8 +7,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{Calendar, 
-    AppOrder, AppRequest, Constraints, Delay, NodeRequest, PartitionConfig, Preference,
+use allotter_actors::model::{
+    AppOrder, AppRequest, Calendar, Constraints, Delay, NodeRequest, PartitionConfig, Preference,
     QueueConfig, QueuePath, RACK, TaskGroup, Time,
 };
 use miette::{ensure, miette};

@@ -6,13 +6,14 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use allotter_actors::model::{
-    AppOrder, Budget, Contention, FairShare, GroupChoice, Limit, NodePolicy, Overcommit, PartitionConfig, People,
-    PlacementRule, QueueConfig, QueueSource, Quota, Resources, Tuning,
+    AppOrder, Budget, Contention, FairShare, GroupChoice, Limit, NodePolicy, Overcommit,
+    PartitionConfig, People, PlacementRule, QueueConfig, QueueSource, Quota, Resources, Tuning,
 };
 use allotter_actors::policy::delay;
 
 use crate::spec::{
-    Catalog, DelaySpec, Kind, KubernetesSettings, Limits, PeriodName, ServerSettings, Settings, Span, wording,
+    Catalog, DelaySpec, Kind, KubernetesSettings, Limits, PeriodName, ServerSettings, Settings,
+    Span, wording,
 };
 
 pub type Keys = Vec<(&'static str, String)>;
@@ -208,14 +209,22 @@ pub fn declared(config: &QueueConfig, catalog: &Catalog) -> Keys {
     queue(config, catalog).into_iter().filter(|key| !defaults.contains(key)).collect()
 }
 
-fn limit(Limit { people: whom, max, max_apps, budget: theirs }: &Limit, catalog: &Catalog) -> String {
-    let caps = [("max", quota(max, catalog)), ("max_apps", or(*max_apps, NONE)), ("budget", budget(theirs.as_ref(), catalog))];
+fn limit(
+    Limit { people: whom, max, max_apps, budget: theirs }: &Limit,
+    catalog: &Catalog,
+) -> String {
+    let caps = [
+        ("max", quota(max, catalog)),
+        ("max_apps", or(*max_apps, NONE)),
+        ("budget", budget(theirs.as_ref(), catalog)),
+    ];
     table(people(whom).into_iter().chain(caps).collect())
 }
 
 fn budget(budget: Option<&Budget>, catalog: &Catalog) -> String {
     let Some(Budget { period, amounts }) = budget else { return NONE.into() };
-    let hours = |&(id, amount)| format!("{} = {}", catalog.name(id), catalog.kind(id).hours(amount));
+    let hours =
+        |&(id, amount)| format!("{} = {}", catalog.name(id), catalog.kind(id).hours(amount));
     let period = PeriodName::from(*period).as_str();
     table(vec![("period", period.into()), ("hours", braces(amounts.iter().map(hours)))])
 }

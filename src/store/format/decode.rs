@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    self, App, AppId, Device, Devices, Eviction, Incident, NodeRequest, QueueId, QueuePath, Seq, TaskId,
-    Time, Usage,
+    self, App, AppId, Device, Devices, Eviction, Incident, NodeRequest, QueueId, QueuePath, Seq,
+    TaskId, Time, Usage,
 };
 use allotter_actors::recovery::{Placement, Record};
 
@@ -117,7 +117,10 @@ impl Reading {
             Entry::Meter { partition, subject, at, totals } => {
                 let totals = totals.into_iter().filter_map(|total| total.read(&mut self.numbering));
                 let (name, totals) = (subject.read(), totals.collect());
-                Record::Meter { partition, reading: model::Reading { name, at: self.time(at), totals } }
+                Record::Meter {
+                    partition,
+                    reading: model::Reading { name, at: self.time(at), totals },
+                }
             }
             Entry::App { id, at, queue, request } => Record::App(Arc::new(App {
                 id: AppId(id),

@@ -32,7 +32,11 @@ pub(super) struct Queue {
 #[derive(Serialize, Deserialize)]
 enum Extra {
     MaxApps(u32),
-    Limit { people: People, max: Quota, max_apps: Option<u32> },
+    Limit {
+        people: People,
+        max: Quota,
+        max_apps: Option<u32>,
+    },
     Submit(People),
     Fence,
     Order(AppOrder),

@@ -73,7 +73,8 @@ pub async fn show_overview(api: Data<Api>, Query(charted): Query<Charted>) -> Re
     let resource = chosen_resource(charted.resource.as_deref(), &api.session().await.catalog)?;
     let (reader, standings) = (api.clone(), Standings::fetch(&api).await);
     let (overview, waiters) =
-        blocking(move || Ok((summarize(&reader, &standings, resource), oldest_waiters(&reader)))).await?;
+        blocking(move || Ok((summarize(&reader, &standings, resource), oldest_waiters(&reader))))
+            .await?;
     Ok(Json(Overview { waiting_apps: records(&api, &waiters).await, ..overview }))
 }
 
@@ -114,7 +115,8 @@ fn summarize(api: &Api, standings: &Standings, resource: ResourceId) -> Overview
 
     all.retain(|queue| queue.leaf && queue.usage.waiting > 0);
     all.sort_by_key(|queue| Reverse(queue.usage.waiting));
-    let waiting_queues = all.iter().take(WAITERS_MAX).map(|queue| queues::record(queue, standings, catalog));
+    let waiting_queues =
+        all.iter().take(WAITERS_MAX).map(|queue| queues::record(queue, standings, catalog));
 
     let point = |point: Point| HistoryPoint {
         at: point.at.as_secs_f64(),
