@@ -135,14 +135,7 @@ fn every_read_is_the_same_after_a_restart_and_metrics_start_again() {
     server.call("POST /v1/nodes/n2/drain", Value::Null);
     server.call("DELETE /v1/apps/third", Value::Null);
     let paths = ["apps", "apps/second", "apps/second/tasks", "nodes", "queues", "decisions"];
-    let read = |server: &Server| {
-        let mut answers = paths.map(|path| server.get(&format!("/v1/{path}")));
-        // A past share changes with the clock.
-        for queue in answers[4]["items"].as_array_mut().unwrap() {
-            assert!(queue["past_share"].take().as_f64().unwrap() > 0.0);
-        }
-        answers
-    };
+    let read = |server: &Server| paths.map(|path| server.get_steady(&format!("/v1/{path}")));
     let before = read(&server);
     for signal in [Signal::SIGKILL, Signal::SIGTERM] {
         stop(&mut server, signal);

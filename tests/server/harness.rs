@@ -309,6 +309,18 @@ impl Server {
         self.call(&format!("GET {path}"), Value::Null)
     }
 
+    /// As [`Server::get`], without the queues' past shares, which change with the clock.
+    #[track_caller]
+    pub fn get_steady(&self, path: &str) -> Value {
+        let mut answer = self.get(path);
+        if path == "/v1/queues" {
+            for queue in answer["items"].as_array_mut().unwrap() {
+                assert!(queue["past_share"].take().is_f64(), "{queue}");
+            }
+        }
+        answer
+    }
+
     /// The value of a series, which is given with its labels.
     pub fn metric(&self, series: &str) -> Option<f64> {
         let text = self.text("GET /metrics", "").into_body();

@@ -33,7 +33,7 @@ fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
 #[test]
 fn a_plan_shows_starts_evictions_and_shares_and_changes_nothing() {
     let server = full();
-    let state = || ["/v1/queues", "/v1/decisions?after=0"].map(|path| server.get(path));
+    let state = || ["/v1/queues", "/v1/decisions?after=0"].map(|path| server.get_steady(path));
     let placements = || server.metric("allotter_placements_total{partition=\"default\"}");
     let before = state();
     server.write("new.toml", &queues("", "guaranteed = { cpu = 3 }"));

@@ -53,7 +53,7 @@ fn the_command_also_prints_what_the_server_had_found_first() {
 #[test]
 fn a_file_with_one_fault_is_shown_at_its_line_and_none_of_it_is_taken() {
     let server = busy(Server::for_manager(&capped(1)));
-    let before = server.get("/v1/queues");
+    let before = server.get_steady("/v1/queues");
     server.write("config.toml", &format!("{}[[queue]]\nname = 'root.b'\nwieght = 2", capped(5)));
     let refused = server.allotter("config reload");
     for words in ["config.toml:6", "wieght = 2", "did you mean `weight`?", "is unchanged"] {
@@ -62,7 +62,7 @@ fn a_file_with_one_fault_is_shown_at_its_line_and_none_of_it_is_taken() {
     server.refused("POST /v1/config/reload", "", 422);
     fs::remove_file(server.path("config.toml")).unwrap();
     server.allotter("config reload").says(1, "cannot read");
-    assert_eq!(server.get("/v1/queues"), before);
+    assert_eq!(server.get_steady("/v1/queues"), before);
     assert_eq!(server.metric("allotter_config_last_reload_successful"), Some(0.0));
 
     server.write("config.toml", &capped(2));
