@@ -41,7 +41,7 @@ pub struct QueueRecord {
     pub opportunistic_tasks: u64,
     pub waiting: u64,
     /// Its part of the partition in the recent past, from 0 to 1. Null, with the next two empty, while
-    /// the scheduler does not answer.
+    /// the scheduler does not answer, and in the console's overview.
     pub past_share: Option<f64>,
     /// One for each resource of its own budget.
     #[serde(default)]

@@ -15,6 +15,7 @@ guaranteed = { cpu = 2 }
 max = { cpu = 7 }
 [[queue]]
 name = "root.web"
+budget = { period = "month", hours = { cpu = 500 } }
 """
 
 expect.set_options(timeout=DEADLINE_SECONDS * 1000 / 2)

@@ -51,7 +51,9 @@ def test_apps_are_paged_and_a_search_is_a_link(server: Server, page: Page) -> No
 def test_the_queue_tree_shows_quotas_and_collapses(page: Page) -> None:
     page.goto("/#/queues")
     train = page.get_by_role("row").filter(has=page.get_by_role("link", name="train"))
-    expect(train.locator("td.number")).to_have_text(["6", "", "2", "4", "7", "6", ""])
+    expect(train.locator("td.number")).to_have_text(["6", "", "2", "4", "7", "6", "", re.compile(r"\d%"), ""])
+    web = page.get_by_role("row").filter(has=page.get_by_role("link", name="web"))
+    expect(web.locator("td[data-title='Budget left']")).to_have_text(re.compile(r"500 of 500 hrenews in \d"))
     expect(page.get_by_role("row").filter(has_text="ml").locator("td[data-title=Borrowed]")).to_have_text("4")
     page.get_by_role("button", name="Queues in root.ml").click()
     page.reload()

@@ -20,6 +20,22 @@ fn json_rules(rules: &str) -> String {
 }
 
 #[test]
+fn under_a_minimum_user_limit_a_user_with_more_apps_gets_no_more() {
+    let lines = "root.queues=default\nroot.default.capacity=100
+        root.default.minimum-user-limit-percent=25";
+    let run = capacity(&[lines]);
+    run.assert_says(&["all its users share it equally"]);
+    run.assert_behaves(
+        "node = [{ name = 'n', resources = { cpu = 12, memory = '12Gi' } }]
+        app = [
+          { name = 'many', user = 'u', repeat = 3, tasks = [{ count = 12, resources = { cpu = 1, memory = '1Gi' } }] },
+          { name = 'one', user = 'v', tasks = [{ count = 12, resources = { cpu = 1, memory = '1Gi' } }] },
+        ]
+        expect = [{ at = '1s', running = { 'many*' = 6, one = 6 } }]",
+    );
+}
+
+#[test]
 fn minus_one_for_a_label_means_not_set() {
     for label in ["default", "gpu"] {
         let lines = format!(
@@ -175,7 +191,6 @@ fn what_has_no_exact_or_tighter_form_is_a_loss() {
         r#"{"type": "user", "matches": "ann", "policy": "setDefaultQueue", "value": "root.dev"}"#;
     let creating = "root.ml.auto-queue-creation-v2.enabled=true";
     for (lines, words) in [
-        ("root.dev.minimum-user-limit-percent=25", "a user with more apps gets more"),
         ("root.dev.default-application-lifetime=60", "default-application-lifetime is 60s"),
         (&format!("{creating}\nroot.ml.auto-queue-creation-v2.max-queues=5"), "max-queues is 5"),
         (&format!("{creating}\nqueue-mappings=u:%user:ml.%primary_group.%user"), "creates parents"),

@@ -26,7 +26,8 @@ def budget(hours: int) -> str:
 
 
 def queue(allotter: Allotter, name: str) -> Json:
-    return next(each for each in json.loads(allotter.command("queues", "-o", "json")) if each["name"] == name)
+    queues: list[Json] = json.loads(allotter.command("queues", "-o", "json"))
+    return next(each for each in queues if each["name"] == name)
 
 
 def spent(world: World, allotter: Allotter) -> float:

@@ -117,9 +117,9 @@ mod tests {
     fn the_users_that_have_held_least_are_left_out_of_a_full_config_map() {
         let user = |number: u32| reading(Scope::User(format!("u{number}")), number.into());
         let queue = reading(Scope::Queue, 1.0);
-        let (kept, left_out) = round_trip((1..=9000).map(user).chain([queue.clone()]).collect());
+        let (kept, left_out) = round_trip((1..=12_000).map(user).chain([queue.clone()]).collect());
         assert!(left_out > 0 && kept.len() > 7000, "{left_out} were left out");
-        assert_eq!((kept.len() + left_out, &kept[..2]), (9001, &[queue, user(9000)][..]));
+        assert_eq!((kept.len() + left_out, &kept[..2]), (12_001, &[queue, user(12_000)][..]));
     }
 
     #[test]

@@ -90,6 +90,8 @@ type Queue = {
   running: number;
   opportunistic_tasks: number;
   waiting: number;
+  past_share: number | null;
+  budgets: { resource: string; period: string; hours: number; left: number; renews_at: number }[];
 };
 
 type Partition = {

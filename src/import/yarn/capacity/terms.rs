@@ -203,8 +203,8 @@ fn order(keys: &Keys, least_part: f64, remarks: &mut Vec<Remark>) -> Option<&'st
     let policy = keys.get("ordering-policy").map(|policy| policy.text().to_lowercase());
     let policy = policy.unwrap_or_else(|| "fifo".into());
     if least_part < 1.0 {
-        let text = "minimum-user-limit-percent shared it among its users; here its apps share it, so a user with more apps gets more";
-        remarks.push(Remark::Loss(text.into()));
+        let text = "minimum-user-limit-percent shared it among its first few users; here all its users share it equally";
+        remarks.push(Remark::Note(text.into()));
     } else if !["fifo", "fair"].contains(&policy.as_str()) {
         remarks.push(Remark::Note(format!("the ordering-policy {} is now fifo", quoted(&policy))));
     }

@@ -1,9 +1,9 @@
-// The queue tree, with each queue's guarantee, use, borrowing and maximum in one resource.
+// The queue tree, with each queue's guarantee, use, borrowing, maximum and budget in one resource.
 
 import { get } from "./api.js";
 import { checkbox, chosenResource, partitionSelect, resourceSelect, searchBox, select } from "./controls.js";
 import { h } from "./dom.js";
-import { amount, counted, number } from "./format.js";
+import { amount, counted, number, percent, span } from "./format.js";
 import { badge, empty, extent, heading, legend, queueLink, table } from "./parts.js";
 import { borrowing, ROWS_MAX, visibleRows } from "./queue-tree.js";
 import { change } from "./route.js";
@@ -100,6 +100,10 @@ function tree(rows, toggled, resource, borrowers, capacity, context) {
       const value = figures(queue, resource, borrowers)[figure];
       return !omitted && value !== undefined && (value > 0 || figure !== "borrowed") && amount(value, resource);
     };
+  /** @param {Row} row */
+  const budgetOf = ({ queue, omitted }) => !omitted && queue.budgets.find((each) => each.resource === resource.name);
+  /** @type {[string, string, (row: Row) => Child]} */
+  const budgets = ["Budget left", "number", (row) => budget(budgetOf(row), context)];
   return table(rows, ({ queue, omitted }) => `${queue.name}${omitted ? " rest" : ""}`, [
     ["Queue", "name", (row) => branch(row, toggled, context)],
     [
@@ -114,7 +118,19 @@ function tree(rows, toggled, resource, borrowers, capacity, context) {
     ["Maximum", "number", amountOf("max")],
     ["Running", "number", ({ queue, omitted }) => !omitted && queue.running > 0 && number(queue.running)],
     ["Waiting", "number", ({ queue, omitted }) => !omitted && queue.waiting > 0 && number(queue.waiting)],
+    ["Past share", "number", ({ queue, omitted }) => !omitted && !!queue.past_share && percent(queue.past_share)],
+    ...(rows.some(budgetOf) ? [budgets] : []),
   ]);
+}
+
+/** @param {Queue["budgets"][number] | false | undefined} balance @param {Context} context */
+function budget(balance, context) {
+  if (!balance) return null;
+  const { hours, left, renews_at } = balance;
+  return [
+    `${number(Math.max(0, left))} of ${number(hours)} h`,
+    h("div.muted", {}, `renews in ${span(renews_at - context.now)}`),
+  ];
 }
 
 /** @param {Row} row @param {Set<string>} toggled @param {Context} context */
