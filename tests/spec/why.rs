@@ -118,6 +118,17 @@ fn a_budget_gives_its_figures_its_renewal_and_the_past_shares() {
 }
 
 #[test]
+fn the_outlook_is_the_renewal_only_where_no_early_end_could_help() {
+    let outlook = |time_limit| {
+        let tasks = json!([{"resources": {"cpu": 4}}]);
+        let why = under_budget(4.0, json!({"name": "b", "time_limit": time_limit, "tasks": tasks}));
+        why.sections()[6].1[0].clone()
+    };
+    assert_eq!(outlook("59m"), "it cannot start before the budget renews, in 23h 58m");
+    crate::assert_says(outlook("58m"), "no start can be foreseen");
+}
+
+#[test]
 fn no_renewal_is_promised_to_a_request_above_the_whole_budget() {
     let second =
         json!({"name": "second", "time_limit": "9h", "tasks": [{"resources": {"cpu": 2}}]});
@@ -125,5 +136,6 @@ fn no_renewal_is_promised_to_a_request_above_the_whole_budget() {
     let wanted = "queue root.default has a budget of 4 cpu-hours a day, and the app's time limit \
                   needs 18, so no renewal can help";
     crate::assert_says(&why, wanted);
+    crate::assert_says(&why, "it cannot start under the present budget");
     assert!(!why.to_string().contains("to renew") && why.expected_start.is_none(), "{why}");
 }

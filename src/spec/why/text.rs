@@ -2,6 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use super::blockers::BlockerNumbers;
 use super::{OccupantRecord, Place, Why};
 use crate::spec::wording::{counted, printable, share, span};
 
@@ -70,7 +71,9 @@ impl Why {
             }
             Some(None) => "expected to start now".into(),
             None if self.place.is_none() => "it goes on when those tasks have stopped".into(),
-            None => "no start can be foreseen from the time limits of what runs".into(),
+            None => self.budget_outlook().unwrap_or_else(|| {
+                "no start can be foreseen from the time limits of what runs".into()
+            }),
         };
         let holds = self.holds.then(|| "what it needs is held for it as it frees".into());
         let evicts = self.may_evict_from.map(|time| match from_now(time) {
@@ -78,6 +81,26 @@ impl Why {
             None => "it may evict other work, but no eviction open to it would let it start".into(),
         });
         [start].into_iter().chain(holds).chain(evicts).collect()
+    }
+
+    /// `None` unless a budget would stop it even if every running task ended now.
+    fn budget_outlook(&self) -> Option<String> {
+        let mut renewal = None;
+        for blocker in &self.blockers {
+            let BlockerNumbers::Budget { budget, needed, renewal_helps, .. } = &blocker.numbers
+            else {
+                continue;
+            };
+            if !renewal_helps {
+                return Some("it cannot start under the present budget".into());
+            }
+            let unspent = budget.hours - budget.spent;
+            if needed.map_or(unspent <= 0.0, |needed| unspent < needed) {
+                renewal = Some(budget.renews_at.max(renewal.unwrap_or(self.at)));
+            }
+        }
+        let wait = span((renewal? - self.at).ceil());
+        Some(format!("it cannot start before the budget renews, in {wait}"))
     }
 }
 
