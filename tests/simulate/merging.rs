@@ -146,7 +146,7 @@ fn a_generated_log_keeps_its_schedule_under_both_orders() {
     let log = SyntheticLog { jobs: 400, processors: 100, seed: 0 };
     let figures = log.measure(None).unwrap();
     let waited = |order: usize| (figures.orders[order].mean_wait_seconds * 400.0).round();
-    assert_eq!((figures.tasks, waited(0), waited(1)), (2385, 1_241_317.0, 1_015_878.0));
+    assert_eq!((figures.tasks, waited(0), waited(1)), (2385, 1_241_317.0, 1_020_005.0));
     for config in [EASY, RESPONSIVE] {
         assert_merges_unseen(&log.text(), config, None, config);
     }

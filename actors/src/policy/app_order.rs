@@ -7,11 +7,14 @@ use super::queue_order::PastShare;
 use super::{RoundedScore, Score};
 use crate::model::{App, AppId};
 
-/// Added to both the wait and the predicted length, so that very short apps do not swamp the order.
-const SMOOTHING: Duration = Duration::from_secs(10 * 60);
+/// Added to the predicted length, so that a wait counts even for an app that is predicted to take no time.
+const LENGTH_OFFSET: Duration = Duration::from_secs(10);
+
+/// Added to the wait. Short waits then barely change the order, so a hold seldom passes to another app.
+const WAIT_OFFSET: Duration = Duration::from_secs(12 * 3600);
 
 /// After this long an app goes first come, first served, ahead of all that have waited less.
-const AGED_AFTER: Duration = Duration::from_secs(36 * 3600);
+const AGED_AFTER: Duration = Duration::from_secs(33 * 3600);
 
 /// The lowest goes first, and the fields count in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -73,7 +76,7 @@ pub fn responsiveness(waited: Duration, predicted: Duration) -> Score {
     if waited >= AGED_AFTER {
         return Score::FIRST;
     }
-    Score::new(predicted.saturating_add(SMOOTHING).div_duration_f64(waited + SMOOTHING))
+    Score::new(predicted.saturating_add(LENGTH_OFFSET).div_duration_f64(waited + WAIT_OFFSET))
 }
 
 #[cfg(test)]
@@ -84,7 +87,7 @@ mod tests {
 
     #[test]
     fn a_short_app_overtakes_a_long_one_until_that_has_aged() {
-        assert!(responsiveness(HOUR, HOUR / 60) < responsiveness(35 * HOUR, 100 * HOUR));
-        assert!(responsiveness(HOUR, HOUR / 60) > responsiveness(36 * HOUR, 100 * HOUR));
+        assert!(responsiveness(HOUR, HOUR / 60) < responsiveness(32 * HOUR, 100 * HOUR));
+        assert!(responsiveness(HOUR, HOUR / 60) > responsiveness(33 * HOUR, 100 * HOUR));
     }
 }

@@ -125,7 +125,12 @@ impl Queue {
                 self.usage.apps -= 1;
                 self.apps.remove(&app.id);
                 if let Some(length) = ran_for {
-                    self.run_lengths.record(&app.request.owner.user, app.id, length);
+                    self.run_lengths.record(
+                        &app.request.owner.user,
+                        app.id,
+                        length,
+                        app.request.time_limit,
+                    );
                 }
             }
         }

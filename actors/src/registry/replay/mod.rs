@@ -102,7 +102,7 @@ impl<'a> Replay<'a> {
                 let history = self.histories.remove(&app.id).expect("the app is live");
                 if let Some(length) = history.end(at, outcome)? {
                     let lengths = self.lengths.entry((partition, app.queue.clone())).or_default();
-                    lengths.record(&app.request.owner.user, app.id, length);
+                    lengths.record(&app.request.owner.user, app.id, length, app.request.time_limit);
                 }
                 self.emit(Event::AppEnded { app: Arc::clone(&app), at, outcome });
                 self.registry.app_ended(&app, outcome);
