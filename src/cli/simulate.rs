@@ -28,7 +28,7 @@ pub struct Args {
     /// A TOML file: a configuration with nodes, apps, events and expectations
     #[arg(required_unless_present = "trace", conflicts_with_all = ["trace", "nodes", "config", "fill"])]
     scenario: Option<PathBuf>,
-    /// Replay a Standard Workload Format log or the pods of Alibaba's GPU trace, gzipped or not
+    /// Replay Slurm's `sacct --parsable2`, a Standard Workload Format log or the pods of Alibaba's GPU trace, gzipped or not
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
     /// The nodes to replay it on: Alibaba's CSV list, or a .toml file of [[node]] tables

@@ -6,6 +6,7 @@ mod merging;
 mod overcommit;
 mod progress;
 mod report;
+mod sacct;
 mod saved;
 mod scenarios;
 mod swf;

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    AppRequest, Constraints, DEVICES_PER_NODE_MAX, Identity, NodeRequest, ResourceId, Resources,
-    Selector, TaskGroup, Time, WHOLE_DEVICE,
+    AppRequest, Calendar, Constraints, DEVICES_PER_NODE_MAX, Identity, NodeRequest, ResourceId,
+    Resources, Selector, TaskGroup, Time, WHOLE_DEVICE,
 };
 use miette::miette;
 
@@ -60,7 +60,7 @@ pub(super) fn read(
             "no node has a `{MODEL}`, so the {pods} pods with a gpu_spec cannot run"
         ));
     }
-    Ok(Workload { nodes, jobs, notices })
+    Ok(Workload { nodes, jobs, notices, calendar: Calendar::SIMULATED })
 }
 
 /// Reads only what each pod asks for.

@@ -6,6 +6,8 @@ pub(crate) mod colocation;
 mod csv_table;
 mod merging;
 mod number;
+mod remarks;
+mod sacct;
 mod swf;
 pub(crate) mod swim;
 
@@ -18,6 +20,7 @@ use allotter_actors::model::{
 use serde::Deserialize;
 
 pub use self::merging::Gangs;
+use self::remarks::Remarks;
 use super::plan::{Action, Arrival, Plan, Step};
 use crate::spec::file::{decode_lossy, name_of, read_unpacked};
 use crate::spec::{Catalog, Document, FieldError, Keyed, Limits, NodeSpec, Settings, Within};
@@ -35,6 +38,7 @@ struct Workload {
     /// The jobs, in file order.
     jobs: Vec<(Time, Arrival)>,
     notices: Vec<String>,
+    calendar: Calendar,
 }
 
 /// A plan for each of the settings. Each file is read once, since it may be a pipe.
@@ -65,8 +69,11 @@ fn plan(
 ) -> miette::Result<Plan> {
     let text = decode_lossy(&bytes);
     let nodes = nodes.map(|file| file.nodes(&settings.catalog)).transpose()?;
-    let is_log = swf::recognises(&text) && !alibaba::recognises(&text);
-    let Workload { nodes, jobs, mut notices } = if is_log {
+    let lists_pods = alibaba::recognises(&text);
+    let Workload { nodes, jobs, mut notices, calendar } = if !lists_pods && sacct::recognises(&text)
+    {
+        sacct::read(trace, &text, nodes, &mut settings, replay)?
+    } else if !lists_pods && swf::recognises(&text) {
         swf::read(trace, bytes, nodes, &mut settings, replay, gangs)?
     } else {
         alibaba::read(trace, bytes, nodes, Queues::new(&settings), replay)?
@@ -82,14 +89,7 @@ fn plan(
     };
     let mut steps: Vec<_> = jobs.into_iter().map(submit).collect();
     steps.sort_by_key(|step| step.at);
-    Ok(Plan {
-        settings,
-        calendar: Calendar::SIMULATED,
-        nodes,
-        steps,
-        expectations: Vec::new(),
-        notices,
-    })
+    Ok(Plan { settings, calendar, nodes, steps, expectations: Vec::new(), notices })
 }
 
 #[derive(Deserialize)]
@@ -149,7 +149,7 @@ fn plain_node(name: &str, resources: Resources) -> NodeRequest {
     }
 }
 
-/// The queues of the default partition.
+/// The leaf queues of the default partition.
 struct Queues(HashSet<QueuePath>);
 
 impl Queues {
@@ -158,7 +158,9 @@ impl Queues {
         let queues = partitions
             .filter(|partition| *partition.name == *PartitionConfig::DEFAULT_NAME)
             .flat_map(|partition| partition.queues().iter().map(|queue| queue.path.clone()));
-        Self(queues.collect())
+        let queues: HashSet<_> = queues.collect();
+        let parents = queues.iter().filter_map(QueuePath::parent).collect();
+        Self(queues.difference(&parents).cloned().collect())
     }
 
     fn called(&self, name: &str) -> Option<QueuePath> {

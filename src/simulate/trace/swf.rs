@@ -1,15 +1,17 @@
 //! The Standard Workload Format of the Parallel Workloads Archive: a line of numbers for each job.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{AppRequest, Identity, NodeRequest, ResourceId, TaskGroup, Time};
+use allotter_actors::model::{
+    AppRequest, Calendar, Identity, NodeRequest, ResourceId, TaskGroup, Time,
+};
 use miette::miette;
 
 use super::number::EXACT_MAX;
-use super::{Gangs, Queues, Replay, Workload, cpus, merging, plain_node};
+use super::{Gangs, Queues, Remarks, Replay, Workload, cpus, merging, plain_node};
 use crate::simulate::plan::{Arrival, Ask, Script, Timing, nobody};
 use crate::spec::file::{decode_lossy, name_of, with_line_feeds};
 use crate::spec::wording::{counted, quoted};
@@ -58,8 +60,8 @@ pub fn read(
         settings.scheduler.tuning.round_size = usize::MAX;
     }
     let merged_cpu_max = mergeable.filter(|_| gangs == Gangs::Merged);
-    let (queues, (jobs, lines, noted)) = (Queues::new(settings), Default::default());
-    let mut log = Log { queues, replay, merged_cpu_max, jobs, lines, noted };
+    let (queues, (jobs, lines, remarks)) = (Queues::new(settings), Default::default());
+    let mut log = Log { queues, replay, merged_cpu_max, jobs, lines, remarks };
     for (number, line) in (1..).zip(text.lines()) {
         let fields = line.split(';').next().unwrap_or_default();
         if !fields.trim().is_empty() {
@@ -67,17 +69,19 @@ pub fn read(
             read.map_err(|error| error.at(format_args!("{name}:{number}")))?;
         }
     }
-    let note = |(what, lines): (&str, u64)| format!("{}: {what}", counted(lines, "line"));
-    let notices: Vec<_> = log.noted.into_iter().map(note).collect();
     if log.jobs.is_empty() {
-        let notes: String = notices.iter().map(|notice| format!("; {notice}")).collect();
-        return Err(miette!("{name} has no job to replay{notes}"));
+        return Err(log.remarks.nothing_to_replay(&name));
     }
     let nodes = nodes.ok_or_else(|| {
         let help = "add a line like `; MaxProcs: 128`, or give the nodes with --nodes";
         miette!(help = help, "{name} does not say how many processors its machine has")
     })?;
-    Ok(Workload { nodes, jobs: log.jobs, notices })
+    Ok(Workload {
+        nodes,
+        jobs: log.jobs,
+        notices: log.remarks.into_notices(),
+        calendar: Calendar::SIMULATED,
+    })
 }
 
 /// The log's machine as one node, since a log says nothing of where jobs may run.
@@ -102,14 +106,13 @@ struct Log {
     jobs: Vec<(Time, Arrival)>,
     /// The line of each job.
     lines: HashMap<u64, usize>,
-    /// How many lines each remark is about.
-    noted: BTreeMap<&'static str, u64>,
+    remarks: Remarks,
 }
 
 impl Log {
     fn add(&mut self, record: &Record, line: usize) -> Result<(), FieldError> {
         if record.count(STATUS)?.is_some_and(|status| PARTIAL_RUN.contains(&status)) {
-            self.note("left out, as parts of jobs that have a line of their own");
+            self.remarks.note("left out, as parts of jobs that have a line of their own");
             return Ok(());
         }
         let job = record.count(JOB)?.ok_or_else(|| FieldError::new("the job has no number"))?;
@@ -118,7 +121,7 @@ impl Log {
                 .with_help("give each job its own number"));
         }
         let Some(processors) = record.processors()? else {
-            self.note("left out, with no number of processors");
+            self.remarks.note("left out, with no number of processors");
             return Ok(());
         };
         let (at, duration, time_limit) = match self.replay {
@@ -126,17 +129,11 @@ impl Log {
             Replay::Timed => {
                 let (Some(at), Some(run)) = (record.time(SUBMIT_TIME)?, record.time(RUN_TIME)?)
                 else {
-                    self.note("left out, with no submit time or no run time");
+                    self.remarks.note("left out, with no submit time or no run time");
                     return Ok(());
                 };
                 let limit = record.time(TIME_ASKED)?.filter(|limit| !limit.is_zero());
-                match limit {
-                    None => self.note("no time asked, so the job has no time limit"),
-                    Some(limit) if run > limit => {
-                        self.note("the job ran past the time asked, and is stopped there")
-                    }
-                    Some(_) => {}
-                }
+                self.remarks.note_time_limit(run, limit);
                 (at, Some(run), limit)
             }
         };
@@ -156,10 +153,6 @@ impl Log {
         };
         self.jobs.push((Time::ZERO + at, Arrival { name, script }));
         Ok(())
-    }
-
-    fn note(&mut self, what: &'static str) {
-        *self.noted.entry(what).or_default() += 1;
     }
 }
 
