@@ -8,6 +8,7 @@ pub mod data_dir;
 pub mod demo;
 #[cfg(test)]
 mod fuzz;
+pub mod history;
 pub mod import;
 pub mod kubernetes;
 pub mod server;

@@ -26,6 +26,14 @@ groups:
           summary: "{{ $labels.instance }} refuses new work for lack of disk"
           description: Free some space on the disk of its data directory, or raise its limit on file sizes.
 
+      - alert: AllotterHistoryStalled
+        expr: allotter_history_stalled == 1
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot write its history"
+          description: Scheduling goes on, but `allotter usage` fails and the unwritten runs pile up. The server's log has the cause.
+
       - alert: AllotterCommitsSlow
         expr: histogram_quantile(0.99, rate(allotter_store_commit_seconds_bucket[5m])) > 1
         for: 15m

@@ -23,6 +23,7 @@ mod standings;
 mod submit;
 mod tables;
 mod token;
+mod usage;
 mod why;
 
 use std::process::ExitCode;
@@ -69,6 +70,8 @@ enum Command {
     Queues(tables::Args),
     /// List nodes, with their use and capacity
     Nodes(tables::Args),
+    /// Add up the hours that each queue, user or app has held
+    Usage(usage::Args),
     /// List the named sets of resources
     Profiles(tables::Args),
     /// Create, list and revoke tokens
@@ -101,6 +104,7 @@ impl Command {
             Self::Drain(args) => Some(&mut args.target),
             Self::Token(args) => Some(args.target()),
             Self::Backup(args) => Some(&mut args.target),
+            Self::Usage(args) => Some(&mut args.target),
             Self::Why(args) => Some(&mut args.target),
             Self::Config(config::Args::Reload { target } | config::Args::Plan { target, .. }) => {
                 Some(target)
@@ -171,6 +175,7 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Why(args) => why::run(args),
         Command::Queues(args) => tables::queues(args),
         Command::Nodes(args) => tables::nodes(args),
+        Command::Usage(args) => usage::run(args),
         Command::Profiles(args) => tables::profiles(args),
         Command::Token(args) => token::run(args),
         Command::Backup(args) => backup::run(args),

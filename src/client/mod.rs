@@ -17,10 +17,10 @@ pub use transport::Client;
 use crate::spec::{AppSpec, NodeSpec};
 use crate::wire::preview::Preview;
 use crate::wire::{
-    AddedNodes, AddedTasks, AppRecord, ConfigTrial, CreatedToken, DecisionPage, Holder, List,
+    AddedNodes, AddedTasks, AppRecord, By, ConfigTrial, CreatedToken, DecisionPage, Holder, List,
     LogPosition, LogWindow, NodeRecord, PAGE_ITEMS_MAX, ProfileRecord, QueueRecord, Reloaded,
     Report, Reported, ResourceRecord, Stream, SubmissionTrial, TaskAddition, TaskNumber,
-    TaskRecord, TokenRecord, WhyRecord,
+    TaskRecord, TokenRecord, UsageReport, WhyRecord,
 };
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -69,6 +69,17 @@ impl Client {
 
     pub fn why(&self, app: &str) -> Result<WhyRecord> {
         self.call(Method::GET, &format!("{}/why", path_of("apps", app)))
+    }
+
+    /// The dates are as people type them.
+    pub fn usage(&self, by: By, from: Option<&str>, to: Option<&str>) -> Result<UsageReport> {
+        let mut path = format!("/v1/usage?by={}", by.as_str());
+        for (key, date) in [("from", from), ("to", to)] {
+            path.extend(
+                date.map(|date| format!("&{key}={}", utf8_percent_encode(date, NON_ALPHANUMERIC))),
+            );
+        }
+        self.call(Method::GET, &path)
     }
 
     pub fn reload(&self) -> Result<Reloaded> {

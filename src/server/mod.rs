@@ -28,8 +28,9 @@ use sockets::Sockets;
 use watch::Watch;
 
 use crate::data_dir::{self, DataDir, DiscoveryFile, state_dir};
+use crate::history::{Feed, Follower, History};
 use crate::kubernetes::host::FailingWatches;
-use crate::server::api::{Api, Certificate, Configuration, Keyring, Metrics, Trigger};
+use crate::server::api::{Api, Certificate, Configuration, Keyring, Metrics, NoHistory, Trigger};
 use crate::server::dispatch::{Agents, Assignments, LogStore};
 use crate::server::view::View;
 use crate::spec::Settings;
@@ -123,12 +124,23 @@ async fn run(options: Options) -> Result<()> {
             View::keeping(decisions_kept, &settings.scheduler)
         }
     };
-    let (scheduler, configuration, store, agents, mut pods);
+    let retention = settings.server.history_retention;
+    let (scheduler, configuration, store, agents, follower, mut pods);
     if let Mode::Kubernetes { dry_run } = options.mode {
+        let history = match (settings.server.history, &scratch, dry_run) {
+            (_, _, true) => Err(NoHistory::DryRun),
+            (_, Some(_), _) => Err(NoHistory::NoVolume),
+            (false, ..) => Err(NoHistory::TurnedOff),
+            (true, ..) => Ok(Arc::<Feed>::default()),
+        };
         let events;
-        (scheduler, events) = pods::start_scheduler(&settings.scheduler, &view).await;
+        (scheduler, events) =
+            pods::start_scheduler(&settings.scheduler, &view, history.clone().ok()).await;
         (store, agents) = (None, None);
         configuration = configure(settings, &scheduler, None);
+        let in_force = configuration.clone();
+        let catalog = move || in_force.blocking_catalog();
+        follower = history.map(|feed| Follower::of_feed(data_dir.path(), feed, catalog));
         let (feed, failing) = ((scheduler.clone(), events), failing_watches.clone());
         pods = Some(Pods::start(feed, configuration.clone(), failing, kubernetes, dry_run).await?);
     } else {
@@ -138,11 +150,17 @@ async fn run(options: Options) -> Result<()> {
         };
         let started = start_standalone(&data_dir, &settings, &view, local_node).await?;
         (scheduler, store, agents, pods) = (started.0, Some(started.1), Some(started.2), None);
+        follower = started.3.ok_or(NoHistory::TurnedOff);
         configuration = configure(settings, &scheduler, store.clone());
     }
+    let history = match follower {
+        Ok(follower) => Ok(Arc::new(History::start(follower, retention).into_diagnostic()?)),
+        Err(why) => Err(why),
+    };
     let api = Arc::new(Api {
         scheduler,
         store,
+        history,
         view,
         configuration,
         agents,
@@ -197,6 +215,9 @@ async fn run(options: Options) -> Result<()> {
     // Before the port is given up, so that no client takes its next owner for this server.
     drop(discovery);
     handle.stop(true).await;
+    if let Ok(history) = &api.history {
+        history.close();
+    }
     if let Some(Err(error)) = api.store.as_ref().map(|store| store.close()) {
         tracing::warn!(
             "cannot close the store, so the next start will be as after a crash: {error}"
@@ -211,10 +232,11 @@ async fn start_standalone(
     settings: &Settings,
     view: &Arc<View>,
     local_node: Option<bool>,
-) -> Result<(Scheduler, Arc<Store>, Arc<Agents>)> {
+) -> Result<(Scheduler, Arc<Store>, Arc<Agents>, Option<Follower>)> {
     let logs = LogStore::open(data_dir.logs(), settings.server.task_log_max).into_diagnostic()?;
     let assignments = Assignments::new(logs.clone(), &settings.scheduler);
-    let (scheduler, store) = start_scheduler(data_dir, settings, view, &assignments).await?;
+    let (scheduler, store, follower) =
+        start_scheduler(data_dir, settings, view, &assignments).await?;
     let state = (scheduler.clone(), view.clone());
     let agents =
         Agents::open(data_dir.path(), settings.server.clone(), state, (assignments, logs))?;
@@ -223,7 +245,7 @@ async fn start_standalone(
         None => local_node::leave(&agents).await?,
     }
     actix_web::rt::spawn(agents.clone().check_liveness_for_ever());
-    Ok((scheduler, store, agents))
+    Ok((scheduler, store, agents, follower))
 }
 
 fn scratch_dir() -> Result<tempfile::TempDir> {

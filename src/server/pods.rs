@@ -3,11 +3,12 @@
 use std::sync::Arc;
 
 use allotter_actors::Scheduler;
-use allotter_actors::model::{Config, Event, ResourceId};
+use allotter_actors::model::{Config, Event, ResourceId, Time};
 use futures_util::future::BoxFuture;
 use miette::{IntoDiagnostic, Report, Result, WrapErr, miette};
 use tokio::sync::{mpsc, oneshot, watch};
 
+use crate::history::Feed;
 use crate::kubernetes::host::{FailingWatches, LiveConfiguration};
 use crate::kubernetes::lease::{Candidate, Lease};
 use crate::kubernetes::options::Options;
@@ -21,10 +22,17 @@ pub const DECISIONS_KEPT: usize = 20_000;
 
 type Events = mpsc::UnboundedReceiver<Vec<Event>>;
 
-/// Stores nothing on disk: the cluster is read anew at each start.
-pub async fn start_scheduler(config: &Config, view: &Arc<View>) -> (Scheduler, Events) {
+/// Stores no state: the cluster is read anew at each start.
+pub async fn start_scheduler(
+    config: &Config,
+    view: &Arc<View>,
+    history: Option<Arc<Feed>>,
+) -> (Scheduler, Events) {
     let (view, (feed, events)) = (view.clone(), mpsc::unbounded_channel());
     let scheduler = Scheduler::start(config.clone(), move |batch| {
+        if let Some(history) = &history {
+            history.push(&batch, Time::wall_clock());
+        }
         // It fails only while the server stops.
         let _ = feed.send(batch.clone());
         view.apply(batch);

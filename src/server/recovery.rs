@@ -10,6 +10,7 @@ use miette::{IntoDiagnostic, Result, WrapErr, miette};
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::data_dir::DataDir;
+use crate::history::{self, Follower};
 use crate::server::dispatch::Assignments;
 use crate::server::view::View;
 use crate::spec::{Settings, wording};
@@ -18,19 +19,23 @@ use crate::store::Store;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Every batch is on disk before the view and the assignments get it, and nobody is answered before
-/// they have. They have the whole stored state when this returns.
+/// they have. They have the whole stored state when this returns. The follower is the history's, if
+/// one is to be kept.
 pub async fn start_scheduler(
     data_dir: &DataDir,
     settings: &Settings,
     view: &Arc<View>,
     assignments: &Arc<Assignments>,
-) -> Result<(Scheduler, Arc<Store>)> {
+) -> Result<(Scheduler, Arc<Store>, Option<Follower>)> {
     // Caught for good, so that a limit on file sizes fails a write and does not end the process.
     drop(signal(SignalKind::from_raw(nix::libc::SIGXFSZ)).into_diagnostic()?);
     let refusal = || format!("cannot start from the data in {}", data_dir.path().display());
-    let (mut writer, history) =
+    let (mut writer, records) =
         Store::open(data_dir.path(), &settings.catalog).wrap_err_with(refusal)?;
     let store = writer.store();
+    history::backup::restore(&store).wrap_err_with(refusal)?;
+    let follower =
+        settings.server.history.then(|| Follower::of_store(store.clone(), view.run_samples()));
     let restore = |recovered_events| {
         assignments.commit(recovered_events, |recovered_events| view.restore(recovered_events))
     };
@@ -39,7 +44,7 @@ pub async fn start_scheduler(
         writer.commit(&batch);
         assignments.commit(batch, |batch| view.apply(batch));
     };
-    let (config, records) = (settings.scheduler.clone(), history.into_iter().flatten());
+    let (config, records) = (settings.scheduler.clone(), records.into_iter().flatten());
     let scheduler = Scheduler::recover(config, records, restore, commit);
     let scheduler = scheduler.map_err(explain).wrap_err_with(refusal)?.heeding(store.clone());
     // Answered after the first commit, which brings the queues' totals.
@@ -52,7 +57,7 @@ pub async fn start_scheduler(
         })?;
     }
     actix_web::rt::spawn(expire_environments_for_ever(store.clone()));
-    Ok((scheduler, store))
+    Ok((scheduler, store, follower))
 }
 
 /// Expires environments by the wall clock, which goes on while the machine is suspended.

@@ -54,7 +54,8 @@ impl Kind {
         without_float_error(hours * SECONDS_PER_HOUR) * self.hourly_unit()
     }
 
-    fn hourly_unit(self) -> f64 {
+    /// The base units in what an hour is of.
+    pub fn hourly_unit(self) -> f64 {
         f64::from(if self == Self::Bytes { 1 << 30 } else { 10_u32.pow(self.decimals()) })
     }
 

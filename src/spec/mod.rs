@@ -9,6 +9,7 @@ mod balance;
 mod budget;
 mod catalog;
 mod constraints;
+pub mod dates;
 mod decision;
 mod delay;
 mod differences;

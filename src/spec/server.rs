@@ -15,6 +15,8 @@ const DEFAULT_NODE_TIMEOUT: Duration = Duration::from_secs(120);
 const NODE_TIMEOUT_MIN: Duration = Duration::from_secs(1);
 const DEFAULT_TASK_LOG_MAX: u64 = 64 << 20;
 const TASK_LOG_MAX_MIN: u64 = 64 << 10;
+const DEFAULT_HISTORY_RETENTION: Duration = Duration::from_secs(400 * 86_400);
+const HISTORY_RETENTION_MIN: Duration = Duration::from_secs(86_400);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServerSettings {
@@ -27,6 +29,9 @@ pub struct ServerSettings {
     pub node_timeout: Duration,
     /// Bytes that are kept of each stream of a task.
     pub task_log_max: u64,
+    /// Whether a history of runs is kept in the data directory.
+    pub history: bool,
+    pub history_retention: Duration,
     pub tls: Option<TlsFiles>,
     /// Whether plain HTTP may be served beyond loopback.
     pub behind_tls_proxy: bool,
@@ -47,6 +52,8 @@ impl Default for ServerSettings {
             stop_grace: DEFAULT_STOP_GRACE,
             node_timeout: DEFAULT_NODE_TIMEOUT,
             task_log_max: DEFAULT_TASK_LOG_MAX,
+            history: true,
+            history_retention: DEFAULT_HISTORY_RETENTION,
             tls: None,
             behind_tls_proxy: false,
         }
@@ -64,6 +71,8 @@ pub(super) struct ServerSpec {
     stop_grace: Option<Span>,
     node_timeout: Option<Span>,
     task_log_max: Option<Quantity>,
+    history: Option<bool>,
+    history_retention: Option<Span>,
 }
 
 impl ServerSpec {
@@ -96,6 +105,15 @@ impl ServerSpec {
             let message = format!("it must be at least \"{}Ki\"", TASK_LOG_MAX_MIN >> 10);
             return Err(FieldError::new(message).within("task_log_max"));
         }
+        let history_retention =
+            self.history_retention.map_or(DEFAULT_HISTORY_RETENTION, |span| span.0);
+        if history_retention < HISTORY_RETENTION_MIN {
+            return Err(FieldError::new("it must be at least a day")
+                .with_help(
+                    "write it like \"400d\" or \"18 months\"; to keep none, set `history = false`",
+                )
+                .within("history_retention"));
+        }
         let settings = ServerSettings {
             listen,
             tls,
@@ -104,6 +122,8 @@ impl ServerSpec {
             stop_grace,
             node_timeout,
             task_log_max,
+            history: self.history.unwrap_or(true),
+            history_retention,
         };
         settings.check_address(listen).within("listen")?;
         Ok(settings)

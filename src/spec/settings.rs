@@ -98,6 +98,8 @@ impl Settings {
                     "server.task_log_max",
                     Kind::Bytes.show_exactly(settings.server.task_log_max as i64),
                 ),
+                ("server.history", settings.server.history.to_string()),
+                ("server.history_retention", Span(settings.server.history_retention).to_string()),
                 ("scheduler.threads", tuning.threads.to_string()),
                 ("scheduler.shard_size", tuning.shard_size.to_string()),
             ]

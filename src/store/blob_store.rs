@@ -21,8 +21,9 @@ pub const STATE_FILE: &str = "state.redb";
 
 const BLOBS: TableDefinition<Key, &[u8]> = TableDefinition::new("blobs");
 const META: TableDefinition<&str, u64> = TableDefinition::new("meta");
-/// Only a backup has this table.
+/// Only a backup has these two tables. The second has the bytes of the history's file, in parts.
 const ENVIRONMENTS: TableDefinition<u64, &[u8]> = TableDefinition::new("environments");
+const HISTORY: TableDefinition<u64, &[u8]> = TableDefinition::new("history");
 const FORMAT: &str = "format";
 /// The last batch that the snapshot in force stands for, or 0.
 const SNAPSHOT: &str = "snapshot";
@@ -43,17 +44,17 @@ pub(super) const LOG: u64 = u64::MAX;
 
 /// The batches up to `snapshot` are in the snapshot, and those from there to `last` in the log.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Extent {
+pub struct Extent {
     pub snapshot: u64,
     pub last: u64,
 }
 
 impl Extent {
-    pub fn snapshot_keys(self) -> Keys {
+    pub(super) fn snapshot_keys(self) -> Keys {
         (self.snapshot, 0)..=(self.snapshot, u64::MAX)
     }
 
-    pub fn log_keys(self) -> Keys {
+    pub(super) fn log_keys(self) -> Keys {
         (LOG, self.snapshot + 1)..=(LOG, self.last)
     }
 }
@@ -144,6 +145,28 @@ impl BlobStore {
         })
     }
 
+    pub fn history_part(&self, number: u64) -> Result<Option<Vec<u8>>, Error> {
+        self.with(|database| {
+            match database.begin_read()?.open_table(HISTORY).map_err(redb::Error::from) {
+                Err(redb::Error::TableDoesNotExist(_)) => Ok(None),
+                table => Ok(table?.get(number)?.map(|part| part.value().to_vec())),
+            }
+        })
+    }
+
+    pub fn append_history_parts<'a>(
+        &self,
+        parts: impl Iterator<Item = &'a [u8]>,
+    ) -> Result<(), Error> {
+        self.write(|transaction| {
+            let mut table = transaction.open_table(HISTORY)?;
+            for part in parts {
+                table.insert(table.len()?, part)?;
+            }
+            Ok(())
+        })
+    }
+
     pub fn extent(&self) -> Result<Extent, Error> {
         let snapshot = self.meta(SNAPSHOT)?;
         let last = self.with(|database| {
@@ -170,11 +193,11 @@ impl BlobStore {
     }
 
     /// Gives `take` the rows in order, some at a time and never none.
-    pub fn scan(
+    pub fn scan<E: From<Error>>(
         &self,
         keys: Keys,
-        mut take: impl FnMut(Vec<Row>) -> Result<(), Error>,
-    ) -> Result<(), Error> {
+        mut take: impl FnMut(Vec<Row>) -> Result<(), E>,
+    ) -> Result<(), E> {
         let (mut from, to) = keys.into_inner();
         while from <= to {
             let rows = self.first_rows(from..=to)?;

@@ -1,4 +1,4 @@
-//! The server's history on disk: a snapshot, a log of the batches committed since, and the
+//! The server's state on disk: a snapshot, a log of the batches committed since, and the
 //! environments of the commands in them.
 
 mod blob_store;
@@ -8,6 +8,7 @@ mod error;
 mod format;
 mod mark;
 mod overlay;
+mod reading;
 mod snapshot;
 mod writer;
 
@@ -16,6 +17,7 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use allotter_actors::Storage;
 use allotter_actors::model::Time;
@@ -26,14 +28,14 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use self::blob_store::BlobStore;
-pub use self::blob_store::STATE_FILE;
+pub use self::blob_store::{Extent, STATE_FILE};
 use self::environments::{ENVIRONMENTS_FILE, Environments, apps_without_variables};
 pub use self::error::Error;
-pub use self::format::{Decoder, Encoder};
+pub use self::format::{Decoder, Encoder, json};
 use self::mark::CommitMark;
 use self::snapshot::Sizes;
 pub use self::snapshot::parts;
-pub use self::writer::Writer;
+pub use self::writer::{Writer, timed_records_of};
 use crate::spec::Catalog;
 
 /// The newest batches stay out of a snapshot, so that their decisions can be read after a restart.
@@ -52,6 +54,11 @@ pub struct Store {
     catalog: Mutex<Catalog>,
     environments: Mutex<Environments>,
     apps_without_environment: Vec<Arc<str>>,
+    extent_at_start: Extent,
+    /// Whether the state file was a backup with a history in it when it was opened.
+    brings_history: bool,
+    /// No snapshot takes in a later batch. Only the history's thread raises it.
+    condensable: AtomicU64,
     sizes: Mutex<Sizes>,
     tail_bytes: usize,
     /// Held by whoever removes rows, and by whoever needs them to stay.
@@ -60,12 +67,12 @@ pub struct Store {
 }
 
 /// The stored records, blob by blob.
-pub type History = Vec<Vec<Record>>;
+pub type Records = Vec<Vec<Record>>;
 
 impl Store {
     /// Reads and checks all that is stored, or starts a store in a folder that has none. No file
     /// that is there changes before the first commit. The caller keeps other servers out.
-    pub fn open(folder: &Path, catalog: &Catalog) -> Result<(Writer, History), Error> {
+    pub fn open(folder: &Path, catalog: &Catalog) -> Result<(Writer, Records), Error> {
         Self::open_with_tail(folder, catalog, TAIL_BYTES)
     }
 
@@ -73,7 +80,7 @@ impl Store {
         folder: &Path,
         catalog: &Catalog,
         tail_bytes: usize,
-    ) -> Result<(Writer, History), Error> {
+    ) -> Result<(Writer, Records), Error> {
         let (path, committed) = (folder.join(STATE_FILE), CommitMark::read(folder));
         // A link that leads nowhere, as to a disk that is not mounted, is no reason to start empty.
         if path.symlink_metadata().is_err_and(|error| error.kind() == io::ErrorKind::NotFound) {
@@ -99,12 +106,13 @@ impl Store {
                     *size += blob.len();
                     history.push(decoder.read(&blob)?);
                 }
-                Ok(())
+                Ok::<_, Error>(())
             })?;
         }
         decoder.finish()?;
         let brought = found.environments()?;
-        let needs_rewrite = found.version()? == 1 || !brought.is_empty();
+        let brings_history = found.history_part(0)?.is_some();
+        let needs_rewrite = found.version()? == 1 || !brought.is_empty() || brings_history;
         let environments = Environments::open(folder, brought, &history, Time::wall_clock())?;
         let apps_without_environment = apps_without_variables(&history);
         // Without a mark, the operator has chosen to go on with what there is.
@@ -118,12 +126,19 @@ impl Store {
             catalog: Mutex::new(catalog.clone()),
             environments: Mutex::new(environments),
             apps_without_environment,
+            extent_at_start: extent,
+            brings_history,
+            condensable: AtomicU64::new(u64::MAX),
             sizes: Mutex::new(sizes),
             tail_bytes,
             rearranging: Mutex::new(()),
             stalled: watch::Sender::new(false),
         };
         Ok((Writer::new(Arc::new(store), extent.last, needs_rewrite), history))
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 
     /// Call it before the scheduler hears of a new resource.

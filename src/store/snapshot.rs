@@ -1,4 +1,6 @@
-//! Replaces the older part of the history with what is still needed of it.
+//! Replaces the older part of the log with what is still needed of it.
+
+use std::sync::atomic::Ordering;
 
 use allotter_actors::recovery::Condenser;
 
@@ -36,14 +38,20 @@ impl Sizes {
 impl Store {
     /// The new snapshot is written beside the old, and takes over in one transaction.
     pub(super) fn snapshot(&self) -> Result<(), Error> {
+        self.snapshot_leaving(self.tail_bytes)
+    }
+
+    /// The newest batches, up to `tail_bytes`, stay in the log.
+    pub fn snapshot_leaving(&self, tail_bytes: usize) -> Result<(), Error> {
         let _alone = self.rearranging.lock();
         self.sweep()?;
-        let written = self.write_snapshot();
+        let written = self.write_snapshot(tail_bytes);
         written.and(self.sweep())
     }
 
-    fn write_snapshot(&self) -> Result<(), Error> {
-        let older = self.sizes.lock().log.saturating_sub(self.tail_bytes);
+    fn write_snapshot(&self, tail_bytes: usize) -> Result<(), Error> {
+        let older = self.sizes.lock().log.saturating_sub(tail_bytes);
+        let condensable = self.condensable.load(Ordering::Acquire);
         let extent = self.blob_store.extent()?;
         let catalog = self.catalog.lock().clone();
         let (mut decoder, mut condenser) = (Decoder::new(&catalog), Condenser::default());
@@ -55,12 +63,12 @@ impl Store {
             for row @ ((_, batch), blob) in &rows {
                 // A batch that reaches into the tail stays whole.
                 seen += blob.len();
-                if seen <= older {
+                if seen <= older && *batch <= condensable {
                     take(row)?;
                     (taken, last) = (seen, *batch);
                 }
             }
-            Ok(())
+            Ok::<_, Error>(())
         })?;
         self.sizes.lock().left = seen - taken;
         if last == extent.snapshot {

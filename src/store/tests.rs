@@ -390,7 +390,7 @@ fn snapshots_bound_the_file_and_keep_the_state_and_the_tail() {
     writer.store().snapshot().unwrap();
     let backup = TempDir::new().unwrap();
     let mut copy = File::create(backup.path().join(STATE_FILE)).unwrap();
-    io::copy(&mut writer.store().back_up().unwrap(), &mut copy).unwrap();
+    io::copy(&mut writer.store().back_up(|| Ok(None)).unwrap(), &mut copy).unwrap();
     drop(writer);
 
     let counters = Record::Counters { decisions: Seq(0), apps: 0 };

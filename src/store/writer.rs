@@ -5,7 +5,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use allotter_actors::Storage;
-use allotter_actors::model::Event;
+use allotter_actors::model::{Event, Time};
 use allotter_actors::recovery::{Record, records_of};
 use metrics::{describe_gauge, describe_histogram, gauge, histogram};
 
@@ -20,12 +20,25 @@ const SNAPSHOT_RETRY_PAUSE: Duration = Duration::from_secs(60);
 const COMMIT_TIME: &str = "allotter_store_commit_seconds";
 const STALLED: &str = "allotter_store_stalled";
 
+/// The records of a batch that is committed at `now`, with that time if one of them needs it.
+pub fn timed_records_of(batch: &[Event], now: Time) -> Vec<Record> {
+    use Record::{Cancelled, Closed, Node, NodeRemoved};
+    let mut records = records_of(batch);
+    if records
+        .iter()
+        .any(|it| matches!(it, Node { .. } | NodeRemoved(_) | Closed(_) | Cancelled(_)))
+    {
+        records.push(Record::Clock(now));
+    }
+    records
+}
+
 #[derive(Debug)]
 pub struct Writer {
     store: Arc<Store>,
     last: u64,
     mark: Option<CommitMark>,
-    /// Whether the state file may have environments in it: it is of version 1, or a backup.
+    /// Whether the state file may have environments or a history in it: it is of version 1, or a backup.
     needs_rewrite: bool,
     pub(super) snapshotter: Option<JoinHandle<()>>,
 }
@@ -45,7 +58,11 @@ impl Writer {
     /// Returns when the batch is on disk. The scheduler has acted on it already, so it cannot be
     /// dropped: if the disk refuses it, the store is stalled until it is taken.
     pub fn commit(&mut self, batch: &[Event]) {
-        self.append(records_of(batch));
+        self.commit_at(batch, Time::wall_clock());
+    }
+
+    pub fn commit_at(&mut self, batch: &[Event], now: Time) {
+        self.append(timed_records_of(batch, now));
     }
 
     pub(super) fn append(&mut self, records: Vec<Record>) {

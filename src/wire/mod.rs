@@ -3,6 +3,7 @@
 
 mod apps;
 mod holder;
+mod hours;
 mod nodes;
 pub mod preview;
 mod problem;
@@ -19,6 +20,7 @@ use utoipa::ToSchema;
 
 pub use self::apps::{AppRecord, AppState, EvictedTasks, GroupRecord, RestartedTasks, WhyRecord};
 pub use self::holder::Holder;
+pub use self::hours::{By, ResourceHours, UsageRecord, UsageReport};
 pub use self::nodes::{AddedNodes, FaultRecord, NodeRecord, Presence};
 pub use self::preview::{ConfigTrial, SubmissionTrial};
 pub use self::problem::Problem;

@@ -32,6 +32,7 @@ fn a_standby_answers_reads_and_probes_and_refuses_work() {
     account.write("nodes.toml", "[[node]]\nname = 'n'\nresources = { cpu = 1 }");
     account.allotter("submit nodes.toml").says(1, "schedules Kubernetes pods");
     account.allotter("backup copy").says(1, "stores nothing");
+    account.allotter("usage").says(1, "it has no volume");
 
     account.write("config.toml", &format!("{table}[[queue]]\nname = 'ml'"));
     process.await_text("stderr", "added queue root.ml");
@@ -47,6 +48,13 @@ fn a_standby_answers_reads_and_probes_and_refuses_work() {
     process.signal(Signal::SIGTERM);
     process.finish().success();
     drop(cluster);
+}
+
+#[test]
+fn with_a_data_directory_there_is_a_history() {
+    let (account, _cluster) = account_with_cluster();
+    let _server = account.serve("--kubernetes --data-dir volume");
+    assert_eq!(account.allotter("usage -o json").success().trim(), "[]");
 }
 
 #[test]

@@ -18,6 +18,7 @@ mod finding;
 mod gangs;
 mod gpus;
 mod harness;
+mod history;
 mod kubernetes;
 mod large_input;
 mod lease;

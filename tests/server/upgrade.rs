@@ -47,6 +47,12 @@ fn check_state(server: &Server) {
     };
     assert_eq!(["ann.token", "worker.token", "revoked.token"].map(status), [200, 403, 401]);
 
+    let usage = server.get("/v1/usage?by=app");
+    assert_eq!(
+        column(&usage, "app"),
+        json!(["failed", "finished", "gang", "running", "running-gang"])
+    );
+
     let data = server.path(Server::DATA_DIR);
     assert_eq!(files_with(&data, "secret-of-finished"), [""; 0]);
     assert_eq!(files_with(&data, "secret-of-waiting"), ["environments"]);

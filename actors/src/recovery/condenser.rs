@@ -61,6 +61,7 @@ impl Condenser {
                 return self.discard(own.into_iter().chain(tasks.into_values().flatten()));
             }
             &Record::Counters { decisions, apps } => return self.count(decisions, apps),
+            Record::Clock(_) => return,
             Record::App(app) => {
                 self.count(Seq(0), app.id.0 + 1);
                 self.note_app_record(app.id)

@@ -87,6 +87,8 @@ pub enum Record {
         decisions: Seq,
         apps: u64,
     },
+    /// When the batch was committed, for those of its records that have no time. Recovery has no use for it.
+    Clock(Time),
 }
 
 #[derive(Clone, Debug)]

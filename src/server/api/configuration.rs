@@ -87,7 +87,7 @@ impl Configuration {
 
     /// As [`Configuration::catalog`], off the threads that serve calls. Resources are only ever added,
     /// so it names all those in what has been copied from the view before.
-    pub(super) fn blocking_catalog(&self) -> Catalog {
+    pub fn blocking_catalog(&self) -> Catalog {
         self.catalog.blocking_read().clone()
     }
 

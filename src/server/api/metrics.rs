@@ -23,7 +23,7 @@ use tokio::sync::Mutex;
 use super::standings::Standings;
 use super::{Api, Problem, blocking};
 use crate::kubernetes::host::METERS_UNSAVED;
-use crate::server::view::{Measured, PLACEMENT_LATENCY, PartitionTotals, QueueSummary, View};
+use crate::server::view::{Held, Measured, PLACEMENT_LATENCY, PartitionTotals, QueueSummary, View};
 use crate::spec::PeriodName;
 use crate::wire::Presence;
 
@@ -87,6 +87,7 @@ fn write_all(api: &Api, standings: &Standings) -> String {
     let now = Time::wall_clock();
     let (measured, waits) = (api.view.measured(now), longest_waits(&api.view, now));
     let queues = api.view.queues_with(&measured);
+    let held = api.view.resource_seconds();
     let catalog = api.configuration.blocking_catalog();
     let resources: Vec<_> = catalog.ids().map(|id| label("resource", catalog.name(id))).collect();
     let mut gauges = Gauges { text: api.metrics.0.render(), resources, family: ("", None) };
@@ -104,6 +105,7 @@ fn write_all(api: &Api, standings: &Standings) -> String {
     let queues: Vec<_> = queues.iter().map(|queue| (labels(queue), queue)).collect();
     write_queues(&mut gauges, &queues, &waits);
     write_standings(&mut gauges, &queues, standings);
+    write_resource_seconds(&mut gauges, &held);
     gauges.text
 }
 
@@ -126,7 +128,9 @@ impl Gauges {
         let (text, name) = (&mut self.text, self.family.0);
         if let Some(description) = self.family.1.take() {
             write_help_line(text, name, None, None, description);
-            write_type_line(text, name, None, None, "gauge");
+            // By Prometheus's convention, only a counter's name ends so.
+            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+            write_type_line(text, name, None, None, kind);
         }
         text.push_str(name);
         for (position, label) in labels.iter().enumerate() {
@@ -137,12 +141,16 @@ impl Gauges {
         writeln!(text, "{close} {value}").expect("a string takes any text");
     }
 
-    /// Leaves out the resources that the catalog lacks.
     fn write_amounts(&mut self, labels: &str, amounts: impl Iterator<Item = (ResourceId, i64)>) {
+        self.write_figures(labels, amounts.map(|(id, amount)| (id, amount as f64)));
+    }
+
+    /// Leaves out the resources that the catalog lacks.
+    fn write_figures(&mut self, labels: &str, amounts: impl Iterator<Item = (ResourceId, f64)>) {
         let resources = std::mem::take(&mut self.resources);
         for (id, amount) in amounts {
             if let Some(resource) = resources.get(id.index()) {
-                self.write(&[labels, resource], amount as f64);
+                self.write(&[labels, resource], amount);
             }
         }
         self.resources = resources;
@@ -312,6 +320,18 @@ fn write_standings(gauges: &mut Gauges, queues: &[(String, &QueueSummary)], stan
 /// A budget of 0 is meant to be empty, so it must not hide one that is running out.
 fn part_left(balance: &Balance) -> f64 {
     if balance.budget > 0.0 { balance.left() / balance.budget } else { f64::INFINITY }
+}
+
+fn write_resource_seconds(gauges: &mut Gauges, queues: &[(Arc<str>, QueuePath, Held)]) {
+    gauges.begin(
+        "allotter_queue_resource_seconds_total",
+        "What a queue's own tasks have held, in base units by seconds.",
+    );
+    for (partition, queue, held) in queues {
+        let labels = label("partition", partition) + "," + &label("queue", queue.as_str());
+        let listed = ResourceId::all().filter(|&id| id != ResourceId::SLOTS);
+        gauges.write_figures(&labels, listed.map(|id| (id, held[id.index()])));
+    }
 }
 
 fn write_partitions(

@@ -12,6 +12,7 @@ mod console;
 mod decisions;
 mod gate;
 mod holder;
+mod hours;
 mod input;
 mod keyring;
 mod large_answers;
@@ -40,6 +41,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::dev::Server;
+use actix_web::http::StatusCode;
 use actix_web::http::header::ContentType;
 use actix_web::middleware::from_fn;
 use actix_web::web::{self, Data};
@@ -59,6 +61,7 @@ pub use keyring::Keyring;
 pub use probes::probe_server;
 pub use tls::Certificate;
 
+use crate::history::History;
 use crate::kubernetes::host::FailingWatches;
 use crate::server::dispatch::Agents;
 use crate::server::view::{AppEntry, View};
@@ -83,6 +86,7 @@ pub struct Api {
     pub scheduler: Scheduler,
     /// `None` where pods are the work, as `agents` is.
     pub store: Option<Arc<Store>>,
+    pub history: Result<Arc<History>, NoHistory>,
     pub view: Arc<View>,
     pub configuration: Arc<Configuration>,
     pub agents: Option<Arc<Agents>>,
@@ -90,6 +94,15 @@ pub struct Api {
     pub failing_watches: FailingWatches,
     /// Whether the cluster is the simulated one of `allotter demo`.
     pub demo: bool,
+}
+
+/// Why a server keeps no history of runs.
+#[derive(Clone, Copy, Debug)]
+pub enum NoHistory {
+    TurnedOff,
+    /// It schedules pods, and has only a temporary directory.
+    NoVolume,
+    DryRun,
 }
 
 type Reply<T> = Result<web::Json<T>, Problem>;
@@ -105,6 +118,27 @@ struct Session<'a> {
 impl Api {
     fn agents(&self) -> Result<&Arc<Agents>, Problem> {
         self.agents.as_ref().ok_or_else(Problem::only_pods)
+    }
+
+    fn history(&self) -> Result<&Arc<History>, Problem> {
+        self.history.as_ref().map_err(|why| {
+            let (reason, help) = match why {
+                NoHistory::TurnedOff if self.store.is_some() => {
+                    ("`server.history` is false", "set it to true, and restart the server")
+                }
+                NoHistory::TurnedOff => (
+                    "`server.history` is false",
+                    "put the data directory on a persistent volume, and set it to true",
+                ),
+                NoHistory::NoVolume => (
+                    "it has no volume for its data",
+                    "mount a persistent volume, and name it with --data-dir or `server.data_dir`",
+                ),
+                NoHistory::DryRun => ("this is a dry run", "ask the server that binds the pods"),
+            };
+            let detail = format!("this server keeps no history, since {reason}");
+            Problem::new(StatusCode::CONFLICT, detail).help(help)
+        })
     }
 
     async fn session(&self) -> Session<'_> {

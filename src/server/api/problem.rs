@@ -6,6 +6,7 @@ use actix_web::{HttpResponse, ResponseError};
 use allotter_actors::model::{Fault, Refusal};
 use miette::{GraphicalReportHandler, GraphicalTheme};
 
+use crate::history;
 use crate::spec::{Catalog, FieldError, wording};
 use crate::wire::Problem;
 
@@ -90,6 +91,17 @@ pub(super) fn in_entry(entry: usize, error: FieldError) -> FieldError {
 impl From<FieldError> for Problem {
     fn from(error: FieldError) -> Self {
         Self::at(StatusCode::UNPROCESSABLE_ENTITY, error)
+    }
+}
+
+impl From<history::Error> for Problem {
+    fn from(error: history::Error) -> Self {
+        let detail = error.to_string();
+        match error {
+            history::Error::TooManyRows(_) => Self::invalid(detail).help("ask for a shorter range"),
+            history::Error::Behind(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, detail),
+            _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, detail),
+        }
     }
 }
 

@@ -53,6 +53,7 @@ fn table(only_pods: bool) -> Vec<(&'static str, Access, Route)> {
         ("/v1/tokens", Admins, get().to(tokens::list_tokens)),
         ("/v1/tokens", Admins, post().to(tokens::create_token)),
         ("/v1/tokens/{id}", Admins, delete().to(tokens::revoke_token)),
+        ("/v1/usage", Users, get().to(hours::add_up_usage)),
         ("/v1/usage", Admins, write(post().to(usage::report_use))),
         ("/ws/v1/clusters", Users, get().to(yunikorn::cluster::clusters)),
         ("/ws/v1/history/apps", Users, get().to(yunikorn::cluster::app_history)),

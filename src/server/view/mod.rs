@@ -10,13 +10,14 @@ mod localities;
 mod nodes;
 mod peaks;
 mod queues;
+mod resource_seconds;
 mod restarts;
 mod samples;
 mod tasks;
 mod walks;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use allotter_actors::model::{
@@ -29,6 +30,8 @@ use tokio::sync::watch;
 use self::evictions::StopCounters;
 use self::history::History;
 use self::localities::LocalityCounters;
+use self::resource_seconds::ResourceSeconds;
+use crate::history::Samples;
 pub use app_summary::AppSummary;
 pub use apps::{AppEntry, Apps};
 pub use decisions::{DECISIONS_KEPT, Decisions, OutOfWindow, Span};
@@ -36,6 +39,7 @@ pub use evictions::Evicted;
 pub use history::Point;
 pub use nodes::{NodeEntry, Nodes, PartitionTotals};
 pub use queues::{QueueSummary, Queues};
+pub use resource_seconds::Held;
 pub use restarts::Restart;
 pub use samples::{Measured, Sample};
 pub use tasks::{Progress, TaskSummary};
@@ -50,6 +54,8 @@ pub struct View {
     state: RwLock<State>,
     commits: watch::Sender<()>,
     history: Mutex<History>,
+    /// Where each task's samples go, if a history of runs is kept.
+    run_samples: OnceLock<Arc<Samples>>,
     pub started_at: Time,
 }
 
@@ -70,6 +76,7 @@ pub struct State {
     promotions: Counter,
     stops: StopCounters,
     localities: LocalityCounters,
+    resource_seconds: ResourceSeconds,
 }
 
 /// Part of a list. `next` is the key at which the rest starts.
@@ -109,19 +116,21 @@ impl View {
             promotions: metrics::counter!(PROMOTIONS),
             stops: StopCounters::new(),
             localities: LocalityCounters::new(),
+            resource_seconds: ResourceSeconds::default(),
         };
         Arc::new(Self {
             state: RwLock::new(state),
             commits: watch::Sender::new(()),
             history: Mutex::default(),
+            run_samples: OnceLock::new(),
             started_at: Time::wall_clock(),
         })
     }
 
     /// Readers see all of a batch or none of it.
     pub fn apply(&self, batch: Vec<Event>) {
-        let now = Time::wall_clock();
         let mut state = self.state.write();
+        let now = Time::wall_clock();
         batch.into_iter().for_each(|event| state.apply(event, Some(now)));
         drop(state);
         self.commits.send_replace(());
@@ -179,8 +188,16 @@ impl State {
             Event::QueueConfigured { partition, config, origin } => {
                 self.queues.configure(partition, config, origin);
             }
-            Event::QueueRemoved { partition, queue } => self.queues.remove(partition, queue),
+            Event::QueueRemoved { partition, queue } => {
+                if let Some(now) = now {
+                    self.resource_seconds.remove(&(partition.clone(), queue.clone()), now);
+                }
+                self.queues.remove(partition, queue);
+            }
             Event::QueueChanged { partition, queue, usage } => {
+                if let Some(now) = now {
+                    self.resource_seconds.change((partition.clone(), queue.clone()), &usage, now);
+                }
                 self.queues.change(partition, queue, *usage);
             }
             Event::Metered { .. } => {}

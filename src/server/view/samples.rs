@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use allotter_actors::model::{Measurement, QueuePath, Time, Usage};
 
-use super::{State, View};
+use super::{Progress, State, View};
+use crate::history::{Sampled, Samples};
 
 /// Shared, so that a reader adds samples up outside the lock.
 #[derive(Debug)]
@@ -35,7 +36,13 @@ impl View {
 
     pub(super) fn measure_at(&self, measurements: &[Measurement], now: Time) {
         let mut state = self.state.write();
-        measurements.iter().for_each(|measurement| _ = state.measure(measurement, now));
+        let of_runs = self.run_samples.get().map(|samples| &**samples);
+        measurements.iter().for_each(|measurement| _ = state.measure(measurement, now, of_runs));
+    }
+
+    /// From the first call on, each task's samples are added up there.
+    pub fn run_samples(&self) -> Arc<Samples> {
+        self.run_samples.get_or_init(Arc::default).clone()
     }
 
     /// Each partition's measured use. One with no fresh sample is left out.
@@ -65,15 +72,35 @@ impl View {
 }
 
 impl State {
-    fn measure(&mut self, measurement: &Measurement, at: Time) -> Option<()> {
+    fn measure(
+        &mut self,
+        measurement: &Measurement,
+        at: Time,
+        of_runs: Option<&Samples>,
+    ) -> Option<()> {
         let (entry, runs) = self.nodes.with_runs(&measurement.node)?;
+        let stale_after = *self.stale_after.get(&entry.node.partition)?;
+        let interval = entry.sample(at).map(|last| at.since(last.at));
+        let over_interval = |&(placement, used)| {
+            let &(app, task) = runs.get(&placement)?;
+            let Progress::Placed { since, .. } = self.apps.get(app)?.task(task)?.progress else {
+                return None;
+            };
+            let ran = at.since(since).min(interval.unwrap_or(stale_after));
+            // An agent divides a task's cpu time by the whole interval, however late the task started.
+            let averaged = interval.filter(|_| entry.node.runs_commands).unwrap_or(ran);
+            Some((placement, Sampled::new(used, ran, averaged)))
+        };
+        if let Some(of_runs) = of_runs {
+            of_runs.add(measurement.tasks.iter().filter_map(over_interval));
+        }
         let (mut of_tasks, mut tasks) = (Usage::default(), Vec::new());
         for &(placement, used) in &measurement.tasks {
             of_tasks = of_tasks.plus(used);
             let app = runs.get(&placement).and_then(|&(app, _)| self.apps.get(app));
             tasks.extend(app.map(|app| (app.summary().app.queue.clone(), used)));
         }
-        let fresh_until = at + *self.stale_after.get(&entry.node.partition)?;
+        let fresh_until = at + stale_after;
         let total = measurement.total.max_each(of_tasks);
         entry.sample = Some(Arc::new(Sample { at, total, fresh_until, tasks }));
         Some(())

@@ -31,6 +31,8 @@ pub fn server(settings: &Settings) -> Keys {
         stop_grace,
         node_timeout,
         task_log_max,
+        history,
+        history_retention,
     } = &settings.server;
     let data_dir = or(data_dir.as_ref().map(|path| format!("{path:?}")), NONE);
     vec![
@@ -42,6 +44,8 @@ pub fn server(settings: &Settings) -> Keys {
         ("stop_grace", Span(*stop_grace).to_string()),
         ("node_timeout", Span(*node_timeout).to_string()),
         ("task_log_max", task_log_max.to_string()),
+        ("history", history.to_string()),
+        ("history_retention", Span(*history_retention).to_string()),
     ]
 }
 

@@ -16,7 +16,7 @@ use rustc_hash::FxHashMap;
 
 pub use self::file::ENVIRONMENTS_FILE;
 use self::file::{BlockFile, Blocks, Found};
-use super::History;
+use super::Records;
 use crate::spec;
 
 /// How long after its end an app that failed or was cancelled keeps its environments.
@@ -57,7 +57,7 @@ impl Environments {
     pub fn open(
         folder: &Path,
         brought: Vec<Variables>,
-        history: &History,
+        history: &Records,
         now: Time,
     ) -> io::Result<Self> {
         let (file, found) = BlockFile::read(folder)?;
@@ -189,7 +189,7 @@ impl Environments {
 }
 
 /// The apps that may yet start a task whose variables were not found, oldest first.
-pub(super) fn apps_without_variables(history: &History) -> Vec<Arc<str>> {
+pub(super) fn apps_without_variables(history: &Records) -> Vec<Arc<str>> {
     let (mut live, mut lacking) = (FxHashMap::default(), BTreeMap::new());
     for record in history.iter().flatten() {
         match record {

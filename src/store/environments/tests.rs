@@ -66,7 +66,7 @@ fn files_with(folder: &Path, secret: &str) -> Vec<String> {
 fn restored(writer: &Writer) -> TempDir {
     let folder = TempDir::new().unwrap();
     let mut copy = File::create(folder.path().join(STATE_FILE)).unwrap();
-    io::copy(&mut writer.store().back_up().unwrap(), &mut copy).unwrap();
+    io::copy(&mut writer.store().back_up(|| Ok(None)).unwrap(), &mut copy).unwrap();
     folder
 }
 

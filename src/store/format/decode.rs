@@ -197,6 +197,7 @@ impl Reading {
             Entry::Counters { decisions, apps } => {
                 Record::Counters { decisions: Seq(decisions), apps }
             }
+            Entry::Clock(at) => Record::Clock(self.time(at)),
         }
     }
 }

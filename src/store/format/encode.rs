@@ -130,6 +130,7 @@ impl Encoder {
             Record::Counters { decisions, apps } => {
                 Entry::Counters { decisions: decisions.0, apps }
             }
+            Record::Clock(at) => Entry::Clock(self.time(at)),
         }
     }
 }

@@ -9,6 +9,7 @@ mod apps;
 mod constraints;
 mod decode;
 mod encode;
+pub mod json;
 mod meters;
 mod queues;
 
@@ -88,6 +89,7 @@ enum Entry {
     Counters { decisions: u64, apps: u64 },
     Promoted(AttemptRef),
     Meter { partition: Name, subject: meters::Subject, at: Delta, totals: Vec<meters::Total> },
+    Clock(Delta),
 }
 
 /// What every decision about a task has.

@@ -135,6 +135,7 @@ impl<'a> Replay<'a> {
                 self.registry.apps.count_at_least(apps);
                 self.skip_to(decisions);
             }
+            Record::Clock(_) => {}
         }
         Ok(())
     }
