@@ -30,6 +30,7 @@ pub use self::http::commands::{CancelFigures, CommandFigures, measure_cancel, me
 pub use self::http::durable::{
     LatencyFigures, RestartFigures, Times, measure_latency, measure_restart,
 };
+pub use self::http::history::{HistoryFigures, ReportTime, StoredRuns};
 pub use self::http::plan::{PlanFigures, measure_plan};
 pub use self::http::reads::{ReadCost, ReadFigures, Reads};
 pub use self::http::short_apps::{ShortAppFigures, ShortApps};

@@ -15,7 +15,7 @@ use serde::Serialize;
 
 use super::{
     Busy, BusyVariant, Growth, GrowthVariant, Isolation, Reads, Reclaim, Reporting, ShortApps,
-    SyntheticLog,
+    StoredRuns, SyntheticLog,
 };
 
 const GIB: i64 = 1 << 30;
@@ -103,6 +103,8 @@ pub enum Workload {
     Reads,
     /// A server's memory while 1,000,000 apps come and end, of which it remembers 1,000
     ShortApps,
+    /// `usage` for one month, from a history of 10,000,000 runs over 13 months
+    Usage,
 }
 
 /// What a workload times.
@@ -120,6 +122,7 @@ pub enum Trial {
     Planning(Plan),
     Reading(Reads),
     Forgetting(ShortApps),
+    AddingUp(StoredRuns),
     Reporting(Reporting),
     Replay(SyntheticLog),
     Locality,
@@ -209,6 +212,7 @@ impl Workload {
             Self::Reads => {
                 return Trial::Reading(Reads { nodes: 2_000, length: Duration::from_secs(2) });
             }
+            Self::Usage => return Trial::AddingUp(StoredRuns { runs: 10_000_000 }),
             Self::ShortApps => return Trial::Forgetting(ShortApps { apps: 1_000_000 }),
             Self::Replay => {
                 return Trial::Replay(SyntheticLog { jobs: 30_000, processors: 80_000, seed: 0 });

@@ -12,10 +12,10 @@ use super::Format;
 use super::console::{notice, print, print_json};
 use crate::bench::{
     self, Busy, BusyFigures, CancelFigures, Class, CommandFigures, Figures, GrowthFigures,
-    IsolationFigures, LatencyFigures, Lending, Load, LoadFigures, LocalityFigures, OrderFigures,
-    Over, OvercommitFigures, Packing, PackingFigures, PlanFigures, PolicyFigures, ReadCost,
-    ReadFigures, ReclaimFigures, ReplayFigures, ReportFigures, RestartFigures, ShortAppFigures,
-    Times, Trial, Workload,
+    HistoryFigures, IsolationFigures, LatencyFigures, Lending, Load, LoadFigures, LocalityFigures,
+    OrderFigures, Over, OvercommitFigures, Packing, PackingFigures, PlanFigures, PolicyFigures,
+    ReadCost, ReadFigures, ReclaimFigures, ReplayFigures, ReportFigures, ReportTime,
+    RestartFigures, ShortAppFigures, Times, Trial, Workload,
 };
 use crate::spec::THREADS_MAX;
 use crate::spec::table::table;
@@ -171,6 +171,10 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         (Trial::Forgetting(short_apps), _) => {
             let figures = short_apps.measure(args.threads, &program()?)?;
             Args { over: Over::Http, ..args }.report(figures, describe_short_apps)
+        }
+        (Trial::AddingUp(stored), _) => {
+            let figures = stored.measure(args.threads, &program()?)?;
+            Args { over: Over::Http, ..args }.report(figures, describe_history)
         }
         (Trial::Restart(plan), _) => {
             let figures = bench::measure_restart(&plan, args.threads, &program()?)?;
@@ -414,6 +418,16 @@ fn describe_short_apps(figures: &ShortAppFigures) -> String {
     ];
     lines.extend(peak_rss_bytes.map(|bytes| format!("peak memory  {} MiB", bytes >> 20)));
     lines.join("\n")
+}
+
+fn describe_history(figures: &HistoryFigures) -> String {
+    let HistoryFigures { runs, apps, writing_seconds, stored_bytes, reports } = figures;
+    let cells = |ReportTime { by, range, rows, seconds }: &ReportTime| {
+        [by.as_str().into(), range.clone(), rows.to_string(), format!("{seconds:.3} s")]
+    };
+    let rows = table(["BY", "RANGE", "ROWS", "TIME"], reports.iter().map(cells));
+    let size = stored_bytes >> 20;
+    format!("wrote {runs} runs of {apps} apps in {writing_seconds:.0} s, as {size} MiB\n{rows}")
 }
 
 fn describe_restart(figures: &RestartFigures) -> String {

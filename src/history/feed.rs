@@ -2,12 +2,10 @@
 
 use std::collections::VecDeque;
 
-use allotter_actors::model::{Event, Time};
 use allotter_actors::recovery::Record;
 use parking_lot::Mutex;
 
 use super::Error;
-use crate::store::timed_records_of;
 
 /// With more records waiting, the history gives up, since the scheduler must not wait for it.
 const RECORDS_MAX: usize = 1_000_000;
@@ -23,8 +21,8 @@ struct Waiting {
 }
 
 impl Feed {
-    pub fn push(&self, batch: &[Event], now: Time) {
-        let records = timed_records_of(batch, now);
+    /// Takes one batch.
+    pub fn push(&self, records: Vec<Record>) {
         let mut waiting = self.0.lock();
         if waiting.has_overflowed || waiting.records > RECORDS_MAX {
             *waiting = Waiting { has_overflowed: true, ..Waiting::default() };

@@ -36,6 +36,8 @@ pub struct Follower {
     folder: PathBuf,
     source: Source,
     samples: Arc<Samples>,
+    /// Where a new history begins, unless the store has all that came before.
+    started_at: Time,
     /// `None` until the file has been opened and has something of the source.
     writer: Option<Writer>,
 }
@@ -48,18 +50,26 @@ impl fmt::Debug for Follower {
 
 impl Follower {
     /// Call it before the store's first commit. No file is opened before the first catch-up.
-    pub fn of_store(store: Arc<Store>, samples: Arc<Samples>) -> Self {
+    pub fn of_store(store: Arc<Store>, samples: Arc<Samples>, now: Time) -> Self {
         store.keep_batches_after(0);
-        Self { folder: store.folder().into(), source: Source::Store(store), samples, writer: None }
+        let (folder, source) = (store.folder().into(), Source::Store(store));
+        Self { folder, source, samples, started_at: now, writer: None }
     }
 
     pub fn of_feed(
         folder: &Path,
         feed: Arc<Feed>,
         catalog: impl Fn() -> Catalog + Send + 'static,
+        now: Time,
     ) -> Self {
         let source = Source::Feed(feed, Box::new(catalog));
-        Self { folder: folder.into(), source, samples: Arc::default(), writer: None }
+        Self {
+            folder: folder.into(),
+            source,
+            samples: Arc::default(),
+            started_at: now,
+            writer: None,
+        }
     }
 
     pub(super) fn folder(&self) -> &Path {
@@ -77,7 +87,9 @@ impl Follower {
         let (now, samples) = (nanos(now), &*self.samples);
         let writer = match &mut self.writer {
             Some(writer) => writer,
-            none => none.insert(self.source.start(&self.folder, samples, now)?),
+            none => {
+                none.insert(self.source.start(&self.folder, samples, nanos(self.started_at))?)
+            }
         };
         let write_if_full = |writer: &mut Writer, catalog: &Catalog| {
             if writer.recorder.unwritten() < RECORDS_AT_ONCE {
@@ -125,7 +137,7 @@ impl Follower {
 }
 
 impl Source {
-    fn start(&self, folder: &Path, samples: &Samples, now: i64) -> Result<Writer, Error> {
+    fn start(&self, folder: &Path, samples: &Samples, started_at: i64) -> Result<Writer, Error> {
         self.check_space()?;
         let connection = database::open_for_writing(folder)?;
         let old = Progress::load(&connection)?;
@@ -139,9 +151,9 @@ impl Source {
                     store.keep_batches_after(old.batch.unwrap_or(0));
                     return Ok(writer);
                 }
-                (take_all(connection, old, store, &catalog, now)?, catalog)
+                (take_all(connection, old, store, &catalog, started_at)?, catalog)
             }
-            Self::Feed(_, catalog) => (Writer::starting(connection, old, now)?, catalog()),
+            Self::Feed(_, catalog) => (Writer::starting(connection, old, started_at)?, catalog()),
         };
         self.write(&mut writer, &catalog, samples, None)?;
         Ok(writer)
@@ -197,9 +209,10 @@ fn take_all(
     old: Option<Progress>,
     store: &Store,
     catalog: &Catalog,
-    now: i64,
+    started_at: i64,
 ) -> Result<Writer, Error> {
-    let (mut writer, extent) = (Writer::starting(connection, old, now)?, store.extent_at_start());
+    let (mut writer, extent) =
+        (Writer::starting(connection, old, started_at)?, store.extent_at_start());
     store.read_up_to(extent, catalog, |records| writer.recorder.take(records, catalog))?;
     writer.progress.batch = Some(extent.last);
     if let Some(Progress { written_at, .. }) = old {
@@ -213,7 +226,7 @@ fn take_all(
             "starting a new {HISTORY_FILE}, which lacks the apps that have been forgotten"
         );
     } else {
-        writer.progress.begins_at = writer.recorder.first.unwrap_or(now).min(now);
+        writer.progress.begins_at = writer.recorder.first.unwrap_or(started_at).min(started_at);
     }
     Ok(writer)
 }

@@ -35,7 +35,7 @@ impl Writer {
     pub fn starting(
         mut connection: Connection,
         old: Option<Progress>,
-        now: i64,
+        begins_at: i64,
     ) -> Result<Self, Error> {
         let progress = match old {
             Some(old) => {
@@ -46,7 +46,7 @@ impl Writer {
                 transaction.commit()?;
                 progress
             }
-            None => Progress { begins_at: now, ..Progress::default() },
+            None => Progress { begins_at, ..Progress::default() },
         };
         Ok(Self { connection, recorder: Recorder::new(progress.resumed_at), progress })
     }

@@ -140,7 +140,8 @@ async fn run(options: Options) -> Result<()> {
         configuration = configure(settings, &scheduler, None);
         let in_force = configuration.clone();
         let catalog = move || in_force.blocking_catalog();
-        follower = history.map(|feed| Follower::of_feed(data_dir.path(), feed, catalog));
+        follower =
+            history.map(|feed| Follower::of_feed(data_dir.path(), feed, catalog, view.started_at));
         let (feed, failing) = ((scheduler.clone(), events), failing_watches.clone());
         pods = Some(Pods::start(feed, configuration.clone(), failing, kubernetes, dry_run).await?);
     } else {

@@ -16,6 +16,7 @@ use crate::kubernetes::{self, Cluster, SavedMeters};
 use crate::server::api::Configuration;
 use crate::server::view::View;
 use crate::spec::Catalog;
+use crate::store::timed_records_of;
 
 /// Fewer decisions are kept than usual, since each keeps its pod's request and labels alive.
 pub const DECISIONS_KEPT: usize = 20_000;
@@ -31,7 +32,7 @@ pub async fn start_scheduler(
     let (view, (feed, events)) = (view.clone(), mpsc::unbounded_channel());
     let scheduler = Scheduler::start(config.clone(), move |batch| {
         if let Some(history) = &history {
-            history.push(&batch, Time::wall_clock());
+            history.push(timed_records_of(&batch, Time::wall_clock()));
         }
         // It fails only while the server stops.
         let _ = feed.send(batch.clone());

@@ -34,8 +34,10 @@ pub async fn start_scheduler(
         Store::open(data_dir.path(), &settings.catalog).wrap_err_with(refusal)?;
     let store = writer.store();
     history::backup::restore(&store).wrap_err_with(refusal)?;
-    let follower =
-        settings.server.history.then(|| Follower::of_store(store.clone(), view.run_samples()));
+    let follower = settings
+        .server
+        .history
+        .then(|| Follower::of_store(store.clone(), view.run_samples(), view.started_at));
     let restore = |recovered_events| {
         assignments.commit(recovered_events, |recovered_events| view.restore(recovered_events))
     };

@@ -144,6 +144,12 @@ fn the_decisions_of_forgotten_apps_are_kept() {
 }
 
 #[test]
+fn a_months_report_has_the_hours_that_were_stored() {
+    let figures = bench::StoredRuns { runs: 3_000 }.measure(1, Path::new(PROGRAM)).unwrap();
+    assert!(figures.reports.iter().all(|report| report.rows > 1), "{figures:?}");
+}
+
+#[test]
 fn a_killed_server_comes_back_with_every_task() {
     let figures =
         bench::measure_restart(&Plan::uniform(70, 2_000, 10, 3), 1, Path::new(PROGRAM)).unwrap();

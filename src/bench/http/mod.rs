@@ -3,6 +3,7 @@
 
 pub(super) mod commands;
 pub(super) mod durable;
+pub(super) mod history;
 pub(super) mod plan;
 pub(super) mod reads;
 mod requests;

@@ -10,12 +10,13 @@ use std::sync::Arc;
 
 use allotter_actors::Engine;
 use allotter_actors::model::*;
+use allotter_actors::recovery::Record;
 use rusqlite::Connection;
 use tempfile::TempDir;
 
 use self::rig::*;
 use super::{Error, Feed, Follower, HISTORY_FILE, Hours, Reader, Sampled, backup};
-use crate::store::{STATE_FILE, json};
+use crate::store::{STATE_FILE, json, timed_records_of};
 use crate::wire::By;
 
 /// The cpu-hours of the only user, over all time.
@@ -291,7 +292,7 @@ fn what_has_ended_goes_after_the_retention_a_day_at_a_time() {
 fn adopt_for_an_hour(folder: &TempDir, from: Time) -> Reader {
     let (settings, feed) = (settings(), Arc::<Feed>::default());
     let mut follower =
-        Follower::of_feed(folder.path(), feed.clone(), move || settings.catalog.clone());
+        Follower::of_feed(folder.path(), feed.clone(), move || settings.catalog.clone(), from);
     let mut engine = Engine::new(settings.scheduler);
     engine.advance(from);
     let (group, since) = (TaskGroup::new(1, cpus(2)), start());
@@ -302,7 +303,7 @@ fn adopt_for_an_hour(folder: &TempDir, from: Time) -> Reader {
     {
         engine.execute(command).unwrap();
         engine.settle();
-        feed.push(&engine.take_events(), from);
+        feed.push(timed_records_of(&engine.take_events(), from));
     }
     for now in [from, from + HOUR] {
         follower.catch_up(now).unwrap();
@@ -325,9 +326,7 @@ fn a_pod_that_is_adopted_again_after_a_crash_is_not_counted_twice() {
 #[test]
 fn a_feed_that_nobody_takes_from_gives_up_and_says_so() {
     let (folder, feed) = (TempDir::new().unwrap(), Arc::<Feed>::default());
-    let mut follower = Follower::of_feed(folder.path(), feed.clone(), Default::default);
-    let removal = Event::QueueRemoved { partition: "p".into(), queue: QueuePath::new("q") };
-    let batch = vec![removal; 10_000];
-    (0..102).for_each(|_| feed.push(&batch, start()));
+    let mut follower = Follower::of_feed(folder.path(), feed.clone(), Default::default, start());
+    (0..102).for_each(|_| feed.push(vec![Record::Forgotten(AppId(0)); 10_000]));
     assert!(matches!(follower.catch_up(start()), Err(Error::Overflow)));
 }

@@ -114,7 +114,7 @@ impl Rig {
         self.stop();
         let (writer, records) = Store::open(self.folder.path(), &self.settings.catalog).unwrap();
         crate::history::backup::restore(&writer.store()).unwrap();
-        let follower = Follower::of_store(writer.store(), self.samples.clone());
+        let follower = Follower::of_store(writer.store(), self.samples.clone(), self.now);
         let (config, records) = (self.settings.scheduler.clone(), records.into_iter().flatten());
         let (engine, _) = Engine::recover(config, records, self.now).unwrap();
         self.server = Some((engine, writer, follower));
