@@ -8,8 +8,9 @@ use std::time::Instant;
 
 use allotter_actors::index::{Finder, NodeIndex, Search};
 use allotter_actors::model::{AppId, Config, Demand, Devices, NodeId, NodeResources, Resources};
+use allotter_actors::policy::guarantee::Guarantee;
 use allotter_actors::policy::node_score;
-use allotter_actors::policy::queue_order::{Capacity, Entitlement, Guarantee, PastShare};
+use allotter_actors::policy::queue_order::{Capacity, Entitlement, PastShare};
 
 use super::workload::{LoadPattern, Plan};
 

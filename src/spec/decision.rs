@@ -78,6 +78,8 @@ pub enum EvictionRecord {
     Guarantee { app: String, queue: String },
     /// For `app`, which has this higher priority in the same queue.
     Priority { app: String, priority: i32 },
+    /// It was elastic, and gave way to the minimum of `app`, a gang of the same queue and priority.
+    Minimum { app: String },
     /// Its gang fell below its minimum when `task` stopped for this cause.
     GangBroken { task: String, cause: String },
     /// It was opportunistic, and its node ran short of `resource`: `cpu` or `memory`.
@@ -131,6 +133,7 @@ impl From<&Eviction> for EvictionRecord {
             Eviction::Guarantee { app, queue } => {
                 Self::Guarantee { app: app.to_string(), queue: queue.to_string() }
             }
+            Eviction::Minimum { app } => Self::Minimum { app: app.to_string() },
             Eviction::Priority { app, priority } => {
                 Self::Priority { app: app.to_string(), priority: *priority }
             }

@@ -7,7 +7,8 @@ use super::Inspection;
 use crate::model::{
     Allocation, App, AppId, Calendar, Cause, CoOwners, Contention, Delay, FairShare, GangRole,
     GangTerms, LaunchScope, Node, NodeId, NodePolicy, Pause, Protection, QueueConfig, QueueId,
-    Quota, Reading, Resources, Retry, Seq, Shape, TaskAttempt, TaskId, TaskRange, Time, Usage,
+    Quota, Reading, ResourceSet, Resources, Retry, Seq, Shape, TaskAttempt, TaskId, TaskRange,
+    Time, Usage,
 };
 
 pub(crate) enum ToPartition {
@@ -121,6 +122,11 @@ pub(crate) enum PartitionChange {
     },
     NamespaceQuotas(Vec<(Arc<str>, Quota)>),
     Meters(Vec<Reading>),
+    /// The Node's own message does not tell a drain from a suspension.
+    Drain {
+        node: NodeId,
+        drained: bool,
+    },
     Suspend {
         node: NodeId,
         suspended: bool,
@@ -141,6 +147,7 @@ pub(crate) enum PartitionChange {
         delay: Option<Delay>,
         fair_share: FairShare,
         calendar: Calendar,
+        device_kinds: ResourceSet,
     },
 }
 

@@ -164,6 +164,8 @@ pub enum Eviction {
     Guarantee { app: Arc<str>, queue: QueuePath },
     /// For `app`, of a higher priority in the same leaf.
     Priority { app: Arc<str>, priority: i32 },
+    /// It was elastic, and gave way to the minimum of `app`, a gang of its own leaf and priority.
+    Minimum { app: Arc<str> },
     /// Its gang fell below its minimum when `task` stopped.
     GangBroken { task: TaskId, cause: Cause },
     /// It was opportunistic, and its node ran short of `resource`. It had used `peak` at most.

@@ -46,6 +46,10 @@ pub struct Standing {
     pub name: Arc<LimitName>,
     /// From 0 to 1: its decayed resource-seconds over those of the capacity, in its dominant resource.
     pub past_share: f64,
+    /// For a queue, what its guarantee lists, with percentages as they now are. Then the cpu and memory that its
+    /// devices bring.
+    pub guaranteed: Vec<(ResourceId, i64)>,
+    pub brought_by_devices: Vec<(ResourceId, i64)>,
     /// One for each resource of each budget that binds it.
     pub budgets: Vec<Balance>,
 }

@@ -53,6 +53,14 @@ impl ResourceSet {
         Self(self.0 & other.0)
     }
 
+    pub fn without(self, other: Self) -> Self {
+        Self(self.0 & !other.0)
+    }
+
+    pub fn intersects(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
     /// Without the built-in resources.
     pub fn declared(self) -> Self {
         Self(self.0 >> ResourceId::BUILT_IN << ResourceId::BUILT_IN)

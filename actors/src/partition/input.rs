@@ -118,6 +118,8 @@ pub(super) fn node_changed(
     if capacity.is_none() {
         state.accounting.suspend_time_limits(node.id, false);
     }
+    let old = state.node_cache.cached(node.id).map(|cached| &*cached.capacity);
+    state.usable.resize(node.id, old, capacity.as_deref());
     state.node_cache.update(node, capacity);
 }
 
@@ -147,6 +149,7 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange) {
                 state.note_change();
             }
         }
+        PartitionChange::Drain { node, drained } => state.usable.set_drained(node, drained),
         PartitionChange::Suspend { node, suspended } => {
             state.accounting.suspend_time_limits(node, suspended)
         }
@@ -186,7 +189,16 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange) {
             state.accounting.set_capacity(state.node_cache.capacity());
             reopen_accounts(state);
         }
-        PartitionChange::Rules { contention, node_policy, delay, fair_share, calendar } => {
+        PartitionChange::Rules {
+            contention,
+            node_policy,
+            delay,
+            fair_share,
+            calendar,
+            device_kinds,
+        } => {
+            state.accounting.set_device_kinds(device_kinds);
+            state.preemptions.forget_reclaims();
             state.accounting.set_fair_share(fair_share, calendar);
             (state.contention, state.delay) = (contention, delay);
             state.claims.set_policy(&state.node_cache, node_policy);

@@ -50,8 +50,8 @@ impl MeterClock {
 
     /// What is left now of something from that time, and what a unit that was held ever since adds up to.
     fn decay_since(&self, time: Time) -> (f64, f64) {
-        let lost = -(-self.now.since(time).as_secs_f64() / self.mean_life).exp_m1();
-        (1.0 - lost, lost * self.mean_life)
+        let exponent = -self.now.since(time).as_secs_f64() / self.mean_life;
+        (exponent.exp(), -exponent.exp_m1() * self.mean_life)
     }
 
     /// Whether that time is in the present period, and how much of the period has passed since.

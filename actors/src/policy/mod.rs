@@ -4,6 +4,7 @@ pub mod app_order;
 pub mod delay;
 pub mod fragmentation;
 pub mod gang_search;
+pub mod guarantee;
 pub mod limits;
 pub mod meter;
 pub mod node_score;

@@ -2,8 +2,9 @@
 
 use std::cmp::Reverse;
 
+use super::guarantee::Guarantee;
 use super::{RoundedScore, Score};
-use crate::model::{AppId, QueueConfig, ResourceId, ResourceSet, Resources, UNLIMITED};
+use crate::model::{AppId, QueueConfig, ResourceSet, Resources, UNLIMITED};
 
 /// A partition's capacity, as shares are measured against it.
 #[derive(Clone, Debug, Default)]
@@ -48,25 +49,7 @@ impl PastShare {
     }
 }
 
-/// A queue's guarantee in base units.
-#[derive(Clone, Debug, Default)]
-pub struct Guarantee {
-    pub amounts: Resources,
-    pub listed: ResourceSet,
-}
-
 impl Guarantee {
-    /// Whether `used` is over it in something that it lists. With no guarantee, any use is.
-    pub fn is_exceeded_by(&self, used: impl Fn(ResourceId) -> i64) -> bool {
-        self.listed.is_empty() || self.listed.iter().any(|r| used(r) > self.amounts[r])
-    }
-
-    /// Whether it lists something that `more` asks for, and `used` stays within it with `more`.
-    pub fn covers(&self, used: &Resources, more: &Resources) -> bool {
-        self.listed.iter().any(|r| more[r] > 0)
-            && self.listed.iter().all(|r| more[r] <= self.amounts[r] - used[r])
-    }
-
     /// The largest part of the guarantee in use, if use is under it in everything that it lists.
     /// Using none of a resource that it lists as 0 does not count against the queue.
     fn part_used(&self, used: &Resources) -> Option<Score> {
@@ -101,11 +84,7 @@ pub struct QueueRank {
 }
 
 impl Entitlement {
-    pub fn new(queue: &QueueConfig, capacity: &Resources) -> Self {
-        let guarantee = Guarantee {
-            amounts: queue.guaranteed.resolve(capacity).collect(),
-            listed: queue.guaranteed.bounds().map(|(resource, _)| resource).collect(),
-        };
+    pub fn new(queue: &QueueConfig, guarantee: Guarantee) -> Self {
         Self { guarantee, priority: queue.priority, weight: queue.weight }
     }
 
@@ -131,6 +110,7 @@ impl Entitlement {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::model::ResourceId;
 
     fn cpu(amount: i64) -> Resources {
         Resources::ZERO.with(ResourceId::CPU, amount)
@@ -145,7 +125,11 @@ mod tests {
     ) -> QueueRank {
         let amounts = cpu(guaranteed);
         let listed = amounts.iter().map(|(resource, _)| resource).collect();
-        let queue = Entitlement { guarantee: Guarantee { amounts, listed }, priority, weight };
+        let queue = Entitlement {
+            guarantee: Guarantee { amounts, listed, ..Guarantee::default() },
+            priority,
+            weight,
+        };
         queue.queue_rank(&cpu(used), &Capacity::new(cpu(18)), PastShare::default(), AppId(oldest))
     }
 

@@ -77,6 +77,10 @@ impl Nodes {
                 let suspend = PartitionChange::Suspend { node: entry.node.id, suspended: true };
                 staged.partition_changes.push((entry.partition, suspend));
             }
+            if entry.drained {
+                let drain = PartitionChange::Drain { node: entry.node.id, drained: true };
+                staged.partition_changes.push((entry.partition, drain));
+            }
             let shrink = || NodeOrder::Resize(Box::new(entry.capacity), self.device_kinds);
             let orders = [NodeOrder::Join(Box::new(entry.peak), self.device_kinds)]
                 .into_iter()
@@ -181,7 +185,12 @@ impl Registry {
     }
 
     pub(super) fn drain_node(&mut self, name: &Arc<str>, drained: bool) -> Result<(), Fault> {
-        let closed = drained || self.nodes.find(name)?.suspended;
+        let entry = self.nodes.find(name)?;
+        let closed = drained || entry.suspended;
+        if entry.drained != drained {
+            let change = PartitionChange::Drain { node: entry.node.id, drained };
+            self.staged.partition_changes.push((entry.partition, change));
+        }
         self.change_node(name, NodeOrder::SetDrained(closed), |entry| entry.drained = drained)
     }
 

@@ -61,6 +61,7 @@ impl Registry {
                 delay: partition.delay.clone(),
                 fair_share: partition.fair_share,
                 calendar: self.config.calendar,
+                device_kinds: self.config.device_kinds,
             };
             self.staged.partition_changes.push((number, rules));
         }

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod cluster;
+mod cycles;
 mod failed_plans;
 mod fragmentation;
 mod mix;

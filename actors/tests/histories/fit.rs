@@ -60,9 +60,43 @@ impl<'a> Cluster<'a> {
         self.sum(resource, |t| &*t.node.partition == partition && is_within(&t.app.queue, queue))
     }
 
+    /// Of the nodes that have `among`. A drained node counts only for what still runs on it.
+    fn usable(&self, partition: &str, resource: ResourceId, among: ResourceId) -> i64 {
+        let running = self.mirror.cluster();
+        let usable = |node: &MirrorNode| {
+            let used = || running.sum(resource, |task| task.node.name == node.node.name);
+            if node.drained { used().min(node.capacity[resource]) } else { node.capacity[resource] }
+        };
+        self.nodes(partition).filter(|node| node.capacity[among] > 0).map(usable).sum()
+    }
+
     pub fn guarantee(&self, partition: &str, queue: &QueueConfig) -> Vec<(ResourceId, i64)> {
-        let resolve = |(r, bound): (_, Bound)| (r, bound.resolve(self.capacity(partition, r)));
+        let resolve = |(r, bound): (_, Bound)| (r, bound.resolve(self.usable(partition, r, r)));
         queue.guaranteed.bounds().map(resolve).collect()
+    }
+
+    /// How much of the resource the guarantee has left for work that does or does not ask for a GPU, if it
+    /// lists the resource for that.
+    pub fn guarantee_left(
+        &self,
+        partition: &str,
+        queue: &QueueConfig,
+        resource: ResourceId,
+        asks_for_gpu: bool,
+    ) -> Option<i64> {
+        let (owed, gpu) = (self.guarantee(partition, queue), ResourceId::GPU);
+        let of = |wanted| owed.iter().find(|&&(r, _)| r == wanted).map(|&(_, amount)| amount);
+        if let Some(amount) = of(resource) {
+            return Some(amount - self.used(partition, &queue.path, resource));
+        }
+        let is_brought = asks_for_gpu && [ResourceId::CPU, ResourceId::MEMORY].contains(&resource);
+        let (gpus, all) = (of(gpu).filter(|_| is_brought)?, self.usable(partition, gpu, gpu));
+        let used = self.sum(resource, |task| {
+            &*task.node.partition == partition
+                && is_within(&task.app.queue, &queue.path)
+                && task.shape.demand.resources()[gpu] > 0
+        });
+        Some(self.usable(partition, resource, gpu) * gpus.min(all) / all.max(1) - used)
     }
 
     pub fn check_placement(&self, task: &Allocation) -> Checked {

@@ -21,14 +21,18 @@ impl Evicted {
             return None;
         };
         let run = mirror.running.get(&(allocation.app.id, allocation.task))?.clone();
-        let for_another =
-            matches!(**reason, Eviction::Guarantee { .. } | Eviction::Priority { .. });
+        let for_another = matches!(
+            **reason,
+            Eviction::Guarantee { .. } | Eviction::Priority { .. } | Eviction::Minimum { .. }
+        );
         for_another.then(|| Self { run, reason: reason.clone() })
     }
 
     pub fn beneficiary(&self) -> &Arc<str> {
         match &*self.reason {
-            Eviction::Guarantee { app, .. } | Eviction::Priority { app, .. } => app,
+            Eviction::Guarantee { app, .. }
+            | Eviction::Priority { app, .. }
+            | Eviction::Minimum { app } => app,
             _ => unreachable!("no other stop is preemption"),
         }
     }
@@ -67,6 +71,7 @@ pub fn check(
     if lone {
         check_no_spare_victim(after, request, evicted)?;
         check_protected_go_last(after, request, evicted)?;
+        check_not_short_of_passed(before, after, request, evicted)?;
     }
     Ok(lone)
 }
@@ -84,8 +89,21 @@ fn check_right(
     let partition = &app.request.partition;
     let Eviction::Guarantee { queue, .. } = &*victim.reason else {
         let allowed = after.path(app).find_map(|queue| queue.preempt_lower_priority);
-        let outranks =
-            victim_app.queue == app.queue && victim_app.request.priority < app.request.priority;
+        let is_minimum =
+            app.request.gang && before.missing(app).iter().any(|(_, count)| *count > 0);
+        let broke_it = evicted.iter().all(|other| other.beneficiary() == app.name())
+            && after.missing(victim_app).iter().any(|(_, count)| *count > 0)
+            && after
+                .runs_of(victim_app)
+                .all(|run| evicted.iter().any(|other| Arc::ptr_eq(&other.run.task, &run.task)));
+        let gives_way = is_minimum && victim_app.request.gang && !broke_it;
+        let (theirs, own) = (victim_app.request.priority, app.request.priority);
+        let outranks = victim_app.queue == app.queue
+            && (if matches!(*victim.reason, Eviction::Minimum { .. }) {
+                theirs == own && gives_way
+            } else {
+                theirs < own
+            });
         return require(allowed == Some(true) && outranks, "evicted with no right to");
     };
     require(!is_within(&victim_app.queue, queue), "a victim came from the queue that reclaims")?;
@@ -95,12 +113,9 @@ fn check_right(
     let then = before.cluster();
     let entitled =
         after.path(app).find(|above| above.path == *queue).ok_or("a foreign guarantee")?;
-    let owed = then.guarantee(partition, entitled);
-    let stays_within = |request: &&Request| {
-        let asked = |r| request.tasks.iter().map(|(_, s)| s.demand.resources()[r]).sum::<i64>();
-        owed.iter().all(|&(r, amount)| then.used(partition, queue, r) + asked(r) <= amount)
-    };
-    require(own.iter().any(stays_within), "reclaimed beyond a guarantee")?;
+    let within: Vec<_> =
+        own.iter().flat_map(|request| coverage(&then, entitled, request).0).collect();
+    require(!within.is_empty(), "reclaimed beyond a guarantee")?;
 
     // The log does not give the order of choice, so some victim must do as the last.
     for guard in after.path(victim_app).filter(|above| !is_within(&app.queue, &above.path)) {
@@ -122,7 +137,46 @@ fn check_right(
                 beneficiary.is_some_and(|app| is_within(&app.queue, &guard.path))
             };
             cluster.tasks.extend(evicted.iter().filter(inside).map(|other| other.run.task.clone()));
-            owed.iter().any(|&(r, amount)| cluster.used(partition, &guard.path, r) > amount)
+            let mut untouched = staying(after);
+            untouched.tasks.extend(
+                after.running.values().filter(|run| run.stopping).map(|run| run.task.clone()),
+            );
+            let borrows = |cluster: &Cluster, victim: &Evicted, r| {
+                // A gang that breaks counts as one task.
+                let held = |r| {
+                    together(after, victim, evicted)
+                        .iter()
+                        .any(|task| task.shape.demand.resources()[r] > 0)
+                };
+                let own_gpu = victim.run.task.shape.demand.resources()[ResourceId::GPU] > 0;
+                let left = |has_gpu| cluster.guarantee_left(partition, guard, r, has_gpu);
+                held(r)
+                    && [own_gpu, held(ResourceId::GPU)]
+                        .map(left)
+                        .iter()
+                        .any(|left| left.is_none_or(|left| left < 0))
+            };
+            within.iter().any(|&r| {
+                // So may those that went for another resource.
+                let for_another = evicted.iter().filter(|other| {
+                    let mut reclaimed = before
+                        .requests()
+                        .into_iter()
+                        .filter(|request| request.app.name() == other.beneficiary())
+                        .flat_map(|request| {
+                            after
+                                .path(&request.app)
+                                .flat_map(|queue| coverage(&then, queue, &request).0)
+                                .collect::<Vec<_>>()
+                        });
+                    !cluster.tasks.iter().any(|task| Arc::ptr_eq(task, &other.run.task))
+                        && reclaimed
+                            .any(|other_r| other_r != r && borrows(&untouched, other, other_r))
+                });
+                let mut cluster = cluster.clone();
+                cluster.tasks.extend(for_another.map(|other| other.run.task.clone()));
+                borrows(&cluster, victim, r)
+            })
         };
         require(
             owed.is_empty() || evicted.iter().any(was_above_before),
@@ -130,6 +184,78 @@ fn check_right(
         )?;
     }
     Ok(())
+}
+
+/// The resources in which the request stays within the guarantee, and those in which it passes it.
+fn coverage(
+    cluster: &Cluster,
+    queue: &QueueConfig,
+    request: &Request,
+) -> (Vec<ResourceId>, Vec<ResourceId>) {
+    let asked = |r| request.tasks.iter().map(|(_, shape)| shape.demand.resources()[r]).sum::<i64>();
+    let (mut within, mut passed) = (Vec::new(), Vec::new());
+    for r in ResourceId::all().filter(|&r| asked(r) > 0) {
+        match cluster.guarantee_left(
+            &request.app.request.partition,
+            queue,
+            r,
+            asked(ResourceId::GPU) > 0,
+        ) {
+            Some(left) if asked(r) <= left => within.push(r),
+            None if r != ResourceId::GPU => {}
+            _ => passed.push(r),
+        }
+    }
+    (within, passed)
+}
+
+/// The request would fit if its victims kept what it passes its guarantee in.
+fn check_not_short_of_passed(
+    before: &Mirror,
+    after: &Mirror,
+    request: &Request,
+    evicted: &[Evicted],
+) -> Checked {
+    let entitled = evicted.iter().find_map(|victim| match &*victim.reason {
+        Eviction::Guarantee { queue, .. } => {
+            after.path(&request.app).find(|above| above.path == *queue)
+        }
+        _ => None,
+    });
+    let Some(entitled) = entitled else { return Ok(()) };
+    let (_, passed) = coverage(&before.cluster(), entitled, request);
+    // What a victim keeps takes a slot too.
+    let mut after = after.clone();
+    after.nodes.values_mut().for_each(|node| node.capacity[ResourceId::SLOTS] = UNLIMITED);
+    let mut cluster = staying(&after);
+    let could_start = cluster.fits(request);
+    cluster.tasks.extend(evicted.iter().map(|victim| {
+        let task = &victim.run.task;
+        let kept = task.shape.demand.amounts().filter(|(r, _)| passed.contains(r)).collect();
+        let shape = Shape {
+            demand: Demand::new(kept, task.shape.demand.devices()),
+            program: None,
+            require: None,
+            affinity_terms: None,
+            preferring: None,
+            with_soft_rules: Box::default(),
+            ..*task.shape
+        };
+        let devices = task
+            .devices
+            .iter()
+            .copied()
+            .filter(|device| passed.contains(&device.resource))
+            .collect();
+        Arc::new(Allocation { shape: Arc::new(shape), devices, ..Allocation::clone(task) })
+    }));
+    let has_rules = |shape: &Shape| shape.affinity_terms.is_some();
+    let is_for_rules = request.tasks.iter().any(|(_, shape)| has_rules(shape))
+        || evicted.iter().any(|victim| has_rules(&victim.run.task.shape));
+    require(
+        is_for_rules || !could_start || cluster.fits(request),
+        "reclaimed what passes a guarantee",
+    )
 }
 
 fn staying(mirror: &Mirror) -> Cluster<'_> {
@@ -167,6 +293,9 @@ fn check_protected_go_last(after: &Mirror, request: &Request, evicted: &[Evicted
         return Ok(());
     };
     let leaf = &protected.run.task.app.queue;
+    if matches!(*protected.reason, Eviction::Minimum { .. }) {
+        return Ok(());
+    }
     let unguarded = after.path(&protected.run.task.app).all(|queue| {
         is_within(&request.app.queue, &queue.path) || queue.guaranteed.bounds().count() == 0
     });

@@ -18,6 +18,15 @@ use crate::{loans, order, past, trace};
 /// A cluster that is left alone and is not at rest after this many instants is in a loop.
 const INSTANTS_TO_REST_MAX: usize = 2000;
 
+/// Tasks that never end spend each period's budgets, so there may always be one that has yet to renew.
+const IDLE_RENEWALS_MAX: usize = 70;
+
+/// Evictions have stopped once so many unrelated apps in a row have brought on none. They come further
+/// apart than any delay.
+const QUIET_ARRIVALS: usize = 3;
+const ARRIVALS_MAX: usize = 100;
+const ARRIVAL_GAP: Duration = Duration::from_secs(31);
+
 const STEPS_TO_SETTLE_MAX: usize = 1000;
 
 /// Timeouts double at each lapse, and the clock ends after 584 years. So a hold in the way of work that
@@ -151,12 +160,42 @@ impl<'a> Runner<'a> {
 
     fn run_until_empty(&mut self) -> Checked {
         self.owed.clear();
+        if self.history.features.mode == Mode::Contended {
+            self.outlast_evictions()?;
+        }
         self.come_to_rest()?;
         while !self.mirror.running.is_empty() {
             self.instant(self.mirror.now, self.ends(|_| true))?;
             self.come_to_rest()?;
         }
         Ok(())
+    }
+
+    /// Evictions must stop although apps keep arriving and ending, each of which lets a request evict again.
+    fn outlast_evictions(&mut self) -> Checked {
+        let mut quiet = 0;
+        for number in 0..ARRIVALS_MAX {
+            let (evictions, name) =
+                (self.coverage.evictions, Arc::<str>::from(format!("unrelated{number}")));
+            let owner = Arc::new(Identity { user: "unrelated".into(), groups: Vec::new() });
+            let tasks = vec![TaskGroup::new(1, Resources::ZERO)];
+            let queue = Some(QueuePath::new(["root.b", "root.c"][number % 2]));
+            let request = AppRequest { queue, ..AppRequest::new(name.clone(), owner, tasks) };
+            self.owed.clear();
+            self.instant(self.mirror.now + ARRIVAL_GAP, vec![Command::Submit(vec![request])])?;
+            self.let_victims_leave()?;
+            self.owed.clear();
+            self.instant(
+                self.mirror.now,
+                vec![Command::Cancel { app: name, managed: ManagedTasks::ReleaseNow }],
+            )?;
+            self.let_victims_leave()?;
+            quiet = if self.coverage.evictions == evictions { quiet + 1 } else { 0 };
+            if quiet == QUIET_ARRIVALS {
+                return Ok(());
+            }
+        }
+        Err("evictions go on for as long as apps arrive".into())
     }
 
     fn commands(&mut self, inputs: &[Input]) -> Vec<Command> {
@@ -283,6 +322,7 @@ impl<'a> Runner<'a> {
 
     /// With no arrival and no end but those that the scheduler asks for.
     fn come_to_rest(&mut self) -> Checked {
+        let mut idle_renewals = 0;
         for _ in 0..INSTANTS_TO_REST_MAX {
             if self.mirror.running.values().any(|run| run.stopping) {
                 self.let_victims_leave()?;
@@ -293,7 +333,18 @@ impl<'a> Runner<'a> {
                     self.in_time = Some(self.could_run().into_iter().collect());
                 }
                 let alarm = self.engine.next_alarm().ok_or("busy, with no alarm")?;
+                let logged = self.logged;
                 self.instant(alarm, Vec::new())?;
+                let is_midnight =
+                    self.history.config.calendar.period_at(Period::Day, alarm).0 == alarm;
+                idle_renewals = if self.logged == logged {
+                    idle_renewals + usize::from(is_midnight)
+                } else {
+                    0
+                };
+                if idle_renewals > IDLE_RENEWALS_MAX {
+                    return Ok(());
+                }
             }
         }
         Err("evictions or alarms never stop".into())

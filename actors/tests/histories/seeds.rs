@@ -14,7 +14,7 @@ use crate::runner::Coverage;
 /// Enough to drop every instant and input that does not matter, and to simplify most of the rest.
 const SHRINK_ATTEMPTS_MAX: u32 = 5000;
 
-/// A slow build reports the smallest history that it has found by then.
+/// A slow build reports the smallest history that it has found by then. `PROPTEST_MAX_SHRINK_TIME` changes that.
 const SHRINK_MILLISECONDS_MAX: u32 = 60_000;
 
 /// `ALLOTTER_SEEDS` is a number of seeds, or a range such as `431..432`.
@@ -40,7 +40,9 @@ pub fn check_seed(
     let mut runner = TestRunner::new(Config {
         rng_seed: RngSeed::Fixed(seed),
         max_shrink_iters: SHRINK_ATTEMPTS_MAX,
-        max_shrink_time: SHRINK_MILLISECONDS_MAX,
+        max_shrink_time: Some(Config::default().max_shrink_time)
+            .filter(|&set| set > 0)
+            .unwrap_or(SHRINK_MILLISECONDS_MAX),
         failure_persistence: None,
         ..Config::default()
     });

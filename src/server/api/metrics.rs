@@ -265,7 +265,7 @@ fn write_standings(gauges: &mut Gauges, queues: &[(String, &QueueSummary)], stan
     let mut balances = Vec::new();
     for (labels, queue) in queues {
         let mut lowest = BTreeMap::new();
-        for Standing { name, past_share, budgets } in standings.of(queue) {
+        for Standing { name, past_share, budgets, .. } in standings.of(queue) {
             let scope = match name.scope {
                 Scope::Queue => {
                     gauges.write(&[labels], *past_share);

@@ -90,7 +90,7 @@ impl StopCounters {
     pub fn count(&self, cause: Cause, eviction: Option<&Eviction>) {
         let counter = match eviction {
             Some(Eviction::Guarantee { .. }) => &self.guarantee,
-            Some(Eviction::Priority { .. }) => &self.priority,
+            Some(Eviction::Priority { .. } | Eviction::Minimum { .. }) => &self.priority,
             Some(Eviction::GangBroken { .. }) => &self.gang_broken,
             Some(Eviction::Pressure { .. }) => &self.pressure,
             Some(Eviction::Recalled { .. }) => &self.recalled,

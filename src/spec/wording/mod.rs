@@ -108,6 +108,9 @@ pub fn eviction(eviction: &Eviction) -> String {
         Eviction::Guarantee { app, queue } => {
             format!("evicted for `{app}`, which reclaims the guarantee of {queue}")
         }
+        Eviction::Minimum { app } => {
+            format!("evicted as an elastic task, so that the minimum of the gang `{app}` can start")
+        }
         Eviction::Priority { app, priority } => {
             format!(
                 "evicted for `{app}`, which has the higher priority {priority} in the same queue"

@@ -227,6 +227,7 @@ impl End {
                 EndExtra::ForGuarantee { app, queue } => {
                     eviction = Some(Eviction::Guarantee { app, queue: QueuePath::new(&queue) });
                 }
+                EndExtra::ForMinimum { app } => eviction = Some(Eviction::Minimum { app }),
                 EndExtra::ForPriority { app, priority } => {
                     eviction = Some(Eviction::Priority { app, priority })
                 }

@@ -144,6 +144,7 @@ fn write_eviction(eviction: Eviction) -> EndExtra {
         Eviction::Guarantee { app, queue } => {
             EndExtra::ForGuarantee { app, queue: queue.to_string() }
         }
+        Eviction::Minimum { app } => EndExtra::ForMinimum { app },
         Eviction::Priority { app, priority } => EndExtra::ForPriority { app, priority },
         Eviction::Pressure { resource, peak } => {
             EndExtra::Pressure { resource: number(resource), peak: peak.into() }

@@ -126,6 +126,7 @@ enum EndExtra {
     Pressure { resource: u8, peak: Usage },
     Recalled { app: Name },
     Incident(Incident),
+    ForMinimum { app: Name },
 }
 
 /// Millicores, and bytes.

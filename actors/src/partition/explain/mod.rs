@@ -235,6 +235,8 @@ impl Findings {
             blockers.push(blocker.clone());
         }
         remedies::agree_on_less(&mut remedies);
+        let lacked =
+            ResourceId::all().filter(|&r| blockers.iter().any(|one| lacks(one, r))).collect();
         let mut holds = state.holds.iter().map(|(_, hold)| hold);
         let patient_until = delay::holds_out_until(state, class, now).unwrap_or(Time::ZERO);
         Explanation {
@@ -249,9 +251,19 @@ impl Findings {
             holds: holds
                 .any(|hold| hold.app.id == requests.app.id && hold.ask.total == class.ask.total),
             no_loan: no_loan(state, class, now),
-            may_evict_from: preempt::may_evict_from(state, class, requests)
+            may_evict_from: preempt::may_evict_for(state, class, requests, lacked)
                 .map(|from| from.max(patient_until)),
         }
+    }
+}
+
+fn lacks(blocker: &Blocker, lacked: ResourceId) -> bool {
+    match blocker {
+        Blocker::Max { resource, .. } => *resource == lacked,
+        Blocker::NoNodeFits(Some(census)) | Blocker::GangDoesNotFit { census, .. } => {
+            census.short[lacked.index()] > 0
+        }
+        _ => false,
     }
 }
 

@@ -17,6 +17,7 @@ mod retry;
 mod rounded;
 mod summary_tree;
 mod task_sizes;
+mod usable;
 mod waiting;
 
 use std::cell::Cell;
@@ -49,6 +50,7 @@ pub(super) use self::promotions::Promotions;
 pub(super) use self::retry::{Retry, RetryReason};
 pub(super) use self::rounded::Rounded;
 pub(super) use self::summary_tree::{Summary, Walk};
+use self::usable::Usable;
 use crate::index::Indexes;
 use crate::messages::{Alarm, ExternalTask, TaskRange};
 use crate::model::{
@@ -90,6 +92,7 @@ pub(crate) struct Partition {
     pub(super) accounting: Accounting,
     pub(super) pending: Pending,
     pub(super) node_cache: NodeCache,
+    pub(super) usable: Usable,
     pub(super) claims: Claims,
     pub(super) holds: BackfillHolds,
     pub(super) preemptions: Preemptions,
@@ -115,6 +118,7 @@ impl Partition {
             accounting: Accounting::default(),
             pending: Pending::default(),
             node_cache: NodeCache::new(Arc::clone(&indexes.guaranteed)),
+            usable: Usable::default(),
             claims: Claims::new(&indexes.guaranteed, config.node_policy),
             holds: BackfillHolds::default(),
             preemptions: Preemptions::default(),
@@ -179,6 +183,12 @@ impl Partition {
             alarm.press(self.awaited_renewal.get());
         }
         alarm
+    }
+
+    /// Brings the guarantees up to date with the nodes that are drained.
+    pub(super) fn resolve_guarantees(&mut self) {
+        let usable = self.usable.catch_up(&self.node_cache, self.accounting.running());
+        self.accounting.set_usable_capacity(usable);
     }
 
     pub(super) fn await_renewal(&self, at: Time) {
@@ -253,6 +263,7 @@ impl Partition {
     /// The node has more guaranteed resources in the index, or a task has left it.
     pub(super) fn note_node_freed(&mut self, node: NodeId) {
         self.claims.freed(node);
+        self.usable.note_change(node);
         self.node_cache.free_mut().note_change(node);
         self.node_cache.check_overdraft(node);
         self.idle.freed(node);
@@ -426,6 +437,7 @@ impl Partition {
     ) -> RunningTaskId {
         let id = self.book_without_past(allocation, since);
         self.accounting.backdate(id);
+        self.usable.note_change(allocation.node.id);
         id
     }
 
@@ -455,7 +467,7 @@ impl Partition {
         for assignment in assignments {
             self.book(assignment, Occupancy::Nominated);
         }
-        self.accounting.set_nominated(&request.app, &request.ask.total, true);
+        self.accounting.set_nominated(&request.app, &request.ask.total, &request.ask.kinds, true);
         let affinity_index = self.node_cache.affinity_index();
         let needs_partner = assignments
             .iter()
@@ -502,7 +514,7 @@ impl Partition {
     }
 
     fn end_nomination(&mut self, Request { app, ask, .. }: &Request) {
-        self.accounting.set_nominated(app, &ask.total, false);
+        self.accounting.set_nominated(app, &ask.total, &ask.kinds, false);
         self.preemptions.note_change();
     }
 }

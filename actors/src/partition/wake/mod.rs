@@ -44,6 +44,9 @@ pub(super) fn catch_up(state: &mut Partition, now: Time) {
             state.refresh_all_pending(|info| info.order == AppOrder::Fair && info.charged > 0);
         }
     }
+    if has_changed || state.usable.is_stale() {
+        state.resolve_guarantees();
+    }
     if state.accounting.refresh_past_shares() || has_changed {
         state.refresh_users();
     }
@@ -365,7 +368,7 @@ fn set_alarm(state: &mut Partition, now: Time) {
     else {
         return;
     };
-    if needs.may.claim_guarantee || needs.may.outrank {
+    if needs.may.reclaim.is_some() || needs.may.outrank {
         state.alarm.press(timers.evict);
         if needs.may.evict {
             state.accounting.count_reclaimable(now);

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::budgets::BudgetsLeft;
-use crate::model::{QueueId, ResourceId, Resources, Time};
+use crate::model::{QueueId, ResourceId, ResourceSet, Resources, Time};
 use crate::partition::actions::backfill;
 use crate::partition::checks::admission;
 use crate::partition::state::{
@@ -62,8 +62,8 @@ struct Bounds<'a> {
     guarantees: SmallVec<[Entitled; 1]>,
     /// The most that a request could evict for by a right of a queue further down.
     evicts_below: Rounded,
-    /// In a leaf, the same for a request that has a higher priority than this.
-    outranks: Option<(i32, Rounded)>,
+    /// In a leaf, the same for a request that outranks some task there.
+    outranks: Option<(QueueId, Rounded)>,
     may_start: bool,
     may_hold: bool,
     may_evict: bool,
@@ -82,8 +82,7 @@ struct Entitled {
 /// No less than is free on all nodes together. `None` if the totals do not tell.
 pub(super) fn free_in_total(state: &Partition) -> Option<Resources> {
     let accounting = &state.accounting;
-    let running =
-        accounting.used(QueueId::ROOT).saturating_sub(&accounting.tree()[QueueId::ROOT].booked);
+    let running = accounting.used(QueueId::ROOT).saturating_sub(accounting.nominated());
     (!state.node_cache.may_be_overdrawn())
         .then(|| accounting.capacity().total.saturating_sub(&running))
 }
@@ -250,14 +249,14 @@ impl<'a> Search<'a> {
             bounds.may_evict = denied.may_evict || bounds.may_start;
         }
         bounds.may_hold = accounting.tree()[leaf].no_holds_until <= self.now;
-        if let Some(lowest) = accounting.tree().lowest_evictable_priority(leaf).filter(|_| evicts) {
+        if evicts && accounting.tree().preempts_lower_priority(leaf) {
             let others = if bounds.guarantees.is_empty() {
                 Resources::ZERO
             } else {
                 accounting.reclaimable()
             };
             bounds.outranks = Some((
-                lowest,
+                leaf,
                 self.room_after(accounting.evictable_in(leaf).saturating_add(&others)),
             ));
         }
@@ -375,20 +374,32 @@ impl<'a> Search<'a> {
             && !bounds.guarantees.iter().any(exempts)
     }
 
+    /// For classes that a guarantee may cover in part: whether they could have the `passed` resources without a victim.
+    fn may_be_free(&self, passed: Option<ResourceSet>, needs: &Needs) -> bool {
+        let accounting = &self.state.accounting;
+        let leaving = || &accounting.accounts()[accounting.tree()[QueueId::ROOT].account].leaving;
+        let is_free =
+            |r| leaving()[r] > 0 || needs.task[r] <= self.state.node_cache.free().most()[r];
+        passed.is_some_and(|passed| passed.iter().all(is_free))
+    }
+
     fn evicts(&self, needs: &Needs, bounds: &Bounds) -> bool {
         let reclaims = |entitled: &Entitled| {
-            entitled.left.may_cover(needs)
+            self.may_be_free(entitled.left.passed_by(needs), needs)
                 && needs.total.fits_in(&entitled.evicts_for)
                 // A request that only a hold denies does not evict.
                 && (entitled.may_free_quota || !self.is_quota_held(needs, bounds))
         };
-        let outranks = |(lowest, room): &(i32, Rounded)| {
-            needs.first.0.priority() > *lowest && needs.total.fits_in(room)
+        let outranks = |(leaf, room): &(QueueId, Rounded)| {
+            let tree = self.state.accounting.tree();
+            tree.outranks_any(*leaf, needs.first.0.priority(), needs.may.start_a_gang)
+                && needs.total.fits_in(room)
         };
         needs.may.evict
             && bounds.may_evict
             && (needs.may.outrank
-                || needs.may.claim_guarantee && needs.total.fits_in(&bounds.evicts_below)
+                || self.may_be_free(needs.may.reclaim, needs)
+                    && needs.total.fits_in(&bounds.evicts_below)
                 || bounds.guarantees.iter().any(reclaims)
                 || bounds.outranks.as_ref().is_some_and(outranks))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use super::{Replay, contradiction};
-use crate::messages::{Adoption, Instruction, RecoveredQueue};
+use crate::messages::{Adoption, Instruction, PartitionChange, RecoveredQueue};
 use crate::model::{
     Event, NodeId, QueueId, QueueOrigin, QueuePath, Reading, Resources, Seq, Time, WHOLE_DEVICE,
 };
@@ -42,8 +42,10 @@ impl Replay<'_> {
         let readings = readings.collect();
         let uses = self.uses()?;
         let registry = &mut *self.registry;
-        let Staged { events, config, new_partitions, partition_changes, .. } =
+        let Staged { events, config, new_partitions, mut partition_changes, .. } =
             std::mem::take(&mut registry.staged);
+        // The nodes join again as they now are, and an id may have been another node's before.
+        partition_changes.retain(|(_, change)| !matches!(change, PartitionChange::Drain { .. }));
         let mut setting = Staged::default();
         (setting.events, setting.config, setting.new_partitions, setting.partition_changes) =
             (events, config, new_partitions, partition_changes);

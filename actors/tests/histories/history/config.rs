@@ -87,7 +87,7 @@ fn queue(path: &'static str, features: Features) -> BoxedStrategy<QueueConfig> {
     let orders = [AppOrder::Fifo, AppOrder::Fair, AppOrder::Responsive];
     let (guaranteed, max, orders) = match features.mode {
         Mode::FairOrder => (quota([0.35; 3], 1..9), quota([0.15; 3], 3..16), &orders[..2]),
-        Mode::Contended => (quota([0.85, 0.1, 0.1], 3..10), quota([0.1; 3], 3..16), &orders[..]),
+        Mode::Contended => (quota([0.65, 0.3, 0.4], 1..10), quota([0.1; 3], 3..16), &orders[..]),
     };
     let each_user = limit(People { users: vec!["*".into()], groups: Vec::new() });
     let one_group = limit(People { users: Vec::new(), groups: vec!["g".into()] });

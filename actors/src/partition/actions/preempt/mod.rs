@@ -14,9 +14,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(in crate::partition) use self::victims::VictimSearches;
-use self::victims::{Plan, PreemptionRequest, PreemptionRights};
+use self::victims::{Plan, PreemptionRequest, PreemptionRights, lacks_any};
 use super::Round;
-use crate::model::{Eviction, Shape, Stop, Time};
+use crate::model::{Eviction, ResourceSet, Shape, Stop, Time};
 use crate::partition::checks::admission;
 use crate::partition::placement::delay;
 use crate::partition::state::{
@@ -43,10 +43,21 @@ pub(in crate::partition) fn may_evict_from(
     class: &RequestClass,
     requests: &AppRequests,
 ) -> Option<Time> {
+    may_evict_for(state, class, requests, class.ask.total.amounts().map(|(r, _)| r).collect())
+}
+
+/// The same, for a request that is known to lack only these resources.
+pub(in crate::partition) fn may_evict_for(
+    state: &Partition,
+    class: &RequestClass,
+    requests: &AppRequests,
+    lacked: ResourceSet,
+) -> Option<Time> {
+    let may_help = |rights: PreemptionRights| {
+        rights.coverage.passed.is_empty() || rights.coverage.within.intersects(lacked)
+    };
     let is_entitled = !requests.app.request.never_preempts
-        && PreemptionRights::of(&state.accounting, &requests.app, &class.ask.total)
-            .next()
-            .is_some();
+        && PreemptionRights::of(&state.accounting, &requests.app, &class.ask).any(may_help);
     is_entitled.then(|| requests.since + state.contention.preemption_delay)
 }
 
@@ -124,12 +135,14 @@ fn plan(
     nodes_priced: &mut u64,
 ) -> Result<(PreemptionRights, Plan), Time> {
     let Partition { accounting, node_cache, preemptions, holds, .. } = state;
-    let is_behind_a_hold =
-        !holds.on_nodes(accounting, class.terms, &class.ask.total, now).is_empty();
+    let binding = holds.on_nodes(accounting, class.terms, &class.ask.total, now);
+    let spares_guarantees =
+        preemptions.has_reclaimed_too_often(requests.app.id, requests.next_task());
     let preferred: Vec<&Shape> =
         delay::open_tiers(state, &class.ask, requests, now).map(|task| &**task.shape).collect();
     let mut evictable_at = Time::NEVER;
-    for rights in PreemptionRights::of(accounting, &requests.app, &class.ask.total) {
+    for rights in PreemptionRights::of(accounting, &requests.app, &class.ask) {
+        let rights = PreemptionRights { spares_guarantees, ..rights };
         let search =
             &searches.search(accounting, preemptions.survey(), rights, preemptions.version());
         let plan = PreemptionRequest {
@@ -148,9 +161,20 @@ fn plan(
         *nodes_priced += search.nodes_priced.get();
         evictable_at = evictable_at.min(search.evictable_at());
         // A plan with no victim takes resources that are freeing anyway. Only a guarantee lets a
-        // request do that in front of a hold.
-        let jumps_a_hold =
-            |plan: &Plan| plan.victims.is_empty() && is_behind_a_hold && rights.guarantee.is_none();
+        // request do that in front of a hold, and not with what passes the guarantee.
+        let takes_held = |plan: &Plan| {
+            holds.spares(&binding).iter().flat_map(|(_, spares)| spares.iter()).any(
+                |(&node, spare)| {
+                    let there = plan.assignments.iter().filter(|one| one.node.id == node);
+                    lacks_any(rights.coverage.passed, spare.clone(), there)
+                },
+            )
+        };
+        let jumps_a_hold = |plan: &Plan| {
+            plan.victims.is_empty()
+                && !binding.is_empty()
+                && (rights.guarantee.is_none() || takes_held(plan))
+        };
         if let Some(plan) = plan.filter(|plan| !jumps_a_hold(plan)) {
             return Ok((rights, plan));
         }
@@ -169,12 +193,17 @@ fn carry_out(
     let terms = state.pending[id].terms;
     let request = round.take(state, id, Some(rank));
     state.preemptions.note_eviction(&request);
+    if plan.victims.iter().any(|victim| victim.for_guarantee) {
+        state.preemptions.sweep_reclaims(&state.accounting, &state.pending);
+        state.preemptions.note_reclaim(&request);
+    }
     for assignment in &plan.assignments {
         state.holds.debit_node(terms, assignment, round.now);
     }
     let name = || Arc::clone(request.app.name());
     let for_priority =
         Stop::from(Eviction::Priority { app: name(), priority: request.app.request.priority });
+    let for_minimum = Stop::from(Eviction::Minimum { app: name() });
     let for_guarantee = rights.guarantee.map(|queue| {
         Stop::from(Eviction::Guarantee {
             app: name(),
@@ -183,7 +212,15 @@ fn carry_out(
     });
     let mut broke_a_gang = false;
     for victim in plan.victims {
-        let stop = for_guarantee.as_ref().filter(|_| victim.for_guarantee).unwrap_or(&for_priority);
+        let stop = match &for_guarantee {
+            Some(stop) if victim.for_guarantee => stop,
+            _ if state.accounting.app(victim.app).app.request.priority
+                == request.app.request.priority =>
+            {
+                &for_minimum
+            }
+            _ => &for_priority,
+        };
         for &task in &victim.running_tasks {
             round.stop(state, task, stop.clone());
         }

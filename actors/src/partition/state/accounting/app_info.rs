@@ -23,6 +23,8 @@ pub(in crate::partition) struct AppInfo {
     /// The part of `used` that has been told to stop.
     pub leaving: Resources,
     pub gang: Option<Box<Gang>>,
+    /// Whether it is charged for a task, and has a gang that may run more than its minimum.
+    pub is_elastic: bool,
     pub borrower: Option<Box<Borrower>>,
 }
 
@@ -30,7 +32,23 @@ impl AppInfo {
     pub fn new(app: Arc<App>, chain: ChainId, order: AppOrder, predicted: Duration) -> Self {
         let gang = app.request.gang.then(|| Box::new(Gang::new(&app)));
         let (used, leaving) = Default::default();
-        Self { app, chain, order, predicted, charged: 0, used, leaving, gang, borrower: None }
+        Self {
+            app,
+            chain,
+            order,
+            predicted,
+            charged: 0,
+            used,
+            leaving,
+            gang,
+            is_elastic: false,
+            borrower: None,
+        }
+    }
+
+    #[inline]
+    pub(super) fn has_elastic_tasks(&self) -> bool {
+        self.gang.as_ref().is_some_and(|gang| gang.has_elastic_tasks)
     }
 
     /// The rank that its requests are filed under. In a `responsive` leaf the score is worked out when needed.
@@ -52,6 +70,7 @@ pub(in crate::partition) struct Gang {
     ends: Vec<u32>,
     /// For each group, how many members it can lose.
     surplus: Vec<u32>,
+    has_elastic_tasks: bool,
 }
 
 impl Gang {
@@ -62,7 +81,8 @@ impl Gang {
             Some(*total)
         };
         let ends: Vec<_> = counts.scan(0, running_total).collect();
-        Self { members: BTreeSet::new(), surplus: vec![0; ends.len()], ends }
+        let has_elastic_tasks = app.request.groups.iter().any(|group| group.min < group.count);
+        Self { members: BTreeSet::new(), surplus: vec![0; ends.len()], ends, has_elastic_tasks }
     }
 
     pub fn group_of(&self, task: TaskId) -> usize {

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::meters::{MeterId, Meters};
 use super::{Accounting, QuotaAccount};
 use crate::model::{
-    App, Balance, Budget, Demand, Identity, LimitName, RunningTaskId, Scope, Standing, Time,
+    App, Balance, Budget, Demand, Identity, LimitName, ResourceSet, Resources, RunningTaskId,
+    Scope, Standing, Time,
 };
 use crate::policy::limits;
 
@@ -102,10 +103,11 @@ impl Accounting {
     pub fn standings(&self) -> Vec<Standing> {
         let (meters, queues) = (self.accounts.meters(), self.tree.queues());
         let configs: std::collections::HashMap<_, _> =
-            queues.map(|(_, queue)| (&queue.config.path, &queue.config)).collect();
+            queues.map(|(_, queue)| (&queue.config.path, queue)).collect();
         let capacity = meters.capacity();
         let standing = |(id, name, accounts): (MeterId, &Arc<LimitName>, &[_])| {
-            let config = configs.get(&name.queue)?;
+            let queue = configs.get(&name.queue)?;
+            let (config, guarantee) = (&queue.config, &queue.entitlement.guarantee);
             let mut budgets: Vec<_> =
                 accounts.iter().flat_map(|&id| self.balances(&self.accounts[id])).collect();
             if accounts.is_empty() {
@@ -126,7 +128,19 @@ impl Accounting {
                 }
             }
             let past_share = meters.past_share(id, &capacity).into();
-            Some(Standing { name: Arc::clone(name), past_share, budgets })
+            let of = |resources: ResourceSet, amounts: &Resources| {
+                let own = resources.iter().filter(|_| name.scope == Scope::Queue);
+                own.map(|resource| (resource, amounts[resource])).collect()
+            };
+            let guaranteed = of(guarantee.listed, &guarantee.amounts);
+            let brought_by_devices = of(guarantee.brought, &guarantee.brought_amounts);
+            Some(Standing {
+                name: Arc::clone(name),
+                past_share,
+                guaranteed,
+                brought_by_devices,
+                budgets,
+            })
         };
         meters.iter().filter_map(standing).collect()
     }

@@ -174,9 +174,7 @@ impl Meters {
     /// The first capacity after a restart counts from the last reading.
     pub(super) fn set_capacity(&mut self, shared: &Resources) {
         let one = &mut self.all[CAPACITY.0];
-        if *shared != Resources::ZERO
-            && let Some(since) = one.uncounted_since.take().filter(|_| one.meter.has_totals())
-        {
+        if let Some(since) = one.uncounted_since.take().filter(|_| one.meter.has_totals()) {
             one.meter.backdate(shared, false, since, &self.clock);
             one.read_at = None;
         }
@@ -215,7 +213,8 @@ impl Meters {
     /// What is held now does not alter the totals as of now, so one reading does for an instant.
     fn note_unread(&mut self, id: MeterId) {
         let now = Some(self.now());
-        if std::mem::replace(&mut self.all[id.0].read_at, now) != now {
+        let one = &mut self.all[id.0];
+        if one.meter.has_totals() && std::mem::replace(&mut one.read_at, now) != now {
             self.unread.push(id);
         }
     }
@@ -223,8 +222,7 @@ impl Meters {
     /// Those that a restart needs, since this was last called.
     pub(super) fn take_readings(&mut self) -> Vec<Reading> {
         let mut readings = std::mem::take(&mut self.dropped);
-        let unread = self.unread.drain(..).map(|id| self.all[id.0].reading(&self.clock));
-        readings.extend(unread.filter(|reading| !reading.totals.is_empty()));
+        readings.extend(self.unread.drain(..).map(|id| self.all[id.0].reading(&self.clock)));
         readings
     }
 }

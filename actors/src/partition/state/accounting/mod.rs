@@ -4,6 +4,7 @@ mod accounts;
 mod app_info;
 mod budgets;
 mod changes;
+mod guarantees;
 mod loans;
 mod meters;
 mod open_gangs;
@@ -23,6 +24,7 @@ use rustc_hash::FxHashMap;
 pub(in crate::partition) use self::accounts::{AccountId, ChainId, QuotaAccount, QuotaAccounts};
 pub(in crate::partition) use self::app_info::AppInfo;
 use self::changes::AccountingChanges;
+use self::guarantees::Among;
 use self::open_gangs::OpenGangs;
 pub(in crate::partition) use self::open_gangs::{GangGroupTasks, GangPhase, OpenGang};
 use self::protections::Protections;
@@ -31,7 +33,7 @@ pub(in crate::partition) use self::running::{RunningTask, RunningTasks, TaskChan
 pub(in crate::partition) use self::tree::QueueTree;
 use crate::model::{
     Allocation, App, AppId, Cause, CoOwners, Demand, NodeId, Pause, QueueConfig, QueueId, Quota,
-    ResourceId, Resources, RunningTaskId, TaskId, Time,
+    Resources, RunningTaskId, Shape, TaskId, Time,
 };
 use crate::policy::queue_order::{Capacity, QueueRank};
 
@@ -140,7 +142,9 @@ impl Accounting {
         parent: Option<QueueId>,
         config: Arc<QueueConfig>,
     ) {
-        self.tree.configure(id, parent, config, &mut self.accounts, &self.capacity.total);
+        if self.tree.configure(id, parent, config, &mut self.accounts, &self.capacity.total) {
+            self.reclaimable.forget_totals();
+        }
         parent.inspect(|&parent| self.reclaimable.note_change(parent));
     }
 
@@ -186,7 +190,6 @@ impl Accounting {
     }
 
     pub fn set_capacity(&mut self, total: Resources) {
-        self.tree.resolve(&total);
         self.accounts.resolve(&total);
         self.capacity = Capacity::new(total);
         self.accounts.meters_mut().set_capacity(&self.capacity.shared_amounts());
@@ -218,23 +221,9 @@ impl Accounting {
         self.running.take_changes()
     }
 
-    /// The queue's use without its tasks that are stopping or have yet to start.
-    fn staying(&self, queue: QueueId, resource: ResourceId) -> i64 {
-        let state = &self.tree[queue];
-        let account = &self.accounts[state.account];
-        account.used[resource] - account.leaving[resource] - state.booked[resource]
-    }
-
-    /// Counting only the tasks that run and stay, and without what is `taken` besides.
-    pub fn is_above_guarantee(&self, queue: QueueId, taken: impl Fn(ResourceId) -> i64) -> bool {
-        let guarantee = &self.tree[queue].entitlement.guarantee;
-        guarantee.is_exceeded_by(|r| self.staying(queue, r).saturating_sub(taken(r)))
-    }
-
-    /// By how much the tasks that run and stay pass the guarantee, in a resource that it lists.
-    pub fn beyond_guarantee(&self, queue: QueueId, resource: ResourceId) -> i64 {
-        let guaranteed = self.tree[queue].entitlement.guarantee.amounts[resource];
-        self.staying(queue, resource).saturating_sub(guaranteed)
+    /// The part of the partition's use that is only booked behind tasks that are stopping.
+    pub fn nominated(&self) -> &Resources {
+        &self.accounts[self.tree[QueueId::ROOT].account].nominated
     }
 
     /// By the queue and all below it.
@@ -258,14 +247,6 @@ impl Accounting {
             self.past_share(state.account),
             oldest,
         )
-    }
-
-    /// The queues on the way from a leaf to root whose guarantees cover `total`, lowest first.
-    pub fn covering(&self, leaf: QueueId, total: &Demand) -> impl Iterator<Item = QueueId> {
-        let covers = |&queue: &QueueId| {
-            self.tree[queue].entitlement.guarantee.covers(self.used(queue), total.resources())
-        };
-        self.tree.path(leaf).filter(covers)
     }
 
     pub fn open(&mut self, app: &Arc<App>, predicted: Duration) -> &AppInfo {
@@ -327,6 +308,13 @@ impl Accounting {
         if starts {
             self.tree.count_priority(&info.app, 1);
         }
+        if !info.is_elastic
+            && (info.has_elastic_tasks()
+                || info.app.request.open && self.open_gangs.get(app).is_some())
+        {
+            info.is_elastic = true;
+            self.tree.count_elastic(&info.app, 1);
+        }
         info
     }
 
@@ -343,16 +331,31 @@ impl Accounting {
         });
         if ends {
             self.tree.count_priority(&info.app, -1);
+            if std::mem::take(&mut info.is_elastic) {
+                self.tree.count_elastic(&info.app, -1);
+            }
         }
         info
     }
 
     /// Notes that a request which has been charged for waits for its victims, or no longer does.
-    pub fn set_nominated(&mut self, app: &App, total: &Demand, is_nominated: bool) {
-        self.tree.update_booked(app.queue_id, |booked| {
-            if is_nominated { total.add_to(booked) } else { total.take_from(booked) }
-        });
-        self.commit_nominated(app, total, if is_nominated { 1 } else { -1 });
+    pub fn set_nominated(
+        &mut self,
+        app: &App,
+        total: &Demand,
+        kinds: &[(Arc<Shape>, u32)],
+        is_nominated: bool,
+    ) {
+        let sign = if is_nominated { 1 } else { -1 };
+        self.commit_nominated(app, total, sign.into());
+        for (shape, count) in kinds {
+            self.tree.count_device_tasks(
+                app.queue_id,
+                &shape.demand,
+                Among::Charged,
+                sign * i64::from(*count),
+            );
+        }
     }
 
     /// Records a task that has been charged for as running. `core` is a part of a gang's minimum.
@@ -366,6 +369,9 @@ impl Accounting {
         let in_gang = allocation.app.request.gang;
         let (leaf, is_timed) =
             (allocation.app.queue_id, allocation.app.request.time_limit.is_some());
+        for among in [Among::Charged, Among::Staying] {
+            self.tree.count_device_tasks(leaf, &allocation.shape.demand, among, 1);
+        }
         let id = self.running.add(allocation, now);
         if !self.tree.min_runtime(leaf).is_zero() {
             self.note_young(id);
@@ -409,6 +415,7 @@ impl Accounting {
         }
         let info = self.apps.get_mut(&task.app.id).expect("a running task's app is open");
         task.shape.demand.add_to(&mut info.leaving);
+        self.tree.count_device_tasks(task.app.queue_id, &task.shape.demand, Among::Staying, -1);
         self.accounts.update(info.chain, |account| task.shape.demand.add_to(&mut account.leaving));
         info.gang.iter_mut().for_each(|gang| gang.leave(id, task.task, false));
         true
@@ -434,6 +441,13 @@ impl Accounting {
             self.accounts
                 .update(self.apps[&task.app.id].chain, |account| _ = account.timed.remove(&id));
         }
+        self.tree.count_device_tasks(task.app.queue_id, demand, Among::Charged, -1);
+        self.tree.count_device_tasks(
+            task.app.queue_id,
+            demand,
+            Among::Staying,
+            -i64::from(!stopping),
+        );
         if stopping {
             let info = self.apps.get_mut(&task.app.id).expect("a running task's app is open");
             demand.take_from(&mut info.leaving);

@@ -117,7 +117,7 @@ impl Accounting {
 
     fn count_safe(&mut self, queue: QueueId) {
         let (state, used) = (&self.tree[queue], *self.used(queue));
-        let is_safe = !state.entitlement.guarantee.is_exceeded_by(|r| used[r]);
+        let is_safe = !self.is_above_guarantee(queue);
         let young = self.young_in(queue);
         let totals = &mut self.reclaimable;
         let safe = totals.by_queue.entry(queue).or_default();

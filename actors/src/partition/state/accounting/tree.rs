@@ -7,8 +7,12 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
+use super::guarantees::{Among, DeviceTasks};
 use super::{AccountId, QuotaAccounts};
-use crate::model::{App, AppId, AppOrder, QueueConfig, QueueId, Resources, Time};
+use crate::model::{
+    App, AppId, AppOrder, Demand, QueueConfig, QueueId, ResourceSet, Resources, Time,
+};
+use crate::policy::guarantee::{Guarantee, UsableCapacity};
 use crate::policy::queue_order::Entitlement;
 
 #[derive(Clone, Debug)]
@@ -22,8 +26,10 @@ pub(in crate::partition) struct QueueState {
     pub waiting: BTreeSet<AppId>,
     /// How many of its own apps of each priority are charged for a task.
     pub priorities: BTreeMap<i32, i32>,
-    /// The part of its use, here and below, that is only booked behind tasks that are stopping.
-    pub booked: Resources,
+    /// The same for those of them with a gang that may run more than its minimum.
+    elastic_priorities: BTreeMap<i32, i32>,
+    /// Here and below.
+    pub(super) device_tasks: DeviceTasks,
     /// None of its own requests holds before this, because one's hold has lapsed.
     pub no_holds_until: Time,
 }
@@ -33,12 +39,19 @@ pub(in crate::partition) struct QueueTree {
     queues: Vec<Option<QueueState>>,
     /// Whether a queue has ever had one.
     has_min_runtime: bool,
-    /// The leaves in which an app has begun or ceased to wait, since that was last taken.
+    /// The queues in which an app has begun or ceased to wait, or whose guarantee has changed, since that was last taken.
     pub(super) changed: FxHashSet<QueueId>,
+    pub(super) device_kinds: ResourceSet,
+    usable: UsableCapacity,
+    /// At least what any guarantee lists or brings.
+    guaranteed_resources: ResourceSet,
+    /// Counts the changes to that, and to the amounts of the guarantees.
+    guarantees_version: u64,
 }
 
 impl QueueTree {
-    /// Adds a queue, or changes one. A changed queue's account must be installed anew.
+    /// Adds a queue, or changes one. A changed queue's account must be installed anew. Returns whether
+    /// its guarantee has a resource that no other had.
     pub(super) fn configure(
         &mut self,
         id: QueueId,
@@ -46,19 +59,22 @@ impl QueueTree {
         config: Arc<QueueConfig>,
         accounts: &mut QuotaAccounts,
         capacity: &Resources,
-    ) {
+    ) -> bool {
         if self.queues.len() <= id.index() {
             self.queues.resize_with(id.index() + 1, || None);
         }
         self.has_min_runtime |= config.min_runtime.is_some();
-        let entitlement = Entitlement::new(&config, capacity);
+        let guarantee = Guarantee::new(&config.guaranteed, &self.usable, self.device_kinds);
+        let has_new_resource = self.note_resources_of(&guarantee);
+        let entitlement = Entitlement::new(&config, guarantee);
         if let Some(state) = &mut self.queues[id.index()] {
             (state.config, state.entitlement) = (config, entitlement);
-            return;
+            return has_new_resource;
         }
         let account = accounts.add_for_queue(id, &config, capacity);
         parent.inspect(|&parent| self[parent].children += 1);
-        let (waiting, priorities, booked, no_holds_until) = Default::default();
+        let (waiting, priorities, elastic_priorities, device_tasks, no_holds_until) =
+            Default::default();
         self.queues[id.index()] = Some(QueueState {
             config,
             parent,
@@ -67,9 +83,18 @@ impl QueueTree {
             account,
             waiting,
             priorities,
-            booked,
+            elastic_priorities,
+            device_tasks,
             no_holds_until,
         });
+        has_new_resource
+    }
+
+    fn note_resources_of(&mut self, guarantee: &Guarantee) -> bool {
+        let all = self.guaranteed_resources.union(guarantee.listed).union(guarantee.brought);
+        let is_new = std::mem::replace(&mut self.guaranteed_resources, all) != all;
+        self.guarantees_version += u64::from(is_new);
+        is_new
     }
 
     pub(super) fn remove(&mut self, id: QueueId, accounts: &mut QuotaAccounts) {
@@ -89,10 +114,40 @@ impl QueueTree {
         }
     }
 
-    pub(super) fn resolve(&mut self, capacity: &Resources) {
-        for state in self.queues.iter_mut().flatten() {
-            state.entitlement = Entitlement::new(&state.config, capacity);
+    /// Returns whether any has changed.
+    pub(super) fn resolve_guarantees(&mut self, usable: &UsableCapacity) -> bool {
+        let (version, before) =
+            (self.guarantees_version, std::mem::take(&mut self.guaranteed_resources));
+        self.usable.clone_from(usable);
+        for (id, state) in (0..).map(QueueId).zip(&mut self.queues) {
+            let Some(state) =
+                state.as_mut().filter(|state| !state.entitlement.guarantee.listed.is_empty())
+            else {
+                continue;
+            };
+            let guarantee = Guarantee::new(&state.config.guaranteed, usable, self.device_kinds);
+            self.guaranteed_resources =
+                self.guaranteed_resources.union(guarantee.listed).union(guarantee.brought);
+            if state.entitlement.guarantee != guarantee {
+                state.entitlement.guarantee = guarantee;
+                self.changed.insert(id);
+                self.guarantees_version += 1;
+            }
         }
+        self.guarantees_version += u64::from(self.guaranteed_resources != before);
+        self.guarantees_version != version
+    }
+
+    pub fn guaranteed_resources(&self) -> ResourceSet {
+        self.guaranteed_resources
+    }
+
+    pub fn guarantees_version(&self) -> u64 {
+        self.guarantees_version
+    }
+
+    pub fn device_kinds(&self) -> ResourceSet {
+        self.device_kinds
     }
 
     pub fn queues(&self) -> impl Iterator<Item = (QueueId, &QueueState)> {
@@ -136,10 +191,14 @@ impl QueueTree {
             || self.path(leaf).any(|queue| !self[queue].entitlement.guarantee.listed.is_empty())
     }
 
-    /// Of the leaf's own apps that are charged for a task, if a higher priority may evict there.
-    pub fn lowest_evictable_priority(&self, leaf: QueueId) -> Option<i32> {
-        let (&lowest, _) = self[leaf].priorities.first_key_value()?;
-        self.preempts_lower_priority(leaf).then_some(lowest)
+    /// Whether a request of this priority may evict some task of its own leaf. A gang's minimum also takes the
+    /// elastic members of its own priority.
+    pub fn outranks_any(&self, leaf: QueueId, priority: i32, is_gang: bool) -> bool {
+        let lowest = |priorities: &BTreeMap<i32, i32>| priorities.keys().next().copied();
+        (lowest(&self[leaf].priorities).is_some_and(|lowest| lowest < priority)
+            || is_gang
+                && lowest(&self[leaf].elastic_priorities).is_some_and(|lowest| lowest <= priority))
+            && self.preempts_lower_priority(leaf)
     }
 
     #[inline]
@@ -168,25 +227,39 @@ impl QueueTree {
         }
     }
 
-    pub(super) fn update_booked(&mut self, leaf: QueueId, change: impl Fn(&mut Resources)) {
-        let mut next = Some(leaf);
+    #[inline]
+    pub(super) fn count_device_tasks(
+        &mut self,
+        leaf: QueueId,
+        demand: &Demand,
+        among: Among,
+        tasks: i64,
+    ) {
+        let mut next = Some(leaf).filter(|_| !demand.devices().is_empty());
         while let Some(queue) = next {
-            change(&mut self[queue].booked);
+            self[queue].device_tasks.add(demand, among, tasks);
             next = self[queue].parent;
         }
     }
 
     pub(super) fn count_priority(&mut self, app: &App, change: i32) {
-        let (priorities, priority) = (&mut self[app.queue_id].priorities, app.request.priority);
-        let count = priorities.entry(priority).or_default();
-        *count += change;
-        if *count == 0 {
-            priorities.remove(&priority);
-        }
+        count(&mut self[app.queue_id].priorities, app.request.priority, change);
+    }
+
+    pub(super) fn count_elastic(&mut self, app: &App, change: i32) {
+        count(&mut self[app.queue_id].elastic_priorities, app.request.priority, change);
     }
 
     fn inherited<T: Default>(&self, leaf: QueueId, key: impl Fn(&QueueConfig) -> Option<T>) -> T {
         self.path(leaf).find_map(|queue| key(&self[queue].config)).unwrap_or_default()
+    }
+}
+
+fn count(priorities: &mut BTreeMap<i32, i32>, priority: i32, change: i32) {
+    let count = priorities.entry(priority).or_default();
+    *count += change;
+    if *count == 0 {
+        priorities.remove(&priority);
     }
 }
 

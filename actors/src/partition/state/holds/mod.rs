@@ -66,7 +66,8 @@ impl BackfillHold {
         self.is_outlasted_by(terms.time_limit, now)
             && accounting
                 .covering(terms.leaf, total)
-                .all(|queue| accounting.tree().is_within(self.terms.leaf, queue))
+                .filter(|(_, coverage)| coverage.is_whole())
+                .all(|(queue, _)| accounting.tree().is_within(self.terms.leaf, queue))
     }
 }
 

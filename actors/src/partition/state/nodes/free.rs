@@ -163,6 +163,11 @@ impl FreeNodes {
         }
     }
 
+    /// No open node has more free of any resource. The tree must have caught up.
+    pub fn most(&self) -> Rounded {
+        self.tree.summary().map_or(Rounded::ZERO, |free| free.amounts)
+    }
+
     /// As [`FreeNodes::may_take`], for so many tasks of at least this size, whatever is held.
     pub fn may_take_copies(&self, task: &Rounded, tasks: u32) -> bool {
         self.may_take(Wanted {

@@ -8,11 +8,11 @@ use std::borrow::Cow;
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
+use super::guarantee_left::GuaranteeLeft;
 use super::needs::Needs;
 use super::{AdmissionTerms, ClassId, Place};
-use crate::model::{QueueId, ResourceSet, Resources, Time};
+use crate::model::{QueueId, Time};
 use crate::partition::state::accounting::{AccountId, Accounting, ChainId};
-use crate::partition::state::rounded::Rounded;
 use crate::partition::state::summary_tree::{Summary, SummaryTree};
 use crate::policy::app_order::UserRank;
 use crate::policy::queue_order::QueueRank;
@@ -55,34 +55,6 @@ pub(in crate::partition) struct Denied {
 impl Denied {
     fn apply(&self, needs: &mut Needs) {
         needs.deny(self.admitted.as_deref(), self.may_evict);
-    }
-}
-
-/// What is left of a queue's guarantee.
-#[derive(Clone, Copy, Debug)]
-pub(in crate::partition) struct GuaranteeLeft {
-    pub amounts: Rounded,
-    /// The resources that it lists and has some left of.
-    resources: ResourceSet,
-}
-
-impl GuaranteeLeft {
-    /// `None` if it covers no request.
-    pub fn of(accounting: &Accounting, queue: QueueId) -> Option<Self> {
-        let guarantee = &accounting.tree()[queue].entitlement.guarantee;
-        (!guarantee.listed.is_empty()).then_some(())?;
-        let (used, mut left) = (accounting.used(queue), Resources::UNLIMITED);
-        for resource in guarantee.listed.iter() {
-            left[resource] = guarantee.amounts[resource] - used[resource];
-            (left[resource] >= 0).then_some(())?;
-        }
-        let resources = guarantee.listed.iter().filter(|&resource| left[resource] > 0).collect();
-        Some(Self { amounts: Rounded::up(&left), resources })
-    }
-
-    pub fn may_cover(&self, needs: &Needs) -> bool {
-        !self.resources.intersection(needs.asks_for).is_empty()
-            && needs.total.fits_in(&self.amounts)
     }
 }
 
@@ -280,9 +252,8 @@ impl Backlog {
             if now < tree[id].no_holds_until {
                 needs.forbid_holds();
             }
-            needs.may.outrank = tree
-                .lowest_evictable_priority(id)
-                .is_some_and(|lowest| lowest < needs.first.0.priority());
+            needs.may.outrank =
+                tree.outranks_any(id, needs.first.0.priority(), needs.may.start_a_gang);
             needs
         });
         let mut needs = match (own, queue.children.summary()) {
@@ -292,8 +263,10 @@ impl Backlog {
             }
             (own, below) => own.or(below.copied())?,
         };
-        needs.may.claim_guarantee |=
-            GuaranteeLeft::of(accounting, id).is_some_and(|left| left.may_cover(&needs));
+        if let Some(left) = GuaranteeLeft::of(accounting, id) {
+            needs.may.claim_guarantee |= left.may_cover(&needs);
+            needs.may.add_reclaim(left.passed_by(&needs));
+        }
         Some(needs)
     }
 

@@ -9,6 +9,7 @@ mod borrowers;
 mod class;
 mod filing;
 mod groups;
+mod guarantee_left;
 mod history;
 mod locality_waiters;
 mod needs;
@@ -28,13 +29,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 
 pub(in crate::partition) use self::ask::Ask;
-pub(in crate::partition) use self::backlog::{ChainBacklog, Denied, GuaranteeLeft};
+pub(in crate::partition) use self::backlog::{ChainBacklog, Denied};
 pub(in crate::partition) use self::class::{
     AdmissionTerms, AppRequests, Place, Request, RequestClass,
 };
 use self::class::{ClassKey, Sharing};
 pub(in crate::partition) use self::groups::DelayClock;
 use self::groups::PreferenceGroups;
+pub(in crate::partition) use self::guarantee_left::GuaranteeLeft;
 use self::history::ClassHistory;
 pub(in crate::partition) use self::history::{FailedPlan, HoldHistory, PlanHistory};
 use self::locality_waiters::LocalityWaiters;

@@ -46,10 +46,20 @@ pub(in crate::partition) struct Abilities {
     pub hold_nodes: bool,
     pub hold_quota: bool,
     pub evict: bool,
-    /// These two are set for whole queues: a guarantee of one of them covers it, or it has a higher
-    /// priority than a task that its leaf lets it evict.
+    pub start_a_gang: bool,
+    /// The rest are set for whole queues. A guarantee of one of them covers it wholly.
     pub claim_guarantee: bool,
+    /// One covers it in some resource, but not in these.
+    pub reclaim: Option<ResourceSet>,
+    /// Its leaf lets it evict some task there.
     pub outrank: bool,
+}
+
+impl Abilities {
+    #[inline]
+    pub fn add_reclaim(&mut self, passed: Option<ResourceSet>) {
+        self.reclaim = self.reclaim.into_iter().chain(passed).reduce(ResourceSet::intersection);
+    }
 }
 
 /// Selectors share bits if there are many, which costs only needless turns.
@@ -82,6 +92,7 @@ impl Needs {
             may: Abilities {
                 start: true,
                 pass_max_apps: !terms.adds_an_app,
+                start_a_gang: ask.gang.is_some(),
                 ..Abilities::default()
             },
             first: class.first_place(),
@@ -137,8 +148,20 @@ impl Needs {
             evict: if may_evict { self.may.evict } else { admitted.may.evict },
             ..self.may
         };
+        // A class that is not admitted may yet evict.
+        let task = if may_evict && self.may.evict { self.task } else { admitted.task };
         let Self { first, drift, total, largest, asks_for, budgeted_seconds, .. } = *self;
-        *self = Self { may, first, drift, total, largest, asks_for, budgeted_seconds, ..*admitted };
+        *self = Self {
+            may,
+            first,
+            drift,
+            total,
+            largest,
+            asks_for,
+            budgeted_seconds,
+            task,
+            ..*admitted
+        };
     }
 
     pub fn forbid_holds(&mut self) {
@@ -156,6 +179,8 @@ impl Summary for Needs {
         mine.hold_quota |= theirs.hold_quota;
         mine.evict |= theirs.evict;
         mine.claim_guarantee |= theirs.claim_guarantee;
+        mine.start_a_gang |= theirs.start_a_gang;
+        mine.add_reclaim(theirs.reclaim);
         mine.outrank |= theirs.outrank;
         self.first = self.first.min(other.first);
         self.drift = self

@@ -2,7 +2,7 @@
 //! them a plan prices only the nodes that could be the cheapest, and none that could not help.
 //!
 //! The survey counts the tasks that any outside queue's guarantee could take: those past their
-//! `min_runtime`, whose guaranteed queues are all above their guarantees. For the other tasks it
+//! `min_runtime`, whose guaranteed queues are all above their guarantees in something that one lists. For the other tasks it
 //! lists the nodes, under the queue that keeps outsiders from them.
 
 use std::collections::BTreeSet;
@@ -123,6 +123,7 @@ pub(in crate::partition) struct VictimSurvey {
     /// By node, the queues that list it.
     listings: Vec<SmallVec<[QueueId; 4]>>,
     changed: FxHashSet<NodeId>,
+    guarantees_version: u64,
 }
 
 fn is_guard(accounting: &Accounting, queue: QueueId) -> bool {
@@ -130,12 +131,13 @@ fn is_guard(accounting: &Accounting, queue: QueueId) -> bool {
 }
 
 fn is_within_guarantee(accounting: &Accounting, queue: QueueId) -> bool {
-    is_guard(accounting, queue) && !accounting.is_above_guarantee(queue, |_| 0)
+    is_guard(accounting, queue) && !accounting.is_above_guarantee(queue)
 }
 
 impl VictimSurvey {
     pub fn new(accounting: &Accounting, node_cache: &NodeCache, now: Time) -> Self {
-        let mut survey = Self::default();
+        let mut survey =
+            Self { guarantees_version: accounting.tree().guarantees_version(), ..Self::default() };
         let mut length = node_cache.size().max(1);
         survey.listings.resize(length, SmallVec::new());
         survey.spans.push(vec![None; length]);
@@ -202,14 +204,22 @@ impl VictimSurvey {
         };
         let mut nodes: Vec<_> = std::mem::take(&mut self.changed).into_iter().collect();
         let tree = accounting.tree();
+        let version = std::mem::replace(&mut self.guarantees_version, tree.guarantees_version());
+        let mut queues: Vec<_> = self
+            .queues
+            .keys()
+            .copied()
+            .take_while(|_| version != self.guarantees_version)
+            .collect();
         for TaskChange { node, leaf } in changes {
             nodes.push(node);
-            for queue in tree.contains(leaf).then(|| tree.path(leaf)).into_iter().flatten() {
-                let Some(listed) = self.queues.get(&queue) else { continue };
-                if listed.is_within_guarantee != is_within_guarantee(accounting, queue) {
-                    nodes.extend(&listed.nodes);
-                    self.unlist(queue);
-                }
+            queues.extend(tree.contains(leaf).then(|| tree.path(leaf)).into_iter().flatten());
+        }
+        for queue in queues {
+            let Some(listed) = self.queues.get(&queue) else { continue };
+            if listed.is_within_guarantee != is_within_guarantee(accounting, queue) {
+                nodes.extend(&listed.nodes);
+                self.unlist(queue);
             }
         }
         self.find_newly_evictable(self.all(), now, &mut nodes);

@@ -9,14 +9,16 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+use super::guards::Guarded;
 use super::planner::{PreemptionPlanner, Victim};
 use super::rights::VictimQueue;
 use super::strategies::Strategy;
 use crate::model::{
-    Allocation, App, AppId, Demand, NodeId, NodeResources, QueueId, ResourceId, Resources,
-    RunningTaskId, TaskId,
+    Allocation, App, AppId, Demand, NodeId, NodeResources, QueueId, ResourceId, ResourceSet,
+    Resources, RunningTaskId, TaskId,
 };
 use crate::partition::state::{AffinityIndex, Margins, RunningTask};
+use crate::policy::guarantee::Counted;
 use crate::policy::victims::{Cost, Evictable, Tier};
 use crate::policy::{Score, victims};
 
@@ -39,6 +41,10 @@ impl VictimCandidate<'_> {
         !self.victim_queue.guards.is_empty()
     }
 
+    fn guarded(&self) -> Guarded<'_> {
+        Guarded { leaf: self.app.queue_id, guards: &self.victim_queue.guards, holds: self.frees }
+    }
+
     pub fn tasks(&self) -> impl Iterator<Item = &Allocation> {
         self.here.iter().map(|(_, running_task)| &*running_task.allocation)
     }
@@ -52,6 +58,8 @@ impl VictimCandidate<'_> {
 #[derive(Clone)]
 pub(super) struct NodeFit<'a> {
     pub demand: &'a Demand,
+    /// What the node lacks before any victim goes.
+    pub short: ResourceSet,
     pub resources: NodeResources,
     pub affinity_index: &'a AffinityIndex,
     pub margins: Margins,
@@ -126,8 +134,8 @@ impl<'a> PreemptionPlanner<'a> {
         for (id, running_task) in self.accounting.running().on(node) {
             let app = &*running_task.allocation.app;
             let Some(victim_queue) = self.search.victim_queue(app.queue_id) else { continue };
-            let outranked = app.queue_id != self.search.rights.leaf
-                || Some(app.request.priority) < self.search.rights.priority;
+            let outranked =
+                app.queue_id != self.search.rights.leaf || self.search.rights.may_outrank(app);
             if running_task.stopping
                 || !outranked
                 || self.evicted.contains(&id)
@@ -138,6 +146,7 @@ impl<'a> PreemptionPlanner<'a> {
             let candidate = self.candidate(id, running_task, victim_queue);
             match self.accounting.gang_group(id) {
                 Some(_) => gang_members.push(candidate),
+                None if self.gives_only_elastic(app) => {}
                 None => candidates.push(candidate),
             }
         }
@@ -152,6 +161,11 @@ impl<'a> PreemptionPlanner<'a> {
         };
         candidates.sort_by(|a, b| order(a).cmp(&order(b)).then_with(|| age(a).cmp(&age(b))));
         candidates
+    }
+
+    fn gives_only_elastic(&self, app: &App) -> bool {
+        app.queue_id == self.search.rights.leaf
+            && Some(app.request.priority) == self.search.rights.priority
     }
 
     #[inline]
@@ -225,6 +239,8 @@ impl<'a> PreemptionPlanner<'a> {
                 *taken += 1;
                 member.cost.tier.iter_mut().for_each(|tier| tier.rigid = false);
                 candidates.push(member);
+            } else if self.gives_only_elastic(member.app) {
+                continue;
             } else if let Some(whole) =
                 wholes.last_mut().filter(|whole| whole.app.id == member.app.id)
             {
@@ -266,21 +282,28 @@ impl<'a> PreemptionPlanner<'a> {
         self.accounting.gang_members(app)
     }
 
-    /// Whether the candidate's queues stay above their guarantees, and its disruption budgets are
-    /// kept, once `before` have gone too.
+    /// Whether the candidate's guarantees and disruption budgets let it go, once `before` have gone too, for a
+    /// request that is `short` of these resources.
     pub(super) fn may_take(
         &self,
         before: &[&VictimCandidate],
         candidate: &VictimCandidate,
+        short: ResourceSet,
     ) -> bool {
+        let freed_before = |guard: QueueId, resource, counted| {
+            let guarantee = &self.accounting.tree()[guard].entitlement.guarantee;
+            let counts = |other: &&&VictimCandidate| {
+                other.victim_queue.guards.contains(&guard)
+                    && (counted == Counted::AllTasks || guarantee.is_for_devices_of(other.frees))
+            };
+            before
+                .iter()
+                .filter(counts)
+                .fold(0, |sum: i64, other| sum.saturating_add(other.frees[resource]))
+        };
         let allowed = self.keeps_budgets(before, candidate)
-            && candidate.victim_queue.guards.iter().all(|&guard| {
-                let within =
-                    before.iter().filter(|other| other.victim_queue.guards.contains(&guard));
-                self.stays_above(guard, |r| {
-                    within.clone().fold(0, |sum: i64, other| sum.saturating_add(other.frees[r]))
-                })
-            });
+            && (!candidate.is_guarded()
+                || self.guards_allow(candidate.guarded(), short, freed_before));
         if !allowed {
             self.search.findings.limit_forbade.set(true);
         }
@@ -320,28 +343,38 @@ impl<'a> PreemptionPlanner<'a> {
     }
 
     /// Whether neither a guarantee nor a disruption budget could forbid taking all these candidates.
-    pub(super) fn may_take_all(&self, candidates: &[VictimCandidate]) -> bool {
-        let total = |r| {
-            candidates.iter().fold(0, |sum: i64, candidate| sum.saturating_add(candidate.frees[r]))
-        };
-        let mut guards: SmallVec<[QueueId; 8]> = candidates
-            .iter()
-            .flat_map(|candidate| &candidate.victim_queue.guards)
-            .copied()
-            .collect();
-        guards.sort_unstable();
-        guards.dedup();
-        guards.into_iter().all(|guard| self.stays_above(guard, total))
+    pub(super) fn may_take_all(&self, candidates: &[VictimCandidate], short: ResourceSet) -> bool {
+        let guarded = || candidates.iter().filter(|candidate| candidate.is_guarded());
+        let total =
+            guarded().fold(Resources::ZERO, |sum, candidate| sum.saturating_add(candidate.frees));
+        guarded().all(|candidate| self.guards_allow(candidate.guarded(), short, |_, r, _| total[r]))
             && !candidates.iter().any(|candidate| self.is_under_budget(candidate))
     }
 
-    fn stays_above(&self, queue: QueueId, more: impl Fn(ResourceId) -> i64) -> bool {
-        let taken =
-            self.taken.get(&self.accounting.tree()[queue].account).unwrap_or(&Resources::ZERO);
-        self.accounting.is_above_guarantee(queue, |r| taken[r].saturating_add(more(r)))
+    /// For the victims that have been chosen, once they all have.
+    pub(super) fn could_any_victim_reclaim(&self) -> bool {
+        let unlisted =
+            |victim: &&Victim| !victim.short.without(self.search.rights.coverage.within).is_empty();
+        self.victims.iter().filter(|victim| victim.for_guarantee).filter(unlisted).any(|victim| {
+            let (info, task) = (
+                self.accounting.app(victim.app),
+                &self.accounting.running()[victim.running_tasks[0]],
+            );
+            let holds = if victim.breaks_gang {
+                &info.used
+            } else {
+                task.allocation.shape.demand.resources()
+            };
+            self.search.victim_queue(info.app.queue_id).is_some_and(|queue| {
+                self.could_reclaim_afterwards(
+                    Guarded { leaf: info.app.queue_id, guards: &queue.guards, holds },
+                    victim.short,
+                )
+            })
+        })
     }
 
-    pub(super) fn victim(&self, candidate: &VictimCandidate<'a>) -> Victim {
+    pub(super) fn victim(&self, candidate: &VictimCandidate<'a>, short: ResourceSet) -> Victim {
         let whole = candidate
             .breaks_gang
             .then(|| self.cost_of_gang(candidate.app.id, &candidate.victim_queue));
@@ -350,6 +383,7 @@ impl<'a> PreemptionPlanner<'a> {
             running_tasks: candidate.here.iter().map(|&(id, _)| id).collect(),
             breaks_gang: candidate.breaks_gang,
             for_guarantee: candidate.app.queue_id != self.search.rights.leaf,
+            short,
             cost: whole.flatten().unwrap_or(candidate.cost),
         }
     }

@@ -1,6 +1,7 @@
 //! Chooses the victims for one request. It changes nothing.
 //!
-//! [`rights`] says whose tasks may be taken, [`candidates`] which of a node's and at what cost, and
+//! [`rights`] says whose tasks may be taken, [`candidates`] which of a node's and at what cost, [`guards`]
+//! which of those their own guarantees shield, and
 //! [`planner`] adds them until the request fits. [`strategies`] tries that in several ways, and
 //! [`reprieve`] then spares any victim that is not needed. `policy::victims` picks among one node's
 //! candidates, and [`cheapest_node`] among the nodes, for which [`prices`] searches the survey with the
@@ -9,6 +10,7 @@
 mod candidates;
 mod cheapest_node;
 mod failures;
+mod guards;
 mod planner;
 mod pricers;
 mod prices;
@@ -17,7 +19,7 @@ mod rights;
 mod search;
 mod strategies;
 
-pub(super) use self::planner::Plan;
+pub(super) use self::planner::{Plan, lacks_any};
 pub(super) use self::rights::PreemptionRights;
 pub(in crate::partition) use self::search::VictimSearches;
 pub(super) use self::strategies::PreemptionRequest;
@@ -44,7 +46,7 @@ mod tests {
         let (accounting, preemptions, mut searches) =
             (&queues.accounting, &Preemptions::default(), VictimSearches::default());
         let survey = VictimSurvey::new(accounting, &nodes.cache, now);
-        let plan = PreemptionRights::of(accounting, app, &class.ask.total).find_map(|rights| {
+        let plan = PreemptionRights::of(accounting, app, &class.ask).find_map(|rights| {
             let search = &searches.search(accounting, &survey, rights, 0);
             PreemptionRequest {
                 accounting,

@@ -12,7 +12,10 @@ use super::pricers::QuotaPricer;
 use super::prices::{Goal, PlanPrices, Price, Weighing};
 use super::search::VictimSearch;
 use super::strategies::{PreemptionRequest, Strategy};
-use crate::model::{AppId, Misfit, NodeId, ResourceId, Resources, RunningTaskId, Shape, Time};
+use crate::model::{
+    AppId, Misfit, NodeId, NodeResources, QueueId, ResourceId, ResourceSet, Resources,
+    RunningTaskId, Shape, Time,
+};
 use crate::partition::checks::filter::Unfit;
 use crate::partition::checks::{admission, filter};
 use crate::partition::placement::overlay::ClusterOverlay;
@@ -34,12 +37,31 @@ impl Plan {
     }
 }
 
+/// Whether a node lacks one of these resources for its assignments.
+pub(in crate::partition::actions::preempt) fn lacks_any<'a>(
+    among: ResourceSet,
+    mut node: NodeResources,
+    assignments: impl IntoIterator<Item = &'a Assignment>,
+) -> bool {
+    assignments.into_iter().any(|Assignment { shape, devices, .. }| {
+        node.take(&shape.demand, devices);
+        let is_overdrawn = |r| {
+            node.free()[r] < 0
+                || shape.demand.devices().contains(r)
+                    && node.free_by_device(r).any(|(_, free)| free < 0)
+        };
+        among.iter().any(|r| shape.demand.resources()[r] > 0 && is_overdrawn(r))
+    })
+}
+
 /// One task, or the rest of a gang.
 pub(in crate::partition::actions::preempt) struct Victim {
     pub app: AppId,
     pub running_tasks: SmallVec<[RunningTaskId; 1]>,
     pub breaks_gang: bool,
     pub for_guarantee: bool,
+    /// What the request lacked when it was chosen.
+    pub short: ResourceSet,
     pub cost: Cost,
 }
 
@@ -64,11 +86,16 @@ pub(super) struct PreemptionPlanner<'a> {
     pub evicted: FxHashSet<RunningTaskId>,
     /// By account, what the victims free.
     pub taken: FxHashMap<AccountId, Resources>,
+    /// By queue, what those free that ask for a device which its guarantee lists.
+    pub taken_with_devices: FxHashMap<QueueId, Resources>,
     /// By gang and group.
     pub elastic_taken: FxHashMap<(AppId, usize), u32>,
     pub gang_costs: RefCell<FxHashMap<AppId, Option<Cost>>>,
-    /// Whether it has been found short of something that the guarantee lists.
+    /// Whether it has been found short of something that the guarantee covers.
     short_of_guaranteed: bool,
+    /// What its maximums lack before any victim goes.
+    short_of_quota: ResourceSet,
+    after_stops: &'a ClusterOverlay<'a>,
     pub evicts_for_quota: bool,
 }
 
@@ -115,19 +142,33 @@ impl<'a> PreemptionPlanner<'a> {
             taken,
             elastic_taken,
             gang_costs,
+            taken_with_devices: FxHashMap::default(),
             short_of_guaranteed: false,
+            short_of_quota: ResourceSet::EMPTY,
+            after_stops: request.after_stops(),
             evicts_for_quota: false,
         };
         planner.overlay.affinity.pins = pins;
-        let short = planner.quota_deficits().any(|(_, resource)| planner.is_guaranteed(resource));
-        planner.short_of_guaranteed = short;
+        planner.short_of_quota = planner.quota_deficits().map(|(_, resource)| resource).collect();
+        planner.short_of_guaranteed =
+            planner.short_of_quota.intersects(search.rights.coverage.within);
         planner
     }
 
     pub fn is_guaranteed(&self, resource: ResourceId) -> bool {
-        let lists =
-            |queue| self.accounting.tree()[queue].entitlement.guarantee.listed.contains(resource);
-        self.search.rights.guarantee.is_some_and(lists)
+        self.search.rights.coverage.within.contains(resource)
+    }
+
+    /// The node's candidates for a request that is `short` of these resources. It takes none from another queue
+    /// if it passes its guarantee in one.
+    pub fn candidates_for(&self, node: NodeId, short: ResourceSet) -> Vec<VictimCandidate<'a>> {
+        let rights = self.search.rights;
+        if !short.intersects(rights.coverage.passed) {
+            return self.candidates_on(node);
+        }
+        let mut candidates = rights.priority.map(|_| self.candidates_on(node)).unwrap_or_default();
+        candidates.retain(|candidate| candidate.app.queue_id == rights.leaf);
+        candidates
     }
 
     /// The maximums that the request would still pass.
@@ -212,7 +253,9 @@ impl<'a> PreemptionPlanner<'a> {
 
     pub fn price_on_node(&self, shape: &Shape, node: NodeId) -> Option<(Price, NodeVictims)> {
         let (resources, demand) = (self.overlay.resources(node)?, &shape.demand);
-        for (resource, _) in demand.amounts().filter(|&(r, _)| resources.lacks(r, demand)) {
+        let short: ResourceSet =
+            demand.amounts().map(|(r, _)| r).filter(|&r| resources.lacks(r, demand)).collect();
+        for resource in short.iter() {
             self.prices.note_lack(resource);
         }
         let has_resources =
@@ -230,8 +273,8 @@ impl<'a> PreemptionPlanner<'a> {
         if has_resources && margins.suffice() {
             return Some((Price::default(), (Vec::new(), false)));
         }
-        let node_fit = NodeFit { demand, resources, affinity_index, margins };
-        let mut candidates = self.candidates_on(node);
+        let node_fit = NodeFit { demand, short, resources, affinity_index, margins };
+        let mut candidates = self.candidates_for(node, short);
         let found = self.price_among(&node_fit, &candidates);
         if found.is_some()
             || !self.search.findings.budget_forbade.get()
@@ -251,19 +294,18 @@ impl<'a> PreemptionPlanner<'a> {
         node_fit: &NodeFit,
         candidates: &[VictimCandidate<'a>],
     ) -> Option<(Price, NodeVictims)> {
-        let (demand, unguarded) = (node_fit.demand, self.may_take_all(candidates));
+        let (short, unguarded) = (node_fit.short, self.may_take_all(candidates, node_fit.short));
         let (cost, chosen) = choose_victims(node_fit, candidates, |before, next| {
-            unguarded || self.may_take(before, next)
+            unguarded || self.may_take(before, next, short)
         })?;
         let guarded = chosen.iter().filter(|candidate| {
             self.strategy == Strategy::SpareGuarantees && candidate.is_guarded()
         });
         let from_guarded =
             Score::new(guarded.fold(0.0, |sum, candidate| sum + candidate.size().value()));
-        let victims: Vec<_> = chosen.into_iter().map(|candidate| self.victim(candidate)).collect();
-        let for_guaranteed = demand
-            .amounts()
-            .any(|(r, _)| self.is_guaranteed(r) && node_fit.resources.lacks(r, demand));
+        let victims: Vec<_> =
+            chosen.into_iter().map(|candidate| self.victim(candidate, short)).collect();
+        let for_guaranteed = short.intersects(self.search.rights.coverage.within);
         let beside_the_guarantee =
             !for_guaranteed && victims.iter().any(|victim| victim.for_guarantee);
         let price = Price { beside_the_guarantee, from_guarded, from_budget: None, cost };
@@ -296,12 +338,16 @@ impl<'a> PreemptionPlanner<'a> {
                 self.evicted.remove(&id);
                 self.overlay.restore(task);
             }
+            let (demand, tree) = (&task.shape.demand, self.accounting.tree());
+            let count = |taken: &mut Resources| {
+                if evicted { demand.add_to(taken) } else { demand.take_from(taken) }
+            };
             for (account, _) in self.accounting.accounts().of(chain) {
-                let taken = self.taken.entry(account).or_default();
-                if evicted {
-                    task.shape.demand.add_to(taken)
-                } else {
-                    task.shape.demand.take_from(taken)
+                count(self.taken.entry(account).or_default());
+            }
+            for queue in tree.path(task.app.queue_id).take_while(|_| !demand.devices().is_empty()) {
+                if tree[queue].entitlement.guarantee.is_for_devices_of(demand.resources()) {
+                    count(self.taken_with_devices.entry(queue).or_default());
                 }
             }
         }
@@ -315,7 +361,11 @@ impl<'a> PreemptionPlanner<'a> {
 
     pub fn finish(mut self) -> Option<Plan> {
         self.reprieve_victims();
-        if !self.short_of_guaranteed && self.victims.iter().any(|victim| victim.for_guarantee) {
+        if self.victims.iter().any(|victim| victim.for_guarantee)
+            && (!self.short_of_guaranteed
+                || self.is_short_of_passed()
+                || self.could_any_victim_reclaim())
+        {
             return None;
         }
         let assignments = self.assignments_in_order();
@@ -323,6 +373,19 @@ impl<'a> PreemptionPlanner<'a> {
         self.overlay
             .satisfies_affinity(assignments.iter())
             .then_some(Plan { assignments, victims: self.victims })
+    }
+
+    /// Whether it needs victims for a resource in which it passes its guarantee. Those for an earlier task may
+    /// have hidden that from a later one.
+    fn is_short_of_passed(&self) -> bool {
+        let passed = self.search.rights.coverage.passed;
+        let is_short_on = |(&node, assignments): (&NodeId, &Vec<Assignment>)| {
+            self.after_stops
+                .resources(node)
+                .is_some_and(|resources| lacks_any(passed, resources, assignments))
+        };
+        !passed.is_empty()
+            && (self.short_of_quota.intersects(passed) || self.assignments.iter().any(is_short_on))
     }
 
     /// As [`Ask::members`].

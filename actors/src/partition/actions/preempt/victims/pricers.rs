@@ -8,9 +8,10 @@ use super::candidates::VictimCandidate;
 use super::planner::{NodeVictims, PreemptionPlanner, Victim};
 use super::prices::{Price, Pricer};
 use super::strategies::Strategy;
-use crate::model::{AppId, NodeId, NodeSet, QueueId, ResourceId, Shape};
+use crate::model::{AppId, NodeId, NodeSet, QueueId, ResourceId, ResourceSet, Shape};
 use crate::partition::state::{AccountId, NodeBounds, Span, VictimBounds};
 use crate::policy::Score;
+use crate::policy::guarantee::Counted;
 use crate::policy::victims::{Cost, Evictable};
 
 /// A lower bound counts no more victims on one node.
@@ -54,9 +55,11 @@ impl PreemptionPlanner<'_> {
         if tree.is_within(self.search.rights.leaf, queue) {
             return u64::MAX;
         }
-        let taken = self.taken.get(&tree[queue].account);
+        let (taken, guarantee) =
+            (self.taken.get(&tree[queue].account), &tree[queue].entitlement.guarantee);
         let count = |r| {
-            let beyond = self.accounting.beyond_guarantee(queue, r);
+            let beyond =
+                self.accounting.staying(queue, r, Counted::AllTasks) - guarantee.amounts[r];
             let beyond = beyond.saturating_sub(taken.map_or(0, |taken| taken[r]));
             match victims.smallest.get(r) {
                 _ if beyond <= 0 => 0,
@@ -64,7 +67,7 @@ impl PreemptionPlanner<'_> {
                 smallest => (beyond as u64).div_ceil(smallest as u64),
             }
         };
-        tree[queue].entitlement.guarantee.listed.iter().map(count).max().unwrap_or(0)
+        self.search.rights.coverage.within.iter().map(count).max().unwrap_or(0)
     }
 }
 
@@ -133,9 +136,12 @@ impl Pricer for TaskPricer<'_, '_> {
             return None;
         }
         let victims = planner.surveyed_victims(bounds);
-        let room = if victims.is_some() { &bounds.most_room } else { &bounds.most_free };
-        if let Some((r, _)) = self.shape.demand.amounts().find(|&(r, amount)| amount > room.get(r))
-        {
+        let rights = planner.search.rights;
+        let may_free = |r| {
+            victims.is_some() && (rights.priority.is_some() || !rights.coverage.passed.contains(r))
+        };
+        let room = |r| if may_free(r) { bounds.most_room.get(r) } else { bounds.most_free.get(r) };
+        if let Some((r, _)) = self.shape.demand.amounts().find(|&(r, amount)| amount > room(r)) {
             planner.prices.note_lack(r);
             return None;
         }
@@ -200,13 +206,14 @@ impl Pricer for QuotaPricer<'_, '_> {
             (planner.strategy == Strategy::SpareBudgets && planner.is_under_budget(one))
                 .then(|| Reverse(one.frees(resource)))
         };
-        let mut candidates = planner.candidates_on(node);
+        let short = ResourceSet::EMPTY.with(resource);
+        let mut candidates = planner.candidates_for(node, short);
         candidates.sort_by_key(from_budget);
         let candidate = candidates.iter().find(|one| {
-            one.frees(resource) > 0 && counts(one.app.id) && planner.may_take(&[], one)
+            one.frees(resource) > 0 && counts(one.app.id) && planner.may_take(&[], one, short)
         })?;
         let (from_budget, cost) = (from_budget(candidate), candidate.cost());
-        Some((Price { from_budget, cost, ..Price::default() }, planner.victim(candidate)))
+        Some((Price { from_budget, cost, ..Price::default() }, planner.victim(candidate, short)))
     }
 
     fn lower_bound(&self, span: Span) -> Option<Price> {

@@ -4,26 +4,33 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::model::{App, Demand, QueueId, ResourceSet};
-use crate::partition::state::{Accounting, QueueTree};
+use crate::model::{App, QueueId, ResourceSet};
+use crate::partition::state::{Accounting, Ask, QueueTree};
+use crate::policy::guarantee::Coverage;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(in crate::partition::actions::preempt) struct PreemptionRights {
     pub leaf: QueueId,
     /// The queue whose guarantee covers the request. It may take from outside that queue.
     pub guarantee: Option<QueueId>,
+    pub coverage: Coverage,
+    /// Whether it leaves alone the queues that have a guarantee, however far above it they are.
+    pub spares_guarantees: bool,
     /// It may take from its own leaf's apps of a lower priority than this.
     pub priority: Option<i32>,
+    /// It is a gang's minimum, and so may take the elastic members of that very priority too.
+    pub takes_elastic: bool,
 }
 
 /// Rights of one scope may take the same tasks, at the same prices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Scope {
-    /// Guarantees of the same resources, with the same nearest ancestor that has a guarantee or a
-    /// fence. Each is within its guarantee, so none is a victim of another.
+    /// Guarantees that list the same resources and cover the same ones wholly, with the same nearest ancestor
+    /// that has a guarantee or a fence. Each is within its guarantee there, so none is a victim of another.
     Guarantees {
         under: QueueId,
         listed: ResourceSet,
+        within: ResourceSet,
     },
     Own(PreemptionRights),
 }
@@ -39,34 +46,60 @@ pub(super) struct VictimQueue {
 
 impl PreemptionRights {
     /// In the order to try them: other teams' borrowed resources come before the team's own tasks.
-    pub fn of(accounting: &Accounting, app: &App, total: &Demand) -> impl Iterator<Item = Self> {
-        let (leaf, own) = (app.queue_id, app.request.priority);
-        let priority = accounting
-            .tree()
-            .lowest_evictable_priority(leaf)
-            .filter(|&lowest| lowest < own)
-            .map(|_| own);
-        let reclaims = move |priority| {
-            accounting.covering(leaf, total).map(move |queue| Self {
-                leaf,
+    pub fn of(accounting: &Accounting, app: &App, ask: &Ask) -> impl Iterator<Item = Self> {
+        let (leaf, priority, is_gang) = (app.queue_id, app.request.priority, ask.gang.is_some());
+        let none = Self {
+            leaf,
+            guarantee: None,
+            coverage: Coverage::default(),
+            spares_guarantees: false,
+            priority: None,
+            takes_elastic: false,
+        };
+        let by_priority = accounting.tree().outranks_any(leaf, priority, is_gang).then_some(Self {
+            priority: Some(priority),
+            takes_elastic: is_gang,
+            ..none
+        });
+        let reclaims = move |rights| {
+            accounting.covering(leaf, &ask.total).map(move |(queue, coverage)| Self {
                 guarantee: Some(queue),
-                priority,
+                coverage,
+                ..rights
             })
         };
-        let with_priority = priority.into_iter().flat_map(move |_| {
-            std::iter::once(Self { leaf, guarantee: None, priority }).chain(reclaims(priority))
-        });
-        reclaims(None).chain(with_priority)
+        let with_priority = by_priority
+            .into_iter()
+            .flat_map(move |rights| std::iter::once(rights).chain(reclaims(rights)));
+        reclaims(none).chain(with_priority)
+    }
+
+    /// Whether its priority lets it take this app's tasks, or at least the elastic ones.
+    #[inline]
+    pub(super) fn may_outrank(self, app: &App) -> bool {
+        let theirs = Some(app.request.priority);
+        app.queue_id == self.leaf
+            && (theirs < self.priority || self.takes_elastic && theirs == self.priority)
     }
 
     pub(super) fn scope(self, tree: &QueueTree) -> Scope {
         let listed = |queue: QueueId| tree[queue].entitlement.guarantee.listed;
-        let fence = self.fence(tree);
+        let (fence, Coverage { within, passed }) = (self.fence(tree), self.coverage);
+        let is_plain = |entitled| {
+            self.priority.is_none()
+                && !self.spares_guarantees
+                && passed.is_empty()
+                && within.without(listed(entitled)).is_empty()
+        };
         match self.guarantee {
-            Some(entitled) if self.priority.is_none() && !tree.is_within(fence, entitled) => {
+            Some(entitled) if is_plain(entitled) && !tree.is_within(fence, entitled) => {
                 let mut ancestors = tree.path(entitled).skip(1);
                 let under = ancestors.find(|&queue| queue == fence || !listed(queue).is_empty());
-                Scope::Guarantees { under: under.unwrap_or(fence), listed: listed(entitled) }
+                Scope::Guarantees {
+                    under: under.unwrap_or(fence),
+                    listed: listed(entitled),
+                    within,
+                }
             }
             _ => Scope::Own(self),
         }
@@ -92,7 +125,10 @@ impl PreemptionRights {
         let apart = tree.path(leaf).take_while(|&queue| !tree.is_within(self.leaf, queue));
         let guards: SmallVec<_> =
             apart.filter(|&queue| !tree[queue].entitlement.guarantee.listed.is_empty()).collect();
-        guards.iter().all(|&queue| accounting.is_above_guarantee(queue, |_| 0)).then(|| {
+        let may_give = |&queue: &QueueId| {
+            !self.spares_guarantees && accounting.is_above_guarantee_in(queue, self.coverage.within)
+        };
+        guards.iter().all(may_give).then(|| {
             let (min_runtime, queue_priority) =
                 (tree.min_runtime(leaf), tree[leaf].config.priority);
             VictimQueue { guards, min_runtime, queue_priority }

@@ -158,15 +158,13 @@ impl VictimSearch<'_> {
         self.own_nodes().nth(self.survey.node_count() / SPARSE_LEAF_RATIO).is_none()
     }
 
-    /// The tasks of its own leaf that have a lower priority, and have not been told to stop.
+    /// The tasks of its own leaf that it may outrank, and that have not been told to stop.
     pub(super) fn outranked_tasks(&self) -> impl Iterator<Item = &Allocation> {
         let running = self.own_nodes().flat_map(|node| self.accounting.running().on(node));
-        running.filter(|(_, task)| !task.stopping).map(|(_, task)| &*task.allocation).filter(
-            |task| {
-                task.app.queue_id == self.rights.leaf
-                    && Some(task.app.request.priority) < self.rights.priority
-            },
-        )
+        running
+            .filter(|(_, task)| !task.stopping)
+            .map(|(_, task)| &*task.allocation)
+            .filter(|task| self.rights.may_outrank(&task.app))
     }
 
     pub(super) fn unsurveyed_nodes(&self) -> impl Iterator<Item = NodeId> {
