@@ -251,6 +251,7 @@ fn eviction(eviction: &Eviction) -> (&'static str, Option<&str>) {
         Eviction::Priority { app, .. } => ("priority", Some(app)),
         Eviction::GangBroken { .. } => ("gang-broken", None),
         Eviction::Pressure { .. } => ("pressure", None),
+        Eviction::Minimum { app } => ("minimum", Some(app)),
         Eviction::Recalled { app } => ("recalled", Some(app)),
     }
 }
