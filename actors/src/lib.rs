@@ -21,7 +21,7 @@ mod sync;
 
 pub use audit::AuditError;
 pub use engine::{
-    BlockersQuery, ByPartition, Engine, ExplainQuery, Fork, PartitionUsage, Query, Scheduler,
-    Storage,
+    BlockersQuery, ByPartition, Engine, ExplainQuery, Fork, MetersQuery, PartitionUsage, Query,
+    Scheduler, Storage,
 };
 pub use registry::{TASKS_PER_APP_MAX, bytes_of};

@@ -41,8 +41,8 @@ fn every_scenario_meets_its_expectations_and_repeats_exactly() {
 
 #[test]
 fn a_restart_after_each_instant_changes_no_decision() {
-    let folders =
-        ["core", "constraints", "placement"].map(|name| Path::new("tests/scenarios").join(name));
+    let folders = ["core", "constraints", "placement", "fairness"]
+        .map(|name| Path::new("tests/scenarios").join(name));
     for path in folders.iter().flat_map(|folder| scenarios_under(folder)) {
         let text = fs::read_to_string(&path).unwrap();
         let expected = run(&text).json()["decisions"].take();

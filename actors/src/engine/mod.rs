@@ -10,6 +10,7 @@ mod committer;
 mod fork;
 mod inbox;
 mod intake;
+mod meters_query;
 mod queries;
 mod recover;
 mod scheduler;
@@ -21,6 +22,7 @@ use std::sync::Arc;
 
 use self::actors::ActorSystem;
 pub use self::fork::{Fork, PartitionUsage};
+pub use self::meters_query::MetersQuery;
 pub use self::queries::{BlockersQuery, ExplainQuery, Query};
 pub use self::scheduler::Scheduler;
 pub use self::storage::Storage;
@@ -29,7 +31,6 @@ use crate::model::{
     Blocker, Command, Config, DecisionKind, Event, Explanation, NominatedTask, Reading, Receipt,
     Refusal, Standing, TaskId, Time, Work,
 };
-use crate::partition::Partition;
 use crate::registry::Registry;
 use crate::runtime::Shared;
 
@@ -135,20 +136,12 @@ impl Engine {
     /// By partition: every queue, each user of a `fair` leaf, and each user and group that has a budget and
     /// has used any of it or has an app.
     pub fn standings(&mut self) -> ByPartition<Standing> {
-        self.ask_each(Partition::standings)
+        MetersQuery::standings().finish(self, usize::MAX)
     }
 
     /// By partition, every meter as of now. With these, another scheduler can carry on.
     pub fn readings(&mut self) -> ByPartition<Reading> {
-        self.ask_each(Partition::readings)
-    }
-
-    fn ask_each<T: Send + 'static>(&mut self, question: fn(&Partition) -> T) -> Vec<(Arc<str>, T)> {
-        let partitions = self.registry.configured_partitions().to_vec();
-        partitions
-            .into_iter()
-            .map(|(name, number)| (name, self.actors.ask(number, move |state, _| question(state))))
-            .collect()
+        MetersQuery::readings().finish(self, usize::MAX)
     }
 
     /// A full account of why the app's next request waits, if one does.

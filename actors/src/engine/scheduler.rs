@@ -12,7 +12,7 @@ use super::committer::{Answer, Committer, Step};
 use super::inbox::Inbox;
 use super::intake::Intake;
 use super::storage::{Storage, await_answer};
-use super::{BlockersQuery, ByPartition, Engine, ExplainQuery, Fork, Query};
+use super::{BlockersQuery, ByPartition, Engine, ExplainQuery, Fork, MetersQuery, Query};
 use crate::audit::AuditError;
 use crate::model::{
     Blocker, Command, Config, Event, Explanation, Fault, NominatedTask, Reading, Receipt, Refusal,
@@ -143,14 +143,14 @@ impl Scheduler {
         async { answer.await.unwrap_or_default() }
     }
 
-    /// See [`Engine::standings`].
+    /// As [`Engine::standings`], while scheduling goes on.
     pub fn standings(&self) -> impl Future<Output = Result<ByPartition<Standing>, Fault>> + use<> {
-        self.query(Box::new(Engine::standings))
+        self.in_slices(MetersQuery::standings())
     }
 
-    /// See [`Engine::readings`].
+    /// As [`Engine::readings`], while scheduling goes on.
     pub fn readings(&self) -> impl Future<Output = Result<ByPartition<Reading>, Fault>> + use<> {
-        self.query(Box::new(Engine::readings))
+        self.in_slices(MetersQuery::readings())
     }
 
     /// As [`Engine::blockers`], while scheduling goes on.

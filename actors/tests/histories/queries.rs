@@ -3,7 +3,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use allotter_actors::{BlockersQuery, Engine, ExplainQuery, Query};
+use allotter_actors::{BlockersQuery, Engine, ExplainQuery, MetersQuery, Query};
 
 use crate::mirror::{Checked, require};
 
@@ -15,6 +15,8 @@ pub fn check_slices(engine: &mut Engine, app: &Arc<str>) -> Checked {
     let whole = format!("{:?}", engine.explain(app));
     let sliced = format!("{:?}", ExplainQuery::new(app.clone()).finish(engine, READS));
     require(sliced == whole, &format!("in slices, {whole} became {sliced}"))?;
+    let sliced = MetersQuery::standings().finish(engine, 4 * READS);
+    require(sliced == engine.standings(), "slices gave other standings")?;
     let sliced = BlockersQuery::of_apps([app.clone()]).finish(engine, 1);
     require(sliced == engine.blockers(std::slice::from_ref(app)), "slices gave another blocker")
 }

@@ -21,6 +21,7 @@ mod usable;
 mod waiting;
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -202,12 +203,17 @@ impl Partition {
         }
     }
 
-    pub fn standings(&self) -> Vec<Standing> {
-        self.accounting.standings()
+    /// Above the position of every meter.
+    pub fn meter_bound(&self) -> usize {
+        self.accounting.accounts().meters().bound()
     }
 
-    pub fn readings(&self) -> Vec<Reading> {
-        self.accounting.accounts().meters().readings()
+    pub fn standings(&self, meters: Range<usize>) -> Vec<Standing> {
+        self.accounting.standings(meters)
+    }
+
+    pub fn readings(&self, meters: Range<usize>) -> Vec<Reading> {
+        self.accounting.accounts().meters().readings(meters)
     }
 
     pub fn wants_round(&self) -> bool {

@@ -1,5 +1,6 @@
 //! What is left of the budgets, with running tasks counted to their time limits.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::meters::{MeterId, Meters};
@@ -99,14 +100,12 @@ impl Accounting {
         });
     }
 
-    /// For every meter of a queue that exists.
-    pub fn standings(&self) -> Vec<Standing> {
-        let (meters, queues) = (self.accounts.meters(), self.tree.queues());
-        let configs: std::collections::HashMap<_, _> =
-            queues.map(|(_, queue)| (&queue.config.path, queue)).collect();
+    /// For each meter at these positions whose queue exists.
+    pub fn standings(&self, positions: Range<usize>) -> Vec<Standing> {
+        let meters = self.accounts.meters();
         let capacity = meters.capacity();
         let standing = |(id, name, accounts): (MeterId, &Arc<LimitName>, &[_])| {
-            let queue = configs.get(&name.queue)?;
+            let queue = self.tree.find(&name.queue)?;
             let (config, guarantee) = (&queue.config, &queue.entitlement.guarantee);
             let mut budgets: Vec<_> =
                 accounts.iter().flat_map(|&id| self.balances(&self.accounts[id])).collect();
@@ -142,6 +141,6 @@ impl Accounting {
                 budgets,
             })
         };
-        meters.iter().filter_map(standing).collect()
+        meters.named_at(positions).filter_map(standing).collect()
     }
 }

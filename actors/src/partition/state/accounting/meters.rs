@@ -1,6 +1,7 @@
 //! The meters of a partition. They go by name, so they outlast accounts, queues and reloads.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use slab::Slab;
@@ -87,14 +88,22 @@ impl Meters {
         self.all[id.0].meter.past_share(capacity, &self.clock)
     }
 
-    /// Each but that of the capacity, with its name and accounts.
-    pub fn iter(&self) -> impl Iterator<Item = (MeterId, &Arc<LimitName>, &[AccountId])> {
-        let all = self.all.iter();
+    /// Above every position.
+    pub fn bound(&self) -> usize {
+        self.all.capacity()
+    }
+
+    /// Those at these positions, but that of the capacity, with their names and accounts.
+    pub fn named_at(
+        &self,
+        positions: Range<usize>,
+    ) -> impl Iterator<Item = (MeterId, &Arc<LimitName>, &[AccountId])> {
+        let all = positions.filter_map(|id| Some((id, self.all.get(id)?)));
         all.filter_map(|(id, one)| Some((MeterId(id), one.name.as_ref()?, &one.accounts[..])))
     }
 
-    pub fn readings(&self) -> Vec<Reading> {
-        let readings = self.all.iter().map(|(_, one)| one.reading(&self.clock));
+    pub fn readings(&self, positions: Range<usize>) -> Vec<Reading> {
+        let readings = positions.filter_map(|id| Some(self.all.get(id)?.reading(&self.clock)));
         readings.filter(|reading| !reading.totals.is_empty()).collect()
     }
 

@@ -1,6 +1,6 @@
 //! The queue tree: what each queue is entitled to, and which apps wait in it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,7 +10,7 @@ use rustc_hash::FxHashSet;
 use super::guarantees::{Among, DeviceTasks};
 use super::{AccountId, QuotaAccounts};
 use crate::model::{
-    App, AppId, AppOrder, Demand, QueueConfig, QueueId, ResourceSet, Resources, Time,
+    App, AppId, AppOrder, Demand, QueueConfig, QueueId, QueuePath, ResourceSet, Resources, Time,
 };
 use crate::policy::guarantee::{Guarantee, UsableCapacity};
 use crate::policy::queue_order::Entitlement;
@@ -37,6 +37,7 @@ pub(in crate::partition) struct QueueState {
 #[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct QueueTree {
     queues: Vec<Option<QueueState>>,
+    by_path: HashMap<QueuePath, QueueId>,
     /// Whether a queue has ever had one.
     has_min_runtime: bool,
     /// The queues in which an app has begun or ceased to wait, or whose guarantee has changed, since that was last taken.
@@ -71,6 +72,7 @@ impl QueueTree {
             (state.config, state.entitlement) = (config, entitlement);
             return has_new_resource;
         }
+        self.by_path.insert(config.path.clone(), id);
         let account = accounts.add_for_queue(id, &config, capacity);
         parent.inspect(|&parent| self[parent].children += 1);
         let (waiting, priorities, elastic_priorities, device_tasks, no_holds_until) =
@@ -97,9 +99,17 @@ impl QueueTree {
         is_new
     }
 
+    pub(super) fn find(&self, path: &QueuePath) -> Option<&QueueState> {
+        self.by_path.get(path).map(|&id| &self[id])
+    }
+
     pub(super) fn remove(&mut self, id: QueueId, accounts: &mut QuotaAccounts) {
         let state = self.queues[id.index()].take().expect("the queue exists");
         accounts.close(state.account);
+        // A successor of the same path may have come first.
+        if self.by_path.get(&state.config.path) == Some(&id) {
+            self.by_path.remove(&state.config.path);
+        }
         // A change that is noted for the queue itself no longer leads to its ancestors.
         self.changed.extend(state.parent);
         if let Some(parent) = state.parent.and_then(|parent| self.queues[parent.index()].as_mut()) {
