@@ -127,7 +127,7 @@ pub fn queues(args: Args) -> Result<ExitCode> {
             kinds.show(&queue.requested),
             kinds.show(&queue.used.unwrap_or_default()),
             lent(&queue.opportunistic, queue.overcommit != Some(false), kinds),
-            kinds.show(&queue.guaranteed),
+            guarantee(&queue.guaranteed, &queue.brought_by_devices, kinds),
             maximum(&queue.max, queue.max_apps, kinds),
             queue.weight.to_string(),
             queue.past_share.map(wording::share).unwrap_or_default(),
@@ -139,6 +139,16 @@ pub fn queues(args: Args) -> Result<ExitCode> {
         let first = table(header, queues.into_iter().map(|queue| row(queue, kinds)));
         [first].into_iter().chain(below.into_iter().flatten()).collect::<Vec<_>>().join("\n\n")
     })
+}
+
+/// `gpu 4, with cpu 32, memory 256Gi`.
+fn guarantee(listed: &Units, brought: &Units, kinds: &Kinds) -> String {
+    let mut brought = brought.clone();
+    brought.0.retain(|_, amount| *amount > 0);
+    match kinds.show(&brought) {
+        brought if brought.is_empty() => kinds.show(listed),
+        brought => format!("{}, with {brought}", kinds.show(listed)),
+    }
 }
 
 fn lent(amounts: &Units, overcommit: bool, kinds: &Kinds) -> String {

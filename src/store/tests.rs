@@ -291,6 +291,8 @@ fn the_fields_that_version_1_lacks_read_back() {
             incident,
         });
     }
+    let eviction = Some(Arc::new(Eviction::Minimum { app: "b".into() }));
+    records.push(Record::Stopping { seq, at, app, task, cause: Cause::Evicted, eviction });
     let catalog = Catalog::default();
     let read = Decoder::new(&catalog).read(&encode(&catalog, &records)).unwrap();
     assert_eq!(words(read), words(records));

@@ -18,9 +18,12 @@ pub struct QueueRecord {
     pub origin: Origin,
     pub weight: f64,
     pub priority: i32,
-    /// With percentages worked out against the partition's present capacity.
+    /// With percentages worked out against the capacity that can be used now.
     pub guaranteed: Units,
-    /// Likewise. An omitted resource is bounded only by the queues above.
+    /// The cpu and memory that the guarantee's devices bring, for the tasks that ask for those.
+    #[serde(default)]
+    pub brought_by_devices: Units,
+    /// With percentages of all the partition's nodes. An omitted resource is bounded only by the queues above.
     pub max: Units,
     /// Apps that may hold resources at once.
     pub max_apps: Option<u32>,
@@ -41,7 +44,7 @@ pub struct QueueRecord {
     pub opportunistic_tasks: u64,
     pub waiting: u64,
     /// Its part of the partition in the recent past, from 0 to 1. Null, with the next two empty, while
-    /// the scheduler does not answer, and in the console's overview.
+    /// the scheduler does not answer.
     pub past_share: Option<f64>,
     /// One for each resource of its own budget.
     #[serde(default)]

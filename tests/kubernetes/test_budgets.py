@@ -1,4 +1,4 @@
-"""Budgets and fair share for pods, and how they outlast a leader."""
+"""Budgets, fair share and guarantees of GPUs for pods, and what outlasts a leader."""
 
 import json
 import time
@@ -203,3 +203,16 @@ def test_a_guarantee_of_gpus_alone_reclaims_the_cpus_beside_them(world: World) -
     owner = world.pod("owner", "4", labels=in_queue("vision"), resources={GPU: "1"})
     world.delete(victim_among(world, squatters))
     assert world.bound(owner) == "n"
+
+
+def test_a_guarantee_of_gpus_shields_no_pod_that_needs_none_and_one_of_cpu_wins_no_gpu(world: World) -> None:
+    world.node("n", "5", resources={GPU: "1"})
+    queues = 'queue = [{ name = "train", guaranteed.gpu = 1 }, { name = "web", guaranteed.cpu = 2 }, { name = "x" }]\n'
+    world.start(f'partition = [{{ preemption_delay = "0s" }}]\n{queues}')
+    borrower = world.run(world.pod("borrower", "0", labels=in_queue("x"), resources={GPU: "1"}))
+    world.waits(world.pod("wants-gpu", labels=in_queue("web", "gpu"), resources={GPU: "1"}))
+    prep = [world.run(world.pod(f"prep-{n}", "2", labels=in_queue("train"))) for n in range(2)]
+    site = world.pod("site", "2", labels=in_queue("web", "site"))
+    world.delete(victim_among(world, [borrower, *prep]))
+    assert world.bound(site) == "n"
+    assert "deletionTimestamp" not in world.now(borrower)["metadata"]

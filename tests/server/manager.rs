@@ -82,6 +82,22 @@ fn an_open_app_takes_tasks_until_it_is_closed() {
 }
 
 #[test]
+fn every_reader_has_a_guarantee_without_drained_nodes_and_what_its_devices_bring() {
+    let server = Server::for_manager("[[queue]]\nname = 'root.ml'\nguaranteed = { gpu = '50%' }");
+    let gpus = json!({"name": "g", "count": 2, "resources": {"cpu": 16, "gpu": 4}});
+    server.call("POST /v1/nodes", json!([gpus, {"name": "c", "resources": {"cpu": 64}}]));
+    server.call("POST /v1/nodes/g2/drain", Value::Null);
+    let queue = server.get("/v1/queues")["items"][1].take();
+    assert_eq!(queue["guaranteed"], json!({"gpu": 2000}));
+    assert_eq!(queue["brought_by_devices"], json!({"cpu": 8000, "memory": 0}));
+    assert!(server.queue_row("root.ml").contains(" gpu 2, with cpu 8 - "));
+    let series = r#"allotter_queue_guaranteed{partition="default",queue="root.ml",resource="gpu"}"#;
+    assert_eq!(server.metric(series), Some(2000.0));
+    let tree = server.get("/ws/v1/partition/default/queues");
+    assert_eq!(tree["children"][0]["guaranteedResource"], json!({"nvidia.com/gpu": 2}));
+}
+
+#[test]
 fn nodes_can_grow_and_go_and_percentages_follow() {
     let server =
         Server::for_manager("[[queue]]\nname = 'root.default'\nmax = { cpu = '50%', gpu = 0 }");

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Registry;
 use crate::messages::PartitionChange;
-use crate::model::{Config, Event, Fault};
+use crate::model::{Config, Event, Fault, ResourceId};
 use crate::queue::QueueHierarchy;
 
 impl Registry {
@@ -61,7 +61,8 @@ impl Registry {
                 delay: partition.delay.clone(),
                 fair_share: partition.fair_share,
                 calendar: self.config.calendar,
-                device_kinds: self.config.device_kinds,
+                // A GPU brings its cpu and memory even where GPUs are only counted, as on Kubernetes.
+                device_kinds: self.config.device_kinds.with(ResourceId::GPU),
             };
             self.staged.partition_changes.push((number, rules));
         }

@@ -103,7 +103,7 @@ fn write_all(api: &Api, standings: &Standings) -> String {
         label("partition", &queue.partition) + "," + &label("queue", queue.config.path.as_str())
     };
     let queues: Vec<_> = queues.iter().map(|queue| (labels(queue), queue)).collect();
-    write_queues(&mut gauges, &queues, &waits);
+    write_queues(&mut gauges, &queues, &waits, standings);
     write_standings(&mut gauges, &queues, standings);
     write_resource_seconds(&mut gauges, &held);
     gauges.text
@@ -185,6 +185,7 @@ fn write_queues(
     gauges: &mut Gauges,
     queues: &[(String, &QueueSummary)],
     waits: &HashMap<(Arc<str>, QueuePath), Duration>,
+    standings: &Standings,
 ) {
     let mut family = |name, description, write: &dyn Fn(&mut Gauges, &str, &QueueSummary)| {
         gauges.begin(name, description);
@@ -241,9 +242,9 @@ fn write_queues(
     );
     family(
         "allotter_queue_guaranteed",
-        "A queue's guarantee at present capacity, in base units.",
+        "A queue's guarantee at the capacity that can be used, in base units.",
         &|gauges, labels, queue| {
-            gauges.write_amounts(labels, queue.config.guaranteed.resolve(&queue.capacity));
+            gauges.write_amounts(labels, standings.guaranteed(queue).into_iter());
         },
     );
     family(

@@ -48,9 +48,10 @@ pub(super) fn record(
         max_apps: limit.max_apps,
         budget: limit.budget.as_ref().map(|theirs| budget(theirs, catalog)),
     };
-    let standings = standings.of(queue);
-    let own = standings.iter().find(|standing| standing.name.scope == Scope::Queue);
-    let mut people: Vec<_> = standings.iter().filter_map(|each| standing(each, catalog)).collect();
+    let own = standings.own(queue);
+    let brought = own.iter().flat_map(|own| &own.brought_by_devices);
+    let mut people: Vec<_> =
+        standings.of(queue).iter().filter_map(|each| standing(each, catalog)).collect();
     people.sort_by(|a, b| (&a.group, &a.user).cmp(&(&b.group, &b.user)));
     QueueRecord {
         name: config.path.to_string(),
@@ -63,7 +64,8 @@ pub(super) fn record(
         },
         weight: config.weight,
         priority: config.priority,
-        guaranteed: resolved(&config.guaranteed),
+        guaranteed: Units(standings.guaranteed(queue).into_iter().map(named).collect()),
+        brought_by_devices: Units(brought.copied().map(named).collect()),
         max: resolved(&config.max),
         max_apps: config.max_apps,
         limits: config.limits.iter().map(limit).collect(),

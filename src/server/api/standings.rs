@@ -1,11 +1,11 @@
-//! Past shares and budgets. They change with the clock alone, so they come from the scheduler and
-//! not from the read model.
+//! Past shares, budgets and guarantees as they now stand. They follow from the clock and from the
+//! scheduler's own rules, so they come from it and not from the read model.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{QueuePath, Standing};
+use allotter_actors::model::{QueuePath, ResourceId, Scope, Standing};
 
 use super::Api;
 use crate::server::view::QueueSummary;
@@ -32,6 +32,18 @@ impl Standings {
             all
         };
         actix_web::web::block(sort).await.unwrap_or_default()
+    }
+
+    pub fn own(&self, queue: &QueueSummary) -> Option<&Standing> {
+        self.of(queue).iter().find(|standing| standing.name.scope == Scope::Queue)
+    }
+
+    /// Without the scheduler's answer, percentages are of all nodes, the drained ones too.
+    pub fn guaranteed(&self, queue: &QueueSummary) -> Vec<(ResourceId, i64)> {
+        match self.own(queue) {
+            Some(standing) => standing.guaranteed.clone(),
+            None => queue.config.guaranteed.resolve(&queue.capacity).collect(),
+        }
     }
 
     /// The queue's own, and those of users and groups in it.

@@ -71,9 +71,10 @@ struct HistoryPoint {
     responses((status = 200, description = "The cluster.", body = Overview)))]
 pub async fn show_overview(api: Data<Api>, Query(charted): Query<Charted>) -> Reply<Overview> {
     let resource = chosen_resource(charted.resource.as_deref(), &api.session().await.catalog)?;
-    let reader = api.clone();
+    let (reader, standings) = (api.clone(), Standings::fetch(&api).await);
     let (overview, waiters) =
-        blocking(move || Ok((summarize(&reader, resource), oldest_waiters(&reader)))).await?;
+        blocking(move || Ok((summarize(&reader, &standings, resource), oldest_waiters(&reader))))
+            .await?;
     Ok(Json(Overview { waiting_apps: records(&api, &waiters).await, ..overview }))
 }
 
@@ -88,12 +89,10 @@ fn oldest_waiters(api: &Api) -> Vec<AppId> {
 }
 
 /// The overview without the waiting apps, whose reasons only the scheduler knows.
-fn summarize(api: &Api, resource: ResourceId) -> Overview {
+fn summarize(api: &Api, standings: &Standings, resource: ResourceId) -> Overview {
     let measured = api.view.measured(Time::wall_clock());
     let mut all = api.view.queues_with(&measured);
     let catalog = &api.configuration.blocking_catalog();
-    // Every open console polls this, and shows no past share or budget from it.
-    let standings = &Standings::default();
     let absent: Vec<_> = api.agents.iter().flat_map(|agents| agents.absent()).collect();
     let partition = |root: &QueueSummary| {
         let (nodes, sums) =

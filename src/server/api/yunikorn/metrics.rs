@@ -1,4 +1,4 @@
-//! Those of YuniKorn's series that mean the same here. All are read from the view at each scrape.
+//! Those of YuniKorn's series that mean the same here. All are worked out at each scrape.
 
 use actix_web::HttpResponse;
 use actix_web::web::Data;
@@ -8,6 +8,7 @@ use metrics_exporter_prometheus::PrometheusBuilder;
 use super::tally::{STATES, Tallies, Tally};
 use super::units::Units;
 use super::{Answer, Api, blocking, is_default, nodes, queues};
+use crate::server::api::standings::Standings;
 use crate::server::view::QueueSummary;
 
 const QUEUE_APPS: &str = "yunikorn_queue_app";
@@ -17,10 +18,13 @@ const CONTAINERS: &str = "yunikorn_scheduler_container_allocation_attempt_total"
 const NODES: &str = "yunikorn_scheduler_node";
 
 pub async fn scrape(api: Data<Api>) -> Answer {
+    let standings = Standings::fetch(&api).await;
     let catalog = api.configuration.catalog().await;
     let text = blocking(move || {
         let recorder = PrometheusBuilder::new().build_recorder();
-        metrics::with_local_recorder(&recorder, || measure(&api, &Units::new(&catalog)));
+        metrics::with_local_recorder(&recorder, || {
+            measure(&api, &standings, &Units::new(&catalog))
+        });
         Ok(recorder.handle().render())
     });
     Ok(HttpResponse::Ok()
@@ -28,7 +32,7 @@ pub async fn scrape(api: Data<Api>) -> Answer {
         .body(text.await?))
 }
 
-fn measure(api: &Api, units: &Units) {
+fn measure(api: &Api, standings: &Standings, units: &Units) {
     describe_gauge!(QUEUE_APPS, "A leaf queue's apps that are remembered, by state.");
     describe_gauge!(QUEUE_RESOURCES, "A queue's guaranteed, max, allocated and pending amounts.");
     describe_gauge!(APPS, "Apps that are remembered, by state.");
@@ -38,7 +42,7 @@ fn measure(api: &Api, units: &Units) {
     let tallies = Tallies::new(&api.view);
     for queue in api.view.queues() {
         let tally = tallies.of(&queue);
-        measure_queue(&queue, &tally, units);
+        measure_queue(&queue, &tally, standings, units);
         if queue.config.path.parent().is_none() {
             for state in STATES {
                 gauge!(APPS, "state" => state.to_lowercase()).increment(tally.count(state) as f64);
@@ -66,7 +70,7 @@ fn measure(api: &Api, units: &Units) {
     }
 }
 
-fn measure_queue(queue: &QueueSummary, tally: &Tally, units: &Units) {
+fn measure_queue(queue: &QueueSummary, tally: &Tally, standings: &Standings, units: &Units) {
     let mut own = vec![Label::new("queue", queue.config.path.to_string())];
     // YuniKorn has no such label, but every partition has a `root`.
     if !is_default(&queue.partition) {
@@ -80,7 +84,7 @@ fn measure_queue(queue: &QueueSummary, tally: &Tally, units: &Units) {
     let mut amounts = [
         ("allocated", units.taken(&queues::allocated(queue))),
         ("pending", units.taken(&tally.pending)),
-        ("guaranteed", units.capacity(queue.config.guaranteed.resolve(&queue.capacity))),
+        ("guaranteed", units.capacity(standings.guaranteed(queue).into_iter())),
         ("max", units.capacity(queues::max(queue).into_iter())),
     ];
     // An idle queue's graph should show 0, and not a gap.

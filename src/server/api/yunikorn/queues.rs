@@ -7,12 +7,14 @@ use serde_json::{Value, json};
 use super::tally::Tallies;
 use super::units::Units;
 use super::{Answer, Api, answer, known, queues_of, written};
+use crate::server::api::standings::Standings;
 use crate::server::view::QueueSummary;
 
 pub async fn tree(api: Data<Api>, partition: Path<String>) -> Answer {
+    let standings = Standings::fetch(&api).await;
     answer(api, move |api, catalog| {
         let queues = queues_of(api, &partition)?;
-        written(&subtree(&queues, &Tallies::new(&api.view), &Units::new(catalog)))
+        written(&subtree(&queues, &Tallies::new(&api.view), &standings, &Units::new(catalog)))
     })
     .await
 }
@@ -33,9 +35,14 @@ pub fn allocated(queue: &QueueSummary) -> Resources {
 }
 
 /// `queues` are a queue and all those below it, each before its children.
-fn subtree(queues: &[QueueSummary], tallies: &Tallies, units: &Units) -> Value {
+fn subtree(
+    queues: &[QueueSummary],
+    tallies: &Tallies,
+    standings: &Standings,
+    units: &Units,
+) -> Value {
     let [queue, below @ ..] = queues else { return Value::Null };
-    let QueueSummary { config, capacity, origin, .. } = queue;
+    let QueueSummary { config, origin, .. } = queue;
     let is_child = |other: &QueueSummary| other.config.path.parent().as_ref() == Some(&config.path);
     let branches = || below.chunk_by(|_, next| !is_child(next));
     let (tally, max, allocated) = (tallies.of(queue), max(queue), allocated(queue));
@@ -47,7 +54,7 @@ fn subtree(queues: &[QueueSummary], tallies: &Tallies, units: &Units) -> Value {
         "isLeaf": queue.leaf,
         "isManaged": *origin != QueueOrigin::Created,
         "maxResource": units.capacity(max.iter().copied()),
-        "guaranteedResource": units.capacity(config.guaranteed.resolve(capacity)),
+        "guaranteedResource": units.capacity(standings.guaranteed(queue).into_iter()),
         "allocatedResource": units.taken(&allocated),
         "pendingResource": units.taken(&tally.pending),
         "absUsedCapacity": units.percent(&allocated, max.iter().copied()),
@@ -56,6 +63,7 @@ fn subtree(queues: &[QueueSummary], tallies: &Tallies, units: &Units) -> Value {
         "priorityOffset": config.priority,
         "childNames": branches().map(|branch| branch[0].config.path.as_str()).collect::<Vec<_>>(),
     }));
-    record["children"] = branches().map(|branch| subtree(branch, tallies, units)).collect();
+    record["children"] =
+        branches().map(|branch| subtree(branch, tallies, standings, units)).collect();
     record
 }
