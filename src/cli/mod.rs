@@ -15,6 +15,7 @@ mod preview;
 mod reader;
 #[cfg(test)]
 mod reference;
+mod replay;
 mod run;
 mod scope;
 mod serve;
@@ -86,6 +87,8 @@ enum Command {
     Config(config::Args),
     /// Run a scenario or a real trace through the scheduler, in virtual time
     Simulate(simulate::Args),
+    /// Run the work in the server's history under other configurations, beside what happened
+    Replay(replay::Args),
     /// Arrange the cgroups of a systemd service, as root and from its unit
     Scope(scope::Args),
     /// Print a script that completes these commands in a shell
@@ -105,6 +108,7 @@ impl Command {
             Self::Token(args) => Some(args.target()),
             Self::Backup(args) => Some(&mut args.target),
             Self::Usage(args) => Some(&mut args.target),
+            Self::Replay(args) => Some(&mut args.target),
             Self::Why(args) => Some(&mut args.target),
             Self::Config(config::Args::Reload { target } | config::Args::Plan { target, .. }) => {
                 Some(target)
@@ -182,5 +186,6 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Bench(args) => bench::run(args),
         Command::Config(args) => config::run(args),
         Command::Simulate(args) => simulate::run(args),
+        Command::Replay(args) => replay::run(args),
     }
 }

@@ -40,6 +40,13 @@ pub struct Args {
     /// Submit one by one in file order, end nothing, and drop what does not fit at once
     #[arg(long)]
     fill: bool,
+    #[command(flatten)]
+    outputs: Outputs,
+}
+
+/// What to show of a simulation or a replay.
+#[derive(Debug, clap::Args)]
+pub(super) struct Outputs {
     /// Also write a self-contained HTML page with charts of the run
     #[arg(long, value_name = "FILE")]
     report: Option<PathBuf>,
@@ -54,14 +61,9 @@ pub struct Args {
     progress: bool,
 }
 
-impl Args {
-    fn log(&self) -> Log {
-        if self.output == Format::Json && !self.no_decisions { Log::Keep } else { Log::Discard }
-    }
-}
-
 pub fn run(args: Args) -> miette::Result<ExitCode> {
-    let page = args.report.as_deref().map(|path| reserve_page(path, &args)).transpose()?;
+    let inputs = [&args.scenario, &args.trace, &args.nodes].into_iter().flatten();
+    let page = args.outputs.reserve_page(args.config.len(), 0, inputs.chain(&args.config))?;
     if let Some(path) = &args.trace {
         return simulate(path, read_trace(path, &args)?, page, &args, |error| error.clone().into());
     }
@@ -71,23 +73,13 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
     simulate(path, vec![plan], page, &args, |error| document.blame(error))
 }
 
-fn reserve_page(path: &Path, args: &Args) -> miette::Result<PageFile> {
-    ensure!(
-        args.config.len() <= PAGE_RUNS_MAX,
-        "a report compares at most {PAGE_RUNS_MAX} configurations, not {}",
-        args.config.len()
-    );
-    let inputs = [&args.scenario, &args.trace, &args.nodes].into_iter().flatten();
-    PageFile::reserve(path, inputs.chain(&args.config))
-}
-
 fn read_trace(path: &Path, args: &Args) -> miette::Result<Vec<Plan>> {
     let settings = match &args.config[..] {
         [] => vec![Settings::default()],
         paths => paths.iter().map(|path| Settings::load(path)).collect::<Result<_, _>>()?,
     };
     let replay = if args.fill { Replay::Fill } else { Replay::Timed };
-    let gangs = if args.log() == Log::Keep { Gangs::AsTasks } else { Gangs::Merged };
+    let gangs = if args.outputs.log() == Log::Keep { Gangs::AsTasks } else { Gangs::Merged };
     trace::read_for_each(path, args.nodes.as_deref(), settings, replay, gangs)
 }
 
@@ -103,43 +95,80 @@ fn simulate(
         [] | [_] => blame(error),
         paths => blame(error).wrap_err(format!("under {}", name_of(&paths[position]))),
     };
-    let comparison = Comparison::new(input, &args.config, play(plans, args, blame)?);
-    // Neither output is lost to a failure of the other.
-    let saved = page.map(|page| page.write(&comparison)).transpose();
-    print_with(|stdout| match args.output {
-        Format::Table => comparison.write_text(stdout),
-        Format::Json => comparison.write_json(stdout),
-    })?;
-    let failures: Vec<_> = comparison.failures().collect();
-    for &(position, failure) in failures.iter().take(SHOWN_FAILURES_MAX) {
-        complain(&blame(position, failure));
-    }
-    if failures.len() > SHOWN_FAILURES_MAX {
-        notice(format_args!("and {} more", failures.len() - SHOWN_FAILURES_MAX));
-    }
-    saved?;
-    Ok(if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    let outcomes = args.outputs.play(plans, false, blame)?;
+    args.outputs.show(&Comparison::new(input, &args.config, outcomes), page, blame)
 }
 
-fn play(
-    plans: Vec<Plan>,
-    args: &Args,
-    blame: impl Fn(usize, &FieldError) -> Report,
-) -> miette::Result<Vec<Outcome>> {
-    let mut said = HashSet::new();
-    plans.iter().flat_map(|plan| &plan.notices).filter(|&text| said.insert(text)).for_each(note);
-    let style = ProgressStyle::with_template("Simulating {wide_bar} {percent}%, {eta} left");
-    let bar = if args.progress { ProgressBar::hidden() } else { ProgressBar::new(TICKS) };
-    bar.set_style(style.into_diagnostic()?);
-    let runs = plans.len() as f64;
-    let play = |(position, plan)| {
-        let run = if args.report.is_some() { simulate::run_with_history } else { simulate::run };
-        let show = |share| show_progress(&bar, (position as f64 + share) / runs, args.progress);
-        run(plan, args.log(), show).map_err(|error| blame(position, &error))
-    };
-    let outcomes = plans.into_iter().enumerate().map(play).collect();
-    bar.finish_and_clear();
-    outcomes
+impl Outputs {
+    fn log(&self) -> Log {
+        if self.output == Format::Json && !self.no_decisions { Log::Keep } else { Log::Discard }
+    }
+
+    /// The page will have a run for each configuration, and `other_runs`.
+    pub fn reserve_page<'a>(
+        &self,
+        configs: usize,
+        other_runs: usize,
+        inputs: impl Iterator<Item = &'a PathBuf>,
+    ) -> miette::Result<Option<PageFile>> {
+        let Some(path) = &self.report else { return Ok(None) };
+        let most = PAGE_RUNS_MAX - other_runs;
+        ensure!(configs <= most, "a report compares at most {most} configurations, not {configs}");
+        PageFile::reserve(path, inputs).map(Some)
+    }
+
+    pub fn show(
+        &self,
+        comparison: &Comparison,
+        page: Option<PageFile>,
+        blame: impl Fn(usize, &FieldError) -> Report,
+    ) -> miette::Result<ExitCode> {
+        // Neither output is lost to a failure of the other.
+        let saved = page.map(|page| page.write(comparison)).transpose();
+        print_with(|stdout| match self.output {
+            Format::Table => comparison.write_text(stdout),
+            Format::Json => comparison.write_json(stdout),
+        })?;
+        let failures: Vec<_> = comparison.failures().collect();
+        for &(position, failure) in failures.iter().take(SHOWN_FAILURES_MAX) {
+            complain(&blame(position, failure));
+        }
+        if failures.len() > SHOWN_FAILURES_MAX {
+            notice(format_args!("and {} more", failures.len() - SHOWN_FAILURES_MAX));
+        }
+        saved?;
+        Ok(if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+
+    pub fn play(
+        &self,
+        plans: Vec<Plan>,
+        needs_history: bool,
+        blame: impl Fn(usize, &FieldError) -> Report,
+    ) -> miette::Result<Vec<Outcome>> {
+        let mut said = HashSet::new();
+        plans
+            .iter()
+            .flat_map(|plan| &plan.notices)
+            .filter(|&text| said.insert(text))
+            .for_each(note);
+        let style = ProgressStyle::with_template("Simulating {wide_bar} {percent}%, {eta} left");
+        let bar = if self.progress { ProgressBar::hidden() } else { ProgressBar::new(TICKS) };
+        bar.set_style(style.into_diagnostic()?);
+        let runs = plans.len() as f64;
+        let play = |(position, plan)| {
+            let run = if needs_history || self.report.is_some() {
+                simulate::run_with_history
+            } else {
+                simulate::run
+            };
+            let show = |share| show_progress(&bar, (position as f64 + share) / runs, self.progress);
+            run(plan, self.log(), show).map_err(|error| blame(position, &error))
+        };
+        let outcomes = plans.into_iter().enumerate().map(play).collect();
+        bar.finish_and_clear();
+        outcomes
+    }
 }
 
 fn show_progress(bar: &ProgressBar, share: f64, as_lines: bool) {

@@ -16,6 +16,7 @@ pub use transport::Client;
 
 use crate::spec::{AppSpec, NodeSpec};
 use crate::wire::preview::Preview;
+use crate::wire::workload::Workload;
 use crate::wire::{
     AddedNodes, AddedTasks, AppRecord, By, ConfigTrial, CreatedToken, DecisionPage, Holder, List,
     LogPosition, LogWindow, NodeRecord, PAGE_ITEMS_MAX, ProfileRecord, QueueRecord, Reloaded,
@@ -73,13 +74,11 @@ impl Client {
 
     /// The dates are as people type them.
     pub fn usage(&self, by: By, from: Option<&str>, to: Option<&str>) -> Result<UsageReport> {
-        let mut path = format!("/v1/usage?by={}", by.as_str());
-        for (key, date) in [("from", from), ("to", to)] {
-            path.extend(
-                date.map(|date| format!("&{key}={}", utf8_percent_encode(date, NON_ALPHANUMERIC))),
-            );
-        }
-        self.call(Method::GET, &path)
+        self.call(Method::GET, &with_dates(format!("/v1/usage?by={}", by.as_str()), from, to))
+    }
+
+    pub fn workload(&self, from: Option<&str>, to: Option<&str>) -> Result<Workload> {
+        self.call(Method::GET, &with_dates("/v1/history?".into(), from, to))
     }
 
     pub fn reload(&self) -> Result<Reloaded> {
@@ -175,6 +174,15 @@ impl Client {
         }
         Ok(items)
     }
+}
+
+fn with_dates(mut path: String, from: Option<&str>, to: Option<&str>) -> String {
+    for (key, date) in [("from", from), ("to", to)] {
+        path.extend(
+            date.map(|date| format!("&{key}={}", utf8_percent_encode(date, NON_ALPHANUMERIC))),
+        );
+    }
+    path
 }
 
 fn path_of(list: &str, name: &str) -> String {

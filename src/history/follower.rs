@@ -143,6 +143,8 @@ impl Source {
         let old = Progress::load(&connection)?;
         let (mut writer, catalog) = match self {
             Self::Store(store) => {
+                connection
+                    .execute("INSERT OR IGNORE INTO server_starts VALUES (?)", [started_at])?;
                 let catalog = store.catalog();
                 if let Some(old) = old
                     && let Some(recorder) = recorder_at(&old, store, &catalog)?

@@ -20,6 +20,7 @@ mod samples;
 mod tests;
 mod thread;
 mod usage;
+mod workload;
 mod writer;
 
 pub use self::database::{HISTORY_FILE, nanos, time};

@@ -23,6 +23,7 @@ pub(super) fn delete_oldest_day(
         "DELETE FROM runs WHERE started_at < ?1 AND ended_at < ?1",
         "DELETE FROM task_groups WHERE app IN (SELECT id FROM apps WHERE ended_at < ?1)",
         "DELETE FROM apps WHERE ended_at < ?1",
+        "DELETE FROM server_starts WHERE at < ?1",
         // A node that was there at that time keeps its last change.
         "DELETE FROM node_changes WHERE at < ?1
             AND (removed OR id NOT IN (SELECT max(id) FROM node_changes WHERE at < ?1 GROUP BY name))",

@@ -89,6 +89,8 @@ CREATE TABLE node_changes (
     drained INTEGER
 );
 
+CREATE TABLE server_starts (at INTEGER PRIMARY KEY);
+
 -- The sums of the runs that have ended, in hours of whole units. `day` counts days since 1970.
 CREATE TABLE daily_usage (
     day INTEGER NOT NULL,

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{App, AppOutcome, AppStatus};
+use allotter_actors::model::{App, AppOutcome, AppStatus, TaskId, Time};
 
 use super::plan::{Script, Uses};
 use super::spread::Samples;
@@ -30,9 +30,19 @@ pub struct SimulatedApp {
     /// Once it has finished or failed: how many times its longest run it took from submission.
     pub slowdown: Option<f64>,
     pub evictions: u64,
+    /// The tasks that an open app was given later, in order.
+    additions: Vec<Addition>,
 
     /// Whether the app was dropped because it did not fit at once. It counts as rejected.
     pub dropped: bool,
+}
+
+#[derive(Debug)]
+struct Addition {
+    first: TaskId,
+    /// The number of that task in the script, which is higher if earlier tasks were refused.
+    first_in_script: TaskId,
+    at: Time,
 }
 
 impl SimulatedApp {
@@ -49,13 +59,28 @@ impl SimulatedApp {
             longest_run: Duration::ZERO,
             slowdown: None,
             evictions: 0,
+            additions: Vec::new(),
 
             dropped: false,
         }
     }
 
     pub fn tasks(&self) -> u64 {
-        self.script.tasks()
+        u64::from(self.status.total()) * self.script.weight()
+    }
+
+    pub fn add_tasks(&mut self, first_in_script: TaskId, count: u32, at: Time) {
+        self.additions.push(Addition { first: TaskId(self.status.total()), first_in_script, at });
+        self.status.add_tasks(count);
+    }
+
+    /// The task's number in the script, and when it was added if the app did not come with it.
+    pub fn origin_of(&self, task: TaskId) -> (TaskId, Option<Time>) {
+        let earlier =
+            &self.additions[..self.additions.partition_point(|added| added.first <= task)];
+        earlier.last().map_or((task, None), |added| {
+            (TaskId(task.0 - added.first.0 + added.first_in_script.0), Some(added.at))
+        })
     }
 
     pub fn waiting(&self) -> u64 {

@@ -9,7 +9,7 @@ use allotter_actors::model::{
 };
 
 use super::app::SimulatedApp;
-use super::plan::{Arrival, Uses};
+use super::plan::{Arrival, Timing, Uses};
 use super::spread::Samples;
 use super::usage::Usage;
 
@@ -20,6 +20,7 @@ type TaskKey = (usize, TaskId);
 struct RunningTask {
     allocation: Arc<Allocation>,
     placement: Seq,
+    timing: Timing,
     started_at: Time,
     ends_at: Time,
     stopping: bool,
@@ -34,7 +35,7 @@ impl RunningTask {
             app: self.allocation.app.name().clone(),
             task: self.allocation.task,
             placement: Some(self.placement),
-            outcome: Outcome::Finished,
+            outcome: self.timing.outcome.unwrap_or(Outcome::Finished),
             peak: None,
             exit_code: None,
         }
@@ -49,9 +50,13 @@ pub struct Cluster {
     running: BTreeMap<TaskKey, RunningTask>,
     /// When each running task ends. An entry goes with its run, so none can end a later one.
     ends: BTreeMap<(Time, Seq), TaskKey>,
+    /// When apps that have started are cancelled, by their positions.
+    cancellations: BTreeMap<(Time, usize), Arc<str>>,
 
     /// Each app with its reason, in order.
     pub rejections: Vec<(Arc<str>, String)>,
+    /// The tasks that open apps were refused.
+    pub refused_tasks: u64,
     /// Each task's wait for its first start.
     pub waits: Samples,
     /// The sum over the apps of the share of their tasks that have started.
@@ -91,9 +96,8 @@ impl Cluster {
 
     /// The ends of the app's running tasks that take no time to stop.
     pub fn prompt_ends(&mut self, name: &str) -> Vec<TaskEnd> {
-        let prompt =
-            |&(app, task): &TaskKey| self.apps[app].script.timing(task).stop_time.is_zero();
-        let keys: Vec<_> = self.runs_of(name).map(|(&key, _)| key).filter(prompt).collect();
+        let prompt = self.runs_of(name).filter(|(_, run)| run.timing.stop_time.is_zero());
+        let keys: Vec<_> = prompt.map(|(&key, _)| key).collect();
         keys.iter().filter_map(|key| self.running.get_mut(key).map(RunningTask::end)).collect()
     }
 
@@ -112,9 +116,9 @@ impl Cluster {
             tasks: Vec::new(),
         };
         let mut all: Vec<_> = self.usage.nodes().map(idle).collect();
-        for (&(app, task), run) in self.running.iter().filter(|(_, run)| !run.over) {
+        for (&(app, _), run) in self.running.iter().filter(|(_, run)| !run.over) {
             let (app, Allocation { node, shape, .. }) = (&self.apps[app], &*run.allocation);
-            let uses = app.uses.unwrap_or_else(|| app.script.timing(task).uses);
+            let uses = app.uses.unwrap_or(run.timing.uses);
             let used = uses.or(model::Usage::of(shape.demand.resources()));
             if let Ok(position) = all.binary_search_by(|one| one.node.cmp(&node.name)) {
                 all[position].total = all[position].total.plus(used);
@@ -124,8 +128,18 @@ impl Cluster {
         all
     }
 
+    /// When a task next ends, or an app that has started is cancelled.
     pub fn next_end(&self) -> Option<Time> {
-        self.ends.keys().next().map(|&(at, _)| at)
+        let cancellation = self.cancellations.keys().next().map(|&(at, _)| at);
+        self.ends.keys().next().map(|&(at, _)| at).into_iter().chain(cancellation).min()
+    }
+
+    /// The apps whose time to be cancelled has come, each given once.
+    pub fn take_cancellations(&mut self, now: Time) -> Vec<Arc<str>> {
+        self.cancellations
+            .extract_if(..=(now, usize::MAX), |_, _| true)
+            .map(|(_, app)| app)
+            .collect()
     }
 
     /// The tasks that have ended by `now`, each given once.
@@ -168,16 +182,21 @@ impl Cluster {
     fn start(&mut self, allocation: &Arc<Allocation>, decision: &Decision) {
         let key = self.key(allocation);
         let app = &mut self.apps[key.0];
+        if let Some(after) = app.script.cancel_after().filter(|_| app.started == 0) {
+            self.cancellations.insert((decision.at + after, key.0), allocation.app.name().clone());
+        }
         app.status.start_task(decision.at);
-        let tasks = app.script.weight();
+        let (tasks, (task, added_at)) = (app.script.weight(), app.origin_of(key.1));
         if allocation.attempt == 1 {
-            let wait = decision.at.since(allocation.app.submitted_at).as_secs_f64();
+            let wait =
+                decision.at.since(added_at.unwrap_or(allocation.app.submitted_at)).as_secs_f64();
             app.started += tasks;
             app.waits.push_times(wait, tasks);
             self.waits.push_times(wait, tasks);
             self.apps_started += tasks as f64 / app.tasks() as f64;
         }
-        let run_time = app.script.timing(key.1).run_time(allocation.locality);
+        let timing = app.script.timing(task, allocation.attempt);
+        let run_time = timing.run_time(allocation.locality);
         let ends_at = run_time.map_or(Time::NEVER, |run_time| decision.at + run_time);
         self.placements += tasks;
         if let Some(locality) = allocation.locality {
@@ -192,6 +211,7 @@ impl Cluster {
         let run = RunningTask {
             allocation,
             placement,
+            timing,
             started_at: decision.at,
             ends_at,
             stopping: false,
@@ -212,8 +232,8 @@ impl Cluster {
     fn stop(&mut self, key: TaskKey, cause: Cause, now: Time) {
         let Some(mut run) = self.forget(key) else { return };
         if !std::mem::replace(&mut run.stopping, true) {
-            let stop_time = self.apps[key.0].script.timing(key.1).stop_time;
-            run.ends_at = if cause == Cause::TimeLimit { now } else { now + stop_time };
+            let Timing { stop_time, overrun, .. } = run.timing;
+            run.ends_at = now + if cause == Cause::TimeLimit { overrun } else { stop_time };
         }
         self.remember(key, run);
     }

@@ -1,14 +1,16 @@
 //! The runs of one input, each under its own configuration, for a terminal or as JSON.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use allotter_actors::model::Time;
 use serde::Serialize;
 
 use super::report::{Json, factor, percent, write_table};
 use super::spread::Spread;
-use super::summary::{AppCounts, QueueRow, Utilisation};
+use super::summary::{AppCounts, OverRange, QueueRow, Utilisation};
 use super::{Outcome, Summary};
 use crate::spec::FieldError;
 use crate::spec::file::name_of;
@@ -26,8 +28,10 @@ pub(super) const SPREADS: [Figure; 3] = [
 
 #[derive(Debug)]
 pub struct Comparison {
-    /// The file name of the scenario or trace.
+    /// The file name of the scenario or trace, or the dates of a replay.
     pub(super) input: String,
+    /// In a replay of a server's history, whose first run is what really happened.
+    pub(super) range: Option<Range<Time>>,
     pub(super) runs: Vec<Run>,
 }
 
@@ -41,7 +45,16 @@ pub(super) struct Run {
 
 #[derive(Serialize)]
 struct JsonRuns<'a> {
+    #[serde(flatten)]
+    replay: Option<JsonReplay<'a>>,
     runs: Vec<JsonRun<'a>>,
+}
+
+#[derive(Serialize)]
+struct JsonReplay<'a> {
+    from: f64,
+    to: f64,
+    actual: Json<'a>,
 }
 
 #[derive(Serialize)]
@@ -61,7 +74,23 @@ impl Comparison {
             let name = if distinct == configs.len() { short(path) } else { name_of(path) };
             Run { name, path: path.into(), outcome }
         };
-        Self { input: short(input), runs: outcomes.into_iter().enumerate().map(run).collect() }
+        let runs = outcomes.into_iter().enumerate().map(run).collect();
+        Self { input: short(input), range: None, runs }
+    }
+
+    /// The outcomes have their histories. The first is what really happened, and the others go with `configs`.
+    pub fn of_replay(
+        title: String,
+        range: Range<Time>,
+        configs: &[PathBuf],
+        mut outcomes: Vec<Outcome>,
+    ) -> Self {
+        outcomes.iter_mut().for_each(add_figures_over_range);
+        let actual =
+            Run { name: "actual".into(), path: PathBuf::new(), outcome: outcomes.remove(0) };
+        let Self { mut runs, .. } = Self::new(Path::new(""), configs, outcomes);
+        runs.insert(0, actual);
+        Self { input: title, range: Some(range), runs }
     }
 
     /// The expectations that failed, each with the position of its run.
@@ -74,9 +103,14 @@ impl Comparison {
         if let [only] = &self.runs[..] {
             return only.outcome.write_json(out);
         }
-        let runs = (self.runs.iter())
+        let replay = self.range.as_ref().map(|range| JsonReplay {
+            from: range.start.as_secs_f64(),
+            to: range.end.as_secs_f64(),
+            actual: self.runs[0].outcome.json(),
+        });
+        let runs = (self.runs.iter().skip(replay.iter().len()))
             .map(|run| JsonRun { config: run.path.to_string_lossy(), outcome: run.outcome.json() });
-        serde_json::to_writer(&mut out, &JsonRuns { runs: runs.collect() })?;
+        serde_json::to_writer(&mut out, &JsonRuns { replay, runs: runs.collect() })?;
         writeln!(out)
     }
 
@@ -101,6 +135,20 @@ impl Comparison {
         write_table(&mut out, ["FIGURE", "CONFIG", "MEAN", "MEDIAN", "95TH", "MOST"], spreads)?;
         let header = ["RESOURCE", "CONFIG", "END", "MEAN", "PEAK"];
         write_table(&mut out, header, self.grouped(Run::resources))?;
+        if self.range.is_some() {
+            let header = [
+                "QUEUE",
+                "CONFIG",
+                "APPS",
+                "EVICTED",
+                "TASKS WAITING",
+                "MEAN WAIT",
+                "95TH",
+                "MOST",
+                "SHARE",
+            ];
+            return write_table(&mut out, header, self.grouped(Run::queues_over_range));
+        }
         let header = ["QUEUE", "CONFIG", "APPS", "EVICTED", "TASK WAIT", "APP WAIT", "SLOWDOWN"];
         write_table(&mut out, header, self.grouped(Run::queues))
     }
@@ -113,6 +161,24 @@ impl Comparison {
         let mut rows: Vec<_> = self.runs.iter().flat_map(rows).collect();
         rows.sort_by(|a, b| a[0].cmp(&b[0]));
         rows.into_iter()
+    }
+}
+
+fn add_figures_over_range(Outcome { summary, history, catalog, .. }: &mut Outcome) {
+    for row in &mut summary.queues {
+        let Some(queue) = history.queues.get(&*qualified(&row.partition, &row.queue)) else {
+            continue;
+        };
+        let (mut hours, mut shares) = (BTreeMap::new(), BTreeMap::new());
+        for (&id, held) in &queue.held {
+            hours.insert(
+                catalog.name(id).clone(),
+                catalog.kind(id).hours(held.area_until(history.end)),
+            );
+            shares.extend(history.share(id, held).map(|share| (catalog.name(id).clone(), share)));
+        }
+        row.over_range =
+            Some(OverRange { app_waits: queue.apps.started.clone().spread(), hours, shares });
     }
 }
 
@@ -153,6 +219,21 @@ impl Run {
             ]
         };
         self.outcome.summary.queues.iter().map(cells).collect()
+    }
+
+    fn queues_over_range(&self) -> Vec<[String; 9]> {
+        let cells = |row: &QueueRow| {
+            let OverRange { app_waits, shares, .. } = row.over_range.as_ref()?;
+            let [apps, evicted, waiting] =
+                [row.apps, row.evictions, row.tasks.waiting].map(|n| n.to_string());
+            let [mean, _, p95, max] = Spread::cells(*app_waits, span);
+            let shares =
+                shares.iter().map(|(resource, &share)| format!("{resource} {}", percent(share)));
+            let (queue, shares) =
+                (qualified(&row.partition, &row.queue), Vec::from_iter(shares).join(", "));
+            Some([queue, self.name.clone(), apps, evicted, waiting, mean, p95, max, shares])
+        };
+        self.outcome.summary.queues.iter().filter_map(cells).collect()
     }
 
     /// A resource's utilisation, if the run's nodes ever had it. It goes by name, since ids differ

@@ -1,4 +1,4 @@
-//! Runs the real scheduler in virtual time. A scenario or a trace is read into a [`Plan`]; running
+//! Runs the real scheduler in virtual time. A scenario, a trace or a server's history is read into a [`Plan`]; running
 //! it plays the part of the nodes and the users.
 
 mod app;
@@ -9,6 +9,7 @@ mod expect;
 mod history;
 mod page;
 mod plan;
+pub mod replay;
 mod report;
 mod reports;
 mod run;

@@ -1,11 +1,14 @@
 //! What will happen in a simulation, whichever kind of file it came from.
 
+use std::collections::HashMap;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    AppRequest, Calendar, Command, Identity, Locality, NodeRequest, TaskGroup, TaskId, Time, Usage,
+    AppRequest, Calendar, Command, Event, Identity, Locality, NodeRequest, Outcome, TaskGroup,
+    TaskId, Time, Usage,
 };
 
 use super::expect::Expectation;
@@ -16,6 +19,8 @@ pub struct Plan {
     pub settings: Settings,
     /// The dates of the virtual clock, by which budgets renew.
     pub(super) calendar: Calendar,
+    /// Only in a replay of a server's history.
+    pub(super) past: Option<Past>,
     /// The nodes that are there from the start.
     pub(super) nodes: Vec<NodeRequest>,
     /// What happens, in order of time, and within an instant in the order of the file.
@@ -40,11 +45,35 @@ impl Plan {
 
     /// Whether any task may be opportunistic, so that the nodes' use matters.
     pub(super) fn lends(&self) -> bool {
-        self.steps.iter().any(|step| match &step.action {
-            Action::Submit(app) | Action::Offer(app) => app.script.is_opportunistic(),
-            _ => false,
-        })
+        let was_lent = |fact: &Fact| match &fact.event {
+            Event::TasksAdded { group, .. } => group.shape.opportunistic,
+            _ => fact.arrival.as_ref().is_some_and(|app| app.script.is_opportunistic()),
+        };
+        self.past.iter().flat_map(|past| &past.facts).any(was_lent)
+            || self.steps.iter().any(|step| match &step.action {
+                Action::Submit(app) | Action::Offer(app) => app.script.is_opportunistic(),
+                Action::AddTasks(_, _, group) => group.opportunistic,
+                _ => false,
+            })
     }
+}
+
+/// What really happened before the scheduler takes over.
+#[derive(Debug)]
+pub(super) struct Past {
+    pub facts: Vec<Fact>,
+    /// When the scheduler takes over: at the start of the range, or never if this is its end.
+    pub until: Time,
+    /// The time that the figures cover.
+    pub range: Range<Time>,
+}
+
+#[derive(Debug)]
+pub(super) struct Fact {
+    pub at: Time,
+    pub event: Event,
+    /// The app that the event accepts.
+    pub arrival: Option<Arrival>,
 }
 
 #[derive(Debug)]
@@ -60,7 +89,12 @@ pub(super) enum Action {
         change: Box<NodeChange>,
         path: String,
     },
+    /// A change to a node that is known to be sound.
+    Execute(Box<Command>),
     Submit(Arrival),
+    /// Gives an open app the tasks of its script from this number on.
+    AddTasks(Arc<str>, TaskId, Box<TaskGroup>),
+    Close(Arc<str>),
     /// A submission that is placed before the next step, or dropped.
     Offer(Arrival),
     Cancel(Arc<str>),
@@ -95,7 +129,7 @@ impl NodeChange {
     }
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Arrival {
     pub name: Arc<str>,
     pub script: Rc<Script>,
@@ -105,10 +139,21 @@ pub(super) struct Arrival {
 #[derive(Debug)]
 pub(super) struct Script {
     ask: Ask,
-    /// For each group, the number after its last task, and its timing.
-    timings: Vec<(u64, Timing)>,
+    /// How many tasks it comes with.
+    tasks: u64,
+    behaviour: Behaviour,
     /// The one task that the scheduler is given in place of all of the app's.
     merged: Option<TaskGroup>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Behaviour {
+    /// For each range of tasks that behave alike, the number after its last, and its timing.
+    pub timings: Vec<(u64, Timing)>,
+    /// The attempts that differ from their task, counted from 1.
+    pub attempts: HashMap<(TaskId, u32), Timing>,
+    /// The app is cancelled this long after its first task starts.
+    pub cancel_after: Option<Duration>,
 }
 
 #[derive(Debug)]
@@ -116,6 +161,8 @@ pub(super) enum Ask {
     /// Read under the configuration in force when it arrives.
     Written(AppSpec, Arc<Identity>),
     Exact(AppRequest),
+    /// As a server once accepted it.
+    Recorded(AppRequest),
 }
 
 /// How a task behaves. The scheduler is not told in advance.
@@ -123,8 +170,12 @@ pub(super) enum Ask {
 pub(super) struct Timing {
     /// How long the task runs from each start, or `None` for ever.
     pub duration: Option<Duration>,
+    /// How it then ends, if it does not finish.
+    pub outcome: Option<Outcome>,
     /// How long the task keeps its resources once it is evicted or cancelled.
     pub stop_time: Duration,
+    /// The same, at its time limit.
+    pub overrun: Duration,
     /// How much longer it runs on a node that it does not prefer.
     pub remote_extra: Duration,
     pub uses: Uses,
@@ -165,6 +216,7 @@ impl Arrival {
         let mut request = match &self.script.ask {
             Ask::Written(spec, owner) => spec.resolve(catalog, owner.clone())?,
             Ask::Exact(request) => request.clone(),
+            Ask::Recorded(request) => return Ok(request.clone()),
         };
         names::APP.check(&self.name).within("name")?;
         // Simulated nodes run everything, so a command must not keep a task off them.
@@ -178,19 +230,35 @@ impl Script {
     pub fn new(ask: Ask, timings: Vec<Timing>) -> Rc<Self> {
         let counts: Vec<_> = match &ask {
             Ask::Written(spec, _) => spec.tasks.iter().map(|group| group.count).collect(),
-            Ask::Exact(request) => request.groups.iter().map(|group| group.count).collect(),
+            Ask::Exact(request) | Ask::Recorded(request) => {
+                request.groups.iter().map(|group| group.count).collect()
+            }
         };
         let ends = counts.into_iter().scan(0, |end, count| {
             *end += u64::from(count);
             Some(*end)
         });
-        Rc::new(Self { timings: ends.zip(timings).collect(), ask, merged: None })
+        let timings: Vec<_> = ends.zip(timings).collect();
+        let tasks = timings.last().map_or(0, |&(end, _)| end);
+        Rc::new(Self {
+            ask,
+            tasks,
+            behaviour: Behaviour { timings, ..Behaviour::default() },
+            merged: None,
+        })
+    }
+
+    /// The behaviour also covers the tasks that an open app is given later.
+    pub fn recorded(request: AppRequest, behaviour: Behaviour) -> Rc<Self> {
+        let tasks = request.groups.iter().map(|group| u64::from(group.count)).sum();
+        Rc::new(Self { ask: Ask::Recorded(request), tasks, behaviour, merged: None })
     }
 
     /// A gang of one group, which the scheduler is given as the one task `whole`.
     pub fn merged(gang: AppRequest, timing: Timing, whole: TaskGroup) -> Rc<Self> {
-        let timings = vec![(gang.groups[0].count.into(), timing)];
-        Rc::new(Self { ask: Ask::Exact(gang), timings, merged: Some(whole) })
+        let tasks = gang.groups[0].count.into();
+        let behaviour = Behaviour { timings: vec![(tasks, timing)], ..Behaviour::default() };
+        Rc::new(Self { ask: Ask::Exact(gang), tasks, behaviour, merged: Some(whole) })
     }
 
     pub fn merged_task(&self) -> Option<&TaskGroup> {
@@ -205,16 +273,24 @@ impl Script {
     fn is_opportunistic(&self) -> bool {
         match &self.ask {
             Ask::Written(spec, _) => spec.tasks.iter().any(|group| group.opportunistic),
-            Ask::Exact(request) => request.groups.iter().any(|group| group.opportunistic),
+            Ask::Exact(request) | Ask::Recorded(request) => {
+                request.groups.iter().any(|group| group.opportunistic)
+            }
         }
     }
 
     pub fn tasks(&self) -> u64 {
-        self.timings.last().map_or(0, |&(end, _)| end)
+        self.tasks
     }
 
-    pub fn timing(&self, task: TaskId) -> Timing {
-        self.timings[self.timings.partition_point(|&(end, _)| end <= task.0.into())].1
+    pub fn cancel_after(&self) -> Option<Duration> {
+        self.behaviour.cancel_after
+    }
+
+    pub fn timing(&self, task: TaskId, attempt: u32) -> Timing {
+        let Behaviour { timings, attempts, .. } = &self.behaviour;
+        let of_task = || timings[timings.partition_point(|&(end, _)| end <= task.0.into())].1;
+        attempts.get(&(task, attempt)).copied().unwrap_or_else(of_task)
     }
 }
 

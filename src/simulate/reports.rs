@@ -25,9 +25,9 @@ pub struct Reports {
 }
 
 impl Reports {
-    pub fn new(config: &Config) -> Self {
-        let mut reports = Self::default();
-        reports.configure(config, Time::ZERO);
+    pub fn new(config: &Config, start: Time) -> Self {
+        let mut reports = Self { last: tick_before(start), ..Self::default() };
+        reports.configure(config, start);
         reports
     }
 

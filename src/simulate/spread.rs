@@ -53,6 +53,10 @@ impl Samples {
         self.0.iter().map(|&(value, _)| value)
     }
 
+    pub fn last(&self) -> Option<f64> {
+        self.0.last().map(|&(value, _)| value)
+    }
+
     /// For each of the rising `bounds`, the share of the samples that do not exceed it.
     pub fn shares_within(&self, bounds: &[f64]) -> Vec<f64> {
         let mut counts = vec![0; bounds.len() + 1];

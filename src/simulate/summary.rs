@@ -1,6 +1,7 @@
 //! The figures of a finished simulation.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 use allotter_actors::model::{
@@ -78,6 +79,9 @@ pub struct TaskCounts {
     /// The running tasks that are opportunistic.
     pub opportunistic: u64,
     pub waiting: u64,
+    /// In a replay, the tasks that open apps were refused. They are in no other count.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub refused: Option<NonZeroU64>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -113,6 +117,9 @@ pub struct QueueRow {
     pub mean_wait: Option<f64>,
     pub mean_app_wait: Option<f64>,
     pub mean_bounded_slowdown: Option<f64>,
+    /// Only in a replay.
+    #[serde(flatten)]
+    pub over_range: Option<OverRange>,
     /// What the queue uses at the end of the run.
     pub used: BaseUnits,
     #[serde(skip)]
@@ -123,6 +130,16 @@ pub struct QueueRow {
     app_waits: Samples,
     #[serde(skip)]
     slowdowns: Samples,
+}
+
+/// A queue's figures over the range of a replay.
+#[derive(Debug, Serialize)]
+pub struct OverRange {
+    pub app_waits: Option<Spread>,
+    /// What its guaranteed tasks held, in hours of cores, Gi and whole devices.
+    pub hours: BTreeMap<Arc<str>, f64>,
+    /// The same, as shares of what all nodes had.
+    pub shares: BTreeMap<Arc<str>, f64>,
 }
 
 #[derive(Debug, Serialize)]
@@ -140,7 +157,8 @@ pub struct ExpectationCounts {
 impl Summary {
     /// What only the scheduler and the judge know is left empty.
     pub(super) fn new(cluster: &Cluster, catalog: &Catalog, end: Time, listed_max: usize) -> Self {
-        let mut tasks = TaskCounts::default();
+        let mut tasks =
+            TaskCounts { refused: NonZeroU64::new(cluster.refused_tasks), ..TaskCounts::default() };
         cluster.running().for_each(|task| tasks.add_running(task));
         kept(cluster).for_each(|app| tasks.add(app));
         let rejection = |(app, reason): &(Arc<str>, String)| AppReason {

@@ -39,7 +39,7 @@ pub use self::writer::{Writer, timed_records_of};
 use crate::spec::Catalog;
 
 /// The newest batches stay out of a snapshot, so that their decisions can be read after a restart.
-const TAIL_BYTES: usize = 8 << 20;
+pub(crate) const TAIL_BYTES: usize = 8 << 20;
 
 /// With less free than this, or than this part of a small disk, new work is refused. What is left
 /// records the placements and ends of the work that is there.

@@ -13,6 +13,7 @@ mod tasks;
 pub mod tls;
 mod token;
 mod usage;
+pub mod workload;
 
 use allotter_actors::model::{ResourceId, Resources, Usage};
 use serde::{Deserialize, Serialize};

@@ -35,6 +35,7 @@ mod previews;
 mod processes;
 mod refusals;
 mod reloading;
+mod replay;
 mod running;
 mod serving;
 mod supervisors;

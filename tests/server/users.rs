@@ -62,6 +62,7 @@ fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
         plain("GET /v1/profiles", USERS),
         plain("GET /v1/queues", USERS),
         plain("GET /v1/resources", USERS),
+        plain("GET /v1/usage", USERS),
         plain("GET /v1/apps/{name}/logs", MANAGERS),
         (
             "POST /v1/apps/{name}/logs/position",
@@ -74,6 +75,7 @@ fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
         plain("DELETE /v1/apps/{name}", MANAGERS),
         plain("POST /v1/audit", ADMINS),
         plain("POST /v1/backup", ADMINS),
+        plain("GET /v1/history", ADMINS),
         plain("POST /v1/config/reload", ADMINS),
         ("POST /v1/nodes", json!([{"name": "new"}]), ADMINS),
         ("POST /v1/usage", json!([{"node": "n", "used": {"cpu": 0, "memory": 0}}]), ADMINS),

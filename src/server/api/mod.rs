@@ -33,6 +33,7 @@ mod tls;
 mod tokens;
 mod usage;
 mod why;
+mod workload;
 mod yunikorn;
 
 use std::net::TcpListener;

@@ -8,7 +8,7 @@ use utoipa::{Modify, OpenApi};
 use super::{Problem, problem};
 use super::{
     agents, apps, audit, backup, console, decisions, hours, logs, metrics, nodes, overview,
-    previews, queues, reload, tasks, tokens, usage, why,
+    previews, queues, reload, tasks, tokens, usage, why, workload,
 };
 
 #[derive(OpenApi)]
@@ -21,7 +21,7 @@ use super::{
         nodes::add_nodes, nodes::list_nodes, nodes::show_node, nodes::resize, nodes::drain,
         nodes::undrain, nodes::remove, usage::report_use,
         agents::heartbeat, agents::report_runs,
-        decisions::read_decisions, hours::add_up_usage,
+        decisions::read_decisions, hours::add_up_usage, workload::read_history,
         console::show_context, console::overview::show_overview, console::apps::search_apps,
         console::apps::describe_app, console::nodes::list_loads, console::nodes::describe_node,
         queues::list_queues, overview::list_profiles, overview::list_resources, overview::health,

@@ -33,6 +33,7 @@ fn table(only_pods: bool) -> Vec<(&'static str, Access, Route)> {
         ("/v1/console/nodes/{name}", Users, get().to(console::nodes::describe_node)),
         ("/v1/console/overview", Users, get().to(console::overview::show_overview)),
         ("/v1/decisions", Users, get().to(decisions::read_decisions)),
+        ("/v1/history", Admins, get().to(workload::read_history)),
         ("/v1/nodes", Users, get().to(nodes::list_nodes)),
         ("/v1/nodes", Admins, write(post().to(nodes::add_nodes))),
         ("/v1/nodes/{name}", Users, get().to(nodes::show_node)),

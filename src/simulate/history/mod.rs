@@ -44,12 +44,13 @@ pub struct Waits {
 #[derive(Debug)]
 struct AppSnapshot {
     queue: Arc<str>,
+    tasks: u64,
     waiting: u64,
     started: u64,
 }
 
 impl History {
-    /// `cluster` has applied the event already.
+    /// `cluster` has applied the event already. `now` counts from the start of the run.
     pub fn note(&mut self, event: &Event, cluster: &Cluster, now: Time) {
         match event {
             Event::NodeChanged { .. } | Event::NodeRemoved(_) => {
@@ -58,10 +59,12 @@ impl History {
                 }
             }
             Event::AppAccepted(app) => {
-                self.accept(app, cluster);
+                self.accept(app);
                 self.follow(app, cluster, now);
             }
-            Event::AppCancelled(app) => self.follow(app, cluster, now),
+            Event::AppCancelled(app) | Event::TasksAdded { app, .. } => {
+                self.follow(app, cluster, now)
+            }
             Event::AppEnded { app, .. } => {
                 self.follow(app, cluster, now);
                 self.apps.remove(app.name());
@@ -83,12 +86,19 @@ impl History {
         Self { end, apps: HashMap::new(), ..self }
     }
 
-    fn accept(&mut self, app: &App, cluster: &Cluster) {
+    /// An amount over the whole run, as a share of all nodes' capacity. `None` if they never had any.
+    pub fn share(&self, resource: ResourceId, held: &Series) -> Option<f64> {
+        let all = self.capacity.get(&resource)?.area_until(self.end);
+        (all > 0.0).then(|| held.area_until(self.end) / all)
+    }
+
+    fn accept(&mut self, app: &App) {
         let name: Arc<str> = qualified(&app.request.partition, &app.queue.to_string()).into();
-        let queue = self.queues.entry(name.clone()).or_default();
-        queue.apps.submitted += 1;
-        queue.tasks.submitted += cluster.app(app.name()).map_or(0, |app| app.tasks());
-        self.apps.insert(app.name().clone(), AppSnapshot { queue: name, waiting: 0, started: 0 });
+        self.queues.entry(name.clone()).or_default().apps.submitted += 1;
+        self.apps.insert(
+            app.name().clone(),
+            AppSnapshot { queue: name, tasks: 0, waiting: 0, started: 0 },
+        );
     }
 
     fn charge(&mut self, task: &Allocation, sign: i128, now: Time) {
@@ -108,15 +118,14 @@ impl History {
         let waiting = state.waiting();
         self.waiting_tasks.add(now, i128::from(waiting) - i128::from(seen.waiting));
         self.waiting_apps.add(now, i128::from(waiting > 0) - i128::from(seen.waiting > 0));
-        if state.started > seen.started
-            && let Some(queue) = self.queues.get_mut(&seen.queue)
-        {
-            let wait = now.since(app.submitted_at).as_secs_f64();
+        let Some(queue) = self.queues.get_mut(&seen.queue) else { return };
+        queue.tasks.submitted += state.tasks() - seen.tasks;
+        if let Some(wait) = state.waits.last().filter(|_| state.started > seen.started) {
             queue.tasks.started.push_times(wait, state.started - seen.started);
             if seen.started == 0 {
                 queue.apps.started.push(wait);
             }
         }
-        (seen.waiting, seen.started) = (waiting, state.started);
+        (seen.tasks, seen.waiting, seen.started) = (state.tasks(), waiting, state.started);
     }
 }

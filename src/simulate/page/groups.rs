@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::COLOURS;
 use super::chart::Key;
 use crate::simulate::comparison::Run;
-use crate::simulate::history::{QueueHistory, Series};
+use crate::simulate::history::QueueHistory;
 
 pub struct Group<'a> {
     pub key: Key,
@@ -48,10 +48,6 @@ impl<'a> Group<'a> {
 
 /// A queue's dominant share over the whole run.
 fn dominant_share(run: &Run, queue: &QueueHistory) -> f64 {
-    let history = &run.outcome.history;
-    let area = |series: &Series| series.area_until(history.end);
-    let shares = queue.held.iter().filter_map(|(id, held)| {
-        history.capacity.get(id).map(area).filter(|&all| all > 0.0).map(|all| area(held) / all)
-    });
+    let shares = queue.held.iter().filter_map(|(&id, held)| run.outcome.history.share(id, held));
     shares.fold(0.0, f64::max)
 }

@@ -14,6 +14,7 @@ use self::chart::{Key, Style};
 pub use self::file::PageFile;
 use self::groups::Group;
 use super::comparison::{Comparison, Run};
+use crate::spec::wording::counted;
 
 /// The number of colours in the style sheet. Queues beyond them are drawn as one.
 const COLOURS: usize = 8;
@@ -53,7 +54,7 @@ impl<'a> Page<'a> {
     }
 }
 
-fn render(Comparison { input, runs }: &Comparison) -> Markup {
+fn render(Comparison { input, range, runs }: &Comparison) -> Markup {
     let page = Page::new(runs);
     html! {
         (DOCTYPE)
@@ -71,6 +72,9 @@ fn render(Comparison { input, runs }: &Comparison) -> Markup {
                     p {
                         "Simulated by Allotter " (env!("CARGO_PKG_VERSION"))
                         @match &runs[..] {
+                            [_, replays @ ..] if range.is_some() => {
+                                " under " (counted(replays.len() as u64, "configuration")) ", beside what really happened"
+                            }
                             [only] => { @if only.name != *input { " under " (only.name) } }
                             _ => { " under " (runs.len()) " configurations" }
                         }

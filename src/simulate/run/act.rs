@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use allotter_actors::Engine;
-use allotter_actors::model::{AppRequest, Command, ManagedTasks, Receipt};
+use allotter_actors::model::{
+    AppRequest, Command, ManagedTasks, Receipt, TaskGroup, TaskId, TaskRequest,
+};
 
 use super::{OUR_FAULT, Simulation, on_one_arbiter};
 use crate::simulate::plan::{Action, Arrival, Script};
@@ -20,6 +22,10 @@ impl Simulation {
                 let command = change.command(&self.settings.catalog);
                 command.and_then(|command| self.change(command)).within(path)?;
             }
+            Action::Execute(command) => drop(self.change(*command)?),
+            Action::AddTasks(app, first, group) => self.add_tasks(app, first, *group),
+            // An app that was rejected has nothing to close.
+            Action::Close(app) => drop(self.change(Command::Close(app))),
             Action::Reload(text) => self.reload(&text),
             Action::Submit(arrival) => self.submit(arrival),
             Action::Offer(arrival) => self.offer(arrival),
@@ -48,9 +54,18 @@ impl Simulation {
         let recovered =
             Engine::recover(on_one_arbiter(&self.settings, self.calendar), records, self.now);
         (self.engine, _) = recovered.map_err(|error| failed(&error))?;
+        self.resume_nodes();
         self.settle();
         self.audit();
         Ok(())
+    }
+
+    /// After a recovery, a node that runs commands waits for its agent, which is here at once.
+    pub(super) fn resume_nodes(&mut self) {
+        for node in self.cluster.usage.nodes().cloned() {
+            let resumed = self.engine.execute(Command::SuspendNode { node, suspended: false });
+            resumed.expect("the scheduler has recovered every node");
+        }
     }
 
     pub(super) fn change(&mut self, command: Command) -> Result<Receipt, FieldError> {
@@ -96,6 +111,21 @@ impl Simulation {
             }
         }
         self.change(Command::Submit(vec![request]))
+    }
+
+    fn add_tasks(&mut self, app: Arc<str>, first_in_script: TaskId, group: TaskGroup) {
+        let (count, request) = (group.count, TaskRequest { app: app.clone(), first: None, group });
+        match self.change(Command::AddTasks(vec![request])) {
+            Ok(_) => self.cluster.app_mut(&app).add_tasks(first_in_script, count, self.now),
+            Err(_) => self.cluster.refused_tasks += u64::from(count),
+        }
+    }
+
+    pub(super) fn cancel_those_due(&mut self) {
+        for app in self.cluster.take_cancellations(self.now) {
+            self.note_activity();
+            self.cancel(app);
+        }
     }
 
     fn offer(&mut self, arrival: Arrival) {

@@ -3,6 +3,7 @@
 
 mod act;
 mod judge;
+mod past;
 mod progress;
 
 use std::time::Duration;
@@ -64,7 +65,9 @@ fn play(
     mut show: impl FnMut(f64),
 ) -> Result<Outcome, FieldError> {
     let restarts = plan.steps.iter().any(|step| matches!(step.action, Action::Restart));
-    let reports = plan.lends().then(|| Reports::new(&plan.settings.scheduler));
+    let range = plan.past.as_ref().map(|past| past.range.clone());
+    let start = range.as_ref().map_or(Time::ZERO, |range| range.start);
+    let reports = plan.lends().then(|| Reports::new(&plan.settings.scheduler, start));
     let mut progress = Progress::new(&plan);
     let mut steps = plan.steps.into_iter().peekable();
     let mut expectations = plan.expectations.iter().peekable();
@@ -73,16 +76,22 @@ fn play(
         Simulation::new(plan.settings, plan.calendar, log, restarts.then(Disk::default), reports);
     simulation.history = history;
     simulation.change(Command::AddNodes(plan.nodes)).within("nodes")?;
+    let is_scheduled = plan.past.map_or(Ok(true), |past| simulation.take_up(past))?;
+    let is_in_range = |at: &Time| range.as_ref().is_none_or(|range| *at < range.end);
     loop {
         let planned = [steps.peek().map(|step| step.at), expectations.peek().map(|next| next.at)];
         let next = simulation.next_instant(planned.into_iter().flatten().min());
-        let Some(now) = next.filter(|&next| next <= last) else { break };
+        let Some(now) = next.filter(|&next| is_scheduled && next <= last).filter(is_in_range)
+        else {
+            break;
+        };
         simulation.advance(now);
         while let Some(step) = steps.next_if(|step| step.at == now) {
             simulation.act(step.action)?;
             progress.note_step();
             show(progress.share(&simulation.cluster, now));
         }
+        simulation.cancel_those_due();
         simulation.report_use();
         simulation.settle();
         simulation.restart_if_due()?;
@@ -91,8 +100,12 @@ fn play(
         }
         show(progress.share(&simulation.cluster, now));
     }
+    if let Some(range) = range {
+        simulation.now = range.end;
+        simulation.note_activity();
+    }
     show(1.0);
-    Ok(simulation.finish())
+    Ok(simulation.finish(is_scheduled))
 }
 
 /// Only on one arbiter does a run repeat exactly.
@@ -107,6 +120,8 @@ struct Simulation {
     /// Kept only if the plan has a restart.
     disk: Option<Disk>,
     restart_due: bool,
+    /// The scheduler has taken up a history, and has yet to have its first instant.
+    is_unsettled: bool,
     /// Made only if a task may be opportunistic.
     reports: Option<Reports>,
     /// The settings in force.
@@ -114,6 +129,8 @@ struct Simulation {
     calendar: Calendar,
     cluster: Cluster,
     history: Option<History>,
+    /// The figures count time from here.
+    start: Time,
     now: Time,
     /// When something last happened. Timers that change nothing may fire long after it.
     end: Time,
@@ -137,11 +154,13 @@ impl Simulation {
             engine: Engine::new(on_one_arbiter(&settings, calendar)),
             disk,
             restart_due: false,
+            is_unsettled: false,
             reports,
             settings,
             calendar,
             cluster: Cluster::default(),
             history: None,
+            start: Time::ZERO,
             now: Time::ZERO,
             end: Time::ZERO,
             reloads: Vec::new(),
@@ -155,11 +174,14 @@ impl Simulation {
 
     /// `None` when nothing more can happen.
     fn next_instant(&self, planned: Option<Time>) -> Option<Time> {
+        if self.is_unsettled {
+            return Some(self.now);
+        }
         let outside = planned.into_iter().chain(self.cluster.next_end()).min();
         let report = |other| self.reports.as_ref().and_then(|reports| reports.next(other));
         let goes_on = outside.is_some() || !self.engine.is_idle() || report(None).is_some();
         let other = outside.into_iter().chain(self.engine.next_alarm().filter(|_| goes_on)).min();
-        other.into_iter().chain(report(other)).min()
+        other.into_iter().chain(report(other)).min().map(|next| next.max(self.now))
     }
 
     fn tell_reports(&mut self, note: fn(&mut Reports, Time)) {
@@ -185,7 +207,7 @@ impl Simulation {
 
     /// Tasks that end at an instant do so before its steps.
     fn advance(&mut self, now: Time) {
-        self.now = now;
+        (self.now, self.is_unsettled) = (now, false);
         self.engine.advance(now);
         self.report_ends();
     }
@@ -215,13 +237,7 @@ impl Simulation {
                         _ => Reports::note_change,
                     });
                 }
-                self.cluster.apply(&event);
-                if let Some(history) = &mut self.history {
-                    history.note(&event, &self.cluster, self.end);
-                }
-                if let (Event::Decision(decision), Log::Keep) = (event, self.log) {
-                    self.decisions.push(decision);
-                }
+                self.observe(event);
             }
             if !self.report_ends() {
                 return;
@@ -229,14 +245,36 @@ impl Simulation {
         }
     }
 
-    fn finish(mut self) -> Outcome {
+    fn observe(&mut self, event: Event) {
+        self.cluster.apply(&event);
+        let length = self.length();
+        if let Some(history) = &mut self.history {
+            history.note(&event, &self.cluster, length);
+        }
+        if let (Event::Decision(decision), Log::Keep) = (event, self.log)
+            && decision.at >= self.start
+        {
+            self.decisions.push(decision);
+        }
+    }
+
+    /// The time from the start until something last happened.
+    fn length(&self) -> Time {
+        Time::ZERO + self.end.since(self.start)
+    }
+
+    /// Only a scheduler that has had the apps can say why they wait.
+    fn finish(mut self, is_scheduled: bool) -> Outcome {
+        let length = self.length();
         self.audit();
         self.cluster.usage.hold(Duration::ZERO);
         let accepted = self.cluster.apps.iter().filter_map(|app| app.accepted.as_ref());
         let names: Vec<_> = accepted.map(|app| app.name().clone()).collect();
         let mut summary =
-            Summary::new(&self.cluster, &self.settings.catalog, self.end, LISTED_APPS_MAX);
-        summary.waiting = self.why_waiting(&names, LISTED_APPS_MAX);
+            Summary::new(&self.cluster, &self.settings.catalog, length, LISTED_APPS_MAX);
+        if is_scheduled {
+            summary.waiting = self.why_waiting(&names, LISTED_APPS_MAX);
+        }
         summary.reloads = self.reloads;
         summary.expectations.met = self.expectations_met;
         summary.expectations.missed = self.expectations_missed;
@@ -247,7 +285,7 @@ impl Simulation {
             log: self.log,
             decisions: self.decisions,
             failures: self.failures,
-            history: self.history.map(|history| history.ended(self.end)).unwrap_or_default(),
+            history: self.history.map(|history| history.ended(length)).unwrap_or_default(),
         }
     }
 

@@ -29,7 +29,7 @@ impl KnownNames {
                 Action::Use(app, _) => require("app", app, &present.apps, &all.apps)
                     .within(format_args!("{table}.uses.app"))?,
                 Action::Change { change, path } => present.change(change, &all).within(path)?,
-                Action::Submit(_) | Action::Offer(_) | Action::Reload(_) | Action::Restart => {}
+                _ => {}
             }
             if let Some(node) = present.enter(&step.action) {
                 return Err(FieldError::new(format!("there is already a node called `{node}`"))
@@ -64,7 +64,7 @@ impl KnownNames {
                     return spec.names().filter_map(|name| self.nodes.replace(name.into())).min();
                 }
             }
-            Action::Cancel(_) | Action::Use(..) | Action::Reload(_) | Action::Restart => {}
+            _ => {}
         }
         None
     }

@@ -105,6 +105,7 @@ fn plan(
     Ok(Plan {
         settings,
         calendar: Calendar::SIMULATED,
+        past: None,
         nodes: Vec::new(),
         steps,
         expectations,

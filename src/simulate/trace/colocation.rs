@@ -96,6 +96,7 @@ impl Colocation {
         Plan {
             settings,
             calendar: Calendar::SIMULATED,
+            past: None,
             nodes,
             steps,
             expectations: vec![end],

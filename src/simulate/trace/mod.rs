@@ -89,7 +89,7 @@ fn plan(
     };
     let mut steps: Vec<_> = jobs.into_iter().map(submit).collect();
     steps.sort_by_key(|step| step.at);
-    Ok(Plan { settings, calendar, nodes, steps, expectations: Vec::new(), notices })
+    Ok(Plan { settings, calendar, past: None, nodes, steps, expectations: Vec::new(), notices })
 }
 
 #[derive(Deserialize)]

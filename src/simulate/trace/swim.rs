@@ -93,6 +93,7 @@ impl Jobs {
         };
         Plan {
             calendar: Calendar::SIMULATED,
+            past: None,
             settings,
             nodes: self.nodes.iter().enumerate().map(node).collect(),
             steps: self.jobs.iter().enumerate().map(step).collect(),
