@@ -30,6 +30,8 @@ spec:
         runAsUser: 65532
         runAsGroup: 65532
         fsGroup: 65532
+        # Or each mount of a persistent volume would open the admin's token to the group, and the server would refuse it.
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: allotter

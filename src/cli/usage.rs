@@ -48,7 +48,10 @@ enum Format {
 pub fn run(Args { by, from, to, output, target }: Args) -> Result<ExitCode> {
     let report = Client::connect(&target)?.usage(by, from.as_deref(), to.as_deref())?;
     if from.is_some() && report.from < report.history_begins_at {
-        notice(format_args!("the history begins at {}", show(report.history_begins_at)));
+        notice(format_args!(
+            "the history is complete only from {}",
+            show(report.history_begins_at)
+        ));
     }
     match output {
         Format::Table => print_table(by, &report),
@@ -66,8 +69,8 @@ fn show(seconds: f64) -> String {
 
 fn print_table(by: By, report: &UsageReport) -> Result<ExitCode> {
     let from =
-        if report.from > 0.0 { report.from } else { report.history_begins_at.min(report.to) };
-    notice(format_args!("hours from {} until {}, with memory in Gi", show(from), show(report.to)));
+        if report.from > 0.0 { show(report.from) } else { "the start of the history".into() };
+    notice(format_args!("hours from {from} until {}, with memory in Gi", show(report.to)));
     let (rows, [hours, used, lost]) = (report.items.iter(), ["HOURS", "USED", "LOST TO EVICTION"]);
     let name = |name: &Option<Arc<str>>| name.as_deref().unwrap_or_default().to_owned();
     let queue = |row: &UsageRecord| qualified(&name(&row.partition), &name(&row.queue));

@@ -217,18 +217,24 @@ fn take_all(
         (Writer::starting(connection, old, started_at)?, store.extent_at_start());
     store.read_up_to(extent, catalog, |records| writer.recorder.take(records, catalog))?;
     writer.progress.batch = Some(extent.last);
-    if let Some(Progress { written_at, .. }) = old {
-        writer.recorder.drop_ended_before_resumption();
-        tracing::warn!(
-            "the stored state does not continue {HISTORY_FILE}, whose runs therefore end at {}",
-            dates::show(database::time(written_at))
-        );
-    } else if extent.snapshot > 0 {
-        tracing::warn!(
-            "starting a new {HISTORY_FILE}, which lacks the apps that have been forgotten"
-        );
-    } else {
-        writer.progress.begins_at = writer.recorder.first.unwrap_or(started_at).min(started_at);
+    let Some(old) = old else {
+        if extent.snapshot > 0 {
+            tracing::warn!(
+                "starting a new {HISTORY_FILE}, which lacks the apps that have been forgotten"
+            );
+        } else if let Some(first) = writer.recorder.first {
+            writer.progress.begins_at = first.min(started_at);
+        }
+        return Ok(writer);
+    };
+    tracing::warn!(
+        "the stored state does not continue {HISTORY_FILE}, whose runs therefore end at {}",
+        dates::show(database::time(old.written_at))
+    );
+    writer.recorder.drop_ended_before_resumption();
+    // The snapshot may lack apps that the history never had.
+    if old.batch.unwrap_or(0) < extent.snapshot {
+        writer.progress.begins_at = started_at;
     }
     Ok(writer)
 }

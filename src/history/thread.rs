@@ -1,6 +1,7 @@
 //! The thread that writes the history, and the handle by which readers wait for it.
 
 use std::io;
+use std::mem::replace;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -8,6 +9,7 @@ use allotter_actors::model::Time;
 use crossbeam::channel::{self, Receiver, RecvTimeoutError, Sender};
 use metrics::{describe_gauge, gauge};
 
+use super::database::{self, HISTORY_FILE};
 use super::{Error, Follower, Reader};
 
 /// The pause between two writes. What happens in it shares a transaction, and a run that starts and
@@ -64,8 +66,11 @@ impl History {
 
 fn write_until_closed(mut follower: Follower, retention: Duration, requests: &Receiver<Request>) {
     let (mut upkeep_at, mut was_stalled) = (None::<Instant>, false);
+    // A new file is there at once. Taking up an old one would compete with the server's start.
+    let is_new = !database::exists(&follower.folder().join(HISTORY_FILE));
+    let mut pause = if is_new { Duration::ZERO } else { WRITE_PAUSE };
     loop {
-        let waiting: Vec<_> = match requests.recv_timeout(WRITE_PAUSE) {
+        let waiting: Vec<_> = match requests.recv_timeout(replace(&mut pause, WRITE_PAUSE)) {
             Ok(first) => [first].into_iter().chain(requests.try_iter()).collect(),
             Err(RecvTimeoutError::Timeout) => Vec::new(),
             Err(RecvTimeoutError::Disconnected) => return,
@@ -74,7 +79,7 @@ fn write_until_closed(mut follower: Follower, retention: Duration, requests: &Re
         let is_upkeep = upkeep_at.is_none_or(|last| last.elapsed() >= UPKEEP_PAUSE);
         let outcome = follower.follow(now, is_upkeep || !waiting.is_empty());
         let outcome = outcome.map(|()| now).map_err(|error| error.to_string());
-        match (&outcome, std::mem::replace(&mut was_stalled, outcome.is_err())) {
+        match (&outcome, replace(&mut was_stalled, outcome.is_err())) {
             (Err(error), false) => {
                 tracing::error!("cannot write the history, and will keep trying: {error}")
             }

@@ -216,9 +216,16 @@ class Allotter:
     """
 
     def __init__(
-        self, plane: ControlPlane, config: str = "", flags: Sequence[str] = (), kubeconfig: Path | None = None
+        self,
+        plane: ControlPlane,
+        config: str = "",
+        flags: Sequence[str] = (),
+        kubeconfig: Path | None = None,
+        volume_of: "Allotter | None" = None,
     ) -> None:
         self.directory = Path(tempfile.mkdtemp(prefix="allotter-", dir=plane.directory))
+        if volume_of:
+            (volume_of.directory / "data").rename(self.directory / "data")
         self.config = self.directory / "config" / "allotter.toml"
         self.config.parent.mkdir()
         self.config.symlink_to("..data/allotter.toml")

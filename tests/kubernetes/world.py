@@ -25,8 +25,14 @@ class World:
         self.may_be_refused = False
         self.api.create_namespace(namespace)
 
-    def start(self, config: str = "", flags: Sequence[str] = (), kubeconfig: Path | None = None) -> Allotter:
-        allotter = Allotter(self.plane, config, flags, kubeconfig)
+    def start(
+        self,
+        config: str = "",
+        flags: Sequence[str] = (),
+        kubeconfig: Path | None = None,
+        volume_of: Allotter | None = None,
+    ) -> Allotter:
+        allotter = Allotter(self.plane, config, flags, kubeconfig, volume_of)
         self.replicas.append(allotter)
         self.watched.append(allotter)
         return allotter

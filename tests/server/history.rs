@@ -74,7 +74,7 @@ fn a_report_is_a_table_json_or_csv_of_the_range_that_is_asked_for() {
     );
 
     assert_eq!(usage(&server, "--to 2020-01"), json!([]));
-    server.allotter("usage --from 2020").says(0, "the history begins at");
+    server.allotter("usage --from 2020").says(0, "the history is complete only from");
     server.allotter("usage --from 01/02/2027").says(1, "write 2027-01-02 or 2027-02-01");
     assert_eq!(server.refused("GET /v1/usage?from=today&to=2020", "", 400)["field"], "to");
     server.refused("GET /v1/usage?by=node", "", 400);

@@ -70,6 +70,12 @@ impl StoredRuns {
     pub fn measure(&self, threads: usize, program: &Path) -> Result<HistoryFigures> {
         let mut server = Server::start(program, &Plan::uniform(0, 0, 0, QUEUES).config(threads))?;
         server.kill();
+        // A history takes nothing from before its last write.
+        for entry in server.data_dir().read_dir().into_diagnostic()?.flatten() {
+            if entry.file_name().to_string_lossy().starts_with(HISTORY_FILE) {
+                std::fs::remove_file(entry.path()).into_diagnostic()?;
+            }
+        }
         let (now, started) = (Time::wall_clock(), Instant::now());
         let read = |(from, to)| dates::range(Some(from), Some(to), now);
         let mut runs = MadeUpRuns::new([read(RANGES[0])?, read(RANGES[1])?]);

@@ -191,6 +191,28 @@ fn a_missing_file_is_made_anew_from_what_the_store_has() {
 }
 
 #[test]
+fn an_earlier_copy_of_the_file_goes_on_and_says_from_when_it_is_complete() {
+    let mut rig = Rig::with_a_task();
+    rig.reader();
+    rig.stop();
+    let path = rig.folder.path().join(HISTORY_FILE);
+    let earlier = fs::read(&path).unwrap();
+    rig.restart();
+    for name in ["a", "b", "c", "d"] {
+        rig.submit(name, 1);
+        rig.pass(HOUR);
+        rig.execute(finish(name));
+    }
+    rig.reader();
+    rig.store().snapshot_leaving(0).unwrap();
+    rig.stop();
+    fs::write(&path, earlier).unwrap();
+    rig.restart();
+    let reader = rig.reader();
+    assert_eq!((cpu_hours(&reader).held, reader.begins_at()), (11.0, rig.now));
+}
+
+#[test]
 fn an_older_state_under_the_same_history_counts_no_time_twice() {
     let mut rig = Rig::with_a_task();
     rig.submit("early", 1);
