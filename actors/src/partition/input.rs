@@ -76,6 +76,7 @@ fn drop_waiting(state: &mut Partition, app: AppId, task: TaskId) {
 /// The quota is credited last, when the node's resources are already free, so it never undercounts.
 pub(super) fn task_ended(state: &mut Partition, attempt: &TaskAttempt, cause: Cause) {
     if cause != Cause::Evicted {
+        state.preemptions.cycles.forget(state.accounting.tree().path(attempt.app.queue_id));
         state.preemptions.allow_all_to_evict();
     }
     let info = state.accounting.end_task(attempt.running_task, cause);
@@ -198,7 +199,6 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange) {
             device_kinds,
         } => {
             state.accounting.set_device_kinds(device_kinds);
-            state.preemptions.forget_reclaims();
             state.accounting.set_fair_share(fair_share, calendar);
             (state.contention, state.delay) = (contention, delay);
             state.claims.set_policy(&state.node_cache, node_policy);

@@ -245,6 +245,7 @@ fn contend(
         denial.renews_at().inspect(|&at| state.await_renewal(at));
     }
     let mut blocked_on = miss.blocked_on();
+    state.pending.history_mut(id).is_over_budget = blocked_on == BlockedOn::Never;
     if miss.may_contend()
         && delay_elapsed(state, &state.pending[id], round.now, &mut Alarm::default())
     {

@@ -58,7 +58,7 @@ pub enum Counted {
 pub struct Coverage {
     /// The queue stays within its guarantee in these. The request may reclaim if it is short of one.
     pub within: ResourceSet,
-    /// It passes the guarantee in these, or they are devices that are not listed. It may not reclaim where it is
+    /// It passes the guarantee in these, or they are devices that are not listed. No plan reclaims for it that is
     /// short of one.
     pub passed: ResourceSet,
 }

@@ -6,6 +6,8 @@ use super::Score;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Tier {
     pub protected: bool,
+    /// Its queue would lose a device that it is guaranteed, for borrowing something else.
+    pub has_guaranteed_device: bool,
     /// Not one of a gang's members beyond its minimum.
     pub rigid: bool,
     pub queue_priority: i32,

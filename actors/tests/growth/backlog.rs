@@ -1,5 +1,10 @@
 //! An event costs what it changes, whatever is waiting. These count the scheduler's work, and use no clock.
 
+use std::sync::Arc;
+
+use allotter_actors::model::*;
+
+use crate::cluster::{Cluster, GIB, assert_grows_at_most, queue, size};
 use crate::mix::{Cost, EventKind, Feature, Mix, Size};
 
 const NODES: usize = 40;
@@ -40,9 +45,11 @@ fn assert_grows_less_than(factor: u64, features: &[Feature], sizes: [Size; 2]) {
 const BACKLOGS: [Size; 2] =
     [Size { nodes: NODES, waiting: 300 }, Size { nodes: NODES, waiting: 3000 }];
 
+const WITH_FAILED_PLANS: [Feature; 2] = [Feature::Priorities, Feature::UnevenGuarantees];
+
 #[test]
 fn ten_times_the_backlog_costs_little_more() {
-    for feature in Feature::ALL.into_iter().filter(|&feature| feature != Feature::Priorities) {
+    for feature in Feature::ALL.into_iter().filter(|feature| !WITH_FAILED_PLANS.contains(feature)) {
         assert_grows_less_than(3, &[feature], BACKLOGS);
     }
 }
@@ -50,7 +57,9 @@ fn ten_times_the_backlog_costs_little_more() {
 /// Each request whose plan to evict has failed plans again every 30 s, so this part grows with them.
 #[test]
 fn where_plans_to_evict_fail_it_costs_no_more_than_in_proportion() {
-    assert_grows_less_than(12, &[Feature::Priorities], BACKLOGS);
+    for feature in WITH_FAILED_PLANS {
+        assert_grows_less_than(12, &[feature], BACKLOGS);
+    }
     assert_grows_less_than(12, &Feature::ALL, BACKLOGS);
 }
 
@@ -62,4 +71,31 @@ fn users_at_their_caps_cost_nothing_when_others_end() {
         &[Feature::UserLimits, Feature::TimeLimits, Feature::Responsive],
         sizes,
     );
+}
+
+#[test]
+fn users_who_are_out_of_budget_cost_nothing_when_others_end() {
+    let work = |users: usize| {
+        let budget = Budget { period: Period::Day, amounts: vec![(ResourceId::CPU, 1.0)] };
+        let people = People { users: vec![People::ANY.into()], groups: Vec::new() };
+        let limits = vec![Limit { people, budget: Some(budget), ..Limit::default() }];
+        let queues = vec![QueueConfig { limits, ..queue("root.a") }, queue("root.b")];
+        let mut cluster = Cluster::new(queues, NodePolicy::Spread);
+        cluster.add_nodes("all", users + 1, size(2, GIB));
+        for _ in 0..2 {
+            let app = |user| AppRequest {
+                owner: Arc::new(Identity { user: format!("u{user}"), groups: Vec::new() }),
+                ..cluster.app("root.a", TaskGroup::new(1, size(1, 1)))
+            };
+            let apps = (0..users).map(app).collect();
+            cluster.run(Command::Submit(apps));
+            cluster.wait(60);
+        }
+        cluster.submit("root.b", TaskGroup::new(1, size(1, 1)));
+        assert_eq!(cluster.placed.len(), users + 1);
+        let before = cluster.engine.work().summaries_tested;
+        cluster.end(&cluster.placed[users].clone());
+        cluster.engine.work().summaries_tested - before
+    };
+    assert_grows_at_most(2, 50, work);
 }

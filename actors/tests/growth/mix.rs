@@ -24,7 +24,10 @@ const GAP: Duration = Duration::from_millis(200);
 pub enum Feature {
     UserLimits,
     QueueMaximums,
+    Budgets,
     Guarantees,
+    /// Of memory, in which most queues stay under it, or of GPUs alone.
+    UnevenGuarantees,
     Priorities,
     Responsive,
     Fair,
@@ -39,10 +42,12 @@ pub enum Feature {
 }
 
 impl Feature {
-    pub const ALL: [Self; 14] = [
+    pub const ALL: [Self; 16] = [
         Self::UserLimits,
         Self::QueueMaximums,
+        Self::Budgets,
         Self::Guarantees,
+        Self::UnevenGuarantees,
         Self::Priorities,
         Self::Responsive,
         Self::Fair,
@@ -347,14 +352,38 @@ fn config(features: &BTreeSet<Feature>, size: Size, reloads: u32) -> Config {
             features.contains(&feature) && number % every == first
         };
         let everyone = People { users: vec![People::ANY.into()], groups: Vec::new() };
-        let limit = Limit { people: everyone, max: cpus(64), ..Limit::default() };
+        // A small part of what its users could hold in ten minutes, so that it runs out.
+        let budget = |cpus: f64| Budget {
+            period: Period::Day,
+            amounts: vec![(ResourceId::CPU, cpus * 1000.0 * 600.0)],
+        };
+        let limit = Limit {
+            people: everyone,
+            max: if has(Feature::UserLimits, 2, 0) { cpus(64) } else { Quota::default() },
+            max_apps: None,
+            budget: has(Feature::Budgets, 5, 0).then(|| budget(8.0)),
+        };
+        let is_limited = limit.budget.is_some() || limit.max != Quota::default();
+        let amounts = |amounts: &[(ResourceId, i64)]| {
+            amounts.iter().map(|&(r, amount)| (r, Bound::Amount(amount))).collect()
+        };
+        let guaranteed = if has(Feature::Guarantees, 4, 3) {
+            cpus(400)
+        } else if has(Feature::UnevenGuarantees, 4, 0) {
+            amounts(&[(ResourceId::GPU, 32_000)])
+        } else if has(Feature::UnevenGuarantees, 1, 0) {
+            amounts(&[(ResourceId::CPU, 100_000), (ResourceId::MEMORY, 1100 * GIB)])
+        } else {
+            Quota::default()
+        };
         let order =
             [(Feature::Responsive, 0, AppOrder::Responsive), (Feature::Fair, 1, AppOrder::Fair)];
         QueueConfig {
             weight: if number == 0 { f64::from(1 + reloads % 2) } else { 1.0 },
-            limits: has(Feature::UserLimits, 2, 0).then_some(limit).into_iter().collect(),
+            budget: has(Feature::Budgets, 5, 1).then(|| budget(40.0)),
+            limits: is_limited.then_some(limit).into_iter().collect(),
             max: if has(Feature::QueueMaximums, 3, 1) { cpus(200) } else { Quota::default() },
-            guaranteed: if has(Feature::Guarantees, 4, 3) { cpus(400) } else { Quota::default() },
+            guaranteed,
             min_runtime: has(Feature::Guarantees, 2, 0).then_some(Duration::from_secs(600)),
             preempt_lower_priority: Some(has(Feature::Priorities, 2, 1)),
             order: order
@@ -366,6 +395,7 @@ fn config(features: &BTreeSet<Feature>, size: Size, reloads: u32) -> Config {
     };
     let mut partition =
         PartitionConfig::new(PartitionConfig::DEFAULT_NAME, (0..leaves(size)).map(leaf).collect());
+    partition.fair_share.history = if features.contains(&Feature::Fair) { 0.2 } else { 0.0 };
     partition.overcommit.warm_up = Duration::ZERO;
     let tuning = Tuning { threads: 1, ..Tuning::default() };
     Config { partitions: vec![partition], tuning, ..Config::default() }

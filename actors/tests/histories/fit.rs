@@ -94,7 +94,9 @@ impl<'a> Cluster<'a> {
         let used = self.sum(resource, |task| {
             &*task.node.partition == partition
                 && is_within(&task.app.queue, &queue.path)
-                && task.shape.demand.resources()[gpu] > 0
+                && (task.shape.demand.resources()[gpu] > 0
+                    || task.app.request.gang
+                        && task.app.request.groups.iter().any(|group| group.resources[gpu] > 0))
         });
         Some(self.usable(partition, resource, gpu) * gpus.min(all) / all.max(1) - used)
     }

@@ -193,6 +193,14 @@ fn coverage(
     request: &Request,
 ) -> (Vec<ResourceId>, Vec<ResourceId>) {
     let asked = |r| request.tasks.iter().map(|(_, shape)| shape.demand.resources()[r]).sum::<i64>();
+    let with_gpus = || {
+        request
+            .tasks
+            .iter()
+            .map(|(_, shape)| shape.demand.resources())
+            .filter(|asked| asked[ResourceId::GPU] > 0)
+    };
+    let beside_gpus = |r| with_gpus().map(|asked| asked[r]).sum::<i64>();
     let (mut within, mut passed) = (Vec::new(), Vec::new());
     for r in ResourceId::all().filter(|&r| asked(r) > 0) {
         match cluster.guarantee_left(
@@ -202,6 +210,12 @@ fn coverage(
             asked(ResourceId::GPU) > 0,
         ) {
             Some(left) if asked(r) <= left => within.push(r),
+            Some(left)
+                if queue.guaranteed.bounds().all(|(listed, _)| listed != r)
+                    && beside_gpus(r) <= left =>
+            {
+                within.push(r)
+            }
             None if r != ResourceId::GPU => {}
             _ => passed.push(r),
         }

@@ -408,7 +408,20 @@ impl Partition {
         }
     }
 
-    fn pending_app<'a>(&self, app: &'a Arc<App>, Wait { since, clock }: Wait) -> PendingApp<'a> {
+    fn pending_app<'a>(
+        &mut self,
+        app: &'a Arc<App>,
+        Wait { since, clock }: Wait,
+    ) -> PendingApp<'a> {
+        let chain = self.accounting.app(app.id).chain;
+        if let Some(user) = self
+            .accounting
+            .accounts()
+            .user_of(chain)
+            .filter(|&user| !self.pending.has_user((app.queue_id, user)))
+        {
+            self.accounting.refresh_users_past_share(user);
+        }
         let info = self.accounting.app(app.id);
         let (terms, rank) = (
             AdmissionTerms::of(info, &self.accounting),
@@ -473,7 +486,7 @@ impl Partition {
         for assignment in assignments {
             self.book(assignment, Occupancy::Nominated);
         }
-        self.accounting.set_nominated(&request.app, &request.ask.total, &request.ask.kinds, true);
+        self.accounting.set_nominated(&request.app, &request.ask.total, true);
         let affinity_index = self.node_cache.affinity_index();
         let needs_partner = assignments
             .iter()
@@ -520,7 +533,7 @@ impl Partition {
     }
 
     fn end_nomination(&mut self, Request { app, ask, .. }: &Request) {
-        self.accounting.set_nominated(app, &ask.total, &ask.kinds, false);
+        self.accounting.set_nominated(app, &ask.total, false);
         self.preemptions.note_change();
     }
 }

@@ -19,6 +19,10 @@ impl BudgetsLeft {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// If not, a round is run when the budget renews.
     #[inline]
     pub fn may_afford(&self, state: &Partition, needs: &Needs) -> bool {

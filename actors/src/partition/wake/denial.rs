@@ -92,7 +92,7 @@ impl<'a> Maximums<'a> {
     /// `all` is the summary of the classes. `None` if they are plainly far from the maximums.
     fn deny(&self, all: &Needs, classes: Classes) -> Option<Denial> {
         let all_fit = all.total.fits_in(&self.headroom) && all.largest.fits_in(&self.headroom);
-        if all_fit && self.holds.is_empty() && !self.is_at_max_apps {
+        if all_fit && self.holds.is_empty() && !self.is_at_max_apps && self.budgets.is_empty() {
             return None;
         }
         let (mut admitted, mut count) = (None::<Needs>, 0);
@@ -107,8 +107,13 @@ impl<'a> Maximums<'a> {
                 if self.admit(needs) { Walk::Continue } else { Walk::Stop }
             }) == Walk::Stop;
         let admitted = if walk == Walk::Stop { Some(*all) } else { admitted };
+        let could_evict =
+            |needs: &Needs| needs.may.evict && self.budgets.may_afford(self.state, needs);
+        let may_evict = self.may_evict
+            && (self.budgets.is_empty()
+                || classes(&could_evict, &mut |_| Walk::Stop) == Walk::Stop);
         Some(Denial {
-            denied: Denied { admitted: admitted.map(Box::new), may_evict: self.may_evict },
+            denied: Denied { admitted: admitted.map(Box::new), may_evict },
             holds: self.holds.iter().filter(|_| is_held).map(|&(number, _)| number).collect(),
         })
     }
@@ -161,9 +166,7 @@ fn walk(
 
 fn note_in_the_way(state: &mut Partition, holds: Vec<usize>, now: Time) {
     for &number in &holds {
-        // With time, the holder may fall behind, or its budget run out.
-        let terms = state.holds[number].terms;
-        if terms.predicted.is_some() || terms.has_budget {
+        if state.holds[number].terms.predicted.is_some() {
             state.holds.note_due_from(now + ORDER_KEPT_FOR, number);
         }
     }

@@ -47,7 +47,9 @@ pub(super) fn catch_up(state: &mut Partition, now: Time) {
     if has_changed || state.usable.is_stale() {
         state.resolve_guarantees();
     }
-    if state.accounting.refresh_past_shares() || has_changed {
+    if state.accounting.refresh_past_shares(state.pending.user_shares().map(|(_, user, _)| user))
+        || has_changed
+    {
         state.refresh_users();
     }
     state.note_renewals(now);

@@ -16,7 +16,8 @@ pub(in crate::partition) use self::plan::Need;
 use crate::model::{Resources, Time};
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::state::{
-    BackfillHold, ClassId, HoldHistory, HoldTurn, Partition, RequestClass, RetryReason,
+    AdmissionTerms, BackfillHold, ClassId, HoldHistory, HoldTurn, Partition, RequestClass,
+    RetryReason,
 };
 use crate::policy::patience::{HoldObservation, Verdict};
 
@@ -57,7 +58,15 @@ pub(in crate::partition) fn hold(state: &mut Partition, id: ClassId, need: Need,
         planner(state, class, now).plan(&class.requests_of(rank).app, need, &history)
     {
         match judge(state, &hold, &mut history, now) {
-            Verdict::HoldsUntil(judge_at) => {
+            Verdict::HoldsUntil(mut judge_at) => {
+                let AdmissionTerms { chain, time_limit, has_budget, .. } = class.terms;
+                if has_budget {
+                    judge_at = judge_at.min(state.accounting.affordable_until(
+                        chain,
+                        &class.ask.total,
+                        time_limit,
+                    ));
+                }
                 let turn = HoldTurn { class: id, place: state.pending.place_of(class), judge_at };
                 state.holds.add(hold, turn, &state.node_cache);
                 state.pending.history_mut(id).has_held = true;

@@ -136,12 +136,12 @@ fn plan(
 ) -> Result<(PreemptionRights, Plan), Time> {
     let Partition { accounting, node_cache, preemptions, holds, .. } = state;
     let binding = holds.on_nodes(accounting, class.terms, &class.ask.total, now);
-    let spares_guarantees =
-        preemptions.has_reclaimed_too_often(requests.app.id, requests.next_task());
     let preferred: Vec<&Shape> =
         delay::open_tiers(state, &class.ask, requests, now).map(|task| &**task.shape).collect();
     let mut evictable_at = Time::NEVER;
     for rights in PreemptionRights::of(accounting, &requests.app, &class.ask) {
+        let spares_guarantees =
+            rights.guarantee.is_some_and(|queue| preemptions.cycles.is_in_cycle(queue));
         let rights = PreemptionRights { spares_guarantees, ..rights };
         let search =
             &searches.search(accounting, preemptions.survey(), rights, preemptions.version());
@@ -193,9 +193,11 @@ fn carry_out(
     let terms = state.pending[id].terms;
     let request = round.take(state, id, Some(rank));
     state.preemptions.note_eviction(&request);
-    if plan.victims.iter().any(|victim| victim.for_guarantee) {
-        state.preemptions.sweep_reclaims(&state.accounting, &state.pending);
-        state.preemptions.note_reclaim(&request);
+    for victim in plan.victims.iter().filter(|victim| victim.for_guarantee) {
+        let (tree, cycles) = (state.accounting.tree(), &mut state.preemptions.cycles);
+        let path = tree.path(state.accounting.app(victim.app).app.queue_id);
+        cycles.note_loss(path.take_while(|&queue| !tree.is_within(terms.leaf, queue)));
+        rights.guarantee.inspect(|&queue| cycles.note_reclaim(queue));
     }
     for assignment in &plan.assignments {
         state.holds.debit_node(terms, assignment, round.now);

@@ -18,6 +18,7 @@ use crate::model::{
     QueueConfig, QueueId, Quota, ResourceId, Resources, RunningTaskId, Scope, Time,
 };
 use crate::policy::limits;
+use crate::policy::meter::Decayed;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::partition) struct AccountId(usize);
@@ -467,19 +468,13 @@ impl QuotaAccounts {
         }
     }
 
-    /// Returns how many there are.
-    pub(super) fn refresh_past_shares(&mut self) -> usize {
-        let (capacity, mut count) = (self.meters.capacity(), 0);
-        for (_, account) in &mut self.accounts {
-            let is_ranked = account.name.scope == Scope::Queue || account.is_for_share;
-            let Some(meter) = account.meter.filter(|_| is_ranked) else { continue };
-            let share = self.meters.past_share(meter, &capacity);
-            if std::mem::replace(&mut account.past_share, share) != share && !account.is_for_share {
-                self.changes.leaves.push(account.queue);
-            }
-            count += 1;
+    /// For a queue or a user of a `fair` leaf.
+    pub(super) fn refresh_past_share(&mut self, id: AccountId, capacity: &Decayed) {
+        let account = &mut self.accounts[id.0];
+        let share = account.meter.map_or(0.0, |meter| self.meters.past_share(meter, capacity));
+        if std::mem::replace(&mut account.past_share, share) != share && !account.is_for_share {
+            self.changes.leaves.push(account.queue);
         }
-        count
     }
 
     /// Has whatever a budget has denied be tried again.

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::ChainId;
 use super::loans::Borrower;
-use crate::model::{App, AppOrder, Resources, RunningTaskId, TaskId};
+use crate::model::{App, AppOrder, ResourceSet, Resources, RunningTaskId, TaskId};
 use crate::policy::Score;
 use crate::policy::app_order::Rank;
 use crate::policy::queue_order::Capacity;
@@ -71,6 +71,7 @@ pub(in crate::partition) struct Gang {
     /// For each group, how many members it can lose.
     surplus: Vec<u32>,
     has_elastic_tasks: bool,
+    pub asks_for: ResourceSet,
 }
 
 impl Gang {
@@ -81,8 +82,16 @@ impl Gang {
             Some(*total)
         };
         let ends: Vec<_> = counts.scan(0, running_total).collect();
+        let asked = app.request.groups.iter().flat_map(|group| group.resources.iter());
+        let asks_for = asked.map(|(resource, _)| resource).collect();
         let has_elastic_tasks = app.request.groups.iter().any(|group| group.min < group.count);
-        Self { members: BTreeSet::new(), surplus: vec![0; ends.len()], ends, has_elastic_tasks }
+        Self {
+            members: BTreeSet::new(),
+            surplus: vec![0; ends.len()],
+            ends,
+            has_elastic_tasks,
+            asks_for,
+        }
     }
 
     pub fn group_of(&self, task: TaskId) -> usize {

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::meters::{MeterId, Meters};
-use super::{Accounting, QuotaAccount};
+use super::{Accounting, ChainId, QuotaAccount};
 use crate::model::{
     App, Balance, Budget, Demand, Identity, LimitName, ResourceSet, Resources, RunningTaskId,
     Scope, Standing, Time,
@@ -65,6 +66,32 @@ impl Accounting {
     pub fn balances(&self, account: &QuotaAccount) -> impl Iterator<Item = Balance> {
         let budget = account.budget.as_ref().zip(account.meter);
         budget.into_iter().flat_map(|(budget, id)| budget.balances(self.accounts.meters(), id))
+    }
+
+    /// For a request that the budgets cover now: when the tasks with no time limit will have spent too much
+    /// for that, if nothing starts or ends.
+    pub fn affordable_until(
+        &self,
+        chain: ChainId,
+        demand: &Demand,
+        limit: Option<Duration>,
+    ) -> Time {
+        let mut seconds = f64::INFINITY;
+        for (_, account) in self.accounts.of(chain) {
+            let commitments = account.budget.iter().flat_map(|budget| &budget.commitments);
+            for (balance, commitment) in self.balances(account).zip(commitments) {
+                let (r, asked) = (balance.resource, demand.resources()[balance.resource] as f64);
+                let held = i128::from(account.used[r] - account.nominated[r])
+                    + i128::from(account.loans.used[r]);
+                if asked > 0.0 && held > commitment.running {
+                    let spare =
+                        balance.spendable() - asked * limit.unwrap_or_default().as_secs_f64();
+                    seconds = seconds.min(spare.max(0.0) / (held - commitment.running) as f64);
+                }
+            }
+        }
+        self.accounts.meters().now()
+            + Duration::try_from_secs_f64(seconds.floor() + 1.0).unwrap_or(Duration::MAX)
     }
 
     /// Counts a running task to its time limit, or with -1 no longer.

@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Accounting;
-use crate::model::{Demand, QueueId, ResourceId, ResourceSet, Resources};
+use crate::model::{Demand, QueueId, ResourceId, ResourceSet, Resources, RunningTaskId};
 use crate::policy::guarantee::{Counted, Coverage, UsableCapacity};
 
 /// What a queue's tasks that ask for devices hold, by the devices that they ask for. It does not depend on
@@ -21,10 +21,10 @@ pub(super) enum Among {
 }
 
 impl DeviceTasks {
-    pub(super) fn add(&mut self, demand: &Demand, among: Among, tasks: i64) {
-        let found = self.0.iter().position(|&(devices, _)| devices == demand.devices());
+    pub(super) fn add(&mut self, devices: ResourceSet, demand: &Demand, among: Among, tasks: i64) {
+        let found = self.0.iter().position(|&(known, _)| known == devices);
         let position = found.unwrap_or_else(|| {
-            self.0.push((demand.devices(), Box::default()));
+            self.0.push((devices, Box::default()));
             self.0.len() - 1
         });
         for (resource, amount) in demand.amounts() {
@@ -41,6 +41,26 @@ impl DeviceTasks {
 impl Accounting {
     pub fn set_device_kinds(&mut self, kinds: ResourceSet) {
         self.tree.device_kinds = kinds;
+    }
+
+    /// The devices among the amounts.
+    pub fn devices_in(&self, amounts: &Resources) -> ResourceSet {
+        self.tree.device_kinds.iter().filter(|&device| amounts[device] > 0).collect()
+    }
+
+    /// The devices that a task which has just started counts as asking for. A gang's members count as asking
+    /// for all of the gang's, since it cannot use those without them.
+    #[inline]
+    pub(super) fn devices_for(&self, id: RunningTaskId) -> ResourceSet {
+        let task = &self.running[id].allocation;
+        if !task.app.request.gang && self.open_gangs.group_of(task.app.id, id).is_none() {
+            return task.shape.demand.devices();
+        }
+        let info = self.app(task.app.id);
+        info.gang.as_ref().map_or_else(
+            || self.devices_in(&info.used),
+            |gang| gang.asks_for.intersection(self.tree.device_kinds),
+        )
     }
 
     pub fn set_usable_capacity(&mut self, capacity: &UsableCapacity) {
@@ -96,18 +116,13 @@ impl Accounting {
         self.is_above_guarantee_in(queue, self.tree.guaranteed_resources())
     }
 
-    /// The queues on the way from a leaf to root whose guarantees cover some of `total`, lowest first.
-    pub fn covering(
-        &self,
-        leaf: QueueId,
-        total: &Demand,
-    ) -> impl Iterator<Item = (QueueId, Coverage)> {
-        self.tree.path(leaf).filter_map(|queue| {
-            let guarantee = &self.tree[queue].entitlement.guarantee;
-            (!guarantee.listed.is_empty()).then_some(())?;
-            let used = |resource, counted| self.charged(queue, resource, counted);
-            let coverage = guarantee.coverage(total.resources(), self.tree.device_kinds, used);
-            (!coverage.within.is_empty()).then_some((queue, coverage))
-        })
+    /// For a request of these amounts in the queue or below it.
+    pub fn coverage(&self, queue: QueueId, asked: &Resources) -> Coverage {
+        let guarantee = &self.tree[queue].entitlement.guarantee;
+        if guarantee.listed.is_empty() {
+            return Coverage::default();
+        }
+        guarantee
+            .coverage(asked, self.tree.device_kinds, |r, counted| self.charged(queue, r, counted))
     }
 }

@@ -33,7 +33,7 @@ pub(in crate::partition) use self::running::{RunningTask, RunningTasks, TaskChan
 pub(in crate::partition) use self::tree::QueueTree;
 use crate::model::{
     Allocation, App, AppId, Cause, CoOwners, Demand, NodeId, Pause, QueueConfig, QueueId, Quota,
-    Resources, RunningTaskId, Shape, TaskId, Time,
+    Resources, RunningTaskId, TaskId, Time,
 };
 use crate::policy::queue_order::{Capacity, QueueRank};
 
@@ -339,23 +339,11 @@ impl Accounting {
     }
 
     /// Notes that a request which has been charged for waits for its victims, or no longer does.
-    pub fn set_nominated(
-        &mut self,
-        app: &App,
-        total: &Demand,
-        kinds: &[(Arc<Shape>, u32)],
-        is_nominated: bool,
-    ) {
-        let sign = if is_nominated { 1 } else { -1 };
+    pub fn set_nominated(&mut self, app: &App, total: &Demand, is_nominated: bool) {
+        let (sign, devices) =
+            (if is_nominated { 1 } else { -1 }, self.devices_in(total.resources()));
         self.commit_nominated(app, total, sign.into());
-        for (shape, count) in kinds {
-            self.tree.count_device_tasks(
-                app.queue_id,
-                &shape.demand,
-                Among::Charged,
-                sign * i64::from(*count),
-            );
-        }
+        self.tree.count_device_tasks(app.queue_id, devices, total, Among::Charged, sign);
     }
 
     /// Records a task that has been charged for as running. `core` is a part of a gang's minimum.
@@ -369,9 +357,6 @@ impl Accounting {
         let in_gang = allocation.app.request.gang;
         let (leaf, is_timed) =
             (allocation.app.queue_id, allocation.app.request.time_limit.is_some());
-        for among in [Among::Charged, Among::Staying] {
-            self.tree.count_device_tasks(leaf, &allocation.shape.demand, among, 1);
-        }
         let id = self.running.add(allocation, now);
         if !self.tree.min_runtime(leaf).is_zero() {
             self.note_young(id);
@@ -384,6 +369,19 @@ impl Accounting {
             gang.join(id, task, core);
         }
         self.open_gangs.note_start(app, task, id);
+        let devices = self.devices_for(id);
+        if !devices.is_empty() {
+            self.running.set_devices(id, devices);
+            for among in [Among::Charged, Among::Staying] {
+                self.tree.count_device_tasks(
+                    leaf,
+                    devices,
+                    &self.running[id].allocation.shape.demand,
+                    among,
+                    1,
+                );
+            }
+        }
         id
     }
 
@@ -415,7 +413,13 @@ impl Accounting {
         }
         let info = self.apps.get_mut(&task.app.id).expect("a running task's app is open");
         task.shape.demand.add_to(&mut info.leaving);
-        self.tree.count_device_tasks(task.app.queue_id, &task.shape.demand, Among::Staying, -1);
+        self.tree.count_device_tasks(
+            task.app.queue_id,
+            self.running[id].devices,
+            &task.shape.demand,
+            Among::Staying,
+            -1,
+        );
         self.accounts.update(info.chain, |account| task.shape.demand.add_to(&mut account.leaving));
         info.gang.iter_mut().for_each(|gang| gang.leave(id, task.task, false));
         true
@@ -425,7 +429,8 @@ impl Accounting {
         if self.accounts.has_any_budget() && !self.running[id].stopping {
             self.commit_to_limit(id, -1);
         }
-        let RunningTask { allocation: task, stopping, since, .. } = self.running.remove(id);
+        let RunningTask { allocation: task, stopping, since, devices, .. } =
+            self.running.remove(id);
         self.open_gangs.note_leaving(task.app.id, task.task, id);
         self.forget_young(id, &task, since);
         self.protections.forget((task.app.id, task.task));
@@ -441,9 +446,10 @@ impl Accounting {
             self.accounts
                 .update(self.apps[&task.app.id].chain, |account| _ = account.timed.remove(&id));
         }
-        self.tree.count_device_tasks(task.app.queue_id, demand, Among::Charged, -1);
+        self.tree.count_device_tasks(task.app.queue_id, devices, demand, Among::Charged, -1);
         self.tree.count_device_tasks(
             task.app.queue_id,
+            devices,
             demand,
             Among::Staying,
             -i64::from(!stopping),

@@ -64,7 +64,7 @@ impl Protections {
     }
 
     /// If not, [`Self::forbid`] alone decides who may be a victim.
-    pub fn has_budgets(&self) -> bool {
+    pub fn has_disruption_budgets(&self) -> bool {
         !self.budgets.is_empty()
     }
 

@@ -9,7 +9,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 use smallvec::SmallVec;
 
-use crate::model::{Allocation, NodeId, Pause, QueueId, RunningTaskId, Time};
+use crate::model::{Allocation, NodeId, Pause, QueueId, ResourceSet, RunningTaskId, Time};
 
 /// A time limit that is noticed later than this shows that the scheduler has stood still.
 const LATE: Duration = Duration::from_secs(1);
@@ -24,6 +24,8 @@ pub(in crate::partition) struct RunningTask {
     pub allocation: Arc<Allocation>,
     pub since: Time,
     pub stopping: bool,
+    /// Those that it counts as asking for, as far as guarantees go.
+    pub devices: ResourceSet,
     /// A copy of the allocation's, so that a task's end need not fetch the node.
     node: NodeId,
     /// In its node's list, if it is guaranteed.
@@ -79,8 +81,14 @@ pub(in crate::partition) struct RunningTasks {
 impl RunningTasks {
     pub(super) fn add(&mut self, allocation: Arc<Allocation>, now: Time) -> RunningTaskId {
         let node = allocation.node.id;
-        let running_task =
-            RunningTask { allocation, since: now, stopping: false, node, position: 0 };
+        let running_task = RunningTask {
+            allocation,
+            since: now,
+            stopping: false,
+            devices: ResourceSet::EMPTY,
+            node,
+            position: 0,
+        };
         let id = RunningTaskId(self.running_tasks.insert(running_task) as u32);
         self.file(id);
         id
@@ -91,6 +99,10 @@ impl RunningTasks {
         self.unfile(id);
         self.running_tasks[id.0 as usize].allocation = allocation;
         self.file(id);
+    }
+
+    pub(super) fn set_devices(&mut self, id: RunningTaskId, devices: ResourceSet) {
+        self.running_tasks[id.0 as usize].devices = devices;
     }
 
     pub(super) fn mark_stopping(&mut self, id: RunningTaskId) -> bool {

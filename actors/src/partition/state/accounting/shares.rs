@@ -9,8 +9,11 @@ use crate::model::{Calendar, FairShare, Reading, Resources, RunningTaskId, Time}
 use crate::policy::app_order::UserShare;
 use crate::policy::queue_order::PastShare;
 
-/// The interval has a second for each so many queues and users, which bounds the work in a second.
+/// The interval has a second for each so many waiting queues and users, which bounds the work in a second.
 const SHARES_PER_SECOND: usize = 32;
+
+/// Passing over so many queues costs about as much as one share.
+const IDLE_QUEUES_PER_SHARE: usize = 64;
 
 impl Accounting {
     /// Comes before anything else that happens at this time.
@@ -43,16 +46,45 @@ impl Accounting {
         self.accounts.meters_mut().take_readings()
     }
 
-    /// Works out the past shares anew if that is due, and returns whether it was.
-    pub fn refresh_past_shares(&mut self) -> bool {
-        let now = self.accounts.meters().now();
-        if now < self.shares_due {
+    /// Works out anew the past shares of these users and of the queues with waiting work, if that is due, and
+    /// returns whether it was. Otherwise it does so only for the queues in which work has begun to wait since.
+    pub fn refresh_past_shares(&mut self, users: impl Iterator<Item = AccountId>) -> bool {
+        let (now, tree) = (self.accounts.meters().now(), &self.tree);
+        let is_due = self.shares_due <= now;
+        let mut queues: Vec<_> = if is_due {
+            tree.queues().map(|(id, _)| id).filter(|&id| !tree[id].waiting.is_empty()).collect()
+        } else {
+            let changed =
+                tree.changed.iter().filter(|&&id| tree.contains(id)).flat_map(|&id| tree.path(id));
+            changed
+                .filter(|&id| tree[id].share_due <= now && !tree[id].waiting.is_empty())
+                .collect()
+        };
+        if !is_due && queues.is_empty() {
             return false;
         }
-        let interval = 1 + (self.accounts.refresh_past_shares() / SHARES_PER_SECOND) as u64;
-        let intervals = now.since(Time::ZERO).as_secs() / interval + 1;
-        self.shares_due = Time::ZERO + Duration::from_secs(intervals * interval);
-        true
+        let (capacity, mut count) = (self.accounts.meters().capacity(), queues.len());
+        if is_due {
+            for user in users {
+                self.accounts.refresh_past_share(user, &capacity);
+                count += 1;
+            }
+            let interval =
+                1 + ((count + tree.id_bound() / IDLE_QUEUES_PER_SHARE) / SHARES_PER_SECOND) as u64;
+            let intervals = now.since(Time::ZERO).as_secs() / interval + 1;
+            self.shares_due = Time::ZERO + Duration::from_secs(intervals * interval);
+        }
+        queues.dedup();
+        for queue in queues {
+            self.tree[queue].share_due = self.shares_due;
+            self.accounts.refresh_past_share(self.tree[queue].account, &capacity);
+        }
+        is_due
+    }
+
+    /// For a user of a `fair` leaf who begins to wait.
+    pub fn refresh_users_past_share(&mut self, user: AccountId) {
+        self.accounts.refresh_past_share(user, &self.accounts.meters().capacity());
     }
 
     /// As of the last [`Accounting::refresh_past_shares`], or of when the account was opened.

@@ -32,6 +32,8 @@ pub(in crate::partition) struct QueueState {
     pub(super) device_tasks: DeviceTasks,
     /// None of its own requests holds before this, because one's hold has lapsed.
     pub no_holds_until: Time,
+    /// When its past share is out of date.
+    pub(super) share_due: Time,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -88,6 +90,7 @@ impl QueueTree {
             elastic_priorities,
             device_tasks,
             no_holds_until,
+            share_due: Time::ZERO,
         });
         has_new_resource
     }
@@ -241,13 +244,14 @@ impl QueueTree {
     pub(super) fn count_device_tasks(
         &mut self,
         leaf: QueueId,
+        devices: ResourceSet,
         demand: &Demand,
         among: Among,
         tasks: i64,
     ) {
-        let mut next = Some(leaf).filter(|_| !demand.devices().is_empty());
+        let mut next = Some(leaf).filter(|_| !devices.is_empty());
         while let Some(queue) = next {
-            self[queue].device_tasks.add(demand, among, tasks);
+            self[queue].device_tasks.add(devices, demand, among, tasks);
             next = self[queue].parent;
         }
     }

@@ -64,10 +64,10 @@ impl BackfillHold {
         now: Time,
     ) -> bool {
         self.is_outlasted_by(terms.time_limit, now)
-            && accounting
-                .covering(terms.leaf, total)
-                .filter(|(_, coverage)| coverage.is_whole())
-                .all(|(queue, _)| accounting.tree().is_within(self.terms.leaf, queue))
+            && accounting.tree().path(terms.leaf).all(|queue| {
+                !accounting.coverage(queue, total.resources()).is_whole()
+                    || accounting.tree().is_within(self.terms.leaf, queue)
+            })
     }
 }
 

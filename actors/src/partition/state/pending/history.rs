@@ -18,6 +18,8 @@ pub(in crate::partition) struct ClassHistory {
     /// The same for idle resources, by the passes of lending.
     pub missed_loan_in: Option<u64>,
     pub has_held: bool,
+    /// Whether its last turn found that a whole budget would not cover it.
+    pub is_over_budget: bool,
     /// The affinity counters' stamp when it last failed to start.
     pub tried: Stamp,
     /// Their stamp when its affinity was last found to keep it off the nodes, however empty.

@@ -39,7 +39,7 @@ pub(in crate::partition) enum BlockedOn {
     Never,
 }
 
-/// Every parked class but those that hold out is in just one of the first five parts.
+/// Every parked class but those that hold out is in just one of the first six parts.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Parked {
     pub backlog: Backlog,
@@ -49,6 +49,8 @@ pub(super) struct Parked {
     pub stale: FxHashSet<ClassId>,
     each_round: BTreeSet<ClassId>,
     never: BTreeSet<ClassId>,
+    /// No node could help these, so a change of the nodes does not wake them.
+    over_budget: FxHashSet<ClassId>,
     count: usize,
     /// How many are blocked on [`BlockedOn::Lent`].
     awaiting_loans: usize,
@@ -79,6 +81,7 @@ impl Pending {
         parked.count += 1;
         match blocked_on {
             BlockedOn::NextRound => parked.each_round.insert(id),
+            BlockedOn::Never if class.history.is_over_budget => parked.over_budget.insert(id),
             BlockedOn::Never => parked.never.insert(id),
             _ => parked.tried.insert(id),
         };
@@ -112,7 +115,9 @@ impl Pending {
         if blocked_on == BlockedOn::LocalityDelay {
             return self.locality_waiters.remove(id);
         }
-        let parked_apart = self.parked.each_round.remove(&id) || self.parked.never.remove(&id);
+        let parked_apart = self.parked.each_round.remove(&id)
+            || self.parked.never.remove(&id)
+            || blocked_on == BlockedOn::Never && self.parked.over_budget.remove(&id);
         if !parked_apart && !self.leave_backlog(id) && !self.parked.tried.remove(&id) {
             self.parked.stale.remove(&id);
         }

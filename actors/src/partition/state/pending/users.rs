@@ -40,6 +40,10 @@ impl Pending {
         self.user_rank(terms).map_or(rank, |user| rank.with_user(user))
     }
 
+    pub(in crate::partition::state) fn has_user(&self, key: UserKey) -> bool {
+        self.users.contains_key(&key)
+    }
+
     pub fn user_shares(&self) -> impl Iterator<Item = (QueueId, AccountId, UserShare)> {
         self.users.iter().map(|(&(leaf, account), user)| (leaf, account, user.rank.share))
     }

@@ -1,23 +1,18 @@
 //! What preemption keeps between rounds: the nominations, the survey of victims, and who has evicted lately.
 
+mod cycles;
 mod nominations;
 mod survey;
 
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
+use self::cycles::ReclaimCycles;
 pub(in crate::partition) use self::nominations::{Nomination, NominationId, Nominations};
 pub(in crate::partition) use self::survey::{NodeBounds, Span, VictimBounds, VictimSurvey};
 use super::accounting::Accounting;
 use super::nodes::NodeCache;
-use super::pending::{Pending, Request};
+use super::pending::Request;
 use crate::model::{AppId, NodeId, QueueId, TaskId, Time, Work};
-
-/// Three guarantees of different resources can each reclaim from the next for ever. So a task that has reclaimed
-/// this often takes no more from a queue that has a guarantee, and what it then takes cannot take anything back.
-const RECLAIMS_MAX: u8 = 3;
-
-/// The counts of reclaims are swept when there are this many more than twice what the last sweep left.
-const RECLAIMS_UNSWEPT: usize = 1024;
 
 #[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct Preemptions {
@@ -27,9 +22,7 @@ pub(in crate::partition) struct Preemptions {
     /// The requests that have evicted since the last new app, end or change of capacity. None does so twice.
     have_evicted: FxHashSet<(AppId, TaskId)>,
     newest_app: Option<AppId>,
-    /// How often each request has reclaimed since the last reload. Some may have ended.
-    reclaims: FxHashMap<(AppId, TaskId), u8>,
-    reclaims_kept: usize,
+    pub cycles: ReclaimCycles,
     /// Counts everything that could change the outcome of a plan.
     version: u64,
     pub work: Work,
@@ -46,7 +39,7 @@ impl Preemptions {
 
     /// The nodes or the configuration have changed, so a plan that failed may now succeed.
     pub fn note_new_rules(&mut self) {
-        self.survey = VictimSurvey::default();
+        (self.survey, self.cycles) = Default::default();
         self.allow_all_to_evict();
         self.note_change();
     }
@@ -64,37 +57,6 @@ impl Preemptions {
 
     pub fn has_evicted(&self, app: AppId, task: TaskId) -> bool {
         self.have_evicted.contains(&(app, task))
-    }
-
-    pub fn note_reclaim(&mut self, request: &Request) {
-        let count = self.reclaims.entry((request.app.id, request.task)).or_default();
-        *count = count.saturating_add(1);
-    }
-
-    pub fn has_reclaimed_too_often(&self, app: AppId, task: TaskId) -> bool {
-        self.reclaims.get(&(app, task)).is_some_and(|&count| count >= RECLAIMS_MAX)
-    }
-
-    pub fn forget_reclaims(&mut self) {
-        self.reclaims.clear();
-    }
-
-    /// Forgets the reclaims of the tasks that have ended, once they may have piled up.
-    pub fn sweep_reclaims(&mut self, accounting: &Accounting, pending: &Pending) {
-        if self.reclaims.len() < 2 * self.reclaims_kept + RECLAIMS_UNSWEPT {
-            return;
-        }
-        let running = accounting
-            .running()
-            .iter()
-            .map(|(_, one)| (one.allocation.app.id, one.allocation.task));
-        let running: FxHashSet<_> = running.filter(|key| self.reclaims.contains_key(key)).collect();
-        self.reclaims.retain(|&(app, task), _| {
-            running.contains(&(app, task))
-                || self.nominations.of_task(app, task).is_some()
-                || pending.class_with(app, task).is_some()
-        });
-        self.reclaims_kept = self.reclaims.len();
     }
 
     pub fn allow_all_to_evict(&mut self) {
@@ -133,6 +95,7 @@ impl Preemptions {
     /// Its id may soon be another queue's.
     pub fn forget_queue(&mut self, queue: QueueId) {
         self.survey.unlist(queue);
+        self.cycles.forget([queue].into_iter());
     }
 
     /// As of the last [`Preemptions::catch_up_survey`].

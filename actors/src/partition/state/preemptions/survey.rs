@@ -378,6 +378,7 @@ fn read_node(
         }
         let tier = Tier {
             protected: !shape.preemptible,
+            has_guaranteed_device: false,
             // Whether a member is elastic depends on those on other nodes.
             rigid: !is_in_gang,
             queue_priority: accounting.tree()[leaf].config.priority,

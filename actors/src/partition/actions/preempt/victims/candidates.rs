@@ -198,6 +198,10 @@ impl<'a> PreemptionPlanner<'a> {
         let size = self.accounting.capacity().dominant_share(frees, &Resources::ZERO, 1.0);
         let tier = Tier {
             protected: !shape.preemptible,
+            has_guaranteed_device: shape
+                .demand
+                .devices()
+                .intersects(victim_queue.guaranteed_devices),
             rigid: true,
             queue_priority: victim_queue.queue_priority,
             priority: app.request.priority,
@@ -301,7 +305,7 @@ impl<'a> PreemptionPlanner<'a> {
                 .filter(counts)
                 .fold(0, |sum: i64, other| sum.saturating_add(other.frees[resource]))
         };
-        let allowed = self.keeps_budgets(before, candidate)
+        let allowed = self.keeps_disruption_budgets(before, candidate)
             && (!candidate.is_guarded()
                 || self.guards_allow(candidate.guarded(), short, freed_before));
         if !allowed {
@@ -310,7 +314,11 @@ impl<'a> PreemptionPlanner<'a> {
         allowed
     }
 
-    fn keeps_budgets(&self, before: &[&VictimCandidate], candidate: &VictimCandidate) -> bool {
+    fn keeps_disruption_budgets(
+        &self,
+        before: &[&VictimCandidate],
+        candidate: &VictimCandidate,
+    ) -> bool {
         if !self.is_under_budget(candidate) {
             return true;
         }
@@ -327,7 +335,7 @@ impl<'a> PreemptionPlanner<'a> {
     #[inline]
     pub(super) fn is_under_budget(&self, candidate: &VictimCandidate) -> bool {
         let protections = self.accounting.protections();
-        protections.has_budgets()
+        protections.has_disruption_budgets()
             && self.stopped_by(candidate).any(|id| protections.budget_of(self.key_of(id)).is_some())
     }
 

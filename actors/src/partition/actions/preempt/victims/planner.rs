@@ -275,6 +275,9 @@ impl<'a> PreemptionPlanner<'a> {
         }
         let node_fit = NodeFit { demand, short, resources, affinity_index, margins };
         let mut candidates = self.candidates_for(node, short);
+        if self.search.rights.is_for_device_tasks && demand.devices().is_empty() {
+            candidates.retain(|candidate| candidate.app.queue_id == self.search.rights.leaf);
+        }
         let found = self.price_among(&node_fit, &candidates);
         if found.is_some()
             || !self.search.findings.budget_forbade.get()
@@ -339,14 +342,15 @@ impl<'a> PreemptionPlanner<'a> {
                 self.overlay.restore(task);
             }
             let (demand, tree) = (&task.shape.demand, self.accounting.tree());
+            let devices = self.accounting.running()[id].devices;
             let count = |taken: &mut Resources| {
                 if evicted { demand.add_to(taken) } else { demand.take_from(taken) }
             };
             for (account, _) in self.accounting.accounts().of(chain) {
                 count(self.taken.entry(account).or_default());
             }
-            for queue in tree.path(task.app.queue_id).take_while(|_| !demand.devices().is_empty()) {
-                if tree[queue].entitlement.guarantee.is_for_devices_of(demand.resources()) {
+            for queue in tree.path(task.app.queue_id).take_while(|_| !devices.is_empty()) {
+                if tree[queue].entitlement.guarantee.devices.intersects(devices) {
                     count(self.taken_with_devices.entry(queue).or_default());
                 }
             }

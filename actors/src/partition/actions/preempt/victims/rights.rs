@@ -14,6 +14,8 @@ pub(in crate::partition::actions::preempt) struct PreemptionRights {
     /// The queue whose guarantee covers the request. It may take from outside that queue.
     pub guarantee: Option<QueueId>,
     pub coverage: Coverage,
+    /// The gang as a whole passes what its devices bring, so only the members that ask for one may reclaim.
+    pub is_for_device_tasks: bool,
     /// Whether it leaves alone the queues that have a guarantee, however far above it they are.
     pub spares_guarantees: bool,
     /// It may take from its own leaf's apps of a lower priority than this.
@@ -40,6 +42,8 @@ pub(super) enum Scope {
 pub(super) struct VictimQueue {
     /// The queues that must each be above their guarantees when a task is taken.
     pub guards: SmallVec<[QueueId; 2]>,
+    /// The devices in which one of them is within its guarantee.
+    pub guaranteed_devices: ResourceSet,
     pub min_runtime: Duration,
     pub queue_priority: i32,
 }
@@ -52,6 +56,7 @@ impl PreemptionRights {
             leaf,
             guarantee: None,
             coverage: Coverage::default(),
+            is_for_device_tasks: false,
             spares_guarantees: false,
             priority: None,
             takes_elastic: false,
@@ -61,17 +66,39 @@ impl PreemptionRights {
             takes_elastic: is_gang,
             ..none
         });
-        let reclaims = move |rights| {
-            accounting.covering(leaf, &ask.total).map(move |(queue, coverage)| Self {
-                guarantee: Some(queue),
-                coverage,
-                ..rights
-            })
+        let reclaims = move |rights: Self| {
+            accounting
+                .tree()
+                .path(leaf)
+                .filter_map(move |queue| rights.with_guarantee(accounting, queue, ask))
         };
         let with_priority = by_priority
             .into_iter()
             .flat_map(move |rights| std::iter::once(rights).chain(reclaims(rights)));
         reclaims(none).chain(with_priority)
+    }
+
+    /// `None` if the queue's guarantee covers nothing of the request.
+    fn with_guarantee(self, accounting: &Accounting, queue: QueueId, ask: &Ask) -> Option<Self> {
+        let mut asked = *ask.total.resources();
+        let whole = accounting.coverage(queue, &asked);
+        let passed =
+            whole.passed.intersection(accounting.tree()[queue].entitlement.guarantee.brought);
+        for (shape, count) in
+            ask.kinds.iter().filter(|(shape, _)| shape.demand.devices().is_empty())
+        {
+            for resource in passed.iter() {
+                asked[resource] -= shape.demand.resources()[resource] * i64::from(*count);
+            }
+        }
+        let coverage = if passed.is_empty() { whole } else { accounting.coverage(queue, &asked) };
+        let rights = Self {
+            guarantee: Some(queue),
+            coverage,
+            is_for_device_tasks: coverage != whole,
+            ..self
+        };
+        (!coverage.within.is_empty()).then_some(rights)
     }
 
     /// Whether its priority lets it take this app's tasks, or at least the elastic ones.
@@ -88,6 +115,7 @@ impl PreemptionRights {
         let is_plain = |entitled| {
             self.priority.is_none()
                 && !self.spares_guarantees
+                && !self.is_for_device_tasks
                 && passed.is_empty()
                 && within.without(listed(entitled)).is_empty()
         };
@@ -131,7 +159,14 @@ impl PreemptionRights {
         guards.iter().all(may_give).then(|| {
             let (min_runtime, queue_priority) =
                 (tree.min_runtime(leaf), tree[leaf].config.priority);
-            VictimQueue { guards, min_runtime, queue_priority }
+            let within = |&queue: &QueueId| {
+                let devices = tree[queue].entitlement.guarantee.devices.iter();
+                devices.filter(move |&device| {
+                    !accounting.is_above_guarantee_in(queue, ResourceSet::EMPTY.with(device))
+                })
+            };
+            let guaranteed_devices = guards.iter().flat_map(within).collect();
+            VictimQueue { guards, guaranteed_devices, min_runtime, queue_priority }
         })
     }
 }
