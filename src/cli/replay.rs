@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use allotter_actors::model::{PartitionConfig, QueueConfig};
 use miette::{Report, Result, ensure};
 
 use super::console::note;
@@ -54,6 +55,11 @@ pub fn run(Args { from, to, config, outputs, target }: Args) -> Result<ExitCode>
     );
     note(format!("replaying {} from {title}", counted(workload.apps.len() as u64, "app")));
 
+    let partitions = settings.iter().flat_map(|settings| &settings.scheduler.partitions);
+    if partitions.flat_map(PartitionConfig::queues).any(has_budget) {
+        note("budgets start unspent, so give a --from at the start of their period");
+    }
+
     // The first plan is of what happened, and takes its names from the first file.
     let blame = |position: usize, error: &FieldError| {
         let path = &config[position.saturating_sub(1)];
@@ -78,4 +84,10 @@ pub fn run(Args { from, to, config, outputs, target }: Args) -> Result<ExitCode>
         }
     }
     outputs.show(&Comparison::of_replay(title, range, &config, outcomes), page, blame)
+}
+
+fn has_budget(queue: &QueueConfig) -> bool {
+    queue.budget.is_some()
+        || queue.limits.iter().any(|limit| limit.budget.is_some())
+        || queue.template.as_deref().is_some_and(has_budget)
 }

@@ -114,9 +114,12 @@ fn instant(text: &str, now: Time) -> Option<Time> {
     }
     let seconds = text.strip_prefix('@').unwrap_or(text);
     if seconds.split('.').next()?.len() == UNIX_TIME_DIGITS
+        && seconds.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.')
         && let Ok(seconds) = seconds.parse()
     {
-        return Some(Time::ZERO + Duration::try_from_secs_f64(seconds).ok()?);
+        // Ten digits that lie far ahead are more likely a date and an hour.
+        let at = Time::ZERO + Duration::try_from_secs_f64(seconds).ok()?;
+        return (text.starts_with('@') || at.since(now).as_secs() < 366 * 86_400).then_some(at);
     }
     let Span(ago) = text.strip_suffix(" ago").unwrap_or(text).parse().ok()?;
     (!ago.is_zero()).then(|| Time::ZERO + now.since(Time::ZERO).saturating_sub(ago))
@@ -160,7 +163,15 @@ fn days(text: &str, today: Date) -> Result<(Date, Unit), Fault> {
             };
             (i64::from(which == "last"), unit)
         }
-        _ => return written_date(&words),
+        _ => {
+            let (day, unit) = written_date(&words)?;
+            let mut weekdays = text
+                .split(|c: char| !c.is_alphabetic())
+                .filter_map(|word| position_of(word, &WEEKDAYS));
+            let is_right =
+                weekdays.all(|named| named == day.weekday().to_monday_zero_offset() as usize);
+            return if is_right { Ok((day, unit)) } else { Err(Fault::NoSuchDay) };
+        }
     };
     Ok((unit.first_day(today).saturating_sub(unit.length() * back), unit))
 }
@@ -169,12 +180,14 @@ fn days(text: &str, today: Date) -> Result<(Date, Unit), Fault> {
 enum Part {
     Year(i16),
     Month(i8),
+    /// An ordinal, such as `2nd`.
+    Day(i8),
     /// A day, or a month.
     Number(i8),
 }
 
 fn written_date(words: &[&str]) -> Result<(Date, Unit), Fault> {
-    use Part::{Month, Number, Year};
+    use Part::{Day, Month, Number, Year};
     let words = match words {
         [all] if all.len() == 8 && all.bytes().all(|byte| byte.is_ascii_digit()) => {
             &[&all[..4], &all[4..6], &all[6..]]
@@ -187,9 +200,11 @@ fn written_date(words: &[&str]) -> Result<(Date, Unit), Fault> {
         [Year(year), Month(month) | Number(month)] | [Month(month) | Number(month), Year(year)] => {
             (Date::new(year, month, 1), Unit::Month)
         }
-        [Year(year), Month(month) | Number(month), Number(day)]
-        | [Number(day), Month(month), Year(year)]
-        | [Month(month), Number(day), Year(year)] => (Date::new(year, month, day), Unit::Day),
+        [Year(year), Month(month) | Number(month), Number(day) | Day(day)]
+        | [Number(day) | Day(day), Month(month), Year(year)]
+        | [Month(month), Number(day) | Day(day), Year(year)] => {
+            (Date::new(year, month, day), Unit::Day)
+        }
         [Number(first), Number(second), Year(year)] => {
             match (Date::new(year, first, second), Date::new(year, second, first)) {
                 (Ok(one), Ok(other)) if one != other => return Err(Fault::Ambiguous([one, other])),
@@ -212,6 +227,7 @@ fn part(word: &str) -> Option<Part> {
     let digits = ordinal.unwrap_or(word);
     match digits.len() {
         _ if !digits.bytes().all(|byte| byte.is_ascii_digit()) => None,
+        1 | 2 if ordinal.is_some() => digits.parse().ok().map(Part::Day),
         1 | 2 => digits.parse().ok().map(Part::Number),
         4 => digits.parse().ok().map(Part::Year),
         _ => None,
@@ -327,6 +343,10 @@ mod tests {
         assert!(
             error("2027-02-29").contains("not a day") && error("2027-13").contains("not a day")
         );
+        assert!(error("Friday 2 Jan 2027").contains("not a day"));
+        for text in ["2nd 2027", "2027010215", "1e00000015", "18446744073709551615s 1000000000ns"] {
+            assert!(error(text).contains("is not a date"), "{text}");
+        }
         for text in ["", "soon", "2027-01-02 25:00", "2027-01-02 10:00 CET", "2027-01 10:00", "é:é"]
         {
             assert!(error(text).contains("is not a date"), "{text}");

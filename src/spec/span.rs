@@ -35,11 +35,26 @@ impl Span {
 
 const EXPECTED: &str = "a duration with a unit, like \"30s\" or \"1h 30m\"";
 
+/// Each number with its unit.
+fn terms(mut text: &str) -> impl Iterator<Item = &str> {
+    std::iter::from_fn(move || {
+        let unit = text.find(char::is_alphabetic)?;
+        let end =
+            text[unit..].find(|c: char| c.is_ascii_digit()).map_or(text.len(), |at| unit + at);
+        let term;
+        (term, text) = text.split_at(end);
+        Some(term)
+    })
+}
+
 impl FromStr for Span {
     type Err = FieldError;
 
     fn from_str(text: &str) -> Result<Self, FieldError> {
-        let problem = match humantime::parse_duration(text) {
+        // The library panics on a sum that overflows in its nanoseconds, so no such sum reaches it.
+        let too_long =
+            terms(text).flat_map(humantime::parse_duration).find(|&term| term > SPAN_MAX);
+        let problem = match too_long.map_or_else(|| humantime::parse_duration(text), Ok) {
             Ok(span) if span <= SPAN_MAX => return Ok(Self(span)),
             Ok(_) => format!("is more than {YEARS_MAX} years"),
             Err(_) => format!("is not {EXPECTED}"),

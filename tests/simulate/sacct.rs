@@ -153,6 +153,19 @@ fn without_nodes_the_cluster_is_what_the_jobs_held_at_once() {
 }
 
 #[test]
+fn every_job_fits_the_nodes_that_are_made_for_an_export() {
+    let header = "JobID|Submit|Start|Elapsed|AllocTRES";
+    for jobs in [
+        &["1|5|5|01:00|cpu=264,gres/gpu=264,node=33"][..],
+        &["1|5|5|01:00|cpu=64,gres/gpu=512,node=64", "2|900|900|01:00|cpu=384,node=3"],
+    ] {
+        let export = format!("{header}\n{}", jobs.join("\n"));
+        let run = simulate(&[("jobs", export)], "--trace jobs -o json");
+        assert_eq!(run.json()["summary"]["apps"]["finished"], jobs.len());
+    }
+}
+
+#[test]
 fn an_export_that_cannot_be_read_gets_the_command_that_makes_one() {
     let command = "sacct --allusers --parsable2";
     let header = "JobID|JobName|User|Constraints|Submit|Elapsed|NCPUS\n";
