@@ -37,6 +37,8 @@ fn data_that_cannot_be_trusted_is_refused_and_left_alone() {
     let (state, mark) = (file(&server, "state.redb"), file(&server, "state.mark"));
     let older = fs::read(&state).unwrap();
     server.submit(app("the-last-app", "default", 1));
+    // The server that runs writes its history a moment later, unless it is asked for it first.
+    server.get("/v1/usage");
     refuses(&server, "another server is already using it");
     stop(&mut server, Signal::SIGKILL);
     assert!(is_private(state.clone()) && is_private(mark.clone()));
