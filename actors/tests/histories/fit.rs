@@ -62,9 +62,9 @@ impl<'a> Cluster<'a> {
 
     /// Of the nodes that have `among`. A drained node counts only for what still runs on it.
     fn usable(&self, partition: &str, resource: ResourceId, among: ResourceId) -> i64 {
-        let running = self.mirror.cluster();
         let usable = |node: &MirrorNode| {
-            let used = || running.sum(resource, |task| task.node.name == node.node.name);
+            let used =
+                || self.mirror.cluster().sum(resource, |task| task.node.name == node.node.name);
             if node.drained { used().min(node.capacity[resource]) } else { node.capacity[resource] }
         };
         self.nodes(partition).filter(|node| node.capacity[among] > 0).map(usable).sum()
