@@ -59,6 +59,7 @@ pub struct Pod {
 pub struct PodTemplate {
     pub namespace: String,
     pub labels: Labels,
+    pub controller: Option<Controller>,
     pub scheduling: SchedulingMetadata,
     pub task_groups: Option<Result<Arc<TaskGroups>, String>>,
     /// Whether its `schedulerName` is one of ours.
@@ -74,6 +75,15 @@ pub struct PodTemplate {
     pub claims: Vec<ClaimUse>,
     /// Something that it needs and that is not implemented.
     pub unsupported: Option<String>,
+}
+
+/// The object in the pod's namespace that manages it, such as a ReplicaSet or a Job.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Controller {
+    pub api_version: String,
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -163,9 +173,11 @@ impl Pod {
                 .map(Option::unwrap_or_default);
         let [labels, annotations] =
             [metadata.labels, metadata.annotations].map(Option::unwrap_or_default);
+        let controller = Controller::among(metadata.owner_references);
+        // An admission policy keeps users from naming a DaemonSet as the controller themselves.
         let is_critical = spec.priority >= CRITICAL_PRIORITY
             || annotations.contains_key(MIRROR_ANNOTATION)
-            || metadata.owner_references.iter().flatten().any(is_daemon_set);
+            || controller.as_ref().is_some_and(|it| it.is("apps/v1", "DaemonSet"));
         let condition = |kind: &str| status.conditions.iter().find(|one| one.r#type == kind);
         let sources = RequestSources {
             containers: &spec.containers,
@@ -185,6 +197,7 @@ impl Pod {
             unsupported: spec.unsupported(&annotations),
             namespace,
             labels,
+            controller,
             is_ours: scheduler_names.contains(&spec.scheduler_name),
             service_account: spec.service_account_name,
             priority: spec.priority,
@@ -220,9 +233,16 @@ impl Pod {
     }
 }
 
-/// `user-info-policy.yaml` keeps users from writing such an owner themselves.
-fn is_daemon_set(owner: &meta::OwnerReference) -> bool {
-    owner.controller == Some(true) && owner.api_version == "apps/v1" && owner.kind == "DaemonSet"
+impl Controller {
+    pub(super) fn among(owners: Option<Vec<meta::OwnerReference>>) -> Option<Self> {
+        let owner = owners?.into_iter().find(|owner| owner.controller == Some(true))?;
+        let meta::OwnerReference { api_version, kind, name, uid, .. } = owner;
+        Some(Self { api_version, kind, name, uid })
+    }
+
+    pub fn is(&self, api_version: &str, kind: &str) -> bool {
+        self.api_version == api_version && self.kind == kind
+    }
 }
 
 impl Spec {
