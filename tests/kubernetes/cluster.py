@@ -18,7 +18,7 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 HERE = Path(__file__).resolve().parent
-SHIPPED = HERE.parent.parent / "config" / "kubernetes"
+CHART = HERE.parent.parent / "config" / "helm" / "allotter"
 PATIENCE_SECONDS = float(os.environ.get("ALLOTTER_TEST_PATIENCE", "60"))
 START_SECONDS_MAX = 900  # The first start may install the control plane.
 POLL_SECONDS = 0.05
@@ -135,19 +135,27 @@ class ControlPlane:
         self.port = int((directory / "url").read_text().rsplit(":", 1)[1])
         self.tls = ssl.create_default_context(cafile=directory / "ca.crt")
         rows = (line.split(",") for line in (directory / "tokens.csv").read_text().splitlines())
-        self.tokens = {row[1]: row[0] for row in rows}
+        self.tokens = {row[2]: row[0] for row in rows}
         self.admin = self.client("admin")
 
     def client(self, user: str) -> Client:
         return Client(self.port, self.tls, self.tokens[user])
 
-    def kubectl(self, *arguments: str, stdin: str | None = None) -> str:
-        command = [f"{self.directory}/kubectl", f"--kubeconfig={self.directory}/kubeconfig"]
-        command += [f"--cache-dir={self.directory}/cache", *arguments]
-        done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=START_SECONDS_MAX)
+    def tool(self, name: str, *arguments: str, stdin: str | None = None) -> str:
+        command = [f"{self.directory}/{name}", f"--kubeconfig={self.directory}/kubeconfig", *arguments]
+        environment = {**os.environ, "KUBECACHEDIR": f"{self.directory}/cache"}
+        done = subprocess.run(
+            command, input=stdin, env=environment, capture_output=True, text=True, timeout=START_SECONDS_MAX
+        )
         if done.returncode:
-            raise RuntimeError(f"kubectl {' '.join(arguments)}: {done.stderr}")
+            raise RuntimeError(f"{name} {' '.join(arguments)}: {done.stderr}")
         return done.stdout
+
+    def kubectl(self, *arguments: str, stdin: str | None = None) -> str:
+        return self.tool("kubectl", *arguments, stdin=stdin)
+
+    def helm(self, *arguments: str) -> str:
+        return self.tool("helm", *arguments)
 
     def pid(self, program: str) -> int:
         return int((self.directory / f"{program}.pid").read_text().split()[0])
@@ -155,17 +163,11 @@ class ControlPlane:
     def restart_api_server(self) -> None:
         script("restart", self.directory)
 
-    def install(self) -> None:
-        """Applies the shipped manifests, and gives `test-scheduler` what they give the service account."""
-        self.kubectl("apply", "-k", str(SHIPPED))
-        rbac = "/apis/rbac.authorization.k8s.io/v1"
-        user = [{"op": "add", "path": "/subjects/-", "value": {"kind": "User", "name": "test-scheduler"}}]
-        self.admin.patch(f"{rbac}/namespaces/allotter/rolebindings/allotter", user, JSON_PATCH)
-        self.admin.patch(f"{rbac}/clusterrolebindings/allotter", user, JSON_PATCH)
-        subject = {"kind": "User", "user": {"name": "test-scheduler"}}
-        flow = [{"op": "add", "path": "/spec/rules/0/subjects/-", "value": subject}]
-        for name in ("allotter", "allotter-leader-election"):
-            self.admin.patch(f"/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas/{name}", flow, JSON_PATCH)
+    def install(self, *options: str) -> None:
+        """Installs or upgrades the chart as the manual does. `options` go to Helm."""
+        if not self.admin.items("/api/v1/namespaces?fieldSelector=metadata.name%3Dallotter"):
+            self.admin.create_namespace("allotter", labels={"pod-security.kubernetes.io/enforce": "restricted"})
+        self.helm("upgrade", "--install", "allotter", str(CHART), "--namespace=allotter", *options)
         wait_for("the role to take effect", lambda: allowed(self.client("test-scheduler"), "list", "pods"))
 
 
@@ -182,14 +184,15 @@ def script(action: str, directory: Path, *flags: str, api_server: Sequence[str] 
 
 
 @contextmanager
-def control_plane(*flags: str, api_server: Sequence[str] = ()) -> Iterator[ControlPlane]:
-    """A new control plane with Allotter's manifests installed. `flags` are those of control-plane.sh."""
+def control_plane(*flags: str, api_server: Sequence[str] = (), bare: bool = False) -> Iterator[ControlPlane]:
+    """A new control plane with the chart installed, unless `bare`. `flags` are those of control-plane.sh."""
     with tempfile.TemporaryDirectory(prefix="allotter-control-plane-") as name:
         directory = Path(name)
         try:
             script("up", directory, "--no-node-taint", *flags, api_server=api_server)
             plane = ControlPlane(directory)
-            plane.install()
+            if not bare:
+                plane.install()
             yield plane
         finally:
             script("down", directory)
@@ -210,7 +213,7 @@ def free_port() -> int:
 
 
 class Allotter:
-    """`allotter serve --kubernetes` as `test-scheduler`, from the binary that ALLOTTER_BINARY names.
+    """`allotter serve --kubernetes` as the chart's service account, from the binary that ALLOTTER_BINARY names.
 
     Leaving a `with` block stops it. It may not yet lead, or have listed anything, when this returns.
     """

@@ -5,22 +5,22 @@
 #   control-plane.sh restart DIR    stops the API server, and starts it again on the same port
 #   control-plane.sh down DIR
 #
-# `up` writes DIR/kubeconfig (cluster admin), DIR/kubeconfig-scheduler (user "test-scheduler",
-# no rights until you bind a role), DIR/kubeconfig-alice (user "alice", group "team-a", likewise),
+# `up` writes DIR/kubeconfig (cluster admin), DIR/kubeconfig-scheduler (the chart's service account,
+# with no rights until the chart is installed), DIR/kubeconfig-alice (user "alice", group "team-a", no rights),
 # DIR/env (source it: KUBECONFIG, APISERVER, KUBECTL) and DIR/*.log. Data in DIR survives `down`.
 #
 #   --scheduler           also run kube-scheduler (client QPS 5000)
 #   --controller-manager  also run kube-controller-manager, without the node-lifecycle controllers
 #   --no-node-taint       turn off the admission plugin that taints each new Node not-ready
 #
-# Environment: K8S_CACHE (install directory), K8S_VERSION (1.34), ETCD_BIN (use this etcd),
+# Environment: that of programs.sh, ETCD_BIN (use this etcd),
 # CONTROLLERS (the --controllers value), APISERVER_ARGS and ETCD_ARGS (extra flags).
-# Needs Linux, bash, curl, openssl, and micromamba when a program has to be installed.
+# Needs Linux, bash, curl and openssl.
 set -euo pipefail
 
 die() { echo "control-plane: $*" >&2; exit 1; }
 [[ $# -ge 2 ]] || die "usage: $0 up|restart|down DIR [--scheduler] [--controller-manager] [--no-node-taint]"
-action=$1 dir=$2
+action=$1 dir=$2 programs_script=$(dirname "$0")/programs.sh
 shift 2
 programs=(kube-scheduler kube-controller-manager kube-apiserver etcd) # in stopping order
 
@@ -98,13 +98,14 @@ credentials() {
     -addext basicConstraints=critical,CA:FALSE -addext subjectAltName=IP:127.0.0.1 \
     -keyout "$dir/tls.key" -out "$dir/tls.crt"
   openssl ecparam -name prime256v1 -genkey -noout -out "$dir/sa.key"
-  local user
-  for user in admin,1,system:masters system:kube-scheduler,2 test-scheduler,3 alice,4,team-a; do
+  local user # NAME,UID,GROUPS. The tests ask for a token by its uid.
+  for user in admin,admin,system:masters system:kube-scheduler,system:kube-scheduler alice,alice,team-a \
+    system:serviceaccount:allotter:allotter,test-scheduler,system:serviceaccounts; do
     echo "$(openssl rand -hex 16),$user"
   done >"$dir/tokens.csv"
 }
 
-token() { awk -F, -v user="$1" '$2 == user { print $1 }' "$dir/tokens.csv"; }
+token() { awk -F, -v user="$1" '$3 == user { print $1 }' "$dir/tokens.csv"; }
 
 kubeconfig() { # kubeconfig FILE USER [NAMESPACE]
   cat >"$dir/$1" <<EOF
@@ -131,14 +132,9 @@ up() {
     if running "$name"; then die "$name is already running in $dir"; fi
   done
 
-  local version=${K8S_VERSION:-1.34}
-  local prefix=${K8S_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/k8s-control-plane}/$version
-  local bin=$prefix/bin
-  if [[ ! -x $bin/kube-apiserver || ! -x $bin/kubectl || ! -x $bin/etcd ]]; then
-    command -v micromamba >/dev/null || die "install micromamba, or put kube-apiserver, kubectl and etcd in $bin"
-    micromamba create -q -y -p "$prefix" -c conda-forge \
-      "kubernetes-server=$version" "kubernetes-client=$version" etcd >&2
-  fi
+  local bin helm
+  bin=$("$programs_script" kubernetes)
+  helm=$("$programs_script" helm)/helm
 
   umask 077
   mkdir -p "$dir"
@@ -156,7 +152,7 @@ up() {
   kubeconfig kubeconfig-scheduler test-scheduler allotter
   kubeconfig kubeconfig-alice alice
   echo "$server" >"$dir/url"
-  ln -sf "$bin/kubectl" "$dir/kubectl"
+  ln -sf "$bin/kubectl" "$helm" "$dir"
   printf 'export KUBECONFIG=%q APISERVER=%q KUBECTL=%q\n' "$dir/kubeconfig" "$server" "$bin/kubectl" >"$dir/env"
 
   # shellcheck disable=SC2086 # the extra flags are meant to be split

@@ -35,7 +35,7 @@ def plane(tmp_path_factory: pytest.TempPathFactory) -> Iterator[ControlPlane]:
 @pytest.fixture(scope="module")
 def alice(plane: ControlPlane) -> Client:
     """She, and every other user, may write pods and workloads anywhere. They are stamped."""
-    plane.kubectl("apply", "-f", str(cluster.SHIPPED / "user-info-stamp.yaml"))
+    plane.install("--set=identity.recordCreator=true")
     world = World(plane, "stamp")
     rules = [{"apiGroups": ["", "apps", "batch"], "resources": ["*"], "verbs": ["create", "patch"]}]
     world.make(f"{RBAC}/v1", "ClusterRole", "writer", rules=rules)

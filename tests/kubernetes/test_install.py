@@ -1,7 +1,5 @@
-"""The shipped manifests, as the API server takes them."""
+"""The chart's default manifests, as the API server takes them."""
 
-import os
-import subprocess
 from collections.abc import Iterator
 from typing import Any
 
@@ -45,7 +43,6 @@ def test_a_rollout_needs_no_room_beyond_the_old_replicas(plane: ControlPlane) ->
 
 def test_the_config_map_is_valid_and_serves_the_probes(world: World) -> None:
     config = world.api.get("/api/v1/namespaces/allotter/configmaps/allotter")["data"]["allotter.toml"]
-    subprocess.run([os.environ["ALLOTTER_BINARY"], "config", "check", cluster.SHIPPED / "allotter.toml"], check=True)
     deployment = world.api.get("/apis/apps/v1/namespaces/allotter/deployments/allotter")
     (container,) = deployment["spec"]["template"]["spec"]["containers"]
     address = f"0.0.0.0:{container['ports'][0]['containerPort']}"
@@ -63,8 +60,10 @@ def test_the_service_account_may_schedule_and_no_more(plane: ControlPlane) -> No
     assert allowed(client, "create", "pods", subresource="binding")
     assert allowed(client, "update", "leases", name="allotter", **leases)
     assert not allowed(client, "update", "leases", name="another", **leases)
-    for call in ("create pods", "delete pods", "patch pods", "patch nodes", "get secrets", "get configmaps"):
+    for call in ("patch pods", "deletecollection pods", "update nodes", "get secrets", "get configmaps"):
         assert not allowed(client, *call.split(), namespace="allotter"), call
+    for verb in ("create", "delete"):
+        assert not allowed(client, verb, "pods", namespace="default")
     assert not allowed(client, "create", "configmaps", namespace="allotter")
     for verb in ("get", "create", "patch"):
         assert allowed(client, verb, "configmaps", namespace="allotter", name="allotter-meters")
@@ -97,7 +96,7 @@ def admitted(client: Client, method: str, path: str, body: Json) -> bool:
     try:
         client.call(method, f"{path}?dryRun=All", body, kind)
     except ApiError as error:
-        if "denied request: the " not in error.body:
+        if not any(f"denied request: {start}" in error.body for start in ("the ", "Allotter may ")):
             raise
         return False
     return True
@@ -105,6 +104,53 @@ def admitted(client: Client, method: str, path: str, body: Json) -> bool:
 
 def may_create(client: Client, thing: Json) -> bool:
     return admitted(client, "POST", collection_of(thing), thing)
+
+
+def placeholder(name: str, **spec: Any) -> Json:
+    """A pod of Allotter's namespace that meets the restricted standard."""
+    pod = cluster.pod(name, namespace="allotter", **{"schedulerName": "allotter-placeholder", **spec})
+    pod["spec"]["securityContext"] = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
+    restricted = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    pod["spec"]["containers"][0]["securityContext"] = restricted
+    return pod
+
+
+def test_the_service_account_may_create_and_delete_only_placeholders(world: World) -> None:
+    client = service_account(world.plane)
+    wait_for("the policy to take effect", lambda: not may_create(client, placeholder("p", nodeName="n")))
+    for scheduler in ("allotter", "default-scheduler"):
+        assert not may_create(client, placeholder("p", schedulerName=scheduler))
+    own = world.create(placeholder("own"), client)
+    replica = world.create(placeholder("replica", schedulerName="default-scheduler"))
+    assert not admitted(client, "DELETE", path_of(replica), {})
+    assert admitted(world.api, "DELETE", path_of(replica), {"dryRun": ["All"]})
+    assert admitted(client, "DELETE", path_of(own), {})
+
+
+def test_the_service_account_may_change_only_three_annotations_of_a_node(world: World) -> None:
+    client = service_account(world.plane)
+    node = cluster.node("n", taints=[{"key": "gpu", "effect": "NoSchedule"}])
+    path = path_of(world.create(node))
+    owner = {"apiVersion": "v1", "kind": "Namespace", "name": "gone", "uid": "1"}
+    wait_for("the policy to take effect", lambda: not admitted(client, "PATCH", path, {"spec": {"taints": None}}))
+    keys = ("cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt", OURS + "held")
+    for value in ("true", None):
+        patched = client.patch(path, {"metadata": {"annotations": dict.fromkeys(keys, value)}})
+        assert patched["metadata"].get("annotations", {}) == (dict.fromkeys(keys, value) if value else {})
+    world.api.patch(path, {"metadata": {"annotations": {"note": "kept"}}})
+    assert admitted(client, "PATCH", path, {"metadata": {"annotations": {keys[0]: "true"}}})
+    changes: list[Json] = [
+        {"spec": {"unschedulable": True}},
+        {"metadata": {"labels": {"new": "label"}}},
+        {"metadata": {"finalizers": ["example.com/stay"]}},
+        {"metadata": {"ownerReferences": [owner]}},
+        {"metadata": {"annotations": {"new": "annotation"}}},
+        {"metadata": {"annotations": {"note": "changed"}}},
+        {"metadata": {"annotations": {"note": None}}},
+    ]
+    for change in changes:
+        assert not admitted(client, "PATCH", path, change), change
+        assert admitted(world.api, "PATCH", path, change)
 
 
 @pytest.fixture(scope="module")

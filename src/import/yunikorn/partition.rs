@@ -142,7 +142,7 @@ fn remark_on_identity(tree: &Tree, rules: &[Rule], remarks: &mut Vec<Remark>) {
     };
     remarks.push(Remark::Loss(format!(
         "{what} do not bind a pod's creator, since a plain pod belongs to its service account. \
-         They do once config/kubernetes/user-info-stamp.yaml is applied"
+         They do once the Helm chart has identity.recordCreator=true"
     )));
 }
 

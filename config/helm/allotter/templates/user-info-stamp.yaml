@@ -1,3 +1,8 @@
+{{- if .Values.identity.recordCreator }}
+{{- if not .Values.identity.checkClaims }}
+{{- fail "identity.recordCreator needs identity.checkClaims, without which no claim is believed" }}
+{{- end }}
+{{- $schedulers := dig "kubernetes" "scheduler_names" (list "allotter") (include "allotter.config" . | fromToml) }}
 # Writes the caller into the `user.info` annotation of Allotter's pods and pod templates, so that user and group
 # limits bind whoever made them. Kubernetes 1.34 takes it only if the API server runs with
 #   --feature-gates=MutatingAdmissionPolicy=true --runtime-config=admissionregistration.k8s.io/v1beta1=true
@@ -22,9 +27,8 @@ spec:
         !request.userInfo.username.matches('^system:(kube-controller-manager|serviceaccount:kube-system:' +
           '(cronjob|daemon-set|deployment|job|replicaset|replication|statefulset)-controller)$')
   variables:
-    # Keep these the same as `scheduler_names` in allotter.toml.
     - name: schedulers
-      expression: "['allotter', 'yunikorn']"
+      expression: {{ toJson $schedulers | quote }}
     - name: path
       expression: >-
         request.kind.kind == 'Pod' ? '' : request.kind.kind == 'CronJob' ? '/spec/jobTemplate/spec/template' : '/spec/template'
@@ -75,3 +79,4 @@ metadata:
   name: allotter-user-info
 spec:
   policyName: allotter-user-info
+{{- end }}

@@ -1,14 +1,17 @@
-# Allotter can neither create nor delete a pod, and reads no Secret, and no ConfigMap but the one that it writes.
+{{- $name := include "allotter.name" . }}
+{{- $namespace := quote .Release.Namespace }}
+{{- $lease := dig "kubernetes" "lease_name" "allotter" (include "allotter.config" . | fromToml) }}
+# Allotter reads no Secret, and no ConfigMap but the one that it writes. Only autoscaler.yaml lets it create or delete a pod.
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: allotter
-  namespace: allotter
+  name: {{ $name }}
+  namespace: {{ $namespace }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: allotter
+  name: {{ $name }}
 rules:
   - apiGroups: [""]
     resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims]
@@ -65,16 +68,16 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: allotter
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: allotter}
+  name: {{ $name }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }} }
 subjects:
-  - {kind: ServiceAccount, name: allotter, namespace: allotter}
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $namespace }} }
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
-  name: allotter
-  namespace: allotter
+  name: {{ $name }}
+  namespace: {{ $namespace }}
 rules:
   # RBAC cannot narrow `create` to one name.
   - apiGroups: [coordination.k8s.io]
@@ -82,19 +85,19 @@ rules:
     verbs: [create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    resourceNames: [allotter]
+    resourceNames: [{{ quote $lease }}]
     verbs: [get, update]
   # Past shares and budgets, for the next leader. A server-side apply creates it, and that has a name.
   - apiGroups: [""]
     resources: [configmaps]
-    resourceNames: [allotter-meters]
+    resourceNames: [{{ printf "%s-meters" $lease | quote }}]
     verbs: [get, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
-  name: allotter
-  namespace: allotter
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: allotter}
+  name: {{ $name }}
+  namespace: {{ $namespace }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }} }
 subjects:
-  - {kind: ServiceAccount, name: allotter, namespace: allotter}
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ $namespace }} }

@@ -1,3 +1,4 @@
+{{- if .Values.identity.checkClaims }}
 # A stored pod does not say who made it. Allotter believes its `user.info` annotation only while this policy
 # and its binding exist, under these names.
 apiVersion: admissionregistration.k8s.io/v1
@@ -103,3 +104,4 @@ subjects:
   - {kind: ServiceAccount, namespace: kube-system, name: replicaset-controller}
   - {kind: ServiceAccount, namespace: kube-system, name: replication-controller}
   - {kind: ServiceAccount, namespace: kube-system, name: statefulset-controller}
+{{- end }}

@@ -1,0 +1,21 @@
+{{- $selector := include "allotter.selector" . }}
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "allotter.name" . }}
+  namespace: {{ quote .Release.Namespace }}
+  labels: { {{- $selector -}} }
+  {{- with .Values.service.annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
+# It has no other type, since a load balancer would publish the metrics, which need no token.
+spec:
+  selector: { {{- $selector -}} }
+  ports:
+    - {name: metrics, port: 9081, targetPort: probes}
+    {{- if include "allotter.servesApi" . }}
+    - name: api
+      port: 9080
+      targetPort: api
+      appProtocol: {{ if .Values.api.tlsSecret }}https{{ else }}http{{ end }}
+    {{- end }}
