@@ -1,4 +1,4 @@
-"""Times Allotter and kube-scheduler on the same waiting pods. ALLOTTER_BINARY names a release build.
+"""Times Allotter and kube-scheduler on the same pods. ALLOTTER_BINARY names a release build.
 
 docs/performance.md has the method.
 """
@@ -11,56 +11,44 @@ import socket
 import sys
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests" / "kubernetes"))
 
-from cluster import HOSTNAME, PATIENCE_SECONDS, ZONE, Client, ControlPlane, Json, control_plane, node, pod, wait_for
-from peer import SCHEDULERS, in_parallel
+from cluster import PATIENCE_SECONDS, Client, ControlPlane, control_plane, wait_for
+from peer import SCHEDULERS, Scheduler
+from workloads import ENDING_SLOTS, GROUP_SIZE, NODE_CPUS, PODS, WORKLOADS, Workload, backlog_is_judged
 
-WORKLOADS = ["plain", "anti-affinity", "spread"]
+PEER = "kube-scheduler"
 CEILING = "bare-binds"
-NODE_CPUS = 32
-ZONES = 3
-GROUP_SIZE = 100
 BINDS_IN_FLIGHT = 48
 POLL_SECONDS = 0.1
-EVENTS_QUIET_SECONDS = 1
-PODS = "/api/v1/namespaces/default/pods"
+QUIET_SECONDS = 1
+EVENTS = "/api/v1/namespaces/default/events"
+COLUMNS = [
+    "Pods",
+    "Scheduler",
+    "Pods/s",
+    "Times the peer",
+    "Binds alone/s",
+    "Created/s",
+    "CPU ms a pod",
+    "Peak MiB",
+    "Events",
+]
 
 
-def make_pod(workload: str, number: int) -> Json:
-    labels = {"group": f"g{number // GROUP_SIZE}"}
-    made = pod(f"p{number}", "1", "1Gi", labels=labels)
-    peers = {"labelSelector": {"matchLabels": labels}}
-    if workload == "anti-affinity":
-        terms = [{**peers, "topologyKey": HOSTNAME}]
-        made["spec"]["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
-    elif workload == "spread":
-        rule = {**peers, "topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
-        made["spec"]["topologySpreadConstraints"] = [rule]
-    return made
+@dataclass(frozen=True)
+class Sample:
+    """A moment of a run. etcd numbers all writes in order, so `revision` tells which had been made."""
 
-
-def fill(api: Client, workload: str, nodes: int, pods: int) -> None:
-    in_parallel(api.create, (node(f"n{n}", str(NODE_CPUS), "128Gi", {ZONE: f"z{n % ZONES}"}) for n in range(nodes)))
-    in_parallel(lambda number: api.send("POST", PODS, make_pod(workload, number)), range(pods))
-
-
-def audit(api: Client, workload: str) -> None:
-    """A quick schedule counts only if it is a right one."""
-    groups: dict[str, list[int]] = {}
-    for each in api.items(PODS):
-        groups.setdefault(each["metadata"]["labels"]["group"], []).append(int(each["spec"]["nodeName"][1:]))
-    if max(Counter(host for hosts in groups.values() for host in hosts).values()) > NODE_CPUS:
-        raise RuntimeError("a node is overfull")
-    for group, hosts in groups.items():
-        if workload == "anti-affinity" and len(set(hosts)) < len(hosts):
-            raise RuntimeError(f"two pods of {group} share a node")
-        counts = [sum(host % ZONES == zone for host in hosts) for zone in range(ZONES)]
-        if workload == "spread" and max(counts) - min(counts) > 1:
-            raise RuntimeError(f"the zones of {group} have {counts} pods")
+    time: float
+    cpu_seconds: float
+    revision: int
+    events: int
 
 
 def cpu_seconds(pid: int) -> float:
@@ -72,34 +60,76 @@ def peak_mib(pid: int) -> float:
     return int(Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def events(api: Client) -> str:
-    """Counts Events by reason, once no more are coming."""
-    before = None
-    while (now := Counter(each["reason"] for each in api.items("/api/v1/namespaces/default/events"))) != before:
-        before = now
-        time.sleep(EVENTS_QUIET_SECONDS)
-    return ", ".join(f"{count} {reason}" for reason, count in now.most_common()) or "none"
+def sample(api: Client, scheduler: Scheduler) -> Sample:
+    page = api.get(f"{EVENTS}?limit=1")
+    events = len(page["items"]) + page["metadata"].get("remainingItemCount", 0)
+    return Sample(
+        time.monotonic(), cpu_seconds(scheduler.process.pid), int(page["metadata"]["resourceVersion"]), events
+    )
 
 
-def schedule(plane: ControlPlane, name: str, pods: int, seconds_max: float) -> tuple[float, str]:
-    """Pods bound a second, and the rest of the row."""
+def await_events(api: Client, scheduler: Scheduler, pods: int) -> tuple[Sample, Counter[str]]:
+    """The first sample by which every pod had its `Scheduled` Event, and the count of Events by reason.
 
-    def all_bound() -> bool:
-        # A watch would have the API server encode every pod once more, on the cores that are being measured.
+    Listing Events would slow their writer, so they are listed only once their number stands still.
+    """
+    samples = [sample(api, scheduler)]
+    changed = samples[0].time
+    while True:
         time.sleep(POLL_SECONDS)
         scheduler.check_alive()
-        return not plane.admin.items(f"{PODS}?fieldSelector=spec.nodeName%3D&limit=1")
+        samples.append(now := sample(api, scheduler))
+        if now.events != samples[-2].events:
+            changed = now.time
+        if now.time - changed < QUIET_SECONDS:
+            continue
+        events = api.items(EVENTS)
+        written = {
+            each["involvedObject"]["name"]: int(each["metadata"]["resourceVersion"])
+            for each in events
+            if each["reason"] == "Scheduled"
+        }
+        if len(written) == pods:
+            samples.append(sample(api, scheduler))
+            last = max(written.values())
+            return next(it for it in samples if it.revision >= last), Counter(each["reason"] for each in events)
+        if now.time - changed > PATIENCE_SECONDS:
+            raise RuntimeError(f"only {len(written)} of {pods} pods have a Scheduled Event")
+        time.sleep(QUIET_SECONDS)
 
-    started = time.monotonic()
+
+def schedule(plane: ControlPlane, name: str, workload: Workload, seconds_max: float) -> tuple[float, dict[str, str]]:
+    """Pods a second that were bound and had their Event, and the row's other cells."""
+    api, pods, cells = plane.admin, workload.pods, {}
+
+    def holds(probe: Callable[[], bool], pause: float) -> bool:
+        # A watch would have the API server encode every pod once more, on the cores that are being measured.
+        time.sleep(pause)
+        scheduler.check_alive()
+        return probe()
+
+    def all_bound() -> bool:
+        return not api.items(f"{PODS}?fieldSelector=spec.nodeName%3D&limit=1")
+
+    started, cpu_before = time.monotonic(), 0.0
     with SCHEDULERS[name](plane) as scheduler:
-        wait_for(f"{name} to bind every pod", all_bound, seconds_max)
-        seconds = time.monotonic() - started
-        pid = scheduler.process.pid
-        cpu, peak = cpu_seconds(pid), peak_mib(pid)
-        return pods / seconds, f"{1000 * cpu / pods:.3f} | {peak:.0f} | {events(plane.admin)}"
+        if workload.name == "busy":
+            wait_for(
+                f"{name} to try the backlog", lambda: holds(lambda: backlog_is_judged(api), QUIET_SECONDS), seconds_max
+            )
+            started, cpu_before = time.monotonic(), cpu_seconds(scheduler.process.pid)
+            workload.turn_over(api)
+            cells["Created/s"] = f"{pods / (time.monotonic() - started):.0f}"
+        wait_for(f"{name} to bind every pod", lambda: holds(all_bound, POLL_SECONDS), seconds_max)
+        cells["Binds alone/s"] = f"{pods / (time.monotonic() - started):.0f}"
+        end, reasons = await_events(api, scheduler, pods)
+        cells["CPU ms a pod"] = f"{1000 * (end.cpu_seconds - cpu_before) / pods:.3f}"
+        cells["Peak MiB"] = f"{peak_mib(scheduler.process.pid):.0f}"
+        cells["Events"] = ", ".join(f"{count} {reason}" for reason, count in reasons.most_common())
+        return pods / (end.time - started), cells
 
 
-def bind_bare(plane: ControlPlane, nodes: int, pods: int) -> tuple[float, str]:
+def bind_bare(plane: ControlPlane, nodes: int, pods: int) -> float:
     """Sends ready-made bytes, since an HTTP library's own CPU would lower the ceiling."""
 
     def request(number: int) -> bytes:
@@ -128,7 +158,7 @@ def bind_bare(plane: ControlPlane, nodes: int, pods: int) -> tuple[float, str]:
     started = time.monotonic()
     with ThreadPoolExecutor(BINDS_IN_FLIGHT) as senders:
         list(senders.map(send, range(BINDS_IN_FLIGHT)))
-    return pods / (time.monotonic() - started), " | | none"
+    return pods / (time.monotonic() - started)
 
 
 def main() -> None:
@@ -144,22 +174,30 @@ def main() -> None:
         parser.error(
             f"so that every pod fits, give {GROUP_SIZE} nodes or more, and 1 to {NODE_CPUS // 2} pods for each"
         )
+    if "busy" in options.workloads and options.pods > options.nodes * ENDING_SLOTS:
+        parser.error(f"busy ends a running pod for each new one, so give at most {ENDING_SLOTS} pods for each node")
     if "allotter" in options.schedulers and "ALLOTTER_BINARY" not in os.environ:
         parser.error("set ALLOTTER_BINARY to a release build")
 
-    runs = [(workload, name) for workload in options.workloads for name in options.schedulers if name != CEILING]
+    runs = [(kind, name) for kind in options.workloads for name in SCHEDULERS if name in options.schedulers]
     runs += [("plain", CEILING)] if CEILING in options.schedulers else []
-    print("| Pods | Scheduler | Bound/s | CPU ms a pod | Peak MiB | Events |\n|---|---|---|---|---|---|", flush=True)
-    for workload, name in runs:
+    print(f"| {' | '.join(COLUMNS)} |\n{'|---' * len(COLUMNS)}|", flush=True)
+    rates: dict[tuple[str, str], float] = {}
+    for kind, name in runs:
+        workload = Workload(kind, options.nodes, options.pods)
         # Making the nodes anew is quicker than deleting the pods, and no run inherits another's history in etcd.
         with control_plane() as plane:
-            fill(plane.admin, workload, options.nodes, options.pods)
+            workload.fill(plane.admin)
             if name == CEILING:
-                rate, rest = bind_bare(plane, options.nodes, options.pods)
+                cells = {"Binds alone/s": f"{bind_bare(plane, options.nodes, options.pods):.0f}"}
             else:
-                rate, rest = schedule(plane, name, options.pods, options.timeout)
-            audit(plane.admin, workload)
-            print(f"| {workload} | {name} | {rate:.0f} | {rest} |", flush=True)
+                rates[kind, name], cells = schedule(plane, name, workload, options.timeout)
+                cells["Pods/s"] = f"{rates[kind, name]:.0f}"
+                if name != PEER and (kind, PEER) in rates:
+                    cells["Times the peer"] = f"{rates[kind, name] / rates[kind, PEER]:.2f}"
+            workload.audit(plane.admin)
+        cells |= {"Pods": kind, "Scheduler": name}
+        print(f"| {' | '.join(cells.get(column, '') for column in COLUMNS)} |", flush=True)
 
 
 if __name__ == "__main__":

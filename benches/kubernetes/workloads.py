@@ -1,0 +1,88 @@
+"""The nodes and pods of each workload, and the audit of a finished schedule."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from cluster import HOSTNAME, ZONE, Client, Json, condition, node, pod
+from peer import in_parallel
+
+WORKLOADS = ["plain", "anti-affinity", "spread", "busy"]
+NODE_CPUS = 32
+ZONES = 3
+GROUP_SIZE = 100
+PODS = "/api/v1/namespaces/default/pods"
+BACKLOG = "/api/v1/namespaces/backlog/pods"
+BUSY_POD_CPUS = 4
+SLOTS = NODE_CPUS // BUSY_POD_CPUS
+# The first pod of a node never ends, so the backlog never fits. Every fourth node lacks the last.
+ENDING_SLOTS = SLOTS - 2
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    nodes: int
+    pods: int
+
+    def pod(self, number: int) -> Json:
+        """One of the pods whose binding is timed."""
+        labels = {"group": f"g{number // GROUP_SIZE}"}
+        made = pod(f"p{number}", str(BUSY_POD_CPUS if self.name == "busy" else 1), "1Gi", labels=labels)
+        peers = {"labelSelector": {"matchLabels": labels}}
+        if self.name == "anti-affinity":
+            terms = [{**peers, "topologyKey": HOSTNAME}]
+            made["spec"]["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": terms}}
+        elif self.name == "spread":
+            rule = {**peers, "topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
+            made["spec"]["topologySpreadConstraints"] = [rule]
+        return made
+
+    def fill(self, api: Client) -> None:
+        """Makes what exists before the scheduler starts."""
+        nodes = range(self.nodes)
+        in_parallel(api.create, (node(f"n{n}", str(NODE_CPUS), "128Gi", {ZONE: f"z{n % ZONES}"}) for n in nodes))
+        if self.name != "busy":
+            in_parallel(lambda number: api.send("POST", PODS, self.pod(number)), range(self.pods))
+            return
+        running = (
+            pod(f"r{slot}-{n}", str(BUSY_POD_CPUS), "1Gi", nodeName=f"n{n}")
+            for n in nodes
+            for slot in range(SLOTS if n % 4 else SLOTS - 1)
+        )
+        in_parallel(api.create, running)
+        api.create_namespace("backlog")
+        backlog = (pod(f"b{n}", str(NODE_CPUS), f"{1024 + n}Mi", "backlog") for n in range(self.nodes // 2))
+        in_parallel(api.create, backlog)
+
+    def turn_over(self, api: Client) -> None:
+        """Ends a running pod for each that it creates, as fast as the API server allows."""
+
+        def replace(number: int) -> None:
+            api.delete(f"{PODS}/r{1 + number // self.nodes}-{number % self.nodes}")
+            api.send("POST", PODS, self.pod(number))
+
+        in_parallel(replace, range(self.pods))
+
+    def audit(self, api: Client) -> None:
+        """A quick schedule counts only if it is a right one."""
+        cpus: Counter[int] = Counter()
+        groups: dict[str, list[int]] = {}
+        for each in api.items(PODS):
+            host = int(each["spec"]["nodeName"][1:])
+            cpus[host] += int(each["spec"]["containers"][0]["resources"]["requests"]["cpu"])
+            if group := each["metadata"].get("labels", {}).get("group"):
+                groups.setdefault(group, []).append(host)
+        if max(cpus.values()) > NODE_CPUS or any("nodeName" in each["spec"] for each in api.items(BACKLOG)):
+            raise RuntimeError("a node is overfull")
+        if sum(map(len, groups.values())) != self.pods:
+            raise RuntimeError("a pod was evicted")
+        for group, hosts in groups.items():
+            if self.name == "anti-affinity" and len(set(hosts)) < len(hosts):
+                raise RuntimeError(f"two pods of {group} share a node")
+            counts = [sum(host % ZONES == zone for host in hosts) for zone in range(ZONES)]
+            if self.name == "spread" and max(counts) - min(counts) > 1:
+                raise RuntimeError(f"the zones of {group} have {counts} pods")
+
+
+def backlog_is_judged(api: Client) -> bool:
+    return all(condition(each).get("status") == "False" for each in api.items(BACKLOG))
