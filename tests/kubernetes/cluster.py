@@ -168,7 +168,12 @@ class ControlPlane:
         if not self.admin.items("/api/v1/namespaces?fieldSelector=metadata.name%3Dallotter"):
             self.admin.create_namespace("allotter", labels={"pod-security.kubernetes.io/enforce": "restricted"})
         self.helm("upgrade", "--install", "allotter", str(CHART), "--namespace=allotter", *options)
-        wait_for("the role to take effect", lambda: allowed(self.client("test-scheduler"), "list", "pods"))
+        account = acting_as(self, "system:serviceaccount:allotter:allotter")
+        wait_for("the role to take effect", lambda: allowed(account, "list", "pods"))
+
+
+def acting_as(plane: ControlPlane, user: str) -> Client:
+    return Client(plane.port, plane.tls, plane.tokens["admin"], {"Impersonate-User": user})
 
 
 def allowed(client: Client, verb: str, resource: str, **attributes: str) -> bool:

@@ -6,8 +6,19 @@ from collections.abc import Iterator
 import pytest
 
 import cluster
-from cluster import ApiError, Client, ControlPlane, Json, allowed, collection_of, control_plane, path_of, wait_for
-from test_install import RBAC, WORKLOADS, acting_as, workload
+from cluster import (
+    ApiError,
+    Client,
+    ControlPlane,
+    Json,
+    acting_as,
+    allowed,
+    collection_of,
+    control_plane,
+    path_of,
+    wait_for,
+)
+from test_install import RBAC, WORKLOADS, workload
 from world import OURS, YUNIKORN, World, user_info
 
 CRITICAL = {"scopeName": "PriorityClass", "operator": "In", "values": ["system-cluster-critical"]}

@@ -6,7 +6,7 @@ from typing import Any
 import pytest
 
 import cluster
-from cluster import ApiError, Client, ControlPlane, Json, allowed, collection_of, path_of, wait_for
+from cluster import ApiError, Client, ControlPlane, Json, acting_as, allowed, collection_of, path_of, wait_for
 from world import OURS, YUNIKORN, World, user_info
 
 RBAC = "rbac.authorization.k8s.io"
@@ -15,10 +15,6 @@ WORKLOADS = {
     **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), "apps/v1"),
     **dict.fromkeys(("Job", "CronJob"), "batch/v1"),
 }
-
-
-def acting_as(plane: ControlPlane, user: str) -> Client:
-    return Client(plane.port, plane.tls, plane.tokens["admin"], {"Impersonate-User": user})
 
 
 def service_account(plane: ControlPlane) -> Client:

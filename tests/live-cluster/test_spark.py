@@ -1,0 +1,114 @@
+"""Two real Spark apps, on a cluster that fits both drivers but only one app's executors."""
+
+import json
+from collections.abc import Callable
+
+import pytest
+
+import cluster
+from cluster import Json, wait_for
+from live import WHOLE_NODE, Live
+from world import OURS, name_of
+
+IMAGE = "localhost/spark:test"
+RBAC = "rbac.authorization.k8s.io"
+# The `kubernetes` Service's address, which is the API server's own here.
+API_SERVER = "https://10.96.0.1:443"
+JVM_SECONDS_MAX = 300
+GATE = "/tmp/go"
+COUNT = 1000
+EXECUTORS = 2
+DRIVER = {"cpu": "500m", "memory": "1Gi"}
+EXECUTOR = {"cpu": WHOLE_NODE, "memory": "1Gi"}
+SETTINGS = {
+    "spark.kubernetes.container.image": IMAGE,
+    "spark.kubernetes.scheduler.name": "allotter",
+    "spark.kubernetes.submission.waitAppCompletion": "false",
+    "spark.executor.instances": str(EXECUTORS),
+    "spark.kubernetes.driver.request.cores": DRIVER["cpu"],
+    "spark.kubernetes.executor.request.cores": EXECUTOR["cpu"],
+    **{f"spark.{role}.{part}": "512m" for role in ("driver", "executor") for part in ("memory", "memoryOverhead")},
+    # The cluster has no DNS, so pods are given addresses in place of the names of Services.
+    "spark.kubernetes.driver.master": API_SERVER,
+    "spark.kubernetes.executor.useDriverPodIP": "true",
+}
+
+
+def task_groups(live: Live) -> dict[str, str]:
+    groups = [
+        {"name": "driver", "minMember": 1, "minResource": DRIVER},
+        {"name": "executor", "minMember": EXECUTORS, "minResource": EXECUTOR},
+    ]
+    return {
+        f"spark.kubernetes.driver.annotation.{OURS}task-groups": json.dumps(groups),
+        **{f"spark.kubernetes.{role}.annotation.{OURS}task-group-name": role for role in ("driver", "executor")},
+    }
+
+
+def let_pods_run_spark(live: Live) -> None:
+    rules = [{"apiGroups": ["", "networking.k8s.io", "scheduling.volcano.sh"], "resources": ["*"], "verbs": ["*"]}]
+    live.make_here(f"{RBAC}/v1", "Role", "spark", rules=rules)
+    role = {"apiGroup": RBAC, "kind": "Role", "name": "spark"}
+    account = {"kind": "ServiceAccount", "name": "default", "namespace": live.namespace}
+    live.make_here(f"{RBAC}/v1", "RoleBinding", "spark", roleRef=role, subjects=[account])
+
+
+def submit(live: Live, app: str, settings: dict[str, str], priority: int) -> Json:
+    """Runs spark-submit in a pod of the default scheduler, and returns the driver's pod."""
+    priority_class = live.priority_class(app, priority, preemptionPolicy="Never")
+    template = {"apiVersion": "v1", "kind": "Pod", "spec": {"priorityClassName": priority_class}}
+    live.make_here("v1", "ConfigMap", app, data={"driver.json": json.dumps(template)})
+    own = {
+        "spark.kubernetes.namespace": live.namespace,
+        "spark.kubernetes.driver.podTemplateFile": "/files/driver.json",
+    }
+    arguments = ["submit", "--master", f"k8s://{API_SERVER}", "--deploy-mode", "cluster", "--name", app]
+    for key, value in (SETTINGS | settings | own).items():
+        arguments += ["--conf", f"{key}={value}"]
+    arguments += ["local:///opt/app.py", GATE, str(COUNT)]
+    main = cluster.container(image=IMAGE, args=arguments, volumeMounts=[{"name": "files", "mountPath": "/files"}])
+    spec = {"restartPolicy": "Never", "containers": [main], "volumes": [{"name": "files", "configMap": {"name": app}}]}
+    await_success(live, live.make_here("v1", "Pod", f"submit-{app}", spec=spec))
+    (driver,) = live.pods(f"spark-app-name={app},spark-role=driver")
+    return driver
+
+
+def await_success(live: Live, pod: Json) -> None:
+    def phase() -> str:
+        return str(live.now(pod)["status"]["phase"])
+
+    wait_for(f"{name_of(pod)} to end", lambda: phase() in ("Succeeded", "Failed"), JVM_SECONDS_MAX)
+    assert phase() == "Succeeded"
+
+
+def open_gate_and_finish(live: Live, driver: Json) -> None:
+    wait_for("the driver to run", lambda: live.now(driver)["status"]["phase"] == "Running")
+    live.execute(driver, "touch", GATE)
+    await_success(live, driver)
+    assert f"sum {sum(range(COUNT))} from {EXECUTORS} executors" in live.log(driver)
+
+
+@pytest.mark.parametrize("gang", [task_groups])
+def test_two_apps_finish_in_turn_though_the_leader_is_killed(
+    live: Live, gang: Callable[[Live], dict[str, str]]
+) -> None:
+    let_pods_run_spark(live)
+    settings = gang(live)
+    live.install()
+    first = submit(live, "first", settings, priority=1)
+    live.bound(first)
+    # A second driver fits beside the first app, so only its gang can keep it waiting.
+    plain = live.pod("as-large-as-a-driver", DRIVER["cpu"], memory=DRIVER["memory"])
+    live.bound(plain)
+    live.delete(plain)
+    # A new leader would serve this app first, unless it knew that the other has started.
+    second = submit(live, "second", settings, priority=2)
+    live.waits(second)
+
+    live.kill_leader()
+    live.catch_up()
+    live.waits(second)
+    assert not live.pods("spark-role=executor")
+
+    open_gate_and_finish(live, first)
+    open_gate_and_finish(live, second)
