@@ -11,6 +11,7 @@ use super::console::{note, notice, print, relay_report};
 use super::preview::{self, Ahead};
 use crate::client::{Client, Error, Target};
 use crate::import::Imported;
+use crate::server::Startup;
 use crate::spec::Settings;
 use crate::spec::file::{name_of, read_text};
 use crate::spec::wording::printable;
@@ -19,10 +20,15 @@ use crate::wire::{ConfigTrial, Reloaded};
 #[derive(Debug, Subcommand)]
 pub enum Args {
     /// Check a configuration file, and say how to mend any fault in it
-    Check { file: PathBuf },
-    /// Write a configuration from YuniKorn's or YARN's files, and name what does not carry over
+    Check {
+        file: PathBuf,
+        /// Refuse all that `serve --kubernetes` would, its TLS files included
+        #[arg(long)]
+        kubernetes: bool,
+    },
+    /// Write a configuration from YuniKorn's, Volcano's or YARN's files, and name what does not carry over
     Import {
-        /// queues.yaml (bare, in a ConfigMap or in Helm values), or YARN's capacity-scheduler.xml, fair-scheduler.xml, resource-types.xml and resource-profiles.json
+        /// queues.yaml (bare, in a ConfigMap or in Helm values), Volcano's Queues and its scheduler's ConfigMap, or YARN's capacity-scheduler.xml, fair-scheduler.xml, resource-types.xml and resource-profiles.json
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
         /// Write it even if a quota or an access list would be looser than in the source
@@ -49,7 +55,7 @@ pub enum Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     match args {
-        Args::Check { file } => check(&file),
+        Args::Check { file, kubernetes } => check(&file, kubernetes),
         Args::Import { files, accept_loss } => import(&files, accept_loss),
         Args::Plan { file, ahead, output, target } => plan(&file, ahead, output, &target),
         Args::Reload { target } => reload(&target),
@@ -107,9 +113,16 @@ fn import(files: &[PathBuf], accept_loss: bool) -> Result<ExitCode> {
     print(toml.trim_end())
 }
 
-fn check(file: &Path) -> Result<ExitCode> {
+fn check(file: &Path, kubernetes: bool) -> Result<ExitCode> {
+    let for_pods = kubernetes.then(|| Startup::read(Some(file), None, true)).transpose()?;
+    // The counts are of what the file declares, without the queues that a server for pods adds.
     let settings = Settings::load(file)?;
-    settings.warnings().iter().for_each(note);
+    for_pods
+        .as_ref()
+        .map_or(&settings, |startup| &startup.settings)
+        .warnings()
+        .iter()
+        .for_each(note);
     let partitions = &settings.scheduler.partitions;
     print(format_args!(
         "{} is valid (partitions: {}, queues: {}, resources: {}, profiles: {})",

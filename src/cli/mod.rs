@@ -65,7 +65,7 @@ enum Command {
     Drain(control::DrainArgs),
     /// List apps, with the reason for each wait
     Apps(tables::Args),
-    /// Say what blocks an app, what would let it start, and when it may
+    /// Say what blocks an app or a pod, what would let it start, and when it may
     Why(why::Args),
     /// List queues, with their use, quotas, past shares and budgets
     Queues(tables::Args),
@@ -105,7 +105,7 @@ impl Command {
             Self::Cancel(args) => Some(&mut args.target),
             Self::Logs(args) => Some(&mut args.target),
             Self::Drain(args) => Some(&mut args.target),
-            Self::Token(args) => Some(args.target()),
+            Self::Token(args) => args.target(),
             Self::Backup(args) => Some(&mut args.target),
             Self::Usage(args) => Some(&mut args.target),
             Self::Replay(args) => Some(&mut args.target),

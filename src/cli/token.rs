@@ -6,7 +6,7 @@ use miette::{Result, ensure};
 
 use super::console::{notice, print};
 use super::tables;
-use crate::client::{Client, Target};
+use crate::client::{Client, Target, kubeconfig};
 use crate::spec::wording::{printable, quoted};
 use crate::wire::{Holder, TokenRecord};
 
@@ -39,13 +39,19 @@ pub enum Args {
         #[command(flatten)]
         target: Target,
     },
+    /// Print your Kubernetes token, to sign in to the console of a server for that cluster
+    Kubeconfig {
+        /// A context in your kubeconfig [default: the current one]
+        context: Option<String>,
+    },
 }
 
 impl Args {
-    pub(super) fn target(&mut self) -> &mut Target {
+    pub(super) fn target(&mut self) -> Option<&mut Target> {
         match self {
-            Self::Create { target, .. } | Self::Revoke { target, .. } => target,
-            Self::List(args) => &mut args.target,
+            Self::Create { target, .. } | Self::Revoke { target, .. } => Some(target),
+            Self::List(args) => Some(&mut args.target),
+            Self::Kubeconfig { .. } => None,
         }
     }
 }
@@ -58,6 +64,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         }
         Args::List(args) => tables::tokens(args),
         Args::Revoke { which, target } => revoke(&Client::connect(&target)?, &which),
+        Args::Kubeconfig { context } => print(kubeconfig::token(context.as_deref())?.reveal()),
     }
 }
 

@@ -3,20 +3,22 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use miette::Result;
+use miette::{Result, ensure};
 
 use super::Format;
 use super::console::{print, print_json};
 use super::peaks;
 use super::tables::{eviction, memory_kills, restart, time_outs};
 use crate::client::{Client, Target};
+use crate::spec::headed_lines;
 use crate::spec::table::qualified;
-use crate::spec::wording::{counted, printable};
-use crate::wire::{AppRecord, WhyRecord};
+use crate::spec::wording::{counted, printable, quoted};
+use crate::wire::{AppRecord, PodWhy, WhyRecord};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The app's name
+    /// An app's name or, on Kubernetes, NAMESPACE/POD
+    #[arg(value_name = "APP")]
     app: String,
     /// How to print the answer. JSON has amounts in base units
     #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
@@ -26,7 +28,23 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let answer = Client::connect(&args.target)?.why(&args.app)?;
+    let client = Client::connect(&args.target)?;
+    // No app's name has a slash.
+    if let Some((namespace, pod)) = args.app.split_once('/') {
+        ensure!(
+            !namespace.is_empty() && !pod.is_empty(),
+            help = "write it like team-a/train-0",
+            "{} is not NAMESPACE/POD",
+            quoted(&args.app)
+        );
+        let answer = client.why_pod(namespace, pod)?;
+        return if args.output == Format::Json {
+            print_json(&answer)
+        } else {
+            print(of_pod(answer))
+        };
+    }
+    let answer = client.why(&args.app)?;
     if args.output == Format::Json {
         return print_json(&answer);
     }
@@ -35,6 +53,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let peaks = (!peaks.is_empty()).then(|| peaks.join("\n"));
     let parts = [Some(headline(&app)), why.map(|why| why.to_string()), stops(&app), peaks];
     print(parts.into_iter().flatten().collect::<Vec<_>>().join("\n\n"))
+}
+
+fn of_pod(PodWhy { summary, cause, help, app, queue, why, .. }: PodWhy) -> String {
+    let own = [("App", app), ("Queue", queue), ("Because", cause), ("What to do", help)];
+    let own = own.map(|(heading, line)| (heading, Vec::from_iter(line)));
+    let lines = headed_lines(own.into_iter().chain(why.iter().flat_map(|why| why.sections())));
+    format!("{}\n\n{lines}", printable(&summary)).trim_end().into()
 }
 
 fn headline(app: &AppRecord) -> String {

@@ -28,6 +28,14 @@ pub enum Error {
 impl miette::Diagnostic for Error {
     fn help<'a>(&'a self) -> Option<Box<dyn Display + 'a>> {
         Some(match self {
+            // A server for Kubernetes says which of the cluster's tokens it takes.
+            Self::Refused(problem)
+                if problem.status == 401
+                    && let Some(help) = &problem.help
+                    && help.contains("kubectl") =>
+            {
+                Box::new(format!("{}, by --kube-context or ALLOTTER_TOKEN", printable(help)))
+            }
             Self::Refused(problem) if problem.status == 401 => {
                 Box::new("set ALLOTTER_TOKEN to a token from `allotter token create`")
             }

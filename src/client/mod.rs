@@ -1,6 +1,7 @@
 //! A small blocking client of the HTTP API. One `Client` may be shared between threads.
 
 mod error;
+pub mod kubeconfig;
 mod target;
 mod transport;
 
@@ -19,8 +20,8 @@ use crate::wire::preview::Preview;
 use crate::wire::workload::Workload;
 use crate::wire::{
     AddedNodes, AddedTasks, AppRecord, By, ConfigTrial, CreatedToken, DecisionPage, Holder, List,
-    LogPosition, LogWindow, NodeRecord, PAGE_ITEMS_MAX, ProfileRecord, QueueRecord, Reloaded,
-    Report, Reported, ResourceRecord, Stream, SubmissionTrial, TaskAddition, TaskNumber,
+    LogPosition, LogWindow, NodeRecord, PAGE_ITEMS_MAX, PodWhy, ProfileRecord, QueueRecord,
+    Reloaded, Report, Reported, ResourceRecord, Stream, SubmissionTrial, TaskAddition, TaskNumber,
     TaskRecord, TokenRecord, UsageReport, WhyRecord,
 };
 
@@ -70,6 +71,11 @@ impl Client {
 
     pub fn why(&self, app: &str) -> Result<WhyRecord> {
         self.call(Method::GET, &format!("{}/why", path_of("apps", app)))
+    }
+
+    pub fn why_pod(&self, namespace: &str, pod: &str) -> Result<PodWhy> {
+        let pod = utf8_percent_encode(pod, NON_ALPHANUMERIC);
+        self.call(Method::GET, &format!("{}/{pod}/why", path_of("pods", namespace)))
     }
 
     /// The dates are as people type them.

@@ -10,6 +10,7 @@ use clap::parser::ValueSource;
 use miette::{Result, WrapErr, bail, ensure, miette};
 use ureq::http::Uri;
 
+use super::kubeconfig;
 use crate::data_dir::{LocalServer, state_dir};
 use crate::spec::file::{name_of, read_text};
 use crate::wire::{TOKEN_VARIABLE, Token};
@@ -37,6 +38,9 @@ pub struct Target {
     #[arg(long, env = "ALLOTTER_ALLOW_PLAIN_HTTP", hide_env_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     pub allow_plain_http: bool,
+    /// Sign in to the named server with the token of this context in your kubeconfig
+    #[arg(long, env = "ALLOTTER_KUBE_CONTEXT", value_name = "CONTEXT", hide_env_values = true)]
+    pub kube_context: Option<String>,
     /// The variable that names another server than an option does.
     #[arg(skip)]
     pub overruled_variable: Option<&'static str>,
@@ -49,6 +53,7 @@ pub struct Given {
     pub data_dir: bool,
     pub ca_file: bool,
     pub allow_plain_http: bool,
+    pub kube_context: bool,
     /// True for an agent, whose `--data-dir` is its own and names no server.
     pub data_dir_is_own: bool,
 }
@@ -65,6 +70,7 @@ impl Given {
             data_dir: has("data_dir") && !data_dir_is_own,
             ca_file: has("ca_file"),
             allow_plain_http: has("allow_plain_http"),
+            kube_context: has("kube_context"),
             data_dir_is_own,
         }
     }
@@ -100,7 +106,10 @@ impl Target {
         }
         let server = std::env::var(SERVER_VARIABLE).ok().filter(|url| !url.is_empty());
         let data_dir = std::env::var_os(DATA_DIR_VARIABLE).filter(|_| !given.data_dir_is_own);
-        let (variable, url) = match (server.and_then(|url| base_url(&url, true).ok()), data_dir) {
+        let server = server.and_then(|url| base_url(&url, true).ok());
+        // A cluster's credential goes only to the server that was named together with its context.
+        self.kube_context.take_if(|_| !given.kube_context && !is_chosen(server.clone()));
+        let (variable, url) = match (server, data_dir) {
             (Some(url), _) => (SERVER_VARIABLE, Some(url)),
             (None, Some(data_dir)) => (DATA_DIR_VARIABLE, url_in(data_dir.as_ref())),
             (None, None) => return,
@@ -112,7 +121,17 @@ impl Target {
         }
     }
 
+    /// The token of the kubeconfig's context if one is named, and otherwise ALLOTTER_TOKEN.
     pub(super) fn token_from_environment(&self) -> Result<Option<Token>> {
+        if let Some(context) = self.kube_context.as_deref().filter(|name| !name.is_empty()) {
+            let server = self.server.as_deref().filter(|url| !url.is_empty()).ok_or_else(|| {
+                let help = format!("name it with --server or {SERVER_VARIABLE}");
+                miette!(help = help, "a kubeconfig's token is sent only to a server that you name")
+            })?;
+            // Checked first, so that no plugin asks for a login in vain.
+            base_url(server, self.allow_plain_http)?;
+            return kubeconfig::token(Some(context)).map(Some);
+        }
         let Some(text) = token_text().filter(|_| self.overruled_variable.is_none()) else {
             return Ok(None);
         };
@@ -139,7 +158,7 @@ impl Target {
             ),
             (None, None) => bail!(
                 help = format!(
-                    "set {TOKEN_VARIABLE} to a token from `allotter token create`, or start a server with `allotter serve`"
+                    "set {TOKEN_VARIABLE} to a token from `allotter token create`, name your --kube-context, or start a server with `allotter serve`"
                 ),
                 "no token for {url}: this account runs no server there"
             ),

@@ -4,11 +4,9 @@
 pub use super::options::{
     NAMESPACE_LABEL as NAMESPACE, NODE_NAME_LABEL as NODE_NAME, PORT_PREFIX as PORT, TAINT_PREFIX,
 };
+pub use crate::spec::pods::{CORDONED_LABEL as CORDONED, OF_NAMESPACE_PREFIX as OF_NAMESPACE};
 
-pub const CORDONED: &str = "node:cordoned";
 pub const TERMINATING: &str = "pod:terminating";
-/// The prefix of each label that a pod inherits from its namespace.
-pub const OF_NAMESPACE: &str = "namespace:";
 
 /// The prefix of the key of each taint with this effect.
 pub fn taints(effect: &str) -> String {

@@ -34,11 +34,11 @@ use miette::miette;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::MissedTickBehavior;
 
-pub use self::api_server::lease;
 pub use self::api_server::meters::SavedMeters;
 use self::api_server::watch::{self, WatchEvent};
 use self::api_server::write;
-use self::host::{FailingWatches, LiveConfiguration};
+pub use self::api_server::{inquiries, lease};
+use self::host::{FailingWatches, LiveConfiguration, PodQuestions};
 use self::reconciler::Reconciler;
 use self::state::{Batch, Outcome, Write};
 
@@ -56,6 +56,7 @@ pub struct Cluster {
     pub events: UnboundedReceiver<Vec<Event>>,
     pub configuration: Box<dyn LiveConfiguration>,
     pub failing_watches: FailingWatches,
+    pub questions: PodQuestions,
     pub lease: lease::Lease,
     pub meters: Arc<SavedMeters>,
 }
@@ -96,6 +97,7 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
             _ = receiver.recv_many(&mut inputs, INPUTS_MAX) => {}
             Some(events) = cluster.events.recv() => reconciler.apply_events(events),
             Ok(()) = reloads.changed() => reconciler.reload(cluster.configuration.catalog().await),
+            Some(question) = cluster.questions.next() => reconciler.answer(question),
             _ = ticks.tick() => reconciler.tick(Time::wall_clock()),
             () = tokio::task::yield_now(), if unlisted.is_empty() && reconciler.any_dirty() => {}
         }
@@ -125,6 +127,7 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
             continue;
         };
         cluster.reconcile(&mut reconciler).await?;
+        cluster.questions.open();
         if saver.is_none() && !cluster.dry_run {
             saver = Some(tokio::spawn(cluster.meters.clone().save_for_ever(is_restored)));
         }

@@ -9,6 +9,7 @@ mod pods;
 mod preview;
 mod recovery;
 mod sockets;
+mod startup;
 pub mod view;
 mod watch;
 
@@ -25,12 +26,13 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use pods::Pods;
 use recovery::start_scheduler;
 use sockets::Sockets;
+pub use startup::Startup;
 use watch::Watch;
 
 use crate::data_dir::{self, DataDir, DiscoveryFile, state_dir};
 use crate::history::{Feed, Follower, History};
 use crate::kubernetes::host::FailingWatches;
-use crate::server::api::{Api, Certificate, Configuration, Keyring, Metrics, NoHistory, Trigger};
+use crate::server::api::{Api, Configuration, Keyring, Metrics, NoHistory, Trigger};
 use crate::server::dispatch::{Agents, Assignments, LogStore};
 use crate::server::view::View;
 use crate::spec::Settings;
@@ -87,15 +89,10 @@ async fn run(options: Options) -> Result<()> {
     let watch = file.clone().map(Watch::new);
     let only_pods = matches!(options.mode, Mode::Kubernetes { .. });
     let demo = matches!(options.mode, Mode::Demo(_));
-    let settings = match (options.config.as_deref(), only_pods) {
-        (Some(path), false) => Settings::load(path)?,
-        (Some(path), true) => Settings::load_for_pods(path)?,
-        (None, false) => Settings::default(),
-        (None, true) => Settings::default().for_pods()?,
-    };
+    let Startup { settings, listen, certificate } =
+        Startup::read(options.config.as_deref(), options.listen, only_pods)?;
     let (server, kubernetes) = (&settings.server, settings.kubernetes.clone());
-    let listen = server.check_address(options.listen.unwrap_or(server.listen))?;
-    let certificate = server.tls.as_ref().map(Certificate::load).transpose()?.map(Arc::new);
+    let certificate = certificate.map(Arc::new);
     let data_dir = options.data_dir.or_else(|| server.data_dir.clone());
     let scratch = (only_pods && data_dir.is_none()).then(scratch_dir).transpose()?;
     let data_dir = data_dir.or_else(|| Some(scratch.as_ref()?.path().into()));
@@ -109,6 +106,9 @@ async fn run(options: Options) -> Result<()> {
     };
     let probes =
         kubernetes.probe_listen.filter(|_| only_pods).map(sockets::for_probes).transpose()?;
+    let is_replica = matches!(options.mode, Mode::Kubernetes { dry_run: false });
+    let peers = kubernetes.peers.as_ref().filter(|_| is_replica);
+    let (peers, contact) = peers.map(|peers| sockets::for_peers(peers.listen)).transpose()?.unzip();
     let stop_asked = stop_signal(demo).into_diagnostic()?;
     raise_open_files_limit();
 
@@ -125,7 +125,7 @@ async fn run(options: Options) -> Result<()> {
         }
     };
     let retention = settings.server.history_retention;
-    let (scheduler, configuration, store, agents, follower, mut pods);
+    let (scheduler, configuration, store, agents, follower, mut pods, replica);
     if let Mode::Kubernetes { dry_run } = options.mode {
         let history = match (settings.server.history, &scratch, dry_run) {
             (_, _, true) => Err(NoHistory::DryRun),
@@ -143,7 +143,9 @@ async fn run(options: Options) -> Result<()> {
         follower =
             history.map(|feed| Follower::of_feed(data_dir.path(), feed, catalog, view.started_at));
         let (feed, failing) = ((scheduler.clone(), events), failing_watches.clone());
-        pods = Some(Pods::start(feed, configuration.clone(), failing, kubernetes, dry_run).await?);
+        let started =
+            Pods::start(feed, configuration.clone(), failing, kubernetes, contact, dry_run);
+        (pods, replica) = Some(started.await?).unzip();
     } else {
         let local_node = match options.mode {
             Mode::Standalone { with_local_node: true, overcommit } => Some(overcommit),
@@ -151,6 +153,7 @@ async fn run(options: Options) -> Result<()> {
         };
         let started = start_standalone(&data_dir, &settings, &view, local_node).await?;
         (scheduler, store, agents, pods) = (started.0, Some(started.1), Some(started.2), None);
+        replica = None;
         follower = started.3.ok_or(NoHistory::TurnedOff);
         configuration = configure(settings, &scheduler, store.clone());
     }
@@ -167,6 +170,7 @@ async fn run(options: Options) -> Result<()> {
         agents,
         metrics,
         failing_watches,
+        replica,
         demo,
     });
     if let Mode::Demo(Demo { start, .. }) = options.mode {
@@ -183,6 +187,9 @@ async fn run(options: Options) -> Result<()> {
     if let Some(socket) = probes {
         tracing::info!("answering probes on http://{}", socket.local_addr().into_diagnostic()?);
         actix_web::rt::spawn(api::probe_server(api.clone(), socket)?);
+    }
+    if let Some(listener) = peers {
+        actix_web::rt::spawn(api::peer_server(api.clone(), listener)?);
     }
     let http = api::server(api.clone(), keyring, listeners)?;
     let handle = http.handle();

@@ -9,11 +9,12 @@ use miette::{IntoDiagnostic, Report, Result, WrapErr, miette};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::history::Feed;
-use crate::kubernetes::host::{FailingWatches, LiveConfiguration};
-use crate::kubernetes::lease::{Candidate, Lease};
+use crate::kubernetes::host::{FailingWatches, LiveConfiguration, pod_lookup};
+use crate::kubernetes::inquiries::Inquiries;
+use crate::kubernetes::lease::{Candidate, Contact, Lease};
 use crate::kubernetes::options::Options;
 use crate::kubernetes::{self, Cluster, SavedMeters};
-use crate::server::api::Configuration;
+use crate::server::api::{Configuration, Replica};
 use crate::server::view::View;
 use crate::spec::Catalog;
 use crate::store::timed_records_of;
@@ -53,14 +54,15 @@ pub struct Pods {
 
 impl Pods {
     /// The Lease keeps to the caller's thread and a connection of its own, so that no flood of pods
-    /// delays a renewal.
+    /// delays a renewal. `contact` is where this replica takes the others' calls.
     pub async fn start(
         (scheduler, events): (Scheduler, Events),
         configuration: Arc<Configuration>,
         failing_watches: FailingWatches,
         options: Options,
+        contact: Option<Contact>,
         dry_run: bool,
-    ) -> Result<Self> {
+    ) -> Result<(Self, Replica)> {
         let mut config = kube::Config::infer().await.map_err(|error| {
             let help = "set KUBECONFIG, or run in a pod that has a service account";
             miette!(help = help, "cannot find a Kubernetes cluster: {error}")
@@ -72,9 +74,13 @@ impl Pods {
             tracing::info!("this is a dry run: nothing is written to the cluster");
             None
         } else {
-            Some(Candidate::new(connect(config.clone())?, &options))
+            Some(Candidate::new(connect(config.clone())?, &options, contact))
         };
         let lease = candidate.as_ref().map_or_else(Lease::uncontested, Candidate::lease);
+        let (lookup, questions) = pod_lookup();
+        let inquiries = Inquiries::new(config.clone(), &options);
+        let leader = candidate.as_ref().map(Candidate::rival_contact);
+        let replica = Replica::new(options.clone(), inquiries, lookup, lease.clone(), leader);
         let meters = SavedMeters::new(
             connect(config.clone())?,
             &options,
@@ -93,6 +99,7 @@ impl Pods {
                 events,
                 configuration: Box::new(configuration),
                 failing_watches,
+                questions,
                 lease,
                 meters: for_cluster,
             };
@@ -102,7 +109,7 @@ impl Pods {
         let (runtime, (tell, ended)) = (runtime.into_diagnostic()?, oneshot::channel());
         let thread = std::thread::Builder::new().name("kubernetes".into());
         thread.spawn(move || drop(tell.send(runtime.block_on(schedule())))).into_diagnostic()?;
-        Ok(Self { candidate, meters, ended })
+        Ok((Self { candidate, meters, ended }, replica))
     }
 
     /// Stands for the Lease while it is polled. Returns when this server can schedule no more.

@@ -5,7 +5,11 @@ use std::sync::Arc;
 
 use miette::{IntoDiagnostic, Result, miette};
 
+use crate::kubernetes::lease::Contact;
 use crate::server::api::{Certificate, Listener};
+
+/// Has the pod's address, from the downward API.
+const POD_IP_VARIABLE: &str = "POD_IP";
 
 #[derive(Debug)]
 pub struct Sockets {
@@ -37,6 +41,26 @@ pub fn for_probes(address: SocketAddr) -> Result<TcpListener> {
         let help = "choose another address for `kubernetes.probe_listen`";
         miette!(help = help, "cannot listen for probes on {address}: {error}")
     })
+}
+
+/// The listener for the other replicas, and how they reach it.
+pub fn for_peers(mut address: SocketAddr) -> Result<(Listener, Contact)> {
+    if address.ip().is_unspecified() {
+        let own = std::env::var(POD_IP_VARIABLE).ok().and_then(|ip| ip.parse().ok());
+        address.set_ip(own.ok_or_else(|| {
+            miette!(
+                help = "set it to the pod's `status.podIP`, or write an address in `kubernetes.peers.listen`",
+                "the other replicas need this one's address, and {POD_IP_VARIABLE} holds none"
+            )
+        })?);
+    }
+    let socket = TcpListener::bind(address).map_err(|error| {
+        let help = "choose another address for `kubernetes.peers.listen`";
+        miette!(help = help, "cannot listen for the other replicas on {address}: {error}")
+    })?;
+    let (pair, certificate) = Certificate::self_signed()?;
+    let contact = Contact { address: socket.local_addr().into_diagnostic()?, certificate };
+    Ok((Listener { socket, certificate: Some(Arc::new(pair)) }, contact))
 }
 
 fn listen(

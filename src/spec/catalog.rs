@@ -36,6 +36,8 @@ pub struct Catalog {
     resources: Vec<Resource>,
     pub(super) profiles: BTreeMap<String, Resources>,
     pub(super) partitions: Vec<Arc<str>>,
+    /// Whether tasks stand for pods, so that messages use Kubernetes' words.
+    pub(super) is_for_pods: bool,
 }
 
 impl Default for Catalog {
@@ -50,6 +52,7 @@ impl Default for Catalog {
             resources: BUILT_IN.map(resource).into(),
             profiles: BTreeMap::new(),
             partitions: vec![PartitionConfig::DEFAULT_NAME.into()],
+            is_for_pods: false,
         };
         catalog.compute_profiles();
         catalog

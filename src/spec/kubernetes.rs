@@ -2,6 +2,7 @@
 
 use std::net::SocketAddr;
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
@@ -32,6 +33,44 @@ pub struct KubernetesSettings {
     pub binds_in_flight: usize,
     /// Serves the health check and the metrics, and nothing that takes a token.
     pub probe_listen: Option<SocketAddr>,
+    pub tenant_tokens: TenantTokens,
+    /// Without it, a standby passes no call on to the leader.
+    pub peers: Option<PeerSettings>,
+}
+
+/// Which of the cluster's tokens the API takes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum TenantTokens {
+    /// Those for the API server, and those for Allotter's own audience.
+    #[default]
+    Any,
+    /// Only those for Allotter's own audience, which the API server does not take.
+    Audience,
+    None,
+}
+
+/// How replicas call each other.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PeerSettings {
+    /// An unspecified address stands for the pod's own.
+    pub listen: SocketAddr,
+    /// Has a token of the replicas' service account for Allotter's own audience.
+    pub token_file: PathBuf,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table like { listen = \"...\", token_file = \"...\" }")]
+struct PeerSpec {
+    listen: String,
+    token_file: PathBuf,
+}
+
+impl PeerSpec {
+    fn resolve(self) -> Result<PeerSettings, FieldError> {
+        let listen = ServerSettings::parse_address(&self.listen).within("listen")?;
+        Ok(PeerSettings { listen, token_file: self.token_file })
+    }
 }
 
 impl Default for KubernetesSettings {
@@ -44,6 +83,8 @@ impl Default for KubernetesSettings {
             trust_user_annotation: true,
             binds_in_flight: DEFAULT_BINDS_IN_FLIGHT,
             probe_listen: None,
+            tenant_tokens: TenantTokens::default(),
+            peers: None,
         }
     }
 }
@@ -58,6 +99,9 @@ pub(super) struct KubernetesSpec {
     trust_user_annotation: Option<bool>,
     binds_in_flight: Option<usize>,
     probe_listen: Option<String>,
+    tenant_tokens: TenantTokens,
+    #[serde(deserialize_with = "super::keyed::optional")]
+    peers: Option<PeerSpec>,
 }
 
 impl KubernetesSpec {
@@ -73,6 +117,8 @@ impl KubernetesSpec {
                 .unwrap_or(default.trust_user_annotation),
             binds_in_flight: self.binds_in_flight.unwrap_or(default.binds_in_flight),
             probe_listen: probe_listen.transpose().within("probe_listen")?,
+            tenant_tokens: self.tenant_tokens,
+            peers: self.peers.map(PeerSpec::resolve).transpose().within("peers")?,
         };
         settings.check().map(|()| settings)
     }
@@ -101,6 +147,12 @@ impl KubernetesSettings {
         check_count(self.binds_in_flight as u64, BINDS_IN_FLIGHT_MAX as u64)
             .within("binds_in_flight")
     }
+}
+
+/// Errors have the paths `namespace` and `name`.
+pub fn check_pod_name(namespace: &str, name: &str) -> Result<(), FieldError> {
+    check_name(namespace, "-", NAMESPACE_LENGTH_MAX).within("namespace")?;
+    check_name(name, "-.", NAME_LENGTH_MAX).within("name")
 }
 
 /// A name as RFC 1123 has it.

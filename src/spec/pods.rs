@@ -16,7 +16,11 @@ use super::{Catalog, FieldError, Kind, Settings, Within};
 /// A node's taint is a label: this, the effect, `:` and the key.
 pub const TAINT_PREFIX: &str = "taint:";
 pub const NODE_NAME_LABEL: &str = "node:name";
+pub const CORDONED_LABEL: &str = "node:cordoned";
 pub const NAMESPACE_LABEL: &str = "pod:namespace";
+/// The prefix of each label that a pod inherits from its namespace.
+pub const OF_NAMESPACE_PREFIX: &str = "namespace:";
+pub const OS_LABEL: &str = "kubernetes.io/os";
 /// A pod's host port is a label that starts with this.
 pub const PORT_PREFIX: &str = "port:";
 
@@ -56,6 +60,7 @@ impl Settings {
     pub fn for_pods(mut self) -> Result<Self, FieldError> {
         check_resources(&self.catalog).within("resources")?;
         self.schedules_pods = true;
+        self.catalog.is_for_pods = true;
         // The kubelet chooses a pod's devices, so GPUs are only counted, and a node may have any number.
         self.scheduler.device_kinds = ResourceSet::EMPTY;
         let tuning = &mut self.scheduler.tuning;

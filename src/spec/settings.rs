@@ -75,6 +75,9 @@ impl Settings {
             certificate: whole(beside(certificate)),
             key: whole(beside(key)),
         });
+        if let Some(peers) = &mut self.kubernetes.peers {
+            peers.token_file = whole(beside(peers.token_file.clone()));
+        }
         self
     }
 

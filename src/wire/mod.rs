@@ -5,6 +5,7 @@ mod apps;
 mod holder;
 mod hours;
 mod nodes;
+mod pods;
 pub mod preview;
 mod problem;
 mod queues;
@@ -23,6 +24,7 @@ pub use self::apps::{AppRecord, AppState, EvictedTasks, GroupRecord, RestartedTa
 pub use self::holder::Holder;
 pub use self::hours::{By, ResourceHours, UsageRecord, UsageReport};
 pub use self::nodes::{AddedNodes, FaultRecord, NodeRecord, Presence};
+pub use self::pods::{PodStateName, PodWhy};
 pub use self::preview::{ConfigTrial, SubmissionTrial};
 pub use self::problem::Problem;
 pub use self::queues::{BudgetRecord, LimitRecord, Origin, QueueRecord, StandingRecord};

@@ -26,6 +26,12 @@ impl Token {
         fits_a_header.then(|| Self(text.to_owned()))
     }
 
+    /// Takes the value of an `Authorization` header.
+    pub fn from_header(header: &str) -> Option<Self> {
+        let (scheme, token) = header.split_once(' ')?;
+        Self::parse(token).filter(|_| scheme.eq_ignore_ascii_case("bearer"))
+    }
+
     pub fn is_strong(&self) -> bool {
         self.0.len() >= TOKEN_LENGTH_MIN
     }

@@ -45,6 +45,7 @@ def test_a_configuration_gains_only_the_keys_of_the_chart(plane: ControlPlane, t
     rendered = config_of(render(plane, f"--set-file=config={CONFIG / name}"))
     expected = tomllib.loads((CONFIG / name).read_text())
     expected.setdefault("kubernetes", {})["probe_listen"] = "0.0.0.0:9081"
+    expected["kubernetes"]["peers"] = {"listen": "0.0.0.0:9082", "token_file": "/var/run/secrets/allotter/token"}
     expected.setdefault("server", {}).setdefault("history", False)
     assert tomllib.loads(rendered) == expected
     (tmp_path / name).write_text(rendered)

@@ -44,7 +44,7 @@ def test_the_config_map_is_valid_and_serves_the_probes(world: World) -> None:
     address = f"0.0.0.0:{container['ports'][0]['containerPort']}"
     assert address in config
     port = cluster.free_port()
-    allotter = world.start(config.replace(address, f"127.0.0.1:{port}"))
+    allotter = world.start(config.replace(address, f"127.0.0.1:{port}").replace("0.0.0.0:9082", "127.0.0.1:0"))
     for probe in ("readinessProbe", "livenessProbe"):
         assert container[probe]["httpGet"]["path"] == "/healthz"
     wait_for("the probes to be answered", lambda: allotter.healthy(port))

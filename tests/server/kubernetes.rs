@@ -61,3 +61,33 @@ fn with_a_data_directory_there_is_a_history() {
 fn a_dry_run_is_only_for_kubernetes() {
     Account::new().allotter("serve --dry-run").says(2, "--kubernetes");
 }
+
+#[test]
+fn the_check_for_kubernetes_refuses_what_the_server_does_in_the_same_words() {
+    let (account, _cluster) = account_with_cluster();
+    for (text, fault) in [
+        ("[resources.fpga]\nkind = 'device'", "counts extended resources whole"),
+        ("[resources.'nvidia.com/gpu']\nkind = 'count'", "is built in"),
+        ("[server]\ntls = { certificate = 'absent.pem', key = 'absent.key' }", "absent.pem"),
+        (
+            "[server]\nlisten = '127.0.0.1:1'\n[kubernetes]\nprobe_listen = '127.0.0.1:1'",
+            "both have",
+        ),
+    ] {
+        account.write("config.toml", text);
+        account.allotter("config check config.toml").success();
+        let checked = account.allotter("config check --kubernetes config.toml");
+        let served = account.allotter("serve --kubernetes --config config.toml");
+        assert_eq!(checked.stderr, served.stderr);
+        checked.says(1, fault);
+    }
+    account.write("config.toml", "[[queue]]\nname = 'ml'");
+    let checked = account.allotter("config check --kubernetes config.toml");
+    assert_eq!(checked.stderr, "", "each namespace has a queue, so none need be named");
+    assert!(checked.success().contains("queues: 2"));
+}
+
+#[test]
+fn only_a_server_for_kubernetes_is_asked_about_pods() {
+    Server::for_manager("").allotter("why team-a/train-0").says(1, "schedules no Kubernetes pods");
+}

@@ -48,7 +48,8 @@ fn election(lease: Option<Value>, term: Duration) -> (Data<Mutex<LeaseStore>>, C
         HttpServer::new(move || App::new().app_data(shared.clone()).default_service(to(answer)));
     actix_web::rt::spawn(server.workers(1).disable_signals().listen(socket).unwrap().run());
     let client = kube::Config::new(url.parse().unwrap()).try_into().unwrap();
-    let candidate = Candidate::new(client, &Options { lease_duration: term, ..Options::default() });
+    let candidate =
+        Candidate::new(client, &Options { lease_duration: term, ..Options::default() }, None);
     let lease = candidate.lease();
     (lease_store, candidate, lease)
 }

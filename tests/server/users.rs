@@ -95,7 +95,8 @@ fn described_calls(server: &Server) -> BTreeSet<String> {
         let methods = methods.as_object().unwrap().keys();
         methods.map(move |method| format!("{} {path}", method.to_uppercase()))
     });
-    calls.filter(|call| call != "GET /healthz").collect()
+    // Only a server for Kubernetes has pods, so `tests/kubernetes/test_tenants.py` makes that call.
+    calls.filter(|call| call != "GET /healthz" && !call.starts_with("GET /v1/pods/")).collect()
 }
 
 /// An open app, with a command that waits and a task that runs on `n`.

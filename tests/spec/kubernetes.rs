@@ -168,20 +168,20 @@ fn obstacles_are_worded_as_a_pod_has_them() {
             "with an untolerated NoSchedule taint",
         ),
         (Obstacle::Require(is(NODE_NAME_LABEL, "n1")), "not named n1"),
-        (Obstacle::Require(Selector::Not(is("zone", "a").into())), "in the excluded zone a"),
+        (Obstacle::Require(Selector::Not(is("zone", "a").into())), "not matching `zone!=a`"),
         (
             Obstacle::Rule(Rule::Repel { among: port, per: Per::Node }),
             "with the host port TCP:80 in use",
         ),
         (
             Obstacle::Rule(Rule::Repel { among: web(), per: Per::Node }),
-            "with a pod of app web with namespace shop on the node, against its anti-affinity",
+            "ruled out by its anti-affinity to pods with `app=web` in the namespace shop on the same node",
         ),
         (
             Obstacle::Rule(Rule::Spread(spread.into())),
-            "where its topology spread over zone would pass a skew of 1",
+            "ruled out by its topology spread over zone with maxSkew 1",
         ),
     ] {
-        assert_eq!(wording::obstacle(&obstacle), words);
+        assert_eq!(wording::obstacle(&obstacle, &for_pods("").catalog), words);
     }
 }

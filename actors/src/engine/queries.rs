@@ -35,12 +35,18 @@ pub trait Query: Sized + Send + 'static {
 #[derive(Debug)]
 pub struct ExplainQuery {
     name: Arc<str>,
+    task: Option<TaskId>,
     begun: Option<(PartitionNumber, Explainer)>,
 }
 
 impl ExplainQuery {
     pub fn new(app: Arc<str>) -> Self {
-        Self { name: app, begun: None }
+        Self { name: app, task: None, begun: None }
+    }
+
+    /// About the request that this task waits in, which need not be the app's next.
+    pub fn of_task(app: Arc<str>, task: TaskId) -> Self {
+        Self { task: Some(task), ..Self::new(app) }
     }
 }
 
@@ -48,10 +54,10 @@ impl Query for ExplainQuery {
     type Answer = Option<Explanation>;
 
     fn resume(self, engine: &mut Engine, reads: usize) -> ControlFlow<Self::Answer, Self> {
-        let Self { name, begun } = self;
+        let Self { name, task, begun } = self;
         let begin = || {
             let (partition, app) = engine.registry.live_app(&name)?;
-            Some((partition, Explainer::new(app.id)))
+            Some((partition, Explainer::new(app.id, task)))
         };
         let Some((partition, mut explainer)) = begun.or_else(begin) else {
             return ControlFlow::Break(None);
@@ -62,7 +68,7 @@ impl Query for ExplainQuery {
         match poll {
             Poll::Ready(explanation) => ControlFlow::Break(explanation),
             Poll::Pending => {
-                ControlFlow::Continue(Self { name, begun: Some((partition, explainer)) })
+                ControlFlow::Continue(Self { name, task, begun: Some((partition, explainer)) })
             }
         }
     }

@@ -169,6 +169,16 @@ impl Scheduler {
         async { answer.await.ok().flatten() }
     }
 
+    /// As [`Scheduler::explain`], for the request that the task waits in.
+    pub fn explain_task(
+        &self,
+        app: Arc<str>,
+        task: TaskId,
+    ) -> impl Future<Output = Option<Explanation>> + use<> {
+        let answer = self.in_slices(ExplainQuery::of_task(app, task));
+        async { answer.await.ok().flatten() }
+    }
+
     /// See [`Engine::fork`].
     pub fn fork(&self) -> impl Future<Output = Result<Fork, Fault>> + use<> {
         self.query(Box::new(|engine| engine.fork()))

@@ -219,7 +219,9 @@ impl QueueHierarchy {
 
     /// The queues that take apps, sorted.
     pub(super) fn leaves(&self) -> Vec<QueuePath> {
-        let leaves = self.entries.iter().filter(|(_, entry)| entry.takes_apps());
+        // A created queue is named for another user or namespace, which a hint must not give away.
+        let is_offered = |entry: &Entry| entry.takes_apps() && entry.origin != QueueOrigin::Created;
+        let leaves = self.entries.iter().filter(|(_, entry)| is_offered(entry));
         let mut paths: Vec<_> = leaves.map(|(_, entry)| entry.config.path.clone()).collect();
         paths.sort();
         paths

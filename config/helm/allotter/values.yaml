@@ -30,6 +30,8 @@ api:
   tlsSecret: ""
   # Serves plain HTTP, for an ingress or a service mesh that ends TLS.
   behindTlsProxy: false
+  # The groups that may `kubectl port-forward` to any pod in the release's namespace, such as [system:authenticated].
+  portForwardGroups: []
 
 service:
   annotations: {}

@@ -3,8 +3,11 @@
 //! Only this machine's monotonic clock is trusted. A leader counts its term from before it asked for
 //! it, and stops at two thirds; a standby waits a whole term from when it last saw the Lease change.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use k8s_openapi::api::coordination::v1::{Lease as Record, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
@@ -21,6 +24,37 @@ const HANDOVER_PAUSE: Duration = Duration::from_millis(500);
 
 /// After this, the Lease is left to run out.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(3);
+
+const ADDRESS_ANNOTATION: &str = "allotter.dev/peer-address";
+const CERTIFICATE_ANNOTATION: &str = "allotter.dev/peer-certificate";
+
+/// Where the Lease's holder takes the other replicas' calls. The Lease carries it in annotations.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Contact {
+    pub address: SocketAddr,
+    /// In DER. It is self-signed, and its key never leaves the holder's memory.
+    pub certificate: Vec<u8>,
+}
+
+impl Contact {
+    fn read(metadata: &ObjectMeta) -> Option<Self> {
+        let annotations = metadata.annotations.as_ref()?;
+        Some(Self {
+            address: annotations.get(ADDRESS_ANNOTATION)?.parse().ok()?,
+            certificate: BASE64_STANDARD.decode(annotations.get(CERTIFICATE_ANNOTATION)?).ok()?,
+        })
+    }
+
+    /// Without a contact, an earlier holder's is removed.
+    fn write(contact: Option<&Self>, metadata: &mut ObjectMeta) {
+        let annotations = metadata.annotations.get_or_insert_default();
+        annotations.retain(|key, _| key != ADDRESS_ANNOTATION && key != CERTIFICATE_ANNOTATION);
+        if let Some(Self { address, certificate }) = contact {
+            annotations.insert(ADDRESS_ANNOTATION.into(), address.to_string());
+            annotations.insert(CERTIFICATE_ANNOTATION.into(), BASE64_STANDARD.encode(certificate));
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Term {
@@ -75,10 +109,12 @@ pub struct Candidate {
     /// Another holder's record, and when it was last seen to change.
     rival: Option<(LeaseSpec, Instant)>,
     term: watch::Sender<Term>,
+    own_contact: Option<Contact>,
+    rival_contact: watch::Sender<Option<Contact>>,
 }
 
 impl Candidate {
-    pub fn new(client: kube::Client, options: &Options) -> Self {
+    pub fn new(client: kube::Client, options: &Options, own_contact: Option<Contact>) -> Self {
         let namespace = options.lease_namespace.as_deref().unwrap_or(client.default_namespace());
         let host = nix::unistd::gethostname().unwrap_or_default();
         Self {
@@ -89,11 +125,18 @@ impl Candidate {
             duration: options.lease_duration,
             rival: None,
             term: watch::Sender::new(Term::NotHeld),
+            own_contact,
+            rival_contact: watch::Sender::new(None),
         }
     }
 
     pub fn lease(&self) -> Lease {
         Lease(self.term.subscribe())
+    }
+
+    /// The contact of the other replica that holds the Lease, if one does and has given any.
+    pub fn rival_contact(&self) -> watch::Receiver<Option<Contact>> {
+        self.rival_contact.subscribe()
     }
 
     /// Returns only when the Lease has been won and then lost, with the reason.
@@ -172,15 +215,23 @@ impl Candidate {
         if let Some(record) = &found {
             self.observe(record.spec.clone().unwrap_or_default());
         }
-        if let Some(holder) = self.rival_in_office() {
+        let holder = self.rival_in_office();
+        let contact =
+            holder.as_ref().and(found.as_ref()).and_then(|it| Contact::read(&it.metadata));
+        if *self.rival_contact.borrow() != contact {
+            self.rival_contact.send_replace(contact);
+        }
+        if let Some(holder) = holder {
             return Ok(Attempt::HeldBy(holder));
         }
         let params = PostParams::default();
         if let Some(mut record) = found {
             record.spec = Some(self.claim(record.spec.unwrap_or_default()));
+            Contact::write(self.own_contact.as_ref(), &mut record.metadata);
             self.api.replace(&self.name, &params, &record).await?;
         } else {
-            let metadata = ObjectMeta { name: Some(self.name.clone()), ..Default::default() };
+            let mut metadata = ObjectMeta { name: Some(self.name.clone()), ..Default::default() };
+            Contact::write(self.own_contact.as_ref(), &mut metadata);
             let spec = Some(self.claim(LeaseSpec::default()));
             self.api.create(&params, &Record { metadata, spec }).await?;
         }

@@ -1,5 +1,6 @@
 //! All the calls to the API server: watches, writes, leader election and the saved meters.
 
+pub mod inquiries;
 pub mod lease;
 pub mod meters;
 pub mod watch;

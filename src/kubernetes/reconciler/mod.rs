@@ -3,6 +3,7 @@
 //! An update only marks pods, nodes and gangs as dirty. The next batch compares what the scheduler
 //! has for each with what it should have, so the order in which updates come does not matter.
 
+mod lookup;
 mod pod;
 
 use std::collections::{BTreeSet, HashMap};
@@ -25,6 +26,7 @@ use super::state::{
 };
 use super::translate::{GangKey, NodeNovelties, Translator, conditions};
 use crate::spec::Catalog;
+use crate::spec::redaction::Redaction;
 
 #[derive(Debug)]
 pub struct Reconciler {
@@ -409,9 +411,10 @@ impl Reconciler {
         for (uid, blocker) in blockers {
             let Some(blocker) = blocker else { continue };
             let node = nominated.get(&uid).cloned();
-            let condition =
-                conditions::blocked(&blocker, node.is_some(), self.translator.catalog());
             self.pods.update(&uid, |pods, state| {
+                let blocker = Redaction::Outside(&state.pod.template.namespace).blocker(blocker);
+                let condition =
+                    conditions::blocked(&blocker, node.is_some(), self.translator.catalog());
                 let fault = self.apps.gang_of(state).and_then(|gang| gang.fault.clone());
                 let fault = fault.filter(|_| matches!(blocker, Blocker::TooFewMembers { .. }));
                 state.set_condition(fault.unwrap_or(condition), node);

@@ -8,6 +8,7 @@ use super::pod_state::{EvictionState, PodState};
 use super::pods::Pods;
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::Name;
+use crate::spec::redaction::Redaction;
 use crate::spec::wording;
 
 /// A pod whose eviction was refused is no victim for this long, unless its budget grows.
@@ -41,7 +42,9 @@ pub fn start(uid: &Name, cause: Option<&Eviction>, pods: &mut Pods, cache: &mut 
         if state.is_tentative() {
             pods.unassign(state, cache);
         } else if state.eviction.is_none() {
-            let why = cause.map_or_else(|| "evicted".into(), wording::eviction);
+            let redaction = Redaction::Outside(&state.pod.template.namespace);
+            let cause = cause.map(|cause| redaction.eviction(cause.clone()));
+            let why = cause.as_ref().map_or_else(|| "evicted".into(), wording::eviction);
             state.eviction = Some(EvictionState::Decided { why: why.into() });
         }
         pods.mark_dirty(uid);

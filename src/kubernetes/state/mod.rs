@@ -21,7 +21,7 @@ pub use self::conflicts::Conflicts;
 pub use self::gangs::{GangContext, Gangs};
 pub use self::nodes::Nodes;
 pub use self::outbox::{Action, Outbox, Outcome, Write};
-pub use self::pod_state::{Membership, PodState, RETRY_AFTER, Stage, Task};
+pub use self::pod_state::{EvictionState, Membership, PodState, RETRY_AFTER, Stage, Task};
 pub use self::pods::Pods;
 pub use self::quotas::Quotas;
 pub use self::reviews::Reviews;

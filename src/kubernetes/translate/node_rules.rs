@@ -9,20 +9,28 @@ use crate::kubernetes::keys;
 use crate::kubernetes::objects::{
     NodeSelector, PodConstraints, PodTemplate, Toleration, lacks, one_of,
 };
+use crate::spec::pods::OS_LABEL as OS;
 
 /// Each combination of preferences is a tier. Beyond this many, those of least weight count as one.
 const PREFERENCES_MAX: usize = 5;
 
 const SOFT_EFFECT: &str = "PreferNoSchedule";
 const CORDON_TAINT: &str = "node.kubernetes.io/unschedulable";
-const OS: &str = "kubernetes.io/os";
 
 /// The selectors that a node must all match: for taints, cordons, node affinity and `spec.os`.
 pub fn required(PodTemplate { constraints, os, .. }: &PodTemplate) -> Vec<Selector> {
-    let cordon = Labels::from([(keys::taints("NoSchedule") + CORDON_TAINT, String::new())]);
+    let taint = keys::taints("NoSchedule") + CORDON_TAINT;
+    let cordon = Labels::from([(taint.clone(), String::new())]);
     let mut tests = untainted(constraints);
     if !tests.iter().all(|test| test.matches(&cordon)) {
-        tests.insert(0, lacks(keys::CORDONED));
+        // A controller gives a cordoned node this taint. One test has both, so that `why` counts them as one obstacle.
+        if let Selector::Only { allowed, .. } = &mut tests[0]
+            && let Selector::Any(tolerated) = &mut **allowed
+        {
+            tolerated.push(Selector::Has(taint.clone()));
+        }
+        let signs = [keys::CORDONED.into(), taint].map(Selector::Has);
+        tests.insert(0, Selector::Not(Box::new(Selector::Any(signs.into()))));
     }
     tests.extend(selected(constraints));
     tests.extend(os.iter().map(|os| Selector::Any(vec![one_of(OS, [os]), lacks(OS)])));

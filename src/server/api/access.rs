@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::iter::once;
 use std::sync::Arc;
 
-use actix_web::http::StatusCode;
+use actix_web::http::{Method, StatusCode};
 use allotter_actors::model::{App, Config, Identity, QueueConfig, QueuePath};
 
 use super::{Caller, Problem, Role, Session};
@@ -15,7 +15,14 @@ use crate::spec::wording::quoted;
 pub enum Access {
     /// Any caller, even one with no token.
     Anyone,
+    /// Closed to tenants. A Kubernetes user who may list every pod may make its `GET` calls.
     Users,
+    /// Users, and tenants. The handler must leave out what the caller's `Sight` does not show.
+    Tenants,
+    /// Users, and the tenants of the app that the path names. The handler must apply their `Redaction`.
+    AppTenants,
+    /// Users, and tenants who may list the cluster's nodes.
+    NodeTenants,
     /// Those who manage the app that the path names. Handlers get it as `ReqData<Arc<App>>`.
     Managers,
     Admins,
@@ -24,15 +31,24 @@ pub enum Access {
 }
 
 impl Access {
-    pub(super) fn check(self, caller: &Caller) -> Result<(), Problem> {
+    pub(super) fn admits_tenants(self) -> bool {
+        matches!(self, Self::Tenants | Self::AppTenants | Self::NodeTenants)
+    }
+
+    pub(super) fn check(self, caller: &Caller, method: &Method) -> Result<(), Problem> {
         let detail = match (self, &caller.role) {
-            (Self::Anyone, _)
-            | (_, Role::Admin)
-            | (Self::Users | Self::Managers, Role::User)
-            | (Self::Agents, Role::Agent { .. }) => return Ok(()),
+            (Self::Anyone, _) | (_, Role::Admin) | (Self::Agents, Role::Agent { .. }) => {
+                return Ok(());
+            }
             (_, Role::Agent { .. }) => "an agent's token serves only to run its node",
-            (Self::Admins, Role::User) => "only an admin may do this",
-            (Self::Agents, Role::User) => "only an agent may do this",
+            (Self::Admins, _) => "only an admin may do this",
+            (Self::Agents, _) => "only an agent may do this",
+            (_, Role::User) => return Ok(()),
+            _ if method != Method::GET => "a Kubernetes token serves only to read",
+            (Self::Users, Role::Reader) => return Ok(()),
+            _ if self.admits_tenants() => return Ok(()),
+            (Self::Managers, _) => "a pod's commands and logs are read with kubectl",
+            _ => "this shows every namespace, so it needs the right to list pods in all of them",
         };
         Err(Problem::new(StatusCode::FORBIDDEN, detail))
     }
@@ -44,7 +60,7 @@ impl Caller {
         match self.role {
             Role::Admin => true,
             Role::User => self.identity.user == app.request.owner.user,
-            Role::Agent { .. } => false,
+            Role::Agent { .. } | Role::Reader | Role::Tenant => false,
         }
     }
 }

@@ -7,8 +7,10 @@ use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::{App, Blocker, Command, ManagedTasks, TaskGroup};
 
 use super::input::{Batch, Paging, Query, groups, resolve_each};
+use super::sight::Sight;
 use super::{Api, Caller, Problem, Reply, Session, blocking, long_answer};
 use crate::server::view::{AppSummary, Evicted, Restart};
+use crate::spec::redaction::Redaction;
 use crate::spec::{AppSpec, Catalog, Peak, wording};
 use crate::wire::{
     AppRecord, AppState, EvictedTasks, GroupRecord, List, PeakRecord, RestartedTasks, TaskNumber,
@@ -45,11 +47,13 @@ pub async fn submit(
     responses((status = 200, description = "A page of apps.", body = List<AppRecord>)))]
 pub async fn list_apps(
     api: Data<Api>,
+    caller: ReqData<Caller>,
     Query(paging): Query<Paging>,
 ) -> Result<HttpResponse, Problem> {
     let ((from, limit), view) = (paging.bounds()?, api.view.clone());
+    let (sight, caller) = (Sight::of(&api, &caller).await?, caller.into_inner());
     let (page, waiting) = blocking(move || {
-        let page = view.page_of_apps(from, limit);
+        let page = view.page_of_apps(from, limit, |app| sight.shows_app(app));
         let waiting = waiting_names(&page.items);
         Ok((page, waiting))
     })
@@ -57,7 +61,7 @@ pub async fn list_apps(
     let blockers = blockers_of(&api, waiting).await;
     long_answer(move || {
         let catalog = api.configuration.blocking_catalog();
-        List::new(with_reasons(&page.items, blockers, &catalog), page.next)
+        List::new(with_reasons(&page.items, blockers, &caller, &catalog), page.next)
     })
     .await
 }
@@ -75,7 +79,7 @@ pub async fn show_app(
         // With no session open, since a reload would wait for it and every other call for the reload.
         let blocker = api.scheduler.blockers(vec![name.as_str().into()]).await.pop().flatten();
         let api = api.session().await;
-        app.reason = blocker.map(|blocker| wording::blocker(&blocker, &api.catalog));
+        app.reason = reason(blocker, caller.redaction(&name), &api.catalog);
     }
     Ok(Json(app))
 }
@@ -125,17 +129,22 @@ pub(super) async fn blockers_of(api: &Api, waiting: Vec<Arc<str>>) -> Vec<Option
 pub(super) fn with_reasons(
     apps: &[AppSummary],
     blockers: Vec<Option<Blocker>>,
+    caller: &Caller,
     catalog: &Catalog,
 ) -> Vec<AppRecord> {
-    let mut records: Vec<_> = apps.iter().map(|app| record(app, catalog)).collect();
+    let mut records: Vec<_> = apps.iter().map(|app| record(app, caller, catalog)).collect();
     for (app, blocker) in records.iter_mut().filter(|app| app.waiting > 0).zip(blockers) {
-        app.reason = blocker.map(|blocker| wording::blocker(&blocker, catalog));
+        app.reason = reason(blocker, caller.redaction(&app.name), catalog);
     }
     records
 }
 
-fn record(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
-    let app = &summary.app;
+fn reason(blocker: Option<Blocker>, redaction: Redaction<'_>, catalog: &Catalog) -> Option<String> {
+    blocker.map(|blocker| wording::blocker(&redaction.blocker(blocker), catalog))
+}
+
+fn record(summary: &AppSummary, caller: &Caller, catalog: &Catalog) -> AppRecord {
+    let (app, redaction) = (&summary.app, caller.redaction(summary.app.name()));
     AppRecord {
         name: app.name().to_string(),
         partition: app.request.partition.to_string(),
@@ -156,7 +165,7 @@ fn record(summary: &AppSummary, catalog: &Catalog) -> AppRecord {
         out_of_memory: summary.out_of_memory,
         restarted: summary.restarted,
         evicted: summary.evicted,
-        last_eviction: summary.last_eviction.as_ref().map(evicted_tasks),
+        last_eviction: summary.last_eviction.as_ref().map(|last| evicted_tasks(last, redaction)),
         last_lent: summary.last_lent.map(|seq| seq.0),
         last_promoted: summary.last_promoted.map(|seq| seq.0),
         requested: Units::of_tasks(&summary.used, catalog),
@@ -202,9 +211,11 @@ pub(super) fn detailed(
     };
     Ok(AppRecord {
         tasks: Some(request.groups.iter().map(group).collect()),
-        evictions: Some(evictions.iter().map(evicted_tasks).collect()),
+        evictions: Some(
+            evictions.iter().map(|one| evicted_tasks(one, caller.redaction(name))).collect(),
+        ),
         restarts: Some(restarts.iter().map(restarted_tasks).collect()),
-        ..record(&summary, &api.catalog)
+        ..record(&summary, caller, &api.catalog)
     })
 }
 
@@ -220,14 +231,15 @@ fn restarted_tasks(restart: &Restart) -> RestartedTasks {
     }
 }
 
-fn evicted_tasks(evicted: &Evicted) -> EvictedTasks {
+fn evicted_tasks(evicted: &Evicted, redaction: Redaction<'_>) -> EvictedTasks {
+    let eviction = redaction.eviction((*evicted.eviction).clone());
     EvictedTasks {
         seq: evicted.seq.0,
         at: evicted.at.as_secs_f64(),
         tasks: evicted.tasks,
         task: TaskNumber(evicted.task.0),
         node: evicted.node.to_string(),
-        eviction: (&*evicted.eviction).into(),
-        reason: wording::eviction(&evicted.eviction),
+        eviction: (&eviction).into(),
+        reason: wording::eviction(&eviction),
     }
 }

@@ -64,20 +64,21 @@ impl ConcurrencyLimiter {
 
     pub async fn call(&self, caller: &Caller) -> Result<CallPermits, Problem> {
         let own = self.semaphores_of(caller).call().await?;
-        let shared = if caller.role == Role::User { self.users.call().await? } else { Vec::new() };
+        let shared =
+            if caller.role.shares_limits() { self.users.call().await? } else { Vec::new() };
         Ok(CallPermits { own, shared })
     }
 
     pub fn stream(&self, caller: &Caller) -> Result<Permits, Problem> {
         let own = self.semaphores_of(caller);
-        let shared = (caller.role == Role::User).then_some(&self.users);
+        let shared = caller.role.shares_limits().then_some(&self.users);
         [&own].into_iter().chain(shared).map(|semaphores| semaphores.stream()).collect()
     }
 
     fn semaphores_of(&self, caller: &Caller) -> Arc<Semaphores> {
         let limits = match caller.role {
             Role::Admin => EACH_ADMIN,
-            Role::User => EACH_USER,
+            Role::User | Role::Reader | Role::Tenant => EACH_USER,
             Role::Agent { .. } => EACH_AGENT,
         };
         let key = (caller.role.clone(), caller.identity.user.clone());

@@ -6,8 +6,8 @@ use std::task::{Context, Poll};
 
 use actix_web::body::{BodySize, BoxBody, MessageBody};
 use actix_web::dev::{ServiceRequest, ServiceResponse};
-use actix_web::http::StatusCode;
 use actix_web::http::header::{ALLOW, AUTHORIZATION, CONTENT_TYPE};
+use actix_web::http::{Method, StatusCode};
 use actix_web::middleware::{Next, from_fn};
 use actix_web::web::{Bytes, Data};
 use actix_web::{HttpMessage, ResponseError, Route};
@@ -15,56 +15,115 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use super::concurrency::{CallPermits, ConcurrencyLimiter, Permits};
-use super::{Access, Api, Caller, Keyring, Problem};
+use super::{Access, Api, Caller, Keyring, Problem, sight};
+use crate::wire::Token;
+
+/// Whose calls a listener takes.
+#[derive(Clone, Debug)]
+pub enum Callers {
+    Clients(Data<Keyring>),
+    /// Standbys, each for a caller that it has identified.
+    Replicas,
+}
+
+/// What a route asks of the gate.
+#[derive(Clone, Copy, Debug)]
+pub struct Terms {
+    pub access: Access,
+    /// Whether a standby passes its `GET` calls on.
+    pub is_for_leader: bool,
+}
 
 #[derive(Debug)]
 pub struct Gate {
     api: Data<Api>,
-    keyring: Data<Keyring>,
+    callers: Callers,
     limiter: ConcurrencyLimiter,
 }
 
 impl Gate {
-    pub fn new(api: Data<Api>, keyring: Data<Keyring>) -> Self {
-        Self { api, keyring, limiter: ConcurrencyLimiter::new() }
+    pub fn new(api: Data<Api>, callers: Callers) -> Self {
+        Self { api, callers, limiter: ConcurrencyLimiter::new() }
     }
 
-    pub fn guard(gate: &Data<Self>, access: Access, route: Route) -> Route {
-        if access == Access::Anyone {
+    pub fn guard(gate: &Data<Self>, terms: Terms, route: Route) -> Route {
+        if terms.access == Access::Anyone {
             return route;
         }
         let gate = gate.clone();
-        route.wrap(from_fn(move |request, next| admit(gate.clone(), access, request, next)))
+        route.wrap(from_fn(move |request, next| admit(gate.clone(), terms, request, next)))
     }
 
-    fn identify(&self, request: &ServiceRequest) -> Result<Caller, Problem> {
+    async fn identify(&self, request: &ServiceRequest) -> Result<Caller, Problem> {
         let header = request.headers().get(AUTHORIZATION);
-        let header = header.ok_or_else(|| unauthorized("a token is needed"))?;
-        let caller = header.to_str().ok().and_then(|header| self.keyring.identify(header));
-        caller.ok_or_else(|| unauthorized("the token is not valid"))
+        let header = header.ok_or_else(|| self.unauthorized("a token is needed"))?;
+        let invalid = || self.unauthorized("the token is not valid");
+        let token = header.to_str().ok().and_then(Token::from_header).ok_or_else(invalid)?;
+        if let Callers::Clients(keyring) = &self.callers
+            && let Some(caller) = keyring.identify(&token)
+        {
+            return Ok(caller);
+        }
+        let replica = self.api.replica.as_ref().ok_or_else(invalid)?;
+        match self.callers {
+            Callers::Clients(_) => replica.identify(&token).await?.ok_or_else(invalid),
+            Callers::Replicas => replica.identify_forwarded(&token, request.headers()).await,
+        }
+    }
+
+    fn unauthorized(&self, detail: &str) -> Problem {
+        let help = self.api.replica.as_ref().and_then(|replica| replica.token_help()).unwrap_or(
+            "send `Authorization: Bearer TOKEN`; the admin's is in admin.token in the server's data directory",
+        );
+        Problem::new(StatusCode::UNAUTHORIZED, detail).field("Authorization").help(help)
+    }
+
+    /// The leader's answer, or else that of the route's handler.
+    async fn answer(
+        &self,
+        Terms { access, is_for_leader }: Terms,
+        caller: &Caller,
+        request: ServiceRequest,
+        next: Next<BoxBody>,
+    ) -> actix_web::Result<ServiceResponse> {
+        if let (Some(replica), Callers::Clients(_)) = (&self.api.replica, &self.callers)
+            && is_for_leader
+            && request.method() == Method::GET
+            && let Some(answer) = replica.ask_leader(caller, request.request()).await?
+        {
+            return Ok(request.into_response(answer));
+        }
+        let name = || {
+            let name = request.match_info().load::<(String,)>();
+            name.map(|(name,)| name).map_err(|error| Problem::invalid(error.to_string()))
+        };
+        match access {
+            Access::Managers => {
+                let app = self.api.session().await.managed_app(caller, &name()?)?;
+                request.extensions_mut().insert(app);
+            }
+            Access::AppTenants => sight::check_app(&self.api, caller, &name()?).await?,
+            Access::NodeTenants => sight::check_nodes(&self.api, caller).await?,
+            _ => {}
+        }
+        request.extensions_mut().insert(caller.clone());
+        next.call(request).await
     }
 
     async fn serve(
         &self,
-        access: Access,
+        terms: Terms,
         caller: Caller,
         request: ServiceRequest,
         next: Next<BoxBody>,
     ) -> actix_web::Result<ServiceResponse> {
-        let CallPermits { own, shared: _shared } = match access {
+        let CallPermits { own, shared: _shared } = match terms.access {
             Access::Agents => {
                 CallPermits { own: self.limiter.stream(&caller)?, ..CallPermits::default() }
             }
             _ => self.limiter.call(&caller).await?,
         };
-        if access == Access::Managers {
-            let name = request.match_info().load::<(String,)>();
-            let (name,) = name.map_err(|error| Problem::invalid(error.to_string()))?;
-            let app = self.api.session().await.managed_app(&caller, &name)?;
-            request.extensions_mut().insert(app);
-        }
-        request.extensions_mut().insert(caller.clone());
-        let (request, response) = next.call(request).await?.into_parts();
+        let (request, response) = self.answer(terms, &caller, request, next).await?.into_parts();
         let (head, body) = response.into_parts();
         let answer = match body.try_into_bytes() {
             Ok(whole) => Answer { body: whole.boxed(), revoked: None, _place: own },
@@ -79,31 +138,25 @@ impl Gate {
 
 async fn admit(
     gate: Data<Gate>,
-    access: Access,
+    terms: Terms,
     request: ServiceRequest,
     next: Next<BoxBody>,
 ) -> actix_web::Result<ServiceResponse> {
-    let caller = gate.identify(&request)?;
-    access.check(&caller)?;
+    let caller = gate.identify(&request).await?;
+    terms.access.check(&caller, request.method())?;
     // On a task of its own, the call keeps its permits until the scheduler has answered, even if
     // the caller hangs up.
     let call = actix_web::rt::spawn(async move {
         tokio::select! {
             biased;
-            () = caller.clone().revoked() => Err(unauthorized(REVOKED).into()),
-            response = gate.serve(access, caller, request, next) => response,
+            () = caller.clone().revoked() => Err(gate.unauthorized(REVOKED).into()),
+            response = gate.serve(terms, caller, request, next) => response,
         }
     });
     call.await.map_err(|_| Problem::failed())?
 }
 
 const REVOKED: &str = "the token has been revoked";
-
-fn unauthorized(detail: &str) -> Problem {
-    Problem::new(StatusCode::UNAUTHORIZED, detail).field("Authorization").help(
-        "send `Authorization: Bearer TOKEN`; the admin's is in admin.token in the server's data directory",
-    )
-}
 
 /// A body that keeps its caller's permits until it has been sent.
 struct Answer {

@@ -83,11 +83,8 @@ impl Keyring {
         Ok(Self { data_dir: data_dir.into(), stored: stored.into(), by_hash: by_hash.into() })
     }
 
-    /// Takes the value of an `Authorization` header.
-    pub(super) fn identify(&self, header: &str) -> Option<Caller> {
-        let (_, token) =
-            header.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))?;
-        let hash = Token::parse(token)?.sha256();
+    pub(super) fn identify(&self, token: &Token) -> Option<Caller> {
+        let hash = token.sha256();
         self.by_hash.read().get(&hash).map(|(caller, _)| caller.clone())
     }
 

@@ -10,6 +10,7 @@ mod concurrency;
 mod configuration;
 mod console;
 mod decisions;
+mod forwarding;
 mod gate;
 mod holder;
 mod hours;
@@ -21,12 +22,15 @@ mod metrics;
 mod nodes;
 mod openapi;
 mod overview;
+mod pods;
 mod previews;
 mod probes;
 mod problem;
 mod queues;
 mod reload;
+mod replica;
 mod routes;
+mod sight;
 mod standings;
 mod tasks;
 mod tls;
@@ -57,9 +61,10 @@ pub use self::metrics::Metrics;
 pub use access::Access;
 pub use caller::{Caller, Role};
 pub use configuration::{Configuration, Trigger};
-use gate::Gate;
+use gate::{Callers, Gate};
 pub use keyring::Keyring;
 pub use probes::probe_server;
+pub use replica::Replica;
 pub use tls::Certificate;
 
 use crate::history::History;
@@ -79,6 +84,9 @@ const KEEP_ALIVE: Duration = Duration::from_secs(120);
 /// How long calls in flight have to finish at shutdown. Streams are then cut.
 const SHUTDOWN_SECONDS: u64 = 1;
 
+/// Any pod can reach the replicas' port, and must not use up the descriptors that the cluster's watches need.
+const PEER_CONNECTIONS_MAX: usize = 1024;
+
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
 
 /// What the handlers work with.
@@ -93,6 +101,8 @@ pub struct Api {
     pub agents: Option<Arc<Agents>>,
     pub metrics: Metrics,
     pub failing_watches: FailingWatches,
+    /// `None` unless pods are the work.
+    pub replica: Option<Replica>,
     /// Whether the cluster is the simulated one of `allotter demo`.
     pub demo: bool,
 }
@@ -193,12 +203,25 @@ pub struct Listener {
 
 /// The server runs once the result is awaited. Signals are left to the caller.
 pub fn server(api: Arc<Api>, keyring: Keyring, listeners: Vec<Listener>) -> miette::Result<Server> {
-    let (api, keyring) = (Data::from(api), Data::new(keyring));
-    let gate = Data::new(Gate::new(api.clone(), keyring.clone()));
+    serve(api, Callers::Clients(Data::new(keyring)), listeners)
+}
+
+/// As [`server`], for the reads that standbys pass on.
+pub fn peer_server(api: Arc<Api>, listener: Listener) -> miette::Result<Server> {
+    serve(api, Callers::Replicas, vec![listener])
+}
+
+fn serve(api: Arc<Api>, callers: Callers, listeners: Vec<Listener>) -> miette::Result<Server> {
+    let (api, is_for_replicas) = (Data::from(api), matches!(callers, Callers::Replicas));
+    let gate = Data::new(Gate::new(api.clone(), callers.clone()));
     let app = move || {
         App::new()
             .app_data(api.clone())
-            .app_data(keyring.clone())
+            .configure(|config| {
+                if let Callers::Clients(keyring) = &callers {
+                    config.app_data(keyring.clone());
+                }
+            })
             .wrap(from_fn(gate::explain_routing_error))
             .wrap(from_fn(large_answers::send_in_pieces))
             .configure(|config| routes::mount(config, &gate, api.agents.is_none()))
@@ -213,6 +236,9 @@ pub fn server(api: Arc<Api>, keyring: Keyring, listeners: Vec<Listener>) -> miet
         .h1_write_buffer_size(WRITE_BUFFER_BYTES)
         .shutdown_timeout(SHUTDOWN_SECONDS)
         .disable_signals();
+    if is_for_replicas {
+        server = server.workers(1).max_connections(PEER_CONNECTIONS_MAX);
+    }
     for Listener { socket, certificate } in listeners {
         let listening = match certificate {
             Some(certificate) => server.listen_rustls_0_23(socket, certificate.server_config()?),

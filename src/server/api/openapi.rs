@@ -7,7 +7,7 @@ use utoipa::{Modify, OpenApi};
 
 use super::{Problem, problem};
 use super::{
-    agents, apps, audit, backup, console, decisions, hours, logs, metrics, nodes, overview,
+    agents, apps, audit, backup, console, decisions, hours, logs, metrics, nodes, overview, pods,
     previews, queues, reload, tasks, tokens, usage, why, workload,
 };
 
@@ -16,6 +16,7 @@ use super::{
     info(title = "Allotter"),
     paths(
         apps::submit, apps::list_apps, apps::show_app, apps::cancel, apps::close, why::why,
+        pods::why,
         logs::read_log, logs::acknowledge,
         tasks::add_tasks, tasks::report, tasks::list_tasks,
         nodes::add_nodes, nodes::list_nodes, nodes::show_node, nodes::resize, nodes::drain,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use actix_web::http::Method;
 use actix_web::web::{Data, Json, ReqData};
 use allotter_actors::Fork;
 use allotter_actors::model::Refusal;
@@ -27,6 +28,9 @@ static ONE_AT_A_TIME: Mutex<()> = Mutex::const_new(());
     responses((status = 200, description = "What would happen.", body = Preview)))]
 pub async fn try_config(api: Data<Api>, Body(trial): Body<ConfigTrial>) -> Reply<Preview> {
     let ahead = check_ahead(trial.ahead)?;
+    if let Some(replica) = &api.replica {
+        replica.check_leads()?;
+    }
     let configuration = api.configuration.clone();
     let rehearse = move || {
         let (old, fork) = configuration.fork()?;
@@ -57,7 +61,7 @@ pub async fn try_submission(
 ) -> Reply<Preview> {
     let ahead = check_ahead(trial.ahead)?;
     if !trial.node.is_empty() {
-        Access::Admins.check(&caller)?;
+        Access::Admins.check(&caller, &Method::POST)?;
     }
     groups::check_app_specs(&trial.app)?;
     NodeSpec::check_total(&trial.node).within("node")?;

@@ -7,6 +7,7 @@ use allotter_actors::model::{Fault, Refusal};
 use miette::{GraphicalReportHandler, GraphicalTheme};
 
 use crate::history;
+use crate::kubernetes::inquiries::Unanswered;
 use crate::spec::{Catalog, FieldError, wording};
 use crate::wire::Problem;
 
@@ -101,6 +102,21 @@ impl From<history::Error> for Problem {
             history::Error::TooManyRows(_) => Self::invalid(detail).help("ask for a shorter range"),
             history::Error::Behind(_) => Self::new(StatusCode::SERVICE_UNAVAILABLE, detail),
             _ => Self::new(StatusCode::INTERNAL_SERVER_ERROR, detail),
+        }
+    }
+}
+
+impl From<Unanswered> for Problem {
+    fn from(error: Unanswered) -> Self {
+        match error {
+            Unanswered::Busy => {
+                let detail = "too many calls wait for the Kubernetes API server";
+                Self::new(StatusCode::TOO_MANY_REQUESTS, detail).help("try again shortly")
+            }
+            Unanswered::Failed(cause) => {
+                let detail = format!("cannot ask Kubernetes about this call: {cause}");
+                Self::new(StatusCode::SERVICE_UNAVAILABLE, detail)
+            }
         }
     }
 }

@@ -16,6 +16,9 @@ use crate::spec::TlsFiles;
 use crate::spec::file::name_of;
 use crate::wire::tls::{crypto_provider, read_certificates, read_private_key};
 
+/// The name in a self-signed certificate.
+pub(super) const SELF_SIGNED_NAME: &str = "allotter";
+
 #[derive(Debug)]
 pub struct Certificate(RwLock<Arc<CertifiedKey>>);
 
@@ -32,6 +35,15 @@ impl Certificate {
             error => miette!("cannot use {certificate} with {key}: {error}"),
         })?;
         Ok(Self(Arc::new(pair).into()))
+    }
+
+    /// A new key with its certificate, and that certificate in DER for callers to trust.
+    pub fn self_signed() -> Result<(Self, Vec<u8>)> {
+        let made = rcgen::generate_simple_self_signed([SELF_SIGNED_NAME.into()]);
+        let made = made.into_diagnostic().wrap_err("cannot make a certificate")?;
+        let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+        let pair = CertifiedKey::from_der(vec![made.cert.der().clone()], key, &crypto_provider());
+        Ok((Self(Arc::new(pair.into_diagnostic()?).into()), made.cert.der().to_vec()))
     }
 
     pub(super) fn replace(&self, new: Self) {

@@ -16,7 +16,8 @@ use crate::wire::{AppRecord, WhyRecord};
 pub async fn why(api: Data<Api>, caller: ReqData<Caller>, name: Path<String>) -> Reply<WhyRecord> {
     let explanation = api.scheduler.explain(name.as_str().into()).await;
     let api = api.session().await;
-    let why = explanation.map(|found| Why::new(&found, &api.catalog, Time::wall_clock()));
+    let (redaction, now) = (caller.redaction(&name), Time::wall_clock());
+    let why = explanation.map(|found| Why::redacted(&found, redaction, &api.catalog, now));
     let reason = why.as_ref().and_then(|why| Some(why.blockers.first()?.reason.clone()));
     Ok(Json(WhyRecord { app: AppRecord { reason, ..detailed(&api, &caller, &name)? }, why }))
 }

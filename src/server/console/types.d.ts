@@ -22,6 +22,7 @@ type List<Item> = { items: Item[]; next: string | null };
 type Context = {
   user: string;
   admin: boolean;
+  tenant: boolean;
   demo: boolean;
   kubernetes: boolean;
   version: string;

@@ -89,6 +89,10 @@ impl Queues {
 }
 
 impl QueueSummary {
+    pub fn key(&self) -> QueueKey {
+        (self.partition.clone(), self.config.path.clone())
+    }
+
     fn is_above(&self, other: &Self) -> bool {
         let rest = other.config.path.as_str().strip_prefix(self.config.path.as_str());
         rest.is_some_and(|rest| rest.starts_with('.')) && self.partition == other.partition
@@ -147,7 +151,7 @@ impl View {
                 before[parent].count_child(&rest[0]);
             }
         }
-        let next = queues.get(limit).map(|next| (next.partition.clone(), next.config.path.clone()));
+        let next = queues.get(limit).map(QueueSummary::key);
         queues.truncate(limit);
         (queues, next)
     }

@@ -18,8 +18,17 @@ pub struct RunningTask {
 }
 
 impl View {
-    pub fn page_of_apps(&self, from: u64, limit: usize) -> Page<AppSummary> {
-        self.page(from, limit, |state, from, limit| Some(state.apps.page(from, limit)))
+    pub fn page_of_apps(
+        &self,
+        from: u64,
+        limit: usize,
+        wanted: impl Fn(&App) -> bool,
+    ) -> Page<AppSummary> {
+        self.page(from, limit, |state, from, limit| {
+            let mut page = state.apps.page(from, limit);
+            page.items.retain(|summary| wanted(&summary.app));
+            Some(page)
+        })
     }
 
     pub fn page_of_nodes(&self, from: u64, limit: usize) -> Page<NodeEntry> {
@@ -94,8 +103,13 @@ impl View {
         found
     }
 
-    /// The apps with most tasks on the node, and how many each has there.
-    pub fn apps_on(&self, node: &str, limit: usize) -> Vec<(Arc<App>, u32)> {
+    /// The `wanted` apps with most tasks on the node, and how many each has there.
+    pub fn apps_on(
+        &self,
+        node: &str,
+        limit: usize,
+        wanted: impl Fn(&App) -> bool,
+    ) -> Vec<(Arc<App>, u32)> {
         let mut ids = self.read().nodes.apps_of_runs(node);
         ids.sort_unstable();
         let mut counted: Vec<_> =
@@ -103,7 +117,7 @@ impl View {
         counted.sort_by_key(|&(_, tasks)| Reverse(tasks));
         let state = self.read();
         let app = |(id, tasks)| Some((state.apps.get(id)?.summary().app.clone(), tasks));
-        counted.into_iter().take(limit).filter_map(app).collect()
+        counted.into_iter().filter_map(app).filter(|(app, _)| wanted(app)).take(limit).collect()
     }
 
     /// The first of an app's tasks that wait.

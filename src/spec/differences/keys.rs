@@ -58,6 +58,8 @@ pub fn kubernetes(settings: &Settings) -> Keys {
         trust_user_annotation,
         binds_in_flight,
         probe_listen,
+        tenant_tokens,
+        peers,
     } = &settings.kubernetes;
     vec![
         ("scheduler_names", brackets(scheduler_names.iter().cloned())),
@@ -67,6 +69,9 @@ pub fn kubernetes(settings: &Settings) -> Keys {
         ("trust_user_annotation", trust_user_annotation.to_string()),
         ("binds_in_flight", binds_in_flight.to_string()),
         ("probe_listen", or(*probe_listen, NONE)),
+        ("tenant_tokens", format!("{tenant_tokens:?}").to_lowercase()),
+        ("peers.listen", or(peers.as_ref().map(|peers| peers.listen), NONE)),
+        ("peers.token_file", or(peers.as_ref().map(|peers| peers.token_file.display()), NONE)),
     ]
 }
 

@@ -170,7 +170,7 @@ impl Census {
         let held =
             |(holder, nodes): &(Holder, u32)| HeldNodes { holder: holder.into(), nodes: *nodes };
         let excluded = |(obstacle, nodes): &(Obstacle, u32)| ExcludedNodes {
-            reason: wording::obstacle(obstacle),
+            reason: wording::obstacle(obstacle, catalog),
             nodes: *nodes,
         };
         Self {

@@ -3,11 +3,15 @@
 mod blockers;
 mod text;
 
-use allotter_actors::model::{Explanation, NoLoan, Occupant, ResourceId, Resources, Time};
+use allotter_actors::model::{
+    Blocker, Explanation, NoLoan, Occupant, Remedy, ResourceId, Resources, Time,
+};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use self::blockers::BlockerRecord;
+pub use self::text::headed_lines;
+use super::redaction::{HIDDEN, Redaction};
 use super::{BaseUnits, Catalog, wording};
 
 /// About an app's next request: one task, or its gang's minimum. Times are as in decisions, and
@@ -35,6 +39,9 @@ pub struct Why {
     pub may_evict_from: Option<f64>,
     /// If it may be opportunistic, why it has not been lent capacity.
     pub no_loan: Option<NoLoanRecord>,
+    /// Whether its tasks stand for Kubernetes pods.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub pods: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
@@ -100,26 +107,42 @@ pub struct Place {
 
 impl Why {
     pub fn new(explanation: &Explanation, catalog: &Catalog, now: Time) -> Self {
+        Self::redacted(explanation, Redaction::None, catalog, now)
+    }
+
+    pub fn redacted(
+        explanation: &Explanation,
+        redaction: Redaction<'_>,
+        catalog: &Catalog,
+        now: Time,
+    ) -> Self {
         let Explanation { blockers, occupants, place, remedies, .. } = explanation;
-        let occupant = |Occupant { app, tasks, used }: &Occupant| OccupantRecord {
-            app: app.name().to_string(),
-            user: app.request.owner.user.clone(),
-            queue: app.queue.to_string(),
-            holds: Amount::new(*tasks, used, catalog),
-        };
-        let choices = |choices: &Vec<_>| {
-            choices.iter().map(|remedy| wording::remedy(remedy, catalog, now)).collect()
+        let blocker =
+            |blocker: &Blocker| BlockerRecord::new(&redaction.blocker(blocker.clone()), catalog);
+        // A pod has no time limit to shorten.
+        let applies =
+            |remedy: &&Remedy| !catalog.is_for_pods || !matches!(remedy, Remedy::LimitTime { .. });
+        let choices = |choices: &Vec<Remedy>| {
+            let remedies = choices.iter().filter(applies).map(|one| redaction.remedy(one.clone()));
+            let mut lines: Vec<_> =
+                remedies.map(|one| wording::remedy(&one, catalog, now)).collect();
+            lines.dedup();
+            lines
         };
         Self {
             at: now.as_secs_f64(),
             waiting_since: explanation.waiting_since.as_secs_f64(),
             request: Amount::new(explanation.tasks, &explanation.asked, catalog),
-            blockers: blockers.iter().map(|blocker| BlockerRecord::new(blocker, catalog)).collect(),
-            occupants: occupants.iter().map(occupant).collect(),
+            blockers: blockers.iter().map(blocker).collect(),
+            occupants: occupant_records(occupants, redaction, catalog),
             place: (place.position > 0).then(|| Place {
                 position: place.position,
                 waiting_apps: place.waiting_apps,
-                queues_ahead: place.queues_ahead.iter().map(ToString::to_string).collect(),
+                queues_ahead: place
+                    .queues_ahead
+                    .iter()
+                    .map(|it| redaction.other_queue(it))
+                    .collect(),
                 past_share: place.past_share,
                 user_past_share: place.user_past_share,
             }),
@@ -128,15 +151,45 @@ impl Why {
             holds: explanation.holds,
             may_evict_from: explanation.may_evict_from.map(Time::as_secs_f64),
             no_loan: explanation.no_loan.map(NoLoanRecord::from),
+            pods: catalog.is_for_pods,
         }
     }
+}
+
+/// The apps that are redacted share the last record.
+fn occupant_records(
+    occupants: &[Occupant],
+    redaction: Redaction<'_>,
+    catalog: &Catalog,
+) -> Vec<OccupantRecord> {
+    let (mut records, mut hidden_tasks, mut hidden_use) = (Vec::new(), 0, Resources::ZERO);
+    for Occupant { app, tasks, used } in occupants {
+        if redaction.shows(app) {
+            records.push(OccupantRecord {
+                app: app.name().to_string(),
+                user: app.request.owner.user.clone(),
+                queue: app.queue.to_string(),
+                holds: Amount::new(*tasks, used, catalog),
+            });
+        } else {
+            hidden_tasks += tasks;
+            hidden_use = hidden_use.saturating_add(used);
+        }
+    }
+    if hidden_tasks > 0 {
+        let [app, user, queue] = [HIDDEN; 3].map(String::from);
+        let holds = Amount::new(hidden_tasks, &hidden_use, catalog);
+        records.push(OccupantRecord { app, user, queue, holds });
+    }
+    records
 }
 
 impl Amount {
     fn new(tasks: u32, resources: &Resources, catalog: &Catalog) -> Self {
         // Every task takes one slot, so it goes unsaid.
         let resources = resources.with(ResourceId::SLOTS, 0);
-        let text = match (wording::counted(tasks, "task"), catalog.show_all(&resources)) {
+        let text = match (wording::tasks(tasks, catalog.is_for_pods), catalog.show_all(&resources))
+        {
             (tasks, amounts) if amounts.is_empty() => tasks,
             (one, amounts) if tasks == 1 => format!("{one} with {amounts}"),
             (several, amounts) => format!("{several} with {amounts} in all"),

@@ -4,21 +4,28 @@ use std::fmt::{self, Display, Formatter};
 
 use super::blockers::BlockerNumbers;
 use super::{OccupantRecord, Place, Why};
+use crate::spec::pods::OTHERS_QUEUE;
+use crate::spec::redaction::HIDDEN;
 use crate::spec::wording::{counted, printable, share, span};
 
 const HEADING_WIDTH: usize = 12;
 
 impl Display for Why {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut lines = Vec::new();
-        for (mut heading, section) in self.sections() {
-            for line in section {
-                let heading = std::mem::take(&mut heading);
-                lines.push(format!("{heading:HEADING_WIDTH$} {}", printable(&line)));
-            }
-        }
-        f.write_str(&lines.join("\n"))
+        f.write_str(&headed_lines(self.sections()))
     }
+}
+
+/// Each section's lines, with its heading beside the first.
+pub fn headed_lines(sections: impl IntoIterator<Item = (&'static str, Vec<String>)>) -> String {
+    let mut lines = Vec::new();
+    for (mut heading, section) in sections {
+        for line in section {
+            let heading = std::mem::take(&mut heading);
+            lines.push(format!("{heading:HEADING_WIDTH$} {}", printable(&line)));
+        }
+    }
+    lines.join("\n")
 }
 
 impl Why {
@@ -67,12 +74,14 @@ impl Why {
         let from_now = |time: f64| (time > self.at).then(|| span((time - self.at).ceil()));
         let start = match self.expected_start.map(from_now) {
             Some(Some(wait)) => {
-                format!("expected to start in {wait}, if tasks run to their time limits")
+                Some(format!("expected to start in {wait}, if tasks run to their time limits"))
             }
-            Some(None) => "expected to start now".into(),
-            None if self.place.is_none() => "it goes on when those tasks have stopped".into(),
-            None => self.budget_outlook().unwrap_or_else(|| {
-                "no start can be foreseen from the time limits of what runs".into()
+            Some(None) => Some("expected to start now".into()),
+            // Pods have no time limits, and their blockers say what they wait for.
+            None if self.pods => self.budget_outlook(),
+            None if self.place.is_none() => Some("it goes on when those tasks have stopped".into()),
+            None => self.budget_outlook().or_else(|| {
+                Some("no start can be foreseen from the time limits of what runs".into())
             }),
         };
         let holds = self.holds.then(|| "what it needs is held for it as it frees".into());
@@ -80,7 +89,7 @@ impl Why {
             Some(wait) => format!("in {wait} it may evict other work, if that would let it start"),
             None => "it may evict other work, but no eviction open to it would let it start".into(),
         });
-        [start].into_iter().chain(holds).chain(evicts).collect()
+        start.into_iter().chain(holds).chain(evicts).collect()
     }
 
     /// `None` unless a budget would stop it even if every running task ended now.
@@ -105,14 +114,20 @@ impl Why {
 }
 
 fn occupant(OccupantRecord { app, user, queue, holds }: &OccupantRecord) -> String {
-    format!("`{app}` of {user} in {queue}: {}", holds.text)
+    match queue.as_str() {
+        HIDDEN => format!("work of other namespaces or schedulers: {}", holds.text),
+        OTHERS_QUEUE => format!("work of other schedulers: {}", holds.text),
+        _ => format!("`{app}` of {user} in {queue}: {}", holds.text),
+    }
 }
 
 fn place(place: &Place) -> Vec<String> {
     let Place { position, waiting_apps, queues_ahead, past_share, user_past_share } = place;
     let waiting = counted(*waiting_apps, "waiting app");
     let mut lines = vec![format!("number {position} of {waiting} in its queue")];
-    if !queues_ahead.is_empty() {
+    if queues_ahead.iter().any(|queue| queue == HIDDEN) {
+        lines.push("its queue's turn comes after that of other queues".into());
+    } else if !queues_ahead.is_empty() {
         lines.push(format!("its queue's turn comes after {}", queues_ahead.join(", ")));
     }
     let user = user_past_share.map(|own| format!(", and its user's there is {}", share(own)));

@@ -1,11 +1,12 @@
 //! What keeps a request waiting, in words.
 
-use allotter_actors::model::{Blocker, NodeCensus, UNLIMITED};
+use allotter_actors::model::{Blocker, NodeCensus, ResourceId, UNLIMITED};
 
-use super::{budgets, counted, limit, places};
+use super::{budgets, counted, limit, named, places, tasks};
 use crate::spec::Catalog;
 
 pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
+    let count = |count| tasks(count, catalog.is_for_pods);
     match blocker {
         Blocker::Max { limit: name, resource, max: UNLIMITED, .. } => {
             format!(
@@ -17,7 +18,12 @@ pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
         Blocker::Max { limit: name, resource, asked, used, max } => {
             let [asked, used, max] = [asked, used, max].map(|&n| catalog.show(*resource, n));
             let (whose, name) = (limit(name), catalog.name(*resource));
-            format!("{whose} uses {used} of its max of {max} {name}, and the app needs {asked}")
+            let uses = format!("{whose} uses {used} of its max of {max} {name}");
+            if catalog.is_for_pods {
+                format!("{uses}, and {asked} more would pass it")
+            } else {
+                format!("{uses}, and the app needs {asked}")
+            }
         }
         Blocker::MaxApps { limit: name, running, max } => {
             format!("{} runs {}, and its max_apps is {max}", limit(name), counted(*running, "app"))
@@ -26,45 +32,41 @@ pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
             budgets::exhausted(name, balance, *needed, catalog)
         }
         Blocker::QuotaHeld { limit: name, holder } => {
-            format!("what is left under the max of {} is held for `{}`", limit(name), holder.app)
+            let holder = named(&holder.app);
+            format!("what is left under the max of {} is held for {holder}", limit(name))
         }
         Blocker::NoNodeFits(None) => "no node has room".into(),
         Blocker::NoNodeFits(Some(census)) | Blocker::GangDoesNotFit { census, .. }
             if census.nodes == 0 =>
         {
-            "the partition has no nodes".into()
+            let whole = if catalog.is_for_pods { "cluster" } else { "partition" };
+            format!("the {whole} has no nodes")
         }
         Blocker::NoNodeFits(Some(census)) => {
             format!("0 of {} nodes fit{}", census.nodes, failures(census, catalog))
         }
         Blocker::GangDoesNotFit { tasks, needed, fitting, .. } if fitting >= needed => format!(
             "the gang needs {} at once: there is room for each of its groups, but not for all together",
-            counted(*tasks, "task")
+            count(*tasks)
         ),
         Blocker::GangDoesNotFit { tasks, needed, fitting, census } if tasks > needed => format!(
             "the gang needs {} at once, {needed} of them of one kind, and there is room for {fitting} of that kind on {}{}",
-            counted(*tasks, "task"),
+            count(*tasks),
             counted(census.nodes, "node"),
             failures(census, catalog)
         ),
         Blocker::GangDoesNotFit { needed, fitting, census, .. } => format!(
             "the gang needs {} at once, and there is room for {fitting} on {}{}",
-            counted(*needed, "task"),
+            count(*needed),
             counted(census.nodes, "node"),
             failures(census, catalog)
         ),
         Blocker::LocalityDelay { open, next, after } => places::holding_out(*open, *next, *after),
         Blocker::Reclaiming { stopping } => {
-            format!(
-                "room is booked for it, and it waits for {} to stop",
-                counted(*stopping, "task")
-            )
+            format!("room is booked for it, and it waits for {} to stop", count(*stopping))
         }
         Blocker::Regrouping { stopping } => {
-            format!(
-                "its gang broke, and it waits for {} of its own to stop",
-                counted(*stopping, "task")
-            )
+            format!("its gang broke, and it waits for {} of its own to stop", count(*stopping))
         }
         Blocker::TooFewMembers { members, min } => {
             format!("its gang needs {}, and {members} can be scheduled", counted(*min, "member"))
@@ -80,13 +82,23 @@ fn failures(census: &NodeCensus, catalog: &Catalog) -> String {
         (census.set_aside, "set aside after failing to start such tasks".into()),
         (census.drained, "drained".into()),
     ];
-    tests.extend(census.obstacles.iter().map(|(what, nodes)| (*nodes, places::obstacle(what))));
+    tests.extend(
+        census.obstacles.iter().map(|(what, nodes)| (*nodes, places::obstacle(what, catalog))),
+    );
     for id in catalog.ids() {
+        if catalog.is_for_pods && id == ResourceId::SLOTS {
+            let full = census.too_small[id.index()] + census.short[id.index()];
+            tests.push((full, "at the kubelet's limit of pods".into()));
+            continue;
+        }
         tests.push((census.too_small[id.index()], format!("too small in {}", catalog.name(id))));
         tests.push((census.short[id.index()], format!("short of {}", catalog.name(id))));
     }
     tests.extend(
-        census.held.iter().map(|(holder, nodes)| (*nodes, format!("held for `{}`", holder.app))),
+        census
+            .held
+            .iter()
+            .map(|(holder, nodes)| (*nodes, format!("held for {}", named(&holder.app)))),
     );
     tests.retain(|&(nodes, _)| nodes > 0);
     tests.sort_by_key(|&(nodes, _)| std::cmp::Reverse(nodes));

@@ -18,6 +18,7 @@ pub use self::refusals::refusal;
 pub use self::remedies::remedy;
 use super::Catalog;
 use super::kind::decimal;
+use super::redaction::HIDDEN;
 
 /// A message quotes no more of a user's text.
 const QUOTED_LENGTH_MAX: usize = 80;
@@ -105,16 +106,21 @@ pub fn incident(incident: Option<Incident>) -> &'static str {
 /// Says for whom and why a task was evicted, starting with `evicted`.
 pub fn eviction(eviction: &Eviction) -> String {
     match eviction {
+        Eviction::Guarantee { app, .. } if **app == *HIDDEN => {
+            format!("evicted for {}, which reclaims the guarantee of its queue", named(app))
+        }
         Eviction::Guarantee { app, queue } => {
             format!("evicted for `{app}`, which reclaims the guarantee of {queue}")
+        }
+        Eviction::Minimum { app } if **app == *HIDDEN => {
+            "evicted as an elastic member, so that a gang of another namespace can start".into()
         }
         Eviction::Minimum { app } => {
             format!("evicted as an elastic task, so that the minimum of the gang `{app}` can start")
         }
         Eviction::Priority { app, priority } => {
-            format!(
-                "evicted for `{app}`, which has the higher priority {priority} in the same queue"
-            )
+            let app = named(app);
+            format!("evicted for {app}, which has the higher priority {priority} in the same queue")
         }
         Eviction::GangBroken { task, cause } => {
             let stopped = match cause {
@@ -132,9 +138,19 @@ pub fn eviction(eviction: &Eviction) -> String {
             format!("evicted because it was opportunistic and its node ran short of {short}")
         }
         Eviction::Recalled { app } => {
-            format!("evicted because it was opportunistic and stood in the way of `{app}`")
+            format!("evicted because it was opportunistic and stood in the way of {}", named(app))
         }
     }
+}
+
+/// An app's name in backticks, unless it has been redacted.
+fn named(app: &str) -> String {
+    if app == HIDDEN { "an app of another namespace".into() } else { format!("`{app}`") }
+}
+
+/// `2 tasks` or, where tasks stand for pods, `2 pods`.
+pub fn tasks(count: u32, are_pods: bool) -> String {
+    counted(count, if are_pods { "pod" } else { "task" })
 }
 
 /// The name of one of the two resources that are measured, which no configuration changes.

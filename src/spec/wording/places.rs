@@ -2,9 +2,8 @@
 
 use allotter_actors::model::{Locality, Obstacle, Per, Remaining, Rule, Selector};
 
-use super::pods::{self, key_name};
-use super::{LISTED_NAMES_MAX, counted, span};
-use crate::spec::pods::TAINT_PREFIX;
+use super::{LISTED_NAMES_MAX, counted, pods, span};
+use crate::spec::Catalog;
 
 /// A locality's name in decisions, metrics and summaries. The tiers of `delay_or` count from 1.
 pub fn locality(locality: Locality) -> String {
@@ -38,9 +37,9 @@ pub(super) fn holding_out(open: Locality, next: Locality, after: Remaining) -> S
 }
 
 /// Follows a number of nodes: `88 not in zone x`.
-pub fn obstacle(obstacle: &Obstacle) -> String {
-    if let Some(words) = pods::words(obstacle) {
-        return words.obstacle;
+pub fn obstacle(obstacle: &Obstacle, catalog: &Catalog) -> String {
+    if catalog.is_for_pods {
+        return pods::words(obstacle).obstacle;
     }
     match obstacle {
         Obstacle::Require(Selector::Has(key)) => format!("without the label {key}"),
@@ -58,15 +57,15 @@ pub fn obstacle(obstacle: &Obstacle) -> String {
             format!("at the group's limit of {count} per {key} or in no {key}")
         }
         Obstacle::Rule(Rule::Within(per)) => format!("outside the group's {}", place(per)),
-        Obstacle::Rule(Rule::Spread(spread)) => pods::skew(spread).0,
+        Obstacle::Rule(Rule::Spread(spread)) => pods::skew(spread).obstacle,
         Obstacle::Avoided => "closed to it by another task's `avoid` or anti-affinity".into(),
     }
 }
 
 /// How to remove an obstacle, in the imperative.
-pub(super) fn lifting(obstacle: &Obstacle) -> String {
-    if let Some(words) = pods::words(obstacle) {
-        return words.lifting;
+pub(super) fn lifting(obstacle: &Obstacle, catalog: &Catalog) -> String {
+    if catalog.is_for_pods {
+        return pods::words(obstacle).lifting;
     }
     match obstacle {
         Obstacle::Require(selector) => format!("stop requiring {}", nodes(selector)),
@@ -80,19 +79,19 @@ pub(super) fn lifting(obstacle: &Obstacle) -> String {
             format!("drop its `at_most` of {count} per {}", place(per))
         }
         Obstacle::Rule(Rule::Within(per)) => format!("drop its `within` one {}", place(per)),
-        Obstacle::Rule(Rule::Spread(spread)) => pods::skew(spread).1,
+        Obstacle::Rule(Rule::Spread(spread)) => pods::skew(spread).lifting,
         Obstacle::Avoided => "end the tasks that avoid it, or drop the tag that they avoid".into(),
     }
 }
 
-pub(super) fn place(per: &Per) -> &str {
+fn place(per: &Per) -> &str {
     match per {
         Per::Node => "node",
         Per::Label(key) => key,
     }
 }
 
-pub(super) fn there(per: &Per) -> String {
+fn there(per: &Per) -> String {
     match per {
         Per::Node => "on the node".into(),
         Per::Label(key) => format!("in their {key}"),
@@ -109,16 +108,13 @@ pub(super) fn nodes(selector: &Selector) -> String {
         Selector::In { key, values } => {
             let shown =
                 |value: &String| if value.is_empty() { "\"\"".into() } else { value.clone() };
-            format!("{} {}", key_name(key), joined(values.iter().map(shown), " or "))
+            format!("{key} {}", joined(values.iter().map(shown), " or "))
         }
-        Selector::Has(key) => format!("any {}", key_name(key)),
+        Selector::Has(key) => format!("any {key}"),
         Selector::Not(part) => format!("anything but {}", nodes(part)),
         Selector::Between { key, least, most: i64::MAX } => format!("{key} {least} or more"),
         Selector::Between { key, least: i64::MIN, most } => format!("{key} {most} or less"),
         Selector::Between { key, least, most } => format!("{key} from {least} to {most}"),
-        Selector::Only { prefix, .. } if prefix.starts_with(TAINT_PREFIX) => {
-            "no untolerated taint".into()
-        }
         Selector::Only { prefix, allowed } => format!("no {prefix} but {}", nodes(allowed)),
     }
 }

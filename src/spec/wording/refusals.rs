@@ -21,7 +21,10 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
         Fault::NotALeaf { queue, leaves } => error(
             "queue",
             format!("`{queue}` has queues below it, and apps run only in leaves"),
-            &format!("use one of {}", list(on_offer(leaves))),
+            &match list(on_offer(leaves)) {
+                none if none.is_empty() => "name a queue below it, or none".into(),
+                some => format!("use one of {some}"),
+            },
         ),
         Fault::NodeExists(name) => error(
             "name",

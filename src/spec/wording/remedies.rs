@@ -2,7 +2,7 @@
 
 use allotter_actors::model::{Remedy, ResourceId, Resources, Selector, Time};
 
-use super::{budgets, counted, limit, places, span};
+use super::{budgets, counted, limit, named, places, pods, span, tasks};
 use crate::spec::{Catalog, Span};
 
 /// A remedy in the imperative: `raise ...`, `free ...`.
@@ -39,25 +39,35 @@ pub fn remedy(remedy: &Remedy, catalog: &Catalog, now: Time) -> String {
             let amounts: Vec<_> = amounts.iter().map(|&(id, n)| amount(id, n)).collect();
             format!("ask for no more than {}", amounts.join(", "))
         }
+        Remedy::LowerMin { to } if catalog.is_for_pods => {
+            format!("lower the gang's minMember to {to}")
+        }
         Remedy::LowerMin { to } => format!("lower the gang's min to {to}"),
         Remedy::FreeOnNode { node, amounts } => format!("free {} on `{node}`", all(amounts)),
         Remedy::Undrain { node } => format!("stop draining `{node}`"),
-        Remedy::Lift(obstacle) => places::lifting(obstacle),
+        Remedy::Lift(obstacle) => places::lifting(obstacle, catalog),
         Remedy::SkipLocalityDelay => {
             "submit it with the delay policy `none`, or with no `wait` in `delay_or`".into()
         }
         Remedy::AddCapacity(kinds) => {
-            let kind = |(tasks, each, require): &(u32, Resources, Option<Selector>)| {
+            let kind = |(count, each, require): &(u32, Resources, Option<Selector>)| {
                 let each = all(&each.with(ResourceId::SLOTS, 0));
                 let size = if each.is_empty() { each } else { format!(" of {each}") };
-                let place = require.as_ref().map(|nodes| format!(" in {}", places::nodes(nodes)));
-                counted(*tasks, "task") + &size + &place.unwrap_or_default()
+                let place = match require {
+                    Some(nodes) if catalog.is_for_pods => pods::new_node(nodes),
+                    Some(nodes) => format!(" in {}", places::nodes(nodes)),
+                    None => String::new(),
+                };
+                tasks(*count, catalog.is_for_pods) + &size + &place
             };
             let kinds: Vec<_> = kinds.iter().map(kind).collect();
             format!("add nodes with room for {}", kinds.join(" and "))
         }
         Remedy::LimitTime { at_most } => {
             format!("submit it with a time_limit of {} or less", Span(*at_most))
+        }
+        Remedy::EndHold { app } if catalog.is_for_pods => {
+            format!("wait until {} has started, or its pods are deleted", named(app))
         }
         Remedy::EndHold { app } => format!("let `{app}` start, or cancel it"),
     }

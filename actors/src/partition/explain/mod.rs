@@ -116,18 +116,19 @@ fn request_of(state: &Partition, app: AppId, task: Option<TaskId>) -> Subject<'_
     Subject::Request(class, class.requests_of(rank))
 }
 
-/// Works out the full explanation of an app's next request.
+/// Works out the full explanation of the request that a task waits in, or of an app's next.
 #[derive(Debug)]
 pub(crate) struct Explainer {
     app: AppId,
+    task: Option<TaskId>,
     findings: Option<Box<Findings>>,
     /// How often the app has had another next request than in the slice before.
     restarts: u32,
 }
 
 impl Explainer {
-    pub fn new(app: AppId) -> Self {
-        Self { app, findings: None, restarts: 0 }
+    pub fn new(app: AppId, task: Option<TaskId>) -> Self {
+        Self { app, task, findings: None, restarts: 0 }
     }
 
     pub fn resume(
@@ -136,12 +137,13 @@ impl Explainer {
         now: Time,
         budget: &Budget,
     ) -> Poll<Option<Explanation>> {
-        if let Some(blocker) = transition(state, self.app) {
-            return Poll::Ready(Some(explain_transition(state, self.app, blocker, now)));
-        }
-        let Some((place, class, requests)) = state.pending.first_of(self.app) else {
-            return Poll::Ready(None);
+        let (class, requests) = match request_of(state, self.app, self.task) {
+            Subject::Request(class, requests) => (class, requests),
+            Subject::Settled(blocker) => {
+                return Poll::Ready(blocker.map(|it| explain_transition(state, self.app, it, now)));
+            }
         };
+        let Some((place, ..)) = state.pending.first_of(self.app) else { return Poll::Ready(None) };
         if self.findings.take_if(|findings| !Arc::ptr_eq(&findings.ask, &class.ask)).is_some() {
             self.restarts += 1;
         }

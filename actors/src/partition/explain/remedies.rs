@@ -9,8 +9,8 @@ use super::budget::{Budget, Pass};
 use super::census::obstacle;
 use super::quotas::binding;
 use crate::model::{
-    Blocker, Holder, Misfit, NodeId, Remedy, ResourceId, ResourceSet, Resources, Selector, Shape,
-    Time,
+    Blocker, Holder, Labels, Misfit, NodeId, Remedy, ResourceId, ResourceSet, Resources, Selector,
+    Shape, Time,
 };
 use crate::partition::checks::filter;
 use crate::partition::checks::filter::Unfit;
@@ -18,6 +18,9 @@ use crate::partition::placement::gang;
 use crate::partition::placement::overlay::ClusterOverlay;
 use crate::partition::state::{Partition, RequestClass};
 use crate::policy::Score;
+
+/// The most obstacles that one explanation offers to lift.
+const LIFTS_MAX: usize = 3;
 
 pub(super) fn for_quota(blocker: &Blocker, class: &RequestClass, now: Time) -> Vec<Remedy> {
     match *blocker {
@@ -129,7 +132,7 @@ pub(super) struct RemediesOnOneNode {
     less: Option<(Score, Remedy)>,
     free: Option<(Score, Remedy)>,
     undrain: Option<Remedy>,
-    lift: Option<Remedy>,
+    lifts: Vec<Remedy>,
 }
 
 impl RemediesOnOneNode {
@@ -161,10 +164,18 @@ impl RemediesOnOneNode {
         let violation = filter::affinity(node_cache, &unheld.affinity, shape, id).err();
         let eligible = filter::eligible(node_cache, shape, id);
         if eligible.is_err() || violation.is_some() {
-            let is_alone =
-                matches!((eligible, violation), (Ok(()), _) | (Err(Unfit::Unselected), None));
-            if self.lift.is_none() && is_alone && resources.fit(demand).is_ok() {
-                self.lift = Some(Remedy::Lift(obstacle(shape, node, violation)));
+            let is_alone = || match (eligible, violation, &shape.require) {
+                (Ok(()), ..) => true,
+                (Err(Unfit::Unselected), None, Some(require)) => {
+                    failures(&require.value, &node.labels) == 1
+                }
+                _ => false,
+            };
+            if self.lifts.len() < LIFTS_MAX && resources.fit(demand).is_ok() && is_alone() {
+                let lift = Remedy::Lift(obstacle(shape, node, violation));
+                if !self.lifts.contains(&lift) {
+                    self.lifts.push(lift);
+                }
             }
             return;
         }
@@ -199,7 +210,15 @@ impl RemediesOnOneNode {
 
     fn found(&self) -> impl Iterator<Item = Remedy> {
         let nearest = self.less.iter().chain(&self.free).map(|(_, remedy)| remedy);
-        nearest.chain(&self.undrain).chain(&self.lift).cloned()
+        nearest.chain(&self.undrain).chain(&self.lifts).cloned()
+    }
+}
+
+/// How many of the tests that must all pass the labels fail.
+fn failures(selector: &Selector, labels: &Labels) -> usize {
+    match selector {
+        Selector::All(parts) => parts.iter().map(|part| failures(part, labels)).sum(),
+        test => usize::from(!test.matches(labels)),
     }
 }
 

@@ -25,6 +25,7 @@ app.kubernetes.io/name: {{ include "allotter.name" . }}
 {{- fail "remove kubernetes.lease_namespace from config: the chart grants the Lease only in the release's namespace" -}}
 {{- end -}}
 {{- $_ := set $kubernetes "probe_listen" "0.0.0.0:9081" -}}
+{{- $_ = set $kubernetes "peers" (dict "listen" "0.0.0.0:9082" "token_file" "/var/run/secrets/allotter/token") -}}
 {{- if not .Values.autoscaler.enabled }}{{ $_ = set $kubernetes "autoscaler_hints" false }}{{ end -}}
 
 {{- if not (hasKey $server "history") }}{{ $_ = set $server "history" .Values.persistence.enabled }}{{ end -}}

@@ -62,12 +62,13 @@ spec:
           env:
             # Also tells `kubectl exec ... allotter why` where the token is.
             - {name: ALLOTTER_DATA_DIR, value: /var/lib/allotter/data}
+            # A standby finds the leader at this address.
+            - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
             {{- with .Values.env }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
             - {name: probes, containerPort: 9081}
-            {{- if include "allotter.servesApi" . }}
             - {name: api, containerPort: 9080}
-            {{- end }}
+            - {name: peers, containerPort: 9082}
           # A standby is ready too, or a rollout would never end.
           readinessProbe:
             httpGet: {path: /healthz, port: probes}
@@ -87,6 +88,7 @@ spec:
             # No subPath, with which the file would never be updated.
             - {name: config, mountPath: /etc/allotter, readOnly: true}
             - {name: data, mountPath: /var/lib/allotter}
+            - {name: peer-token, mountPath: /var/run/secrets/allotter, readOnly: true}
             {{- if .Values.api.tlsSecret }}
             - {name: tls, mountPath: /etc/allotter-tls, readOnly: true}
             {{- end }}
@@ -94,6 +96,11 @@ spec:
         - name: config
           configMap:
             name: {{ $name }}
+        # What a standby shows the leader. The API server does not take a token for this audience.
+        - name: peer-token
+          projected:
+            sources:
+              - serviceAccountToken: {audience: allotter, path: token}
         - name: data
           {{- if .Values.persistence.enabled }}
           persistentVolumeClaim:

@@ -13,9 +13,8 @@ spec:
   selector: { {{- $selector -}} }
   ports:
     - {name: metrics, port: 9081, targetPort: probes}
-    {{- if include "allotter.servesApi" . }}
+    # While the API stays on the pods' loopback, only `kubectl port-forward` reaches it.
     - name: api
       port: 9080
       targetPort: api
       appProtocol: {{ if .Values.api.tlsSecret }}https{{ else }}http{{ end }}
-    {{- end }}

@@ -10,6 +10,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::mentions;
 use crate::server::api::apps::{blockers_of, detailed, waiting_names, with_reasons};
 use crate::server::api::input::{Query, page_size};
+use crate::server::api::sight::Sight;
 use crate::server::api::{Api, Caller, Reply, blocking};
 use crate::spec::Why;
 use crate::wire::{AppRecord, AppState};
@@ -73,14 +74,19 @@ pub struct FoundApps {
 /// Search apps, newest first
 #[utoipa::path(get, path = "/v1/console/apps", tag = "console", params(AppSearch),
     responses((status = 200, description = "A page of the apps that match.", body = FoundApps)))]
-pub async fn search_apps(api: Data<Api>, Query(search): Query<AppSearch>) -> Reply<FoundApps> {
+pub async fn search_apps(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    Query(search): Query<AppSearch>,
+) -> Reply<FoundApps> {
     let limit = page_size(search.limit, PAGE_DEFAULT, PAGE_MAX)?;
+    let sight = Sight::of(&api, &caller).await?;
     let (view, newest) = (api.view.clone(), AppId(search.cursor.unwrap_or(u64::MAX)));
     let (ids, states) = blocking(move || {
         let (mut ids, mut states, matches) = (Vec::new(), BTreeMap::new(), search.test());
         view.each_app(|entry| {
             let (app, state) = (&entry.summary().app, entry.summary().state());
-            if matches(app) {
+            if sight.shows_app(app) && matches(app) {
                 *states.entry(state.as_str()).or_default() += 1;
                 ids.extend(search.state.is_none_or(|wanted| wanted == state).then_some(app.id));
             }
@@ -92,7 +98,7 @@ pub async fn search_apps(api: Data<Api>, Query(search): Query<AppSearch>) -> Rep
     let skipped = ids.partition_point(|&id| id > newest);
     let cursor_at = |position: usize| ids.get(position).map(|id| id.0.to_string());
     Ok(Json(FoundApps {
-        items: records(&api, &ids[skipped..ids.len().min(skipped + limit)]).await,
+        items: records(&api, &caller, &ids[skipped..ids.len().min(skipped + limit)]).await,
         next: cursor_at(skipped + limit),
         previous: (skipped > limit).then(|| skipped - limit).and_then(cursor_at),
         skipped,
@@ -103,11 +109,11 @@ pub async fn search_apps(api: Data<Api>, Query(search): Query<AppSearch>) -> Rep
 
 /// The apps' records with their reasons for waiting. Apps that have been forgotten meanwhile are
 /// left out.
-pub(super) async fn records(api: &Api, ids: &[AppId]) -> Vec<AppRecord> {
+pub(super) async fn records(api: &Api, caller: &Caller, ids: &[AppId]) -> Vec<AppRecord> {
     let summary = |&id| api.view.read().apps.get(id).map(|entry| entry.summary().clone());
     let apps: Vec<_> = ids.iter().filter_map(summary).collect();
     let blockers = blockers_of(api, waiting_names(&apps)).await;
-    with_reasons(&apps, blockers, &api.session().await.catalog)
+    with_reasons(&apps, blockers, caller, &api.session().await.catalog)
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -135,7 +141,8 @@ pub async fn describe_app(
 ) -> Reply<DescribedApp> {
     let explanation = api.scheduler.explain(name.as_str().into()).await;
     let api = api.session().await;
-    let why = explanation.map(|found| Why::new(&found, &api.catalog, Time::wall_clock()));
+    let (redaction, now) = (caller.redaction(&name), Time::wall_clock());
+    let why = explanation.map(|found| Why::redacted(&found, redaction, &api.catalog, now));
     let sections = why.iter().flat_map(Why::sections).filter(|(_, lines)| !lines.is_empty());
     Ok(Json(DescribedApp {
         app: detailed(&api, &caller, &name)?,

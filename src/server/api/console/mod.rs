@@ -20,6 +20,8 @@ pub struct ConsoleContext {
     /// Whose token this is.
     user: String,
     admin: bool,
+    /// Whether the caller sees only their own Kubernetes namespaces.
+    tenant: bool,
     /// Whether the cluster is simulated.
     demo: bool,
     /// Whether the server schedules pods, and so refuses changes.
@@ -56,6 +58,7 @@ pub async fn show_context(api: Data<Api>, caller: ReqData<Caller>) -> Json<Conso
     Json(ConsoleContext {
         user: caller.identity.user.clone(),
         admin: caller.role == Role::Admin,
+        tenant: caller.role == Role::Tenant,
         demo: api.demo,
         kubernetes: api.agents.is_none(),
         version: env!("CARGO_PKG_VERSION").into(),

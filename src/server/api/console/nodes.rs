@@ -12,6 +12,7 @@ use utoipa::{IntoParams, ToSchema};
 use super::{chosen_resource, measured_amount, mentions};
 use crate::server::api::input::Query;
 use crate::server::api::nodes::look_up;
+use crate::server::api::sight::Sight;
 use crate::server::api::{Api, Caller, Reply, long_answer};
 use crate::wire::{NodeRecord, Presence, Problem};
 
@@ -145,9 +146,10 @@ pub async fn describe_node(
     caller: ReqData<Caller>,
     name: Path<String>,
 ) -> Reply<DescribedNode> {
+    let sight = Sight::of(&api, &caller).await?;
     let api = api.session().await;
     let Json(node) = look_up(&api, &caller, &name)?;
-    let apps = api.view.apps_on(&name, APPS_MAX).into_iter();
+    let apps = api.view.apps_on(&name, APPS_MAX, |app| sight.shows_app(app)).into_iter();
     let apps = apps.map(|(app, tasks)| ResidentApp { name: app.name().to_string(), tasks });
     Ok(Json(DescribedNode { node, apps: apps.collect() }))
 }

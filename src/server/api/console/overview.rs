@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use actix_web::web::{Data, Json};
+use actix_web::web::{Data, Json, ReqData};
 use allotter_actors::model::{AppId, ResourceId, Time};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
@@ -10,8 +10,9 @@ use utoipa::{IntoParams, ToSchema};
 use super::apps::records;
 use super::{chosen_resource, measured_amount};
 use crate::server::api::input::Query;
+use crate::server::api::sight::Sight;
 use crate::server::api::standings::Standings;
-use crate::server::api::{Api, Reply, blocking, queues};
+use crate::server::api::{Api, Caller, Reply, blocking, queues};
 use crate::server::view::{Point, QueueSummary};
 use crate::wire::{AppRecord, QueueRecord, Units};
 
@@ -69,27 +70,34 @@ struct HistoryPoint {
 /// Sum up the cluster and its last hour
 #[utoipa::path(get, path = "/v1/console/overview", tag = "console", params(Charted),
     responses((status = 200, description = "The cluster.", body = Overview)))]
-pub async fn show_overview(api: Data<Api>, Query(charted): Query<Charted>) -> Reply<Overview> {
+pub async fn show_overview(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    Query(charted): Query<Charted>,
+) -> Reply<Overview> {
     let resource = chosen_resource(charted.resource.as_deref(), &api.session().await.catalog)?;
+    let sight = Sight::of(&api, &caller).await?;
     let (reader, standings) = (api.clone(), Standings::fetch(&api).await);
-    let (overview, waiters) =
-        blocking(move || Ok((summarize(&reader, &standings, resource), oldest_waiters(&reader))))
-            .await?;
-    Ok(Json(Overview { waiting_apps: records(&api, &waiters).await, ..overview }))
+    let (overview, waiters) = blocking(move || {
+        Ok((summarize(&reader, &standings, &sight, resource), oldest_waiters(&reader, &sight)))
+    })
+    .await?;
+    Ok(Json(Overview { waiting_apps: records(&api, &caller, &waiters).await, ..overview }))
 }
 
-fn oldest_waiters(api: &Api) -> Vec<AppId> {
+fn oldest_waiters(api: &Api, sight: &Sight) -> Vec<AppId> {
     let mut ids = Vec::new();
     api.view.each_app(|entry| {
-        if ids.len() < WAITERS_MAX && entry.summary().waiting() > 0 {
-            ids.push(entry.summary().app.id);
+        let summary = entry.summary();
+        if ids.len() < WAITERS_MAX && summary.waiting() > 0 && sight.shows_app(&summary.app) {
+            ids.push(summary.app.id);
         }
     });
     ids
 }
 
 /// The overview without the waiting apps, whose reasons only the scheduler knows.
-fn summarize(api: &Api, standings: &Standings, resource: ResourceId) -> Overview {
+fn summarize(api: &Api, standings: &Standings, sight: &Sight, resource: ResourceId) -> Overview {
     let measured = api.view.measured(Time::wall_clock());
     let mut all = api.view.queues_with(&measured);
     let catalog = &api.configuration.blocking_catalog();
@@ -98,7 +106,7 @@ fn summarize(api: &Api, standings: &Standings, resource: ResourceId) -> Overview
         let (nodes, sums) =
             (api.view.read().nodes.totals(&root.partition), measured.get(&root.partition));
         PartitionSummary {
-            root: queues::record(root, standings, catalog),
+            root: queues::record(root, standings, sight, catalog),
             nodes: nodes.open + nodes.drained,
             drained: nodes.drained,
             absent: absent
@@ -113,10 +121,10 @@ fn summarize(api: &Api, standings: &Standings, resource: ResourceId) -> Overview
     let roots = all.iter().filter(|queue| queue.config.path.parent().is_none());
     let partitions = roots.map(partition).collect();
 
-    all.retain(|queue| queue.leaf && queue.usage.waiting > 0);
+    all.retain(|queue| queue.leaf && queue.usage.waiting > 0 && sight.shows_queue(queue));
     all.sort_by_key(|queue| Reverse(queue.usage.waiting));
     let waiting_queues =
-        all.iter().take(WAITERS_MAX).map(|queue| queues::record(queue, standings, catalog));
+        all.iter().take(WAITERS_MAX).map(|queue| queues::record(queue, standings, sight, catalog));
 
     let point = |point: Point| HistoryPoint {
         at: point.at.as_secs_f64(),

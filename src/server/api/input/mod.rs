@@ -17,8 +17,8 @@ use serde::{Deserialize, Deserializer};
 use tokio::sync::Semaphore;
 use utoipa::IntoParams;
 
+use super::Caller;
 use super::problem::in_entry;
-use super::{Caller, Role};
 use crate::spec::size::check_json;
 use crate::spec::{FieldError, Keyed};
 use crate::wire::{BODY_BYTES_MAX, PAGE_ITEMS_MAX, Problem};
@@ -92,7 +92,7 @@ async fn receive(mut payload: Payload, announced: usize) -> Result<BytesMut, Pro
 }
 
 async fn take_large_body_permit(request: &HttpRequest) -> Result<(), Problem> {
-    if request.extensions().get::<Caller>().is_some_and(|caller| caller.role != Role::User) {
+    if request.extensions().get::<Caller>().is_some_and(|caller| !caller.role.shares_limits()) {
         return Ok(());
     }
     let Ok(Ok(permit)) = tokio::time::timeout(LARGE_BODY_WAIT, LARGE_BODY_PERMITS.acquire()).await

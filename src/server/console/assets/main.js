@@ -89,7 +89,7 @@ async function update() {
   const failure = refusal && Failure.from(refusal.reason);
   if (failure?.status === 401) {
     forgetToken();
-    complain("The token is not valid, or has been revoked.");
+    complain("The token is not valid, has expired or has been revoked.");
     return update();
   }
   if (about.status === "fulfilled" && !(failure && mayPass(failure))) context = about.value;

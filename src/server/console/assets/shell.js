@@ -99,7 +99,7 @@ function bar(route, context, failing) {
         title: "Light or dark",
         onclick: switchTheme,
       }),
-      context && h("span.user", { title: context.admin ? "An admin" : "A user" }, context.user),
+      context && h("span.user", { title: context.admin ? "An admin" : context.tenant ? "A tenant" : "A user" }, context.user),
       h("button", { type: "button", onclick: signOut }, "Sign out"),
     ),
   );
@@ -119,6 +119,13 @@ export function shell(route, context, content, failure) {
         {},
         h("b", {}, "This cluster is simulated."),
         " Its nodes, users and work are made up, and no command runs.",
+      ),
+    context?.tenant &&
+      h(
+        "p.banner.demo",
+        {},
+        h("b", {}, "You see the namespaces whose pods you may list."),
+        " Totals are of the whole cluster.",
       ),
     stale &&
       h(
@@ -147,7 +154,7 @@ function explanation(route, failure) {
   const way = mayPass(failure)
     ? worded("Check that `allotter serve` is running. This page keeps trying.")
     : failure.status === 403
-      ? "Sign out, and use the token of a user or an admin."
+      ? "To see this, sign out and use a token that may."
       : h("a", { href: href(section) }, `Go to ${name}`);
   return [
     heading(title),

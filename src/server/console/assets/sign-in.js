@@ -57,6 +57,15 @@ export function signInForm() {
         h("code", {}, "allotter token create USER"),
         ".",
       ),
+      h(
+        "p.muted",
+        {},
+        "On Kubernetes, paste what ",
+        h("code", {}, "allotter token kubeconfig"),
+        " or ",
+        h("code", {}, "kubectl create token ACCOUNT --audience allotter"),
+        " prints.",
+      ),
     ),
   );
 }
