@@ -211,3 +211,11 @@ pub fn is_nameable(name: &str, remarks: &mut Vec<Remark>) -> bool {
 pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
+
+/// One note for all the names, if there are any.
+pub fn note_each(remarks: &mut Vec<Remark>, text: &str, names: &[impl AsRef<str>]) {
+    if !names.is_empty() {
+        let names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
+        remarks.push(Remark::Note(format!("{text}: {}", names.join(", "))));
+    }
+}

@@ -1,7 +1,10 @@
-//! Turns YuniKorn's and YARN's configuration files into ours.
+//! Turns YuniKorn's, Volcano's and YARN's configuration files into ours.
 
 mod draft;
+mod quantities;
 mod render;
+mod volcano;
+mod yaml;
 mod yarn;
 mod yunikorn;
 
@@ -36,6 +39,7 @@ pub fn import(paths: &[PathBuf]) -> Result<Imported> {
     let (of_yarn, others): (Vec<_>, Vec<_>) =
         sources.iter().partition(|one| yarn::claims(one) && !yunikorn::claims(one));
     let draft = match (of_yarn.first(), others.first()) {
+        _ if sources.iter().any(volcano::claims) => volcano::import(&sources)?,
         (Some(one), Some(other)) => {
             return Err(miette!(
                 help = "import each cluster's files by themselves",

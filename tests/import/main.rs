@@ -3,6 +3,7 @@
 #[path = "../common/mod.rs"]
 mod common;
 mod harness;
+mod volcano;
 mod yarn;
 mod yarn_capacity;
 mod yarn_fair;

@@ -2,9 +2,9 @@
 
 use miette::Result;
 
-use super::note_each;
-use super::yaml::Node;
+use crate::import::draft::note_each;
 use crate::import::draft::{People, Remark, is_nameable};
+use crate::import::yaml::Node;
 
 pub const ANY: &str = "*";
 

@@ -1,18 +1,13 @@
 //! Resources and their quantities.
 
-use std::collections::BTreeMap;
-
-use allotter_actors::model::ResourceId;
 use miette::Result;
 
-use super::yaml::Node;
-use crate::import::draft::{Amount, Amounts, Remark, Resource, Terms};
-use crate::spec::{self, Catalog, FieldError, names};
+use crate::import::draft::{Amounts, Remark, Terms};
+use crate::import::quantities::{self, Declared, declare, lower, size};
+use crate::import::yaml::Node;
+use crate::spec::wording::quoted;
 
-/// The resources that are not built in, by name.
-pub type Declared = BTreeMap<String, Resource>;
-
-const DECLARED_MAX: usize = 12;
+const BUILT_IN: [&str; 6] = ["vcore", "vcores", "cpu", "memory", "gpu", "pods"];
 
 /// Fills in `guaranteed` and `max`.
 pub fn read_quotas(
@@ -43,36 +38,24 @@ pub fn read(node: &Node, declared: &mut Declared) -> Result<Amounts> {
             "nvidia.com/gpu" | "gpu" => "gpu",
             "pods" | "slots" => "slots",
             "memory" => "memory",
+            other if BUILT_IN.contains(&other.to_lowercase().as_str()) => {
+                let fault = "this would limit nothing: write vcore, memory, pods or nvidia.com/gpu";
+                return Err(quantity.fault(fault));
+            }
             other => declare(other, declared).map_err(|error| quantity.fault(error))?,
         };
-        let text = quantity.text()?;
-        let unit = text.trim().trim_start_matches(|c: char| c.is_ascii_digit());
-        let text = format!("{}{}", text.trim().trim_end_matches(unit), unit.trim_start());
-        measure(name, &text).map_err(|error| quantity.fault(error.message))?;
-        lower(&mut amounts, name, &text.into());
+        lower(&mut amounts, name, &quantities::read(name, &quantity)?);
     }
     Ok(amounts)
 }
 
-fn declare<'a>(name: &'a str, declared: &mut Declared) -> Result<&'a str, String> {
-    names::RESOURCE.check(name).map_err(|error| error.message)?;
-    let lower = name.to_lowercase();
-    if ["vcore", "vcores", "cpu", "memory", "gpu", "pods"].contains(&lower.as_str()) {
-        return Err("this would limit nothing: write vcore, memory, pods or nvidia.com/gpu".into());
-    }
-    let is_bytes = name == "ephemeral-storage" || name.starts_with("hugepages-");
-    let kind = Some(if is_bytes { "bytes" } else { "count" });
-    declared.insert(name.into(), Resource { kind, ..Resource::default() });
-    if declared.len() > DECLARED_MAX {
-        return Err(format!("at most {DECLARED_MAX} resources can be added to those built in"));
-    }
-    Ok(name)
-}
-
-/// Sets the amount, unless a smaller one is there.
-pub fn lower(amounts: &mut Amounts, name: &str, amount: &Amount) {
-    if amounts.get(name).is_none_or(|present| size(name, present) > size(name, amount)) {
-        amounts.insert(name.into(), amount.clone());
+/// YuniKorn takes 0 for no limit.
+pub fn read_max_apps(node: &Node) -> Result<Option<u32>> {
+    let text = node.text()?;
+    match text.parse::<u64>() {
+        Ok(count) => Ok((count > 0).then(|| count.try_into().unwrap_or(u32::MAX))),
+        Err(_) if node.is_absent() => Ok(None),
+        Err(_) => Err(node.fault(format!("{} is not a number of apps", quoted(&text)))),
     }
 }
 
@@ -81,23 +64,4 @@ fn first_above<'a>(amounts: &'a Amounts, max: &Amounts) -> Option<&'a String> {
         max.get(*name).is_some_and(|most| size(name, &amounts[*name]) > size(name, most))
     };
     amounts.keys().find(is_above)
-}
-
-fn size(name: &str, amount: &Amount) -> Option<i64> {
-    match amount {
-        Amount::Whole(whole) => measure(name, &whole.to_string()).ok(),
-        Amount::Text(text) => measure(name, text).ok(),
-    }
-}
-
-/// An amount as a number for comparing: in thousandths if the resource has them, and in wholes
-/// otherwise.
-fn measure(name: &str, text: &str) -> Result<i64, FieldError> {
-    let (like, id) = match name {
-        "cpu" | "gpu" => ("cpu", ResourceId::CPU),
-        _ => ("memory", ResourceId::MEMORY),
-    };
-    let mut amounts = spec::Amounts::default();
-    amounts.insert(like, text);
-    Ok(Catalog::default().capacity(&amounts)?[id])
 }

@@ -4,8 +4,8 @@ use miette::Result;
 
 use super::filter::Filter;
 use super::tree::{self, Entry, ROOT, Tree, lineage};
-use super::yaml::Node;
 use crate::import::draft::{People, Remark, Rule};
+use crate::import::yaml::Node;
 use crate::spec::names::QUEUE_DEPTH_MAX;
 use crate::spec::wording::quoted;
 

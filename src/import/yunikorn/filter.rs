@@ -3,8 +3,8 @@
 use miette::Result;
 
 use super::access::{ANY, possible};
-use super::yaml::Node;
 use crate::import::draft::{People, Remark};
+use crate::import::yaml::Node;
 
 /// A lone name with one of these is a regular expression.
 const SPECIAL: [char; 11] = ['^', '$', '*', '+', '?', '(', ')', '[', '{', '}', '|'];

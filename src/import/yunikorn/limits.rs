@@ -3,9 +3,10 @@
 use miette::Result;
 
 use super::access::{ANY, possible};
-use super::amounts::{self, Declared};
-use super::yaml::Node;
+use super::amounts;
 use crate::import::draft::{Limit, People, Queue, Remark};
+use crate::import::quantities::{Declared, lower};
+use crate::import::yaml::Node;
 
 /// Adds them to the queue's.
 pub fn read(list: &Node, queue: &mut Queue, declared: &mut Declared) -> Result<()> {
@@ -13,7 +14,7 @@ pub fn read(list: &Node, queue: &mut Queue, declared: &mut Declared) -> Result<(
         let keys = ["limit", "users", "groups", "maxresources", "maxapplications"];
         let [_, users, groups, max, max_apps] = node.fields(keys, &mut queue.remarks)?;
         let (users, groups) = (users.texts()?, groups.texts()?);
-        let (max, max_apps) = (amounts::read(&max, declared)?, max_apps.max_apps()?);
+        let (max, max_apps) = (amounts::read(&max, declared)?, amounts::read_max_apps(&max_apps)?);
         if users.is_empty() && groups.is_empty() {
             return Err(node.fault("the limit has neither `users` nor `groups`"));
         }
@@ -38,9 +39,9 @@ fn bound_together(limit: &Limit, queue: &mut Queue) {
     let terms = &mut queue.terms;
     let before = (terms.max.clone(), terms.max_apps);
     for (name, most) in &limit.max {
-        amounts::lower(&mut terms.max, name, most);
+        lower(&mut terms.max, name, most);
         if terms.guaranteed.contains_key(name) {
-            amounts::lower(&mut terms.guaranteed, name, most);
+            lower(&mut terms.guaranteed, name, most);
         }
     }
     terms.max_apps = terms.max_apps.into_iter().chain(limit.max_apps).min();

@@ -11,15 +11,14 @@ mod properties;
 mod service;
 mod tree;
 mod wrapping;
-mod yaml;
 
 use std::collections::HashSet;
 
 use miette::{Result, WrapErr};
 
-use self::yaml::Node;
 use super::Source;
-use super::draft::{Draft, Remark};
+use super::draft::Draft;
+use super::yaml::Node;
 use crate::spec::wording::quoted;
 
 /// Tells what `kubectl -o json` prints from YARN's profiles, which are JSON too.
@@ -32,7 +31,7 @@ pub fn import(sources: &[Source]) -> Result<Draft> {
     let scheduler_names = vec!["allotter".into(), "yunikorn".into()];
     let mut draft = Draft { scheduler_names, ..Draft::default() };
     let (origin, queues) = wrapping::unwrap(sources, &mut draft.remarks)?;
-    partitions(Node::top(&queues), &mut draft)
+    partitions(Node::top(&queues, "YuniKorn"), &mut draft)
         .wrap_err_with(|| format!("cannot import {origin}"))?;
     Ok(draft)
 }
@@ -51,12 +50,4 @@ fn partitions(top: Node, draft: &mut Draft) -> Result<()> {
         draft.partitions.push(partition);
     }
     Ok(())
-}
-
-/// One note for all the names, if there are any.
-fn note_each(remarks: &mut Vec<Remark>, text: &str, names: &[impl AsRef<str>]) {
-    if !names.is_empty() {
-        let names: Vec<_> = names.iter().map(AsRef::as_ref).collect();
-        remarks.push(Remark::Note(format!("{text}: {}", names.join(", "))));
-    }
 }

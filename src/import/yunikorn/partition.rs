@@ -6,9 +6,9 @@ use miette::Result;
 
 use super::properties::PREEMPTION_DELAY_DEFAULT;
 use super::tree::{DEFAULT_LEAF, Entry, ROOT, Tree, lineage};
-use super::yaml::Node;
 use super::{limits, placement};
 use crate::import::draft::{Draft, Partition, People, Queue, Remark, Rule, Terms, never};
+use crate::import::yaml::Node;
 use crate::spec::wording::quoted;
 use crate::spec::{Span, names};
 

@@ -6,8 +6,8 @@ use super::access::everyone;
 use super::chain::{self, Chain};
 use super::filter::Filter;
 use super::tree::{DEFAULT_LEAF, ROOT, Tree};
-use super::yaml::Node;
 use crate::import::draft::{People, Remark, Rule, Terms};
+use crate::import::yaml::Node;
 use crate::spec::RULES_MAX;
 
 pub fn read(list: &Node, tree: &mut Tree, remarks: &mut Vec<Remark>) -> Result<Vec<Rule>> {

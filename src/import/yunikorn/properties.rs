@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use miette::Result;
 
-use super::note_each;
-use super::yaml::Node;
+use crate::import::draft::note_each;
 use crate::import::draft::{Remark, Terms, never};
+use crate::import::yaml::Node;
 use crate::spec::Span;
 
 pub const PREEMPTION_DELAY_DEFAULT: Duration = Duration::from_secs(30);

@@ -1,8 +1,8 @@
 //! The settings of YuniKorn's own processes, none of which carries over.
 
-use super::note_each;
 use super::tree::DEFAULT_LEAF;
 use crate::import::draft::Remark;
+use crate::import::draft::note_each;
 use crate::spec::wording::quoted;
 
 pub const DEFAULT_QUEUE: &str = "admissionController.filtering.defaultQueue";

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use miette::Result;
 
-use super::amounts::{self, Declared};
+use super::amounts;
 use super::properties::{self, Inherited, PREEMPTION_DELAY_DEFAULT};
-use super::yaml::Node;
 use super::{access, limits};
 use crate::import::draft::{Queue, Remark, Terms};
+use crate::import::quantities::Declared;
+use crate::import::yaml::Node;
 use crate::spec::names::{QUEUE_DEPTH_MAX, SHORT_NAME_LENGTH_MAX};
 use crate::spec::wording::quoted;
 
@@ -86,7 +87,7 @@ impl Tree {
             ], remarks)?;
         let path = self.new_path(parent, &name, remarks)?;
         amounts::read_quotas(&resources, terms, declared, remarks)?;
-        terms.max_apps = max_apps.max_apps()?;
+        terms.max_apps = amounts::read_max_apps(&max_apps)?;
         terms.submit = access::read(&submit, remarks)?;
         terms.admin = access::read(&admin, remarks)?;
         let own = properties::read(&own, above, terms, remarks)?;
@@ -189,7 +190,7 @@ fn read_template(
 ) -> Result<Option<(Terms, Inherited)>> {
     let keys = ["resources", "maxapplications", "properties"];
     let [resources, max_apps, own] = node.fields(keys, remarks)?;
-    let mut terms = Terms { max_apps: max_apps.max_apps()?, ..Terms::default() };
+    let mut terms = Terms { max_apps: amounts::read_max_apps(&max_apps)?, ..Terms::default() };
     amounts::read_quotas(&resources, &mut terms, declared, remarks)?;
     let is_empty = terms == Terms::default() && own.entries()?.is_empty();
     let own = properties::read(&own, above, &mut terms, remarks)?;

@@ -9,9 +9,11 @@ use flate2::read::GzDecoder;
 use miette::{IntoDiagnostic, Result, WrapErr, ensure, miette};
 use serde_json::{Map, Value, json};
 
-use super::{note_each, service, yaml};
+use super::service;
 use crate::import::Source;
 use crate::import::draft::Remark;
+use crate::import::draft::note_each;
+use crate::import::yaml;
 use crate::spec::wording::{printable, quoted};
 
 const QUEUES: &str = "queues.yaml";

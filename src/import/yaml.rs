@@ -40,16 +40,18 @@ pub fn documents(text: &str) -> Result<Vec<Value>> {
 pub struct Node<'a> {
     value: &'a Value,
     path: String,
+    /// The scheduler whose file it is.
+    owner: &'static str,
 }
 
 impl<'a> Node<'a> {
-    pub fn top(value: &'a Value) -> Self {
-        Self { value, path: String::new() }
+    pub fn top(value: &'a Value, owner: &'static str) -> Self {
+        Self { value, path: String::new(), owner }
     }
 
     fn below(&self, key: &str, value: &'a Value) -> Self {
         let dot = if self.path.is_empty() { "" } else { "." };
-        Self { value, path: format!("{}{dot}{key}", self.path) }
+        Self { value, path: format!("{}{dot}{key}", self.path), owner: self.owner }
     }
 
     pub fn fault(&self, cause: impl Display) -> Report {
@@ -59,6 +61,11 @@ impl<'a> Node<'a> {
 
     pub fn is_absent(&self) -> bool {
         self.value.is_null()
+    }
+
+    /// The value under a key, whatever other keys there are.
+    pub fn at(&self, key: &str) -> Self {
+        self.below(key, &self.value[key])
     }
 
     pub fn is_text(&self) -> bool {
@@ -94,10 +101,11 @@ impl<'a> Node<'a> {
 
     /// A quota that is misspelt or misplaced must not vanish with a mere note.
     fn unknown(&self, key: &str, known: &[&str]) -> Remark {
-        let text = format!("{} is no key of YuniKorn's, and is left out", self.path);
+        let text = format!("{} is no key of {}'s, and is left out", self.path, self.owner);
         let key = key.to_lowercase();
-        let may_bound = ["max", "limit", "resource", "quota", "filter", "vcore", "memory"];
-        let is_near = |known: &&str| strsim::damerau_levenshtein(&key, known) <= SLIPS_MAX;
+        let may_bound = ["max", "limit", "capa", "resource", "quota", "filter", "vcore", "memory"];
+        let is_near =
+            |known: &&str| strsim::damerau_levenshtein(&key, &known.to_lowercase()) <= SLIPS_MAX;
         let is_misspelt = key.len() <= KEY_LENGTH_MAX && known.iter().any(is_near);
         match suggest(&key, known.iter().copied()) {
             Some(hint) if is_misspelt || may_bound.iter().any(|word| key.contains(word)) => {
@@ -108,7 +116,8 @@ impl<'a> Node<'a> {
     }
 
     pub fn items(&self) -> Result<Vec<Self>> {
-        let item = |(at, value)| Self { value, path: format!("{}[{at}]", self.path) };
+        let item =
+            |(at, value)| Self { value, path: format!("{}[{at}]", self.path), owner: self.owner };
         match self.value {
             Value::Null => Ok(Vec::new()),
             Value::Array(items) => Ok(items.iter().enumerate().map(item).collect()),
@@ -129,22 +138,23 @@ impl<'a> Node<'a> {
         self.items()?.iter().map(Self::text).collect()
     }
 
+    pub fn whole(&self) -> Result<Option<i32>> {
+        let text = self.text()?;
+        match text.trim().parse() {
+            Ok(number) => Ok(Some(number)),
+            Err(_) if self.is_absent() => Ok(None),
+            Err(_) => {
+                Err(self.fault(format!("{} is not a whole number of 32 bits", quoted(&text))))
+            }
+        }
+    }
+
     pub fn flag(&self) -> Result<Option<bool>> {
         match self.text()?.to_lowercase().as_str() {
             "" => Ok(None),
             "true" | "yes" | "y" | "on" => Ok(Some(true)),
             "false" | "no" | "n" | "off" => Ok(Some(false)),
             other => Err(self.fault(format!("{} is neither true nor false", quoted(other)))),
-        }
-    }
-
-    /// YuniKorn takes 0 for no limit.
-    pub fn max_apps(&self) -> Result<Option<u32>> {
-        let text = self.text()?;
-        match text.parse::<u64>() {
-            Ok(count) => Ok((count > 0).then(|| count.try_into().unwrap_or(u32::MAX))),
-            Err(_) if self.is_absent() => Ok(None),
-            Err(_) => Err(self.fault(format!("{} is not a number of apps", quoted(&text)))),
         }
     }
 }
