@@ -8,6 +8,7 @@ from cluster import PATIENCE_SECONDS, ApiError, Json, condition, wait_for
 from world import World, name_of
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/allotter/leases"
+RBAC = "rbac.authorization.k8s.io"
 IMAGE = "localhost/base:test"
 # A node offers 2 cpu. One pod of this size fits there and two do not, wherever the replicas are.
 WHOLE_NODE = "1200m"
@@ -35,8 +36,8 @@ class Live(World):
         return next((pod for pod in self.replica_pods() if holder.startswith(name_of(pod))), None)
 
     def command(self, *arguments: str) -> str:
-        """Runs a client command in the leader's pod."""
-        return self.execute(wait_for("a replica to lead", self.leader), "allotter", *arguments)
+        """Runs a client command as the manual does."""
+        return self.plane.kubectl("exec", "--namespace=allotter", "deployment/allotter", "--", "allotter", *arguments)
 
     def kill_leader(self) -> None:
         """Sends SIGKILL to the leader, which thus saves nothing and keeps the Lease, and waits for the next."""
@@ -46,6 +47,15 @@ class Live(World):
         command = ["ctr", f"--address={runtime}", "--namespace=k8s.io", "tasks", "kill", "--signal=KILL", container]
         subprocess.run(command, check=True, timeout=PATIENCE_SECONDS)
         wait_for("another leader", lambda: self.lease_holder() not in ("", holder))
+
+    def grant(self, verbs: list[str], groups: list[str], resources: list[str]) -> None:
+        """Gives the namespace's default service account those rights there."""
+        self.make_here(
+            f"{RBAC}/v1", "Role", "granted", rules=[{"verbs": verbs, "apiGroups": groups, "resources": resources}]
+        )
+        role = {"apiGroup": RBAC, "kind": "Role", "name": "granted"}
+        account = {"kind": "ServiceAccount", "name": "default", "namespace": self.namespace}
+        self.make_here(f"{RBAC}/v1", "RoleBinding", "granted", roleRef=role, subjects=[account])
 
     def execute(self, pod: Json, *command: str) -> str:
         return self.plane.kubectl("exec", f"--namespace={pod['metadata']['namespace']}", name_of(pod), "--", *command)

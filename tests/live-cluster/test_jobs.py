@@ -1,6 +1,7 @@
 """Real Jobs, and the chart's options that only a kubelet can try."""
 
 import http.client
+import json
 import ssl
 import subprocess
 from pathlib import Path
@@ -112,7 +113,7 @@ def test_a_new_guarantee_is_reloaded_and_preempts_a_running_job(live: Live, tmp_
     await_completion(live, batch)
 
 
-def test_the_api_is_served_over_tls(live: Live, tmp_path: Path) -> None:
+def test_a_tenant_learns_why_a_pod_waits_from_either_replica_over_tls(live: Live, tmp_path: Path) -> None:
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=allotter"
     subprocess.run([*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
@@ -122,11 +123,19 @@ def test_the_api_is_served_over_tls(live: Live, tmp_path: Path) -> None:
     live.install(f"--set=api.tlsSecret={live.namespace}")
     tls = ssl.create_default_context(cafile=certificate)
     tls.check_hostname = False  # The replicas are called by their addresses.
+    live.grant(["get", "list"], [""], ["pods"])
+    token = live.plane.kubectl("create", "token", "default", f"--namespace={live.namespace}", "--audience=allotter")
+    live.waits(live.pod("large", "3"))
+
+    def why(address: tuple[str, int], pod: str) -> http.client.HTTPResponse:
+        connection = http.client.HTTPSConnection(*address, context=tls, timeout=PATIENCE_SECONDS)
+        connection.request("GET", f"/v1/pods/{pod}/why", headers={"Authorization": f"Bearer {token.strip()}"})
+        return connection.getresponse()
+
     wait_for("two endpoints", lambda: len(endpoints(live, "api")) == 2)
     for address in endpoints(live, "api"):
-        connection = http.client.HTTPSConnection(*address, context=tls, timeout=PATIENCE_SECONDS)
-        connection.request("GET", "/v1/queues")
-        assert connection.getresponse().status == http.HTTPStatus.UNAUTHORIZED
+        assert json.load(why(address, f"{live.namespace}/large"))["state"] == "waiting"
+        assert why(address, f"allotter/{name_of(live.replica_pods()[0])}").status == http.HTTPStatus.FORBIDDEN
 
 
 def test_the_history_outlasts_a_restart_on_a_persistent_volume(live: Live) -> None:

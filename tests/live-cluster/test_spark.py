@@ -11,7 +11,6 @@ from live import WHOLE_NODE, Live
 from world import OURS, name_of
 
 IMAGE = "localhost/spark:test"
-RBAC = "rbac.authorization.k8s.io"
 # The `kubernetes` Service's address, which is the API server's own here.
 API_SERVER = "https://10.96.0.1:443"
 JVM_SECONDS_MAX = 300
@@ -43,14 +42,6 @@ def task_groups(live: Live) -> dict[str, str]:
         f"spark.kubernetes.driver.annotation.{OURS}task-groups": json.dumps(groups),
         **{f"spark.kubernetes.{role}.annotation.{OURS}task-group-name": role for role in ("driver", "executor")},
     }
-
-
-def let_pods_run_spark(live: Live) -> None:
-    rules = [{"apiGroups": ["", "networking.k8s.io", "scheduling.volcano.sh"], "resources": ["*"], "verbs": ["*"]}]
-    live.make_here(f"{RBAC}/v1", "Role", "spark", rules=rules)
-    role = {"apiGroup": RBAC, "kind": "Role", "name": "spark"}
-    account = {"kind": "ServiceAccount", "name": "default", "namespace": live.namespace}
-    live.make_here(f"{RBAC}/v1", "RoleBinding", "spark", roleRef=role, subjects=[account])
 
 
 def submit(live: Live, app: str, settings: dict[str, str], priority: int) -> Json:
@@ -92,7 +83,7 @@ def open_gate_and_finish(live: Live, driver: Json) -> None:
 def test_two_apps_finish_in_turn_though_the_leader_is_killed(
     live: Live, gang: Callable[[Live], dict[str, str]]
 ) -> None:
-    let_pods_run_spark(live)
+    live.grant(["*"], ["", "networking.k8s.io", "scheduling.volcano.sh"], ["*"])
     settings = gang(live)
     live.install()
     first = submit(live, "first", settings, priority=1)
