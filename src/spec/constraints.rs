@@ -23,7 +23,7 @@ const PREFERRED_NODES_MAX: usize = 1024;
 const TIERS_MAX: usize = 256;
 
 /// What `per` and `within` call a single node, whatever labels it has.
-const PER_NODE: &str = "node";
+pub(super) const PER_NODE: &str = "node";
 
 /// For each label, the values that will do.
 pub type Require = BTreeMap<String, Several<LabelValue>>;
@@ -70,12 +70,14 @@ impl TaskSpec {
     pub(super) fn constraints(&self) -> Result<Option<Arc<Constraints>>, FieldError> {
         check_size(self.tags.items().len(), TAGS_PER_TASK_MAX, "tags").within("tags")?;
         let tags = self.tags.read_each(|tag| checked_tag(tag)).within("tags")?;
+        let replica_set = self.replica_set.as_deref().map(checked_tag).transpose();
         let constraints = Constraints {
             require: selector(&self.require).within("require")?,
             labels: tags.into_iter().map(|tag| (tag, String::new())).collect(),
             rules: self.rules()?,
             soft_rules: Vec::new(),
             preference: self.preference()?,
+            replica_set: replica_set.within("replica_set")?.map(Arc::from),
         };
         Ok((constraints != Constraints::default()).then(|| Arc::new(constraints)))
     }
@@ -166,7 +168,7 @@ fn selector(require: &Require) -> Result<Option<Selector>, FieldError> {
     Ok(if parts.len() > 1 { Some(Selector::All(parts)) } else { parts.pop() })
 }
 
-fn per(place: Option<&str>) -> Result<Per, FieldError> {
+pub(super) fn per(place: Option<&str>) -> Result<Per, FieldError> {
     match place {
         None | Some(PER_NODE) => Ok(Per::Node),
         Some(label) => names::LABEL.check(label).map(|()| Per::Label(label.into())),

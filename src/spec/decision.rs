@@ -76,7 +76,7 @@ pub struct DecisionRecord {
 pub enum EvictionRecord {
     /// For `app`, which the guarantee of `queue` entitles to the capacity.
     Guarantee { app: String, queue: String },
-    /// For `app`, which has this higher priority in the same queue.
+    /// For `app`, which has this higher priority, in the same queue or one that shares priorities with it.
     Priority { app: String, priority: i32 },
     /// It was elastic, and gave way to the minimum of `app`, a gang of the same queue and priority.
     Minimum { app: String },

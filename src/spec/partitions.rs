@@ -25,8 +25,7 @@ const HOLDS_MAX: usize = 1024;
 #[serde(default, deny_unknown_fields, expecting = "a [[partition]] table")]
 pub(super) struct PartitionSpec {
     name: Option<String>,
-    #[serde(with = "NodePolicySpec")]
-    node_policy: NodePolicy,
+    node_policy: Option<NodePolicyName>,
     preemption_delay: Option<Span>,
     hold_after: Option<Span>,
     hold_timeout: Option<Span>,
@@ -38,10 +37,32 @@ pub(super) struct PartitionSpec {
     placement: Vec<RuleSpec>,
 }
 
+/// Which keys the partition `default` sets, of those whose defaults are different for pods.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct GivenKeys {
+    pub node_policy: bool,
+    pub preemption_delay: bool,
+}
+
+impl GivenKeys {
+    pub fn of(partitions: &[PartitionSpec]) -> Self {
+        let default = partitions.iter().find(|spec| spec.name() == PartitionConfig::DEFAULT_NAME);
+        default.map_or_else(Self::default, |spec| Self {
+            node_policy: spec.node_policy.is_some(),
+            preemption_delay: spec.preemption_delay.is_some(),
+        })
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(transparent)]
+struct NodePolicyName(#[serde(with = "NodePolicySpec")] NodePolicy);
+
 #[derive(Deserialize)]
 #[serde(remote = "NodePolicy", rename_all = "lowercase")]
 enum NodePolicySpec {
     Spread,
+    Even,
     Pack,
     Fragmentation,
 }
@@ -97,7 +118,7 @@ impl PartitionSpec {
         let rules = placement::resolve(&self.placement).within("placement")?;
         let mut config = PartitionConfig::with_placement(self.name(), queues, rules);
         placement::check_targets(&config).within("placement")?;
-        config.node_policy = self.node_policy;
+        config.node_policy = self.node_policy.as_ref().map(|name| name.0).unwrap_or_default();
         config.contention = self.contention()?;
         if let Some(Keyed(spec)) = &self.fair_share {
             config.fair_share = spec.resolve().within("fair_share")?;

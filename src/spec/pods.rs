@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    Identity, NAMESPACE_TAG, PartitionConfig, People, PlacementRule, QueueConfig, QueuePath,
-    QueueSource, ResourceId, ResourceSet,
+    Identity, NAMESPACE_TAG, NodePolicy, PartitionConfig, People, Per, PlacementRule, QueueConfig,
+    QueuePath, QueueSource, ReplicaSpread, ResourceId, ResourceSet,
 };
 
+use super::partitions::GivenKeys;
 use super::{Catalog, FieldError, Kind, Settings, Within};
 
 /// A node's taint is a label: this, the effect, `:` and the key.
@@ -23,6 +24,9 @@ pub const OF_NAMESPACE_PREFIX: &str = "namespace:";
 pub const OS_LABEL: &str = "kubernetes.io/os";
 /// A pod's host port is a label that starts with this.
 pub const PORT_PREFIX: &str = "port:";
+
+/// The label over whose values kube-scheduler spreads replicas by default.
+const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
 
 /// Other schedulers' pods. It is two levels down, where no rule can derive a queue from a name.
 pub const OTHERS_QUEUE: &str = "root.@kubernetes.others";
@@ -68,7 +72,7 @@ impl Settings {
         tuning.ended_tasks_kept = tuning.ended_tasks_kept.min(ENDED_TASKS_KEPT_MAX);
         for partition in &mut self.scheduler.partitions {
             if &*partition.name == PartitionConfig::DEFAULT_NAME {
-                *partition = with_queues_for_pods(partition);
+                *partition = with_queues_for_pods(partition, self.given_keys);
             }
         }
         Ok(self)
@@ -114,9 +118,16 @@ fn check_resources(catalog: &Catalog) -> Result<(), FieldError> {
     Ok(())
 }
 
-fn with_queues_for_pods(declared: &PartitionConfig) -> PartitionConfig {
+fn with_queues_for_pods(declared: &PartitionConfig, given: GivenKeys) -> PartitionConfig {
     let (mut queues, mut rules) = (declared.queues().to_vec(), declared.placement().to_vec());
     let untouched = QueueConfig::new(QueuePath::default_leaf());
+    let mut node_policy = declared.node_policy;
+    if rules.is_empty() && queues == PartitionConfig::new(&declared.name, Vec::new()).queues() {
+        if !given.node_policy {
+            node_policy = NodePolicy::Even;
+        }
+        act_as_kube_scheduler(&mut queues[0], node_policy, given);
+    }
     // A `root.default` with terms of its own is meant for the pods that name no queue.
     let is_catch_all = |queue: &QueueConfig| queue.path == untouched.path && *queue != untouched;
     if rules.is_empty() && !queues.iter().any(is_catch_all) {
@@ -138,17 +149,29 @@ fn with_queues_for_pods(declared: &PartitionConfig) -> PartitionConfig {
     let reserved = |path, min_runtime| QueueConfig {
         submit: Some(system.clone()),
         preempt_lower_priority: Some(false),
+        // Their apps do not have the priorities of their pods.
+        share_priorities: Some(false),
         min_runtime,
         ..QueueConfig::new(QueuePath::new(path))
     };
     queues.extend([reserved(OTHERS_QUEUE, Some(Duration::MAX)), reserved(RECOVERY_QUEUE, None)]);
     let mut partition = PartitionConfig::with_placement(&declared.name, queues, rules);
-    partition.node_policy = declared.node_policy;
+    partition.node_policy = node_policy;
     partition.contention = declared.contention;
     partition.fair_share = declared.fair_share;
     partition.delay.clone_from(&declared.delay);
     partition.overcommit = declared.overcommit;
     partition
+}
+
+/// For a configuration with no queue or placement rule of its own.
+fn act_as_kube_scheduler(root: &mut QueueConfig, node_policy: NodePolicy, given: GivenKeys) {
+    root.share_priorities = Some(true);
+    root.preempt_lower_priority = Some(true);
+    root.preemption_delay = (!given.preemption_delay).then_some(Duration::ZERO);
+    // Whoever has chosen to pack wants nodes to empty.
+    root.spread_replicas = matches!(node_policy, NodePolicy::Spread | NodePolicy::Even)
+        .then(|| ReplicaSpread::Over(Per::Label(ZONE_LABEL.into())));
 }
 
 /// A parent takes no pods, so a namespace that has the name of one gets a leaf below it.

@@ -3,10 +3,13 @@
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use allotter_actors::model::{AppOrder, Bound, Limit, QueueConfig, QueuePath, Quota, ResourceId};
+use allotter_actors::model::{
+    AppOrder, Bound, Limit, QueueConfig, QueuePath, Quota, ReplicaSpread, ResourceId,
+};
 use serde::Deserialize;
 
 use super::budget::{BudgetSpec, budget};
+use super::constraints::per;
 use super::people::{PeopleSpec, people};
 use super::wording::{self, quoted};
 use super::{Amounts, Catalog, FieldError, Keyed, Quantity, Span, Within, names, number};
@@ -17,6 +20,9 @@ const WEIGHTS: RangeInclusive<f64> = 1e-6..=1e9;
 const WHOLE_IN_MILLIONTHS: i64 = 1_000_000;
 /// A queue's limits are bounded because each app is tried against all of them.
 const LIMITS_PER_QUEUE_MAX: usize = 10_000;
+
+/// What `spread_replicas` is where they are not spread.
+pub(super) const NO_SPREAD: &str = "none";
 
 /// A template is one too, with no name or partition.
 #[derive(Debug, Default, Deserialize)]
@@ -34,6 +40,9 @@ pub(super) struct QueueSpec {
     #[serde(deserialize_with = "super::keyed::each")]
     limits: Vec<LimitSpec>,
     preempt_lower_priority: Option<bool>,
+    share_priorities: Option<bool>,
+    preemption_delay: Option<Span>,
+    spread_replicas: Option<String>,
     fence: bool,
     min_runtime: Option<Span>,
     overcommit: Option<bool>,
@@ -112,6 +121,14 @@ impl QueueSpec {
             fence: self.fence,
             order: self.order.as_ref().map(|order| order.0),
             preempt_lower_priority: self.preempt_lower_priority,
+            share_priorities: self.share_priorities,
+            preemption_delay: self.preemption_delay.map(|span| span.0),
+            spread_replicas: self
+                .spread_replicas
+                .as_deref()
+                .map(replica_spread)
+                .transpose()
+                .within("spread_replicas")?,
             min_runtime: self.min_runtime.map(|span| span.0),
             overcommit: self.overcommit,
             ..default
@@ -147,6 +164,13 @@ impl LimitSpec {
 
 fn quota(amounts: &Amounts, catalog: &Catalog) -> Result<Quota, FieldError> {
     catalog.read_each(amounts, |id, amount| bound(catalog, id, amount))
+}
+
+fn replica_spread(place: &str) -> Result<ReplicaSpread, FieldError> {
+    if place == NO_SPREAD {
+        return Ok(ReplicaSpread::Off);
+    }
+    per(Some(place)).map(ReplicaSpread::Over)
 }
 
 fn weight(weight: &Quantity) -> Result<f64, FieldError> {

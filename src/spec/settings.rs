@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::differences::keys;
 use super::kubernetes::{KubernetesSettings, KubernetesSpec};
 use super::limits::ResourceSpec;
-use super::partitions::{self, PartitionSpec};
+use super::partitions::{self, GivenKeys, PartitionSpec};
 use super::queues::QueueSpec;
 use super::server::{ServerSettings, ServerSpec, TlsFiles};
 use super::tuning::SchedulerSpec;
@@ -24,6 +24,7 @@ pub struct Settings {
     pub kubernetes: KubernetesSettings,
     /// See [`Settings::for_pods`].
     pub(super) schedules_pods: bool,
+    pub(super) given_keys: GivenKeys,
 }
 
 impl Settings {
@@ -151,7 +152,8 @@ impl ConfigSpec {
         let partitions = partitions::resolve(&self.partition, &self.queue, &mut catalog)?;
         let (device_kinds, calendar) = (catalog.device_kinds(), Calendar::default());
         let scheduler = Config { tuning, device_kinds, calendar, partitions };
-        Ok(Settings { server, catalog, scheduler, kubernetes, schedules_pods: false })
+        let given_keys = GivenKeys::of(&self.partition);
+        Ok(Settings { server, catalog, scheduler, kubernetes, schedules_pods: false, given_keys })
     }
 }
 

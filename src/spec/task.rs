@@ -79,6 +79,10 @@ pub struct TaskSpec {
     /// A label of which the whole group shares one value, or `node`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub within: Option<String>,
+    /// The tasks of a queue that give the same name here are replicas of each other, which the queue's
+    /// `spread_replicas` keeps apart.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub replica_set: Option<String>,
 }
 
 impl Default for TaskSpec {
@@ -104,6 +108,7 @@ impl Default for TaskSpec {
             near: Several::default(),
             at_most: Several::default(),
             within: None,
+            replica_set: None,
         }
     }
 }
@@ -124,6 +129,12 @@ impl TaskSpec {
         if self.count == 0 {
             let error = FieldError::new("a group has at least one task");
             return Err(error.with_help("raise `count`, or leave the group out").within("count"));
+        }
+        if gang && self.replica_set.is_some() {
+            let error = FieldError::new("a gang's tasks are not spread as replicas");
+            return Err(error
+                .with_help("leave this out, and keep them apart with `at_most`")
+                .within("replica_set"));
         }
         let resources = catalog.grant(self.profile.as_deref(), &self.resources, &self.without)?;
         Ok(TaskGroup {

@@ -84,6 +84,7 @@ fn everything() -> Vec<Record> {
             rules: rules.clone(),
             soft_rules: Vec::new(),
             preference: Some(preference),
+            replica_set: None,
         })),
     };
     let people = || People { users: vec![name()], groups: vec!["g".into()] };
@@ -109,6 +110,9 @@ fn everything() -> Vec<Record> {
             fence: true,
             order: Some(order),
             preempt_lower_priority: Some(false),
+            share_priorities: None,
+            preemption_delay: None,
+            spread_replicas: None,
             min_runtime: Some(span),
             overcommit: None,
             template,
@@ -263,6 +267,27 @@ fn the_records_of_lending_read_back() {
     for blob in [encode(&catalog, &lending()), first] {
         assert_eq!(words(Decoder::new(&catalog).read(&blob).unwrap()), words(lending()));
     }
+}
+
+#[test]
+fn shared_priorities_and_replicas_read_back() {
+    let constraints = Constraints { replica_set: Some("web".into()), ..Constraints::default() };
+    let constraints = Some(Arc::new(constraints));
+    let group = Box::new(TaskGroup { constraints, ..TaskGroup::new(1, Resources::ZERO) });
+    let mut records = vec![Record::Tasks { app: AppId(7), at: Time::ZERO, group }];
+    let over = [Per::Node, Per::Label("zone".into())].map(ReplicaSpread::Over);
+    for spread in over.into_iter().chain([ReplicaSpread::Off]) {
+        let config = QueueConfig {
+            share_priorities: Some(spread == ReplicaSpread::Off),
+            preemption_delay: Some(Duration::from_secs(3)),
+            spread_replicas: Some(spread),
+            ..QueueConfig::new(QueuePath::new("q"))
+        };
+        records.push(Record::Queue { partition: "p".into(), config: Arc::new(config) });
+    }
+    let catalog = Catalog::default();
+    let read = Decoder::new(&catalog).read(&encode(&catalog, &records)).unwrap();
+    assert_eq!(words(read), words(records));
 }
 
 #[test]

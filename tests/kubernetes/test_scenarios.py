@@ -20,7 +20,7 @@ from world import OURS, World, name_of
 
 OWN = HERE.parent / "scenarios"
 # How many of the project's own scenarios pods can express. Raise it as that grows.
-PLAYED_MIN = 127
+PLAYED_MIN = 143
 # A player mostly waits, for Allotter to list again or for the API server.
 PLAYERS = 6
 

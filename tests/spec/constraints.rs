@@ -34,6 +34,15 @@ fn a_label_has_the_text_that_was_typed() {
 }
 
 #[test]
+fn a_replica_set_has_a_valid_name_and_is_no_gang() {
+    assert_eq!(constraints("replica_set = 'web'").replica_set.as_deref(), Some("web"));
+    let app = |gang, name| json!({ "name": "a", "gang": gang, "tasks": [{ "replica_set": name }] });
+    assert_says(resolve_app(app(true, "web")).unwrap_err(), "not spread");
+    assert_says(resolve_app(app(false, "a b")).unwrap_err(), "replica_set");
+    assert_says(settings("queue = [{ name = 'a', spread_replicas = 'a b' }]").unwrap_err(), "a b");
+}
+
+#[test]
 fn a_rule_comes_alone_or_in_a_list_and_counts_per_node_unless_told() {
     let avoid = |tag: &str, per| Rule::Avoid { among: Selector::Has(tag.into()), per };
     assert_eq!(constraints("avoid.tag = 'a'").rules, [avoid("a", Per::Node)]);

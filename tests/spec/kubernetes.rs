@@ -59,6 +59,29 @@ fn each_namespace_has_a_queue_until_rules_are_declared() {
 }
 
 #[test]
+fn only_a_file_with_no_queue_acts_as_kube_scheduler_and_its_own_keys_win() {
+    let terms = |text: &str| {
+        let partition = for_pods(text).scheduler.partitions.remove(0);
+        let root = &partition.queues()[0];
+        let preempts = root.share_priorities.and(root.preempt_lower_priority) == Some(true);
+        let delay = root.preemption_delay.unwrap_or(partition.contention.preemption_delay);
+        (preempts, delay.as_secs(), root.spread_replicas.is_some(), partition.node_policy)
+    };
+    for text in ["", &std::fs::read_to_string("config/default.toml").unwrap()] {
+        assert_eq!(terms(text), (true, 0, true, NodePolicy::Even));
+    }
+    let own = "partition = [{ preemption_delay = '30s', node_policy = 'pack' }]";
+    assert_eq!(terms(own), (true, 30, false, NodePolicy::Pack));
+    for text in [
+        "queue = [{ name = 'ml' }]",
+        "queue = [{ name = 'root', template = { max_apps = 3 } }]",
+        "partition = [{ placement = [{ rule = 'tag', tag = 'namespace', create = true }] }]",
+    ] {
+        assert_eq!(terms(text), (false, 30, false, NodePolicy::Spread));
+    }
+}
+
+#[test]
 fn a_default_queue_with_terms_of_its_own_takes_the_pods_that_name_none() {
     let bounded = for_pods("[[queue]]\nname = 'root.default'\nmax = { cpu = 1 }");
     assert_eq!(queue_of(&bounded, ann(), None), "root.default");

@@ -89,6 +89,27 @@ impl Finder {
         }
     }
 
+    /// As [`Finder::claim_among`], for a set of nodes that is used once. It may miss a node that another
+    /// thread moves meanwhile.
+    pub fn claim_first(
+        &mut self,
+        demand: &Demand,
+        among: &NodeSet,
+        mut choose: impl FnMut(NodeId, &NodeResources) -> Option<Devices>,
+    ) -> Option<(NodeId, Devices)> {
+        let (too_full, mut from) = (self.too_full.set_for(demand), Place::FIRST);
+        loop {
+            let place = self.first_from(from, Some(among), Some(too_full))?;
+            if let Some(devices) = self.claim_on(place.node(), demand, &mut choose) {
+                return Some((place.node(), devices));
+            }
+            if !self.resources.covers(demand) {
+                self.too_full.add(too_full, place.node());
+            }
+            from = place.successor();
+        }
+    }
+
     /// Spares a search that would start from nothing its walk, if `shortlist` knows of a few nodes outside
     /// which none covers the demand.
     pub fn narrow<N: IntoIterator<Item = NodeId>>(

@@ -6,9 +6,9 @@ use std::time::Duration;
 use super::Inspection;
 use crate::model::{
     Allocation, App, AppId, Calendar, Cause, CoOwners, Contention, Delay, FairShare, GangRole,
-    GangTerms, LaunchScope, Node, NodeId, NodePolicy, Pause, Protection, QueueConfig, QueueId,
-    Quota, Reading, ResourceSet, Resources, Retry, Seq, Shape, TaskAttempt, TaskId, TaskRange,
-    Time, Usage,
+    GangTerms, LaunchScope, NamespaceQuota, Node, NodeId, NodePolicy, Pause, Protection,
+    QueueConfig, QueueId, Reading, ResourceSet, Resources, Retry, Seq, Shape, TaskAttempt, TaskId,
+    TaskRange, Time, Usage,
 };
 
 pub(crate) enum ToPartition {
@@ -106,6 +106,8 @@ pub(crate) enum PartitionChange {
         parent: Option<QueueId>,
         config: Arc<QueueConfig>,
     },
+    /// Follows a `Queue` that has changed only a guarantee, and is no part of a reload.
+    GuaranteeEdited(QueueId),
     /// Removes a queue that has no apps and no children.
     Remove(QueueId),
     Protect {
@@ -120,7 +122,7 @@ pub(crate) enum PartitionChange {
         app: Arc<App>,
         users: CoOwners,
     },
-    NamespaceQuotas(Vec<(Arc<str>, Quota)>),
+    NamespaceQuotas(Vec<(Arc<str>, NamespaceQuota)>),
     Meters(Vec<Reading>),
     /// The Node's own message does not tell a drain from a suspension.
     Drain {

@@ -40,7 +40,7 @@ pub struct AppRequest {
     pub partition: Arc<str>,
     pub queue: Option<QueuePath>,
     pub owner: Arc<Identity>,
-    /// Counts only inside its leaf queue.
+    /// Counts inside its leaf queue, and across the queues that share priorities with that.
     pub priority: i32,
     /// An open app takes more tasks, and does not end until it is closed or cancelled.
     pub open: bool,
@@ -113,6 +113,14 @@ impl TaskGroup {
             opportunistic: false,
             constraints: None,
         }
+    }
+
+    /// As a part of an open gang, whose tasks are neither opportunistic nor spread as replicas.
+    pub(crate) fn in_open_gang(mut self, count: u32) -> Self {
+        if let Some(own) = self.constraints.as_mut().filter(|own| own.replica_set.is_some()) {
+            Arc::make_mut(own).replica_set = None;
+        }
+        Self { count, opportunistic: false, ..self }
     }
 }
 

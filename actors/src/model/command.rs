@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use super::{
     App, AppId, AppRequest, CoOwners, Config, GangRequest, Incident, LaunchScope, Measurement,
-    MemberRequest, NodeRequest, Quota, Reading, Resources, Seq, TaskGroup, TaskId, Time, Usage,
+    MemberRequest, NamespaceQuota, NodeRequest, Reading, Resources, Seq, TaskGroup, TaskId, Time,
+    Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -96,11 +97,11 @@ pub enum Command {
         budget: Arc<str>,
         allowed: u32,
     },
-    /// Bounds what the apps of each namespace use together, whatever their queues. An app's namespace
-    /// is its tag [`NAMESPACE_TAG`](super::NAMESPACE_TAG). A quota that lists nothing removes the bound.
+    /// Replaces the quotas of these namespaces. An app's namespace is its tag
+    /// [`NAMESPACE_TAG`](super::NAMESPACE_TAG).
     SetNamespaceQuotas {
         partition: Arc<str>,
-        quotas: Vec<(Arc<str>, Quota)>,
+        quotas: Vec<(Arc<str>, NamespaceQuota)>,
     },
     /// Takes up the [readings](crate::Engine::readings) of an earlier scheduler, before any task is adopted.
     /// Adopted tasks then count from the time of the reading.

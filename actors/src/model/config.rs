@@ -62,6 +62,8 @@ pub enum NodePolicy {
     /// The least loaded node.
     #[default]
     Spread,
+    /// As `Spread`, but the share of a node's slots that is in use counts as much as its load.
+    Even,
     /// The most loaded node that fits.
     Pack,
     /// The node and device that leave most GPU usable by the requests seen lately.

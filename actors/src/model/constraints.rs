@@ -20,6 +20,9 @@ pub struct Constraints {
     /// bind no other task, and they are not stored. `AtMost` and `Within` have no effect here.
     pub soft_rules: Vec<Rule>,
     pub preference: Option<Preference>,
+    /// The tasks of a leaf that have the same name here are replicas of each other, which the leaf may
+    /// [spread](super::ReplicaSpread). It has no effect in a gang.
+    pub replica_set: Option<Arc<str>>,
 }
 
 /// The topology domain in which a rule counts tasks.

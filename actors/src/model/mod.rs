@@ -61,19 +61,22 @@ pub use node::{BUCKETS, Node, NodeRequest};
 pub use node_resources::{
     DEVICES_PER_NODE_MAX, Device, Devices, Misfit, NodeResources, WHOLE_DEVICE,
 };
-pub use node_set::NodeSet;
+pub use node_set::{NodeSet, SparseNodeSet};
 pub use open_gang::{GangGroup, GangRequest, GangTimeouts, MemberRequest};
 pub(crate) use open_gang::{GangRole, GangTerms};
 pub use overcommit::{Measurement, NoLoan, Overcommit, Usage};
 pub use past_use::{Balance, FairShare, Reading, ResourceTime, Standing};
 pub use placement::{GroupChoice, PlacementRule, QueueSource};
-pub use queue::{AppOrder, Limit, LimitName, People, QueueConfig, QueueOrigin, Scope};
+pub use queue::{
+    AppOrder, Limit, LimitName, NamespaceQuota, People, QueueConfig, QueueOrigin, ReplicaSpread,
+    Scope,
+};
 pub use queue_path::QueuePath;
 pub use quota::{Bound, Quota};
 pub use refusal::{Fault, Refusal};
 pub use resources::{RESOURCES_MAX, ResourceId, ResourceSet, Resources, UNLIMITED};
 pub use selector::{Labels, Selector};
-pub use shape::{Affinity, Demand, Numbered, Preferring, Shape, Tiers};
+pub use shape::{Affinity, Demand, Numbered, Preferring, ReplicaSet, Shape, Tiers};
 pub(crate) use task_set::{TaskRange, TaskSet};
 pub use time::Time;
 pub use work::Work;

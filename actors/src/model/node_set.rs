@@ -45,6 +45,18 @@ impl NodeSet {
         self.0.iter_mut().enumerate().for_each(|(word, bits)| *bits &= other.word(word));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|&bits| bits == 0)
+    }
+
+    pub fn subtract(&mut self, other: &SparseNodeSet) {
+        for &(word, bits) in &other.0 {
+            if let Some(own) = self.0.get_mut(word) {
+                *own &= !bits;
+            }
+        }
+    }
+
     pub fn unite(&mut self, other: &Self) {
         self.0.resize(self.0.len().max(other.0.len()), 0);
         self.0.iter_mut().zip(&other.0).for_each(|(mine, theirs)| *mine |= theirs);
@@ -60,6 +72,21 @@ impl NodeSet {
 
     fn word(&self, word: usize) -> u64 {
         self.0.get(word).copied().unwrap_or(0)
+    }
+}
+
+/// The words of a [`NodeSet`] that have a node, for one of many sets that divide the nodes between them.
+#[derive(Clone, Debug, Default)]
+pub struct SparseNodeSet(Vec<(usize, u64)>);
+
+impl SparseNodeSet {
+    /// It is smallest if the nodes come in rising order.
+    pub fn push(&mut self, node: NodeId) {
+        let (word, bit) = (node.index() / WORD_BITS, 1 << (node.index() % WORD_BITS));
+        match self.0.last_mut() {
+            Some((last, bits)) if *last == word => *bits |= bit,
+            _ => self.0.push((word, bit)),
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! Rules that choose an app's queue.
 
-use super::{People, QueuePath};
+use super::{NAMESPACE_TAG, People, QueuePath};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PlacementRule {
@@ -55,6 +55,22 @@ impl PlacementRule {
     pub fn new(source: QueueSource) -> Self {
         let (create, only, if_named, if_primary_group, if_tagged, short_names) = Default::default();
         Self { source, create, only, if_named, if_primary_group, if_tagged, short_names }
+    }
+
+    /// The queue that the rule creates for one namespace's apps alone, if it does.
+    pub fn queue_for_namespace(&self, namespace: &str) -> Option<QueuePath> {
+        let is_its_tag =
+            |(tag, value): &(String, String)| tag == NAMESPACE_TAG && value == namespace;
+        match &self.source {
+            _ if !self.create => None,
+            QueueSource::Tag { tag, parent } if tag == NAMESPACE_TAG => {
+                Some(parent.child(namespace))
+            }
+            QueueSource::Fixed(queue) if self.if_tagged.as_ref().is_some_and(is_its_tag) => {
+                Some(queue.clone())
+            }
+            _ => None,
+        }
     }
 
     /// The parent of the queues that the rule may create, if that is known ahead.

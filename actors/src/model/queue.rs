@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Budget, Identity, QueuePath, Quota};
+use super::{Budget, Identity, Per, QueuePath, Quota};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct QueueConfig {
@@ -24,9 +24,14 @@ pub struct QueueConfig {
     pub admin: People,
     /// Work here and below takes no victim outside this queue.
     pub fence: bool,
-    /// This and the next three are taken from the nearest ancestor that sets them.
+    /// This and the next six are taken from the nearest ancestor that sets them.
     pub order: Option<AppOrder>,
     pub preempt_lower_priority: Option<bool>,
+    /// Whether the priorities of the apps here and below are compared across queues.
+    pub share_priorities: Option<bool>,
+    /// In place of the partition's.
+    pub preemption_delay: Option<Duration>,
+    pub spread_replicas: Option<ReplicaSpread>,
     pub min_runtime: Option<Duration>,
     /// If false, its tasks are never opportunistic, and their nodes take none that are.
     pub overcommit: Option<bool>,
@@ -51,6 +56,9 @@ impl QueueConfig {
             fence: false,
             order: None,
             preempt_lower_priority: None,
+            share_priorities: None,
+            preemption_delay: None,
+            spread_replicas: None,
             min_runtime: None,
             overcommit: None,
             template: None,
@@ -77,6 +85,26 @@ pub enum AppOrder {
     Fair,
     /// The one that has waited most for its predicted length first.
     Responsive,
+}
+
+/// How a leaf places the tasks of one [replica set](super::Constraints::replica_set).
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum ReplicaSpread {
+    /// As any other tasks.
+    #[default]
+    Off,
+    /// Evenly over the nodes, and with a label also over its values.
+    Over(Per),
+}
+
+/// What binds a namespace's apps, and what they are owed. The default is nothing.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct NamespaceQuota {
+    /// This and `max_apps` are for its apps together, whatever their queues.
+    pub max: Quota,
+    pub max_apps: Option<u32>,
+    /// For the queue that a placement rule creates for the namespace, in place of its template's.
+    pub guaranteed: Quota,
 }
 
 /// Users and groups by name.

@@ -99,6 +99,7 @@ pub struct Shape {
     /// This shape with its soft rules made hard: all of them, and then ever fewer. These only narrow
     /// the search for a node, and no task runs as one.
     pub with_soft_rules: Box<[Arc<Shape>]>,
+    pub replica_set: Option<Arc<Numbered<ReplicaSet>>>,
 }
 
 impl Shape {
@@ -116,6 +117,7 @@ impl Shape {
             affinity_terms: None,
             preferring: None,
             with_soft_rules: Box::default(),
+            replica_set: None,
         }
     }
 
@@ -153,6 +155,13 @@ pub struct Affinity {
     pub leaf: QueuePath,
     /// The app and the position of the group, where a rule counts the group's own tasks.
     pub group: Option<(Arc<str>, Option<usize>)>,
+}
+
+/// Tasks that are replicas of each other. A set does not span leaves, so no team can steer another's tasks.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct ReplicaSet {
+    pub leaf: QueuePath,
+    pub name: Arc<str>,
 }
 
 #[derive(Debug)]

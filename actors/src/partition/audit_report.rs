@@ -50,6 +50,7 @@ pub(super) fn audit_report(state: &Partition, now: Time) -> PartitionReport {
     let nominated = bookings
         .iter()
         .map(|assignment| (&*assignment.shape, assignment.node, Occupancy::Nominated));
+    let tasks = running.chain(nominated).collect::<Vec<_>>();
     let accounts = || state.accounting.accounts().iter();
     let misranked_user = state
         .pending
@@ -57,7 +58,11 @@ pub(super) fn audit_report(state: &Partition, now: Time) -> PartitionReport {
         .find(|&(_, user, share)| share != state.accounting.user_share(user, &Resources::ZERO));
     PartitionReport {
         misbooked: state.claims.misbooked_node(&state.node_cache),
-        miscounted: !state.node_cache.affinity_index().agree_with(running.chain(nominated)),
+        miscounted: !state.node_cache.affinity_index().agree_with(tasks.iter().copied())
+            || !state
+                .node_cache
+                .replicas()
+                .agree_with(tasks.iter().map(|&(shape, node, _)| (shape, node))),
         accounts: accounts().filter(|one| !one.is_for_share).map(account).collect(),
         shares: accounts()
             .filter(|one| one.is_for_share)

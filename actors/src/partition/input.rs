@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use super::state::{Arrival, Ask, Partition, QuotaChange, RetryReason, Wait};
+use super::state::{Arrival, Ask, Partition, RetryReason, Wait};
 use crate::messages::{Adoptee, Adoption, Offer, PartitionChange};
 use crate::model::{
-    AppId, AppOrder, Cause, Node, NodeId, Quota, Resources, TaskAttempt, TaskId, Time,
+    AppId, AppOrder, Cause, NamespaceQuota, Node, NodeId, Resources, TaskAttempt, TaskId, Time,
 };
 
 pub(super) fn offer(state: &mut Partition, offer: Offer, now: Time) {
@@ -141,9 +141,24 @@ pub(super) fn node_measured(
 pub(super) fn change(state: &mut Partition, change: PartitionChange) {
     match change {
         PartitionChange::Queue { id, parent, config } => {
-            state.accounting.configure_queue(id, parent, config)
+            let path = config.path.clone();
+            state.accounting.configure_queue(id, parent, config);
+            state.node_cache.set_replica_spread(
+                id,
+                path,
+                state.accounting.tree().replica_spread(id),
+            );
+        }
+        PartitionChange::GuaranteeEdited(id) => {
+            state.preemptions.note_new_rules();
+            state.holds.note_due_in_the_way();
+            state.note_change();
+            state
+                .pending
+                .wake_under(state.accounting.accounts(), state.accounting.tree()[id].account);
         }
         PartitionChange::Remove(id) => {
+            state.node_cache.forget_leaf(id, &state.accounting.tree()[id].config.path);
             state.accounting.remove_queue(id);
             state.preemptions.forget_queue(id);
             if state.holds.release_all_in(id) {
@@ -180,7 +195,7 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange) {
             note_victims_changed(state);
         }
         PartitionChange::CoOwners { app, users } => {
-            if state.accounting.set_co_owners(&app, users) == QuotaChange::NeedsReopen {
+            if state.accounting.set_co_owners(&app, users) {
                 reopen_accounts(state);
             }
         }
@@ -208,21 +223,18 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange) {
     }
 }
 
-fn set_namespace_quotas(state: &mut Partition, quotas: Vec<(Arc<str>, Quota)>) {
-    let mut needs_reopen = false;
+fn set_namespace_quotas(state: &mut Partition, quotas: Vec<(Arc<str>, NamespaceQuota)>) {
     for (namespace, quota) in quotas {
-        match state.accounting.set_namespace_quota(namespace, quota) {
-            QuotaChange::Stored => {}
-            QuotaChange::Edited(account) => {
-                note_victims_changed(state);
-                state.retry.note(RetryReason::QuotaEdited);
-                state.pending.wake_under(state.accounting.accounts(), account);
-            }
-            QuotaChange::NeedsReopen => needs_reopen = true,
+        let Some(account) = state.accounting.set_namespace_quota(namespace, quota) else {
+            continue;
+        };
+        note_victims_changed(state);
+        state.retry.note(RetryReason::QuotaEdited);
+        state.holds.note_due([account]);
+        // Whether a `max_apps` counts an app is among the terms of its classes.
+        for app in state.pending.wake_under(state.accounting.accounts(), account) {
+            state.refresh_pending(app);
         }
-    }
-    if needs_reopen {
-        reopen_accounts(state);
     }
 }
 
@@ -272,7 +284,7 @@ mod tests {
     use super::*;
     use crate::index::{Indexes, NodeIndex};
     use crate::messages::ExternalTask;
-    use crate::model::{App, NAMESPACE_TAG, NodePolicy, PartitionConfig, Protection};
+    use crate::model::{App, NAMESPACE_TAG, NodePolicy, PartitionConfig, Protection, Quota};
     use crate::partition::state::BlockedOn;
     use crate::partition::state::fixture::{Queues, node, queue, quota, shape};
     use crate::policy::node_score;
@@ -291,9 +303,10 @@ mod tests {
     }
 
     #[test]
-    fn a_namespace_quota_wakes_only_its_own_classes_unless_open_apps_gain_or_lose_it() {
+    fn a_namespace_quota_wakes_only_its_own_classes() {
         let (mut state, apps) = partition(["team", "other"]);
-        let set = |state: &mut Partition, namespace: &str, quota| {
+        let set = |state: &mut Partition, namespace: &str, max| {
+            let quota = NamespaceQuota { max, ..NamespaceQuota::default() };
             set_namespace_quotas(state, vec![(namespace.into(), quota)]);
             state
                 .pending
@@ -311,7 +324,9 @@ mod tests {
         for quota in [quota(1), quota(2), Quota::default()] {
             assert_eq!(set(&mut state, "empty", quota).len(), 2);
         }
-        assert_eq!(set(&mut state, "team", quota(2)), [apps[1].id]);
+        for quota in [quota(2), Quota::default(), quota(1)] {
+            assert_eq!(set(&mut state, "team", quota), [apps[1].id]);
+        }
         assert!(set(&mut state, "other", quota(2)).is_empty());
     }
 

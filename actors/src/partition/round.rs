@@ -63,6 +63,13 @@ impl Contenders for Partition {
         self.pending.has_ready_in(leaf) || self.promotions.any_in(leaf)
     }
 
+    fn next_priority(&self, leaf: QueueId) -> i32 {
+        let pending = self.pending.ready_in(leaf).take(1).map(|((rank, _), _)| rank.priority());
+        let promoted =
+            self.promotions.apps_in(leaf).map(|app| self.accounting.app(app).app.request.priority);
+        pending.chain(promoted).max().expect("the leaf has work")
+    }
+
     fn queue_rank(&self, queue: QueueId) -> QueueRank {
         self.accounting.queue_rank_with(queue, self.promotions.oldest(queue))
     }
@@ -299,7 +306,7 @@ fn delay_elapsed(state: &Partition, class: &RequestClass, now: Time, alarm: &mut
     let holds_from = backfill::may_hold_from(state, class);
     // The first has the highest priority, so no other is entitled unless it is.
     let first_evicts = preempt::may_evict_from(state, class, class.first());
-    let evicts_from = first_evicts.map(|_| class.oldest + state.contention.preemption_delay);
+    let evicts_from = first_evicts.map(|_| class.oldest + state.preemption_delay(class.terms.leaf));
     if let Some(from) = holds_from.filter(|&from| now < from) {
         alarm.remind(from);
     }

@@ -146,6 +146,27 @@ impl Guarantee {
                 .is_none_or(|(owed, counted)| used(resource, counted) > owed)
     }
 
+    /// Whether another queue's priority may take work that holds these amounts, which `used` includes, for a request
+    /// that is `short` of these resources. Without the work, the queue must still have its guarantee of each of those
+    /// and of each device that the work holds, and of at least one resource that it holds.
+    pub fn can_spare(
+        &self,
+        held: &Resources,
+        short: ResourceSet,
+        used: impl Fn(ResourceId, Counted) -> i64,
+    ) -> bool {
+        let (mut kept, mut lost) = (ResourceSet::EMPTY, ResourceSet::EMPTY);
+        for resource in self.listed.union(self.brought).iter().filter(|&r| held[r] > 0) {
+            let Some((owed, counted)) = self.owed(resource, held) else { continue };
+            if used(resource, counted).saturating_sub(held[resource]) >= owed {
+                kept = kept.with(resource);
+            } else {
+                lost = lost.with(resource);
+            }
+        }
+        lost.is_empty() || !kept.is_empty() && !lost.intersects(short.union(self.devices))
+    }
+
     /// Whether any task of the queue borrows the resource.
     pub fn is_exceeded_in(
         &self,
@@ -209,6 +230,17 @@ mod tests {
         assert_eq!(coverage(&half, [1, 0], 0), [set(&[]), set(&[])]);
         assert!(half.is_borrowing(CPU, &amounts(1, 0), |_, _| 1));
         assert!(!half.is_borrowing(CPU, &amounts(1, 1), |_, _| 1));
+    }
+
+    #[test]
+    fn a_priority_takes_only_what_leaves_the_guarantee_whole() {
+        let (both, short) = (guarantee(&[(CPU, 4), (GPU, 2)]), set(&[CPU]));
+        let spares =
+            |held: Resources, used: Resources| both.can_spare(&held, short, |r, _| used[r]);
+        assert!(spares(amounts(2, 0), amounts(6, 0)));
+        assert!(!spares(amounts(3, 0), amounts(6, 0)));
+        assert!(!spares(amounts(2, 1), amounts(6, 2)));
+        assert!(spares(amounts(2, 1), amounts(6, 3)));
     }
 
     #[test]

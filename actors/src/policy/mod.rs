@@ -13,6 +13,7 @@ pub mod peak;
 pub mod placement;
 pub mod pressure;
 pub mod queue_order;
+pub mod replica_spread;
 pub mod run_length;
 mod score;
 pub mod victims;

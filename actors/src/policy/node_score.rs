@@ -10,6 +10,7 @@ const MAIN_RESOURCES: [ResourceId; 3] = [ResourceId::CPU, ResourceId::MEMORY, Re
 pub fn bucket_of(policy: NodePolicy) -> fn(&NodeResources) -> usize {
     match policy {
         NodePolicy::Spread => fullness,
+        NodePolicy::Even => fullness_with_slots,
         NodePolicy::Pack | NodePolicy::Fragmentation => |resources| FULLEST - fullness(resources),
     }
 }
@@ -23,15 +24,29 @@ pub fn idlest_first(resources: &NodeResources) -> usize {
     FULLEST.saturating_sub(steps as usize)
 }
 
-/// 0 for an empty node. Any other is from 1 to `FULLEST`, in equal steps of load.
 fn fullness(resources: &NodeResources) -> usize {
+    bucket_for(resources, load(resources))
+}
+
+/// Tasks that ask for little or nothing barely change a node's load, but each takes a slot.
+fn fullness_with_slots(resources: &NodeResources) -> usize {
+    let (load, slots) = (load(resources), mean_load(resources, [ResourceId::SLOTS]));
+    bucket_for(resources, slots.map_or(load, |slots| slots.midpoint(load)))
+}
+
+/// 0 for an empty node. Any other is from 1 to `FULLEST`, in equal steps of load.
+#[inline]
+fn bucket_for(resources: &NodeResources, load: f64) -> usize {
     if resources.is_empty() {
         return 0;
     }
-    let load =
-        mean_load(resources, MAIN_RESOURCES).or_else(|| mean_load(resources, ResourceId::all()));
-    let steps = (load.unwrap_or(0.0) * FULLEST as f64) as usize;
-    steps.min(FULLEST - 1) + 1
+    ((load * FULLEST as f64) as usize).min(FULLEST - 1) + 1
+}
+
+#[inline]
+fn load(resources: &NodeResources) -> f64 {
+    let main = mean_load(resources, MAIN_RESOURCES);
+    main.or_else(|| mean_load(resources, ResourceId::all())).unwrap_or(0.0)
 }
 
 /// The mean share in use, over those of the resources that the node has a bounded amount of.

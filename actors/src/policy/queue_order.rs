@@ -77,10 +77,29 @@ pub struct Entitlement {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct QueueRank {
     guarantee_used: Score,
+    /// That of the request whose turn it would be. It is 0 unless the queue shares priorities with its siblings.
+    request_priority: Reverse<i32>,
     priority: Reverse<i32>,
     share: Score,
     past_share: RoundedScore,
     oldest_waiting: AppId,
+}
+
+impl QueueRank {
+    pub fn with_request_priority(self, priority: i32) -> Self {
+        Self { request_priority: Reverse(priority), ..self }
+    }
+
+    pub fn request_priority(self) -> i32 {
+        self.request_priority.0
+    }
+
+    /// The priority that the queue's next request has in the rank of its parent. A request that a guarantee puts
+    /// first has the highest, so a parent's next request is always one of its highest. Without that, the order of two
+    /// requests could depend on a third that cannot start.
+    pub fn priority_for_parent(self) -> i32 {
+        if self.guarantee_used == Score::LAST { self.request_priority() } else { i32::MAX }
+    }
 }
 
 impl Entitlement {
@@ -99,6 +118,7 @@ impl Entitlement {
         let (share, past_share) = past.blend(present, self.weight);
         QueueRank {
             guarantee_used: self.guarantee.part_used(used).unwrap_or(Score::LAST),
+            request_priority: Reverse(0),
             priority: Reverse(self.priority),
             share,
             past_share,

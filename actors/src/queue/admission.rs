@@ -90,7 +90,7 @@ impl QueueHierarchy {
                 };
                 Destination::New {
                     parent,
-                    config: Arc::new(self.entry(parent).child_config(queue.clone())),
+                    config: self.child_config(self.entry(parent), queue.clone()),
                 }
             }
         };

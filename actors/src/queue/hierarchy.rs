@@ -1,7 +1,7 @@
 //! One partition's queues: those that are declared, those that placement rules have created, and
 //! those that drain.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use slab::Slab;
@@ -9,7 +9,7 @@ use slab::Slab;
 use crate::messages::PartitionChange;
 use crate::model::{
     Event, PartitionConfig, PlacementRule, QueueConfig, QueueId, QueueOrigin, QueuePath,
-    QueueSource,
+    QueueSource, Quota,
 };
 
 #[derive(Clone, Debug)]
@@ -21,6 +21,9 @@ pub(crate) struct QueueHierarchy {
     /// Declared leaves by the last part of their path, or `None` where several share it. It is empty
     /// unless a rule takes short names.
     by_short_name: HashMap<String, Option<QueuePath>>,
+    namespace_guarantees: BTreeMap<Arc<str>, Quota>,
+    /// The same, by the queues that the rules create for those namespaces.
+    guarantees_by_path: HashMap<QueuePath, Quota>,
     /// How many queues placement rules have created.
     pub(super) created: usize,
     /// Changes not yet taken, each as the Partition is told and as readers are.
@@ -51,20 +54,23 @@ impl Entry {
     pub fn takes_children(&self) -> bool {
         self.is_parent() && self.origin == QueueOrigin::Declared
     }
-
-    /// What a queue that is created under it would be like.
-    pub fn child_config(&self, path: QueuePath) -> QueueConfig {
-        match &self.config.template {
-            Some(template) => QueueConfig { path, template: None, ..QueueConfig::clone(template) },
-            None => QueueConfig::new(path),
-        }
-    }
 }
 
 impl QueueHierarchy {
     pub fn new(partition: Arc<str>) -> Self {
         let (rules, entries, by_path, by_short_name, created, changes) = Default::default();
-        Self { partition, rules, entries, by_path, by_short_name, created, changes }
+        let (namespace_guarantees, guarantees_by_path) = Default::default();
+        Self {
+            partition,
+            rules,
+            entries,
+            by_path,
+            by_short_name,
+            namespace_guarantees,
+            guarantees_by_path,
+            created,
+            changes,
+        }
     }
 
     pub fn partition(&self) -> &Arc<str> {
@@ -79,6 +85,11 @@ impl QueueHierarchy {
     /// Makes the queues match a configuration, keeping those that are still in use.
     pub fn configure(&mut self, config: &PartitionConfig) {
         self.rules = config.placement().to_vec();
+        self.guarantees_by_path.clear();
+        for (namespace, guaranteed) in &self.namespace_guarantees {
+            let paths = self.rules.iter().filter_map(|rule| rule.queue_for_namespace(namespace));
+            self.guarantees_by_path.extend(paths.map(|path| (path, guaranteed.clone())));
+        }
         let mut others: HashMap<_, _> = self.by_path.clone();
         for queue in config.queues() {
             others.remove(&queue.path);
@@ -96,7 +107,7 @@ impl QueueHierarchy {
             if parent.origin == QueueOrigin::Declared
                 && (parent.config.template.is_some() || parent.open_children > 1)
             {
-                self.set(Arc::new(parent.child_config(path.clone())), QueueOrigin::Created);
+                self.set(self.child_config(parent, path.clone()), QueueOrigin::Created);
             } else {
                 self.set(Arc::clone(&self.entry(*id).config), QueueOrigin::Draining);
             }
@@ -117,6 +128,50 @@ impl QueueHierarchy {
                 }
             }
         }
+    }
+
+    /// A guarantee that lists nothing gives the namespace's queues their template's again. Returns the
+    /// queues that have changed.
+    pub fn set_namespace_guarantee(
+        &mut self,
+        namespace: &Arc<str>,
+        guaranteed: &Quota,
+    ) -> Vec<QueueId> {
+        let paths = self.rules.iter().filter_map(|rule| rule.queue_for_namespace(namespace));
+        let paths: Vec<_> = paths.collect();
+        if *guaranteed == Quota::default() {
+            self.namespace_guarantees.remove(namespace);
+            for path in &paths {
+                self.guarantees_by_path.remove(path);
+            }
+        } else {
+            self.namespace_guarantees.insert(Arc::clone(namespace), guaranteed.clone());
+            self.guarantees_by_path
+                .extend(paths.iter().map(|path| (path.clone(), guaranteed.clone())));
+        }
+        let mut changed = Vec::new();
+        for path in paths {
+            if let Some(entry) = self.find(&path).map(|id| self.entry(id))
+                && let (QueueOrigin::Created, Some(parent)) = (entry.origin, entry.parent)
+                && let config = self.child_config(self.entry(parent), path)
+                && config != entry.config
+            {
+                changed.push(self.set(config, QueueOrigin::Created));
+            }
+        }
+        changed
+    }
+
+    /// What a queue that is created under the parent would be like.
+    pub(super) fn child_config(&self, parent: &Entry, path: QueuePath) -> Arc<QueueConfig> {
+        let mut config = match &parent.config.template {
+            Some(template) => QueueConfig { path, template: None, ..QueueConfig::clone(template) },
+            None => QueueConfig::new(path),
+        };
+        if let Some(guaranteed) = self.guarantees_by_path.get(&config.path) {
+            config.guaranteed.clone_from(guaranteed);
+        }
+        Arc::new(config)
     }
 
     /// `root.NAME` stands for the only declared leaf whose last part is `NAME`, unless it exists itself.
@@ -160,7 +215,7 @@ impl QueueHierarchy {
                 self.rules.iter().any(|rule| rule.create && rule.source == QueueSource::Named);
             let parent = self.entry(parent);
             if parent.takes_children() && (named || parent.config.template.is_some()) {
-                self.set(Arc::new(parent.child_config(leaf.clone())), QueueOrigin::Created)
+                self.set(self.child_config(parent, leaf.clone()), QueueOrigin::Created)
             } else {
                 self.set(Arc::new(QueueConfig::new(leaf.clone())), QueueOrigin::Draining)
             }

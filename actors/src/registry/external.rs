@@ -6,8 +6,8 @@ use super::Registry;
 use super::apps::Slot;
 use crate::messages::{ExternalTask, Instruction, PartitionChange};
 use crate::model::{
-    CoOwners, ExternalTaskRequest, Fault, Protection, Quota, Reading, Receipt, TaskGroup, TaskId,
-    Time,
+    CoOwners, ExternalTaskRequest, Fault, NamespaceQuota, Protection, Reading, Receipt, TaskGroup,
+    TaskId, Time,
 };
 
 impl Registry {
@@ -75,9 +75,17 @@ impl Registry {
     pub(super) fn set_namespace_quotas(
         &mut self,
         partition: &Arc<str>,
-        quotas: Vec<(Arc<str>, Quota)>,
+        quotas: Vec<(Arc<str>, NamespaceQuota)>,
     ) -> Result<(), Fault> {
         let partition = self.partition(partition)?;
+        let queues = &mut self.partitions[partition];
+        for (namespace, quota) in &quotas {
+            let edited = queues.set_namespace_guarantee(namespace, &quota.guaranteed);
+            self.staged.queue_changes(partition, queues);
+            let changes =
+                edited.into_iter().map(|id| (partition, PartitionChange::GuaranteeEdited(id)));
+            self.staged.partition_changes.extend(changes);
+        }
         self.staged.partition_changes.push((partition, PartitionChange::NamespaceQuotas(quotas)));
         Ok(())
     }

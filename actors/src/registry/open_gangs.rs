@@ -24,7 +24,7 @@ impl Registry {
         self.staged.instruct(entry.partition, entry.app.id, Instruction::SetGang(Box::new(terms)));
         for (position, group) in groups.into_iter().enumerate().filter(|(_, group)| group.min > 0) {
             let Some(placeholder) = group.placeholder else { continue };
-            let tasks = TaskGroup { count: group.min, opportunistic: false, ..placeholder };
+            let tasks = placeholder.in_open_gang(group.min);
             let shape = self.added_shape(slot, &tasks);
             self.add_to_gang(slot, &tasks, shape, GangRole::placeholder(position), now);
         }
@@ -46,7 +46,7 @@ impl Registry {
     ) -> Result<Receipt, Fault> {
         let MemberRequest { app, gang_group, group, owner } = request;
         let slot = self.open_slot(&app, 1)?;
-        let group = TaskGroup { count: 1, opportunistic: false, ..group };
+        let group = group.in_open_gang(1);
         let shape = self.added_shape(slot, &group);
         let entry = &self.apps[slot];
         let queues = &self.partitions[entry.partition];

@@ -7,8 +7,8 @@ use foldhash::HashMap;
 
 use crate::model::{
     AcceptedGroup, Affinity, AppRequest, Constraints, Demand, Labels, Numbered, Preference,
-    Preferring, Program, QueuePath, ResourceId, ResourceSet, Rule, Selector, Shape, ShapeId,
-    TaskGroup, Tiers, Usage,
+    Preferring, Program, QueuePath, ReplicaSet, ResourceId, ResourceSet, Rule, Selector, Shape,
+    ShapeId, TaskGroup, Tiers, Usage,
 };
 
 /// Unused entries are dropped each time a table has doubled, and not while it is smaller than this.
@@ -23,6 +23,7 @@ pub(super) struct Shapes {
     shapes: Table<Key, Shape>,
     selectors: Table<Selector, Numbered<Selector>>,
     affinities: Table<Affinity, Numbered<Affinity>>,
+    replica_sets: Table<ReplicaSet, Numbered<ReplicaSet>>,
     preferring: Table<(ShapeId, Preference), Shape>,
     /// Numbers are never reused.
     made: u64,
@@ -35,9 +36,10 @@ struct Key {
     program: Option<Arc<Program>>,
     preemptible: bool,
     opportunistic: bool,
-    /// The numbers of its selector and its affinity terms.
+    /// The numbers of its selector, its affinity terms and its replica set.
     require: Option<u64>,
     affinity_terms: Option<u64>,
+    replica_set: Option<u64>,
     /// The shape that has all its soft rules.
     strictest: Option<ShapeId>,
 }
@@ -54,7 +56,7 @@ pub(super) struct GroupContext<'a> {
 impl Shapes {
     pub fn of(&mut self, group: &TaskGroup, context: GroupContext) -> Arc<Shape> {
         let Some(constraints) = &group.constraints else {
-            return self.plain(group, context.app, None, None, Box::default());
+            return self.plain(group, context, None, None, Box::default());
         };
         let affinity_terms =
             self.affinity_terms(group, &constraints.labels, &constraints.rules, context);
@@ -66,16 +68,10 @@ impl Shapes {
         let mut shape = |more| {
             let require = narrowed(more);
             let stricter = |terms: &Arc<_>| {
-                self.plain(
-                    group,
-                    context.app,
-                    require.clone(),
-                    Some(Arc::clone(terms)),
-                    Box::default(),
-                )
+                self.plain(group, context, require.clone(), Some(Arc::clone(terms)), Box::default())
             };
             let with_soft_rules = soft_terms.iter().map(stricter).collect();
-            self.plain(group, context.app, require, affinity_terms.clone(), with_soft_rules)
+            self.plain(group, context, require, affinity_terms.clone(), with_soft_rules)
         };
         let Some(preference) = &constraints.preference else { return shape(None) };
         let (plain, tiers) = match preference {
@@ -97,6 +93,7 @@ impl Shapes {
             require: plain.require.clone(),
             affinity_terms,
             with_soft_rules: plain.with_soft_rules.clone(),
+            replica_set: plain.replica_set.clone(),
             preferring: Some(Box::new(Preferring { plain: Arc::clone(&plain), tiers })),
         })
     }
@@ -104,7 +101,7 @@ impl Shapes {
     fn plain(
         &mut self,
         group: &TaskGroup,
-        app: &AppRequest,
+        GroupContext { app, leaf, .. }: GroupContext,
         require: Option<Selector>,
         affinity_terms: Option<Arc<Numbered<Affinity>>>,
         with_soft_rules: Box<[Arc<Shape>]>,
@@ -113,6 +110,10 @@ impl Shapes {
         let program =
             group.launch.as_ref().map(|launch| Arc::new(Program::new(&app.owner.user, launch)));
         let (preemptible, opportunistic) = (group.preemptible, may_be_lent(group, app));
+        let replica_set = group.constraints.as_ref().and_then(|own| own.replica_set.clone());
+        let replica_set = replica_set.filter(|_| !app.gang).map(|name| {
+            self.replica_sets.get(ReplicaSet { leaf: leaf.clone(), name }, &mut self.made, numbered)
+        });
         let key = Key {
             demand: Demand::new(group.resources, self.device_kinds),
             program,
@@ -120,6 +121,7 @@ impl Shapes {
             opportunistic,
             require: require.as_ref().map(|require| require.number),
             affinity_terms: affinity_terms.as_ref().map(|terms| terms.number),
+            replica_set: replica_set.as_ref().map(|set| set.number),
             strictest: with_soft_rules.first().map(|shape| shape.id),
         };
         self.shapes.get(key, &mut self.made, |number, key| Shape {
@@ -133,6 +135,7 @@ impl Shapes {
             affinity_terms,
             preferring: None,
             with_soft_rules,
+            replica_set,
         })
     }
 

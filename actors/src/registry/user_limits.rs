@@ -70,7 +70,7 @@ fn launch_bytes(Launch { command, directory, environment, .. }: &Launch) -> usiz
 }
 
 fn constraints_bytes(
-    Constraints { require, labels, rules, soft_rules, preference }: &Constraints,
+    Constraints { require, labels, rules, soft_rules, preference, replica_set }: &Constraints,
 ) -> usize {
     let require = require.as_ref().map_or(0, selector_bytes);
     let labels: usize = labels.iter().map(|(key, value)| text_bytes(key) + text_bytes(value)).sum();
@@ -82,7 +82,8 @@ fn constraints_bytes(
         Some(Preference::Tiers(tiers)) => tiers.iter().map(tier).sum(),
         None => 0,
     };
-    require + labels + (rules.len() + soft_rules.len()) * RULE_BYTES + preference
+    let replica_set = replica_set.as_deref().map_or(0, text_bytes);
+    require + labels + (rules.len() + soft_rules.len()) * RULE_BYTES + preference + replica_set
 }
 
 fn selector_bytes(selector: &Selector) -> usize {

@@ -1,5 +1,6 @@
 //! The commands and rules by which a cluster that keeps its own state drives the scheduler.
 
+mod namespaces;
 mod open_gangs;
 
 use std::collections::BTreeMap;
@@ -147,12 +148,18 @@ fn open_in(namespace: &str, queue: &str, name: &str) -> Command {
 }
 
 fn set_quota(namespace: &str, cpus: Option<i64>) -> Command {
-    let quota =
-        cpus.map(|cpus| (ResourceId::CPU, Bound::Amount(cpus * 1000))).into_iter().collect();
+    set_namespace(namespace, NamespaceQuota { max: cpu_quota(cpus), ..NamespaceQuota::default() })
+}
+
+fn set_namespace(namespace: &str, quota: NamespaceQuota) -> Command {
     Command::SetNamespaceQuotas {
         partition: "default".into(),
         quotas: vec![(namespace.into(), quota)],
     }
+}
+
+fn cpu_quota(cpus: Option<i64>) -> Quota {
+    cpus.map(|cpus| (ResourceId::CPU, Bound::Amount(cpus * 1000))).into_iter().collect()
 }
 
 /// Tasks labelled `web`, with these soft rules.

@@ -7,3 +7,4 @@ mod failed_plans;
 mod fragmentation;
 mod mix;
 mod reclaim;
+mod replicas;

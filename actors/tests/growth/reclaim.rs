@@ -114,6 +114,25 @@ fn a_higher_priority_prices_only_the_nodes_of_its_own_leaf() {
 }
 
 #[test]
+fn a_shared_priority_prices_a_few_nodes_however_many_queues_there_are() {
+    assert_grows_at_most(12, QUEUES, |count| {
+        let (share_priorities, preempt_lower_priority) = (Some(true), Some(true));
+        let root = QueueConfig { share_priorities, preempt_lower_priority, ..queue("root") };
+        let leaves = (0..count).map(|number| queue(&format!("root.q{number}")));
+        let mut cluster =
+            Cluster::new(leaves.chain([root, queue("root.b")]).collect(), NodePolicy::Even);
+        cluster.add_nodes("all", 2 * count, size(8, 64 * GIB));
+        // Half the nodes have only tasks that nothing outranks.
+        let high = cluster.app("root.b", TaskGroup::new(count as u32, size(8, GIB)));
+        cluster.run(Command::Submit(vec![AppRequest { priority: 5, ..high }]));
+        cluster.submit("root.b", TaskGroup::new(2 * count as u32, size(4, GIB)));
+        let requests = one_for_each(&mut cluster, count, |_| TaskGroup::new(1, size(4, GIB)));
+        let urgent = |request| AppRequest { priority: 1, ..request };
+        work_to_start(cluster, requests.into_iter().map(urgent).collect())
+    });
+}
+
+#[test]
 fn a_later_eviction_reads_only_the_nodes_that_have_changed() {
     assert_grows_at_most(1, QUEUES, |count| {
         let mut cluster = siblings(count);

@@ -150,6 +150,42 @@ impl<'a> Cluster<'a> {
         })
     }
 
+    /// Whether a task that is about to be placed could have had a node of the same tier that its replicas crowd
+    /// less. `None` if it is not spread, or may have had to choose a domain for others.
+    pub fn has_less_crowded_place_for(&self, task: &Allocation) -> Option<bool> {
+        let name = rules::replica_set(task)?;
+        let spread = self.mirror.path(&task.app).find_map(|queue| queue.spread_replicas.as_ref());
+        let ReplicaSpread::Over(per) = spread? else { return None };
+        let mut own_rules = task.shape.affinity_terms.iter().flat_map(|terms| &terms.rules);
+        (!own_rules.any(|rule| matches!(rule, Rule::Within(_) | Rule::Near { .. })))
+            .then_some(())?;
+        let nodes = || self.nodes(&task.node.partition);
+        let replicas = || {
+            self.tasks.iter().filter(|other| {
+                (&other.node.partition, &other.app.queue) == (&task.node.partition, &task.app.queue)
+                    && rules::replica_set(other) == Some(name)
+            })
+        };
+        let weight = |places: usize| (places as f64 + 2.0).ln();
+        let crowding = |node: &Node| {
+            let on_node = replicas().filter(|other| other.node.name == node.name).count();
+            let of_node = on_node as f64 * weight(nodes().count());
+            let Per::Label(key) = per else { return of_node };
+            let domains: BTreeSet<_> = nodes().map(|one| one.node.labels.get(key)).collect();
+            let beside =
+                replicas().filter(|other| other.node.labels.get(key) == node.labels.get(key));
+            of_node + beside.count() as f64 * weight(domains.len())
+        };
+        // The scheduler's weights are rounded.
+        let bound = crowding(&task.node) * 0.999;
+        Some(nodes().any(|other| {
+            crowding(&other.node) < bound
+                && self.locality(task, &other.node) == task.locality
+                && self.fit(other, &task.shape).is_some()
+                && rules::allow(&task.app, task.task, &other.node, &self.tasks)
+        }))
+    }
+
     pub fn may_start(&self, request: &Request) -> bool {
         past::affords(self.mirror, request, true) && self.fits(request)
     }

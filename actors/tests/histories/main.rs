@@ -25,6 +25,9 @@ use crate::seeds::{check_seed, seeds, seeds_or};
 const LONG_ROUNDS: Setup = Setup { threads: 1, round_size: 1024 };
 const SHORT_ROUNDS_ON_TWO_ARBITERS: Setup = Setup { threads: 2, round_size: 3 };
 
+/// A request lacks both nodes and budget, and only long rounds search its queue meanwhile.
+const SEED_WITH_A_SPENT_BUDGET: u64 = 266;
+
 fn run(seed: u64, features: Features, setup: Setup) -> Coverage {
     check_seed(seed, features, |history, traces| Runner::new(history, setup, traces).run())
 }
@@ -47,11 +50,12 @@ fn one_arbiter_follows_the_fair_order() {
     let coverages = run_all(Mode::FairOrder, LONG_ROUNDS, 1);
     require_mean(&coverages, 30.0, |coverage| coverage.placements.len());
     require_mean(&coverages, 1.0, |coverage| coverage.waits_for_budgets);
+    require_mean(&coverages, 2.0, |coverage| coverage.spread);
 }
 
 #[test]
 fn neither_a_second_arbiter_nor_short_rounds_change_a_placement() {
-    for seed in seeds().step_by(3) {
+    for seed in seeds().step_by(3).chain([SEED_WITH_A_SPENT_BUDGET]) {
         check_seed(seed, Features::new(Mode::FairOrder, seed), |history, traces| {
             let [short, long] = [SHORT_ROUNDS_ON_TWO_ARBITERS, LONG_ROUNDS]
                 .map(|setup| Runner::new(history, setup, traces).run());
@@ -72,6 +76,7 @@ fn holds_and_preemption_keep_their_promises() {
     require_mean(&coverages, 2.0, |coverage| coverage.evictions);
     require_mean(&coverages, 5.0, |coverage| coverage.under_rules);
     require_mean(&coverages, 0.2, |coverage| coverage.lone_plans);
+    require_mean(&coverages, 0.1, |coverage| coverage.evictions_across_queues);
 }
 
 #[test]

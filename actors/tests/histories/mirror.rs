@@ -196,6 +196,20 @@ impl Mirror {
         paths.map(move |path| &*self.queues[&(partition.clone(), path)])
     }
 
+    /// Whether the queue or its nearest ancestor that says has `share_priorities`.
+    pub fn shares_priorities(&self, partition: &Arc<str>, queue: &QueuePath) -> bool {
+        let mut paths = std::iter::successors(Some(queue.clone()), QueuePath::parent);
+        paths.find_map(|path| self.queues[&(partition.clone(), path)].share_priorities)
+            == Some(true)
+    }
+
+    /// The highest queue that the app's leaf shares priorities with, or else the leaf.
+    pub fn priority_scope(&self, app: &App) -> QueuePath {
+        let paths = self.path(app).map(|queue| &queue.path);
+        let sharing = paths.take_while(|path| self.shares_priorities(&app.request.partition, path));
+        sharing.last().unwrap_or(&app.queue).clone()
+    }
+
     /// The waiting requests, by app and then by task.
     pub fn requests(&self) -> Vec<Request> {
         let waiting: Vec<_> = self.waiting.iter().collect();

@@ -20,11 +20,14 @@ pub fn next_request(mirror: &Mirror, partition: &Arc<str>) -> Option<Request> {
     candidates.retain(|request| cluster.may_start(request));
     let mut parent = QueuePath::new("root");
     while let Some(first) = (candidates.iter())
-        .flat_map(|request| mirror.path(&request.app))
-        .filter(|queue| queue.path.parent().as_ref() == Some(&parent))
-        .min_by_key(|queue| (rank(mirror, &cluster, partition, queue), oldest(queue)))
+        .flat_map(|request| mirror.path(&request.app).map(|queue| (queue, &*request.app)))
+        .filter(|(queue, _)| queue.path.parent().as_ref() == Some(&parent))
+        .min_by_key(|&(queue, app)| {
+            let (under, rest) = rank(mirror, &cluster, partition, queue);
+            (under, Reverse(shared_priority(mirror, &cluster, queue, app)), rest, oldest(queue))
+        })
     {
-        parent = first.path.clone();
+        parent = first.0.path.clone();
         candidates.retain(|request| is_within(&request.app.queue, &parent));
     }
     candidates.into_iter().min_by_key(|Request { app, tasks }| {
@@ -60,19 +63,39 @@ fn blend(mirror: &Mirror, partition: &str, present: Option<Fraction>, past: f64)
     ((1.0 - history) * present + history * past, rounded(past))
 }
 
+/// What the app's priority counts as between the queue and its siblings.
+fn shared_priority(mirror: &Mirror, cluster: &Cluster, queue: &QueueConfig, app: &App) -> i32 {
+    let partition = &app.request.partition;
+    let shares = |path: &QueuePath| mirror.shares_priorities(partition, path);
+    if !shares(&queue.path) || !queue.path.parent().is_some_and(|parent| shares(&parent)) {
+        return 0;
+    }
+    match mirror.path(app).find(|below| below.path.parent().as_ref() == Some(&queue.path)) {
+        Some(child) if part_used(cluster, partition, child).is_some() => i32::MAX,
+        Some(child) => shared_priority(mirror, cluster, child, app),
+        None => app.request.priority,
+    }
+}
+
+/// Of the guarantee, if the queue is under it.
+fn part_used(cluster: &Cluster, partition: &str, queue: &QueueConfig) -> Option<Fraction> {
+    let used = |resource| cluster.used(partition, &queue.path, resource);
+    let owed = cluster.guarantee(partition, queue);
+    let counted = || owed.iter().filter(|&&(r, amount)| amount > 0 || used(r) > 0);
+    let under = counted().all(|&(r, amount)| used(r) < amount);
+    counted().filter(|_| under).map(|&(r, amount)| Fraction(used(r), amount)).max()
+}
+
+/// The parts that count before a shared priority, and after it.
 fn rank(
     mirror: &Mirror,
     cluster: &Cluster,
     partition: &Arc<str>,
     queue: &QueueConfig,
-) -> impl Ord + use<> {
+) -> (impl Ord + use<>, impl Ord + use<>) {
     let used = |resource| cluster.used(partition, &queue.path, resource);
-    let owed = cluster.guarantee(partition, queue);
-
-    let counted = || owed.iter().filter(|&&(r, amount)| amount > 0 || used(r) > 0);
-    let under = counted().count() > 0 && counted().all(|&(r, amount)| used(r) < amount);
-    let part_used = counted().filter(|_| under).map(|&(r, amount)| Fraction(used(r), amount)).max();
-
+    let (owed, part_used) =
+        (cluster.guarantee(partition, queue), part_used(cluster, partition, queue));
     let share = |resource| {
         let floor = owed.iter().find(|&&(r, _)| r == resource).map_or(0, |&(_, amount)| amount);
         let whole = cluster.capacity(partition, resource) * queue.weight as i64;
@@ -81,7 +104,7 @@ fn rank(
     let past = mirror.past_use.share(partition, &queue.path, &Scope::Queue) / queue.weight;
     let (blended, past) =
         blend(mirror, partition, cluster.shared(partition).map(share).max(), past);
-    (!under, part_used, Reverse(queue.priority), blended.to_bits(), past)
+    ((part_used.is_none(), part_used), (Reverse(queue.priority), blended.to_bits(), past))
 }
 
 #[derive(Clone, Copy)]

@@ -28,6 +28,14 @@ impl Evicted {
         for_another.then(|| Self { run, reason: reason.clone() })
     }
 
+    pub fn is_outranked_from_another_leaf(&self, before: &Mirror) -> bool {
+        let is_from_another = |Request { app, .. }: &Request| {
+            app.name() == self.beneficiary() && app.queue != self.run.task.app.queue
+        };
+        matches!(*self.reason, Eviction::Priority { .. })
+            && before.requests().iter().any(is_from_another)
+    }
+
     pub fn beneficiary(&self) -> &Arc<str> {
         match &*self.reason {
             Eviction::Guarantee { app, .. }
@@ -87,6 +95,8 @@ fn check_right(
     let (app, victim_app) =
         (&own.first().ok_or("evicted for no request")?.app, &victim.run.task.app);
     let partition = &app.request.partition;
+    let mut fences = after.path(app).filter(|queue| queue.fence);
+    require(fences.all(|fence| is_within(&victim_app.queue, &fence.path)), "a fence was crossed")?;
     let Eviction::Guarantee { queue, .. } = &*victim.reason else {
         let allowed = after.path(app).find_map(|queue| queue.preempt_lower_priority);
         let is_minimum =
@@ -98,17 +108,15 @@ fn check_right(
                 .all(|run| evicted.iter().any(|other| Arc::ptr_eq(&other.run.task, &run.task)));
         let gives_way = is_minimum && victim_app.request.gang && !broke_it;
         let (theirs, own) = (victim_app.request.priority, app.request.priority);
-        let outranks = victim_app.queue == app.queue
-            && (if matches!(*victim.reason, Eviction::Minimum { .. }) {
-                theirs == own && gives_way
-            } else {
-                theirs < own
-            });
-        return require(allowed == Some(true) && outranks, "evicted with no right to");
+        let outranks = if matches!(*victim.reason, Eviction::Minimum { .. }) {
+            victim_app.queue == app.queue && theirs == own && gives_way
+        } else {
+            after.priority_scope(victim_app) == after.priority_scope(app) && theirs < own
+        };
+        require(allowed == Some(true) && outranks, "evicted with no right to")?;
+        return check_guarantees_kept(before, after, app, victim, evicted);
     };
     require(!is_within(&victim_app.queue, queue), "a victim came from the queue that reclaims")?;
-    let mut fences = after.path(app).filter(|queue| queue.fence);
-    require(fences.all(|fence| is_within(&victim_app.queue, &fence.path)), "a fence was crossed")?;
 
     let then = before.cluster();
     let entitled =
@@ -186,6 +194,48 @@ fn check_right(
     Ok(())
 }
 
+/// For a victim of the app's priority. Each queue that it does not share with the app still has all its guarantee
+/// of something that the victim held.
+fn check_guarantees_kept(
+    before: &Mirror,
+    after: &Mirror,
+    app: &App,
+    victim: &Evicted,
+    evicted: &[Evicted],
+) -> Checked {
+    let (partition, taken) = (&app.request.partition, together(after, victim, evicted));
+    let holds = |r| taken.iter().any(|task| task.shape.demand.resources()[r] > 0);
+    let apart =
+        after.path(&victim.run.task.app).filter(|above| !is_within(&app.queue, &above.path));
+    for guard in apart {
+        let listed: Vec<_> = guard.guaranteed.bounds().map(|(resource, _)| resource).collect();
+        // The log does not give the order of choice. Others may have gone later for another app or resource.
+        let has_one_resource = listed.len() == 1 && listed[0] != ResourceId::GPU;
+        let is_gone = |run: &Run| {
+            let stopped_earlier = before
+                .running
+                .get(&(run.task.app.id, run.task.task))
+                .is_some_and(|run| run.stopping);
+            let went_likewise = |other: &Evicted| {
+                Arc::ptr_eq(&other.run.task, &run.task) && other.reason == victim.reason
+            };
+            stopped_earlier
+                || Arc::ptr_eq(&run.task, &victim.run.task)
+                || has_one_resource && evicted.iter().any(went_likewise)
+        };
+        let cluster = without(after, is_gone);
+        let held = ResourceId::all().filter(|&r| holds(r));
+        let left: Vec<_> = held
+            .filter_map(|r| cluster.guarantee_left(partition, guard, r, holds(ResourceId::GPU)))
+            .collect();
+        require(
+            left.is_empty() || left.iter().any(|&left| left <= 0),
+            "a priority took guaranteed resources",
+        )?;
+    }
+    Ok(())
+}
+
 /// The resources in which the request stays within the guarantee, and those in which it passes it.
 fn coverage(
     cluster: &Cluster,
@@ -253,6 +303,7 @@ fn check_not_short_of_passed(
             affinity_terms: None,
             preferring: None,
             with_soft_rules: Box::default(),
+            replica_set: None,
             ..*task.shape
         };
         let devices = task

@@ -15,6 +15,11 @@ fn constraints(app: &App, task: TaskId) -> Option<(usize, &Constraints)> {
     Some((position, group.constraints.as_deref()?))
 }
 
+pub fn replica_set(task: &Allocation) -> Option<&str> {
+    let (_, own) = constraints(&task.app, task.task).filter(|_| !task.app.request.gang)?;
+    own.replica_set.as_deref()
+}
+
 fn place<'a>(node: &'a Node, per: &Per) -> Option<&'a str> {
     match per {
         Per::Node => Some(&node.name),

@@ -40,6 +40,10 @@ pub struct Coverage {
     pub crashes: usize,
     pub under_rules: usize,
     pub evictions: usize,
+    /// Those for a priority in another leaf.
+    pub evictions_across_queues: usize,
+    /// Placements of replicas whose node was checked.
+    pub spread: usize,
     pub loans: usize,
     pub promotions: usize,
     pub recalls: usize,
@@ -418,6 +422,10 @@ impl<'a> Runner<'a> {
         self.owed.retain(|app| !self.mirror.broken.contains(app));
         if let Some(before) = before {
             self.coverage.evictions += evicted.len();
+            self.coverage.evictions_across_queues += evicted
+                .iter()
+                .filter(|victim| victim.is_outranked_from_another_leaf(&before))
+                .count();
             let nominated = self.engine.nominated_tasks();
             self.coverage.lone_plans +=
                 usize::from(promises::check(&before, &self.mirror, &evicted, &nominated)?);
@@ -442,6 +450,10 @@ impl<'a> Runner<'a> {
         let settled_for_less =
             !placed.app.request.gang && self.mirror.cluster().has_better_place_for(placed);
         require(!settled_for_less, "an earlier tier had capacity")?;
+        if let Some(is_crowded) = self.mirror.cluster().has_less_crowded_place_for(placed) {
+            require(!is_crowded, "a replica could have had a less crowded node")?;
+            self.coverage.spread += 1;
+        }
         let own = |&(app, _): &(AppId, TaskId)| app == placed.app.id;
         if !due.iter().any(own) {
             let next = order::next_request(&self.mirror, &placed.node.partition);

@@ -10,6 +10,7 @@ use crate::model::{Demand, NodeResources, ResourceId, Resources};
 
 check! {
     racing_claims_never_overbook: 3_000,
+    a_claim_in_a_set_of_nodes_never_overbooks: 300,
     racing_fractions_never_overbook_a_device: 3_000,
     a_valid_claim_is_never_refused: 3_000,
     a_claim_and_a_release_both_count: 3_000,
@@ -37,6 +38,17 @@ fn a_shortlist_finds_a_node_that_a_release_is_moving() {
     assert_eq!(claim.finish(), (Some(A), 0, 2));
     release.finish();
     cluster.assert_ends_as(&[node(3, &[1])]);
+}
+
+fn a_claim_in_a_set_of_nodes_never_overbooks() {
+    let cluster = Cluster::new(Spread, &[node(3, &[])]);
+    let in_set = Racer::start(Finder::new(&cluster.0), |finder| {
+        let (demand, among) = (cpu(2), [A].into_iter().collect());
+        finder.claim_first(&demand, &among, |_, resources| resources.fit(&demand).ok())
+    });
+    let racers = [in_set, cluster.claim(cpu(2))];
+    assert_eq!(racers.into_iter().filter_map(Racer::finish).count(), 1);
+    cluster.assert_ends_as(&[node(3, &[2])]);
 }
 
 fn racing_claims_never_overbook() {

@@ -162,6 +162,7 @@ pub(super) fn to_toml(config: &Config) -> String {
     for partition in &config.partitions {
         let policy = match partition.node_policy {
             NodePolicy::Spread => "spread",
+            NodePolicy::Even => "even",
             NodePolicy::Pack => "pack",
             NodePolicy::Fragmentation => "fragmentation",
         };

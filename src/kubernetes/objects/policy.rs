@@ -16,9 +16,15 @@ use super::{Pod, field, time};
 pub struct Namespace {
     pub labels: Labels,
     pub parent_queue: Option<String>,
-    pub quota: Result<Amounts, String>,
-    /// Whether its annotations set what only the configuration can.
-    pub has_ignored_annotations: bool,
+    pub quota: Result<QuotaAnnotations, String>,
+}
+
+/// What a namespace's annotations bound and guarantee.
+#[derive(Debug, Default, PartialEq)]
+pub struct QuotaAnnotations {
+    pub max: Amounts,
+    pub guaranteed: Amounts,
+    pub max_apps: Option<u32>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -48,29 +54,53 @@ pub struct AdmissionPolicy {
 
 impl Namespace {
     pub fn read(object: DynamicObject) -> Self {
-        let has = |name| annotation(object.annotations(), &format!("namespace.{name}")).is_some();
         Self {
             labels: object.labels().clone(),
             parent_queue: annotation(object.annotations(), "parentqueue").cloned(),
-            quota: quota(object.annotations()).map_err(|error| error.to_string()),
-            has_ignored_annotations: has("guaranteed") || has("maxApps"),
+            quota: QuotaAnnotations::read(object.annotations()),
         }
     }
 }
 
-fn quota(annotations: &Labels) -> serde_json::Result<Amounts> {
-    let older = |name: &str| {
-        let amount = annotation(annotations, &format!("namespace.max.{name}"))?;
-        Some((name.to_owned(), Value::from(amount.as_str())))
-    };
-    let mut limits: Quantities = match annotation(annotations, "namespace.quota") {
-        Some(text) => serde_json::from_str(text)?,
-        None => serde_json::from_value(["cpu", "memory"].into_iter().filter_map(older).collect())?,
-    };
-    if let Some(cores) = limits.remove("vcore") {
-        limits.insert("cpu".into(), cores);
+impl QuotaAnnotations {
+    fn read(annotations: &Labels) -> Result<Self, String> {
+        let older = |name: &str| {
+            let amount = annotation(annotations, &format!("namespace.max.{name}"))?;
+            Some((name.to_owned(), Value::from(amount.as_str())))
+        };
+        let max =
+            match read_amounts(annotations, "namespace.quota")? {
+                Some(max) => max,
+                None => serde_json::from_value(
+                    ["cpu", "memory"].into_iter().filter_map(older).collect(),
+                )
+                .map(amounts)
+                .map_err(|error| format!("namespace.max.cpu or namespace.max.memory: {error}"))?,
+            };
+        let max_apps = annotation(annotations, "namespace.maxApps").map(|text| {
+            text.trim().parse().map_err(|_| {
+                format!("namespace.maxApps: expected a whole number from 0 to {}", u32::MAX)
+            })
+        });
+        Ok(Self {
+            max,
+            guaranteed: read_amounts(annotations, "namespace.guaranteed")?.unwrap_or_default(),
+            // As in YuniKorn, 0 is no limit.
+            max_apps: max_apps.transpose()?.filter(|&max| max > 0),
+        })
     }
-    Ok(limits.into_iter().map(round).collect())
+}
+
+fn read_amounts(annotations: &Labels, name: &str) -> Result<Option<Amounts>, String> {
+    let read = annotation(annotations, name).map(|text| serde_json::from_str(text).map(amounts));
+    read.transpose().map_err(|error| format!("{name}: {error}"))
+}
+
+fn amounts(mut quantities: Quantities) -> Amounts {
+    if let Some(cores) = quantities.remove("vcore") {
+        quantities.insert("cpu".into(), cores);
+    }
+    quantities.into_iter().map(round).collect()
 }
 
 impl PriorityClass {

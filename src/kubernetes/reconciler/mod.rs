@@ -150,12 +150,6 @@ impl Reconciler {
         for (name, _) in change.apply(&mut self.cache.namespaces) {
             self.pods.mark_namespace_dirty(&name);
             self.quotas.mark_dirty(name.clone());
-            if self.cache.namespaces.get(&name).is_some_and(|it| it.has_ignored_annotations) {
-                tracing::warn!(
-                    "the guarantee and maxApps in the annotations of the namespace {name} have no effect: \
-                     set them on its queue in the configuration"
-                );
-            }
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
-use allotter_actors::model::{Command, PartitionConfig, Quota};
+use allotter_actors::model::{Command, NamespaceQuota, PartitionConfig};
 
 use super::batch::Batch;
 use crate::kubernetes::cache::ClusterCache;
@@ -12,7 +12,7 @@ use crate::kubernetes::translate::Translator;
 #[derive(Debug, Default)]
 pub struct Quotas {
     /// The quotas that the scheduler has, by namespace.
-    registered: HashMap<Name, Quota>,
+    registered: HashMap<Name, NamespaceQuota>,
     /// The namespaces that the next batch reconciles.
     dirty: BTreeSet<Name>,
 }
@@ -26,13 +26,21 @@ impl Quotas {
         self.dirty.insert(namespace);
     }
 
-    /// The scheduler may recount every app for a change, so it is sent only what differs, all at once.
+    /// The scheduler tries a namespace's waiting pods again at each change, so it is sent only what differs.
     pub fn reconcile(&mut self, cache: &ClusterCache, translator: &Translator, batch: &mut Batch) {
         let mut quotas = Vec::new();
         for name in std::mem::take(&mut self.dirty) {
-            let amounts = cache.namespaces.get(&name).and_then(|it| it.quota.as_ref().ok());
-            let quota = amounts.map(|all| translator.resources().quota(all)).unwrap_or_default();
-            let before = if quota == Quota::default() {
+            let quota = match cache.namespaces.get(&name).map(|namespace| &namespace.quota) {
+                Some(Ok(given)) => NamespaceQuota {
+                    max: translator.resources().quota(&given.max),
+                    max_apps: given.max_apps,
+                    guaranteed: translator.resources().quota(&given.guaranteed),
+                },
+                // A typing error must not expose the running pods to eviction.
+                Some(Err(_)) => continue,
+                None => NamespaceQuota::default(),
+            };
+            let before = if quota == NamespaceQuota::default() {
                 self.registered.remove(&name)
             } else {
                 self.registered.insert(name.clone(), quota.clone())

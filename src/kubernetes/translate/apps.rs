@@ -149,7 +149,8 @@ impl GangKey {
 /// is taken as one, so that a typing error moves no pod.
 fn bounding_namespace<'a>(pod: &'a Pod, cache: &ClusterCache) -> Option<&'a str> {
     let name = pod.template.namespace.as_str();
-    let has_none = cache.namespaces.get(name)?.quota.as_ref().is_ok_and(|max| max.is_empty());
+    let has_none =
+        cache.namespaces.get(name)?.quota.as_ref().is_ok_and(|quota| quota.max.is_empty());
     (pod.template.is_ours && !has_none).then_some(name)
 }
 

@@ -1,6 +1,7 @@
 //! The rules between pods: host ports, affinity, anti-affinity and topology spread.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 
 use allotter_actors::model::{Per, Rule, Selector, Spread};
 
@@ -9,6 +10,10 @@ use crate::kubernetes::keys;
 use crate::kubernetes::objects::{PodTemplate, PodTerm, PodTerms, lacks, one_of};
 
 const ANY_ADDRESS: &str = "0.0.0.0";
+
+/// The controllers whose pods kube-scheduler spreads by default, by API version and kind.
+const REPLICATING: [(&str, &str); 3] =
+    [("apps/v1", "ReplicaSet"), ("apps/v1", "StatefulSet"), ("v1", "ReplicationController")];
 
 /// A soft spread has no weight of its own, and counts as the heaviest term can.
 const SPREAD_WEIGHT: i32 = 100;
@@ -52,6 +57,13 @@ pub fn preferred(template: &PodTemplate) -> Vec<Rule> {
     rules.extend(spreads(template, false).map(|rule| (SPREAD_WEIGHT, rule)));
     rules.sort_by_key(|&(weight, _)| Reverse(weight));
     rules.into_iter().map(|(_, rule)| rule).collect()
+}
+
+/// The replica set that the pod is in. One with spread constraints of its own is spread by those alone.
+pub fn replica_set(template: &PodTemplate) -> Option<Arc<str>> {
+    let controller = template.controller.as_ref()?;
+    let is_replica = REPLICATING.contains(&(&controller.api_version, &controller.kind));
+    (is_replica && template.constraints.spread.is_empty()).then(|| controller.uid.as_str().into())
 }
 
 /// The labels by which other pods' rules know the ports that it takes.

@@ -31,8 +31,9 @@ pub struct TaskSpec {
 
 impl Hash for TaskSpec {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let Constraints { require, labels, rules, soft_rules, preference } = &*self.constraints;
-        (self.resources, require, labels, rules, soft_rules, preference).hash(state);
+        let Constraints { require, labels, rules, soft_rules, preference, replica_set } =
+            &*self.constraints;
+        (self.resources, require, labels, rules, soft_rules, preference, replica_set).hash(state);
     }
 }
 
@@ -53,6 +54,7 @@ impl TaskSpec {
     pub fn runs_as(&self, other: &Self) -> bool {
         (self.resources, self.preemptible, &self.constraints.labels)
             == (other.resources, other.preemptible, &other.constraints.labels)
+            && self.constraints.replica_set == other.constraints.replica_set
             && self.symmetric_rules().eq(other.symmetric_rules())
     }
 
@@ -175,6 +177,7 @@ impl Translator {
             rules: pod_rules::required(template),
             soft_rules: pod_rules::preferred(template),
             preference: node_rules::preferred(&template.constraints, self.any_soft_taint),
+            replica_set: pod_rules::replica_set(template),
         };
         let spec = TaskSpec {
             resources: self.resources.asked(&template.request)?,
@@ -194,6 +197,8 @@ impl Translator {
         let mut labels = self.labels(&pod.template, cache);
         labels.extend(pod.is_terminating.then(|| (keys::TERMINATING.into(), String::new())));
         let rules = pod_rules::symmetric(&pod.template);
+        let is_replica = pod.template.is_ours && !pod.is_terminating;
+        let replica_set = pod_rules::replica_set(&pod.template).filter(|_| is_replica);
         // Anyone can bind a pod of any size. Capped, it still fills its node, and no total overflows.
         let asked = self.resources.counted(&pod.template.request);
         let most = |id| match id {
@@ -203,7 +208,8 @@ impl Translator {
         let spec = TaskSpec {
             resources: asked.iter().map(|(id, amount)| (id, amount.min(most(id)))).collect(),
             preemptible: pod.is_terminating || is_preemptible(&pod.template, cache),
-            constraints: Constraints { labels, rules, ..Constraints::default() }.into(),
+            constraints: Constraints { labels, rules, replica_set, ..Constraints::default() }
+                .into(),
         };
         self.specs.intern(spec)
     }

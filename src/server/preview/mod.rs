@@ -48,7 +48,12 @@ pub enum Refused {
 
 pub fn default_ahead<'a>(configs: impl IntoIterator<Item = &'a Config>) -> Duration {
     let partitions = configs.into_iter().flat_map(|config| &config.partitions);
-    let delays = partitions.map(|partition| partition.contention.preemption_delay);
+    let delays = partitions.flat_map(|partition| {
+        let templates = partition.queues().iter().filter_map(|queue| queue.template.as_deref());
+        let of_queues =
+            partition.queues().iter().chain(templates).filter_map(|queue| queue.preemption_delay);
+        of_queues.chain([partition.contention.preemption_delay])
+    });
     delays.filter(|&delay| delay <= DELAY_AWAITED_MAX).max().unwrap_or_default() + AHEAD_OF_DELAYS
 }
 

@@ -267,5 +267,6 @@ fn shape(id: ShapeId, group: &TaskGroup, device_kinds: ResourceSet) -> Shape {
         affinity_terms: None,
         preferring: None,
         with_soft_rules: Box::default(),
+        replica_set: None,
     }
 }

@@ -7,10 +7,13 @@ use std::fmt::Display;
 
 use allotter_actors::model::{
     AppOrder, Budget, Contention, FairShare, GroupChoice, Limit, NodePolicy, Overcommit,
-    PartitionConfig, People, PlacementRule, QueueConfig, QueueSource, Quota, Resources, Tuning,
+    PartitionConfig, People, Per, PlacementRule, QueueConfig, QueueSource, Quota, ReplicaSpread,
+    Resources, Tuning,
 };
 use allotter_actors::policy::delay;
 
+use crate::spec::constraints::PER_NODE;
+use crate::spec::queues::NO_SPREAD;
 use crate::spec::{
     Catalog, DelaySpec, Kind, KubernetesSettings, Limits, PeriodName, ServerSettings, Settings,
     Span, wording,
@@ -134,6 +137,7 @@ pub fn partitions(settings: &Settings) -> BTreeMap<String, Keys> {
         let Overcommit { admit, evict, warm_up, window, stale_after } = partition.overcommit;
         let node_policy = match partition.node_policy {
             NodePolicy::Spread => "spread",
+            NodePolicy::Even => "even",
             NodePolicy::Pack => "pack",
             NodePolicy::Fragmentation => "fragmentation",
         };
@@ -176,6 +180,9 @@ pub fn queue(queue: &QueueConfig, catalog: &Catalog) -> Keys {
         fence,
         order,
         preempt_lower_priority,
+        share_priorities,
+        preemption_delay,
+        spread_replicas,
         min_runtime,
         overcommit,
         template,
@@ -184,6 +191,11 @@ pub fn queue(queue: &QueueConfig, catalog: &Catalog) -> Keys {
         AppOrder::Fifo => "fifo",
         AppOrder::Fair => "fair",
         AppOrder::Responsive => "responsive",
+    });
+    let spread_replicas = spread_replicas.as_ref().map(|spread| match spread {
+        ReplicaSpread::Off => NO_SPREAD,
+        ReplicaSpread::Over(Per::Node) => PER_NODE,
+        ReplicaSpread::Over(Per::Label(label)) => label,
     });
     let template = template.as_ref().map(|template| match declared(template, catalog) {
         keys if keys.is_empty() => "{}".into(),
@@ -203,6 +215,9 @@ pub fn queue(queue: &QueueConfig, catalog: &Catalog) -> Keys {
         ("budget", budget(own_budget.as_ref(), catalog)),
         ("limits", brackets(limits.iter().map(|one| limit(one, catalog)))),
         ("preempt_lower_priority", or(*preempt_lower_priority, INHERITED)),
+        ("share_priorities", or(*share_priorities, INHERITED)),
+        ("preemption_delay", or(preemption_delay.map(Span), INHERITED)),
+        ("spread_replicas", or(spread_replicas.map(|place| format!("{place:?}")), INHERITED)),
         ("fence", fence.to_string()),
         ("min_runtime", or(min_runtime.map(Span), INHERITED)),
         ("overcommit", or(*overcommit, INHERITED)),

@@ -119,8 +119,7 @@ pub fn eviction(eviction: &Eviction) -> String {
             format!("evicted as an elastic task, so that the minimum of the gang `{app}` can start")
         }
         Eviction::Priority { app, priority } => {
-            let app = named(app);
-            format!("evicted for {app}, which has the higher priority {priority} in the same queue")
+            format!("evicted for {}, which has the higher priority {priority}", named(app))
         }
         Eviction::GangBroken { task, cause } => {
             let stopped = match cause {

@@ -22,6 +22,7 @@ pub(super) enum Constraint {
     PreferTiers(Vec<(Option<Selector>, Duration)>),
     Repel(Selector, Per),
     Spread { among: Selector, label: String, nodes: Selector, max_skew: u32, min_domains: u32 },
+    ReplicaSet(Name),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,12 +38,13 @@ pub(super) enum Selector {
 
 pub(super) fn write_constraints(
     // Only pods have soft rules, and their cluster keeps them.
-    Constraints { require, labels, rules, soft_rules: _, preference }: Constraints,
+    Constraints { require, labels, rules, soft_rules: _, preference, replica_set }: Constraints,
 ) -> Vec<Constraint> {
     let tier = |Tier { require, wait }| (require.map(Selector::from), wait);
     let mut all = present([
         require.map(|selector| Constraint::Require(selector.into())),
         (!labels.is_empty()).then_some(Constraint::Labels(labels)),
+        replica_set.map(Constraint::ReplicaSet),
         preference.map(|preference| match preference {
             Preference::Nodes(nodes) => Constraint::PreferNodes(nodes),
             Preference::Tiers(tiers) => {
@@ -101,6 +103,7 @@ pub(super) fn read_constraints(all: Vec<Constraint>) -> Constraints {
                 };
                 read.rules.push(Rule::Spread(Box::new(spread)));
             }
+            Constraint::ReplicaSet(name) => read.replica_set = Some(name),
             Constraint::PreferNodes(nodes) => read.preference = Some(Preference::Nodes(nodes)),
             Constraint::PreferTiers(tiers) => {
                 read.preference = Some(Preference::Tiers(tiers.into_iter().map(tier).collect()));

@@ -3,9 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{self, Limit, QueueConfig, QueuePath};
+use allotter_actors::model::{self, Limit, QueueConfig, QueuePath, ReplicaSpread};
 use serde::{Deserialize, Serialize};
 
+use super::constraints::Per;
 use super::{Numbering, number, present, twin};
 
 twin!(model::Bound { Amount(amount: i64), Millionths(part: u32) });
@@ -47,6 +48,10 @@ enum Extra {
     Budget(Budget),
     /// That of the `Limit` before it.
     LimitBudget(Budget),
+    SharePriorities(bool),
+    PreemptionDelay(Duration),
+    /// `None` if they are not spread.
+    SpreadReplicas(Option<Per>),
 }
 
 fn write_quota(quota: model::Quota) -> Quota {
@@ -88,6 +93,9 @@ impl Queue {
             fence,
             order,
             preempt_lower_priority,
+            share_priorities,
+            preemption_delay,
+            spread_replicas,
             min_runtime,
             overcommit,
             template,
@@ -98,6 +106,12 @@ impl Queue {
             fence.then_some(Extra::Fence),
             order.map(|order| Extra::Order(order.into())),
             preempt_lower_priority.map(Extra::PreemptLowerPriority),
+            share_priorities.map(Extra::SharePriorities),
+            preemption_delay.map(Extra::PreemptionDelay),
+            spread_replicas.map(|spread| match spread {
+                ReplicaSpread::Off => Extra::SpreadReplicas(None),
+                ReplicaSpread::Over(per) => Extra::SpreadReplicas(Some(per.into())),
+            }),
             min_runtime.map(Extra::MinRuntime),
             overcommit.map(Extra::Overcommit),
             budget.map(|budget| Extra::Budget(write_budget(budget))),
@@ -139,6 +153,12 @@ impl Queue {
                 Extra::Fence => config.fence = true,
                 Extra::Order(order) => config.order = Some(order.into()),
                 Extra::PreemptLowerPriority(may) => config.preempt_lower_priority = Some(may),
+                Extra::SharePriorities(shares) => config.share_priorities = Some(shares),
+                Extra::PreemptionDelay(span) => config.preemption_delay = Some(span),
+                Extra::SpreadReplicas(per) => {
+                    let spread = per.map(|per| ReplicaSpread::Over(per.into()));
+                    config.spread_replicas = Some(spread.unwrap_or(ReplicaSpread::Off));
+                }
                 Extra::MinRuntime(span) => config.min_runtime = Some(span),
                 Extra::Overcommit(may) => config.overcommit = Some(may),
                 Extra::Template(queue) => config.template = Some(queue.read(numbering)),

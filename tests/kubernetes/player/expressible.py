@@ -9,7 +9,7 @@ from player.scenario import WHOLE, Scenario, base_units, minimum, queue_path, re
 NODE_KEYS = {"name", "count", "at", "resources", "labels"}
 APP_KEYS = {"name", "at", "repeat", "every", "queue", "user", "groups", "priority", "gang", "preemptible", "tasks"}
 TASK_KEYS = {"count", "min", "resources", "duration", "stop_time", "preemptible", "command"}
-CONSTRAINT_KEYS = {"tags", "require", "avoid", "near", "at_most", "within", "prefer"}
+CONSTRAINT_KEYS = {"tags", "require", "avoid", "near", "at_most", "within", "prefer", "replica_set"}
 EVENT_KEYS = {"at", "cancel", "drain_node", "remove_node", "resize_node", "reload", "restart"}
 EXPECTATION_KEYS = {"at", "running", "nodes", "granted", "rejected", "evictions"}
 BUILT_IN_RESOURCES = {"cpu", "memory", "gpu"}
@@ -66,6 +66,9 @@ def of_constraints(group: Json, app: Json, scenario: Scenario) -> Iterator[str]:
     # Affinity keeps pods together, but only in a gang does it look for room for all of them.
     if "within" in group and (not app.get("gang") or is_elastic(group)):
         yield "tasks.within beyond a gang's minimum"
+    # A pod with spread constraints of its own is no replica.
+    if "replica_set" in group and "at_most" in group:
+        yield "tasks.replica_set with at_most"
     # One pod must match all of a pod's affinity terms.
     if len({rule["tag"] for rule in several(group.get("near"))}) > 1:
         yield "tasks.near with several tags"

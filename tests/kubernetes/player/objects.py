@@ -133,7 +133,11 @@ class Objects:
             affinity={**self.node_affinity(group), **pod_affinity(group, own_group)},
             topologySpreadConstraints=[at_most(rule, own_group) for rule in several(group.get("at_most"))],
         )
-        return {**pod, "metadata": self.metadata(f"{serial:07}", labels, namespace=NAMESPACE, annotations=annotations)}
+        metadata = self.metadata(f"{serial:07}", labels, namespace=NAMESPACE, annotations=annotations)
+        if name := group.get("replica_set"):
+            owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": name, "uid": name, "controller": True}
+            metadata["ownerReferences"] = [owner]
+        return {**pod, "metadata": metadata}
 
     def node_affinity(self, group: Json) -> Json:
         tests = [

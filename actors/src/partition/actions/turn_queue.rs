@@ -60,6 +60,13 @@ impl<T: Ord> TurnQueue<T> {
         }
     }
 
+    /// Takes time in proportion to its length.
+    pub fn retain(&mut self, keep: impl FnMut(&T) -> bool) {
+        self.ascending.extend(self.others.drain().map(|Reverse(other)| other));
+        self.ascending.retain(keep);
+        self.ascending.make_contiguous().sort();
+    }
+
     pub fn len(&self) -> usize {
         self.ascending.len() + self.others.len()
     }

@@ -50,7 +50,7 @@ impl Position {
             }
             self.next_app = None;
         }
-        self.look_at_queues(state, leaf, budget)
+        self.look_at_queues(state, leaf, place.0.priority(), budget)
     }
 
     pub fn found(&self, state: &Partition, terms: AdmissionTerms) -> QueuePosition {
@@ -102,23 +102,23 @@ impl Position {
         &mut self,
         state: &Partition,
         leaf: QueueId,
+        priority: i32,
         budget: &mut Budget,
     ) -> Poll<()> {
         let (accounting, tree) = (&state.accounting, state.accounting.tree());
-        let path = tree.path(leaf).filter(|&queue| queue != QueueId::ROOT);
-        let mut own: Vec<_> =
-            path.map(|queue| (tree[queue].parent, accounting.queue_rank(queue))).collect();
+        let mut own: Vec<_> = accounting.ranks_of(leaf, priority).collect();
         own.reverse();
         self.queues.resume(tree.id_bound(), budget, |id, budget| {
             let id = QueueId(id);
             if !tree.contains(id) || tree[id].waiting.is_empty() {
                 return;
             }
-            let Some(depth) = own.iter().position(|&(parent, _)| parent == tree[id].parent) else {
+            let is_sibling = |queue: QueueId| queue != id && tree[queue].parent == tree[id].parent;
+            let Some(depth) = own.iter().position(|&(queue, _)| is_sibling(queue)) else {
                 return;
             };
             budget.spend(READS_PER_APP);
-            let rank = accounting.queue_rank(id);
+            let rank = state.pending.backlog().best_rank(accounting, id);
             let position = self.queues_ahead.partition_point(|one| (one.0, one.1) < (depth, rank));
             if rank < own[depth].1 && position < QUEUES_AHEAD_MAX {
                 self.queues_ahead.insert(position, (depth, rank, tree[id].config.path.clone()));

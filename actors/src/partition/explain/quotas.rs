@@ -65,11 +65,13 @@ pub(super) fn is_ahead(state: &Partition, number: usize, class: &RequestClass) -
         return !is_own && state.holds.turn_of(number).place < state.pending.place_of(class);
     }
     // The two are ranked where their paths part. A parent's own apps come before its children's.
-    let rank = |leaf, other| {
-        let apart = tree.path(leaf).take_while(|&queue| !tree.is_within(other, queue)).last();
-        apart.map(|queue| state.accounting.queue_rank(queue))
+    let rank = |leaf, priority, other| {
+        let ranks = state.accounting.ranks_of(leaf, priority);
+        ranks.take_while(|&(queue, _)| !tree.is_within(other, queue)).last().map(|(_, rank)| rank)
     };
-    !tree[theirs].waiting.is_empty() && rank(theirs, own) < rank(own, theirs)
+    !tree[theirs].waiting.is_empty()
+        && rank(theirs, hold.app.request.priority, own)
+            < rank(own, class.first_rank().priority(), theirs)
 }
 
 /// The holds that are ahead of the class and bind it.

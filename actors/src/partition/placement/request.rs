@@ -68,6 +68,7 @@ pub(in crate::partition) fn is_one_claim(state: &Partition, id: ClassId) -> bool
     let shape = &class.ask.kinds[0].0;
     class.ask.gang.is_none()
         && shape.with_soft_rules.is_empty()
+        && !state.node_cache.replicas().spreads(shape)
         && class.first().preference().is_none()
         && !topology::chooses_domain(&state.node_cache, shape)
 }

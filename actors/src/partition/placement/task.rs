@@ -84,6 +84,7 @@ fn prepare(node_cache: &mut NodeCache, shape: &Shape, search: &Shape) {
     if search.id != shape.id {
         node_cache.register(search);
     }
+    node_cache.cache_topology(shape);
 }
 
 /// A stricter shape has the same hard rules, but those about the task's own group count only tasks of

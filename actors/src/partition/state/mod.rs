@@ -27,7 +27,7 @@ use std::time::Duration;
 
 pub(super) use self::accounting::{
     AccountId, Accounting, AppInfo, ChainId, GangGroupTasks, GangPhase, OpenGang, QueueTree,
-    QuotaAccount, QuotaChange, RunningTask, RunningTasks,
+    QuotaAccount, RunningTask, RunningTasks,
 };
 pub(super) use self::claims::Claims;
 pub(super) use self::domain_cache::{DomainCache, GangKey, GroupKey};
@@ -55,8 +55,8 @@ use self::usable::Usable;
 use crate::index::Indexes;
 use crate::messages::{Alarm, ExternalTask, TaskRange};
 use crate::model::{
-    Allocation, App, AppId, Contention, Delay, NodeId, NominatedTask, PartitionConfig, Reading,
-    Resources, RunningTaskId, Standing, TaskId, Time, Work,
+    Allocation, App, AppId, Contention, Delay, NodeId, NominatedTask, PartitionConfig, QueueId,
+    Reading, Resources, RunningTaskId, Standing, TaskId, Time, Work,
 };
 use crate::policy::app_order::{Rank, UserRank, UserShare};
 
@@ -184,6 +184,10 @@ impl Partition {
             alarm.press(self.awaited_renewal.get());
         }
         alarm
+    }
+
+    pub(super) fn preemption_delay(&self, leaf: QueueId) -> Duration {
+        self.accounting.tree().preemption_delay(leaf, &self.contention)
     }
 
     /// Brings the guarantees up to date with the nodes that are drained.

@@ -47,6 +47,11 @@ impl<K: Ord, S: Summary> SummaryTree<K, S> {
         self.root.as_ref().map(|root| &root.all)
     }
 
+    pub fn first_key(&self) -> Option<&K> {
+        let leftmost = std::iter::successors(self.root.as_ref(), |entry| entry.left.as_ref());
+        leftmost.last().map(|entry| &entry.key)
+    }
+
     /// Takes out the entry under `old`, and puts in `new`. No other entry may have its key.
     pub fn replace(&mut self, old: Option<K>, new: Option<(K, S)>) {
         if let (Some(old), Some((key, value))) = (&old, &new)

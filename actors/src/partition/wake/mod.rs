@@ -370,7 +370,7 @@ fn set_alarm(state: &mut Partition, now: Time) {
     else {
         return;
     };
-    if needs.may.reclaim.is_some() || needs.may.outrank {
+    if needs.may.reclaim.is_some() || needs.may.outrank_any(state.accounting.tree()) {
         state.alarm.press(timers.evict);
         if needs.may.evict {
             state.accounting.count_reclaimable(now);

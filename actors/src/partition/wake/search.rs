@@ -15,6 +15,7 @@ use crate::partition::state::{
     AccountId, BackfillHold, ChainBacklog, ChainId, ClassId, GuaranteeLeft, Needs, Partition,
     Place, Rounded, Walk,
 };
+use crate::policy::queue_order::QueueRank;
 
 /// What a class is sought for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +50,13 @@ pub(super) struct Passed {
     pub chains: Vec<ChainId>,
     pub leaves: Vec<QueueId>,
     pub exhausted: Exhausted,
+}
+
+/// The first wanted class in a queue or below it.
+struct Found {
+    class: ClassId,
+    /// What its priority counts as in that queue's rank.
+    priority: i32,
 }
 
 /// What the queues and accounts on the way down allow.
@@ -107,7 +115,7 @@ impl<'a> Search<'a> {
 
     /// In the queue or below it.
     pub fn first_in(&self, queue: QueueId) -> Option<ClassId> {
-        self.descend(queue, &self.bounds_above(queue))
+        self.descend(queue, &self.bounds_above(queue)).map(|found| found.class)
     }
 
     pub fn first_of(&self, chain: &ChainBacklog) -> Option<ClassId> {
@@ -141,7 +149,7 @@ impl<'a> Search<'a> {
         }
     }
 
-    fn descend(&self, queue: QueueId, above: &Bounds<'a>) -> Option<ClassId> {
+    fn descend(&self, queue: QueueId, above: &Bounds<'a>) -> Option<Found> {
         let backlog = self.state.pending.backlog().queue(queue)?;
         if self.passed.borrow().exhausted.get(&queue) == Some(&backlog.version) {
             return None;
@@ -150,27 +158,41 @@ impl<'a> Search<'a> {
         let evicts = self.goal == Goal::Act && all.any(|needs| needs.may.evict);
         let bounds = self.within_queue(queue, above, evicts);
         // A leaf that a reload has made a parent drains its own apps before its children's.
-        let mut found = backlog.chains.summary().and_then(|_| {
+        let own = backlog.chains.summary().and_then(|_| {
             self.search_leaf(queue, &self.within_leaf(queue, bounds.clone(), evicts))
         });
-        if found.is_none() {
-            backlog.children.walk(
-                &|needs| self.is_wanted(needs, &bounds),
-                &mut |&(_, child), _| {
-                    found = self.descend(child, &bounds);
-                    if found.is_some() { Walk::Stop } else { Walk::Continue }
-                },
-            );
-        }
+        let found = own.or_else(|| self.search_children(queue, &bounds));
         if found.is_none() && self.goal == Goal::Act {
             self.passed.borrow_mut().exhausted.insert(queue, backlog.version);
         }
         found
     }
 
+    /// Where priorities are shared, a child is filed by its highest, which may not be that of the class that is
+    /// wanted. So a later child may still have an earlier answer.
+    fn search_children(&self, queue: QueueId, bounds: &Bounds<'a>) -> Option<Found> {
+        let (tree, mut best) = (self.state.accounting.tree(), None::<(QueueRank, ClassId)>);
+        let wanted = |needs: &Needs| self.is_wanted(needs, bounds);
+        self.state.pending.backlog().queue(queue)?.children.walk(
+            &wanted,
+            &mut |&(filed, child), _| {
+                if best.is_some_and(|(rank, _)| rank < filed) {
+                    return Walk::Stop;
+                }
+                let Some(found) = self.descend(child, bounds) else { return Walk::Continue };
+                let rank = tree.rank_for(child, filed, found.priority);
+                if best.is_none_or(|(best, _)| rank < best) {
+                    best = Some((rank, found.class));
+                }
+                if rank == filed { Walk::Stop } else { Walk::Continue }
+            },
+        );
+        best.map(|(rank, class)| Found { class, priority: rank.priority_for_parent() })
+    }
+
     /// A chain is filed by its first class, which may not be the one that is wanted, so a later chain may
     /// still have an earlier answer.
-    fn search_leaf(&self, leaf: QueueId, bounds: &Bounds<'a>) -> Option<ClassId> {
+    fn search_leaf(&self, leaf: QueueId, bounds: &Bounds<'a>) -> Option<Found> {
         let (backlog, best) = (self.state.pending.backlog(), Cell::new(None));
         let wanted =
             |needs: &Needs| is_before(self.earliest(needs), &best) && self.is_wanted(needs, bounds);
@@ -195,7 +217,11 @@ impl<'a> Search<'a> {
         if best.get().is_none() {
             self.passed.borrow_mut().leaves.push(leaf);
         }
-        best.get().map(|(_, id)| id)
+        let ((rank, _), class) = best.get()?;
+        Some(Found {
+            class,
+            priority: self.state.accounting.tree().ranked_priority(leaf, rank.priority()),
+        })
     }
 
     fn search_chain(
@@ -250,7 +276,8 @@ impl<'a> Search<'a> {
         }
         bounds.may_hold = accounting.tree()[leaf].no_holds_until <= self.now;
         if evicts && accounting.tree().preempts_lower_priority(leaf) {
-            let others = if bounds.guarantees.is_empty() {
+            let is_alone = accounting.tree().preemption_scope(leaf).is_none();
+            let others = if is_alone && bounds.guarantees.is_empty() {
                 Resources::ZERO
             } else {
                 accounting.reclaimable()
@@ -316,11 +343,15 @@ impl<'a> Search<'a> {
 
     fn is_wanted(&self, needs: &Needs, bounds: &Bounds) -> bool {
         self.state.summaries.set(self.state.summaries.get() + 1);
-        if bounds.is_at_max_apps && !needs.may.pass_max_apps
-            || !bounds.budgets.may_afford(self.state, needs)
-        {
-            return false;
-        }
+        // The budgets come last, since they ask for a round at their renewal. Which classes a search looks at
+        // depends on where earlier rounds ended, and that must not decide when the next one runs.
+        (needs.may.pass_max_apps || !bounds.is_at_max_apps)
+            && self.serves_goal(needs, bounds)
+            && bounds.budgets.may_afford(self.state, needs)
+    }
+
+    #[inline]
+    fn serves_goal(&self, needs: &Needs, bounds: &Bounds) -> bool {
         match self.goal {
             Goal::HoldQuota(_) => {
                 bounds.may_hold && needs.may.hold_quota && !needs.largest.fits_in(&self.lacking)
@@ -390,14 +421,15 @@ impl<'a> Search<'a> {
                 // A request that only a hold denies does not evict.
                 && (entitled.may_free_quota || !self.is_quota_held(needs, bounds))
         };
+        let (tree, priority) = (self.state.accounting.tree(), needs.first.0.priority());
         let outranks = |(leaf, room): &(QueueId, Rounded)| {
-            let tree = self.state.accounting.tree();
-            tree.outranks_any(*leaf, needs.first.0.priority(), needs.may.start_a_gang)
+            (tree.outranks_in_leaf(*leaf, priority, needs.may.start_a_gang)
+                || tree.outranked_scope(*leaf, priority).is_some())
                 && needs.total.fits_in(room)
         };
         needs.may.evict
             && bounds.may_evict
-            && (needs.may.outrank
+            && (needs.may.outrank_any(tree)
                 || self.may_be_free(needs.may.reclaim, needs)
                     && needs.total.fits_in(&bounds.evicts_below)
                 || bounds.guarantees.iter().any(reclaims)

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::{bool, option};
 
 use super::constraints::{constraints, delay};
-use super::{Features, LEAVES, PARTITIONS, only_if, pick, seconds};
+use super::{Features, LEAVES, PARTITIONS, only_if, pick, seconds, sometimes};
 
 /// It has no name until it is submitted.
 pub fn app(features: Features) -> BoxedStrategy<AppRequest> {
@@ -55,8 +55,12 @@ fn owner() -> impl Strategy<Value = Arc<Identity>> {
 /// A group that may have constraints, and whether it is elastic if its app is a gang.
 fn app_group(features: Features, may_be_near: bool) -> BoxedStrategy<(TaskGroup, bool)> {
     let constraints = option::weighted(0.6, constraints(features.mode, may_be_near));
-    (group(features), only_if(features.constraints, constraints), bool::weighted(0.33))
-        .prop_map(|(group, constraints, is_elastic)| {
+    let replica_set = only_if(features.as_for_pods, sometimes(0.6, &["front", "back"]));
+    (group(features), only_if(features.constraints, constraints), bool::weighted(0.33), replica_set)
+        .prop_map(|(group, mut constraints, is_elastic, replica_set)| {
+            if let Some(name) = replica_set {
+                Arc::make_mut(constraints.get_or_insert_default()).replica_set = Some(name.into());
+            }
             (TaskGroup { constraints, ..group }, is_elastic)
         })
         .boxed()

@@ -35,11 +35,12 @@ fn partition(name: &'static str, features: Features) -> BoxedStrategy<PartitionC
         delay(features.mode),
         (contention(features.mode), fair_share()),
         only_if(features.lends, overcommit()),
+        only_if(features.as_for_pods, proptest::bool::weighted(0.3)),
     )
-        .prop_map(move |(mut queues, dropped, node_policy, delay, sharing, overcommit)| {
+        .prop_map(move |(mut queues, dropped, node_policy, delay, sharing, overcommit, is_even)| {
             queues.retain(|queue| Some(queue.path.as_str()) != dropped);
             let mut partition = PartitionConfig::new(name, queues);
-            partition.node_policy = node_policy;
+            partition.node_policy = if is_even { NodePolicy::Even } else { node_policy };
             partition.delay = Some(delay);
             (partition.contention, partition.fair_share) = sharing;
             partition.overcommit = overcommit;
@@ -99,8 +100,17 @@ fn queue(path: &'static str, features: Features) -> BoxedStrategy<QueueConfig> {
         sometimes(0.15, &[Duration::from_secs(10)]),
         only_if(features.lends, sometimes(0.1, &[true, false])),
     );
-    (quotas, sharing, eviction)
-        .prop_map(move |(quotas, (weight, priority, order), eviction)| {
+    let is_root = path == "root";
+    let spreads =
+        [Per::Label(RACK.into()), Per::Label(RACK.into()), Per::Node].map(ReplicaSpread::Over);
+    let for_pods = (
+        sometimes(if is_root { 0.8 } else { 0.2 }, &[true, true, is_root]),
+        only_if(features.mode == Mode::Contended, option::weighted(0.2, seconds(&[0, 3, 30]))),
+        sometimes(if is_root { 0.8 } else { 0.2 }, &[&spreads[..], &[ReplicaSpread::Off]].concat()),
+    );
+    (quotas, sharing, eviction, only_if(features.as_for_pods, for_pods))
+        .prop_map(move |(quotas, (weight, priority, order), eviction, for_pods)| {
+            let (share_priorities, preemption_delay, spread_replicas) = for_pods;
             let (guaranteed, max, max_apps, each_user, one_group, budget) = quotas;
             let (fence, preempt_lower_priority, min_runtime, overcommit) = eviction;
             QueueConfig {
@@ -114,6 +124,9 @@ fn queue(path: &'static str, features: Features) -> BoxedStrategy<QueueConfig> {
                 fence,
                 order,
                 preempt_lower_priority,
+                share_priorities,
+                preemption_delay,
+                spread_replicas,
                 min_runtime,
                 overcommit,
                 ..QueueConfig::new(QueuePath::new(path))

@@ -47,7 +47,7 @@ pub fn constraints(mode: Mode, may_be_near: bool) -> BoxedStrategy<Arc<Constrain
     )
         .prop_map(|(rules, tag, require, preference)| {
             let labels = tag.map(|tag| (tag.into(), String::new())).into_iter().collect();
-            Arc::new(Constraints { require, labels, rules, soft_rules: Vec::new(), preference })
+            Arc::new(Constraints { require, labels, rules, preference, ..Constraints::default() })
         })
         .boxed()
 }

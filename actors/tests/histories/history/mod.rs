@@ -39,6 +39,8 @@ pub enum Mode {
 pub struct Features {
     pub mode: Mode,
     pub constraints: bool,
+    /// Queues may share priorities, spread replicas and have their own delays.
+    pub as_for_pods: bool,
     /// Nodes are measured, and some tasks may be opportunistic.
     pub lends: bool,
     pub crashes: bool,
@@ -47,10 +49,11 @@ pub struct Features {
 }
 
 impl Features {
-    /// Every second seed has constraints.
+    /// Every second seed has constraints, and two in five the keys that pods have by default.
     pub fn new(mode: Mode, seed: u64) -> Self {
         let constraints = !seed.is_multiple_of(2);
-        Self { mode, constraints, lends: false, crashes: false, late_input: false }
+        let as_for_pods = seed % 5 >= 3;
+        Self { mode, constraints, as_for_pods, lends: false, crashes: false, late_input: false }
     }
 }
 

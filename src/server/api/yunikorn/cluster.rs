@@ -31,7 +31,7 @@ pub async fn partitions(api: Data<Api>) -> Answer {
             let QueueSummary { partition, usage, capacity, .. } = root;
             let nodes = api.view.read().nodes.totals(partition);
             let policy = api.view.read().node_policies.get(partition).map(|policy| match policy {
-                NodePolicy::Spread => "fair",
+                NodePolicy::Spread | NodePolicy::Even => "fair",
                 NodePolicy::Pack => "binpacking",
                 NodePolicy::Fragmentation => "fragmentation",
             });

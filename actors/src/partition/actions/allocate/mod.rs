@@ -105,8 +105,8 @@ fn admit_and_place(state: &mut Partition, id: ClassId, now: Time) -> Result<Assi
     Ok(assignments)
 }
 
-/// A shorter way than [`allocate`] for the commonest request: one task with no preference, soft rule or
-/// domain to choose, while nothing is held or lent. It has the same checks, and gives the same node.
+/// A shorter way than [`allocate`] for the commonest request: one task with no preference, soft rule, replica to
+/// keep away from or domain to choose, while nothing is held or lent. It has the same checks, and gives the same node.
 /// If it returns false, nothing has changed.
 #[inline]
 pub(in crate::partition) fn start_plain_task(
@@ -144,6 +144,7 @@ fn claim_plain(
     let is_plain = class.ask.gang.is_none()
         && !topology::chooses_domain(node_cache, shape)
         && shape.with_soft_rules.is_empty()
+        && !node_cache.replicas().spreads(shape)
         && !shape.opportunistic
         && !terms.adds_an_app
         && holds.len() == 0

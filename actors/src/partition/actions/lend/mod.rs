@@ -62,6 +62,11 @@ impl Contenders for LoanQueues<'_> {
         self.candidates.contains_key(&leaf)
     }
 
+    /// Candidates are drawn only in their leaf's turn, so priorities count only inside a leaf.
+    fn next_priority(&self, _: QueueId) -> i32 {
+        0
+    }
+
     fn queue_rank(&self, id: QueueId) -> QueueRank {
         let queue = &self.accounting.tree()[id];
         let account = &self.accounting.accounts()[queue.account];

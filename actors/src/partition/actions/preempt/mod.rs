@@ -58,7 +58,7 @@ pub(in crate::partition) fn may_evict_for(
     };
     let is_entitled = !requests.app.request.never_preempts
         && PreemptionRights::of(&state.accounting, &requests.app, &class.ask).any(may_help);
-    is_entitled.then(|| requests.since + state.contention.preemption_delay)
+    is_entitled.then(|| requests.since + state.preemption_delay(class.terms.leaf))
 }
 
 /// Evicts for the class's first request that has waited long enough, if that will certainly start it.
@@ -68,7 +68,8 @@ pub(in crate::partition) fn preempt(
     searches: &mut VictimSearches,
     id: ClassId,
 ) -> Option<Preempted> {
-    let rank = state.pending.first_waiting_for(id, state.contention.preemption_delay, round.now)?;
+    let delay = state.preemption_delay(state.pending[id].terms.leaf);
+    let rank = state.pending.first_waiting_for(id, delay, round.now)?;
     let class = &state.pending[id];
     let senior = class.requests_of(rank);
     may_evict_from(state, class, senior)?;
@@ -141,7 +142,7 @@ fn plan(
     let mut evictable_at = Time::NEVER;
     for rights in PreemptionRights::of(accounting, &requests.app, &class.ask) {
         let spares_guarantees =
-            rights.guarantee.is_some_and(|queue| preemptions.cycles.is_in_cycle(queue));
+            rights.claimant().is_some_and(|queue| preemptions.cycles.is_in_cycle(queue));
         let rights = PreemptionRights { spares_guarantees, ..rights };
         let search =
             &searches.search(accounting, preemptions.survey(), rights, preemptions.version());
@@ -193,11 +194,14 @@ fn carry_out(
     let terms = state.pending[id].terms;
     let request = round.take(state, id, Some(rank));
     state.preemptions.note_eviction(&request);
-    for victim in plan.victims.iter().filter(|victim| victim.for_guarantee) {
+    for victim in &plan.victims {
         let (tree, cycles) = (state.accounting.tree(), &mut state.preemptions.cycles);
         let path = tree.path(state.accounting.app(victim.app).app.queue_id);
-        cycles.note_loss(path.take_while(|&queue| !tree.is_within(terms.leaf, queue)));
-        rights.guarantee.inspect(|&queue| cycles.note_reclaim(queue));
+        let mut apart = path.take_while(|&queue| !tree.is_within(terms.leaf, queue)).peekable();
+        if let (Some(claimant), Some(_)) = (rights.claimant(), apart.peek()) {
+            cycles.note_loss(apart);
+            cycles.note_reclaim(claimant);
+        }
     }
     for assignment in &plan.assignments {
         state.holds.debit_node(terms, assignment, round.now);

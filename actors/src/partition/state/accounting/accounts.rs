@@ -1,5 +1,5 @@
 //! The maximums, and what counts towards each: an account for every queue, for every user and group
-//! that a queue's limits bind, and for every namespace that has a quota. Each user of a `fair` leaf has one
+//! that a queue's limits bind, and for every namespace that has an open app. Each user of a `fair` leaf has one
 //! too, with no maximum.
 
 use std::collections::HashMap;
@@ -15,7 +15,7 @@ use super::meters::{MeterId, Meters};
 use super::{AccountingChanges, QueueTree};
 use crate::model::{
     Allocation, App, AppId, AppOrder, Budget, CoOwners, Demand, Identity, LimitName, Loans,
-    QueueConfig, QueueId, Quota, ResourceId, Resources, RunningTaskId, Scope, Time,
+    NamespaceQuota, QueueConfig, QueueId, Quota, ResourceId, Resources, RunningTaskId, Scope, Time,
 };
 use crate::policy::limits;
 use crate::policy::meter::Decayed;
@@ -45,7 +45,7 @@ pub(in crate::partition) struct QuotaAccount {
     pub loans: Loans,
     /// The apps that have only opportunistic tasks.
     pub borrowers: u32,
-    /// If it has a maximum, its guaranteed tasks that have a time limit.
+    /// If it may have a maximum, its guaranteed tasks that have a time limit.
     pub timed: FxHashSet<RunningTaskId>,
     /// The part of `used` that waits for victims to leave.
     pub(super) nominated: Resources,
@@ -105,6 +105,11 @@ impl QuotaAccount {
         self.max_apps.is_some() || self.quota.bounds().next().is_some() || self.has_budget()
     }
 
+    /// A namespace's account can be given one at any time.
+    pub(super) fn may_have_maximum(&self) -> bool {
+        self.has_maximum() || matches!(self.name.scope, Scope::Namespace(_))
+    }
+
     pub fn has_budget(&self) -> bool {
         self.budget.is_some()
     }
@@ -135,7 +140,7 @@ struct ChainKey {
     leaf: QueueId,
     /// The owner and the co-owners. Empty unless a limit or the order could tell users apart.
     users: SmallVec<[Arc<Identity>; 1]>,
-    /// Set only if the namespace has a quota.
+    /// Even one with no quota has an account, so that gaining one changes no chain.
     namespace: Option<Arc<str>>,
 }
 
@@ -147,7 +152,6 @@ struct QuotaChain {
     limits: Vec<LimitKey>,
     /// The owner's account, in a `fair` leaf.
     user: Option<AccountId>,
-    counts_apps: bool,
     has_budget: bool,
     apps: usize,
     /// Whether it is among the [`AccountingChanges`], and whether its meters have been told of a change.
@@ -162,7 +166,7 @@ pub(in crate::partition) struct QuotaAccounts {
     limits: HashMap<LimitKey, (AccountId, usize)>,
     chains: Slab<QuotaChain>,
     chain_ids: HashMap<ChainKey, ChainId>,
-    namespace_quotas: HashMap<Arc<str>, Quota>,
+    namespace_quotas: HashMap<Arc<str>, NamespaceQuota>,
     co_owners: FxHashMap<AppId, CoOwners>,
     changes: AccountingChanges,
     meters: Meters,
@@ -212,32 +216,28 @@ impl QuotaAccounts {
         keys
     }
 
-    /// Returns the namespace's account, if it has one and keeps it.
+    /// Returns the namespace's account, if it has one and that has changed.
     pub(super) fn set_namespace_quota(
         &mut self,
         namespace: Arc<str>,
-        quota: Quota,
+        quota: NamespaceQuota,
         capacity: &Resources,
     ) -> Option<AccountId> {
-        if quota == Quota::default() {
+        let (key, maximums) = (namespace_limit(&namespace), (quota.max.clone(), quota.max_apps));
+        if quota == NamespaceQuota::default() {
             self.namespace_quotas.remove(&namespace);
-            return None;
+        } else {
+            self.namespace_quotas.insert(namespace, quota);
         }
-        let key = namespace_limit(&namespace);
-        self.namespace_quotas.insert(namespace, quota.clone());
         let &(id, _) = self.limits.get(&key)?;
         let account = &mut self.accounts[id.0];
-        account.quota = quota;
-        account.resolve(capacity);
-        Some(id)
-    }
-
-    fn bounded_namespace(&self, app: &App) -> Option<Arc<str>> {
-        if self.namespace_quotas.is_empty() {
+        if (&account.quota, account.max_apps) == (&maximums.0, maximums.1) {
             return None;
         }
-        let (namespace, _) = self.namespace_quotas.get_key_value(app.request.namespace()?)?;
-        Some(Arc::clone(namespace))
+        (account.quota, account.max_apps) = maximums;
+        account.resolve(capacity);
+        self.changes.accounts.push(id);
+        Some(id)
     }
 
     pub(super) fn add_for_queue(
@@ -293,7 +293,11 @@ impl QuotaAccounts {
         let limited = tree.path(app.queue_id).any(|queue| !tree[queue].config.limits.is_empty());
         let is_fair = tree.order(app.queue_id) == AppOrder::Fair;
         let users = if limited || is_fair { self.users_of(app) } else { SmallVec::new() };
-        let key = ChainKey { leaf: app.queue_id, users, namespace: self.bounded_namespace(app) };
+        let key = ChainKey {
+            leaf: app.queue_id,
+            users,
+            namespace: app.request.namespace().map(Arc::from),
+        };
         let known = self.chain_ids.get(&key).copied();
         let id = known.unwrap_or_else(|| self.add_chain(key, tree, capacity));
         self.chains[id.0].apps += 1;
@@ -303,7 +307,7 @@ impl QuotaAccounts {
     fn add_chain(&mut self, key: ChainKey, tree: &QueueTree, capacity: &Resources) -> ChainId {
         let (mut accounts, mut keys) = (SmallVec::<[AccountId; 4]>::new(), Vec::new());
         let namespace = key.namespace.clone().map(|name| {
-            let quota = self.namespace_quotas[&name].clone();
+            let quota = self.namespace_quotas.get(&name).cloned().unwrap_or_default();
             (name, quota)
         });
         let mut limit_account = |key: LimitKey, terms: Terms| {
@@ -328,7 +332,8 @@ impl QuotaAccounts {
             }
         }
         if let Some((namespace, quota)) = &namespace {
-            let terms = Terms { max: Some(quota), ..Terms::default() };
+            let terms =
+                Terms { max: Some(&quota.max), max_apps: quota.max_apps, ..Terms::default() };
             accounts.push(limit_account(namespace_limit(namespace), terms));
         }
         let user = (tree.order(key.leaf) == AppOrder::Fair).then(|| {
@@ -341,7 +346,6 @@ impl QuotaAccounts {
         accounts.extend(user);
         let chain = QuotaChain {
             key: key.clone(),
-            counts_apps: accounts.iter().any(|&account| self[account].max_apps.is_some()),
             has_budget: accounts.iter().any(|&account| self[account].has_budget()),
             accounts,
             limits: keys,
@@ -399,7 +403,7 @@ impl QuotaAccounts {
 
     /// Whether any of the chain's accounts bounds the number of apps.
     pub fn counts_apps(&self, chain: ChainId) -> bool {
-        self.chains[chain.0].counts_apps
+        self.of(chain).any(|(_, account)| account.max_apps.is_some())
     }
 
     pub fn has_budget(&self, chain: ChainId) -> bool {

@@ -14,7 +14,7 @@ mod running;
 mod shares;
 mod tree;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -32,8 +32,8 @@ use self::reclaimable::Reclaimable;
 pub(in crate::partition) use self::running::{RunningTask, RunningTasks, TaskChange};
 pub(in crate::partition) use self::tree::QueueTree;
 use crate::model::{
-    Allocation, App, AppId, Cause, CoOwners, Demand, NodeId, Pause, QueueConfig, QueueId, Quota,
-    Resources, RunningTaskId, TaskId, Time,
+    Allocation, App, AppId, Cause, CoOwners, Demand, NamespaceQuota, NodeId, Pause, QueueConfig,
+    QueueId, Resources, RunningTaskId, TaskId, Time,
 };
 use crate::policy::queue_order::{Capacity, QueueRank};
 
@@ -50,21 +50,8 @@ pub(in crate::partition) struct Accounting {
     protections: Protections,
     open_gangs: OpenGangs,
     reclaimable: Reclaimable,
-    /// How many of `apps` each namespace has.
-    apps_by_namespace: HashMap<String, usize>,
     /// When the past shares are next worked out.
     shares_due: Time,
-}
-
-/// What is left to do once a namespace's quota or an app's co-owners have been set.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(in crate::partition) enum QuotaChange {
-    /// Nothing, since the accounts of no open app change.
-    Stored,
-    /// This account has its new maximum already.
-    Edited(AccountId),
-    /// Open apps gain or lose an account, which takes effect at [`Accounting::reopen`].
-    NeedsReopen,
 }
 
 impl Accounting {
@@ -135,7 +122,7 @@ impl Accounting {
         closed.chain(self.open_gangs.get(app).into_iter().flat_map(OpenGang::running))
     }
 
-    /// Adds a queue, or changes one. A change takes effect at [`Accounting::reopen`].
+    /// Adds a queue, or changes one. A change of more than its guarantee takes effect at [`Accounting::reopen`].
     pub fn configure_queue(
         &mut self,
         id: QueueId,
@@ -146,24 +133,21 @@ impl Accounting {
             self.reclaimable.forget_totals();
         }
         parent.inspect(|&parent| self.reclaimable.note_change(parent));
+        self.reclaimable.note_change(id);
     }
 
-    pub fn set_namespace_quota(&mut self, namespace: Arc<str>, quota: Quota) -> QuotaChange {
-        let has_apps = self.apps_by_namespace.contains_key(&*namespace);
-        match self.accounts.set_namespace_quota(namespace, quota, &self.capacity.total) {
-            Some(account) => QuotaChange::Edited(account),
-            None if has_apps => QuotaChange::NeedsReopen,
-            None => QuotaChange::Stored,
-        }
+    /// Returns the namespace's account, if it has open apps and its maximums have changed.
+    pub fn set_namespace_quota(
+        &mut self,
+        namespace: Arc<str>,
+        quota: NamespaceQuota,
+    ) -> Option<AccountId> {
+        self.accounts.set_namespace_quota(namespace, quota, &self.capacity.total)
     }
 
-    pub fn set_co_owners(&mut self, app: &App, users: CoOwners) -> QuotaChange {
-        let has_other_limits = self.accounts.set_co_owners(&self.tree, app, users);
-        if has_other_limits && self.apps.contains_key(&app.id) {
-            QuotaChange::NeedsReopen
-        } else {
-            QuotaChange::Stored
-        }
+    /// Returns whether an open app gains or loses an account, which takes effect at [`Accounting::reopen`].
+    pub fn set_co_owners(&mut self, app: &App, users: CoOwners) -> bool {
+        self.accounts.set_co_owners(&self.tree, app, users) && self.apps.contains_key(&app.id)
     }
 
     pub fn remove_queue(&mut self, id: QueueId) {
@@ -249,11 +233,22 @@ impl Accounting {
         )
     }
 
+    /// The ranks of a pending request's leaf and its ancestors below root, if it were their next.
+    pub fn ranks_of(
+        &self,
+        leaf: QueueId,
+        priority: i32,
+    ) -> impl Iterator<Item = (QueueId, QueueRank)> {
+        let mut priority = self.tree.ranked_priority(leaf, priority);
+        self.tree.path(leaf).filter(|&queue| queue != QueueId::ROOT).map(move |queue| {
+            let rank = self.tree.rank_for(queue, self.queue_rank(queue), priority);
+            priority = rank.priority_for_parent();
+            (queue, rank)
+        })
+    }
+
     pub fn open(&mut self, app: &Arc<App>, predicted: Duration) -> &AppInfo {
         self.apps.entry(app.id).or_insert_with(|| {
-            if let Some(namespace) = app.request.namespace() {
-                *self.apps_by_namespace.entry(namespace.to_owned()).or_default() += 1;
-            }
             let chain = self.accounts.register(&self.tree, app, &self.capacity.total);
             AppInfo::new(Arc::clone(app), chain, self.tree.order(app.queue_id), predicted)
         })
@@ -282,13 +277,6 @@ impl Accounting {
         if self.apps.get(&app).is_some_and(AppInfo::runs_nothing) {
             let info = self.apps.remove(&app).expect("it was just found");
             self.accounts.unregister(info.chain);
-            if let Some(namespace) = info.app.request.namespace() {
-                let count = self.apps_by_namespace.get_mut(namespace).expect("the app was counted");
-                *count -= 1;
-                if *count == 0 {
-                    self.apps_by_namespace.remove(namespace);
-                }
-            }
         }
     }
 
@@ -388,8 +376,9 @@ impl Accounting {
     /// For a running task that is guaranteed, and has a time limit.
     fn note_timed(&mut self, id: RunningTaskId) {
         let chain = self.apps[&self.running[id].allocation.app.id].chain;
-        self.accounts
-            .update(chain, |account| account.timed.extend(account.has_maximum().then_some(id)));
+        self.accounts.update(chain, |account| {
+            account.timed.extend(account.may_have_maximum().then_some(id))
+        });
     }
 
     /// For adopted tasks. `counted` are those that run and stay, or have finished.
@@ -470,6 +459,7 @@ impl Accounting {
     pub fn reopen<'a>(&mut self, nominated: impl Iterator<Item = (&'a App, &'a Demand)>) {
         self.accounts.clear();
         self.tree.install_accounts(&mut self.accounts, &self.capacity.total);
+        self.tree.recount_shared_priorities();
         for info in self.apps.values_mut() {
             info.order = self.tree.order(info.app.queue_id);
             info.chain = self.accounts.register(&self.tree, &info.app, &self.capacity.total);

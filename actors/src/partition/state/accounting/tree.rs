@@ -10,10 +10,11 @@ use rustc_hash::FxHashSet;
 use super::guarantees::{Among, DeviceTasks};
 use super::{AccountId, QuotaAccounts};
 use crate::model::{
-    App, AppId, AppOrder, Demand, QueueConfig, QueueId, QueuePath, ResourceSet, Resources, Time,
+    App, AppId, AppOrder, Contention, Demand, QueueConfig, QueueId, QueuePath, ReplicaSpread,
+    ResourceSet, Resources, Time,
 };
 use crate::policy::guarantee::{Guarantee, UsableCapacity};
-use crate::policy::queue_order::Entitlement;
+use crate::policy::queue_order::{Entitlement, QueueRank};
 
 #[derive(Clone, Debug)]
 pub(in crate::partition) struct QueueState {
@@ -28,6 +29,10 @@ pub(in crate::partition) struct QueueState {
     pub priorities: BTreeMap<i32, i32>,
     /// The same for those of them with a gang that may run more than its minimum.
     elastic_priorities: BTreeMap<i32, i32>,
+    /// The highest queue of those that it shares priorities with, if it shares them.
+    pub priority_scope: Option<QueueId>,
+    /// As `priorities`, for all the queues whose `priority_scope` it is.
+    scope_priorities: BTreeMap<i32, i32>,
     /// Here and below.
     pub(super) device_tasks: DeviceTasks,
     /// None of its own requests holds before this, because one's hold has lapsed.
@@ -40,6 +45,8 @@ pub(in crate::partition) struct QueueState {
 pub(in crate::partition) struct QueueTree {
     queues: Vec<Option<QueueState>>,
     by_path: HashMap<QueuePath, QueueId>,
+    /// The sum of every queue's `scope_priorities`.
+    shared_priorities: BTreeMap<i32, i32>,
     /// Whether a queue has ever had one.
     has_min_runtime: bool,
     /// The queues in which an app has begun or ceased to wait, or whose guarantee has changed, since that was last taken.
@@ -53,8 +60,8 @@ pub(in crate::partition) struct QueueTree {
 }
 
 impl QueueTree {
-    /// Adds a queue, or changes one. A changed queue's account must be installed anew. Returns whether
-    /// its guarantee has a resource that no other had.
+    /// Adds a queue, or changes one after its parent. If more than its guarantee has changed, the accounts must
+    /// be installed anew. Returns whether its guarantee has a resource that no other had.
     pub(super) fn configure(
         &mut self,
         id: QueueId,
@@ -70,13 +77,23 @@ impl QueueTree {
         let guarantee = Guarantee::new(&config.guaranteed, &self.usable, self.device_kinds);
         let has_new_resource = self.note_resources_of(&guarantee);
         let entitlement = Entitlement::new(&config, guarantee);
+        let above = parent.and_then(|parent| self[parent].priority_scope);
+        let shares = config.share_priorities.unwrap_or(above.is_some());
+        let priority_scope = shares.then_some(above.unwrap_or(id));
         if let Some(state) = &mut self.queues[id.index()] {
+            if state.entitlement.guarantee != entitlement.guarantee {
+                self.changed.insert(id);
+                self.guarantees_version += 1;
+            }
             (state.config, state.entitlement) = (config, entitlement);
+            state.priority_scope = priority_scope;
             return has_new_resource;
         }
         self.by_path.insert(config.path.clone(), id);
         let account = accounts.add_for_queue(id, &config, capacity);
         parent.inspect(|&parent| self[parent].children += 1);
+        // A queue's own apps rank differently once it has a child.
+        self.changed.extend(parent.filter(|&parent| self[parent].children == 1));
         let (waiting, priorities, elastic_priorities, device_tasks, no_holds_until) =
             Default::default();
         self.queues[id.index()] = Some(QueueState {
@@ -88,6 +105,8 @@ impl QueueTree {
             waiting,
             priorities,
             elastic_priorities,
+            priority_scope,
+            scope_priorities: BTreeMap::new(),
             device_tasks,
             no_holds_until,
             share_due: Time::ZERO,
@@ -124,6 +143,23 @@ impl QueueTree {
         for (id, state) in (0..).map(QueueId).zip(&mut self.queues) {
             let Some(state) = state else { continue };
             state.account = accounts.add_for_queue(id, &state.config, capacity);
+        }
+    }
+
+    /// After queues may have begun or ceased to share priorities.
+    pub(super) fn recount_shared_priorities(&mut self) {
+        self.shared_priorities.clear();
+        let mut counts = Vec::new();
+        for state in self.queues.iter_mut().flatten() {
+            state.scope_priorities.clear();
+            if let Some(scope) = state.priority_scope {
+                counts.extend(
+                    state.priorities.iter().map(|(&priority, &apps)| (scope, priority, apps)),
+                );
+            }
+        }
+        for (scope, priority, apps) in counts {
+            self.count_shared(scope, priority, apps);
         }
     }
 
@@ -206,12 +242,55 @@ impl QueueTree {
 
     /// Whether a request of this priority may evict some task of its own leaf. A gang's minimum also takes the
     /// elastic members of its own priority.
-    pub fn outranks_any(&self, leaf: QueueId, priority: i32, is_gang: bool) -> bool {
-        let lowest = |priorities: &BTreeMap<i32, i32>| priorities.keys().next().copied();
-        (lowest(&self[leaf].priorities).is_some_and(|lowest| lowest < priority)
-            || is_gang
-                && lowest(&self[leaf].elastic_priorities).is_some_and(|lowest| lowest <= priority))
+    pub fn outranks_in_leaf(&self, leaf: QueueId, priority: i32, is_gang: bool) -> bool {
+        (has_below(&self[leaf].priorities, priority)
+            || is_gang && self[leaf].elastic_priorities.range(..=priority).next().is_some())
             && self.preempts_lower_priority(leaf)
+    }
+
+    /// The leaf's priority scope, if its requests may evict for their priorities there.
+    pub fn preemption_scope(&self, leaf: QueueId) -> Option<QueueId> {
+        self[leaf]
+            .priority_scope
+            .filter(|&scope| scope != leaf && self.preempts_lower_priority(leaf))
+    }
+
+    /// The same, if some app there has a lower priority than this.
+    pub fn outranked_scope(&self, leaf: QueueId, priority: i32) -> Option<QueueId> {
+        self.preemption_scope(leaf)
+            .filter(|&scope| has_below(&self[scope].scope_priorities, priority))
+    }
+
+    /// Whether any scope has an app of a lower priority than this.
+    pub fn outranks_in_any_scope(&self, priority: i32) -> bool {
+        has_below(&self.shared_priorities, priority)
+    }
+
+    /// Whether the priority of its next request is a part of the queue's rank.
+    #[inline]
+    pub fn shares_with_siblings(&self, queue: QueueId) -> bool {
+        self[queue].priority_scope.is_some_and(|scope| scope != queue)
+    }
+
+    /// What a priority of one of the queue's own apps counts as in its rank. A leaf that a reload has made a parent
+    /// drains those before its children's.
+    pub fn ranked_priority(&self, queue: QueueId, priority: i32) -> i32 {
+        if self[queue].children == 0 { priority } else { i32::MAX }
+    }
+
+    /// The queue's rank if its next request has this priority.
+    #[inline]
+    pub fn rank_for(&self, queue: QueueId, rank: QueueRank, priority: i32) -> QueueRank {
+        if self.shares_with_siblings(queue) { rank.with_request_priority(priority) } else { rank }
+    }
+
+    pub fn preemption_delay(&self, leaf: QueueId, partition: &Contention) -> Duration {
+        self.inherited(leaf, |config| config.preemption_delay.map(Some))
+            .unwrap_or(partition.preemption_delay)
+    }
+
+    pub fn replica_spread(&self, leaf: QueueId) -> ReplicaSpread {
+        self.inherited(leaf, |config| config.spread_replicas.clone())
     }
 
     #[inline]
@@ -258,6 +337,14 @@ impl QueueTree {
 
     pub(super) fn count_priority(&mut self, app: &App, change: i32) {
         count(&mut self[app.queue_id].priorities, app.request.priority, change);
+        if let Some(scope) = self[app.queue_id].priority_scope {
+            self.count_shared(scope, app.request.priority, change);
+        }
+    }
+
+    fn count_shared(&mut self, scope: QueueId, priority: i32, change: i32) {
+        count(&mut self[scope].scope_priorities, priority, change);
+        count(&mut self.shared_priorities, priority, change);
     }
 
     pub(super) fn count_elastic(&mut self, app: &App, change: i32) {
@@ -267,6 +354,10 @@ impl QueueTree {
     fn inherited<T: Default>(&self, leaf: QueueId, key: impl Fn(&QueueConfig) -> Option<T>) -> T {
         self.path(leaf).find_map(|queue| key(&self[queue].config)).unwrap_or_default()
     }
+}
+
+fn has_below(priorities: &BTreeMap<i32, i32>, priority: i32) -> bool {
+    priorities.keys().next().is_some_and(|&lowest| lowest < priority)
 }
 
 fn count(priorities: &mut BTreeMap<i32, i32>, priority: i32, change: i32) {

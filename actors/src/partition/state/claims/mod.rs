@@ -1,4 +1,5 @@
-//! Claims resources in the node index, on the best node by the partition's policy.
+//! Claims resources in the node index, on the best node by the partition's policy. For a replica that is spread,
+//! that is the best of those that its set crowds least.
 
 mod booked;
 mod packer;
@@ -233,16 +234,25 @@ impl Claims {
                     };
                     Some((id, finder.claim_on(id, demand, choose)?))
                 });
-                found = ranked.or_else(|| finder.claim_among(search, demand, among, choose));
+                found = ranked.or_else(|| finder.claim_among(search, demand, among, &mut choose));
             }
             if found.is_none() && !self.is_retry {
                 packer.tally.missed(shape);
             }
             found
         } else {
-            finder.claim_among(search, demand, among, choose)
+            finder.claim_among(search, demand, among, &mut choose)
         };
-        let (id, devices) = found?;
+        let (mut id, mut devices) = found?;
+        if let Some(crowding) = node_cache.crowding(shape) {
+            let among = among.unwrap_or(node_cache.affinity_index().label_index().nodes());
+            while let Some(better) = crowding.better_than(id, among)
+                && let Some(claimed) = finder.claim_first(demand, &better, &mut choose)
+            {
+                finder.release(id, demand, &devices);
+                (id, devices) = claimed;
+            }
+        }
         self.note_booked(shape, id);
         Some((id, devices))
     }
@@ -263,7 +273,11 @@ impl Claims {
                 .filter(|resources| resources.covers(demand) && passes(id))?;
             Fit::of(demand, id, &resources, spares).devices().map(|_| (bucket_of(&resources), id))
         };
-        let fitting: SmallVec<[_; 8]> = nodes.iter().filter_map(with_bucket).collect();
+        let mut fitting: SmallVec<[_; 8]> = nodes.iter().filter_map(with_bucket).collect();
+        if let Some(crowding) = node_cache.crowding(shape) {
+            let least = fitting.iter().map(|&(_, id)| crowding.of(id)).min()?;
+            fitting.retain(|&mut (_, id)| crowding.of(id) == least);
+        }
         let &(_, first) = fitting.iter().min()?;
         // A node whose resources the packer has yet to hear of has no rank.
         let ranked = self.packer.as_mut().and_then(|packer| {

@@ -40,8 +40,10 @@ impl Searches {
             let mut beside = affinity_index.beside(shape);
             beside.iter_mut().zip(selected).for_each(|(beside, nodes)| beside.intersect(nodes));
             let require = shape.require.as_ref().map(|require| require.number);
-            let is_plain =
-                shape.require.is_none() && shape.affinity_terms.is_none() && !shape.has_command;
+            let is_plain = shape.require.is_none()
+                && shape.affinity_terms.is_none()
+                && shape.replica_set.is_none()
+                && !shape.has_command;
             let search = finder.search(!is_plain);
             CachedSearch { search, require, beside, started: affinity_index.now() }
         };

@@ -78,6 +78,10 @@ impl LabelIndex {
         }
     }
 
+    pub fn nodes(&self) -> &NodeSet {
+        &self.present
+    }
+
     pub fn has(&self, node: NodeId) -> bool {
         self.present.contains(node)
     }

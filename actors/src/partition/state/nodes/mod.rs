@@ -3,6 +3,7 @@
 mod affinity;
 mod free;
 mod label_index;
+mod replicas;
 mod set_aside;
 
 use std::cell::Cell;
@@ -16,11 +17,12 @@ pub(in crate::partition) use self::affinity::{
 };
 pub(in crate::partition) use self::free::{Free, FreeNodes, Freed, Wanted};
 pub(in crate::partition) use self::label_index::{Domain, LabelIndex};
+use self::replicas::{Crowding, Replicas};
 use self::set_aside::SetAside;
 use crate::index::NodeIndex;
 use crate::model::{
-    Allocation, Devices, LaunchScope, Node, NodeId, NodeResources, RACK, RESOURCES_MAX, ResourceId,
-    Resources, Shape, UNLIMITED,
+    Allocation, Devices, LaunchScope, Node, NodeId, NodeResources, QueueId, QueuePath, RACK,
+    RESOURCES_MAX, ReplicaSpread, ResourceId, Resources, Shape, UNLIMITED,
 };
 
 /// The node and the devices chosen for one task.
@@ -40,6 +42,7 @@ pub(in crate::partition) struct NodeCache {
     /// By node id.
     pub(super) members: Vec<Option<CachedNode>>,
     pub(super) affinity_index: AffinityIndex,
+    replicas: Replicas,
     set_aside: SetAside,
     free: FreeNodes,
     /// Wider than an amount, so that it is exact however many unlimited nodes come and go.
@@ -64,6 +67,7 @@ impl NodeCache {
             index,
             members,
             affinity_index,
+            replicas: Replicas::default(),
             set_aside,
             free,
             capacity,
@@ -88,6 +92,9 @@ impl NodeCache {
         }
         for (resource, amount) in capacity.iter().flat_map(|new| new.iter()) {
             self.capacity[resource.index()] += i128::from(amount);
+        }
+        if member.is_some() != capacity.is_some() {
+            self.replicas.forget_nodes();
         }
         match (&member, &capacity) {
             (None, Some(_)) => self.affinity_index.add_node(&node),
@@ -152,16 +159,42 @@ impl NodeCache {
         }
     }
 
-    /// A task counts for affinity rules on the node from now on.
+    pub fn replicas(&self) -> &Replicas {
+        &self.replicas
+    }
+
+    pub fn set_replica_spread(&mut self, id: QueueId, leaf: QueuePath, spread: ReplicaSpread) {
+        self.replicas.set_spread(id, leaf, spread);
+    }
+
+    pub fn forget_leaf(&mut self, id: QueueId, leaf: &QueuePath) {
+        self.replicas.forget_leaf(id, leaf);
+    }
+
+    /// Prepares for [`NodeCache::crowding`].
+    #[inline]
+    pub fn cache_topology(&mut self, shape: &Shape) {
+        self.replicas.cache_topology(&self.affinity_index.label_index, shape);
+    }
+
+    /// `None` unless the shape's replicas make some nodes worse for it than others.
+    #[inline]
+    pub fn crowding(&self, shape: &Shape) -> Option<Crowding<'_>> {
+        self.replicas.crowding(&self.affinity_index.label_index, shape)
+    }
+
+    /// A task counts for affinity rules and as a replica on the node from now on.
     #[inline]
     pub fn arrive(&mut self, shape: &Shape, node: NodeId, occupancy: Occupancy) {
         self.free.note_change(node);
+        self.replicas.arrive(shape, node);
         self.affinity_index.add(shape, node, occupancy, 1);
     }
 
     /// A task no longer counts for affinity rules. Those of a node that has left stopped counting then.
     pub fn depart(&mut self, shape: &Shape, node: NodeId, occupancy: Occupancy) {
         self.free.note_change(node);
+        self.replicas.depart(shape, node);
         if shape.affinity_terms.is_some() && self.node(node).is_some() {
             self.affinity_index.add(shape, node, occupancy, -1);
         }
@@ -171,6 +204,8 @@ impl NodeCache {
         if task.shape.affinity_terms.is_some() {
             self.affinity_index.note_home(&task.shape, task.app.id, task.node.id);
             self.depart(&task.shape, task.node.id, Occupancy::of(task));
+        } else {
+            self.replicas.depart(&task.shape, task.node.id);
         }
     }
 

@@ -33,6 +33,7 @@ pub(in crate::partition) struct ChainBacklog {
 #[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct QueueBacklog {
     pub chains: SummaryTree<(Place, ChainId), Needs>,
+    /// Each under the best rank that any of its classes would give it.
     pub children: SummaryTree<(QueueRank, QueueId), Needs>,
     /// Of its own chains.
     denied: Option<Denied>,
@@ -218,8 +219,21 @@ impl Backlog {
         let due: FxHashSet<_> = due.flat_map(|id| std::iter::successors(Some(id), above)).collect();
         (0..).map(QueueId).zip(&self.queues).find_map(|(id, queue)| {
             let (_, rank) = queue.filed.filter(|_| !due.contains(&id))?;
-            (rank != accounting.queue_rank(id)).then_some(id)
+            (rank != self.best_rank(accounting, id)).then_some(id)
         })
+    }
+
+    /// The rank of a queue that has a pending task, if its parked class of the highest priority were next.
+    pub fn best_rank(&self, accounting: &Accounting, id: QueueId) -> QueueRank {
+        let (tree, rank) = (accounting.tree(), accounting.queue_rank(id));
+        if !tree.shares_with_siblings(id) {
+            return rank;
+        }
+        let highest = self.queue(id).and_then(|queue| match queue.chains.summary() {
+            Some(own) => Some(tree.ranked_priority(id, own.first.0.priority())),
+            None => queue.children.first_key().map(|(first, _)| first.priority_for_parent()),
+        });
+        rank.with_request_priority(highest.unwrap_or(i32::MIN))
     }
 
     /// Files the queue in its parent, and so on up.
@@ -229,7 +243,7 @@ impl Backlog {
         // With no app waiting it has no rank, and a child that is still filed here is about to be taken out.
         let is_waiting = parent.is_some() && !tree[id].waiting.is_empty();
         let needs = is_waiting.then(|| self.needs_of(accounting, id, now)).flatten();
-        let new = needs.map(|needs| ((accounting.queue_rank(id), id), needs));
+        let new = needs.map(|needs| ((self.best_rank(accounting, id), id), needs));
         let filed = parent.zip(new).map(|(parent, ((rank, _), _))| (parent, rank));
         self.queue_mut(id).version += 1;
         let mut old = std::mem::replace(&mut self.queue_mut(id).filed, filed);
@@ -252,8 +266,9 @@ impl Backlog {
             if now < tree[id].no_holds_until {
                 needs.forbid_holds();
             }
-            needs.may.outrank =
-                tree.outranks_any(id, needs.first.0.priority(), needs.may.start_a_gang);
+            let priority = needs.first.0.priority();
+            needs.may.outrank = tree.outranks_in_leaf(id, priority, needs.may.start_a_gang);
+            needs.may.outrank_below = tree.preemption_scope(id).map(|_| priority);
             needs
         });
         let mut needs = match (own, queue.children.summary()) {

@@ -112,7 +112,8 @@ fn needs_of(
     let holds_from = (contention.max_holds > 0).then(|| class.oldest + contention.hold_after);
     let evicts_from = (!terms.never_preempts
         && accounting.tree().gives_a_right_to_evict(terms.leaf))
-    .then(|| history.plans.not_before.max(class.oldest + contention.preemption_delay));
+    .then(|| class.oldest + accounting.tree().preemption_delay(terms.leaf, contention))
+    .map(|from| from.max(history.plans.not_before));
     let [holds, evicts] =
         [holds_from, evicts_from].map(|from| from.is_some_and(|from| from <= now));
     let to_start = Needs::to_start(class);

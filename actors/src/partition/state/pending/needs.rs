@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{Place, RequestClass};
 use crate::model::{ResourceSet, Shape, Time};
+use crate::partition::state::accounting::QueueTree;
 use crate::partition::state::nodes::{Freed, Wanted};
 use crate::partition::state::rounded::Rounded;
 use crate::partition::state::summary_tree::Summary;
@@ -53,9 +54,17 @@ pub(in crate::partition) struct Abilities {
     pub reclaim: Option<ResourceSet>,
     /// Its leaf lets it evict some task there.
     pub outrank: bool,
+    /// Its leaf lets it evict in other queues, below this priority. What runs there changes without its being
+    /// filed again, so a search makes the comparison.
+    pub outrank_below: Option<i32>,
 }
 
 impl Abilities {
+    pub fn outrank_any(&self, tree: &QueueTree) -> bool {
+        self.outrank
+            || self.outrank_below.is_some_and(|priority| tree.outranks_in_any_scope(priority))
+    }
+
     #[inline]
     pub fn add_reclaim(&mut self, passed: Option<ResourceSet>) {
         self.reclaim = self.reclaim.into_iter().chain(passed).reduce(ResourceSet::intersection);
@@ -182,6 +191,7 @@ impl Summary for Needs {
         mine.start_a_gang |= theirs.start_a_gang;
         mine.add_reclaim(theirs.reclaim);
         mine.outrank |= theirs.outrank;
+        mine.outrank_below = mine.outrank_below.max(theirs.outrank_below);
         self.first = self.first.min(other.first);
         self.drift = self
             .drift

@@ -9,7 +9,7 @@ use super::backlog::Backlog;
 use super::borrowers::Borrowers;
 use super::needs::{command_bit, selector_bit};
 use super::{ClassId, Pending, WakeEvent};
-use crate::model::{Node, Numbered, Selector, Time};
+use crate::model::{AppId, Node, Numbered, Selector, Time};
 use crate::partition::state::accounting::{AccountId, ChainId, QuotaAccounts};
 use crate::partition::state::nodes::{CounterId, LabelIndex};
 
@@ -158,16 +158,18 @@ impl Pending {
         self.wake_each(asleep.collect());
     }
 
-    /// Wakes the classes that are charged to an account whose maximum has changed.
-    pub fn wake_under(&mut self, accounts: &QuotaAccounts, account: AccountId) {
-        let mut asleep = Vec::new();
+    /// Wakes the classes that are charged to an account whose terms have changed. Returns their apps.
+    pub fn wake_under(&mut self, accounts: &QuotaAccounts, account: AccountId) -> BTreeSet<AppId> {
+        let (mut asleep, mut apps) = (Vec::new(), BTreeSet::new());
         for (id, class) in &mut self.classes {
             if accounts.charges(class.terms.chain, account) {
                 class.history.viable_at = None;
                 asleep.extend(class.blocked_on.map(|_| ClassId(id)));
+                apps.extend(class.members().map(|member| member.app.id));
             }
         }
         self.wake_each(asleep);
+        apps
     }
 
     pub fn wake_each(&mut self, classes: Vec<ClassId>) {

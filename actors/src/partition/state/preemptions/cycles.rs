@@ -1,4 +1,5 @@
-//! Three guarantees of different resources can each reclaim from the next for ever. This notices that.
+//! Three guarantees of different resources can each reclaim from the next for ever, and a shared priority
+//! can take the place of one. This notices that.
 
 use rustc_hash::FxHashMap;
 
@@ -6,7 +7,7 @@ use crate::model::QueueId;
 
 const TURNS_MAX: u8 = 3;
 
-/// For the queues that have lost a task to another's guarantee, and in which none has ended by itself since.
+/// For the queues that have lost a task to another queue, and in which none has ended by itself since.
 #[derive(Clone, Debug, Default)]
 pub(in crate::partition) struct ReclaimCycles(FxHashMap<QueueId, Turns>);
 
@@ -32,7 +33,7 @@ impl ReclaimCycles {
         }
     }
 
-    /// Such a queue takes only from queues with no guarantee, which cannot take anything back.
+    /// Such a queue takes only from queues with no guarantee, which cannot reclaim.
     pub fn is_in_cycle(&self, entitled: QueueId) -> bool {
         self.0.get(&entitled).is_some_and(|turns| turns.count >= TURNS_MAX)
     }

@@ -66,6 +66,7 @@ pub(in crate::partition) struct VictimBounds {
     /// Of those whose number is limited.
     pub smallest: Rounded,
     pub lowest_tier: Tier,
+    pub lowest_priority: i32,
     pub latest_start: Time,
     pub least_share: Score,
     /// Whether each is in no gang and under a guarantee, which limits how many can be taken.
@@ -89,6 +90,7 @@ impl VictimBounds {
         self.largest.raise_to(&other.largest);
         self.smallest.lower_to(&other.smallest);
         self.lowest_tier = self.lowest_tier.min(other.lowest_tier);
+        self.lowest_priority = self.lowest_priority.min(other.lowest_priority);
         self.latest_start = self.latest_start.max(other.latest_start);
         self.least_share = self.least_share.min(other.least_share);
         self.are_limited &= other.are_limited;
@@ -388,6 +390,7 @@ fn read_node(
             largest: Rounded::ZERO,
             smallest: Rounded::ZERO,
             lowest_tier: tier,
+            lowest_priority: app.request.priority,
             latest_start: task.since,
             least_share: accounting.capacity().dominant_share(amounts, &Resources::ZERO, 1.0),
             are_limited: is_limited,

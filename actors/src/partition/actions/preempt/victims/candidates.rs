@@ -135,7 +135,7 @@ impl<'a> PreemptionPlanner<'a> {
             let app = &*running_task.allocation.app;
             let Some(victim_queue) = self.search.victim_queue(app.queue_id) else { continue };
             let outranked =
-                app.queue_id != self.search.rights.leaf || self.search.rights.may_outrank(app);
+                self.search.rights.reclaims_from(app) || self.search.rights.may_outrank(app);
             if running_task.stopping
                 || !outranked
                 || self.evicted.contains(&id)
@@ -390,7 +390,7 @@ impl<'a> PreemptionPlanner<'a> {
             app: candidate.app.id,
             running_tasks: candidate.here.iter().map(|&(id, _)| id).collect(),
             breaks_gang: candidate.breaks_gang,
-            for_guarantee: candidate.app.queue_id != self.search.rights.leaf,
+            for_guarantee: self.search.rights.reclaims_from(candidate.app),
             short,
             cost: whole.flatten().unwrap_or(candidate.cost),
         }

@@ -31,12 +31,18 @@ impl PreemptionPlanner<'_> {
         short: ResourceSet,
         more: impl Fn(QueueId, ResourceId, Counted) -> i64,
     ) -> bool {
-        let within = self.search.rights.coverage.within;
-        // The request may be short of what its guarantee covers on another node, or under a maximum.
-        let reclaimed = if short.intersects(within) { short.intersection(within) } else { within };
         let used = |queue, r, counted| {
             self.use_after_victims(queue, r, counted).saturating_sub(more(queue, r, counted))
         };
+        if self.search.rights.guarantee.is_none() {
+            return victim.guards.iter().all(|&guard| {
+                let guarantee = &self.accounting.tree()[guard].entitlement.guarantee;
+                guarantee.can_spare(victim.holds, short, |r, counted| used(guard, r, counted))
+            });
+        }
+        let within = self.search.rights.coverage.within;
+        // The request may be short of what its guarantee covers on another node, or under a maximum.
+        let reclaimed = if short.intersects(within) { short.intersection(within) } else { within };
         let borrows = |&guard: &QueueId| {
             let guarantee = &self.accounting.tree()[guard].entitlement.guarantee;
             reclaimed.iter().any(|r| {

@@ -19,7 +19,8 @@ const VICTIMS_COUNTED_MAX: u64 = 256;
 
 impl PreemptionPlanner<'_> {
     fn surveyed_victims<'b>(&self, bounds: &'b NodeBounds) -> Option<&'b VictimBounds> {
-        bounds.victims.as_ref().filter(|_| self.search.takes_surveyed)
+        let victims = bounds.victims.as_ref().filter(|_| self.search.takes_surveyed);
+        victims.filter(|victims| self.search.rights.reaches(victims.lowest_priority))
     }
 
     /// It is summed as a real cost is, so that it is exact where all victims are alike.
@@ -159,6 +160,10 @@ impl Pricer for TaskPricer<'_, '_> {
 
     fn needs_too_many(&self, span: Span) -> bool {
         let planner = self.planner;
+        // How many victims a queue can give is known only for the resources of a guarantee.
+        if planner.search.rights.priority_scope.is_some() {
+            return false;
+        }
         let Some(bounds) = planner.search.survey.bounds(span) else { return false };
         let Some(victims) = bounds.victims.as_ref().filter(|all| all.are_limited) else {
             return false;

@@ -20,7 +20,9 @@ pub(in crate::partition::actions::preempt) struct PreemptionRights {
     pub spares_guarantees: bool,
     /// It may take from its own leaf's apps of a lower priority than this.
     pub priority: Option<i32>,
-    /// It is a gang's minimum, and so may take the elastic members of that very priority too.
+    /// It may take those from all the leaves of this priority scope. Never set together with `guarantee`.
+    pub priority_scope: Option<QueueId>,
+    /// It is a gang's minimum, and so may take its own leaf's elastic members of that very priority too.
     pub takes_elastic: bool,
 }
 
@@ -33,6 +35,12 @@ pub(super) enum Scope {
         under: QueueId,
         listed: ResourceSet,
         within: ResourceSet,
+    },
+    /// One priority in the leaves of one scope and fence that are under no guarantee.
+    Priority {
+        priority: i32,
+        among: QueueId,
+        fence: QueueId,
     },
     Own(PreemptionRights),
 }
@@ -59,23 +67,26 @@ impl PreemptionRights {
             is_for_device_tasks: false,
             spares_guarantees: false,
             priority: None,
+            priority_scope: None,
             takes_elastic: false,
         };
-        let by_priority = accounting.tree().outranks_any(leaf, priority, is_gang).then_some(Self {
-            priority: Some(priority),
-            takes_elastic: is_gang,
-            ..none
-        });
+        let by_priority = Self { priority: Some(priority), takes_elastic: is_gang, ..none };
+        let in_leaf =
+            accounting.tree().outranks_in_leaf(leaf, priority, is_gang).then_some(by_priority);
+        let scope = accounting.tree().outranked_scope(leaf, priority);
+        let in_scope = scope.map(|_| Self { priority_scope: scope, ..by_priority });
         let reclaims = move |rights: Self| {
             accounting
                 .tree()
                 .path(leaf)
                 .filter_map(move |queue| rights.with_guarantee(accounting, queue, ask))
         };
-        let with_priority = by_priority
-            .into_iter()
-            .flat_map(move |rights| std::iter::once(rights).chain(reclaims(rights)));
-        reclaims(none).chain(with_priority)
+        reclaims(none).chain(in_scope.or(in_leaf)).chain(in_leaf.into_iter().flat_map(reclaims))
+    }
+
+    /// The queue for which it takes from others, if it does.
+    pub fn claimant(self) -> Option<QueueId> {
+        self.guarantee.or(self.priority_scope.map(|_| self.leaf))
     }
 
     /// `None` if the queue's guarantee covers nothing of the request.
@@ -101,12 +112,28 @@ impl PreemptionRights {
         (!coverage.within.is_empty()).then_some(rights)
     }
 
-    /// Whether its priority lets it take this app's tasks, or at least the elastic ones.
+    /// Whether its priority lets it take this app's tasks, or at least the elastic ones. The app's leaf must be a
+    /// [`VictimQueue`].
     #[inline]
     pub(super) fn may_outrank(self, app: &App) -> bool {
-        let theirs = Some(app.request.priority);
-        app.queue_id == self.leaf
-            && (theirs < self.priority || self.takes_elastic && theirs == self.priority)
+        self.outranks(app.queue_id, app.request.priority)
+    }
+
+    fn outranks(self, leaf: QueueId, priority: i32) -> bool {
+        let (theirs, is_own) = (Some(priority), leaf == self.leaf);
+        (is_own || self.priority_scope.is_some()) && theirs < self.priority
+            || is_own && self.takes_elastic && theirs == self.priority
+    }
+
+    /// Whether the app's tasks would go for its guarantee, and not for its priority.
+    #[inline]
+    pub(super) fn reclaims_from(self, app: &App) -> bool {
+        self.guarantee.is_some() && app.queue_id != self.leaf
+    }
+
+    /// False if it has only its priority, and that takes no task of this priority or a higher one.
+    pub(super) fn reaches(self, lowest_priority: i32) -> bool {
+        self.guarantee.is_some() || self.outranks(self.leaf, lowest_priority)
     }
 
     pub(super) fn scope(self, tree: &QueueTree) -> Scope {
@@ -119,6 +146,13 @@ impl PreemptionRights {
                 && passed.is_empty()
                 && within.without(listed(entitled)).is_empty()
         };
+        if let (Some(priority), Some(among)) = (self.priority, self.priority_scope)
+            && !self.takes_elastic
+            && !self.spares_guarantees
+            && tree.path(self.leaf).all(|queue| listed(queue).is_empty())
+        {
+            return Scope::Priority { priority, among, fence };
+        }
         match self.guarantee {
             Some(entitled) if is_plain(entitled) && !tree.is_within(fence, entitled) => {
                 let mut ancestors = tree.path(entitled).skip(1);
@@ -144,7 +178,12 @@ impl PreemptionRights {
         leaf: QueueId,
     ) -> Option<VictimQueue> {
         let tree = accounting.tree();
-        let is_in_reach = if leaf == self.leaf {
+        let is_in_reach = if self.priority_scope.is_some() {
+            let lowest = tree[leaf].priorities.keys().next();
+            tree[leaf].priority_scope == self.priority_scope
+                && lowest.is_some_and(|&lowest| self.outranks(leaf, lowest))
+                && tree.is_within(leaf, self.fence(tree))
+        } else if leaf == self.leaf {
             self.priority.is_some()
         } else {
             !tree.is_within(leaf, self.guarantee?) && tree.is_within(leaf, self.fence(tree))
@@ -153,8 +192,10 @@ impl PreemptionRights {
         let apart = tree.path(leaf).take_while(|&queue| !tree.is_within(self.leaf, queue));
         let guards: SmallVec<_> =
             apart.filter(|&queue| !tree[queue].entitlement.guarantee.listed.is_empty()).collect();
+        let reclaimed =
+            self.guarantee.map_or(tree.guaranteed_resources(), |_| self.coverage.within);
         let may_give = |&queue: &QueueId| {
-            !self.spares_guarantees && accounting.is_above_guarantee_in(queue, self.coverage.within)
+            !self.spares_guarantees && accounting.is_above_guarantee_in(queue, reclaimed)
         };
         guards.iter().all(may_give).then(|| {
             let (min_runtime, queue_priority) =

@@ -51,12 +51,19 @@ impl VictimSearches {
         let findings = &*self.by_scope.entry(scope).or_default();
         findings.failures.borrow_mut().keep_only_for(version);
         let (tree, leaf) = (accounting.tree(), rights.leaf);
-        let ancestors = rights.guarantee.into_iter().flat_map(|queue| tree.path(queue).skip(1));
-        let sheltering = ancestors.filter(|&queue| survey.shelters(queue));
+        // A guarantee that is above the request too shields nothing from it.
+        let lowest_shared = match rights.guarantee {
+            Some(entitled) => tree[entitled].parent,
+            None => rights.priority_scope.map(|_| leaf),
+        };
+        let shared = lowest_shared.into_iter().flat_map(|queue| tree.path(queue));
+        let sheltering = shared.filter(|&queue| survey.shelters(queue));
         let mut unsurveyed: Vec<_> =
             sheltering.filter_map(|queue| survey.nodes_of(queue)).collect();
-        let mut takes_surveyed = rights.guarantee.is_some();
-        if let Some(own) = rights.priority.and(survey.nodes_of(leaf)) {
+        let mut takes_surveyed = rights.claimant().is_some();
+        if rights.priority_scope.is_none()
+            && let Some(own) = rights.priority.and(survey.nodes_of(leaf))
+        {
             let is_surveyed = !tree.path(leaf).any(|queue| survey.shelters(queue));
             takes_surveyed |= is_surveyed && own.len() * SPARSE_LEAF_RATIO > survey.node_count();
             if !(is_surveyed && takes_surveyed) {
@@ -140,10 +147,10 @@ impl VictimSearch<'_> {
     /// Whether the account counts no task of another leaf that these rights could take.
     pub(super) fn is_inner(&self, account: &QuotaAccount) -> bool {
         let tree = self.accounting.tree();
-        self.rights.guarantee.is_none_or(|entitled| tree.is_within(account.queue, entitled))
+        self.rights.claimant().is_none_or(|claimant| tree.is_within(account.queue, claimant))
     }
 
-    /// The nodes on which its priority may take tasks.
+    /// The nodes on which its priority may take its own leaf's tasks.
     pub(super) fn own_nodes(&self) -> impl Iterator<Item = NodeId> {
         self.rights
             .priority
@@ -161,10 +168,9 @@ impl VictimSearch<'_> {
     /// The tasks of its own leaf that it may outrank, and that have not been told to stop.
     pub(super) fn outranked_tasks(&self) -> impl Iterator<Item = &Allocation> {
         let running = self.own_nodes().flat_map(|node| self.accounting.running().on(node));
-        running
-            .filter(|(_, task)| !task.stopping)
-            .map(|(_, task)| &*task.allocation)
-            .filter(|task| self.rights.may_outrank(&task.app))
+        running.filter(|(_, task)| !task.stopping).map(|(_, task)| &*task.allocation).filter(
+            |task| task.app.queue_id == self.rights.leaf && self.rights.may_outrank(&task.app),
+        )
     }
 
     pub(super) fn unsurveyed_nodes(&self) -> impl Iterator<Item = NodeId> {
