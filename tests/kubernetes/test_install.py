@@ -102,21 +102,26 @@ def may_create(client: Client, thing: Json) -> bool:
     return admitted(client, "POST", collection_of(thing), thing)
 
 
-def placeholder(name: str, **spec: Any) -> Json:
+def placeholder(name: str, prefix: str = "placeholder-", **spec: Any) -> Json:
     """A pod of Allotter's namespace that meets the restricted standard."""
-    pod = cluster.pod(name, namespace="allotter", **{"schedulerName": "allotter-placeholder", **spec})
+    pod = cluster.pod(prefix + name, namespace="allotter", **{"schedulerName": "allotter-placeholder", **spec})
     pod["spec"]["securityContext"] = {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}}
     restricted = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
     pod["spec"]["containers"][0]["securityContext"] = restricted
     return pod
 
 
-def test_the_service_account_may_create_and_delete_only_placeholders(world: World) -> None:
+def test_the_service_account_may_create_and_delete_only_placeholders_and_never_bind_them(world: World) -> None:
     client = service_account(world.plane)
     wait_for("the policy to take effect", lambda: not may_create(client, placeholder("p", nodeName="n")))
     for scheduler in ("allotter", "default-scheduler"):
         assert not may_create(client, placeholder("p", schedulerName=scheduler))
+    assert not may_create(client, placeholder("p", prefix=""))
     own = world.create(placeholder("own"), client)
+    ordinary = world.create(placeholder("ordinary", prefix="", schedulerName="allotter"))
+    for pod, may_bind in ((own, False), (ordinary, True)):
+        binding = {"metadata": {"name": pod["metadata"]["name"]}, "target": {"name": "n"}}
+        assert admitted(client, "POST", path_of(pod) + "/binding", binding) == may_bind
     replica = world.create(placeholder("replica", schedulerName="default-scheduler"))
     assert not admitted(client, "DELETE", path_of(replica), {})
     assert admitted(world.api, "DELETE", path_of(replica), {"dryRun": ["All"]})

@@ -37,17 +37,26 @@ spec:
       matchLabels: {kubernetes.io/metadata.name: {{ $namespace }} }
     resourceRules:
       - {apiGroups: [""], apiVersions: [v1], operations: [CREATE, DELETE], resources: [pods]}
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods/binding]}
   matchConditions:
     - name: by-allotter
       expression: {{ quote $isAllotter }}
   variables:
     - name: pod
-      expression: "request.operation == 'DELETE' ? oldObject : object"
+      expression: "dyn(request.operation == 'DELETE' ? oldObject : object)"
+    - name: isBinding
+      expression: request.kind.kind == 'Binding'
+    # A binding has only its pod's name, so the name must tell a placeholder.
+    - name: hasPlaceholderName
+      expression: variables.pod.metadata.name.startsWith('placeholder-')
   validations:
-    - expression: variables.pod.spec.schedulerName == 'allotter-placeholder'
+    - expression: >-
+        variables.isBinding || (variables.hasPlaceholderName && variables.pod.spec.schedulerName == 'allotter-placeholder')
       reason: Forbidden
-      message: Allotter may create and delete only pods whose schedulerName is allotter-placeholder
-    - expression: request.operation == 'DELETE' || !has(object.spec.nodeName)
+      message: Allotter may create and delete only pods called placeholder-* whose schedulerName is allotter-placeholder
+    # A pod that ran could read the namespace's Secrets, and use its other service accounts.
+    - expression: >-
+        variables.isBinding ? !variables.hasPlaceholderName : request.operation == 'DELETE' || !has(variables.pod.spec.nodeName)
       reason: Forbidden
       message: Allotter may not give a placeholder pod a node
 ---
