@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::ops::Bound;
 
 use super::objects::{
-    AdmissionPolicy, DisruptionBudget, Name, Namespace, Node, Pod, PodGroup, PriorityClass,
+    AdmissionPolicy, DisruptionBudget, GroupKind, GroupName, Job, JobSet, Name, Namespace, Node,
+    Phase, Pod, PodGroup, PodTemplate, PriorityClass,
 };
 use super::volumes::Volumes;
 
@@ -15,6 +16,9 @@ pub struct ClusterCache {
     pub priority_classes: BTreeMap<Name, PriorityClass>,
     pub budgets: BTreeMap<Name, DisruptionBudget>,
     pub pod_groups: BTreeMap<Name, PodGroup>,
+    pub volcano_groups: BTreeMap<Name, PodGroup>,
+    pub jobs: BTreeMap<Name, Job>,
+    pub job_sets: BTreeMap<Name, JobSet>,
     pub policies: BTreeMap<Name, AdmissionPolicy>,
     pub policy_bindings: BTreeMap<Name, AdmissionPolicy>,
     pub volumes: Volumes,
@@ -30,12 +34,52 @@ impl ClusterCache {
 
     /// The disruption budgets that the API server would check before it evicted the pod.
     pub fn budgets_of(&self, pod: &Pod) -> Vec<Name> {
-        if self.budgets.is_empty() || !pod.has_started || pod.is_terminating {
+        if self.budgets.is_empty() || pod.phase == Phase::Pending || pod.is_terminating {
             return Vec::new();
         }
         let prefix = format!("{}/", pod.template.namespace);
-        let from = self.budgets.range::<str, _>((Bound::Included(&*prefix), Bound::Unbounded));
-        let own = from.take_while(|(name, _)| name.starts_with(&prefix));
+        let own = with_prefix(&self.budgets, &prefix);
         own.filter(|(_, budget)| budget.selects(pod)).map(|(name, _)| name.clone()).collect()
     }
+
+    pub fn pod_group(&self, group: &GroupName) -> Option<&PodGroup> {
+        match group.kind {
+            GroupKind::Coscheduling => self.pod_groups.get(&group.name),
+            GroupKind::Volcano => self.volcano_groups.get(&group.name),
+            GroupKind::Kueue => None,
+        }
+    }
+
+    pub fn pod_group_of(&self, pod: &PodTemplate) -> Option<&PodGroup> {
+        self.pod_group(pod.grouping.group.as_ref()?)
+    }
+
+    pub fn job_of(&self, pod: &PodTemplate) -> Option<&Job> {
+        let uid = &pod.controller.as_ref()?.uid;
+        self.jobs.get(&pod.job()?).filter(|job| job.uid == *uid)
+    }
+
+    pub fn job_set_of(&self, pod: &PodTemplate) -> Option<&JobSet> {
+        self.job_sets.get(&pod.grouping.job_set.as_ref()?.job_set)
+    }
+
+    /// The Jobs whose `namespace/name` begins so.
+    pub fn jobs_from<'a>(&'a self, prefix: &'a str) -> impl Iterator<Item = &'a Job> {
+        with_prefix(&self.jobs, prefix).map(|(_, job)| job)
+    }
+
+    /// Whether the pod's Job or JobSet has yet to be seen, which may make it one of a gang.
+    pub fn lacks_workload(&self, pod: &PodTemplate) -> bool {
+        pod.job().is_some()
+            && (self.job_of(pod).is_none()
+                || pod.grouping.job_set.is_some() && self.job_set_of(pod).is_none())
+    }
+}
+
+fn with_prefix<'a, T>(
+    all: &'a BTreeMap<Name, T>,
+    prefix: &'a str,
+) -> impl Iterator<Item = (&'a Name, &'a T)> {
+    let from = all.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+    from.take_while(move |(name, _)| name.starts_with(prefix))
 }

@@ -36,11 +36,11 @@ use tokio::time::MissedTickBehavior;
 
 pub use self::api_server::meters::SavedMeters;
 use self::api_server::watch::{self, WatchEvent};
-use self::api_server::write;
 pub use self::api_server::{inquiries, lease};
+use self::api_server::{notify, write};
 use self::host::{FailingWatches, LiveConfiguration, PodQuestions};
 use self::reconciler::Reconciler;
-use self::state::{Batch, Outcome, Write};
+use self::state::{Batch, Notice, Outcome, Write};
 
 /// With this many inputs unread, the watches wait.
 const INPUTS_MAX: usize = 4096;
@@ -71,6 +71,7 @@ impl std::fmt::Debug for Cluster {
 enum Input {
     Watch(WatchEvent),
     Written(Box<Write>, Outcome),
+    Notified(Box<Notice>, Outcome),
 }
 
 impl From<WatchEvent> for Input {
@@ -84,7 +85,10 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
     while cluster.events.try_recv().is_ok() {}
     cluster.lease.acquired().await;
     let mut reloads = cluster.configuration.reloads();
-    let mut reconciler = Reconciler::new(&cluster.options, cluster.configuration.catalog().await);
+    let namespace =
+        cluster.options.lease_namespace.as_deref().unwrap_or(cluster.client.default_namespace());
+    let mut reconciler =
+        Reconciler::new(&cluster.options, namespace, cluster.configuration.catalog().await);
     let (sender, mut receiver) = mpsc::channel(INPUTS_MAX);
     let mut unlisted =
         watch::start(&cluster.client, &cluster.options, &cluster.failing_watches, &sender);
@@ -114,6 +118,7 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
                 }
                 Input::Watch(WatchEvent::Changed(update)) => reconciler.apply(update),
                 Input::Written(write, outcome) => reconciler.finish_write(*write, outcome),
+                Input::Notified(notice, outcome) => reconciler.finish_notice(*notice, &outcome),
                 Input::Watch(WatchEvent::Unreadable(report)) => return Err(report),
             }
         }
@@ -144,6 +149,20 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
             tokio::spawn(async move {
                 let outcome = write::perform(&client, &write).await;
                 sender.send(Input::Written(Box::new(write), outcome)).await.ok()
+            });
+        }
+        while cluster.lease.is_held()
+            && let Some(notice) = reconciler.next_notice()
+        {
+            if cluster.dry_run {
+                notify::log(&notice);
+                reconciler.finish_notice(notice, &Outcome::Done);
+                continue;
+            }
+            let (client, sender) = (cluster.client.clone(), sender.clone());
+            tokio::spawn(async move {
+                let outcome = notify::perform(&client, &notice).await;
+                sender.send(Input::Notified(Box::new(notice), outcome)).await.ok()
             });
         }
     }

@@ -31,6 +31,8 @@ pub struct KubernetesSettings {
     /// Whether a pod's word on its user counts while the admission policy is there to check it.
     pub trust_user_annotation: bool,
     pub binds_in_flight: usize,
+    /// Whether autoscalers are shown the missing members of gangs, and the nodes that are held for them.
+    pub autoscaler_hints: bool,
     /// Serves the health check and the metrics, and nothing that takes a token.
     pub probe_listen: Option<SocketAddr>,
     pub tenant_tokens: TenantTokens,
@@ -82,6 +84,7 @@ impl Default for KubernetesSettings {
             lease_duration: DEFAULT_LEASE_DURATION,
             trust_user_annotation: true,
             binds_in_flight: DEFAULT_BINDS_IN_FLIGHT,
+            autoscaler_hints: true,
             probe_listen: None,
             tenant_tokens: TenantTokens::default(),
             peers: None,
@@ -98,6 +101,7 @@ pub(super) struct KubernetesSpec {
     lease_duration: Option<Span>,
     trust_user_annotation: Option<bool>,
     binds_in_flight: Option<usize>,
+    autoscaler_hints: Option<bool>,
     probe_listen: Option<String>,
     tenant_tokens: TenantTokens,
     #[serde(deserialize_with = "super::keyed::optional")]
@@ -116,6 +120,7 @@ impl KubernetesSpec {
             trust_user_annotation: (self.trust_user_annotation)
                 .unwrap_or(default.trust_user_annotation),
             binds_in_flight: self.binds_in_flight.unwrap_or(default.binds_in_flight),
+            autoscaler_hints: self.autoscaler_hints.unwrap_or(default.autoscaler_hints),
             probe_listen: probe_listen.transpose().within("probe_listen")?,
             tenant_tokens: self.tenant_tokens,
             peers: self.peers.map(PeerSpec::resolve).transpose().within("peers")?,

@@ -7,6 +7,7 @@ from typing import Any
 import pytest
 
 from cluster import ControlPlane, Json, path_of, wait_for
+from definitions import define
 from proxy import Proxy
 from test_failover import SHORT_LEASE
 from test_preemption import CONFIG, evicted, nomination
@@ -315,17 +316,7 @@ def test_broken_task_groups_are_named(world: World) -> None:
 
 
 def define_pod_groups(plane: ControlPlane) -> None:
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    spec = {
-        "group": GROUP,
-        "scope": "Namespaced",
-        "names": {"kind": "PodGroup", "plural": "podgroups"},
-        "versions": [{"name": "v1alpha1", "served": True, "storage": True, "schema": schema}],
-    }
-    definitions = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
-    if not plane.admin.items(definitions):
-        plane.admin.post(definitions, {"metadata": {"name": f"podgroups.{GROUP}"}, "spec": spec})
-    wait_for("PodGroups to be served", lambda: "podgroups" in plane.kubectl("api-resources", f"--api-group={GROUP}"))
+    define(plane, GROUP, "v1alpha1", "PodGroup")
 
 
 def member(world: World, name: str, group: str = "job") -> Json:

@@ -245,6 +245,5 @@ def test_what_is_not_implemented_is_named(world: World) -> None:
     world.start()
     pod = world.pod("p", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}])
     assert "claim" in world.waits(pod, "Unsupported").lower()
-    assert "Volcano" in world.waits(world.pod("q", annotations={"scheduling.k8s.io/group-name": "g"}), "Unsupported")
     disk = {"name": "d", "iscsi": {"targetPortal": "127.0.0.1", "iqn": "iqn.2001-04.com.example:d", "lun": 0}}
     assert "iscsi" in world.waits(world.pod("r", volumes=[disk]), "Unsupported")

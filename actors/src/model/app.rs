@@ -14,6 +14,9 @@ use super::{
 /// The tag that holds an app's namespace.
 pub const NAMESPACE_TAG: &str = "namespace";
 
+/// An app with this tag may name a declared leaf by the last part of its path, as Volcano's workloads do.
+pub const SHORT_QUEUE_TAG: &str = "queue.short";
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Identity {
     pub user: String,

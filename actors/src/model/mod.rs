@@ -33,7 +33,8 @@ mod time;
 mod work;
 
 pub use app::{
-    AcceptedGroup, App, AppRequest, CoOwners, Identity, Launch, NAMESPACE_TAG, TaskGroup,
+    AcceptedGroup, App, AppRequest, CoOwners, Identity, Launch, NAMESPACE_TAG, SHORT_QUEUE_TAG,
+    TaskGroup,
 };
 pub(crate) use attempt::{Retry, RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
 pub use blocker::{Blocker, Holder, NodeCensus};

@@ -6,6 +6,8 @@
 //!   not exist yet, and holds its node and its quota until a member replaces it.
 //! - While any of its tasks runs, the members start one by one. Those that make up the minimum are
 //!   tried ahead of all other work when they come, and so are placeholders that have lost their node.
+//! - New terms may trade running placeholders for others, as when the size of the missing members becomes known.
+//!   The new minimum is then tried ahead of all other work too.
 //! - It is evicted as any gang is: elastic members first, and then whole. But losing a member in
 //!   another way stops no other, since whoever made the members decides on that.
 //! - It starts whole again once none of its tasks runs, or when it gets new placeholders while no member runs.

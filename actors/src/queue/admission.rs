@@ -9,7 +9,7 @@ use std::sync::Arc;
 use super::QueueHierarchy;
 use crate::model::{
     App, AppRequest, Bound, Fault, Identity, LimitName, QueueConfig, QueueId, QueueOrigin,
-    QueuePath, QueueSource, Quota, Resources, Scope, Shape,
+    QueuePath, QueueSource, Quota, Resources, SHORT_QUEUE_TAG, Scope, Shape,
 };
 use crate::policy::{limits, placement};
 
@@ -29,12 +29,11 @@ impl QueueHierarchy {
     /// that the deciding rule has yet to create, as a running pod's is when a new leader starts.
     pub fn destination(&self, request: &AppRequest) -> Result<Destination, Fault> {
         let default = QueuePath::default_leaf;
+        let is_short = request.queue.is_some() && request.tags.contains_key(SHORT_QUEUE_TAG);
+        let expand = |path, is_short| if is_short { self.expand_short_name(path) } else { path };
         if self.rules.is_empty() {
-            return self.check_queue(
-                request.queue.clone().unwrap_or_else(default),
-                false,
-                &request.owner,
-            );
+            let path = expand(request.queue.clone().unwrap_or_else(default), is_short);
+            return self.check_queue(path, false, &request.owner);
         }
         let mut named_is_missing = None;
         for rule in self.rules.iter().filter(|rule| placement::applies(rule, request)) {
@@ -44,7 +43,7 @@ impl QueueHierarchy {
             let is_named_rule = rule.source == QueueSource::Named;
             for path in placement::proposals(rule, request) {
                 let is_named_queue = request.queue.as_ref() == Some(&path);
-                let path = if rule.short_names { self.expand_short_name(path) } else { path };
+                let path = expand(path, rule.short_names || is_short && is_named_rule);
                 match self.check_queue(path, rule.create, &request.owner) {
                     Ok(destination) if is_named_queue => return Ok(destination),
                     Ok(destination) => return named_is_missing.map_or(Ok(destination), Err),

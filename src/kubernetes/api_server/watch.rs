@@ -14,12 +14,12 @@ use miette::Report;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::Sender;
 
-use super::watch_health::{POD_GROUPS, WatchHealth, is_not_installed};
+use super::watch_health::{JOB_SETS, POD_GROUPS, VOLCANO_GROUPS, WatchHealth, is_not_installed};
 use crate::kubernetes::host::FailingWatches;
 use crate::kubernetes::interner::Interner;
 use crate::kubernetes::objects::{
-    AdmissionPolicy, Attachment, Change, Claim, CsiDriver, CsiNode, DisruptionBudget, Name,
-    Namespace, Node, Pod, PodGroup, PriorityClass, RawObject, StorageCapacity, StorageClass,
+    AdmissionPolicy, Attachment, Change, Claim, CsiDriver, CsiNode, DisruptionBudget, Job, JobSet,
+    Name, Namespace, Node, Pod, PodGroup, PriorityClass, RawObject, StorageCapacity, StorageClass,
     StorageUpdate, Update, Volume, qualified,
 };
 use crate::kubernetes::options::Options;
@@ -58,13 +58,8 @@ pub fn start<I: From<WatchEvent> + Send + 'static>(
 ) -> HashSet<&'static str> {
     let mut all = Watches { client, options, failing, inputs, started: HashSet::new() };
     let (mut interner, names) = (Interner::default(), options.scheduler_names.clone());
-    let unfinished = "status.phase!=Succeeded,status.phase!=Failed";
-    all.add(
-        ("", "v1", PODS),
-        unfinished,
-        move |pod| Pod::read(pod, &names, &mut interner),
-        Update::Pods,
-    );
+    // Finished pods are watched too, since those that have succeeded count towards their gangs.
+    all.add(("", "v1", PODS), "", move |pod| Pod::read(pod, &names, &mut interner), Update::Pods);
     all.add(("", "v1", NODES), "", Node::read, Update::Nodes);
     all.add(("", "v1", "namespaces"), "", Namespace::read, Update::Namespaces);
     all.add(("", "v1", "persistentvolumeclaims"), "", Claim::read, |it| {
@@ -77,6 +72,10 @@ pub fn start<I: From<WatchEvent> + Send + 'static>(
     let priorities = ("scheduling.k8s.io", "v1", "priorityclasses");
     all.add(priorities, "", PriorityClass::read, Update::PriorityClasses);
     all.add(("scheduling.x-k8s.io", "v1alpha1", POD_GROUPS), "", PodGroup::read, Update::PodGroups);
+    let volcano = ("scheduling.volcano.sh", "v1beta1", VOLCANO_GROUPS);
+    all.add(volcano, "", PodGroup::read, Update::VolcanoGroups);
+    all.add(("batch", "v1", "jobs"), "", Job::read, Update::Jobs);
+    all.add(("jobset.x-k8s.io", "v1alpha2", JOB_SETS), "", JobSet::read, Update::JobSets);
     let storage = |plural| ("storage.k8s.io", "v1", plural);
     all.add(storage("storageclasses"), "", StorageClass::read, |it| {
         Update::Storage(StorageUpdate::StorageClasses(it))
@@ -107,6 +106,7 @@ pub fn start<I: From<WatchEvent> + Send + 'static>(
 }
 
 impl<I: From<WatchEvent> + Send + 'static> Watches<'_, I> {
+    /// `plural` has the group after a dot where two kinds would have the same.
     fn add<K, T: Send + 'static>(
         &mut self,
         (group, version, plural): (&str, &str, &'static str),
@@ -116,8 +116,9 @@ impl<I: From<WatchEvent> + Send + 'static> Watches<'_, I> {
     ) where
         K: Resource<DynamicType = ApiResource> + Clone + DeserializeOwned + Debug + Send + 'static,
     {
-        let kind = GroupVersionKind::gvk(group, version, plural);
-        let resource = ApiResource::from_gvk_with_plural(&kind, plural);
+        let (path, _) = plural.split_once('.').unwrap_or((plural, ""));
+        let resource =
+            ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(group, version, path), path);
         let field_selector = (!fields.is_empty()).then(|| fields.to_owned());
         let config = watcher::Config { field_selector, ..watcher::Config::default() };
         let mut events =

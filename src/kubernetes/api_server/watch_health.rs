@@ -12,8 +12,12 @@ use tokio::time::{Instant, timeout};
 use crate::kubernetes::host::FailingWatches;
 use crate::spec::wording::printable;
 
-/// A cluster has these only if their definition is installed.
 pub const POD_GROUPS: &str = "podgroups";
+pub const VOLCANO_GROUPS: &str = "podgroups.scheduling.volcano.sh";
+pub const JOB_SETS: &str = "jobsets";
+
+/// A cluster has these kinds only if their definitions are installed.
+const CUSTOM_KINDS: [&str; 3] = [POD_GROUPS, VOLCANO_GROUPS, JOB_SETS];
 
 /// A watch that resumes gives no event, so one that goes this long without failing counts as working.
 const QUIET_MIN: Duration = Duration::from_secs(5);
@@ -91,7 +95,9 @@ pub fn is_not_installed(kind: &str, error: &watcher::Error) -> bool {
     use watcher::Error::{InitialListFailed, WatchStartFailed};
     match error {
         InitialListFailed(kube::Error::Api(status))
-        | WatchStartFailed(kube::Error::Api(status)) => kind == POD_GROUPS && status.code == 404,
+        | WatchStartFailed(kube::Error::Api(status)) => {
+            CUSTOM_KINDS.contains(&kind) && status.code == 404
+        }
         _ => false,
     }
 }

@@ -1,4 +1,4 @@
-//! Makes the calls that change the cluster.
+//! Makes the calls that carry out the scheduler's decisions, and say why a pod waits.
 
 use std::time::Duration;
 
@@ -8,18 +8,12 @@ use kube::api::{Patch, PatchParams, PostParams};
 use kube::core::Request;
 use serde_json::{Value, json};
 
+use super::call::{self, send, stamp};
 use crate::kubernetes::objects::{QUEUE_ANNOTATION, SELECTED_NODE};
 use crate::kubernetes::state::{Action, Outcome, Write};
 use crate::kubernetes::translate::PodCondition;
 use crate::kubernetes::volumes::VolumeBinding;
 use crate::spec::wording::printable;
-
-/// A call that takes longer may or may not have had its effect.
-const CALL_TIME_MAX: Duration = Duration::from_secs(30);
-
-/// A call that failed keeps its place among those in flight for so long, or for as long as the
-/// server asks. That spares a server that is overloaded or down.
-const PAUSE: Duration = Duration::from_secs(1);
 
 /// A status is out of date whenever its pod has just changed, and the watch is not far behind.
 const PAUSE_AFTER_CONFLICT: Duration = Duration::from_millis(100);
@@ -38,45 +32,32 @@ pub fn log(write: &Write) {
 }
 
 pub async fn perform(client: &Client, write: &Write) -> Outcome {
-    let answer = tokio::time::timeout(CALL_TIME_MAX, call(client, write)).await;
-    let error = match answer.unwrap_or_else(|late| Err(kube::Error::Service(late.into()))) {
-        Ok(()) => return Outcome::Done,
-        Err(error) => error,
+    let Err(failure) = call::within_time(make_call(client, write)).await else {
+        return Outcome::Done;
     };
-    let status = if let kube::Error::Api(status) = &error { Some(status) } else { None };
-    let code = status.map(|status| status.code);
-    let is_eviction = matches!(write.action, Action::Evict { .. });
-    let is_for_budget = status.is_some_and(|status| {
-        is_eviction && status.message.to_lowercase().replace(' ', "").contains("disruptionbudget")
-    });
-    let is_outdated = matches!(code, Some(404 | 409));
-    if !is_outdated {
-        let Write { namespace, name, .. } = write;
-        let error = error.to_string();
-        tracing::warn!("a write for {namespace}/{name} failed: {}", printable(&error));
-    }
-    let asked = status.and_then(|status| status.details.as_ref()).map(|it| it.retry_after_seconds);
+    failure.log(&format!("to the pod {}/{}", write.namespace, write.name));
+    let message = failure.status().map(|status| status.message.clone()).unwrap_or_default();
     let pause = match write.action {
-        _ if is_for_budget => Duration::ZERO,
-        Action::SetCondition { .. } if is_outdated => PAUSE_AFTER_CONFLICT,
-        _ => Duration::from_secs(asked.unwrap_or(0).into()).clamp(PAUSE, CALL_TIME_MAX),
+        Action::Evict { .. }
+            if message.to_lowercase().replace(' ', "").contains("disruptionbudget") =>
+        {
+            return Outcome::Refused(message);
+        }
+        Action::SetCondition { .. } if failure.is_outdated() => PAUSE_AFTER_CONFLICT,
+        _ => failure.pause(),
     };
     tokio::time::sleep(pause).await;
-    match status {
-        Some(status) if is_for_budget || matches!(status.code, 400 | 403 | 422) => {
-            Outcome::Refused(status.message.clone())
-        }
-        _ if code == Some(429) => Outcome::Throttled,
-        _ => Outcome::Unknown,
-    }
+    failure.outcome()
 }
 
-async fn call(client: &Client, write: &Write) -> kube::Result<()> {
+async fn make_call(client: &Client, write: &Write) -> kube::Result<()> {
     let Write { namespace, name, uid, action } = write;
     let pods = Request::new(format!("/api/v1/namespaces/{namespace}/pods"));
     let create = |part, body: Value| {
-        let request = pods.create_subresource(part, name, &PostParams::default(), bytes(&body));
-        async { client.request_text(request.map_err(kube::Error::BuildRequest)?).await }
+        send(
+            client,
+            pods.create_subresource(part, name, &PostParams::default(), body.to_string().into()),
+        )
     };
     match action {
         Action::Bind { node, queue, .. } => {
@@ -89,7 +70,7 @@ async fn call(client: &Client, write: &Write) -> kube::Result<()> {
             });
             create("binding", binding).await?;
         }
-        Action::Evict { why } => {
+        Action::Evict { .. } => {
             let eviction = json!({
                 "apiVersion": "policy/v1",
                 "kind": "Eviction",
@@ -97,7 +78,6 @@ async fn call(client: &Client, write: &Write) -> kube::Result<()> {
                 "deleteOptions": { "preconditions": { "uid": uid } },
             });
             create("eviction", eviction).await?;
-            write_event(client, write, ("Normal", "Preempted"), why).await;
         }
         Action::BindVolumes(bindings) => {
             for binding in bindings {
@@ -114,16 +94,15 @@ async fn call(client: &Client, write: &Write) -> kube::Result<()> {
                 "type": "PodScheduled", "status": "False", "reason": reason, "message": message,
             });
             if *is_first {
-                condition["lastTransitionTime"] = now();
+                condition["lastTransitionTime"] = stamp(Timestamp::now());
             }
             // With the version, it cannot land on a pod that has been bound meanwhile.
             let patch = Patch::Strategic(json!({
                 "metadata": { "resourceVersion": version },
                 "status": { "conditions": [condition], "nominatedNodeName": nominated },
             }));
-            let request = pods.patch_subresource("status", name, &PatchParams::default(), &patch);
-            client.request_text(request.map_err(kube::Error::BuildRequest)?).await?;
-            write_event(client, write, ("Warning", "FailedScheduling"), message).await;
+            send(client, pods.patch_subresource("status", name, &PatchParams::default(), &patch))
+                .await?;
         }
     }
     Ok(())
@@ -151,40 +130,6 @@ async fn write_volume_binding(client: &Client, binding: &VolumeBinding) -> kube:
             (format!("/api/v1/namespaces/{namespace}/persistentvolumeclaims"), claim, patch)
         }
     };
-    let request = Request::new(path).patch(name, &PatchParams::default(), &Patch::Merge(patch));
-    client.request_text(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
-}
-
-/// A failure is only logged, since the write that the Event reports must not be repeated for it.
-async fn write_event(client: &Client, write: &Write, (kind, reason): (&str, &str), message: &str) {
-    let Write { namespace, name, uid, .. } = write;
-    let event = json!({
-        "apiVersion": "v1",
-        "kind": "Event",
-        "metadata": { "generateName": format!("{name}-") },
-        "involvedObject": {
-            "apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid,
-        },
-        "type": kind,
-        "reason": reason,
-        "message": message,
-        "source": { "component": "allotter" },
-        "firstTimestamp": now(),
-        "lastTimestamp": now(),
-        "count": 1,
-    });
-    let events = Request::new(format!("/api/v1/namespaces/{namespace}/events"));
-    if let Ok(request) = events.create(&PostParams::default(), bytes(&event))
-        && let Err(error) = client.request_text(request).await
-    {
-        tracing::warn!("cannot write an Event for {namespace}/{name}: {error}");
-    }
-}
-
-fn bytes(body: &Value) -> Vec<u8> {
-    body.to_string().into_bytes()
-}
-
-fn now() -> Value {
-    format!("{:.0}", Timestamp::now()).into()
+    send(client, Request::new(path).patch(name, &PatchParams::default(), &Patch::Merge(patch)))
+        .await
 }

@@ -5,6 +5,8 @@ use allotter_actors::model::Labels;
 /// A binding records the queue here.
 pub const QUEUE_ANNOTATION: &str = "allotter.dev/queue";
 
+const VOLCANO_PREEMPTABLE: &str = "volcano.sh/preemptable";
+
 /// The first prefix takes precedence.
 const PREFIXES: [&str; 2] = ["allotter.dev/", "yunikorn.apache.org/"];
 
@@ -16,7 +18,6 @@ pub struct SchedulingMetadata {
     pub user: Option<String>,
     pub allow_preemption: Option<bool>,
     pub task_group: Option<String>,
-    pub pod_group: Option<String>,
 }
 
 impl SchedulingMetadata {
@@ -29,13 +30,13 @@ impl SchedulingMetadata {
         };
         let recorded = annotations.get(QUEUE_ANNOTATION).filter(|_| is_bound);
         let app = either("app-id").or(label("applicationId")).or(label("spark-app-selector"));
+        let of_volcano = annotations.get(VOLCANO_PREEMPTABLE).or(labels.get(VOLCANO_PREEMPTABLE));
         Self {
             app: app.cloned(),
             queue: recorded.or(either("queue")).or(label("queue")).cloned(),
             user: annotation(annotations, "user.info").cloned(),
-            allow_preemption: allows_preemption(annotations),
+            allow_preemption: allows_preemption(annotations).or(of_volcano.map(|it| it == "true")),
             task_group: annotation(annotations, "task-group-name").cloned(),
-            pod_group: label("scheduling.x-k8s.io/pod-group").cloned(),
         }
     }
 }

@@ -1,9 +1,12 @@
 //! What is kept of each kind of Kubernetes object, and how it is read.
 
 mod amounts;
+mod grouping;
+mod job;
 mod metadata;
 mod node;
 mod pod;
+mod pod_group;
 mod policy;
 mod request;
 mod storage;
@@ -20,14 +23,17 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Deserializer};
 
 pub use self::amounts::{AMOUNT_MAX, Amounts};
+pub use self::grouping::{GANG_ANNOTATION, GroupKind, GroupName, Grouping, JobSetPart};
+pub use self::job::{GangSize, Job, JobSet};
 pub use self::metadata::QUEUE_ANNOTATION;
-pub use self::node::Node;
-pub use self::pod::{Pod, PodTemplate};
-pub use self::policy::{AdmissionPolicy, DisruptionBudget, Namespace, PodGroup, PriorityClass};
+pub use self::node::{HELD_ANNOTATION, KEEP_ANNOTATIONS, Node, ScaleDown};
+pub use self::pod::{CRITICAL_PRIORITY, PLACEHOLDER_SCHEDULER, Phase, Pod, PodTemplate};
+pub use self::pod_group::{GroupCondition, GroupStatus, Minimum, PodGroup};
+pub use self::policy::{AdmissionPolicy, DisruptionBudget, Namespace, PriorityClass};
 pub use self::storage::{
     Attachment, Claim, CsiDriver, CsiNode, SELECTED_NODE, StorageCapacity, StorageClass, Volume,
 };
-pub use self::task_groups::TaskGroups;
+pub use self::task_groups::{PLACEHOLDER_TIMEOUT, TaskGroups};
 pub use self::terms::{
     NodeSelector, PodConstraints, PodTerm, PodTerms, Toleration, except_nodes, lacks, one_of,
 };
@@ -51,6 +57,9 @@ pub enum Update {
     PriorityClasses(Change<PriorityClass>),
     Budgets(Change<DisruptionBudget>),
     PodGroups(Change<PodGroup>),
+    VolcanoGroups(Change<PodGroup>),
+    Jobs(Change<Job>),
+    JobSets(Change<JobSet>),
     Policies(Change<AdmissionPolicy>),
     PolicyBindings(Change<AdmissionPolicy>),
     Storage(StorageUpdate),
@@ -98,7 +107,7 @@ impl<T> Change<T> {
     }
 }
 
-/// A pod or a node as it is sent. There are many, so the fields that are not needed are skipped unread.
+/// A pod, a node or a Job as it is sent. There are many, so the fields that are not needed are skipped unread.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(bound = "Spec: Deserialize<'de> + Default, Status: Deserialize<'de> + Default")]
 pub struct RawObject<Spec, Status> {

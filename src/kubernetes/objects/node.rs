@@ -7,11 +7,27 @@ use super::RawObject;
 use super::amounts::{Amounts, Quantities, rounded};
 use crate::kubernetes::keys;
 
-#[derive(Debug, PartialEq)]
+/// With the value `true`, these keep the cluster autoscaler and Karpenter from removing a node.
+pub const KEEP_ANNOTATIONS: [&str; 2] =
+    ["cluster-autoscaler.kubernetes.io/scale-down-disabled", "karpenter.sh/do-not-disrupt"];
+
+/// Lists those of [`KEEP_ANNOTATIONS`] that Allotter has set, and so may remove.
+pub const HELD_ANNOTATION: &str = "allotter.dev/held";
+
+#[derive(Debug, Default, PartialEq)]
 pub struct Node {
     /// Its own labels, and those that stand for its name, its taints and a cordon.
     pub labels: Labels,
     pub allocatable: Amounts,
+    pub scale_down: ScaleDown,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct ScaleDown {
+    /// Those of [`KEEP_ANNOTATIONS`] that the node has, with any value.
+    pub present: Vec<&'static str>,
+    /// The value of [`HELD_ANNOTATION`].
+    pub ours: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -43,6 +59,10 @@ impl Node {
         for Taint { key, value, effect } in spec.taints {
             labels.insert(keys::taints(&effect) + &key, value);
         }
-        Self { labels, allocatable: rounded(status.allocatable) }
+        let mut annotations = metadata.annotations.unwrap_or_default();
+        let present =
+            KEEP_ANNOTATIONS.into_iter().filter(|&key| annotations.contains_key(key)).collect();
+        let scale_down = ScaleDown { present, ours: annotations.remove(HELD_ANNOTATION) };
+        Self { labels, allocatable: rounded(status.allocatable), scale_down }
     }
 }

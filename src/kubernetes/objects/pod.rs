@@ -12,7 +12,7 @@ use super::amounts::{Amounts, Quantities};
 use super::metadata::SchedulingMetadata;
 use super::request::{Container, ContainerStatus, Port, RequestSources, Requirements};
 use super::terms::{Affinity, SpreadTerm, Toleration};
-use super::{Name, PodConstraints, RawObject, TaskGroups, qualified, time};
+use super::{Grouping, Name, PodConstraints, RawObject, TaskGroups, qualified, time};
 use crate::kubernetes::interner::Interner;
 
 /// Disks that a pod can name without a claim. They have rules for sharing and limits of their own.
@@ -28,10 +28,13 @@ const INLINE_DISKS: [&str; 8] = [
 ];
 
 /// The priority of `system-cluster-critical`. Only the system's classes reach it.
-const CRITICAL_PRIORITY: i32 = 2_000_000_000;
+pub const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
 /// The kubelet puts this on the pod that stands for a static one.
 const MIRROR_ANNOTATION: &str = "kubernetes.io/config.mirror";
+
+/// No scheduler has this name, so a placeholder pod is never bound.
+pub const PLACEHOLDER_SCHEDULER: &str = "allotter-placeholder";
 
 #[derive(Debug)]
 pub struct Pod {
@@ -47,11 +50,22 @@ pub struct Pod {
     pub is_critical: bool,
     pub is_gated: bool,
     pub is_terminating: bool,
-    /// Budgets protect only a pod that has left the phase `Pending`.
-    pub has_started: bool,
+    pub is_placeholder: bool,
+    pub phase: Phase,
     /// The reason and message of `PodScheduled=False`.
     pub condition: Option<Box<(String, String)>>,
     pub nominated: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum Phase {
+    Pending,
+    Running,
+    Succeeded,
+    Failed,
+    #[default]
+    #[serde(other)]
+    Unknown,
 }
 
 /// What the pods of one workload mostly have in common.
@@ -61,6 +75,7 @@ pub struct PodTemplate {
     pub labels: Labels,
     pub controller: Option<Controller>,
     pub scheduling: SchedulingMetadata,
+    pub grouping: Grouping,
     pub task_groups: Option<Result<Arc<TaskGroups>, String>>,
     /// Whether its `schedulerName` is one of ours.
     pub is_ours: bool,
@@ -138,7 +153,7 @@ struct Volume {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
-    phase: String,
+    phase: Phase,
     conditions: Vec<Condition>,
     nominated_node_name: Option<Name>,
     container_statuses: Vec<ContainerStatus>,
@@ -155,11 +170,33 @@ struct Condition {
     last_transition_time: Option<meta::Time>,
 }
 
+impl Phase {
+    pub fn is_final(self) -> bool {
+        matches!(self, Self::Succeeded | Self::Failed)
+    }
+}
+
+impl PodTemplate {
+    /// The `namespace/name` of the Job that controls the pod.
+    pub fn job(&self) -> Option<Name> {
+        let job = self.controller.as_ref().filter(|it| it.is("batch/v1", "Job"))?;
+        Some(qualified(&self.namespace, &job.name))
+    }
+}
+
 impl Pod {
+    /// The id that its labels or annotations give its app, or else the name of its group.
+    pub fn app_id(&self) -> Option<String> {
+        let group = self.template.grouping.group.as_ref().map(|group| group.own());
+        let id = self.template.scheduling.app.as_deref().or(group)?;
+        let unique = id.strip_suffix("-uniqueautogen").map(|stem| format!("{stem}-{}", self.uid));
+        Some(unique.unwrap_or_else(|| id.into()))
+    }
+
     /// The node that the pod is bound to, or that another scheduler has nominated for it. That
     /// scheduler would evict more pods if what its victims free were taken.
     pub fn occupied_node(&self) -> Option<&Name> {
-        let is_foreign = !self.template.is_ours && !self.is_terminating;
+        let is_foreign = !self.template.is_ours && !self.is_terminating && !self.is_placeholder;
         self.node.as_ref().or(self.nominated.as_ref().filter(|_| is_foreign))
     }
 
@@ -190,6 +227,7 @@ impl Pod {
         };
         let template = PodTemplate {
             scheduling: SchedulingMetadata::read(&labels, &annotations, spec.node_name.is_some()),
+            grouping: Grouping::read(&labels, &annotations, &namespace),
             task_groups: TaskGroups::read(&annotations, &namespace).map(|read| read.map(Arc::new)),
             request: sources.request(),
             ports: spec.host_ports(),
@@ -224,7 +262,8 @@ impl Pod {
             is_critical,
             is_gated: !spec.scheduling_gates.is_empty(),
             is_terminating: metadata.deletion_timestamp.is_some(),
-            has_started: status.phase != "Pending",
+            is_placeholder: spec.scheduler_name == PLACEHOLDER_SCHEDULER,
+            phase: status.phase,
             condition: scheduled
                 .filter(|scheduled| scheduled.status == "False")
                 .map(|waits| Box::new((waits.reason.clone(), waits.message.clone()))),
@@ -271,8 +310,6 @@ impl Spec {
             "dynamic resource claims (spec.resourceClaims)".into()
         } else if self.workload_ref.or(self.scheduling_group).is_some() {
             "native pod groups (spec.workloadRef, spec.schedulingGroup)".into()
-        } else if annotations.contains_key("scheduling.k8s.io/group-name") {
-            "Volcano pod groups (scheduling.k8s.io/group-name)".into()
         } else if annotations.contains_key("internal.yunikorn.apache.org/placeholder") {
             "placeholder pods left by YuniKorn".into()
         } else {

@@ -1,4 +1,4 @@
-//! Namespaces, priority classes, disruption budgets, PodGroups and admission policies.
+//! Namespaces, priority classes, disruption budgets and admission policies.
 
 use std::collections::BTreeSet;
 
@@ -29,6 +29,7 @@ pub struct QuotaAnnotations {
 
 #[derive(Debug, PartialEq)]
 pub struct PriorityClass {
+    pub value: i32,
     pub allow_preemption: Option<bool>,
 }
 
@@ -38,11 +39,6 @@ pub struct DisruptionBudget {
     pub allowed: u32,
     /// The names of the pods whose evictions the API server has lately taken off `allowed`.
     pub disrupted: BTreeSet<String>,
-}
-
-#[derive(Debug, PartialEq)]
-pub struct PodGroup {
-    pub min: u32,
 }
 
 /// The admission policy that checks what pods say of their user, or its binding.
@@ -105,7 +101,10 @@ fn amounts(mut quantities: Quantities) -> Amounts {
 
 impl PriorityClass {
     pub fn read(object: DynamicObject) -> Self {
-        Self { allow_preemption: allows_preemption(object.annotations()) }
+        Self {
+            value: field(&object.data["value"]).unwrap_or(0),
+            allow_preemption: allows_preemption(object.annotations()),
+        }
     }
 }
 
@@ -121,12 +120,6 @@ impl DisruptionBudget {
             allowed: field(&data["status"]["disruptionsAllowed"]).unwrap_or(0),
             disrupted: disrupted.into_iter().flat_map(|pods| pods.keys().cloned()).collect(),
         }
-    }
-}
-
-impl PodGroup {
-    pub fn read(object: DynamicObject) -> Self {
-        Self { min: field(&object.data["spec"]["minMember"]).unwrap_or(0) }
     }
 }
 

@@ -1,5 +1,6 @@
 //! The gang that a pod describes in its annotations.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::Labels;
@@ -13,7 +14,8 @@ use super::{PodConstraints, PodTemplate};
 use crate::spec::GANG_TASKS_MAX;
 use crate::spec::wording::quoted;
 
-const TIMEOUT_DEFAULT: Duration = Duration::from_secs(900);
+/// How long a gang keeps room for members that do not come, unless it says otherwise.
+pub const PLACEHOLDER_TIMEOUT: Duration = Duration::from_secs(900);
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct TaskGroups {
@@ -21,6 +23,8 @@ pub struct TaskGroups {
     /// How long placeholders wait for their pods, and a soft gang waits to start whole.
     pub timeout: Duration,
     pub is_hard: bool,
+    /// See [`Grouping::ignored`](super::Grouping::ignored).
+    pub ignored: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -28,7 +32,7 @@ pub struct TaskGroup {
     pub name: String,
     pub min: u32,
     /// The template of the group's placeholders.
-    pub template: PodTemplate,
+    pub template: Arc<PodTemplate>,
 }
 
 /// A group as the annotation has it, with its keys in lower case: YuniKorn takes them in any case.
@@ -47,15 +51,26 @@ struct RawTaskGroup {
 impl TaskGroups {
     pub fn read(annotations: &Labels, namespace: &str) -> Option<Result<Self, String>> {
         let text = annotation(annotations, "task-groups")?;
+        let (mut timeout, mut is_hard, mut ignored) = (PLACEHOLDER_TIMEOUT, false, Vec::new());
         let parameters = annotation(annotations, "schedulingPolicyParameters");
-        let parameter = |name: &str| {
-            parameters?.split_whitespace().find_map(|one| one.strip_prefix(name)?.strip_prefix('='))
-        };
-        let seconds = parameter("placeholderTimeoutInSeconds").and_then(|text| text.parse().ok());
-        let timeout = seconds.filter(|&s| s > 0).map_or(TIMEOUT_DEFAULT, Duration::from_secs);
-        let is_hard = parameter("gangSchedulingStyle") == Some("Hard");
+        for parameter in parameters.iter().flat_map(|all| all.split_whitespace()) {
+            match parameter.split_once('=') {
+                Some(("gangSchedulingStyle", style @ ("Hard" | "Soft"))) => {
+                    is_hard = style == "Hard"
+                }
+                Some(("placeholderTimeoutInSeconds", seconds))
+                    if let Ok(seconds @ 1..) = seconds.parse() =>
+                {
+                    timeout = Duration::from_secs(seconds);
+                }
+                _ => ignored.push(format!(
+                    "the scheduling policy parameter {} is not understood",
+                    quoted(parameter)
+                )),
+            }
+        }
         Some(match groups(text, namespace) {
-            Ok(groups) => Ok(Self { groups, timeout, is_hard }),
+            Ok(groups) => Ok(Self { groups, timeout, is_hard, ignored }),
             Err(fault) => Err(format!("its task-groups annotation cannot be used: {fault}")),
         })
     }
@@ -89,7 +104,7 @@ fn groups(text: &str, namespace: &str) -> Result<Vec<TaskGroup>, String> {
             },
             ..PodTemplate::default()
         };
-        groups.push(TaskGroup { name: raw.name, min: raw.minmember, template });
+        groups.push(TaskGroup { name: raw.name, min: raw.minmember, template: template.into() });
     }
     Ok(groups)
 }

@@ -1,7 +1,7 @@
 //! What a pod says of where it may run, in Kubernetes' own terms.
 
 use allotter_actors::model::{Labels, Selector};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::kubernetes::keys;
 
@@ -47,13 +47,13 @@ pub struct Weighted<T> {
     pub term: T,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeSelector {
     pub node_selector_terms: Option<Vec<NodeTerm>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct NodeTerm {
     pub match_expressions: Vec<Expression>,
@@ -83,7 +83,7 @@ pub struct SpreadTerm {
     pub match_label_keys: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Toleration {
     pub key: String,
@@ -99,7 +99,7 @@ pub struct LabelSelector {
     match_expressions: Vec<Expression>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default)]
 pub struct Expression {
     pub key: String,

@@ -4,7 +4,9 @@
 //! has for each with what it should have, so the order in which updates come does not matter.
 
 mod lookup;
+mod notices;
 mod pod;
+mod workloads;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -18,13 +20,13 @@ use allotter_actors::model::{
 use self::pod::{NewTask, PodReconciler};
 use super::cache::ClusterCache;
 use super::keys;
-use super::objects::{Change, Name, Namespace, Node, Pod, Update};
+use super::objects::{Change, GroupKind, Name, Namespace, Node, Pod, Update};
 use super::options::Options;
 use super::state::{
-    Apps, Batch, Budgets, Conflicts, GangContext, Gangs, Nodes, Outbox, Outcome, PodState, Pods,
-    Quotas, Reviews, Stage, Subject, Task, Write, evictions,
+    Apps, Batch, Budgets, Conflicts, GangContext, Gangs, GroupPods, Nodes, Notices, Outbox,
+    Outcome, Placeholders, PodState, Pods, Quotas, Reviews, Stage, Subject, Task, Write, evictions,
 };
-use super::translate::{GangKey, NodeNovelties, Translator, conditions};
+use super::translate::{NodeNovelties, Translator, conditions};
 use crate::spec::Catalog;
 use crate::spec::redaction::Redaction;
 
@@ -39,16 +41,20 @@ pub struct Reconciler {
     budgets: Budgets,
     apps: Apps,
     gangs: Gangs,
+    group_pods: GroupPods,
+    placeholders: Placeholders,
     conflicts: Conflicts,
     reviews: Reviews,
     outbox: Outbox,
+    notices: Notices,
     /// The next batch of tasks. Between batches it gathers ends of pods and changes of budgets.
     batch: Batch,
 }
 
 /// Updates from the watches, the clock and the configuration.
 impl Reconciler {
-    pub fn new(options: &Options, catalog: Catalog) -> Self {
+    /// `namespace` is Allotter's own.
+    pub fn new(options: &Options, namespace: &str, catalog: Catalog) -> Self {
         Self {
             now: Time::wall_clock(),
             cache: ClusterCache::default(),
@@ -59,9 +65,12 @@ impl Reconciler {
             budgets: Budgets::default(),
             apps: Apps::default(),
             gangs: Gangs::default(),
+            group_pods: GroupPods::default(),
+            placeholders: Placeholders::default(),
             conflicts: Conflicts::default(),
             reviews: Reviews::default(),
             outbox: Outbox::new(options.binds_in_flight),
+            notices: Notices::new(options, namespace),
             batch: Batch::default(),
         }
     }
@@ -78,6 +87,7 @@ impl Reconciler {
         }
         self.budgets.fire_timers(&self.cache, &mut self.batch, self.now);
         self.reviews.tick(&self.pods, self.now);
+        self.show_missing_members();
     }
 
     /// What was refused may be taken now, and a pending pod may belong in another queue.
@@ -115,7 +125,10 @@ impl Reconciler {
         let Self { cache, pods, .. } = self;
         match update {
             Update::Pods(change) => {
-                for (uid, pod) in change.entries(pods.uids()) {
+                // Only a full list reads these, and a pod may be among several.
+                let others = self.group_pods.uids().chain(self.notices.placeholder_pods.uids());
+                for (uid, pod) in change.entries(pods.uids().chain(others)) {
+                    self.note_pod(&uid, pod.as_ref());
                     self.apply_pod(&uid, pod);
                 }
             }
@@ -126,14 +139,18 @@ impl Reconciler {
             }
             Update::PriorityClasses(change) => {
                 for (name, _) in change.apply(&mut cache.priority_classes) {
-                    pods.mark_dirty_if(|pod| pod.template.priority_class == *name);
+                    let of_group = |pod: &Pod| {
+                        cache.pod_group_of(&pod.template)?.terms.priority_class.as_deref()
+                    };
+                    pods.mark_dirty_if(|pod| {
+                        pod.template.priority_class == *name || of_group(pod) == Some(&name)
+                    });
                 }
             }
-            Update::PodGroups(change) => {
-                for (name, _) in change.apply(&mut cache.pod_groups) {
-                    self.gangs.mark_dirty(GangKey::PodGroup(name));
-                }
-            }
+            Update::PodGroups(change) => self.apply_pod_groups(GroupKind::Coscheduling, change),
+            Update::VolcanoGroups(change) => self.apply_pod_groups(GroupKind::Volcano, change),
+            Update::Jobs(change) => self.apply_jobs(change),
+            Update::JobSets(change) => self.apply_job_sets(change),
             Update::Policies(change) => {
                 change.apply(&mut cache.policies);
                 pods.mark_pending_dirty();
@@ -161,6 +178,7 @@ impl Reconciler {
                 self.translator.register_node(node, &mut novelties);
             }
             let is_relabelled = old.as_ref().map(|old| &old.labels) != new.map(|new| &new.labels);
+            self.notices.held_nodes.note_change(&name, self.now);
             self.nodes.mark_dirty(name, is_relabelled);
         }
         for name in &novelties.resources {
@@ -176,10 +194,11 @@ impl Reconciler {
 
     fn apply_pod(&mut self, uid: &Name, pod: Option<Pod>) {
         let pod = pod.filter(|pod| pod.occupied_node().is_some() || pod.template.is_ours);
+        let pod = pod.filter(|pod| !pod.phase.is_final());
         let (mut state, old) = match (self.pods.take(uid), pod) {
             (None, None) => return,
             (Some(state), None) => return self.remove_pod(*state),
-            (None, Some(pod)) => (Box::new(PodState::new(pod)), None),
+            (None, Some(pod)) => (Box::new(PodState::new(pod, self.now)), None),
             (Some(mut state), Some(mut pod)) => {
                 pod.uid = Arc::clone(&state.pod.uid);
                 let old = std::mem::replace(&mut state.pod, pod);
@@ -212,7 +231,7 @@ impl Reconciler {
         if state.pod.is_terminating {
             self.budgets.note_leaving(&mut state, &self.cache, &mut self.batch, self.now);
         }
-        self.gangs.update_member(&mut state);
+        self.gangs.update_member(&mut state, &self.cache);
         self.pods.mark_dirty(&uid);
         self.pods.put(state);
     }
@@ -263,10 +282,19 @@ impl Reconciler {
     pub fn batch_of_tasks(&mut self) -> Batch {
         let mut batch = std::mem::take(&mut self.batch);
         self.quotas.reconcile(&self.cache, &self.translator, &mut batch);
-        let Self { now, cache, translator, pods, apps, .. } = self;
+        let Self { now, cache, translator, pods, group_pods, placeholders, apps, .. } = self;
         let resized = self.nodes.reconcile(cache, translator, pods, &mut batch);
         self.conflicts.note_resized(resized);
-        let context = GangContext { now: *now, cache, translator, pods, apps, batch: &mut batch };
+        let context = GangContext {
+            now: *now,
+            cache,
+            translator,
+            pods,
+            group_pods,
+            placeholders,
+            apps,
+            batch: &mut batch,
+        };
         self.gangs.reconcile(context);
         let mut new_tasks = Vec::new();
         for uid in self.pods.take_dirty_in_order() {
@@ -286,7 +314,19 @@ impl Reconciler {
 
     fn pod_reconciler<'a>(&'a mut self, batch: &'a mut Batch) -> PodReconciler<'a> {
         let Self { now, cache, translator, pods, nodes, apps, gangs, reviews, .. } = self;
-        PodReconciler { now: *now, cache, translator, nodes, pods, apps, gangs, reviews, batch }
+        let events = &mut self.notices.events;
+        PodReconciler {
+            now: *now,
+            cache,
+            translator,
+            nodes,
+            pods,
+            apps,
+            gangs,
+            reviews,
+            events,
+            batch,
+        }
     }
 
     pub fn apply_answer(&mut self, subject: Subject, answer: Result<Receipt, Refusal>) {
@@ -329,7 +369,10 @@ impl Reconciler {
         for event in events {
             match event {
                 Event::AppAccepted(app) => self.apps.accepted(app.name(), &app.queue),
-                Event::AppForgotten(app) => self.apps.release_name(app.name()),
+                Event::AppForgotten(app) => {
+                    self.apps.release_name(app.name());
+                    self.placeholders.forget_app(app.name());
+                }
                 Event::Decision(decision) => match decision.kind {
                     DecisionKind::Placed(allocation) => self.apply_placement(&allocation),
                     DecisionKind::Stopping { allocation, eviction, .. } => {
@@ -343,13 +386,12 @@ impl Reconciler {
                             self.reviews.start_pass_soon();
                         }
                     }
-                    // Its node left just as it was placed there.
-                    DecisionKind::Released {
-                        allocation,
-                        disposition: Disposition::Requeued,
-                        ..
-                    } => {
-                        if let Some(uid) = self.pod_of(&allocation) {
+                    DecisionKind::Released { allocation, disposition, .. } => {
+                        self.note_released(&allocation);
+                        // Its node left just as it was placed there.
+                        if disposition == Disposition::Requeued
+                            && let Some(uid) = self.pod_of(&allocation)
+                        {
                             self.pods.resubmit(&uid, &mut self.cache);
                         }
                     }
@@ -365,7 +407,7 @@ impl Reconciler {
     }
 
     fn apply_placement(&mut self, allocation: &Allocation) {
-        let Some(uid) = self.pod_of(allocation) else { return };
+        let Some(uid) = self.pod_of(allocation) else { return self.note_placeholder(allocation) };
         let node = &allocation.node.name;
         self.pods.update(&uid, |pods, state| {
             let task = state.task.as_mut().expect("apps list only the tasks that pods have");
@@ -422,6 +464,9 @@ impl Reconciler {
     }
 
     pub fn finish_write(&mut self, write: Write, outcome: Outcome) {
+        if let Some(event) = write.event(self.now).filter(|_| matches!(outcome, Outcome::Done)) {
+            self.notices.events.push(event);
+        }
         self.outbox.finish(write, outcome, &mut self.pods, &mut self.cache, self.now);
     }
 }

@@ -8,10 +8,10 @@ use allotter_actors::model::{Command, ExternalTaskRequest, MemberRequest, TaskRe
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::Name;
 use crate::kubernetes::state::{
-    Apps, Batch, Gangs, Membership, Nodes, PodState, Pods, RETRY_AFTER, Reviews, Stage, Subject,
-    Task, evictions,
+    Apps, Batch, EventKind, Events, Gangs, Membership, Nodes, PodEvent, PodState, Pods,
+    RETRY_AFTER, Reviews, Stage, Subject, Task, evictions,
 };
-use crate::kubernetes::translate::conditions::WAITING_FOR_VOLUME;
+use crate::kubernetes::translate::conditions::{self, WAITING_FOR_VOLUME};
 use crate::kubernetes::translate::{AppKey, PodCondition, Translator};
 use crate::spec::wording::quoted;
 
@@ -28,6 +28,7 @@ pub struct PodReconciler<'a> {
     pub apps: &'a mut Apps,
     pub gangs: &'a mut Gangs,
     pub reviews: &'a mut Reviews,
+    pub events: &'a mut Events,
     pub batch: &'a mut Batch,
 }
 
@@ -42,7 +43,10 @@ impl PodReconciler<'_> {
     pub fn submit_app(&mut self, state: &PodState) {
         let needs_app = match state.assignment {
             Some(_) => self.apps.needs_app(state, self.cache),
-            None => self.cache.is_schedulable(&state.pod),
+            None => {
+                self.cache.is_schedulable(&state.pod)
+                    && state.awaits_workload(self.cache, self.now).is_none()
+            }
         };
         if needs_app
             && state.pod.template.is_ours
@@ -73,7 +77,11 @@ impl PodReconciler<'_> {
     fn reconcile_pending(&mut self, state: &mut PodState) -> Option<NewTask> {
         let uid = state.pod.uid.clone();
         state.eviction = None;
-        let is_schedulable = self.cache.is_schedulable(&state.pod);
+        let awaits_workload = state.awaits_workload(self.cache, self.now);
+        if let Some(until) = awaits_workload {
+            self.pods.mark_dirty_at(until, &uid);
+        }
+        let is_schedulable = self.cache.is_schedulable(&state.pod) && awaits_workload.is_none();
         self.pods.set_pending(&uid, is_schedulable);
         if !is_schedulable {
             state.desired_status = None;
@@ -102,6 +110,7 @@ impl PodReconciler<'_> {
                 return None;
             }
         };
+        self.warn(state);
         let membership = self.apps.membership(state);
         let is_current = |task: &Task| {
             task.node.is_none()
@@ -123,6 +132,22 @@ impl PodReconciler<'_> {
             None => Command::AddTasks(vec![TaskRequest { app, first: None, group }]),
         };
         Some(NewTask { subject: Subject::Task { uid, spec, membership }, command })
+    }
+
+    /// Writes one Event on what the pod says of a gang or a topology, and is not obeyed.
+    fn warn(&mut self, state: &mut PodState) {
+        let ignored = if state.is_warned { return } else { self.gangs.ignored(state, self.cache) };
+        if !ignored.is_empty() {
+            state.is_warned = true;
+            self.events.push(PodEvent {
+                namespace: state.pod.template.namespace.clone(),
+                name: state.pod.name.clone(),
+                uid: state.pod.uid.clone(),
+                kind: EventKind::Ignored,
+                message: conditions::message(&ignored.join("; ")),
+                time: self.now,
+            });
+        }
     }
 
     /// Has the scheduler count the pod on its node, as the pod now is.

@@ -188,7 +188,7 @@ impl Apps {
         }
         let app = self.open.get_mut(name).expect("only an open app is given a gang");
         batch.push(Command::SetGang(Box::new(spec.request(name.clone()))));
-        app.placeholders = spec.placeholder_count();
+        app.placeholders = spec.placeholders().map(|(_, count)| count).sum();
         app.next_task += app.placeholders;
         app.gang = Some((key, spec));
     }
@@ -210,9 +210,9 @@ impl Apps {
 
     /// What the pod's task should have. A victim is no member, so that it never keeps a gang going.
     pub fn membership(&self, state: &PodState) -> Option<Membership> {
-        let spec = self.gang_of(state).filter(|_| state.eviction.is_none())?;
+        self.gang_of(state).filter(|_| state.eviction.is_none())?;
         let gang = self.open[state.app.as_ref()?].gangs_ended;
-        Some(Membership { gang, group: spec.group_of(&state.pod) })
+        Some(Membership { gang, group: state.gang_group })
     }
 
     pub fn is_system(&self, app: &Name) -> bool {

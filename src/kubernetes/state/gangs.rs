@@ -7,12 +7,18 @@ use allotter_actors::model::{QueuePath, Time};
 
 use super::apps::Apps;
 use super::batch::Batch;
+use super::group_pods::GroupPods;
+use super::notices::Missing;
+use super::placeholders::Placeholders;
 use super::pod_state::PodState;
 use super::pods::Pods;
 use crate::kubernetes::cache::ClusterCache;
-use crate::kubernetes::objects::{Name, TaskGroups};
-use crate::kubernetes::translate::conditions::WAITING_FOR_GANG;
-use crate::kubernetes::translate::{AppKey, GangKey, GangSpec, PodCondition, Translator};
+use crate::kubernetes::objects::{Minimum, Name, TaskGroups};
+use crate::kubernetes::translate::conditions::UNSCHEDULABLE;
+use crate::kubernetes::translate::gangs::{self, Layout, SliceCache, Totals};
+use crate::kubernetes::translate::{
+    AppKey, GangKey, GangSpec, PlaceholderPod, PodCondition, Translator,
+};
 use crate::spec::wording::quoted;
 
 #[derive(Debug, Default)]
@@ -22,6 +28,8 @@ pub struct Gangs {
     taken: HashSet<AppKey>,
     /// The gangs that the next batch reconciles.
     dirty: BTreeSet<GangKey>,
+    /// The gangs that lack members, and have no member on a node.
+    incomplete: BTreeSet<GangKey>,
 }
 
 #[derive(Debug, Default)]
@@ -36,15 +44,20 @@ struct Gang {
     app: Option<Name>,
     /// A member has had a node since the gang was last given its placeholders.
     has_run: bool,
+    slices: SliceCache,
+    /// For each group of the gang that the app was last given, the pod that stands for a missing member.
+    placeholder_pods: Vec<Option<Arc<PlaceholderPod>>>,
+    /// How many members each of those groups lacks.
+    missing: Vec<u32>,
 }
 
 #[derive(Debug, PartialEq)]
 enum Definition {
     /// Those of the first pod that defines any.
     TaskGroups(Arc<TaskGroups>),
-    PodGroup {
-        min: u32,
-    },
+    Minimum(Minimum),
+    /// The object that would define it is missing or faulty, so its pods wait.
+    Lacking(PodCondition),
 }
 
 impl Gangs {
@@ -57,8 +70,8 @@ impl Gangs {
     }
 
     /// Puts the pod in the gang that its labels and annotations now name, if any.
-    pub fn update_member(&mut self, state: &mut PodState) {
-        let key = GangKey::of(&state.pod);
+    pub fn update_member(&mut self, state: &mut PodState, cache: &ClusterCache) {
+        let key = GangKey::of(&state.pod, cache);
         if state.gang != key {
             self.remove_member(state);
         }
@@ -96,13 +109,41 @@ impl Gangs {
 
     /// Why a pending pod can have no task.
     pub fn check(&self, state: &PodState) -> Result<(), PodCondition> {
-        match (&state.gang, self.of_pod(state)) {
-            (Some(GangKey::PodGroup(name)), Some(Gang { definition: None, .. })) => {
-                let message = format!("the PodGroup {} does not exist", quoted(name));
-                Err(PodCondition::new(WAITING_FOR_GANG, message))
-            }
+        match self.of_pod(state).and_then(|gang| gang.definition.as_ref()) {
+            Some(Definition::Lacking(condition)) => Err(condition.clone()),
             _ => Ok(()),
         }
+    }
+
+    /// A sentence for each thing that the pod says of a gang or a topology, and that is not obeyed.
+    pub fn ignored(&self, state: &PodState, cache: &ClusterCache) -> Vec<String> {
+        let template = &state.pod.template;
+        let mut sentences = gangs::ignored(template, state.gang.as_ref(), cache);
+        let defined = match self.of_pod(state).and_then(|gang| gang.definition.as_ref()) {
+            Some(Definition::TaskGroups(definition)) => &definition.groups[..],
+            _ => &[],
+        };
+        if let Some(name) = &template.scheduling.task_group
+            && !defined.iter().any(|group| group.name == *name)
+        {
+            sentences.push(format!("no pod of its app defines the task group {}", quoted(name)));
+        }
+        sentences
+    }
+
+    /// The members that do not exist yet, of the gangs that new nodes could help to start.
+    pub fn missing<'a>(&'a self, pods: &'a Pods) -> impl Iterator<Item = Missing> + 'a {
+        let lacks_nodes = |state: &PodState| {
+            let status = state.desired_status.as_ref();
+            status.is_some_and(|it| it.condition.reason == UNSCHEDULABLE && it.nominated.is_none())
+        };
+        let gangs = self.incomplete.iter().map(|key| &self.by_key[key]);
+        let waiting = gangs.filter(move |gang| gang.members(pods).any(lacks_nodes));
+        let groups = waiting.flat_map(|gang| gang.placeholder_pods.iter().zip(&gang.missing));
+        let shown = groups.filter_map(|(pod, &count)| Some((pod.as_ref()?, count)));
+        shown.flat_map(|(pod, count)| {
+            (0..count).map(move |it| (it.to_string(), Arc::clone(pod), None))
+        })
     }
 
     fn of_pod(&self, state: &PodState) -> Option<&Gang> {
@@ -119,6 +160,7 @@ impl Gangs {
     ) {
         self.mark_gangs_of_dirty_pods(pods);
         for key in &self.dirty {
+            self.incomplete.remove(key);
             if self.by_key.get(key).is_some_and(|gang| gang.members.is_empty()) {
                 let mut gang = self.by_key.remove(key).expect("it was just found");
                 gang.set_app_key(None, key, &mut self.taken);
@@ -127,12 +169,13 @@ impl Gangs {
         }
         for key in &self.dirty {
             let Some(gang) = self.by_key.get_mut(key) else { continue };
-            let before = (gang.app_key.clone(), gang.definition.is_some());
+            let before = (gang.app_key.clone(), gang.condition().cloned());
+            gang.define(key, pods, cache);
             gang.choose_app(key, pods, cache, apps, &mut self.taken);
             if gang.app_key.is_none() {
                 gang.leave_app(key, apps, batch);
             }
-            if before != (gang.app_key.clone(), gang.definition.is_some()) {
+            if before != (gang.app_key.clone(), gang.condition().cloned()) {
                 pods.mark_all_dirty(&gang.members);
             }
         }
@@ -140,7 +183,8 @@ impl Gangs {
 
     /// Gives each dirty gang to its app. It must come before the tasks of the gang's pods.
     pub fn reconcile(&mut self, context: GangContext) {
-        let GangContext { now, cache, translator, pods, apps, batch } = context;
+        let GangContext { now, cache, translator, pods, group_pods, placeholders, apps, batch } =
+            context;
         self.mark_gangs_of_dirty_pods(pods);
         for key in std::mem::take(&mut self.dirty) {
             let Some(gang) = self.by_key.get_mut(&key) else { continue };
@@ -152,20 +196,27 @@ impl Gangs {
                 gang.leave_app(&key, apps, batch);
             }
             let Ok(app) = app else { continue };
-            let mut spec = match gang.definition.as_ref().expect("a gang with an app is defined") {
-                Definition::TaskGroups(groups) => {
-                    GangSpec::of_task_groups(groups, translator, cache)
-                }
-                Definition::PodGroup { min } => GangSpec::of_pod_group(*min),
-            };
-            gang.account_for_members_outside(&app, &mut spec, pods, apps);
-            let needs_placeholders = spec.placeholder_count() > 0 && gang.take_restart(pods);
+            let (members, mut layout) = gang.lay_out(&key, pods, group_pods, cache);
+            gang.place_members(&app, &members, &mut layout, pods, apps);
+            let spec = GangSpec::new(&layout, translator, cache);
+            let needs_placeholders =
+                spec.placeholders().next().is_some() && gang.take_restart(pods);
             let sent = apps.gang_spec(&app, &key);
             if sent.is_none() {
                 pods.mark_all_dirty(&gang.members);
             }
             if needs_placeholders || sent != Some(&spec) {
-                apps.set_gang(&app, key, spec, batch);
+                gang.make_placeholder_pods(&key, &layout);
+                let mut first = apps.next_task(&app).0;
+                for (position, count) in spec.placeholders() {
+                    let pod = gang.placeholder_pods[position].clone().expect("it has a template");
+                    placeholders.give(&app, first, count, pod);
+                    first += count;
+                }
+                apps.set_gang(&app, key.clone(), spec, batch);
+            }
+            if gang.missing.iter().any(|&count| count > 0) && !gang.has_node(pods) {
+                self.incomplete.insert(key);
             }
             gang.app = Some(app);
         }
@@ -185,6 +236,8 @@ pub struct GangContext<'a> {
     pub cache: &'a ClusterCache,
     pub translator: &'a mut Translator,
     pub pods: &'a mut Pods,
+    pub group_pods: &'a GroupPods,
+    pub placeholders: &'a mut Placeholders,
     pub apps: &'a mut Apps,
     pub batch: &'a mut Batch,
 }
@@ -194,31 +247,122 @@ impl Gang {
         self.members.iter().map(|uid| &pods[uid])
     }
 
+    fn has_node(&self, pods: &Pods) -> bool {
+        self.members(pods).any(|state| state.assignment.is_some())
+    }
+
+    fn condition(&self) -> Option<&PodCondition> {
+        if let Some(Definition::Lacking(condition)) = &self.definition {
+            Some(condition)
+        } else {
+            None
+        }
+    }
+
+    /// While a member has a node, the gang outlasts its PodGroup or Job. Nor does its `minResources` grow
+    /// then, since a gang that has started gets its placeholders out of turn.
+    fn define(&mut self, key: &GangKey, pods: &Pods, cache: &ClusterCache) {
+        let member = self.members(pods).next().expect("a gang has members");
+        let Some(found) = key.minimum(&member.pod.template, cache) else { return };
+        self.definition = Some(match (found, self.definition.take()) {
+            (found, Some(Definition::Minimum(old))) if self.has_node(pods) => {
+                let most = Totals::new(&old.resources);
+                let mut new = found.unwrap_or(old);
+                for (name, amount) in &mut new.resources {
+                    *amount = most.get(name).min(*amount);
+                }
+                new.resources.retain(|&(_, amount)| amount > 0);
+                Definition::Minimum(new)
+            }
+            (Ok(minimum), _) => Definition::Minimum(minimum),
+            (Err(condition), _) => Definition::Lacking(condition),
+        });
+    }
+
+    /// Whether its pods need one another. They do not if any one of them is the whole minimum.
+    fn is_needed(&self, pods: &Pods) -> bool {
+        let is_enough = |minimum: &Minimum, state: &PodState| {
+            let mut left = Totals::new(&minimum.resources);
+            left.take(&state.pod.template.request, 1);
+            left.is_used_up()
+        };
+        match &self.definition {
+            Some(Definition::TaskGroups(_)) => true,
+            Some(Definition::Minimum(minimum)) => {
+                minimum.members > 1 || !self.members(pods).any(|state| is_enough(minimum, state))
+            }
+            Some(Definition::Lacking(_)) | None => false,
+        }
+    }
+
+    /// The uids of the members, and their layout.
+    fn lay_out(
+        &mut self,
+        key: &GangKey,
+        pods: &Pods,
+        group_pods: &GroupPods,
+        cache: &ClusterCache,
+    ) -> (Vec<Name>, Layout) {
+        let mut members: Vec<_> = self.members(pods).collect();
+        members.sort_by_key(|it| {
+            (it.eviction.is_some(), it.assignment.is_none(), it.pod.created, &it.pod.name)
+        });
+        let templates: Vec<_> = members.iter().map(|state| &state.pod.template).collect();
+        let layout = match &self.definition {
+            Some(Definition::TaskGroups(groups)) => Layout::of_task_groups(groups, &templates),
+            Some(Definition::Minimum(minimum)) => {
+                let succeeded = match key {
+                    GangKey::Group(group) => group_pods.succeeded(group, templates[0]),
+                    _ => Vec::new(),
+                };
+                Layout::of_minimum(minimum, &succeeded, &templates, (&mut self.slices, cache))
+            }
+            Some(Definition::Lacking(_)) | None => unreachable!("a gang with an app is defined"),
+        };
+        (members.iter().map(|state| state.pod.uid.clone()).collect(), layout)
+    }
+
+    /// Gives each member its group, and counts those that are missing.
+    ///
     /// A pod may have got its node before it was a member, or be counted in the recovery queue. It is
     /// left to join the gang's app if it can, and otherwise the gang needs one member fewer.
-    fn account_for_members_outside(
-        &self,
+    fn place_members(
+        &mut self,
         app: &Name,
-        spec: &mut GangSpec,
+        members: &[Name],
+        layout: &mut Layout,
         pods: &mut Pods,
         apps: &Apps,
     ) {
-        for uid in &self.members {
-            let state = &pods[uid];
-            let is_outside = state.app.as_ref().is_some_and(|own| own != app);
-            if !is_outside || state.assignment.is_none() || state.eviction.is_some() {
-                continue;
-            }
-            if apps.may_join(state, app) {
+        self.missing =
+            layout.groups.iter().map(|it| it.placeholder.as_ref().map_or(0, |_| it.min)).collect();
+        for (uid, &position) in members.iter().zip(&layout.positions) {
+            self.missing[position] = self.missing[position].saturating_sub(1);
+            let state = pods.get_mut(uid).expect("members are known");
+            let has_moved = std::mem::replace(&mut state.gang_group, position) != position;
+            let runs = state.assignment.is_some() && state.eviction.is_none();
+            let is_outside = runs && state.app.as_ref().is_some_and(|own| own != app);
+            if is_outside && !apps.may_join(state, app) {
+                layout.groups[position].min = layout.groups[position].min.saturating_sub(1);
+            } else if is_outside || has_moved {
                 pods.mark_dirty(uid);
-            } else {
-                spec.count_outside_member(&state.pod);
             }
         }
     }
 
-    /// While a member has a node, the gang outlasts its PodGroup. It also keeps its app, unless all
-    /// such members are in the recovery queue, since their own queue is then gone or refuses them.
+    fn make_placeholder_pods(&mut self, key: &GangKey, layout: &Layout) {
+        let pods = layout.groups.iter().enumerate().map(|(position, group)| {
+            Some(Arc::new(PlaceholderPod::new(
+                key.own_name(),
+                position,
+                group.placeholder.as_ref()?,
+            )))
+        });
+        self.placeholder_pods = pods.collect();
+    }
+
+    /// While a member has a node, the gang keeps its app, unless all such members are in the recovery
+    /// queue, since their own queue is then gone or refuses them.
     fn choose_app(
         &mut self,
         key: &GangKey,
@@ -227,14 +371,9 @@ impl Gang {
         apps: &Apps,
         taken: &mut HashSet<AppKey>,
     ) {
-        let has_node = self.members(pods).any(|state| state.assignment.is_some());
-        if let GangKey::PodGroup(name) = key {
-            let found = cache.pod_groups.get(name).map(|it| Definition::PodGroup { min: it.min });
-            self.definition = found.or(self.definition.take().filter(|_| has_node));
-        }
         let pins_app =
             |state: &PodState| state.assignment.is_some() && !apps.is_in_system_app(state);
-        if matches!(self.definition, None | Some(Definition::PodGroup { min: 0 | 1 })) {
+        if !self.is_needed(pods) {
             return self.set_app_key(None, key, taken);
         } else if self.app_key.is_some() && self.members(pods).any(pins_app) {
             return;

@@ -7,12 +7,13 @@ use allotter_actors::model::{QueuePath, Time};
 
 use super::apps::Apps;
 use super::evictions;
+use super::notices::{EventKind, PodEvent};
 use super::pod_state::{Assignment, EvictionState, PodState, Stage};
 use super::pods::Pods;
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::Name;
 use crate::kubernetes::translate::PodCondition;
-use crate::kubernetes::translate::conditions::{REJECTED, WAITING_FOR_VOLUME};
+use crate::kubernetes::translate::conditions::{self, REJECTED, WAITING_FOR_VOLUME};
 use crate::kubernetes::volumes::VolumeBinding;
 
 /// Status writes have a small allowance of their own, so that they never hold up binds.
@@ -43,6 +44,32 @@ pub enum Action {
         nominated: Option<Name>,
         is_first: bool,
     },
+}
+
+impl Write {
+    /// The Event that reports the write, once it is done.
+    pub fn event(&self, time: Time) -> Option<PodEvent> {
+        let Self { namespace, name, uid, action } = self;
+        let (kind, message) = match action {
+            Action::Bind { node, .. } => (
+                EventKind::Scheduled,
+                format!("Successfully assigned {namespace}/{name} to {node}"),
+            ),
+            Action::Evict { why } => (EventKind::Preempted, conditions::message(why)),
+            Action::SetCondition { condition, .. } => {
+                (EventKind::FailedScheduling, condition.message.clone())
+            }
+            Action::BindVolumes(_) => return None,
+        };
+        Some(PodEvent {
+            namespace: namespace.clone(),
+            name: name.clone(),
+            uid: uid.clone(),
+            kind,
+            message,
+            time,
+        })
+    }
 }
 
 #[derive(Debug)]
@@ -134,6 +161,11 @@ impl Outbox {
     pub fn next_write(&mut self, pods: &mut Pods, apps: &Apps, now: Time) -> Option<Write> {
         let decision = self.decisions.next(pods, |pods, state| decision(pods, state, apps));
         decision.or_else(|| self.statuses.next(pods, |_, state| status(state, now)))
+    }
+
+    /// Whether as many binds are in flight as may be.
+    pub fn is_saturated(&self) -> bool {
+        self.decisions.permits == 0
     }
 
     pub fn finish(

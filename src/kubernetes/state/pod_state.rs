@@ -16,6 +16,9 @@ use crate::kubernetes::volumes::VolumeBinding;
 /// What the scheduler or the API server refused is tried again after this long, or after a reload.
 pub const RETRY_AFTER: Duration = Duration::from_secs(30);
 
+/// A pod may be seen before its Job, which says whether it is one of a gang. It waits this long for that.
+const WORKLOAD_TIMEOUT: Duration = Duration::from_secs(5);
+
 /// The numbers in a condition's message change all the time, so a new message for the same reason
 /// is written only after a pause. It doubles from the first to the second.
 const REWRITE_PAUSE_MIN: Duration = Duration::from_secs(1);
@@ -28,6 +31,8 @@ pub struct PodState {
     /// The pod's user, if a gang has brought it into the app of another.
     pub co_owner: Option<Arc<Identity>>,
     pub gang: Option<GangKey>,
+    /// The position of its group in that gang.
+    pub gang_group: usize,
     pub task: Option<Task>,
     pub assignment: Option<Assignment>,
     /// Nodes on which its claims could not all get a volume.
@@ -39,6 +44,10 @@ pub struct PodState {
     pub is_disrupted: bool,
     /// The API server refused to evict it, so it is no victim until then.
     pub protected_until: Time,
+    /// When the watch first showed it.
+    first_seen: Time,
+    /// An Event has said which of its annotations are not obeyed.
+    pub is_warned: bool,
     /// A pod has one write in flight at most, which keeps its writes in order.
     pub is_writing: bool,
 }
@@ -114,12 +123,13 @@ pub enum EvictionState {
 }
 
 impl PodState {
-    pub fn new(pod: Pod) -> Self {
+    pub fn new(pod: Pod, now: Time) -> Self {
         Self {
             pod,
             app: None,
             co_owner: None,
             gang: None,
+            gang_group: 0,
             task: None,
             assignment: None,
             excluded_nodes: BTreeSet::new(),
@@ -128,8 +138,16 @@ impl PodState {
             eviction: None,
             is_disrupted: false,
             protected_until: Time::ZERO,
+            first_seen: now,
+            is_warned: false,
             is_writing: false,
         }
+    }
+
+    /// Until when it waits for its Job or JobSet to be seen, if it does.
+    pub fn awaits_workload(&self, cache: &ClusterCache, now: Time) -> Option<Time> {
+        let until = self.first_seen + WORKLOAD_TIMEOUT;
+        (now < until && cache.lacks_workload(&self.pod.template)).then_some(until)
     }
 
     pub fn stage(&self) -> Option<&Stage> {
@@ -167,6 +185,8 @@ impl PodState {
         if let Some(what) = &template.unsupported {
             return Err(PodCondition::new(UNSUPPORTED, format!("{what} are not supported")));
         } else if let Some(Err(fault)) = &template.task_groups {
+            return Err(PodCondition::new(REJECTED, fault.clone()));
+        } else if let Some(fault) = &template.grouping.fault {
             return Err(PodCondition::new(REJECTED, fault.clone()));
         } else if let Some(backoff) = self.backoff.as_ref().filter(|it| it.until > now) {
             return Err(backoff.condition.clone());

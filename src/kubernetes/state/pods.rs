@@ -17,6 +17,8 @@ pub struct Pods {
     by_uid: HashMap<Name, Box<PodState>>,
     by_namespace: MultiMap<String>,
     by_claim: MultiMap<Name>,
+    /// Our pods by their Jobs and JobSets.
+    by_workload: MultiMap<Name>,
     /// By the node that they are assigned to, which need not exist.
     by_node: MultiMap<Name>,
     /// Our schedulable pods that have no node.
@@ -74,6 +76,12 @@ impl Pods {
     /// Enters the pod in the indexes that its template decides, or removes it from them.
     pub fn set_indexed(&mut self, uid: &Name, template: &PodTemplate, is_indexed: bool) {
         self.by_namespace.set(&template.namespace, uid, is_indexed);
+        if template.is_ours {
+            let job_set = template.grouping.job_set.as_ref().map(|part| &part.job_set);
+            for name in template.job().iter().chain(job_set) {
+                self.by_workload.set(name, uid, is_indexed);
+            }
+        }
         for claim in &template.claims {
             self.by_claim.set(&claim.name, uid, is_indexed);
         }
@@ -81,6 +89,10 @@ impl Pods {
 
     pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Name> {
         self.by_namespace.of(namespace)
+    }
+
+    pub fn of_workload(&self, name: &Name) -> impl Iterator<Item = &Name> {
+        self.by_workload.of(name)
     }
 
     pub fn on_node(&self, node: &Name) -> impl Iterator<Item = &Name> {

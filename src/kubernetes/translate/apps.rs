@@ -1,18 +1,22 @@
-//! The app and the gang that a pod belongs to.
+//! The app that a pod belongs to.
 
 use std::sync::Arc;
 
-use allotter_actors::model::{AppRequest, Identity, NAMESPACE_TAG, QueuePath};
+use allotter_actors::model::{AppRequest, Identity, NAMESPACE_TAG, QueuePath, SHORT_QUEUE_TAG};
 
 use super::conditions::{PodCondition, REJECTED};
+use super::gangs::GangKey;
 use super::identity;
 use crate::kubernetes::cache::ClusterCache;
-use crate::kubernetes::objects::{Name, Pod, qualified};
+use crate::kubernetes::objects::{CRITICAL_PRIORITY, Name, Pod};
 use crate::kubernetes::options::{OTHERS_QUEUE, RECOVERY_QUEUE, system_identity};
 use crate::spec::names;
 
 /// A longer app id is cut in the app's name.
 const ID_LENGTH_MAX: usize = 128;
+
+/// The queue of a PodGroup that names none.
+const VOLCANO_DEFAULT_QUEUE: &str = "default";
 
 /// What the pods of one app have in common. An app never spans namespaces, nor users but in a gang.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -21,6 +25,8 @@ pub struct AppKey {
     namespace: Option<String>,
     id: Option<String>,
     queue: Option<QueuePath>,
+    /// The queue is named as Volcano does, by the last part of its path.
+    is_short_name: bool,
     parent_queue: Option<String>,
     owner: Arc<Identity>,
     priority: i32,
@@ -32,20 +38,30 @@ pub struct AppKey {
 impl AppKey {
     pub fn of(pod: &Pod, cache: &ClusterCache) -> Result<Self, PodCondition> {
         let template = &pod.template;
-        let queue = template.scheduling.queue.as_deref().map(names::queue_path);
+        let terms = cache.pod_group_of(template).map(|group| &group.terms);
+        let named = template.scheduling.queue.as_deref();
+        let of_group = terms.and_then(|terms| terms.queue.as_deref());
+        let mut of_volcano = of_group.into_iter().chain(template.grouping.volcano_queue.as_deref());
+        let short_name = of_volcano.find(|&name| name != VOLCANO_DEFAULT_QUEUE && named.is_none());
+        let queue = named.or(short_name).map(names::queue_path);
         // A running pod must not escape its queue's quota by being given an invalid queue name.
         let queue = queue.filter(|path| path.is_ok() || pod.node.is_none());
         let queue = queue.transpose().map_err(|error| {
             PodCondition::new(REJECTED, format!("its queue has no valid name: {}", error.message))
         })?;
         let namespace = cache.namespaces.get(&*template.namespace);
+        // Admission does not check a PodGroup's class, so the system's are not to be had by it.
+        let class = terms.and_then(|it| cache.priority_classes.get(it.priority_class.as_deref()?));
+        let priority = class.map(|class| class.value).filter(|&value| value < CRITICAL_PRIORITY);
+        let of_workload = || Some(GangKey::of_workload(template, cache)?.own_name().to_owned());
         Ok(Self {
             namespace: Some(template.namespace.clone()),
-            id: app_id(pod),
+            id: pod.app_id().or_else(of_workload),
             queue,
+            is_short_name: short_name.is_some(),
             parent_queue: namespace.and_then(|namespace| namespace.parent_queue.clone()),
             owner: identity::owner(pod, cache)?.into(),
-            priority: template.priority,
+            priority: priority.unwrap_or(template.priority),
             never_preempts: template.never_preempts,
             gang: None,
         })
@@ -58,6 +74,7 @@ impl AppKey {
             namespace: bounding_namespace(pod, cache).map(String::from),
             id: queue.rsplit('.').next().map(String::from),
             queue: Some(QueuePath::new(queue)),
+            is_short_name: false,
             parent_queue: None,
             owner: system_identity(),
             priority: 0,
@@ -96,7 +113,7 @@ impl AppKey {
     }
 
     pub fn without_queue(&self) -> Self {
-        Self { queue: None, ..self.clone() }
+        Self { queue: None, is_short_name: false, ..self.clone() }
     }
 
     /// `namespace:id`, in the characters that an app's name may have.
@@ -113,34 +130,13 @@ impl AppKey {
     pub fn request(&self, name: Name) -> AppRequest {
         let namespace = self.namespace.clone().map(|name| (NAMESPACE_TAG.into(), name));
         let parent = self.parent_queue.clone().map(|queue| ("namespace.parentqueue".into(), queue));
+        let short = self.is_short_name.then(|| (SHORT_QUEUE_TAG.into(), "true".into()));
         AppRequest {
             queue: self.queue.clone(),
             priority: self.priority,
             never_preempts: self.never_preempts,
-            tags: namespace.into_iter().chain(parent).collect(),
+            tags: namespace.into_iter().chain(parent).chain(short).collect(),
             ..AppRequest::new(name, Arc::clone(&self.owner), Vec::new())
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum GangKey {
-    /// YuniKorn's task groups, by `namespace/app-id`.
-    TaskGroups(Name),
-    /// A PodGroup, by `namespace/name`.
-    PodGroup(Name),
-}
-
-impl GangKey {
-    pub fn of(pod: &Pod) -> Option<Self> {
-        let template = &pod.template;
-        if !template.is_ours || pod.is_gated || pod.is_terminating {
-            None
-        } else if template.task_groups.is_some() || template.scheduling.task_group.is_some() {
-            Some(Self::TaskGroups(qualified(&template.namespace, &app_id(pod).unwrap_or_default())))
-        } else {
-            let group = template.scheduling.pod_group.as_ref()?;
-            Some(Self::PodGroup(qualified(&template.namespace, group)))
         }
     }
 }
@@ -152,11 +148,4 @@ fn bounding_namespace<'a>(pod: &'a Pod, cache: &ClusterCache) -> Option<&'a str>
     let has_none =
         cache.namespaces.get(name)?.quota.as_ref().is_ok_and(|quota| quota.max.is_empty());
     (pod.template.is_ours && !has_none).then_some(name)
-}
-
-fn app_id(pod: &Pod) -> Option<String> {
-    let scheduling = &pod.template.scheduling;
-    let id = scheduling.app.as_ref().or(scheduling.pod_group.as_ref())?;
-    let unique = id.strip_suffix("-uniqueautogen").map(|stem| format!("{stem}-{}", pod.uid));
-    Some(unique.unwrap_or_else(|| id.clone()))
 }

@@ -22,10 +22,15 @@ pub struct PodCondition {
 }
 
 impl PodCondition {
-    pub fn new(reason: &'static str, message: String) -> Self {
-        let message = wording::printable(&message);
-        Self { reason, message: message[..message.floor_char_boundary(MESSAGE_LENGTH_MAX)].into() }
+    pub fn new(reason: &'static str, text: String) -> Self {
+        Self { reason, message: message(&text) }
     }
+}
+
+/// The text as a condition or an Event can have it.
+pub fn message(text: &str) -> String {
+    let text = wording::printable(text);
+    text[..text.floor_char_boundary(MESSAGE_LENGTH_MAX)].into()
 }
 
 pub fn blocked(blocker: &Blocker, is_nominated: bool, catalog: &Catalog) -> PodCondition {

@@ -2,15 +2,18 @@
 
 mod apps;
 pub mod conditions;
-mod gangs;
+pub mod gangs;
+pub mod group_status;
 mod identity;
 pub mod meters;
 mod node_rules;
+mod placeholder_pods;
 pub mod pod_rules;
 mod resources;
 mod tasks;
 
-pub use self::apps::{AppKey, GangKey};
+pub use self::apps::AppKey;
 pub use self::conditions::PodCondition;
-pub use self::gangs::GangSpec;
+pub use self::gangs::{GangKey, GangSpec};
+pub use self::placeholder_pods::PlaceholderPod;
 pub use self::tasks::{NodeNovelties, TaskSpec, Translator};

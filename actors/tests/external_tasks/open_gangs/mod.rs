@@ -120,6 +120,29 @@ fn members_replace_placeholders_whatever_else_waits() {
 }
 
 #[test]
+fn new_terms_trade_placeholders_for_larger_ones_whatever_else_waits() {
+    let first = || GangGroup { min: 1, placeholder: None };
+    let none = || GangGroup { min: 0, placeholder: None };
+    let large = || member_of(2, millicores(2000));
+    for exist_at_once in [false, true] {
+        let mut cluster = Cluster::new(&[("n", None)], 5);
+        cluster.run([set_gang([first(), places(4)], None), member()]);
+        cluster.run([rival()]);
+        let placeholder = (!exist_at_once).then(|| millicores(2000));
+        let terms = set_gang([first(), none(), GangGroup { min: 2, placeholder }], None);
+        if exist_at_once {
+            cluster.run([terms, large(), large()]);
+        } else {
+            cluster.run([terms, large()]);
+            cluster.run([large()]);
+        }
+        let members = if exist_at_once { [4, 5, 6] } else { [4, 7, 8] };
+        assert_eq!(cluster.gang_tasks(), members);
+        assert!(cluster.nodes_of("rival").is_empty() && cluster.victims().is_empty());
+    }
+}
+
+#[test]
 fn a_member_replaces_a_placeholder_under_a_quota_that_has_been_lowered() {
     let mut cluster = Cluster::new(&[("n", None)], 8);
     cluster.run([with_placeholders(3), member()]);

@@ -30,7 +30,8 @@ pub(in crate::partition) fn review(state: &mut Partition, round: &mut Round) {
         drop_needless_placeholders(state, round, app);
     }
     let is_started = |&app: &AppId| matches!(gang(state, app).phase, GangPhase::Started { .. });
-    let started: Vec<_> = due.iter().copied().filter(is_started).collect();
+    let mut started: Vec<_> = due.iter().copied().filter(is_started).collect();
+    started.retain(|&app| !stop_withdrawn_placeholders(state, round, app));
     // A member and the placeholder that it replaces are both charged until the placeholder has been
     // released. So every gang resumes first, or a quota that they share could wrongly look used up.
     for &app in &started {
@@ -202,6 +203,20 @@ fn stop_placeholders(
     for id in running.take(count as usize).collect::<Vec<_>>() {
         round.stop(state, id, Cause::Finished.into());
     }
+}
+
+/// Returns whether new terms have left any placeholder needless. Its end brings another review, in which the
+/// gang's new placeholders and members have the first claim on what it held.
+fn stop_withdrawn_placeholders(state: &mut Partition, round: &mut Round, app: AppId) -> bool {
+    if !gang(state, app).has_new_terms {
+        return false;
+    }
+    let counts: Vec<_> =
+        gang(state, app).groups.iter().map(GangGroupTasks::withdrawn_placeholders).collect();
+    for (group, &count) in counts.iter().enumerate() {
+        stop_placeholders(state, round, app, group, count);
+    }
+    counts.iter().any(|&count| count > 0)
 }
 
 /// Placeholders come first in the request, so that it stays the same as members come and go.

@@ -78,6 +78,12 @@ impl GangGroupTasks {
         placeholders.saturating_sub(self.min.saturating_sub(members))
     }
 
+    /// The running placeholders that a lower minimum leaves for no member to replace.
+    pub fn withdrawn_placeholders(&self) -> u32 {
+        let missing = self.min.saturating_sub(self.running_members);
+        (self.running_placeholders.len() as u32).saturating_sub(missing)
+    }
+
     fn waiting_mut(&mut self, is_placeholder: bool) -> &mut TaskSet {
         if is_placeholder { &mut self.waiting_placeholders } else { &mut self.waiting_members }
     }
@@ -190,6 +196,12 @@ impl OpenGangs {
         gang.groups.resize_with(gang.groups.len().max(terms.mins.len()), Default::default);
         for (position, group) in gang.groups.iter_mut().enumerate() {
             group.min = terms.mins.get(position).copied().unwrap_or(0);
+        }
+        // A gang that gives up placeholders may use their resources for the groups that it now has.
+        if gang.groups.iter().any(|group| group.withdrawn_placeholders() > 0) {
+            for group in &mut gang.groups {
+                group.min_at_start = group.min;
+            }
         }
     }
 
