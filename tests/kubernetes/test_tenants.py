@@ -11,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from cluster import HERE, PATIENCE_SECONDS, Allotter, Json, wait_for
+from cluster import HERE, PATIENCE_SECONDS, Allotter, Json, allowed, wait_for
 from proxy import Proxy
 from tenancy import ask, grant, run, tenant, token_of
+from test_chart import render
 from world import World, in_queue
 
 LEASE = "/apis/coordination.k8s.io/v1/namespaces/allotter/leases/allotter"
@@ -293,3 +294,14 @@ def test_the_command_sends_a_kubeconfigs_token_only_where_it_is_told_to(world: W
     assert "has no bearer token" in said("--server", server, "--kube-context", "bare")
     assert "the context `lost`" in said("--server", server, "--kube-context", "lost")
     assert "kubectl create token" in said(ALLOTTER_SERVER=server, ALLOTTER_TOKEN="expired")
+
+
+def test_the_chart_lets_the_named_groups_forward_a_port(world: World) -> None:
+    alice, forward = world.plane.client("alice"), {"subresource": "portforward", "namespace": "allotter"}
+    assert not allowed(alice, "create", "pods", **forward)
+    manifests = render(world.plane, "--set=api.portForwardGroups={team-a}")
+    for kind in ("Role", "RoleBinding"):
+        world.create(manifests[f"{kind}/allotter-port-forward"])
+    wait_for("the role to take effect", lambda: allowed(alice, "create", "pods", **forward))
+    assert allowed(alice, "get", "services", name="allotter", namespace="allotter")
+    assert not allowed(alice, "create", "pods", subresource="exec", namespace="allotter")

@@ -25,7 +25,7 @@ use crate::wire::Token;
 pub const OWN_AUDIENCE: &str = "allotter";
 
 /// A token or a right that is taken away still counts for this long at most.
-const ANSWERS_LAST: Duration = Duration::from_secs(30);
+pub const ANSWERS_LAST: Duration = Duration::from_secs(30);
 /// More than can be reviewed while answers last, so that bad tokens push out no good one.
 const TOKENS_KEPT: usize = 2048;
 const RIGHTS_KEPT: usize = 32_768;
@@ -133,10 +133,21 @@ impl Inquiries {
                 && (audience == Audience::ApiServer || is_for_us);
             Ok(status.user.filter(|_| is_valid).map(ClusterUser::new))
         };
-        self.users.get_or((token.sha256(), audience), self.token_reviews.call(review)).await
+        let key = (token.sha256(), audience);
+        self.users.get_or(key, |_| ANSWERS_LAST, self.token_reviews.call(review)).await
     }
 
     pub async fn allows(&self, user: &ClusterUser, right: Right) -> Result<bool, Unanswered> {
+        self.allows_unless_denied_within(user, right, ANSWERS_LAST).await
+    }
+
+    /// A denial that is no older than `age` is not reviewed again.
+    pub async fn allows_unless_denied_within(
+        &self,
+        user: &ClusterUser,
+        right: Right,
+        age: Duration,
+    ) -> Result<bool, Unanswered> {
         let key = (user.key.clone(), right.clone());
         let review = async {
             let UserInfo { username, uid, groups, extra } = user.info.clone();
@@ -155,7 +166,8 @@ impl Inquiries {
                 .status;
             Ok(status.is_some_and(|status| status.allowed))
         };
-        self.rights.get_or(key, self.other_calls.call(review)).await
+        let lasts = |&is_allowed: &bool| if is_allowed { ANSWERS_LAST } else { age };
+        self.rights.get_or(key, lasts, self.other_calls.call(review)).await
     }
 
     /// The names go into a URL as they are, so they must be valid.
@@ -202,14 +214,21 @@ impl<K: Hash + Eq, V: Clone> Answers<K, V> {
         Self(LruCache::new(capacity).into())
     }
 
-    /// A failure is not kept.
-    async fn get_or<E>(&self, key: K, ask: impl Future<Output = Result<V, E>>) -> Result<V, E> {
-        self.cell(key).get_or_try_init(|| ask).await.cloned()
+    /// `lasts` gives the age up to which an answer will do. A failure is not kept.
+    async fn get_or<E>(
+        &self,
+        key: K,
+        lasts: impl Fn(&V) -> Duration,
+        ask: impl Future<Output = Result<V, E>>,
+    ) -> Result<V, E> {
+        self.cell(key, lasts).get_or_try_init(|| ask).await.cloned()
     }
 
-    fn cell(&self, key: K) -> Arc<OnceCell<V>> {
+    fn cell(&self, key: K, lasts: impl Fn(&V) -> Duration) -> Arc<OnceCell<V>> {
         let mut answers = self.0.lock();
-        if let Some(known) = answers.get(&key).filter(|it| it.asked_at.elapsed() < ANSWERS_LAST) {
+        let is_fresh =
+            |it: &&Answer<V>| it.asked_at.elapsed() < it.cell.get().map_or(ANSWERS_LAST, &lasts);
+        if let Some(known) = answers.get(&key).filter(is_fresh) {
             return known.cell.clone();
         }
         let cell = Arc::new(OnceCell::new());
@@ -261,12 +280,14 @@ mod tests {
             calls.set(calls.get() + 1);
             Ok::<_, ()>(calls.get())
         };
-        assert_eq!(answers.get_or("a", async { Err(()) }).await, Err(()));
-        assert_eq!(join_all((0..3).map(|_| answers.get_or("a", ask()))).await, [Ok(1); 3]);
+        let usual = |_: &i32| ANSWERS_LAST;
+        assert_eq!(answers.get_or("a", usual, async { Err(()) }).await, Err(()));
+        assert_eq!(join_all((0..3).map(|_| answers.get_or("a", usual, ask()))).await, [Ok(1); 3]);
         answers.0.lock().get_mut("a").unwrap().asked_at -= ANSWERS_LAST;
-        assert_eq!(answers.get_or("a", ask()).await, Ok(2));
+        assert_eq!(answers.get_or("a", |_| 2 * ANSWERS_LAST, ask()).await, Ok(1));
+        assert_eq!(answers.get_or("a", usual, ask()).await, Ok(2));
         for key in ["b", "c", "d"] {
-            answers.get_or(key, ask()).await.unwrap();
+            answers.get_or(key, usual, ask()).await.unwrap();
         }
         assert_eq!(answers.0.lock().len(), 2);
     }

@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::iter::once;
+use std::time::Duration;
 
 use actix_web::http::StatusCode;
 use actix_web::web::Data;
@@ -10,13 +11,18 @@ use allotter_actors::model::{App, Fault, Identity, PartitionConfig, QueuePath};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{Api, Caller, Problem, blocking};
-use crate::kubernetes::inquiries::Right;
+use crate::kubernetes::inquiries::{ANSWERS_LAST, Right};
 use crate::server::view::QueueSummary;
 use crate::spec::redaction::{namespace_in, namespace_of};
 use crate::spec::wording::quoted;
 
 /// The reviews that one call has in flight, so that it leaves places for other calls.
 const REVIEWS_AT_ONCE: usize = 8;
+
+/// A list keeps a denial this long for each namespace that it reviews, up to the second time. So an open
+/// console costs the API server a few reviews a second, even on a cluster with thousands of namespaces.
+const DENIALS_LAST_EACH: Duration = Duration::from_millis(300);
+const DENIALS_LAST_MAX: Duration = Duration::from_secs(600);
 
 /// In a limit, every user or group that no other limit names.
 const WILDCARD: &str = "*";
@@ -47,9 +53,8 @@ impl Visible {
 impl Sight {
     /// For a tenant, it reviews each namespace that has an app.
     pub async fn of(api: &Data<Api>, caller: &Caller) -> Result<Self, Problem> {
-        if caller.tenant().is_none() {
-            return Ok(Self::Everything);
-        }
+        let Some(tenant) = caller.tenant() else { return Ok(Self::Everything) };
+        let inquiries = &api.replica.as_ref().ok_or_else(Problem::failed)?.inquiries;
         let view = api.view.clone();
         let namespaces = blocking(move || {
             let mut namespaces = HashSet::new();
@@ -58,12 +63,17 @@ impl Sight {
                 namespaces.extend(new.map(String::from));
             });
             Ok(namespaces)
-        });
+        })
+        .await?;
+        let age = DENIALS_LAST_EACH
+            .mul_f64(namespaces.len() as f64)
+            .clamp(ANSWERS_LAST, DENIALS_LAST_MAX);
         let review = async |namespace: String| {
-            let is_allowed = allows(api, caller, Right::ListPodsIn(namespace.clone())).await?;
+            let right = Right::ListPodsIn(namespace.clone());
+            let is_allowed = inquiries.allows_unless_denied_within(tenant, right, age).await?;
             Ok::<_, Problem>(is_allowed.then_some(namespace))
         };
-        let reviews = stream::iter(namespaces.await?).map(review).buffer_unordered(REVIEWS_AT_ONCE);
+        let reviews = stream::iter(namespaces).map(review).buffer_unordered(REVIEWS_AT_ONCE);
         let namespaces = reviews.try_collect::<Vec<_>>().await?.into_iter().flatten().collect();
 
         let (view, mut visible) = (api.view.clone(), Visible { namespaces, ..Visible::default() });

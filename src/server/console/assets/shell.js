@@ -99,7 +99,8 @@ function bar(route, context, failing) {
         title: "Light or dark",
         onclick: switchTheme,
       }),
-      context && h("span.user", { title: context.admin ? "An admin" : context.tenant ? "A tenant" : "A user" }, context.user),
+      context &&
+        h("span.user", { title: context.admin ? "An admin" : context.tenant ? "A tenant" : "A user" }, context.user),
       h("button", { type: "button", onclick: signOut }, "Sign out"),
     ),
   );
