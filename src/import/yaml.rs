@@ -140,7 +140,7 @@ impl<'a> Node<'a> {
 
     pub fn whole(&self) -> Result<Option<i32>> {
         let text = self.text()?;
-        match text.trim().parse() {
+        match text.trim().trim_end_matches(".0").parse() {
             Ok(number) => Ok(Some(number)),
             Err(_) if self.is_absent() => Ok(None),
             Err(_) => {

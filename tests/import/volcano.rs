@@ -28,7 +28,7 @@ fn teams() -> String {
     [
         queue("root", "spec: {reclaimable: false, weight: 1}"),
         queue("ml", "spec: {parent: root, capability: {cpu: 6, memory: 0}}"),
-        queue("research", "spec: {parent: ml, weight: 3, deserved: {cpu: '4'}}"),
+        queue("research", "spec: {parent: ml, weight: 3.0, deserved: {cpu: '4'}}"),
         queue("serving", "spec: {parent: ml, priority: 2}"),
     ]
     .concat()
@@ -168,6 +168,7 @@ fn a_fault_names_its_queue_and_its_key() {
         (below("a", "b") + &below("b", "a"), "form a circle"),
         (below("a", "root") + &queue("a", "spec: {}"), "defined already"),
         (queue("a", "spec: {}") + "---\nspec: {capability: {cpu: 1}}", "has no `kind`"),
+        (queue("a", "spec: {}").replace("Queue", "Qeue"), "must have `kind: Queue`"),
         (queue("a", "spec: {"), "as Volcano's"),
     ] {
         imported(&[text]).assert_fails_saying(&[fault]);

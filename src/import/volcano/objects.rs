@@ -22,7 +22,7 @@ pub struct Objects<'a> {
 /// A file that cannot be parsed goes by its words, so that its fault is reported as Volcano's.
 pub fn claims(source: &Source) -> bool {
     let mentions = |word| source.text.contains(word);
-    let is_volcanos = |object: &Value| is_queue(object) || configuration_in(object).is_some();
+    let is_volcanos = |object: &Value| is_in_group(object) || configuration_in(object).is_some();
     (mentions(API_GROUP) || mentions(CONFIGURATION_KEY))
         && objects_in(&source.text).ok().is_none_or(|objects| objects.iter().any(is_volcanos))
 }
@@ -55,10 +55,11 @@ impl<'a> Objects<'a> {
             } else if object.get("tiers").is_some() {
                 self.set_configuration(file, object)?;
             } else {
-                // Without its `kind`, a Queue's quotas would vanish with a mere note.
+                // With a wrong `kind`, a Queue's quotas would vanish with a mere note.
                 let Some(kind) = object["kind"].as_str() else { bail!("a document has no `kind`") };
                 ensure!(
-                    !kind.eq_ignore_ascii_case("Queue"),
+                    !kind.eq_ignore_ascii_case("Queue")
+                        && (kind == "PodGroup" || !is_in_group(&object)),
                     "a Queue must have `kind: Queue` and `apiVersion: {API_GROUP}v1beta1`"
                 );
                 other_kinds.insert(kind.into());
@@ -108,8 +109,11 @@ fn objects_in(text: &str) -> Result<Vec<Value>> {
 }
 
 fn is_queue(object: &Value) -> bool {
-    object["kind"] == "Queue"
-        && object["apiVersion"].as_str().is_some_and(|it| it.starts_with(API_GROUP))
+    object["kind"] == "Queue" && is_in_group(object)
+}
+
+fn is_in_group(object: &Value) -> bool {
+    object["apiVersion"].as_str().is_some_and(|version| version.starts_with(API_GROUP))
 }
 
 fn configuration_in(object: &Value) -> Option<&str> {
