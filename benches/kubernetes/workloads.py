@@ -68,6 +68,8 @@ class Workload:
         cpus: Counter[int] = Counter()
         groups: dict[str, list[int]] = {}
         for each in api.items(PODS):
+            if "deletionTimestamp" in each["metadata"]:
+                raise RuntimeError("a pod was evicted")
             host = int(each["spec"]["nodeName"][1:])
             cpus[host] += int(each["spec"]["containers"][0]["resources"]["requests"]["cpu"])
             if group := each["metadata"].get("labels", {}).get("group"):
@@ -75,7 +77,7 @@ class Workload:
         if max(cpus.values()) > NODE_CPUS or any("nodeName" in each["spec"] for each in api.items(BACKLOG)):
             raise RuntimeError("a node is overfull")
         if sum(map(len, groups.values())) != self.pods:
-            raise RuntimeError("a pod was evicted")
+            raise RuntimeError("a pod is missing")
         for group, hosts in groups.items():
             if self.name == "anti-affinity" and len(set(hosts)) < len(hosts):
                 raise RuntimeError(f"two pods of {group} share a node")

@@ -146,7 +146,7 @@ fn tiers(listed: &[TierSpec]) -> Result<Preference, FieldError> {
     }
     let tier = |(position, spec): (usize, &TierSpec)| {
         let require = selector(&spec.require).within(format_args!("[{position}].require"))?;
-        Ok(Tier { require, wait: spec.wait.0 })
+        Ok(Tier::new(require, spec.wait.0))
     };
     listed.iter().enumerate().map(tier).collect::<Result<_, _>>().map(Preference::Tiers)
 }

@@ -156,8 +156,12 @@ impl KubernetesSettings {
 
 /// Errors have the paths `namespace` and `name`.
 pub fn check_pod_name(namespace: &str, name: &str) -> Result<(), FieldError> {
-    check_name(namespace, "-", NAMESPACE_LENGTH_MAX).within("namespace")?;
+    check_namespace(namespace)?;
     check_name(name, "-.", NAME_LENGTH_MAX).within("name")
+}
+
+pub fn check_namespace(namespace: &str) -> Result<(), FieldError> {
+    check_name(namespace, "-", NAMESPACE_LENGTH_MAX).within("namespace")
 }
 
 /// A name as RFC 1123 has it.

@@ -65,7 +65,9 @@ pub use error::FieldError;
 pub(crate) use error::{Within, check_count};
 pub(crate) use keyed::Keyed;
 pub use kind::Kind;
-pub use kubernetes::{KubernetesSettings, PeerSettings, TenantTokens, check_pod_name};
+pub use kubernetes::{
+    KubernetesSettings, PeerSettings, TenantTokens, check_namespace, check_pod_name,
+};
 pub use label::LabelValue;
 pub use limits::Limits;
 pub use node::{LABELS_PER_NODE_MAX, NodeSpec};

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use allotter_actors::model::CORDONED_LABEL;
 use allotter_actors::model::{
     Identity, NAMESPACE_TAG, NodePolicy, PartitionConfig, People, Per, PlacementRule, QueueConfig,
     QueuePath, QueueSource, ReplicaSpread, ResourceId, ResourceSet,
@@ -17,10 +18,10 @@ use super::{Catalog, FieldError, Kind, Settings, Within};
 /// A node's taint is a label: this, the effect, `:` and the key.
 pub const TAINT_PREFIX: &str = "taint:";
 pub const NODE_NAME_LABEL: &str = "node:name";
-pub const CORDONED_LABEL: &str = "node:cordoned";
 pub const NAMESPACE_LABEL: &str = "pod:namespace";
 /// The prefix of each label that a pod inherits from its namespace.
 pub const OF_NAMESPACE_PREFIX: &str = "namespace:";
+pub const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 pub const OS_LABEL: &str = "kubernetes.io/os";
 /// A pod's host port is a label that starts with this.
 pub const PORT_PREFIX: &str = "port:";

@@ -49,6 +49,7 @@ impl Redaction<'_> {
             | Blocker::LocalityDelay { .. }
             | Blocker::Reclaiming { .. }
             | Blocker::Regrouping { .. }
+            | Blocker::BehindGang
             | Blocker::TooFewMembers { .. } => {}
         }
         blocker

@@ -119,7 +119,7 @@ fn everything() -> Vec<Record> {
         })
     };
     let (id, task, at, seq) = (AppId(7), TaskId(2), Time::ZERO + span, Seq(9));
-    let tiers = Preference::Tiers(vec![Tier { require: Some(selector()), wait: span }]);
+    let tiers = Preference::Tiers(vec![Tier::new(Some(selector()), span)]);
     let template = queue(AppOrder::Fair, Some(queue(AppOrder::Responsive, None)));
     let mut all = vec![
         node("n", amounts),

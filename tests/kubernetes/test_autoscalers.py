@@ -87,8 +87,11 @@ def test_nothing_is_asked_for_a_gang_that_its_quota_stops(world: World) -> None:
     world.start(f'[[queue]]\nname = "root.{world.namespace}"\nmax = {{ cpu = 3 }}\n')
     world.waits(stopped, "QuotaExceeded")
     driver(world, 2)
-    wanted_for = {pod["metadata"]["annotations"]["allotter.dev/placeholder-for"] for pod in await_placeholders(world, 2)}
-    assert wanted_for == {f"{world.namespace}/spark"}
+    shown = await_placeholders(world, 2)
+    assert len({pod["metadata"]["labels"]["allotter.dev/placeholder"] for pod in shown}) == 1
+    world.catch_up()
+    await_placeholders(world, 2)
+    assert world.namespace not in str(shown), "tenants who forward a port can list these pods"
 
 
 def test_the_hints_can_be_turned_off(world: World) -> None:

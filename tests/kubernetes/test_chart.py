@@ -49,7 +49,7 @@ def test_a_configuration_gains_only_the_keys_of_the_chart(plane: ControlPlane, t
     expected.setdefault("server", {}).setdefault("history", False)
     assert tomllib.loads(rendered) == expected
     (tmp_path / name).write_text(rendered)
-    subprocess.run([os.environ["ALLOTTER_BINARY"], "config", "check", tmp_path / name], check=True)
+    subprocess.run([os.environ["ALLOTTER_BINARY"], "config", "check", "--kubernetes", tmp_path / name], check=True)
 
 
 def test_only_settings_that_cannot_be_reloaded_restart_the_replicas(plane: ControlPlane, tmp_path: Path) -> None:

@@ -8,8 +8,8 @@ from cluster import Json, wait_for
 from definitions import define
 from test_failover import SHORT_LEASE
 from test_gangs import HELD
-from test_preemption import CONFIG, owed, victim_among
-from world import World, name_of
+from test_preemption import CONFIG, evicted, owed, victim_among
+from world import World, in_queue, name_of
 
 VOLCANO = "scheduling.volcano.sh"
 COSCHEDULING = "scheduling.x-k8s.io"
@@ -144,8 +144,7 @@ def test_an_unreadable_minimum_is_named(world: World) -> None:
 @both_kinds
 @pytest.mark.parametrize("bound_by", ["nodes", "queue"])
 def test_drivers_do_not_fill_the_room_that_their_executors_need(world: World, api: str, bound_by: str) -> None:
-    for name in "ab":
-        world.node(name, "3" if bound_by == "nodes" else "30")
+    world.node("n", "6" if bound_by == "nodes" else "60")
     config = f'[[queue]]\nname = "root.{world.namespace}"\nmax = {{ cpu = 6 }}\n' if bound_by == "queue" else ""
     reasons = (*HELD, "QuotaExceeded")
     apps = [group(world, name, 1, api, minResources={"cpu": "5", "memory": "192Mi"}) for name in ("one", "two")]
@@ -164,6 +163,17 @@ def test_drivers_do_not_fill_the_room_that_their_executors_need(world: World, ap
             world.bound(executors[-1])
         for pod in [*rivals, driver, *executors]:
             world.delete(pod)
+
+
+def test_what_is_held_is_on_few_nodes_so_that_large_executors_fit(world: World) -> None:
+    for name in "abcd":
+        world.node(name, "4")
+    app = group(world, "app", 1, minResources={"cpu": "5"})
+    driver = member(world, "driver", app)
+    world.start()
+    world.bound(driver)
+    world.settle([world.pod(f"rival-{number}", "1") for number in range(12)], 11, *HELD)
+    world.bound(member(world, "executor", app, "4"))
 
 
 @both_kinds
@@ -209,3 +219,75 @@ def test_executors_beyond_min_resources_are_reclaimed_first(world: World) -> Non
         world.run(pods[-1])
     owed(world)
     assert name_of(victim_among(world, pods)) == "executor-2"
+
+
+def test_a_driver_is_not_evicted_in_place_of_an_executor_beyond_min_resources(world: World) -> None:
+    world.node("a", "2")
+    for name in "bc":
+        world.node(name, "1")
+    app = group(world, "app", 1, minResources={"cpu": "3"})
+    pods = [member(world, "a-driver", app, "2")]
+    world.start(CONFIG)
+    world.run(pods[0])
+    for number in range(2):
+        pods.append(member(world, f"executor-{number}", app))
+        world.run(pods[-1])
+    world.pod("owed", "2", labels=in_queue("root.owed", "owed"))
+    wait_for("the gang to go whole", lambda: len(evicted(world, pods)) == len(pods))
+
+
+def test_a_lower_min_member_with_devices_left_cuts_the_slices_anew(world: World) -> None:
+    world.node("n", "8", resources={GPU: "4", "rdma/ib": "4"})
+    app = group(world, "app", 2, minResources={"cpu": "2", GPU: "1", "rdma/ib": "1"})
+    pods = [member(world, "a", app), member(world, "b", app, resources={GPU: "1"})]
+    world.start()
+    world.settle(pods, 2)
+    world.patch(app, spec={"minMember": 1})
+    world.catch_up()
+    world.bound(world.pod("later"))
+
+
+def test_executors_are_expected_elsewhere_if_the_drivers_nodes_are_too_small(world: World) -> None:
+    world.node("on-demand", "4", labels={"pool": "on-demand"})
+    world.node("spot", "64", labels={"pool": "spot"})
+    app = group(world, "app", 1, minResources={"cpu": "5"})
+    driver = member(world, "driver", app, nodeSelector={"pool": "on-demand"})
+    world.start()
+    world.bound(driver)
+
+
+def test_a_tainted_pool_that_joins_later_starts_a_waiting_gang(world: World) -> None:
+    world.node("small", "1")
+    driver = member(world, "driver", group(world, "app", 1, minResources={"cpu": "5"}))
+    world.start()
+    world.waits(driver)
+    world.node("large", "8", taints=[{"key": "dedicated", "value": "spark", "effect": "NoSchedule"}])
+    world.bound(driver)
+
+
+def test_an_app_of_few_large_pods_starts_under_a_quota_of_few_slots(world: World) -> None:
+    world.node("n", "64")
+    app = group(world, "app", 1, minResources={"cpu": "17"})
+    driver = member(world, "driver", app)
+    world.start(f'[[queue]]\nname = "root.{world.namespace}"\nmax = {{ slots = 10 }}\n')
+    world.bound(driver)
+    world.settle(members(world, app, 4, "4"), 4)
+
+
+def test_later_drivers_wait_while_a_started_app_finds_no_node_for_its_executor(world: World) -> None:
+    for name in "ab":
+        world.node(name, "4")
+    blockers = [world.pod(f"on-{name}", "1", nodeName=name) for name in "ab"]
+    first, second = (group(world, name, 1, minResources={"cpu": "5"}) for name in ("first", "second"))
+    driver = member(world, "first-driver", first)
+    world.start()
+    free = blockers["ab".index(world.bound(driver)) - 1]
+    later = member(world, "second-driver", second)
+    world.waits(later)
+    executor = member(world, "first-executor", first, "4")
+    assert "gets nodes for its missing members first" in world.waits(later, "WaitingForGang")
+    world.delete(free)
+    world.bound(executor)
+    for pod in (executor, driver):
+        world.delete(pod)
+    world.bound(later)

@@ -118,7 +118,7 @@ def test_each_state_of_a_pod_has_its_answer(world: World) -> None:
     world.waits(gang[0], "WaitingForGang")
     check(gang[0], "waiting-for-gang", "Because", "3")
     world.waits(large_gang[-1])
-    check(large_gang[-1], "waiting", "the gang needs 9 pods at once", "lower the gang's minMember to 4")
+    check(large_gang[-1], "waiting", "the gang needs 9 pods at once", "lower the gang's minimum to 4 pods")
 
     bound = world.pod("bound", "1", labels=in_queue("small", "first"))
     world.bound(bound)

@@ -7,6 +7,7 @@ import pytest
 
 import cluster
 from cluster import Json, wait_for
+from definitions import define
 from live import WHOLE_NODE, Live
 from world import OURS, name_of
 
@@ -15,6 +16,7 @@ IMAGE = "localhost/spark:test"
 API_SERVER = "https://10.96.0.1:443"
 JVM_SECONDS_MAX = 300
 GATE = "/tmp/go"
+POD_GROUP = "pod-group"
 COUNT = 1000
 EXECUTORS = 2
 DRIVER = {"cpu": "500m", "memory": "1Gi"}
@@ -44,6 +46,20 @@ def task_groups(live: Live) -> dict[str, str]:
     }
 
 
+def volcano(live: Live) -> dict[str, str]:
+    """Spark's own feature step makes a PodGroup from this template, as it does for Volcano."""
+    define(live.plane, "scheduling.volcano.sh", "v1beta1", "PodGroup")
+    millicores = sum(int(pod["cpu"].removesuffix("m")) for pod in [DRIVER, *[EXECUTOR] * EXECUTORS])
+    spec = {"minMember": 1, "minResources": {"cpu": f"{millicores}m", "memory": f"{1 + EXECUTORS}Gi"}}
+    template = {"apiVersion": "scheduling.volcano.sh/v1beta1", "kind": "PodGroup", "spec": spec}
+    live.make_here("v1", "ConfigMap", POD_GROUP, data={"template.json": json.dumps(template)})
+    step = "org.apache.spark.deploy.k8s.features.VolcanoFeatureStep"
+    return {
+        "spark.kubernetes.scheduler.volcano.podGroupTemplateFile": f"/{POD_GROUP}/template.json",
+        **{f"spark.kubernetes.{role}.pod.featureSteps": step for role in ("driver", "executor")},
+    }
+
+
 def submit(live: Live, app: str, settings: dict[str, str], priority: int) -> Json:
     """Runs spark-submit in a pod of the default scheduler, and returns the driver's pod."""
     priority_class = live.priority_class(app, priority, preemptionPolicy="Never")
@@ -57,8 +73,11 @@ def submit(live: Live, app: str, settings: dict[str, str], priority: int) -> Jso
     for key, value in (SETTINGS | settings | own).items():
         arguments += ["--conf", f"{key}={value}"]
     arguments += ["local:///opt/app.py", GATE, str(COUNT)]
-    main = cluster.container(image=IMAGE, args=arguments, volumeMounts=[{"name": "files", "mountPath": "/files"}])
-    spec = {"restartPolicy": "Never", "containers": [main], "volumes": [{"name": "files", "configMap": {"name": app}}]}
+    maps = {"files": app, POD_GROUP: POD_GROUP}
+    mounts = [{"name": name, "mountPath": f"/{name}"} for name in maps]
+    volumes = [{"name": name, "configMap": {"name": source, "optional": True}} for name, source in maps.items()]
+    main = cluster.container(image=IMAGE, args=arguments, volumeMounts=mounts)
+    spec = {"restartPolicy": "Never", "containers": [main], "volumes": volumes}
     await_success(live, live.make_here("v1", "Pod", f"submit-{app}", spec=spec))
     (driver,) = live.pods(f"spark-app-name={app},spark-role=driver")
     return driver
@@ -79,7 +98,7 @@ def open_gate_and_finish(live: Live, driver: Json) -> None:
     assert f"sum {sum(range(COUNT))} from {EXECUTORS} executors" in live.log(driver)
 
 
-@pytest.mark.parametrize("gang", [task_groups])
+@pytest.mark.parametrize("gang", [task_groups, volcano])
 def test_two_apps_finish_in_turn_though_the_leader_is_killed(
     live: Live, gang: Callable[[Live], dict[str, str]]
 ) -> None:

@@ -56,7 +56,7 @@ fn a_rule_comes_alone_or_in_a_list_and_counts_per_node_unless_told() {
 
 #[test]
 fn a_tier_waits_no_time_and_takes_any_node_unless_told() {
-    let open = Tier { require: None, wait: Duration::ZERO };
+    let open = Tier::new(None, Duration::ZERO);
     assert_eq!(constraints("delay_or = [{}]").preference, Some(Preference::Tiers(vec![open])));
 }
 

@@ -30,6 +30,8 @@ pub enum Blocker {
     Regrouping { stopping: u32 },
     /// The open gang has only `members` waiting, too few to ask for its minimum.
     TooFewMembers { members: u32, min: u32 },
+    /// An open gang of its leaf has started, and has yet to find nodes for the rest of its minimum.
+    BehindGang,
 }
 
 /// A request that has a backfill hold on nodes or quota.

@@ -76,6 +76,15 @@ pub struct Tier {
     pub require: Option<Selector>,
     /// How long after this tier the next one opens.
     pub wait: Duration,
+    /// Nodes that it is known to have. Where no tier waits, a node that frees goes first to a task whose
+    /// first tier names it.
+    pub named_nodes: Vec<Arc<str>>,
+}
+
+impl Tier {
+    pub fn new(require: Option<Selector>, wait: Duration) -> Self {
+        Self { require, wait, named_nodes: Vec::new() }
+    }
 }
 
 /// One tier of a preference.

@@ -19,6 +19,9 @@ pub struct NodeRequest {
     pub overcommit: bool,
 }
 
+/// Marks a node that takes only the tasks which ask to go there. Its capacity counts as a drained node's does.
+pub const CORDONED_LABEL: &str = "node:cordoned";
+
 /// What stays the same about a node from joining to leaving.
 #[derive(Debug)]
 // Keeps its id next to its reference count, since every placement reads the one and writes the other.

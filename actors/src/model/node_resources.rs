@@ -113,6 +113,12 @@ impl NodeResources {
             let too_small = demand.amounts().find(|&(r, amount)| amount > self.capacity[r]);
             return Err(too_small.map_or(Misfit::Short(short), |(r, _)| Misfit::TooSmall(r)));
         }
+        self.choose_devices(demand)
+    }
+
+    /// As [`NodeResources::fit`], whatever else the node lacks.
+    #[inline]
+    pub fn choose_devices(&self, demand: &Demand) -> Result<Devices, Misfit> {
         let mut chosen = Devices::new();
         for resource in demand.devices().iter() {
             let amount = demand.resources()[resource];

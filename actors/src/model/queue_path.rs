@@ -32,6 +32,10 @@ impl QueuePath {
         Some(Self(parent.into()))
     }
 
+    pub fn last_part(&self) -> &str {
+        self.0.rsplit_once('.').map_or(&self.0, |(_, last)| last)
+    }
+
     /// The child with this name. A dot in the name would make another level, so it is spelt out.
     pub fn child(&self, name: &str) -> Self {
         Self::new(&format!("{}.{}", self.0, name.replace('.', "_dot_")))

@@ -169,6 +169,8 @@ pub struct Preferring {
     /// The shape without its preference. It fits exactly the nodes that are in some tier.
     pub plain: Arc<Shape>,
     pub tiers: Tiers,
+    /// The nodes that it prefers by name.
+    pub named_nodes: Vec<Arc<str>>,
 }
 
 #[derive(Debug)]

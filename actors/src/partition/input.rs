@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::state::{Arrival, Ask, Partition, RetryReason, Wait};
 use crate::messages::{Adoptee, Adoption, Offer, PartitionChange};
 use crate::model::{
-    AppId, AppOrder, Cause, NamespaceQuota, Node, NodeId, Resources, TaskAttempt, TaskId, Time,
+    AppId, AppOrder, CORDONED_LABEL, Cause, NamespaceQuota, Node, NodeId, Resources, TaskAttempt,
+    TaskId, Time,
 };
 
 pub(super) fn offer(state: &mut Partition, offer: Offer, now: Time) {
@@ -121,6 +122,11 @@ pub(super) fn node_changed(
     }
     let old = state.node_cache.cached(node.id).map(|cached| &*cached.capacity);
     state.usable.resize(node.id, old, capacity.as_deref());
+    let is_cordoned = |node: &Node| node.labels.contains_key(CORDONED_LABEL);
+    let was_cordoned = state.node_cache.node(node.id).is_some_and(|node| is_cordoned(node));
+    if capacity.is_some() && is_cordoned(&node) != was_cordoned {
+        state.usable.set_drained(node.id, !was_cordoned);
+    }
     state.node_cache.update(node, capacity);
 }
 

@@ -76,7 +76,7 @@ impl QueueHierarchy {
             }
             Some(id) if self.entry(id).takes_apps() => Destination::Existing(id),
             Some(_) => {
-                let mut leaves = self.leaves();
+                let mut leaves = self.leaves(owner);
                 leaves.retain(|leaf| leaf.ancestors().any(|above| above == queue));
                 return Err(Fault::NotALeaf { queue, leaves });
             }
@@ -85,7 +85,7 @@ impl QueueHierarchy {
                 let Some(parent) =
                     parent.filter(|&parent| create && self.entry(parent).takes_children())
                 else {
-                    return Err(Fault::UnknownQueue { queue, leaves: self.leaves() });
+                    return Err(Fault::UnknownQueue { queue, leaves: self.leaves(owner) });
                 };
                 Destination::New {
                     parent,

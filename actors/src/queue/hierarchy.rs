@@ -8,9 +8,10 @@ use slab::Slab;
 
 use crate::messages::PartitionChange;
 use crate::model::{
-    Event, PartitionConfig, PlacementRule, QueueConfig, QueueId, QueueOrigin, QueuePath,
+    Event, Identity, PartitionConfig, PlacementRule, QueueConfig, QueueId, QueueOrigin, QueuePath,
     QueueSource, Quota,
 };
+use crate::policy::placement::may_submit;
 
 #[derive(Clone, Debug)]
 pub(crate) struct QueueHierarchy {
@@ -18,8 +19,7 @@ pub(crate) struct QueueHierarchy {
     pub(super) rules: Vec<PlacementRule>,
     entries: Slab<Entry>,
     by_path: HashMap<QueuePath, QueueId>,
-    /// Declared leaves by the last part of their path, or `None` where several share it. It is empty
-    /// unless a rule takes short names.
+    /// Declared leaves by the last part of their path, or `None` where several share it.
     by_short_name: HashMap<String, Option<QueuePath>>,
     namespace_guarantees: BTreeMap<Arc<str>, Quota>,
     /// The same, by the queues that the rules create for those namespaces.
@@ -40,6 +40,8 @@ pub(super) struct Entry {
     open_children: usize,
     /// Apps of this very queue that have not ended.
     apps: usize,
+    /// Whether the namespace that has the queue's name has had an app here since the queue was last idle.
+    has_namesake_app: bool,
 }
 
 impl Entry {
@@ -98,7 +100,7 @@ impl QueueHierarchy {
         let mut others: Vec<_> = others.into_iter().collect();
         others.sort();
         let (created, dropped): (Vec<_>, Vec<_>) =
-            others.iter().partition(|&&(_, id)| self.entry(id).origin == QueueOrigin::Created);
+            others.iter().partition(|&&(_, id)| self.stays_as_created(id));
         for &(_, id) in dropped {
             self.set(Arc::clone(&self.entry(id).config), QueueOrigin::Draining);
         }
@@ -118,16 +120,22 @@ impl QueueHierarchy {
             }
         }
         self.by_short_name.clear();
-        if self.rules.iter().any(|rule| rule.short_names) {
-            for QueueConfig { path, .. } in config.queues() {
-                if let Some((_, name)) = path.as_str().rsplit_once('.')
-                    && self.entry(self.by_path[path]).takes_apps()
-                {
-                    let leaf = self.by_short_name.entry(name.into());
-                    leaf.and_modify(|leaf| *leaf = None).or_insert_with(|| Some(path.clone()));
-                }
+        for QueueConfig { path, .. } in config.queues() {
+            if self.entry(self.by_path[path]).takes_apps() {
+                let leaf = self.by_short_name.entry(path.last_part().into());
+                leaf.and_modify(|leaf| *leaf = None).or_insert_with(|| Some(path.clone()));
             }
         }
+    }
+
+    /// For a queue that the configuration does not declare. A namespace whose declared queue is removed goes on
+    /// in the one that a rule creates for it: draining would refuse its pods until the last had ended.
+    fn stays_as_created(&self, id: QueueId) -> bool {
+        let Entry { config, origin, has_namesake_app, .. } = self.entry(id);
+        let creates_it = |rule: &PlacementRule| {
+            rule.queue_for_namespace(config.path.last_part()).as_ref() == Some(&config.path)
+        };
+        *origin == QueueOrigin::Created || *has_namesake_app && self.rules.iter().any(creates_it)
     }
 
     /// A guarantee that lists nothing gives the namespace's queues their template's again. Returns the
@@ -191,6 +199,7 @@ impl QueueHierarchy {
                 children: 0,
                 open_children: 0,
                 apps: 0,
+                has_namesake_app: false,
             };
             let id = QueueId(self.entries.insert(entry) as u32);
             self.by_path.insert(config.path.clone(), id);
@@ -241,8 +250,11 @@ impl QueueHierarchy {
         all
     }
 
-    pub fn app_joined(&mut self, id: QueueId) {
-        self.entries[id.index()].apps += 1;
+    pub fn app_joined(&mut self, id: QueueId, namespace: Option<&str>) {
+        let entry = &mut self.entries[id.index()];
+        let is_namesake = namespace == Some(entry.config.path.last_part());
+        entry.has_namesake_app = is_namesake || entry.has_namesake_app && entry.apps > 0;
+        entry.apps += 1;
     }
 
     pub fn app_left(&mut self, id: QueueId) {
@@ -272,11 +284,15 @@ impl QueueHierarchy {
             .map(|id| &*self.entry(id).config)
     }
 
-    /// The queues that take apps, sorted.
-    pub(super) fn leaves(&self) -> Vec<QueuePath> {
+    /// The queues that take this user's apps, sorted.
+    pub(super) fn leaves(&self, user: &Identity) -> Vec<QueuePath> {
         // A created queue is named for another user or namespace, which a hint must not give away.
-        let is_offered = |entry: &Entry| entry.takes_apps() && entry.origin != QueueOrigin::Created;
-        let leaves = self.entries.iter().filter(|(_, entry)| is_offered(entry));
+        let is_offered = |&(id, entry): &(usize, &Entry)| {
+            entry.takes_apps()
+                && entry.origin != QueueOrigin::Created
+                && may_submit(self.path(QueueId(id as u32)), user)
+        };
+        let leaves = self.entries.iter().filter(is_offered);
         let mut paths: Vec<_> = leaves.map(|(_, entry)| entry.config.path.clone()).collect();
         paths.sort();
         paths

@@ -39,7 +39,7 @@ fn declared(queues: Vec<QueueConfig>) -> PartitionConfig {
 
 fn join(hierarchy: &mut QueueHierarchy, request: &AppRequest) -> QueueId {
     let id = hierarchy.open(hierarchy.destination(request).unwrap());
-    hierarchy.app_joined(id);
+    hierarchy.app_joined(id, None);
     id
 }
 

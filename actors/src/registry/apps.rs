@@ -198,7 +198,7 @@ impl Registry {
         partition: PartitionNumber,
         shapes: Vec<Arc<Shape>>,
     ) -> Slot {
-        self.partitions[partition].app_joined(app.queue_id);
+        self.partitions[partition].app_joined(app.queue_id, app.request.namespace());
         self.apps.count_at_least(app.id.0 + 1);
         let bytes = app.request.groups.iter().map(bytes_of).sum();
         self.apps.user_limits.add(&app.request.owner.user, UserTotals { apps: 1, bytes });

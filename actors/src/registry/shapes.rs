@@ -74,13 +74,15 @@ impl Shapes {
             self.plain(group, context, require, affinity_terms.clone(), with_soft_rules)
         };
         let Some(preference) = &constraints.preference else { return shape(None) };
-        let (plain, tiers) = match preference {
-            Preference::Nodes(nodes) => (shape(None), Tiers::Around(nodes.clone())),
+        let (plain, tiers, named_nodes) = match preference {
+            Preference::Nodes(nodes) => (shape(None), Tiers::Around(nodes.clone()), &nodes[..]),
             Preference::Tiers(tiers) => {
                 let anywhere = tiers.iter().map(|tier| tier.require.clone());
                 let plain = shape(anywhere.collect::<Option<_>>().map(Selector::Any));
+                let is_at_once = tiers.iter().all(|tier| tier.wait.is_zero());
+                let named_nodes = if is_at_once { &tiers[0].named_nodes[..] } else { &[] };
                 let tiers = tiers.iter().map(|tier| (shape(tier.require.clone()), tier.wait));
-                (plain, Tiers::Listed(tiers.collect()))
+                (plain, Tiers::Listed(tiers.collect()), named_nodes)
             }
         };
         self.preferring.get((plain.id, preference.clone()), &mut self.made, |number, _| Shape {
@@ -94,7 +96,11 @@ impl Shapes {
             affinity_terms,
             with_soft_rules: plain.with_soft_rules.clone(),
             replica_set: plain.replica_set.clone(),
-            preferring: Some(Box::new(Preferring { plain: Arc::clone(&plain), tiers })),
+            preferring: Some(Box::new(Preferring {
+                plain: Arc::clone(&plain),
+                tiers,
+                named_nodes: named_nodes.to_vec(),
+            })),
         })
     }
 

@@ -473,8 +473,8 @@ fn a_soft_rule_evicts_nothing_and_binds_no_other_task() {
 #[test]
 fn a_soft_rule_outweighs_a_preferred_tier() {
     let mut cluster = Cluster::new(&[("x", Some("x")), ("bare", None)], 4);
-    let tiers = [Some(Selector::Has(ZONE.into())), None]
-        .map(|require| Tier { require, wait: Duration::ZERO });
+    let tiers =
+        [Some(Selector::Has(ZONE.into())), None].map(|require| Tier::new(require, Duration::ZERO));
     let rest =
         Constraints { preference: Some(Preference::Tiers(tiers.into())), ..Constraints::default() };
     cluster.run([add("b", preferring(4, vec![repel_web(Per::Node)], rest))]);

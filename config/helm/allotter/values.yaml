@@ -30,7 +30,8 @@ api:
   tlsSecret: ""
   # Serves plain HTTP, for an ingress or a service mesh that ends TLS.
   behindTlsProxy: false
-  # The groups that may `kubectl port-forward` to any pod in the release's namespace, such as [system:authenticated].
+  # The groups that may `kubectl port-forward` to any pod in the release's namespace. They can also read every queue's
+  # metrics, and the sizes of placeholder pods. To keep tenants from those, use one of the two values above instead.
   portForwardGroups: []
 
 service:

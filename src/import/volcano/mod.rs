@@ -5,7 +5,7 @@ mod queue;
 mod scheduler;
 mod tree;
 
-use miette::{Result, WrapErr};
+use miette::{Result, WrapErr, bail};
 
 use self::objects::Objects;
 pub use self::objects::claims;
@@ -25,6 +25,10 @@ pub fn import(sources: &[Source]) -> Result<Draft> {
     let scheduler_names = vec!["allotter".into(), "volcano".into()];
     let mut draft = Draft { scheduler_names, ..Draft::default() };
     let objects = Objects::find(sources, &mut draft.remarks)?;
+    if objects.queues.is_empty() {
+        let help = "add what `kubectl get queues.scheduling.volcano.sh -o yaml` prints";
+        bail!(help = help, "the files have none of Volcano's Queues, which hold its quotas");
+    }
     let scheduler = match &objects.configuration {
         Some((file, document)) => Scheduler::read(document, &mut draft.remarks)
             .wrap_err_with(|| format!("cannot import the scheduler's configuration in {file}"))?,

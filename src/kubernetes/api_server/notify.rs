@@ -8,6 +8,7 @@ use kube::core::Request;
 use serde_json::{Map, Value, json};
 
 use super::call::{self, send, stamp};
+use crate::kubernetes::objects::unqualified;
 use crate::kubernetes::objects::{GroupCondition, GroupStatus};
 use crate::kubernetes::state::{EventKind, Notice, Outcome, PlaceholderAction, PodEvent};
 use crate::kubernetes::translate::conditions::UNSCHEDULABLE;
@@ -57,8 +58,7 @@ async fn make_call(client: &Client, notice: &Notice) -> kube::Result<()> {
             .await
         }
         Notice::GroupStatus { group, uid, status } => {
-            let (namespace, name) =
-                group.split_once('/').expect("a group's name has its namespace");
+            let (namespace, name) = unqualified(group);
             let path =
                 format!("/apis/scheduling.volcano.sh/v1beta1/namespaces/{namespace}/podgroups");
             merge(path, name, json!({ "metadata": { "uid": uid }, "status": status_body(status) }))

@@ -9,6 +9,7 @@ use kube::core::Request;
 use serde_json::{Value, json};
 
 use super::call::{self, send, stamp};
+use crate::kubernetes::objects::unqualified;
 use crate::kubernetes::objects::{QUEUE_ANNOTATION, SELECTED_NODE};
 use crate::kubernetes::state::{Action, Outcome, Write};
 use crate::kubernetes::translate::PodCondition;
@@ -110,7 +111,7 @@ async fn make_call(client: &Client, write: &Write) -> kube::Result<()> {
 
 async fn write_volume_binding(client: &Client, binding: &VolumeBinding) -> kube::Result<()> {
     let (VolumeBinding::Existing { claim, .. } | VolumeBinding::New { claim, .. }) = binding;
-    let (namespace, claim) = claim.split_once('/').expect("a claim's name has its namespace");
+    let (namespace, claim) = unqualified(claim);
     let (path, name, patch) = match binding {
         VolumeBinding::Existing { volume, version, claim_uid, .. } => {
             let annotations = json!({ "pv.kubernetes.io/bound-by-controller": "yes" });

@@ -2,7 +2,7 @@
 
 use allotter_actors::model::Labels;
 
-use super::{Name, qualified};
+use super::{Name, qualified, unqualified};
 use crate::spec::GANG_TASKS_MAX;
 use crate::spec::wording::quoted;
 
@@ -77,7 +77,7 @@ pub struct JobSetPart {
 impl GroupName {
     /// The name without the namespace.
     pub fn own(&self) -> &str {
-        self.name.split_once('/').map_or(&self.name, |(_, own)| own)
+        unqualified(&self.name).1
     }
 }
 

@@ -13,6 +13,8 @@ use crate::spec::wording::quoted;
 /// Volcano reads a Job's minimum from this.
 const VOLCANO_ANNOTATION: &str = "scheduling.volcano.sh/group-min-member";
 
+const EXCLUSIVE_ANNOTATION: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
+
 #[derive(Debug, PartialEq)]
 pub struct Job {
     pub uid: String,
@@ -36,7 +38,7 @@ pub struct JobSet {
 pub struct ReplicatedJob {
     pub name: String,
     pub replicas: u32,
-    /// That of each Job.
+    /// How many pods each of its Jobs runs at once.
     pub width: u32,
 }
 
@@ -117,19 +119,29 @@ impl Spec {
 impl JobSet {
     pub fn read(object: DynamicObject) -> Self {
         let (annotations, spec) = (object.annotations(), &object.data["spec"]);
-        let terms = JobTerms {
+        let mut terms = JobTerms {
             gang: gang(annotations.get(GANG_ANNOTATION).map(|text| (GANG_ANNOTATION, text))),
             ignored: unread(annotations.keys()),
         };
         let mut is_ordered = spec["startupPolicy"]["startupPolicyOrder"] == "InOrder";
+        let mut is_exclusive = annotations.contains_key(EXCLUSIVE_ANNOTATION);
         let mut parts = Vec::new();
         for part in spec["replicatedJobs"].as_array().into_iter().flatten() {
             is_ordered |= part["dependsOn"].as_array().is_some_and(|others| !others.is_empty());
+            is_exclusive |=
+                !part["template"]["metadata"]["annotations"][EXCLUSIVE_ANNOTATION].is_null();
             parts.push(ReplicatedJob {
                 name: field(&part["name"]).unwrap_or_default(),
                 replicas: field(&part["replicas"]).unwrap_or(1),
                 width: field::<Spec>(&part["template"]["spec"]).unwrap_or_default().width_after(0),
             });
+        }
+        if is_exclusive && terms.gang != Ok(None) {
+            terms.gang = Ok(None);
+            let why = "each Job gets its other pods only once its first has a node";
+            terms
+                .ignored
+                .push(format!("its JobSet is no gang: with {EXCLUSIVE_ANNOTATION}, {why}"));
         }
         Self { terms, parts, is_ordered }
     }

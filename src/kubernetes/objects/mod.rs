@@ -35,7 +35,8 @@ pub use self::storage::{
 };
 pub use self::task_groups::{PLACEHOLDER_TIMEOUT, TaskGroups};
 pub use self::terms::{
-    NodeSelector, PodConstraints, PodTerm, PodTerms, Toleration, except_nodes, lacks, one_of,
+    LabelSelector, NodeSelector, PodConstraints, PodTerm, PodTerms, Toleration, Weighted,
+    except_nodes, lacks, one_of,
 };
 
 /// A pod's uid, `namespace/name` for other objects in a namespace, or else the name.
@@ -149,6 +150,11 @@ fn needed_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectM
 
 pub fn qualified(namespace: &str, name: &str) -> Name {
     format!("{namespace}/{name}").into()
+}
+
+/// The namespace and the name that [`qualified`] was given.
+pub fn unqualified(name: &str) -> (&str, &str) {
+    name.split_once('/').unwrap_or(("", name))
 }
 
 fn time(stamp: Option<&meta::Time>) -> Time {

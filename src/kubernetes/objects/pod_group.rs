@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use allotter_actors::model::RESOURCES_MAX;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::Deserialize;
@@ -13,6 +14,8 @@ use super::grouping::unread;
 
 /// The fields of either kind that bear on a gang or a topology, and are not read.
 const UNREAD_FIELDS: [&str; 3] = ["networkTopology", "subGroupPolicy", "scheduleTimeoutSeconds"];
+
+const ROLES_MAX: usize = 256;
 
 #[derive(Debug, PartialEq)]
 pub struct PodGroup {
@@ -101,6 +104,12 @@ impl Minimum {
             roles.clear();
         }
         let resources = rounded(requests_in(raw.min_resources.unwrap_or_default()));
+        roles.retain(|_, min| *min > 0);
+        if resources.len() > RESOURCES_MAX || roles.len() > ROLES_MAX {
+            return Err(format!(
+                "it lists more than {RESOURCES_MAX} resources or {ROLES_MAX} roles"
+            ));
+        }
         Ok(Self { members, roles, resources })
     }
 }

@@ -30,6 +30,7 @@ pub struct QuotaAnnotations {
 #[derive(Debug, PartialEq)]
 pub struct PriorityClass {
     pub value: i32,
+    pub never_preempts: bool,
     pub allow_preemption: Option<bool>,
 }
 
@@ -103,6 +104,7 @@ impl PriorityClass {
     pub fn read(object: DynamicObject) -> Self {
         Self {
             value: field(&object.data["value"]).unwrap_or(0),
+            never_preempts: object.data["preemptionPolicy"] == "Never",
             allow_preemption: allows_preemption(object.annotations()),
         }
     }

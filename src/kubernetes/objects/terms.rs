@@ -108,6 +108,10 @@ pub struct Expression {
 }
 
 impl LabelSelector {
+    pub fn of(match_labels: Labels) -> Self {
+        Self { match_labels, match_expressions: Vec::new() }
+    }
+
     /// The selectors that must all match, with `prefix` before each key.
     pub fn tests(&self, prefix: &str) -> Vec<Selector> {
         let equal =

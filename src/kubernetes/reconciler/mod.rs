@@ -177,6 +177,8 @@ impl Reconciler {
             if let Some(node) = new {
                 self.translator.register_node(node, &mut novelties);
             }
+            let taints = new.into_iter().flat_map(|node| keys::taints_in(&node.labels));
+            self.gangs.note_taints(taints, &self.pods);
             let is_relabelled = old.as_ref().map(|old| &old.labels) != new.map(|new| &new.labels);
             self.notices.held_nodes.note_change(&name, self.now);
             self.nodes.mark_dirty(name, is_relabelled);
@@ -446,6 +448,11 @@ impl Reconciler {
         let nominated: HashMap<_, _> = nominations.into_iter().filter_map(by_pod).collect();
         for (uid, blocker) in blockers {
             let Some(blocker) = blocker else { continue };
+            if let Blocker::Max { resource: ResourceId::SLOTS, asked, max, .. } = blocker
+                && let Some(state) = self.pods.get(&uid)
+            {
+                self.gangs.fit_slots(state, asked, max);
+            }
             let node = nominated.get(&uid).cloned();
             self.pods.update(&uid, |pods, state| {
                 let blocker = Redaction::Outside(&state.pod.template.namespace).blocker(blocker);

@@ -9,8 +9,8 @@ use crate::kubernetes::translate::GangKey;
 
 impl Reconciler {
     pub fn next_notice(&mut self) -> Option<Notice> {
-        let known = (&self.cache, &self.pods, &self.group_pods);
-        self.notices.next(known, self.outbox.is_saturated(), self.now)
+        let binds_wait = self.outbox.is_saturated();
+        self.notices.next(&self.cache, &self.pods, &self.group_pods, binds_wait, self.now)
     }
 
     pub fn finish_notice(&mut self, notice: Notice, outcome: &Outcome) {
@@ -42,8 +42,9 @@ impl Reconciler {
     /// A gang that has yet to be reconciled may have other members than it was last given.
     pub(super) fn show_missing_members(&mut self) {
         if self.notices.gives_hints() && !self.gangs.any_dirty() {
-            let missing = self.gangs.missing(&self.pods).chain(self.placeholders.missing(self.now));
-            self.notices.placeholder_pods.want(missing, self.now);
+            let (held, waiting) =
+                (self.placeholders.missing(self.now), self.gangs.missing(&self.pods));
+            self.notices.placeholder_pods.want(held, waiting, self.now);
         }
     }
 }

@@ -136,7 +136,10 @@ impl PodReconciler<'_> {
 
     /// Writes one Event on what the pod says of a gang or a topology, and is not obeyed.
     fn warn(&mut self, state: &mut PodState) {
-        let ignored = if state.is_warned { return } else { self.gangs.ignored(state, self.cache) };
+        if state.is_warned {
+            return;
+        }
+        let ignored = self.gangs.ignored(state, self.cache);
         if !ignored.is_empty() {
             state.is_warned = true;
             self.events.push(PodEvent {

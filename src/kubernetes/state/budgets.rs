@@ -12,6 +12,7 @@ use super::batch::Batch;
 use super::pod_state::PodState;
 use super::pods::Pods;
 use crate::kubernetes::cache::ClusterCache;
+use crate::kubernetes::objects::unqualified;
 use crate::kubernetes::objects::{Change, DisruptionBudget, Name};
 
 /// The longest that a victim is taken off its budget. Evicting a pod that is not ready changes no
@@ -57,7 +58,7 @@ impl Budgets {
                 self.send(&name, cache, batch);
             }
             let has_eased = new.is_none() || old.is_some() && allowed > before;
-            let (namespace, _) = name.split_once('/').unwrap_or_default();
+            let (namespace, _) = unqualified(&name);
             let is_selected =
                 |uid: &&Name| old.iter().chain(new).any(|budget| budget.selects(&pods[*uid].pod));
             let selected: Vec<_> =

@@ -30,6 +30,8 @@ pub struct Gangs {
     dirty: BTreeSet<GangKey>,
     /// The gangs that lack members, and have no member on a node.
     incomplete: BTreeSet<GangKey>,
+    /// The key of each taint that a node has had.
+    taints: HashSet<String>,
 }
 
 #[derive(Debug, Default)]
@@ -67,6 +69,29 @@ impl Gangs {
 
     pub fn mark_dirty(&mut self, key: GangKey) {
         self.dirty.insert(key);
+    }
+
+    /// A node with a new taint may be the one for a waiting gang's missing pods.
+    pub fn note_taints<'a>(&mut self, taints: impl Iterator<Item = &'a str>, pods: &Pods) {
+        let known = self.taints.len();
+        self.taints.extend(taints.map(String::from));
+        if self.taints.len() > known {
+            for (key, gang) in &mut self.by_key {
+                if !gang.slices.is_empty() && !gang.has_node(pods) {
+                    gang.slices.clear();
+                    self.dirty.insert(key.clone());
+                }
+            }
+        }
+    }
+
+    /// The pod waits since its request has `asked` for slots of a quota that has `max`.
+    pub fn fit_slots(&mut self, state: &PodState, asked: i64, max: i64) {
+        if let Some(key) = &state.gang
+            && self.by_key.get_mut(key).is_some_and(|gang| gang.slices.fit_slots(asked, max))
+        {
+            self.dirty.insert(key.clone());
+        }
     }
 
     /// Puts the pod in the gang that its labels and annotations now name, if any.
@@ -131,8 +156,11 @@ impl Gangs {
         sentences
     }
 
-    /// The members that do not exist yet, of the gangs that new nodes could help to start.
-    pub fn missing<'a>(&'a self, pods: &'a Pods) -> impl Iterator<Item = Missing> + 'a {
+    /// Group by group, the members that do not exist yet, of the gangs that new nodes could help to start.
+    pub fn missing<'a>(
+        &'a self,
+        pods: &'a Pods,
+    ) -> impl Iterator<Item = impl Iterator<Item = Missing> + 'a> + 'a {
         let lacks_nodes = |state: &PodState| {
             let status = state.desired_status.as_ref();
             status.is_some_and(|it| it.condition.reason == UNSCHEDULABLE && it.nominated.is_none())
@@ -141,8 +169,12 @@ impl Gangs {
         let waiting = gangs.filter(move |gang| gang.members(pods).any(lacks_nodes));
         let groups = waiting.flat_map(|gang| gang.placeholder_pods.iter().zip(&gang.missing));
         let shown = groups.filter_map(|(pod, &count)| Some((pod.as_ref()?, count)));
-        shown.flat_map(|(pod, count)| {
-            (0..count).map(move |it| (it.to_string(), Arc::clone(pod), None))
+        shown.map(|(pod, count)| {
+            (0..count).map(move |it| Missing {
+                suffix: it.to_string(),
+                pod: Arc::clone(pod),
+                node: None,
+            })
         })
     }
 
@@ -260,13 +292,15 @@ impl Gang {
     }
 
     /// While a member has a node, the gang outlasts its PodGroup or Job. Nor does its `minResources` grow
-    /// then, since a gang that has started gets its placeholders out of turn.
+    /// then, nor the rest of its minimum while it has slices, since what it trades those for starts out of turn.
     fn define(&mut self, key: &GangKey, pods: &Pods, cache: &ClusterCache) {
         let member = self.members(pods).next().expect("a gang has members");
         let Some(found) = key.minimum(&member.pod.template, cache) else { return };
         self.definition = Some(match (found, self.definition.take()) {
             (found, Some(Definition::Minimum(old))) if self.has_node(pods) => {
                 let most = Totals::new(&old.resources);
+                let is_raised = |new: &Minimum| new.members > old.members || new.roles != old.roles;
+                let found = found.ok().filter(|new| self.slices.is_empty() || !is_raised(new));
                 let mut new = found.unwrap_or(old);
                 for (name, amount) in &mut new.resources {
                     *amount = most.get(name).min(*amount);
@@ -282,9 +316,7 @@ impl Gang {
     /// Whether its pods need one another. They do not if any one of them is the whole minimum.
     fn is_needed(&self, pods: &Pods) -> bool {
         let is_enough = |minimum: &Minimum, state: &PodState| {
-            let mut left = Totals::new(&minimum.resources);
-            left.take(&state.pod.template.request, 1);
-            left.is_used_up()
+            Totals::new(&minimum.resources).is_used_up_by(&state.pod.template.request)
         };
         match &self.definition {
             Some(Definition::TaskGroups(_)) => true,
@@ -315,7 +347,7 @@ impl Gang {
                     GangKey::Group(group) => group_pods.succeeded(group, templates[0]),
                     _ => Vec::new(),
                 };
-                Layout::of_minimum(minimum, &succeeded, &templates, (&mut self.slices, cache))
+                Layout::of_minimum(minimum, &succeeded, &templates, &mut self.slices, cache)
             }
             Some(Definition::Lacking(_)) | None => unreachable!("a gang with an app is defined"),
         };

@@ -61,8 +61,10 @@ impl Placeholders {
     /// The members for which room has been held for a while.
     pub fn missing(&self, now: Time) -> impl Iterator<Item = Missing> {
         let shown = self.placed.iter().filter(move |(_, it)| it.since + SHOWN_AFTER <= now);
-        shown.map(|((_, task), it)| {
-            (format!("held-{}", task.0), Arc::clone(&it.pod), Some(it.node.clone()))
+        shown.map(|((_, task), it)| Missing {
+            suffix: format!("held-{}", task.0),
+            pod: Arc::clone(&it.pod),
+            node: Some(it.node.clone()),
         })
     }
 }

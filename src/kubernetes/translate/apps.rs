@@ -52,7 +52,7 @@ impl AppKey {
         let namespace = cache.namespaces.get(&*template.namespace);
         // Admission does not check a PodGroup's class, so the system's are not to be had by it.
         let class = terms.and_then(|it| cache.priority_classes.get(it.priority_class.as_deref()?));
-        let priority = class.map(|class| class.value).filter(|&value| value < CRITICAL_PRIORITY);
+        let class = class.filter(|class| class.value < CRITICAL_PRIORITY);
         let of_workload = || Some(GangKey::of_workload(template, cache)?.own_name().to_owned());
         Ok(Self {
             namespace: Some(template.namespace.clone()),
@@ -61,8 +61,8 @@ impl AppKey {
             is_short_name: short_name.is_some(),
             parent_queue: namespace.and_then(|namespace| namespace.parent_queue.clone()),
             owner: identity::owner(pod, cache)?.into(),
-            priority: priority.unwrap_or(template.priority),
-            never_preempts: template.never_preempts,
+            priority: class.map_or(template.priority, |class| class.value),
+            never_preempts: template.never_preempts || class.is_some_and(|it| it.never_preempts),
             gang: None,
         })
     }

@@ -44,9 +44,10 @@ pub fn blocked(blocker: &Blocker, is_nominated: bool, catalog: &Catalog) -> PodC
         }
         // Autoscalers pass over a nominated pod.
         Blocker::Reclaiming { .. } if is_nominated => UNSCHEDULABLE,
-        Blocker::Reclaiming { .. } | Blocker::Regrouping { .. } | Blocker::TooFewMembers { .. } => {
-            WAITING_FOR_GANG
-        }
+        Blocker::Reclaiming { .. }
+        | Blocker::Regrouping { .. }
+        | Blocker::TooFewMembers { .. }
+        | Blocker::BehindGang => WAITING_FOR_GANG,
     };
     PodCondition::new(reason, wording::blocker(blocker, catalog))
 }

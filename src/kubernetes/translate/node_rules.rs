@@ -1,6 +1,7 @@
 //! The nodes that a pod may run on, and those that it prefers.
 
 use std::cmp::Reverse;
+use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{Labels, Preference, Selector, Tier};
@@ -9,7 +10,7 @@ use crate::kubernetes::keys;
 use crate::kubernetes::objects::{
     NodeSelector, PodConstraints, PodTemplate, Toleration, lacks, one_of,
 };
-use crate::spec::pods::OS_LABEL as OS;
+use crate::spec::pods::{HOSTNAME_LABEL, OS_LABEL as OS};
 
 /// Each combination of preferences is a tier. Beyond this many, those of least weight count as one.
 const PREFERENCES_MAX: usize = 5;
@@ -82,8 +83,20 @@ pub fn preferred(constraints: &PodConstraints, any_soft_taint: bool) -> Option<P
     let all =
         |&set: &u32| Selector::All(chosen(set).map(|((_, nodes), _)| nodes.clone()).collect());
     let tiers = sets.iter().map(all).map(Some).chain([None]);
-    let tiers = tiers.map(|require| Tier { require, wait: Duration::ZERO });
-    (!preferences.is_empty()).then(|| Preference::Tiers(tiers.collect()))
+    let mut tiers: Vec<_> = tiers.map(|require| Tier::new(require, Duration::ZERO)).collect();
+    tiers[0].named_nodes = preferences.iter().flat_map(|(_, nodes)| named_in(nodes)).collect();
+    (!preferences.is_empty()).then_some(Preference::Tiers(tiers))
+}
+
+/// The nodes that a term names. A host name is nearly always its node's name, and a wrong guess costs only a try.
+fn named_in(term: &Selector) -> Vec<Arc<str>> {
+    match term {
+        Selector::All(parts) | Selector::Any(parts) => parts.iter().flat_map(named_in).collect(),
+        Selector::In { key, values } if [keys::NODE_NAME, HOSTNAME_LABEL].contains(&&**key) => {
+            values.iter().map(|name| name.as_str().into()).collect()
+        }
+        _ => Vec::new(),
+    }
 }
 
 pub fn has_soft_taint(labels: &Labels) -> bool {

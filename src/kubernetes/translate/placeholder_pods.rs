@@ -8,8 +8,14 @@ use crate::spec::hash::sha256;
 /// The placeholder pods of one group have the same value of this label.
 const GROUP_LABEL: &str = "allotter.dev/placeholder";
 
+const APART_TERMS_MAX: usize = 8;
+
 /// The hexadecimal digits of the hash that names a group's pods.
 const HASH_LENGTH: usize = 16;
+
+/// Thousands of copies of larger node rules would fill etcd. Such a pod asks for a label that no node has instead.
+const SPEC_BYTES_MAX: usize = 8192;
+const TOO_LARGE_LABEL: &str = "allotter.dev/rules-too-large";
 
 /// A pod without its name.
 #[derive(Debug)]
@@ -21,6 +27,7 @@ pub struct PlaceholderPod {
 
 impl PlaceholderPod {
     /// It has none of the member's labels, by which a tenant could put it under a selector of Allotter's namespace.
+    /// Nor does it name its gang, since tenants who forward a port may list it.
     pub fn new(gang: &str, position: usize, member: &PodTemplate) -> Self {
         let constraints = &member.constraints;
         let quantity = |(name, amount): &(String, i64)| {
@@ -46,22 +53,30 @@ impl PlaceholderPod {
                 },
             }],
         });
+        if spec.to_string().len() > SPEC_BYTES_MAX {
+            spec["affinity"]["nodeAffinity"] = json!({});
+            (spec["nodeSelector"], spec["tolerations"]) =
+                (json!({ TOO_LARGE_LABEL: "" }), json!([]));
+        }
         let gang = format!("{}/{gang}", member.namespace);
         let group = &sha256(&format!("{gang} {position} {spec}"))[..HASH_LENGTH];
         // Members that keep apart need a node each.
         let is_own = |term: &&PodTerm| {
             term.label_selector.as_ref().is_some_and(|it| it.selector().matches(&member.labels))
         };
-        let apart = constraints.affinity.pod_anti_affinity.required.iter().filter(is_own);
+        let apart = constraints
+            .affinity
+            .pod_anti_affinity
+            .required
+            .iter()
+            .filter(is_own)
+            .take(APART_TERMS_MAX);
         let selector = json!({ "matchLabels": { GROUP_LABEL: group } });
         let terms = apart
             .map(|term| json!({ "topologyKey": term.topology_key, "labelSelector": selector }));
         spec["affinity"]["podAntiAffinity"]["requiredDuringSchedulingIgnoredDuringExecution"] =
             terms.collect();
-        let metadata = json!({
-            "labels": { GROUP_LABEL: group },
-            "annotations": { "allotter.dev/placeholder-for": gang },
-        });
+        let metadata = json!({ "labels": { GROUP_LABEL: group } });
         Self {
             name_prefix: format!("placeholder-{group}"),
             manifest: json!({ "apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec }),

@@ -74,20 +74,25 @@ impl std::fmt::Debug for Forwarder {
     }
 }
 
+pub(super) enum Forwarded {
+    Answer(HttpResponse),
+    /// The cause of a failure that another try may not meet.
+    TryAgain(String),
+}
+
 impl Forwarder {
     pub fn new(token_file: PathBuf, leader: watch::Receiver<Option<Contact>>) -> Self {
         Self { token_file, leader, client: Mutex::default() }
     }
 
-    /// The inner error is the cause of a failure that another try may not meet.
     pub async fn forward(
         &self,
         caller: &Caller,
         request: &HttpRequest,
-    ) -> Result<Result<HttpResponse, String>, Problem> {
+    ) -> Result<Forwarded, Problem> {
         let mut leader = self.leader.clone();
         let Some(contact) = leader.borrow_and_update().clone() else {
-            return Ok(Err("the Lease names no leader's address".into()));
+            return Ok(Forwarded::TryAgain("the Lease names no leader's address".into()));
         };
         let (token, address) = (self.token().await?, contact.address);
         let call = async {
@@ -96,12 +101,12 @@ impl Forwarder {
             copy_answer(answer).await
         };
         Ok(tokio::select! {
-            answer = call => answer.map_err(|error| {
+            answer = call => answer.map_or_else(|error| {
                 let causes = std::iter::successors(Some(&*error as &dyn std::error::Error), |it| it.source());
-                format!("the leader at {address}: {}", causes.last().unwrap_or(&*error))
-            }),
+                Forwarded::TryAgain(format!("the leader at {address}: {}", causes.last().unwrap_or(&*error)))
+            }, Forwarded::Answer),
             // A leader that hangs would otherwise keep the call from its successor.
-            Ok(()) = leader.changed() => Err("the leader has changed".into()),
+            Ok(()) = leader.changed() => Forwarded::TryAgain("the leader has changed".into()),
         })
     }
 

@@ -9,6 +9,7 @@ use actix_web::{HttpRequest, HttpResponse};
 use allotter_actors::model::Identity;
 use tokio::sync::watch;
 
+use super::forwarding::Forwarded;
 use super::forwarding::{Forwarder, NOT_LEADING, Origin};
 use super::{Caller, Problem, Role};
 use crate::kubernetes::host::PodLookup;
@@ -137,8 +138,8 @@ impl Replica {
             while !self.leads() {
                 if let Some(forwarder) = &self.forwarder {
                     match forwarder.forward(caller, request).await? {
-                        Ok(answer) => return Ok(Some(answer)),
-                        Err(cause) => trouble = Some(cause),
+                        Forwarded::Answer(answer) => return Ok(Some(answer)),
+                        Forwarded::TryAgain(cause) => trouble = Some(cause),
                     }
                 }
                 tokio::time::sleep(RETRY_PAUSE).await;

@@ -13,6 +13,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::{Api, Caller, Problem, blocking};
 use crate::kubernetes::inquiries::{ANSWERS_LAST, Right};
 use crate::server::view::QueueSummary;
+use crate::spec::check_namespace;
 use crate::spec::redaction::{namespace_in, namespace_of};
 use crate::spec::wording::quoted;
 
@@ -124,8 +125,8 @@ pub(super) async fn check_app(api: &Api, caller: &Caller, name: &str) -> Result<
     if caller.tenant().is_none() {
         return Ok(());
     }
-    // No namespace is empty, and a review with none would be about them all.
-    let namespace = namespace_in(name).filter(|namespace| !namespace.is_empty());
+    // A review with no namespace would be about them all, and one with a long name would fill the cache.
+    let namespace = namespace_in(name).filter(|namespace| check_namespace(namespace).is_ok());
     if let Some(namespace) = namespace
         && !allows(api, caller, Right::ListPodsIn(namespace.into())).await?
     {

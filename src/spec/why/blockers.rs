@@ -42,6 +42,8 @@ pub enum BlockerNumbers {
     Regrouping { stopping: u32 },
     /// Its gang of pods has fewer members that can be scheduled than it needs to start.
     TooFewMembers { members: u32, min: u32 },
+    /// A gang of pods in its queue has started, and has yet to find nodes for the rest of its minimum.
+    BehindGang,
 }
 
 /// A queue's own maximum or budget or, with `user` or `group`, its limit on them. With `namespace`, the quota
@@ -138,6 +140,7 @@ impl BlockerRecord {
             Blocker::Reclaiming { stopping } => Numbers::Reclaiming { stopping },
             Blocker::Regrouping { stopping } => Numbers::Regrouping { stopping },
             Blocker::TooFewMembers { members, min } => Numbers::TooFewMembers { members, min },
+            Blocker::BehindGang => Numbers::BehindGang,
         };
         Self { reason: wording::blocker(blocker, catalog), numbers }
     }

@@ -68,6 +68,9 @@ pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
         Blocker::Regrouping { stopping } => {
             format!("its gang broke, and it waits for {} of its own to stop", count(*stopping))
         }
+        Blocker::BehindGang => {
+            "a gang of its queue has started, and gets nodes for its missing members first".into()
+        }
         Blocker::TooFewMembers { members, min } => {
             format!("its gang needs {}, and {members} can be scheduled", counted(*min, "member"))
         }

@@ -4,11 +4,9 @@ use allotter_actors::model::{Obstacle, Per, Rule, Selector, Spread};
 
 use super::places::joined;
 use crate::spec::pods::{
-    CORDONED_LABEL, NAMESPACE_LABEL, NODE_NAME_LABEL, OF_NAMESPACE_PREFIX, OS_LABEL, PORT_PREFIX,
-    TAINT_PREFIX,
+    CORDONED_LABEL, HOSTNAME_LABEL, NAMESPACE_LABEL, NODE_NAME_LABEL, OF_NAMESPACE_PREFIX,
+    OS_LABEL, PORT_PREFIX, TAINT_PREFIX,
 };
-
-const HOSTNAME_LABEL: &str = "kubernetes.io/hostname";
 
 pub(super) struct Words {
     /// Follows a number of nodes.

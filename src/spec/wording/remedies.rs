@@ -40,7 +40,7 @@ pub fn remedy(remedy: &Remedy, catalog: &Catalog, now: Time) -> String {
             format!("ask for no more than {}", amounts.join(", "))
         }
         Remedy::LowerMin { to } if catalog.is_for_pods => {
-            format!("lower the gang's minMember to {to}")
+            format!("lower the gang's minimum to {}", counted(*to, "pod"))
         }
         Remedy::LowerMin { to } => format!("lower the gang's min to {to}"),
         Remedy::FreeOnNode { node, amounts } => format!("free {} on `{node}`", all(amounts)),

@@ -37,10 +37,10 @@ pub(super) enum Selector {
 }
 
 pub(super) fn write_constraints(
-    // Only pods have soft rules, and their cluster keeps them.
+    // Only pods have soft rules and named nodes, and their cluster keeps them.
     Constraints { require, labels, rules, soft_rules: _, preference, replica_set }: Constraints,
 ) -> Vec<Constraint> {
-    let tier = |Tier { require, wait }| (require.map(Selector::from), wait);
+    let tier = |Tier { require, wait, named_nodes: _ }| (require.map(Selector::from), wait);
     let mut all = present([
         require.map(|selector| Constraint::Require(selector.into())),
         (!labels.is_empty()).then_some(Constraint::Labels(labels)),
@@ -73,8 +73,7 @@ pub(super) fn write_constraints(
 }
 
 pub(super) fn read_constraints(all: Vec<Constraint>) -> Constraints {
-    let tier =
-        |(require, wait): (Option<Selector>, _)| Tier { require: require.map(Into::into), wait };
+    let tier = |(require, wait): (Option<Selector>, _)| Tier::new(require.map(Into::into), wait);
     let mut read = Constraints::default();
     for constraint in all {
         match constraint {

@@ -25,6 +25,9 @@ def obstacles(scenario: Scenario) -> list[str]:
     found += ["profiles.default" for config in configs if "default" in config.get("profiles", {})]
     found += [f"node.{key}" for node in scenario.nodes for key in node.keys() - NODE_KEYS]
     found += [f"event.{key}" for event in scenario.events for key in event.keys() - EVENT_KEYS]
+    # The other pods of a gang run on when one is lost, since its operator replaces that one.
+    if any("remove_node" in event for event in scenario.events) and any(app.get("gang") for app in scenario.apps):
+        found.append("event.remove_node with a gang")
     found += [f"expect.{key}" for each in scenario.expectations for key in each.keys() - EXPECTATION_KEYS]
     for app in scenario.apps:
         found += of_app(app)

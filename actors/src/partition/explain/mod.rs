@@ -105,7 +105,7 @@ fn request_of(state: &Partition, app: AppId, task: Option<TaskId>) -> Subject<'_
         && gang.role_of_waiting(task).is_some_and(|role| gang.withholds(role))
     {
         let Some(first) = gang.request_task() else {
-            return Subject::Settled(Some(without_request(gang)));
+            return Subject::Settled(Some(without_request(state, gang)));
         };
         task = first;
     }
@@ -292,8 +292,10 @@ fn nomination_of(state: &Partition, app: AppId) -> Option<&Nomination> {
 }
 
 /// Why an open gang has not asked for its minimum.
-fn without_request(gang: &OpenGang) -> Blocker {
-    if gang.can_ask() {
+fn without_request(state: &Partition, gang: &OpenGang) -> Blocker {
+    if gang.can_ask() && state.accounting.open_gangs().must_let_others_finish(gang) {
+        return Blocker::BehindGang;
+    } else if gang.can_ask() {
         // The minimum adds up to more than can be counted.
         return Blocker::NoNodeFits(None);
     }
@@ -326,7 +328,7 @@ fn transition(state: &Partition, app: AppId) -> Option<Blocker> {
     }
     if let Some(gang) = state.accounting.open_gangs().get(app) {
         return (gang.withheld_count() > 0 && !state.pending.has(app))
-            .then(|| without_request(gang));
+            .then(|| without_request(state, gang));
     }
     let info = state.accounting.find_app(app)?;
     let regrouping =

@@ -15,7 +15,7 @@ pub(in crate::partition) fn claim_open(
     open: usize,
     binding: &[usize],
 ) -> Option<Assignment> {
-    let Some(Preferring { plain, tiers }) = shape.preferring.as_deref() else {
+    let Some(Preferring { plain, tiers, .. }) = shape.preferring.as_deref() else {
         return task::claim(state, shape, binding);
     };
     let assignment = (0..=plain.with_soft_rules.len()).find_map(|given_up| {

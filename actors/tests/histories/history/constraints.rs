@@ -72,7 +72,7 @@ fn racks() -> impl Strategy<Value = Selector> {
 
 fn preference(mode: Mode) -> BoxedStrategy<Preference> {
     let waits: &[u64] = if mode == Mode::FairOrder { &[0] } else { &[0, 4, 50] };
-    let tier = |(require, wait)| Tier { require, wait };
+    let tier = |(require, wait)| Tier::new(require, wait);
     let first = (racks().prop_map(Some), seconds(waits)).prop_map(tier);
     let last = (option::of(racks()), seconds(waits)).prop_map(tier);
     prop_oneof![

@@ -55,7 +55,9 @@ impl GroupStatuses {
             let group = GroupName { kind: GroupKind::Volcano, name: name.clone() };
             let awaits_admission = matches!(&*object.status.phase, "" | "Pending")
                 && (self.replaces_volcano || object.status.conditions.is_empty());
-            if !group_pods.is_ours(&group).unwrap_or(awaits_admission) {
+            // The counts of a group whose last pod has gone are Allotter's to clear only if no Volcano runs.
+            let has_lost_its_pods = self.replaces_volcano && object.status.phase == "Running";
+            if !group_pods.is_ours(&group).unwrap_or(awaits_admission || has_lost_its_pods) {
                 return None;
             }
             let unbound = group_pods.unbound(&group).filter_map(|uid| pods.get(uid));

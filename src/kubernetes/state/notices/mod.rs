@@ -86,7 +86,9 @@ impl Notices {
     /// While `binds_wait` for the API server, it gets one notice of each sort at a time.
     pub fn next(
         &mut self,
-        (cache, pods, group_pods): (&ClusterCache, &Pods, &GroupPods),
+        cache: &ClusterCache,
+        pods: &Pods,
+        group_pods: &GroupPods,
         binds_wait: bool,
         now: Time,
     ) -> Option<Notice> {

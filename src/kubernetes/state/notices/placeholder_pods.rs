@@ -1,7 +1,7 @@
 //! Keeps a pending pod in Allotter's namespace for each missing member of a gang, since autoscalers see
 //! only pods. One that has no node makes them add a node. One that is nominated tells them that its room is taken.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -21,8 +21,15 @@ const COUNT_EVERY: Duration = Duration::from_secs(1);
 /// An earlier leader's pods stay until this one has had time to find which it wants.
 const INHERITED_FOR: Duration = Duration::from_secs(15);
 
-/// A missing member: its name among its group's, what it is like, and the node that is held for it.
-pub type Missing = (String, Arc<PlaceholderPod>, Option<Name>);
+/// A member of a gang that does not exist yet.
+#[derive(Debug)]
+pub struct Missing {
+    /// Its name among its group's.
+    pub suffix: String,
+    pub pod: Arc<PlaceholderPod>,
+    /// The node that is held for it.
+    pub node: Option<Name>,
+}
 
 #[derive(Debug)]
 pub struct PlaceholderPods {
@@ -73,14 +80,31 @@ impl PlaceholderPods {
         }
     }
 
-    /// Takes all the members that are missing now, the most urgent first, unless it has just done so.
-    pub fn want(&mut self, missing: impl Iterator<Item = Missing>, now: Time) {
+    /// Takes all the members that are missing now, unless it has just done so. The groups that wait have
+    /// turns, so that a large one leaves pods for the others.
+    pub fn want(
+        &mut self,
+        held: impl Iterator<Item = Missing>,
+        waiting: impl Iterator<Item = impl Iterator<Item = Missing>>,
+        now: Time,
+    ) {
         if now < self.next_count {
             return;
         }
         self.next_count = now + COUNT_EVERY;
         let mut old = std::mem::take(&mut self.wanted);
-        for (suffix, pod, node) in missing.take(PODS_MAX) {
+        let mut turns: VecDeque<_> = waiting.take(PODS_MAX).collect();
+        let in_turn = std::iter::from_fn(|| {
+            loop {
+                let mut group = turns.pop_front()?;
+                if let Some(member) = group.next() {
+                    turns.push_back(group);
+                    return Some(member);
+                }
+            }
+        });
+        let missing = held.take(PODS_MAX / 2).chain(in_turn);
+        for Missing { suffix, pod, node } in missing.take(PODS_MAX) {
             let name = Name::from(format!("{}-{suffix}", pod.name_prefix));
             if old.remove(&name).is_none_or(|(_, before)| before != node) {
                 self.pacer.mark(&name, now);

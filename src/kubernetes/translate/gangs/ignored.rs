@@ -1,11 +1,11 @@
 //! What a pod or its workload says of a gang or a topology that Allotter does not obey.
 
-use super::GangKey;
+use super::{GangKey, Totals};
 use crate::kubernetes::cache::ClusterCache;
-use crate::kubernetes::objects::{GANG_ANNOTATION, PodTemplate};
+use crate::kubernetes::objects::{GANG_ANNOTATION, Minimum, PodTemplate};
 use crate::spec::wording::quoted;
 
-/// A sentence for each. `gang` is the pod's.
+/// A sentence for each request that is not obeyed. `gang` is the pod's.
 pub fn ignored(
     template: &PodTemplate,
     gang: Option<&GangKey>,
@@ -20,12 +20,15 @@ pub fn ignored(
     sentences.extend(job_set.iter().flat_map(|set| set.terms.ignored.clone()));
     sentences.extend(pod_group.iter().flat_map(|group| group.terms.ignored.clone()));
     let of_workload = GangKey::of_workload(template, cache);
-    if grouping.has_gang_annotation && of_workload.is_none() {
+    if grouping.has_gang_annotation && of_workload.is_none() && job.is_none() {
         sentences.push(format!("{GANG_ANNOTATION} has an effect only on a Job or a JobSet"));
     }
     // Volcano's controller gives any pod a PodGroup with a minimum of 1, which asks for nothing.
-    let is_trivial =
-        pod_group.is_some_and(|it| it.terms.minimum.as_ref().is_ok_and(|min| min.members <= 1));
+    let is_one_pod =
+        |minimum: &Minimum| Totals::new(&minimum.resources).is_used_up_by(&template.request);
+    let is_trivial = pod_group.is_some_and(|it| {
+        it.terms.minimum.as_ref().is_ok_and(|min| min.members <= 1 && is_one_pod(min))
+    });
     let of_group = grouping.group.clone().filter(|_| !is_trivial).map(GangKey::Group);
     for other in of_workload.iter().chain(&of_group) {
         if let Some(own) = gang.filter(|&own| own != other) {

@@ -3,6 +3,7 @@
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::{
     GangSize, GroupKind, GroupName, JobSet, JobSetPart, Minimum, Name, Pod, PodTemplate, qualified,
+    unqualified,
 };
 use crate::kubernetes::translate::conditions::{PodCondition, REJECTED, WAITING_FOR_GANG};
 use crate::spec::wording::quoted;
@@ -55,7 +56,7 @@ impl GangKey {
         | Self::JobSetPart(JobSetPart { job_set: name, .. })
         | Self::Job(name)
         | Self::Group(GroupName { name, .. })) = self;
-        name.split_once('/').map_or(name, |(_, own)| own)
+        unqualified(name).1
     }
 
     /// The minimum of a gang with this member, or why its pods must wait. `None` for task groups.

@@ -50,14 +50,15 @@ impl Layout {
         }
     }
 
-    /// The groups are the general one, one for each role, the slices of `minResources`, and then one
+    /// The groups are the general one, one for each role, the pods beyond `minResources`, its slices, and then one
     /// for each size of the pods that have come for those. `members` are in the order in which they
     /// count towards the minimum, and pods that have `succeeded` count before them.
     pub fn of_minimum(
         minimum: &Minimum,
         succeeded: &[&PodTemplate],
         members: &[&Arc<PodTemplate>],
-        (slices, cache): (&mut SliceCache, &ClusterCache),
+        slices: &mut SliceCache,
+        cache: &ClusterCache,
     ) -> Self {
         let general = minimum.members - minimum.roles.values().sum::<u32>();
         let mut vacant: Vec<_> =
@@ -86,8 +87,9 @@ impl Layout {
         }
         // While pods of `minMember` are missing, what is left may be theirs.
         if !left.is_used_up() && vacant.iter().all(|&count| count == 0) && !members.is_empty() {
-            let further = (0..members.len()).filter(|&member| filled[member].is_none());
-            layout.add_rest(left, members, further, (slices, cache));
+            let further: Vec<_> =
+                (0..members.len()).filter(|&member| filled[member].is_none()).collect();
+            layout.add_rest(left, members, &further, slices, cache);
         }
         layout
     }
@@ -98,16 +100,22 @@ impl Layout {
         &mut self,
         mut left: Totals,
         members: &[&Arc<PodTemplate>],
-        further: impl Iterator<Item = usize>,
-        (slices, cache): (&mut SliceCache, &ClusterCache),
+        further: &[usize],
+        slices: &mut SliceCache,
+        cache: &ClusterCache,
     ) {
+        // In the general group, a pod beyond the minimum would make the first pod look elastic.
+        for &member in further {
+            self.positions[member] = self.groups.len();
+        }
+        self.groups.push(Group::default());
         let whole = left.clone();
         let devices: Vec<_> =
             whole.left().map(|(name, _)| name).filter(|it| is_device(it)).collect();
-        let first_size = self.groups.len() + devices.len() + 1;
+        let mut sized = Vec::new();
         let (mut sizes, mut last, mut is_complete) =
             (Vec::<(&Arc<PodTemplate>, u32)>::new(), None, false);
-        for member in further {
+        for &member in further {
             let pod = members[member];
             let size = sizes.iter().position(|(other, _)| other.request == pod.request);
             let fitting = left.fitting(&pod.request);
@@ -122,7 +130,8 @@ impl Layout {
             });
             sizes[size].1 += 1;
             left.take(&pod.request, 1);
-            (self.positions[member], last) = (first_size + size, Some(size));
+            sized.push((member, size));
+            last = Some(size);
         }
         let mut by_size: Vec<_> =
             sizes.iter().map(|&(_, min)| Group { min, placeholder: None }).collect();
@@ -140,6 +149,9 @@ impl Layout {
             left = Totals::default();
         }
         self.groups.extend(slices.groups(&left, &devices, members[0], cache));
+        for (member, size) in sized {
+            self.positions[member] = self.groups.len() + size;
+        }
         self.groups.extend(by_size);
     }
 }
@@ -174,7 +186,7 @@ mod tests {
         let mut cache = ClusterCache::default();
         let allocatable = [amounts(64, 8), vec![("pods".into(), 110)]].concat();
         cache.nodes.insert("n".into(), Node { allocatable, ..Node::default() });
-        Layout::of_minimum(minimum, succeeded, pods, (&mut SliceCache::default(), &cache))
+        Layout::of_minimum(minimum, succeeded, pods, &mut SliceCache::default(), &cache)
     }
 
     /// The groups that have a minimum, each with what its placeholders ask for.
@@ -198,7 +210,7 @@ mod tests {
         }
         let more = lay_out(&minimum, &[], &[vec![&driver], vec![&executor; 4]].concat());
         assert_eq!(groups(&more), [(1, None), (3, None)]);
-        assert_eq!(more.positions, [GENERAL, 2, 2, 2, GENERAL], "the fourth executor is elastic");
+        assert_eq!(more.positions, [GENERAL, 3, 3, 3, 1], "the fourth executor is elastic");
     }
 
     #[test]

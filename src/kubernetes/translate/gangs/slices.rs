@@ -6,13 +6,16 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use allotter_actors::model::Selector;
+use allotter_actors::model::{Labels, Selector};
 
 use super::layout::Group;
 use super::totals::{PODS, Totals, is_device};
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::keys;
-use crate::kubernetes::objects::{Amounts, Node, PodConstraints, PodTemplate, Toleration};
+use crate::kubernetes::objects::{
+    Amounts, GroupName, LabelSelector, Node, PodConstraints, PodTemplate, PodTerm, Toleration,
+    Weighted,
+};
 use crate::kubernetes::translate::node_rules;
 
 const SLICES_MAX: i64 = 4096;
@@ -36,10 +39,36 @@ const SYSTEM_TAINTS: [&str; 5] = [
 #[derive(Debug, Default)]
 pub struct SliceCache {
     left: Totals,
+    devices: Vec<String>,
     groups: Vec<Group>,
+    /// Set once a quota has been found to have too few slots for the usual number.
+    count_max: Option<i64>,
 }
 
 impl SliceCache {
+    pub fn is_empty(&self) -> bool {
+        self.groups.is_empty()
+    }
+
+    /// Has the slices cut anew, for the nodes that there are then.
+    pub fn clear(&mut self) {
+        self.groups.clear();
+    }
+
+    /// Each slice takes a slot, of which the real pods may need far fewer. Takes what the gang has `asked` of
+    /// a quota that has only `max`, and returns whether it then has fewer slices. It leaves half for other pods.
+    pub fn fit_slots(&mut self, asked: i64, max: i64) -> bool {
+        let count = self.groups.last().map_or(0, |others| i64::from(others.min));
+        let fewer = ((max - (asked - count)) / 2).max(1);
+        // The answer may be about the slices before the last cut.
+        let helps = asked > max && fewer < count && self.count_max.is_none_or(|old| old >= max);
+        if helps {
+            self.count_max = Some(fewer);
+            self.clear();
+        }
+        helps
+    }
+
     /// One group for each of `devices`, and then one for all other resources. `first` is a pod of the gang.
     pub(super) fn groups(
         &mut self,
@@ -49,13 +78,16 @@ impl SliceCache {
         cache: &ClusterCache,
     ) -> Vec<Group> {
         if left.is_used_up() {
+            self.clear();
             return vec![Group::default(); devices.len() + 1];
         }
-        if self.left != *left {
+        if self.is_empty() || self.left != *left || !self.devices.iter().eq(devices.iter().copied())
+        {
             let mut rest = left.clone();
             self.groups = devices.iter().map(|it| of_device(it, &mut rest, first, cache)).collect();
-            self.groups.push(of_others(&rest, first, cache));
+            self.groups.push(of_others(&rest, self.count_max.unwrap_or(SLICES_MAX), first, cache));
             self.left = left.clone();
+            self.devices = devices.iter().copied().cloned().collect();
         }
         self.groups.clone()
     }
@@ -81,7 +113,7 @@ fn of_device(name: &str, left: &mut Totals, first: &PodTemplate, cache: &Cluster
     group(count, request, constraints, first)
 }
 
-fn of_others(left: &Totals, first: &PodTemplate, cache: &ClusterCache) -> Group {
+fn of_others(left: &Totals, count_max: i64, first: &PodTemplate, cache: &ClusterCache) -> Group {
     let others = left.left().filter(|(name, _)| !is_device(name));
     let total: Amounts = others.map(|(name, amount)| (name.clone(), amount)).collect();
     if total.is_empty() {
@@ -100,12 +132,12 @@ fn of_others(left: &Totals, first: &PodTemplate, cache: &ClusterCache) -> Group 
     // Each slice counts as a pod, of which large nodes take fewer than they have cores.
     let slots: i64 = nodes_for(&constraints, cache).map(|node| offered(node, PODS)).sum();
     let has_room = could_hold(&constraints, &total, cache);
-    let count = count.min(if has_room { slots / 2 } else { i64::MAX }).clamp(1, SLICES_MAX);
+    let count = count.min(if has_room { slots / 2 } else { i64::MAX }).clamp(1, count_max);
     let request = total.into_iter().map(|(name, amount)| (name, amount / count)).collect();
     group(count, request, constraints, first)
 }
 
-/// The nodes of the first pod, if they are large enough. Otherwise the missing pods are meant for
+/// The nodes of the first pod, if they are large enough for it and the total. Otherwise the missing pods are meant for
 /// others, which may be tainted.
 fn constraints(total: &Amounts, first: &PodTemplate, cache: &ClusterCache) -> PodConstraints {
     let mut own = PodConstraints {
@@ -114,12 +146,13 @@ fn constraints(total: &Amounts, first: &PodTemplate, cache: &ClusterCache) -> Po
         ..PodConstraints::default()
     };
     own.affinity.node_affinity.required = first.constraints.affinity.node_affinity.required.clone();
-    if could_hold(&own, total, cache) {
+    let with_first = |(name, sum): &(String, i64)| {
+        (name.clone(), sum.saturating_add(amount(&first.request, name).unwrap_or(0)))
+    };
+    if could_hold(&own, &total.iter().map(with_first).collect(), cache) {
         return own;
     }
-    let labels = cache.nodes.values().flat_map(|node| node.labels.keys());
-    let taints =
-        labels.filter_map(|key| Some(key.strip_prefix(keys::TAINT_PREFIX)?.split_once(':')?.1));
+    let taints = cache.nodes.values().flat_map(|node| keys::taints_in(&node.labels));
     let usual = taints.filter(|key| !SYSTEM_TAINTS.iter().any(|prefix| key.starts_with(prefix)));
     let mut any = PodConstraints { tolerations: own.tolerations, ..PodConstraints::default() };
     any.tolerations.extend(usual.collect::<BTreeSet<_>>().into_iter().map(tolerate));
@@ -147,13 +180,28 @@ fn nodes_for<'a>(
 fn group(
     count: i64,
     mut request: Amounts,
-    constraints: PodConstraints,
+    mut constraints: PodConstraints,
     first: &PodTemplate,
 ) -> Group {
     request.retain(|(_, amount)| *amount > 0);
     let namespace = first.namespace.clone();
-    let template =
-        PodTemplate { namespace, is_ours: true, request, constraints, ..PodTemplate::default() };
+    // Slices keep together, since a pod that is as large as several needs them on one node.
+    let gang = first.grouping.group.as_ref().map_or("", GroupName::own);
+    let labels = Labels::from([(keys::SLICE.into(), gang.into())]);
+    let term = PodTerm {
+        label_selector: Some(LabelSelector::of(labels.clone())),
+        topology_key: keys::NODE_NAME.into(),
+        ..PodTerm::default()
+    };
+    constraints.affinity.pod_affinity.preferred.push(Weighted { weight: 1, term });
+    let template = PodTemplate {
+        namespace,
+        labels,
+        is_ours: true,
+        request,
+        constraints,
+        ..PodTemplate::default()
+    };
     Group { min: count as u32, placeholder: Some(Arc::new(template)) }
 }
 

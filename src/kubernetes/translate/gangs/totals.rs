@@ -29,6 +29,11 @@ impl Totals {
         self.left().next().is_none()
     }
 
+    pub fn is_used_up_by(mut self, request: &Amounts) -> bool {
+        self.take(request, 1);
+        self.is_used_up()
+    }
+
     /// How many pods with this request are left. `None` if it asks for nothing that is listed.
     pub fn fitting(&self, request: &Amounts) -> Option<i64> {
         let asked = request.iter().filter(|(_, amount)| *amount > 0);

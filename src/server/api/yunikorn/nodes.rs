@@ -13,7 +13,7 @@ use super::{Answer, Api, CLUSTER, Lazy, answer, apps, known, queues_of, roots, w
 use crate::server::view::{NodeEntry, QueueSummary, View};
 use crate::wire::Presence;
 
-const HOSTNAME: &str = "kubernetes.io/hostname";
+use crate::spec::pods::HOSTNAME_LABEL as HOSTNAME;
 
 /// For each resource, the names of the nodes in each tenth of their capacity.
 pub type Tenths<'a> = BTreeMap<&'a str, [Vec<Arc<str>>; 10]>;

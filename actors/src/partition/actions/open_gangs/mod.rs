@@ -23,7 +23,7 @@ pub(in crate::partition) fn review(state: &mut Partition, round: &mut Round) {
     if state.retry.has(RetryReason::NodesOrConfig) && state.accounting.open_gangs().any_changed() {
         nominations::drop_infeasible(state);
     }
-    let due = state.accounting.open_gangs().due(round.now);
+    let mut due = state.accounting.open_gangs().due(round.now);
     for &app in &due {
         start_again(state, round, app);
         advance_phase(state, round.now, app);
@@ -31,7 +31,8 @@ pub(in crate::partition) fn review(state: &mut Partition, round: &mut Round) {
     }
     let is_started = |&app: &AppId| matches!(gang(state, app).phase, GangPhase::Started { .. });
     let mut started: Vec<_> = due.iter().copied().filter(is_started).collect();
-    started.retain(|&app| !stop_withdrawn_placeholders(state, round, app));
+    let is_trading = |&mut app: &mut AppId| stop_withdrawn_placeholders(state, round, app);
+    let trading: FxHashSet<_> = started.extract_if(.., is_trading).collect();
     // A member and the placeholder that it replaces are both charged until the placeholder has been
     // released. So every gang resumes first, or a quota that they share could wrongly look used up.
     for &app in &started {
@@ -39,6 +40,10 @@ pub(in crate::partition) fn review(state: &mut Partition, round: &mut Round) {
     }
     for &app in &started {
         replace_placeholders(state, round, app);
+    }
+    for app in due.clone().into_iter().filter(|app| !trading.contains(app)) {
+        let is_short = is_short(state, gang(state, app), round.now);
+        due.extend(state.accounting.open_gangs_mut().set_short(app, is_short));
     }
     for app in due {
         if gang(state, app).is_waiting() {
@@ -64,7 +69,9 @@ fn deadline(state: &Partition, gang: &OpenGang) -> Option<Time> {
             let has_placeholders = |group: &GangGroupTasks| {
                 !group.running_placeholders.is_empty() || !group.waiting_placeholders.is_empty()
             };
-            gang.groups.iter().any(has_placeholders).then(|| since + gang.timeouts.placeholders)
+            let is_short = state.accounting.open_gangs().is_short(gang);
+            (is_short || gang.groups.iter().any(has_placeholders))
+                .then(|| since + gang.timeouts.placeholders)
         }
         GangPhase::Lapsed | GangPhase::GaveUp => None,
     }
@@ -72,6 +79,19 @@ fn deadline(state: &Partition, gang: &OpenGang) -> Option<Time> {
 
 fn is_overdue(state: &Partition, gang: &OpenGang, now: Time) -> bool {
     deadline(state, gang).is_some_and(|deadline| deadline <= now)
+}
+
+/// Whether a gang that has traded its placeholders has nodes for less than its minimum, and has not timed out.
+fn is_short(state: &Partition, gang: &OpenGang, now: Time) -> bool {
+    let GangPhase::Started { since } = gang.phase else { return false };
+    if !gang.has_traded || since + gang.timeouts.placeholders <= now {
+        return false;
+    }
+    let lacking = gang.groups.iter().map(|group| {
+        let placed = group.running_members + group.running_placeholders.len() as u32;
+        group.min.min(group.min_at_start).saturating_sub(placed) as usize
+    });
+    lacking.sum::<usize>() > nominated_tasks(state, gang).len()
 }
 
 fn is_minimum_nominated(state: &Partition, gang: &OpenGang) -> bool {
@@ -222,7 +242,9 @@ fn stop_withdrawn_placeholders(state: &mut Partition, round: &mut Round, app: Ap
 /// Placeholders come first in the request, so that it stays the same as members come and go.
 fn ask_for_minimum(state: &mut Partition, app: AppId, now: Time) {
     let gang = gang(state, app);
-    if !gang.can_ask() {
+    let must_wait = state.accounting.open_gangs().must_let_others_finish(gang)
+        && !is_minimum_nominated(state, gang);
+    if must_wait || !gang.can_ask() {
         return state.take_back_minimum(app);
     }
     let minimum: u64 = gang.groups.iter().map(|group| u64::from(group.min)).sum();

@@ -43,7 +43,7 @@ impl Accounting {
         self.tree.device_kinds = kinds;
     }
 
-    /// The devices among the amounts.
+    /// The devices among the amounts. Unlike [`Demand::devices`], it has those that a kubelet hands out.
     pub fn devices_in(&self, amounts: &Resources) -> ResourceSet {
         self.tree.device_kinds.iter().filter(|&device| amounts[device] > 0).collect()
     }
@@ -54,7 +54,7 @@ impl Accounting {
     pub(super) fn devices_for(&self, id: RunningTaskId) -> ResourceSet {
         let task = &self.running[id].allocation;
         if !task.app.request.gang && self.open_gangs.group_of(task.app.id, id).is_none() {
-            return task.shape.demand.devices();
+            return self.devices_in(task.shape.demand.resources());
         }
         let info = self.app(task.app.id);
         info.gang.as_ref().map_or_else(

@@ -8,7 +8,8 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use crate::model::{
-    App, AppId, GangRole, GangTerms, GangTimeouts, RunningTaskId, TaskId, TaskRange, TaskSet, Time,
+    App, AppId, GangRole, GangTerms, GangTimeouts, QueueId, RunningTaskId, TaskId, TaskRange,
+    TaskSet, Time,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -19,6 +20,8 @@ pub(in crate::partition) struct OpenGangs {
     deadlines: BTreeSet<(Time, AppId)>,
     /// The gangs with a member that must be near a task which runs nowhere.
     awaiting_partners: BTreeSet<AppId>,
+    /// By leaf, the gangs that have traded their placeholders for larger ones and found no nodes for all of those.
+    short: BTreeSet<(QueueId, AppId)>,
 }
 
 #[derive(Clone, Debug)]
@@ -32,6 +35,8 @@ pub(in crate::partition) struct OpenGang {
     pub request: Option<TaskSet>,
     /// Whether it has been given terms since it was last reviewed.
     pub has_new_terms: bool,
+    /// Whether new terms have ever withdrawn a placeholder that ran.
+    pub has_traded: bool,
     /// Its running members and placeholders, but for those that have been told to stop.
     running: BTreeMap<RunningTaskId, GangRole>,
     deadline: Option<Time>,
@@ -189,6 +194,7 @@ impl OpenGangs {
             groups: Vec::new(),
             request: None,
             has_new_terms: true,
+            has_traded: false,
             running: BTreeMap::new(),
             deadline: None,
         });
@@ -199,6 +205,7 @@ impl OpenGangs {
         }
         // A gang that gives up placeholders may use their resources for the groups that it now has.
         if gang.groups.iter().any(|group| group.withdrawn_placeholders() > 0) {
+            gang.has_traded = true;
             for group in &mut gang.groups {
                 group.min_at_start = group.min;
             }
@@ -206,6 +213,9 @@ impl OpenGangs {
     }
 
     pub fn remove(&mut self, app: AppId) -> Option<OpenGang> {
+        self.get(app)?;
+        let affected = self.set_short(app, false);
+        self.changed.extend(affected);
         let gang = self.by_app.remove(&app)?;
         self.changed.remove(&app);
         self.awaiting_partners.remove(&app);
@@ -213,6 +223,33 @@ impl OpenGangs {
             self.deadlines.remove(&(deadline, app));
         }
         Some(gang)
+    }
+
+    /// Returns the waiting gangs for which that changes [`OpenGangs::must_let_others_finish`].
+    pub fn set_short(&mut self, app: AppId, is_short: bool) -> Vec<AppId> {
+        let leaf = self.by_app[&app].app.queue_id;
+        let had_any = self.has_short_gang(leaf);
+        _ = if is_short { self.short.insert((leaf, app)) } else { self.short.remove(&(leaf, app)) };
+        if had_any == self.has_short_gang(leaf) {
+            return Vec::new();
+        }
+        let waiting = self.iter().filter(|gang| gang.app.queue_id == leaf && gang.is_waiting());
+        waiting.map(|gang| gang.app.id).collect()
+    }
+
+    pub fn is_short(&self, gang: &OpenGang) -> bool {
+        self.short.contains(&(gang.app.queue_id, gang.app.id))
+    }
+
+    /// Whether a waiting gang with placeholders is behind a short one of its leaf. What that one gave up would
+    /// otherwise go to one first pod after another, until no node had resources for any gang's later pods.
+    pub fn must_let_others_finish(&self, gang: &OpenGang) -> bool {
+        self.has_short_gang(gang.app.queue_id)
+            && gang.groups.iter().any(|group| !group.waiting_placeholders.is_empty())
+    }
+
+    fn has_short_gang(&self, leaf: QueueId) -> bool {
+        self.short.range((leaf, AppId(0))..).next().is_some_and(|&(first, _)| first == leaf)
     }
 
     /// Has the next round review the app's gang, if it has one.

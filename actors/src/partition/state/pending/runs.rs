@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::model::{Shape, TaskId, Tiers};
+use crate::model::{Shape, TaskId};
 
 #[derive(Clone, Debug, Default)]
 pub(super) struct TaskRanges {
@@ -37,10 +37,7 @@ impl LocalityPreference {
 
     /// The nodes that it prefers by name.
     pub fn nodes(&self) -> &[Arc<str>] {
-        match self.shape.preferring.as_ref().map(|preferring| &preferring.tiers) {
-            Some(Tiers::Around(nodes)) => nodes,
-            _ => &[],
-        }
+        self.shape.preferring.as_ref().map_or(&[], |preferring| &preferring.named_nodes)
     }
 }
 

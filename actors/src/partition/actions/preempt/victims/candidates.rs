@@ -198,9 +198,9 @@ impl<'a> PreemptionPlanner<'a> {
         let size = self.accounting.capacity().dominant_share(frees, &Resources::ZERO, 1.0);
         let tier = Tier {
             protected: !shape.preemptible,
-            has_guaranteed_device: shape
-                .demand
-                .devices()
+            has_guaranteed_device: self
+                .accounting
+                .devices_in(frees)
                 .intersects(victim_queue.guaranteed_devices),
             rigid: true,
             queue_priority: victim_queue.queue_priority,

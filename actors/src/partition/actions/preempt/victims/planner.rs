@@ -275,7 +275,9 @@ impl<'a> PreemptionPlanner<'a> {
         }
         let node_fit = NodeFit { demand, short, resources, affinity_index, margins };
         let mut candidates = self.candidates_for(node, short);
-        if self.search.rights.is_for_device_tasks && demand.devices().is_empty() {
+        if self.search.rights.is_for_device_tasks
+            && self.accounting.devices_in(demand.resources()).is_empty()
+        {
             candidates.retain(|candidate| candidate.app.queue_id == self.search.rights.leaf);
         }
         let found = self.price_among(&node_fit, &candidates);
@@ -384,9 +386,15 @@ impl<'a> PreemptionPlanner<'a> {
     fn is_short_of_passed(&self) -> bool {
         let passed = self.search.rights.coverage.passed;
         let is_short_on = |(&node, assignments): (&NodeId, &Vec<Assignment>)| {
-            self.after_stops
-                .resources(node)
-                .is_some_and(|resources| lacks_any(passed, resources, assignments))
+            self.after_stops.resources(node).is_some_and(|mut resources| {
+                assignments.iter().any(|Assignment { shape, .. }| {
+                    let is_short = passed.iter().any(|r| resources.lacks(r, &shape.demand));
+                    // The plan may have given it a victim's device although another is free.
+                    let devices = resources.choose_devices(&shape.demand).unwrap_or_default();
+                    resources.take(&shape.demand, &devices);
+                    is_short
+                })
+            })
         };
         !passed.is_empty()
             && (self.short_of_quota.intersects(passed) || self.assignments.iter().any(is_short_on))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use crate::model::{App, QueueId, ResourceSet};
+use crate::model::{App, QueueId, ResourceSet, Shape};
 use crate::partition::state::{Accounting, Ask, QueueTree};
 use crate::policy::guarantee::Coverage;
 
@@ -95,9 +95,9 @@ impl PreemptionRights {
         let whole = accounting.coverage(queue, &asked);
         let passed =
             whole.passed.intersection(accounting.tree()[queue].entitlement.guarantee.brought);
-        for (shape, count) in
-            ask.kinds.iter().filter(|(shape, _)| shape.demand.devices().is_empty())
-        {
+        let has_no_device =
+            |shape: &Shape| accounting.devices_in(shape.demand.resources()).is_empty();
+        for (shape, count) in ask.kinds.iter().filter(|(shape, _)| has_no_device(shape)) {
             for resource in passed.iter() {
                 asked[resource] -= shape.demand.resources()[resource] * i64::from(*count);
             }
