@@ -98,7 +98,10 @@ pub(super) fn run(
         }
         let stamp = state.node_cache.affinity_index().now();
         let mut waker = begin(state, &mut round);
-        let picks_before_holds = take_turns(state, &mut round, &mut waker, limits, outlet);
+        // A plan to preempt would take what a gang has given up for its own members, so no turn is taken.
+        let size = if round.has_freed_for_a_gang { 0 } else { limits.size };
+        let picks_before_holds =
+            take_turns(state, &mut round, &mut waker, RoundLimits { size, ..limits }, outlet);
         waker.finish(state, &round);
         finish(state, &round, picks_before_holds);
         if state.node_cache.affinity_index().partner_arrived() > stamp {

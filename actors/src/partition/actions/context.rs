@@ -15,11 +15,19 @@ pub(in crate::partition) struct Round {
     /// How many tasks have been placed, promoted or nominated.
     pub picks: usize,
     pub failed_plans: usize,
+    /// Whether an open gang has stopped placeholders whose resources its own tasks are to get in the next round.
+    pub has_freed_for_a_gang: bool,
 }
 
 impl Round {
     pub fn new(now: Time) -> Self {
-        Self { now, decided: Decided::default(), picks: 0, failed_plans: 0 }
+        Self {
+            now,
+            decided: Decided::default(),
+            picks: 0,
+            failed_plans: 0,
+            has_freed_for_a_gang: false,
+        }
     }
 
     /// Takes a request out of its class, as [`Partition::pop`] does, and charges for it.

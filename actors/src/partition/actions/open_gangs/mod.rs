@@ -235,6 +235,7 @@ fn stop_withdrawn_placeholders(state: &mut Partition, round: &mut Round, app: Ap
         gang(state, app).groups.iter().map(GangGroupTasks::withdrawn_placeholders).collect();
     for (group, &count) in counts.iter().enumerate() {
         stop_placeholders(state, round, app, group, count);
+        round.has_freed_for_a_gang |= count > 0;
     }
     counts.iter().any(|&count| count > 0)
 }
@@ -321,7 +322,9 @@ fn stop_excess_placeholders(state: &mut Partition, round: &mut Round, app: AppId
         }
         let kept = if any_nominated { unplaced.len() } else { lacking };
         let excess = gang(state, app).groups[group].excess_placeholders();
-        stop_placeholders(state, round, app, group, excess.saturating_sub(kept as u32));
+        let count = excess.saturating_sub(kept as u32);
+        stop_placeholders(state, round, app, group, count);
+        round.has_freed_for_a_gang |= count > 0 && !unplaced.is_empty();
     }
 }
 
