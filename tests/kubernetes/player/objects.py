@@ -101,7 +101,7 @@ class Objects:
 
     def node(self, node: Json) -> Json:
         labels = {key: label_value(value) for key, value in node.get("labels", {}).items()}
-        metadata = self.metadata(node["name"], {**labels, cluster.HOSTNAME: node["name"]})
+        metadata = self.metadata(node["name"], {**labels, cluster.HOSTNAME: self.name(node["name"])})
         return {**cluster.node(node["name"]), "metadata": metadata, "status": node_status(node.get("resources", {}))}
 
     def pod_group(self, app: Json) -> Json:
@@ -150,7 +150,7 @@ class Objects:
             racks = [label_value(each["rack"]) for each in labels if "rack" in each]
             affinity["nodeAffinity"]["preferredDuringSchedulingIgnoredDuringExecution"] = [
                 {"weight": weight, "preference": {"matchExpressions": [expression(key, "In", *values)]}}
-                for weight, key, values in ((2, cluster.HOSTNAME, names), (1, "rack", racks))
+                for weight, key, values in ((2, cluster.HOSTNAME, [*map(self.name, names)]), (1, "rack", racks))
                 if values
             ]
         return affinity
