@@ -29,7 +29,13 @@ pub async fn send(
     client: &Client,
     request: Result<http::Request<Vec<u8>>, kube::core::request::Error>,
 ) -> kube::Result<()> {
-    client.request_text(request.map_err(kube::Error::BuildRequest)?).await.map(drop)
+    let mut request = request.map_err(kube::Error::BuildRequest)?;
+    // The API server would otherwise look for unknown fields, only to warn of them.
+    let uri = format!("{}&fieldValidation=Ignore", request.uri());
+    if request.method() == http::Method::POST {
+        *request.uri_mut() = uri.parse().expect("it was a URI with a query");
+    }
+    client.request_text(request).await.map(drop)
 }
 
 pub fn stamp(time: Timestamp) -> Value {

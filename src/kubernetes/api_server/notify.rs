@@ -106,12 +106,14 @@ fn event_body(PodEvent { namespace, name, uid, kind, message, time }: &PodEvent)
         EventKind::FailedScheduling => ("Warning", "FailedScheduling"),
         EventKind::Ignored => ("Warning", "SchedulingRequestIgnored"),
     };
+    let own_name =
+        format!("{uid}.{:x}.{}", time.since(Time::ZERO).as_nanos(), reason.to_lowercase());
     let time = stamp(Timestamp::UNIX_EPOCH + (time.since(Time::ZERO)));
     json!({
         "apiVersion": "v1",
         "kind": "Event",
-        // The API server cuts a long prefix, and the pods of one workload would then share it.
-        "metadata": { "generateName": format!("{uid}-") },
+        // A call that is repeated thus makes no second Event.
+        "metadata": { "name": own_name },
         "involvedObject": {
             "apiVersion": "v1", "kind": "Pod", "namespace": namespace, "name": name, "uid": uid,
         },

@@ -24,7 +24,7 @@ use crate::kubernetes::options::Options;
 use crate::kubernetes::translate::PlaceholderPod;
 
 /// For Events, and again for all other notices.
-const IN_FLIGHT_MAX: usize = 16;
+const IN_FLIGHT_MAX: usize = 64;
 
 #[derive(Debug)]
 pub enum Notice {
