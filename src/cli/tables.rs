@@ -118,7 +118,7 @@ pub fn queues(args: Args) -> Result<ExitCode> {
             Origin::Created => Some("created by a rule".into()),
             Origin::Draining => Some("draining".into()),
         };
-        let limits = queue.limits.iter().map(|each| limit(each, kinds));
+        let limits = bounds(&queue).chain(queue.limits.iter().map(|each| limit(each, kinds)));
         [
             qualified(&queue.partition, &queue.name),
             queue.apps.to_string(),
@@ -139,6 +139,17 @@ pub fn queues(args: Args) -> Result<ExitCode> {
         let first = table(header, queues.into_iter().map(|queue| row(queue, kinds)));
         [first].into_iter().chain(below.into_iter().flatten()).collect::<Vec<_>>().join("\n\n")
     })
+}
+
+/// `time limit 1h, at most 4h` and `priority at most 5`, for a leaf.
+fn bounds(queue: &QueueRecord) -> impl Iterator<Item = String> + use<> {
+    let time = queue.default_time_limit.map(|default| match queue.max_time_limit {
+        Some(max) if max == default => format!("time limit at most {}", span(max)),
+        Some(max) => format!("time limit {}, at most {}", span(default), span(max)),
+        None => format!("time limit {} by default", span(default)),
+    });
+    let priority = queue.max_priority.map(|max| format!("priority at most {max}"));
+    queue.leaf.then_some([time, priority]).into_iter().flatten().flatten()
 }
 
 /// `gpu 4, with cpu 32, memory 256Gi`.

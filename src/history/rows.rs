@@ -140,6 +140,7 @@ impl<'a> AppStatements<'a> {
                 gang,
                 never_preempts,
                 time_limit,
+                has_default_time_limit: _,
                 delay,
                 tags,
                 groups: _,

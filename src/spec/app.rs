@@ -77,6 +77,7 @@ impl AppSpec {
             open: self.open,
             gang: self.gang,
             time_limit: self.time_limit.map(Span::above_zero).transpose().within("time_limit")?,
+            has_default_time_limit: false,
             delay: self.delay.clone().map(|DelaySpec(delay)| delay),
             tags: self.tags.clone(),
             groups: self.tasks.iter().enumerate().map(group).collect::<Result<_, _>>()?,

@@ -8,8 +8,8 @@ use std::time::Duration;
 
 pub use allotter_actors::model::CORDONED_LABEL;
 use allotter_actors::model::{
-    Identity, NAMESPACE_TAG, NodePolicy, PartitionConfig, People, Per, PlacementRule, QueueConfig,
-    QueuePath, QueueSource, ReplicaSpread, ResourceId, ResourceSet,
+    AppBounds, Identity, NAMESPACE_TAG, NodePolicy, PartitionConfig, People, Per, PlacementRule,
+    QueueConfig, QueuePath, QueueSource, ReplicaSpread, ResourceId, ResourceSet,
 };
 
 use super::partitions::GivenKeys;
@@ -73,7 +73,9 @@ impl Settings {
         tuning.ended_tasks_kept = tuning.ended_tasks_kept.min(ENDED_TASKS_KEPT_MAX);
         for partition in &mut self.scheduler.partitions {
             if &*partition.name == PartitionConfig::DEFAULT_NAME {
-                *partition = with_queues_for_pods(partition, self.given_keys);
+                let mut queues = partition.queues().to_vec();
+                self.bounds_ignored_in = remove_bounds(&mut queues);
+                *partition = with_queues_for_pods(partition, queues, self.given_keys);
             }
         }
         Ok(self)
@@ -119,8 +121,26 @@ fn check_resources(catalog: &Catalog) -> Result<(), FieldError> {
     Ok(())
 }
 
-fn with_queues_for_pods(declared: &PartitionConfig, given: GivenKeys) -> PartitionConfig {
-    let (mut queues, mut rules) = (declared.queues().to_vec(), declared.placement().to_vec());
+/// A pod cannot ask for a time limit, so a queue's would stop every service in it, and a `max_priority`
+/// would refuse the cluster's own critical pods. Returns the queues that had bounds.
+fn remove_bounds(queues: &mut [QueueConfig]) -> Vec<QueuePath> {
+    let remove =
+        |queue: &mut QueueConfig| std::mem::take(&mut queue.bounds) != AppBounds::default();
+    let mut paths = Vec::new();
+    for queue in queues {
+        if remove(queue) | queue.template.as_mut().map(Arc::make_mut).is_some_and(remove) {
+            paths.push(queue.path.clone());
+        }
+    }
+    paths
+}
+
+fn with_queues_for_pods(
+    declared: &PartitionConfig,
+    mut queues: Vec<QueueConfig>,
+    given: GivenKeys,
+) -> PartitionConfig {
+    let mut rules = declared.placement().to_vec();
     let untouched = QueueConfig::new(QueuePath::default_leaf());
     let mut node_policy = declared.node_policy;
     if rules.is_empty() && queues == PartitionConfig::new(&declared.name, Vec::new()).queues() {

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    AppOrder, Bound, Limit, QueueConfig, QueuePath, Quota, ReplicaSpread, ResourceId,
+    AppBounds, AppOrder, Bound, Limit, QueueConfig, QueuePath, Quota, ReplicaSpread, ResourceId,
 };
 use serde::Deserialize;
 
@@ -46,6 +46,9 @@ pub(super) struct QueueSpec {
     fence: bool,
     min_runtime: Option<Span>,
     overcommit: Option<bool>,
+    default_time_limit: Option<Span>,
+    max_time_limit: Option<Span>,
+    max_priority: Option<i32>,
     submit: Option<Keyed<PeopleSpec>>,
     admin: Option<Keyed<PeopleSpec>>,
     template: Option<Box<Keyed<QueueSpec>>>,
@@ -131,8 +134,24 @@ impl QueueSpec {
                 .within("spread_replicas")?,
             min_runtime: self.min_runtime.map(|span| span.0),
             overcommit: self.overcommit,
+            bounds: self.bounds()?,
             ..default
         })
+    }
+
+    fn bounds(&self) -> Result<AppBounds, FieldError> {
+        let length = |span: Option<Span>| span.map(Span::above_zero).transpose();
+        let default_time_limit = length(self.default_time_limit).within("default_time_limit")?;
+        let max_time_limit = length(self.max_time_limit).within("max_time_limit")?;
+        if let Some((default, max)) = default_time_limit.zip(max_time_limit)
+            && default > max
+        {
+            let [default, max] = [default, max].map(Span);
+            return Err(FieldError::new(format!("{default} is above the max_time_limit, {max}"))
+                .with_help("lower `default_time_limit` or raise `max_time_limit`")
+                .within("default_time_limit"));
+        }
+        Ok(AppBounds { default_time_limit, max_time_limit, max_priority: self.max_priority })
     }
 
     fn limits(&self, catalog: &Catalog) -> Result<Vec<Limit>, FieldError> {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use allotter_actors::model::{Calendar, Config, ResourceId};
+use allotter_actors::model::{Calendar, Config, QueuePath, ResourceId};
 use serde::Deserialize;
 
 use super::differences::keys;
@@ -24,6 +24,8 @@ pub struct Settings {
     pub kubernetes: KubernetesSettings,
     /// See [`Settings::for_pods`].
     pub(super) schedules_pods: bool,
+    /// The queues whose bounds on apps were taken out, since pods are not held to them.
+    pub(super) bounds_ignored_in: Vec<QueuePath>,
     pub(super) given_keys: GivenKeys,
 }
 
@@ -153,7 +155,15 @@ impl ConfigSpec {
         let (device_kinds, calendar) = (catalog.device_kinds(), Calendar::default());
         let scheduler = Config { tuning, device_kinds, calendar, partitions };
         let given_keys = GivenKeys::of(&self.partition);
-        Ok(Settings { server, catalog, scheduler, kubernetes, schedules_pods: false, given_keys })
+        Ok(Settings {
+            server,
+            catalog,
+            scheduler,
+            kubernetes,
+            schedules_pods: false,
+            bounds_ignored_in: Vec::new(),
+            given_keys,
+        })
     }
 }
 

@@ -28,8 +28,15 @@ impl Settings {
             warnings.extend(unreachable_guarantees(partition, catalog));
             warnings.extend(tiny_memory_quotas(partition));
             warnings.extend(closed_queues(partition));
+            warnings.extend(negative_max_priorities(partition));
             warnings.extend(placement(partition));
         }
+        warnings.extend(self.bounds_ignored_in.iter().map(|queue| {
+            format!(
+                "the time limits and max_priority of `{queue}` do not apply to pods: \
+                use activeDeadlineSeconds, and a ResourceQuota on a PriorityClass"
+            )
+        }));
         warnings
     }
 }
@@ -72,6 +79,12 @@ fn closed_queues(partition: &PartitionConfig) -> impl Iterator<Item = String> {
     queues_where(partition, |queue| queue.max_apps == Some(0)).map(|queue| {
         format!("`{queue}` has max_apps = 0, which starts no app: for no limit, leave it out")
     })
+}
+
+fn negative_max_priorities(partition: &PartitionConfig) -> impl Iterator<Item = String> {
+    queues_where(partition, |queue| queue.bounds.max_priority.is_some_and(i32::is_negative)).map(
+        |queue| format!("`{queue}` has a max_priority below 0, so it refuses apps that name none"),
+    )
 }
 
 /// The queues that pass the test, or whose template does.

@@ -115,6 +115,7 @@ fn everything() -> Vec<Record> {
             spread_replicas: None,
             min_runtime: Some(span),
             overcommit: None,
+            bounds: AppBounds::default(),
             template,
         })
     };

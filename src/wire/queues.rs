@@ -30,6 +30,11 @@ pub struct QueueRecord {
     pub limits: Vec<LimitRecord>,
     /// Null if it is inherited.
     pub overcommit: Option<bool>,
+    /// In seconds, the time limit of an app that asks for none. This and the next two may be inherited.
+    pub default_time_limit: Option<f64>,
+    /// In seconds.
+    pub max_time_limit: Option<f64>,
+    pub max_priority: Option<i32>,
     /// By its guaranteed tasks.
     pub requested: Units,
     /// By those of its tasks that have a fresh measurement. Null if none has.

@@ -271,3 +271,15 @@ fn a_value_of_the_wrong_type_is_explained_without_rusts_names() {
         assert_says(settings(text).unwrap_err(), wanted);
     }
 }
+
+#[test]
+fn a_queues_bounds_must_leave_an_app_something_to_ask_for() {
+    let queue = |keys: &str| settings(&format!("[[queue]]\nname = 'a'\n{keys}"));
+    let crossed = queue("default_time_limit = '2h'\nmax_time_limit = '1h'");
+    assert_says(crossed.unwrap_err(), "2h is above the max_time_limit, 1h");
+    assert!(queue("template.max_time_limit = '0s'").is_err());
+    assert_says(
+        queue("max_priority = -1").unwrap().warnings().concat(),
+        "refuses apps that name none",
+    );
+}

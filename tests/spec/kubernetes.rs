@@ -208,3 +208,12 @@ fn obstacles_are_worded_as_a_pod_has_them() {
         assert_eq!(wording::obstacle(&obstacle, &for_pods("").catalog), words);
     }
 }
+
+#[test]
+fn pods_are_not_held_to_a_queues_bounds() {
+    let text = "[[queue]]\nname = 'root'\nmax_priority = -1\ntemplate.max_time_limit = '1h'";
+    let bounded = for_pods(text);
+    assert_eq!(bounded.scheduler, for_pods("queue = [{ name = 'root', template = {} }]").scheduler);
+    assert_eq!(queue_of(&bounded, ann(), None), "root.shop");
+    assert_says(bounded.warnings().concat(), "max_priority of `root` do not apply to pods");
+}

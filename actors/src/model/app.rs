@@ -54,6 +54,8 @@ pub struct AppRequest {
     pub never_preempts: bool,
     /// How long each task may run, from each start. Above zero.
     pub time_limit: Option<Duration>,
+    /// Whether `time_limit` is its queue's default. Only the scheduler sets this.
+    pub has_default_time_limit: bool,
     /// How long its tasks wait for the nodes that they prefer. As its partition says if `None`.
     pub delay: Option<Delay>,
     /// Tags that placement rules may choose a queue by. One names the namespace.
@@ -64,6 +66,20 @@ pub struct AppRequest {
 impl AppRequest {
     pub fn namespace(&self) -> Option<&str> {
         self.tags.get(NAMESPACE_TAG).map(String::as_str)
+    }
+
+    /// The time limit that the app asked for, if it did.
+    pub fn own_time_limit(&self) -> Option<Duration> {
+        self.time_limit.filter(|_| !self.has_default_time_limit)
+    }
+
+    /// Whether this accepted request is what `asked` became when its queue's default was filled in.
+    pub(crate) fn came_from(&self, asked: &Self) -> bool {
+        if self.has_default_time_limit {
+            return Self { time_limit: None, has_default_time_limit: false, ..self.clone() }
+                == *asked;
+        }
+        self == asked
     }
 
     /// With nothing else asked for, in the default partition.
@@ -81,6 +97,7 @@ impl AppRequest {
             gang,
             never_preempts,
             time_limit,
+            has_default_time_limit: false,
             delay,
             tags,
             groups,

@@ -1,6 +1,7 @@
 //! The plain data that the scheduler and its edges share. Amounts are already in base units.
 
 mod app;
+mod app_bounds;
 mod attempt;
 mod blocker;
 mod budget;
@@ -36,6 +37,7 @@ pub use app::{
     AcceptedGroup, App, AppRequest, CoOwners, Identity, Launch, NAMESPACE_TAG, SHORT_QUEUE_TAG,
     TaskGroup,
 };
+pub use app_bounds::AppBounds;
 pub(crate) use attempt::{Retry, RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
 pub use blocker::{Blocker, Holder, NodeCensus};
 pub use budget::{Budget, Calendar, Period};

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Budget, Identity, Per, QueuePath, Quota};
+use super::{AppBounds, Budget, Identity, Per, QueuePath, Quota};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct QueueConfig {
@@ -35,6 +35,7 @@ pub struct QueueConfig {
     pub min_runtime: Option<Duration>,
     /// If false, its tasks are never opportunistic, and their nodes take none that are.
     pub overcommit: Option<bool>,
+    pub bounds: AppBounds,
     /// What a queue that a rule creates under this one is like, but for its path. A queue with a
     /// template is a parent even while it has no child.
     pub template: Option<Arc<QueueConfig>>,
@@ -61,6 +62,7 @@ impl QueueConfig {
             spread_replicas: None,
             min_runtime: None,
             overcommit: None,
+            bounds: AppBounds::default(),
             template: None,
         }
     }

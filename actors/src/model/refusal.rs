@@ -1,6 +1,7 @@
 //! Why a command was not taken. The edges put it into words.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{LimitName, QueuePath, ResourceId, TaskId};
 
@@ -66,6 +67,17 @@ pub enum Fault {
         resource: ResourceId,
         asked: i64,
         max: i64,
+    },
+    /// The leaf's `max_time_limit`, which it may have inherited, is lower.
+    TimeLimitAboveMax {
+        queue: QueuePath,
+        asked: Duration,
+        max: Duration,
+    },
+    PriorityAboveMax {
+        queue: QueuePath,
+        asked: i32,
+        max: i32,
     },
     /// The gang's minimum adds up to more of this resource than can be counted.
     GangOverflows(ResourceId),

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use super::QueueHierarchy;
 use crate::model::{
-    App, AppRequest, Bound, Fault, Identity, LimitName, QueueConfig, QueueId, QueueOrigin,
-    QueuePath, QueueSource, Quota, Resources, SHORT_QUEUE_TAG, Scope, Shape,
+    App, AppBounds, AppRequest, Bound, Fault, Identity, LimitName, QueueConfig, QueueId,
+    QueueOrigin, QueuePath, QueueSource, Quota, Resources, SHORT_QUEUE_TAG, Scope, Shape,
 };
 use crate::policy::{limits, placement};
 
@@ -103,13 +103,21 @@ impl QueueHierarchy {
         &self.path_to(destination).next().expect("a path starts at its leaf").path
     }
 
-    /// Refuses an app if one of its tasks, or its gang's minimum, could never fit under the maximums.
+    /// The leaf's bounds, with those that it inherits.
+    pub fn bounds_of(&self, destination: &Destination) -> AppBounds {
+        let path = self.path_to(destination).map(|queue| queue.bounds);
+        path.fold(AppBounds::default(), AppBounds::inherit)
+    }
+
+    /// Refuses an app that is above the leaf's bounds, or if one of its tasks, or its gang's minimum,
+    /// could never fit under the maximums.
     pub fn check_app(
         &self,
         destination: &Destination,
         request: &AppRequest,
         shapes: &[Arc<Shape>],
     ) -> Result<(), Fault> {
+        self.bounds_of(destination).check(request, self.leaf_of(destination))?;
         let path = self.path_to(destination);
         let mut minimum = Resources::ZERO;
         for (position, (group, shape)) in request.groups.iter().zip(shapes).enumerate() {

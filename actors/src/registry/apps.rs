@@ -111,7 +111,7 @@ impl Registry {
                 self.apps.by_name.get(&request.name).map(|&slot| &self.apps[slot].app.request);
             admissions.push(match known.or_else(|| new.insert(&request.name, request)) {
                 None => Some(self.check(request).map_err(|fault| fault.at(entry))?),
-                Some(existing) if existing == request => {
+                Some(existing) if existing.came_from(request) => {
                     receipt.repeated.push(entry);
                     None
                 }
@@ -183,9 +183,10 @@ impl Registry {
         Ok(())
     }
 
-    fn accept(&mut self, request: AppRequest, admission: Admission, now: Time) {
+    fn accept(&mut self, mut request: AppRequest, admission: Admission, now: Time) {
         let Admission { partition, destination, shapes } = admission;
         let queues = &mut self.partitions[partition];
+        queues.bounds_of(&destination).fill_in(&mut request);
         let queue_id = queues.open(destination);
         self.staged.queue_changes(partition, queues);
         let (id, queue) = (AppId(self.apps.accepted), queues.config(queue_id).path.clone());

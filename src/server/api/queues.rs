@@ -51,7 +51,7 @@ pub(super) fn record(
     sight: &Sight,
     catalog: &Catalog,
 ) -> QueueRecord {
-    let QueueSummary { config, usage, capacity, .. } = queue;
+    let QueueSummary { config, bounds, usage, capacity, .. } = queue;
     // A bound of 0 is kept: unlike an omitted one, it allows nothing.
     let named = |(resource, amount)| (catalog.name(resource).clone(), amount);
     let resolved = |quota: &Quota| Units(quota.resolve(capacity).map(named).collect());
@@ -85,6 +85,9 @@ pub(super) fn record(
         max_apps: config.max_apps,
         limits: config.limits.iter().map(limit).filter(names_anyone).collect(),
         overcommit: config.overcommit,
+        default_time_limit: bounds.time_limit_if_omitted().map(|limit| limit.as_secs_f64()),
+        max_time_limit: bounds.max_time_limit.map(|limit| limit.as_secs_f64()),
+        max_priority: bounds.max_priority,
         requested: Units::of_tasks(&usage.used, catalog),
         used: queue.measured.map(|used| Units::measured(used, catalog)),
         opportunistic: Units::of_tasks(&usage.lent, catalog),

@@ -6,7 +6,7 @@ use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    Config, QueueConfig, QueueOrigin, QueuePath, QueueUsage, Resources, Usage,
+    AppBounds, Config, QueueConfig, QueueOrigin, QueuePath, QueueUsage, Resources, Usage,
 };
 
 use super::walks::SLICE;
@@ -21,6 +21,8 @@ pub struct QueueSummary {
     pub config: Arc<QueueConfig>,
     pub origin: QueueOrigin,
     pub leaf: bool,
+    /// With those that it inherits.
+    pub bounds: AppBounds,
     /// The queue's usage, including that of all the queues below it.
     pub usage: QueueUsage,
     /// What those tasks use, if any has a fresh sample.
@@ -69,6 +71,13 @@ impl Queues {
         let key = (partition, config.path.clone());
         let usage = self.entries.remove(&key).map(|entry| entry.usage).unwrap_or_default();
         self.entries.insert(key, Entry { config, origin, usage });
+    }
+
+    /// What the queue inherits, for one whose ancestors are on an earlier page.
+    fn bounds_above(&self, queue: &QueueSummary) -> AppBounds {
+        let above = std::iter::successors(queue.config.path.parent(), QueuePath::parent);
+        let entries = above.filter_map(|path| self.entries.get(&(queue.partition.clone(), path)));
+        entries.map(|entry| entry.config.bounds).fold(AppBounds::default(), AppBounds::inherit)
     }
 
     pub(super) fn remove(&mut self, partition: Arc<str>, queue: QueuePath) {
@@ -137,8 +146,14 @@ impl View {
             let sums = measured.get(&partition).filter(|_| usage.running > 0);
             let measured = sums.and_then(|sums| sums.queues.get(&config.path)).copied();
             let leaf = config.template.is_none();
-            let queue = QueueSummary { partition, config, origin, leaf, usage, measured, capacity };
+            let bounds = config.bounds;
+            let mut queue =
+                QueueSummary { partition, config, origin, leaf, bounds, usage, measured, capacity };
             while path.pop_if(|above| !queues[*above].is_above(&queue)).is_some() {}
+            queue.bounds = bounds.inherit(match path.last() {
+                Some(&parent) => queues[parent].bounds,
+                None => self.read().queues.bounds_above(&queue),
+            });
             let is_needed = queues.len() < limit || !path.is_empty();
             parents.push(path.last().copied());
             path.push(queues.len());

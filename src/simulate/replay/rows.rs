@@ -48,6 +48,7 @@ pub fn request(name: Arc<str>, row: &AppRow, catalog: &Catalog) -> Result<AppReq
         gang: row.gang,
         never_preempts: row.never_preempts,
         time_limit: row.time_limit.map(Duration::from_nanos),
+        has_default_time_limit: false,
         delay: row.delay.as_deref().map(read_delay).transpose().map_err(unreadable)?,
         tags: row.tags.clone(),
         groups: requested.map(|row| group(row, catalog)).collect::<Result<_, _>>()?,

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use allotter_actors::model::{
-    AppOrder, Budget, Contention, FairShare, GroupChoice, Limit, NodePolicy, Overcommit,
+    AppBounds, AppOrder, Budget, Contention, FairShare, GroupChoice, Limit, NodePolicy, Overcommit,
     PartitionConfig, People, Per, PlacementRule, QueueConfig, QueueSource, Quota, ReplicaSpread,
     Resources, Tuning,
 };
@@ -187,6 +187,7 @@ pub fn queue(queue: &QueueConfig, catalog: &Catalog) -> Keys {
         spread_replicas,
         min_runtime,
         overcommit,
+        bounds: AppBounds { default_time_limit, max_time_limit, max_priority },
         template,
     } = queue;
     let order = order.map(|order| match order {
@@ -223,6 +224,9 @@ pub fn queue(queue: &QueueConfig, catalog: &Catalog) -> Keys {
         ("fence", fence.to_string()),
         ("min_runtime", or(min_runtime.map(Span), INHERITED)),
         ("overcommit", or(*overcommit, INHERITED)),
+        ("default_time_limit", or(default_time_limit.map(Span), INHERITED)),
+        ("max_time_limit", or(max_time_limit.map(Span), INHERITED)),
+        ("max_priority", or(*max_priority, INHERITED)),
         ("submit", or(submit, INHERITED)),
         ("admin", table(people(admin))),
         ("template", or(template, NONE)),

@@ -3,7 +3,7 @@
 use allotter_actors::model::{Fault, QueuePath, Refusal, Scope};
 
 use super::{limit, list, quoted, suggest};
-use crate::spec::{Catalog, FieldError, pods};
+use crate::spec::{Catalog, FieldError, Span, pods};
 
 /// The path is inside the offending entry, whose position is `refusal.entry`.
 pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
@@ -80,6 +80,16 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
                 ),
             }
         }
+        Fault::TimeLimitAboveMax { queue, asked, max } => error(
+            "time_limit",
+            format!("{} is above the max_time_limit of `{queue}`, {}", Span(*asked), Span(*max)),
+            "ask for less time, or use another queue",
+        ),
+        Fault::PriorityAboveMax { queue, asked, max } => error(
+            "priority",
+            format!("{asked} is above the max_priority of `{queue}`, {max}"),
+            "ask for a lower priority, or use another queue",
+        ),
         Fault::GangOverflows(resource) => error(
             "tasks",
             format!("the gang needs more {} than can be counted", catalog.name(*resource)),

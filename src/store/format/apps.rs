@@ -39,6 +39,7 @@ enum RequestExtra {
     Delay { policy: Name, settings: Vec<Setting> },
     Tags(BTreeMap<String, String>),
     NeverPreempts,
+    HasDefaultTimeLimit,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -82,6 +83,7 @@ impl Request {
             gang,
             never_preempts,
             time_limit,
+            has_default_time_limit,
             delay,
             tags,
             groups,
@@ -94,6 +96,7 @@ impl Request {
             gang.then_some(RequestExtra::Gang),
             never_preempts.then_some(RequestExtra::NeverPreempts),
             time_limit.map(RequestExtra::TimeLimit),
+            has_default_time_limit.then_some(RequestExtra::HasDefaultTimeLimit),
             delay.clone().map(|Delay { policy, settings }| RequestExtra::Delay {
                 policy,
                 settings: convert(settings),
@@ -117,6 +120,7 @@ impl Request {
                 RequestExtra::NeverPreempts => request.never_preempts = true,
                 RequestExtra::Gang => request.gang = true,
                 RequestExtra::TimeLimit(limit) => request.time_limit = Some(limit),
+                RequestExtra::HasDefaultTimeLimit => request.has_default_time_limit = true,
                 RequestExtra::Delay { policy, settings } => {
                     request.delay = Some(Delay { policy, settings: convert(settings) });
                 }

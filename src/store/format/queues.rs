@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{self, Limit, QueueConfig, QueuePath, ReplicaSpread};
+use allotter_actors::model::{self, AppBounds, Limit, QueueConfig, QueuePath, ReplicaSpread};
 use serde::{Deserialize, Serialize};
 
 use super::constraints::Per;
@@ -52,6 +52,9 @@ enum Extra {
     PreemptionDelay(Duration),
     /// `None` if they are not spread.
     SpreadReplicas(Option<Per>),
+    DefaultTimeLimit(Duration),
+    MaxTimeLimit(Duration),
+    MaxPriority(i32),
 }
 
 fn write_quota(quota: model::Quota) -> Quota {
@@ -98,6 +101,7 @@ impl Queue {
             spread_replicas,
             min_runtime,
             overcommit,
+            bounds: AppBounds { default_time_limit, max_time_limit, max_priority },
             template,
         } = config.clone();
         let mut extras = present([
@@ -114,6 +118,9 @@ impl Queue {
             }),
             min_runtime.map(Extra::MinRuntime),
             overcommit.map(Extra::Overcommit),
+            default_time_limit.map(Extra::DefaultTimeLimit),
+            max_time_limit.map(Extra::MaxTimeLimit),
+            max_priority.map(Extra::MaxPriority),
             budget.map(|budget| Extra::Budget(write_budget(budget))),
             template.map(|template| Extra::Template(Self::new(&template))),
         ]);
@@ -161,6 +168,9 @@ impl Queue {
                 }
                 Extra::MinRuntime(span) => config.min_runtime = Some(span),
                 Extra::Overcommit(may) => config.overcommit = Some(may),
+                Extra::DefaultTimeLimit(span) => config.bounds.default_time_limit = Some(span),
+                Extra::MaxTimeLimit(span) => config.bounds.max_time_limit = Some(span),
+                Extra::MaxPriority(priority) => config.bounds.max_priority = Some(priority),
                 Extra::Template(queue) => config.template = Some(queue.read(numbering)),
             }
         }

@@ -12,6 +12,7 @@ TASK_KEYS = {"count", "min", "resources", "duration", "stop_time", "preemptible"
 CONSTRAINT_KEYS = {"tags", "require", "avoid", "near", "at_most", "within", "prefer", "replica_set"}
 EVENT_KEYS = {"at", "cancel", "drain_node", "remove_node", "resize_node", "reload", "restart"}
 EXPECTATION_KEYS = {"at", "running", "nodes", "granted", "rejected", "evictions"}
+QUEUE_BOUNDS = {"default_time_limit", "max_time_limit", "max_priority"}
 BUILT_IN_RESOURCES = {"cpu", "memory", "gpu"}
 
 
@@ -23,6 +24,8 @@ def obstacles(scenario: Scenario) -> list[str]:
     found = [f"resources.{key}" for terms in declared.values() for key in terms.keys() - {"kind"}]
     found += ["resources.kind = device" for terms in declared.values() if terms.get("kind") == "device"]
     found += ["profiles.default" for config in configs if "default" in config.get("profiles", {})]
+    queues = [queue for config in configs for queue in config.get("queue", [])]
+    found += [f"queue.{key}" for queue in queues for key in {*queue, *queue.get("template", {})} & QUEUE_BOUNDS]
     found += [f"node.{key}" for node in scenario.nodes for key in node.keys() - NODE_KEYS]
     found += [f"event.{key}" for event in scenario.events for key in event.keys() - EVENT_KEYS]
     # The other pods of a gang run on when one is lost, since its operator replaces that one.
