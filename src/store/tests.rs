@@ -34,6 +34,7 @@ fn app(request: AppRequest) -> Record {
         (QueuePath::new("q"), Time::ZERO + Duration::from_secs(1_800_000_000));
     Record::App(Arc::new(App {
         id: AppId(7),
+        number: 8,
         request,
         queue,
         queue_id: QueueId::ROOT,

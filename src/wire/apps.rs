@@ -9,6 +9,9 @@ use crate::spec::{EvictionRecord, IncidentName, Why};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct AppRecord {
+    /// Counted from 1 in order of submission, and never given to another app.
+    #[serde(default)]
+    pub id: u64,
     pub name: String,
     pub partition: String,
     pub queue: String,

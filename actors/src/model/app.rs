@@ -162,6 +162,8 @@ pub struct Launch {
 #[repr(align(64))]
 pub struct App {
     pub id: AppId,
+    /// What users know as its id. It rises with each app, and no other app ever has it.
+    pub number: u64,
     pub request: AppRequest,
     /// The leaf that it was put in.
     pub queue: QueuePath,

@@ -26,6 +26,13 @@ pub struct ShapeId(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Seq(pub u64);
 
+impl AppId {
+    /// The [number](super::App::number) of the app that is accepted under this id. Users count from 1.
+    pub fn number(self) -> u64 {
+        self.0 + 1
+    }
+}
+
 impl NodeId {
     pub fn index(self) -> usize {
         self.0 as usize

@@ -92,7 +92,14 @@ impl Leaf {
         let (path, queue_id) = (QueuePath::new("a"), QueueId(1));
         let mut queue = Queue::new(queue_id, "default".into(), path.clone());
         let request = AppRequest { gang, ..request("u", "a") };
-        let app = App { id: AppId(0), request, queue: path, queue_id, submitted_at: Time::ZERO };
+        let app = App {
+            id: AppId(0),
+            number: 1,
+            request,
+            queue: path,
+            queue_id,
+            submitted_at: Time::ZERO,
+        };
         queue.admit(&app);
         Self { queue, app: Arc::new(app) }
     }

@@ -190,7 +190,8 @@ impl Registry {
         let queue_id = queues.open(destination);
         self.staged.queue_changes(partition, queues);
         let (id, queue) = (AppId(self.apps.accepted), queues.config(queue_id).path.clone());
-        self.enter(App { id, request, queue, queue_id, submitted_at: now }, partition, shapes);
+        let app = App { id, number: id.number(), request, queue, queue_id, submitted_at: now };
+        self.enter(app, partition, shapes);
     }
 
     pub(super) fn enter(

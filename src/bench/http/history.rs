@@ -157,6 +157,7 @@ impl MadeUpRuns {
         let (queue, queue_id) = (Plan::queue_path(user % QUEUES), QueueId::ROOT);
         self.records.push(Record::App(Arc::new(App {
             id: app,
+            number: app.number(),
             request,
             queue,
             queue_id,

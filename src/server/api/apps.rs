@@ -146,6 +146,7 @@ fn reason(blocker: Option<Blocker>, redaction: Redaction<'_>, catalog: &Catalog)
 fn record(summary: &AppSummary, caller: &Caller, catalog: &Catalog) -> AppRecord {
     let (app, redaction) = (&summary.app, caller.redaction(summary.app.name()));
     AppRecord {
+        id: app.number,
         name: app.name().to_string(),
         partition: app.request.partition.to_string(),
         queue: app.queue.to_string(),

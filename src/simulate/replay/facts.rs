@@ -176,6 +176,7 @@ impl<'a> EventWriter<'a> {
             (&self.resolved.workload.apps[position], &self.resolved.apps[position]);
         let app = Arc::new(App {
             id: AppId(position as u64),
+            number: AppId(position as u64).number(),
             request: resolved_app.request.clone(),
             queue: QueuePath::new(&row.queue),
             queue_id: QueueId::ROOT,

@@ -30,7 +30,14 @@ fn app(id: u64, secret: &str) -> Record {
     let owner = Arc::new(Identity { user: "ann".into(), groups: Vec::new() });
     let request = AppRequest::new(format!("app-{id}").into(), owner, vec![group(secret)]);
     let (queue, queue_id) = (QueuePath::default_leaf(), QueueId::ROOT);
-    Record::App(Arc::new(App { id: AppId(id), request, queue, queue_id, submitted_at: Time::ZERO }))
+    Record::App(Arc::new(App {
+        id: AppId(id),
+        number: id + 1,
+        request,
+        queue,
+        queue_id,
+        submitted_at: Time::ZERO,
+    }))
 }
 
 fn ended(id: u64, outcome: AppOutcome, ago: Duration) -> Record {

@@ -124,6 +124,7 @@ impl Reading {
             }
             Entry::App { id, at, queue, request } => Record::App(Arc::new(App {
                 id: AppId(id),
+                number: AppId(id).number(),
                 request: request.read(&mut self.numbering),
                 queue: QueuePath::new(&queue),
                 queue_id: QueueId::ROOT,

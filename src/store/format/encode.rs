@@ -82,7 +82,7 @@ impl Encoder {
                 totals: totals.iter().map(Total::new).collect(),
             },
             Record::App(app) => {
-                let App { id, request, queue, queue_id: _, submitted_at } = &*app;
+                let App { id, number: _, request, queue, queue_id: _, submitted_at } = &*app;
                 let (at, request) = (self.time(*submitted_at), Request::new(request));
                 Entry::App { id: id.0, at, queue: queue.to_string(), request }
             }

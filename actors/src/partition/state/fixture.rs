@@ -121,6 +121,7 @@ impl Queues {
         let queue = self.accounting.tree()[QueueId(leaf)].config.path.clone();
         let app = Arc::new(App {
             id: AppId(self.apps.into()),
+            number: AppId(self.apps.into()).number(),
             request,
             queue,
             queue_id: QueueId(leaf),
