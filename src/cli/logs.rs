@@ -21,7 +21,7 @@ pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The app's name
+    /// The app's name or id
     app: String,
     /// Only this task, counted from 0 [default: every task in turn]
     #[arg(long, value_name = "N")]
@@ -34,10 +34,13 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let client = Arc::new(Client::connect(&args.target)?);
+    let mut client = Client::connect(&args.target)?;
+    // A server that has never answered is not waited for.
+    let app = super::selection::find(&client, &args.app)?;
+    client.pin(&args.app, &app);
+    let client = Arc::new(client);
     let tasks = match args.task {
-        // A server that has never answered is not waited for.
-        Some(task) => client.app(&args.app).map(|_| vec![TaskNumber(task)])?,
+        Some(task) => vec![TaskNumber(task)],
         None => tasks_to_show(&client, &args)?,
     };
     for &task in &tasks {

@@ -1,6 +1,7 @@
 //! The command line. Data goes to stdout and notices to stderr.
 
 mod agent;
+mod apps;
 mod attach;
 mod backup;
 mod bench;
@@ -9,6 +10,7 @@ mod config;
 mod console;
 mod control;
 mod demo;
+mod fit;
 mod logs;
 mod peaks;
 mod preview;
@@ -18,13 +20,17 @@ mod reference;
 mod replay;
 mod run;
 mod scope;
+mod selection;
 mod serve;
+mod show;
 mod simulate;
 mod standings;
 mod submit;
 mod tables;
+mod tasks;
 mod token;
 mod usage;
+mod wait;
 mod why;
 
 use std::process::ExitCode;
@@ -64,7 +70,13 @@ enum Command {
     /// Let a node keep its tasks and take no more
     Drain(control::DrainArgs),
     /// List apps, with the reason for each wait
-    Apps(tables::Args),
+    Apps(apps::Args),
+    /// Show an app: its keys, where it runs, its exit codes, attempts and time left
+    Show(show::Args),
+    /// List an app's tasks
+    Tasks(tasks::Args),
+    /// Wait until apps have ended, and exit with 0 if all finished and otherwise with 1
+    Wait(wait::Args),
     /// Say what blocks an app or a pod, what would let it start, and when it may
     Why(why::Args),
     /// List queues, with their use, quotas, past shares and budgets
@@ -113,9 +125,11 @@ impl Command {
             Self::Config(config::Args::Reload { target } | config::Args::Plan { target, .. }) => {
                 Some(target)
             }
-            Self::Apps(args) | Self::Queues(args) | Self::Nodes(args) | Self::Profiles(args) => {
-                Some(&mut args.target)
-            }
+            Self::Apps(args) => Some(&mut args.target),
+            Self::Show(args) => Some(&mut args.target),
+            Self::Tasks(args) => Some(&mut args.target),
+            Self::Wait(args) => Some(&mut args.target),
+            Self::Queues(args) | Self::Nodes(args) | Self::Profiles(args) => Some(&mut args.target),
             Self::Serve(_)
             | Self::Demo(_)
             | Self::Completions(_)
@@ -175,7 +189,10 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Cancel(args) => control::cancel(args),
         Command::Logs(args) => logs::run(args),
         Command::Drain(args) => control::drain(args),
-        Command::Apps(args) => tables::apps(args),
+        Command::Apps(args) => apps::run(args),
+        Command::Show(args) => show::run(args),
+        Command::Tasks(args) => tasks::run(args),
+        Command::Wait(args) => wait::run(args),
         Command::Why(args) => why::run(args),
         Command::Queues(args) => tables::queues(args),
         Command::Nodes(args) => tables::nodes(args),

@@ -20,9 +20,12 @@ const NAME_STEM_LENGTH_MAX: usize = 32;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// A name that no app has yet [default: made from the program's]
+    /// A name. An app that had it must have ended [default: made from the program's]
     #[arg(long)]
     name: Option<String>,
+    /// A line of free text, which other apps may have too
+    #[arg(long, value_name = "TEXT")]
+    title: Option<String>,
     /// A leaf queue [default: as the placement rules say, or root.default]
     #[arg(long)]
     queue: Option<String>,
@@ -75,15 +78,15 @@ pub(super) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
-    let client = Client::connect(&args.target)?;
+    let mut client = Client::connect(&args.target)?;
     let app = describe(&args, &client)?;
     if args.detach {
-        submit(&client, &app)?;
+        submit(&mut client, &app)?;
         return print(app.name);
     }
     // First, so that a Ctrl-C during the submission does not leave the app behind.
     let attachment = Attachment::catch_signals().into_diagnostic()?;
-    submit(&client, &app)?;
+    submit(&mut client, &app)?;
     attachment.follow(client, app.name)
 }
 
@@ -106,6 +109,7 @@ fn describe(args: &Args, client: &Client) -> Result<AppSpec> {
     let time_limit = args.time_limit.as_deref().map(str::parse::<Span>).transpose();
     Ok(AppSpec {
         name: args.name.clone().unwrap_or_else(|| make_up_name(&args.command[0])),
+        title: args.title.clone(),
         queue: args.queue.clone(),
         partition: args.partition.clone(),
         priority: args.priority,
@@ -165,13 +169,17 @@ fn make_up_name(program: &str) -> String {
     format!("{stem:.NAME_STEM_LENGTH_MAX$}-{:010x}", rand::random::<u64>() >> 24)
 }
 
-fn submit(client: &Client, app: &AppSpec) -> Result<()> {
-    let accepted = client.submit(std::slice::from_ref(app)).map_err(blame_option)?;
-    // The server takes an identical app for a retry, but the user means a new run.
+/// Pins the app, since its name is free for another as soon as it has ended.
+fn submit(client: &mut Client, app: &AppSpec) -> Result<()> {
+    let accepted = client.submit_anew(std::slice::from_ref(app)).map_err(blame_option)?;
+    // The server answers with an identical app that has not ended, but the user means a new run.
     if accepted.iter().any(|app| app.repeated == Some(true)) {
         let name = quoted(&app.name);
-        let help = "choose another name, or leave --name out";
-        return Err(miette!(help = help, "an app, which may have ended, is already called {name}"));
+        let help = "wait for it to end, choose another name, or leave --name out";
+        return Err(miette!(help = help, "an app is already called {name}, and has not ended"));
+    }
+    if let Some(accepted) = accepted.first() {
+        client.pin(&app.name, accepted);
     }
     let asked = app.queue.as_deref().and_then(|queue| names::queue_path(queue).ok());
     if let Some((asked, given)) = asked.zip(accepted.first())
@@ -203,7 +211,9 @@ fn option_of(field: &str) -> Option<&str> {
     }
     match field.rsplit_once('.')?.1 {
         "time_limit" => Some("time-limit"),
-        key @ ("name" | "queue" | "partition" | "profile" | "cpu" | "memory" | "gpu") => Some(key),
+        key @ ("name" | "title" | "queue" | "partition" | "profile" | "cpu" | "memory" | "gpu") => {
+            Some(key)
+        }
         _ => None,
     }
 }

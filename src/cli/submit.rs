@@ -54,16 +54,30 @@ pub fn run(args: Args) -> Result<ExitCode> {
     if !file.nodes.is_empty() {
         client.check_nodes(&file.nodes).map_err(|error| blame(&file, "node", error))?;
     }
-    let apps = client.submit(&file.apps).map_err(|error| blame(&file, "app", error))?;
+    let apps = client.submit_anew(&file.apps).map_err(|error| blame(&file, "app", error))?;
     if !file.nodes.is_empty() {
         let added = client.add_nodes(&file.nodes).map_err(|error| blame(&file, "node", error));
         let nodes = added.wrap_err("the apps were taken, but not the nodes")?;
         notice(format_args!("nodes: {} added, {} there already", nodes.added, nodes.repeated));
     }
+    tell_of_repeats(&apps);
     match args.output {
         Format::Json => print_json(&apps),
         Format::Table if apps.is_empty() => Ok(ExitCode::SUCCESS),
         Format::Table => print(granted(&apps, &Kinds::fetch(&client)?)),
+    }
+}
+
+/// Says which apps were not submitted, since a user who submits a file expects it to run.
+fn tell_of_repeats(apps: &[AppRecord]) {
+    let repeats: Vec<_> = apps.iter().filter(|app| app.repeated == Some(true)).collect();
+    let Some(AppRecord { name, id, state, .. }) = repeats.first() else { return };
+    let first = format!("{name} (id {id}) is there already and is {}", state.as_str());
+    match repeats.len() - 1 {
+        0 => notice(format_args!("{first}, so it was not submitted again")),
+        more => notice(format_args!(
+            "{first}, so it was not submitted again, and neither were {more} more"
+        )),
     }
 }
 
@@ -77,10 +91,17 @@ fn granted(apps: &[AppRecord], kinds: &Kinds) -> String {
         }
         let result = if app.repeated == Some(true) { "there already" } else { "submitted" };
         grants.into_iter().map(move |(count, each)| {
-            [app.name.clone(), app.queue.clone(), count.to_string(), each, result.into()]
+            [
+                app.name.clone(),
+                app.id.to_string(),
+                app.queue.clone(),
+                count.to_string(),
+                each,
+                result.into(),
+            ]
         })
     });
-    table(["APP", "QUEUE", "TASKS", "GRANTED EACH", "RESULT"], rows)
+    table(["APP", "ID", "QUEUE", "TASKS", "GRANTED EACH", "RESULT"], rows)
 }
 
 /// Shows a refusal of the `[[list]]` tables at its line. With no `list`, the refusal names it.

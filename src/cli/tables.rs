@@ -1,4 +1,4 @@
-//! `allotter apps`, `queues`, `nodes`, `profiles` and `token list`.
+//! `allotter queues`, `nodes`, `profiles` and `token list`, and the cells that other tables share.
 
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
@@ -26,37 +26,8 @@ pub struct Args {
     pub(super) target: Target,
 }
 
-pub fn apps(args: Args) -> Result<ExitCode> {
-    let header = [
-        "APP",
-        "QUEUE",
-        "USER",
-        "STATE",
-        "RUNNING",
-        "OPPORTUNISTIC",
-        "WAITING",
-        "AGE",
-        "REQUESTED",
-        "REASON",
-    ];
-    list(&args, Client::apps, header, |app: AppRecord, kinds| {
-        [
-            app.name.clone(),
-            qualified(&app.partition, &app.queue),
-            app.user.clone(),
-            app.state.as_str().into(),
-            app.running.to_string(),
-            app.opportunistic.to_string(),
-            app.waiting.to_string(),
-            age(app.submitted_at),
-            kinds.show(&app.requested),
-            reasons(&app).join("; "),
-        ]
-    })
-}
-
 /// Why it waits, and why the scheduler has stopped tasks of it.
-fn reasons(app: &AppRecord) -> Vec<String> {
+pub(super) fn reasons(app: &AppRecord) -> Vec<String> {
     let evicted = app.last_eviction.as_ref().map(eviction);
     app.reason
         .clone()
@@ -284,7 +255,7 @@ impl Kinds {
 }
 
 /// The time since an instant, in its largest unit alone.
-fn age(since_epoch: f64) -> String {
+pub(super) fn age(since_epoch: f64) -> String {
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
     let whole = humantime::format_duration(Duration::from_secs((now - since_epoch) as u64));
     whole.to_string().split(' ').next().unwrap_or_default().into()

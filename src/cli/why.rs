@@ -17,7 +17,7 @@ use crate::wire::{AppRecord, PodWhy, WhyRecord};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// An app's name or, on Kubernetes, NAMESPACE/POD
+    /// An app's name or id or, on Kubernetes, NAMESPACE/POD
     #[arg(value_name = "APP")]
     app: String,
     /// How to print the answer. JSON has amounts in base units

@@ -1,5 +1,6 @@
 //! A small blocking client of the HTTP API. One `Client` may be shared between threads.
 
+mod apps;
 mod error;
 pub mod kubeconfig;
 mod target;
@@ -66,11 +67,11 @@ impl Client {
     }
 
     pub fn app(&self, name: &str) -> Result<AppRecord> {
-        self.call(Method::GET, &path_of("apps", name))
+        self.call(Method::GET, &self.app_path(name))
     }
 
     pub fn why(&self, app: &str) -> Result<WhyRecord> {
-        self.call(Method::GET, &format!("{}/why", path_of("apps", app)))
+        self.call(Method::GET, &format!("{}/why", self.app_path(app)))
     }
 
     pub fn why_pod(&self, namespace: &str, pod: &str) -> Result<PodWhy> {
@@ -96,11 +97,11 @@ impl Client {
     }
 
     pub fn dry_run(&self, trial: &SubmissionTrial) -> Result<Preview> {
-        self.post("/v1/previews/submission", trial)
+        self.post(&apps::with_new_key("/v1/previews/submission"), trial)
     }
 
     pub fn cancel(&self, app: &str) -> Result<AppRecord> {
-        self.call(Method::DELETE, &path_of("apps", app))
+        self.call(Method::DELETE, &self.app_path(app))
     }
 
     pub fn set_drained(&self, node: &str, drained: bool) -> Result<NodeRecord> {
@@ -116,7 +117,7 @@ impl Client {
         offset: u64,
         reading: Reading,
     ) -> Result<impl Read + Send + use<>> {
-        let (app, task, stream) = (path_of("apps", app), task.0, stream.as_str());
+        let (app, task, stream) = (self.app_path(app), task.0, stream.as_str());
         let mode = match reading {
             Reading::Once => "",
             Reading::Follow => "&follow=true",
@@ -130,15 +131,11 @@ impl Client {
     }
 
     pub fn acknowledge_log(&self, app: &str, position: &LogPosition) -> Result<LogWindow> {
-        self.post(&format!("{}/logs/position", path_of("apps", app)), position)
-    }
-
-    pub fn apps(&self) -> Result<Vec<AppRecord>> {
-        self.all_pages("/v1/apps")
+        self.post(&format!("{}/logs/position", self.app_path(app)), position)
     }
 
     pub fn tasks(&self, app: &str) -> Result<Vec<TaskRecord>> {
-        self.all_pages(&format!("{}/tasks", path_of("apps", app)))
+        self.all_pages(&format!("{}/tasks", self.app_path(app)))
     }
 
     pub fn nodes(&self) -> Result<Vec<NodeRecord>> {
@@ -170,11 +167,18 @@ impl Client {
     }
 
     fn all_pages<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>> {
+        self.filtered_pages(path, "")
+    }
+
+    /// `filters` has `&key=value` for each.
+    fn filtered_pages<T: DeserializeOwned>(&self, path: &str, filters: &str) -> Result<Vec<T>> {
         let (mut items, mut next) = (Vec::new(), Some(String::new()));
         while let Some(cursor) = next {
             let cursor = utf8_percent_encode(&cursor, NON_ALPHANUMERIC);
-            let page: List<T> =
-                self.call(Method::GET, &format!("{path}?limit={PAGE_ITEMS_MAX}&cursor={cursor}"))?;
+            let page: List<T> = self.call(
+                Method::GET,
+                &format!("{path}?limit={PAGE_ITEMS_MAX}&cursor={cursor}{filters}"),
+            )?;
             items.extend(page.items);
             next = page.next;
         }

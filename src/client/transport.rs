@@ -22,6 +22,8 @@ const CONNECT_WAIT: Duration = Duration::from_secs(10);
 pub struct Client {
     agent: Agent,
     endpoint: Endpoint,
+    /// A name, and the reference that is sent in its place.
+    pub(super) pinned: Option<(String, String)>,
 }
 
 impl Client {
@@ -39,13 +41,17 @@ impl Client {
             .tls_config(tls_config(target)?)
             .http_status_as_error(false)
             .timeout_connect(Some(CONNECT_WAIT));
-        Ok(Self { agent: config.build().new_agent(), endpoint: target.resolve(token)? })
+        Ok(Self {
+            agent: config.build().new_agent(),
+            endpoint: target.resolve(token)?,
+            pinned: None,
+        })
     }
 
     /// A client that calls with another token, over the same connections.
     pub fn for_token(&self, token: Token) -> Self {
         let endpoint = Endpoint { url: self.endpoint.url.clone(), token, local: None };
-        Self { agent: self.agent.clone(), endpoint }
+        Self { agent: self.agent.clone(), endpoint, pinned: None }
     }
 
     pub fn url(&self) -> &str {
@@ -78,6 +84,15 @@ impl Client {
         let body = serde_json::to_vec(body).map_err(Error::Unwritable)?;
         let path = format!("{}/{verb}", super::path_of("nodes", node));
         self.decode(self.send_within(Some(patience), Method::POST, &path, &body)?)
+    }
+
+    /// A read that the server holds back for a while. The timeout shows up a connection that has gone dead.
+    pub(super) fn get_within<T: DeserializeOwned>(
+        &self,
+        patience: Duration,
+        path: &str,
+    ) -> Result<T> {
+        self.decode(self.send_within(Some(patience), Method::GET, path, &[])?)
     }
 
     /// Sends JSON that is written already, and returns the body of a successful reply.

@@ -144,6 +144,8 @@ impl<'a> AppStatements<'a> {
                 delay,
                 tags,
                 groups: _,
+                title: _,
+                submission_key: _,
             } = &app.request;
             self.insert.execute(params![
                 id,

@@ -17,7 +17,11 @@ const TAGS_PER_APP_MAX: usize = 64;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an app, with a name and tasks")]
 pub struct AppSpec {
+    /// It is free again once the app has ended.
     pub name: String,
+    /// One line of free text, which other apps may have too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
     /// A leaf queue. If omitted, placement rules choose, or else it is `root.default`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub queue: Option<String>,
@@ -70,6 +74,8 @@ impl AppSpec {
         Ok(AppRequest {
             never_preempts: false,
             name: self.name.as_str().into(),
+            title: self.title.as_deref().map(names::title).transpose().within("title")?,
+            submission_key: None,
             partition: catalog.partition(self.partition.as_deref())?,
             queue: self.queue.as_deref().map(names::queue_path).transpose().within("queue")?,
             owner,

@@ -1,8 +1,10 @@
 //! What names may look like. They appear in URLs, logs and terminals, so the alphabets are small.
 
+use std::sync::Arc;
+
 use allotter_actors::model::{Identity, QueuePath};
 
-use super::wording::quoted;
+use super::wording::{quoted, steers};
 use super::{FieldError, Within};
 
 /// A name may be as long as a DNS name, so that any host or Kubernetes object fits.
@@ -14,6 +16,7 @@ pub const SHORT_NAME_LENGTH_MAX: usize = 128;
 pub const LABEL_LENGTH_MAX: usize = 317;
 /// Levels below `root`.
 pub const QUEUE_DEPTH_MAX: usize = 32;
+const TITLE_LENGTH_MAX: usize = 256;
 pub const GROUPS_PER_USER_MAX: usize = 1024;
 
 /// ASCII letters, digits and `_`, and after the first character some punctuation.
@@ -25,6 +28,7 @@ pub struct Rule {
 }
 
 pub const APP: Rule = Rule::new("an app's name", "-.:@+", NAME_LENGTH_MAX);
+pub const SUBMISSION_KEY: Rule = Rule::new("a key", "-.:@+", SHORT_NAME_LENGTH_MAX);
 pub const NODE: Rule = Rule::new("a node's name", "-.:@+", NAME_LENGTH_MAX);
 pub const USER: Rule = Rule::new("a user's or group's name", "-.:@+$", NAME_LENGTH_MAX);
 pub const LABEL: Rule = Rule::new("a label", "-.:@+/", LABEL_LENGTH_MAX);
@@ -72,6 +76,27 @@ impl Rule {
              after the first, any of `{punctuation}`"
         )))
     }
+}
+
+pub fn title(text: &str) -> Result<Arc<str>, FieldError> {
+    let message = if text.is_empty() {
+        "the title is empty".into()
+    } else if text.chars().count() > TITLE_LENGTH_MAX {
+        format!("{} is too long", quoted(text))
+    } else if let Some(c) = text.chars().find(|&c| steers(c)) {
+        format!("{} cannot contain {c:?}", quoted(text))
+    } else {
+        return Ok(text.into());
+    };
+    let help = format!("a title is one line of 1 to {TITLE_LENGTH_MAX} characters");
+    Err(FieldError::new(message).with_help(help))
+}
+
+/// The app's id that `42` or `@42` may stand for. Digits alone may be a name too, but no name starts with `@`.
+pub fn app_id(text: &str) -> Option<u64> {
+    let digits = text.strip_prefix('@').unwrap_or(text);
+    let is_plain = !digits.starts_with('0') && digits.bytes().all(|byte| byte.is_ascii_digit());
+    digits.parse().ok().filter(|_| is_plain)
 }
 
 /// A queue's dotted path, with or without `root.` in front.

@@ -1,5 +1,7 @@
 //! The JSON of apps.
 
+use std::collections::BTreeMap;
+
 use allotter_actors::model::{self, AppOutcome};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -13,6 +15,8 @@ pub struct AppRecord {
     #[serde(default)]
     pub id: u64,
     pub name: String,
+    #[serde(default)]
+    pub title: Option<String>,
     pub partition: String,
     pub queue: String,
     pub user: String,
@@ -58,6 +62,9 @@ pub struct AppRecord {
     /// Seconds since the Unix epoch.
     pub submitted_at: f64,
     pub ended_at: Option<f64>,
+    /// Left out of lists.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub tags: BTreeMap<String, String>,
     /// The groups that it was submitted with. Left out of lists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tasks: Option<Vec<GroupRecord>>,
@@ -70,6 +77,14 @@ pub struct AppRecord {
     /// In the answer to a submission: whether this very app was there already.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub repeated: Option<bool>,
+}
+
+impl AppRecord {
+    /// What to call it by in a later call. Unlike its name, this never comes to mean another app.
+    pub fn reference(&self) -> String {
+        // A server of version 0.1.0 gives no ids.
+        if self.id == 0 { self.name.clone() } else { format!("@{}", self.id) }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -157,6 +172,16 @@ impl From<model::AppState> for AppState {
 }
 
 impl AppState {
+    pub const ALL: [Self; 7] = [
+        Self::Waiting,
+        Self::Running,
+        Self::Idle,
+        Self::Stopping,
+        Self::Finished,
+        Self::Failed,
+        Self::Cancelled,
+    ];
+
     pub fn has_ended(self) -> bool {
         matches!(self, Self::Finished | Self::Failed | Self::Cancelled)
     }

@@ -2,6 +2,7 @@
 //! limits on a call, tokens and TLS.
 
 mod apps;
+mod filter;
 mod holder;
 mod hours;
 mod nodes;
@@ -21,6 +22,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::apps::{AppRecord, AppState, EvictedTasks, GroupRecord, RestartedTasks, WhyRecord};
+pub use self::filter::AppFilter;
 pub use self::holder::Holder;
 pub use self::hours::{By, ResourceHours, UsageRecord, UsageReport};
 pub use self::nodes::{AddedNodes, FaultRecord, NodeRecord, Presence};

@@ -20,6 +20,28 @@ pub enum TaskState {
     Cancelled,
 }
 
+impl TaskState {
+    pub const ALL: [Self; 6] = [
+        Self::Waiting,
+        Self::Running,
+        Self::Stopping,
+        Self::Finished,
+        Self::Failed,
+        Self::Cancelled,
+    ];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Waiting => "waiting",
+            Self::Running => "running",
+            Self::Stopping => "stopping",
+            Self::Finished => "finished",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct TaskRecord {
     pub task: TaskNumber,
@@ -37,6 +59,14 @@ pub struct TaskRecord {
     /// Why it is stopping or has ended, as in decisions.
     pub cause: Option<String>,
     pub exit_code: Option<i32>,
+    /// When the run on `node` began, in seconds since the Unix epoch.
+    #[serde(default)]
+    pub started_at: Option<f64>,
+    #[serde(default)]
+    pub ended_at: Option<f64>,
+    /// Seconds until a running task reaches its time limit. It gets more if its node has paused it.
+    #[serde(default)]
+    pub time_left: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

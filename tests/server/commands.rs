@@ -38,7 +38,7 @@ fn listed(server: &Server, command: &str) -> Value {
 fn the_tables_show_a_submitted_file_in_peoples_units() {
     let server = Server::for_manager(TEAMS);
     server.write("work.toml", WORK);
-    let granted = "train root.ml.training 3 cpu 2, scratch 1Gi";
+    let granted = "train 1 root.ml.training 3 cpu 2, scratch 1Gi";
     assert_eq!(server.row("submit work.toml", "train"), format!("{granted} submitted"));
     assert_eq!(server.row("submit work.toml", "train"), format!("{granted} there already"));
     server.await_app("train", "running", 2);

@@ -143,12 +143,10 @@ fn a_run_that_asks_for_nothing_gets_the_default_profile_or_one_cpu() {
 #[test]
 fn a_name_that_is_taken_is_refused_even_for_the_same_command() {
     let server = Server::start();
-    server.allotter("run --name once echo hello").success();
-    for again in [
-        "run --name once echo hello",
-        "run --name once --detach echo hello",
-        "run --name once false",
-    ] {
+    server.allotter("run --name once --detach sleep 60").success();
+    for again in
+        ["run --name once sleep 60", "run --name once --detach sleep 60", "run --name once false"]
+    {
         let refused = server.allotter(again);
         refused.says(1, "already called `once`");
         assert_eq!(refused.stdout, "");

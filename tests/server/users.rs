@@ -47,6 +47,7 @@ fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
         ("POST /v1/apps", json!([]), USERS),
         plain("GET /v1/apps/{name}", USERS),
         plain("GET /v1/apps/{name}/tasks", USERS),
+        plain("GET /v1/apps/{name}/wait", USERS),
         plain("GET /v1/apps/{name}/why", USERS),
         plain("GET /v1/console/apps", USERS),
         plain("GET /v1/console/apps/{name}", USERS),
@@ -108,7 +109,9 @@ fn hers() -> Value {
 
 fn filled(call: &str) -> String {
     let node = if call.ends_with("/heartbeat") || call.ends_with("/report") { "ann" } else { "n" };
-    call.replace("apps/{name}", "apps/hers").replace("{name}", node)
+    call.replace("apps/{name}", "apps/hers")
+        .replace("{name}", node)
+        .replace("/wait", "/wait?timeout=0")
 }
 
 #[test]

@@ -38,8 +38,12 @@ pub type CoOwners = Vec<Arc<Identity>>;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct AppRequest {
-    /// Unique across partitions.
+    /// Unique across partitions, among the apps that have not ended.
     pub name: Arc<str>,
+    /// Free text, which the scheduler only carries.
+    pub title: Option<Arc<str>>,
+    /// Tells a new submission of an identical app, which has another key, from a repeated call.
+    pub submission_key: Option<Arc<str>>,
     pub partition: Arc<str>,
     pub queue: Option<QueuePath>,
     pub owner: Arc<Identity>,
@@ -89,6 +93,8 @@ impl AppRequest {
             Default::default();
         Self {
             name,
+            title: None,
+            submission_key: None,
             partition,
             queue,
             owner,

@@ -194,6 +194,8 @@ pub enum Outcome {
 pub struct Receipt {
     /// Positions of the nodes, apps or tasks that were there already, and so changed nothing.
     pub repeated: Vec<usize>,
+    /// For submitted apps, the app that each request stands for.
+    pub apps: Vec<AppId>,
     /// For added tasks, the number of the first task of each request.
     pub first_tasks: Vec<TaskId>,
 }

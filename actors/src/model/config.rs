@@ -36,7 +36,7 @@ pub struct Tuning {
     pub shard_size: usize,
     /// Placements in a round, after which new input is taken.
     pub round_size: usize,
-    /// Ended apps are remembered, and keep their names, until there are more than this many of them
+    /// Ended apps are remembered until there are more than this many of them
     /// or of their tasks. A repeated submission does not run twice meanwhile.
     pub ended_apps_kept: usize,
     pub ended_tasks_kept: usize,

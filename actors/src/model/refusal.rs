@@ -33,7 +33,7 @@ pub enum Fault {
     },
     /// A different node has this name.
     NodeExists(Arc<str>),
-    /// A different app has this name, and may have ended.
+    /// A different app has this name, and has not ended.
     AppExists(Arc<str>),
     /// The app was never open, or has been closed or cancelled.
     AppNotOpen(Arc<str>),

@@ -1,6 +1,7 @@
 //! The commands that submit, close and cancel apps.
 
 use std::collections::VecDeque;
+use std::iter::once;
 use std::ops::{Index, IndexMut};
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
 use slab::Slab;
 
 use super::shapes::GroupContext;
+use super::superseded::Superseded;
 use super::tasks::check_count;
 use super::user_limits::{STORED_BYTES_MAX, UserLimits, UserTotals, bytes_of};
 use super::{PartitionNumber, Registry};
@@ -24,7 +26,9 @@ pub(super) struct Slot(usize);
 #[derive(Clone, Debug, Default)]
 pub(super) struct Apps {
     entries: Slab<Entry>,
+    /// The newest app of each name. Any older one has ended.
     by_name: HashMap<Arc<str>, Slot>,
+    superseded: Superseded<Slot>,
     ended: VecDeque<Slot>,
     ended_tasks: u64,
     ended_bytes: usize,
@@ -67,8 +71,33 @@ impl Apps {
         let entry = self.entries.remove(self.ended.pop_front_if(|oldest| *oldest == slot)?.0);
         self.ended_tasks -= u64::from(entry.task_count());
         self.ended_bytes -= entry.bytes;
-        self.by_name.remove(entry.app.name());
+        if self.by_name.get(entry.app.name()) == Some(&slot) {
+            self.by_name.remove(entry.app.name());
+        } else {
+            self.superseded.remove(&entry.app.request, slot);
+        }
         Some(entry.app)
+    }
+
+    /// The remembered app that this request repeats, or `None` if the request is for a new app.
+    fn repeated_by(&self, request: &AppRequest) -> Result<Option<AppId>, Fault> {
+        let Some(newest) = self.by_name.get(&request.name).map(|&slot| &self[slot]) else {
+            return Ok(None);
+        };
+        let older = self.superseded.candidates(request).map(|slot| &self[slot]);
+        if let Some(same) =
+            once(newest).chain(older).find(|entry| entry.app.request.came_from(request))
+        {
+            return Ok(Some(same.app.id));
+        }
+        // Only a key asks for an identical app to run again, and only once the last has ended.
+        let submission_key = newest.app.request.submission_key.clone();
+        if (newest.is_live() || request.submission_key.is_none())
+            && newest.app.request.came_from(&AppRequest { submission_key, ..request.clone() })
+        {
+            return Ok(Some(newest.app.id));
+        }
+        if newest.is_live() { Err(Fault::AppExists(Arc::clone(&request.name))) } else { Ok(None) }
     }
 
     pub fn find(&self, name: &str) -> Result<Slot, Fault> {
@@ -104,18 +133,27 @@ impl Registry {
         now: Time,
     ) -> Result<Receipt, Refusal> {
         let mut receipt = Receipt::default();
-        let mut new: HashMap<&str, &AppRequest> = HashMap::with_capacity(requests.len());
+        // For each name, the position of its first request.
+        let mut first: HashMap<&str, usize> = HashMap::with_capacity(requests.len());
+        let mut next_id = AppId(self.apps.accepted);
         let mut admissions = Vec::with_capacity(requests.len());
         for (entry, request) in requests.iter().enumerate() {
-            let known =
-                self.apps.by_name.get(&request.name).map(|&slot| &self.apps[slot].app.request);
-            admissions.push(match known.or_else(|| new.insert(&request.name, request)) {
-                None => Some(self.check(request).map_err(|fault| fault.at(entry))?),
-                Some(existing) if existing.came_from(request) => {
+            let repeated = match *first.entry(&request.name).or_insert(entry) {
+                own if own == entry => self.apps.repeated_by(request),
+                twin if requests[twin] == *request => Ok(Some(receipt.apps[twin])),
+                _ => Err(Fault::AppExists(Arc::clone(&request.name))),
+            };
+            admissions.push(match repeated.map_err(|fault| fault.at(entry))? {
+                Some(app) => {
                     receipt.repeated.push(entry);
+                    receipt.apps.push(app);
                     None
                 }
-                Some(_) => return Err(Fault::AppExists(Arc::clone(&request.name)).at(entry)),
+                None => {
+                    receipt.apps.push(next_id);
+                    next_id.0 += 1;
+                    Some(self.check(request).map_err(|fault| fault.at(entry))?)
+                }
             });
         }
         self.check_new_queues(&admissions)?;
@@ -209,7 +247,9 @@ impl Registry {
         let groups = Vec::with_capacity(app.request.groups.len());
         let entry = Entry { app: Arc::clone(&app), partition, groups, phase, bytes };
         let slot = Slot(self.apps.entries.insert(entry));
-        self.apps.by_name.insert(Arc::clone(app.name()), slot);
+        if let Some(older) = self.apps.by_name.insert(Arc::clone(app.name()), slot) {
+            self.apps.superseded.insert(&self.apps.entries[older.0].app.request, older);
+        }
         self.staged.events.push(Event::AppAccepted(Arc::clone(&app)));
         for (group, shape) in app.request.groups.iter().zip(shapes) {
             self.append(slot, (group, group.count), shape, app.submitted_at);

@@ -10,6 +10,7 @@ mod reload;
 mod replay;
 mod shapes;
 mod staged;
+mod superseded;
 mod tasks;
 mod user_limits;
 

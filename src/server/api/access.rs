@@ -7,7 +7,7 @@ use std::sync::Arc;
 use actix_web::http::{Method, StatusCode};
 use allotter_actors::model::{App, Config, Identity, QueueConfig, QueuePath};
 
-use super::{Caller, Problem, Role, Session};
+use super::{Api, Caller, Problem, Role, Session};
 use crate::spec::wording::quoted;
 
 /// Every route has one. Admins pass them all.
@@ -19,7 +19,8 @@ pub enum Access {
     Users,
     /// Users, and tenants. The handler must leave out what the caller's `Sight` does not show.
     Tenants,
-    /// Users, and the tenants of the app that the path names. The handler must apply their `Redaction`.
+    /// Users, and the tenants of the app that the path names. Handlers get it as `ReqData<Arc<App>>`, and
+    /// must apply the `Redaction`.
     AppTenants,
     /// Users, and tenants who may list the cluster's nodes.
     NodeTenants,
@@ -65,21 +66,32 @@ impl Caller {
     }
 }
 
-impl Session<'_> {
+impl Api {
     /// Whether the caller may change the app, and read its commands and logs.
     pub(super) fn manages(&self, caller: &Caller, app: &App) -> bool {
         caller.stands_for_owner(app)
             || caller.role == Role::User
                 && self.configuration.queue_admins().include(&caller.identity, app)
     }
+}
 
-    /// The app of this name, if the caller manages it.
+impl Session<'_> {
+    /// The newest app of this name, if the caller manages it.
     pub(super) fn managed_app(&self, caller: &Caller, name: &str) -> Result<Arc<App>, Problem> {
         let app = self.read_app(name, |entry| entry.summary().app.clone())?;
+        self.check_manages(caller, app)
+    }
+
+    pub(super) fn check_manages(
+        &self,
+        caller: &Caller,
+        app: Arc<App>,
+    ) -> Result<Arc<App>, Problem> {
         if self.manages(caller, &app) {
             return Ok(app);
         }
-        let detail = format!("{} belongs to {}", quoted(name), quoted(&app.request.owner.user));
+        let owner = quoted(&app.request.owner.user);
+        let detail = format!("{} belongs to {owner}", quoted(app.name()));
         let help = format!("only its owner and the admins of {} may do this", app.queue);
         Err(Problem::new(StatusCode::FORBIDDEN, detail).help(help))
     }

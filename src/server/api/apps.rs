@@ -3,57 +3,97 @@
 use std::sync::Arc;
 
 use actix_web::HttpResponse;
-use actix_web::web::{Data, Json, Path, ReqData};
-use allotter_actors::model::{App, Blocker, Command, ManagedTasks, TaskGroup};
+use actix_web::web::{Data, Json, ReqData};
+use allotter_actors::model::{
+    App, AppId, AppRequest, Blocker, Command, Fault, ManagedTasks, TaskGroup,
+};
+use serde::Deserialize;
+use utoipa::IntoParams;
 
-use super::input::{Batch, Paging, Query, groups, resolve_each};
+use super::filter::{Filter, end_of, last_end_left_out};
+use super::input::{Batch, Paging, Query, bad_parameter, groups, resolve_each};
 use super::sight::Sight;
 use super::{Api, Caller, Problem, Reply, Session, blocking, long_answer};
 use crate::server::view::{AppSummary, Evicted, Restart};
 use crate::spec::redaction::Redaction;
-use crate::spec::{AppSpec, Catalog, Peak, wording};
+use crate::spec::{AppSpec, Catalog, Peak, names, wording};
 use crate::wire::{
-    AppRecord, AppState, EvictedTasks, GroupRecord, List, PeakRecord, RestartedTasks, TaskNumber,
-    Units,
+    AppFilter, AppRecord, AppState, EvictedTasks, GroupRecord, List, PeakRecord, RestartedTasks,
+    TaskNumber, Units,
 };
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct Submitting {
+    /// Makes an app run again although an identical one has ended. Make up a new key for each
+    /// submission, and keep it when you repeat the call.
+    key: Option<String>,
+}
+
+impl Submitting {
+    pub(super) fn key(&self) -> Result<Option<Arc<str>>, Problem> {
+        let checked = |key: &str| names::SUBMISSION_KEY.check(key).map(|()| key.into());
+        self.key.as_deref().map(checked).transpose().map_err(|error| bad_parameter("key", error))
+    }
+}
 
 /// Submit apps
 ///
-/// All are taken or none. An app that is identical to one already there changes nothing.
-#[utoipa::path(post, path = "/v1/apps", tag = "apps", request_body = Vec<AppSpec>,
+/// All are taken or none. An app that is identical to one already there changes nothing, unless that
+/// has ended and the `key` is new. A different app may take the name of one that has ended.
+#[utoipa::path(post, path = "/v1/apps", tag = "apps", params(Submitting), request_body = Vec<AppSpec>,
     responses((status = 200, description = "The apps, with what was granted.", body = List<AppRecord>)))]
 pub async fn submit(
     api: Data<Api>,
     caller: ReqData<Caller>,
+    Query(submitting): Query<Submitting>,
     Batch(specs): Batch<AppSpec>,
 ) -> Reply<List<AppRecord>> {
     groups::check_app_specs(&specs)?;
     let api = api.session().await;
-    let requests = resolve_each(specs, |spec| spec.resolve(&api.catalog, caller.identity.clone()))?;
+    let key = submitting.key()?;
+    let requests = resolve_each(specs, |spec| {
+        let request = spec.resolve(&api.catalog, caller.identity.clone())?;
+        Ok(AppRequest { submission_key: key.clone(), ..request })
+    })?;
     groups::check_apps(&requests)?;
     let names: Vec<_> = requests.iter().map(|request| request.name.clone()).collect();
     let receipt = api.scheduler.execute(Command::Submit(requests)).await.map_err(|refusal| {
         Problem::refused_entry(&refusal, wording::refusal(&refusal, &api.catalog))
     })?;
-    let accepted =
-        |name: &Arc<str>| Ok(AppRecord { repeated: Some(false), ..detailed(&api, &caller, name)? });
-    let mut apps = names.iter().map(accepted).collect::<Result<Vec<_>, Problem>>()?;
+    let accepted = |(&id, name): (&AppId, Arc<str>)| {
+        let app = api.view.read().apps.get(id).map(|entry| entry.summary().app.clone());
+        let app = app.ok_or_else(|| Problem::refused(Fault::UnknownApp(name), &api.catalog))?;
+        Ok(AppRecord { repeated: Some(false), ..detailed(&api, &caller, &app)? })
+    };
+    let mut apps =
+        receipt.apps.iter().zip(names).map(accepted).collect::<Result<Vec<_>, Problem>>()?;
     receipt.repeated.iter().for_each(|&entry| apps[entry].repeated = Some(true));
     Ok(Json(List::new(apps, None)))
 }
 
 /// List apps, oldest first
-#[utoipa::path(get, path = "/v1/apps", tag = "apps", params(Paging),
+#[utoipa::path(get, path = "/v1/apps", tag = "apps", params(AppFilter),
     responses((status = 200, description = "A page of apps.", body = List<AppRecord>)))]
 pub async fn list_apps(
     api: Data<Api>,
     caller: ReqData<Caller>,
-    Query(paging): Query<Paging>,
+    Query(query): Query<AppFilter>,
 ) -> Result<HttpResponse, Problem> {
-    let ((from, limit), view) = (paging.bounds()?, api.view.clone());
+    let (from, limit) = Paging { cursor: query.cursor.clone(), limit: query.limit }.bounds()?;
+    let filter = Filter::new(&query)?;
     let (sight, caller) = (Sight::of(&api, &caller).await?, caller.into_inner());
+    let (server, reader) = (api.clone(), caller.clone());
     let (page, waiting) = blocking(move || {
-        let page = view.page_of_apps(from, limit, |app| sight.shows_app(app));
+        let wanted = |summary: &AppSummary| {
+            sight.shows_app(&summary.app)
+                && filter.passes(summary)
+                && (!query.managed || server.manages(&reader, &summary.app))
+        };
+        let left_out = query.ended.and_then(|kept| last_end_left_out(&server.view, kept, wanted));
+        let is_recent = |app: &AppSummary| end_of(app).is_none_or(|end| Some(end) > left_out);
+        let page = server.view.page_of_apps(from, limit, |app| is_recent(app) && wanted(app));
         let waiting = waiting_names(&page.items);
         Ok((page, waiting))
     })
@@ -72,14 +112,14 @@ pub async fn list_apps(
 pub async fn show_app(
     api: Data<Api>,
     caller: ReqData<Caller>,
-    name: Path<String>,
+    found: ReqData<Arc<App>>,
 ) -> Reply<AppRecord> {
-    let mut app = detailed(&api.session().await, &caller, &name)?;
+    let (mut app, name) = (detailed(&api.session().await, &caller, &found)?, found.name());
     if app.waiting > 0 {
         // With no session open, since a reload would wait for it and every other call for the reload.
-        let blocker = api.scheduler.blockers(vec![name.as_str().into()]).await.pop().flatten();
+        let blocker = api.scheduler.blockers(vec![name.clone()]).await.pop().flatten();
         let api = api.session().await;
-        app.reason = reason(blocker, caller.redaction(&name), &api.catalog);
+        app.reason = reason(blocker, caller.redaction(name), &api.catalog);
     }
     Ok(Json(app))
 }
@@ -97,8 +137,8 @@ pub async fn cancel(
 ) -> Reply<AppRecord> {
     let api = api.session().await;
     let command = Command::Cancel { app: app.name().clone(), managed: ManagedTasks::ReleaseNow };
-    api.execute(Command::ForApps(vec![Arc::clone(&app)], command.into())).await?;
-    Ok(Json(detailed(&api, &caller, app.name())?))
+    unless_ended(&api, &app, command).await?;
+    Ok(Json(detailed(&api, &caller, &app)?))
 }
 
 /// Close an open app
@@ -113,8 +153,17 @@ pub async fn close(
 ) -> Reply<AppRecord> {
     let api = api.session().await;
     let command = Command::Close(app.name().clone());
-    api.execute(Command::ForApps(vec![Arc::clone(&app)], command.into())).await?;
-    Ok(Json(detailed(&api, &caller, app.name())?))
+    unless_ended(&api, &app, command).await?;
+    Ok(Json(detailed(&api, &caller, &app)?))
+}
+
+/// For a command that does nothing to an ended app. The scheduler refuses it once that app's name has
+/// passed on, which is no fault of the caller's.
+async fn unless_ended(api: &Session<'_>, app: &Arc<App>, command: Command) -> Result<(), Problem> {
+    match api.execute(Command::ForApps(vec![Arc::clone(app)], command.into())).await {
+        Err(problem) if problem.status == 404 && api.view.has_ended(app) => Ok(()),
+        answer => answer.map(drop),
+    }
 }
 
 pub(super) fn waiting_names(apps: &[AppSummary]) -> Vec<Arc<str>> {
@@ -148,6 +197,8 @@ fn record(summary: &AppSummary, caller: &Caller, catalog: &Catalog) -> AppRecord
     AppRecord {
         id: app.number,
         name: app.name().to_string(),
+        title: app.request.title.as_deref().map(String::from),
+        tags: Default::default(),
         partition: app.request.partition.to_string(),
         queue: app.queue.to_string(),
         user: app.request.owner.user.clone(),
@@ -198,10 +249,11 @@ fn peak(peak: &Peak, state: AppState, catalog: &Catalog) -> PeakRecord {
 pub(super) fn detailed(
     api: &Session<'_>,
     caller: &Caller,
-    name: &str,
+    app: &App,
 ) -> Result<AppRecord, Problem> {
-    let (summary, evictions, restarts) =
-        api.read_app(name, |entry| (entry.summary().clone(), entry.evictions(), entry.restarts()))?;
+    let name = app.name();
+    let (summary, evictions, restarts) = api
+        .read_entry(app, |entry| (entry.summary().clone(), entry.evictions(), entry.restarts()))?;
     let (request, manages) = (&summary.app.request, api.manages(caller, &summary.app));
     let group = |group: &TaskGroup| GroupRecord {
         count: group.count,
@@ -211,6 +263,7 @@ pub(super) fn detailed(
         command: group.launch.as_ref().filter(|_| manages).map(|launch| launch.command.clone()),
     };
     Ok(AppRecord {
+        tags: request.tags.clone(),
         tasks: Some(request.groups.iter().map(group).collect()),
         evictions: Some(
             evictions.iter().map(|one| evicted_tasks(one, caller.redaction(name))).collect(),

@@ -15,6 +15,7 @@ use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use super::concurrency::{CallPermits, ConcurrencyLimiter, Permits};
+use super::lookup::Purpose;
 use super::{Access, Api, Caller, Keyring, Problem, sight};
 use crate::wire::Token;
 
@@ -99,10 +100,14 @@ impl Gate {
         };
         match access {
             Access::Managers => {
-                let app = self.api.session().await.managed_app(caller, &name()?)?;
+                let api = self.api.session().await;
+                let app = api.find_app(caller, &name()?, Purpose::Manage)?;
+                request.extensions_mut().insert(api.check_manages(caller, app)?);
+            }
+            Access::AppTenants => {
+                let app = sight::visible_app(&self.api, caller, &name()?).await?;
                 request.extensions_mut().insert(app);
             }
-            Access::AppTenants => sight::check_app(&self.api, caller, &name()?).await?,
             Access::NodeTenants => sight::check_nodes(&self.api, caller).await?,
             _ => {}
         }

@@ -10,6 +10,7 @@ mod concurrency;
 mod configuration;
 mod console;
 mod decisions;
+mod filter;
 mod forwarding;
 mod gate;
 mod holder;
@@ -18,6 +19,7 @@ mod input;
 mod keyring;
 mod large_answers;
 mod logs;
+mod lookup;
 mod metrics;
 mod nodes;
 mod openapi;
@@ -36,6 +38,7 @@ mod tasks;
 mod tls;
 mod tokens;
 mod usage;
+mod wait;
 mod why;
 mod workload;
 mod yunikorn;
@@ -172,7 +175,7 @@ impl Session<'_> {
         answer.map_err(|refusal| Problem::refused(refusal.fault, &self.catalog))
     }
 
-    /// `read` runs under the view's lock.
+    /// Reads the newest app of this name. `read` runs under the view's lock.
     fn read_app<T>(&self, name: &str, read: impl FnOnce(&AppEntry) -> T) -> Result<T, Problem> {
         let found = self.view.read().apps.named(name).map(read);
         found.ok_or_else(|| Problem::refused(Fault::UnknownApp(name.into()), &self.catalog))

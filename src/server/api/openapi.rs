@@ -16,7 +16,7 @@ use super::{
     info(title = "Allotter"),
     paths(
         apps::submit, apps::list_apps, apps::show_app, apps::cancel, apps::close, why::why,
-        pods::why,
+        pods::why, super::wait::wait,
         logs::read_log, logs::acknowledge,
         tasks::add_tasks, tasks::report, tasks::list_tasks,
         nodes::add_nodes, nodes::list_nodes, nodes::show_node, nodes::resize, nodes::drain,

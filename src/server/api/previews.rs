@@ -6,10 +6,11 @@ use std::time::Duration;
 use actix_web::http::Method;
 use actix_web::web::{Data, Json, ReqData};
 use allotter_actors::Fork;
-use allotter_actors::model::Refusal;
+use allotter_actors::model::{AppRequest, Refusal};
 use tokio::sync::Mutex;
 
-use super::input::{Body, groups};
+use super::apps::Submitting;
+use super::input::{Body, Query, groups};
 use super::{Access, Api, Caller, Problem, Reply, blocking};
 use crate::server::preview::{AHEAD_MAX, Change, Refused, STARTS_MAX, default_ahead, preview};
 use crate::spec::{
@@ -52,13 +53,16 @@ const NO_FILE: &str = "the server was started without --config, so it must resta
 /// Say what a submission would do
 ///
 /// Nothing changes. What would be refused is refused here.
-#[utoipa::path(post, path = "/v1/previews/submission", tag = "apps", request_body = SubmissionTrial,
+#[utoipa::path(post, path = "/v1/previews/submission", tag = "apps", params(Submitting),
+    request_body = SubmissionTrial,
     responses((status = 200, description = "What would happen.", body = Preview)))]
 pub async fn try_submission(
     api: Data<Api>,
     caller: ReqData<Caller>,
+    Query(submitting): Query<Submitting>,
     Body(trial): Body<SubmissionTrial>,
 ) -> Reply<Preview> {
+    let key = submitting.key()?;
     let ahead = check_ahead(trial.ahead)?;
     if !trial.node.is_empty() {
         Access::Admins.check(&caller, &Method::POST)?;
@@ -74,7 +78,9 @@ pub async fn try_submission(
             ends.push(nodes.len());
         }
         for (entry, spec) in trial.app.into_iter().enumerate() {
-            apps.push(spec.resolve(&catalog, owner.clone()).within(format_args!("app[{entry}]"))?);
+            let request = spec.resolve(&catalog, owner.clone());
+            let request = request.within(format_args!("app[{entry}]"))?;
+            apps.push(AppRequest { submission_key: key.clone(), ..request });
         }
         groups::check_apps(&apps)?;
         let ahead = ahead.unwrap_or_else(|| default_ahead([&scheduler]));

@@ -28,6 +28,7 @@ fn table(only_pods: bool) -> Vec<(&'static str, Access, Route)> {
         ("/v1/apps/{name}/logs", Managers, get().to(logs::read_log)),
         ("/v1/apps/{name}/logs/position", Managers, write(post().to(logs::acknowledge))),
         ("/v1/apps/{name}/tasks", AppTenants, get().to(tasks::list_tasks)),
+        ("/v1/apps/{name}/wait", Users, get().to(wait::wait)),
         ("/v1/apps/{name}/why", AppTenants, get().to(why::why)),
         ("/v1/audit", Admins, post().to(audit::audit)),
         ("/v1/backup", Admins, post().to(backup::back_up)),

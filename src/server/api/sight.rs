@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::iter::once;
+use std::sync::Arc;
 use std::time::Duration;
 
 use actix_web::http::StatusCode;
@@ -10,12 +11,13 @@ use actix_web::web::Data;
 use allotter_actors::model::{App, Fault, Identity, PartitionConfig, QueuePath};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
+use super::lookup::Purpose;
 use super::{Api, Caller, Problem, blocking};
 use crate::kubernetes::inquiries::{ANSWERS_LAST, Right};
 use crate::server::view::QueueSummary;
-use crate::spec::check_namespace;
 use crate::spec::redaction::{namespace_in, namespace_of};
 use crate::spec::wording::quoted;
+use crate::spec::{check_namespace, names};
 
 /// The reviews that one call has in flight, so that it leaves places for other calls.
 const REVIEWS_AT_ONCE: usize = 8;
@@ -120,11 +122,28 @@ impl Sight {
     }
 }
 
-/// The refusal goes by the name alone, so it does not tell whether there is such an app.
-pub(super) async fn check_app(api: &Api, caller: &Caller, name: &str) -> Result<(), Problem> {
+/// The app that a path means. To a tenant, the id of another's app is like one that no app has.
+pub(super) async fn visible_app(
+    api: &Api,
+    caller: &Caller,
+    text: &str,
+) -> Result<Arc<App>, Problem> {
     if caller.tenant().is_none() {
-        return Ok(());
+        return api.session().await.find_app(caller, text, Purpose::Read);
     }
+    let Some(id) = names::app_id(text) else { return tenants_app(api, caller, text).await };
+    let found = api.view.read().apps.numbered(id).map(|entry| entry.summary().app.clone());
+    if let Some(app) = found
+        && let Some(namespace) = namespace_of(&app)
+        && allows(api, caller, Right::ListPodsIn(namespace.into())).await?
+    {
+        return Ok(app);
+    }
+    Err(Problem::refused(Fault::UnknownApp(text.into()), &api.session().await.catalog))
+}
+
+/// The refusal goes by the name alone, so it does not tell whether there is such an app.
+async fn tenants_app(api: &Api, caller: &Caller, name: &str) -> Result<Arc<App>, Problem> {
     // A review with no namespace would be about them all, and one with a long name would fill the cache.
     let namespace = namespace_in(name).filter(|namespace| check_namespace(namespace).is_ok());
     if let Some(namespace) = namespace
@@ -134,10 +153,9 @@ pub(super) async fn check_app(api: &Api, caller: &Caller, name: &str) -> Result<
     }
     // The name of the other schedulers' app begins as if it had a namespace.
     let api = api.session().await;
-    if api.read_app(name, |entry| {
-        namespace.is_some() && namespace_of(&entry.summary().app) == namespace
-    })? {
-        return Ok(());
+    let app = api.read_app(name, |entry| entry.summary().app.clone())?;
+    if namespace.is_some() && namespace_of(&app) == namespace {
+        return Ok(app);
     }
     Err(Problem::refused(Fault::UnknownApp(name.into()), &api.catalog))
 }

@@ -1,15 +1,18 @@
 //! Single tasks: adding them to open apps, listing them, and reporting their ends.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
-use actix_web::web::{Data, Json, Path, ReqData};
+use actix_web::web::{Data, Json, ReqData};
 use allotter_actors::model::{
-    self, App, Command, Fault, Refusal, Seq, TaskEnd, TaskId, TaskOutcome, TaskRequest,
+    self, App, Command, Fault, Refusal, Seq, TaskEnd, TaskId, TaskOutcome, TaskRequest, Time,
 };
+use serde::Deserialize;
+use utoipa::IntoParams;
 
-use super::input::{Batch, Paging, Query, groups, resolve_each};
+use super::input::{Batch, Paging, Query, groups, one_of, resolve_each, values_of};
 use super::problem::in_entry;
 use super::{Api, Caller, Problem, Reply, Session, long_answer};
 use crate::server::view::{Progress, TaskSummary};
@@ -79,20 +82,36 @@ pub async fn report(
     Ok(Json(reported))
 }
 
+#[derive(Debug, Deserialize, IntoParams)]
+#[into_params(parameter_in = Query)]
+#[serde(deny_unknown_fields)]
+pub struct TaskFilter {
+    /// States, with commas between them.
+    state: Option<String>,
+    /// The `next` of the page before.
+    cursor: Option<String>,
+    /// Items in a page: 1,000 by default, and never more than 10,000.
+    #[param(minimum = 1)]
+    limit: Option<usize>,
+}
+
 /// List an app's tasks
-#[utoipa::path(get, path = "/v1/apps/{name}/tasks", tag = "tasks", params(("name" = String, Path), Paging),
+#[utoipa::path(get, path = "/v1/apps/{name}/tasks", tag = "tasks", params(("name" = String, Path), TaskFilter),
     responses((status = 200, description = "A page of tasks, by number.", body = List<TaskRecord>)))]
 pub async fn list_tasks(
     api: Data<Api>,
-    name: Path<String>,
-    Query(paging): Query<Paging>,
+    app: ReqData<Arc<App>>,
+    Query(TaskFilter { state, cursor, limit }): Query<TaskFilter>,
 ) -> Result<HttpResponse, Problem> {
-    let (from, limit) = paging.bounds()?;
-    let app = api.session().await.read_app(&name, |entry| entry.summary().app.id)?;
+    let (from, limit) = Paging { cursor, limit }.bounds()?;
+    let named = |name: &str| one_of("state", name, TaskState::ALL, TaskState::as_str);
+    let (states, app) = (values_of("state", state.as_deref(), named)?, app.into_inner());
     long_answer(move || {
-        let page = api.view.page_of_tasks(app, from, limit);
+        let wanted = |task: &TaskSummary| states.is_empty() || states.contains(&state_of(task));
+        let page = api.view.page_of_tasks(app.id, from, limit, wanted);
         let catalog = api.configuration.blocking_catalog();
-        List::new(page.items.into_iter().map(|task| record(task, &catalog)), page.next)
+        let record = |task| record(task, app.request.time_limit, &catalog);
+        List::new(page.items.into_iter().map(record), page.next)
     })
     .await
 }
@@ -192,23 +211,38 @@ fn refused(refusal: &Refusal, catalog: &Catalog) -> Problem {
     Problem::refused_entry(refusal, FieldError { path, ..error })
 }
 
-fn record(task: TaskSummary, catalog: &Catalog) -> TaskRecord {
+fn state_of(task: &TaskSummary) -> TaskState {
+    match task.progress {
+        Progress::Waiting { .. } => TaskState::Waiting,
+        Progress::Placed { stopping: None, .. } => TaskState::Running,
+        Progress::Placed { .. } => TaskState::Stopping,
+        Progress::Ended { outcome: TaskOutcome::Finished, .. } => TaskState::Finished,
+        Progress::Ended { outcome: TaskOutcome::Failed, .. } => TaskState::Failed,
+        Progress::Ended { outcome: TaskOutcome::Cancelled, .. } | Progress::Dropped => {
+            TaskState::Cancelled
+        }
+    }
+}
+
+fn record(task: TaskSummary, time_limit: Option<Duration>, catalog: &Catalog) -> TaskRecord {
+    let state = state_of(&task);
     let TaskSummary { id, shape, progress, starts, .. } = task;
     let opportunistic = matches!(progress, Progress::Placed { opportunistic: true, .. });
-    let (state, run, cause, exit_code) = match progress {
-        Progress::Waiting { .. } => (TaskState::Waiting, None, None, None),
-        Progress::Dropped => (TaskState::Cancelled, None, None, None),
+    let (started_at, ended_at) = match progress {
+        Progress::Waiting { .. } | Progress::Dropped => (None, None),
+        Progress::Placed { since, .. } => (Some(since), None),
+        Progress::Ended { since, until, .. } => (Some(since), Some(until)),
+    };
+    let running = started_at.filter(|_| state == TaskState::Running).zip(time_limit);
+    let time_left =
+        running.map(|(since, limit)| limit.saturating_sub(Time::wall_clock().since(since)));
+    let (run, cause, exit_code) = match progress {
+        Progress::Waiting { .. } | Progress::Dropped => (None, None, None),
         Progress::Placed { node, placement, stopping, .. } => {
-            let state = if stopping.is_some() { TaskState::Stopping } else { TaskState::Running };
-            (state, Some((node, placement)), stopping, None)
+            (Some((node, placement)), stopping, None)
         }
-        Progress::Ended { node, placement, cause, outcome, exit_code } => {
-            let state = match outcome {
-                TaskOutcome::Finished => TaskState::Finished,
-                TaskOutcome::Failed => TaskState::Failed,
-                TaskOutcome::Cancelled => TaskState::Cancelled,
-            };
-            (state, Some((node, placement)), Some(cause), exit_code)
+        Progress::Ended { node, placement, cause, exit_code, .. } => {
+            (Some((node, placement)), Some(cause), exit_code)
         }
     };
     let (node, placement) = run.map(|(node, Seq(seq))| (node.name.to_string(), seq)).unzip();
@@ -223,5 +257,8 @@ fn record(task: TaskSummary, catalog: &Catalog) -> TaskRecord {
         placement,
         cause: cause.map(|cause| wording::cause(cause).into()),
         exit_code,
+        started_at: started_at.map(|at| at.as_secs_f64()),
+        ended_at: ended_at.map(|at| at.as_secs_f64()),
+        time_left: time_left.map(|left| left.as_secs_f64()),
     }
 }

@@ -1,7 +1,9 @@
 //! `/v1/apps/{name}/why`.
 
-use actix_web::web::{Data, Json, Path, ReqData};
-use allotter_actors::model::Time;
+use std::sync::Arc;
+
+use actix_web::web::{Data, Json, ReqData};
+use allotter_actors::model::{App, Explanation, Time};
 
 use super::apps::detailed;
 use super::{Api, Caller, Reply};
@@ -13,11 +15,21 @@ use crate::wire::{AppRecord, WhyRecord};
 /// The answer comes from the tests that the scheduler itself applies.
 #[utoipa::path(get, path = "/v1/apps/{name}/why", tag = "apps", params(("name" = String, Path)),
     responses((status = 200, description = "The app, and why it waits if it does.", body = WhyRecord)))]
-pub async fn why(api: Data<Api>, caller: ReqData<Caller>, name: Path<String>) -> Reply<WhyRecord> {
-    let explanation = api.scheduler.explain(name.as_str().into()).await;
+pub async fn why(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    app: ReqData<Arc<App>>,
+) -> Reply<WhyRecord> {
+    let explanation = explain(&api, &app).await;
     let api = api.session().await;
-    let (redaction, now) = (caller.redaction(&name), Time::wall_clock());
+    let (redaction, now) = (caller.redaction(app.name()), Time::wall_clock());
     let why = explanation.map(|found| Why::redacted(&found, redaction, &api.catalog, now));
     let reason = why.as_ref().and_then(|why| Some(why.blockers.first()?.reason.clone()));
-    Ok(Json(WhyRecord { app: AppRecord { reason, ..detailed(&api, &caller, &name)? }, why }))
+    Ok(Json(WhyRecord { app: AppRecord { reason, ..detailed(&api, &caller, &app)? }, why }))
+}
+
+/// The scheduler goes by the name, which may be a newer app's once this one has ended.
+pub(super) async fn explain(api: &Api, app: &App) -> Option<Explanation> {
+    let explanation = api.scheduler.explain(app.name().clone()).await;
+    explanation.filter(|_| !api.view.has_ended(app))
 }

@@ -32,7 +32,9 @@ type Context = {
 };
 
 type App = {
+  id: number;
   name: string;
+  title: string | null;
   partition: string;
   queue: string;
   user: string;

@@ -7,6 +7,7 @@ use allotter_actors::model::{
     AcceptedGroup, Allocation, App, AppId, AppOutcome, Cause, Disposition, Resources, Seq, TaskId,
     Time, Usage,
 };
+use rustc_hash::FxHashMap;
 
 use super::Page;
 use super::app_summary::AppSummary;
@@ -165,6 +166,8 @@ impl AppEntry {
                 cause,
                 outcome,
                 exit_code,
+                since: self.tasks.running_since(allocation.task).unwrap_or(at),
+                until: at,
             },
         };
         self.tasks.set(allocation.task, progress);
@@ -174,7 +177,9 @@ impl AppEntry {
 #[derive(Debug, Default)]
 pub struct Apps {
     by_id: BTreeMap<AppId, Box<AppEntry>>,
+    /// The newest app of each name.
     by_name: HashMap<Arc<str>, AppId>,
+    by_number: FxHashMap<u64, AppId>,
     running: u64,
 }
 
@@ -187,9 +192,20 @@ impl Apps {
         self.get(*self.by_name.get(name)?)
     }
 
-    pub fn page(&self, from: u64, limit: usize) -> Page<AppSummary> {
+    pub fn numbered(&self, number: u64) -> Option<&AppEntry> {
+        self.get(*self.by_number.get(&number)?)
+    }
+
+    /// The `wanted` ones among the next `limit` apps.
+    pub fn page(
+        &self,
+        from: u64,
+        limit: usize,
+        wanted: impl Fn(&AppSummary) -> bool,
+    ) -> Page<AppSummary> {
         let apps = self.by_id.range(AppId(from)..);
-        Page::take(apps.map(|(id, entry)| (id.0, entry.summary.clone())), limit)
+        let Page { items, next } = Page::take(apps.map(|(id, app)| (id.0, &app.summary)), limit);
+        Page { items: items.into_iter().filter(|app| wanted(app)).cloned().collect(), next }
     }
 
     pub(super) fn starting_at(&self, from: AppId) -> impl Iterator<Item = &AppEntry> {
@@ -203,6 +219,7 @@ impl Apps {
 
     pub(super) fn accept(&mut self, app: Arc<App>) {
         self.by_name.insert(app.name().clone(), app.id);
+        self.by_number.insert(app.number, app.id);
         let (id, summary) = (app.id, AppSummary::new(app));
         let (tasks, evictions, restarts) = Default::default();
         self.by_id.insert(id, Box::new(AppEntry { summary, tasks, evictions, restarts }));
@@ -219,6 +236,9 @@ impl Apps {
     pub(super) fn forget(&mut self, app: &App) {
         let gone = self.by_id.remove(&app.id);
         self.running -= u64::from(gone.is_some_and(|entry| entry.summary.status.running() > 0));
+        if self.by_number.get(&app.number) == Some(&app.id) {
+            self.by_number.remove(&app.number);
+        }
         if self.by_name.get(app.name()) == Some(&app.id) {
             self.by_name.remove(app.name());
         }

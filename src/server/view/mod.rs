@@ -21,7 +21,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use allotter_actors::model::{
-    Cause, Config, Decision, DecisionKind, Disposition, Event, Incident, NodePolicy, Time,
+    App, Cause, Config, Decision, DecisionKind, Disposition, Event, Incident, NodePolicy, Time,
 };
 use metrics::{Counter, Histogram};
 use parking_lot::{Mutex, RwLock, RwLockReadGuard};
@@ -145,6 +145,12 @@ impl View {
     /// Commits wait while this is held: copy what is needed and let go.
     pub fn read(&self) -> RwLockReadGuard<'_, State> {
         self.state.read()
+    }
+
+    /// An app that has been forgotten has ended too.
+    pub fn has_ended(&self, app: &App) -> bool {
+        let state = self.read();
+        state.apps.numbered(app.number).is_none_or(|entry| entry.summary().state().has_ended())
     }
 
     /// Changes after each batch.

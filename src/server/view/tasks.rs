@@ -27,6 +27,8 @@ pub enum Progress {
         cause: Cause,
         outcome: TaskOutcome,
         exit_code: Option<i32>,
+        since: Time,
+        until: Time,
     },
     /// The task would wait, but its app was cancelled, its gang failed or its pod went.
     Dropped,

@@ -107,7 +107,7 @@ fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_usage() {
         assert_eq!((point.allocated, point.capacity), (root.usage.used, root.capacity));
         let state = mirror.view.read();
         let (apps, nodes) =
-            (state.apps.page(0, usize::MAX).items, state.nodes.page(0, usize::MAX).items);
+            (state.apps.page(0, usize::MAX, |_| true).items, state.nodes.page(0, usize::MAX).items);
         let tasks = apps
             .iter()
             .flat_map(|app| state.apps.get(app.app.id).unwrap().tasks(0, usize::MAX).items);
@@ -141,7 +141,7 @@ fn apps_tasks_and_nodes_add_up_to_the_schedulers_own_usage() {
         assert_eq!(sum(|node| &node.capacity), root.capacity);
     }
     assert!(mirror.view.read().decisions.after(Seq(0), 0).unwrap().latest > Seq(200));
-    let apps = mirror.view.read().apps.page(0, usize::MAX).items;
+    let apps = mirror.view.read().apps.page(0, usize::MAX, |_| true).items;
     assert!(apps.iter().any(|app| app.last_promoted.is_some()));
 }
 
@@ -284,7 +284,7 @@ fn a_long_page_is_read_a_slice_at_a_time() {
     });
     assert!(page.items.iter().map(|task| task.id.0).eq(100..2100));
     assert_eq!(page.next, Some(2100));
-    let last = mirror.view.page_of_tasks(app, 3000, 2000);
+    let last = mirror.view.page_of_tasks(app, 3000, 2000, |_| true);
     assert_eq!((last.items.len(), last.next), (2000, None));
 }
 

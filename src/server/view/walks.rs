@@ -22,13 +22,9 @@ impl View {
         &self,
         from: u64,
         limit: usize,
-        wanted: impl Fn(&App) -> bool,
+        wanted: impl Fn(&AppSummary) -> bool,
     ) -> Page<AppSummary> {
-        self.page(from, limit, |state, from, limit| {
-            let mut page = state.apps.page(from, limit);
-            page.items.retain(|summary| wanted(&summary.app));
-            Some(page)
-        })
+        self.page(from, limit, |state, from, limit| Some(state.apps.page(from, limit, &wanted)))
     }
 
     pub fn page_of_nodes(&self, from: u64, limit: usize) -> Page<NodeEntry> {
@@ -36,8 +32,18 @@ impl View {
     }
 
     /// The page is the last if the app is forgotten meanwhile.
-    pub fn page_of_tasks(&self, app: AppId, from: u64, limit: usize) -> Page<TaskSummary> {
-        self.page(from, limit, |state, from, limit| Some(state.apps.get(app)?.tasks(from, limit)))
+    pub fn page_of_tasks(
+        &self,
+        app: AppId,
+        from: u64,
+        limit: usize,
+        wanted: impl Fn(&TaskSummary) -> bool,
+    ) -> Page<TaskSummary> {
+        self.page(from, limit, |state, from, limit| {
+            let mut page = state.apps.get(app)?.tasks(from, limit);
+            page.items.retain(&wanted);
+            Some(page)
+        })
     }
 
     /// Joins pages of at most one slice each.

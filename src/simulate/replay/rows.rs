@@ -40,6 +40,8 @@ pub fn request(name: Arc<str>, row: &AppRow, catalog: &Catalog) -> Result<AppReq
     let requested = row.task_groups.iter().filter(|row| row.added_at.is_none());
     Ok(AppRequest {
         name,
+        title: None,
+        submission_key: None,
         partition: partition(&row.partition, catalog)?,
         queue: row.asked_queue.as_deref().map(QueuePath::new),
         owner: Arc::new(Identity { user: row.user.clone(), groups: row.groups.clone() }),

@@ -13,6 +13,10 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
     match &refusal.fault {
         Fault::UnknownPartition(name) => catalog.unknown_partition(name),
         Fault::UnknownNode(name) => FieldError::new(format!("no node is called {}", quoted(name))),
+        Fault::UnknownApp(name) if let Some(id) = crate::spec::names::app_id(name) => {
+            let called = if name.starts_with('@') { "" } else { "name or the " };
+            FieldError::new(format!("no app has the {called}id {id}"))
+        }
         Fault::UnknownApp(name) => FieldError::new(format!("no app is called {}", quoted(name))),
         Fault::UnknownTask { app, task } => {
             FieldError::new(format!("{} has no task {task}", quoted(app))).within("task")
@@ -33,8 +37,8 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
         ),
         Fault::AppExists(name) => error(
             "name",
-            format!("a different app, which may have ended, is already called {}", quoted(name)),
-            "choose another name",
+            format!("a different app is already called {}, and has not ended", quoted(name)),
+            "wait for it to end, cancel it, or choose another name",
         ),
         Fault::AppNotOpen(name) => FieldError::new(format!("{} is not open", quoted(name)))
             .with_help("only an app submitted as `open` takes more tasks, until it is closed"),

@@ -40,6 +40,8 @@ enum RequestExtra {
     Tags(BTreeMap<String, String>),
     NeverPreempts,
     HasDefaultTimeLimit,
+    Title(Name),
+    SubmissionKey(Name),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -75,6 +77,8 @@ impl Request {
     pub fn new(request: &AppRequest) -> Self {
         let AppRequest {
             name,
+            title,
+            submission_key,
             partition,
             queue,
             owner,
@@ -91,6 +95,8 @@ impl Request {
         let Identity { user, groups: user_groups } = Identity::clone(owner);
         let extras = present([
             queue.as_ref().map(|queue| RequestExtra::Queue(queue.to_string())),
+            title.clone().map(RequestExtra::Title),
+            submission_key.clone().map(RequestExtra::SubmissionKey),
             (*priority != 0).then_some(RequestExtra::Priority(*priority)),
             open.then_some(RequestExtra::Open),
             gang.then_some(RequestExtra::Gang),
@@ -116,6 +122,8 @@ impl Request {
             match extra {
                 RequestExtra::Queue(path) => request.queue = Some(QueuePath::new(&path)),
                 RequestExtra::Priority(priority) => request.priority = priority,
+                RequestExtra::Title(title) => request.title = Some(title),
+                RequestExtra::SubmissionKey(key) => request.submission_key = Some(key),
                 RequestExtra::Open => request.open = true,
                 RequestExtra::NeverPreempts => request.never_preempts = true,
                 RequestExtra::Gang => request.gang = true,

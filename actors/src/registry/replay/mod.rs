@@ -216,7 +216,7 @@ impl<'a> Replay<'a> {
 
     fn app(&mut self, stored: &App) -> Replayed {
         let App { id, request, queue, submitted_at, .. } = stored;
-        if self.registry.apps.find(&request.name).is_ok() || self.slots.contains_key(id) {
+        if self.registry.live_app(&request.name).is_some() || self.slots.contains_key(id) {
             return Err(contradiction(("accepted twice", &request.name)));
         }
         let partition = self.partition(&request.partition);

@@ -1,16 +1,19 @@
 //! Searching apps, and one app with its wait in words.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use actix_web::web::{Data, Json, Path, ReqData};
+use actix_web::web::{Data, Json, ReqData};
 use allotter_actors::model::{App, AppId, QueuePath, Time};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
 use super::mentions;
 use crate::server::api::apps::{blockers_of, detailed, waiting_names, with_reasons};
+use crate::server::api::filter::is_under;
 use crate::server::api::input::{Query, page_size};
 use crate::server::api::sight::Sight;
+use crate::server::api::why::explain;
 use crate::server::api::{Api, Caller, Reply, blocking};
 use crate::spec::Why;
 use crate::wire::{AppRecord, AppState};
@@ -22,7 +25,7 @@ const PAGE_MAX: usize = 500;
 #[into_params(parameter_in = Query)]
 #[serde(default, deny_unknown_fields)]
 pub struct AppSearch {
-    /// A part of the app's name, user or queue, in any case.
+    /// A part of the app's name, title, user or queue, in any case.
     search: String,
     #[param(inline)]
     state: Option<AppState>,
@@ -44,14 +47,11 @@ impl AppSearch {
         let (sought, user) = (self.search.trim(), self.user.as_deref().map(str::trim));
         move |app| {
             let (owner, path) = (app.request.owner.user.as_str(), app.queue.as_str());
-            let is_under = |queue: &QueuePath| {
-                let rest = path.strip_prefix(queue.as_str());
-                rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
-            };
+            let title = app.request.title.as_deref().unwrap_or_default();
             self.partition.as_deref().is_none_or(|name| *name == *app.request.partition)
                 && user.is_none_or(|user| user == owner)
-                && queue.as_ref().is_none_or(is_under)
-                && [&**app.name(), owner, path].iter().any(|text| mentions(text, sought))
+                && queue.as_ref().is_none_or(|queue| is_under(&app.queue, queue))
+                && [&**app.name(), title, owner, path].iter().any(|text| mentions(text, sought))
         }
     }
 }
@@ -137,18 +137,18 @@ struct WhySection {
 pub async fn describe_app(
     api: Data<Api>,
     caller: ReqData<Caller>,
-    name: Path<String>,
+    app: ReqData<Arc<App>>,
 ) -> Reply<DescribedApp> {
-    let explanation = api.scheduler.explain(name.as_str().into()).await;
+    let explanation = explain(&api, &app).await;
     let api = api.session().await;
-    let (redaction, now) = (caller.redaction(&name), Time::wall_clock());
+    let (redaction, now) = (caller.redaction(app.name()), Time::wall_clock());
     let why = explanation.map(|found| Why::redacted(&found, redaction, &api.catalog, now));
     let sections = why.iter().flat_map(Why::sections).filter(|(_, lines)| !lines.is_empty());
     Ok(Json(DescribedApp {
-        app: detailed(&api, &caller, &name)?,
+        app: detailed(&api, &caller, &app)?,
         why: sections
             .map(|(heading, lines)| WhySection { heading: heading.into(), lines })
             .collect(),
-        manages: api.managed_app(&caller, &name).is_ok(),
+        manages: api.manages(&caller, &app),
     }))
 }

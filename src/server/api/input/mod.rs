@@ -34,6 +34,9 @@ const LARGE_BODY_WAIT: Duration = Duration::from_secs(10);
 
 const PAGE_ITEMS_DEFAULT: usize = 1000;
 
+/// Each value of a filter is tried on every item, under the read model's lock.
+const FILTER_BYTES_MAX: usize = 1024;
+
 /// A JSON body, whatever its `Content-Type` says.
 #[derive(Debug)]
 pub struct Body<T>(pub T);
@@ -132,6 +135,39 @@ pub fn bad_request(detail: impl Into<String>) -> Problem {
     Problem::new(StatusCode::BAD_REQUEST, detail)
 }
 
+pub fn bad_parameter(name: &str, error: FieldError) -> Problem {
+    Problem::at(StatusCode::BAD_REQUEST, error.within(name))
+}
+
+/// The values of a filter, which has commas between them. There are none only if it was not given: an
+/// empty one is most likely an unset variable, and must not come to mean everything.
+pub fn values_of<T>(
+    name: &str,
+    filter: Option<&str>,
+    parse: impl Fn(&str) -> Result<T, FieldError>,
+) -> Result<Vec<T>, Problem> {
+    if filter.is_some_and(|text| text.len() > FILTER_BYTES_MAX) {
+        return Err(bad_request(format!("longer than {FILTER_BYTES_MAX} bytes")).field(name));
+    }
+    let parse = |value: &str| match value.trim() {
+        "" => Err(FieldError::new("a value is empty")),
+        value => parse(value),
+    };
+    let values = filter.into_iter().flat_map(|text| text.split(',')).map(parse);
+    values.collect::<Result<_, _>>().map_err(|error| bad_parameter(name, error))
+}
+
+/// The one of `all` that is called `name`.
+pub fn one_of<T: Copy, const N: usize>(
+    what: &str,
+    name: &str,
+    all: [T; N],
+    name_of: fn(T) -> &'static str,
+) -> Result<T, FieldError> {
+    let found = all.into_iter().find(|&one| name_of(one) == name);
+    found.ok_or_else(|| FieldError::unknown(what, name, all.map(name_of)))
+}
+
 /// Converts each entry of a body's array, and stops at the first that is bad.
 pub fn resolve_each<S, T>(
     entries: impl IntoIterator<Item = S>,
@@ -174,10 +210,10 @@ impl<T: DeserializeOwned> FromRequest for Query<T> {
 #[serde(deny_unknown_fields)]
 pub struct Paging {
     /// The `next` of the page before.
-    cursor: Option<String>,
+    pub cursor: Option<String>,
     /// Items in a page: 1,000 by default, and never more than 10,000.
     #[param(minimum = 1)]
-    limit: Option<usize>,
+    pub limit: Option<usize>,
 }
 
 impl Paging {

@@ -4,7 +4,7 @@ import { Failure, send } from "./api.js";
 import { checkbox, choice } from "./controls.js";
 import { h } from "./dom.js";
 import { sentence } from "./format.js";
-import { card, empty, worded } from "./parts.js";
+import { card, empty, referenceTo, worded } from "./parts.js";
 import { repaint } from "./route.js";
 import { isLive } from "./shell.js";
 
@@ -48,7 +48,7 @@ export function logCard(app, task, manages, { query }) {
   /** @param {HTMLElement} box */
   const adopt = (box) => {
     const again = reading?.state === "broken" && isLive() && Date.now() - (reading.failedAt ?? 0) > RETRY_AFTER_MS;
-    if (reading?.box !== box || again) read(box, app.name, { task, stream }, follow);
+    if (reading?.box !== box || again) read(box, `@${app.id}`, { task, stream }, follow);
   };
   const tools = h(
     "div.filters",
@@ -64,7 +64,7 @@ export function logCard(app, task, manages, { query }) {
     "Log",
     tools,
     h("pre.log", {
-      key: `${task} ${stream} ${follow}`,
+      key: `${app.id} ${task} ${stream} ${follow}`,
       tabindex: 0,
       role: "log",
       "aria-live": "off",
@@ -72,7 +72,7 @@ export function logCard(app, task, manages, { query }) {
       adopt,
     }),
     reading?.cut &&
-      h("p.note", {}, worded(`This is the end of the log. \`allotter logs ${app.name}\` prints all of it.`)),
+      h("p.note", {}, worded(`This is the end of the log. \`allotter logs ${referenceTo(app)}\` prints all of it.`)),
     reading?.failure && h("p.note.error", {}, worded(sentence(reading.failure.message))),
   );
 }

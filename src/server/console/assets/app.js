@@ -48,7 +48,7 @@ export const appPage = {
 };
 
 /** @param {App} app */
-function cancel({ name, running, waiting }) {
+function cancel({ id, name, running, waiting }) {
   const losses = [
     running > 0 && `stops ${counted(running, "running task")}`,
     waiting > 0 && `drops ${counted(waiting, "waiting task")}`,
@@ -59,7 +59,7 @@ function cancel({ name, running, waiting }) {
     yes: "Cancel the app",
     no: "Keep it",
     method: "DELETE",
-    path: ["apps", name],
+    path: ["apps", `@${id}`],
   });
 }
 
@@ -73,6 +73,8 @@ function summary(app, context) {
     failed > 0 && `${number(failed)} failed${timed_out > 0 ? ` (${number(timed_out)} at the time limit)` : ""}`,
   ];
   return facts([
+    ["Id", String(app.id)],
+    ["Title", app.title],
     ["Queue", queueLink(app.partition, app.queue, context)],
     ["Partition", context.partitions.length > 1 && app.partition],
     ["User", h("a.quiet", { href: href("apps", { user: app.user }) }, app.user)],

@@ -4,7 +4,7 @@ import { get } from "./api.js";
 import { choice, pager, partitionSelect, searchBox } from "./controls.js";
 import { h } from "./dom.js";
 import { amounts, number } from "./format.js";
-import { ago, appLink, badge, empty, heading, queueLink, table, worded } from "./parts.js";
+import { ago, appLink, badge, empty, heading, queueLink, referenceTo, table, worded } from "./parts.js";
 import { href } from "./route.js";
 
 const STATES = ["waiting", "running", "idle", "stopping", "finished", "failed", "cancelled"];
@@ -53,8 +53,8 @@ function states(counts, chosen) {
 /** @param {FoundApps} found @param {Context} context */
 function list({ items, skipped, matching, previous, next }, context) {
   return [
-    table(items, (app) => app.name, [
-      ["App", "name", (app) => appLink(app.name)],
+    table(items, (app) => app.id, [
+      ["App", "name", (app) => appLink(app.name, referenceTo(app))],
       ["State", "plain", (app) => badge(app.state)],
       ["Queue", "word", (app) => queueLink(app.partition, app.queue, context)],
       ["User", "word", ({ user }) => h("a.quiet", { href: href("apps", { user }) }, user)],

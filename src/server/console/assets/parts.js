@@ -38,7 +38,10 @@ export function ago(at, context) {
 }
 
 /** @param {string} name */
-export const appLink = (name) => h("a", { href: href("apps", {}, name) }, name);
+export const appLink = (name, reference = name) => h("a", { href: href("apps", {}, reference) }, name);
+
+/** The name of an app that has ended may pass to another. @param {App} app */
+export const referenceTo = (app) => (app.ended_at === null ? app.name : `@${app.id}`);
 
 /** @param {string} node */
 export const nodeLink = (node) => h("a", { href: href("nodes", { node }) }, node);
