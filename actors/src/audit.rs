@@ -19,7 +19,8 @@ pub struct AuditError(pub(crate) String);
 
 pub(crate) enum AuditReport {
     Partition(PartitionReport),
-    Queue(QueueId, QueueUsage),
+    /// With how many tasks it withholds of each app that has any.
+    Queue(QueueId, QueueUsage, Vec<(AppId, u64)>),
     App(AppReport),
     Node(NodeReport),
 }
@@ -65,8 +66,8 @@ pub(crate) struct Booking {
 pub(crate) struct AppReport {
     pub app: Arc<App>,
     pub waiting: u64,
-    /// The waiting tasks that it has put in line.
-    pub offered: u64,
+    /// False if none of its waiting tasks may be in line.
+    pub may_offer: bool,
     /// In order, each with whether it has been told to stop.
     pub running: Vec<(Seq, bool)>,
 }
@@ -84,6 +85,7 @@ pub(crate) struct NodeReport {
 pub(crate) struct Reports {
     partition: PartitionReport,
     queues: Vec<(QueueId, QueueUsage)>,
+    withheld: FxHashMap<AppId, u64>,
     apps: Vec<AppReport>,
     nodes: Vec<NodeReport>,
 }
@@ -94,7 +96,10 @@ impl FromIterator<AuditReport> for Reports {
         for audit_report in accounts {
             match audit_report {
                 AuditReport::Partition(partition) => reports.partition = partition,
-                AuditReport::Queue(id, usage) => reports.queues.push((id, usage)),
+                AuditReport::Queue(id, usage, withheld) => {
+                    reports.queues.push((id, usage));
+                    reports.withheld.extend(withheld);
+                }
                 AuditReport::App(app) => reports.apps.push(app),
                 AuditReport::Node(node) => reports.nodes.push(node),
             }
@@ -151,12 +156,18 @@ impl Reports {
             running.entry(attempt.app.id).or_default().push(attempt.placement);
         }
         let mut in_line = self.partition.waiting.clone();
-        for AppReport { app, offered, running: believed, .. } in &self.apps {
+        for AppReport { app, waiting, may_offer, running: believed } in &self.apps {
             let mut on_nodes = running.remove(&app.id).unwrap_or_default();
             on_nodes.sort_unstable();
             let believed: Vec<_> = believed.iter().map(|&(placement, _)| placement).collect();
             agree("the running tasks", app.name(), &believed, &on_nodes)?;
-            agree("the waiting tasks", app.name(), offered, &in_line.remove(&app.id).unwrap_or(0))?;
+            let offered = in_line.remove(&app.id).unwrap_or(0);
+            let withheld = self.withheld.get(&app.id).unwrap_or(&0);
+            agree("the waiting tasks", app.name(), waiting, &(offered + withheld))?;
+            let max = app.request.max_running.map_or(u64::MAX, u64::from);
+            if offered > 0 && (!may_offer || offered + on_nodes.len() as u64 > max) {
+                return Err(AuditError(format!("{} has ineligible tasks in line", app.name())));
+            }
             if self.partition.overlooked == Some(app.id) {
                 return Err(AuditError(format!("{} waits although it could run", app.name())));
             }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allotter_actors::model::{
-    AppOrder, AppRequest, Bound, Command, Config, Identity, Limit, Outcome, PartitionConfig,
-    People, QueueConfig, QueuePath, Quota, ResourceId, Resources, TaskEnd, TaskGroup, TaskId,
+    AppOrder, AppRequest, Bound, Command, Condition, Config, Dependency, Identity, Limit, Outcome,
+    PartitionConfig, People, QueueConfig, QueuePath, Quota, ResourceId, Resources, TaskEnd,
+    TaskGroup, TaskId,
 };
 use miette::Result;
 use rand::seq::SliceRandom;
@@ -44,6 +45,12 @@ const ENDS_PER_CYCLE: usize = 10;
 const BACKLOG_APPS_PER_CALL: usize = 5;
 const BATCH: usize = 1_000;
 
+const CHAIN_LENGTH: usize = 10_000;
+
+/// The app that awaits the others under [`BusyVariant::FanIn`], and how many it awaits on each node.
+const FAN_IN_APP: &str = "fan-in";
+const AWAITED_PER_NODE: usize = 5;
+
 /// Each of the first five adds to the one before, but only `Responsive` has responsive queues.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BusyVariant {
@@ -55,6 +62,10 @@ pub enum BusyVariant {
     Protected,
     /// The cluster is half empty, every user is at a limit, and apps have time limits.
     Capped,
+    /// As `Plain`, but each waiting app awaits the one before it.
+    Chain,
+    /// As `Plain`, and one more app awaits every task that ends. The run lasts until that app starts.
+    FanIn,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -96,7 +107,8 @@ impl Busy {
 
     pub(super) fn new(variant: BusyVariant) -> Self {
         let (hold_after, length) = (Duration::from_secs(2), Duration::from_secs(5));
-        Self { variant, nodes: 2_000, waiting: 20_000, hold_after, length }
+        let waiting = if variant == BusyVariant::Chain { CHAIN_LENGTH } else { 20_000 };
+        Self { variant, nodes: 2_000, waiting, hold_after, length }
     }
 
     /// Fails unless the audit passes afterwards. `program` is the `allotter` that serves HTTP.
@@ -112,8 +124,15 @@ impl Busy {
         client.cycle(&mut Cost::default(), &mut Cost::default())?;
         let (mut ends, mut submissions) = (Cost::default(), Cost::default());
         let (started, mut placed) = (Instant::now(), 0);
-        while ends.calls == 0 || started.elapsed() < self.length {
+        let goes_on = |client: &Client, ends: &Cost| match self.variant {
+            BusyVariant::FanIn => !client.running[0].is_empty(),
+            _ => ends.calls == 0 || started.elapsed() < self.length,
+        };
+        while goes_on(&client, &ends) {
             placed += client.cycle(&mut ends, &mut submissions)?;
+        }
+        while client.fan_in_waits {
+            client.receive()?;
         }
         let peak_rss_bytes = usage::peak_rss_bytes(target.process());
         target.audit()?;
@@ -146,6 +165,10 @@ impl Busy {
 
     fn queues(&self) -> usize {
         self.users() / USERS_PER_QUEUE
+    }
+
+    fn has_time_limits(&self) -> bool {
+        !matches!(self.variant, BusyVariant::Plain | BusyVariant::Chain | BusyVariant::FanIn)
     }
 
     fn has_gangs(&self) -> bool {
@@ -205,6 +228,10 @@ fn filler_size() -> Resources {
     size(i64::from(TASK_CPUS) * 1_000, 2)
 }
 
+fn success_of(app: Arc<str>) -> Dependency {
+    Dependency { app, on: Condition::Success }
+}
+
 struct Client<'a> {
     busy: &'a Busy,
     target: &'a mut dyn Target,
@@ -216,6 +243,9 @@ struct Client<'a> {
     running: Vec<Vec<Placement>>,
     /// For each waiting app, the list in `running` where an end lets it start.
     waiting: Vec<usize>,
+    /// Under [`BusyVariant::Chain`], the app that the next one awaits.
+    last_link: Option<Arc<str>>,
+    fan_in_waits: bool,
 }
 
 impl<'a> Client<'a> {
@@ -229,13 +259,34 @@ impl<'a> Client<'a> {
         target.send(Command::AddNodes(nodes.collect()))?;
         target.flush()?;
         let (rng, running, waiting) = (ChaCha8Rng::seed_from_u64(1), Vec::new(), Vec::new());
-        let mut client = Self { busy, target, rng, users, apps_submitted: 0, running, waiting };
+        let mut client = Self {
+            busy,
+            target,
+            rng,
+            users,
+            apps_submitted: 0,
+            running,
+            waiting,
+            last_link: None,
+            fan_in_waits: false,
+        };
         if busy.variant == BusyVariant::Capped {
             client.fill_half()?;
         } else {
             let mut tasks = client.fill(busy.nodes * TASKS_PER_NODE)?;
             tasks.shuffle(&mut client.rng);
-            tasks.truncate(tasks.len() / ENDING_ONE_IN);
+            match busy.variant {
+                BusyVariant::Chain => {
+                    tasks.truncate(1);
+                    client.last_link = Some(Arc::clone(&tasks[0].0));
+                }
+                BusyVariant::FanIn => {
+                    let awaited = busy.nodes * AWAITED_PER_NODE;
+                    tasks.truncate(awaited - awaited % ENDS_PER_CYCLE);
+                    client.submit_fan_in(&tasks)?;
+                }
+                _ => tasks.truncate(tasks.len() / ENDING_ONE_IN),
+            }
             client.running.push(tasks);
         }
         client.submit_backlog()?;
@@ -250,6 +301,31 @@ impl<'a> Client<'a> {
         let apps: Vec<_> =
             (0..count).map(|_| self.app(&owner, filler_queue(), group.clone())).collect();
         self.start(&apps)
+    }
+
+    /// Its task asks for no cpu, so it starts as soon as it is eligible.
+    fn submit_fan_in(&mut self, awaited: &[Placement]) -> Result<()> {
+        let (owner, group) = (Arc::clone(&self.users[0]), TaskGroup::new(1, size(0, 1)));
+        let after = awaited.iter().map(|(app, _)| success_of(Arc::clone(app))).collect();
+        let app = AppRequest {
+            name: FAN_IN_APP.into(),
+            after,
+            ..self.app(&owner, filler_queue(), group)
+        };
+        self.fan_in_waits = true;
+        self.target.send(Command::Submit(vec![app]))?;
+        self.target.flush()
+    }
+
+    /// Waits for the next placements, and leaves out that of the fan-in.
+    fn receive(&mut self) -> Result<Vec<Placement>> {
+        let mut placed = self.target.receive()?;
+        if let Some(position) = placed.iter().position(|(app, _)| &**app == FAN_IN_APP) {
+            miette::ensure!(self.running[0].is_empty(), "an app started before its dependencies");
+            self.fan_in_waits = false;
+            placed.swap_remove(position);
+        }
+        Ok(placed)
     }
 
     fn fill_half(&mut self) -> Result<()> {
@@ -289,7 +365,9 @@ impl<'a> Client<'a> {
         let list = if self.busy.variant == BusyVariant::Capped { user } else { 0 };
         self.waiting.extend(std::iter::repeat_n(list, count));
         let apps = (0..count).map(|_| self.app_of(user)).collect();
-        self.target.send(Command::Submit(apps))
+        self.target.send(Command::Submit(apps))?;
+        // The next link must not overtake these.
+        if self.last_link.is_some() { self.target.flush() } else { Ok(()) }
     }
 
     fn app_of(&mut self, user: usize) -> AppRequest {
@@ -298,13 +376,17 @@ impl<'a> Client<'a> {
         let memory = MEMORY_LEAST + self.rng.random_range(0..MEMORY_SIZES) * MEMORY_STEP;
         let group = TaskGroup::new(count, filler_size().with(ResourceId::MEMORY, memory));
         let (owner, queue) = (Arc::clone(&self.users[user]), user % self.busy.queues());
-        AppRequest { gang, ..self.app(&owner, Plan::queue_path(queue), group) }
+        let app = self.app(&owner, Plan::queue_path(queue), group);
+        let link = self.last_link.as_mut().map(|last| std::mem::replace(last, app.name.clone()));
+        AppRequest { gang, after: link.map(success_of).into_iter().collect(), ..app }
     }
 
     fn app(&mut self, owner: &Arc<Identity>, queue: QueuePath, group: TaskGroup) -> AppRequest {
         let name = format!("app{}", self.apps_submitted).into();
         self.apps_submitted += 1;
-        let time_limit = (self.busy.variant != BusyVariant::Plain)
+        let time_limit = self
+            .busy
+            .has_time_limits()
             .then(|| Duration::from_secs(self.rng.random_range(TIME_LIMIT_SECONDS)));
         let app = AppRequest::new(name, Arc::clone(owner), vec![group]);
         AppRequest { queue: Some(queue), time_limit, ..app }
@@ -354,13 +436,14 @@ impl<'a> Client<'a> {
         self.target.send(Command::Report(vec![end]))?;
         self.target.flush()?;
         // A gang may need several ends, so none is waited for.
-        let placed =
-            if self.busy.has_gangs() { self.target.poll()? } else { self.target.receive()? };
+        let placed = if self.busy.has_gangs() { self.target.poll()? } else { self.receive()? };
         for _ in placed.iter().filter(|(_, task)| *task == TaskId(0)) {
             self.waiting.swap_remove(position.min(self.waiting.len() - 1));
         }
         let count = placed.len();
-        self.running[list].extend(placed);
+        if self.busy.variant != BusyVariant::FanIn {
+            self.running[list].extend(placed);
+        }
         Ok(count)
     }
 }

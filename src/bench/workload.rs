@@ -63,6 +63,10 @@ pub enum Workload {
     BusyProtected,
     /// Apps with time limits on a half-empty cluster, where every user is at a limit of 8 cpu
     BusyCapped,
+    /// As `busy`, but 10,000 apps wait, each for the one before it to succeed
+    Chain,
+    /// As `busy`, and one more app waits for all the 10,000 that end
+    FanIn,
     /// Submissions to one partition are timed while 10,000 nodes of another are filled
     Isolation,
     /// 500,000 tasks on 100,000 nodes, each app requiring a label that 1% of them have
@@ -195,6 +199,8 @@ impl Workload {
             Self::BusyGangs => return Trial::Busy(Busy::new(BusyVariant::Gangs)),
             Self::BusyProtected => return Trial::Busy(Busy::new(BusyVariant::Protected)),
             Self::BusyCapped => return Trial::Busy(Busy::new(BusyVariant::Capped)),
+            Self::Chain => return Trial::Busy(Busy::new(BusyVariant::Chain)),
+            Self::FanIn => return Trial::Busy(Busy::new(BusyVariant::FanIn)),
             Self::Isolation => {
                 return Trial::Isolation(Isolation {
                     nodes: 10_000,
@@ -249,7 +255,10 @@ impl Trial {
 
     pub fn with_waiting(self, waiting: usize) -> miette::Result<Self> {
         let Self::Busy(busy) = self else {
-            miette::bail!(help = "leave --waiting out", "only the `busy` workloads take it");
+            miette::bail!(
+                help = "leave --waiting out",
+                "only `chain`, `fan-in` and the `busy` workloads take it"
+            );
         };
         Ok(Self::Busy(Busy { waiting, ..busy }))
     }

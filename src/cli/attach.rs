@@ -170,7 +170,8 @@ impl Watch {
         }
         self.peak = app.peaks.first().and_then(peaks::of_run);
         if let Some(reason) = app.reason.filter(|reason| Some(reason) != self.reason.as_ref()) {
-            notice(format_args!("{name} is waiting: {reason}"));
+            let state = if app.waiting > 0 { "is waiting" } else { "cannot start" };
+            notice(format_args!("{name} {state}: {reason}"));
             self.reason = Some(reason);
         }
         if !app.state.has_ended() {

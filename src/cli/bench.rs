@@ -41,7 +41,7 @@ pub struct Args {
     /// `short-apps`, `reclaim`, `failed-plans` and `distinct-gpus`: so many times its size
     #[arg(long, value_name = "FACTOR", value_parser = clap::value_parser!(u8).range(1..=SCALE_MAX))]
     scale: Option<u8>,
-    /// For the `busy` workloads: the apps that wait, instead of 20,000
+    /// For `chain`, `fan-in` and the `busy` workloads: the apps that wait, instead of 20,000 (10,000 in a chain)
     #[arg(long, value_name = "COUNT")]
     #[arg(value_parser = RangedU64ValueParser::<usize>::from(Busy::WAITING_MIN as u64..=WAITING_MAX))]
     waiting: Option<usize>,

@@ -11,7 +11,8 @@ use super::console::{notice, print};
 use crate::client::{Client, Error, Target};
 use crate::spec::wording::quoted;
 use crate::spec::{
-    Amounts, AppSpec, LabelValue, PreferSpec, Require, Several, Span, TaskSpec, names,
+    Amounts, AppSpec, DependencySpec, LabelValue, PreferSpec, Require, Several, Span, TaskSpec,
+    names,
 };
 use crate::wire::TOKEN_VARIABLE;
 
@@ -38,6 +39,18 @@ pub struct Args {
     /// Stop it after this long, such as 90s or "1h 30m", and exit with 124. Work with a limit may start sooner
     #[arg(long, value_name = "DURATION", allow_hyphen_values = true)]
     time_limit: Option<String>,
+    /// Start only once this app has succeeded or, with ON, on its failure, end or start. It may be repeated
+    #[arg(long, value_name = "APP[:ON]", value_delimiter = ',')]
+    after: Vec<DependencySpec>,
+    /// Run at most this many of its tasks at once
+    #[arg(long, value_name = "N")]
+    max_running: Option<u32>,
+    /// Run a task that fails up to this many more times [default: 0]
+    #[arg(long, value_name = "N")]
+    retries: Option<u32>,
+    /// The pause before each retry [default: 10s]
+    #[arg(long, value_name = "DURATION", requires = "retries")]
+    retry_delay: Option<String>,
     /// A tag for the placement rules. It may be repeated
     #[arg(long = "tag", value_name = "NAME=VALUE", value_parser = parse_pair)]
     tags: Vec<(String, String)>,
@@ -107,7 +120,12 @@ fn describe(args: &Args, client: &Client) -> Result<AppSpec> {
         ..TaskSpec::default()
     };
     let time_limit = args.time_limit.as_deref().map(str::parse::<Span>).transpose();
+    let retry_delay = args.retry_delay.as_deref().map(str::parse::<Span>).transpose();
     Ok(AppSpec {
+        after: Several::List(args.after.clone()),
+        max_running: args.max_running,
+        retries: args.retries,
+        retry_delay: retry_delay.map_err(|error| error.within("--retry-delay"))?,
         name: args.name.clone().unwrap_or_else(|| make_up_name(&args.command[0])),
         title: args.title.clone(),
         queue: args.queue.clone(),
@@ -203,6 +221,8 @@ fn blame_option(mut error: Error) -> Report {
 fn option_of(field: &str) -> Option<&str> {
     let lists = [
         ("[0].tags", "tag"),
+        ("[0].after", "after"),
+        ("[0].max_running", "max-running"),
         ("[0].tasks[0].require", "require"),
         ("[0].tasks[0].prefer", "prefer"),
     ];

@@ -81,7 +81,10 @@ fn text(Shown { app, nodes, time_left, task_list: mut tasks }: Shown, kinds: &Ki
         ("App", app.name.clone()),
         ("Id", app.id.to_string()),
         ("Title", app.title.clone().unwrap_or_default()),
-        ("State", app.state.as_str().into()),
+        (
+            "State",
+            format!("{}{}", app.state.as_str(), if app.suspended { ", suspended" } else { "" }),
+        ),
         ("Reason", reasons(&app).join("; ")),
         ("User", app.user.clone()),
         ("Queue", qualified(&app.partition, &app.queue)),
@@ -112,11 +115,22 @@ fn keys(app: &AppRecord) -> Vec<String> {
     let keys = [
         ("priority", Some(app.priority.to_string())),
         ("time_limit", app.time_limit.map(span)),
+        ("after", Some(after(app)).filter(|list| !list.is_empty())),
+        ("max_running", app.max_running.map(|max| max.to_string())),
+        ("retries", (app.retries > 0).then(|| app.retries.to_string())),
+        ("retry_delay", (app.retries > 0).then(|| span(app.retry_delay))),
+        ("rerun", (app.rerun == Some(false)).then(|| "false".into())),
+        ("crash_limit", app.crash_limit.map(|limit| limit.to_string())),
         ("gang", app.gang.then(|| "true".into())),
         ("open", app.open.then(|| "true".into())),
     ];
     let keys = keys.into_iter().filter_map(|(key, value)| Some(format!("{key} = {}", value?)));
     keys.chain(app.tags.iter().map(|(name, value)| format!("tags.{name} = {value}"))).collect()
+}
+
+/// `prep, train:failure`, as `run --after` takes them.
+fn after(app: &AppRecord) -> String {
+    shortened(app.after.iter().map(ToString::to_string).collect(), "more app").join(", ")
 }
 
 /// `10: 2 running, 7 finished, 1 failed`.

@@ -66,7 +66,8 @@ fn headline(app: &AppRecord) -> String {
     let AppRecord { name, running, waiting, .. } = app;
     let (queue, state) = (qualified(&app.partition, &app.queue), app.state.as_str());
     let line = if app.state.has_ended() {
-        format!("{name} in {queue} has ended: {state}")
+        let reason = app.reason.as_ref().map(|reason| format!(", since {reason}"));
+        format!("{name} in {queue} has ended: {state}{}", reason.unwrap_or_default())
     } else {
         let tasks = counted(app.total, "task");
         format!("{name} in {queue} is {state}: {running} running and {waiting} waiting, of {tasks}")

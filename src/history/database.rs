@@ -70,6 +70,7 @@ pub(super) fn open_for_writing(folder: &Path) -> Result<Connection, Error> {
         transaction.pragma_update(None, "user_version", VERSION)?;
         transaction.commit()?;
     }
+    connection.execute_batch(super::eligibility::SCHEMA)?;
     Ok(connection)
 }
 

@@ -5,6 +5,7 @@ mod amounts;
 pub mod backup;
 mod daily;
 mod database;
+mod eligibility;
 mod error;
 mod feed;
 mod follower;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    App, AppId, AppOutcome, Cause, Eviction, Incident, NodeRequest, Seq, TaskGroup, TaskId, Time,
-    Usage,
+    App, AppId, AppOutcome, Cause, DependencyState, Eviction, Incident, NodeRequest, Seq,
+    TaskGroup, TaskId, Time, Usage,
 };
 use allotter_actors::recovery::{Placement, Record};
 use rustc_hash::FxHashMap;
@@ -54,6 +54,10 @@ pub(super) type TaskKey = (AppId, TaskId);
 pub(super) struct AppChange {
     pub accepted: Option<(Arc<App>, i64)>,
     pub groups: Vec<NewGroup>,
+    /// The position of each dependency that is awaited, with its app. They come in the app's own batch.
+    pub awaited: Vec<(u32, AppId)>,
+    /// When it was suspended (true) or resumed.
+    pub suspensions: Vec<(i64, bool)>,
     pub closed_at: Option<i64>,
     pub cancelled_at: Option<i64>,
     pub ended: Option<(i64, AppOutcome)>,
@@ -210,6 +214,14 @@ impl Recorder {
             Record::Tasks { app, group, .. } => self.add_group(app, *group, Some(at), catalog),
             Record::Closed(app) => self.changes.app(app).closed_at = Some(at),
             Record::Cancelled(app) => self.changes.app(app).cancelled_at = Some(at),
+            Record::Dependency {
+                app, position, state: DependencyState::Awaited(other), ..
+            } => {
+                self.changes.app(app).awaited.push((position, other));
+            }
+            Record::Suspended { app, suspended, .. } => {
+                self.changes.app(app).suspensions.push((at, suspended));
+            }
             Record::Ended { app, outcome, .. } => {
                 self.apps.remove(&app);
                 self.changes.app(app).ended = Some((at, outcome));
@@ -301,6 +313,8 @@ fn time_of(record: &Record) -> Option<Time> {
         Record::App(app) => Some(app.submitted_at),
         Record::Placed(placement) => Some(placement.at),
         Record::Tasks { at, .. }
+        | Record::Suspended { at, .. }
+        | Record::Dependency { at, .. }
         | Record::Ended { at, .. }
         | Record::Promoted { at, .. }
         | Record::Stopping { at, .. }

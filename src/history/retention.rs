@@ -19,6 +19,10 @@ pub(super) fn delete_oldest_day(
     let Some(end) = oldest.map(|at| (at / DAY + 1) * DAY).filter(|&end| end <= keep_from) else {
         return Ok(None);
     };
+    for table in super::eligibility::TABLES {
+        let apps = "SELECT id FROM apps WHERE ended_at < ?";
+        connection.execute(&format!("DELETE FROM {table} WHERE app IN ({apps})"), [end])?;
+    }
     for statement in [
         "DELETE FROM runs WHERE started_at < ?1 AND ended_at < ?1",
         "DELETE FROM task_groups WHERE app IN (SELECT id FROM apps WHERE ended_at < ?1)",

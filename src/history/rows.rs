@@ -28,6 +28,7 @@ pub(super) fn write(
     let mut apps = AppStatements::prepare(connection)?;
     for (&app, change) in &changes.apps {
         apps.write(progress.app_id(app), change)?;
+        super::eligibility::write(connection, progress, progress.app_id(app), change)?;
     }
     for (at, change) in &changes.nodes {
         write_node_change(connection, *at, change)?;
@@ -127,7 +128,7 @@ impl<'a> AppStatements<'a> {
     }
 
     fn write(&mut self, id: i64, change: &AppChange) -> rusqlite::Result<()> {
-        let AppChange { accepted, groups, closed_at, cancelled_at, ended } = change;
+        let AppChange { accepted, groups, closed_at, cancelled_at, ended, .. } = change;
         let (ended_at, outcome) = ended.map(|(at, how)| (at, outcome(how))).unzip();
         if let Some((app, submitted_at)) = accepted {
             let AppRequest {
@@ -143,6 +144,9 @@ impl<'a> AppStatements<'a> {
                 has_default_time_limit: _,
                 delay,
                 tags,
+                after: _,
+                max_running: _,
+                retry: _,
                 groups: _,
                 title: _,
                 submission_key: _,

@@ -10,7 +10,10 @@ use serde::de::DeserializeOwned;
 use super::amounts::Amounts;
 use super::{Error, Reader, nanos};
 use crate::spec::BaseUnits;
-use crate::wire::workload::{AppRow, NodeChangeRow, NodeRow, RunRow, TaskGroupRow, Workload};
+use crate::wire::workload::{
+    AppRow, DependencyRow, NodeChangeRow, NodeRow, PolicyRow, RunRow, SuspensionRow, TaskGroupRow,
+    Workload,
+};
 
 /// The apps, groups of tasks, runs and changes of nodes in one answer, which is made in memory.
 const ROWS_MAX: usize = 5_000_000;
@@ -23,6 +26,7 @@ impl Reader {
         let mut query = Query { reader: self, rows: 0 };
         let (nodes, mut apps) = (query.node_changes(from..to)?, query.apps(from..to)?);
         query.add_groups_and_runs(&mut apps)?;
+        query.add_eligibility(&mut apps)?;
         Ok(Workload {
             from: from.unsigned_abs(),
             to: to.unsigned_abs(),
@@ -137,6 +141,9 @@ impl Query<'_> {
                 cancelled_at: optional(row, 16)?,
                 ended_at: optional(row, 17)?,
                 outcome: row.get(18)?,
+                policy: None,
+                after: Vec::new(),
+                suspensions: Vec::new(),
                 task_groups: Vec::new(),
                 runs: Vec::new(),
             };
@@ -173,7 +180,8 @@ impl Query<'_> {
         let select =
             "SELECT app, id, task, node, opportunistic, started_at, promoted_at, stopping_at,
                 ended_at, cause, coalesce(CAST(mean_cpu AS INTEGER), peak_cpu),
-                coalesce(CAST(mean_memory AS INTEGER), peak_memory)
+                coalesce(CAST(mean_memory AS INTEGER), peak_memory),
+                coalesce(incident IN ('node-fault', 'no-account', 'no-program'), 0)
             FROM runs WHERE started_at BETWEEN ? AND ? ORDER BY started_at, id";
         self.each(select, earliest..ends.max().unwrap_or(0), |row| {
             let Some(app) = apps.get_mut(&row.get(0)?) else { return Ok(false) };
@@ -189,7 +197,44 @@ impl Query<'_> {
                 cause: row.get(9)?,
                 used_cpu: row.get(10)?,
                 used_memory: row.get(11)?,
+                never_started: row.get(12)?,
             });
+            Ok(true)
+        })
+    }
+
+    fn add_eligibility(&mut self, apps: &mut BTreeMap<i64, AppRow>) -> Result<(), Error> {
+        let ids: Vec<i64> = apps.keys().copied().collect();
+        let Some((&first, &last)) = ids.first().zip(ids.last()) else { return Ok(()) };
+        let select = "SELECT app, max_running, retries, retry_delay, rerun, crash_limit
+            FROM app_policies WHERE app BETWEEN ? AND ?";
+        self.each(select, first..last, |row| {
+            let Some(app) = apps.get_mut(&row.get(0)?) else { return Ok(false) };
+            app.policy = Some(PolicyRow {
+                max_running: row.get(1)?,
+                retries: row.get(2)?,
+                retry_delay: whole(row, 3)?,
+                rerun: row.get(4)?,
+                crash_limit: row.get(5)?,
+            });
+            // It is a part of its app, which has been counted.
+            Ok(false)
+        })?;
+        let select = "SELECT app, awaited_app, json_quote(condition) FROM dependencies
+            WHERE app BETWEEN ? AND ? ORDER BY app, position";
+        self.each(select, first..last, |row| {
+            let awaited = ids.binary_search(&row.get(1)?).ok();
+            let Some((app, awaited)) = apps.get_mut(&row.get(0)?).zip(awaited) else {
+                return Ok(false);
+            };
+            app.after.push(DependencyRow { app: awaited, on: json(row, 2)? });
+            Ok(true)
+        })?;
+        let select =
+            "SELECT app, at, suspended FROM suspensions WHERE app BETWEEN ? AND ? ORDER BY app, at";
+        self.each(select, first..last, |row| {
+            let Some(app) = apps.get_mut(&row.get(0)?) else { return Ok(false) };
+            app.suspensions.push(SuspensionRow { at: whole(row, 1)?, suspended: row.get(2)? });
             Ok(true)
         })
     }

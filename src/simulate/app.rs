@@ -1,5 +1,6 @@
 //! One simulated app: its script, and what has become of it so far.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,6 +31,8 @@ pub struct SimulatedApp {
     /// Once it has finished or failed: how many times its longest run it took from submission.
     pub slowdown: Option<f64>,
     pub evictions: u64,
+    /// How often each task has failed and been retried.
+    pub failures: HashMap<TaskId, u32>,
     /// The tasks that an open app was given later, in order.
     additions: Vec<Addition>,
 
@@ -59,6 +62,7 @@ impl SimulatedApp {
             longest_run: Duration::ZERO,
             slowdown: None,
             evictions: 0,
+            failures: HashMap::new(),
             additions: Vec::new(),
 
             dropped: false,

@@ -195,7 +195,11 @@ impl Cluster {
             self.waits.push_times(wait, tasks);
             self.apps_started += tasks as f64 / app.tasks() as f64;
         }
-        let timing = app.script.timing(task, allocation.attempt);
+        let mut timing = app.script.timing(task, allocation.attempt);
+        if timing.failures > 0 && app.failures.get(&key.1).is_none_or(|&had| had < timing.failures)
+        {
+            timing.outcome = Some(Outcome::Failed);
+        }
         let run_time = timing.run_time(allocation.locality);
         let ends_at = run_time.map_or(Time::NEVER, |run_time| decision.at + run_time);
         self.placements += tasks;
@@ -254,6 +258,9 @@ impl Cluster {
         self.evictions += evicted;
         app.evictions += evicted;
         app.status.release_task(disposition);
+        if (cause, disposition) == (Cause::Failed, Disposition::Requeued) {
+            *app.failures.entry(key.1).or_default() += 1;
+        }
         if let Disposition::Ended(_) = disposition {
             app.longest_run = app.longest_run.max(ran);
         }

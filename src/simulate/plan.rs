@@ -98,6 +98,10 @@ pub(super) enum Action {
     /// A submission that is placed before the next step, or dropped.
     Offer(Arrival),
     Cancel(Arc<str>),
+    Suspend {
+        app: Arc<str>,
+        suspended: bool,
+    },
     /// What each of an app's tasks uses from now on.
     Use(Arc<str>, Uses),
     /// The text of a whole configuration.
@@ -172,6 +176,8 @@ pub(super) struct Timing {
     pub duration: Option<Duration>,
     /// How it then ends, if it does not finish.
     pub outcome: Option<Outcome>,
+    /// Its first so many runs that last their `duration` fail instead.
+    pub failures: u32,
     /// How long the task keeps its resources once it is evicted or cancelled.
     pub stop_time: Duration,
     /// The same, at its time limit.
@@ -268,6 +274,13 @@ impl Script {
     /// How many of the app's tasks each task in the scheduler stands for.
     pub fn weight(&self) -> u64 {
         if self.merged.is_some() { self.tasks() } else { 1 }
+    }
+
+    pub fn has_dependencies(&self) -> bool {
+        match &self.ask {
+            Ask::Written(spec, _) => !spec.after.is_empty(),
+            Ask::Exact(request) | Ask::Recorded(request) => !request.after.is_empty(),
+        }
     }
 
     fn is_opportunistic(&self) -> bool {

@@ -7,7 +7,10 @@ use allotter_actors::model::{AppRequest, Identity};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{Catalog, DelaySpec, FieldError, Span, TaskSpec, Within, names};
+use super::{
+    Catalog, DelaySpec, DependencySpec, FieldError, Several, Span, TaskSpec, Within, life_cycle,
+    names,
+};
 
 /// A gang is planned as a whole, while the rest of its partition waits.
 const GANG_GROUPS_MAX: usize = 256;
@@ -41,6 +44,27 @@ pub struct AppSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub time_limit: Option<Span>,
+    /// No task starts until all of these hold. If one never can, the app is cancelled.
+    #[serde(default, skip_serializing_if = "Several::is_empty")]
+    pub after: Several<DependencySpec>,
+    /// How many of its tasks may run at once. For a gang, at least its minimum.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1)]
+    pub max_running: Option<u32>,
+    /// Further runs of a task that fails or passes its time limit. 0 if omitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retries: Option<u32>,
+    /// The pause before each of them. `10s` if omitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub retry_delay: Option<Span>,
+    /// If false, a task that is evicted or loses its node has failed. True if omitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rerun: Option<bool>,
+    /// A task fails for good when it has lost this many nodes. 5 if omitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(minimum = 1)]
+    pub crash_limit: Option<u32>,
     /// For its tasks with `prefer`. As its partition says if omitted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delay: Option<DelaySpec>,
@@ -87,6 +111,9 @@ impl AppSpec {
             delay: self.delay.clone().map(|DelaySpec(delay)| delay),
             tags: self.tags.clone(),
             groups: self.tasks.iter().enumerate().map(group).collect::<Result<_, _>>()?,
+            after: life_cycle::after(self)?,
+            max_running: life_cycle::max_running(self)?,
+            retry: life_cycle::retry_policy(self)?,
         })
     }
 

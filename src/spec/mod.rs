@@ -25,6 +25,7 @@ mod kind;
 mod kubernetes;
 mod label;
 mod launch;
+mod life_cycle;
 mod limits;
 pub mod names;
 mod node;
@@ -69,6 +70,7 @@ pub use kubernetes::{
     KubernetesSettings, PeerSettings, TenantTokens, check_namespace, check_pod_name,
 };
 pub use label::LabelValue;
+pub use life_cycle::{ConditionName, DependencySpec, DependencyTable};
 pub use limits::Limits;
 pub use node::{LABELS_PER_NODE_MAX, NodeSpec};
 pub use placement::RULES_MAX;

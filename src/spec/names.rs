@@ -92,11 +92,9 @@ pub fn title(text: &str) -> Result<Arc<str>, FieldError> {
     Err(FieldError::new(message).with_help(help))
 }
 
-/// The app's id that `42` or `@42` may stand for. Digits alone may be a name too, but no name starts with `@`.
+/// The app's id that `42` or `@42` may stand for.
 pub fn app_id(text: &str) -> Option<u64> {
-    let digits = text.strip_prefix('@').unwrap_or(text);
-    let is_plain = !digits.starts_with('0') && digits.bytes().all(|byte| byte.is_ascii_digit());
-    digits.parse().ok().filter(|_| is_plain)
+    allotter_actors::model::App::number_in(text)
 }
 
 /// A queue's dotted path, with or without `root.` in front.

@@ -50,6 +50,10 @@ impl Redaction<'_> {
             | Blocker::Reclaiming { .. }
             | Blocker::Regrouping { .. }
             | Blocker::BehindGang
+            | Blocker::Suspended
+            | Blocker::Dependency { .. }
+            | Blocker::MaxRunning(_)
+            | Blocker::RetryDelay { .. }
             | Blocker::TooFewMembers { .. } => {}
         }
         blocker
@@ -84,6 +88,7 @@ impl Redaction<'_> {
             | Remedy::LowerMin { .. }
             | Remedy::FreeOnNode { .. }
             | Remedy::Lift(_)
+            | Remedy::Resume
             | Remedy::SkipLocalityDelay
             | Remedy::Undrain { .. }
             | Remedy::AddCapacity(_)

@@ -146,7 +146,13 @@ fn everything() -> Vec<Record> {
         Record::Closed(id),
         Record::Cancelled(id),
         Record::Forgotten(id),
-        Record::EarlierAttempts { app: id, task, at, attempts: 4, evicted: 3 },
+        Record::EarlierAttempts {
+            app: id,
+            task,
+            at,
+            attempts: 4,
+            ends: AttemptCounts { evicted: 3, ..AttemptCounts::default() },
+        },
         Record::Counters { decisions: seq, apps: 8 },
     ];
     let outcomes = [AppOutcome::Finished, AppOutcome::Failed, AppOutcome::Cancelled];
@@ -320,6 +326,32 @@ fn the_fields_that_version_1_lacks_read_back() {
     }
     let eviction = Some(Arc::new(Eviction::Minimum { app: "b".into() }));
     records.push(Record::Stopping { seq, at, app, task, cause: Cause::Evicted, eviction });
+    let catalog = Catalog::default();
+    let read = Decoder::new(&catalog).read(&encode(&catalog, &records)).unwrap();
+    assert_eq!(words(read), words(records));
+}
+
+#[test]
+fn dependencies_retries_and_suspensions_read_back() {
+    let (at, id, task) = (Time::ZERO + Duration::from_secs(3), AppId(7), TaskId(2));
+    let conditions = [Condition::Success, Condition::Failure, Condition::End, Condition::Start];
+    let retry =
+        RetryPolicy { retries: 2, delay: Duration::ZERO, rerun: false, crash_limit: Some(4) };
+    let ends = AttemptCounts { failed: 1, evicted: 2, crashed: 3 };
+    let mut records = vec![
+        app(AppRequest {
+            after: conditions.map(|on| Dependency { app: "b".into(), on }).into(),
+            max_running: Some(3),
+            retry,
+            ..request(TaskGroup::new(1, Resources::ZERO))
+        }),
+        Record::Suspended { app: id, at, suspended: true },
+        Record::EarlierAttempts { app: id, task, at, attempts: 7, ends },
+    ];
+    let broken = DependencyState::Broken(AppOutcome::Failed);
+    for state in [DependencyState::Awaited(AppId(5)), DependencyState::Met, broken] {
+        records.push(Record::Dependency { app: id, at, position: 1, state });
+    }
     let catalog = Catalog::default();
     let read = Decoder::new(&catalog).read(&encode(&catalog, &records)).unwrap();
     assert_eq!(words(read), words(records));

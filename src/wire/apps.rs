@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{PeakRecord, TaskNumber, Units};
-use crate::spec::{EvictionRecord, IncidentName, Why};
+use crate::spec::{DependencyTable, EvictionRecord, IncidentName, Why};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct AppRecord {
@@ -27,6 +27,27 @@ pub struct AppRecord {
     pub state: AppState,
     /// Whether it takes more tasks.
     pub open: bool,
+    /// Whether it starts no more tasks until it is resumed.
+    #[serde(default)]
+    pub suspended: bool,
+    /// How many of its tasks may run at once.
+    #[serde(default)]
+    pub max_running: Option<u32>,
+    /// Further runs that each task gets if it fails.
+    #[serde(default)]
+    pub retries: u32,
+    /// Seconds before each of them.
+    #[serde(default)]
+    pub retry_delay: f64,
+    /// False if a task that is evicted or loses its node has failed.
+    #[serde(default)]
+    pub rerun: Option<bool>,
+    /// A task fails when it has lost this many nodes.
+    #[serde(default)]
+    pub crash_limit: Option<u32>,
+    /// Runs so far that failed, and after which the task waited again.
+    #[serde(default)]
+    pub retried: u64,
     /// Its tasks in any state.
     pub total: u32,
     /// Tasks that hold resources.
@@ -58,6 +79,7 @@ pub struct AppRecord {
     /// What its ended tasks used at most, for each of its first 16 requests.
     pub peaks: Vec<PeakRecord>,
     /// Why its next task waits. Null in the answer to a submission, and when it is about to start.
+    /// If a dependency has cancelled it, it says which.
     pub reason: Option<String>,
     /// Seconds since the Unix epoch.
     pub submitted_at: f64,
@@ -65,6 +87,9 @@ pub struct AppRecord {
     /// Left out of lists.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tags: BTreeMap<String, String>,
+    /// Its dependencies, as they were written. Left out of lists.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<DependencyTable>,
     /// The groups that it was submitted with. Left out of lists.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tasks: Option<Vec<GroupRecord>>,

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::spec::BaseUnits;
+use crate::spec::{BaseUnits, ConditionName};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct Workload {
@@ -71,6 +71,15 @@ pub struct AppRow {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delay: Option<String>,
     pub tags: BTreeMap<String, String>,
+    /// Absent if it had no `max_running`, no retries and no crash limit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub policy: Option<PolicyRow>,
+    /// The dependencies that it had to wait for, on apps of this answer.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<DependencyRow>,
+    /// When it was suspended and resumed, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub suspensions: Vec<SuspensionRow>,
     pub submitted_at: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub closed_at: Option<u64>,
@@ -85,6 +94,31 @@ pub struct AppRow {
     pub task_groups: Vec<TaskGroupRow>,
     /// All its runs in order of their starts, also those outside the range.
     pub runs: Vec<RunRow>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct PolicyRow {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_running: Option<u32>,
+    pub retries: u32,
+    /// In nanoseconds.
+    pub retry_delay: u64,
+    pub rerun: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub crash_limit: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct DependencyRow {
+    /// The other app's position in `apps`.
+    pub app: usize,
+    pub on: ConditionName,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SuspensionRow {
+    pub at: u64,
+    pub suspended: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -121,6 +155,9 @@ pub struct RunRow {
     /// As a decision's, or `unknown`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
+    /// Whether its node could not start it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub never_started: bool,
     /// The millicores that it used on average, or else at its peak, if it was measured.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub used_cpu: Option<i64>,

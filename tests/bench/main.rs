@@ -87,9 +87,16 @@ fn ten_ends(variant: BusyVariant) -> [bench::BusyFigures; 2] {
 
 #[test]
 fn on_a_busy_cluster_each_end_starts_one_app_which_is_then_replaced() {
-    use BusyVariant::{Capped, Plain, Responsive, TimeLimits};
-    for figures in [Plain, TimeLimits, Responsive, Capped].into_iter().flat_map(ten_ends) {
+    use BusyVariant::{Capped, Chain, Plain, Responsive, TimeLimits};
+    for figures in [Plain, TimeLimits, Responsive, Capped, Chain].into_iter().flat_map(ten_ends) {
         assert_eq!((figures.ends, figures.usual.placed, figures.submissions), (10, 10, 10));
+    }
+}
+
+#[test]
+fn a_fan_in_runs_until_every_awaited_task_has_ended() {
+    for figures in ten_ends(BusyVariant::FanIn) {
+        assert_eq!(figures.ends, 40 * 5 - 10, "the first ten ends are not timed");
     }
 }
 

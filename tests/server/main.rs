@@ -30,6 +30,7 @@ mod node_faults;
 mod outages;
 mod output;
 mod overcommit;
+mod pipelines;
 mod placement;
 mod pressure;
 mod previews;

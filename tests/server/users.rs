@@ -73,6 +73,8 @@ fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
         ("POST /v1/tasks", json!([{"app": "hers"}]), MANAGERS),
         ("POST /v1/reports", json!([{"app": "hers", "task": 1}]), MANAGERS),
         plain("POST /v1/apps/{name}/close", MANAGERS),
+        plain("POST /v1/apps/{name}/suspend", MANAGERS),
+        plain("POST /v1/apps/{name}/resume", MANAGERS),
         plain("DELETE /v1/apps/{name}", MANAGERS),
         plain("POST /v1/audit", ADMINS),
         plain("POST /v1/backup", ADMINS),

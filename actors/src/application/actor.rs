@@ -64,7 +64,12 @@ impl Handler<Envelope<ToApp>> for ApplicationActor {
                 let effects = self.state.instruct(instructions, now);
                 self.send(effects);
             }
-            ToApp::Granted(attempts) => self.state.grant(attempts, now),
+            ToApp::Granted(attempts) => {
+                if self.state.grant(attempts, now) {
+                    let started = Event::AppStarted(Arc::clone(&self.state.app));
+                    self.router.events_out().record([started]);
+                }
+            }
             ToApp::Promoted(allocation) => self.state.promote(allocation),
             ToApp::StopTasks(stops) => {
                 let effects = self.state.stop_all(stops, now);

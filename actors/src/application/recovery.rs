@@ -27,6 +27,8 @@ impl Application {
             effects.changes.push(Change::NeedsMinimum(self.life.shortfalls()));
         }
         effects.changes.extend(resumed.waiting.into_iter().map(Change::Waiting));
+        let delayed = resumed.delayed.into_iter();
+        effects.changes.extend(delayed.map(|(tasks, until)| Change::Delayed(tasks, until)));
         effects.changes.extend(resumed.retries.into_iter().map(Change::Retry));
     }
 }

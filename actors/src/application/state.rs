@@ -3,6 +3,7 @@
 use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
@@ -30,6 +31,8 @@ pub(crate) struct Effects {
     pub changes: SmallVec<[Change; 1]>,
     /// Since when the tasks that it offers have waited, if not since now.
     pub since: Option<Time>,
+    /// The instant of the message, from which a `retry_delay` counts.
+    now: Time,
 }
 
 #[derive(Clone, Debug)]
@@ -40,6 +43,8 @@ pub(crate) struct Application {
     /// After a restart and until the app resumes. Grants then only restore what `life` has counted.
     pub(super) recovering: bool,
     open_gang: Option<Box<GangTasks>>,
+    /// False while the app is suspended or awaits a dependency.
+    is_eligible: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -68,7 +73,8 @@ impl From<Cause> for Ending {
 impl Application {
     pub fn new(app: Arc<App>) -> Self {
         let life = LifeCycle::new(&app.request);
-        Self { app, life, running: FxHashMap::default(), recovering: false, open_gang: None }
+        let (running, is_eligible) = (FxHashMap::default(), app.request.after.is_empty());
+        Self { app, life, running, recovering: false, open_gang: None, is_eligible }
     }
 
     pub fn instruct(&mut self, instructions: SmallVec<[Instruction; 1]>, now: Time) -> Effects {
@@ -103,6 +109,10 @@ impl Application {
                 this.life.close();
             }
             Instruction::Cancel(managed) => this.cancel(managed, effects),
+            Instruction::SetEligible(is_eligible) => {
+                this.is_eligible = is_eligible;
+                effects.changes.push(Change::Eligible(is_eligible));
+            }
             Instruction::Ended { task, placement, outcome, exit_code, peak } => {
                 let ending = match outcome {
                     Outcome::Finished => Cause::Finished.into(),
@@ -122,7 +132,9 @@ impl Application {
         })
     }
 
-    pub fn grant(&mut self, granted: TaskAttempts, now: Time) {
+    /// Returns whether the app's first task is among them.
+    pub fn grant(&mut self, granted: TaskAttempts, now: Time) -> bool {
+        let is_first = self.life.status().started_at().is_none();
         self.running.reserve(granted.len());
         for attempt in granted {
             if !self.recovering {
@@ -133,6 +145,7 @@ impl Application {
             }
             self.running.insert(attempt.task, RunningAttempt { attempt, stop: None });
         }
+        is_first
     }
 
     pub fn promote(&mut self, allocation: Arc<Allocation>) {
@@ -177,8 +190,8 @@ impl Application {
         running.sort_unstable();
         let waiting = self.life.status().waiting().into();
         let regrouping = self.life.is_below_gang_minimum() && !running.is_empty();
-        let offered = if regrouping { 0 } else { waiting };
-        AppReport { app: Arc::clone(&self.app), waiting, offered, running }
+        let may_offer = self.is_eligible && !regrouping;
+        AppReport { app: Arc::clone(&self.app), waiting, may_offer, running }
     }
 
     /// A gang is judged only after the whole batch, so that members that stop together keep their
@@ -189,7 +202,7 @@ impl Application {
         now: Time,
         each: impl Fn(&mut Self, T, &mut Effects),
     ) -> Effects {
-        let mut effects = Effects::default();
+        let mut effects = Effects { now, ..Effects::default() };
         let was_failing = self.life.is_failing();
         for item in batch {
             each(self, item, &mut effects);
@@ -361,10 +374,15 @@ impl Application {
         let was_stopping = stop.is_some();
         let incident = incident.filter(|_| !was_stopping);
         let Stop { cause, eviction } = stop.map_or(ending.into(), |stop| *stop);
-        let disposition = self.life.release(AttemptEnd { task, cause, was_stopping, removed });
+        let end = AttemptEnd { task, cause, incident, was_stopping, removed };
+        let disposition = self.life.release(end);
         effects.changes.push(Change::Released(Arc::clone(&attempt.allocation)));
         if disposition == Disposition::Requeued {
-            self.offer((Arc::clone(&attempt.shape), task.0..task.0 + 1), effects);
+            let tasks = (Arc::clone(&attempt.shape), task.0..task.0 + 1);
+            match self.life.delay_after(end) {
+                Duration::ZERO => self.offer(tasks, effects),
+                delay => effects.changes.push(Change::Delayed(tasks, effects.now + delay)),
+            }
             effects.changes.push(Change::Retry(attempt.retry(eviction.as_deref())));
         } else {
             self.forget_member(task);
@@ -384,6 +402,11 @@ impl Application {
     }
 
     fn end_if_done(&mut self, now: Time, effects: &mut Effects) {
+        // An app with no tasks must not succeed before its dependencies hold, since others may await it.
+        let status = self.life.status();
+        if !self.is_eligible && status.total() == 0 && !status.has_given_up() {
+            return;
+        }
         effects.outcome = self.life.end_if_done();
         if effects.outcome.is_some() {
             effects.changes.push(Change::Left { ran_for: self.life.status().run_length(now) });

@@ -63,6 +63,17 @@ impl ActorSystem {
         self.partitions.iter().map(|partition| *partition.router.round_requests.lock())
     }
 
+    /// When a `retry_delay` next ends.
+    pub fn next_queue_alarm(&self) -> Option<Time> {
+        self.partitions.iter().filter_map(|partition| partition.router.next_queue_alarm()).min()
+    }
+
+    pub fn ring_queue_alarms(&self) {
+        for partition in &self.partitions {
+            partition.router.ring_queue_alarms();
+        }
+    }
+
     /// Asks a Partition about its state, between steps.
     pub fn ask<T: Send + 'static>(
         &self,
@@ -139,7 +150,7 @@ impl ActorSystem {
         let router = self.router(partition);
         let reports = self.gather(|reply| router.inspect_queues(&Inspection::Audit(reply)));
         let usage = |report| match report {
-            AuditReport::Queue(id, usage) => (id, usage),
+            AuditReport::Queue(id, usage, _) => (id, usage),
             _ => unreachable!("only queues were asked"),
         };
         reports.into_iter().map(usage).collect()
@@ -160,7 +171,7 @@ impl ActorSystem {
     }
 
     /// Runs the actors that `ask` sends to, and returns their answers.
-    fn gather<T>(&self, ask: impl FnOnce(Reply<T>)) -> Vec<T> {
+    pub fn gather<T>(&self, ask: impl FnOnce(Reply<T>)) -> Vec<T> {
         let (reply, answers) = channel::unbounded();
         ask(Reply(reply));
         self.wait();

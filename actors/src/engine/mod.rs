@@ -17,6 +17,7 @@ mod scheduler;
 mod storage;
 #[cfg(test)]
 mod tests;
+mod withheld;
 
 use std::sync::Arc;
 
@@ -100,7 +101,8 @@ impl Engine {
 
     /// When the scheduler has something to do although no command has come.
     pub fn next_alarm(&self) -> Option<Time> {
-        let alarm = self.actors.round_requests().map(|request| request.alarm.next()).min();
+        let alarms = self.actors.round_requests().map(|request| request.alarm.next());
+        let alarm = alarms.chain(self.actors.next_queue_alarm()).min();
         if self.has_work() {
             Some(self.shared.now.load())
         } else {
@@ -112,6 +114,7 @@ impl Engine {
     /// for holds that are in nobody's way.
     pub fn is_idle(&self) -> bool {
         !self.has_work()
+            && self.actors.next_queue_alarm().is_none()
             && self.actors.round_requests().all(|request| request.alarm.pressing == Time::NEVER)
     }
 
@@ -153,7 +156,8 @@ impl Engine {
     pub fn work(&mut self) -> Work {
         let partitions = 0..self.actors.round_requests().count();
         let each = partitions.map(|partition| self.actors.ask(partition, |state, _| state.work()));
-        each.fold(Work::default(), Work::plus)
+        let dependencies_settled = self.registry.dependencies_settled;
+        each.fold(Work { dependencies_settled, ..Work::default() }, Work::plus)
     }
 
     /// Recomputes every total from the allocations. It takes time in proportion to the cluster.
@@ -163,7 +167,15 @@ impl Engine {
 
     /// Whether a step at this instant could do more.
     pub fn has_work(&self) -> bool {
-        self.actors.wants_round() || !self.registry.staged.partition_changes.is_empty()
+        let staged = &self.registry.staged;
+        self.actors.wants_round()
+            || !staged.partition_changes.is_empty()
+            || !staged.instructions.is_empty()
+            || self.is_retry_due()
+    }
+
+    fn is_retry_due(&self) -> bool {
+        self.actors.next_queue_alarm().is_some_and(|alarm| alarm <= self.now())
     }
 
     /// Whether the next step will run its round beside the input that has been taken, not after it.
@@ -176,6 +188,7 @@ impl Engine {
         let has_input = !staged.instructions.is_empty() || !staged.new_apps.is_empty();
         has_input
             && !staged.needs_exclusive
+            && !self.is_retry_due()
             && self.actors.wants_round()
             && self
                 .actors
@@ -204,9 +217,12 @@ impl Engine {
         if overlap {
             self.actors.start_round(round_size, false);
         }
+        self.last_step_events = 0;
+        self.actors.ring_queue_alarms();
         let departed = self.actors.deliver(staged);
         if !overlap {
             self.actors.wait();
+            self.pass_ends_to_dependents();
             self.actors.start_round(round_size, true);
         }
         self.actors.wait();
@@ -218,15 +234,34 @@ impl Engine {
         self.gather_events();
     }
 
+    /// Comes before the round, so that a dependent app has its turn for what its dependency has freed.
+    fn pass_ends_to_dependents(&mut self) {
+        while self.registry.has_dependents() {
+            self.gather_events();
+            if self.registry.staged.instructions.is_empty() {
+                return;
+            }
+            let mut staged = std::mem::take(&mut self.registry.staged);
+            self.shared.events_out.record(staged.events.drain(..));
+            self.actors.deliver(staged);
+            self.actors.wait();
+        }
+    }
+
     /// Takes the step's events, and drops the addresses of apps that have ended, which stops their actors.
     fn gather_events(&mut self) {
         let mut events = self.shared.events_out.take();
-        self.last_step_events = events.len();
+        self.last_step_events += events.len();
         for event in &events {
             if let Event::AppEnded { app, outcome, .. } = event {
                 let partition = self.registry.app_ended(app, *outcome);
                 self.actors.router(partition).apps.write().remove(&app.id);
+            } else if let Event::AppStarted(app) = event {
+                self.registry.app_started(app);
             }
+        }
+        if self.registry.has_dependents() {
+            self.registry.settle_dependencies(&mut events, self.shared.now.load());
         }
         events.extend(std::iter::from_fn(|| self.registry.forget_one()).map(Event::AppForgotten));
         if self.events.is_empty() {

@@ -13,6 +13,9 @@ use crate::registry::PartitionNumber;
 /// About what it costs to find an app by its name, in reads of a node.
 const READS_PER_NAME: usize = 2;
 
+/// The same, to ask a Queue about an app.
+const READS_PER_QUESTION: usize = 16;
+
 pub trait Query: Sized + Send + 'static {
     type Answer: Send + 'static;
 
@@ -55,6 +58,14 @@ impl Query for ExplainQuery {
 
     fn resume(self, engine: &mut Engine, reads: usize) -> ControlFlow<Self::Answer, Self> {
         let Self { name, task, begun } = self;
+        if let Some((partition, app)) = engine.registry.live_app(&name)
+            && engine.may_be_withheld(app)
+            && let subject = (partition, Arc::clone(app), task)
+            && let Some(blockers) = engine.withholding_blockers(&[subject]).pop()
+            && !blockers.is_empty()
+        {
+            return ControlFlow::Break(Some(Explanation::without_request(blockers, engine.now())));
+        }
         let begin = || {
             let (partition, app) = engine.registry.live_app(&name)?;
             Some((partition, Explainer::new(app.id, task)))
@@ -104,8 +115,14 @@ impl Query for BlockersQuery {
 
     fn resume(mut self, engine: &mut Engine, reads: usize) -> ControlFlow<Self::Answer, Self> {
         let mut budget = Budget::new(reads);
+        let (mut for_queues, mut their_positions) = (Vec::new(), Vec::new());
         for (position, (name, task)) in self.unresolved.by_ref() {
             if let Some((partition, app)) = engine.registry.live_app(&name) {
+                if engine.may_be_withheld(app) {
+                    for_queues.push((partition, Arc::clone(app), task));
+                    their_positions.push(position);
+                    budget.spend(READS_PER_QUESTION);
+                }
                 let begin = || (BlockerSearch::new(), Vec::new());
                 let (search, positions) = self.searches.entry(partition).or_insert_with(begin);
                 search.add(app.id, task);
@@ -113,8 +130,15 @@ impl Query for BlockersQuery {
             }
             budget.spend(READS_PER_NAME);
             if budget.check().is_pending() {
-                return ControlFlow::Continue(self);
+                break;
             }
+        }
+        let withheld = engine.withholding_blockers(&for_queues);
+        for (position, blockers) in their_positions.into_iter().zip(withheld) {
+            self.answers[position] = blockers.into_iter().next();
+        }
+        if budget.check().is_pending() {
+            return ControlFlow::Continue(self);
         }
         while let Some((partition, (mut search, positions))) = self.searches.pop_first() {
             let poll;
@@ -126,7 +150,7 @@ impl Query for BlockersQuery {
                 return ControlFlow::Continue(self);
             };
             for (position, blocker) in positions.into_iter().zip(blockers) {
-                self.answers[position] = blocker;
+                self.answers[position] = self.answers[position].take().or(blocker);
             }
         }
         ControlFlow::Break(self.answers)

@@ -33,6 +33,8 @@ pub(crate) enum Instruction {
     Add(AcceptedGroup),
     Close,
     Cancel(ManagedTasks),
+    /// False while the app is suspended or awaits a dependency. An app with `after` begins so.
+    SetEligible(bool),
     Ended {
         task: TaskId,
         placement: Option<Seq>,
@@ -55,6 +57,8 @@ pub(crate) struct Resumed {
     /// The running tasks that had been told to stop.
     pub stops: Vec<(TaskId, Stop)>,
     pub waiting: Vec<TaskRange>,
+    /// The waiting tasks that have failed, each with the end of its `retry_delay`.
+    pub delayed: Vec<(TaskRange, Time)>,
     pub retries: Vec<Retry>,
     pub since: Option<Time>,
 }

@@ -17,7 +17,7 @@ pub(crate) use partition::{
     Adoptee, Adoption, ExternalTask, GangOffer, Measured, Offer, Overload, OverloadedTask,
     PartitionChange, ToPartition,
 };
-pub(crate) use queue::{Change, RecoveredQueue, ToQueue};
+pub(crate) use queue::{Change, RecoveredQueue, ToQueue, Withheld};
 pub(crate) use round_request::{Alarm, RoundRequest};
 
 pub(crate) use crate::model::TaskRange;

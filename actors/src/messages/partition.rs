@@ -37,17 +37,20 @@ pub(crate) enum ToPartition {
 }
 
 /// A change in what a Queue has waiting. `predicted` is how long it expects the app to run.
+/// `eligible_since` is when the app began to wait, and `since` when these tasks did, if not now.
 #[derive(Clone, Debug)]
 pub(crate) enum Offer {
     Tasks {
         app: Arc<App>,
         predicted: Duration,
+        eligible_since: Time,
         since: Option<Time>,
         tasks: TaskRange,
     },
     Gang {
         app: Arc<App>,
         predicted: Duration,
+        eligible_since: Time,
         since: Option<Time>,
         gang: GangOffer,
     },

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use smallvec::SmallVec;
 
-use super::{ExternalTask, Inspection, TaskRange};
+use super::{ExternalTask, Inspection, Reply, TaskRange};
 use crate::model::{
     Allocation, App, AppId, GangRole, GangTerms, Retry, Shortfall, Stop, TaskAttempts, TaskId, Time,
 };
@@ -27,6 +27,16 @@ pub(crate) enum ToQueue {
     Stops(SmallVec<[(Arc<Allocation>, Stop); 1]>),
     /// From the Batcher: this task is no longer opportunistic.
     Promoted(Arc<Allocation>),
+    /// From the engine: some task's `retry_delay` has ended.
+    Alarm,
+    /// From the engine, between steps. It is answered only if the task is withheld or, without one,
+    /// all of the app's that wait.
+    Explain {
+        app: AppId,
+        task: Option<TaskId>,
+        position: usize,
+        reply: Reply<(usize, Withheld)>,
+    },
     /// From itself. It goes to the back of the mailbox, so all that came before leaves as one batch.
     Flush,
     Inspect(Inspection),
@@ -37,6 +47,10 @@ pub(crate) enum ToQueue {
 pub(crate) enum Change {
     /// Tasks of the app that wait, for the first time or again.
     Waiting(TaskRange),
+    /// As `Waiting`, for tasks that have failed and are not eligible before this time.
+    Delayed(TaskRange, Time),
+    /// False while the app is suspended or awaits a dependency.
+    Eligible(bool),
     /// As `Waiting`, for tasks of the app's open gang.
     WaitingInGang(TaskRange, GangRole),
     /// The app has an open gang from now on, or that has new terms.
@@ -60,6 +74,15 @@ pub(crate) enum Change {
     Left {
         ran_for: Option<Duration>,
     },
+}
+
+/// Why a Queue withholds tasks, beside a suspension or a dependency, which the registry knows of.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Withheld {
+    /// When the `retry_delay` ends that they wait for.
+    pub delay_end: Option<Time>,
+    /// Whether the app is at its `max_running`.
+    pub is_at_max: bool,
 }
 
 /// From the engine after a restart, once the apps are admitted.

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    AppId, Constraints, Delay, Environment, PartitionConfig, QueueId, QueuePath, Resources, Shape,
-    Time,
+    AppId, Constraints, Delay, Dependency, Environment, PartitionConfig, QueueId, QueuePath,
+    Resources, RetryPolicy, Shape, Time,
 };
 
 /// The tag that holds an app's namespace.
@@ -64,6 +64,11 @@ pub struct AppRequest {
     pub delay: Option<Delay>,
     /// Tags that placement rules may choose a queue by. One names the namespace.
     pub tags: BTreeMap<String, String>,
+    /// None of its tasks is eligible until all of these hold.
+    pub after: Vec<Dependency>,
+    /// How many of its tasks may run at once. Above zero, and at least a gang's minimum.
+    pub max_running: Option<u32>,
+    pub retry: RetryPolicy,
     pub groups: Vec<TaskGroup>,
 }
 
@@ -79,6 +84,11 @@ impl AppRequest {
 
     /// Whether this accepted request is what `asked` became when its queue's default was filled in.
     pub(crate) fn came_from(&self, asked: &Self) -> bool {
+        // An app that was stored before there was a crash limit lacks the one that a repeat is given.
+        if self.retry.crash_limit.is_none() && asked.retry.crash_limit.is_some() {
+            let retry = RetryPolicy { crash_limit: None, ..asked.retry };
+            return self.came_from(&Self { retry, ..asked.clone() });
+        }
         if self.has_default_time_limit {
             return Self { time_limit: None, has_default_time_limit: false, ..self.clone() }
                 == *asked;
@@ -106,6 +116,9 @@ impl AppRequest {
             has_default_time_limit: false,
             delay,
             tags,
+            after: Vec::new(),
+            max_running: None,
+            retry: RetryPolicy::default(),
             groups,
         }
     }
@@ -180,6 +193,13 @@ pub struct App {
 impl App {
     pub fn name(&self) -> &Arc<str> {
         &self.request.name
+    }
+
+    /// The number that `42` or `@42` may stand for. Digits alone may be a name too, but no name starts with `@`.
+    pub fn number_in(text: &str) -> Option<u64> {
+        let digits = text.strip_prefix('@').unwrap_or(text);
+        let is_plain = !digits.starts_with('0') && digits.bytes().all(|byte| byte.is_ascii_digit());
+        digits.parse().ok().filter(|_| is_plain)
     }
 
     pub fn counts_towards_max_apps(&self) -> bool {

@@ -1,8 +1,11 @@
 //! Why an app's next request waits: one task, or a gang's minimum. The edges put it into words.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use super::{Balance, LimitName, Locality, Obstacle, RESOURCES_MAX, Remaining, ResourceId, Time};
+use super::{
+    Balance, Dependency, LimitName, Locality, Obstacle, RESOURCES_MAX, Remaining, ResourceId, Time,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Blocker {
@@ -32,6 +35,14 @@ pub enum Blocker {
     TooFewMembers { members: u32, min: u32 },
     /// An open gang of its leaf has started, and has yet to find nodes for the rest of its minimum.
     BehindGang,
+    /// The app is suspended.
+    Suspended,
+    /// The app awaits this dependency, and so many others.
+    Dependency { first: Dependency, others: u32 },
+    /// As many of the app's tasks run, or are in line, as this `max_running` allows.
+    MaxRunning(u32),
+    /// A task has failed, and so much is left of the pause before it runs again.
+    RetryDelay { left: Duration },
 }
 
 /// A request that has a backfill hold on nodes or quota.

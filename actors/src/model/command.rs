@@ -53,6 +53,12 @@ pub enum Command {
         app: Arc<str>,
         managed: ManagedTasks,
     },
+    /// A suspended app starts no more tasks, and those that run go on. It is not for the apps of a
+    /// cluster that keeps its own state.
+    Suspend {
+        app: Arc<str>,
+        suspended: bool,
+    },
     /// Tasks have ended, and their resources are free.
     Report(Vec<TaskEnd>),
     /// Samples of what nodes and their tasks use. They are not stored, and no event tells of them.

@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use super::{
-    AcceptedGroup, App, AppId, AppOutcome, Cause, Config, Devices, Disposition, Incident, Locality,
-    Node, QueueConfig, QueueOrigin, QueuePath, Reading, ResourceId, Resources, Retry, Seq, Shape,
-    TaskId, Time, Usage,
+    AcceptedGroup, App, AppId, AppOutcome, Cause, Config, DependencyState, Devices, Disposition,
+    Incident, Locality, Node, QueueConfig, QueueOrigin, QueuePath, Reading, ResourceId, Resources,
+    Retry, Seq, Shape, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -25,6 +25,22 @@ pub enum Event {
         task: TaskId,
     },
     AppClosed(Arc<App>),
+    /// Follows the placement of the app's first task. A recovery does not repeat it.
+    AppStarted(Arc<App>),
+    /// The app has been suspended or resumed.
+    AppSuspended {
+        app: Arc<App>,
+        at: Time,
+        suspended: bool,
+    },
+    /// The dependency at this position of the app's `after` has been bound or settled. If it is
+    /// broken, the app's cancellation follows.
+    Dependency {
+        app: Arc<App>,
+        at: Time,
+        position: u32,
+        state: DependencyState,
+    },
     /// The app's waiting tasks are dropped. It ends when the running ones have been released.
     AppCancelled(Arc<App>),
     /// The app is a gang that can no longer reach its minimum. Its waiting tasks are dropped, and it
@@ -43,6 +59,7 @@ pub enum Event {
         app: AppId,
         attempts: u32,
         evicted: u32,
+        failed: u32,
     },
     /// Only from a recovery: the decisions since the last one, up to this, are left out.
     DecisionsSkipped(Seq),

@@ -33,6 +33,26 @@ pub struct Explanation {
     pub no_loan: Option<NoLoan>,
 }
 
+impl Explanation {
+    /// For an app that has no request in line.
+    pub(crate) fn without_request(blockers: Vec<Blocker>, now: Time) -> Self {
+        let resume = blockers.contains(&Blocker::Suspended).then(|| vec![Remedy::Resume]);
+        Self {
+            tasks: 0,
+            asked: Resources::ZERO,
+            waiting_since: now,
+            blockers,
+            occupants: Vec::new(),
+            place: QueuePosition::default(),
+            remedies: resume.into_iter().collect(),
+            expected_start: None,
+            holds: false,
+            may_evict_from: None,
+            no_loan: None,
+        }
+    }
+}
+
 /// A task that is nominated to a node, where it starts once its victims have left.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NominatedTask {
@@ -107,6 +127,8 @@ pub enum Remedy {
     },
     /// This obstacle alone keeps the task off a node that it fits.
     Lift(Obstacle),
+    /// The suspended app is resumed.
+    Resume,
     /// The app takes any node at once.
     SkipLocalityDelay,
     Undrain {

@@ -8,6 +8,7 @@ mod budget;
 mod command;
 mod config;
 mod constraints;
+mod dependency;
 mod environment;
 mod event;
 mod explanation;
@@ -50,13 +51,15 @@ pub use constraints::{
     Constraints, Delay, Locality, Obstacle, Per, Preference, RACK, Remaining, Rule, Setting,
     Spread, Tier,
 };
+pub use dependency::{Condition, Dependency, DependencyState};
 pub use environment::{Environment, Fingerprint, Variables};
 pub use event::{Allocation, Decision, DecisionKind, Event, Eviction, QueueUsage};
 pub use explanation::{Explanation, NominatedTask, Occupant, QueuePosition, Remedy};
 pub use ids::{AppId, NodeId, QueueId, Seq, ShapeId, TaskId};
 pub use launch_scope::{LaunchScope, Program};
 pub use life_cycle::{
-    AppOutcome, AppPhase, AppState, AppStatus, Cause, Disposition, Incident, TaskOutcome,
+    AppOutcome, AppPhase, AppState, AppStatus, AttemptCounts, Cause, Disposition, Incident,
+    RetryPolicy, TaskOutcome,
 };
 pub(crate) use life_cycle::{AttemptEnd, GangBreak, LifeCycle, Shortfall};
 pub(crate) use loans::Loans;

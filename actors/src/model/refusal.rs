@@ -39,6 +39,16 @@ pub enum Fault {
     AppNotOpen(Arc<str>),
     /// An app that is not open needs a task.
     NoTasks(Arc<str>),
+    /// No app has the name or id at this position of `after`.
+    UnknownDependency {
+        position: usize,
+        app: Arc<str>,
+    },
+    /// The app at this position of `after` waits, directly or not, for the one that names it.
+    DependencyCycle {
+        position: usize,
+        app: Arc<str>,
+    },
     /// The app would have more than `max` tasks.
     TooManyTasks {
         app: Arc<str>,

@@ -60,6 +60,34 @@ impl TaskSet {
         removed
     }
 
+    /// Returns whether the task was in the set. The first of a run is the cheapest to take.
+    pub fn take(&mut self, task: TaskId) -> bool {
+        if let Some((_, (_, run))) = self.runs.range_mut(task.0 + 1..).next()
+            && run.start == task.0
+            && run.len() > 1
+        {
+            run.start += 1;
+            self.len -= 1;
+            return true;
+        }
+        !self.remove(task.0..task.0 + 1).is_empty()
+    }
+
+    /// Takes out the lowest `count` tasks of a range, or all if there are fewer.
+    pub fn remove_lowest(&mut self, among: Range<u32>, mut count: u32) -> Vec<TaskRange> {
+        let mut removed = Vec::new();
+        while let Some((_, run)) = self.run_from(among.start) {
+            let first = run.start.max(among.start);
+            let end = run.end.min(among.end).min(first.saturating_add(count));
+            if end <= first {
+                break;
+            }
+            count -= end - first;
+            removed.append(&mut self.remove(first..end));
+        }
+        removed
+    }
+
     /// Lowest first.
     pub fn runs(&self) -> impl Iterator<Item = &TaskRange> {
         self.runs.values()

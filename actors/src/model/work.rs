@@ -16,6 +16,8 @@ pub struct Work {
     pub nominations_checked: u64,
     /// States of nodes that the `fragmentation` policy scored for a request.
     pub states_scored: u64,
+    /// Dependencies that were visited because an app started or ended.
+    pub dependencies_settled: u64,
 }
 
 impl Work {
@@ -28,6 +30,7 @@ impl Work {
             nodes_priced: self.nodes_priced + other.nodes_priced,
             nominations_checked: self.nominations_checked + other.nominations_checked,
             states_scored: self.states_scored + other.states_scored,
+            dependencies_settled: self.dependencies_settled + other.dependencies_settled,
         }
     }
 }

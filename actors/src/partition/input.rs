@@ -1,26 +1,25 @@
 //! How messages from the engine and the other actors change the Partition's state between rounds.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::state::{Arrival, Ask, Partition, RetryReason, Wait};
 use crate::messages::{Adoptee, Adoption, Offer, PartitionChange};
 use crate::model::{
-    AppId, AppOrder, CORDONED_LABEL, Cause, NamespaceQuota, Node, NodeId, Resources, TaskAttempt,
-    TaskId, Time,
+    App, AppId, AppOrder, CORDONED_LABEL, Cause, NamespaceQuota, Node, NodeId, Resources,
+    TaskAttempt, TaskId, Time,
 };
 
 pub(super) fn offer(state: &mut Partition, offer: Offer, now: Time) {
     // A new request may be ahead of a holder, and one that is withdrawn may be a holder.
     state.note_change();
     match offer {
-        Offer::Tasks { app, predicted, since, tasks } => {
-            state.preemptions.note_arrival(app.id);
-            state.accounting.open(&app, predicted);
+        Offer::Tasks { app, predicted, eligible_since, since, tasks } => {
+            open_for_offer(state, &app, predicted, eligible_since);
             state.queue_tasks(&app, tasks, Wait::since(since.unwrap_or(now)));
         }
-        Offer::Gang { app, predicted, since, gang } => {
-            state.preemptions.note_arrival(app.id);
-            state.accounting.open(&app, predicted);
+        Offer::Gang { app, predicted, eligible_since, since, gang } => {
+            open_for_offer(state, &app, predicted, eligible_since);
             state.queue_gang(&app, Arc::new(Ask::gang(gang)), Wait::since(since.unwrap_or(now)));
         }
         Offer::OpenGang { app, predicted, terms } => {
@@ -47,6 +46,11 @@ pub(super) fn offer(state: &mut Partition, offer: Offer, now: Time) {
             withdraw(state, app);
         }
     }
+}
+
+fn open_for_offer(state: &mut Partition, app: &Arc<App>, predicted: Duration, since: Time) {
+    state.preemptions.note_arrival(app.id);
+    state.accounting.open(app, predicted).eligible_since = since;
 }
 
 fn withdraw(state: &mut Partition, app: AppId) {
@@ -285,12 +289,10 @@ pub(super) fn adopt(
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
     use crate::index::{Indexes, NodeIndex};
     use crate::messages::ExternalTask;
-    use crate::model::{App, NAMESPACE_TAG, NodePolicy, PartitionConfig, Protection, Quota};
+    use crate::model::{NAMESPACE_TAG, NodePolicy, PartitionConfig, Protection, Quota};
     use crate::partition::state::BlockedOn;
     use crate::partition::state::fixture::{Queues, node, queue, quota, shape};
     use crate::policy::node_score;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::queue_order::PastShare;
 use super::{RoundedScore, Score};
-use crate::model::{App, AppId};
+use crate::model::{App, AppId, Time};
 
 /// Added to the predicted length, so that a wait counts even for an app that is predicted to take no time.
 const LENGTH_OFFSET: Duration = Duration::from_secs(10);
@@ -15,6 +15,9 @@ const WAIT_OFFSET: Duration = Duration::from_secs(12 * 3600);
 
 /// After this long an app goes first come, first served, ahead of all that have waited less.
 const AGED_AFTER: Duration = Duration::from_secs(33 * 3600);
+
+/// Scales any time to less than the lowest ratio of a length to a wait.
+const SENIORITY_SCALE: f64 = 1e-20;
 
 /// The lowest goes first, and the fields count in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -71,10 +74,16 @@ impl Rank {
     }
 }
 
+/// Lower for an app that became eligible earlier, and below the score of any app that has not aged.
+pub fn seniority(eligible_since: Time) -> Score {
+    Score::new(eligible_since.as_secs_f64() * SENIORITY_SCALE)
+}
+
 /// Lower for an app that has waited longer for its predicted length.
-pub fn responsiveness(waited: Duration, predicted: Duration) -> Score {
+pub fn responsiveness(eligible_since: Time, now: Time, predicted: Duration) -> Score {
+    let waited = now.since(eligible_since);
     if waited >= AGED_AFTER {
-        return Score::FIRST;
+        return seniority(eligible_since);
     }
     Score::new(predicted.saturating_add(LENGTH_OFFSET).div_duration_f64(waited + WAIT_OFFSET))
 }
@@ -87,7 +96,11 @@ mod tests {
 
     #[test]
     fn a_short_app_overtakes_a_long_one_until_that_has_aged() {
-        assert!(responsiveness(HOUR, HOUR / 60) < responsiveness(32 * HOUR, 100 * HOUR));
-        assert!(responsiveness(HOUR, HOUR / 60) > responsiveness(33 * HOUR, 100 * HOUR));
+        let score = |waited: u32, predicted| {
+            responsiveness(Time::ZERO + (40 - waited) * HOUR, Time::ZERO + 40 * HOUR, predicted)
+        };
+        assert!(score(1, HOUR / 60) < score(32, 100 * HOUR));
+        assert!(score(1, HOUR / 60) > score(33, 100 * HOUR));
+        assert!(score(34, 100 * HOUR) < score(33, HOUR));
     }
 }

@@ -7,13 +7,15 @@ use actix::{Actor, Context, Handler};
 use super::state::Queue;
 use crate::audit::AuditReport;
 use crate::messages::{Inspection, ToApp, ToPartition, ToQueue};
-use crate::model::batches;
+use crate::model::{Time, batches};
 use crate::runtime::{Envelope, Router};
 
 pub(crate) struct QueueActor {
     state: Queue,
     router: Arc<Router>,
     flush_on_its_way: bool,
+    /// The alarm that the router has for this queue.
+    alarm: Option<Time>,
 }
 
 impl Actor for QueueActor {
@@ -22,7 +24,17 @@ impl Actor for QueueActor {
 
 impl QueueActor {
     pub fn new(state: Queue, router: Arc<Router>) -> Self {
-        Self { state, router, flush_on_its_way: false }
+        let mut actor = Self { state, router, flush_on_its_way: false, alarm: None };
+        actor.publish_alarm();
+        actor
+    }
+
+    fn publish_alarm(&mut self) {
+        let alarm = self.state.alarm();
+        if alarm != self.alarm {
+            self.router.move_queue_alarm(self.state.id, self.alarm, alarm);
+            self.alarm = alarm;
+        }
     }
 
     fn flush_soon(&mut self) {
@@ -34,6 +46,7 @@ impl QueueActor {
     fn flush(&mut self) {
         self.flush_on_its_way = false;
         self.router.events_out().record([self.state.changed_event()]);
+        self.publish_alarm();
         let offers = self.state.take_offers();
         if !offers.is_empty() {
             self.router.to_partition(ToPartition::Offers(offers));
@@ -54,7 +67,7 @@ impl Handler<Envelope<ToQueue>> for QueueActor {
             }
             ToQueue::Recovered(recovered) => self.state.restore(*recovered),
             ToQueue::Changes { app, changes, since } => {
-                self.state.apply(&app, changes, since);
+                self.state.apply(&app, changes, since, self.router.now());
                 self.flush_soon();
             }
             ToQueue::Grants(attempts) => {
@@ -74,9 +87,19 @@ impl Handler<Envelope<ToQueue>> for QueueActor {
                     self.router.to_app(app, ToApp::StopTasks(batch));
                 }
             }
+            ToQueue::Alarm => {
+                self.state.end_delays(self.router.now());
+                self.flush_soon();
+            }
+            ToQueue::Explain { app, task, position, reply } => {
+                if let Some(withheld) = self.state.explain(app, task) {
+                    reply.send((position, withheld));
+                }
+            }
             ToQueue::Flush => self.flush(),
             ToQueue::Inspect(Inspection::Audit(reply)) => {
-                reply.send(AuditReport::Queue(self.state.id, self.state.usage().clone()));
+                let (usage, withheld) = (self.state.usage().clone(), self.state.withheld_counts());
+                reply.send(AuditReport::Queue(self.state.id, usage, withheld));
             }
             ToQueue::Inspect(Inspection::Duplicate(_, reply)) => {
                 reply.send(Box::new(self.state.clone()));

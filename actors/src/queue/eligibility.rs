@@ -2,7 +2,14 @@
 //!
 //! The Partition knows only what is offered to it, so work that is withheld here is charged nothing,
 //! and neither holds nor evicts. A reason for an app to wait that has nothing to do with nodes or
-//! quotas belongs here, and needs no change to the Partition. The one such reason is a gang's minimum.
+//! quotas belongs here, and needs no change to the Partition:
+//!
+//! | Reason | Withholds |
+//! |---|---|
+//! | A dependency, or a suspension | Every waiting task. |
+//! | `retry_delay` | A task that has failed, until its time. |
+//! | `max_running` | All but the lowest tasks, so that those offered and those running never pass it. |
+//! | A gang's minimum | Every task, until none runs or is delayed. They are then offered as one request. |
 //!
 //! An open gang is the exception. Its placeholders and members depend on which nodes they fit, so the
 //! Partition has them all, and withholds them itself.
@@ -11,93 +18,195 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::messages::{GangOffer, TaskRange};
-use crate::model::{Shape, Shortfall, TaskId};
+use crate::messages::{GangOffer, TaskRange, Withheld};
+use crate::model::{App, Retry, Shape, Shortfall, TaskId, TaskSet, Time};
 
-/// A gang's waiting tasks. While it has its minimum, each is eligible by itself. Otherwise they are
-/// eligible only together, and only once none of its tasks runs.
-#[derive(Clone, Debug, Default)]
-pub(super) struct PendingGang {
-    /// By first task, so that a gang costs nothing for each task until it starts.
-    waiting: BTreeMap<u32, TaskRange>,
+#[derive(Clone, Debug)]
+pub(super) struct WaitingTasks {
+    /// The waiting tasks that the Partition knows of.
+    offered: TaskSet,
+    withheld: TaskSet,
+    /// Tasks that have failed, by the time at which their `retry_delay` ends.
+    delayed: BTreeMap<(Time, TaskId), Arc<Shape>>,
+    /// The waiting tasks' floors for lending, which the Partition keeps only while they are offered.
+    floors: BTreeMap<u32, Retry>,
     running: u32,
-    /// Whether any task has been eligible.
-    offered: bool,
-    /// Set while the tasks are withheld.
+    max_running: u32,
+    /// False while the app is suspended or awaits a dependency.
+    is_eligible: bool,
+    /// Set while the app is a gang below its minimum.
     shortfalls: Option<Vec<Shortfall>>,
+    eligible_since: Time,
+    /// The app's wait begins anew when it next has a task offered and no other.
+    wait_restarts: bool,
 }
 
-impl PendingGang {
-    /// Returns whether the Partition may know of the gang's tasks, and so must be told to forget them.
-    pub fn withhold(&mut self, shortfalls: Vec<Shortfall>) -> bool {
-        self.shortfalls = Some(shortfalls);
-        self.offered
-    }
+/// Tasks that have just become eligible.
+pub(super) enum Eligible {
+    Tasks(Vec<TaskRange>),
+    Gang(GangOffer),
+}
 
-    /// Returns whether the tasks are eligible at once.
-    pub fn add(&mut self, range: TaskRange) -> bool {
-        self.insert(range);
-        let eligible = self.shortfalls.is_none();
-        self.offered |= eligible;
-        eligible
-    }
-
-    fn insert(&mut self, range: TaskRange) {
-        if !range.1.is_empty() {
-            self.waiting.insert(range.1.start, range);
+impl WaitingTasks {
+    pub fn new(app: &App) -> Self {
+        Self {
+            offered: TaskSet::default(),
+            withheld: TaskSet::default(),
+            delayed: BTreeMap::new(),
+            floors: BTreeMap::new(),
+            running: 0,
+            max_running: app.request.max_running.unwrap_or(u32::MAX),
+            is_eligible: app.request.after.is_empty(),
+            shortfalls: None,
+            eligible_since: app.submitted_at,
+            wait_restarts: false,
         }
+    }
+
+    /// The time from which the app's wait counts in the order of a `responsive` leaf.
+    pub fn eligible_since(&self) -> Time {
+        self.eligible_since
+    }
+
+    pub fn first_delay_end(&self) -> Option<Time> {
+        self.delayed.first_key_value().map(|(&(end, _), _)| end)
+    }
+
+    pub fn withheld_count(&self) -> u32 {
+        self.withheld.len() + self.delayed.len() as u32
+    }
+
+    /// Returns whether the tasks are eligible at once. If not, they come from [`Self::take_eligible`].
+    pub fn add(&mut self, tasks: TaskRange) -> bool {
+        let at_once = self.is_eligible
+            && self.shortfalls.is_none()
+            && self.max_running == u32::MAX
+            && !self.wait_restarts;
+        if at_once { &mut self.offered } else { &mut self.withheld }.insert(tasks);
+        at_once
+    }
+
+    pub fn delay(&mut self, (shape, tasks): TaskRange, until: Time) {
+        self.delayed.extend(tasks.map(|task| ((until, TaskId(task)), Arc::clone(&shape))));
+    }
+
+    pub fn note_retry(&mut self, retry: Retry) {
+        self.floors.extend(retry.floor.map(|_| (retry.task.0, retry)));
+    }
+
+    pub fn floors_in(&self, tasks: Range<u32>) -> impl Iterator<Item = Retry> {
+        self.floors.range(tasks).map(|(_, &retry)| retry)
+    }
+
+    /// Returns whether the Partition must be told to forget the app's tasks.
+    pub fn set_eligible(&mut self, is_eligible: bool) -> bool {
+        (self.is_eligible, self.wait_restarts) = (is_eligible, true);
+        !is_eligible && self.withdraw()
+    }
+
+    /// For a gang that is below its minimum. Returns as [`Self::set_eligible`] does.
+    pub fn need_minimum(&mut self, shortfalls: Vec<Shortfall>) -> bool {
+        self.shortfalls = Some(shortfalls);
+        self.withdraw()
+    }
+
+    fn withdraw(&mut self) -> bool {
+        let offered = std::mem::take(&mut self.offered);
+        for tasks in offered.runs() {
+            self.withheld.insert(tasks.clone());
+        }
+        !offered.is_empty()
     }
 
     pub fn start(&mut self, task: TaskId) {
         self.running += 1;
-        if let Some((&first, (shape, tasks))) = self.waiting.range_mut(..=task.0).next_back()
-            && tasks.contains(&task.0)
-        {
-            let after = (Arc::clone(shape), task.0 + 1..tasks.end);
-            tasks.end = task.0;
-            if first == task.0 {
-                self.waiting.remove(&first);
-            }
-            self.insert(after);
-        }
+        self.shortfalls = None;
+        self.offered.take(task);
+        self.floors.remove(&task.0);
     }
 
     pub fn release(&mut self) {
         self.running -= 1;
     }
 
-    pub fn drop_waiting(&mut self) {
-        self.waiting.clear();
-        self.shortfalls = None;
+    pub fn drop_task(&mut self, task: TaskId) {
+        self.floors.remove(&task.0);
+        if !self.offered.take(task) && !self.withheld.take(task) {
+            self.delayed.retain(|&(_, delayed), _| delayed != task);
+        }
     }
 
-    /// The withheld tasks, if they have become eligible. The lowest of each group make up its minimum.
-    pub fn take_offer(&mut self) -> Option<GangOffer> {
-        let shortfalls = self.shortfalls.take_if(|_| self.running == 0)?;
-        self.offered = true;
-        let mut offer = GangOffer { core: Vec::new(), elastic: Vec::new() };
-        for Shortfall { group, mut missing } in shortfalls {
-            // A range may reach over from an earlier group of the same shape.
-            let earlier = self.waiting.range(..group.start).next_back();
-            let ranges = earlier.into_iter().chain(self.waiting.range(group.clone()));
-            for (_, (shape, tasks)) in ranges {
-                let own = tasks.start.max(group.start)..tasks.end.min(group.end);
-                let taken = missing.min(own.len() as u32);
-                missing -= taken;
-                extend(&mut offer.core, own.start..own.start + taken, shape);
-                extend(&mut offer.elastic, own.start + taken..own.end, shape);
+    pub fn drop_all(&mut self) {
+        (self.offered, self.withheld, self.delayed, self.floors, self.shortfalls) =
+            Default::default();
+    }
+
+    /// The withheld tasks that are eligible at `now`. Their wait counts from `since`.
+    pub fn take_eligible(&mut self, now: Time, since: Time) -> Option<Eligible> {
+        while let Some(first) = self.delayed.first_entry().filter(|first| first.key().0 <= now) {
+            let ((_, TaskId(task)), shape) = first.remove_entry();
+            self.withheld.insert((shape, task..task + 1));
+            self.wait_restarts = true;
+        }
+        let had_none = self.offered.is_empty();
+        let room = self.max_running.saturating_sub(self.running + self.offered.len());
+        self.wait_restarts |= room == 0 && had_none;
+        if !self.is_eligible || self.withheld.is_empty() || room == 0 {
+            return None;
+        }
+        let eligible = match self.shortfalls.clone() {
+            None => Eligible::Tasks(self.offer_lowest(0..u32::MAX, room)),
+            Some(shortfalls) if had_none && self.running == 0 && self.delayed.is_empty() => {
+                Eligible::Gang(self.offer_gang(shortfalls))
+            }
+            Some(_) => return None,
+        };
+        if std::mem::take(&mut self.wait_restarts) && had_none {
+            self.eligible_since = since;
+        }
+        Some(eligible)
+    }
+
+    /// The lowest tasks of each group make up the gang's minimum.
+    fn offer_gang(&mut self, shortfalls: Vec<Shortfall>) -> GangOffer {
+        let mut core = TaskSet::default();
+        for Shortfall { group, missing } in shortfalls {
+            for tasks in self.offer_lowest(group, missing) {
+                core.insert(tasks);
             }
         }
-        Some(offer)
+        let elastic = self.offer_lowest(0..u32::MAX, self.max_running.saturating_sub(core.len()));
+        GangOffer { core: core.runs().cloned().collect(), elastic }
     }
-}
 
-fn extend(ranges: &mut Vec<TaskRange>, more: Range<u32>, shape: &Arc<Shape>) {
-    match ranges.last_mut() {
-        _ if more.is_empty() => {}
-        Some((last, tasks)) if last.id == shape.id && tasks.end == more.start => {
-            tasks.end = more.end
+    fn offer_lowest(&mut self, among: Range<u32>, count: u32) -> Vec<TaskRange> {
+        let lowest = self.withheld.remove_lowest(among, count);
+        for tasks in &lowest {
+            self.offered.insert(tasks.clone());
         }
-        _ => ranges.push((Arc::clone(shape), more)),
+        lowest
+    }
+
+    /// Why the task is withheld or, without one, why the app offers none of those that wait.
+    pub fn explain(&self, task: Option<TaskId>) -> Option<Withheld> {
+        let (is_withheld, delay_end) = match task {
+            None if !self.offered.is_empty() => return None,
+            None => (!self.withheld.is_empty(), self.first_delay_end()),
+            Some(task) if self.withheld.contains(task) => (true, None),
+            Some(task) => {
+                let own = self.delayed.keys().find(|&&(_, delayed)| delayed == task);
+                (false, own.map(|&(end, _)| end))
+            }
+        };
+        if !is_withheld && delay_end.is_none() {
+            return None;
+        }
+        let delay_end = match self.shortfalls {
+            Some(_) => self.delayed.last_key_value().map(|(&(end, _), _)| end),
+            None => delay_end.filter(|_| !is_withheld),
+        };
+        let is_at_max =
+            self.shortfalls.is_none() && self.running + self.offered.len() >= self.max_running;
+        Some(Withheld { delay_end, is_at_max })
     }
 }

@@ -1,15 +1,17 @@
 //! One leaf queue's apps: their predicted lengths, the offers of their eligible tasks, and the usage
 //! that users see.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
-use super::eligibility::PendingGang;
-use crate::messages::{Change, Offer, RecoveredQueue};
+use super::eligibility::{Eligible, WaitingTasks};
+use crate::messages::{Change, Offer, RecoveredQueue, TaskRange, Withheld};
 use crate::model::{
-    Allocation, App, AppId, Event, QueueId, QueuePath, QueueUsage, Resources, TaskAttempt, Time,
+    Allocation, App, AppId, Event, QueueId, QueuePath, QueueUsage, Resources, TaskAttempt, TaskId,
+    Time,
 };
 use crate::policy::run_length::RunLengths;
 
@@ -17,7 +19,14 @@ use crate::policy::run_length::RunLengths;
 struct QueuedApp {
     /// How long it is expected to run, fixed when it joins.
     predicted: Duration,
-    gang: Option<Box<PendingGang>>,
+    waiting: WaitingTasks,
+}
+
+impl QueuedApp {
+    fn offer(&self, app: &Arc<App>, tasks: TaskRange, since: Option<Time>) -> Offer {
+        let (predicted, eligible_since) = (self.predicted, self.waiting.eligible_since());
+        Offer::Tasks { app: Arc::clone(app), predicted, eligible_since, since, tasks }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -26,6 +35,8 @@ pub(crate) struct Queue {
     partition: Arc<str>,
     path: QueuePath,
     apps: FxHashMap<AppId, QueuedApp>,
+    /// The apps that have a task in its `retry_delay`, by the first end of one.
+    alarms: BTreeMap<(Time, AppId), Arc<App>>,
     run_lengths: RunLengths,
     usage: QueueUsage,
     /// Not yet sent to the Partition.
@@ -34,14 +45,13 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub fn new(id: QueueId, partition: Arc<str>, path: QueuePath) -> Self {
-        let (apps, run_lengths, usage, offers) = Default::default();
-        Self { id, partition, path, apps, run_lengths, usage, offers }
+        let (apps, alarms, run_lengths, usage, offers) = Default::default();
+        Self { id, partition, path, apps, alarms, run_lengths, usage, offers }
     }
 
     pub fn admit(&mut self, app: &App) {
         let predicted = self.run_lengths.predict(&app.request.owner.user, app.request.time_limit);
-        let gang = app.request.gang.then(Box::default);
-        self.apps.insert(app.id, QueuedApp { predicted, gang });
+        self.apps.insert(app.id, QueuedApp { predicted, waiting: WaitingTasks::new(app) });
         self.usage.apps += 1;
     }
 
@@ -58,13 +68,53 @@ impl Queue {
         app: &Arc<App>,
         changes: impl IntoIterator<Item = Change>,
         since: Option<Time>,
+        now: Time,
     ) {
+        if !self.alarms.is_empty()
+            && let Some(alarm) = self.waiting_of(app).first_delay_end()
+        {
+            self.alarms.remove(&(alarm, app.id));
+        }
+        let since = since.filter(|&since| since < now);
         for change in changes {
             self.apply_one(app, change, since);
         }
-        if let Some(gang) = self.gang_of(app).and_then(PendingGang::take_offer) {
-            let predicted = self.apps[&app.id].predicted;
-            self.offers.push(Offer::Gang { app: Arc::clone(app), predicted, since, gang });
+        self.offer_eligible(app, since, now);
+    }
+
+    /// When some task's `retry_delay` next ends.
+    pub fn alarm(&self) -> Option<Time> {
+        self.alarms.first_key_value().map(|(&(at, _), _)| at)
+    }
+
+    pub fn end_delays(&mut self, now: Time) {
+        while let Some(due) = self.alarms.first_entry().filter(|first| first.key().0 <= now) {
+            let app = due.remove();
+            self.offer_eligible(&app, None, now);
+        }
+    }
+
+    fn offer_eligible(&mut self, app: &Arc<App>, since: Option<Time>, now: Time) {
+        let Some(queued) = self.apps.get_mut(&app.id) else { return };
+        match queued.waiting.take_eligible(now, since.unwrap_or(now)) {
+            Some(Eligible::Tasks(ranges)) => {
+                for tasks in ranges {
+                    let floors = queued.waiting.floors_in(tasks.1.clone());
+                    self.offers.push(queued.offer(app, tasks, since));
+                    self.offers.extend(floors.map(|retry| Offer::Retry(app.id, retry)));
+                }
+            }
+            Some(Eligible::Gang(gang)) => self.offers.push(Offer::Gang {
+                app: Arc::clone(app),
+                predicted: queued.predicted,
+                eligible_since: queued.waiting.eligible_since(),
+                since,
+                gang,
+            }),
+            None => {}
+        }
+        if let Some(alarm) = queued.waiting.first_delay_end() {
+            self.alarms.insert((alarm, app.id), Arc::clone(app));
         }
     }
 
@@ -72,9 +122,18 @@ impl Queue {
         match change {
             Change::Waiting(tasks) => {
                 self.usage.waiting += tasks.1.len() as u64;
-                if self.gang_of(app).is_none_or(|gang| gang.add(tasks.clone())) {
-                    let (predicted, app) = (self.apps[&app.id].predicted, Arc::clone(app));
-                    self.offers.push(Offer::Tasks { app, predicted, since, tasks });
+                let queued = self.apps.get_mut(&app.id).expect("the app was admitted");
+                if queued.waiting.add(tasks.clone()) {
+                    self.offers.push(queued.offer(app, tasks, since));
+                }
+            }
+            Change::Delayed(tasks, until) => {
+                self.usage.waiting += tasks.1.len() as u64;
+                self.waiting_of(app).delay(tasks, until);
+            }
+            Change::Eligible(is_eligible) => {
+                if self.waiting_of(app).set_eligible(is_eligible) {
+                    self.offers.push(Offer::Withdrawn(app.id));
                 }
             }
             Change::WaitingInGang(tasks, role) => {
@@ -89,18 +148,19 @@ impl Queue {
             Change::PlaceholdersDropped(count) => self.usage.waiting -= u64::from(count),
             Change::Recovering(count) => self.usage.waiting += u64::from(count),
             Change::NeedsMinimum(shortfalls) => {
-                if self.gang_of(app).is_some_and(|gang| gang.withhold(shortfalls)) {
+                if self.waiting_of(app).need_minimum(shortfalls) {
                     self.offers.push(Offer::Withdrawn(app.id));
                 }
             }
             Change::GaveUp(count) => {
                 self.usage.waiting -= u64::from(count);
-                if let Some(gang) = self.gang_of(app) {
-                    gang.drop_waiting();
-                }
+                self.waiting_of(app).drop_all();
                 self.offers.push(Offer::GaveUp(app.id));
             }
-            Change::Retry(retry) => self.offers.push(Offer::Retry(app.id, retry)),
+            Change::Retry(retry) => {
+                self.waiting_of(app).note_retry(retry);
+                self.offers.push(Offer::Retry(app.id, retry));
+            }
             Change::Adopts(external) => {
                 self.usage.waiting += 1;
                 self.offers.push(Offer::ExternalTask {
@@ -111,15 +171,14 @@ impl Queue {
             }
             Change::Dropped(task) => {
                 self.usage.waiting -= 1;
+                self.waiting_of(app).drop_task(task);
                 self.offers.push(Offer::Dropped(Arc::clone(app), task));
             }
             Change::Released(task) => {
                 self.usage.running -= 1;
                 self.usage.opportunistic -= u64::from(task.is_opportunistic());
                 task.shape.demand.take_from(self.account_of(&task));
-                if let Some(gang) = self.gang_of(app) {
-                    gang.release();
-                }
+                self.waiting_of(app).release();
             }
             Change::Left { ran_for } => {
                 self.usage.apps -= 1;
@@ -136,15 +195,18 @@ impl Queue {
         }
     }
 
+    /// The tasks are of one app.
     pub fn commit(&mut self, granted: &[TaskAttempt]) {
         self.usage.waiting -= granted.len() as u64;
         self.usage.running += granted.len() as u64;
         for attempt in granted {
             self.usage.opportunistic += u64::from(attempt.is_opportunistic());
             attempt.shape.demand.add_to(self.account_of(attempt));
-            if let Some(gang) = self.gang_of(&attempt.app) {
-                gang.start(attempt.task);
-            }
+        }
+        let Some(first) = granted.first() else { return };
+        let waiting = self.waiting_of(&first.app);
+        for attempt in granted {
+            waiting.start(attempt.task);
         }
     }
 
@@ -154,9 +216,18 @@ impl Queue {
         task.shape.demand.add_to(&mut self.usage.used);
     }
 
-    /// Tests the request first, so that other apps cost no look-up.
-    fn gang_of(&mut self, app: &App) -> Option<&mut PendingGang> {
-        if app.request.gang { self.apps.get_mut(&app.id)?.gang.as_deref_mut() } else { None }
+    pub fn explain(&self, app: AppId, task: Option<TaskId>) -> Option<Withheld> {
+        self.apps.get(&app)?.waiting.explain(task)
+    }
+
+    /// How many tasks are withheld of each app that has any.
+    pub fn withheld_counts(&self) -> Vec<(AppId, u64)> {
+        let counts = self.apps.iter().map(|(&id, app)| (id, app.waiting.withheld_count().into()));
+        counts.filter(|&(_, count)| count > 0).collect()
+    }
+
+    fn waiting_of(&mut self, app: &App) -> &mut WaitingTasks {
+        &mut self.apps.get_mut(&app.id).expect("the app was admitted").waiting
     }
 
     fn account_of(&mut self, task: &Allocation) -> &mut Resources {

@@ -106,7 +106,7 @@ impl Leaf {
 
     /// Returns what the Partition is told.
     fn apply(&mut self, changes: impl IntoIterator<Item = Change>) -> Vec<String> {
-        self.queue.apply(&self.app, changes, None);
+        self.queue.apply(&self.app, changes, None, Time::ZERO);
         let numbers =
             |ranges: &[TaskRange]| ranges.iter().map(|one| one.1.clone()).collect::<Vec<_>>();
         let word = |offer: &Offer| match offer {

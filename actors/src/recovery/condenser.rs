@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::Record;
 use super::sparse_list::SparseList;
-use crate::model::{AppId, Cause, LimitName, QueuePath, Seq, TaskId};
+use crate::model::{AppId, AttemptCounts, LimitName, QueuePath, Seq, TaskId};
 
 /// Attempts kept for each task: the present one, and the one whose end says why it runs again.
 const ATTEMPTS_KEPT: usize = 2;
@@ -29,6 +29,8 @@ pub struct Condenser {
 #[derive(Debug, Default)]
 struct AppRecords {
     own: Vec<usize>,
+    /// Its latest suspension or resumption, with the suspension that a resumption ended.
+    suspensions: SmallVec<[usize; 2]>,
     tasks: FxHashMap<TaskId, SmallVec<[usize; 2]>>,
 }
 
@@ -57,8 +59,11 @@ impl Condenser {
                 return self.discard(position);
             }
             Record::Forgotten(app) => {
-                let AppRecords { own, tasks } = self.apps.remove(app).unwrap_or_default();
-                return self.discard(own.into_iter().chain(tasks.into_values().flatten()));
+                let AppRecords { own, suspensions, tasks } =
+                    self.apps.remove(app).unwrap_or_default();
+                return self.discard(
+                    own.into_iter().chain(suspensions).chain(tasks.into_values().flatten()),
+                );
             }
             &Record::Counters { decisions, apps } => return self.count(decisions, apps),
             Record::Clock(_) => return,
@@ -66,7 +71,15 @@ impl Condenser {
                 self.count(Seq(0), app.id.0 + 1);
                 self.note_app_record(app.id)
             }
+            &Record::Suspended { app, suspended, .. } => {
+                let kept = &mut self.apps.entry(app).or_default().suspensions;
+                let earlier = if suspended { std::mem::take(kept) } else { SmallVec::new() };
+                kept.push(next);
+                self.discard(earlier);
+                next
+            }
             &(Record::Tasks { app, .. }
+            | Record::Dependency { app, .. }
             | Record::Closed(app)
             | Record::Cancelled(app)
             | Record::Ended { app, .. }) => self.note_app_record(app),
@@ -121,25 +134,26 @@ impl Condenser {
         if starts.len() < ATTEMPTS_KEPT {
             return;
         }
-        let (first, mut first_start, mut all_attempts, mut all_evicted) =
-            (positions[0], None, 0, 0);
+        let (first, mut first_start) = (positions[0], None);
+        let (mut attempts, mut ends) = (0, AttemptCounts::default());
         for &position in positions.iter().take_while(|&&position| position < starts[1]) {
-            let (at, attempts, evicted) = match self.records.take(position) {
-                Some(Record::EarlierAttempts { at, attempts, evicted, .. }) => {
-                    (Some(at), attempts, evicted)
+            let (at, more_attempts, more_ends) = match self.records.take(position) {
+                Some(Record::EarlierAttempts { at, attempts, ends, .. }) => {
+                    (Some(at), attempts, ends)
                 }
-                Some(Record::Placed(placed)) => (Some(placed.at), 1, 0),
-                Some(Record::Stopping { cause: Cause::Evicted, .. }) => (None, 0, 1),
-                _ => (None, 0, 0),
+                Some(Record::Placed(placed)) => (Some(placed.at), 1, AttemptCounts::default()),
+                Some(Record::Released { cause, incident, .. }) => {
+                    (None, 0, AttemptCounts::of(cause, incident))
+                }
+                _ => continue,
             };
             first_start = first_start.or(at);
-            all_attempts = attempts.saturating_add(all_attempts);
-            all_evicted = evicted.saturating_add(all_evicted);
+            attempts = more_attempts.saturating_add(attempts);
+            ends = ends.plus(more_ends);
         }
         positions.retain(|position| *position == first || *position >= starts[1]);
         let at = first_start.unwrap_or_default();
-        let (attempts, evicted) = (all_attempts, all_evicted);
-        self.records.set(first, Record::EarlierAttempts { app, task, at, attempts, evicted });
+        self.records.set(first, Record::EarlierAttempts { app, task, at, attempts, ends });
     }
 }
 

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::model::{
-    AcceptedGroup, Allocation, App, AppId, AppOutcome, Cause, Decision, DecisionKind, Devices,
-    Event, Eviction, Incident, Locality, NodeRequest, QueueConfig, QueuePath, Reading, ResourceId,
-    Seq, TaskGroup, TaskId, Time, Usage,
+    AcceptedGroup, Allocation, App, AppId, AppOutcome, AttemptCounts, Cause, Decision,
+    DecisionKind, DependencyState, Devices, Event, Eviction, Incident, Locality, NodeRequest,
+    QueueConfig, QueuePath, Reading, ResourceId, Seq, TaskGroup, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -43,6 +43,18 @@ pub enum Record {
     },
     Closed(AppId),
     Cancelled(AppId),
+    Suspended {
+        app: AppId,
+        at: Time,
+        suspended: bool,
+    },
+    /// See [`Event::Dependency`].
+    Dependency {
+        app: AppId,
+        at: Time,
+        position: u32,
+        state: DependencyState,
+    },
     Ended {
         app: AppId,
         at: Time,
@@ -74,13 +86,13 @@ pub enum Record {
         peak: Option<Usage>,
         incident: Option<Incident>,
     },
-    /// Stands for a task's first `attempts`, of which `evicted` were evicted. `at` is the first start.
+    /// Stands for a task's first `attempts`, which ended as `ends` counts. `at` is the first start.
     EarlierAttempts {
         app: AppId,
         task: TaskId,
         at: Time,
         attempts: u32,
-        evicted: u32,
+        ends: AttemptCounts,
     },
     /// How many decisions and apps there have been, whether or not their records are kept.
     Counters {
@@ -154,6 +166,12 @@ fn record_of(event: &Event) -> Option<Record> {
         Event::AppAccepted(app) => Record::App(Arc::clone(app)),
         Event::AppClosed(app) => Record::Closed(app.id),
         Event::AppCancelled(app) => Record::Cancelled(app.id),
+        &Event::AppSuspended { ref app, at, suspended } => {
+            Record::Suspended { app: app.id, at, suspended }
+        }
+        &Event::Dependency { ref app, at, position, state } => {
+            Record::Dependency { app: app.id, at, position, state }
+        }
         Event::AppEnded { app, at, outcome } => {
             Record::Ended { app: app.id, at: *at, outcome: *outcome }
         }
@@ -178,6 +196,7 @@ fn record_of(event: &Event) -> Option<Record> {
         }
         Event::TasksAdded { .. }
         | Event::TaskDropped { .. }
+        | Event::AppStarted(_)
         | Event::AppFailing(_)
         | Event::Reloaded(_)
         | Event::Metered { .. }

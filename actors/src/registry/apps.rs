@@ -1,4 +1,4 @@
-//! The commands that submit, close and cancel apps.
+//! The commands that submit, close, suspend and cancel apps.
 
 use std::collections::VecDeque;
 use std::iter::once;
@@ -11,7 +11,7 @@ use slab::Slab;
 use super::shapes::GroupContext;
 use super::superseded::Superseded;
 use super::tasks::check_count;
-use super::user_limits::{STORED_BYTES_MAX, UserLimits, UserTotals, bytes_of};
+use super::user_limits::{STORED_BYTES_MAX, UserLimits, UserTotals, bytes_of, dependency_bytes};
 use super::{PartitionNumber, Registry};
 use crate::messages::Instruction;
 use crate::model::{
@@ -29,6 +29,7 @@ pub(super) struct Apps {
     /// The newest app of each name. Any older one has ended.
     by_name: HashMap<Arc<str>, Slot>,
     superseded: Superseded<Slot>,
+    by_number: HashMap<u64, Slot>,
     ended: VecDeque<Slot>,
     ended_tasks: u64,
     ended_bytes: usize,
@@ -45,9 +46,21 @@ pub(super) struct Entry {
     pub phase: AppPhase,
     /// About what its groups take to keep.
     pub bytes: usize,
+    pub has_started: bool,
+    pub is_suspended: bool,
+    /// How many of its dependencies have yet to be settled.
+    pub awaited: u32,
 }
 
 impl Entry {
+    pub fn is_eligible(&self) -> bool {
+        self.awaited == 0 && !self.is_suspended
+    }
+
+    pub fn outcome(&self) -> Option<AppOutcome> {
+        if let AppPhase::Ended(outcome) = self.phase { Some(outcome) } else { None }
+    }
+
     pub fn is_live(&self) -> bool {
         !self.phase.has_ended()
     }
@@ -71,6 +84,7 @@ impl Apps {
         let entry = self.entries.remove(self.ended.pop_front_if(|oldest| *oldest == slot)?.0);
         self.ended_tasks -= u64::from(entry.task_count());
         self.ended_bytes -= entry.bytes;
+        self.by_number.remove(&entry.app.number);
         if self.by_name.get(entry.app.name()) == Some(&slot) {
             self.by_name.remove(entry.app.name());
         } else {
@@ -98,6 +112,15 @@ impl Apps {
             return Ok(Some(newest.app.id));
         }
         if newest.is_live() { Err(Fault::AppExists(Arc::clone(&request.name))) } else { Ok(None) }
+    }
+
+    /// For an app that is live, or has ended in this step.
+    pub fn slot_of(&self, app: &App) -> Slot {
+        self.by_name[app.name()]
+    }
+
+    pub fn numbered(&self, number: u64) -> Option<Slot> {
+        self.by_number.get(&number).copied()
     }
 
     pub fn find(&self, name: &str) -> Result<Slot, Fault> {
@@ -158,11 +181,12 @@ impl Registry {
         }
         self.check_new_queues(&admissions)?;
         self.check_users(&requests, &admissions)?;
+        let bindings = self.bind_dependencies(&requests, |entry| admissions[entry].is_some())?;
+        let mut slots = Vec::with_capacity(requests.len());
         for (request, admission) in requests.into_iter().zip(admissions) {
-            if let Some(admission) = admission {
-                self.accept(request, admission, now);
-            }
+            slots.push(admission.map(|admission| self.accept(request, admission, now)));
         }
+        self.await_dependencies(bindings, &slots, now);
         Ok(receipt)
     }
 
@@ -221,7 +245,7 @@ impl Registry {
         Ok(())
     }
 
-    fn accept(&mut self, mut request: AppRequest, admission: Admission, now: Time) {
+    fn accept(&mut self, mut request: AppRequest, admission: Admission, now: Time) -> Slot {
         let Admission { partition, destination, shapes } = admission;
         let queues = &mut self.partitions[partition];
         queues.bounds_of(&destination).fill_in(&mut request);
@@ -229,7 +253,7 @@ impl Registry {
         self.staged.queue_changes(partition, queues);
         let (id, queue) = (AppId(self.apps.accepted), queues.config(queue_id).path.clone());
         let app = App { id, number: id.number(), request, queue, queue_id, submitted_at: now };
-        self.enter(app, partition, shapes);
+        self.enter(app, partition, shapes)
     }
 
     pub(super) fn enter(
@@ -240,16 +264,27 @@ impl Registry {
     ) -> Slot {
         self.partitions[partition].app_joined(app.queue_id, app.request.namespace());
         self.apps.count_at_least(app.id.0 + 1);
-        let bytes = app.request.groups.iter().map(bytes_of).sum();
+        let after = app.request.after.iter().map(dependency_bytes);
+        let bytes = app.request.groups.iter().map(bytes_of).chain(after).sum();
         self.apps.user_limits.add(&app.request.owner.user, UserTotals { apps: 1, bytes });
         let phase = AppPhase::new(app.request.open);
         let app = Arc::new(app);
         let groups = Vec::with_capacity(app.request.groups.len());
-        let entry = Entry { app: Arc::clone(&app), partition, groups, phase, bytes };
+        let entry = Entry {
+            app: Arc::clone(&app),
+            partition,
+            groups,
+            phase,
+            bytes,
+            has_started: false,
+            is_suspended: false,
+            awaited: 0,
+        };
         let slot = Slot(self.apps.entries.insert(entry));
         if let Some(older) = self.apps.by_name.insert(Arc::clone(app.name()), slot) {
             self.apps.superseded.insert(&self.apps.entries[older.0].app.request, older);
         }
+        self.apps.by_number.insert(app.number, slot);
         self.staged.events.push(Event::AppAccepted(Arc::clone(&app)));
         for (group, shape) in app.request.groups.iter().zip(shapes) {
             self.append(slot, (group, group.count), shape, app.submitted_at);
@@ -269,18 +304,37 @@ impl Registry {
         Ok(())
     }
 
+    pub(super) fn suspend(&mut self, name: &str, suspended: bool, at: Time) -> Result<(), Fault> {
+        self.suspend_app(self.apps.find(name)?, suspended, at);
+        Ok(())
+    }
+
+    pub(super) fn suspend_app(&mut self, slot: Slot, suspended: bool, at: Time) {
+        let entry = &mut self.apps[slot];
+        if entry.is_live() && entry.is_suspended != suspended {
+            entry.is_suspended = suspended;
+            let app = Arc::clone(&entry.app);
+            self.staged.events.push(Event::AppSuspended { app, at, suspended });
+            self.announce_eligibility(slot);
+        }
+    }
+
     pub(super) fn cancel(&mut self, name: &str, managed: ManagedTasks) -> Result<(), Fault> {
-        let slot = self.apps.find(name)?;
+        self.cancel_app(self.apps.find(name)?, managed);
+        Ok(())
+    }
+
+    pub(super) fn cancel_app(&mut self, slot: Slot, managed: ManagedTasks) {
         let entry = &mut self.apps[slot];
         if entry.phase.cancel() {
             self.staged.events.push(Event::AppCancelled(Arc::clone(&entry.app)));
             self.staged.instruct(entry.partition, entry.app.id, Instruction::Cancel(managed));
         }
-        Ok(())
     }
 
     /// Returns the app's partition.
     pub fn app_ended(&mut self, app: &App, outcome: AppOutcome) -> PartitionNumber {
+        self.dependencies.remove_all_of(app);
         let apps = &mut self.apps;
         let slot = apps.by_name[app.name()];
         apps[slot].phase = AppPhase::Ended(outcome);

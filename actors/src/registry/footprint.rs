@@ -32,10 +32,14 @@ impl Registry {
         let of_app = |name: &str| Some(self.apps[self.apps.find(name).ok()?].partition);
         match command {
             Command::AddNodes(nodes) => common(nodes.iter().map(|node| named(&node.partition))),
+            // A dependency may be on an app of another partition, whose submission it must not pass.
+            Command::Submit(apps) if apps.iter().any(|app| !app.after.is_empty()) => None,
             Command::Submit(apps) => common(apps.iter().map(|app| named(&app.partition))),
             Command::AddTasks(requests) => common(requests.iter().map(|tasks| of_app(&tasks.app))),
             Command::Report(ends) => common(ends.iter().map(|end| of_app(&end.app))),
-            Command::Close(app) | Command::Cancel { app, .. } => of_app(app),
+            Command::Close(app) | Command::Cancel { app, .. } | Command::Suspend { app, .. } => {
+                of_app(app)
+            }
             Command::ForApps(_, command) => self.partition_of(command),
             Command::ResizeNode { node, .. }
             | Command::DrainNode { node, .. }
@@ -51,7 +55,7 @@ impl Registry {
 fn size_of_command(command: &Command) -> usize {
     match command {
         Command::AddNodes(nodes) => nodes.len() * NEW_ACTOR_SIZE,
-        Command::Submit(apps) => apps.len() * NEW_ACTOR_SIZE,
+        Command::Submit(apps) => apps.iter().map(|app| NEW_ACTOR_SIZE + app.after.len()).sum(),
         Command::AddTasks(requests) => requests.len(),
         Command::Report(ends) => ends.len(),
         Command::ForApps(_, command) => size_of_command(command),

@@ -2,6 +2,7 @@
 //! at all before any actor hears of it. What it takes is staged for the next step.
 
 mod apps;
+mod dependencies;
 mod external;
 mod footprint;
 mod nodes;
@@ -25,6 +26,7 @@ pub(crate) use user_limits::STORED_BYTES_MAX;
 pub use user_limits::bytes_of;
 
 use self::apps::Apps;
+use self::dependencies::Dependencies;
 use self::nodes::Nodes;
 use self::shapes::Shapes;
 use crate::model::{App, Command, Config, Fault, QueueId, QueuePath, Receipt, Refusal, Time};
@@ -40,6 +42,9 @@ pub(crate) struct Registry {
     numbers: Vec<(Arc<str>, PartitionNumber)>,
     nodes: Nodes,
     apps: Apps,
+    dependencies: Dependencies,
+    /// A part of [`Work`](crate::model::Work).
+    pub dependencies_settled: u64,
     shapes: Shapes,
     config: Arc<Config>,
     pub staged: Staged,
@@ -74,6 +79,7 @@ impl Registry {
             Command::AddTasks(requests) => self.add_tasks(requests, now),
             Command::Close(app) => single(self.close(&app)),
             Command::Cancel { app, managed } => single(self.cancel(&app, managed)),
+            Command::Suspend { app, suspended } => single(self.suspend(&app, suspended, now)),
             Command::Report(ends) => self.report(ends),
             Command::ForApps(apps, command) => {
                 let is_gone = |app: &Arc<App>| {

@@ -2,7 +2,7 @@
 
 use foldhash::HashMap;
 
-use crate::model::{Constraints, Fault, Launch, Preference, Selector, TaskGroup, Tier};
+use crate::model::{Constraints, Dependency, Fault, Launch, Preference, Selector, TaskGroup, Tier};
 
 /// The bytes of one user's commands, environments and constraints, past which more work is refused. Ended apps are
 /// forgotten past as many bytes in all.
@@ -11,6 +11,7 @@ pub(crate) const STORED_BYTES_MAX: usize = 1 << 30;
 /// About what a group takes without its command and constraints.
 const GROUP_BYTES: usize = 256;
 const RULE_BYTES: usize = 256;
+const DEPENDENCY_BYTES: usize = 128;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct UserTotals {
@@ -62,6 +63,10 @@ pub fn bytes_of(group: &TaskGroup) -> usize {
     GROUP_BYTES
         + group.launch.as_deref().map_or(0, launch_bytes)
         + group.constraints.as_deref().map_or(0, constraints_bytes)
+}
+
+pub(super) fn dependency_bytes(dependency: &Dependency) -> usize {
+    DEPENDENCY_BYTES + dependency.app.len()
 }
 
 fn launch_bytes(Launch { command, directory, environment, .. }: &Launch) -> usize {

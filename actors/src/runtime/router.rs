@@ -1,5 +1,6 @@
 //! Delivers messages among the actors of one partition, by id.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
@@ -74,6 +75,8 @@ pub(crate) struct Router {
     nodes: RwLock<Vec<Option<NodeAddress>>>,
     /// Written by the Partition, and read by the engine between steps.
     pub round_requests: Mutex<RoundRequest>,
+    /// When each Queue that has a delayed task must next be told the time.
+    queue_alarms: Mutex<BTreeSet<(Time, QueueId)>>,
     /// Tasks whose resources are free in the index, until the Partition is told.
     freed: Handoff<(TaskAttempt, Cause)>,
 }
@@ -90,6 +93,7 @@ impl Router {
             apps: RwLock::default(),
             nodes: RwLock::default(),
             round_requests: Mutex::default(),
+            queue_alarms: Mutex::default(),
         }
     }
 
@@ -104,6 +108,26 @@ impl Router {
     pub fn wants_round(&self) -> bool {
         let round_requests = self.round_requests.lock();
         round_requests.round || round_requests.alarm.next() <= self.now()
+    }
+
+    pub fn move_queue_alarm(&self, queue: QueueId, from: Option<Time>, to: Option<Time>) {
+        let mut alarms = self.queue_alarms.lock();
+        if let Some(from) = from {
+            alarms.remove(&(from, queue));
+        }
+        alarms.extend(to.map(|to| (to, queue)));
+    }
+
+    pub fn next_queue_alarm(&self) -> Option<Time> {
+        self.queue_alarms.lock().first().map(|&(at, _)| at)
+    }
+
+    /// Tells each Queue whose alarm is due.
+    pub fn ring_queue_alarms(&self) {
+        let (alarms, now) = (self.queue_alarms.lock(), self.now());
+        for &(_, queue) in alarms.iter().take_while(|&&(at, _)| at <= now) {
+            self.to_queue(queue, ToQueue::Alarm);
+        }
     }
 
     pub fn to_partition(&self, message: ToPartition) {

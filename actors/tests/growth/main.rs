@@ -3,6 +3,7 @@
 mod backlog;
 mod cluster;
 mod cycles;
+mod dependencies;
 mod failed_plans;
 mod fragmentation;
 mod mix;

@@ -3,6 +3,7 @@
 //! `ALLOTTER_SEEDS=10000 cargo test --release -p allotter-actors --test histories` runs more.
 
 mod crashes;
+mod eligibility;
 mod fit;
 mod forks;
 mod history;
@@ -56,7 +57,9 @@ fn one_arbiter_follows_the_fair_order() {
 #[test]
 fn neither_a_second_arbiter_nor_short_rounds_change_a_placement() {
     for seed in seeds().step_by(3).chain([SEED_WITH_A_SPENT_BUDGET]) {
-        check_seed(seed, Features::new(Mode::FairOrder, seed), |history, traces| {
+        // An app that awaits a start gets in line after that round, however much the round placed.
+        let features = Features { awaits_starts: false, ..Features::new(Mode::FairOrder, seed) };
+        check_seed(seed, features, |history, traces| {
             let [short, long] = [SHORT_ROUNDS_ON_TWO_ARBITERS, LONG_ROUNDS]
                 .map(|setup| Runner::new(history, setup, traces).run());
             let (mut short, mut long) = (short?, long?);
@@ -96,6 +99,28 @@ fn crashes_lose_nothing_and_repeat_nothing() {
     };
     let coverages: Vec<_> = seeds_or(200).map(crash).collect();
     require_mean(&coverages, 5.0, |coverage| coverage.crashes);
+}
+
+/// Some histories of every other test have these keys too.
+#[test]
+fn only_eligible_tasks_run_and_only_as_often_as_their_apps_allow() {
+    for crashes in [false, true] {
+        let play = |seed: u64| {
+            let mode = if seed % 4 < 2 { Mode::FairOrder } else { Mode::Contended };
+            let is_split = seed.is_multiple_of(5) && !crashes;
+            let setup = if is_split { SHORT_ROUNDS_ON_TWO_ARBITERS } else { LONG_ROUNDS };
+            let (lends, rest) = (seed.is_multiple_of(7), Features::new(mode, seed));
+            run(seed, Features { withholds: true, crashes, lends, ..rest }, setup)
+        };
+        let coverages: Vec<_> = seeds().map(play).collect();
+        require_mean(&coverages, 0.5, |coverage| coverage.eligibility.starts_after_dependencies);
+        require_mean(&coverages, 0.5, |coverage| coverage.eligibility.broken_dependencies);
+        require_mean(&coverages, 2.0, |coverage| coverage.eligibility.waits_at_max_running);
+        require_mean(&coverages, 2.0, |coverage| coverage.eligibility.suspended_waits);
+        require_mean(&coverages, 1.0, |coverage| coverage.eligibility.retries);
+        require_mean(&coverages, 0.5, |coverage| coverage.eligibility.failures_without_rerun);
+        require_mean(&coverages, 0.5, |coverage| coverage.eligibility.crash_limits);
+    }
 }
 
 #[test]

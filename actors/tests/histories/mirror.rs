@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use allotter_actors::model::*;
 
+use crate::eligibility::{Eligibility, Tasks, is_failure};
 use crate::fit::Cluster;
 use crate::loans;
 use crate::past::Past;
@@ -29,6 +30,7 @@ pub struct Mirror {
     /// Late reports, for the attempts that are over.
     pub past: Vec<TaskEnd>,
     pub past_use: Past,
+    pub eligibility: Eligibility,
     /// The tasks that this step has promoted, in order and as they were before.
     pub promoted: Vec<Arc<Allocation>>,
     /// What became of the task of each released attempt, by placement.
@@ -80,6 +82,7 @@ impl Mirror {
     }
 
     pub fn apply(&mut self, event: Event) -> Checked {
+        self.eligibility.apply(&event)?;
         match event {
             Event::Decision(Decision { seq, kind, .. }) => {
                 self.last = seq;
@@ -116,11 +119,27 @@ impl Mirror {
         Ok(())
     }
 
+    /// Call it when a step's round begins, and when the step has ended.
+    pub fn refresh_eligibility(&mut self) -> Checked {
+        for app in self.eligibility.live_apps().cloned().collect::<Vec<_>>() {
+            let waiting = self.waiting_of(&app).collect();
+            let (running, missing) = (self.runs_of(&app).count(), self.missing(&app));
+            self.eligibility.refresh(&app, Tasks { waiting, running, missing }, self.now)?;
+        }
+        Ok(())
+    }
+
+    pub fn waiting_of(&self, app: &App) -> impl Iterator<Item = TaskId> + use<'_> {
+        let own = self.waiting.range((app.id, TaskId(0))..=(app.id, TaskId(u32::MAX)));
+        own.map(|(&(_, task), _)| task)
+    }
+
     fn decide(&mut self, decision: DecisionKind) -> Checked {
         match decision {
             DecisionKind::Placed(task) => {
                 let key = (task.app.id, task.task);
                 require(self.waiting.remove(&key).is_some(), "placed a task that did not wait")?;
+                self.eligibility.start(&task)?;
                 let starts = self.starts.entry(key).or_default();
                 *starts += 1;
                 require(task.attempt == *starts, "an attempt has the wrong number")?;
@@ -167,13 +186,19 @@ impl Mirror {
                 self.past.push(TaskEnd { exit_code: LATE, ..run.end(Outcome::Failed) });
                 self.finished.extend((cause == Cause::Finished).then_some(key));
                 self.dispositions.insert(placement, disposition);
-                let interrupted = matches!(cause, Cause::NodeLost | Cause::Evicted);
-                let waits_again = interrupted && !self.cancelled.contains(&task.app.id);
-                // A gang that fails drops its tasks too, which its end then shows.
-                let may_fail = task.app.request.gang && disposition == Disposition::Dropped;
+                let may_run_again = self.eligibility.release(&task, cause, self.now);
+                let waits_again = may_run_again && !self.cancelled.contains(&task.app.id);
+                let otherwise = match cause {
+                    Cause::Finished => Disposition::Ended(TaskOutcome::Finished),
+                    Cause::Cancelled => Disposition::Ended(TaskOutcome::Cancelled),
+                    _ if may_run_again && !is_failure(&task.app, cause) => Disposition::Dropped,
+                    _ => Disposition::Ended(TaskOutcome::Failed),
+                };
+                // A gang that fails gives up its tasks too, which its end then shows.
+                let may_give_up = !waits_again || task.app.request.gang;
                 require(
-                    waits_again == (disposition == Disposition::Requeued)
-                        || (may_fail && interrupted),
+                    waits_again && disposition == Disposition::Requeued
+                        || may_give_up && disposition == otherwise,
                     "the wrong disposition",
                 )?;
                 if waits_again {
@@ -210,9 +235,11 @@ impl Mirror {
         sharing.last().unwrap_or(&app.queue).clone()
     }
 
-    /// The waiting requests, by app and then by task.
+    /// The eligible requests, by app and then by task.
     pub fn requests(&self) -> Vec<Request> {
-        let waiting: Vec<_> = self.waiting.iter().collect();
+        let offered =
+            self.waiting.iter().filter(|(key, _)| self.eligibility.is_offered(key.0, key.1));
+        let waiting: Vec<_> = offered.collect();
         let mut requests = Vec::new();
         for tasks in waiting.chunk_by(|a, b| a.0.0 == b.0.0) {
             let app = &tasks[0].1.0;

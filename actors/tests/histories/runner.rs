@@ -9,8 +9,9 @@ use allotter_actors::model::*;
 use proptest::sample::Index;
 
 use crate::crashes::Crashes;
+use crate::eligibility::Seen;
 use crate::history::{History, Input, Instant, Mode};
-use crate::mirror::{Checked, Mirror, Run, require};
+use crate::mirror::{Checked, Mirror, Request, Run, require};
 use crate::promises::{self, Evicted};
 use crate::queries::{UnderWay, check_slices};
 use crate::{loans, order, past, trace};
@@ -38,6 +39,7 @@ pub struct Coverage {
     /// In order, as the app, the task and the node.
     pub placements: Vec<(String, u32, String)>,
     pub crashes: usize,
+    pub eligibility: Seen,
     pub under_rules: usize,
     pub evictions: usize,
     /// Those for a priority in another leaf.
@@ -118,6 +120,7 @@ impl<'a> Runner<'a> {
             trace::print_final_state(&self.mirror);
         }
         self.coverage.crashes = self.crashes.map_or(0, |crashes| crashes.count);
+        self.coverage.eligibility = self.mirror.eligibility.seen;
         outcome.map(|()| self.coverage)
     }
 
@@ -220,7 +223,15 @@ impl<'a> Runner<'a> {
             steps == 0 && commands.iter().any(|one| matches!(one, Command::Reload(_)));
         self.begin(now, commands);
         for _ in 0..steps {
-            self.step()?.into_iter().try_for_each(|event| self.mirror.apply(event))?;
+            let events = self.step()?;
+            let round = events.iter().position(begins_round);
+            for (position, event) in events.into_iter().enumerate() {
+                if Some(position) == round {
+                    self.mirror.refresh_eligibility()?;
+                }
+                self.mirror.apply(event)?;
+            }
+            self.mirror.refresh_eligibility()?;
         }
         self.engine.step();
         if self.traces {
@@ -229,6 +240,8 @@ impl<'a> Runner<'a> {
         self.queries = UnderWay::default();
         self.engine =
             self.crashes.as_mut().expect("the history has crashes").restart(&self.mirror)?;
+        self.mirror.eligibility.restart();
+        self.mirror.refresh_eligibility()?;
         if loses_a_reload {
             self.mirror.past_use.take_over(&mut self.engine);
         }
@@ -371,6 +384,10 @@ impl<'a> Runner<'a> {
             if !self.engine.has_work() {
                 break;
             }
+            // A start may have made another app eligible, which the rounds so far did not see.
+            if steps.iter().flatten().any(|event| matches!(event, Event::Dependency { .. })) {
+                self.check_events(std::mem::take(&mut steps))?;
+            }
             steps.push(self.step()?);
         }
         self.check_events(steps)?;
@@ -384,9 +401,17 @@ impl<'a> Runner<'a> {
         let mut evicted = Vec::new();
         // The cluster as the first round found it.
         let mut before = None;
+        let (mut is_first_step, mut round_has_begun) = (true, false);
         for (position, event) in steps.into_iter().flat_map(|step| step.into_iter().enumerate()) {
             if position == 0 {
                 self.mirror.promoted.clear();
+                round_has_begun = false;
+                if !std::mem::take(&mut is_first_step) {
+                    self.mirror.refresh_eligibility()?;
+                }
+            }
+            if begins_round(&event) && !std::mem::replace(&mut round_has_begun, true) {
+                self.mirror.refresh_eligibility()?;
             }
             if let Event::Decision(decision) = &event {
                 let victim = Evicted::of(decision, &self.mirror);
@@ -419,6 +444,7 @@ impl<'a> Runner<'a> {
             }
             self.mirror.apply(event)?;
         }
+        self.mirror.refresh_eligibility()?;
         self.owed.retain(|app| !self.mirror.broken.contains(app));
         if let Some(before) = before {
             self.coverage.evictions += evicted.len();
@@ -477,20 +503,48 @@ impl<'a> Runner<'a> {
         if self.history.features.mode == Mode::FairOrder && !recalling {
             self.require_nothing_could_run()?;
         }
+        self.check_withheld(&requests)?;
         let mut waiting: Vec<_> =
             requests.iter().map(|request| request.app.name().clone()).collect();
         waiting.dedup();
         require(self.engine.blockers(&waiting).iter().all(Option::is_some), "waits for no reason")?;
         let Some(which) = self.explained.filter(|_| !waiting.is_empty()) else { return Ok(()) };
         let app = which.get(&waiting);
-        let explained = self.engine.explain(app).is_some_and(|why| !why.blockers.is_empty());
-        require(explained, "a wait was not explained")?;
+        let why = self.engine.explain(app).filter(|why| !why.blockers.is_empty());
+        let why = why.ok_or("a wait was not explained")?;
+        let request = requests.iter().find(|request| request.app.name() == app);
+        self.mirror.eligibility.check_wait(request.expect("the app waits").app.id, &why)?;
         // Small slices are slow, so only some instants have them.
         if !self.logged.0.is_multiple_of(3) {
             return Ok(());
         }
         self.queries.begin(&mut self.engine, app, &waiting, self.logged.0 as usize % 16);
         check_slices(&mut self.engine, app)
+    }
+
+    /// An app that has waiting tasks and no request gives the right reason, and has booked no node.
+    fn check_withheld(&mut self, requests: &[Request]) -> Checked {
+        if !self.history.features.withholds {
+            return Ok(());
+        }
+        self.mirror.eligibility.check_broken_have_ended()?;
+        let is_withheld = |app: &&Arc<App>| {
+            self.mirror.waiting_of(app).next().is_some()
+                && requests.iter().all(|request| request.app.id != app.id)
+        };
+        let apps: Vec<_> =
+            self.mirror.eligibility.live_apps().filter(is_withheld).cloned().collect();
+        let names: Vec<_> = apps.iter().map(|app| app.name().clone()).collect();
+        let nominated = self.engine.nominated_tasks();
+        require(nominated.iter().all(|task| !names.contains(&task.app)), "withheld work evicts")?;
+        for (app, blocker) in apps.iter().zip(self.engine.blockers(&names)) {
+            let running = self.mirror.runs_of(app).count();
+            // A gang that has failed keeps its waiting tasks in the mirror until it ends.
+            if blocker.is_some() || !app.request.gang {
+                self.mirror.eligibility.check_blocker(app, running, &blocker)?;
+            }
+        }
+        Ok(())
     }
 
     fn could_run(&self) -> Vec<Arc<str>> {
@@ -504,6 +558,18 @@ impl<'a> Runner<'a> {
         let had_time = |app: &Arc<str>| self.in_time.as_ref().is_none_or(|apps| apps.contains(app));
         let Some(name) = self.could_run().into_iter().find(had_time) else { return Ok(()) };
         Err(format!("{name} could run: {:?}", self.engine.explain(&name)))
+    }
+}
+
+/// Whether only a round gives such an event.
+fn begins_round(event: &Event) -> bool {
+    let Event::Decision(Decision { kind, .. }) = event else { return false };
+    match kind {
+        DecisionKind::Placed(_) | DecisionKind::Promoted(_) => true,
+        DecisionKind::Stopping { eviction: Some(reason), .. } => {
+            !matches!(**reason, Eviction::GangBroken { .. } | Eviction::Pressure { .. })
+        }
+        _ => false,
     }
 }
 

@@ -26,6 +26,13 @@ pub fn print_event(event: &Event) {
         Event::AppAccepted(app) => println!("{:?}", app.request),
         Event::TasksAdded { app, group, .. } => println!("{} gains {:?}", app.name(), group.tasks),
         Event::AppCancelled(app) => println!("{} is cancelled", app.name()),
+        Event::AppSuspended { app, suspended, .. } => {
+            println!("{} is suspended: {suspended}", app.name())
+        }
+        Event::Dependency { app, position, state, .. } => {
+            println!("dependency {position} of {} is {state:?}", app.name())
+        }
+        Event::AppEnded { app, outcome, .. } => println!("{} ends: {outcome:?}", app.name()),
         Event::NodeChanged { .. } | Event::NodeRemoved(_) | Event::QueueConfigured { .. } => {
             println!("{event:?}");
         }

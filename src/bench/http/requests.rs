@@ -8,7 +8,8 @@ use miette::{Result, bail};
 
 use crate::client::Client;
 use crate::spec::{
-    Amounts, AppSpec, AtMostSpec, Catalog, LabelValue, NodeSpec, Several, Span, TaskSpec,
+    Amounts, AppSpec, AtMostSpec, Catalog, DependencySpec, LabelValue, NodeSpec, Several, Span,
+    TaskSpec,
 };
 use crate::wire::{Report, TaskAddition, TaskNumber};
 
@@ -70,12 +71,14 @@ impl RequestWriter<'_> {
     }
 
     fn app(&self, app: AppRequest) -> AppSpec {
+        let after = app.after.iter().map(|dependency| DependencySpec::Table(dependency.into()));
         AppSpec {
             name: app.name.to_string(),
             queue: app.queue.map(|queue| queue.to_string()),
             partition: unless_default(&app.partition),
             open: app.open,
             gang: app.gang,
+            after: Several::List(after.collect()),
             time_limit: app.time_limit.map(Span),
             tasks: each(app.groups, |group| self.tasks(group)),
             ..AppSpec::default()

@@ -48,6 +48,11 @@ pub fn blocked(blocker: &Blocker, is_nominated: bool, catalog: &Catalog) -> PodC
         | Blocker::Regrouping { .. }
         | Blocker::TooFewMembers { .. }
         | Blocker::BehindGang => WAITING_FOR_GANG,
+        // No app of pods has the keys that lead to these.
+        Blocker::Suspended
+        | Blocker::Dependency { .. }
+        | Blocker::MaxRunning(_)
+        | Blocker::RetryDelay { .. } => UNSCHEDULABLE,
     };
     PodCondition::new(reason, wording::blocker(blocker, catalog))
 }

@@ -166,6 +166,42 @@ async fn unless_ended(api: &Session<'_>, app: &Arc<App>, command: Command) -> Re
     }
 }
 
+/// Suspend an app
+///
+/// It starts no more tasks until it is resumed. Those that run go on.
+#[utoipa::path(post, path = "/v1/apps/{name}/suspend", tag = "apps", params(("name" = String, Path)),
+    responses((status = 200, description = "The app afterwards.", body = AppRecord)))]
+pub async fn suspend(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    app: ReqData<Arc<App>>,
+) -> Reply<AppRecord> {
+    set_suspended(&api, &caller, &app, true).await
+}
+
+/// Resume a suspended app
+#[utoipa::path(post, path = "/v1/apps/{name}/resume", tag = "apps", params(("name" = String, Path)),
+    responses((status = 200, description = "The app afterwards.", body = AppRecord)))]
+pub async fn resume(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    app: ReqData<Arc<App>>,
+) -> Reply<AppRecord> {
+    set_suspended(&api, &caller, &app, false).await
+}
+
+async fn set_suspended(
+    api: &Api,
+    caller: &Caller,
+    app: &Arc<App>,
+    suspended: bool,
+) -> Reply<AppRecord> {
+    let api = api.session().await;
+    let command = Command::Suspend { app: app.name().clone(), suspended };
+    unless_ended(&api, app, command).await?;
+    Ok(Json(detailed(&api, caller, app)?))
+}
+
 pub(super) fn waiting_names(apps: &[AppSummary]) -> Vec<Arc<str>> {
     apps.iter().filter(|app| app.waiting() > 0).map(|app| app.app.name().clone()).collect()
 }
@@ -207,6 +243,14 @@ fn record(summary: &AppSummary, caller: &Caller, catalog: &Catalog) -> AppRecord
         time_limit: app.request.time_limit.map(|limit| limit.as_secs_f64()),
         state: summary.state(),
         open: summary.status.is_open(),
+        suspended: summary.is_suspended && !summary.status.has_given_up(),
+        max_running: app.request.max_running,
+        retries: app.request.retry.retries,
+        retry_delay: app.request.retry.delay.as_secs_f64(),
+        rerun: Some(app.request.retry.rerun),
+        crash_limit: app.request.retry.crash_limit,
+        retried: summary.retried,
+        after: Vec::new(),
         total: summary.status.total(),
         running: summary.status.running(),
         opportunistic: summary.opportunistic,
@@ -222,7 +266,9 @@ fn record(summary: &AppSummary, caller: &Caller, catalog: &Catalog) -> AppRecord
         last_promoted: summary.last_promoted.map(|seq| seq.0),
         requested: Units::of_tasks(&summary.used, catalog),
         peaks: summary.peaks.iter().map(|each| peak(each, summary.state(), catalog)).collect(),
-        reason: None,
+        reason: summary.broken_dependency.map(|(position, outcome)| {
+            wording::broken_dependency(&app.request.after[position as usize], outcome)
+        }),
         submitted_at: app.submitted_at.as_secs_f64(),
         ended_at: summary.ended_at.map(|at| at.as_secs_f64()),
         tasks: None,
@@ -264,6 +310,7 @@ pub(super) fn detailed(
     };
     Ok(AppRecord {
         tags: request.tags.clone(),
+        after: request.after.iter().map(Into::into).collect(),
         tasks: Some(request.groups.iter().map(group).collect()),
         evictions: Some(
             evictions.iter().map(|one| evicted_tasks(one, caller.redaction(name))).collect(),

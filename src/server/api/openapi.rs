@@ -16,6 +16,7 @@ use super::{
     info(title = "Allotter"),
     paths(
         apps::submit, apps::list_apps, apps::show_app, apps::cancel, apps::close, why::why,
+        apps::suspend, apps::resume,
         pods::why, super::wait::wait,
         logs::read_log, logs::acknowledge,
         tasks::add_tasks, tasks::report, tasks::list_tasks,

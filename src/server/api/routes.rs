@@ -27,6 +27,8 @@ fn table(only_pods: bool) -> Vec<(&'static str, Access, Route)> {
         ("/v1/apps/{name}/close", Managers, write(post().to(apps::close))),
         ("/v1/apps/{name}/logs", Managers, get().to(logs::read_log)),
         ("/v1/apps/{name}/logs/position", Managers, write(post().to(logs::acknowledge))),
+        ("/v1/apps/{name}/resume", Managers, write(post().to(apps::resume))),
+        ("/v1/apps/{name}/suspend", Managers, write(post().to(apps::suspend))),
         ("/v1/apps/{name}/tasks", AppTenants, get().to(tasks::list_tasks)),
         ("/v1/apps/{name}/wait", Users, get().to(wait::wait)),
         ("/v1/apps/{name}/why", AppTenants, get().to(why::why)),

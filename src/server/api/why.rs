@@ -8,7 +8,7 @@ use allotter_actors::model::{App, Explanation, Time};
 use super::apps::detailed;
 use super::{Api, Caller, Reply};
 use crate::spec::Why;
-use crate::wire::{AppRecord, WhyRecord};
+use crate::wire::WhyRecord;
 
 /// Say why an app waits
 ///
@@ -25,7 +25,9 @@ pub async fn why(
     let (redaction, now) = (caller.redaction(app.name()), Time::wall_clock());
     let why = explanation.map(|found| Why::redacted(&found, redaction, &api.catalog, now));
     let reason = why.as_ref().and_then(|why| Some(why.blockers.first()?.reason.clone()));
-    Ok(Json(WhyRecord { app: AppRecord { reason, ..detailed(&api, &caller, &app)? }, why }))
+    let mut app = detailed(&api, &caller, &app)?;
+    app.reason = reason.or(app.reason);
+    Ok(Json(WhyRecord { app, why }))
 }
 
 /// The scheduler goes by the name, which may be a newer app's once this one has ended.

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allotter_actors::model::{App, AppStatus, Resources, Seq, Time};
+use allotter_actors::model::{App, AppOutcome, AppStatus, Resources, Seq, Time};
 
 use super::evictions::Evicted;
 use super::peaks::Peaks;
@@ -24,6 +24,11 @@ pub struct AppSummary {
     pub out_of_memory: u32,
     /// Attempts that ended through their node's fault.
     pub restarted: u64,
+    /// Attempts that failed, and after which the task waited again.
+    pub retried: u64,
+    pub is_suspended: bool,
+    /// The position in `after` of the dependency that cancelled the app, and how its app ended.
+    pub broken_dependency: Option<(u32, AppOutcome)>,
     /// Attempts that were evicted.
     pub evicted: u64,
     /// The app's latest eviction. For a gang that an eviction broke, it is that one and not those
@@ -48,6 +53,9 @@ impl AppSummary {
             timed_out: 0,
             out_of_memory: 0,
             restarted: 0,
+            retried: 0,
+            is_suspended: false,
+            broken_dependency: None,
             evicted: 0,
             last_eviction: None,
             used: Resources::ZERO,

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    AcceptedGroup, Allocation, App, AppId, AppOutcome, Cause, Disposition, Resources, Seq, TaskId,
-    Time, Usage,
+    AcceptedGroup, Allocation, App, AppId, AppOutcome, Cause, DependencyState, Disposition,
+    Resources, Seq, TaskId, Time, Usage,
 };
 use rustc_hash::FxHashMap;
 
@@ -79,6 +79,16 @@ impl AppEntry {
         self.summary.status.cancel();
     }
 
+    pub(super) fn suspend(&mut self, suspended: bool) {
+        self.summary.is_suspended = suspended;
+    }
+
+    pub(super) fn note_dependency(&mut self, position: u32, state: DependencyState) {
+        if let DependencyState::Broken(outcome) = state {
+            self.summary.broken_dependency = Some((position, outcome));
+        }
+    }
+
     pub(super) fn fail(&mut self) {
         self.summary.status.fail();
     }
@@ -119,9 +129,11 @@ impl AppEntry {
         }
     }
 
-    pub(super) fn count_earlier_attempts(&mut self, attempts: u32, evicted: u32) {
+    pub(super) fn count_earlier_attempts(&mut self, attempts: u32, evicted: u32, failed: u32) {
+        self.summary.retried += u64::from(failed);
         self.summary.evicted += u64::from(evicted);
-        self.summary.restarted += u64::from(attempts.saturating_sub(evicted));
+        self.summary.restarted +=
+            u64::from(attempts.saturating_sub(evicted).saturating_sub(failed));
     }
 
     pub(super) fn stop(&mut self, task: TaskId, cause: Cause) {
@@ -155,7 +167,10 @@ impl AppEntry {
     ) {
         self.summary.status.release_task(disposition);
         self.summary.opportunistic -= u32::from(allocation.is_opportunistic());
-        self.summary.timed_out += u32::from(cause == Cause::TimeLimit);
+        let waits_again = disposition == Disposition::Requeued;
+        self.summary.timed_out += u32::from(cause == Cause::TimeLimit && !waits_again);
+        self.summary.retried +=
+            u64::from(matches!(cause, Cause::Failed | Cause::TimeLimit) && waits_again);
         allocation.shape.demand.take_from(&mut self.summary.used);
         let progress = match disposition {
             Disposition::Requeued => Progress::Waiting { since: at },

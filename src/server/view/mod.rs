@@ -173,13 +173,20 @@ impl State {
             }
             Event::AppClosed(app) => self.apps.update(app.id, AppEntry::close),
             Event::AppCancelled(app) => self.apps.update(app.id, AppEntry::cancel),
+            Event::AppSuspended { app, suspended, .. } => {
+                self.apps.update(app.id, |entry| entry.suspend(suspended));
+            }
+            Event::Dependency { app, position, state, .. } => {
+                self.apps.update(app.id, |entry| entry.note_dependency(position, state));
+            }
             Event::AppFailing(app) => self.apps.update(app.id, AppEntry::fail),
             Event::AppEnded { app, at, outcome } => {
                 self.apps.update(app.id, |entry| entry.end(at, outcome));
             }
             Event::AppForgotten(app) => self.apps.forget(&app),
-            Event::EarlierAttempts { app, attempts, evicted } => {
-                self.apps.update(app, |entry| entry.count_earlier_attempts(attempts, evicted));
+            Event::EarlierAttempts { app, attempts, evicted, failed } => {
+                self.apps
+                    .update(app, |entry| entry.count_earlier_attempts(attempts, evicted, failed));
             }
             Event::DecisionsSkipped(last) => self.decisions.skip_to(last),
             Event::NodeChanged { node, capacity, drained } => {
@@ -206,7 +213,7 @@ impl State {
                 }
                 self.queues.change(partition, queue, *usage);
             }
-            Event::Metered { .. } => {}
+            Event::AppStarted(_) | Event::Metered { .. } => {}
         }
     }
 
@@ -261,7 +268,8 @@ impl State {
                         entry.count_peak(allocation, **peak, *cause, at);
                     }
                     entry.release(allocation, *placement, *cause, *disposition, *exit_code, at);
-                    if *cause == Cause::NodeLost {
+                    let has_ended = matches!(disposition, Disposition::Ended(_));
+                    if *cause == Cause::NodeLost && !has_ended {
                         let (task, node) = (allocation.task, allocation.node.name.clone());
                         entry.restart(Restart {
                             seq,
@@ -271,7 +279,7 @@ impl State {
                             tasks: 1,
                             incident: *incident,
                         });
-                    } else if *incident == Some(Incident::OutOfMemory) {
+                    } else if *incident == Some(Incident::OutOfMemory) && has_ended {
                         entry.count_out_of_memory();
                     }
                 });

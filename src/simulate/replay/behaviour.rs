@@ -42,9 +42,16 @@ impl<'a> Records<'a> {
                     timings.push((task.into(), guess));
                 }
                 timings.push((u64::from(task) + 1, timing));
-                let cut_short = (1..).zip(runs).filter(|(_, run)| self.completed(run).is_none());
-                for (attempt, run) in cut_short {
-                    attempts.insert((TaskId(task), attempt), self.attempt_timing(run, timing));
+                for (attempt, run) in (1..).zip(runs) {
+                    let own = match self.completed(run) {
+                        None => self.attempt_timing(run, timing),
+                        // It failed, and was retried.
+                        duration if (attempt as usize) < runs.len() => {
+                            Timing { duration, outcome: Some(Outcome::Failed), ..timing }
+                        }
+                        Some(_) => continue,
+                    };
+                    attempts.insert((TaskId(task), attempt), own);
                 }
             }
             if timings.last().map_or(0, |&(end, _)| end) < u64::from(end) {
@@ -99,7 +106,7 @@ impl<'a> Records<'a> {
         if rows::cause(run) == Some(Cause::NodeLost) && !left {
             return Timing {
                 duration: Some(self.worked(run)),
-                outcome: Some(Outcome::Lost),
+                outcome: Some(rows::incident(run).map_or(Outcome::Lost, Outcome::Incident)),
                 ..task
             };
         }

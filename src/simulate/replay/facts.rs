@@ -5,15 +5,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    AcceptedGroup, Allocation, App, AppId, Cause, DEVICES_PER_NODE_MAX, Decision, DecisionKind,
-    Demand, Devices, Disposition, Event, Node, NodeId, NodeRequest, NodeResources, QueueId,
-    QueuePath, ResourceId, ResourceSet, Resources, Seq, Shape, ShapeId, TaskGroup, TaskId,
-    TaskOutcome, UNLIMITED, Usage, WHOLE_DEVICE,
+    AcceptedGroup, Allocation, App, AppId, AttemptCounts, Cause, Condition, DEVICES_PER_NODE_MAX,
+    Decision, DecisionKind, Demand, DependencyState, Devices, Disposition, Event, Node, NodeId,
+    NodeRequest, NodeResources, QueueId, QueuePath, ResourceId, ResourceSet, Resources, Seq, Shape,
+    ShapeId, TaskGroup, TaskId, TaskOutcome, UNLIMITED, Usage, WHOLE_DEVICE,
 };
 
 use super::{Resolved, rows};
 use crate::simulate::plan::Fact;
-use crate::wire::workload::RunRow;
+use crate::wire::workload::{DependencyRow, RunRow, SuspensionRow};
 
 /// The cases are in the order in which they happen within an instant. The numbers are positions in
 /// the workload.
@@ -22,6 +22,8 @@ enum Entry {
     NodeChanged(usize),
     Submitted(usize),
     TasksAdded { app: usize, group: usize },
+    Dependency { app: usize, position: u32 },
+    Suspension { app: usize, change: usize },
     Closed(usize),
     Run { id: u64, stage: Stage, app: usize, run: usize },
     Cancelled(usize),
@@ -39,7 +41,7 @@ enum Stage {
 /// All that happened before `until`, in order.
 pub fn before(until: u64, resolved: &Resolved) -> Vec<Fact> {
     let mut writer =
-        EventWriter { devices: devices_at(until, resolved), ..EventWriter::new(resolved) };
+        EventWriter { devices: devices_at(until, resolved), until, ..EventWriter::new(resolved) };
     let mut entries = entries(resolved);
     entries.retain(|&(at, _)| at < until);
     entries.sort_unstable();
@@ -54,6 +56,12 @@ fn entries(resolved: &Resolved) -> Vec<(u64, Entry)> {
         add(Some(row.submitted_at), Entry::Submitted(app));
         for (group, row) in row.task_groups.iter().enumerate() {
             add(row.added_at, Entry::TasksAdded { app, group });
+        }
+        for position in 0..row.after.len() as u32 {
+            add(Some(row.submitted_at), Entry::Dependency { app, position });
+        }
+        for (change, row) in row.suspensions.iter().enumerate() {
+            add(Some(row.at), Entry::Suspension { app, change });
         }
         add(row.closed_at, Entry::Closed(app));
         for (run, row) in row.runs.iter().enumerate() {
@@ -102,6 +110,8 @@ fn devices_at(at: u64, resolved: &Resolved) -> HashMap<u64, Devices> {
 
 struct EventWriter<'a> {
     resolved: &'a Resolved<'a>,
+    /// When the facts end.
+    until: u64,
     devices: HashMap<u64, Devices>,
     nodes: HashMap<Arc<str>, Arc<Node>>,
     apps: HashMap<usize, LiveApp>,
@@ -116,12 +126,14 @@ struct LiveApp {
     /// One for each of its groups.
     shapes: Vec<Arc<Shape>>,
     attempts: HashMap<u32, u32>,
+    /// How the attempts of each task ended that did not finish.
+    ends: HashMap<u32, AttemptCounts>,
 }
 
 impl<'a> EventWriter<'a> {
     fn new(resolved: &'a Resolved) -> Self {
         let (devices, nodes, apps, running, decisions, shapes) = Default::default();
-        Self { resolved, devices, nodes, apps, running, decisions, shapes }
+        Self { resolved, until: 0, devices, nodes, apps, running, decisions, shapes }
     }
 
     /// `None` where the history is not whole, as when old runs have been deleted.
@@ -141,6 +153,15 @@ impl<'a> EventWriter<'a> {
                     AcceptedGroup { tasks: first..first + count, shape, launch, constraints };
                 Event::TasksAdded { app: self.apps.get(&app)?.app.clone(), at, group }
             }
+            Entry::Dependency { app, position } => {
+                let state = self.dependency(resolved.workload.apps[app].after[position as usize]);
+                Event::Dependency { app: self.apps.get(&app)?.app.clone(), at, position, state }
+            }
+            Entry::Suspension { app, change } => {
+                let SuspensionRow { suspended, .. } =
+                    resolved.workload.apps[app].suspensions[change];
+                Event::AppSuspended { app: self.apps.get(&app)?.app.clone(), at, suspended }
+            }
             Entry::Closed(app) => Event::AppClosed(self.apps.get(&app)?.app.clone()),
             Entry::Run { stage, app, run, .. } => {
                 let kind = self.decide(stage, app, &resolved.workload.apps[app].runs[run])?;
@@ -154,6 +175,14 @@ impl<'a> EventWriter<'a> {
             }
         };
         Some(Fact { at, event, arrival: None })
+    }
+
+    /// Where it stands when the facts end. One that is broken by then has cancelled its app.
+    fn dependency(&self, DependencyRow { app, on }: DependencyRow) -> DependencyState {
+        let other = &self.resolved.workload.apps[app];
+        let has_started = other.runs.first().is_some_and(|run| run.started_at < self.until);
+        let outcome = rows::outcome(other).filter(|_| other.ended_at < Some(self.until));
+        Condition::from(on).state(AppId(app as u64), has_started, outcome)
     }
 
     fn change_node(&mut self, change: usize) -> Option<Event> {
@@ -187,7 +216,10 @@ impl<'a> EventWriter<'a> {
             Arc::new(shape(ShapeId(self.shapes), group, self.resolved.device_kinds))
         };
         let shapes = resolved_app.groups.iter().map(next_shape).collect();
-        self.apps.insert(position, LiveApp { app: app.clone(), shapes, attempts: HashMap::new() });
+        self.apps.insert(
+            position,
+            LiveApp { app: app.clone(), shapes, attempts: HashMap::new(), ends: HashMap::new() },
+        );
         Event::AppAccepted(app)
     }
 
@@ -210,13 +242,21 @@ impl<'a> EventWriter<'a> {
             }
             Stage::Released => {
                 let (allocation, placement) = self.running.remove(&run.id)?;
+                let incident = rows::incident(run);
                 let disposition = match cause {
                     Cause::Finished => Disposition::Ended(TaskOutcome::Finished),
-                    Cause::Failed | Cause::TimeLimit => Disposition::Ended(TaskOutcome::Failed),
                     Cause::Cancelled => Disposition::Ended(TaskOutcome::Cancelled),
-                    Cause::Evicted | Cause::NodeLost => Disposition::Requeued,
+                    Cause::Failed | Cause::TimeLimit | Cause::Evicted | Cause::NodeLost => {
+                        let ends = self.apps.get_mut(&app)?.ends.entry(run.task).or_default();
+                        *ends = ends.plus(AttemptCounts::of(cause, incident));
+                        if allocation.app.request.retry.is_used_up(*ends) {
+                            Disposition::Ended(TaskOutcome::Failed)
+                        } else {
+                            Disposition::Requeued
+                        }
+                    }
                 };
-                let (exit_code, peak, incident, eviction) = Default::default();
+                let (exit_code, peak, eviction) = Default::default();
                 DecisionKind::Released {
                     allocation,
                     placement,

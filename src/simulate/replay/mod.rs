@@ -12,12 +12,14 @@ use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
-use allotter_actors::model::{AppRequest, Calendar, NodeRequest, ResourceSet, TaskGroup, Time};
+use allotter_actors::model::{
+    AppRequest, Calendar, Dependency, NodeRequest, ResourceSet, TaskGroup, Time,
+};
 
 use self::behaviour::Records;
 use super::plan::{Arrival, Past, Plan, Script};
 use crate::spec::{FieldError, Settings};
-use crate::wire::workload::{NodeChangeRow, Workload};
+use crate::wire::workload::{DependencyRow, NodeChangeRow, Workload};
 
 pub fn range(workload: &Workload) -> Range<Time> {
     rows::time(workload.from)..rows::time(workload.to)
@@ -79,8 +81,15 @@ impl<'a> Resolved<'a> {
         };
         let nodes = workload.nodes.iter().map(node).collect::<Result<_, FieldError>>()?;
         let (records, mut apps) = (Records::new(workload), Vec::new());
-        for (row, name) in workload.apps.iter().zip(distinct_names(workload)) {
-            let request = rows::request(name.clone(), row, catalog)?;
+        let names: Vec<_> = distinct_names(workload).collect();
+        let dependency = |&DependencyRow { app, on }: &DependencyRow| {
+            let unknown =
+                || FieldError::new("the history has a dependency on an app that it lacks");
+            Ok(Dependency { app: names.get(app).ok_or_else(unknown)?.clone(), on: on.into() })
+        };
+        for (row, name) in workload.apps.iter().zip(names.iter().cloned()) {
+            let after = row.after.iter().map(dependency).collect::<Result<_, FieldError>>()?;
+            let request = AppRequest { after, ..rows::request(name.clone(), row, catalog)? };
             let script = Script::recorded(request.clone(), records.behaviour(row));
             let groups = rows::numbered_groups(row)
                 .map(|(first, group)| Ok((first, rows::group(group, catalog)?)))

@@ -4,14 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    AppOutcome, AppRequest, Cause, Environment, Identity, Launch, NodeRequest, QueuePath,
-    ResourceId, Resources, TaskGroup, Time, UNLIMITED,
+    AppOutcome, AppRequest, Cause, Environment, Identity, Incident, Launch, NodeRequest, QueuePath,
+    ResourceId, Resources, RetryPolicy, TaskGroup, Time, UNLIMITED,
 };
 
 use crate::spec::wording::{self, quoted};
 use crate::spec::{Catalog, FieldError};
 use crate::store::json::{read_constraints, read_delay};
-use crate::wire::workload::{AppRow, NodeRow, RunRow, TaskGroupRow};
+use crate::wire::workload::{AppRow, NodeRow, PolicyRow, RunRow, TaskGroupRow};
 
 pub fn time(nanos: u64) -> Time {
     Time::ZERO + Duration::from_nanos(nanos)
@@ -35,7 +35,7 @@ pub fn node(name: &Arc<str>, row: &NodeRow, catalog: &Catalog) -> Result<NodeReq
     })
 }
 
-/// The app as it was submitted, without the tasks that were added later.
+/// The app as it was submitted, without its dependencies and the tasks that were added later.
 pub fn request(name: Arc<str>, row: &AppRow, catalog: &Catalog) -> Result<AppRequest, FieldError> {
     let requested = row.task_groups.iter().filter(|row| row.added_at.is_none());
     Ok(AppRequest {
@@ -53,8 +53,21 @@ pub fn request(name: Arc<str>, row: &AppRow, catalog: &Catalog) -> Result<AppReq
         has_default_time_limit: false,
         delay: row.delay.as_deref().map(read_delay).transpose().map_err(unreadable)?,
         tags: row.tags.clone(),
+        after: Vec::new(),
+        max_running: row.policy.and_then(|policy| policy.max_running),
+        retry: row.policy.map(retry_policy).unwrap_or_default(),
         groups: requested.map(|row| group(row, catalog)).collect::<Result<_, _>>()?,
     })
+}
+
+fn retry_policy(row: PolicyRow) -> RetryPolicy {
+    let PolicyRow { retries, retry_delay, rerun, crash_limit, .. } = row;
+    RetryPolicy { retries, delay: Duration::from_nanos(retry_delay), rerun, crash_limit }
+}
+
+/// A run that its node could not start counts against no crash limit, which any such incident says.
+pub fn incident(run: &RunRow) -> Option<Incident> {
+    run.never_started.then_some(Incident::NodeFault)
 }
 
 pub fn group(row: &TaskGroupRow, catalog: &Catalog) -> Result<TaskGroup, FieldError> {

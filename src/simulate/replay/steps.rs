@@ -7,6 +7,7 @@ use allotter_actors::model::{Command, TaskId};
 
 use super::{Resolved, rows};
 use crate::simulate::plan::{Action, Step};
+use crate::wire::workload::SuspensionRow;
 
 pub fn during(range: Range<u64>, resolved: &Resolved) -> Vec<Step> {
     let mut steps = Vec::new();
@@ -42,6 +43,9 @@ pub fn during(range: Range<u64>, resolved: &Resolved) -> Vec<Step> {
                     Action::AddTasks(name(), TaskId(*first), Box::new(group.clone())),
                 );
             }
+        }
+        for &SuspensionRow { at, suspended } in &row.suspensions {
+            add(Some(at), Action::Suspend { app: name(), suspended });
         }
         add(row.closed_at, Action::Close(name()));
         // An app that had started is cancelled when it has run as long again.

@@ -71,15 +71,32 @@ struct Site {
     nodes: BTreeSet<Arc<str>>,
     decisions: Vec<Decision>,
     crashes: Vec<Time>,
+    /// Whether apps have dependencies, `max_running` and retries, and are suspended.
+    withholds: bool,
 }
 
 impl Site {
     fn after_history(config: &str, seed: u64) -> Self {
+        Self::after_history_that(false, config, seed)
+    }
+
+    fn after_history_that(withholds: bool, config: &str, seed: u64) -> Self {
         let (server, ends, apps, nodes, decisions, crashes) = Default::default();
         let (folder, rng) = (TempDir::new().unwrap(), ChaCha8Rng::seed_from_u64(seed));
         let (settings, now) = (settings(config), Time::ZERO + BEGINNING);
-        let mut site =
-            Self { folder, settings, rng, now, server, ends, apps, nodes, decisions, crashes };
+        let mut site = Self {
+            folder,
+            settings,
+            rng,
+            now,
+            server,
+            ends,
+            apps,
+            nodes,
+            decisions,
+            crashes,
+            withholds,
+        };
         site.restart();
         for number in 0..3 {
             let node = site.node(number);
@@ -203,6 +220,10 @@ impl Site {
             }
             10 => Command::DrainNode { node, drained: self.rng.random_ratio(1, 3) },
             11 => Command::ResizeNode { node, capacity: self.capacity() },
+            12..15 if self.withholds => {
+                Command::Suspend { app, suspended: self.rng.random_ratio(1, 3) }
+            }
+            _ if self.withholds => Command::Submit(vec![self.withheld_app(number, app)]),
             _ => Command::Submit(vec![self.app(number)]),
         })
     }
@@ -255,6 +276,23 @@ impl Site {
             gang: kind > 3,
             time_limit: Some(self.span(1500)).filter(|_| self.rng.random_ratio(2, 3)),
             ..AppRequest::new(format!("a{number}").into(), owner, vec![group])
+        }
+    }
+
+    fn withheld_app(&mut self, number: u32, other: Arc<str>) -> AppRequest {
+        let app = self.app(number);
+        let conditions = [Condition::Success, Condition::Failure, Condition::End, Condition::Start];
+        let dependency = Dependency { app: other, on: *conditions.choose(&mut self.rng).unwrap() };
+        AppRequest {
+            after: self.rng.random_ratio(1, 3).then_some(dependency).into_iter().collect(),
+            max_running: Some(1).filter(|_| !app.gang && self.rng.random_ratio(1, 3)),
+            retry: RetryPolicy {
+                retries: self.rng.random_range(0..3),
+                delay: self.span(100),
+                rerun: self.rng.random_ratio(2, 3),
+                crash_limit: Some(self.rng.random_range(1..3)),
+            },
+            ..app
         }
     }
 
@@ -332,6 +370,19 @@ fn a_history_with_crashes_has_the_same_starts_under_its_own_configuration() {
 fn a_replay_takes_up_the_work_that_runs_and_waits_at_its_start() {
     for seed in seeds() {
         let mut site = Site::after_history(FORGETFUL, seed);
+        site.assert_replays_from(Time::ZERO + MIDDLE, seed);
+    }
+}
+
+#[test]
+fn dependencies_caps_retries_and_suspensions_are_replayed() {
+    for seed in seeds() {
+        let mut site = Site::after_history_that(true, SHARED, seed);
+        site.assert_replays_from(Time::ZERO, seed);
+        let apps = site.workload(Time::ZERO).apps;
+        assert!(apps.iter().any(|app| !app.after.is_empty()), "seed {seed}");
+        assert!(apps.iter().any(|app| !app.suspensions.is_empty()), "seed {seed}");
+        let mut site = Site::after_history_that(true, FORGETFUL, seed);
         site.assert_replays_from(Time::ZERO + MIDDLE, seed);
     }
 }

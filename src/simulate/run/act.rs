@@ -14,9 +14,13 @@ use crate::simulate::summary::{AppReason, Reload};
 use crate::spec::{Document, FieldError, Within, differences, wording};
 
 impl Simulation {
-    pub(super) fn act(&mut self, action: Action) -> Result<(), FieldError> {
+    pub(super) fn note_action(&mut self) {
         self.note_activity();
         self.tell_reports(Reports::note_change);
+    }
+
+    pub(super) fn act(&mut self, action: Action) -> Result<(), FieldError> {
+        self.note_action();
         match action {
             Action::Change { change, path } => {
                 let command = change.command(&self.settings.catalog);
@@ -24,8 +28,11 @@ impl Simulation {
             }
             Action::Execute(command) => drop(self.change(*command)?),
             Action::AddTasks(app, first, group) => self.add_tasks(app, first, *group),
-            // An app that was rejected has nothing to close.
+            // An app that was rejected has nothing to close, or to suspend.
             Action::Close(app) => drop(self.change(Command::Close(app))),
+            Action::Suspend { app, suspended } => {
+                drop(self.change(Command::Suspend { app, suspended }))
+            }
             Action::Reload(text) => self.reload(&text),
             Action::Submit(arrival) => self.submit(arrival),
             Action::Offer(arrival) => self.offer(arrival),

@@ -5,6 +5,7 @@ mod act;
 mod judge;
 mod past;
 mod progress;
+mod submissions;
 
 use std::time::Duration;
 
@@ -15,7 +16,7 @@ use self::progress::Progress;
 use super::cluster::Cluster;
 use super::disk::Disk;
 use super::history::History;
-use super::plan::{Action, Plan};
+use super::plan::{Action, Plan, Step};
 use super::reports::Reports;
 use super::summary::{Reload, Summary};
 use crate::spec::{Catalog, FieldError, Settings, Within};
@@ -86,10 +87,21 @@ fn play(
             break;
         };
         simulation.advance(now);
-        while let Some(step) = steps.next_if(|step| step.at == now) {
-            simulation.act(step.action)?;
+        let (mut together, mut afterwards) = (Vec::new(), Vec::new());
+        while let Some(Step { action, .. }) = steps.next_if(|step| step.at == now) {
+            match action {
+                _ if together.is_empty() && !simulation.looks_ahead(&action) => {
+                    simulation.act(action)?
+                }
+                Action::Submit(arrival) => together.push(arrival),
+                _ => afterwards.push(action),
+            }
             progress.note_step();
             show(progress.share(&simulation.cluster, now));
+        }
+        if !together.is_empty() {
+            simulation.submit_together(together);
+            afterwards.into_iter().try_for_each(|action| simulation.act(action))?;
         }
         simulation.cancel_those_due();
         simulation.report_use();

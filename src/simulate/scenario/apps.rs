@@ -32,6 +32,7 @@ struct Submitting {
 #[serde(default)]
 struct Behaviour {
     duration: Option<Span>,
+    failures: u32,
     stop_time: Span,
     uses: Amounts,
 }
@@ -87,7 +88,13 @@ impl ScenarioApp {
 
     fn timings(&self) -> Result<Vec<Timing>, FieldError> {
         let timing = |(position, group): (usize, &Behaviour)| {
+            if group.failures > 0 && group.duration.is_none() {
+                return Err(FieldError::new("a task fails at the end of its `duration`")
+                    .with_help("give it one, or leave `failures` out")
+                    .within(format_args!("tasks[{position}].failures")));
+            }
             Ok(Timing {
+                failures: group.failures,
                 duration: group.duration.map(|span| span.0),
                 stop_time: group.stop_time.0,
                 uses: uses::read(&group.uses).within(format_args!("tasks[{position}].uses"))?,

@@ -11,6 +11,8 @@ use crate::spec::{Amounts, FieldError, Span, Within};
 pub struct EventSpec {
     at: Span,
     cancel: Option<String>,
+    suspend: Option<String>,
+    resume: Option<String>,
     remove_node: Option<String>,
     drain_node: Option<String>,
     resize_node: Option<Resize>,
@@ -57,6 +59,8 @@ impl EventSpec {
         let drain = |node: &str| change("drain_node", NodeChange::Drain(node.into()));
         let actions = [
             self.cancel.as_deref().map(|app| Action::Cancel(app.into())),
+            self.suspend.as_deref().map(|app| Action::Suspend { app: app.into(), suspended: true }),
+            self.resume.as_deref().map(|app| Action::Suspend { app: app.into(), suspended: false }),
             self.remove_node.as_deref().map(remove),
             self.drain_node.as_deref().map(drain),
             self.resize_node.as_ref().map(resize),
@@ -68,7 +72,7 @@ impl EventSpec {
         match (actions.next(), actions.next()) {
             (Some(action), None) => Ok(Step { at: self.at.instant(), action }),
             _ => Err(FieldError::new("an event does exactly one thing").with_help(
-                "give one of `cancel`, `remove_node`, `drain_node`, `resize_node`, `uses`, `reload` and `restart = true`",
+                "give one of `cancel`, `suspend`, `resume`, `remove_node`, `drain_node`, `resize_node`, `uses`, `reload` and `restart = true`",
             )),
         }
     }

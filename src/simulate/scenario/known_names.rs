@@ -26,6 +26,11 @@ impl KnownNames {
             match &step.action {
                 Action::Cancel(app) => require("app", app, &present.apps, &all.apps)
                     .within(format_args!("{table}.cancel"))?,
+                Action::Suspend { app, suspended } => {
+                    let key = if *suspended { "suspend" } else { "resume" };
+                    require("app", app, &present.apps, &all.apps)
+                        .within(format_args!("{table}.{key}"))?
+                }
                 Action::Use(app, _) => require("app", app, &present.apps, &all.apps)
                     .within(format_args!("{table}.uses.app"))?,
                 Action::Change { change, path } => present.change(change, &all).within(path)?,

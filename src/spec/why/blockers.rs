@@ -8,7 +8,7 @@ use allotter_actors::model::{
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use crate::spec::{BalanceRecord, Catalog, wording};
+use crate::spec::{BalanceRecord, Catalog, ConditionName, wording};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 pub struct BlockerRecord {
@@ -44,6 +44,14 @@ pub enum BlockerNumbers {
     TooFewMembers { members: u32, min: u32 },
     /// A gang of pods in its queue has started, and has yet to find nodes for the rest of its minimum.
     BehindGang,
+    /// It has been suspended.
+    Suspended,
+    /// It waits for `app`, as its `after` names it, and for so many `others`.
+    Dependency { app: String, on: ConditionName, others: u32 },
+    /// As many of its tasks run as may.
+    MaxRunning { max: u32 },
+    /// A task has failed, and is eligible again after so many seconds.
+    RetryDelay { seconds: f64 },
 }
 
 /// A queue's own maximum or budget or, with `user` or `group`, its limit on them. With `namespace`, the quota
@@ -141,8 +149,27 @@ impl BlockerRecord {
             Blocker::Regrouping { stopping } => Numbers::Regrouping { stopping },
             Blocker::TooFewMembers { members, min } => Numbers::TooFewMembers { members, min },
             Blocker::BehindGang => Numbers::BehindGang,
+            Blocker::Suspended => Numbers::Suspended,
+            Blocker::Dependency { ref first, others } => {
+                Numbers::Dependency { app: first.app.to_string(), on: first.on.into(), others }
+            }
+            Blocker::MaxRunning(max) => Numbers::MaxRunning { max },
+            Blocker::RetryDelay { left } => Numbers::RetryDelay { seconds: left.as_secs_f64() },
         };
         Self { reason: wording::blocker(blocker, catalog), numbers }
+    }
+}
+
+impl BlockerNumbers {
+    /// Whether it keeps the app's tasks out of line, whatever room there is.
+    pub(super) fn makes_ineligible(&self) -> bool {
+        matches!(
+            self,
+            Self::Suspended
+                | Self::Dependency { .. }
+                | Self::MaxRunning { .. }
+                | Self::RetryDelay { .. }
+        )
     }
 }
 
@@ -204,9 +231,10 @@ mod tests {
         let kinds: Vec<_> = cells.flat_map(|cell| cell.split('`').skip(1).step_by(2)).collect();
         assert!(kinds.contains(&"too-few-members"));
         for kind in kinds {
-            let error =
-                serde_json::from_value::<BlockerNumbers>(json!({"kind": kind})).unwrap_err();
-            assert!(error.to_string().starts_with("missing field"), "{kind}: {error}");
+            // A kind that has no numbers is whole as it is.
+            if let Err(error) = serde_json::from_value::<BlockerNumbers>(json!({"kind": kind})) {
+                assert!(error.to_string().starts_with("missing field"), "{kind}: {error}");
+            }
         }
     }
 }

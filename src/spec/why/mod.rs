@@ -26,7 +26,7 @@ pub struct Why {
     pub blockers: Vec<BlockerRecord>,
     /// The apps that hold most of what it lacks, most first.
     pub occupants: Vec<OccupantRecord>,
-    /// Null while it waits only for tasks to stop.
+    /// Null while it is not eligible, or waits only for tasks to stop.
     pub place: Option<Place>,
     /// The smallest changes that would let it start. It needs one from each inner list.
     pub remedies: Vec<Vec<String>>,

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::blockers::BlockerNumbers;
+use super::blockers::{BlockerNumbers, BlockerRecord};
 use super::{OccupantRecord, Place, Why};
 use crate::spec::pods::OTHERS_QUEUE;
 use crate::spec::redaction::HIDDEN;
@@ -79,6 +79,9 @@ impl Why {
             Some(None) => Some("expected to start now".into()),
             // Pods have no time limits, and their blockers say what they wait for.
             None if self.pods => self.budget_outlook(),
+            None if self.blockers.iter().any(|one| one.numbers.makes_ineligible()) => {
+                Some(self.ineligible_outlook())
+            }
             None if self.place.is_none() => Some("it goes on when those tasks have stopped".into()),
             None => self.budget_outlook().or_else(|| {
                 Some("no start can be foreseen from the time limits of what runs".into())
@@ -90,6 +93,15 @@ impl Why {
             None => "it may evict other work, but no eviction open to it would let it start".into(),
         });
         start.into_iter().chain(holds).chain(evicts).collect()
+    }
+
+    fn ineligible_outlook(&self) -> String {
+        match self.blockers[..] {
+            [BlockerRecord { numbers: BlockerNumbers::RetryDelay { seconds }, .. }] => {
+                format!("it gets in line again in {}", span(seconds.ceil()))
+            }
+            _ => "until that changes, its waiting tasks are not in line".into(),
+        }
     }
 
     /// `None` unless a budget would stop it even if every running task ended now.

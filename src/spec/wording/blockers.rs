@@ -2,7 +2,7 @@
 
 use allotter_actors::model::{Blocker, NodeCensus, ResourceId, UNLIMITED};
 
-use super::{budgets, counted, limit, named, places, tasks};
+use super::{budgets, counted, dependencies, limit, named, places, tasks};
 use crate::spec::Catalog;
 
 pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
@@ -67,6 +67,13 @@ pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
         }
         Blocker::Regrouping { stopping } => {
             format!("its gang broke, and it waits for {} of its own to stop", count(*stopping))
+        }
+        Blocker::Suspended => "it is suspended".into(),
+        Blocker::Dependency { first, others } => dependencies::awaited(first, *others),
+        Blocker::MaxRunning(max) => format!("it is at its max_running of {}", count(*max)),
+        // With no time in it, since `run` prints each new wording.
+        Blocker::RetryDelay { .. } => {
+            "a task has failed, and runs again after its retry_delay".into()
         }
         Blocker::BehindGang => {
             "a gang of its queue has started, and gets nodes for its missing members first".into()

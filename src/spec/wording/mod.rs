@@ -2,6 +2,7 @@
 
 mod blockers;
 mod budgets;
+mod dependencies;
 mod places;
 mod pods;
 mod refusals;
@@ -13,6 +14,7 @@ use allotter_actors::model::{Bound, Cause, Eviction, Incident, LimitName, Resour
 
 pub use self::blockers::blocker;
 pub use self::budgets::{hours, renewal_helps, share};
+pub use self::dependencies::broken_dependency;
 pub use self::places::{locality, obstacle};
 pub use self::refusals::refusal;
 pub use self::remedies::remedy;

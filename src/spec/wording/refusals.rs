@@ -47,6 +47,19 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
             format!("{} has no tasks", quoted(name)),
             "add a group of tasks, or make the app `open` to add them later",
         ),
+        Fault::UnknownDependency { position, app } => error(
+            &format!("after[{position}]"),
+            format!("no app has the name or id {}", quoted(app)),
+            "submit that app first, or together with this one; one that ended long ago is forgotten",
+        ),
+        Fault::DependencyCycle { position, app } => error(
+            &format!("after[{position}]"),
+            format!(
+                "waiting for {} makes a cycle of dependencies, so none could start",
+                quoted(app)
+            ),
+            "leave one dependency of the cycle out",
+        ),
         Fault::TooManyTasks { app, max } => error(
             "tasks",
             format!("{} would have more than {max} tasks", quoted(app)),

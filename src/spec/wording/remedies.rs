@@ -46,6 +46,7 @@ pub fn remedy(remedy: &Remedy, catalog: &Catalog, now: Time) -> String {
         Remedy::FreeOnNode { node, amounts } => format!("free {} on `{node}`", all(amounts)),
         Remedy::Undrain { node } => format!("stop draining `{node}`"),
         Remedy::Lift(obstacle) => places::lifting(obstacle, catalog),
+        Remedy::Resume => "resume it".into(),
         Remedy::SkipLocalityDelay => {
             "submit it with the delay policy `none`, or with no `wait` in `delay_or`".into()
         }

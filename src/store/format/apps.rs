@@ -14,6 +14,7 @@ use allotter_actors::model::{
 use serde::{Deserialize, Serialize};
 
 use super::constraints::{Constraint, read_constraints, write_constraints};
+use super::life_cycle::{Dependency, RetryKey, read_retry, write_retry};
 use super::{Amounts, Name, Numbering, amounts, convert, present, twin};
 use crate::spec;
 
@@ -42,6 +43,9 @@ enum RequestExtra {
     HasDefaultTimeLimit,
     Title(Name),
     SubmissionKey(Name),
+    After(Vec<Dependency>),
+    MaxRunning(u32),
+    Retry(Vec<RetryKey>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -90,6 +94,9 @@ impl Request {
             has_default_time_limit,
             delay,
             tags,
+            after,
+            max_running,
+            retry,
             groups,
         } = request;
         let Identity { user, groups: user_groups } = Identity::clone(owner);
@@ -108,6 +115,9 @@ impl Request {
                 settings: convert(settings),
             }),
             (!tags.is_empty()).then(|| RequestExtra::Tags(tags.clone())),
+            (!after.is_empty()).then(|| RequestExtra::After(convert(after.clone()))),
+            max_running.map(RequestExtra::MaxRunning),
+            Some(write_retry(*retry)).filter(|keys| !keys.is_empty()).map(RequestExtra::Retry),
         ]);
         let groups = groups.iter().map(Group::new).collect();
         Self { name: name.clone(), partition: partition.clone(), user, user_groups, groups, extras }
@@ -133,6 +143,9 @@ impl Request {
                     request.delay = Some(Delay { policy, settings: convert(settings) });
                 }
                 RequestExtra::Tags(tags) => request.tags = tags,
+                RequestExtra::After(after) => request.after = convert(after),
+                RequestExtra::MaxRunning(max) => request.max_running = Some(max),
+                RequestExtra::Retry(keys) => request.retry = read_retry(keys),
             }
         }
         request

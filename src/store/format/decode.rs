@@ -10,7 +10,9 @@ use allotter_actors::model::{
 };
 use allotter_actors::recovery::{Placement, Record};
 
-use super::{AttemptRef, Delta, EndExtra, Entry, Name, NodeExtra, Numbering, PlacedExtra};
+use super::{
+    AttemptCounts, AttemptRef, Delta, EndExtra, Entry, Name, NodeExtra, Numbering, PlacedExtra,
+};
 use crate::spec::Catalog;
 use crate::store::Error;
 
@@ -136,6 +138,15 @@ impl Reading {
             }
             Entry::Closed(app) => Record::Closed(AppId(app)),
             Entry::Cancelled(app) => Record::Cancelled(AppId(app)),
+            Entry::Suspended { app, at, suspended } => {
+                Record::Suspended { app: AppId(app), at: self.time(at), suspended }
+            }
+            Entry::Dependency { app, at, position, state } => Record::Dependency {
+                app: AppId(app),
+                at: self.time(at),
+                position,
+                state: state.into(),
+            },
             Entry::Ended { app, at, outcome } => {
                 Record::Ended { app: AppId(app), at: self.time(at), outcome: outcome.into() }
             }
@@ -187,12 +198,17 @@ impl Reading {
                 }
             }
             Entry::EarlierAttempts { app, task, at, attempts, evicted } => {
+                let ends = AttemptCounts(0, evicted, 0);
+                self.record(Entry::CountedAttempts { app, task, at, attempts, ends })
+            }
+            Entry::CountedAttempts { app, task, at, attempts, ends } => {
+                let AttemptCounts(failed, evicted, crashed) = ends;
                 Record::EarlierAttempts {
                     app: AppId(app),
                     task: TaskId(task),
                     at: self.time(at),
                     attempts,
-                    evicted,
+                    ends: model::AttemptCounts { failed, evicted, crashed },
                 }
             }
             Entry::Counters { decisions, apps } => {

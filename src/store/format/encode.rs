@@ -8,8 +8,8 @@ use super::apps::{Group, Request};
 use super::meters::{Subject, Total};
 use super::queues::Queue;
 use super::{
-    AttemptRef, BUILT_IN, Declared, Delta, EndExtra, Entry, NodeExtra, PlacedExtra, amounts,
-    number, present,
+    AttemptCounts, AttemptRef, BUILT_IN, Declared, Delta, EndExtra, Entry, NodeExtra, PlacedExtra,
+    amounts, number, present,
 };
 use crate::spec::Catalog;
 
@@ -91,6 +91,12 @@ impl Encoder {
             }
             Record::Closed(app) => Entry::Closed(app.0),
             Record::Cancelled(app) => Entry::Cancelled(app.0),
+            Record::Suspended { app, at, suspended } => {
+                Entry::Suspended { app: app.0, at: self.time(at), suspended }
+            }
+            Record::Dependency { app, at, position, state } => {
+                Entry::Dependency { app: app.0, at: self.time(at), position, state: state.into() }
+            }
             Record::Ended { app, at, outcome } => {
                 Entry::Ended { app: app.0, at: self.time(at), outcome: outcome.into() }
             }
@@ -118,15 +124,13 @@ impl Encoder {
                 let extras = present([exit_code.map(EndExtra::ExitCode), peak, incident]);
                 Entry::Released { run: self.run(seq, at, app, task), cause: cause.into(), extras }
             }
-            Record::EarlierAttempts { app, task, at, attempts, evicted } => {
-                Entry::EarlierAttempts {
-                    app: app.0,
-                    task: task.0,
-                    at: self.time(at),
-                    attempts,
-                    evicted,
-                }
-            }
+            Record::EarlierAttempts { app, task, at, attempts, ends } => Entry::CountedAttempts {
+                app: app.0,
+                task: task.0,
+                at: self.time(at),
+                attempts,
+                ends: AttemptCounts(ends.failed, ends.evicted, ends.crashed),
+            },
             Record::Counters { decisions, apps } => {
                 Entry::Counters { decisions: decisions.0, apps }
             }

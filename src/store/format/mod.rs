@@ -10,6 +10,7 @@ mod constraints;
 mod decode;
 mod encode;
 pub mod json;
+mod life_cycle;
 mod meters;
 mod queues;
 
@@ -90,7 +91,15 @@ enum Entry {
     Promoted(AttemptRef),
     Meter { partition: Name, subject: meters::Subject, at: Delta, totals: Vec<meters::Total> },
     Clock(Delta),
+    Suspended { app: u64, at: Delta, suspended: bool },
+    Dependency { app: u64, at: Delta, position: u32, state: life_cycle::DependencyState },
+    CountedAttempts { app: u64, task: u32, at: Delta, attempts: u32, ends: AttemptCounts },
 }
+
+/// Attempts that failed, were evicted, and lost their node. `EarlierAttempts`, which is now only read,
+/// has only the second.
+#[derive(Serialize, Deserialize)]
+struct AttemptCounts(u32, u32, u32);
 
 /// What every decision about a task has.
 #[derive(Serialize, Deserialize)]

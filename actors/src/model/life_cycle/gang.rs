@@ -55,7 +55,7 @@ impl GangMinimum {
         self.short_groups == 0
     }
 
-    /// Failed tasks are not run again, so enough of them put the minimum out of reach.
+    /// Tasks that have failed for good do not run again, so enough of them put the minimum out of reach.
     pub fn is_out_of_reach(&self) -> bool {
         self.out_of_reach
     }
@@ -86,9 +86,6 @@ impl GangMinimum {
                 self.unhandled_break = Some(GangBreak { task, cause });
             }
             self.short_groups += 1;
-        }
-        if cause.outcome().is_some() {
-            self.rule_out(task);
         }
     }
 

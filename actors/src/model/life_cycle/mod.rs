@@ -15,13 +15,18 @@
 
 mod app;
 mod gang;
+mod retries;
 mod task;
+
+use std::time::Duration;
 
 pub use app::{AppOutcome, AppPhase, AppState, AppStatus};
 pub(crate) use gang::{GangBreak, Shortfall};
+pub use retries::{AttemptCounts, RetryPolicy};
 pub use task::{Cause, Disposition, Incident, TaskOutcome};
 
 use self::gang::GangMinimum;
+use self::retries::Retries;
 use super::{AppRequest, TaskId, Time};
 
 /// The end of one attempt.
@@ -30,6 +35,7 @@ pub(crate) struct AttemptEnd {
     pub task: TaskId,
     /// If the task had been told to stop, the cause that it was given then.
     pub cause: Cause,
+    pub incident: Option<Incident>,
     pub was_stopping: bool,
     /// The task no longer exists, as when its pod is deleted.
     pub removed: bool,
@@ -39,13 +45,14 @@ pub(crate) struct AttemptEnd {
 pub(crate) struct LifeCycle {
     status: AppStatus,
     gang: Option<Box<GangMinimum>>,
+    retries: Retries,
 }
 
 impl LifeCycle {
     /// With no tasks yet, not even those of the request.
     pub fn new(request: &AppRequest) -> Self {
         let gang = request.gang.then(|| Box::new(GangMinimum::new(&request.groups)));
-        Self { status: AppStatus::new(request.open), gang }
+        Self { status: AppStatus::new(request.open), gang, retries: Retries::new(request.retry) }
     }
 
     pub fn status(&self) -> &AppStatus {
@@ -85,33 +92,47 @@ impl LifeCycle {
         }
     }
 
-    /// For a start whose record has been condensed away.
-    pub fn note_earlier_start(&mut self, at: Time) {
+    /// For attempts whose records have been condensed away. The first of them started at `at`.
+    pub fn note_earlier_attempts(&mut self, task: TaskId, attempts: AttemptCounts, at: Time) {
         self.status.note_earlier_start(at);
+        self.retries.count(task, attempts);
     }
 
     /// A running task is told to stop, for the first time.
     pub fn stop(&mut self, task: TaskId, cause: Cause) {
-        self.change_gang(|gang| gang.lose(task, cause));
+        self.lose(task, cause, self.retries.outcome(task, cause, None));
     }
 
     /// The one place that decides whether a task waits again.
     pub fn release(&mut self, end: AttemptEnd) -> Disposition {
-        let AttemptEnd { task, cause, was_stopping, removed } = end;
+        let AttemptEnd { task, cause, incident, was_stopping, removed } = end;
+        let outcome = self.retries.outcome(task, cause, incident);
         if !was_stopping && cause != Cause::Finished {
-            self.change_gang(|gang| gang.lose(task, cause));
+            self.lose(task, cause, outcome);
         }
-        let disposition = match cause.outcome() {
+        let attempt = AttemptCounts::of(cause, incident);
+        let disposition = match outcome {
             Some(outcome) => Disposition::Ended(outcome),
             None if removed => {
                 self.change_gang(|gang| gang.rule_out(task));
                 Disposition::Dropped
             }
-            None if self.status.has_given_up() => Disposition::Dropped,
-            None => Disposition::Requeued,
+            None if !self.status.has_given_up() => Disposition::Requeued,
+            None if self.retries.is_failure(attempt) => Disposition::Ended(TaskOutcome::Failed),
+            None => Disposition::Dropped,
         };
+        if disposition == Disposition::Requeued {
+            self.retries.count(task, attempt);
+        } else {
+            self.retries.forget(task);
+        }
         self.status.release_task(disposition);
         disposition
+    }
+
+    /// How long a task that is requeued after this end stays ineligible.
+    pub fn delay_after(&self, end: AttemptEnd) -> Duration {
+        self.retries.delay_after(AttemptCounts::of(end.cause, end.incident))
     }
 
     /// Returns whether the task is dropped. A gang's waiting tasks never are, one by one.
@@ -146,6 +167,16 @@ impl LifeCycle {
         };
         self.status.end(outcome);
         Some(outcome)
+    }
+
+    /// A running task no longer counts towards its gang's minimum. With an outcome, it never will again.
+    fn lose(&mut self, task: TaskId, cause: Cause, outcome: Option<TaskOutcome>) {
+        self.change_gang(|gang| {
+            gang.lose(task, cause);
+            if outcome.is_some() {
+                gang.rule_out(task);
+            }
+        });
     }
 
     fn change_gang(&mut self, change: impl FnOnce(&mut GangMinimum)) {

@@ -10,24 +10,10 @@ pub enum Cause {
     NodeLost,
 }
 
-impl Cause {
-    /// How a task ends for this cause. `None` if the attempt was only interrupted.
-    ///
-    /// It is private so that readers go by the [`Disposition`], which also depends on the app.
-    pub(super) fn outcome(self) -> Option<TaskOutcome> {
-        match self {
-            Self::Finished => Some(TaskOutcome::Finished),
-            Self::Failed | Self::TimeLimit => Some(TaskOutcome::Failed),
-            Self::Cancelled => Some(TaskOutcome::Cancelled),
-            Self::Evicted | Self::NodeLost => None,
-        }
-    }
-}
-
 /// What becomes of a task when an attempt is released.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disposition {
-    /// The attempt was interrupted, and the task waits for another.
+    /// The attempt was interrupted, or failed with a retry left, and the task waits for another.
     Requeued,
     /// The attempt was interrupted, but its app has given up or the task has been removed.
     Dropped,
@@ -37,7 +23,7 @@ pub enum Disposition {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TaskOutcome {
     Finished,
-    /// The task failed, or passed its time limit.
+    /// The task failed, passed its time limit, or was interrupted more often than its app allows.
     Failed,
     Cancelled,
 }

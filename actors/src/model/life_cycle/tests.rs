@@ -31,7 +31,7 @@ fn gang(count: u32, min: u32, running: u32) -> LifeCycle {
 }
 
 fn end(task: u32, cause: Cause) -> AttemptEnd {
-    AttemptEnd { task: TaskId(task), cause, was_stopping: false, removed: false }
+    AttemptEnd { task: TaskId(task), cause, incident: None, was_stopping: false, removed: false }
 }
 
 fn stop_and_release(life: &mut LifeCycle, task: u32, cause: Cause) -> Disposition {
@@ -137,4 +137,54 @@ fn closing_and_cancelling_change_a_phase_once_and_never_go_back() {
     assert_eq!(changed, [true, false, true, false, false]);
     assert!(AppPhase::Ending(AppOutcome::Failed).cancel());
     assert!(!AppPhase::Ended(AppOutcome::Finished).cancel());
+}
+
+fn retrying(retry: RetryPolicy) -> LifeCycle {
+    started(&AppRequest { retry, ..request(Vec::new()) }, 1, 0)
+}
+
+/// Runs the app's one task once for each of the ends.
+fn dispositions<const N: usize>(life: &mut LifeCycle, ends: [AttemptEnd; N]) -> [Disposition; N] {
+    ends.map(|end| {
+        life.start(end.task, Time::ZERO);
+        life.release(end)
+    })
+}
+
+#[test]
+fn only_failures_use_up_retries_and_only_they_are_delayed() {
+    let mut life = retrying(RetryPolicy { retries: 2, ..RetryPolicy::default() });
+    let ends = [Cause::Failed, Cause::NodeLost, Cause::TimeLimit, Cause::Evicted, Cause::Failed]
+        .map(|cause| end(0, cause));
+    assert_eq!(ends.map(|end| life.delay_after(end).as_secs()), [10, 0, 10, 0, 10]);
+    let again = Disposition::Requeued;
+    assert_eq!(dispositions(&mut life, ends), [again, again, again, again, FAILED]);
+}
+
+#[test]
+fn without_rerun_an_interruption_is_a_failure_that_a_retry_may_cover() {
+    let mut life = retrying(RetryPolicy { retries: 1, rerun: false, ..RetryPolicy::default() });
+    let ends = [end(0, Cause::Evicted), end(0, Cause::NodeLost)];
+    assert_eq!(dispositions(&mut life, ends), [Disposition::Requeued, FAILED]);
+}
+
+#[test]
+fn the_crash_limit_is_final_and_leaves_out_nodes_that_never_started_the_task() {
+    let policy = RetryPolicy { retries: 9, crash_limit: Some(2), ..RetryPolicy::default() };
+    let lost = |incident| AttemptEnd { incident, ..end(0, Cause::NodeLost) };
+    let ends = [None, Some(Incident::NoProgram), Some(Incident::Shutdown)].map(lost);
+    let again = Disposition::Requeued;
+    assert_eq!(dispositions(&mut retrying(policy), ends), [again, again, FAILED]);
+}
+
+#[test]
+fn a_gang_fails_only_when_a_member_has_no_retry_left() {
+    let retry = RetryPolicy { retries: 1, ..RetryPolicy::default() };
+    let groups = vec![TaskGroup::new(1, Resources::ZERO)];
+    let mut life = started(&AppRequest { gang: true, retry, ..request(groups) }, 1, 1);
+    assert_eq!(stop_and_release(&mut life, 0, Cause::TimeLimit), Disposition::Requeued);
+    assert!(life.is_below_gang_minimum() && !life.is_failing());
+    life.start(TaskId(0), Time::ZERO);
+    life.stop(TaskId(0), Cause::TimeLimit);
+    assert!(life.is_failing());
 }

@@ -30,10 +30,7 @@ use super::actions::preempt;
 use super::checks::admission;
 use super::placement::delay;
 use super::state::{AppRequests, Ask, Nomination, OpenGang, Partition, Place, RequestClass};
-use crate::model::{
-    AppId, Blocker, Explanation, NoLoan, QueuePosition, Remedy, ResourceId, Resources, Shape,
-    TaskId, Time,
-};
+use crate::model::{AppId, Blocker, Explanation, NoLoan, Remedy, ResourceId, Shape, TaskId, Time};
 
 /// Nodes that one question about many apps may look at in all.
 const CENSUS_READS_MAX: usize = 200_000;
@@ -270,19 +267,14 @@ fn lacks(blocker: &Blocker, lacked: ResourceId) -> bool {
 }
 
 fn explain_transition(state: &Partition, app: AppId, blocker: Blocker, now: Time) -> Explanation {
-    let request = nomination_of(state, app).map(|nomination| &nomination.request);
+    let explanation = Explanation::without_request(vec![blocker], now);
+    let Some(Nomination { request, .. }) = nomination_of(state, app) else { return explanation };
     Explanation {
-        tasks: request.map_or(0, |request| request.ask.tasks),
-        asked: request.map_or(Resources::ZERO, |request| *request.ask.total.resources()),
-        waiting_since: request.map_or(now, |request| request.since),
-        blockers: vec![blocker],
-        occupants: Vec::new(),
-        place: QueuePosition::default(),
-        remedies: Vec::new(),
-        expected_start: None,
-        holds: request.is_some(),
-        may_evict_from: None,
-        no_loan: None,
+        tasks: request.ask.tasks,
+        asked: *request.ask.total.resources(),
+        waiting_since: request.since,
+        holds: true,
+        ..explanation
     }
 }
 

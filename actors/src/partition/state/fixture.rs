@@ -182,6 +182,7 @@ impl Queues {
     pub fn class(&mut self, app: &Arc<App>, amount: i64) -> RequestClass {
         let rank = self.accounting.app(app.id).filed_rank(self.accounting.capacity());
         let pending_app = PendingApp {
+            eligible_since: app.submitted_at,
             app,
             terms: self.terms(app),
             rank,

@@ -431,7 +431,15 @@ impl Partition {
             AdmissionTerms::of(info, &self.accounting),
             info.filed_rank(self.accounting.capacity()),
         );
-        PendingApp { app, terms, rank, user_share: self.user_share(info), since, clock }
+        PendingApp {
+            app,
+            terms,
+            rank,
+            user_share: self.user_share(info),
+            eligible_since: info.eligible_since,
+            since,
+            clock,
+        }
     }
 
     /// Books an assignment that a plan chose, even if its resources are not free yet.

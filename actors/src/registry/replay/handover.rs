@@ -65,6 +65,10 @@ impl Replay<'_> {
             let recovered =
                 recovered_queues.entry((entry.partition, entry.app.queue_id)).or_default();
             recovered.predicted.push((id, history.predicted));
+            if history.eligibility_changed_at.is_some() || !entry.app.request.after.is_empty() {
+                let instruction = Instruction::SetEligible(entry.is_eligible());
+                resumption.instruct(entry.partition, id, instruction);
+            }
             let (life, adoption, resumed) = history.hand_over(entry);
             setting.new_apps.push((entry.partition, Arc::clone(&entry.app)));
             setting.instruct(entry.partition, id, Instruction::Restore(Box::new(life)));

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Replayed, contradiction};
-use crate::messages::{Adoptee, Adoption, Resumed, TaskRange};
+use crate::messages::{Adoptee, Adoption, Resumed};
 use crate::model::{
-    Allocation, App, AppOutcome, AttemptEnd, Cause, DecisionKind, Disposition, Eviction, Incident,
-    LifeCycle, Retry, Seq, Stop, TaskId, TaskOutcome, Time, Usage,
+    Allocation, App, AppOutcome, AttemptCounts, AttemptEnd, Cause, DecisionKind, Disposition,
+    Eviction, Incident, LifeCycle, Retry, Seq, Stop, TaskId, TaskOutcome, Time, Usage,
 };
 use crate::recovery::RecoveryError;
 use crate::registry::apps::Entry;
@@ -16,6 +16,9 @@ use crate::registry::apps::Entry;
 pub(super) struct History {
     pub predicted: Duration,
     pub life: LifeCycle,
+    /// When the app was last suspended or resumed, or had a dependency bound or settled.
+    pub eligibility_changed_at: Option<Time>,
+    last_release: Option<Time>,
     /// The first task that came at each time, in order.
     arrivals: Vec<(u32, Time)>,
     /// For each task that has ever been placed.
@@ -26,7 +29,7 @@ pub(super) struct History {
 
 enum LastAttempt {
     Running { allocation: Arc<Allocation>, placement: Seq, since: Time, stop: Option<Box<Stop>> },
-    Released { disposition: Disposition, at: Time },
+    Released { disposition: Disposition, at: Time, delay: Duration },
 }
 
 impl History {
@@ -36,6 +39,8 @@ impl History {
         Self {
             predicted,
             life,
+            eligibility_changed_at: None,
+            last_release: None,
             arrivals: vec![(0, app.submitted_at)],
             attempts: BTreeMap::new(),
             retries: BTreeMap::new(),
@@ -48,8 +53,8 @@ impl History {
     }
 
     /// For attempts whose records have been condensed away. The first of them started at `at`.
-    pub fn skip_attempts(&mut self, task: TaskId, count: u32, at: Time) {
-        self.life.note_earlier_start(at);
+    pub fn skip_attempts(&mut self, task: TaskId, count: u32, ends: AttemptCounts, at: Time) {
+        self.life.note_earlier_attempts(task, ends, at);
         self.retries.insert(task, Retry { task, attempt: count.saturating_add(1), floor: None });
     }
 
@@ -117,9 +122,12 @@ impl History {
         else {
             return Err(contradiction(("released without running", task)));
         };
-        let end = AttemptEnd { task, cause, was_stopping: stop.is_some(), removed: false };
+        let end =
+            AttemptEnd { task, cause, incident, was_stopping: stop.is_some(), removed: false };
         let disposition = self.life.release(end);
-        self.attempts.insert(task, LastAttempt::Released { disposition, at });
+        let delay = self.life.delay_after(end);
+        self.attempts.insert(task, LastAttempt::Released { disposition, at, delay });
+        self.last_release = Some(at);
         let eviction = stop.and_then(|stop| stop.eviction);
         if disposition == Disposition::Requeued {
             self.retries.insert(task, allocation.retry(eviction.as_deref()));
@@ -156,9 +164,9 @@ impl History {
     /// What the app's actor is told first, what the Partition is told then, and what the app is told last.
     pub fn hand_over(self, entry: &Entry) -> (LifeCycle, Adoption, Resumed) {
         let app = &entry.app;
-        let (waiting, since) = self.waiting(entry);
+        let waiting = self.waiting(entry);
         let retries = self.retries.into_values().collect();
-        let mut resumed = Resumed { stops: Vec::new(), waiting, retries, since };
+        let mut resumed = Resumed { retries, ..waiting };
         let mut adoption = Adoption {
             app: Arc::clone(app),
             predicted: self.predicted,
@@ -184,8 +192,8 @@ impl History {
     }
 
     /// The waiting tasks, and the time since which the app has waited.
-    fn waiting(&self, entry: &Entry) -> (Vec<TaskRange>, Option<Time>) {
-        let (mut ranges, mut times) = (Vec::new(), Vec::new());
+    fn waiting(&self, entry: &Entry) -> Resumed {
+        let (mut ranges, mut delayed, mut times) = (Vec::new(), Vec::new(), Vec::new());
         let arrival = |task: u32| {
             self.arrivals[self.arrivals.partition_point(|&(first, _)| first <= task) - 1].1
         };
@@ -201,15 +209,26 @@ impl History {
             for (&TaskId(task), attempt) in placed {
                 wait(next..task, None);
                 next = task + 1;
-                if let &LastAttempt::Released { disposition: Disposition::Requeued, at } = attempt {
+                let &LastAttempt::Released { disposition: Disposition::Requeued, at, delay } =
+                    attempt
+                else {
+                    continue;
+                };
+                if delay.is_zero() {
                     wait(task..next, Some(at));
+                } else {
+                    delayed.push(((Arc::clone(&group.shape), task..next), at + delay));
                 }
             }
             wait(next..group.tasks.end, None);
         }
+        times.extend(delayed.iter().map(|&(_, until)| until));
         // A gang becomes eligible only when its last task has stopped.
         let since =
             if entry.app.request.gang { times.into_iter().max() } else { times.into_iter().min() };
-        (ranges, since)
+        // Under `max_running`, a task becomes eligible when another is released.
+        let freed = self.last_release.filter(|_| entry.app.request.max_running.is_some());
+        let since = since.max(self.eligibility_changed_at).max(freed);
+        Resumed { stops: Vec::new(), waiting: ranges, delayed, retries: Vec::new(), since }
     }
 }

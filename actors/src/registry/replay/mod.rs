@@ -14,8 +14,9 @@ use super::apps::Slot;
 use super::shapes::GroupContext;
 use super::{PartitionNumber, Registry};
 use crate::model::{
-    Allocation, App, AppId, Decision, DecisionKind, Event, Fault, LimitName, ManagedTasks, Node,
-    NodeId, NodeRequest, PartitionConfig, QueueConfig, QueuePath, Reading, Seq, Time,
+    Allocation, App, AppId, AttemptCounts, Decision, DecisionKind, Event, Fault, LimitName,
+    ManagedTasks, Node, NodeId, NodeRequest, PartitionConfig, QueueConfig, QueuePath, Reading, Seq,
+    Time,
 };
 use crate::policy::run_length::RunLengths;
 use crate::queue::QueueHierarchy;
@@ -96,6 +97,18 @@ impl<'a> Replay<'a> {
                     .cancel(&self.name(app)?, ManagedTasks::AwaitReport)
                     .map_err(contradiction)?;
             }
+            Record::Suspended { app, at, suspended } => {
+                self.history(app)?.eligibility_changed_at = Some(at);
+                self.registry.suspend_app(self.live(app)?, suspended, at);
+            }
+            Record::Dependency { app, at, position, state } => {
+                self.history(app)?.eligibility_changed_at = Some(at);
+                let slot = self.live(app)?;
+                if position as usize >= self.registry.apps[slot].app.request.after.len() {
+                    return Err(contradiction(("no such dependency", app, position)));
+                }
+                self.registry.set_dependency(slot, position, state, at);
+            }
             Record::Ended { app, at, outcome } => {
                 let entry = &self.registry.apps[self.live(app)?];
                 let (app, partition) = (Arc::clone(&entry.app), entry.partition);
@@ -127,9 +140,10 @@ impl<'a> Replay<'a> {
                     history.release(task, at, cause, exit_code, peak, incident)
                 })?;
             }
-            Record::EarlierAttempts { app, task, at, attempts, evicted } => {
-                self.history(app)?.skip_attempts(task, attempts, at);
-                self.emit(Event::EarlierAttempts { app, attempts, evicted });
+            Record::EarlierAttempts { app, task, at, attempts, ends } => {
+                self.history(app)?.skip_attempts(task, attempts, ends, at);
+                let AttemptCounts { evicted, failed, .. } = ends;
+                self.emit(Event::EarlierAttempts { app, attempts, evicted, failed });
             }
             Record::Counters { decisions, apps } => {
                 self.registry.apps.count_at_least(apps);
@@ -241,7 +255,9 @@ impl<'a> Replay<'a> {
         Placement { seq, at, app, task, node, devices, locality, loan }: Placement,
     ) -> Replayed {
         let attempt = self.history(app)?.next_attempt(task);
-        let entry = &self.registry.apps[self.live(app)?];
+        let slot = self.live(app)?;
+        self.registry.apps[slot].has_started = true;
+        let entry = &self.registry.apps[slot];
         let group =
             entry.group_of(task).ok_or_else(|| contradiction(("no such task", app, task)))?;
         let node = self.registry.nodes.named(&node).unwrap_or_else(|| {

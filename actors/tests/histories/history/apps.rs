@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use allotter_actors::model::*;
+use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::{bool, option};
 
@@ -11,6 +12,40 @@ use super::{Features, LEAVES, PARTITIONS, only_if, pick, seconds, sometimes};
 
 /// It has no name until it is submitted.
 pub fn app(features: Features) -> BoxedStrategy<AppRequest> {
+    if !features.withholds {
+        return plain_app(features);
+    }
+    let after = option::weighted(0.35, vec(dependency(features), 1..3));
+    (plain_app(features), after, sometimes(0.4, &[1, 1, 2, 3]), retry_policy())
+        .prop_map(|(app, after, max_running, retry)| {
+            let minimum = app.groups.iter().filter(|_| app.gang).map(|group| group.min).sum();
+            let max_running = max_running.map(|max: u32| max.max(minimum));
+            AppRequest { after: after.unwrap_or_default(), max_running, retry, ..app }
+        })
+        .boxed()
+}
+
+/// Until the app is submitted, it has the other app's distance in the order of submission. One that is
+/// ahead may be in the same submission, or unknown.
+fn dependency(features: Features) -> impl Strategy<Value = Dependency> {
+    use Condition::{End, Failure, Start, Success};
+    let conditions = [Success, End, End, Failure, Start, Start];
+    let conditions = if features.awaits_starts { &conditions } else { &conditions[..4] };
+    (pick(&[-1, -1, -1, -1, -2, -2, -2, -3, -3, -5, -9, 1]), pick(conditions))
+        .prop_map(|(distance, on)| Dependency { app: distance.to_string().into(), on })
+}
+
+fn retry_policy() -> impl Strategy<Value = RetryPolicy> {
+    (pick(&[0, 0, 1, 3]), seconds(&[0, 1, 3, 45]), bool::weighted(0.3), sometimes(0.6, &[1, 2, 3]))
+        .prop_map(|(retries, delay, runs_once, crash_limit)| RetryPolicy {
+            retries,
+            delay,
+            rerun: !runs_once,
+            crash_limit,
+        })
+}
+
+fn plain_app(features: Features) -> BoxedStrategy<AppRequest> {
     // A gang's groups start in order, so only the last may have to be near another.
     let first = option::weighted(0.33, app_group(features, false));
     (

@@ -23,6 +23,8 @@ pub enum Input {
     AddTasks(Index, Box<TaskGroup>),
     Close(Index),
     Cancel(Index, ManagedTasks),
+    /// For one of the apps that have not ended.
+    Suspend(Index, bool),
     Report(Vec<End>),
 }
 
@@ -53,6 +55,7 @@ impl Input {
                 *apps += requests.len();
                 let named = |(number, request): (usize, &AppRequest)| AppRequest {
                     name: name(number),
+                    after: request.after.iter().map(|one| bind(one, number, mirror)).collect(),
                     ..request.clone()
                 };
                 Command::Submit((known..).zip(requests).map(named).collect())
@@ -63,11 +66,26 @@ impl Input {
             }
             Self::Close(app) => Command::Close(name_at(app)),
             Self::Cancel(app, managed) => Command::Cancel { app: name_at(app), managed: *managed },
+            Self::Suspend(app, suspended) => {
+                let live: Vec<_> = mirror.eligibility.live_apps().collect();
+                // The latest few, so that a resumption often meets a suspended app.
+                let app = live.iter().rev().nth(app.index(live.len().clamp(1, 4)))?;
+                Command::Suspend { app: app.name().clone(), suspended: *suspended }
+            }
             Self::Report(ends) => Command::Report(
                 ends.iter().map(|end| end.to_report(mirror)).collect::<Option<_>>()?,
             ),
         })
     }
+}
+
+/// Names the app at the dependency's distance from the app of this number. Every third goes by its id.
+fn bind(dependency: &Dependency, number: usize, mirror: &Mirror) -> Dependency {
+    let other = number.saturating_add_signed(dependency.app.parse().expect("a distance"));
+    let name = format!("app{other}");
+    let live = mirror.eligibility.live_apps().find(|app| **app.name() == name);
+    let id = live.filter(|_| other.is_multiple_of(3)).map(|app| app.number.to_string());
+    Dependency { app: id.unwrap_or(name).into(), on: dependency.on }
 }
 
 impl End {
@@ -109,14 +127,19 @@ pub fn samples() -> impl Strategy<Value = Samples> {
 
 pub fn input(features: Features) -> BoxedStrategy<Input> {
     let managed = pick(&[ManagedTasks::ReleaseNow, ManagedTasks::AwaitReport]);
-    prop_oneof![
+    let usual = prop_oneof![
         5 => any::<Index>().prop_map(Input::Close),
         5 => (any::<Index>(), managed).prop_map(|(app, managed)| Input::Cancel(app, managed)),
         35 => node_command(features).prop_map(Input::Command),
         58 => arrival_or_end(features),
         2 => reload(features),
-    ]
-    .boxed()
+    ];
+    if !features.withholds {
+        return usual.boxed();
+    }
+    let suspend = (any::<Index>(), bool::weighted(0.35));
+    prop_oneof![8 => usual, 1 => suspend.prop_map(|(app, is_on)| Input::Suspend(app, is_on))]
+        .boxed()
 }
 
 /// The inputs that a round may run beside.

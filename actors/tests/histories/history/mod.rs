@@ -43,17 +43,32 @@ pub struct Features {
     pub as_for_pods: bool,
     /// Nodes are measured, and some tasks may be opportunistic.
     pub lends: bool,
+    /// Apps have dependencies, `max_running` and retry policies, and are suspended.
+    pub withholds: bool,
+    /// Whether a dependency may be on a start.
+    pub awaits_starts: bool,
     pub crashes: bool,
     /// Tasks arrive and end before an instant has settled.
     pub late_input: bool,
 }
 
 impl Features {
-    /// Every second seed has constraints, and two in five the keys that pods have by default.
+    /// Every second seed has constraints, two in five the keys that pods have by default, and about a
+    /// third those that withhold tasks.
     pub fn new(mode: Mode, seed: u64) -> Self {
         let constraints = !seed.is_multiple_of(2);
         let as_for_pods = seed % 5 >= 3;
-        Self { mode, constraints, as_for_pods, lends: false, crashes: false, late_input: false }
+        let withholds = seed % 11 >= 7;
+        Self {
+            mode,
+            constraints,
+            as_for_pods,
+            withholds,
+            awaits_starts: true,
+            lends: false,
+            crashes: false,
+            late_input: false,
+        }
     }
 }
 

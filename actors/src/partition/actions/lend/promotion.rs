@@ -38,7 +38,7 @@ pub(in crate::partition) fn promote_in(
             AdmissionTerms::of(info, accounting)
                 .present_rank(
                     info.filed_rank(accounting.capacity()),
-                    info.app.submitted_at,
+                    info.eligible_since,
                     round.now,
                 )
                 .with_user(state.user_rank(info, false))

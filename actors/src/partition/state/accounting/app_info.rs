@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use super::ChainId;
 use super::loans::Borrower;
-use crate::model::{App, AppOrder, ResourceSet, Resources, RunningTaskId, TaskId};
+use crate::model::{App, AppOrder, ResourceSet, Resources, RunningTaskId, TaskId, Time};
 use crate::policy::Score;
-use crate::policy::app_order::Rank;
+use crate::policy::app_order::{Rank, seniority};
 use crate::policy::queue_order::Capacity;
 
 #[derive(Clone, Debug)]
@@ -17,6 +17,8 @@ pub(in crate::partition) struct AppInfo {
     pub chain: ChainId,
     pub order: AppOrder,
     pub predicted: Duration,
+    /// From when its wait counts in a `responsive` leaf. It changes only while nothing of it is pending.
+    pub eligible_since: Time,
     /// Its guaranteed tasks that run or are nominated.
     pub charged: u32,
     pub used: Resources,
@@ -33,6 +35,7 @@ impl AppInfo {
         let gang = app.request.gang.then(|| Box::new(Gang::new(&app)));
         let (used, leaving) = Default::default();
         Self {
+            eligible_since: app.submitted_at,
             app,
             chain,
             order,
@@ -54,7 +57,8 @@ impl AppInfo {
     /// The rank that its requests are filed under. In a `responsive` leaf the score is worked out when needed.
     pub fn filed_rank(&self, capacity: &Capacity) -> Rank {
         let score = match self.order {
-            AppOrder::Fifo | AppOrder::Responsive => Score::FIRST,
+            AppOrder::Fifo => Score::FIRST,
+            AppOrder::Responsive => seniority(self.eligible_since),
             AppOrder::Fair => capacity.dominant_share(&self.used, &Resources::ZERO, 1.0),
         };
         Rank::new(&self.app, score)

@@ -247,7 +247,7 @@ impl Accounting {
         })
     }
 
-    pub fn open(&mut self, app: &Arc<App>, predicted: Duration) -> &AppInfo {
+    pub fn open(&mut self, app: &Arc<App>, predicted: Duration) -> &mut AppInfo {
         self.apps.entry(app.id).or_insert_with(|| {
             let chain = self.accounts.register(&self.tree, app, &self.capacity.total);
             AppInfo::new(Arc::clone(app), chain, self.tree.order(app.queue_id), predicted)

@@ -51,9 +51,9 @@ impl AdmissionTerms {
     }
 
     /// The rank in its leaf of an app that is `filed` so, but for that of its user.
-    pub fn present_rank(self, filed: Rank, submitted_at: Time, now: Time) -> Rank {
+    pub fn present_rank(self, filed: Rank, eligible_since: Time, now: Time) -> Rank {
         self.predicted.map_or(filed, |predicted| {
-            filed.with_score(responsiveness(now.since(submitted_at), predicted))
+            filed.with_score(responsiveness(eligible_since, now, predicted))
         })
     }
 }
@@ -100,6 +100,8 @@ pub(in crate::partition) struct AppRequests {
     pub app: Arc<App>,
     pub(super) tasks: TaskRanges,
     pub since: Time,
+    /// That of the whole app, which orders it in a `responsive` leaf.
+    pub(super) eligible_since: Time,
     pub(super) holds: Option<Box<HoldHistory>>,
 }
 
@@ -190,8 +192,8 @@ impl Request {
 }
 
 impl AppRequests {
-    pub(super) fn new(app: Arc<App>, since: Time) -> Self {
-        Self { app, tasks: TaskRanges::default(), since, holds: None }
+    pub(super) fn new(app: Arc<App>, since: Time, eligible_since: Time) -> Self {
+        Self { app, tasks: TaskRanges::default(), since, eligible_since, holds: None }
     }
 
     pub(super) fn add(

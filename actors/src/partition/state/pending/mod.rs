@@ -66,6 +66,7 @@ pub(in crate::partition) struct PendingApp<'a> {
     pub rank: Rank,
     /// That of its user, in a `fair` leaf.
     pub user_share: UserShare,
+    pub eligible_since: Time,
     pub since: Time,
     /// If its tasks have been holding out already.
     pub clock: Option<DelayClock>,
@@ -75,7 +76,7 @@ pub(in crate::partition) struct PendingApp<'a> {
 struct WaitingApp {
     terms: AdmissionTerms,
     rank: Rank,
-    submitted_at: Time,
+    eligible_since: Time,
     classes: FxHashSet<ClassId>,
     /// If any of its tasks has had a preference.
     groups: Option<Box<PreferenceGroups>>,
@@ -155,26 +156,20 @@ impl Pending {
         tasks: Range<u32>,
         preference: Option<Box<LocalityPreference>>,
     ) {
-        let PendingApp { app, terms, rank, user_share, since, clock } = pending_app;
+        let PendingApp { app, terms, rank, user_share, eligible_since, since, clock } = pending_app;
         if let Some(user) = terms.user_key() {
             self.add_users_app(user, app.id, user_share);
         }
         let waiting_app = self.waiting_apps.entry(app.id).or_insert_with(|| {
             tree.set_waiting(terms.leaf, app.id, true);
-            WaitingApp {
-                terms,
-                rank,
-                submitted_at: app.submitted_at,
-                classes: FxHashSet::default(),
-                groups: None,
-            }
+            WaitingApp { terms, rank, eligible_since, classes: FxHashSet::default(), groups: None }
         });
         if let Some(preference) = &preference {
             waiting_app.groups.get_or_insert_default().join(preference, &tasks, clock);
         }
         let member = self.classes[id.0].members.entry(waiting_app.rank).or_insert_with(|| {
             waiting_app.classes.insert(id);
-            AppRequests::new(Arc::clone(app), since)
+            AppRequests::new(Arc::clone(app), since, waiting_app.eligible_since)
         });
         member.add(tasks, preference, since);
         self.classes[id.0].oldest = self[id].oldest.min(since);
@@ -422,7 +417,7 @@ impl Pending {
     fn present_rank(&self, app: &WaitingApp) -> Rank {
         self.with_user(
             app.terms,
-            app.terms.present_rank(app.rank, app.submitted_at, self.ranked_at),
+            app.terms.present_rank(app.rank, app.eligible_since, self.ranked_at),
         )
     }
 
@@ -434,7 +429,7 @@ impl Pending {
         let (ranked_at, user) = (self.ranked_at, self.user_rank(class.terms).unwrap_or_default());
         class.members.iter().flat_map(move |(&rank, member)| {
             let rank =
-                class.terms.present_rank(rank, member.app.submitted_at, ranked_at).with_user(user);
+                class.terms.present_rank(rank, member.eligible_since, ranked_at).with_user(user);
             member.tasks.ends().map(move |end| ((rank, end), member))
         })
     }
@@ -442,7 +437,7 @@ impl Pending {
     /// Of the class's first request, in its leaf.
     pub fn place_of(&self, class: &RequestClass) -> Place {
         let (rank, end) = class.first_place();
-        let rank = class.terms.present_rank(rank, class.first().app.submitted_at, self.ranked_at);
+        let rank = class.terms.present_rank(rank, class.first().eligible_since, self.ranked_at);
         (self.with_user(class.terms, rank), end)
     }
 

@@ -17,7 +17,7 @@ pub(in crate::partition) struct Needs {
     pub may: Abilities,
     /// Of the first request, as it is filed.
     pub first: Place,
-    /// In a `responsive` leaf, the first app's predicted length and when it was submitted.
+    /// In a `responsive` leaf, the first app's predicted length and when it became eligible.
     pub drift: Option<(Duration, Time)>,
     /// Of the smallest task.
     pub task: Rounded,
@@ -105,7 +105,7 @@ impl Needs {
                 ..Abilities::default()
             },
             first: class.first_place(),
-            drift: terms.predicted.map(|predicted| (predicted, class.first().app.submitted_at)),
+            drift: terms.predicted.map(|predicted| (predicted, class.first().eligible_since)),
             task,
             single_tasks: if ask.tasks == 1 { TaskSizes::of(&task) } else { TaskSizes::NONE },
             gang_tasks: (ask.tasks > 1).then_some(ask.tasks),
@@ -132,8 +132,8 @@ impl Needs {
     /// No request here has an earlier place in its leaf, with the ranks of this time.
     pub fn earliest(&self, ranked_at: Time) -> Place {
         let (rank, task) = self.first;
-        let drifted = |(predicted, submitted)| {
-            rank.with_score(responsiveness(ranked_at.since(submitted), predicted))
+        let drifted = |(predicted, eligible_since)| {
+            rank.with_score(responsiveness(eligible_since, ranked_at, predicted))
         };
         (self.drift.map_or(rank, drifted), task)
     }

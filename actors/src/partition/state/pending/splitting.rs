@@ -73,8 +73,8 @@ impl Pending {
             self.groups_mut(app.id).note_aside(preference, enters);
         }
         let to = self.class_of(key, || ask);
-        let classes =
-            &mut self.waiting_apps.get_mut(&app.id).expect("a class's apps are waiting").classes;
+        let waiting_app = self.waiting_apps.get_mut(&app.id).expect("a class's apps are waiting");
+        let (classes, eligible_since) = (&mut waiting_app.classes, waiting_app.eligible_since);
         if emptied {
             classes.remove(&from);
         }
@@ -83,7 +83,7 @@ impl Pending {
         let members = &mut self.classes[to.0].members;
         members
             .entry(rank)
-            .or_insert_with(|| AppRequests::new(app, since))
+            .or_insert_with(|| AppRequests::new(app, since, eligible_since))
             .add(tasks, preference, since);
         self.refile(to);
         self.refile(from);
