@@ -62,6 +62,9 @@ impl Agent {
             Err(Unavailable::Missing(error)) => return self.runs.fail(task.placement, &error),
         }
         environment::complete(&mut task, self.name(), &self.owner, &mark);
+        if let Some(token) = task.token.take() {
+            self.link.way_for_tasks().set_variables(&mut task.environment, token);
+        }
         let peers = gang.map(|(roster, peers)| {
             task.environment.extend(roster.environment(task.task, &peers));
             peers

@@ -12,12 +12,15 @@ use utoipa::ToSchema;
 
 use super::Stream;
 use crate::spec::{IncidentName, NodeSpec};
+use crate::wire::WayToServer;
 
 /// The words for why a task could not start are cut to this, so that they fit in a link and a pipe.
 pub const REASON_CHARS_MAX: usize = 250;
 
 /// The way to the server. Calls block.
 pub trait Link: Send + Sync + std::fmt::Debug {
+    fn way_for_tasks(&self) -> WayToServer;
+
     /// Gives up after `wait_max`.
     fn heartbeat(&self, beat: &Heartbeat, wait_max: Duration) -> Result<Orders, LinkError>;
 
@@ -146,6 +149,9 @@ pub struct Assignment {
     pub app: String,
     pub task: u32,
     pub user: String,
+    /// With this the task calls the server as that user, until it has ended.
+    #[serde(default)]
+    pub token: Option<String>,
     pub command: Vec<String>,
     #[schema(value_type = Option<String>)]
     pub directory: Option<PathBuf>,

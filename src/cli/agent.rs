@@ -19,7 +19,7 @@ use crate::data_dir::private::READABLE_BY_ALL;
 use crate::data_dir::{DataDir, state_dir};
 use crate::spec::file::{name_of, read_text};
 use crate::spec::{LabelValue, NodeSpec, names};
-use crate::wire::Token;
+use crate::wire::{Token, WayToServer};
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -61,7 +61,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let data_dir = args.target.data_dir.take().map_or_else(default, Ok)?;
     let client = match &args.token_file {
         Some(path) => Client::with_token(&args.target, Some(read_token(path)?))?,
-        None => Client::connect(&args.target)?,
+        None => Client::with_token(&args.target, args.target.token_from_environment()?)?,
     };
     let mut resources = detect_resources()?;
     args.resources.into_iter().for_each(|(name, amount)| resources.insert(name, amount));
@@ -91,6 +91,10 @@ fn read_token(path: &Path) -> Result<Token> {
 }
 
 impl Link for Client {
+    fn way_for_tasks(&self) -> WayToServer {
+        self.way().clone()
+    }
+
     fn heartbeat(&self, beat: &Heartbeat, wait_max: Duration) -> Result<Orders, LinkError> {
         self.post_for_node(&beat.node.name, "heartbeat", beat, wait_max).map_err(link_error)
     }

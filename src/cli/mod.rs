@@ -11,6 +11,7 @@ mod console;
 mod control;
 mod demo;
 mod fit;
+mod login;
 mod logs;
 mod peaks;
 mod preview;
@@ -87,6 +88,10 @@ enum Command {
     Usage(usage::Args),
     /// List the named sets of resources
     Profiles(tables::Args),
+    /// Read a token from the terminal or stdin, and keep it for later commands
+    Login(login::Args),
+    /// Forget the token that `login` has kept
+    Logout(login::Args),
     /// Create, list and revoke tokens
     #[command(subcommand)]
     Token(token::Args),
@@ -117,6 +122,7 @@ impl Command {
             Self::Cancel(args) => Some(&mut args.target),
             Self::Logs(args) => Some(&mut args.target),
             Self::Drain(args) => Some(&mut args.target),
+            Self::Login(args) | Self::Logout(args) => Some(&mut args.target),
             Self::Token(args) => args.target(),
             Self::Backup(args) => Some(&mut args.target),
             Self::Usage(args) => Some(&mut args.target),
@@ -198,6 +204,8 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Nodes(args) => tables::nodes(args),
         Command::Usage(args) => usage::run(args),
         Command::Profiles(args) => tables::profiles(args),
+        Command::Login(args) => login::login(args),
+        Command::Logout(args) => login::logout(args),
         Command::Token(args) => token::run(args),
         Command::Backup(args) => backup::run(args),
         Command::Bench(args) => bench::run(args),

@@ -209,10 +209,26 @@ pub fn profiles(args: Args) -> Result<ExitCode> {
 }
 
 pub fn tokens(args: Args) -> Result<ExitCode> {
-    list(&args, Client::tokens, ["ID", "ROLE", "NAME", "GROUPS", "AGE"], |token: TokenRecord, _| {
-        let (role, name) = token.holder.role_and_name();
-        [token.id, role.into(), name.into(), token.holder.groups.join(", "), age(token.created_at)]
-    })
+    list(
+        &args,
+        Client::tokens,
+        ["ID", "ROLE", "NAME", "GROUPS", "AGE", "EXPIRES"],
+        |token: TokenRecord, _| {
+            let (role, name) = token.holder.role_and_name();
+            let of_account = token.holder.unix_groups.then_some("(the account's)");
+            let groups: Vec<_> =
+                of_account.into_iter().chain(token.holder.groups.iter().map(|it| &**it)).collect();
+            let expires = match token
+                .expires_at
+                .map(|at| at - allotter_actors::model::Time::wall_clock().as_secs_f64())
+            {
+                None => "never".into(),
+                Some(..=0.0) => "expired".into(),
+                Some(left) => format!("in {}", crate::spec::wording::span(left.ceil() - 1.0)),
+            };
+            [token.id, role.into(), name.into(), groups.join(", "), age(token.created_at), expires]
+        },
+    )
 }
 
 fn list<T: Serialize, const COLUMNS: usize>(

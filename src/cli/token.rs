@@ -7,6 +7,7 @@ use miette::{Result, ensure};
 use super::console::{notice, print};
 use super::tables;
 use crate::client::{Client, Target, kubeconfig};
+use crate::spec::Span;
 use crate::spec::wording::{printable, quoted};
 use crate::wire::{Holder, TokenRecord};
 
@@ -20,11 +21,17 @@ pub enum Args {
         /// A group of the user, for queues' lists and limits. It may be repeated
         #[arg(long = "group", value_name = "GROUP", value_delimiter = ',')]
         groups: Vec<String>,
+        /// Also give it the groups of the user's account on the server's machine, as those change
+        #[arg(long)]
+        unix_groups: bool,
+        /// End it after this long, such as 30d [default: when it is revoked]
+        #[arg(long, alias = "expires", value_name = "DURATION")]
+        lifetime: Option<Span>,
         /// Let it do everything
         #[arg(long)]
         admin: bool,
         /// Make it for the agent of this node instead
-        #[arg(long, value_name = "NODE", conflicts_with_all = ["user", "groups", "admin"])]
+        #[arg(long, value_name = "NODE", conflicts_with_all = ["user", "groups", "unix_groups", "admin"])]
         agent: Option<String>,
         #[command(flatten)]
         target: Target,
@@ -58,8 +65,8 @@ impl Args {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     match args {
-        Args::Create { user, groups, admin, agent, target } => {
-            let holder = Holder { user, groups, admin, agent };
+        Args::Create { user, groups, unix_groups, lifetime, admin, agent, target } => {
+            let holder = Holder { user, groups, unix_groups, lifetime, admin, agent };
             print(printable(&Client::connect(&target)?.create_token(&holder)?.token))
         }
         Args::List(args) => tables::tokens(args),

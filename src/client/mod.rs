@@ -3,6 +3,7 @@
 mod apps;
 mod error;
 pub mod kubeconfig;
+mod login;
 mod target;
 mod transport;
 
@@ -13,6 +14,7 @@ use serde::de::DeserializeOwned;
 use ureq::http::Method;
 
 pub use error::Error;
+pub use login::{Login, Logins};
 pub use target::{Given, Target};
 pub use transport::Client;
 
@@ -20,10 +22,10 @@ use crate::spec::{AppSpec, NodeSpec};
 use crate::wire::preview::Preview;
 use crate::wire::workload::Workload;
 use crate::wire::{
-    AddedNodes, AddedTasks, AppRecord, By, ConfigTrial, CreatedToken, DecisionPage, Holder, List,
-    LogPosition, LogWindow, NodeRecord, PAGE_ITEMS_MAX, PodWhy, ProfileRecord, QueueRecord,
-    Reloaded, Report, Reported, ResourceRecord, Stream, SubmissionTrial, TaskAddition, TaskNumber,
-    TaskRecord, TokenRecord, UsageReport, WhyRecord,
+    AddedNodes, AddedTasks, AppRecord, By, CallerRecord, ConfigTrial, CreatedToken, DecisionPage,
+    Holder, List, LogPosition, LogWindow, NodeRecord, PAGE_ITEMS_MAX, PodWhy, ProfileRecord,
+    QueueRecord, Reloaded, Report, Reported, ResourceRecord, Stream, SubmissionTrial, TaskAddition,
+    TaskNumber, TaskRecord, TokenRecord, UsageReport, WhyRecord,
 };
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -68,6 +70,10 @@ impl Client {
 
     pub fn app(&self, name: &str) -> Result<AppRecord> {
         self.call(Method::GET, &self.app_path(name))
+    }
+
+    pub fn caller(&self) -> Result<CallerRecord> {
+        self.call(Method::GET, "/v1/caller")
     }
 
     pub fn why(&self, app: &str) -> Result<WhyRecord> {

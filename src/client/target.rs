@@ -10,36 +10,37 @@ use clap::parser::ValueSource;
 use miette::{Result, WrapErr, bail, ensure, miette};
 use ureq::http::Uri;
 
-use super::kubeconfig;
+use super::{Login, Logins, kubeconfig};
 use crate::data_dir::{LocalServer, state_dir};
 use crate::spec::file::{name_of, read_text};
-use crate::wire::{TOKEN_VARIABLE, Token};
-
-const SERVER_VARIABLE: &str = "ALLOTTER_SERVER";
-const DATA_DIR_VARIABLE: &str = "ALLOTTER_DATA_DIR";
+use crate::wire::{
+    CA_FILE_VARIABLE, DATA_DIR_VARIABLE, KUBE_CONTEXT_VARIABLE, PLAIN_HTTP_VARIABLE,
+    SERVER_VARIABLE, TOKEN_VARIABLE, Token,
+};
 
 pub(super) const HOW_TO_START: &str =
     "start one with `allotter serve`, or name one with --server or ALLOTTER_SERVER";
 
-/// Where the server is. With neither part, it is the one that this account runs on this machine.
+/// Where the server is. With neither part, it is that of the latest login, or else the one that this account
+/// runs on this machine.
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Finding the server")]
 pub struct Target {
-    /// The server's URL. A server of another machine or account also needs ALLOTTER_TOKEN
+    /// The server's URL. A server of another machine or account also needs a login or ALLOTTER_TOKEN
     #[arg(long, env = SERVER_VARIABLE, value_name = "URL", hide_env_values = true)]
     pub server: Option<String>,
     /// The server's data directory, to choose among several on this machine
     #[arg(long, env = DATA_DIR_VARIABLE, value_name = "DIR", hide_env_values = true)]
     pub data_dir: Option<PathBuf>,
     /// Trust the certificates in this PEM file, and not the system's
-    #[arg(long, env = "ALLOTTER_CA_FILE", value_name = "FILE", hide_env_values = true)]
+    #[arg(long, env = CA_FILE_VARIABLE, value_name = "FILE", hide_env_values = true)]
     pub ca_file: Option<PathBuf>,
     /// Send the token unencrypted to an http:// server beyond loopback
-    #[arg(long, env = "ALLOTTER_ALLOW_PLAIN_HTTP", hide_env_values = true)]
+    #[arg(long, env = PLAIN_HTTP_VARIABLE, hide_env_values = true)]
     #[arg(value_parser = BoolishValueParser::new())]
     pub allow_plain_http: bool,
     /// Sign in to the named server with the token of this context in your kubeconfig
-    #[arg(long, env = "ALLOTTER_KUBE_CONTEXT", value_name = "CONTEXT", hide_env_values = true)]
+    #[arg(long, env = KUBE_CONTEXT_VARIABLE, value_name = "CONTEXT", hide_env_values = true)]
     pub kube_context: Option<String>,
     /// The variable that names another server than an option does.
     #[arg(skip)]
@@ -122,7 +123,7 @@ impl Target {
     }
 
     /// The token of the kubeconfig's context if one is named, and otherwise ALLOTTER_TOKEN.
-    pub(super) fn token_from_environment(&self) -> Result<Option<Token>> {
+    pub fn token_from_environment(&self) -> Result<Option<Token>> {
         if let Some(context) = self.kube_context.as_deref().filter(|name| !name.is_empty()) {
             let server = self.server.as_deref().filter(|url| !url.is_empty()).ok_or_else(|| {
                 let help = format!("name it with --server or {SERVER_VARIABLE}");
@@ -137,6 +138,29 @@ impl Target {
         };
         let token = text.to_str().and_then(Token::parse);
         token.map(Some).ok_or_else(|| miette!("{TOKEN_VARIABLE} does not hold a token"))
+    }
+
+    pub fn named_url(&self, allow_plain_http: bool) -> Result<Option<String>> {
+        let named = self.server.as_deref().filter(|url| !url.is_empty());
+        named.map(|url| base_url(url, allow_plain_http)).transpose()
+    }
+
+    /// The target and token of the login to the named server, or of the latest if nothing is named.
+    pub(super) fn logged_in(&self) -> Result<Option<(Self, Token)>> {
+        let named = self.named_url(true)?;
+        if named.is_none() && self.data_dir.is_some() {
+            return Ok(None);
+        }
+        let Some(Login { way, token }) = Logins::load()?.take(named.as_deref()) else {
+            return Ok(None);
+        };
+        let target = Self {
+            server: Some(way.url),
+            ca_file: self.ca_file.clone().or(way.ca_file),
+            allow_plain_http: way.allow_plain_http,
+            ..Self::default()
+        };
+        Ok(Some((target, token)))
     }
 
     /// A token from disk is paired only with the URL that was recorded beside it.
@@ -158,7 +182,7 @@ impl Target {
             ),
             (None, None) => bail!(
                 help = format!(
-                    "set {TOKEN_VARIABLE} to a token from `allotter token create`, name your --kube-context, or start a server with `allotter serve`"
+                    "give `allotter login` a token from `allotter token create` or set {TOKEN_VARIABLE} to one, name your --kube-context, or start a server with `allotter serve`"
                 ),
                 "no token for {url}: this account runs no server there"
             ),
@@ -245,7 +269,7 @@ fn is_loopback(host: &str) -> bool {
         || address.is_ok_and(|address| address.to_canonical().is_loopback())
 }
 
-fn is_same_server(one: &str, other: &str) -> bool {
+pub(super) fn is_same_server(one: &str, other: &str) -> bool {
     let spelt = |url: &str, host| url.to_ascii_lowercase().replacen("//localhost:", host, 1);
     ["//127.0.0.1:", "//[::1]:"].into_iter().any(|host| spelt(one, host) == spelt(other, host))
 }

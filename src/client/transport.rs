@@ -14,7 +14,7 @@ use super::target::Endpoint;
 use super::{Error, Result, Target};
 use crate::data_dir::LocalServer;
 use crate::wire::tls::{crypto_provider, read_certificates};
-use crate::wire::{BODY_BYTES_MAX, Token};
+use crate::wire::{BODY_BYTES_MAX, Token, WayToServer};
 
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
 
@@ -24,12 +24,19 @@ pub struct Client {
     endpoint: Endpoint,
     /// A name, and the reference that is sent in its place.
     pub(super) pinned: Option<(String, String)>,
+    way: WayToServer,
 }
 
 impl Client {
-    /// Uses ALLOTTER_TOKEN if it is set for that server, and otherwise the token in the server's data directory.
+    /// Uses ALLOTTER_TOKEN if it is set for that server, then a login's token, and then that in the server's data directory.
     pub fn connect(target: &Target) -> miette::Result<Self> {
-        Self::with_token(target, target.token_from_environment()?)
+        let token = target.token_from_environment()?;
+        if token.is_none()
+            && let Some((target, token)) = target.logged_in()?
+        {
+            return Self::with_token(&target, Some(token));
+        }
+        Self::with_token(target, token)
     }
 
     /// Like [`Client::connect`], whatever the environment says.
@@ -41,17 +48,23 @@ impl Client {
             .tls_config(tls_config(target)?)
             .http_status_as_error(false)
             .timeout_connect(Some(CONNECT_WAIT));
-        Ok(Self {
-            agent: config.build().new_agent(),
-            endpoint: target.resolve(token)?,
-            pinned: None,
-        })
+        let endpoint = target.resolve(token)?;
+        let way = WayToServer {
+            url: endpoint.url.clone(),
+            ca_file: target.ca_file.as_deref().and_then(|path| std::path::absolute(path).ok()),
+            allow_plain_http: target.allow_plain_http,
+        };
+        Ok(Self { agent: config.build().new_agent(), endpoint, way, pinned: None })
     }
 
     /// A client that calls with another token, over the same connections.
     pub fn for_token(&self, token: Token) -> Self {
         let endpoint = Endpoint { url: self.endpoint.url.clone(), token, local: None };
-        Self { agent: self.agent.clone(), endpoint, pinned: None }
+        Self { agent: self.agent.clone(), endpoint, way: self.way.clone(), pinned: None }
+    }
+
+    pub fn way(&self) -> &WayToServer {
+        &self.way
     }
 
     pub fn url(&self) -> &str {

@@ -12,6 +12,6 @@ pub fn identity() -> Identity {
     Identity { user, groups: gids.into_iter().map(group_name).collect() }
 }
 
-fn group_name(gid: Gid) -> String {
+pub(super) fn group_name(gid: Gid) -> String {
     Group::from_gid(gid).ok().flatten().map_or_else(|| gid.to_string(), |group| group.name)
 }

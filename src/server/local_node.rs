@@ -12,11 +12,19 @@ use crate::agent::protocol::{Heartbeat, Link, LinkError, NodeReport, Orders, Tak
 use crate::agent::{self, Agent};
 use crate::server::dispatch::{AgentError, Agents, Origin};
 use crate::spec::{Catalog, NodeSpec, Settings};
+use crate::wire::WayToServer;
 
 const FOLDER: &str = "node";
 
 /// A call that the shutdown cut off is not complained of unless the process is still there then.
 const EXIT_WAIT: Duration = Duration::from_secs(5);
+
+pub struct LocalNode {
+    /// Whether it lends its idle capacity.
+    pub overcommit: bool,
+    /// Where its tasks find the server.
+    pub server_url: String,
+}
 
 /// Adds this machine as a node to the default partition or, where there is none of that name, to
 /// the first.
@@ -24,7 +32,7 @@ pub async fn join(
     agents: &Arc<Agents>,
     data_dir: &Path,
     settings: &Settings,
-    overcommit: bool,
+    LocalNode { overcommit, server_url }: LocalNode,
 ) -> Result<()> {
     let earlier = agents.local_nodes();
     let names = || settings.scheduler.partitions.iter().map(|partition| &partition.name);
@@ -39,7 +47,8 @@ pub async fn join(
         ..NodeSpec::default()
     };
     let catalog = settings.catalog.clone();
-    let link = InProcess { agents: agents.clone(), runtime: Handle::current(), catalog };
+    let link =
+        InProcess { agents: agents.clone(), runtime: Handle::current(), catalog, server_url };
     let agent = Agent::open(&data_dir.join(FOLDER), None, spec, link)?;
     for other in earlier.iter().filter(|entry| *entry.node.name != *agent.name()) {
         agents.mark_lost(&other.node.name).await.into_diagnostic()?;
@@ -70,6 +79,7 @@ struct InProcess {
     agents: Arc<Agents>,
     runtime: Handle,
     catalog: Catalog,
+    server_url: String,
 }
 
 impl InProcess {
@@ -91,6 +101,10 @@ impl InProcess {
 }
 
 impl Link for InProcess {
+    fn way_for_tasks(&self) -> WayToServer {
+        WayToServer { url: self.server_url.clone(), ..WayToServer::default() }
+    }
+
     fn heartbeat(&self, beat: &Heartbeat, _: Duration) -> Result<Orders, LinkError> {
         // The host name need not pass for a name that a user may give.
         let spec = NodeSpec { name: FOLDER.into(), ..beat.node.clone() };

@@ -33,7 +33,8 @@ use crate::data_dir::{self, DataDir, DiscoveryFile, state_dir};
 use crate::history::{Feed, Follower, History};
 use crate::kubernetes::host::FailingWatches;
 use crate::server::api::{Api, Configuration, Keyring, Metrics, NoHistory, Trigger};
-use crate::server::dispatch::{Agents, Assignments, LogStore};
+use crate::server::dispatch::{Agents, Assignments, Credentials, LogStore};
+use crate::server::local_node::LocalNode;
 use crate::server::view::View;
 use crate::spec::Settings;
 use crate::store::Store;
@@ -148,10 +149,12 @@ async fn run(options: Options) -> Result<()> {
         (pods, replica) = Some(started.await?).unzip();
     } else {
         let local_node = match options.mode {
-            Mode::Standalone { with_local_node: true, overcommit } => Some(overcommit),
+            Mode::Standalone { with_local_node: true, overcommit } => {
+                Some(LocalNode { overcommit, server_url: local_url.clone() })
+            }
             _ => None,
         };
-        let started = start_standalone(&data_dir, &settings, &view, local_node).await?;
+        let started = start_standalone(&data_dir, &settings, &view, &token, local_node).await?;
         (scheduler, store, agents, pods) = (started.0, Some(started.1), Some(started.2), None);
         replica = None;
         follower = started.3.ok_or(NoHistory::TurnedOff);
@@ -234,22 +237,23 @@ async fn run(options: Options) -> Result<()> {
     outcome
 }
 
-/// `local_node` says whether this machine's node, if there is to be one, lends its idle capacity.
 async fn start_standalone(
     data_dir: &DataDir,
     settings: &Settings,
     view: &Arc<View>,
-    local_node: Option<bool>,
+    admin_token: &Token,
+    local_node: Option<LocalNode>,
 ) -> Result<(Scheduler, Arc<Store>, Arc<Agents>, Option<Follower>)> {
     let logs = LogStore::open(data_dir.logs(), settings.server.task_log_max).into_diagnostic()?;
-    let assignments = Assignments::new(logs.clone(), &settings.scheduler);
+    let assignments =
+        Assignments::new(logs.clone(), Credentials::new(admin_token), &settings.scheduler);
     let (scheduler, store, follower) =
         start_scheduler(data_dir, settings, view, &assignments).await?;
     let state = (scheduler.clone(), view.clone());
     let agents =
         Agents::open(data_dir.path(), settings.server.clone(), state, (assignments, logs))?;
     match local_node {
-        Some(lends) => local_node::join(&agents, data_dir.path(), settings, lends).await?,
+        Some(node) => local_node::join(&agents, data_dir.path(), settings, node).await?,
         None => local_node::leave(&agents).await?,
     }
     actix_web::rt::spawn(agents.clone().check_liveness_for_ever());

@@ -78,7 +78,7 @@ pub use quantity::{Amounts, Quantity};
 pub use server::{ServerSettings, TlsFiles};
 pub use settings::Settings;
 pub use several::Several;
-pub use span::{SPAN_MAX, Span, YEARS_MAX};
+pub use span::{SPAN_MAX, Span, YEARS_MAX, clock_seconds};
 pub use submission::Submission;
 pub use task::TaskSpec;
 pub use tuning::THREADS_MAX;

@@ -3,6 +3,8 @@
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use crate::spec::Span;
+
 /// Whom a token stands for: a `user` or an `agent`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields, expecting = "a token's holder, with a user or an agent")]
@@ -12,6 +14,13 @@ pub struct Holder {
     pub user: Option<String>,
     /// The user's groups, for queues' access lists, limits and placement rules.
     pub groups: Vec<String>,
+    /// Whether the user also has the groups of their account on the server's machine, as those change.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub unix_groups: bool,
+    /// How long the token holds, such as `30d`. Without it, until it is revoked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub lifetime: Option<Span>,
     /// Whether the user may do everything.
     pub admin: bool,
     /// The one node that the token acts for.

@@ -34,7 +34,10 @@ pub use self::task_addition::{TaskAddition, TaskNumber};
 pub use self::tasks::{
     AddedTasks, LogPosition, LogWindow, Outcome, Report, Reported, Stream, TaskRecord, TaskState,
 };
-pub use self::token::{TOKEN_VARIABLE, Token};
+pub use self::token::{
+    CA_FILE_VARIABLE, DATA_DIR_VARIABLE, KUBE_CONTEXT_VARIABLE, PLAIN_HTTP_VARIABLE,
+    SERVER_VARIABLE, TOKEN_VARIABLE, Token, WayToServer,
+};
 pub use self::usage::{NodeUse, PeakRecord, TaskUse};
 use crate::spec::{BaseUnits, Catalog, Kind};
 
@@ -99,6 +102,17 @@ pub struct TokenRecord {
     pub id: String,
     pub holder: Holder,
     pub created_at: f64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires_at: Option<f64>,
+}
+
+/// Whom the call's token stands for.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct CallerRecord {
+    pub user: String,
+    pub groups: Vec<String>,
+    /// `admin`, `user` or `task`.
+    pub role: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

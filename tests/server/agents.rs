@@ -31,7 +31,7 @@ fn an_agent_offers_what_it_is_told_to_and_a_run_gets_its_output_and_code() {
     let mut agent = Running::start(&mut server.agent_command(&server.url, "n", options));
     let bytes: Vec<u8> = (0..3_000_000_u32).map(|n| (n % 257) as u8).collect();
     fs::write(server.path("data"), &bytes).unwrap();
-    let script = "cat data; echo $ALLOTTER_NODE $ALLOTTER_TOKEN >&2; exit 9";
+    let script = "cat data; echo $ALLOTTER_NODE ${ALLOTTER_TOKEN##task-*} >&2; exit 9";
     let mut run =
         Running::start(&mut server.script("--name a --partition lab --require rack=r1", script));
     assert_eq!(run.finish().code, Some(9));

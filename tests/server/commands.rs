@@ -75,7 +75,7 @@ fn a_fault_anywhere_in_a_file_is_shown_at_its_line_and_changes_nothing() {
 fn submitted_commands_run_where_they_were_submitted_and_each_has_its_log() {
     let server = Server::start();
     std::fs::create_dir(server.path("sub")).unwrap();
-    let task = "count = 2\ncommand = ['sh', '-c', 'echo $ALLOTTER_TASK ${PWD##*/} $ALLOTTER_TOKEN; echo oh >&2']";
+    let task = "count = 2\ncommand = ['sh', '-c', 'echo $ALLOTTER_TASK ${PWD##*/} ${ALLOTTER_TOKEN##task-*}; echo oh >&2']";
     server.write(
         "job.toml",
         &format!("[[app]]\nname = 'job'\n[[app.tasks]]\n{task}\nenv.ALLOTTER_TOKEN = 'x'"),

@@ -9,6 +9,7 @@ mod commands;
 mod completions;
 mod confinement;
 mod console;
+mod credentials;
 mod demo;
 mod durability;
 mod durability_files;

@@ -9,7 +9,7 @@ use serde_json::json;
 use crate::harness::{ONE_AT_A_TIME, Running, Server, UNTIL_GO, column, is_alive};
 
 #[test]
-fn the_command_has_the_callers_directory_and_environment_but_no_token() {
+fn the_command_has_the_callers_directory_and_environment_but_not_their_token() {
     let server = Server::start();
     fs::create_dir(server.path("a project")).unwrap();
     let mut command = server.script("--name look", "pwd -P; env; exit 7");
@@ -27,7 +27,7 @@ fn the_command_has_the_callers_directory_and_environment_but_no_token() {
     for expected in ["MINE=x y", "ALLOTTER_APP=look", "ALLOTTER_TASK=0", &node] {
         assert!(lines.contains(&expected), "{expected} in {lines:?}");
     }
-    assert!(!run.stdout.contains("ALLOTTER_TOKEN") && !run.stdout.contains("SERVERS_SECRET"));
+    assert!(!run.stdout.contains(&server.token) && !run.stdout.contains("SERVERS_SECRET"));
     let app = server.get("/v1/apps/look");
     assert_eq!(app["state"], "failed");
     assert!(!app.to_string().contains("x y"));

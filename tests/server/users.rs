@@ -49,6 +49,7 @@ fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
         plain("GET /v1/apps/{name}/tasks", USERS),
         plain("GET /v1/apps/{name}/wait", USERS),
         plain("GET /v1/apps/{name}/why", USERS),
+        plain("GET /v1/caller", USERS),
         plain("GET /v1/console/apps", USERS),
         plain("GET /v1/console/apps/{name}", USERS),
         plain("GET /v1/console/context", USERS),

@@ -71,6 +71,7 @@ impl Api {
     pub(super) fn manages(&self, caller: &Caller, app: &App) -> bool {
         caller.stands_for_owner(app)
             || caller.role == Role::User
+                && !caller.is_task
                 && self.configuration.queue_admins().include(&caller.identity, app)
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::Identity;
+use allotter_actors::model::{Identity, Time};
 use tokio::sync::watch;
 
 use crate::kubernetes::inquiries::ClusterUser;
@@ -39,8 +39,11 @@ pub struct Caller {
     pub role: Role,
     /// Set if the token is the cluster's.
     pub(super) cluster_user: Option<Arc<ClusterUser>>,
-    /// Set if the token is in the keyring.
+    /// Set if the token is in the keyring, or a task's.
     validity: Option<watch::Receiver<()>>,
+    pub(super) expires_at: Option<Time>,
+    /// Whether the token is a task's, which has none of its owner's rights as an admin of queues.
+    pub(super) is_task: bool,
 }
 
 /// A token holds until this is dropped.
@@ -52,12 +55,35 @@ impl Caller {
         (Self { validity: Some(validity), ..Self::outside_keyring(identity, role, None) }, sender)
     }
 
+    pub(super) fn of_task(identity: Arc<Identity>, validity: watch::Receiver<()>) -> Self {
+        let validity = Some(validity);
+        Self {
+            identity,
+            role: Role::User,
+            cluster_user: None,
+            validity,
+            expires_at: None,
+            is_task: true,
+        }
+    }
+
+    pub(super) fn has_expired(&self) -> bool {
+        self.expires_at.is_some_and(|at| at <= Time::wall_clock())
+    }
+
     pub(super) fn outside_keyring(
         identity: Identity,
         role: Role,
         cluster_user: Option<Arc<ClusterUser>>,
     ) -> Self {
-        Self { identity: Arc::new(identity), role, cluster_user, validity: None }
+        Self {
+            identity: Arc::new(identity),
+            role,
+            cluster_user,
+            validity: None,
+            expires_at: None,
+            is_task: false,
+        }
     }
 
     /// `None` for a caller who sees every namespace.
@@ -75,9 +101,13 @@ impl Caller {
     }
 
     pub(super) async fn revoked(self) {
-        match self.validity {
-            Some(mut validity) => while validity.changed().await.is_ok() {},
-            None => tokio::time::sleep(CLUSTER_STREAMS_LAST).await,
+        let Some(mut validity) = self.validity else {
+            return tokio::time::sleep(CLUSTER_STREAMS_LAST).await;
+        };
+        let removed = async { while validity.changed().await.is_ok() {} };
+        match self.expires_at {
+            Some(at) => _ = tokio::time::timeout(at.since(Time::wall_clock()), removed).await,
+            None => removed.await,
         }
     }
 }

@@ -61,9 +61,13 @@ impl Gate {
         let invalid = || self.unauthorized("the token is not valid");
         let token = header.to_str().ok().and_then(Token::from_header).ok_or_else(invalid)?;
         if let Callers::Clients(keyring) = &self.callers
-            && let Some(caller) = keyring.identify(&token)
+            && let Some(caller) = keyring.identify(&token).await?
         {
             return Ok(caller);
+        }
+        let of_task = self.api.agents.as_ref().and_then(|it| it.credentials().identify(&token));
+        if let Some((owner, validity)) = of_task {
+            return Ok(Caller::of_task(owner, validity));
         }
         let replica = self.api.replica.as_ref().ok_or_else(invalid)?;
         match self.callers {
@@ -161,7 +165,7 @@ async fn admit(
     call.await.map_err(|_| Problem::failed())?
 }
 
-const REVOKED: &str = "the token has been revoked";
+const REVOKED: &str = "the token has been revoked, or has ended";
 
 /// A body that keeps its caller's permits until it has been sent.
 struct Answer {

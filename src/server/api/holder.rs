@@ -5,18 +5,26 @@ use nix::unistd::{Uid, User, geteuid};
 
 use super::Role;
 use crate::spec::wording::quoted;
-use crate::spec::{FieldError, Within, names};
+use crate::spec::{FieldError, Span, Within, names};
 use crate::wire::Holder;
 
 impl Holder {
     pub(super) fn resolve(&self) -> Result<(Identity, Role), FieldError> {
+        self.lifetime.map(Span::above_zero).transpose().within("lifetime")?;
         match self {
-            Self { user: Some(user), groups, admin, agent: None } => {
+            Self { user: Some(user), groups, admin, agent: None, .. } => {
                 let identity = Identity { user: user.clone(), groups: groups.clone() };
                 names::check_identity(&identity)?;
                 Ok((identity, if *admin { Role::Admin } else { Role::User }))
             }
-            Self { user: None, groups, admin: false, agent: Some(node) } if groups.is_empty() => {
+            Self {
+                user: None,
+                groups,
+                unix_groups: false,
+                admin: false,
+                agent: Some(node),
+                ..
+            } if groups.is_empty() => {
                 names::NODE.check(node).within("agent")?;
                 // No user's name has a space, so it owns nothing.
                 let identity = Identity { user: format!("agent {node}"), groups: Vec::new() };

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use actix_web::http::StatusCode;
 use allotter_actors::model::{Identity, Time};
@@ -12,8 +13,10 @@ use parking_lot::{Mutex, RwLock};
 use serde::{Deserialize, Serialize};
 
 use super::caller::Validity;
+use super::unix_groups::{self, UnixGroups};
 use super::{Caller, Problem, Role};
 use crate::data_dir::private;
+use crate::spec::SPAN_MAX;
 use crate::spec::wording::quoted;
 use crate::wire::{CreatedToken, Holder, Token, TokenRecord};
 
@@ -32,7 +35,15 @@ pub struct Keyring {
     /// The tokens, oldest first. This lock is held while the file is written, so authentication
     /// does not use it.
     stored: Mutex<Vec<Stored>>,
-    by_hash: RwLock<HashMap<String, (Caller, Validity)>>,
+    by_hash: RwLock<HashMap<String, Accepted>>,
+    unix_groups: UnixGroups,
+}
+
+#[derive(Debug)]
+struct Accepted {
+    caller: Caller,
+    validity: Validity,
+    has_unix_groups: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,7 +69,19 @@ impl Stored {
             id: self.id().into(),
             holder: self.holder.clone(),
             created_at: self.created_at,
+            expires_at: self.expires_at().map(Time::as_secs_f64),
         }
+    }
+
+    fn expires_at(&self) -> Option<Time> {
+        let created = Duration::try_from_secs_f64(self.created_at).unwrap_or_default();
+        self.holder.lifetime.map(|lifetime| Time::ZERO + created.min(SPAN_MAX) + lifetime.0)
+    }
+
+    fn accept(&self, identity: Identity, role: Role) -> Accepted {
+        let (mut caller, validity) = Caller::new(identity, role);
+        caller.expires_at = self.expires_at();
+        Accepted { caller, validity, has_unix_groups: self.holder.unix_groups }
     }
 }
 
@@ -77,15 +100,31 @@ impl Keyring {
                 tracing::warn!("token {id} is not accepted while {user} runs the server");
                 continue;
             }
-            by_hash.insert(token.sha256.clone(), Caller::new(identity, role));
+            by_hash.insert(token.sha256.clone(), token.accept(identity, role));
         }
-        by_hash.insert(admin_token.sha256(), Caller::new(account, Role::Admin));
-        Ok(Self { data_dir: data_dir.into(), stored: stored.into(), by_hash: by_hash.into() })
+        let (caller, validity) = Caller::new(account, Role::Admin);
+        by_hash.insert(admin_token.sha256(), Accepted { caller, validity, has_unix_groups: false });
+        Ok(Self {
+            data_dir: data_dir.into(),
+            stored: stored.into(),
+            by_hash: by_hash.into(),
+            unix_groups: UnixGroups::default(),
+        })
     }
 
-    pub(super) fn identify(&self, token: &Token) -> Option<Caller> {
+    pub(super) async fn identify(&self, token: &Token) -> Result<Option<Caller>, Problem> {
         let hash = token.sha256();
-        self.by_hash.read().get(&hash).map(|(caller, _)| caller.clone())
+        let found =
+            self.by_hash.read().get(&hash).map(|it| (it.caller.clone(), it.has_unix_groups));
+        let Some((mut caller, has_unix_groups)) = found else { return Ok(None) };
+        if caller.has_expired() {
+            let problem = Problem::new(StatusCode::UNAUTHORIZED, "the token has expired");
+            return Err(problem.help("ask an admin for a new one, and give it to `allotter login`"));
+        }
+        if has_unix_groups {
+            caller.identity = self.unix_groups.add_to(&caller.identity).await?.into();
+        }
+        Ok(Some(caller))
     }
 
     /// Blocks while the file is written.
@@ -97,6 +136,9 @@ impl Keyring {
     pub(super) fn create(&self, holder: Holder) -> Result<CreatedToken, Problem> {
         let (identity, role) = holder.resolve()?;
         holder.check_account()?;
+        if holder.unix_groups {
+            unix_groups::read(&identity.user, StatusCode::UNPROCESSABLE_ENTITY)?;
+        }
         let mut stored = self.stored.lock();
         if stored.len() >= TOKENS_MAX {
             let detail = format!("there are {TOKENS_MAX} tokens already");
@@ -106,7 +148,7 @@ impl Keyring {
         let created_at = Time::wall_clock().as_secs_f64();
         let new = Stored { sha256: token.sha256(), holder, created_at };
         self.write(stored.iter().chain([&new]))?;
-        self.by_hash.write().insert(new.sha256.clone(), Caller::new(identity, role));
+        self.by_hash.write().insert(new.sha256.clone(), new.accept(identity, role));
         let record = new.record();
         stored.push(new);
         Ok(CreatedToken { token: token.reveal().into(), record })
@@ -122,7 +164,7 @@ impl Keyring {
         })?;
         self.write(stored[..position].iter().chain(&stored[position + 1..]))?;
         let gone = stored.remove(position);
-        let validity = self.by_hash.write().remove(&gone.sha256).map(|(_, validity)| validity);
+        let validity = self.by_hash.write().remove(&gone.sha256).map(|accepted| accepted.validity);
         Ok((gone.record(), validity))
     }
 

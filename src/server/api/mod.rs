@@ -37,6 +37,7 @@ mod standings;
 mod tasks;
 mod tls;
 mod tokens;
+mod unix_groups;
 mod usage;
 mod wait;
 mod why;

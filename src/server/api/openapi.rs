@@ -27,7 +27,7 @@ use super::{
         console::show_context, console::overview::show_overview, console::apps::search_apps,
         console::apps::describe_app, console::nodes::list_loads, console::nodes::describe_node,
         queues::list_queues, overview::list_profiles, overview::list_resources, overview::health,
-        tokens::create_token, tokens::list_tokens, tokens::revoke_token,
+        tokens::create_token, tokens::list_tokens, tokens::show_caller, tokens::revoke_token,
         previews::try_config, previews::try_submission,
         reload::reload, audit::audit, backup::back_up, metrics::scrape, describe,
     ),

@@ -34,6 +34,7 @@ fn table(only_pods: bool) -> Vec<(&'static str, Access, Route)> {
         ("/v1/apps/{name}/why", AppTenants, get().to(why::why)),
         ("/v1/audit", Admins, post().to(audit::audit)),
         ("/v1/backup", Admins, post().to(backup::back_up)),
+        ("/v1/caller", Users, get().to(tokens::show_caller)),
         ("/v1/config/reload", Admins, post().to(reload::reload)),
         ("/v1/console/apps", Tenants, get().to(console::apps::search_apps)),
         ("/v1/console/apps/{name}", AppTenants, get().to(console::apps::describe_app)),

@@ -1,11 +1,12 @@
 //! `/v1/tokens`: creating, listing and revoking.
 
 use actix_web::web::{Data, Json, Path, ReqData};
+use allotter_actors::model::Identity;
 
 use super::input::{Body, Paging, Query};
-use super::{Caller, Keyring, Reply, blocking};
+use super::{Caller, Keyring, Reply, Role, blocking};
 use crate::spec::Keyed;
-use crate::wire::{CreatedToken, Holder, List, TokenRecord};
+use crate::wire::{CallerRecord, CreatedToken, Holder, List, TokenRecord};
 
 /// Create a token
 ///
@@ -54,6 +55,19 @@ pub async fn revoke_token(
     let (record, _validity) = blocking(move || keyring.revoke(&id)).await?;
     log(&caller, "revoked", &record);
     Ok(Json(record))
+}
+
+/// Show whom the token stands for
+#[utoipa::path(get, path = "/v1/caller", tag = "tokens",
+    responses((status = 200, description = "The caller.", body = CallerRecord)))]
+pub async fn show_caller(caller: ReqData<Caller>) -> Json<CallerRecord> {
+    let role = match caller.role {
+        Role::Admin => "admin",
+        _ if caller.is_task => "task",
+        _ => "user",
+    };
+    let Identity { user, groups } = Identity::clone(&caller.identity);
+    Json(CallerRecord { user, groups, role: role.into() })
 }
 
 fn log(caller: &Caller, done: &str, TokenRecord { id, holder, .. }: &TokenRecord) {

@@ -10,13 +10,14 @@ use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::watch;
 
-use super::LogStore;
+use super::{Credentials, LogStore};
 use crate::agent::protocol::Roster;
 
 #[derive(Debug)]
 pub struct Assignments {
     state: Mutex<State>,
     logs: Arc<LogStore>,
+    pub(super) credentials: Credentials,
 }
 
 #[derive(Debug, Default)]
@@ -44,9 +45,9 @@ pub(super) struct Placed {
 }
 
 impl Assignments {
-    pub fn new(logs: Arc<LogStore>, config: &Config) -> Arc<Self> {
+    pub fn new(logs: Arc<LogStore>, credentials: Credentials, config: &Config) -> Arc<Self> {
         let state = Mutex::new(State { terms: terms_of(config), ..State::default() });
-        Arc::new(Self { state, logs })
+        Arc::new(Self { state, logs, credentials })
     }
 
     /// Takes in a batch after `show` has put it in the view, and whole, so that members of a gang
@@ -60,6 +61,9 @@ impl Assignments {
                 _ => {}
             }
         }
+        for event in &selected {
+            self.update_credentials(event);
+        }
         show(batch);
         forgotten.into_iter().for_each(|app| self.logs.forget(app));
         let mut state = self.state.lock();
@@ -67,6 +71,18 @@ impl Assignments {
         let rosters = gangs.iter().filter_map(|app| state.rosters.get(app));
         let by_node = rosters.flat_map(|one| one.nodes.values()).filter_map(|n| state.nodes.get(n));
         by_node.for_each(|node_assignments| node_assignments.changed.send_replace(()));
+    }
+
+    /// Before the view has the event, so that no task is seen to have ended while its token holds.
+    fn update_credentials(&self, event: &Event) {
+        let Event::Decision(Decision { seq, kind, .. }) = event else { return };
+        match kind {
+            DecisionKind::Placed(placed) if placed.shape.has_command => {
+                self.credentials.begin(seq.0, &placed.app);
+            }
+            DecisionKind::Released { placement, .. } => self.credentials.end(placement.0),
+            _ => {}
+        }
     }
 
     pub(super) fn nodes(&self) -> Vec<Arc<str>> {

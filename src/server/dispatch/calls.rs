@@ -158,6 +158,7 @@ impl Agents {
             app: app.name().to_string(),
             task: task.0,
             user: app.request.owner.user.clone(),
+            token: Some(self.credentials().issue(placement, app)),
             command,
             directory,
             environment: Arc::unwrap_or_clone(environment.variables()?),

@@ -4,6 +4,7 @@
 mod admission;
 mod assignments;
 mod calls;
+mod credentials;
 mod ends;
 mod faults;
 mod lending;
@@ -27,6 +28,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 pub use self::assignments::Assignments;
+pub use self::credentials::Credentials;
 use self::faults::Faults;
 pub use self::faults::NodeFault;
 pub use self::logs::{Connection, LogStore};
@@ -156,6 +158,10 @@ impl AgentState {
 }
 
 impl Agents {
+    pub fn credentials(&self) -> &Credentials {
+        &self.assignments.credentials
+    }
+
     /// `view` and `assignments` must have the recovered state. Every node gets a whole timeout from
     /// now, since it may have been given a lease just before the restart.
     pub fn open(

@@ -3,7 +3,7 @@
 use std::time::{Duration, SystemTime};
 
 use crate::spec::wording::quoted;
-use crate::spec::{FieldError, SPAN_MAX};
+use crate::spec::{FieldError, SPAN_MAX, clock_seconds};
 
 /// What `sacct` writes where it has no value, or no limit. Letter case differs between versions.
 const ABSENT: [&str; 7] = ["", "Unknown", "None", "N/A", "INVALID", "UNLIMITED", "Partition_Limit"];
@@ -39,19 +39,8 @@ pub fn time(text: &str) -> Result<Duration, FieldError> {
 
 /// `[DAYS-]HH:MM:SS` or `MM:SS`.
 pub fn length(text: &str) -> Result<Duration, FieldError> {
-    let seconds = || {
-        let number = |part: &str| part.parse::<u32>().ok().map(u64::from);
-        let (days, clock) = text.split_once('-').unwrap_or(("0", text));
-        let parts: Option<Vec<_>> = clock.split(':').map(number).collect();
-        match parts?[..] {
-            [hours, minutes, seconds] => {
-                Some(((number(days)? * 24 + hours) * 60 + minutes) * 60 + seconds)
-            }
-            [minutes, seconds] if clock == text => Some(minutes * 60 + seconds),
-            _ => None,
-        }
-    };
-    checked_length(text, seconds(), "a length of time is like 02:30:00 or 1-12:00:00")
+    let seconds = clock_seconds(text).or_else(|| clock_seconds(&format!("0:{text}")));
+    checked_length(text, seconds, "a length of time is like 02:30:00 or 1-12:00:00")
 }
 
 /// A whole number of units of so many seconds, as the columns that end in `Raw` have.
