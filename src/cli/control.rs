@@ -1,4 +1,4 @@
-//! `allotter cancel` and `allotter drain`.
+//! `allotter drain`.
 
 use std::process::ExitCode;
 
@@ -6,26 +6,6 @@ use miette::Result;
 
 use super::console::notice;
 use crate::client::{Client, Target};
-use crate::wire::AppState;
-
-#[derive(Debug, clap::Args)]
-pub struct CancelArgs {
-    /// The app's name
-    app: String,
-    #[command(flatten)]
-    pub(super) target: Target,
-}
-
-pub fn cancel(args: CancelArgs) -> Result<ExitCode> {
-    let app = Client::connect(&args.target)?.cancel(&args.app)?;
-    match app.state {
-        AppState::Finished | AppState::Failed => {
-            notice(format_args!("{} had already {}", app.name, app.state.as_str()));
-        }
-        state => notice(format_args!("{} is {}", app.name, state.as_str())),
-    }
-    Ok(ExitCode::SUCCESS)
-}
 
 #[derive(Debug, clap::Args)]
 pub struct DrainArgs {

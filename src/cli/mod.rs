@@ -5,6 +5,7 @@ mod apps;
 mod attach;
 mod backup;
 mod bench;
+mod change;
 mod completions;
 mod config;
 mod console;
@@ -19,6 +20,7 @@ mod reader;
 #[cfg(test)]
 mod reference;
 mod replay;
+mod rerun;
 mod run;
 mod scope;
 mod selection;
@@ -64,8 +66,16 @@ enum Command {
     Run(Box<run::Args>),
     /// Submit the apps and nodes in a file
     Submit(submit::Args),
-    /// Stop an app's tasks and drop those that wait
-    Cancel(control::CancelArgs),
+    /// Stop the tasks of apps and drop those that wait, or do so to single tasks
+    Cancel(change::CancelArgs),
+    /// Start no more tasks of these apps. Those that run go on
+    Suspend(change::Args),
+    /// Let suspended apps start tasks again
+    Resume(change::Args),
+    /// Change the priority, time limit or queue of apps
+    Update(change::UpdateArgs),
+    /// Run an ended app's tasks again, under the same name and id
+    Rerun(rerun::Args),
     /// Print an app's output
     Logs(logs::Args),
     /// Let a node keep its tasks and take no more
@@ -119,7 +129,10 @@ impl Command {
             Self::Agent(args) => Some(&mut args.target),
             Self::Run(args) => Some(&mut args.target),
             Self::Submit(args) => Some(&mut args.target),
-            Self::Cancel(args) => Some(&mut args.target),
+            Self::Cancel(args) => Some(&mut args.apps.target),
+            Self::Suspend(args) | Self::Resume(args) => Some(&mut args.target),
+            Self::Update(args) => Some(&mut args.apps.target),
+            Self::Rerun(args) => Some(&mut args.target),
             Self::Logs(args) => Some(&mut args.target),
             Self::Drain(args) => Some(&mut args.target),
             Self::Login(args) | Self::Logout(args) => Some(&mut args.target),
@@ -192,7 +205,11 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Agent(args) => agent::run(args),
         Command::Run(args) => run::run(*args),
         Command::Submit(args) => submit::run(args),
-        Command::Cancel(args) => control::cancel(args),
+        Command::Cancel(args) => change::cancel(args),
+        Command::Suspend(args) => change::suspend(args),
+        Command::Resume(args) => change::resume(args),
+        Command::Update(args) => change::update(args),
+        Command::Rerun(args) => rerun::run(args),
         Command::Logs(args) => logs::run(args),
         Command::Drain(args) => control::drain(args),
         Command::Apps(args) => apps::run(args),

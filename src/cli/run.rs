@@ -158,7 +158,7 @@ fn resources(args: &Args, client: &Client) -> Result<Amounts> {
     Ok(amounts)
 }
 
-fn environment() -> BTreeMap<String, String> {
+pub(super) fn environment() -> BTreeMap<String, String> {
     let mut environment = BTreeMap::new();
     for (name, value) in std::env::vars_os().filter(|(name, _)| name != TOKEN_VARIABLE) {
         match name.to_str().zip(value.to_str()) {

@@ -102,6 +102,17 @@ impl Selection {
         Ok(apps)
     }
 
+    /// For `update`, whose `--queue` is no filter if it comes with names or ids.
+    pub fn take_queue_after_names(&mut self) -> Result<Option<String>> {
+        if self.apps.is_empty() {
+            return Ok(None);
+        }
+        let mut queues = std::mem::take(&mut self.filters.queues);
+        ensure!(self.filters.is_empty(), "give either names and ids, or filters");
+        ensure!(queues.len() <= 1, "an app can move to only one queue");
+        Ok(queues.pop())
+    }
+
     /// All are found before any is used, so a misspelt name changes nothing.
     fn named(&self, client: &Client) -> Result<Vec<AppRecord>> {
         let mut apps: Vec<_> =

@@ -1,6 +1,7 @@
 //! A small blocking client of the HTTP API. One `Client` may be shared between threads.
 
 mod apps;
+mod changes;
 mod error;
 pub mod kubeconfig;
 mod login;

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    App, AppId, AppOutcome, Cause, DependencyState, Eviction, Incident, NodeRequest, Seq,
-    TaskGroup, TaskId, Time, Usage,
+    App, AppId, AppOutcome, AppTerms, Cause, DependencyState, EarlierTask, Eviction, Incident,
+    NodeRequest, Seq, TaskGroup, TaskId, Time, Usage,
 };
 use allotter_actors::recovery::{Placement, Record};
 use rustc_hash::FxHashMap;
@@ -58,6 +58,8 @@ pub(super) struct AppChange {
     pub awaited: Vec<(u32, AppId)>,
     /// When it was suspended (true) or resumed.
     pub suspensions: Vec<(i64, bool)>,
+    /// The latest, if the app has been updated.
+    pub terms: Option<Box<AppTerms>>,
     pub closed_at: Option<i64>,
     pub cancelled_at: Option<i64>,
     pub ended: Option<(i64, AppOutcome)>,
@@ -222,6 +224,8 @@ impl Recorder {
             Record::Suspended { app, suspended, .. } => {
                 self.changes.app(app).suspensions.push((at, suspended));
             }
+            Record::Updated { app, terms } => self.changes.app(app).terms = Some(terms),
+            Record::Rerun { app, tasks, .. } => self.inherit(app, &tasks),
             Record::Ended { app, outcome, .. } => {
                 self.apps.remove(&app);
                 self.changes.app(app).ended = Some((at, outcome));
@@ -243,7 +247,8 @@ impl Recorder {
                 self.end((app, task), End { at, cause, exit_code, peak, incident });
             }
             Record::EarlierAttempts { app, task, attempts, .. } => {
-                self.apps.entry(app).or_default().attempts.insert(task, attempts);
+                let known = self.apps.entry(app).or_default().attempts.entry(task).or_default();
+                *known = known.saturating_add(attempts);
             }
             Record::Counters { apps, .. } => self.counts.apps = self.counts.apps.max(apps),
             // The rest are about queues, and what the scheduler remembers.
@@ -265,6 +270,23 @@ impl Recorder {
             live.requests.push((first_task, amounts.clone()));
         }
         self.changes.app(app).groups.push(NewGroup { first_task, added_at, amounts, group });
+    }
+
+    /// A rerun's attempts count on, and its groups count only the tasks that run again.
+    fn inherit(&mut self, app: AppId, tasks: &[EarlierTask]) {
+        let again = tasks.iter().filter(|one| one.finished.is_none());
+        self.apps
+            .entry(app)
+            .or_default()
+            .attempts
+            .extend(again.map(|one| (one.task, one.attempts)));
+        let groups = &mut self.changes.app(app).groups;
+        for NewGroup { first_task, group, .. } in groups.iter_mut() {
+            let own = EarlierTask::among(tasks, &(*first_task..*first_task + group.count));
+            group.count -= own.iter().filter(|one| one.finished.is_some()).count() as u32;
+            group.min = group.min.min(group.count);
+        }
+        groups.retain(|new| new.group.count > 0);
     }
 
     fn start(&mut self, Placement { seq, app, task, node, loan, .. }: Placement, at: i64) {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use allotter_actors::model::{
-    AppOutcome, AppRequest, Cause, Eviction, Incident, NodeRequest, Time,
+    AppOutcome, AppRequest, AppTerms, Cause, Eviction, Incident, NodeRequest, Time,
 };
 use rusqlite::{CachedStatement, Connection, params};
 
@@ -108,6 +108,7 @@ fn write_run(
 struct AppStatements<'a> {
     insert: CachedStatement<'a>,
     update: CachedStatement<'a>,
+    set_terms: CachedStatement<'a>,
     insert_group: CachedStatement<'a>,
 }
 
@@ -121,6 +122,10 @@ impl<'a> AppStatements<'a> {
                 "UPDATE apps SET closed_at = coalesce(closed_at, ?),
                     cancelled_at = coalesce(cancelled_at, ?), ended_at = ?, outcome = ? WHERE id = ?",
             )?,
+            set_terms: connection.prepare_cached(
+                "UPDATE apps SET asked_queue = iif(queue = ?1, asked_queue, ?1), queue = ?1,
+                    priority = ?2, time_limit = ?3 WHERE id = ?4",
+            )?,
             insert_group: connection.prepare_cached(
                 "INSERT INTO task_groups VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
             )?,
@@ -128,7 +133,7 @@ impl<'a> AppStatements<'a> {
     }
 
     fn write(&mut self, id: i64, change: &AppChange) -> rusqlite::Result<()> {
-        let AppChange { accepted, groups, closed_at, cancelled_at, ended, .. } = change;
+        let AppChange { accepted, groups, terms, closed_at, cancelled_at, ended, .. } = change;
         let (ended_at, outcome) = ended.map(|(at, how)| (at, outcome(how))).unzip();
         if let Some((app, submitted_at)) = accepted {
             let AppRequest {
@@ -174,6 +179,10 @@ impl<'a> AppStatements<'a> {
             ])?;
         } else if closed_at.or(*cancelled_at).or(ended_at).is_some() {
             self.update.execute(params![closed_at, cancelled_at, ended_at, outcome, id])?;
+        }
+        if let Some(AppTerms { priority, queue, time_limit, .. }) = terms.as_deref() {
+            let time_limit = time_limit.map(|limit| nanos(Time::ZERO + limit));
+            self.set_terms.execute(params![queue.as_str(), priority, time_limit, id])?;
         }
         for NewGroup { first_task, added_at, amounts, group } in groups {
             self.insert_group.execute(params![

@@ -1,6 +1,6 @@
 //! Reads all that a replay of a range of time needs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 
 use allotter_actors::model::Time;
@@ -158,10 +158,12 @@ impl Query<'_> {
             return Ok(());
         };
         let select = "SELECT cpu, memory, gpu, other, app, count, min, added_at, has_command,
-                preemptible, opportunistic, constraints
+                preemptible, opportunistic, constraints, first_task
             FROM task_groups WHERE app BETWEEN ? AND ? ORDER BY app, first_task";
+        let mut first_tasks = BTreeMap::<i64, Vec<u32>>::new();
         self.each(select, first..last, |row| {
             let Some(app) = apps.get_mut(&row.get(4)?) else { return Ok(false) };
+            first_tasks.entry(row.get(4)?).or_default().push(row.get(12)?);
             app.task_groups.push(TaskGroupRow {
                 resources: amounts(row)?,
                 count: row.get(5)?,
@@ -200,7 +202,11 @@ impl Query<'_> {
                 never_started: row.get(12)?,
             });
             Ok(true)
-        })
+        })?;
+        for (id, app) in apps {
+            close_gaps(app, &first_tasks.remove(id).unwrap_or_default());
+        }
+        Ok(())
     }
 
     fn add_eligibility(&mut self, apps: &mut BTreeMap<i64, AppRow>) -> Result<(), Error> {
@@ -237,6 +243,24 @@ impl Query<'_> {
             app.suspensions.push(SuspensionRow { at: whole(row, 1)?, suspended: row.get(2)? });
             Ok(true)
         })
+    }
+}
+
+/// A rerun of some tasks keeps their numbers, but a workload numbers an app's tasks from 0 through its
+/// groups. `first_tasks` are the groups' real first numbers.
+fn close_gaps(app: &mut AppRow, first_tasks: &[u32]) {
+    let ran: BTreeSet<u32> = app.runs.iter().map(|run| run.task).collect();
+    let (mut numbers, mut next) = (BTreeMap::new(), 0);
+    for (position, (group, &first)) in app.task_groups.iter().zip(first_tasks).enumerate() {
+        let own = ran.range(first..first_tasks.get(position + 1).copied().unwrap_or(u32::MAX));
+        if first != next || own.clone().next_back().is_some_and(|last| last - first >= group.count)
+        {
+            numbers.extend(own.copied().zip(next..));
+        }
+        next += group.count;
+    }
+    for run in &mut app.runs {
+        run.task = numbers.get(&run.task).copied().unwrap_or(run.task);
     }
 }
 

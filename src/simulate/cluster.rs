@@ -151,7 +151,10 @@ impl Cluster {
     pub fn apply(&mut self, event: &Event) {
         match event {
             Event::Decision(decision) => self.decide(decision),
-            Event::AppAccepted(app) => self.app_mut(app.name()).accepted = Some(app.clone()),
+            Event::AppAccepted(app) | Event::AppUpdated(app) => {
+                self.app_mut(app.name()).accepted = Some(app.clone())
+            }
+            Event::TaskDropped { app, .. } => self.app_mut(app.name()).status.drop_waiting_task(),
             Event::AppCancelled(app) => self.app_mut(app.name()).status.cancel(),
             Event::AppFailing(app) => self.app_mut(app.name()).status.fail(),
             Event::AppEnded { app, outcome, at } => {

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    AppRequest, Calendar, Command, Event, Identity, Locality, NodeRequest, Outcome, TaskGroup,
-    TaskId, Time, Usage,
+    AppChange, AppRequest, Calendar, Command, Event, Identity, Locality, NodeRequest, Outcome,
+    TaskGroup, TaskId, Time, Usage,
 };
 
 use super::expect::Expectation;
@@ -102,6 +102,8 @@ pub(super) enum Action {
         app: Arc<str>,
         suspended: bool,
     },
+    CancelTask(Arc<str>, TaskId),
+    Update(Arc<str>, AppChange),
     /// What each of an app's tasks uses from now on.
     Use(Arc<str>, Uses),
     /// The text of a whole configuration.

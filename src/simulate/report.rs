@@ -62,6 +62,7 @@ impl Outcome {
         ];
         write_table(&mut out, header, summary.queues.iter().map(|row| self.queue_cells(row)))?;
         write_table(&mut out, ["RELOAD", "OUTCOME"], summary.reloads.iter().flat_map(reload_rows))?;
+        write_reasons(&mut out, "NOT CHANGED", &summary.refused_changes, 0)?;
         write_reasons(&mut out, "STILL WAITING", &summary.waiting, summary.apps.waiting)?;
         write_reasons(&mut out, "REJECTED", &summary.rejected, summary.apps.rejected)
     }

@@ -46,6 +46,9 @@ pub struct Summary {
     /// The first few apps that were rejected.
     pub rejected: Vec<AppReason>,
     pub reloads: Vec<Reload>,
+    /// The updates and cancellations of tasks that were refused.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub refused_changes: Vec<AppReason>,
     pub expectations: ExpectationCounts,
     pub failures: Vec<String>,
 }
@@ -189,6 +192,7 @@ impl Summary {
             waiting: Vec::new(),
             rejected: cluster.rejections.iter().take(listed_max).map(rejection).collect(),
             reloads: Vec::new(),
+            refused_changes: Vec::new(),
             expectations: ExpectationCounts::default(),
             failures: Vec::new(),
         }

@@ -1,6 +1,6 @@
 //! The keys of a group of tasks that say what they run.
 
-use allotter_actors::model::Launch;
+use allotter_actors::model::{Launch, Variables};
 
 use super::wording::quoted;
 use super::{FieldError, TaskSpec, Within, environment};
@@ -77,4 +77,11 @@ fn umask(text: &str) -> Result<u32, FieldError> {
         FieldError::new(format!("{} is not a umask", quoted(text)))
             .with_help("write it in octal, from \"000\" to \"777\"")
     })
+}
+
+/// Refuses variables that no command could be given.
+pub fn check_environment(env: &Variables) -> Result<(), FieldError> {
+    let task =
+        TaskSpec { command: Some(vec!["-".into()]), env: env.clone(), ..TaskSpec::default() };
+    task.launch().map(drop)
 }

@@ -47,6 +47,7 @@ mod submission;
 pub(crate) mod table;
 mod task;
 mod tuning;
+mod update;
 mod warnings;
 mod why;
 pub mod wording;
@@ -70,6 +71,7 @@ pub use kubernetes::{
     KubernetesSettings, PeerSettings, TenantTokens, check_namespace, check_pod_name,
 };
 pub use label::LabelValue;
+pub use launch::check_environment;
 pub use life_cycle::{ConditionName, DependencySpec, DependencyTable};
 pub use limits::Limits;
 pub use node::{LABELS_PER_NODE_MAX, NodeSpec};
@@ -82,4 +84,5 @@ pub use span::{SPAN_MAX, Span, YEARS_MAX, clock_seconds};
 pub use submission::Submission;
 pub use task::TaskSpec;
 pub use tuning::THREADS_MAX;
+pub use update::UpdateSpec;
 pub use why::{Why, headed_lines};

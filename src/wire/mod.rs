@@ -2,6 +2,7 @@
 //! limits on a call, tokens and TLS.
 
 mod apps;
+mod changes;
 mod filter;
 mod holder;
 mod hours;
@@ -22,6 +23,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::apps::{AppRecord, AppState, EvictedTasks, GroupRecord, RestartedTasks, WhyRecord};
+pub use self::changes::{AppAction, CHANGED_APPS_MAX, ChangedApp, Changes, Rerun, RerunRecord};
 pub use self::filter::AppFilter;
 pub use self::holder::Holder;
 pub use self::hours::{By, ResourceHours, UsageRecord, UsageReport};

@@ -5,6 +5,7 @@ mod adoption;
 mod agents;
 mod budgets;
 mod callers;
+mod changing;
 mod commands;
 mod completions;
 mod confinement;

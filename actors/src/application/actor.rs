@@ -22,6 +22,9 @@ impl Actor for ApplicationActor {
 impl ApplicationActor {
     fn send(&self, effects: Effects) {
         let (app, router) = (&self.state.app, &self.router);
+        if let Some(task) = effects.cancelled {
+            router.events_out().record([Event::TaskCancelled { app: Arc::clone(app), task }]);
+        }
         if !effects.decisions.is_empty() {
             router.events_out().decide(router.now(), effects.decisions);
         }
@@ -83,6 +86,7 @@ impl Handler<Envelope<ToApp>> for ApplicationActor {
                 let effects = self.state.lose(attempts, now);
                 self.send(effects);
             }
+            ToApp::Describe(reply) => reply.send(self.state.progress()),
             ToApp::Inspect(Inspection::Audit(reply)) => {
                 reply.send(AuditReport::App(self.state.audit_report()));
             }

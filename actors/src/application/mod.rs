@@ -1,6 +1,7 @@
 //! The Application actor: one app's attempts, run through its life cycle.
 
 mod actor;
+mod changes;
 mod open_gang;
 mod recovery;
 mod state;

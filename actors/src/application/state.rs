@@ -13,13 +13,14 @@ use crate::audit::AppReport;
 use crate::messages::{Change, Instruction};
 use crate::model::{
     AcceptedGroup, Allocation, App, AppOutcome, AttemptEnd, Cause, DecisionKind, Disposition,
-    Eviction, GangBreak, GangRole, Incident, LifeCycle, ManagedTasks, Outcome, ResourceId, Seq,
-    Stop, TaskAttempt, TaskAttempts, TaskId, TaskRange, Time, Usage,
+    EarlierTask, Eviction, GangBreak, GangRole, Incident, LifeCycle, ManagedTasks, Outcome,
+    ResourceId, Seq, Stop, TaskAttempt, TaskAttempts, TaskId, TaskRange, Time, Usage,
 };
 
 /// What the actor must send once the state has moved, in this order.
 #[derive(Debug, Default)]
 pub(crate) struct Effects {
+    pub cancelled: Option<TaskId>,
     pub decisions: Vec<DecisionKind>,
     pub dropped: Vec<TaskId>,
     /// The app is a gang that has just failed.
@@ -44,12 +45,14 @@ pub(crate) struct Application {
     pub(super) recovering: bool,
     open_gang: Option<Box<GangTasks>>,
     /// False while the app is suspended or awaits a dependency.
-    is_eligible: bool,
+    pub(super) is_eligible: bool,
+    /// If the app is a rerun.
+    pub(super) earlier: Option<Arc<[EarlierTask]>>,
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct RunningAttempt {
-    attempt: TaskAttempt,
+    pub(super) attempt: TaskAttempt,
     /// Why it was told to stop. That is then the cause of its release, however it ends.
     pub(super) stop: Option<Box<Stop>>,
 }
@@ -74,7 +77,7 @@ impl Application {
     pub fn new(app: Arc<App>) -> Self {
         let life = LifeCycle::new(&app.request);
         let (running, is_eligible) = (FxHashMap::default(), app.request.after.is_empty());
-        Self { app, life, running, recovering: false, open_gang: None, is_eligible }
+        Self { app, life, running, recovering: false, open_gang: None, is_eligible, earlier: None }
     }
 
     pub fn instruct(&mut self, instructions: SmallVec<[Instruction; 1]>, now: Time) -> Effects {
@@ -113,6 +116,11 @@ impl Application {
                 this.is_eligible = is_eligible;
                 effects.changes.push(Change::Eligible(is_eligible));
             }
+            Instruction::CancelTask(task, managed) => this.cancel_task(task, managed, effects),
+            Instruction::Update(app) => this.update(app, effects),
+            Instruction::LeaveQueue => this.leave_queue(effects),
+            Instruction::JoinQueue(app, groups) => this.join_queue(app, groups, effects),
+            Instruction::Inherit(earlier) => this.inherit(earlier),
             Instruction::Ended { task, placement, outcome, exit_code, peak } => {
                 let ending = match outcome {
                     Outcome::Finished => Cause::Finished.into(),
@@ -164,7 +172,7 @@ impl Application {
             if this
                 .running
                 .get(&allocation.task)
-                .is_some_and(|running| Arc::ptr_eq(&running.attempt.allocation, &allocation))
+                .is_some_and(|running| running.attempt.is_same_attempt(&allocation))
             {
                 this.stop_for_partition(allocation.task, stop, effects);
             }
@@ -219,10 +227,18 @@ impl Application {
             effects.changes.push(Change::NeedsMinimum(self.life.shortfalls()));
         }
         self.life.add_tasks(group.tasks.len() as u32);
-        self.offer((group.shape, group.tasks), effects);
+        let Some(earlier) = &self.earlier else {
+            return self.offer((group.shape, group.tasks), effects);
+        };
+        for kept in EarlierTask::among(earlier, &group.tasks) {
+            if kept.finished.is_some() {
+                self.life.keep_finished(kept.task);
+            }
+        }
+        self.offer_unstarted((group.shape, group.tasks), effects);
     }
 
-    fn offer(&mut self, tasks: TaskRange, effects: &mut Effects) {
+    pub(super) fn offer(&mut self, tasks: TaskRange, effects: &mut Effects) {
         let role = self.open_gang.as_mut().and_then(|gang| gang.note_waiting(&tasks));
         effects.changes.push(match role {
             Some(role) => Change::WaitingInGang(tasks, role),
@@ -285,12 +301,20 @@ impl Application {
         self.end_gang(effects);
         effects.changes.push(Change::GaveUp(self.life.drop_unplaced()));
         for task in self.running_tasks() {
-            if managed == ManagedTasks::ReleaseNow && !self.running[&task].attempt.shape.has_command
-            {
-                self.release(task, None, Cause::Cancelled.into(), effects);
-            } else {
-                self.stop_for_app(task, Cause::Cancelled.into(), effects);
-            }
+            self.cancel_running(task, managed, effects);
+        }
+    }
+
+    pub(super) fn cancel_running(
+        &mut self,
+        task: TaskId,
+        managed: ManagedTasks,
+        effects: &mut Effects,
+    ) {
+        if managed == ManagedTasks::ReleaseNow && !self.running[&task].attempt.shape.has_command {
+            self.release(task, None, Cause::Cancelled.into(), effects);
+        } else {
+            self.stop_for_app(task, Cause::Cancelled.into(), effects);
         }
     }
 

@@ -11,10 +11,12 @@ use crate::application::{Application, ApplicationActor};
 use crate::audit::{AuditError, AuditReport, Reports};
 use crate::index::{Indexes, NodeIndex};
 use crate::messages::{
-    Inspection, NodeOrder, PartitionChange, Reply, RoundRequest, ToApp, ToNode, ToPartition,
-    ToQueue,
+    AppProgress, Inspection, NodeOrder, PartitionChange, Reply, RoundRequest, ToApp, ToNode,
+    ToPartition, ToQueue,
 };
-use crate::model::{App, Config, NodeId, PartitionConfig, QueueId, QueuePath, QueueUsage, Time};
+use crate::model::{
+    App, AppId, Config, NodeId, PartitionConfig, QueueId, QueuePath, QueueUsage, Time,
+};
 use crate::node::{NodeActor, NodeState};
 use crate::partition::{Partition, PartitionActor, Question};
 use crate::policy::node_score;
@@ -88,6 +90,13 @@ impl ActorSystem {
         answers.pop().expect("the partition has answered")
     }
 
+    /// Asks an app that has not ended, between steps.
+    pub fn progress_of(&self, partition: PartitionNumber, app: AppId) -> AppProgress {
+        let router = self.router(partition);
+        let mut answers = self.gather(|reply| router.to_app(app, ToApp::Describe(reply)));
+        answers.pop().expect("the app has answered")
+    }
+
     pub fn start_round(&self, size: usize, exclusive: bool) {
         let routers = self.partitions.iter().map(|partition| &partition.router);
         for router in routers.filter(|router| router.wants_round()) {
@@ -116,6 +125,10 @@ impl ActorSystem {
             self.router(partition).to_partition(ToPartition::Change(change));
         }
         self.start_apps(staged.new_apps);
+        for (partition, app) in staged.moved_apps {
+            self.start_queue(partition, app.queue_id, &app.request.partition, &app.queue);
+            self.router(partition).to_queue(app.queue_id, ToQueue::Admit(vec![app]));
+        }
         // Apps first, so that a task reported to have ended is not also lost with its node.
         for (partition, app, instructions) in staged.instructions {
             self.router(partition).to_app(app, ToApp::Instructions(instructions));

@@ -17,6 +17,7 @@ mod scheduler;
 mod storage;
 #[cfg(test)]
 mod tests;
+mod updates;
 mod withheld;
 
 use std::sync::Arc;
@@ -29,10 +30,10 @@ pub use self::scheduler::Scheduler;
 pub use self::storage::Storage;
 use crate::audit::AuditError;
 use crate::model::{
-    Blocker, Command, Config, DecisionKind, Event, Explanation, NominatedTask, Reading, Receipt,
-    Refusal, Standing, TaskId, Time, Work,
+    Blocker, Command, Config, DecisionKind, Event, Explanation, NodeId, NominatedTask, Reading,
+    Receipt, Refusal, Standing, TaskId, Time, Work,
 };
-use crate::registry::Registry;
+use crate::registry::{PartitionNumber, Registry, Staged};
 use crate::runtime::Shared;
 
 /// A step is expected to be small if its input has at most this many entries, and the last step had
@@ -75,9 +76,23 @@ impl Engine {
         self.shared.now.load()
     }
 
-    /// Takes or refuses the command at once. The actors hear of it in the next step.
+    /// Takes or refuses the command at once. The actors hear of it by the next step, before its round.
     pub fn execute(&mut self, command: Command) -> Result<Receipt, Refusal> {
-        self.registry.execute(command, self.shared.now.load())
+        match command {
+            Command::ForApps(apps, command) => {
+                self.registry.check_names(&apps)?;
+                self.execute(*command)
+            }
+            Command::Update(update) => {
+                self.update(*update).map(|()| Receipt::default()).map_err(|fault| fault.at(0))
+            }
+            command => {
+                if matches!(command, Command::CancelTask { .. }) {
+                    self.deliver_input();
+                }
+                self.registry.execute(command, self.shared.now.load())
+            }
+        }
     }
 
     /// Logs the refusal of an app that has no caller to be told.
@@ -210,10 +225,7 @@ impl Engine {
     /// Rounds are cut short at `round_size_max`, if the configured size is larger.
     fn run_step(&mut self, round_size_max: usize, overlap: bool) {
         let round_size = self.registry.round_size().min(round_size_max);
-        let mut staged = std::mem::take(&mut self.registry.staged);
-        let is_small = self.last_step_events <= SMALL_STEP_MAX && staged.is_within(SMALL_STEP_MAX);
-        self.shared.is_small_step.store(is_small);
-        self.shared.events_out.record(staged.events.drain(..));
+        let staged = self.take_staged();
         if overlap {
             self.actors.start_round(round_size, false);
         }
@@ -225,8 +237,30 @@ impl Engine {
             self.pass_ends_to_dependents();
             self.actors.start_round(round_size, true);
         }
-        self.actors.wait();
+        self.finish_step(departed);
+    }
 
+    /// The first half of a step, with no round. It brings the actors up to date with the commands so far,
+    /// for one that depends on their state. Its events go into the same batch as those of the step.
+    fn deliver_input(&mut self) {
+        while self.registry.staged.has_input() {
+            let staged = self.take_staged();
+            let departed = self.actors.deliver(staged);
+            self.finish_step(departed);
+            self.registry.staged.needs_exclusive = true;
+        }
+    }
+
+    fn take_staged(&mut self) -> Staged {
+        let mut staged = std::mem::take(&mut self.registry.staged);
+        let is_small = self.last_step_events <= SMALL_STEP_MAX && staged.is_within(SMALL_STEP_MAX);
+        self.shared.is_small_step.store(is_small);
+        self.shared.events_out.record(staged.events.drain(..));
+        staged
+    }
+
+    fn finish_step(&mut self, departed: Vec<(PartitionNumber, NodeId)>) {
+        self.actors.wait();
         for (partition, node) in departed {
             self.actors.router(partition).address_node(node, None);
             self.registry.node_gone(partition, node);

@@ -104,8 +104,10 @@ impl Scheduler {
         &self,
         command: Command,
     ) -> impl Future<Output = Result<Receipt, Refusal>> + use<> {
-        let adds_work =
-            matches!(command, Command::AddNodes(_) | Command::Submit(_) | Command::AddTasks(_));
+        let adds_work = matches!(
+            command,
+            Command::AddNodes(_) | Command::Submit(_) | Command::AddTasks(_) | Command::Rerun(_)
+        );
         let disk_full =
             adds_work && self.storage.as_ref().is_some_and(|storage| !storage.has_room());
         let channel =

@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{ExternalTask, Inspection, TaskRange};
+use super::{ExternalTask, Inspection, Reply, TaskRange};
 use crate::model::{
-    AcceptedGroup, Allocation, GangRole, GangTerms, LifeCycle, ManagedTasks, Outcome, Retry, Seq,
-    Stop, TaskAttempts, TaskId, Time, Usage,
+    AcceptedGroup, Allocation, App, EarlierTask, GangRole, GangTerms, LifeCycle, ManagedTasks,
+    Outcome, Retry, RunningTaskId, Seq, Stop, TaskAttempts, TaskId, Time, Usage,
 };
 
 pub(crate) enum ToApp {
@@ -24,6 +24,8 @@ pub(crate) enum ToApp {
     DropPlaceholders(Range<u32>),
     /// From a Node that has been removed.
     Lost(TaskAttempts),
+    /// From the engine, between steps, before it takes an update.
+    Describe(Reply<AppProgress>),
     Inspect(Inspection),
 }
 
@@ -35,6 +37,16 @@ pub(crate) enum Instruction {
     Cancel(ManagedTasks),
     /// False while the app is suspended or awaits a dependency. An app with `after` begins so.
     SetEligible(bool),
+    /// Comes first in its step, so that the log has it before the step's releases.
+    CancelTask(TaskId, ManagedTasks),
+    /// The app has new terms in the same queue.
+    Update(Arc<App>),
+    /// The app is about to move. It has no running task, and gets no other instruction in this step.
+    LeaveQueue,
+    /// Follows `LeaveQueue`, once the app's new Queue has admitted it.
+    JoinQueue(Arc<App>, Vec<TaskRange>),
+    /// Comes before the tasks of a rerun.
+    Inherit(Arc<[EarlierTask]>),
     Ended {
         task: TaskId,
         placement: Option<Seq>,
@@ -61,4 +73,10 @@ pub(crate) struct Resumed {
     pub delayed: Vec<(TaskRange, Time)>,
     pub retries: Vec<Retry>,
     pub since: Option<Time>,
+}
+
+#[derive(Debug)]
+pub(crate) struct AppProgress {
+    pub has_started: bool,
+    pub running: Vec<RunningTaskId>,
 }

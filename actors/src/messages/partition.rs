@@ -76,6 +76,12 @@ pub(crate) enum Offer {
         external: Box<ExternalTask>,
     },
     Dropped(Arc<App>, TaskId),
+    /// The app has a new priority or time limit. Some of the tasks may have ended since.
+    Updated {
+        app: Arc<App>,
+        predicted: Duration,
+        running: Vec<TaskAttempt>,
+    },
     /// The app's waiting tasks are no longer eligible, and may be offered again.
     Withdrawn(AppId),
     /// The app's waiting tasks are dropped.

@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 
 use super::{ExternalTask, Inspection, Reply, TaskRange};
 use crate::model::{
-    Allocation, App, AppId, GangRole, GangTerms, Retry, Shortfall, Stop, TaskAttempts, TaskId, Time,
+    Allocation, App, AppId, GangRole, GangTerms, Retry, Shortfall, Stop, TaskAttempt, TaskAttempts,
+    TaskId, Time,
 };
 use crate::policy::run_length::RunLengths;
 
@@ -70,7 +71,9 @@ pub(crate) enum Change {
     /// This task waits no longer.
     Dropped(TaskId),
     Released(Arc<Allocation>),
-    /// The app has ended. `ran_for` is from its first start, unless it was cancelled.
+    /// The app has new terms, which hold for these running tasks too.
+    Updated(Vec<TaskAttempt>),
+    /// The app has ended, or moves. `ran_for` is from its first start, unless it was cancelled.
     Left {
         ran_for: Option<Duration>,
     },

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{
     AppId, Constraints, Delay, Dependency, Environment, PartitionConfig, QueueId, QueuePath,
-    Resources, RetryPolicy, Shape, Time,
+    ResourceId, Resources, RetryPolicy, Shape, Time,
 };
 
 /// The tag that holds an app's namespace.
@@ -218,6 +218,19 @@ pub struct AcceptedGroup {
 }
 
 impl AcceptedGroup {
+    /// For tasks that were added to an open app.
+    pub(crate) fn as_asked(&self) -> TaskGroup {
+        let Self { tasks, shape, launch, constraints } = self;
+        let resources = shape.demand.resources().with(ResourceId::SLOTS, 0);
+        TaskGroup {
+            launch: launch.clone(),
+            preemptible: shape.preemptible,
+            opportunistic: shape.opportunistic,
+            constraints: constraints.clone(),
+            ..TaskGroup::new(tasks.len() as u32, resources)
+        }
+    }
+
     /// Merges `next` into this group if it continues its range, so that tasks added one by one cost no
     /// more than a count.
     pub fn absorb(&mut self, next: &Self) -> bool {

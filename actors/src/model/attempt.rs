@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Allocation, Cause, Eviction, NodeId, Seq, TaskId, Usage};
+use super::{Allocation, Cause, EarlierTask, Eviction, NodeId, Seq, TaskId, Usage};
 
 /// A task that is placed again is a new attempt, with a new `placement`.
 #[derive(Clone, Debug)]
@@ -28,6 +28,13 @@ pub(crate) struct Retry {
     pub attempt: u32,
     /// The idle capacity that it needs to start opportunistically, if that is more than its request.
     pub floor: Option<Usage>,
+}
+
+impl Retry {
+    /// The first attempt of a task in a rerun.
+    pub fn after(earlier: &EarlierTask) -> Self {
+        Self { task: earlier.task, attempt: earlier.attempts.saturating_add(1), floor: None }
+    }
 }
 
 /// Why a running task must stop.

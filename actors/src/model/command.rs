@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::{
     App, AppId, AppRequest, CoOwners, Config, GangRequest, Incident, LaunchScope, Measurement,
-    MemberRequest, NamespaceQuota, NodeRequest, Reading, Resources, Seq, TaskGroup, TaskId, Time,
-    Usage,
+    MemberRequest, NamespaceQuota, NodeRequest, Reading, RerunRequest, Resources, Seq, TaskGroup,
+    TaskId, Time, UpdateRequest, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -59,6 +59,18 @@ pub enum Command {
         app: Arc<str>,
         suspended: bool,
     },
+    /// Drops one task if it waits, and tells it to stop if it runs. Not for an app with an open gang,
+    /// as the next is not.
+    CancelTask {
+        app: Arc<str>,
+        task: TaskId,
+        managed: ManagedTasks,
+    },
+    /// Changes an app that has not ended. It moves to another queue only if no task of it has started.
+    Update(Box<UpdateRequest>),
+    /// Replaces an ended app by a new one of the same name and number, which is admitted and waits
+    /// as a new submission would.
+    Rerun(Box<RerunRequest>),
     /// Tasks have ended, and their resources are free.
     Report(Vec<TaskEnd>),
     /// Samples of what nodes and their tasks use. They are not stored, and no event tells of them.
@@ -204,4 +216,6 @@ pub struct Receipt {
     pub apps: Vec<AppId>,
     /// For added tasks, the number of the first task of each request.
     pub first_tasks: Vec<TaskId>,
+    /// For a rerun, whether some command got the environment of the request.
+    pub took_environment: bool,
 }

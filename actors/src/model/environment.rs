@@ -63,6 +63,14 @@ impl Environment {
         }
     }
 
+    /// A handle that owns the variables anew, so that they outlast the app they came from. `None` once
+    /// they have been erased.
+    pub(crate) fn owned(&self) -> Option<Self> {
+        let Some(shared) = &self.0 else { return Some(Self::default()) };
+        let variables = Mutex::new(Reference::Owned(self.variables()?));
+        Some(Self(Some(Arc::new(Shared { variables, ..**shared }))))
+    }
+
     /// From now on the handle and its clones have the variables only while the owner of `stored` does.
     pub fn refer_to(&self, stored: &Arc<Variables>) {
         if let Some(shared) = &self.0 {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{
     AcceptedGroup, App, AppId, AppOutcome, Cause, Config, DependencyState, Devices, Disposition,
-    Incident, Locality, Node, QueueConfig, QueueOrigin, QueuePath, Reading, ResourceId, Resources,
-    Retry, Seq, Shape, TaskId, Time, Usage,
+    EarlierTask, Incident, Locality, Node, QueueConfig, QueueOrigin, QueuePath, Reading,
+    ResourceId, Resources, Retry, Seq, Shape, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -23,6 +23,19 @@ pub enum Event {
     TaskDropped {
         app: Arc<App>,
         task: TaskId,
+    },
+    /// The task will not run again. Its `TaskDropped` follows if it waited, and otherwise its release.
+    TaskCancelled {
+        app: Arc<App>,
+        task: TaskId,
+    },
+    /// The app has new terms. Allocations that were made earlier may keep the old ones.
+    AppUpdated(Arc<App>),
+    /// Follows the tasks of an app that is a rerun of `earlier`, which has just been forgotten.
+    AppRerun {
+        app: Arc<App>,
+        earlier: AppId,
+        tasks: Arc<[EarlierTask]>,
     },
     AppClosed(Arc<App>),
     /// Follows the placement of the app's first task. A recovery does not repeat it.
@@ -156,6 +169,17 @@ pub struct Allocation {
 impl Allocation {
     pub fn is_opportunistic(&self) -> bool {
         self.loan.is_some()
+    }
+
+    /// Whether both stand for the same attempt on the same footing. An update of the app gives some
+    /// actors new copies, so the addresses do not tell.
+    pub(crate) fn is_same_attempt(&self, other: &Self) -> bool {
+        let key = |one: &Self| (one.app.id, one.task, one.attempt, one.is_opportunistic());
+        std::ptr::eq(self, other) || key(self) == key(other)
+    }
+
+    pub(crate) fn with_app(&self, app: &Arc<App>) -> Arc<Self> {
+        Arc::new(Self { app: Arc::clone(app), ..self.clone() })
     }
 
     /// The task's request, unless it is opportunistic and was seen to use more in an earlier attempt.

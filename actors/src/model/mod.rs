@@ -2,6 +2,7 @@
 
 mod app;
 mod app_bounds;
+mod app_change;
 mod attempt;
 mod blocker;
 mod budget;
@@ -39,6 +40,7 @@ pub use app::{
     TaskGroup,
 };
 pub use app_bounds::AppBounds;
+pub use app_change::{AppChange, AppTerms, EarlierTask, FinishedRun, RerunRequest, UpdateRequest};
 pub(crate) use attempt::{Retry, RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
 pub use blocker::{Blocker, Holder, NodeCensus};
 pub use budget::{Budget, Calendar, Period};

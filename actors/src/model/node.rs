@@ -37,3 +37,11 @@ pub struct Node {
 
 /// The ranks that a node policy may give to nodes: one for empty nodes, and 256 for degrees of load.
 pub const BUCKETS: usize = 257;
+
+impl Node {
+    /// For a node that may have left, and of which only the name is known.
+    pub fn stand_in(name: Arc<str>, partition: Arc<str>, runs_commands: bool) -> Self {
+        let (id, labels) = (NodeId(u32::MAX), Default::default());
+        Self { id, name, partition, labels, runs_commands, overcommit: true }
+    }
+}

@@ -37,6 +37,27 @@ pub enum Fault {
     AppExists(Arc<str>),
     /// The app was never open, or has been closed or cancelled.
     AppNotOpen(Arc<str>),
+    /// The app has ended or been cancelled, so its terms no longer matter.
+    AppHasEnded(Arc<str>),
+    AppHasNotEnded(Arc<str>),
+    /// A task of the app has started, and what it has used belongs to its present queue.
+    AppHasStarted(Arc<str>),
+    /// An app that names `asked` is put in `chosen` by the placement rules.
+    RulesChooseOtherwise {
+        asked: QueuePath,
+        chosen: QueuePath,
+    },
+    /// The longer time limit of the running tasks does not fit in what is left of a budget.
+    ExtensionOverBudget {
+        limit: LimitName,
+        resource: ResourceId,
+    },
+    /// A task started behind this waiting app's backfill hold, and would no longer end in time.
+    ExtensionDelays(Arc<str>),
+    /// A rerun was to leave out the finished tasks, which are all of them.
+    NothingToRerun(Arc<str>),
+    /// The app's environment has been erased, and the rerun brings none.
+    EnvironmentGone(Arc<str>),
     /// An app that is not open needs a task.
     NoTasks(Arc<str>),
     /// No app has the name or id at this position of `after`.

@@ -40,6 +40,10 @@ pub(super) fn offer(state: &mut Partition, offer: Offer, now: Time) {
             state.arrivals.push(Arrival { app, predicted, task: *external })
         }
         Offer::Dropped(app, task) => drop_waiting(state, app.id, task),
+        Offer::Updated { app, predicted, running } => {
+            state.update_app(&app, predicted, &running, now);
+            note_victims_changed(state);
+        }
         Offer::Withdrawn(app) => withdraw(state, app),
         Offer::GaveUp(app) => {
             state.accounting.forget_attempts(app, 0..u32::MAX);

@@ -24,5 +24,6 @@ mod state;
 mod wake;
 
 pub(crate) use self::actor::{PartitionActor, Question};
+pub(crate) use self::checks::extension::Extension;
 pub(crate) use self::explain::{BlockerSearch, Budget, Explainer};
 pub(crate) use self::state::Partition;

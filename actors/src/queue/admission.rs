@@ -103,6 +103,18 @@ impl QueueHierarchy {
         &self.path_to(destination).next().expect("a path starts at its leaf").path
     }
 
+    /// As [`QueueHierarchy::destination`], for a request that must go to the queue that it names.
+    pub fn named_destination(&self, request: &AppRequest) -> Result<Destination, Fault> {
+        let destination = self.destination(request)?;
+        let chosen = self.leaf_of(&destination);
+        match &request.queue {
+            Some(asked) if asked != chosen && self.expand_short_name(asked.clone()) != *chosen => {
+                Err(Fault::RulesChooseOtherwise { asked: asked.clone(), chosen: chosen.clone() })
+            }
+            _ => Ok(destination),
+        }
+    }
+
     /// The leaf's bounds, with those that it inherits.
     pub fn bounds_of(&self, destination: &Destination) -> AppBounds {
         let path = self.path_to(destination).map(|queue| queue.bounds);

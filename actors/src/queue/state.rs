@@ -174,6 +174,12 @@ impl Queue {
                 self.waiting_of(app).drop_task(task);
                 self.offers.push(Offer::Dropped(Arc::clone(app), task));
             }
+            Change::Updated(running) => {
+                let request = &app.request;
+                let predicted = self.run_lengths.predict(&request.owner.user, request.time_limit);
+                self.apps.entry(app.id).and_modify(|queued| queued.predicted = predicted);
+                self.offers.push(Offer::Updated { app: Arc::clone(app), predicted, running });
+            }
             Change::Released(task) => {
                 self.usage.running -= 1;
                 self.usage.opportunistic -= u64::from(task.is_opportunistic());

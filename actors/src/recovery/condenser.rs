@@ -31,6 +31,8 @@ struct AppRecords {
     own: Vec<usize>,
     /// Its latest suspension or resumption, with the suspension that a resumption ended.
     suspensions: SmallVec<[usize; 2]>,
+    /// The latest update, with the queue that it names.
+    update: Option<(usize, QueuePath)>,
     tasks: FxHashMap<TaskId, SmallVec<[usize; 2]>>,
 }
 
@@ -59,7 +61,7 @@ impl Condenser {
                 return self.discard(position);
             }
             Record::Forgotten(app) => {
-                let AppRecords { own, suspensions, tasks } =
+                let AppRecords { own, suspensions, tasks, .. } =
                     self.apps.remove(app).unwrap_or_default();
                 return self.discard(
                     own.into_iter().chain(suspensions).chain(tasks.into_values().flatten()),
@@ -82,7 +84,10 @@ impl Condenser {
             | Record::Dependency { app, .. }
             | Record::Closed(app)
             | Record::Cancelled(app)
+            | Record::TaskCancelled { app, .. }
+            | Record::Rerun { app, .. }
             | Record::Ended { app, .. }) => self.note_app_record(app),
+            Record::Updated { app, terms } => self.note_update(*app, &terms.queue),
             Record::Placed(placed) => {
                 self.fold_oldest_attempt(placed.app, placed.task);
                 self.note_task_record(placed.seq, placed.app, placed.task)
@@ -113,6 +118,18 @@ impl Condenser {
     fn note_app_record(&mut self, app: AppId) -> usize {
         self.apps.entry(app).or_default().own.push(self.records.end());
         self.records.end()
+    }
+
+    /// A later update in the same queue takes the place of the earlier one, which may have moved the app.
+    fn note_update(&mut self, app: AppId, queue: &QueuePath) -> usize {
+        if let Some((position, earlier)) = &self.apps.entry(app).or_default().update
+            && earlier == queue
+        {
+            return *position;
+        }
+        let position = self.note_app_record(app);
+        self.apps.entry(app).or_default().update = Some((position, queue.clone()));
+        position
     }
 
     fn note_task_record(&mut self, seq: Seq, app: AppId, task: TaskId) -> usize {

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::model::{
-    AcceptedGroup, Allocation, App, AppId, AppOutcome, AttemptCounts, Cause, Decision,
-    DecisionKind, DependencyState, Devices, Event, Eviction, Incident, Locality, NodeRequest,
-    QueueConfig, QueuePath, Reading, ResourceId, Seq, TaskGroup, TaskId, Time, Usage,
+    AcceptedGroup, Allocation, App, AppId, AppOutcome, AppTerms, AttemptCounts, Cause, Decision,
+    DecisionKind, DependencyState, Devices, EarlierTask, Event, Eviction, Incident, Locality,
+    NodeRequest, QueueConfig, QueuePath, Reading, Seq, TaskGroup, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -54,6 +54,20 @@ pub enum Record {
         at: Time,
         position: u32,
         state: DependencyState,
+    },
+    TaskCancelled {
+        app: AppId,
+        task: TaskId,
+    },
+    Updated {
+        app: AppId,
+        terms: Box<AppTerms>,
+    },
+    /// Follows the record of an app that is a rerun of `earlier`, whose own records may be gone.
+    Rerun {
+        app: AppId,
+        earlier: AppId,
+        tasks: Arc<[EarlierTask]>,
     },
     Ended {
         app: AppId,
@@ -143,21 +157,10 @@ pub fn records_of(batch: &[Event]) -> Vec<Record> {
             merged.min = merged.count;
         } else {
             last_added.insert(app.id, (records.len(), group.clone(), *at));
-            records.push(Record::Tasks { app: app.id, at: *at, group: Box::new(as_asked(group)) });
+            records.push(Record::Tasks { app: app.id, at: *at, group: Box::new(group.as_asked()) });
         }
     }
     records
-}
-
-fn as_asked(AcceptedGroup { tasks, shape, launch, constraints }: &AcceptedGroup) -> TaskGroup {
-    let resources = shape.demand.resources().with(ResourceId::SLOTS, 0);
-    TaskGroup {
-        launch: launch.clone(),
-        preemptible: shape.preemptible,
-        opportunistic: shape.opportunistic,
-        constraints: constraints.clone(),
-        ..TaskGroup::new(tasks.len() as u32, resources)
-    }
 }
 
 fn record_of(event: &Event) -> Option<Record> {
@@ -171,6 +174,13 @@ fn record_of(event: &Event) -> Option<Record> {
         }
         &Event::Dependency { ref app, at, position, state } => {
             Record::Dependency { app: app.id, at, position, state }
+        }
+        Event::TaskCancelled { app, task } => Record::TaskCancelled { app: app.id, task: *task },
+        Event::AppUpdated(app) => {
+            Record::Updated { app: app.id, terms: Box::new(AppTerms::of(app)) }
+        }
+        Event::AppRerun { app, earlier, tasks } => {
+            Record::Rerun { app: app.id, earlier: *earlier, tasks: Arc::clone(tasks) }
         }
         Event::AppEnded { app, at, outcome } => {
             Record::Ended { app: app.id, at: *at, outcome: *outcome }

@@ -16,7 +16,7 @@ use super::{PartitionNumber, Registry};
 use crate::messages::Instruction;
 use crate::model::{
     AcceptedGroup, App, AppId, AppOutcome, AppPhase, AppRequest, Event, Fault, ManagedTasks,
-    Receipt, Refusal, Shape, TaskId, Time,
+    Receipt, Refusal, Shape, TaskGroup, TaskId, Time,
 };
 use crate::queue::Destination;
 
@@ -40,6 +40,8 @@ pub(super) struct Apps {
 #[derive(Clone, Debug)]
 pub(super) struct Entry {
     pub app: Arc<App>,
+    /// The app before any update, by which a repeated submission is known.
+    pub submitted: Arc<App>,
     pub partition: PartitionNumber,
     pub groups: Vec<AcceptedGroup>,
     /// Ahead of the Application's by the commands that are staged. A failing gang stays `Closed`.
@@ -69,6 +71,28 @@ impl Entry {
         self.groups.get(self.groups.partition_point(|group| group.tasks.end <= task.0))
     }
 
+    /// Whether the request is the one that brought the app. A rerun's own may differ from that, so it
+    /// goes by the key.
+    fn is_answer_to(&self, request: &AppRequest) -> bool {
+        let own = &self.submitted.request;
+        let is_rerun = self.app.number != self.app.id.number();
+        own.came_from(request)
+            || is_rerun
+                && own.submission_key.is_some()
+                && (&own.submission_key, &own.owner) == (&request.submission_key, &request.owner)
+    }
+
+    /// Its groups as they were asked for, with those that were added later.
+    pub fn asked_groups(&self) -> Vec<TaskGroup> {
+        let requested = &self.app.request.groups;
+        let first_added: u32 = requested.iter().map(|group| group.count).sum();
+        let added = self.groups.iter().filter(|group| group.tasks.end > first_added).map(|group| {
+            let tasks = group.tasks.start.max(first_added)..group.tasks.end;
+            AcceptedGroup { tasks, ..group.clone() }.as_asked()
+        });
+        requested.iter().cloned().chain(added).collect()
+    }
+
     pub fn task_count(&self) -> u32 {
         self.groups.last().map_or(0, |group| group.tasks.end)
     }
@@ -79,9 +103,22 @@ impl Apps {
         self.accepted = self.accepted.max(accepted);
     }
 
-    /// Does nothing unless it is the app that ended longest ago.
+    pub fn next_id(&self) -> AppId {
+        AppId(self.accepted)
+    }
+
+    /// `None` if the app is live, has been forgotten or has been run again.
+    pub fn find_ended(&self, app: &App) -> Option<Slot> {
+        let slot = *self.by_number.get(&app.number)?;
+        (self[slot].app.id == app.id && !self[slot].is_live()).then_some(slot)
+    }
+
+    /// Does nothing unless the app has ended. It is the one that ended longest ago, unless it is run again.
     pub fn forget(&mut self, slot: Slot) -> Option<Arc<App>> {
-        let entry = self.entries.remove(self.ended.pop_front_if(|oldest| *oldest == slot)?.0);
+        if self.ended.pop_front_if(|oldest| *oldest == slot).is_none() {
+            self.ended.remove(self.ended.iter().rposition(|&other| other == slot)?);
+        }
+        let entry = self.entries.remove(slot.0);
         self.ended_tasks -= u64::from(entry.task_count());
         self.ended_bytes -= entry.bytes;
         self.by_number.remove(&entry.app.number);
@@ -99,15 +136,13 @@ impl Apps {
             return Ok(None);
         };
         let older = self.superseded.candidates(request).map(|slot| &self[slot]);
-        if let Some(same) =
-            once(newest).chain(older).find(|entry| entry.app.request.came_from(request))
-        {
+        if let Some(same) = once(newest).chain(older).find(|entry| entry.is_answer_to(request)) {
             return Ok(Some(same.app.id));
         }
         // Only a key asks for an identical app to run again, and only once the last has ended.
         let submission_key = newest.app.request.submission_key.clone();
         if (newest.is_live() || request.submission_key.is_none())
-            && newest.app.request.came_from(&AppRequest { submission_key, ..request.clone() })
+            && newest.submitted.request.came_from(&AppRequest { submission_key, ..request.clone() })
         {
             return Ok(Some(newest.app.id));
         }
@@ -143,10 +178,10 @@ impl IndexMut<Slot> for Apps {
 }
 
 /// Where a request that has passed its checks goes.
-struct Admission {
-    partition: PartitionNumber,
-    destination: Destination,
-    shapes: Vec<Arc<Shape>>,
+pub(super) struct Admission {
+    pub partition: PartitionNumber,
+    pub destination: Destination,
+    pub shapes: Vec<Arc<Shape>>,
 }
 
 impl Registry {
@@ -184,7 +219,9 @@ impl Registry {
         let bindings = self.bind_dependencies(&requests, |entry| admissions[entry].is_some())?;
         let mut slots = Vec::with_capacity(requests.len());
         for (request, admission) in requests.into_iter().zip(admissions) {
-            slots.push(admission.map(|admission| self.accept(request, admission, now)));
+            slots.push(admission.map(|admission| {
+                self.accept(request, self.apps.next_id().number(), admission, now)
+            }));
         }
         self.await_dependencies(bindings, &slots, now);
         Ok(receipt)
@@ -192,8 +229,17 @@ impl Registry {
 
     fn check(&mut self, request: &AppRequest) -> Result<Admission, Fault> {
         let partition = self.partition(&request.partition)?;
+        let destination = self.partitions[partition].destination(request)?;
+        self.check_at(request, partition, destination)
+    }
+
+    pub(super) fn check_at(
+        &mut self,
+        request: &AppRequest,
+        partition: PartitionNumber,
+        destination: Destination,
+    ) -> Result<Admission, Fault> {
         let queues = &self.partitions[partition];
-        let destination = queues.destination(request)?;
         let tasks: u64 = request.groups.iter().map(|group| u64::from(group.count)).sum();
         if tasks == 0 && !request.open {
             return Err(Fault::NoTasks(Arc::clone(&request.name)));
@@ -208,7 +254,7 @@ impl Registry {
         Ok(Admission { partition, destination, shapes })
     }
 
-    fn check_new_queues(&self, admissions: &[Option<Admission>]) -> Result<(), Refusal> {
+    pub(super) fn check_new_queues(&self, admissions: &[Option<Admission>]) -> Result<(), Refusal> {
         let mut new = HashSet::new();
         for (entry, admission) in admissions.iter().enumerate() {
             if let Some(Admission {
@@ -224,7 +270,7 @@ impl Registry {
         Ok(())
     }
 
-    fn check_users(
+    pub(super) fn check_users(
         &self,
         requests: &[AppRequest],
         admissions: &[Option<Admission>],
@@ -245,14 +291,20 @@ impl Registry {
         Ok(())
     }
 
-    fn accept(&mut self, mut request: AppRequest, admission: Admission, now: Time) -> Slot {
+    pub(super) fn accept(
+        &mut self,
+        mut request: AppRequest,
+        number: u64,
+        admission: Admission,
+        now: Time,
+    ) -> Slot {
         let Admission { partition, destination, shapes } = admission;
         let queues = &mut self.partitions[partition];
         queues.bounds_of(&destination).fill_in(&mut request);
         let queue_id = queues.open(destination);
         self.staged.queue_changes(partition, queues);
         let (id, queue) = (AppId(self.apps.accepted), queues.config(queue_id).path.clone());
-        let app = App { id, number: id.number(), request, queue, queue_id, submitted_at: now };
+        let app = App { id, number, request, queue, queue_id, submitted_at: now };
         self.enter(app, partition, shapes)
     }
 
@@ -272,6 +324,7 @@ impl Registry {
         let groups = Vec::with_capacity(app.request.groups.len());
         let entry = Entry {
             app: Arc::clone(&app),
+            submitted: Arc::clone(&app),
             partition,
             groups,
             phase,
@@ -330,6 +383,20 @@ impl Registry {
             self.staged.events.push(Event::AppCancelled(Arc::clone(&entry.app)));
             self.staged.instruct(entry.partition, entry.app.id, Instruction::Cancel(managed));
         }
+    }
+
+    pub(super) fn cancel_task(
+        &mut self,
+        app: &Arc<str>,
+        task: TaskId,
+        managed: ManagedTasks,
+    ) -> Result<(), Fault> {
+        let entry = &self.apps[self.slot_with(app, task)?];
+        if entry.is_live() {
+            let instruction = Instruction::CancelTask(task, managed);
+            self.staged.instruct(entry.partition, entry.app.id, instruction);
+        }
+        Ok(())
     }
 
     /// Returns the app's partition.

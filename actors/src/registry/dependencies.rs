@@ -118,7 +118,7 @@ impl Registry {
 
     /// A name goes before an id. But anybody can name an app by digits, so another user's app never
     /// takes the place of the user's own.
-    fn find_dependency(&self, text: &str, user: &str) -> Option<&Entry> {
+    pub(super) fn find_dependency(&self, text: &str, user: &str) -> Option<&Entry> {
         let named = self.apps.find(text).ok();
         let numbered = App::number_in(text).and_then(|number| self.apps.numbered(number));
         let found = named.into_iter().chain(numbered).map(|slot| &self.apps[slot]);

@@ -40,6 +40,9 @@ impl Registry {
             Command::Close(app) | Command::Cancel { app, .. } | Command::Suspend { app, .. } => {
                 of_app(app)
             }
+            Command::CancelTask { app, .. } => of_app(app),
+            Command::Update(update) => of_app(&update.app),
+            Command::Rerun(rerun) => named(&rerun.app.request.partition),
             Command::ForApps(_, command) => self.partition_of(command),
             Command::ResizeNode { node, .. }
             | Command::DrainNode { node, .. }

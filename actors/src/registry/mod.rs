@@ -9,10 +9,12 @@ mod nodes;
 mod open_gangs;
 mod reload;
 mod replay;
+mod rerun;
 mod shapes;
 mod staged;
 mod superseded;
 mod tasks;
+mod updates;
 mod user_limits;
 
 use std::sync::Arc;
@@ -81,14 +83,16 @@ impl Registry {
             Command::Cancel { app, managed } => single(self.cancel(&app, managed)),
             Command::Suspend { app, suspended } => single(self.suspend(&app, suspended, now)),
             Command::Report(ends) => self.report(ends),
+            Command::CancelTask { app, task, managed } => {
+                single(self.cancel_task(&app, task, managed))
+            }
+            Command::Update(_) => {
+                unreachable!("the engine takes an update, since it asks the actors")
+            }
+            Command::Rerun(request) => self.rerun(*request, now).map_err(|fault| fault.at(0)),
             Command::ForApps(apps, command) => {
-                let is_gone = |app: &Arc<App>| {
-                    !self.apps.find(app.name()).is_ok_and(|slot| self.apps[slot].app.id == app.id)
-                };
-                return match apps.iter().position(is_gone) {
-                    Some(entry) => Err(Fault::UnknownApp(apps[entry].name().clone()).at(entry)),
-                    None => self.execute(*command, now),
-                };
+                self.check_names(&apps)?;
+                return self.execute(*command, now);
             }
             Command::Measure(measurements) => self.measure(measurements),
             Command::Adopt(running) => self.adopt(*running, now).map_err(|fault| fault.at(0)),
@@ -115,6 +119,17 @@ impl Registry {
         }?;
         self.staged.needs_exclusive |= !adds_or_ends_tasks;
         Ok(receipt)
+    }
+
+    /// Refuses if the name of one of these apps has passed to another.
+    pub fn check_names(&self, apps: &[Arc<App>]) -> Result<(), Refusal> {
+        let is_gone = |app: &Arc<App>| {
+            !self.apps.find(app.name()).is_ok_and(|slot| self.apps[slot].app.id == app.id)
+        };
+        match apps.iter().position(is_gone) {
+            Some(entry) => Err(Fault::UnknownApp(apps[entry].name().clone()).at(entry)),
+            None => Ok(()),
+        }
     }
 
     /// An app that has not ended.

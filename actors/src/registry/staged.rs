@@ -17,6 +17,8 @@ pub(crate) struct Staged {
     pub new_partitions: Vec<PartitionConfig>,
     pub partition_changes: Vec<(PartitionNumber, PartitionChange)>,
     pub new_apps: Vec<(PartitionNumber, Arc<App>)>,
+    /// Apps that have left their Queues, as they are in their new ones.
+    pub moved_apps: Vec<(PartitionNumber, Arc<App>)>,
     /// One entry for each app, in the order first touched.
     pub instructions: Vec<(PartitionNumber, AppId, SmallVec<[Instruction; 1]>)>,
     positions: FxHashMap<AppId, Positions>,
@@ -38,6 +40,14 @@ impl Staged {
     pub fn is_within(&self, limit: usize) -> bool {
         let instructions = self.instructions.iter().take(limit + 1).map(|(.., own)| own.len());
         self.node_orders.is_empty() && instructions.sum::<usize>() + self.samples.len() <= limit
+    }
+
+    /// Whether the actors have anything to hear that bears on their apps.
+    pub fn has_input(&self) -> bool {
+        !(self.instructions.is_empty()
+            && self.new_apps.is_empty()
+            && self.node_orders.is_empty()
+            && self.partition_changes.is_empty())
     }
 
     /// Takes what has changed in a partition's queues.

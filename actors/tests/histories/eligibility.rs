@@ -75,6 +75,12 @@ impl Eligibility {
                 model.is_suspended = *suspended;
                 model.offered.clear();
             }
+            Event::AppUpdated(app) => {
+                let model = self.app_mut(app.id);
+                if std::mem::replace(&mut model.app, app.clone()).queue != app.queue {
+                    model.offered.clear();
+                }
+            }
             Event::AppEnded { app, outcome, .. } => self.app_mut(app.id).outcome = Some(*outcome),
             Event::Dependency { app, position, state: DependencyState::Broken(_), .. } => {
                 self.bind()?;

@@ -16,6 +16,7 @@ mod queries;
 mod rules;
 mod runner;
 mod seeds;
+mod terms;
 mod trace;
 
 use crate::history::{Features, Mode};
@@ -46,12 +47,21 @@ fn require_mean(coverages: &[Coverage], least: f64, count: fn(&Coverage) -> usiz
     assert!(mean > least, "only {mean} were checked in each history");
 }
 
+#[track_caller]
+fn require_changes(coverages: &[Coverage]) {
+    require_mean(coverages, 0.1, |coverage| coverage.changes.moves);
+    require_mean(coverages, 0.3, |coverage| coverage.changes.while_running);
+    require_mean(coverages, 0.3, |coverage| coverage.changes.cancelled_tasks);
+    require_mean(coverages, 0.3, |coverage| coverage.changes.reruns);
+}
+
 #[test]
 fn one_arbiter_follows_the_fair_order() {
     let coverages = run_all(Mode::FairOrder, LONG_ROUNDS, 1);
     require_mean(&coverages, 30.0, |coverage| coverage.placements.len());
     require_mean(&coverages, 1.0, |coverage| coverage.waits_for_budgets);
     require_mean(&coverages, 2.0, |coverage| coverage.spread);
+    require_changes(&coverages);
 }
 
 #[test]
@@ -80,6 +90,7 @@ fn holds_and_preemption_keep_their_promises() {
     require_mean(&coverages, 5.0, |coverage| coverage.under_rules);
     require_mean(&coverages, 0.2, |coverage| coverage.lone_plans);
     require_mean(&coverages, 0.1, |coverage| coverage.evictions_across_queues);
+    require_changes(&coverages);
 }
 
 #[test]
@@ -99,6 +110,7 @@ fn crashes_lose_nothing_and_repeat_nothing() {
     };
     let coverages: Vec<_> = seeds_or(200).map(crash).collect();
     require_mean(&coverages, 5.0, |coverage| coverage.crashes);
+    require_changes(&coverages);
 }
 
 /// Some histories of every other test have these keys too.

@@ -1,6 +1,7 @@
 //! The cluster as its events describe it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use allotter_actors::model::*;
@@ -9,6 +10,7 @@ use crate::eligibility::{Eligibility, Tasks, is_failure};
 use crate::fit::Cluster;
 use crate::loans;
 use crate::past::Past;
+use crate::terms::{self, Terms};
 
 pub type Checked<T = ()> = Result<T, String>;
 
@@ -17,6 +19,10 @@ const LATE: Option<i32> = Some(99);
 
 pub fn require(holds: bool, fault: &str) -> Checked {
     if holds { Ok(()) } else { Err(fault.to_owned()) }
+}
+
+fn tasks_of(app: AppId) -> RangeInclusive<(AppId, TaskId)> {
+    (app, TaskId(0))..=(app, TaskId(u32::MAX))
 }
 
 #[derive(Clone, Default)]
@@ -31,6 +37,7 @@ pub struct Mirror {
     pub past: Vec<TaskEnd>,
     pub past_use: Past,
     pub eligibility: Eligibility,
+    pub terms: Terms,
     /// The tasks that this step has promoted, in order and as they were before.
     pub promoted: Vec<Arc<Allocation>>,
     /// What became of the task of each released attempt, by placement.
@@ -39,6 +46,8 @@ pub struct Mirror {
     finished: BTreeSet<(AppId, TaskId)>,
     cancelled: BTreeSet<AppId>,
     starts: BTreeMap<(AppId, TaskId), u32>,
+    /// The part of `starts` that a rerun took over.
+    inherited: BTreeMap<(AppId, TaskId), u32>,
     last: Seq,
 }
 
@@ -92,6 +101,21 @@ impl Mirror {
                 let entry = |task| ((app.id, TaskId(task)), (app.clone(), group.shape.clone()));
                 self.waiting.extend(group.tasks.clone().map(entry));
             }
+            Event::AppAccepted(app) => {
+                terms::check_entry(self, &app)?;
+                self.terms.live.insert(app.id, app);
+            }
+            Event::AppUpdated(app) => self.update(app)?,
+            Event::AppRerun { app, earlier, tasks } => self.rerun(&app, earlier, &tasks)?,
+            Event::AppForgotten(app) => drop(self.terms.ended.remove(&app.id)),
+            Event::TaskCancelled { app, task } => {
+                let key = (app.id, task);
+                let is_there =
+                    self.waiting.remove(&key).is_some() || self.running.contains_key(&key);
+                require(is_there, "cancelled a task that had ended")?;
+                self.terms.cancelled_tasks.insert(key);
+                self.terms.counts.cancelled_tasks += 1;
+            }
             Event::AppCancelled(app) => {
                 self.waiting.retain(|&(other, _), _| other != app.id);
                 self.cancelled.insert(app.id);
@@ -101,6 +125,10 @@ impl Mirror {
                 self.waiting.retain(|&(other, _), _| other != app.id || !gave_up);
                 let mut tasks = self.waiting.keys().chain(self.running.keys());
                 require(tasks.all(|&(other, _)| other != app.id), "an app ended before its tasks")?;
+                let is_whole = self.terms.cancelled_tasks.iter().all(|key| key.0 != app.id);
+                require(is_whole || outcome != AppOutcome::Finished, "finished without a task")?;
+                self.terms.live.remove(&app.id);
+                self.terms.ended.insert(app.id, app);
             }
             Event::NodeChanged { node, capacity, drained } => {
                 self.nodes
@@ -134,12 +162,61 @@ impl Mirror {
         own.map(|(&(_, task), _)| task)
     }
 
+    fn update(&mut self, app: Arc<App>) -> Checked {
+        let old = self.terms.live.insert(app.id, app.clone()).ok_or("updated no app")?;
+        terms::check_update(self, &old, &app)?;
+        self.terms.counts.moves += usize::from(old.queue != app.queue);
+        let is_running = self.runs_of(&app).next().is_some();
+        self.terms.counts.while_running += usize::from(is_running);
+        for (_, (own, shape)) in self.waiting.range_mut(tasks_of(app.id)) {
+            (*own, *shape) = (app.clone(), terms::in_leaf(shape, &app.queue));
+        }
+        for (_, run) in self.running.range_mut(tasks_of(app.id)) {
+            run.task = Arc::new(Allocation { app: app.clone(), ..Allocation::clone(&run.task) });
+        }
+        Ok(())
+    }
+
+    fn rerun(&mut self, app: &App, earlier: AppId, tasks: &[EarlierTask]) -> Checked {
+        self.terms.counts.reruns += 1;
+        for EarlierTask { task, attempts, .. } in self.earlier_tasks(earlier, false) {
+            self.starts.insert((app.id, task), attempts);
+        }
+        for kept in tasks.iter().filter(|one| one.finished.is_some()) {
+            let may_stay = self.finished.contains(&(earlier, kept.task)) && !app.request.gang;
+            require(may_stay, "a rerun left out a task that it needs")?;
+            self.waiting.remove(&(app.id, kept.task));
+            self.finished.insert((app.id, kept.task));
+        }
+        self.inherited.extend(self.starts.range(tasks_of(app.id)).map(|(&key, &n)| (key, n)));
+        Ok(())
+    }
+
+    /// As a server's read model gives them to a rerun.
+    pub fn earlier_tasks(&self, app: AppId, keeps_finished: bool) -> Vec<EarlierTask> {
+        let (placement, since, until) = Default::default();
+        let run = FinishedRun { node: "n0".into(), placement, exit_code: None, since, until };
+        let earlier = |(key, &attempts): (&(AppId, TaskId), &u32)| {
+            let finished = (keeps_finished && self.finished.contains(key)).then(|| run.clone());
+            EarlierTask { task: key.1, attempts, finished }
+        };
+        self.starts.range(tasks_of(app)).map(earlier).collect()
+    }
+
+    pub fn has_started(&self, app: AppId) -> bool {
+        self.starts
+            .range(tasks_of(app))
+            .any(|(key, starts)| self.inherited.get(key) != Some(starts))
+    }
+
     fn decide(&mut self, decision: DecisionKind) -> Checked {
         match decision {
             DecisionKind::Placed(task) => {
                 let key = (task.app.id, task.task);
                 require(self.waiting.remove(&key).is_some(), "placed a task that did not wait")?;
                 self.eligibility.start(&task)?;
+                let terms = AppTerms::of(&self.terms.live[&key.0]);
+                require(AppTerms::of(&task.app) == terms, "placed under the app's old terms")?;
                 let starts = self.starts.entry(key).or_default();
                 *starts += 1;
                 require(task.attempt == *starts, "an attempt has the wrong number")?;
@@ -188,6 +265,11 @@ impl Mirror {
                 self.dispositions.insert(placement, disposition);
                 let may_run_again = self.eligibility.release(&task, cause, self.now);
                 let waits_again = may_run_again && !self.cancelled.contains(&task.app.id);
+                let is_ruled_out = waits_again && self.terms.cancelled_tasks.contains(&key);
+                if is_ruled_out && disposition == Disposition::Ended(TaskOutcome::Cancelled) {
+                    return Ok(());
+                }
+                let waits_again = waits_again && !is_ruled_out;
                 let otherwise = match cause {
                     Cause::Finished => Disposition::Ended(TaskOutcome::Finished),
                     Cause::Cancelled => Disposition::Ended(TaskOutcome::Cancelled),
@@ -202,7 +284,7 @@ impl Mirror {
                     "the wrong disposition",
                 )?;
                 if waits_again {
-                    self.waiting.insert(key, (task.app.clone(), task.shape.clone()));
+                    self.waiting.insert(key, (run.task.app.clone(), task.shape.clone()));
                 }
             }
             _ => {}

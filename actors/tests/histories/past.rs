@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::Engine;
 use allotter_actors::model::*;
@@ -167,4 +168,13 @@ pub fn check_spending(mirror: &Mirror, task: &Allocation) -> Checked {
     let request = Request { app: task.app.clone(), tasks: vec![(task.task, task.shape.clone())] };
     // The log has a round's stops after its placements, so it does not tell which limits counted.
     require(affords(mirror, &request, false), "a budget was passed")
+}
+
+/// The further time of the running tasks must fit in what is left beside their old limits.
+pub fn check_extension(mirror: &Mirror, app: &Arc<App>, by: Duration) -> Checked {
+    let staying = mirror.runs_of(app).filter(|run| !run.stopping);
+    let tasks = staying.map(|run| (run.task.task, run.task.shape.clone())).collect();
+    let further = AppTerms { time_limit: Some(by), ..AppTerms::of(app) }.applied_to(app);
+    let request = Request { app: further.into(), tasks };
+    require(affords(mirror, &request, true), "an extension passed a budget")
 }

@@ -14,6 +14,7 @@ use crate::history::{History, Input, Instant, Mode};
 use crate::mirror::{Checked, Mirror, Request, Run, require};
 use crate::promises::{self, Evicted};
 use crate::queries::{UnderWay, check_slices};
+use crate::terms::ChangeCounts;
 use crate::{loans, order, past, trace};
 
 /// A cluster that is left alone and is not at rest after this many instants is in a loop.
@@ -40,6 +41,7 @@ pub struct Coverage {
     pub placements: Vec<(String, u32, String)>,
     pub crashes: usize,
     pub eligibility: Seen,
+    pub changes: ChangeCounts,
     pub under_rules: usize,
     pub evictions: usize,
     /// Those for a priority in another leaf.
@@ -119,6 +121,7 @@ impl<'a> Runner<'a> {
         if self.traces {
             trace::print_final_state(&self.mirror);
         }
+        self.coverage.changes = self.mirror.terms.counts;
         self.coverage.crashes = self.crashes.map_or(0, |crashes| crashes.count);
         self.coverage.eligibility = self.mirror.eligibility.seen;
         outcome.map(|()| self.coverage)

@@ -25,6 +25,9 @@ pub fn print_event(event: &Event) {
         Event::Decision(decision) => println!("{}", line(decision)),
         Event::AppAccepted(app) => println!("{:?}", app.request),
         Event::TasksAdded { app, group, .. } => println!("{} gains {:?}", app.name(), group.tasks),
+        Event::AppUpdated(app) => println!("{} now has {:?}", app.name(), AppTerms::of(app)),
+        Event::AppRerun { app, tasks, .. } => println!("{} runs again after {tasks:?}", app.name()),
+        Event::TaskCancelled { app, task } => println!("{}/{task} is cancelled", app.name()),
         Event::AppCancelled(app) => println!("{} is cancelled", app.name()),
         Event::AppSuspended { app, suspended, .. } => {
             println!("{} is suspended: {suspended}", app.name())

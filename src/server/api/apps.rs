@@ -159,7 +159,11 @@ pub async fn close(
 
 /// For a command that does nothing to an ended app. The scheduler refuses it once that app's name has
 /// passed on, which is no fault of the caller's.
-async fn unless_ended(api: &Session<'_>, app: &Arc<App>, command: Command) -> Result<(), Problem> {
+pub(super) async fn unless_ended(
+    api: &Session<'_>,
+    app: &Arc<App>,
+    command: Command,
+) -> Result<(), Problem> {
     match api.execute(Command::ForApps(vec![Arc::clone(app)], command.into())).await {
         Err(problem) if problem.status == 404 && api.view.has_ended(app) => Ok(()),
         answer => answer.map(drop),
@@ -228,7 +232,7 @@ fn reason(blocker: Option<Blocker>, redaction: Redaction<'_>, catalog: &Catalog)
     blocker.map(|blocker| wording::blocker(&redaction.blocker(blocker), catalog))
 }
 
-fn record(summary: &AppSummary, caller: &Caller, catalog: &Catalog) -> AppRecord {
+pub(super) fn record(summary: &AppSummary, caller: &Caller, catalog: &Catalog) -> AppRecord {
     let (app, redaction) = (&summary.app, caller.redaction(summary.app.name()));
     AppRecord {
         id: app.number,

@@ -6,6 +6,7 @@ mod apps;
 mod audit;
 mod backup;
 mod caller;
+mod changes;
 mod concurrency;
 mod configuration;
 mod console;

@@ -7,8 +7,8 @@ use utoipa::{Modify, OpenApi};
 
 use super::{Problem, problem};
 use super::{
-    agents, apps, audit, backup, console, decisions, hours, logs, metrics, nodes, overview, pods,
-    previews, queues, reload, tasks, tokens, usage, why, workload,
+    agents, apps, audit, backup, changes, console, decisions, hours, logs, metrics, nodes,
+    overview, pods, previews, queues, reload, tasks, tokens, usage, why, workload,
 };
 
 #[derive(OpenApi)]
@@ -19,6 +19,7 @@ use super::{
         apps::suspend, apps::resume,
         pods::why, super::wait::wait,
         logs::read_log, logs::acknowledge,
+        changes::update, changes::rerun, changes::change_apps, changes::cancel_task,
         tasks::add_tasks, tasks::report, tasks::list_tasks,
         nodes::add_nodes, nodes::list_nodes, nodes::show_node, nodes::resize, nodes::drain,
         nodes::undrain, nodes::remove, usage::report_use,

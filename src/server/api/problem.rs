@@ -132,6 +132,13 @@ fn status_of(fault: &Fault) -> StatusCode {
         | Fault::PartitionInUse(_)
         | Fault::AppExists(_)
         | Fault::AppNotOpen(_)
+        | Fault::AppHasEnded(_)
+        | Fault::AppHasNotEnded(_)
+        | Fault::AppHasStarted(_)
+        | Fault::ExtensionOverBudget { .. }
+        | Fault::ExtensionDelays(_)
+        | Fault::NothingToRerun(_)
+        | Fault::EnvironmentGone(_)
         | Fault::TaskNumberMismatch { .. } => StatusCode::CONFLICT,
         Fault::TooManyApps { .. } | Fault::TooManyBytes { .. } => StatusCode::TOO_MANY_REQUESTS,
         Fault::DiskFull => StatusCode::INSUFFICIENT_STORAGE,

@@ -153,7 +153,7 @@ fn ensure_managed(api: &Session<'_>, entry: usize, report: &Report) -> Result<()
             ));
             return Err(in_entry(
                 entry,
-                error.with_help("cancel the app to stop it").within("task"),
+                error.with_help("cancel the task to stop it").within("task"),
             )
             .into());
         }
@@ -211,7 +211,7 @@ fn refused(refusal: &Refusal, catalog: &Catalog) -> Problem {
     Problem::refused_entry(refusal, FieldError { path, ..error })
 }
 
-fn state_of(task: &TaskSummary) -> TaskState {
+pub(super) fn state_of(task: &TaskSummary) -> TaskState {
     match task.progress {
         Progress::Waiting { .. } => TaskState::Waiting,
         Progress::Placed { stopping: None, .. } => TaskState::Running,
@@ -224,7 +224,11 @@ fn state_of(task: &TaskSummary) -> TaskState {
     }
 }
 
-fn record(task: TaskSummary, time_limit: Option<Duration>, catalog: &Catalog) -> TaskRecord {
+pub(super) fn record(
+    task: TaskSummary,
+    time_limit: Option<Duration>,
+    catalog: &Catalog,
+) -> TaskRecord {
     let state = state_of(&task);
     let TaskSummary { id, shape, progress, starts, .. } = task;
     let opportunistic = matches!(progress, Progress::Placed { opportunistic: true, .. });

@@ -57,6 +57,7 @@ impl Assignments {
         for event in &batch {
             match event {
                 Event::AppForgotten(app) => forgotten.push(app.id),
+                Event::AppRerun { app, earlier, .. } => self.logs.pass_on(*earlier, app.id),
                 event if matters(event) => selected.push(event.clone()),
                 _ => {}
             }

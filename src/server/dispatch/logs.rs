@@ -133,6 +133,17 @@ impl LogStore {
         length
     }
 
+    /// Gives an app's logs to its rerun, which adds to them. A restart repeats this, in case a crash
+    /// came between the commit and the renaming.
+    pub(super) fn pass_on(&self, earlier: AppId, rerun: AppId) {
+        let _alone = self.writing.write();
+        match fs::rename(self.folder(earlier), self.folder(rerun)) {
+            Ok(()) => self.usage.lock().pass_on(earlier, rerun),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {}
+            Err(error) => tracing::warn!("cannot keep the logs of an app that runs again: {error}"),
+        }
+    }
+
     pub(super) fn forget(&self, app: AppId) {
         if self.readers.lock().forget(app) {
             self.discard(app);

@@ -29,6 +29,12 @@ impl LogUsage {
         }
     }
 
+    pub fn pass_on(&mut self, earlier: AppId, rerun: AppId) {
+        if let Some(entry) = self.apps.remove(&earlier) {
+            self.apps.insert(rerun, entry);
+        }
+    }
+
     /// Says whether it was there.
     pub fn remove(&mut self, app: AppId) -> bool {
         self.change(app, |_| 0);

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use allotter_actors::model::{
     AcceptedGroup, Allocation, App, AppId, AppOutcome, Cause, DependencyState, Disposition,
-    Resources, Seq, TaskId, Time, Usage,
+    EarlierTask, Resources, Seq, TaskId, Time, Usage,
 };
 use rustc_hash::FxHashMap;
 
@@ -52,6 +52,11 @@ impl AppEntry {
         Page::take((from..self.summary.status.total()).filter_map(keyed), limit)
     }
 
+    /// What a rerun takes over of the tasks, with the finished ones as such if it is to leave those out.
+    pub fn earlier_tasks(&self, keeps_finished: bool) -> Vec<EarlierTask> {
+        self.tasks.as_earlier(keeps_finished)
+    }
+
     /// The requests of its tasks that wait.
     pub fn pending(&self) -> Resources {
         if self.summary.waiting() == 0 { Resources::ZERO } else { self.tasks.pending() }
@@ -69,6 +74,17 @@ impl AppEntry {
     pub(super) fn drop_task(&mut self, task: TaskId) {
         self.summary.status.drop_waiting_task();
         self.tasks.set(task, Progress::Dropped);
+    }
+
+    pub(super) fn set_app(&mut self, app: Arc<App>) {
+        self.summary.app = app;
+    }
+
+    pub(super) fn inherit(&mut self, earlier: &[EarlierTask]) {
+        for _ in earlier.iter().filter(|one| one.finished.is_some()) {
+            self.summary.status.keep_finished_task();
+        }
+        self.tasks.inherit(earlier, &self.summary.app.request.partition);
     }
 
     pub(super) fn close(&mut self) {

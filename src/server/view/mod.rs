@@ -171,6 +171,12 @@ impl State {
             Event::TaskDropped { app, task } => {
                 self.apps.update(app.id, |entry| entry.drop_task(task))
             }
+            // The task's drop or release follows.
+            Event::TaskCancelled { .. } => {}
+            Event::AppUpdated(app) => self.apps.update(app.id, |entry| entry.set_app(app)),
+            Event::AppRerun { app, tasks, .. } => {
+                self.apps.update(app.id, |entry| entry.inherit(&tasks));
+            }
             Event::AppClosed(app) => self.apps.update(app.id, AppEntry::close),
             Event::AppCancelled(app) => self.apps.update(app.id, AppEntry::cancel),
             Event::AppSuspended { app, suspended, .. } => {

@@ -4,7 +4,8 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    AcceptedGroup, Allocation, Cause, Node, Resources, Seq, Shape, TaskId, TaskOutcome, Time,
+    AcceptedGroup, Allocation, Cause, EarlierTask, FinishedRun, Node, Resources, Seq, Shape,
+    TaskId, TaskOutcome, Time,
 };
 use rustc_hash::FxHashMap;
 
@@ -30,7 +31,7 @@ pub enum Progress {
         since: Time,
         until: Time,
     },
-    /// The task would wait, but its app was cancelled, its gang failed or its pod went.
+    /// The task would wait, but it or its app was cancelled, its gang failed or its pod went.
     Dropped,
 }
 
@@ -116,6 +117,54 @@ impl Tasks {
         match before {
             Some(Progress::Waiting { since }) => since,
             _ => self.arrived_at(task),
+        }
+    }
+
+    /// The tasks that have ever been placed, in no order.
+    pub fn as_earlier(&self, keeps_finished: bool) -> Vec<EarlierTask> {
+        let earlier = |(&task, (progress, attempts)): (&TaskId, &(Progress, u32))| {
+            let finished = match *progress {
+                Progress::Ended {
+                    outcome: TaskOutcome::Finished,
+                    ref node,
+                    placement,
+                    exit_code,
+                    since,
+                    until,
+                    ..
+                } if keeps_finished => Some(FinishedRun {
+                    node: node.name.clone(),
+                    placement,
+                    exit_code,
+                    since,
+                    until,
+                }),
+                _ => None,
+            };
+            (*attempts > 0).then_some(EarlierTask { task, attempts: *attempts, finished })
+        };
+        self.placed.iter().filter_map(earlier).collect()
+    }
+
+    /// For a rerun. The nodes of finished tasks may have gone, so each gets a stand-in.
+    pub fn inherit(&mut self, earlier: &[EarlierTask], partition: &Arc<str>) {
+        let mut nodes = FxHashMap::default();
+        let stand_in =
+            |name: &Arc<str>| Arc::new(Node::stand_in(name.clone(), partition.clone(), false));
+        for EarlierTask { task, attempts, finished } in earlier.iter().cloned() {
+            let progress = match finished {
+                Some(FinishedRun { node, placement, exit_code, since, until }) => Progress::Ended {
+                    node: nodes.entry(node).or_insert_with_key(stand_in).clone(),
+                    placement,
+                    cause: Cause::Finished,
+                    outcome: TaskOutcome::Finished,
+                    exit_code,
+                    since,
+                    until,
+                },
+                None => Progress::Waiting { since: self.arrived_at(task) },
+            };
+            *self.replace(task, progress).1 = attempts;
         }
     }
 

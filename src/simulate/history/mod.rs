@@ -62,9 +62,10 @@ impl History {
                 self.accept(app);
                 self.follow(app, cluster, now);
             }
-            Event::AppCancelled(app) | Event::TasksAdded { app, .. } => {
-                self.follow(app, cluster, now)
-            }
+            Event::AppUpdated(app) => self.follow_move(app),
+            Event::AppCancelled(app)
+            | Event::TasksAdded { app, .. }
+            | Event::TaskDropped { app, .. } => self.follow(app, cluster, now),
             Event::AppEnded { app, .. } => {
                 self.follow(app, cluster, now);
                 self.apps.remove(app.name());
@@ -99,6 +100,18 @@ impl History {
             app.name().clone(),
             AppSnapshot { queue: name, tasks: 0, waiting: 0, started: 0 },
         );
+    }
+
+    /// An app moves only before its first start, so it counts wholly in its new queue.
+    fn follow_move(&mut self, app: &App) {
+        let Some(seen) = self.apps.get_mut(app.name()) else { return };
+        let name: Arc<str> = qualified(&app.request.partition, app.queue.as_str()).into();
+        let old = self.queues.entry(std::mem::replace(&mut seen.queue, name.clone())).or_default();
+        old.apps.submitted -= 1;
+        old.tasks.submitted -= seen.tasks;
+        let new = self.queues.entry(name).or_default();
+        new.apps.submitted += 1;
+        new.tasks.submitted += seen.tasks;
     }
 
     fn charge(&mut self, task: &Allocation, sign: i128, now: Time) {

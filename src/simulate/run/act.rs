@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use allotter_actors::Engine;
 use allotter_actors::model::{
-    AppRequest, Command, ManagedTasks, Receipt, TaskGroup, TaskId, TaskRequest,
+    AppRequest, Command, ManagedTasks, Receipt, TaskGroup, TaskId, TaskRequest, UpdateRequest,
 };
 
 use super::{OUR_FAULT, Simulation, on_one_arbiter};
@@ -37,6 +37,14 @@ impl Simulation {
             Action::Submit(arrival) => self.submit(arrival),
             Action::Offer(arrival) => self.offer(arrival),
             Action::Cancel(app) => self.cancel(app),
+            Action::CancelTask(app, task) => {
+                let managed = ManagedTasks::AwaitReport;
+                self.change_app(app.clone(), Command::CancelTask { app, task, managed });
+            }
+            Action::Update(app, change) => {
+                let request = UpdateRequest { app: app.clone(), change, may_delay_holds: false };
+                self.change_app(app, Command::Update(Box::new(request)));
+            }
             Action::Use(app, uses) => {
                 self.cluster.set_use(&app, uses);
                 self.tell_reports(Reports::note_new_use);
@@ -78,6 +86,13 @@ impl Simulation {
     pub(super) fn change(&mut self, command: Command) -> Result<Receipt, FieldError> {
         let answer = self.engine.execute(command);
         answer.map_err(|refusal| wording::refusal(&refusal, &self.settings.catalog))
+    }
+
+    /// Under another configuration the same change may be refused, which is a result and no error.
+    fn change_app(&mut self, app: Arc<str>, command: Command) {
+        if let Err(reason) = self.change(command) {
+            self.refused_changes.push(AppReason { app, reason: reason.to_string() });
+        }
     }
 
     fn reload(&mut self, text: &str) {

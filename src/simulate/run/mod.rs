@@ -18,7 +18,7 @@ use super::disk::Disk;
 use super::history::History;
 use super::plan::{Action, Plan, Step};
 use super::reports::Reports;
-use super::summary::{Reload, Summary};
+use super::summary::{AppReason, Reload, Summary};
 use crate::spec::{Catalog, FieldError, Settings, Within};
 
 /// The summary explains this many of the apps that still wait.
@@ -147,6 +147,7 @@ struct Simulation {
     /// When something last happened. Timers that change nothing may fire long after it.
     end: Time,
     reloads: Vec<Reload>,
+    refused_changes: Vec<AppReason>,
     log: Log,
     decisions: Vec<Decision>,
     failures: Vec<FieldError>,
@@ -176,6 +177,7 @@ impl Simulation {
             now: Time::ZERO,
             end: Time::ZERO,
             reloads: Vec::new(),
+            refused_changes: Vec::new(),
             log,
             decisions: Vec::new(),
             failures: Vec::new(),
@@ -288,6 +290,7 @@ impl Simulation {
             summary.waiting = self.why_waiting(&names, LISTED_APPS_MAX);
         }
         summary.reloads = self.reloads;
+        summary.refused_changes = self.refused_changes;
         summary.expectations.met = self.expectations_met;
         summary.expectations.missed = self.expectations_missed;
         summary.failures = self.failures.iter().map(FieldError::to_string).collect();

@@ -1,10 +1,11 @@
 //! An `[[event]]`: something done to a node, an app, the configuration or the server in the middle of a run.
 
+use allotter_actors::model::TaskId;
 use serde::Deserialize;
 
 use super::uses;
 use crate::simulate::plan::{Action, NodeChange, Step};
-use crate::spec::{Amounts, FieldError, Span, Within};
+use crate::spec::{Amounts, FieldError, Span, UpdateSpec, Within};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -17,6 +18,8 @@ pub struct EventSpec {
     drain_node: Option<String>,
     resize_node: Option<Resize>,
     uses: Option<NewUse>,
+    cancel_task: Option<OneTask>,
+    update: Option<Update>,
     reload: Option<String>,
     #[serde(default)]
     restart: bool,
@@ -37,6 +40,30 @@ struct Resize {
 struct NewUse {
     app: String,
     resources: Amounts,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with the app and the task's number")]
+struct OneTask {
+    app: String,
+    task: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with the app and its new terms")]
+struct Update {
+    app: String,
+    priority: Option<i32>,
+    queue: Option<String>,
+    time_limit: Option<Span>,
+}
+
+impl Update {
+    fn action(&self) -> Result<Action, FieldError> {
+        let Self { priority, time_limit, .. } = *self;
+        let spec = UpdateSpec { priority, queue: self.queue.clone(), time_limit };
+        Ok(Action::Update(self.app.as_str().into(), spec.resolve_some().within("update")?))
+    }
 }
 
 impl NewUse {
@@ -65,6 +92,10 @@ impl EventSpec {
             self.drain_node.as_deref().map(drain),
             self.resize_node.as_ref().map(resize),
             self.uses.as_ref().map(NewUse::action).transpose()?,
+            self.cancel_task.as_ref().map(|OneTask { app, task }| {
+                Action::CancelTask(app.as_str().into(), TaskId(*task))
+            }),
+            self.update.as_ref().map(Update::action).transpose()?,
             self.reload.clone().map(Action::Reload),
             self.restart.then_some(Action::Restart),
         ];
@@ -72,7 +103,7 @@ impl EventSpec {
         match (actions.next(), actions.next()) {
             (Some(action), None) => Ok(Step { at: self.at.instant(), action }),
             _ => Err(FieldError::new("an event does exactly one thing").with_help(
-                "give one of `cancel`, `suspend`, `resume`, `remove_node`, `drain_node`, `resize_node`, `uses`, `reload` and `restart = true`",
+                "give one of `cancel`, `suspend`, `resume`, `remove_node`, `drain_node`, `resize_node`, `uses`, `cancel_task`, `update`, `reload` and `restart = true`",
             )),
         }
     }

@@ -33,6 +33,10 @@ impl KnownNames {
                 }
                 Action::Use(app, _) => require("app", app, &present.apps, &all.apps)
                     .within(format_args!("{table}.uses.app"))?,
+                Action::CancelTask(app, _) => require("app", app, &present.apps, &all.apps)
+                    .within(format_args!("{table}.cancel_task.app"))?,
+                Action::Update(app, _) => require("app", app, &present.apps, &all.apps)
+                    .within(format_args!("{table}.update.app"))?,
                 Action::Change { change, path } => present.change(change, &all).within(path)?,
                 _ => {}
             }

@@ -42,6 +42,47 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
         ),
         Fault::AppNotOpen(name) => FieldError::new(format!("{} is not open", quoted(name)))
             .with_help("only an app submitted as `open` takes more tasks, until it is closed"),
+        Fault::AppHasEnded(name) => {
+            FieldError::new(format!("{} has ended or been cancelled", quoted(name)))
+                .with_help("a rerun can have a new priority, queue or time limit")
+        }
+        Fault::AppHasNotEnded(name) => FieldError::new(format!("{} has not ended", quoted(name)))
+            .with_help("wait for its end, or cancel it"),
+        Fault::AppHasStarted(name) => error(
+            "queue",
+            format!("{} has started in its queue, so it cannot move", quoted(name)),
+            "cancel it, and rerun what has not finished in the other queue",
+        ),
+        Fault::RulesChooseOtherwise { asked, chosen } => error(
+            "queue",
+            format!("the placement rules put an app that names `{asked}` in `{chosen}`"),
+            "see the partition's `placement`: an app's own `queue` counts only under the rule `named`",
+        ),
+        Fault::ExtensionOverBudget { limit: name, resource } => error(
+            "time_limit",
+            format!(
+                "the further time of its running tasks does not fit in what is left of the {} budget of {}",
+                catalog.name(*resource),
+                limit(name)
+            ),
+            "ask for less time, or cancel other work under that budget",
+        ),
+        Fault::ExtensionDelays(holder) => error(
+            "time_limit",
+            format!(
+                "its tasks were to end before {} starts, which has waited longer, and would delay it",
+                quoted(holder)
+            ),
+            "ask for less time, or ask an admin to extend it",
+        ),
+        Fault::NothingToRerun(name) => {
+            FieldError::new(format!("{} has no task that did not finish", quoted(name)))
+        }
+        Fault::EnvironmentGone(name) => error(
+            "env",
+            format!("the environment of {} is no longer stored", quoted(name)),
+            "its owner may give another, and anyone who may rerun it an empty one",
+        ),
         Fault::NoTasks(name) => error(
             "tasks",
             format!("{} has no tasks", quoted(name)),

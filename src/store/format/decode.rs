@@ -124,9 +124,12 @@ impl Reading {
                     reading: model::Reading { name, at: self.time(at), totals },
                 }
             }
-            Entry::App { id, at, queue, request } => Record::App(Arc::new(App {
+            Entry::App { id, at, queue, request } => {
+                self.record(Entry::AppAgain { id, number: AppId(id).number(), at, queue, request })
+            }
+            Entry::AppAgain { id, number, at, queue, request } => Record::App(Arc::new(App {
                 id: AppId(id),
-                number: AppId(id).number(),
+                number,
                 request: request.read(&mut self.numbering),
                 queue: QueuePath::new(&queue),
                 queue_id: QueueId::ROOT,
@@ -147,6 +150,16 @@ impl Reading {
                 position,
                 state: state.into(),
             },
+            Entry::TaskCancelled { app, task } => {
+                Record::TaskCancelled { app: AppId(app), task: TaskId(task) }
+            }
+            Entry::Updated { app, terms } => {
+                Record::Updated { app: AppId(app), terms: Box::new(terms.into()) }
+            }
+            Entry::Rerun { app, earlier, tasks } => {
+                let tasks = tasks.into_iter().map(Into::into).collect();
+                Record::Rerun { app: AppId(app), earlier: AppId(earlier), tasks }
+            }
             Entry::Ended { app, at, outcome } => {
                 Record::Ended { app: AppId(app), at: self.time(at), outcome: outcome.into() }
             }

@@ -9,7 +9,7 @@ use super::meters::{Subject, Total};
 use super::queues::Queue;
 use super::{
     AttemptCounts, AttemptRef, BUILT_IN, Declared, Delta, EndExtra, Entry, NodeExtra, PlacedExtra,
-    amounts, number, present,
+    amounts, convert, number, present,
 };
 use crate::spec::Catalog;
 
@@ -82,9 +82,14 @@ impl Encoder {
                 totals: totals.iter().map(Total::new).collect(),
             },
             Record::App(app) => {
-                let App { id, number: _, request, queue, queue_id: _, submitted_at } = &*app;
+                let App { id, number, request, queue, queue_id: _, submitted_at } = &*app;
                 let (at, request) = (self.time(*submitted_at), Request::new(request));
-                Entry::App { id: id.0, at, queue: queue.to_string(), request }
+                let queue = queue.to_string();
+                if *number == id.number() {
+                    Entry::App { id: id.0, at, queue, request }
+                } else {
+                    Entry::AppAgain { id: id.0, number: *number, at, queue, request }
+                }
             }
             Record::Tasks { app, at, group } => {
                 Entry::Tasks { app: app.0, at: self.time(at), group: Group::new(&group) }
@@ -96,6 +101,13 @@ impl Encoder {
             }
             Record::Dependency { app, at, position, state } => {
                 Entry::Dependency { app: app.0, at: self.time(at), position, state: state.into() }
+            }
+            Record::TaskCancelled { app, task } => {
+                Entry::TaskCancelled { app: app.0, task: task.0 }
+            }
+            Record::Updated { app, terms } => Entry::Updated { app: app.0, terms: (*terms).into() },
+            Record::Rerun { app, earlier, tasks } => {
+                Entry::Rerun { app: app.0, earlier: earlier.0, tasks: convert(tasks.to_vec()) }
             }
             Record::Ended { app, at, outcome } => {
                 Entry::Ended { app: app.0, at: self.time(at), outcome: outcome.into() }

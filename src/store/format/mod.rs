@@ -6,6 +6,7 @@
 //! as a last variant of the record's extras. Any other change needs a new [`VERSION`].
 
 mod apps;
+mod changes;
 mod constraints;
 mod decode;
 mod encode;
@@ -73,27 +74,113 @@ type Delta = i64;
 
 #[derive(Serialize, Deserialize)]
 enum Entry {
-    Node { name: Name, partition: Name, capacity: Amounts, extras: Vec<NodeExtra> },
+    Node {
+        name: Name,
+        partition: Name,
+        capacity: Amounts,
+        extras: Vec<NodeExtra>,
+    },
     NodeRemoved(Name),
-    Queue { partition: Name, queue: queues::Queue },
-    QueueRemoved { partition: Name, path: String },
-    App { id: u64, at: Delta, queue: String, request: apps::Request },
-    Tasks { app: u64, at: Delta, group: apps::Group },
+    Queue {
+        partition: Name,
+        queue: queues::Queue,
+    },
+    QueueRemoved {
+        partition: Name,
+        path: String,
+    },
+    App {
+        id: u64,
+        at: Delta,
+        queue: String,
+        request: apps::Request,
+    },
+    Tasks {
+        app: u64,
+        at: Delta,
+        group: apps::Group,
+    },
     Closed(u64),
     Cancelled(u64),
-    Ended { app: u64, at: Delta, outcome: AppOutcome },
+    Ended {
+        app: u64,
+        at: Delta,
+        outcome: AppOutcome,
+    },
     Forgotten(u64),
-    Placed { run: AttemptRef, node: Name, extras: Vec<PlacedExtra> },
-    Stopping { run: AttemptRef, cause: Cause, extras: Vec<EndExtra> },
-    Released { run: AttemptRef, cause: Cause, extras: Vec<EndExtra> },
-    EarlierAttempts { app: u64, task: u32, at: Delta, attempts: u32, evicted: u32 },
-    Counters { decisions: u64, apps: u64 },
+    Placed {
+        run: AttemptRef,
+        node: Name,
+        extras: Vec<PlacedExtra>,
+    },
+    Stopping {
+        run: AttemptRef,
+        cause: Cause,
+        extras: Vec<EndExtra>,
+    },
+    Released {
+        run: AttemptRef,
+        cause: Cause,
+        extras: Vec<EndExtra>,
+    },
+    EarlierAttempts {
+        app: u64,
+        task: u32,
+        at: Delta,
+        attempts: u32,
+        evicted: u32,
+    },
+    Counters {
+        decisions: u64,
+        apps: u64,
+    },
     Promoted(AttemptRef),
-    Meter { partition: Name, subject: meters::Subject, at: Delta, totals: Vec<meters::Total> },
+    Meter {
+        partition: Name,
+        subject: meters::Subject,
+        at: Delta,
+        totals: Vec<meters::Total>,
+    },
     Clock(Delta),
-    Suspended { app: u64, at: Delta, suspended: bool },
-    Dependency { app: u64, at: Delta, position: u32, state: life_cycle::DependencyState },
-    CountedAttempts { app: u64, task: u32, at: Delta, attempts: u32, ends: AttemptCounts },
+    Suspended {
+        app: u64,
+        at: Delta,
+        suspended: bool,
+    },
+    Dependency {
+        app: u64,
+        at: Delta,
+        position: u32,
+        state: life_cycle::DependencyState,
+    },
+    CountedAttempts {
+        app: u64,
+        task: u32,
+        at: Delta,
+        attempts: u32,
+        ends: AttemptCounts,
+    },
+    TaskCancelled {
+        app: u64,
+        task: u32,
+    },
+    Updated {
+        app: u64,
+        terms: changes::Terms,
+    },
+    /// An `App` whose number is that of an earlier one.
+    AppAgain {
+        id: u64,
+        number: u64,
+        at: Delta,
+        queue: String,
+        request: apps::Request,
+    },
+    Rerun {
+        app: u64,
+        earlier: u64,
+        tasks: Vec<changes::Task>,
+    },
 }
 
 /// Attempts that failed, were evicted, and lost their node. `EarlierAttempts`, which is now only read,

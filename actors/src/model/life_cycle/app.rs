@@ -11,6 +11,7 @@ pub enum AppOutcome {
     Finished,
     /// A task failed or passed its time limit. If that broke a gang, its waiting tasks never ran.
     Failed,
+    /// The app was cancelled, or one of its tasks was and none failed.
     Cancelled,
 }
 
@@ -170,6 +171,11 @@ impl AppStatus {
                 self.abandoned += 1
             }
         }
+    }
+
+    /// For a task that a rerun leaves out.
+    pub fn keep_finished_task(&mut self) {
+        self.finished += 1;
     }
 
     pub fn drop_waiting_task(&mut self) {

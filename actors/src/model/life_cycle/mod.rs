@@ -5,7 +5,7 @@
 //!           │           └────────────────────────▲     ├─► Dropped
 //!           └─► dropped                                └─► Ended: finished, failed or cancelled
 //!
-//! app:   Open ──► Closed ──────────────────────────► Ended: finished or failed
+//! app:   Open ──► Closed ──────────────────────────► Ended: as the worst of its tasks
 //!          └────────┴─► Ending: cancelled, or a ───► Ended: cancelled or failed
 //!                       gang that has failed
 //! ```
@@ -17,6 +17,9 @@ mod app;
 mod gang;
 mod retries;
 mod task;
+mod task_bits;
+
+use std::ops::Range;
 
 use std::time::Duration;
 
@@ -27,6 +30,7 @@ pub use task::{Cause, Disposition, Incident, TaskOutcome};
 
 use self::gang::GangMinimum;
 use self::retries::Retries;
+use self::task_bits::TaskBits;
 use super::{AppRequest, TaskId, Time};
 
 /// The end of one attempt.
@@ -46,13 +50,18 @@ pub(crate) struct LifeCycle {
     status: AppStatus,
     gang: Option<Box<GangMinimum>>,
     retries: Retries,
+    /// The tasks that will not run again, but for those that waited when the app gave up.
+    ended: TaskBits,
+    /// The tasks that have been cancelled one by one.
+    cancelled: TaskBits,
 }
 
 impl LifeCycle {
     /// With no tasks yet, not even those of the request.
     pub fn new(request: &AppRequest) -> Self {
         let gang = request.gang.then(|| Box::new(GangMinimum::new(&request.groups)));
-        Self { status: AppStatus::new(request.open), gang, retries: Retries::new(request.retry) }
+        let (status, retries) = (AppStatus::new(request.open), Retries::new(request.retry));
+        Self { status, gang, retries, ended: TaskBits::default(), cancelled: TaskBits::default() }
     }
 
     pub fn status(&self) -> &AppStatus {
@@ -83,6 +92,32 @@ impl LifeCycle {
 
     pub fn cancel(&mut self) {
         self.status.cancel();
+    }
+
+    /// Returns whether that changes anything. The caller stops a task that runs.
+    pub fn cancel_task(&mut self, task: TaskId, is_running: bool) -> bool {
+        if self.status.has_given_up() || self.ended.contains(task) || self.cancelled.contains(task)
+        {
+            return false;
+        }
+        self.cancelled.insert(task);
+        if !is_running {
+            self.ended.insert(task);
+            self.status.drop_waiting_task();
+            self.change_gang(|gang| gang.rule_out(task));
+        }
+        true
+    }
+
+    /// For a task that a rerun leaves out. No gang has one.
+    pub fn keep_finished(&mut self, task: TaskId) {
+        self.ended.insert(task);
+        self.status.keep_finished_task();
+    }
+
+    /// The runs of these tasks that have not ended.
+    pub fn unended(&self, tasks: Range<u32>) -> impl Iterator<Item = Range<u32>> {
+        self.ended.gaps(tasks)
     }
 
     pub fn start(&mut self, task: TaskId, at: Time) {
@@ -121,10 +156,12 @@ impl LifeCycle {
             None if self.retries.is_failure(attempt) => Disposition::Ended(TaskOutcome::Failed),
             None => Disposition::Dropped,
         };
+        let disposition = self.unless_cancelled(task, disposition);
         if disposition == Disposition::Requeued {
             self.retries.count(task, attempt);
         } else {
             self.retries.forget(task);
+            self.ended.insert(task);
         }
         self.status.release_task(disposition);
         disposition
@@ -133,6 +170,15 @@ impl LifeCycle {
     /// How long a task that is requeued after this end stays ineligible.
     pub fn delay_after(&self, end: AttemptEnd) -> Duration {
         self.retries.delay_after(AttemptCounts::of(end.cause, end.incident))
+    }
+
+    /// A task that was cancelled while it stopped for another cause does not wait again.
+    fn unless_cancelled(&mut self, task: TaskId, disposition: Disposition) -> Disposition {
+        if disposition != Disposition::Requeued || !self.cancelled.contains(task) {
+            return disposition;
+        }
+        self.change_gang(|gang| gang.rule_out(task));
+        Disposition::Ended(TaskOutcome::Cancelled)
     }
 
     /// Returns whether the task is dropped. A gang's waiting tasks never are, one by one.
@@ -163,6 +209,7 @@ impl LifeCycle {
             AppPhase::Open | AppPhase::Ended(_) => return None,
             AppPhase::Ending(outcome) => outcome,
             AppPhase::Closed if self.status.failed() > 0 => AppOutcome::Failed,
+            AppPhase::Closed if !self.cancelled.is_empty() => AppOutcome::Cancelled,
             AppPhase::Closed => AppOutcome::Finished,
         };
         self.status.end(outcome);

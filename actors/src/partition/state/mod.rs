@@ -56,7 +56,7 @@ use crate::index::Indexes;
 use crate::messages::{Alarm, ExternalTask, TaskRange};
 use crate::model::{
     Allocation, App, AppId, Contention, Delay, NodeId, NominatedTask, PartitionConfig, QueueId,
-    Reading, Resources, RunningTaskId, Standing, TaskId, Time, Work,
+    Reading, Resources, RunningTaskId, Standing, TaskAttempt, TaskId, Time, Work,
 };
 use crate::policy::app_order::{Rank, UserRank, UserShare};
 
@@ -358,6 +358,34 @@ impl Partition {
             self.cancel_nomination(nomination);
         }
         self.accounting.close_if_idle(app);
+    }
+
+    /// Puts an app's requests, nominations and running tasks under its new priority and time limit. A
+    /// nomination stands, since its victims have been told already.
+    pub(super) fn update_app(
+        &mut self,
+        app: &Arc<App>,
+        predicted: Duration,
+        running: &[TaskAttempt],
+        now: Time,
+    ) {
+        if self.accounting.find_app(app.id).is_none() {
+            return;
+        }
+        self.accounting.update_app(app, predicted);
+        for attempt in running {
+            if self.accounting.running().holds(attempt.running_task, &attempt.allocation) {
+                self.accounting.update_task(attempt.running_task, app, now);
+            }
+        }
+        for id in self.preemptions.nominations().of_app(app.id).collect::<Vec<_>>() {
+            let old = self.preemptions.nominations_mut().replace_app(id, app);
+            self.accounting.set_nominated(&old.app, &old.ask.total, false);
+            self.accounting.set_nominated(app, &old.ask.total, true);
+        }
+        self.pending.replace_app(app);
+        self.refresh_pending(app.id);
+        self.note_more_to_lend();
     }
 
     /// Brings an app's pending requests up to date with what it is charged.

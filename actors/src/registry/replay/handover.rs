@@ -69,6 +69,9 @@ impl Replay<'_> {
                 let instruction = Instruction::SetEligible(entry.is_eligible());
                 resumption.instruct(entry.partition, id, instruction);
             }
+            if let Some(earlier) = history.earlier.clone() {
+                setting.instruct(entry.partition, id, Instruction::Inherit(earlier));
+            }
             let (life, adoption, resumed) = history.hand_over(entry);
             setting.new_apps.push((entry.partition, Arc::clone(&entry.app)));
             setting.instruct(entry.partition, id, Instruction::Restore(Box::new(life)));

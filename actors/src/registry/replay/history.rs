@@ -8,7 +8,7 @@ use super::{Replayed, contradiction};
 use crate::messages::{Adoptee, Adoption, Resumed};
 use crate::model::{
     Allocation, App, AppOutcome, AttemptCounts, AttemptEnd, Cause, DecisionKind, Disposition,
-    Eviction, Incident, LifeCycle, Retry, Seq, Stop, TaskId, TaskOutcome, Time, Usage,
+    EarlierTask, Eviction, Incident, LifeCycle, Retry, Seq, Stop, TaskId, TaskOutcome, Time, Usage,
 };
 use crate::recovery::RecoveryError;
 use crate::registry::apps::Entry;
@@ -25,6 +25,8 @@ pub(super) struct History {
     attempts: BTreeMap<TaskId, LastAttempt>,
     /// For the tasks that have been requeued and wait.
     retries: BTreeMap<TaskId, Retry>,
+    /// If the app is a rerun.
+    pub earlier: Option<Arc<[EarlierTask]>>,
 }
 
 enum LastAttempt {
@@ -44,6 +46,7 @@ impl History {
             arrivals: vec![(0, app.submitted_at)],
             attempts: BTreeMap::new(),
             retries: BTreeMap::new(),
+            earlier: None,
         }
     }
 
@@ -55,7 +58,26 @@ impl History {
     /// For attempts whose records have been condensed away. The first of them started at `at`.
     pub fn skip_attempts(&mut self, task: TaskId, count: u32, ends: AttemptCounts, at: Time) {
         self.life.note_earlier_attempts(task, ends, at);
-        self.retries.insert(task, Retry { task, attempt: count.saturating_add(1), floor: None });
+        let attempt = self.next_attempt(task).saturating_add(count);
+        self.retries.insert(task, Retry { task, attempt, floor: None });
+    }
+
+    pub fn inherit(&mut self, earlier: Arc<[EarlierTask]>) {
+        for one in earlier.iter() {
+            if one.finished.is_some() {
+                self.life.keep_finished(one.task);
+            } else {
+                self.retries.insert(one.task, Retry::after(one));
+            }
+        }
+        self.earlier = Some(earlier);
+    }
+
+    /// Returns whether the task waited.
+    pub fn cancel_task(&mut self, task: TaskId) -> bool {
+        let is_running = matches!(self.attempts.get(&task), Some(LastAttempt::Running { .. }));
+        self.retries.remove(&task);
+        self.life.cancel_task(task, is_running) && !is_running
     }
 
     pub fn next_attempt(&self, task: TaskId) -> u32 {
@@ -177,6 +199,8 @@ impl History {
             match attempt {
                 LastAttempt::Running { allocation, placement, since, stop } => {
                     let stopping = stop.is_some();
+                    let is_current = Arc::ptr_eq(&allocation.app, app);
+                    let allocation = if is_current { allocation } else { allocation.with_app(app) };
                     adoption.tasks.push(Adoptee { allocation, placement, since, stopping });
                     resumed.stops.extend(stop.map(|stop| (task, *stop)));
                 }
@@ -199,7 +223,7 @@ impl History {
         };
         for group in &entry.groups {
             let mut wait = |tasks: std::ops::Range<u32>, since: Option<Time>| {
-                if !tasks.is_empty() {
+                for tasks in self.life.unended(tasks) {
                     times.push(since.unwrap_or_else(|| arrival(tasks.start)));
                     ranges.push((Arc::clone(&group.shape), tasks));
                 }
@@ -216,7 +240,7 @@ impl History {
                 };
                 if delay.is_zero() {
                     wait(task..next, Some(at));
-                } else {
+                } else if self.life.unended(task..next).next().is_some() {
                     delayed.push(((Arc::clone(&group.shape), task..next), at + delay));
                 }
             }

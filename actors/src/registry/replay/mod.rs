@@ -14,9 +14,9 @@ use super::apps::Slot;
 use super::shapes::GroupContext;
 use super::{PartitionNumber, Registry};
 use crate::model::{
-    Allocation, App, AppId, AttemptCounts, Decision, DecisionKind, Event, Fault, LimitName,
-    ManagedTasks, Node, NodeId, NodeRequest, PartitionConfig, QueueConfig, QueuePath, Reading, Seq,
-    Time,
+    Allocation, App, AppId, AppTerms, AttemptCounts, Decision, DecisionKind, Event, Fault,
+    LimitName, ManagedTasks, Node, NodeRequest, PartitionConfig, QueueConfig, QueuePath, Reading,
+    Seq, TaskId, Time,
 };
 use crate::policy::run_length::RunLengths;
 use crate::queue::QueueHierarchy;
@@ -109,6 +109,13 @@ impl<'a> Replay<'a> {
                 }
                 self.registry.set_dependency(slot, position, state, at);
             }
+            Record::TaskCancelled { app, task } => self.task_cancelled(app, task)?,
+            Record::Updated { app, terms } => self.updated(app, &terms)?,
+            Record::Rerun { app, earlier, tasks } => {
+                self.history(app)?.inherit(Arc::clone(&tasks));
+                let app = Arc::clone(&self.registry.apps[self.live(app)?].app);
+                self.emit(Event::AppRerun { app, earlier, tasks });
+            }
             Record::Ended { app, at, outcome } => {
                 let entry = &self.registry.apps[self.live(app)?];
                 let (app, partition) = (Arc::clone(&entry.app), entry.partition);
@@ -124,7 +131,7 @@ impl<'a> Replay<'a> {
                 let forgotten =
                     self.slots.remove(&app).and_then(|slot| self.registry.apps.forget(slot));
                 let forgotten =
-                    forgotten.ok_or_else(|| contradiction(("forgotten out of turn", app)))?;
+                    forgotten.ok_or_else(|| contradiction(("forgotten before its end", app)))?;
                 self.emit(Event::AppForgotten(forgotten));
             }
             Record::Placed(placement) => self.placed(placement)?,
@@ -250,6 +257,34 @@ impl<'a> Replay<'a> {
         Ok(())
     }
 
+    fn task_cancelled(&mut self, id: AppId, task: TaskId) -> Replayed {
+        let app = Arc::clone(&self.registry.apps[self.live(id)?].app);
+        let history = self.history(id)?;
+        let waited = history.cancel_task(task);
+        let fails = waited && history.life.is_failing();
+        self.emit(Event::TaskCancelled { app: Arc::clone(&app), task });
+        if waited {
+            self.emit(Event::TaskDropped { app: Arc::clone(&app), task });
+        }
+        if fails {
+            self.emit(Event::AppFailing(app));
+        }
+        Ok(())
+    }
+
+    fn updated(&mut self, id: AppId, terms: &AppTerms) -> Replayed {
+        let slot = self.live(id)?;
+        let entry = &self.registry.apps[slot];
+        let (partition, app) = (entry.partition, Arc::clone(&entry.app));
+        let queues = &mut self.registry.partitions[partition];
+        let moves_to = (terms.queue != app.queue).then(|| queues.restore(&terms.queue));
+        self.registry.set_terms(slot, terms, moves_to);
+        let lengths = self.lengths.entry((partition, terms.queue.clone())).or_default();
+        let predicted = lengths.predict(&app.request.owner.user, terms.time_limit);
+        self.history(id)?.predicted = predicted;
+        Ok(())
+    }
+
     fn placed(
         &mut self,
         Placement { seq, at, app, task, node, devices, locality, loan }: Placement,
@@ -262,14 +297,8 @@ impl<'a> Replay<'a> {
             entry.group_of(task).ok_or_else(|| contradiction(("no such task", app, task)))?;
         let node = self.registry.nodes.named(&node).unwrap_or_else(|| {
             self.removed_nodes.entry(node).or_insert_with_key(|name| {
-                Arc::new(Node {
-                    id: NodeId(u32::MAX),
-                    name: Arc::clone(name),
-                    partition: Arc::clone(&entry.app.request.partition),
-                    labels: Default::default(),
-                    runs_commands: group.shape.has_command,
-                    overcommit: true,
-                })
+                let partition = Arc::clone(&entry.app.request.partition);
+                Arc::new(Node::stand_in(Arc::clone(name), partition, group.shape.has_command))
             })
         });
         let (node, shape) = (Arc::clone(node), Arc::clone(&group.shape));

@@ -7,6 +7,7 @@ use allotter_actors::model::*;
 use proptest::option;
 use proptest::prelude::*;
 
+use super::changes::bounds;
 use super::constraints::delay;
 use super::{Features, LEAVES, Mode, PARTITIONS, only_if, pick, seconds, sometimes};
 
@@ -108,8 +109,14 @@ fn queue(path: &'static str, features: Features) -> BoxedStrategy<QueueConfig> {
         only_if(features.mode == Mode::Contended, option::weighted(0.2, seconds(&[0, 3, 30]))),
         sometimes(if is_root { 0.8 } else { 0.2 }, &[&spreads[..], &[ReplicaSpread::Off]].concat()),
     );
-    (quotas, sharing, eviction, only_if(features.as_for_pods, for_pods))
-        .prop_map(move |(quotas, (weight, priority, order), eviction, for_pods)| {
+    (
+        quotas,
+        sharing,
+        eviction,
+        only_if(features.as_for_pods, for_pods),
+        only_if(features.changes, bounds()),
+    )
+        .prop_map(move |(quotas, (weight, priority, order), eviction, for_pods, bounds)| {
             let (share_priorities, preemption_delay, spread_replicas) = for_pods;
             let (guaranteed, max, max_apps, each_user, one_group, budget) = quotas;
             let (fence, preempt_lower_priority, min_runtime, overcommit) = eviction;
@@ -129,6 +136,7 @@ fn queue(path: &'static str, features: Features) -> BoxedStrategy<QueueConfig> {
                 spread_replicas,
                 min_runtime,
                 overcommit,
+                bounds,
                 ..QueueConfig::new(QueuePath::new(path))
             }
         })

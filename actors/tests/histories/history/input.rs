@@ -10,6 +10,7 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 
 use super::apps::{app, group};
+use super::changes::{Change, change};
 use super::config::config;
 use super::constraints::node_labels;
 use super::{Features, NODE_NAMES, node_name, only_if, partition_of, pick, sometimes};
@@ -26,6 +27,7 @@ pub enum Input {
     /// For one of the apps that have not ended.
     Suspend(Index, bool),
     Report(Vec<End>),
+    Change(Change),
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +53,7 @@ impl Input {
         let name_at = |app: &Index| name(app.index(known));
         Some(match self {
             Self::Command(command) => command.clone(),
+            Self::Change(change) => change.to_command(mirror)?,
             Self::Submit(requests) => {
                 *apps += requests.len();
                 let named = |(number, request): (usize, &AppRequest)| AppRequest {
@@ -126,6 +129,14 @@ pub fn samples() -> impl Strategy<Value = Samples> {
 }
 
 pub fn input(features: Features) -> BoxedStrategy<Input> {
+    if features.changes {
+        let others = input_without_changes(features);
+        return prop_oneof![3 => others, 1 => change().prop_map(Input::Change)].boxed();
+    }
+    input_without_changes(features)
+}
+
+fn input_without_changes(features: Features) -> BoxedStrategy<Input> {
     let managed = pick(&[ManagedTasks::ReleaseNow, ManagedTasks::AwaitReport]);
     let usual = prop_oneof![
         5 => any::<Index>().prop_map(Input::Close),

@@ -2,6 +2,7 @@
 //! and shrinks one that fails by dropping instants and inputs and by simplifying what is left.
 
 mod apps;
+mod changes;
 mod config;
 mod constraints;
 mod input;
@@ -50,16 +51,20 @@ pub struct Features {
     pub crashes: bool,
     /// Tasks arrive and end before an instant has settled.
     pub late_input: bool,
+    /// Apps are updated and run again, single tasks are cancelled, and queues have bounds.
+    pub changes: bool,
 }
 
 impl Features {
     /// Every second seed has constraints, two in five the keys that pods have by default, and about a
-    /// third those that withhold tasks.
+    /// third those that withhold tasks. Three in
+    /// seven have changes.
     pub fn new(mode: Mode, seed: u64) -> Self {
         let constraints = !seed.is_multiple_of(2);
         let as_for_pods = seed % 5 >= 3;
         let withholds = seed % 11 >= 7;
         Self {
+            changes: [1, 3, 6].contains(&(seed % 7)),
             mode,
             constraints,
             as_for_pods,

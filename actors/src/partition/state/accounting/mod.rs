@@ -13,6 +13,7 @@ mod reclaimable;
 mod running;
 mod shares;
 mod tree;
+mod updates;
 
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -94,11 +94,20 @@ impl RunningTasks {
         id
     }
 
-    /// For a task that has not been told to stop.
     pub(super) fn replace(&mut self, id: RunningTaskId, allocation: Arc<Allocation>) {
         self.unfile(id);
         self.running_tasks[id.0 as usize].allocation = allocation;
         self.file(id);
+    }
+
+    /// For a task whose time limit has been cut. If that has passed, the task is due now: it is not
+    /// the scheduler that is late.
+    pub(super) fn end_no_earlier_than(&mut self, id: RunningTaskId, now: Time) {
+        if self.end(id).is_some_and(|end| end < now) {
+            self.unfile(id);
+            self.extensions.entry(id).or_default().deferred_to = Some(now);
+            self.file(id);
+        }
     }
 
     pub(super) fn set_devices(&mut self, id: RunningTaskId, devices: ResourceSet) {
@@ -276,7 +285,7 @@ impl RunningTasks {
     pub fn holds(&self, id: RunningTaskId, allocation: &Arc<Allocation>) -> bool {
         self.running_tasks
             .get(id.0 as usize)
-            .is_some_and(|running_task| Arc::ptr_eq(&running_task.allocation, allocation))
+            .is_some_and(|running_task| running_task.allocation.is_same_attempt(allocation))
     }
 
     /// The guaranteed ones.

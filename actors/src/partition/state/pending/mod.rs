@@ -188,6 +188,14 @@ impl Pending {
         }
     }
 
+    /// Has the app's requests start under its new terms. [`Pending::amend`] must follow.
+    pub(super) fn replace_app(&mut self, app: &Arc<App>) {
+        let Some(waiting_app) = self.waiting_apps.get(&app.id) else { return };
+        for id in &waiting_app.classes {
+            self.classes[id.0].requests_of_mut(waiting_app.rank).app = Arc::clone(app);
+        }
+    }
+
     /// Moves an app's requests to where they belong under new terms or with a new rank.
     pub(super) fn amend(
         &mut self,

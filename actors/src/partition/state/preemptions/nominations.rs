@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use crate::model::{AppId, NodeId, NominatedTask, TaskId};
+use crate::model::{App, AppId, NodeId, NominatedTask, TaskId};
 use crate::partition::state::accounting::{AccountId, Accounting, QuotaAccount};
 use crate::partition::state::nodes::{Assignment, Assignments};
 use crate::partition::state::pending::Request;
@@ -183,6 +183,18 @@ impl Nominations {
             set.remove(&id);
         }
         nomination
+    }
+
+    /// Gives the request its app's new terms, and returns the request with the old ones.
+    pub(in crate::partition::state) fn replace_app(
+        &mut self,
+        id: NominationId,
+        app: &Arc<App>,
+    ) -> Request {
+        let entry = self.entries.get_mut(&id).expect("the nomination exists");
+        let old = entry.nomination.request.clone();
+        entry.nomination.request.app = Arc::clone(app);
+        old
     }
 
     /// The node has gained resources.
