@@ -1,8 +1,8 @@
 //! The variables that a task gets.
 
-use super::gang;
 use super::protocol::Assignment;
 use super::tree::MARK_VARIABLE;
+use super::{gang, rendezvous};
 use crate::wire::TOKEN_VARIABLE;
 
 /// The only variables that a task inherits from the agent, where it does not set them itself. The
@@ -17,6 +17,10 @@ pub(super) fn complete(task: &mut Assignment, node: &str, owner: &str, mark: &st
         if let Ok(value) = std::env::var(name) {
             environment.entry(name.into()).or_insert(value);
         }
+    }
+    if environment.contains_key(gang::RANK) {
+        // A member of a gang has submitted the task, with its own environment.
+        environment.retain(|name, _| !rendezvous::is_given(name));
     }
     for name in gang::VARIABLES.into_iter().chain([TOKEN_VARIABLE]) {
         environment.remove(name);

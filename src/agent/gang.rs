@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::protocol::Roster;
 
-const RANK: &str = "ALLOTTER_RANK";
+pub(super) const RANK: &str = "ALLOTTER_RANK";
 const SIZE: &str = "ALLOTTER_GANG_SIZE";
 const MIN: &str = "ALLOTTER_GANG_MIN";
 const PEERS: &str = "ALLOTTER_PEERS";

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use miette::Result;
 
 use super::lease::{self, Lease};
-use super::protocol::{Heartbeat, LinkError};
+use super::protocol::{Addresses, Heartbeat, LinkError};
 use super::retries::Retries;
 use super::state_dir::Identity;
 use super::{Agent, in_one_line};
@@ -27,6 +27,8 @@ pub(super) struct HeartbeatState {
     renewed_at: Option<Instant>,
     sampled_at: Option<Instant>,
     retries: Retries,
+    /// Found anew after each break in contact.
+    addresses: Addresses,
 }
 
 impl HeartbeatState {
@@ -40,6 +42,9 @@ impl Agent {
     pub(super) fn beat(&self, heartbeat_state: &mut HeartbeatState) -> Result<(), LinkError> {
         let Identity { agent, joined, .. } = self.identity.lock().clone();
         let (sample, sample_due) = self.sample_if_due(&mut heartbeat_state.sampled_at);
+        if !heartbeat_state.is_connected {
+            heartbeat_state.addresses = Addresses::find(self.address, self.link.server_addresses());
+        }
         let mut beat = Heartbeat {
             agent,
             instance: self.runs.home.instance.clone(),
@@ -54,6 +59,8 @@ impl Agent {
             opportunistic: Vec::new(),
             has_ends_to_report: false,
             paused_ms: BTreeMap::new(),
+            addresses: heartbeat_state.addresses,
+            rendezvous: BTreeMap::new(),
             confinement: Some(self.confinement()),
             timeout_ms: heartbeat_state.timeout.map(|timeout| timeout.as_millis() as u64),
         };
@@ -61,6 +68,7 @@ impl Agent {
             let goes_on = !run.is_stopping && run.ending.is_none();
             if goes_on { &mut beat.running } else { &mut beat.stopping }.push(placement);
             beat.opportunistic.extend((goes_on && run.is_opportunistic).then_some(placement));
+            beat.rendezvous.extend(run.rendezvous.clone().map(|told| (placement, told)));
             beat.has_ends_to_report |= run.ending.is_some();
         }
         if !heartbeat_state.is_connected || heartbeat_state.may_have_paused() {

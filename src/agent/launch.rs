@@ -3,7 +3,7 @@
 
 use std::convert::Infallible;
 use std::ffi::CString;
-use std::fs::{self, File};
+use std::fs;
 use std::io::{self, ErrorKind, PipeReader, PipeWriter, Write};
 use std::os::unix::fs::fchown;
 use std::os::unix::process::CommandExt;
@@ -13,13 +13,12 @@ use std::process::Command;
 use fork::Fork;
 use nix::sys::signal::{Signal, raise};
 use nix::sys::stat::{Mode, umask};
-use nix::unistd::{
-    Pid, User, dup2_stderr, dup2_stdin, dup2_stdout, geteuid, initgroups, setgid, setpgid, setuid,
-};
+use nix::unistd::{Pid, User, geteuid, initgroups, setgid, setpgid, setuid};
 use serde::{Deserialize, Serialize};
 
 use super::folder::{RunFolder, RunSpec};
 use super::protocol::{Assignment, REASON_CHARS_MAX};
+use super::stdio::{self, SupervisorEnds};
 use super::weights;
 use crate::spec::IncidentName;
 
@@ -65,8 +64,7 @@ impl<E: std::error::Error> From<E> for Failure {
 pub(super) struct Launched {
     /// It leads a process group of its own, so its `kill 0` does not reach the supervisor.
     pub main: Pid,
-    /// Its stdout and its stderr.
-    pub output: [PipeReader; 2],
+    pub ends: SupervisorEnds,
     /// Has a [`StartFault`] if the launcher could not become the command.
     pub faults: PipeReader,
 }
@@ -77,7 +75,7 @@ pub(super) fn start(
     job: &RunSpec,
     release_signals: impl FnOnce() -> io::Result<()>,
 ) -> io::Result<Launched> {
-    let ((stdout, stdout_writer), (stderr, stderr_writer)) = (io::pipe()?, io::pipe()?);
+    let (task_ends, ends) = stdio::open(&job.task)?;
     let ((faults, fault_writer), supervisor) = (io::pipe()?, Pid::this());
     // The launcher allocates, and would wait for ever for a lock that another thread held.
     if !is_single_threaded() {
@@ -86,16 +84,16 @@ pub(super) fn start(
     if let Fork::Parent(main) = fork::fork()? {
         let main = Pid::from_raw(main);
         // Both do this, so the group exists whichever runs first. It fails after the `exec`.
-        let _ = setpgid(main, main);
-        return Ok(Launched { main, output: [stdout, stderr], faults });
+        // A group's leader could not start the session that a terminal needs.
+        if ends.terminal.is_none() {
+            let _ = setpgid(main, main);
+        }
+        return Ok(Launched { main, ends, faults });
     }
     let launch = || {
-        dup2_stdout(stdout_writer)?;
-        dup2_stderr(stderr_writer)?;
         // Before anything that may hang: this closes the copy of the supervisor's socket, whose end
         // tells the agent that the supervisor has gone.
-        dup2_stdin(File::open("/dev/null")?)?;
-        setpgid(Pid::from_raw(0), Pid::from_raw(0))?;
+        task_ends.adopt()?;
         die_with(supervisor)?;
         release_signals()?;
         become_task(folder, job, supervisor)
@@ -144,6 +142,10 @@ fn become_task(folder: &RunFolder, job: &RunSpec, supervisor: Pid) -> Result<Inf
     }
     let mut home = environment.get("HOME").map(PathBuf::from);
     if let Some(account) = account {
+        if task.stdin {
+            // Otherwise the task could not open /dev/stdin.
+            fchown(io::stdin(), Some(account.uid.as_raw()), None)?;
+        }
         adopt_identity(&account).map_err(|error| {
             Failure::new(
                 IncidentName::NoAccount,

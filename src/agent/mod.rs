@@ -23,16 +23,20 @@ mod orders;
 mod proc_stats;
 mod program;
 pub mod protocol;
+mod rendezvous;
 mod reporter;
 mod retries;
 mod runs;
 mod sampler;
 mod spool;
 mod state_dir;
+mod stdin;
+mod stdio;
 mod supervisor;
 mod tree;
 mod weights;
 
+use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -48,6 +52,7 @@ pub use self::log::{Log, Retention};
 pub use self::machine::detect_resources;
 pub use self::program::act_for_a_task;
 use self::protocol::{Link, LinkError, NodeTerms};
+pub use self::rendezvous::is_rendezvous_variable;
 use self::runs::Runs;
 use self::sampler::Sampler;
 pub use self::spool::is_disk_full;
@@ -60,6 +65,8 @@ pub struct Agent {
     node: NodeSpec,
     link: Box<dyn Link>,
     owner: String,
+    /// Where other nodes reach this one, if the operator has said so.
+    address: Option<IpAddr>,
     /// What the tasks' cgroups go under, or why they have none.
     cgroup: std::io::Result<Cgroup>,
     gpus: Arc<Gpus>,
@@ -101,6 +108,7 @@ impl Agent {
             node: NodeSpec { name: identity.node.clone(), ..node },
             link: Box::new(link),
             owner,
+            address: None,
             cgroup,
             identity: Mutex::new(identity),
             sampler: Mutex::new(Sampler::start(&runs)),
@@ -108,6 +116,10 @@ impl Agent {
             runs,
             reporting: Mutex::new(()),
         })
+    }
+
+    pub fn with_address(self, address: Option<IpAddr>) -> Self {
+        Self { address, ..self }
     }
 
     pub fn name(&self) -> &str {
@@ -146,6 +158,7 @@ impl Agent {
         spawn("reports", move || reporter.report_for_ever())?;
         spawn("heartbeats", move || {
             loop {
+                agent.relay_new_inputs();
                 if let Err(link_error) = agent.beat(&mut heartbeat_state) {
                     agent.handle_link_error(&link_error, &mut heartbeat_state);
                 }

@@ -8,7 +8,7 @@ use super::gang::Peers;
 use super::gpus::Unavailable;
 use super::lease::Lease;
 use super::protocol::{Assignment, Orders, Roster};
-use super::{Agent, environment, made_up_id};
+use super::{Agent, environment, made_up_id, rendezvous};
 
 impl Agent {
     pub(super) fn gangs(&self) -> BTreeMap<u64, Arc<Peers>> {
@@ -67,6 +67,7 @@ impl Agent {
         }
         let peers = gang.map(|(roster, peers)| {
             task.environment.extend(roster.environment(task.task, &peers));
+            rendezvous::complete(&mut task, roster, self.address);
             peers
         });
         let job = RunSpec {

@@ -1,7 +1,8 @@
-//! What an agent and the server say to each other. Both calls state how things stand, so any of
+//! What an agent and the server say to each other. All calls state how things stand, so any of
 //! them may be lost or repeated.
 
 use std::collections::BTreeMap;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,8 +12,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Stream;
-use crate::spec::{IncidentName, NodeSpec};
-use crate::wire::WayToServer;
+use crate::spec::{IncidentName, NodeSpec, WindowSize};
+use crate::wire::{InputPiece, InputTaken, WayToServer};
 
 /// The words for why a task could not start are cut to this, so that they fit in a link and a pipe.
 pub const REASON_CHARS_MAX: usize = 250;
@@ -25,6 +26,12 @@ pub trait Link: Send + Sync + std::fmt::Debug {
     fn heartbeat(&self, beat: &Heartbeat, wait_max: Duration) -> Result<Orders, LinkError>;
 
     fn report(&self, node: &str, report: NodeReport) -> Result<Taken, LinkError>;
+
+    /// Waits a few seconds for a run's next input.
+    fn input(&self, node: &str, request: InputRequest) -> Result<InputOrder, LinkError>;
+
+    /// What the server's name resolves to. Empty for the server's own node.
+    fn server_addresses(&self) -> Vec<SocketAddr>;
 }
 
 #[derive(Debug)]
@@ -71,6 +78,31 @@ pub struct Heartbeat {
     /// How it holds tasks to their requests.
     #[serde(default)]
     pub confinement: Option<String>,
+    #[serde(default)]
+    pub addresses: Addresses,
+    /// What each running member of a gang was told, by placement.
+    #[serde(default)]
+    pub rendezvous: BTreeMap<u64, Rendezvous>,
+}
+
+/// Both are null for a node that reaches the server over loopback, and was given no address.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct Addresses {
+    /// Where other nodes reach this one.
+    #[schema(value_type = Option<String>)]
+    pub own: Option<IpAddr>,
+    /// Where this node reaches the server.
+    #[schema(value_type = Option<String>)]
+    pub server: Option<IpAddr>,
+}
+
+/// Where a gang's first member listens for the others.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct Rendezvous {
+    #[schema(value_type = String)]
+    pub node: Arc<str>,
+    #[schema(value_type = String)]
+    pub address: SocketAddr,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
@@ -173,6 +205,14 @@ pub struct Assignment {
     /// Whether a reader needs every byte of its output, so that the task must wait for that reader.
     #[serde(default)]
     pub attached: bool,
+    /// Whether it has input to fetch.
+    #[serde(default)]
+    pub stdin: bool,
+    /// The first size of its terminal, if it has one.
+    #[serde(default)]
+    pub terminal: Option<WindowSize>,
+    #[serde(default)]
+    pub rendezvous: Option<Rendezvous>,
 }
 
 /// A gang's members.
@@ -206,7 +246,7 @@ pub struct Output {
     /// In the task's log.
     pub offset: u64,
     /// In Base64.
-    #[serde(with = "in_base64")]
+    #[serde(with = "crate::wire::in_base64")]
     #[schema(value_type = String)]
     pub bytes: Vec<u8>,
     /// Whether the server may take only part of it, while an attached reader is behind.
@@ -238,16 +278,21 @@ pub struct Taken {
     pub lengths: Vec<Option<u64>>,
 }
 
-mod in_base64 {
-    use base64::Engine;
-    use base64::engine::general_purpose::STANDARD;
-    use serde::{Deserialize, Deserializer, Serializer, de};
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+pub struct InputRequest {
+    pub agent: String,
+    pub placement: u64,
+    pub taken: InputTaken,
+}
 
-    pub fn serialize<S: Serializer>(bytes: &[u8], to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_str(&STANDARD.encode(bytes))
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Vec<u8>, D::Error> {
-        STANDARD.decode(String::deserialize(from)?).map_err(de::Error::custom)
-    }
+#[derive(Debug, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum InputOrder {
+    Piece(InputPiece),
+    /// None has come in a few seconds.
+    Nothing,
+    /// Whoever was attached to the task has gone.
+    Abandoned,
+    /// The server no longer has the run on this node.
+    Over,
 }

@@ -30,6 +30,9 @@ struct TaskProcess {
     /// Signalled like the rest, since its other threads may live on.
     zombie: bool,
     is_stopped: bool,
+    parent: Pid,
+    /// Whether it ignores SIGTSTP, as a shell with job control does.
+    controls_jobs: bool,
 }
 
 impl TaskProcess {
@@ -39,6 +42,8 @@ impl TaskProcess {
             id: Pid::from_raw(stat.pid),
             zombie: state == Some(ProcState::Zombie),
             is_stopped: state == Some(ProcState::Stopped),
+            parent: Pid::from_raw(stat.ppid),
+            controls_jobs: stat.sigignore & (1 << (Signal::SIGTSTP as u64 - 1)) != 0,
         }
     }
 }
@@ -89,6 +94,16 @@ pub fn terminate(group: Pid) {
         for &id in &outside {
             let _ = signal::kill(id, signal);
         }
+    }
+}
+
+/// Sends SIGHUP to each interactive shell that has no children, since those ignore SIGTERM. One with
+/// jobs would pass the signal on, and cut their grace short.
+pub fn hang_up_idle_shells() {
+    let members = under_this_supervisor();
+    let parents: HashSet<_> = members.iter().map(|member| member.parent).collect();
+    for shell in members.iter().filter(|one| one.controls_jobs && !parents.contains(&one.id)) {
+        let _ = signal::kill(shell.id, Signal::SIGHUP);
     }
 }
 

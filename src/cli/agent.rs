@@ -1,5 +1,6 @@
 //! `allotter agent`.
 
+use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -9,17 +10,19 @@ use std::time::Duration;
 use miette::{IntoDiagnostic, Result, WrapErr, ensure, miette};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
-use ureq::http::StatusCode;
+use ureq::http::{StatusCode, Uri};
 
 use super::run::parse_pair;
-use crate::agent::protocol::{Heartbeat, Link, LinkError, NodeReport, Orders, Taken};
+use crate::agent::protocol::{
+    Heartbeat, InputOrder, InputRequest, Link, LinkError, NodeReport, Orders, Taken,
+};
 use crate::agent::{Agent, detect_resources};
 use crate::client::{Client, Error, Target};
 use crate::data_dir::private::READABLE_BY_ALL;
 use crate::data_dir::{DataDir, state_dir};
 use crate::spec::file::{name_of, read_text};
 use crate::spec::{LabelValue, NodeSpec, names};
-use crate::wire::{Token, WayToServer};
+use crate::wire::{INPUT_HOLD, Token, WayToServer};
 
 const REPORT_TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -40,6 +43,9 @@ pub struct Args {
     /// An amount to offer, in place of what is detected, such as cpu=8. It may be repeated
     #[arg(long = "resource", value_name = "NAME=AMOUNT", value_parser = parse_pair)]
     resources: Vec<(String, String)>,
+    /// Where the members of a gang reach this node [default: the address that it calls the server from]
+    #[arg(long, value_name = "IP")]
+    address: Option<IpAddr>,
     /// Take no opportunistic tasks
     #[arg(long)]
     no_overcommit: bool,
@@ -70,7 +76,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let node = NodeSpec { partition, resources, labels, overcommit, ..NodeSpec::default() };
 
     let data_dir = DataDir::open_for("agent", &data_dir)?;
-    let agent = Agent::open(data_dir.path(), args.name, node, client)?;
+    let agent = Agent::open(data_dir.path(), args.name, node, client)?.with_address(args.address);
     let (end, ended) = mpsc::channel();
     let refused = end.clone();
     std::thread::spawn(move || agent.join().map_err(|error| drop(refused.send(Err(error)))));
@@ -101,6 +107,19 @@ impl Link for Client {
 
     fn report(&self, node: &str, report: NodeReport) -> Result<Taken, LinkError> {
         self.post_for_node(node, "report", &report, REPORT_TIMEOUT).map_err(link_error)
+    }
+
+    fn input(&self, node: &str, request: InputRequest) -> Result<InputOrder, LinkError> {
+        self.post_for_node(node, "input", &request, 3 * INPUT_HOLD).map_err(link_error)
+    }
+
+    fn server_addresses(&self) -> Vec<SocketAddr> {
+        let resolve = |url: Uri| {
+            let usual_port = if url.scheme_str() == Some("https") { 443 } else { 80 };
+            let host = url.host()?.trim_matches(['[', ']']);
+            (host, url.port_u16().unwrap_or(usual_port)).to_socket_addrs().ok()
+        };
+        self.url().parse().ok().and_then(resolve).into_iter().flatten().collect()
     }
 }
 

@@ -6,17 +6,19 @@ use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use miette::{Report, Result, miette};
+use miette::{IntoDiagnostic, Report, Result, miette};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGPIPE, SIGTERM};
 use signal_hook::iterator::Signals;
 
 use super::console::notice;
 use super::logs::{Cut, Source};
-use super::peaks;
 use super::reader::Reader;
+use super::sink::Style;
+use super::stdin::Input;
+use super::{follow, peaks, terminal};
 use crate::client::{self, Client, Error};
 use crate::spec::wording::span;
-use crate::wire::{AppRecord, AppState, Stream, TaskNumber};
+use crate::wire::{AppRecord, AppState, Stream, TaskNumber, TaskRecord, TaskState};
 
 /// The app is looked at soon after anything happens, and ever less often while nothing does.
 const LOOK_AFTER_MIN: Duration = Duration::from_millis(20);
@@ -34,6 +36,7 @@ const TIMED_OUT: i32 = 124;
 enum Event {
     Signal(i32),
     OutputStopped(Result<(), Cut>),
+    InputFailed(Report),
 }
 
 impl From<Result<(), Cut>> for Event {
@@ -58,6 +61,7 @@ impl Attachment {
             for signal in signals.forever() {
                 // `timeout` and shells may deliver one interruption twice in quick succession.
                 if first_at.get_or_insert_with(Instant::now).elapsed() > SECOND_SIGNAL_AFTER {
+                    terminal::release();
                     std::process::exit(code_of_signal(signal));
                 }
                 let _ = interrupts.send(Event::Signal(signal));
@@ -66,14 +70,25 @@ impl Attachment {
         Ok(Self { sender, events })
     }
 
-    pub fn follow(self, client: Client, app: String) -> Result<ExitCode> {
+    pub fn follow(self, client: Client, app: String, tasks: u32, input: Input) -> Result<ExitCode> {
+        let _restore =
+            (input == Input::Terminal).then(terminal::Guard::new).transpose().into_diagnostic()?;
         let client = Arc::new(client);
         let reader = Reader::start(client.clone(), app.clone());
-        let source = Source { client, app, task: TaskNumber(0), reader: Some(reader.clone()) };
-        source.follow(&self.sender);
+        let failures = self.sender.clone();
+        input.pass_on(client.clone(), app.clone(), move |error| {
+            drop(failures.send(Event::InputFailed(error)))
+        });
+        let style = match input {
+            _ if tasks > 1 => Style::Labelled,
+            Input::Terminal => Style::Terminal,
+            Input::None | Input::Pipe => Style::Exact,
+        };
+        let source =
+            Source { client, app, task: TaskNumber(0), reader: Some(reader.clone()), style };
+        let open_streams = self.relay_output(&source);
         let (reason, last_told, peak, gave_up) = Default::default();
-        let mut watch =
-            Watch { source, open_streams: Stream::BOTH.len(), reason, last_told, peak, gave_up };
+        let mut watch = Watch { source, open_streams, reason, last_told, peak, gave_up };
         let (mut pause, mut is_in_outage) = (LOOK_AFTER_MIN, false);
         let code = loop {
             match watch.look() {
@@ -109,6 +124,27 @@ impl Attachment {
             )),
             None => Ok(ExitCode::from(code as u8)),
         }
+    }
+
+    /// Works in the background. Returns how many times the output will be said to have stopped.
+    fn relay_output(&self, source: &Source) -> usize {
+        if source.style != Style::Labelled {
+            source.follow(&self.sender);
+            return Stream::BOTH.len();
+        }
+        let (source, stopped) = (source.clone(), self.sender.clone());
+        std::thread::spawn(move || drop(stopped.send(follow::all_tasks(&source).into())));
+        1
+    }
+}
+
+/// The code of the first task that failed, or else of the first that was cut short. Such a command has
+/// not succeeded, whatever it says.
+fn exit_code(tasks: &[TaskRecord], is_cancelled: bool) -> i32 {
+    let failed = tasks.iter().find(|task| task.state == TaskState::Failed);
+    match failed.or_else(|| tasks.iter().find(|task| task.state != TaskState::Finished)) {
+        Some(task) => task.exit_code.filter(|&code| code != 0).unwrap_or(1),
+        None => is_cancelled.into(),
     }
 }
 
@@ -185,9 +221,7 @@ impl Watch {
         if cancelled && self.gave_up.is_none() {
             notice(format_args!("{name} was cancelled"));
         }
-        // A command that was cut short has not succeeded, whatever it says.
-        let code = client.tasks(name)?.first().and_then(|task| task.exit_code);
-        Ok(Some(code.filter(|&code| code != 0 || !cancelled).unwrap_or(1)))
+        Ok(Some(exit_code(&client.tasks(name)?, cancelled)))
     }
 
     /// Cancels the app at the first reason to give up.
@@ -211,7 +245,9 @@ impl Watch {
         self.gave_up.get_or_insert(match event {
             Event::OutputStopped(Ok(())) => return,
             Event::OutputStopped(Err(Cut::ReaderGone)) => GaveUp::Signal(SIGPIPE),
-            Event::OutputStopped(Err(Cut::Failed(error))) => GaveUp::Failed(error),
+            Event::OutputStopped(Err(Cut::Failed(error))) | Event::InputFailed(error) => {
+                GaveUp::Failed(error)
+            }
             Event::Signal(signal) => GaveUp::Signal(signal),
         });
     }

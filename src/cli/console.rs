@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use miette::{IntoDiagnostic, Report, Result, WrapErr};
 
+use super::terminal::with_line_ends;
 use crate::spec::wording::printable;
 
 /// Lets `write` put a command's result on stdout. A reader that has seen enough is no error.
@@ -49,5 +50,5 @@ pub fn relay_report(report: &str) {
 /// Writes a line in one call, so that a task's output does not split it. `eprintln!` would panic on
 /// failure.
 fn to_stderr(text: impl Display) {
-    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+    let _ = io::stderr().write_all(&with_line_ends(format!("{text}\n").as_bytes()));
 }

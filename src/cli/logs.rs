@@ -1,6 +1,6 @@
 //! `allotter logs`, and the relaying of output that `run` shares with it.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read};
 use std::process::ExitCode;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
@@ -8,7 +8,9 @@ use std::time::Duration;
 use miette::{Report, Result, ensure};
 
 use super::console::notice;
+use super::follow;
 use super::reader::Reader;
+use super::sink::{Sink, Style};
 use crate::client::{Client, Error, Reading, Target};
 use crate::spec::wording::quoted;
 use crate::wire::{Stream, TaskNumber};
@@ -23,10 +25,10 @@ pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub struct Args {
     /// The app's name or id
     app: String,
-    /// Only this task, counted from 0 [default: every task in turn]
+    /// Only this task, counted from 0 [default: every task]
     #[arg(long, value_name = "N")]
     task: Option<u32>,
-    /// Keep printing until the task ends
+    /// Keep printing until the tasks end. Several are followed at once, with their numbers before their lines
     #[arg(long, short)]
     follow: bool,
     #[command(flatten)]
@@ -43,18 +45,21 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Some(task) => vec![TaskNumber(task)],
         None => tasks_to_show(&client, &args)?,
     };
-    for &task in &tasks {
-        if tasks.len() > 1 {
+    let (app, task) = (args.app, TaskNumber(0));
+    let source = Source { client, app, task, reader: None, style: Style::Exact };
+    let shown = match tasks[..] {
+        [task] if args.follow => source.for_task(task).follow_to_end(),
+        [task] => source.for_task(task).show(),
+        _ if args.follow => follow::all_tasks(&Source { style: Style::Labelled, ..source }),
+        _ => tasks.iter().try_for_each(|&task| {
             notice(format_args!("task {}", task.0));
-        }
-        let source = Source { client: client.clone(), app: args.app.clone(), task, reader: None };
-        match if args.follow { source.follow_to_end() } else { source.show() } {
-            Ok(()) => {}
-            Err(Cut::ReaderGone) => break,
-            Err(Cut::Failed(error)) => return Err(error),
-        }
+            source.for_task(task).show()
+        }),
+    };
+    match shown {
+        Ok(()) | Err(Cut::ReaderGone) => Ok(ExitCode::SUCCESS),
+        Err(Cut::Failed(error)) => Err(error),
     }
-    Ok(ExitCode::SUCCESS)
 }
 
 fn tasks_to_show(client: &Client, args: &Args) -> Result<Vec<TaskNumber>> {
@@ -88,9 +93,21 @@ pub(super) struct Source {
     pub task: TaskNumber,
     /// Reports how far the output has been read, if the task is attached to this process.
     pub reader: Option<Arc<Reader>>,
+    pub style: Style,
 }
 
 impl Source {
+    /// Another task of the same app.
+    pub fn for_task(&self, task: TaskNumber) -> Self {
+        let reader = self.reader.as_ref().map(|reader| reader.for_task(task));
+        Self { task, reader, ..self.clone() }
+    }
+
+    /// For a task that has ended, whose streams need no threads.
+    pub fn follow_in_turn(&self) -> Result<(), Cut> {
+        Stream::BOTH.into_iter().try_for_each(|stream| self.relay(stream, true))
+    }
+
     /// Relays in the background, and sends one message for each of the streams when it stops.
     pub fn follow<T: From<Result<(), Cut>> + Send + 'static>(&self, stopped: &mpsc::Sender<T>) {
         for stream in Stream::BOTH {
@@ -115,7 +132,7 @@ impl Source {
             (true, None) => Reading::Follow,
             (true, Some(_)) => Reading::Attached,
         };
-        let mut offset = 0;
+        let (mut offset, mut sink) = (0, Sink::new(self.task, stream, self.style));
         loop {
             let failure = match self.client.log(&self.app, self.task, stream, offset, reading) {
                 Ok(log) => {
@@ -125,11 +142,9 @@ impl Source {
                             reader.advance(stream, offset);
                         }
                     };
-                    let copied = match stream {
-                        Stream::Stdout => copy_promptly(log, io::stdout(), note_copied)?,
-                        Stream::Stderr => copy_promptly(log, io::stderr(), note_copied)?,
+                    let Err(error) = copy_promptly(log, &mut sink, note_copied)? else {
+                        return sink.finish().map_err(cannot_write);
                     };
-                    let Err(error) = copied else { return Ok(()) };
                     cut_short(error)
                 }
                 Err(error @ Error::NoAnswer { .. }) => Cut::Failed(error.into()),
@@ -150,10 +165,14 @@ fn cut_short(error: io::Error) -> Cut {
     Cut::Failed(Report::from_err(error).wrap_err("the task's output was cut short"))
 }
 
+fn cannot_write(error: io::Error) -> Cut {
+    if error.kind() == ErrorKind::BrokenPipe { Cut::ReaderGone } else { cut_short(error) }
+}
+
 /// Unlike `io::copy`, this does not hold back an unfinished line. The inner error is the reader's.
 fn copy_promptly(
     mut from: impl Read,
-    mut to: impl Write,
+    to: &mut Sink,
     mut note_copied: impl FnMut(u64),
 ) -> Result<io::Result<()>, Cut> {
     let mut buffer = vec![0; BUFFER_BYTES];
@@ -162,10 +181,7 @@ fn copy_promptly(
             end @ (Ok(0) | Err(_)) => return Ok(end.map(drop)),
             Ok(length) => length,
         };
-        match to.write_all(&buffer[..length]).and_then(|()| to.flush()) {
-            Ok(()) => note_copied(length as u64),
-            Err(error) if error.kind() == ErrorKind::BrokenPipe => return Err(Cut::ReaderGone),
-            Err(error) => return Err(cut_short(error)),
-        }
+        to.write(&buffer[..length]).map_err(cannot_write)?;
+        note_copied(length as u64);
     }
 }

@@ -1,6 +1,7 @@
 //! Tells the server how much of an attached task's output `allotter run` has passed on. The server
 //! keeps the rest, and holds the task back if need be.
 
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
@@ -25,7 +26,10 @@ const FIRST_STEP_BYTES: u64 = 16 << 10;
 pub(super) struct Reader {
     client: Arc<Client>,
     app: String,
+    task: TaskNumber,
     state: Mutex<State>,
+    /// Shared by the readers of all the app's tasks.
+    missed_bytes: Arc<AtomicU64>,
 }
 
 #[derive(Debug, Default)]
@@ -33,21 +37,34 @@ struct State {
     offsets: [u64; 2],
     acknowledged: [u64; 2],
     step_bytes: u64,
-    missed_bytes: u64,
 }
 
 impl Reader {
+    /// The reader of task 0, which also tells the server that the others are there.
     pub fn start(client: Arc<Client>, app: String) -> Arc<Self> {
-        let state = Mutex::new(State { step_bytes: FIRST_STEP_BYTES, ..State::default() });
-        let reader = Arc::new(Self { client, app, state });
+        let reader = Self::new(client, app, TaskNumber(0), Arc::default());
         let weak = Arc::downgrade(&reader);
         std::thread::spawn(move || Self::keep_alive(&weak));
         reader
     }
 
+    fn new(
+        client: Arc<Client>,
+        app: String,
+        task: TaskNumber,
+        missed_bytes: Arc<AtomicU64>,
+    ) -> Arc<Self> {
+        let state = Mutex::new(State { step_bytes: FIRST_STEP_BYTES, ..State::default() });
+        Arc::new(Self { client, app, task, state, missed_bytes })
+    }
+
+    pub fn for_task(&self, task: TaskNumber) -> Arc<Self> {
+        Self::new(self.client.clone(), self.app.clone(), task, self.missed_bytes.clone())
+    }
+
     /// Output that was cut before it could be read.
     pub fn missed_bytes(&self) -> u64 {
-        self.state.lock().missed_bytes
+        self.missed_bytes.load(Ordering::Relaxed)
     }
 
     pub fn advance(&self, stream: Stream, offset: u64) {
@@ -71,7 +88,7 @@ impl Reader {
                 "{missed} bytes of {} were cut before they were read",
                 stream.as_str()
             ));
-            state.missed_bytes += missed;
+            self.missed_bytes.fetch_add(missed, Ordering::Relaxed);
         }
         Ok(next)
     }
@@ -80,7 +97,7 @@ impl Reader {
     fn acknowledge(&self) -> client::Result<[u64; 2]> {
         let offsets = self.state.lock().offsets;
         let [stdout, stderr] = offsets;
-        let position = LogPosition { task: TaskNumber(0), stdout, stderr };
+        let position = LogPosition { task: self.task, stdout, stderr };
         let window = self.client.acknowledge_log(&self.app, &position)?;
         let mut state = self.state.lock();
         state.acknowledged = offsets;

@@ -1,4 +1,4 @@
-//! `allotter run`: turns a command line into an app of one task.
+//! `allotter run`: turns a command line into an app of one group of tasks.
 
 use std::collections::BTreeMap;
 use std::process::ExitCode;
@@ -8,11 +8,14 @@ use nix::sys::stat::{Mode, umask};
 
 use super::attach::Attachment;
 use super::console::{notice, print};
+use super::stdin::Input;
+use super::terminal;
+use crate::agent::is_rendezvous_variable;
 use crate::client::{Client, Error, Target};
 use crate::spec::wording::quoted;
 use crate::spec::{
-    Amounts, AppSpec, DependencySpec, LabelValue, PreferSpec, Require, Several, Span, TaskSpec,
-    names,
+    Amounts, AppSpec, AtMostSpec, DependencySpec, LabelValue, PreferSpec, Require, Several, Span,
+    TaskSpec, names,
 };
 use crate::wire::TOKEN_VARIABLE;
 
@@ -54,6 +57,12 @@ pub struct Args {
     /// A tag for the placement rules. It may be repeated
     #[arg(long = "tag", value_name = "NAME=VALUE", value_parser = parse_pair)]
     tags: Vec<(String, String)>,
+    /// Run this many copies, each with its number in ALLOTTER_TASK. Resources are for each
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    count: Option<u32>,
+    /// Run one copy on each of this many nodes, as a gang, with the variables that torchrun reads
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), conflicts_with = "count")]
+    nodes: Option<u32>,
     /// CPUs, such as 2 or 500m [default: 1, if nothing else is asked for and there is no `default` profile]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     cpu: Option<String>,
@@ -78,11 +87,24 @@ pub struct Args {
     /// Print the app's name and return at once
     #[arg(long, short)]
     detach: bool,
+    /// Leave stdin alone, and give the command no input and no terminal
+    #[arg(long, short)]
+    no_stdin: bool,
     /// The program and its arguments. No shell reads them
     #[arg(required = true, trailing_var_arg = true)]
     command: Vec<String>,
     #[command(flatten)]
     pub(super) target: Target,
+}
+
+impl Args {
+    fn tasks(&self) -> u32 {
+        self.nodes.or(self.count).unwrap_or(1)
+    }
+
+    fn input(&self) -> Input {
+        if self.detach || self.no_stdin { Input::None } else { Input::detect(self.tasks() == 1) }
+    }
 }
 
 pub(super) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
@@ -92,7 +114,8 @@ pub(super) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut client = Client::connect(&args.target)?;
-    let app = describe(&args, &client)?;
+    let input = args.input();
+    let app = describe(&args, &client, input)?;
     if args.detach {
         submit(&mut client, &app)?;
         return print(app.name);
@@ -100,12 +123,15 @@ pub fn run(args: Args) -> Result<ExitCode> {
     // First, so that a Ctrl-C during the submission does not leave the app behind.
     let attachment = Attachment::catch_signals().into_diagnostic()?;
     submit(&mut client, &app)?;
-    attachment.follow(client, app.name)
+    attachment.follow(client, app.name, args.tasks(), input)
 }
 
-fn describe(args: &Args, client: &Client) -> Result<AppSpec> {
+fn describe(args: &Args, client: &Client, input: Input) -> Result<AppSpec> {
     let directory = std::env::current_dir().into_diagnostic();
-    let task = TaskSpec {
+    let mut task = TaskSpec {
+        count: args.tasks(),
+        stdin: input == Input::Pipe,
+        terminal: (input == Input::Terminal).then(terminal::window_size),
         opportunistic: args.opportunistic,
         profile: args.profile.clone(),
         resources: resources(args, client)?,
@@ -119,6 +145,11 @@ fn describe(args: &Args, client: &Client) -> Result<AppSpec> {
             .then(|| PreferSpec { nodes: Several::List(args.prefer.clone()) }),
         ..TaskSpec::default()
     };
+    if args.nodes.is_some() {
+        task.at_most = Several::One(AtMostSpec { count: 1, per: None });
+        // The task's own variables would win over those of its gang.
+        task.env.retain(|name, _| !is_rendezvous_variable(name));
+    }
     let time_limit = args.time_limit.as_deref().map(str::parse::<Span>).transpose();
     let retry_delay = args.retry_delay.as_deref().map(str::parse::<Span>).transpose();
     Ok(AppSpec {
@@ -133,6 +164,7 @@ fn describe(args: &Args, client: &Client) -> Result<AppSpec> {
         priority: args.priority,
         time_limit: time_limit.map_err(|error| error.within("--time-limit"))?,
         tags: args.tags.iter().cloned().collect(),
+        gang: args.nodes.is_some(),
         tasks: vec![task],
         ..AppSpec::default()
     })

@@ -24,9 +24,10 @@ use crate::wire::preview::Preview;
 use crate::wire::workload::Workload;
 use crate::wire::{
     AddedNodes, AddedTasks, AppRecord, By, CallerRecord, ConfigTrial, CreatedToken, DecisionPage,
-    Holder, List, LogPosition, LogWindow, NodeRecord, PAGE_ITEMS_MAX, PodWhy, ProfileRecord,
-    QueueRecord, Reloaded, Report, Reported, ResourceRecord, Stream, SubmissionTrial, TaskAddition,
-    TaskNumber, TaskRecord, TokenRecord, UsageReport, WhyRecord,
+    Holder, INPUT_HOLD, InputOffer, InputReceipt, List, LogPosition, LogWindow, NodeRecord,
+    PAGE_ITEMS_MAX, PodWhy, ProfileRecord, QueueRecord, Reloaded, Report, Reported, ResourceRecord,
+    Stream, SubmissionTrial, TaskAddition, TaskNumber, TaskRecord, TokenRecord, UsageReport,
+    WhyRecord,
 };
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -135,6 +136,10 @@ impl Client {
             &format!("{app}/logs?task={task}&stream={stream}&offset={offset}{mode}"),
             &[],
         )
+    }
+
+    pub fn write_input(&self, app: &str, offer: &InputOffer) -> Result<InputReceipt> {
+        self.post_within(3 * INPUT_HOLD, &format!("{}/input", self.app_path(app)), offer)
     }
 
     pub fn acknowledge_log(&self, app: &str, position: &LogPosition) -> Result<LogWindow> {

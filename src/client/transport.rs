@@ -18,6 +18,9 @@ use crate::wire::{BODY_BYTES_MAX, Token, WayToServer};
 
 const CONNECT_WAIT: Duration = Duration::from_secs(10);
 
+/// Enough for all the threads of `run` or of an agent, so that no keystroke waits for a handshake.
+const IDLE_CONNECTIONS_MAX: usize = 10;
+
 #[derive(Debug)]
 pub struct Client {
     agent: Agent,
@@ -47,6 +50,7 @@ impl Client {
             .max_redirects(0)
             .tls_config(tls_config(target)?)
             .http_status_as_error(false)
+            .max_idle_connections_per_host(IDLE_CONNECTIONS_MAX)
             .timeout_connect(Some(CONNECT_WAIT));
         let endpoint = target.resolve(token)?;
         let way = WayToServer {
@@ -94,9 +98,17 @@ impl Client {
         body: &impl Serialize,
         patience: Duration,
     ) -> Result<T> {
+        self.post_within(patience, &format!("{}/{verb}", super::path_of("nodes", node)), body)
+    }
+
+    pub(super) fn post_within<T: DeserializeOwned>(
+        &self,
+        patience: Duration,
+        path: &str,
+        body: &impl Serialize,
+    ) -> Result<T> {
         let body = serde_json::to_vec(body).map_err(Error::Unwritable)?;
-        let path = format!("{}/{verb}", super::path_of("nodes", node));
-        self.decode(self.send_within(Some(patience), Method::POST, &path, &body)?)
+        self.decode(self.send_within(Some(patience), Method::POST, path, &body)?)
     }
 
     /// A read that the server holds back for a while. The timeout shows up a connection that has gone dead.

@@ -1,5 +1,6 @@
 //! The server's own machine as a node: an agent like any other, whose calls stay in this process.
 
+use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +9,9 @@ use allotter_actors::model::{NodeRequest, PartitionConfig};
 use miette::{IntoDiagnostic, Result, WrapErr, ensure, miette};
 use tokio::runtime::Handle;
 
-use crate::agent::protocol::{Heartbeat, Link, LinkError, NodeReport, Orders, Taken};
+use crate::agent::protocol::{
+    Heartbeat, InputOrder, InputRequest, Link, LinkError, NodeReport, Orders, Taken,
+};
 use crate::agent::{self, Agent};
 use crate::server::dispatch::{AgentError, Agents, Origin};
 use crate::spec::{Catalog, NodeSpec, Settings};
@@ -119,5 +122,14 @@ impl Link for InProcess {
     fn report(&self, node: &str, report: NodeReport) -> Result<Taken, LinkError> {
         let (agents, node) = (self.agents.clone(), node.to_owned());
         self.call(async move { agents.report(&node, report).await })
+    }
+
+    fn input(&self, node: &str, request: InputRequest) -> Result<InputOrder, LinkError> {
+        let (agents, node) = (self.agents.clone(), node.to_owned());
+        self.call(async move { agents.input(&node, request).await })
+    }
+
+    fn server_addresses(&self) -> Vec<SocketAddr> {
+        Vec::new()
     }
 }

@@ -16,6 +16,8 @@ impl TaskSpec {
                 (None, false) => "env",
                 (None, true) if self.umask.is_some() => "umask",
                 (None, true) if self.attached => "attached",
+                (None, true) if self.stdin => "stdin",
+                (None, true) if self.terminal.is_some() => "terminal",
                 (None, true) => return Ok(None),
             };
             let error = FieldError::new("this applies only to a task with a command");
@@ -40,6 +42,7 @@ impl TaskSpec {
             environment: environment(self.env.clone()),
             umask: self.umask.as_deref().map(umask).transpose().within("umask")?,
             attached: self.attached,
+            stdin: self.stdin(),
         }))
     }
 

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 
 use super::{
     Amounts, AtMostSpec, Catalog, FieldError, LabelValue, NeighbourSpec, PreferSpec, Several,
-    TierSpec, Within,
+    TierSpec, WindowSize, Within,
 };
 
 /// A group of identical tasks.
@@ -53,6 +53,12 @@ pub struct TaskSpec {
     /// Whether the command waits for a reader that acknowledges its output, so that none is cut.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub attached: bool,
+    /// Whether the app's task 0, if it is one of these, reads what its owner writes to `input`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub stdin: bool,
+    /// As `stdin`, but through a terminal of this size. All that it shows is logged as stdout.
+    #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "super::keyed::optional")]
+    pub terminal: Option<WindowSize>,
     /// What other tasks' `avoid` and `near` know these tasks by.
     #[serde(skip_serializing_if = "Several::is_empty")]
     pub tags: Several<String>,
@@ -100,6 +106,8 @@ impl Default for TaskSpec {
             env: BTreeMap::new(),
             umask: None,
             attached: false,
+            stdin: false,
+            terminal: None,
             tags: Several::default(),
             require: BTreeMap::new(),
             prefer: None,

@@ -71,6 +71,7 @@ fn everything() -> Vec<Record> {
         environment: crate::spec::environment(pairs()),
         umask: Some(0o27),
         attached: false,
+        stdin: Default::default(),
     };
     let group = |preference| TaskGroup {
         count: 4,
@@ -302,7 +303,14 @@ fn shared_priorities_and_replicas_read_back() {
 fn the_fields_that_version_1_lacks_read_back() {
     let (seq, at, app, task) = (Seq(9), Time::ZERO, AppId(7), TaskId(2));
     let (command, environment) = (vec!["true".into()], Environment::default());
-    let launch = Launch { command, directory: None, environment, umask: None, attached: true };
+    let launch = Launch {
+        command,
+        directory: None,
+        environment,
+        umask: None,
+        attached: true,
+        stdin: allotter_actors::model::Stdin::Terminal { rows: 24, columns: 80 },
+    };
     let group = TaskGroup { launch: Some(Arc::new(launch)), ..TaskGroup::new(1, Resources::ZERO) };
     let mut records = vec![Record::Tasks { app, at, group: Box::new(group) }];
     for incident in [

@@ -6,11 +6,13 @@ mod changes;
 mod filter;
 mod holder;
 mod hours;
+pub(crate) mod in_base64;
 mod nodes;
 mod pods;
 pub mod preview;
 mod problem;
 mod queues;
+mod stdin;
 mod task_addition;
 mod tasks;
 pub mod tls;
@@ -32,6 +34,9 @@ pub use self::pods::{PodStateName, PodWhy};
 pub use self::preview::{ConfigTrial, SubmissionTrial};
 pub use self::problem::Problem;
 pub use self::queues::{BudgetRecord, LimitRecord, Origin, QueueRecord, StandingRecord};
+pub use self::stdin::{
+    INPUT_BYTES_MAX, INPUT_HOLD, InputOffer, InputPiece, InputReceipt, InputState, InputTaken,
+};
 pub use self::task_addition::{TaskAddition, TaskNumber};
 pub use self::tasks::{
     AddedTasks, LogPosition, LogWindow, Outcome, Report, Reported, Stream, TaskRecord, TaskState,

@@ -84,7 +84,9 @@ fn submitted_commands_run_where_they_were_submitted_and_each_has_its_log() {
         .finish()
         .success();
 
-    assert_eq!(server.allotter("logs job --follow").success(), "0 sub\n1 sub\n");
+    let followed = server.allotter("logs job --follow").success();
+    assert_eq!(crate::several_tasks::sorted(&followed), ["0: 0 sub", "1: 1 sub"]);
+    assert_eq!(server.allotter("logs job").success(), "0 sub\n1 sub\n");
     let second = server.allotter("logs job --task 1");
     assert_eq!((second.stdout.as_str(), second.stderr.as_str()), ("1 sub\n", "oh\n"));
     assert_eq!(server.text("GET /v1/apps/job/logs?task=1&offset=2", "").body(), "sub\n");

@@ -80,12 +80,13 @@ impl Running {
     }
 
     pub fn start_with_stdout(command: &mut Command, stdout: Option<Stdio>) -> Self {
+        Self::start_with(command, Stdio::null(), stdout)
+    }
+
+    pub fn start_with(command: &mut Command, stdin: Stdio, stdout: Option<Stdio>) -> Self {
         let output = TempDir::new().unwrap();
         let file = |name| Stdio::from(File::create(output.path().join(name)).unwrap());
-        command
-            .stdin(Stdio::null())
-            .stdout(stdout.unwrap_or(file("stdout")))
-            .stderr(file("stderr"));
+        command.stdin(stdin).stdout(stdout.unwrap_or(file("stdout"))).stderr(file("stderr"));
         Self { child: command.spawn().unwrap(), output }
     }
 

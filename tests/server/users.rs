@@ -41,6 +41,12 @@ fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
     vec![
         ("POST /v1/nodes/{name}/heartbeat", beat, AGENTS),
         ("POST /v1/nodes/{name}/report", json!({"agent": "x", "output": [], "ends": []}), AGENTS),
+        (
+            "POST /v1/nodes/{name}/input",
+            json!({"agent": "x", "placement": 0, "taken": {"bytes": 0, "state": "open"}}),
+            AGENTS,
+        ),
+        ("POST /v1/apps/{name}/input", json!({"placement": 99}), &["ann"]),
         plain("GET /metrics", USERS),
         plain("GET /openapi.json", USERS),
         plain("GET /v1/apps", USERS),
@@ -106,12 +112,13 @@ fn described_calls(server: &Server) -> BTreeSet<String> {
 /// An open app, with a command that waits and a task that runs on `n`.
 fn hers() -> Value {
     let command = json!({"command": ["echo", "secret-word"], "env": {"KEY": "secret-key"},
-        "directory": "/secret-place"});
+        "directory": "/secret-place", "stdin": true});
     json!([{"name": "hers", "queue": "ml.train", "open": true, "tasks": [command, {}]}])
 }
 
 fn filled(call: &str) -> String {
-    let node = if call.ends_with("/heartbeat") || call.ends_with("/report") { "ann" } else { "n" };
+    let is_agents = ["/heartbeat", "/report", "/input"].iter().any(|end| call.ends_with(end));
+    let node = if is_agents { "ann" } else { "n" };
     call.replace("apps/{name}", "apps/hers")
         .replace("{name}", node)
         .replace("/wait", "/wait?timeout=0")

@@ -9,8 +9,14 @@ use crate::registry::STORED_BYTES_MAX;
 #[test]
 fn a_user_with_too_many_stored_commands_is_refused_until_they_end() {
     let (command, environment) = (vec!["x".repeat(1 << 20)], Default::default());
-    let launch =
-        Arc::new(Launch { command, directory: None, environment, umask: None, attached: false });
+    let launch = Arc::new(Launch {
+        command,
+        directory: None,
+        environment,
+        umask: None,
+        attached: false,
+        stdin: Default::default(),
+    });
     let submit = |name: &str, user: &str, groups: usize| {
         let group =
             TaskGroup { launch: Some(launch.clone()), ..TaskGroup::new(1, Resources::ZERO) };

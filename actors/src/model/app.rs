@@ -173,6 +173,25 @@ pub struct Launch {
     pub umask: Option<u32>,
     /// Whether it waits for the reader of its output, so that none is cut.
     pub attached: bool,
+    pub stdin: Stdin,
+}
+
+/// What a task reads. Its owner writes to a pipe or a terminal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Stdin {
+    #[default]
+    Null,
+    Pipe,
+    /// With the size that its window has at first.
+    Terminal {
+        rows: u16,
+        columns: u16,
+    },
+}
+
+impl Stdin {
+    /// The one task of an app that has input.
+    pub const TASK: super::TaskId = super::TaskId(0);
 }
 
 /// What stays the same about an accepted app.

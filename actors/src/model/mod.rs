@@ -37,7 +37,7 @@ mod work;
 
 pub use app::{
     AcceptedGroup, App, AppRequest, CoOwners, Identity, Launch, NAMESPACE_TAG, SHORT_QUEUE_TAG,
-    TaskGroup,
+    Stdin, TaskGroup,
 };
 pub use app_bounds::AppBounds;
 pub use app_change::{AppChange, AppTerms, EarlierTask, FinishedRun, RerunRequest, UpdateRequest};

@@ -10,7 +10,7 @@ use super::Registry;
 use crate::messages::Instruction;
 use crate::model::{
     AppRequest, Dependency, EarlierTask, Environment, Event, Fault, Launch, Receipt, RerunRequest,
-    Time,
+    Stdin, Time,
 };
 
 impl Registry {
@@ -79,7 +79,12 @@ fn relaunch(request: &mut AppRequest, fallback: Option<Environment>) -> Result<b
         let environment = own.or_else(|| fallback.clone());
         let environment =
             environment.ok_or_else(|| Fault::EnvironmentGone(request.name.clone()))?;
-        *launch = Arc::new(Launch { environment, attached: false, ..Launch::clone(launch) });
+        *launch = Arc::new(Launch {
+            environment,
+            attached: false,
+            stdin: Stdin::Null,
+            ..Launch::clone(launch)
+        });
     }
     Ok(kept.values().any(Option::is_none))
 }

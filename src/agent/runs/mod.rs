@@ -21,6 +21,7 @@ use super::gang::Peers;
 use super::handover::{self, Finish, Supervisor};
 use super::launch::CANNOT_START;
 use super::lease::Lease;
+use super::protocol::Rendezvous;
 use super::retries::{RETRY_PAUSE_MAX, RETRY_PAUSE_MIN};
 use super::state_dir::StateDir;
 use super::supervisor::{SIGNALLED, exit_code};
@@ -69,6 +70,9 @@ pub(super) struct Run {
     pub log_offsets: [u64; 2],
     pub sent: [u64; 2],
     pub is_attached: bool,
+    /// Whether it takes input, which no thread fetches yet.
+    pub needs_input_relay: bool,
+    pub rendezvous: Option<Rendezvous>,
     /// Whether the server refused some of each stream's last bytes, since its reader is behind.
     pub is_held_back: [bool; 2],
     pub held_back_pause: Duration,
@@ -193,8 +197,16 @@ impl Runs {
         let (log_offsets, cgroup) = (job.task.log_offsets, job.cgroup.clone());
         let is_opportunistic = self.home.run(placement).is_on_loan(job);
         let is_attached = job.task.attached;
-        let run =
-            Run { gang, log_offsets, cgroup, is_opportunistic, is_attached, ..Run::default() };
+        let run = Run {
+            gang,
+            log_offsets,
+            cgroup,
+            is_opportunistic,
+            is_attached,
+            needs_input_relay: job.task.stdin,
+            rendezvous: job.task.rendezvous.clone(),
+            ..Run::default()
+        };
         self.table.lock().runs.insert(placement, run);
         if is_opportunistic {
             self.lent.notify_all();

@@ -8,6 +8,7 @@ mod events;
 mod run;
 mod shutdown;
 mod signals;
+mod stdin;
 mod task;
 
 use std::os::unix::process::ExitStatusExt;

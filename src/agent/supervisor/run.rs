@@ -3,20 +3,24 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use super::events::Events;
 use super::signals::Signals;
 use super::task::{Interruption, Task};
-use super::{UNKNOWN, shutdown};
+use super::{UNKNOWN, shutdown, stdin};
 use crate::agent::final_usage::{FinalUsage, Reaped};
 use crate::agent::folder::{Pipes, RunFolder, RunOutcome, RunSpec};
 use crate::agent::launch::{self, CANNOT_START, Launched, StartFault};
 use crate::agent::lease::Lease;
 use crate::agent::oom::OomWatch;
 use crate::agent::spool::{DISK_RETRY_PAUSE, Spools, is_disk_full};
-use crate::agent::weights;
+use crate::agent::stdin::INPUT_SOCKET;
+use crate::agent::stdio::SupervisorEnds;
+use crate::agent::{tree, weights};
 use crate::spec::IncidentName;
 
 /// How long to wait for the end of the output once the tree has gone. Only a process outside it
@@ -58,6 +62,8 @@ struct Started<'a> {
     cpu_before: Duration,
     oom: OomWatch,
     faults: io::PipeReader,
+    /// Kept open until the task has gone.
+    terminal: Option<OwnedFd>,
 }
 
 /// `None` if the lease has lapsed already.
@@ -77,14 +83,23 @@ fn start<'a>(
         cgroup.create(job.task.millicores, job.task.memory_bytes)?;
     }
     let is_weighed = job.task.loan_bytes.is_none() || weights::try_weigh_task(job, true);
-    let Launched { main, output, faults } = launch::start(folder, job, || signals.release())?;
+    let listener = job.task.stdin.then(|| UnixListener::bind(INPUT_SOCKET)).transpose()?;
+    let Launched { main, ends, faults } = launch::start(folder, job, || signals.release())?;
+    let SupervisorEnds { input, output, terminal } = ends;
+    if let Some((listener, input)) = listener.zip(input)
+        && let Err(error) = stdin::start(listener, input, spools)
+    {
+        // It would take the end of its pipe for that of its input.
+        tree::kill();
+        return Err(error);
+    }
     if !is_weighed {
         // Further tries take a thread, which the fork would not have allowed.
         weights::weigh_task(job, true);
     }
     let events = Events::new(signals, control_pipe, output, spools);
     let task = Task::new(folder, job, main, events, spools);
-    Ok(Some(Started { task, at, cpu_before, oom, faults }))
+    Ok(Some(Started { task, at, cpu_before, oom, faults, terminal }))
 }
 
 fn note_unstarted(ending: RunOutcome, folder: &RunFolder, job: &RunSpec) -> RunOutcome {
@@ -104,7 +119,7 @@ fn see_through(
     spools: &Spools,
     signals: &Signals,
 ) -> (RunOutcome, Afterwards) {
-    let Started { mut task, at, cpu_before, oom, faults } = started;
+    let Started { mut task, at, cpu_before, oom, faults, terminal } = started;
     let mut interruption = task.await_end();
     let (lifetime, code) = (at.elapsed(), task.code().unwrap_or(UNKNOWN));
     let fault = task.code().and_then(|_| StartFault::read(faults));
@@ -113,6 +128,7 @@ fn see_through(
         interruption = Some(Interruption::Shutdown);
     }
     task.stop();
+    drop(terminal);
     let final_usage = FinalUsage::measure(at.elapsed(), cpu_before, job.cgroup.as_ref());
     // After the final usage is measured, which would count the process that this starts.
     if ended_by_itself

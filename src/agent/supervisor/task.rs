@@ -19,6 +19,9 @@ use crate::spec::wording::span;
 /// Timers stand still while the machine sleeps, and a lease does not.
 const LEASE_CHECK_MAX: Duration = Duration::from_secs(1);
 
+/// How often a stopping task with a terminal is searched for shells whose jobs have gone.
+const SHELL_CHECK_PAUSE: Duration = Duration::from_millis(100);
+
 /// Why a task must stop before its main process has exited.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Interruption {
@@ -146,7 +149,12 @@ impl<'a> Task<'a> {
                 continue;
             }
             let (since, grace_before) = (Instant::now(), self.grace_left);
-            self.handle_next(grace_before);
+            if self.job.task.terminal.is_some() {
+                tree::hang_up_idle_shells();
+                self.handle_next(grace_before.min(SHELL_CHECK_PAUSE));
+            } else {
+                self.handle_next(grace_before);
+            }
             self.grace_left = self.grace_left.min(grace_before.saturating_sub(since.elapsed()));
         }
     }

@@ -1,4 +1,4 @@
-//! The two calls of `allotter agent`.
+//! The calls of `allotter agent`.
 
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path, ReqData};
@@ -6,7 +6,7 @@ use allotter_actors::model::NodeRequest;
 
 use super::input::Body;
 use super::{Api, Caller, Problem, Reply, Role};
-use crate::agent::protocol::{Heartbeat, NodeReport, Orders, Taken};
+use crate::agent::protocol::{Heartbeat, InputOrder, InputRequest, NodeReport, Orders, Taken};
 use crate::server::dispatch::{AgentError, Origin};
 use crate::spec::wording::quoted;
 
@@ -52,6 +52,20 @@ pub async fn report_runs(
 ) -> Reply<Taken> {
     check_node(&caller, &name)?;
     answer(&api, api.agents()?.report(&name, body?.0).await).await
+}
+
+/// Fetch the next input of one of an agent's tasks
+#[utoipa::path(post, path = "/v1/nodes/{name}/input", tag = "agents",
+    params(("name" = String, Path)), request_body = InputRequest,
+    responses((status = 200, description = "What came within 5 s.", body = InputOrder)))]
+pub async fn fetch_input(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    name: Path<String>,
+    body: Result<Body<InputRequest>, Problem>,
+) -> Reply<InputOrder> {
+    check_node(&caller, &name)?;
+    answer(&api, api.agents()?.input(&name, body?.0).await).await
 }
 
 fn check_node(caller: &Caller, name: &str) -> Result<(), Problem> {

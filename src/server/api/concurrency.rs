@@ -24,7 +24,8 @@ struct Limits {
 const EACH_USER: Limits = Limits { calls: 2048, active: 8, streams: 4096 };
 const ALL_USERS: Limits = Limits { calls: 16_384, active: 128, streams: 16_384 };
 const EACH_ADMIN: Limits = Limits { calls: 8192, active: 64, streams: 8192 };
-const EACH_AGENT: Limits = Limits { calls: 0, active: 0, streams: 256 };
+/// An agent keeps a call open for each of its tasks that takes input.
+const EACH_AGENT: Limits = Limits { calls: 0, active: 0, streams: 2048 };
 
 /// A call that is not active by then gets 429, with its body unread.
 const PERMIT_WAIT: Duration = Duration::from_secs(10);

@@ -7,7 +7,7 @@ use std::time::Duration;
 use actix_web::HttpResponse;
 use actix_web::http::header::{ContentType, X_CONTENT_TYPE_OPTIONS};
 use actix_web::web::{Bytes, Data, Json, ReqData};
-use allotter_actors::model::{App, AppId, Fault, TaskId};
+use allotter_actors::model::{App, AppId, Fault, Stdin, TaskId};
 use serde::Deserialize;
 use tokio::sync::watch;
 use utoipa::IntoParams;
@@ -155,7 +155,12 @@ impl Tail {
                 // Only an app that has ended is forgotten, and the connection keeps its logs.
                 None if self.connection.is_some() => self.end = Some(self.log.length()),
                 None => return Err(io::Error::other("the app has been forgotten")),
-                Some(Progress::Placed { .. }) => tokio::time::sleep(pause).await,
+                Some(Progress::Placed { .. }) => match &mut self.connection {
+                    Some(connection) if self.task == Stdin::TASK => {
+                        let _ = tokio::time::timeout(pause, connection.await_output()).await;
+                    }
+                    _ => tokio::time::sleep(pause).await,
+                },
                 Some(Progress::Waiting { .. }) => {
                     drop(tokio::join!(self.commits.changed(), tokio::time::sleep(pause)));
                 }

@@ -35,6 +35,7 @@ mod replica;
 mod routes;
 mod sight;
 mod standings;
+mod stdin;
 mod tasks;
 mod tls;
 mod tokens;

@@ -8,7 +8,7 @@ use utoipa::{Modify, OpenApi};
 use super::{Problem, problem};
 use super::{
     agents, apps, audit, backup, changes, console, decisions, hours, logs, metrics, nodes,
-    overview, pods, previews, queues, reload, tasks, tokens, usage, why, workload,
+    overview, pods, previews, queues, reload, stdin, tasks, tokens, usage, why, workload,
 };
 
 #[derive(OpenApi)]
@@ -18,12 +18,12 @@ use super::{
         apps::submit, apps::list_apps, apps::show_app, apps::cancel, apps::close, why::why,
         apps::suspend, apps::resume,
         pods::why, super::wait::wait,
-        logs::read_log, logs::acknowledge,
         changes::update, changes::rerun, changes::change_apps, changes::cancel_task,
+        logs::read_log, logs::acknowledge, stdin::write_input,
         tasks::add_tasks, tasks::report, tasks::list_tasks,
         nodes::add_nodes, nodes::list_nodes, nodes::show_node, nodes::resize, nodes::drain,
         nodes::undrain, nodes::remove, usage::report_use,
-        agents::heartbeat, agents::report_runs,
+        agents::heartbeat, agents::report_runs, agents::fetch_input,
         decisions::read_decisions, hours::add_up_usage, workload::read_history,
         console::show_context, console::overview::show_overview, console::apps::search_apps,
         console::apps::describe_app, console::nodes::list_loads, console::nodes::describe_node,

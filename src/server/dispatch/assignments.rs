@@ -10,8 +10,9 @@ use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::watch;
 
+use super::rendezvous::RendezvousTable;
 use super::{Credentials, LogStore};
-use crate::agent::protocol::Roster;
+use crate::agent::protocol::{Heartbeat, Rendezvous, Roster};
 
 #[derive(Debug)]
 pub struct Assignments {
@@ -25,6 +26,7 @@ struct State {
     nodes: HashMap<Arc<str>, NodeAssignments>,
     /// The members of each gang that has a command and has not ended.
     rosters: FxHashMap<AppId, Arc<Roster>>,
+    rendezvous: RendezvousTable,
     /// Each partition's overcommit settings.
     terms: HashMap<Arc<str>, Overcommit>,
 }
@@ -69,9 +71,34 @@ impl Assignments {
         forgotten.into_iter().for_each(|app| self.logs.forget(app));
         let mut state = self.state.lock();
         let gangs: FxHashSet<_> = selected.into_iter().filter_map(|one| state.apply(one)).collect();
-        let rosters = gangs.iter().filter_map(|app| state.rosters.get(app));
-        let by_node = rosters.flat_map(|one| one.nodes.values()).filter_map(|n| state.nodes.get(n));
-        by_node.for_each(|node_assignments| node_assignments.changed.send_replace(()));
+        state.wake_members(&gangs);
+    }
+
+    /// Takes in a node's addresses, and where the members of gangs on it were told to meet.
+    pub(super) fn hear(&self, node: &Arc<str>, beat: &Heartbeat) {
+        let state = &mut *self.state.lock();
+        let Some(NodeAssignments { tasks, .. }) = state.nodes.get(node) else { return };
+        if !state.rendezvous.hear(node, beat.addresses) {
+            return;
+        }
+        for (placement, told) in &beat.rendezvous {
+            let Some(member) = tasks.get(placement).filter(|one| !one.is_stopping) else {
+                continue;
+            };
+            let gang = member.allocation.app.id;
+            let first = state.rosters.get(&gang).and_then(|roster| roster.nodes.get(&0));
+            if first.is_none_or(|node| *node == told.node) {
+                state.rendezvous.adopt(gang, told);
+            }
+        }
+        state.wake_members(&tasks.values().map(|task| task.allocation.app.id).collect());
+    }
+
+    /// `None` while the gang's members cannot start yet.
+    pub(super) fn rendezvous(&self, gang: AppId) -> Option<Rendezvous> {
+        let State { nodes, rosters, rendezvous, .. } = &mut *self.state.lock();
+        let members = rosters.get(&gang)?.nodes.values();
+        rendezvous.choose(gang, members.filter(|node| nodes.contains_key(*node)))
     }
 
     /// Before the view has the event, so that no task is seen to have ended while its token holds.
@@ -153,15 +180,28 @@ fn allocation_of(kind: &DecisionKind) -> Option<&Arc<Allocation>> {
 }
 
 impl State {
+    /// Answers the held heartbeats of the nodes that have members of these gangs.
+    fn wake_members(&self, gangs: &FxHashSet<AppId>) {
+        let rosters = gangs.iter().filter_map(|app| self.rosters.get(app));
+        let by_node = rosters.flat_map(|one| one.nodes.values()).filter_map(|n| self.nodes.get(n));
+        by_node.for_each(|node_assignments| node_assignments.changed.send_replace(()));
+    }
+
     /// Returns the gang whose members the event changes.
     fn apply(&mut self, event: Event) -> Option<AppId> {
         match event {
             Event::AppAccepted(app) => self.rosters.extend(empty_roster(&app).map(|r| (app.id, r))),
-            Event::AppEnded { app, .. } => drop(self.rosters.remove(&app.id)),
+            Event::AppEnded { app, .. } => {
+                self.rosters.remove(&app.id);
+                self.rendezvous.release(app.id);
+            }
             Event::NodeChanged { node, .. } => {
                 self.nodes.entry(node.name.clone()).or_default();
             }
-            Event::NodeRemoved(node) => drop(self.nodes.remove(&node.name)),
+            Event::NodeRemoved(node) => {
+                self.nodes.remove(&node.name);
+                self.rendezvous.forget_node(&node.name);
+            }
             Event::Reloaded(config) => self.terms = terms_of(&config),
             Event::Decision(Decision { seq, at, kind }) => {
                 let allocation = allocation_of(&kind)?;
@@ -169,6 +209,10 @@ impl State {
                     node_assignments.apply(seq, at, &kind);
                 }
                 let roster = Arc::make_mut(self.rosters.get_mut(&allocation.app.id)?);
+                let starts_anew = allocation.task.0 == 0 || roster.nodes.is_empty();
+                if starts_anew && matches!(kind, DecisionKind::Placed(_)) {
+                    self.rendezvous.release(allocation.app.id);
+                }
                 if matches!(kind, DecisionKind::Placed(_) | DecisionKind::Promoted(_)) {
                     roster.nodes.insert(allocation.task.0, allocation.node.name.clone());
                 } else {

@@ -1,4 +1,4 @@
-//! An agent's two calls.
+//! An agent's heartbeats and reports.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    Allocation, AppId, Command, Launch, NodeRequest, Pause, ResourceId, TaskId,
+    Allocation, AppId, Command, Launch, NodeRequest, Pause, ResourceId, Stdin, TaskId,
 };
 use tokio::time::{Instant, sleep_until};
 
@@ -14,6 +14,7 @@ use super::assignments::Placed;
 use super::logs::Destination;
 use super::{AgentError, AgentNode, Agents, Origin, Presence};
 use crate::agent::protocol::{Assignment, End, Heartbeat, NodeReport, Orders, Output, Taken};
+use crate::spec::WindowSize;
 use crate::wire::Stream;
 
 /// The most tasks that one answer to a heartbeat starts. The agent asks again at once.
@@ -31,6 +32,7 @@ impl Agents {
         origin: Origin,
     ) -> Result<Orders, AgentError> {
         let (name, agent_node) = (&request.name, self.hear(&beat, &request, origin).await?);
+        self.assignments.hear(name, &beat);
         let listed: BTreeSet<_> = beat.running.iter().chain(&beat.stopping).copied().collect();
         let mut changes = self.assignments.changes(name).ok_or(AgentError::UnknownAgent)?;
         let mut stopping = self.stopping.subscribe();
@@ -150,7 +152,11 @@ impl Agents {
     fn assignment(&self, placement: u64, placed: &Allocation) -> Option<Assignment> {
         let Allocation { app, task, shape, devices, loan, .. } = placed;
         let launch = self.launch(app.id, *task)?;
-        let Launch { command, directory, environment, umask, attached } = Launch::clone(&launch);
+        let Launch { command, directory, environment, umask, attached, stdin } =
+            Launch::clone(&launch);
+        let stdin = if *task == Stdin::TASK { stdin } else { Stdin::Null };
+        let rendezvous =
+            if app.request.gang { Some(self.assignments.rendezvous(app.id)?) } else { None };
         let gpus = devices.iter().filter(|device| device.resource == ResourceId::GPU);
         Some(Assignment {
             placement,
@@ -170,11 +176,17 @@ impl Agents {
             stop_grace_ms: self.settings.stop_grace.as_millis() as u64,
             log_bytes_max: self.logs.bytes_max,
             attached,
+            stdin: stdin != Stdin::Null,
+            terminal: match stdin {
+                Stdin::Terminal { rows, columns } => Some(WindowSize { rows, columns }),
+                Stdin::Null | Stdin::Pipe => None,
+            },
+            rendezvous,
             log_offsets: Stream::BOTH.map(|stream| self.logs.log(app.id, *task, stream).length()),
         })
     }
 
-    fn launch(&self, app: AppId, task: TaskId) -> Option<Arc<Launch>> {
+    pub fn launch(&self, app: AppId, task: TaskId) -> Option<Arc<Launch>> {
         self.view.read().apps.get(app)?.group(task)?.launch.clone()
     }
 

@@ -7,9 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
 
-use allotter_actors::model::{AppId, TaskId};
+use allotter_actors::model::{AppId, Stdin, TaskId};
 use nix::sys::statvfs::statvfs;
 use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
 
 use super::readers::Readers;
 use super::usage::LogUsage;
@@ -60,6 +61,15 @@ pub(super) struct Destination {
 pub struct Connection {
     store: Arc<LogStore>,
     app: AppId,
+    written: watch::Receiver<()>,
+}
+
+impl Connection {
+    /// Returns when the app's first task has written more.
+    pub async fn await_output(&mut self) {
+        // The sender lasts as long as any connection.
+        let _ = self.written.changed().await;
+    }
 }
 
 impl Drop for Connection {
@@ -101,8 +111,13 @@ impl LogStore {
     }
 
     pub fn connect(self: &Arc<Self>, app: AppId) -> Connection {
-        self.readers.lock().connect(app);
-        Connection { store: self.clone(), app }
+        let written = self.readers.lock().connect(app);
+        Connection { store: self.clone(), app, written }
+    }
+
+    /// Whether the reader of an attached task counts as gone.
+    pub(super) fn has_lost_reader(&self, app: AppId, task: TaskId) -> bool {
+        self.readers.lock().offset(app, task, Stream::Stdout).is_none()
     }
 
     /// Returns the log's new length, which is short of the output's end if that must wait.
@@ -130,6 +145,9 @@ impl LogStore {
         }
         let after = weight(&log);
         self.usage.lock().change(app, |bytes| (bytes + after).saturating_sub(before));
+        if to.is_attached && task == Stdin::TASK {
+            self.readers.lock().wake(app);
+        }
         length
     }
 

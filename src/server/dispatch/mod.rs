@@ -13,7 +13,9 @@ mod logs;
 mod quick_failures;
 mod readers;
 mod registry;
+mod rendezvous;
 mod restart_lease;
+mod stdin;
 mod usage;
 
 use std::collections::HashMap;
@@ -34,6 +36,7 @@ pub use self::faults::NodeFault;
 pub use self::logs::{Connection, LogStore};
 use self::quick_failures::QuickFailures;
 use self::registry::{AgentRegistry, Entry};
+use self::stdin::Inputs;
 use crate::server::view::{NodeEntry, View};
 use crate::spec::ServerSettings;
 use crate::wire::Presence;
@@ -50,6 +53,7 @@ pub struct Agents {
     view: Arc<View>,
     assignments: Arc<Assignments>,
     pub logs: Arc<LogStore>,
+    pub inputs: Inputs,
     registry: AgentRegistry,
     settings: ServerSettings,
     agent_nodes: Mutex<HashMap<Arc<str>, Arc<AgentNode>>>,
@@ -193,6 +197,7 @@ impl Agents {
             view,
             assignments,
             logs,
+            inputs: Inputs::default(),
             registry,
             settings,
             agent_nodes,

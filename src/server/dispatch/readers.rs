@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use allotter_actors::model::{AppId, TaskId};
+use tokio::sync::watch;
 
 use crate::wire::Stream;
 
@@ -22,6 +23,8 @@ struct AppReaders {
     heard_at: Instant,
     /// The scheduler has forgotten the app, and its logs go with its last connection.
     is_forgotten: bool,
+    /// Signalled when task 0 has written, so that a terminal's echo waits for no timer.
+    written: watch::Sender<()>,
 }
 
 impl AppReaders {
@@ -50,8 +53,14 @@ impl Readers {
         *known = offset.max(*known);
     }
 
-    pub fn connect(&mut self, app: AppId) {
-        self.of(app).connections += 1;
+    pub fn connect(&mut self, app: AppId) -> watch::Receiver<()> {
+        let readers = self.of(app);
+        readers.connections += 1;
+        readers.written.subscribe()
+    }
+
+    pub fn wake(&mut self, app: AppId) {
+        self.of(app).written.send_replace(());
     }
 
     /// Returns whether the app's logs are now to be deleted.
@@ -77,6 +86,7 @@ impl Readers {
             connections: 0,
             heard_at: Instant::now(),
             is_forgotten: false,
+            written: watch::Sender::default(),
         })
     }
 }

@@ -95,6 +95,7 @@ fn any_command() -> Arc<Launch> {
         environment: Environment::default(),
         umask: None,
         attached: false,
+        stdin: Default::default(),
     })
 }
 

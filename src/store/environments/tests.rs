@@ -22,6 +22,7 @@ fn group(secret: &str) -> TaskGroup {
         environment,
         umask: None,
         attached: false,
+        stdin: Default::default(),
     };
     TaskGroup { launch: Some(Arc::new(launch)), ..TaskGroup::new(1, Resources::ZERO) }
 }

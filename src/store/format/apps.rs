@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    self, AppRequest, Delay, Environment, Fingerprint, Identity, Launch, QueuePath, TaskGroup,
-    Variables,
+    self, AppRequest, Delay, Environment, Fingerprint, Identity, Launch, QueuePath, Stdin,
+    TaskGroup, Variables,
 };
 use serde::{Deserialize, Serialize};
 
@@ -75,6 +75,11 @@ enum LaunchExtra {
         bytes: usize,
     },
     Attached,
+    StdinPipe,
+    Terminal {
+        rows: u16,
+        columns: u16,
+    },
 }
 
 impl Request {
@@ -185,7 +190,9 @@ impl Group {
     }
 }
 
-fn write_launch(Launch { command, directory, environment, umask, attached }: Launch) -> GroupExtra {
+fn write_launch(
+    Launch { command, directory, environment, umask, attached, stdin }: Launch,
+) -> GroupExtra {
     let extras = present([
         directory.map(|path| LaunchExtra::Directory(path.into_os_string().into_vec())),
         environment.fingerprint().map(|fingerprint| LaunchExtra::Environment {
@@ -194,6 +201,11 @@ fn write_launch(Launch { command, directory, environment, umask, attached }: Lau
         }),
         umask.map(LaunchExtra::Umask),
         attached.then_some(LaunchExtra::Attached),
+        match stdin {
+            Stdin::Null => None,
+            Stdin::Pipe => Some(LaunchExtra::StdinPipe),
+            Stdin::Terminal { rows, columns } => Some(LaunchExtra::Terminal { rows, columns }),
+        },
     ]);
     GroupExtra::Launch { command, extras }
 }
@@ -205,6 +217,7 @@ fn read_launch(command: Vec<String>, extras: Vec<LaunchExtra>) -> Launch {
         environment: Environment::default(),
         umask: None,
         attached: false,
+        stdin: Stdin::Null,
     };
     for extra in extras {
         match extra {
@@ -216,6 +229,10 @@ fn read_launch(command: Vec<String>, extras: Vec<LaunchExtra>) -> Launch {
                 launch.environment = Environment::without_variables(fingerprint, bytes);
             }
             LaunchExtra::Attached => launch.attached = true,
+            LaunchExtra::StdinPipe => launch.stdin = Stdin::Pipe,
+            LaunchExtra::Terminal { rows, columns } => {
+                launch.stdin = Stdin::Terminal { rows, columns }
+            }
             LaunchExtra::Umask(umask) => launch.umask = Some(umask),
         }
     }
