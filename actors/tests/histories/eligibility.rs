@@ -97,7 +97,8 @@ impl Eligibility {
         self.apps.get_mut(&app).expect("the app was accepted")
     }
 
-    fn bind(&mut self) -> Checked {
+    /// Call it once every app of a submission has been accepted.
+    pub fn bind(&mut self) -> Checked {
         let unbound = self.apps.values().filter(|model| model.bound.is_none());
         for app in unbound.map(|model| model.app.clone()).collect::<Vec<_>>() {
             let find = |Dependency { app: text, .. }: &Dependency| {
@@ -108,10 +109,11 @@ impl Eligibility {
             };
             let bound: Option<Vec<_>> = app.request.after.iter().map(find).collect();
             self.app_mut(app.id).bound = Some(bound.ok_or("an unknown dependency was taken")?);
-            let mut reached: BTreeSet<_> = self.bound(app.id).collect();
-            for _ in 0..self.apps.len() {
-                let further: Vec<_> = reached.iter().flat_map(|&other| self.bound(other)).collect();
-                reached.extend(further);
+            let (mut reached, mut next) = (BTreeSet::new(), Vec::from_iter(self.bound(app.id)));
+            while let Some(other) = next.pop() {
+                if reached.insert(other) {
+                    next.extend(self.bound(other));
+                }
             }
             require(!reached.contains(&app.id), "a cycle was taken")?;
         }
@@ -137,7 +139,7 @@ impl Eligibility {
     }
 
     /// Whether any rule of this module could withhold a task of the app.
-    fn has_rules(&self, app: AppId) -> bool {
+    pub fn has_rules(&self, app: AppId) -> bool {
         let ModelApp { app, is_suspended, .. } = &self.apps[&app];
         let AppRequest { after, max_running, retry, .. } = &app.request;
         *is_suspended || !after.is_empty() || max_running.is_some() || retry.retries > 0
@@ -198,7 +200,6 @@ impl Eligibility {
 
     /// Works out which of the app's tasks are in line, once a step's input has been taken in.
     pub fn refresh(&mut self, app: &App, tasks: Tasks, now: Time) -> Checked {
-        self.bind()?;
         let Tasks { waiting, running, missing } = tasks;
         let is_eligible = !self.apps[&app.id].is_suspended
             && self.verdicts(app.id).all(|verdict| verdict == Some(true));

@@ -149,7 +149,9 @@ impl Mirror {
 
     /// Call it when a step's round begins, and when the step has ended.
     pub fn refresh_eligibility(&mut self) -> Checked {
-        for app in self.eligibility.live_apps().cloned().collect::<Vec<_>>() {
+        self.eligibility.bind()?;
+        let apps = self.eligibility.live_apps().filter(|app| self.eligibility.has_rules(app.id));
+        for app in apps.cloned().collect::<Vec<_>>() {
             let waiting = self.waiting_of(&app).collect();
             let (running, missing) = (self.runs_of(&app).count(), self.missing(&app));
             self.eligibility.refresh(&app, Tasks { waiting, running, missing }, self.now)?;

@@ -13,6 +13,7 @@ CONSTRAINT_KEYS = {"tags", "require", "avoid", "near", "at_most", "within", "pre
 EVENT_KEYS = {"at", "cancel", "drain_node", "remove_node", "resize_node", "reload", "restart"}
 EXPECTATION_KEYS = {"at", "running", "nodes", "granted", "rejected", "evictions"}
 QUEUE_BOUNDS = {"default_time_limit", "max_time_limit", "max_priority"}
+DEFAULT_CRASH_LIMIT = 5
 BUILT_IN_RESOURCES = {"cpu", "memory", "gpu"}
 
 
@@ -31,6 +32,9 @@ def obstacles(scenario: Scenario) -> list[str]:
     # The other pods of a gang run on when one is lost, since its operator replaces that one.
     if any("remove_node" in event for event in scenario.events) and any(app.get("gang") for app in scenario.apps):
         found.append("event.remove_node with a gang")
+    # Pods have no crash limit, which five lost nodes could reach.
+    if sum("remove_node" in event for event in scenario.events) >= DEFAULT_CRASH_LIMIT:
+        found.append("event.remove_node up to the crash limit")
     found += [f"expect.{key}" for each in scenario.expectations for key in each.keys() - EXPECTATION_KEYS]
     for app in scenario.apps:
         found += of_app(app)
