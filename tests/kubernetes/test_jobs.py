@@ -37,7 +37,9 @@ def pods_of(world: World, owner: Json, count: int, first: int = 0, **options: An
     annotations = owner["spec"]["template"]["metadata"].get("annotations")
     pods = []
     for number in range(first, first + count):
-        pod = cluster.pod(f"{name_of(owner)}-{number}", "1", namespace=world.namespace, annotations=annotations, **options)
+        pod = cluster.pod(
+            f"{name_of(owner)}-{number}", "1", namespace=world.namespace, annotations=annotations, **options
+        )
         pod["metadata"]["ownerReferences"] = [{**reference, "name": name_of(owner)}]
         pods.append(world.create(pod))
     return pods
@@ -50,7 +52,8 @@ def event(world: World, pod: Json, reason: str) -> str:
 
 
 @pytest.mark.parametrize(
-    ("own", "of_pods"), [({GANG: "true"}, {}), ({}, {GANG: "true"}), ({"scheduling.volcano.sh/group-min-member": "3"}, {})]
+    ("own", "of_pods"),
+    [({GANG: "true"}, {}), ({}, {GANG: "true"}), ({"scheduling.volcano.sh/group-min-member": "3"}, {})],
 )
 def test_one_annotation_makes_a_job_a_gang(world: World, own: Json, of_pods: Json) -> None:
     world.node("a", "2")
