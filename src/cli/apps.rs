@@ -19,16 +19,16 @@ const ENDED_SHOWN: usize = 20;
 const COLUMNS: [Column; 12] = [
     Column::new("APP").cut_to(18),
     Column::new("ID"),
-    Column::new("QUEUE").cut_to(12).dropped(6),
-    Column::new("USER").cut_to(8).dropped(5),
+    Column::new("QUEUE").cut_to(12).dropped(7),
+    Column::new("USER").cut_to(8).dropped(8),
     Column::new("STATE"),
-    Column::new("RUNNING").dropped(8),
+    Column::new("RUNNING").dropped(6),
     Column::new("OPPORTUNISTIC").dropped(1),
-    Column::new("WAITING").dropped(7),
+    Column::new("WAITING").dropped(5),
     Column::new("AGE").dropped(4),
     Column::new("TITLE").cut_to(12).dropped(3).only_if_used(),
     Column::new("REQUESTED").cut_to(18).dropped(2),
-    Column::new("REASON").cut_to(16),
+    Column::new("REASON").cut_to(22),
 ];
 
 #[derive(Debug, clap::Args)]

@@ -31,7 +31,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let trouble = match until_ended(&client, app)? {
             Some(AppRecord { state: AppState::Finished, .. }) => continue,
             Some(AppRecord { state: AppState::Cancelled, .. }) => "was cancelled".into(),
-            Some(app) => format!("failed: {} of {} did", app.failed, counted(app.total, "task")),
+            Some(app) => format!("failed in {} of {}", app.failed, counted(app.total, "task")),
             None => "is no longer remembered, so how it ended is not known".into(),
         };
         notice(format_args!("{called} {trouble}"));

@@ -51,14 +51,11 @@ fn a_repeated_submission_is_recognized_after_its_environment_has_gone() {
     let mut server = Server::start();
     server.submit(command("once", "true", "the-secret"));
     let ended = server.await_app("once", "state", "finished");
-    for _ in ["before a restart", "after one"] {
+    for other in ["before a restart", "after one"] {
         let again = server.submit(command("once", "true", "the-secret"));
         assert_eq!((&again["repeated"], &again["ended_at"]), (&json!(true), &ended["ended_at"]));
-        server.refused(
-            "POST /v1/apps",
-            &json!([command("once", "true", "other")]).to_string(),
-            409,
-        );
+        assert_eq!(server.submit(command("once", "true", other))["repeated"], false);
+        server.await_app("once", "state", "finished");
         eventually("the secret to go", || stored(&server, "the-secret").is_empty().then_some(()));
         server.stop(Signal::SIGTERM);
         server.start_again("");

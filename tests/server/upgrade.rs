@@ -22,6 +22,7 @@ fn start_from(prepare: &str) -> Server {
 #[track_caller]
 fn check_state(server: &Server) {
     let apps = server.get("/v1/apps");
+    assert_eq!(column(&apps, "id"), json!([1, 2, 3, 4, 5, 6, 7, 8]));
     let apps = apps["items"].as_array().unwrap().iter();
     let row = |app: &Value| json!([app["name"], app["user"], app["state"], app["running"]]);
     let expected = json!([

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use super::{BlockersQuery, Engine, ExplainQuery, Query, Scheduler};
 use crate::model::*;
+use crate::recovery::{Condenser, records_of};
 use crate::registry::STORED_BYTES_MAX;
 
 #[test]
@@ -39,6 +40,32 @@ fn a_user_with_too_many_stored_commands_is_refused_until_they_end() {
     let forgot =
         |event: &Event| matches!(event, Event::AppForgotten(app) if &**app.name() == "huge");
     assert!(engine.take_events().iter().any(forgot));
+}
+
+#[test]
+fn ids_and_reused_names_outlast_a_snapshot() {
+    let mut config = Config::default();
+    config.tuning.ended_apps_kept = 2;
+    let submit = |engine: &mut Engine, tasks| {
+        let request = app("job", PartitionConfig::DEFAULT_NAME, tasks);
+        let receipt = engine.execute(Command::Submit(vec![request])).unwrap();
+        (receipt.apps[0].number(), !receipt.repeated.is_empty())
+    };
+    let mut engine = Engine::new(config.clone());
+    for tasks in 1..=3 {
+        assert_eq!(submit(&mut engine, tasks), (tasks.into(), false));
+        let cancel = Command::Cancel { app: "job".into(), managed: ManagedTasks::ReleaseNow };
+        engine.execute(cancel).unwrap();
+        engine.settle();
+    }
+    let mut condenser = Condenser::default();
+    condenser.extend(records_of(&engine.take_events()));
+    let (mut engine, _) = Engine::recover(config, condenser.finish(), Time::ZERO).unwrap();
+    // The first app has been forgotten, so its request is new again.
+    assert_eq!(
+        [2, 3, 1].map(|tasks| submit(&mut engine, tasks)),
+        [(2, true), (3, true), (4, false)]
+    );
 }
 
 fn cpus(count: i64) -> Resources {
