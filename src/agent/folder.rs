@@ -23,7 +23,7 @@ use super::final_usage::FinalUsage;
 use super::lease::{Lease, uptime};
 use super::protocol::{Assignment, REASON_CHARS_MAX};
 use super::{Log, Stream};
-use crate::spec::IncidentName;
+use crate::spec::{IncidentName, SignalName};
 
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);
 
@@ -76,6 +76,15 @@ pub(super) enum SupervisorCommand {
     /// A stop of a task that may be running elsewhere. If it is paused, it never runs again.
     Revoke,
     Promote,
+    /// A user's signal. One whose id has come before is not sent again.
+    Signal {
+        id: u64,
+        signal: SignalName,
+    },
+    /// The time limit that the task's warning goes by, in milliseconds.
+    TimeLimit(Option<u64>),
+    /// The stop that follows is an eviction.
+    WarnAtStop,
     Lease(Lease),
     /// The server has this much of the run's stdout and stderr.
     Sent([u64; 2]),

@@ -58,6 +58,7 @@ impl Agent {
             sample,
             opportunistic: Vec::new(),
             has_ends_to_report: false,
+            signals: Some(self.runs.signal_state()),
             paused_ms: BTreeMap::new(),
             addresses: heartbeat_state.addresses,
             rendezvous: BTreeMap::new(),

@@ -17,6 +17,7 @@ use nix::unistd::{Pid, User, geteuid, initgroups, setgid, setpgid, setuid};
 use serde::{Deserialize, Serialize};
 
 use super::folder::{RunFolder, RunSpec};
+use super::output_files::Redirection;
 use super::protocol::{Assignment, REASON_CHARS_MAX};
 use super::stdio::{self, SupervisorEnds};
 use super::weights;
@@ -176,13 +177,21 @@ fn become_task(folder: &RunFolder, job: &RunSpec, supervisor: Pid) -> Result<Inf
     if let Some(mask) = task.umask {
         umask(Mode::from_bits_truncate(mask as _));
     }
+    // No incident, since that would set the node aside for the user's other tasks too.
+    let redirection = Redirection::begin(task, &directory).map_err(|reason| Failure {
+        code: CANNOT_START,
+        incident: None,
+        reason,
+    })?;
     let error = command.exec();
+    let reason = format!("cannot run {program:?}: {error}");
+    redirection.undo(&reason);
     let is_the_commands =
         matches!(error.kind(), ErrorKind::ArgumentListTooLong | ErrorKind::InvalidInput);
     Err(Failure {
         code: if error.kind() == ErrorKind::NotFound { NOT_FOUND } else { CANNOT_START },
         incident: (!is_the_commands).then_some(IncidentName::NoProgram),
-        reason: format!("cannot run {program:?}: {error}"),
+        reason,
     })
 }
 

@@ -20,6 +20,7 @@ mod machine;
 mod memory_guard;
 mod oom;
 mod orders;
+mod output_files;
 mod proc_stats;
 mod program;
 pub mod protocol;

@@ -17,11 +17,12 @@ impl Agent {
 
     pub(super) fn apply_orders(
         &self,
-        Orders { start, stop, promote, terms, rosters, .. }: Orders,
+        Orders { start, stop, promote, signals, terms, rosters, .. }: Orders,
         lease: Option<Lease>,
     ) {
         promote.into_iter().for_each(|placement| self.runs.promote(placement));
         terms.into_iter().for_each(|terms| self.accept(terms));
+        self.runs.pass_on(signals);
         stop.into_iter().for_each(|placement| self.runs.stop(placement));
         let mut gangs = self.gangs();
         let rosters: BTreeMap<_, _> = rosters.iter().map(|one| (one.app_id, &**one)).collect();

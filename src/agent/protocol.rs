@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Stream;
-use crate::spec::{IncidentName, NodeSpec, WindowSize};
+use crate::spec::{IncidentName, NodeSpec, SignalName, WindowSize};
 use crate::wire::{InputPiece, InputTaken, WayToServer};
 
 /// The words for why a task could not start are cut to this, so that they fit in a link and a pipe.
@@ -72,6 +72,9 @@ pub struct Heartbeat {
     /// Whether any of `stopping` has ended.
     #[serde(default)]
     pub has_ends_to_report: bool,
+    /// An agent that leaves this out cannot send signals, and gets no orders to.
+    #[serde(default)]
+    pub signals: Option<SignalState>,
     /// After a break in contact: for how long each task that was ever paused has been so, in all.
     #[serde(default)]
     pub paused_ms: BTreeMap<u64, u64>,
@@ -167,10 +170,51 @@ pub struct Orders {
     pub revoke: Vec<u64>,
     /// Opportunistic tasks that are now guaranteed.
     pub promote: Vec<u64>,
+    #[serde(default)]
+    pub signals: SignalOrders,
     pub terms: Option<NodeTerms>,
     /// Those that have changed, and those of the tasks to start.
     #[schema(value_type = Vec<Roster>)]
     pub rosters: Vec<Arc<Roster>>,
+}
+
+/// Which of the server's [`SignalOrders`] an agent has carried out.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct SignalState {
+    /// The ids of the signals that it has passed on since its last answered heartbeat.
+    pub sent: Vec<u64>,
+    /// By placement, the time limit that each warning is set by, where the agent knows that.
+    pub time_limits_ms: BTreeMap<u64, Option<u64>>,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
+pub struct SignalOrders {
+    /// Each is repeated until a heartbeat lists it as sent.
+    pub send: Vec<SignalOrder>,
+    /// By placement, for the tasks with a warning whose time limit is not as the heartbeat has it.
+    pub time_limits_ms: BTreeMap<u64, Option<u64>>,
+    /// The placements in `stop` that are evicted, and so get their warning first.
+    pub evicted: Vec<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct SignalOrder {
+    /// Unique to this signal and this run, so that a repeated order sends nothing.
+    pub id: u64,
+    pub placement: u64,
+    #[schema(value_type = String)]
+    pub signal: SignalName,
+}
+
+/// The signal that tells a run to save its work.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]
+pub struct WarningTerms {
+    #[schema(value_type = String)]
+    pub signal: SignalName,
+    pub before_ms: u64,
+    pub time_limit_ms: Option<u64>,
+    /// How much of the limit was used up before the agent heard of the run.
+    pub elapsed_ms: u64,
 }
 
 /// One run of a task.
@@ -179,7 +223,13 @@ pub struct Assignment {
     pub placement: u64,
     pub app_id: u64,
     pub app: String,
+    /// The app's id as users know it.
+    #[serde(default)]
+    pub app_number: u64,
     pub task: u32,
+    /// How often the task has been placed, counting this time.
+    #[serde(default)]
+    pub attempt: u32,
     pub user: String,
     /// With this the task calls the server as that user, until it has ended.
     #[serde(default)]
@@ -188,6 +238,9 @@ pub struct Assignment {
     #[schema(value_type = Option<String>)]
     pub directory: Option<PathBuf>,
     pub environment: BTreeMap<String, String>,
+    /// Files for its stdout and its stderr, from its directory. Without `error`, both go to `output`.
+    pub output: Option<String>,
+    pub error: Option<String>,
     pub umask: Option<u32>,
     /// 0 is no limit.
     pub millicores: i64,
@@ -199,6 +252,7 @@ pub struct Assignment {
     pub gpus: Vec<u32>,
     /// Between SIGTERM and SIGKILL.
     pub stop_grace_ms: u64,
+    pub warning: Option<WarningTerms>,
     pub log_bytes_max: u64,
     /// Where the task's earlier runs left its stdout and its stderr.
     pub log_offsets: [u64; 2],

@@ -13,6 +13,7 @@ mod control;
 mod demo;
 mod fit;
 mod follow;
+mod launch_options;
 mod login;
 mod logs;
 mod peaks;
@@ -27,6 +28,7 @@ mod scope;
 mod selection;
 mod serve;
 mod show;
+mod signal;
 mod simulate;
 mod sink;
 mod standings;
@@ -80,6 +82,8 @@ enum Command {
     Update(change::UpdateArgs),
     /// Run an ended app's tasks again, under the same name and id
     Rerun(rerun::Args),
+    /// Send a signal to apps' running tasks
+    Signal(signal::Args),
     /// Print an app's output
     Logs(logs::Args),
     /// Let a node keep its tasks and take no more
@@ -137,6 +141,7 @@ impl Command {
             Self::Suspend(args) | Self::Resume(args) => Some(&mut args.target),
             Self::Update(args) => Some(&mut args.apps.target),
             Self::Rerun(args) => Some(&mut args.target),
+            Self::Signal(args) => Some(&mut args.target),
             Self::Logs(args) => Some(&mut args.target),
             Self::Drain(args) => Some(&mut args.target),
             Self::Login(args) | Self::Logout(args) => Some(&mut args.target),
@@ -214,6 +219,7 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Resume(args) => change::resume(args),
         Command::Update(args) => change::update(args),
         Command::Rerun(args) => rerun::run(args),
+        Command::Signal(args) => signal::run(args),
         Command::Logs(args) => logs::run(args),
         Command::Drain(args) => control::drain(args),
         Command::Apps(args) => apps::run(args),

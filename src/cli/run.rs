@@ -8,6 +8,7 @@ use nix::sys::stat::{Mode, umask};
 
 use super::attach::Attachment;
 use super::console::{notice, print};
+use super::launch_options::LaunchOptions;
 use super::stdin::Input;
 use super::terminal;
 use crate::agent::is_rendezvous_variable;
@@ -84,6 +85,11 @@ pub struct Args {
     /// If there is no guaranteed capacity, start in capacity that is allocated but idle, at the risk of eviction
     #[arg(long)]
     opportunistic: bool,
+    #[command(flatten)]
+    launch: LaunchOptions,
+    /// Give the command none of this shell's environment variables
+    #[arg(long)]
+    no_env: bool,
     /// Print the app's name and return at once
     #[arg(long, short)]
     detach: bool,
@@ -115,7 +121,8 @@ pub(super) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
 pub fn run(args: Args) -> Result<ExitCode> {
     let mut client = Client::connect(&args.target)?;
     let input = args.input();
-    let app = describe(&args, &client, input)?;
+    let mut app = describe(&args, &client, input)?;
+    args.launch.apply_to(&mut app)?;
     if args.detach {
         submit(&mut client, &app)?;
         return print(app.name);
@@ -137,7 +144,7 @@ fn describe(args: &Args, client: &Client, input: Input) -> Result<AppSpec> {
         resources: resources(args, client)?,
         command: Some(args.command.clone()),
         directory: Some(directory.wrap_err("cannot find the current directory")?),
-        env: environment(),
+        env: if args.no_env { BTreeMap::new() } else { environment() },
         umask: Some(own_umask()),
         attached: !args.detach,
         require: required(&args.require),
@@ -255,6 +262,7 @@ fn option_of(field: &str) -> Option<&str> {
         ("[0].tags", "tag"),
         ("[0].after", "after"),
         ("[0].max_running", "max-running"),
+        ("[0].warn", "warn"),
         ("[0].tasks[0].require", "require"),
         ("[0].tasks[0].prefer", "prefer"),
     ];
@@ -263,6 +271,8 @@ fn option_of(field: &str) -> Option<&str> {
     }
     match field.rsplit_once('.')?.1 {
         "time_limit" => Some("time-limit"),
+        "stop_grace" => Some("stop-grace"),
+        key @ ("output" | "error") => Some(key),
         key @ ("name" | "title" | "queue" | "partition" | "profile" | "cpu" | "memory" | "gpu") => {
             Some(key)
         }

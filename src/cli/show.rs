@@ -121,6 +121,8 @@ fn keys(app: &AppRecord) -> Vec<String> {
         ("retry_delay", (app.retries > 0).then(|| span(app.retry_delay))),
         ("rerun", (app.rerun == Some(false)).then(|| "false".into())),
         ("crash_limit", app.crash_limit.map(|limit| limit.to_string())),
+        ("stop_grace", app.stop_grace.map(span)),
+        ("warn", app.warn.as_ref().map(ToString::to_string)),
         ("gang", app.gang.then(|| "true".into())),
         ("open", app.open.then(|| "true".into())),
     ];
@@ -156,6 +158,9 @@ fn request(group: &GroupRecord, kinds: &Kinds) -> String {
     let amounts = Some(kinds.show(&group.resources)).filter(|text| !text.is_empty());
     line.extend(amounts.map(|amounts| format!(" with {amounts}")));
     line.extend(group.opportunistic.then_some(", opportunistic"));
+    for (key, pattern) in [("output", &group.output), ("error", &group.error)] {
+        line.extend(pattern.as_ref().map(|pattern| format!(", {key} = {pattern:?}")));
+    }
     if let Some(command) = &group.command {
         let word = |word: &String| match word.is_empty() || word.contains(char::is_whitespace) {
             true => format!("{word:?}"),

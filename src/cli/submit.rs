@@ -1,5 +1,6 @@
 //! `allotter submit`: sends a file's apps and nodes.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -8,12 +9,13 @@ use miette::{IntoDiagnostic, Report, Result, WrapErr};
 use super::Format;
 use super::console::{notice, print, print_json};
 use super::preview::{self, Ahead};
-use super::run::own_umask;
+use super::run::{environment, own_umask};
 use super::tables::Kinds;
+use crate::agent::is_rendezvous_variable;
 use crate::client::{Client, Error, Target};
 use crate::spec::table::table;
 use crate::spec::wording::printable;
-use crate::spec::{FieldError, Submission};
+use crate::spec::{AppSpec, FieldError, Submission};
 use crate::wire::{AppRecord, SubmissionTrial};
 
 #[derive(Debug, clap::Args)]
@@ -26,6 +28,9 @@ pub struct Args {
     dry_run: bool,
     #[command(flatten)]
     ahead: Ahead,
+    /// Give the commands none of this shell's environment variables, but only their `env`
+    #[arg(long)]
+    no_env: bool,
     /// How to print the apps
     #[arg(short, long, value_enum, value_name = "FORMAT", default_value_t)]
     output: Format,
@@ -50,6 +55,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         return preview::show(&answer.map_err(|error| blame(&file, "", error))?, args.output);
     }
 
+    let has_gang = file.apps.iter().any(|app| app.gang);
+    let has_command = |app: &&mut AppSpec| app.tasks.iter().any(|task| task.command.is_some());
+    if let Some(first) = file.apps.iter_mut().find(has_command).filter(|_| !args.no_env) {
+        first.inherited_env.get_or_insert_with(|| inherited(has_gang));
+    }
     // In this order, a fault anywhere in the file changes nothing.
     if !file.nodes.is_empty() {
         client.check_nodes(&file.nodes).map_err(|error| blame(&file, "node", error))?;
@@ -66,6 +76,13 @@ pub fn run(args: Args) -> Result<ExitCode> {
         Format::Table if apps.is_empty() => Ok(ExitCode::SUCCESS),
         Format::Table => print(granted(&apps, &Kinds::fetch(&client)?)),
     }
+}
+
+/// Without this shell's `MASTER_ADDR` and the like, if those would win over a gang's own.
+fn inherited(has_gang: bool) -> BTreeMap<String, String> {
+    let mut variables = environment();
+    variables.retain(|name, _| !(has_gang && is_rendezvous_variable(name)));
+    variables
 }
 
 /// Says which apps were not submitted, since a user who submits a file expects it to run.

@@ -120,7 +120,8 @@ fn bounds(queue: &QueueRecord) -> impl Iterator<Item = String> + use<> {
         None => format!("time limit {} by default", span(default)),
     });
     let priority = queue.max_priority.map(|max| format!("priority at most {max}"));
-    queue.leaf.then_some([time, priority]).into_iter().flatten().flatten()
+    let grace = queue.max_stop_grace.map(|max| format!("stop grace at most {}", span(max)));
+    queue.leaf.then_some([time, priority, grace]).into_iter().flatten().flatten()
 }
 
 /// `gpu 4, with cpu 32, memory 256Gi`.

@@ -26,8 +26,8 @@ use crate::wire::{
     AddedNodes, AddedTasks, AppRecord, By, CallerRecord, ConfigTrial, CreatedToken, DecisionPage,
     Holder, INPUT_HOLD, InputOffer, InputReceipt, List, LogPosition, LogWindow, NodeRecord,
     PAGE_ITEMS_MAX, PodWhy, ProfileRecord, QueueRecord, Reloaded, Report, Reported, ResourceRecord,
-    Stream, SubmissionTrial, TaskAddition, TaskNumber, TaskRecord, TokenRecord, UsageReport,
-    WhyRecord,
+    SignalRequest, Signalled, Stream, SubmissionTrial, TaskAddition, TaskNumber, TaskRecord,
+    TokenRecord, UsageReport, WhyRecord,
 };
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -140,6 +140,10 @@ impl Client {
 
     pub fn write_input(&self, app: &str, offer: &InputOffer) -> Result<InputReceipt> {
         self.post_within(3 * INPUT_HOLD, &format!("{}/input", self.app_path(app)), offer)
+    }
+
+    pub fn signal(&self, app: &str, request: &SignalRequest) -> Result<Signalled> {
+        self.post(&format!("{}/signal", self.app_path(app)), request)
     }
 
     pub fn acknowledge_log(&self, app: &str, position: &LogPosition) -> Result<LogWindow> {

@@ -148,6 +148,8 @@ impl<'a> AppStatements<'a> {
                 time_limit,
                 has_default_time_limit: _,
                 delay,
+                stop_grace: _,
+                warn: _,
                 tags,
                 after: _,
                 max_running: _,

@@ -240,7 +240,9 @@ impl Cluster {
         let Some(mut run) = self.forget(key) else { return };
         if !std::mem::replace(&mut run.stopping, true) {
             let Timing { stop_time, overrun, .. } = run.timing;
-            run.ends_at = now + if cause == Cause::TimeLimit { overrun } else { stop_time };
+            let wanted = if cause == Cause::TimeLimit { overrun } else { stop_time };
+            let grace = run.allocation.app.request.stop_grace;
+            run.ends_at = now + grace.map_or(wanted, |grace| grace.min(wanted));
         }
         self.remember(key, run);
     }

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{
-    Catalog, DelaySpec, DependencySpec, FieldError, Several, Span, TaskSpec, Within, life_cycle,
-    names,
+    Catalog, DelaySpec, DependencySpec, FieldError, Several, Span, TaskSpec, WarnSpec, Within,
+    life_cycle, names,
 };
 
 /// A gang is planned as a whole, while the rest of its partition waits.
@@ -68,9 +68,20 @@ pub struct AppSpec {
     /// For its tasks with `prefer`. As its partition says if omitted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delay: Option<DelaySpec>,
+    /// The time between SIGTERM and SIGKILL, up to its queue's `max_stop_grace`. The server's if omitted.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schema(value_type = Option<String>)]
+    pub stop_grace: Option<Span>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(deserialize_with = "super::keyed::optional")]
+    pub warn: Option<WarnSpec>,
     /// For placement rules.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tags: BTreeMap<String, String>,
+    /// The submitter's variables, for the commands of this app and of the call's later apps that give
+    /// none. A task's `env` overrides them. An app that differs only in these is a repeat.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub inherited_env: Option<BTreeMap<String, String>>,
     /// For the groups that do not say. True if omitted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub preemptible: Option<bool>,
@@ -109,6 +120,14 @@ impl AppSpec {
             time_limit: self.time_limit.map(Span::above_zero).transpose().within("time_limit")?,
             has_default_time_limit: false,
             delay: self.delay.clone().map(|DelaySpec(delay)| delay),
+            stop_grace: self.stop_grace.map(|Span(grace)| grace),
+            warn: self
+                .warn
+                .as_ref()
+                .map(WarnSpec::resolve)
+                .transpose()
+                .within("warn")?
+                .map(Arc::new),
             tags: self.tags.clone(),
             groups: self.tasks.iter().enumerate().map(group).collect::<Result<_, _>>()?,
             after: life_cycle::after(self)?,

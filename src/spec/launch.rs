@@ -1,19 +1,24 @@
 //! The keys of a group of tasks that say what they run.
 
-use allotter_actors::model::{Launch, Variables};
+use std::sync::Arc;
+
+use allotter_actors::model::{Environment, Inheritance, Launch, Variables};
 
 use super::wording::quoted;
-use super::{FieldError, TaskSpec, Within, environment};
+use super::{FieldError, TaskSpec, Within, environment, output_pattern};
 
 /// A task's command, directory and environment together: what Linux passes to a process by default.
 const LAUNCH_BYTES_MAX: usize = 2 << 20;
 
 impl TaskSpec {
     pub(super) fn launch(&self) -> Result<Option<Launch>, FieldError> {
+        self.check_output_files()?;
         let Some(command) = &self.command else {
             let unexpected = match (&self.directory, self.env.is_empty()) {
                 (Some(_), _) => "directory",
                 (None, false) => "env",
+                (None, true) if self.output.is_some() => "output",
+                (None, true) if self.error.is_some() => "error",
                 (None, true) if self.umask.is_some() => "umask",
                 (None, true) if self.attached => "attached",
                 (None, true) if self.stdin => "stdin",
@@ -40,10 +45,17 @@ impl TaskSpec {
             command: command.clone(),
             directory: self.directory.clone(),
             environment: environment(self.env.clone()),
+            output: self.output.clone(),
+            error: self.error.clone(),
             umask: self.umask.as_deref().map(umask).transpose().within("umask")?,
             attached: self.attached,
             stdin: self.stdin(),
         }))
+    }
+
+    pub(crate) fn check_output_files(&self) -> Result<(), FieldError> {
+        self.output.as_deref().map_or(Ok(()), output_pattern::check).within("output")?;
+        self.error.as_deref().map_or(Ok(()), output_pattern::check).within("error")
     }
 
     /// Refuses what the operating system could not hand to a process.
@@ -71,6 +83,33 @@ impl TaskSpec {
             }
         }
         Ok(())
+    }
+}
+
+/// The submitter's variables, which each command of a call gets where its own `env` does not set them.
+#[derive(Debug)]
+pub struct InheritedEnvironment(Environment);
+
+impl InheritedEnvironment {
+    pub fn new(variables: Variables) -> Result<Self, FieldError> {
+        check_environment(&variables)
+            .map_err(|error| FieldError { path: String::new(), ..error })?;
+        Ok(Self(environment(variables)))
+    }
+
+    /// About what it adds to each command.
+    pub fn bytes(&self) -> usize {
+        self.0.bytes()
+    }
+
+    pub fn give_to(&self, launch: &mut Arc<Launch>) {
+        let launch = Arc::make_mut(launch);
+        let declared = std::mem::replace(&mut launch.environment, self.0.clone());
+        if declared.fingerprint().is_some() {
+            let both = [self.0.variables(), declared.variables()].into_iter().flatten();
+            launch.environment = environment(both.flat_map(Arc::unwrap_or_clone).collect());
+        }
+        launch.environment.inheritance = Some(Inheritance { declared: declared.fingerprint() });
     }
 }
 

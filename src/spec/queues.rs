@@ -49,6 +49,7 @@ pub(super) struct QueueSpec {
     default_time_limit: Option<Span>,
     max_time_limit: Option<Span>,
     max_priority: Option<i32>,
+    max_stop_grace: Option<Span>,
     submit: Option<Keyed<PeopleSpec>>,
     admin: Option<Keyed<PeopleSpec>>,
     template: Option<Box<Keyed<QueueSpec>>>,
@@ -151,7 +152,12 @@ impl QueueSpec {
                 .with_help("lower `default_time_limit` or raise `max_time_limit`")
                 .within("default_time_limit"));
         }
-        Ok(AppBounds { default_time_limit, max_time_limit, max_priority: self.max_priority })
+        Ok(AppBounds {
+            default_time_limit,
+            max_time_limit,
+            max_priority: self.max_priority,
+            max_stop_grace: self.max_stop_grace.map(|span| span.0),
+        })
     }
 
     fn limits(&self, catalog: &Catalog) -> Result<Vec<Limit>, FieldError> {

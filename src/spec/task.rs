@@ -47,6 +47,13 @@ pub struct TaskSpec {
     /// Environment variables for the command.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub env: BTreeMap<String, String>,
+    /// A file that the command's stdout is appended to in place of its log, from its directory. `%j` is
+    /// the app's id, `%x` its name, `%a` the task's number and `%%` a percent sign.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+    /// The same for its stderr, which goes to `output` if this is omitted.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
     /// The command's umask in octal, like `022`. That of its node's agent if omitted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub umask: Option<String>,
@@ -104,6 +111,8 @@ impl Default for TaskSpec {
             command: None,
             directory: None,
             env: BTreeMap::new(),
+            output: None,
+            error: None,
             umask: None,
             attached: false,
             stdin: false,

@@ -33,7 +33,7 @@ impl Settings {
         }
         warnings.extend(self.bounds_ignored_in.iter().map(|queue| {
             format!(
-                "the time limits and max_priority of `{queue}` do not apply to pods: \
+                "the time limits, max_stop_grace and max_priority of `{queue}` do not apply to pods: \
                 use activeDeadlineSeconds, and a ResourceQuota on a PriorityClass"
             )
         }));

@@ -70,8 +70,7 @@ fn everything() -> Vec<Record> {
         directory: Some("/d".into()),
         environment: crate::spec::environment(pairs()),
         umask: Some(0o27),
-        attached: false,
-        stdin: Default::default(),
+        ..Launch::default()
     };
     let group = |preference| TaskGroup {
         count: 4,
@@ -300,16 +299,41 @@ fn shared_priorities_and_replicas_read_back() {
 }
 
 #[test]
+fn output_files_an_inherited_environment_a_grace_and_a_warning_read_back() {
+    let mut environment = crate::spec::environment([("A".into(), "b".into())].into());
+    environment.inheritance = Some(Inheritance { declared: Some([7; 16]) });
+    let (output, error) = (Some("%x.out".into()), Some("%x.err".into()));
+    let launch =
+        Launch { command: vec!["true".into()], environment, output, error, ..Launch::default() };
+    let group = TaskGroup { launch: Some(Arc::new(launch)), ..TaskGroup::new(1, Resources::ZERO) };
+    let mut queue = QueueConfig::new(QueuePath::new("q"));
+    queue.bounds.max_stop_grace = Some(Duration::from_secs(300));
+    let records = vec![
+        Record::Queue { partition: "p".into(), config: Arc::new(queue) },
+        app(AppRequest {
+            stop_grace: Some(Duration::from_secs(120)),
+            warn: Some(Arc::new(Warning {
+                signal: "USR1".into(),
+                before: Duration::from_secs(90),
+            })),
+            ..request(group)
+        }),
+    ];
+    let catalog = Catalog::default();
+    let read = Decoder::new(&catalog).read(&encode(&catalog, &records)).unwrap();
+    assert_eq!(words(read), words(records));
+}
+
+#[test]
 fn the_fields_that_version_1_lacks_read_back() {
     let (seq, at, app, task) = (Seq(9), Time::ZERO, AppId(7), TaskId(2));
     let (command, environment) = (vec!["true".into()], Environment::default());
     let launch = Launch {
         command,
-        directory: None,
         environment,
-        umask: None,
         attached: true,
         stdin: allotter_actors::model::Stdin::Terminal { rows: 24, columns: 80 },
+        ..Launch::default()
     };
     let group = TaskGroup { launch: Some(Arc::new(launch)), ..TaskGroup::new(1, Resources::ZERO) };
     let mut records = vec![Record::Tasks { app, at, group: Box::new(group) }];

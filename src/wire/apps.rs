@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::{PeakRecord, TaskNumber, Units};
-use crate::spec::{DependencyTable, EvictionRecord, IncidentName, Why};
+use crate::spec::{DependencyTable, EvictionRecord, IncidentName, WarnSpec, Why};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct AppRecord {
@@ -24,6 +24,11 @@ pub struct AppRecord {
     pub gang: bool,
     /// Seconds that each task may run, from each start.
     pub time_limit: Option<f64>,
+    /// Seconds between SIGTERM and SIGKILL, if it has asked for its own.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stop_grace: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub warn: Option<WarnSpec>,
     pub state: AppState,
     /// Whether it takes more tasks.
     pub open: bool,
@@ -165,6 +170,11 @@ pub struct GroupRecord {
     /// Shown only to the app's owner, the admins of its queue, and admins.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub command: Option<Vec<String>>,
+    /// The patterns of its output files, shown as the command is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub output: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

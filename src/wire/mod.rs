@@ -12,6 +12,7 @@ mod pods;
 pub mod preview;
 mod problem;
 mod queues;
+mod signals;
 mod stdin;
 mod task_addition;
 mod tasks;
@@ -34,6 +35,7 @@ pub use self::pods::{PodStateName, PodWhy};
 pub use self::preview::{ConfigTrial, SubmissionTrial};
 pub use self::problem::Problem;
 pub use self::queues::{BudgetRecord, LimitRecord, Origin, QueueRecord, StandingRecord};
+pub use self::signals::{SignalRequest, Signalled};
 pub use self::stdin::{
     INPUT_BYTES_MAX, INPUT_HOLD, InputOffer, InputPiece, InputReceipt, InputState, InputTaken,
 };

@@ -35,6 +35,8 @@ pub struct QueueRecord {
     /// In seconds.
     pub max_time_limit: Option<f64>,
     pub max_priority: Option<i32>,
+    /// In seconds, and possibly inherited. If null, an app may ask for 600.
+    pub max_stop_grace: Option<f64>,
     /// By its guaranteed tasks.
     pub requested: Units,
     /// By those of its tasks that have a fresh measurement. Null if none has.

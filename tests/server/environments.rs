@@ -7,7 +7,7 @@ use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
 use crate::durability::MANAGED;
-use crate::harness::{Account, Server, eventually};
+use crate::harness::{Account, Running, Server, eventually};
 
 /// The names of the files at or below `path` that have these bytes.
 pub fn files_with(path: &Path, secret: &str) -> Vec<String> {
@@ -92,4 +92,70 @@ fn no_task_starts_without_its_environment() {
     server.start_again("");
     assert_eq!(server.get("/v1/apps/late")["state"], "cancelled");
     assert_eq!(server.get("/v1/apps/late/tasks")["items"][0]["starts"], 0);
+}
+
+const TWO_APPS: &str = r#"
+[[app]]
+name = "plain"
+tasks = [{ command = ["sh", "-c", "echo $KEY/$OTHER"] }]
+[[app]]
+name = "own"
+tasks = [{ command = ["sh", "-c", "echo $KEY/$OTHER"], env = { KEY = "files" } }]
+"#;
+
+#[test]
+fn submit_keeps_the_callers_environment_and_is_a_repeat_from_another_shell() {
+    let mut server = Server::for_manager("");
+    server.write("apps.toml", TWO_APPS);
+    let submit = |server: &Server, options: &str, value: &str| {
+        let mut command = server.command(&format!("submit apps.toml -o json {options}"));
+        command.env("KEY", value).env("OTHER", value).env("ALLOTTER_TOKEN", &server.token);
+        let apps: Value =
+            serde_json::from_str(&Running::start(&mut command).finish().success()).unwrap();
+        crate::harness::column(&apps, "repeated")
+    };
+    assert_eq!(submit(&server, "", "first"), json!([false, false]));
+    assert_eq!(stored(&server, &server.token), ["admin.token"]);
+    server.stop(Signal::SIGKILL);
+    server.start_again(MANAGED);
+    assert_eq!(submit(&server, "", "second"), json!([true, true]));
+    assert_eq!(submit(&server, "--no-env", "third"), json!([true, true]));
+    server.write("other.toml", &TWO_APPS.replace("files", "edited"));
+    server.allotter("submit other.toml").says(1, "own");
+
+    let _agent = server.agent(&server.url, "a");
+    let logs = || {
+        ["plain", "own"].map(|app| {
+            server.await_app(app, "state", "finished");
+            server.allotter(&format!("logs {app}")).success()
+        })
+    };
+    assert_eq!(logs(), ["first/first\n", "files/first\n"]);
+    assert_eq!(submit(&server, "--no-env", "fourth"), json!([false, false]));
+    assert_eq!(logs(), ["/\n", "files/\n"]);
+}
+
+#[test]
+fn run_can_leave_the_environment_out() {
+    let server = Server::start();
+    for (options, said) in [("", "[kept]\n"), ("--no-env", "[]\n")] {
+        let mut command = server.script(options, "echo [$KEY]");
+        assert_eq!(Running::start(command.env("KEY", "kept")).finish().success(), said);
+    }
+}
+
+#[test]
+fn an_inherited_environment_is_checked_and_counts_for_each_command() {
+    let server = Server::for_manager("");
+    let call = |variables: Value, groups: usize| {
+        let tasks = vec![json!({"command": ["true"]}); groups];
+        json!([{"name": "a", "inherited_env": variables, "tasks": tasks}]).to_string()
+    };
+    for bad in [json!({"A=B": ""}), json!({"A": "\0"})] {
+        assert_eq!(
+            server.refused("POST /v1/apps", &call(bad, 1), 422)["field"],
+            "[0].inherited_env"
+        );
+    }
+    server.refused("POST /v1/apps", &call(json!({"A": "x".repeat(1 << 20)}), 300), 413);
 }

@@ -77,6 +77,7 @@ fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
             json!({"task": 0, "stdout": 0, "stderr": 0}),
             MANAGERS,
         ),
+        ("POST /v1/apps/{name}/signal", json!({"signal": "USR1"}), MANAGERS),
         ("POST /v1/tasks", json!([{"app": "hers"}]), MANAGERS),
         ("POST /v1/reports", json!([{"app": "hers", "task": 1}]), MANAGERS),
         plain("POST /v1/apps/{name}/close", MANAGERS),

@@ -114,6 +114,7 @@ fn each_key_that_changes_has_a_line() {
         ("min_runtime = '90s'", "min_runtime was inherited, is now 1m 30s"),
         ("default_time_limit = '1h'", "default_time_limit was inherited, is now 1h"),
         ("max_time_limit = '4h'", "max_time_limit was inherited, is now 4h"),
+        ("max_stop_grace = '2m'", "max_stop_grace was inherited, is now 2m"),
         ("max_priority = 5", "max_priority was inherited, is now 5"),
         ("template.max_priority = 5", "template was none, is now { max_priority = 5 }"),
         ("submit = {}", "submit was inherited, is now nobody"),

@@ -10,14 +10,7 @@ use crate::registry::STORED_BYTES_MAX;
 #[test]
 fn a_user_with_too_many_stored_commands_is_refused_until_they_end() {
     let (command, environment) = (vec!["x".repeat(1 << 20)], Default::default());
-    let launch = Arc::new(Launch {
-        command,
-        directory: None,
-        environment,
-        umask: None,
-        attached: false,
-        stdin: Default::default(),
-    });
+    let launch = Arc::new(Launch { command, environment, ..Launch::default() });
     let submit = |name: &str, user: &str, groups: usize| {
         let group =
             TaskGroup { launch: Some(launch.clone()), ..TaskGroup::new(1, Resources::ZERO) };

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{
     AppId, Constraints, Delay, Dependency, Environment, PartitionConfig, QueueId, QueuePath,
-    ResourceId, Resources, RetryPolicy, Shape, Time,
+    ResourceId, Resources, RetryPolicy, Shape, Time, Warning,
 };
 
 /// The tag that holds an app's namespace.
@@ -62,6 +62,9 @@ pub struct AppRequest {
     pub has_default_time_limit: bool,
     /// How long its tasks wait for the nodes that they prefer. As its partition says if `None`.
     pub delay: Option<Delay>,
+    /// The time between SIGTERM and SIGKILL. The server's if `None`.
+    pub stop_grace: Option<Duration>,
+    pub warn: Option<Arc<Warning>>,
     /// Tags that placement rules may choose a queue by. One names the namespace.
     pub tags: BTreeMap<String, String>,
     /// None of its tasks is eligible until all of these hold.
@@ -115,6 +118,8 @@ impl AppRequest {
             time_limit,
             has_default_time_limit: false,
             delay,
+            stop_grace: None,
+            warn: None,
             tags,
             after: Vec::new(),
             max_running: None,
@@ -164,11 +169,14 @@ impl TaskGroup {
 }
 
 /// How to start a task's process. The scheduler only carries it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Launch {
     pub command: Vec<String>,
     pub directory: Option<PathBuf>,
     pub environment: Environment,
+    /// Patterns of the files that take its stdout and its stderr, in place of its log.
+    pub output: Option<String>,
+    pub error: Option<String>,
     /// The permissions that its new files do not get. The agent's own if `None`.
     pub umask: Option<u32>,
     /// Whether it waits for the reader of its output, so that none is cut.
@@ -253,9 +261,12 @@ impl AcceptedGroup {
     /// Merges `next` into this group if it continues its range, so that tasks added one by one cost no
     /// more than a count.
     pub fn absorb(&mut self, next: &Self) -> bool {
+        // Equal environments may still differ in what they inherit.
+        let variables = |group: &Self| group.launch.as_ref()?.environment.fingerprint();
         let continues = self.tasks.end == next.tasks.start
             && self.shape.id == next.shape.id
-            && self.launch == next.launch;
+            && self.launch == next.launch
+            && variables(self) == variables(next);
         if continues {
             self.tasks.end = next.tasks.end;
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{AppRequest, Fault, QueuePath};
+use super::{AppRequest, DEFAULT_MAX_STOP_GRACE, Fault, QueuePath};
 
 /// A queue takes each key that it does not set from its nearest ancestor that does. They are applied
 /// when an app is submitted, updated or run again, so a reload changes no app that is there.
@@ -11,6 +11,8 @@ pub struct AppBounds {
     pub default_time_limit: Option<Duration>,
     pub max_time_limit: Option<Duration>,
     pub max_priority: Option<i32>,
+    /// [`DEFAULT_MAX_STOP_GRACE`] where no queue sets it.
+    pub max_stop_grace: Option<Duration>,
 }
 
 impl AppBounds {
@@ -20,6 +22,7 @@ impl AppBounds {
             default_time_limit: self.default_time_limit.or(parent.default_time_limit),
             max_time_limit: self.max_time_limit.or(parent.max_time_limit),
             max_priority: self.max_priority.or(parent.max_priority),
+            max_stop_grace: self.max_stop_grace.or(parent.max_stop_grace),
         }
     }
 
@@ -40,7 +43,22 @@ impl AppBounds {
     /// Refuses a request that is above a maximum. `queue` is the leaf that has these bounds.
     pub(crate) fn check(&self, request: &AppRequest, queue: &QueuePath) -> Result<(), Fault> {
         self.check_time_limit(request.own_time_limit(), queue)?;
+        self.check_stop_grace(request.stop_grace, queue)?;
         self.check_priority(request.priority, queue)
+    }
+
+    pub(crate) fn check_stop_grace(
+        &self,
+        asked: Option<Duration>,
+        queue: &QueuePath,
+    ) -> Result<(), Fault> {
+        let max = self.max_stop_grace.unwrap_or(DEFAULT_MAX_STOP_GRACE);
+        match asked {
+            Some(asked) if asked > max => {
+                Err(Fault::StopGraceAboveMax { queue: queue.clone(), asked, max })
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) fn check_time_limit(

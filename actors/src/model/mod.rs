@@ -31,6 +31,7 @@ mod refusal;
 mod resources;
 mod selector;
 mod shape;
+mod stopping;
 mod task_set;
 mod time;
 mod work;
@@ -54,7 +55,7 @@ pub use constraints::{
     Spread, Tier,
 };
 pub use dependency::{Condition, Dependency, DependencyState};
-pub use environment::{Environment, Fingerprint, Variables};
+pub use environment::{Environment, Fingerprint, Inheritance, Variables};
 pub use event::{Allocation, Decision, DecisionKind, Event, Eviction, QueueUsage};
 pub use explanation::{Explanation, NominatedTask, Occupant, QueuePosition, Remedy};
 pub use ids::{AppId, NodeId, QueueId, Seq, ShapeId, TaskId};
@@ -85,6 +86,7 @@ pub use refusal::{Fault, Refusal};
 pub use resources::{RESOURCES_MAX, ResourceId, ResourceSet, Resources, UNLIMITED};
 pub use selector::{Labels, Selector};
 pub use shape::{Affinity, Demand, Numbered, Preferring, ReplicaSet, Shape, Tiers};
+pub use stopping::{DEFAULT_MAX_STOP_GRACE, Warning};
 pub(crate) use task_set::{TaskRange, TaskSet};
 pub use time::Time;
 pub use work::Work;

@@ -105,6 +105,11 @@ pub enum Fault {
         asked: Duration,
         max: Duration,
     },
+    StopGraceAboveMax {
+        queue: QueuePath,
+        asked: Duration,
+        max: Duration,
+    },
     PriorityAboveMax {
         queue: QueuePath,
         asked: i32,

@@ -44,7 +44,7 @@ impl<App: Copy + PartialEq> Superseded<App> {
         let AppRequest { name, title, submission_key, owner, tags, groups, .. } = request;
         let launches = groups.iter().filter_map(|group| group.launch.as_deref());
         let launches: Vec<_> =
-            launches.map(|launch| (&launch.command, launch.environment.fingerprint())).collect();
+            launches.map(|launch| (&launch.command, launch.environment.declared())).collect();
         self.by_digest.hasher().hash_one((name, title, submission_key, owner, tags, launches))
     }
 }

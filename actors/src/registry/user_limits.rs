@@ -69,9 +69,10 @@ pub(super) fn dependency_bytes(dependency: &Dependency) -> usize {
     DEPENDENCY_BYTES + dependency.app.len()
 }
 
-fn launch_bytes(Launch { command, directory, environment, .. }: &Launch) -> usize {
+fn launch_bytes(Launch { command, directory, environment, output, error, .. }: &Launch) -> usize {
     let directory = directory.as_ref().map_or(0, |path| path.as_os_str().len());
-    command.iter().map(|word| text_bytes(word)).sum::<usize>() + directory + environment.bytes()
+    let words = command.iter().chain(output).chain(error);
+    words.map(|word| text_bytes(word)).sum::<usize>() + directory + environment.bytes()
 }
 
 fn constraints_bytes(

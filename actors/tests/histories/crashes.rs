@@ -4,6 +4,8 @@
 //! that step.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::Engine;
 use allotter_actors::model::*;
@@ -44,7 +46,7 @@ impl Crashes {
             let state = |task: &Allocation, seq, stopping| {
                 (
                     (task.app.id, task.task),
-                    (task.node.name.clone(), task.devices.clone(), seq, stopping),
+                    (task.node.name.clone(), task.devices.clone(), seq, stopping, stop_terms(task)),
                 )
             };
             match kind {
@@ -63,10 +65,20 @@ impl Crashes {
         let expected = mirror.running.iter().map(|(&key, run)| {
             (
                 key,
-                (run.task.node.name.clone(), run.task.devices.clone(), run.placement, run.stopping),
+                (
+                    run.task.node.name.clone(),
+                    run.task.devices.clone(),
+                    run.placement,
+                    run.stopping,
+                    stop_terms(&run.task),
+                ),
             )
         });
         require(running == expected.collect(), "other tasks run after the restart")?;
         Ok(engine)
     }
+}
+
+fn stop_terms(task: &Allocation) -> (Option<Duration>, Option<Arc<Warning>>) {
+    (task.app.request.stop_grace, task.app.request.warn.clone())
 }

@@ -7,6 +7,7 @@ mod eligibility;
 mod fit;
 mod forks;
 mod history;
+mod launches;
 mod loans;
 mod mirror;
 mod order;

@@ -1,6 +1,7 @@
 //! The runs that the agent has, from their start until the server has taken their end.
 
 mod loans;
+mod signals;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
@@ -15,6 +16,7 @@ use crossbeam::channel::{self, Receiver, Sender};
 use parking_lot::{Condvar, Mutex};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGTERM};
 
+use self::signals::WarningLimit;
 use super::cgroup::Cgroup;
 use super::folder::{Pipes, RunOutcome, RunSpec, SupervisorCommand};
 use super::gang::Peers;
@@ -60,6 +62,8 @@ pub(super) struct Table {
     pub held_back: BTreeMap<u64, Instant>,
     /// The CPU time of the runs that have ended since the last sample.
     pub departed: BTreeMap<u64, Duration>,
+    /// The ids of the signals in the last answer that their supervisors have.
+    pub signals_sent: Vec<u64>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -79,6 +83,8 @@ pub(super) struct Run {
     /// Whether the task may be running elsewhere, in which case its lease is not renewed.
     pub is_revoked: bool,
     pub cgroup: Option<Cgroup>,
+    /// `None` until the server has given it to this agent, since an earlier one may have changed it.
+    pub warning_limit: Option<WarningLimit>,
     pub peak: Option<Usage>,
     pub is_opportunistic: bool,
     pub is_stopping: bool,

@@ -5,8 +5,10 @@
 //! another from the agent that started it. Its stdin is the socket to that agent.
 
 mod events;
+mod recipients;
 mod run;
 mod shutdown;
+mod signalling;
 mod signals;
 mod stdin;
 mod task;

@@ -9,6 +9,7 @@ use nix::unistd::Pid;
 use rustix::process::{WaitOptions, wait};
 
 use super::events::{Event, Events};
+use super::signalling::Signalling;
 use super::{EVICTION_GRACE, exit_code};
 use crate::agent::folder::{RunFolder, RunSpec, SupervisorCommand};
 use crate::agent::lease::Lease;
@@ -47,6 +48,9 @@ pub(super) struct Task<'a> {
     interruption: Option<Interruption>,
     /// What is left of the time between SIGTERM and SIGKILL. It does not run down during a pause.
     grace_left: Duration,
+    signalling: Signalling,
+    /// Whether the task will run again, so that its stop begins with its warning.
+    is_warned_at_stop: bool,
     /// Whether a pause may end. A task whose stop cannot wait for the server is killed instead.
     may_resume: bool,
     /// Whether the supervisor got a signal, even if the task was stopping already.
@@ -78,6 +82,8 @@ impl<'a> Task<'a> {
             paused_for: Duration::ZERO,
             interruption: None,
             grace_left: Duration::from_millis(job.task.stop_grace_ms),
+            signalling: Signalling::new(job.task.warning),
+            is_warned_at_stop: false,
             may_resume: true,
             is_asked_to_exit: false,
         }
@@ -91,7 +97,11 @@ impl<'a> Task<'a> {
     /// Waits until the main process has exited or must stop.
     pub fn await_end(&mut self) -> Option<Interruption> {
         loop {
-            self.handle_next(Duration::MAX);
+            let until_warning = match self.pause {
+                None => self.signalling.warn_if_due(self.paused_for),
+                Some(_) => Duration::MAX,
+            };
+            self.handle_next(until_warning);
             self.reap();
             match self.interruption {
                 // The same signal may be what ended it.
@@ -134,14 +144,22 @@ impl<'a> Task<'a> {
 
     /// Returns when every process has gone.
     pub fn stop(&mut self) {
-        let mut is_terminated = false;
+        // SIGTERM is sent when no more than this is left of the grace.
+        let (mut terminate_at, mut is_terminated) = (None, false);
         while self.reap() {
             if self.pause.is_some() && self.may_resume {
                 self.handle_next(Duration::MAX);
                 continue;
             }
-            if self.pause.is_none() && !std::mem::replace(&mut is_terminated, true) {
-                tree::terminate(self.main);
+            let mut wait_max = self.grace_left;
+            if self.pause.is_none() && !is_terminated {
+                let at = *terminate_at.get_or_insert_with(|| self.grace_left - self.warn_of_stop());
+                if self.grace_left > at && self.code.is_none() {
+                    wait_max -= at;
+                } else {
+                    is_terminated = true;
+                    tree::terminate(self.main);
+                }
             }
             if self.pause.is_some() || self.grace_left.is_zero() {
                 self.kill();
@@ -149,13 +167,23 @@ impl<'a> Task<'a> {
                 continue;
             }
             let (since, grace_before) = (Instant::now(), self.grace_left);
-            if self.job.task.terminal.is_some() {
+            if self.job.task.terminal.is_some() && is_terminated {
                 tree::hang_up_idle_shells();
-                self.handle_next(grace_before.min(SHELL_CHECK_PAUSE));
+                self.handle_next(wait_max.min(SHELL_CHECK_PAUSE));
             } else {
-                self.handle_next(grace_before);
+                self.handle_next(wait_max);
             }
             self.grace_left = self.grace_left.min(grace_before.saturating_sub(since.elapsed()));
+        }
+    }
+
+    /// Returns how long SIGTERM is to wait. A warning is due here if the time limit was just lowered.
+    fn warn_of_stop(&self) -> Duration {
+        let is_wanted = self.is_warned_at_stop || self.signalling.is_due(self.paused_for);
+        if is_wanted && self.code.is_none() {
+            self.signalling.warn_of_stop(self.grace_left)
+        } else {
+            Duration::ZERO
         }
     }
 
@@ -188,6 +216,9 @@ impl<'a> Task<'a> {
             self.paused_for += since.elapsed();
             self.folder.note_pauses(self.paused_for, false);
         }
+        if self.pause.is_none() {
+            self.signalling.send_accepted();
+        }
     }
 
     fn handle(&mut self, event: Event) {
@@ -203,6 +234,18 @@ impl<'a> Task<'a> {
             Event::SupervisorCommand(SupervisorCommand::Promote) => {
                 return weights::promote(self.job);
             }
+            Event::SupervisorCommand(SupervisorCommand::Signal { id, signal }) => {
+                return self.signalling.accept(id, signal.0);
+            }
+            Event::SupervisorCommand(SupervisorCommand::TimeLimit(limit_ms)) => {
+                let pausing = self.pause.as_ref().map(|pause| pause.since.elapsed());
+                let paused_for = self.paused_for + pausing.unwrap_or_default();
+                return self.signalling.set_time_limit(limit_ms, paused_for);
+            }
+            Event::SupervisorCommand(SupervisorCommand::WarnAtStop) => {
+                self.is_warned_at_stop = true;
+                return;
+            }
             Event::SupervisorCommand(SupervisorCommand::Stop) => Interruption::Ordered,
             Event::SupervisorCommand(SupervisorCommand::Revoke) => Interruption::Revoked,
             Event::Signal => {
@@ -216,6 +259,8 @@ impl<'a> Task<'a> {
                 Interruption::Evicted
             }
         };
+        self.is_warned_at_stop |=
+            matches!(interruption, Interruption::Evicted | Interruption::Shutdown);
         self.may_resume &= interruption == Interruption::Ordered;
         self.interruption.get_or_insert(interruption);
     }

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use utoipa::IntoParams;
 
 use super::filter::{Filter, end_of, last_end_left_out};
+use super::input::inheritance::Inheritances;
 use super::input::{Batch, Paging, Query, bad_parameter, groups, resolve_each};
 use super::sight::Sight;
 use super::{Api, Caller, Problem, Reply, Session, blocking, long_answer};
@@ -48,15 +49,17 @@ pub async fn submit(
     api: Data<Api>,
     caller: ReqData<Caller>,
     Query(submitting): Query<Submitting>,
-    Batch(specs): Batch<AppSpec>,
+    Batch(mut specs): Batch<AppSpec>,
 ) -> Reply<List<AppRecord>> {
     groups::check_app_specs(&specs)?;
+    let inheritances = Inheritances::take_from(&mut specs)?;
     let api = api.session().await;
     let key = submitting.key()?;
-    let requests = resolve_each(specs, |spec| {
+    let mut requests = resolve_each(specs, |spec| {
         let request = spec.resolve(&api.catalog, caller.identity.clone())?;
         Ok(AppRequest { submission_key: key.clone(), ..request })
     })?;
+    inheritances.give_to(&mut requests)?;
     groups::check_apps(&requests)?;
     let names: Vec<_> = requests.iter().map(|request| request.name.clone()).collect();
     let receipt = api.scheduler.execute(Command::Submit(requests)).await.map_err(|refusal| {
@@ -245,6 +248,8 @@ pub(super) fn record(summary: &AppSummary, caller: &Caller, catalog: &Catalog) -
         priority: app.request.priority,
         gang: app.request.gang,
         time_limit: app.request.time_limit.map(|limit| limit.as_secs_f64()),
+        stop_grace: app.request.stop_grace.map(|grace| grace.as_secs_f64()),
+        warn: app.request.warn.as_deref().map(Into::into),
         state: summary.state(),
         open: summary.status.is_open(),
         suspended: summary.is_suspended && !summary.status.has_given_up(),
@@ -311,6 +316,8 @@ pub(super) fn detailed(
         opportunistic: group.opportunistic,
         resources: Units::of_tasks(&group.resources, &api.catalog),
         command: group.launch.as_ref().filter(|_| manages).map(|launch| launch.command.clone()),
+        output: group.launch.as_ref().filter(|_| manages).and_then(|launch| launch.output.clone()),
+        error: group.launch.as_ref().filter(|_| manages).and_then(|launch| launch.error.clone()),
     };
     Ok(AppRecord {
         tags: request.tags.clone(),

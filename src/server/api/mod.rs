@@ -34,6 +34,7 @@ mod reload;
 mod replica;
 mod routes;
 mod sight;
+mod signals;
 mod standings;
 mod stdin;
 mod tasks;

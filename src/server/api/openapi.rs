@@ -8,7 +8,7 @@ use utoipa::{Modify, OpenApi};
 use super::{Problem, problem};
 use super::{
     agents, apps, audit, backup, changes, console, decisions, hours, logs, metrics, nodes,
-    overview, pods, previews, queues, reload, stdin, tasks, tokens, usage, why, workload,
+    overview, pods, previews, queues, reload, signals, stdin, tasks, tokens, usage, why, workload,
 };
 
 #[derive(OpenApi)]
@@ -20,6 +20,7 @@ use super::{
         pods::why, super::wait::wait,
         changes::update, changes::rerun, changes::change_apps, changes::cancel_task,
         logs::read_log, logs::acknowledge, stdin::write_input,
+        signals::send_signal,
         tasks::add_tasks, tasks::report, tasks::list_tasks,
         nodes::add_nodes, nodes::list_nodes, nodes::show_node, nodes::resize, nodes::drain,
         nodes::undrain, nodes::remove, usage::report_use,

@@ -88,6 +88,7 @@ pub(super) fn record(
         default_time_limit: bounds.time_limit_if_omitted().map(|limit| limit.as_secs_f64()),
         max_time_limit: bounds.max_time_limit.map(|limit| limit.as_secs_f64()),
         max_priority: bounds.max_priority,
+        max_stop_grace: bounds.max_stop_grace.map(|grace| grace.as_secs_f64()),
         requested: Units::of_tasks(&usage.used, catalog),
         used: queue.measured.map(|used| Units::measured(used, catalog)),
         opportunistic: Units::of_tasks(&usage.lent, catalog),

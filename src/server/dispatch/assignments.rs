@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    Allocation, App, AppId, Config, Decision, DecisionKind, Event, Overcommit, Seq, Time,
+    Allocation, App, AppId, Cause, Config, Decision, DecisionKind, Event, Overcommit, Seq, Time,
 };
 use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
 
+use super::pending_signals::PendingSignals;
 use super::rendezvous::RendezvousTable;
 use super::{Credentials, LogStore};
-use crate::agent::protocol::{Heartbeat, Rendezvous, Roster};
+use crate::agent::protocol::{Heartbeat, Rendezvous, Roster, SignalOrder};
 
 #[derive(Debug)]
 pub struct Assignments {
@@ -35,6 +36,7 @@ struct State {
 struct NodeAssignments {
     /// The node's tasks, by placement. They are copied only if they change while a call reads them.
     tasks: Arc<BTreeMap<u64, Placed>>,
+    signals: PendingSignals,
     /// Signalled when there may be something new to tell the node's agent.
     changed: watch::Sender<()>,
 }
@@ -44,6 +46,7 @@ pub(super) struct Placed {
     pub allocation: Arc<Allocation>,
     pub since: Time,
     pub is_stopping: bool,
+    pub stop_cause: Option<Cause>,
 }
 
 impl Assignments {
@@ -56,10 +59,14 @@ impl Assignments {
     /// that are placed together know of each other.
     pub fn commit(&self, batch: Vec<Event>, show: impl FnOnce(Vec<Event>)) {
         let (mut selected, mut forgotten) = (Vec::new(), Vec::new());
+        let mut with_new_warnings = FxHashSet::default();
         for event in &batch {
             match event {
                 Event::AppForgotten(app) => forgotten.push(app.id),
                 Event::AppRerun { app, earlier, .. } => self.logs.pass_on(*earlier, app.id),
+                Event::AppUpdated(app) if app.request.warn.is_some() => {
+                    with_new_warnings.insert(app.id);
+                }
                 event if matters(event) => selected.push(event.clone()),
                 _ => {}
             }
@@ -72,6 +79,7 @@ impl Assignments {
         let mut state = self.state.lock();
         let gangs: FxHashSet<_> = selected.into_iter().filter_map(|one| state.apply(one)).collect();
         state.wake_members(&gangs);
+        state.wake_nodes_of(&with_new_warnings);
     }
 
     /// Takes in a node's addresses, and where the members of gangs on it were told to meet.
@@ -144,6 +152,30 @@ impl Assignments {
         self.state.lock().nodes.get(node).is_some_and(has_one)
     }
 
+    /// Does nothing unless the node has the order's placement.
+    pub(super) fn add_signal(
+        &self,
+        node: &str,
+        order: SignalOrder,
+        confirmed: mpsc::UnboundedSender<()>,
+    ) {
+        if let Some(node_assignments) = self.state.lock().nodes.get_mut(node)
+            && node_assignments.tasks.contains_key(&order.placement)
+        {
+            node_assignments.signals.add(order, confirmed);
+            node_assignments.changed.send_replace(());
+        }
+    }
+
+    pub(super) fn unconfirmed_signals(
+        &self,
+        node: &str,
+        is_sent: impl Fn(u64) -> bool,
+    ) -> Vec<SignalOrder> {
+        let mut state = self.state.lock();
+        state.nodes.get_mut(node).map(|one| one.signals.confirm(is_sent)).unwrap_or_default()
+    }
+
     pub(super) fn terms(&self, partition: &str) -> Option<Overcommit> {
         self.state.lock().terms.get(partition).copied()
     }
@@ -185,6 +217,18 @@ impl State {
         let rosters = gangs.iter().filter_map(|app| self.rosters.get(app));
         let by_node = rosters.flat_map(|one| one.nodes.values()).filter_map(|n| self.nodes.get(n));
         by_node.for_each(|node_assignments| node_assignments.changed.send_replace(()));
+    }
+
+    /// An updated time limit moves a warning, which the task's node must hear of at once.
+    fn wake_nodes_of(&self, apps: &FxHashSet<AppId>) {
+        if apps.is_empty() {
+            return;
+        }
+        for node_assignments in self.nodes.values() {
+            if node_assignments.tasks.values().any(|task| apps.contains(&task.allocation.app.id)) {
+                node_assignments.changed.send_replace(());
+            }
+        }
     }
 
     /// Returns the gang whose members the event changes.
@@ -233,7 +277,10 @@ impl NodeAssignments {
         match kind {
             DecisionKind::Placed(allocation) if allocation.shape.has_command => {
                 let allocation = allocation.clone();
-                tasks.insert(seq.0, Placed { allocation, since: at, is_stopping: false });
+                tasks.insert(
+                    seq.0,
+                    Placed { allocation, since: at, is_stopping: false, stop_cause: None },
+                );
             }
             DecisionKind::Promoted(promoted) => {
                 let mut all = tasks.values_mut().map(|placed| &mut placed.allocation);
@@ -241,10 +288,13 @@ impl NodeAssignments {
                     all.find(|one| (one.app.id, one.task) == (promoted.app.id, promoted.task));
                 run.into_iter().for_each(|allocation| *allocation = promoted.clone());
             }
-            DecisionKind::Stopping { placement, .. } => {
-                tasks.entry(placement.0).and_modify(|task| task.is_stopping = true);
+            DecisionKind::Stopping { placement, cause, .. } => {
+                if let Some(task) = tasks.get_mut(&placement.0) {
+                    (task.is_stopping, task.stop_cause) = (true, Some(*cause));
+                }
             }
             DecisionKind::Released { placement, .. } => {
+                self.signals.forget(placement.0);
                 return drop(tasks.remove(&placement.0));
             }
             _ => return,

@@ -15,6 +15,7 @@ use super::logs::Destination;
 use super::{AgentError, AgentNode, Agents, Origin, Presence};
 use crate::agent::protocol::{Assignment, End, Heartbeat, NodeReport, Orders, Output, Taken};
 use crate::spec::WindowSize;
+use crate::spec::output_pattern::Placeholders;
 use crate::wire::Stream;
 
 /// The most tasks that one answer to a heartbeat starts. The agent asks again at once.
@@ -51,8 +52,9 @@ impl Agents {
         };
         let mut orders = loop {
             let orders = self.orders(name, &beat, &listed, is_open);
-            let Orders { start, stop, promote, rosters, .. } = &orders;
+            let Orders { start, stop, promote, rosters, signals, .. } = &orders;
             let has_news = start.len() + stop.len() + promote.len() + rosters.len() > 0
+                || signals.send.len() + signals.time_limits_ms.len() > 0
                 || origin == Origin::Remote && beat.timeout_ms.is_some_and(|ms| ms != timeout_ms());
             if !beat.wait || has_news {
                 break orders;
@@ -125,7 +127,8 @@ impl Agents {
             tasks.iter().filter(|(key, task)| task.is_stopping && !stopping.contains(key));
         // On an open node, such a run has ended and been reported since the heartbeat was sent.
         let unknown_runs = beat.running.iter().filter(|key| !is_open && !tasks.contains_key(key));
-        let stop = to_stop.map(|(key, _)| key).chain(unknown_runs).copied().collect();
+        let stop: Vec<_> = to_stop.map(|(key, _)| key).chain(unknown_runs).copied().collect();
+        let signals = self.signal_orders(node, beat, &tasks, &stop);
         let revoke = listed.iter().filter(|key| !tasks.contains_key(key)).copied().collect();
 
         let is_guaranteed =
@@ -135,8 +138,7 @@ impl Agents {
         let to_start = tasks
             .iter()
             .filter(|(key, task)| is_open && !task.is_stopping && !listed.contains(key));
-        let assign =
-            |(&placement, task): (_, &Placed)| self.assignment(placement, &task.allocation);
+        let assign = |(&placement, task): (_, &Placed)| self.assignment(placement, task);
         let start: Vec<_> = to_start.filter_map(assign).take(STARTS_MAX).collect();
 
         let here = tasks.values().map(|task| task.allocation.app.id.0);
@@ -146,34 +148,49 @@ impl Agents {
         let rosters = known.into_iter().filter_map(|(app, version)| {
             self.assignments.roster(AppId(app)).filter(|roster| Some(roster.version) != version)
         });
-        Orders { rosters: rosters.collect(), start, stop, revoke, promote, ..Orders::default() }
+        Orders {
+            rosters: rosters.collect(),
+            start,
+            stop,
+            revoke,
+            promote,
+            signals,
+            ..Orders::default()
+        }
     }
 
-    fn assignment(&self, placement: u64, placed: &Allocation) -> Option<Assignment> {
-        let Allocation { app, task, shape, devices, loan, .. } = placed;
+    fn assignment(&self, placement: u64, placed: &Placed) -> Option<Assignment> {
+        let Allocation { app, task, attempt, shape, devices, loan, .. } = &*placed.allocation;
         let launch = self.launch(app.id, *task)?;
-        let Launch { command, directory, environment, umask, attached, stdin } =
+        let Launch { command, directory, environment, output, error, umask, attached, stdin } =
             Launch::clone(&launch);
         let stdin = if *task == Stdin::TASK { stdin } else { Stdin::Null };
         let rendezvous =
             if app.request.gang { Some(self.assignments.rendezvous(app.id)?) } else { None };
+        let placeholders = Placeholders { app_id: app.number, app_name: app.name(), task: task.0 };
+        let path_of = |pattern: Option<String>| placeholders.expand(&pattern?).ok();
         let gpus = devices.iter().filter(|device| device.resource == ResourceId::GPU);
         Some(Assignment {
             placement,
             app_id: app.id.0,
             app: app.name().to_string(),
+            app_number: app.number,
             task: task.0,
+            attempt: *attempt,
             user: app.request.owner.user.clone(),
             token: Some(self.credentials().issue(placement, app)),
             command,
             directory,
             environment: Arc::unwrap_or_clone(environment.variables()?),
+            output: path_of(output),
+            error: path_of(error),
             umask,
             millicores: shape.demand.resources()[ResourceId::CPU],
             memory_bytes: shape.demand.resources()[ResourceId::MEMORY],
             loan_bytes: loan.as_ref().map(|loan| loan.memory),
             gpus: gpus.map(|device| device.number.into()).collect(),
-            stop_grace_ms: self.settings.stop_grace.as_millis() as u64,
+            stop_grace_ms: self.stop_grace(app).as_millis() as u64,
+            warning: self.warning_terms(placed),
             log_bytes_max: self.logs.bytes_max,
             attached,
             stdin: stdin != Stdin::Null,

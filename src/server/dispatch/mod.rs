@@ -10,11 +10,13 @@ mod faults;
 mod lending;
 mod liveness;
 mod logs;
+mod pending_signals;
 mod quick_failures;
 mod readers;
 mod registry;
 mod rendezvous;
 mod restart_lease;
+mod signals;
 mod stdin;
 mod usage;
 

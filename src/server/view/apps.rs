@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use allotter_actors::model::{
     AcceptedGroup, Allocation, App, AppId, AppOutcome, Cause, DependencyState, Disposition,
-    EarlierTask, Resources, Seq, TaskId, Time, Usage,
+    EarlierTask, Node, Resources, Seq, TaskId, Time, Usage,
 };
 use rustc_hash::FxHashMap;
 
@@ -55,6 +55,11 @@ impl AppEntry {
     /// What a rerun takes over of the tasks, with the finished ones as such if it is to leave those out.
     pub fn earlier_tasks(&self, keeps_finished: bool) -> Vec<EarlierTask> {
         self.tasks.as_earlier(keeps_finished)
+    }
+
+    /// The node and the placement of each running task that has a command, or of `only` that task.
+    pub fn running_commands(&self, only: Option<TaskId>) -> Vec<(Arc<Node>, Seq)> {
+        self.tasks.running_commands(only)
     }
 
     /// The requests of its tasks that wait.

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::{Bound, ControlFlow};
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::model::{
     AppBounds, Config, QueueConfig, QueueOrigin, QueuePath, QueueUsage, Resources, Usage,
@@ -78,6 +79,12 @@ impl Queues {
         let above = std::iter::successors(queue.config.path.parent(), QueuePath::parent);
         let entries = above.filter_map(|path| self.entries.get(&(queue.partition.clone(), path)));
         entries.map(|entry| entry.config.bounds).fold(AppBounds::default(), AppBounds::inherit)
+    }
+
+    /// The queue's own, or else that of its nearest ancestor that has one.
+    pub fn max_stop_grace(&self, partition: &Arc<str>, queue: &QueuePath) -> Option<Duration> {
+        let own = |path| self.entries.get(&(partition.clone(), path))?.config.bounds.max_stop_grace;
+        std::iter::successors(Some(queue.clone()), QueuePath::parent).find_map(own)
     }
 
     pub(super) fn remove(&mut self, partition: Arc<str>, queue: QueuePath) {

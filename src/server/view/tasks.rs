@@ -175,6 +175,20 @@ impl Tasks {
         }
     }
 
+    /// The node and the placement of each running task that has a command, or of `only` that task.
+    pub fn running_commands(&self, only: Option<TaskId>) -> Vec<(Arc<Node>, Seq)> {
+        let run = |(&task, (progress, _)): (&TaskId, &(Progress, u32))| match progress {
+            Progress::Placed { node, placement, .. } if self.group(task)?.shape.has_command => {
+                Some((node.clone(), *placement))
+            }
+            _ => None,
+        };
+        match only {
+            Some(task) => self.placed.get_key_value(&task).and_then(run).into_iter().collect(),
+            None => self.placed.iter().filter_map(run).collect(),
+        }
+    }
+
     pub fn promote(&mut self, task: TaskId) {
         if let Some((Progress::Placed { opportunistic, .. }, _)) = self.placed.get_mut(&task) {
             *opportunistic = false;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    AppOutcome, AppRequest, Cause, Environment, Identity, Incident, Launch, NodeRequest, QueuePath,
-    ResourceId, Resources, RetryPolicy, TaskGroup, Time, UNLIMITED,
+    AppOutcome, AppRequest, Cause, Identity, Incident, Launch, NodeRequest, QueuePath, ResourceId,
+    Resources, RetryPolicy, TaskGroup, Time, UNLIMITED,
 };
 
 use crate::spec::wording::{self, quoted};
@@ -52,6 +52,8 @@ pub fn request(name: Arc<str>, row: &AppRow, catalog: &Catalog) -> Result<AppReq
         time_limit: row.time_limit.map(Duration::from_nanos),
         has_default_time_limit: false,
         delay: row.delay.as_deref().map(read_delay).transpose().map_err(unreadable)?,
+        stop_grace: None,
+        warn: None,
         tags: row.tags.clone(),
         after: Vec::new(),
         max_running: row.policy.and_then(|policy| policy.max_running),
@@ -89,14 +91,7 @@ pub fn group(row: &TaskGroupRow, catalog: &Catalog) -> Result<TaskGroup, FieldEr
 
 /// The history keeps no commands. Having one only decides which nodes may take a task.
 fn any_command() -> Arc<Launch> {
-    Arc::new(Launch {
-        command: vec!["true".into()],
-        directory: None,
-        environment: Environment::default(),
-        umask: None,
-        attached: false,
-        stdin: Default::default(),
-    })
+    Arc::new(Launch { command: vec!["true".into()], ..Launch::default() })
 }
 
 fn partition(name: &str, catalog: &Catalog) -> Result<Arc<str>, FieldError> {

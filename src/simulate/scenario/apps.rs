@@ -48,7 +48,12 @@ impl ScenarioApp {
         let (mut tasks, mut behaviours) = (Vec::new(), Vec::new());
         for mut group in table.take_tables("tasks")? {
             behaviours.push(group.take()?);
-            tasks.push(group.finish::<TaskSpec>()?);
+            let mut task = group.finish::<TaskSpec>()?;
+            // A simulated task needs no command and writes no file. A bad pattern is still refused.
+            if task.check_output_files().is_ok() {
+                (task.output, task.error) = (None, None);
+            }
+            tasks.push(task);
         }
         let submitting = table.take()?;
         Ok(Self { submitting, spec: AppSpec { tasks, ..table.finish()? }, behaviours })

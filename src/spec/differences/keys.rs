@@ -187,7 +187,7 @@ pub fn queue(queue: &QueueConfig, catalog: &Catalog) -> Keys {
         spread_replicas,
         min_runtime,
         overcommit,
-        bounds: AppBounds { default_time_limit, max_time_limit, max_priority },
+        bounds: AppBounds { default_time_limit, max_time_limit, max_priority, max_stop_grace },
         template,
     } = queue;
     let order = order.map(|order| match order {
@@ -227,6 +227,7 @@ pub fn queue(queue: &QueueConfig, catalog: &Catalog) -> Keys {
         ("default_time_limit", or(default_time_limit.map(Span), INHERITED)),
         ("max_time_limit", or(max_time_limit.map(Span), INHERITED)),
         ("max_priority", or(*max_priority, INHERITED)),
+        ("max_stop_grace", or(max_stop_grace.map(Span), INHERITED)),
         ("submit", or(submit, INHERITED)),
         ("admin", table(people(admin))),
         ("template", or(template, NONE)),

@@ -143,6 +143,11 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
             format!("{} is above the max_time_limit of `{queue}`, {}", Span(*asked), Span(*max)),
             "ask for less time, or use another queue",
         ),
+        Fault::StopGraceAboveMax { queue, asked, max } => error(
+            "stop_grace",
+            format!("{} is above the max_stop_grace of `{queue}`, {}", Span(*asked), Span(*max)),
+            "ask for less, or have an admin raise the queue's max_stop_grace",
+        ),
         Fault::PriorityAboveMax { queue, asked, max } => error(
             "priority",
             format!("{asked} is above the max_priority of `{queue}`, {max}"),

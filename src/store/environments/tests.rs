@@ -16,14 +16,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 fn group(secret: &str) -> TaskGroup {
     let variables = [("KEY".into(), secret.into()), ("PADDING".into(), "x".repeat(2000))];
     let environment = spec::environment(variables.into());
-    let launch = Launch {
-        command: vec!["true".into()],
-        directory: None,
-        environment,
-        umask: None,
-        attached: false,
-        stdin: Default::default(),
-    };
+    let launch = Launch { command: vec!["true".into()], environment, ..Launch::default() };
     TaskGroup { launch: Some(Arc::new(launch)), ..TaskGroup::new(1, Resources::ZERO) }
 }
 

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    self, AppRequest, Delay, Environment, Fingerprint, Identity, Launch, QueuePath, Stdin,
-    TaskGroup, Variables,
+    self, AppRequest, Delay, Environment, Fingerprint, Identity, Inheritance, Launch, QueuePath,
+    Stdin, TaskGroup, Variables, Warning,
 };
 use serde::{Deserialize, Serialize};
 
@@ -46,6 +46,8 @@ enum RequestExtra {
     After(Vec<Dependency>),
     MaxRunning(u32),
     Retry(Vec<RetryKey>),
+    StopGrace(Duration),
+    Warn { signal: String, before: Duration },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -80,6 +82,11 @@ enum LaunchExtra {
         rows: u16,
         columns: u16,
     },
+    Inheritance {
+        declared: Option<Fingerprint>,
+    },
+    Output(String),
+    Error(String),
 }
 
 impl Request {
@@ -98,6 +105,8 @@ impl Request {
             time_limit,
             has_default_time_limit,
             delay,
+            stop_grace,
+            warn,
             tags,
             after,
             max_running,
@@ -119,6 +128,10 @@ impl Request {
                 policy,
                 settings: convert(settings),
             }),
+            stop_grace.map(RequestExtra::StopGrace),
+            warn.as_deref()
+                .cloned()
+                .map(|Warning { signal, before }| RequestExtra::Warn { signal, before }),
             (!tags.is_empty()).then(|| RequestExtra::Tags(tags.clone())),
             (!after.is_empty()).then(|| RequestExtra::After(convert(after.clone()))),
             max_running.map(RequestExtra::MaxRunning),
@@ -146,6 +159,10 @@ impl Request {
                 RequestExtra::HasDefaultTimeLimit => request.has_default_time_limit = true,
                 RequestExtra::Delay { policy, settings } => {
                     request.delay = Some(Delay { policy, settings: convert(settings) });
+                }
+                RequestExtra::StopGrace(grace) => request.stop_grace = Some(grace),
+                RequestExtra::Warn { signal, before } => {
+                    request.warn = Some(Arc::new(Warning { signal, before }));
                 }
                 RequestExtra::Tags(tags) => request.tags = tags,
                 RequestExtra::After(after) => request.after = convert(after),
@@ -190,15 +207,20 @@ impl Group {
     }
 }
 
-fn write_launch(
-    Launch { command, directory, environment, umask, attached, stdin }: Launch,
-) -> GroupExtra {
+fn write_launch(launch: Launch) -> GroupExtra {
+    let Launch { command, directory, environment, output, error, umask, attached, stdin } = launch;
     let extras = present([
         directory.map(|path| LaunchExtra::Directory(path.into_os_string().into_vec())),
         environment.fingerprint().map(|fingerprint| LaunchExtra::Environment {
             fingerprint,
             bytes: environment.bytes(),
         }),
+        // After the environment, which reading it changes.
+        environment
+            .inheritance
+            .map(|Inheritance { declared }| LaunchExtra::Inheritance { declared }),
+        output.map(LaunchExtra::Output),
+        error.map(LaunchExtra::Error),
         umask.map(LaunchExtra::Umask),
         attached.then_some(LaunchExtra::Attached),
         match stdin {
@@ -211,14 +233,7 @@ fn write_launch(
 }
 
 fn read_launch(command: Vec<String>, extras: Vec<LaunchExtra>) -> Launch {
-    let mut launch = Launch {
-        command,
-        directory: None,
-        environment: Environment::default(),
-        umask: None,
-        attached: false,
-        stdin: Stdin::Null,
-    };
+    let mut launch = Launch { command, ..Launch::default() };
     for extra in extras {
         match extra {
             LaunchExtra::Directory(path) => {
@@ -228,6 +243,11 @@ fn read_launch(command: Vec<String>, extras: Vec<LaunchExtra>) -> Launch {
             LaunchExtra::Environment { fingerprint, bytes } => {
                 launch.environment = Environment::without_variables(fingerprint, bytes);
             }
+            LaunchExtra::Inheritance { declared } => {
+                launch.environment.inheritance = Some(Inheritance { declared });
+            }
+            LaunchExtra::Output(pattern) => launch.output = Some(pattern),
+            LaunchExtra::Error(pattern) => launch.error = Some(pattern),
             LaunchExtra::Attached => launch.attached = true,
             LaunchExtra::StdinPipe => launch.stdin = Stdin::Pipe,
             LaunchExtra::Terminal { rows, columns } => {

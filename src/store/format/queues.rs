@@ -55,6 +55,7 @@ enum Extra {
     DefaultTimeLimit(Duration),
     MaxTimeLimit(Duration),
     MaxPriority(i32),
+    MaxStopGrace(Duration),
 }
 
 fn write_quota(quota: model::Quota) -> Quota {
@@ -101,7 +102,7 @@ impl Queue {
             spread_replicas,
             min_runtime,
             overcommit,
-            bounds: AppBounds { default_time_limit, max_time_limit, max_priority },
+            bounds: AppBounds { default_time_limit, max_time_limit, max_priority, max_stop_grace },
             template,
         } = config.clone();
         let mut extras = present([
@@ -121,6 +122,7 @@ impl Queue {
             default_time_limit.map(Extra::DefaultTimeLimit),
             max_time_limit.map(Extra::MaxTimeLimit),
             max_priority.map(Extra::MaxPriority),
+            max_stop_grace.map(Extra::MaxStopGrace),
             budget.map(|budget| Extra::Budget(write_budget(budget))),
             template.map(|template| Extra::Template(Self::new(&template))),
         ]);
@@ -171,6 +173,7 @@ impl Queue {
                 Extra::DefaultTimeLimit(span) => config.bounds.default_time_limit = Some(span),
                 Extra::MaxTimeLimit(span) => config.bounds.max_time_limit = Some(span),
                 Extra::MaxPriority(priority) => config.bounds.max_priority = Some(priority),
+                Extra::MaxStopGrace(span) => config.bounds.max_stop_grace = Some(span),
                 Extra::Template(queue) => config.template = Some(queue.read(numbering)),
             }
         }

@@ -12,7 +12,7 @@ TASK_KEYS = {"count", "min", "resources", "duration", "stop_time", "preemptible"
 CONSTRAINT_KEYS = {"tags", "require", "avoid", "near", "at_most", "within", "prefer", "replica_set"}
 EVENT_KEYS = {"at", "cancel", "drain_node", "remove_node", "resize_node", "reload", "restart"}
 EXPECTATION_KEYS = {"at", "running", "nodes", "granted", "rejected", "evictions"}
-QUEUE_BOUNDS = {"default_time_limit", "max_time_limit", "max_priority"}
+QUEUE_BOUNDS = {"default_time_limit", "max_time_limit", "max_priority", "max_stop_grace"}
 DEFAULT_CRASH_LIMIT = 5
 BUILT_IN_RESOURCES = {"cpu", "memory", "gpu"}
 

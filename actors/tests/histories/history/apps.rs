@@ -71,6 +71,10 @@ fn plain_app(features: Features) -> BoxedStrategy<AppRequest> {
                     gang,
                     delay,
                     time_limit,
+                    // These decide nothing, so they follow from other draws.
+                    stop_grace: time_limit,
+                    warn: time_limit
+                        .map(|before| Arc::new(Warning { signal: "USR1".into(), before })),
                     ..AppRequest::new("".into(), owner, groups.collect())
                 }
             },

@@ -73,6 +73,7 @@ pub fn bounds() -> impl Strategy<Value = AppBounds> {
     let limit = |choices| option::weighted(0.07, seconds(choices));
     (limit(&[60, 300]), limit(&[60, 300]), sometimes(0.07, &[2, 5])).prop_map(
         |(default_time_limit, max_time_limit, max_priority)| AppBounds {
+            max_stop_grace: max_time_limit,
             default_time_limit,
             max_time_limit,
             max_priority,

@@ -40,7 +40,11 @@ pub fn check_apps(apps: &[AppRequest]) -> Result<(), Problem> {
 }
 
 pub fn check_groups<'a>(groups: impl Iterator<Item = &'a TaskGroup>) -> Result<(), Problem> {
-    if groups.map(bytes_of).sum::<usize>() > BYTES_MAX {
+    check_bytes(groups.map(bytes_of).sum())
+}
+
+pub(super) fn check_bytes(bytes: usize) -> Result<(), Problem> {
+    if bytes > BYTES_MAX {
         let detail = format!(
             "the call's commands, environments and constraints would take more than {} MiB to keep",
             BYTES_MAX >> 20

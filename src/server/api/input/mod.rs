@@ -1,6 +1,7 @@
 //! Reads bodies and queries so that every error names its field.
 
 pub mod groups;
+pub mod inheritance;
 
 use std::future::{Ready, ready};
 use std::time::Duration;
