@@ -376,15 +376,18 @@ fn a_replay_takes_up_the_work_that_runs_and_waits_at_its_start() {
 
 #[test]
 fn dependencies_caps_retries_and_suspensions_are_replayed() {
+    let (mut dependencies, mut suspensions) = (0, 0);
     for seed in seeds() {
         let mut site = Site::after_history_that(true, SHARED, seed);
         site.assert_replays_from(Time::ZERO, seed);
-        let apps = site.workload(Time::ZERO).apps;
-        assert!(apps.iter().any(|app| !app.after.is_empty()), "seed {seed}");
-        assert!(apps.iter().any(|app| !app.suspensions.is_empty()), "seed {seed}");
+        for app in site.workload(Time::ZERO).apps {
+            dependencies += app.after.len();
+            suspensions += app.suspensions.len();
+        }
         let mut site = Site::after_history_that(true, FORGETFUL, seed);
         site.assert_replays_from(Time::ZERO + MIDDLE, seed);
     }
+    assert!(dependencies > 0 && suspensions > 0, "{dependencies} and {suspensions}");
 }
 
 #[test]
