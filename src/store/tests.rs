@@ -389,6 +389,34 @@ fn dependencies_retries_and_suspensions_read_back() {
     assert_eq!(words(read), words(records));
 }
 
+#[test]
+fn bounds_updates_and_reruns_read_back() {
+    let (catalog, queue, span) = (Catalog::default(), QueuePath::new("q"), Duration::from_secs(9));
+    let (id, task, time_limit) = (AppId(7), TaskId(2), Some(span));
+    let mut config = QueueConfig::new(queue.clone());
+    config.bounds.default_time_limit = time_limit;
+    (config.bounds.max_time_limit, config.bounds.max_priority) = (Some(span * 2), Some(-1));
+    let plain = request(TaskGroup::new(3, Resources::ZERO));
+    let Record::App(first) = app(AppRequest { time_limit, has_default_time_limit: true, ..plain })
+    else {
+        unreachable!("it makes an app's record");
+    };
+    let again = App { number: 3, request: first.request.clone(), queue, ..*first };
+    let terms = Box::new(AppTerms { priority: -4, ..AppTerms::of(&again) });
+    let (since, until) = (Time::ZERO + span, Time::ZERO + span * 2);
+    let run = FinishedRun { node: "n".into(), placement: Seq(5), exit_code: Some(0), since, until };
+    let tasks = [None, Some(run)].map(|finished| EarlierTask { task, attempts: 2, finished });
+    let records = [
+        Record::Queue { partition: "p".into(), config: config.into() },
+        Record::App(again.into()),
+        Record::Rerun { app: id, earlier: AppId(2), tasks: tasks.into() },
+        Record::Updated { app: id, terms },
+        Record::TaskCancelled { app: id, task },
+    ];
+    let read = Decoder::new(&catalog).read(&encode(&catalog, &records)).unwrap();
+    assert_eq!(words(read), words(records));
+}
+
 fn meters_and_budgets(resources: &[ResourceId]) -> Vec<Record> {
     let spent = [[0.0; 3], [0.1, 0.1, 0.1], [0.0, 7.5, 0.0], [1.0, 2.0, 3e20], [0.0, 0.0, 4.0]];
     let queue = QueuePath::new("q");

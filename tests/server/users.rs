@@ -29,6 +29,7 @@ const HOLDERS: [&str; 7] = [
 ];
 const USERS: &[&str] = &["ann", "bob --group ann", "lee --group leads", "wendy", "olga --admin"];
 const MANAGERS: &[&str] = &["ann", "lee --group leads", "olga --admin"];
+const OWNERS: &[&str] = &["ann", "olga --admin"];
 const ADMINS: &[&str] = &["olga --admin"];
 /// Of the node `ann`.
 const AGENTS: &[&str] = &["--agent ann", "olga --admin"];
@@ -83,7 +84,11 @@ fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
         plain("POST /v1/apps/{name}/close", MANAGERS),
         plain("POST /v1/apps/{name}/suspend", MANAGERS),
         plain("POST /v1/apps/{name}/resume", MANAGERS),
+        ("POST /v1/apps/{name}/update", json!({"priority": 1}), MANAGERS),
+        ("POST /v1/changes", json!({"apps": ["hers"], "action": "resume"}), MANAGERS),
+        plain("DELETE /v1/apps/{name}/tasks/{task}", MANAGERS),
         plain("DELETE /v1/apps/{name}", MANAGERS),
+        ("POST /v1/apps/{name}/rerun", json!({}), OWNERS),
         plain("POST /v1/audit", ADMINS),
         plain("POST /v1/backup", ADMINS),
         plain("GET /v1/history", ADMINS),
@@ -122,6 +127,7 @@ fn filled(call: &str) -> String {
     let node = if is_agents { "ann" } else { "n" };
     call.replace("apps/{name}", "apps/hers")
         .replace("{name}", node)
+        .replace("{task}", "0")
         .replace("/wait", "/wait?timeout=0")
 }
 
@@ -151,6 +157,9 @@ fn every_described_call_is_refused_to_each_wrong_caller_and_served_to_the_rest()
 
     for (call, body, allowed) in calls() {
         for (words, holder) in HOLDERS.iter().zip(&holders).filter(|one| allowed.contains(one.0)) {
+            if call.ends_with("/rerun") {
+                server.call("DELETE /v1/apps/hers", Value::Null);
+            }
             let (status, text) = holder.ask(&filled(call), &body);
             assert_eq!(status, 200, "{words}: {call}: {text}");
         }
