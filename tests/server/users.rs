@@ -125,7 +125,8 @@ fn hers() -> Value {
 fn filled(call: &str) -> String {
     let is_agents = ["/heartbeat", "/report", "/input"].iter().any(|end| call.ends_with(end));
     let node = if is_agents { "ann" } else { "n" };
-    call.replace("apps/{name}", "apps/hers")
+    call.replace("apps/{name}/rerun", "apps/ended/rerun")
+        .replace("apps/{name}", "apps/hers")
         .replace("{name}", node)
         .replace("{task}", "0")
         .replace("/wait", "/wait?timeout=0")
@@ -143,6 +144,8 @@ fn every_described_call_is_refused_to_each_wrong_caller_and_served_to_the_rest()
     server.add_cpus(1);
     holders[0].expect(200, "POST /v1/apps", hers());
     server.await_app("hers", "running", 1);
+    holders[0].expect(200, "POST /v1/apps", json!([app("ended", "ml.train", 1)]));
+    server.call("DELETE /v1/apps/ended", Value::Null);
     let state =
         || ["apps", "nodes", "decisions", "tokens"].map(|list| server.get(&format!("/v1/{list}")));
 
@@ -158,7 +161,7 @@ fn every_described_call_is_refused_to_each_wrong_caller_and_served_to_the_rest()
     for (call, body, allowed) in calls() {
         for (words, holder) in HOLDERS.iter().zip(&holders).filter(|one| allowed.contains(one.0)) {
             if call.ends_with("/rerun") {
-                server.call("DELETE /v1/apps/hers", Value::Null);
+                server.call("DELETE /v1/apps/ended", Value::Null);
             }
             let (status, text) = holder.ask(&filled(call), &body);
             assert_eq!(status, 200, "{words}: {call}: {text}");

@@ -23,7 +23,11 @@ impl Change {
         let among = |apps: Vec<&Arc<App>>, at: &Index| {
             (!apps.is_empty()).then(|| Arc::clone(at.get::<&Arc<App>>(&apps)))
         };
-        let live = |at| Some(among(mirror.terms.live.values().collect(), at)?.name().clone());
+        // Few of the live apps run, so each is listed again for every task of it that does.
+        let running = mirror.running.values().map(|run| &run.task.app);
+        let apps: Vec<_> =
+            mirror.terms.live.values().chain(running.clone()).chain(running).collect();
+        let live = |at| Some(among(apps.clone(), at)?.name().clone());
         Some(match self.clone() {
             Self::Update { app, change, may_delay_holds } => {
                 Command::Update(Box::new(UpdateRequest {
