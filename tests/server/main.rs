@@ -3,6 +3,7 @@
 mod accounts;
 mod adoption;
 mod agents;
+mod batch_user;
 mod budgets;
 mod callers;
 mod changing;

@@ -29,9 +29,10 @@ impl Totals {
         self.left().next().is_none()
     }
 
-    pub fn is_used_up_by(mut self, request: &Amounts) -> bool {
-        self.take(request, 1);
-        self.is_used_up()
+    pub fn is_used_up_by(&self, request: &Amounts) -> bool {
+        let mut left = self.clone();
+        left.take(request, 1);
+        left.is_used_up()
     }
 
     /// How many pods with this request are left. `None` if it asks for nothing that is listed.
