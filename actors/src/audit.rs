@@ -279,11 +279,17 @@ fn audit_node(
     let mut stored = stored.ok_or_else(|| AuditError(format!("{name} is not in the index")))?;
     bookings.iter().for_each(|booking| stored.give(&booking.shape.demand, &booking.devices));
     agree("being open", name, &stored.is_open(), &!audit_report.drained)?;
+    if audit_report.attempts.len() > 1
+        && audit_report.attempts.iter().any(|task| task.shape.demand.is_exclusive())
+    {
+        return Err(AuditError(format!("an exclusive task shares {name}")));
+    }
     // Giving every task back must leave exactly an empty node.
     let mut emptied = stored.clone();
     for attempt in audit_report.attempts.iter().filter(|task| !task.is_opportunistic()) {
         emptied.give(&attempt.shape.demand, &attempt.devices);
     }
+    agree("having an exclusive task", name, &emptied.has_exclusive_task(), &false)?;
     agree("the room", name, emptied.free(), &*audit_report.capacity)?;
     let devices = |resources: &NodeResources| {
         kinds.iter().flat_map(|kind| resources.free_by_device(kind)).collect::<Vec<_>>()

@@ -63,6 +63,7 @@ impl Agent {
             addresses: heartbeat_state.addresses,
             rendezvous: BTreeMap::new(),
             confinement: Some(self.confinement()),
+            health: self.health.lock().clone(),
             timeout_ms: heartbeat_state.timeout.map(|timeout| timeout.as_millis() as u64),
         };
         for (&placement, run) in &self.runs.table.lock().runs {

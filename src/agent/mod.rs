@@ -11,6 +11,7 @@ mod folder;
 mod gang;
 mod gpus;
 mod handover;
+mod health;
 mod heartbeat;
 mod launch;
 mod lease;
@@ -39,7 +40,7 @@ mod weights;
 
 use std::net::IpAddr;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 
 use miette::{IntoDiagnostic, Result, WrapErr};
 use parking_lot::Mutex;
@@ -47,12 +48,13 @@ use parking_lot::Mutex;
 use self::cgroup::Cgroup;
 pub use self::cgroup::{prepare_scope, release_service};
 use self::gpus::Gpus;
+pub use self::health::HealthCheck;
 use self::heartbeat::HeartbeatState;
 pub use self::launch::own_user;
 pub use self::log::{Log, Retention};
 pub use self::machine::detect_resources;
 pub use self::program::act_for_a_task;
-use self::protocol::{Link, LinkError, NodeTerms};
+use self::protocol::{Health, Link, LinkError, NodeTerms};
 pub use self::rendezvous::is_rendezvous_variable;
 use self::runs::Runs;
 use self::sampler::Sampler;
@@ -71,6 +73,8 @@ pub struct Agent {
     /// What the tasks' cgroups go under, or why they have none.
     cgroup: std::io::Result<Cgroup>,
     gpus: Arc<Gpus>,
+    health_check: Option<HealthCheck>,
+    health: Mutex<Health>,
     identity: Mutex<Identity>,
     runs: Arc<Runs>,
     sampler: Mutex<Sampler>,
@@ -86,6 +90,7 @@ impl Agent {
         folder: &Path,
         name: Option<String>,
         node: NodeSpec,
+        health_check: Option<HealthCheck>,
         link: impl Link + 'static,
     ) -> Result<Self> {
         let open = || {
@@ -111,6 +116,8 @@ impl Agent {
             owner,
             address: None,
             cgroup,
+            health: Mutex::new(if health_check.is_some() { Health::Unknown } else { Health::Good }),
+            health_check,
             identity: Mutex::new(identity),
             sampler: Mutex::new(Sampler::start(&runs)),
             terms: Mutex::new(runs.home.terms()),
@@ -149,6 +156,7 @@ impl Agent {
         let (agent, mut heartbeat_state) = (Arc::new(self), HeartbeatState::default());
         let guard = agent.clone();
         spawn("guard", move || guard.guard_for_ever())?;
+        agent.start_health_checks()?;
         while let Err(link_error) = agent.beat(&mut heartbeat_state) {
             match link_error {
                 LinkError::Refused(refusal) => return Err(refusal),
@@ -165,6 +173,23 @@ impl Agent {
                 }
             }
         })
+    }
+
+    /// A node is checked before it takes its first task. One that has tasks cannot wait, since their leases run out.
+    fn start_health_checks(self: &Arc<Self>) -> Result<()> {
+        let Some(check) = self.health_check.clone() else { return Ok(()) };
+        let (agent, (first_done, first)) = (self.clone(), mpsc::sync_channel(1));
+        spawn("health", move || {
+            loop {
+                check.run(agent.name(), |health| {
+                    *agent.health.lock() = health;
+                    let _ = first_done.try_send(());
+                });
+                std::thread::sleep(check.interval);
+            }
+        })?;
+        let has_tasks = !self.runs.table.lock().runs.is_empty();
+        if has_tasks { Ok(()) } else { first.recv().into_diagnostic() }
     }
 }
 

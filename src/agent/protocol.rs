@@ -82,6 +82,8 @@ pub struct Heartbeat {
     #[serde(default)]
     pub confinement: Option<String>,
     #[serde(default)]
+    pub health: Health,
+    #[serde(default)]
     pub addresses: Addresses,
     /// What each running member of a gang was told, by placement.
     #[serde(default)]
@@ -106,6 +108,19 @@ pub struct Rendezvous {
     pub node: Arc<str>,
     #[schema(value_type = String)]
     pub address: SocketAddr,
+}
+
+/// The last result of a node's health check.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+#[schema(as = NodeHealth)]
+pub enum Health {
+    /// It has passed, or the node has none.
+    #[default]
+    Good,
+    /// The agent has just started, so the result from before stands.
+    Unknown,
+    Failed(String),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]

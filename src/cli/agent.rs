@@ -12,6 +12,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
 use ureq::http::{StatusCode, Uri};
 
+use super::health::HealthArgs;
 use super::run::parse_pair;
 use crate::agent::protocol::{
     Heartbeat, InputOrder, InputRequest, Link, LinkError, NodeReport, Orders, Taken,
@@ -53,6 +54,8 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     token_file: Option<PathBuf>,
     #[command(flatten)]
+    health: HealthArgs,
+    #[command(flatten)]
     pub(super) target: Target,
 }
 
@@ -63,6 +66,7 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     args.name
         .iter()
         .try_for_each(|name| names::NODE.check(name).map_err(|e| e.within("--name")))?;
+    let health_check = args.health.resolve()?;
     let default = || state_dir().map(|servers| servers.with_file_name("allotter-agent"));
     let data_dir = args.target.data_dir.take().map_or_else(default, Ok)?;
     let client = match &args.token_file {
@@ -76,7 +80,8 @@ pub fn run(mut args: Args) -> Result<ExitCode> {
     let node = NodeSpec { partition, resources, labels, overcommit, ..NodeSpec::default() };
 
     let data_dir = DataDir::open_for("agent", &data_dir)?;
-    let agent = Agent::open(data_dir.path(), args.name, node, client)?.with_address(args.address);
+    let agent = Agent::open(data_dir.path(), args.name, node, health_check, client)?
+        .with_address(args.address);
     let (end, ended) = mpsc::channel();
     let refused = end.clone();
     std::thread::spawn(move || agent.join().map_err(|error| drop(refused.send(Err(error)))));

@@ -42,7 +42,7 @@ pub fn run(Args { listen }: Args) -> Result<ExitCode> {
     let [config, data_dir] = [CONFIG_FILE, DATA_FOLDER].map(|name| Some(folder.path().join(name)));
     let mode =
         Mode::Demo(Demo { decisions_kept: demo::DECISIONS_KEPT, start: demo::start, welcome });
-    serve(Options { config, data_dir, listen, mode })?;
+    serve(Options { config, data_dir, listen, mode, health_check: None })?;
     Ok(ExitCode::SUCCESS)
 }
 

@@ -9,10 +9,12 @@ mod change;
 mod completions;
 mod config;
 mod console;
-mod control;
+
 mod demo;
+mod drain;
 mod fit;
 mod follow;
+mod health;
 mod launch_options;
 mod login;
 mod logs;
@@ -86,8 +88,10 @@ enum Command {
     Signal(signal::Args),
     /// Print an app's output
     Logs(logs::Args),
-    /// Let a node keep its tasks and take no more
-    Drain(control::DrainArgs),
+    /// Let nodes keep their tasks and take no more, now or for a maintenance window
+    Drain(drain::DrainArgs),
+    /// Take nodes out of the cluster
+    RemoveNode(drain::RemoveArgs),
     /// List apps, with the reason for each wait
     Apps(apps::Args),
     /// Show an app: its keys, where it runs, its exit codes, attempts and time left
@@ -145,6 +149,7 @@ impl Command {
             Self::Logs(args) => Some(&mut args.target),
             Self::Drain(args) => Some(&mut args.target),
             Self::Login(args) | Self::Logout(args) => Some(&mut args.target),
+            Self::RemoveNode(args) => Some(&mut args.target),
             Self::Token(args) => args.target(),
             Self::Backup(args) => Some(&mut args.target),
             Self::Usage(args) => Some(&mut args.target),
@@ -221,11 +226,12 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Rerun(args) => rerun::run(args),
         Command::Signal(args) => signal::run(args),
         Command::Logs(args) => logs::run(args),
-        Command::Drain(args) => control::drain(args),
         Command::Apps(args) => apps::run(args),
         Command::Show(args) => show::run(args),
         Command::Tasks(args) => tasks::run(args),
         Command::Wait(args) => wait::run(args),
+        Command::Drain(args) => drain::drain(args),
+        Command::RemoveNode(args) => drain::remove(args),
         Command::Why(args) => why::run(args),
         Command::Queues(args) => tables::queues(args),
         Command::Nodes(args) => tables::nodes(args),

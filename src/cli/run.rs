@@ -85,6 +85,9 @@ pub struct Args {
     /// If there is no guaranteed capacity, start in capacity that is allocated but idle, at the risk of eviction
     #[arg(long)]
     opportunistic: bool,
+    /// Give each task a node to itself, with all its GPUs. It is charged for the whole node
+    #[arg(long, conflicts_with_all = ["opportunistic", "prefer"])]
+    exclusive: bool,
     #[command(flatten)]
     launch: LaunchOptions,
     /// Give the command none of this shell's environment variables
@@ -169,6 +172,7 @@ fn describe(args: &Args, client: &Client, input: Input) -> Result<AppSpec> {
         queue: args.queue.clone(),
         partition: args.partition.clone(),
         priority: args.priority,
+        exclusive: args.exclusive,
         time_limit: time_limit.map_err(|error| error.within("--time-limit"))?,
         tags: args.tags.iter().cloned().collect(),
         gang: args.nodes.is_some(),

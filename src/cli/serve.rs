@@ -5,10 +5,12 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use miette::ensure;
 use tracing::Level;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
+use super::health::HealthArgs;
 use crate::server::{Mode, Options, serve};
 use crate::spec::ServerSettings;
 
@@ -35,17 +37,34 @@ pub struct Args {
     /// Decide and log where pods would go, and write nothing to the cluster
     #[arg(long, requires = "kubernetes")]
     dry_run: bool,
+    #[command(flatten)]
+    health: HealthArgs,
 }
 
 pub fn run(args: Args) -> miette::Result<ExitCode> {
-    let Args { config, data_dir, listen, no_local_node, no_overcommit, kubernetes, dry_run } = args;
+    let Args {
+        config,
+        data_dir,
+        listen,
+        no_local_node,
+        no_overcommit,
+        kubernetes,
+        dry_run,
+        health,
+    } = args;
+    let health_check = health.resolve()?;
+    ensure!(
+        health_check.is_none() || !no_local_node && !kubernetes,
+        help = "give it to each `allotter agent`",
+        "--health-check is for this machine's own node, and the server would have none"
+    );
     log_to_stderr();
     let mode = if kubernetes {
         Mode::Kubernetes { dry_run }
     } else {
         Mode::Standalone { with_local_node: !no_local_node, overcommit: !no_overcommit }
     };
-    serve(Options { config, data_dir, listen, mode })?;
+    serve(Options { config, data_dir, listen, mode, health_check })?;
     Ok(ExitCode::SUCCESS)
 }
 

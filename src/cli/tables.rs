@@ -167,10 +167,12 @@ pub fn nodes(args: Args) -> Result<ExitCode> {
         "LABELS",
         "CONFINEMENT",
         "FAULTS",
+        "REASON",
     ];
     list(&args, Client::nodes, header, |node: NodeRecord, kinds| {
         let labels: Vec<_> =
             node.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let reasons = super::drain::reasons(&node);
         let stops_everyone =
             |fault: &FaultRecord| fault.user.is_none() && fault.set_aside_until.is_some();
         [
@@ -180,6 +182,7 @@ pub fn nodes(args: Args) -> Result<ExitCode> {
                 Some(Presence::Lost) => "lost",
                 Some(Presence::Silent) => "silent",
                 _ if node.drained => "drained",
+                _ if node.maintenance.iter().any(|window| window.has_begun) => "maintenance",
                 _ if node.faults.iter().any(stops_everyone) => "set-aside",
                 _ => "open",
             }
@@ -193,6 +196,7 @@ pub fn nodes(args: Args) -> Result<ExitCode> {
             labels.join(", "),
             node.confinement.unwrap_or_default(),
             node.faults.iter().map(fault).collect::<Vec<_>>().join("; "),
+            reasons,
         ]
     })
 }

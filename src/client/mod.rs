@@ -19,7 +19,7 @@ pub use login::{Login, Logins};
 pub use target::{Given, Target};
 pub use transport::Client;
 
-use crate::spec::{AppSpec, NodeSpec};
+use crate::spec::{AppSpec, CallOffSpec, DrainSpec, NodeSpec, UndrainSpec};
 use crate::wire::preview::Preview;
 use crate::wire::workload::Workload;
 use crate::wire::{
@@ -112,9 +112,24 @@ impl Client {
         self.call(Method::DELETE, &self.app_path(app))
     }
 
-    pub fn set_drained(&self, node: &str, drained: bool) -> Result<NodeRecord> {
-        let verb = if drained { "drain" } else { "undrain" };
-        self.call(Method::POST, &format!("{}/{verb}", path_of("nodes", node)))
+    pub fn drain(&self, spec: &DrainSpec) -> Result<Vec<NodeRecord>> {
+        self.post("/v1/drain", spec).map(|list: List<_>| list.items)
+    }
+
+    pub fn undrain(&self, spec: &UndrainSpec) -> Result<Vec<NodeRecord>> {
+        self.post("/v1/undrain", spec).map(|list: List<_>| list.items)
+    }
+
+    pub fn call_off(&self, spec: &CallOffSpec) -> Result<Vec<NodeRecord>> {
+        self.post("/v1/maintenance/call-off", spec).map(|list: List<_>| list.items)
+    }
+
+    pub fn remove_node(&self, node: &str) -> Result<NodeRecord> {
+        self.call(Method::DELETE, &path_of("nodes", node))
+    }
+
+    pub fn node(&self, name: &str) -> Result<NodeRecord> {
+        self.call(Method::GET, &path_of("nodes", name))
     }
 
     pub fn log(

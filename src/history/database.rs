@@ -71,6 +71,7 @@ pub(super) fn open_for_writing(folder: &Path) -> Result<Connection, Error> {
         transaction.commit()?;
     }
     connection.execute_batch(super::eligibility::SCHEMA)?;
+    connection.execute_batch(include_str!("node_use.sql"))?;
     Ok(connection)
 }
 

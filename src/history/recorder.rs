@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    App, AppId, AppOutcome, AppTerms, Cause, DependencyState, EarlierTask, Eviction, Incident,
-    NodeRequest, Seq, TaskGroup, TaskId, Time, Usage,
+    App, AppId, AppOutcome, AppTerms, Availability, Cause, DependencyState, EarlierTask, Eviction,
+    Incident, NodeRequest, ResourceId, Seq, TaskGroup, TaskId, Time, Usage,
 };
 use allotter_actors::recovery::{Placement, Record};
 use rustc_hash::FxHashMap;
@@ -76,7 +76,7 @@ pub(super) struct NewGroup {
 
 #[derive(Debug)]
 pub(super) enum NodeChange {
-    Changed { node: Box<NodeRequest>, capacity: Amounts, drained: bool },
+    Changed { node: Box<NodeRequest>, capacity: Amounts, availability: Arc<Availability> },
     Removed(Arc<str>),
 }
 
@@ -201,9 +201,9 @@ impl Recorder {
         }
         self.changes.records += 1;
         match record {
-            Record::Node { node, drained } => {
+            Record::Node { node, availability } => {
                 let capacity = Amounts::new(&node.capacity, catalog);
-                self.changes.nodes.push((at, NodeChange::Changed { node, capacity, drained }));
+                self.changes.nodes.push((at, NodeChange::Changed { node, capacity, availability }));
             }
             Record::NodeRemoved(name) => self.changes.nodes.push((at, NodeChange::Removed(name))),
             Record::App(app) => {
@@ -230,7 +230,7 @@ impl Recorder {
                 self.apps.remove(&app);
                 self.changes.app(app).ended = Some((at, outcome));
             }
-            Record::Placed(placement) => self.start(placement, at),
+            Record::Placed(placement) => self.start(placement, at, catalog),
             Record::Promoted { app, task, .. } => {
                 if let Some(run) = self.running.get_mut(&(app, task)) {
                     self.changes.change((app, task), run).promoted_at = Some(at);
@@ -289,7 +289,12 @@ impl Recorder {
         groups.retain(|new| new.group.count > 0);
     }
 
-    fn start(&mut self, Placement { seq, app, task, node, loan, .. }: Placement, at: i64) {
+    fn start(
+        &mut self,
+        Placement { seq, app, task, node, loan, whole_node, .. }: Placement,
+        at: i64,
+        catalog: &Catalog,
+    ) {
         let Some(live) = self.apps.get_mut(&app) else { return };
         let requests = live.requests.partition_point(|&(first, _)| first <= task.0);
         let Some((_, amounts)) = live.requests[..requests].last() else { return };
@@ -297,7 +302,10 @@ impl Recorder {
             placement: seq,
             attempt: live.attempts.remove(&task).unwrap_or(0).saturating_add(1),
             node,
-            amounts: amounts.clone(),
+            amounts: whole_node.map_or_else(
+                || amounts.clone(),
+                |given| Arc::new(Amounts::new(&given.with(ResourceId::SLOTS, 0), catalog)),
+            ),
             opportunistic: loan.is_some(),
             started_at: at,
             details: None,

@@ -26,7 +26,8 @@ pub(super) fn delete_oldest_day(
     for statement in [
         "DELETE FROM runs WHERE started_at < ?1 AND ended_at < ?1",
         "DELETE FROM task_groups WHERE app IN (SELECT id FROM apps WHERE ended_at < ?1)",
-        "DELETE FROM apps WHERE ended_at < ?1",
+        "DELETE FROM exclusive_apps WHERE app IN (SELECT id FROM apps WHERE ended_at < ?1)",
+"DELETE FROM apps WHERE ended_at < ?1",
         "DELETE FROM server_starts WHERE at < ?1",
         // A node that was there at that time keeps its last change.
         "DELETE FROM node_changes WHERE at < ?1
@@ -34,6 +35,10 @@ pub(super) fn delete_oldest_day(
     ] {
         connection.execute(statement, [end])?;
     }
+    connection.execute(
+        "DELETE FROM maintenance_windows WHERE node_change NOT IN (SELECT id FROM node_changes)",
+        [],
+    )?;
     for table in ["daily_usage", "daily_app_usage"] {
         connection.execute(&format!("DELETE FROM {table} WHERE day < ?"), [end / DAY])?;
     }

@@ -110,6 +110,7 @@ struct AppStatements<'a> {
     update: CachedStatement<'a>,
     set_terms: CachedStatement<'a>,
     insert_group: CachedStatement<'a>,
+    insert_exclusive: CachedStatement<'a>,
 }
 
 impl<'a> AppStatements<'a> {
@@ -122,6 +123,7 @@ impl<'a> AppStatements<'a> {
                 "UPDATE apps SET closed_at = coalesce(closed_at, ?),
                     cancelled_at = coalesce(cancelled_at, ?), ended_at = ?, outcome = ? WHERE id = ?",
             )?,
+            insert_exclusive: connection.prepare_cached("INSERT INTO exclusive_apps VALUES (?)")?,
             set_terms: connection.prepare_cached(
                 "UPDATE apps SET asked_queue = iif(queue = ?1, asked_queue, ?1), queue = ?1,
                     priority = ?2, time_limit = ?3 WHERE id = ?4",
@@ -144,6 +146,7 @@ impl<'a> AppStatements<'a> {
                 priority,
                 open,
                 gang,
+                exclusive,
                 never_preempts,
                 time_limit,
                 has_default_time_limit: _,
@@ -179,6 +182,9 @@ impl<'a> AppStatements<'a> {
                 ended_at,
                 outcome,
             ])?;
+            if *exclusive {
+                self.insert_exclusive.execute([id])?;
+            }
         } else if closed_at.or(*cancelled_at).or(ended_at).is_some() {
             self.update.execute(params![closed_at, cancelled_at, ended_at, outcome, id])?;
         }
@@ -213,7 +219,11 @@ fn write_node_change(
     change: &NodeChange,
 ) -> rusqlite::Result<usize> {
     match change {
-        NodeChange::Changed { node, capacity: Amounts { cpu, memory, gpu, other }, drained } => {
+        NodeChange::Changed {
+            node,
+            capacity: Amounts { cpu, memory, gpu, other },
+            availability,
+        } => {
             let NodeRequest { name, partition, labels, runs_commands, overcommit, .. } = &**node;
             let labels = json_unless_empty(labels);
             connection
@@ -231,8 +241,16 @@ fn write_node_change(
                     labels,
                     runs_commands,
                     overcommit,
-                    drained
-                ])
+                    availability.is_drained()
+                ])?;
+            let change = connection.last_insert_rowid();
+            let mut insert =
+                connection.prepare_cached("INSERT INTO maintenance_windows VALUES (?, ?, ?)")?;
+            availability
+                .windows
+                .iter()
+                .map(|window| insert.execute([change, nanos(window.from), nanos(window.until)]))
+                .sum()
         }
         NodeChange::Removed(name) => connection
             .prepare_cached("INSERT INTO node_changes (at, name, removed) VALUES (?, ?, 1)")?

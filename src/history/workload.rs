@@ -65,7 +65,9 @@ impl Query<'_> {
 
     fn node_changes(&mut self, range: Range<i64>) -> Result<Vec<NodeChangeRow>, Error> {
         let select = "SELECT cpu, memory, gpu, other, at, name, removed, partition, labels,
-                runs_commands, overcommit, drained
+                runs_commands, overcommit, drained,
+            (SELECT json_group_array(json_array(begins_at, ends_at) ORDER BY begins_at, ends_at)
+                FROM maintenance_windows WHERE node_change = id)
             FROM node_changes WHERE at < max(?1, ?2) ORDER BY id";
         let (from, mut at_start, mut changes) =
             (range.start.unsigned_abs(), HashMap::new(), Vec::new());
@@ -79,6 +81,7 @@ impl Query<'_> {
                     runs_commands: row.get(9)?,
                     overcommit: row.get(10)?,
                     drained: row.get(11)?,
+                    maintenance: json(row, 12)?,
                 })
             };
             let node = (!row.get::<_, bool>(6)?).then(node).transpose()?;
@@ -118,7 +121,8 @@ impl Query<'_> {
 
     fn apps(&mut self, range: Range<i64>) -> Result<BTreeMap<i64, AppRow>, Error> {
         let select = "SELECT id, name, user, groups, partition, queue, asked_queue, priority, gang, open,
-                never_preempts, time_limit, delay, tags, submitted_at, closed_at, cancelled_at, ended_at, outcome
+                never_preempts, time_limit, delay, tags, submitted_at, closed_at, cancelled_at, ended_at, outcome,
+            id IN (SELECT app FROM exclusive_apps)
             FROM apps WHERE (ended_at >= ?1 OR ended_at IS NULL) AND submitted_at < ?2";
         let mut apps = BTreeMap::new();
         self.each(select, range, |row| {
@@ -132,6 +136,7 @@ impl Query<'_> {
                 priority: row.get(7)?,
                 gang: row.get(8)?,
                 open: row.get(9)?,
+                exclusive: row.get(19)?,
                 never_preempts: row.get(10)?,
                 time_limit: optional(row, 11)?,
                 delay: row.get(12)?,

@@ -12,7 +12,7 @@ use tokio::runtime::Handle;
 use crate::agent::protocol::{
     Heartbeat, InputOrder, InputRequest, Link, LinkError, NodeReport, Orders, Taken,
 };
-use crate::agent::{self, Agent};
+use crate::agent::{self, Agent, HealthCheck};
 use crate::server::dispatch::{AgentError, Agents, Origin};
 use crate::spec::{Catalog, NodeSpec, Settings};
 use crate::wire::WayToServer;
@@ -27,6 +27,7 @@ pub struct LocalNode {
     pub overcommit: bool,
     /// Where its tasks find the server.
     pub server_url: String,
+    pub health_check: Option<HealthCheck>,
 }
 
 /// Adds this machine as a node to the default partition or, where there is none of that name, to
@@ -35,7 +36,7 @@ pub async fn join(
     agents: &Arc<Agents>,
     data_dir: &Path,
     settings: &Settings,
-    LocalNode { overcommit, server_url }: LocalNode,
+    LocalNode { overcommit, server_url, health_check }: LocalNode,
 ) -> Result<()> {
     let earlier = agents.local_nodes();
     let names = || settings.scheduler.partitions.iter().map(|partition| &partition.name);
@@ -52,7 +53,7 @@ pub async fn join(
     let catalog = settings.catalog.clone();
     let link =
         InProcess { agents: agents.clone(), runtime: Handle::current(), catalog, server_url };
-    let agent = Agent::open(&data_dir.join(FOLDER), None, spec, link)?;
+    let agent = Agent::open(&data_dir.join(FOLDER), None, spec, health_check, link)?;
     for other in earlier.iter().filter(|entry| *entry.node.name != *agent.name()) {
         agents.mark_lost(&other.node.name).await.into_diagnostic()?;
     }

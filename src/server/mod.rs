@@ -29,6 +29,7 @@ use sockets::Sockets;
 pub use startup::Startup;
 use watch::Watch;
 
+use crate::agent::HealthCheck;
 use crate::data_dir::{self, DataDir, DiscoveryFile, state_dir};
 use crate::history::{Feed, Follower, History};
 use crate::kubernetes::host::FailingWatches;
@@ -51,6 +52,8 @@ pub struct Options {
     pub data_dir: Option<PathBuf>,
     pub listen: Option<SocketAddr>,
     pub mode: Mode,
+    /// For the server's own node.
+    pub health_check: Option<HealthCheck>,
 }
 
 /// Where work and nodes come from.
@@ -149,9 +152,11 @@ async fn run(options: Options) -> Result<()> {
         (pods, replica) = Some(started.await?).unzip();
     } else {
         let local_node = match options.mode {
-            Mode::Standalone { with_local_node: true, overcommit } => {
-                Some(LocalNode { overcommit, server_url: local_url.clone() })
-            }
+            Mode::Standalone { with_local_node: true, overcommit } => Some(LocalNode {
+                overcommit,
+                server_url: local_url.clone(),
+                health_check: options.health_check.clone(),
+            }),
             _ => None,
         };
         let started = start_standalone(&data_dir, &settings, &view, &token, local_node).await?;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    AppChange, AppRequest, Calendar, Command, Event, Identity, Locality, NodeRequest, Outcome,
-    TaskGroup, TaskId, Time, Usage,
+    AppChange, AppRequest, AvailabilityChange, Calendar, Command, Event, Identity, Locality,
+    NodeRequest, Outcome, TaskGroup, TaskId, Time, Usage,
 };
 
 use super::expect::Expectation;
@@ -118,6 +118,7 @@ pub(super) enum NodeChange {
     Join(NodeSpec),
     Resize(Arc<str>, Amounts),
     Drain(Arc<str>),
+    Availability(Vec<Arc<str>>, AvailabilityChange),
     Remove(Arc<str>),
 }
 
@@ -130,6 +131,9 @@ impl NodeChange {
                 Command::ResizeNode { node: node.clone(), capacity }
             }
             Self::Drain(node) => Command::DrainNode { node: node.clone(), drained: true },
+            Self::Availability(nodes, change) => {
+                Command::ChangeAvailability { nodes: nodes.clone(), change: change.clone() }
+            }
             Self::Remove(node) => Command::RemoveNode(node.clone()),
         })
     }

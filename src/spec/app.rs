@@ -40,6 +40,9 @@ pub struct AppSpec {
     /// The `min` of every group starts at once or not at all.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub gang: bool,
+    /// Each task has its node to itself, and is charged for all of it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exclusive: bool,
     /// How long each task may run, from each start, like `1h 30m`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
@@ -117,6 +120,7 @@ impl AppSpec {
             priority: self.priority,
             open: self.open,
             gang: self.gang,
+            exclusive: self.exclusive,
             time_limit: self.time_limit.map(Span::above_zero).transpose().within("time_limit")?,
             has_default_time_limit: false,
             delay: self.delay.clone().map(|DelaySpec(delay)| delay),

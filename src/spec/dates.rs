@@ -34,6 +34,9 @@ const UNIX_TIME_DIGITS: usize = 10;
 const EXAMPLES: &str = "write it like 2027-01-02, 2027-01, \"2 Jan 2027\", yesterday, \
     \"last month\", \"7d ago\" or 2027-01-02T15:04:05+01:00";
 
+const EXAMPLES_TO_COME: &str =
+    "write it like now, \"in 2h\", 18:00, \"tomorrow 06:00\" or 2027-01-02T15:04+01:00";
+
 /// From the start of `from` to the end of `to`, so a day or a month is included whole. A side that
 /// is left out is open.
 pub fn range(from: Option<&str>, to: Option<&str>, now: Time) -> Result<Range<Time>, FieldError> {
@@ -44,6 +47,22 @@ pub fn range(from: Option<&str>, to: Option<&str>, now: Time) -> Result<Range<Ti
         return Err(FieldError::new(message).within("to"));
     }
     Ok(start..end)
+}
+
+/// The time that the text names where one that is to come is meant, so a duration counts forward from now. A day or
+/// a month is given from its start to its end.
+pub fn coming(text: &str, now: Time) -> Result<Range<Time>, FieldError> {
+    let text = text.trim();
+    let ahead = text.strip_prefix("in ").or(text.strip_prefix('+'));
+    // With a colon it is a time of day.
+    let bare = Some(text).filter(|text| !text.contains(':') && text.ends_with(char::is_alphabetic));
+    match ahead.or(bare).and_then(|span| span.parse().ok()) {
+        Some(Span(ahead)) => Ok(now + ahead..now + ahead),
+        None => period(text, now).map_err(|error| match error.help.as_deref() {
+            Some(EXAMPLES) => error.with_help(EXAMPLES_TO_COME),
+            _ => error,
+        }),
+    }
 }
 
 /// RFC 3339, to the second.

@@ -91,6 +91,7 @@ impl Redaction<'_> {
             | Remedy::Resume
             | Remedy::SkipLocalityDelay
             | Remedy::Undrain { .. }
+            | Remedy::AwaitMaintenance { .. }
             | Remedy::AddCapacity(_)
             | Remedy::LimitTime { .. } => {}
         }

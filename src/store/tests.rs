@@ -26,7 +26,13 @@ fn node(name: &str, capacity: Resources) -> Record {
         runs_commands: true,
         overcommit: true,
     };
-    Record::Node { node: Box::new(node), drained: true }
+    let at = |seconds| Time::ZERO + Duration::from_secs(seconds);
+    let availability = Availability {
+        drain: Some("fan".into()),
+        failed_check: Some("no disk".into()),
+        windows: vec![MaintenanceWindow { from: at(5), until: at(9), reason: "firmware".into() }],
+    };
+    Record::Node { node: Box::new(node), availability: Arc::new(availability) }
 }
 
 fn app(request: AppRequest) -> Record {
@@ -169,6 +175,8 @@ fn everything() -> Vec<Record> {
                 devices,
                 locality: Some(locality),
                 loan: None,
+                whole_node: (locality == Locality::Rack)
+                    .then(|| Box::new(Resources::ZERO.with(ResourceId::CPU, 8000))),
             })
         },
     ));
@@ -209,7 +217,7 @@ fn lending() -> Vec<Record> {
     let group = TaskGroup { opportunistic: true, ..TaskGroup::new(2, capacity) };
     let (devices, loan) = (Devices::new(), Some(peak));
     let mut all = vec![
-        Record::Node { node: Box::new(node), drained: false },
+        Record::Node { node: Box::new(node), availability: Arc::default() },
         Record::Tasks { app, at, group: Box::new(group) },
         Record::Placed(Placement {
             seq,
@@ -220,6 +228,7 @@ fn lending() -> Vec<Record> {
             devices,
             locality: None,
             loan,
+            whole_node: None,
         }),
         Record::Promoted { seq: Seq(12), at, app, task },
         Record::Released {

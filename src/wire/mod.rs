@@ -30,7 +30,7 @@ pub use self::changes::{AppAction, CHANGED_APPS_MAX, ChangedApp, Changes, Rerun,
 pub use self::filter::AppFilter;
 pub use self::holder::Holder;
 pub use self::hours::{By, ResourceHours, UsageRecord, UsageReport};
-pub use self::nodes::{AddedNodes, FaultRecord, NodeRecord, Presence};
+pub use self::nodes::{AddedNodes, FaultRecord, NodeRecord, Presence, WindowRecord};
 pub use self::pods::{PodStateName, PodWhy};
 pub use self::preview::{ConfigTrial, SubmissionTrial};
 pub use self::problem::Problem;

@@ -23,7 +23,17 @@ pub struct NodeRecord {
     /// What it has lately failed to start, until such a task starts there.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub faults: Vec<FaultRecord>,
+    /// By an operator, or by its health check.
     pub drained: bool,
+    /// The reason for an operator's drain, which is empty if none was given.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub drain_reason: Option<String>,
+    /// What its health check said, while that fails.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failed_check: Option<String>,
+    /// Its maintenance windows that have not ended, in order.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub maintenance: Vec<WindowRecord>,
     /// Its capacity.
     pub resources: Units,
     /// Whether it takes opportunistic tasks.
@@ -50,6 +60,17 @@ pub struct FaultRecord {
     pub reason: String,
     /// Until when it takes no such tasks, in seconds since the Unix epoch. Null once it is tried again.
     pub set_aside_until: Option<f64>,
+}
+
+/// No task starts on the node that could still run between `from` and `until`.
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct WindowRecord {
+    /// In seconds since the Unix epoch, as `until` is.
+    pub from: f64,
+    pub until: f64,
+    /// Empty if none was given.
+    pub reason: String,
+    pub has_begun: bool,
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize, ToSchema)]

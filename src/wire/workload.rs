@@ -47,6 +47,9 @@ pub struct NodeRow {
     pub runs_commands: bool,
     pub overcommit: bool,
     pub drained: bool,
+    /// The start and the end of each maintenance window.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub maintenance: Vec<[u64; 2]>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
@@ -63,6 +66,8 @@ pub struct AppRow {
     pub priority: i32,
     pub gang: bool,
     pub open: bool,
+    #[serde(default)]
+    pub exclusive: bool,
     pub never_preempts: bool,
     /// In nanoseconds.
     #[serde(skip_serializing_if = "Option::is_none")]

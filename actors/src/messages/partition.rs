@@ -1,5 +1,6 @@
 //! What a Partition is told.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -137,6 +138,11 @@ pub(crate) enum PartitionChange {
     Drain {
         node: NodeId,
         drained: bool,
+    },
+    /// Replaces the node's maintenance windows.
+    Maintenance {
+        node: NodeId,
+        windows: Vec<Range<Time>>,
     },
     Suspend {
         node: NodeId,

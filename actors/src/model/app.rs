@@ -54,6 +54,8 @@ pub struct AppRequest {
     /// The `min` of every group starts at once or not at all. Such an app is never open, but an open
     /// one can be given an [open gang](super::GangRequest).
     pub gang: bool,
+    /// Each task has its node to itself, and is charged for all of it.
+    pub exclusive: bool,
     /// If set, it never evicts, whatever its priority or its guarantee.
     pub never_preempts: bool,
     /// How long each task may run, from each start. Above zero.
@@ -111,6 +113,7 @@ impl AppRequest {
             partition,
             queue,
             owner,
+            exclusive: false,
             priority,
             open,
             gang,

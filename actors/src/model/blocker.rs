@@ -66,10 +66,16 @@ pub struct NodeCensus {
     /// Nodes that a selector or a rule excludes, for each obstacle in the order first met.
     pub obstacles: Vec<(Obstacle, u32)>,
     pub drained: u32,
+    pub in_maintenance: u32,
+    /// Nodes whose next maintenance window begins before the task's time limit would end it.
+    pub due_for_maintenance: u32,
     /// For each resource, the nodes that would lack it even when empty.
     pub too_small: [u32; RESOURCES_MAX],
     /// For each resource, the nodes that lack it now.
     pub short: [u32; RESOURCES_MAX],
+    /// For an exclusive task: the nodes that run another, and the empty ones of another size than it waits for.
+    pub in_use: u32,
+    pub other_size: u32,
     /// Nodes that fit, but are held for these requests.
     pub held: Vec<(Holder, u32)>,
 }

@@ -4,9 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    App, AppId, AppRequest, CoOwners, Config, GangRequest, Incident, LaunchScope, Measurement,
-    MemberRequest, NamespaceQuota, NodeRequest, Reading, RerunRequest, Resources, Seq, TaskGroup,
-    TaskId, Time, UpdateRequest, Usage,
+    App, AppId, AppRequest, AvailabilityChange, CoOwners, Config, GangRequest, Incident,
+    LaunchScope, Measurement, MemberRequest, NamespaceQuota, NodeRequest, Reading, RerunRequest,
+    Resources, Seq, TaskGroup, TaskId, Time, UpdateRequest, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -21,6 +21,11 @@ pub enum Command {
     DrainNode {
         node: Arc<str>,
         drained: bool,
+    },
+    /// Drains with a reason, plans maintenance or notes a health check, on all of the nodes or on none.
+    ChangeAvailability {
+        nodes: Vec<Arc<str>>,
+        change: AvailabilityChange,
     },
     /// As a drained node, while its agent has not been heard from. Its tasks' time limits are not
     /// enforced meanwhile, since they may have ended or be paused. It is not stored, and no event tells of it.

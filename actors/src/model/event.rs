@@ -4,9 +4,9 @@
 use std::sync::Arc;
 
 use super::{
-    AcceptedGroup, App, AppId, AppOutcome, Cause, Config, DependencyState, Devices, Disposition,
-    EarlierTask, Incident, Locality, Node, QueueConfig, QueueOrigin, QueuePath, Reading,
-    ResourceId, Resources, Retry, Seq, Shape, TaskId, Time, Usage,
+    AcceptedGroup, App, AppId, AppOutcome, Availability, Cause, Config, DependencyState, Devices,
+    Disposition, EarlierTask, Incident, Locality, Node, QueueConfig, QueueOrigin, QueuePath,
+    Reading, ResourceId, Resources, Retry, Seq, Shape, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -76,11 +76,11 @@ pub enum Event {
     },
     /// Only from a recovery: the decisions since the last one, up to this, are left out.
     DecisionsSkipped(Seq),
-    /// The node has joined, or has been resized, drained or opened again.
+    /// The node has joined, or has been resized, drained or opened again, or its maintenance windows have changed.
     NodeChanged {
         node: Arc<Node>,
         capacity: Box<Resources>,
-        drained: bool,
+        availability: Arc<Availability>,
     },
     /// The releases of its tasks follow. A new node of the same name may come before they do.
     NodeRemoved(Arc<Node>),
@@ -211,7 +211,7 @@ pub enum Eviction {
     GangBroken { task: TaskId, cause: Cause },
     /// It was opportunistic, and its node ran short of `resource`. It had used `peak` at most.
     Pressure { resource: ResourceId, peak: Usage },
-    /// It was opportunistic, and held quota that `app` needs, or kept it away by a rule.
+    /// It was opportunistic, and held quota or a whole node that `app` needs, or kept it away by a rule.
     Recalled { app: Arc<str> },
 }
 

@@ -134,9 +134,15 @@ pub enum Remedy {
     Undrain {
         node: Arc<str>,
     },
+    /// The maintenance that keeps the task off this node ends.
+    AwaitMaintenance {
+        node: Arc<str>,
+        until: Time,
+    },
     /// Capacity frees or joins for so many tasks of each of these sizes, on the nodes that they require.
     AddCapacity(Vec<(u32, Resources, Option<Selector>)>),
-    /// The app has a time limit this short, and so ends before the holder starts, or fits in the budget.
+    /// The app has a time limit this short, and so ends before the holder starts or a maintenance window begins,
+    /// or fits in the budget.
     LimitTime {
         at_most: Duration,
     },

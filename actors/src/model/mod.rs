@@ -4,6 +4,7 @@ mod app;
 mod app_bounds;
 mod app_change;
 mod attempt;
+mod availability;
 mod blocker;
 mod budget;
 mod command;
@@ -43,6 +44,9 @@ pub use app::{
 pub use app_bounds::AppBounds;
 pub use app_change::{AppChange, AppTerms, EarlierTask, FinishedRun, RerunRequest, UpdateRequest};
 pub(crate) use attempt::{Retry, RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
+pub use availability::{
+    Availability, AvailabilityChange, EVICTION_MARGIN, MaintenanceWindow, WINDOWS_PER_NODE_MAX,
+};
 pub use blocker::{Blocker, Holder, NodeCensus};
 pub use budget::{Budget, Calendar, Period};
 pub use command::{

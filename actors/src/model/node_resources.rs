@@ -32,6 +32,8 @@ pub enum Misfit {
     Closed,
     /// The node would lack this resource even when empty.
     TooSmall(ResourceId),
+    /// The demand is for all of a node of another capacity.
+    OtherSize,
     /// The node lacks this resource now, or has it only in pieces on several devices.
     Short(ResourceId),
 }
@@ -39,6 +41,8 @@ pub enum Misfit {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct NodeResources {
     pub(crate) open: bool,
+    /// Those that have the node to themselves. Only a plan books more than one.
+    pub(crate) exclusive_tasks: u32,
     pub(crate) capacity: Resources,
     pub(crate) free: Resources,
     /// The thousandths in use on each device, by kind and then by number. A device that a resize
@@ -80,7 +84,26 @@ impl NodeResources {
     /// look at single devices.
     #[inline]
     pub fn covers(&self, demand: &Demand) -> bool {
-        self.open && demand.amounts().all(|(resource, amount)| amount <= self.free[resource])
+        self.open
+            && demand.amounts().all(|(resource, amount)| amount <= self.free[resource])
+            && !self.cannot_share(demand)
+            && !self.is_other_size(demand)
+    }
+
+    pub fn has_exclusive_task(&self) -> bool {
+        self.exclusive_tasks > 0
+    }
+
+    /// Whether the task or one that is here wants the node to itself. That counts as a lack of slots, which every
+    /// task takes, so that any task's leaving is seen to help.
+    #[inline]
+    fn cannot_share(&self, demand: &Demand) -> bool {
+        self.has_exclusive_task() || demand.is_exclusive() && !self.is_empty()
+    }
+
+    #[inline]
+    fn is_other_size(&self, demand: &Demand) -> bool {
+        demand.is_whole_node() && self.capacity.with(ResourceId::SLOTS, 1) != *demand.resources()
     }
 
     /// Whether [`NodeResources::fit`] would succeed, without working out why not.
@@ -109,9 +132,15 @@ impl NodeResources {
         if !self.open {
             return Err(Misfit::Closed);
         }
+        if self.is_other_size(demand) {
+            return Err(Misfit::OtherSize);
+        }
         if let Some((short, _)) = demand.amounts().find(|&(r, amount)| amount > self.free[r]) {
             let too_small = demand.amounts().find(|&(r, amount)| amount > self.capacity[r]);
             return Err(too_small.map_or(Misfit::Short(short), |(r, _)| Misfit::TooSmall(r)));
+        }
+        if self.cannot_share(demand) {
+            return Err(Misfit::Short(ResourceId::SLOTS));
         }
         self.choose_devices(demand)
     }
@@ -141,6 +170,7 @@ impl NodeResources {
     /// Books a demand on the devices that [`NodeResources::fit`] gave.
     pub fn take(&mut self, demand: &Demand, devices: &[Device]) {
         demand.take_from(&mut self.free);
+        self.exclusive_tasks += u32::from(demand.is_exclusive());
         for device in devices {
             *self.device_use(*device) += share_of_each(demand, *device);
         }
@@ -149,6 +179,7 @@ impl NodeResources {
     /// Undoes [`NodeResources::take`].
     pub fn give(&mut self, demand: &Demand, devices: &[Device]) {
         demand.add_to(&mut self.free);
+        self.exclusive_tasks = self.exclusive_tasks.saturating_sub(demand.is_exclusive().into());
         for device in devices {
             *self.device_use(*device) -= share_of_each(demand, *device);
         }

@@ -54,6 +54,8 @@ pub enum Fault {
     },
     /// A task started behind this waiting app's backfill hold, and would no longer end in time.
     ExtensionDelays(Arc<str>),
+    /// With a longer time limit, a task would run into a maintenance window of this node.
+    ExtensionIntoMaintenance(Arc<str>),
     /// A rerun was to leave out the finished tasks, which are all of them.
     NothingToRerun(Arc<str>),
     /// The app's environment has been erased, and the rerun brings none.
@@ -87,6 +89,11 @@ pub enum Fault {
     },
     /// Counting each kind at the most that the node ever had, it would pass `max` devices.
     TooManyDevices {
+        node: Arc<str>,
+        max: usize,
+    },
+    /// The node would have more than `max` maintenance windows that have not ended.
+    TooManyWindows {
         node: Arc<str>,
         max: usize,
     },

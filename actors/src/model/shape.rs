@@ -3,6 +3,7 @@
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::{
@@ -17,6 +18,18 @@ pub struct Demand {
     /// The resources above zero, so that hot loops skip the rest.
     listed: ResourceSet,
     devices: ResourceSet,
+    extent: Extent,
+}
+
+/// How much of its node a task takes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Extent {
+    /// Its amounts, beside other tasks.
+    Shared,
+    /// Any node that has at least its amounts. No task runs so, since it must be charged for the node that it gets.
+    AnyNode,
+    /// A node that has exactly its amounts.
+    WholeNode,
 }
 
 impl Demand {
@@ -25,7 +38,41 @@ impl Demand {
     pub fn new(resources: Resources, device_kinds: ResourceSet) -> Self {
         let resources = resources.with(ResourceId::SLOTS, resources[ResourceId::SLOTS].max(1));
         let listed: ResourceSet = resources.iter().map(|(resource, _)| resource).collect();
-        Self { resources, listed, devices: listed.intersection(device_kinds) }
+        Self {
+            resources,
+            listed,
+            devices: listed.intersection(device_kinds),
+            extent: Extent::Shared,
+        }
+    }
+
+    /// For a task that wants a node to itself, with at least these amounts.
+    pub(crate) fn exclusive(self) -> Self {
+        Self { extent: Extent::AnyNode, ..self }
+    }
+
+    /// All of a node of this capacity. It takes one slot all the same, since slots count tasks.
+    pub fn whole_node(capacity: &Resources, device_kinds: ResourceSet) -> Self {
+        Self {
+            extent: Extent::WholeNode,
+            ..Self::new(capacity.with(ResourceId::SLOTS, 1), device_kinds)
+        }
+    }
+
+    #[inline]
+    pub fn is_exclusive(&self) -> bool {
+        self.extent != Extent::Shared
+    }
+
+    /// Whether it is exclusive, and has been given the size of a node.
+    #[inline]
+    pub fn is_whole_node(&self) -> bool {
+        self.extent == Extent::WholeNode
+    }
+
+    /// Whether an empty node of this capacity would have its amounts.
+    pub(crate) fn is_within(&self, capacity: &Resources) -> bool {
+        self.amounts().all(|(resource, amount)| amount <= capacity[resource])
     }
 
     pub fn resources(&self) -> &Resources {
@@ -100,6 +147,8 @@ pub struct Shape {
     /// the search for a node, and no task runs as one.
     pub with_soft_rules: Box<[Arc<Shape>]>,
     pub replica_set: Option<Arc<Numbered<ReplicaSet>>>,
+    /// For the shape of a whole node, that of the exclusive task as it was asked for.
+    pub asked: Option<Arc<Shape>>,
 }
 
 impl Shape {
@@ -118,7 +167,36 @@ impl Shape {
             preferring: None,
             with_soft_rules: Box::default(),
             replica_set: None,
+            asked: None,
         }
+    }
+
+    /// The shape of this exclusive task on a node of this capacity. Each call gives a new id.
+    pub fn on_whole_node(
+        self: &Arc<Self>,
+        capacity: &Resources,
+        device_kinds: ResourceSet,
+    ) -> Arc<Self> {
+        // The registry numbers its shapes from the other end.
+        static NEXT_ID: AtomicU64 = AtomicU64::new(u64::MAX);
+        Arc::new(Self {
+            id: ShapeId(NEXT_ID.fetch_sub(1, Ordering::Relaxed)),
+            demand: Demand::whole_node(capacity, device_kinds),
+            program: self.program.clone(),
+            require: self.require.clone(),
+            affinity_terms: self.affinity_terms.clone(),
+            preferring: None,
+            with_soft_rules: Box::default(),
+            replica_set: self.replica_set.clone(),
+            asked: Some(Arc::clone(self.as_asked())),
+            ..**self
+        })
+    }
+
+    /// This shape, unless it is that of a whole node.
+    #[inline]
+    pub fn as_asked(self: &Arc<Self>) -> &Arc<Self> {
+        self.asked.as_ref().unwrap_or(self)
     }
 
     /// The shapes by which to search for a node, the strictest first. The last is this one.

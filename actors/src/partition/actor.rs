@@ -107,7 +107,7 @@ impl Handler<Envelope<ToPartition>> for PartitionActor {
                     send(&self.router, &self.placements, round.decided);
                 }
             }
-            ToPartition::Change(change) => input::change(&mut self.state, change),
+            ToPartition::Change(change) => input::change(&mut self.state, change, now),
             ToPartition::RunRound { size, exclusive } => {
                 let started = Instant::now();
                 let mut outlet = |decided| send(&self.router, &self.placements, decided);

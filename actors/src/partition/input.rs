@@ -135,6 +135,11 @@ pub(super) fn node_changed(
     if capacity.is_some() && is_cordoned(&node) != was_cordoned {
         state.usable.set_drained(node.id, !was_cordoned);
     }
+    if state.node_cache.free().has_met_exclusive_tasks()
+        && capacity.as_ref().is_some_and(|new| !state.node_cache.has_size(new))
+    {
+        state.pending.wake_exclusive();
+    }
     state.node_cache.update(node, capacity);
 }
 
@@ -152,7 +157,7 @@ pub(super) fn node_measured(
     }
 }
 
-pub(super) fn change(state: &mut Partition, change: PartitionChange) {
+pub(super) fn change(state: &mut Partition, change: PartitionChange, now: Time) {
     match change {
         PartitionChange::Queue { id, parent, config } => {
             let path = config.path.clone();
@@ -180,6 +185,7 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange) {
             }
         }
         PartitionChange::Drain { node, drained } => state.usable.set_drained(node, drained),
+        PartitionChange::Maintenance { node, windows } => state.set_windows(node, windows, now),
         PartitionChange::Suspend { node, suspended } => {
             state.accounting.suspend_time_limits(node, suspended)
         }

@@ -9,8 +9,8 @@ use super::actions::backfill::Need;
 use super::actions::fair_order::{Contenders, FairOrder};
 use super::actions::lend::promotion;
 use super::actions::preempt::{VictimSearches, nominations};
-use super::actions::{Round, allocate, backfill, lend, open_gangs, preempt};
-use super::checks::admission::{Denial, DenialReason};
+use super::actions::{Round, allocate, backfill, exclusive, lend, open_gangs, preempt};
+
 use super::placement::request;
 use super::placement::request::Unplaced;
 use super::state::{
@@ -84,13 +84,14 @@ pub(super) fn run(
 ) {
     let mut round = Round::new(now);
     if state.wants_allocation() || state.alarm().next() <= now {
+        state.follow_windows(now);
         while let Some(task) = state.accounting.next_overdue(now) {
             round.stop(state, task, Cause::TimeLimit.into());
         }
         if round.decided.stops.iter().any(|(task, _)| task.app.request.gang) {
             // A node that has left gives up its id at the end of this step, so no nomination may keep it.
             if state.retry.has(RetryReason::NodesOrConfig) {
-                nominations::drop_infeasible(state);
+                nominations::drop_infeasible(state, now);
             }
             // Nothing more is given to a gang until its app has said whether it still stands.
             state.retry.note(RetryReason::Unfinished);
@@ -217,7 +218,11 @@ fn take_turn(
     if !exclusive && !request::is_one_claim(state, first) {
         return Turn::EndsRound;
     }
-    let Err(Missed { class, miss }) = allocate::allocate(state, round, first) else {
+    let allocated = match state.pending[first].sizing {
+        Some(_) => exclusive::allocate(state, round, first),
+        None => allocate::allocate(state, round, first),
+    };
+    let Err(Missed { class, miss }) = allocated else {
         return Turn::Taken;
     };
     if !exclusive {
@@ -255,19 +260,22 @@ fn contend(
         denial.renews_at().inspect(|&at| state.await_renewal(at));
     }
     let mut blocked_on = miss.blocked_on();
-    state.pending.history_mut(id).is_over_budget = blocked_on == BlockedOn::Never;
+    // A smaller node may yet bring an exclusive request within its budget.
+    let is_over_budget = blocked_on == BlockedOn::Never && state.pending[id].sizing.is_none();
+    let history = state.pending.history_mut(id);
+    (history.is_over_budget, history.awaits_maintenance) = (is_over_budget, false);
     if miss.may_contend()
         && delay_elapsed(state, &state.pending[id], round.now, &mut Alarm::default())
     {
-        if !is_viable(state, id) {
+        if !is_viable(state, id, round.now) {
             blocked_on = BlockedOn::Never;
-        } else if let Some(preempted) = preempt::preempt(state, round, searches, id) {
+        } else if let Some(preempted) = exclusive::preempt(state, round, searches, id) {
             return if preempted.broke_a_gang { Turn::Reorders } else { Turn::Taken };
         }
     }
     state.note_miss(id, miss.lacks_nodes());
     if blocked_on != BlockedOn::Never {
-        blocked_on = note_holds_in_the_way(state, id, miss, round.now);
+        blocked_on = backfill::note_holds_in_the_way(state, id, miss, round.now);
     }
     if miss.may_contend() && blocked_on != BlockedOn::Never {
         if miss.lacks_nodes() && backfill::node_holds_left(state) > 1 && state.pending.has_backlog()
@@ -288,21 +296,6 @@ fn contend(
     Turn::Taken
 }
 
-/// Returns what the class is parked under.
-fn note_holds_in_the_way(state: &mut Partition, id: ClassId, miss: Miss, now: Time) -> BlockedOn {
-    if let Miss::Denied(Denial { reason: DenialReason::Held { hold }, .. }) = miss {
-        state.holds.note_in_the_way([hold]);
-    }
-    if miss != Miss::Unplaced(Unplaced::Held) {
-        return miss.blocked_on();
-    }
-    let binding =
-        state.holds.binding(&state.accounting, &state.node_cache, &state.pending[id], now);
-    let is_on_affinity = state.holds.any_on_affinity(&binding);
-    state.holds.note_in_the_way(binding);
-    if is_on_affinity { BlockedOn::NextRound } else { BlockedOn::BackfillHold }
-}
-
 /// Whether one of the class's requests may have waited long enough to hold or to evict. Sets the
 /// alarm for the oldest and the first where they have not.
 fn delay_elapsed(state: &Partition, class: &RequestClass, now: Time, alarm: &mut Alarm) -> bool {
@@ -319,13 +312,20 @@ fn delay_elapsed(state: &Partition, class: &RequestClass, now: Time, alarm: &mut
     holds_from.into_iter().chain(evicts_from).any(|from| from <= now)
 }
 
-fn is_viable(state: &mut Partition, id: ClassId) -> bool {
+/// Whether holding or evicting could ever get the class's request started, while the nodes stay as they are.
+fn is_viable(state: &mut Partition, id: ClassId, now: Time) -> bool {
     let class = &state.pending[id];
-    let now = Some(state.pending.node_changes());
-    let is_viable =
-        class.history.viable_at == now || request::could_ever_start(state, class.terms, &class.ask);
-    state.pending.history_mut(id).viable_at = now.filter(|_| is_viable);
-    is_viable
+    let windows = state.overlap_of(class.terms, now);
+    let present = Some((state.pending.node_changes(), windows));
+    if class.history.viable_at == present {
+        return true;
+    }
+    let could_start = request::could_ever_start(state, class.terms, &class.ask);
+    let awaits_maintenance = could_start && request::awaits_maintenance(state, &class.ask, windows);
+    let history = state.pending.history_mut(id);
+    history.awaits_maintenance = awaits_maintenance;
+    history.viable_at = present.filter(|_| could_start && !awaits_maintenance);
+    history.viable_at.is_some()
 }
 
 fn finish(state: &mut Partition, round: &Round, picks_before_holds: usize) {

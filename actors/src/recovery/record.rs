@@ -6,9 +6,10 @@ use std::sync::Arc;
 use rustc_hash::FxHashMap;
 
 use crate::model::{
-    AcceptedGroup, Allocation, App, AppId, AppOutcome, AppTerms, AttemptCounts, Cause, Decision,
-    DecisionKind, DependencyState, Devices, EarlierTask, Event, Eviction, Incident, Locality,
-    NodeRequest, QueueConfig, QueuePath, Reading, Seq, TaskGroup, TaskId, Time, Usage,
+    AcceptedGroup, Allocation, App, AppId, AppOutcome, AppTerms, AttemptCounts, Availability,
+    Cause, Decision, DecisionKind, DependencyState, Devices, EarlierTask, Event, Eviction,
+    Incident, Locality, NodeRequest, QueueConfig, QueuePath, Reading, Resources, Seq, TaskGroup,
+    TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -16,7 +17,7 @@ pub enum Record {
     /// The node has joined or changed.
     Node {
         node: Box<NodeRequest>,
-        drained: bool,
+        availability: Arc<Availability>,
     },
     NodeRemoved(Arc<str>),
     /// A queue that a later configuration leaves out drains under these limits.
@@ -127,6 +128,8 @@ pub struct Placement {
     pub devices: Devices,
     pub locality: Option<Locality>,
     pub loan: Option<Usage>,
+    /// What an exclusive task was given, since its node may have been resized.
+    pub whole_node: Option<Box<Resources>>,
 }
 
 /// The records of one batch. Identical tasks that were added one by one share a record.
@@ -186,7 +189,7 @@ fn record_of(event: &Event) -> Option<Record> {
             Record::Ended { app: app.id, at: *at, outcome: *outcome }
         }
         Event::AppForgotten(app) => Record::Forgotten(app.id),
-        Event::NodeChanged { node, capacity, drained } => {
+        Event::NodeChanged { node, capacity, availability } => {
             let node = NodeRequest {
                 name: Arc::clone(&node.name),
                 partition: Arc::clone(&node.partition),
@@ -195,7 +198,7 @@ fn record_of(event: &Event) -> Option<Record> {
                 runs_commands: node.runs_commands,
                 overcommit: node.overcommit,
             };
-            Record::Node { node: Box::new(node), drained: *drained }
+            Record::Node { node: Box::new(node), availability: Arc::clone(availability) }
         }
         Event::NodeRemoved(node) => Record::NodeRemoved(Arc::clone(&node.name)),
         Event::QueueConfigured { partition, config, .. } => {
@@ -222,6 +225,7 @@ fn of_decision(&Decision { seq, at, ref kind }: &Decision) -> Record {
         DecisionKind::Placed(allocation) => {
             let (app, task) = key(allocation);
             let (node, devices) = (Arc::clone(&allocation.node.name), allocation.devices.clone());
+            let demand = &allocation.shape.demand;
             Record::Placed(Placement {
                 seq,
                 at,
@@ -231,6 +235,7 @@ fn of_decision(&Decision { seq, at, ref kind }: &Decision) -> Record {
                 devices,
                 locality: allocation.locality,
                 loan: allocation.loan.as_deref().copied(),
+                whole_node: demand.is_whole_node().then(|| Box::new(*demand.resources())),
             })
         }
         DecisionKind::Promoted(allocation) => {

@@ -32,6 +32,9 @@ impl Registry {
         let of_app = |name: &str| Some(self.apps[self.apps.find(name).ok()?].partition);
         match command {
             Command::AddNodes(nodes) => common(nodes.iter().map(|node| named(&node.partition))),
+            Command::ChangeAvailability { nodes, .. } => {
+                common(nodes.iter().map(|node| named(&self.nodes.named(node)?.partition)))
+            }
             // A dependency may be on an app of another partition, whose submission it must not pass.
             Command::Submit(apps) if apps.iter().any(|app| !app.after.is_empty()) => None,
             Command::Submit(apps) => common(apps.iter().map(|app| named(&app.partition))),
@@ -61,6 +64,7 @@ fn size_of_command(command: &Command) -> usize {
         Command::Submit(apps) => apps.iter().map(|app| NEW_ACTOR_SIZE + app.after.len()).sum(),
         Command::AddTasks(requests) => requests.len(),
         Command::Report(ends) => ends.len(),
+        Command::ChangeAvailability { nodes, .. } => nodes.len(),
         Command::ForApps(_, command) => size_of_command(command),
         _ => 1,
     }

@@ -31,7 +31,9 @@ use self::apps::Apps;
 use self::dependencies::Dependencies;
 use self::nodes::Nodes;
 use self::shapes::Shapes;
-use crate::model::{App, Command, Config, Fault, QueueId, QueuePath, Receipt, Refusal, Time};
+use crate::model::{
+    App, AvailabilityChange, Command, Config, Fault, QueueId, QueuePath, Receipt, Refusal, Time,
+};
 use crate::queue::QueueHierarchy;
 
 /// Partitions are numbered as they first appear in a configuration.
@@ -68,7 +70,17 @@ impl Registry {
         let receipt = match command {
             Command::AddNodes(requests) => self.add_nodes(requests),
             Command::ResizeNode { node, capacity } => single(self.resize_node(&node, capacity)),
-            Command::DrainNode { node, drained } => single(self.drain_node(&node, drained)),
+            Command::DrainNode { node, drained } => {
+                let change = if drained {
+                    AvailabilityChange::Drain(Arc::default())
+                } else {
+                    AvailabilityChange::Undrain
+                };
+                self.change_availability(&[node], &change, now)
+            }
+            Command::ChangeAvailability { nodes, change } => {
+                self.change_availability(&nodes, &change, now)
+            }
             Command::SuspendNode { node, suspended } => single(self.suspend_node(&node, suspended)),
             Command::ExtendTimeLimits { node, pauses } => {
                 single(self.extend_time_limits(&node, pauses))

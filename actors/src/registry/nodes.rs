@@ -10,8 +10,9 @@ use super::{PartitionNumber, Registry, Staged};
 use crate::index::NODES_MAX;
 use crate::messages::{NodeOrder, PartitionChange, Sample};
 use crate::model::{
-    DEVICES_PER_NODE_MAX, Event, Fault, LaunchScope, Measurement, Node, NodeId, NodeRequest, Pause,
-    Receipt, Refusal, ResourceSet, Resources, WHOLE_DEVICE,
+    Availability, AvailabilityChange, DEVICES_PER_NODE_MAX, Event, Fault, LaunchScope, Measurement,
+    Node, NodeId, NodeRequest, Pause, Receipt, Refusal, ResourceSet, Resources, Time, WHOLE_DEVICE,
+    WINDOWS_PER_NODE_MAX,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -28,7 +29,7 @@ struct Entry {
     capacity: Resources,
     /// The most that it ever had of each resource. The index keeps a place for every such device.
     peak: Resources,
-    drained: bool,
+    availability: Arc<Availability>,
     suspended: bool,
 }
 
@@ -47,7 +48,27 @@ impl Entry {
 
     fn changed(&self) -> Event {
         let (node, capacity) = (Arc::clone(&self.node), Box::new(self.capacity));
-        Event::NodeChanged { node, capacity, drained: self.drained }
+        Event::NodeChanged { node, capacity, availability: Arc::clone(&self.availability) }
+    }
+
+    /// Tells the Partition how the node's availability differs from what it was `before`.
+    fn announce_availability(&self, before: &Availability, staged: &mut Staged) {
+        let (node, drained) = (self.node.id, self.availability.is_drained());
+        if drained != before.is_drained() {
+            staged
+                .partition_changes
+                .push((self.partition, PartitionChange::Drain { node, drained }));
+        }
+        if self.availability.windows != before.windows {
+            let windows = self.availability.windows.iter().map(|one| one.from..one.until).collect();
+            staged
+                .partition_changes
+                .push((self.partition, PartitionChange::Maintenance { node, windows }));
+        }
+    }
+
+    fn is_closed(&self) -> bool {
+        self.availability.is_drained() || self.suspended
     }
 }
 
@@ -77,15 +98,12 @@ impl Nodes {
                 let suspend = PartitionChange::Suspend { node: entry.node.id, suspended: true };
                 staged.partition_changes.push((entry.partition, suspend));
             }
-            if entry.drained {
-                let drain = PartitionChange::Drain { node: entry.node.id, drained: true };
-                staged.partition_changes.push((entry.partition, drain));
-            }
+            entry.announce_availability(&Availability::default(), staged);
             let shrink = || NodeOrder::Resize(Box::new(entry.capacity), self.device_kinds);
             let orders = [NodeOrder::Join(Box::new(entry.peak), self.device_kinds)]
                 .into_iter()
                 .chain((entry.peak != entry.capacity).then(shrink))
-                .chain((entry.drained || entry.suspended).then_some(NodeOrder::SetDrained(true)));
+                .chain(entry.is_closed().then_some(NodeOrder::SetDrained(true)));
             staged
                 .node_orders
                 .extend(orders.map(|order| (entry.partition, Arc::clone(&entry.node), order)));
@@ -161,7 +179,7 @@ impl Registry {
             partition: number,
             capacity,
             peak: capacity,
-            drained: false,
+            availability: Arc::default(),
             suspended: false,
         };
         self.staged.events.push(entry.changed());
@@ -184,20 +202,44 @@ impl Registry {
         )
     }
 
-    pub(super) fn drain_node(&mut self, name: &Arc<str>, drained: bool) -> Result<(), Fault> {
-        let entry = self.nodes.find(name)?;
-        let closed = drained || entry.suspended;
-        if entry.drained != drained {
-            let change = PartitionChange::Drain { node: entry.node.id, drained };
-            self.staged.partition_changes.push((entry.partition, change));
+    pub(super) fn change_availability(
+        &mut self,
+        names: &[Arc<str>],
+        change: &AvailabilityChange,
+        now: Time,
+    ) -> Result<Receipt, Refusal> {
+        let mut changed = Vec::with_capacity(names.len());
+        for (position, name) in names.iter().enumerate() {
+            let entry = self.nodes.find(name).map_err(|fault| fault.at(position))?;
+            let availability = entry.availability.changed(change, now);
+            if availability.windows.len() > WINDOWS_PER_NODE_MAX {
+                let (node, max) = (Arc::clone(name), WINDOWS_PER_NODE_MAX);
+                return Err(Fault::TooManyWindows { node, max }.at(position));
+            }
+            changed.push(Arc::new(availability));
         }
-        self.change_node(name, NodeOrder::SetDrained(closed), |entry| entry.drained = drained)
+        for (name, availability) in names.iter().zip(changed) {
+            self.set_availability(name, availability).expect("the node was found");
+        }
+        Ok(Receipt::default())
+    }
+
+    pub(super) fn set_availability(
+        &mut self,
+        name: &Arc<str>,
+        availability: Arc<Availability>,
+    ) -> Result<(), Fault> {
+        let entry = self.nodes.find(name)?;
+        let before = std::mem::replace(&mut entry.availability, availability);
+        entry.announce_availability(&before, &mut self.staged);
+        let order = NodeOrder::SetDrained(entry.is_closed());
+        self.change_node(name, order, |_| {})
     }
 
     pub(super) fn suspend_node(&mut self, name: &Arc<str>, suspended: bool) -> Result<(), Fault> {
         let entry = self.nodes.find(name)?;
         if std::mem::replace(&mut entry.suspended, suspended) != suspended {
-            let order = NodeOrder::SetDrained(suspended || entry.drained);
+            let order = NodeOrder::SetDrained(entry.is_closed());
             self.staged.partition_changes.push((
                 entry.partition,
                 PartitionChange::Suspend { node: entry.node.id, suspended },

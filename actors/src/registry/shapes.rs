@@ -85,6 +85,10 @@ impl Shapes {
                 (plain, Tiers::Listed(tiers.collect()), named_nodes)
             }
         };
+        // The size of a node decides where an exclusive task goes.
+        if context.app.exclusive {
+            return plain;
+        }
         self.preferring.get((plain.id, preference.clone()), &mut self.made, |number, _| Shape {
             id: ShapeId(number),
             demand: plain.demand.clone(),
@@ -96,6 +100,7 @@ impl Shapes {
             affinity_terms,
             with_soft_rules: plain.with_soft_rules.clone(),
             replica_set: plain.replica_set.clone(),
+            asked: None,
             preferring: Some(Box::new(Preferring {
                 plain: Arc::clone(&plain),
                 tiers,
@@ -120,8 +125,9 @@ impl Shapes {
         let replica_set = replica_set.filter(|_| !app.gang).map(|name| {
             self.replica_sets.get(ReplicaSet { leaf: leaf.clone(), name }, &mut self.made, numbered)
         });
+        let demand = Demand::new(group.resources, self.device_kinds);
         let key = Key {
-            demand: Demand::new(group.resources, self.device_kinds),
+            demand: if app.exclusive { demand.exclusive() } else { demand },
             program,
             preemptible,
             opportunistic,
@@ -142,6 +148,7 @@ impl Shapes {
             preferring: None,
             with_soft_rules,
             replica_set,
+            asked: None,
         })
     }
 
@@ -208,6 +215,7 @@ fn may_be_lent(group: &TaskGroup, app: &AppRequest) -> bool {
     };
     group.opportunistic
         && !app.gang
+        && !app.exclusive
         && Usage::of(&group.resources).resources() == group.resources.with(ResourceId::SLOTS, 0)
         && !group.constraints.as_deref().is_some_and(follows_itself)
 }

@@ -40,13 +40,27 @@ impl Crashes {
         self.count += 1;
         let recovered = Engine::recover(self.config.clone(), self.stored.clone(), mirror.now);
         let (engine, replayed) = recovered.map_err(|error| error.to_string())?;
-        let mut running = BTreeMap::new();
+        let (mut running, mut nodes) = (BTreeMap::new(), BTreeMap::new());
         for event in replayed {
+            match &event {
+                Event::NodeChanged { node, availability, .. } => {
+                    drop(nodes.insert(node.name.clone(), availability.clone()))
+                }
+                Event::NodeRemoved(node) => drop(nodes.remove(&node.name)),
+                _ => {}
+            }
             let Event::Decision(Decision { seq, kind, .. }) = event else { continue };
             let state = |task: &Allocation, seq, stopping| {
                 (
                     (task.app.id, task.task),
-                    (task.node.name.clone(), task.devices.clone(), seq, stopping, stop_terms(task)),
+                    (
+                        task.node.name.clone(),
+                        task.devices.clone(),
+                        task.shape.demand.clone(),
+                        seq,
+                        stopping,
+                        stop_terms(task),
+                    ),
                 )
             };
             match kind {
@@ -68,6 +82,7 @@ impl Crashes {
                 (
                     run.task.node.name.clone(),
                     run.task.devices.clone(),
+                    run.task.shape.demand.clone(),
                     run.placement,
                     run.stopping,
                     stop_terms(&run.task),
@@ -75,6 +90,12 @@ impl Crashes {
             )
         });
         require(running == expected.collect(), "other tasks run after the restart")?;
+        let expected =
+            mirror.nodes.iter().map(|(name, node)| (name.clone(), node.availability.clone()));
+        require(
+            nodes == expected.collect(),
+            "drains or maintenance windows differ after the restart",
+        )?;
         Ok(engine)
     }
 }

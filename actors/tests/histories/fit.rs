@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::model::*;
 
@@ -20,13 +21,23 @@ pub fn is_within(leaf: &QueuePath, queue: &QueuePath) -> bool {
 pub struct Cluster<'a> {
     mirror: &'a Mirror,
     pub tasks: Vec<Arc<Allocation>>,
+    /// How long before a maintenance window a task must end.
+    margin: Duration,
 }
 
 impl<'a> Cluster<'a> {
     /// Leaves out the opportunistic tasks.
     pub fn new(mirror: &'a Mirror, mut tasks: Vec<Arc<Allocation>>) -> Self {
         tasks.retain(|task| !task.is_opportunistic());
-        Self { mirror, tasks }
+        Self { mirror, tasks, margin: Duration::ZERO }
+    }
+
+    pub fn when_evicting(self) -> Self {
+        Self { margin: EVICTION_MARGIN, ..self }
+    }
+
+    fn is_barred(&self, app: &App, node: &MirrorNode) -> bool {
+        node.has_window_in(self.mirror.now, app.request.time_limit.map(|limit| limit + self.margin))
     }
 
     /// Adds the opportunistic tasks, which then count for quotas and rules.
@@ -60,12 +71,18 @@ impl<'a> Cluster<'a> {
         self.sum(resource, |t| &*t.node.partition == partition && is_within(&t.app.queue, queue))
     }
 
-    /// Of the nodes that have `among`. A drained node counts only for what still runs on it.
+    /// Of the nodes that have `among`. A node that is drained or in maintenance counts only for what still runs on it.
     fn usable(&self, partition: &str, resource: ResourceId, among: ResourceId) -> i64 {
         let usable = |node: &MirrorNode| {
             let used =
                 || self.mirror.cluster().sum(resource, |task| task.node.name == node.node.name);
-            if node.drained { used().min(node.capacity[resource]) } else { node.capacity[resource] }
+            if node.is_drained()
+                || node.has_window_in(self.mirror.now, Some(Duration::from_nanos(1)))
+            {
+                used().min(node.capacity[resource])
+            } else {
+                node.capacity[resource]
+            }
         };
         self.nodes(partition).filter(|node| node.capacity[among] > 0).map(usable).sum()
     }
@@ -104,6 +121,13 @@ impl<'a> Cluster<'a> {
     pub fn check_placement(&self, task: &Allocation) -> Checked {
         let node = &self.mirror.nodes[&task.node.name];
         require(self.within_quota(&task.app, &task.shape), "a quota was passed")?;
+        require(!self.is_barred(&task.app, node), "a task could run into a maintenance window")?;
+        let has_it_all = *task.shape.demand.resources() == node.capacity.with(ResourceId::SLOTS, 1)
+            && task.devices.len() as i64 * 1000 == node.capacity[ResourceId::GPU];
+        require(
+            has_it_all || !task.app.request.exclusive,
+            "an exclusive task was not given its whole node",
+        )?;
         require(
             task.is_opportunistic() || self.fit(node, &task.shape).is_some(),
             "a node was overbooked",
@@ -145,6 +169,7 @@ impl<'a> Cluster<'a> {
     pub fn has_better_place_for(&self, task: &Allocation) -> bool {
         self.nodes(&task.node.partition).any(|other| {
             self.locality(task, &other.node) < task.locality
+                && !self.is_barred(&task.app, other)
                 && self.fit(other, &task.shape).is_some()
                 && rules::allow(&task.app, task.task, &other.node, &self.tasks)
         })
@@ -181,32 +206,52 @@ impl<'a> Cluster<'a> {
         Some(nodes().any(|other| {
             crowding(&other.node) < bound
                 && self.locality(task, &other.node) == task.locality
+                && !self.is_barred(&task.app, other)
                 && self.fit(other, &task.shape).is_some()
                 && rules::allow(&task.app, task.task, &other.node, &self.tasks)
         }))
     }
 
     pub fn may_start(&self, request: &Request) -> bool {
-        past::affords(self.mirror, request, true) && self.fits(request)
+        past::affords(self.mirror, request, true)
+            && self.clone().place_all(&request.app, &request.tasks, 0, &|cluster| {
+                let placed = &cluster.tasks[cluster.tasks.len() - request.tasks.len()..];
+                let tasks = placed.iter().map(|one| (one.task, one.shape.clone())).collect();
+                past::affords(self.mirror, &Request { app: request.app.clone(), tasks }, true)
+            })
     }
 
     /// Whatever the budgets say.
     pub fn fits(&self, request: &Request) -> bool {
-        self.clone().place_all(&request.app, &request.tasks, 0)
+        self.clone().place_all(&request.app, &request.tasks, 0, &|_| true)
     }
 
     /// Tries every node for every task. Identical tasks take their nodes in order, from `first`.
-    fn place_all(&mut self, app: &Arc<App>, tasks: &[(TaskId, Arc<Shape>)], first: usize) -> bool {
-        let Some(((task, shape), rest)) = tasks.split_first() else { return true };
+    fn place_all(
+        &mut self,
+        app: &Arc<App>,
+        tasks: &[(TaskId, Arc<Shape>)],
+        first: usize,
+        will_do: &dyn Fn(&Self) -> bool,
+    ) -> bool {
+        let Some(((task, shape), rest)) = tasks.split_first() else { return will_do(self) };
         self.within_quota(app, shape)
             && self.nodes(&app.request.partition).enumerate().skip(first).any(|(number, node)| {
-                let Some(devices) = self.fit(node, shape) else { return false };
-                let (node, shape) = (node.node.clone(), shape.clone());
+                let is_next_alike = rest.first().is_some_and(|next| Arc::ptr_eq(&next.1, shape));
+                let shape = if app.request.exclusive {
+                    node.whole(shape).filter(|whole| self.within_quota(app, whole))
+                } else {
+                    Some(shape.clone())
+                };
+                let Some(shape) = shape.filter(|_| !self.is_barred(app, node)) else {
+                    return false;
+                };
+                let Some(devices) = self.fit(node, &shape) else { return false };
+                let node = node.node.clone();
                 if !rules::allow(app, *task, &node, &self.tasks) {
                     return false;
                 }
-                let next =
-                    rest.first().filter(|next| Arc::ptr_eq(&next.1, &shape)).map_or(0, |_| number);
+                let next = if is_next_alike { number } else { 0 };
                 let placed = Allocation {
                     app: app.clone(),
                     attempt: 1,
@@ -218,7 +263,7 @@ impl<'a> Cluster<'a> {
                     loan: None,
                 };
                 self.tasks.push(Arc::new(placed));
-                let all_placed = self.place_all(app, rest, next);
+                let all_placed = self.place_all(app, rest, next, will_do);
                 self.tasks.pop();
                 all_placed
             })
@@ -263,7 +308,11 @@ impl<'a> Cluster<'a> {
                 self.sum(resource, |t| t.node.name == node.node.name && !t.is_opportunistic());
             used + asked <= node.capacity[resource]
         };
-        (!node.drained && shape.demand.amounts().all(has_enough)).then_some(())?;
+        let mut beside = self.tasks.iter().filter(|task| task.node.name == node.node.name);
+        let is_shut_out =
+            beside.any(|other| shape.demand.is_exclusive() || other.shape.demand.is_exclusive());
+        (!node.is_drained() && !is_shut_out && shape.demand.amounts().all(has_enough))
+            .then_some(())?;
         let gpu = shape.demand.resources()[ResourceId::GPU];
         let large_enough =
             (0..).zip(self.free_devices(node)).filter(|&(_, free)| free >= gpu.min(1000));

@@ -14,7 +14,14 @@ pub fn check_loan(mirror: &Mirror, task: &Allocation) -> Checked {
         .filter(|other| other.node.name == task.node.name && !other.is_opportunistic());
     require(task.shape.opportunistic && !task.app.request.gang, "lent to a task that may not be")?;
     require(task.shape.demand.resources()[ResourceId::GPU] == 0, "lent a device")?;
-    require(task.node.overcommit && !mirror.nodes[&task.node.name].drained, "a closed node lent")?;
+    require(
+        task.node.overcommit && !mirror.nodes[&task.node.name].is_drained(),
+        "a closed node lent",
+    )?;
+    require(
+        !beside.clone().any(|other| other.app.request.exclusive),
+        "lent beside an exclusive task",
+    )?;
     require(
         !opts_out(&task.app) && !beside.any(|other| opts_out(&other.app)),
         "an opt-out was ignored",

@@ -149,6 +149,45 @@ fn opportunistic_work_never_hinders_guaranteed_work() {
     require_mean(&coverages, 0.1, |coverage| coverage.recalls);
 }
 
+/// The seeds take turns at the modes, the setups, lending and crashes.
+fn run_mixed(windows: bool, exclusive: bool) -> Vec<Coverage> {
+    let mix = |seed: u64| {
+        let mode = if seed % 3 == 2 { Mode::FairOrder } else { Mode::Contended };
+        let (lends, crashes) = (seed % 7 < 2, seed % 11 < 3);
+        let setup =
+            if seed % 13 < 3 && !crashes { SHORT_ROUNDS_ON_TWO_ARBITERS } else { LONG_ROUNDS };
+        run(
+            seed,
+            Features { windows, exclusive, lends, crashes, ..Features::new(mode, seed) },
+            setup,
+        )
+    };
+    seeds().map(mix).collect()
+}
+
+#[test]
+fn no_task_could_run_into_a_maintenance_window_and_none_waits_for_one_needlessly() {
+    let coverages = run_mixed(true, false);
+    require_mean(&coverages, 3.0, |coverage| coverage.before_windows);
+    require_mean(&coverages, 0.5, |coverage| coverage.evictions);
+    require_mean(&coverages, 0.5, |coverage| coverage.crashes);
+}
+
+#[test]
+fn exclusive_tasks_have_whole_nodes_and_are_charged_for_them() {
+    let coverages = run_mixed(false, true);
+    require_mean(&coverages, 3.0, |coverage| coverage.exclusive);
+    require_mean(&coverages, 0.1, |coverage| coverage.evictions_for_exclusive);
+    require_mean(&coverages, 0.5, |coverage| coverage.crashes);
+}
+
+#[test]
+fn exclusive_tasks_keep_clear_of_maintenance_windows_too() {
+    let coverages = run_mixed(true, true);
+    require_mean(&coverages, 2.0, |coverage| coverage.exclusive);
+    require_mean(&coverages, 2.0, |coverage| coverage.before_windows);
+}
+
 #[test]
 fn a_fork_predicts_exactly_what_a_change_does() {
     let predict = |seed: u64| {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::model::*;
 
@@ -55,7 +56,27 @@ pub struct Mirror {
 pub struct MirrorNode {
     pub node: Arc<Node>,
     pub capacity: Resources,
-    pub drained: bool,
+    pub availability: Arc<Availability>,
+}
+
+impl MirrorNode {
+    pub fn is_drained(&self) -> bool {
+        self.availability.drain.is_some() || self.availability.failed_check.is_some()
+    }
+
+    /// Whether a maintenance window falls in a stay of this length, or of any.
+    pub fn has_window_in(&self, from: Time, length: Option<Duration>) -> bool {
+        let until = length.map_or(Time::NEVER, |length| from + length);
+        self.availability.windows.iter().any(|window| from < window.until && window.from < until)
+    }
+
+    /// The shape of an exclusive task here, if the node is large enough, and of the size that the task has been given.
+    pub fn whole(&self, shape: &Arc<Shape>) -> Option<Arc<Shape>> {
+        let whole = shape.on_whole_node(&self.capacity, ResourceSet::EMPTY.with(ResourceId::GPU));
+        let is_large_enough = shape.demand.amounts().all(|(r, amount)| amount <= self.capacity[r]);
+        (is_large_enough && (!shape.demand.is_whole_node() || shape.demand == whole.demand))
+            .then_some(whole)
+    }
 }
 
 #[derive(Clone)]
@@ -130,9 +151,11 @@ impl Mirror {
                 self.terms.live.remove(&app.id);
                 self.terms.ended.insert(app.id, app);
             }
-            Event::NodeChanged { node, capacity, drained } => {
-                self.nodes
-                    .insert(node.name.clone(), MirrorNode { node, capacity: *capacity, drained });
+            Event::NodeChanged { node, capacity, availability } => {
+                self.nodes.insert(
+                    node.name.clone(),
+                    MirrorNode { node, capacity: *capacity, availability },
+                );
             }
             Event::Reloaded(config) => self.past_use.configure(config),
             Event::NodeRemoved(node) => drop(self.nodes.remove(&node.name)),
@@ -286,7 +309,7 @@ impl Mirror {
                     "the wrong disposition",
                 )?;
                 if waits_again {
-                    self.waiting.insert(key, (run.task.app.clone(), task.shape.clone()));
+                    self.waiting.insert(key, (run.task.app.clone(), task.shape.as_asked().clone()));
                 }
             }
             _ => {}
@@ -341,6 +364,39 @@ impl Mirror {
             }
         }
         requests
+    }
+
+    /// As [`Mirror::requests`], with an exclusive one once for each mix of the nodes' sizes that it could be charged for.
+    pub fn sized_requests(&self) -> Vec<Request> {
+        let mixes = |Request { app, tasks }: Request| {
+            let mut mixes = vec![Vec::new()];
+            for (task, shape) in tasks {
+                let nodes =
+                    self.nodes.values().filter(|node| node.node.partition == app.request.partition);
+                let mut sizes: Vec<Arc<Shape>> = Vec::new();
+                for size in
+                    nodes.filter_map(
+                        |node| if app.request.exclusive { node.whole(&shape) } else { None },
+                    )
+                {
+                    if sizes.iter().all(|known| known.demand != size.demand) {
+                        sizes.push(size);
+                    }
+                }
+                if sizes.is_empty() {
+                    sizes.push(shape);
+                }
+                let longer = |mix: &Vec<_>| {
+                    sizes
+                        .iter()
+                        .map(|size| [&mix[..], &[(task, size.clone())]].concat())
+                        .collect::<Vec<_>>()
+                };
+                mixes = mixes.iter().flat_map(longer).collect();
+            }
+            mixes.into_iter().map(move |tasks| Request { app: app.clone(), tasks })
+        };
+        self.requests().into_iter().flat_map(mixes).collect()
     }
 
     pub fn runs_of(&self, app: &App) -> impl Iterator<Item = &Run> + use<'_> {

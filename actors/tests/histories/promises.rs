@@ -53,7 +53,7 @@ pub fn check(
     evicted: &[Evicted],
     nominated: &[NominatedTask],
 ) -> Checked<bool> {
-    let requests = before.requests();
+    let requests = before.sized_requests();
     for victim in evicted {
         let Run { task, since, .. } = &victim.run;
         let min_runtime = after.path(&task.app).find_map(|queue| queue.min_runtime);
@@ -168,7 +168,7 @@ fn check_right(
                 // So may those that went for another resource.
                 let for_another = evicted.iter().filter(|other| {
                     let mut reclaimed = before
-                        .requests()
+                        .sized_requests()
                         .into_iter()
                         .filter(|request| request.app.name() == other.beneficiary())
                         .flat_map(|request| {
@@ -291,9 +291,14 @@ fn check_not_short_of_passed(
     // What a victim keeps takes a slot too.
     let mut after = after.clone();
     after.nodes.values_mut().for_each(|node| node.capacity[ResourceId::SLOTS] = UNLIMITED);
-    let mut cluster = staying(&after);
+    let mut cluster = staying(&after).when_evicting();
     let could_start = cluster.fits(request);
-    cluster.tasks.extend(evicted.iter().map(|victim| {
+    // A victim that keeps nothing would still be in an exclusive task's way.
+    let stays = |victim: &&Evicted| {
+        !request.app.request.exclusive
+            || victim.run.task.shape.demand.amounts().any(|(r, _)| passed.contains(&r))
+    };
+    cluster.tasks.extend(evicted.iter().filter(stays).map(|victim| {
         let task = &victim.run.task;
         let kept = task.shape.demand.amounts().filter(|(r, _)| passed.contains(r)).collect();
         let shape = Shape {
@@ -304,6 +309,7 @@ fn check_not_short_of_passed(
             preferring: None,
             with_soft_rules: Box::default(),
             replica_set: None,
+            asked: None,
             ..*task.shape
         };
         let devices = task
@@ -346,7 +352,7 @@ fn without<'a>(mirror: &'a Mirror, gone: impl Fn(&Run) -> bool) -> Cluster<'a> {
 fn check_no_spare_victim(after: &Mirror, request: &Request, evicted: &[Evicted]) -> Checked {
     evicted.iter().try_for_each(|victim| {
         let is_victim = |run: &Run| evicted.iter().any(|v| Arc::ptr_eq(&v.run.task, &run.task));
-        let mut cluster = without(after, is_victim);
+        let mut cluster = without(after, is_victim).when_evicting();
         cluster.tasks.extend(together(after, victim, evicted));
         require(!cluster.fits(request), "a victim could have been spared")
     })
@@ -375,6 +381,6 @@ fn check_protected_go_last(after: &Mirror, request: &Request, evicted: &[Evicted
             && task.app.request.priority <= other.app.request.priority
             && run.since <= protected.run.since
     };
-    let needless = unguarded && without(after, would_do).fits(request);
+    let needless = unguarded && without(after, would_do).when_evicting().fits(request);
     require(!needless, "a protected task went while others would have done")
 }

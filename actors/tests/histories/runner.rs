@@ -49,6 +49,10 @@ pub struct Coverage {
     /// Placements of replicas whose node was checked.
     pub spread: usize,
     pub loans: usize,
+    /// Placements on a node that has a maintenance window to come.
+    pub before_windows: usize,
+    pub exclusive: usize,
+    pub evictions_for_exclusive: usize,
     pub promotions: usize,
     pub recalls: usize,
     /// Instants after which some request could not afford to start.
@@ -451,6 +455,12 @@ impl<'a> Runner<'a> {
         self.owed.retain(|app| !self.mirror.broken.contains(app));
         if let Some(before) = before {
             self.coverage.evictions += evicted.len();
+            let exclusive =
+                before.requests().into_iter().filter(|request| request.app.request.exclusive);
+            let exclusive: BTreeSet<_> =
+                exclusive.map(|request| request.app.name().clone()).collect();
+            self.coverage.evictions_for_exclusive +=
+                evicted.iter().filter(|victim| exclusive.contains(victim.beneficiary())).count();
             self.coverage.evictions_across_queues += evicted
                 .iter()
                 .filter(|victim| victim.is_outranked_from_another_leaf(&before))
@@ -471,6 +481,9 @@ impl<'a> Runner<'a> {
         let (app, node) = (placed.app.name(), placed.node.name.to_string());
         self.coverage.placements.push((app.to_string(), placed.task.0, node));
         self.owed.remove(app);
+        self.coverage.exclusive += usize::from(placed.app.request.exclusive);
+        self.coverage.before_windows +=
+            usize::from(self.mirror.nodes[&placed.node.name].has_window_in(self.mirror.now, None));
         self.coverage.under_rules += usize::from(placed.shape.affinity_terms.is_some());
         // A request that recalls loans starts later than its turn.
         if self.history.features.mode == Mode::Contended || self.history.features.lends {

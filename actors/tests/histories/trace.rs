@@ -11,7 +11,7 @@ fn task(Allocation { app, task, node, shape, devices, .. }: &Allocation) -> Stri
 
 pub fn print_final_state(mirror: &Mirror) {
     for node in mirror.nodes.values() {
-        println!("left: {:?} {:?} drained {}", node.node, node.capacity, node.drained);
+        println!("left: {:?} {:?} {:?}", node.node, node.capacity, node.availability);
     }
     for run in mirror.running.values() {
         let affinity = run.task.shape.affinity_terms.as_ref().map(|affinity| &affinity.value);

@@ -180,6 +180,7 @@ impl MadeUpRuns {
                 devices,
                 locality,
                 loan,
+                whole_node: None,
             }));
             self.ends.push(Reverse((at + length, u64::from(task.0) + 1 == count, app, task)));
             for (range, hours) in &mut self.cpu_hours {

@@ -351,7 +351,8 @@ fn write_partitions(
         let (mut silent, mut lost) = (0, 0);
         for (entry, presence) in &absent {
             if entry.node.partition == root.partition {
-                let counted = if entry.drained { &mut drained } else { &mut open };
+                let counted =
+                    if entry.availability.is_drained() { &mut drained } else { &mut open };
                 *counted = counted.saturating_sub(1);
                 *(if *presence == Presence::Lost { &mut lost } else { &mut silent }) += 1;
             }

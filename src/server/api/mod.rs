@@ -11,6 +11,7 @@ mod concurrency;
 mod configuration;
 mod console;
 mod decisions;
+mod drains;
 mod filter;
 mod forwarding;
 mod gate;

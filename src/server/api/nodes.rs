@@ -6,7 +6,9 @@ use std::time::Instant;
 use actix_web::HttpResponse;
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path, ReqData};
-use allotter_actors::model::{Command, Fault, Incident, LaunchScope, NodeRequest, Refusal, Time};
+use allotter_actors::model::{
+    Command, Fault, Incident, LaunchScope, MaintenanceWindow, NodeRequest, Refusal, Time,
+};
 use serde::Deserialize;
 use utoipa::IntoParams;
 
@@ -15,7 +17,7 @@ use super::{Api, Caller, Problem, Reply, Role, Session, long_answer};
 use crate::server::dispatch::{AgentError, NodeFault};
 use crate::server::view::NodeEntry;
 use crate::spec::{Amounts, Catalog, NodeSpec, wording};
-use crate::wire::{AddedNodes, FaultRecord, List, NodeRecord, Units};
+use crate::wire::{AddedNodes, FaultRecord, List, NodeRecord, Units, WindowRecord};
 
 #[derive(Debug, Default, Deserialize, IntoParams)]
 #[into_params(parameter_in = Query)]
@@ -137,7 +139,8 @@ pub async fn drain(
 
 /// Let a drained node take tasks again
 ///
-/// It is also no longer set aside for any task that it has failed to start.
+/// A maintenance window that has begun ends, and the node is no longer set aside for any task that it
+/// has failed to start. It stays drained while its health check fails.
 #[utoipa::path(post, path = "/v1/nodes/{name}/undrain", tag = "nodes", params(("name" = String, Path)),
     responses((status = 200, description = "The node afterwards.", body = NodeRecord)))]
 pub async fn undrain(
@@ -202,6 +205,13 @@ fn record(entry: &NodeEntry, api: &Api, catalog: &Catalog, caller: &Caller) -> N
     let faults = agents.iter().flat_map(|agents| agents.faults_of(name));
     let mut faults: Vec<_> = faults.map(|(scope, found)| fault(&scope, found, caller)).collect();
     faults.sort_by(|a, b| (&a.user, &a.reason).cmp(&(&b.user, &b.reason)));
+    let (availability, now) = (&entry.availability, Time::wall_clock());
+    let window = |window: &MaintenanceWindow| WindowRecord {
+        from: window.from.as_secs_f64(),
+        until: window.until.as_secs_f64(),
+        reason: window.reason.to_string(),
+        has_begun: window.from <= now,
+    };
     NodeRecord {
         name: entry.node.name.to_string(),
         partition: entry.node.partition.to_string(),
@@ -210,11 +220,14 @@ fn record(entry: &NodeEntry, api: &Api, catalog: &Catalog, caller: &Caller) -> N
         agent: agents.and_then(|agents| agents.presence(name)),
         confinement: agents.and_then(|agents| agents.confinement(name)),
         faults,
-        drained: entry.drained,
+        drained: availability.is_drained(),
+        drain_reason: availability.drain.as_deref().map(Into::into),
+        failed_check: availability.failed_check.as_deref().map(Into::into),
+        maintenance: availability.windows_after(now).map(window).collect(),
         resources: Units(catalog.amounts(&entry.capacity)),
         overcommit: entry.node.overcommit,
         requested: Units::of_tasks(&entry.used, catalog),
-        used: entry.sample(Time::wall_clock()).map(|sample| Units::measured(sample.total, catalog)),
+        used: entry.sample(now).map(|sample| Units::measured(sample.total, catalog)),
         measured_at: entry.measured_at().map(Time::as_secs_f64),
         opportunistic: Units::of_tasks(&entry.lent, catalog),
         running: entry.running,

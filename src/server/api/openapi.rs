@@ -7,7 +7,7 @@ use utoipa::{Modify, OpenApi};
 
 use super::{Problem, problem};
 use super::{
-    agents, apps, audit, backup, changes, console, decisions, hours, logs, metrics, nodes,
+    agents, apps, audit, backup, changes, console, decisions, drains, hours, logs, metrics, nodes,
     overview, pods, previews, queues, reload, signals, stdin, tasks, tokens, usage, why, workload,
 };
 
@@ -24,6 +24,7 @@ use super::{
         tasks::add_tasks, tasks::report, tasks::list_tasks,
         nodes::add_nodes, nodes::list_nodes, nodes::show_node, nodes::resize, nodes::drain,
         nodes::undrain, nodes::remove, usage::report_use,
+        drains::drain_nodes, drains::undrain_nodes, drains::call_off,
         agents::heartbeat, agents::report_runs, agents::fetch_input,
         decisions::read_decisions, hours::add_up_usage, workload::read_history,
         console::show_context, console::overview::show_overview, console::apps::search_apps,

@@ -137,6 +137,7 @@ fn status_of(fault: &Fault) -> StatusCode {
         | Fault::AppHasStarted(_)
         | Fault::ExtensionOverBudget { .. }
         | Fault::ExtensionDelays(_)
+        | Fault::ExtensionIntoMaintenance(_)
         | Fault::NothingToRerun(_)
         | Fault::EnvironmentGone(_)
         | Fault::TaskNumberMismatch { .. } => StatusCode::CONFLICT,

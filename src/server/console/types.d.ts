@@ -138,6 +138,9 @@ type DescribedNode = {
     labels: Record<string, string>;
     agent?: string;
     drained: boolean;
+    drain_reason?: string;
+    failed_check?: string;
+    maintenance?: { from: number; until: number; reason: string; has_begun: boolean }[];
     resources: Units;
     requested: Units;
     used: Units | null;

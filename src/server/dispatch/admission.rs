@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use allotter_actors::model::{Command, NodeRequest, Resources};
+use allotter_actors::model::{AvailabilityChange, Command, NodeRequest, Resources};
 
+use super::health::health_change;
 use super::registry::Entry;
 use super::{AgentError, AgentNode, AgentState, Agents, Origin, Presence};
 use crate::agent::protocol::Heartbeat;
@@ -63,7 +64,10 @@ impl Agents {
                 return Err(AgentError::UnknownAgent);
             }
             self.enter(agent_node, entry).await?;
-            return self.execute(Command::AddNodes(vec![request.clone()])).await;
+            let join = Command::AddNodes(vec![request.clone()]);
+            return self
+                .execute_together([join].into_iter().chain(health_change(name, None, &beat.health)))
+                .await;
         };
         let (known, may_be_running) = self.check_claim(agent_node, beat, &node, &entry)?;
         if known.is_none() {
@@ -126,13 +130,23 @@ impl Agents {
         if !self.assignments.tasks(name).is_empty() {
             return Err(AgentError::Conflict(REDESCRIBED));
         }
-        let commands = [
+        let change = AvailabilityChange::Replace(old.availability.clone());
+        self.execute_together([
             Command::RemoveNode(name.clone()),
             Command::AddNodes(vec![new.clone()]),
-            Command::DrainNode { node: name.clone(), drained: old.drained },
-        ];
-        // Queued together, to leave no time for a placement on a node that should be drained.
-        for answer in commands.map(|command| self.scheduler.execute(command)) {
+            Command::ChangeAvailability { nodes: vec![name.clone()], change },
+        ])
+        .await
+    }
+
+    /// Queues the commands together, to leave no time for a placement on a node that should be drained.
+    async fn execute_together(
+        &self,
+        commands: impl IntoIterator<Item = Command>,
+    ) -> Result<(), AgentError> {
+        let answers: Vec<_> =
+            commands.into_iter().map(|command| self.scheduler.execute(command)).collect();
+        for answer in answers {
             answer.await.map_err(AgentError::Refused)?;
         }
         Ok(())

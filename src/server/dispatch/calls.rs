@@ -41,6 +41,7 @@ impl Agents {
             // It has been restarted or reconnected, as after a repair.
             self.clear_faults(name).await;
         }
+        self.note_health(name, &beat.health).await;
         let is_open = self.open_if_clear(name, &agent_node, &beat, &listed).await;
         beat.sample.iter().for_each(|sample| self.measure_unless_busy(name, &agent_node, sample));
         let hold = if is_open { self.hold() } else { CLEARING_HOLD };

@@ -144,7 +144,8 @@ impl Agents {
                 let has_identical_task = self.assignments.any_task(&node, |other| {
                     is_of(scope, other) && (!is_broken || age_of(other) > QUICK)
                 });
-                let is_usable = !entry.drained && !is_lost && !is_broken;
+                let is_usable =
+                    entry.availability.is_open(Time::wall_clock()) && !is_lost && !is_broken;
                 candidates.push(Candidate { node, is_usable, has_identical_task });
             }
         }

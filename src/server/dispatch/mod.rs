@@ -7,6 +7,7 @@ mod calls;
 mod credentials;
 mod ends;
 mod faults;
+mod health;
 mod lending;
 mod liveness;
 mod logs;

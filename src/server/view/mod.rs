@@ -195,8 +195,8 @@ impl State {
                     .update(app, |entry| entry.count_earlier_attempts(attempts, evicted, failed));
             }
             Event::DecisionsSkipped(last) => self.decisions.skip_to(last),
-            Event::NodeChanged { node, capacity, drained } => {
-                self.nodes.change(node, *capacity, drained);
+            Event::NodeChanged { node, capacity, availability } => {
+                self.nodes.change(node, *capacity, availability);
             }
             Event::NodeRemoved(node) => self.nodes.remove(&node),
             Event::Reloaded(config) => {

@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    Allocation, AppId, Node, NodeRequest, RESOURCES_MAX, ResourceId, Resources, Seq, TaskId, Time,
-    UNLIMITED,
+    Allocation, AppId, Availability, Node, NodeRequest, RESOURCES_MAX, ResourceId, Resources, Seq,
+    TaskId, Time, UNLIMITED,
 };
 use rustc_hash::FxHashMap;
 
@@ -22,7 +22,7 @@ pub struct NodeEntry {
     /// The node's running tasks, guaranteed and opportunistic.
     pub running: u32,
     pub opportunistic: u32,
-    pub drained: bool,
+    pub availability: Arc<Availability>,
     pub(super) sample: Option<Arc<Sample>>,
     joined: u64,
 }
@@ -73,7 +73,7 @@ impl PartitionTotals {
     }
 
     fn count(&mut self, node: &NodeEntry, sign: i64) {
-        let nodes = if node.drained { &mut self.drained } else { &mut self.open };
+        let nodes = if node.availability.is_drained() { &mut self.drained } else { &mut self.open };
         *nodes = nodes.strict_add_signed(sign);
         for (resource, amount) in node.capacity.iter() {
             self.capacity[resource.index()] += i128::from(sign) * i128::from(amount);
@@ -136,12 +136,17 @@ impl Nodes {
         self.partitions.get(partition).cloned().unwrap_or_default()
     }
 
-    pub(super) fn change(&mut self, node: Arc<Node>, capacity: Resources, drained: bool) {
+    pub(super) fn change(
+        &mut self,
+        node: Arc<Node>,
+        capacity: Resources,
+        availability: Arc<Availability>,
+    ) {
         let address = NodeKey::of(&node);
         let totals = self.partitions.entry(node.partition.clone()).or_default();
         if let Some((entry, _)) = self.entries.get_mut(&address).map(Box::as_mut) {
             totals.count(entry, -1);
-            (entry.capacity, entry.drained) = (capacity, drained);
+            (entry.capacity, entry.availability) = (capacity, availability);
             return totals.count(entry, 1);
         }
         self.joined += 1;
@@ -154,7 +159,7 @@ impl Nodes {
             lent: Resources::ZERO,
             running: 0,
             opportunistic: 0,
-            drained,
+            availability,
             sample: None,
             joined: self.joined,
         };

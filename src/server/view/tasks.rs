@@ -60,6 +60,8 @@ pub(super) struct Tasks {
     ready: Vec<(TaskId, Time)>,
     /// With the number of starts.
     placed: FxHashMap<TaskId, (Progress, u32)>,
+    /// What each exclusive task was last given.
+    whole_nodes: FxHashMap<TaskId, Arc<Shape>>,
 }
 
 impl Tasks {
@@ -97,19 +99,24 @@ impl Tasks {
     }
 
     pub fn get(&self, id: TaskId, given_up: bool) -> Option<TaskSummary> {
-        let shape = self.group(id)?.shape.clone();
+        let shape = &self.group(id)?.shape;
         let arrived_at = self.arrived_at(id);
         let unplaced = || (Progress::Waiting { since: arrived_at }, 0);
         let (progress, starts) = match self.placed.get(&id).cloned().unwrap_or_else(unplaced) {
             (Progress::Waiting { .. }, starts) if given_up => (Progress::Dropped, starts),
             known => known,
         };
+        let was_given = matches!(progress, Progress::Placed { .. } | Progress::Ended { .. });
+        let shape = self.whole_nodes.get(&id).filter(|_| was_given).unwrap_or(shape).clone();
         Some(TaskSummary { id, shape, progress, starts, arrived_at })
     }
 
     /// Returns when the task became ready.
     pub fn place(&mut self, allocation: &Allocation, placement: Seq, since: Time) -> Time {
         let (task, node) = (allocation.task, allocation.node.clone());
+        if allocation.shape.demand.is_whole_node() {
+            self.whole_nodes.insert(task, allocation.shape.clone());
+        }
         let opportunistic = allocation.is_opportunistic();
         let placed = Progress::Placed { node, placement, since, opportunistic, stopping: None };
         let (before, starts) = self.replace(task, placed);

@@ -114,6 +114,7 @@ struct EventWriter<'a> {
     until: u64,
     devices: HashMap<u64, Devices>,
     nodes: HashMap<Arc<str>, Arc<Node>>,
+    capacities: HashMap<Arc<str>, Resources>,
     apps: HashMap<usize, LiveApp>,
     /// By the run's id, with the decision that placed it.
     running: HashMap<u64, (Arc<Allocation>, Seq)>,
@@ -133,7 +134,17 @@ struct LiveApp {
 impl<'a> EventWriter<'a> {
     fn new(resolved: &'a Resolved) -> Self {
         let (devices, nodes, apps, running, decisions, shapes) = Default::default();
-        Self { resolved, until: 0, devices, nodes, apps, running, decisions, shapes }
+        Self {
+            resolved,
+            until: 0,
+            devices,
+            nodes,
+            capacities: HashMap::new(),
+            apps,
+            running,
+            decisions,
+            shapes,
+        }
     }
 
     /// `None` where the history is not whole, as when old runs have been deleted.
@@ -186,7 +197,7 @@ impl<'a> EventWriter<'a> {
     }
 
     fn change_node(&mut self, change: usize) -> Option<Event> {
-        let Some((request, drained)) = &self.resolved.nodes[change] else {
+        let Some((request, availability)) = &self.resolved.nodes[change] else {
             return self
                 .nodes
                 .remove(&self.resolved.workload.nodes[change].name)
@@ -197,7 +208,12 @@ impl<'a> EventWriter<'a> {
         let node = Node { id: NodeId(0), runs_commands, overcommit, name, partition, labels };
         let node = Arc::new(node);
         self.nodes.insert(node.name.clone(), node.clone());
-        Some(Event::NodeChanged { node, capacity: Box::new(capacity), drained: *drained })
+        self.capacities.insert(node.name.clone(), capacity);
+        Some(Event::NodeChanged {
+            node,
+            capacity: Box::new(capacity),
+            availability: availability.clone(),
+        })
     }
 
     fn accept(&mut self, position: usize) -> Event {
@@ -273,7 +289,17 @@ impl<'a> EventWriter<'a> {
 
     fn place(&mut self, app: usize, run: &RunRow) -> Option<Arc<Allocation>> {
         let (live, resolved_app) = (self.apps.get_mut(&app)?, &self.resolved.apps[app]);
-        let shape = live.shapes[resolved_app.group_of(run.task)?].clone();
+        let mut shape = live.shapes[resolved_app.group_of(run.task)?].clone();
+        let mut devices = self.devices.remove(&run.id).unwrap_or_default();
+        if let Some(capacity) =
+            self.capacities.get(&*run.node).filter(|_| resolved_app.request.exclusive)
+        {
+            let kinds = self.resolved.device_kinds;
+            shape = shape.on_whole_node(capacity, kinds);
+            devices = NodeResources::new(*capacity, kinds)
+                .choose_devices(&shape.demand)
+                .unwrap_or_default();
+        }
         let node = self.nodes.get(&*run.node).cloned().unwrap_or_else(|| {
             let (name, partition) =
                 (run.node.as_str().into(), resolved_app.request.partition.clone());
@@ -287,7 +313,7 @@ impl<'a> EventWriter<'a> {
             loan: run.opportunistic.then(|| Box::new(Usage::of(shape.demand.resources()))),
             shape,
             node,
-            devices: self.devices.remove(&run.id).unwrap_or_default(),
+            devices,
             locality: None,
         });
         self.running.insert(run.id, (allocation.clone(), Seq(self.decisions + 1)));
@@ -309,5 +335,6 @@ fn shape(id: ShapeId, group: &TaskGroup, device_kinds: ResourceSet) -> Shape {
         preferring: None,
         with_soft_rules: Box::default(),
         replica_set: None,
+        asked: None,
     }
 }

@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    AppRequest, Calendar, Dependency, NodeRequest, ResourceSet, TaskGroup, Time,
+    AppRequest, Availability, Calendar, Dependency, NodeRequest, ResourceSet, TaskGroup, Time,
 };
 
 use self::behaviour::Records;
@@ -59,8 +59,8 @@ fn plan(workload: &Workload, settings: Settings, takeover: u64) -> Result<Plan, 
 struct Resolved<'a> {
     workload: &'a Workload,
     device_kinds: ResourceSet,
-    /// The node and whether it is drained, or `None` for a removal.
-    nodes: Vec<Option<(NodeRequest, bool)>>,
+    /// `None` for a removal.
+    nodes: Vec<Option<(NodeRequest, Arc<Availability>)>>,
     apps: Vec<ResolvedApp>,
 }
 
@@ -77,7 +77,9 @@ impl<'a> Resolved<'a> {
         Settings { catalog, .. }: &Settings,
     ) -> Result<Self, FieldError> {
         let node = |NodeChangeRow { name, node, .. }: &NodeChangeRow| {
-            node.as_ref().map(|row| Ok((rows::node(name, row, catalog)?, row.drained))).transpose()
+            node.as_ref()
+                .map(|row| Ok((rows::node(name, row, catalog)?, rows::availability(row))))
+                .transpose()
         };
         let nodes = workload.nodes.iter().map(node).collect::<Result<_, FieldError>>()?;
         let (records, mut apps) = (Records::new(workload), Vec::new());

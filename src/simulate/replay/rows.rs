@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    AppOutcome, AppRequest, Cause, Identity, Incident, Launch, NodeRequest, QueuePath, ResourceId,
-    Resources, RetryPolicy, TaskGroup, Time, UNLIMITED,
+    AppOutcome, AppRequest, Availability, Cause, Identity, Incident, Launch, MaintenanceWindow,
+    NodeRequest, QueuePath, ResourceId, Resources, RetryPolicy, TaskGroup, Time, UNLIMITED,
 };
 
 use crate::spec::wording::{self, quoted};
@@ -35,6 +35,19 @@ pub fn node(name: &Arc<str>, row: &NodeRow, catalog: &Catalog) -> Result<NodeReq
     })
 }
 
+pub fn availability(row: &NodeRow) -> Arc<Availability> {
+    let window = |&[from, until]: &[u64; 2]| MaintenanceWindow {
+        from: time(from),
+        until: time(until),
+        reason: Arc::default(),
+    };
+    Arc::new(Availability {
+        drain: row.drained.then(Arc::default),
+        failed_check: None,
+        windows: row.maintenance.iter().map(window).collect(),
+    })
+}
+
 /// The app as it was submitted, without its dependencies and the tasks that were added later.
 pub fn request(name: Arc<str>, row: &AppRow, catalog: &Catalog) -> Result<AppRequest, FieldError> {
     let requested = row.task_groups.iter().filter(|row| row.added_at.is_none());
@@ -48,6 +61,7 @@ pub fn request(name: Arc<str>, row: &AppRow, catalog: &Catalog) -> Result<AppReq
         priority: row.priority,
         open: row.open,
         gang: row.gang,
+        exclusive: row.exclusive,
         never_preempts: row.never_preempts,
         time_limit: row.time_limit.map(Duration::from_nanos),
         has_default_time_limit: false,

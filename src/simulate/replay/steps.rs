@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use allotter_actors::model::{Command, TaskId};
+use allotter_actors::model::{AvailabilityChange, Command, TaskId};
 
 use super::{Resolved, rows};
 use crate::simulate::plan::{Action, Step};
@@ -20,7 +20,7 @@ pub fn during(range: Range<u64>, resolved: &Resolved) -> Vec<Step> {
     for (row, change) in resolved.workload.nodes.iter().zip(&resolved.nodes) {
         let (node, mut execute) =
             (row.name.clone(), |it| add(Some(row.at), Action::Execute(Box::new(it))));
-        let Some((request, drained)) = change else {
+        let Some((request, availability)) = change else {
             if present.remove(&node) {
                 execute(Command::RemoveNode(node));
             }
@@ -31,7 +31,8 @@ pub fn during(range: Range<u64>, resolved: &Resolved) -> Vec<Step> {
         } else {
             Command::ResizeNode { node: node.clone(), capacity: request.capacity }
         });
-        execute(Command::DrainNode { node, drained: *drained });
+        let change = AvailabilityChange::Replace(availability.clone());
+        execute(Command::ChangeAvailability { nodes: vec![node], change });
     }
     for (row, resolved_app) in resolved.workload.apps.iter().zip(&resolved.apps) {
         let name = || resolved_app.arrival.name.clone();

@@ -1,6 +1,8 @@
 //! An `[[event]]`: something done to a node, an app, the configuration or the server in the middle of a run.
 
-use allotter_actors::model::TaskId;
+use std::sync::Arc;
+
+use allotter_actors::model::{AvailabilityChange, MaintenanceWindow, TaskId};
 use serde::Deserialize;
 
 use super::uses;
@@ -16,6 +18,8 @@ pub struct EventSpec {
     resume: Option<String>,
     remove_node: Option<String>,
     drain_node: Option<String>,
+    maintenance: Option<Maintenance>,
+    call_off_maintenance: Option<Vec<Arc<str>>>,
     resize_node: Option<Resize>,
     uses: Option<NewUse>,
     cancel_task: Option<OneTask>,
@@ -66,6 +70,29 @@ impl Update {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with `nodes`, `from` and `until`")]
+struct Maintenance {
+    nodes: Vec<Arc<str>>,
+    from: Span,
+    until: Span,
+}
+
+impl Maintenance {
+    fn change(&self) -> Result<NodeChange, FieldError> {
+        if self.nodes.is_empty() {
+            return Err(FieldError::new("name at least one node").within("nodes"));
+        }
+        let (from, until) = (self.from.instant(), self.until.instant());
+        if until <= from {
+            let error = FieldError::new("it must be later than `from`");
+            return Err(error.with_help("both count from the start of the run").within("until"));
+        }
+        let window = MaintenanceWindow { from, until, reason: Arc::default() };
+        Ok(NodeChange::Availability(self.nodes.clone(), AvailabilityChange::PlanWindow(window)))
+    }
+}
+
 impl NewUse {
     fn action(&self) -> Result<Action, FieldError> {
         let uses = uses::read(&self.resources).within("uses.resources")?;
@@ -84,12 +111,22 @@ impl EventSpec {
         };
         let remove = |node: &str| change("remove_node", NodeChange::Remove(node.into()));
         let drain = |node: &str| change("drain_node", NodeChange::Drain(node.into()));
+        let window =
+            self.maintenance.as_ref().map(Maintenance::change).transpose().within("maintenance")?;
+        let call_off = |nodes| {
+            change(
+                "call_off_maintenance",
+                NodeChange::Availability(nodes, AvailabilityChange::CallOff(None)),
+            )
+        };
         let actions = [
             self.cancel.as_deref().map(|app| Action::Cancel(app.into())),
             self.suspend.as_deref().map(|app| Action::Suspend { app: app.into(), suspended: true }),
             self.resume.as_deref().map(|app| Action::Suspend { app: app.into(), suspended: false }),
             self.remove_node.as_deref().map(remove),
             self.drain_node.as_deref().map(drain),
+            window.map(|window| change("maintenance", window)),
+            self.call_off_maintenance.clone().map(call_off),
             self.resize_node.as_ref().map(resize),
             self.uses.as_ref().map(NewUse::action).transpose()?,
             self.cancel_task.as_ref().map(|OneTask { app, task }| {
@@ -103,7 +140,7 @@ impl EventSpec {
         match (actions.next(), actions.next()) {
             (Some(action), None) => Ok(Step { at: self.at.instant(), action }),
             _ => Err(FieldError::new("an event does exactly one thing").with_help(
-                "give one of `cancel`, `suspend`, `resume`, `remove_node`, `drain_node`, `resize_node`, `uses`, `cancel_task`, `update`, `reload` and `restart = true`",
+                "give one of `cancel`, `suspend`, `resume`, `remove_node`, `drain_node`, `maintenance`, `call_off_maintenance`, `resize_node`, `uses`, `cancel_task`, `update`, `reload` and `restart = true`",
             )),
         }
     }

@@ -79,6 +79,11 @@ impl KnownNames {
     }
 
     fn change(&mut self, change: &NodeChange, all: &Self) -> Result<(), FieldError> {
+        if let NodeChange::Availability(nodes, _) = change {
+            return nodes
+                .iter()
+                .try_for_each(|node| require("node", node, &self.nodes, &all.nodes));
+        }
         let (NodeChange::Remove(node) | NodeChange::Drain(node) | NodeChange::Resize(node, _)) =
             change
         else {

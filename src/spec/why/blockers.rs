@@ -86,10 +86,21 @@ pub struct Census {
     /// Fail a constraint.
     pub excluded: Vec<ExcludedNodes>,
     pub drained: u32,
+    #[serde(default)]
+    pub in_maintenance: u32,
+    /// Have a maintenance window that begins before the task's time limit would end it.
+    #[serde(default)]
+    pub due_for_maintenance: u32,
     /// By resource: would lack it even when empty.
     pub too_small: BTreeMap<String, u32>,
     /// By resource: lack it now.
     pub short: BTreeMap<String, u32>,
+    /// Run a task, where this one is exclusive.
+    #[serde(default)]
+    pub in_use: u32,
+    /// Are empty, but not of the size that an exclusive task waits for, as when its quota is too small for them.
+    #[serde(default)]
+    pub other_size: u32,
     /// Have the capacity, but hold it for another request.
     pub held: Vec<HeldNodes>,
 }
@@ -210,6 +221,10 @@ impl Census {
             excluded: census.obstacles.iter().map(excluded).collect(),
             set_aside: census.set_aside,
             drained: census.drained,
+            in_use: census.in_use,
+            other_size: census.other_size,
+            in_maintenance: census.in_maintenance,
+            due_for_maintenance: census.due_for_maintenance,
             too_small: by_name(&census.too_small),
             short: by_name(&census.short),
             held: census.held.iter().map(held).collect(),

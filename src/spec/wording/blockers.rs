@@ -91,6 +91,10 @@ fn failures(census: &NodeCensus, catalog: &Catalog) -> String {
         (census.run_commands, "only for tasks with a command".into()),
         (census.set_aside, "set aside after failing to start such tasks".into()),
         (census.drained, "drained".into()),
+        (census.in_use, "in use, where it needs a whole node".into()),
+        (census.other_size, "empty, but not of the size that its quota and its plan allow".into()),
+        (census.in_maintenance, "in maintenance".into()),
+        (census.due_for_maintenance, "due for maintenance before it would end".into()),
     ];
     tests.extend(
         census.obstacles.iter().map(|(what, nodes)| (*nodes, places::obstacle(what, catalog))),

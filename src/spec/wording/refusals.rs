@@ -67,6 +67,11 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
             ),
             "ask for less time, or cancel other work under that budget",
         ),
+        Fault::ExtensionIntoMaintenance(node) => error(
+            "time_limit",
+            format!("a task would run into the maintenance of {}", quoted(node)),
+            "ask for less, or ask an admin: `allotter nodes` lists the windows",
+        ),
         Fault::ExtensionDelays(holder) => error(
             "time_limit",
             format!(
@@ -116,6 +121,11 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
             "resources",
             format!("{} would have had more than {max} devices", quoted(node)),
             "each kind counts at the most that the node ever had: remove it and add it again",
+        ),
+        Fault::TooManyWindows { node, max } => error(
+            "from",
+            format!("{} would have more than {max} maintenance windows", quoted(node)),
+            "call some off, or plan this one when the next has ended",
         ),
         Fault::AboveMax { group, limit: name, resource, asked, max } => {
             let [asked, max] = [asked, max].map(|&n| catalog.kind(*resource).show_exactly(n));

@@ -45,6 +45,10 @@ pub fn remedy(remedy: &Remedy, catalog: &Catalog, now: Time) -> String {
         Remedy::LowerMin { to } => format!("lower the gang's min to {to}"),
         Remedy::FreeOnNode { node, amounts } => format!("free {} on `{node}`", all(amounts)),
         Remedy::Undrain { node } => format!("stop draining `{node}`"),
+        Remedy::AwaitMaintenance { node, until } => {
+            let wait = span(until.since(now).as_secs_f64().ceil());
+            format!("wait {wait} for the maintenance of `{node}` to end")
+        }
         Remedy::Lift(obstacle) => places::lifting(obstacle, catalog),
         Remedy::Resume => "resume it".into(),
         Remedy::SkipLocalityDelay => {

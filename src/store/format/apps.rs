@@ -48,6 +48,7 @@ enum RequestExtra {
     Retry(Vec<RetryKey>),
     StopGrace(Duration),
     Warn { signal: String, before: Duration },
+    Exclusive,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -101,6 +102,7 @@ impl Request {
             priority,
             open,
             gang,
+            exclusive,
             never_preempts,
             time_limit,
             has_default_time_limit,
@@ -121,6 +123,7 @@ impl Request {
             (*priority != 0).then_some(RequestExtra::Priority(*priority)),
             open.then_some(RequestExtra::Open),
             gang.then_some(RequestExtra::Gang),
+            exclusive.then_some(RequestExtra::Exclusive),
             never_preempts.then_some(RequestExtra::NeverPreempts),
             time_limit.map(RequestExtra::TimeLimit),
             has_default_time_limit.then_some(RequestExtra::HasDefaultTimeLimit),
@@ -155,6 +158,7 @@ impl Request {
                 RequestExtra::Open => request.open = true,
                 RequestExtra::NeverPreempts => request.never_preempts = true,
                 RequestExtra::Gang => request.gang = true,
+                RequestExtra::Exclusive => request.exclusive = true,
                 RequestExtra::TimeLimit(limit) => request.time_limit = Some(limit),
                 RequestExtra::HasDefaultTimeLimit => request.has_default_time_limit = true,
                 RequestExtra::Delay { policy, settings } => {

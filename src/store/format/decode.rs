@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::model::{
-    self, App, AppId, Device, Devices, Eviction, Incident, NodeRequest, QueueId, QueuePath, Seq,
-    TaskId, Time, Usage,
+    self, App, AppId, Availability, Device, Devices, Eviction, Incident, MaintenanceWindow,
+    NodeRequest, QueueId, QueuePath, Seq, TaskId, Time, Usage,
 };
 use allotter_actors::recovery::{Placement, Record};
 
@@ -95,19 +95,26 @@ impl Reading {
         match entry {
             Entry::Node { name, partition, capacity, extras } => {
                 let capacity = self.numbering.each(capacity);
-                let (mut labels, mut runs_commands, mut drained) = Default::default();
+                let (mut labels, mut runs_commands) = Default::default();
+                let mut availability = Availability::default();
                 let mut overcommit = true;
                 for extra in extras {
                     match extra {
                         NodeExtra::Labels(all) => labels = all,
                         NodeExtra::RunsCommands => runs_commands = true,
-                        NodeExtra::Drained => drained = true,
+                        NodeExtra::Drained => availability.drain = Some(Arc::default()),
+                        NodeExtra::DrainReason(reason) => availability.drain = Some(reason),
+                        NodeExtra::FailedCheck(output) => availability.failed_check = Some(output),
+                        NodeExtra::Window { from, until, reason } => {
+                            let (from, until) = (Time::ZERO + from, Time::ZERO + until);
+                            availability.windows.push(MaintenanceWindow { from, until, reason });
+                        }
                         NodeExtra::NoOvercommit => overcommit = false,
                     }
                 }
                 let node =
                     NodeRequest { name, partition, capacity, labels, runs_commands, overcommit };
-                Record::Node { node: Box::new(node), drained }
+                Record::Node { node: Box::new(node), availability: Arc::new(availability) }
             }
             Entry::NodeRemoved(name) => Record::NodeRemoved(name),
             Entry::Queue { partition, queue } => {
@@ -167,6 +174,7 @@ impl Reading {
             Entry::Placed { run, node, extras } => {
                 let (seq, at, app, task) = self.run(run);
                 let (mut devices, mut locality, mut loan) = (Devices::new(), None, None);
+                let mut whole_node = None;
                 for extra in extras {
                     match extra {
                         PlacedExtra::Device { resource, number } => devices.extend(
@@ -174,11 +182,24 @@ impl Reading {
                         ),
                         PlacedExtra::Locality(tier) => locality = Some(tier.into()),
                         PlacedExtra::Loan(room) => loan = Some(room.into()),
+                        PlacedExtra::WholeNode(given) => {
+                            whole_node = Some(Box::new(self.numbering.each(given)))
+                        }
                     }
                 }
                 // The kinds may have changed places.
                 devices.sort_unstable();
-                Record::Placed(Placement { seq, at, app, task, node, devices, locality, loan })
+                Record::Placed(Placement {
+                    seq,
+                    at,
+                    app,
+                    task,
+                    node,
+                    devices,
+                    locality,
+                    loan,
+                    whole_node,
+                })
             }
             Entry::Promoted(run) => {
                 let (seq, at, app, task) = self.run(run);

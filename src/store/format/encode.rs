@@ -1,6 +1,10 @@
 //! From records to a blob.
 
-use allotter_actors::model::{App, AppId, Eviction, NodeRequest, Reading, Seq, TaskId, Time};
+use std::sync::Arc;
+
+use allotter_actors::model::{
+    App, AppId, Availability, Eviction, NodeRequest, Reading, Seq, TaskId, Time,
+};
 use allotter_actors::recovery::{Placement, Record};
 use serde::Serialize;
 
@@ -57,15 +61,24 @@ impl Encoder {
 
     fn entry(&mut self, record: Record) -> Entry {
         match record {
-            Record::Node { node, drained } => {
+            Record::Node { node, availability } => {
                 let NodeRequest { name, partition, capacity, labels, runs_commands, overcommit } =
                     *node;
-                let extras = present([
+                let Availability { drain, failed_check, windows } =
+                    Arc::unwrap_or_clone(availability);
+                let mut extras = present([
                     (!labels.is_empty()).then_some(NodeExtra::Labels(labels)),
                     runs_commands.then_some(NodeExtra::RunsCommands),
-                    drained.then_some(NodeExtra::Drained),
+                    drain.is_some().then_some(NodeExtra::Drained),
                     (!overcommit).then_some(NodeExtra::NoOvercommit),
+                    drain.filter(|reason| !reason.is_empty()).map(NodeExtra::DrainReason),
+                    failed_check.map(NodeExtra::FailedCheck),
                 ]);
+                extras.extend(windows.into_iter().map(|window| NodeExtra::Window {
+                    from: window.from.since(Time::ZERO),
+                    until: window.until.since(Time::ZERO),
+                    reason: window.reason,
+                }));
                 Entry::Node { name, partition, capacity: amounts(&capacity), extras }
             }
             Record::NodeRemoved(name) => Entry::NodeRemoved(name),
@@ -113,14 +126,25 @@ impl Encoder {
                 Entry::Ended { app: app.0, at: self.time(at), outcome: outcome.into() }
             }
             Record::Forgotten(app) => Entry::Forgotten(app.0),
-            Record::Placed(Placement { seq, at, app, task, node, devices, locality, loan }) => {
+            Record::Placed(Placement {
+                seq,
+                at,
+                app,
+                task,
+                node,
+                devices,
+                locality,
+                loan,
+                whole_node,
+            }) => {
                 let devices = devices.into_iter().map(|device| PlacedExtra::Device {
                     resource: number(device.resource),
                     number: device.number,
                 });
                 let locality = locality.map(|locality| PlacedExtra::Locality(locality.into()));
                 let loan = loan.map(|loan| PlacedExtra::Loan(loan.into()));
-                let extras = devices.chain(locality).chain(loan).collect();
+                let whole_node = whole_node.map(|given| PlacedExtra::WholeNode(amounts(&given)));
+                let extras = devices.chain(locality).chain(loan).chain(whole_node).collect();
                 Entry::Placed { run: self.run(seq, at, app, task), node, extras }
             }
             Record::Promoted { seq, at, app, task } => {

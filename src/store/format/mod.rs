@@ -17,6 +17,7 @@ mod queues;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::model::{self, ResourceId};
 use serde::{Deserialize, Serialize};
@@ -201,8 +202,17 @@ struct AttemptRef {
 enum NodeExtra {
     Labels(BTreeMap<String, String>),
     RunsCommands,
+    /// By an operator.
     Drained,
     NoOvercommit,
+    DrainReason(Name),
+    FailedCheck(Name),
+    /// The times are since the epoch.
+    Window {
+        from: Duration,
+        until: Duration,
+        reason: Name,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -210,6 +220,7 @@ enum PlacedExtra {
     Device { resource: u8, number: u8 },
     Locality(Locality),
     Loan(Usage),
+    WholeNode(Amounts),
 }
 
 #[derive(Serialize, Deserialize)]

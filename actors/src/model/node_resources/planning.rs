@@ -6,12 +6,13 @@ use crate::model::{Demand, ResourceId};
 impl NodeResources {
     /// Takes every task away.
     pub fn vacate(&mut self) {
-        self.free = self.capacity;
+        (self.free, self.exclusive_tasks) = (self.capacity, 0);
         self.devices.iter_mut().for_each(|(_, used)| *used = 0);
     }
 
     /// Keeps only what is free both here and in another state of the same node.
     pub fn narrow(&mut self, other: &Self) {
+        self.exclusive_tasks = self.exclusive_tasks.max(other.exclusive_tasks);
         for resource in ResourceId::all() {
             self.free[resource] = self.free[resource].min(other.free[resource]);
         }
@@ -24,6 +25,8 @@ impl NodeResources {
     pub fn copies(&self, demand: &Demand) -> u32 {
         if !self.covers(demand) {
             return 0;
+        } else if demand.is_exclusive() {
+            return 1;
         }
         let copies =
             demand.amounts().map(|(resource, amount)| self.copies_of(resource, amount, demand));
@@ -35,6 +38,7 @@ impl NodeResources {
         let amount = demand.resources()[resource];
         amount > 0
             && (amount > self.free[resource]
+                || resource == ResourceId::SLOTS && self.cannot_share(demand)
                 || demand.devices().contains(resource)
                     && self.copies_of(resource, amount, demand) == 0)
     }
@@ -61,14 +65,17 @@ impl NodeResources {
     }
 
     /// Whether a demand that is booked on these devices can start: nothing that it uses is
-    /// overbooked, and the node is open.
+    /// overbooked, an exclusive task is alone, and the node is open.
     pub fn honours(&self, demand: &Demand, devices: &[Device]) -> bool {
         let within = |device: &Device| {
             self.free_by_device(device.resource)
                 .nth(device.number.into())
                 .is_some_and(|(_, free)| free >= 0)
         };
+        let tasks = self.capacity[ResourceId::SLOTS] - self.free[ResourceId::SLOTS];
         self.open
+            && (tasks == 1 || !self.has_exclusive_task())
+            && !self.is_other_size(demand)
             && demand.amounts().all(|(resource, _)| self.free[resource] >= 0)
             && devices.iter().all(within)
     }

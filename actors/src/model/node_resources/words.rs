@@ -15,7 +15,10 @@ impl NodeResources {
     #[inline]
     pub fn encode(&self, mut put: impl FnMut(u64)) {
         let resources = self.resources_in_use();
-        put(u64::from(self.open) | (resources as u64) << 8 | (self.devices.len() as u64) << 16);
+        put(u64::from(self.open)
+            | (resources as u64) << 8
+            | (self.devices.len() as u64) << 16
+            | u64::from(self.exclusive_tasks) << 32);
         for resource in ResourceId::all().take(resources) {
             put(self.capacity[resource] as u64);
             put(self.free[resource] as u64);
@@ -35,6 +38,7 @@ impl NodeResources {
         let (resources, devices) =
             (usize::from((header >> 8) as u8), usize::from((header >> 16) as u16));
         self.open = header & 1 == 1;
+        self.exclusive_tasks = (header >> 32) as u32;
         (self.capacity, self.free) = (Resources::ZERO, Resources::ZERO);
         for resource in ResourceId::all().take(resources) {
             self.capacity[resource] = next() as i64;

@@ -11,6 +11,7 @@
 pub(super) mod allocate;
 pub(super) mod backfill;
 mod context;
+pub(super) mod exclusive;
 pub(super) mod fair_order;
 pub(super) mod lend;
 pub(super) mod open_gangs;

@@ -1,7 +1,8 @@
 //! Whether an app's running and nominated tasks may have a longer time limit.
 //!
 //! They started on the strength of the old limit, which a budget covered and which may have let them
-//! pass a backfill hold. An extension must not win what asking for it at first would not have.
+//! pass a backfill hold or start before a maintenance window.
+//! An extension must not win what asking for it at first would not have.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -35,6 +36,9 @@ impl Extension {
         let Some(info) = state.accounting.find_app(self.app.id) else { return Ok(()) };
         let tasks = self.tasks(state, now);
         self.check_budgets(state, info.chain, &tasks)?;
+        if !self.may_delay_holds {
+            self.check_windows(state, &tasks)?;
+        }
         let mut holds = state.holds.iter().map(|(_, hold)| hold).filter(|_| !self.may_delay_holds);
         match holds.find(|hold| self.delays(state, info.chain, hold, &tasks)) {
             Some(hold) => Err(Fault::ExtensionDelays(Arc::clone(hold.app.name()))),
@@ -62,6 +66,17 @@ impl Extension {
             is_opportunistic: false,
         });
         running.chain(nominated).collect()
+    }
+
+    fn check_windows(&self, state: &Partition, tasks: &[Extended]) -> Result<(), Fault> {
+        let maintenance = state.node_cache.maintenance();
+        let barred = tasks
+            .iter()
+            .find(|task| maintenance.bars(maintenance.overlap(task.end, Some(self.by)), task.node));
+        match barred.and_then(|task| state.node_cache.node(task.node)) {
+            Some(node) => Err(Fault::ExtensionIntoMaintenance(Arc::clone(&node.name))),
+            None => Ok(()),
+        }
     }
 
     fn check_budgets(

@@ -1,5 +1,7 @@
 //! The node filter: whether a task may run on a node. Claims, plans and `why` all ask here.
 //!
+//! Maintenance windows depend on when a task starts, so claims and overlays are told which ones bar it.
+//!
 //! A new test of the node itself goes in [`eligible`], with a variant of [`Unfit`] for its reason.
 //! Whatever can turn its answer to yes must call `Partition::note_node_changed`.
 //! If it reads a new field of [`Shape`], add that to `GroupKey`, by which gangs share their misses, and

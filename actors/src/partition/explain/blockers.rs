@@ -10,7 +10,7 @@ use super::census::NodeCount;
 use super::locality::delay_blocker;
 use super::quotas::{binding, quota_blockers};
 use crate::model::{Blocker, ShapeId, Time};
-use crate::partition::state::{AppRequests, Ask, BindingHolds, BlockedOn, Partition, RequestClass};
+use crate::partition::state::{AppRequests, Ask, Binding, BlockedOn, Partition, RequestClass};
 
 /// What one question has found out about the nodes.
 #[derive(Debug)]
@@ -18,7 +18,7 @@ pub(in crate::partition) struct Censuses {
     /// For the whole question. Later requests get no census.
     reads_left: usize,
     /// For single tasks.
-    known: FxHashMap<(ShapeId, BindingHolds), Option<Blocker>>,
+    known: FxHashMap<(ShapeId, Binding), Option<Blocker>>,
     /// The count that the last slice left unfinished, with its request.
     unfinished: Option<(Arc<Ask>, NodeCount)>,
 }

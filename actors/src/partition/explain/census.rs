@@ -11,7 +11,7 @@ use crate::model::{
 use crate::partition::checks::filter;
 use crate::partition::checks::filter::Unfit;
 use crate::partition::placement::gang;
-use crate::partition::state::{AffinityOverlay, Ask, Partition, RequestClass, Violation};
+use crate::partition::state::{AffinityOverlay, Ask, Binding, Partition, RequestClass, Violation};
 
 /// A count of the nodes for each kind of task in one request.
 #[derive(Debug)]
@@ -43,7 +43,7 @@ impl NodeCount {
     ) -> Poll<Option<(Blocker, Arc<Shape>)>> {
         let (ask, binding) = (&*class.ask, binding(state, class, now));
         for ((shape, _), count) in ask.kinds.iter().zip(&mut self.0) {
-            ready!(count.resume(state, shape, &binding, budget));
+            ready!(count.resume(state, shape, &binding, now, budget));
         }
         if ask.gang.is_some() && self.gang_fits(state, ask, &binding, budget) {
             return Poll::Ready(None);
@@ -70,7 +70,7 @@ impl NodeCount {
         &mut self,
         state: &Partition,
         ask: &Ask,
-        binding: &[usize],
+        binding: &Binding,
         budget: &mut Budget,
     ) -> bool {
         let has_rules = |shape| state.node_cache.affinity_index().constrains(shape);
@@ -98,13 +98,15 @@ impl KindCount {
         &mut self,
         state: &Partition,
         shape: &Shape,
-        binding: &[usize],
+        binding: &Binding,
+        now: Time,
         budget: &mut Budget,
     ) -> Poll<()> {
         if self.pass.is_done() {
             return Poll::Ready(());
         }
-        let positions: Vec<_> = binding.iter().map(|&hold| self.position_of(state, hold)).collect();
+        let positions: Vec<_> =
+            binding.holds.iter().map(|&hold| self.position_of(state, hold)).collect();
         let (node_cache, tasks) = (&state.node_cache, AffinityOverlay::default());
         let mut resources = NodeResources::default();
         self.pass.resume(node_cache.size(), budget, |id, budget| {
@@ -114,19 +116,37 @@ impl KindCount {
                 return;
             }
             self.census.nodes += 1;
-            if let Err(unfit) = filter::fit(node_cache, &tasks, shape, id, &resources) {
-                *tally(&mut self.census, shape, node, unfit) += 1;
+            let fit = filter::fit(node_cache, &tasks, shape, id, &resources);
+            let maintenance = node_cache.maintenance();
+            let is_large_enough = match fit {
+                Ok(_) | Err(Unfit::Resources(Misfit::Short(_))) => true,
+                Err(Unfit::Resources(Misfit::OtherSize)) => shape
+                    .asked
+                    .as_ref()
+                    .is_some_and(|asked| asked.demand.is_within(resources.capacity())),
+                Err(_) => false,
+            };
+            if is_large_enough && maintenance.bars(binding.windows, id) {
+                if maintenance.next_window(id, now).is_some_and(|window| window.start <= now) {
+                    self.census.in_maintenance += 1;
+                } else {
+                    self.census.due_for_maintenance += 1;
+                }
+                return;
+            }
+            if let Err(unfit) = fit {
+                *tally(&mut self.census, shape, node, &resources, unfit) += 1;
                 return;
             }
             let mut copies = filter::copies(node_cache, shape, id, &resources);
-            for (&hold, &position) in binding.iter().zip(&positions) {
+            for (&hold, &position) in binding.holds.iter().zip(&positions) {
                 let Some(spare) = state.holds[hold].spare_resources(id) else { continue };
                 resources.narrow(spare);
                 let left = filter::copies(node_cache, shape, id, &resources);
                 self.held[position].2 += u32::from(left < copies);
                 copies = left;
             }
-            budget.spend(binding.len());
+            budget.spend(binding.holds.len());
             self.fitting = self.fitting.saturating_add(copies);
         })
     }
@@ -157,7 +177,13 @@ pub(super) fn obstacle(shape: &Shape, node: &Node, violation: Option<Violation>)
     own.unwrap_or(Obstacle::Avoided)
 }
 
-fn tally<'a>(census: &'a mut NodeCensus, shape: &Shape, node: &Node, unfit: Unfit) -> &'a mut u32 {
+fn tally<'a>(
+    census: &'a mut NodeCensus,
+    shape: &Shape,
+    node: &Node,
+    resources: &NodeResources,
+    unfit: Unfit,
+) -> &'a mut u32 {
     let count = |obstacles: &'a mut Vec<(Obstacle, u32)>, violation| {
         let obstacle = obstacle(shape, node, violation);
         let position =
@@ -175,6 +201,15 @@ fn tally<'a>(census: &'a mut NodeCensus, shape: &Shape, node: &Node, unfit: Unfi
         Unfit::RunsCommands => &mut census.run_commands,
         Unfit::Resources(Misfit::Closed) => &mut census.drained,
         Unfit::Resources(Misfit::TooSmall(resource)) => &mut census.too_small[resource.index()],
+        Unfit::Resources(Misfit::OtherSize) => {
+            let mut asked = shape.asked.iter().flat_map(|asked| asked.demand.amounts());
+            match asked.find(|&(resource, amount)| amount > resources.capacity()[resource]) {
+                Some((resource, _)) => &mut census.too_small[resource.index()],
+                None if resources.is_empty() => &mut census.other_size,
+                None => &mut census.in_use,
+            }
+        }
+        Unfit::Resources(Misfit::Short(_)) if shape.demand.is_exclusive() => &mut census.in_use,
         Unfit::Resources(Misfit::Short(resource)) => &mut census.short[resource.index()],
     }
 }

@@ -147,7 +147,7 @@ impl Explainer {
         // Slices double at each restart, so that an app whose requests keep starting gets its answer.
         let budget =
             &mut Budget::new(budget.left().saturating_mul(2usize.saturating_pow(self.restarts)));
-        let findings = self.findings.get_or_insert_with(|| Box::new(Findings::new(&class.ask)));
+        let findings = self.findings.get_or_insert_with(|| Box::new(Findings::new(class)));
         findings.resume(state, place, class, requests, now, budget).map(Some)
     }
 }
@@ -167,7 +167,8 @@ struct Findings {
 }
 
 impl Findings {
-    fn new(ask: &Arc<Ask>) -> Self {
+    fn new(class: &RequestClass) -> Self {
+        let ask = &class.ask;
         Self {
             ask: Arc::clone(ask),
             count: Some(NodeCount::new(ask)),
@@ -175,7 +176,7 @@ impl Findings {
             locality_delay: None,
             on_one_node: RemediesOnOneNode::default(),
             occupants: Occupants::default(),
-            position: Position::new(),
+            position: Position::new(class.history.awaits_maintenance),
             expected_start: None,
         }
     }
@@ -233,6 +234,12 @@ impl Findings {
             remedies.push(vec![Remedy::SkipLocalityDelay]);
             blockers.push(blocker.clone());
         }
+        if class.sizing.is_some() {
+            // It would be charged for its whole node all the same.
+            for choices in &mut remedies {
+                choices.retain(|remedy| !matches!(remedy, Remedy::AskForLess(_)));
+            }
+        }
         remedies::agree_on_less(&mut remedies);
         let lacked =
             ResourceId::all().filter(|&r| blockers.iter().any(|one| lacks(one, r))).collect();
@@ -260,7 +267,7 @@ fn lacks(blocker: &Blocker, lacked: ResourceId) -> bool {
     match blocker {
         Blocker::Max { resource, .. } => *resource == lacked,
         Blocker::NoNodeFits(Some(census)) | Blocker::GangDoesNotFit { census, .. } => {
-            census.short[lacked.index()] > 0
+            census.short[lacked.index()] > 0 || census.in_use > 0
         }
         _ => false,
     }
@@ -305,7 +312,15 @@ fn transition(state: &Partition, app: AppId) -> Option<Blocker> {
         nodes.dedup();
         let on_nodes = nodes
             .into_iter()
-            .map(|node| state.accounting.running().stopping_on(node).count() as i64)
+            .map(|node| {
+                let running = state.accounting.running();
+                let loans = if nomination.request.ask.is_exclusive() {
+                    running.stopping_loans_on(node)
+                } else {
+                    0
+                };
+                (running.stopping_on(node).count() + loans) as i64
+            })
             .sum();
         let accounts = state.accounting.accounts().of(state.accounting.app(app).chain);
         let over = accounts.filter(|(_, account)| {

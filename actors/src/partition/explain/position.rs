@@ -16,6 +16,8 @@ const READS_PER_APP: usize = 4;
 
 #[derive(Debug)]
 pub(super) struct Position {
+    /// Whether the request can start only after a maintenance window. Any other passes those that must wait for one.
+    awaits_maintenance: bool,
     /// `None` once all of the leaf's apps have been seen.
     next_app: Option<AppId>,
     position: u32,
@@ -28,10 +30,18 @@ pub(super) struct Position {
 }
 
 impl Position {
-    pub fn new() -> Self {
+    pub fn new(awaits_maintenance: bool) -> Self {
         let (position, waiting_apps, queues, queues_ahead) = Default::default();
         let (next_app, requests_ahead) = (Some(AppId(0)), Some(Vec::new()));
-        Self { next_app, position, waiting_apps, requests_ahead, queues, queues_ahead }
+        Self {
+            awaits_maintenance,
+            next_app,
+            position,
+            waiting_apps,
+            requests_ahead,
+            queues,
+            queues_ahead,
+        }
     }
 
     pub fn resume(
@@ -84,7 +94,9 @@ impl Position {
         let Some(ahead) = &mut self.requests_ahead else { return };
         let most = requests_foreseen_max(state);
         for (class, places) in state.pending.places_of(app) {
-            if class.blocked_on() == Some(BlockedOn::Never) {
+            if class.blocked_on() == Some(BlockedOn::Never)
+                && !(self.awaits_maintenance && class.history.awaits_maintenance)
+            {
                 continue;
             }
             let request =

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::model::{Blocker, Time};
 use crate::partition::checks::admission;
 use crate::partition::checks::admission::{Applicant, Denial, DenialReason};
-use crate::partition::state::{BindingHolds, BlockedOn, Partition, RequestClass};
+use crate::partition::state::{Binding, BlockedOn, Partition, RequestClass};
 
 /// What the admission check has against the class's first request, given the holds that were ahead of it.
 fn denials(state: &Partition, class: &RequestClass, now: Time) -> Vec<Denial> {
@@ -74,9 +74,9 @@ pub(super) fn is_ahead(state: &Partition, number: usize, class: &RequestClass) -
             < rank(own, class.first_rank().priority(), theirs)
 }
 
-/// The holds that are ahead of the class and bind it.
-pub(super) fn binding(state: &Partition, class: &RequestClass, now: Time) -> BindingHolds {
+/// The holds that are ahead of the class and bind it, and the maintenance windows that do.
+pub(super) fn binding(state: &Partition, class: &RequestClass, now: Time) -> Binding {
     let mut binding = state.holds.binding(&state.accounting, &state.node_cache, class, now);
-    binding.retain(|number| is_ahead(state, *number, class));
+    binding.holds.retain(|number| is_ahead(state, *number, class));
     binding
 }

@@ -16,7 +16,7 @@ use crate::partition::checks::filter;
 use crate::partition::checks::filter::Unfit;
 use crate::partition::placement::gang;
 use crate::partition::placement::overlay::ClusterOverlay;
-use crate::partition::state::{Partition, RequestClass};
+use crate::partition::state::{AffinityOverlay, Partition, RequestClass};
 use crate::policy::Score;
 
 /// The most obstacles that one explanation offers to lift.
@@ -132,6 +132,10 @@ pub(super) struct RemediesOnOneNode {
     less: Option<(Score, Remedy)>,
     free: Option<(Score, Remedy)>,
     undrain: Option<Remedy>,
+    /// Of the nodes that only maintenance bars: the one that takes the task soonest, and when.
+    after_maintenance: Option<(Time, Arc<str>)>,
+    /// The longest that a task could run on one of them if it started now.
+    before_maintenance: Duration,
     lifts: Vec<Remedy>,
 }
 
@@ -150,10 +154,38 @@ impl RemediesOnOneNode {
         let unheld = gang::unheld_overlay(state, &binding(state, class, now));
         let mut pass = std::mem::take(&mut self.pass);
         let poll = pass.resume(state.node_cache.size(), budget, |id, _| {
-            self.consider(&unheld, shape, NodeId(id));
+            if unheld.bars(NodeId(id)) {
+                self.consider_barred(state, shape, class, NodeId(id), now);
+            } else {
+                self.consider(&unheld, shape, NodeId(id));
+            }
         });
         self.pass = pass;
         poll
+    }
+
+    fn consider_barred(
+        &mut self,
+        state: &Partition,
+        shape: &Shape,
+        class: &RequestClass,
+        id: NodeId,
+        now: Time,
+    ) {
+        let (node_cache, maintenance) = (&state.node_cache, state.node_cache.maintenance());
+        let Some((node, resources)) = node_cache.node(id).zip(node_cache.resources(id)) else {
+            return;
+        };
+        if filter::fit(node_cache, &AffinityOverlay::default(), shape, id, &resources).is_err() {
+            return;
+        }
+        let start = maintenance.first_start_on(id, now, class.terms.time_limit);
+        if self.after_maintenance.as_ref().is_none_or(|(soonest, _)| start < *soonest) {
+            self.after_maintenance = Some((start, Arc::clone(&node.name)));
+        }
+        let seconds =
+            maintenance.next_window(id, now).map_or(0, |window| window.start.since(now).as_secs());
+        self.before_maintenance = self.before_maintenance.max(Duration::from_secs(seconds));
     }
 
     fn consider(&mut self, unheld: &ClusterOverlay, shape: &Shape, id: NodeId) {
@@ -210,7 +242,16 @@ impl RemediesOnOneNode {
 
     fn found(&self) -> impl Iterator<Item = Remedy> {
         let nearest = self.less.iter().chain(&self.free).map(|(_, remedy)| remedy);
-        nearest.chain(&self.undrain).chain(&self.lifts).cloned()
+        let at_most = self.before_maintenance;
+        let shorter = (!at_most.is_zero()).then_some(Remedy::LimitTime { at_most });
+        let later = self
+            .after_maintenance
+            .clone()
+            .map(|(until, node)| Remedy::AwaitMaintenance { node, until });
+        shorter
+            .into_iter()
+            .chain(later)
+            .chain(nearest.chain(&self.undrain).chain(&self.lifts).cloned())
     }
 }
 
@@ -223,5 +264,6 @@ fn failures(selector: &Selector, labels: &Labels) -> usize {
 }
 
 fn capacity_for(tasks: u32, shape: &Shape) -> (u32, Resources, Option<Selector>) {
+    let shape = shape.asked.as_deref().unwrap_or(shape);
     (tasks, *shape.demand.resources(), shape.require.as_ref().map(|require| require.value.clone()))
 }

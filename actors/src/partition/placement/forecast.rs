@@ -1,4 +1,4 @@
-//! Plays the time limits forward, to find when a request could start.
+//! Plays the time limits and the maintenance windows forward, to find when a request could start.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::iter::Peekable;
@@ -56,18 +56,18 @@ struct Tally<'a> {
     ask: &'a Ask,
     /// For each kind, the sum over `nodes`.
     fitting: Vec<u64>,
-    /// The nodes that take any task, with how many of each kind.
+    /// The nodes that take any task or did, with how many of each kind.
     nodes: BTreeMap<NodeId, SmallVec<[u32; 2]>>,
 }
 
 impl Tally<'_> {
-    /// Counts a node for the first time, or again after tasks have left it.
+    /// Counts a node for the first time, or again after tasks have left it or a window has come or gone.
     fn count(&mut self, overlay: &ClusterOverlay, node: NodeId) {
         let Some(resources) = overlay.resources(node) else { return };
         let kinds = &self.ask.kinds;
         for (kind, (shape, _)) in kinds.iter().enumerate() {
             let copies = filter::copies(self.node_cache, shape, node, &resources);
-            if copies > 0 {
+            if copies > 0 || self.nodes.contains_key(&node) {
                 let counted = self.nodes.entry(node).or_insert_with(|| smallvec![0; kinds.len()]);
                 self.fitting[kind] -= u64::from(std::mem::replace(&mut counted[kind], copies));
                 self.fitting[kind] += u64::from(copies);
@@ -182,6 +182,8 @@ impl<'a> Forecast<'a> {
         if !self.wait_for_quota(app, terms, &ask.total) {
             return None;
         }
+        let maintenance = self.node_cache.maintenance();
+        self.overlay.windows = maintenance.overlap(self.at, terms.time_limit);
         let mut tally = Tally {
             node_cache: self.node_cache,
             ask,
@@ -216,9 +218,34 @@ impl<'a> Forecast<'a> {
             if !self.advance() {
                 return None;
             }
+            let windows = maintenance.overlap(self.at, terms.time_limit);
+            if std::mem::replace(&mut self.overlay.windows, windows) != windows {
+                for node in maintenance.nodes() {
+                    self.reads += 1;
+                    tally.count(&self.overlay, node);
+                }
+            }
             for &node in &self.freed {
                 tally.count(&self.overlay, node);
             }
+        }
+    }
+
+    /// Goes on until the maintenance windows would let the request start if nothing else ran.
+    pub fn wait_for_windows(&mut self, terms: AdmissionTerms, ask: &Ask) {
+        let (maintenance, mut start) = (self.node_cache.maintenance(), self.at);
+        while let Some(end) = maintenance.next_end_after(start) {
+            let windows = maintenance.overlap(start, terms.time_limit);
+            if windows.is_none()
+                || ClusterOverlay::new(self.node_cache, Base::Empty).barring(windows).can_fit(ask)
+            {
+                break;
+            }
+            start = end;
+        }
+        if self.at < start {
+            self.pass_ends_until(start);
+            self.at = start;
         }
     }
 
@@ -267,12 +294,16 @@ impl<'a> Forecast<'a> {
             && admission::fits_with(account, total, |r| self.used(id, r))
     }
 
+    /// Of a task, or of a maintenance window.
     fn next_end(&mut self) -> Option<Time> {
+        let window =
+            self.node_cache.maintenance().next_end_after(self.at).filter(|_| self.follows_nodes);
         self.ends
             .peek()
             .map(|&(end, _)| end)
             .into_iter()
             .chain(self.planned.keys().next().copied())
+            .chain(window)
             .min()
     }
 

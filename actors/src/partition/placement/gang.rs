@@ -6,7 +6,7 @@ use super::overlay::ClusterOverlay;
 use super::topology::ColocatedByShape;
 use super::{tiers, topology};
 use crate::model::Shape;
-use crate::partition::state::{Ask, Assignments, Occupancy, Partition};
+use crate::partition::state::{Ask, Assignments, Binding, Occupancy, Partition};
 
 /// One task of a request, and how many tiers of its preference it may use.
 #[derive(Clone, Debug)]
@@ -20,7 +20,7 @@ pub(in crate::partition) struct Member {
 pub(in crate::partition) fn claim_all(
     state: &mut Partition,
     ask: &Ask,
-    binding: &[usize],
+    binding: &Binding,
 ) -> Option<Assignments> {
     let groups = topology::colocated(&state.node_cache, ask, None);
     let placed = match claim_each(state, ask, anywhere(ask), groups, binding) {
@@ -46,7 +46,7 @@ pub(super) fn claim_each(
     ask: &Ask,
     members: impl Iterator<Item = Member>,
     mut groups: ColocatedByShape,
-    binding: &[usize],
+    binding: &Binding,
 ) -> Result<Assignments, usize> {
     topology::cap(state, ask, &mut groups);
     let (mut assignments, mut is_whole) = (Assignments::new(), true);
@@ -59,11 +59,11 @@ pub(super) fn claim_each(
             is_whole = false;
             break;
         };
-        state.holds.book(binding, &assignment);
+        state.holds.book(&binding.holds, &assignment);
         assignments.push(assignment);
     }
     for assignment in &assignments {
-        state.holds.unbook(binding, assignment);
+        state.holds.unbook(&binding.holds, assignment);
     }
     if is_whole {
         return Ok(assignments);
@@ -77,10 +77,10 @@ pub(super) fn anywhere(ask: &Ask) -> impl Iterator<Item = Member> {
     ask.members().map(|shape| Member { shape: Arc::clone(shape), open: usize::MAX })
 }
 
-/// The nodes without what these holds keep.
+/// The nodes without what the holds keep, and with those closed that a maintenance window bars.
 pub(in crate::partition) fn unheld_overlay<'a>(
     state: &'a Partition,
-    binding: &[usize],
+    binding: &Binding,
 ) -> ClusterOverlay<'a> {
     ClusterOverlay::unheld(&state.node_cache, &state.holds.spares(binding))
 }

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use super::gang::Member;
 use super::overlay::{Bounds, ClusterOverlay};
 use super::topology::ColocatedByShape;
-use super::{delay, gang, task, tiers, topology};
+use super::whole_nodes::Loans;
+use super::{delay, gang, task, tiers, topology, whole_nodes};
 use crate::model::{NodeSet, Shape, Time};
 use crate::partition::state::{
-    Ask, Assignment, Assignments, ClassId, NodeCache, Occupancy, Partition, RequestClass,
+    Ask, Assignment, Assignments, Binding, ClassId, NodeCache, Occupancy, Partition, RequestClass,
 };
 
 /// Nodes that are tried for a sibling. A cluster with more to spare is not busy, and a task's
@@ -34,7 +35,7 @@ struct Claimed {
 pub(super) fn claim_with_preference(
     state: &mut Partition,
     id: ClassId,
-    binding: &[usize],
+    binding: &Binding,
     now: Time,
 ) -> Preferred {
     let class = &state.pending[id];
@@ -70,14 +71,18 @@ pub(in crate::partition) fn claim_at_once(
     state: &mut Partition,
     ask: &Ask,
     preferring: Option<&Arc<Shape>>,
+    binding: &Binding,
 ) -> Option<Assignments> {
-    let Some(preferring) = preferring else { return gang::claim_all(state, ask, &[]) };
+    if ask.is_exclusive() {
+        return whole_nodes::claim(state, ask, binding, Loans::RuleItOut);
+    }
+    let Some(preferring) = preferring else { return gang::claim_all(state, ask, binding) };
     let shapes =
         ask.core_tasks().map(|(_, shape)| shape).chain(ask.gang.is_none().then_some(preferring));
     let members: Vec<_> =
         shapes.map(|shape| Member { shape: Arc::clone(shape), open: usize::MAX }).collect();
     let groups = topology::colocated(&state.node_cache, ask, None);
-    claim_members(state, ask, &members, groups, &[]).map(|claimed| claimed.assignments)
+    claim_members(state, ask, &members, groups, binding).map(|claimed| claimed.assignments)
 }
 
 /// Claims nodes in the open tiers, or else any.
@@ -86,7 +91,7 @@ fn claim_members(
     ask: &Ask,
     members: &[Member],
     groups: ColocatedByShape,
-    binding: &[usize],
+    binding: &Binding,
 ) -> Option<Claimed> {
     if let Ok(assignments) = gang::claim_each(state, ask, members.iter().cloned(), groups, binding)
     {
@@ -160,22 +165,22 @@ fn move_to_earlier_tiers(
     state: &mut Partition,
     assignments: &mut Assignments,
     members: &[Member],
-    binding: &[usize],
+    binding: &Binding,
 ) {
     for assignment in assignments.iter() {
-        state.holds.book(binding, assignment);
+        state.holds.book(&binding.holds, assignment);
     }
     for (assignment, member) in assignments.iter_mut().zip(members) {
-        state.holds.unbook(binding, assignment);
+        state.holds.unbook(&binding.holds, assignment);
         state.unbook(assignment, Occupancy::Placed);
         match tiers::claim_open(state, &member.shape, member.open, binding) {
             Some(better) => *assignment = better,
             None => state.book(assignment, Occupancy::Placed),
         }
-        state.holds.book(binding, assignment);
+        state.holds.book(&binding.holds, assignment);
     }
     for assignment in assignments.iter() {
-        state.holds.unbook(binding, assignment);
+        state.holds.unbook(&binding.holds, assignment);
     }
 }
 
@@ -204,7 +209,7 @@ fn local_sibling(
     state: &mut Partition,
     id: ClassId,
     claimed: &Assignment,
-    binding: &[usize],
+    binding: &Binding,
 ) -> Option<ClassId> {
     let names = named_nodes(&state.node_cache, &state.pending[id])?;
     (!names.contains(&claimed.node.name)).then_some(())?;

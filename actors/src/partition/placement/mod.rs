@@ -1,6 +1,7 @@
 //! Chooses nodes for a request that has been admitted. [`request::place`] is the way in.
 //!
-//! A `binding` is the numbers of the backfill holds whose resources the request must leave alone.
+//! A `binding` is the backfill holds whose resources the request must leave alone, and the maintenance windows
+//! that it would run into.
 
 pub(super) mod delay;
 pub(super) mod forecast;
@@ -11,3 +12,4 @@ pub(super) mod request;
 pub(super) mod task;
 pub(super) mod tiers;
 pub(super) mod topology;
+pub(super) mod whole_nodes;

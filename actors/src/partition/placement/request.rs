@@ -6,11 +6,13 @@ use smallvec::smallvec;
 
 use super::locality::Preferred;
 use super::overlay::{Base, ClusterOverlay};
-use super::{gang, locality, task, topology};
+use super::whole_nodes::Loans;
+use super::{gang, locality, task, topology, whole_nodes};
 use crate::model::{QueueId, Time, UNLIMITED};
 use crate::partition::checks::admission;
 use crate::partition::state::{
-    AdmissionTerms, Ask, Assignments, ClassId, GangKey, GroupKey, Partition, RequestClass,
+    AdmissionTerms, Ask, Assignments, Binding, ClassId, GangKey, GroupKey, Overlap, Partition,
+    RequestClass,
 };
 
 /// Why a request has no nodes.
@@ -36,6 +38,9 @@ pub(in crate::partition) fn place(
         return Err(Unplaced::NoResources);
     }
     let binding = state.holds.binding(&state.accounting, &state.node_cache, class, now);
+    if class.sizing.is_some() {
+        return claim_whole_nodes(state, id, &binding);
+    }
     let (key, round) = (gang_key(state, class, &binding), state.holds.round());
     let known = key
         .as_ref()
@@ -49,7 +54,7 @@ pub(in crate::partition) fn place(
             }
             let mut kinds = state.pending[id].ask.kinds.iter();
             // A scan of the domains does not record the held nodes that it passes over.
-            let met_hold = key.is_some() && !binding.is_empty()
+            let met_hold = key.is_some() && !binding.holds.is_empty()
                 || kinds.any(|(shape, _)| state.claims.met_held_node(shape.id));
             if let Some(key) = key {
                 state.domain_cache.misses(round, &state.node_cache).insert(key, met_hold);
@@ -60,6 +65,20 @@ pub(in crate::partition) fn place(
     Err(if met_hold { Unplaced::Held } else { Unplaced::NoResources })
 }
 
+fn claim_whole_nodes(
+    state: &mut Partition,
+    id: ClassId,
+    binding: &Binding,
+) -> Result<Assignments, Unplaced> {
+    let ask = Arc::clone(&state.pending[id].ask);
+    whole_nodes::claim(state, &ask, binding, Loans::AreRecalled).ok_or_else(|| {
+        let unheld = Binding::of_windows(binding.windows);
+        let met_hold = !binding.holds.is_empty()
+            && whole_nodes::find(state, &ask, &unheld, Loans::AreRecalled).is_some();
+        if met_hold { Unplaced::Held } else { Unplaced::NoResources }
+    })
+}
+
 /// Whether the class's first request is placed by one claim on the best node. The others read several
 /// nodes and plan on what they saw, so they cannot be placed while Nodes write releases.
 #[inline]
@@ -67,6 +86,7 @@ pub(in crate::partition) fn is_one_claim(state: &Partition, id: ClassId) -> bool
     let class = &state.pending[id];
     let shape = &class.ask.kinds[0].0;
     class.ask.gang.is_none()
+        && class.sizing.is_none()
         && shape.with_soft_rules.is_empty()
         && !state.node_cache.replicas().spreads(shape)
         && class.first().preference().is_none()
@@ -76,7 +96,7 @@ pub(in crate::partition) fn is_one_claim(state: &Partition, id: ClassId) -> bool
 fn claim_nodes(
     state: &mut Partition,
     id: ClassId,
-    binding: &[usize],
+    binding: &Binding,
     now: Time,
 ) -> Result<Assignments, Unplaced> {
     let class = &state.pending[id];
@@ -112,13 +132,24 @@ fn is_short_in_total(state: &Partition, ask: &Ask) -> bool {
 }
 
 /// `None` unless the class is a gang's that has yet to choose a domain, and has no task on a node.
-fn gang_key(state: &Partition, class: &RequestClass, binding: &[usize]) -> Option<GangKey> {
+fn gang_key(state: &Partition, class: &RequestClass, binding: &Binding) -> Option<GangKey> {
     let kinds = class.ask.gang.as_ref().map(|_| &class.ask.kinds)?;
     let chooses = kinds.iter().any(|(shape, _)| topology::chooses_domain(&state.node_cache, shape));
     (chooses && state.accounting.app(class.first().app.id).charged == 0).then(|| GangKey {
         groups: kinds.iter().map(|(shape, tasks)| GroupKey::of(shape, *tasks)).collect(),
-        holds: binding.to_vec(),
+        binding: binding.clone(),
     })
+}
+
+/// Whether the windows keep each of the request's tasks off every node that it fits. Whatever starts on those
+/// nodes ends before the windows do, so a hold would gain it nothing.
+pub(in crate::partition) fn awaits_maintenance(
+    state: &Partition,
+    ask: &Ask,
+    windows: Overlap,
+) -> bool {
+    let empty = ClusterOverlay::new(&state.node_cache, Base::Empty).barring(windows);
+    !windows.is_none() && ask.kinds.iter().all(|(shape, _)| empty.most(shape, 1, true) == 0)
 }
 
 /// Whether the request could start if nothing else ran.
@@ -132,5 +163,6 @@ pub(in crate::partition) fn could_ever_start(
         .accounts()
         .of(terms.chain)
         .all(|(_, account)| admission::fits_with(account, &ask.total, |_| 0))
+        && !ask.lacks_sizes()
         && ClusterOverlay::new(&state.node_cache, Base::Empty).can_fit(ask)
 }

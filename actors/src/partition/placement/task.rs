@@ -5,14 +5,14 @@ use std::sync::Arc;
 use crate::model::{Allocation, Devices, NodeId, Shape};
 use crate::partition::checks::filter;
 use crate::partition::state::{
-    AffinityOverlay, Assignment, Claims, NodeCache, Occupancy, Partition, Spares,
+    AffinityOverlay, Assignment, Binding, Claims, NodeCache, Occupancy, Overlap, Partition, Spares,
 };
 
 /// Claims the best node of those that obey most of the soft rules.
 pub(in crate::partition) fn claim(
     state: &mut Partition,
     shape: &Arc<Shape>,
-    binding: &[usize],
+    binding: &Binding,
 ) -> Option<Assignment> {
     claim_with(&mut state.node_cache, &mut state.claims, shape, &state.holds.spares(binding))
 }
@@ -46,7 +46,7 @@ pub(super) fn claim_by(
     node_cache.cache_selector(search);
     claims.shorten_misses(node_cache);
     let affinity = AffinityOverlay::default();
-    let passes = |id| admits(node_cache, &affinity, shape, search, id);
+    let passes = |id| admits(node_cache, &affinity, shape, search, spares.windows, id);
     let (id, devices) = claims.claim(node_cache, search, spares, passes)?;
     assign(node_cache, shape, id, devices)
 }
@@ -56,7 +56,7 @@ pub(in crate::partition) fn claim_among(
     state: &mut Partition,
     shape: &Arc<Shape>,
     nodes: &[NodeId],
-    binding: &[usize],
+    binding: &Binding,
 ) -> Option<Assignment> {
     shape.searches().find_map(|search| claim_among_by(state, shape, search, nodes, binding))
 }
@@ -67,12 +67,12 @@ pub(super) fn claim_among_by(
     shape: &Arc<Shape>,
     search: &Shape,
     nodes: &[NodeId],
-    binding: &[usize],
+    binding: &Binding,
 ) -> Option<Assignment> {
     let Partition { node_cache, claims, holds, .. } = state;
     prepare(node_cache, shape, search);
     let affinity = AffinityOverlay::default();
-    let passes = |id| admits(node_cache, &affinity, shape, search, id);
+    let passes = |id| admits(node_cache, &affinity, shape, search, binding.windows, id);
     let (id, devices) =
         claims.claim_among(node_cache, shape, nodes, &holds.spares(binding), passes)?;
     assign(node_cache, shape, id, devices)
@@ -95,9 +95,11 @@ fn admits(
     affinity: &AffinityOverlay,
     shape: &Shape,
     search: &Shape,
+    windows: Overlap,
     id: NodeId,
 ) -> bool {
-    filter::filter(node_cache, affinity, shape, id).is_ok()
+    !node_cache.maintenance().bars(windows, id)
+        && filter::filter(node_cache, affinity, shape, id).is_ok()
         && (search.id == shape.id || filter::affinity(node_cache, affinity, search, id).is_ok())
 }
 
@@ -105,7 +107,7 @@ fn admits(
 pub(in crate::partition) fn claim_in_place(
     state: &mut Partition,
     task: &Allocation,
-    binding: &[usize],
+    binding: &Binding,
 ) -> Option<Assignment> {
     let (shape, id) = (&task.shape, task.node.id);
     AffinityOverlay::default()

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::task;
 use crate::model::{Locality, Node, NodeId, Preferring, Shape, Tiers};
 use crate::partition::checks::filter;
-use crate::partition::state::{Assignment, NodeCache, Partition};
+use crate::partition::state::{Assignment, Binding, NodeCache, Partition};
 
 /// Claims the best node in the earliest of the shape's first `open` tiers that has one. A soft
 /// rule is given up only when no open tier has a node that obeys it.
@@ -13,7 +13,7 @@ pub(in crate::partition) fn claim_open(
     state: &mut Partition,
     shape: &Arc<Shape>,
     open: usize,
-    binding: &[usize],
+    binding: &Binding,
 ) -> Option<Assignment> {
     let Some(Preferring { plain, tiers, .. }) = shape.preferring.as_deref() else {
         return task::claim(state, shape, binding);

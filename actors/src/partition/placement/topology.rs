@@ -9,7 +9,8 @@ use super::overlay::{Base, ClusterOverlay};
 use super::{task, tiers};
 use crate::model::{NodeId, Shape, ShapeId};
 use crate::partition::state::{
-    AppRequests, Ask, Assignment, CounterId, Domain, GroupKey, NodeCache, Occupancy, Partition,
+    AppRequests, Ask, Assignment, Binding, CounterId, Domain, GroupKey, NodeCache, Occupancy,
+    Partition,
 };
 
 /// Domains with some free resources that are weighed, once one is known that the group could fill in time.
@@ -79,7 +80,7 @@ pub(super) fn claim_choosing_domain(
     shape: &Arc<Shape>,
     open: usize,
     group: Colocated,
-    binding: &[usize],
+    binding: &Binding,
 ) -> Option<Assignment> {
     let open_tiers = shape.preferring.as_ref().map_or(1, |one| one.tiers.count().min(open));
     let counter =
@@ -139,7 +140,7 @@ fn claim_in(
     shape: &Arc<Shape>,
     domain: Domain,
     open: usize,
-    binding: &[usize],
+    binding: &Binding,
 ) -> Option<Assignment> {
     let node_cache = &state.node_cache;
     let with_tier =

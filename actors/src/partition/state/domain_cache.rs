@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use super::holds::Binding;
 use super::nodes::{NodeCache, Stamp};
 use crate::model::{Affinity, Demand, Program, Shape};
 
@@ -39,8 +40,7 @@ impl GroupKey {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(in crate::partition) struct GangKey {
     pub groups: Vec<GroupKey>,
-    /// The holds that bind it.
-    pub holds: Vec<usize>,
+    pub binding: Binding,
 }
 
 #[derive(Clone, Debug, Default)]

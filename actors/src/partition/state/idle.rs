@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::nodes::{AffinityIndex, FreeNodes, Freed, Stamp};
+use super::nodes::{AffinityIndex, FreeNodes, Freed, Overlap, Stamp};
 use crate::index::{Finder, NodeIndex, Search};
 use crate::model::{Demand, Devices, NodeId, ResourceId, ResourceSet, Shape, ShapeId, Time, Usage};
 
@@ -23,7 +23,7 @@ pub(in crate::partition) struct IdleResources {
     /// When each node in `free` is no longer fresh, unless it has been measured again.
     going_stale: BTreeSet<(Time, NodeId)>,
     passes: u64,
-    searches: FxHashMap<(ShapeId, Usage), (Search, Stamp)>,
+    searches: FxHashMap<(ShapeId, Usage, Overlap), (Search, Stamp)>,
     /// By node. It is empty until some node has been measured.
     fresh_until: Vec<Time>,
 }
@@ -113,6 +113,7 @@ impl IdleResources {
         &mut self,
         shape: &Shape,
         amount: Usage,
+        windows: Overlap,
         affinity_index: &AffinityIndex,
         now: Time,
         mut suitable: impl FnMut(NodeId) -> bool,
@@ -121,7 +122,7 @@ impl IdleResources {
             self.searches.clear();
         }
         let start = || (self.finder.search(false), affinity_index.now());
-        let known = self.searches.entry((shape.id, amount)).or_insert_with(start);
+        let known = self.searches.entry((shape.id, amount, windows)).or_insert_with(start);
         if affinity_index.widened_since(shape, known.1) {
             *known = start();
         }

@@ -31,17 +31,17 @@ pub(super) use self::accounting::{
 };
 pub(super) use self::claims::Claims;
 pub(super) use self::domain_cache::{DomainCache, GangKey, GroupKey};
-pub(super) use self::holds::{BackfillHold, BackfillHolds, BindingHolds, HoldTurn, Spares};
+pub(super) use self::holds::{BackfillHold, BackfillHolds, Binding, HoldTurn, Spares};
 pub(super) use self::idle::IdleResources;
 pub(super) use self::nodes::{
     AffinityIndex, AffinityOverlay, Assignment, Assignments, CounterId, Domain, Free, Freed,
-    Margins, NodeCache, Occupancy, Pins, Support, Violation,
+    Margins, NodeCache, Occupancy, Overlap, Pins, SizeRank, Support, Violation, size_rank,
 };
 use self::pending::PendingApp;
 pub(super) use self::pending::{
     AdmissionTerms, AppRequests, Ask, BlockedOn, ChainBacklog, ClassId, DelayClock, Denied,
     FailedPlan, GuaranteeLeft, HoldHistory, Needs, Pending, Place, PlanHistory, Request,
-    RequestClass, WakeEvent,
+    RequestClass, SizeChoices, SizeRange, WakeEvent,
 };
 pub(super) use self::preemptions::{
     NodeBounds, Nomination, NominationId, Nominations, Preemptions, Span, VictimBounds,
@@ -183,6 +183,11 @@ impl Partition {
         if self.pending.has_parked() {
             alarm.press(self.awaited_renewal.get());
         }
+        match self.node_cache.maintenance().next_change() {
+            Some((at, _)) if self.pending.has_parked() => alarm.press(at),
+            Some((at, _)) => alarm.remind(at),
+            None => {}
+        }
         alarm
     }
 
@@ -298,10 +303,34 @@ impl Partition {
         self.retry.note(RetryReason::NodesOrConfig);
     }
 
+    /// Replaces the node's maintenance windows. After a restart they come before the node has joined.
+    pub(super) fn set_windows(&mut self, node: NodeId, windows: Vec<Range<Time>>, now: Time) {
+        self.node_cache.set_windows(node, windows, now);
+        let next = self.node_cache.maintenance().next_window(node, now);
+        self.usable.set_in_maintenance(node, next.is_some_and(|window| window.start <= now));
+        if self.node_cache.node(node).is_some() {
+            self.note_node_changed(node);
+        }
+    }
+
+    /// Takes in the maintenance windows that have begun or ended.
+    pub(super) fn follow_windows(&mut self, now: Time) {
+        while let Some((_, node)) =
+            self.node_cache.maintenance().next_change().filter(|&(at, _)| at <= now)
+        {
+            self.set_windows(node, self.node_cache.maintenance().windows_of(node).to_vec(), now);
+        }
+    }
+
+    /// The maintenance windows that a request would run into if it started now.
+    pub(super) fn overlap_of(&self, terms: AdmissionTerms, now: Time) -> Overlap {
+        self.node_cache.maintenance().overlap(now, terms.time_limit)
+    }
+
     pub(super) fn queue_tasks(&mut self, app: &Arc<App>, (shape, tasks): TaskRange, wait: Wait) {
         self.node_cache.register(&shape);
         let pending_app = self.pending_app(app, wait);
-        self.pending.add_tasks(&mut self.accounting.tree, pending_app, &shape, tasks);
+        self.pending.add_tasks(&mut self.accounting.tree, pending_app, shape.as_asked(), tasks);
     }
 
     pub(super) fn queue_gang(&mut self, app: &Arc<App>, ask: Arc<Ask>, wait: Wait) {
@@ -309,7 +338,7 @@ impl Partition {
             self.node_cache.register(shape);
         }
         let pending_app = self.pending_app(app, wait);
-        self.pending.add_gang(&mut self.accounting.tree, pending_app, ask);
+        self.pending.add_gang(&mut self.accounting.tree, pending_app, Ask::as_asked(ask));
     }
 
     /// Makes a request pending again, as if it had never been taken.
@@ -554,6 +583,9 @@ impl Partition {
             self.preemptions.nominations_mut().note_freed(assignment.node.id);
             self.retry.note_freed(assignment.node.id);
             self.note_promotions_on(assignment.node.id);
+            if assignment.shape.demand.is_exclusive() {
+                self.idle.freed(assignment.node.id);
+            }
         }
         self.note_change();
         self.end_nomination(&nomination.request);

@@ -1,4 +1,4 @@
-//! The capacity that can be used, in which a drained node counts only for what still runs on it.
+//! The capacity that can be used, in which a node that is drained or in maintenance counts only for what still runs on it.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -13,6 +13,9 @@ pub(in crate::partition) struct Usable {
     drained: FxHashMap<NodeId, Box<[Resources; 2]>>,
     /// The drained nodes that may have changed since.
     stale: FxHashSet<NodeId>,
+    /// Why each of them counts as drained. A node may be in both.
+    by_drain: FxHashSet<NodeId>,
+    by_maintenance: FxHashSet<NodeId>,
 }
 
 impl Usable {
@@ -22,6 +25,7 @@ impl Usable {
             capacity.inspect(|capacity| self.capacity.add(capacity, capacity, sign));
         }
         if new.is_none() {
+            self.by_maintenance.remove(&node);
             self.set_drained(node, false);
         }
         self.note_change(node);
@@ -29,6 +33,24 @@ impl Usable {
 
     pub fn set_drained(&mut self, node: NodeId, is_drained: bool) {
         if is_drained {
+            self.by_drain.insert(node)
+        } else {
+            self.by_drain.remove(&node)
+        };
+        self.recount(node);
+    }
+
+    pub fn set_in_maintenance(&mut self, node: NodeId, has_begun: bool) {
+        if has_begun {
+            self.by_maintenance.insert(node)
+        } else {
+            self.by_maintenance.remove(&node)
+        };
+        self.recount(node);
+    }
+
+    fn recount(&mut self, node: NodeId) {
+        if self.by_drain.contains(&node) || self.by_maintenance.contains(&node) {
             self.drained.entry(node).or_default();
             self.stale.insert(node);
         } else if let Some([capacity, unusable]) = self.drained.remove(&node).as_deref() {

@@ -386,7 +386,7 @@ impl<'a> Search<'a> {
 
     fn finds_nodes(&self, needs: &Needs, is_bound_by_holds: bool) -> bool {
         needs.total.fits_in(if is_bound_by_holds { &self.unheld } else { &self.free })
-            && self.state.node_cache.free().may_take(needs.of_nodes(is_bound_by_holds))
+            && self.state.node_cache.free().may_take(needs.of_nodes(is_bound_by_holds, self.now))
     }
 
     /// Whether there are holds on nodes, and each binds all of these classes.

@@ -45,7 +45,9 @@ impl Replay<'_> {
         let Staged { events, config, new_partitions, mut partition_changes, .. } =
             std::mem::take(&mut registry.staged);
         // The nodes join again as they now are, and an id may have been another node's before.
-        partition_changes.retain(|(_, change)| !matches!(change, PartitionChange::Drain { .. }));
+        partition_changes.retain(|(_, change)| {
+            !matches!(change, PartitionChange::Drain { .. } | PartitionChange::Maintenance { .. })
+        });
         let mut setting = Staged::default();
         (setting.events, setting.config, setting.new_partitions, setting.partition_changes) =
             (events, config, new_partitions, partition_changes);

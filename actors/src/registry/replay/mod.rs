@@ -14,9 +14,9 @@ use super::apps::Slot;
 use super::shapes::GroupContext;
 use super::{PartitionNumber, Registry};
 use crate::model::{
-    Allocation, App, AppId, AppTerms, AttemptCounts, Decision, DecisionKind, Event, Fault,
-    LimitName, ManagedTasks, Node, NodeRequest, PartitionConfig, QueueConfig, QueuePath, Reading,
-    Seq, TaskId, Time,
+    Allocation, App, AppId, AppTerms, AttemptCounts, Availability, Decision, DecisionKind, Event,
+    Fault, LimitName, ManagedTasks, Node, NodeRequest, PartitionConfig, QueueConfig, QueuePath,
+    Reading, Seq, TaskId, Time,
 };
 use crate::policy::run_length::RunLengths;
 use crate::queue::QueueHierarchy;
@@ -63,7 +63,9 @@ impl<'a> Replay<'a> {
 
     pub fn take(&mut self, record: Record) -> Replayed {
         match record {
-            Record::Node { node, drained } => self.node(*node, drained).map_err(contradiction)?,
+            Record::Node { node, availability } => {
+                self.node(*node, availability).map_err(contradiction)?
+            }
             Record::NodeRemoved(name) => {
                 self.registry.remove_node_without_actor(&name).map_err(contradiction)?
             }
@@ -224,7 +226,7 @@ impl<'a> Replay<'a> {
         })
     }
 
-    fn node(&mut self, request: NodeRequest, drained: bool) -> Result<(), Fault> {
+    fn node(&mut self, request: NodeRequest, availability: Arc<Availability>) -> Result<(), Fault> {
         let name = Arc::clone(&request.name);
         if self.registry.nodes.named(&name).is_some() {
             self.registry.resize_node(&name, request.capacity)?;
@@ -232,7 +234,7 @@ impl<'a> Replay<'a> {
             let partition = self.partition(&request.partition);
             self.registry.add_node(request, partition);
         }
-        self.registry.drain_node(&name, drained)
+        self.registry.set_availability(&name, availability)
     }
 
     fn app(&mut self, stored: &App) -> Replayed {
@@ -287,7 +289,7 @@ impl<'a> Replay<'a> {
 
     fn placed(
         &mut self,
-        Placement { seq, at, app, task, node, devices, locality, loan }: Placement,
+        Placement { seq, at, app, task, node, devices, locality, loan, whole_node }: Placement,
     ) -> Replayed {
         let attempt = self.history(app)?.next_attempt(task);
         let slot = self.live(app)?;
@@ -301,7 +303,13 @@ impl<'a> Replay<'a> {
                 Arc::new(Node::stand_in(Arc::clone(name), partition, group.shape.has_command))
             })
         });
-        let (node, shape) = (Arc::clone(node), Arc::clone(&group.shape));
+        let shape = match whole_node {
+            Some(capacity) => {
+                group.shape.on_whole_node(&capacity, self.registry.shapes.device_kinds)
+            }
+            None => Arc::clone(&group.shape),
+        };
+        let node = Arc::clone(node);
         let allocation = Arc::new(Allocation {
             app: Arc::clone(&entry.app),
             task,

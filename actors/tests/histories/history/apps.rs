@@ -55,12 +55,24 @@ fn plain_app(features: Features) -> BoxedStrategy<AppRequest> {
         pick(&LEAVES),
         pick(&[0, 0, 2, 5]),
         option::weighted(0.3, delay(features.mode)),
-        option::weighted(0.3, seconds(&[10, 60, 300])),
+        option::weighted(if features.windows { 0.7 } else { 0.3 }, seconds(&[10, 60, 300])),
+        only_if(features.exclusive, bool::weighted(0.3)),
     )
         .prop_map(
-            |((first, last, gang, open), owner, partition, leaf, priority, delay, time_limit)| {
+            |(
+                (first, last, gang, open),
+                owner,
+                partition,
+                leaf,
+                priority,
+                delay,
+                time_limit,
+                exclusive,
+            )| {
                 let is_mixed = first.is_some();
                 let groups = first.into_iter().chain([last]).map(|(group, is_elastic)| {
+                    let group =
+                        if exclusive { exclusive_group(group, gang && is_mixed) } else { group };
                     if gang { gang_group(group, is_elastic, is_mixed) } else { group }
                 });
                 AppRequest {
@@ -69,6 +81,7 @@ fn plain_app(features: Features) -> BoxedStrategy<AppRequest> {
                     priority,
                     open: open && !gang,
                     gang,
+                    exclusive,
                     delay,
                     time_limit,
                     // These decide nothing, so they follow from other draws.
@@ -103,6 +116,17 @@ fn app_group(features: Features, may_be_near: bool) -> BoxedStrategy<(TaskGroup,
             (TaskGroup { constraints, ..group }, is_elastic)
         })
         .boxed()
+}
+
+/// The model tries every mix of nodes for an exclusive gang, so those are small. A node's size decides where such a task
+/// goes, and not a preference or its replicas.
+fn exclusive_group(mut group: TaskGroup, is_in_mixed_gang: bool) -> TaskGroup {
+    group.count = group.count.min(if is_in_mixed_gang { 1 } else { 2 });
+    group.min = group.count;
+    if let Some(constraints) = group.constraints.as_mut().map(Arc::make_mut) {
+        (constraints.preference, constraints.replica_set) = (None, None);
+    }
+    group
 }
 
 fn gang_group(mut group: TaskGroup, is_elastic: bool, is_mixed: bool) -> TaskGroup {

@@ -2,6 +2,7 @@
 //! position among those that there are by then, so it stays valid when earlier inputs are dropped.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::model::*;
 use proptest::bool;
@@ -13,7 +14,7 @@ use super::apps::{app, group};
 use super::changes::{Change, change};
 use super::config::config;
 use super::constraints::node_labels;
-use super::{Features, NODE_NAMES, node_name, only_if, partition_of, pick, sometimes};
+use super::{Features, NODE_NAMES, node_name, only_if, partition_of, pick, seconds, sometimes};
 use crate::mirror::Mirror;
 
 #[derive(Clone, Debug)]
@@ -28,6 +29,8 @@ pub enum Input {
     Suspend(Index, bool),
     Report(Vec<End>),
     Change(Change),
+    /// It begins so long after the instant before, and lasts so long.
+    PlanWindow(Vec<Arc<str>>, Duration, Duration),
 }
 
 #[derive(Clone, Debug)]
@@ -66,6 +69,17 @@ impl Input {
             Self::AddTasks(app, group) => {
                 let group = TaskGroup::clone(group);
                 Command::AddTasks(vec![TaskRequest { app: name_at(app), first: None, group }])
+            }
+            Self::PlanWindow(nodes, wait, length) => {
+                let from = mirror.now + *wait;
+                let window =
+                    MaintenanceWindow { from, until: from + *length, reason: "firmware".into() };
+                let nodes =
+                    nodes.iter().filter(|&node| mirror.nodes.contains_key(node)).cloned().collect();
+                Command::ChangeAvailability {
+                    nodes,
+                    change: AvailabilityChange::PlanWindow(window),
+                }
             }
             Self::Close(app) => Command::Close(name_at(app)),
             Self::Cancel(app, managed) => Command::Cancel { app: name_at(app), managed: *managed },
@@ -145,12 +159,36 @@ fn input_without_changes(features: Features) -> BoxedStrategy<Input> {
         58 => arrival_or_end(features),
         2 => reload(features),
     ];
+    let usual = if features.windows {
+        prop_oneof![7 => usual, 1 => maintenance()].boxed()
+    } else {
+        usual.boxed()
+    };
     if !features.withholds {
-        return usual.boxed();
+        return usual;
     }
     let suspend = (any::<Index>(), bool::weighted(0.35));
     prop_oneof![8 => usual, 1 => suspend.prop_map(|(app, is_on)| Input::Suspend(app, is_on))]
         .boxed()
+}
+
+fn maintenance() -> impl Strategy<Value = Input> {
+    use AvailabilityChange::{CallOff, Drain, Health, Undrain};
+    let window = (vec(node_name(), 1..6), seconds(&[0, 5, 30, 100, 400]), seconds(&[5, 40, 300]));
+    let others = [
+        CallOff(None),
+        Undrain,
+        Drain("fan".into()),
+        Health(Some("disk".into())),
+        Health(None),
+        Health(None),
+    ];
+    let other =
+        |(node, change)| Input::Command(Command::ChangeAvailability { nodes: vec![node], change });
+    prop_oneof![
+        3 => window.prop_map(|(nodes, wait, length)| Input::PlanWindow(nodes, wait, length)),
+        1 => (node_name(), pick(&others)).prop_map(other),
+    ]
 }
 
 /// The inputs that a round may run beside.

@@ -53,6 +53,10 @@ pub struct Features {
     pub late_input: bool,
     /// Apps are updated and run again, single tasks are cancelled, and queues have bounds.
     pub changes: bool,
+    /// Nodes have maintenance windows and health checks.
+    pub windows: bool,
+    /// Some apps are exclusive.
+    pub exclusive: bool,
 }
 
 impl Features {
@@ -73,6 +77,8 @@ impl Features {
             lends: false,
             crashes: false,
             late_input: false,
+            windows: false,
+            exclusive: false,
         }
     }
 }

@@ -114,7 +114,7 @@ fn loads(api: &Api, search: &NodeSearch, resource: ResourceId) -> NodeLoads {
         loads.states.push(match absent.get(&node.name) {
             Some(Presence::Lost) => NodeState::Lost,
             Some(_) => NodeState::Silent,
-            None if entry.drained => NodeState::Drained,
+            None if !entry.availability.is_open(now) => NodeState::Drained,
             None => NodeState::Open,
         });
         loads.capacity.push(entry.capacity[resource]);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use actix_web::web::{Data, Path};
-use allotter_actors::model::RACK;
+use allotter_actors::model::{RACK, Time};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -58,7 +58,7 @@ fn head(api: &Api, entry: &NodeEntry, units: &Units) -> Value {
         "allocated": units.taken(used),
         "available": units.capacity(free),
         "utilized": units.percent(used, capacity.iter()),
-        "schedulable": !entry.drained && presence.is_none_or(|is| is == Presence::Connected),
+        "schedulable": entry.availability.is_open(Time::wall_clock()) && presence.is_none_or(|is| is == Presence::Connected),
     }))
 }
 

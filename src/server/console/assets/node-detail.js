@@ -45,6 +45,7 @@ export function nodeDetail(described, context) {
     h("li", { key: name }, appLink(name), h("span.muted.number", {}, counted(tasks, "task"))),
   );
   const unlisted = node.running - apps.reduce((total, { tasks }) => total + tasks, 0);
+  const closed = node.drained || (node.maintenance ?? []).some((window) => window.has_begun);
   const absent = node.agent !== undefined && node.agent !== "connected" && node.agent;
   return h(
     "aside.card.detail",
@@ -54,7 +55,7 @@ export function nodeDetail(described, context) {
       "div.standing",
       {},
       absent && badge(absent),
-      (node.drained || !absent) && badge(node.drained ? "drained" : "open"),
+      (closed || !absent) && badge(closed ? "drained" : "open"),
       context.partitions.length > 1 && h("span.muted", {}, node.partition),
       context.admin &&
         !context.kubernetes &&
@@ -64,6 +65,7 @@ export function nodeDetail(described, context) {
           node.drained ? "Undrain" : "Drain",
         ),
     ),
+    reasons(node).map((reason) => h("p.muted", {}, reason)),
     gauges,
     labels.length > 0 && h("div.labels", {}, labels),
     residents.length > 0 ? h("ul.ranking", {}, residents) : h("p.muted", {}, "Nothing runs here."),
@@ -84,4 +86,13 @@ function toggleDrain({ name, drained, running }) {
     method: "POST",
     path: ["nodes", name, verb.toLowerCase()],
   });
+}
+
+/** @param {DescribedNode["node"]} node */
+function reasons({ drain_reason, failed_check, maintenance = [] }) {
+  const windows = maintenance.map(({ from, until, reason }) => {
+    const [start, end] = [from, until].map((seconds) => new Date(seconds * 1000).toLocaleString());
+    return `Maintenance from ${start} until ${end}${reason && `: ${reason}`}`;
+  });
+  return [drain_reason, failed_check && `Health check: ${failed_check}`, ...windows].filter(Boolean);
 }

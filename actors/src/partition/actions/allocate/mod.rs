@@ -72,7 +72,9 @@ pub(in crate::partition) fn allocate(
     };
     let assignments = claimed.map_err(|miss| Missed { class, miss })?;
     let request = round.take(state, class, None);
-    if state.accounting.running().has_loans() && recall::is_quota_lent(&state.accounting, &request)
+    if state.accounting.running().has_loans()
+        && (recall::is_quota_lent(&state.accounting, &request)
+            || recall::is_node_lent(&state.accounting, &assignments))
     {
         state.give_back(&assignments);
         nominations::nominate(state, round, Nomination::new(request, assignments));
@@ -142,6 +144,7 @@ fn claim_plain(
 ) -> Option<Assignment> {
     let (terms, shape, first) = (class.terms, &class.ask.kinds[0].0, class.first());
     let is_plain = class.ask.gang.is_none()
+        && class.sizing.is_none()
         && !topology::chooses_domain(node_cache, shape)
         && shape.with_soft_rules.is_empty()
         && !node_cache.replicas().spreads(shape)
@@ -161,7 +164,8 @@ fn claim_plain(
     if !is_plain || admission::admit(accounting, holds, applicant, now).is_err() {
         return None;
     }
-    task::claim_with(node_cache, claims, shape, &Spares::new())
+    let windows = node_cache.maintenance().overlap(now, terms.time_limit);
+    task::claim_with(node_cache, claims, shape, &Spares { windows, ..Spares::default() })
 }
 
 /// Takes on the tasks that run although no round placed them. No quota or filter is checked.

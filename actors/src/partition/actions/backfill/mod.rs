@@ -13,11 +13,14 @@ use rustc_hash::FxHashSet;
 
 use self::plan::HoldPlanner;
 pub(in crate::partition) use self::plan::Need;
+use super::allocate::Miss;
 use crate::model::{Resources, Time};
+use crate::partition::checks::admission::{Denial, DenialReason};
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
+use crate::partition::placement::request::Unplaced;
 use crate::partition::state::{
-    AdmissionTerms, BackfillHold, ClassId, HoldHistory, HoldTurn, Partition, RequestClass,
-    RetryReason,
+    AdmissionTerms, BackfillHold, BlockedOn, ClassId, HoldHistory, HoldTurn, Partition,
+    RequestClass, RetryReason,
 };
 use crate::policy::patience::{HoldObservation, Verdict};
 
@@ -67,6 +70,9 @@ pub(in crate::partition) fn hold(state: &mut Partition, id: ClassId, need: Need,
                         time_limit,
                     ));
                 }
+                // A maintenance window may come to forbid the start that it holds for.
+                judge_at =
+                    judge_at.min(state.node_cache.maintenance().overlap_grows_at(now, time_limit));
                 let turn = HoldTurn { class: id, place: state.pending.place_of(class), judge_at };
                 state.holds.add(hold, turn, &state.node_cache);
                 state.pending.history_mut(id).has_held = true;
@@ -111,6 +117,26 @@ fn is_shut_out(state: &mut Partition, id: ClassId) -> bool {
             .can_fit(&class.ask);
     state.pending.history_mut(id).shut_out = is_shut_out.then(|| affinity_index.now());
     is_shut_out
+}
+
+/// Notes the holds that a miss was due to, and returns what the class is parked under.
+pub(in crate::partition) fn note_holds_in_the_way(
+    state: &mut Partition,
+    id: ClassId,
+    miss: Miss,
+    now: Time,
+) -> BlockedOn {
+    if let Miss::Denied(Denial { reason: DenialReason::Held { hold }, .. }) = miss {
+        state.holds.note_in_the_way([hold]);
+    }
+    if miss != Miss::Unplaced(Unplaced::Held) {
+        return miss.blocked_on();
+    }
+    let binding =
+        state.holds.binding(&state.accounting, &state.node_cache, &state.pending[id], now);
+    let is_on_affinity = state.holds.any_on_affinity(&binding.holds);
+    state.holds.note_in_the_way(binding.holds);
+    if is_on_affinity { BlockedOn::NextRound } else { BlockedOn::BackfillHold }
 }
 
 /// Whether another request may hold nodes in this round.

@@ -53,7 +53,13 @@ impl<'a> HoldPlanner<'a> {
             != Resources::ZERO;
         let foreseen = match need {
             // Nothing is known to end, which spares a scan of the nodes.
-            Need::Nodes if !any_stopping && accounting.running().ends().next().is_none() => None,
+            Need::Nodes
+                if !any_stopping
+                    && accounting.running().ends().next().is_none()
+                    && self.node_cache.maintenance().is_empty() =>
+            {
+                None
+            }
             // Behind other holds its quota may never suffice, which its own accounts' ends show sooner than all.
             Need::Nodes
                 if !self.forecast_behind_holds(Need::Quota).wait_only_for_quota(
@@ -65,9 +71,14 @@ impl<'a> HoldPlanner<'a> {
             {
                 None
             }
-            Need::Nodes => forecast.wait_for_nodes(app.id, terms, ask),
+            Need::Nodes => forecast
+                .wait_for_nodes(app.id, terms, ask)
+                .filter(|nodes| !self.is_better_off_elsewhere(nodes, history)),
             Need::Quota => {
-                forecast.wait_only_for_quota(app.id, terms, &ask.total, &accounts).then(Vec::new)
+                forecast.wait_only_for_quota(app.id, terms, &ask.total, &accounts).then(|| {
+                    forecast.wait_for_windows(terms, ask);
+                    Vec::new()
+                })
             }
         };
         let start = foreseen.is_some().then_some(forecast.at);
@@ -110,6 +121,21 @@ impl<'a> HoldPlanner<'a> {
         })
     }
 
+    /// A request with no time limit is kept off a node by a window that may be months away. It does not wait that
+    /// out while other nodes could free for it.
+    fn is_better_off_elsewhere(&self, foreseen: &[Assignment], history: &HoldHistory) -> bool {
+        let awaits_window = |one: &Assignment| {
+            self.node_cache
+                .maintenance()
+                .windows_of(one.node.id)
+                .iter()
+                .any(|window| self.now < window.start)
+        };
+        self.class.terms.time_limit.is_none()
+            && foreseen.iter().any(awaits_window)
+            && self.book_nearest(&mut self.forecast_behind_holds(Need::Nodes), history).is_some()
+    }
+
     fn forecast_behind_holds(&self, need: Need) -> Forecast<'a> {
         let mut forecast = match need {
             Need::Quota => Forecast::of_quota(self.accounting, self.node_cache, self.now),
@@ -133,8 +159,11 @@ impl<'a> HoldPlanner<'a> {
         forecast: &mut Forecast<'a>,
         history: &HoldHistory,
     ) -> Option<Vec<Assignment>> {
+        let windows = self.node_cache.maintenance().overlap(self.now, self.class.terms.time_limit);
+        forecast.overlay.windows = windows;
         let mut empty =
-            ClusterOverlay::new(self.node_cache, Base::Vacated(self.accounting.running()));
+            ClusterOverlay::new(self.node_cache, Base::Vacated(self.accounting.running()))
+                .barring(windows);
         for assignment in self.holds.assignments() {
             empty.book(assignment);
         }

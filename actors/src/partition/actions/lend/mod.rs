@@ -22,8 +22,8 @@ use crate::partition::checks::admission::DenialReason;
 use crate::partition::checks::{admission, filter};
 use crate::partition::placement::{delay, tiers};
 use crate::partition::state::{
-    Accounting, AffinityOverlay, ClassId, IdleResources, Needs, NodeCache, Partition, QueueTree,
-    RetryReason,
+    Accounting, AffinityOverlay, ClassId, IdleResources, Needs, NodeCache, Overlap, Partition,
+    QueueTree, RetryReason,
 };
 use crate::policy::app_order::Rank;
 use crate::policy::queue_order::QueueRank;
@@ -138,8 +138,10 @@ fn begin_pass(state: &mut Partition, unsettled: &mut Unsettled, now: Time) -> Lo
     }
     let label_index = state.node_cache.affinity_index().label_index();
     state.idle.begin_pass(now, |id| {
-        let node =
-            state.node_cache.node(id).filter(|_| lends_now(&state.accounting, unsettled, id))?;
+        let node = state
+            .node_cache
+            .node(id)
+            .filter(|_| lends_now(&state.accounting, &state.node_cache, unsettled, id))?;
         Some(state.pending.selectors_admitting(label_index, node))
     });
     let may_start = |&(leaf, needs): &(QueueId, &Needs)| {
@@ -155,7 +157,7 @@ fn begin_pass(state: &mut Partition, unsettled: &mut Unsettled, now: Time) -> Lo
 
 fn may_fit(state: &Partition, needs: &Needs) -> bool {
     state.summaries.set(state.summaries.get() + 1);
-    state.idle.free().may_take(needs.of_nodes(false))
+    state.idle.free().may_take(needs.of_nodes(false, Time::ZERO))
 }
 
 /// Adds the leaf's classes that may fit, until none is left that could come before the first candidate.
@@ -240,12 +242,13 @@ fn try_candidate(
     }
     let floor = state.accounting.app(rank.app).floor(task);
     let amount = floor.unwrap_or_else(|| Usage::of(shape.demand.resources()));
+    let windows = state.overlap_of(state.pending[class].terms, round.now);
+    let borrower = Borrower { shape: &shape, amount, windows };
     match claim_idle(
         &state.accounting,
         &state.node_cache,
         &mut state.idle,
-        &shape,
-        amount,
+        borrower,
         unsettled,
         round.now,
     ) {
@@ -262,34 +265,49 @@ fn try_candidate(
     candidate(state, class, rank, TaskId(task.0 + 1), leads)
 }
 
+/// A task that seeks idle resources.
+struct Borrower<'a> {
+    shape: &'a Shape,
+    amount: Usage,
+    /// The maintenance windows that it would run into.
+    windows: Overlap,
+}
+
 /// Claims the idlest node that passes the filter, and whose tasks' queues all allow overcommit.
 fn claim_idle(
     accounting: &Accounting,
     node_cache: &NodeCache,
     idle: &mut IdleResources,
-    shape: &Shape,
-    amount: Usage,
+    borrower: Borrower,
     unsettled: &mut Unsettled,
     now: Time,
 ) -> Option<Arc<Node>> {
+    let Borrower { shape, amount, windows } = borrower;
     let affinity = AffinityOverlay::default();
     let is_suitable = |id| {
-        lends_now(accounting, unsettled, id)
+        lends_now(accounting, node_cache, unsettled, id)
+            && !node_cache.maintenance().bars(windows, id)
             && filter::filter(node_cache, &affinity, shape, id).is_ok()
     };
-    let id = idle.claim(shape, amount, node_cache.affinity_index(), now, is_suitable)?;
+    let id = idle.claim(shape, amount, windows, node_cache.affinity_index(), now, is_suitable)?;
     node_cache.node(id).cloned()
 }
 
-fn lends_now(accounting: &Accounting, unsettled: &mut Unsettled, id: NodeId) -> bool {
+fn lends_now(
+    accounting: &Accounting,
+    node_cache: &NodeCache,
+    unsettled: &mut Unsettled,
+    id: NodeId,
+) -> bool {
     if unsettled.nodes.contains(&id) {
         unsettled.passed_over.push(id);
         return false;
     }
-    accounting
-        .running()
-        .on(id)
-        .all(|(_, task)| accounting.tree().overcommits(task.allocation.app.queue_id))
+    !node_cache.has_exclusive_task(id)
+        && accounting
+            .running()
+            .on(id)
+            .all(|(_, task)| accounting.tree().overcommits(task.allocation.app.queue_id))
 }
 
 fn start_loan(
@@ -350,8 +368,7 @@ mod tests {
             &queues.accounting,
             &nodes.cache,
             idle,
-            &shape(1),
-            Usage::of(&cpu(1)),
+            Borrower { shape: &shape(1), amount: Usage::of(&cpu(1)), windows: Overlap::NONE },
             unsettled,
             now,
         )

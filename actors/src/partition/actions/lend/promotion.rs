@@ -7,7 +7,7 @@ use crate::partition::actions::Round;
 use crate::partition::checks::admission;
 use crate::partition::checks::admission::{Applicant, DenialReason};
 use crate::partition::placement::task;
-use crate::partition::state::{AdmissionTerms, Partition, Promotions, RetryReason};
+use crate::partition::state::{AdmissionTerms, Binding, Partition, Promotions, RetryReason};
 
 /// Lists the tasks that fit their nodes, and forgets the nodes that have none.
 pub(in crate::partition) fn list(state: &mut Partition) {
@@ -81,9 +81,13 @@ fn claim_in_place(state: &mut Partition, id: RunningTaskId, now: Time) -> bool {
         }
         return false;
     }
-    let binding = state.holds.on_nodes(&state.accounting, terms, demand, now);
+    // The task runs there already, so no maintenance window bars it.
+    let binding = Binding {
+        holds: state.holds.on_nodes(&state.accounting, terms, demand, now),
+        ..Binding::default()
+    };
     let Some(assignment) = task::claim_in_place(state, &lent, &binding) else {
-        if !binding.is_empty() {
+        if !binding.holds.is_empty() {
             state.retry.note(RetryReason::PromotionHeld);
         }
         return false;

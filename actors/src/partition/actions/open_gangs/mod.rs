@@ -21,7 +21,7 @@ use crate::partition::state::{Ask, GangGroupTasks, GangPhase, OpenGang, Partitio
 pub(in crate::partition) fn review(state: &mut Partition, round: &mut Round) {
     // A member that was nominated to a node which has gone is missing again.
     if state.retry.has(RetryReason::NodesOrConfig) && state.accounting.open_gangs().any_changed() {
-        nominations::drop_infeasible(state);
+        nominations::drop_infeasible(state, round.now);
     }
     let mut due = state.accounting.open_gangs().due(round.now);
     for &app in &due {

@@ -7,7 +7,7 @@ use crate::partition::actions::Round;
 use crate::partition::checks::admission;
 use crate::partition::checks::admission::Applicant;
 use crate::partition::placement::{locality, tiers};
-use crate::partition::state::{AdmissionTerms, Ask, Assignment, BackfillHolds, Partition};
+use crate::partition::state::{AdmissionTerms, Ask, Assignment, BackfillHolds, Binding, Partition};
 
 /// All together if they can be, since a task of one kind may take the only node of another. Otherwise
 /// as many as fit.
@@ -16,12 +16,15 @@ pub(super) fn start_now(state: &mut Partition, round: &mut Round, app: AppId, ta
         return;
     }
     let ask = Ask::of_all(tasks).expect("an empty set has started");
+    let binding = binding_of(state, app, round.now);
     for (shape, run) in ask.core_runs() {
         for task in run.clone() {
             if !is_admitted(state, app, &shape.demand, round.now) {
                 break;
             }
-            let Some(assignment) = tiers::claim_open(state, shape, usize::MAX, &[]) else { break };
+            let Some(assignment) = tiers::claim_open(state, shape, usize::MAX, &binding) else {
+                break;
+            };
             start(state, round, app, (TaskId(task), shape), assignment);
         }
     }
@@ -42,11 +45,20 @@ pub(super) fn start_together(
         return false;
     }
     let preferring = ask.core_runs().map(|(shape, _)| shape).find(|it| it.preferring.is_some());
-    let Some(assignments) = locality::claim_at_once(state, &ask, preferring) else { return false };
+    let binding = binding_of(state, app, round.now);
+    let Some(assignments) = locality::claim_at_once(state, &ask, preferring, &binding) else {
+        return false;
+    };
     for ((task, shape), assignment) in ask.core_tasks().zip(assignments) {
         start(state, round, app, (task, shape), assignment);
     }
     true
+}
+
+/// The tasks come before every hold, so only maintenance windows bind them.
+fn binding_of(state: &Partition, app: AppId, now: Time) -> Binding {
+    let time_limit = state.accounting.app(app).app.request.time_limit;
+    Binding::of_windows(state.node_cache.maintenance().overlap(now, time_limit))
 }
 
 fn is_admitted(state: &Partition, app: AppId, demand: &Demand, now: Time) -> bool {

@@ -16,11 +16,12 @@ use std::time::Duration;
 pub(in crate::partition) use self::victims::VictimSearches;
 use self::victims::{Plan, PreemptionRequest, PreemptionRights, lacks_any};
 use super::Round;
-use crate::model::{Eviction, ResourceSet, Shape, Stop, Time};
+use crate::model::{EVICTION_MARGIN, Eviction, ResourceSet, Shape, Stop, Time};
 use crate::partition::checks::admission;
 use crate::partition::placement::delay;
 use crate::partition::state::{
-    AppRequests, ClassId, FailedPlan, Nomination, Partition, PlanHistory, RequestClass, RetryReason,
+    AppRequests, Binding, ClassId, FailedPlan, Nomination, Partition, PlanHistory, RequestClass,
+    RetryReason,
 };
 use crate::policy::app_order::Rank;
 
@@ -136,7 +137,11 @@ fn plan(
     nodes_priced: &mut u64,
 ) -> Result<(PreemptionRights, Plan), Time> {
     let Partition { accounting, node_cache, preemptions, holds, .. } = state;
-    let binding = holds.on_nodes(accounting, class.terms, &class.ask.total, now);
+    let with_margin = class.terms.time_limit.map(|limit| limit.saturating_add(EVICTION_MARGIN));
+    let binding = Binding {
+        holds: holds.on_nodes(accounting, class.terms, &class.ask.total, now),
+        windows: node_cache.maintenance().overlap(now, with_margin),
+    };
     let preferred: Vec<&Shape> =
         delay::open_tiers(state, &class.ask, requests, now).map(|task| &**task.shape).collect();
     let mut evictable_at = Time::NEVER;
@@ -144,8 +149,13 @@ fn plan(
         let spares_guarantees =
             rights.claimant().is_some_and(|queue| preemptions.cycles.is_in_cycle(queue));
         let rights = PreemptionRights { spares_guarantees, ..rights };
-        let search =
-            &searches.search(accounting, preemptions.survey(), rights, preemptions.version());
+        let search = &searches.search(
+            accounting,
+            preemptions.survey(),
+            rights,
+            binding.windows,
+            preemptions.version(),
+        );
         let plan = PreemptionRequest {
             accounting,
             node_cache,
@@ -164,7 +174,7 @@ fn plan(
         // A plan with no victim takes resources that are freeing anyway. Only a guarantee lets a
         // request do that in front of a hold, and not with what passes the guarantee.
         let takes_held = |plan: &Plan| {
-            holds.spares(&binding).iter().flat_map(|(_, spares)| spares.iter()).any(
+            holds.spares(&binding).by_hold.iter().flat_map(|(_, spares)| spares.iter()).any(
                 |(&node, spare)| {
                     let there = plan.assignments.iter().filter(|one| one.node.id == node);
                     lacks_any(rights.coverage.passed, spare.clone(), there)
@@ -173,7 +183,7 @@ fn plan(
         };
         let jumps_a_hold = |plan: &Plan| {
             plan.victims.is_empty()
-                && !binding.is_empty()
+                && !binding.holds.is_empty()
                 && (rights.guarantee.is_none() || takes_held(plan))
         };
         if let Some(plan) = plan.filter(|plan| !jumps_a_hold(plan)) {

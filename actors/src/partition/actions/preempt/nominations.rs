@@ -8,14 +8,14 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::recall;
-use crate::model::{NodeId, Resources};
+use crate::model::{NodeId, Resources, Time};
 use crate::partition::actions::Round;
 use crate::partition::checks::admission;
 use crate::partition::placement::locality;
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::state::{
-    AccountId, Assignment, NodeCache, Nomination, NominationId, Nominations, Partition,
-    QuotaAccount, Request, RetryReason, Rounded,
+    AccountId, Assignment, Binding, NodeCache, Nomination, NominationId, Nominations, Overlap,
+    Partition, QuotaAccount, Request, RetryReason, Rounded,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -59,12 +59,15 @@ pub(in crate::partition) fn advance(state: &mut Partition, round: &mut Round) {
         bound.map(|(id, _)| id).collect()
     };
     let may_be_infeasible = !unsure.is_empty()
-        || nominations.due().any(|id| would_pass_max_apps(state, &nominations[id]));
+        || nominations
+            .due()
+            .map(|id| &nominations[id])
+            .any(|one| would_pass_max_apps(state, one) || is_barred(state, one, round.now));
     for id in unsure {
         state.preemptions.nominations_mut().forget_tries(id);
     }
     if may_be_infeasible {
-        drop_infeasible(state);
+        drop_infeasible(state, round.now);
     }
     let due = state.preemptions.nominations_mut().take_due();
     state.preemptions.work.nominations_checked += due.len() as u64;
@@ -125,7 +128,11 @@ fn progress_of(state: &Partition, due: &[NominationId]) -> Vec<Progress> {
         for (id, _) in nomination.accounts(accounting) {
             total.take_from(unstarted.entry(id).or_default());
         }
-        nodes.book_if_ready(id)
+        let mut whole_nodes = recall::whole_nodes_of(&nomination.assignments);
+        match whole_nodes.find(|&node| accounting.running().has_loans_on(node)) {
+            Some(node) => Progress::LacksResourcesOn(node),
+            None => nodes.book_if_ready(id),
+        }
     };
     due.iter().map(judge).collect()
 }
@@ -203,7 +210,10 @@ fn start_elsewhere(state: &mut Partition, round: &mut Round) {
         let Request { ask, preference, .. } = &state.preemptions.nominations()[id].request;
         let ask = Arc::clone(ask);
         let preferring = preference.as_ref().map(|preference| Arc::clone(&preference.shape));
-        let Some(assignments) = locality::claim_at_once(state, &ask, preferring.as_ref()) else {
+        let binding =
+            Binding::of_windows(overlap_of(state, &state.preemptions.nominations()[id], round.now));
+        let Some(assignments) = locality::claim_at_once(state, &ask, preferring.as_ref(), &binding)
+        else {
             continue;
         };
         let nomination = state.preemptions.remove(id);
@@ -236,11 +246,11 @@ fn next_to_move(
 }
 
 /// A node may have gone, shrunk or been drained, a maximum been lowered, or a task ended that the
-/// request had to be near. Such a request is pending again.
-pub(in crate::partition) fn drop_infeasible(state: &mut Partition) {
+/// request had to be near, or a maintenance window may have come too close. Such a request is pending again.
+pub(in crate::partition) fn drop_infeasible(state: &mut Partition, now: Time) {
     state.preemptions.work.nominations_checked += state.preemptions.nominations().count() as u64;
     let mut dropped = None;
-    while let Some(id) = last_infeasible(state, dropped) {
+    while let Some(id) = last_infeasible(state, dropped, now) {
         dropped = Some(id);
         let nomination = state.preemptions.remove(id);
         let request = state.cancel_nomination(nomination);
@@ -253,7 +263,11 @@ pub(in crate::partition) fn drop_infeasible(state: &mut Partition) {
 }
 
 /// Among the nominations older than `before`. A gang's members may make thousands, so they share overlays.
-fn last_infeasible(state: &Partition, before: Option<NominationId>) -> Option<NominationId> {
+fn last_infeasible(
+    state: &Partition,
+    before: Option<NominationId>,
+    now: Time,
+) -> Option<NominationId> {
     if !state.preemptions.any_nominated() {
         return None;
     }
@@ -268,6 +282,7 @@ fn last_infeasible(state: &Partition, before: Option<NominationId>) -> Option<No
         }
         let is_feasible = before.is_some_and(|before| before <= id)
             || is_admitted(state, nomination)
+                && !is_barred(state, nomination, now)
                 && assignments.iter().all(|one| with_all.has_resources_for(one))
                 && obeys_rules(&mut with_older, assignments);
         if !is_feasible {
@@ -275,6 +290,20 @@ fn last_infeasible(state: &Partition, before: Option<NominationId>) -> Option<No
         }
     }
     None
+}
+
+fn overlap_of(state: &Partition, nomination: &Nomination, now: Time) -> Overlap {
+    state.node_cache.maintenance().overlap(now, nomination.request.app.request.time_limit)
+}
+
+/// Whether the request would run into a maintenance window of one of its nodes, if it started now.
+fn is_barred(state: &Partition, nomination: &Nomination, now: Time) -> bool {
+    let windows = overlap_of(state, nomination, now);
+    !windows.is_none()
+        && nomination
+            .assignments
+            .iter()
+            .any(|one| state.node_cache.maintenance().bars(windows, one.node.id))
 }
 
 /// Once the tasks that have been told to stop have gone.

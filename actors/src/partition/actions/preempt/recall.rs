@@ -1,11 +1,12 @@
 //! Chooses the opportunistic tasks that alone keep a guaranteed request from its quota or, by
-//! affinity, from its nodes. The request is nominated meanwhile, as one that preempts is.
+//! affinity or because it is exclusive, from its nodes.
+//! The request is nominated meanwhile, as one that preempts is.
 
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
 
-use crate::model::{Allocation, AppId, Eviction, ResourceId, RunningTaskId, Stop, Time};
+use crate::model::{Allocation, AppId, Eviction, NodeId, ResourceId, RunningTaskId, Stop, Time};
 use crate::partition::actions::Round;
 use crate::partition::checks::admission;
 use crate::partition::placement::gang;
@@ -20,6 +21,18 @@ pub(in crate::partition) fn is_quota_lent(accounting: &Accounting, request: &Req
     accounts.any(|(_, account)| admission::needs_loans_recalled(account, &request.ask.total))
 }
 
+/// Whether an opportunistic task is on a node that an exclusive task is to have.
+pub(in crate::partition) fn is_node_lent(
+    accounting: &Accounting,
+    assignments: &[Assignment],
+) -> bool {
+    whole_nodes_of(assignments).any(|node| accounting.running().has_loans_on(node))
+}
+
+pub(super) fn whole_nodes_of(assignments: &[Assignment]) -> impl Iterator<Item = NodeId> {
+    assignments.iter().take_while(|one| one.shape.demand.is_exclusive()).map(|one| one.node.id)
+}
+
 /// False if the class's first request must wait for opportunistic tasks to leave its quota, and could
 /// not start by then, for an affinity rule or a `max_apps`.
 pub(in crate::partition) fn survives_recall(
@@ -28,6 +41,7 @@ pub(in crate::partition) fn survives_recall(
     assignments: &[Assignment],
 ) -> bool {
     admission::admits_beside_loans(&state.accounting, class.first().app.id, &class.ask.total)
+        && !is_node_lent(&state.accounting, assignments)
         || !is_about_to_lose_its_place(&state.accounting, class)
             && ClusterOverlay::new(&state.node_cache, Base::AfterStops(state.accounting.running()))
                 .satisfies_affinity(assignments.iter())
@@ -52,6 +66,7 @@ pub(super) fn assign_without_loans(
     let (running, affinity_index, kinds) =
         (state.accounting.running(), state.node_cache.affinity_index(), &class.ask.kinds);
     if class.ask.is_opportunistic()
+        || class.ask.lacks_sizes()
         || is_about_to_lose_its_place(&state.accounting, class)
         || !kinds.iter().any(|(shape, _)| affinity_index.constrains(shape))
     {
@@ -84,11 +99,15 @@ pub(super) fn recall_for(state: &mut Partition, round: &mut Round, id: Nominatio
     let stop = Stop::from(Eviction::Recalled { app: Arc::clone(nomination.request.app.name()) });
     let ask = Arc::clone(&nomination.request.ask);
     let accounts: Vec<_> = nomination.accounts(&state.accounting).map(|(id, _)| id).collect();
+    let nodes = whole_nodes_of(&nomination.assignments);
+    let on_its_nodes: Vec<_> =
+        nodes.flat_map(|node| state.accounting.running().loans_on(node)).collect();
     let mut stop_all = |state: &mut Partition, tasks: Vec<RunningTaskId>| {
         for task in tasks {
             round.stop(state, task, stop.clone());
         }
     };
+    stop_all(state, on_its_nodes);
     let clashing = clashing_with(state, id);
     stop_all(state, clashing);
     for account in accounts {

@@ -13,7 +13,7 @@ use crate::model::{Allocation, Devices, Node, NodeId, NodeResources, Shape};
 use crate::partition::checks::filter;
 use crate::partition::checks::filter::Unfit;
 use crate::partition::state::{
-    AffinityOverlay, Assignment, Free, NodeCache, Occupancy, RunningTasks, Spares, Walk,
+    AffinityOverlay, Assignment, Free, NodeCache, Occupancy, Overlap, RunningTasks, Spares, Walk,
 };
 
 /// What a plan starts from.
@@ -32,6 +32,8 @@ pub(in crate::partition) struct ClusterOverlay<'a> {
     pub node_cache: &'a NodeCache,
     base: Base<'a>,
     pub affinity: AffinityOverlay,
+    /// A node with one of these maintenance windows reads as closed.
+    pub windows: Overlap,
     changed: FxHashMap<NodeId, NodeResources>,
 }
 
@@ -53,7 +55,16 @@ impl<'a> ClusterOverlay<'a> {
                 }
             }
         }
-        Self { node_cache, base, affinity, changed: FxHashMap::default() }
+        Self { node_cache, base, affinity, windows: Overlap::NONE, changed: FxHashMap::default() }
+    }
+
+    /// For a request that would run into these maintenance windows.
+    pub fn barring(self, windows: Overlap) -> Self {
+        Self { windows, ..self }
+    }
+
+    pub fn bars(&self, id: NodeId) -> bool {
+        self.node_cache.maintenance().bars(self.windows, id)
     }
 
     /// For a base in which the same tasks count for the rules.
@@ -63,15 +74,20 @@ impl<'a> ClusterOverlay<'a> {
 
     /// The nodes as they are now, without what some holds keep.
     pub fn unheld(node_cache: &'a NodeCache, spares: &Spares) -> Self {
-        let mut overlay = Self::new(node_cache, Base::Now);
-        for (&node, spare) in spares.iter().flat_map(|(_, spares)| spares.iter()) {
+        let mut overlay = Self::new(node_cache, Base::Now).barring(spares.windows);
+        for (&node, spare) in spares.by_hold.iter().flat_map(|(_, spares)| spares.iter()) {
             overlay.resources_mut(node).into_iter().for_each(|resources| resources.narrow(spare));
         }
         overlay
     }
 
     pub fn resources(&self, id: NodeId) -> Option<NodeResources> {
-        self.changed.get(&id).cloned().or_else(|| self.base.resources(self.node_cache, id))
+        let mut resources =
+            self.changed.get(&id).cloned().or_else(|| self.base.resources(self.node_cache, id))?;
+        if self.bars(id) {
+            resources.set_open(false);
+        }
+        Some(resources)
     }
 
     pub fn resources_mut(&mut self, id: NodeId) -> Option<&mut NodeResources> {
@@ -81,7 +97,7 @@ impl<'a> ClusterOverlay<'a> {
         }
     }
 
-    /// What `weigh` makes of each node. Nothing is copied.
+    /// What `weigh` makes of each node that no window bars. Nothing is copied.
     pub fn weigh_all<T>(&self, weigh: impl Fn(&Node, &NodeResources) -> Option<T>) -> Vec<T> {
         let mut resources = NodeResources::default();
         let each = |node: &Arc<Node>| match self.changed.get(&node.id) {
@@ -91,7 +107,7 @@ impl<'a> ClusterOverlay<'a> {
                 .read(self.node_cache, node.id, &mut resources)
                 .then(|| weigh(node, &resources))?,
         };
-        self.node_cache.nodes().filter_map(each).collect()
+        self.node_cache.nodes().filter(|node| !self.bars(node.id)).filter_map(each).collect()
     }
 
     /// Visits each node whose free resources here may be `wanted`, once, and perhaps others. The test may

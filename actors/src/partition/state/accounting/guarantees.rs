@@ -59,7 +59,11 @@ impl Accounting {
         let info = self.app(task.app.id);
         info.gang.as_ref().map_or_else(
             || self.devices_in(&info.used),
-            |gang| gang.asks_for.intersection(self.tree.device_kinds),
+            |gang| {
+                gang.asks_for
+                    .intersection(self.tree.device_kinds)
+                    .union(task.shape.demand.devices())
+            },
         )
     }
 

@@ -72,7 +72,9 @@ pub(in crate::partition) struct RunningTasks {
     /// The opportunistic ones that have not been told to stop, by age and by node.
     loans: BTreeSet<(Time, RunningTaskId)>,
     loans_by_node: BTreeSet<(NodeId, RunningTaskId)>,
-    /// With those that have.
+    /// The opportunistic ones that have been told to stop.
+    stopping_loans: BTreeSet<(NodeId, RunningTaskId)>,
+    /// All opportunistic ones, stopping or not.
     lent: usize,
     /// Kept from when it is first taken until it is longer than the list of tasks.
     changes: Option<Vec<TaskChange>>,
@@ -221,6 +223,7 @@ impl RunningTasks {
         }
         if lent {
             self.lent += 1;
+            self.stopping_loans.extend(running_task.stopping.then_some((node, id)));
             self.loans.extend((!running_task.stopping).then_some((running_task.since, id)));
             self.loans_by_node.extend((!running_task.stopping).then_some((node, id)));
             return;
@@ -249,6 +252,7 @@ impl RunningTasks {
         self.leaving_with_affinity.remove(&id);
         if running_task.allocation.is_opportunistic() {
             self.lent -= 1;
+            self.stopping_loans.remove(&(node, id));
             self.loans.remove(&(running_task.since, id));
             self.loans_by_node.remove(&(node, id));
             return;
@@ -279,6 +283,17 @@ impl RunningTasks {
     pub fn loans_on(&self, node: NodeId) -> impl Iterator<Item = RunningTaskId> {
         let all = (node, RunningTaskId(0))..=(node, RunningTaskId(u32::MAX));
         self.loans_by_node.range(all).map(|&(_, id)| id)
+    }
+
+    pub fn stopping_loans_on(&self, node: NodeId) -> usize {
+        self.stopping_loans
+            .range((node, RunningTaskId(0))..=(node, RunningTaskId(u32::MAX)))
+            .count()
+    }
+
+    /// Whether any opportunistic task is on the node, stopping or not.
+    pub fn has_loans_on(&self, node: NodeId) -> bool {
+        self.loans_on(node).next().is_some() || self.stopping_loans_on(node) > 0
     }
 
     /// Whether the id still stands for this allocation.

@@ -81,7 +81,8 @@ mod tests {
     use crate::partition::state::fixture::{Nodes, cpu, shape};
 
     fn claim(nodes: &mut Nodes, amount: i64) -> Option<NodeId> {
-        let claimed = nodes.claims.claim(&nodes.cache, &shape(amount), &Spares::new(), |_| true);
+        let claimed =
+            nodes.claims.claim(&nodes.cache, &shape(amount), &Spares::default(), |_| true);
         claimed.map(|(node, _)| node)
     }
 

@@ -14,7 +14,7 @@ use self::booked::Booked;
 use self::packer::{NodeView, Packer, steer};
 use self::searches::Searches;
 use super::holds::{BindingHolds, Spares};
-use super::nodes::{Assignment, NodeCache};
+use super::nodes::{Assignment, NodeCache, Overlap};
 use super::rounded::Rounded;
 use super::summary_tree::Walk;
 use crate::index::{Finder, NodeIndex};
@@ -59,7 +59,7 @@ impl Fit {
     /// For resources that [cover](NodeResources::covers) the demand.
     #[inline]
     fn of(demand: &Demand, id: NodeId, resources: &NodeResources, spares: &Spares) -> Self {
-        if spares.is_empty() && demand.devices().is_empty() {
+        if spares.by_hold.is_empty() && demand.devices().is_empty() {
             return Self::Yes(Devices::new());
         }
         Self::by_device_and_hold(demand, id, resources, spares)
@@ -72,7 +72,7 @@ impl Fit {
         spares: &Spares,
     ) -> Self {
         let Ok(devices) = resources.fit(demand) else { return Self::No };
-        let mut held = spares.iter().filter_map(|(_, spare)| spare.get(&id)).peekable();
+        let mut held = spares.by_hold.iter().filter_map(|(_, spare)| spare.get(&id)).peekable();
         if held.peek().is_none() {
             return Self::Yes(devices);
         }
@@ -96,7 +96,7 @@ fn steer_unheld(
     rank: Rank,
     spares: &Spares,
 ) -> Devices {
-    let is_held = spares.iter().any(|(_, spare)| spare.contains_key(&id));
+    let is_held = spares.by_hold.iter().any(|(_, spare)| spare.contains_key(&id));
     if is_held { devices } else { steer(devices, resources, rank) }
 }
 
@@ -164,7 +164,7 @@ impl Claims {
     pub fn cache_selector(&mut self, node_cache: &mut NodeCache, shape: &Shape) {
         if shape.require.is_some() {
             node_cache.cache_selector(shape);
-            self.searches.of(shape, &self.finder, node_cache.affinity_index());
+            self.searches.of(shape, Overlap::NONE, &self.finder, node_cache.affinity_index());
         }
     }
 
@@ -185,7 +185,7 @@ impl Claims {
         spares: &Spares,
         passes: impl Fn(NodeId) -> bool,
     ) -> Option<(NodeId, Devices)> {
-        let holds = || spares.iter().map(|&(number, _)| number);
+        let holds = || spares.by_hold.iter().map(|&(number, _)| number);
         if self
             .held_nodes
             .get(&shape.id)
@@ -195,7 +195,8 @@ impl Claims {
                 self.finder.freed(node);
             }
         }
-        let (search, among) = self.searches.of(shape, &self.finder, node_cache.affinity_index());
+        let (search, among) =
+            self.searches.of(shape, spares.windows, &self.finder, node_cache.affinity_index());
         let (finder, demand) = (&mut self.finder, &shape.demand);
         let mut choose = |id: NodeId, resources: &NodeResources| {
             // A node that is refused for a release not yet heard of is asked again once that is.

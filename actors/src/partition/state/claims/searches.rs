@@ -4,14 +4,15 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::index::{Finder, Search};
 use crate::model::{NodeSet, Shape, ShapeId};
-use crate::partition::state::nodes::{AffinityIndex, Stamp};
+use crate::partition::state::nodes::{AffinityIndex, Overlap, Stamp};
 
 /// Searches kept for shapes that no longer wait, since the same shapes tend to come again.
 const IDLE_SEARCHES_KEPT: usize = 256;
 
 #[derive(Clone, Default)]
 pub(super) struct Searches {
-    by_shape: FxHashMap<ShapeId, CachedSearch>,
+    /// Tasks of one shape may differ in their time limits, and so in the maintenance windows that bar them.
+    by_shape: FxHashMap<(ShapeId, Overlap), CachedSearch>,
     /// How many the last sweep left.
     kept: usize,
 }
@@ -31,6 +32,7 @@ impl Searches {
     pub fn of<'a>(
         &'a mut self,
         shape: &Shape,
+        windows: Overlap,
         finder: &Finder,
         affinity_index: &'a AffinityIndex,
     ) -> (&'a mut Search, Option<&'a NodeSet>) {
@@ -47,7 +49,7 @@ impl Searches {
             let search = finder.search(!is_plain);
             CachedSearch { search, require, beside, started: affinity_index.now() }
         };
-        let cached = self.by_shape.entry(shape.id).or_insert_with(start);
+        let cached = self.by_shape.entry((shape.id, windows)).or_insert_with(start);
         if affinity_index.widened_since(shape, cached.started) {
             *cached = start();
         }
@@ -64,7 +66,7 @@ impl Searches {
     pub fn tidy(&mut self, waiting: impl Iterator<Item = ShapeId>) -> Option<FxHashSet<u64>> {
         (self.by_shape.len() > 2 * self.kept + IDLE_SEARCHES_KEPT).then(|| {
             let waiting: FxHashSet<ShapeId> = waiting.collect();
-            self.by_shape.retain(|shape, _| waiting.contains(shape));
+            self.by_shape.retain(|(shape, _), _| waiting.contains(shape));
             self.kept = self.by_shape.len();
             self.by_shape.values().filter_map(|cached| cached.require).collect()
         })
@@ -85,7 +87,7 @@ mod tests {
         let (nodes, mut searches) = (Nodes::of(&[]), Searches::default());
         let mut sweeps_with = |count: i64| {
             for amount in 0..count {
-                searches.of(&shape(amount), &finder, nodes.cache.affinity_index());
+                searches.of(&shape(amount), Overlap::NONE, &finder, nodes.cache.affinity_index());
             }
             searches.tidy((0..900).map(ShapeId)).is_some()
         };

@@ -12,16 +12,35 @@ use slab::Slab;
 use smallvec::SmallVec;
 
 use super::accounting::{AccountId, Accounting};
-use super::nodes::{Assignment, CounterId, Domain, NodeCache};
+use super::nodes::{Assignment, CounterId, Domain, NodeCache, Overlap};
 use super::pending::{AdmissionTerms, Ask, ClassId, Place, RequestClass};
 use crate::model::{App, Demand, Holder, NodeId, NodeResources, QueueId, Resources, Time};
 
 /// The numbers of the holds whose resources a request must leave alone.
 pub(in crate::partition) type BindingHolds = SmallVec<[usize; 2]>;
 
-/// What each of some holds leaves of its nodes, with the hold's number.
-pub(in crate::partition) type Spares<'a> =
-    SmallVec<[(usize, &'a FxHashMap<NodeId, NodeResources>); 2]>;
+/// What keeps a request off resources that are free.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub(in crate::partition) struct Binding {
+    pub holds: BindingHolds,
+    /// The maintenance windows that it would run into.
+    pub windows: Overlap,
+}
+
+impl Binding {
+    pub fn of_windows(windows: Overlap) -> Self {
+        Self { holds: BindingHolds::new(), windows }
+    }
+}
+
+/// What a [`Binding`] leaves of the nodes.
+#[derive(Default)]
+pub(in crate::partition) struct Spares<'a> {
+    /// What each hold leaves of its nodes, with the hold's number.
+    pub by_hold: SmallVec<[(usize, &'a FxHashMap<NodeId, NodeResources>); 2]>,
+    /// Nothing is left of a node that has one of these.
+    pub windows: Overlap,
+}
 
 #[derive(Clone, Debug)]
 pub(in crate::partition) struct BackfillHold {
@@ -216,14 +235,15 @@ impl BackfillHolds {
         }
     }
 
-    /// As [`BackfillHolds::on_nodes`], with the anti-affinity holds that bind the class's requests.
+    /// As [`BackfillHolds::on_nodes`], with the anti-affinity holds and the maintenance windows that bind the
+    /// class's requests.
     pub fn binding(
         &self,
         accounting: &Accounting,
         node_cache: &NodeCache,
         class: &RequestClass,
         now: Time,
-    ) -> BindingHolds {
+    ) -> Binding {
         let (terms, ask) = (class.terms, &class.ask);
         let mut binding = self.on_nodes(accounting, terms, &ask.total, now);
         for further in &self.anti_affinity {
@@ -239,7 +259,7 @@ impl BackfillHolds {
                 binding.push(further.number);
             }
         }
-        binding
+        Binding { holds: binding, windows: node_cache.maintenance().overlap(now, terms.time_limit) }
     }
 
     /// Whether a hold on affinity is among these.
@@ -262,8 +282,9 @@ impl BackfillHolds {
             .collect()
     }
 
-    pub fn spares(&self, binding: &[usize]) -> Spares<'_> {
-        binding.iter().map(|&number| (number, &self.all[number].spare_by_node)).collect()
+    pub fn spares(&self, binding: &Binding) -> Spares<'_> {
+        let by_hold = binding.holds.iter().map(|&number| (number, &self.all[number].spare_by_node));
+        Spares { by_hold: by_hold.collect(), windows: binding.windows }
     }
 
     /// The holds that keep quota which a request needs, each with the account.

@@ -4,12 +4,14 @@
 //! A change only marks its node. The tree catches up when it is asked to, which it is only while work waits.
 
 use std::cmp::Reverse;
+use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::sizes::{EmptyNodes, SizeRank};
 use crate::index::NodeIndex;
-use crate::model::{Demand, NodeId, NodeResources, ResourceId};
+use crate::model::{Demand, NodeId, NodeResources, ResourceId, Time};
 use crate::partition::state::rounded::Rounded;
 use crate::partition::state::summary_tree::{Summary, SummaryTree, Walk};
 use crate::partition::state::task_sizes::TaskSizes;
@@ -29,6 +31,9 @@ pub(in crate::partition) struct Free {
     /// Without what the holds keep.
     unheld: Rounded,
     freed: Freed,
+    /// When its next maintenance window begins.
+    open_until: Time,
+    is_empty: bool,
     pub lowest_id: NodeId,
 }
 
@@ -46,6 +51,8 @@ impl Summary for Free {
         self.unheld.raise_to(&other.unheld);
         self.freed.round = self.freed.round.max(other.freed.round);
         self.freed.selectors |= other.freed.selectors;
+        self.open_until = self.open_until.max(other.open_until);
+        self.is_empty |= other.is_empty;
         self.lowest_id = self.lowest_id.min(other.lowest_id);
     }
 }
@@ -59,6 +66,10 @@ pub(in crate::partition) struct Wanted<'a> {
     /// If they found no nodes in an earlier round, only one that has gained since can help.
     pub since: Option<Freed>,
     pub is_bound_by_holds: bool,
+    /// When their time limits would end them.
+    pub runs_until: Time,
+    /// False if all of them are exclusive.
+    pub may_share: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -66,6 +77,7 @@ struct Filing {
     key: Option<Key>,
     freed: Freed,
     is_left_out: bool,
+    next_window: Option<Time>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -77,9 +89,32 @@ pub(in crate::partition) struct FreeNodes {
     changed: Vec<NodeId>,
     /// What the holds leave of their nodes. It outlasts a round, since the next mostly holds the same.
     spare: FxHashMap<NodeId, Rounded>,
+    /// Kept from the first exclusive task on.
+    empty: Option<EmptyNodes>,
 }
 
 impl FreeNodes {
+    pub(super) fn keep_empty_nodes(&mut self) {
+        if self.empty.is_none() {
+            self.empty = Some(EmptyNodes::default());
+            for node in 0..self.filings.len() {
+                self.note_change(NodeId(node as u32));
+            }
+        }
+    }
+
+    pub fn has_met_exclusive_tasks(&self) -> bool {
+        self.empty.is_some()
+    }
+
+    /// The open nodes of these sizes that have no guaranteed task, the smallest first. The tree must have caught up.
+    pub fn empty_nodes(
+        &self,
+        sizes: RangeInclusive<SizeRank>,
+    ) -> impl Iterator<Item = NodeId> + Clone {
+        self.empty.as_ref().map(|empty| empty.among(sizes)).into_iter().flatten()
+    }
+
     #[inline]
     pub(in crate::partition::state) fn note_change(&mut self, node: NodeId) {
         if self.is_changed.len() <= node.index() {
@@ -101,6 +136,11 @@ impl FreeNodes {
     pub fn leave_out(&mut self, node: NodeId) {
         self.note_change(node);
         self.filings[node.index()].is_left_out = true;
+    }
+
+    pub(super) fn set_next_window(&mut self, node: NodeId, from: Option<Time>) {
+        self.note_change(node);
+        self.filings[node.index()].next_window = from;
     }
 
     /// Sets what the holds leave of every node that they are on.
@@ -151,12 +191,26 @@ impl FreeNodes {
             let filing = &mut self.filings[node.index()];
             let is_open =
                 !filing.is_left_out && index.read_into(node, &mut resources) && resources.is_open();
+            if let Some(empty) = &mut self.empty {
+                empty.refile(node, is_open.then_some(&resources));
+            }
             let entry = is_open.then(|| {
                 let (free, amounts) = (resources.free(), Rounded::up(resources.free()));
                 let mut unheld = amounts;
                 self.spare.get(&node).inspect(|spare| unheld.lower_to(spare));
                 let key = (Reverse((free[ResourceId::GPU], free[ResourceId::CPU])), node);
-                (key, Free { amounts, unheld, freed: filing.freed, lowest_id: node })
+                let open_until = filing.next_window.unwrap_or(Time::NEVER);
+                (
+                    key,
+                    Free {
+                        amounts,
+                        unheld,
+                        freed: filing.freed,
+                        open_until,
+                        is_empty: resources.is_empty(),
+                        lowest_id: node,
+                    },
+                )
             });
             let old = std::mem::replace(&mut filing.key, entry.map(|(key, _)| key));
             self.tree.replace(old, entry);
@@ -176,13 +230,27 @@ impl FreeNodes {
             gang_tasks: Some(tasks),
             since: None,
             is_bound_by_holds: false,
+            runs_until: Time::ZERO,
+            may_share: true,
         })
     }
 
     /// False if such requests certainly find no nodes. The tree must have caught up.
     pub fn may_take(&self, wanted: Wanted) -> bool {
-        let Wanted { task, single_tasks, gang_tasks, since, is_bound_by_holds } = wanted;
-        let fits = |free: &Free| task.fits_in(free.room(is_bound_by_holds));
+        let Wanted {
+            task,
+            single_tasks,
+            gang_tasks,
+            since,
+            is_bound_by_holds,
+            runs_until,
+            may_share,
+        } = wanted;
+        let fits = |free: &Free| {
+            task.fits_in(free.room(is_bound_by_holds))
+                && runs_until <= free.open_until
+                && (may_share || free.is_empty)
+        };
         let helps = |free: &Free| {
             since.is_none_or(|since| {
                 since.round < free.freed.round && since.selectors & free.freed.selectors != 0

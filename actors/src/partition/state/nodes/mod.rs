@@ -3,10 +3,13 @@
 mod affinity;
 mod free;
 mod label_index;
+mod maintenance;
 mod replicas;
 mod set_aside;
+mod sizes;
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
@@ -17,12 +20,15 @@ pub(in crate::partition) use self::affinity::{
 };
 pub(in crate::partition) use self::free::{Free, FreeNodes, Freed, Wanted};
 pub(in crate::partition) use self::label_index::{Domain, LabelIndex};
+pub(in crate::partition) use self::maintenance::{Maintenance, Overlap};
 use self::replicas::{Crowding, Replicas};
 use self::set_aside::SetAside;
+use self::sizes::Sizes;
+pub(in crate::partition) use self::sizes::{SizeRank, size_rank};
 use crate::index::NodeIndex;
 use crate::model::{
     Allocation, Devices, LaunchScope, Node, NodeId, NodeResources, QueueId, QueuePath, RACK,
-    RESOURCES_MAX, ReplicaSpread, ResourceId, Resources, Shape, UNLIMITED,
+    RESOURCES_MAX, ReplicaSpread, ResourceId, Resources, Shape, Time, UNLIMITED,
 };
 
 /// The node and the devices chosen for one task.
@@ -44,6 +50,8 @@ pub(in crate::partition) struct NodeCache {
     pub(super) affinity_index: AffinityIndex,
     replicas: Replicas,
     set_aside: SetAside,
+    maintenance: Maintenance,
+    sizes: Sizes,
     free: FreeNodes,
     /// Wider than an amount, so that it is exact however many unlimited nodes come and go.
     capacity: [i128; RESOURCES_MAX],
@@ -68,6 +76,8 @@ impl NodeCache {
             members,
             affinity_index,
             replicas: Replicas::default(),
+            maintenance: Maintenance::default(),
+            sizes: Sizes::default(),
             set_aside,
             free,
             capacity,
@@ -86,12 +96,18 @@ impl NodeCache {
         if self.members.len() <= id.index() {
             self.members.resize_with(id.index() + 1, || None);
         }
-        let member = &mut self.members[id.index()];
+        let member = self.members[id.index()].take();
         for (resource, amount) in member.iter().flat_map(|old| old.capacity.iter()) {
             self.capacity[resource.index()] -= i128::from(amount);
         }
         for (resource, amount) in capacity.iter().flat_map(|new| new.iter()) {
             self.capacity[resource.index()] += i128::from(amount);
+        }
+        if let Some(old) = &member {
+            self.sizes.remove(&old.capacity);
+        }
+        if let Some(new) = &capacity {
+            self.sizes.add(new);
         }
         if member.is_some() != capacity.is_some() {
             self.replicas.forget_nodes();
@@ -101,10 +117,11 @@ impl NodeCache {
             (Some(_), None) => {
                 self.affinity_index.remove_node(&node);
                 self.set_aside.forget(id);
+                self.set_windows(id, Vec::new(), Time::ZERO);
             }
             _ => {}
         }
-        *member = capacity.map(|capacity| CachedNode {
+        self.members[id.index()] = capacity.map(|capacity| CachedNode {
             runs_commands: node.runs_commands,
             node,
             capacity,
@@ -116,6 +133,16 @@ impl NodeCache {
     /// Returns whether that is a change.
     pub fn set_aside(&mut self, id: NodeId, scope: LaunchScope, set_aside: bool) -> bool {
         self.set_aside.set(id, scope, set_aside)
+    }
+
+    pub fn maintenance(&self) -> &Maintenance {
+        &self.maintenance
+    }
+
+    pub(super) fn set_windows(&mut self, id: NodeId, windows: Vec<Range<Time>>, now: Time) {
+        self.maintenance.set(id, windows, now);
+        self.free
+            .set_next_window(id, self.maintenance.next_window(id, now).map(|window| window.start));
     }
 
     #[inline]
@@ -145,8 +172,26 @@ impl NodeCache {
         ResourceId::all().map(|resource| (resource, total(resource))).collect()
     }
 
-    /// Prepares the affinity counters that tasks of the shape need.
+    /// Each capacity that some node has, with its slots taken to be 1, in no order.
+    pub fn sizes(&self) -> impl Iterator<Item = &Resources> + Clone {
+        self.sizes.iter()
+    }
+
+    pub fn has_size(&self, capacity: &Resources) -> bool {
+        self.sizes.has(capacity)
+    }
+
+    /// Whether an exclusive task runs on the node, or is nominated to it.
+    pub fn has_exclusive_task(&self, id: NodeId) -> bool {
+        self.free.has_met_exclusive_tasks()
+            && self.resources(id).is_some_and(|resources| resources.has_exclusive_task())
+    }
+
+    /// Prepares what tasks of the shape need: affinity counters, and a list of the empty nodes.
     pub fn register(&mut self, shape: &Shape) {
+        if shape.demand.is_exclusive() {
+            self.free.keep_empty_nodes();
+        }
         if let Some(terms) = &shape.affinity_terms {
             self.affinity_index.register(terms);
         }

@@ -1,7 +1,10 @@
 //! What is placed at once: one task, or a gang's minimum.
 
 use std::cmp::Reverse;
+use std::ops::Range;
 use std::sync::Arc;
+
+use rustc_hash::FxHashMap;
 
 use crate::messages::{GangOffer, TaskRange};
 use crate::model::{
@@ -43,15 +46,70 @@ impl Ask {
 
     /// All these tasks at once. `None` if there are none, or if their sum cannot be counted.
     pub fn of_all(tasks: &TaskSet) -> Option<Self> {
-        let mut total = Resources::ZERO;
-        for (shape, run) in tasks.runs() {
-            for (resource, amount) in shape.demand.amounts() {
-                total[resource] =
-                    amount.checked_mul(run.len() as i64)?.checked_add(total[resource])?;
+        let core: Vec<_> = tasks.runs().cloned().collect();
+        (!core.is_empty() && is_countable(&core))
+            .then(|| Self::gang(GangOffer { core, elastic: Vec::new() }))
+    }
+
+    /// This exclusive request on nodes of these capacities. `runs` has its tasks as [`Ask::runs`] does, cut where
+    /// they need be. `None` if the sum cannot be counted.
+    pub fn on_whole_nodes<'a>(
+        &self,
+        runs: impl Iterator<Item = (&'a Arc<Shape>, Range<u32>, &'a Resources)>,
+        device_kinds: ResourceSet,
+    ) -> Option<Self> {
+        let (mut shapes, mut core) = (FxHashMap::default(), Vec::<TaskRange>::new());
+        for (asked, tasks, capacity) in runs {
+            let shape = shapes
+                .entry((asked.id, capacity))
+                .or_insert_with(|| asked.on_whole_node(capacity, device_kinds));
+            match core.last_mut() {
+                Some((last, run)) if last.id == shape.id && run.end == tasks.start => {
+                    run.end = tasks.end
+                }
+                _ => core.push((Arc::clone(shape), tasks)),
             }
         }
-        let core: Vec<_> = tasks.runs().cloned().collect();
-        (!core.is_empty()).then(|| Self::gang(GangOffer { core, elastic: Vec::new() }))
+        let Some(gang) = &self.gang else { return core.pop().map(|(shape, _)| Self::task(shape)) };
+        is_countable(&core).then(|| Self::gang(GangOffer { core, elastic: gang.elastic.clone() }))
+    }
+
+    /// Undoes [`Ask::on_whole_nodes`] for a gang that waits again, since it may get other nodes.
+    pub fn as_asked(ask: Arc<Self>) -> Arc<Self> {
+        let Some(GangOffer { core, elastic }) = ask.gang.as_ref().filter(|_| ask.is_exclusive())
+        else {
+            return ask;
+        };
+        let undo = |runs: &[TaskRange]| {
+            runs.iter()
+                .map(|(shape, tasks)| (Arc::clone(shape.as_asked()), tasks.clone()))
+                .collect()
+        };
+        Arc::new(Self::gang(GangOffer { core: undo(core), elastic: undo(elastic) }))
+    }
+
+    #[inline]
+    pub fn is_exclusive(&self) -> bool {
+        self.kinds[0].0.demand.is_exclusive()
+    }
+
+    /// Whether it is exclusive, and has not been given the sizes of its nodes. It cannot be charged for then.
+    pub fn lacks_sizes(&self) -> bool {
+        self.is_exclusive() && !self.kinds[0].0.demand.is_whole_node()
+    }
+
+    /// Whether both ask for the same amounts, kind by kind.
+    pub fn has_sizes_of(&self, other: &Self) -> bool {
+        let same = |((a, m), (b, n)): (&(Arc<Shape>, u32), &(Arc<Shape>, u32))| {
+            m == n && a.demand == b.demand && a.as_asked().id == b.as_asked().id
+        };
+        self.kinds.len() == other.kinds.len() && self.kinds.iter().zip(&other.kinds).all(same)
+    }
+
+    /// Its tasks in the order of [`Ask::members`]. A lone task stands as number 0.
+    pub fn runs(&self) -> impl Iterator<Item = (&Arc<Shape>, Range<u32>)> {
+        let lone = self.gang.is_none().then(|| (&self.kinds[0].0, 0..1));
+        self.core_runs().map(|(shape, tasks)| (shape, tasks.clone())).chain(lone)
     }
 
     /// How many waiting tasks this many requests stand for, a gang's elastic ones included.
@@ -94,6 +152,19 @@ impl Ask {
             .iter()
             .flat_map(move |(kind, _)| core.iter().filter(|(shape, _)| shape.plain().id == kind.id))
     }
+}
+
+fn is_countable(runs: &[TaskRange]) -> bool {
+    let mut total = Resources::ZERO;
+    runs.iter().all(|(shape, tasks)| {
+        shape.demand.amounts().all(|(resource, amount)| {
+            let sum = amount
+                .checked_mul(tasks.len() as i64)
+                .and_then(|all| all.checked_add(total[resource]));
+            total[resource] = sum.unwrap_or_default();
+            sum.is_some()
+        })
+    })
 }
 
 fn sought_by(shape: &Shape) -> impl Iterator<Item = &Selector> {

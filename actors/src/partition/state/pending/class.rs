@@ -8,6 +8,7 @@ use std::time::Duration;
 use super::filing::Filing;
 use super::history::{ClassHistory, HoldHistory};
 use super::runs::{LocalityPreference, TaskRanges};
+use super::sizing::Sizing;
 use super::{Ask, BlockedOn, DelayClock};
 use crate::model::{App, AppId, AppOrder, QueueId, Shape, ShapeId, TaskId, Time};
 use crate::partition::state::accounting::{AccountId, Accounting, AppInfo, ChainId};
@@ -82,6 +83,8 @@ pub(super) enum Sharing {
 pub(in crate::partition) struct RequestClass {
     pub terms: AdmissionTerms,
     pub ask: Arc<Ask>,
+    /// Set if its requests are exclusive.
+    pub sizing: Option<Box<Sizing>>,
     pub(super) key: ClassKey,
     pub(super) members: BTreeMap<Rank, AppRequests>,
     /// As filed in its leaf or under its user, if it is not parked.
@@ -120,6 +123,11 @@ pub(in crate::partition) struct Request {
 impl RequestClass {
     pub fn blocked_on(&self) -> Option<BlockedOn> {
         self.blocked_on
+    }
+
+    /// Its `ask`, before any node's size was put in the place of an exclusive task's.
+    pub fn asked(&self) -> &Arc<Ask> {
+        self.sizing.as_ref().map_or(&self.ask, |sizing| &sizing.asked)
     }
 
     /// The class of its tasks while they are not set aside.

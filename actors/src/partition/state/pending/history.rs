@@ -5,7 +5,7 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use crate::model::{AppId, NodeId, Time};
-use crate::partition::state::nodes::Stamp;
+use crate::partition::state::nodes::{Overlap, Stamp};
 use crate::policy::patience::HoldTimeout;
 
 /// What is known of a whole class. It is forgotten with the class.
@@ -20,12 +20,15 @@ pub(in crate::partition) struct ClassHistory {
     pub has_held: bool,
     /// Whether its last turn found that a whole budget would not cover it.
     pub is_over_budget: bool,
+    /// Whether its last turn found that maintenance windows keep it off every node that it fits.
+    pub awaits_maintenance: bool,
     /// The affinity counters' stamp when it last failed to start.
     pub tried: Stamp,
     /// Their stamp when its affinity was last found to keep it off the nodes, however empty.
     pub shut_out: Option<Stamp>,
-    /// After how many changes of the nodes it was last found to fit them if they were empty.
-    pub viable_at: Option<u64>,
+    /// After how many changes of the nodes it was last found to fit them if they were empty, and the
+    /// maintenance windows that it would have run into then.
+    pub viable_at: Option<(u64, Overlap)>,
     pub plans: PlanHistory,
 }
 

@@ -16,6 +16,7 @@ mod needs;
 mod parking;
 mod runs;
 mod siblings;
+mod sizing;
 mod splitting;
 mod users;
 
@@ -45,6 +46,8 @@ pub(in crate::partition) use self::needs::Needs;
 pub(in crate::partition) use self::parking::BlockedOn;
 use self::parking::Parked;
 use self::runs::{LocalityPreference, TaskRanges};
+use self::sizing::Sizing;
+pub(in crate::partition) use self::sizing::{SizeChoices, SizeRange};
 use self::users::{UserKey, WaitingUser};
 use super::accounting::QueueTree;
 use crate::model::{App, AppId, QueueId, Shape, TaskId, Time};
@@ -134,9 +137,11 @@ impl Pending {
 
     fn class_of(&mut self, key: ClassKey, ask: impl FnOnce() -> Arc<Ask>) -> ClassId {
         *self.by_key.entry(key).or_insert_with(|| {
+            let ask = ask();
             ClassId(self.classes.insert(RequestClass {
                 terms: key.terms,
-                ask: ask(),
+                sizing: Sizing::of(&ask),
+                ask,
                 key,
                 members: BTreeMap::new(),
                 place: None,
@@ -245,7 +250,7 @@ impl Pending {
         let to = if class.terms == terms {
             from
         } else {
-            let (key, ask) = (ClassKey { terms, ..class.key }, Arc::clone(&class.ask));
+            let (key, ask) = (ClassKey { terms, ..class.key }, Arc::clone(class.asked()));
             self.class_of(key, || ask)
         };
         self.classes[to.0].oldest = self[to].oldest.min(member.since);

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{Place, RequestClass};
-use crate::model::{ResourceSet, Shape, Time};
+use crate::model::{ResourceId, ResourceSet, Shape, Time};
 use crate::partition::state::accounting::QueueTree;
 use crate::partition::state::nodes::{Freed, Wanted};
 use crate::partition::state::rounded::Rounded;
@@ -48,6 +48,8 @@ pub(in crate::partition) struct Abilities {
     pub hold_quota: bool,
     pub evict: bool,
     pub start_a_gang: bool,
+    /// It is not exclusive.
+    pub share_a_node: bool,
     /// The rest are set for whole queues. A guarantee of one of them covers it wholly.
     pub claim_guarantee: bool,
     /// One covers it in some resource, but not in these.
@@ -91,17 +93,18 @@ fn bit_of(shape: &Shape) -> u64 {
 impl Needs {
     /// Of a class that may neither hold nor evict.
     pub(super) fn to_start(class: &RequestClass) -> Self {
-        let (terms, ask) = (class.terms, &class.ask);
+        let (terms, ask) = (class.terms, class.asked());
         let (mut task, mut selectors) = (Rounded::INFINITE, 0);
         for (shape, _) in &ask.kinds {
             task.lower_to(&Rounded::down(shape.demand.resources()));
             selectors |= bit_of(shape);
         }
-        Self {
+        let mut needs = Self {
             may: Abilities {
                 start: true,
                 pass_max_apps: !terms.adds_an_app,
                 start_a_gang: ask.gang.is_some(),
+                share_a_node: class.sizing.is_none(),
                 ..Abilities::default()
             },
             first: class.first_place(),
@@ -116,16 +119,24 @@ impl Needs {
             budgeted_seconds: terms.time_limit.map_or(0.0, |limit| limit.as_secs_f32()),
             missed_in: class.history.missed_in,
             selectors,
+        };
+        if let Some(sizing) = &class.sizing {
+            needs.total = Rounded::down(&sizing.range.least);
+            needs.asks_for = ResourceId::all().collect();
+            needs.missed_in.take_if(|_| sizing.was_denied);
         }
+        needs
     }
 
-    pub fn of_nodes(&self, is_bound_by_holds: bool) -> Wanted<'_> {
+    pub fn of_nodes(&self, is_bound_by_holds: bool, now: Time) -> Wanted<'_> {
         Wanted {
             task: &self.task,
             single_tasks: &self.single_tasks,
             gang_tasks: self.gang_tasks,
             since: self.missed_in.map(|round| Freed { round, selectors: self.selectors }),
             is_bound_by_holds,
+            runs_until: self.time_limit.map_or(Time::NEVER, |limit| now + limit),
+            may_share: self.may.share_a_node,
         }
     }
 
@@ -189,6 +200,7 @@ impl Summary for Needs {
         mine.evict |= theirs.evict;
         mine.claim_guarantee |= theirs.claim_guarantee;
         mine.start_a_gang |= theirs.start_a_gang;
+        mine.share_a_node |= theirs.share_a_node;
         mine.add_reclaim(theirs.reclaim);
         mine.outrank |= theirs.outrank;
         mine.outrank_below = mine.outrank_below.max(theirs.outrank_below);

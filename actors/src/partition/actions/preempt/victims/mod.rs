@@ -32,7 +32,7 @@ mod tests {
     use super::*;
     use crate::model::{App, QueueConfig, RunningTaskId, Time};
     use crate::partition::state::fixture::{Nodes, Queues, queue, quota, seconds, shape};
-    use crate::partition::state::{Preemptions, VictimSurvey};
+    use crate::partition::state::{Overlap, Preemptions, VictimSurvey};
 
     /// The victims under the first rights that give a plan.
     fn victims(
@@ -47,7 +47,7 @@ mod tests {
             (&queues.accounting, &Preemptions::default(), VictimSearches::default());
         let survey = VictimSurvey::new(accounting, &nodes.cache, now);
         let plan = PreemptionRights::of(accounting, app, &class.ask).find_map(|rights| {
-            let search = &searches.search(accounting, &survey, rights, 0);
+            let search = &searches.search(accounting, &survey, rights, Overlap::NONE, 0);
             PreemptionRequest {
                 accounting,
                 node_cache: &nodes.cache,

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use super::rights::Scope;
 use super::search::VictimSearch;
 use crate::model::{NodeId, ResourceId, ResourceSet, ShapeId};
-use crate::partition::state::{AccountId, Span};
+use crate::partition::state::{AccountId, Overlap, Span};
 use crate::policy::Score;
 use crate::policy::victims::Cost;
 
@@ -41,6 +41,7 @@ pub(super) struct Weighing {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct PricesKey {
     scope: Scope,
+    windows: Overlap,
     weighing: Weighing,
     goal: Goal,
 }
@@ -231,7 +232,12 @@ impl<'a> PlanPrices<'a> {
     }
 
     fn key(&self, goal: Goal) -> PricesKey {
-        PricesKey { scope: self.search.scope, weighing: self.weighing, goal }
+        PricesKey {
+            scope: self.search.scope,
+            windows: self.search.windows,
+            weighing: self.weighing,
+            goal,
+        }
     }
 
     fn begin(&self, goal: Goal, pricer: &impl Pricer) -> GoalSearch {

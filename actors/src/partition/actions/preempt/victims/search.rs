@@ -10,14 +10,14 @@ use super::failures::Failures;
 use super::prices::{KeptPrices, PricesKey};
 use super::rights::{PreemptionRights, Scope, VictimQueue};
 use crate::model::{Allocation, NodeId, QueueId, Time};
-use crate::partition::state::{Accounting, QuotaAccount, VictimSurvey};
+use crate::partition::state::{Accounting, Overlap, QuotaAccount, VictimSurvey};
 
 /// A leaf that runs on at most one node in so many is searched by the list of its nodes.
 const SPARSE_LEAF_RATIO: usize = 8;
 
 #[derive(Default)]
 pub(in crate::partition) struct VictimSearches {
-    by_scope: FxHashMap<Scope, Findings>,
+    by_scope: FxHashMap<(Scope, Overlap), Findings>,
     prices: RefCell<KeptPrices>,
     /// The leaf that was last found to have something to take.
     last_victim_queue: Cell<Option<QueueId>>,
@@ -45,10 +45,11 @@ impl VictimSearches {
         accounting: &'a Accounting,
         survey: &'a VictimSurvey,
         rights: PreemptionRights,
+        windows: Overlap,
         version: u64,
     ) -> VictimSearch<'a> {
         let scope = rights.scope(accounting.tree());
-        let findings = &*self.by_scope.entry(scope).or_default();
+        let findings = &*self.by_scope.entry((scope, windows)).or_default();
         findings.failures.borrow_mut().keep_only_for(version);
         let (tree, leaf) = (accounting.tree(), rights.leaf);
         // A guarantee that is above the request too shields nothing from it.
@@ -73,6 +74,7 @@ impl VictimSearches {
         VictimSearch {
             rights,
             scope,
+            windows,
             version,
             accounting,
             survey,
@@ -97,6 +99,8 @@ impl VictimSearches {
 pub(in crate::partition::actions::preempt) struct VictimSearch<'a> {
     pub rights: PreemptionRights,
     pub(super) scope: Scope,
+    /// The maintenance windows that bar the request.
+    pub(super) windows: Overlap,
     pub(super) version: u64,
     accounting: &'a Accounting,
     pub(super) survey: &'a VictimSurvey,

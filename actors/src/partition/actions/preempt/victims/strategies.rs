@@ -142,7 +142,9 @@ impl<'a> PreemptionRequest<'a> {
 
     fn shortfall_of(self, shape: &Arc<Shape>, count: u32) -> Option<Shortfall> {
         let findings = self.search.findings;
-        (!self.node_cache.affinity_index().constrains(shape)).then_some(())?;
+        // These may have failed for more than their amounts.
+        (!self.node_cache.affinity_index().constrains(shape) && !shape.demand.is_exclusive())
+            .then_some(())?;
         let attempt = |strategy| {
             let mut planner = PreemptionPlanner::new(self, strategy, Pins::new());
             (planner.assign_up_to(shape, count), planner.prices.lacked())
@@ -175,7 +177,8 @@ impl<'a> PreemptionRequest<'a> {
     /// The nodes as every plan finds them.
     pub(super) fn after_stops(self) -> &'a ClusterOverlay<'a> {
         let base = Base::AfterStops(self.accounting.running());
-        self.after_stops.get_or_init(|| ClusterOverlay::new(self.node_cache, base))
+        self.after_stops
+            .get_or_init(|| ClusterOverlay::new(self.node_cache, base).barring(self.search.windows))
     }
 
     /// Where it has victims on few nodes, most domains cannot take a gang. Those get no plan of their own.
