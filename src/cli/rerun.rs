@@ -47,10 +47,6 @@ pub fn run(args: Args) -> Result<ExitCode> {
             app.name
         ));
     }
-    if app.state == AppState::Cancelled {
-        let reason = app.reason.as_deref().unwrap_or("a dependency of it cannot hold");
-        bail!("{} was cancelled again at once: {}", app.name, printable(reason));
-    }
     let kept = if args.failed && !app.gang { ended.finished } else { 0 };
     let whole = if args.failed && app.gang { ", since a gang runs whole" } else { "" };
     notice(format_args!("{} runs {} again{whole}", app.name, counted(app.total - kept, "task")));

@@ -109,7 +109,7 @@ def test_no_route_of_either_replica_shows_a_tenant_another_namespace(world: Worl
             is_open = method == "GET" and route in open_to_tenants()
             names = own if "/apps/" in route else ["small", "waiter"] if "/pods/" in route else ["n"]
             for name in names:
-                path = route.format(name=name, namespace=world.namespace, id="x", partition="default", queue="root")
+                path = route.format(name=name, namespace=world.namespace, id="x", task=0, partition="default", queue="root")
                 answer = ask(replica, ann, path, method)
                 assert answer.status == (HTTPStatus.OK if is_open else HTTPStatus.FORBIDDEN), (method, path)
                 assert SECRET not in answer.text or route == "/openapi.json", (path, answer.text)
@@ -155,7 +155,7 @@ def test_rights_in_kubernetes_decide_what_is_shown(world: World) -> None:
         assert ask(allotter, everywhere, path).status == HTTPStatus.OK, path
     for method, route in routes():
         if method != "GET" or route in ("/v1/tokens", "/v1/history"):
-            path = route.format(name=f"{world.namespace}:autogen", id="x")
+            path = route.format(name=f"{world.namespace}:autogen", id="x", task=0)
             assert ask(allotter, world.plane.tokens["admin"], path, method).status == HTTPStatus.FORBIDDEN, path
 
 

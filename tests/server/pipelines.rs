@@ -108,3 +108,24 @@ fn run_follows_a_command_through_its_retries_and_exits_as_the_last_run_did() {
     assert_ne!(run.code, Some(0));
     assert!(run.stderr.contains("`flaky` had to fail, and it finished"), "{}", run.stderr);
 }
+
+#[test]
+fn a_name_means_the_users_own_app_though_another_user_has_taken_it() {
+    let mut server = Server::for_manager("");
+    server.add_cpus(4);
+    let [ann, bob] = ["ann", "bob"].map(|user| server.holder(user).token);
+    let pipeline = json!([app("prep", "root.default", 1), after("train", json!(["prep"]))]);
+    server.holder_of(&ann).expect(200, "POST /v1/apps", pipeline);
+    report(&server, "prep", "0", "failed");
+    server.holder_of(&bob).expect(200, "POST /v1/apps", json!([app("prep", "root.default", 1)]));
+    report(&server, "prep", "0", "finished");
+    crash(&mut server);
+
+    let ann = server.holder_of(&ann);
+    assert_eq!(ann.expect(200, "GET /v1/apps/prep", Value::Null)["state"], "failed");
+    assert_eq!(server.get("/v1/apps/prep")["user"], "bob");
+    ann.allotter("rerun train").says(1, "its dependency on `prep` cannot hold");
+    ann.allotter("rerun prep").success();
+    ann.allotter("rerun train").success();
+    assert_eq!(server.get("/v1/apps/train")["state"], "waiting");
+}

@@ -3,6 +3,7 @@
 mod app;
 mod app_bounds;
 mod app_change;
+mod app_names;
 mod attempt;
 mod availability;
 mod blocker;
@@ -43,6 +44,7 @@ pub use app::{
 };
 pub use app_bounds::AppBounds;
 pub use app_change::{AppChange, AppTerms, EarlierTask, FinishedRun, RerunRequest, UpdateRequest};
+pub use app_names::AppNames;
 pub(crate) use attempt::{Retry, RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
 pub use availability::{
     Availability, AvailabilityChange, EVICTION_MARGIN, MaintenanceWindow, WINDOWS_PER_NODE_MAX,

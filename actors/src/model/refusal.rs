@@ -58,6 +58,8 @@ pub enum Fault {
     ExtensionIntoMaintenance(Arc<str>),
     /// A rerun was to leave out the finished tasks, which are all of them.
     NothingToRerun(Arc<str>),
+    /// A rerun's dependency on the app of this name.
+    DependencyCannotHold(Arc<str>),
     /// The app's environment has been erased, and the rerun brings none.
     EnvironmentGone(Arc<str>),
     /// An app that is not open needs a task.

@@ -100,7 +100,8 @@ impl WaitingTasks {
 
     /// Returns whether the Partition must be told to forget the app's tasks.
     pub fn set_eligible(&mut self, is_eligible: bool) -> bool {
-        (self.is_eligible, self.wait_restarts) = (is_eligible, true);
+        self.wait_restarts |= !(self.is_eligible && is_eligible);
+        self.is_eligible = is_eligible;
         !is_eligible && self.withdraw()
     }
 

@@ -15,8 +15,8 @@ use super::user_limits::{STORED_BYTES_MAX, UserLimits, UserTotals, bytes_of, dep
 use super::{PartitionNumber, Registry};
 use crate::messages::Instruction;
 use crate::model::{
-    AcceptedGroup, App, AppId, AppOutcome, AppPhase, AppRequest, Event, Fault, ManagedTasks,
-    Receipt, Refusal, Shape, TaskGroup, TaskId, Time,
+    AcceptedGroup, App, AppId, AppNames, AppOutcome, AppPhase, AppRequest, Event, Fault,
+    ManagedTasks, Receipt, Refusal, Shape, TaskGroup, TaskId, Time,
 };
 use crate::queue::Destination;
 
@@ -27,7 +27,7 @@ pub(super) struct Slot(usize);
 pub(super) struct Apps {
     entries: Slab<Entry>,
     /// The newest app of each name. Any older one has ended.
-    by_name: HashMap<Arc<str>, Slot>,
+    by_name: AppNames<Slot>,
     superseded: Superseded<Slot>,
     by_number: HashMap<u64, Slot>,
     ended: VecDeque<Slot>,
@@ -122,9 +122,7 @@ impl Apps {
         self.ended_tasks -= u64::from(entry.task_count());
         self.ended_bytes -= entry.bytes;
         self.by_number.remove(&entry.app.number);
-        if self.by_name.get(entry.app.name()) == Some(&slot) {
-            self.by_name.remove(entry.app.name());
-        } else {
+        if !self.by_name.remove(&entry.app, slot) {
             self.superseded.remove(&entry.app.request, slot);
         }
         Some(entry.app)
@@ -132,7 +130,7 @@ impl Apps {
 
     /// The remembered app that this request repeats, or `None` if the request is for a new app.
     fn repeated_by(&self, request: &AppRequest) -> Result<Option<AppId>, Fault> {
-        let Some(newest) = self.by_name.get(&request.name).map(|&slot| &self[slot]) else {
+        let Some(newest) = self.by_name.newest(&request.name).map(|slot| &self[slot]) else {
             return Ok(None);
         };
         let older = self.superseded.candidates(request).map(|slot| &self[slot]);
@@ -151,7 +149,11 @@ impl Apps {
 
     /// For an app that is live, or has ended in this step.
     pub fn slot_of(&self, app: &App) -> Slot {
-        self.by_name[app.name()]
+        self.by_name.newest(app.name()).expect("the app has its name")
+    }
+
+    pub fn find_for(&self, name: &str, user: &str) -> Option<Slot> {
+        self.by_name.for_user(name, user)
     }
 
     pub fn numbered(&self, number: u64) -> Option<Slot> {
@@ -159,7 +161,7 @@ impl Apps {
     }
 
     pub fn find(&self, name: &str) -> Result<Slot, Fault> {
-        self.by_name.get(name).copied().ok_or_else(|| Fault::UnknownApp(name.into()))
+        self.by_name.newest(name).ok_or_else(|| Fault::UnknownApp(name.into()))
     }
 }
 
@@ -334,7 +336,8 @@ impl Registry {
             awaited: 0,
         };
         let slot = Slot(self.apps.entries.insert(entry));
-        if let Some(older) = self.apps.by_name.insert(Arc::clone(app.name()), slot) {
+        let owner_of = |older: Slot| &*self.apps.entries[older.0].app.request.owner.user;
+        if let Some(older) = self.apps.by_name.insert(&app, slot, owner_of) {
             self.apps.superseded.insert(&self.apps.entries[older.0].app.request, older);
         }
         self.apps.by_number.insert(app.number, slot);

@@ -119,7 +119,7 @@ impl Registry {
     /// A name goes before an id. But anybody can name an app by digits, so another user's app never
     /// takes the place of the user's own.
     pub(super) fn find_dependency(&self, text: &str, user: &str) -> Option<&Entry> {
-        let named = self.apps.find(text).ok();
+        let named = self.apps.find_for(text, user);
         let numbered = App::number_in(text).and_then(|number| self.apps.numbered(number));
         let found = named.into_iter().chain(numbered).map(|slot| &self.apps[slot]);
         found.min_by_key(|entry| entry.app.request.owner.user != user)

@@ -7,10 +7,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::Registry;
+use super::dependencies::Binding;
 use crate::messages::Instruction;
 use crate::model::{
-    AppRequest, Dependency, EarlierTask, Environment, Event, Fault, Launch, Receipt, RerunRequest,
-    Stdin, Time,
+    AppRequest, Dependency, DependencyState, EarlierTask, Environment, Event, Fault, Launch,
+    Receipt, RerunRequest, Stdin, Time,
 };
 
 impl Registry {
@@ -56,6 +57,12 @@ impl Registry {
         let requests = std::slice::from_ref(&request);
         self.check_users(requests, &admissions).map_err(|refusal| refusal.fault)?;
         let bindings = self.bind_dependencies(requests, |_| true).map_err(|it| it.fault)?;
+        // The app's results would be lost for a run that is cancelled at once.
+        let is_broken =
+            |binding: &Binding| matches!(binding, Binding::Known(DependencyState::Broken(_)));
+        if let Some(position) = bindings.values().flatten().position(is_broken) {
+            return Err(Fault::DependencyCannotHold(Arc::clone(&request.after[position].app)));
+        }
 
         self.staged.events.extend(self.apps.forget(slot).map(Event::AppForgotten));
         let tasks: Arc<[EarlierTask]> = earlier.into();

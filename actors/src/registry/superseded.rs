@@ -45,6 +45,15 @@ impl<App: Copy + PartialEq> Superseded<App> {
         let launches = groups.iter().filter_map(|group| group.launch.as_deref());
         let launches: Vec<_> =
             launches.map(|launch| (&launch.command, launch.environment.declared())).collect();
-        self.by_digest.hasher().hash_one((name, title, submission_key, owner, tags, launches))
+        let sizes: Vec<_> = groups.iter().map(|group| (group.count, &group.resources)).collect();
+        self.by_digest.hasher().hash_one((
+            name,
+            title,
+            submission_key,
+            owner,
+            tags,
+            launches,
+            sizes,
+        ))
     }
 }

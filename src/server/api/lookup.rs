@@ -1,11 +1,11 @@
-//! Which app a path means: the newest of that name, or else the one with that id.
+//! Which app a path means: the caller's newest of that name, or anybody's, or else the one with that id.
 
 use std::sync::Arc;
 
 use actix_web::http::StatusCode;
 use allotter_actors::model::{App, Fault};
 
-use super::{Caller, Problem, Session};
+use super::{Caller, Problem, Role, Session};
 use crate::server::view::AppEntry;
 use crate::spec::names;
 
@@ -30,7 +30,12 @@ impl Session<'_> {
         let (named, numbered) = {
             let apps = &self.view.read().apps;
             let numbered = names::app_id(text).and_then(|id| apps.numbered(id));
-            (apps.named(text).map(app_of), numbered.map(app_of))
+            let named = match caller.role {
+                // An admin or a resource manager acts on everybody's apps by name.
+                Role::Admin => apps.named(text),
+                _ => apps.named_by(text, &caller.identity.user),
+            };
+            (named.map(app_of), numbered.map(app_of))
         };
         let is_own = |app: &App| app.request.owner.user == caller.identity.user;
         match (named, numbered) {

@@ -139,6 +139,7 @@ fn status_of(fault: &Fault) -> StatusCode {
         | Fault::ExtensionDelays(_)
         | Fault::ExtensionIntoMaintenance(_)
         | Fault::NothingToRerun(_)
+        | Fault::DependencyCannotHold(_)
         | Fault::EnvironmentGone(_)
         | Fault::TaskNumberMismatch { .. } => StatusCode::CONFLICT,
         Fault::TooManyApps { .. } | Fault::TooManyBytes { .. } => StatusCode::TOO_MANY_REQUESTS,

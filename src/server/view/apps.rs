@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    AcceptedGroup, Allocation, App, AppId, AppOutcome, Cause, DependencyState, Disposition,
-    EarlierTask, Node, Resources, Seq, TaskId, Time, Usage,
+    AcceptedGroup, Allocation, App, AppId, AppNames, AppOutcome, Cause, DependencyState,
+    Disposition, EarlierTask, Node, Resources, Seq, TaskId, Time, Usage,
 };
 use rustc_hash::FxHashMap;
 
@@ -214,7 +214,7 @@ impl AppEntry {
 pub struct Apps {
     by_id: BTreeMap<AppId, Box<AppEntry>>,
     /// The newest app of each name.
-    by_name: HashMap<Arc<str>, AppId>,
+    by_name: AppNames<AppId>,
     by_number: FxHashMap<u64, AppId>,
     running: u64,
 }
@@ -225,7 +225,12 @@ impl Apps {
     }
 
     pub fn named(&self, name: &str) -> Option<&AppEntry> {
-        self.get(*self.by_name.get(name)?)
+        self.get(self.by_name.newest(name)?)
+    }
+
+    /// See [`AppNames::for_user`].
+    pub fn named_by(&self, name: &str, user: &str) -> Option<&AppEntry> {
+        self.get(self.by_name.for_user(name, user)?)
     }
 
     pub fn numbered(&self, number: u64) -> Option<&AppEntry> {
@@ -254,7 +259,8 @@ impl Apps {
     }
 
     pub(super) fn accept(&mut self, app: Arc<App>) {
-        self.by_name.insert(app.name().clone(), app.id);
+        self.by_name
+            .insert(&app, app.id, |older| &self.by_id[&older].summary.app.request.owner.user);
         self.by_number.insert(app.number, app.id);
         let (id, summary) = (app.id, AppSummary::new(app));
         let (tasks, evictions, restarts) = Default::default();
@@ -275,8 +281,6 @@ impl Apps {
         if self.by_number.get(&app.number) == Some(&app.id) {
             self.by_number.remove(&app.number);
         }
-        if self.by_name.get(app.name()) == Some(&app.id) {
-            self.by_name.remove(app.name());
-        }
+        self.by_name.remove(app, app.id);
     }
 }

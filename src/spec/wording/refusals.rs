@@ -80,6 +80,10 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
             ),
             "ask for less time, or ask an admin to extend it",
         ),
+        Fault::DependencyCannotHold(other) => {
+            FieldError::new(format!("its dependency on {} cannot hold", quoted(other)))
+                .with_help("run that app again first")
+        }
         Fault::NothingToRerun(name) => {
             FieldError::new(format!("{} has no task that did not finish", quoted(name)))
         }
