@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
-use miette::{Result, bail};
+use miette::Result;
 
 use super::change::Terms;
 use super::console::notice;
-use super::run::environment;
 use super::selection::find;
+use super::submit::inherited;
 use crate::client::{Client, Error, Target};
-use crate::spec::wording::{counted, printable};
-use crate::wire::{AppState, Rerun, RerunRecord};
+use crate::spec::wording::counted;
+use crate::wire::{Rerun, RerunRecord};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -36,7 +36,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let update = args.terms.with_queue(args.queue)?;
     let client = Client::connect(&args.target)?;
     let ended = find(&client, &args.app)?;
-    let env = Some(if args.no_env { BTreeMap::new() } else { environment() });
+    let env = Some(if args.no_env { BTreeMap::new() } else { inherited(ended.gang) });
     let rerun = Rerun { failed: args.failed, env, update, ended_at: ended.ended_at };
     let RerunRecord { app, took_env } =
         client.rerun(&ended.reference(), &rerun).map_err(offer_no_env)?;

@@ -89,7 +89,7 @@ impl Selection {
     }
 
     /// As [`Selection::resolve`], for a command that only reads. Filters choose among all apps, but of
-    /// several with one name only the newest.
+    /// a user's several with one name only the newest.
     pub fn resolve_to_read(&self, client: &Client) -> Result<Vec<AppRecord>> {
         if self.filters.is_empty() {
             return self.named(client);
@@ -97,7 +97,7 @@ impl Selection {
         let (mut apps, mut seen) = (client.apps(&self.filters.query())?, HashSet::new());
         ensure!(!apps.is_empty(), "the filters match no app");
         apps.reverse();
-        apps.retain(|app| seen.insert(app.name.clone()));
+        apps.retain(|app| seen.insert((app.user.clone(), app.name.clone())));
         apps.reverse();
         Ok(apps)
     }
@@ -123,12 +123,21 @@ impl Selection {
     }
 }
 
-/// The app with this name or id. It says so if digits could have meant another app.
+/// The app with this name or id. If digits could have meant another app, it says so, or fails unless
+/// the app of that name is the caller's own.
 pub fn find(client: &Client, text: &str) -> Result<AppRecord> {
     let app = client.app(text)?;
     if let Some(id) = names::app_id(text).filter(|&id| id != app.id)
         && let Ok(other) = client.app(&format!("@{id}"))
     {
+        ensure!(
+            client.caller()?.user == app.user,
+            help = format!(
+                "write @{} for the app with that name, or @{id} for {}",
+                app.id, other.name
+            ),
+            "`{text}` is the name of one app and the id of another"
+        );
         notice(format_args!(
             "{text} is taken as the name of the app with the id {}; write @{id} for {}",
             app.id, other.name

@@ -79,7 +79,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// Without this shell's `MASTER_ADDR` and the like, if those would win over a gang's own.
-fn inherited(has_gang: bool) -> BTreeMap<String, String> {
+pub(super) fn inherited(has_gang: bool) -> BTreeMap<String, String> {
     let mut variables = environment();
     variables.retain(|name, _| !(has_gang && is_rendezvous_variable(name)));
     variables

@@ -24,6 +24,7 @@ pub struct UpdateSpec {
 impl UpdateSpec {
     pub fn resolve(&self) -> Result<AppChange, FieldError> {
         Ok(AppChange {
+            owner: None,
             priority: self.priority,
             queue: self.queue.as_deref().map(names::queue_path).transpose().within("queue")?,
             time_limit: self.time_limit.map(Span::above_zero).transpose().within("time_limit")?,

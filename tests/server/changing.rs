@@ -208,3 +208,20 @@ fn only_those_who_manage_an_app_change_it() {
     assert_eq!(status_as(&server, "bob", "POST /v1/changes", both), 403);
     assert_eq!(column(&server.get("/v1/apps"), "state"), json!(["waiting", "waiting"]));
 }
+
+#[test]
+fn a_user_who_has_left_a_group_cannot_move_or_rerun_an_app_into_its_queue() {
+    let queues = "queue = [{ name = 'ml', submit.groups = ['ml'] }, { name = 'open' }]";
+    let server = Server::for_manager(queues);
+    let member = server.holder("ann --group ml");
+    member.expect(
+        200,
+        "POST /v1/apps",
+        json!([app("old", "root.ml", 1), app("waits", "root.open", 1)]),
+    );
+    member.allotter("cancel old").success();
+    let former = server.holder("ann");
+    former.allotter("rerun old").says(1, "root.ml");
+    former.allotter("update waits --queue root.ml").says(1, "root.ml");
+    member.allotter("rerun old").success();
+}

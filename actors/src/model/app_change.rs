@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{App, AppRequest, Environment, QueuePath, Seq, TaskId, Time};
+use super::{App, AppRequest, Environment, Identity, QueuePath, Seq, TaskId, Time};
 
 /// New terms for an app. What is `None` stays as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -14,10 +14,15 @@ pub struct AppChange {
     pub queue: Option<QueuePath>,
     /// Above zero. For a running task it counts from that task's start.
     pub time_limit: Option<Duration>,
+    /// The owner with the groups that they have now, by which a move or a rerun is admitted.
+    pub owner: Option<Arc<Identity>>,
 }
 
 impl AppChange {
     pub(crate) fn apply_to(&self, request: &mut AppRequest) {
+        if let Some(owner) = &self.owner {
+            request.owner = Arc::clone(owner);
+        }
         request.priority = self.priority.unwrap_or(request.priority);
         request.queue = self.queue.clone().or(request.queue.take());
         if self.time_limit.is_some() {

@@ -406,7 +406,7 @@ impl Registry {
     pub fn app_ended(&mut self, app: &App, outcome: AppOutcome) -> PartitionNumber {
         self.dependencies.remove_all_of(app);
         let apps = &mut self.apps;
-        let slot = apps.by_name[app.name()];
+        let slot = apps.slot_of(app);
         apps[slot].phase = AppPhase::Ended(outcome);
         apps.ended.push_back(slot);
         apps.ended_tasks += u64::from(apps[slot].task_count());

@@ -130,7 +130,7 @@ pub async fn rerun(
     Body(Rerun { failed, env, update, ended_at }): Body<Rerun>,
 ) -> Reply<RerunRecord> {
     require_owner(&caller, &app, "run it again")?;
-    let change = update.resolve().within("update")?;
+    let change = with_present_groups(update.resolve().within("update")?, &caller, &app);
     let environment = fallback_environment(&caller, &app, env)?;
     let api = api.session().await;
     let (app, end, earlier) = api.read_entry(&app, |entry| {
@@ -170,9 +170,16 @@ fn update_command(caller: &Caller, app: &App, change: AppChange) -> Result<Comma
     if change.queue.is_some() {
         require_owner(caller, app, "move it to another queue")?;
     }
+    let change = with_present_groups(change, caller, app);
     let may_delay_holds = caller.role == Role::Admin;
     let request = UpdateRequest { app: app.name().clone(), change, may_delay_holds };
     Ok(Command::Update(Box::new(request)))
+}
+
+/// An owner who has left a group must not get into its queues by an app that they submitted earlier.
+fn with_present_groups(change: AppChange, caller: &Caller, app: &App) -> AppChange {
+    let is_owner = caller.identity.user == app.request.owner.user;
+    AppChange { owner: is_owner.then(|| Arc::clone(&caller.identity)), ..change }
 }
 
 /// A queue's admins may stop an app, but may not have its owner's work run anew or elsewhere.

@@ -24,6 +24,8 @@ const STARTS_MAX: usize = 64;
 /// How soon an agent that is clearing up is to call again.
 const CLEARING_HOLD: Duration = Duration::from_millis(50);
 
+const AGENT_IS_TOO_OLD: &str = "echo 'this node has an older agent, which gives no input and writes no output files' >&2; exit 126";
+
 impl Agents {
     /// `request` is the node that the heartbeat describes.
     pub async fn heartbeat(
@@ -140,7 +142,13 @@ impl Agents {
             .iter()
             .filter(|(key, task)| is_open && !task.is_stopping && !listed.contains(key));
         let assign = |(&placement, task): (_, &Placed)| self.assignment(placement, task);
-        let start: Vec<_> = to_start.filter_map(assign).take(STARTS_MAX).collect();
+        let mut start: Vec<_> = to_start.filter_map(assign).take(STARTS_MAX).collect();
+        // An agent of 0.1.0 would run these with their input or output silently lost.
+        for task in start.iter_mut().filter(|_| beat.signals.is_none()) {
+            if task.stdin || task.output.is_some() || task.error.is_some() {
+                task.command = ["sh", "-c", AGENT_IS_TOO_OLD].map(String::from).into();
+            }
+        }
 
         let here = tasks.values().map(|task| task.allocation.app.id.0);
         let mut known: BTreeMap<_, _> =

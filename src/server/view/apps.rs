@@ -1,6 +1,6 @@
 //! The apps that the scheduler remembers, oldest first, with their counts.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use allotter_actors::model::{

@@ -66,6 +66,7 @@ fn terms(chance: f64) -> impl Strategy<Value = AppChange> {
     let time_limit = option::weighted(chance, seconds(&[10, 60, 300, 1000]));
     (sometimes(chance, &[0, 2, 5, 9]), sometimes(chance / 2.0, &LEAVES), time_limit).prop_map(
         |(priority, queue, time_limit)| AppChange {
+            owner: None,
             priority,
             queue: queue.map(QueuePath::new),
             time_limit,

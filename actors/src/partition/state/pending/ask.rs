@@ -100,7 +100,8 @@ impl Ask {
 
     /// Whether both ask for the same amounts, kind by kind.
     pub fn has_sizes_of(&self, other: &Self) -> bool {
-        let same = |((a, m), (b, n)): (&(Arc<Shape>, u32), &(Arc<Shape>, u32))| {
+        type Kind = (Arc<Shape>, u32);
+        let same = |((a, m), (b, n)): (&Kind, &Kind)| {
             m == n && a.demand == b.demand && a.as_asked().id == b.as_asked().id
         };
         self.kinds.len() == other.kinds.len() && self.kinds.iter().zip(&other.kinds).all(same)
