@@ -140,7 +140,9 @@ fn instant(text: &str, now: Time) -> Option<Time> {
         let at = Time::ZERO + Duration::try_from_secs_f64(seconds).ok()?;
         return (text.starts_with('@') || at.since(now).as_secs() < 366 * 86_400).then_some(at);
     }
-    let Span(ago) = text.strip_suffix(" ago").unwrap_or(text).parse().ok()?;
+    // A duration without a unit, such as `2027-02` or `18:00:00`, is a date or a time of day here.
+    let bare = Some(text).filter(|text| text.ends_with(char::is_alphabetic));
+    let Span(ago) = text.strip_suffix(" ago").or(bare)?.parse().ok()?;
     (!ago.is_zero()).then(|| Time::ZERO + now.since(Time::ZERO).saturating_sub(ago))
 }
 

@@ -26,12 +26,7 @@ fn node(name: &str, capacity: Resources) -> Record {
         runs_commands: true,
         overcommit: true,
     };
-    let at = |seconds| Time::ZERO + Duration::from_secs(seconds);
-    let availability = Availability {
-        drain: Some("fan".into()),
-        failed_check: Some("no disk".into()),
-        windows: vec![MaintenanceWindow { from: at(5), until: at(9), reason: "firmware".into() }],
-    };
+    let availability = Availability { drain: Some(String::new()), ..Availability::default() };
     Record::Node { node: Box::new(node), availability: Arc::new(availability) }
 }
 
@@ -175,8 +170,7 @@ fn everything() -> Vec<Record> {
                 devices,
                 locality: Some(locality),
                 loan: None,
-                whole_node: (locality == Locality::Rack)
-                    .then(|| Box::new(Resources::ZERO.with(ResourceId::CPU, 8000))),
+                whole_node: None,
             })
         },
     ));
@@ -275,6 +269,29 @@ fn every_record_reads_back_from_todays_bytes_and_from_the_first_versions() {
     for blob in [encode(&catalog, &everything()), first] {
         assert_eq!(words(Decoder::new(&catalog).read(&blob).unwrap()), words(everything()));
     }
+}
+
+#[test]
+fn reasons_windows_and_whole_nodes_read_back() {
+    let (catalog, mut records) = (catalog("resources.seat.kind = 'count'"), everything());
+    let at = |seconds| Time::ZERO + Duration::from_secs(seconds);
+    let window = MaintenanceWindow { from: at(5), until: at(9), reason: "firmware".into() };
+    let reasons = Arc::new(Availability {
+        drain: Some("fan".into()),
+        failed_check: Some("no disk".into()),
+        windows: vec![window],
+    });
+    for record in &mut records {
+        match record {
+            Record::Node { availability, .. } => *availability = Arc::clone(&reasons),
+            Record::Placed(placement) => {
+                placement.whole_node = Some(Box::new(Resources::ZERO.with(ResourceId::CPU, 8000)));
+            }
+            _ => {}
+        }
+    }
+    let read = Decoder::new(&catalog).read(&encode(&catalog, &records)).unwrap();
+    assert_eq!(words(read), words(records));
 }
 
 #[test]

@@ -52,7 +52,7 @@ fn the_tables_show_a_submitted_file_in_peoples_units() {
     assert!(server.queue_row("root.ml.training").ends_with("cpu 4 cpu 4 1 -"));
     assert_eq!(
         server.row("nodes", "n2"),
-        "n2 default open no 1 cpu 2, scratch 1Gi - - cpu 8, scratch 10Gi rack=r1 - -"
+        "n2 default open no 1 cpu 2, scratch 1Gi - - cpu 8, scratch 10Gi rack=r1 - - -"
     );
     assert_eq!(server.row("profiles", "small"), "small cpu 2, scratch 1Gi");
     assert_eq!(column(&listed(&server, "apps"), "waiting"), json!([1]));

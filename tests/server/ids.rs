@@ -117,7 +117,8 @@ fn a_name_of_digits_goes_before_an_id_unless_it_is_somebody_elses() {
     assert_eq!(bob.status("DELETE /v1/apps/@1"), 403);
     assert_eq!(ann.status("GET /v1/apps/1"), 409);
     server.refused("DELETE /v1/apps/1", "", 409);
-    server.allotter("show 1").says(0, "write @1 for hers");
+    server.allotter("cancel 1").says(1, "or @1 for hers");
+    bob.allotter("show 1").says(0, "write @1 for hers");
     assert_eq!(bob.expect(200, "DELETE /v1/apps/1", Value::Null)["id"], 2);
     assert_eq!(server.get("/v1/apps/hers")["state"], "waiting");
 }
