@@ -141,7 +141,8 @@ fn opportunistic_work_never_hinders_guaranteed_work() {
     let lend = |seed: u64| {
         let mode = if seed % 4 < 2 { Mode::FairOrder } else { Mode::Contended };
         let setup = if seed.is_multiple_of(5) { SHORT_ROUNDS_ON_TWO_ARBITERS } else { LONG_ROUNDS };
-        run(seed, Features { lends: true, ..Features::new(mode, seed) }, setup)
+        // Withheld tasks borrow nothing. The test of eligibility has loans beside them.
+        run(seed, Features { lends: true, withholds: false, ..Features::new(mode, seed) }, setup)
     };
     let coverages: Vec<_> = seeds().map(lend).collect();
     require_mean(&coverages, 2.0, |coverage| coverage.loans);

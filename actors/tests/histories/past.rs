@@ -128,15 +128,17 @@ impl Past {
         self.totals = Self::of_engine(engine);
     }
 
-    pub fn check(&self, engine: &mut Engine) -> Checked {
+    pub fn check(&mut self, engine: &mut Engine) -> Checked {
         let theirs = Self::of_engine(engine);
+        // A meter is dropped once it has faded, and starts from nothing if it is needed again.
+        self.totals.retain(|key, own| {
+            own[1..] != [0.0; 3] || theirs.get(key).is_some_and(|other| *other != [0.0; 4])
+        });
         self.totals.keys().chain(theirs.keys()).try_for_each(|key| {
             let (own, other) =
                 (self.total(&key.0, key.1), theirs.get(key).copied().unwrap_or_default());
-            // A meter is dropped once it has faded.
             let agree = |(own, other): (f64, f64)| (own - other).abs() <= 1e-9 * own + 1e-6;
-            let has_faded = !theirs.contains_key(key) && own[1..] == [0.0; 3];
-            if has_faded || own.into_iter().zip(other).all(agree) {
+            if own.into_iter().zip(other).all(agree) {
                 return Ok(());
             }
             Err(format!("{key:?} has used {own:?}, and not {other:?}"))
