@@ -26,7 +26,7 @@ fn node(name: &str, capacity: Resources) -> Record {
         runs_commands: true,
         overcommit: true,
     };
-    let availability = Availability { drain: Some(String::new()), ..Availability::default() };
+    let availability = Availability { drain: Some("".into()), ..Availability::default() };
     Record::Node { node: Box::new(node), availability: Arc::new(availability) }
 }
 
