@@ -40,6 +40,7 @@ mod weights;
 
 use std::net::IpAddr;
 use std::path::Path;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, mpsc};
 
 use miette::{IntoDiagnostic, Result, WrapErr};
@@ -188,7 +189,7 @@ impl Agent {
                 std::thread::sleep(check.interval);
             }
         })?;
-        let has_tasks = !self.runs.table.lock().runs.is_empty();
+        let has_tasks = self.runs.has_adopted_a_live_run.load(Ordering::Relaxed);
         if has_tasks { Ok(()) } else { first.recv().into_diagnostic() }
     }
 }

@@ -8,6 +8,7 @@ use std::fs::File;
 use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -36,6 +37,8 @@ const IDLE_MAX: Duration = Duration::from_millis(250);
 #[derive(Debug)]
 pub(super) struct Runs {
     pub home: StateDir,
+    /// Written only while the runs are adopted.
+    pub has_adopted_a_live_run: AtomicBool,
     pub table: Mutex<Table>,
     /// Signalled when `table.news` gains a run.
     pub changed: Condvar,
@@ -105,6 +108,7 @@ impl Runs {
             changed,
             lent,
             to_idle: channel::bounded(0),
+            has_adopted_a_live_run: AtomicBool::new(false),
         });
         let mut gangs = BTreeMap::new();
         for placement in runs.home.runs()? {
@@ -123,6 +127,7 @@ impl Runs {
                 let peers = gangs.entry(folder.clone());
                 peers.or_insert_with(|| Arc::new(Peers::adopt(folder))).clone()
             });
+            runs.has_adopted_a_live_run.fetch_or(notify_reader.is_some(), Ordering::Relaxed);
             runs.enter(placement, &job, gang);
             runs.resume(placement, &job);
             let runs = runs.clone();

@@ -48,12 +48,13 @@ impl Extension {
 
     fn tasks<'a>(&self, state: &'a Partition, now: Time) -> Vec<Extended<'a>> {
         let limit = self.app.request.time_limit.unwrap_or_default();
-        let running = self.running.iter().map(|&id| &state.accounting.running()[id]);
-        let running = running.filter(|task| !task.stopping).map(|task| Extended {
+        let running = self.running.iter().map(|&id| (id, &state.accounting.running()[id]));
+        let running = running.filter(|(_, task)| !task.stopping).map(|(id, task)| Extended {
             node: task.allocation.node.id,
             demand: &task.allocation.shape.demand,
             since: task.since,
-            end: task.since + limit,
+            // A pause has put its end off.
+            end: state.accounting.running().end_of(id).map_or(task.since + limit, |(end, _)| end),
             is_opportunistic: task.allocation.is_opportunistic(),
         });
         let nominations = state.preemptions.nominations();

@@ -218,6 +218,10 @@ impl RemediesOnOneNode {
             }
             return;
         }
+        // No smaller request fits beside an exclusive task, and none of its node frees in part.
+        if resources.has_exclusive_task() {
+            return;
+        }
         let lacking: ResourceSet =
             demand.amounts().map(|(r, _)| r).filter(|&r| resources.lacks(r, demand)).collect();
         let missing =
