@@ -109,7 +109,9 @@ def test_no_route_of_either_replica_shows_a_tenant_another_namespace(world: Worl
             is_open = method == "GET" and route in open_to_tenants()
             names = own if "/apps/" in route else ["small", "waiter"] if "/pods/" in route else ["n"]
             for name in names:
-                path = route.format(name=name, namespace=world.namespace, id="x", task=0, partition="default", queue="root")
+                path = route.format(
+                    name=name, namespace=world.namespace, id="x", task=0, partition="default", queue="root"
+                )
                 answer = ask(replica, ann, path, method)
                 assert answer.status == (HTTPStatus.OK if is_open else HTTPStatus.FORBIDDEN), (method, path)
                 assert SECRET not in answer.text or route == "/openapi.json", (path, answer.text)
