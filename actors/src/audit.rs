@@ -19,7 +19,7 @@ pub struct AuditError(pub(crate) String);
 
 pub(crate) enum AuditReport {
     Partition(PartitionReport),
-    /// With how many tasks it withholds of each app that has any.
+    /// A Queue's usage, and for each app with tasks that are not eligible, how many those are.
     Queue(QueueId, QueueUsage, Vec<(AppId, u64)>),
     App(AppReport),
     Node(NodeReport),

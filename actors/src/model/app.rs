@@ -193,7 +193,7 @@ pub enum Stdin {
     #[default]
     Null,
     Pipe,
-    /// With the size that its window has at first.
+    /// A pseudo-terminal, with the size that its window has at first.
     Terminal {
         rows: u16,
         columns: u16,
@@ -230,6 +230,11 @@ impl App {
         let digits = text.strip_prefix('@').unwrap_or(text);
         let is_plain = !digits.starts_with('0') && digits.bytes().all(|byte| byte.is_ascii_digit());
         digits.parse().ok().filter(|_| is_plain)
+    }
+
+    /// A rerun has the number of the app that it runs again, and an id of its own.
+    pub fn is_rerun(&self) -> bool {
+        self.number != self.id.number()
     }
 
     pub fn counts_towards_max_apps(&self) -> bool {

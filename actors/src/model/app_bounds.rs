@@ -16,7 +16,7 @@ pub struct AppBounds {
 }
 
 impl AppBounds {
-    /// These bounds, with the parent's for the keys that they do not set.
+    /// A queue's bounds on apps, with its parent's for the keys that it does not set.
     pub fn inherit(self, parent: Self) -> Self {
         Self {
             default_time_limit: self.default_time_limit.or(parent.default_time_limit),

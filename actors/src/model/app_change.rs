@@ -71,7 +71,7 @@ pub struct RerunRequest {
     /// An app that has ended.
     pub app: Arc<App>,
     pub change: AppChange,
-    /// Its tasks that have ever been placed. The scheduler keeps nothing of an ended app's tasks.
+    /// The ended app's tasks that were ever placed, of which the scheduler itself keeps nothing.
     pub earlier: Vec<EarlierTask>,
     /// For the commands whose own environment has been erased.
     pub environment: Option<Environment>,
@@ -88,7 +88,7 @@ pub struct EarlierTask {
 }
 
 impl EarlierTask {
-    /// Those of a sorted list that are among these tasks.
+    /// The earlier tasks whose numbers are in `tasks`. `all` must be sorted by number.
     pub fn among<'a>(all: &'a [Self], tasks: &Range<u32>) -> &'a [Self] {
         let position = |task| all.partition_point(|one| one.task.0 < task);
         &all[position(tasks.start)..position(tasks.end)]

@@ -34,7 +34,7 @@ pub struct MaintenanceWindow {
 
 #[derive(Clone, Debug)]
 pub enum AvailabilityChange {
-    /// With an empty reason, a node that is drained already keeps the one that it has.
+    /// Drains the node for this reason. An empty one leaves an earlier drain's reason as it is.
     Drain(Arc<str>),
     /// Undoes an operator's drain, and ends the windows that have begun.
     Undrain,

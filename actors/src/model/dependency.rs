@@ -15,10 +15,10 @@ pub struct Dependency {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Condition {
     Success,
-    /// It ends as failed. A cancellation is no failure.
+    /// The awaited app ends as failed. A cancellation is no failure.
     Failure,
     End,
-    /// Its first task is placed.
+    /// The awaited app's first task is placed.
     Start,
 }
 

@@ -75,9 +75,8 @@ impl Entry {
     /// goes by the key.
     fn is_answer_to(&self, request: &AppRequest) -> bool {
         let own = &self.submitted.request;
-        let is_rerun = self.app.number != self.app.id.number();
         own.came_from(request)
-            || is_rerun
+            || self.app.is_rerun()
                 && own.submission_key.is_some()
                 && (&own.submission_key, &own.owner) == (&request.submission_key, &request.owner)
     }

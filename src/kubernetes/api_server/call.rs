@@ -31,8 +31,8 @@ pub async fn send(
 ) -> kube::Result<()> {
     let mut request = request.map_err(kube::Error::BuildRequest)?;
     // The API server would otherwise look for unknown fields, only to warn of them.
-    let uri = format!("{}&fieldValidation=Ignore", request.uri());
     if request.method() == http::Method::POST {
+        let uri = format!("{}&fieldValidation=Ignore", request.uri());
         *request.uri_mut() = uri.parse().expect("it was a URI with a query");
     }
     client.request_text(request).await.map(drop)

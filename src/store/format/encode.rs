@@ -98,10 +98,10 @@ impl Encoder {
                 let App { id, number, request, queue, queue_id: _, submitted_at } = &*app;
                 let (at, request) = (self.time(*submitted_at), Request::new(request));
                 let queue = queue.to_string();
-                if *number == id.number() {
-                    Entry::App { id: id.0, at, queue, request }
-                } else {
+                if app.is_rerun() {
                     Entry::AppAgain { id: id.0, number: *number, at, queue, request }
+                } else {
+                    Entry::App { id: id.0, at, queue, request }
                 }
             }
             Record::Tasks { app, at, group } => {
