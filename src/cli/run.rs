@@ -58,6 +58,9 @@ pub struct Args {
     /// A tag for the placement rules. It may be repeated
     #[arg(long = "tag", value_name = "NAME=VALUE", value_parser = parse_pair)]
     tags: Vec<(String, String)>,
+    /// Free text to keep with the app, which every user can read. It may be repeated
+    #[arg(long = "annotation", value_name = "NAME=TEXT", value_parser = parse_pair)]
+    annotations: Vec<(String, String)>,
     /// Run this many copies, each with its number in ALLOTTER_TASK. Resources are for each
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     count: Option<u32>,
@@ -175,6 +178,7 @@ fn describe(args: &Args, client: &Client, input: Input) -> Result<AppSpec> {
         exclusive: args.exclusive,
         time_limit: time_limit.map_err(|error| error.within("--time-limit"))?,
         tags: args.tags.iter().cloned().collect(),
+        annotations: args.annotations.iter().cloned().collect(),
         gang: args.nodes.is_some(),
         tasks: vec![task],
         ..AppSpec::default()
@@ -264,6 +268,7 @@ fn blame_option(mut error: Error) -> Report {
 fn option_of(field: &str) -> Option<&str> {
     let lists = [
         ("[0].tags", "tag"),
+        ("[0].annotations", "annotation"),
         ("[0].after", "after"),
         ("[0].max_running", "max-running"),
         ("[0].warn", "warn"),

@@ -15,7 +15,7 @@ use super::tables::{Kinds, age, reasons};
 use super::tasks::{task_table, whole_span};
 use crate::client::{self, Client, Target};
 use crate::spec::table::qualified;
-use crate::spec::wording::{counted, span};
+use crate::spec::wording::{counted, printable, span};
 use crate::spec::{dates, headed_lines};
 use crate::wire::{AppRecord, GroupRecord, PAGE_ITEMS_MAX, TaskRecord, TaskState};
 
@@ -127,7 +127,10 @@ fn keys(app: &AppRecord) -> Vec<String> {
         ("open", app.open.then(|| "true".into())),
     ];
     let keys = keys.into_iter().filter_map(|(key, value)| Some(format!("{key} = {}", value?)));
-    keys.chain(app.tags.iter().map(|(name, value)| format!("tags.{name} = {value}"))).collect()
+    let tags = app.tags.iter().map(|(name, value)| format!("tags.{name} = {value}"));
+    let annotation =
+        |(name, text): (_, &String)| format!("annotations.{name} = {}", printable(text));
+    keys.chain(tags).chain(app.annotations.iter().map(annotation)).collect()
 }
 
 /// `prep, train:failure`, as `run --after` takes them.

@@ -159,6 +159,7 @@ impl<'a> AppStatements<'a> {
                 retry: _,
                 groups: _,
                 title: _,
+                annotations: _,
                 submission_key: _,
             } = &app.request;
             self.insert.execute(params![

@@ -16,6 +16,9 @@ use super::{
 const GANG_GROUPS_MAX: usize = 256;
 pub const GANG_TASKS_MAX: u64 = 1_000_000;
 const TAGS_PER_APP_MAX: usize = 64;
+const ANNOTATIONS_MAX: usize = 64;
+/// Of all names and texts together.
+const ANNOTATION_BYTES_MAX: usize = 64 << 10;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an app, with a name and tasks")]
@@ -81,6 +84,9 @@ pub struct AppSpec {
     /// For placement rules.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tags: BTreeMap<String, String>,
+    /// Free text by name, which is only kept and shown: 64 KiB in all. Whoever sees the app can read it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
     /// The submitter's variables, for the commands of this app and of the call's later apps that give
     /// none. A task's `env` overrides them. An app that differs only in these is a repeat.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -133,6 +139,7 @@ impl AppSpec {
                 .within("warn")?
                 .map(Arc::new),
             tags: self.tags.clone(),
+            annotations: self.annotations().within("annotations")?,
             groups: self.tasks.iter().enumerate().map(group).collect::<Result<_, _>>()?,
             after: life_cycle::after(self)?,
             max_running: life_cycle::max_running(self)?,
@@ -172,6 +179,20 @@ impl AppSpec {
             return Ok(());
         };
         Err(FieldError::new(message).with_help(help).within(key))
+    }
+
+    fn annotations(&self) -> Result<Option<Arc<BTreeMap<String, String>>>, FieldError> {
+        let bytes: usize =
+            self.annotations.iter().map(|(name, text)| name.len() + text.len()).sum();
+        if self.annotations.len() > ANNOTATIONS_MAX || bytes > ANNOTATION_BYTES_MAX {
+            let message = format!(
+                "an app has at most {ANNOTATIONS_MAX} annotations, of {} KiB in all",
+                ANNOTATION_BYTES_MAX >> 10
+            );
+            return Err(FieldError::new(message).with_help("keep longer texts in a file"));
+        }
+        self.annotations.keys().try_for_each(|name| names::ANNOTATION.check(name))?;
+        Ok((!self.annotations.is_empty()).then(|| Arc::new(self.annotations.clone())))
     }
 
     fn check_tags(&self) -> Result<(), FieldError> {

@@ -33,6 +33,7 @@ pub const NODE: Rule = Rule::new("a node's name", "-.:@+", NAME_LENGTH_MAX);
 pub const USER: Rule = Rule::new("a user's or group's name", "-.:@+$", NAME_LENGTH_MAX);
 pub const LABEL: Rule = Rule::new("a label", "-.:@+/", LABEL_LENGTH_MAX);
 pub const TAG: Rule = Rule::new("a tag's name", "-.:@+/", LABEL_LENGTH_MAX);
+pub const ANNOTATION: Rule = Rule { what: "an annotation's name", ..TAG };
 /// A placement rule may make a queue's name of it.
 pub const TAG_VALUE: Rule = Rule::new("a tag's value", "-.:@", SHORT_NAME_LENGTH_MAX);
 pub const PARTITION: Rule = Rule::new("a partition's name", "-.", SHORT_NAME_LENGTH_MAX);

@@ -92,6 +92,9 @@ pub struct AppRecord {
     /// Left out of lists.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub tags: BTreeMap<String, String>,
+    /// Left out of lists.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub annotations: BTreeMap<String, String>,
     /// Its dependencies, as they were written. Left out of lists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<DependencyTable>,

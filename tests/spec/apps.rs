@@ -131,6 +131,8 @@ fn a_gang_or_a_time_limit_that_makes_no_sense_is_refused_at_its_key() {
         (json!({"tasks": [{"count": 2, "min": 1}]}), "tasks[0].min"),
         (json!({"time_limit": "0s"}), "time_limit"),
         (json!({"tags": {"team": "a b"}}), "tags.team"),
+        (json!({"annotations": {"a b": ""}}), "annotations"),
+        (json!({"annotations": {"a": "x".repeat(64 << 10)}}), "annotations"),
         (json!({"tasks": [{"command": ["true"], "umask": "888"}]}), "tasks[0].umask"),
     ] {
         let mut app = keys;

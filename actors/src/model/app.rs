@@ -69,6 +69,8 @@ pub struct AppRequest {
     pub warn: Option<Arc<Warning>>,
     /// Tags that placement rules may choose a queue by. One names the namespace.
     pub tags: BTreeMap<String, String>,
+    /// Free text by name, which the scheduler only keeps. Never an empty map.
+    pub annotations: Option<Arc<BTreeMap<String, String>>>,
     /// None of its tasks is eligible until all of these hold.
     pub after: Vec<Dependency>,
     /// How many of its tasks may run at once. Above zero, and at least a gang's minimum.
@@ -124,6 +126,7 @@ impl AppRequest {
             stop_grace: None,
             warn: None,
             tags,
+            annotations: None,
             after: Vec::new(),
             max_running: None,
             retry: RetryPolicy::default(),

@@ -11,7 +11,7 @@ use slab::Slab;
 use super::shapes::GroupContext;
 use super::superseded::Superseded;
 use super::tasks::check_count;
-use super::user_limits::{STORED_BYTES_MAX, UserLimits, UserTotals, bytes_of, dependency_bytes};
+use super::user_limits::{STORED_BYTES_MAX, UserLimits, UserTotals, request_bytes};
 use super::{PartitionNumber, Registry};
 use crate::messages::Instruction;
 use crate::model::{
@@ -317,8 +317,7 @@ impl Registry {
     ) -> Slot {
         self.partitions[partition].app_joined(app.queue_id, app.request.namespace());
         self.apps.count_at_least(app.id.0 + 1);
-        let after = app.request.after.iter().map(dependency_bytes);
-        let bytes = app.request.groups.iter().map(bytes_of).chain(after).sum();
+        let bytes = request_bytes(&app.request);
         self.apps.user_limits.add(&app.request.owner.user, UserTotals { apps: 1, bytes });
         let phase = AppPhase::new(app.request.open);
         let app = Arc::new(app);

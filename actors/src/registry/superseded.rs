@@ -41,7 +41,8 @@ impl<App: Copy + PartialEq> Superseded<App> {
 
     /// Covers the parts in which apps of one name usually differ.
     fn digest(&self, request: &AppRequest) -> u64 {
-        let AppRequest { name, title, submission_key, owner, tags, groups, .. } = request;
+        let AppRequest { name, title, submission_key, owner, tags, annotations, groups, .. } =
+            request;
         let launches = groups.iter().filter_map(|group| group.launch.as_deref());
         let launches: Vec<_> =
             launches.map(|launch| (&launch.command, launch.environment.declared())).collect();
@@ -52,6 +53,7 @@ impl<App: Copy + PartialEq> Superseded<App> {
             submission_key,
             owner,
             tags,
+            annotations,
             launches,
             sizes,
         ))

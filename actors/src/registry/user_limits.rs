@@ -2,9 +2,11 @@
 
 use foldhash::HashMap;
 
-use crate::model::{Constraints, Dependency, Fault, Launch, Preference, Selector, TaskGroup, Tier};
+use crate::model::{
+    AppRequest, Constraints, Dependency, Fault, Launch, Preference, Selector, TaskGroup, Tier,
+};
 
-/// The bytes of one user's commands, environments and constraints, past which more work is refused. Ended apps are
+/// The bytes of one user's commands, environments, constraints and annotations, past which more work is refused. Ended apps are
 /// forgotten past as many bytes in all.
 pub(crate) const STORED_BYTES_MAX: usize = 1 << 30;
 
@@ -65,7 +67,15 @@ pub fn bytes_of(group: &TaskGroup) -> usize {
         + group.constraints.as_deref().map_or(0, constraints_bytes)
 }
 
-pub(super) fn dependency_bytes(dependency: &Dependency) -> usize {
+/// About what the app takes to keep, with the groups that it is submitted with.
+pub(super) fn request_bytes(request: &AppRequest) -> usize {
+    let annotations = request.annotations.iter().flat_map(|all| all.iter());
+    let annotations = annotations.map(|(name, text)| text_bytes(name) + text_bytes(text));
+    let after = request.after.iter().map(dependency_bytes);
+    request.groups.iter().map(bytes_of).chain(after).chain(annotations).sum()
+}
+
+fn dependency_bytes(dependency: &Dependency) -> usize {
     DEPENDENCY_BYTES + dependency.app.len()
 }
 

@@ -242,6 +242,7 @@ pub(super) fn record(summary: &AppSummary, caller: &Caller, catalog: &Catalog) -
         name: app.name().to_string(),
         title: app.request.title.as_deref().map(String::from),
         tags: Default::default(),
+        annotations: Default::default(),
         partition: app.request.partition.to_string(),
         queue: app.queue.to_string(),
         user: app.request.owner.user.clone(),
@@ -321,6 +322,7 @@ pub(super) fn detailed(
     };
     Ok(AppRecord {
         tags: request.tags.clone(),
+        annotations: request.annotations.as_deref().cloned().unwrap_or_default(),
         after: request.after.iter().map(Into::into).collect(),
         tasks: Some(request.groups.iter().map(group).collect()),
         evictions: Some(

@@ -69,6 +69,7 @@ pub fn request(name: Arc<str>, row: &AppRow, catalog: &Catalog) -> Result<AppReq
         stop_grace: None,
         warn: None,
         tags: row.tags.clone(),
+        annotations: None,
         after: Vec::new(),
         max_running: row.policy.and_then(|policy| policy.max_running),
         retry: row.policy.map(retry_policy).unwrap_or_default(),

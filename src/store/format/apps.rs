@@ -49,6 +49,7 @@ enum RequestExtra {
     StopGrace(Duration),
     Warn { signal: String, before: Duration },
     Exclusive,
+    Annotations(BTreeMap<String, String>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -110,6 +111,7 @@ impl Request {
             stop_grace,
             warn,
             tags,
+            annotations,
             after,
             max_running,
             retry,
@@ -136,6 +138,7 @@ impl Request {
                 .cloned()
                 .map(|Warning { signal, before }| RequestExtra::Warn { signal, before }),
             (!tags.is_empty()).then(|| RequestExtra::Tags(tags.clone())),
+            annotations.as_deref().cloned().map(RequestExtra::Annotations),
             (!after.is_empty()).then(|| RequestExtra::After(convert(after.clone()))),
             max_running.map(RequestExtra::MaxRunning),
             Some(write_retry(*retry)).filter(|keys| !keys.is_empty()).map(RequestExtra::Retry),
@@ -169,6 +172,7 @@ impl Request {
                     request.warn = Some(Arc::new(Warning { signal, before }));
                 }
                 RequestExtra::Tags(tags) => request.tags = tags,
+                RequestExtra::Annotations(all) => request.annotations = Some(Arc::new(all)),
                 RequestExtra::After(after) => request.after = convert(after),
                 RequestExtra::MaxRunning(max) => request.max_running = Some(max),
                 RequestExtra::Retry(keys) => request.retry = read_retry(keys),
