@@ -33,6 +33,7 @@ mod show;
 mod signal;
 mod simulate;
 mod sink;
+mod slurm;
 mod standings;
 mod stdin;
 mod submit;
@@ -117,6 +118,9 @@ enum Command {
     /// Create, list and revoke tokens
     #[command(subcommand)]
     Token(token::Args),
+    /// Make Slurm's commands, or run one by its name
+    #[command(subcommand)]
+    Slurm(slurm::Args),
     /// Save a consistent copy of a running server's state
     Backup(backup::Args),
     /// Measure the scheduler on a fixed workload
@@ -167,6 +171,7 @@ impl Command {
             | Self::Demo(_)
             | Self::Completions(_)
             | Self::Scope(_)
+            | Self::Slurm(_)
             | Self::Bench(_)
             | Self::Config(config::Args::Check { .. } | config::Args::Import { .. })
             | Self::Simulate(_) => None,
@@ -184,7 +189,9 @@ pub enum Format {
 
 /// Exits with 1 for a refusal or bad input, and with 2 for wrong usage.
 pub fn main() -> ExitCode {
-    if let Some(code) = crate::agent::act_for_a_task() {
+    if let Some(code) =
+        crate::agent::act_for_a_task().or_else(|| slurm::act_as(std::env::args_os()))
+    {
         return code;
     }
     run(parse()).unwrap_or_else(|error| {
@@ -216,6 +223,7 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Demo(args) => demo::run(args),
         Command::Completions(args) => completions::run(args),
         Command::Scope(args) => scope::run(args),
+        Command::Slurm(args) => slurm::run(args),
         Command::Agent(args) => agent::run(args),
         Command::Run(args) => run::run(*args),
         Command::Submit(args) => submit::run(args),

@@ -50,6 +50,7 @@ mod seeing;
 mod serving;
 mod several_tasks;
 mod signals;
+mod slurm;
 mod stdin;
 mod supervisors;
 mod teams;

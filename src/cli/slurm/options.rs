@@ -1,0 +1,301 @@
+//! The options of `sbatch` and `srun`.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use clap::{ArgAction, ValueEnum, value_parser};
+
+use super::command_line::Unsupported;
+use super::units::{self, TimeLimit};
+
+/// What both commands take.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Options {
+    /// A queue, or a queue above the partition
+    #[arg(long, short = 'A')]
+    pub account: Option<String>,
+    /// A leaf queue, as `sinfo` lists them
+    #[arg(long, short)]
+    pub partition: Option<String>,
+    #[arg(long, short = 'J', value_name = "NAME", allow_hyphen_values = true)]
+    pub job_name: Option<String>,
+    #[arg(long, allow_hyphen_values = true)]
+    pub comment: Option<String>,
+    #[arg(long)]
+    pub wckey: Option<String>,
+    /// Minutes, or like 01:30:00 or 2-00:00:00
+    #[arg(long, short, value_parser = units::time_limit, allow_hyphen_values = true)]
+    pub time: Option<TimeLimit>,
+    /// Of a range, the job gets the fewest that hold its tasks
+    #[arg(long, short = 'N', value_name = "MIN[-MAX]")]
+    pub nodes: Option<NodeCount>,
+    #[arg(long, short, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub ntasks: Option<u32>,
+    #[arg(long, alias = "tasks-per-node", value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub ntasks_per_node: Option<u32>,
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub ntasks_per_gpu: Option<u32>,
+    #[arg(long, short, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub cpus_per_task: Option<u32>,
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    pub cpus_per_gpu: Option<u32>,
+    /// The fewest CPUs on each node
+    #[arg(long, value_name = "N")]
+    pub mincpus: Option<u32>,
+    /// On each node: mebibytes, or like 4G
+    #[arg(long, value_name = "SIZE", value_parser = units::mebibytes)]
+    #[arg(overrides_with_all = ["mem_per_cpu", "mem_per_gpu"])]
+    pub mem: Option<u64>,
+    #[arg(long, value_name = "SIZE", value_parser = units::mebibytes, overrides_with = "mem_per_gpu")]
+    pub mem_per_cpu: Option<u64>,
+    #[arg(long, value_name = "SIZE", value_parser = units::mebibytes)]
+    pub mem_per_gpu: Option<u64>,
+    /// For the whole job
+    #[arg(long, short = 'G', value_name = "[MODEL:]N")]
+    pub gpus: Option<Gpus>,
+    #[arg(long, value_name = "[MODEL:]N")]
+    pub gpus_per_node: Option<Gpus>,
+    #[arg(long, value_name = "[MODEL:]N")]
+    pub gpus_per_task: Option<Gpus>,
+    /// On each node: gpu[:MODEL][:N], or another of the configuration's resources
+    #[arg(long, value_name = "LIST")]
+    pub gres: Option<String>,
+    /// Values of the nodes' labels, joined by & and |
+    #[arg(long, short = 'C', value_name = "FEATURES")]
+    pub constraint: Option<String>,
+    #[arg(long, short = 'w', value_name = "NODES")]
+    pub nodelist: Option<String>,
+    #[arg(long, short = 'x', value_name = "NODES")]
+    pub exclude: Option<String>,
+    /// Whole nodes. For a step, CPUs that no other step has
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "", hide_possible_values = true)]
+    pub exclusive: Option<String>,
+    /// after, afterany, afterok or afternotok with ids, or singleton
+    #[arg(long, short, value_name = "LIST")]
+    pub dependency: Option<String>,
+    /// Start only after `scontrol release`
+    #[arg(long, short = 'H')]
+    pub hold: bool,
+    /// Lowers the job's priority in its queue
+    #[arg(long, num_args = 0..=1, require_equals = true, default_missing_value = "100")]
+    pub nice: Option<i32>,
+    #[arg(long, value_name = "N")]
+    pub priority: Option<i32>,
+    /// Sent ahead of the time limit and on eviction: to the steps, or with B: to the script
+    #[arg(long, value_name = "[B:]SIGNAL[@SECONDS]")]
+    pub signal: Option<String>,
+    #[arg(long, short = 'D', value_name = "DIRECTORY")]
+    pub chdir: Option<PathBuf>,
+    /// ALL, NONE, or a list of NAME and NAME=VALUE that may start with ALL
+    #[arg(long, value_name = "VARIABLES")]
+    pub export: Option<String>,
+    #[arg(long, short, value_name = "PATTERN")]
+    pub input: Option<String>,
+    #[arg(long, short, value_name = "PATTERN")]
+    pub output: Option<String>,
+    #[arg(long, short, value_name = "PATTERN")]
+    pub error: Option<String>,
+    #[arg(long, value_name = "MODE", ignore_case = true)]
+    pub open_mode: Option<OpenMode>,
+    /// How ranks are laid out over nodes: block or cyclic
+    #[arg(long, short = 'm', value_name = "METHOD")]
+    pub distribution: Option<String>,
+    /// Allow more ranks than CPUs
+    #[arg(long, short = 'O')]
+    pub overcommit: bool,
+    #[arg(long, short = 'Q')]
+    pub quiet: bool,
+    #[command(flatten)]
+    pub trivial: Trivial,
+}
+
+/// Options that are taken only with the values that ask for nothing, or that only inform.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Trivial {
+    /// Only `normal`
+    #[arg(long, short)]
+    pub qos: Option<String>,
+    /// Only this one, or `all`
+    #[arg(long, short = 'M', alias = "cluster")]
+    pub clusters: Option<String>,
+    /// No mail is sent
+    #[arg(long, value_name = "TYPES")]
+    pub mail_type: Option<String>,
+    #[arg(long, value_name = "ADDRESS")]
+    pub mail_user: Option<String>,
+    /// Has no effect, since no task is bound to cores
+    #[arg(long)]
+    pub hint: Option<String>,
+    /// The job may be given the whole of its time limit anyway
+    #[arg(long, value_name = "TIME", value_parser = units::time_limit)]
+    pub time_min: Option<TimeLimit>,
+    /// Nodes are shared, but never their CPUs
+    #[arg(long, short = 's')]
+    pub oversubscribe: bool,
+    #[arg(long, short, action = ArgAction::Count)]
+    pub verbose: u8,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = "Submit a script as a job")]
+pub struct Sbatch {
+    #[command(flatten)]
+    pub options: Options,
+    /// Like 0-99, 1,3,7 or 0-15:4, and then perhaps %N for how many may run at once
+    #[arg(long, short, value_name = "INDICES")]
+    pub array: Option<String>,
+    /// Print only the job's id
+    #[arg(long)]
+    pub parsable: bool,
+    /// Run it again after an eviction or a lost node, which is the default
+    #[arg(long, overrides_with = "no_requeue")]
+    pub requeue: bool,
+    #[arg(long)]
+    pub no_requeue: bool,
+    /// Only `yes`, which is the default
+    #[arg(long, value_name = "yes")]
+    pub kill_on_invalid_dep: Option<String>,
+    /// Say whether the job would start now, and submit nothing
+    #[arg(long)]
+    pub test_only: bool,
+    /// Return when the job has ended, with its exit code
+    #[arg(long, short = 'W')]
+    pub wait: bool,
+    /// All nodes are always ready when the job starts
+    #[arg(long, value_name = "0|1")]
+    pub wait_all_nodes: Option<u8>,
+    /// Take #PBS and #BSUB lines for comments
+    #[arg(long)]
+    pub ignore_pbs: bool,
+    /// Run this in a shell, in place of a script
+    #[arg(long, value_name = "COMMAND", allow_hyphen_values = true)]
+    pub wrap: Option<OsString>,
+    #[arg(short, action = ArgAction::Help, hide = true)]
+    h: (),
+    /// The script and its arguments. Without one, the script is read from stdin
+    #[arg(trailing_var_arg = true)]
+    pub script: Vec<OsString>,
+}
+
+#[derive(Clone, Debug, clap::Args)]
+#[command(about = "Run a command's ranks in this job, or else as a job of their own")]
+pub struct Srun {
+    #[command(flatten)]
+    pub options: Options,
+    /// Start each line of output with its rank
+    #[arg(long, short)]
+    pub label: bool,
+    /// Pass output on without waiting for the end of a line
+    #[arg(long, short)]
+    pub unbuffered: bool,
+    /// Give rank 0 a terminal
+    #[arg(long)]
+    pub pty: bool,
+    #[arg(short, action = ArgAction::Help, hide = true)]
+    h: (),
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+pub enum OpenMode {
+    Append,
+    Truncate,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeCount {
+    pub min: u32,
+    pub max: u32,
+}
+
+impl FromStr for NodeCount {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (min, max) = text.split_once('-').unwrap_or((text, text));
+        let count = min.parse().ok().zip(max.parse().ok()).map(|(min, max)| Self { min, max });
+        count.filter(|count| (1..=count.max).contains(&count.min)).ok_or("write it like 2 or 2-4")
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Gpus {
+    pub model: Option<String>,
+    pub count: u32,
+}
+
+impl FromStr for Gpus {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (model, count) = text.rsplit_once(':').unwrap_or(("", text));
+        let count = count.parse().ok().filter(|_| !model.contains([',', ':']));
+        let model = (!model.is_empty()).then(|| model.into());
+        Ok(Self { model, count: count.ok_or("write it like 2 or a100:2, with one model")? })
+    }
+}
+
+const fn long(long: &'static str, help: &'static str) -> Unsupported {
+    Unsupported { long, short: None, help }
+}
+
+const fn short(long: &'static str, short: char, help: &'static str) -> Unsupported {
+    Unsupported { long, short: Some(short), help }
+}
+
+const CORES: &str = "a job gets a quota of CPU time, and no particular sockets, cores or threads";
+const NONE_SUCH: &str = "Allotter has nothing like it";
+const OWN_ACCOUNT: &str = "a job runs under its submitter's account";
+
+/// The options of both commands that cannot be honoured.
+pub const UNSUPPORTED: &[Unsupported] = &[
+    long("acctg-freq", "nodes measure use every few seconds"),
+    long("batch", "the script runs on the job's first node"),
+    long("bb", NONE_SUCH),
+    long("bbf", NONE_SUCH),
+    short("begin", 'b', "submit it with --hold, and release it then"),
+    long("cluster-constraint", "there is one cluster"),
+    long("container", "start the container in the script"),
+    long("contiguous", "an app's `within` keeps its tasks in one rack"),
+    short("core-spec", 'S', CORES),
+    long("cores-per-socket", CORES),
+    long("cpu-freq", NONE_SUCH),
+    long("deadline", NONE_SUCH),
+    long("delay-boot", NONE_SUCH),
+    long("export-file", "use --export"),
+    short("extra-node-info", 'B', CORES),
+    long("get-user-env", "start the script with `#!/bin/bash -l`"),
+    long("gid", OWN_ACCOUNT),
+    long("gpu-bind", "each rank sees all of its step's GPUs on its node"),
+    long("gpu-freq", NONE_SUCH),
+    long("gpus-per-socket", CORES),
+    long("gres-flags", CORES),
+    short(
+        "licenses",
+        'L',
+        "declare the licence as a resource of nodes, and ask for it with --gres",
+    ),
+    long("mcs-label", NONE_SUCH),
+    long("mem-bind", CORES),
+    long("network", NONE_SUCH),
+    short("no-kill", 'k', "a job that loses a node stops on all of them"),
+    short("nodefile", 'F', "use --nodelist"),
+    long("ntasks-per-core", CORES),
+    long("ntasks-per-socket", CORES),
+    long("power", NONE_SUCH),
+    long("prefer", "use --constraint"),
+    long("profile", "`sacct` has each job's peak use"),
+    long("propagate", "a job has its agent's limits, which `ulimit` in the script can lower"),
+    long("reboot", NONE_SUCH),
+    long("reservation", "give a queue a guarantee instead"),
+    long("sockets-per-node", CORES),
+    long("spread-job", "give --nodes"),
+    long("switches", "an app's `within` keeps its tasks in one rack"),
+    long("thread-spec", CORES),
+    long("threads-per-core", CORES),
+    long("tmp", "declare the disk as a resource of nodes, and ask for it with --gres"),
+    long("uid", OWN_ACCOUNT),
+];
