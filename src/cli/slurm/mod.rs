@@ -3,6 +3,7 @@
 //! A job is an app with the same id. It has a task for each of its nodes, or for each element of its array.
 
 mod command_line;
+mod format;
 mod hostlist;
 mod ids;
 mod install;
