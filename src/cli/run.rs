@@ -46,6 +46,9 @@ pub struct Args {
     /// Start only once this app has succeeded or, with ON, on its failure, end or start. It may be repeated
     #[arg(long, value_name = "APP[:ON]", value_delimiter = ',')]
     after: Vec<DependencySpec>,
+    /// Submit it suspended, so that it starts only after `allotter resume`
+    #[arg(long)]
+    suspended: bool,
     /// Run at most this many of its tasks at once
     #[arg(long, value_name = "N")]
     max_running: Option<u32>,
@@ -82,6 +85,12 @@ pub struct Args {
     /// Run only on a node with this label. It may be repeated, and any of one label's values will do
     #[arg(long, value_name = "LABEL=VALUE", value_parser = parse_pair)]
     require: Vec<(String, String)>,
+    /// Run only on this node. It may be repeated, and any of them will do
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    node: Vec<String>,
+    /// Never run on this node. It may be repeated
+    #[arg(long, value_name = "NODE", value_delimiter = ',')]
+    exclude_node: Vec<String>,
     /// Hold out a while for this node, and then for its rack. It may be repeated
     #[arg(long, value_name = "NODE")]
     prefer: Vec<String>,
@@ -154,6 +163,8 @@ fn describe(args: &Args, client: &Client, input: Input) -> Result<AppSpec> {
         umask: Some(own_umask()),
         attached: !args.detach,
         require: required(&args.require),
+        nodes: Several::List(args.node.clone()),
+        exclude_nodes: Several::List(args.exclude_node.clone()),
         prefer: (!args.prefer.is_empty())
             .then(|| PreferSpec { nodes: Several::List(args.prefer.clone()) }),
         ..TaskSpec::default()
@@ -167,6 +178,7 @@ fn describe(args: &Args, client: &Client, input: Input) -> Result<AppSpec> {
     let retry_delay = args.retry_delay.as_deref().map(str::parse::<Span>).transpose();
     Ok(AppSpec {
         after: Several::List(args.after.clone()),
+        suspended: args.suspended,
         max_running: args.max_running,
         retries: args.retries,
         retry_delay: retry_delay.map_err(|error| error.within("--retry-delay"))?,
@@ -273,6 +285,8 @@ fn option_of(field: &str) -> Option<&str> {
         ("[0].max_running", "max-running"),
         ("[0].warn", "warn"),
         ("[0].tasks[0].require", "require"),
+        ("[0].tasks[0].nodes", "node"),
+        ("[0].tasks[0].exclude_nodes", "exclude-node"),
         ("[0].tasks[0].prefer", "prefer"),
     ];
     if let Some((_, option)) = lists.iter().find(|(path, _)| field.starts_with(path)) {

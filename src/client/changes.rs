@@ -3,7 +3,9 @@
 use ureq::http::Method;
 
 use super::{Client, Result};
-use crate::wire::{ChangedApp, Changes, List, Rerun, RerunRecord, TaskRecord};
+use crate::wire::{
+    AppRecord, ChangedApp, Changes, List, RequeueRequest, Rerun, RerunRecord, TaskRecord,
+};
 
 impl Client {
     pub fn change_apps(&self, changes: &Changes) -> Result<Vec<ChangedApp>> {
@@ -12,6 +14,10 @@ impl Client {
 
     pub fn cancel_task(&self, app: &str, task: u32) -> Result<TaskRecord> {
         self.call(Method::DELETE, &format!("{}/tasks/{task}", self.app_path(app)))
+    }
+
+    pub fn requeue(&self, app: &str, request: &RequeueRequest) -> Result<AppRecord> {
+        self.post(&format!("{}/requeue", self.app_path(app)), request)
     }
 
     pub fn rerun(&self, app: &str, rerun: &Rerun) -> Result<RerunRecord> {

@@ -155,6 +155,7 @@ impl<'a> AppStatements<'a> {
                 warn: _,
                 tags,
                 after: _,
+                suspended: _,
                 max_running: _,
                 retry: _,
                 groups: _,

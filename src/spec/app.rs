@@ -53,6 +53,9 @@ pub struct AppSpec {
     /// No task starts until all of these hold. If one never can, the app is cancelled.
     #[serde(default, skip_serializing_if = "Several::is_empty")]
     pub after: Several<DependencySpec>,
+    /// It is accepted suspended, and starts no task until it is resumed.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub suspended: bool,
     /// How many of its tasks may run at once. For a gang, at least its minimum.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1)]
@@ -142,6 +145,7 @@ impl AppSpec {
             annotations: self.annotations().within("annotations")?,
             groups: self.tasks.iter().enumerate().map(group).collect::<Result<_, _>>()?,
             after: life_cycle::after(self)?,
+            suspended: self.suspended,
             max_running: life_cycle::max_running(self)?,
             retry: life_cycle::retry_policy(self)?,
         })

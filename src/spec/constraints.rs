@@ -1,9 +1,9 @@
 //! The keys of a group of tasks that say where they may run, and where they would rather.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use allotter_actors::model::{Constraints, Per, Preference, Rule, Selector, Tier};
+use allotter_actors::model::{Constraints, NODE_NAME_LABEL, Per, Preference, Rule, Selector, Tier};
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
@@ -16,7 +16,7 @@ const TAGS_PER_TASK_MAX: usize = 64;
 /// The most rules in each of `avoid`, `near` and `at_most`. Every rule is checked for every node
 /// that is tried.
 const RULES_PER_KEY_MAX: usize = 16;
-/// The most values in one `require`, for all its labels together.
+/// The most values in one `require`, for all its labels together, and in each list of nodes.
 const REQUIRED_VALUES_MAX: usize = 4096;
 /// The most nodes that a task may prefer. Each is tried whenever the task's turn comes.
 const PREFERRED_NODES_MAX: usize = 1024;
@@ -72,7 +72,7 @@ impl TaskSpec {
         let tags = self.tags.read_each(|tag| checked_tag(tag)).within("tags")?;
         let replica_set = self.replica_set.as_deref().map(checked_tag).transpose();
         let constraints = Constraints {
-            require: selector(&self.require).within("require")?,
+            require: self.required()?,
             labels: tags.into_iter().map(|tag| (tag, String::new())).collect(),
             rules: self.rules()?,
             soft_rules: Vec::new(),
@@ -80,6 +80,23 @@ impl TaskSpec {
             replica_set: replica_set.within("replica_set")?.map(Arc::from),
         };
         Ok((constraints != Constraints::default()).then(|| Arc::new(constraints)))
+    }
+
+    /// `nodes`, `exclude_nodes` and `require`, as one selector.
+    fn required(&self) -> Result<Option<Selector>, FieldError> {
+        let only = node_names(&self.nodes).within("nodes")?;
+        let excluded = node_names(&self.exclude_nodes).within("exclude_nodes")?;
+        if !only.is_empty() && only.is_subset(&excluded) {
+            let error = FieldError::new("this excludes every node that the task may run on");
+            return Err(error.with_help("take a node out of it").within("exclude_nodes"));
+        }
+        let named = |values: BTreeSet<String>| {
+            (!values.is_empty()).then(|| Selector::In { key: NODE_NAME_LABEL.into(), values })
+        };
+        let mut parts = Vec::from_iter(named(only));
+        parts.extend(named(excluded).map(|nodes| Selector::Not(Box::new(nodes))));
+        parts.extend(label_tests(&self.require).within("require")?);
+        Ok(all_of(parts))
     }
 
     fn rules(&self) -> Result<Vec<Rule>, FieldError> {
@@ -145,13 +162,19 @@ fn tiers(listed: &[TierSpec]) -> Result<Preference, FieldError> {
             .with_help("add a tier, or leave this out"));
     }
     let tier = |(position, spec): (usize, &TierSpec)| {
-        let require = selector(&spec.require).within(format_args!("[{position}].require"))?;
-        Ok(Tier::new(require, spec.wait.0))
+        let tests = label_tests(&spec.require).within(format_args!("[{position}].require"))?;
+        Ok(Tier::new(all_of(tests), spec.wait.0))
     };
     listed.iter().enumerate().map(tier).collect::<Result<_, _>>().map(Preference::Tiers)
 }
 
-fn selector(require: &Require) -> Result<Option<Selector>, FieldError> {
+fn node_names(nodes: &Several<String>) -> Result<BTreeSet<String>, FieldError> {
+    check_size(nodes.items().len(), REQUIRED_VALUES_MAX, "nodes")?;
+    let checked = nodes.read_each(|name| names::NODE.check(name).map(|()| name.clone()))?;
+    Ok(checked.into_iter().collect())
+}
+
+fn label_tests(require: &Require) -> Result<Vec<Selector>, FieldError> {
     check_size(require.len(), LABELS_PER_NODE_MAX, "labels")?;
     let values = require.values().map(|values| values.items().len()).sum();
     check_size(values, REQUIRED_VALUES_MAX, "values")?;
@@ -165,7 +188,11 @@ fn selector(require: &Require) -> Result<Option<Selector>, FieldError> {
         let values = values.read_each(LabelValue::checked).within(key)?;
         parts.push(Selector::In { key: key.clone(), values: values.into_iter().collect() });
     }
-    Ok(if parts.len() > 1 { Some(Selector::All(parts)) } else { parts.pop() })
+    Ok(parts)
+}
+
+fn all_of(mut parts: Vec<Selector>) -> Option<Selector> {
+    if parts.len() > 1 { Some(Selector::All(parts)) } else { parts.pop() }
 }
 
 pub(super) fn per(place: Option<&str>) -> Result<Per, FieldError> {

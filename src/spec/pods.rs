@@ -6,18 +6,17 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use allotter_actors::model::CORDONED_LABEL;
 use allotter_actors::model::{
     AppBounds, Identity, NAMESPACE_TAG, NodePolicy, PartitionConfig, People, Per, PlacementRule,
     QueueConfig, QueuePath, QueueSource, ReplicaSpread, ResourceId, ResourceSet,
 };
+pub use allotter_actors::model::{CORDONED_LABEL, NODE_NAME_LABEL};
 
 use super::partitions::GivenKeys;
 use super::{Catalog, FieldError, Kind, Settings, Within};
 
 /// A node's taint is a label: this, the effect, `:` and the key.
 pub const TAINT_PREFIX: &str = "taint:";
-pub const NODE_NAME_LABEL: &str = "node:name";
 pub const NAMESPACE_LABEL: &str = "pod:namespace";
 /// The prefix of each label that a pod inherits from its namespace.
 pub const OF_NAMESPACE_PREFIX: &str = "namespace:";

@@ -72,6 +72,12 @@ pub struct TaskSpec {
     /// The node has each of these labels, with one of its values.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub require: BTreeMap<String, Several<LabelValue>>,
+    /// Only these nodes will do, by name. They need not have joined.
+    #[serde(skip_serializing_if = "Several::is_empty")]
+    pub nodes: Several<String>,
+    /// None of these nodes will do, by name.
+    #[serde(skip_serializing_if = "Several::is_empty")]
+    pub exclude_nodes: Several<String>,
     /// These nodes, then their racks, then anywhere, as the app's `delay` opens them.
     #[serde(skip_serializing_if = "Option::is_none", deserialize_with = "super::keyed::optional")]
     pub prefer: Option<PreferSpec>,
@@ -119,6 +125,8 @@ impl Default for TaskSpec {
             terminal: None,
             tags: Several::default(),
             require: BTreeMap::new(),
+            nodes: Several::default(),
+            exclude_nodes: Several::default(),
             prefer: None,
             delay_or: None,
             avoid: Several::default(),

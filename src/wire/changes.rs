@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
-use super::{AppRecord, Problem};
+use super::{AppRecord, Problem, TaskNumber};
 use crate::spec::UpdateSpec;
 
 /// The apps of one [`Changes`]. They are taken in one step, which other calls wait for.
@@ -53,4 +53,14 @@ pub struct RerunRecord {
     pub app: AppRecord,
     /// Whether any command runs with the `env` of the call.
     pub took_env: bool,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct RequeueRequest {
+    /// Every running task if omitted. A gang is always requeued whole.
+    #[schema(value_type = Option<Vec<String>>)]
+    pub tasks: Option<Vec<TaskNumber>>,
+    /// Suspends the app too, so that nothing starts again until it is resumed.
+    pub suspend: bool,
 }

@@ -26,7 +26,9 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 pub use self::apps::{AppRecord, AppState, EvictedTasks, GroupRecord, RestartedTasks, WhyRecord};
-pub use self::changes::{AppAction, CHANGED_APPS_MAX, ChangedApp, Changes, Rerun, RerunRecord};
+pub use self::changes::{
+    AppAction, CHANGED_APPS_MAX, ChangedApp, Changes, RequeueRequest, Rerun, RerunRecord,
+};
 pub use self::filter::AppFilter;
 pub use self::holder::Holder;
 pub use self::hours::{By, ResourceHours, UsageRecord, UsageReport};

@@ -76,7 +76,7 @@ impl From<Cause> for Ending {
 impl Application {
     pub fn new(app: Arc<App>) -> Self {
         let life = LifeCycle::new(&app.request);
-        let (running, is_eligible) = (FxHashMap::default(), app.request.after.is_empty());
+        let (running, is_eligible) = (FxHashMap::default(), app.request.starts_eligible());
         Self { app, life, running, recovering: false, open_gang: None, is_eligible, earlier: None }
     }
 

@@ -35,7 +35,7 @@ pub(crate) enum Instruction {
     Add(AcceptedGroup),
     Close,
     Cancel(ManagedTasks),
-    /// False while the app is suspended or awaits a dependency. An app with `after` begins so.
+    /// False while the app is suspended or awaits a dependency. An app with `after` or `suspended` begins so.
     SetEligible(bool),
     /// Comes first in its step, so that the log has it before the step's releases.
     CancelTask(TaskId, ManagedTasks),

@@ -73,6 +73,8 @@ pub struct AppRequest {
     pub annotations: Option<Arc<BTreeMap<String, String>>>,
     /// None of its tasks is eligible until all of these hold.
     pub after: Vec<Dependency>,
+    /// It is suspended as it is accepted. This stays set once it has been resumed.
+    pub suspended: bool,
     /// How many of its tasks may run at once. Above zero, and at least a gang's minimum.
     pub max_running: Option<u32>,
     pub retry: RetryPolicy,
@@ -82,6 +84,11 @@ pub struct AppRequest {
 impl AppRequest {
     pub fn namespace(&self) -> Option<&str> {
         self.tags.get(NAMESPACE_TAG).map(String::as_str)
+    }
+
+    /// If not, the app is told when its tasks become eligible.
+    pub(crate) fn starts_eligible(&self) -> bool {
+        self.after.is_empty() && !self.suspended
     }
 
     /// The time limit that the app asked for, if it did.
@@ -128,6 +135,7 @@ impl AppRequest {
             tags,
             annotations: None,
             after: Vec::new(),
+            suspended: false,
             max_running: None,
             retry: RetryPolicy::default(),
             groups,

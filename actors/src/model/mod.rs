@@ -72,7 +72,7 @@ pub use life_cycle::{
 };
 pub(crate) use life_cycle::{AttemptEnd, GangBreak, LifeCycle, Shortfall};
 pub(crate) use loans::Loans;
-pub use node::{BUCKETS, CORDONED_LABEL, Node, NodeRequest};
+pub use node::{BUCKETS, CORDONED_LABEL, NODE_NAME_LABEL, Node, NodeRequest};
 pub use node_resources::{
     DEVICES_PER_NODE_MAX, Device, Devices, Misfit, NodeResources, WHOLE_DEVICE,
 };

@@ -22,6 +22,9 @@ pub struct NodeRequest {
 /// Marks a node that takes only the tasks which ask to go there. Its capacity counts as a drained node's does.
 pub const CORDONED_LABEL: &str = "node:cordoned";
 
+/// The key by which a selector tests a node's name. No node needs to carry it as a label.
+pub const NODE_NAME_LABEL: &str = "node:name";
+
 /// What stays the same about a node from joining to leaving.
 #[derive(Debug)]
 // Keeps its id next to its reference count, since every placement reads the one and writes the other.

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::{NODE_NAME_LABEL, Node};
+
 pub type Labels = BTreeMap<String, String>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -49,11 +51,32 @@ impl Selector {
         }
     }
 
-    /// The narrowest part that the labels fail, if they do.
-    pub fn first_failure(&self, labels: &Labels) -> Option<&Self> {
+    /// As [`Self::matches`] on the node's labels, with its name under [`NODE_NAME_LABEL`].
+    pub fn selects(&self, node: &Node) -> bool {
         match self {
-            Self::All(parts) => parts.iter().find_map(|part| part.first_failure(labels)),
-            _ => (!self.matches(labels)).then_some(self),
+            Self::All(parts) => parts.iter().all(|part| part.selects(node)),
+            Self::Any(parts) => parts.iter().any(|part| part.selects(node)),
+            Self::Not(part) => !part.selects(node),
+            _ => match self.node_names() {
+                Some(names) => names.contains(&*node.name),
+                None => self.matches(&node.labels),
+            },
+        }
+    }
+
+    /// The names that it lists, if it is a test of a node's name.
+    pub fn node_names(&self) -> Option<&BTreeSet<String>> {
+        match self {
+            Self::In { key, values } if key == NODE_NAME_LABEL => Some(values),
+            _ => None,
+        }
+    }
+
+    /// The narrowest part that the node fails, if it does.
+    pub fn first_failure(&self, node: &Node) -> Option<&Self> {
+        match self {
+            Self::All(parts) => parts.iter().find_map(|part| part.first_failure(node)),
+            _ => (!self.selects(node)).then_some(self),
         }
     }
 }

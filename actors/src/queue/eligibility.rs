@@ -56,7 +56,7 @@ impl WaitingTasks {
             floors: BTreeMap::new(),
             running: 0,
             max_running: app.request.max_running.unwrap_or(u32::MAX),
-            is_eligible: app.request.after.is_empty(),
+            is_eligible: app.request.starts_eligible(),
             shortfalls: None,
             eligible_since: app.submitted_at,
             wait_restarts: false,

@@ -221,7 +221,10 @@ impl Registry {
         let mut slots = Vec::with_capacity(requests.len());
         for (request, admission) in requests.into_iter().zip(admissions) {
             slots.push(admission.map(|admission| {
-                self.accept(request, self.apps.next_id().number(), admission, now)
+                let suspended = request.suspended;
+                let slot = self.accept(request, self.apps.next_id().number(), admission, now);
+                self.suspend_app(slot, suspended, now);
+                slot
             }));
         }
         self.await_dependencies(bindings, &slots, now);

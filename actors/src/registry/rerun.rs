@@ -34,7 +34,8 @@ impl Registry {
             return Err(Fault::NothingToRerun(name()));
         }
         let groups = entry.asked_groups();
-        let mut request = AppRequest { open: false, groups, ..entry.app.request.clone() };
+        let mut request =
+            AppRequest { open: false, suspended: false, groups, ..entry.app.request.clone() };
         change.apply_to(&mut request);
         if request.gang {
             // A gang's members need each other, so none is left out.

@@ -75,8 +75,7 @@ pub fn allow(app: &App, task: TaskId, node: &Node, others: &[Arc<Allocation>]) -
                 if among.matches(&own.labels) && are_together(node, &other.node, per))
         })
     });
-    let selected =
-        |require: &Option<Selector>| require.as_ref().is_none_or(|r| r.matches(&node.labels));
+    let selected = |require: &Option<Selector>| require.as_ref().is_none_or(|r| r.selects(node));
     let in_a_tier = match &own.preference {
         Some(Preference::Tiers(tiers)) => tiers.iter().any(|tier| selected(&tier.require)),
         _ => true,
@@ -100,8 +99,7 @@ pub fn locality<'a>(
         }
         Preference::Nodes(_) => Locality::Anywhere,
         Preference::Tiers(tiers) => {
-            let selects =
-                |tier: &Tier| tier.require.as_ref().is_none_or(|r| r.matches(&node.labels));
+            let selects = |tier: &Tier| tier.require.as_ref().is_none_or(|r| r.selects(node));
             Locality::Tier(tiers.iter().position(selects)? as u8)
         }
     })

@@ -131,11 +131,7 @@ impl Agents {
             let is_lost = entry.capacity == Resources::ZERO;
             let mut amounts = task.shape.demand.amounts();
             if entry.node.partition == task.node.partition
-                && task
-                    .shape
-                    .require
-                    .as_ref()
-                    .is_none_or(|require| require.matches(&entry.node.labels))
+                && task.shape.require.as_ref().is_none_or(|require| require.selects(&entry.node))
                 && (is_lost || amounts.all(|(resource, amount)| amount <= entry.capacity[resource]))
             {
                 let node = entry.node.name.clone();

@@ -43,6 +43,12 @@ pub fn obstacle(obstacle: &Obstacle, catalog: &Catalog) -> String {
     }
     match obstacle {
         Obstacle::Require(Selector::Has(key)) => format!("without the label {key}"),
+        Obstacle::Require(Selector::Not(part)) if part.node_names().is_some() => {
+            "in its `exclude_nodes`".into()
+        }
+        Obstacle::Require(selector) if selector.node_names().is_some() => {
+            format!("other than {}", nodes(selector))
+        }
         Obstacle::Require(selector) => format!("not in {}", nodes(selector)),
         Obstacle::Rule(Rule::Avoid { among, per } | Rule::Repel { among, per }) => {
             format!("with a task {} {}", tasks(among), there(per))
@@ -68,6 +74,9 @@ pub(super) fn lifting(obstacle: &Obstacle, catalog: &Catalog) -> String {
         return pods::words(obstacle).lifting;
     }
     match obstacle {
+        Obstacle::Require(Selector::Not(part)) if part.node_names().is_some() => {
+            format!("stop excluding {}", nodes(part))
+        }
         Obstacle::Require(selector) => format!("stop requiring {}", nodes(selector)),
         Obstacle::Rule(Rule::Avoid { among, per } | Rule::Repel { among, per }) => {
             format!("drop its `avoid` of tasks {} per {}", tasks(among), place(per))
@@ -108,6 +117,7 @@ pub(super) fn nodes(selector: &Selector) -> String {
         Selector::In { key, values } => {
             let shown =
                 |value: &String| if value.is_empty() { "\"\"".into() } else { value.clone() };
+            let key = if selector.node_names().is_some() { "node" } else { key };
             format!("{key} {}", joined(values.iter().map(shown), " or "))
         }
         Selector::Has(key) => format!("any {key}"),

@@ -50,6 +50,7 @@ enum RequestExtra {
     Warn { signal: String, before: Duration },
     Exclusive,
     Annotations(BTreeMap<String, String>),
+    Suspended,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -113,6 +114,7 @@ impl Request {
             tags,
             annotations,
             after,
+            suspended,
             max_running,
             retry,
             groups,
@@ -140,6 +142,7 @@ impl Request {
             (!tags.is_empty()).then(|| RequestExtra::Tags(tags.clone())),
             annotations.as_deref().cloned().map(RequestExtra::Annotations),
             (!after.is_empty()).then(|| RequestExtra::After(convert(after.clone()))),
+            suspended.then_some(RequestExtra::Suspended),
             max_running.map(RequestExtra::MaxRunning),
             Some(write_retry(*retry)).filter(|keys| !keys.is_empty()).map(RequestExtra::Retry),
         ]);
@@ -174,6 +177,7 @@ impl Request {
                 RequestExtra::Tags(tags) => request.tags = tags,
                 RequestExtra::Annotations(all) => request.annotations = Some(Arc::new(all)),
                 RequestExtra::After(after) => request.after = convert(after),
+                RequestExtra::Suspended => request.suspended = true,
                 RequestExtra::MaxRunning(max) => request.max_running = Some(max),
                 RequestExtra::Retry(keys) => request.retry = read_retry(keys),
             }

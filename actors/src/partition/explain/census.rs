@@ -170,7 +170,7 @@ impl KindCount {
 
 /// For a node that fails the shape's selector, or else a rule.
 pub(super) fn obstacle(shape: &Shape, node: &Node, violation: Option<Violation>) -> Obstacle {
-    let failure = shape.require.as_ref().and_then(|require| require.first_failure(&node.labels));
+    let failure = shape.require.as_ref().and_then(|require| require.first_failure(node));
     let rule = violation
         .and_then(|Violation(position)| shape.affinity_terms.as_ref()?.rules.get(position?));
     let own = failure.cloned().map(Obstacle::Require).or_else(|| rule.cloned().map(Obstacle::Rule));

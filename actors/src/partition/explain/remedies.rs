@@ -9,7 +9,7 @@ use super::budget::{Budget, Pass};
 use super::census::obstacle;
 use super::quotas::binding;
 use crate::model::{
-    Blocker, Holder, Labels, Misfit, NodeId, Remedy, ResourceId, ResourceSet, Resources, Selector,
+    Blocker, Holder, Misfit, Node, NodeId, Remedy, ResourceId, ResourceSet, Resources, Selector,
     Shape, Time,
 };
 use crate::partition::checks::filter;
@@ -199,7 +199,7 @@ impl RemediesOnOneNode {
             let is_alone = || match (eligible, violation, &shape.require) {
                 (Ok(()), ..) => true,
                 (Err(Unfit::Unselected), None, Some(require)) => {
-                    failures(&require.value, &node.labels) == 1
+                    failures(&require.value, node) == 1
                 }
                 _ => false,
             };
@@ -259,11 +259,11 @@ impl RemediesOnOneNode {
     }
 }
 
-/// How many of the tests that must all pass the labels fail.
-fn failures(selector: &Selector, labels: &Labels) -> usize {
+/// How many of the tests that must all pass the node fails.
+fn failures(selector: &Selector, node: &Node) -> usize {
     match selector {
-        Selector::All(parts) => parts.iter().map(|part| failures(part, labels)).sum(),
-        test => usize::from(!test.matches(labels)),
+        Selector::All(parts) => parts.iter().map(|part| failures(part, node)).sum(),
+        test => usize::from(!test.selects(node)),
     }
 }
 

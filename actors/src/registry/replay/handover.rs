@@ -67,7 +67,7 @@ impl Replay<'_> {
             let recovered =
                 recovered_queues.entry((entry.partition, entry.app.queue_id)).or_default();
             recovered.predicted.push((id, history.predicted));
-            if history.eligibility_changed_at.is_some() || !entry.app.request.after.is_empty() {
+            if history.eligibility_changed_at.is_some() || !entry.app.request.starts_eligible() {
                 let instruction = Instruction::SetEligible(entry.is_eligible());
                 resumption.instruct(entry.partition, id, instruction);
             }

@@ -41,7 +41,7 @@ impl LabelIndex {
         }
         self.of_node[node.id.index()] = labels;
         for (selector, nodes) in self.selected.values_mut() {
-            nodes.set(node.id, selector.matches(&node.labels));
+            nodes.set(node.id, selector.selects(node));
         }
     }
 
@@ -131,10 +131,13 @@ impl LabelIndex {
     /// The id is given apart, so that a selector with a bitmap need not fetch the node.
     pub fn admits(&self, selector: &Numbered<Selector>, id: NodeId, node: &Node) -> bool {
         let cached = self.cached(selector);
-        cached.map_or_else(|| selector.matches(&node.labels), |nodes| nodes.contains(id))
+        cached.map_or_else(|| selector.selects(node), |nodes| nodes.contains(id))
     }
 
     pub(super) fn select(&self, selector: &Selector) -> NodeSet {
+        if let Some(names) = selector.node_names() {
+            return names.iter().filter_map(|name| self.named(name)).collect();
+        }
         let members = |&place: &u32| self.members(Domain::Value(place));
         match selector {
             Selector::All(parts) => parts.iter().fold(self.present.clone(), |mut all, part| {

@@ -86,8 +86,7 @@ impl AffinityIndex {
     pub(super) fn add_node(&mut self, node: &Node) {
         self.label_index.add(node);
         for (_, counter) in &mut self.counters {
-            if matches!(&counter.key.subject, Subject::Spread(_, nodes) if nodes.matches(&node.labels))
-            {
+            if matches!(&counter.key.subject, Subject::Spread(_, nodes) if nodes.selects(node)) {
                 counter.survey(&self.label_index, node.id);
             }
         }
