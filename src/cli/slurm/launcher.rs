@@ -1,10 +1,109 @@
-//! `allotter slurm job`: the command of every job's tasks.
+//! `allotter slurm job`: the command of every job's tasks. The first task becomes the script, so
+//! that the script's signals and exit code are the task's.
 
-use std::process::ExitCode;
+use std::env;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode};
 
-use miette::{Result, bail};
+use miette::{IntoDiagnostic, Result, WrapErr};
+use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
+use rustix::fs::{MemfdFlags, memfd_create};
 
-/// `paths` is the JSON of a [`Paths`](super::job::Paths).
-pub fn run(_paths: &str) -> Result<ExitCode> {
-    bail!("this command is not built yet")
+use super::allocation::{Allocation, Environment, set};
+use super::job::{PAYLOAD_VARIABLE, Paths, Payload, Work};
+use super::patterns::{Subject, open_output};
+use crate::agent::is_rendezvous_variable;
+use crate::cli::console::notice;
+
+/// The starts of the variables that only some jobs and steps get, so that the submitter's own
+/// would pass for this job's.
+const STALE: [&str; 17] = [
+    "SLURM_ARRAY_",
+    "SLURM_CPUS_",
+    "SLURM_DISTRIBUTION",
+    "SLURM_EXPORT_ENV",
+    "SLURM_GPUS",
+    "SLURM_JOB",
+    "SLURM_LABELIO",
+    "SLURM_MEM_PER_",
+    "SLURM_NPROCS",
+    "SLURM_NTASKS",
+    "SLURM_OPEN_MODE",
+    "SLURM_OVERCOMMIT",
+    "SLURM_RESTART_COUNT",
+    "SLURM_STEP",
+    "SLURM_UMASK",
+    "SLURM_UNBUFFEREDIO",
+    "ALLOTTER_STEP",
+];
+
+/// `paths` is the JSON of a [`Paths`].
+pub fn run(paths: &str) -> Result<ExitCode> {
+    let paths: Paths =
+        serde_json::from_str(paths).into_diagnostic().wrap_err("cannot read the job's paths")?;
+    let payload = Payload::from_environment()?;
+    let job = Allocation::of_this_task(&payload)?;
+    let mut environment = inherited(&payload);
+    job.describe_to_script(&mut environment);
+    let Work::Script { text, arguments } = &payload.work else {
+        miette::bail!("srun cannot make a job yet")
+    };
+    redirect(&paths, &job)?;
+    let mut script =
+        File::from(memfd_create("slurm_script", MemfdFlags::empty()).into_diagnostic()?);
+    script.write_all(text).into_diagnostic()?;
+    let path = format!("/proc/{}/fd/{}", std::process::id(), script.as_raw_fd());
+    let error = Command::new(&path).args(arguments).env_clear().envs(environment).exec();
+    Err(error).into_diagnostic()
+}
+
+/// This task's environment, less what is not meant for the job's own processes.
+fn inherited(payload: &Payload) -> Environment {
+    let is_kept = |(name, _): &(OsString, OsString)| {
+        let name = name.to_string_lossy();
+        let is_stale = STALE.iter().any(|start| name.starts_with(start));
+        let is_the_gangs = payload.key.is_some() && is_rendezvous_variable(&name);
+        !is_stale && !is_the_gangs && !name.starts_with(PAYLOAD_VARIABLE)
+    };
+    let mut environment: Environment = env::vars_os().filter(is_kept).collect();
+    for (name, value) in &payload.shadowed {
+        set(&mut environment, name, value);
+    }
+    environment
+}
+
+/// Gives this process the job's files. Until all are open, errors still go to the task's log.
+fn redirect(paths: &Paths, job: &Allocation) -> Result<()> {
+    let subject = Subject { job, step: None, rank: 0, node_id: 0, node: &job.nodes[0].name };
+    let path = |pattern: &str| {
+        let is_none = pattern.eq_ignore_ascii_case("none");
+        paths.directory.join(if is_none { "/dev/null".into() } else { subject.expand(pattern) })
+    };
+    let default = if job.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
+    let output = path(paths.output.as_deref().unwrap_or(default));
+    let error = paths.error.as_deref().map(path).filter(|error| *error != output);
+    let open = |path: &std::path::Path| {
+        let file = open_output(path, paths.append).into_diagnostic();
+        file.wrap_err_with(|| format!("cannot open {path:?} for the job's output"))
+    };
+    let (stdout, stderr) = (open(&output)?, error.as_deref().map(open).transpose()?);
+    let stdin = paths.input.as_deref().map(path).map(|path| {
+        let file = File::open(&path).into_diagnostic();
+        file.wrap_err_with(|| format!("cannot open {path:?} for the job's input"))
+    });
+    let stdin = stdin.transpose()?;
+    match error {
+        None => notice(format_args!("stdout and stderr go to {output:?}")),
+        Some(error) => notice(format_args!("stdout goes to {output:?}, and stderr to {error:?}")),
+    }
+    let adopt = || -> io::Result<()> {
+        stdin.map(dup2_stdin).transpose()?;
+        dup2_stdout(&stdout)?;
+        Ok(dup2_stderr(stderr.as_ref().unwrap_or(&stdout))?)
+    };
+    adopt().into_diagnostic().wrap_err("cannot redirect the job's output")
 }

@@ -2,6 +2,7 @@
 //!
 //! A job is an app with the same id. It has a task for each of its nodes, or for each element of its array.
 
+mod allocation;
 mod command_line;
 mod format;
 mod hostlist;
@@ -10,6 +11,7 @@ mod install;
 mod job;
 mod launcher;
 mod options;
+mod patterns;
 mod queues;
 mod sacct;
 mod sacctmgr;
