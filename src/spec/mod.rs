@@ -77,7 +77,7 @@ pub use kubernetes::{
 };
 pub use label::LabelValue;
 pub use launch::{InheritedEnvironment, check_environment};
-pub use life_cycle::{ConditionName, DependencySpec, DependencyTable};
+pub use life_cycle::{AppReference, ConditionName, DependencySpec, DependencyTable};
 pub use limits::Limits;
 pub use node::{LABELS_PER_NODE_MAX, NodeSpec};
 pub use placement::RULES_MAX;
