@@ -3,6 +3,7 @@
 use super::protocol::Assignment;
 use super::tree::MARK_VARIABLE;
 use super::{gang, rendezvous};
+use crate::spec::STEP_VARIABLE;
 use crate::wire::TOKEN_VARIABLE;
 
 /// The only variables that a task inherits from the agent, where it does not set them itself. The
@@ -22,7 +23,7 @@ pub(super) fn complete(task: &mut Assignment, node: &str, owner: &str, mark: &st
         // A member of a gang has submitted the task, with its own environment.
         environment.retain(|name, _| !rendezvous::is_given(name));
     }
-    for name in gang::VARIABLES.into_iter().chain([TOKEN_VARIABLE]) {
+    for name in gang::VARIABLES.into_iter().chain([TOKEN_VARIABLE, STEP_VARIABLE]) {
         environment.remove(name);
     }
     let fixed = [

@@ -23,7 +23,7 @@ use super::final_usage::FinalUsage;
 use super::lease::{Lease, uptime};
 use super::protocol::{Assignment, REASON_CHARS_MAX};
 use super::{Log, Stream};
-use crate::spec::{IncidentName, SignalName};
+use crate::spec::{IncidentName, Recipients, SignalName};
 
 const SHORTAGE_PAUSE: Duration = Duration::from_millis(100);
 
@@ -80,6 +80,13 @@ pub(super) enum SupervisorCommand {
     Signal {
         id: u64,
         signal: SignalName,
+    },
+    /// `Signal` with other recipients. An older supervisor would ignore a new field of that, and
+    /// signal the wrong processes.
+    SignalTo {
+        id: u64,
+        signal: SignalName,
+        to: Recipients,
     },
     /// The time limit that the task's warning goes by, in milliseconds.
     TimeLimit(Option<u64>),

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::Stream;
-use crate::spec::{IncidentName, NodeSpec, SignalName, WindowSize};
+use crate::spec::{IncidentName, NodeSpec, Recipients, SignalName, WindowSize};
 use crate::wire::{InputPiece, InputTaken, WayToServer};
 
 /// The words for why a task could not start are cut to this, so that they fit in a link and a pipe.
@@ -200,6 +200,9 @@ pub struct SignalState {
     pub sent: Vec<u64>,
     /// By placement, the time limit that each warning is set by, where the agent knows that.
     pub time_limits_ms: BTreeMap<u64, Option<u64>>,
+    /// An agent that leaves this out would ignore `to`, so it gets no order that has one.
+    #[serde(default)]
+    pub knows_recipients: bool,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]
@@ -219,6 +222,8 @@ pub struct SignalOrder {
     pub placement: u64,
     #[schema(value_type = String)]
     pub signal: SignalName,
+    #[serde(default)]
+    pub to: Recipients,
 }
 
 /// The signal that tells a run to save its work.
@@ -226,6 +231,8 @@ pub struct SignalOrder {
 pub struct WarningTerms {
     #[schema(value_type = String)]
     pub signal: SignalName,
+    #[serde(default)]
+    pub to: Recipients,
     pub before_ms: u64,
     pub time_limit_ms: Option<u64>,
     /// How much of the limit was used up before the agent heard of the run.

@@ -1,6 +1,6 @@
 //! The options of `allotter run` for where a command's output goes and how it is stopped.
 
-use crate::spec::{AppSpec, FieldError, Span, WarnSpec, Within};
+use crate::spec::{AppSpec, FieldError, Recipients, Span, WarnSpec, Within};
 
 #[derive(Debug, clap::Args)]
 pub struct LaunchOptions {
@@ -16,6 +16,9 @@ pub struct LaunchOptions {
     /// Send a signal ahead of the time limit and when an eviction begins, such as USR1@90s [default: 60s ahead]
     #[arg(long, value_name = "SIGNAL[@DURATION]")]
     warn: Option<String>,
+    /// Which of each task's processes get the warning [default: handlers]
+    #[arg(long, value_enum, value_name = "PROCESSES", requires = "warn")]
+    warn_to: Option<Recipients>,
 }
 
 impl LaunchOptions {
@@ -24,7 +27,8 @@ impl LaunchOptions {
         if let Some(warn) = &self.warn {
             let mut parts = warn.splitn(2, '@');
             let signal = parts.next().unwrap_or_default().into();
-            app.warn = Some(WarnSpec { signal, before: span(parts.next()).within("--warn")? });
+            let before = span(parts.next()).within("--warn")?;
+            app.warn = Some(WarnSpec { signal, before, to: self.warn_to.unwrap_or_default() });
         }
         for task in &mut app.tasks {
             (task.output, task.error) = (self.output.clone(), self.error.clone());

@@ -7,8 +7,8 @@ use miette::{Result, ensure};
 use super::console::{complain, notice};
 use super::selection::Selection;
 use crate::client::{Client, Target};
-use crate::spec::SignalName;
 use crate::spec::wording::counted;
+use crate::spec::{Recipients, SignalName};
 use crate::wire::{SignalRequest, Signalled, TaskNumber};
 
 #[derive(Debug, clap::Args)]
@@ -20,6 +20,9 @@ pub struct Args {
     /// Only this task, counted from 0 [default: every running task]
     #[arg(long, value_name = "N")]
     task: Option<u32>,
+    /// Which of each task's processes get it
+    #[arg(long, value_enum, default_value_t, value_name = "PROCESSES")]
+    to: Recipients,
     #[command(flatten)]
     pub(super) target: Target,
 }
@@ -27,8 +30,12 @@ pub struct Args {
 /// Goes on after a refusal, and then exits with 1. So it does if no task was running.
 pub fn run(args: Args) -> Result<ExitCode> {
     let (client, signal) = (Client::connect(&args.target)?, args.signal);
-    let request =
-        SignalRequest { signal: signal.to_string(), task: args.task.map(TaskNumber), key: None };
+    let request = SignalRequest {
+        signal: signal.to_string(),
+        task: args.task.map(TaskNumber),
+        to: args.to,
+        key: None,
+    };
     let (mut reached, mut code) = (0, ExitCode::SUCCESS);
     for app in args.selection.resolve(&client)? {
         match client.signal(&app.reference(), &request) {
@@ -55,7 +62,9 @@ fn outcome(signal: SignalName, Signalled { tasks, sent, pending }: Signalled) ->
         text += &format!("; {pending} will get it when their nodes answer");
     }
     if let missed @ 1.. = tasks.saturating_sub(sent + pending) {
-        text += &format!("; {missed} ended first, or have too many signals pending");
+        text += &format!(
+            "; {missed} ended first, have too many signals pending, or have an agent too old for --to"
+        );
     }
     text
 }

@@ -85,7 +85,7 @@ pub use quantity::{Amounts, Quantity};
 pub use server::{ServerSettings, TlsFiles};
 pub use settings::Settings;
 pub use several::Several;
-pub use signal::{SignalName, WarnSpec};
+pub use signal::{Recipients, STEP_VARIABLE, SignalName, WarnSpec};
 pub use span::{SPAN_MAX, Span, YEARS_MAX, clock_seconds};
 pub use stdin::WindowSize;
 pub use submission::Submission;

@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
-use allotter_actors::model::Warning;
+use allotter_actors::model::{self, Warning};
 use nix::sys::signal::Signal;
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
@@ -13,6 +13,9 @@ use super::wording::quoted;
 use super::{FieldError, Span, Within};
 
 const DEFAULT_BEFORE: Duration = Duration::from_secs(60);
+
+/// A process that has this variable in its environment belongs to a step, as do its descendants.
+pub const STEP_VARIABLE: &str = "ALLOTTER_STEP";
 
 /// Read from `USR1`, `sigusr1` or `10`. It is written by name, since the numbers differ between machines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -55,6 +58,61 @@ impl From<SignalName> for String {
     }
 }
 
+/// Which of a task's processes get a signal.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    Default,
+    PartialEq,
+    Eq,
+    Hash,
+    Serialize,
+    Deserialize,
+    ToSchema,
+    clap::ValueEnum,
+)]
+#[serde(rename_all = "lowercase")]
+pub enum Recipients {
+    /// Those that handle it.
+    #[default]
+    Handlers,
+    /// The one that the task's command started as.
+    Main,
+    /// Those with ALLOTTER_STEP in their environment, and their descendants.
+    Steps,
+    /// Every process.
+    All,
+}
+
+impl Recipients {
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl From<Recipients> for model::Recipients {
+    fn from(to: Recipients) -> Self {
+        match to {
+            Recipients::Handlers => Self::Handlers,
+            Recipients::Main => Self::Main,
+            Recipients::Steps => Self::Steps,
+            Recipients::All => Self::All,
+        }
+    }
+}
+
+impl From<model::Recipients> for Recipients {
+    fn from(to: model::Recipients) -> Self {
+        match to {
+            model::Recipients::Handlers => Self::Handlers,
+            model::Recipients::Main => Self::Main,
+            model::Recipients::Steps => Self::Steps,
+            model::Recipients::All => Self::All,
+        }
+    }
+}
+
 /// A signal that tells each task to save its work: ahead of its time limit, and when it is evicted.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "a warning, like { signal = \"USR1\", before = \"90s\" }")]
@@ -65,6 +123,8 @@ pub struct WarnSpec {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub before: Option<Span>,
+    #[serde(default, skip_serializing_if = "Recipients::is_default")]
+    pub to: Recipients,
 }
 
 impl WarnSpec {
@@ -75,7 +135,7 @@ impl WarnSpec {
             return Err(error.with_help("use one like USR1").within("signal"));
         }
         let before = self.before.map_or(Ok(DEFAULT_BEFORE), Span::above_zero).within("before")?;
-        Ok(Warning { signal: signal.to_string(), before })
+        Ok(Warning { signal: signal.to_string(), before, to: self.to.into() })
     }
 }
 
@@ -83,13 +143,17 @@ impl WarnSpec {
 impl fmt::Display for WarnSpec {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let before = self.before.unwrap_or(Span(DEFAULT_BEFORE));
-        write!(f, "{{ signal = {:?}, before = \"{before}\" }}", self.signal)
+        write!(f, "{{ signal = {:?}, before = \"{before}\"", self.signal)?;
+        if !self.to.is_default() {
+            write!(f, ", to = {}", serde_json::json!(self.to))?;
+        }
+        f.write_str(" }")
     }
 }
 
 impl From<&Warning> for WarnSpec {
-    fn from(Warning { signal, before }: &Warning) -> Self {
-        Self { signal: signal.clone(), before: Some(Span(*before)) }
+    fn from(Warning { signal, before, to }: &Warning) -> Self {
+        Self { signal: signal.clone(), before: Some(Span(*before)), to: (*to).into() }
     }
 }
 

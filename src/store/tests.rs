@@ -341,6 +341,7 @@ fn output_files_an_inherited_environment_a_grace_and_a_warning_read_back() {
             warn: Some(Arc::new(Warning {
                 signal: "USR1".into(),
                 before: Duration::from_secs(90),
+                to: allotter_actors::model::Recipients::Handlers,
             })),
             ..request(group)
         }),

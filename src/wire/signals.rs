@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use super::TaskNumber;
+use crate::spec::Recipients;
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields, expecting = "an object, like {\"signal\": \"USR1\"}")]
@@ -13,6 +14,8 @@ pub struct SignalRequest {
     /// Every running task if omitted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub task: Option<TaskNumber>,
+    #[serde(default, skip_serializing_if = "Recipients::is_default")]
+    pub to: Recipients,
     /// Any text. It makes the call safe to repeat: a run gets a signal once for each key.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub key: Option<String>,
@@ -25,6 +28,7 @@ pub struct Signalled {
     /// Those whose node has confirmed it.
     pub sent: usize,
     /// Those whose node has not answered in 5 s. They get it once that does, unless the server
-    /// restarts first. The rest have ended, or have 64 signals pending already.
+    /// restarts first. The rest have ended, have 64 signals pending already, or were started by an
+    /// agent too old to know `to`.
     pub pending: usize,
 }

@@ -5,7 +5,7 @@ use serde_json::json;
 
 use crate::harness::{Running, Server, UNTIL_GO, column};
 use crate::output_files::text;
-use crate::signals::{await_lines, listener};
+use crate::signals::{await_lines, family, listener};
 use crate::with_agents::{OPTIONS, Proxy};
 
 const EAGER: &str = "
@@ -95,6 +95,34 @@ fn an_evicted_program_is_warned_saves_its_work_and_resumes_in_the_same_file() {
     server.allotter("run --priority 5 true").success();
     assert_eq!(server.await_app("low", "state", "finished")["evicted"], 1);
     assert_eq!(text(&server, "out"), "attempt1\nsaved\nattempt2\n");
+}
+
+#[test]
+fn a_warning_keeps_its_recipients_through_a_restart() {
+    let mut server = Server::start();
+    detach(&server, "--name job --time-limit 3h --warn USR2@1h --warn-to steps", &family(&server));
+    ["main", "step", "other"].iter().for_each(|file| await_lines(&server, file, "up"));
+    server.stop(Signal::SIGKILL);
+    server.start_again("");
+    assert_eq!(server.get("/v1/apps/job")["warn"]["to"], "steps");
+    server.allotter("update job --time-limit 30m").success();
+    await_lines(&server, "step", "up USR2");
+    server.allotter("signal USR1 job --to main").success();
+    await_lines(&server, "main", "up USR1");
+    await_lines(&server, "other", "up");
+    server.write("go", "");
+}
+
+#[test]
+fn an_eviction_whose_warning_has_no_recipient_sends_sigterm_at_once() {
+    let server = Server::for_manager(EAGER);
+    let _agent = server.agent(&server.url, "a");
+    let script = format!("trap 'echo TERM >> low.0; exit' TERM; {}", listener());
+    detach(&server, "--name low --warn USR1@5m --warn-to steps --stop-grace 10m", &script);
+    await_lines(&server, "low.0", "up");
+    server.allotter("run --priority 5 true").success();
+    await_lines(&server, "low.0", "up TERM up");
+    server.write("go", "");
 }
 
 #[test]

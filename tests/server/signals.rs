@@ -109,3 +109,42 @@ fn a_signal_that_no_process_handles_has_its_default_effect_on_all() {
     let code = 128 + Signal::SIGUSR1 as i32;
     assert_eq!(column(&server.get("/v1/apps/job/tasks"), "exit_code"), json!([code]));
 }
+
+/// Three listeners, which write to `main`, `step` and `other`. The step's is a child of the process
+/// that has the variable, and lacks it.
+pub fn family(server: &Server) -> String {
+    server.write("program", &listener().replace("$ALLOTTER_APP.$ALLOTTER_TASK", "$1"));
+    let step = "trap : USR1 USR2; env -u ALLOTTER_STEP sh program step & wait; wait; wait";
+    format!("ALLOTTER_STEP=0 sh -c '{step}' & sh program other & exec sh program main")
+}
+
+#[test]
+fn a_signal_goes_to_the_recipients_that_it_names() {
+    let server = Server::start();
+    // The variable is the submitter's, and does not make a step of the whole task.
+    let mut run = server.script("--detach --name job", &family(&server));
+    Running::start(run.env("ALLOTTER_STEP", "7")).finish().success();
+    ["main", "step", "other"].iter().for_each(|file| await_lines(&server, file, "up"));
+    server.allotter("signal USR1 job --to main").success();
+    await_lines(&server, "main", "up USR1");
+    server.allotter("signal USR2 job --to steps").success();
+    await_lines(&server, "step", "up USR2");
+    server.allotter("signal USR1 job --to all").success();
+    await_lines(&server, "main", "up USR1 USR1");
+    await_lines(&server, "step", "up USR2 USR1");
+    await_lines(&server, "other", "up USR1");
+    server.refused("POST /v1/apps/job/signal", r#"{"signal": "USR1", "to": "some"}"#, 422);
+    server.write("go", "");
+}
+
+#[test]
+fn a_signal_for_steps_harms_no_task_that_has_none() {
+    let server = Server::start();
+    server.submit_script("job", 1, &listener());
+    await_lines(&server, "job.0", "up");
+    server.allotter("signal KILL job --to steps").success();
+    server.allotter("signal USR1 job").success();
+    await_lines(&server, "job.0", "up USR1");
+    server.write("go", "");
+    server.await_app("job", "state", "finished");
+}

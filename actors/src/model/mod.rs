@@ -92,7 +92,7 @@ pub use refusal::{Fault, Refusal};
 pub use resources::{RESOURCES_MAX, ResourceId, ResourceSet, Resources, UNLIMITED};
 pub use selector::{Labels, Selector};
 pub use shape::{Affinity, Demand, Numbered, Preferring, ReplicaSet, Shape, Tiers};
-pub use stopping::{DEFAULT_MAX_STOP_GRACE, Warning};
+pub use stopping::{DEFAULT_MAX_STOP_GRACE, Recipients, Warning};
 pub(crate) use task_set::{TaskRange, TaskSet};
 pub use time::Time;
 pub use work::Work;

@@ -13,4 +13,15 @@ pub struct Warning {
     pub signal: String,
     /// Above zero.
     pub before: Duration,
+    pub to: Recipients,
+}
+
+/// Which of a task's processes get a signal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Recipients {
+    #[default]
+    Handlers,
+    Main,
+    Steps,
+    All,
 }

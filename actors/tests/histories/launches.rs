@@ -21,7 +21,11 @@ fn app(inherited: u8) -> AppRequest {
     let owner = Arc::new(Identity { user: "ann".into(), groups: Vec::new() });
     AppRequest {
         stop_grace: Some(Duration::from_secs(120)),
-        warn: Some(Arc::new(Warning { signal: "USR1".into(), before: Duration::from_secs(90) })),
+        warn: Some(Arc::new(Warning {
+            signal: "USR1".into(),
+            before: Duration::from_secs(90),
+            to: Recipients::Main,
+        })),
         ..AppRequest::new("job".into(), owner, vec![group])
     }
 }

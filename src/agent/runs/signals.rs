@@ -6,6 +6,7 @@ use super::Runs;
 use crate::agent::folder::SupervisorCommand;
 use crate::agent::protocol::{SignalOrder, SignalOrders, SignalState};
 use crate::agent::retries::RETRY_PAUSE_MIN;
+use crate::spec::Recipients;
 
 impl Runs {
     /// Call it before the same answer's stops, which the evictions must precede.
@@ -14,9 +15,13 @@ impl Runs {
         let mut table = self.table.lock();
         let mut is_all_told = true;
         table.signals_sent.clear();
-        for SignalOrder { id, placement, signal } in send {
+        for SignalOrder { id, placement, signal, to } in send {
             let has_ended = table.runs.get(&placement).is_none_or(|run| run.ending.is_some());
-            if has_ended || tell(placement, SupervisorCommand::Signal { id, signal }) {
+            let command = match to {
+                Recipients::Handlers => SupervisorCommand::Signal { id, signal },
+                to => SupervisorCommand::SignalTo { id, signal, to },
+            };
+            if has_ended || tell(placement, command) {
                 table.signals_sent.push(id);
             } else {
                 is_all_told = false;
@@ -44,7 +49,11 @@ impl Runs {
     pub fn signal_state(&self) -> SignalState {
         let table = self.table.lock();
         let limits = table.runs.iter().filter_map(|(&key, run)| Some((key, run.warning_limit?.0)));
-        SignalState { sent: table.signals_sent.clone(), time_limits_ms: limits.collect() }
+        SignalState {
+            sent: table.signals_sent.clone(),
+            time_limits_ms: limits.collect(),
+            knows_recipients: true,
+        }
     }
 }
 

@@ -2,15 +2,18 @@
 //!
 //! A task is often a shell around a program. Signalling only the shell would miss the program, and
 //! signalling both would kill the shell, which ends the task. So a signal that is meant as a message
-//! goes to the processes that handle it.
+//! goes to the processes that handle it, unless its sender names others.
 
+use std::collections::HashSet;
 use std::env;
+use std::ffi::OsStr;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use procfs::process::Process;
 
 use crate::agent::tree;
+use crate::spec::{Recipients, STEP_VARIABLE};
 
 /// These are sent for their default effect, so every process gets them.
 const FOR_EVERY_PROCESS: [Signal; 7] = [
@@ -34,28 +37,50 @@ enum Handling {
     Handles,
 }
 
-/// Sends a user's signal. If no process handles it, all get it.
-pub(super) fn send(signal: Signal) {
-    if FOR_EVERY_PROCESS.contains(&signal) || !send_to_handlers(signal) {
-        send_to(tree::members(), signal);
+/// Sends a user's signal. If it is for handlers and there are none, all get it.
+pub(super) fn send(signal: Signal, to: Recipients, main: Pid) {
+    if to != Recipients::Handlers {
+        send_only_to(to, signal, main);
+    } else if FOR_EVERY_PROCESS.contains(&signal) || !send_only_to(to, signal, main) {
+        send_only_to(Recipients::All, signal, main);
     }
 }
 
-/// Returns false if no process handles the signal, and so none got it.
-pub(super) fn send_to_handlers(signal: Signal) -> bool {
-    let judge = |id| (id, handling(id, signal).unwrap_or(Handling::None));
-    let mut members: Vec<_> = tree::members().into_iter().map(judge).collect();
-    let best = members.iter().map(|&(_, handling)| handling).max();
-    members.retain(|&(_, handling)| handling != Handling::None && Some(handling) == best);
-    send_to(members.iter().map(|&(id, _)| id), signal);
-    !members.is_empty()
-}
-
-fn send_to(processes: impl IntoIterator<Item = Pid>, signal: Signal) {
-    for id in processes {
+/// Returns false if the task has no such process.
+pub(super) fn send_only_to(to: Recipients, signal: Signal, main: Pid) -> bool {
+    let members = tree::members();
+    let chosen = match to {
+        Recipients::Handlers => handlers(members, signal),
+        // Once the main process has been reaped, its id may be somebody else's.
+        Recipients::Main => members.into_iter().filter(|&id| id == main).collect(),
+        Recipients::Steps => steps(members),
+        Recipients::All => members,
+    };
+    for &id in &chosen {
         // It may have gone.
         let _ = kill(id, signal);
     }
+    !chosen.is_empty()
+}
+
+fn handlers(members: Vec<Pid>, signal: Signal) -> Vec<Pid> {
+    let judge = |id| (id, handling(id, signal).unwrap_or(Handling::None));
+    let mut members: Vec<_> = members.into_iter().map(judge).collect();
+    let best = members.iter().map(|&(_, handling)| handling).max();
+    members.retain(|&(_, handling)| handling != Handling::None && Some(handling) == best);
+    members.into_iter().map(|(id, _)| id).collect()
+}
+
+/// `members` has each process after its parent.
+fn steps(mut members: Vec<Pid>) -> Vec<Pid> {
+    let mut in_steps = HashSet::new();
+    members.retain(|id| {
+        let Ok(process) = Process::new(id.as_raw()) else { return false };
+        let belongs = process.stat().is_ok_and(|stat| in_steps.contains(&stat.ppid))
+            || process.environ().is_ok_and(|all| all.contains_key(OsStr::new(STEP_VARIABLE)));
+        belongs && in_steps.insert(id.as_raw())
+    });
+    members
 }
 
 fn handling(id: Pid, signal: Signal) -> Option<Handling> {

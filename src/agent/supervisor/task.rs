@@ -15,6 +15,7 @@ use crate::agent::folder::{RunFolder, RunSpec, SupervisorCommand};
 use crate::agent::lease::Lease;
 use crate::agent::spool::Spools;
 use crate::agent::{tree, weights};
+use crate::spec::Recipients;
 use crate::spec::wording::span;
 
 /// Timers stand still while the machine sleeps, and a lease does not.
@@ -82,7 +83,7 @@ impl<'a> Task<'a> {
             paused_for: Duration::ZERO,
             interruption: None,
             grace_left: Duration::from_millis(job.task.stop_grace_ms),
-            signalling: Signalling::new(job.task.warning),
+            signalling: Signalling::new(main, job.task.warning),
             is_warned_at_stop: false,
             may_resume: true,
             is_asked_to_exit: false,
@@ -235,7 +236,10 @@ impl<'a> Task<'a> {
                 return weights::promote(self.job);
             }
             Event::SupervisorCommand(SupervisorCommand::Signal { id, signal }) => {
-                return self.signalling.accept(id, signal.0);
+                return self.signalling.accept(id, signal.0, Recipients::Handlers);
+            }
+            Event::SupervisorCommand(SupervisorCommand::SignalTo { id, signal, to }) => {
+                return self.signalling.accept(id, signal.0, to);
             }
             Event::SupervisorCommand(SupervisorCommand::TimeLimit(limit_ms)) => {
                 let pausing = self.pause.as_ref().map(|pause| pause.since.elapsed());

@@ -30,5 +30,5 @@ pub async fn send_signal(
         return Err(Problem::refused(unknown, &api.session().await.catalog).field("task"));
     }
     let key = request.key.unwrap_or_else(|| rand::random::<u64>().to_string());
-    Ok(Json(api.agents()?.signal(app.id, task, signal, &key).await))
+    Ok(Json(api.agents()?.signal(app.id, task, signal, request.to, &key).await))
 }

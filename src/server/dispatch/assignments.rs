@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use rustc_hash::{FxHashMap, FxHashSet};
 use tokio::sync::{mpsc, watch};
 
-use super::pending_signals::PendingSignals;
+use super::pending_signals::{Delivery, PendingSignals};
 use super::rendezvous::RendezvousTable;
 use super::{Credentials, LogStore};
 use crate::agent::protocol::{Heartbeat, Rendezvous, Roster, SignalOrder};
@@ -170,10 +170,10 @@ impl Assignments {
     pub(super) fn unconfirmed_signals(
         &self,
         node: &str,
-        is_sent: impl Fn(u64) -> bool,
+        delivery: impl Fn(&SignalOrder) -> Delivery,
     ) -> Vec<SignalOrder> {
         let mut state = self.state.lock();
-        state.nodes.get_mut(node).map(|one| one.signals.confirm(is_sent)).unwrap_or_default()
+        state.nodes.get_mut(node).map(|one| one.signals.confirm(delivery)).unwrap_or_default()
     }
 
     pub(super) fn terms(&self, partition: &str) -> Option<Overcommit> {

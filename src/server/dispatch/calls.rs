@@ -26,6 +26,8 @@ const CLEARING_HOLD: Duration = Duration::from_millis(50);
 
 const AGENT_IS_TOO_OLD: &str = "echo 'this node has an older agent, which gives no input and writes no output files' >&2; exit 126";
 
+const AGENT_IGNORES_TO: &str = "echo 'this node has an older agent, which would send the warning to the wrong processes' >&2; exit 126";
+
 impl Agents {
     /// `request` is the node that the heartbeat describes.
     pub async fn heartbeat(
@@ -147,6 +149,13 @@ impl Agents {
         for task in start.iter_mut().filter(|_| beat.signals.is_none()) {
             if task.stdin || task.output.is_some() || task.error.is_some() {
                 task.command = ["sh", "-c", AGENT_IS_TOO_OLD].map(String::from).into();
+            }
+        }
+        if !beat.signals.as_ref().is_some_and(|state| state.knows_recipients) {
+            let names_recipients =
+                |task: &&mut Assignment| task.warning.is_some_and(|one| !one.to.is_default());
+            for task in start.iter_mut().filter(names_recipients) {
+                task.command = ["sh", "-c", AGENT_IGNORES_TO].map(String::from).into();
             }
         }
 

@@ -20,6 +20,14 @@ struct Pending {
     confirmed: mpsc::UnboundedSender<()>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Delivery {
+    Pending,
+    Sent,
+    /// The agent is too old for this order.
+    Impossible,
+}
+
 impl PendingSignals {
     pub fn add(&mut self, order: SignalOrder, confirmed: mpsc::UnboundedSender<()>) {
         let pending = self.0.entry(order.placement).or_default();
@@ -32,10 +40,11 @@ impl PendingSignals {
         self.0.remove(&placement);
     }
 
-    /// Drops the signals with these ids, and returns the rest.
-    pub fn confirm(&mut self, is_sent: impl Fn(u64) -> bool) -> Vec<SignalOrder> {
+    /// Drops the signals that are no longer pending, and returns the rest.
+    pub fn confirm(&mut self, delivery: impl Fn(&SignalOrder) -> Delivery) -> Vec<SignalOrder> {
         self.0.retain(|_, pending| {
-            for sent in pending.extract_if(.., |one| is_sent(one.order.id)) {
+            pending.retain(|one| delivery(&one.order) != Delivery::Impossible);
+            for sent in pending.extract_if(.., |one| delivery(&one.order) == Delivery::Sent) {
                 // The caller may have stopped waiting.
                 let _ = sent.confirmed.send(());
             }

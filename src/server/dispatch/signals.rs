@@ -10,8 +10,9 @@ use tokio::time::{Instant, timeout_at};
 
 use super::Agents;
 use super::assignments::Placed;
+use super::pending_signals::Delivery;
 use crate::agent::protocol::{Heartbeat, SignalOrder, SignalOrders, WarningTerms};
-use crate::spec::SignalName;
+use crate::spec::{Recipients, SignalName};
 use crate::wire::Signalled;
 
 /// How long a caller waits for the agents to confirm a signal.
@@ -24,14 +25,15 @@ impl Agents {
         app: AppId,
         task: Option<TaskId>,
         signal: SignalName,
+        to: Recipients,
         key: &str,
     ) -> Signalled {
         let runs = self.view.read().apps.get(app).map(|entry| entry.running_commands(task));
         let ((confirmed, mut confirmations), mut tasks) = (mpsc::unbounded_channel(), 0);
         for (node, placement) in runs.unwrap_or_default() {
             let mut hasher = DefaultHasher::new();
-            (key, signal.0, placement.0).hash(&mut hasher);
-            let order = SignalOrder { id: hasher.finish(), placement: placement.0, signal };
+            (key, signal.0, to, placement.0).hash(&mut hasher);
+            let order = SignalOrder { id: hasher.finish(), placement: placement.0, signal, to };
             self.assignments.add_signal(&node.name, order, confirmed.clone());
             tasks += 1;
         }
@@ -53,7 +55,15 @@ impl Agents {
     ) -> SignalOrders {
         let Some(state) = &beat.signals else { return SignalOrders::default() };
         let sent: BTreeSet<_> = state.sent.iter().collect();
-        let mut send = self.assignments.unconfirmed_signals(node, |id| sent.contains(&id));
+        let mut send = self.assignments.unconfirmed_signals(node, |order| {
+            if sent.contains(&order.id) {
+                Delivery::Sent
+            } else if state.knows_recipients || order.to.is_default() {
+                Delivery::Pending
+            } else {
+                Delivery::Impossible
+            }
+        });
         // A task that the agent has yet to start gets its signal afterwards.
         send.retain(|one| {
             beat.running.contains(&one.placement) || beat.stopping.contains(&one.placement)
@@ -79,6 +89,7 @@ impl Agents {
         let warning = app.request.warn.as_ref()?;
         Some(WarningTerms {
             signal: warning.signal.parse().ok()?,
+            to: warning.to.into(),
             before_ms: warning.before.as_millis() as u64,
             time_limit_ms: self.time_limit_ms(app.id),
             elapsed_ms: Time::wall_clock().since(task.since).as_millis() as u64,

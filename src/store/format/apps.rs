@@ -19,6 +19,7 @@ use super::{Amounts, Name, Numbering, amounts, convert, present, twin};
 use crate::spec;
 
 twin!(model::Setting { Span(span: Duration), Count(count: u32) });
+twin!(model::Recipients { Handlers, Main, Steps, All });
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Request {
@@ -37,7 +38,10 @@ enum RequestExtra {
     Open,
     Gang,
     TimeLimit(Duration),
-    Delay { policy: Name, settings: Vec<Setting> },
+    Delay {
+        policy: Name,
+        settings: Vec<Setting>,
+    },
     Tags(BTreeMap<String, String>),
     NeverPreempts,
     HasDefaultTimeLimit,
@@ -47,10 +51,15 @@ enum RequestExtra {
     MaxRunning(u32),
     Retry(Vec<RetryKey>),
     StopGrace(Duration),
-    Warn { signal: String, before: Duration },
+    Warn {
+        signal: String,
+        before: Duration,
+    },
     Exclusive,
     Annotations(BTreeMap<String, String>),
     Suspended,
+    /// Follows `Warn`.
+    WarnTo(Recipients),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -138,7 +147,10 @@ impl Request {
             stop_grace.map(RequestExtra::StopGrace),
             warn.as_deref()
                 .cloned()
-                .map(|Warning { signal, before }| RequestExtra::Warn { signal, before }),
+                .map(|Warning { signal, before, to: _ }| RequestExtra::Warn { signal, before }),
+            warn.as_ref()
+                .filter(|warning| warning.to != model::Recipients::default())
+                .map(|warning| RequestExtra::WarnTo(warning.to.into())),
             (!tags.is_empty()).then(|| RequestExtra::Tags(tags.clone())),
             annotations.as_deref().cloned().map(RequestExtra::Annotations),
             (!after.is_empty()).then(|| RequestExtra::After(convert(after.clone()))),
@@ -172,7 +184,13 @@ impl Request {
                 }
                 RequestExtra::StopGrace(grace) => request.stop_grace = Some(grace),
                 RequestExtra::Warn { signal, before } => {
-                    request.warn = Some(Arc::new(Warning { signal, before }));
+                    let to = model::Recipients::default();
+                    request.warn = Some(Arc::new(Warning { signal, before, to }));
+                }
+                RequestExtra::WarnTo(to) => {
+                    if let Some(warning) = &mut request.warn {
+                        Arc::make_mut(warning).to = to.into();
+                    }
                 }
                 RequestExtra::Tags(tags) => request.tags = tags,
                 RequestExtra::Annotations(all) => request.annotations = Some(Arc::new(all)),

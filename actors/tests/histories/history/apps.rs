@@ -86,8 +86,9 @@ fn plain_app(features: Features) -> BoxedStrategy<AppRequest> {
                     time_limit,
                     // These decide nothing, so they follow from other draws.
                     stop_grace: time_limit,
-                    warn: time_limit
-                        .map(|before| Arc::new(Warning { signal: "USR1".into(), before })),
+                    warn: time_limit.map(|before| {
+                        Arc::new(Warning { signal: "USR1".into(), before, to: Recipients::Steps })
+                    }),
                     ..AppRequest::new("".into(), owner, groups.collect())
                 }
             },
