@@ -134,6 +134,7 @@ pub(super) fn parse_pair(text: &str) -> Result<(String, String), &'static str> {
 }
 
 pub fn run(args: Args) -> Result<ExitCode> {
+    point_to_sbatch(&args)?;
     let mut client = Client::connect(&args.target)?;
     let input = args.input();
     let mut app = describe(&args, &client, input)?;
@@ -146,6 +147,28 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let attachment = Attachment::catch_signals().into_diagnostic()?;
     submit(&mut client, &app)?;
     attachment.follow(client, app.name, args.tasks(), input)
+}
+
+/// A Slurm script that is run with no request of its own would get one CPU, whatever it asks for.
+fn point_to_sbatch(args: &Args) -> Result<()> {
+    let is_shell = |word: &str| matches!(word.rsplit('/').next(), Some("bash" | "sh" | "zsh"));
+    let script = match &args.command[..] {
+        [shell, script, ..] if is_shell(shell) => script,
+        words => &words[0],
+    };
+    if !super::slurm::has_directives(script.as_ref()) {
+        return Ok(());
+    }
+    let message = format!("{} has #SBATCH lines, which `run` does not read", quoted(script));
+    let help = "submit it with `sbatch`, which `allotter slurm install DIR` makes";
+    if [&args.cpu, &args.memory, &args.gpu, &args.profile].iter().any(|amount| amount.is_some()) {
+        notice(format_args!("{message}; to have them count, {help}"));
+        return Ok(());
+    }
+    Err(miette!(
+        help = format!("{help}, or give `run` the resources, as with --cpu 1"),
+        "{message}"
+    ))
 }
 
 fn describe(args: &Args, client: &Client, input: Input) -> Result<AppSpec> {
@@ -239,7 +262,7 @@ pub(super) fn own_umask() -> String {
     format!("{:03o}", mask.bits())
 }
 
-fn make_up_name(program: &str) -> String {
+pub(super) fn make_up_name(program: &str) -> String {
     let words =
         program.rsplit('/').next().unwrap_or_default().split(|c: char| !c.is_ascii_alphanumeric());
     let stem = words.into_iter().find(|word| !word.is_empty()).unwrap_or("run");

@@ -41,7 +41,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
 }
 
 /// `None` if the server no longer knows the app.
-fn until_ended(client: &Client, mut app: AppRecord) -> client::Result<Option<AppRecord>> {
+pub(super) fn until_ended(
+    client: &Client,
+    mut app: AppRecord,
+) -> client::Result<Option<AppRecord>> {
     let mut pause = RETRY_PAUSE_MIN;
     while !app.state.has_ended() {
         match client.await_end(&app.reference()) {

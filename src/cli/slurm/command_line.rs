@@ -14,6 +14,12 @@ use crate::cli::console::print;
 #[error("the command has finished")]
 pub struct Finished;
 
+/// The command line could not be read.
+#[derive(Debug, thiserror::Error, miette::Diagnostic)]
+#[error("{0}")]
+#[diagnostic(help("--help lists the options"))]
+pub struct Misused(pub String);
+
 /// An option of Slurm's that cannot be honoured.
 #[derive(Clone, Copy, Debug)]
 pub struct Unsupported {
@@ -83,7 +89,7 @@ fn report(error: clap::Error) -> Report {
             let text = error.to_string();
             let first = text.split("\n\n").next().unwrap_or_default();
             let words: Vec<_> = first.trim_start_matches("error: ").split_whitespace().collect();
-            return miette!(help = "--help lists the options", "{}", words.join(" "));
+            return Misused(words.join(" ")).into();
         }
     };
     shown.map_or_else(|error| error, |_| Finished.into())

@@ -18,12 +18,14 @@ mod sacctmgr;
 mod sbatch;
 mod scancel;
 mod scontrol;
+mod script;
 mod show_job;
 mod sinfo;
 mod squeue;
 mod srun;
 mod sshare;
 mod step;
+mod submission;
 mod units;
 
 use std::ffi::OsString;
@@ -34,7 +36,8 @@ use std::process::ExitCode;
 use clap::{FromArgMatches, Subcommand};
 use miette::{IntoDiagnostic, Report, Result, miette};
 
-use self::command_line::{Finished, parse};
+use self::command_line::{Finished, Misused, parse};
+pub use self::script::has_directives;
 use crate::client::{Client, Target};
 use crate::spec::wording::{printable, quoted};
 
@@ -90,7 +93,8 @@ pub fn act_as(mut words: impl Iterator<Item = OsString>) -> Option<ExitCode> {
         Some(Finished) => ExitCode::SUCCESS,
         None => {
             complain(name, &error);
-            ExitCode::FAILURE
+            let is_misused = error.downcast_ref::<Misused>().is_some();
+            ExitCode::from(if is_misused && ["sbatch", "srun"].contains(name) { 255 } else { 1 })
         }
     }))
 }

@@ -1,10 +1,12 @@
 //! The options of `sbatch` and `srun`.
 
 use std::ffi::OsString;
+use std::fmt;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::{ArgAction, ValueEnum, value_parser};
+use miette::{Result, bail};
 
 use super::command_line::Unsupported;
 use super::units::{self, TimeLimit};
@@ -45,9 +47,8 @@ pub struct Options {
     pub mincpus: Option<u32>,
     /// On each node: mebibytes, or like 4G
     #[arg(long, value_name = "SIZE", value_parser = units::mebibytes)]
-    #[arg(overrides_with_all = ["mem_per_cpu", "mem_per_gpu"])]
     pub mem: Option<u64>,
-    #[arg(long, value_name = "SIZE", value_parser = units::mebibytes, overrides_with = "mem_per_gpu")]
+    #[arg(long, value_name = "SIZE", value_parser = units::mebibytes)]
     pub mem_per_cpu: Option<u64>,
     #[arg(long, value_name = "SIZE", value_parser = units::mebibytes)]
     pub mem_per_gpu: Option<u64>,
@@ -108,6 +109,36 @@ pub struct Options {
     pub quiet: bool,
     #[command(flatten)]
     pub trivial: Trivial,
+}
+
+/// In mebibytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    PerNode(u64),
+    PerCpu(u64),
+    PerGpu(u64),
+}
+
+impl Options {
+    pub fn memory(&self) -> Result<Option<Memory>> {
+        match (self.mem, self.mem_per_cpu, self.mem_per_gpu) {
+            (amount, None, None) => Ok(amount.map(Memory::PerNode)),
+            (None, amount, None) => Ok(amount.map(Memory::PerCpu)),
+            (None, None, amount) => Ok(amount.map(Memory::PerGpu)),
+            _ => bail!("--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive"),
+        }
+    }
+
+    /// Keeps the option for memory of the last source that has any, since the three exclude each other.
+    pub fn settle_memory<const N: usize>(&mut self, sources: [&Self; N]) -> Result<()> {
+        for source in sources {
+            if source.memory()?.is_some() {
+                (self.mem, self.mem_per_cpu) = (source.mem, source.mem_per_cpu);
+                self.mem_per_gpu = source.mem_per_gpu;
+            }
+        }
+        Ok(())
+    }
 }
 
 /// Options that are taken only with the values that ask for nothing, or that only inform.
@@ -235,6 +266,15 @@ impl FromStr for Gpus {
         let count = count.parse().ok().filter(|_| !model.contains([',', ':']));
         let model = (!model.is_empty()).then(|| model.into());
         Ok(Self { model, count: count.ok_or("write it like 2 or a100:2, with one model")? })
+    }
+}
+
+impl fmt::Display for Gpus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.model {
+            Some(model) => write!(f, "{model}:{}", self.count),
+            None => self.count.fmt(f),
+        }
     }
 }
 

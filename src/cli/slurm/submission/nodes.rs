@@ -1,0 +1,153 @@
+//! Which nodes a job may have: `--nodelist`, `--exclude`, `--constraint` and a GPU's model.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use miette::{Result, miette};
+
+use super::layout::{Request, Size};
+use crate::cli::slurm::command_line::refusal;
+use crate::cli::slurm::hostlist;
+use crate::cli::slurm::options::Options;
+use crate::cli::slurm::units::MEBIBYTE;
+use crate::client::Client;
+use crate::spec::wording::quoted;
+use crate::spec::{LabelValue, Require, Several};
+use crate::wire::NodeRecord;
+
+#[derive(Debug)]
+pub struct Choice<'a> {
+    client: &'a Client,
+    partition: Option<&'a str>,
+    /// Read at the first need, which most jobs do not have.
+    nodes: Option<Vec<NodeRecord>>,
+    pub only: Vec<String>,
+    pub excluded: Vec<String>,
+    pub require: Require,
+}
+
+impl<'a> Choice<'a> {
+    pub fn new(
+        client: &'a Client,
+        partition: Option<&'a str>,
+        options: &Options,
+        request: &Request,
+    ) -> Result<Self> {
+        let (only, excluded, require) = Default::default();
+        let mut choice = Self { client, partition, nodes: None, only, excluded, require };
+        choice.only = choice.named("--nodelist", options.nodelist.as_deref())?;
+        choice.excluded = choice.named("--exclude", options.exclude.as_deref())?;
+        let constraint = options.constraint.as_deref().unwrap_or_default();
+        let models = request.gpu_models.iter().map(|model| vec![model.as_str()]);
+        for alternatives in clauses(constraint)?.into_iter().chain(models) {
+            let (label, mut values) = label_with(choice.nodes()?, &alternatives)?;
+            if let Some(earlier) = choice.require.get(&label) {
+                values.retain(|value| earlier.items().contains(value));
+            }
+            if values.is_empty() {
+                return Err(miette!("Invalid feature specification: a node has one {label}"));
+            }
+            choice.require.insert(label, Several::List(values));
+        }
+        Ok(choice)
+    }
+
+    /// The capacities of the nodes that the job may have.
+    pub fn sizes(&mut self) -> Result<Vec<Size>> {
+        self.nodes()?;
+        let partition = self.partition.unwrap_or("default");
+        let may_have = |node: &&NodeRecord| {
+            let has = |(label, values): (&String, &Several<LabelValue>)| {
+                values.items().iter().any(|value| node.labels.get(label) == Some(&value.0))
+            };
+            node.partition == partition
+                && (self.only.is_empty() || self.only.binary_search(&node.name).is_ok())
+                && self.excluded.binary_search(&node.name).is_err()
+                && self.require.iter().all(has)
+        };
+        let size = |node: &NodeRecord| {
+            let amount = |name: &str| node.resources.0.get(name).map_or(0, |&amount| amount as u64);
+            let mebibytes = amount("memory") / MEBIBYTE;
+            Size { cpus: amount("cpu") / 1000, gpus: amount("gpu") / 1000, mebibytes }
+        };
+        Ok(self.nodes.iter().flatten().filter(may_have).map(size).collect())
+    }
+
+    fn nodes(&mut self) -> Result<&[NodeRecord]> {
+        if self.nodes.is_none() {
+            let all = self.client.nodes()?.into_iter();
+            self.nodes = Some(all.filter(|node| node.runs_commands).collect());
+        }
+        Ok(self.nodes.as_deref().unwrap_or_default())
+    }
+
+    /// The nodes of a list, sorted by name.
+    fn named(&mut self, option: &str, list: Option<&str>) -> Result<Vec<String>> {
+        let Some(list) = list.filter(|list| !list.is_empty()) else { return Ok(Vec::new()) };
+        if list.contains('/') {
+            return Err(refusal(format_args!("{option} with a file"), "list the nodes themselves"));
+        }
+        let names = hostlist::expand(list).map_err(|error| miette!("{option}: {error}"))?;
+        let known: BTreeSet<_> = self.nodes()?.iter().map(|node| &node.name).collect();
+        match names.iter().find(|name| !known.contains(name)) {
+            Some(name) => Err(miette!("{option}: Invalid node name specified: {}", quoted(name))),
+            None => Ok(BTreeSet::from_iter(names).into_iter().collect()),
+        }
+    }
+}
+
+/// Reads `a&(b|c)` as lists of features, of each of which a node must have one.
+fn clauses(text: &str) -> Result<Vec<Vec<&str>>> {
+    let clauses: Vec<_> = text.split(['&', ',']).map(str::trim).filter(|c| !c.is_empty()).collect();
+    let alternatives = |clause| {
+        let inner = str::strip_prefix(clause, '(').and_then(|rest| rest.strip_suffix(')'));
+        let is_plain = inner.is_some() || clauses.len() == 1 || !clause.contains('|');
+        let inner = inner.unwrap_or(clause);
+        if !is_plain || inner.contains(['(', ')', '[', ']', '*']) {
+            let help = "write features that all must hold, like a&b, or with choices, like a&(b|c)";
+            return Err(refusal(format_args!("--constraint {}", quoted(text)), help));
+        }
+        Ok(inner.split('|').map(str::trim).collect())
+    };
+    clauses.iter().copied().map(alternatives).collect()
+}
+
+/// The one label that has these features, and its values for them.
+///
+/// A feature is a label's value, `LABEL=VALUE`, or the name of a label whose value is `true`.
+fn label_with(nodes: &[NodeRecord], features: &[&str]) -> Result<(String, Vec<LabelValue>)> {
+    let labels: BTreeSet<_> = nodes.iter().flat_map(|node| &node.labels).collect();
+    let mut found = BTreeMap::<_, Vec<_>>::new();
+    for &feature in features {
+        let is_it = |(label, value): &&(&String, &String)| match feature.split_once('=') {
+            Some(pair) => pair == (label.as_str(), value.as_str()),
+            None => value.eq_ignore_ascii_case(feature) || *label == feature && *value == "true",
+        };
+        let mut matching = labels.iter().filter(is_it).peekable();
+        if matching.peek().is_none() {
+            let help = "features and GPU models are the values of nodes' labels: see `sinfo -o %f`";
+            return Err(miette!(help = help, "Invalid feature specification: {}", quoted(feature)));
+        }
+        for (label, value) in matching {
+            found.entry(label.to_string()).or_default().push(LabelValue(value.to_string()));
+        }
+    }
+    let names = found.keys().cloned().collect::<Vec<_>>().join(" and ");
+    found.pop_first().filter(|_| found.is_empty()).ok_or_else(|| {
+        let help = "choose among one label's values, and name it as in --constraint LABEL=VALUE";
+        miette!(help = help, "{} is a matter of the labels {names}", quoted(&features.join("|")))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_constraint_is_a_conjunction_of_choices() {
+        assert_eq!(clauses("a&(b|c),d").unwrap(), [vec!["a"], vec!["b", "c"], vec!["d"]]);
+        assert_eq!(clauses("a|b").unwrap(), [["a", "b"]]);
+        for text in ["a&b|c", "[a|b]", "a*2", "(a&b)|c"] {
+            assert!(clauses(text).is_err(), "{text}");
+        }
+    }
+}
