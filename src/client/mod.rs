@@ -4,6 +4,7 @@ mod apps;
 mod changes;
 mod error;
 pub mod kubeconfig;
+mod listing;
 mod login;
 mod target;
 mod transport;

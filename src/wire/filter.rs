@@ -34,7 +34,7 @@ impl AppFilter {
     /// `&key=value` for each filter. Paging is left to the caller.
     pub fn query(&self) -> String {
         let Self { user, queue, state, name, title, managed, ended, cursor: _, limit: _ } = self;
-        let pairs = [
+        query_of([
             ("user", user.clone()),
             ("queue", queue.clone()),
             ("state", state.clone()),
@@ -42,10 +42,14 @@ impl AppFilter {
             ("title", title.clone()),
             ("managed", managed.then(|| "true".into())),
             ("ended", ended.map(|count| count.to_string())),
-        ];
-        let write = |(key, value): (&str, Option<String>)| {
-            Some(format!("&{key}={}", utf8_percent_encode(&value?, NON_ALPHANUMERIC)))
-        };
-        pairs.into_iter().filter_map(write).collect()
+        ])
     }
+}
+
+/// `&key=value` for each key that has a value.
+pub(super) fn query_of<const N: usize>(pairs: [(&str, Option<String>); N]) -> String {
+    let write = |(key, value): (&str, Option<String>)| {
+        Some(format!("&{key}={}", utf8_percent_encode(&value?, NON_ALPHANUMERIC)))
+    };
+    pairs.into_iter().filter_map(write).collect()
 }

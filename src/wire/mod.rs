@@ -7,6 +7,7 @@ mod filter;
 mod holder;
 mod hours;
 pub(crate) mod in_base64;
+mod listing;
 mod nodes;
 mod pods;
 pub mod preview;
@@ -32,6 +33,9 @@ pub use self::changes::{
 pub use self::filter::AppFilter;
 pub use self::holder::Holder;
 pub use self::hours::{By, ResourceHours, UsageRecord, UsageReport};
+pub use self::listing::{
+    BlockerKind, BlockerSummary, ListedApp, ListingFilter, RunRecord, TaskRange,
+};
 pub use self::nodes::{AddedNodes, FaultRecord, NodeRecord, Presence, WindowRecord};
 pub use self::pods::{PodStateName, PodWhy};
 pub use self::preview::{ConfigTrial, SubmissionTrial};

@@ -153,7 +153,7 @@ def test_rights_in_kubernetes_decide_what_is_shown(world: World) -> None:
     assert "may not list the cluster's nodes" in ask(allotter, getter, "/v1/nodes").text
     assert ask(allotter, token_of(world, "default"), why(pod)).status == HTTPStatus.FORBIDDEN
 
-    for path in ("/v1/nodes", "/v1/decisions", "/v1/usage", "/metrics", "/ws/v1/partitions"):
+    for path in ("/v1/nodes", "/v1/decisions", "/v1/tasks", "/v1/usage", "/metrics", "/ws/v1/partitions"):
         assert ask(allotter, everywhere, path).status == HTTPStatus.OK, path
     for method, route in routes():
         if method != "GET" or route in ("/v1/tokens", "/v1/history"):

@@ -71,6 +71,7 @@ fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
         plain("GET /v1/profiles", USERS),
         plain("GET /v1/queues", USERS),
         plain("GET /v1/resources", USERS),
+        plain("GET /v1/tasks", USERS),
         plain("GET /v1/usage", USERS),
         plain("GET /v1/apps/{name}/logs", MANAGERS),
         (

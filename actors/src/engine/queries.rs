@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use super::Engine;
-use crate::model::{Blocker, Explanation, TaskId};
+use crate::model::{Blocker, Explanation, TaskId, Wait};
 use crate::partition::{BlockerSearch, Budget, Explainer};
 use crate::registry::PartitionNumber;
 
@@ -92,7 +92,7 @@ pub struct BlockersQuery {
     unresolved: std::iter::Enumerate<std::vec::IntoIter<(Arc<str>, Option<TaskId>)>>,
     /// The unfinished search of each partition, with the positions of its subjects.
     searches: BTreeMap<PartitionNumber, (BlockerSearch, Vec<usize>)>,
-    answers: Vec<Option<Blocker>>,
+    answers: Vec<Option<Wait>>,
 }
 
 impl BlockersQuery {
@@ -113,7 +113,26 @@ impl BlockersQuery {
 impl Query for BlockersQuery {
     type Answer = Vec<Option<Blocker>>;
 
-    fn resume(mut self, engine: &mut Engine, reads: usize) -> ControlFlow<Self::Answer, Self> {
+    fn resume(self, engine: &mut Engine, reads: usize) -> ControlFlow<Self::Answer, Self> {
+        let blockers = |waits: Vec<Option<Wait>>| waits.into_iter().map(|it| Some(it?.blocker));
+        self.search(engine, reads).map_break(|waits| blockers(waits).collect())
+    }
+}
+
+/// As [`BlockersQuery`], with whether each is behind another.
+#[derive(Debug)]
+pub(super) struct WaitsQuery(pub BlockersQuery);
+
+impl Query for WaitsQuery {
+    type Answer = Vec<Option<Wait>>;
+
+    fn resume(self, engine: &mut Engine, reads: usize) -> ControlFlow<Self::Answer, Self> {
+        self.0.search(engine, reads).map_continue(Self)
+    }
+}
+
+impl BlockersQuery {
+    fn search(mut self, engine: &mut Engine, reads: usize) -> ControlFlow<Vec<Option<Wait>>, Self> {
         let mut budget = Budget::new(reads);
         let (mut for_queues, mut their_positions) = (Vec::new(), Vec::new());
         for (position, (name, task)) in self.unresolved.by_ref() {
@@ -135,7 +154,8 @@ impl Query for BlockersQuery {
         }
         let withheld = engine.withholding_blockers(&for_queues);
         for (position, blockers) in their_positions.into_iter().zip(withheld) {
-            self.answers[position] = blockers.into_iter().next();
+            let first = blockers.into_iter().next();
+            self.answers[position] = first.map(|blocker| Wait { blocker, is_behind: false });
         }
         if budget.check().is_pending() {
             return ControlFlow::Continue(self);

@@ -11,12 +11,13 @@ use tokio::sync::oneshot;
 use super::committer::{Answer, Committer, Step};
 use super::inbox::Inbox;
 use super::intake::Intake;
+use super::queries::WaitsQuery;
 use super::storage::{Storage, await_answer};
 use super::{BlockersQuery, ByPartition, Engine, ExplainQuery, Fork, MetersQuery, Query};
 use crate::audit::AuditError;
 use crate::model::{
     Blocker, Command, Config, Event, Explanation, Fault, NominatedTask, Reading, Receipt, Refusal,
-    Standing, TaskId, Time,
+    Standing, TaskId, Time, Wait,
 };
 use crate::recovery::{Record, RecoveryError};
 use crate::registry::{Footprint, NEW_ACTOR_SIZE, Registry};
@@ -162,6 +163,13 @@ impl Scheduler {
     ) -> impl Future<Output = Vec<Option<Blocker>>> + use<> {
         let count = apps.len();
         let answer = self.in_slices(BlockersQuery::of_apps(apps));
+        async move { answer.await.unwrap_or_else(|_| vec![None; count]) }
+    }
+
+    /// As [`Scheduler::blockers`], with whether each app is behind another.
+    pub fn waits(&self, apps: Vec<Arc<str>>) -> impl Future<Output = Vec<Option<Wait>>> + use<> {
+        let count = apps.len();
+        let answer = self.in_slices(WaitsQuery(BlockersQuery::of_apps(apps)));
         async move { answer.await.unwrap_or_else(|_| vec![None; count]) }
     }
 

@@ -45,6 +45,14 @@ pub enum Blocker {
     RetryDelay { left: Duration },
 }
 
+/// Why an app's next request waits.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Wait {
+    pub blocker: Blocker,
+    /// Whether another app's request of the same class comes first.
+    pub is_behind: bool,
+}
+
 /// A request that has a backfill hold on nodes or quota.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Holder {

@@ -49,7 +49,7 @@ pub(crate) use attempt::{Retry, RunningTaskId, Stop, TaskAttempt, TaskAttempts, 
 pub use availability::{
     Availability, AvailabilityChange, EVICTION_MARGIN, MaintenanceWindow, WINDOWS_PER_NODE_MAX,
 };
-pub use blocker::{Blocker, Holder, NodeCensus};
+pub use blocker::{Blocker, Holder, NodeCensus, Wait};
 pub use budget::{Budget, Calendar, Period};
 pub use command::{
     Command, ExternalTaskRequest, ManagedTasks, Outcome, Pause, Protection, Receipt, TaskEnd,

@@ -14,6 +14,8 @@ use super::ids::Indices;
 /// The release of Slurm whose formats the commands have.
 pub const RELEASE: &str = "22.05.8";
 pub const CLUSTER_NAME: &str = "allotter";
+/// The quality of service that every job has.
+pub const QOS: &str = "normal";
 
 /// How long `squeue` and `scontrol` show a job after its end.
 pub const MIN_JOB_AGE: Duration = Duration::from_secs(300);
@@ -42,6 +44,13 @@ pub struct Summary {
     pub dependency: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub constraint: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub nodelist: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exclude: Option<String>,
+    /// Whether `srun` made the job, which then has a step and no script.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub from_srun: bool,
 }
 
 /// What a job asks for on each of `nodes` nodes. An exclusive job gets the whole of each instead.

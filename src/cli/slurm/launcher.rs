@@ -79,12 +79,8 @@ fn inherited(payload: &Payload) -> Environment {
 /// Gives this process the job's files. Until all are open, errors still go to the task's log.
 fn redirect(paths: &Paths, job: &Allocation) -> Result<()> {
     let subject = Subject { job, step: None, rank: 0, node_id: 0, node: &job.nodes[0].name };
-    let path = |pattern: &str| {
-        let is_none = pattern.eq_ignore_ascii_case("none");
-        paths.directory.join(if is_none { "/dev/null".into() } else { subject.expand(pattern) })
-    };
-    let default = if job.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
-    let output = path(paths.output.as_deref().unwrap_or(default));
+    let path = |pattern: &str| subject.file(&paths.directory, Some(pattern));
+    let output = subject.file(&paths.directory, paths.output.as_deref());
     let error = paths.error.as_deref().map(path).filter(|error| *error != output);
     let open = |path: &std::path::Path| {
         let file = open_output(path, paths.append).into_diagnostic();

@@ -4,12 +4,14 @@
 
 mod allocation;
 mod command_line;
+mod display;
 mod format;
 mod hostlist;
 mod ids;
 mod install;
 mod job;
 mod launcher;
+mod listing;
 mod options;
 mod patterns;
 mod queues;

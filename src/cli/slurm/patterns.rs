@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use nix::fcntl::OFlag;
 
@@ -43,6 +43,15 @@ impl Subject<'_> {
             rest = if value.is_some() { letters.as_str() } else { after };
         }
         name + rest
+    }
+
+    /// A script's file. With no pattern, it is the default for its output.
+    pub fn file(&self, directory: &Path, pattern: Option<&str>) -> PathBuf {
+        let default = if self.job.array.is_some() { "slurm-%A_%a.out" } else { "slurm-%j.out" };
+        match pattern.unwrap_or(default) {
+            none if none.eq_ignore_ascii_case("none") => "/dev/null".into(),
+            pattern => directory.join(self.expand(pattern)),
+        }
     }
 
     fn value(&self, letter: char, width: usize) -> Option<String> {

@@ -1,5 +1,7 @@
 //! Tests apps against the filters of `GET /v1/apps`.
 
+use std::collections::HashSet;
+
 use allotter_actors::model::{AppId, QueuePath, Time};
 use glob::Pattern;
 
@@ -18,7 +20,9 @@ pub(super) struct Filter {
     queues: Vec<(Option<String>, QueuePath)>,
     states: Vec<AppState>,
     names: Vec<Pattern>,
-    titles: Vec<String>,
+    titles: HashSet<String>,
+    /// Whether an app with no title passes by its name.
+    names_stand_in: bool,
 }
 
 impl Filter {
@@ -33,7 +37,17 @@ impl Filter {
             states: values_of("state", query.state.as_deref(), state)?,
             names: values_of("name", query.name.as_deref(), pattern)?,
             titles: title.iter().map(|title| title.to_string()).collect(),
+            names_stand_in: false,
         })
+    }
+
+    /// Allows these titles too, which are one a line. An app with no title then goes by its name.
+    pub fn with_titles(mut self, lines: Option<&str>) -> Result<Self, Problem> {
+        for title in lines.into_iter().flat_map(|lines| lines.split('\n')) {
+            names::title(title).map_err(|error| super::input::bad_parameter("titles", error))?;
+            self.titles.insert(title.into());
+        }
+        Ok(Self { names_stand_in: true, ..self })
     }
 
     pub fn passes(&self, summary: &AppSummary) -> bool {
@@ -42,10 +56,11 @@ impl Filter {
             partition.as_deref().is_none_or(|name| *name == *request.partition)
                 && is_under(&app.queue, queue)
         };
+        let title = request.title.as_deref().or(self.names_stand_in.then_some(&*request.name));
         allows(&self.states, |&state| state == summary.state())
             && allows(&self.users, |user| *user == request.owner.user)
             && allows(&self.queues, is_in)
-            && allows(&self.titles, |title| request.title.as_deref() == Some(title.as_str()))
+            && (self.titles.is_empty() || title.is_some_and(|it| self.titles.contains(it)))
             && allows(&self.names, |name| name.matches(&request.name))
     }
 }

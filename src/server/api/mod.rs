@@ -20,6 +20,7 @@ mod hours;
 mod input;
 mod keyring;
 mod large_answers;
+mod listing;
 mod logs;
 mod lookup;
 mod metrics;

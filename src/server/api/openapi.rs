@@ -22,6 +22,7 @@ use super::{
         logs::read_log, logs::acknowledge, stdin::write_input,
         signals::send_signal,
         tasks::add_tasks, tasks::report, tasks::list_tasks,
+        super::listing::list_apps_with_tasks,
         nodes::add_nodes, nodes::list_nodes, nodes::show_node, nodes::resize, nodes::drain,
         nodes::undrain, nodes::remove, usage::report_use,
         drains::drain_nodes, drains::undrain_nodes, drains::call_off,

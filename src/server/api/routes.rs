@@ -72,6 +72,7 @@ fn table(only_pods: bool) -> Vec<(&'static str, Access, Route)> {
         // The apps of these two are in the body, so their handlers check each.
         ("/v1/reports", Users, write(post().to(tasks::report))),
         ("/v1/tasks", Users, write(post().to(tasks::add_tasks))),
+        ("/v1/tasks", Users, get().to(listing::list_apps_with_tasks)),
         ("/v1/tokens", Admins, get().to(tokens::list_tokens)),
         ("/v1/tokens", Admins, post().to(tokens::create_token)),
         ("/v1/tokens/{id}", Admins, delete().to(tokens::revoke_token)),

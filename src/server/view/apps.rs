@@ -12,8 +12,9 @@ use rustc_hash::FxHashMap;
 use super::Page;
 use super::app_summary::AppSummary;
 use super::evictions::{Evicted, Evictions};
+use super::listing::ListedRange;
 use super::restarts::{Restart, Restarts};
-use super::tasks::{Progress, TaskSummary, Tasks};
+use super::tasks::{LastRun, Measures, Progress, TaskSummary, Tasks};
 
 #[derive(Debug)]
 pub struct AppEntry {
@@ -50,6 +51,12 @@ impl AppEntry {
         let from = u32::try_from(from).unwrap_or(u32::MAX);
         let keyed = |number: u32| Some((u64::from(number), self.task(TaskId(number))?));
         Page::take((from..self.summary.status.total()).filter_map(keyed), limit)
+    }
+
+    /// The task, with the rest of its group if none of those has ever been placed or dropped.
+    pub(super) fn range_at(&self, task: TaskId) -> Option<ListedRange> {
+        let (first, count) = (self.task(task)?, self.tasks.untouched_from(task).max(1));
+        Some(ListedRange { last_run: self.tasks.last_run(&first), first, count })
     }
 
     /// What a rerun takes over of the tasks, with the finished ones as such if it is to leave those out.
@@ -173,6 +180,10 @@ impl AppEntry {
         self.restarts.push(restart);
     }
 
+    pub(super) fn measure(&mut self, task: TaskId, measures: Measures) {
+        self.tasks.measure(task, measures);
+    }
+
     pub(super) fn count_out_of_memory(&mut self) {
         self.summary.out_of_memory += 1;
     }
@@ -193,16 +204,22 @@ impl AppEntry {
         self.summary.retried +=
             u64::from(matches!(cause, Cause::Failed | Cause::TimeLimit) && waits_again);
         allocation.shape.demand.take_from(&mut self.summary.used);
+        let since = self.tasks.running_since(allocation.task).unwrap_or(at);
         let progress = match disposition {
             Disposition::Requeued => Progress::Waiting { since: at },
-            Disposition::Dropped => Progress::Dropped,
+            Disposition::Dropped => {
+                let (node, measures) = (allocation.node.clone(), Measures::default());
+                let run = LastRun { node, cause, exit_code, since, until: at, measures };
+                self.tasks.keep_dropped_run(allocation.task, run);
+                Progress::Dropped
+            }
             Disposition::Ended(outcome) => Progress::Ended {
                 node: allocation.node.clone(),
                 placement,
                 cause,
                 outcome,
                 exit_code,
-                since: self.tasks.running_since(allocation.task).unwrap_or(at),
+                since,
                 until: at,
             },
         };

@@ -6,6 +6,7 @@ mod apps;
 mod decisions;
 mod evictions;
 mod history;
+mod listing;
 mod localities;
 mod nodes;
 mod peaks;
@@ -37,12 +38,13 @@ pub use apps::{AppEntry, Apps};
 pub use decisions::{DECISIONS_KEPT, Decisions, OutOfWindow, Span};
 pub use evictions::Evicted;
 pub use history::Point;
+pub use listing::{Cursor, Listed, ListedRange, Selection};
 pub use nodes::{NodeEntry, Nodes, PartitionTotals};
 pub use queues::{QueueSummary, Queues};
 pub use resource_seconds::Held;
 pub use restarts::Restart;
 pub use samples::{Measured, Sample};
-pub use tasks::{Progress, TaskSummary};
+pub use tasks::{LastRun, Measures, Progress, TaskSummary};
 pub use walks::RunningTask;
 
 pub const PLACEMENT_LATENCY: &str = "allotter_placement_latency_seconds";
@@ -275,6 +277,11 @@ impl State {
                     }
                     entry.release(allocation, *placement, *cause, *disposition, *exit_code, at);
                     let has_ended = matches!(disposition, Disposition::Ended(_));
+                    if has_ended {
+                        let ran_out_of_memory = *incident == Some(Incident::OutOfMemory);
+                        let peak = peak.as_deref().copied();
+                        entry.measure(allocation.task, Measures { peak, ran_out_of_memory });
+                    }
                     if *cause == Cause::NodeLost && !has_ended {
                         let (task, node) = (allocation.task, allocation.node.name.clone());
                         entry.restart(Restart {

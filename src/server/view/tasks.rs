@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use allotter_actors::model::{
     AcceptedGroup, Allocation, Cause, EarlierTask, FinishedRun, Node, Resources, Seq, Shape,
-    TaskId, TaskOutcome, Time,
+    TaskId, TaskOutcome, Time, Usage,
 };
 use rustc_hash::FxHashMap;
 
@@ -51,6 +51,31 @@ impl TaskSummary {
     }
 }
 
+/// The run after which a task has ended or was dropped.
+#[derive(Clone, Debug)]
+pub struct LastRun {
+    pub node: Arc<Node>,
+    pub cause: Cause,
+    pub exit_code: Option<i32>,
+    pub since: Time,
+    pub until: Time,
+    pub measures: Measures,
+}
+
+/// What a node has reported of a run at its end.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Measures {
+    pub peak: Option<Usage>,
+    pub ran_out_of_memory: bool,
+}
+
+/// What few apps' tasks have, or only those with a command.
+#[derive(Debug, Default)]
+struct Endings {
+    measures: FxHashMap<TaskId, Measures>,
+    dropped_runs: FxHashMap<TaskId, LastRun>,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Tasks {
     groups: Vec<AcceptedGroup>,
@@ -62,6 +87,9 @@ pub(super) struct Tasks {
     placed: FxHashMap<TaskId, (Progress, u32)>,
     /// What each exclusive task was last given.
     whole_nodes: FxHashMap<TaskId, Arc<Shape>>,
+    /// No task from this one on is in `placed`.
+    first_untouched: u32,
+    endings: Option<Box<Endings>>,
 }
 
 impl Tasks {
@@ -109,6 +137,35 @@ impl Tasks {
         let was_given = matches!(progress, Progress::Placed { .. } | Progress::Ended { .. });
         let shape = self.whole_nodes.get(&id).filter(|_| was_given).unwrap_or(shape).clone();
         Some(TaskSummary { id, shape, progress, starts, arrived_at })
+    }
+
+    /// How many tasks of its group are left from this one on, if none of them is in `placed`. Otherwise 0.
+    pub fn untouched_from(&self, task: TaskId) -> u32 {
+        let group = self.group(task).filter(|_| task.0 >= self.first_untouched);
+        group.map_or(0, |group| group.tasks.end - task.0)
+    }
+
+    pub fn last_run(&self, task: &TaskSummary) -> Option<LastRun> {
+        let endings = self.endings.as_deref();
+        match task.progress {
+            Progress::Ended { ref node, cause, exit_code, since, until, .. } => {
+                let measures = endings.and_then(|all| all.measures.get(&task.id));
+                let (node, measures) = (node.clone(), measures.copied().unwrap_or_default());
+                Some(LastRun { node, cause, exit_code, since, until, measures })
+            }
+            Progress::Dropped => endings?.dropped_runs.get(&task.id).cloned(),
+            Progress::Waiting { .. } | Progress::Placed { .. } => None,
+        }
+    }
+
+    pub fn measure(&mut self, task: TaskId, measures: Measures) {
+        if measures != Measures::default() {
+            self.endings.get_or_insert_default().measures.insert(task, measures);
+        }
+    }
+
+    pub fn keep_dropped_run(&mut self, task: TaskId, run: LastRun) {
+        self.endings.get_or_insert_default().dropped_runs.insert(task, run);
     }
 
     /// Returns when the task became ready.
@@ -216,6 +273,7 @@ impl Tasks {
     fn replace(&mut self, task: TaskId, progress: Progress) -> (Option<Progress>, &mut u32) {
         let waits = |progress: &Progress| matches!(progress, Progress::Waiting { .. });
         let (position, will_wait) = (self.position(task), waits(&progress));
+        self.first_untouched = self.first_untouched.max(task.0 + 1);
         let (before, starts) = match self.placed.entry(task) {
             Entry::Vacant(entry) => (None, &mut entry.insert((progress, 0)).1),
             Entry::Occupied(entry) => {

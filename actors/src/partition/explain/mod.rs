@@ -30,7 +30,9 @@ use super::actions::preempt;
 use super::checks::admission;
 use super::placement::delay;
 use super::state::{AppRequests, Ask, Nomination, OpenGang, Partition, Place, RequestClass};
-use crate::model::{AppId, Blocker, Explanation, NoLoan, Remedy, ResourceId, Shape, TaskId, Time};
+use crate::model::{
+    AppId, Blocker, Explanation, NoLoan, Remedy, ResourceId, Shape, TaskId, Time, Wait,
+};
 
 /// Nodes that one question about many apps may look at in all.
 const CENSUS_READS_MAX: usize = 200_000;
@@ -43,7 +45,7 @@ const READS_PER_APP: usize = 16;
 pub(crate) struct BlockerSearch {
     subjects: Vec<(AppId, Option<TaskId>)>,
     /// For the first of the subjects.
-    found: Vec<Option<Blocker>>,
+    found: Vec<Option<Wait>>,
     censuses: Censuses,
 }
 
@@ -63,17 +65,19 @@ impl BlockerSearch {
         state: &Partition,
         now: Time,
         budget: &mut Budget,
-    ) -> Poll<Vec<Option<Blocker>>> {
+    ) -> Poll<Vec<Option<Wait>>> {
         while let Some(&(app, task)) = self.subjects.get(self.found.len()) {
             ready!(budget.check());
-            let blocker = match request_of(state, app, task) {
+            let (blocker, is_behind) = match request_of(state, app, task) {
                 Subject::Request(class, requests) => {
                     let censuses = &mut self.censuses;
-                    ready!(resume_first_blocker(state, class, requests, censuses, now, budget))
+                    let blocker =
+                        resume_first_blocker(state, class, requests, censuses, now, budget);
+                    (ready!(blocker), class.first().app.id != app)
                 }
-                Subject::Settled(blocker) => blocker,
+                Subject::Settled(blocker) => (blocker, false),
             };
-            self.found.push(blocker);
+            self.found.push(blocker.map(|blocker| Wait { blocker, is_behind }));
             budget.spend(READS_PER_APP);
         }
         Poll::Ready(std::mem::take(&mut self.found))

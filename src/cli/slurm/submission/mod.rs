@@ -72,6 +72,9 @@ impl Job<'_> {
             wckey: options.wckey.clone(),
             dependency: options.dependency.clone(),
             constraint: options.constraint.clone(),
+            nodelist: options.nodelist.clone(),
+            exclude: options.exclude.clone(),
+            from_srun: matches!(work, Work::Step { .. }),
         };
         let mut env = environment::exported(options.export.as_deref())?;
         let payload = Payload {
