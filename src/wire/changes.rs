@@ -26,6 +26,10 @@ pub enum AppAction {
     Suspend,
     Resume,
     Update(UpdateSpec),
+    /// These tasks of each app, in this order. At most 1,000 in all.
+    #[serde(rename = "cancel_tasks")]
+    #[schema(value_type = Vec<String>)]
+    CancelTasks(Vec<TaskNumber>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]

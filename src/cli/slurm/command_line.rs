@@ -71,6 +71,12 @@ pub fn matches<T: Args>(
     }
 }
 
+/// Whether `word` is the start of `name`, in any case, and has at least `least` letters.
+pub fn is_short_for(word: &str, name: &str, least: usize) -> bool {
+    word.len() >= least
+        && name.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
+}
+
 /// Refuses an option, or one of its values, by name.
 pub fn refusal(what: impl std::fmt::Display, help: &str) -> Report {
     miette!(help = help, "{what} is not supported by Allotter")

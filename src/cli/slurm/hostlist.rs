@@ -66,7 +66,11 @@ pub fn compress<T: AsRef<str>>(hosts: &[T]) -> String {
 
 /// Orders `n2` before `n10`.
 pub fn sort<T: AsRef<str>>(hosts: &mut [T]) {
-    hosts.sort_by(|a, b| Host::new(a.as_ref()).cmp(&Host::new(b.as_ref())));
+    hosts.sort_by(|a, b| compare(a.as_ref(), b.as_ref()));
+}
+
+pub fn compare(a: &str, b: &str) -> std::cmp::Ordering {
+    Host::new(a).cmp(&Host::new(b))
 }
 
 #[derive(PartialEq, Eq, PartialOrd, Ord)]

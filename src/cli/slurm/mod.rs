@@ -3,6 +3,8 @@
 //! A job is an app with the same id. It has a task for each of its nodes, or for each element of its array.
 
 mod allocation;
+mod changes;
+mod cluster;
 mod command_line;
 mod display;
 mod format;
@@ -28,6 +30,7 @@ mod srun;
 mod sshare;
 mod step;
 mod submission;
+mod table;
 mod units;
 
 use std::ffi::OsString;

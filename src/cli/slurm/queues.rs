@@ -6,7 +6,7 @@ use crate::spec::wording::quoted;
 use crate::wire::QueueRecord;
 
 /// The partition, and the queue below `root`, that take an app which names neither.
-const DEFAULT: &str = "default";
+pub const DEFAULT: &str = "default";
 
 /// What Slurm's commands call a queue: its path without `root.`, after its partition if that is not
 /// the default. A leaf has this name as a Slurm partition, and any queue as an account.
@@ -26,6 +26,12 @@ pub fn covers(wanted: &str, partition: &str, queue: &str) -> bool {
     let (wanted_partition, path) = wanted.split_once('/').unwrap_or((partition, wanted));
     wanted == partition && wanted != DEFAULT
         || wanted_partition == partition && format!(".{queue}.").contains(&format!(".{path}."))
+}
+
+/// Whether `wanted` is this queue's [`name`], or the end of that.
+pub fn is_called(wanted: &str, partition: &str, queue: &str) -> bool {
+    let own = name(partition, queue);
+    own.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with(['.', '/']))
 }
 
 /// The leaf that a job's `--partition` and `--account` name together, of which at least one is given.

@@ -16,7 +16,7 @@ use super::{Api, Caller, Problem, Reply, Role, Session, tasks};
 use crate::spec::{self, UpdateSpec, Within, wording};
 use crate::wire::{
     AppAction, AppRecord, CHANGED_APPS_MAX, ChangedApp, Changes, List, Rerun, RerunRecord,
-    TaskRecord,
+    TaskNumber, TaskRecord,
 };
 
 /// How far apart two times may be in seconds and still be the same, after a trip through JSON.
@@ -42,7 +42,7 @@ pub async fn update(
     Ok(Json(detailed(&api, &caller, &app)?))
 }
 
-/// Cancel, suspend, resume or update several apps
+/// Cancel, suspend, resume or update several apps, or cancel some of their tasks
 ///
 /// Nothing changes unless the caller may change them all. Each is then changed or refused by itself.
 #[utoipa::path(post, path = "/v1/changes", tag = "apps", request_body = Changes,
@@ -56,6 +56,12 @@ pub async fn change_apps(
         let problem = Problem::invalid(format!("a call takes at most {CHANGED_APPS_MAX} apps"));
         return Err(problem.field("apps").help("send them in several calls"));
     }
+    let commands_each = if let AppAction::CancelTasks(tasks) = &action { tasks.len() } else { 1 };
+    if commands_each == 0 || apps.len() * commands_each > CHANGED_APPS_MAX {
+        let problem =
+            Problem::invalid(format!("a call cancels from 1 to {CHANGED_APPS_MAX} tasks"));
+        return Err(problem.field("action.cancel_tasks"));
+    }
     let change = match &action {
         AppAction::Update(spec) => spec.resolve_some().within("action.update")?,
         _ => AppChange::default(),
@@ -64,25 +70,39 @@ pub async fn change_apps(
     let prepare = |text: &str| {
         let app = api.check_manages(&caller, api.find_app(&caller, text, Purpose::Manage)?)?;
         let name = app.name().clone();
-        let command = match action {
-            AppAction::Cancel => Command::Cancel { app: name, managed: ManagedTasks::ReleaseNow },
-            AppAction::Suspend => Command::Suspend { app: name, suspended: true },
-            AppAction::Resume => Command::Suspend { app: name, suspended: false },
-            AppAction::Update(_) => update_command(&caller, &app, change.clone())?,
+        let managed = ManagedTasks::ReleaseNow;
+        let commands = match &action {
+            AppAction::Cancel => vec![Command::Cancel { app: name, managed }],
+            AppAction::Suspend => vec![Command::Suspend { app: name, suspended: true }],
+            AppAction::Resume => vec![Command::Suspend { app: name, suspended: false }],
+            AppAction::Update(_) => vec![update_command(&caller, &app, change.clone())?],
+            AppAction::CancelTasks(tasks) => {
+                let cancel = |task: &TaskNumber| Command::CancelTask {
+                    app: name.clone(),
+                    task: TaskId(task.0),
+                    managed,
+                };
+                tasks.iter().map(cancel).collect()
+            }
         };
-        Ok((for_app(&app, command), app))
+        Ok((commands.into_iter().map(|command| for_app(&app, command)).collect::<Vec<_>>(), app))
     };
     let entry = |(position, text): (usize, &String)| {
         prepare(text).map_err(|problem: Problem| problem.field(format!("apps[{position}]")))
     };
     let (commands, apps): (Vec<_>, Vec<_>) =
         apps.iter().enumerate().map(entry).collect::<Result<_, _>>()?;
-    let outcomes = api.scheduler.execute_together(commands).await;
-    let outcomes = outcomes.map_err(|fault| Problem::refused(fault, &api.catalog))?;
+    let outcomes = api.scheduler.execute_together(commands.into_iter().flatten().collect()).await;
+    let mut outcomes = outcomes.map_err(|fault| Problem::refused(fault, &api.catalog))?.into_iter();
     let mut changed = Vec::with_capacity(apps.len());
-    for (app, outcome) in apps.iter().zip(outcomes) {
+    for app in &apps {
         // Only an update is refused for an app that has ended. The rest do nothing to it.
-        let refusal = outcome.err().filter(|_| matches!(action, AppAction::Update(_)));
+        let counts = |refusal: &Refusal| {
+            matches!(action, AppAction::Update(_))
+                || matches!(refusal.fault, Fault::UnknownTask { .. })
+        };
+        let refusal =
+            outcomes.by_ref().take(commands_each).filter_map(Result::err).filter(counts).last();
         let summary = api.read_entry(app, |entry| entry.summary().clone())?;
         changed.push(ChangedApp {
             app: record(&summary, &caller, &api.catalog),

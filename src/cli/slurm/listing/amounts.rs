@@ -15,7 +15,7 @@ pub struct Amounts {
 
 impl Amounts {
     /// For one task. A part of a CPU or a GPU counts as a whole one.
-    pub(super) fn of_task(Units(units): &Units) -> Self {
+    pub fn of_task(Units(units): &Units) -> Self {
         let count =
             |name, unit| units.get(name).map_or(0, |it| it.unsigned_abs().div_ceil(unit)) as i64;
         Self {
@@ -33,7 +33,7 @@ impl Amounts {
     }
 
     /// Adds up amounts, each so many times.
-    pub(super) fn sum(parts: impl Iterator<Item = (Self, u32)>) -> Self {
+    pub fn sum(parts: impl Iterator<Item = (Self, u32)>) -> Self {
         parts.fold(Self::default(), |sum, (each, count)| {
             let add = |sum: i64, each: i64| sum.saturating_add(each.saturating_mul(count.into()));
             Self {

@@ -29,6 +29,8 @@ pub struct Choice {
     pub nodes: Option<Vec<String>>,
     /// Leaves out the apps that have ended.
     pub only_live: bool,
+    /// Leaves out the jobs that the caller may not change.
+    pub only_managed: bool,
     /// Leaves out what ended before this.
     pub since: Option<i64>,
     /// Leaves out what was submitted after this.
@@ -81,6 +83,7 @@ impl Choice {
             user: users.and_then(|users| short(users.join(","))),
             titles: titles.and_then(|titles| short(titles.join("\n"))),
             state: self.only_live.then(|| "waiting,running,idle,stopping".into()),
+            managed: self.only_managed,
             since: self.since.map(|at| at.max(0) as f64),
             until: self.until.map(|at| at.max(0) as f64 + 1.0),
             blockers: needs.contains(&Needs::Blockers),

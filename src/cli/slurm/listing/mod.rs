@@ -68,8 +68,13 @@ impl Job {
     }
 
     /// Whether task 0 runs a script, and the other tasks of its gang only serve that.
-    fn has_script(&self) -> bool {
+    pub fn has_script(&self) -> bool {
         !self.summary.shares.is_empty()
+    }
+
+    /// False if only some of its elements were asked for.
+    pub fn is_whole(&self) -> bool {
+        self.chosen.is_none()
     }
 
     fn index_of(&self, task: u32) -> u32 {

@@ -101,6 +101,11 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// The numbers of the array's tasks that it stands for.
+    pub fn elements(&self) -> &[u32] {
+        &self.elements
+    }
+
     pub fn first_index(&self) -> Option<u32> {
         self.elements.first().map(|&task| self.job.index_of(task))
     }

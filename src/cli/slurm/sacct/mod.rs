@@ -1,7 +1,6 @@
 //! `sacct`: the jobs that the server remembers, ended or not.
 
 mod fields;
-mod table;
 mod window;
 
 use std::ffi::OsString;
@@ -9,14 +8,14 @@ use std::process::ExitCode;
 
 use miette::{Result, miette};
 
-use self::fields::{FIELDS, Line};
-use self::table::{Style, Table};
+use self::fields::{FIELDS, Field, Line};
 use self::window::{Given, Window};
 use super::command_line::{Unsupported, parse_refusing};
 use super::display::{Scale, Unit};
 use super::ids::JobId;
 use super::job::QOS;
 use super::listing::{Choice, Job, Row, State, check_clusters, user_names, words};
+use super::table::{Heading, Style, Table};
 use super::{connect, hostlist};
 use crate::cli::console::{print, print_with};
 use crate::client::Client;
@@ -144,7 +143,7 @@ fn listed(lists: &[String]) -> Option<Vec<String>> {
 }
 
 impl Args {
-    fn table(&self) -> Result<Table> {
+    fn table(&self) -> Result<Table<&'static Field>> {
         let sets = [(self.brief, BRIEF_FORMAT), (self.long, LONG_FORMAT)];
         let mut lists: Vec<String> =
             sets.iter().filter(|set| set.0).map(|set| set.1.into()).collect();
@@ -156,7 +155,15 @@ impl Args {
             }
             false => Style::Padded,
         };
-        Table::new(format.as_deref().unwrap_or(DEFAULT_FORMAT), style)
+        Table::new(format.as_deref().unwrap_or(DEFAULT_FORMAT), style, |name| {
+            let field = Field::named(name).ok_or_else(|| {
+                miette!(help = "--helpformat lists the fields", "Invalid field requested: {name:?}")
+            })?;
+            Ok((
+                Heading { title: field.name, width: field.width, marks_a_cut: field.marks_a_cut() },
+                field,
+            ))
+        })
     }
 
     fn named(&self) -> Result<Vec<Named>> {
@@ -190,6 +197,7 @@ impl Args {
                 .transpose()
                 .map_err(|error| miette!("{error}"))?,
             only_live: false,
+            only_managed: false,
             since: window.start,
             until: window.end,
         })
@@ -243,10 +251,10 @@ pub fn run(words_given: Vec<OsString>) -> Result<ExitCode> {
             for row in job.rows(!has_index_in_raw_id).iter().filter(|row| is_wanted(row)) {
                 let line = Line { row, is_step: false, scale: args.scale(), has_index_in_raw_id };
                 if own_line {
-                    table.write_line(out, line)?;
+                    table.write_line(out, |field| field.value(line))?;
                 }
                 if step_line && !args.allocations && row.run().is_some() {
-                    table.write_line(out, Line { is_step: true, ..line })?;
+                    table.write_line(out, |field| field.value(Line { is_step: true, ..line }))?;
                 }
             }
         }

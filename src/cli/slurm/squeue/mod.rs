@@ -170,6 +170,7 @@ impl Args {
                 .transpose()
                 .map_err(|error| miette!("{error}"))?,
             only_live: !shows_ended,
+            only_managed: false,
             since: Some(now() - age),
             until: None,
         })
