@@ -24,6 +24,7 @@ mod reader;
 #[cfg(test)]
 mod reference;
 mod replay;
+mod requeue;
 mod rerun;
 mod run;
 mod scope;
@@ -85,6 +86,8 @@ enum Command {
     Update(change::UpdateArgs),
     /// Run an ended app's tasks again, under the same name and id
     Rerun(rerun::Args),
+    /// Stop an app's running tasks and have them wait again
+    Requeue(requeue::Args),
     /// Send a signal to apps' running tasks
     Signal(signal::Args),
     /// Print an app's output
@@ -148,6 +151,7 @@ impl Command {
             Self::Cancel(args) => Some(&mut args.apps.target),
             Self::Suspend(args) | Self::Resume(args) => Some(&mut args.target),
             Self::Update(args) => Some(&mut args.apps.target),
+            Self::Requeue(args) => Some(&mut args.target),
             Self::Rerun(args) => Some(&mut args.target),
             Self::Signal(args) => Some(&mut args.target),
             Self::Logs(args) => Some(&mut args.target),
@@ -231,6 +235,7 @@ fn run(command: Command) -> miette::Result<ExitCode> {
         Command::Suspend(args) => change::suspend(args),
         Command::Resume(args) => change::resume(args),
         Command::Update(args) => change::update(args),
+        Command::Requeue(args) => requeue::run(args),
         Command::Rerun(args) => rerun::run(args),
         Command::Signal(args) => signal::run(args),
         Command::Logs(args) => logs::run(args),

@@ -33,6 +33,7 @@ pub(super) fn reasons(app: &AppRecord) -> Vec<String> {
         .clone()
         .into_iter()
         .chain(evicted)
+        .chain(requeues(app))
         .chain(time_outs(app))
         .chain(memory_kills(app))
         .collect()
@@ -61,6 +62,10 @@ pub(super) fn memory_kills(app: &AppRecord) -> Option<String> {
     let cause = wording::incident(Some(Incident::OutOfMemory));
     (app.out_of_memory > 0)
         .then(|| format!("{} failed: {cause}", counted(app.out_of_memory, "task")))
+}
+
+pub(super) fn requeues(app: &AppRecord) -> Option<String> {
+    (app.requeued > 0).then(|| format!("{} ended in a requeue", counted(app.requeued, "run")))
 }
 
 pub(super) fn time_outs(app: &AppRecord) -> Option<String> {

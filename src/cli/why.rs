@@ -8,7 +8,7 @@ use miette::{Result, ensure};
 use super::Format;
 use super::console::{print, print_json};
 use super::peaks;
-use super::tables::{eviction, memory_kills, restart, time_outs};
+use super::tables::{eviction, memory_kills, requeues, restart, time_outs};
 use crate::client::{Client, Target};
 use crate::spec::headed_lines;
 use crate::spec::table::qualified;
@@ -75,7 +75,7 @@ fn headline(app: &AppRecord) -> String {
     printable(&line).into()
 }
 
-/// The runs that the scheduler or a node has ended, in their order.
+/// The runs that the scheduler, a node or a requeue has ended, in their order.
 fn stops(app: &AppRecord) -> Option<String> {
     let evictions = app.evictions.as_deref().unwrap_or_default();
     let restarts = app.restarts.as_deref().unwrap_or_default();
@@ -95,7 +95,7 @@ fn stops(app: &AppRecord) -> Option<String> {
     let mut listed: BTreeMap<_, _> = evictions.iter().map(|one| (one.seq, eviction(one))).collect();
     listed.extend(restarts.iter().map(|one| (one.seq, restart(one))));
     let lines = earlier.into_iter().flatten().chain(listed.into_values());
-    let lines = lines.chain(time_outs(app)).chain(memory_kills(app));
+    let lines = lines.chain(requeues(app)).chain(time_outs(app)).chain(memory_kills(app));
     let lines: Vec<_> = lines.map(|line| printable(&line).into_owned()).collect();
     (!lines.is_empty()).then(|| lines.join("\n"))
 }

@@ -16,8 +16,11 @@ impl Client {
         self.call(Method::DELETE, &format!("{}/tasks/{task}", self.app_path(app)))
     }
 
+    /// Reads the app first, so that a call that has to be repeated cannot stop the next run.
     pub fn requeue(&self, app: &str, request: &RequeueRequest) -> Result<AppRecord> {
-        self.post(&format!("{}/requeue", self.app_path(app)), request)
+        let app: AppRecord = self.call(Method::GET, &self.app_path(app))?;
+        let (path, up_to) = (self.app_path(&app.reference()), app.last_placed.unwrap_or(0));
+        self.post(&format!("{path}/requeue?up_to={up_to}"), request)
     }
 
     pub fn rerun(&self, app: &str, rerun: &Rerun) -> Result<RerunRecord> {

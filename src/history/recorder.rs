@@ -96,6 +96,8 @@ struct LiveApp {
     /// Each request, with the first task that has it.
     requests: Vec<(u32, Arc<Amounts>)>,
     tasks: u32,
+    /// A requeue runs even the finished tasks of a gang again.
+    is_gang: bool,
     /// The attempts so far of the tasks that may run again.
     attempts: FxHashMap<TaskId, u32>,
 }
@@ -208,6 +210,7 @@ impl Recorder {
             Record::NodeRemoved(name) => self.changes.nodes.push((at, NodeChange::Removed(name))),
             Record::App(app) => {
                 self.counts.apps = self.counts.apps.max(app.id.0 + 1);
+                self.apps.entry(app.id).or_default().is_gang = app.request.gang;
                 for group in &app.request.groups {
                     self.add_group(app.id, group.clone(), None, catalog);
                 }
@@ -317,7 +320,8 @@ impl Recorder {
 
     fn end(&mut self, key @ (app, task): TaskKey, end: End) {
         let Some(run) = self.running.remove(&key) else { return };
-        if let Some(live) = self.apps.get_mut(&app).filter(|_| end.cause != Cause::Finished) {
+        let may_run_again = |live: &&mut LiveApp| live.is_gang || end.cause != Cause::Finished;
+        if let Some(live) = self.apps.get_mut(&app).filter(may_run_again) {
             live.attempts.insert(task, run.attempt);
         }
         self.changes.ended.push((key, run, end));
@@ -344,6 +348,7 @@ fn time_of(record: &Record) -> Option<Time> {
         Record::Placed(placement) => Some(placement.at),
         Record::Tasks { at, .. }
         | Record::Suspended { at, .. }
+        | Record::TaskRequeued { at, .. }
         | Record::Dependency { at, .. }
         | Record::Ended { at, .. }
         | Record::Promoted { at, .. }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use allotter_actors::model::{
     self, Allocation, Cause, Decision, DecisionKind, Disposition, Event, Locality, Measurement,
-    Outcome, Seq, TaskEnd, TaskId, Time,
+    Outcome, Requeue, Seq, TaskEnd, TaskId, Time,
 };
 
 use super::app::SimulatedApp;
@@ -29,6 +29,10 @@ struct RunningTask {
 }
 
 impl RunningTask {
+    fn requeue_key(&self) -> Option<(Time, Seq)> {
+        self.timing.requeue_after.map(|after| (self.started_at + after, self.placement))
+    }
+
     fn end(&mut self) -> TaskEnd {
         self.over = true;
         TaskEnd {
@@ -50,6 +54,8 @@ pub struct Cluster {
     running: BTreeMap<TaskKey, RunningTask>,
     /// When each running task ends. An entry goes with its run, so none can end a later one.
     ends: BTreeMap<(Time, Seq), TaskKey>,
+    /// When running tasks are requeued, as they were in a history.
+    requeues: BTreeMap<(Time, Seq), TaskKey>,
     /// When apps that have started are cancelled, by their positions.
     cancellations: BTreeMap<(Time, usize), Arc<str>>,
 
@@ -128,10 +134,23 @@ impl Cluster {
         all
     }
 
-    /// When a task next ends, or an app that has started is cancelled.
+    /// When a task next ends or is requeued, or an app that has started is cancelled.
     pub fn next_end(&self) -> Option<Time> {
         let cancellation = self.cancellations.keys().next().map(|&(at, _)| at);
-        self.ends.keys().next().map(|&(at, _)| at).into_iter().chain(cancellation).min()
+        let firsts = [&self.ends, &self.requeues].into_iter().filter_map(|all| all.keys().next());
+        firsts.map(|&(at, _)| at).chain(cancellation).min()
+    }
+
+    /// The requeues whose time has come, each given once.
+    pub fn take_requeues(&mut self, now: Time) -> Vec<Requeue> {
+        let due = self.requeues.extract_if(..=(now, Seq(u64::MAX)), |_, _| true);
+        let requeue = |(_, key): (_, TaskKey)| {
+            let run = self.running.get_mut(&key)?;
+            run.timing.requeue_after = None;
+            let (app, up_to) = (run.allocation.app.name().clone(), Some(run.placement));
+            Some(Requeue { app, tasks: Some(vec![key.1]), up_to, suspend: false })
+        };
+        due.filter_map(requeue).collect()
     }
 
     /// The apps whose time to be cancelled has come, each given once.
@@ -157,6 +176,10 @@ impl Cluster {
             Event::TaskDropped { app, .. } => self.app_mut(app.name()).status.drop_waiting_task(),
             Event::AppCancelled(app) => self.app_mut(app.name()).status.cancel(),
             Event::AppFailing(app) => self.app_mut(app.name()).status.fail(),
+            Event::AppNoLongerFailing(app) => self.app_mut(app.name()).status.stop_failing(),
+            Event::TaskRequeued { app, was, .. } => {
+                self.app_mut(app.name()).status.requeue_ended_task(*was)
+            }
             Event::AppEnded { app, outcome, at } => {
                 self.app_mut(app.name()).end(*outcome, at.since(app.submitted_at))
             }
@@ -275,12 +298,16 @@ impl Cluster {
         if run.ends_at != Time::NEVER {
             self.ends.insert((run.ends_at, run.placement), key);
         }
+        self.requeues.extend(run.requeue_key().map(|at| (at, key)));
         self.running.insert(key, run);
     }
 
     fn forget(&mut self, key: TaskKey) -> Option<RunningTask> {
         let run = self.running.remove(&key)?;
         self.ends.remove(&(run.ends_at, run.placement));
+        if let Some(at) = run.requeue_key() {
+            self.requeues.remove(&at);
+        }
         Some(run)
     }
 

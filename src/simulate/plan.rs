@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use allotter_actors::model::{
     AppChange, AppRequest, AvailabilityChange, Calendar, Command, Event, Identity, Locality,
-    NodeRequest, Outcome, TaskGroup, TaskId, Time, Usage,
+    NodeRequest, Outcome, Requeue, TaskGroup, TaskId, Time, Usage,
 };
 
 use super::expect::Expectation;
@@ -103,6 +103,7 @@ pub(super) enum Action {
         suspended: bool,
     },
     CancelTask(Arc<str>, TaskId),
+    Requeue(Box<Requeue>),
     Update(Arc<str>, AppChange),
     /// What each of an app's tasks uses from now on.
     Use(Arc<str>, Uses),
@@ -184,7 +185,9 @@ pub(super) struct Timing {
     pub outcome: Option<Outcome>,
     /// Its first so many runs that last their `duration` fail instead.
     pub failures: u32,
-    /// How long the task keeps its resources once it is evicted or cancelled.
+    /// How long after its start it is requeued, if it still runs then.
+    pub requeue_after: Option<Duration>,
+    /// How long the task keeps its resources once it is evicted, requeued or cancelled.
     pub stop_time: Duration,
     /// The same, at its time limit.
     pub overrun: Duration,

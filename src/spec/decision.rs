@@ -48,8 +48,8 @@ pub struct DecisionRecord {
     /// For `stopping` and `released`: the `seq` of the decision that placed this run.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub placement: Option<u64>,
-    /// For `stopping` and `released`: `finished`, `failed`, `evicted`, `cancelled`, `time-limit` or
-    /// `node-lost`.
+    /// For `stopping` and `released`: `finished`, `failed`, `evicted`, `cancelled`, `time-limit`,
+    /// `node-lost` or `requeued`.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schema(value_type = Option<String>)]
     pub cause: Option<Cow<'static, str>>,

@@ -396,7 +396,7 @@ fn dependencies_retries_and_suspensions_read_back() {
     let conditions = [Condition::Success, Condition::Failure, Condition::End, Condition::Start];
     let retry =
         RetryPolicy { retries: 2, delay: Duration::ZERO, rerun: false, crash_limit: Some(4) };
-    let ends = AttemptCounts { failed: 1, evicted: 2, crashed: 3 };
+    let ends = AttemptCounts { failed: 1, evicted: 2, crashed: 3, requeued: 0 };
     let mut records = vec![
         app(AppRequest {
             after: conditions.map(|on| Dependency { app: "b".into(), on }).into(),

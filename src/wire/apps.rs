@@ -53,6 +53,9 @@ pub struct AppRecord {
     /// Runs so far that failed, and after which the task waited again.
     #[serde(default)]
     pub retried: u64,
+    /// Runs so far after which a requeue had the task wait again.
+    #[serde(default)]
+    pub requeued: u64,
     /// Its tasks in any state.
     pub total: u32,
     /// Tasks that hold resources.
@@ -75,7 +78,10 @@ pub struct AppRecord {
     pub evicted: u64,
     /// Of a gang that an eviction broke, that eviction.
     pub last_eviction: Option<EvictedTasks>,
-    /// The `seq` of the last decision that started a task of it opportunistically.
+    /// The `seq` of the last decision that started a task of it.
+    #[serde(default)]
+    pub last_placed: Option<u64>,
+    /// That of the last that started one opportunistically.
     pub last_lent: Option<u64>,
     /// That of the last that promoted one.
     pub last_promoted: Option<u64>,

@@ -1,4 +1,4 @@
-//! The JSON of the calls that change several apps, or run one again.
+//! The JSON of the calls that change several apps, or requeue or rerun one.
 
 use std::collections::BTreeMap;
 
@@ -62,7 +62,7 @@ pub struct RerunRecord {
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct RequeueRequest {
-    /// Every running task if omitted. A gang is always requeued whole.
+    /// Every running task if omitted. One that is named may also have failed. A gang is always requeued whole.
     #[schema(value_type = Option<Vec<String>>)]
     pub tasks: Option<Vec<TaskNumber>>,
     /// Suspends the app too, so that nothing starts again until it is resumed.

@@ -45,6 +45,7 @@ mod processes;
 mod refusals;
 mod reloading;
 mod replay;
+mod requeue;
 mod running;
 mod seeing;
 mod serving;

@@ -87,6 +87,7 @@ fn calls() -> Vec<(&'static str, Value, &'static [&'static str])> {
         plain("POST /v1/apps/{name}/resume", MANAGERS),
         ("POST /v1/apps/{name}/update", json!({"priority": 1}), MANAGERS),
         ("POST /v1/changes", json!({"apps": ["hers"], "action": "resume"}), MANAGERS),
+        ("POST /v1/apps/{name}/requeue", json!({}), MANAGERS),
         plain("DELETE /v1/apps/{name}/tasks/{task}", MANAGERS),
         plain("DELETE /v1/apps/{name}", MANAGERS),
         ("POST /v1/apps/{name}/rerun", json!({}), OWNERS),

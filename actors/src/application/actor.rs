@@ -7,7 +7,7 @@ use actix::{Actor, Context, Handler};
 use super::state::{Application, Effects};
 use crate::audit::AuditReport;
 use crate::messages::{Inspection, ToApp, ToBatcher, ToPartition, ToQueue};
-use crate::model::Event;
+use crate::model::{Event, LastRun};
 use crate::runtime::{Envelope, Router};
 
 pub(crate) struct ApplicationActor {
@@ -33,6 +33,13 @@ impl ApplicationActor {
         }
         if effects.failing {
             router.events_out().record([Event::AppFailing(Arc::clone(app))]);
+        }
+        for LastRun { task, disposition: was, incident, .. } in effects.requeued {
+            let (app, at) = (Arc::clone(app), router.now());
+            router.events_out().record([Event::TaskRequeued { app, task, at, was, incident }]);
+        }
+        if effects.no_longer_failing {
+            router.events_out().record([Event::AppNoLongerFailing(Arc::clone(app))]);
         }
         if let Some(outcome) = effects.outcome {
             let ended = Event::AppEnded { app: Arc::clone(app), at: router.now(), outcome };
@@ -87,6 +94,7 @@ impl Handler<Envelope<ToApp>> for ApplicationActor {
                 self.send(effects);
             }
             ToApp::Describe(reply) => reply.send(self.state.progress()),
+            ToApp::CheckRequeue(tasks, reply) => reply.send(self.state.check_requeue(&tasks)),
             ToApp::Inspect(Inspection::Audit(reply)) => {
                 reply.send(AuditReport::App(self.state.audit_report()));
             }

@@ -4,6 +4,7 @@ mod actor;
 mod changes;
 mod open_gang;
 mod recovery;
+mod requeue;
 mod state;
 
 pub(crate) use actor::ApplicationActor;

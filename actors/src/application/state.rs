@@ -13,8 +13,8 @@ use crate::audit::AppReport;
 use crate::messages::{Change, Instruction};
 use crate::model::{
     AcceptedGroup, Allocation, App, AppOutcome, AttemptEnd, Cause, DecisionKind, Disposition,
-    EarlierTask, Eviction, GangBreak, GangRole, Incident, LifeCycle, ManagedTasks, Outcome,
-    ResourceId, Seq, Stop, TaskAttempt, TaskAttempts, TaskId, TaskRange, Time, Usage,
+    EarlierTask, Eviction, GangBreak, GangRole, Incident, LastRun, LifeCycle, ManagedTasks,
+    Outcome, ResourceId, Seq, Stop, TaskAttempt, TaskAttempts, TaskId, TaskRange, Time, Usage,
 };
 
 /// What the actor must send once the state has moved, in this order.
@@ -25,6 +25,9 @@ pub(crate) struct Effects {
     pub dropped: Vec<TaskId>,
     /// The app is a gang that has just failed.
     pub failing: bool,
+    /// Tasks that had ended, and wait again.
+    pub requeued: Vec<LastRun>,
+    pub no_longer_failing: bool,
     pub outcome: Option<AppOutcome>,
     /// Attempts told to stop for a reason that the Partition does not know of.
     pub stopping: Vec<TaskAttempt>,
@@ -55,6 +58,16 @@ pub(super) struct RunningAttempt {
     pub(super) attempt: TaskAttempt,
     /// Why it was told to stop. That is then the cause of its release, however it ends.
     pub(super) stop: Option<Box<Stop>>,
+}
+
+impl RunningAttempt {
+    pub(super) fn tell_to_stop(&mut self, stop: Stop) -> DecisionKind {
+        let (allocation, placement) =
+            (Arc::clone(&self.attempt.allocation), self.attempt.placement);
+        let Stop { cause, eviction } = stop.clone();
+        self.stop = Some(Box::new(stop));
+        DecisionKind::Stopping { allocation, placement, cause, eviction }
+    }
 }
 
 /// How an attempt ended. If it had been told to stop, that cause counts instead.
@@ -117,6 +130,7 @@ impl Application {
                 effects.changes.push(Change::Eligible(is_eligible));
             }
             Instruction::CancelTask(task, managed) => this.cancel_task(task, managed, effects),
+            Instruction::Requeue(tasks) => this.requeue(&tasks, effects),
             Instruction::Update(app) => this.update(app, effects),
             Instruction::LeaveQueue => this.leave_queue(effects),
             Instruction::JoinQueue(app, groups) => this.join_queue(app, groups, effects),
@@ -334,13 +348,13 @@ impl Application {
         }
     }
 
-    fn running_tasks(&self) -> Vec<TaskId> {
+    pub(super) fn running_tasks(&self) -> Vec<TaskId> {
         let mut tasks: Vec<TaskId> = self.running.keys().copied().collect();
         tasks.sort_unstable();
         tasks
     }
 
-    fn stop_for_app(&mut self, task: TaskId, stop: Stop, effects: &mut Effects) {
+    pub(super) fn stop_for_app(&mut self, task: TaskId, stop: Stop, effects: &mut Effects) {
         let stopped = self.stop(task, stop, effects);
         effects.stopping.extend(stopped);
     }
@@ -370,15 +384,7 @@ impl Application {
     fn stop(&mut self, task: TaskId, stop: Stop, effects: &mut Effects) -> Option<TaskAttempt> {
         let running = self.running.get_mut(&task).filter(|running| running.stop.is_none())?;
         self.life.stop(task, stop.cause);
-        let (allocation, placement) =
-            (Arc::clone(&running.attempt.allocation), running.attempt.placement);
-        effects.decisions.push(DecisionKind::Stopping {
-            allocation,
-            placement,
-            cause: stop.cause,
-            eviction: stop.eviction.clone(),
-        });
-        running.stop = Some(Box::new(stop));
+        effects.decisions.push(running.tell_to_stop(stop));
         Some(running.attempt.clone())
     }
 
@@ -398,7 +404,9 @@ impl Application {
         let was_stopping = stop.is_some();
         let incident = incident.filter(|_| !was_stopping);
         let Stop { cause, eviction } = stop.map_or(ending.into(), |stop| *stop);
-        let end = AttemptEnd { task, cause, incident, was_stopping, removed };
+        let (number, placement) = (attempt.attempt, attempt.placement);
+        let end =
+            AttemptEnd { task, attempt: number, placement, cause, incident, was_stopping, removed };
         let disposition = self.life.release(end);
         effects.changes.push(Change::Released(Arc::clone(&attempt.allocation)));
         if disposition == Disposition::Requeued {
@@ -411,9 +419,8 @@ impl Application {
         } else {
             self.forget_member(task);
         }
-        let (allocation, placement) = (Arc::clone(&attempt.allocation), attempt.placement);
         effects.decisions.push(DecisionKind::Released {
-            allocation,
+            allocation: Arc::clone(&attempt.allocation),
             placement,
             cause,
             disposition,

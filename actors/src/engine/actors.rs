@@ -11,11 +11,11 @@ use crate::application::{Application, ApplicationActor};
 use crate::audit::{AuditError, AuditReport, Reports};
 use crate::index::{Indexes, NodeIndex};
 use crate::messages::{
-    AppProgress, Inspection, NodeOrder, PartitionChange, Reply, RoundRequest, ToApp, ToNode,
-    ToPartition, ToQueue,
+    AppProgress, Inspection, NodeOrder, PartitionChange, Reply, RequeuedTasks, RoundRequest, ToApp,
+    ToNode, ToPartition, ToQueue,
 };
 use crate::model::{
-    App, AppId, Config, NodeId, PartitionConfig, QueueId, QueuePath, QueueUsage, Time,
+    App, AppId, Config, Fault, NodeId, PartitionConfig, QueueId, QueuePath, QueueUsage, Time,
 };
 use crate::node::{NodeActor, NodeState};
 use crate::partition::{Partition, PartitionActor, Question};
@@ -95,6 +95,17 @@ impl ActorSystem {
         let router = self.router(partition);
         let mut answers = self.gather(|reply| router.to_app(app, ToApp::Describe(reply)));
         answers.pop().expect("the app has answered")
+    }
+
+    pub fn check_requeue(
+        &self,
+        partition: PartitionNumber,
+        app: AppId,
+        tasks: &Arc<RequeuedTasks>,
+    ) -> Result<(), Fault> {
+        let router = self.router(partition);
+        let ask = |reply| router.to_app(app, ToApp::CheckRequeue(Arc::clone(tasks), reply));
+        self.gather(ask).pop().expect("the app has answered")
     }
 
     pub fn start_round(&self, size: usize, exclusive: bool) {

@@ -86,6 +86,9 @@ impl Engine {
             Command::Update(update) => {
                 self.update(*update).map(|()| Receipt::default()).map_err(|fault| fault.at(0))
             }
+            Command::Requeue(requeue) => {
+                self.requeue(&requeue).map(|()| Receipt::default()).map_err(|fault| fault.at(0))
+            }
             command => {
                 if matches!(command, Command::CancelTask { .. }) {
                     self.deliver_input();

@@ -1,13 +1,26 @@
-//! Takes an update of an app. Whether it is allowed may depend on what runs, which only the actors know.
+//! Takes an update or a requeue of an app. Whether it is allowed may depend on what runs, which only the actors know.
 
 use std::sync::Arc;
 
 use super::Engine;
 use crate::messages::Instruction;
-use crate::model::{Fault, UpdateRequest};
+use crate::model::{Fault, Requeue, UpdateRequest};
 use crate::partition::Extension;
 
 impl Engine {
+    pub(super) fn requeue(&mut self, requeue: &Requeue) -> Result<(), Fault> {
+        self.deliver_input();
+        let (partition, app, tasks) = self.registry.check_requeue(requeue)?;
+        self.actors.check_requeue(partition, app, &tasks)?;
+        if requeue.suspend {
+            self.registry.suspend(&requeue.app, true, self.now())?;
+        }
+        self.registry.staged.instruct(partition, app, Instruction::Requeue(tasks));
+        // A later report or cancellation must come after it in the log too.
+        self.deliver_input();
+        Ok(())
+    }
+
     pub(super) fn update(&mut self, request: UpdateRequest) -> Result<(), Fault> {
         let UpdateRequest { app, change, may_delay_holds } = request;
         // A priority depends on nothing that runs, so thousands of them are delivered together.

@@ -7,8 +7,8 @@ use smallvec::SmallVec;
 
 use super::{ExternalTask, Inspection, Reply, TaskRange};
 use crate::model::{
-    AcceptedGroup, Allocation, App, EarlierTask, GangRole, GangTerms, LifeCycle, ManagedTasks,
-    Outcome, Retry, RunningTaskId, Seq, Stop, TaskAttempts, TaskId, Time, Usage,
+    AcceptedGroup, Allocation, App, EarlierTask, Fault, GangRole, GangTerms, LifeCycle,
+    ManagedTasks, Outcome, Retry, RunningTaskId, Seq, Stop, TaskAttempts, TaskId, Time, Usage,
 };
 
 pub(crate) enum ToApp {
@@ -26,6 +26,8 @@ pub(crate) enum ToApp {
     Lost(TaskAttempts),
     /// From the engine, between steps, before it takes an update.
     Describe(Reply<AppProgress>),
+    /// From the engine, between steps, before it takes a requeue.
+    CheckRequeue(Arc<RequeuedTasks>, Reply<Result<(), Fault>>),
     Inspect(Inspection),
 }
 
@@ -39,6 +41,8 @@ pub(crate) enum Instruction {
     SetEligible(bool),
     /// Comes first in its step, so that the log has it before the step's releases.
     CancelTask(TaskId, ManagedTasks),
+    /// The app gets nothing with it but `SetEligible`, so the log has it in its place among the releases.
+    Requeue(Arc<RequeuedTasks>),
     /// The app has new terms in the same queue.
     Update(Arc<App>),
     /// The app is about to move. It has no running task, and gets no other instruction in this step.
@@ -73,6 +77,14 @@ pub(crate) struct Resumed {
     pub delayed: Vec<(TaskRange, Time)>,
     pub retries: Vec<Retry>,
     pub since: Option<Time>,
+}
+
+/// A [`Requeue`](crate::model::Requeue), with the shapes that its tasks wait with.
+#[derive(Debug)]
+pub(crate) struct RequeuedTasks {
+    /// All that run if `None`. For a gang, all its groups.
+    pub tasks: Option<Vec<TaskRange>>,
+    pub up_to: Seq,
 }
 
 #[derive(Debug)]

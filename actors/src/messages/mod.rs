@@ -9,7 +9,7 @@ mod partition;
 mod queue;
 mod round_request;
 
-pub(crate) use application::{AppProgress, Instruction, Resumed, ToApp};
+pub(crate) use application::{AppProgress, Instruction, RequeuedTasks, Resumed, ToApp};
 pub(crate) use batcher::{Decided, Placed, ToBatcher};
 pub(crate) use inspection::{Inspection, Reply};
 pub(crate) use node::{NodeOrder, Sample, ToNode};

@@ -1,10 +1,23 @@
-//! Changes to an app after its submission: an update of its terms, and a rerun of its tasks.
+//! Changes to an app after its submission: an update of its terms, and a requeue or a rerun of its tasks.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::{App, AppRequest, Environment, Identity, QueuePath, Seq, TaskId, Time};
+
+/// Stops tasks, which then wait again whatever their exit codes and use no retry. A gang is requeued
+/// whole, with its members that have ended, if any of its tasks runs.
+#[derive(Clone, Debug)]
+pub struct Requeue {
+    pub app: Arc<str>,
+    /// All that run if `None`. One that is named may also have failed.
+    pub tasks: Option<Vec<TaskId>>,
+    /// Leaves alone the attempts that later decisions placed, which makes the request safe to repeat.
+    pub up_to: Option<Seq>,
+    /// Suspends the app first.
+    pub suspend: bool,
+}
 
 /// New terms for an app. What is `None` stays as it is.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

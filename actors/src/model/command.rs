@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::{
     App, AppId, AppRequest, AvailabilityChange, CoOwners, Config, GangRequest, Incident,
-    LaunchScope, Measurement, MemberRequest, NamespaceQuota, NodeRequest, Reading, RerunRequest,
-    Resources, Seq, TaskGroup, TaskId, Time, UpdateRequest, Usage,
+    LaunchScope, Measurement, MemberRequest, NamespaceQuota, NodeRequest, Reading, Requeue,
+    RerunRequest, Resources, Seq, TaskGroup, TaskId, Time, UpdateRequest, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -73,6 +73,8 @@ pub enum Command {
     },
     /// Changes an app that has not ended. It moves to another queue only if no task of it has started.
     Update(Box<UpdateRequest>),
+    /// Not for an app with an open gang.
+    Requeue(Box<Requeue>),
     /// Replaces an ended app by a new one of the same name and number, which is admitted and waits
     /// as a new submission would.
     Rerun(Box<RerunRequest>),

@@ -29,6 +29,14 @@ pub enum Event {
         app: Arc<App>,
         task: TaskId,
     },
+    /// A task that had ended as `was` says waits again. One that runs is requeued by a decision instead.
+    TaskRequeued {
+        app: Arc<App>,
+        task: TaskId,
+        at: Time,
+        was: Disposition,
+        incident: Option<Incident>,
+    },
     /// The app has new terms. Allocations that were made earlier may keep the old ones.
     AppUpdated(Arc<App>),
     /// Follows the tasks of an app that is a rerun of `earlier`, which has just been forgotten.
@@ -59,6 +67,8 @@ pub enum Event {
     /// The app is a gang that can no longer reach its minimum. Its waiting tasks are dropped, and it
     /// ends when the running ones have been released.
     AppFailing(Arc<App>),
+    /// A requeue has undone an `AppFailing`, and the tasks that were dropped then wait again.
+    AppNoLongerFailing(Arc<App>),
     /// Comes after the release of the app's last task.
     AppEnded {
         app: Arc<App>,
@@ -73,6 +83,7 @@ pub enum Event {
         attempts: u32,
         evicted: u32,
         failed: u32,
+        requeued: u32,
     },
     /// Only from a recovery: the decisions since the last one, up to this, are left out.
     DecisionsSkipped(Seq),
@@ -124,6 +135,7 @@ pub enum DecisionKind {
     /// An opportunistic task is now guaranteed, where it is. Later decisions have this allocation.
     Promoted(Arc<Allocation>),
     /// Whoever runs the task must stop it and report its end. It keeps its resources until then.
+    /// A task that is requeued while it stops at its time limit gets a second one, whose cause counts.
     Stopping {
         allocation: Arc<Allocation>,
         placement: Seq,

@@ -43,7 +43,9 @@ pub use app::{
     Stdin, TaskGroup,
 };
 pub use app_bounds::AppBounds;
-pub use app_change::{AppChange, AppTerms, EarlierTask, FinishedRun, RerunRequest, UpdateRequest};
+pub use app_change::{
+    AppChange, AppTerms, EarlierTask, FinishedRun, Requeue, RerunRequest, UpdateRequest,
+};
 pub use app_names::AppNames;
 pub(crate) use attempt::{Retry, RunningTaskId, Stop, TaskAttempt, TaskAttempts, batches};
 pub use availability::{
@@ -70,7 +72,7 @@ pub use life_cycle::{
     AppOutcome, AppPhase, AppState, AppStatus, AttemptCounts, Cause, Disposition, Incident,
     RetryPolicy, TaskOutcome,
 };
-pub(crate) use life_cycle::{AttemptEnd, GangBreak, LifeCycle, Shortfall};
+pub(crate) use life_cycle::{AttemptEnd, GangBreak, LastRun, LifeCycle, Shortfall};
 pub(crate) use loans::Loans;
 pub use node::{BUCKETS, CORDONED_LABEL, NODE_NAME_LABEL, Node, NodeRequest};
 pub use node_resources::{

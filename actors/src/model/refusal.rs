@@ -56,6 +56,13 @@ pub enum Fault {
     ExtensionDelays(Arc<str>),
     /// With a longer time limit, a task would run into a maintenance window of this node.
     ExtensionIntoMaintenance(Arc<str>),
+    /// The app has `rerun = false`, so its tasks must not run twice unasked.
+    NotRequeueable(Arc<str>),
+    /// The task has finished or been cancelled, so it cannot be requeued.
+    TaskIsOver {
+        app: Arc<str>,
+        task: TaskId,
+    },
     /// A rerun was to leave out the finished tasks, which are all of them.
     NothingToRerun(Arc<str>),
     /// A rerun's dependency on the app of this name.

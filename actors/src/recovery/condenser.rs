@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::Record;
 use super::sparse_list::SparseList;
-use crate::model::{AppId, AttemptCounts, LimitName, QueuePath, Seq, TaskId};
+use crate::model::{AppId, AttemptCounts, Cause, LimitName, QueuePath, Seq, TaskId};
 
 /// Attempts kept for each task: the present one, and the one whose end says why it runs again.
 const ATTEMPTS_KEPT: usize = 2;
@@ -95,7 +95,8 @@ impl Condenser {
             &(Record::Stopping { seq, app, task, .. }
             | Record::Promoted { seq, app, task, .. }
             | Record::Released { seq, app, task, .. }) => self.note_task_record(seq, app, task),
-            &Record::EarlierAttempts { app, task, .. } => self.note_task_record(Seq(0), app, task),
+            &(Record::EarlierAttempts { app, task, .. }
+            | Record::TaskRequeued { app, task, .. }) => self.note_task_record(Seq(0), app, task),
         };
         self.records.set(position, record);
     }
@@ -152,22 +153,28 @@ impl Condenser {
             return;
         }
         let (first, mut first_start) = (positions[0], None);
-        let (mut attempts, mut ends) = (0, AttemptCounts::default());
+        let (mut attempts, mut earlier, mut last) =
+            <(u32, AttemptCounts, AttemptCounts)>::default();
         for &position in positions.iter().take_while(|&&position| position < starts[1]) {
-            let (at, more_attempts, more_ends) = match self.records.take(position) {
-                Some(Record::EarlierAttempts { at, attempts, ends, .. }) => {
-                    (Some(at), attempts, ends)
+            match self.records.take(position) {
+                Some(Record::EarlierAttempts { at, attempts: count, ends, .. }) => {
+                    (first_start, attempts, earlier) = (Some(at), count, ends);
                 }
-                Some(Record::Placed(placed)) => (Some(placed.at), 1, AttemptCounts::default()),
+                Some(Record::Placed(placed)) => {
+                    first_start.get_or_insert(placed.at);
+                    attempts = attempts.saturating_add(1);
+                }
                 Some(Record::Released { cause, incident, .. }) => {
-                    (None, 0, AttemptCounts::of(cause, incident))
+                    last = AttemptCounts::of(cause, incident);
                 }
-                _ => continue,
-            };
-            first_start = first_start.or(at);
-            attempts = more_attempts.saturating_add(attempts);
-            ends = ends.plus(more_ends);
+                // The attempt that had ended the task counts against no limit.
+                Some(Record::TaskRequeued { .. }) if last.evicted == 0 => {
+                    last = AttemptCounts::of(Cause::Requeued, None);
+                }
+                _ => {}
+            }
         }
+        let ends = earlier.plus(last);
         positions.retain(|position| *position == first || *position >= starts[1]);
         let at = first_start.unwrap_or_default();
         self.records.set(first, Record::EarlierAttempts { app, task, at, attempts, ends });

@@ -60,6 +60,12 @@ pub enum Record {
         app: AppId,
         task: TaskId,
     },
+    /// A task that had ended waits again.
+    TaskRequeued {
+        app: AppId,
+        task: TaskId,
+        at: Time,
+    },
     Updated {
         app: AppId,
         terms: Box<AppTerms>,
@@ -179,6 +185,9 @@ fn record_of(event: &Event) -> Option<Record> {
             Record::Dependency { app: app.id, at, position, state }
         }
         Event::TaskCancelled { app, task } => Record::TaskCancelled { app: app.id, task: *task },
+        &Event::TaskRequeued { ref app, task, at, .. } => {
+            Record::TaskRequeued { app: app.id, task, at }
+        }
         Event::AppUpdated(app) => {
             Record::Updated { app: app.id, terms: Box::new(AppTerms::of(app)) }
         }
@@ -211,6 +220,7 @@ fn record_of(event: &Event) -> Option<Record> {
         | Event::TaskDropped { .. }
         | Event::AppStarted(_)
         | Event::AppFailing(_)
+        | Event::AppNoLongerFailing(_)
         | Event::Reloaded(_)
         | Event::Metered { .. }
         | Event::QueueChanged { .. }

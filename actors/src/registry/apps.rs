@@ -361,7 +361,7 @@ impl Registry {
         Ok(())
     }
 
-    pub(super) fn suspend(&mut self, name: &str, suspended: bool, at: Time) -> Result<(), Fault> {
+    pub fn suspend(&mut self, name: &str, suspended: bool, at: Time) -> Result<(), Fault> {
         self.suspend_app(self.apps.find(name)?, suspended, at);
         Ok(())
     }

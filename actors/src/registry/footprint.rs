@@ -45,6 +45,7 @@ impl Registry {
             }
             Command::CancelTask { app, .. } => of_app(app),
             Command::Update(update) => of_app(&update.app),
+            Command::Requeue(requeue) => of_app(&requeue.app),
             Command::Rerun(rerun) => named(&rerun.app.request.partition),
             Command::ForApps(_, command) => self.partition_of(command),
             Command::ResizeNode { node, .. }

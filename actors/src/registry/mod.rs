@@ -9,6 +9,7 @@ mod nodes;
 mod open_gangs;
 mod reload;
 mod replay;
+mod requeue;
 mod rerun;
 mod shapes;
 mod staged;
@@ -98,8 +99,8 @@ impl Registry {
             Command::CancelTask { app, task, managed } => {
                 single(self.cancel_task(&app, task, managed))
             }
-            Command::Update(_) => {
-                unreachable!("the engine takes an update, since it asks the actors")
+            Command::Update(_) | Command::Requeue(_) => {
+                unreachable!("the engine takes these, since it asks the actors")
             }
             Command::Rerun(request) => self.rerun(*request, now).map_err(|fault| fault.at(0)),
             Command::ForApps(apps, command) => {

@@ -71,7 +71,13 @@ impl Crashes {
                 DecisionKind::Released { allocation: task, placement, disposition, .. } => {
                     running.remove(&(task.app.id, task.task));
                     let live = mirror.dispositions.get(&placement);
-                    require(live == Some(&disposition), "the replay gave another disposition")?;
+                    // The failure of its gang, which a requeue undid, may have been condensed away.
+                    let waits =
+                        disposition == Disposition::Requeued && mirror.undone.contains(&placement);
+                    require(
+                        live == Some(&disposition) || waits,
+                        "the replay gave another disposition",
+                    )?;
                 }
                 _ => {}
             }

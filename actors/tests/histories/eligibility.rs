@@ -1,6 +1,7 @@
 //! Which waiting tasks are eligible, and which run again, worked out from starts and ends alone.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use allotter_actors::model::*;
@@ -11,7 +12,7 @@ use crate::mirror::{Checked, require};
 pub struct Eligibility {
     /// Every app that there has been. None is forgotten here.
     apps: BTreeMap<AppId, ModelApp>,
-    /// How each released attempt of a task ended, and when.
+    /// How each released attempt of a task ended, and when a delay after it would end.
     ends: BTreeMap<(AppId, TaskId), Vec<(Cause, Time)>>,
     /// How often each rule has had an effect.
     pub seen: Seen,
@@ -81,6 +82,11 @@ impl Eligibility {
                     model.offered.clear();
                 }
             }
+            Event::TaskRequeued { app, task, .. } => {
+                self.ends.entry((app.id, *task)).or_default().pop();
+                self.end_delays(app.id, *task..=*task);
+            }
+            Event::AppNoLongerFailing(app) => self.end_delays(app.id, TaskId(0)..=TaskId(u32::MAX)),
             Event::AppEnded { app, outcome, .. } => self.app_mut(app.id).outcome = Some(*outcome),
             Event::Dependency { app, position, state: DependencyState::Broken(_), .. } => {
                 self.bind()?;
@@ -91,6 +97,13 @@ impl Eligibility {
             _ => {}
         }
         Ok(())
+    }
+
+    fn end_delays(&mut self, app: AppId, tasks: RangeInclusive<TaskId>) {
+        let own = self.ends.range_mut((app, *tasks.start())..=(app, *tasks.end()));
+        for (_, until) in own.flat_map(|(_, ends)| ends) {
+            *until = Time::ZERO;
+        }
     }
 
     fn app_mut(&mut self, app: AppId) -> &mut ModelApp {
@@ -163,7 +176,7 @@ impl Eligibility {
     pub fn release(&mut self, task: &Allocation, cause: Cause, now: Time) -> bool {
         let RetryPolicy { retries, crash_limit, .. } = task.app.request.retry;
         let ends = self.ends.entry((task.app.id, task.task)).or_default();
-        ends.push((cause, now));
+        ends.push((cause, now + task.app.request.retry.delay));
         let crashes = ends.iter().filter(|(cause, _)| *cause == Cause::NodeLost).count() as u32;
         let failures =
             ends.iter().filter(|(cause, _)| is_failure(&task.app, *cause)).count() as u32;
@@ -176,15 +189,13 @@ impl Eligibility {
             self.seen.retries += usize::from(failures <= retries);
             failures <= retries
         } else {
-            is_interrupted
+            is_interrupted || cause == Cause::Requeued
         }
     }
 
     fn is_delayed(&self, app: &App, task: TaskId, now: Time) -> bool {
         let last = self.ends.get(&(app.id, task)).and_then(|ends| ends.last());
-        last.is_some_and(|&(cause, at)| {
-            is_failure(app, cause) && now < at + app.request.retry.delay
-        })
+        last.is_some_and(|&(cause, until)| is_failure(app, cause) && now < until)
     }
 
     pub fn live_apps(&self) -> impl Iterator<Item = &Arc<App>> {
@@ -267,6 +278,6 @@ pub fn is_failure(app: &App, cause: Cause) -> bool {
     match cause {
         Cause::Failed | Cause::TimeLimit => true,
         Cause::Evicted | Cause::NodeLost => !app.request.retry.rerun,
-        Cause::Finished | Cause::Cancelled => false,
+        Cause::Finished | Cause::Cancelled | Cause::Requeued => false,
     }
 }

@@ -54,6 +54,8 @@ fn require_changes(coverages: &[Coverage]) {
     require_mean(coverages, 0.3, |coverage| coverage.changes.while_running);
     require_mean(coverages, 0.3, |coverage| coverage.changes.cancelled_tasks);
     require_mean(coverages, 0.3, |coverage| coverage.changes.reruns);
+    require_mean(coverages, 0.3, |coverage| coverage.changes.requeued_runs);
+    require_mean(coverages, 0.01, |coverage| coverage.changes.requeued_after_their_end);
 }
 
 #[test]

@@ -43,6 +43,11 @@ pub struct Mirror {
     pub promoted: Vec<Arc<Allocation>>,
     /// What became of the task of each released attempt, by placement.
     pub dispositions: BTreeMap<Seq, Disposition>,
+    /// The placements of the attempts whose ends a requeue has undone.
+    pub undone: BTreeSet<Seq>,
+    /// The placements of the attempts that a requeue has told to stop.
+    requeued: BTreeSet<Seq>,
+    last_runs: BTreeMap<(AppId, TaskId), Run>,
     waiting: BTreeMap<(AppId, TaskId), (Arc<App>, Arc<Shape>)>,
     finished: BTreeSet<(AppId, TaskId)>,
     cancelled: BTreeSet<AppId>,
@@ -137,6 +142,7 @@ impl Mirror {
                 self.terms.cancelled_tasks.insert(key);
                 self.terms.counts.cancelled_tasks += 1;
             }
+            Event::TaskRequeued { app, task, was, .. } => self.requeue_ended(app, task, was)?,
             Event::AppCancelled(app) => {
                 self.waiting.retain(|&(other, _), _| other != app.id);
                 self.cancelled.insert(app.id);
@@ -199,6 +205,22 @@ impl Mirror {
         for (_, run) in self.running.range_mut(tasks_of(app.id)) {
             run.task = Arc::new(Allocation { app: app.clone(), ..Allocation::clone(&run.task) });
         }
+        Ok(())
+    }
+
+    fn requeue_ended(&mut self, app: Arc<App>, task: TaskId, was: Disposition) -> Checked {
+        let key = (app.id, task);
+        let run = self.last_runs.get(&key).ok_or("requeued a task that never ran")?;
+        require(self.dispositions[&run.placement] == was, "requeued after another end")?;
+        require(self.undone.insert(run.placement), "undid an end twice")?;
+        let has_failed = was == Disposition::Ended(TaskOutcome::Failed);
+        require(has_failed || app.request.gang, "requeued a task that is over")?;
+        let is_cancelled =
+            self.cancelled.contains(&app.id) || self.terms.cancelled_tasks.contains(&key);
+        require(!is_cancelled, "a requeue undid a cancellation")?;
+        self.finished.remove(&key);
+        self.waiting.insert(key, (app, run.task.shape.as_asked().clone()));
+        self.terms.counts.requeued_after_their_end += 1;
         Ok(())
     }
 
@@ -266,7 +288,14 @@ impl Mirror {
             DecisionKind::Stopping { allocation: task, cause, eviction, .. } => {
                 let run =
                     self.running.get_mut(&(task.app.id, task.task)).ok_or("stopped no run")?;
-                require(!std::mem::replace(&mut run.stopping, true), "stopped a task twice")?;
+                let is_first = !std::mem::replace(&mut run.stopping, true);
+                if cause == Cause::Requeued {
+                    require(self.requeued.insert(run.placement), "requeued a run twice")?;
+                    require(task.app.request.retry.rerun, "requeued without rerun")?;
+                    self.terms.counts.requeued_runs += 1;
+                } else {
+                    require(is_first, "stopped a task twice")?;
+                }
                 require(eviction.is_some() == (cause == Cause::Evicted), "evicted for nobody")?;
                 eviction.map(|reason| loans::check_eviction(&task, &reason)).transpose()?;
                 let limit = task.app.request.time_limit;
@@ -288,6 +317,9 @@ impl Mirror {
                 self.past.push(TaskEnd { exit_code: LATE, ..run.end(Outcome::Failed) });
                 self.finished.extend((cause == Cause::Finished).then_some(key));
                 self.dispositions.insert(placement, disposition);
+                self.last_runs.insert(key, run.clone());
+                let was_requeued = self.requeued.remove(&placement);
+                require(was_requeued == (cause == Cause::Requeued), "a requeue was lost")?;
                 let may_run_again = self.eligibility.release(&task, cause, self.now);
                 let waits_again = may_run_again && !self.cancelled.contains(&task.app.id);
                 let is_ruled_out = waits_again && self.terms.cancelled_tasks.contains(&key);

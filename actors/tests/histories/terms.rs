@@ -24,6 +24,8 @@ pub struct ChangeCounts {
     pub while_running: usize,
     pub cancelled_tasks: usize,
     pub reruns: usize,
+    pub requeued_runs: usize,
+    pub requeued_after_their_end: usize,
 }
 
 /// For an app that comes into its queue, as a new one or from another.

@@ -28,6 +28,7 @@ pub fn print_event(event: &Event) {
         Event::AppUpdated(app) => println!("{} now has {:?}", app.name(), AppTerms::of(app)),
         Event::AppRerun { app, tasks, .. } => println!("{} runs again after {tasks:?}", app.name()),
         Event::TaskCancelled { app, task } => println!("{}/{task} is cancelled", app.name()),
+        Event::TaskRequeued { app, task, .. } => println!("{}/{task} is requeued", app.name()),
         Event::AppCancelled(app) => println!("{} is cancelled", app.name()),
         Event::AppSuspended { app, suspended, .. } => {
             println!("{} is suspended: {suspended}", app.name())

@@ -1,22 +1,24 @@
-//! Changing apps after their submission: one or many at once, one task, or a rerun.
+//! Changing apps after their submission: one or many at once, one task, a requeue or a rerun.
 
 use std::sync::Arc;
 
 use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path, ReqData};
 use allotter_actors::model::{
-    App, AppChange, Command, Environment, Fault, ManagedTasks, Refusal, RerunRequest, TaskId,
-    UpdateRequest, Variables,
+    App, AppChange, Command, Environment, Fault, ManagedTasks, Refusal, Requeue, RerunRequest, Seq,
+    TaskId, UpdateRequest, Variables,
 };
+use serde::Deserialize;
+use utoipa::IntoParams;
 
 use super::apps::{detailed, record, unless_ended};
-use super::input::Body;
+use super::input::{Body, Query};
 use super::lookup::Purpose;
 use super::{Api, Caller, Problem, Reply, Role, Session, tasks};
 use crate::spec::{self, UpdateSpec, Within, wording};
 use crate::wire::{
-    AppAction, AppRecord, CHANGED_APPS_MAX, ChangedApp, Changes, List, Rerun, RerunRecord,
-    TaskNumber, TaskRecord,
+    AppAction, AppRecord, CHANGED_APPS_MAX, ChangedApp, Changes, List, RequeueRequest, Rerun,
+    RerunRecord, TaskNumber, TaskRecord,
 };
 
 /// How far apart two times may be in seconds and still be the same, after a trip through JSON.
@@ -134,6 +136,46 @@ pub async fn cancel_task(
     let summary = api.read_entry(&app, |entry| entry.task(task))?;
     let summary = summary.ok_or_else(|| Problem::refused(unknown, &api.catalog))?;
     Ok(Json(tasks::record(summary, app.request.time_limit, &api.catalog)))
+}
+
+#[derive(Debug, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+#[into_params(parameter_in = Query)]
+pub struct RequeueQuery {
+    /// The app's `last_placed`, or a task's `placement`. Runs that were placed later are left alone, so
+    /// the call is safe to repeat.
+    up_to: Option<u64>,
+}
+
+/// Requeue an app's tasks
+///
+/// They are stopped, and wait again whatever their exit codes. That uses no retry. A task that is named
+/// may also have failed. A gang is requeued whole.
+#[utoipa::path(post, path = "/v1/apps/{name}/requeue", tag = "apps",
+    params(("name" = String, Path), RequeueQuery), request_body = RequeueRequest,
+    responses((status = 200, description = "The app afterwards.", body = AppRecord)))]
+pub async fn requeue(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    app: ReqData<Arc<App>>,
+    Query(RequeueQuery { up_to }): Query<RequeueQuery>,
+    Body(RequeueRequest { tasks, suspend }): Body<RequeueRequest>,
+) -> Reply<AppRecord> {
+    if tasks.as_ref().is_some_and(Vec::is_empty) {
+        let problem = Problem::invalid("the list names no task").field("tasks");
+        return Err(problem.help("leave it out to requeue every task that runs"));
+    }
+    let tasks = tasks.map(|tasks| tasks.iter().map(|task| TaskId(task.0)).collect());
+    let requeue = Requeue { app: app.name().clone(), tasks, up_to: up_to.map(Seq), suspend };
+    let api = api.session().await;
+    let answer = api.scheduler.execute(for_app(&app, Command::Requeue(Box::new(requeue)))).await;
+    answer.map_err(|refusal| match refusal.fault {
+        Fault::AppHasEnded(_) | Fault::UnknownApp(_) => {
+            refused(&api, &app, refusal).help("`allotter rerun` runs an ended app again")
+        }
+        _ => refused(&api, &app, refusal),
+    })?;
+    Ok(Json(detailed(&api, &caller, &app)?))
 }
 
 /// Run an ended app's tasks again

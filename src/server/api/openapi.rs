@@ -18,7 +18,7 @@ use super::{
         apps::submit, apps::list_apps, apps::show_app, apps::cancel, apps::close, why::why,
         apps::suspend, apps::resume,
         pods::why, super::wait::wait,
-        changes::update, changes::rerun, changes::change_apps, changes::cancel_task,
+        changes::update, changes::requeue, changes::rerun, changes::change_apps, changes::cancel_task,
         logs::read_log, logs::acknowledge, stdin::write_input,
         signals::send_signal,
         tasks::add_tasks, tasks::report, tasks::list_tasks,

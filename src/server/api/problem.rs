@@ -139,6 +139,8 @@ fn status_of(fault: &Fault) -> StatusCode {
         | Fault::ExtensionDelays(_)
         | Fault::ExtensionIntoMaintenance(_)
         | Fault::NothingToRerun(_)
+        | Fault::NotRequeueable(_)
+        | Fault::TaskIsOver { .. }
         | Fault::DependencyCannotHold(_)
         | Fault::EnvironmentGone(_)
         | Fault::TaskNumberMismatch { .. } => StatusCode::CONFLICT,

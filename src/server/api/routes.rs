@@ -30,6 +30,7 @@ fn table(only_pods: bool) -> Vec<(&'static str, Access, Route)> {
         ("/v1/apps/{name}/logs/position", Managers, write(post().to(logs::acknowledge))),
         ("/v1/apps/{name}/resume", Managers, write(post().to(apps::resume))),
         ("/v1/apps/{name}/suspend", Managers, write(post().to(apps::suspend))),
+        ("/v1/apps/{name}/requeue", Managers, write(post().to(changes::requeue))),
         ("/v1/apps/{name}/rerun", Managers, write(post().to(changes::rerun))),
         ("/v1/apps/{name}/signal", Managers, write(post().to(signals::send_signal))),
         ("/v1/apps/{name}/tasks", AppTenants, get().to(tasks::list_tasks)),

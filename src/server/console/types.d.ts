@@ -49,6 +49,7 @@ type App = {
   finished: number;
   failed: number;
   timed_out: number;
+  requeued: number;
   evicted: number;
   requested: Units;
   peaks: { tasks: number; requested: Units; peak: Units; suggested: Units | null }[];

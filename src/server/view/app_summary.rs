@@ -26,6 +26,9 @@ pub struct AppSummary {
     pub restarted: u64,
     /// Attempts that failed, and after which the task waited again.
     pub retried: u64,
+    /// Attempts that a requeue ended, or whose end it undid.
+    pub requeued: u64,
+    pub last_placed: Option<Seq>,
     pub is_suspended: bool,
     /// The position in `after` of the dependency that cancelled the app, and how its app ended.
     pub broken_dependency: Option<(u32, AppOutcome)>,
@@ -54,6 +57,8 @@ impl AppSummary {
             out_of_memory: 0,
             restarted: 0,
             retried: 0,
+            requeued: 0,
+            last_placed: None,
             is_suspended: false,
             broken_dependency: None,
             evicted: 0,

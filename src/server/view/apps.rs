@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use allotter_actors::model::{
     AcceptedGroup, Allocation, App, AppId, AppNames, AppOutcome, Cause, DependencyState,
-    Disposition, EarlierTask, Node, Resources, Seq, TaskId, Time, Usage,
+    Disposition, EarlierTask, Incident, Node, Resources, Seq, TaskId, Time, Usage,
 };
 use rustc_hash::FxHashMap;
 
@@ -121,6 +121,26 @@ impl AppEntry {
         self.summary.status.fail();
     }
 
+    pub(super) fn stop_failing(&mut self) {
+        self.summary.status.stop_failing();
+    }
+
+    pub(super) fn requeue_ended(
+        &mut self,
+        task: TaskId,
+        was: Disposition,
+        incident: Option<Incident>,
+        at: Time,
+    ) {
+        self.summary.status.requeue_ended_task(was);
+        if let Some(Progress::Ended { cause, .. }) = self.task(task).map(|task| task.progress) {
+            self.summary.requeued += 1;
+            self.summary.timed_out -= u32::from(cause == Cause::TimeLimit);
+            self.summary.out_of_memory -= u32::from(incident == Some(Incident::OutOfMemory));
+        }
+        self.tasks.set(task, Progress::Waiting { since: at });
+    }
+
     pub(super) fn end(&mut self, at: Time, outcome: AppOutcome) {
         self.summary.status.end(outcome);
         self.summary.ended_at = Some(at);
@@ -129,6 +149,7 @@ impl AppEntry {
     /// Returns when the task became ready.
     pub(super) fn place(&mut self, allocation: &Allocation, placement: Seq, at: Time) -> Time {
         self.summary.status.start_task(at);
+        self.summary.last_placed = Some(placement);
         if allocation.is_opportunistic() {
             self.summary.opportunistic += 1;
             self.summary.last_lent = Some(placement);
@@ -157,11 +178,19 @@ impl AppEntry {
         }
     }
 
-    pub(super) fn count_earlier_attempts(&mut self, attempts: u32, evicted: u32, failed: u32) {
+    pub(super) fn count_earlier_attempts(
+        &mut self,
+        attempts: u32,
+        evicted: u32,
+        failed: u32,
+        requeued: u32,
+    ) {
+        self.summary.requeued += u64::from(requeued);
         self.summary.retried += u64::from(failed);
         self.summary.evicted += u64::from(evicted);
-        self.summary.restarted +=
-            u64::from(attempts.saturating_sub(evicted).saturating_sub(failed));
+        self.summary.restarted += u64::from(
+            attempts.saturating_sub(evicted).saturating_sub(failed).saturating_sub(requeued),
+        );
     }
 
     pub(super) fn stop(&mut self, task: TaskId, cause: Cause) {
@@ -201,6 +230,7 @@ impl AppEntry {
         self.summary.opportunistic -= u32::from(allocation.is_opportunistic());
         let waits_again = disposition == Disposition::Requeued;
         self.summary.timed_out += u32::from(cause == Cause::TimeLimit && !waits_again);
+        self.summary.requeued += u64::from(cause == Cause::Requeued && waits_again);
         self.summary.retried +=
             u64::from(matches!(cause, Cause::Failed | Cause::TimeLimit) && waits_again);
         allocation.shape.demand.take_from(&mut self.summary.used);

@@ -175,6 +175,9 @@ impl State {
             }
             // The task's drop or release follows.
             Event::TaskCancelled { .. } => {}
+            Event::TaskRequeued { app, task, at, was, incident } => {
+                self.apps.update(app.id, |entry| entry.requeue_ended(task, was, incident, at));
+            }
             Event::AppUpdated(app) => self.apps.update(app.id, |entry| entry.set_app(app)),
             Event::AppRerun { app, tasks, .. } => {
                 self.apps.update(app.id, |entry| entry.inherit(&tasks));
@@ -188,13 +191,15 @@ impl State {
                 self.apps.update(app.id, |entry| entry.note_dependency(position, state));
             }
             Event::AppFailing(app) => self.apps.update(app.id, AppEntry::fail),
+            Event::AppNoLongerFailing(app) => self.apps.update(app.id, AppEntry::stop_failing),
             Event::AppEnded { app, at, outcome } => {
                 self.apps.update(app.id, |entry| entry.end(at, outcome));
             }
             Event::AppForgotten(app) => self.apps.forget(&app),
-            Event::EarlierAttempts { app, attempts, evicted, failed } => {
-                self.apps
-                    .update(app, |entry| entry.count_earlier_attempts(attempts, evicted, failed));
+            Event::EarlierAttempts { app, attempts, evicted, failed, requeued } => {
+                self.apps.update(app, |entry| {
+                    entry.count_earlier_attempts(attempts, evicted, failed, requeued)
+                });
             }
             Event::DecisionsSkipped(last) => self.decisions.skip_to(last),
             Event::NodeChanged { node, capacity, availability } => {

@@ -99,8 +99,8 @@ impl<'a> Records<'a> {
         }
     }
 
-    /// An attempt that was lost on a node that stayed is lost again. Evictions and the loss of nodes
-    /// are left to the replay.
+    /// An attempt that was lost on a node that stayed is lost again, and one that was requeued is requeued
+    /// again. Evictions and the loss of nodes are left to the replay.
     fn attempt_timing(&self, run: &RunRow, task: Timing) -> Timing {
         let left = run.ended_at.is_some_and(|at| self.removals.contains(&(&run.node, at)));
         if rows::cause(run) == Some(Cause::NodeLost) && !left {
@@ -112,7 +112,8 @@ impl<'a> Records<'a> {
         }
         let duration = task.duration.map(|duration| duration.max(self.outlasting(run)));
         let stop_time = self.stop_time(run);
-        Timing { duration, stop_time, overrun: stop_time, ..task }
+        let requeue_after = (rows::cause(run) == Some(Cause::Requeued)).then(|| self.worked(run));
+        Timing { duration, requeue_after, stop_time, overrun: stop_time, ..task }
     }
 
     fn stop_time(&self, run: &RunRow) -> Duration {

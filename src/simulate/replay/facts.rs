@@ -262,6 +262,7 @@ impl<'a> EventWriter<'a> {
                 let disposition = match cause {
                     Cause::Finished => Disposition::Ended(TaskOutcome::Finished),
                     Cause::Cancelled => Disposition::Ended(TaskOutcome::Cancelled),
+                    Cause::Requeued => Disposition::Requeued,
                     Cause::Failed | Cause::TimeLimit | Cause::Evicted | Cause::NodeLost => {
                         let ends = self.apps.get_mut(&app)?.ends.entry(run.task).or_default();
                         *ends = ends.plus(AttemptCounts::of(cause, incident));

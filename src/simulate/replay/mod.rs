@@ -3,6 +3,7 @@
 
 mod behaviour;
 mod facts;
+mod requeues;
 mod rows;
 mod steps;
 #[cfg(test)]
@@ -37,6 +38,7 @@ pub fn under(workload: &Workload, settings: Settings) -> Result<Plan, FieldError
 }
 
 fn plan(workload: &Workload, settings: Settings, takeover: u64) -> Result<Plan, FieldError> {
+    let workload = &*requeues::marked(workload);
     let resolved = Resolved::new(workload, &settings)?;
     let past = Past {
         facts: facts::before(takeover, &resolved),

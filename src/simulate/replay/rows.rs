@@ -78,7 +78,7 @@ pub fn request(name: Arc<str>, row: &AppRow, catalog: &Catalog) -> Result<AppReq
     })
 }
 
-fn retry_policy(row: PolicyRow) -> RetryPolicy {
+pub fn retry_policy(row: PolicyRow) -> RetryPolicy {
     let PolicyRow { retries, retry_delay, rerun, crash_limit, .. } = row;
     RetryPolicy { retries, delay: Duration::from_nanos(retry_delay), rerun, crash_limit }
 }
@@ -129,7 +129,14 @@ fn unreadable(error: serde_json::Error) -> FieldError {
 
 /// `None` while it runs. A run whose end the server did not see counts as cancelled.
 pub fn cause(run: &RunRow) -> Option<Cause> {
-    let known = [Cause::Finished, Cause::Failed, Cause::Evicted, Cause::TimeLimit, Cause::NodeLost];
+    let known = [
+        Cause::Finished,
+        Cause::Failed,
+        Cause::Evicted,
+        Cause::TimeLimit,
+        Cause::NodeLost,
+        Cause::Requeued,
+    ];
     let name = run.cause.as_deref()?;
     Some(known.into_iter().find(|&cause| wording::cause(cause) == name).unwrap_or(Cause::Cancelled))
 }

@@ -41,6 +41,9 @@ impl Simulation {
                 let managed = ManagedTasks::AwaitReport;
                 self.change_app(app.clone(), Command::CancelTask { app, task, managed });
             }
+            Action::Requeue(requeue) => {
+                self.change_app(requeue.app.clone(), Command::Requeue(requeue))
+            }
             Action::Update(app, change) => {
                 let request = UpdateRequest { app: app.clone(), change, may_delay_holds: false };
                 self.change_app(app, Command::Update(Box::new(request)));
@@ -147,6 +150,14 @@ impl Simulation {
         for app in self.cluster.take_cancellations(self.now) {
             self.note_activity();
             self.cancel(app);
+        }
+    }
+
+    pub(super) fn requeue_those_due(&mut self) {
+        for requeue in self.cluster.take_requeues(self.now) {
+            self.note_activity();
+            // The app may have been cancelled at this instant.
+            drop(self.change(Command::Requeue(Box::new(requeue))));
         }
     }
 

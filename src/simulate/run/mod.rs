@@ -103,6 +103,7 @@ fn play(
             simulation.submit_together(together);
             afterwards.into_iter().try_for_each(|action| simulation.act(action))?;
         }
+        simulation.requeue_those_due();
         simulation.cancel_those_due();
         simulation.report_use();
         simulation.settle();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use allotter_actors::model::{AvailabilityChange, MaintenanceWindow, TaskId};
+use allotter_actors::model::{AvailabilityChange, MaintenanceWindow, Requeue, TaskId};
 use serde::Deserialize;
 
 use super::uses;
@@ -23,6 +23,7 @@ pub struct EventSpec {
     resize_node: Option<Resize>,
     uses: Option<NewUse>,
     cancel_task: Option<OneTask>,
+    requeue: Option<Requeued>,
     update: Option<Update>,
     reload: Option<String>,
     #[serde(default)]
@@ -51,6 +52,23 @@ struct NewUse {
 struct OneTask {
     app: String,
     task: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table with the app, and perhaps `tasks` and `suspend`")]
+struct Requeued {
+    app: Arc<str>,
+    tasks: Option<Vec<u32>>,
+    #[serde(default)]
+    suspend: bool,
+}
+
+impl Requeued {
+    fn action(&self) -> Action {
+        let tasks = self.tasks.as_ref().map(|tasks| tasks.iter().copied().map(TaskId).collect());
+        let requeue = Requeue { app: self.app.clone(), tasks, up_to: None, suspend: self.suspend };
+        Action::Requeue(Box::new(requeue))
+    }
 }
 
 #[derive(Deserialize)]
@@ -132,6 +150,7 @@ impl EventSpec {
             self.cancel_task.as_ref().map(|OneTask { app, task }| {
                 Action::CancelTask(app.as_str().into(), TaskId(*task))
             }),
+            self.requeue.as_ref().map(Requeued::action),
             self.update.as_ref().map(Update::action).transpose()?,
             self.reload.clone().map(Action::Reload),
             self.restart.then_some(Action::Restart),
@@ -140,7 +159,7 @@ impl EventSpec {
         match (actions.next(), actions.next()) {
             (Some(action), None) => Ok(Step { at: self.at.instant(), action }),
             _ => Err(FieldError::new("an event does exactly one thing").with_help(
-                "give one of `cancel`, `suspend`, `resume`, `remove_node`, `drain_node`, `maintenance`, `call_off_maintenance`, `resize_node`, `uses`, `cancel_task`, `update`, `reload` and `restart = true`",
+                "give one of `cancel`, `suspend`, `resume`, `remove_node`, `drain_node`, `maintenance`, `call_off_maintenance`, `resize_node`, `uses`, `cancel_task`, `requeue`, `update`, `reload` and `restart = true`",
             )),
         }
     }

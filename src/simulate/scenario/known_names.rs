@@ -35,6 +35,8 @@ impl KnownNames {
                     .within(format_args!("{table}.uses.app"))?,
                 Action::CancelTask(app, _) => require("app", app, &present.apps, &all.apps)
                     .within(format_args!("{table}.cancel_task.app"))?,
+                Action::Requeue(requeue) => require("app", &requeue.app, &present.apps, &all.apps)
+                    .within(format_args!("{table}.requeue.app"))?,
                 Action::Update(app, _) => require("app", app, &present.apps, &all.apps)
                     .within(format_args!("{table}.update.app"))?,
                 Action::Change { change, path } => present.change(change, &all).within(path)?,

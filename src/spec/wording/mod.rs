@@ -88,6 +88,7 @@ pub fn cause(cause: Cause) -> &'static str {
         Cause::NodeLost => "node-lost",
         Cause::Evicted => "evicted",
         Cause::TimeLimit => "time-limit",
+        Cause::Requeued => "requeued",
     }
 }
 
@@ -131,6 +132,7 @@ pub fn eviction(eviction: &Eviction) -> String {
                 Cause::Cancelled => "was cancelled",
                 Cause::TimeLimit => "reached its time limit",
                 Cause::NodeLost => "lost its node",
+                Cause::Requeued => "was requeued",
             };
             format!("evicted because its gang fell below its minimum when task {task} {stopped}")
         }

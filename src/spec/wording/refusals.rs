@@ -84,6 +84,18 @@ pub fn refusal(refusal: &Refusal, catalog: &Catalog) -> FieldError {
             FieldError::new(format!("its dependency on {} cannot hold", quoted(other)))
                 .with_help("run that app again first")
         }
+        Fault::NotRequeueable(name) => FieldError::new(format!(
+            "{} has `rerun = false`, so it cannot be requeued",
+            quoted(name)
+        ))
+        .with_help("cancel it, and rerun it once it has ended"),
+        Fault::TaskIsOver { app, task } => FieldError::new(format!(
+            "task {task} of {} has finished or been cancelled",
+            quoted(app)
+        ))
+        .with_help(
+            "only a task that runs or has failed can be requeued; rerun the app once it has ended",
+        ),
         Fault::NothingToRerun(name) => {
             FieldError::new(format!("{} has no task that did not finish", quoted(name)))
         }

@@ -236,13 +236,19 @@ impl Reading {
                 self.record(Entry::CountedAttempts { app, task, at, attempts, ends })
             }
             Entry::CountedAttempts { app, task, at, attempts, ends } => {
+                self.record(Entry::RequeuedAttempts { app, task, at, attempts, ends, requeued: 0 })
+            }
+            Entry::TaskRequeued { app, task, at } => {
+                Record::TaskRequeued { app: AppId(app), task: TaskId(task), at: self.time(at) }
+            }
+            Entry::RequeuedAttempts { app, task, at, attempts, ends, requeued } => {
                 let AttemptCounts(failed, evicted, crashed) = ends;
                 Record::EarlierAttempts {
                     app: AppId(app),
                     task: TaskId(task),
                     at: self.time(at),
                     attempts,
-                    ends: model::AttemptCounts { failed, evicted, crashed },
+                    ends: model::AttemptCounts { failed, evicted, crashed, requeued },
                 }
             }
             Entry::Counters { decisions, apps } => {

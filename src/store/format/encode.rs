@@ -160,13 +160,17 @@ impl Encoder {
                 let extras = present([exit_code.map(EndExtra::ExitCode), peak, incident]);
                 Entry::Released { run: self.run(seq, at, app, task), cause: cause.into(), extras }
             }
-            Record::EarlierAttempts { app, task, at, attempts, ends } => Entry::CountedAttempts {
-                app: app.0,
-                task: task.0,
-                at: self.time(at),
-                attempts,
-                ends: AttemptCounts(ends.failed, ends.evicted, ends.crashed),
-            },
+            Record::EarlierAttempts { app, task, at, attempts, ends } => {
+                let (app, task, at, requeued) = (app.0, task.0, self.time(at), ends.requeued);
+                let ends = AttemptCounts(ends.failed, ends.evicted, ends.crashed);
+                match requeued {
+                    0 => Entry::CountedAttempts { app, task, at, attempts, ends },
+                    _ => Entry::RequeuedAttempts { app, task, at, attempts, ends, requeued },
+                }
+            }
+            Record::TaskRequeued { app, task, at } => {
+                Entry::TaskRequeued { app: app.0, task: task.0, at: self.time(at) }
+            }
             Record::Counters { decisions, apps } => {
                 Entry::Counters { decisions: decisions.0, apps }
             }

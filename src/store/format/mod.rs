@@ -57,7 +57,7 @@ macro_rules! twin {
 use twin;
 
 twin!(spec::Kind { Cpu, Bytes, Device, Count });
-twin!(model::Cause { Finished, Failed, Evicted, Cancelled, TimeLimit, NodeLost });
+twin!(model::Cause { Finished, Failed, Evicted, Cancelled, TimeLimit, NodeLost, Requeued });
 twin!(model::Incident { Shutdown, NodeFault, NoAccount, NoProgram, OutOfMemory });
 twin!(model::AppOutcome { Finished, Failed, Cancelled });
 twin!(model::Locality { Node, Rack, Anywhere, Tier(tier: u8) });
@@ -181,6 +181,20 @@ enum Entry {
         app: u64,
         earlier: u64,
         tasks: Vec<changes::Task>,
+    },
+    TaskRequeued {
+        app: u64,
+        task: u32,
+        at: Delta,
+    },
+    /// `CountedAttempts` of which some were requeued.
+    RequeuedAttempts {
+        app: u64,
+        task: u32,
+        at: Delta,
+        attempts: u32,
+        ends: AttemptCounts,
+        requeued: u32,
     },
 }
 

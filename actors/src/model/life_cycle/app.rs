@@ -163,12 +163,25 @@ impl AppStatus {
 
     pub fn release_task(&mut self, disposition: Disposition) {
         self.running -= 1;
+        if let Some(count) = self.count_of(disposition) {
+            *count += 1;
+        }
+    }
+
+    /// Undoes the end of a task that was released like this.
+    pub fn requeue_ended_task(&mut self, was: Disposition) {
+        if let Some(count) = self.count_of(was) {
+            *count -= 1;
+        }
+    }
+
+    fn count_of(&mut self, disposition: Disposition) -> Option<&mut u32> {
         match disposition {
-            Disposition::Requeued => {}
-            Disposition::Ended(TaskOutcome::Finished) => self.finished += 1,
-            Disposition::Ended(TaskOutcome::Failed) => self.failed += 1,
+            Disposition::Requeued => None,
+            Disposition::Ended(TaskOutcome::Finished) => Some(&mut self.finished),
+            Disposition::Ended(TaskOutcome::Failed) => Some(&mut self.failed),
             Disposition::Ended(TaskOutcome::Cancelled) | Disposition::Dropped => {
-                self.abandoned += 1
+                Some(&mut self.abandoned)
             }
         }
     }
@@ -195,6 +208,11 @@ impl AppStatus {
         self.phase.enter_if(self.phase == AppPhase::Closed, AppPhase::Ending(AppOutcome::Failed));
     }
 
+    /// A requeue has brought the gang's minimum back in reach.
+    pub fn stop_failing(&mut self) {
+        self.phase.enter_if(self.phase == AppPhase::Ending(AppOutcome::Failed), AppPhase::Closed);
+    }
+
     pub fn end(&mut self, outcome: AppOutcome) {
         self.phase = AppPhase::Ended(outcome);
     }
@@ -204,6 +222,11 @@ impl AppStatus {
         let unplaced = self.unplaced();
         self.abandoned += unplaced;
         unplaced
+    }
+
+    /// Undoes [`Self::drop_unplaced`].
+    pub(super) fn restore_unplaced(&mut self, count: u32) {
+        self.abandoned -= count;
     }
 
     /// For a start whose record has been condensed away.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::Cause;
+use super::task_bits::TaskBits;
 use crate::model::{TaskGroup, TaskId};
 
 /// The loss that took a gang below its minimum.
@@ -24,7 +25,9 @@ pub(super) struct GangMinimum {
     groups: Vec<GroupMinimum>,
     /// How many groups are below their minimum.
     short_groups: usize,
-    out_of_reach: bool,
+    /// How many groups have too few tasks left to reach it.
+    lost_groups: usize,
+    ruled_out: TaskBits,
     pub unhandled_break: Option<GangBreak>,
 }
 
@@ -48,7 +51,13 @@ impl GangMinimum {
             first += count;
         }
         let short_groups = groups.iter().filter(|group| group.min > 0).count();
-        Self { groups, short_groups, out_of_reach: false, unhandled_break: None }
+        Self {
+            groups,
+            short_groups,
+            lost_groups: 0,
+            ruled_out: TaskBits::default(),
+            unhandled_break: None,
+        }
     }
 
     pub fn is_met(&self) -> bool {
@@ -57,7 +66,13 @@ impl GangMinimum {
 
     /// Tasks that have failed for good do not run again, so enough of them put the minimum out of reach.
     pub fn is_out_of_reach(&self) -> bool {
-        self.out_of_reach
+        self.lost_groups > 0
+    }
+
+    /// Whether the minimum could be reached by all the tasks but these.
+    pub fn is_in_reach_without(&self, tasks: &TaskBits) -> bool {
+        let left = |group: &GroupMinimum| tasks.gaps(group.tasks.clone()).flatten().count();
+        self.groups.iter().all(|group| left(group) >= group.min as usize)
     }
 
     pub fn shortfalls(&self) -> Vec<Shortfall> {
@@ -91,10 +106,21 @@ impl GangMinimum {
 
     /// A task that is not counted will never run again.
     pub fn rule_out(&mut self, task: TaskId) {
+        self.ruled_out.insert(task);
         let group = self.group_of(task);
+        let falls_short = group.possible == group.min;
         group.possible -= 1;
-        let too_few = group.possible < group.min;
-        self.out_of_reach |= too_few;
+        self.lost_groups += usize::from(falls_short);
+    }
+
+    /// The task has been requeued, so it may be counted again even if it was ruled out.
+    pub fn rule_in(&mut self, task: TaskId) {
+        if self.ruled_out.remove(task) {
+            let group = self.group_of(task);
+            group.possible += 1;
+            let is_back = group.possible == group.min;
+            self.lost_groups -= usize::from(is_back);
+        }
     }
 
     fn group_of(&mut self, task: TaskId) -> &mut GroupMinimum {

@@ -10,33 +10,39 @@
 //!                       gang that has failed
 //! ```
 //!
+//! A requeue can take a task that has failed back to waiting, and a gang that has failed back to closed.
+//!
 //! [`LifeCycle`] decides. The Application actor runs it on what happens, and recovery on the stored
 //! records. Each decision goes out in an event, from which readers keep an [`AppStatus`].
 
 mod app;
 mod gang;
+mod requeue;
 mod retries;
 mod task;
 mod task_bits;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
-
 use std::time::Duration;
 
 pub use app::{AppOutcome, AppPhase, AppState, AppStatus};
 pub(crate) use gang::{GangBreak, Shortfall};
+pub(crate) use requeue::LastRun;
 pub use retries::{AttemptCounts, RetryPolicy};
 pub use task::{Cause, Disposition, Incident, TaskOutcome};
 
 use self::gang::GangMinimum;
 use self::retries::Retries;
 use self::task_bits::TaskBits;
-use super::{AppRequest, TaskId, Time};
+use super::{AppRequest, Seq, TaskId, Time};
 
 /// The end of one attempt.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct AttemptEnd {
     pub task: TaskId,
+    pub attempt: u32,
+    pub placement: Seq,
     /// If the task had been told to stop, the cause that it was given then.
     pub cause: Cause,
     pub incident: Option<Incident>,
@@ -54,6 +60,10 @@ pub(crate) struct LifeCycle {
     ended: TaskBits,
     /// The tasks that have been cancelled one by one.
     cancelled: TaskBits,
+    /// For the tasks that a requeue may bring back: those that have failed, and a gang's that do not run.
+    last_runs: BTreeMap<TaskId, LastRun>,
+    /// How many tasks waited when the app gave up.
+    dropped_unplaced: u32,
 }
 
 impl LifeCycle {
@@ -61,7 +71,8 @@ impl LifeCycle {
     pub fn new(request: &AppRequest) -> Self {
         let gang = request.gang.then(|| Box::new(GangMinimum::new(&request.groups)));
         let (status, retries) = (AppStatus::new(request.open), Retries::new(request.retry));
-        Self { status, gang, retries, ended: TaskBits::default(), cancelled: TaskBits::default() }
+        let (ended, cancelled, last_runs, dropped_unplaced) = Default::default();
+        Self { status, gang, retries, ended, cancelled, last_runs, dropped_unplaced }
     }
 
     pub fn status(&self) -> &AppStatus {
@@ -124,6 +135,7 @@ impl LifeCycle {
         self.status.start_task(at);
         if let Some(gang) = &mut self.gang {
             gang.start(task);
+            self.last_runs.remove(&task);
         }
     }
 
@@ -140,7 +152,7 @@ impl LifeCycle {
 
     /// The one place that decides whether a task waits again.
     pub fn release(&mut self, end: AttemptEnd) -> Disposition {
-        let AttemptEnd { task, cause, incident, was_stopping, removed } = end;
+        let AttemptEnd { task, cause, incident, was_stopping, removed, .. } = end;
         let outcome = self.retries.outcome(task, cause, incident);
         if !was_stopping && cause != Cause::Finished {
             self.lose(task, cause, outcome);
@@ -157,11 +169,18 @@ impl LifeCycle {
             None => Disposition::Dropped,
         };
         let disposition = self.unless_cancelled(task, disposition);
+        let may_be_requeued =
+            self.gang.is_some() || disposition == Disposition::Ended(TaskOutcome::Failed);
+        if may_be_requeued {
+            self.last_runs.insert(task, LastRun::new(end, disposition));
+        }
         if disposition == Disposition::Requeued {
             self.retries.count(task, attempt);
         } else {
-            self.retries.forget(task);
             self.ended.insert(task);
+            if !may_be_requeued {
+                self.retries.forget(task);
+            }
         }
         self.status.release_task(disposition);
         disposition
@@ -192,7 +211,9 @@ impl LifeCycle {
 
     /// Drops the tasks that waited when the app gave up, and returns how many there were.
     pub fn drop_unplaced(&mut self) -> u32 {
-        self.status.drop_unplaced()
+        let dropped = self.status.drop_unplaced();
+        self.dropped_unplaced += dropped;
+        dropped
     }
 
     /// The loss that broke the gang, once. The rest of its tasks must then be stopped.

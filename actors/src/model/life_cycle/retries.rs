@@ -29,7 +29,7 @@ impl RetryPolicy {
             || self.failures(attempts) > self.retries
     }
 
-    fn failures(&self, AttemptCounts { failed, evicted, crashed }: AttemptCounts) -> u32 {
+    fn failures(&self, AttemptCounts { failed, evicted, crashed, .. }: AttemptCounts) -> u32 {
         let interrupted = if self.rerun { 0 } else { evicted.saturating_add(crashed) };
         failed.saturating_add(interrupted)
     }
@@ -49,6 +49,7 @@ pub struct AttemptCounts {
     pub evicted: u32,
     /// They lost their node. One that its node could not start is not among them.
     pub crashed: u32,
+    pub requeued: u32,
 }
 
 impl AttemptCounts {
@@ -61,6 +62,7 @@ impl AttemptCounts {
             failed: matches!(cause, Cause::Failed | Cause::TimeLimit).into(),
             evicted: (cause == Cause::Evicted).into(),
             crashed: (cause == Cause::NodeLost && !never_started).into(),
+            requeued: (cause == Cause::Requeued).into(),
         }
     }
 
@@ -69,6 +71,7 @@ impl AttemptCounts {
             failed: self.failed.saturating_add(other.failed),
             evicted: self.evicted.saturating_add(other.evicted),
             crashed: self.crashed.saturating_add(other.crashed),
+            requeued: self.requeued.saturating_add(other.requeued),
         }
     }
 }
@@ -77,7 +80,7 @@ impl AttemptCounts {
 #[derive(Clone, Debug)]
 pub(super) struct Retries {
     policy: RetryPolicy,
-    /// For the tasks that have not ended, and whose earlier attempts count against the policy.
+    /// For the tasks that may run again, and whose earlier attempts count against the policy.
     earlier: FxHashMap<TaskId, AttemptCounts>,
 }
 
@@ -96,6 +99,7 @@ impl Retries {
         match cause {
             Cause::Finished => return Some(TaskOutcome::Finished),
             Cause::Cancelled => return Some(TaskOutcome::Cancelled),
+            Cause::Requeued => return None,
             Cause::Failed | Cause::TimeLimit | Cause::Evicted | Cause::NodeLost => {}
         }
         let earlier = self.earlier.get(&task).copied().unwrap_or_default();

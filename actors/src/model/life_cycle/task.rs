@@ -8,12 +8,14 @@ pub enum Cause {
     Cancelled,
     TimeLimit,
     NodeLost,
+    /// Its app asked for it to stop and wait again.
+    Requeued,
 }
 
 /// What becomes of a task when an attempt is released.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Disposition {
-    /// The attempt was interrupted, or failed with a retry left, and the task waits for another.
+    /// The attempt was interrupted or requeued, or failed with a retry left, and the task waits for another.
     Requeued,
     /// The attempt was interrupted, but its app has given up or the task has been removed.
     Dropped,

@@ -11,7 +11,7 @@ pub(super) struct TaskBits(SmallVec<[u64; 2]>);
 
 impl TaskBits {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.0.iter().all(|&word| word == 0)
     }
 
     pub fn contains(&self, TaskId(task): TaskId) -> bool {
@@ -24,6 +24,15 @@ impl TaskBits {
             self.0.resize(word + 1, 0);
         }
         self.0[word] |= 1 << (task % 64);
+    }
+
+    /// Returns whether the task was in the set.
+    pub fn remove(&mut self, task: TaskId) -> bool {
+        let was_there = self.contains(task);
+        if was_there {
+            self.0[task.0 as usize / 64] &= !(1 << (task.0 % 64));
+        }
+        was_there
     }
 
     /// The runs of these tasks that are not in the set.

@@ -31,7 +31,15 @@ fn gang(count: u32, min: u32, running: u32) -> LifeCycle {
 }
 
 fn end(task: u32, cause: Cause) -> AttemptEnd {
-    AttemptEnd { task: TaskId(task), cause, incident: None, was_stopping: false, removed: false }
+    AttemptEnd {
+        task: TaskId(task),
+        attempt: 1,
+        placement: Seq(1),
+        cause,
+        incident: None,
+        was_stopping: false,
+        removed: false,
+    }
 }
 
 fn stop_and_release(life: &mut LifeCycle, task: u32, cause: Cause) -> Disposition {

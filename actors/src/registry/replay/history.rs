@@ -8,7 +8,8 @@ use super::{Replayed, contradiction};
 use crate::messages::{Adoptee, Adoption, Resumed};
 use crate::model::{
     Allocation, App, AppOutcome, AttemptCounts, AttemptEnd, Cause, DecisionKind, Disposition,
-    EarlierTask, Eviction, Incident, LifeCycle, Retry, Seq, Stop, TaskId, TaskOutcome, Time, Usage,
+    EarlierTask, Eviction, Incident, LastRun, LifeCycle, Retry, Seq, Stop, TaskId, TaskOutcome,
+    Time, Usage,
 };
 use crate::recovery::RecoveryError;
 use crate::registry::apps::Entry;
@@ -80,6 +81,23 @@ impl History {
         self.life.cancel_task(task, is_running) && !is_running
     }
 
+    pub fn requeue_ended(&mut self, task: TaskId, at: Time) -> Option<LastRun> {
+        let run = self.life.requeue_ended(task)?;
+        let (disposition, delay) = (Disposition::Requeued, Duration::ZERO);
+        self.attempts.insert(task, LastAttempt::Released { disposition, at, delay });
+        self.retries.insert(task, run.retry());
+        Some(run)
+    }
+
+    /// A gang that a requeue has saved offers all its waiting tasks at once.
+    pub fn end_delays(&mut self) {
+        for attempt in self.attempts.values_mut() {
+            if let LastAttempt::Released { delay, .. } = attempt {
+                *delay = Duration::ZERO;
+            }
+        }
+    }
+
     pub fn next_attempt(&self, task: TaskId) -> u32 {
         self.retries.get(&task).map_or(1, |retry| retry.attempt)
     }
@@ -121,6 +139,8 @@ impl History {
         };
         if stop.replace(Box::new(Stop { cause, eviction: eviction.clone() })).is_none() {
             self.life.stop(task, cause);
+        } else if cause == Cause::Requeued {
+            self.life.requeue_stopping(task);
         }
         Ok(DecisionKind::Stopping {
             allocation: Arc::clone(allocation),
@@ -144,8 +164,9 @@ impl History {
         else {
             return Err(contradiction(("released without running", task)));
         };
+        let (attempt, was_stopping) = (allocation.attempt, stop.is_some());
         let end =
-            AttemptEnd { task, cause, incident, was_stopping: stop.is_some(), removed: false };
+            AttemptEnd { task, attempt, placement, cause, incident, was_stopping, removed: false };
         let disposition = self.life.release(end);
         let delay = self.life.delay_after(end);
         self.attempts.insert(task, LastAttempt::Released { disposition, at, delay });

@@ -15,8 +15,8 @@ use super::shapes::GroupContext;
 use super::{PartitionNumber, Registry};
 use crate::model::{
     Allocation, App, AppId, AppTerms, AttemptCounts, Availability, Decision, DecisionKind, Event,
-    Fault, LimitName, ManagedTasks, Node, NodeRequest, PartitionConfig, QueueConfig, QueuePath,
-    Reading, Seq, TaskId, Time,
+    Fault, LastRun, LimitName, ManagedTasks, Node, NodeRequest, PartitionConfig, QueueConfig,
+    QueuePath, Reading, Seq, TaskId, Time,
 };
 use crate::policy::run_length::RunLengths;
 use crate::queue::QueueHierarchy;
@@ -112,6 +112,7 @@ impl<'a> Replay<'a> {
                 self.registry.set_dependency(slot, position, state, at);
             }
             Record::TaskCancelled { app, task } => self.task_cancelled(app, task)?,
+            Record::TaskRequeued { app, task, at } => self.task_requeued(app, task, at)?,
             Record::Updated { app, terms } => self.updated(app, &terms)?,
             Record::Rerun { app, earlier, tasks } => {
                 self.history(app)?.inherit(Arc::clone(&tasks));
@@ -151,8 +152,8 @@ impl<'a> Replay<'a> {
             }
             Record::EarlierAttempts { app, task, at, attempts, ends } => {
                 self.history(app)?.skip_attempts(task, attempts, ends, at);
-                let AttemptCounts { evicted, failed, .. } = ends;
-                self.emit(Event::EarlierAttempts { app, attempts, evicted, failed });
+                let AttemptCounts { evicted, failed, requeued, .. } = ends;
+                self.emit(Event::EarlierAttempts { app, attempts, evicted, failed, requeued });
             }
             Record::Counters { decisions, apps } => {
                 self.registry.apps.count_at_least(apps);
@@ -191,10 +192,32 @@ impl<'a> Replay<'a> {
         let history = self.history(app)?;
         let was_failing = history.life.is_failing();
         let kind = replay(history)?;
-        let fails_now = history.life.is_failing() && !was_failing;
         self.decide(seq, at, kind);
-        if fails_now {
-            self.emit(Event::AppFailing(Arc::clone(&self.registry.apps[self.live(app)?].app)));
+        self.announce_failing(app, was_failing)
+    }
+
+    fn task_requeued(&mut self, id: AppId, task: TaskId, at: Time) -> Replayed {
+        let app = Arc::clone(&self.registry.apps[self.live(id)?].app);
+        let history = self.history(id)?;
+        let was_failing = history.life.is_failing();
+        // A gang's task waits already, if the failure that dropped it has been condensed away.
+        if let Some(LastRun { disposition: was, incident, .. }) = history.requeue_ended(task, at) {
+            self.emit(Event::TaskRequeued { app, task, at, was, incident });
+        }
+        self.announce_failing(id, was_failing)
+    }
+
+    /// Tells of a gang that has just failed, or that a requeue has saved.
+    fn announce_failing(&mut self, id: AppId, was_failing: bool) -> Replayed {
+        if self.history(id)?.life.is_failing() == was_failing {
+            return Ok(());
+        }
+        let app = Arc::clone(&self.registry.apps[self.live(id)?].app);
+        if was_failing {
+            self.history(id)?.end_delays();
+            self.emit(Event::AppNoLongerFailing(app));
+        } else {
+            self.emit(Event::AppFailing(app));
         }
         Ok(())
     }

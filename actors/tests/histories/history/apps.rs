@@ -16,11 +16,17 @@ pub fn app(features: Features) -> BoxedStrategy<AppRequest> {
         return plain_app(features);
     }
     let after = option::weighted(0.35, vec(dependency(features), 1..3));
-    (plain_app(features), after, sometimes(0.4, &[1, 1, 2, 3]), retry_policy())
-        .prop_map(|(app, after, max_running, retry)| {
+    (
+        plain_app(features),
+        after,
+        sometimes(0.4, &[1, 1, 2, 3]),
+        retry_policy(),
+        bool::weighted(0.04),
+    )
+        .prop_map(|(app, after, max_running, retry, suspended)| {
             let minimum = app.groups.iter().filter(|_| app.gang).map(|group| group.min).sum();
             let max_running = max_running.map(|max: u32| max.max(minimum));
-            AppRequest { after: after.unwrap_or_default(), max_running, retry, ..app }
+            AppRequest { after: after.unwrap_or_default(), suspended, max_running, retry, ..app }
         })
         .boxed()
 }

@@ -1,8 +1,9 @@
-//! Draws updates, cancellations of single tasks and reruns, and the bounds that queues put on them.
+//! Draws updates, cancellations of single tasks, requeues and reruns, and the bounds that queues put on them.
 
 use std::sync::Arc;
 
 use allotter_actors::model::*;
+use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::{bool, option};
@@ -15,6 +16,7 @@ use crate::mirror::Mirror;
 pub enum Change {
     Update { app: Index, change: AppChange, may_delay_holds: bool },
     CancelTask { app: Index, task: u32, managed: ManagedTasks },
+    Requeue { app: Index, tasks: Option<Vec<TaskId>>, suspend: bool },
     Rerun { app: Index, change: AppChange, failed: bool },
 }
 
@@ -39,6 +41,13 @@ impl Change {
             Self::CancelTask { app, task, managed } => {
                 Command::CancelTask { app: live(&app)?, task: TaskId(task), managed }
             }
+            Self::Requeue { app, tasks, suspend } => {
+                // A task that is stopping is the harder case, so its app is listed once more.
+                let stopping = mirror.running.values().filter(|run| run.stopping);
+                let apps = apps.iter().copied().chain(stopping.map(|run| &run.task.app)).collect();
+                let app = among(apps, &app)?.name().clone();
+                Command::Requeue(Box::new(Requeue { app, tasks, up_to: None, suspend }))
+            }
             Self::Rerun { app, change, failed } => {
                 let app = among(mirror.terms.ended.values().collect(), &app)?;
                 let earlier = mirror.earlier_tasks(app.id, failed);
@@ -56,6 +65,8 @@ pub fn change() -> BoxedStrategy<Change> {
         }),
         3 => (any::<Index>(), pick(&[0, 0, 1, 1, 3, 5]), managed)
             .prop_map(|(app, task, managed)| Change::CancelTask { app, task, managed }),
+        4 => (any::<Index>(), option::of(vec(pick(&[0, 0, 1, 2]).prop_map(TaskId), 1..3)), bool::weighted(0.1))
+            .prop_map(|(app, tasks, suspend)| Change::Requeue { app, tasks, suspend }),
         2 => (any::<Index>(), terms(0.2), bool::weighted(0.7))
             .prop_map(|(app, change, failed)| Change::Rerun { app, change, failed }),
     ]

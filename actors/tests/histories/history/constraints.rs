@@ -42,7 +42,7 @@ pub fn constraints(mode: Mode, may_be_near: bool) -> BoxedStrategy<Arc<Constrain
     (
         vec(rule(may_be_near), 0..=2),
         sometimes(0.5, &TAGS),
-        option::weighted(0.2, racks()),
+        option::weighted(0.25, prop_oneof![4 => racks(), 1 => named_nodes()]),
         option::weighted(0.35, preference(mode)),
     )
         .prop_map(|(rules, tag, require, preference)| {
@@ -50,6 +50,15 @@ pub fn constraints(mode: Mode, may_be_near: bool) -> BoxedStrategy<Arc<Constrain
             Arc::new(Constraints { require, labels, rules, preference, ..Constraints::default() })
         })
         .boxed()
+}
+
+/// Only some nodes, or all but those.
+fn named_nodes() -> impl Strategy<Value = Selector> {
+    (vec(node_name(), 1..5), any::<bool>()).prop_map(|(names, excludes)| {
+        let values = names.iter().map(ToString::to_string).collect();
+        let named = Selector::In { key: NODE_NAME_LABEL.into(), values };
+        if excludes { Selector::Not(Box::new(named)) } else { named }
+    })
 }
 
 fn rule(may_be_near: bool) -> impl Strategy<Value = Rule> {

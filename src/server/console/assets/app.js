@@ -65,12 +65,13 @@ function cancel({ id, name, running, waiting }) {
 
 /** @param {App} app @param {Context} context */
 function summary(app, context) {
-  const { running, opportunistic, waiting, finished, failed, timed_out } = app;
+  const { running, opportunistic, waiting, finished, failed, timed_out, requeued } = app;
   const counts = [
     running > 0 && `${number(running)} running${opportunistic > 0 ? ` (${number(opportunistic)} opportunistic)` : ""}`,
     waiting > 0 && `${number(waiting)} waiting`,
     finished > 0 && `${number(finished)} finished`,
     failed > 0 && `${number(failed)} failed${timed_out > 0 ? ` (${number(timed_out)} at the time limit)` : ""}`,
+    requeued > 0 && `${counted(requeued, "run")} requeued`,
   ];
   return facts([
     ["Id", String(app.id)],
