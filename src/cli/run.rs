@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::process::ExitCode;
 
+use allotter_actors::model::Time;
 use miette::{IntoDiagnostic, Report, Result, WrapErr, miette};
 use nix::sys::stat::{Mode, umask};
 
@@ -15,8 +16,8 @@ use crate::agent::is_rendezvous_variable;
 use crate::client::{Client, Error, Target};
 use crate::spec::wording::quoted;
 use crate::spec::{
-    Amounts, AppSpec, AtMostSpec, DependencySpec, LabelValue, PreferSpec, Require, Several, Span,
-    TaskSpec, names,
+    Amounts, AppSpec, AtMostSpec, DependencySpec, LabelValue, Moment, PreferSpec, Require, Several,
+    Span, TaskSpec, names,
 };
 use crate::wire::TOKEN_VARIABLE;
 
@@ -49,6 +50,9 @@ pub struct Args {
     /// Submit it suspended, so that it starts only after `allotter resume`
     #[arg(long)]
     suspended: bool,
+    /// Start no sooner than this, such as 22:00, "in 2h" or 2027-01-02T15:04
+    #[arg(long, value_name = "TIME")]
+    start_after: Option<String>,
     /// Run at most this many of its tasks at once
     #[arg(long, value_name = "N")]
     max_running: Option<u32>,
@@ -199,9 +203,14 @@ fn describe(args: &Args, client: &Client, input: Input) -> Result<AppSpec> {
     }
     let time_limit = args.time_limit.as_deref().map(str::parse::<Span>).transpose();
     let retry_delay = args.retry_delay.as_deref().map(str::parse::<Span>).transpose();
+    let start = |text| Moment::Text(text).resolve(Time::wall_clock());
+    let start = args.start_after.clone().map(start).transpose();
     Ok(AppSpec {
         after: Several::List(args.after.clone()),
         suspended: args.suspended,
+        start_after: start
+            .map_err(|error| error.within("--start-after"))?
+            .map(|time| time.start.as_secs_f64()),
         max_running: args.max_running,
         retries: args.retries,
         retry_delay: retry_delay.map_err(|error| error.within("--retry-delay"))?,

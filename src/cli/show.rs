@@ -116,6 +116,7 @@ fn keys(app: &AppRecord) -> Vec<String> {
         ("priority", Some(app.priority.to_string())),
         ("time_limit", app.time_limit.map(span)),
         ("after", Some(after(app)).filter(|list| !list.is_empty())),
+        ("start_after", app.start_after.map(instant)),
         ("max_running", app.max_running.map(|max| max.to_string())),
         ("retries", (app.retries > 0).then(|| app.retries.to_string())),
         ("retry_delay", (app.retries > 0).then(|| span(app.retry_delay))),

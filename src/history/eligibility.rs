@@ -9,7 +9,7 @@ use super::recorder::AppChange;
 
 pub(super) const SCHEMA: &str = include_str!("eligibility.sql");
 
-pub(super) const TABLES: [&str; 3] = ["app_policies", "dependencies", "suspensions"];
+pub(super) const TABLES: [&str; 4] = ["app_policies", "dependencies", "start_times", "suspensions"];
 
 pub(super) fn write(
     connection: &Connection,
@@ -23,6 +23,11 @@ pub(super) fn write(
         insert.execute(params![id, at, suspended])?;
     }
     let Some((app, _)) = &change.accepted else { return Ok(()) };
+    if let Some(start) = app.request.start_after {
+        let mut insert =
+            connection.prepare_cached("INSERT OR REPLACE INTO start_times VALUES (?, ?)")?;
+        insert.execute(params![id, nanos(start)])?;
+    }
     let (max_running, retry) = (app.request.max_running, app.request.retry);
     if max_running.is_some() || retry != RetryPolicy::default() {
         let RetryPolicy { retries, delay, rerun, crash_limit } = retry;

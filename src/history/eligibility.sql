@@ -25,3 +25,9 @@ CREATE TABLE IF NOT EXISTS suspensions (
     suspended INTEGER NOT NULL,
     PRIMARY KEY (app, at)
 ) WITHOUT ROWID;
+
+-- The apps that had a `start_after`.
+CREATE TABLE IF NOT EXISTS start_times (
+    app INTEGER PRIMARY KEY,
+    at INTEGER NOT NULL
+);

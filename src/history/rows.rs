@@ -156,6 +156,7 @@ impl<'a> AppStatements<'a> {
                 tags,
                 after: _,
                 suspended: _,
+                start_after: _,
                 max_running: _,
                 retry: _,
                 groups: _,

@@ -148,6 +148,7 @@ impl Query<'_> {
                 outcome: row.get(18)?,
                 policy: None,
                 after: Vec::new(),
+                start_after: None,
                 suspensions: Vec::new(),
                 task_groups: Vec::new(),
                 runs: Vec::new(),
@@ -231,6 +232,15 @@ impl Query<'_> {
             // It is a part of its app, which has been counted.
             Ok(false)
         })?;
+        self.each(
+            "SELECT app, at FROM start_times WHERE app BETWEEN ? AND ?",
+            first..last,
+            |row| {
+                let Some(app) = apps.get_mut(&row.get(0)?) else { return Ok(false) };
+                app.start_after = Some(whole(row, 1)?);
+                Ok(false)
+            },
+        )?;
         let select = "SELECT app, awaited_app, json_quote(condition) FROM dependencies
             WHERE app BETWEEN ? AND ? ORDER BY app, position";
         self.each(select, first..last, |row| {

@@ -56,6 +56,9 @@ pub struct AppSpec {
     /// It is accepted suspended, and starts no task until it is resumed.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub suspended: bool,
+    /// No task starts before this time, in seconds since the Unix epoch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_after: Option<f64>,
     /// How many of its tasks may run at once. For a gang, at least its minimum.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     #[schema(minimum = 1)]
@@ -146,6 +149,11 @@ impl AppSpec {
             groups: self.tasks.iter().enumerate().map(group).collect::<Result<_, _>>()?,
             after: life_cycle::after(self)?,
             suspended: self.suspended,
+            start_after: self
+                .start_after
+                .map(life_cycle::start_time)
+                .transpose()
+                .within("start_after")?,
             max_running: life_cycle::max_running(self)?,
             retry: life_cycle::retry_policy(self)?,
         })

@@ -52,7 +52,7 @@ pub enum Moment {
 
 impl Moment {
     /// In whole seconds, so that a window can be named by the start that is shown for it.
-    fn resolve(&self, now: Time) -> Result<Range<Time>, FieldError> {
+    pub fn resolve(&self, now: Time) -> Result<Range<Time>, FieldError> {
         let Range { start, end } = match self {
             Self::Text(text) => dates::coming(text, now)?,
             Self::Seconds(seconds) => {

@@ -3,13 +3,13 @@
 use std::fmt;
 use std::str::FromStr;
 
-use allotter_actors::model::{Condition, Dependency, RetryPolicy};
+use allotter_actors::model::{Condition, Dependency, RetryPolicy, Time};
 use serde::de::value::{MapAccessDeserializer, StrDeserializer};
 use serde::de::{self, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use utoipa::ToSchema;
 
-use super::{AppSpec, FieldError, Within, names};
+use super::{AppSpec, FieldError, Moment, Within, names};
 
 const DEPENDENCIES_MAX: usize = 100_000;
 const DEFAULT_CRASH_LIMIT: u32 = 5;
@@ -167,6 +167,10 @@ pub(super) fn after(app: &AppSpec) -> Result<Vec<Dependency>, FieldError> {
         return Err(FieldError::new(message).within("after"));
     }
     app.after.read_each(DependencySpec::resolve).within("after")
+}
+
+pub(super) fn start_time(seconds: f64) -> Result<Time, FieldError> {
+    Ok(Moment::Seconds(seconds).resolve(Time::wall_clock())?.start)
 }
 
 pub(super) fn max_running(app: &AppSpec) -> Result<Option<u32>, FieldError> {

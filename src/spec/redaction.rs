@@ -53,6 +53,7 @@ impl Redaction<'_> {
             | Blocker::Suspended
             | Blocker::Dependency { .. }
             | Blocker::MaxRunning(_)
+            | Blocker::StartAfter { .. }
             | Blocker::RetryDelay { .. }
             | Blocker::TooFewMembers { .. } => {}
         }

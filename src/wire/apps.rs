@@ -35,6 +35,9 @@ pub struct AppRecord {
     /// Whether it starts no more tasks until it is resumed.
     #[serde(default)]
     pub suspended: bool,
+    /// No task starts before this time, in seconds since the Unix epoch.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_after: Option<f64>,
     /// How many of its tasks may run at once.
     #[serde(default)]
     pub max_running: Option<u32>,

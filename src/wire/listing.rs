@@ -200,4 +200,5 @@ pub enum BlockerKind {
     Dependency,
     MaxRunning,
     RetryDelay,
+    StartAfter,
 }

@@ -82,6 +82,8 @@ pub struct AppRow {
     /// The dependencies that it had to wait for, on apps of this answer.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub after: Vec<DependencyRow>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_after: Option<u64>,
     /// When it was suspended and resumed, in order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub suspensions: Vec<SuspensionRow>,

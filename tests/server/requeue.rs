@@ -180,3 +180,25 @@ fn a_task_keeps_to_the_nodes_that_it_names_and_why_says_so() {
         .allotter("run --node a --exclude-node a true")
         .says(1, "--exclude-node: this excludes every node");
 }
+
+#[test]
+fn an_app_waits_for_its_start_after() {
+    let mut server = Server::start();
+    detach(&server, "--start-after 2h", "true");
+    restart_twice(&mut server);
+    let why = server.allotter("why job").success();
+    assert!(why.contains("its start_after has not come") && why.contains("in line in"), "{why}");
+    server.add_cpus(1);
+    let now = server.get("/v1/apps/job")["start_after"].as_f64().unwrap() - 7200.0;
+    server.submit(with(app("soon", "root.default", 1), json!({"start_after": now + 3.0})));
+    server.await_app("soon", "running", 1);
+    let placed = server.get("/v1/decisions")["items"][0]["at"].as_f64().unwrap();
+    assert!(placed >= now + 3.0, "{placed} {now}");
+
+    server.allotter("run --start-after whenever true").says(1, "--start-after");
+    let never = json!([with(app("never", "root.default", 1), json!({"start_after": -1}))]);
+    assert_eq!(
+        server.refused("POST /v1/apps", &never.to_string(), 422)["field"],
+        "[0].start_after"
+    );
+}

@@ -15,7 +15,13 @@ impl Engine {
     pub(super) fn may_be_withheld(&self, app: &App) -> bool {
         app.request.max_running.is_some()
             || app.request.retry.retries > 0
+            || self.until_start_of(app).is_some()
             || !self.registry.ineligibility(app).is_empty()
+    }
+
+    fn until_start_of(&self, app: &App) -> Option<Blocker> {
+        let start = app.request.start_after.filter(|&start| self.now() < start)?;
+        Some(Blocker::StartAfter { left: start.since(self.now()) })
     }
 
     /// For each subject, every reason why it is withheld. With none, its Partition can tell more.
@@ -35,6 +41,7 @@ impl Engine {
             let app = &subjects[position].1;
             let own = &mut blockers[position];
             *own = self.registry.ineligibility(app);
+            own.extend(self.until_start_of(app));
             own.extend(app.request.max_running.filter(|_| is_at_max).map(Blocker::MaxRunning));
             own.extend(delay_end.map(|end| Blocker::RetryDelay { left: end.since(self.now()) }));
         }

@@ -75,6 +75,8 @@ pub struct AppRequest {
     pub after: Vec<Dependency>,
     /// It is suspended as it is accepted. This stays set once it has been resumed.
     pub suspended: bool,
+    /// None of its tasks is eligible before this time.
+    pub start_after: Option<Time>,
     /// How many of its tasks may run at once. Above zero, and at least a gang's minimum.
     pub max_running: Option<u32>,
     pub retry: RetryPolicy,
@@ -136,6 +138,7 @@ impl AppRequest {
             annotations: None,
             after: Vec::new(),
             suspended: false,
+            start_after: None,
             max_running: None,
             retry: RetryPolicy::default(),
             groups,

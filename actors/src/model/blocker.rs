@@ -39,6 +39,8 @@ pub enum Blocker {
     Suspended,
     /// The app awaits this dependency, and so many others.
     Dependency { first: Dependency, others: u32 },
+    /// So much is left until the app's `start_after`.
+    StartAfter { left: Duration },
     /// As many of the app's tasks run, or are in line, as this `max_running` allows.
     MaxRunning(u32),
     /// A task has failed, and so much is left of the pause before it runs again.

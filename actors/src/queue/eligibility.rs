@@ -6,7 +6,7 @@
 //!
 //! | Reason | Withholds |
 //! |---|---|
-//! | A dependency, or a suspension | Every waiting task. |
+//! | A dependency, a suspension, or `start_after` | Every waiting task. |
 //! | `retry_delay` | A task that has failed, until its time. |
 //! | `max_running` | All but the lowest tasks, so that those offered and those running never pass it. |
 //! | A gang's minimum | Every task, until none runs or is delayed. They are then offered as one request. |
@@ -34,6 +34,8 @@ pub(super) struct WaitingTasks {
     max_running: u32,
     /// False while the app is suspended or awaits a dependency.
     is_eligible: bool,
+    /// The app's `start_after`, until that has come.
+    starts_at: Option<Time>,
     /// Set while the app is a gang below its minimum.
     shortfalls: Option<Vec<Shortfall>>,
     eligible_since: Time,
@@ -57,6 +59,7 @@ impl WaitingTasks {
             running: 0,
             max_running: app.request.max_running.unwrap_or(u32::MAX),
             is_eligible: app.request.starts_eligible(),
+            starts_at: app.request.start_after.filter(|&start| app.submitted_at < start),
             shortfalls: None,
             eligible_since: app.submitted_at,
             wait_restarts: false,
@@ -68,7 +71,12 @@ impl WaitingTasks {
         self.eligible_since
     }
 
-    pub fn first_delay_end(&self) -> Option<Time> {
+    /// When time alone next makes a task eligible.
+    pub fn alarm(&self) -> Option<Time> {
+        self.starts_at.or_else(|| self.first_delay_end())
+    }
+
+    fn first_delay_end(&self) -> Option<Time> {
         self.delayed.first_key_value().map(|(&(end, _), _)| end)
     }
 
@@ -79,6 +87,7 @@ impl WaitingTasks {
     /// Returns whether the tasks are eligible at once. If not, they come from [`Self::take_eligible`].
     pub fn add(&mut self, tasks: TaskRange) -> bool {
         let at_once = self.is_eligible
+            && self.starts_at.is_none()
             && self.shortfalls.is_none()
             && self.max_running == u32::MAX
             && !self.wait_restarts;
@@ -144,6 +153,10 @@ impl WaitingTasks {
 
     /// The withheld tasks that are eligible at `now`. Their wait counts from `since`.
     pub fn take_eligible(&mut self, now: Time, since: Time) -> Option<Eligible> {
+        self.wait_restarts |= self.starts_at.take_if(|start| *start <= now).is_some();
+        if self.starts_at.is_some() {
+            return None;
+        }
         while let Some(first) = self.delayed.first_entry().filter(|first| first.key().0 <= now) {
             let ((_, TaskId(task)), shape) = first.remove_entry();
             self.withheld.insert((shape, task..task + 1));

@@ -71,7 +71,7 @@ impl Queue {
         now: Time,
     ) {
         if !self.alarms.is_empty()
-            && let Some(alarm) = self.waiting_of(app).first_delay_end()
+            && let Some(alarm) = self.waiting_of(app).alarm()
         {
             self.alarms.remove(&(alarm, app.id));
         }
@@ -82,7 +82,7 @@ impl Queue {
         self.offer_eligible(app, since, now);
     }
 
-    /// When some task's `retry_delay` next ends.
+    /// When some task's `retry_delay` next ends, or some app's `start_after` comes.
     pub fn alarm(&self) -> Option<Time> {
         self.alarms.first_key_value().map(|(&(at, _), _)| at)
     }
@@ -113,7 +113,7 @@ impl Queue {
             }),
             None => {}
         }
-        if let Some(alarm) = queued.waiting.first_delay_end() {
+        if let Some(alarm) = queued.waiting.alarm() {
             self.alarms.insert((alarm, app.id), Arc::clone(app));
         }
     }

@@ -14,6 +14,8 @@ pub struct Eligibility {
     apps: BTreeMap<AppId, ModelApp>,
     /// How each released attempt of a task ended, and when a delay after it would end.
     ends: BTreeMap<(AppId, TaskId), Vec<(Cause, Time)>>,
+    /// The instant of the last refresh.
+    now: Time,
     /// How often each rule has had an effect.
     pub seen: Seen,
 }
@@ -154,8 +156,12 @@ impl Eligibility {
     /// Whether any rule of this module could withhold a task of the app.
     pub fn has_rules(&self, app: AppId) -> bool {
         let ModelApp { app, is_suspended, .. } = &self.apps[&app];
-        let AppRequest { after, max_running, retry, .. } = &app.request;
-        *is_suspended || !after.is_empty() || max_running.is_some() || retry.retries > 0
+        let AppRequest { after, start_after, max_running, retry, .. } = &app.request;
+        *is_suspended
+            || !after.is_empty()
+            || start_after.is_some()
+            || max_running.is_some()
+            || retry.retries > 0
     }
 
     pub fn is_offered(&self, app: AppId, task: TaskId) -> bool {
@@ -212,7 +218,9 @@ impl Eligibility {
     /// Works out which of the app's tasks are in line, once a step's input has been taken in.
     pub fn refresh(&mut self, app: &App, tasks: Tasks, now: Time) -> Checked {
         let Tasks { waiting, running, missing } = tasks;
+        self.now = now;
         let is_eligible = !self.apps[&app.id].is_suspended
+            && app.request.start_after <= Some(now)
             && self.verdicts(app.id).all(|verdict| verdict == Some(true));
         let is_ready = |task: &TaskId| is_eligible && !self.is_delayed(app, *task, now);
         let ready: Vec<_> = waiting.iter().copied().filter(is_ready).collect();
@@ -255,6 +263,9 @@ impl Eligibility {
             _ if is_suspended => false,
             Some(Blocker::Dependency { others, .. }) => awaited == others + 1,
             _ if awaited > 0 => false,
+            Some(Blocker::StartAfter { left }) => {
+                !left.is_zero() && app.request.start_after == Some(self.now + *left)
+            }
             Some(Blocker::MaxRunning(max)) => running == *max as usize,
             Some(Blocker::RetryDelay { left }) => {
                 !left.is_zero() && *left <= app.request.retry.delay

@@ -52,6 +52,7 @@ pub fn blocked(blocker: &Blocker, is_nominated: bool, catalog: &Catalog) -> PodC
         Blocker::Suspended
         | Blocker::Dependency { .. }
         | Blocker::MaxRunning(_)
+        | Blocker::StartAfter { .. }
         | Blocker::RetryDelay { .. } => UNSCHEDULABLE,
     };
     PodCondition::new(reason, wording::blocker(blocker, catalog))

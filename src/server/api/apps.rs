@@ -254,6 +254,7 @@ pub(super) fn record(summary: &AppSummary, caller: &Caller, catalog: &Catalog) -
         state: summary.state(),
         open: summary.status.is_open(),
         suspended: summary.is_suspended && !summary.status.has_given_up(),
+        start_after: app.request.start_after.map(|start| start.as_secs_f64()),
         max_running: app.request.max_running,
         retries: app.request.retry.retries,
         retry_delay: app.request.retry.delay.as_secs_f64(),

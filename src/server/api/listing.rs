@@ -181,6 +181,7 @@ fn blocker(Wait { blocker, is_behind }: &Wait, catalog: &Catalog) -> BlockerSumm
         Blocker::Suspended => (BlockerKind::Suspended, None, None),
         Blocker::Dependency { .. } => (BlockerKind::Dependency, None, None),
         Blocker::MaxRunning(_) => (BlockerKind::MaxRunning, None, None),
+        Blocker::StartAfter { .. } => (BlockerKind::StartAfter, None, None),
         Blocker::RetryDelay { .. } => (BlockerKind::RetryDelay, None, None),
     };
     let is_held_for_another = match blocker {

@@ -72,6 +72,7 @@ pub fn request(name: Arc<str>, row: &AppRow, catalog: &Catalog) -> Result<AppReq
         annotations: None,
         after: Vec::new(),
         suspended: false,
+        start_after: row.start_after.map(time),
         max_running: row.policy.and_then(|policy| policy.max_running),
         retry: row.policy.map(retry_policy).unwrap_or_default(),
         groups: requested.map(|row| group(row, catalog)).collect::<Result<_, _>>()?,

@@ -52,6 +52,8 @@ pub enum BlockerNumbers {
     MaxRunning { max: u32 },
     /// A task has failed, and is eligible again after so many seconds.
     RetryDelay { seconds: f64 },
+    /// Its `start_after` comes in so many seconds.
+    StartAfter { seconds: f64 },
 }
 
 /// A queue's own maximum or budget or, with `user` or `group`, its limit on them. With `namespace`, the quota
@@ -165,6 +167,7 @@ impl BlockerRecord {
                 Numbers::Dependency { app: first.app.to_string(), on: first.on.into(), others }
             }
             Blocker::MaxRunning(max) => Numbers::MaxRunning { max },
+            Blocker::StartAfter { left } => Numbers::StartAfter { seconds: left.as_secs_f64() },
             Blocker::RetryDelay { left } => Numbers::RetryDelay { seconds: left.as_secs_f64() },
         };
         Self { reason: wording::blocker(blocker, catalog), numbers }
@@ -179,6 +182,7 @@ impl BlockerNumbers {
             Self::Suspended
                 | Self::Dependency { .. }
                 | Self::MaxRunning { .. }
+                | Self::StartAfter { .. }
                 | Self::RetryDelay { .. }
         )
     }

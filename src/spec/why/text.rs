@@ -100,6 +100,9 @@ impl Why {
             [BlockerRecord { numbers: BlockerNumbers::RetryDelay { seconds }, .. }] => {
                 format!("it gets in line again in {}", span(seconds.ceil()))
             }
+            [BlockerRecord { numbers: BlockerNumbers::StartAfter { seconds }, .. }] => {
+                format!("it gets in line in {}", span(seconds.ceil()))
+            }
             _ => "until that changes, its waiting tasks are not in line".into(),
         }
     }

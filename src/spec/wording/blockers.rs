@@ -72,6 +72,7 @@ pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
         Blocker::Dependency { first, others } => dependencies::awaited(first, *others),
         Blocker::MaxRunning(max) => format!("it is at its max_running of {}", count(*max)),
         // With no time in it, since `run` prints each new wording.
+        Blocker::StartAfter { .. } => "its start_after has not come".into(),
         Blocker::RetryDelay { .. } => {
             "a task has failed, and runs again after its retry_delay".into()
         }

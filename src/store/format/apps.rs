@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use allotter_actors::model::{
     self, AppRequest, Delay, Environment, Fingerprint, Identity, Inheritance, Launch, QueuePath,
-    Stdin, TaskGroup, Variables, Warning,
+    Stdin, TaskGroup, Time, Variables, Warning,
 };
 use serde::{Deserialize, Serialize};
 
@@ -60,6 +60,8 @@ enum RequestExtra {
     Suspended,
     /// Follows `Warn`.
     WarnTo(Recipients),
+    /// Since the Unix epoch.
+    StartAfter(Duration),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -124,6 +126,7 @@ impl Request {
             annotations,
             after,
             suspended,
+            start_after,
             max_running,
             retry,
             groups,
@@ -155,6 +158,7 @@ impl Request {
             annotations.as_deref().cloned().map(RequestExtra::Annotations),
             (!after.is_empty()).then(|| RequestExtra::After(convert(after.clone()))),
             suspended.then_some(RequestExtra::Suspended),
+            start_after.map(|start| RequestExtra::StartAfter(start.since(Time::ZERO))),
             max_running.map(RequestExtra::MaxRunning),
             Some(write_retry(*retry)).filter(|keys| !keys.is_empty()).map(RequestExtra::Retry),
         ]);
@@ -196,6 +200,7 @@ impl Request {
                 RequestExtra::Annotations(all) => request.annotations = Some(Arc::new(all)),
                 RequestExtra::After(after) => request.after = convert(after),
                 RequestExtra::Suspended => request.suspended = true,
+                RequestExtra::StartAfter(since) => request.start_after = Some(Time::ZERO + since),
                 RequestExtra::MaxRunning(max) => request.max_running = Some(max),
                 RequestExtra::Retry(keys) => request.retry = read_retry(keys),
             }

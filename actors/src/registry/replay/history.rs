@@ -273,7 +273,8 @@ impl History {
             if entry.app.request.gang { times.into_iter().max() } else { times.into_iter().min() };
         // Under `max_running`, a task becomes eligible when another is released.
         let freed = self.last_release.filter(|_| entry.app.request.max_running.is_some());
-        let since = since.max(self.eligibility_changed_at).max(freed);
+        let since =
+            since.max(self.eligibility_changed_at).max(freed).max(entry.app.request.start_after);
         Resumed { stops: Vec::new(), waiting: ranges, delayed, retries: Vec::new(), since }
     }
 }

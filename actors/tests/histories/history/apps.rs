@@ -21,12 +21,19 @@ pub fn app(features: Features) -> BoxedStrategy<AppRequest> {
         after,
         sometimes(0.4, &[1, 1, 2, 3]),
         retry_policy(),
-        bool::weighted(0.04),
+        (bool::weighted(0.04), option::weighted(0.06, seconds(&[30, 200, 1000]))),
     )
-        .prop_map(|(app, after, max_running, retry, suspended)| {
+        .prop_map(|(app, after, max_running, retry, (suspended, start))| {
             let minimum = app.groups.iter().filter(|_| app.gang).map(|group| group.min).sum();
             let max_running = max_running.map(|max: u32| max.max(minimum));
-            AppRequest { after: after.unwrap_or_default(), suspended, max_running, retry, ..app }
+            AppRequest {
+                after: after.unwrap_or_default(),
+                suspended,
+                start_after: start.map(|start| Time::ZERO + start),
+                max_running,
+                retry,
+                ..app
+            }
         })
         .boxed()
 }

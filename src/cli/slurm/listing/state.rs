@@ -86,7 +86,7 @@ pub(super) fn reason(blocker: &BlockerSummary) -> &'static str {
         (Suspended, ..) => "JobHeldUser",
         (Dependency, ..) => "Dependency",
         (MaxRunning, ..) => "JobArrayTaskLimit",
-        (RetryDelay, ..) => "BeginTime",
+        (RetryDelay | StartAfter, ..) => "BeginTime",
         (Regrouping, ..) => "Cleaning",
         (MaxApps, _, true) | (Max, Some("slots"), true) => "QOSMaxJobsPerUserLimit",
         (MaxApps, _, false) | (Max, Some("slots"), false) => "AssocGrpJobsLimit",
