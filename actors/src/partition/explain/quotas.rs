@@ -2,10 +2,21 @@
 
 use std::sync::Arc;
 
-use crate::model::{Blocker, Time};
+use crate::model::{Blocker, Demand, ResourceSet, Time};
 use crate::partition::checks::admission;
 use crate::partition::checks::admission::{Applicant, Denial, DenialReason};
 use crate::partition::state::{Binding, BlockedOn, Partition, RequestClass};
+
+/// What the class's first request would be charged. An exclusive one that has no sizes yet gets no turn
+/// while its least is denied, so that is what stands in its way.
+fn charge(class: &RequestClass) -> Demand {
+    match &class.sizing {
+        Some(sizing) if class.ask.lacks_sizes() => {
+            Demand::new(sizing.range.least, ResourceSet::EMPTY)
+        }
+        _ => class.ask.total.clone(),
+    }
+}
 
 /// What the admission check has against the class's first request, given the holds that were ahead of it.
 fn denials(state: &Partition, class: &RequestClass, now: Time) -> Vec<Denial> {
@@ -14,7 +25,7 @@ fn denials(state: &Partition, class: &RequestClass, now: Time) -> Vec<Denial> {
     let applicant = Applicant {
         app: class.first().app.id,
         terms: class.terms,
-        demand: &class.ask.total,
+        demand: &charge(class),
         counts_loans,
         has_begun: false,
     };
@@ -35,14 +46,14 @@ pub(super) fn quota_blockers(
             DenialReason::Budget { resource, .. } => {
                 let mut balances = state.accounting.balances(account);
                 let balance = balances.find(|one| one.resource == resource).expect("it has denied");
-                let needed = admission::needed_of(&balance, class.terms, &class.ask.total);
+                let needed = admission::needed_of(&balance, class.terms, &charge(class));
                 Blocker::Budget { limit, balance, needed }
             }
             DenialReason::MaxApps { running, max } => Blocker::MaxApps { limit, running, max },
             DenialReason::Max { resource, used } => Blocker::Max {
                 limit,
                 resource,
-                asked: class.ask.total.resources()[resource],
+                asked: charge(class).resources()[resource],
                 used,
                 max: account.max[resource],
             },
