@@ -150,3 +150,31 @@ fn only_admins_may_read_the_history() {
     assert_eq!(server.send("GET /v1/history", &[], b"").status(), 401);
     assert_eq!(server.get("/v1/history")["apps"], json!([]));
 }
+
+#[test]
+fn requeues_and_start_times_are_replayed() {
+    let server = Server::for_manager(QUEUES);
+    server.add_cpus(4);
+    let report = |outcome| {
+        server.call("POST /v1/reports", json!([{"app": "again", "task": 0, "outcome": outcome}]));
+    };
+    let now = server.submit(app("again", "b", 2))["submitted_at"].as_f64().unwrap();
+    server.submit(with(app("later", "b", 1), json!({"start_after": now + 2.0})));
+    server.await_app("again", "running", 2);
+    server.allotter("requeue again --task 0").success();
+    report("failed");
+    server.await_app("later", "running", 1);
+    let decisions = server.get("/v1/decisions");
+    let real = starts(&decisions["items"]);
+    assert_eq!(real.len(), 4);
+    assert_same_starts(&replay(&server, "--config config.toml")["runs"][0]["decisions"], &real);
+
+    // The history does not say when a task that had failed was requeued, but its next run is there.
+    report("failed");
+    server.allotter("requeue again --task 0").success();
+    server.await_app("again", "running", 2);
+    let json = replay(&server, "--config config.toml");
+    for run in [&json["actual"], &json["runs"][0]] {
+        assert_eq!(starts(&run["decisions"]).len(), 5);
+    }
+}

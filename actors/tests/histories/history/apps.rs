@@ -15,7 +15,7 @@ pub fn app(features: Features) -> BoxedStrategy<AppRequest> {
     if !features.withholds {
         return plain_app(features);
     }
-    let after = option::weighted(0.35, vec(dependency(features), 1..3));
+    let after = option::weighted(0.45, vec(dependency(features), 1..3));
     (
         plain_app(features),
         after,
@@ -42,8 +42,8 @@ pub fn app(features: Features) -> BoxedStrategy<AppRequest> {
 /// ahead may be in the same submission, or unknown.
 fn dependency(features: Features) -> impl Strategy<Value = Dependency> {
     use Condition::{End, Failure, Start, Success};
-    let conditions = [Success, End, End, Failure, Start, Start];
-    let conditions = if features.awaits_starts { &conditions } else { &conditions[..4] };
+    let conditions = [Success, End, End, Failure, Failure, Start, Start];
+    let conditions = if features.awaits_starts { &conditions } else { &conditions[..5] };
     (pick(&[-1, -1, -1, -1, -2, -2, -2, -3, -3, -5, -9, 1]), pick(conditions))
         .prop_map(|(distance, on)| Dependency { app: distance.to_string().into(), on })
 }
