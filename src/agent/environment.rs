@@ -12,7 +12,8 @@ const INHERITED: [&str; 3] = ["PATH", "LANG", "TZ"];
 const INHERITED_BY_THE_AGENTS_OWNER: [&str; 4] = ["HOME", "USER", "LOGNAME", "TMPDIR"];
 
 pub(super) fn complete(task: &mut Assignment, node: &str, owner: &str, mark: &str) {
-    let Assignment { environment, app, app_number, task, attempt, user, .. } = task;
+    let Assignment { environment, app, app_number, partition, queue, task, attempt, user, .. } =
+        task;
     let owners = INHERITED_BY_THE_AGENTS_OWNER.into_iter().filter(|_| user == owner);
     for name in INHERITED.into_iter().chain(owners) {
         if let Ok(value) = std::env::var(name) {
@@ -29,6 +30,8 @@ pub(super) fn complete(task: &mut Assignment, node: &str, owner: &str, mark: &st
     let fixed = [
         ("ALLOTTER_APP", app.clone()),
         ("ALLOTTER_APP_ID", app_number.to_string()),
+        ("ALLOTTER_PARTITION", partition.clone()),
+        ("ALLOTTER_QUEUE", queue.clone()),
         ("ALLOTTER_TASK", task.to_string()),
         ("ALLOTTER_ATTEMPT", attempt.to_string()),
         ("ALLOTTER_NODE", node.into()),

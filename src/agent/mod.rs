@@ -54,6 +54,7 @@ use self::heartbeat::HeartbeatState;
 pub use self::launch::own_user;
 pub use self::log::{Log, Retention};
 pub use self::machine::detect_resources;
+pub use self::oom::has_own_task_run_out_of_memory;
 pub use self::program::act_for_a_task;
 use self::protocol::{Health, Link, LinkError, NodeTerms};
 pub use self::rendezvous::is_rendezvous_variable;
@@ -61,6 +62,7 @@ use self::runs::Runs;
 use self::sampler::Sampler;
 pub use self::spool::is_disk_full;
 use self::state_dir::{Identity, StateDir};
+pub use self::tree::processes_with_variable;
 use crate::spec::NodeSpec;
 use crate::wire::Stream;
 

@@ -2,13 +2,21 @@
 
 use signal_hook::consts::SIGKILL;
 
+use super::cgroup::Cgroup;
 use super::folder::{RunFolder, RunOutcome, RunSpec};
 use super::proc_stats;
 use super::spool::Spools;
 use super::supervisor::SIGNALLED;
+use super::tree::MARK_VARIABLE;
 use crate::spec::{IncidentName, Kind};
 
 const KILLED: u8 = SIGNALLED + SIGKILL as u8;
+
+/// For a process of a task: whether the kernel has killed another for lack of memory.
+pub fn has_own_task_run_out_of_memory() -> bool {
+    let mark = std::env::var(MARK_VARIABLE).unwrap_or_default();
+    Cgroup::own().is_ok_and(|own| own.is_that_of(&mark) && own.saw_oom_kill())
+}
 
 #[derive(Debug)]
 pub(super) struct OomWatch {

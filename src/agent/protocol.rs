@@ -248,6 +248,11 @@ pub struct Assignment {
     /// The app's id as users know it.
     #[serde(default)]
     pub app_number: u64,
+    #[serde(default)]
+    pub partition: String,
+    /// The full path of the app's queue.
+    #[serde(default)]
+    pub queue: String,
     pub task: u32,
     /// How often the task has been placed, counting this time.
     #[serde(default)]

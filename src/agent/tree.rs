@@ -112,6 +112,15 @@ pub fn members() -> Vec<Pid> {
     under_this_supervisor().into_iter().map(|member| member.id).collect()
 }
 
+/// The live processes under a supervisor whose environment has this variable.
+pub fn processes_with_variable(supervisor: Pid, name: &str, value: &str) -> Vec<Pid> {
+    let has_it = |id: &Pid| {
+        let environment = Process::new(id.as_raw()).and_then(|process| process.environ());
+        environment.is_ok_and(|all| all.get(OsStr::new(name)).is_some_and(|its| its == value))
+    };
+    walk_from(supervisor.as_raw()).into_iter().map(|member| member.id).filter(has_it).collect()
+}
+
 /// Sends SIGKILL to each process under this supervisor.
 pub fn kill() {
     kill_each(under_this_supervisor());

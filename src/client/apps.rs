@@ -47,6 +47,11 @@ impl Client {
         self.call(Method::GET, &path).map(|list: List<_>| list.items)
     }
 
+    pub fn task(&self, app: &str, task: u32) -> Result<Option<TaskRecord>> {
+        let path = format!("{}/tasks?limit=1&cursor={task}", self.app_path(app));
+        self.call(Method::GET, &path).map(|mut list: List<_>| list.items.pop())
+    }
+
     /// Returns when the app has ended, or else after about half a minute.
     pub fn await_end(&self, app: &str) -> Result<AppRecord> {
         let path = format!("{}/wait?timeout={}", self.app_path(app), HELD_FOR.as_secs());

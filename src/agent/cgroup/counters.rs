@@ -55,6 +55,11 @@ impl Cgroup {
         sum_of(&events, &["oom_kill"]) > Some(0)
     }
 
+    /// Whether this is the group of the run with that mark. A task without one shares its agent's.
+    pub fn is_that_of(&self, mark: &str) -> bool {
+        self.memory_folder().ends_with(super::folder_name(mark))
+    }
+
     /// Whether it ran out of its own `limit`. Version 1 tells only whether it ever got there.
     pub fn has_met_limit(&self, limit: i64) -> bool {
         match self {

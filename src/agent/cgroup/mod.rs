@@ -41,6 +41,10 @@ pub(super) enum Cgroup {
     V2(PathBuf),
 }
 
+fn folder_name(mark: &str) -> String {
+    format!("allotter-{mark}")
+}
+
 impl Cgroup {
     /// The group that tasks' groups go under, once it is known that they can.
     pub fn parent() -> io::Result<Self> {
@@ -89,7 +93,7 @@ impl Cgroup {
     }
 
     pub fn child(&self, mark: &str) -> Self {
-        let name = format!("allotter-{mark}");
+        let name = folder_name(mark);
         match self {
             Self::V1 { cpu, memory } => {
                 Self::V1 { cpu: cpu.join(&name), memory: memory.join(name) }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::ids::{Indices, element_id};
 use super::job::{CLUSTER_NAME, Payload, Share};
 use super::units::MEBIBYTE;
-use super::{connect, hostlist};
+use super::{connect, hostlist, queues};
 use crate::agent::own_user;
 
 pub type Environment = BTreeMap<OsString, OsString>;
@@ -28,6 +28,7 @@ pub struct Allocation {
     pub array: Option<Element>,
     pub name: String,
     pub user: String,
+    pub partition: String,
     /// The script runs on the first.
     pub nodes: Vec<Node>,
     /// [`Payload::variables`].
@@ -94,6 +95,10 @@ impl Allocation {
             array: array.transpose()?,
             name: payload.name.clone(),
             user: own_user(),
+            partition: queues::name(
+                &task_variable::<String>("ALLOTTER_PARTITION")?,
+                &task_variable::<String>("ALLOTTER_QUEUE")?,
+            ),
             nodes,
             options: payload.variables.clone(),
             restarts: task_variable::<u32>("ALLOTTER_ATTEMPT")?.saturating_sub(1),
@@ -115,6 +120,7 @@ impl Allocation {
             ("SLURM_JOBID", self.id.to_string()),
             ("SLURM_JOB_NAME", self.name.clone()),
             ("SLURM_JOB_USER", self.user.clone()),
+            ("SLURM_JOB_PARTITION", self.partition.clone()),
             ("SLURM_JOB_UID", getuid().to_string()),
             ("SLURM_JOB_GID", getgid().to_string()),
             ("SLURM_JOB_QOS", "normal".into()),

@@ -117,6 +117,10 @@ impl JobKey {
     pub fn generate() -> Result<Self> {
         Ok(Self(rcgen::KeyPair::generate().into_diagnostic()?.serialize_pem()))
     }
+
+    pub fn pair(&self) -> Result<rcgen::KeyPair, rcgen::Error> {
+        rcgen::KeyPair::from_pem(&self.0)
+    }
 }
 
 /// Followed by a number from 0.

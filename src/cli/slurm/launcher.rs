@@ -2,20 +2,21 @@
 //! that the script's signals and exit code are the task's.
 
 use std::env;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Write};
-use std::os::fd::AsRawFd;
+use std::io;
 use std::os::unix::process::CommandExt;
+use std::path::Path;
 use std::process::{Command, ExitCode};
 
 use miette::{IntoDiagnostic, Result, WrapErr};
 use nix::unistd::{dup2_stderr, dup2_stdin, dup2_stdout};
-use rustix::fs::{MemfdFlags, memfd_create};
 
-use super::allocation::{Allocation, Environment, set};
+use super::allocation::{Allocation, Environment, set, task_variable};
 use super::job::{PAYLOAD_VARIABLE, Paths, Payload, Work};
 use super::patterns::{Subject, open_output};
+use super::step::server::Server;
+use super::step::{WHOLE_JOB_VARIABLE, rank};
 use crate::agent::is_rendezvous_variable;
 use crate::cli::console::notice;
 
@@ -46,19 +47,34 @@ pub fn run(paths: &str) -> Result<ExitCode> {
     let paths: Paths =
         serde_json::from_str(paths).into_diagnostic().wrap_err("cannot read the job's paths")?;
     let payload = Payload::from_environment()?;
-    let job = Allocation::of_this_task(&payload)?;
     let mut environment = inherited(&payload);
+    let server = Server::new(&payload, &mut environment)?;
+    if let (Some(_), node @ 1..) = (&payload.key, task_variable("ALLOTTER_TASK")?) {
+        return server.be_member(node);
+    }
+    let job = Allocation::of_this_task(&payload)?;
     job.describe_to_script(&mut environment);
-    let Work::Script { text, arguments } = &payload.work else {
-        miette::bail!("srun cannot make a job yet")
+    if let Work::Script { .. } = payload.work {
+        redirect(&paths, &job)?;
+    }
+    let script =
+        server.start_hub(&job).into_diagnostic().wrap_err("cannot start the step server")?;
+    let mut command = Command::new(script.as_deref().unwrap_or("/proc/self/exe"));
+    match &payload.work {
+        Work::Script { arguments, .. } => command.args(arguments),
+        Work::Step { words } => {
+            // There is no batch script.
+            for name in ["ENVIRONMENT", "HOSTNAME"] {
+                match env::var_os(name) {
+                    Some(own) => environment.insert(name.into(), own),
+                    None => environment.remove(OsStr::new(name)),
+                };
+            }
+            set(&mut environment, WHOLE_JOB_VARIABLE, 1);
+            command.arg0("srun").args(words)
+        }
     };
-    redirect(&paths, &job)?;
-    let mut script =
-        File::from(memfd_create("slurm_script", MemfdFlags::empty()).into_diagnostic()?);
-    script.write_all(text).into_diagnostic()?;
-    let path = format!("/proc/{}/fd/{}", std::process::id(), script.as_raw_fd());
-    let error = Command::new(&path).args(arguments).env_clear().envs(environment).exec();
-    Err(error).into_diagnostic()
+    Ok(rank::exec(command.env_clear().envs(environment), &job.nodes[0].name))
 }
 
 /// This task's environment, less what is not meant for the job's own processes.
@@ -82,7 +98,7 @@ fn redirect(paths: &Paths, job: &Allocation) -> Result<()> {
     let path = |pattern: &str| subject.file(&paths.directory, Some(pattern));
     let output = subject.file(&paths.directory, paths.output.as_deref());
     let error = paths.error.as_deref().map(path).filter(|error| *error != output);
-    let open = |path: &std::path::Path| {
+    let open = |path: &Path| {
         let file = open_output(path, paths.append).into_diagnostic();
         file.wrap_err_with(|| format!("cannot open {path:?} for the job's output"))
     };

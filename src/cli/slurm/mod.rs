@@ -71,6 +71,9 @@ pub enum Args {
     /// The command of every job's tasks
     #[command(hide = true)]
     Job { paths: String },
+    /// The command of every step's ranks
+    #[command(hide = true)]
+    Rank(step::rank::Args),
     #[command(external_subcommand)]
     Command(Vec<OsString>),
 }
@@ -79,6 +82,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     match args {
         Args::Install { directory } => install::run(&directory),
         Args::Job { paths } => launcher::run(&paths),
+        Args::Rank(args) => step::rank::run(args),
         Args::Command(words) => {
             let name = quoted(&words[0].to_string_lossy());
             let names = COMMANDS.map(|(name, _)| name).join(", ");

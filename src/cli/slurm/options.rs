@@ -8,7 +8,7 @@ use std::str::FromStr;
 use clap::{ArgAction, ValueEnum, value_parser};
 use miette::{Result, bail};
 
-use super::command_line::Unsupported;
+use super::command_line::{Unsupported, refusal};
 use super::units::{self, TimeLimit};
 
 /// What both commands take.
@@ -129,6 +129,16 @@ impl Options {
         }
     }
 
+    /// Only the first level of `--distribution` counts, since the others bind ranks to cores.
+    pub fn is_cyclic(&self) -> Result<bool> {
+        let method = self.distribution.as_deref().unwrap_or("block");
+        match method.split(':').next() {
+            Some("block" | "*") => Ok(false),
+            Some("cyclic") => Ok(true),
+            _ => Err(refusal(format_args!("--distribution={method}"), "use block or cyclic")),
+        }
+    }
+
     /// Keeps the option for memory of the last source that has any, since the three exclude each other.
     pub fn settle_memory<const N: usize>(&mut self, sources: [&Self; N]) -> Result<()> {
         for source in sources {
@@ -223,11 +233,67 @@ pub struct Srun {
     /// Give rank 0 a terminal
     #[arg(long)]
     pub pty: bool,
+    #[command(flatten)]
+    pub step: StepOptions,
     #[arg(short, action = ArgAction::Help, hide = true)]
     h: (),
     /// The program and its arguments
     #[arg(required = true, trailing_var_arg = true)]
     pub command: Vec<OsString>,
+}
+
+/// How a step shares its job, and when it ends.
+#[derive(Clone, Debug, clap::Args)]
+pub struct StepOptions {
+    /// Take only the CPUs that the ranks need, and leave the rest to other steps
+    #[arg(long)]
+    pub exact: bool,
+    /// Share CPUs, GPUs and memory with other steps
+    #[arg(long)]
+    pub overlap: bool,
+    /// Start at this one of the job's nodes, counted from 0
+    #[arg(long, short, value_name = "N")]
+    pub relative: Option<usize>,
+    /// End all ranks when one fails. Also -K
+    #[arg(long, value_name = "0|1", num_args = 0..=1, require_equals = true, default_missing_value = "1")]
+    pub kill_on_bad_exit: Option<u8>,
+    // clap has no optional value that must touch its option, so `-K0` is read as two flags.
+    #[arg(short = 'K', hide = true)]
+    k: bool,
+    #[arg(short = '0', hide = true, requires = "k")]
+    k0: bool,
+    #[arg(short = '1', hide = true, requires = "k")]
+    k1: bool,
+    /// End all ranks this long after the first has exited, or never with 0
+    #[arg(long, short = 'W', value_name = "SECONDS")]
+    pub wait: Option<u32>,
+    /// Only the job that srun is called in
+    #[arg(long, value_name = "ID")]
+    pub jobid: Option<u64>,
+    /// Only `none`
+    #[arg(long, value_name = "TYPE", value_parser = no_mpi)]
+    mpi: Option<String>,
+    /// Only a hint, since no rank is bound to cores. Maps and masks are refused
+    #[arg(long, alias = "cpu_bind", value_name = "TYPE", value_parser = binding_hint)]
+    cpu_bind: Option<String>,
+}
+
+impl StepOptions {
+    pub fn kills_on_bad_exit(&self) -> bool {
+        if self.k { !self.k0 } else { self.kill_on_bad_exit.is_some_and(|value| value > 0) }
+    }
+}
+
+fn no_mpi(text: &str) -> Result<String, &'static str> {
+    let reason = "MPI's process manager interface (PMI, PMIx) is not supported by Allotter";
+    if text == "none" { Ok(text.into()) } else { Err(reason) }
+}
+
+fn binding_hint(text: &str) -> Result<String, &'static str> {
+    let hints = "q quiet v verbose no none rank rank_ldom socket sockets core cores thread threads ldom ldoms";
+    let is_hint = |word: &str| hints.split(' ').any(|hint| word.eq_ignore_ascii_case(hint));
+    let reason = "binding ranks to particular CPUs is not supported by Allotter";
+    if text.split(',').all(is_hint) { Ok(text.into()) } else { Err(reason) }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use miette::{IntoDiagnostic, Result};
 
-use super::command_line::parse_refusing;
+use super::command_line::{parse_refusing, refusal};
 use super::job::{Paths, Work};
 use super::options::{Srun, UNSUPPORTED};
 use super::submission::{self, Job};
@@ -22,6 +22,12 @@ pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
     typed.options.memory()?;
     if ["SLURM_JOB_ID", "SLURM_JOBID"].iter().any(|name| std::env::var_os(name).is_some()) {
         return step::run(typed);
+    }
+    if typed.step.jobid.is_some() {
+        return Err(refusal(
+            "--jobid outside that job",
+            "a job's steps are started from inside it",
+        ));
     }
     let in_variables = submission::options_in_variables("SLURM_");
     let from_variables = parse([&in_variables[..], &["true".into()]].concat())?;

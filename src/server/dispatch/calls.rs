@@ -193,6 +193,8 @@ impl Agents {
             app_id: app.id.0,
             app: app.name().to_string(),
             app_number: app.number,
+            partition: app.request.partition.to_string(),
+            queue: app.queue.to_string(),
             task: task.0,
             attempt: *attempt,
             user: app.request.owner.user.clone(),

@@ -1,6 +1,7 @@
 //! Slurm's commands, through the links that `allotter slurm install` makes.
 
 mod sbatch;
+mod steps;
 
 use std::ops::Deref;
 use std::process::Command;

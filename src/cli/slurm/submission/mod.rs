@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use miette::{IntoDiagnostic, Report, Result, WrapErr, miette};
 
-pub use self::environment::options_in_variables;
+pub use self::environment::{exported, options_in_variables};
 use self::layout::Request;
 use self::nodes::Choice;
 use super::command_line::{Misused, refusal};
@@ -159,10 +159,7 @@ fn check_values(options: &Options, warn: impl Fn(&str)) -> Result<()> {
     if options.partition.as_deref().is_some_and(|list| list.contains(',')) {
         return Err(refusal("--partition with a list", "a job waits in one queue, so name one"));
     }
-    let is_known = |method: &str| ["block", "cyclic", "*"].contains(&method);
-    if let Some(method) = options.distribution.as_deref().filter(|method| !is_known(method)) {
-        return Err(refusal(format_args!("--distribution={method}"), "use block or cyclic"));
-    }
+    options.is_cyclic()?;
     if trivial.mail_type.as_deref().is_some_and(|kinds| !kinds.eq_ignore_ascii_case("none")) {
         warn("--mail-type has no effect, since Allotter sends no mail");
     }
