@@ -11,6 +11,7 @@ mod format;
 mod hostlist;
 mod ids;
 mod install;
+mod instants;
 mod job;
 mod launcher;
 mod listing;

@@ -75,6 +75,9 @@ pub struct Options {
     /// after, afterany, afterok or afternotok with ids, or singleton
     #[arg(long, short, value_name = "LIST")]
     pub dependency: Option<String>,
+    /// Start no sooner than this, like 22:00, now+2hours or 2027-01-02T15:04
+    #[arg(long, short, value_name = "TIME")]
+    pub begin: Option<String>,
     /// Start only after `scontrol release`
     #[arg(long, short = 'H')]
     pub hold: bool,
@@ -362,7 +365,6 @@ pub const UNSUPPORTED: &[Unsupported] = &[
     long("batch", "the script runs on the job's first node"),
     long("bb", NONE_SUCH),
     long("bbf", NONE_SUCH),
-    short("begin", 'b', "submit it with --hold, and release it then"),
     long("cluster-constraint", "there is one cluster"),
     long("container", "start the container in the script"),
     long("contiguous", "an app's `within` keeps its tasks in one rack"),

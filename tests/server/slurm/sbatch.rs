@@ -123,6 +123,15 @@ fn dependencies_and_singleton_order_jobs() {
 }
 
 #[test]
+fn a_job_waits_for_its_begin_time() {
+    let slurm = Slurm::start();
+    let id = slurm.sbatch("--begin=now+1hour --wrap true");
+    assert_eq!(slurm.sh(&format!("squeue -h -o %r -j {id}")).success(), "BeginTime\n");
+    slurm.sh("sbatch --begin=soon --wrap true").says(1, "--begin: Invalid time specification");
+    slurm.sh("sbatch -W --begin=now --wrap true").success();
+}
+
+#[test]
 fn wait_exits_with_the_highest_code_of_an_array() {
     let slurm = Slurm::start();
     let ended = slurm.sh("sbatch -W -a 0-4:2%1 --wrap 'exit $SLURM_ARRAY_TASK_ID'");

@@ -16,7 +16,9 @@ pub use self::environment::{exported, options_in_variables};
 use self::layout::Request;
 use self::nodes::Choice;
 use super::command_line::{Misused, refusal};
+use super::display::now;
 use super::ids::Indices;
+use super::instants::next_instant;
 use super::job::{ANNOTATION, CLUSTER_NAME, JobKey, Paths, Payload, Share, Summary, Work};
 use super::options::{Memory, Options};
 use super::units::TimeLimit;
@@ -107,6 +109,7 @@ impl Job<'_> {
             resources: amounts(share, &request),
             ..task.clone()
         };
+        let begin = options.begin.as_deref().map(|text| next_instant(text, now()));
         let annotation = serde_json::to_string(&summary).into_diagnostic()?;
         Ok(AppSpec {
             title: Some(title.into()),
@@ -116,6 +119,7 @@ impl Job<'_> {
             gang: is_gang,
             exclusive,
             suspended: options.hold,
+            start_after: begin.transpose().wrap_err("--begin")?.map(|at| at as f64),
             time_limit: match options.time {
                 Some(TimeLimit::Of(limit)) => Some(Span(limit)),
                 Some(TimeLimit::Unlimited) | None => None,
