@@ -114,6 +114,6 @@ fn end_of(task: &Allocation) -> TaskEnd {
         placement: None,
         outcome: Outcome::Finished,
         exit_code: None,
-        peak: None,
+        observed: None,
     }
 }

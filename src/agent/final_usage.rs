@@ -17,6 +17,8 @@ pub(super) struct FinalUsage {
     pub cpu_time: Duration,
     /// The peak of memory, and the mean of CPU.
     pub peak: Usage,
+    /// The signal that killed the main process, which an exit code cannot tell from an `exit`.
+    pub signal: Option<u8>,
 }
 
 /// What the kernel has counted of all the processes that a supervisor has reaped, over all its runs.
@@ -51,7 +53,7 @@ impl FinalUsage {
             None => largest_process,
         };
         let cpu = millicores(cpu_time, lifetime.max(CPU_SPAN_MIN));
-        Self { cpu_time, peak: Usage { cpu, memory } }
+        Self { cpu_time, peak: Usage { cpu, memory }, signal: None }
     }
 }
 

@@ -256,8 +256,9 @@ impl RunFolder {
             RunOutcome::Evicted => EVICTED.into(),
             RunOutcome::Incident(incident, code) => serde_json::to_string(&(incident, code))?,
         };
-        if let Some(FinalUsage { cpu_time, peak }) = final_usage {
+        if let Some(FinalUsage { cpu_time, peak, signal }) = final_usage {
             text += &format!(" {} {} {}", cpu_time.as_micros(), peak.cpu, peak.memory);
+            text.extend(signal.map(|signal| format!(" {signal}")));
         }
         self.add_marker(ENDED, &text)
     }
@@ -273,7 +274,10 @@ impl RunFolder {
             }
             _ => RunOutcome::Lost,
         };
-        let final_usage = numbers(final_usage).map(|[micros, cpu, memory]: [i64; 3]| FinalUsage {
+        // Only a run that a signal killed has a fourth number.
+        let all = numbers(final_usage).or_else(|| numbers(&format!("{final_usage} 0")));
+        let final_usage = all.map(|[micros, cpu, memory, signal]: [i64; 4]| FinalUsage {
+            signal: signal.try_into().ok().filter(|&signal| signal > 0),
             cpu_time: Duration::from_micros(micros.unsigned_abs()),
             peak: Usage { cpu, memory },
         });
@@ -404,6 +408,7 @@ mod tests {
         let supervisor = folder.supervisor().unwrap();
         assert_eq!((supervisor.id, supervisor.cpu_before), (1234, Duration::ZERO));
         let usage = FinalUsage {
+            signal: Some(9),
             cpu_time: Duration::from_micros(1500),
             peak: Usage { cpu: 2, memory: 4096 },
         };

@@ -351,6 +351,12 @@ pub struct End {
     pub reason: Option<String>,
     /// The most that it used.
     pub peak: Option<CpuAndMemory>,
+    /// The CPU time of all of its processes.
+    #[serde(default)]
+    pub cpu_micros: Option<u64>,
+    /// The signal that killed its main process.
+    #[serde(default)]
+    pub signal: Option<u8>,
 }
 
 #[derive(Debug, Serialize, Deserialize, ToSchema)]

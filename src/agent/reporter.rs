@@ -170,6 +170,8 @@ impl Agent {
             incident,
             reason: incident.and_then(|_| run.remark.clone().or_else(|| folder.reason())),
             peak: run.peak.map(Into::into),
+            cpu_micros: run.final_usage.and_then(|it| it.cpu_time.as_micros().try_into().ok()),
+            signal: run.final_usage.and_then(|it| it.signal),
         });
         true
     }

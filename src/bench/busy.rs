@@ -431,8 +431,8 @@ impl<'a> Client<'a> {
         let running = &mut self.running[list];
         miette::ensure!(!running.is_empty(), "every task has ended, and no waiting one started");
         let (app, task) = running.swap_remove(self.rng.random_range(0..running.len()));
-        let (outcome, placement, exit_code, peak) = (Outcome::Finished, None, None, None);
-        let end = TaskEnd { app, task, placement, outcome, exit_code, peak };
+        let (outcome, placement, exit_code, observed) = (Outcome::Finished, None, None, None);
+        let end = TaskEnd { app, task, placement, outcome, exit_code, observed };
         self.target.send(Command::Report(vec![end]))?;
         self.target.flush()?;
         // A gang may need several ends, so none is waited for.

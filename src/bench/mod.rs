@@ -34,6 +34,7 @@ pub use self::http::history::{HistoryFigures, ReportTime, StoredRuns};
 pub use self::http::plan::{PlanFigures, measure_plan};
 pub use self::http::reads::{ReadCost, ReadFigures, Reads};
 pub use self::http::short_apps::{ShortAppFigures, ShortApps};
+pub use self::http::slurm::{SlurmFigures, measure_slurm};
 use self::in_process::InProcess;
 pub use self::isolation::{Isolation, IsolationFigures, Load, LoadFigures};
 pub use self::locality::{Class, LocalityFigures, Replay, replay_locality};

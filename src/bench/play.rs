@@ -139,7 +139,7 @@ impl<'a> Client<'a> {
             placement: None,
             outcome,
             exit_code: None,
-            peak: None,
+            observed: None,
         };
         self.target.send(Command::Report(self.running.drain(..count).map(end).collect()))
     }

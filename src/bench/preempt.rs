@@ -124,7 +124,7 @@ pub(super) fn end_if_stopping(decision: &Decision) -> Option<TaskEnd> {
         task: allocation.task,
         placement: Some(*placement),
         outcome: Outcome::Finished,
-        peak: None,
+        observed: None,
         exit_code: None,
     })
 }

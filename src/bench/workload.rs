@@ -101,6 +101,8 @@ pub enum Workload {
     Commands,
     /// 400 running tasks on a server's own node are cancelled at once, and so are 40
     Cancel,
+    /// sbatch, and squeue and sacct with 10,000 jobs, each timed as a whole process
+    Slurm,
     /// `config plan` foresees 10,000 evictions among 100,000 tasks that fill 10,000 nodes
     Plan,
     /// `why`, /metrics and listings of a full cluster where 20,000 apps wait, beside submissions
@@ -123,6 +125,7 @@ pub enum Trial {
     Restart(Plan),
     Commands(u32),
     Cancel(u32),
+    Slurm(usize),
     Planning(Plan),
     Reading(Reads),
     Forgetting(ShortApps),
@@ -211,6 +214,7 @@ impl Workload {
             Self::Restart => return Trial::Restart(Plan::uniform(100_000, 1_000_000, 1_000, 100)),
             Self::Commands => return Trial::Commands(2_000),
             Self::Cancel => return Trial::Cancel(400),
+            Self::Slurm => return Trial::Slurm(10_000),
             Self::Plan => {
                 let full = Plan::uniform(10_000, 100_000, 1_000, 100);
                 return Trial::Planning(Plan { sizes: vec![size(3_200, 4)], ..full });

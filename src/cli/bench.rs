@@ -160,6 +160,10 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
             let figures = bench::measure_cancel(tasks, args.threads, &program()?)?;
             Args { over: Over::Http, ..args }.report(figures, describe_cancel)
         }
+        (Trial::Slurm(jobs), _) => {
+            let figures = bench::measure_slurm(jobs, args.threads, &program()?)?;
+            Args { over: Over::Http, ..args }.report(figures, describe_slurm)
+        }
         (Trial::Planning(plan), _) => {
             let figures = bench::measure_plan(&plan, args.threads, &program()?)?;
             Args { over: Over::Http, ..args }.report(figures, describe_plan)
@@ -361,6 +365,14 @@ fn describe_latency(figures: &LatencyFigures) -> String {
     let rows =
         [("submission to placement", &figures.placement), ("the disk's sync", &figures.sync)];
     table(["TIME", "MEDIAN", "P99", "MOST"], rows.into_iter().map(cells)).to_string()
+}
+
+fn describe_slurm(figures: &bench::SlurmFigures) -> String {
+    let rows = figures.commands.iter().map(|command| {
+        let [median, p99, max] = milliseconds(&command.times);
+        [command.what.into(), command.lines.to_string(), median, p99, max]
+    });
+    table(["COMMAND", "LINES", "MEDIAN", "P99", "MOST"], rows).to_string()
 }
 
 fn describe_commands(figures: &CommandFigures) -> String {

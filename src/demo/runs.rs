@@ -55,7 +55,7 @@ impl Runs {
                     placement: Some(placement),
                     outcome: if failed { Outcome::Failed } else { Outcome::Finished },
                     exit_code: stopping.is_none().then_some(failed.into()),
-                    peak: planned_end.peak,
+                    observed: planned_end.peak.map(Into::into),
                 });
             }
             self.0.insert(placement, planned_end);

@@ -246,7 +246,8 @@ impl Recorder {
                     details.eviction = details.eviction.take().or(eviction);
                 }
             }
-            Record::Released { app, task, cause, exit_code, peak, incident, .. } => {
+            Record::Released { app, task, cause, exit_code, observed, incident, .. } => {
+                let peak = observed.map(|observed| observed.peak);
                 self.end((app, task), End { at, cause, exit_code, peak, incident });
             }
             Record::EarlierAttempts { app, task, attempts, .. } => {

@@ -40,7 +40,7 @@ impl RunningTask {
             task: self.allocation.task,
             placement: Some(self.placement),
             outcome: self.timing.outcome.unwrap_or(Outcome::Finished),
-            peak: None,
+            observed: None,
             exit_code: None,
         }
     }

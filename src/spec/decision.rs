@@ -219,14 +219,14 @@ impl<'a> DecisionFacts<'a> {
                 cause,
                 disposition: _,
                 exit_code,
-                peak,
+                observed,
                 incident,
                 eviction,
             } => {
                 let released = KindFacts::Released {
                     ending: Ending::of(allocation, *placement, *cause),
                     exit_code: *exit_code,
-                    peak: peak.as_deref().map(|peak| [peak.cpu, peak.memory]),
+                    peak: observed.as_deref().map(|it| [it.peak.cpu, it.peak.memory]),
                     incident: incident.map(Into::into),
                 };
                 (allocation.app.name(), released, eviction.as_ref())

@@ -195,7 +195,7 @@ fn everything() -> Vec<Record> {
             task,
             cause,
             exit_code: Some(-9),
-            peak: None,
+            observed: None,
             incident: None,
         }
     }));
@@ -232,7 +232,7 @@ fn lending() -> Vec<Record> {
             task,
             cause: Cause::Failed,
             exit_code: Some(1),
-            peak: Some(peak),
+            observed: Some(peak.into()),
             incident: None,
         },
     ];
@@ -379,7 +379,7 @@ fn the_fields_that_version_1_lacks_read_back() {
             task,
             cause,
             exit_code: None,
-            peak: None,
+            observed: None,
             incident,
         });
     }

@@ -107,6 +107,8 @@ pub struct ListedApp {
     /// Seconds since the Unix epoch.
     pub submitted_at: f64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub start_after: Option<f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub ended_at: Option<f64>,
     /// Its tasks in any state, listed or not.
     pub total: u32,
@@ -156,6 +158,9 @@ pub struct RunRecord {
     pub cause: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub exit_code: Option<i32>,
+    /// The signal that killed its main process. The exit code is then 128 more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signal: Option<u8>,
     /// Whether the kernel killed one of its processes for lack of memory.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub out_of_memory: bool,

@@ -29,6 +29,7 @@ mod kubernetes;
 mod large_input;
 mod lease;
 mod limits;
+mod listing;
 mod maintenance;
 mod manager;
 mod monitoring;

@@ -14,7 +14,8 @@ use crate::messages::{Change, Instruction};
 use crate::model::{
     AcceptedGroup, Allocation, App, AppOutcome, AttemptEnd, Cause, DecisionKind, Disposition,
     EarlierTask, Eviction, GangBreak, GangRole, Incident, LastRun, LifeCycle, ManagedTasks,
-    Outcome, ResourceId, Seq, Stop, TaskAttempt, TaskAttempts, TaskId, TaskRange, Time, Usage,
+    Observed, Outcome, ResourceId, Seq, Stop, TaskAttempt, TaskAttempts, TaskId, TaskRange, Time,
+    Usage,
 };
 
 /// What the actor must send once the state has moved, in this order.
@@ -74,7 +75,7 @@ impl RunningAttempt {
 struct Ending {
     cause: Cause,
     exit_code: Option<i32>,
-    peak: Option<Box<Usage>>,
+    observed: Option<Box<Observed>>,
     incident: Option<Incident>,
     /// The task no longer exists.
     removed: bool,
@@ -82,7 +83,7 @@ struct Ending {
 
 impl From<Cause> for Ending {
     fn from(cause: Cause) -> Self {
-        Self { cause, exit_code: None, peak: None, incident: None, removed: false }
+        Self { cause, exit_code: None, observed: None, incident: None, removed: false }
     }
 }
 
@@ -135,7 +136,7 @@ impl Application {
             Instruction::LeaveQueue => this.leave_queue(effects),
             Instruction::JoinQueue(app, groups) => this.join_queue(app, groups, effects),
             Instruction::Inherit(earlier) => this.inherit(earlier),
-            Instruction::Ended { task, placement, outcome, exit_code, peak } => {
+            Instruction::Ended { task, placement, outcome, exit_code, observed } => {
                 let ending = match outcome {
                     Outcome::Finished => Cause::Finished.into(),
                     Outcome::Failed => Cause::Failed.into(),
@@ -144,12 +145,12 @@ impl Application {
                         Ending { incident: Some(incident), ..incident.cause().into() }
                     }
                     Outcome::Evicted => {
-                        let peak = peak.as_deref().copied().unwrap_or_default();
+                        let peak = observed.as_deref().map(|it| it.peak).unwrap_or_default();
                         this.note_node_eviction(task, placement, peak, effects);
                         Cause::Evicted.into()
                     }
                 };
-                this.release(task, placement, Ending { exit_code, peak, ..ending }, effects);
+                this.release(task, placement, Ending { exit_code, observed, ..ending }, effects);
             }
         })
     }
@@ -393,7 +394,7 @@ impl Application {
         &mut self,
         task: TaskId,
         only: Option<Seq>,
-        Ending { cause: ending, exit_code, peak, incident, removed }: Ending,
+        Ending { cause: ending, exit_code, observed, incident, removed }: Ending,
         effects: &mut Effects,
     ) {
         let Entry::Occupied(entry) = self.running.entry(task) else { return };
@@ -425,7 +426,7 @@ impl Application {
             cause,
             disposition,
             exit_code,
-            peak,
+            observed,
             incident,
             eviction,
         });

@@ -131,6 +131,6 @@ fn end_of(task: &Allocation) -> TaskEnd {
         placement: None,
         outcome: Outcome::Failed,
         exit_code: None,
-        peak: None,
+        observed: None,
     }
 }

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 use super::{ExternalTask, Inspection, Reply, TaskRange};
 use crate::model::{
     AcceptedGroup, Allocation, App, EarlierTask, Fault, GangRole, GangTerms, LifeCycle,
-    ManagedTasks, Outcome, Retry, RunningTaskId, Seq, Stop, TaskAttempts, TaskId, Time, Usage,
+    ManagedTasks, Observed, Outcome, Retry, RunningTaskId, Seq, Stop, TaskAttempts, TaskId, Time,
 };
 
 pub(crate) enum ToApp {
@@ -56,7 +56,7 @@ pub(crate) enum Instruction {
         placement: Option<Seq>,
         outcome: Outcome,
         exit_code: Option<i32>,
-        peak: Option<Box<Usage>>,
+        observed: Option<Box<Observed>>,
     },
     Adopt(Box<ExternalTask>),
     Drop(TaskId),

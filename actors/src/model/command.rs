@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use super::{
     App, AppId, AppRequest, AvailabilityChange, CoOwners, Config, GangRequest, Incident,
-    LaunchScope, Measurement, MemberRequest, NamespaceQuota, NodeRequest, Reading, Requeue,
-    RerunRequest, Resources, Seq, TaskGroup, TaskId, Time, UpdateRequest, Usage,
+    LaunchScope, Measurement, MemberRequest, NamespaceQuota, NodeRequest, Observed, Reading,
+    Requeue, RerunRequest, Resources, Seq, TaskGroup, TaskId, Time, UpdateRequest,
 };
 
 #[derive(Clone, Debug)]
@@ -198,8 +198,7 @@ pub struct TaskEnd {
     pub placement: Option<Seq>,
     pub outcome: Outcome,
     pub exit_code: Option<i32>,
-    /// The most that the attempt was measured to use.
-    pub peak: Option<Usage>,
+    pub observed: Option<Observed>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::{
     AcceptedGroup, App, AppId, AppOutcome, Availability, Cause, Config, DependencyState, Devices,
-    Disposition, EarlierTask, Incident, Locality, Node, QueueConfig, QueueOrigin, QueuePath,
-    Reading, ResourceId, Resources, Retry, Seq, Shape, TaskId, Time, Usage,
+    Disposition, EarlierTask, Incident, Locality, Node, Observed, QueueConfig, QueueOrigin,
+    QueuePath, Reading, ResourceId, Resources, Retry, Seq, Shape, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -149,8 +149,7 @@ pub enum DecisionKind {
         cause: Cause,
         disposition: Disposition,
         exit_code: Option<i32>,
-        /// The most that the attempt was measured to use, if its end was reported with that.
-        peak: Option<Box<Usage>>,
+        observed: Option<Box<Observed>>,
         incident: Option<Incident>,
         eviction: Option<Arc<Eviction>>,
     },

@@ -22,6 +22,7 @@ mod loans;
 mod node;
 mod node_resources;
 mod node_set;
+mod observed;
 mod open_gang;
 mod overcommit;
 mod past_use;
@@ -79,6 +80,7 @@ pub use node_resources::{
     DEVICES_PER_NODE_MAX, Device, Devices, Misfit, NodeResources, WHOLE_DEVICE,
 };
 pub use node_set::{NodeSet, SparseNodeSet};
+pub use observed::Observed;
 pub use open_gang::{GangGroup, GangRequest, GangTimeouts, MemberRequest};
 pub(crate) use open_gang::{GangRole, GangTerms};
 pub use overcommit::{Measurement, NoLoan, Overcommit, Usage};

@@ -8,8 +8,8 @@ use rustc_hash::FxHashMap;
 use crate::model::{
     AcceptedGroup, Allocation, App, AppId, AppOutcome, AppTerms, AttemptCounts, Availability,
     Cause, Decision, DecisionKind, DependencyState, Devices, EarlierTask, Event, Eviction,
-    Incident, Locality, NodeRequest, QueueConfig, QueuePath, Reading, Resources, Seq, TaskGroup,
-    TaskId, Time, Usage,
+    Incident, Locality, NodeRequest, Observed, QueueConfig, QueuePath, Reading, Resources, Seq,
+    TaskGroup, TaskId, Time, Usage,
 };
 
 #[derive(Clone, Debug)]
@@ -104,7 +104,7 @@ pub enum Record {
         task: TaskId,
         cause: Cause,
         exit_code: Option<i32>,
-        peak: Option<Usage>,
+        observed: Option<Observed>,
         incident: Option<Incident>,
     },
     /// Stands for a task's first `attempts`, which ended as `ends` counts. `at` is the first start.
@@ -256,7 +256,7 @@ fn of_decision(&Decision { seq, at, ref kind }: &Decision) -> Record {
             let (app, task) = key(allocation);
             Record::Stopping { seq, at, app, task, cause: *cause, eviction: eviction.clone() }
         }
-        DecisionKind::Released { allocation, cause, exit_code, peak, incident, .. } => {
+        DecisionKind::Released { allocation, cause, exit_code, observed, incident, .. } => {
             let (app, task) = key(allocation);
             Record::Released {
                 seq,
@@ -265,7 +265,7 @@ fn of_decision(&Decision { seq, at, ref kind }: &Decision) -> Record {
                 task,
                 cause: *cause,
                 exit_code: *exit_code,
-                peak: peak.as_deref().copied(),
+                observed: observed.as_deref().copied(),
                 incident: *incident,
             }
         }

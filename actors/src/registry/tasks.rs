@@ -169,7 +169,7 @@ impl Registry {
             self.slot_with(&end.app, end.task).map_err(|fault| fault.at(entry))
         };
         let slots = ends.iter().enumerate().map(check).collect::<Result<Vec<_>, _>>()?;
-        for (TaskEnd { task, placement, outcome, exit_code, peak, .. }, slot) in
+        for (TaskEnd { task, placement, outcome, exit_code, observed, .. }, slot) in
             ends.into_iter().zip(slots)
         {
             let entry = &self.apps[slot];
@@ -181,7 +181,7 @@ impl Registry {
                     placement,
                     outcome,
                     exit_code,
-                    peak: peak.map(Box::new),
+                    observed: observed.map(Box::new),
                 };
                 self.staged.instruct(entry.partition, entry.app.id, ended);
             }

@@ -58,7 +58,7 @@ impl Cluster {
             task: task.task,
             placement: None,
             outcome: Outcome::Finished,
-            peak: None,
+            observed: None,
             exit_code: None,
         }]));
     }

@@ -309,7 +309,7 @@ fn end(task: &Allocation) -> TaskEnd {
         placement: None,
         outcome: Outcome::Finished,
         exit_code: None,
-        peak: None,
+        observed: None,
     }
 }
 

@@ -95,7 +95,14 @@ pub struct Run {
 impl Run {
     pub fn end(&self, outcome: Outcome) -> TaskEnd {
         let (app, task) = (self.task.app.name().clone(), self.task.task);
-        TaskEnd { app, task, placement: Some(self.placement), outcome, exit_code: None, peak: None }
+        TaskEnd {
+            app,
+            task,
+            placement: Some(self.placement),
+            outcome,
+            exit_code: None,
+            observed: None,
+        }
     }
 }
 

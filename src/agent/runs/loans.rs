@@ -39,10 +39,13 @@ impl Runs {
         }
     }
 
-    pub(super) fn settle(&self, placement: u64, FinalUsage { cpu_time, peak }: FinalUsage) {
+    pub(super) fn settle(&self, placement: u64, final_usage: FinalUsage) {
         let mut table = self.table.lock();
-        table.departed.insert(placement, cpu_time);
-        table.runs.get_mut(&placement).and_then(|run| run.raise_peak(peak));
+        table.departed.insert(placement, final_usage.cpu_time);
+        if let Some(run) = table.runs.get_mut(&placement) {
+            run.raise_peak(final_usage.peak);
+            run.final_usage = Some(final_usage);
+        }
     }
 
     /// Says whether this is news to its supervisor.

@@ -89,6 +89,7 @@ pub(super) struct Run {
     /// `None` until the server has given it to this agent, since an earlier one may have changed it.
     pub warning_limit: Option<WarningLimit>,
     pub peak: Option<Usage>,
+    pub final_usage: Option<super::final_usage::FinalUsage>,
     pub is_opportunistic: bool,
     pub is_stopping: bool,
     /// Whether this agent evicted it. It is then stopping too.

@@ -130,6 +130,7 @@ fn see_through(
     task.stop();
     drop(terminal);
     let final_usage = FinalUsage::measure(at.elapsed(), cpu_before, job.cgroup.as_ref());
+    let final_usage = FinalUsage { signal: task.fatal_signal(), ..final_usage };
     // After the final usage is measured, which would count the process that this starts.
     if ended_by_itself
         && interruption.is_none()

@@ -41,6 +41,7 @@ pub(super) struct Task<'a> {
     events: Events<'a>,
     main: Pid,
     code: Option<u8>,
+    fatal_signal: Option<u8>,
     lease: Option<Lease>,
     pause: Option<Pause>,
     /// The length of the pauses that are over.
@@ -78,6 +79,7 @@ impl<'a> Task<'a> {
             events,
             main,
             code: None,
+            fatal_signal: None,
             lease: job.lease,
             pause: None,
             paused_for: Duration::ZERO,
@@ -88,6 +90,11 @@ impl<'a> Task<'a> {
             may_resume: true,
             is_asked_to_exit: false,
         }
+    }
+
+    /// The signal that killed the main process.
+    pub fn fatal_signal(&self) -> Option<u8> {
+        self.fatal_signal
     }
 
     /// The main process's, once that has exited.
@@ -276,7 +283,11 @@ impl<'a> Task<'a> {
                 Ok(None) => return true,
                 Err(_) => return false,
                 Ok(Some((child, status))) if child.as_raw_pid() == self.main.as_raw() => {
-                    self.code.get_or_insert(exit_code(ExitStatus::from_raw(status.as_raw())));
+                    if self.code.is_none() {
+                        let status = ExitStatus::from_raw(status.as_raw());
+                        self.code = Some(exit_code(status));
+                        self.fatal_signal = status.signal().map(|signal| signal as u8);
+                    }
                 }
                 Ok(Some(_)) => {}
             }

@@ -41,7 +41,8 @@ pub(super) fn measure(nodes: usize, threads: usize) -> Result<GrowthFigures> {
         for task in (0..ENDS).map(TaskId) {
             engine.advance(engine.now() + BETWEEN_ENDS);
             let (app, outcome) = (APART.into(), Outcome::Finished);
-            let end = TaskEnd { app, task, placement: None, outcome, peak: None, exit_code: None };
+            let end =
+                TaskEnd { app, task, placement: None, outcome, observed: None, exit_code: None };
             let decisions = timed(engine, Command::Report(vec![end]))?.1;
             let kinds = decisions.iter().map(|decision| &decision.kind);
             placed += kinds.filter(|kind| matches!(kind, DecisionKind::Placed(_))).count();

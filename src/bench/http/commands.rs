@@ -15,7 +15,7 @@ use super::server::Server;
 use crate::bench::target::TIMEOUT;
 use crate::client::Client;
 use crate::spec::{AppSpec, TaskSpec};
-use crate::wire::AppState;
+use crate::wire::{AppState, NodeRecord};
 
 const APP: &str = "commands";
 const LOOK_PAUSE: Duration = Duration::from_millis(20);
@@ -27,7 +27,7 @@ const AT_ONCE: u32 = 2;
 const GROWTH: u32 = 10;
 
 /// Longer than a benchmark takes, and short enough not to linger after one that was interrupted.
-const SLEEP_SECONDS: &str = "120";
+pub(super) const SLEEP_SECONDS: &str = "120";
 
 #[derive(Debug, Serialize)]
 pub struct CommandFigures {
@@ -62,13 +62,7 @@ pub struct Cancellation {
 pub fn measure_commands(commands: u32, threads: usize, program: &Path) -> Result<CommandFigures> {
     let server = start_server(threads, program)?;
     let client = server.client()?;
-    let node = client.nodes()?.pop().ok_or_else(|| miette!("the server has no node"))?;
-    let resources = format!(r#"{{"cpu": {AT_ONCE}}}"#);
-    client.send(
-        Method::PUT,
-        &format!("/v1/nodes/{}/resources", node.name),
-        resources.as_bytes(),
-    )?;
+    let node = resize_node(&client)?;
     let task = TaskSpec {
         count: commands,
         command: Some(vec!["true".into()]),
@@ -161,7 +155,19 @@ fn supervised(server: i32) -> Vec<Stat> {
     found
 }
 
-fn start_server(threads: usize, program: &Path) -> Result<Server> {
+/// Gives the server's own node [`AT_ONCE`] CPUs.
+pub(super) fn resize_node(client: &Client) -> Result<NodeRecord> {
+    let node = client.nodes()?.pop().ok_or_else(|| miette!("the server has no node"))?;
+    let resources = format!(r#"{{"cpu": {AT_ONCE}}}"#);
+    client.send(
+        Method::PUT,
+        &format!("/v1/nodes/{}/resources", node.name),
+        resources.as_bytes(),
+    )?;
+    Ok(node)
+}
+
+pub(super) fn start_server(threads: usize, program: &Path) -> Result<Server> {
     let mut config = Config::default();
     config.tuning.threads = threads;
     Server::start_with(program, &config, &[])

@@ -206,7 +206,7 @@ impl MadeUpRuns {
                 task,
                 cause,
                 exit_code,
-                peak,
+                observed: peak.map(Into::into),
                 incident,
             });
             if is_last {

@@ -9,6 +9,7 @@ pub(super) mod reads;
 mod requests;
 mod server;
 pub(super) mod short_apps;
+pub(super) mod slurm;
 
 use std::borrow::Cow;
 use std::collections::HashMap;

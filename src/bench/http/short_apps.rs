@@ -80,8 +80,8 @@ fn run_batch(target: &mut OverHttp, first: usize, count: usize) -> Result<()> {
     target.flush()?;
     let mut ends = Vec::new();
     while ends.len() < count {
-        let (outcome, placement, exit_code, peak) = (Outcome::Finished, None, None, None);
-        let end = |(app, task)| TaskEnd { app, task, placement, outcome, exit_code, peak };
+        let (outcome, placement, exit_code, observed) = (Outcome::Finished, None, None, None);
+        let end = |(app, task)| TaskEnd { app, task, placement, outcome, exit_code, observed };
         ends.extend(target.receive()?.into_iter().map(end));
     }
     target.send(Command::Report(ends))?;

@@ -76,7 +76,14 @@ pub fn app(name: &str, user: &str, queue: &str, groups: Vec<TaskGroup>) -> AppRe
 
 pub fn end(app: &str, task: u32, outcome: Outcome, peak: Option<Usage>) -> Command {
     let (app, task) = (app.into(), TaskId(task));
-    Command::Report(vec![TaskEnd { app, task, placement: None, outcome, exit_code: None, peak }])
+    Command::Report(vec![TaskEnd {
+        app,
+        task,
+        placement: None,
+        outcome,
+        exit_code: None,
+        observed: peak.map(Into::into),
+    }])
 }
 
 impl Rig {

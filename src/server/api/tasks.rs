@@ -195,7 +195,7 @@ fn end(report: Report, catalog: &Catalog) -> Result<TaskEnd, FieldError> {
         placement: placement.map(Seq),
         outcome,
         exit_code,
-        peak,
+        observed: peak.map(Into::into),
     })
 }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allotter_actors::model::{
-    Allocation, Command, Fault, Incident, LaunchScope, Outcome, Program, Refusal, Resources, Seq,
-    TaskEnd, Time,
+    Allocation, Command, Fault, Incident, LaunchScope, Observed, Outcome, Program, Refusal,
+    Resources, Seq, TaskEnd, Time,
 };
 
 use super::Agents;
@@ -54,8 +54,14 @@ impl Agents {
             (None, Some(0)) => (Outcome::Finished, Some(0)),
             (None, code) => (Outcome::Failed, code),
         };
-        let (exit_code, peak) = (exit_code.map(i32::from), end.peak.map(Into::into));
-        TaskEnd { outcome, exit_code, peak, ..lost(end.placement, task) }
+        let (cpu_time, signal) = (end.cpu_micros.map(Duration::from_micros), end.signal);
+        let observed = end.peak.map(|peak| Observed { peak: peak.into(), cpu_time, signal });
+        TaskEnd {
+            outcome,
+            exit_code: exit_code.map(i32::from),
+            observed,
+            ..lost(end.placement, task)
+        }
     }
 
     /// The task did start, and ended with this code. `scopes` are its own, the narrowest last.
@@ -186,5 +192,5 @@ fn is_of(scope: &LaunchScope, task: &Placed) -> bool {
 pub(super) fn lost(placement: u64, task: &Placed) -> TaskEnd {
     let Allocation { app, task, .. } = &*task.allocation;
     let (app, placement) = (app.name().clone(), Some(Seq(placement)));
-    TaskEnd { app, task: *task, placement, outcome: Outcome::Lost, exit_code: None, peak: None }
+    TaskEnd { app, task: *task, placement, outcome: Outcome::Lost, exit_code: None, observed: None }
 }

@@ -270,22 +270,22 @@ impl State {
                 cause,
                 disposition,
                 exit_code,
-                peak,
+                observed,
                 incident,
                 ..
             } => {
                 self.nodes.credit(allocation, *placement);
                 self.releases += u64::from(now.is_some());
                 self.apps.update(allocation.app.id, |entry| {
-                    if let (Some(peak), Disposition::Ended(_)) = (peak, *disposition) {
-                        entry.count_peak(allocation, **peak, *cause, at);
+                    if let (Some(observed), Disposition::Ended(_)) = (observed, *disposition) {
+                        entry.count_peak(allocation, observed.peak, *cause, at);
                     }
                     entry.release(allocation, *placement, *cause, *disposition, *exit_code, at);
                     let has_ended = matches!(disposition, Disposition::Ended(_));
                     if has_ended {
                         let ran_out_of_memory = *incident == Some(Incident::OutOfMemory);
-                        let peak = peak.as_deref().copied();
-                        entry.measure(allocation.task, Measures { peak, ran_out_of_memory });
+                        let observed = observed.as_deref().copied();
+                        entry.measure(allocation.task, Measures { observed, ran_out_of_memory });
                     }
                     if *cause == Cause::NodeLost && !has_ended {
                         let (task, node) = (allocation.task, allocation.node.name.clone());

@@ -4,8 +4,8 @@ use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    AcceptedGroup, Allocation, Cause, EarlierTask, FinishedRun, Node, Resources, Seq, Shape,
-    TaskId, TaskOutcome, Time, Usage,
+    AcceptedGroup, Allocation, Cause, EarlierTask, FinishedRun, Node, Observed, Resources, Seq,
+    Shape, TaskId, TaskOutcome, Time,
 };
 use rustc_hash::FxHashMap;
 
@@ -65,11 +65,11 @@ pub struct LastRun {
 /// What a node has reported of a run at its end.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Measures {
-    pub peak: Option<Usage>,
+    pub observed: Option<Observed>,
     pub ran_out_of_memory: bool,
 }
 
-/// What few apps' tasks have, or only those with a command.
+/// Kept apart, so that tasks whose ends come with nothing more take no memory for it.
 #[derive(Debug, Default)]
 struct Endings {
     measures: FxHashMap<TaskId, Measures>,

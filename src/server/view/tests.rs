@@ -74,7 +74,7 @@ fn random_command(rng: &mut ChaCha8Rng, step: u32) -> Command {
                 placement: None,
                 outcome,
                 exit_code: None,
-                peak: None,
+                observed: None,
             }])
         }
     }
@@ -172,7 +172,7 @@ fn a_failed_gang_has_no_waiting_task_while_its_last_member_stops() {
             placement: None,
             outcome,
             exit_code: None,
-            peak: None,
+            observed: None,
         }])
     };
     requests[0].groups.push(TaskGroup { min: 1, ..TaskGroup::new(2, cpus(2)) });

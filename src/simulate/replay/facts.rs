@@ -273,14 +273,14 @@ impl<'a> EventWriter<'a> {
                         }
                     }
                 };
-                let (exit_code, peak, eviction) = Default::default();
+                let (exit_code, observed, eviction) = Default::default();
                 DecisionKind::Released {
                     allocation,
                     placement,
                     cause,
                     disposition,
                     exit_code,
-                    peak,
+                    observed,
                     incident,
                     eviction,
                 }

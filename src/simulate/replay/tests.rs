@@ -181,7 +181,8 @@ impl Site {
                 let outcome = outcomes.choose_weighted(&mut self.rng, |pair| pair.1).unwrap().0;
                 let (app, task) = (allocation.app.name().clone(), allocation.task);
                 let placement = Some(decision.seq);
-                let end = TaskEnd { app, task, placement, outcome, exit_code: None, peak: None };
+                let end =
+                    TaskEnd { app, task, placement, outcome, exit_code: None, observed: None };
                 let at = self.now + self.span(900);
                 self.ends.insert(decision.seq, (at, end));
             }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use allotter_actors::model::{
     self, App, AppId, Availability, Device, Devices, Eviction, Incident, MaintenanceWindow,
-    NodeRequest, QueueId, QueuePath, Seq, TaskId, Time, Usage,
+    NodeRequest, Observed, QueueId, QueuePath, Seq, TaskId, Time,
 };
 use allotter_actors::recovery::{Placement, Record};
 
@@ -219,7 +219,8 @@ impl Reading {
             }
             Entry::Released { run, cause, extras } => {
                 let (seq, at, app, task) = self.run(run);
-                let End { exit_code, peak, incident, .. } = End::read(extras, &mut self.numbering);
+                let End { exit_code, observed, incident, .. } =
+                    End::read(extras, &mut self.numbering);
                 Record::Released {
                     seq,
                     at,
@@ -227,7 +228,7 @@ impl Reading {
                     task,
                     cause: cause.into(),
                     exit_code,
-                    peak,
+                    observed,
                     incident,
                 }
             }
@@ -262,18 +263,21 @@ impl Reading {
 struct End {
     exit_code: Option<i32>,
     incident: Option<Incident>,
-    peak: Option<Usage>,
+    observed: Option<Observed>,
     eviction: Option<Eviction>,
 }
 
 impl End {
     fn read(extras: Vec<EndExtra>, numbering: &mut Numbering) -> Self {
-        let (mut incident, mut exit_code, mut peak, mut eviction) = (None, None, None, None);
+        let (mut incident, mut exit_code, mut eviction) = (None, None, None);
+        let mut observed = None::<Observed>;
         for extra in extras {
             match extra {
                 EndExtra::ExitCode(code) => exit_code = Some(code),
                 EndExtra::Incident(stored) => incident = Some(stored.into()),
-                EndExtra::Peak(most) => peak = Some(most.into()),
+                EndExtra::Peak(most) => observed.get_or_insert_default().peak = most.into(),
+                EndExtra::CpuTime(time) => observed.get_or_insert_default().cpu_time = Some(time),
+                EndExtra::Signal(signal) => observed.get_or_insert_default().signal = Some(signal),
                 EndExtra::Pressure { resource, peak } => {
                     let peak = peak.into();
                     eviction = numbering
@@ -294,6 +298,6 @@ impl End {
                 }
             }
         }
-        Self { exit_code, peak, incident, eviction }
+        Self { exit_code, observed, incident, eviction }
     }
 }

@@ -154,10 +154,13 @@ impl Encoder {
                 let extras = present([eviction.as_deref().cloned().map(write_eviction)]);
                 Entry::Stopping { run: self.run(seq, at, app, task), cause: cause.into(), extras }
             }
-            Record::Released { seq, at, app, task, cause, exit_code, peak, incident } => {
-                let peak = peak.map(|peak| EndExtra::Peak(peak.into()));
+            Record::Released { seq, at, app, task, cause, exit_code, observed, incident } => {
+                let peak = observed.map(|it| EndExtra::Peak(it.peak.into()));
+                let cpu_time = observed.and_then(|it| it.cpu_time).map(EndExtra::CpuTime);
+                let signal = observed.and_then(|it| it.signal).map(EndExtra::Signal);
                 let incident = incident.map(|incident| EndExtra::Incident(incident.into()));
-                let extras = present([exit_code.map(EndExtra::ExitCode), peak, incident]);
+                let extras =
+                    present([exit_code.map(EndExtra::ExitCode), peak, incident, cpu_time, signal]);
                 Entry::Released { run: self.run(seq, at, app, task), cause: cause.into(), extras }
             }
             Record::EarlierAttempts { app, task, at, attempts, ends } => {

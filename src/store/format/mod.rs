@@ -248,6 +248,8 @@ enum EndExtra {
     Recalled { app: Name },
     Incident(Incident),
     ForMinimum { app: Name },
+    CpuTime(Duration),
+    Signal(u8),
 }
 
 /// Millicores, and bytes.

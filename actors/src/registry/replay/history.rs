@@ -8,8 +8,8 @@ use super::{Replayed, contradiction};
 use crate::messages::{Adoptee, Adoption, Resumed};
 use crate::model::{
     Allocation, App, AppOutcome, AttemptCounts, AttemptEnd, Cause, DecisionKind, Disposition,
-    EarlierTask, Eviction, Incident, LastRun, LifeCycle, Retry, Seq, Stop, TaskId, TaskOutcome,
-    Time, Usage,
+    EarlierTask, Eviction, Incident, LastRun, LifeCycle, Observed, Retry, Seq, Stop, TaskId,
+    TaskOutcome, Time,
 };
 use crate::recovery::RecoveryError;
 use crate::registry::apps::Entry;
@@ -156,7 +156,7 @@ impl History {
         at: Time,
         cause: Cause,
         exit_code: Option<i32>,
-        peak: Option<Usage>,
+        observed: Option<Observed>,
         incident: Option<Incident>,
     ) -> Result<DecisionKind, RecoveryError> {
         let Some(LastAttempt::Running { allocation, placement, stop, .. }) =
@@ -181,7 +181,7 @@ impl History {
             cause,
             disposition,
             exit_code,
-            peak: peak.map(Box::new),
+            observed: observed.map(Box::new),
             incident,
             eviction,
         })

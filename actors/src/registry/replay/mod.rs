@@ -145,9 +145,9 @@ impl<'a> Replay<'a> {
                 let kind = self.history(app)?.promote(task)?;
                 self.decide(seq, at, kind);
             }
-            Record::Released { seq, at, app, task, cause, exit_code, peak, incident } => {
+            Record::Released { seq, at, app, task, cause, exit_code, observed, incident } => {
                 self.stop_or_release(app, seq, at, |history| {
-                    history.release(task, at, cause, exit_code, peak, incident)
+                    history.release(task, at, cause, exit_code, observed, incident)
                 })?;
             }
             Record::EarlierAttempts { app, task, at, attempts, ends } => {

@@ -113,8 +113,8 @@ impl End {
         }
         let run = mirror.running.values().nth(among(mirror.running.len()))?;
         if self.is_evicted && run.task.is_opportunistic() {
-            let peak = Some(Usage { cpu: 0, memory: 2 });
-            return Some(TaskEnd { peak, ..run.end(Outcome::Evicted) });
+            let observed = Some(Usage { cpu: 0, memory: 2 }.into());
+            return Some(TaskEnd { observed, ..run.end(Outcome::Evicted) });
         }
         Some(run.end(self.outcome))
     }

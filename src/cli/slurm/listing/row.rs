@@ -12,8 +12,6 @@ use super::super::patterns::Subject;
 use super::{Amounts, Job, State, state};
 use crate::wire::{AppState, RunRecord, TaskRange, TaskState};
 
-/// The exit code of a death by signal is this plus the signal's number.
-const SIGNAL_BASE: i32 = 128;
 /// What Slurm gives as the signal of a job that ran out of memory.
 const OUT_OF_MEMORY_SIGNAL: i32 = 125;
 
@@ -145,6 +143,7 @@ impl<'a> Row<'a> {
             State::Pending if app.suspended => "JobHeldUser",
             State::Pending => app.blocker.as_ref().map_or("None", state::reason),
             State::Cancelled if app.broken_dependency => "DependencyNeverSatisfied",
+            State::Failed if self.exit().signal > 0 => "JobLaunchFailure",
             State::Failed => "NonZeroExitCode",
             State::Timeout => "TimeLimit",
             State::NodeFail => "NodeDown",
@@ -158,8 +157,9 @@ impl<'a> Row<'a> {
         let code = self.run().and_then(|run| run.exit_code).unwrap_or(0);
         match self.state() {
             State::OutOfMemory => Exit { code: 0, signal: OUT_OF_MEMORY_SIGNAL },
-            State::Failed => Exit { code, signal: 0 },
-            _ if code > SIGNAL_BASE => Exit { code: 0, signal: code - SIGNAL_BASE },
+            _ if let Some(signal) = self.run().and_then(|run| run.signal) => {
+                Exit { code: 0, signal: signal.into() }
+            }
             _ => Exit { code, signal: 0 },
         }
     }
@@ -189,11 +189,11 @@ impl<'a> Row<'a> {
         self.job.app.submitted_at as i64
     }
 
-    /// Its submission, unless it is held or awaits a dependency.
+    /// Its submission or its `--begin`, unless it is held or awaits a dependency.
     pub fn eligible(&self) -> Option<i64> {
         let is_withheld =
             matches!(self.reason(), "JobHeldUser" | "Dependency" | "DependencyNeverSatisfied");
-        (!is_withheld).then(|| self.submitted())
+        (!is_withheld).then(|| self.submitted().max(self.job.app.start_after.unwrap_or(0.0) as i64))
     }
 
     pub fn start(&self) -> Option<i64> {
@@ -208,7 +208,8 @@ impl<'a> Row<'a> {
 
     /// As [`Row::start`], or else when it should start or was cancelled.
     pub fn planned_start(&self) -> Option<i64> {
-        let expected = self.job.expected_start.filter(|_| self.state() == State::Pending);
+        let expected = self.job.expected_start.or(self.eligible().filter(|&at| at > now()));
+        let expected = expected.filter(|_| self.state() == State::Pending);
         self.start().or(self.end()).or(expected)
     }
 
@@ -246,7 +247,8 @@ impl<'a> Row<'a> {
     pub fn amounts(&self) -> Amounts {
         let count = |task: &TaskRange| if self.job.is_array() { 1 } else { task.count };
         let sum = Amounts::sum(self.tasks.iter().map(|task| (self.of_task(task), count(task))));
-        if self.run().is_some() { Amounts { nodes: self.nodes().len() as i64, ..sum } } else { sum }
+        let may_share_nodes = !self.job.has_script() && self.run().is_some();
+        if may_share_nodes { Amounts { nodes: self.nodes().len() as i64, ..sum } } else { sum }
     }
 
     /// An exclusive job gets more, and so does one whose request the configuration fills in or rounds.
