@@ -57,6 +57,10 @@ impl Eligibility {
     pub fn apply(&mut self, event: &Event) -> Checked {
         match event {
             Event::AppAccepted(app) => {
+                // Earlier submissions of the step depend on the app that a rerun replaces.
+                if app.is_rerun() {
+                    self.bind()?;
+                }
                 let (bound, has_started, outcome, is_suspended, ineligible_at, offered) =
                     Default::default();
                 let app = app.clone();
