@@ -170,7 +170,7 @@ pub(super) fn after(app: &AppSpec) -> Result<Vec<Dependency>, FieldError> {
 }
 
 pub(super) fn start_time(seconds: f64) -> Result<Time, FieldError> {
-    Ok(Moment::Seconds(seconds).resolve(Time::wall_clock())?.start)
+    Ok(Moment::Seconds(seconds.ceil()).resolve(Time::wall_clock())?.start)
 }
 
 pub(super) fn max_running(app: &AppSpec) -> Result<Option<u32>, FieldError> {
