@@ -64,6 +64,9 @@ pub(super) struct RunSpec {
     pub lease: Option<Lease>,
     pub cgroup: Option<Cgroup>,
     pub gang_folder: Option<PathBuf>,
+    /// False if an older agent started the run, whose supervisor ignores [`SupervisorCommand::SignalTo`].
+    #[serde(default)]
+    pub knows_recipients: bool,
 }
 
 /// What the agent tells a supervisor, as one line of JSON on the control pipe.

@@ -79,6 +79,7 @@ impl Agent {
             cgroup: self.cgroup.as_ref().ok().map(|parent| parent.child(&mark)),
             gang_folder: peers.as_ref().map(|peers| peers.folder.clone()),
             mark,
+            knows_recipients: true,
         };
         self.runs.start(job, peers);
     }

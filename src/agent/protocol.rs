@@ -203,6 +203,9 @@ pub struct SignalState {
     /// An agent that leaves this out would ignore `to`, so it gets no order that has one.
     #[serde(default)]
     pub knows_recipients: bool,
+    /// The placements that it has adopted from such an agent.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub older_runs: Vec<u64>,
 }
 
 #[derive(Debug, Default, Serialize, Deserialize, ToSchema)]

@@ -225,3 +225,25 @@ fn a_user_who_has_left_a_group_cannot_move_or_rerun_an_app_into_its_queue() {
     former.allotter("update waits --queue root.ml").says(1, "root.ml");
     member.allotter("rerun old").success();
 }
+
+#[test]
+fn one_call_cancels_several_tasks_for_those_who_manage_them() {
+    let server = Server::for_manager("");
+    server.submit(json!({"name": "sweep", "tasks": [{"count": 4, "resources": {"cpu": 1}}]}));
+    let body = |tasks: &[u32]| json!({"apps": ["sweep"], "action": {"cancel_tasks": tasks}});
+    let bob = format!("Bearer {}", server.allotter("token create bob").success().trim());
+    let answer = server.send(
+        "POST /v1/changes",
+        &[("Authorization", &bob)],
+        body(&[0]).to_string().as_bytes(),
+    );
+    assert_eq!(answer.status(), 403);
+    for count in [0, 1001] {
+        server.refused("POST /v1/changes", &body(&vec![0; count]).to_string(), 422);
+    }
+    let changed = &server.call("POST /v1/changes", body(&[3, 9, 1]))["items"][0];
+    assert_eq!(changed["app"]["waiting"], 2);
+    assert!(changed["refusal"]["detail"].as_str().unwrap().contains("no task"), "{changed}");
+    let states = crate::harness::column(&server.get("/v1/apps/sweep/tasks"), "state");
+    assert_eq!(states, json!(["waiting", "cancelled", "waiting", "cancelled"]));
+}

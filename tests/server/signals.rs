@@ -148,3 +148,30 @@ fn a_signal_for_steps_harms_no_task_that_has_none() {
     server.write("go", "");
     server.await_app("job", "state", "finished");
 }
+
+#[test]
+fn an_agent_that_would_ignore_the_recipients_gets_no_order_that_names_them() {
+    let server = Server::for_manager("");
+    let beat = |running: &[u64]| {
+        let beat = json!({"agent": "x", "instance": "y", "joined": false, "wait": false,
+            "node": {"name": "old", "resources": {"cpu": 2}}, "running": running, "stopping": [],
+            "rosters": {}, "signals": {"sent": [], "time_limits_ms": {}}});
+        server.call("POST /v1/nodes/old/heartbeat", beat)
+    };
+    beat(&[]);
+    let tasks = json!([{"resources": {"cpu": 1}, "command": ["true"]}]);
+    server.submit(json!({"name": "job", "warn": {"signal": "USR1", "to": "main"}, "tasks": tasks}));
+    let start = eventually("a start", || beat(&[])["start"].get(0).cloned());
+    assert!(start["command"][2].as_str().unwrap().contains("older agent"), "{start}");
+
+    let running = [start["placement"].as_u64().unwrap()];
+    let order = json!({"signal": "USR1", "to": "main"});
+    std::thread::scope(|scope| {
+        let call = scope.spawn(|| server.call("POST /v1/apps/job/signal", order));
+        eventually("the answer", || {
+            assert_eq!(beat(&running)["signals"]["send"], json!([]));
+            call.is_finished().then_some(())
+        });
+        assert_eq!(call.join().unwrap(), json!({"tasks": 1, "sent": 0, "pending": 0}));
+    });
+}

@@ -88,6 +88,8 @@ pub(super) struct Run {
     pub cgroup: Option<Cgroup>,
     /// `None` until the server has given it to this agent, since an earlier one may have changed it.
     pub warning_limit: Option<WarningLimit>,
+    /// Whether its supervisor is too old to choose a signal's recipients.
+    pub ignores_recipients: bool,
     pub peak: Option<Usage>,
     pub final_usage: Option<super::final_usage::FinalUsage>,
     pub is_opportunistic: bool,
@@ -215,6 +217,7 @@ impl Runs {
             cgroup,
             is_opportunistic,
             is_attached,
+            ignores_recipients: !job.knows_recipients,
             needs_input_relay: job.task.stdin,
             rendezvous: job.task.rendezvous.clone(),
             ..Run::default()

@@ -49,10 +49,12 @@ impl Runs {
     pub fn signal_state(&self) -> SignalState {
         let table = self.table.lock();
         let limits = table.runs.iter().filter_map(|(&key, run)| Some((key, run.warning_limit?.0)));
+        let older = table.runs.iter().filter(|(_, run)| run.ignores_recipients);
         SignalState {
             sent: table.signals_sent.clone(),
             time_limits_ms: limits.collect(),
             knows_recipients: true,
+            older_runs: older.map(|(&placement, _)| placement).collect(),
         }
     }
 }

@@ -58,7 +58,9 @@ impl Agents {
         let mut send = self.assignments.unconfirmed_signals(node, |order| {
             if sent.contains(&order.id) {
                 Delivery::Sent
-            } else if state.knows_recipients || order.to.is_default() {
+            } else if order.to.is_default()
+                || state.knows_recipients && !state.older_runs.contains(&order.placement)
+            {
                 Delivery::Pending
             } else {
                 Delivery::Impossible

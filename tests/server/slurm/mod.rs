@@ -1,5 +1,6 @@
 //! Slurm's commands, through the links that `allotter slurm install` makes.
 
+mod control;
 mod listing;
 mod sbatch;
 mod steps;
