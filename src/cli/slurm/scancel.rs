@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::ArgAction;
+use clap::builder::BoolishValueParser;
 use miette::{Result, bail, ensure, miette};
 use nix::sys::signal::Signal;
 
@@ -39,34 +40,34 @@ struct Options {
     #[arg(short, long)]
     signal: Option<String>,
     /// Signal only the script
-    #[arg(short, long)]
+    #[arg(short, long, env = "SCANCEL_BATCH", value_parser = BoolishValueParser::new())]
     batch: bool,
     /// Signal the script and every other process
-    #[arg(short, long)]
+    #[arg(short, long, env = "SCANCEL_FULL", value_parser = BoolishValueParser::new())]
     full: bool,
     /// Only this user's jobs
-    #[arg(short, long)]
+    #[arg(short, long, env = "SCANCEL_USER", hide_env_values = true)]
     user: Option<String>,
     /// Only your own jobs
     #[arg(long, overrides_with = "user")]
     me: bool,
     /// Only jobs of this name
-    #[arg(short, long, alias = "jobname")]
+    #[arg(short, long, alias = "jobname", env = "SCANCEL_NAME", hide_env_values = true)]
     name: Option<String>,
     /// Only jobs in this partition
-    #[arg(short, long)]
+    #[arg(short, long, env = "SCANCEL_PARTITION", hide_env_values = true)]
     partition: Option<String>,
     /// Only jobs of this account
-    #[arg(short = 'A', long)]
+    #[arg(short = 'A', long, env = "SCANCEL_ACCOUNT", hide_env_values = true)]
     account: Option<String>,
     /// Only jobs that are PENDING or RUNNING
-    #[arg(short = 't', long)]
+    #[arg(short = 't', long, env = "SCANCEL_STATE", hide_env_values = true)]
     state: Option<String>,
     /// Only jobs that run on any of these nodes
     #[arg(short = 'w', long, value_name = "LIST")]
     nodelist: Option<String>,
     /// Only jobs with this wckey
-    #[arg(long)]
+    #[arg(long, env = "SCANCEL_WCKEY", hide_env_values = true)]
     wckey: Option<String>,
     /// `all` or this cluster's name
     #[arg(short = 'M', long, alias = "cluster", value_name = "NAMES")]
@@ -181,6 +182,11 @@ fn complain(id: u64, reason: &str) {
 }
 
 fn read_ids(words: &[String]) -> Result<Vec<JobId>> {
+    // An empty shell variable must not leave the filters to choose by themselves.
+    ensure!(
+        words.iter().all(|word| hostlist::items(word).next().is_some()),
+        "Invalid job id: it is empty"
+    );
     let read = |text: &str| {
         if text.split_once('.').is_some_and(|(job, _)| job.parse::<JobId>().is_ok()) {
             let help = "signal all of the job's steps with --signal, or the step's srun with kill";

@@ -79,6 +79,7 @@ fn scancel_fails_where_slurms_does_and_goes_on_past_the_jobs_of_others() {
         (format!("{bob} scancel 1 3").as_str(), "job id 1: Access/permission denied"),
         (&format!("{bob} scontrol hold 1"), "Access/permission denied for job 1"),
         ("scancel", "No job identification provided"),
+        ("scancel --me ''", "Invalid job id"),
         ("scancel abc", "Invalid job id abc"),
         ("scancel 1.0", "the step id `1.0` is not supported"),
         ("scancel -i 1", "--interactive is not supported"),
@@ -89,7 +90,7 @@ fn scancel_fails_where_slurms_does_and_goes_on_past_the_jobs_of_others() {
     ] {
         slurm.sh(line).says(1, words);
     }
-    slurm.prints(&format!("scancel 2 99 2>&1; {LIVE}"), "1\n");
+    slurm.prints(&format!("scancel 2 99 2>&1; SCANCEL_NAME=other scancel --me; {LIVE}"), "1\n");
 }
 
 #[test]
