@@ -83,7 +83,7 @@ def allotter_cluster(directory: Path) -> Iterator[Cluster]:
     (commands / "allotter").symlink_to(binary)
     (directory / "config.toml").write_text(CONFIG)
     env = plain_environment(directory) | {"PATH": f"{commands}:{os.environ['PATH']}"}
-    subprocess.run([binary, "slurm", "install", commands], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([binary, "slurm", "install", commands], check=True, capture_output=True)
 
     with ExitStack() as stack:
         log = directory / "server.log"

@@ -18,7 +18,7 @@ ip link set lo up
 # Slurm resolves names with AI_ADDRCONFIG, which finds nothing while 127.0.0.1 is the only address.
 ip address add 127.0.0.2/8 dev lo
 
-mkdir -p "$state"/{etc/slurm,etc/munge,controller,n1,n2,database}
+mkdir -p "$state"/{etc/slurm,etc/munge,controller,n1,n2}
 cat >"$state/etc/slurm/slurm.conf" <<END
 ClusterName=allotter
 SlurmctldHost=login
@@ -51,7 +51,7 @@ PriorityType=priority/multifactor
 NodeName=n1 Port=6821 CPUs=4 RealMemory=8192 Gres=gpu:2
 NodeName=n2 Port=6822 CPUs=4 RealMemory=8192 Gres=gpu:2
 # To Slurm, a partition named "default" would be the defaults of the others.
-PartitionName=primary Nodes=n[1-2] Default=YES
+PartitionName=general Nodes=n[1-2] Default=YES
 PartitionName=other Nodes=n[1-2]
 END
 echo 'Name=gpu File=/run/gpu[0-1] Flags=nvidia_gpu_env' >"$state/etc/slurm/gres.conf"
@@ -68,7 +68,7 @@ printf '127.0.0.1 localhost login\n127.0.0.2 n1\n127.0.0.3 n2\n' >"$state/etc/ho
 mount -t overlay overlay -o "lowerdir=$packages/usr:/usr" /usr
 mount -t overlay overlay -o "lowerdir=$state/etc:/etc" /etc
 mount -t tmpfs -o mode=755 tmpfs /run
-mkdir /run/munge
+mkdir /run/{munge,database}
 mknod /run/gpu0 c 1 3
 mknod /run/gpu1 c 1 5
 PATH=/usr/sbin:/usr/bin
@@ -82,10 +82,10 @@ retry() {
     exit 1
 }
 listening() { : <"/dev/tcp/127.0.0.1/$1"; }
-idle() { [[ $(sinfo --noheader --partition primary --format '%D %t') == '2 idle' ]]; }
+idle() { [[ $(sinfo --noheader --partition general --format '%D %t') == '2 idle' ]]; }
 
 munged --foreground --force --log-file /run/munged.log --seed-file /run/munged.seed >"$state/munged.log" 2>&1 &
-database=(mariadbd --no-defaults --user root --datadir "$state/database" --innodb-flush-log-at-trx-commit=0 --debug-no-sync)
+database=(mariadbd --no-defaults --user root --datadir /run/database --tmpdir /run --innodb-log-file-size 8M)
 # slurmdbd's stored procedures need the system tables.
 cat <(printf 'CREATE DATABASE mysql;\nUSE mysql;\n') /usr/share/mysql/mysql_system_tables.sql |
     "${database[@]}" --bootstrap >"$state/bootstrap.log" 2>&1
