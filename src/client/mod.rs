@@ -174,6 +174,11 @@ impl Client {
         self.all_pages("/v1/nodes")
     }
 
+    /// The first page of [`Client::nodes`].
+    pub fn first_nodes(&self, limit: usize) -> Result<Vec<NodeRecord>> {
+        self.call(Method::GET, &format!("/v1/nodes?limit={limit}")).map(|list: List<_>| list.items)
+    }
+
     pub fn queues(&self) -> Result<Vec<QueueRecord>> {
         self.all_pages("/v1/queues")
     }

@@ -275,7 +275,7 @@ pub struct StepOptions {
     pub jobid: Option<u64>,
     /// Only `none`
     #[arg(long, value_name = "TYPE", value_parser = no_mpi)]
-    mpi: Option<String>,
+    pub mpi: Option<String>,
     /// Only a hint, since no rank is bound to cores. Maps and masks are refused
     #[arg(long, alias = "cpu_bind", value_name = "TYPE", value_parser = binding_hint)]
     cpu_bind: Option<String>,
@@ -287,7 +287,7 @@ impl StepOptions {
     }
 }
 
-fn no_mpi(text: &str) -> Result<String, &'static str> {
+pub fn no_mpi(text: &str) -> Result<String, &'static str> {
     let reason = "MPI's process manager interface (PMI, PMIx) is not supported by Allotter";
     if text == "none" { Ok(text.into()) } else { Err(reason) }
 }

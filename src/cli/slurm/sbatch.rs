@@ -82,7 +82,7 @@ fn merge(script: &Script, words: Vec<OsString>, typed: &Sbatch) -> Result<Sbatch
         };
         directives.iter().find_map(faulty).unwrap_or(error)
     })?;
-    let in_variables = submission::options_in_variables("SBATCH_");
+    let in_variables = submission::sbatch_options();
     let from_variables = parse(in_variables.clone()).wrap_err("an SBATCH_ variable")?;
     let mut args = parse([in_script, in_variables, words].concat())?;
     args.options.settle_memory([&from_script.options, &from_variables.options, &typed.options])?;

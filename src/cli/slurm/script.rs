@@ -7,7 +7,8 @@ use std::path::Path;
 
 use miette::{IntoDiagnostic, Result, bail, ensure, miette};
 
-const MARK: &[u8] = b"#SBATCH";
+/// Slurm still reads the second, which is older.
+const MARKS: [&[u8]; 2] = [b"#SBATCH", b"#SLURM "];
 
 /// With its encoding, this leaves room for the environment in the 2 MiB that a command may have.
 const BYTES_MAX: u64 = 768 << 10;
@@ -107,7 +108,7 @@ fn header(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
 }
 
 fn options_of(line: &[u8]) -> Option<&[u8]> {
-    line.strip_prefix(MARK)
+    MARKS.iter().find_map(|mark| line.strip_prefix(*mark))
 }
 
 #[cfg(test)]

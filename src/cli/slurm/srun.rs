@@ -29,7 +29,7 @@ pub fn run(words: Vec<OsString>) -> Result<ExitCode> {
             "a job's steps are started from inside it",
         ));
     }
-    let in_variables = submission::options_in_variables("SLURM_");
+    let in_variables = submission::srun_options();
     let from_variables = parse([&in_variables[..], &["true".into()]].concat())?;
     let mut args = parse([in_variables, words.clone()].concat())?;
     args.options.settle_memory([&from_variables.options, &typed.options])?;

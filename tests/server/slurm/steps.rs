@@ -209,3 +209,47 @@ fn a_job_that_runs_again_has_all_of_its_nodes() {
     assert_eq!(slurm.await_end(&id), "finished");
     assert_eq!(slurm.read("out"), "0\n0\n1\n1\n");
 }
+
+#[test]
+fn a_job_runs_again_when_its_second_node_shuts_down_under_a_step() {
+    let (slurm, _agents) = Slurm::with_two_nodes();
+    // Rank 0 fails once its peer has gone, as a collective does.
+    let script = "[ $SLURM_RESTART_COUNT ] && exit
+        srun sh -c 'if [ $SLURM_PROCID = 1 ]; then
+            trap \"touch go; exit 1\" TERM; cut -d\" \" -f4 /proc/$PPID/stat > supervisor; sleep 120 & wait
+        else until [ -e go ]; do sleep 0.01; done; exit 1; fi'";
+    let id = slurm.start_script("-N2", script);
+    nix::sys::signal::kill(slurm.process_in("supervisor"), Signal::SIGTERM).unwrap();
+    assert_eq!(slurm.await_end(&id), "finished");
+}
+
+#[test]
+fn a_step_that_loses_a_node_leaves_the_jobs_end_to_the_scheduler() {
+    let (slurm, _agents) = Slurm::with_two_nodes();
+    let script =
+        "srun sh -c '[ $SLURM_PROCID = 0 ] || { echo $PPID > server; sleep 120; }'; touch after";
+    let id = slurm.start_script("-N2", script);
+    nix::sys::signal::kill(slurm.process_in("server"), Signal::SIGKILL).unwrap();
+    assert_eq!(slurm.await_end(&id), "failed");
+    assert!(!slurm.path("after").exists(), "{}", slurm.read("err"));
+}
+
+#[test]
+fn steps_side_by_side_get_their_own_gpus_of_a_job_that_has_some_for_each_task() {
+    let (slurm, _agents) = Slurm::with_two_nodes();
+    let show = "printenv CUDA_VISIBLE_DEVICES";
+    let step = format!(
+        "srun -n1 --exact sh -c '{show} >> seen; until [ $(wc -l < seen) = 2 ]; do sleep 0.01; done'"
+    );
+    let script = format!("{step} & {step} & wait; sort seen; srun {show}");
+    let (out, _) = slurm.run_script("-w n1 -n2 --gpus-per-task=1", &script);
+    assert_eq!(out, "GPU-n1a\nGPU-n1b\nGPU-n1a,GPU-n1b\nGPU-n1a,GPU-n1b\n");
+}
+
+#[test]
+fn ranks_have_sruns_limits_and_may_read_their_input_in_turn() {
+    let script = "ulimit -Sn 555; srun -n1 sh -c 'ulimit -n'
+        seq 200000 | srun sh -c '[ $SLURM_PROCID = 0 ] || until [ -e go ]; do sleep 0.01; done; wc -l; touch go'
+        SLURM_MPI_TYPE=pmix srun true || srun --begin=now true || echo refused";
+    assert_eq!(Slurm::start().run_script("-n2", script).0, "555\n200000\n200000\nrefused\n");
+}

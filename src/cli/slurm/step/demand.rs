@@ -66,6 +66,12 @@ pub fn of(srun: &Srun, job: &Allocation) -> Result<Demand> {
         _ if srun.step.exact || options.exclusive.is_some() => Cpus::PerRank(1),
         _ => Cpus::All,
     };
+    // Steps that run side by side must not share the GPUs that the job has for each task.
+    if let (Gpus::Shared, Cpus::PerRank(_)) = (gpus, cpus)
+        && let Some(each) = job.option::<options::Gpus>("SLURM_GPUS_PER_TASK")
+    {
+        gpus = Gpus::PerRank(each.count);
+    }
     let memory = (options.mem.map(Memory::PerNode))
         .or(options.mem_per_cpu.map(Memory::PerCpu))
         .or(options.mem_per_gpu.map(Memory::PerGpu))
@@ -153,6 +159,7 @@ fn gpus(options: &Options) -> Result<Gpus> {
 /// Deals with the options that apply only to a new job.
 fn check_job_options(options: &Options, warn: impl Fn(String)) -> Result<()> {
     for (name, is_given) in [
+        ("begin", options.begin.is_some()),
         ("constraint", options.constraint.is_some()),
         ("dependency", options.dependency.is_some()),
         ("hold", options.hold),

@@ -9,6 +9,7 @@ use nix::sys::stat::{Mode, umask};
 
 use super::ledger::Part;
 use super::protocol::{Aliases, Launch, Rank};
+use super::rank;
 use super::variables::belongs_to_node;
 use crate::cli::slurm::allocation::{Allocation, Environment, repeated, set};
 use crate::cli::slurm::options::{OpenMode, Srun};
@@ -101,6 +102,7 @@ impl Step<'_> {
                 command: self.srun.command.clone(),
                 directory: directory.clone(),
                 umask: mask.bits(),
+                soft_limits: rank::soft_limits()?,
                 environment,
                 aliases: self.aliases.clone(),
                 append,

@@ -70,6 +70,8 @@ pub struct Launch {
     pub command: Vec<OsString>,
     pub directory: PathBuf,
     pub umask: u32,
+    /// Those of `srun`, for [`PROPAGATED`](super::rank::PROPAGATED).
+    pub soft_limits: Vec<u64>,
     /// It has none of the variables that belong to a node.
     pub environment: Environment,
     /// Those of the node that `srun` runs on.
@@ -112,6 +114,8 @@ pub enum Event {
     InputTaken,
     /// Ranks, with their statuses as `wait` gives them.
     Exited(Vec<(u32, i32)>),
+    /// The node's task is being stopped, which is why its ranks have ended.
+    Stopped,
     /// No process of the step is left on the node, and all output has been sent.
     Done,
     Failed(String),

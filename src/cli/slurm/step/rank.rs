@@ -24,24 +24,35 @@ pub struct Args {
     directory: PathBuf,
     #[arg(long)]
     umask: u32,
-    /// The job's limit on open files, which the step server has raised for itself
-    #[arg(long)]
-    open_files: Option<u64>,
+    #[arg(long, value_delimiter = ',')]
+    soft_limits: Vec<u64>,
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 }
 
+/// The limits that a rank takes from its `srun`, as after `ulimit -s unlimited` in the script.
+pub const PROPAGATED: [Resource; 9] = [
+    Resource::RLIMIT_AS,
+    Resource::RLIMIT_CORE,
+    Resource::RLIMIT_CPU,
+    Resource::RLIMIT_DATA,
+    Resource::RLIMIT_FSIZE,
+    Resource::RLIMIT_MEMLOCK,
+    Resource::RLIMIT_NOFILE,
+    Resource::RLIMIT_NPROC,
+    Resource::RLIMIT_STACK,
+];
+
+pub(super) fn soft_limits() -> Result<Vec<u64>> {
+    PROPAGATED.iter().map(|&resource| Ok(getrlimit(resource).into_diagnostic()?.0)).collect()
+}
+
 /// `node` is the environment of the job's task on this node.
-pub(super) fn command(
-    launch: &Launch,
-    rank: &Rank,
-    node: &Environment,
-    open_files: Option<u64>,
-) -> Command {
+pub(super) fn command(launch: &Launch, rank: &Rank, node: &Environment) -> Command {
     let mut command = Command::new("/proc/self/exe");
     command.arg0("allotter").args(["slurm", "rank", "--directory"]).arg(&launch.directory);
     command.arg(format!("--umask={}", launch.umask));
-    command.args(open_files.map(|limit| format!("--open-files={limit}")));
+    command.args(launch.soft_limits.iter().map(|limit| format!("--soft-limits={limit}")));
     command.arg("--").args(&launch.command);
     command.env_clear().envs(variables::of_rank(launch, rank, node));
     command
@@ -50,10 +61,6 @@ pub(super) fn command(
 pub fn run(args: Args) -> Result<ExitCode> {
     let node = env::var("SLURMD_NODENAME").unwrap_or_default();
     umask(Mode::from_bits_truncate(args.umask));
-    if let Some(soft) = args.open_files {
-        let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE).into_diagnostic()?;
-        setrlimit(Resource::RLIMIT_NOFILE, soft, hard).into_diagnostic()?;
-    }
     // Slurm goes on in /tmp, where a command with relative paths would do something else.
     if let Err(error) = env::set_current_dir(&args.directory) {
         say_as_node(&node, format_args!("cannot enter {:?}: {error}", args.directory));
@@ -61,6 +68,10 @@ pub fn run(args: Args) -> Result<ExitCode> {
     }
     let mut command = Command::new(&args.command[0]);
     command.args(&args.command[1..]).env("SLURM_TASK_PID", std::process::id().to_string());
+    for (resource, soft) in PROPAGATED.into_iter().zip(args.soft_limits) {
+        let (_, hard) = getrlimit(resource).into_diagnostic()?;
+        setrlimit(resource, soft.min(hard), hard).into_diagnostic()?;
+    }
     Ok(exec(&mut command, &node))
 }
 

@@ -11,7 +11,7 @@ use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use miette::{IntoDiagnostic, Result, WrapErr, bail};
+use miette::{IntoDiagnostic, Result, WrapErr, bail, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
 use parking_lot::Mutex;
@@ -38,6 +38,10 @@ const FORWARDED: [Signal; 8] = [
 /// A second SIGINT within this time kills the ranks.
 const SECOND_INTERRUPT: Duration = Duration::from_secs(1);
 
+/// How long `srun` waits for its job to be stopped once a node has gone. If it failed at once, so would
+/// the job, before the scheduler had found the node lost and could run the job again.
+const LOST_NODE_WAIT: Duration = Duration::from_secs(600);
+
 /// The events that may wait for a slow reader of the output.
 const EVENTS_MAX: usize = 8;
 const SIGNALLED: u8 = 128;
@@ -56,6 +60,12 @@ impl Links {
         for node in 0..self.0.len() {
             self.send(node, order, &[]);
         }
+    }
+
+    /// For when a node has gone. Returns the present time.
+    fn end_unless_stopped(&self) -> Instant {
+        self.end_after(LOST_NODE_WAIT, || ());
+        Instant::now()
     }
 
     /// Ends the step after `wait`, unless this process has exited by then.
@@ -99,7 +109,12 @@ impl<'a> Relay<'a> {
     }
 
     /// Returns the exit code. `streams` has a connection for each of the plan's nodes.
-    pub fn run(self, streams: Vec<UnixStream>, supervisor: i32) -> Result<u8> {
+    pub fn run(
+        self,
+        streams: Vec<UnixStream>,
+        supervisor: i32,
+        has_server: impl Fn() -> bool,
+    ) -> Result<u8> {
         let Self { srun, plan, mut output, input, signals } = self;
         let (news, events) = mpsc::sync_channel(EVENTS_MAX);
         let mut readers = Vec::new();
@@ -115,13 +130,15 @@ impl<'a> Relay<'a> {
         let links = Links(streams.into_iter().map(Mutex::new).collect());
         let (for_input, for_signals) = (links.clone(), links.clone());
         thread::spawn(move || feed(input, &for_input, readers));
-        thread::spawn(move || forward(&signals, &for_signals, supervisor));
+        let (ended, told_to_end) = mpsc::channel();
+        thread::spawn(move || forward(&signals, &for_signals, supervisor, &ended));
         if let Some(TimeLimit::Of(limit)) = srun.options.time {
             let (step, node) = (format!("STEP {}", plan.name), plan.nodes[0].name.clone());
             links.end_after(limit, move || say_cancelled(&step, &node, " DUE TO TIME LIMIT"));
         }
 
         let mut outcome = Outcome { srun, plan, links, worst: None, is_ending: false };
+        let mut lost_at = None;
         for (node, event) in events {
             let name = &plan.nodes[node].name;
             let written = match event {
@@ -135,10 +152,21 @@ impl<'a> Relay<'a> {
                     say_as_node(name, reason);
                     bail!("Task launch for StepId={} failed on node {name}", plan.name)
                 }
+                Ok((Event::Stopped, _)) => {
+                    lost_at.get_or_insert_with(|| outcome.links.end_unless_stopped());
+                    Ok(())
+                }
                 Ok(_) => {
                     plan.nodes[node].launch.ranks.iter().try_for_each(|rank| output.finish(rank.id))
                 }
-                Err(_) => bail!("StepId={} has lost its connection to {name}", plan.name),
+                Err(_) => {
+                    let loss = format!("StepId={} has lost its connection to {name}", plan.name);
+                    ensure!(has_server(), "{loss}");
+                    say("srun", format_args!("error: {loss}"));
+                    outcome.worst = outcome.worst.max(Some(Ending::Exited(1)));
+                    lost_at.get_or_insert_with(|| outcome.links.end_unless_stopped());
+                    Ok(())
+                }
             };
             match written {
                 Err(error) if error.kind() == ErrorKind::BrokenPipe => {
@@ -146,6 +174,9 @@ impl<'a> Relay<'a> {
                 }
                 written => written.into_diagnostic().wrap_err("cannot write the step's output")?,
             }
+        }
+        if let Some(at) = lost_at {
+            let _ = told_to_end.recv_timeout(LOST_NODE_WAIT.saturating_sub(at.elapsed()));
         }
         Ok(outcome.worst.map_or(0, |ending| ending.code()))
     }
@@ -180,7 +211,7 @@ fn feed(mut input: impl Read, links: &Links, mut readers: Vec<(usize, Receiver<(
     }
 }
 
-fn forward(signals: &SignalFd, links: &Links, supervisor: i32) {
+fn forward(signals: &SignalFd, links: &Links, supervisor: i32, ended: &mpsc::Sender<()>) {
     let mut interrupted_at: Option<Instant> = None;
     while let Ok(Some(info)) = signals.read_signal() {
         let Ok(signal) = Signal::try_from(info.ssi_signo as i32) else { continue };
@@ -196,6 +227,9 @@ fn forward(signals: &SignalFd, links: &Links, supervisor: i32) {
             },
             _ => Order::Signal(signal as i32),
         });
+        if matches!(signal, Signal::SIGTERM | Signal::SIGHUP | Signal::SIGINT) {
+            let _ = ended.send(());
+        }
     }
 }
 

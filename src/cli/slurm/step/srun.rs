@@ -14,14 +14,14 @@ use nix::unistd::setsid;
 use rustix::net::sockopt::socket_peercred;
 use rustix::process::geteuid;
 
-use super::ledger::{Demand, Part};
+use super::ledger::{Demand, Gpus, Part};
 use super::plan::{Plan, Step};
 use super::protocol::{self, Answer, Greeting, Purpose, SOCKET_VARIABLE};
 use super::relay::Relay;
 use super::{demand, rank};
 use crate::cli::slurm::allocation::{Allocation, Environment, task_variable};
 use crate::cli::slurm::command_line::refusal;
-use crate::cli::slurm::options::{OpenMode, Options, Srun};
+use crate::cli::slurm::options::{OpenMode, Options, Srun, no_mpi};
 use crate::cli::slurm::say;
 
 /// Set for the `srun` that a job was made for. Its options describe that job, and have had their effect.
@@ -32,11 +32,13 @@ const LOST: &str = "cannot reach the job's step server";
 pub fn run(mut srun: Srun) -> Result<ExitCode> {
     let is_whole_job = env::var_os(WHOLE_JOB_VARIABLE).is_some();
     if is_whole_job {
-        let Options { input, output, error, open_mode, distribution, .. } = srun.options;
+        let Options { input, output, error, open_mode, distribution, gpus_per_task, .. } =
+            srun.options;
+        let rest = Options::default();
         srun.options =
-            Options { input, output, error, open_mode, distribution, ..Options::default() };
+            Options { input, output, error, open_mode, distribution, gpus_per_task, ..rest };
     } else {
-        take_defaults_from_variables(&mut srun);
+        take_defaults_from_variables(&mut srun)?;
     }
     if srun.pty && !io::stdin().is_terminal() {
         say("srun", "error: stdin is not a terminal, so --pty has no effect");
@@ -54,6 +56,9 @@ pub fn run(mut srun: Srun) -> Result<ExitCode> {
         return Err(refusal(what, &format!("this process is in job {}", job.id)));
     }
     let mut demand = if is_whole_job { demand::whole(&job) } else { demand::of(&srun, &job)? };
+    if let Some(each) = &srun.options.gpus_per_task {
+        demand.gpus = Gpus::PerRank(each.count);
+    }
     // A shell on a terminal is there to start other steps.
     demand.overlap |= srun.pty;
     let (id, parts) = reserve(&reservation, &demand, &job, srun.options.quiet)?;
@@ -71,11 +76,11 @@ pub fn run(mut srun: Srun) -> Result<ExitCode> {
         let _ = protocol::write(&stream, &node.launch, &[]);
         streams.push(stream);
     }
-    relay.run(streams, greeting.supervisor).map(ExitCode::from)
+    relay.run(streams, greeting.supervisor, || open(&Purpose::Reserve).is_ok()).map(ExitCode::from)
 }
 
 /// Reads the variables that stand for options, but for those that [`demand`] reads.
-fn take_defaults_from_variables(srun: &mut Srun) {
+fn take_defaults_from_variables(srun: &mut Srun) -> Result<()> {
     let text = |name| env::var(name).ok().filter(|value| !value.is_empty());
     let is_on = |name| text(name).is_some_and(|value| !["0", "no"].contains(&value.as_str()));
     let options = &mut srun.options;
@@ -98,6 +103,10 @@ fn take_defaults_from_variables(srun: &mut Srun) {
     if is_on("SLURM_KILL_BAD_EXIT") {
         srun.step.kill_on_bad_exit.get_or_insert(1);
     }
+    if let Some(kind) = text("SLURM_MPI_TYPE").filter(|_| srun.step.mpi.is_none()) {
+        no_mpi(&kind).map_err(|reason| miette!("SLURM_MPI_TYPE: {reason}"))?;
+    }
+    Ok(())
 }
 
 fn open(purpose: &Purpose) -> Result<(UnixStream, Greeting)> {
@@ -163,6 +172,6 @@ fn give_terminal_to_first_rank(plan: &mut Plan, greeting: &Greeting) -> Result<(
     }
     let mut node: Environment = env::vars_os().collect();
     node.remove(OsStr::new(WHOLE_JOB_VARIABLE));
-    let error = rank::command(&plan.nodes[0].launch, &own, &node, None).exec();
+    let error = rank::command(&plan.nodes[0].launch, &own, &node).exec();
     Err(error).into_diagnostic().wrap_err("cannot start rank 0")
 }

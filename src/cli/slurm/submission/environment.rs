@@ -10,11 +10,12 @@ use crate::cli::slurm::job::Summary;
 use crate::cli::slurm::options::{Memory, OpenMode, Options};
 
 /// A variable's name after its prefix, and the option that takes its value.
-const INPUTS: [(&str, &str); 24] = [
+const INPUTS: [(&str, &str); 27] = [
     ("ACCOUNT", "account"),
     ("CLUSTERS", "clusters"),
     ("CONSTRAINT", "constraint"),
     ("CONTAINER", "container"),
+    ("CORE_SPEC", "core-spec"),
     ("CPUS_PER_GPU", "cpus-per-gpu"),
     ("DISTRIBUTION", "distribution"),
     ("GPUS", "gpus"),
@@ -25,6 +26,7 @@ const INPUTS: [(&str, &str); 24] = [
     ("GRES_FLAGS", "gres-flags"),
     ("HINT", "hint"),
     ("JOB_NAME", "job-name"),
+    ("MEM_BIND", "mem-bind"),
     ("MEM_PER_CPU", "mem-per-cpu"),
     ("MEM_PER_GPU", "mem-per-gpu"),
     ("MEM_PER_NODE", "mem"),
@@ -33,6 +35,7 @@ const INPUTS: [(&str, &str); 24] = [
     ("QOS", "qos"),
     ("RESERVATION", "reservation"),
     ("SIGNAL", "signal"),
+    ("THREADS_PER_CORE", "threads-per-core"),
     ("TIMELIMIT", "time"),
     ("WCKEY", "wckey"),
 ];
@@ -46,8 +49,9 @@ const SBATCH_INPUTS: [(&str, &str); 5] = [
 ];
 
 /// These count if they are set at all.
-const SBATCH_FLAGS: [(&str, &str); 6] = [
+const SBATCH_FLAGS: [(&str, &str); 7] = [
     ("EXCLUSIVE", "exclusive"),
+    ("GET_USER_ENV", "get-user-env"),
     ("IGNORE_PBS", "ignore-pbs"),
     ("NO_REQUEUE", "no-requeue"),
     ("OVERCOMMIT", "overcommit"),
@@ -55,21 +59,38 @@ const SBATCH_FLAGS: [(&str, &str); 6] = [
     ("WAIT", "wait"),
 ];
 
-/// The options that variables like `SBATCH_PARTITION` stand for. `prefix` is `SLURM_` for `srun`.
-pub fn options_in_variables(prefix: &str) -> Vec<OsString> {
-    let value = |name| std::env::var_os(format!("{prefix}{name}"));
-    let (more, flags) = if prefix == "SBATCH_" {
-        (&SBATCH_INPUTS[..], &SBATCH_FLAGS[..])
-    } else {
-        (&[][..], &[][..])
-    };
-    let valued = INPUTS.iter().chain(more).filter_map(|(name, option)| {
+/// Whole names.
+const SRUN_INPUTS: [(&str, &str); 6] = [
+    ("SLURM_JOB_NUM_NODES", "nodes"),
+    ("SLURM_MPI_TYPE", "mpi"),
+    ("SLURM_NNODES", "nodes"),
+    ("SLURM_NTASKS", "ntasks"),
+    ("SLURM_NTASKS_PER_NODE", "ntasks-per-node"),
+    ("SRUN_CPUS_PER_TASK", "cpus-per-task"),
+];
+
+/// The options that variables like `SBATCH_PARTITION` stand for.
+pub fn sbatch_options() -> Vec<OsString> {
+    let is_set = |name| std::env::var_os(format!("SBATCH_{name}")).is_some();
+    let flags = SBATCH_FLAGS.iter().filter(|(name, _)| is_set(name));
+    valued("SLURM_", &[("CLUSTERS", "clusters")])
+        .chain(valued("SBATCH_", &INPUTS))
+        .chain(valued("SBATCH_", &SBATCH_INPUTS))
+        .chain(flags.map(|(_, option)| format!("--{option}").into()))
+        .collect()
+}
+
+/// The same for an `srun` outside any job.
+pub fn srun_options() -> Vec<OsString> {
+    valued("SLURM_", &INPUTS).chain(valued("", &SRUN_INPUTS)).collect()
+}
+
+fn valued(prefix: &str, inputs: &[(&str, &str)]) -> impl Iterator<Item = OsString> {
+    inputs.iter().filter_map(move |(name, option)| {
         let mut word = OsString::from(format!("--{option}="));
-        word.push(value(name).filter(|value| !value.is_empty())?);
+        word.push(std::env::var_os(format!("{prefix}{name}")).filter(|value| !value.is_empty())?);
         Some(word)
-    });
-    let flags = flags.iter().filter(|(name, _)| value(name).is_some());
-    valued.chain(flags.map(|(_, option)| format!("--{option}").into())).collect()
+    })
 }
 
 /// The variables that `--export` passes on.

@@ -20,6 +20,12 @@ pub struct Size {
     pub mebibytes: u64,
 }
 
+impl Size {
+    pub fn holds(self, need: Self) -> bool {
+        self.cpus >= need.cpus && self.gpus >= need.gpus && self.mebibytes >= need.mebibytes
+    }
+}
+
 #[derive(Debug)]
 pub struct Request<'a> {
     options: &'a Options,
@@ -106,12 +112,7 @@ impl<'a> Request<'a> {
             }
             let fitting = |nodes| -> u32 {
                 let need = self.on_node(nodes, 0).1;
-                let holds = |size: &Size| {
-                    size.cpus >= need.cpus
-                        && size.gpus >= need.gpus
-                        && size.mebibytes >= need.mebibytes
-                };
-                counts.iter().filter(|(size, _)| holds(size)).map(|(_, count)| count).sum()
+                counts.iter().filter(|(size, _)| size.holds(need)).map(|(_, count)| count).sum()
             };
             // A job that is larger than the cluster waits for more nodes like those that there are.
             let enough =

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use miette::{IntoDiagnostic, Report, Result, WrapErr, miette};
 
-pub use self::environment::{exported, options_in_variables};
+pub use self::environment::{exported, sbatch_options, srun_options};
 use self::layout::Request;
 use self::nodes::Choice;
 use super::command_line::{Misused, refusal};
@@ -59,6 +59,7 @@ impl Job<'_> {
         let mut choice = Choice::new(client, partition.as_deref(), options, &request)?;
         request.listed_nodes = choice.only.len() as u32;
         let shares = request.lay_out(|| choice.sizes(), warn)?;
+        choice.check_fits(&shares[0], warn)?;
         let is_gang = shares.iter().map(|share| share.nodes).sum::<u32>() > 1;
         if is_gang && array.is_some() {
             return Err(refusal("--array with several nodes", "submit each element as a job"));

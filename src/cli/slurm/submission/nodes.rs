@@ -7,12 +7,16 @@ use miette::{Result, miette};
 use super::layout::{Request, Size};
 use crate::cli::slurm::command_line::refusal;
 use crate::cli::slurm::hostlist;
+use crate::cli::slurm::job::Share;
 use crate::cli::slurm::options::Options;
 use crate::cli::slurm::units::MEBIBYTE;
 use crate::client::Client;
 use crate::spec::wording::quoted;
 use crate::spec::{LabelValue, Require, Several};
-use crate::wire::NodeRecord;
+use crate::wire::{NodeRecord, Presence};
+
+/// So many nodes are read first, since one of them usually holds the job.
+const SAMPLE: usize = 64;
 
 #[derive(Debug)]
 pub struct Choice<'a> {
@@ -54,22 +58,46 @@ impl<'a> Choice<'a> {
     /// The capacities of the nodes that the job may have.
     pub fn sizes(&mut self) -> Result<Vec<Size>> {
         self.nodes()?;
-        let partition = self.partition.unwrap_or("default");
-        let may_have = |node: &&NodeRecord| {
-            let has = |(label, values): (&String, &Several<LabelValue>)| {
-                values.items().iter().any(|value| node.labels.get(label) == Some(&value.0))
-            };
-            node.partition == partition
-                && (self.only.is_empty() || self.only.binary_search(&node.name).is_ok())
-                && self.excluded.binary_search(&node.name).is_err()
-                && self.require.iter().all(has)
+        Ok(self.nodes.iter().flatten().filter(|node| self.may_have(node)).map(size).collect())
+    }
+
+    /// Refuses a job whose largest share no node could hold, since a workflow would wait for it for ever.
+    /// As in Slurm, one that only has too many CPUs waits.
+    pub fn check_fits(&mut self, share: &Share, warn: impl Fn(&str)) -> Result<()> {
+        let need =
+            Size { cpus: share.cpus.into(), gpus: share.gpus.into(), mebibytes: share.mebibytes };
+        let fits = |node: &NodeRecord| self.may_have(node) && size(node).holds(need);
+        let is_least = Size { cpus: 1, gpus: 0, mebibytes: 0 }.holds(need);
+        if is_least || self.nodes.is_none() && self.client.first_nodes(SAMPLE)?.iter().any(fits) {
+            return Ok(());
+        }
+        let sizes = self.sizes()?;
+        // Nothing is known of the size of a node that is lost or has yet to join.
+        let is_lost = |node: &NodeRecord| self.may_have(node) && node.agent == Some(Presence::Lost);
+        if sizes.is_empty()
+            || sizes.iter().any(|size| size.holds(need))
+            || self.nodes.iter().flatten().any(is_lost)
+        {
+            return Ok(());
+        }
+        let Size { cpus, gpus, mebibytes } = need;
+        let lack = format!("no node that it may use has {cpus} CPUs, {gpus} GPUs and {mebibytes}M");
+        if self.only.is_empty() && sizes.iter().any(|size| size.holds(Size { cpus: 0, ..need })) {
+            warn(&format!("the job will wait, since {lack}"));
+            return Ok(());
+        }
+        Err(miette!("Requested node configuration is not available: {lack}"))
+    }
+
+    fn may_have(&self, node: &NodeRecord) -> bool {
+        let has = |(label, values): (&String, &Several<LabelValue>)| {
+            values.items().iter().any(|value| node.labels.get(label) == Some(&value.0))
         };
-        let size = |node: &NodeRecord| {
-            let amount = |name: &str| node.resources.0.get(name).map_or(0, |&amount| amount as u64);
-            let mebibytes = amount("memory") / MEBIBYTE;
-            Size { cpus: amount("cpu") / 1000, gpus: amount("gpu") / 1000, mebibytes }
-        };
-        Ok(self.nodes.iter().flatten().filter(may_have).map(size).collect())
+        node.runs_commands
+            && node.partition == self.partition.unwrap_or("default")
+            && (self.only.is_empty() || self.only.binary_search(&node.name).is_ok())
+            && self.excluded.binary_search(&node.name).is_err()
+            && self.require.iter().all(has)
     }
 
     fn nodes(&mut self) -> Result<&[NodeRecord]> {
@@ -93,6 +121,12 @@ impl<'a> Choice<'a> {
             None => Ok(BTreeSet::from_iter(names).into_iter().collect()),
         }
     }
+}
+
+fn size(node: &NodeRecord) -> Size {
+    let amount = |name: &str| node.resources.0.get(name).map_or(0, |&amount| amount as u64);
+    let mebibytes = amount("memory") / MEBIBYTE;
+    Size { cpus: amount("cpu") / 1000, gpus: amount("gpu") / 1000, mebibytes }
 }
 
 /// Reads `a&(b|c)` as lists of features, of each of which a node must have one.

@@ -142,7 +142,7 @@ impl Server {
         node: usize,
         work: impl FnOnce(Local) -> F + Send + 'static,
     ) -> io::Result<Arc<Activity>> {
-        let (open_files, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
+        let (_, most) = getrlimit(Resource::RLIMIT_NOFILE)?;
         setrlimit(Resource::RLIMIT_NOFILE, most, most)?;
         let listener =
             net::UnixListener::bind_addr(&net::SocketAddr::from_abstract_name(&self.name)?)?;
@@ -158,7 +158,6 @@ impl Server {
         let host = Host {
             greeting: Greeting { node, supervisor: self.supervisor.as_raw(), aliases },
             environment: self.environment.clone(),
-            open_files,
             activity: Arc::default(),
         };
         let activity = host.activity.clone();

@@ -10,7 +10,6 @@ use std::process::{Child, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::future::join_all;
 use nix::sys::signal::{Signal, kill, killpg};
 use nix::unistd::Pid;
 use rustix::process::{WaitId, WaitIdOptions, waitid};
@@ -43,6 +42,9 @@ const GATHER_WAIT: Duration = Duration::from_millis(100);
 /// A process may fork before its SIGKILL comes.
 const SWEEPS_MAX: usize = 4;
 
+/// How many chunks of input a rank may lag behind the others, which it may be waiting for.
+const INPUT_CHUNKS_MAX: usize = 256;
+
 /// The bit of a wait status that tells of a core dump.
 const DUMPED_CORE: i32 = 0x80;
 
@@ -51,7 +53,6 @@ const DUMPED_CORE: i32 = 0x80;
 pub struct Host {
     pub greeting: Greeting,
     pub environment: Environment,
-    pub open_files: u64,
     pub activity: Arc<Activity>,
 }
 
@@ -86,8 +87,7 @@ impl Processes {
         };
         for rank in &launch.ranks {
             let Rank { id, stdin, stdout, stderr, .. } = rank;
-            let mut command =
-                rank::command(&launch, rank, &host.environment, Some(host.open_files));
+            let mut command = rank::command(&launch, rank, &host.environment);
             command.stdin(stdio("stdin", stdin, |path| File::open(path))?);
             command.stdout(stdio("stdout", stdout, &mut output)?);
             command.stderr(stdio("stderr", stderr, &mut output)?);
@@ -147,7 +147,8 @@ pub async fn run(
     launch: Launch,
     host: Arc<Host>,
 ) -> io::Result<()> {
-    let _busy = host.activity.begin();
+    let mut busy = Some(host.activity.begin());
+    let was_stopping = host.activity.is_stopping();
     let (mut orders, mut srun) = tokio::io::split(connection);
     let starter = host.clone();
     let mut processes = match spawn_blocking(move || Processes::start(launch, &starter)).await? {
@@ -187,7 +188,12 @@ pub async fn run(
     let report = async {
         while let Some((event, bytes)) = outbox.recv().await {
             is_done |= matches!(event, Event::Done);
+            if is_done && host.activity.is_stopping() && !was_stopping {
+                send(&mut srun, &Event::Stopped, &[]).await?;
+            }
             send(&mut srun, &event, &bytes).await?;
+            // The task must be free to end, though `srun` still waits for other nodes.
+            busy.take_if(|_| is_done);
         }
         std::future::pending::<io::Result<()>>().await
     };
@@ -293,14 +299,27 @@ async fn pump(
 
 /// Writes each chunk to every rank that still has its stdin open, until an empty one comes.
 async fn feed(
-    mut pipes: Vec<pipe::Sender>,
+    pipes: Vec<pipe::Sender>,
     mut chunks: mpsc::UnboundedReceiver<Vec<u8>>,
     events: Events,
 ) {
+    let (mut writers, mut queues) = (JoinSet::new(), Vec::new());
+    for mut pipe in pipes {
+        let (queue, mut queued) = mpsc::channel::<Arc<[u8]>>(INPUT_CHUNKS_MAX);
+        queues.push(queue);
+        writers.spawn(async move {
+            while let Some(chunk) = queued.recv().await
+                && pipe.write_all(&chunk).await.is_ok()
+            {}
+        });
+    }
     while let Some(chunk) = chunks.recv().await.filter(|chunk| !chunk.is_empty()) {
-        let written = join_all(pipes.iter_mut().map(|pipe| pipe.write_all(&chunk))).await;
-        let mut written = written.into_iter();
-        pipes.retain(|_| written.next().is_some_and(|result| result.is_ok()));
+        let chunk = Arc::<[u8]>::from(chunk);
+        for queue in &queues {
+            let _ = queue.send(chunk.clone()).await;
+        }
         let _ = events.send((Event::InputTaken, Vec::new())).await;
     }
+    drop(queues);
+    writers.join_all().await;
 }
