@@ -112,6 +112,19 @@ fn scancel_signals_the_steps_the_script_or_all() {
 }
 
 #[test]
+fn a_rank_gets_a_signal_for_the_whole_job_once() {
+    let slurm = Slurm::start();
+    family(&slurm);
+    slurm.sbatch("--wrap 'trap : USR1; srun sh program rank & wait; wait'");
+    await_lines(&slurm, "rank", "up");
+    slurm.sh("scancel -f -s USR1 1").success();
+    await_lines(&slurm, "rank", "up USR1");
+    slurm.write("go", "");
+    slurm.await_end("1");
+    await_lines(&slurm, "rank", "up USR1");
+}
+
+#[test]
 fn sinfo_and_scontrol_show_partitions_and_nodes_as_they_change() {
     let slurm = Slurm::on(Server::for_manager(QUEUES));
     let _agents = [("n2", 2), ("n10", 4), ("n1", 2)].map(|(node, cpus)| {

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 use miette::{IntoDiagnostic, Result, WrapErr, bail, ensure};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::SignalFd;
+use nix::unistd::Pid;
 use parking_lot::Mutex;
 
 use super::output::Output;
@@ -218,6 +219,10 @@ fn forward(signals: &SignalFd, links: &Links, supervisor: i32, ended: &mpsc::Sen
         links.send_to_all(match signal {
             // The ranks get their own SIGTERM, and the job's whole grace.
             Signal::SIGTERM if info.ssi_pid as i32 == supervisor => Order::Stopping,
+            // The supervisor signals the ranks itself, unless its signal is for the main process alone.
+            _ if info.ssi_pid as i32 == supervisor && Pid::parent().as_raw() != supervisor => {
+                continue;
+            }
             Signal::SIGTERM | Signal::SIGHUP => Order::End,
             Signal::SIGINT => match interrupted_at.replace(Instant::now()) {
                 Some(at) if at.elapsed() < SECOND_INTERRUPT => {
