@@ -121,6 +121,21 @@ fn resize(master: &File, rows: u16, columns: u16) {
 }
 
 #[test]
+fn srun_gives_rank_0_the_terminal_and_its_shell_can_start_steps() {
+    let server = Server::start();
+    server.set_local_cpus(2);
+    let token = server.bearer().replace("Bearer ", "");
+    let srun = format!("{ALLOTTER} slurm srun");
+    let mut shell = Terminal::start(&server, &token, &format!("{srun} --pty -n2 {SHELL}"));
+    shell.expect("remote>");
+    shell.answers("echo rank $SLURM_PROCID of $SLURM_NTASKS > $(tty)", "rank 0 of 2\r\n");
+    shell.answers(&format!("{srun} -i none -n1 -l printenv SLURM_STEP_ID"), "0: 1\r\n");
+    shell.expect("remote>");
+    shell.press("exit 7\r");
+    assert_eq!(shell.finish(), Some(7));
+}
+
+#[test]
 fn a_user_gets_a_shell_with_job_control_on_either_agent() {
     let server = Server::for_manager("");
     let _agents = ["a", "b"].map(|node| server.agent(&server.url, node));

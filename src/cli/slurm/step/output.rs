@@ -30,9 +30,12 @@ struct Lines {
 impl Lines {
     /// What can be written now.
     fn push(&mut self, bytes: &[u8]) -> Vec<u8> {
+        if !self.is_buffered {
+            return self.release(bytes);
+        }
         let whole = bytes.iter().rposition(|&byte| byte == b'\n').map_or(0, |last| last + 1);
         let is_too_long = whole == 0 && self.held.len() + bytes.len() > LINE_BYTES_MAX;
-        let due = if self.is_buffered && !is_too_long { whole } else { bytes.len() };
+        let due = if is_too_long { bytes.len() } else { whole };
         let (due, rest) = bytes.split_at(due);
         let text = if due.is_empty() { Vec::new() } else { self.release(due) };
         self.held.extend_from_slice(rest);
@@ -63,10 +66,13 @@ impl Lines {
     }
 }
 
+/// A stream, and the file that it is written to.
+type Sink = (Lines, Rc<File>);
+
 #[derive(Debug)]
 pub struct Output {
     /// Each rank's stdout and stderr, unless it goes to a file on its node.
-    streams: Vec<[Option<(Lines, Rc<File>)>; 2]>,
+    streams: Vec<[Option<Sink>; 2]>,
 }
 
 impl Output {

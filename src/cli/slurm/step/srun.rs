@@ -172,6 +172,8 @@ fn give_terminal_to_first_rank(plan: &mut Plan, greeting: &Greeting) -> Result<(
     }
     let mut node: Environment = env::vars_os().collect();
     node.remove(OsStr::new(WHOLE_JOB_VARIABLE));
-    let error = rank::command(&plan.nodes[0].launch, &own, &node).exec();
+    // The server kills what has the step's name once the ranks that it started itself have exited.
+    first.launch.step.push_str(".terminal");
+    let error = rank::command(&first.launch, &own, &node).exec();
     Err(error).into_diagnostic().wrap_err("cannot start rank 0")
 }
