@@ -42,8 +42,6 @@ DIFFERENCES = [
                "directives", "0-9:3", "^0,3,6,9$", "0-9:3"),
     Difference("A throttle that cannot bind is dropped.",
                "directives", "0-0%1", "^0%1$", "0"),
-    Difference("Every fault in a script exits with 1.",
-               "directives", r"=two words'| = name|#SBATCHX|\u2013J", "exit 255", "exit 1"),
     Difference("Every bad command line exits with 255.",
                "refusals", r"-[nc] [0x] |^srun$", "exit 1 ", "exit 255 "),
     Difference("What cannot be honoured is refused.",

@@ -98,8 +98,15 @@ fn redirect(paths: &Paths, job: &Allocation) -> Result<()> {
     let path = |pattern: &str| subject.file(&paths.directory, Some(pattern));
     let output = subject.file(&paths.directory, paths.output.as_deref());
     let error = paths.error.as_deref().map(path).filter(|error| *error != output);
+    // A directory with the job's id in its name cannot be made before `sbatch` returns, and a job may
+    // start sooner than its submitter can make it.
+    let mut patterns = [&paths.output, &paths.error].into_iter().flatten();
+    let makes_directories = patterns
+        .any(|pattern| pattern.rsplit_once('/').is_some_and(|(above, _)| above.contains('%')));
     let open = |path: &Path| {
-        let file = open_output(path, paths.append).into_diagnostic();
+        let made =
+            path.parent().filter(|_| makes_directories).map_or(Ok(()), std::fs::create_dir_all);
+        let file = made.and_then(|()| open_output(path, paths.append)).into_diagnostic();
         file.wrap_err_with(|| format!("cannot open {path:?} for the job's output"))
     };
     let (stdout, stderr) = (open(&output)?, error.as_deref().map(open).transpose()?);

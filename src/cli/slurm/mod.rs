@@ -42,7 +42,7 @@ use std::process::ExitCode;
 use clap::{FromArgMatches, Subcommand};
 use miette::{IntoDiagnostic, Report, Result, miette};
 
-use self::command_line::{Finished, Misused, parse};
+use self::command_line::{Finished, Misused};
 pub use self::script::has_directives;
 use crate::client::{Client, Target};
 use crate::spec::wording::{printable, quoted};

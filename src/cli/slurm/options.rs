@@ -114,18 +114,33 @@ pub struct Options {
     pub trivial: Trivial,
 }
 
-/// In mebibytes.
+/// In mebibytes, on each node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Memory {
-    PerNode(u64),
+    Total(u64),
     PerCpu(u64),
     PerGpu(u64),
+}
+
+impl Trivial {
+    /// Refuses any binding to cores or GPUs, for a job or a step.
+    pub fn check_binding(&self) -> Result<()> {
+        let counts = [("threads", self.threads_per_core), ("ntasks", self.ntasks_per_core)];
+        if let Some((name, Some(count))) = counts.iter().find(|(_, count)| count.unwrap_or(1) != 1)
+        {
+            return Err(refusal(format_args!("--{name}-per-core={count}"), CORES));
+        }
+        if self.gpu_bind.as_deref().is_some_and(|kind| kind != "none") {
+            return Err(refusal("--gpu-bind", "each rank sees all of its step's GPUs on its node"));
+        }
+        Ok(())
+    }
 }
 
 impl Options {
     pub fn memory(&self) -> Result<Option<Memory>> {
         match (self.mem, self.mem_per_cpu, self.mem_per_gpu) {
-            (amount, None, None) => Ok(amount.map(Memory::PerNode)),
+            (amount, None, None) => Ok(amount.map(Memory::Total)),
             (None, amount, None) => Ok(amount.map(Memory::PerCpu)),
             (None, None, amount) => Ok(amount.map(Memory::PerGpu)),
             _ => bail!("--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive"),
@@ -171,6 +186,15 @@ pub struct Trivial {
     /// Has no effect, since no task is bound to cores
     #[arg(long)]
     pub hint: Option<String>,
+    /// Only 1, since each CPU counts as a core
+    #[arg(long, value_name = "1")]
+    pub threads_per_core: Option<u32>,
+    /// Only 1
+    #[arg(long, value_name = "1")]
+    pub ntasks_per_core: Option<u32>,
+    /// Only `none`
+    #[arg(long, value_name = "none")]
+    pub gpu_bind: Option<String>,
     /// The job may be given the whole of its time limit anyway
     #[arg(long, value_name = "TIME", value_parser = units::time_limit)]
     pub time_min: Option<TimeLimit>,
@@ -375,9 +399,8 @@ pub const UNSUPPORTED: &[Unsupported] = &[
     long("delay-boot", NONE_SUCH),
     long("export-file", "use --export"),
     short("extra-node-info", 'B', CORES),
-    long("get-user-env", "start the script with `#!/bin/bash -l`"),
+    long("get-user-env", "source the profile in the script"),
     long("gid", OWN_ACCOUNT),
-    long("gpu-bind", "each rank sees all of its step's GPUs on its node"),
     long("gpu-freq", NONE_SUCH),
     long("gpus-per-socket", CORES),
     long("gres-flags", CORES),
@@ -388,10 +411,10 @@ pub const UNSUPPORTED: &[Unsupported] = &[
     ),
     long("mcs-label", NONE_SUCH),
     long("mem-bind", CORES),
+    long("multi-prog", "start a script that chooses by SLURM_PROCID"),
     long("network", NONE_SUCH),
     short("no-kill", 'k', "a job that loses a node stops on all of them"),
     short("nodefile", 'F', "use --nodelist"),
-    long("ntasks-per-core", CORES),
     long("ntasks-per-socket", CORES),
     long("power", NONE_SUCH),
     long("prefer", "use --constraint"),
@@ -403,7 +426,6 @@ pub const UNSUPPORTED: &[Unsupported] = &[
     long("spread-job", "give --nodes"),
     long("switches", "an app's `within` keeps its tasks in one rack"),
     long("thread-spec", CORES),
-    long("threads-per-core", CORES),
     long("tmp", "declare the disk as a resource of nodes, and ask for it with --gres"),
     long("uid", OWN_ACCOUNT),
 ];

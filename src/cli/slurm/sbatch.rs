@@ -7,7 +7,7 @@ use std::process::ExitCode;
 
 use miette::{IntoDiagnostic, Result, WrapErr, bail, miette};
 
-use super::command_line::{parse_refusing, refusal};
+use super::command_line::{Misused, parse_refusing, refusal};
 use super::ids::Indices;
 use super::job::{CLUSTER_NAME, Paths, Work};
 use super::options::{OpenMode, Sbatch, UNSUPPORTED};
@@ -67,11 +67,14 @@ fn read_script(typed: &Sbatch) -> Result<Script> {
 /// The command line overrides the `SBATCH_` variables, and those override the script.
 fn merge(script: &Script, words: Vec<OsString>, typed: &Sbatch) -> Result<Sbatch> {
     let directives = if typed.wrap.is_some() { Vec::new() } else { script.directives()? };
-    let check = |words: Vec<OsString>| {
+    let check = |words: Vec<OsString>| -> Result<Sbatch> {
         let args = parse(words)?;
-        let stray = args.script.first().or(args.wrap.as_ref()).map(|word| word.to_string_lossy());
-        match stray {
-            Some(word) => bail!("Invalid directive found in batch script: {}", quoted(&word)),
+        let stray = args.script.first().map(|word| word.to_string_lossy());
+        match stray.or(args.wrap.as_ref().map(|_| "--wrap".into())) {
+            Some(word) => {
+                let fault = format!("Invalid directive found in batch script: {}", quoted(&word));
+                Err(Misused(fault).into())
+            }
             None => Ok(args),
         }
     };

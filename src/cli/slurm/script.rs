@@ -50,10 +50,15 @@ impl Script {
             return Err(miette!(help = help, "This does not look like a batch script"));
         }
         let has_dos_breaks = lines(text).next().is_some_and(|(_, first)| first.ends_with(b"\r"));
-        let lines = lines(text).map(|(_, line)| match line.strip_suffix(b"\r") {
-            Some(bare) if has_dos_breaks => bare,
-            _ => line,
-        });
+        let has_return = |(_, line): &(usize, &[u8])| line.ends_with(b"\r");
+        if let Some((line, _)) = lines(text).find(has_return).filter(|_| !has_dos_breaks) {
+            let help = "it could be data or a mistake: end all lines alike, as `dos2unix` does";
+            return Err(miette!(
+                help = help,
+                "line {line} has a DOS line break, and line 1 has not"
+            ));
+        }
+        let lines = lines(text).map(|(_, line)| line.strip_suffix(b"\r").unwrap_or(line));
         Ok(Self { text: lines.collect::<Vec<_>>().join(&b'\n') })
     }
 
@@ -61,8 +66,8 @@ impl Script {
         let mut directives = Vec::new();
         for (line, text) in header(&self.text) {
             let Some(options) = options_of(text) else { continue };
-            let Some(words) = shlex::bytes::split(options.trim_ascii()) else {
-                bail!("line {line} has a quote that is not closed, or ends with a backslash");
+            let Some(words) = shlex::bytes::split(without_comment(options)) else {
+                bail!("line {line} has a quote that is not closed");
             };
             directives.push(Directive {
                 line,
@@ -107,6 +112,22 @@ fn header(text: &[u8]) -> impl Iterator<Item = (usize, &[u8])> {
     lines(text).take_while(|(_, text)| text.trim_ascii_start().first().is_none_or(|&c| c == b'#'))
 }
 
+/// Unlike a shell, Slurm starts a comment even inside a word, and passes over a backslash at the end.
+fn without_comment(options: &[u8]) -> &[u8] {
+    let (mut quote, mut is_escaped) = (None, false);
+    for (at, &byte) in options.iter().enumerate() {
+        match byte {
+            _ if is_escaped => {}
+            b'#' if quote.is_none() => return &options[..at],
+            b'\'' | b'"' if quote == Some(byte) => quote = None,
+            b'\'' | b'"' if quote.is_none() => quote = Some(byte),
+            _ => {}
+        }
+        is_escaped = !is_escaped && byte == b'\\' && quote != Some(b'\'');
+    }
+    &options[..options.len() - usize::from(is_escaped)]
+}
+
 fn options_of(line: &[u8]) -> Option<&[u8]> {
     MARKS.iter().find_map(|mark| line.strip_prefix(*mark))
 }
@@ -133,11 +154,17 @@ mod tests {
     }
 
     #[test]
+    fn a_comment_starts_anywhere_outside_quotes() {
+        let text = "#!/bin/sh\n#SBATCH --mem=4G#note\n#SBATCH -J 'a#b' \\\n#SLURM -o a\\#b\n";
+        assert_eq!(words(text), ["--mem=4G", "-J", "a#b", "-o", "a#b"]);
+    }
+
+    #[test]
     fn a_script_from_windows_is_the_same_as_a_clean_one() {
         let clean = "#!/bin/sh\n#SBATCH -J a\necho\n";
         let saved = format!("\u{feff}{}", clean.replace('\n', "\r\n"));
         assert_eq!(Script::read(saved.as_bytes()).unwrap().text, clean.as_bytes());
         let with_data = "#!/bin/sh\ncat <<END\nGET /\r\nEND\n";
-        assert_eq!(Script::read(with_data.as_bytes()).unwrap().text, with_data.as_bytes());
+        assert!(Script::read(with_data.as_bytes()).unwrap_err().to_string().contains("line 3"));
     }
 }

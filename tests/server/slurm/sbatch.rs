@@ -84,7 +84,7 @@ fn what_cannot_be_honoured_is_refused_by_name_and_nothing_is_submitted() {
         "--qos=high",
         "--exclusive=user",
         "--licenses=a:1",
-        "--threads-per-core=1",
+        "--threads-per-core=2",
         "--dependency=aftercorr:1",
         "--array=0-1 -N2",
         "--partition=a,b",
@@ -98,7 +98,7 @@ fn what_cannot_be_honoured_is_refused_by_name_and_nothing_is_submitted() {
     slurm.write("typo.sh", "#!/bin/sh\n#SBATCH -c2\n#SBATCH --tiem=5\n");
     slurm.sh("sbatch typo.sh").says(255, "line 3: unexpected argument '--tiem'");
     slurm.write("stray.sh", "#!/bin/sh\n#SBATCH -J my job\n");
-    slurm.sh("sbatch stray.sh").says(1, "Invalid directive found in batch script: `job`");
+    slurm.sh("sbatch stray.sh").says(255, "Invalid directive found in batch script: `job`");
     slurm.sh("echo true | sbatch").says(1, "does not look like a batch script");
     slurm.sh("sbatch -w nope --wrap true").says(1, "Invalid node name specified: `nope`");
     slurm
@@ -145,6 +145,20 @@ fn wait_exits_with_the_highest_code_of_an_array() {
     assert_eq!(ended.code, Some(4));
     assert_eq!(slurm.get("/v1/apps/@1")["max_running"], 1);
     assert_eq!(column(&slurm.get("/v1/apps/@1/tasks"), "exit_code"), json!([0, 2, 4]));
+}
+
+#[test]
+fn a_directory_that_is_named_by_the_job_is_made() {
+    let slurm = Slurm::start();
+    slurm.sh("sbatch -W -a 3 -o logs/%A_%a/out --wrap 'echo ran'").success();
+    assert_eq!(slurm.read("logs/1_3/out"), "ran\n");
+}
+
+#[test]
+fn memory_that_could_start_nothing_counts_as_not_given() {
+    let slurm = Slurm::start();
+    slurm.sh("sbatch -W --mem=1 --threads-per-core=1 --wrap true").says(0, "counts as not given");
+    assert_eq!(slurm.get("/v1/apps/@1")["tasks"][0]["resources"], json!({"cpu": 1000}));
 }
 
 #[test]

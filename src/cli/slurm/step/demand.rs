@@ -158,6 +158,7 @@ fn gpus(options: &Options) -> Result<Gpus> {
 
 /// Deals with the options that apply only to a new job.
 fn check_job_options(options: &Options, warn: impl Fn(String)) -> Result<()> {
+    options.trivial.check_binding()?;
     for (name, is_given) in [
         ("begin", options.begin.is_some()),
         ("constraint", options.constraint.is_some()),

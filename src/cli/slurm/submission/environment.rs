@@ -136,19 +136,21 @@ fn split_outside_quotes(text: &str) -> Vec<String> {
 }
 
 /// The variables that repeat a job's options, and say where it was submitted.
-pub fn echoes(options: &Options, summary: &Summary) -> Result<BTreeMap<String, String>> {
+pub fn echoes(
+    options: &Options,
+    memory: Option<Memory>,
+    summary: &Summary,
+) -> Result<BTreeMap<String, String>> {
     fn text(value: Option<impl ToString>) -> Option<String> {
         value.map(|value| value.to_string())
     }
     let says_ranks =
         options.ntasks.or(options.ntasks_per_node).or(options.ntasks_per_gpu).is_some();
     let ranks: u32 = summary.shares.iter().map(|share| share.nodes * share.ranks).sum();
-    let memory = match options.memory()? {
+    let memory = match memory {
         Some(Memory::PerCpu(amount)) => ("MEM_PER_CPU", Some(amount)),
         Some(Memory::PerGpu(amount)) => ("MEM_PER_GPU", Some(amount)),
-        Some(Memory::PerNode(amount)) => {
-            ("MEM_PER_NODE", Some(amount).filter(|&amount| amount > 0))
-        }
+        Some(Memory::Total(amount)) => ("MEM_PER_NODE", Some(amount).filter(|&amount| amount > 0)),
         None => ("MEM_PER_NODE", None),
     };
     let host = nix::unistd::gethostname().into_diagnostic()?;

@@ -204,7 +204,7 @@ impl<'a> Request<'a> {
             .max(gpus.saturating_mul(options.cpus_per_gpu.unwrap_or(0).into()))
             .max(options.mincpus.unwrap_or(0).into());
         let mebibytes = match self.memory {
-            Some(Memory::PerNode(amount)) => amount,
+            Some(Memory::Total(amount)) => amount,
             Some(Memory::PerCpu(amount)) => amount.saturating_mul(cpus),
             Some(Memory::PerGpu(amount)) => amount.saturating_mul(gpus),
             None => 0,

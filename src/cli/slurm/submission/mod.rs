@@ -35,6 +35,9 @@ use crate::wire::AppRecord;
 /// The program of the agent that runs the task, so that it need not be at any one path on the nodes.
 const LAUNCHER: [&str; 3] = ["/proc/self/exe", "slurm", "job"];
 
+/// Snakemake adds a few mebibytes for an array's arguments to `--mem`, even where its rule names no memory.
+const MEBIBYTES_MIN: u64 = 8;
+
 /// A job to submit.
 #[derive(Debug)]
 pub struct Job<'a> {
@@ -56,6 +59,10 @@ impl Job<'_> {
         let title = title.unwrap_or(default_name);
         let (partition, queue) = queue(options, client)?.unzip();
         let mut request = Request::new(options)?;
+        if let Some(Memory::Total(amount @ 1..MEBIBYTES_MIN)) = request.memory {
+            warn(&format!("--mem={amount}M could start no program, so it counts as not given"));
+            request.memory = None;
+        }
         let mut choice = Choice::new(client, partition.as_deref(), options, &request)?;
         request.listed_nodes = choice.only.len() as u32;
         let shares = request.lay_out(|| choice.sizes(), warn)?;
@@ -65,7 +72,7 @@ impl Job<'_> {
             return Err(refusal("--array with several nodes", "submit each element as a job"));
         }
         // All of a node's memory leaves room for no other job.
-        let exclusive = options.exclusive.is_some() || request.memory == Some(Memory::PerNode(0));
+        let exclusive = options.exclusive.is_some() || request.memory == Some(Memory::Total(0));
         let summary = Summary {
             array,
             shares,
@@ -84,7 +91,7 @@ impl Job<'_> {
             work,
             name: title.into(),
             exclusive,
-            variables: environment::echoes(options, &summary)?,
+            variables: environment::echoes(options, request.memory, &summary)?,
             shadowed: env.extract_if(.., |name, _| is_rendezvous_variable(name)).collect(),
             key: is_gang.then(JobKey::generate).transpose()?,
             summary: summary.clone(),
@@ -148,6 +155,7 @@ fn keep_apart(task: &mut TaskSpec, app: &str, groups: usize) {
 /// Refuses the values that cannot be honoured, and remarks on the options that have no effect.
 fn check_values(options: &Options, warn: impl Fn(&str)) -> Result<()> {
     let trivial = &options.trivial;
+    trivial.check_binding()?;
     if let Some(qos) = trivial.qos.as_deref().filter(|&qos| qos != "normal") {
         let help = "limits and priorities belong to queues, so choose one with --partition";
         return Err(refusal(format_args!("--qos {}", quoted(qos)), help));
