@@ -79,7 +79,8 @@ def test_a_failing_and_a_cancelled_job_are_reported_as_such(cluster: Cluster, tm
     with snakemake(cluster, tmp_path, "failing", "endless", "--keep-going") as process:
         [cancelled] = words(tmp_path / "endless.id")
         cluster.output("scancel", cancelled)
-        assert process.wait(PATIENCE) == 1
+        # Snakemake waits 10 s longer after each poll that finds no job ended, and once more before it exits.
+        assert process.wait(2 * PATIENCE) == 1
 
     [failed] = words(tmp_path / "failing.id")
     log = (tmp_path / "snakemake.log").read_text()

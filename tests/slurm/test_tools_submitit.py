@@ -14,6 +14,13 @@ def test_a_job_checkpoints_at_its_time_limit_and_resumes_under_its_id(cluster: C
     assert seen["stdout"].count("Starting with JobEnvironment") == 2
 
 
+def test_a_signalled_job_on_two_nodes_and_single_elements_resume(cluster: Cluster, tmp_path: Path) -> None:
+    seen = report(cluster, tmp_path, "submitit", "interrupt")
+    wide, *elements = seen["runs"]
+    assert seen["runs"] == {wide: [[wide, wide]] * 2} | {job: [[job, job]] for job in elements}
+    assert seen["states"] == ["COMPLETED"] * 3
+
+
 def test_a_job_gives_its_result_and_a_failing_one_its_error(cluster: Cluster, tmp_path: Path) -> None:
     seen = report(cluster, tmp_path, "submitit", "single")
     assert seen["result"] == 12

@@ -2,6 +2,7 @@
 """Usage: with_submitit.py WORKFLOW. Runs one of the workflows below, and prints what submitit reported as JSON."""
 
 import json
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -35,8 +36,14 @@ def invert(number: int) -> float:
 
 
 def hang() -> None:
-    Path(f"started-{submitit.JobEnvironment().job_id}").touch()
+    job = submitit.JobEnvironment()
+    Path(f"started-{job.job_id}-{job.global_rank}").touch()
     time.sleep(600)
+
+
+def await_hang(job: Any) -> None:
+    while not all(Path(f"started-{job.job_id}-{rank}").exists() for rank in range(job.num_tasks)):
+        time.sleep(0.2)
 
 
 def place() -> dict[str, object]:
@@ -60,7 +67,7 @@ class Training:
     def __call__(self) -> list[str]:
         self.runs.append(submitit.JobEnvironment().job_id)
         if len(self.runs) == 1:
-            time.sleep(600)
+            hang()
         return self.runs
 
     def checkpoint(self) -> Any:
@@ -91,8 +98,7 @@ def cancel() -> dict[str, object]:
     batch = executor(slurm_array_parallelism=1)
     with batch.batch():
         running, waiting, spared = batch.submit(hang), batch.submit(hang), batch.submit(add, 1, 2)
-    while not Path(f"started-{running.job_id}").exists():
-        time.sleep(0.2)
+    await_hang(running)
     before = [job.watcher.get_state(job.job_id, mode="force") for job in (running, waiting, spared)]
     waiting.cancel()
     running.cancel()
@@ -119,6 +125,17 @@ def checkpoint() -> dict[str, object]:
     return {"id": job.job_id, "runs": job.result(), "state": final_state(job), "stdout": job.stdout()}
 
 
+def interrupt() -> dict[str, object]:
+    """Sends submitit's signal by hand, to a job on two nodes and to each element of an array in turn."""
+    jobs = [executor(nodes=2).submit(Training()), *executor().submit_array([Training(), Training()])]
+    runs = {}
+    for job in jobs:
+        await_hang(job)
+        subprocess.run(["scancel", job.job_id, "--signal", "USR2"], check=True)
+        runs[job.job_id] = job.results()
+    return {"runs": runs, "states": [final_state(job) for job in jobs]}
+
+
 if __name__ == "__main__":
-    workflows = {workflow.__name__: workflow for workflow in (single, array, cancel, ranks, checkpoint)}
+    workflows = {workflow.__name__: workflow for workflow in (single, array, cancel, ranks, checkpoint, interrupt)}
     print(json.dumps(workflows[sys.argv[1]]()))
