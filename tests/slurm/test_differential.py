@@ -4,8 +4,9 @@ import difflib
 import re
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from pathlib import Path
+from threading import Barrier, BrokenBarrierError
 
 import pytest
 
@@ -24,7 +25,7 @@ Results = dict[str, str]
 VARYING = [
     (r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d", "YYYY-MM-DDTHH:MM:SS"),
     (r"^\w{3} \w{3} \d\d \d\d:\d\d:\d\d \d{4}$", "DATE"),
-    (r"\b00:00:\d\d\b", "00:00:SS"),
+    (r"\b00:0[0-4]:\d\d\b", "00:0M:SS"),
     (r"^(SLURM_TASK_PID)=\d+$", r"\1=PID"),
     (r"\(allotter [\d.]+\)", "(allotter VERSION)"),
     # Slurm reserves the name `default`. This one has its length, and sorts before `other` too.
@@ -32,10 +33,15 @@ VARYING = [
 ]
 
 
-def observe(case: str, start: Callable[[Path], AbstractContextManager[Cluster]], directory: Path) -> Results:
+def observe(
+    case: str, start: Callable[[Path], AbstractContextManager[Cluster]], directory: Path, up: Barrier
+) -> Results:
     work, record = directory / "work", directory / "record"
     work.mkdir()
     with start(directory / "cluster") as cluster:
+        # Slurm starts ten times more slowly beside running cases. A cluster that fails to start fails only its own.
+        with suppress(BrokenBarrierError):
+            up.wait(PATIENCE)
         checks = ["timeout", str(2 * PATIENCE), str(HERE / "checks.sh"), f"{HERE}/cases/{case}.sh", str(record)]
         cluster.run("sh", "-c", '"$@" >../transcript 2>&1', "sh", *checks, cwd=work, timeout=3 * PATIENCE)
     return read(directory)
@@ -60,15 +66,16 @@ def runs(
 ) -> Iterator[dict[str, list[Future[Results]]]]:
     """Starts all the selected cases at once, since they mostly wait."""
     selected = {item.name for item in request.session.items}
+    cases = [case for case in CASES if f"test_same_as_slurm[{case}]" in selected]
     sides = {"slurm": slurm_cluster, "allotter": allotter_cluster}
-    with ThreadPoolExecutor(2 * len(CASES)) as pool:
+    up = Barrier(len(sides) * len(cases))
+    with ThreadPoolExecutor(up.parties) as pool:
         yield {
             case: [
-                pool.submit(observe, case, start, tmp_path_factory.mktemp(f"{case}-{side}", numbered=False))
+                pool.submit(observe, case, start, tmp_path_factory.mktemp(f"{case}-{side}", numbered=False), up)
                 for side, start in sides.items()
             ]
-            for case in CASES
-            if f"test_same_as_slurm[{case}]" in selected
+            for case in cases
         }
 
 

@@ -62,7 +62,7 @@ END
 for time in 5 5:30 1:02:03 2-3 2-3:04 2-03:04:05 0 90:00 100:00:00 UNLIMITED infinite -1 0:01 1.5 1h 1:2:3:4; do
     check "held %l --time=$time --wrap true"
 done
-for size in 100 100M 100MB 4g 4GB 1536M 2K 2048k 1025K 0 1.5G 4GiB 4Gi 1T -1; do
+for size in 100 100M 100MB 4g 4GB 1536M 2K 20480k 10241K 0 1.5G 4GiB 4Gi 1T -1; do
     check "held %m --mem=$size --wrap true"
 done
 for indices in 3 0-3 1,3,7 0-9:3 0-9%2 7,1-2,2 1-3,4 '[1-3]' 0-0%1 3-1 1- a 0-3%0 0-3:0; do

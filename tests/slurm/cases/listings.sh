@@ -1,7 +1,7 @@
 # shellcheck shell=bash disable=SC2016,SC2034,SC2154
 # squeue, sacct and scontrol show job. Arrays come last, since Slurm gives their elements the next ids.
 export SBATCH_ACCOUNT=default
-seconds() { sed -E 's/(^| )0:[0-9]{2}( |$)/\10:SS\2/'; }
+seconds() { sed -E 's/(^| )[0-4]:[0-9]{2}( |$)/\1M:SS\2/'; }
 submit -J fine --mem=100 -w n1 -t 10 --wrap true && ended "$id"
 submit -J failed --mem=100 -w n2 -t 10 --wrap 'exit 3' && ended "$id"
 submit -J dropped --mem=100 -H -t 10 --wrap true && scancel "$id"
@@ -68,11 +68,14 @@ END
 for field in a A b B c C D e E f F j k K l m n N o P q r R S u U v V x Z; do
     check "squeue -S i -t all -o %$field"
 done
-for field in JobIDRaw JobName User UID Group Account Partition Cluster QOS State ExitCode DerivedExitCode Reason Submit Start End Elapsed \
+for field in JobIDRaw JobName User UID Group Account Partition Cluster QOS State ExitCode DerivedExitCode Submit End Elapsed \
     Timelimit TimelimitRaw NNodes NCPUS NTasks ReqCPUS AllocCPUS ReqNodes AllocNodes ReqMem ReqTRES AllocTRES NodeList Comment WorkDir; do
     check "sacct -XP -j $all -o $field"
     check "sacct -X -o $field -j 99999"
 done
+# Slurm's record of a job that was cancelled while held depends on when its accounting caught up.
+check 'sacct -XP -j 1,2,4,5,7 -o Start'
+check 'sacct -XP -j 1,2,4,5 -o Reason'
 for job in 2 5 7 8; do
     check "scontrol show job $job | xargs -n1 | grep -E '^(JobId|JobName|Array.*|UserId|Account|JobState|Reason|Dependency|Requeue|Restarts|ExitCode|TimeLimit|S.*tTime|Partition|NodeList|BatchHost|Num.*|CPUs/Task|MinMemoryNode|Command|WorkDir|Std.*)='"
 done
