@@ -50,7 +50,7 @@ pub struct Args {
     /// Submit it suspended, so that it starts only after `allotter resume`
     #[arg(long)]
     suspended: bool,
-    /// Start no sooner than this, such as 22:00, "in 2h" or 2027-01-02T15:04
+    /// Start no sooner than this, such as "in 2h", 22:00 (the next one) or 2027-01-02T15:04+01:00. Times are in UTC unless they give an offset
     #[arg(long, value_name = "TIME")]
     start_after: Option<String>,
     /// Run at most this many of its tasks at once
@@ -203,14 +203,12 @@ fn describe(args: &Args, client: &Client, input: Input) -> Result<AppSpec> {
     }
     let time_limit = args.time_limit.as_deref().map(str::parse::<Span>).transpose();
     let retry_delay = args.retry_delay.as_deref().map(str::parse::<Span>).transpose();
-    let start = |text| Moment::Text(text).resolve(Time::wall_clock());
+    let start = |text| Moment::Text(text).next_start(Time::wall_clock());
     let start = args.start_after.clone().map(start).transpose();
     Ok(AppSpec {
         after: Several::List(args.after.clone()),
         suspended: args.suspended,
-        start_after: start
-            .map_err(|error| error.within("--start-after"))?
-            .map(|time| time.start.as_secs_f64()),
+        start_after: start.map_err(|error| error.within("--start-after"))?.map(Time::as_secs_f64),
         max_running: args.max_running,
         retries: args.retries,
         retry_delay: retry_delay.map_err(|error| error.within("--retry-delay"))?,

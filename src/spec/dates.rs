@@ -65,6 +65,11 @@ pub fn coming(text: &str, now: Time) -> Result<Range<Time>, FieldError> {
     }
 }
 
+/// Whether the text is a time of day with no date, such as `22:00` or `22:00+01:00`.
+pub fn is_time_of_day(text: &str) -> bool {
+    time_of_day(text.trim().to_lowercase().trim_start_matches("at ")).is_some()
+}
+
 /// RFC 3339, to the second.
 pub fn show(at: Time) -> String {
     format!("{:.0}", timestamp(at))

@@ -66,6 +66,18 @@ impl Moment {
         }
         Ok(whole_seconds(start)..whole_seconds(end))
     }
+
+    /// Its start, where a time of day with no date means the next time that the clock shows it.
+    pub fn next_start(&self, now: Time) -> Result<Time, FieldError> {
+        const DAY: i64 = 86_400;
+        let start = self.resolve(now)?.start;
+        if !matches!(self, Self::Text(text) if dates::is_time_of_day(text)) {
+            return Ok(start);
+        }
+        let seconds = |time: Time| time.since(Time::ZERO).as_secs().cast_signed();
+        let ahead = (seconds(start) - seconds(now)).rem_euclid(DAY);
+        Ok(whole_seconds(now) + Duration::from_secs(ahead.cast_unsigned()))
+    }
 }
 
 fn whole_seconds(time: Time) -> Time {
@@ -163,6 +175,24 @@ mod tests {
         ];
         for (from, until, expected) in cases {
             assert_eq!(window(from, Some(until)).unwrap(), expected);
+        }
+    }
+
+    #[test]
+    fn a_time_of_day_that_has_passed_starts_tomorrow() {
+        let cases = [
+            ("11:00", "2027-01-05T11:00:00Z"),
+            ("12:00", "2027-01-04T12:00:00Z"),
+            ("22:00", "2027-01-04T22:00:00Z"),
+            ("12:30+01:00", "2027-01-05T11:30:00Z"),
+            ("23:30-13:00", "2027-01-04T12:30:00Z"),
+            ("today 11:00", "2027-01-04T11:00:00Z"),
+            ("2027-01-03T11:00", "2027-01-03T11:00:00Z"),
+            ("in 2d", "2027-01-06T12:00:00Z"),
+        ];
+        for (text, expected) in cases {
+            let start = Moment::Text(text.into()).next_start(now()).unwrap();
+            assert_eq!(dates::show(start), expected, "{text}");
         }
     }
 

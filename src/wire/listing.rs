@@ -72,7 +72,8 @@ impl ListingFilter {
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 pub struct ListedApp {
     pub id: u64,
-    /// Whether these are further tasks of the app that the page before ended with.
+    /// Whether these are further tasks of the app that the page before ended with. Then `after`,
+    /// `annotations` and `command` are left out.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub continued: bool,
     pub name: String,

@@ -111,3 +111,26 @@ fn a_run_keeps_its_signal_peak_and_cpu_time_and_only_managers_see_its_command() 
     let others = server.holder("bob").expect(200, "GET /v1/tasks?commands=true", Value::Null);
     assert_eq!((column(&others, "id"), column(&others, "command")), (json!([1]), json!([null])));
 }
+
+#[test]
+fn long_keys_end_a_page_early_and_come_once_for_each_app() {
+    let server = Server::for_manager("");
+    let annotations = json!({"note": "x".repeat(60_000)});
+    server.submit(app("first", "default", 1));
+    for number in 0..80 {
+        let keys = json!({"annotations": annotations, "after": ["first"]});
+        server.submit(with(app(&format!("a{number}"), "default", 3), keys));
+    }
+    let page = server.get("/v1/tasks");
+    assert_eq!(page["items"].as_array().unwrap().len(), 71);
+    assert_eq!(ranges(&server, "").len(), 81);
+
+    server.call("DELETE /v1/apps/a0/tasks/1", Value::Null);
+    let first = server.get("/v1/tasks?id=2&limit=1");
+    assert_eq!(first["items"][0]["annotations"], annotations);
+    assert_eq!(first["items"][0]["after"][0]["app"], "first");
+    let rest = server.get(&format!("/v1/tasks?id=2&cursor={}", first["next"].as_str().unwrap()));
+    let keys = ["continued", "annotations", "after"].map(|key| &rest["items"][0][key]);
+    assert_eq!(keys, [&json!(true), &Value::Null, &Value::Null]);
+    assert_eq!(column(&json!({"items": rest["items"][0]["tasks"]}), "first"), json!([1, 2]));
+}

@@ -182,3 +182,37 @@ fn requeues_and_start_times_are_replayed() {
         assert_eq!(starts(&run["decisions"]).len(), 5);
     }
 }
+
+#[test]
+fn a_gang_runs_until_its_requeue_though_a_member_has_ended() {
+    for outcome in ["finished", "failed"] {
+        let server = Server::for_manager(QUEUES);
+        server.add_cpus(4);
+        let report = |task: u32, outcome| {
+            server
+                .call("POST /v1/reports", json!([{"app": "g", "task": task, "outcome": outcome}]));
+        };
+        let group = json!({"count": 2, "min": 1, "resources": {"cpu": 1}});
+        server.submit(json!({"name": "g", "queue": "b", "gang": true, "tasks": [group]}));
+        server.await_app("g", "running", 2);
+        report(0, outcome);
+        server.allotter("requeue g --suspend").success();
+        report(1, "failed");
+        server.allotter("resume g").success();
+        server.await_app("g", "running", 2);
+        (0..2).for_each(|task| report(task, "finished"));
+        let decisions = server.get("/v1/decisions");
+        let stop = |decisions: &Value| {
+            let first = decisions.as_array().unwrap().iter().find(|one| one["kind"] == "stopping");
+            first.unwrap()["at"].as_f64().unwrap()
+        };
+        let json = replay(&server, "--config config.toml");
+        for run in [&json["actual"], &json["runs"][0]] {
+            assert_same_starts(&run["decisions"], &starts(&decisions["items"]));
+            assert!(
+                (stop(&run["decisions"]) - stop(&decisions["items"])).abs() < 1e-5,
+                "{outcome}"
+            );
+        }
+    }
+}

@@ -202,3 +202,60 @@ fn an_app_waits_for_its_start_after() {
         "[0].start_after"
     );
 }
+
+#[test]
+fn a_task_that_is_cancelled_while_its_gang_fails_stays_cancelled() {
+    // Task 2 is stopping, has been released, or never had room.
+    for (cpus, is_released, restarts) in
+        [(3, false, false), (3, true, false), (2, false, false), (3, true, true), (2, false, true)]
+    {
+        let mut server = Server::for_manager("");
+        server.add_cpus(cpus);
+        let group = |count: u32| json!({"count": count, "min": 1, "resources": {"cpu": 1}});
+        server.submit(json!({"name": "job", "gang": true, "tasks": [group(1), group(2)]}));
+        server.await_app("job", "running", cpus);
+        report(&server, 0, "failed");
+        if is_released {
+            report(&server, 2, "failed");
+        }
+        server.allotter("cancel job --task 2").says(0, "is cancelled");
+        if restarts {
+            restart_twice(&mut server);
+        }
+        server.allotter("requeue job").success();
+        report(&server, 1, "failed");
+        await_tasks(&server, "state", json!(["running", "running", "cancelled"]));
+        if restarts {
+            restart_twice(&mut server);
+        }
+        assert_eq!(tasks(&server, "starts"), json!([2, 2, cpus - 2]));
+        assert_eq!(server.get("/v1/apps/job")["waiting"], 0);
+        // The cancelled task is no spare for this one.
+        report(&server, 1, "failed");
+        report(&server, 0, "failed");
+        server.await_app("job", "state", "failed");
+    }
+}
+
+#[test]
+fn a_requeue_of_a_waiting_task_says_that_nothing_changes() {
+    let server = manager_with(app("job", "root.default", 5));
+    server.await_app("job", "running", 4);
+    server.allotter("requeue job --task 4").says(0, "has nothing to requeue");
+    server.allotter("requeue job --task 3,4").says(0, "requeues 1 task");
+}
+
+#[test]
+fn the_listing_has_no_measures_of_a_run_before_a_requeue() {
+    let server = manager_with(app("job", "root.default", 2));
+    server.await_app("job", "running", 2);
+    let run = || server.get("/v1/tasks")["items"][0]["tasks"][0]["run"].take();
+    let failure =
+        json!({"app": "job", "task": 0, "outcome": "failed", "peak": {"cpu": 1, "memory": "9Gi"}});
+    server.call("POST /v1/reports", json!([failure]));
+    assert_eq!(run()["peak"]["memory"], 9_i64 << 30);
+    server.allotter("requeue job --task 0").success();
+    await_tasks(&server, "starts", json!([2, 1]));
+    report(&server, 0, "finished");
+    assert_eq!((&run()["cause"], &run()["peak"]), (&json!("finished"), &Value::Null));
+}

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::state::{Application, Effects};
 use crate::messages::{AppProgress, Change};
-use crate::model::{App, EarlierTask, ManagedTasks, Retry, TaskId, TaskRange};
+use crate::model::{App, CancelledTask, EarlierTask, ManagedTasks, Retry, TaskId, TaskRange};
 
 impl Application {
     pub fn progress(&self) -> AppProgress {
@@ -66,12 +66,14 @@ impl Application {
         effects: &mut Effects,
     ) {
         let is_running = self.running.contains_key(&task);
-        if !self.life.cancel_task(task, is_running) {
-            return;
-        }
+        let Some(was) = self.life.cancel_task(task, is_running) else { return };
         effects.cancelled = Some(task);
-        if is_running {
-            return self.cancel_running(task, managed, effects);
+        match was {
+            CancelledTask::Running => return self.cancel_running(task, managed, effects),
+            // The Queue forgot the waiting tasks when the gang failed.
+            CancelledTask::Unplaced => return effects.dropped.push(task),
+            CancelledTask::Released => return,
+            CancelledTask::Waiting => {}
         }
         // The task may be a part of the minimum that has been offered, which is then chosen anew.
         if self.life.is_below_gang_minimum() {

@@ -24,7 +24,8 @@ pub enum Event {
         app: Arc<App>,
         task: TaskId,
     },
-    /// The task will not run again. Its `TaskDropped` follows if it waited, and otherwise its release.
+    /// The task will not run again. Its `TaskDropped` follows if it waited, and its release if it runs.
+    /// Neither does if its failing gang has already dropped it at a release.
     TaskCancelled {
         app: Arc<App>,
         task: TaskId,

@@ -73,7 +73,7 @@ pub use life_cycle::{
     AppOutcome, AppPhase, AppState, AppStatus, AttemptCounts, Cause, Disposition, Incident,
     RetryPolicy, TaskOutcome,
 };
-pub(crate) use life_cycle::{AttemptEnd, GangBreak, LastRun, LifeCycle, Shortfall};
+pub(crate) use life_cycle::{AttemptEnd, CancelledTask, GangBreak, LastRun, LifeCycle, Shortfall};
 pub(crate) use loans::Loans;
 pub use node::{BUCKETS, CORDONED_LABEL, NODE_NAME_LABEL, Node, NodeRequest};
 pub use node_resources::{

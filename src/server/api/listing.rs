@@ -43,7 +43,8 @@ pub async fn list_apps_with_tasks(
                 && filter.passes(summary)
                 && (!query.managed || server.manages(&reader, &summary.app))
         };
-        let selection = Selection { numbers, wanted, task: query.task, since };
+        let selection =
+            Selection { numbers, wanted, task: query.task, since, commands: query.commands };
         let (apps, next) = server.view.listing(&selection, from.unwrap_or_default(), limit);
         let waiting = apps.iter().filter(|listed| query.blockers && waits(listed));
         let waiting: Vec<_> = waiting.map(|listed| listed.app.name().clone()).collect();
@@ -56,7 +57,9 @@ pub async fn list_apps_with_tasks(
         let item = |listed: Listed| {
             let wait = waits(&listed).then(|| found.next()).flatten().flatten();
             let launch = listed.app.request.groups.first().and_then(|it| it.launch.as_deref());
-            let launch = launch.filter(|_| query.commands && api.manages(&caller, &listed.app));
+            let launch = launch.filter(|_| {
+                query.commands && !listed.is_continued && api.manages(&caller, &listed.app)
+            });
             ListedApp {
                 command: launch.map(|launch| launch.command.clone()),
                 blocker: wait.map(|wait| blocker(&wait, &catalog)),
@@ -101,6 +104,7 @@ fn record(listed: &Listed, catalog: &Catalog) -> ListedApp {
     let (app, request) = (&listed.app, &listed.app.request);
     let asked = request.groups.first().map_or(&Resources::ZERO, |group| &group.resources);
     let resources = Units::of_tasks(asked, catalog);
+    let after = if listed.is_continued { &[] } else { &request.after[..] };
     ListedApp {
         id: app.number,
         continued: listed.is_continued,
@@ -117,9 +121,9 @@ fn record(listed: &Listed, catalog: &Catalog) -> ListedApp {
         rerun: request.retry.rerun,
         time_limit: request.time_limit.map(|limit| limit.as_secs_f64()),
         max_running: request.max_running,
-        after: request.after.iter().map(Into::into).collect(),
+        after: after.iter().map(Into::into).collect(),
         broken_dependency: listed.has_broken_dependency,
-        annotations: request.annotations.clone(),
+        annotations: request.annotations.clone().filter(|_| !listed.is_continued),
         submitted_at: app.submitted_at.as_secs_f64(),
         start_after: request.start_after.map(Time::as_secs_f64),
         ended_at: listed.ended_at.map(Time::as_secs_f64),

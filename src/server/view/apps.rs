@@ -53,7 +53,7 @@ impl AppEntry {
         Page::take((from..self.summary.status.total()).filter_map(keyed), limit)
     }
 
-    /// The task, with the rest of its group if none of those has ever been placed or dropped.
+    /// The task, with those of its group that follow it, as far as none has ever been placed or dropped.
     pub(super) fn range_at(&self, task: TaskId) -> Option<ListedRange> {
         let (first, count) = (self.task(task)?, self.tasks.untouched_from(task).max(1));
         Some(ListedRange { last_run: self.tasks.last_run(&first), first, count })
@@ -138,7 +138,7 @@ impl AppEntry {
             self.summary.timed_out -= u32::from(cause == Cause::TimeLimit);
             self.summary.out_of_memory -= u32::from(incident == Some(Incident::OutOfMemory));
         }
-        self.tasks.set(task, Progress::Waiting { since: at });
+        self.tasks.requeue(task, at);
     }
 
     pub(super) fn end(&mut self, at: Time, outcome: AppOutcome) {

@@ -2,10 +2,15 @@
 
 use std::sync::Arc;
 
-use allotter_actors::model::{App, AppId, AppStatus, TaskId, Time};
+use allotter_actors::model::{App, AppId, AppRequest, AppStatus, TaskId, Time};
 
 use super::walks::SLICE;
 use super::{AppEntry, AppSummary, Apps, LastRun, Progress, TaskSummary, View};
+
+/// A page takes no further app once its annotations, dependencies and commands have this many bytes.
+const PAGE_BYTES: usize = 4 << 20;
+/// The JSON around one annotation, dependency or argument, at most.
+const ITEM_BYTES: usize = 32;
 
 /// Where a page starts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -24,6 +29,8 @@ pub struct Selection<Wanted> {
     pub task: Option<u32>,
     /// Leaves out the tasks that ended earlier.
     pub since: Time,
+    /// Whether the apps' commands are listed, and so take room.
+    pub commands: bool,
 }
 
 #[derive(Debug)]
@@ -73,9 +80,9 @@ impl View {
         from: Cursor,
         limit: usize,
     ) -> (Vec<Listed>, Option<Cursor>) {
-        let mut page = Filling { apps: Vec::new(), room: limit };
+        let mut page = Filling { apps: Vec::new(), room: limit, bytes: 0 };
         let mut next = Some(from);
-        while let Some(from) = next.filter(|_| page.room > 0) {
+        while let Some(from) = next.filter(|_| !page.is_full()) {
             next = page.add_slice(&self.read().apps, selection, from);
         }
         (page.apps, next)
@@ -86,9 +93,14 @@ impl View {
 struct Filling {
     apps: Vec<Listed>,
     room: usize,
+    bytes: usize,
 }
 
 impl Filling {
+    fn is_full(&self) -> bool {
+        self.room == 0 || self.bytes >= PAGE_BYTES
+    }
+
     /// Returns where the rest starts.
     fn add_slice(
         &mut self,
@@ -108,7 +120,7 @@ impl Filling {
         let mut reads = 0;
         for (app, entry) in entries {
             let task = if app == from.app { from.task } else { 0 };
-            if reads >= SLICE || self.room == 0 {
+            if reads >= SLICE || self.is_full() {
                 return Some(Cursor { app, task });
             }
             reads += 1;
@@ -141,6 +153,9 @@ impl Filling {
         if is_new || from == 0 {
             self.apps.push(Listed::of(entry, from > 0));
             self.room -= 1;
+            if from == 0 {
+                self.bytes += bytes_of(&summary.app.request, selection.commands);
+            }
         }
         let ranges = &mut self.apps.last_mut()?.ranges;
         let (mut next, reads_max) = (from.max(only.unwrap_or(0)), *reads + SLICE);
@@ -160,6 +175,16 @@ impl Filling {
         }
         None
     }
+}
+
+/// The size of the keys that may be long, which only an app's first entry has.
+fn bytes_of(request: &AppRequest, commands: bool) -> usize {
+    let annotations = request.annotations.iter().flat_map(|all| all.iter());
+    let launch = request.groups.first().and_then(|group| group.launch.as_deref());
+    let command = launch.filter(|_| commands).into_iter().flat_map(|launch| &launch.command);
+    let lengths = annotations.map(|(name, text)| name.len() + text.len());
+    let lengths = lengths.chain(request.after.iter().map(|dependency| dependency.app.len()));
+    lengths.chain(command.map(String::len)).map(|length| length + ITEM_BYTES).sum()
 }
 
 impl Listed {

@@ -1,5 +1,6 @@
 //! One app's tasks. A task takes memory of its own only once it has been placed or dropped.
 
+use std::collections::BTreeSet;
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
@@ -76,6 +77,36 @@ struct Endings {
     dropped_runs: FxHashMap<TaskId, LastRun>,
 }
 
+/// The tasks that have progress of their own, in order. Those that start in order take no memory here.
+#[derive(Debug, Default)]
+struct Touched {
+    /// Every task before this one is touched.
+    first_untouched: u32,
+    later: BTreeSet<u32>,
+}
+
+impl Touched {
+    /// For a task that is untouched so far.
+    fn insert(&mut self, task: u32) {
+        if task != self.first_untouched {
+            self.later.insert(task);
+            return;
+        }
+        self.first_untouched += 1;
+        while self.later.remove(&self.first_untouched) {
+            self.first_untouched += 1;
+        }
+    }
+
+    fn first_from(&self, task: u32) -> Option<u32> {
+        if task < self.first_untouched {
+            Some(task)
+        } else {
+            self.later.range(task..).next().copied()
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Tasks {
     groups: Vec<AcceptedGroup>,
@@ -87,8 +118,8 @@ pub(super) struct Tasks {
     placed: FxHashMap<TaskId, (Progress, u32)>,
     /// What each exclusive task was last given.
     whole_nodes: FxHashMap<TaskId, Arc<Shape>>,
-    /// No task from this one on is in `placed`.
-    first_untouched: u32,
+    /// The keys of `placed`.
+    touched: Touched,
     endings: Option<Box<Endings>>,
 }
 
@@ -139,10 +170,10 @@ impl Tasks {
         Some(TaskSummary { id, shape, progress, starts, arrived_at })
     }
 
-    /// How many tasks of its group are left from this one on, if none of them is in `placed`. Otherwise 0.
+    /// How many tasks of its group there are from this one on, before the next that is in `placed`.
     pub fn untouched_from(&self, task: TaskId) -> u32 {
-        let group = self.group(task).filter(|_| task.0 >= self.first_untouched);
-        group.map_or(0, |group| group.tasks.end - task.0)
+        let touched = self.touched.first_from(task.0).unwrap_or(u32::MAX);
+        self.group(task).map_or(0, |group| group.tasks.end.min(touched) - task.0)
     }
 
     pub fn last_run(&self, task: &TaskSummary) -> Option<LastRun> {
@@ -166,6 +197,15 @@ impl Tasks {
 
     pub fn keep_dropped_run(&mut self, task: TaskId, run: LastRun) {
         self.endings.get_or_insert_default().dropped_runs.insert(task, run);
+    }
+
+    /// Has a task that had ended wait again, with nothing left of that end.
+    pub fn requeue(&mut self, task: TaskId, since: Time) {
+        if let Some(endings) = &mut self.endings {
+            endings.measures.remove(&task);
+            endings.dropped_runs.remove(&task);
+        }
+        self.set(task, Progress::Waiting { since });
     }
 
     /// Returns when the task became ready.
@@ -273,9 +313,11 @@ impl Tasks {
     fn replace(&mut self, task: TaskId, progress: Progress) -> (Option<Progress>, &mut u32) {
         let waits = |progress: &Progress| matches!(progress, Progress::Waiting { .. });
         let (position, will_wait) = (self.position(task), waits(&progress));
-        self.first_untouched = self.first_untouched.max(task.0 + 1);
         let (before, starts) = match self.placed.entry(task) {
-            Entry::Vacant(entry) => (None, &mut entry.insert((progress, 0)).1),
+            Entry::Vacant(entry) => {
+                self.touched.insert(task.0);
+                (None, &mut entry.insert((progress, 0)).1)
+            }
             Entry::Occupied(entry) => {
                 let (known, starts) = entry.into_mut();
                 (Some(std::mem::replace(known, progress)), starts)
@@ -301,5 +343,19 @@ impl Tasks {
     fn arrived_at(&self, task: TaskId) -> Time {
         let so_far = &self.ready[..self.ready.partition_point(|&(first, _)| first <= task)];
         so_far.last().map_or(Time::ZERO, |&(_, at)| at)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Touched;
+
+    #[test]
+    fn the_next_touched_task_is_found_in_whatever_order_they_came() {
+        let mut touched = Touched::default();
+        [999_999, 2, 0, 1, 7].into_iter().for_each(|task| touched.insert(task));
+        let found = [0, 2, 3, 7, 8, 1_000_000].map(|task| touched.first_from(task));
+        assert_eq!(found, [Some(0), Some(2), Some(7), Some(7), Some(999_999), None]);
+        assert_eq!(touched.later.len(), 2);
     }
 }

@@ -45,9 +45,9 @@ impl<'a> Records<'a> {
                 for (attempt, run) in (1..).zip(runs) {
                     let own = match self.completed(run) {
                         None => self.attempt_timing(run, timing),
-                        // It failed, and was retried.
+                        // It failed and was retried, or its gang was requeued after its end.
                         duration if (attempt as usize) < runs.len() => {
-                            Timing { duration, outcome: Some(Outcome::Failed), ..timing }
+                            Timing { duration, outcome: outcome(run), ..timing }
                         }
                         Some(_) => continue,
                     };
@@ -91,7 +91,7 @@ impl<'a> Records<'a> {
         let stop_time = stopped.map(|run| self.stop_time(run)).unwrap_or_default();
         Timing {
             duration,
-            outcome: (rows::cause(last) == Some(Cause::Failed)).then_some(Outcome::Failed),
+            outcome: outcome(last),
             stop_time,
             overrun: stop_time,
             uses: Uses { cpu: last.used_cpu, memory: last.used_memory },
@@ -120,6 +120,10 @@ impl<'a> Records<'a> {
         let until = run.ended_at.unwrap_or(self.now + 1);
         run.stopping_at.map(|at| between(at, until)).unwrap_or_default()
     }
+}
+
+fn outcome(run: &RunRow) -> Option<Outcome> {
+    (rows::cause(run) == Some(Cause::Failed)).then_some(Outcome::Failed)
 }
 
 fn between(earlier: u64, later: u64) -> Duration {

@@ -123,6 +123,8 @@ struct EventWriter<'a> {
 }
 
 struct LiveApp {
+    /// The id of each task's last run, in a gang.
+    last_runs: HashMap<u32, u64>,
     app: Arc<App>,
     /// One for each of its groups.
     shapes: Vec<Arc<Shape>>,
@@ -232,10 +234,10 @@ impl<'a> EventWriter<'a> {
             Arc::new(shape(ShapeId(self.shapes), group, self.resolved.device_kinds))
         };
         let shapes = resolved_app.groups.iter().map(next_shape).collect();
-        self.apps.insert(
-            position,
-            LiveApp { app: app.clone(), shapes, attempts: HashMap::new(), ends: HashMap::new() },
-        );
+        let last_runs =
+            row.runs.iter().filter(|_| row.gang).map(|run| (run.task, run.id)).collect();
+        let (attempts, ends) = Default::default();
+        self.apps.insert(position, LiveApp { last_runs, app: app.clone(), shapes, attempts, ends });
         Event::AppAccepted(app)
     }
 
@@ -273,6 +275,10 @@ impl<'a> EventWriter<'a> {
                         }
                     }
                 };
+                // A requeue of its gang may have undone the end.
+                let last = self.apps.get(&app)?.last_runs.get(&run.task);
+                let runs_again = last.is_some_and(|&last| last != run.id);
+                let disposition = if runs_again { Disposition::Requeued } else { disposition };
                 let (exit_code, observed, eviction) = Default::default();
                 DecisionKind::Released {
                     allocation,

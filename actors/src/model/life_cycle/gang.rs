@@ -106,6 +106,9 @@ impl GangMinimum {
 
     /// A task that is not counted will never run again.
     pub fn rule_out(&mut self, task: TaskId) {
+        if self.ruled_out.contains(task) {
+            return;
+        }
         self.ruled_out.insert(task);
         let group = self.group_of(task);
         let falls_short = group.possible == group.min;

@@ -51,6 +51,17 @@ pub(crate) struct AttemptEnd {
     pub removed: bool,
 }
 
+/// Where a task was when it was cancelled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum CancelledTask {
+    Running,
+    Waiting,
+    /// It waited when its gang failed, and [`LifeCycle::drop_unplaced`] has counted it.
+    Unplaced,
+    /// It was dropped at its release, since its gang had failed.
+    Released,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct LifeCycle {
     status: AppStatus,
@@ -105,19 +116,30 @@ impl LifeCycle {
         self.status.cancel();
     }
 
-    /// Returns whether that changes anything. The caller stops a task that runs.
-    pub fn cancel_task(&mut self, task: TaskId, is_running: bool) -> bool {
-        if self.status.has_given_up() || self.ended.contains(task) || self.cancelled.contains(task)
-        {
-            return false;
+    /// Returns nothing if that changes nothing. The caller stops a task that runs. A failing gang's task
+    /// can be cancelled, since a requeue would bring it back.
+    pub fn cancel_task(&mut self, task: TaskId, is_running: bool) -> Option<CancelledTask> {
+        if self.status.has_given_up() && !self.is_failing() || self.cancelled.contains(task) {
+            return None;
         }
+        let was = if self.ended.contains(task) {
+            self.ended_run(task).filter(|run| run.disposition == Disposition::Dropped)?;
+            CancelledTask::Released
+        } else if is_running {
+            CancelledTask::Running
+        } else if self.dropped_unplaced > 0 {
+            self.dropped_unplaced -= 1;
+            CancelledTask::Unplaced
+        } else {
+            self.status.drop_waiting_task();
+            CancelledTask::Waiting
+        };
         self.cancelled.insert(task);
         if !is_running {
             self.ended.insert(task);
-            self.status.drop_waiting_task();
             self.change_gang(|gang| gang.rule_out(task));
         }
-        true
+        Some(was)
     }
 
     /// For a task that a rerun leaves out. No gang has one.
@@ -193,11 +215,16 @@ impl LifeCycle {
 
     /// A task that was cancelled while it stopped for another cause does not wait again.
     fn unless_cancelled(&mut self, task: TaskId, disposition: Disposition) -> Disposition {
-        if disposition != Disposition::Requeued || !self.cancelled.contains(task) {
+        if !self.cancelled.contains(task)
+            || disposition == Disposition::Ended(TaskOutcome::Finished)
+        {
             return disposition;
         }
         self.change_gang(|gang| gang.rule_out(task));
-        Disposition::Ended(TaskOutcome::Cancelled)
+        match disposition {
+            Disposition::Requeued => Disposition::Ended(TaskOutcome::Cancelled),
+            ended => ended,
+        }
     }
 
     /// Returns whether the task is dropped. A gang's waiting tasks never are, one by one.

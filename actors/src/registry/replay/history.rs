@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::{Replayed, contradiction};
 use crate::messages::{Adoptee, Adoption, Resumed};
 use crate::model::{
-    Allocation, App, AppOutcome, AttemptCounts, AttemptEnd, Cause, DecisionKind, Disposition,
-    EarlierTask, Eviction, Incident, LastRun, LifeCycle, Observed, Retry, Seq, Stop, TaskId,
-    TaskOutcome, Time,
+    Allocation, App, AppOutcome, AttemptCounts, AttemptEnd, CancelledTask, Cause, DecisionKind,
+    Disposition, EarlierTask, Eviction, Incident, LastRun, LifeCycle, Observed, Retry, Seq, Stop,
+    TaskId, TaskOutcome, Time,
 };
 use crate::recovery::RecoveryError;
 use crate::registry::apps::Entry;
@@ -78,7 +78,7 @@ impl History {
     pub fn cancel_task(&mut self, task: TaskId) -> bool {
         let is_running = matches!(self.attempts.get(&task), Some(LastAttempt::Running { .. }));
         self.retries.remove(&task);
-        self.life.cancel_task(task, is_running) && !is_running
+        self.life.cancel_task(task, is_running) == Some(CancelledTask::Waiting)
     }
 
     pub fn requeue_ended(&mut self, task: TaskId, at: Time) -> Option<LastRun> {

@@ -285,16 +285,13 @@ impl<'a> Replay<'a> {
     fn task_cancelled(&mut self, id: AppId, task: TaskId) -> Replayed {
         let app = Arc::clone(&self.registry.apps[self.live(id)?].app);
         let history = self.history(id)?;
+        let was_failing = history.life.is_failing();
         let waited = history.cancel_task(task);
-        let fails = waited && history.life.is_failing();
         self.emit(Event::TaskCancelled { app: Arc::clone(&app), task });
         if waited {
-            self.emit(Event::TaskDropped { app: Arc::clone(&app), task });
+            self.emit(Event::TaskDropped { app, task });
         }
-        if fails {
-            self.emit(Event::AppFailing(app));
-        }
-        Ok(())
+        self.announce_failing(id, was_failing)
     }
 
     fn updated(&mut self, id: AppId, terms: &AppTerms) -> Replayed {
