@@ -14,11 +14,13 @@ pub struct Cluster {
     pub partitions: Vec<Partition>,
     /// Those that run commands, with `n2` before `n10`.
     pub nodes: Vec<Node>,
+    queues: Vec<QueueRecord>,
 }
 
 impl Cluster {
     pub fn fetch(client: &Client) -> Result<Self> {
-        let leaves = client.queues()?.into_iter().filter(|queue| queue.leaf);
+        let queues = client.queues()?;
+        let leaves = queues.iter().filter(|queue| queue.leaf).cloned();
         let partition = |queue: QueueRecord| Partition {
             name: queues::name(&queue.partition, &queue.name),
             queue,
@@ -26,7 +28,16 @@ impl Cluster {
         let with_agents = client.nodes()?.into_iter().filter(|node| node.runs_commands);
         let mut nodes: Vec<_> = with_agents.map(Node).collect();
         hostlist::sort(&mut nodes);
-        Ok(Self { partitions: leaves.map(partition).collect(), nodes })
+        Ok(Self { partitions: leaves.map(partition).collect(), nodes, queues })
+    }
+
+    /// The partitions that a list with commas stands for, or all of them.
+    pub fn partitions_named(&self, list: Option<&str>) -> Vec<&Partition> {
+        let filter = list.map(|list| queues::Filter::new(list.split(','), &self.queues));
+        let is_wanted = |Partition { queue, .. }: &&Partition| {
+            filter.as_ref().is_none_or(|filter| filter.takes(&queue.partition, &queue.name))
+        };
+        self.partitions.iter().filter(is_wanted).collect()
     }
 
     pub fn nodes_of(&self, partition: &Partition) -> impl Iterator<Item = &Node> {
@@ -46,10 +57,6 @@ impl Partition {
 
     pub fn is_default(&self) -> bool {
         queues::is_default(&self.queue.partition, &self.queue.name)
-    }
-
-    pub fn is_covered_by(&self, wanted: &str) -> bool {
-        queues::covers(wanted, &self.queue.partition, &self.queue.name)
     }
 
     pub fn availability(&self) -> &'static str {

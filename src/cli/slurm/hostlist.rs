@@ -6,6 +6,9 @@ use crate::spec::wording::quoted;
 
 const HOSTS_MAX: usize = 1_000_000;
 
+/// The longest name that brackets may make, as for any host.
+const NAME_BYTES_MAX: usize = 255;
+
 /// The parts of a list between the commas and blanks that are outside brackets.
 pub fn items(text: &str) -> impl Iterator<Item = &str> {
     let mut is_in_brackets = false;
@@ -38,12 +41,14 @@ fn expand_item(mut rest: &str, most: usize) -> Option<Vec<String>> {
                 (first.len(), first.parse::<u32>().ok()?, last.parse().ok()?);
             let count = u32::checked_sub(last, first)? as usize + 1;
             ((numbers.len() + count) * hosts.len() <= most).then_some(())?;
+            (hosts[0].len() + prefix.len() + width <= NAME_BYTES_MAX).then_some(())?;
             numbers.extend((first..=last).map(|number| format!("{prefix}{number:0width$}")));
         }
         hosts =
             hosts.iter().flat_map(|host| numbers.iter().map(move |n| host.clone() + n)).collect();
     }
-    let is_valid = hosts.len() <= most && !rest.contains(']');
+    let is_short = hosts[0].is_empty() || hosts[0].len() + rest.len() <= NAME_BYTES_MAX;
+    let is_valid = is_short && hosts.len() <= most && !rest.contains(']');
     is_valid.then(|| hosts.into_iter().map(|host| host + rest).collect())
 }
 
@@ -89,8 +94,8 @@ impl<'a> Host<'a> {
 
     fn is_followed_by(&self, next: &Self) -> bool {
         let width = self.digits.len();
-        self.number
-            .is_some_and(|number| format!("{:0width$}", u64::from(number) + 1) == next.digits)
+        let is_next = |number| format!("{:0width$}", u64::from(number) + 1) == next.digits;
+        width <= NAME_BYTES_MAX && self.number.is_some_and(is_next)
     }
 }
 

@@ -47,7 +47,8 @@ impl JobId {
 
     /// Reads ids with commas between them. A comma in brackets belongs to its id.
     pub fn list(text: &str) -> Result<Vec<Self>, String> {
-        super::hostlist::items(text).map(str::parse).collect()
+        let ids: Vec<_> = super::hostlist::items(text).map(str::parse).collect::<Result<_, _>>()?;
+        if ids.is_empty() { Err("Invalid job id: it is empty".into()) } else { Ok(ids) }
     }
 }
 
@@ -62,8 +63,10 @@ impl FromStr for JobId {
         match (id.checked_sub(FIRST_ELEMENT_ID), indices) {
             (None, None | Some("*")) => Ok(Self { app: id, part: Part::Whole }),
             (None, Some(indices)) => {
-                let indices = indices.trim_start_matches('[').trim_end_matches(']');
-                let indices = indices.split('%').next().unwrap_or_default();
+                let bracketed = indices.strip_prefix('[').and_then(|it| it.strip_suffix(']'));
+                let indices = bracketed.unwrap_or(indices);
+                let (indices, limit) = indices.split_once('%').unwrap_or((indices, "0"));
+                limit.parse::<u32>().map_err(|_| invalid())?;
                 let indices = indices.parse().map_err(|_| invalid())?;
                 Ok(Self { app: id, part: Part::Elements(indices) })
             }
@@ -98,13 +101,18 @@ impl Run {
 pub struct Indices(Vec<Run>);
 
 impl Indices {
-    /// `indices` must rise. Like Slurm, this writes a step only if all have the same.
+    /// `indices` must rise. They get a step only if all have the same.
     pub fn of(indices: &[u32]) -> Self {
         if let [first, second, .., last] = *indices
             && indices.windows(2).all(|pair| pair[1] - pair[0] == second - first)
         {
             return Self(vec![Run { first, last, step: second - first }]);
         }
+        Self::without_step(indices)
+    }
+
+    /// As listings have them, since programs that read those know no steps. `indices` must rise.
+    pub fn without_step(indices: &[u32]) -> Self {
         let run = |run: &[u32]| Run { first: run[0], last: run[run.len() - 1], step: 1 };
         Self(indices.chunk_by(|a, b| a + 1 == *b).map(run).collect())
     }
@@ -140,11 +148,9 @@ impl Indices {
     }
 }
 
-/// Reads `1,3,10-20:2`, in any order and with repeats.
-impl FromStr for Indices {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
+impl Run {
+    /// Reads `1,3,10-20:2`, and leaves the order as it is.
+    fn list(text: &str) -> Result<Vec<Self>, String> {
         let run = |part: &str| {
             let (range, step) = part.split_once(':').unwrap_or((part, "1"));
             let (first, last) = range.split_once('-').unwrap_or((range, range));
@@ -159,7 +165,16 @@ impl FromStr for Indices {
         if runs.iter().any(|run| run.last >= ARRAY_SIZE_MAX) || total > ARRAY_SIZE_MAX.into() {
             return Err(format!("an array's indices are below {ARRAY_SIZE_MAX}"));
         }
-        // The usual array is one range, and listings read it for every job.
+        Ok(runs)
+    }
+}
+
+/// Reads what a user has typed, in any order and with repeats.
+impl FromStr for Indices {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let runs = Run::list(text)?;
         if let [Run { step: 1, .. }] = runs[..] {
             return Ok(Self(runs));
         }
@@ -184,11 +199,14 @@ impl fmt::Display for Indices {
     }
 }
 
+/// Reads the stored form, which rises. Anybody can write an annotation, so this expands no range.
 impl TryFrom<String> for Indices {
     type Error = String;
 
     fn try_from(text: String) -> Result<Self, String> {
-        text.parse()
+        let runs = Run::list(&text)?;
+        let rises = runs.windows(2).all(|pair| pair[0].last < pair[1].first);
+        if rises { Ok(Self(runs)) } else { Err("an array's indices must rise".into()) }
     }
 }
 
@@ -209,6 +227,13 @@ mod tests {
             assert_eq!(id.parse(), Ok(JobId { app, part: Part::Task(task) }));
         }
         assert_ne!(element_id(1, 0) % 10_000, element_id(2, 0) % 10_000);
+    }
+
+    #[test]
+    fn stored_indices_are_taken_as_they_are_or_not_at_all() {
+        let stored = |text: &str| Indices::try_from(text.to_owned()).map(String::from);
+        assert_eq!(stored("0-499999,500000-999999").unwrap(), "0-499999,500000-999999");
+        assert!(stored("0-499999,0-499999").is_err());
     }
 
     #[test]

@@ -33,6 +33,9 @@ pub struct Summary {
     pub shares: Vec<Share>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cpus_per_task: Option<u32>,
+    /// `--partition` as it was typed, and the leaf that the job was submitted to.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub partition: Option<(String, String)>,
     /// This and the rest are as they were typed.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub account: Option<String>,

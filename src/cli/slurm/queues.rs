@@ -28,6 +28,30 @@ pub fn covers(wanted: &str, partition: &str, queue: &str) -> bool {
         || wanted_partition == partition && format!(".{queue}.").contains(&format!(".{path}."))
 }
 
+/// The queues that a filter's partitions or accounts stand for. A queue's whole [`name`] stands for
+/// that queue and those below it, and any other word for all that it [`covers`].
+#[derive(Debug)]
+pub struct Filter<'a>(Vec<(&'a str, Option<&'a QueueRecord>)>);
+
+impl<'a> Filter<'a> {
+    pub fn new(words: impl IntoIterator<Item = &'a str>, all: &'a [QueueRecord]) -> Self {
+        // Each of Allotter's partitions has a root, and `root` stands for all of them.
+        let named =
+            |word| all.iter().find(|it| it.name != "root" && name(&it.partition, &it.name) == word);
+        Self(words.into_iter().map(|word| (word, named(word))).collect())
+    }
+
+    pub fn takes(&self, partition: &str, queue: &str) -> bool {
+        self.0.iter().any(|(word, named)| match named {
+            Some(named) => {
+                let rest = queue.strip_prefix(&named.name).filter(|_| named.partition == partition);
+                rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
+            }
+            None => covers(word, partition, queue),
+        })
+    }
+}
+
 /// Whether `wanted` is this queue's [`name`], or the end of that.
 pub fn is_called(wanted: &str, partition: &str, queue: &str) -> bool {
     let own = name(partition, queue);

@@ -12,7 +12,7 @@ use nix::sys::signal::Signal;
 use super::changes::{UNKNOWN_JOB, change, refusal_of};
 use super::command_line::{Unsupported, parse_refusing, refusal};
 use super::ids::JobId;
-use super::listing::{Choice, Job, Row, State, check_clusters, user_names, words};
+use super::listing::{Choice, Fold, Job, Row, State, check_clusters, user_names, words};
 use super::{connect, hostlist, say};
 use crate::client::Client;
 use crate::spec::wording::quoted;
@@ -226,7 +226,7 @@ struct Target<'a> {
 
 impl<'a> Target<'a> {
     fn new(job: &'a Job, is_wanted: impl Fn(&Row<'_>) -> bool) -> Option<Self> {
-        let live = job.rows(true).into_iter().filter(|row| !row.state().has_ended());
+        let live = job.rows(Fold::Unstarted).into_iter().filter(|row| !row.state().has_ended());
         let (rows, others): (Vec<_>, Vec<_>) = live.partition(is_wanted);
         let is_whole = job.is_whole() && others.is_empty();
         (!rows.is_empty()).then_some(Self { job, rows, is_whole })

@@ -8,7 +8,7 @@ use miette::Result;
 use super::display::{Scale, clock, instant};
 use super::ids::JobId;
 use super::job::QOS;
-use super::listing::{Amounts, Needs, Row};
+use super::listing::{Amounts, Fold, Needs, Row};
 use super::squeue::{recent, unknown_job};
 use crate::cli::console::{print, print_with};
 use crate::client::Client;
@@ -18,7 +18,7 @@ use crate::spec::wording::printable;
 pub fn run(client: &Client, job: Option<JobId>, one_line: bool) -> Result<ExitCode> {
     let is_named = job.is_some();
     let jobs = recent(client, job, &[Needs::Blockers, Needs::Commands])?;
-    let rows: Vec<_> = jobs.iter().flat_map(|job| job.rows(true)).collect();
+    let rows: Vec<_> = jobs.iter().flat_map(|job| job.rows(Fold::Unstarted)).collect();
     if rows.is_empty() {
         return if is_named { Ok(unknown_job()) } else { print("No jobs in the system") };
     }
@@ -53,7 +53,7 @@ fn lines(row: &Row<'_>) -> Vec<String> {
             "Priority={} Nice={} Account={} QOS={QOS}{}",
             row.priority(),
             -row.priority(),
-            or_null(summary.account.clone()),
+            or_null(job.account()),
             summary.wckey.as_ref().map(|key| format!(" WCKey={key}")).unwrap_or_default()
         ),
         format!(
@@ -102,7 +102,7 @@ fn lines(row: &Row<'_>) -> Vec<String> {
         format!("TRES={}", Amounts::list(&all.trackable(Scale::Exact))),
         format!(
             "MinCPUsNode={} MinMemoryNode={} MinTmpDiskNode=0",
-            first.cpus,
+            row.cpus_per_rank(),
             first.memory(Scale::Exact)
         ),
         format!("Features={} DelayBoot=00:00:00", or_null(summary.constraint.clone())),

@@ -126,9 +126,10 @@ fn lines<'a>(queues: &'a [QueueRecord], users: &'a [String], options: &Options) 
         *usages.entry(parent(queue)).or_default() += queue.past_share.unwrap_or(0.0);
     }
     let accounts = words(options.accounts.as_deref());
+    let filter =
+        accounts.as_ref().map(|all| queues::Filter::new(all.iter().map(String::as_str), queues));
     let is_wanted = |queue: &&QueueRecord| {
-        let covers = |name: &String| queues::covers(name, &queue.partition, &queue.name);
-        accounts.as_ref().is_none_or(|names| names.iter().any(covers))
+        filter.as_ref().is_none_or(|filter| filter.takes(&queue.partition, &queue.name))
     };
     let mut lines = Vec::new();
     for queue in queues.iter().filter(is_wanted) {

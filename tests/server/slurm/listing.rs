@@ -23,7 +23,7 @@ fn squeue_has_slurms_columns_order_and_reasons() {
     for options in ["-J first -c4", "-c4", "-c4", "-H -t 1-0", "-d afterok:1", "-H -a 3-9%2"] {
         slurm.sbatch(&format!("{options} --wrap 'sleep 100'"));
     }
-    let expected = "6_[3-9%2] PD JobHeldUser\n5 PD Dependency\n4 PD JobHeldUser\n3 PD Priority\n2 PD Resources\n1 R None\n";
+    let expected = "2 PD Resources\n3 PD Priority\n5 PD Dependency\n6_[3-9%2] PD JobHeldUser\n4 PD JobHeldUser\n1 R None\n";
     await_output(&slurm, "squeue --noheader -o '%i %t %r'", expected);
     assert_eq!(out(&slurm, "squeue -hj3 -o %r"), "Priority\n");
     let shown = out(&slurm, "squeue -j 4");
@@ -53,6 +53,7 @@ fn squeue_has_slurms_columns_order_and_reasons() {
         assert_eq!(out(&slurm, line), expected, "{line}");
     }
     slurm.sh("squeue -j 99").says(1, "slurm_load_jobs error: Invalid job id specified");
+    slurm.sh("squeue -j 3 6").says(1, "Unrecognized option: `6`");
     slurm.sh("squeue -t soon").says(1, "Invalid job state specified");
     slurm.sh("squeue -s").says(1, "--steps is not supported");
     slurm.sh("squeue -M other").says(1, "no cluster is called `other`");
@@ -87,14 +88,13 @@ fn sacct_tells_how_each_job_ended() {
         ("sacct -nP -j5 -o nodelist,start,elapsed", "None assigned|None|00:00:00\n"),
         ("sacct -nP -j 1.batch,2.0 -o jobid", "1.batch\n"),
         ("sacct -XnP -s f -S now-1hour -E now -o jobid", "2\n3\n"),
-        (
-            "sacct -n -s f; sacct -n -S 2001-01-01 -E 2001-01-02; sacct -n --name x; squeue -h -j 1",
-            "",
-        ),
+        ("sacct -n -S 2001-01-01 -E 2001-01-02; sacct -n --name x; squeue -h -j 1", ""),
         ("squeue -h -t all -j 1,2 -S i '--format=%i|%T'", "1|COMPLETED\n2|FAILED\n"),
     ] {
         assert_eq!(out(&slurm, line), expected, "{line}");
     }
+    // The default window is the present second, in which the jobs may have failed.
+    await_output(&slurm, "sacct -n -s f", "");
     let used = out(&slurm, "sacct -nP -j 1.batch --noconvert -o maxrss,totalcpu");
     assert!(used.contains("K|00:0") && !used.contains("00:00:00"), "{used}");
     slurm.sh("sacct -o size").says(1, "Invalid field requested: \"size\"");
@@ -118,6 +118,101 @@ fn each_element_has_its_own_state_where_snakemake_and_submitit_look() {
         "1_1|COMPLETED\n1_2|FAILED\n1_3|RUNNING\n1_4|PENDING\n1_5|PENDING\n"
     );
     assert_eq!(out(&slurm, "sacct -XnP -o jobid -j $(sacct -XnP -j 1_2 -o jobidraw)"), "1_2\n");
+}
+
+#[test]
+fn elements_that_never_started_are_listed_as_programs_read_them() {
+    let slurm = Slurm::start();
+    slurm.sbatch("-H -J run -a 0-6 --wrap true");
+    slurm.sbatch("-H -a 0-0%1 --wrap true");
+    for id in ["1_[0", "1_0]", "1_[[0]]", "1_0%x"] {
+        slurm.sh(&format!("scancel '{id}'")).says(1, "Invalid job id");
+    }
+    out(&slurm, "scancel 1_1 1_3 1_5");
+    for (line, expected) in [
+        ("sacct -nP -j 1 -o jobid,state", "1_[0,2,4,6]|PENDING\n1_[1,3,5]|CANCELLED\n"),
+        ("squeue -h -t all -j 1 -S i -o '%i %t'", "1_[0,2,4,6] PD\n1_1 CA\n1_3 CA\n1_5 CA\n"),
+        (
+            "sacct -XnP --name run -o jobidraw,state | grep CA | xargs",
+            "1_1|CANCELLED 1_3|CANCELLED 1_5|CANCELLED\n",
+        ),
+        ("squeue -h -j 2 -o '%i %K'; squeue -hr -j 2 -o '%i %K'", "2_[0%1] 0%1\n2_0 0\n"),
+        ("scontrol show job 1 | grep -m1 StdOut | xargs basename", "slurm-1_4294967294.out\n"),
+        ("scontrol show job 1_2 | grep StdOut | xargs basename", "slurm-1_2.out\n"),
+    ] {
+        assert_eq!(out(&slurm, line), expected, "{line}");
+    }
+}
+
+#[test]
+fn a_job_that_never_ran_ends_when_it_is_cancelled_and_a_code_keeps_seven_bits() {
+    let slurm = Slurm::start();
+    slurm.sbatch("-H -t 10 -n2 --wrap true");
+    slurm.await_end(&slurm.sbatch("--wrap 'exit 128'"));
+    out(&slurm, "scancel 1");
+    let at = slurm.get("/v1/apps/@1")["ended_at"].as_f64().unwrap() as i64;
+    let shown = out(&slurm, "SLURM_TIME_FORMAT=%s squeue -h -t all -j 1 -o '%S %e %c %C'");
+    assert_eq!(shown, format!("{at} {at} 1 2\n"));
+    assert_eq!(
+        out(&slurm, "sacct -XnP -j 2 -o state,exitcode,derivedexitcode"),
+        "FAILED|0:0|0:0\n"
+    );
+}
+
+const TEAMS: &str = "queue = [
+    { name = 'root.default' },
+    { name = 'root.bio.default' },
+    { name = 'root.bio.short' },
+    { name = 'root.physics.short' },
+]";
+
+#[test]
+fn filters_follow_a_queues_whole_name_and_a_jobs_move() {
+    let slurm = Slurm::with_config(TEAMS);
+    for options in ["", "-A bio", "-p default -A physics.short"] {
+        slurm.sbatch(&format!("-H {options} --wrap true"));
+    }
+    for (line, expected) in [
+        ("squeue -h -S i -o %i -p default", "1\n3\n"),
+        ("sacct -nP -o jobid -r default; squeue -h -o %i -A default", "1\n1\n"),
+        (
+            "sinfo -h -o %R -p default; sinfo -h -o %R -p short",
+            "default\nbio.short\nphysics.short\n",
+        ),
+        ("scancel -p default; squeue -h -S i -o '%i %a'", "2 bio\n3 physics.short\n"),
+        ("scontrol update JobId=3 Account=bio.short; squeue -h -p default", ""),
+        ("scancel -A physics.short; squeue -h -S i -o '%i %a'", "2 bio\n3 bio.short\n"),
+    ] {
+        assert_eq!(out(&slurm, line), expected, "{line}");
+    }
+}
+
+#[test]
+fn priority_0_holds_a_job_and_bad_lists_are_refused() {
+    let slurm = Slurm::start();
+    slurm.sbatch("-b now+1hour --nice=3 --wrap true");
+    let line = "scontrol update JobId=1 Priority=0 && squeue -h -o '%r %y'";
+    assert_eq!(out(&slurm, line), "JobHeldUser 3\n");
+    slurm.sh("scontrol update JobId= TimeLimit=5").says(1, "Invalid job id: it is empty");
+    slurm.sh("scontrol update NodeName= State=RESUME").says(1, "Invalid node name: it is empty");
+    slurm.sh("scontrol show hostnames n[$(printf %070000d 1)]").says(1, "is not a list");
+    let line = "scontrol show hostlist n$(printf %070000d 1),n2 | tail -c 6";
+    assert_eq!(out(&slurm, line), "01,2]\n");
+}
+
+#[test]
+fn an_annotation_that_was_written_by_hand_does_not_grow_in_a_listing() {
+    let slurm = Slurm::on(Server::for_manager(""));
+    let summary = json!({"array": "0-499999,500000-999999", "dependency": "long:1:2,after:3:4"});
+    let (annotations, tasks) =
+        (json!({"slurm": summary.to_string()}), json!([{"resources": {"cpu": 1}}]));
+    slurm.submit(
+        json!({"name": "j", "suspended": true, "annotations": annotations, "tasks": tasks}),
+    );
+    assert_eq!(
+        out(&slurm, "squeue -h -o '%i %E'"),
+        "1 long:1:2(unfulfilled),after:3(unfulfilled),after:4(unfulfilled)\n"
+    );
 }
 
 /// A job of two nodes whose tasks have no command, so that the test decides how they end.

@@ -8,12 +8,12 @@ use nix::unistd::{Uid, User};
 
 use super::super::ids::{JobId, Part};
 use super::super::job::CLUSTER_NAME;
-use super::super::queues::covers;
+use super::super::queues::Filter;
 use super::{Job, Row};
 use crate::client::Client;
 use crate::spec::names;
 use crate::spec::wording::quoted;
-use crate::wire::{BlockerKind, ListedApp, ListingFilter};
+use crate::wire::{BlockerKind, ListedApp, ListingFilter, QueueRecord};
 
 /// The server takes no longer list of users. A longer filter is applied here alone.
 const FILTER_BYTES_MAX: usize = 1024;
@@ -25,6 +25,8 @@ pub struct Choice {
     pub users: Option<Vec<String>>,
     pub names: Option<Vec<String>>,
     pub partitions: Option<Vec<String>>,
+    /// Whether `partitions` also takes the jobs that were submitted with one of them and went elsewhere.
+    pub takes_typed_partition: bool,
     pub accounts: Option<Vec<String>>,
     pub nodes: Option<Vec<String>>,
     /// Leaves out the apps that have ended.
@@ -94,7 +96,8 @@ impl Choice {
             Some(ids) => by_ids(client, ids, filter)?,
             None => client.listing(&filter)?.into_iter().map(Job::new).collect(),
         };
-        jobs.retain(|job| self.passes(job));
+        let names_queues = self.partitions.is_some() || self.accounts.is_some();
+        self.retain(&mut jobs, &if names_queues { client.queues()? } else { Vec::new() });
         put_in_line(&mut jobs);
         Ok(jobs)
     }
@@ -103,14 +106,20 @@ impl Choice {
         allows(&self.nodes, |node| row.runs().any(|run| run.node == node))
     }
 
-    fn passes(&self, job: &Job) -> bool {
-        let ListedApp { user, partition, queue, .. } = &job.app;
-        allows(&self.users, |wanted| wanted == user)
-            && allows(&self.names, |name| name == job.name())
-            && allows(&self.partitions, |name| covers(name, partition, queue))
-            && allows(&self.accounts, |name| {
-                job.summary.account.as_deref() == Some(name) || covers(name, partition, queue)
-            })
+    fn retain(&self, jobs: &mut Vec<Job>, queues: &[QueueRecord]) {
+        let [partitions, accounts] = [&self.partitions, &self.accounts]
+            .map(|words| Some(Filter::new(words.as_ref()?.iter().map(String::as_str), queues)));
+        jobs.retain(|job| {
+            let takes = |filter: &Option<Filter<'_>>| {
+                filter.as_ref().is_none_or(|it| it.takes(&job.app.partition, &job.app.queue))
+            };
+            let typed = job.typed_partition().filter(|_| self.takes_typed_partition);
+            allows(&self.users, |user| user == job.app.user)
+                && allows(&self.names, |name| name == job.name())
+                && (takes(&partitions) || allows(&self.partitions, |name| typed == Some(name)))
+                && (takes(&accounts)
+                    || allows(&self.accounts, |name| job.typed_account() == Some(name)))
+        });
     }
 }
 

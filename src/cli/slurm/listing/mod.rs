@@ -17,6 +17,16 @@ pub use self::state::State;
 use super::job::{ANNOTATION, Paths, Summary};
 use crate::wire::{ListedApp, TaskRange, TaskState};
 
+/// Which elements of an array share a row for each state.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fold {
+    Nothing,
+    /// Those that wait for their first start.
+    Pending,
+    /// Those too that were cancelled before it.
+    Unstarted,
+}
+
 #[derive(Debug)]
 pub struct Job {
     pub app: ListedApp,
@@ -54,6 +64,25 @@ impl Job {
         super::queues::name(&self.app.partition, &self.app.queue)
     }
 
+    /// Its `--partition`, unless it has been moved since.
+    fn typed_partition(&self) -> Option<&str> {
+        let (typed, queue) = self.summary.partition.as_ref()?;
+        (*queue == self.app.queue).then_some(typed)
+    }
+
+    /// Its `--account`, unless it has been moved out of that.
+    fn typed_account(&self) -> Option<&str> {
+        let covers =
+            |name: &&str| super::queues::covers(name, &self.app.partition, &self.app.queue);
+        self.summary.account.as_deref().filter(covers)
+    }
+
+    /// A job that has left the account that it named has its queue for one.
+    pub fn account(&self) -> Option<String> {
+        self.summary.account.as_ref().filter(|typed| !typed.is_empty())?;
+        Some(self.typed_account().map_or_else(|| self.partition(), String::from))
+    }
+
     pub fn is_array(&self) -> bool {
         !self.app.gang && (self.indices.is_some() || self.app.total > 1)
     }
@@ -88,8 +117,7 @@ impl Job {
         }
     }
 
-    /// With `folds`, the elements of an array that have never started share a row for each state.
-    pub fn rows(&self, folds: bool) -> Vec<Row<'_>> {
+    pub fn rows(&self, fold: Fold) -> Vec<Row<'_>> {
         if !self.is_array() {
             let is_wanted = self.chosen.is_none();
             return Row::new(self, &self.app.tasks, Vec::new())
@@ -103,6 +131,8 @@ impl Job {
                 Some(chosen) => chosen.range(range.numbers()).copied().collect(),
                 None => range.numbers().collect(),
             };
+            let folds = fold == Fold::Unstarted
+                || fold == Fold::Pending && range.state == TaskState::Waiting;
             if !folds || range.starts > 0 {
                 let alone = |task| Row::new(self, std::slice::from_ref(range), vec![task]);
                 rows.extend(tasks.into_iter().filter_map(alone));
@@ -118,7 +148,8 @@ impl Job {
                 None => folded.push((range, tasks)),
             }
         }
-        let together = |(range, tasks)| Row::new(self, std::slice::from_ref(range), tasks);
+        let together =
+            |(range, tasks)| Row::new(self, std::slice::from_ref(range), tasks).map(Row::folded);
         rows.extend(folded.into_iter().filter_map(together));
         rows
     }

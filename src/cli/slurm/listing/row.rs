@@ -15,6 +15,9 @@ use crate::wire::{AppState, RunRecord, TaskRange, TaskState};
 /// What Slurm gives as the signal of a job that ran out of memory.
 const OUT_OF_MEMORY_SIGNAL: i32 = 125;
 
+/// What Slurm puts for `%a` in the files of elements that share a row.
+const NO_INDEX: u32 = u32::MAX - 1;
+
 #[derive(Debug)]
 pub struct Row<'a> {
     pub job: &'a Job,
@@ -24,6 +27,8 @@ pub struct Row<'a> {
     deciding: &'a TaskRange,
     /// The numbers of the array's tasks that it stands for. Empty for any other job.
     elements: Vec<u32>,
+    /// Whether other elements in the same state would share it.
+    is_folded: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,15 +73,25 @@ fn deciding<'a>(job: &Job, tasks: &'a [TaskRange]) -> Option<&'a TaskRange> {
 impl<'a> Row<'a> {
     /// An app with no task has no row.
     pub(super) fn new(job: &'a Job, tasks: &'a [TaskRange], elements: Vec<u32>) -> Option<Self> {
-        Some(Self { job, tasks, deciding: deciding(job, tasks)?, elements })
+        Some(Self { job, tasks, deciding: deciding(job, tasks)?, elements, is_folded: false })
+    }
+
+    pub(super) fn folded(self) -> Self {
+        Self { is_folded: true, ..self }
+    }
+
+    /// Whether it stands for what is left of an array, rather than for one element.
+    fn is_rest_of_array(&self) -> bool {
+        let is_throttled = self.job.app.max_running.is_some() && self.state() == State::Pending;
+        self.elements.len() > 1 || self.is_folded && self.job.is_whole() && is_throttled
     }
 
     /// `42`, `42_7` or `42_[3-9%2]`.
     pub fn id(&self) -> String {
-        match (self.indices(), self.elements.len()) {
+        match (self.indices(), self.is_rest_of_array()) {
             (None, _) => self.job.app.id.to_string(),
-            (Some(index), 1) => format!("{}_{index}", self.job.app.id),
-            (Some(indices), _) => format!("{}_[{indices}]", self.job.app.id),
+            (Some(index), false) => format!("{}_{index}", self.job.app.id),
+            (Some(indices), true) => format!("{}_[{indices}]", self.job.app.id),
         }
     }
 
@@ -93,9 +108,9 @@ impl<'a> Row<'a> {
         let indices: Vec<_> = self.elements.iter().map(|&task| self.job.index_of(task)).collect();
         match (&indices[..], self.job.app.max_running) {
             ([], _) => None,
-            ([index], _) => Some(index.to_string()),
-            (_, Some(max)) => Some(format!("{}%{max}", Indices::of(&indices))),
-            (_, None) => Some(Indices::of(&indices).to_string()),
+            ([index], _) if !self.is_rest_of_array() => Some(index.to_string()),
+            (_, Some(max)) => Some(format!("{}%{max}", Indices::without_step(&indices))),
+            (_, None) => Some(Indices::without_step(&indices).to_string()),
         }
     }
 
@@ -323,7 +338,10 @@ impl<'a> Row<'a> {
 
     fn file(&self, pattern: impl Fn(&Paths) -> Option<&str>) -> Option<String> {
         let paths = self.job.paths.as_ref().filter(|_| self.job.is_batch())?;
-        let element = |index| Element { index, of: Indices::of(&[index]) };
+        let element = |first| {
+            let index = if self.is_rest_of_array() { NO_INDEX } else { first };
+            Element { index, of: Indices::of(&[index]) }
+        };
         let job = Allocation {
             id: self.number(),
             app: self.job.app.id,
@@ -342,10 +360,13 @@ impl<'a> Row<'a> {
     }
 }
 
-/// `afterok:1:2` as `afterok:1` and `afterok:2`.
+/// `afterok:1:2` as `afterok:1` and `afterok:2`. Anybody can write the annotation, and repeating a
+/// kind of any length would take quadratic space.
 fn one_for_each_job(dependency: &str) -> Vec<String> {
     match dependency.split_once(':') {
-        Some((kind, jobs)) => jobs.split(':').map(|job| format!("{kind}:{job}")).collect(),
-        None => vec![dependency.into()],
+        Some((kind @ ("after" | "afterany" | "afterok" | "afternotok"), jobs)) => {
+            jobs.split(':').map(|job| format!("{kind}:{job}")).collect()
+        }
+        _ => vec![dependency.into()],
     }
 }

@@ -90,7 +90,7 @@ impl<'a> Line<'a> {
             State::Cancelled | State::Timeout | State::Preempted if !self.is_step => {
                 Exit::default()
             }
-            _ if exit.code > 128 => Exit { code: exit.code - 128, ..exit },
+            _ if exit.code >= 128 => Exit { code: exit.code - 128, ..exit },
             _ => exit,
         }
     }
@@ -185,7 +185,7 @@ const fn blank(name: &'static str, width: i32) -> Field {
 /// In Slurm's order, which decides what a shortened name means.
 #[rustfmt::skip]
 pub static FIELDS: &[Field] = &[
-    field("Account", 10, Both, |line| line.row.job.summary.account.clone().unwrap_or_default()),
+    field("Account", 10, Both, |line| line.row.job.account().unwrap_or_default()),
     blank("AdminComment", 15),
     field("AllocCPUS", 10, Both, |line| line.amounts().cpus.to_string()),
     field("AllocNodes", 10, Both, |line| line.allocated().map_or(0, |all| all.nodes).to_string()),
@@ -198,7 +198,7 @@ pub static FIELDS: &[Field] = &[
     blank("ConsumedEnergy", 14), blank("ConsumedEnergyRaw", 17),
     field("CPUTime", 10, Both, |line| clock(line.cpu_time())),
     field("CPUTimeRAW", 10, Both, |line| line.cpu_time().to_string()),
-    blank("DerivedExitCode", 15),
+    field("DerivedExitCode", 15, Jobs, |_| Exit::default().to_string()),
     field("Elapsed", 10, Both, |line| clock(line.row.elapsed())),
     field("ElapsedRaw", 10, Both, |line| line.row.elapsed().to_string()),
     field("Eligible", 19, Both, |line| line.for_job(line.row.eligible())).needing(Needs::Blockers),

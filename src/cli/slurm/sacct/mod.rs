@@ -3,6 +3,7 @@
 mod fields;
 mod window;
 
+use std::collections::HashMap;
 use std::ffi::OsString;
 use std::process::ExitCode;
 
@@ -14,7 +15,7 @@ use super::command_line::{Unsupported, parse_refusing};
 use super::display::{Scale, Unit};
 use super::ids::JobId;
 use super::job::QOS;
-use super::listing::{Choice, Job, Row, State, check_clusters, user_names, words};
+use super::listing::{Choice, Fold, Job, Row, State, check_clusters, user_names, words};
 use super::table::{Heading, Style, Table};
 use super::{connect, hostlist};
 use crate::cli::console::{print, print_with};
@@ -189,6 +190,7 @@ impl Args {
             users,
             names: listed(&self.name),
             partitions: listed(&self.partition),
+            takes_typed_partition: false,
             accounts: listed(&self.accounts),
             nodes: self
                 .nodelist
@@ -242,13 +244,19 @@ pub fn run(words_given: Vec<OsString>) -> Result<ExitCode> {
             && qos.as_ref().is_none_or(|all| all.iter().any(|qos| qos == QOS))
             && wckeys.as_ref().is_none_or(|all| wckey.is_some_and(|own| all.contains(own)))
     };
+    let fold = if has_index_in_raw_id { Fold::Nothing } else { Fold::Unstarted };
+    let mut steps = HashMap::<_, Vec<_>>::new();
+    for Named { id, step } in &named {
+        steps.entry(id.app).or_default().push(step.as_deref());
+    }
     print_with(|out| {
         if !args.noheader {
             table.write_header(out)?;
         }
         for job in &jobs {
-            let Shown { own_line, step_line } = Shown::of(job, &named);
-            for row in job.rows(!has_index_in_raw_id).iter().filter(|row| is_wanted(row)) {
+            let Shown { own_line, step_line } =
+                Shown::of(job, steps.get(&job.app.id).map_or(&[None], Vec::as_slice));
+            for row in job.rows(fold).iter().filter(|row| is_wanted(row)) {
                 let line = Line { row, is_step: false, scale: args.scale(), has_index_in_raw_id };
                 if own_line {
                     table.write_line(out, |field| field.value(line))?;
@@ -270,10 +278,9 @@ struct Shown {
 }
 
 impl Shown {
-    fn of(job: &Job, named: &[Named]) -> Self {
-        let steps =
-            || named.iter().filter(|it| it.id.app == job.app.id).map(|it| it.step.as_deref());
-        let own_line = named.is_empty() || steps().any(|step| step.is_none());
-        Self { own_line, step_line: own_line || steps().any(|step| step == Some(job.step())) }
+    /// `steps` has `None` for an entry that names the whole job.
+    fn of(job: &Job, steps: &[Option<&str>]) -> Self {
+        let own_line = steps.contains(&None);
+        Self { own_line, step_line: own_line || steps.contains(&Some(job.step())) }
     }
 }

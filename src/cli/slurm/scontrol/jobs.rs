@@ -10,7 +10,7 @@ use crate::cli::slurm::changes::{UNKNOWN_JOB, change, refusal_of};
 use crate::cli::slurm::command_line::{is_short_for, refusal};
 use crate::cli::slurm::connect;
 use crate::cli::slurm::ids::JobId;
-use crate::cli::slurm::listing::{Choice, Job, State};
+use crate::cli::slurm::listing::{Choice, Fold, Job, State};
 use crate::client::{Client, Error};
 use crate::spec::wording::quoted;
 use crate::wire::{AppAction, RequeueRequest, Rerun, TaskNumber};
@@ -38,7 +38,7 @@ impl Named {
             }
         }
         let mut jobs = Choice { ids: Some(ids.clone()), ..Choice::default() }.fetch(client, &[])?;
-        jobs.retain(|job| !job.rows(true).is_empty());
+        jobs.retain(|job| !job.rows(Fold::Unstarted).is_empty());
         let mut code = ExitCode::SUCCESS;
         for id in
             ids.iter().filter(|id| jobs.binary_search_by_key(&id.app, |job| job.app.id).is_err())
@@ -83,7 +83,12 @@ pub fn obstacle(job: &Job) -> Option<String> {
 }
 
 fn elements(job: &Job) -> Vec<TaskNumber> {
-    job.rows(true).iter().flat_map(|row| row.elements()).copied().map(TaskNumber).collect()
+    job.rows(Fold::Unstarted)
+        .iter()
+        .flat_map(|row| row.elements())
+        .copied()
+        .map(TaskNumber)
+        .collect()
 }
 
 fn is_all(job: &Job) -> bool {
@@ -125,7 +130,7 @@ pub fn requeue(words: &[String], holds: bool) -> Result<ExitCode> {
             rerun(&client, job, holds)
         } else if holds && !is_all(job) {
             Ok(obstacle(job))
-        } else if job.rows(true).iter().all(|row| row.state() == State::Pending) {
+        } else if job.rows(Fold::Unstarted).iter().all(|row| row.state() == State::Pending) {
             Ok(Some("Job is pending execution".into()))
         } else {
             let request =
@@ -144,7 +149,8 @@ fn rerun(client: &Client, job: &Job, holds: bool) -> Result<Option<String>> {
     let failed = !is_all(job);
     if failed {
         let app = client.app(&reference)?;
-        let has_completed = job.rows(true).iter().any(|row| row.state() == State::Completed);
+        let has_completed =
+            job.rows(Fold::Unstarted).iter().any(|row| row.state() == State::Completed);
         if has_completed || elements(job).len() != (app.total - app.finished) as usize {
             let reason = "An ended array runs again only whole, or with all the elements that did not complete";
             return Ok(Some(reason.into()));

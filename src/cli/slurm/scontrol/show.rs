@@ -122,11 +122,7 @@ fn not_found(kind: &str, name: &str) -> Result<ExitCode> {
 
 fn partitions(name: Option<&str>, one_line: bool) -> Result<ExitCode> {
     let cluster = Cluster::fetch(&connect()?)?;
-    let is_exact = cluster.partitions.iter().any(|it| Some(it.name.as_str()) == name);
-    let is_wanted = |it: &&Partition| {
-        name.is_none_or(|name| if is_exact { it.name == name } else { it.is_covered_by(name) })
-    };
-    let chosen = cluster.partitions.iter().filter(is_wanted);
+    let chosen = cluster.partitions_named(name).into_iter();
     let records: Vec<_> = chosen.map(|it| partition_lines(it, &cluster)).collect();
     match name {
         Some(name) if records.is_empty() => not_found("Partition", name),

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 use std::time::Duration;
 
-use miette::{Result, bail, miette};
+use miette::{Result, bail, ensure, miette};
 
 use super::fail;
 use super::jobs::{Named, obstacle};
@@ -94,6 +94,8 @@ struct JobUpdate<'a> {
     account: Option<&'a str>,
     priority: Option<i32>,
     nice: Option<i32>,
+    /// `Priority=0`, which leaves the app's own priority as it is.
+    holds: bool,
 }
 
 impl<'a> JobUpdate<'a> {
@@ -109,7 +111,10 @@ impl<'a> JobUpdate<'a> {
                 }
                 () if is("partition", 3) => update.partition = Some(value),
                 () if is("account", 3) => update.account = Some(value),
-                () if is("priority", 3) => update.priority = Some(number()?),
+                () if is("priority", 3) => {
+                    update.priority = Some(number()?).filter(|&priority| priority != 0);
+                    update.holds = update.priority.is_none();
+                }
                 () if is("nice", 2) => update.nice = Some(number()?),
                 () => return Err(unsupported(key)),
             }
@@ -148,8 +153,15 @@ fn update_jobs(ids: &str, pairs: &[(&str, &str)]) -> Result<ExitCode> {
         .transpose()?;
     Named::find(&client, &[ids.into()])?.each(|job| match update.for_job(job, queue) {
         Ok(spec) => {
-            let refused = change(&client, &[job.app.id], &AppAction::Update(spec))?;
-            Ok(refused.into_iter().next().map(|(_, reason)| reason))
+            // The hold goes first, since the update could let the job start.
+            let hold = update.holds.then_some(AppAction::Suspend);
+            let rest = (spec != UpdateSpec::default()).then_some(AppAction::Update(spec));
+            for action in hold.into_iter().chain(rest) {
+                if let Some((_, reason)) = change(&client, &[job.app.id], &action)?.pop() {
+                    return Ok(Some(reason));
+                }
+            }
+            Ok(None)
         }
         Err(reason) => Ok(Some(reason)),
     })
@@ -157,6 +169,7 @@ fn update_jobs(ids: &str, pairs: &[(&str, &str)]) -> Result<ExitCode> {
 
 fn update_nodes(list: &str, pairs: &[(&str, &str)]) -> Result<ExitCode> {
     let nodes = hostlist::expand(list).map_err(|text| miette!("{text}"))?;
+    ensure!(!nodes.is_empty(), "Invalid node name: it is empty");
     let (mut state, mut text) = (None, None);
     for &(key, value) in pairs {
         match () {

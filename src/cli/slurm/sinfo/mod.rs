@@ -10,7 +10,7 @@ use std::process::ExitCode;
 use miette::{Result, miette};
 
 use self::fields::{Field, Row};
-use super::cluster::{Cluster, Node, Partition, State};
+use super::cluster::{Cluster, Node, State};
 use super::command_line::{Unsupported, parse_refusing};
 use super::format::Format;
 use super::job::CLUSTER_NAME;
@@ -199,11 +199,7 @@ fn rows<'a>(
     filter: &Filter,
     fields: &[&Field],
 ) -> Vec<Row<'a>> {
-    let is_wanted = |partition: &&Partition| {
-        let names = options.partition.as_deref();
-        names.is_none_or(|names| names.split(',').any(|name| partition.is_covered_by(name)))
-    };
-    let partitions: Vec<_> = cluster.partitions.iter().filter(is_wanted).collect();
+    let partitions = cluster.partitions_named(options.partition.as_deref());
     let mut nodes: Vec<_> = cluster.nodes.iter().filter(|node| filter.takes(node)).collect();
     let mut rows = Vec::new();
     if options.by_node {

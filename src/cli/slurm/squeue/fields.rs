@@ -68,6 +68,10 @@ impl Field {
         matches!(self.letter, 'l' | 'L' | 'M')
     }
 
+    pub fn is_priority(&self) -> bool {
+        matches!(self.letter, 'p' | 'Q')
+    }
+
     const fn needing(self, needs: Needs) -> Self {
         Self { needs, ..self }
     }
@@ -137,11 +141,11 @@ fn wait_status(row: &Row<'_>) -> Cell {
 
 #[rustfmt::skip]
 static FIELDS: &[Field] = &[
-    field('a', "Account", "ACCOUNT", |row| or_null(row.job.summary.account.clone())),
+    field('a', "Account", "ACCOUNT", |row| or_null(row.job.account())),
     field('A', "JobID", "JOBID", |row| number(row.number())),
     field('b', "tres-per-node gres", "TRES_PER_NODE", gpus_per_node),
     field('B', "BatchHost", "EXEC_HOST", |row| text(row.nodes().first().unwrap_or(&"n/a").to_string())),
-    field('c', "MinCpus", "MIN_CPUS", |row| number(row.on_first_node().cpus)),
+    field('c', "MinCpus", "MIN_CPUS", |row| number(row.cpus_per_rank())),
     field('C', "NumCPUs", "CPUS", |row| number(row.amounts().cpus)),
     field('d', "MinTmpDisk", "MIN_TMP_DISK", |_| number(0)),
     field('D', "NumNodes", "NODES", |row| number(row.amounts().nodes)),

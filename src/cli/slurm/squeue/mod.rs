@@ -14,7 +14,7 @@ use super::display::{Scale, local, now};
 use super::format::{Format, Width};
 use super::ids::JobId;
 use super::job::{CLUSTER_NAME, MIN_JOB_AGE, QOS};
-use super::listing::{Choice, Job, Needs, Row, State, check_clusters, user_names, words};
+use super::listing::{Choice, Fold, Job, Needs, Row, State, check_clusters, user_names, words};
 use super::{connect, hostlist};
 use crate::cli::console::print;
 use crate::client::Client;
@@ -151,7 +151,14 @@ impl Args {
     }
 
     fn choice(&self, client: &Client, shows_ended: bool) -> Result<Choice> {
-        let ids = self.listed_jobs.as_deref().or(self.jobs.as_deref()).filter(|it| !it.is_empty());
+        let ids = match [&self.jobs, &self.listed_jobs].map(|it| it.as_deref().unwrap_or_default())
+        {
+            ["", ids] | [ids, ""] => Some(ids).filter(|ids| !ids.is_empty()),
+            [_, extra] => {
+                let help = "put commas between the ids";
+                return Err(miette!(help = help, "Unrecognized option: {}", quoted(extra)));
+            }
+        };
         let users = match self.me {
             true => Some(vec![client.caller()?.user]),
             false => user_names(self.user.as_deref()),
@@ -162,6 +169,7 @@ impl Args {
             users,
             names: words(self.name.as_deref()),
             partitions: words(self.partition.as_deref()),
+            takes_typed_partition: true,
             accounts: words(self.account.as_deref()),
             nodes: self
                 .nodelist
@@ -201,10 +209,15 @@ pub fn run(words_given: Vec<OsString>) -> Result<ExitCode> {
         forecast(&client, &mut jobs)?;
     }
 
-    let folds = !args.array && std::env::var_os("SQUEUE_ARRAY").is_none();
+    let fold = match () {
+        () if args.array || std::env::var_os("SQUEUE_ARRAY").is_some() => Fold::Nothing,
+        // Snakemake and Nextflow look up each element that has ended by its own id.
+        () if shows_ended => Fold::Pending,
+        () => Fold::Unstarted,
+    };
     let has_qos = words(args.qos.as_deref()).is_none_or(|all| all.iter().any(|qos| qos == QOS));
     // Slurm has the newest first among equals.
-    let mut rows: Vec<_> = jobs.iter().rev().flat_map(|job| job.rows(folds)).collect();
+    let mut rows: Vec<_> = jobs.iter().rev().flat_map(|job| job.rows(fold)).collect();
     rows.retain(|row| {
         has_qos
             && states.as_ref().is_none_or(|states| states.contains(&row.queue_state()))
@@ -245,9 +258,30 @@ fn forecast(client: &Client, jobs: &mut [Job]) -> Result<()> {
     Ok(())
 }
 
+/// What sorting by priority goes by. The job that should start next has the greatest.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Precedence {
+    Held,
+    InLine { priority: i64, may_begin: bool, age: Reverse<u64> },
+}
+
+impl Precedence {
+    fn of(row: &Row<'_>, now: i64) -> Self {
+        let app = &row.job.app;
+        if app.suspended && row.state() == State::Pending {
+            return Self::Held;
+        }
+        let may_begin = app.start_after.is_none_or(|at| at as i64 <= now);
+        Self::InLine { priority: row.priority(), may_begin, age: Reverse(app.id) }
+    }
+}
+
 fn sort(rows: &mut [Row<'_>], order: &[SortKey]) {
+    let now = now();
     for SortKey { field, is_reversed } in order.iter().rev() {
-        let key = |row: &Row<'_>| -> Cell { (field.cell)(row) };
+        let key = |row: &Row<'_>| -> (Option<Precedence>, Cell) {
+            (field.is_priority().then(|| Precedence::of(row, now)), (field.cell)(row))
+        };
         if *is_reversed {
             rows.sort_by_cached_key(|row| Reverse(key(row)));
         } else {

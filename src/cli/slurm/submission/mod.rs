@@ -77,6 +77,7 @@ impl Job<'_> {
             array,
             shares,
             cpus_per_task: options.cpus_per_task,
+            partition: options.partition.clone().zip(queue.clone()),
             account: options.account.clone(),
             comment: options.comment.clone(),
             wckey: options.wckey.clone(),
