@@ -159,6 +159,20 @@ fn a_job_that_never_ran_ends_when_it_is_cancelled_and_a_code_keeps_seven_bits() 
     );
 }
 
+#[test]
+fn a_job_that_waits_is_expected_to_start_as_the_one_before_it_ends() {
+    let slurm = Slurm::start();
+    slurm.sbatch("-c4 -t 60 --wrap 'sleep 100'");
+    slurm.sbatch("-c4 -t 10 --wrap true");
+    await_output(&slurm, "squeue -h -o %r", "Resources\nNone\n");
+    let instant = |words: &str| -> i64 {
+        out(&slurm, &format!("SLURM_TIME_FORMAT=%s squeue -h {words}")).trim().parse().unwrap()
+    };
+    let end = instant("-j 1 -o %e");
+    assert_eq!((instant("-j 2 -o %S") - end + 30) / 60, 0);
+    assert_eq!((instant("-j 2 -o %e") - end + 30) / 60, 10);
+}
+
 const TEAMS: &str = "queue = [
     { name = 'root.default' },
     { name = 'root.bio.default' },

@@ -68,6 +68,10 @@ impl Field {
         matches!(self.letter, 'l' | 'L' | 'M')
     }
 
+    pub fn shows_forecast(&self) -> bool {
+        matches!(self.letter, 'S' | 'e')
+    }
+
     pub fn is_priority(&self) -> bool {
         matches!(self.letter, 'p' | 'Q')
     }

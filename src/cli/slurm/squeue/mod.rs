@@ -24,7 +24,7 @@ const DEFAULT_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.10M %.6D %R";
 const LONG_FORMAT: &str = "%.18i %.9P %.8j %.8u %.8T %.10M %.9l %.6D %R";
 const START_FORMAT: &str = "%.18i %.9P %.8j %.8u %.2t %.19S %.6D %20Y %R";
 
-/// `--start` asks for a forecast for each job, so it does that for only so many.
+/// A forecast costs a call for each job, so only so many get one.
 const FORECASTS_MAX: usize = 100;
 
 const UNSUPPORTED: [Unsupported; 6] = [
@@ -205,7 +205,7 @@ pub fn run(words_given: Vec<OsString>) -> Result<ExitCode> {
     {
         return Ok(unknown_job());
     }
-    if args.start {
+    if args.start || format.columns.iter().any(|column| column.field.shows_forecast()) {
         forecast(&client, &mut jobs)?;
     }
 
