@@ -1,21 +1,12 @@
 //! Instants, lengths of time and amounts of memory, as the listings show them.
 
-use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 
 use jiff::tz::TimeZone;
 use jiff::{Timestamp, Zoned};
 
 /// The zone that `TZ` names, or else the machine's.
-pub static ZONE: LazyLock<TimeZone> = LazyLock::new(|| {
-    let from_file = |path: PathBuf| TimeZone::tzif("local", &std::fs::read(path).ok()?).ok();
-    let zone = match std::env::var("TZ") {
-        Ok(name) => from_file(Path::new("/usr/share/zoneinfo").join(name.trim_start_matches(':')))
-            .or_else(|| TimeZone::posix(&name).ok()),
-        Err(_) => from_file("/etc/localtime".into()),
-    };
-    zone.unwrap_or(TimeZone::UTC)
-});
+pub static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
 
 /// One instant for the whole command, in seconds since the Unix epoch, as all instants here are.
 pub fn now() -> i64 {
