@@ -411,7 +411,7 @@ mod tests {
         let supervisor = folder.supervisor().unwrap();
         assert_eq!((supervisor.id, supervisor.cpu_before), (1234, Duration::ZERO));
         let usage = FinalUsage {
-            signal: Some(9),
+            signal: None,
             cpu_time: Duration::from_micros(1500),
             peak: Usage { cpu: 2, memory: 4096 },
         };
