@@ -78,6 +78,7 @@ impl TaskSpec {
             soft_rules: Vec::new(),
             preference: self.preference()?,
             replica_set: replica_set.within("replica_set")?.map(Arc::from),
+            compact: Vec::new(),
         };
         Ok((constraints != Constraints::default()).then(|| Arc::new(constraints)))
     }

@@ -87,6 +87,7 @@ fn everything() -> Vec<Record> {
             soft_rules: Vec::new(),
             preference: Some(preference),
             replica_set: None,
+            compact: Vec::new(),
         })),
     };
     let people = || People { users: vec![name()], groups: vec!["g".into()] };

@@ -23,6 +23,9 @@ pub struct Constraints {
     /// The tasks of a leaf that have the same name here are replicas of each other, which the leaf may
     /// [spread](super::ReplicaSpread). It has no effect in a gang.
     pub replica_set: Option<Arc<str>>,
+    /// Topology levels, the narrowest first, of which a gang's tasks span as few domains as they can. It is a
+    /// preference, so nothing waits for it. The groups of one app that have the same levels are kept together.
+    pub compact: Vec<Per>,
 }
 
 /// The topology domain in which a rule counts tasks.

@@ -86,7 +86,7 @@ fn launch_bytes(Launch { command, directory, environment, output, error, .. }: &
 }
 
 fn constraints_bytes(
-    Constraints { require, labels, rules, soft_rules, preference, replica_set }: &Constraints,
+    Constraints { require, labels, rules, soft_rules, preference, replica_set, compact }: &Constraints,
 ) -> usize {
     let require = require.as_ref().map_or(0, selector_bytes);
     let labels: usize = labels.iter().map(|(key, value)| text_bytes(key) + text_bytes(value)).sum();
@@ -99,7 +99,8 @@ fn constraints_bytes(
         None => 0,
     };
     let replica_set = replica_set.as_deref().map_or(0, text_bytes);
-    require + labels + (rules.len() + soft_rules.len()) * RULE_BYTES + preference + replica_set
+    let rules = rules.len() + soft_rules.len() + compact.len();
+    require + labels + rules * RULE_BYTES + preference + replica_set
 }
 
 fn selector_bytes(selector: &Selector) -> usize {

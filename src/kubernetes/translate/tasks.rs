@@ -31,9 +31,10 @@ pub struct TaskSpec {
 
 impl Hash for TaskSpec {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let Constraints { require, labels, rules, soft_rules, preference, replica_set } =
+        let Constraints { require, labels, rules, soft_rules, preference, replica_set, compact } =
             &*self.constraints;
-        (self.resources, require, labels, rules, soft_rules, preference, replica_set).hash(state);
+        (self.resources, require, labels, rules, soft_rules, preference, replica_set, compact)
+            .hash(state);
     }
 }
 
@@ -178,6 +179,7 @@ impl Translator {
             soft_rules: pod_rules::preferred(template),
             preference: node_rules::preferred(&template.constraints, self.any_soft_taint),
             replica_set: pod_rules::replica_set(template),
+            compact: Vec::new(),
         };
         let spec = TaskSpec {
             resources: self.resources.asked(&template.request)?,

@@ -23,6 +23,7 @@ pub(super) enum Constraint {
     Repel(Selector, Per),
     Spread { among: Selector, label: String, nodes: Selector, max_skew: u32, min_domains: u32 },
     ReplicaSet(Name),
+    Compact(Vec<Per>),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -38,13 +39,14 @@ pub(super) enum Selector {
 
 pub(super) fn write_constraints(
     // Only pods have soft rules and named nodes, and their cluster keeps them.
-    Constraints { require, labels, rules, soft_rules: _, preference, replica_set }: Constraints,
+    Constraints { require, labels, rules, soft_rules: _, preference, replica_set, compact }: Constraints,
 ) -> Vec<Constraint> {
     let tier = |Tier { require, wait, named_nodes: _ }| (require.map(Selector::from), wait);
     let mut all = present([
         require.map(|selector| Constraint::Require(selector.into())),
         (!labels.is_empty()).then_some(Constraint::Labels(labels)),
         replica_set.map(Constraint::ReplicaSet),
+        (!compact.is_empty()).then(|| Constraint::Compact(convert(compact))),
         preference.map(|preference| match preference {
             Preference::Nodes(nodes) => Constraint::PreferNodes(nodes),
             Preference::Tiers(tiers) => {
@@ -103,6 +105,7 @@ pub(super) fn read_constraints(all: Vec<Constraint>) -> Constraints {
                 read.rules.push(Rule::Spread(Box::new(spread)));
             }
             Constraint::ReplicaSet(name) => read.replica_set = Some(name),
+            Constraint::Compact(levels) => read.compact = convert(levels),
             Constraint::PreferNodes(nodes) => read.preference = Some(Preference::Nodes(nodes)),
             Constraint::PreferTiers(tiers) => {
                 read.preference = Some(Preference::Tiers(tiers.into_iter().map(tier).collect()));
