@@ -105,18 +105,11 @@ impl Scheduler {
         &self,
         command: Command,
     ) -> impl Future<Output = Result<Receipt, Refusal>> + use<> {
-        let adds_work = matches!(
-            command,
-            Command::AddNodes(_) | Command::Submit(_) | Command::AddTasks(_) | Command::Rerun(_)
-        );
-        let disk_full =
-            adds_work && self.storage.as_ref().is_some_and(|storage| !storage.has_room());
         let channel =
             if matches!(command, Command::Measure(_)) { &self.samples } else { &self.calls };
-        let answer = (!disk_full).then(|| self.run_commands(channel, vec![command]));
+        let answer = self.run_commands(channel, vec![command]);
         async {
-            let mut outcomes =
-                answer.ok_or(Fault::DiskFull.at(0))?.await.map_err(|fault| fault.at(0))?;
+            let mut outcomes = answer.await.map_err(|fault| fault.at(0))?;
             outcomes.pop().expect("each command has an outcome")
         }
     }
@@ -235,8 +228,21 @@ impl Scheduler {
         channel: &Sender<Call>,
         commands: Vec<Command>,
     ) -> impl Future<Output = Result<Outcomes, Fault>> + use<> {
+        let adds_work = |command: &Command| {
+            matches!(
+                command,
+                Command::AddNodes(_)
+                    | Command::Submit(_)
+                    | Command::AddTasks(_)
+                    | Command::Rerun(_)
+            )
+        };
+        let disk_full = commands.iter().any(adds_work)
+            && self.storage.as_ref().is_some_and(|storage| !storage.has_room());
         let (reply, answer) = oneshot::channel();
-        self.call(channel, Call::Commands(commands, reply), answer)
+        let answer =
+            (!disk_full).then(|| self.call(channel, Call::Commands(commands, reply), answer));
+        async { answer.ok_or(Fault::DiskFull)?.await }
     }
 
     fn call<T>(

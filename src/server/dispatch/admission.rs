@@ -139,17 +139,14 @@ impl Agents {
         .await
     }
 
-    /// Queues the commands together, to leave no time for a placement on a node that should be drained.
+    /// Runs no round between the commands, which could place a task on a node that should be drained.
     async fn execute_together(
         &self,
         commands: impl IntoIterator<Item = Command>,
     ) -> Result<(), AgentError> {
-        let answers: Vec<_> =
-            commands.into_iter().map(|command| self.scheduler.execute(command)).collect();
-        for answer in answers {
-            answer.await.map_err(AgentError::Refused)?;
-        }
-        Ok(())
+        let outcomes = self.scheduler.execute_together(commands.into_iter().collect()).await;
+        let outcomes = outcomes.map_err(|fault| AgentError::Refused(fault.at(0)))?;
+        outcomes.into_iter().try_for_each(|outcome| outcome.map(drop).map_err(AgentError::Refused))
     }
 
     async fn enter(&self, agent_node: &AgentNode, entry: Entry) -> Result<(), AgentError> {

@@ -112,6 +112,7 @@ fn what_cannot_be_honoured_is_refused_by_name_and_nothing_is_submitted() {
     slurm.sh("SLURM_CLUSTERS=other sbatch --wrap true").says(1, "--clusters");
     slurm.sh("sbatch --test-only --wrap true").says(0, "Job to start in 0 seconds");
     assert_eq!(slurm.get("/v1/apps")["items"], json!([]));
+    slurm.sh("sbatch -N2 --wrap true").says(0, "fewer than 2 nodes could hold it");
     slurm.sh("sbatch -c5 --wrap true").says(0, "the job will wait");
     slurm.sh("sbatch --mail-type=END --wrap true").says(0, "--mail-type has no effect");
 }

@@ -66,7 +66,7 @@ impl Job<'_> {
         let mut choice = Choice::new(client, partition.as_deref(), options, &request)?;
         request.listed_nodes = choice.only.len() as u32;
         let shares = request.lay_out(|| choice.sizes(), warn)?;
-        choice.check_fits(&shares[0], warn)?;
+        choice.check_fits(&shares, warn)?;
         let is_gang = shares.iter().map(|share| share.nodes).sum::<u32>() > 1;
         if is_gang && array.is_some() {
             return Err(refusal("--array with several nodes", "submit each element as a job"));

@@ -62,25 +62,34 @@ impl<'a> Choice<'a> {
     }
 
     /// Refuses a job whose largest share no node could hold, since a workflow would wait for it for ever.
-    /// As in Slurm, one that only has too many CPUs waits.
-    pub fn check_fits(&mut self, share: &Share, warn: impl Fn(&str)) -> Result<()> {
-        let need =
-            Size { cpus: share.cpus.into(), gpus: share.gpus.into(), mebibytes: share.mebibytes };
-        let fits = |node: &NodeRecord| self.may_have(node) && size(node).holds(need);
-        let is_least = Size { cpus: 1, gpus: 0, mebibytes: 0 }.holds(need);
-        if is_least || self.nodes.is_none() && self.client.first_nodes(SAMPLE)?.iter().any(fits) {
+    /// As in Slurm, one that only has too many CPUs or nodes waits.
+    pub fn check_fits(&mut self, shares: &[Share], warn: impl Fn(&str)) -> Result<()> {
+        let Share { nodes, cpus, gpus, mebibytes, .. } = shares[0];
+        let need = Size { cpus: cpus.into(), gpus: gpus.into(), mebibytes };
+        let nodes = nodes as usize;
+        let all_nodes: usize = shares.iter().map(|share| share.nodes as usize).sum();
+        if all_nodes == 1 && (Size { cpus: 1, gpus: 0, mebibytes: 0 }).holds(need) {
+            return Ok(());
+        }
+        let fits = |node: &&NodeRecord| self.may_have(node) && size(node).holds(need);
+        if self.nodes.is_none()
+            && self.client.first_nodes(SAMPLE)?.iter().filter(fits).count() >= all_nodes
+        {
             return Ok(());
         }
         let sizes = self.sizes()?;
         // Nothing is known of the size of a node that is lost or has yet to join.
         let is_lost = |node: &NodeRecord| self.may_have(node) && node.agent == Some(Presence::Lost);
+        let fitting = sizes.iter().filter(|size| size.holds(need)).count();
         if sizes.is_empty()
-            || sizes.iter().any(|size| size.holds(need))
+            || fitting >= nodes && sizes.len() >= all_nodes
             || self.nodes.iter().flatten().any(is_lost)
         {
             return Ok(());
+        } else if fitting > 0 {
+            warn(&format!("the job will wait, since fewer than {all_nodes} nodes could hold it"));
+            return Ok(());
         }
-        let Size { cpus, gpus, mebibytes } = need;
         let lack = format!("no node that it may use has {cpus} CPUs, {gpus} GPUs and {mebibytes}M");
         if self.only.is_empty() && sizes.iter().any(|size| size.holds(Size { cpus: 0, ..need })) {
             warn(&format!("the job will wait, since {lack}"));
