@@ -14,6 +14,7 @@ mod preempt;
 mod replay;
 mod reports;
 mod target;
+mod topology;
 mod usage;
 mod workload;
 
@@ -44,6 +45,7 @@ pub use self::preempt::{Reclaim, ReclaimFigures};
 pub use self::replay::{OrderFigures, ReplayFigures, SyntheticLog};
 pub use self::reports::{ReportFigures, Reporting};
 use self::target::Target;
+pub use self::topology::{SpanFigures, TopologyFigures, measure_topology};
 pub use self::workload::{LoadPattern, Plan, Restriction, Trial, Workload};
 
 /// How the client reaches the scheduler.

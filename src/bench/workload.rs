@@ -81,6 +81,8 @@ pub enum Workload {
     Locality,
     /// The share of the GPUs in --nodes that each node policy gives to the pods in --trace
     Packing,
+    /// The racks that gangs span on 512 busy nodes of 8 GPUs, with `compact` and without
+    Topology,
     /// The machines in --trace fill a cluster, and a batch backlog borrows what they leave idle
     Overcommit,
     /// 10,000 full nodes report their use every 5 s while an opportunistic backlog waits
@@ -134,6 +136,7 @@ pub enum Trial {
     Replay(SyntheticLog),
     Locality,
     Packing,
+    Topology,
     Overcommit,
 }
 
@@ -232,6 +235,7 @@ impl Workload {
             Self::DistinctGpus => return Trial::growing(GrowthVariant::DistinctGpus, 400),
             Self::Locality => return Trial::Locality,
             Self::Packing => return Trial::Packing,
+            Self::Topology => return Trial::Topology,
             Self::Overcommit => return Trial::Overcommit,
             Self::Reports => {
                 return Trial::Reporting(Reporting {

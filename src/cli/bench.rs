@@ -193,9 +193,13 @@ pub fn run(args: Args) -> miette::Result<ExitCode> {
         (Trial::Growing(growth), Over::Memory) => {
             args.report(growth.measure(args.threads)?, describe_growth)
         }
-        (Trial::Preempting(_) | Trial::Growing(_) | Trial::Reporting(_), Over::Http) => {
-            Err(miette!(help = "leave --over out", "this workload times the scheduler alone"))
+        (Trial::Topology, Over::Memory) => {
+            Args { threads: 1, ..args }.report(bench::measure_topology()?, describe_topology)
         }
+        (
+            Trial::Preempting(_) | Trial::Growing(_) | Trial::Reporting(_) | Trial::Topology,
+            Over::Http,
+        ) => Err(miette!(help = "leave --over out", "this workload times the scheduler alone")),
     }
 }
 
@@ -229,6 +233,20 @@ fn describe_locality(figures: &LocalityFigures) -> String {
         format!("{delay}: {busy} of the cpus in use, replayed in {seconds:.1} s\n{rows}")
     });
     sections.collect::<Vec<_>>().join("\n\n")
+}
+
+fn describe_topology(figures: &bench::TopologyFigures) -> String {
+    let cells = |one: &bench::SpanFigures| {
+        [
+            one.placement.into(),
+            format!("{:.2}", one.extra_racks),
+            format!("{:.1}%", one.utilisation * 1e2),
+            span(one.mean_wait_seconds),
+        ]
+    };
+    let header = ["PLACEMENT", "EXTRA RACKS", "UTILISATION", "MEAN WAIT"];
+    let rows = table(header, figures.placements.iter().map(cells));
+    format!("{} gangs on {} nodes\n{rows}", figures.gangs, figures.nodes)
 }
 
 fn describe_replay(figures: &ReplayFigures) -> String {

@@ -74,6 +74,15 @@ pub struct Args {
     /// Run one copy on each of this many nodes, as a gang, with the variables that torchrun reads
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..), conflicts_with = "count")]
     nodes: Option<u32>,
+    /// With --nodes: span as few values of these node labels as it can. Give the narrowest first, as in rack,block
+    #[arg(
+        long,
+        value_name = "LABEL",
+        value_delimiter = ',',
+        requires = "nodes",
+        conflicts_with = "count"
+    )]
+    compact: Vec<String>,
     /// CPUs, such as 2 or 500m [default: 1, if nothing else is asked for and there is no `default` profile]
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     cpu: Option<String>,
@@ -192,6 +201,7 @@ fn describe(args: &Args, client: &Client, input: Input) -> Result<AppSpec> {
         require: required(&args.require),
         nodes: Several::List(args.node.clone()),
         exclude_nodes: Several::List(args.exclude_node.clone()),
+        compact: Several::List(args.compact.clone()),
         prefer: (!args.prefer.is_empty())
             .then(|| PreferSpec { nodes: Several::List(args.prefer.clone()) }),
         ..TaskSpec::default()
@@ -318,6 +328,7 @@ fn option_of(field: &str) -> Option<&str> {
         ("[0].tasks[0].nodes", "node"),
         ("[0].tasks[0].exclude_nodes", "exclude-node"),
         ("[0].tasks[0].prefer", "prefer"),
+        ("[0].tasks[0].compact", "compact"),
     ];
     if let Some((_, option)) = lists.iter().find(|(path, _)| field.starts_with(path)) {
         return Some(option);

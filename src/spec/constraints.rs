@@ -7,6 +7,7 @@ use allotter_actors::model::{Constraints, NODE_NAME_LABEL, Per, Preference, Rule
 use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
+use super::wording::quoted;
 use super::{
     FieldError, LABELS_PER_NODE_MAX, LabelValue, Several, Span, TaskSpec, Within, check_count,
     names,
@@ -21,6 +22,7 @@ const REQUIRED_VALUES_MAX: usize = 4096;
 /// The most nodes that a task may prefer. Each is tried whenever the task's turn comes.
 const PREFERRED_NODES_MAX: usize = 1024;
 const TIERS_MAX: usize = 256;
+const COMPACT_LEVELS_MAX: usize = 16;
 
 /// What `per` and `within` call a single node, whatever labels it has.
 pub(super) const PER_NODE: &str = "node";
@@ -78,7 +80,7 @@ impl TaskSpec {
             soft_rules: Vec::new(),
             preference: self.preference()?,
             replica_set: replica_set.within("replica_set")?.map(Arc::from),
-            compact: Vec::new(),
+            compact: self.compact_levels().within("compact")?,
         };
         Ok((constraints != Constraints::default()).then(|| Arc::new(constraints)))
     }
@@ -111,6 +113,21 @@ impl TaskSpec {
             all.push(Rule::Within(per(Some(place)).within("within")?));
         }
         Ok(all)
+    }
+
+    fn compact_levels(&self) -> Result<Vec<Per>, FieldError> {
+        let names = self.compact.items();
+        check_size(names.len(), COMPACT_LEVELS_MAX, "levels")?;
+        let levels = self.compact.read_each(|name| per(Some(name)))?;
+        if let Some(again) = (1..names.len()).find(|&at| names[..at].contains(&names[at])) {
+            return Err(FieldError::new(format!("{} is given twice", quoted(&names[again])))
+                .with_help("name each level once"));
+        }
+        if levels.iter().skip(1).any(|level| *level == Per::Node) {
+            return Err(FieldError::new("`node` is the narrowest level")
+                .with_help("list the levels from the narrowest to the widest"));
+        }
+        Ok(levels)
     }
 
     fn preference(&self) -> Result<Option<Preference>, FieldError> {

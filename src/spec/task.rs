@@ -98,6 +98,10 @@ pub struct TaskSpec {
     /// A label of which the whole group shares one value, or `node`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub within: Option<String>,
+    /// In a gang: labels from the narrowest level to the widest, of which the group spans as few values as it
+    /// can. `node` is a level too. It is a preference, so nothing waits for it.
+    #[serde(skip_serializing_if = "Several::is_empty")]
+    pub compact: Several<String>,
     /// The tasks of a queue that give the same name here are replicas of each other, which the queue's
     /// `spread_replicas` keeps apart.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -133,6 +137,7 @@ impl Default for TaskSpec {
             near: Several::default(),
             at_most: Several::default(),
             within: None,
+            compact: Several::default(),
             replica_set: None,
         }
     }
@@ -160,6 +165,12 @@ impl TaskSpec {
             return Err(error
                 .with_help("leave this out, and keep them apart with `at_most`")
                 .within("replica_set"));
+        }
+        if !gang && !self.compact.is_empty() {
+            let error = FieldError::new("only a gang's tasks are kept compact");
+            return Err(error
+                .with_help("add `gang = true` to the app, or leave this out")
+                .within("compact"));
         }
         let resources = catalog.grant(self.profile.as_deref(), &self.resources, &self.without)?;
         Ok(TaskGroup {

@@ -41,7 +41,7 @@ fn every_scenario_meets_its_expectations_and_repeats_exactly() {
 
 #[test]
 fn a_restart_after_each_instant_changes_no_decision() {
-    let folders = ["core", "constraints", "placement", "fairness"]
+    let folders = ["core", "constraints", "placement", "fairness", "topology"]
         .map(|name| Path::new("tests/scenarios").join(name));
     for path in folders.iter().flat_map(|folder| scenarios_under(folder)) {
         let text = fs::read_to_string(&path).unwrap();

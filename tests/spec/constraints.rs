@@ -43,6 +43,24 @@ fn a_replica_set_has_a_valid_name_and_is_no_gang() {
 }
 
 #[test]
+fn compact_names_each_level_once_and_only_in_a_gang() {
+    let app = |gang, levels| json!({ "name": "a", "gang": gang, "tasks": [{ "compact": levels }] });
+    let read = resolve_app(app(true, json!(["node", "rack"]))).unwrap();
+    let levels = &read.groups[0].constraints.as_ref().unwrap().compact;
+    assert_eq!(*levels, [Per::Node, Per::Label("rack".into())]);
+    assert_says(resolve_app(app(false, json!("rack"))).unwrap_err(), "only a gang");
+    let many: Vec<_> = (0..17).map(|level| format!("level{level}")).collect();
+    for (levels, fault) in [
+        (json!(["rack", "rack"]), "twice"),
+        (json!(["rack", "node"]), "narrowest"),
+        (json!(["a b"]), "a b"),
+        (json!(many), "too many"),
+    ] {
+        assert_says(resolve_app(app(true, levels)).unwrap_err(), fault);
+    }
+}
+
+#[test]
 fn a_rule_comes_alone_or_in_a_list_and_counts_per_node_unless_told() {
     let avoid = |tag: &str, per| Rule::Avoid { among: Selector::Has(tag.into()), per };
     assert_eq!(constraints("avoid.tag = 'a'").rules, [avoid("a", Per::Node)]);

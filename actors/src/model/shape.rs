@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::{
-    Labels, Locality, Program, QueuePath, ResourceId, ResourceSet, Resources, Rule, Selector,
+    Labels, Locality, Per, Program, QueuePath, ResourceId, ResourceSet, Resources, Rule, Selector,
     ShapeId,
 };
 
@@ -147,6 +147,8 @@ pub struct Shape {
     /// the search for a node, and no task runs as one.
     pub with_soft_rules: Box<[Arc<Shape>]>,
     pub replica_set: Option<Arc<Numbered<ReplicaSet>>>,
+    /// The levels of [`Constraints::compact`](super::Constraints::compact), if it has any.
+    pub compact: Option<Arc<[Per]>>,
     /// For the shape of a whole node, that of the exclusive task as it was asked for.
     pub asked: Option<Arc<Shape>>,
 }
@@ -167,6 +169,7 @@ impl Shape {
             preferring: None,
             with_soft_rules: Box::default(),
             replica_set: None,
+            compact: None,
             asked: None,
         }
     }
@@ -188,6 +191,7 @@ impl Shape {
             preferring: None,
             with_soft_rules: Box::default(),
             replica_set: self.replica_set.clone(),
+            compact: self.compact.clone(),
             asked: Some(Arc::clone(self.as_asked())),
             ..**self
         })

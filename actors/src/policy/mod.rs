@@ -1,6 +1,7 @@
 //! Pure decisions.
 
 pub mod app_order;
+pub mod compact;
 pub mod delay;
 pub mod fragmentation;
 pub mod gang_search;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use crate::model::{
-    AcceptedGroup, Affinity, AppRequest, Constraints, Demand, Labels, Numbered, Preference,
+    AcceptedGroup, Affinity, AppRequest, Constraints, Demand, Labels, Numbered, Per, Preference,
     Preferring, Program, QueuePath, ReplicaSet, ResourceId, ResourceSet, Rule, Selector, Shape,
     ShapeId, TaskGroup, Tiers, Usage,
 };
@@ -40,6 +40,7 @@ struct Key {
     require: Option<u64>,
     affinity_terms: Option<u64>,
     replica_set: Option<u64>,
+    compact: Option<Arc<[Per]>>,
     /// The shape that has all its soft rules.
     strictest: Option<ShapeId>,
 }
@@ -100,6 +101,7 @@ impl Shapes {
             affinity_terms,
             with_soft_rules: plain.with_soft_rules.clone(),
             replica_set: plain.replica_set.clone(),
+            compact: plain.compact.clone(),
             asked: None,
             preferring: Some(Box::new(Preferring {
                 plain: Arc::clone(&plain),
@@ -125,6 +127,7 @@ impl Shapes {
         let replica_set = replica_set.filter(|_| !app.gang).map(|name| {
             self.replica_sets.get(ReplicaSet { leaf: leaf.clone(), name }, &mut self.made, numbered)
         });
+        let compact = group.constraints.as_ref().map(|own| &own.compact[..]);
         let demand = Demand::new(group.resources, self.device_kinds);
         let key = Key {
             demand: if app.exclusive { demand.exclusive() } else { demand },
@@ -134,6 +137,7 @@ impl Shapes {
             require: require.as_ref().map(|require| require.number),
             affinity_terms: affinity_terms.as_ref().map(|terms| terms.number),
             replica_set: replica_set.as_ref().map(|set| set.number),
+            compact: compact.filter(|levels| !levels.is_empty()).map(Arc::from),
             strictest: with_soft_rules.first().map(|shape| shape.id),
         };
         self.shapes.get(key, &mut self.made, |number, key| Shape {
@@ -148,6 +152,7 @@ impl Shapes {
             preferring: None,
             with_soft_rules,
             replica_set,
+            compact: key.compact.clone(),
             asked: None,
         })
     }

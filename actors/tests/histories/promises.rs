@@ -309,6 +309,7 @@ fn check_not_short_of_passed(
             preferring: None,
             with_soft_rules: Box::default(),
             replica_set: None,
+            compact: None,
             asked: None,
             ..*task.shape
         };

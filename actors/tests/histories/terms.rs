@@ -91,6 +91,7 @@ pub fn in_leaf(shape: &Arc<Shape>, leaf: &QueuePath) -> Arc<Shape> {
         preferring: shape.preferring.as_deref().map(preferring),
         with_soft_rules: all(&shape.with_soft_rules),
         replica_set: shape.replica_set.as_ref().map(replica_set),
+        compact: shape.compact.clone(),
         asked: shape.asked.as_ref().map(|asked| in_leaf(asked, leaf)),
         ..**shape
     })

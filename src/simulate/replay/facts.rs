@@ -342,6 +342,7 @@ fn shape(id: ShapeId, group: &TaskGroup, device_kinds: ResourceSet) -> Shape {
         preferring: None,
         with_soft_rules: Box::default(),
         replica_set: None,
+        compact: None,
         asked: None,
     }
 }

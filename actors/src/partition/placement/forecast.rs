@@ -6,6 +6,7 @@ use std::iter::Peekable;
 use rustc_hash::FxHashMap;
 use smallvec::{SmallVec, smallvec};
 
+use super::compact::CompactSearch;
 use super::overlay::{Base, ClusterOverlay};
 use crate::model::{
     Allocation, AppId, Demand, Devices, Node, NodeId, ResourceId, Resources, RunningTaskId, Shape,
@@ -209,8 +210,17 @@ impl<'a> Forecast<'a> {
                         filter::copies(self.node_cache, &ask.kinds[0].0, node.id, &resources)
                     })
                 });
-                if let Some(assignments) = self.overlay.assign(ask, nodes.into_iter()) {
-                    return Some(assignments);
+                if let Some(assignments) = self.overlay.assign(ask, nodes.iter().copied()) {
+                    let compact = ask.is_compact().then(|| {
+                        self.reads += nodes.len();
+                        let nodes: Vec<_> = nodes.iter().map(|node| node.id).collect();
+                        CompactSearch::beside(self.accounting, app).assign(
+                            &self.overlay,
+                            ask,
+                            &nodes,
+                        )
+                    });
+                    return compact.flatten().or(Some(assignments));
                 }
                 next_try = if instants < EXACT_TRIES { 0 } else { 2 * instants };
             }

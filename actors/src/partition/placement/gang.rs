@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::overlay::ClusterOverlay;
 use super::topology::ColocatedByShape;
 use super::{tiers, topology};
-use crate::model::Shape;
-use crate::partition::state::{Ask, Assignments, Binding, Occupancy, Partition};
+use crate::model::{NodeId, Shape};
+use crate::partition::state::{Ask, Assignment, Assignments, Binding, Occupancy, Partition};
 
 /// One task of a request, and how many tiers of its preference it may use.
 #[derive(Clone, Debug)]
@@ -70,6 +70,31 @@ pub(super) fn claim_each(
     }
     state.give_back(&assignments);
     Err(assignments.len())
+}
+
+/// Gives each member in turn the node that `claim` finds beside the others. That is told the node which it has had.
+pub(super) fn move_each(
+    state: &mut Partition,
+    assignments: &mut Assignments,
+    members: &[Member],
+    binding: &Binding,
+    claim: impl Fn(&mut Partition, &Member, NodeId) -> Option<Assignment>,
+) {
+    for assignment in assignments.iter() {
+        state.holds.book(&binding.holds, assignment);
+    }
+    for (assignment, member) in assignments.iter_mut().zip(members) {
+        state.holds.unbook(&binding.holds, assignment);
+        state.unbook(assignment, Occupancy::Placed);
+        match claim(state, member, assignment.node.id) {
+            Some(better) => *assignment = better,
+            None => state.book(assignment, Occupancy::Placed),
+        }
+        state.holds.book(&binding.holds, assignment);
+    }
+    for assignment in assignments.iter() {
+        state.holds.unbook(&binding.holds, assignment);
+    }
 }
 
 /// The request's tasks, without regard to their preferences.

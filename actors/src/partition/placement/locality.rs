@@ -111,7 +111,9 @@ fn claim_members(
     }
     // A member that moves would leave behind those that must be near it.
     if is_in_open_tiers && !ask.has_followers() {
-        move_to_earlier_tiers(state, &mut assignments, members, binding);
+        gang::move_each(state, &mut assignments, members, binding, |state, member, _| {
+            tiers::claim_open(state, &member.shape, member.open, binding)
+        });
     }
     Some(Claimed { assignments, is_in_open_tiers })
 }
@@ -158,30 +160,6 @@ fn bounds(overlay: &ClusterOverlay, members: &[Member], count: usize) -> Option<
         bounds.extend(std::iter::repeat_n(nodes, identical.len()));
     }
     Some(bounds)
-}
-
-/// Gives each member in turn the best node that the others leave it.
-fn move_to_earlier_tiers(
-    state: &mut Partition,
-    assignments: &mut Assignments,
-    members: &[Member],
-    binding: &Binding,
-) {
-    for assignment in assignments.iter() {
-        state.holds.book(&binding.holds, assignment);
-    }
-    for (assignment, member) in assignments.iter_mut().zip(members) {
-        state.holds.unbook(&binding.holds, assignment);
-        state.unbook(assignment, Occupancy::Placed);
-        match tiers::claim_open(state, &member.shape, member.open, binding) {
-            Some(better) => *assignment = better,
-            None => state.book(assignment, Occupancy::Placed),
-        }
-        state.holds.book(&binding.holds, assignment);
-    }
-    for assignment in assignments.iter() {
-        state.holds.unbook(&binding.holds, assignment);
-    }
 }
 
 fn tier_count(shape: &Shape) -> usize {

@@ -3,6 +3,7 @@
 //! A `binding` is the backfill holds whose resources the request must leave alone, and the maintenance windows
 //! that it would run into.
 
+pub(super) mod compact;
 pub(super) mod delay;
 pub(super) mod forecast;
 pub(super) mod gang;

@@ -4,10 +4,11 @@ use std::sync::Arc;
 
 use smallvec::smallvec;
 
+use super::compact::Claimed;
 use super::locality::Preferred;
 use super::overlay::{Base, ClusterOverlay};
 use super::whole_nodes::Loans;
-use super::{gang, locality, task, topology, whole_nodes};
+use super::{compact, gang, locality, task, topology, whole_nodes};
 use crate::model::{QueueId, Time, UNLIMITED};
 use crate::partition::checks::admission;
 use crate::partition::state::{
@@ -39,7 +40,8 @@ pub(in crate::partition) fn place(
     }
     let binding = state.holds.binding(&state.accounting, &state.node_cache, class, now);
     if class.sizing.is_some() {
-        return claim_whole_nodes(state, id, &binding);
+        let claimed = claim_whole_nodes(state, id, &binding)?;
+        return Ok(tighten(state, id, &binding, claimed));
     }
     let (key, round) = (gang_key(state, class, &binding), state.holds.round());
     let known = key
@@ -50,7 +52,7 @@ pub(in crate::partition) fn place(
         None => {
             match claim_nodes(state, id, &binding, now) {
                 Err(Unplaced::NoResources) => {}
-                outcome => return outcome,
+                outcome => return outcome.map(|claimed| tighten(state, id, &binding, claimed)),
             }
             let mut kinds = state.pending[id].ask.kinds.iter();
             // A scan of the domains does not record the held nodes that it passes over.
@@ -63,6 +65,25 @@ pub(in crate::partition) fn place(
         }
     };
     Err(if met_hold { Unplaced::Held } else { Unplaced::NoResources })
+}
+
+#[inline]
+fn tighten(
+    state: &mut Partition,
+    id: ClassId,
+    binding: &Binding,
+    claimed: Assignments,
+) -> Assignments {
+    let class = &state.pending[id];
+    if !class.ask.is_compact() {
+        return claimed;
+    }
+    let (first, ask) = (class.first(), Arc::clone(&class.ask));
+    let preferring = first.preference().map(|preference| Arc::clone(&preference.shape));
+    let waiting = if ask.gang.is_some() { 0 } else { first.len() as u32 - 1 };
+    let request =
+        Claimed { app: first.app.id, ask: &ask, preferring: preferring.as_ref(), waiting, binding };
+    compact::tighten(state, request, claimed)
 }
 
 fn claim_whole_nodes(
@@ -88,6 +109,7 @@ pub(in crate::partition) fn is_one_claim(state: &Partition, id: ClassId) -> bool
     class.ask.gang.is_none()
         && class.sizing.is_none()
         && shape.with_soft_rules.is_empty()
+        && shape.compact.is_none()
         && !state.node_cache.replicas().spreads(shape)
         && class.first().preference().is_none()
         && !topology::chooses_domain(&state.node_cache, shape)

@@ -142,10 +142,22 @@ fn claim_in(
     open: usize,
     binding: &Binding,
 ) -> Option<Assignment> {
+    let nodes = state.node_cache.affinity_index().label_index().members(domain).collect();
+    claim_among(state, shape, nodes, open, binding)
+}
+
+/// As [`claim_in`], among these nodes.
+pub(super) fn claim_among(
+    state: &mut Partition,
+    shape: &Arc<Shape>,
+    nodes: Vec<NodeId>,
+    open: usize,
+    binding: &Binding,
+) -> Option<Assignment> {
     let node_cache = &state.node_cache;
     let with_tier =
         |id| Some((tiers::tier_of(node_cache, shape, node_cache.node(id)?).unwrap_or(0), id));
-    let members = node_cache.affinity_index().label_index().members(domain).filter_map(with_tier);
+    let members = nodes.into_iter().filter_map(with_tier);
     let mut nodes: Vec<_> = members.filter(|&(tier, _)| tier < open).collect();
     nodes.sort_unstable();
     nodes.chunk_by(|a, b| a.0 == b.0).find_map(|tier| {

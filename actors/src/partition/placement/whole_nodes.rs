@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::compact::{CompactSearch, Levels};
 use super::gang;
 use super::overlay::{Base, ClusterOverlay};
 use crate::model::{Demand, Node, NodeId, ResourceSet, Resources, Time};
@@ -160,6 +161,10 @@ impl<'a> Sizer<'a> {
             node_cache.free().empty_nodes(ranks.min()?..=SizeRank::default().map(|_| i64::MAX));
         let nodes = empty.filter_map(|id| node_cache.node(id)).filter(is_admitted);
         let mut ask = self.assign(&unheld, nodes.clone())?;
+        let compact = self.more_compact(&unheld, nodes.clone());
+        if let Some(compact) = compact.filter(|ask| self.denial(&ask.total, holds).is_none()) {
+            return Some(compact);
+        }
         for _ in 0..GANG_RETRIES_MAX {
             let Some(DenialReason::Max { resource, .. } | DenialReason::Budget { resource, .. }) =
                 self.denial(&ask.total, holds).map(|denial| denial.reason)
@@ -295,11 +300,30 @@ impl<'a> Sizer<'a> {
         overlay: &ClusterOverlay<'a>,
         nodes: impl Iterator<Item = &'a Arc<Node>>,
     ) -> Option<Arc<Ask>> {
+        self.with_sizes_of(&overlay.assign(self.class.asked(), nodes)?)
+    }
+
+    /// As [`Sizer::assign`], if later nodes would leave a compact request in fewer domains than the earliest.
+    fn more_compact(
+        &self,
+        overlay: &ClusterOverlay<'a>,
+        nodes: impl Iterator<Item = &'a Arc<Node>> + Clone,
+    ) -> Option<Arc<Ask>> {
         let asked = self.class.asked();
-        let assignments = overlay.assign(asked, nodes)?;
+        let levels = Levels::of(&self.state.node_cache, asked)?;
+        let search = CompactSearch::beside(&self.state.accounting, self.class.first().app.id);
+        let (earliest, used) = (overlay.assign(asked, nodes.clone())?, search.used(&levels));
+        let compact =
+            search.assign(overlay, asked, &nodes.map(|node| node.id).collect::<Vec<_>>())?;
+        (levels.spans(&compact, &used) < levels.spans(&earliest, &used)).then_some(())?;
+        self.with_sizes_of(&compact)
+    }
+
+    fn with_sizes_of(&self, assignments: &[Assignment]) -> Option<Arc<Ask>> {
+        let asked = self.class.asked();
         let tasks = asked.runs().flat_map(|(shape, tasks)| tasks.map(move |task| (shape, task)));
         let runs = tasks
-            .zip(&assignments)
+            .zip(assignments)
             .map(|((shape, task), one)| (shape, task..task + 1, self.size_of(&one.node)));
         asked.on_whole_nodes(runs, self.device_kinds()).map(Arc::new)
     }

@@ -472,3 +472,40 @@ fn a_gang_counts_towards_the_limits_of_its_co_owners_while_it_has_them() {
     cluster.run([co_owners(Vec::new())]);
     assert_eq!((cluster.gang_tasks(), cluster.nodes_of("own").len()), (vec![0, 1, 2], 2));
 }
+
+fn sorted_nodes(cluster: &Cluster) -> Vec<&str> {
+    let mut nodes = cluster.nodes_of("b");
+    nodes.sort_unstable();
+    nodes
+}
+
+#[test]
+fn a_compact_gang_keeps_its_placeholders_and_later_members_in_one_rack() {
+    let mut cluster = Cluster::new(&[], 1);
+    let node = |name: &str| NodeRequest {
+        name: name.into(),
+        partition: "default".into(),
+        capacity: cpus(1).with(ResourceId::SLOTS, UNLIMITED),
+        labels: [(RACK.into(), name[..1].into())].into(),
+        runs_commands: false,
+        overcommit: false,
+    };
+    cluster.run([Command::AddNodes(
+        ["a1", "b1", "b2", "b3", "b4", "c1", "c2", "c3"].map(node).into(),
+    )]);
+    let constraints =
+        Constraints { compact: vec![Per::Label(RACK.into())], ..Constraints::default() };
+    let task =
+        || TaskGroup { constraints: Some(Arc::new(constraints.clone())), ..millicores(1000) };
+    cluster.run([
+        set_gang([GangGroup { min: 2, placeholder: Some(task()) }], None),
+        member_of(0, task()),
+    ]);
+    assert_eq!(sorted_nodes(&cluster), ["c1", "c2"]);
+    cluster.run([(); 2].map(|()| member_of(0, task())));
+    assert_eq!(
+        sorted_nodes(&cluster),
+        ["c1", "c2", "c3"],
+        "rack a is tighter for the third member alone"
+    );
+}

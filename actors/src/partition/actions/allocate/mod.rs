@@ -147,6 +147,7 @@ fn claim_plain(
         && class.sizing.is_none()
         && !topology::chooses_domain(node_cache, shape)
         && shape.with_soft_rules.is_empty()
+        && shape.compact.is_none()
         && !node_cache.replicas().spreads(shape)
         && !shape.opportunistic
         && !terms.adds_an_app

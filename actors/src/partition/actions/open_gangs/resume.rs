@@ -6,7 +6,8 @@ use crate::model::{AppId, Demand, Shape, TaskId, TaskSet, Time};
 use crate::partition::actions::Round;
 use crate::partition::checks::admission;
 use crate::partition::checks::admission::Applicant;
-use crate::partition::placement::{locality, tiers};
+use crate::partition::placement::compact::Claimed;
+use crate::partition::placement::{compact, locality, tiers};
 use crate::partition::state::{AdmissionTerms, Ask, Assignment, BackfillHolds, Binding, Partition};
 
 /// All together if they can be, since a task of one kind may take the only node of another. Otherwise
@@ -25,6 +26,9 @@ pub(super) fn start_now(state: &mut Partition, round: &mut Round, app: AppId, ta
             let Some(assignment) = tiers::claim_open(state, shape, usize::MAX, &binding) else {
                 break;
             };
+            let (ask, waiting) = (&Ask::task(Arc::clone(shape.plain())), run.end - task - 1);
+            let request = Claimed { app, ask, preferring: Some(shape), waiting, binding: &binding };
+            let assignment = compact::tighten(state, request, [assignment].into()).remove(0);
             start(state, round, app, (TaskId(task), shape), assignment);
         }
     }
@@ -49,6 +53,8 @@ pub(super) fn start_together(
     let Some(assignments) = locality::claim_at_once(state, &ask, preferring, &binding) else {
         return false;
     };
+    let request = Claimed { app, ask: &ask, preferring, waiting: 0, binding: &binding };
+    let assignments = compact::tighten(state, request, assignments);
     for ((task, shape), assignment) in ask.core_tasks().zip(assignments) {
         start(state, round, app, (task, shape), assignment);
     }

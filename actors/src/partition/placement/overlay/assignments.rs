@@ -55,7 +55,8 @@ impl<'a> ClusterOverlay<'a> {
         )
     }
 
-    fn takes(
+    /// How many tasks of the shape these nodes take together, up to `limit`.
+    pub fn takes(
         &self,
         mut affinity: AffinityOverlay,
         shape: &Shape,

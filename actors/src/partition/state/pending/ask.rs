@@ -28,10 +28,8 @@ impl Ask {
 
     pub fn gang(offer: GangOffer) -> Self {
         let mut kinds: Vec<(Arc<Shape>, u32)> = Vec::new();
-        let mut total = Resources::ZERO;
         for (shape, tasks) in &offer.core {
             let (shape, count) = (shape.plain(), tasks.len() as u32);
-            shape.demand.amounts().for_each(|(r, amount)| total[r] += amount * i64::from(count));
             match kinds.iter_mut().find(|(known, _)| known.id == shape.id) {
                 Some((_, so_far)) => *so_far += count,
                 None => kinds.push((Arc::clone(shape), count)),
@@ -39,9 +37,16 @@ impl Ask {
         }
         let bulk = [ResourceId::GPU, ResourceId::CPU, ResourceId::MEMORY];
         kinds.sort_by_key(|(shape, _)| Reverse(bulk.map(|r| shape.demand.resources()[r])));
-        let kinds = partners_first(kinds);
+        Self::of_kinds(partners_first(kinds), Some(offer))
+    }
+
+    fn of_kinds(kinds: Vec<(Arc<Shape>, u32)>, gang: Option<GangOffer>) -> Self {
+        let mut total = Resources::ZERO;
+        for (shape, count) in &kinds {
+            shape.demand.amounts().for_each(|(r, amount)| total[r] += amount * i64::from(*count));
+        }
         let tasks = kinds.iter().map(|(_, count)| count).sum();
-        Self { kinds, total: Demand::new(total, ResourceSet::EMPTY), tasks, gang: Some(offer) }
+        Self { kinds, total: Demand::new(total, ResourceSet::EMPTY), tasks, gang }
     }
 
     /// All these tasks at once. `None` if there are none, or if their sum cannot be counted.
@@ -124,6 +129,18 @@ impl Ask {
     pub fn elastic_of(&self, kind: &Shape) -> u32 {
         let runs = self.gang.iter().flat_map(|gang| &gang.elastic);
         runs.filter(|(shape, _)| shape.plain().id == kind.id).map(|(_, run)| run.len() as u32).sum()
+    }
+
+    /// Whether any of its tasks prefers to be in few domains with the rest.
+    #[inline]
+    pub fn is_compact(&self) -> bool {
+        self.kinds.iter().any(|(shape, _)| shape.compact.is_some())
+    }
+
+    /// Some of its kinds, for a search for their nodes.
+    pub fn part(&self, keep: impl Fn(&Shape) -> bool) -> Self {
+        let kinds: Vec<_> = self.kinds.iter().filter(|(shape, _)| keep(shape)).cloned().collect();
+        Self::of_kinds(kinds, None)
     }
 
     pub fn is_opportunistic(&self) -> bool {

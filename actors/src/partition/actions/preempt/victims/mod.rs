@@ -6,9 +6,11 @@
 //! [`reprieve`] then spares any victim that is not needed. `policy::victims` picks among one node's
 //! candidates, and [`cheapest_node`] among the nodes, for which [`prices`] searches the survey with the
 //! bounds of [`pricers`]. [`search`] holds what a round's plans share, such as their [`failures`].
+//! [`compact`] plans again in a few domains, for a gang that prefers that.
 
 mod candidates;
 mod cheapest_node;
+mod compact;
 mod failures;
 mod guards;
 mod planner;

@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::cmp::Reverse;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -13,7 +14,7 @@ use super::prices::{Goal, PlanPrices, Price, Weighing};
 use super::search::VictimSearch;
 use super::strategies::{PreemptionRequest, Strategy};
 use crate::model::{
-    AppId, Misfit, NodeId, NodeResources, QueueId, ResourceId, ResourceSet, Resources,
+    AppId, Misfit, NodeId, NodeResources, NodeSet, QueueId, ResourceId, ResourceSet, Resources,
     RunningTaskId, Shape, Time,
 };
 use crate::partition::checks::filter::Unfit;
@@ -73,7 +74,10 @@ pub(super) struct PreemptionPlanner<'a> {
     pub node_cache: &'a NodeCache,
     pub search: &'a VictimSearch<'a>,
     pub prices: PlanPrices<'a>,
+    pub app: AppId,
     pub ask: &'a Ask,
+    /// The only nodes on which it seeks victims for compact tasks, if it is kept to some.
+    pub scope: Option<Rc<NodeSet>>,
     chain: ChainId,
     pub strategy: Strategy,
     pub spares_protected: bool,
@@ -130,7 +134,9 @@ impl<'a> PreemptionPlanner<'a> {
             accounting,
             node_cache,
             search,
+            app: request.requests.app.id,
             ask: &class.ask,
+            scope: None,
             chain: class.terms.chain,
             strategy,
             spares_protected: request.spares_protected,
@@ -251,7 +257,12 @@ impl<'a> PreemptionPlanner<'a> {
         stripped.assign(self.ask, nodes.into_iter().map(|(_, node)| node))
     }
 
+    pub fn scope_of(&self, shape: &Shape) -> Option<&NodeSet> {
+        self.scope.as_deref().filter(|_| shape.compact.is_some())
+    }
+
     pub fn price_on_node(&self, shape: &Shape, node: NodeId) -> Option<(Price, NodeVictims)> {
+        self.scope_of(shape).is_none_or(|scope| scope.contains(node)).then_some(())?;
         let (resources, demand) = (self.overlay.resources(node)?, &shape.demand);
         let short: ResourceSet =
             demand.amounts().map(|(r, _)| r).filter(|&r| resources.lacks(r, demand)).collect();
@@ -367,6 +378,9 @@ impl<'a> PreemptionPlanner<'a> {
 
     pub fn finish(mut self) -> Option<Plan> {
         self.reprieve_victims();
+        if self.scope.is_some() {
+            self.tighten_assignments();
+        }
         if self.victims.iter().any(|victim| victim.for_guarantee)
             && (!self.short_of_guaranteed
                 || self.is_short_of_passed()

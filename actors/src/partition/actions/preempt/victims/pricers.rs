@@ -179,6 +179,9 @@ impl Pricer for TaskPricer<'_, '_> {
     }
 
     fn confinement(&self) -> Option<Vec<NodeId>> {
+        if let Some(scope) = self.planner.scope_of(self.shape) {
+            return Some(scope.iter().collect());
+        }
         let affinity_index = self.planner.node_cache.affinity_index();
         let domain = self.planner.overlay.affinity.confinement(affinity_index, self.shape)?;
         Some(affinity_index.label_index().members(domain).collect())

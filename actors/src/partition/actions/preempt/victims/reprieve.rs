@@ -46,12 +46,15 @@ impl PreemptionPlanner<'_> {
     /// The nodes that could take one more of the request's tasks. With identical tasks, free resources
     /// elsewhere would have been used before any victim was chosen for an assignment.
     fn nodes_with_capacity(&self) -> Vec<NodeId> {
-        let mut nodes: Vec<_> =
-            if self.ask.kinds.len() > 1 || self.evicts_for_quota || self.has_rules() {
-                self.node_cache.nodes().map(|node| node.id).collect()
-            } else {
-                self.overlay.changed().collect()
-            };
+        let mut nodes: Vec<_> = if self.ask.kinds.len() > 1
+            || self.evicts_for_quota
+            || self.has_rules()
+            || self.scope.is_some()
+        {
+            self.node_cache.nodes().map(|node| node.id).collect()
+        } else {
+            self.overlay.changed().collect()
+        };
         nodes.retain(|&id| {
             let fits = |(shape, _): &(Arc<Shape>, u32)| {
                 self.overlay.resources(id).is_some_and(|resources| {

@@ -3,12 +3,13 @@
 
 use std::cell::{Cell, OnceCell};
 use std::cmp::Reverse;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use super::failures::{RequestKey, Shortfall};
 use super::planner::{Plan, PreemptionPlanner};
 use super::search::VictimSearch;
-use crate::model::{Allocation, Resources, Shape, Time, UNLIMITED};
+use crate::model::{Allocation, NodeSet, Resources, Shape, Time, UNLIMITED};
 use crate::partition::checks::admission;
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::placement::{tiers, topology};
@@ -71,10 +72,11 @@ impl<'a> PreemptionRequest<'a> {
             return None;
         };
         if self.class.ask.kinds.len() == 1 || !plan.cost().tier.is_some_and(|tier| tier.protected) {
-            return Some(plan);
+            return Some(self.most_compact(plan));
         }
         // One kind of task may have taken the only node where another needs no protected victim.
-        Self { spares_protected: true, ..self }.plan_in_best_domain().or(Some(plan))
+        let sparing = Self { spares_protected: true, ..self }.plan_in_best_domain();
+        Some(self.most_compact(sparing.unwrap_or(plan)))
     }
 
     fn is_worth_planning(self) -> bool {
@@ -199,7 +201,7 @@ impl<'a> PreemptionRequest<'a> {
         })
     }
 
-    fn rank(self, plan: &Plan) -> (Cost, usize) {
+    pub(super) fn rank(self, plan: &Plan) -> (Cost, usize) {
         let assignments = self.preferred.iter().zip(&plan.assignments);
         let reached = assignments.filter_map(|(shape, assignment)| {
             tiers::tier_of(self.node_cache, shape, &assignment.node)
@@ -249,9 +251,14 @@ impl<'a> PreemptionRequest<'a> {
     }
 
     fn plan_at(self, pins: &Pins) -> Option<Plan> {
+        self.plan_among(pins, None)
+    }
+
+    pub(super) fn plan_among(self, pins: &Pins, scope: Option<Rc<NodeSet>>) -> Option<Plan> {
         let (class, findings, for_quota) = (self.class, self.search.findings, Cell::new(false));
         let attempt = |strategy| {
             let mut planner = PreemptionPlanner::new(self, strategy, pins.clone());
+            planner.scope = scope.clone();
             let chosen = planner.choose(self.preferred);
             for_quota.set(for_quota.get() || planner.evicts_for_quota);
             chosen.and_then(|()| planner.finish())
