@@ -3,8 +3,9 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
-use allotter_actors::model::{QueuePath, ResourceId, TaskId};
+use allotter_actors::model::{Measurement, QueuePath, ResourceId, TaskId};
 use futures_util::future::BoxFuture;
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot, watch};
@@ -27,6 +28,14 @@ pub trait LiveConfiguration: Send + Sync {
 
     /// See [`Catalog::discover`]. The resource outlasts reloads.
     fn declare_resource<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Option<ResourceId>>;
+}
+
+/// Where the server shows measured use, of which no event tells.
+pub trait UsageView: Send + Sync {
+    fn record(&self, measurements: &[Measurement]);
+
+    /// The `overcommit.stale_after` in force.
+    fn stale_after(&self) -> Duration;
 }
 
 /// The kinds of Kubernetes object that cannot be listed or watched. Any fails the health check.

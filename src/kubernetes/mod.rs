@@ -5,7 +5,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `api_server` | Watches, writes, leader election and the saved meters. All the I/O is here. |
+//! | `api_server` | Watches, writes, metrics, leader election and the saved meters. All the I/O is here. |
 //! | `reconciler` | Turns updates into batches of commands, and decisions into writes. |
 //! | `state` | Where each pod stands, and what the scheduler has been told. |
 //! | `translate` | Pods as apps and tasks, and the scheduler's reasons as conditions. |
@@ -29,7 +29,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use allotter_actors::Scheduler;
-use allotter_actors::model::{Blocker, Event, Time};
+use allotter_actors::model::{Blocker, Command, Event, Time};
 use miette::miette;
 use tokio::sync::mpsc::{self, UnboundedReceiver};
 use tokio::time::MissedTickBehavior;
@@ -37,10 +37,10 @@ use tokio::time::MissedTickBehavior;
 pub use self::api_server::meters::SavedMeters;
 use self::api_server::watch::{self, WatchEvent};
 pub use self::api_server::{inquiries, lease};
-use self::api_server::{notify, write};
-use self::host::{FailingWatches, LiveConfiguration, PodQuestions};
+use self::api_server::{metrics, notify, write};
+use self::host::{FailingWatches, LiveConfiguration, PodQuestions, UsageView};
 use self::reconciler::Reconciler;
-use self::state::{Batch, Notice, Outcome, Write};
+use self::state::{Batch, MetricsPoll, Notice, Outcome, Write};
 
 /// With this many inputs unread, the watches wait.
 const INPUTS_MAX: usize = 4096;
@@ -59,6 +59,7 @@ pub struct Cluster {
     pub questions: PodQuestions,
     pub lease: lease::Lease,
     pub meters: Arc<SavedMeters>,
+    pub usage: Arc<dyn UsageView>,
 }
 
 impl std::fmt::Debug for Cluster {
@@ -72,6 +73,13 @@ enum Input {
     Watch(WatchEvent),
     Written(Box<Write>, Outcome),
     Notified(Box<Notice>, Outcome),
+    Polled(MetricsPoll),
+}
+
+impl From<MetricsPoll> for Input {
+    fn from(poll: MetricsPoll) -> Self {
+        Self::Polled(poll)
+    }
 }
 
 impl From<WatchEvent> for Input {
@@ -92,6 +100,7 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
     let (sender, mut receiver) = mpsc::channel(INPUTS_MAX);
     let mut unlisted =
         watch::start(&cluster.client, &cluster.options, &cluster.failing_watches, &sender);
+    let poller = metrics::Poller::start(&cluster.client, &cluster.usage, &sender);
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let mut inputs = Vec::new();
@@ -107,6 +116,7 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
         }
         // Nothing is decided or written while an update waits to be read.
         inputs.extend((0..receiver.len()).map_while(|_| receiver.try_recv().ok()));
+        let mut polls = Vec::new();
         for input in inputs.drain(..) {
             match input {
                 Input::Watch(WatchEvent::Listing(kind)) => _ = unlisted.insert(kind),
@@ -119,6 +129,7 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
                 Input::Watch(WatchEvent::Changed(update)) => reconciler.apply(update),
                 Input::Written(write, outcome) => reconciler.finish_write(*write, outcome),
                 Input::Notified(notice, outcome) => reconciler.finish_notice(*notice, &outcome),
+                Input::Polled(poll) => polls.push(poll),
                 Input::Watch(WatchEvent::Unreadable(report)) => return Err(report),
             }
         }
@@ -133,6 +144,10 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
         };
         cluster.reconcile(&mut reconciler).await?;
         cluster.questions.open();
+        poller.set_wanted(reconciler.wants_metrics());
+        for poll in polls {
+            cluster.measure(poll, &mut reconciler).await;
+        }
         if saver.is_none() && !cluster.dry_run {
             saver = Some(tokio::spawn(cluster.meters.clone().save_for_ever(is_restored)));
         }
@@ -203,6 +218,15 @@ impl Cluster {
             reconciler.apply_events(events);
         }
         Ok(())
+    }
+
+    async fn measure(&self, poll: MetricsPoll, reconciler: &mut Reconciler) {
+        let measurements = reconciler.apply_poll(poll);
+        if !measurements.is_empty() {
+            self.usage.record(&measurements);
+            // The next samples do as well as these if they are refused.
+            _ = self.scheduler.execute(Command::Measure(measurements)).await;
+        }
     }
 
     /// Asks the scheduler why pods wait.

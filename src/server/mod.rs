@@ -147,8 +147,15 @@ async fn run(options: Options) -> Result<()> {
         follower =
             history.map(|feed| Follower::of_feed(data_dir.path(), feed, catalog, view.started_at));
         let (feed, failing) = ((scheduler.clone(), events), failing_watches.clone());
-        let started =
-            Pods::start(feed, configuration.clone(), failing, kubernetes, contact, dry_run);
+        let started = Pods::start(
+            feed,
+            configuration.clone(),
+            view.clone(),
+            failing,
+            kubernetes,
+            contact,
+            dry_run,
+        );
         (pods, replica) = Some(started.await?).unzip();
     } else {
         let local_node = match options.mode {

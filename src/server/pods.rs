@@ -1,15 +1,16 @@
 //! The part of a server whose work is a Kubernetes cluster's pods.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::Scheduler;
-use allotter_actors::model::{Config, Event, ResourceId, Time};
+use allotter_actors::model::{Config, Event, Measurement, PartitionConfig, ResourceId, Time};
 use futures_util::future::BoxFuture;
 use miette::{IntoDiagnostic, Report, Result, WrapErr, miette};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::history::Feed;
-use crate::kubernetes::host::{FailingWatches, LiveConfiguration, pod_lookup};
+use crate::kubernetes::host::{FailingWatches, LiveConfiguration, UsageView, pod_lookup};
 use crate::kubernetes::inquiries::Inquiries;
 use crate::kubernetes::lease::{Candidate, Contact, Lease};
 use crate::kubernetes::options::Options;
@@ -58,6 +59,7 @@ impl Pods {
     pub async fn start(
         (scheduler, events): (Scheduler, Events),
         configuration: Arc<Configuration>,
+        view: Arc<View>,
         failing_watches: FailingWatches,
         options: Options,
         contact: Option<Contact>,
@@ -102,6 +104,7 @@ impl Pods {
                 questions,
                 lease,
                 meters: for_cluster,
+                usage: view,
             };
             kubernetes::run(cluster).await
         };
@@ -149,6 +152,16 @@ impl LiveConfiguration for Arc<Configuration> {
 
     fn declare_resource<'a>(&'a self, name: &'a str) -> BoxFuture<'a, Option<ResourceId>> {
         Box::pin(Configuration::declare_resource(self, name))
+    }
+}
+
+impl UsageView for View {
+    fn record(&self, measurements: &[Measurement]) {
+        self.measure(measurements);
+    }
+
+    fn stale_after(&self) -> Duration {
+        self.stale_after_in(PartitionConfig::DEFAULT_NAME).unwrap_or_default()
     }
 }
 

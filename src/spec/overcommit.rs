@@ -21,6 +21,10 @@ pub(super) struct OvercommitSpec {
 }
 
 impl OvercommitSpec {
+    pub fn has_stale_after(&self) -> bool {
+        self.stale_after.is_some()
+    }
+
     pub fn resolve(&self) -> Result<Overcommit, FieldError> {
         let default = Overcommit::default();
         let admit = self.admit.as_ref().map_or(Ok(default.admit), part).within("admit")?;

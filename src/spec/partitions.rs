@@ -42,6 +42,7 @@ pub(super) struct PartitionSpec {
 pub(super) struct GivenKeys {
     pub node_policy: bool,
     pub preemption_delay: bool,
+    pub stale_after: bool,
 }
 
 impl GivenKeys {
@@ -50,6 +51,7 @@ impl GivenKeys {
         default.map_or_else(Self::default, |spec| Self {
             node_policy: spec.node_policy.is_some(),
             preemption_delay: spec.preemption_delay.is_some(),
+            stale_after: spec.overcommit.as_ref().is_some_and(|Keyed(own)| own.has_stale_after()),
         })
     }
 }

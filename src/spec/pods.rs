@@ -37,6 +37,11 @@ pub const RECOVERY_QUEUE: &str = "root.@kubernetes.recovery";
 const ENDED_APPS_KEPT_MAX: usize = 1000;
 const ENDED_TASKS_KEPT_MAX: usize = 20_000;
 
+/// metrics-server has a new sample every 15 to 60 s, as it is set up.
+pub(super) const METRICS_INTERVAL_MAX: Duration = Duration::from_secs(60);
+/// The default of `overcommit.stale_after`, which must outlast that.
+const STALE_AFTER: Duration = Duration::from_secs(90);
+
 /// Kubernetes' names for resources that are built in under another.
 const RENAMED: [(&str, &str); 2] = [("nvidia.com/gpu", "gpu"), ("pods", "slots")];
 
@@ -181,6 +186,9 @@ fn with_queues_for_pods(
     partition.fair_share = declared.fair_share;
     partition.delay.clone_from(&declared.delay);
     partition.overcommit = declared.overcommit;
+    if !given.stale_after {
+        partition.overcommit.stale_after = STALE_AFTER;
+    }
     partition
 }
 

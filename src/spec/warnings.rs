@@ -7,6 +7,7 @@ use allotter_actors::model::{
 };
 
 use super::catalog::MEMORY_REQUEST_MIN;
+use super::pods::METRICS_INTERVAL_MAX;
 use super::queues::check_within_max;
 use super::{Catalog, Settings};
 
@@ -37,6 +38,17 @@ impl Settings {
                 use activeDeadlineSeconds, and a ResourceQuota on a PriorityClass"
             )
         }));
+        let is_too_short = |partition: &PartitionConfig| {
+            &*partition.name == PartitionConfig::DEFAULT_NAME
+                && partition.overcommit.stale_after <= METRICS_INTERVAL_MAX
+        };
+        if self.schedules_pods && self.scheduler.partitions.iter().any(is_too_short) {
+            warnings.push(
+                "metrics-server has a new sample only every 15 to 60 s, and a node lends nothing \
+                once its last is older than `overcommit.stale_after`: keep that above the interval"
+                    .into(),
+            );
+        }
         warnings
     }
 }

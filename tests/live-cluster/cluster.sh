@@ -7,6 +7,7 @@
 #
 # All of it lives in network, mount, pid and cgroup namespaces of its own, with no route out. There is no DNS or kube-proxy.
 # DIR has the logs, and the files by which tests/kubernetes/cluster.py reaches a control plane.
+# With NODE_MEMORY_MIB set, each node offers about that much memory, in place of all that the machine has.
 # Needs root, cgroup v1, and the Debian packages that `run` lists.
 set -euo pipefail
 die() { echo "live-cluster: $*" >&2; exit 1; }
@@ -56,7 +57,7 @@ END
 }
 
 node() { # node N: runs in new mount and cgroup namespaces
-  local home=$dir/node$1 mounts mount type options setting file
+  local home=$dir/node$1 mounts mount type options setting file reserved=0
   mkdir -p "$home"/{run,var/lib,var/log,cni,sysctl}
   # The node sees its own cgroup as the root, and has its own /run and /var.
   mounts=$(hierarchies)
@@ -81,6 +82,9 @@ restrict_oom_score_adj = true
 disable_apparmor = true
 cni = { bin_dir = "/usr/lib/cni", conf_dir = "$home/cni" }
 END
+  if [[ -n ${NODE_MEMORY_MIB:-} ]]; then # The kubelet keeps back 100Mi more, for `evictionHard`.
+    reserved=$(($(awk '/^MemTotal:/ { print $2 }' /proc/meminfo) / 1024 - NODE_MEMORY_MIB - 100))
+  fi
   cat >"$home/kubelet.yaml" <<END
 apiVersion: kubelet.config.k8s.io/v1beta1
 kind: KubeletConfiguration
@@ -97,7 +101,7 @@ volumePluginDir: /var/lib/kubelet/volume-plugins
 evictionHard: {memory.available: 100Mi}
 imageGCHighThresholdPercent: 100
 # Each node offers 2 cpu on any machine, and updates a mounted ConfigMap within seconds.
-systemReserved: {cpu: "$(($(getconf _NPROCESSORS_ONLN) - 2))"}
+systemReserved: {cpu: "$(($(getconf _NPROCESSORS_ONLN) - 2))", memory: ${reserved}Mi}
 syncFrequency: 3s
 END
   containerd --config "$home/containerd.toml" &>"$dir/containerd$1.log" &

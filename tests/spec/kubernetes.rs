@@ -217,3 +217,15 @@ fn pods_are_not_held_to_a_queues_bounds() {
     assert_eq!(queue_of(&bounded, ann(), None), "root.shop");
     assert_says(bounded.warnings().concat(), "max_priority of `root` do not apply to pods");
 }
+
+#[test]
+fn a_sample_outlasts_the_interval_of_metrics_server() {
+    let with = |keys: &str| {
+        for_pods(&format!("partition = [{{ name = 'default', overcommit = {{ {keys} }} }}]"))
+    };
+    let stale_after = |own: &Settings| own.scheduler.partitions[0].overcommit.stale_after.as_secs();
+    assert_eq!([stale_after(&for_pods("")), stale_after(&with("admit = 0.5"))], [90, 90]);
+    let short = with("stale_after = '30s'");
+    assert_eq!(stale_after(&short), 30);
+    assert_says(short.warnings().concat(), "only every 15 to 60 s");
+}

@@ -85,7 +85,8 @@ pub enum Command {
     /// This and the next nine are for a cluster that keeps its own state. They are not stored.
     ///
     /// Gives an open app a task that runs already. It is logged as placed, and no quota or rule is
-    /// checked. If its node leaves in the same step, it waits.
+    /// checked. If its node leaves in the same step, it waits. One that may be opportunistic is
+    /// adopted as such, unless its node has guaranteed resources for it.
     Adopt(Box<ExternalTaskRequest>),
     /// The task is gone for good. One that runs is released as finished, unless it had been told to
     /// stop, and does not wait again. The caller drops a task once at most, and none that has ended,

@@ -53,6 +53,11 @@ pub struct Measurement {
     pub tasks: Vec<(Seq, Usage)>,
 }
 
+impl Measurement {
+    /// Stands for the tasks that have ended, whose use `total` still has. No decision has this number.
+    pub const ENDED: Seq = Seq(u64::MAX);
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Overcommit {
     /// The part of a node's capacity up to which opportunistic tasks start. At most `evict`.

@@ -133,7 +133,7 @@ fn begin(state: &mut Partition, round: &mut Round) -> Waker {
     open_gangs::review(state, round);
     nominations::advance(state, round);
     let mut waker = Waker::start(state, round.now);
-    promotion::list(state);
+    promotion::list(state, round);
     for app in state.promotions.apps().collect::<Vec<_>>() {
         waker.is_next(state, AdmissionTerms::of(state.accounting.app(app), &state.accounting));
     }

@@ -23,7 +23,8 @@ impl Registry {
             self.nodes.named(&node).filter(|node| node.partition == entry.app.request.partition);
         let node = Arc::clone(known.ok_or(Fault::UnknownNode(node))?);
         let task = TaskId(entry.task_count());
-        let group = TaskGroup { count: 1, min: 1, ..group };
+        let opportunistic = group.opportunistic && gang_group.is_none();
+        let group = TaskGroup { count: 1, min: 1, opportunistic, ..group };
         let shape = self.added_shape(slot, &group);
         let added = self.number(slot, (&group, 1), Arc::clone(&shape));
         let entry = &self.apps[slot];

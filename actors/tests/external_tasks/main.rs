@@ -593,3 +593,16 @@ fn a_lowered_namespace_quota_ends_a_nomination_that_it_no_longer_admits() {
     cluster.run([drop_task("b", 0)]);
     assert!(cluster.nodes_of("x").is_empty());
 }
+
+#[test]
+fn a_marked_task_is_adopted_as_opportunistic_only_if_the_others_leave_it_too_little() {
+    let mut cluster = Cluster::new(&[("n", None)], 2);
+    let marked =
+        || adopt("b", "n", TaskGroup { opportunistic: true, ..TaskGroup::new(1, cpus(1)) });
+    cluster.run([marked(), marked(), adopt("b", "n", TaskGroup::new(1, cpus(1)))]);
+    let lent: Vec<_> = cluster.running.values().map(|task| task.is_opportunistic()).collect();
+    assert_eq!(lent, [false, true, false]);
+    // The promotion takes what the drop frees, before the app's waiting task.
+    cluster.run([drop_task("b", 2), add("b", TaskGroup::new(1, cpus(1)))]);
+    assert_eq!(cluster.last_placed, []);
+}

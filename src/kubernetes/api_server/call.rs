@@ -18,9 +18,9 @@ const CALL_TIME_MAX: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
-pub struct Failure(kube::Error);
+pub struct Failure(pub kube::Error);
 
-pub async fn within_time(call: impl Future<Output = kube::Result<()>>) -> Result<(), Failure> {
+pub async fn within_time<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, Failure> {
     let answer = tokio::time::timeout(CALL_TIME_MAX, call).await;
     answer.unwrap_or_else(|late| Err(kube::Error::Service(late.into()))).map_err(Failure)
 }

@@ -1,9 +1,10 @@
-//! All the calls to the API server: watches, writes, leader election and the saved meters.
+//! All the calls to the API server: watches, writes, metrics, leader election and the saved meters.
 
 mod call;
 pub mod inquiries;
 pub mod lease;
 pub mod meters;
+pub mod metrics;
 pub mod notify;
 pub mod watch;
 mod watch_health;

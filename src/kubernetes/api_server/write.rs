@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::call::{self, send, stamp};
 use crate::kubernetes::objects::unqualified;
-use crate::kubernetes::objects::{QUEUE_ANNOTATION, SELECTED_NODE};
+use crate::kubernetes::objects::{QUEUE_ANNOTATION, SELECTED_NODE, STATED_CONDITION};
 use crate::kubernetes::state::{Action, Outcome, Write};
 use crate::kubernetes::translate::PodCondition;
 use crate::kubernetes::volumes::VolumeBinding;
@@ -61,7 +61,18 @@ async fn make_call(client: &Client, write: &Write) -> kube::Result<()> {
         )
     };
     match action {
-        Action::Bind { node, queue, .. } => {
+        Action::Bind { node, queue, stated, .. } => {
+            if let Some(stated) = stated {
+                let condition = json!({
+                    "type": STATED_CONDITION, "status": "True", "reason": "Stated", "message": stated,
+                });
+                let patch = Patch::Strategic(json!({
+                    "metadata": { "uid": uid },
+                    "status": { "conditions": [condition] },
+                }));
+                let call = pods.patch_subresource("status", name, &PatchParams::default(), &patch);
+                send(client, call).await?;
+            }
             let annotations = json!({ QUEUE_ANNOTATION: queue.as_str() });
             let binding = json!({
                 "apiVersion": "v1",

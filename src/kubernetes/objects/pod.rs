@@ -10,6 +10,7 @@ use serde::de::IgnoredAny;
 
 use super::amounts::{Amounts, Quantities};
 use super::metadata::SchedulingMetadata;
+use super::opportunistic::{self, Opportunistic, STATED_CONDITION};
 use super::request::{Container, ContainerStatus, Port, RequestSources, Requirements};
 use super::terms::{Affinity, SpreadTerm, Toleration};
 use super::{Grouping, Name, PodConstraints, RawObject, TaskGroups, qualified, time};
@@ -83,7 +84,9 @@ pub struct PodTemplate {
     pub priority: i32,
     pub priority_class: String,
     pub never_preempts: bool,
+    /// What it requests, or states in place of that.
     pub request: Amounts,
+    pub opportunistic: Opportunistic,
     pub constraints: PodConstraints,
     pub os: Option<String>,
     pub ports: Vec<Port>,
@@ -225,18 +228,24 @@ impl Pod {
             of_pod: &spec.resources,
             overhead: &spec.overhead,
         };
+        let is_ours = scheduler_names.contains(&spec.scheduler_name);
+        let recorded = condition(STATED_CONDITION).filter(|_| spec.node_name.is_some());
+        let stated = recorded.map(|it| &it.message).or(annotations.get(opportunistic::ANNOTATION));
+        let (request, opportunistic) =
+            opportunistic::read(stated.filter(|_| is_ours), sources.request(), is_critical);
         let template = PodTemplate {
             scheduling: SchedulingMetadata::read(&labels, &annotations, spec.node_name.is_some()),
             grouping: Grouping::read(&labels, &annotations, &namespace),
             task_groups: TaskGroups::read(&annotations, &namespace).map(|read| read.map(Arc::new)),
-            request: sources.request(),
+            request,
+            opportunistic,
             ports: spec.host_ports(),
             claims: spec.claims(&namespace, &name),
             unsupported: spec.unsupported(&annotations),
             namespace,
             labels,
             controller,
-            is_ours: scheduler_names.contains(&spec.scheduler_name),
+            is_ours,
             service_account: spec.service_account_name,
             priority: spec.priority,
             priority_class: spec.priority_class_name,

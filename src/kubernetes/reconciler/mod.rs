@@ -3,6 +3,7 @@
 //! An update only marks pods, nodes and gangs as dirty. The next batch compares what the scheduler
 //! has for each with what it should have, so the order in which updates come does not matter.
 
+mod lending;
 mod lookup;
 mod notices;
 mod pod;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use allotter_actors::model::{
     Allocation, Blocker, DecisionKind, Disposition, Event, NominatedTask, Receipt, Refusal,
-    ResourceId, TaskId, Time,
+    ResourceId, Seq, TaskId, Time,
 };
 
 use self::pod::{NewTask, PodReconciler};
@@ -23,8 +24,9 @@ use super::keys;
 use super::objects::{Change, GroupKind, Name, Namespace, Node, Pod, Update};
 use super::options::Options;
 use super::state::{
-    Apps, Batch, Budgets, Conflicts, GangContext, Gangs, GroupPods, Nodes, Notices, Outbox,
-    Outcome, Placeholders, PodState, Pods, Quotas, Reviews, Stage, Subject, Task, Write, evictions,
+    Apps, Batch, Budgets, Conflicts, GangContext, Gangs, GroupPods, Measurements, Nodes, Notices,
+    Outbox, Outcome, Placeholders, PodState, Pods, Quotas, Reviews, Stage, Subject, Task, Write,
+    evictions,
 };
 use super::translate::{NodeNovelties, Translator, conditions};
 use crate::spec::Catalog;
@@ -44,6 +46,7 @@ pub struct Reconciler {
     group_pods: GroupPods,
     placeholders: Placeholders,
     conflicts: Conflicts,
+    measurements: Measurements,
     reviews: Reviews,
     outbox: Outbox,
     notices: Notices,
@@ -68,6 +71,7 @@ impl Reconciler {
             group_pods: GroupPods::default(),
             placeholders: Placeholders::default(),
             conflicts: Conflicts::default(),
+            measurements: Measurements::default(),
             reviews: Reviews::default(),
             outbox: Outbox::new(options.binds_in_flight),
             notices: Notices::new(options, namespace),
@@ -241,6 +245,10 @@ impl Reconciler {
     fn remove_pod(&mut self, mut state: PodState) {
         let uid = state.pod.uid.clone();
         self.pods.set_indexed(&uid, &state.pod.template, false);
+        self.measurements.note_departure(&state, self.now);
+        if let Some(assignment) = &state.assignment {
+            self.pods.retry_full_node(&assignment.node);
+        }
         self.pods.unassign(&mut state, &mut self.cache);
         self.budgets.note_leaving(&mut state, &self.cache, &mut self.batch, self.now);
         self.apps.move_pod(&mut state, None, &mut self.batch);
@@ -376,7 +384,9 @@ impl Reconciler {
                     self.placeholders.forget_app(app.name());
                 }
                 Event::Decision(decision) => match decision.kind {
-                    DecisionKind::Placed(allocation) => self.apply_placement(&allocation),
+                    DecisionKind::Placed(allocation) => {
+                        self.apply_placement(&allocation, decision.seq)
+                    }
                     DecisionKind::Stopping { allocation, eviction, .. } => {
                         if let Some(uid) = self.pod_of(&allocation) {
                             evictions::start(
@@ -408,11 +418,12 @@ impl Reconciler {
         self.apps.pod_of(allocation.app.name(), allocation.task).cloned()
     }
 
-    fn apply_placement(&mut self, allocation: &Allocation) {
+    fn apply_placement(&mut self, allocation: &Allocation, placement: Seq) {
         let Some(uid) = self.pod_of(allocation) else { return self.note_placeholder(allocation) };
         let node = &allocation.node.name;
         self.pods.update(&uid, |pods, state| {
             let task = state.task.as_mut().expect("apps list only the tasks that pods have");
+            task.placement = Some(placement);
             if task.node.replace(node.clone()).as_ref() == Some(node) {
                 return;
             }
@@ -458,6 +469,7 @@ impl Reconciler {
                 let blocker = Redaction::Outside(&state.pod.template.namespace).blocker(blocker);
                 let condition =
                     conditions::blocked(&blocker, node.is_some(), self.translator.catalog());
+                let condition = self.measurements.explain(state, &blocker, condition);
                 let fault = self.apps.gang_of(state).and_then(|gang| gang.fault.clone());
                 let fault = fault.filter(|_| matches!(blocker, Blocker::TooFewMembers { .. }));
                 state.set_condition(fault.unwrap_or(condition), node);

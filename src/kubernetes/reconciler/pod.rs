@@ -171,7 +171,11 @@ impl PodReconciler<'_> {
         let Some(capacity) = self.nodes.capacity(&node) else {
             return self.apps.drop_task(state, self.batch);
         };
-        let spec = self.translator.running(&state.pod, capacity, self.cache);
+        let mut spec = self.translator.running(&state.pod, capacity, self.cache);
+        // The scheduler would recall an opportunistic pod again at once, though its eviction was refused.
+        if state.protected_until > self.now {
+            spec = self.translator.guaranteed(&spec);
+        }
         // A preemptor waits for its victim's very task to end, so a change does not replace that.
         let (is_victim, membership) = (state.eviction.is_some(), self.apps.membership(state));
         let is_current = |task: &Task| {
@@ -221,6 +225,12 @@ impl PodReconciler<'_> {
         let spec = state.pending_spec(self.translator, self.cache, self.now);
         let (Ok(spec), Some(node)) = (spec, self.cache.nodes.get(&name)) else { return false };
         if !self.cache.is_schedulable(&state.pod) || !spec.admits(node) {
+            return false;
+        }
+        if matches!(state.stage(), Some(Stage::Assumed))
+            && self.nodes.has_too_many_pods(&name, self.pods)
+        {
+            self.pods.exclude_full_node(state, name);
             return false;
         }
         let volumes = &mut self.cache.volumes;

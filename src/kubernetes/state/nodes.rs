@@ -7,7 +7,7 @@ use allotter_actors::model::{Command, NodeRequest, PartitionConfig, ResourceId, 
 use super::batch::{Batch, Subject};
 use super::pods::Pods;
 use crate::kubernetes::cache::ClusterCache;
-use crate::kubernetes::objects::Name;
+use crate::kubernetes::objects::{Name, Opportunistic};
 use crate::kubernetes::translate::Translator;
 
 #[derive(Debug, Default)]
@@ -76,7 +76,7 @@ impl Nodes {
                     capacity,
                     labels: cache.nodes[&name].labels.clone(),
                     runs_commands: false,
-                    overcommit: false,
+                    overcommit: true,
                 };
                 batch.push_for(Subject::Node(name), Command::AddNodes(vec![request]));
             }
@@ -84,11 +84,23 @@ impl Nodes {
         resized
     }
 
+    /// The scheduler places guaranteed pods as if opportunistic ones were not there, but the kubelet
+    /// counts both against its limit.
+    pub fn has_too_many_pods(&self, node: &Name, pods: &Pods) -> bool {
+        let is_above =
+            |most: &Resources| pods.on_node(node).count() as i64 > most[ResourceId::SLOTS];
+        pods.any_opportunistic() && self.capacity(node).is_some_and(is_above)
+    }
+
     /// Whether the node has capacity for its pods. Another scheduler may have filled it.
     pub fn fits_its_pods(&self, node: &Name, pods: &Pods, translator: &Translator) -> bool {
         let on_node = pods.on_node(node).filter_map(|uid| pods.get(uid));
         let used = on_node.fold(Resources::ZERO, |used, state| {
-            let request = translator.resources().counted(&state.pod.template.request);
+            let template = &state.pod.template;
+            let request = match template.opportunistic {
+                Opportunistic::Yes => Resources::ZERO,
+                _ => translator.resources().counted(&template.request),
+            };
             used.saturating_add(&request.with(ResourceId::SLOTS, 1))
         });
         let capacity = self.capacity(node).unwrap_or(&Resources::ZERO);

@@ -11,7 +11,7 @@ use super::notices::{EventKind, PodEvent};
 use super::pod_state::{Assignment, EvictionState, PodState, Stage};
 use super::pods::Pods;
 use crate::kubernetes::cache::ClusterCache;
-use crate::kubernetes::objects::Name;
+use crate::kubernetes::objects::{Name, stated_text};
 use crate::kubernetes::translate::PodCondition;
 use crate::kubernetes::translate::conditions::{self, REJECTED, WAITING_FOR_VOLUME};
 use crate::kubernetes::volumes::VolumeBinding;
@@ -33,6 +33,8 @@ pub enum Action {
         node: Name,
         queue: QueuePath,
         is_repeat: bool,
+        /// What the pod states in place of requests, if it does.
+        stated: Option<String>,
     },
     Evict {
         why: Box<str>,
@@ -202,7 +204,9 @@ fn decision(pods: &mut Pods, state: &mut PodState, apps: &Apps) -> Option<Action
     let is_repeat = matches!(stage, Stage::BindUnknown);
     match (stage, &state.eviction) {
         (Stage::ReadyToBind | Stage::BindUnknown, _) => {
-            let bind = Action::Bind { node: node.clone(), queue: queue?.clone(), is_repeat };
+            let stated = stated_text(&state.pod.template);
+            let bind =
+                Action::Bind { node: node.clone(), queue: queue?.clone(), is_repeat, stated };
             pods.set_stage(state, Stage::BindSent);
             Some(bind)
         }

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{Identity, Protection, TaskId, Time};
+use allotter_actors::model::{Identity, Protection, Seq, TaskId, Time, Usage};
 
 use crate::kubernetes::cache::ClusterCache;
-use crate::kubernetes::objects::{Name, Pod, except_nodes};
+use crate::kubernetes::objects::{Name, Opportunistic, Pod, except_nodes};
 use crate::kubernetes::translate::conditions::{REJECTED, UNSUPPORTED, WAITING_FOR_VOLUME};
 use crate::kubernetes::translate::{GangKey, PodCondition, TaskSpec, Translator};
 use crate::kubernetes::volumes::VolumeBinding;
@@ -35,7 +35,7 @@ pub struct PodState {
     pub gang_group: usize,
     pub task: Option<Task>,
     pub assignment: Option<Assignment>,
-    /// Nodes on which its claims could not all get a volume.
+    /// Nodes on which its claims could not all get a volume, or that had too many pods.
     pub excluded_nodes: BTreeSet<Name>,
     pub backoff: Option<Box<Backoff>>,
     pub desired_status: Option<Box<DesiredStatus>>,
@@ -50,6 +50,8 @@ pub struct PodState {
     pub is_warned: bool,
     /// A pod has one write in flight at most, which keeps its writes in order.
     pub is_writing: bool,
+    /// What the metrics API last showed it to use.
+    pub used: Usage,
 }
 
 /// The task that stands for the pod in the pod's app.
@@ -58,6 +60,8 @@ pub struct Task {
     pub id: TaskId,
     pub spec: Arc<TaskSpec>,
     pub node: Option<Name>,
+    /// The decision that placed it, by which a measurement names it.
+    pub placement: Option<Seq>,
     pub membership: Option<Membership>,
     pub protection: Protection,
     /// The task must be replaced, even by an identical one.
@@ -141,6 +145,7 @@ impl PodState {
             first_seen: now,
             is_warned: false,
             is_writing: false,
+            used: Usage::default(),
         }
     }
 
@@ -187,6 +192,8 @@ impl PodState {
         } else if let Some(Err(fault)) = &template.task_groups {
             return Err(PodCondition::new(REJECTED, fault.clone()));
         } else if let Some(fault) = &template.grouping.fault {
+            return Err(PodCondition::new(REJECTED, fault.clone()));
+        } else if let Opportunistic::Faulty(fault) = &template.opportunistic {
             return Err(PodCondition::new(REJECTED, fault.clone()));
         } else if let Some(backoff) = self.backoff.as_ref().filter(|it| it.until > now) {
             return Err(backoff.condition.clone());
@@ -235,6 +242,7 @@ impl Task {
         node: Option<Name>,
         membership: Option<Membership>,
     ) -> Self {
-        Self { id, spec, node, membership, protection: Protection::None, is_stale: false }
+        let protection = Protection::None;
+        Self { id, spec, node, placement: None, membership, protection, is_stale: false }
     }
 }

@@ -8,7 +8,7 @@ use allotter_actors::model::Time;
 use super::pod_state::{Assignment, Backoff, PodState, RETRY_AFTER, Stage};
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::multimap::MultiMap;
-use crate::kubernetes::objects::{Name, Pod, PodTemplate};
+use crate::kubernetes::objects::{Name, Opportunistic, Pod, PodTemplate};
 use crate::kubernetes::translate::PodCondition;
 
 /// Our own pods, and other schedulers' that have a node or a nomination. Each is known by its uid.
@@ -25,6 +25,10 @@ pub struct Pods {
     pending: HashSet<Name>,
     /// The pods that have a node for which no bind has been sent.
     tentative: HashSet<Name>,
+    /// The pods that may be lent capacity, with a node or without.
+    opportunistic: HashSet<Name>,
+    /// The pods that were kept from a node because it had as many pods as its kubelet admits.
+    by_full_node: MultiMap<Name>,
     /// The pods that the next batch reconciles.
     dirty: HashSet<Name>,
     /// When pods become dirty.
@@ -82,6 +86,11 @@ impl Pods {
                 self.by_workload.set(name, uid, is_indexed);
             }
         }
+        if is_indexed && template.opportunistic == Opportunistic::Yes {
+            self.opportunistic.insert(uid.clone());
+        } else {
+            self.opportunistic.remove(uid);
+        }
         for claim in &template.claims {
             self.by_claim.set(&claim.name, uid, is_indexed);
         }
@@ -105,6 +114,10 @@ impl Pods {
 
     pub fn tentative(&self) -> &HashSet<Name> {
         &self.tentative
+    }
+
+    pub fn any_opportunistic(&self) -> bool {
+        !self.opportunistic.is_empty()
     }
 
     pub fn set_pending(&mut self, uid: &Name, is_pending: bool) {
@@ -181,6 +194,22 @@ impl Pods {
             if !state.pod.template.claims.is_empty() {
                 state.excluded_nodes.clear();
                 self.dirty.insert(uid.clone());
+            }
+        }
+    }
+
+    /// Keeps the pod from the node until a pod has left that.
+    pub fn exclude_full_node(&mut self, state: &mut PodState, node: Name) {
+        self.by_full_node.insert(&node, &state.pod.uid);
+        state.excluded_nodes.insert(node);
+    }
+
+    pub fn retry_full_node(&mut self, node: &Name) {
+        for uid in self.by_full_node.of(node).cloned().collect::<Vec<_>>() {
+            self.by_full_node.remove(node, &uid);
+            if let Some(state) = self.by_uid.get_mut(&uid) {
+                state.excluded_nodes.remove(node);
+                self.dirty.insert(uid);
             }
         }
     }

@@ -14,7 +14,7 @@ use super::{node_rules, pod_rules};
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::interner::Interner;
 use crate::kubernetes::keys;
-use crate::kubernetes::objects::{Node, Pod, PodTemplate};
+use crate::kubernetes::objects::{Node, Opportunistic, Pod, PodTemplate};
 use crate::spec::Catalog;
 
 /// A node offers no devices while their plugin restarts, though its pods keep theirs. So a pod counts
@@ -22,10 +22,11 @@ use crate::spec::Catalog;
 const COUNTED_WITHOUT_CAPACITY_MAX: i64 = 1 << 32;
 
 /// The resources and constraints of a pod's task. Identical pods share one.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct TaskSpec {
     pub resources: Resources,
     preemptible: bool,
+    pub opportunistic: bool,
     pub constraints: Arc<Constraints>,
 }
 
@@ -42,6 +43,7 @@ impl TaskSpec {
     pub fn tasks(&self, count: u32) -> TaskGroup {
         TaskGroup {
             preemptible: self.preemptible,
+            opportunistic: self.opportunistic,
             constraints: Some(Arc::clone(&self.constraints)),
             ..TaskGroup::new(count, self.resources)
         }
@@ -55,6 +57,7 @@ impl TaskSpec {
     pub fn runs_as(&self, other: &Self) -> bool {
         (self.resources, self.preemptible, &self.constraints.labels)
             == (other.resources, other.preemptible, &other.constraints.labels)
+            && self.opportunistic == other.opportunistic
             && self.constraints.replica_set == other.constraints.replica_set
             && self.symmetric_rules().eq(other.symmetric_rules())
     }
@@ -184,6 +187,7 @@ impl Translator {
         let spec = TaskSpec {
             resources: self.resources.asked(&template.request)?,
             preemptible: is_preemptible(template, cache),
+            opportunistic: template.opportunistic == Opportunistic::Yes,
             constraints: constraints.into(),
         };
         Ok(self.specs.intern(spec))
@@ -210,10 +214,16 @@ impl Translator {
         let spec = TaskSpec {
             resources: asked.iter().map(|(id, amount)| (id, amount.min(most(id)))).collect(),
             preemptible: pod.is_terminating || is_preemptible(&pod.template, cache),
+            opportunistic: pod.template.opportunistic == Opportunistic::Yes,
             constraints: Constraints { labels, rules, replica_set, ..Constraints::default() }
                 .into(),
         };
         self.specs.intern(spec)
+    }
+
+    /// The same task, which is lent nothing.
+    pub fn guaranteed(&mut self, spec: &TaskSpec) -> Arc<TaskSpec> {
+        self.specs.intern(TaskSpec { opportunistic: false, ..spec.clone() })
     }
 
     fn labels(&self, template: &PodTemplate, cache: &ClusterCache) -> Labels {

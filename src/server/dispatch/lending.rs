@@ -13,10 +13,6 @@ use crate::agent::protocol::{NodeSample, NodeTerms};
 const SAMPLES_WHILE_FRESH: u32 = 6;
 const SAMPLE_PAUSE_MIN: Duration = Duration::from_millis(100);
 
-/// Stands for the tasks that have left. The scheduler would take their use for other processes',
-/// and expect it to come again.
-const ENDED: Seq = Seq(u64::MAX);
-
 impl Agents {
     pub(super) fn terms(&self, node: &str) -> Option<NodeTerms> {
         let entry = self.node(node)?;
@@ -61,7 +57,7 @@ impl Agents {
                 ended = ended.plus(used.into());
             }
         }
-        tasks.push((ENDED, ended));
+        tasks.push((Measurement::ENDED, ended));
         let measured =
             vec![Measurement { node: Arc::from(node), total: sample.total.into(), tasks }];
         self.view.measure(&measured);

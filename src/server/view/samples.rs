@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::model::{Measurement, QueuePath, Time, Usage};
 
@@ -38,6 +39,10 @@ impl View {
         let mut state = self.state.write();
         let of_runs = self.run_samples.get().map(|samples| &**samples);
         measurements.iter().for_each(|measurement| _ = state.measure(measurement, now, of_runs));
+    }
+
+    pub fn stale_after_in(&self, partition: &str) -> Option<Duration> {
+        self.state.read().stale_after.get(partition).copied()
     }
 
     /// From the first call on, each task's samples are added up there.

@@ -39,6 +39,10 @@ rules:
   - apiGroups: [jobset.x-k8s.io]
     resources: [jobsets]
     verbs: [get, list, watch]
+  # The use of nodes and pods, by which opportunistic pods start and are evicted.
+  - apiGroups: [metrics.k8s.io]
+    resources: [nodes, pods]
+    verbs: [list]
   # To learn who a tenant is, and which namespaces they may see.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::Round;
 use super::preempt::{nominations, recall};
 use crate::messages::ExternalTask;
-use crate::model::{Allocation, AppOrder, GangRole, Time};
+use crate::model::{Allocation, AppOrder, GangRole, Time, Usage};
 use crate::partition::checks::admission;
 use crate::partition::checks::admission::{Applicant, Denial, DenialReason};
 use crate::partition::placement::request::Unplaced;
@@ -170,7 +170,9 @@ fn claim_plain(
 }
 
 /// Takes on the tasks that run although no round placed them. No quota or filter is checked.
+/// One that may be opportunistic comes after the others, and is so if they leave it too little.
 pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Round) {
+    state.arrivals.sort_by_key(|arrival| arrival.task.shape.opportunistic);
     for Arrival { app, predicted, task: ExternalTask { task, shape, node, since, gang_group } } in
         std::mem::take(&mut state.arrivals)
     {
@@ -189,6 +191,8 @@ pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Ro
         state.accounting.open(&app, predicted);
         let devices =
             resources.fit(&shape.demand).unwrap_or_else(|_| resources.nearest_fit(&shape.demand));
+        let is_lent = shape.opportunistic && !resources.covers(&shape.demand);
+        let loan = is_lent.then(|| Box::new(Usage::of(shape.demand.resources())));
         let allocation = Arc::new(Allocation {
             app,
             task,
@@ -197,7 +201,7 @@ pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Ro
             shape,
             devices,
             locality: None,
-            loan: None,
+            loan,
         });
         let id = state.book_running(&allocation, since);
         if let Some(group) = gang_group {

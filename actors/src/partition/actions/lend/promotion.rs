@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use rustc_hash::FxHashSet;
+
 use crate::model::{Allocation, QueueId, RunningTaskId, Time};
 use crate::partition::actions::Round;
 use crate::partition::checks::admission;
@@ -10,7 +12,7 @@ use crate::partition::placement::task;
 use crate::partition::state::{AdmissionTerms, Binding, Partition, Promotions, RetryReason};
 
 /// Lists the tasks that fit their nodes, and forgets the nodes that have none.
-pub(in crate::partition) fn list(state: &mut Partition) {
+pub(in crate::partition) fn list(state: &mut Partition, round: &Round) {
     let (running, mut fitting) = (state.accounting.running(), Vec::new());
     state.retry.retain_promotion_nodes(|&node| {
         let (before, resources) = (fitting.len(), state.node_cache.resources(node));
@@ -22,6 +24,12 @@ pub(in crate::partition) fn list(state: &mut Partition) {
         fitting.extend(running.loans_on(node).filter(fits));
         fitting.len() > before
     });
+    // A round's promotions are logged before its placements, so a task that it has adopted waits for the next.
+    let adopted = round.decided.placed.iter().filter(|task| task.allocation.is_opportunistic());
+    let adopted: FxHashSet<_> = adopted.map(|task| task.running_task).collect();
+    if fitting.extract_if(.., |id| adopted.contains(id)).count() > 0 {
+        state.retry.note(RetryReason::Unfinished);
+    }
     state.promotions = Promotions::new(fitting, &state.accounting);
 }
 
