@@ -150,6 +150,13 @@ fn gang_group(mut group: TaskGroup, is_elastic: bool, is_mixed: bool) -> TaskGro
     if is_mixed && group.resources[ResourceId::GPU] % WHOLE_DEVICE > 0 {
         group.resources[ResourceId::GPU] = WHOLE_DEVICE;
     }
+    // The cpu is drawn at random, so it also decides which half of the groups is compact.
+    let levels = match group.resources[ResourceId::CPU] {
+        500 => vec![Per::Node, Per::Label(RACK.into())],
+        3000 => vec![Per::Label(RACK.into())],
+        _ => return group,
+    };
+    Arc::make_mut(group.constraints.get_or_insert_default()).compact = levels;
     group
 }
 
