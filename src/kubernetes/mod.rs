@@ -152,6 +152,7 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
             saver = Some(tokio::spawn(cluster.meters.clone().save_for_ever(is_restored)));
         }
         cluster.explain(&mut reconciler).await;
+        cluster.forecast(&mut reconciler).await;
         while cluster.lease.is_held()
             && let Some(write) = reconciler.next_write()
         {
@@ -226,6 +227,16 @@ impl Cluster {
             self.usage.record(&measurements);
             // The next samples do as well as these if they are refused.
             _ = self.scheduler.execute(Command::Measure(measurements)).await;
+        }
+    }
+
+    /// Asks the scheduler when pods will start.
+    async fn forecast(&self, reconciler: &mut Reconciler) {
+        while let Some((uid, app, task)) = reconciler.pod_to_forecast() {
+            let asked = Instant::now();
+            let explanation = self.scheduler.explain_task(app, task).await;
+            let start = explanation.and_then(|it| it.expected_start);
+            reconciler.apply_forecast(&uid, start, asked.elapsed());
         }
     }
 

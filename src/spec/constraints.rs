@@ -81,6 +81,7 @@ impl TaskSpec {
             preference: self.preference()?,
             replica_set: replica_set.within("replica_set")?.map(Arc::from),
             compact: self.compact_levels().within("compact")?,
+            external_limit: None,
         };
         Ok((constraints != Constraints::default()).then(|| Arc::new(constraints)))
     }

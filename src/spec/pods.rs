@@ -17,6 +17,8 @@ use super::{Catalog, FieldError, Kind, Settings, Within};
 
 /// A node's taint is a label: this, the effect, `:` and the key.
 pub const TAINT_PREFIX: &str = "taint:";
+/// Begins the labels of the pods that must stay within one topology domain together.
+pub const TOGETHER_PREFIX: &str = "together:";
 pub const NAMESPACE_LABEL: &str = "pod:namespace";
 /// The prefix of each label that a pod inherits from its namespace.
 pub const OF_NAMESPACE_PREFIX: &str = "namespace:";

@@ -88,6 +88,7 @@ fn everything() -> Vec<Record> {
             preference: Some(preference),
             replica_set: None,
             compact: Vec::new(),
+            external_limit: None,
         })),
     };
     let people = || People { users: vec![name()], groups: vec!["g".into()] };

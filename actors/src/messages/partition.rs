@@ -124,6 +124,11 @@ pub(crate) enum PartitionChange {
         task: (AppId, TaskId),
         protection: Protection,
     },
+    ExpectEnd {
+        task: (AppId, TaskId),
+        node: NodeId,
+        at: Time,
+    },
     DisruptionBudget {
         budget: Arc<str>,
         allowed: u32,

@@ -82,7 +82,7 @@ pub enum Command {
     Report(Vec<TaskEnd>),
     /// Samples of what nodes and their tasks use. They are not stored, and no event tells of them.
     Measure(Vec<Measurement>),
-    /// This and the next nine are for a cluster that keeps its own state. They are not stored.
+    /// This and the next ten are for a cluster that keeps its own state. They are not stored.
     ///
     /// Gives an open app a task that runs already. It is logged as placed, and no quota or rule is
     /// checked. If its node leaves in the same step, it waits. One that may be opportunistic is
@@ -115,6 +115,14 @@ pub enum Command {
         app: Arc<str>,
         task: TaskId,
         protection: Protection,
+    },
+    /// Says by when the cluster will have stopped a task that runs on this node, in place of what its
+    /// [`external_limit`](super::Constraints::external_limit) gives. It is never stopped for that here.
+    ExpectEnd {
+        app: Arc<str>,
+        task: TaskId,
+        node: Arc<str>,
+        at: Time,
     },
     /// Lets this many of the tasks under a disruption budget be stopping at once. A budget that has
     /// not been set allows none.

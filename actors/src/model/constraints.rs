@@ -26,6 +26,9 @@ pub struct Constraints {
     /// Topology levels, the narrowest first, of which a gang's tasks span as few domains as they can. It is a
     /// preference, so nothing waits for it. The groups of one app that have the same levels are kept together.
     pub compact: Vec<Per>,
+    /// How long each task runs at most, where a cluster with a life of its own stops it. Backfill plans by this as by
+    /// a time limit, unless the app has one. No task is stopped for it, budgets ignore it, and it is not stored.
+    pub external_limit: Option<Duration>,
 }
 
 /// The topology domain in which a rule counts tasks.
@@ -79,6 +82,8 @@ pub struct Tier {
     pub require: Option<Selector>,
     /// How long after this tier the next one opens.
     pub wait: Duration,
+    /// If above 0, the next tier opens after so many declined turns, in place of `wait`. It is not stored.
+    pub turns: u32,
     /// Nodes that it is known to have. Where no tier waits, a node that frees goes first to a task whose
     /// first tier names it.
     pub named_nodes: Vec<Arc<str>>,
@@ -86,7 +91,12 @@ pub struct Tier {
 
 impl Tier {
     pub fn new(require: Option<Selector>, wait: Duration) -> Self {
-        Self { require, wait, named_nodes: Vec::new() }
+        Self { require, wait, turns: 0, named_nodes: Vec::new() }
+    }
+
+    /// What must pass before the next tier opens.
+    pub fn step(&self) -> Setting {
+        if self.turns > 0 { Setting::Count(self.turns) } else { Setting::Span(self.wait) }
     }
 }
 

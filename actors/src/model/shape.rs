@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::{
     Labels, Locality, Per, Program, QueuePath, ResourceId, ResourceSet, Resources, Rule, Selector,
-    ShapeId,
+    Setting, ShapeId,
 };
 
 /// The amounts that one task takes, its slot included.
@@ -151,6 +151,8 @@ pub struct Shape {
     pub compact: Option<Arc<[Per]>>,
     /// For the shape of a whole node, that of the exclusive task as it was asked for.
     pub asked: Option<Arc<Shape>>,
+    /// See [`Constraints::external_limit`](super::Constraints::external_limit).
+    pub external_limit: Option<Duration>,
 }
 
 impl Shape {
@@ -171,6 +173,7 @@ impl Shape {
             replica_set: None,
             compact: None,
             asked: None,
+            external_limit: None,
         }
     }
 
@@ -260,7 +263,7 @@ pub enum Tiers {
     /// These nodes, their racks, and anywhere.
     Around(Vec<Arc<str>>),
     /// Each tier as a shape that fits only its own nodes, with the wait until the next opens.
-    Listed(Vec<(Arc<Shape>, Duration)>),
+    Listed(Vec<(Arc<Shape>, Setting)>),
 }
 
 impl Tiers {

@@ -60,6 +60,7 @@ fn open_for_offer(state: &mut Partition, app: &Arc<App>, predicted: Duration, si
 fn withdraw(state: &mut Partition, app: AppId) {
     for arrival in state.arrivals.extract_if(.., |arrival| arrival.app.id == app) {
         state.accounting.protections_mut().forget((app, arrival.task.task));
+        state.accounting.forget_expected_end((app, arrival.task.task));
     }
     state.withdraw(app);
 }
@@ -68,6 +69,7 @@ fn withdraw(state: &mut Partition, app: AppId) {
 fn drop_waiting(state: &mut Partition, app: AppId, task: TaskId) {
     state.accounting.take_attempt(app, task);
     state.accounting.protections_mut().forget((app, task));
+    state.accounting.forget_expected_end((app, task));
     if let Some(position) =
         state.arrivals.iter().rposition(|one| (one.app.id, one.task.task) == (app, task))
     {
@@ -209,6 +211,14 @@ pub(super) fn change(state: &mut Partition, change: PartitionChange, now: Time) 
         PartitionChange::Protect { task, protection } => {
             state.accounting.protections_mut().set(task, protection);
             note_victims_changed(state);
+        }
+        PartitionChange::ExpectEnd { task, node, at } => {
+            state.accounting.expect_end(task, node, at);
+            // A hold may have counted on its old end, or on none.
+            if let Some(info) = state.accounting.find_app(task.0) {
+                state.holds.note_due(state.accounting.accounts().maximums_of(info.chain));
+            }
+            state.note_change();
         }
         PartitionChange::DisruptionBudget { budget, allowed } => {
             state.accounting.protections_mut().set_budget(budget, allowed);

@@ -54,6 +54,20 @@ impl Registry {
         Ok(())
     }
 
+    pub(super) fn expect_end(
+        &mut self,
+        app: &Arc<str>,
+        task: TaskId,
+        node: Arc<str>,
+        at: Time,
+    ) -> Result<(), Fault> {
+        let entry = &self.apps[self.slot_with(app, task)?];
+        let node = self.nodes.named(&node).ok_or(Fault::UnknownNode(node))?.id;
+        let change = PartitionChange::ExpectEnd { task: (entry.app.id, task), node, at };
+        self.staged.partition_changes.push((entry.partition, change));
+        Ok(())
+    }
+
     pub(super) fn set_co_owners(&mut self, app: &str, users: CoOwners) -> Result<(), Fault> {
         let entry = &self.apps[self.apps.find(app)?];
         let change = PartitionChange::CoOwners { app: Arc::clone(&entry.app), users };

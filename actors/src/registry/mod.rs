@@ -119,6 +119,9 @@ impl Registry {
             Command::Protect { app, task, protection } => {
                 single(self.protect(&app, task, protection))
             }
+            Command::ExpectEnd { app, task, node, at } => {
+                single(self.expect_end(&app, task, node, at))
+            }
             Command::SetDisruptionBudget { partition, budget, allowed } => {
                 single(self.set_disruption_budget(&partition, budget, allowed))
             }

@@ -2,6 +2,7 @@
 
 use std::hash::Hash;
 use std::sync::Arc;
+use std::time::Duration;
 
 use foldhash::HashMap;
 
@@ -43,6 +44,7 @@ struct Key {
     compact: Option<Arc<[Per]>>,
     /// The shape that has all its soft rules.
     strictest: Option<ShapeId>,
+    external_limit: Option<Duration>,
 }
 
 /// The app and the leaf of a group, which its shape depends on.
@@ -80,9 +82,9 @@ impl Shapes {
             Preference::Tiers(tiers) => {
                 let anywhere = tiers.iter().map(|tier| tier.require.clone());
                 let plain = shape(anywhere.collect::<Option<_>>().map(Selector::Any));
-                let is_at_once = tiers.iter().all(|tier| tier.wait.is_zero());
+                let is_at_once = tiers.iter().all(|tier| tier.wait.is_zero() && tier.turns == 0);
                 let named_nodes = if is_at_once { &tiers[0].named_nodes[..] } else { &[] };
-                let tiers = tiers.iter().map(|tier| (shape(tier.require.clone()), tier.wait));
+                let tiers = tiers.iter().map(|tier| (shape(tier.require.clone()), tier.step()));
                 (plain, Tiers::Listed(tiers.collect()), named_nodes)
             }
         };
@@ -103,6 +105,7 @@ impl Shapes {
             replica_set: plain.replica_set.clone(),
             compact: plain.compact.clone(),
             asked: None,
+            external_limit: plain.external_limit,
             preferring: Some(Box::new(Preferring {
                 plain: Arc::clone(&plain),
                 tiers,
@@ -139,6 +142,7 @@ impl Shapes {
             replica_set: replica_set.as_ref().map(|set| set.number),
             compact: compact.filter(|levels| !levels.is_empty()).map(Arc::from),
             strictest: with_soft_rules.first().map(|shape| shape.id),
+            external_limit: group.constraints.as_ref().and_then(|own| own.external_limit),
         };
         self.shapes.get(key, &mut self.made, |number, key| Shape {
             id: ShapeId(number),
@@ -154,6 +158,7 @@ impl Shapes {
             replica_set,
             compact: key.compact.clone(),
             asked: None,
+            external_limit: key.external_limit,
         })
     }
 

@@ -86,7 +86,16 @@ fn launch_bytes(Launch { command, directory, environment, output, error, .. }: &
 }
 
 fn constraints_bytes(
-    Constraints { require, labels, rules, soft_rules, preference, replica_set, compact }: &Constraints,
+    Constraints {
+        require,
+        labels,
+        rules,
+        soft_rules,
+        preference,
+        replica_set,
+        compact,
+        external_limit: _,
+    }: &Constraints,
 ) -> usize {
     let require = require.as_ref().map_or(0, selector_bytes);
     let labels: usize = labels.iter().map(|(key, value)| text_bytes(key) + text_bytes(value)).sum();

@@ -2,6 +2,7 @@
 
 use allotter_actors::model::Labels;
 
+use super::topology::{self, TopologyRequest};
 use super::{Name, qualified, unqualified};
 use crate::spec::GANG_TASKS_MAX;
 use crate::spec::wording::quoted;
@@ -16,13 +17,11 @@ const KUEUE_ONE_BY_ONE: [&str; 2] =
     ["kueue.x-k8s.io/pod-group-fast-admission", "kueue.x-k8s.io/pod-group-serving"];
 
 /// The beginnings of the keys by which other schedulers are asked for a gang or a topology.
-const UNREAD_PREFIXES: [&str; 14] = [
+const UNREAD_PREFIXES: [&str; 12] = [
     "gang.scheduling.koordinator.sh/",
     "kai.scheduler/subgroup-name",
     "kai.scheduler/topology",
     "kueue.x-k8s.io/podset-group-name",
-    "kueue.x-k8s.io/podset-preferred-topology",
-    "kueue.x-k8s.io/podset-required-topology",
     "kueue.x-k8s.io/podset-slice-",
     "kueue.x-k8s.io/podset-unconstrained-topology",
     "pod-group-name",
@@ -60,6 +59,9 @@ pub struct Grouping {
     pub volcano_queue: Option<String>,
     pub job_set: Option<JobSetPart>,
     pub has_gang_annotation: bool,
+    pub topology: TopologyRequest,
+    /// Which of its gang's templates it was made from, as Kueue tells them apart.
+    pub pod_set: Option<String>,
     /// Why the pod's group cannot be told.
     pub fault: Option<String>,
     /// A sentence for each key that asks for a gang or a topology, and is not obeyed.
@@ -90,6 +92,10 @@ impl Grouping {
             volcano_queue: annotation("scheduling.volcano.sh/queue-name").cloned(),
             job_set: JobSetPart::read(labels, namespace),
             has_gang_annotation: annotation(GANG_ANNOTATION).is_some_and(|it| it != "false"),
+            topology: TopologyRequest::read(annotations),
+            pod_set: label("kueue.x-k8s.io/podset")
+                .or(annotation("kueue.x-k8s.io/role-hash"))
+                .cloned(),
             ignored: unread(labels.keys().chain(annotations.keys())),
             ..Self::default()
         };
@@ -150,6 +156,13 @@ pub(super) fn gang_size(text: &str) -> Option<u32> {
 
 /// A sentence for each of the keys that asks another scheduler for a gang or a topology.
 pub(super) fn unread<'a>(keys: impl Iterator<Item = &'a String>) -> Vec<String> {
-    let is_unread = |key: &&String| UNREAD_PREFIXES.iter().any(|prefix| key.starts_with(prefix));
-    keys.filter(is_unread).map(|key| format!("Allotter does not read {key}")).collect()
+    let keys: Vec<_> = keys.collect();
+    let has_kai_level = keys.iter().any(|key| topology::KAI_LEVELS.contains(&key.as_str()));
+    let is_read = |key: &str| {
+        topology::KAI_LEVELS.contains(&key) || key == topology::KAI_TOPOLOGY && has_kai_level
+    };
+    let is_unread = |key: &&String| {
+        UNREAD_PREFIXES.iter().any(|prefix| key.starts_with(prefix)) && !is_read(key)
+    };
+    keys.into_iter().filter(is_unread).map(|key| format!("Allotter does not read {key}")).collect()
 }

@@ -6,7 +6,7 @@ use kube::api::DynamicObject;
 use serde::Deserialize;
 
 use super::grouping::{GANG_ANNOTATION, JobSetPart, gang_size, unread};
-use super::{RawObject, field};
+use super::{RawObject, TopologyRequest, field};
 use crate::spec::GANG_TASKS_MAX;
 use crate::spec::wording::quoted;
 
@@ -46,6 +46,7 @@ pub struct ReplicatedJob {
 #[derive(Debug, PartialEq)]
 pub struct JobTerms {
     pub gang: Result<Option<GangSize>, String>,
+    pub topology: TopologyRequest,
     /// See [`Grouping::ignored`](super::Grouping::ignored).
     pub ignored: Vec<String>,
 }
@@ -94,6 +95,7 @@ impl Job {
         let mut asked = asked.into_iter().chain([by_template]);
         let terms = JobTerms {
             gang: gang(asked.find_map(|(key, text)| Some((key, text?)))),
+            topology: TopologyRequest::read(&annotations),
             ignored: unread(annotations.keys().filter(|key| *key != VOLCANO_ANNOTATION)),
         };
         let done = status.succeeded.saturating_add(count_indexes(&status.failed_indexes));
@@ -121,6 +123,7 @@ impl JobSet {
         let (annotations, spec) = (object.annotations(), &object.data["spec"]);
         let mut terms = JobTerms {
             gang: gang(annotations.get(GANG_ANNOTATION).map(|text| (GANG_ANNOTATION, text))),
+            topology: TopologyRequest::read(annotations),
             ignored: unread(annotations.keys()),
         };
         let mut is_ordered = spec["startupPolicy"]["startupPolicyOrder"] == "InOrder";

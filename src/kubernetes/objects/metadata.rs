@@ -5,6 +5,8 @@ use allotter_actors::model::Labels;
 /// A binding records the queue here.
 pub const QUEUE_ANNOTATION: &str = "allotter.dev/queue";
 
+pub const DELAY_ANNOTATION: &str = "allotter.dev/delay";
+
 const VOLCANO_PREEMPTABLE: &str = "volcano.sh/preemptable";
 
 /// The first prefix takes precedence.
@@ -18,6 +20,8 @@ pub struct SchedulingMetadata {
     pub user: Option<String>,
     pub allow_preemption: Option<bool>,
     pub task_group: Option<String>,
+    /// The text of [`DELAY_ANNOTATION`].
+    pub delay: Option<String>,
 }
 
 impl SchedulingMetadata {
@@ -37,6 +41,7 @@ impl SchedulingMetadata {
             user: annotation(annotations, "user.info").cloned(),
             allow_preemption: allows_preemption(annotations).or(of_volcano.map(|it| it == "true")),
             task_group: annotation(annotations, "task-group-name").cloned(),
+            delay: annotations.get(DELAY_ANNOTATION).filter(|it| !it.is_empty()).cloned(),
         }
     }
 }

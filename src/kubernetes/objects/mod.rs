@@ -14,6 +14,7 @@ mod request;
 mod storage;
 mod task_groups;
 mod terms;
+mod topology;
 
 use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
@@ -27,7 +28,7 @@ use serde::{Deserialize, Deserializer};
 pub use self::amounts::{AMOUNT_MAX, Amounts};
 pub use self::grouping::{GANG_ANNOTATION, GroupKind, GroupName, Grouping, JobSetPart};
 pub use self::job::{GangSize, Job, JobSet};
-pub use self::metadata::QUEUE_ANNOTATION;
+pub use self::metadata::{DELAY_ANNOTATION, QUEUE_ANNOTATION};
 pub use self::metrics::{Sample, read_samples};
 pub use self::node::{HELD_ANNOTATION, KEEP_ANNOTATIONS, Node, ScaleDown};
 pub use self::opportunistic::{Opportunistic, STATED_CONDITION, stated_text};
@@ -42,6 +43,7 @@ pub use self::terms::{
     LabelSelector, NodeSelector, PodConstraints, PodTerm, PodTerms, Toleration, Weighted,
     except_nodes, lacks, one_of,
 };
+pub use self::topology::{Levels, TopologyRequest};
 
 /// A pod's uid, `namespace/name` for other objects in a namespace, or else the name.
 pub type Name = Arc<str>;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use allotter_actors::model::{Labels, Time};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
@@ -28,6 +29,9 @@ const INLINE_DISKS: [&str; 8] = [
     "vsphereVolume",
 ];
 
+/// The API server's default for `terminationGracePeriodSeconds`.
+const DEFAULT_GRACE_SECONDS: i64 = 30;
+
 /// The priority of `system-cluster-critical`. Only the system's classes reach it.
 pub const CRITICAL_PRIORITY: i32 = 2_000_000_000;
 
@@ -47,6 +51,10 @@ pub struct Pod {
     pub node: Option<Name>,
     /// When it was bound, if it has been.
     pub since: Time,
+    /// When the kubelet took it up, from which its deadline counts.
+    started: Option<Time>,
+    /// Its `activeDeadlineSeconds` and then its termination grace, after which the kubelet has stopped it.
+    pub time_limit: Option<Duration>,
     /// It has a system priority class, or is a DaemonSet's or static, so the cluster or its node depends on it.
     pub is_critical: bool,
     pub is_gated: bool,
@@ -120,6 +128,8 @@ pub struct Spec {
     priority: i32,
     priority_class_name: String,
     preemption_policy: String,
+    active_deadline_seconds: Option<i64>,
+    termination_grace_period_seconds: Option<i64>,
     containers: Vec<Container>,
     init_containers: Vec<Container>,
     resources: Requirements,
@@ -157,6 +167,7 @@ struct Volume {
 #[serde(default, rename_all = "camelCase")]
 pub struct Status {
     phase: Phase,
+    start_time: Option<meta::Time>,
     conditions: Vec<Condition>,
     nominated_node_name: Option<Name>,
     container_statuses: Vec<ContainerStatus>,
@@ -196,6 +207,12 @@ impl Pod {
         Some(unique.unwrap_or_else(|| id.into()))
     }
 
+    /// By when a bound pod has been stopped for its deadline. Until the kubelet reports a start, the bind stands for it.
+    pub fn expected_end(&self) -> Option<Time> {
+        let limit = self.time_limit.filter(|_| self.node.is_some())?;
+        Some(self.started.unwrap_or(self.since) + limit)
+    }
+
     /// The node that the pod is bound to, or that another scheduler has nominated for it. That
     /// scheduler would evict more pods if what its victims free were taken.
     pub fn occupied_node(&self) -> Option<&Name> {
@@ -233,6 +250,7 @@ impl Pod {
         let stated = recorded.map(|it| &it.message).or(annotations.get(opportunistic::ANNOTATION));
         let (request, opportunistic) =
             opportunistic::read(stated.filter(|_| is_ours), sources.request(), is_critical);
+        let time_limit = spec.time_limit();
         let template = PodTemplate {
             scheduling: SchedulingMetadata::read(&labels, &annotations, spec.node_name.is_some()),
             grouping: Grouping::read(&labels, &annotations, &namespace),
@@ -268,6 +286,8 @@ impl Pod {
             template: interner.intern(template),
             node: spec.node_name,
             since: time(since.or(metadata.creation_timestamp.as_ref())),
+            started: status.start_time.as_ref().map(|start| time(Some(start))),
+            time_limit,
             is_critical,
             is_gated: !spec.scheduling_gates.is_empty(),
             is_terminating: metadata.deletion_timestamp.is_some(),
@@ -294,6 +314,12 @@ impl Controller {
 }
 
 impl Spec {
+    fn time_limit(&self) -> Option<Duration> {
+        let grace = self.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS);
+        let seconds = self.active_deadline_seconds?.saturating_add(grace.max(0));
+        u64::try_from(seconds).ok().map(Duration::from_secs)
+    }
+
     fn host_ports(&self) -> Vec<Port> {
         let sidecars = self.init_containers.iter().filter(|container| container.is_sidecar());
         let ports = sidecars.chain(&self.containers).flat_map(|container| &container.ports);

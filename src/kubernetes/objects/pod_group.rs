@@ -9,8 +9,8 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::amounts::{Amounts, Quantities, rounded};
-use super::field;
 use super::grouping::unread;
+use super::{TopologyRequest, field};
 
 /// The fields of either kind that bear on a gang or a topology, and are not read.
 const UNREAD_FIELDS: [&str; 3] = ["networkTopology", "subGroupPolicy", "scheduleTimeoutSeconds"];
@@ -30,6 +30,7 @@ pub struct PodGroupTerms {
     /// The last part of a queue's path.
     pub queue: Option<String>,
     pub priority_class: Option<String>,
+    pub topology: TopologyRequest,
     /// See [`Grouping::ignored`](super::Grouping::ignored).
     pub ignored: Vec<String>,
 }
@@ -75,6 +76,7 @@ impl PodGroup {
             minimum: Minimum::read(spec),
             queue: text("queue"),
             priority_class: text("priorityClassName"),
+            topology: TopologyRequest::read(object.annotations()),
             ignored,
         };
         let status = field(&object.data["status"]).unwrap_or_default();

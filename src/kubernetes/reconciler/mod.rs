@@ -3,6 +3,7 @@
 //! An update only marks pods, nodes and gangs as dirty. The next batch compares what the scheduler
 //! has for each with what it should have, so the order in which updates come does not matter.
 
+mod forecasts;
 mod lending;
 mod lookup;
 mod notices;
@@ -24,9 +25,9 @@ use super::keys;
 use super::objects::{Change, GroupKind, Name, Namespace, Node, Pod, Update};
 use super::options::Options;
 use super::state::{
-    Apps, Batch, Budgets, Conflicts, GangContext, Gangs, GroupPods, Measurements, Nodes, Notices,
-    Outbox, Outcome, Placeholders, PodState, Pods, Quotas, Reviews, Stage, Subject, Task, Write,
-    evictions,
+    Apps, Batch, Budgets, Conflicts, Forecasts, GangContext, Gangs, GroupPods, Measurements, Nodes,
+    Notices, Outbox, Outcome, Placeholders, PodState, Pods, Quotas, Reviews, Stage, Subject, Task,
+    Write, evictions,
 };
 use super::translate::{NodeNovelties, Translator, conditions};
 use crate::spec::Catalog;
@@ -48,6 +49,7 @@ pub struct Reconciler {
     conflicts: Conflicts,
     measurements: Measurements,
     reviews: Reviews,
+    forecasts: Forecasts,
     outbox: Outbox,
     notices: Notices,
     /// The next batch of tasks. Between batches it gathers ends of pods and changes of budgets.
@@ -73,6 +75,7 @@ impl Reconciler {
             conflicts: Conflicts::default(),
             measurements: Measurements::default(),
             reviews: Reviews::default(),
+            forecasts: Forecasts::default(),
             outbox: Outbox::new(options.binds_in_flight),
             notices: Notices::new(options, namespace),
             batch: Batch::default(),
@@ -91,6 +94,7 @@ impl Reconciler {
         }
         self.budgets.fire_timers(&self.cache, &mut self.batch, self.now);
         self.reviews.tick(&self.pods, self.now);
+        self.forecasts.tick(self.now);
         self.show_missing_members();
     }
 
@@ -201,6 +205,7 @@ impl Reconciler {
     fn apply_pod(&mut self, uid: &Name, pod: Option<Pod>) {
         let pod = pod.filter(|pod| pod.occupied_node().is_some() || pod.template.is_ours);
         let pod = pod.filter(|pod| !pod.phase.is_final());
+        self.forecasts.note_pod(uid, pod.as_ref());
         let (mut state, old) = match (self.pods.take(uid), pod) {
             (None, None) => return,
             (Some(state), None) => return self.remove_pod(*state),
@@ -470,6 +475,10 @@ impl Reconciler {
                 let condition =
                     conditions::blocked(&blocker, node.is_some(), self.translator.catalog());
                 let condition = self.measurements.explain(state, &blocker, condition);
+                if node.is_some() || !self.forecasts.ask(&uid) {
+                    state.expected_start = None;
+                }
+                let condition = condition.with_expected_start(state.expected_start);
                 let fault = self.apps.gang_of(state).and_then(|gang| gang.fault.clone());
                 let fault = fault.filter(|_| matches!(blocker, Blocker::TooFewMembers { .. }));
                 state.set_condition(fault.unwrap_or(condition), node);

@@ -176,6 +176,9 @@ impl PodReconciler<'_> {
         if state.protected_until > self.now {
             spec = self.translator.guaranteed(&spec);
         }
+        if let Some(topology) = &state.topology {
+            spec = self.translator.amend(&spec, |it| topology.add_to_running(it));
+        }
         // A preemptor waits for its victim's very task to end, so a change does not replace that.
         let (is_victim, membership) = (state.eviction.is_some(), self.apps.membership(state));
         let is_current = |task: &Task| {
@@ -198,8 +201,15 @@ impl PodReconciler<'_> {
                 gang_group,
             };
             self.batch.push(Command::Adopt(Box::new(request)));
-            let task = Task::new(self.apps.next_task(&app), spec, Some(node), membership);
+            let task = Task::new(self.apps.next_task(&app), spec, Some(node.clone()), membership);
             self.apps.record_task(state, task);
+        }
+        if let Some(at) = state.pod.expected_end().filter(|_| !is_victim)
+            && let Some(task) = state.task.as_mut().filter(|task| task.expected_end != Some(at))
+        {
+            task.expected_end = Some(at);
+            self.reviews.note_activity();
+            self.batch.push(Command::ExpectEnd { app: app.clone(), task: task.id, node, at });
         }
         let protection = evictions::protection(state, self.cache, self.now);
         if let Some(task) = state.task.as_mut().filter(|task| task.protection != protection) {

@@ -15,7 +15,7 @@ use super::pods::Pods;
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::{Minimum, Name, TaskGroups};
 use crate::kubernetes::translate::conditions::UNSCHEDULABLE;
-use crate::kubernetes::translate::gangs::{self, Layout, SliceCache, Totals};
+use crate::kubernetes::translate::gangs::{self, Layout, SliceCache, Topology, Totals};
 use crate::kubernetes::translate::{
     AppKey, GangKey, GangSpec, PlaceholderPod, PodCondition, Translator,
 };
@@ -47,6 +47,7 @@ struct Gang {
     /// A member has had a node since the gang was last given its placeholders.
     has_run: bool,
     slices: SliceCache,
+    topology: Option<Arc<Topology>>,
     /// For each group of the gang that the app was last given, the pod that stands for a missing member.
     placeholder_pods: Vec<Option<Arc<PlaceholderPod>>>,
     /// How many members each of those groups lacks.
@@ -111,6 +112,7 @@ impl Gangs {
 
     pub fn remove_member(&mut self, state: &mut PodState) {
         let Some(key) = state.gang.take() else { return };
+        state.topology = None;
         if let Some(gang) = self.by_key.get_mut(&key) {
             gang.members.remove(&state.pod.uid);
         }
@@ -203,6 +205,7 @@ impl Gangs {
             let Some(gang) = self.by_key.get_mut(key) else { continue };
             let before = (gang.app_key.clone(), gang.condition().cloned());
             gang.define(key, pods, cache);
+            gang.share_topology(key, pods, cache);
             gang.choose_app(key, pods, cache, apps, &mut self.taken);
             if gang.app_key.is_none() {
                 gang.leave_app(key, apps, batch);
@@ -230,7 +233,12 @@ impl Gangs {
             let Ok(app) = app else { continue };
             let (members, mut layout) = gang.lay_out(&key, pods, group_pods, cache);
             gang.place_members(&app, &members, &mut layout, pods, apps);
-            let spec = GangSpec::new(&layout, translator, cache);
+            let topology_of =
+                |group: usize| match layout.positions.iter().position(|&it| it == group) {
+                    Some(member) => pods[&members[member]].topology.clone(),
+                    None => gang.topology.clone(),
+                };
+            let spec = GangSpec::new(&layout, topology_of, translator, cache);
             let needs_placeholders =
                 spec.placeholders().next().is_some() && gang.take_restart(pods);
             let sent = apps.gang_spec(&app, &key);
@@ -311,6 +319,24 @@ impl Gang {
             (Ok(minimum), _) => Definition::Minimum(minimum),
             (Err(condition), _) => Definition::Lacking(condition),
         });
+    }
+
+    /// Gives each member the topology that it or any other asks for.
+    fn share_topology(&mut self, key: &GangKey, pods: &mut Pods, cache: &ClusterCache) {
+        let asks = |state: &&PodState| {
+            gangs::topology::requests(&state.pod.template, cache).any(|it| !it.keys.is_empty())
+        };
+        let mut asking: Vec<_> = self.members(pods).filter(asks).collect();
+        asking.sort_by_key(|it| (it.pod.created, &it.pod.name));
+        self.topology = Topology::of_gang(key, asking.iter().map(|it| &*it.pod.template), cache);
+        for uid in &self.members {
+            let state = pods.get_mut(uid).expect("members are known");
+            let own = Topology::of_member(key, self.topology.as_ref(), &state.pod.template, cache);
+            if state.topology != own {
+                state.topology = own;
+                pods.mark_dirty(uid);
+            }
+        }
     }
 
     /// Whether its pods need one another. They do not if any one of them is the whole minimum.

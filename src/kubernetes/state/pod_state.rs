@@ -10,6 +10,7 @@ use allotter_actors::model::{Identity, Protection, Seq, TaskId, Time, Usage};
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::{Name, Opportunistic, Pod, except_nodes};
 use crate::kubernetes::translate::conditions::{REJECTED, UNSUPPORTED, WAITING_FOR_VOLUME};
+use crate::kubernetes::translate::gangs::{Topology, topology};
 use crate::kubernetes::translate::{GangKey, PodCondition, TaskSpec, Translator};
 use crate::kubernetes::volumes::VolumeBinding;
 
@@ -33,6 +34,10 @@ pub struct PodState {
     pub gang: Option<GangKey>,
     /// The position of its group in that gang.
     pub gang_group: usize,
+    /// What that gang's topology adds to its task.
+    pub topology: Option<Arc<Topology>>,
+    /// As its condition gives it.
+    pub expected_start: Option<Time>,
     pub task: Option<Task>,
     pub assignment: Option<Assignment>,
     /// Nodes on which its claims could not all get a volume, or that had too many pods.
@@ -64,6 +69,8 @@ pub struct Task {
     pub placement: Option<Seq>,
     pub membership: Option<Membership>,
     pub protection: Protection,
+    /// As the scheduler has been told.
+    pub expected_end: Option<Time>,
     /// The task must be replaced, even by an identical one.
     pub is_stale: bool,
 }
@@ -134,6 +141,8 @@ impl PodState {
             co_owner: None,
             gang: None,
             gang_group: 0,
+            topology: None,
+            expected_start: None,
             task: None,
             assignment: None,
             excluded_nodes: BTreeSet::new(),
@@ -195,6 +204,10 @@ impl PodState {
             return Err(PodCondition::new(REJECTED, fault.clone()));
         } else if let Opportunistic::Faulty(fault) = &template.opportunistic {
             return Err(PodCondition::new(REJECTED, fault.clone()));
+        } else if let Some(fault) =
+            topology::requests(template, cache).find_map(|it| it.fault.as_ref())
+        {
+            return Err(PodCondition::new(REJECTED, fault.clone()));
         } else if let Some(backoff) = self.backoff.as_ref().filter(|it| it.until > now) {
             return Err(backoff.condition.clone());
         }
@@ -203,7 +216,16 @@ impl PodState {
         if !self.excluded_nodes.is_empty() {
             selectors.push(except_nodes(&self.excluded_nodes));
         }
-        translator.pending(template, selectors, cache)
+        let spec = translator.pending(template, selectors, cache)?;
+        if self.topology.is_none() && self.pod.time_limit.is_none() {
+            return Ok(spec);
+        }
+        Ok(translator.amend(&spec, |constraints| {
+            constraints.external_limit = self.pod.time_limit;
+            if let Some(topology) = &self.topology {
+                topology.add_to_pending(constraints);
+            }
+        }))
     }
 
     pub fn set_condition(&mut self, condition: PodCondition, nominated: Option<Name>) {
@@ -243,6 +265,15 @@ impl Task {
         membership: Option<Membership>,
     ) -> Self {
         let protection = Protection::None;
-        Self { id, spec, node, placement: None, membership, protection, is_stale: false }
+        Self {
+            id,
+            spec,
+            node,
+            placement: None,
+            membership,
+            protection,
+            expected_end: None,
+            is_stale: false,
+        }
     }
 }

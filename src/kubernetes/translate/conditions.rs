@@ -1,7 +1,7 @@
 //! The `PodScheduled=False` condition of a pending pod. Autoscalers add nodes for the reason
 //! `Unschedulable`, so it is given only where a new node would help.
 
-use allotter_actors::model::{Blocker, Fault, Refusal};
+use allotter_actors::model::{Blocker, Fault, Refusal, Time};
 
 use crate::spec::{Catalog, wording};
 
@@ -10,6 +10,7 @@ pub const QUOTA_EXCEEDED: &str = "QuotaExceeded";
 pub const UNSUPPORTED: &str = "Unsupported";
 pub const REJECTED: &str = "Rejected";
 pub const WAITING_FOR_GANG: &str = "WaitingForGang";
+pub const WAITING_FOR_PREFERRED_NODES: &str = "WaitingForPreferredNodes";
 pub const WAITING_FOR_VOLUME: &str = "WaitingForVolume";
 
 /// In bytes, as for the note of an Event. A longer message is cut.
@@ -25,6 +26,14 @@ impl PodCondition {
     pub fn new(reason: &'static str, text: String) -> Self {
         Self { reason, message: message(&text) }
     }
+
+    /// The start is given as a time of day, which stays true as the clock goes on.
+    pub fn with_expected_start(self, start: Option<Time>) -> Self {
+        let seconds = start.map(|start| start.as_secs_f64().ceil() as i64);
+        let Some(Ok(start)) = seconds.map(jiff::Timestamp::from_second) else { return self };
+        let outlook = format!("expected to start by {start}, if pods run to their deadlines");
+        Self::new(self.reason, format!("{}; {outlook}", self.message))
+    }
 }
 
 /// The text as a condition or an Event can have it.
@@ -39,9 +48,8 @@ pub fn blocked(blocker: &Blocker, is_nominated: bool, catalog: &Catalog) -> PodC
         | Blocker::MaxApps { .. }
         | Blocker::Budget { .. }
         | Blocker::QuotaHeld { .. } => QUOTA_EXCEEDED,
-        Blocker::NoNodeFits(_) | Blocker::GangDoesNotFit { .. } | Blocker::LocalityDelay { .. } => {
-            UNSCHEDULABLE
-        }
+        Blocker::NoNodeFits(_) | Blocker::GangDoesNotFit { .. } => UNSCHEDULABLE,
+        Blocker::LocalityDelay { .. } => WAITING_FOR_PREFERRED_NODES,
         // Autoscalers pass over a nominated pod.
         Blocker::Reclaiming { .. } if is_nominated => UNSCHEDULABLE,
         Blocker::Reclaiming { .. }

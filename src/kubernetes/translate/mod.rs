@@ -2,6 +2,7 @@
 
 mod apps;
 pub mod conditions;
+mod delay;
 pub mod gangs;
 pub mod group_status;
 mod identity;

@@ -10,7 +10,7 @@ use allotter_actors::model::{
 
 use super::conditions::{PodCondition, REJECTED};
 use super::resources::ResourceNames;
-use super::{node_rules, pod_rules};
+use super::{delay, node_rules, pod_rules};
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::interner::Interner;
 use crate::kubernetes::keys;
@@ -32,10 +32,19 @@ pub struct TaskSpec {
 
 impl Hash for TaskSpec {
     fn hash<H: Hasher>(&self, state: &mut H) {
-        let Constraints { require, labels, rules, soft_rules, preference, replica_set, compact } =
-            &*self.constraints;
+        let Constraints {
+            require,
+            labels,
+            rules,
+            soft_rules,
+            preference,
+            replica_set,
+            compact,
+            external_limit,
+        } = &*self.constraints;
         (self.resources, require, labels, rules, soft_rules, preference, replica_set, compact)
             .hash(state);
+        external_limit.hash(state);
     }
 }
 
@@ -180,9 +189,10 @@ impl Translator {
             labels: self.labels(template, cache),
             rules: pod_rules::required(template),
             soft_rules: pod_rules::preferred(template),
-            preference: node_rules::preferred(&template.constraints, self.any_soft_taint),
+            preference: delay::preference(template, self.any_soft_taint, cache)?,
             replica_set: pod_rules::replica_set(template),
             compact: Vec::new(),
+            external_limit: None,
         };
         let spec = TaskSpec {
             resources: self.resources.asked(&template.request)?,
@@ -224,6 +234,17 @@ impl Translator {
     /// The same task, which is lent nothing.
     pub fn guaranteed(&mut self, spec: &TaskSpec) -> Arc<TaskSpec> {
         self.specs.intern(TaskSpec { opportunistic: false, ..spec.clone() })
+    }
+
+    /// The task with what its template does not say: its gang's topology, or its own deadline.
+    pub fn amend(
+        &mut self,
+        spec: &TaskSpec,
+        change: impl FnOnce(&mut Constraints),
+    ) -> Arc<TaskSpec> {
+        let mut constraints = Constraints::clone(&spec.constraints);
+        change(&mut constraints);
+        self.specs.intern(TaskSpec { constraints: constraints.into(), ..*spec })
     }
 
     fn labels(&self, template: &PodTemplate, cache: &ClusterCache) -> Labels {

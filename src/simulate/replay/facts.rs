@@ -344,5 +344,6 @@ fn shape(id: ShapeId, group: &TaskGroup, device_kinds: ResourceSet) -> Shape {
         replica_set: None,
         compact: None,
         asked: None,
+        external_limit: None,
     }
 }

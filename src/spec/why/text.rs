@@ -73,11 +73,14 @@ impl Why {
     fn outlook_lines(&self) -> Vec<String> {
         let from_now = |time: f64| (time > self.at).then(|| span((time - self.at).ceil()));
         let start = match self.expected_start.map(from_now) {
+            Some(Some(wait)) if self.pods => {
+                Some(format!("expected to start in {wait}, if pods run to their deadlines"))
+            }
             Some(Some(wait)) => {
                 Some(format!("expected to start in {wait}, if tasks run to their time limits"))
             }
             Some(None) => Some("expected to start now".into()),
-            // Pods have no time limits, and their blockers say what they wait for.
+            // Most pods have no deadline, and their blockers say what they wait for.
             None if self.pods => self.budget_outlook(),
             None if self.blockers.iter().any(|one| one.numbers.makes_ineligible()) => {
                 Some(self.ineligible_outlook())

@@ -61,6 +61,10 @@ pub fn blocker(blocker: &Blocker, catalog: &Catalog) -> String {
             counted(census.nodes, "node"),
             failures(census, catalog)
         ),
+        // A pod's tiers are not its user's, and a countdown would have its condition rewritten.
+        Blocker::LocalityDelay { .. } if catalog.is_for_pods => {
+            "it holds out for room on the nodes that it prefers".into()
+        }
         Blocker::LocalityDelay { open, next, after } => places::holding_out(*open, *next, *after),
         Blocker::Reclaiming { stopping } => {
             format!("room is booked for it, and it waits for {} to stop", count(*stopping))

@@ -5,7 +5,7 @@ use allotter_actors::model::{Obstacle, Per, Rule, Selector, Spread};
 use super::places::joined;
 use crate::spec::pods::{
     CORDONED_LABEL, HOSTNAME_LABEL, NAMESPACE_LABEL, NODE_NAME_LABEL, OF_NAMESPACE_PREFIX,
-    OS_LABEL, PORT_PREFIX, TAINT_PREFIX,
+    OS_LABEL, PORT_PREFIX, TAINT_PREFIX, TOGETHER_PREFIX,
 };
 
 pub(super) struct Words {
@@ -38,6 +38,11 @@ pub(super) fn words(obstacle: &Obstacle) -> Words {
                     format!("drop its anti-affinity to {}", pods(among)),
                 ),
             }
+        }
+        Obstacle::Rule(Rule::Near { among: Selector::Has(key), per })
+            if key.starts_with(TOGETHER_PREFIX) =>
+        {
+            words(&Obstacle::Rule(Rule::Within(per.clone())))
         }
         Obstacle::Rule(Rule::Near { among, per }) => Words::new(
             format!("ruled out by its affinity to {} {}", pods(among), there(per)),

@@ -51,6 +51,9 @@ pub fn remedy(remedy: &Remedy, catalog: &Catalog, now: Time) -> String {
         }
         Remedy::Lift(obstacle) => places::lifting(obstacle, catalog),
         Remedy::Resume => "resume it".into(),
+        Remedy::SkipLocalityDelay if catalog.is_for_pods => {
+            "remove its annotation allotter.dev/delay".into()
+        }
         Remedy::SkipLocalityDelay => {
             "submit it with the delay policy `none`, or with no `wait` in `delay_or`".into()
         }

@@ -38,10 +38,20 @@ pub(super) enum Selector {
 }
 
 pub(super) fn write_constraints(
-    // Only pods have soft rules and named nodes, and their cluster keeps them.
-    Constraints { require, labels, rules, soft_rules: _, preference, replica_set, compact }: Constraints,
+    // Only pods have soft rules, external limits, and tiers with turns or named nodes, and their cluster keeps them.
+    Constraints {
+        require,
+        labels,
+        rules,
+        soft_rules: _,
+        preference,
+        replica_set,
+        compact,
+        external_limit: _,
+    }: Constraints,
 ) -> Vec<Constraint> {
-    let tier = |Tier { require, wait, named_nodes: _ }| (require.map(Selector::from), wait);
+    let tier =
+        |Tier { require, wait, turns: _, named_nodes: _ }| (require.map(Selector::from), wait);
     let mut all = present([
         require.map(|selector| Constraint::Require(selector.into())),
         (!labels.is_empty()).then_some(Constraint::Labels(labels)),

@@ -208,7 +208,7 @@ pub(in crate::partition) fn needed_of(
     terms: AdmissionTerms,
     demand: &Demand,
 ) -> Option<f64> {
-    Some(demand.resources()[balance.resource] as f64 * terms.time_limit?.as_secs_f64())
+    Some(demand.resources()[balance.resource] as f64 * terms.budgeted_time()?.as_secs_f64())
 }
 
 #[inline]

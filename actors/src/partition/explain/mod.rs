@@ -20,7 +20,7 @@ use self::blockers::resume_first_blocker;
 pub(super) use self::blockers::{Censuses, first_blocker};
 pub(crate) use self::budget::Budget;
 use self::census::NodeCount;
-use self::expected_start::ExpectedStart;
+use self::expected_start::{ExpectedStart, PendingRequest, requests_foreseen_max};
 use self::locality::delay_blocker;
 use self::occupants::Occupants;
 use self::position::Position;
@@ -144,7 +144,16 @@ impl Explainer {
                 return Poll::Ready(blocker.map(|it| explain_transition(state, self.app, it, now)));
             }
         };
-        let Some((place, ..)) = state.pending.first_of(self.app) else { return Poll::Ready(None) };
+        let Some((mut place, ..)) = state.pending.first_of(self.app) else {
+            return Poll::Ready(None);
+        };
+        // A task that is asked about may have others of its app ahead of it.
+        let mut ahead_in_run = 0;
+        if let Some(position) = self.task.and_then(|task| requests.position_of(task)) {
+            (place.1, ahead_in_run) = position;
+        } else if self.task.is_some() {
+            place.1 = requests.next_task().0 + 1;
+        }
         if self.findings.take_if(|findings| !Arc::ptr_eq(&findings.ask, &class.ask)).is_some() {
             self.restarts += 1;
         }
@@ -152,6 +161,7 @@ impl Explainer {
         let budget =
             &mut Budget::new(budget.left().saturating_mul(2usize.saturating_pow(self.restarts)));
         let findings = self.findings.get_or_insert_with(|| Box::new(Findings::new(class)));
+        findings.ahead_in_run = ahead_in_run as usize;
         findings.resume(state, place, class, requests, now, budget).map(Some)
     }
 }
@@ -167,6 +177,8 @@ struct Findings {
     on_one_node: RemediesOnOneNode,
     occupants: Occupants,
     position: Position,
+    /// The identical tasks of its app that have the same place, and come first.
+    ahead_in_run: usize,
     expected_start: Option<ExpectedStart>,
 }
 
@@ -181,6 +193,7 @@ impl Findings {
             on_one_node: RemediesOnOneNode::default(),
             occupants: Occupants::default(),
             position: Position::new(class.history.awaits_maintenance),
+            ahead_in_run: 0,
             expected_start: None,
         }
     }
@@ -207,10 +220,14 @@ impl Findings {
         }
         ready!(self.occupants.resume(state, class, crowded_out, budget));
         ready!(self.position.resume(state, class.terms.leaf, place, budget));
-        if let Some(ahead) = self.position.take_requests_ahead()
+        if let Some(mut ahead) = self.position.take_requests_ahead()
+            && ahead.len() + self.ahead_in_run <= requests_foreseen_max(state)
             && self.locality_delay.is_none()
             && !quota_blockers(state, class, now).any(|one| matches!(one, Blocker::Budget { .. }))
         {
+            let (app, terms) = (requests.app.id, class.terms);
+            let identical = |_| PendingRequest { app, terms, ask: Arc::clone(&class.ask) };
+            ahead.extend((0..self.ahead_in_run).map(identical));
             self.expected_start = Some(ExpectedStart::new(state, class, ahead, now));
         }
         let expected_start = match &mut self.expected_start {

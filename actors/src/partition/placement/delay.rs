@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::model::{Delay, Remaining, Setting, Shape, Tiers, Time};
+use crate::model::{Delay, Remaining, Shape, Tiers, Time};
 use crate::partition::state::{AppRequests, Ask, ClassId, DelayClock, Partition, RequestClass};
 use crate::policy;
 use crate::policy::delay::{Opening, Waited};
@@ -56,7 +56,7 @@ fn open_tiers_by<'a>(
 fn opening(tiers: &Tiers, chosen: Option<&Delay>, waited: Waited) -> Opening {
     match tiers {
         Tiers::Listed(tiers) => {
-            let waits = tiers[..tiers.len() - 1].iter().map(|&(_, wait)| Setting::Span(wait));
+            let waits = tiers[..tiers.len() - 1].iter().map(|&(_, step)| step);
             policy::delay::step_by_step(waits, waited)
         }
         Tiers::Around(_) => policy::delay::open(chosen.unwrap_or(&policy::delay::DEFAULT), waited),

@@ -1,6 +1,6 @@
 //! What a pod or its workload says of a gang or a topology that Allotter does not obey.
 
-use super::{GangKey, Totals};
+use super::{GangKey, Totals, topology};
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::{GANG_ANNOTATION, Minimum, PodTemplate};
 use crate::spec::wording::quoted;
@@ -19,6 +19,16 @@ pub fn ignored(
     sentences.extend(job.iter().flat_map(|job| job.terms.ignored.clone()));
     sentences.extend(job_set.iter().flat_map(|set| set.terms.ignored.clone()));
     sentences.extend(pod_group.iter().flat_map(|group| group.terms.ignored.clone()));
+    for request in topology::requests(template, cache) {
+        if gang.is_none() {
+            sentences.extend(
+                request.keys.iter().map(|key| format!("{key} has an effect only in a gang")),
+            );
+        } else if !request.of_gang.is_empty() && topology::is_pinned_by_kueue(template, cache) {
+            sentences
+                .push("its gang's topology has no effect on it, since Kueue has placed it".into());
+        }
+    }
     let of_workload = GangKey::of_workload(template, cache);
     if grouping.has_gang_annotation && of_workload.is_none() && job.is_none() {
         sentences.push(format!("{GANG_ANNOTATION} has an effect only on a Job or a JobSet"));

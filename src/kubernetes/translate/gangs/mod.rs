@@ -4,6 +4,7 @@ mod ignored;
 mod key;
 mod layout;
 mod slices;
+pub mod topology;
 mod totals;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ pub use self::ignored::ignored;
 pub use self::key::GangKey;
 pub use self::layout::{Group, Layout};
 pub use self::slices::SliceCache;
+pub use self::topology::Topology;
 pub use self::totals::Totals;
 use super::conditions::PodCondition;
 use super::tasks::{TaskSpec, Translator};
@@ -36,14 +38,24 @@ struct GroupSpec {
 }
 
 impl GangSpec {
-    pub fn new(layout: &Layout, translator: &mut Translator, cache: &ClusterCache) -> Self {
+    /// `topology_of` gives that of the placeholders of the group at a position.
+    pub fn new(
+        layout: &Layout,
+        topology_of: impl Fn(usize) -> Option<Arc<Topology>>,
+        translator: &mut Translator,
+        cache: &ClusterCache,
+    ) -> Self {
         let (mut groups, mut fault) = (Vec::new(), None);
-        for &Group { min, ref placeholder } in &layout.groups {
+        for (position, &Group { min, ref placeholder }) in layout.groups.iter().enumerate() {
             let placeholder = placeholder.as_ref().filter(|_| min > 0).and_then(|template| {
                 translator.register_pod(template);
                 let spec = translator.pending(template, Vec::new(), cache);
                 fault = fault.take().or(spec.clone().err());
-                spec.ok()
+                let spec = spec.ok()?;
+                Some(match topology_of(position) {
+                    Some(topology) => translator.amend(&spec, |it| topology.add_to_pending(it)),
+                    None => spec,
+                })
             });
             groups.push(GroupSpec { min, placeholder });
         }

@@ -67,7 +67,7 @@ pub(in crate::partition) fn hold(state: &mut Partition, id: ClassId, need: Need,
                     judge_at = judge_at.min(state.accounting.affordable_until(
                         chain,
                         &class.ask.total,
-                        time_limit,
+                        class.terms.budgeted_time(),
                     ));
                 }
                 // A maintenance window may come to forbid the start that it holds for.

@@ -293,7 +293,9 @@ fn last_infeasible(
 }
 
 fn overlap_of(state: &Partition, nomination: &Nomination, now: Time) -> Overlap {
-    state.node_cache.maintenance().overlap(now, nomination.request.app.request.time_limit)
+    let request = &nomination.request;
+    let limit = request.app.request.time_limit.or_else(|| request.ask.external_limit());
+    state.node_cache.maintenance().overlap(now, limit)
 }
 
 /// Whether the request would run into a maintenance window of one of its nodes, if it started now.

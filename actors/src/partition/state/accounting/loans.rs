@@ -49,9 +49,8 @@ impl Accounting {
         let (app, demand) = (guaranteed.app.id, &guaranteed.shape.demand);
         self.change_loans(app, |loans| demand.take_from(&mut loans.used));
         self.charge(app, demand, 1);
-        let is_timed = guaranteed.app.request.time_limit.is_some();
         self.running.replace(id, guaranteed);
-        if is_timed {
+        if self.running.is_timed(id) {
             self.note_timed(id);
         }
     }

@@ -171,7 +171,31 @@ impl Accounting {
 
     /// The next task to stop for its time limit.
     pub fn next_overdue(&mut self, now: Time) -> Option<RunningTaskId> {
-        self.running.next_overdue(now)
+        loop {
+            let id = self.running.next_overdue(now)?;
+            let app = &self.running[id].allocation.app;
+            if app.request.time_limit.is_some() {
+                return Some(id);
+            }
+            let chain = self.apps[&app.id].chain;
+            if self.running.note_overrun(id, now) {
+                // A hold on these accounts may have counted on its end.
+                self.accounts.update(chain, |_| ());
+            }
+        }
+    }
+
+    /// The task may have yet to be adopted.
+    pub fn expect_end(&mut self, task: (AppId, TaskId), node: NodeId, at: Time) {
+        if let Some(id) = self.running.expect_end(task, node, at)
+            && !self.running[id].allocation.is_opportunistic()
+        {
+            self.note_timed(id);
+        }
+    }
+
+    pub fn forget_expected_end(&mut self, task: (AppId, TaskId)) {
+        self.running.forget_expected_end(task);
     }
 
     pub fn set_capacity(&mut self, total: Resources) {
@@ -344,13 +368,12 @@ impl Accounting {
     ) -> RunningTaskId {
         let (app, task) = (allocation.app.id, allocation.task);
         let in_gang = allocation.app.request.gang;
-        let (leaf, is_timed) =
-            (allocation.app.queue_id, allocation.app.request.time_limit.is_some());
+        let leaf = allocation.app.queue_id;
         let id = self.running.add(allocation, now);
         if !self.tree.min_runtime(leaf).is_zero() {
             self.note_young(id);
         }
-        if is_timed {
+        if self.running.is_timed(id) {
             self.note_timed(id);
             self.commit_to_limit(id, 1);
         }
@@ -419,6 +442,7 @@ impl Accounting {
         if self.accounts.has_any_budget() && !self.running[id].stopping {
             self.commit_to_limit(id, -1);
         }
+        let is_timed = self.running.is_timed(id);
         let RunningTask { allocation: task, stopping, since, devices, .. } =
             self.running.remove(id);
         self.open_gangs.note_leaving(task.app.id, task.task, id);
@@ -432,7 +456,7 @@ impl Accounting {
             });
             return &self.apps[&task.app.id];
         }
-        if task.app.request.time_limit.is_some() {
+        if is_timed {
             self.accounts
                 .update(self.apps[&task.app.id].chain, |account| _ = account.timed.remove(&id));
         }
@@ -481,9 +505,9 @@ impl Accounting {
         for id in staying.map(|(id, _)| id).collect::<Vec<_>>() {
             self.commit_to_limit(id, 1);
         }
-        let is_timed =
-            |task: &Allocation| !task.is_opportunistic() && task.app.request.time_limit.is_some();
-        let timed = self.running.iter().filter(|(_, task)| is_timed(&task.allocation));
+        let guaranteed =
+            self.running.iter().filter(|(_, task)| !task.allocation.is_opportunistic());
+        let timed = guaranteed.filter(|&(id, _)| self.running.is_timed(id));
         for id in timed.map(|(id, _)| id).collect::<Vec<_>>() {
             self.note_timed(id);
         }

@@ -9,13 +9,20 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
 use smallvec::SmallVec;
 
-use crate::model::{Allocation, NodeId, Pause, QueueId, ResourceSet, RunningTaskId, Time};
+use crate::model::{
+    Allocation, AppId, NodeId, Pause, QueueId, ResourceSet, RunningTaskId, TaskId, Time,
+};
 
 /// A time limit that is noticed later than this shows that the scheduler has stood still.
 const LATE: Duration = Duration::from_secs(1);
 
 /// Agents then get this long to say which commands ended in time, or were paused.
 const REPORT_WAIT: Duration = Duration::from_secs(5);
+
+/// A task that outlasts its external limit is taken to end within the first of these, for as long as the second.
+/// Its end is unknown from then on, so that no hold waits for ever on a task that its cluster fails to stop.
+const OVERRUN_STEP: Duration = Duration::from_secs(1);
+const OVERRUN_MAX: Duration = Duration::from_secs(60);
 
 const CHANGES_KEPT_MIN: usize = 64;
 
@@ -39,6 +46,8 @@ struct Extension {
     paused: Duration,
     /// It is not stopped for its time limit before this, once that has been put off.
     deferred_to: Option<Time>,
+    /// The end that its cluster has stated.
+    expected_end: Option<Time>,
 }
 
 /// A task has started, been told to stop, or ended.
@@ -64,6 +73,8 @@ pub(in crate::partition) struct RunningTasks {
     nodes_with_stopping: FxHashSet<NodeId>,
     /// Few tasks have one, so they are kept apart.
     extensions: FxHashMap<RunningTaskId, Extension>,
+    /// The ends that a cluster has stated for tasks that have yet to be adopted.
+    expected_ends: FxHashMap<(AppId, TaskId), Time>,
     /// The nodes that are out of contact, each with its tasks whose time limits have passed since.
     suspended: FxHashMap<NodeId, BTreeSet<RunningTaskId>>,
     /// Those that a rule between tasks may count, and that a plan takes to be gone: the
@@ -92,6 +103,13 @@ impl RunningTasks {
             position: 0,
         };
         let id = RunningTaskId(self.running_tasks.insert(running_task) as u32);
+        if !self.expected_ends.is_empty() {
+            let Allocation { app, task, .. } = &*self[id].allocation;
+            let key = (app.id, *task);
+            if let Some(at) = self.expected_ends.remove(&key) {
+                self.extensions.entry(id).or_default().expected_end = Some(at);
+            }
+        }
         self.file(id);
         id
     }
@@ -133,6 +151,54 @@ impl RunningTasks {
             self.extensions.remove(&id);
         }
         self.running_tasks.remove(id.0 as usize)
+    }
+
+    /// Returns the task's id, if it runs.
+    pub(super) fn expect_end(
+        &mut self,
+        task: (AppId, TaskId),
+        node: NodeId,
+        at: Time,
+    ) -> Option<RunningTaskId> {
+        let is_it =
+            |&id: &RunningTaskId| (self[id].allocation.app.id, self[id].allocation.task) == task;
+        let found = self.on(node).map(|(id, _)| id).chain(self.loans_on(node)).find(is_it);
+        let Some(id) = found else {
+            self.expected_ends.insert(task, at);
+            return None;
+        };
+        self.unfile(id);
+        let extension = self.extensions.entry(id).or_default();
+        (extension.expected_end, extension.deferred_to) = (Some(at), None);
+        self.file(id);
+        Some(id)
+    }
+
+    /// For a task that does not run.
+    pub(super) fn forget_expected_end(&mut self, task: (AppId, TaskId)) {
+        self.expected_ends.remove(&task);
+    }
+
+    /// For a task that still runs after its external end. Returns whether its end has become unknown.
+    pub(super) fn note_overrun(&mut self, id: RunningTaskId, now: Time) -> bool {
+        let is_unknown = self.external_end(id).is_none_or(|end| end + OVERRUN_MAX <= now);
+        self.unfile(id);
+        let end = if is_unknown { Time::NEVER } else { now + OVERRUN_STEP };
+        self.extensions.entry(id).or_default().deferred_to = Some(end);
+        self.file(id);
+        is_unknown
+    }
+
+    #[inline]
+    fn external_end(&self, id: RunningTaskId) -> Option<Time> {
+        let RunningTask { allocation, since, .. } = &self[id];
+        self.extension(id).expected_end.or_else(|| Some(*since + allocation.shape.external_limit?))
+    }
+
+    /// Whether the task has a time limit or an external one.
+    #[inline]
+    pub(super) fn is_timed(&self, id: RunningTaskId) -> bool {
+        self[id].allocation.app.request.time_limit.is_some() || self.external_end(id).is_some()
     }
 
     /// The next task to stop for its time limit. On a suspended node that waits for the node's word,
@@ -190,8 +256,15 @@ impl RunningTasks {
     #[inline]
     fn end(&self, id: RunningTaskId) -> Option<Time> {
         let task = &self[id];
-        let limit = task.allocation.app.request.time_limit.filter(|_| !task.stopping)?;
-        let Extension { paused, deferred_to } = self.extension(id);
+        if task.stopping {
+            return None;
+        }
+        let Some(limit) = task.allocation.app.request.time_limit else {
+            let end = self.external_end(id)?;
+            return Some(self.extension(id).deferred_to.unwrap_or(end))
+                .filter(|&it| it < Time::NEVER);
+        };
+        let Extension { paused, deferred_to, .. } = self.extension(id);
         Some((task.since + limit + paused).max(deferred_to.unwrap_or(Time::ZERO)))
     }
 
@@ -369,6 +442,20 @@ mod tests {
     use super::*;
     use crate::model::Cause;
     use crate::partition::state::fixture::{Nodes, Queues, queue, seconds, shape};
+
+    #[test]
+    fn a_task_that_outlasts_its_expected_end_is_not_stopped_and_at_last_has_no_end() {
+        let (mut queues, mut nodes) = (Queues::with_leaves(vec![queue("root.a")]), Nodes::of(&[4]));
+        let app = queues.open(1, |_| ());
+        let id = queues.run(&app, nodes.occupy(0, shape(1)));
+        let accounting = &mut queues.accounting;
+        let task = (app.id, accounting.running()[id].allocation.task);
+        accounting.expect_end(task, NodeId(0), seconds(10));
+        for (now, end) in [(5, Some(10)), (10, Some(11)), (69, Some(70)), (70, None)] {
+            assert_eq!(accounting.next_overdue(seconds(now)), None);
+            assert_eq!(accounting.running().end_of(id), end.map(|end| (seconds(end), id)));
+        }
+    }
 
     #[test]
     fn a_pause_does_not_pass_to_the_next_task_with_the_same_id() {

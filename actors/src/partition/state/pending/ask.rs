@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
@@ -141,6 +142,12 @@ impl Ask {
     pub fn part(&self, keep: impl Fn(&Shape) -> bool) -> Self {
         let kinds: Vec<_> = self.kinds.iter().filter(|(shape, _)| keep(shape)).cloned().collect();
         Self::of_kinds(kinds, None)
+    }
+
+    /// The longest of its tasks' external limits, if each has one.
+    pub fn external_limit(&self) -> Option<Duration> {
+        let mut limits = self.kinds.iter().map(|(shape, _)| shape.external_limit);
+        limits.try_fold(Duration::ZERO, |longest, limit| Some(longest.max(limit?)))
     }
 
     pub fn is_opportunistic(&self) -> bool {

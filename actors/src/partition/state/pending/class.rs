@@ -25,7 +25,9 @@ pub(in crate::partition) struct AdmissionTerms {
     /// The account of the app's user, in a `fair` leaf.
     pub user: Option<AccountId>,
     pub has_budget: bool,
+    /// The app's, or in a class of an app with none, the external limit of the class's tasks.
     pub time_limit: Option<Duration>,
+    pub has_app_limit: bool,
     /// The app is charged for no task yet, and some `max_apps` counts it once it is.
     pub adds_an_app: bool,
     pub never_preempts: bool,
@@ -43,12 +45,24 @@ impl AdmissionTerms {
             user: accounting.accounts().user_of(info.chain),
             has_budget: accounting.accounts().has_budget(info.chain),
             time_limit: request.time_limit,
+            has_app_limit: request.time_limit.is_some(),
             never_preempts: request.never_preempts,
             predicted: (info.order == AppOrder::Responsive).then_some(info.predicted),
             adds_an_app: info.charged == 0
                 && accounting.accounts().counts_apps(info.chain)
                 && info.app.counts_towards_max_apps(),
         }
+    }
+
+    /// The terms of a class whose requests have this external limit.
+    #[inline]
+    pub(super) fn with_external_limit(self, limit: Option<Duration>) -> Self {
+        if self.has_app_limit { self } else { Self { time_limit: limit, ..self } }
+    }
+
+    /// The time that a budget must cover before a request starts.
+    pub fn budgeted_time(self) -> Option<Duration> {
+        self.time_limit.filter(|_| self.has_app_limit)
     }
 
     /// The rank in its leaf of an app that is `filed` so, but for that of its user.
@@ -226,6 +240,11 @@ impl AppRequests {
     /// How many requests it has here.
     pub fn len(&self) -> u64 {
         self.tasks.len()
+    }
+
+    /// The end of the task's run, and how many of that run come before the task.
+    pub fn position_of(&self, task: TaskId) -> Option<(u32, u32)> {
+        self.tasks.run_with(task).map(|run| (run.end, task.0 - run.start))
     }
 
     pub fn next_task(&self) -> TaskId {

@@ -109,7 +109,7 @@ impl Pending {
         tasks: Range<u32>,
     ) {
         let key = ClassKey {
-            terms: pending_app.terms,
+            terms: pending_app.terms.with_external_limit(shape.external_limit),
             shape: shape.plain().id,
             sharing: Sharing::Everyone,
         };
@@ -124,7 +124,7 @@ impl Pending {
         ask: Arc<Ask>,
     ) {
         let key = ClassKey {
-            terms: pending_app.terms,
+            terms: pending_app.terms.with_external_limit(ask.external_limit()),
             shape: ask.kinds[0].0.id,
             sharing: Sharing::Gang(pending_app.app.id),
         };
@@ -247,6 +247,7 @@ impl Pending {
     ) -> ClassId {
         let class = &mut self.classes[from.0];
         let member = class.members.remove(&old_rank).expect("a waiting app is in its classes");
+        let terms = terms.with_external_limit(class.ask.external_limit());
         let to = if class.terms == terms {
             from
         } else {

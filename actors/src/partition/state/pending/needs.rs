@@ -116,7 +116,7 @@ impl Needs {
             largest: Rounded::ZERO,
             asks_for: ask.total.amounts().map(|(resource, _)| resource).collect(),
             time_limit: terms.time_limit,
-            budgeted_seconds: terms.time_limit.map_or(0.0, |limit| limit.as_secs_f32()),
+            budgeted_seconds: terms.budgeted_time().map_or(0.0, |limit| limit.as_secs_f32()),
             missed_in: class.history.missed_in,
             selectors,
         };

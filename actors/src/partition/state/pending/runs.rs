@@ -142,6 +142,11 @@ impl TaskRanges {
         self.by_end.values().next().map(|run| TaskId(run.start))
     }
 
+    pub fn run_with(&self, task: TaskId) -> Option<Range<u32>> {
+        let (&end, run) = self.by_end.range(task.0.checked_add(1)?..).next()?;
+        (run.start <= task.0).then_some(run.start..end)
+    }
+
     /// For each task in order, the end of its run.
     pub fn ends(&self) -> impl Iterator<Item = u32> {
         self.by_end.iter().flat_map(|(&end, run)| (run.start..end).map(move |_| end))
