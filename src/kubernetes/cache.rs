@@ -1,7 +1,11 @@
 //! The watched objects other than pods, as they were last seen.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
+
+use allotter_actors::model::{RACK, Selector};
+use parking_lot::Mutex;
+use rustc_hash::FxHashMap;
 
 use super::objects::{
     AdmissionPolicy, DisruptionBudget, GroupKind, GroupName, Job, JobSet, Name, Namespace, Node,
@@ -22,9 +26,35 @@ pub struct ClusterCache {
     pub policies: BTreeMap<Name, AdmissionPolicy>,
     pub policy_bindings: BTreeMap<Name, AdmissionPolicy>,
     pub volumes: Volumes,
+    /// The answers of [`ClusterCache::racks_with`], since many pods prefer the same nodes.
+    racks: Mutex<FxHashMap<Selector, BTreeSet<String>>>,
 }
 
+/// Tenants write the selectors, so only so many are remembered.
+const RACK_SELECTORS_MAX: usize = 1024;
+
 impl ClusterCache {
+    /// The racks that have a node which matches.
+    pub fn racks_with(&self, nodes: &Selector) -> BTreeSet<String> {
+        let mut known = self.racks.lock();
+        if let Some(racks) = known.get(nodes) {
+            return racks.clone();
+        }
+        if known.len() >= RACK_SELECTORS_MAX {
+            known.clear();
+        }
+        let in_racks = self.nodes.values().filter_map(|node| Some((node, node.labels.get(RACK)?)));
+        let matching = in_racks.filter(|(node, _)| nodes.matches(&node.labels));
+        let racks: BTreeSet<_> = matching.map(|(_, rack)| rack.clone()).collect();
+        known.insert(nodes.clone(), racks.clone());
+        racks
+    }
+
+    /// For when a node has come, gone or changed its labels.
+    pub fn forget_racks(&self) {
+        self.racks.lock().clear();
+    }
+
     /// Whether an unbound pod should get a node. A pod may be seen before its namespace is.
     pub fn is_schedulable(&self, pod: &Pod) -> bool {
         !pod.is_gated

@@ -158,6 +158,16 @@ def test_a_pod_is_charged_as_it_was_bound_across_edits_and_a_failover(world: Wor
     assert not evicted(world, [lent])
 
 
+def test_an_annotation_that_is_added_after_the_bind_takes_nothing(world: World) -> None:
+    world.node("n", memory="16Gi")
+    allotter = world.start(CONFIG)
+    plain = world.pod("plain")
+    world.bound(plain)
+    world.patch(plain, metadata={"annotations": {ANNOTATION: '{"memory": "15Gi"}'}})
+    assert world.bound(world.pod("guaranteed", memory="8Gi")) == "n"
+    assert (node_gib(allotter, "requested"), node_gib(allotter, "opportunistic")) == (8, 0)
+
+
 def test_a_pod_is_promoted_when_its_node_has_capacity(world: World, metrics: MetricsApi) -> None:
     owner = full_node(world)
     first = world.start(CONFIG)

@@ -246,8 +246,11 @@ impl Pod {
             overhead: &spec.overhead,
         };
         let is_ours = scheduler_names.contains(&spec.scheduler_name);
-        let recorded = condition(STATED_CONDITION).filter(|_| spec.node_name.is_some());
-        let stated = recorded.map(|it| &it.message).or(annotations.get(opportunistic::ANNOTATION));
+        // An annotation that is added after the bind has passed no quota.
+        let stated = match spec.node_name {
+            Some(_) => condition(STATED_CONDITION).map(|it| &it.message),
+            None => annotations.get(opportunistic::ANNOTATION),
+        };
         let (request, opportunistic) =
             opportunistic::read(stated.filter(|_| is_ours), sources.request(), is_critical);
         let time_limit = spec.time_limit();

@@ -188,6 +188,9 @@ impl Reconciler {
             let taints = new.into_iter().flat_map(|node| keys::taints_in(&node.labels));
             self.gangs.note_taints(taints, &self.pods);
             let is_relabelled = old.as_ref().map(|old| &old.labels) != new.map(|new| &new.labels);
+            if is_relabelled {
+                self.cache.forget_racks();
+            }
             self.notices.held_nodes.note_change(&name, self.now);
             self.nodes.mark_dirty(name, is_relabelled);
         }

@@ -1,6 +1,5 @@
 //! Delay scheduling: how long a pod holds out for the nodes of its preferred node affinity.
 
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 use allotter_actors::model::{Delay, Preference, RACK, Remaining, Selector, Tier};
@@ -32,12 +31,7 @@ pub fn preference(
         return Ok(at_once);
     }
     let preferred = Selector::Any(terms.iter().map(|one| one.term.selector()).collect());
-    let in_racks = cache.nodes.values().filter_map(|node| Some((node, node.labels.get(RACK)?)));
-    let racks: BTreeSet<_> = in_racks
-        .filter(|(node, _)| preferred.matches(&node.labels))
-        .map(|(_, rack)| rack.clone())
-        .collect();
-    let racks = Selector::In { key: RACK.into(), values: racks };
+    let racks = Selector::In { key: RACK.into(), values: cache.racks_with(&preferred) };
 
     // Weights and soft taints still order the nodes within each level.
     let mut without_terms = template.constraints.clone();

@@ -18,7 +18,7 @@ const DOMAINS_PLANNED_MAX: usize = 16;
 
 impl PreemptionRequest<'_> {
     /// The plan that spans fewest domains, of those that need no victim of a higher tier than the cheapest does,
-    /// and break no more gangs.
+    /// and break no more gangs. Nor may they stop more tasks than it does or the gang has, or use later tiers of a preference.
     pub(super) fn most_compact(self, cheapest: Plan) -> Plan {
         let Some(levels) = Levels::of(self.node_cache, &self.class.ask) else { return cheapest };
         let used = CompactSearch::beside(self.accounting, self.requests.app.id).used(&levels);
@@ -29,7 +29,15 @@ impl PreemptionRequest<'_> {
         }
         let broken = |plan: &Plan| plan.victims.iter().filter(|one| one.breaks_gang).count();
         let (tier, gangs) = (cheapest.cost().tier, broken(&cheapest));
-        let is_fair = |plan: &Plan| plan.cost().tier <= tier && broken(plan) <= gangs;
+        let tasks = cheapest.cost().tasks.max(self.class.ask.tasks);
+        let (_, tiers_reached) = self.rank(&cheapest);
+        let is_fair = |plan: &Plan| {
+            let (cost, reached) = self.rank(plan);
+            cost.tier <= tier
+                && cost.tasks <= tasks
+                && broken(plan) <= gangs
+                && reached <= tiers_reached
+        };
 
         let planner = PreemptionPlanner::new(self, Strategy::Cheapest, Pins::new());
         let nodes: Vec<_> = self.node_cache.nodes().map(|node| node.id).collect();
