@@ -159,9 +159,9 @@ def test_a_pod_is_charged_as_it_was_bound_across_edits_and_a_failover(world: Wor
 
 
 def test_an_annotation_that_is_added_after_the_bind_takes_nothing(world: World) -> None:
-    world.node("n", memory="16Gi")
+    world.node("n")
     allotter = world.start(CONFIG)
-    plain = world.pod("plain")
+    plain = world.pod("plain", containers=[cluster.container()])
     world.bound(plain)
     world.patch(plain, metadata={"annotations": {ANNOTATION: '{"memory": "15Gi"}'}})
     assert world.bound(world.pod("guaranteed", memory="8Gi")) == "n"
