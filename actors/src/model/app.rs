@@ -73,7 +73,7 @@ pub struct AppRequest {
     pub annotations: Option<Arc<BTreeMap<String, String>>>,
     /// None of its tasks is eligible until all of these hold.
     pub after: Vec<Dependency>,
-    /// It is suspended as it is accepted. This stays set once it has been resumed.
+    /// Whether the app was submitted suspended. Resuming the app does not clear this.
     pub suspended: bool,
     /// None of its tasks is eligible before this time.
     pub start_after: Option<Time>,

@@ -8,7 +8,7 @@ use super::Usage;
 pub struct Observed {
     /// The most that the attempt was measured to use.
     pub peak: Usage,
-    /// Of all of its command's processes. The scheduler only carries this and the next field.
+    /// The CPU time of all the run's processes. The scheduler only carries this and the next field.
     pub cpu_time: Option<Duration>,
     /// The signal that killed its main process.
     pub signal: Option<u8>,

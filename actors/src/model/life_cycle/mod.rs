@@ -56,9 +56,9 @@ pub(crate) struct AttemptEnd {
 pub(crate) enum CancelledTask {
     Running,
     Waiting,
-    /// It waited when its gang failed, and [`LifeCycle::drop_unplaced`] has counted it.
+    /// The task was waiting when its gang failed, and [`LifeCycle::drop_unplaced`] has counted it.
     Unplaced,
-    /// It was dropped at its release, since its gang had failed.
+    /// The task was dropped at its release, since its gang had failed.
     Released,
 }
 

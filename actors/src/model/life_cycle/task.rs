@@ -8,7 +8,7 @@ pub enum Cause {
     Cancelled,
     TimeLimit,
     NodeLost,
-    /// Its app asked for it to stop and wait again.
+    /// A requeue told the task to stop and wait again.
     Requeued,
 }
 

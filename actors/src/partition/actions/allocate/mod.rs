@@ -170,7 +170,7 @@ fn claim_plain(
 }
 
 /// Takes on the tasks that run although no round placed them. No quota or filter is checked.
-/// One that may be opportunistic comes after the others, and is so if they leave it too little.
+/// A task that may be opportunistic is adopted last, and as a loan if its node then lacks capacity.
 pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Round) {
     state.arrivals.sort_by_key(|arrival| arrival.task.shape.opportunistic);
     for Arrival { app, predicted, task: ExternalTask { task, shape, node, since, gang_group } } in

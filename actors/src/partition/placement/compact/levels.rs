@@ -12,7 +12,7 @@ use crate::policy::compact::Site;
 
 type Path = SmallVec<[Option<Domain>; 3]>;
 
-/// Those of a request's first compact kind.
+/// The topology levels of the first kind of task in a request that has `compact`.
 pub(in crate::partition) struct Levels<'a> {
     node_cache: &'a NodeCache,
     pub shape: &'a Arc<Shape>,

@@ -19,9 +19,10 @@ const LATE: Duration = Duration::from_secs(1);
 /// Agents then get this long to say which commands ended in time, or were paused.
 const REPORT_WAIT: Duration = Duration::from_secs(5);
 
-/// A task that outlasts its external limit is taken to end within the first of these, for as long as the second.
-/// Its end is unknown from then on, so that no hold waits for ever on a task that its cluster fails to stop.
+/// A task that has outlasted its external limit is expected to end within this time.
 const OVERRUN_STEP: Duration = Duration::from_secs(1);
+/// After an overrun this long a task's end is unknown, so that no hold waits for ever on a task
+/// that its cluster fails to stop.
 const OVERRUN_MAX: Duration = Duration::from_secs(60);
 
 const CHANGES_KEPT_MIN: usize = 64;
