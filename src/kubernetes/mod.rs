@@ -11,6 +11,7 @@
 //! | `translate` | Pods as apps and tasks, and the scheduler's reasons as conditions. |
 //! | `cache`, `volumes` | The other watched objects, and where a pod's claims let it run. |
 //! | `objects` | What is kept of each kind of object, and how it is read. |
+//! | `selectors` | The CEL selectors of device classes and resource claims. |
 
 mod api_server;
 mod cache;
@@ -21,6 +22,8 @@ mod multimap;
 mod objects;
 pub mod options;
 mod reconciler;
+#[cfg_attr(not(test), expect(dead_code, unused_imports))]
+mod selectors;
 mod state;
 mod translate;
 mod volumes;
