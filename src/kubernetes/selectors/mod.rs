@@ -35,7 +35,8 @@ pub const WORK_MAX: u64 = 1_000_000;
 const LENGTH_MAX: usize = 10 * 1024;
 
 /// A deeper syntax tree is evaluated on a thread of its own, since the interpreter recurses.
-const INLINE_DEPTH_MAX: usize = 16;
+/// In a debug build, this depth takes under 1 MiB of stack.
+const INLINE_DEPTH_MAX: usize = 24;
 
 /// The stack of such a thread, and of the parser's. Only the pages that are touched take memory.
 const STACK_BYTES: usize = 128 << 20;
