@@ -291,6 +291,11 @@ fn audit_node(
     }
     agree("having an exclusive task", name, &emptied.has_exclusive_task(), &false)?;
     agree("the room", name, emptied.free(), &*audit_report.capacity)?;
+    agree("the described devices in use", name, &emptied.taken_more_than(0), &0)?;
+    // An adopted task takes its pinned devices whoever has them.
+    let selections = audit_report.attempts.iter().filter_map(|task| task.shape.demand.selection());
+    let pinned = selections.fold(0, |all, selection| all | selection.pinned);
+    agree("the shared described devices", name, &(stored.taken_more_than(1) & !pinned), &0)?;
     let devices = |resources: &NodeResources| {
         kinds.iter().flat_map(|kind| resources.free_by_device(kind)).collect::<Vec<_>>()
     };

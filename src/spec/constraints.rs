@@ -82,6 +82,8 @@ impl TaskSpec {
             replica_set: replica_set.within("replica_set")?.map(Arc::from),
             compact: self.compact_levels().within("compact")?,
             external_limit: None,
+            devices: None,
+            fallbacks: Vec::new(),
         };
         Ok((constraints != Constraints::default()).then(|| Arc::new(constraints)))
     }

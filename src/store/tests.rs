@@ -89,6 +89,8 @@ fn everything() -> Vec<Record> {
             replica_set: None,
             compact: Vec::new(),
             external_limit: None,
+            devices: None,
+            fallbacks: Vec::new(),
         })),
     };
     let people = || People { users: vec![name()], groups: vec!["g".into()] };

@@ -152,7 +152,7 @@ impl ActorSystem {
                     self.start_node(partition, NodeState::new(Arc::clone(&node), indexes));
                 }
                 NodeOrder::Leave => departed.push((partition, node.id)),
-                NodeOrder::Resize(..) | NodeOrder::SetDrained(_) => {}
+                NodeOrder::Resize(..) | NodeOrder::Describe(_) | NodeOrder::SetDrained(_) => {}
             }
             self.router(partition).to_node(node.id, ToNode::Order(order));
         }

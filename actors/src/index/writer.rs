@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::node_index::NodeIndex;
 use super::records::{Filing, Head};
 use super::slots::SlotId;
-use crate::model::{Demand, Device, NodeId, NodeResources, ResourceSet, Resources};
+use crate::model::{Demand, Device, Inventory, NodeId, NodeResources, ResourceSet, Resources};
 
 /// On an absent node, everything but [`Writer::insert`] does nothing. After a change that may free
 /// resources, tell the finder through [`Finder::freed`](super::Finder::freed).
@@ -43,6 +43,11 @@ impl Writer {
     /// Sets the capacity, and keeps what is in use.
     pub fn resize(&mut self, node: NodeId, capacity: Resources, device_kinds: ResourceSet) {
         self.change(node, |resources| resources.resize(capacity, device_kinds));
+    }
+
+    /// Says what the described devices are, and keeps what is in use.
+    pub fn describe(&mut self, node: NodeId, inventory: Inventory) {
+        self.change(node, |resources| resources.describe(inventory));
     }
 
     /// A closed node keeps its tasks and takes no more.

@@ -6,7 +6,8 @@ use smallvec::SmallVec;
 
 use super::Inspection;
 use crate::model::{
-    Allocation, Cause, Measurement, Overcommit, ResourceSet, Resources, TaskAttempt, TaskAttempts,
+    Allocation, Cause, Inventory, Measurement, Overcommit, ResourceSet, Resources, TaskAttempt,
+    TaskAttempts,
 };
 
 pub(crate) enum ToNode {
@@ -28,6 +29,7 @@ pub(crate) enum NodeOrder {
     /// The capacity, and the resources that come as devices.
     Join(Box<Resources>, ResourceSet),
     Resize(Box<Resources>, ResourceSet),
+    Describe(Box<Inventory>),
     SetDrained(bool),
     Leave,
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::{
-    App, AppId, AppRequest, AvailabilityChange, CoOwners, Config, GangRequest, Incident,
+    App, AppId, AppRequest, AvailabilityChange, CoOwners, Config, GangRequest, Incident, Inventory,
     LaunchScope, Measurement, MemberRequest, NamespaceQuota, NodeRequest, Observed, Reading,
     Requeue, RerunRequest, Resources, Seq, TaskGroup, TaskId, Time, UpdateRequest,
 };
@@ -16,6 +16,12 @@ pub enum Command {
     ResizeNode {
         node: Arc<str>,
         capacity: Resources,
+    },
+    /// Says what the node's described devices are, and keeps what is in use. While the node is there, each keeps
+    /// its number and their count only grows. It is not stored, and no event tells of it.
+    DescribeDevices {
+        node: Arc<str>,
+        inventory: Inventory,
     },
     /// A drained node keeps its tasks and takes no more.
     DrainNode {

@@ -12,6 +12,7 @@ mod command;
 mod config;
 mod constraints;
 mod dependency;
+mod device_selection;
 mod environment;
 mod event;
 mod explanation;
@@ -64,6 +65,10 @@ pub use constraints::{
     Spread, Tier,
 };
 pub use dependency::{Condition, Dependency, DependencyState};
+pub use device_selection::{
+    Candidates, DESCRIBED_DEVICES_MAX, DeviceChoice, DeviceOption, DeviceRequests, DeviceSelection,
+    DeviceSet, FALLBACKS_MAX, Fallback, Inventory,
+};
 pub use environment::{Environment, Fingerprint, Inheritance, Variables};
 pub use event::{Allocation, Decision, DecisionKind, Event, Eviction, QueueUsage};
 pub use explanation::{Explanation, NominatedTask, Occupant, QueuePosition, Remedy};

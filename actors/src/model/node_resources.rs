@@ -1,5 +1,6 @@
 //! A node's resources as a plain value: what the index stores, and what plans are tried on.
 
+mod described;
 mod planning;
 #[cfg(test)]
 mod tests;
@@ -7,6 +8,7 @@ mod words;
 
 use smallvec::SmallVec;
 
+use self::described::Described;
 use super::{Demand, ResourceId, ResourceSet, Resources};
 
 /// The devices of all kinds on one node. A node with more is refused.
@@ -48,6 +50,8 @@ pub struct NodeResources {
     /// The thousandths in use on each device, by kind and then by number. A device that a resize
     /// took away stays listed, so that its tasks still count if it comes back.
     pub(crate) devices: SmallVec<[(ResourceId, u16); 16]>,
+    /// Boxed, so that a node without described devices is no slower to copy.
+    described: Option<Box<Described>>,
 }
 
 impl NodeResources {
@@ -137,10 +141,12 @@ impl NodeResources {
         }
         if let Some((short, _)) = demand.amounts().find(|&(r, amount)| amount > self.free[r]) {
             let too_small = demand.amounts().find(|&(r, amount)| amount > self.capacity[r]);
-            return Err(too_small.map_or(Misfit::Short(short), |(r, _)| Misfit::TooSmall(r)));
+            return Err(
+                too_small.map_or_else(|| self.misfit(demand, short), |(r, _)| Misfit::TooSmall(r))
+            );
         }
         if self.cannot_share(demand) {
-            return Err(Misfit::Short(ResourceId::SLOTS));
+            return Err(self.misfit(demand, ResourceId::SLOTS));
         }
         self.choose_devices(demand)
     }
@@ -150,6 +156,12 @@ impl NodeResources {
     pub fn choose_devices(&self, demand: &Demand) -> Result<Devices, Misfit> {
         let mut chosen = Devices::new();
         for resource in demand.devices().iter() {
+            if let Some(selection) = demand.selection_of(resource) {
+                let devices =
+                    self.select(selection).ok_or_else(|| self.misfit(demand, resource))?;
+                chosen.extend(described::listed(resource, devices));
+                continue;
+            }
             let amount = demand.resources()[resource];
             let before = chosen.len();
             let fitting =
@@ -161,7 +173,7 @@ impl NodeResources {
                 chosen.extend(fitting.take(wanted).map(|(device, _)| device));
             }
             if chosen.len() - before < wanted {
-                return Err(Misfit::Short(resource));
+                return Err(self.misfit(demand, resource));
             }
         }
         Ok(chosen)
@@ -171,8 +183,12 @@ impl NodeResources {
     pub fn take(&mut self, demand: &Demand, devices: &[Device]) {
         demand.take_from(&mut self.free);
         self.exclusive_tasks += u32::from(demand.is_exclusive());
-        for device in devices {
-            *self.device_use(*device) += share_of_each(demand, *device);
+        for device in counted(demand, devices) {
+            *self.device_use(device) += share_of_each(demand, device);
+        }
+        if let Some(selection) = demand.selection() {
+            let devices = described::set_of(selection.resource, devices);
+            self.described.get_or_insert_default().take(devices);
         }
     }
 
@@ -180,8 +196,11 @@ impl NodeResources {
     pub fn give(&mut self, demand: &Demand, devices: &[Device]) {
         demand.add_to(&mut self.free);
         self.exclusive_tasks = self.exclusive_tasks.saturating_sub(demand.is_exclusive().into());
-        for device in devices {
-            *self.device_use(*device) -= share_of_each(demand, *device);
+        for device in counted(demand, devices) {
+            *self.device_use(device) -= share_of_each(demand, device);
+        }
+        if let Some((selection, own)) = demand.selection().zip(self.described.as_mut()) {
+            own.give(described::set_of(selection.resource, devices));
         }
     }
 
@@ -206,6 +225,12 @@ impl NodeResources {
         let span = self.span(device.resource);
         &mut self.devices[span][usize::from(device.number)].1
     }
+}
+
+/// A task's devices without the described ones.
+#[inline]
+fn counted(demand: &Demand, devices: &[Device]) -> impl Iterator<Item = Device> {
+    devices.iter().copied().filter(|device| demand.selection_of(device.resource).is_none())
 }
 
 fn share_of_each(demand: &Demand, device: Device) -> u16 {

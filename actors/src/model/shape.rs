@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use super::{
-    Labels, Locality, Per, Program, QueuePath, ResourceId, ResourceSet, Resources, Rule, Selector,
-    Setting, ShapeId,
+    DeviceSelection, Labels, Locality, Per, Program, QueuePath, ResourceId, ResourceSet, Resources,
+    Rule, Selector, Setting, ShapeId,
 };
 
 /// The amounts that one task takes, its slot included.
@@ -19,6 +19,7 @@ pub struct Demand {
     listed: ResourceSet,
     devices: ResourceSet,
     extent: Extent,
+    selection: Option<Arc<DeviceSelection>>,
 }
 
 /// How much of its node a task takes.
@@ -43,7 +44,26 @@ impl Demand {
             listed,
             devices: listed.intersection(device_kinds),
             extent: Extent::Shared,
+            selection: None,
         }
+    }
+
+    /// For a task that needs certain described devices. Its amounts count them already.
+    pub(crate) fn selecting(self, selection: Option<&DeviceSelection>) -> Self {
+        let Some(selection) = selection else { return self };
+        let devices = self.devices.with(selection.resource);
+        Self { devices, selection: Some(Arc::new(selection.clone())), ..self }
+    }
+
+    #[inline]
+    pub fn selection(&self) -> Option<&DeviceSelection> {
+        self.selection.as_deref()
+    }
+
+    /// The selection, if it is of this resource.
+    #[inline]
+    pub(crate) fn selection_of(&self, resource: ResourceId) -> Option<&DeviceSelection> {
+        self.selection().filter(|selection| selection.resource == resource)
     }
 
     /// For a task that wants a node to itself, with at least these amounts.
@@ -85,7 +105,7 @@ impl Demand {
         self.listed.iter().map(amount)
     }
 
-    /// The device resources that it asks for.
+    /// The device resources that it asks for, with that of its selection.
     pub fn devices(&self) -> ResourceSet {
         self.devices
     }
@@ -122,6 +142,7 @@ impl Hash for Demand {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.listed.hash(state);
         self.amounts().for_each(|(_, amount)| amount.hash(state));
+        self.selection.hash(state);
     }
 }
 

@@ -69,6 +69,7 @@ impl NodeState {
                 self.capacity = Some(capacity);
                 self.resized = true;
             }
+            NodeOrder::Describe(inventory) => self.writer.describe(id, *inventory),
             NodeOrder::SetDrained(drained) => {
                 self.writer.set_open(id, !drained);
                 self.drained = drained;

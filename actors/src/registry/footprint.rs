@@ -49,6 +49,7 @@ impl Registry {
             Command::Rerun(rerun) => named(&rerun.app.request.partition),
             Command::ForApps(_, command) => self.partition_of(command),
             Command::ResizeNode { node, .. }
+            | Command::DescribeDevices { node, .. }
             | Command::DrainNode { node, .. }
             | Command::SuspendNode { node, .. }
             | Command::ExtendTimeLimits { node, .. }

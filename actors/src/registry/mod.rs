@@ -71,6 +71,9 @@ impl Registry {
         let receipt = match command {
             Command::AddNodes(requests) => self.add_nodes(requests),
             Command::ResizeNode { node, capacity } => single(self.resize_node(&node, capacity)),
+            Command::DescribeDevices { node, inventory } => {
+                single(self.describe_devices(&node, inventory))
+            }
             Command::DrainNode { node, drained } => {
                 let change = if drained {
                     AvailabilityChange::Drain(Arc::default())

@@ -10,9 +10,9 @@ use super::{PartitionNumber, Registry, Staged};
 use crate::index::NODES_MAX;
 use crate::messages::{NodeOrder, PartitionChange, Sample};
 use crate::model::{
-    Availability, AvailabilityChange, DEVICES_PER_NODE_MAX, Event, Fault, LaunchScope, Measurement,
-    Node, NodeId, NodeRequest, Pause, Receipt, Refusal, ResourceSet, Resources, Time, WHOLE_DEVICE,
-    WINDOWS_PER_NODE_MAX,
+    Availability, AvailabilityChange, DEVICES_PER_NODE_MAX, Event, Fault, Inventory, LaunchScope,
+    Measurement, Node, NodeId, NodeRequest, Pause, Receipt, Refusal, ResourceSet, Resources, Time,
+    WHOLE_DEVICE, WINDOWS_PER_NODE_MAX,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -200,6 +200,17 @@ impl Registry {
                 (entry.capacity, entry.peak) = (capacity, peak);
             },
         )
+    }
+
+    pub(super) fn describe_devices(
+        &mut self,
+        name: &Arc<str>,
+        inventory: Inventory,
+    ) -> Result<(), Fault> {
+        let Entry { node, partition, .. } = self.nodes.find(name)?;
+        let order = NodeOrder::Describe(Box::new(inventory));
+        self.staged.node_orders.push((*partition, Arc::clone(node), order));
+        Ok(())
     }
 
     pub(super) fn change_availability(

@@ -131,7 +131,8 @@ impl Shapes {
             self.replica_sets.get(ReplicaSet { leaf: leaf.clone(), name }, &mut self.made, numbered)
         });
         let compact = group.constraints.as_ref().map(|own| &own.compact[..]);
-        let demand = Demand::new(group.resources, self.device_kinds);
+        let selection = group.constraints.as_ref().and_then(|own| own.devices.as_ref());
+        let demand = Demand::new(group.resources, self.device_kinds).selecting(selection);
         let key = Key {
             demand: if app.exclusive { demand.exclusive() } else { demand },
             program,

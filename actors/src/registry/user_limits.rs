@@ -95,6 +95,8 @@ fn constraints_bytes(
         replica_set,
         compact,
         external_limit: _,
+        devices: _,
+        fallbacks: _,
     }: &Constraints,
 ) -> usize {
     let require = require.as_ref().map_or(0, selector_bytes);

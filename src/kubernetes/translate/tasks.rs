@@ -41,10 +41,12 @@ impl Hash for TaskSpec {
             replica_set,
             compact,
             external_limit,
+            devices,
+            fallbacks,
         } = &*self.constraints;
         (self.resources, require, labels, rules, soft_rules, preference, replica_set, compact)
             .hash(state);
-        external_limit.hash(state);
+        (external_limit, devices, fallbacks).hash(state);
     }
 }
 
@@ -193,6 +195,8 @@ impl Translator {
             replica_set: pod_rules::replica_set(template),
             compact: Vec::new(),
             external_limit: None,
+            devices: None,
+            fallbacks: Vec::new(),
         };
         let spec = TaskSpec {
             resources: self.resources.asked(&template.request)?,

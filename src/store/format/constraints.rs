@@ -38,7 +38,8 @@ pub(super) enum Selector {
 }
 
 pub(super) fn write_constraints(
-    // Only pods have soft rules, external limits, and tiers with turns or named nodes, and their cluster keeps them.
+    // Only pods have soft rules, external limits, described devices, and tiers with turns or named nodes. Their
+    // cluster keeps them.
     Constraints {
         require,
         labels,
@@ -48,6 +49,8 @@ pub(super) fn write_constraints(
         replica_set,
         compact,
         external_limit: _,
+        devices: _,
+        fallbacks: _,
     }: Constraints,
 ) -> Vec<Constraint> {
     let tier =

@@ -1,6 +1,6 @@
 //! What plans ask of a node's resources beyond a plain fit. Plans may book more than is free.
 
-use super::{Device, Devices, NodeResources, WHOLE_DEVICE};
+use super::{Device, Devices, NodeResources, WHOLE_DEVICE, counted, described};
 use crate::model::{Demand, ResourceId};
 
 impl NodeResources {
@@ -8,6 +8,9 @@ impl NodeResources {
     pub fn vacate(&mut self) {
         (self.free, self.exclusive_tasks) = (self.capacity, 0);
         self.devices.iter_mut().for_each(|(_, used)| *used = 0);
+        if let Some(own) = &mut self.described {
+            own.taken.clear();
+        }
     }
 
     /// Keeps only what is free both here and in another state of the same node.
@@ -18,6 +21,9 @@ impl NodeResources {
         }
         for (mine, theirs) in self.devices.iter_mut().zip(&other.devices) {
             mine.1 = mine.1.max(theirs.1);
+        }
+        if let Some(theirs) = &other.described {
+            self.described.get_or_insert_default().narrow(theirs);
         }
     }
 
@@ -40,7 +46,10 @@ impl NodeResources {
             && (amount > self.free[resource]
                 || resource == ResourceId::SLOTS && self.cannot_share(demand)
                 || demand.devices().contains(resource)
-                    && self.copies_of(resource, amount, demand) == 0)
+                    && match demand.selection_of(resource) {
+                        Some(selection) => self.select(selection).is_none(),
+                        None => self.copies_of(resource, amount, demand) == 0,
+                    })
     }
 
     /// The most of a resource that one task could ask for here.
@@ -51,10 +60,24 @@ impl NodeResources {
         self.free[resource].min(on_devices).max(0)
     }
 
+    /// As [`NodeResources::largest_ask`], without the described devices that are of no use to the demand.
+    pub fn available_to(&self, resource: ResourceId, demand: &Demand) -> i64 {
+        let Some(selection) = demand.selection_of(resource) else {
+            return self.largest_ask(resource);
+        };
+        let free = self.nearest_selection(selection).unwrap_or(0) & !self.taken_more_than(0);
+        self.largest_ask(resource).min(free.count_ones().into())
+    }
+
     /// The devices on which the demand will fit soonest, for a node that is large enough.
     pub fn nearest_fit(&self, demand: &Demand) -> Devices {
         let mut chosen = Devices::new();
         for resource in demand.devices().iter() {
+            if let Some(selection) = demand.selection_of(resource) {
+                let devices = self.nearest_selection(selection).unwrap_or(selection.pinned);
+                chosen.extend(described::listed(resource, devices));
+                continue;
+            }
             let mut devices: Vec<_> = self.free_by_device(resource).collect();
             devices.sort_by_key(|&(_, free)| std::cmp::Reverse(free));
             let wanted = (demand.resources()[resource] / WHOLE_DEVICE).max(1) as usize;
@@ -67,7 +90,7 @@ impl NodeResources {
     /// Whether a demand that is booked on these devices can start: nothing that it uses is
     /// overbooked, an exclusive task is alone, and the node is open.
     pub fn honours(&self, demand: &Demand, devices: &[Device]) -> bool {
-        let within = |device: &Device| {
+        let within = |device: Device| {
             self.free_by_device(device.resource)
                 .nth(device.number.into())
                 .is_some_and(|(_, free)| free >= 0)
@@ -77,13 +100,16 @@ impl NodeResources {
             && (tasks == 1 || !self.has_exclusive_task())
             && !self.is_other_size(demand)
             && demand.amounts().all(|(resource, _)| self.free[resource] >= 0)
-            && devices.iter().all(within)
+            && counted(demand, devices).all(within)
+            && self.honours_selection(demand, devices)
     }
 
     fn copies_of(&self, resource: ResourceId, amount: i64, demand: &Demand) -> i64 {
         let in_total = self.free[resource] / amount;
         if !demand.devices().contains(resource) {
             return in_total;
+        } else if let Some(selection) = demand.selection_of(resource) {
+            return self.selections(selection, in_total);
         }
         let share = amount.min(WHOLE_DEVICE);
         let shares: i64 = self.free_by_device(resource).map(|(_, free)| free.max(0) / share).sum();

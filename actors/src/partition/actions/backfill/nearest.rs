@@ -184,7 +184,7 @@ fn lack(
     match overlay.fit(shape, node, resources) {
         Ok(_) => Some(Score::FIRST),
         Err(Unfit::Resources(Misfit::Short(_))) => {
-            Some(missing(shape, |resource| resources.largest_ask(resource)))
+            Some(missing(shape, |resource| resources.available_to(resource, &shape.demand)))
         }
         Err(_) => None,
     }

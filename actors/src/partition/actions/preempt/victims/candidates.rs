@@ -66,6 +66,22 @@ pub(super) struct NodeFit<'a> {
 }
 
 impl NodeFit<'_> {
+    /// Whether the task has something that the node lacks. Described devices count only if they match.
+    fn lacks_part_of(&self, task: &Allocation) -> bool {
+        let Self { demand, resources, .. } = self;
+        let is_of_use = |resource| {
+            demand.selection_of(resource).is_none()
+                || resources.wants_any(demand, &task.devices)
+                || !resources.lacks_selected(demand)
+        };
+        task.shape.demand.amounts().any(|(r, _)| resources.lacks(r, demand) && is_of_use(r))
+    }
+
+    /// Whether the candidate has a described device that the demand could use.
+    pub fn wants_device_of(&self, candidate: &VictimCandidate) -> bool {
+        candidate.tasks().any(|task| self.resources.wants_any(self.demand, &task.devices))
+    }
+
     /// The shares of the demand that the candidate frees, summed over the resources that the node lacks.
     pub fn share_freed_by(&self, candidate: &VictimCandidate) -> Score {
         let lacking = self.demand.amounts().filter(|&(r, _)| self.resources.lacks(r, self.demand));
@@ -98,10 +114,9 @@ impl Evictable<NodeFit<'_>> for VictimCandidate<'_> {
         for task in self.tasks().filter(|task| task.shape.affinity_terms.is_some()) {
             margins.to_mut().leave(node_fit.affinity_index, &task.shape, 1);
         }
-        let mut held = self.tasks().flat_map(|task| task.shape.demand.amounts());
         !margins.have_lost_partner()
             && (margins.improve_on(&node_fit.margins)
-                || held.any(|(r, _)| node_fit.resources.lacks(r, node_fit.demand)))
+                || self.tasks().any(|task| node_fit.lacks_part_of(task)))
     }
 
     fn leave(&self, node_fit: &mut NodeFit) {

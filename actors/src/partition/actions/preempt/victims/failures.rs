@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
-use crate::model::{Program, ResourceSet, Resources, Shape};
+use crate::model::{DeviceSelection, Program, ResourceSet, Resources, Shape};
 use crate::partition::state::{ChainId, GroupKey};
 
 /// For one selector. The oldest is dropped first.
@@ -15,6 +15,8 @@ const SHORTFALLS_KEPT_MAX: usize = 64;
 #[derive(Debug)]
 pub(super) struct Shortfall {
     amounts: Resources,
+    /// If set, it says nothing of tasks that select other devices.
+    selection: Option<DeviceSelection>,
     tasks: u32,
     has_command: bool,
     /// Set if it may hold only because nodes are set aside for this program.
@@ -26,6 +28,7 @@ impl Shortfall {
     pub fn new(shape: &Shape, tasks: u32, lacked: ResourceSet, met_a_node_set_aside: bool) -> Self {
         Self {
             amounts: shape.demand.amounts().filter(|&(r, _)| lacked.contains(r)).collect(),
+            selection: shape.demand.selection().cloned(),
             tasks,
             has_command: shape.has_command,
             program: shape.program.clone().filter(|_| met_a_node_set_aside),
@@ -36,6 +39,7 @@ impl Shortfall {
         self.tasks <= tasks
             && self.has_command == shape.has_command
             && (self.program.is_none() || self.program == shape.program)
+            && (self.selection.is_none() || self.selection.as_ref() == shape.demand.selection())
             && self.amounts.iter().all(|(r, amount)| amount <= shape.demand.resources()[r])
     }
 }

@@ -14,8 +14,8 @@ use super::prices::{Goal, PlanPrices, Price, Weighing};
 use super::search::VictimSearch;
 use super::strategies::{PreemptionRequest, Strategy};
 use crate::model::{
-    AppId, Misfit, NodeId, NodeResources, NodeSet, QueueId, ResourceId, ResourceSet, Resources,
-    RunningTaskId, Shape, Time,
+    AppId, Demand, Misfit, NodeId, NodeResources, NodeSet, QueueId, ResourceId, ResourceSet,
+    Resources, RunningTaskId, Shape, Time,
 };
 use crate::partition::checks::filter::Unfit;
 use crate::partition::checks::{admission, filter};
@@ -48,7 +48,10 @@ pub(in crate::partition::actions::preempt) fn lacks_any<'a>(
         node.take(&shape.demand, devices);
         let is_overdrawn = |r| {
             node.free()[r] < 0
-                || shape.demand.devices().contains(r)
+                || shape.demand.selection_of(r).is_some()
+                    && !node.honours_selection(&shape.demand, devices)
+                || shape.demand.selection_of(r).is_none()
+                    && shape.demand.devices().contains(r)
                     && node.free_by_device(r).any(|(_, free)| free < 0)
         };
         among.iter().any(|r| shape.demand.resources()[r] > 0 && is_overdrawn(r))
@@ -261,11 +264,20 @@ impl<'a> PreemptionPlanner<'a> {
         self.scope.as_deref().filter(|_| shape.compact.is_some())
     }
 
+    /// A task that lacks the devices that it selects counts as lacking its GPUs, however many others are free,
+    /// since those are what guarantees list.
+    fn lacking(&self, resources: &NodeResources, demand: &Demand) -> ResourceSet {
+        let short: ResourceSet =
+            demand.amounts().map(|(r, _)| r).filter(|&r| resources.lacks(r, demand)).collect();
+        let lacks_gpus =
+            demand.resources()[ResourceId::GPU] > 0 && resources.lacks_selected(demand);
+        if lacks_gpus { short.with(ResourceId::GPU) } else { short }
+    }
+
     pub fn price_on_node(&self, shape: &Shape, node: NodeId) -> Option<(Price, NodeVictims)> {
         self.scope_of(shape).is_none_or(|scope| scope.contains(node)).then_some(())?;
         let (resources, demand) = (self.overlay.resources(node)?, &shape.demand);
-        let short: ResourceSet =
-            demand.amounts().map(|(r, _)| r).filter(|&r| resources.lacks(r, demand)).collect();
+        let short = self.lacking(&resources, demand);
         for resource in short.iter() {
             self.prices.note_lack(resource);
         }
@@ -291,7 +303,12 @@ impl<'a> PreemptionPlanner<'a> {
         {
             candidates.retain(|candidate| candidate.app.queue_id == self.search.rights.leaf);
         }
-        let found = self.price_among(&node_fit, &candidates);
+        let mut found = self.price_among(&node_fit, &candidates);
+        if found.is_none() && demand.selection().is_some() {
+            // Victims with other devices may have used up what a guarantee or a disruption budget allows.
+            candidates.sort_by_cached_key(|one| !node_fit.wants_device_of(one));
+            found = self.price_among(&node_fit, &candidates);
+        }
         if found.is_some()
             || !self.search.findings.budget_forbade.get()
             || !candidates.iter().any(|one| self.is_under_budget(one))
@@ -402,7 +419,7 @@ impl<'a> PreemptionPlanner<'a> {
         let is_short_on = |(&node, assignments): (&NodeId, &Vec<Assignment>)| {
             self.after_stops.resources(node).is_some_and(|mut resources| {
                 assignments.iter().any(|Assignment { shape, .. }| {
-                    let is_short = passed.iter().any(|r| resources.lacks(r, &shape.demand));
+                    let is_short = passed.intersects(self.lacking(&resources, &shape.demand));
                     // The plan may have given it a victim's device although another is free.
                     let devices = resources.choose_devices(&shape.demand).unwrap_or_default();
                     resources.take(&shape.demand, &devices);

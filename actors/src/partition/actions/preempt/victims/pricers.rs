@@ -116,8 +116,11 @@ impl<'p, 'a> TaskPricer<'p, 'a> {
     /// Whether every node has all that the guarantee lists, and only other queues could give the rest.
     fn is_beside_the_guarantee(&self, bounds: &NodeBounds) -> bool {
         let (demand, rights) = (&self.shape.demand, self.planner.search.rights);
-        let may_lack =
-            |(r, amount)| demand.devices().contains(r) || amount > bounds.least_free.get(r);
+        let may_lack = |(r, amount)| {
+            demand.devices().contains(r)
+                || demand.selection().is_some()
+                || amount > bounds.least_free.get(r)
+        };
         let mut listed = demand.amounts().filter(|&(r, _)| self.planner.is_guaranteed(r));
         rights.priority.is_none() && !listed.any(may_lack)
     }
