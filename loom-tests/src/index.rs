@@ -21,6 +21,7 @@ mod slots;
 #[path = "../../actors/src/index/too_full.rs"]
 mod too_full;
 #[path = "../../actors/src/index/writer.rs"]
+#[allow(dead_code, reason = "`describe` changes a record in the same way as `resize`")]
 mod writer;
 
 pub use finder::Finder;

@@ -29,7 +29,8 @@ pub struct Constraints {
     /// How long each task runs at most, where a cluster with a life of its own stops it. Backfill plans by this as by
     /// a time limit, unless the app has one. No task is stopped for it, budgets ignore it, and it is not stored.
     pub external_limit: Option<Duration>,
-    /// The described devices that each task needs. The group's resources count them. It is not stored.
+    /// The described devices that each task needs. The group's resources count them. It is not for
+    /// exclusive tasks, and is not stored.
     pub devices: Option<DeviceSelection>,
     /// Other sizes, each in place of the group's resources and `devices`. A task takes the first with which it
     /// can start. They have no effect on exclusive tasks, and are not stored.

@@ -1,5 +1,7 @@
 //! What a task needs of a node.
 
+mod fallbacks;
+
 use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
@@ -170,7 +172,9 @@ pub struct Shape {
     pub replica_set: Option<Arc<Numbered<ReplicaSet>>>,
     /// The levels of [`Constraints::compact`](super::Constraints::compact), if it has any.
     pub compact: Option<Arc<[Per]>>,
-    /// For the shape of a whole node, that of the exclusive task as it was asked for.
+    /// The other sizes that it can run with, if it has any.
+    pub fallbacks: Option<Arc<[Demand]>>,
+    /// For the shape of a whole node or of a fallback, that of the task as it was asked for.
     pub asked: Option<Arc<Shape>>,
     /// See [`Constraints::external_limit`](super::Constraints::external_limit).
     pub external_limit: Option<Duration>,
@@ -193,6 +197,7 @@ impl Shape {
             with_soft_rules: Box::default(),
             replica_set: None,
             compact: None,
+            fallbacks: None,
             asked: None,
             external_limit: None,
         }
@@ -216,12 +221,13 @@ impl Shape {
             with_soft_rules: Box::default(),
             replica_set: self.replica_set.clone(),
             compact: self.compact.clone(),
+            fallbacks: None,
             asked: Some(Arc::clone(self.as_asked())),
             ..**self
         })
     }
 
-    /// This shape, unless it is that of a whole node.
+    /// This shape, unless it is that of a whole node or of a fallback.
     #[inline]
     pub fn as_asked(self: &Arc<Self>) -> &Arc<Self> {
         self.asked.as_ref().unwrap_or(self)

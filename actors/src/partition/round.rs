@@ -9,7 +9,7 @@ use super::actions::backfill::Need;
 use super::actions::fair_order::{Contenders, FairOrder};
 use super::actions::lend::promotion;
 use super::actions::preempt::{VictimSearches, nominations};
-use super::actions::{Round, allocate, backfill, exclusive, lend, open_gangs, preempt};
+use super::actions::{Round, allocate, backfill, lend, open_gangs, preempt, sizes};
 
 use super::placement::request;
 use super::placement::request::Unplaced;
@@ -218,11 +218,7 @@ fn take_turn(
     if !exclusive && !request::is_one_claim(state, first) {
         return Turn::EndsRound;
     }
-    let allocated = match state.pending[first].sizing {
-        Some(_) => exclusive::allocate(state, round, first),
-        None => allocate::allocate(state, round, first),
-    };
-    let Err(Missed { class, miss }) = allocated else {
+    let Err(Missed { class, miss }) = sizes::allocate(state, round, first) else {
         return Turn::Taken;
     };
     if !exclusive {
@@ -269,7 +265,7 @@ fn contend(
     {
         if !is_viable(state, id, round.now) {
             blocked_on = BlockedOn::Never;
-        } else if let Some(preempted) = exclusive::preempt(state, round, searches, id) {
+        } else if let Some(preempted) = sizes::preempt(state, round, searches, id) {
             return if preempted.broke_a_gang { Turn::Reorders } else { Turn::Taken };
         }
     }
@@ -346,7 +342,7 @@ fn finish(state: &mut Partition, round: &Round, picks_before_holds: usize) {
     let asks = state
         .pending
         .classes()
-        .map(|class| &class.ask)
+        .flat_map(RequestClass::sizes)
         .chain(state.holds.iter().map(|(_, hold)| &hold.ask));
     let waiting = asks.flat_map(|ask| &ask.kinds).flat_map(|(shape, _)| shape.searches());
     state.claims.tidy(&mut state.node_cache, waiting);

@@ -133,8 +133,8 @@ impl QueueHierarchy {
         let path = self.path_to(destination);
         let mut minimum = Resources::ZERO;
         for (position, (group, shape)) in request.groups.iter().zip(shapes).enumerate() {
-            check_size(path.clone(), &request.owner, shape.demand.resources(), Some(position))?;
-            for (resource, amount) in shape.demand.amounts().filter(|_| request.gang) {
+            check_size(path.clone(), &request.owner, &shape.least(), Some(position))?;
+            for (resource, amount) in shape.least().iter().filter(|_| request.gang) {
                 let sum = amount
                     .checked_mul(group.min.into())
                     .and_then(|all| all.checked_add(minimum[resource]));
@@ -146,7 +146,7 @@ impl QueueHierarchy {
 
     /// As [`QueueHierarchy::check_app`], for tasks that are added to an open app.
     pub fn check_added_tasks(&self, app: &App, shape: &Shape) -> Result<(), Fault> {
-        check_size(self.path(app.queue_id), &app.request.owner, shape.demand.resources(), Some(0))
+        check_size(self.path(app.queue_id), &app.request.owner, &shape.least(), Some(0))
     }
 
     /// Refuses a member of the app's open gang whose own user may not submit to the app's queue.

@@ -7,9 +7,9 @@ use std::time::Duration;
 use foldhash::HashMap;
 
 use crate::model::{
-    AcceptedGroup, Affinity, AppRequest, Constraints, Demand, Labels, Numbered, Per, Preference,
-    Preferring, Program, QueuePath, ReplicaSet, ResourceId, ResourceSet, Rule, Selector, Shape,
-    ShapeId, TaskGroup, Tiers, Usage,
+    AcceptedGroup, Affinity, AppRequest, Constraints, Demand, FALLBACKS_MAX, Fallback, Labels,
+    Numbered, Per, Preference, Preferring, Program, QueuePath, ReplicaSet, ResourceId, ResourceSet,
+    Rule, Selector, Shape, ShapeId, TaskGroup, Tiers, Usage,
 };
 
 /// Unused entries are dropped each time a table has doubled, and not while it is smaller than this.
@@ -34,6 +34,7 @@ pub(super) struct Shapes {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Key {
     demand: Demand,
+    fallbacks: Option<Arc<[Demand]>>,
     program: Option<Arc<Program>>,
     preemptible: bool,
     opportunistic: bool,
@@ -104,6 +105,7 @@ impl Shapes {
             with_soft_rules: plain.with_soft_rules.clone(),
             replica_set: plain.replica_set.clone(),
             compact: plain.compact.clone(),
+            fallbacks: plain.fallbacks.clone(),
             asked: None,
             external_limit: plain.external_limit,
             preferring: Some(Box::new(Preferring {
@@ -133,7 +135,14 @@ impl Shapes {
         let compact = group.constraints.as_ref().map(|own| &own.compact[..]);
         let selection = group.constraints.as_ref().and_then(|own| own.devices.as_ref());
         let demand = Demand::new(group.resources, self.device_kinds).selecting(selection);
+        let fallbacks = group.constraints.as_ref().map(|own| &own.fallbacks[..]);
+        let demand_of = |Fallback { resources, devices }: &Fallback| {
+            Demand::new(*resources, self.device_kinds).selecting(Some(devices))
+        };
         let key = Key {
+            fallbacks: fallbacks
+                .filter(|all| !all.is_empty() && !app.exclusive)
+                .map(|all| all.iter().take(FALLBACKS_MAX).map(demand_of).collect()),
             demand: if app.exclusive { demand.exclusive() } else { demand },
             program,
             preemptible,
@@ -158,6 +167,7 @@ impl Shapes {
             with_soft_rules,
             replica_set,
             compact: key.compact.clone(),
+            fallbacks: key.fallbacks.clone(),
             asked: None,
             external_limit: key.external_limit,
         })
@@ -229,6 +239,7 @@ fn may_be_lent(group: &TaskGroup, app: &AppRequest) -> bool {
         && !app.exclusive
         && Usage::of(&group.resources).resources() == group.resources.with(ResourceId::SLOTS, 0)
         && !group.constraints.as_deref().is_some_and(follows_itself)
+        && group.constraints.as_deref().is_none_or(|own| own.fallbacks.is_empty())
 }
 
 fn numbered<T: Clone>(number: u64, value: &T) -> Numbered<T> {

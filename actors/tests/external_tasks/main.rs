@@ -1,5 +1,6 @@
 //! The commands and rules by which a cluster that keeps its own state drives the scheduler.
 
+mod devices;
 mod namespaces;
 mod open_gangs;
 
@@ -29,6 +30,10 @@ struct Cluster {
 
 impl Cluster {
     fn new(nodes: &[(&str, Option<&str>)], cpus_each: i64) -> Self {
+        Self::configured(Config::default(), nodes, cpus_each)
+    }
+
+    fn configured(config: Config, nodes: &[(&str, Option<&str>)], cpus_each: i64) -> Self {
         let queue = |name: &str| QueueConfig::new(QueuePath::new(&format!("root.{name}")));
         let guaranteed = [(ResourceId::CPU, Bound::Amount(1000))].into_iter().collect();
         let mut partition = PartitionConfig::new(
@@ -36,7 +41,7 @@ impl Cluster {
             vec![QueueConfig { guaranteed, ..queue("a") }, queue("b")],
         );
         partition.contention.preemption_delay = Duration::ZERO;
-        let engine = Engine::new(Config { partitions: vec![partition], ..Config::default() });
+        let engine = Engine::new(Config { partitions: vec![partition], ..config });
         let node = |&(name, zone): &(&str, Option<&str>)| NodeRequest {
             name: name.into(),
             partition: "default".into(),

@@ -310,6 +310,7 @@ fn check_not_short_of_passed(
             with_soft_rules: Box::default(),
             replica_set: None,
             compact: None,
+            fallbacks: None,
             asked: None,
             ..*task.shape
         };

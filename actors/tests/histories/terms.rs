@@ -92,6 +92,7 @@ pub fn in_leaf(shape: &Arc<Shape>, leaf: &QueuePath) -> Arc<Shape> {
         with_soft_rules: all(&shape.with_soft_rules),
         replica_set: shape.replica_set.as_ref().map(replica_set),
         compact: shape.compact.clone(),
+        fallbacks: None,
         asked: shape.asked.as_ref().map(|asked| in_leaf(asked, leaf)),
         ..**shape
     })

@@ -343,6 +343,7 @@ fn shape(id: ShapeId, group: &TaskGroup, device_kinds: ResourceSet) -> Shape {
         with_soft_rules: Box::default(),
         replica_set: None,
         compact: None,
+        fallbacks: None,
         asked: None,
         external_limit: None,
     }

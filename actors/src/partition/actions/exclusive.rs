@@ -3,11 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::allocate::{self, Miss, Missed};
-use super::preempt::{self, Preempted, VictimSearches};
+use super::allocate::{self, Missed};
 use super::{Round, backfill};
 use crate::model::Time;
-use crate::partition::placement::request;
 use crate::partition::placement::whole_nodes::Sizer;
 use crate::partition::state::{Ask, BackfillHolds, ClassId, Partition};
 
@@ -80,35 +78,4 @@ fn sizes_to_hold(state: &mut Partition, id: ClassId, now: Time) -> Arc<Ask> {
         Sizer::new(state, &state.pending[id], now).to_contend(&waited_in_vain)
     });
     Arc::clone(&state.pending.sizing_mut(id).choices.insert(choices).to_hold)
-}
-
-/// As [`preempt::preempt`]. A request that has a choice of sizes tries each that only nodes or maximums keep from starting.
-pub(in crate::partition) fn preempt(
-    state: &mut Partition,
-    round: &mut Round,
-    searches: &mut VictimSearches,
-    id: ClassId,
-) -> Option<Preempted> {
-    let class = &state.pending[id];
-    let Some(choices) = class.sizing.as_ref().and_then(|sizing| sizing.choices.as_ref()) else {
-        return preempt::preempt(state, round, searches, id);
-    };
-    let (to_hold, plans) = (Arc::clone(&class.ask), class.history.plans.clone());
-    for sizes in choices.to_evict.clone() {
-        let class = &state.pending[id];
-        let denial = Sizer::new(state, class, round.now).denial(&sizes.total, &state.holds);
-        if denial.is_some_and(|denial| !Miss::Denied(denial).may_contend())
-            || !request::could_ever_start(state, class.terms, &sizes)
-        {
-            continue;
-        }
-        state.pending.set_sizes(id, &sizes);
-        // A failure with one size says nothing of the next.
-        state.pending.history_mut(id).plans = plans.clone();
-        if let Some(preempted) = preempt::preempt(state, round, searches, id) {
-            return Some(preempted);
-        }
-    }
-    state.pending.set_sizes(id, &to_hold);
-    None
 }

@@ -11,11 +11,13 @@
 pub(super) mod allocate;
 pub(super) mod backfill;
 mod context;
-pub(super) mod exclusive;
+mod exclusive;
 pub(super) mod fair_order;
+mod fallbacks;
 pub(super) mod lend;
 pub(super) mod open_gangs;
 pub(super) mod preempt;
+pub(super) mod sizes;
 mod turn_queue;
 
 pub(super) use self::context::Round;

@@ -17,6 +17,7 @@ pub(super) fn delay_blocker(
 ) -> Option<Blocker> {
     let mut open_tiers = delay::open_tiers(state, &class.ask, requests, now);
     let OpenTiers { shape, open, next } = open_tiers.find(|task| task.next.is_some())?;
+    let shape = &**shape;
     let unheld = gang::unheld_overlay(state, &binding(state, class, now));
     let takes = |node: &&Node| {
         tiers::tier_of(&state.node_cache, shape, node).is_some_and(|tier| tier < open)

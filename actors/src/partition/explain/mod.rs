@@ -255,7 +255,7 @@ impl Findings {
             remedies.push(vec![Remedy::SkipLocalityDelay]);
             blockers.push(blocker.clone());
         }
-        if class.sizing.is_some() {
+        if class.ask.is_exclusive() {
             // It would be charged for its whole node all the same.
             for choices in &mut remedies {
                 choices.retain(|remedy| !matches!(remedy, Remedy::AskForLess(_)));

@@ -224,12 +224,13 @@ impl RemediesOnOneNode {
         }
         let lacking: ResourceSet =
             demand.amounts().map(|(r, _)| r).filter(|&r| resources.lacks(r, demand)).collect();
-        let missing =
-            |r: ResourceId| 1.0 - resources.largest_ask(r) as f64 / demand.resources()[r] as f64;
+        let missing = |r: ResourceId| {
+            1.0 - resources.available_to(r, demand) as f64 / demand.resources()[r] as f64
+        };
         let part = Score::new(lacking.iter().map(missing).fold(0.0, f64::max));
         let beats = |best: &Option<(Score, Remedy)>| best.as_ref().is_none_or(|best| part < best.0);
-        if beats(&self.less) && lacking.iter().all(|r| resources.largest_ask(r) > 0) {
-            let amounts = lacking.iter().map(|r| (r, resources.largest_ask(r))).collect();
+        if beats(&self.less) && lacking.iter().all(|r| resources.available_to(r, demand) > 0) {
+            let amounts = lacking.iter().map(|r| (r, resources.available_to(r, demand))).collect();
             self.less = Some((part, Remedy::AskForLess(amounts)));
         }
         if beats(&self.free)
@@ -237,7 +238,12 @@ impl RemediesOnOneNode {
             && node_cache.resources(id).as_ref() == Some(&resources)
         {
             let short = |r| {
-                (r, demand.resources()[r] - resources.largest_ask(r) - resources.free()[r].min(0))
+                (
+                    r,
+                    demand.resources()[r]
+                        - resources.available_to(r, demand)
+                        - resources.free()[r].min(0),
+                )
             };
             let (node, amounts) = (Arc::clone(&node.name), lacking.iter().map(short).collect());
             self.free = Some((part, Remedy::FreeOnNode { node, amounts }));

@@ -1,5 +1,6 @@
 //! Delay scheduling: which tiers of its locality preference a request may use by now.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +14,7 @@ pub(in crate::partition) const TURN_INTERVAL: Duration = Duration::from_secs(1);
 
 /// One task of a request, with how many of its tiers are open and when that changes.
 pub(in crate::partition) struct OpenTiers<'a> {
-    pub shape: &'a Arc<Shape>,
+    pub shape: Cow<'a, Arc<Shape>>,
     pub open: usize,
     pub next: Option<Remaining>,
 }
@@ -35,13 +36,15 @@ fn open_tiers_by<'a>(
     requests: &'a AppRequests,
     now: Time,
 ) -> impl Iterator<Item = OpenTiers<'a>> {
-    let single =
-        requests.preference().filter(|_| ask.gang.is_none()).map(|preference| &preference.shape);
+    let single = requests
+        .preference()
+        .filter(|_| ask.gang.is_none())
+        .map(|preference| preference.shape.at_size(ask.kinds[0].0.size()));
     let waited = clock.map_or_else(Waited::default, |clock| Waited {
         time: now.since(clock.started),
         turns: clock.turns_declined,
     });
-    ask.core_tasks().map(|(_, shape)| shape).chain(single).map(move |shape| {
+    ask.core_tasks().map(|(_, shape)| Cow::Borrowed(shape)).chain(single).map(move |shape| {
         let policy = requests.app.request.delay.as_ref().or(default);
         match shape.preferring.as_ref().map(|preferring| opening(&preferring.tiers, policy, waited))
         {

@@ -43,7 +43,7 @@ pub(super) fn claim_with_preference(
     let (mut holds_out, mut members) = (false, Vec::new());
     for task in delay::open_tiers(state, &ask, class.first(), now) {
         holds_out |= task.next.is_some();
-        members.push(Member { shape: Arc::clone(task.shape), open: task.open });
+        members.push(Member { shape: task.shape.into_owned(), open: task.open });
     }
     let groups = topology::colocated(&state.node_cache, &ask, Some(class.first()));
     let Some(Claimed { assignments, is_in_open_tiers }) =
@@ -166,15 +166,16 @@ fn tier_count(shape: &Shape) -> usize {
     shape.preferring.as_ref().map_or(0, |preferring| preferring.tiers.count())
 }
 
-/// The nodes that the class's first request prefers, if it is one task and only their resources count.
+/// The nodes that the class's first request prefers, if it is one task of one size and only their resources count.
 /// Under an affinity rule, a task anywhere changes where the next may be.
 pub(in crate::partition) fn named_nodes<'a>(
     node_cache: &NodeCache,
     class: &'a RequestClass,
 ) -> Option<&'a [Arc<str>]> {
     let preference = class.first().preference()?;
-    let is_simple =
-        class.ask.gang.is_none() && !node_cache.affinity_index().constrains(&preference.shape);
+    let is_simple = class.ask.gang.is_none()
+        && class.sizing.is_none()
+        && !node_cache.affinity_index().constrains(&preference.shape);
     Some(preference.nodes()).filter(|names| is_simple && !names.is_empty())
 }
 

@@ -39,7 +39,7 @@ pub(in crate::partition) fn place(
         return Err(Unplaced::NoResources);
     }
     let binding = state.holds.binding(&state.accounting, &state.node_cache, class, now);
-    if class.sizing.is_some() {
+    if class.ask.is_exclusive() {
         let claimed = claim_whole_nodes(state, id, &binding)?;
         return Ok(tighten(state, id, &binding, claimed));
     }
@@ -79,7 +79,8 @@ fn tighten(
         return claimed;
     }
     let (first, ask) = (class.first(), Arc::clone(&class.ask));
-    let preferring = first.preference().map(|preference| Arc::clone(&preference.shape));
+    let preferring =
+        first.preference().map(|it| it.shape.at_size(ask.kinds[0].0.size()).into_owned());
     let waiting = if ask.gang.is_some() { 0 } else { first.len() as u32 - 1 };
     let request =
         Claimed { app: first.app.id, ask: &ask, preferring: preferring.as_ref(), waiting, binding };
@@ -174,17 +175,23 @@ pub(in crate::partition) fn awaits_maintenance(
     !windows.is_none() && ask.kinds.iter().all(|(shape, _)| empty.most(shape, 1, true) == 0)
 }
 
+/// Whether its maximums would admit the request if nothing else ran.
+pub(in crate::partition) fn is_within_maximums(
+    state: &Partition,
+    terms: AdmissionTerms,
+    ask: &Ask,
+) -> bool {
+    let mut accounts = state.accounting.accounts().of(terms.chain);
+    accounts.all(|(_, account)| admission::fits_with(account, &ask.total, |_| 0))
+}
+
 /// Whether the request could start if nothing else ran.
 pub(in crate::partition) fn could_ever_start(
     state: &Partition,
     terms: AdmissionTerms,
     ask: &Ask,
 ) -> bool {
-    state
-        .accounting
-        .accounts()
-        .of(terms.chain)
-        .all(|(_, account)| admission::fits_with(account, &ask.total, |_| 0))
+    is_within_maximums(state, terms, ask)
         && !ask.lacks_sizes()
         && ClusterOverlay::new(&state.node_cache, Base::Empty).can_fit(ask)
 }

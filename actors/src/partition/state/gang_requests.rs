@@ -42,6 +42,8 @@ impl Partition {
         role: GangRole,
         now: Time,
     ) {
+        // A task that has run with a fallback may get another size next time.
+        let tasks = (tasks.0.at_size(0).into_owned(), tasks.1);
         let gangs = self.accounting.open_gangs_mut();
         gangs.note_change(app);
         let gang = gangs.of_mut(app);

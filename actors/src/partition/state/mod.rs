@@ -41,7 +41,7 @@ use self::pending::PendingApp;
 pub(super) use self::pending::{
     AdmissionTerms, AppRequests, Ask, BlockedOn, ChainBacklog, ClassId, DelayClock, Denied,
     FailedPlan, GuaranteeLeft, HoldHistory, Needs, Pending, Place, PlanHistory, Request,
-    RequestClass, SizeChoices, SizeRange, WakeEvent,
+    RequestClass, SizeChoices, SizeRange, ViableSizes, WakeEvent,
 };
 pub(super) use self::preemptions::{
     NodeBounds, Nomination, NominationId, Nominations, Preemptions, Span, VictimBounds,

@@ -109,7 +109,7 @@ impl FreedNodes<'_> {
             || self.ids.iter().filter_map(|&id| Some((id, node_cache.resources(id)?))).collect();
         let nodes = self.resources.get_or_insert_with(read);
         has_affinity_eased(node_cache, class)
-            || class.ask.kinds.iter().any(|(shape, _)| {
+            || class.shapes().any(|shape| {
                 let fits = |(id, resources): &(NodeId, NodeResources)| {
                     filter::fit_ignoring_affinity(node_cache, shape, *id, resources).is_ok()
                 };

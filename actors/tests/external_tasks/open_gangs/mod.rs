@@ -6,7 +6,10 @@ use super::*;
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
-fn set_gang(groups: impl IntoIterator<Item = GangGroup>, start: Option<Duration>) -> Command {
+pub(super) fn set_gang(
+    groups: impl IntoIterator<Item = GangGroup>,
+    start: Option<Duration>,
+) -> Command {
     let timeouts = GangTimeouts { placeholders: TIMEOUT, start };
     let groups = groups.into_iter().collect();
     Command::SetGang(Box::new(GangRequest { app: "b".into(), groups, timeouts }))
@@ -21,11 +24,11 @@ fn with_placeholders(min: u32) -> Command {
     set_gang([places(min)], None)
 }
 
-fn without_placeholders(min: u32) -> Command {
+pub(super) fn without_placeholders(min: u32) -> Command {
     set_gang([GangGroup { min, placeholder: None }], None)
 }
 
-fn member_of(gang_group: usize, group: TaskGroup) -> Command {
+pub(super) fn member_of(gang_group: usize, group: TaskGroup) -> Command {
     let owner = Arc::new(Identity { user: "u".into(), groups: Vec::new() });
     Command::AddMember(Box::new(MemberRequest { app: "b".into(), gang_group, group, owner }))
 }

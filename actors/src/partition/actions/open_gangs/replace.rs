@@ -36,7 +36,8 @@ pub(super) fn replace(
     let (replacements, unplaced) = plan(state, app, group, members);
     for Replacement { task, placeholder, assignment, ignores_quota } in replacements {
         let (class, rank) = state.pending.class_with(app, task).expect("the member is pending");
-        let request = state.pop_task(class, rank, task);
+        let mut request = state.pop_task(class, rank, task);
+        request.resize(&assignment.shape);
         state.accounting.charge(app, &request.ask.total, 1);
         state.refresh_pending(app);
         let replaced = state.accounting.running()[placeholder].allocation.task;
@@ -64,8 +65,7 @@ fn plan(
     let mut added = Resources::ZERO;
     let (mut replacements, mut unplaced) = (Vec::new(), Vec::new());
     for (task, shape) in members {
-        let plain = shape.plain();
-        let try_in_place = |&placeholder: &RunningTaskId| {
+        let mut try_in_place = |plain: &Arc<Shape>, placeholder: RunningTaskId| {
             let held = &running[placeholder].allocation;
             let mut after = added;
             held.shape.demand.take_from(&mut after);
@@ -87,7 +87,10 @@ fn plan(
             added = after;
             Some(Replacement { task, placeholder, assignment, ignores_quota: !is_admitted })
         };
-        match candidates.take(plain.id, try_in_place) {
+        let found = shape.plain().sizes().find_map(|plain| {
+            candidates.take(plain.id, |&placeholder| try_in_place(&plain, placeholder))
+        });
+        match found {
             Some(replacement) => replacements.push(replacement),
             None => unplaced.push((task, shape)),
         }

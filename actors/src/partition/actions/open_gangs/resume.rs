@@ -20,10 +20,13 @@ pub(super) fn start_now(state: &mut Partition, round: &mut Round, app: AppId, ta
     let binding = binding_of(state, app, round.now);
     for (shape, run) in ask.core_runs() {
         for task in run.clone() {
-            if !is_admitted(state, app, &shape.demand, round.now) {
-                break;
-            }
-            let Some(assignment) = tiers::claim_open(state, shape, usize::MAX, &binding) else {
+            let claimed = shape.sizes().find_map(|shape| {
+                is_admitted(state, app, &shape.demand, round.now).then_some(())?;
+                Some((tiers::claim_open(state, &shape, usize::MAX, &binding)?, shape))
+            });
+            let Some((assignment, ref shape)) =
+                claimed.map(|(one, shape)| (one, shape.into_owned()))
+            else {
                 break;
             };
             let (ask, waiting) = (&Ask::task(Arc::clone(shape.plain())), run.end - task - 1);
@@ -45,15 +48,20 @@ pub(super) fn start_together(
     for (shape, _) in ask.core_runs() {
         state.node_cache.register(shape);
     }
+    start_all(state, round, app, &ask)
+        || ask.fallbacks().iter().any(|ask| start_all(state, round, app, ask))
+}
+
+fn start_all(state: &mut Partition, round: &mut Round, app: AppId, ask: &Ask) -> bool {
     if !is_admitted(state, app, &ask.total, round.now) {
         return false;
     }
     let preferring = ask.core_runs().map(|(shape, _)| shape).find(|it| it.preferring.is_some());
     let binding = binding_of(state, app, round.now);
-    let Some(assignments) = locality::claim_at_once(state, &ask, preferring, &binding) else {
+    let Some(assignments) = locality::claim_at_once(state, ask, preferring, &binding) else {
         return false;
     };
-    let request = Claimed { app, ask: &ask, preferring, waiting: 0, binding: &binding };
+    let request = Claimed { app, ask, preferring, waiting: 0, binding: &binding };
     let assignments = compact::tighten(state, request, assignments);
     for ((task, shape), assignment) in ask.core_tasks().zip(assignments) {
         start(state, round, app, (task, shape), assignment);

@@ -44,7 +44,8 @@ pub(in crate::partition) fn may_evict_from(
     class: &RequestClass,
     requests: &AppRequests,
 ) -> Option<Time> {
-    may_evict_for(state, class, requests, class.ask.total.amounts().map(|(r, _)| r).collect())
+    let asked = class.sizes().iter().flat_map(|ask| ask.total.amounts());
+    may_evict_for(state, class, requests, asked.map(|(r, _)| r).collect())
 }
 
 /// The same, for a request that is known to lack only these resources.
@@ -57,8 +58,9 @@ pub(in crate::partition) fn may_evict_for(
     let may_help = |rights: PreemptionRights| {
         rights.coverage.passed.is_empty() || rights.coverage.within.intersects(lacked)
     };
-    let is_entitled = !requests.app.request.never_preempts
-        && PreemptionRights::of(&state.accounting, &requests.app, &class.ask).any(may_help);
+    let entitles =
+        |ask: &Arc<_>| PreemptionRights::of(&state.accounting, &requests.app, ask).any(may_help);
+    let is_entitled = !requests.app.request.never_preempts && class.sizes().iter().any(entitles);
     is_entitled.then(|| requests.since + state.preemption_delay(class.terms.leaf))
 }
 
@@ -142,8 +144,8 @@ fn plan(
         holds: holds.on_nodes(accounting, class.terms, &class.ask.total, now),
         windows: node_cache.maintenance().overlap(now, with_margin),
     };
-    let preferred: Vec<&Shape> =
-        delay::open_tiers(state, &class.ask, requests, now).map(|task| &**task.shape).collect();
+    let tasks: Vec<_> = delay::open_tiers(state, &class.ask, requests, now).collect();
+    let preferred: Vec<&Shape> = tasks.iter().map(|task| &**task.shape).collect();
     let mut evictable_at = Time::NEVER;
     for rights in PreemptionRights::of(accounting, &requests.app, &class.ask) {
         let spares_guarantees =

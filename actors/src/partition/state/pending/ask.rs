@@ -12,6 +12,9 @@ use crate::model::{
     Demand, ResourceId, ResourceSet, Resources, Rule, Selector, Shape, TaskId, TaskSet,
 };
 
+/// A gang with more combinations of its kinds' sizes tries only those in which every kind has the same.
+const SIZE_COMBINATIONS_MAX: usize = 32;
+
 #[derive(Debug)]
 pub(in crate::partition) struct Ask {
     /// Each plain shape once with its count. Those that are likely the hardest to place come first,
@@ -52,9 +55,49 @@ impl Ask {
 
     /// All these tasks at once. `None` if there are none, or if their sum cannot be counted.
     pub fn of_all(tasks: &TaskSet) -> Option<Self> {
-        let core: Vec<_> = tasks.runs().cloned().collect();
-        (!core.is_empty() && is_countable(&core))
-            .then(|| Self::gang(GangOffer { core, elastic: Vec::new() }))
+        Self::of_runs(tasks.runs().cloned().collect(), Vec::new())
+    }
+
+    /// As [`Ask::of_all`], for a gang's core.
+    pub fn of_runs(core: Vec<TaskRange>, elastic: Vec<TaskRange>) -> Option<Self> {
+        (core.iter().any(|(_, tasks)| !tasks.is_empty()) && is_countable(&core))
+            .then(|| Self::gang(GangOffer { core, elastic }))
+    }
+
+    /// The same request at each size after its first, in order. Identical tasks have the same size in each.
+    pub fn fallbacks(&self) -> Vec<Self> {
+        let counts = || self.kinds.iter().map(|(shape, _)| shape.size_count());
+        let combinations = counts().fold(1, usize::saturating_mul);
+        let is_complete = combinations <= SIZE_COMBINATIONS_MAX;
+        let numbered = |number: usize| {
+            let Some(gang) = &self.gang else {
+                return Some(Self::task(self.kinds[0].0.at_size(number).into_owned()));
+            };
+            let resize = |(shape, tasks): &TaskRange| {
+                let mut size = number;
+                if is_complete {
+                    let later =
+                        self.kinds.iter().rev().take_while(|kind| kind.0.id != shape.plain().id);
+                    size /= later.map(|kind| kind.0.size_count()).product::<usize>();
+                    size %= shape.size_count();
+                }
+                (shape.at_size(size).into_owned(), tasks.clone())
+            };
+            Self::of_runs(gang.core.iter().map(resize).collect(), gang.elastic.clone())
+        };
+        let count = if is_complete { combinations } else { counts().max().unwrap_or(1) };
+        (1..count).filter_map(numbered).collect()
+    }
+
+    /// It is charged no less than this, whichever sizes its tasks take.
+    pub fn least(&self) -> Resources {
+        let mut least = Resources::ZERO;
+        for (shape, count) in &self.kinds {
+            for (resource, amount) in shape.least().iter() {
+                least[resource] += amount * i64::from(*count);
+            }
+        }
+        least
     }
 
     /// This exclusive request on nodes of these capacities. `runs` has its tasks as [`Ask::runs`] does, cut where
@@ -80,10 +123,10 @@ impl Ask {
         is_countable(&core).then(|| Self::gang(GangOffer { core, elastic: gang.elastic.clone() }))
     }
 
-    /// Undoes [`Ask::on_whole_nodes`] for a gang that waits again, since it may get other nodes.
+    /// Undoes [`Ask::on_whole_nodes`] or a fallback for a gang that waits again, since it may get other nodes.
     pub fn as_asked(ask: Arc<Self>) -> Arc<Self> {
-        let Some(GangOffer { core, elastic }) = ask.gang.as_ref().filter(|_| ask.is_exclusive())
-        else {
+        let is_sized = ask.is_exclusive() || ask.kinds.iter().any(|(shape, _)| shape.size() > 0);
+        let Some(GangOffer { core, elastic }) = ask.gang.as_ref().filter(|_| is_sized) else {
             return ask;
         };
         let undo = |runs: &[TaskRange]| {

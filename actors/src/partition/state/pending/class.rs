@@ -97,7 +97,7 @@ pub(super) enum Sharing {
 pub(in crate::partition) struct RequestClass {
     pub terms: AdmissionTerms,
     pub ask: Arc<Ask>,
-    /// Set if its requests are exclusive.
+    /// Set if its requests are exclusive or have fallbacks.
     pub sizing: Option<Box<Sizing>>,
     pub(super) key: ClassKey,
     pub(super) members: BTreeMap<Rank, AppRequests>,
@@ -139,14 +139,25 @@ impl RequestClass {
         self.blocked_on
     }
 
-    /// Its `ask`, before any node's size was put in the place of an exclusive task's.
+    /// Its `ask`, before a node's size or a fallback was put in the place of any task's.
     pub fn asked(&self) -> &Arc<Ask> {
         self.sizing.as_ref().map_or(&self.ask, |sizing| &sizing.asked)
     }
 
+    /// Its request at each size, if it has fallbacks, and otherwise its `ask`.
+    pub fn sizes(&self) -> &[Arc<Ask>] {
+        let with_fallbacks = self.sizing.as_ref().filter(|sizing| sizing.sizes.len() > 1);
+        with_fallbacks.map_or(std::slice::from_ref(&self.ask), |sizing| &sizing.sizes)
+    }
+
+    /// The plain shapes of its tasks, at each of [`RequestClass::sizes`].
+    pub fn shapes(&self) -> impl Iterator<Item = &Arc<Shape>> + Clone {
+        self.sizes().iter().flat_map(|ask| &ask.kinds).map(|(shape, _)| shape)
+    }
+
     /// The class of its tasks while they are not set aside.
     pub(super) fn home(&self) -> ClassKey {
-        ClassKey { shape: self.ask.kinds[0].0.id, sharing: Sharing::Everyone, ..self.key }
+        ClassKey { shape: self.asked().kinds[0].0.id, sharing: Sharing::Everyone, ..self.key }
     }
 
     pub fn first(&self) -> &AppRequests {
@@ -206,6 +217,21 @@ impl Request {
     /// Of a request for one task.
     pub fn shape(&self) -> &Arc<Shape> {
         self.preference.as_ref().map_or(&self.ask.kinds[0].0, |preference| &preference.shape)
+    }
+
+    /// Has a request for one task take the size of this plain shape.
+    pub fn resize(&mut self, shape: &Arc<Shape>) {
+        if self.ask.kinds[0].0.id != shape.id {
+            self.ask = Arc::new(Ask::task(Arc::clone(shape)));
+            self.size_preference();
+        }
+    }
+
+    /// A waiting task's preference has its first size, whichever its class has tried.
+    pub(super) fn size_preference(&mut self) {
+        if let Some(preference) = self.preference.as_mut().filter(|_| self.ask.gang.is_none()) {
+            preference.shape = preference.shape.at_size(self.ask.kinds[0].0.size()).into_owned();
+        }
     }
 
     pub fn clock(&self) -> Option<DelayClock> {

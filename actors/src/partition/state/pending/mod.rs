@@ -47,7 +47,7 @@ pub(in crate::partition) use self::parking::BlockedOn;
 use self::parking::Parked;
 use self::runs::{LocalityPreference, TaskRanges};
 use self::sizing::Sizing;
-pub(in crate::partition) use self::sizing::{SizeChoices, SizeRange};
+pub(in crate::partition) use self::sizing::{SizeChoices, SizeRange, ViableSizes};
 use self::users::{UserKey, WaitingUser};
 use super::accounting::QueueTree;
 use crate::model::{App, AppId, QueueId, Shape, TaskId, Time};
@@ -320,7 +320,7 @@ impl Pending {
             }
             groups.leave(preference)
         });
-        let request = Request {
+        let mut request = Request {
             app: Arc::clone(&member.app),
             ask: Arc::clone(&class.ask),
             task,
@@ -328,6 +328,7 @@ impl Pending {
             clock,
             since: member.since,
         };
+        request.size_preference();
         if member.tasks.is_empty() {
             entry.remove();
             let waiting_app =

@@ -96,7 +96,7 @@ impl Needs {
         let (terms, ask) = (class.terms, class.asked());
         let (mut task, mut selectors) = (Rounded::INFINITE, 0);
         for (shape, _) in &ask.kinds {
-            task.lower_to(&Rounded::down(shape.demand.resources()));
+            task.lower_to(&Rounded::down(&shape.least()));
             selectors |= bit_of(shape);
         }
         let mut needs = Self {
@@ -104,7 +104,7 @@ impl Needs {
                 start: true,
                 pass_max_apps: !terms.adds_an_app,
                 start_a_gang: ask.gang.is_some(),
-                share_a_node: class.sizing.is_none(),
+                share_a_node: !ask.is_exclusive(),
                 ..Abilities::default()
             },
             first: class.first_place(),

@@ -1,4 +1,5 @@
-//! What a class of exclusive requests knows of the sizes of node that it could be charged for.
+//! What a class knows of the sizes that its requests could be charged for: those of whole nodes if they are
+//! exclusive, or else their fallbacks.
 
 use std::sync::Arc;
 
@@ -10,11 +11,15 @@ use crate::partition::state::nodes::Overlap;
 #[derive(Clone, Debug)]
 pub(in crate::partition) struct Sizing {
     pub asked: Arc<Ask>,
+    /// `asked` and then its fallbacks.
+    pub sizes: Vec<Arc<Ask>>,
+    /// Only for requests with fallbacks.
+    pub viable: Option<ViableSizes>,
     pub range: SizeRange,
     /// After how many changes of the nodes `range` was worked out, if it has been.
     pub range_at: Option<u64>,
     pub choices: Option<SizeChoices>,
-    /// Whether its last turn found empty nodes that only quotas denied it. No node need free for it to start then.
+    /// Whether its last turn found a size that only quotas denied it. No node need free for it to start then.
     pub was_denied: bool,
 }
 
@@ -25,6 +30,15 @@ pub(in crate::partition) struct SizeRange {
     pub least: Resources,
     /// Set if all the nodes that are large enough for it are alike.
     pub only: Option<Arc<Ask>>,
+}
+
+/// The sizes with which a request fits the nodes when they are empty.
+#[derive(Clone, Debug)]
+pub(in crate::partition) struct ViableSizes {
+    pub sizes: Vec<Arc<Ask>>,
+    /// After how many changes of the nodes that was found, and the maintenance windows that it would have run into.
+    pub node_changes: u64,
+    pub windows: Overlap,
 }
 
 /// The sizes for which a request contends while it cannot start.
@@ -38,12 +52,18 @@ pub(in crate::partition) struct SizeChoices {
 }
 
 impl Sizing {
-    /// `None` unless the request is exclusive.
+    /// `None` unless the request is exclusive or has fallbacks.
     pub(super) fn of(asked: &Arc<Ask>) -> Option<Box<Self>> {
-        asked.is_exclusive().then(|| {
-            let range = SizeRange { least: *asked.total.resources(), only: None };
+        let fallbacks = asked.fallbacks();
+        (asked.is_exclusive() || !fallbacks.is_empty()).then(|| {
+            let range = SizeRange { least: asked.least(), only: None };
             Box::new(Self {
                 asked: Arc::clone(asked),
+                sizes: [Arc::clone(asked)]
+                    .into_iter()
+                    .chain(fallbacks.into_iter().map(Arc::new))
+                    .collect(),
+                viable: None,
                 range,
                 range_at: None,
                 choices: None,
@@ -55,7 +75,7 @@ impl Sizing {
 
 impl Pending {
     pub fn sizing_mut(&mut self, id: ClassId) -> &mut Sizing {
-        self.classes[id.0].sizing.as_mut().expect("the class is exclusive")
+        self.classes[id.0].sizing.as_mut().expect("the class has a choice of sizes")
     }
 
     /// For a class whose turn it is, and which is therefore filed nowhere by its needs.
@@ -72,7 +92,7 @@ impl Pending {
         let parked = self
             .classes
             .iter()
-            .filter(|(_, class)| class.sizing.is_some() && class.blocked_on.is_some());
+            .filter(|(_, class)| class.ask.is_exclusive() && class.blocked_on.is_some());
         self.wake_each(parked.map(|(id, _)| ClassId(id)).collect());
     }
 }

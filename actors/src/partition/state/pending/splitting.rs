@@ -60,7 +60,7 @@ impl Pending {
 
     fn move_run(&mut self, from: ClassId, (rank, end): Place, key: ClassKey) -> ClassId {
         let class = &mut self.classes[from.0];
-        let ask = Arc::clone(&class.ask);
+        let ask = Arc::clone(class.asked());
         let member = class.requests_of_mut(rank);
         let (tasks, preference) = member.tasks.remove_run(end).expect("the app has this run");
         let (app, since, emptied) =
