@@ -149,6 +149,20 @@ impl NodeResources {
         Some(chosen)
     }
 
+    /// How many of the devices that are booked for a task it may not use while they are withheld.
+    pub(crate) fn withheld_from(&self, demand: &Demand, devices: &[Device]) -> u32 {
+        let withheld =
+            |own: &DeviceSelection| set_of(own.resource, devices) & !own.pinned & self.withheld();
+        demand.selection().map_or(0, withheld).count_ones()
+    }
+
+    /// Takes no device to be withheld.
+    pub(crate) fn release_withheld(&mut self) {
+        if let Some(described) = &mut self.described {
+            described.withheld = 0;
+        }
+    }
+
     /// Whether no other task has the devices that are booked for a selection, and they still meet it.
     pub(crate) fn honours_selection(&self, demand: &Demand, devices: &[Device]) -> bool {
         demand.selection().is_none_or(|selection| {

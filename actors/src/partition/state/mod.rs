@@ -180,6 +180,7 @@ impl Partition {
         if let Some(deadline) = self.accounting.open_gangs().next_deadline() {
             alarm.press(deadline);
         }
+        alarm.press(self.preemptions.nominations().next_device_deadline());
         if self.pending.has_parked() {
             alarm.press(self.awaited_renewal.get());
         }

@@ -36,6 +36,8 @@ fn steps() -> impl Strategy<Value = Vec<Step>> {
 }
 
 const KINDS: usize = 7;
+/// The first so many have no preference or rule.
+const UNCONSTRAINED_KINDS: usize = 5;
 
 fn kinds() -> [TaskGroup; KINDS] {
     let pair = || size(&[(1, &[ANY]), (1, &[LARGE, SMALL])], true);
@@ -59,6 +61,27 @@ fn kinds() -> [TaskGroup; KINDS] {
     ]
 }
 
+/// As [`quotas`], with no holds and no evictions.
+fn plain_quotas(max_of_b: i64) -> Command {
+    let Command::Reload(mut config) = quotas(0, max_of_b) else { unreachable!() };
+    config.partitions[0].contention.max_holds = 0;
+    Command::Reload(config)
+}
+
+/// Whether a task of the group fits the free devices at some size of so many GPUs at most.
+fn fits(cluster: &Cluster, inventories: &[(u64, DeviceSet)], group: &TaskGroup, gpus: i64) -> bool {
+    let own = group.constraints.as_deref().unwrap();
+    let first = Fallback { resources: group.resources, devices: own.devices.clone().unwrap() };
+    let sizes = [&first].into_iter().chain(&own.fallbacks);
+    sizes.filter(|size| size.resources[described()] <= gpus).any(|size| {
+        NODES.iter().zip(inventories).any(|(name, &(inventory, withheld))| {
+            let there = cluster.running.values().filter(|task| *task.node.name == **name);
+            let free = there.fold(ANY & !withheld, |free, task| free & !devices_in(task));
+            size.devices.requests.as_ref().unwrap().assign(inventory, free).is_some()
+        })
+    })
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 100,
@@ -66,6 +89,43 @@ proptest! {
         failure_persistence: None,
         ..ProptestConfig::default()
     })]
+
+    #[test]
+    fn without_holds_no_task_waits_while_one_of_its_sizes_could_start(steps in steps()) {
+        let mut cluster = Cluster::with_devices(&NODES.map(|node| (node, MIXED)));
+        let (kinds, mut inventories, mut max) = (kinds(), [(MIXED, 0); NODES.len()], 6);
+        let (mut next, mut live) = ([0, 0], Vec::new());
+        cluster.run([plain_quotas(max)]);
+        for step in steps {
+            cluster.run([match step {
+                Step::Add { app, kind, .. } => {
+                    let (name, group) = (["a", "b"][app], &kinds[kind % UNCONSTRAINED_KINDS]);
+                    live.push((name, next[app], group));
+                    next[app] += 1;
+                    add(name, group.clone())
+                }
+                Step::Drop(which) if !live.is_empty() => {
+                    let (app, task, _) = live.remove(which.index(live.len()));
+                    drop_task(app, task)
+                }
+                Step::Describe { node, inventory, withheld } => {
+                    inventories[node] = (inventory, withheld);
+                    describe(NODES[node], inventory, withheld)
+                }
+                Step::Quotas(_, of_b) => {
+                    max = of_b;
+                    plain_quotas(max)
+                }
+                Step::Drop(_) | Step::Wait => continue,
+            }]);
+            let used: u32 = cluster.devices_of("b").iter().map(|one| one.1.count_ones()).sum();
+            for &(app, task, group) in &live {
+                let headroom = if app == "b" { max - i64::from(used) } else { i64::MAX };
+                let runs = cluster.running.contains_key(&(app.into(), TaskId(task)));
+                prop_assert!(runs || !fits(&cluster, &inventories, group, headroom), "{app} {task}");
+            }
+        }
+    }
 
     #[test]
     fn every_task_gets_devices_that_match_and_in_the_end_every_task_runs(

@@ -212,6 +212,30 @@ fn only_the_tasks_with_matching_devices_are_evicted() {
 }
 
 #[test]
+fn a_task_waits_a_while_for_its_victims_withheld_device_before_it_evicts_another() {
+    for is_released in [true, false] {
+        let mut cluster = Cluster::with_devices(&[("n", MIXED)]);
+        cluster.run((0..4).map(|number| adopt("b", "n", task(pinned(1 << number)))));
+        cluster.run([quotas(2, 99), add("a", task(some(1, SMALL)))]);
+        cluster.run([drop_task("b", 1), describe("n", MIXED, 0b0010)]);
+        cluster.engine.advance(Time::ZERO + Duration::from_secs(59));
+        cluster.run([]);
+        assert_eq!((cluster.victims(), cluster.devices_of("a")), (vec![1], vec![]));
+        cluster.run(is_released.then(|| describe("n", MIXED, 0)));
+        cluster.engine.advance(Time::ZERO + Duration::from_secs(60));
+        cluster.run([]);
+        if is_released {
+            assert_eq!(
+                (cluster.victims(), cluster.devices_of("a")),
+                (vec![1], vec![("n", 0b0010)])
+            );
+        } else {
+            assert_eq!(cluster.victims(), [0, 1]);
+        }
+    }
+}
+
+#[test]
 fn a_disruption_budget_is_spent_on_the_tasks_with_matching_devices() {
     let mut cluster = Cluster::with_devices(&[("n", MIXED)]);
     cluster.run((0..4).map(|number| adopt("b", "n", task(pinned(1 << number)))));

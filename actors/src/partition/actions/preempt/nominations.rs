@@ -59,6 +59,7 @@ pub(in crate::partition) fn advance(state: &mut Partition, round: &mut Round) {
         bound.map(|(id, _)| id).collect()
     };
     let may_be_infeasible = !unsure.is_empty()
+        || nominations.next_device_deadline() <= round.now
         || nominations
             .due()
             .map(|id| &nominations[id])
@@ -78,13 +79,13 @@ pub(in crate::partition) fn advance(state: &mut Partition, round: &mut Round) {
             state.confirm_nomination(&nomination);
             round.start(state, nomination.request, nomination.assignments);
         } else {
-            keep_waiting(state, id, progress);
+            keep_waiting(state, id, progress, round.now);
         }
     }
     start_elsewhere(state, round);
 }
 
-fn keep_waiting(state: &mut Partition, id: NominationId, progress: Progress) {
+fn keep_waiting(state: &mut Partition, id: NominationId, progress: Progress, now: Time) {
     let nomination = &state.preemptions.nominations()[id];
     let is_passed = |(_, account): (_, &QuotaAccount)| {
         admission::exceeds_max_with_loans(account, &nomination.request.ask.total)
@@ -92,7 +93,14 @@ fn keep_waiting(state: &mut Partition, id: NominationId, progress: Progress) {
             || admission::is_above_max_apps(account)
     };
     let is_under_passed_maximum = nomination.accounts(&state.accounting).any(is_passed);
+    let selecting =
+        nomination.assignments.iter().filter(|one| one.shape.demand.selection().is_some());
+    let withheld = selecting.filter_map(|Assignment { node, shape, devices }| {
+        Some(state.node_cache.resources(node.id)?.withheld_from(&shape.demand, devices))
+    });
+    let withheld = withheld.sum();
     let nominations = state.preemptions.nominations_mut();
+    nominations.note_withheld(id, withheld, now);
     if is_under_passed_maximum || progress == Progress::LacksQuota {
         nominations.note_due(id);
     }
@@ -280,10 +288,15 @@ fn last_infeasible(
         for assignment in assignments.iter().filter(|one| one.shape.affinity_terms.is_some()) {
             with_older.remove_nominated(assignment);
         }
+        let may_await_devices = state.preemptions.nominations().may_await_devices(id, now);
+        let has_resources = |one| {
+            with_all.has_resources_for(one)
+                || may_await_devices && with_all.has_resources_but_for_withheld(one)
+        };
         let is_feasible = before.is_some_and(|before| before <= id)
             || is_admitted(state, nomination)
                 && !is_barred(state, nomination, now)
-                && assignments.iter().all(|one| with_all.has_resources_for(one))
+                && assignments.iter().all(has_resources)
                 && obeys_rules(&mut with_older, assignments);
         if !is_feasible {
             return Some(id);

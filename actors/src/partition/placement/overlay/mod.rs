@@ -217,6 +217,14 @@ impl<'a> ClusterOverlay<'a> {
             resources.honours(&assignment.shape.demand, &assignment.devices)
         })
     }
+
+    /// The same, if no device were withheld.
+    pub fn has_resources_but_for_withheld(&self, assignment: &Assignment) -> bool {
+        self.resources(assignment.node.id).is_some_and(|mut resources| {
+            resources.release_withheld();
+            resources.honours(&assignment.shape.demand, &assignment.devices)
+        })
+    }
 }
 
 impl Base<'_> {

@@ -3,15 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
-use crate::model::{App, AppId, NodeId, NominatedTask, TaskId};
+use crate::model::{App, AppId, NodeId, NominatedTask, TaskId, Time};
 use crate::partition::state::accounting::{AccountId, Accounting, QuotaAccount};
 use crate::partition::state::nodes::{Assignment, Assignments};
 use crate::partition::state::pending::Request;
 use crate::partition::state::rounded::Rounded;
 use crate::partition::state::summary_tree::{Summary, SummaryTree, Walk};
+
+/// A victim's devices are withheld after it has left, until its cluster has released them. A request that gave up
+/// its nomination then would evict again. It waits this long after the last change, since they may never be released.
+const WITHHELD_WAIT_MAX: Duration = Duration::from_secs(60);
 
 /// A request that has been charged for, and starts on these nodes once its victims have left.
 #[derive(Clone, Debug)]
@@ -101,6 +106,8 @@ pub(in crate::partition) struct Nominations {
     untried: BTreeSet<NominationId>,
     /// The nodes that have gained resources since the movable ones were tried.
     freed: FxHashSet<NodeId>,
+    /// Those with withheld devices: how many, and until when they wait for them.
+    awaiting_devices: BTreeMap<NominationId, (u32, Time)>,
 }
 
 impl Nominations {
@@ -182,7 +189,26 @@ impl Nominations {
         for set in [&mut self.with_affinity_terms, &mut self.needing_partners, &mut self.due] {
             set.remove(&id);
         }
+        self.awaiting_devices.remove(&id);
         nomination
+    }
+
+    /// Records how many of the nomination's devices are withheld.
+    pub fn note_withheld(&mut self, id: NominationId, devices: u32, now: Time) {
+        if devices == 0 {
+            self.awaiting_devices.remove(&id);
+        } else if self.awaiting_devices.get(&id).is_none_or(|&(known, _)| known != devices) {
+            self.awaiting_devices.insert(id, (devices, now + WITHHELD_WAIT_MAX));
+        }
+    }
+
+    pub fn may_await_devices(&self, id: NominationId, now: Time) -> bool {
+        self.awaiting_devices.get(&id).is_none_or(|&(_, until)| now < until)
+    }
+
+    /// When the first nomination stops waiting for withheld devices.
+    pub fn next_device_deadline(&self) -> Time {
+        self.awaiting_devices.values().map(|&(_, until)| until).min().unwrap_or(Time::NEVER)
     }
 
     /// Gives the request its app's new terms, and returns the request with the old ones.
