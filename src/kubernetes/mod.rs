@@ -147,7 +147,7 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
         };
         cluster.reconcile(&mut reconciler).await?;
         cluster.questions.open();
-        poller.set_wanted(reconciler.wants_metrics());
+        poller.set_wanted(reconciler.wanted_metrics());
         for poll in polls {
             cluster.measure(poll, &mut reconciler).await;
         }

@@ -31,6 +31,10 @@ impl<K: Hash + Eq + Clone> MultiMap<K> {
         if belongs { self.insert(key, member) } else { self.remove(key, member) }
     }
 
+    pub fn keys(&self) -> impl ExactSizeIterator<Item = &K> {
+        self.0.keys()
+    }
+
     pub fn of<'a, Q>(&'a self, key: &Q) -> impl Iterator<Item = &'a Name> + use<'a, K, Q>
     where
         K: Borrow<Q>,

@@ -5,6 +5,7 @@ import time
 from datetime import UTC, datetime
 
 from cluster import Json, wait_for
+from test_jobs import job, job_spec, pods_of
 from test_volcano import group, member
 from world import World, in_queue
 
@@ -13,11 +14,15 @@ GRACE = 30
 HOLD_AT_ONCE = '[[partition]]\nname = "default"\nhold_after = "0s"\n'
 
 
+def timestamp(seconds: int) -> str:
+    return datetime.fromtimestamp(seconds, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
 def started(world: World, pod: Json, seconds_ago: int) -> int:
     """Does a kubelet's part, and gives the pod's start."""
     world.bound(pod)
     start = int(time.time()) - seconds_ago
-    world.set_status(pod, phase="Running", startTime=datetime.fromtimestamp(start, UTC).strftime("%Y-%m-%dT%H:%M:%SZ"))
+    world.set_status(pod, phase="Running", startTime=timestamp(start))
     return start
 
 
@@ -68,6 +73,25 @@ def test_a_deadline_may_be_set_and_lowered_and_the_clock_rewrites_nothing(world:
         world.bound(world.pod(f"activity-{len(world.made)}", "0", memory="0"))
         time.sleep(1)
     assert world.now(first)["metadata"]["resourceVersion"] == version
+
+
+def test_a_jobs_deadline_counts_from_the_jobs_start(world: World) -> None:
+    def begun(name: str, seconds_ago: int) -> Json:
+        made = job(world, name, job_spec(2, activeDeadlineSeconds=2 * HOUR))
+        return world.set_status(made, startTime=timestamp(now - seconds_ago))
+
+    now = int(time.time())
+    world.node("n", "4")
+    running, new, old = begun("running", HOUR), begun("new", 0), begun("old", HOUR + 600)
+    pods_of(world, running, 1, nodeName="n", activeDeadlineSeconds=3 * HOUR)
+    pods_of(world, running, 1, 1, nodeName="n", schedulerName="default-scheduler")
+    large = world.pod("large", "4")
+    world.start(HOLD_AT_ONCE)
+    expects(world, large, now + HOUR + GRACE)
+    assert "held for" in world.waits(pods_of(world, new, 1)[0])
+    assert world.bound(pods_of(world, old, 1)[0]) == "n"
+    world.patch(running, spec={"activeDeadlineSeconds": None})
+    expects(world, large, None)
 
 
 def test_a_pod_that_overruns_is_left_alone_and_keeps_its_room(world: World) -> None:

@@ -1,6 +1,7 @@
 """Delay scheduling: a pod holds out for its preferred nodes as its annotation says."""
 
 from cluster import HOSTNAME, Json
+from test_jobs import IGNORED, event, job, job_spec, pods_of
 from world import OURS, World, expression
 
 HOLDS_OUT = "WaitingForPreferredNodes"
@@ -56,3 +57,12 @@ def test_a_faulty_delay_is_named_and_may_be_mended(world: World) -> None:
         assert OURS + "delay" in message and words in message
     world.patch(pod, metadata={"annotations": {OURS + "delay": "none"}})
     assert world.bound(pod) == "far"
+
+
+def test_a_delay_that_has_no_effect_gets_an_event(world: World) -> None:
+    world.node("n")
+    delay = {OURS + "delay": "time"}
+    (of_job,) = pods_of(world, job(world, "job", job_spec(1), annotations=delay), 1)
+    world.start()
+    assert "put it in the pod template" in event(world, of_job, IGNORED)
+    assert "only with a preferred node affinity" in event(world, world.pod("plain", annotations=delay), IGNORED)

@@ -200,12 +200,13 @@ def test_a_guaranteed_pod_recalls_lent_quota_once_a_budget_allows(world: World, 
     assert world.bound(guaranteed) == "n"
 
 
-def test_no_pod_is_bound_beyond_the_kubelets_number_of_pods(world: World, metrics: MetricsApi) -> None:
+def test_a_guaranteed_pod_recalls_a_lent_one_at_the_kubelets_number_of_pods(world: World, metrics: MetricsApi) -> None:
     full_node(world, pods=2)
     world.start(CONFIG)
-    lent = opportunistic(world, "lent")
-    world.bound(lent)
+    lent = world.run(opportunistic(world, "lent"))
     guaranteed = world.pod("guaranteed")
-    world.waits(guaranteed)
+    wait_for("an eviction", lambda: evicted(world, [lent]))
+    wait_for("a nomination", lambda: world.now(guaranteed)["status"].get("nominatedNodeName") == "n")
+    assert not world.node_of(guaranteed)
     world.delete(lent)
     assert world.bound(guaranteed) == "n"

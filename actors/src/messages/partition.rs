@@ -202,7 +202,10 @@ pub(crate) struct Measured {
 /// A node is too busy for its opportunistic tasks.
 #[derive(Debug)]
 pub(crate) struct Overload {
+    /// The use above `admit`.
     pub excess: Usage,
+    /// What lies between `admit` and `evict`.
+    pub margin: Usage,
     /// Newest first.
     pub tasks: Vec<OverloadedTask>,
 }

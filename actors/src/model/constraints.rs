@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{DeviceSelection, Fallback, Labels, Selector};
+use super::{DeviceSelection, Fallback, Labels, Selector, Time};
 
 /// The label whose value is a node's rack.
 pub const RACK: &str = "rack";
@@ -28,13 +28,28 @@ pub struct Constraints {
     pub compact: Vec<Per>,
     /// How long each task runs at most, where a cluster with a life of its own stops it. Backfill plans by this as by
     /// a time limit, unless the app has one. No task is stopped for it, budgets ignore it, and it is not stored.
-    pub external_limit: Option<Duration>,
+    pub external_limit: Option<ExternalLimit>,
     /// The described devices that each task needs. The group's resources count them. It is not for
     /// exclusive tasks, and is not stored.
     pub devices: Option<DeviceSelection>,
     /// Other sizes, each in place of the group's resources and `devices`. A task takes the first with which it
     /// can start. They have no effect on exclusive tasks, and are not stored.
     pub fallbacks: Vec<Fallback>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ExternalLimit {
+    /// From the task's start.
+    pub length: Duration,
+    /// The task has been stopped by then, whenever it starts. It may be [`Time::NEVER`].
+    pub deadline: Time,
+}
+
+impl ExternalLimit {
+    #[inline]
+    pub fn end(self, start: Time) -> Time {
+        (start + self.length).min(self.deadline)
+    }
 }
 
 /// The topology domain in which a rule counts tasks.

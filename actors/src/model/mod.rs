@@ -61,8 +61,8 @@ pub use command::{
 };
 pub use config::{Config, Contention, NodePolicy, PartitionConfig, Tuning};
 pub use constraints::{
-    Constraints, Delay, Locality, Obstacle, Per, Preference, RACK, Remaining, Rule, Setting,
-    Spread, Tier,
+    Constraints, Delay, ExternalLimit, Locality, Obstacle, Per, Preference, RACK, Remaining, Rule,
+    Setting, Spread, Tier,
 };
 pub use dependency::{Condition, Dependency, DependencyState};
 pub use device_selection::{

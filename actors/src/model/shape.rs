@@ -6,11 +6,10 @@ use std::hash::{Hash, Hasher};
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
 
 use super::{
-    DeviceSelection, Labels, Locality, Per, Program, QueuePath, ResourceId, ResourceSet, Resources,
-    Rule, Selector, Setting, ShapeId,
+    DeviceSelection, ExternalLimit, Labels, Locality, Per, Program, QueuePath, ResourceId,
+    ResourceSet, Resources, Rule, Selector, Setting, ShapeId,
 };
 
 /// The amounts that one task takes, its slot included.
@@ -177,7 +176,7 @@ pub struct Shape {
     /// For the shape of a whole node or of a fallback, that of the task as it was asked for.
     pub asked: Option<Arc<Shape>>,
     /// See [`Constraints::external_limit`](super::Constraints::external_limit).
-    pub external_limit: Option<Duration>,
+    pub external_limit: Option<ExternalLimit>,
 }
 
 impl Shape {

@@ -37,6 +37,10 @@ impl UsageWindow {
     ) -> Option<Overload> {
         (self.terms, self.measured_at) = (terms, now);
         let (mut of_tasks, mut of_known_tasks) = (Usage::default(), Usage::default());
+        // A task that is left out is a part of the machine, so its own peak must age.
+        for usage in self.tasks.values_mut() {
+            usage.window.record(Usage::default(), now, terms.window);
+        }
         for (placement, used) in sample.tasks {
             of_tasks = of_tasks.plus(used);
             if attempts.has(placement) {
@@ -49,8 +53,12 @@ impl UsageWindow {
         let non_task_use = sample.total.minus(of_tasks);
         self.non_task_use.record(non_task_use, now, terms.window);
         let excess = self.pressure.judge(non_task_use.plus(of_known_tasks), capacity, &terms);
-        (excess != Usage::default())
-            .then(|| Overload { excess, tasks: self.opportunistic_tasks(attempts) })
+        let margin = capacity.times(terms.evict).minus(capacity.times(terms.admit));
+        (excess != Usage::default()).then(|| Overload {
+            excess,
+            margin,
+            tasks: self.opportunistic_tasks(attempts),
+        })
     }
 
     pub fn forget(&mut self, placement: Seq) {

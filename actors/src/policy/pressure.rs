@@ -41,6 +41,60 @@ pub fn victims<T>(
     })
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Victim {
+    pub position: usize,
+    /// The resource that it goes for.
+    pub resource: ResourceId,
+}
+
+/// As [`victims`], but a task stays if `may_go`, given the victims so far, says no. Older tasks go in its
+/// place only as far as it takes to get down to `evict`, which is `margin` above `admit`, and only if they get there.
+pub fn unprotected_victims(
+    excess: Usage,
+    margin: Usage,
+    newest_first: &[Usage],
+    may_go: impl Fn(usize, &[Victim]) -> bool,
+) -> Vec<Victim> {
+    let newest = victims(excess, newest_first.iter().copied().enumerate());
+    let mut victims = Vec::new();
+    for (position, resource) in newest {
+        if may_go(position, &victims) {
+            victims.push(Victim { position, resource });
+        }
+    }
+    for resource in [ResourceId::MEMORY, ResourceId::CPU] {
+        let used = |victim: &Victim| newest_first[victim.position].resources()[resource];
+        let relief = victims.iter().map(used).fold(0, i64::saturating_add);
+        let mut over = excess.minus(margin).resources()[resource] - relief;
+        let certain = victims.len();
+        for position in 0..newest_first.len() {
+            let substitute = Victim { position, resource };
+            if over > 0
+                && used(&substitute) > 0
+                && victims.iter().all(|victim| victim.position != position)
+                && may_go(position, &victims)
+            {
+                over -= used(&substitute);
+                victims.push(substitute);
+            }
+        }
+        let substitutes = victims.split_off(certain);
+        if over > 0 {
+            continue;
+        }
+        // A large one that came last may have made newer ones needless.
+        for substitute in substitutes {
+            if over + used(&substitute) > 0 {
+                victims.push(substitute);
+            } else {
+                over += used(&substitute);
+            }
+        }
+    }
+    victims
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -57,10 +111,29 @@ mod tests {
         assert_eq!(busy, [0, 0, 0, 0, 20, 20]);
     }
 
+    /// The victims on a node that is 20 above `admit`, and so 5 above `evict`.
+    fn chosen(memory: &[i64], protected: &[usize]) -> Vec<usize> {
+        let uses: Vec<_> = memory.iter().map(|&memory| Usage { cpu: 5, memory }).collect();
+        let (excess, margin) = (Usage { cpu: 0, memory: 20 }, Usage { cpu: 15, memory: 15 });
+        let victims =
+            unprotected_victims(excess, margin, &uses, |task, _| !protected.contains(&task));
+        victims.iter().map(|victim| victim.position).collect()
+    }
+
     #[test]
     fn no_more_go_than_the_excess_calls_for() {
-        let tasks = [0, 10, 10, 10].map(|memory| Usage { cpu: 5, memory });
-        let chosen = victims(Usage { cpu: 0, memory: 16 }, tasks.into_iter().enumerate());
-        assert_eq!(chosen.map(|(task, _)| task).collect::<Vec<_>>(), [1, 2]);
+        assert_eq!(chosen(&[0, 12, 12, 12], &[]), [1, 2]);
+    }
+
+    #[test]
+    fn others_go_for_a_protected_task_only_as_far_as_ends_the_pressure() {
+        assert_eq!(chosen(&[30, 3, 3, 3, 3], &[0]), [1, 2]);
+        assert_eq!(chosen(&[30, 1, 1, 9], &[0]), [3]);
+        assert_eq!(chosen(&[6, 30, 9], &[1]), [0]);
+    }
+
+    #[test]
+    fn none_goes_for_a_protected_task_in_vain() {
+        assert_eq!(chosen(&[1, 30, 1, 2], &[1]), [0]);
     }
 }

@@ -2,14 +2,13 @@
 
 use std::hash::Hash;
 use std::sync::Arc;
-use std::time::Duration;
 
 use foldhash::HashMap;
 
 use crate::model::{
-    AcceptedGroup, Affinity, AppRequest, Constraints, Demand, FALLBACKS_MAX, Fallback, Labels,
-    Numbered, Per, Preference, Preferring, Program, QueuePath, ReplicaSet, ResourceId, ResourceSet,
-    Rule, Selector, Shape, ShapeId, TaskGroup, Tiers, Usage,
+    AcceptedGroup, Affinity, AppRequest, Constraints, Demand, ExternalLimit, FALLBACKS_MAX,
+    Fallback, Labels, Numbered, Per, Preference, Preferring, Program, QueuePath, ReplicaSet,
+    ResourceId, ResourceSet, Rule, Selector, Shape, ShapeId, TaskGroup, Tiers, Usage,
 };
 
 /// Unused entries are dropped each time a table has doubled, and not while it is smaller than this.
@@ -45,7 +44,7 @@ struct Key {
     compact: Option<Arc<[Per]>>,
     /// The shape that has all its soft rules.
     strictest: Option<ShapeId>,
-    external_limit: Option<Duration>,
+    external_limit: Option<ExternalLimit>,
 }
 
 /// The app and the leaf of a group, which its shape depends on.

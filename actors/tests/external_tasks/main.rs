@@ -1,6 +1,8 @@
 //! The commands and rules by which a cluster that keeps its own state drives the scheduler.
 
+mod deadlines;
 mod devices;
+mod loans;
 mod namespaces;
 mod open_gangs;
 

@@ -132,6 +132,8 @@ impl<'a> Cluster<'a> {
             task.is_opportunistic() || self.fit(node, &task.shape).is_some(),
             "a node was overbooked",
         )?;
+        let slots = self.sum(ResourceId::SLOTS, |other| other.node.name == task.node.name);
+        require(slots < node.capacity[ResourceId::SLOTS], "a slot was given twice")?;
         let allowed = self.obeys_rules(task);
         require(allowed, &format!("{}/{} broke a rule", task.app.name(), task.task))?;
         require(

@@ -11,7 +11,7 @@ use tokio::sync::{mpsc, watch};
 use super::call::{self, Failure};
 use crate::kubernetes::host::UsageView;
 use crate::kubernetes::objects::{Name, Sample, read_samples};
-use crate::kubernetes::state::MetricsPoll;
+use crate::kubernetes::state::{MetricsPoll, MetricsScope};
 use crate::spec::wording::printable;
 
 /// How many polls are made in the time for which a sample stays fresh, unless that is too often or too seldom.
@@ -22,7 +22,7 @@ const PAUSE_MAX: Duration = Duration::from_secs(5);
 /// Polling ends when this is dropped.
 #[derive(Debug)]
 pub struct Poller {
-    is_wanted: watch::Sender<bool>,
+    wanted: watch::Sender<Option<MetricsScope>>,
 }
 
 impl Poller {
@@ -31,14 +31,15 @@ impl Poller {
         view: &Arc<dyn UsageView>,
         sender: &mpsc::Sender<T>,
     ) -> Self {
-        let (is_wanted, mut wanted) = watch::channel(false);
+        let (wanted, mut scopes) = watch::channel(None);
         let mut source = Source { client: client.clone(), latest: HashMap::new() };
         let (view, sender) = (Arc::clone(view), sender.clone());
         tokio::spawn(async move {
             let mut was_failing = false;
-            while wanted.wait_for(|&is_wanted| is_wanted).await.is_ok() {
+            while let Ok(Some(scope)) = scopes.wait_for(Option::is_some).await.map(|it| it.clone())
+            {
                 let stale_after = view.stale_after();
-                let answer = source.poll(stale_after).await;
+                let answer = source.poll(&scope, stale_after).await;
                 match (&answer, std::mem::replace(&mut was_failing, answer.is_err())) {
                     (Err(Failure(error)), false) => tracing::info!(
                         "nothing is lent until the metrics API answers: {}",
@@ -58,11 +59,11 @@ impl Poller {
                 tokio::time::sleep(pause).await;
             }
         });
-        Self { is_wanted }
+        Self { wanted }
     }
 
-    pub fn set_wanted(&self, is_wanted: bool) {
-        self.is_wanted.send_if_modified(|own| std::mem::replace(own, is_wanted) != is_wanted);
+    pub fn set_wanted(&self, scope: Option<MetricsScope>) {
+        self.wanted.send_if_modified(|own| std::mem::replace(own, scope) != *own);
     }
 }
 
@@ -74,14 +75,21 @@ struct Source {
 
 impl Source {
     /// The list of pods is long, so it is read only when some node has a new sample.
-    async fn poll(&mut self, stale_after: Duration) -> Result<MetricsPoll, Failure> {
+    async fn poll(
+        &mut self,
+        scope: &MetricsScope,
+        stale_after: Duration,
+    ) -> Result<MetricsPoll, Failure> {
         let mut nodes = self.list_fresh("nodes", stale_after).await?;
         let any_fresh = !nodes.is_empty();
         nodes.retain(|(name, sample)| self.latest.get(name).is_none_or(|&at| at < sample.taken));
         if nodes.is_empty() {
             return Ok(if any_fresh { MetricsPoll::Unchanged } else { MetricsPoll::Stale });
         }
-        let pods = self.list_fresh("pods", stale_after).await?.into_iter().collect();
+        let mut pods = HashMap::new();
+        for path in scope.paths() {
+            pods.extend(self.list_fresh(&path, stale_after).await?);
+        }
         let now = Time::wall_clock();
         self.latest.retain(|_, taken| now <= *taken + stale_after);
         self.latest.extend(nodes.iter().map(|(name, sample)| (name.clone(), sample.taken)));
@@ -90,10 +98,10 @@ impl Source {
 
     async fn list_fresh(
         &self,
-        kind: &str,
+        path: &str,
         stale_after: Duration,
     ) -> Result<Vec<(Name, Sample)>, Failure> {
-        let request = http::Request::get(format!("/apis/metrics.k8s.io/v1beta1/{kind}"));
+        let request = http::Request::get(format!("/apis/metrics.k8s.io/v1beta1/{path}"));
         let request = request.body(Vec::new()).expect("the path is valid");
         let text = call::within_time(self.client.request_text(request)).await?;
         // Binds would wait while this thread read a long list.

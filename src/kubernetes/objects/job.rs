@@ -1,12 +1,15 @@
-//! Jobs and JobSets, of which only the size of their gang is kept.
+//! Jobs and JobSets, of which only the size of their gang and a Job's deadline are kept.
 
-use allotter_actors::model::Labels;
+use std::time::Duration;
+
+use allotter_actors::model::{Labels, Time};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
 use kube::ResourceExt;
 use kube::api::DynamicObject;
 use serde::Deserialize;
 
 use super::grouping::{GANG_ANNOTATION, JobSetPart, gang_size, unread};
-use super::{RawObject, TopologyRequest, field};
+use super::{DELAY_ANNOTATION, RawObject, TopologyRequest, field, opportunistic, seconds, time};
 use crate::spec::GANG_TASKS_MAX;
 use crate::spec::wording::quoted;
 
@@ -14,6 +17,9 @@ use crate::spec::wording::quoted;
 const VOLCANO_ANNOTATION: &str = "scheduling.volcano.sh/group-min-member";
 
 const EXCLUSIVE_ANNOTATION: &str = "alpha.jobset.sigs.k8s.io/exclusive-topology";
+
+/// No other controller is known to enforce a Job's deadline.
+const JOB_CONTROLLER: &str = "kubernetes.io/job-controller";
 
 #[derive(Debug, PartialEq)]
 pub struct Job {
@@ -24,6 +30,15 @@ pub struct Job {
     /// How many it runs at once now, which is fewer near its end.
     pub width_left: u32,
     pub job_set: Option<JobSetPart>,
+    pub deadline: Option<JobDeadline>,
+}
+
+/// A Job's `activeDeadlineSeconds`, after which its controller deletes its pods.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct JobDeadline {
+    pub length: Duration,
+    /// `None` until the controller has recorded the Job's start, or its resumption.
+    pub since: Option<Time>,
 }
 
 #[derive(Debug, PartialEq)]
@@ -59,8 +74,11 @@ pub enum GangSize {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 pub struct Spec {
+    active_deadline_seconds: Option<i64>,
+    suspend: Option<bool>,
+    managed_by: Option<String>,
     parallelism: Option<u32>,
     completions: Option<u32>,
     template: Template,
@@ -84,6 +102,15 @@ pub struct Status {
     succeeded: u32,
     /// Such as `1,3-5`. These are not run again.
     failed_indexes: String,
+    start_time: Option<meta::Time>,
+    conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Condition {
+    r#type: String,
+    status: String,
 }
 
 impl Job {
@@ -93,11 +120,18 @@ impl Job {
         let asked = [GANG_ANNOTATION, VOLCANO_ANNOTATION].map(|key| (key, annotations.get(key)));
         let by_template = (GANG_ANNOTATION, of_pods.and_then(|it| it.get(GANG_ANNOTATION)));
         let mut asked = asked.into_iter().chain([by_template]);
-        let terms = JobTerms {
+        let mut terms = JobTerms {
             gang: gang(asked.find_map(|(key, text)| Some((key, text?)))),
             topology: TopologyRequest::read(&annotations),
             ignored: unread(annotations.keys().filter(|key| *key != VOLCANO_ANNOTATION)),
         };
+        for key in [DELAY_ANNOTATION, opportunistic::ANNOTATION] {
+            if annotations.contains_key(key) && of_pods.is_none_or(|it| !it.contains_key(key)) {
+                terms
+                    .ignored
+                    .push(format!("{key} has no effect on a Job: put it in the pod template"));
+            }
+        }
         let done = status.succeeded.saturating_add(count_indexes(&status.failed_indexes));
         let (labels, namespace) = (metadata.labels.unwrap_or_default(), metadata.namespace);
         Self {
@@ -106,11 +140,23 @@ impl Job {
             width: spec.width_after(0),
             width_left: spec.width_after(done),
             job_set: JobSetPart::read(&labels, &namespace.unwrap_or_default()),
+            deadline: spec.deadline(&status),
         }
     }
 }
 
 impl Spec {
+    fn deadline(&self, status: &Status) -> Option<JobDeadline> {
+        let is_enforced = self.suspend != Some(true)
+            && self.managed_by.as_ref().is_none_or(|name| name == JOB_CONTROLLER);
+        let length = seconds(self.active_deadline_seconds.filter(|_| is_enforced)?);
+        // Until the controller has seen a resumption, `startTime` may be that of the last run.
+        let was_suspended =
+            status.conditions.iter().any(|it| it.r#type == "Suspended" && it.status == "True");
+        let start = status.start_time.as_ref().filter(|_| !was_suspended);
+        Some(JobDeadline { length, since: start.map(|start| time(Some(start))) })
+    }
+
     /// A Job with no `completions` replaces no pod that has succeeded.
     fn width_after(&self, done: u32) -> u32 {
         let parallelism = self.parallelism.unwrap_or(1);
@@ -190,6 +236,25 @@ mod tests {
         let raw = json!({ "metadata": {}, "spec": spec, "status": status });
         let job = Job::read(serde_json::from_value(raw).unwrap());
         (job.width, job.width_left)
+    }
+
+    #[test]
+    fn a_deadline_counts_from_the_last_resumption_and_only_where_it_is_enforced() {
+        let read = |more: (&str, serde_json::Value), suspended: &str| {
+            let spec = json!({ "activeDeadlineSeconds": 60, more.0: more.1 });
+            let conditions = json!([{ "type": "Suspended", "status": suspended }]);
+            let status = json!({ "startTime": "1970-01-01T00:00:10Z", "conditions": conditions });
+            let raw = json!({ "metadata": {}, "spec": spec, "status": status });
+            Job::read(serde_json::from_value(raw).unwrap()).deadline
+        };
+        let counted = |since| Some(JobDeadline { length: seconds(60), since });
+        assert_eq!(read(("suspend", json!(true)), "False"), None);
+        assert_eq!(read(("suspend", json!(false)), "True"), counted(None));
+        assert_eq!(
+            read(("suspend", json!(false)), "False"),
+            counted(Some(Time::ZERO + seconds(10)))
+        );
+        assert_eq!(read(("managedBy", json!("example.com/other")), "False"), None);
     }
 
     #[test]

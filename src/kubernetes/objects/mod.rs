@@ -168,6 +168,11 @@ fn time(stamp: Option<&meta::Time>) -> Time {
     Time::ZERO + Duration::from_secs(seconds.unwrap_or(0))
 }
 
+/// A negative count is taken for 0.
+fn seconds(count: i64) -> Duration {
+    Duration::from_secs(count.try_into().unwrap_or(0))
+}
+
 /// A field of an untyped object, unless it is missing or of another type.
 fn field<'a, T: Deserialize<'a>>(value: &'a serde_json::Value) -> Option<T> {
     T::deserialize(value).ok()

@@ -14,7 +14,7 @@ use super::metadata::SchedulingMetadata;
 use super::opportunistic::{self, Opportunistic, STATED_CONDITION};
 use super::request::{Container, ContainerStatus, Port, RequestSources, Requirements};
 use super::terms::{Affinity, SpreadTerm, Toleration};
-use super::{Grouping, Name, PodConstraints, RawObject, TaskGroups, qualified, time};
+use super::{Grouping, Name, PodConstraints, RawObject, TaskGroups, qualified, seconds, time};
 use crate::kubernetes::interner::Interner;
 
 /// Disks that a pod can name without a claim. They have rules for sharing and limits of their own.
@@ -52,9 +52,10 @@ pub struct Pod {
     /// When it was bound, if it has been.
     pub since: Time,
     /// When the kubelet took it up, from which its deadline counts.
-    started: Option<Time>,
-    /// Its `activeDeadlineSeconds` and then its termination grace, after which the kubelet has stopped it.
-    pub time_limit: Option<Duration>,
+    pub started: Option<Time>,
+    /// Its own `activeDeadlineSeconds`.
+    pub active_deadline: Option<Duration>,
+    pub termination_grace: Duration,
     /// It has a system priority class, or is a DaemonSet's or static, so the cluster or its node depends on it.
     pub is_critical: bool,
     pub is_gated: bool,
@@ -207,12 +208,6 @@ impl Pod {
         Some(unique.unwrap_or_else(|| id.into()))
     }
 
-    /// By when a bound pod has been stopped for its deadline. Until the kubelet reports a start, the bind stands for it.
-    pub fn expected_end(&self) -> Option<Time> {
-        let limit = self.time_limit.filter(|_| self.node.is_some())?;
-        Some(self.started.unwrap_or(self.since) + limit)
-    }
-
     /// The node that the pod is bound to, or that another scheduler has nominated for it. That
     /// scheduler would evict more pods if what its victims free were taken.
     pub fn occupied_node(&self) -> Option<&Name> {
@@ -253,7 +248,6 @@ impl Pod {
         };
         let (request, opportunistic) =
             opportunistic::read(stated.filter(|_| is_ours), sources.request(), is_critical);
-        let time_limit = spec.time_limit();
         let template = PodTemplate {
             scheduling: SchedulingMetadata::read(&labels, &annotations, spec.node_name.is_some()),
             grouping: Grouping::read(&labels, &annotations, &namespace),
@@ -290,7 +284,10 @@ impl Pod {
             node: spec.node_name,
             since: time(since.or(metadata.creation_timestamp.as_ref())),
             started: status.start_time.as_ref().map(|start| time(Some(start))),
-            time_limit,
+            active_deadline: spec.active_deadline_seconds.map(seconds),
+            termination_grace: seconds(
+                spec.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS),
+            ),
             is_critical,
             is_gated: !spec.scheduling_gates.is_empty(),
             is_terminating: metadata.deletion_timestamp.is_some(),
@@ -317,12 +314,6 @@ impl Controller {
 }
 
 impl Spec {
-    fn time_limit(&self) -> Option<Duration> {
-        let grace = self.termination_grace_period_seconds.unwrap_or(DEFAULT_GRACE_SECONDS);
-        let seconds = self.active_deadline_seconds?.saturating_add(grace.max(0));
-        u64::try_from(seconds).ok().map(Duration::from_secs)
-    }
-
     fn host_ports(&self) -> Vec<Port> {
         let sidecars = self.init_containers.iter().filter(|container| container.is_sidecar());
         let ports = sidecars.chain(&self.containers).flat_map(|container| &container.ports);

@@ -3,11 +3,11 @@
 use allotter_actors::model::Measurement;
 
 use super::Reconciler;
-use crate::kubernetes::state::MetricsPoll;
+use crate::kubernetes::state::{MetricsPoll, MetricsScope};
 
 impl Reconciler {
-    pub fn wants_metrics(&self) -> bool {
-        self.pods.any_opportunistic()
+    pub fn wanted_metrics(&self) -> Option<MetricsScope> {
+        MetricsScope::of(self.pods.count(), self.pods.namespaces_with_opportunistic())
     }
 
     /// To be called when both batches have been answered, so that the scheduler knows every node.

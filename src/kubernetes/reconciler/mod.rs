@@ -254,9 +254,6 @@ impl Reconciler {
         let uid = state.pod.uid.clone();
         self.pods.set_indexed(&uid, &state.pod.template, false);
         self.measurements.note_departure(&state, self.now);
-        if let Some(assignment) = &state.assignment {
-            self.pods.retry_full_node(&assignment.node);
-        }
         self.pods.unassign(&mut state, &mut self.cache);
         self.budgets.note_leaving(&mut state, &self.cache, &mut self.batch, self.now);
         self.apps.move_pod(&mut state, None, &mut self.batch);

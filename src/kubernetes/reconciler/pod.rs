@@ -12,7 +12,7 @@ use crate::kubernetes::state::{
     RETRY_AFTER, Reviews, Stage, Subject, Task, evictions,
 };
 use crate::kubernetes::translate::conditions::{self, WAITING_FOR_VOLUME};
-use crate::kubernetes::translate::{AppKey, PodCondition, Translator};
+use crate::kubernetes::translate::{AppKey, PodCondition, Translator, deadlines};
 use crate::spec::wording::quoted;
 
 /// A pod keeps its node for so long while its claims are bound, and is then placed anew.
@@ -204,7 +204,11 @@ impl PodReconciler<'_> {
             let task = Task::new(self.apps.next_task(&app), spec, Some(node.clone()), membership);
             self.apps.record_task(state, task);
         }
-        if let Some(at) = state.pod.expected_end().filter(|_| !is_victim)
+        let stated_end = state.task.as_ref().and_then(|task| task.expected_end);
+        // A Job's deadline may be taken off.
+        let end =
+            deadlines::expected_end(&state.pod, self.cache).or(stated_end.map(|_| Time::NEVER));
+        if let Some(at) = end.filter(|_| !is_victim)
             && let Some(task) = state.task.as_mut().filter(|task| task.expected_end != Some(at))
         {
             task.expected_end = Some(at);
@@ -235,12 +239,6 @@ impl PodReconciler<'_> {
         let spec = state.pending_spec(self.translator, self.cache, self.now);
         let (Ok(spec), Some(node)) = (spec, self.cache.nodes.get(&name)) else { return false };
         if !self.cache.is_schedulable(&state.pod) || !spec.admits(node) {
-            return false;
-        }
-        if matches!(state.stage(), Some(Stage::Assumed))
-            && self.nodes.has_too_many_pods(&name, self.pods)
-        {
-            self.pods.exclude_full_node(state, name);
             return false;
         }
         let volumes = &mut self.cache.volumes;

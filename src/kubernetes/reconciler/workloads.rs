@@ -31,7 +31,11 @@ impl Reconciler {
                 self.gangs.mark_dirty(GangKey::JobSet(part.job_set.clone()));
                 self.gangs.mark_dirty(GangKey::JobSetPart(part));
             }
-            if old.as_ref().map(|it| (&it.uid, &it.terms)) != new.map(|it| (&it.uid, &it.terms)) {
+            let deadline = new.and_then(|job| job.deadline);
+            self.forecasts.note_deadline(&name, deadline.is_some());
+            if old.as_ref().map(|it| (&it.uid, &it.terms, it.deadline))
+                != new.map(|it| (&it.uid, &it.terms, deadline))
+            {
                 self.regroup(&name);
             }
             self.gangs.mark_dirty(GangKey::Job(name));
@@ -44,7 +48,7 @@ impl Reconciler {
         }
     }
 
-    /// Puts the pods of a Job or a JobSet in the gang that it now asks for, if any.
+    /// Puts the pods of a Job or a JobSet in the gang that it now asks for, if any, and has them reconciled.
     fn regroup(&mut self, workload: &Name) {
         for uid in self.pods.of_workload(workload).cloned().collect::<Vec<_>>() {
             self.pods.update(&uid, |pods, state| {

@@ -1,5 +1,5 @@
 //! Chooses the waiting pods whose start the scheduler forecasts. A forecast costs far more than a
-//! blocker, so the pods take turns, and none is made while no pod has a deadline.
+//! blocker, so the pods take turns, and none is made while no pod or Job has a deadline.
 
 use std::collections::{HashSet, VecDeque};
 use std::time::Duration;
@@ -32,10 +32,15 @@ pub struct Forecasts {
 impl Forecasts {
     /// `pod` is `None` if it has gone.
     pub fn note_pod(&mut self, uid: &Name, pod: Option<&Pod>) {
-        if pod.is_some_and(|pod| pod.time_limit.is_some()) {
-            self.with_deadlines.insert(uid.clone());
+        self.note_deadline(uid, pod.is_some_and(|pod| pod.active_deadline.is_some()));
+    }
+
+    /// `key` is a pod's uid, or a Job's `namespace/name`.
+    pub fn note_deadline(&mut self, key: &Name, has_deadline: bool) {
+        if has_deadline {
+            self.with_deadlines.insert(key.clone());
         } else {
-            self.with_deadlines.remove(uid);
+            self.with_deadlines.remove(key);
         }
     }
 

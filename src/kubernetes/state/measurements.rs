@@ -1,6 +1,6 @@
 //! Turns the samples of the metrics API into the scheduler's measurements, and says why nothing is lent.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use allotter_actors::model::{Blocker, Measurement, Seq, Time, Usage};
 
@@ -9,6 +9,45 @@ use super::pod_state::{PodState, Task};
 use super::pods::Pods;
 use crate::kubernetes::objects::{Name, Sample, qualified};
 use crate::kubernetes::translate::PodCondition;
+
+/// Up to so many pods, the metrics of all are read.
+const PODS_LISTED_MAX: usize = 2000;
+/// Each namespace takes a call, so with more than this one call for all pods is made.
+const NAMESPACES_LISTED_MAX: usize = 32;
+
+/// Whose metrics are read. The metrics API selects pods by namespace, name and label, and not by node.
+/// A pod that is left out counts as a part of its node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MetricsScope {
+    AllPods,
+    Namespaces(BTreeSet<String>),
+}
+
+impl MetricsScope {
+    /// For a cluster with so many pods, and opportunistic ones in these namespaces. `None` if it has none.
+    pub fn of<'a>(
+        pods: usize,
+        namespaces: impl ExactSizeIterator<Item = &'a String>,
+    ) -> Option<Self> {
+        match namespaces.len() {
+            0 => None,
+            1..=NAMESPACES_LISTED_MAX if pods > PODS_LISTED_MAX => {
+                Some(Self::Namespaces(namespaces.cloned().collect()))
+            }
+            _ => Some(Self::AllPods),
+        }
+    }
+
+    /// Below the root of the metrics API.
+    pub fn paths(&self) -> Vec<String> {
+        match self {
+            Self::AllPods => vec!["pods".into()],
+            Self::Namespaces(names) => {
+                names.iter().map(|name| format!("namespaces/{name}/pods")).collect()
+            }
+        }
+    }
+}
 
 /// What one poll of the metrics API has found.
 #[derive(Debug)]
@@ -110,4 +149,21 @@ fn measure_pod(state: &mut PodState, samples: &HashMap<Name, Sample>) -> Option<
     let sample = samples.get(&qualified(&pod.template.namespace, &pod.name));
     state.used = sample.filter(|it| pod.node.is_some() && pod.since <= it.taken)?.used;
     Some((state.task.as_ref()?.placement?, state.used))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_cluster_is_asked_only_for_the_namespaces_that_have_opportunistic_pods() {
+        let paths = |pods, namespaces| {
+            let names: Vec<_> = (0..namespaces).map(|number| format!("n{number}")).collect();
+            MetricsScope::of(pods, names.iter()).map(|scope| scope.paths().join(" "))
+        };
+        assert_eq!(paths(100_000, 0), None);
+        assert_eq!(paths(100_000, 2).unwrap(), "namespaces/n0/pods namespaces/n1/pods");
+        assert_eq!(paths(100_000, 33).unwrap(), "pods");
+        assert_eq!(paths(2000, 2).unwrap(), "pods");
+    }
 }

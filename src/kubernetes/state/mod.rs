@@ -26,7 +26,7 @@ pub use self::conflicts::Conflicts;
 pub use self::forecasts::Forecasts;
 pub use self::gangs::{GangContext, Gangs};
 pub use self::group_pods::GroupPods;
-pub use self::measurements::{Measurements, MetricsPoll};
+pub use self::measurements::{Measurements, MetricsPoll, MetricsScope};
 pub use self::nodes::Nodes;
 pub use self::notices::{EventKind, Events, Notice, Notices, PlaceholderAction, PodEvent};
 pub use self::outbox::{Action, Outbox, Outcome, Write};

@@ -84,14 +84,6 @@ impl Nodes {
         resized
     }
 
-    /// The scheduler places guaranteed pods as if opportunistic ones were not there, but the kubelet
-    /// counts both against its limit.
-    pub fn has_too_many_pods(&self, node: &Name, pods: &Pods) -> bool {
-        let is_above =
-            |most: &Resources| pods.on_node(node).count() as i64 > most[ResourceId::SLOTS];
-        pods.any_opportunistic() && self.capacity(node).is_some_and(is_above)
-    }
-
     /// Whether the node has capacity for its pods. Another scheduler may have filled it.
     pub fn fits_its_pods(&self, node: &Name, pods: &Pods, translator: &Translator) -> bool {
         let on_node = pods.on_node(node).filter_map(|uid| pods.get(uid));

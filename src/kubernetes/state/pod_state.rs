@@ -11,7 +11,7 @@ use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::{Name, Opportunistic, Pod, except_nodes};
 use crate::kubernetes::translate::conditions::{REJECTED, UNSUPPORTED, WAITING_FOR_VOLUME};
 use crate::kubernetes::translate::gangs::{Topology, topology};
-use crate::kubernetes::translate::{GangKey, PodCondition, TaskSpec, Translator};
+use crate::kubernetes::translate::{GangKey, PodCondition, TaskSpec, Translator, deadlines};
 use crate::kubernetes::volumes::VolumeBinding;
 
 /// What the scheduler or the API server refused is tried again after this long, or after a reload.
@@ -40,7 +40,7 @@ pub struct PodState {
     pub expected_start: Option<Time>,
     pub task: Option<Task>,
     pub assignment: Option<Assignment>,
-    /// Nodes on which its claims could not all get a volume, or that had too many pods.
+    /// Nodes on which its claims could not all get a volume.
     pub excluded_nodes: BTreeSet<Name>,
     pub backoff: Option<Box<Backoff>>,
     pub desired_status: Option<Box<DesiredStatus>>,
@@ -217,11 +217,12 @@ impl PodState {
             selectors.push(except_nodes(&self.excluded_nodes));
         }
         let spec = translator.pending(template, selectors, cache)?;
-        if self.topology.is_none() && self.pod.time_limit.is_none() {
+        let limit = deadlines::while_pending(&self.pod, cache);
+        if self.topology.is_none() && limit.is_none() {
             return Ok(spec);
         }
         Ok(translator.amend(&spec, |constraints| {
-            constraints.external_limit = self.pod.time_limit;
+            constraints.external_limit = limit;
             if let Some(topology) = &self.topology {
                 topology.add_to_pending(constraints);
             }

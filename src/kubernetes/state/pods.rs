@@ -17,7 +17,7 @@ pub struct Pods {
     by_uid: HashMap<Name, Box<PodState>>,
     by_namespace: MultiMap<String>,
     by_claim: MultiMap<Name>,
-    /// Our pods by their Jobs and JobSets.
+    /// By their Jobs and JobSets.
     by_workload: MultiMap<Name>,
     /// By the node that they are assigned to, which need not exist.
     by_node: MultiMap<Name>,
@@ -25,10 +25,8 @@ pub struct Pods {
     pending: HashSet<Name>,
     /// The pods that have a node for which no bind has been sent.
     tentative: HashSet<Name>,
-    /// The pods that may be lent capacity, with a node or without.
-    opportunistic: HashSet<Name>,
-    /// The pods that were kept from a node because it had as many pods as its kubelet admits.
-    by_full_node: MultiMap<Name>,
+    /// By namespace, the pods that may be lent capacity, with a node or without.
+    opportunistic: MultiMap<String>,
     /// The pods that the next batch reconciles.
     dirty: HashSet<Name>,
     /// When pods become dirty.
@@ -80,16 +78,12 @@ impl Pods {
     /// Enters the pod in the indexes that its template decides, or removes it from them.
     pub fn set_indexed(&mut self, uid: &Name, template: &PodTemplate, is_indexed: bool) {
         self.by_namespace.set(&template.namespace, uid, is_indexed);
-        if template.is_ours {
-            let job_set = template.grouping.job_set.as_ref().map(|part| &part.job_set);
-            for name in template.job().iter().chain(job_set) {
-                self.by_workload.set(name, uid, is_indexed);
-            }
+        let job_set = template.grouping.job_set.as_ref().map(|part| &part.job_set);
+        for name in template.job().iter().chain(job_set) {
+            self.by_workload.set(name, uid, is_indexed);
         }
-        if is_indexed && template.opportunistic == Opportunistic::Yes {
-            self.opportunistic.insert(uid.clone());
-        } else {
-            self.opportunistic.remove(uid);
+        if template.opportunistic == Opportunistic::Yes {
+            self.opportunistic.set(&template.namespace, uid, is_indexed);
         }
         for claim in &template.claims {
             self.by_claim.set(&claim.name, uid, is_indexed);
@@ -116,8 +110,8 @@ impl Pods {
         &self.tentative
     }
 
-    pub fn any_opportunistic(&self) -> bool {
-        !self.opportunistic.is_empty()
+    pub fn namespaces_with_opportunistic(&self) -> impl ExactSizeIterator<Item = &String> {
+        self.opportunistic.keys()
     }
 
     pub fn set_pending(&mut self, uid: &Name, is_pending: bool) {
@@ -194,22 +188,6 @@ impl Pods {
             if !state.pod.template.claims.is_empty() {
                 state.excluded_nodes.clear();
                 self.dirty.insert(uid.clone());
-            }
-        }
-    }
-
-    /// Keeps the pod from the node until a pod has left that.
-    pub fn exclude_full_node(&mut self, state: &mut PodState, node: Name) {
-        self.by_full_node.insert(&node, &state.pod.uid);
-        state.excluded_nodes.insert(node);
-    }
-
-    pub fn retry_full_node(&mut self, node: &Name) {
-        for uid in self.by_full_node.of(node).cloned().collect::<Vec<_>>() {
-            self.by_full_node.remove(node, &uid);
-            if let Some(state) = self.by_uid.get_mut(&uid) {
-                state.excluded_nodes.remove(node);
-                self.dirty.insert(uid);
             }
         }
     }

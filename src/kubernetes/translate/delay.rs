@@ -52,6 +52,14 @@ pub fn preference(
     Ok(Some(Preference::Tiers(levels.concat())))
 }
 
+/// A sentence, if the pod has a delay and no nodes to hold out for.
+pub fn ignored(template: &PodTemplate) -> Option<String> {
+    let policy = parse(template.scheduling.delay.as_ref()?).ok()?;
+    let prefers_none = template.constraints.affinity.node_affinity.preferred.is_empty();
+    (prefers_none && !steps(&policy).is_empty())
+        .then(|| format!("{DELAY_ANNOTATION} has an effect only with a preferred node affinity"))
+}
+
 /// The tiers of the preference, each with only these of its nodes.
 fn narrowed(preference: &Option<Preference>, nodes: Option<&Selector>) -> Vec<Tier> {
     let tier = |own: Option<&Selector>| {
@@ -95,14 +103,12 @@ fn parse(text: &str) -> Result<Delay, String> {
     } else {
         serde_json::from_str(text)
     };
-    let DelaySpec(delay) = match json {
-        Ok(json) => serde_json::from_value(json).map_err(|error| error.to_string())?,
+    let spec = match json {
+        Ok(json) => serde_json::from_value(json).map_err(|error| error.to_string()),
         Err(_) => toml::from_str::<Line>(&format!("delay = {text}"))
             .map(|line| line.delay)
-            .map_err(|error| {
-                let example = r#"{ policy = "time", node = "10s" }"#;
-                format!("{}; write it like {example}", error.message().trim())
-            })?,
+            .map_err(|error| error.message().trim().into()),
     };
-    Ok(delay)
+    let example = r#"{ policy = "time", node = "10s" }"#;
+    spec.map(|DelaySpec(delay)| delay).map_err(|fault| format!("{fault}; write it like {example}"))
 }

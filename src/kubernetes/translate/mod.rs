@@ -2,6 +2,7 @@
 
 mod apps;
 pub mod conditions;
+pub mod deadlines;
 mod delay;
 pub mod gangs;
 pub mod group_status;

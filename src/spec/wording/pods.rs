@@ -50,7 +50,10 @@ pub(super) fn words(obstacle: &Obstacle) -> Words {
         ),
         Obstacle::Rule(Rule::Spread(spread)) => skew(spread),
         Obstacle::Rule(Rule::Within(per)) => Words::new(
-            format!("outside the {} of its gang", domain(per)),
+            match domain(per) {
+                "node" => "outside the node of its gang".into(),
+                label => format!("outside the {label} of its gang or in no {label}"),
+            },
             format!("let its gang span more than one {}", domain(per)),
         ),
         Obstacle::Rule(Rule::AtMost { count, per }) => Words::new(

@@ -33,6 +33,7 @@ use super::state::{AppRequests, Ask, Nomination, OpenGang, Partition, Place, Req
 use crate::model::{
     AppId, Blocker, Explanation, NoLoan, Remedy, ResourceId, Shape, TaskId, Time, Wait,
 };
+use crate::partition::actions::preempt::recall;
 
 /// Nodes that one question about many apps may look at in all.
 const CENSUS_READS_MAX: usize = 200_000;
@@ -335,7 +336,9 @@ fn transition(state: &Partition, app: AppId) -> Option<Blocker> {
             .into_iter()
             .map(|node| {
                 let running = state.accounting.running();
-                let loans = if nomination.request.ask.is_exclusive() {
+                let loans = if nomination.request.ask.is_exclusive()
+                    || recall::are_slots_lent(state, node)
+                {
                     running.stopping_loans_on(node)
                 } else {
                     0

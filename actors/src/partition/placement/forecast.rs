@@ -271,8 +271,8 @@ impl<'a> Forecast<'a> {
         for assignment in assignments {
             self.overlay.book(&assignment);
             self.recharge(app, &assignment.shape.demand, 1);
-            if let Some(limit) = terms.time_limit {
-                self.planned.entry(self.at + limit).or_default().push((app, assignment));
+            if let Some(end) = terms.end(self.at) {
+                self.planned.entry(end.max(self.at)).or_default().push((app, assignment));
             }
         }
     }

@@ -584,9 +584,7 @@ impl Partition {
             self.preemptions.nominations_mut().note_freed(assignment.node.id);
             self.retry.note_freed(assignment.node.id);
             self.note_promotions_on(assignment.node.id);
-            if assignment.shape.demand.is_exclusive() {
-                self.idle.freed(assignment.node.id);
-            }
+            self.idle.freed(assignment.node.id);
         }
         self.note_change();
         self.end_nomination(&nomination.request);

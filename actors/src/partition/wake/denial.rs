@@ -83,7 +83,7 @@ impl<'a> Maximums<'a> {
         let holds = &self.state.holds;
         let keeps_it = |(number, spare): &(usize, Rounded)| {
             holds.turn_of(*number).place < needs.earliest(self.now + ORDER_KEPT_FOR)
-                && holds[*number].is_outlasted_by(needs.time_limit, self.now)
+                && holds[*number].is_outlasted_by(needs.end(self.now))
                 && !needs.total.fits_in(spare)
         };
         self.admit_unless_held(needs) && !self.holds.iter().any(keeps_it)

@@ -400,7 +400,7 @@ impl<'a> Search<'a> {
             entitled.left.may_cover(needs)
                 && !self.state.accounting.tree().is_within(hold.terms.leaf, entitled.queue)
         };
-        hold.is_outlasted_by(needs.time_limit, self.now)
+        hold.is_outlasted_by(needs.end(self.now))
             && !needs.may.claim_guarantee
             && !bounds.guarantees.iter().any(exempts)
     }

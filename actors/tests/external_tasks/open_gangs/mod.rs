@@ -20,7 +20,7 @@ fn places(min: u32) -> GangGroup {
     GangGroup { min, placeholder: Some(millicores(1000)) }
 }
 
-fn with_placeholders(min: u32) -> Command {
+pub(super) fn with_placeholders(min: u32) -> Command {
     set_gang([places(min)], None)
 }
 
@@ -33,11 +33,11 @@ pub(super) fn member_of(gang_group: usize, group: TaskGroup) -> Command {
     Command::AddMember(Box::new(MemberRequest { app: "b".into(), gang_group, group, owner }))
 }
 
-fn member() -> Command {
+pub(super) fn member() -> Command {
     member_of(0, millicores(1000))
 }
 
-fn adopt_member(node: &str) -> Command {
+pub(super) fn adopt_member(node: &str) -> Command {
     Command::Adopt(Box::new(ExternalTaskRequest {
         app: "b".into(),
         node: node.into(),

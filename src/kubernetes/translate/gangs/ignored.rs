@@ -1,8 +1,9 @@
-//! What a pod or its workload says of a gang or a topology that Allotter does not obey.
+//! What a pod or its workload says of a gang, a topology or a delay that Allotter does not obey.
 
 use super::{GangKey, Totals, topology};
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::objects::{GANG_ANNOTATION, Minimum, PodTemplate};
+use crate::kubernetes::translate::delay;
 use crate::spec::wording::quoted;
 
 /// A sentence for each request that is not obeyed. `gang` is the pod's.
@@ -19,6 +20,7 @@ pub fn ignored(
     sentences.extend(job.iter().flat_map(|job| job.terms.ignored.clone()));
     sentences.extend(job_set.iter().flat_map(|set| set.terms.ignored.clone()));
     sentences.extend(pod_group.iter().flat_map(|group| group.terms.ignored.clone()));
+    sentences.extend(delay::ignored(template));
     for request in topology::requests(template, cache) {
         if gang.is_none() {
             sentences.extend(

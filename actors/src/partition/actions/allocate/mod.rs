@@ -7,14 +7,14 @@ use std::sync::Arc;
 use super::Round;
 use super::preempt::{nominations, recall};
 use crate::messages::ExternalTask;
-use crate::model::{Allocation, AppOrder, GangRole, Time, Usage};
+use crate::model::{Allocation, App, AppOrder, GangRole, Shape, Time, Usage};
 use crate::partition::checks::admission;
 use crate::partition::checks::admission::{Applicant, Denial, DenialReason};
 use crate::partition::placement::request::Unplaced;
 use crate::partition::placement::{request, task, topology};
 use crate::partition::state::{
     Accounting, Arrival, Assignment, Assignments, BackfillHolds, BlockedOn, Claims, ClassId,
-    NodeCache, Nomination, Partition, RequestClass, RetryReason, Spares, Wait,
+    NodeCache, Nomination, Partition, QueueTree, RequestClass, RetryReason, Spares, Wait,
 };
 
 /// The first test that a request failed.
@@ -74,7 +74,7 @@ pub(in crate::partition) fn allocate(
     let request = round.take(state, class, None);
     if state.accounting.running().has_loans()
         && (recall::is_quota_lent(&state.accounting, &request)
-            || recall::is_node_lent(&state.accounting, &assignments))
+            || recall::is_node_lent(state, &assignments))
     {
         state.give_back(&assignments);
         nominations::nominate(state, round, Nomination::new(request, assignments));
@@ -172,7 +172,8 @@ fn claim_plain(
 /// Takes on the tasks that run although no round placed them. No quota or filter is checked.
 /// A task that may be opportunistic is adopted last, and as a loan if its node then lacks capacity.
 pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Round) {
-    state.arrivals.sort_by_key(|arrival| arrival.task.shape.opportunistic);
+    let tree = state.accounting.tree();
+    state.arrivals.sort_by_key(|arrival| may_be_lent(tree, &arrival.app, &arrival.task.shape));
     for Arrival { app, predicted, task: ExternalTask { task, shape, node, since, gang_group } } in
         std::mem::take(&mut state.arrivals)
     {
@@ -191,7 +192,8 @@ pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Ro
         state.accounting.open(&app, predicted);
         let devices =
             resources.fit(&shape.demand).unwrap_or_else(|_| resources.nearest_fit(&shape.demand));
-        let is_lent = shape.opportunistic && !resources.covers(&shape.demand);
+        let is_lent =
+            may_be_lent(state.accounting.tree(), &app, &shape) && !resources.covers(&shape.demand);
         let loan = is_lent.then(|| Box::new(Usage::of(shape.demand.resources())));
         let allocation = Arc::new(Allocation {
             app,
@@ -212,6 +214,10 @@ pub(in crate::partition) fn adopt_arrivals(state: &mut Partition, round: &mut Ro
         state.retry.note(RetryReason::ExternalTask);
         state.preemptions.note_change();
     }
+}
+
+fn may_be_lent(tree: &QueueTree, app: &App, shape: &Shape) -> bool {
+    shape.opportunistic && tree.overcommits(app.queue_id)
 }
 
 #[cfg(test)]

@@ -303,7 +303,11 @@ fn lends_now(
         unsettled.passed_over.push(id);
         return false;
     }
-    !node_cache.has_exclusive_task(id)
+    // The idle index knows nothing of the slots that nominations have booked.
+    let slots = node_cache.free_slots(id);
+    slots > 0
+        && !accounting.running().has_more_loans_on(id, slots - 1)
+        && !node_cache.has_exclusive_task(id)
         && accounting
             .running()
             .on(id)

@@ -4,11 +4,14 @@ use std::sync::Arc;
 
 use crate::model::{AppId, Demand, Shape, TaskId, TaskSet, Time};
 use crate::partition::actions::Round;
+use crate::partition::actions::preempt::{nominations, recall};
 use crate::partition::checks::admission;
 use crate::partition::checks::admission::Applicant;
 use crate::partition::placement::compact::Claimed;
 use crate::partition::placement::{compact, locality, tiers};
-use crate::partition::state::{AdmissionTerms, Ask, Assignment, BackfillHolds, Binding, Partition};
+use crate::partition::state::{
+    AdmissionTerms, Ask, Assignment, Assignments, BackfillHolds, Binding, Nomination, Partition,
+};
 
 /// All together if they can be, since a task of one kind may take the only node of another. Otherwise
 /// as many as fit.
@@ -96,13 +99,18 @@ fn start(
     (task, shape): (TaskId, &Arc<Shape>),
     assignment: Assignment,
 ) {
-    // Only a member is pending.
-    if let Some((class, rank)) = state.pending.class_with(app, task) {
-        state.pop_task(class, rank, task);
-    }
+    // Only a member is pending. A placeholder runs nothing, so the member that replaces it recalls a slot.
+    let member = state.pending.class_with(app, task);
+    let member = member.map(|(class, rank)| state.pop_task(class, rank, task));
     let app = Arc::clone(&state.accounting.charge(app, &shape.demand, 1).app);
     state.refresh_pending(app.id);
     state.preemptions.note_change();
+    round.picks += 1;
+    if let Some(request) = member.filter(|_| recall::are_slots_lent(state, assignment.node.id)) {
+        let assignments: Assignments = [assignment].into();
+        state.give_back(&assignments);
+        return nominations::nominate(state, round, Nomination::new(request, assignments));
+    }
     round.start_task(
         state,
         app,
@@ -110,5 +118,4 @@ fn start(
         Assignment { shape: Arc::clone(shape), ..assignment },
         false,
     );
-    round.picks += 1;
 }

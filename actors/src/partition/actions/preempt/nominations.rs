@@ -8,14 +8,14 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::recall;
-use crate::model::{NodeId, Resources, Time};
+use crate::model::{NodeId, ResourceId, Resources, Time};
 use crate::partition::actions::Round;
 use crate::partition::checks::admission;
 use crate::partition::placement::locality;
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::state::{
     AccountId, Assignment, Binding, NodeCache, Nomination, NominationId, Nominations, Overlap,
-    Partition, QuotaAccount, Request, RetryReason, Rounded,
+    Partition, QuotaAccount, Request, RetryReason, Rounded, RunningTasks,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -120,7 +120,7 @@ fn progress_of(state: &Partition, due: &[NominationId]) -> Vec<Progress> {
             nomination.request.ask.total.add_to(unstarted.entry(id).or_default());
         }
     }
-    let mut nodes = UnbookedNodes::new(&state.node_cache, nominations, due);
+    let mut nodes = UnbookedNodes::new(state, due);
     let judge = |&id: &NominationId| {
         let nomination = &nominations[id];
         let total = &nomination.request.ask.total;
@@ -148,15 +148,18 @@ fn progress_of(state: &Partition, due: &[NominationId]) -> Vec<Progress> {
 /// The nodes with only the running tasks, and the nominations that have been found ready.
 struct UnbookedNodes<'a> {
     nominations: &'a Nominations,
+    running: &'a RunningTasks,
     overlay: ClusterOverlay<'a>,
     /// A node's nominations are taken off when it is first looked at.
     unbooked: FxHashSet<NodeId>,
 }
 
 impl<'a> UnbookedNodes<'a> {
-    fn new(node_cache: &'a NodeCache, nominations: &'a Nominations, due: &[NominationId]) -> Self {
+    fn new(state: &'a Partition, due: &[NominationId]) -> Self {
+        let (node_cache, nominations) = (&state.node_cache, state.preemptions.nominations());
+        let running = state.accounting.running();
         let overlay = ClusterOverlay::new(node_cache, Base::Now);
-        let mut nodes = Self { nominations, overlay, unbooked: FxHashSet::default() };
+        let mut nodes = Self { nominations, running, overlay, unbooked: FxHashSet::default() };
         let mut due = due.iter().map(|&id| &nominations[id].request.ask.kinds);
         let constrains = |(shape, _): &(Arc<_>, u32)| node_cache.affinity_index().constrains(shape);
         if due.any(|kinds| kinds.iter().any(constrains)) {
@@ -200,6 +203,7 @@ impl<'a> UnbookedNodes<'a> {
         }
         let mut own = self.nominations.own_on(id, node);
         own.all(|one| resources.honours(&one.shape.demand, &one.devices))
+            && !self.running.has_more_loans_on(node, resources.free()[ResourceId::SLOTS])
     }
 }
 
@@ -224,6 +228,10 @@ fn start_elsewhere(state: &mut Partition, round: &mut Round) {
         else {
             continue;
         };
+        if recall::is_node_lent(state, &assignments) {
+            state.give_back(&assignments);
+            continue;
+        }
         let nomination = state.preemptions.remove(id);
         state.release_nomination(&nomination);
         let left = nomination.assignments.iter().map(|one| one.node.id);
@@ -307,7 +315,8 @@ fn last_infeasible(
 
 fn overlap_of(state: &Partition, nomination: &Nomination, now: Time) -> Overlap {
     let request = &nomination.request;
-    let limit = request.app.request.time_limit.or_else(|| request.ask.external_limit());
+    let external = || Some(request.ask.external_limit()?.length);
+    let limit = request.app.request.time_limit.or_else(external);
     state.node_cache.maintenance().overlap(now, limit)
 }
 

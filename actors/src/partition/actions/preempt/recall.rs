@@ -1,7 +1,8 @@
-//! Chooses the opportunistic tasks that alone keep a guaranteed request from its quota or, by
-//! affinity or because it is exclusive, from its nodes.
+//! Chooses the opportunistic tasks that alone keep a guaranteed request from its quota or from
+//! its nodes: by affinity, because it is exclusive, or because both kinds of task share a node's slots.
 //! The request is nominated meanwhile, as one that preempts is.
 
+use std::cmp::Reverse;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
@@ -21,12 +22,18 @@ pub(in crate::partition) fn is_quota_lent(accounting: &Accounting, request: &Req
     accounts.any(|(_, account)| admission::needs_loans_recalled(account, &request.ask.total))
 }
 
-/// Whether an opportunistic task is on a node that an exclusive task is to have.
-pub(in crate::partition) fn is_node_lent(
-    accounting: &Accounting,
-    assignments: &[Assignment],
-) -> bool {
-    whole_nodes_of(assignments).any(|node| accounting.running().has_loans_on(node))
+/// Whether opportunistic tasks must leave a node before these assignments, which are booked, can start.
+pub(in crate::partition) fn is_node_lent(state: &Partition, assignments: &[Assignment]) -> bool {
+    let running = state.accounting.running();
+    running.has_loans()
+        && (whole_nodes_of(assignments).any(|node| running.has_loans_on(node))
+            || assignments.iter().any(|one| are_slots_lent(state, one.node.id)))
+}
+
+/// Whether opportunistic tasks have slots of the node that are booked for guaranteed ones.
+pub(in crate::partition) fn are_slots_lent(state: &Partition, node: NodeId) -> bool {
+    let running = state.accounting.running();
+    running.has_loans_on(node) && running.has_more_loans_on(node, state.node_cache.free_slots(node))
 }
 
 pub(super) fn whole_nodes_of(assignments: &[Assignment]) -> impl Iterator<Item = NodeId> {
@@ -41,7 +48,7 @@ pub(in crate::partition) fn survives_recall(
     assignments: &[Assignment],
 ) -> bool {
     admission::admits_beside_loans(&state.accounting, class.first().app.id, &class.ask.total)
-        && !is_node_lent(&state.accounting, assignments)
+        && !is_node_lent(state, assignments)
         || !is_about_to_lose_its_place(&state.accounting, class)
             && ClusterOverlay::new(&state.node_cache, Base::AfterStops(state.accounting.running()))
                 .satisfies_affinity(assignments.iter())
@@ -110,6 +117,13 @@ pub(super) fn recall_for(state: &mut Partition, round: &mut Round, id: Nominatio
     stop_all(state, on_its_nodes);
     let clashing = clashing_with(state, id);
     stop_all(state, clashing);
+    let assignments = &state.preemptions.nominations()[id].assignments;
+    let mut nodes: Vec<_> = assignments.iter().map(|one| one.node.id).collect();
+    nodes.dedup();
+    for node in nodes {
+        let surplus = beyond_slots(state, node);
+        stop_all(state, surplus);
+    }
     for account in accounts {
         let surplus = beyond_max_apps(&state.accounting, account);
         stop_all(state, surplus);
@@ -118,6 +132,26 @@ pub(super) fn recall_for(state: &mut Partition, round: &mut Round, id: Nominatio
             stop_all(state, surplus);
         }
     }
+}
+
+/// The opportunistic tasks that must go for the node to have a slot for all that is booked there, once
+/// the stopping tasks have left. The newest go first, and the protected ones last.
+fn beyond_slots(state: &Partition, node: NodeId) -> Vec<RunningTaskId> {
+    if !are_slots_lent(state, node) {
+        return Vec::new();
+    }
+    let (running, protections) = (state.accounting.running(), state.accounting.protections());
+    let left = state.node_cache.free_slots(node) + running.stopping_on(node).count() as i64;
+    let mut loans: Vec<_> = running.loans_on(node).collect();
+    let excess = loans.len().saturating_sub(left.max(0) as usize);
+    let key = |id: RunningTaskId| (running[id].allocation.app.id, running[id].allocation.task);
+    loans.sort_by_key(|&id| Reverse((running[id].since, key(id))));
+    let (mut victims, mut protected) = (Vec::new(), Vec::new());
+    for id in loans {
+        let is_allowed = protections.allow_beside(key(id), victims.iter().copied().map(key));
+        if is_allowed { &mut victims } else { &mut protected }.push(id);
+    }
+    victims.into_iter().chain(protected).take(excess).collect()
 }
 
 /// The account's opportunistic tasks that have not been told to stop, newest first.

@@ -86,6 +86,12 @@ impl Protections {
         by_budget.iter().all(|(name, tasks)| tasks.len() <= self.left(name))
     }
 
+    /// Whether the task may be a victim as well as those that have been `chosen`.
+    pub fn allow_beside(&self, task: TaskKey, chosen: impl Iterator<Item = TaskKey>) -> bool {
+        !self.forbid(task)
+            && (self.budget_of(task).is_none() || self.budgets_allow(chosen.chain([task])))
+    }
+
     fn left(&self, name: &str) -> usize {
         let left =
             |budget: &Budget| (budget.allowed as usize).saturating_sub(budget.stopping.len());

@@ -193,7 +193,9 @@ impl RunningTasks {
     #[inline]
     fn external_end(&self, id: RunningTaskId) -> Option<Time> {
         let RunningTask { allocation, since, .. } = &self[id];
-        self.extension(id).expected_end.or_else(|| Some(*since + allocation.shape.external_limit?))
+        self.extension(id)
+            .expected_end
+            .or_else(|| Some(allocation.shape.external_limit?.end(*since)))
     }
 
     /// Whether the task has a time limit or an external one.
@@ -368,6 +370,12 @@ impl RunningTasks {
     /// Whether any opportunistic task is on the node, stopping or not.
     pub fn has_loans_on(&self, node: NodeId) -> bool {
         self.loans_on(node).next().is_some() || self.stopping_loans_on(node) > 0
+    }
+
+    /// Whether the node has more opportunistic tasks than this, the stopping ones included.
+    pub fn has_more_loans_on(&self, node: NodeId, most: i64) -> bool {
+        let most = most.max(0) as usize;
+        most < self.lent && most < self.loans_on(node).count() + self.stopping_loans_on(node)
     }
 
     /// Whether the id still stands for this allocation.

@@ -5,7 +5,6 @@ mod lifetime;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Index;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustc_hash::{FxHashMap, FxHashSet};
 use slab::Slab;
@@ -69,9 +68,9 @@ impl BackfillHold {
         self.spare_quota.iter().find(|(held, _)| *held == account).map(|(_, spare)| spare)
     }
 
-    /// Whether a task that starts now may still be there when the holder could start.
-    pub fn is_outlasted_by(&self, time_limit: Option<Duration>, now: Time) -> bool {
-        self.start.zip(time_limit).is_none_or(|(start, limit)| now + limit > start)
+    /// Whether a task with this end may still be there when the holder could start.
+    pub fn is_outlasted_by(&self, end: Option<Time>) -> bool {
+        self.start.zip(end).is_none_or(|(start, end)| end > start)
     }
 
     /// A hold gives way to work that a guarantee covers, unless that guarantee is the holder's too.
@@ -82,7 +81,7 @@ impl BackfillHold {
         total: &Demand,
         now: Time,
     ) -> bool {
-        self.is_outlasted_by(terms.time_limit, now)
+        self.is_outlasted_by(terms.end(now))
             && accounting.tree().path(terms.leaf).all(|queue| {
                 !accounting.coverage(queue, total.resources()).is_whole()
                     || accounting.tree().is_within(self.terms.leaf, queue)
@@ -325,7 +324,7 @@ impl BackfillHolds {
         {
             for &number in self.by_account.get(&account).into_iter().flatten() {
                 let hold = &mut self.all[number];
-                if hold.is_outlasted_by(terms.time_limit, now) {
+                if hold.is_outlasted_by(terms.end(now)) {
                     let spare = hold.spare_quota.iter_mut().filter(|(held, _)| *held == account);
                     spare.for_each(|(_, spare)| {
                         total
@@ -339,7 +338,7 @@ impl BackfillHolds {
 
     /// As [`BackfillHolds::debit_quota`], for a node.
     pub fn debit_node(&mut self, terms: AdmissionTerms, assignment: &Assignment, now: Time) {
-        let outlasted = |&number: &usize| self.all[number].is_outlasted_by(terms.time_limit, now);
+        let outlasted = |&number: &usize| self.all[number].is_outlasted_by(terms.end(now));
         let outlasted: BindingHolds = self.on_nodes.iter().copied().filter(outlasted).collect();
         self.book(&outlasted, assignment);
         self.debited.extend((!outlasted.is_empty()).then_some(assignment.node.id));

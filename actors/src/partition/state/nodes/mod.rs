@@ -187,6 +187,11 @@ impl NodeCache {
             && self.resources(id).is_some_and(|resources| resources.has_exclusive_task())
     }
 
+    /// The slots that no guaranteed task has or is nominated to. Opportunistic tasks may be in them.
+    pub fn free_slots(&self, id: NodeId) -> i64 {
+        self.resources(id).map_or(0, |resources| resources.free()[ResourceId::SLOTS])
+    }
+
     /// Prepares what tasks of the shape need: affinity counters, and a list of the empty nodes.
     pub fn register(&mut self, shape: &Shape) {
         if shape.demand.is_exclusive() {

@@ -3,13 +3,13 @@
 use std::cmp::Reverse;
 use std::ops::Range;
 use std::sync::Arc;
-use std::time::Duration;
 
 use rustc_hash::FxHashMap;
 
 use crate::messages::{GangOffer, TaskRange};
 use crate::model::{
-    Demand, ResourceId, ResourceSet, Resources, Rule, Selector, Shape, TaskId, TaskSet,
+    Demand, ExternalLimit, ResourceId, ResourceSet, Resources, Rule, Selector, Shape, TaskId,
+    TaskSet,
 };
 
 /// A gang with more combinations of its kinds' sizes tries only those in which every kind has the same.
@@ -187,10 +187,17 @@ impl Ask {
         Self::of_kinds(kinds, None)
     }
 
-    /// The longest of its tasks' external limits, if each has one.
-    pub fn external_limit(&self) -> Option<Duration> {
+    /// The loosest of its tasks' external limits, if each has one.
+    pub fn external_limit(&self) -> Option<ExternalLimit> {
         let mut limits = self.kinds.iter().map(|(shape, _)| shape.external_limit);
-        limits.try_fold(Duration::ZERO, |longest, limit| Some(longest.max(limit?)))
+        let first = limits.next()??;
+        limits.try_fold(first, |loosest, limit| {
+            let ExternalLimit { length, deadline } = limit?;
+            Some(ExternalLimit {
+                length: length.max(loosest.length),
+                deadline: deadline.max(loosest.deadline),
+            })
+        })
     }
 
     pub fn is_opportunistic(&self) -> bool {

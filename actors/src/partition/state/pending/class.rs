@@ -10,7 +10,7 @@ use super::history::{ClassHistory, HoldHistory};
 use super::runs::{LocalityPreference, TaskRanges};
 use super::sizing::Sizing;
 use super::{Ask, BlockedOn, DelayClock};
-use crate::model::{App, AppId, AppOrder, QueueId, Shape, ShapeId, TaskId, Time};
+use crate::model::{App, AppId, AppOrder, ExternalLimit, QueueId, Shape, ShapeId, TaskId, Time};
 use crate::partition::state::accounting::{AccountId, Accounting, AppInfo, ChainId};
 use crate::policy::app_order::{Rank, responsiveness};
 
@@ -27,6 +27,8 @@ pub(in crate::partition) struct AdmissionTerms {
     pub has_budget: bool,
     /// The app's, or in a class of an app with none, the external limit of the class's tasks.
     pub time_limit: Option<Duration>,
+    /// That of the external limit, or [`Time::NEVER`].
+    pub deadline: Time,
     pub has_app_limit: bool,
     /// The app is charged for no task yet, and some `max_apps` counts it once it is.
     pub adds_an_app: bool,
@@ -45,6 +47,7 @@ impl AdmissionTerms {
             user: accounting.accounts().user_of(info.chain),
             has_budget: accounting.accounts().has_budget(info.chain),
             time_limit: request.time_limit,
+            deadline: Time::NEVER,
             has_app_limit: request.time_limit.is_some(),
             never_preempts: request.never_preempts,
             predicted: (info.order == AppOrder::Responsive).then_some(info.predicted),
@@ -56,8 +59,18 @@ impl AdmissionTerms {
 
     /// The terms of a class whose requests have this external limit.
     #[inline]
-    pub(super) fn with_external_limit(self, limit: Option<Duration>) -> Self {
-        if self.has_app_limit { self } else { Self { time_limit: limit, ..self } }
+    pub(super) fn with_external_limit(self, limit: Option<ExternalLimit>) -> Self {
+        if self.has_app_limit {
+            return self;
+        }
+        let deadline = limit.map_or(Time::NEVER, |limit| limit.deadline);
+        Self { time_limit: limit.map(|limit| limit.length), deadline, ..self }
+    }
+
+    /// By when a task that starts then has been stopped.
+    #[inline]
+    pub fn end(self, start: Time) -> Option<Time> {
+        self.time_limit.map(|limit| (start + limit).min(self.deadline))
     }
 
     /// The time that a budget must cover before a request starts.

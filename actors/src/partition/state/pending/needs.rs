@@ -30,6 +30,7 @@ pub(in crate::partition) struct Needs {
     pub largest: Rounded,
     pub asks_for: ResourceSet,
     pub time_limit: Option<Duration>,
+    pub deadline: Time,
     /// For how many seconds a budget must last, which is 0 without a time limit.
     pub budgeted_seconds: f32,
     /// The round in which it found no nodes, unless that no longer tells anything.
@@ -116,6 +117,7 @@ impl Needs {
             largest: Rounded::ZERO,
             asks_for: ask.total.amounts().map(|(resource, _)| resource).collect(),
             time_limit: terms.time_limit,
+            deadline: terms.deadline,
             budgeted_seconds: terms.budgeted_time().map_or(0.0, |limit| limit.as_secs_f32()),
             missed_in: class.history.missed_in,
             selectors,
@@ -128,6 +130,12 @@ impl Needs {
         needs
     }
 
+    /// No task here that starts then is stopped earlier.
+    #[inline]
+    pub fn end(&self, start: Time) -> Option<Time> {
+        self.time_limit.map(|limit| (start + limit).min(self.deadline))
+    }
+
     pub fn of_nodes(&self, is_bound_by_holds: bool, now: Time) -> Wanted<'_> {
         Wanted {
             task: &self.task,
@@ -135,7 +143,7 @@ impl Needs {
             gang_tasks: self.gang_tasks,
             since: self.missed_in.map(|round| Freed { round, selectors: self.selectors }),
             is_bound_by_holds,
-            runs_until: self.time_limit.map_or(Time::NEVER, |limit| now + limit),
+            runs_until: self.end(now).unwrap_or(Time::NEVER),
             may_share: self.may.share_a_node,
         }
     }
@@ -157,6 +165,7 @@ impl Needs {
             single_tasks: TaskSizes::NONE,
             gang_tasks: None,
             time_limit: None,
+            deadline: Time::NEVER,
             missed_in: Some(u64::MAX),
             selectors: 0,
             ..*self
@@ -216,6 +225,7 @@ impl Summary for Needs {
         self.largest.raise_to(&other.largest);
         self.asks_for = self.asks_for.union(other.asks_for);
         self.time_limit = self.time_limit.into_iter().chain(other.time_limit).min();
+        self.deadline = self.deadline.min(other.deadline);
         self.budgeted_seconds = self.budgeted_seconds.min(other.budgeted_seconds);
         self.missed_in = self.missed_in.min(other.missed_in);
         self.selectors |= other.selectors;
