@@ -7,11 +7,13 @@ use allotter_actors::model::{RACK, Selector};
 use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
+use super::devices::Devices;
 use super::objects::{
-    AdmissionPolicy, DisruptionBudget, GroupKind, GroupName, Job, JobSet, Name, Namespace, Node,
-    Phase, Pod, PodGroup, PodTemplate, PriorityClass,
+    AdmissionPolicy, Amounts, DisruptionBudget, GroupKind, GroupName, Job, JobSet, Name, Namespace,
+    Node, Phase, Pod, PodGroup, PodTemplate, PriorityClass,
 };
 use super::volumes::Volumes;
+use crate::spec::pods::{CLAIMED_DEVICES, CLAIMED_GPUS};
 
 #[derive(Debug, Default)]
 pub struct ClusterCache {
@@ -26,6 +28,7 @@ pub struct ClusterCache {
     pub policies: BTreeMap<Name, AdmissionPolicy>,
     pub policy_bindings: BTreeMap<Name, AdmissionPolicy>,
     pub volumes: Volumes,
+    pub devices: Devices,
     /// The answers of [`ClusterCache::racks_with`], since many pods prefer the same nodes.
     racks: Mutex<FxHashMap<Selector, BTreeSet<String>>>,
 }
@@ -53,6 +56,13 @@ impl ClusterCache {
     /// For when a node has come, gone or changed its labels.
     pub fn forget_racks(&self) {
         self.racks.lock().clear();
+    }
+
+    /// What the node offers to resource claims, beside its `allocatable`.
+    pub fn claimed_amounts(&self, node: &Name) -> Amounts {
+        let (devices, gpus) = self.devices.capacity(node);
+        let amounts = [(CLAIMED_DEVICES, devices), (CLAIMED_GPUS, gpus)].into_iter();
+        amounts.filter(|it| it.1 > 0).map(|(name, count)| (name.into(), count.into())).collect()
     }
 
     /// Whether an unbound pod should get a node. A pod may be seen before its namespace is.

@@ -9,12 +9,13 @@
 //! | `reconciler` | Turns updates into batches of commands, and decisions into writes. |
 //! | `state` | Where each pod stands, and what the scheduler has been told. |
 //! | `translate` | Pods as apps and tasks, and the scheduler's reasons as conditions. |
-//! | `cache`, `volumes` | The other watched objects, and where a pod's claims let it run. |
+//! | `cache`, `volumes`, `devices` | The other watched objects, where a pod's volumes let it run, and its resource claims. |
 //! | `objects` | What is kept of each kind of object, and how it is read. |
 //! | `selectors` | The CEL selectors of device classes and resource claims. |
 
 mod api_server;
 mod cache;
+mod devices;
 pub mod host;
 mod interner;
 mod keys;
@@ -22,7 +23,6 @@ mod multimap;
 mod objects;
 pub mod options;
 mod reconciler;
-#[cfg_attr(not(test), expect(dead_code, unused_imports))]
 mod selectors;
 mod state;
 mod translate;
@@ -139,6 +139,7 @@ pub async fn run(mut cluster: Cluster) -> miette::Result<()> {
         if !unlisted.is_empty() {
             continue;
         }
+        reconciler.refresh_devices();
         cluster.declare_resources(&mut reconciler).await;
         // The saved meters may name resources that only the cluster has, so those are declared first.
         let Some(is_restored) = is_restored else {

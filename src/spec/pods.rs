@@ -1,6 +1,6 @@
 //! What a configuration becomes when pods are the work, and the names that their world goes by.
 //!
-//! Each name has a character that neither Kubernetes nor a configuration allows there.
+//! The labels and queues have a character that neither Kubernetes nor a configuration allows there.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -57,6 +57,11 @@ const GPU_NAMES: [&str; 5] = [
 ];
 const MIG_PREFIX: &str = "nvidia.com/mig-";
 
+/// Counts the devices of ResourceSlices, of any driver.
+pub const CLAIMED_DEVICES: &str = "resource.k8s.io/devices";
+/// Stands for the GPUs among those, as one more kind of GPU. It is never shown.
+pub const CLAIMED_GPUS: &str = "resource.k8s.io/gpus";
+
 /// The owner of the apps in [`OTHERS_QUEUE`] and [`RECOVERY_QUEUE`].
 pub fn system_identity() -> Arc<Identity> {
     Arc::new(Identity { user: Identity::SYSTEM_USER.into(), groups: Vec::new() })
@@ -101,9 +106,14 @@ impl Catalog {
 
     /// Whether the cluster's resource counts as `gpu`. One that is declared has quotas of its own.
     pub fn counts_as_gpu(&self, name: &str) -> bool {
-        (GPU_NAMES.contains(&name) || name.starts_with(MIG_PREFIX))
-            && self.find(name).is_none_or(|id| self.is_undeclared(id))
+        name == CLAIMED_GPUS
+            || is_gpu_name(name) && self.find(name).is_none_or(|id| self.is_undeclared(id))
     }
+}
+
+/// Whether it is a device plugin's name for a GPU.
+pub fn is_gpu_name(name: &str) -> bool {
+    GPU_NAMES.contains(&name) || name.starts_with(MIG_PREFIX)
 }
 
 /// The error for a name of Kubernetes' that is built in under another.

@@ -35,6 +35,8 @@ pub enum PodStateName {
     Unsupported,
     WaitingForGang,
     WaitingForVolume,
+    /// One of its resource claims, or a class that one names, is missing or cannot be used now.
+    WaitingForDevices,
     /// It waits for nodes or quota.
     Waiting,
     /// It waits for its victims to leave its node.

@@ -14,13 +14,17 @@ use miette::Report;
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc::Sender;
 
-use super::watch_health::{JOB_SETS, POD_GROUPS, VOLCANO_GROUPS, WatchHealth, is_not_installed};
+use super::watch_health::{
+    DEVICE_CLASSES, JOB_SETS, POD_GROUPS, RESOURCE_CLAIMS, RESOURCE_SLICES, VOLCANO_GROUPS,
+    WatchHealth, is_not_installed,
+};
 use crate::kubernetes::host::FailingWatches;
 use crate::kubernetes::interner::Interner;
 use crate::kubernetes::objects::{
-    AdmissionPolicy, Attachment, Change, Claim, CsiDriver, CsiNode, DisruptionBudget, Job, JobSet,
-    Name, Namespace, Node, Pod, PodGroup, PriorityClass, RawObject, StorageCapacity, StorageClass,
-    StorageUpdate, Update, Volume, qualified,
+    AdmissionPolicy, Attachment, Change, Claim, CsiDriver, CsiNode, DeviceClass, DeviceUpdate,
+    DisruptionBudget, Job, JobSet, Name, Namespace, Node, Pod, PodGroup, PriorityClass, RawObject,
+    ResourceClaim, ResourceSlice, StorageCapacity, StorageClass, StorageUpdate, Update, Volume,
+    qualified,
 };
 use crate::kubernetes::options::Options;
 
@@ -92,6 +96,19 @@ pub fn start<I: From<WatchEvent> + Send + 'static>(
     all.add(storage("volumeattachments"), "", Attachment::read, |it| {
         Update::Storage(StorageUpdate::Attachments(it))
     });
+    let resource = |plural| ("resource.k8s.io", "v1", plural);
+    let (mut descriptions, mut specs) = (Interner::default(), Interner::default());
+    let read_slice = move |slice| ResourceSlice::read(slice, &mut descriptions);
+    all.add(resource(RESOURCE_SLICES), "", read_slice, |it| {
+        Update::Devices(DeviceUpdate::Slices(it))
+    });
+    all.add(resource(DEVICE_CLASSES), "", DeviceClass::read, |it| {
+        Update::Devices(DeviceUpdate::Classes(it))
+    });
+    let read_claim = move |claim| ResourceClaim::read(claim, &mut specs);
+    all.add(resource(RESOURCE_CLAIMS), "", read_claim, |it| {
+        Update::Devices(DeviceUpdate::Claims(it))
+    });
     if options.trust_user_annotation {
         let admission = |plural| ("admissionregistration.k8s.io", "v1", plural);
         let ours = &format!("metadata.name={}", AdmissionPolicy::NAME);
@@ -143,7 +160,9 @@ impl<I: From<WatchEvent> + Send + 'static> Watches<'_, I> {
                 let input = match event {
                     Ok(Event::Init) => {
                         listed.clear();
-                        [PODS, NODES].contains(&plural).then_some(WatchEvent::Listing(plural))
+                        [PODS, NODES, RESOURCE_CLAIMS]
+                            .contains(&plural)
+                            .then_some(WatchEvent::Listing(plural))
                     }
                     Ok(Event::InitApply(object)) => {
                         listed.push((name_of(&object, plural), read(object)));

@@ -15,9 +15,13 @@ use crate::spec::wording::printable;
 pub const POD_GROUPS: &str = "podgroups";
 pub const VOLCANO_GROUPS: &str = "podgroups.scheduling.volcano.sh";
 pub const JOB_SETS: &str = "jobsets";
+pub const RESOURCE_SLICES: &str = "resourceslices";
+pub const DEVICE_CLASSES: &str = "deviceclasses";
+pub const RESOURCE_CLAIMS: &str = "resourceclaims";
 
-/// A cluster has these kinds only if their definitions are installed.
-const CUSTOM_KINDS: [&str; 3] = [POD_GROUPS, VOLCANO_GROUPS, JOB_SETS];
+/// A cluster has these kinds only if their definitions are installed, or from Kubernetes 1.34.
+const OPTIONAL_KINDS: [&str; 6] =
+    [POD_GROUPS, VOLCANO_GROUPS, JOB_SETS, RESOURCE_SLICES, DEVICE_CLASSES, RESOURCE_CLAIMS];
 
 /// A watch that resumes gives no event, so one that goes this long without failing counts as working.
 const QUIET_MIN: Duration = Duration::from_secs(5);
@@ -96,7 +100,7 @@ pub fn is_not_installed(kind: &str, error: &watcher::Error) -> bool {
     match error {
         InitialListFailed(kube::Error::Api(status))
         | WatchStartFailed(kube::Error::Api(status)) => {
-            CUSTOM_KINDS.contains(&kind) && status.code == 404
+            OPTIONAL_KINDS.contains(&kind) && status.code == 404
         }
         _ => false,
     }

@@ -9,14 +9,16 @@ use kube::core::Request;
 use serde_json::{Value, json};
 
 use super::call::{self, send, stamp};
-use crate::kubernetes::objects::unqualified;
-use crate::kubernetes::objects::{QUEUE_ANNOTATION, SELECTED_NODE, STATED_CONDITION};
+use crate::kubernetes::devices::{ClaimChange, ClaimWrite};
+use crate::kubernetes::objects::{
+    CLAIM_FINALIZER, QUEUE_ANNOTATION, SELECTED_NODE, STATED_CONDITION, unqualified,
+};
 use crate::kubernetes::state::{Action, Outcome, Write};
 use crate::kubernetes::translate::PodCondition;
 use crate::kubernetes::volumes::VolumeBinding;
 use crate::spec::wording::printable;
 
-/// A status is out of date whenever its pod has just changed, and the watch is not far behind.
+/// A write is out of date whenever its object has just changed, and the watch is not far behind.
 const PAUSE_AFTER_CONFLICT: Duration = Duration::from_millis(100);
 
 pub fn log(write: &Write) {
@@ -25,6 +27,10 @@ pub fn log(write: &Write) {
         Action::Bind { node, queue, .. } => format!("bind {pod} to {node} in {queue}"),
         Action::Evict { why } => format!("evict {pod}: {why}"),
         Action::BindVolumes(_) => format!("ask for the volumes of {pod}"),
+        Action::WriteClaim(ClaimWrite { change: ClaimChange::Deallocate, .. }) => {
+            format!("deallocate the resource claim {pod}")
+        }
+        Action::WriteClaim(_) => format!("allocate or reserve the resource claim {pod}"),
         Action::SetCondition { condition, .. } => {
             format!("leave {pod} waiting: {}: {}", condition.reason, condition.message)
         }
@@ -36,7 +42,8 @@ pub async fn perform(client: &Client, write: &Write) -> Outcome {
     let Err(failure) = call::within_time(make_call(client, write)).await else {
         return Outcome::Done;
     };
-    failure.log(&format!("to the pod {}/{}", write.namespace, write.name));
+    let kind = if matches!(write.action, Action::WriteClaim(_)) { "resource claim" } else { "pod" };
+    failure.log(&format!("to the {kind} {}/{}", write.namespace, write.name));
     let message = failure.status().map(|status| status.message.clone()).unwrap_or_default();
     let pause = match write.action {
         Action::Evict { .. }
@@ -44,7 +51,9 @@ pub async fn perform(client: &Client, write: &Write) -> Outcome {
         {
             return Outcome::Refused(message);
         }
-        Action::SetCondition { .. } if failure.is_outdated() => PAUSE_AFTER_CONFLICT,
+        Action::SetCondition { .. } | Action::WriteClaim(_) if failure.is_outdated() => {
+            PAUSE_AFTER_CONFLICT
+        }
         _ => failure.pause(),
     };
     tokio::time::sleep(pause).await;
@@ -96,6 +105,7 @@ async fn make_call(client: &Client, write: &Write) -> kube::Result<()> {
                 write_volume_binding(client, binding).await?;
             }
         }
+        Action::WriteClaim(write) => write_claim(client, namespace, name, write).await?,
         Action::SetCondition {
             version,
             condition: PodCondition { reason, message },
@@ -118,6 +128,34 @@ async fn make_call(client: &Client, write: &Write) -> kube::Result<()> {
         }
     }
     Ok(())
+}
+
+async fn write_claim(
+    client: &Client,
+    namespace: &str,
+    name: &str,
+    ClaimWrite { version, change, .. }: &ClaimWrite,
+) -> kube::Result<()> {
+    let claims =
+        Request::new(format!("/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaims"));
+    let (mut patch, params) =
+        (json!({ "metadata": { "resourceVersion": version } }), PatchParams::default());
+    match change {
+        ClaimChange::AddFinalizer => {
+            patch["metadata"]["finalizers"] = json!([CLAIM_FINALIZER]);
+            return send(client, claims.patch(name, &params, &Patch::Strategic(patch))).await;
+        }
+        ClaimChange::Reserve { allocation, pods } => {
+            patch["status"] = json!({ "reservedFor": pods });
+            if let Some(allocation) = allocation {
+                patch["status"]["allocation"] = allocation.clone();
+            }
+        }
+        ClaimChange::Deallocate => {
+            patch["status"] = json!({ "allocation": null, "reservedFor": null, "devices": null });
+        }
+    }
+    send(client, claims.patch_subresource("status", name, &params, &Patch::Strategic(patch))).await
 }
 
 async fn write_volume_binding(client: &Client, binding: &VolumeBinding) -> kube::Result<()> {

@@ -1,6 +1,7 @@
 //! What is kept of each kind of Kubernetes object, and how it is read.
 
 mod amounts;
+mod devices;
 mod grouping;
 mod job;
 mod metadata;
@@ -26,13 +27,19 @@ use kube::api::ObjectMeta;
 use serde::{Deserialize, Deserializer};
 
 pub use self::amounts::{AMOUNT_MAX, Amounts};
+pub use self::devices::{
+    Alternative, CLAIM_FINALIZER, ClaimAllocation, DeviceClaim, DeviceClass, DeviceConfig,
+    DeviceConstraint, DeviceId, DeviceRequest, Reach, ResourceClaim, ResourceSlice, SliceDevice,
+};
 pub use self::grouping::{GANG_ANNOTATION, GroupKind, GroupName, Grouping, JobSetPart};
 pub use self::job::{GangSize, Job, JobSet};
 pub use self::metadata::{DELAY_ANNOTATION, QUEUE_ANNOTATION};
 pub use self::metrics::{Sample, read_samples};
 pub use self::node::{HELD_ANNOTATION, KEEP_ANNOTATIONS, Node, ScaleDown};
 pub use self::opportunistic::{Opportunistic, STATED_CONDITION, stated_text};
-pub use self::pod::{CRITICAL_PRIORITY, PLACEHOLDER_SCHEDULER, Phase, Pod, PodTemplate};
+pub use self::pod::{
+    CRITICAL_PRIORITY, DeviceClaimUse, PLACEHOLDER_SCHEDULER, Phase, Pod, PodTemplate,
+};
 pub use self::pod_group::{GroupCondition, GroupStatus, Minimum, PodGroup};
 pub use self::policy::{AdmissionPolicy, DisruptionBudget, Namespace, PriorityClass};
 pub use self::storage::{
@@ -70,6 +77,14 @@ pub enum Update {
     Policies(Change<AdmissionPolicy>),
     PolicyBindings(Change<AdmissionPolicy>),
     Storage(StorageUpdate),
+    Devices(DeviceUpdate),
+}
+
+#[derive(Debug)]
+pub enum DeviceUpdate {
+    Slices(Change<ResourceSlice>),
+    Classes(Change<DeviceClass>),
+    Claims(Change<ResourceClaim>),
 }
 
 #[derive(Debug)]
@@ -139,6 +154,7 @@ fn needed_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectM
         labels: Option<Labels>,
         annotations: Option<Labels>,
         owner_references: Option<Vec<meta::OwnerReference>>,
+        finalizers: Option<Vec<String>>,
     }
     Needed::deserialize(deserializer).map(|needed| ObjectMeta {
         name: needed.name,
@@ -150,6 +166,7 @@ fn needed_metadata<'de, D: Deserializer<'de>>(deserializer: D) -> Result<ObjectM
         labels: needed.labels,
         annotations: needed.annotations,
         owner_references: needed.owner_references,
+        finalizers: needed.finalizers,
         ..ObjectMeta::default()
     })
 }

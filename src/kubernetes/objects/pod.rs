@@ -1,6 +1,6 @@
 //! Pods.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -65,6 +65,18 @@ pub struct Pod {
     /// The reason and message of `PodScheduled=False`.
     pub condition: Option<Box<(String, String)>>,
     pub nominated: Option<Name>,
+    /// They are no part of the template, since a generated claim has a name of its own.
+    pub device_claims: Box<[DeviceClaimUse]>,
+}
+
+/// One of a pod's ResourceClaims, by `namespace/name`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DeviceClaimUse {
+    Named(Name),
+    /// It is made from a template for this pod, which must own it.
+    Generated(Name),
+    /// The claim for this entry of the pod's spec has yet to be made.
+    Awaited(String),
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -100,6 +112,7 @@ pub struct PodTemplate {
     pub os: Option<String>,
     pub ports: Vec<Port>,
     pub claims: Vec<ClaimUse>,
+    pub has_device_claims: bool,
     /// Something that it needs and that is not implemented.
     pub unsupported: Option<String>,
 }
@@ -142,9 +155,17 @@ pub struct Spec {
     os: Option<Named>,
     volumes: Vec<Volume>,
     scheduling_gates: Vec<IgnoredAny>,
-    resource_claims: Vec<IgnoredAny>,
+    resource_claims: Vec<ResourceClaimEntry>,
     workload_ref: Option<IgnoredAny>,
     scheduling_group: Option<IgnoredAny>,
+}
+
+/// An entry of `spec.resourceClaims` or of `status.resourceClaimStatuses`.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ResourceClaimEntry {
+    name: String,
+    resource_claim_name: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -173,6 +194,7 @@ pub struct Status {
     nominated_node_name: Option<Name>,
     container_statuses: Vec<ContainerStatus>,
     init_container_statuses: Vec<ContainerStatus>,
+    resource_claim_statuses: Vec<ResourceClaimEntry>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -206,6 +228,14 @@ impl Pod {
         let id = self.template.scheduling.app.as_deref().or(group)?;
         let unique = id.strip_suffix("-uniqueautogen").map(|stem| format!("{stem}-{}", self.uid));
         Some(unique.unwrap_or_else(|| id.into()))
+    }
+
+    /// The names of its ResourceClaims, as far as they are known.
+    pub fn device_claim_names(&self) -> impl Iterator<Item = &Name> {
+        self.device_claims.iter().filter_map(|claim| match claim {
+            DeviceClaimUse::Named(name) | DeviceClaimUse::Generated(name) => Some(name),
+            DeviceClaimUse::Awaited(_) => None,
+        })
     }
 
     /// The node that the pod is bound to, or that another scheduler has nominated for it. That
@@ -248,6 +278,7 @@ impl Pod {
         };
         let (request, opportunistic) =
             opportunistic::read(stated.filter(|_| is_ours), sources.request(), is_critical);
+        let device_claims = spec.device_claims(&namespace, &status.resource_claim_statuses);
         let template = PodTemplate {
             scheduling: SchedulingMetadata::read(&labels, &annotations, spec.node_name.is_some()),
             grouping: Grouping::read(&labels, &annotations, &namespace),
@@ -256,6 +287,7 @@ impl Pod {
             opportunistic,
             ports: spec.host_ports(),
             claims: spec.claims(&namespace, &name),
+            has_device_claims: !spec.resource_claims.is_empty(),
             unsupported: spec.unsupported(&annotations),
             namespace,
             labels,
@@ -297,6 +329,7 @@ impl Pod {
                 .filter(|scheduled| scheduled.status == "False")
                 .map(|waits| Box::new((waits.reason.clone(), waits.message.clone()))),
             nominated: status.nominated_node_name.filter(|node| !node.is_empty()),
+            device_claims,
         }
     }
 }
@@ -333,11 +366,30 @@ impl Spec {
         claims
     }
 
+    /// In the order of the spec, which is that of preference among devices. A status with no name says that no claim is needed.
+    fn device_claims(&self, namespace: &str, made: &[ResourceClaimEntry]) -> Box<[DeviceClaimUse]> {
+        let name_in = |entry: &ResourceClaimEntry| {
+            Some(qualified(namespace, entry.resource_claim_name.as_ref()?))
+        };
+        let (mut claims, mut names) = (Vec::new(), HashSet::new());
+        for entry in &self.resource_claims {
+            let status = made.iter().find(|status| status.name == entry.name);
+            let (name, kind): (_, fn(_) -> _) = match (name_in(entry), status) {
+                (Some(name), _) => (Some(name), DeviceClaimUse::Named),
+                (None, Some(status)) => (name_in(status), DeviceClaimUse::Generated),
+                (None, None) => {
+                    claims.push(DeviceClaimUse::Awaited(entry.name.clone()));
+                    continue;
+                }
+            };
+            claims.extend(name.filter(|name| names.insert(name.clone())).map(kind));
+        }
+        claims.into()
+    }
+
     fn unsupported(&self, annotations: &Labels) -> Option<String> {
         let mut sources = self.volumes.iter().flat_map(|volume| volume.other.keys());
-        Some(if !self.resource_claims.is_empty() {
-            "dynamic resource claims (spec.resourceClaims)".into()
-        } else if self.workload_ref.or(self.scheduling_group).is_some() {
+        Some(if self.workload_ref.or(self.scheduling_group).is_some() {
             "native pod groups (spec.workloadRef, spec.schedulingGroup)".into()
         } else if annotations.contains_key("internal.yunikorn.apache.org/placeholder") {
             "placeholder pods left by YuniKorn".into()

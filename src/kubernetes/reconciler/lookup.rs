@@ -27,6 +27,7 @@ impl Reconciler {
                     conditions::UNSUPPORTED => PodStateName::Unsupported,
                     conditions::WAITING_FOR_GANG => PodStateName::WaitingForGang,
                     conditions::WAITING_FOR_VOLUME => PodStateName::WaitingForVolume,
+                    conditions::WAITING_FOR_DEVICES => PodStateName::WaitingForDevices,
                     _ => PodStateName::Waiting,
                 };
                 (state, Some(status.condition.message.clone()))

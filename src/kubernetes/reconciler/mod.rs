@@ -3,6 +3,7 @@
 //! An update only marks pods, nodes and gangs as dirty. The next batch compares what the scheduler
 //! has for each with what it should have, so the order in which updates come does not matter.
 
+mod devices;
 mod forecasts;
 mod lending;
 mod lookup;
@@ -21,6 +22,7 @@ use allotter_actors::model::{
 
 use self::pod::{NewTask, PodReconciler};
 use super::cache::ClusterCache;
+use super::devices::Grant;
 use super::keys;
 use super::objects::{Change, GroupKind, Name, Namespace, Node, Pod, Update};
 use super::options::Options;
@@ -52,6 +54,8 @@ pub struct Reconciler {
     forecasts: Forecasts,
     outbox: Outbox,
     notices: Notices,
+    /// The victims that have gone and keep their tasks, each with until when.
+    departed: HashMap<Name, Time>,
     /// The next batch of tasks. Between batches it gathers ends of pods and changes of budgets.
     batch: Batch,
 }
@@ -78,6 +82,7 @@ impl Reconciler {
             forecasts: Forecasts::default(),
             outbox: Outbox::new(options.binds_in_flight),
             notices: Notices::new(options, namespace),
+            departed: HashMap::new(),
             batch: Batch::default(),
         }
     }
@@ -92,6 +97,7 @@ impl Reconciler {
         if self.cache.volumes.take_changed() {
             self.pods.retry_pending_with_claims();
         }
+        self.cache.devices.tick(|uid| self.pods.get(uid).is_some_and(|it| it.pod.node.is_none()));
         self.budgets.fire_timers(&self.cache, &mut self.batch, self.now);
         self.reviews.tick(&self.pods, self.now);
         self.forecasts.tick(self.now);
@@ -119,7 +125,10 @@ impl Reconciler {
 
     /// Has the next batch translate anew whatever may have the resource.
     fn recount(&mut self, resource: &str) {
-        self.pods.mark_dirty_if(|pod| pod.template.request.iter().any(|(own, _)| own == resource));
+        self.pods.mark_dirty_if(|pod| {
+            pod.template.has_device_claims
+                || pod.template.request.iter().any(|(own, _)| own == resource)
+        });
         self.pods.mark_pending_dirty();
         for name in self.cache.nodes.keys() {
             self.nodes.mark_dirty(name.clone(), false);
@@ -168,6 +177,7 @@ impl Reconciler {
                 pods.mark_pending_dirty();
             }
             Update::Storage(update) => pods.mark_claims_dirty(&cache.volumes.apply(update)),
+            Update::Devices(update) => cache.devices.apply(update),
         }
     }
 
@@ -190,10 +200,15 @@ impl Reconciler {
             let is_relabelled = old.as_ref().map(|old| &old.labels) != new.map(|new| &new.labels);
             if is_relabelled {
                 self.cache.forget_racks();
+                self.cache.devices.note_node(&name);
             }
             self.notices.held_nodes.note_change(&name, self.now);
             self.nodes.mark_dirty(name, is_relabelled);
         }
+        self.apply_novelties(&novelties);
+    }
+
+    fn apply_novelties(&mut self, novelties: &NodeNovelties) {
         for name in &novelties.resources {
             self.recount(name);
         }
@@ -211,11 +226,18 @@ impl Reconciler {
         self.forecasts.note_pod(uid, pod.as_ref());
         let (mut state, old) = match (self.pods.take(uid), pod) {
             (None, None) => return,
-            (Some(state), None) => return self.remove_pod(*state),
-            (None, Some(pod)) => (Box::new(PodState::new(pod, self.now)), None),
+            (Some(state), None) => return self.note_departure(state),
+            (None, Some(pod)) => {
+                self.index_device_claims(&pod, true);
+                (Box::new(PodState::new(pod, self.now)), None)
+            }
             (Some(mut state), Some(mut pod)) => {
                 pod.uid = Arc::clone(&state.pod.uid);
                 let old = std::mem::replace(&mut state.pod, pod);
+                if old.device_claims != state.pod.device_claims {
+                    self.index_device_claims(&old, false);
+                    self.index_device_claims(&state.pod, true);
+                }
                 (state, Some(old.template))
             }
         };
@@ -253,6 +275,7 @@ impl Reconciler {
     fn remove_pod(&mut self, mut state: PodState) {
         let uid = state.pod.uid.clone();
         self.pods.set_indexed(&uid, &state.pod.template, false);
+        self.index_device_claims(&state.pod, false);
         self.measurements.note_departure(&state, self.now);
         self.pods.unassign(&mut state, &mut self.cache);
         self.budgets.note_leaving(&mut state, &self.cache, &mut self.batch, self.now);
@@ -270,10 +293,12 @@ impl Reconciler {
             || self.nodes.any_dirty()
             || self.quotas.any_dirty()
             || self.gangs.any_dirty()
+            || self.cache.devices.any_dirty()
     }
 
     /// The apps that dirty pods need. It ends no task, so nothing is placed before the batch of tasks.
     pub fn batch_of_apps(&mut self) -> Batch {
+        self.note_changed_claims();
         let new_keys = self.translator.take_new_keys();
         if !new_keys.is_empty() {
             let has = |pod: &Pod, key: &String| {
@@ -312,12 +337,15 @@ impl Reconciler {
         };
         self.gangs.reconcile(context);
         let mut new_tasks = Vec::new();
-        for uid in self.pods.take_dirty_in_order() {
+        let dirty = self.pods.take_dirty_in_order();
+        self.book_devices_of_gangs(&dirty, &mut batch);
+        for uid in dirty {
             let Some(mut state) = self.pods.take(&uid) else { continue };
             new_tasks.extend(self.pod_reconciler(&mut batch).reconcile(&mut state));
             self.outbox.enqueue(&state, &mut self.pods, self.now);
             self.pods.put(state);
         }
+        self.nodes.describe_devices(&mut self.cache, &self.translator, &mut batch);
         // New tasks may be refused, so they go last. The numbers of adopted ones are then known ahead.
         for NewTask { subject, command } in new_tasks {
             batch.push_for(subject, command);
@@ -432,6 +460,7 @@ impl Reconciler {
             if task.node.replace(node.clone()).as_ref() == Some(node) {
                 return;
             }
+            task.grant = Grant::of(allocation).map(Box::new);
             let (spec, is_stale) = (Arc::clone(&task.spec), task.is_stale);
             // If the pod has changed since its task was added, the placement may be out of date.
             let is_current = pods.mark_dirty(&uid)
@@ -464,6 +493,7 @@ impl Reconciler {
         let nominated: HashMap<_, _> = nominations.into_iter().filter_map(by_pod).collect();
         for (uid, blocker) in blockers {
             let Some(blocker) = blocker else { continue };
+            self.free_claims_of_blocked(&uid, &blocker);
             if let Blocker::Max { resource: ResourceId::SLOTS, asked, max, .. } = blocker
                 && let Some(state) = self.pods.get(&uid)
             {
@@ -488,7 +518,7 @@ impl Reconciler {
     }
 
     pub fn next_write(&mut self) -> Option<Write> {
-        self.outbox.next_write(&mut self.pods, &self.apps, self.now)
+        self.outbox.next_write(&mut self.pods, &self.apps, &mut self.cache.devices.claims, self.now)
     }
 
     pub fn finish_write(&mut self, write: Write, outcome: Outcome) {

@@ -3,16 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{Command, ExternalTaskRequest, MemberRequest, TaskRequest, Time};
+use allotter_actors::model::{
+    Command, ExternalTaskRequest, MemberRequest, Protection, TaskRequest, Time,
+};
 
 use crate::kubernetes::cache::ClusterCache;
+use crate::kubernetes::devices::{Grant, Holding, Wait};
 use crate::kubernetes::objects::Name;
 use crate::kubernetes::state::{
     Apps, Batch, EventKind, Events, Gangs, Membership, Nodes, PodEvent, PodState, Pods,
     RETRY_AFTER, Reviews, Stage, Subject, Task, evictions,
 };
 use crate::kubernetes::translate::conditions::{self, WAITING_FOR_VOLUME};
-use crate::kubernetes::translate::{AppKey, PodCondition, Translator, deadlines};
+use crate::kubernetes::translate::{AppKey, PodCondition, Translator, deadlines, devices};
 use crate::spec::wording::quoted;
 
 /// A pod keeps its node for so long while its claims are bound, and is then placed anew.
@@ -98,6 +101,7 @@ impl PodReconciler<'_> {
         if app.is_err() {
             self.pods.mark_dirty_at(self.now + RETRY_AFTER, &uid);
         }
+        self.update_device_needs(state);
         let with_spec = |app| {
             let spec = state.pending_spec(self.translator, self.cache, self.now)?;
             self.gangs.check(state).map(|()| (app, spec))
@@ -106,6 +110,10 @@ impl PodReconciler<'_> {
             Ok(both) => both,
             Err(condition) => {
                 self.apps.drop_task(state, self.batch);
+                if !matches!(state.devices.as_deref(), Some(Err(Wait::Matching))) {
+                    let is_pending = |uid: &Name| self.pods.pending().contains(uid);
+                    self.cache.devices.give_up(&state.pod, false, is_pending);
+                }
                 state.set_condition(condition, None);
                 return None;
             }
@@ -157,6 +165,10 @@ impl PodReconciler<'_> {
     fn reconcile_assigned(&mut self, state: &mut PodState) {
         let node = state.assignment.as_ref().expect("the pod is assigned").node.clone();
         self.cache.volumes.hold(&state.pod, &node);
+        if state.pod.node.is_some() {
+            state.devices = None;
+            self.cache.devices.hold(&state.pod, &node);
+        }
         if self.apps.needs_app(state, self.cache) {
             let app = self.app_for_running(state);
             self.apps.move_pod(state, Some(app), self.batch);
@@ -172,6 +184,15 @@ impl PodReconciler<'_> {
             return self.apps.drop_task(state, self.batch);
         };
         let mut spec = self.translator.running(&state.pod, capacity, self.cache);
+        let holding = self.cache.devices.holding(&state.pod.uid);
+        if holding != Holding::default() {
+            spec = self.translator.intern(devices::running(
+                &spec,
+                holding,
+                self.translator.resources(),
+            ));
+        }
+        let pinned = spec.constraints.devices.as_ref().map_or(0, |devices| devices.pinned);
         // The scheduler would recall an opportunistic pod again at once, though its eviction was refused.
         if state.protected_until > self.now {
             spec = self.translator.guaranteed(&spec);
@@ -184,7 +205,10 @@ impl PodReconciler<'_> {
         let is_current = |task: &Task| {
             task.node.as_ref() == Some(&node)
                 && !task.is_stale
-                && (is_victim || task.spec.runs_as(&spec) && task.membership == membership)
+                && (is_victim
+                    || task.spec.runs_as(&spec)
+                        && task.devices() == pinned
+                        && task.membership == membership)
         };
         let app = state.app.clone().expect("the pod has just been given an app");
         if !state.task.as_ref().is_some_and(is_current) {
@@ -201,8 +225,13 @@ impl PodReconciler<'_> {
                 gang_group,
             };
             self.batch.push(Command::Adopt(Box::new(request)));
-            let task = Task::new(self.apps.next_task(&app), spec, Some(node.clone()), membership);
+            let mut task =
+                Task::new(self.apps.next_task(&app), spec, Some(node.clone()), membership);
+            task.grant = (pinned != 0).then(|| Box::new(Grant { devices: pinned, requests: None }));
             self.apps.record_task(state, task);
+        }
+        if let Some(task) = state.task.as_ref().filter(|_| state.pod.template.has_device_claims) {
+            self.cache.devices.set_pinned(&node, &state.pod.uid, task.devices());
         }
         let stated_end = state.task.as_ref().and_then(|task| task.expected_end);
         // A Job's deadline may be taken off.
@@ -215,7 +244,11 @@ impl PodReconciler<'_> {
             self.reviews.note_activity();
             self.batch.push(Command::ExpectEnd { app: app.clone(), task: task.id, node, at });
         }
-        let protection = evictions::protection(state, self.cache, self.now);
+        let protection = if !state.is_leaving() && self.shares_claim_with_stronger_pod(state) {
+            Protection::Full
+        } else {
+            evictions::protection(state, self.cache, self.now)
+        };
         if let Some(task) = state.task.as_mut().filter(|task| task.protection != protection) {
             task.protection = protection.clone();
             self.reviews.note_activity();
@@ -224,7 +257,7 @@ impl PodReconciler<'_> {
     }
 
     /// Takes an assigned pod as far towards its bind as it can go, or takes its node back.
-    fn advance_binding(&mut self, state: &mut PodState) {
+    pub(super) fn advance_binding(&mut self, state: &mut PodState) {
         if matches!(state.stage(), None | Some(Stage::BindSent | Stage::Bound)) {
             return;
         }
@@ -236,12 +269,25 @@ impl PodReconciler<'_> {
     /// Returns whether the pod can keep its node.
     fn try_advance_binding(&mut self, state: &mut PodState) -> bool {
         let name = state.assignment.as_ref().expect("the pod is assigned").node.clone();
+        let is_assumed = matches!(state.stage(), Some(Stage::Assumed));
+        if is_assumed {
+            self.update_device_needs(state);
+        }
         let spec = state.pending_spec(self.translator, self.cache, self.now);
         let (Ok(spec), Some(node)) = (spec, self.cache.nodes.get(&name)) else { return false };
         if !self.cache.is_schedulable(&state.pod) || !spec.admits(node) {
             return false;
         }
-        let volumes = &mut self.cache.volumes;
+        let has_devices = if is_assumed {
+            self.book_devices(state, &name, &spec)
+        } else {
+            self.cache.devices.booking_holds(&state.pod)
+        };
+        if !has_devices {
+            return false;
+        }
+        let ClusterCache { nodes, volumes, devices, .. } = &mut *self.cache;
+        let node = &nodes[&name];
         match state.stage() {
             Some(Stage::Assumed) => {
                 let Some(unwritten) = volumes.assume_bindings(&state.pod, &name, &node.labels)
@@ -253,9 +299,9 @@ impl PodReconciler<'_> {
                 if volumes.unbound_claim(&state.pod).is_some() {
                     self.pods.mark_dirty_at(until, &state.pod.uid);
                 }
-                self.pods.set_stage(state, Stage::BindingVolumes { unwritten, until });
+                self.pods.set_stage(state, Stage::BindingClaims { unwritten, until });
             }
-            Some(Stage::BindingVolumes { until, .. }) => {
+            Some(Stage::BindingClaims { until, .. }) => {
                 if *until <= self.now || !volumes.bindings_hold(&state.pod) {
                     return false;
                 }
@@ -270,7 +316,9 @@ impl PodReconciler<'_> {
             }
             None => {
                 state.desired_status = None;
-                self.pods.set_stage(state, Stage::ReadyToBind);
+                if devices.are_reserved(&state.pod) {
+                    self.pods.set_stage(state, Stage::ReadyToBind);
+                }
             }
         }
         true

@@ -1,12 +1,15 @@
 //! Keeps the scheduler's nodes in step with the cluster's.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use allotter_actors::model::{Command, NodeRequest, PartitionConfig, ResourceId, Resources};
+use allotter_actors::model::{
+    Command, Inventory, NodeRequest, PartitionConfig, ResourceId, Resources,
+};
 
 use super::batch::{Batch, Subject};
 use super::pods::Pods;
 use crate::kubernetes::cache::ClusterCache;
+use crate::kubernetes::devices::NodeDevices;
 use crate::kubernetes::objects::{Name, Opportunistic};
 use crate::kubernetes::translate::Translator;
 
@@ -16,6 +19,10 @@ pub struct Nodes {
     registered: HashMap<Name, Resources>,
     /// The nodes that the next batch reconciles, each with whether its labels have changed.
     dirty: BTreeMap<Name, bool>,
+    /// What the scheduler has been told of nodes' devices.
+    described: HashMap<Name, NodeDevices>,
+    /// The nodes whose devices the next batch compares with that.
+    undescribed: BTreeSet<Name>,
 }
 
 /// The nodes whose capacity a batch changes.
@@ -27,11 +34,37 @@ impl Nodes {
     }
 
     pub fn any_dirty(&self) -> bool {
-        !self.dirty.is_empty()
+        !self.dirty.is_empty() || !self.undescribed.is_empty()
     }
 
     pub fn mark_dirty(&mut self, node: Name, is_relabelled: bool) {
         *self.dirty.entry(node).or_default() |= is_relabelled;
+    }
+
+    /// Has the scheduler hear of the node's devices even if they are the same, so that it tries waiting tasks there.
+    pub fn describe_again(&mut self, node: &Name) {
+        self.described.remove(node);
+        self.undescribed.insert(node.clone());
+    }
+
+    /// Tells the scheduler of the devices that have changed, or been withheld or freed.
+    pub fn describe_devices(
+        &mut self,
+        cache: &mut ClusterCache,
+        translator: &Translator,
+        batch: &mut Batch,
+    ) {
+        self.undescribed.extend(cache.devices.take_dirty_nodes());
+        let nodes = std::mem::take(&mut self.undescribed);
+        let Ok(resource) = translator.resources().claimed_devices() else { return };
+        for node in nodes.into_iter().filter(|node| self.registered.contains_key(node)) {
+            let Some(devices) = cache.devices.on_node(&node) else { continue };
+            if self.described.insert(node.clone(), devices) != Some(devices) {
+                let NodeDevices { inventory: number, withheld } = devices;
+                let inventory = Inventory { resource, number, withheld };
+                batch.push(Command::DescribeDevices { node, inventory });
+            }
+        }
     }
 
     pub fn refused(&mut self, node: &Name) {
@@ -49,7 +82,10 @@ impl Nodes {
         let mut resized = Vec::new();
         for (name, is_relabelled) in std::mem::take(&mut self.dirty) {
             let node = cache.nodes.get(&name);
-            let capacity = node.map(|node| translator.resources().capacity(&node.allocatable));
+            let offered =
+                node.map(|it| [&it.allocatable[..], &cache.claimed_amounts(&name)].concat());
+            let capacity = offered.map(|offered| translator.resources().capacity(&offered));
+            self.undescribed.insert(name.clone());
             let before = match capacity {
                 Some(capacity) => self.registered.insert(name.clone(), capacity),
                 None => self.registered.remove(&name),
@@ -63,6 +99,7 @@ impl Nodes {
                 }
                 continue;
             }
+            self.described.remove(&name);
             for uid in &on_node {
                 pods.resubmit(uid, cache);
             }
@@ -81,6 +118,7 @@ impl Nodes {
                 batch.push_for(Subject::Node(name), Command::AddNodes(vec![request]));
             }
         }
+        self.describe_devices(cache, translator, batch);
         resized
     }
 

@@ -11,14 +11,18 @@ use super::notices::{EventKind, PodEvent};
 use super::pod_state::{Assignment, EvictionState, PodState, Stage};
 use super::pods::Pods;
 use crate::kubernetes::cache::ClusterCache;
-use crate::kubernetes::objects::{Name, stated_text};
+use crate::kubernetes::devices::{ClaimWrite, Claims};
+use crate::kubernetes::objects::{Name, stated_text, unqualified};
 use crate::kubernetes::translate::PodCondition;
-use crate::kubernetes::translate::conditions::{self, REJECTED, WAITING_FOR_VOLUME};
+use crate::kubernetes::translate::conditions::{
+    self, REJECTED, WAITING_FOR_DEVICES, WAITING_FOR_VOLUME,
+};
 use crate::kubernetes::volumes::VolumeBinding;
 
 /// Status writes have a small allowance of their own, so that they never hold up binds.
 const STATUSES_IN_FLIGHT_MAX: usize = 8;
 
+/// It names a pod, or for [`Action::WriteClaim`] a ResourceClaim.
 #[derive(Debug)]
 pub struct Write {
     pub namespace: String,
@@ -40,6 +44,7 @@ pub enum Action {
         why: Box<str>,
     },
     BindVolumes(Vec<VolumeBinding>),
+    WriteClaim(ClaimWrite),
     SetCondition {
         version: Box<str>,
         condition: PodCondition,
@@ -61,7 +66,7 @@ impl Write {
             Action::SetCondition { condition, .. } => {
                 (EventKind::FailedScheduling, condition.message.clone())
             }
-            Action::BindVolumes(_) => return None,
+            Action::BindVolumes(_) | Action::WriteClaim(_) => return None,
         };
         Some(PodEvent {
             namespace: namespace.clone(),
@@ -87,7 +92,7 @@ pub enum Outcome {
 
 #[derive(Debug)]
 pub struct Outbox {
-    /// Binds, volume bindings and evictions.
+    /// Binds, volume bindings and evictions. Resource claims share their permits.
     decisions: WriteQueue,
     statuses: WriteQueue,
 }
@@ -147,7 +152,7 @@ impl Outbox {
         let uid = &state.pod.uid;
         let has_decision = match state.stage() {
             Some(Stage::ReadyToBind | Stage::BindUnknown) => true,
-            Some(Stage::BindingVolumes { unwritten, .. }) => !unwritten.is_empty(),
+            Some(Stage::BindingClaims { unwritten, .. }) => !unwritten.is_empty(),
             _ => matches!(state.eviction, Some(EvictionState::Decided { .. })),
         };
         if has_decision {
@@ -160,9 +165,30 @@ impl Outbox {
         }
     }
 
-    pub fn next_write(&mut self, pods: &mut Pods, apps: &Apps, now: Time) -> Option<Write> {
+    pub fn next_write(
+        &mut self,
+        pods: &mut Pods,
+        apps: &Apps,
+        claims: &mut Claims,
+        now: Time,
+    ) -> Option<Write> {
         let decision = self.decisions.next(pods, |pods, state| decision(pods, state, apps));
-        decision.or_else(|| self.statuses.next(pods, |_, state| status(state, now)))
+        decision
+            .or_else(|| self.next_claim_write(claims))
+            .or_else(|| self.statuses.next(pods, |_, state| status(state, now)))
+    }
+
+    fn next_claim_write(&mut self, claims: &mut Claims) -> Option<Write> {
+        let write = (!self.is_saturated()).then(|| claims.next_write())??;
+        self.decisions.permits -= 1;
+        let (namespace, name) = unqualified(&write.claim);
+        let uid = claims.get(&write.claim).expect("only known claims are written").uid.clone();
+        Some(Write {
+            namespace: namespace.into(),
+            name: name.into(),
+            uid,
+            action: Action::WriteClaim(write),
+        })
     }
 
     /// Whether as many binds are in flight as may be.
@@ -182,6 +208,9 @@ impl Outbox {
             Action::SetCondition { .. } => self.statuses.permits += 1,
             _ => self.decisions.permits += 1,
         }
+        if let Action::WriteClaim(write) = &action {
+            return finish_claim_write(write, outcome, pods, cache, now);
+        }
         if !matches!(outcome, Outcome::Done) {
             pods.mark_dirty(&uid);
             if let Action::BindVolumes(bindings) = &action {
@@ -198,6 +227,32 @@ impl Outbox {
     }
 }
 
+fn finish_claim_write(
+    write: &ClaimWrite,
+    outcome: Outcome,
+    pods: &mut Pods,
+    cache: &mut ClusterCache,
+    now: Time,
+) {
+    let why = match outcome {
+        Outcome::Done => return,
+        Outcome::Throttled | Outcome::Unknown => return cache.devices.claims.repeat(write),
+        Outcome::Refused(why) => why,
+    };
+    cache.devices.claims.give_up(write);
+    for uid in pods.with_device_claim(&write.claim).cloned().collect::<Vec<_>>() {
+        pods.update(&uid, |pods, state| {
+            if state.is_tentative() {
+                pods.unassign(state, cache);
+            }
+            if state.assignment.is_none() {
+                let message = format!("a write to its resource claim was refused: {why}");
+                pods.back_off(state, PodCondition::new(WAITING_FOR_DEVICES, message), now);
+            }
+        });
+    }
+}
+
 fn decision(pods: &mut Pods, state: &mut PodState, apps: &Apps) -> Option<Action> {
     let queue = apps.queue_of(state);
     let Assignment { node, stage } = state.assignment.as_mut()?;
@@ -210,7 +265,7 @@ fn decision(pods: &mut Pods, state: &mut PodState, apps: &Apps) -> Option<Action
             pods.set_stage(state, Stage::BindSent);
             Some(bind)
         }
-        (Stage::BindingVolumes { unwritten, .. }, _) if !unwritten.is_empty() => {
+        (Stage::BindingClaims { unwritten, .. }, _) if !unwritten.is_empty() => {
             Some(Action::BindVolumes(std::mem::take(unwritten)))
         }
         (Stage::BindSent | Stage::Bound, Some(EvictionState::Decided { why }))

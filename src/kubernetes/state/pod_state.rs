@@ -5,13 +5,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use allotter_actors::model::{Identity, Protection, Seq, TaskId, Time, Usage};
+use allotter_actors::model::{DeviceSet, Identity, Protection, Seq, TaskId, Time, Usage};
 
 use crate::kubernetes::cache::ClusterCache;
+use crate::kubernetes::devices::{Grant, Needs, Wait};
 use crate::kubernetes::objects::{Name, Opportunistic, Pod, except_nodes};
 use crate::kubernetes::translate::conditions::{REJECTED, UNSUPPORTED, WAITING_FOR_VOLUME};
 use crate::kubernetes::translate::gangs::{Topology, topology};
-use crate::kubernetes::translate::{GangKey, PodCondition, TaskSpec, Translator, deadlines};
+use crate::kubernetes::translate::{GangKey, PodCondition, TaskSpec, Translator, deadlines, devices};
 use crate::kubernetes::volumes::VolumeBinding;
 
 /// What the scheduler or the API server refused is tried again after this long, or after a reload.
@@ -42,6 +43,8 @@ pub struct PodState {
     pub assignment: Option<Assignment>,
     /// Nodes on which its claims could not all get a volume.
     pub excluded_nodes: BTreeSet<Name>,
+    /// What its resource claims needed when it was last reconciled with none of them booked.
+    pub devices: Option<Box<Result<Needs, Wait>>>,
     pub backoff: Option<Box<Backoff>>,
     pub desired_status: Option<Box<DesiredStatus>>,
     pub eviction: Option<EvictionState>,
@@ -69,6 +72,8 @@ pub struct Task {
     pub placement: Option<Seq>,
     pub membership: Option<Membership>,
     pub protection: Protection,
+    /// The devices that it has for resource claims.
+    pub grant: Option<Box<Grant>>,
     /// As the scheduler has been told.
     pub expected_end: Option<Time>,
     /// The task must be replaced, even by an identical one.
@@ -94,8 +99,8 @@ pub struct Assignment {
 pub enum Stage {
     /// The scheduler has chosen the node. That has yet to be checked against the latest updates.
     Assumed,
-    /// The pod's claims must be bound first.
-    BindingVolumes {
+    /// The pod's volume claims must be bound first, and its resource claims reserved.
+    BindingClaims {
         unwritten: Vec<VolumeBinding>,
         until: Time,
     },
@@ -146,6 +151,7 @@ impl PodState {
             task: None,
             assignment: None,
             excluded_nodes: BTreeSet::new(),
+            devices: None,
             backoff: None,
             desired_status: None,
             eviction: None,
@@ -172,8 +178,12 @@ impl PodState {
     pub fn is_tentative(&self) -> bool {
         matches!(
             self.stage(),
-            Some(Stage::Assumed | Stage::BindingVolumes { .. } | Stage::ReadyToBind)
+            Some(Stage::Assumed | Stage::BindingClaims { .. } | Stage::ReadyToBind)
         )
+    }
+
+    pub fn is_leaving(&self) -> bool {
+        self.pod.is_terminating || self.eviction.is_some()
     }
 
     pub fn mark_stale(&mut self) {
@@ -216,7 +226,14 @@ impl PodState {
         if !self.excluded_nodes.is_empty() {
             selectors.push(except_nodes(&self.excluded_nodes));
         }
-        let spec = translator.pending(template, selectors, cache)?;
+        let needs = self.devices.as_deref().map(Result::as_ref).transpose();
+        let needs = needs.map_err(devices::condition)?;
+        selectors.extend(needs.iter().flat_map(|needs| &needs.node_selectors).cloned());
+        let mut spec = translator.pending(template, selectors, cache)?;
+        if let Some(needs) = needs {
+            spec =
+                translator.intern(devices::pending(&spec, needs, translator.resources(), cache)?);
+        }
         let limit = deadlines::while_pending(&self.pod, cache);
         if self.topology.is_none() && limit.is_none() {
             return Ok(spec);
@@ -259,6 +276,10 @@ impl PodState {
 }
 
 impl Task {
+    pub fn devices(&self) -> DeviceSet {
+        self.grant.as_ref().map_or(0, |grant| grant.devices)
+    }
+
     pub fn new(
         id: TaskId,
         spec: Arc<TaskSpec>,
@@ -273,6 +294,7 @@ impl Task {
             placement: None,
             membership,
             protection,
+            grant: None,
             expected_end: None,
             is_stale: false,
         }

@@ -17,6 +17,7 @@ pub struct Pods {
     by_uid: HashMap<Name, Box<PodState>>,
     by_namespace: MultiMap<String>,
     by_claim: MultiMap<Name>,
+    by_device_claim: MultiMap<Name>,
     /// By their Jobs and JobSets.
     by_workload: MultiMap<Name>,
     /// By the node that they are assigned to, which need not exist.
@@ -90,6 +91,20 @@ impl Pods {
         }
     }
 
+    /// Enters the pod in the index of resource claims, or removes it.
+    pub fn set_device_claims_indexed(&mut self, pod: &Pod, is_indexed: bool) {
+        for claim in pod.device_claim_names() {
+            self.by_device_claim.set(claim, &pod.uid, is_indexed);
+        }
+    }
+
+    pub fn with_device_claim<'a>(
+        &'a self,
+        claim: &Name,
+    ) -> impl Iterator<Item = &'a Name> + use<'a> {
+        self.by_device_claim.of(claim)
+    }
+
     pub fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = &Name> {
         self.by_namespace.of(namespace)
     }
@@ -141,10 +156,10 @@ impl Pods {
         }
     }
 
-    /// Takes the pod's node back, with the volumes that it had there.
+    /// Takes the pod's node back, with the volumes and devices that it had there.
     pub fn unassign(&mut self, state: &mut PodState, cache: &mut ClusterCache) {
         let Some(Assignment { node, stage }) = state.assignment.take() else { return };
-        if let Stage::BindingVolumes { unwritten, .. } = stage {
+        if let Stage::BindingClaims { unwritten, .. } = stage {
             for binding in &unwritten {
                 cache.volumes.assume(binding, false);
             }
@@ -152,6 +167,7 @@ impl Pods {
         self.by_node.remove(&node, &state.pod.uid);
         self.tentative.remove(&state.pod.uid);
         cache.volumes.release(&state.pod);
+        cache.devices.release(&state.pod.uid);
         state.desired_status = None;
         state.mark_stale();
     }
@@ -236,6 +252,10 @@ impl Pods {
 
     pub fn mark_claims_dirty(&mut self, claims: &[Name]) {
         self.dirty.extend(claims.iter().flat_map(|claim| self.by_claim.of(claim)).cloned());
+    }
+
+    pub fn mark_device_claims_dirty(&mut self, claims: &HashSet<Name>) {
+        self.dirty.extend(claims.iter().flat_map(|claim| self.by_device_claim.of(claim)).cloned());
     }
 
     /// It reads every pod, so it is only for changes that are rare.

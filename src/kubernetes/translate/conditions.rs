@@ -9,6 +9,7 @@ pub const UNSCHEDULABLE: &str = "Unschedulable";
 pub const QUOTA_EXCEEDED: &str = "QuotaExceeded";
 pub const UNSUPPORTED: &str = "Unsupported";
 pub const REJECTED: &str = "Rejected";
+pub const WAITING_FOR_DEVICES: &str = "WaitingForDevices";
 pub const WAITING_FOR_GANG: &str = "WaitingForGang";
 pub const WAITING_FOR_PREFERRED_NODES: &str = "WaitingForPreferredNodes";
 pub const WAITING_FOR_VOLUME: &str = "WaitingForVolume";

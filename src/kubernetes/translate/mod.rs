@@ -4,6 +4,7 @@ mod apps;
 pub mod conditions;
 pub mod deadlines;
 mod delay;
+pub mod devices;
 pub mod gangs;
 pub mod group_status;
 mod identity;

@@ -11,6 +11,7 @@ use allotter_actors::model::{Bound, Quota, RESOURCES_MAX, ResourceId, Resources,
 use super::conditions::{PodCondition, UNSCHEDULABLE, UNSUPPORTED};
 use crate::kubernetes::objects::{AMOUNT_MAX, Amounts};
 use crate::spec::Catalog;
+use crate::spec::pods::{CLAIMED_DEVICES, CLAIMED_GPUS, is_gpu_name};
 use crate::spec::wording::quoted;
 
 #[derive(Debug)]
@@ -74,6 +75,15 @@ impl ResourceNames {
         self.gpus.len() == 1 && self.gpus.contains(name)
     }
 
+    /// A quota that names the only device plugin's GPUs, or any where there is none, binds claims too.
+    fn stands_for_all_gpus(&self, name: &str) -> bool {
+        let is_counted_apart = self.known.contains_key(name) && !self.gpus.contains(name);
+        !self.gpus.is_empty()
+            && is_gpu_name(name)
+            && !is_counted_apart
+            && self.gpus.iter().all(|kind| kind == name || kind == CLAIMED_GPUS)
+    }
+
     /// The amounts by id. It leaves out resources with no id, which none of our pods competes for.
     pub fn counted(&self, amounts: &Amounts) -> Resources {
         let (mut counted, mut gpus) = (Resources::ZERO, 0_i64);
@@ -106,7 +116,7 @@ impl ResourceNames {
     fn bound(&self, (name, amount): &(String, i64)) -> Option<(ResourceId, i64)> {
         match name.as_str() {
             "slots" => Some((ResourceId::SLOTS, *amount)),
-            _ if name == "gpu" || self.is_only_gpu(name) => {
+            _ if name == "gpu" || self.stands_for_all_gpus(name) => {
                 Some((ResourceId::GPU, in_thousandths(*amount)))
             }
             _ => Some(((*self.known.get(name)?)?, *amount)),
@@ -114,24 +124,26 @@ impl ResourceNames {
     }
 
     pub fn asked(&self, amounts: &Amounts) -> Result<Resources, PodCondition> {
-        for (name, _) in amounts {
-            match self.known.get(name) {
-                Some(Some(_)) => {}
-                _ if self.is_only_gpu(name) => {}
-                Some(None) => {
-                    let limit = format!("only {RESOURCES_MAX} resources can be counted");
-                    let message = format!("{limit}, and {} is one too many", quoted(name));
-                    return Err(PodCondition::new(UNSUPPORTED, message));
-                }
-                None => {
-                    return Err(PodCondition::new(
-                        UNSCHEDULABLE,
-                        format!("no node has {}", quoted(name)),
-                    ));
-                }
-            }
+        for (name, _) in amounts.iter().filter(|(name, _)| !self.is_only_gpu(name)) {
+            self.id(name)?;
         }
         Ok(self.counted(amounts))
+    }
+
+    /// The resource that counts the devices of resource claims.
+    pub fn claimed_devices(&self) -> Result<ResourceId, PodCondition> {
+        self.id(CLAIMED_DEVICES)
+    }
+
+    fn id(&self, name: &str) -> Result<ResourceId, PodCondition> {
+        let Some(id) = self.known.get(name) else {
+            return Err(PodCondition::new(UNSCHEDULABLE, format!("no node has {}", quoted(name))));
+        };
+        id.ok_or_else(|| {
+            let limit = format!("only {RESOURCES_MAX} resources can be counted");
+            let message = format!("{limit}, and {} is one too many", quoted(name));
+            PodCondition::new(UNSUPPORTED, message)
+        })
     }
 }
 

@@ -14,8 +14,9 @@ use super::{delay, node_rules, pod_rules};
 use crate::kubernetes::cache::ClusterCache;
 use crate::kubernetes::interner::Interner;
 use crate::kubernetes::keys;
-use crate::kubernetes::objects::{Node, Opportunistic, Pod, PodTemplate};
+use crate::kubernetes::objects::{Amounts, Node, Opportunistic, Pod, PodTemplate};
 use crate::spec::Catalog;
+use crate::spec::pods::CLAIMED_DEVICES;
 
 /// A node offers no devices while their plugin restarts, though its pods keep theirs. So a pod counts
 /// for up to this much of an extended resource, in base units, whatever its node offers.
@@ -71,6 +72,13 @@ impl TaskSpec {
             && self.opportunistic == other.opportunistic
             && self.constraints.replica_set == other.constraints.replica_set
             && self.symmetric_rules().eq(other.symmetric_rules())
+    }
+
+    /// Whether the two would be given, and charged for, the same devices.
+    pub fn has_same_devices(&self, other: &Self) -> bool {
+        let (own, others) = (&self.constraints, &other.constraints);
+        (self.resources, &own.devices, &own.fallbacks)
+            == (other.resources, &others.devices, &others.fallbacks)
     }
 
     /// Whether one of its anti-affinity or spread rules counts the other task.
@@ -144,6 +152,12 @@ impl Translator {
         if !self.any_soft_taint && node_rules::has_soft_taint(&node.labels) {
             (self.any_soft_taint, novelties.soft_taint) = (true, true);
         }
+    }
+
+    /// Notes what a node offers to resource claims. Other schedulers' pods take devices too, so those are counted at once.
+    pub fn register_devices(&mut self, offered: &Amounts, novelties: &mut NodeNovelties) {
+        novelties.resources.extend(self.resources.offer(offered, &self.catalog));
+        self.resources.want(&vec![(CLAIMED_DEVICES.into(), 1)]);
     }
 
     /// Notes the label keys and resources that the scheduler must know of for such a pod.
@@ -232,6 +246,10 @@ impl Translator {
             constraints: Constraints { labels, rules, replica_set, ..Constraints::default() }
                 .into(),
         };
+        self.specs.intern(spec)
+    }
+
+    pub fn intern(&mut self, spec: TaskSpec) -> Arc<TaskSpec> {
         self.specs.intern(spec)
     }
 

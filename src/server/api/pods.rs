@@ -139,6 +139,7 @@ fn predicate(state: State, pod: &Pod, node: Option<&str>, replica: &Replica) -> 
         }
         State::WaitingForGang => "is waiting for its gang".into(),
         State::WaitingForVolume => "is waiting for a volume".into(),
+        State::WaitingForDevices => "is waiting for a resource claim".into(),
         State::Waiting => "is waiting to be scheduled".into(),
         State::Nominated => {
             format!("is nominated{}, and is bound when its victims have gone", on("to"))
@@ -171,6 +172,9 @@ fn help(state: State, pod: &Pod, replica: &Replica) -> Option<String> {
         State::Rejected => "mend the pod or the configuration; it is then tried again".into(),
         State::Unsupported => "do without that, or give the pod another `schedulerName`".into(),
         State::WaitingForVolume => "`kubectl describe pvc` shows where the claim stands".into(),
+        State::WaitingForDevices => {
+            "`kubectl describe resourceclaim` shows where the claim stands".into()
+        }
         State::Evicted if !replica.is_dry_run => "its `Preempted` Event says why".into(),
         State::Bound if phase_of(pod) == "Pending" => {
             "the node's kubelet starts it, and `kubectl describe pod` shows how far that is".into()

@@ -33,10 +33,16 @@ pub struct Group {
 
 impl Layout {
     pub fn of_task_groups(definition: &TaskGroups, members: &[&Arc<PodTemplate>]) -> Self {
-        let named = definition
-            .groups
-            .iter()
-            .map(|group| Group { min: group.min, placeholder: Some(Arc::clone(&group.template)) });
+        // A placeholder has no devices, so members with resource claims start only once they all exist.
+        let holds_place = |name: &String| {
+            let is_in_group =
+                |it: &&Arc<PodTemplate>| it.scheduling.task_group.as_ref() == Some(name);
+            !members.iter().all(|it| it.has_device_claims) || !members.iter().any(is_in_group)
+        };
+        let named = definition.groups.iter().map(|group| Group {
+            min: group.min,
+            placeholder: holds_place(&group.name).then(|| Arc::clone(&group.template)),
+        });
         let position = |member: &&Arc<PodTemplate>| {
             let name = member.scheduling.task_group.as_ref();
             let found = definition.groups.iter().position(|group| Some(&group.name) == name);
