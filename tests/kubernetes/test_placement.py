@@ -243,7 +243,5 @@ def test_schedule_anyway_spreads_while_it_can(world: World) -> None:
 def test_what_is_not_implemented_is_named(world: World) -> None:
     world.node("n")
     world.start()
-    pod = world.pod("p", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}])
-    assert "claim" in world.waits(pod, "Unsupported").lower()
     disk = {"name": "d", "iscsi": {"targetPortal": "127.0.0.1", "iqn": "iqn.2001-04.com.example:d", "lun": 0}}
     assert "iscsi" in world.waits(world.pod("r", volumes=[disk]), "Unsupported")

@@ -150,7 +150,7 @@ impl Queue {
                 "pods" => "slots",
                 _ if theirs.starts_with("deviceclass/") || theirs.contains(".deviceclass/") => {
                     let text = format!(
-                        "{} is left out: devices of resource claims are not counted",
+                        "{} is left out: resource claims are not counted by class, and their GPUs count as `gpu`",
                         quoted(theirs)
                     );
                     self.remarks.push(if is_limit {
