@@ -20,7 +20,18 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tests" / "kubernet
 
 from cluster import PATIENCE_SECONDS, Client, ControlPlane, control_plane, wait_for
 from peer import SCHEDULERS, Scheduler
-from workloads import ENDING_SLOTS, GROUP_SIZE, NODE_CPUS, PODS, WORKLOADS, Workload, backlog_is_judged
+from workloads import (
+    DEVICES,
+    ENDING_SLOTS,
+    GROUP_SIZE,
+    NODE_CPUS,
+    NODE_DEVICES,
+    PODS,
+    WORKLOADS,
+    Workload,
+    backlog_is_judged,
+    suitable_nodes,
+)
 
 PEER = "kube-scheduler"
 CEILING = "bare-binds"
@@ -166,7 +177,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=2000)
     parser.add_argument("--pods", type=int, default=10_000)
-    parser.add_argument("--workloads", nargs="+", choices=WORKLOADS, default=WORKLOADS)
+    parser.add_argument("--workloads", nargs="+", choices=[*WORKLOADS, DEVICES], default=WORKLOADS)
     parser.add_argument("--schedulers", nargs="+", choices=contenders, default=contenders)
     parser.add_argument("--timeout", type=float, default=600, help="seconds that one scheduler may take")
     options = parser.parse_args()
@@ -176,6 +187,8 @@ def main() -> None:
         )
     if "busy" in options.workloads and options.pods > options.nodes * ENDING_SLOTS:
         parser.error(f"busy ends a running pod for each new one, so give at most {ENDING_SLOTS} pods for each node")
+    if DEVICES in options.workloads and options.pods > (most := NODE_DEVICES * len(suitable_nodes(options.nodes))):
+        parser.error(f"only {most} devices suit the claims, so give at most that many pods")
     if "allotter" in options.schedulers and "ALLOTTER_BINARY" not in os.environ:
         parser.error("set ALLOTTER_BINARY to a release build")
 

@@ -3,10 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass
 
+import claims
 from cluster import HOSTNAME, ZONE, Client, Json, condition, node, pod
 from peer import in_parallel
 
 WORKLOADS = ["plain", "anti-affinity", "spread", "busy"]
+DEVICES = "devices"  # Run only when it is named, since it needs a smaller size.
 NODE_CPUS = 32
 ZONES = 3
 GROUP_SIZE = 100
@@ -16,6 +18,13 @@ BUSY_POD_CPUS = 4
 SLOTS = NODE_CPUS // BUSY_POD_CPUS
 # The first pod of a node never ends, so the backlog never fits. Every fourth node lacks the last.
 ENDING_SLOTS = SLOTS - 2
+NODE_DEVICES = 8
+SELECTOR = f'device.capacity["{claims.GPU}"].memory.compareTo(quantity("40Gi")) >= 0'
+
+
+def suitable_nodes(nodes: int) -> list[int]:
+    """The nodes whose devices pass SELECTOR: three in four."""
+    return [n for n in range(nodes) if n % 4]
 
 
 @dataclass(frozen=True)
@@ -35,12 +44,30 @@ class Workload:
         elif self.name == "spread":
             rule = {**peers, "topologyKey": ZONE, "maxSkew": 1, "whenUnsatisfiable": "DoNotSchedule"}
             made["spec"]["topologySpreadConstraints"] = [rule]
+        elif self.name == DEVICES:
+            made["spec"]["resourceClaims"] = claims.references(f"p{number}")
         return made
+
+    def fill_devices(self, api: Client) -> None:
+        """The claims are made here, since a controller that made them from a template would share the cores."""
+        suitable = set(suitable_nodes(self.nodes))
+
+        def slice_of(n: int) -> Json:
+            memory = {"memory": "80Gi" if n in suitable else "16Gi"}
+            devices = [claims.device(f"d{index}", {"index": {"int": index}}, memory) for index in range(NODE_DEVICES)]
+            return claims.resource_slice(f"n{n}", claims.GPU, f"n{n}", devices, nodeName=f"n{n}")
+
+        api.create(claims.device_class("gpu", claims.GPU))
+        in_parallel(api.create, map(slice_of, range(self.nodes)))
+        request = claims.exactly("gpu", "gpu", SELECTOR)
+        in_parallel(api.create, (claims.claim(f"p{number}", "default", request) for number in range(self.pods)))
 
     def fill(self, api: Client) -> None:
         """Makes what exists before the scheduler starts."""
         nodes = range(self.nodes)
         in_parallel(api.create, (node(f"n{n}", str(NODE_CPUS), "128Gi", {ZONE: f"z{n % ZONES}"}) for n in nodes))
+        if self.name == DEVICES:
+            self.fill_devices(api)
         if self.name != "busy":
             in_parallel(lambda number: api.send("POST", PODS, self.pod(number)), range(self.pods))
             return
@@ -84,6 +111,20 @@ class Workload:
             counts = [sum(host % ZONES == zone for host in hosts) for zone in range(ZONES)]
             if self.name == "spread" and max(counts) - min(counts) > 1:
                 raise RuntimeError(f"the zones of {group} have {counts} pods")
+        if self.name == DEVICES:
+            self.audit_devices(api)
+
+    def audit_devices(self, api: Client) -> None:
+        found = {each["metadata"]["name"]: each for each in api.items(claims.claims_in("default"))}
+        if twice := claims.given_twice(found.values()):
+            raise RuntimeError(f"devices were given twice: {twice}")
+        suitable = {f"n{n}" for n in suitable_nodes(self.nodes)}
+        for each in api.items(PODS):
+            name, host = each["metadata"]["name"], each["spec"]["nodeName"]
+            if host not in suitable or [device.pool for device in claims.devices_of(found[name])] != [host]:
+                raise RuntimeError(f"{name} lacks one suitable device on its node")
+            if not claims.is_reserved(found[name], each):
+                raise RuntimeError(f"the claim of {name} is not reserved for it")
 
 
 def backlog_is_judged(api: Client) -> bool:

@@ -10,11 +10,13 @@ from proxy import Proxy
 from world import World
 
 NUMBERS = itertools.count(1)
+# Without these, the API server drops fields of resource claims that Allotter must refuse.
+GATES = "--feature-gates=DRADeviceTaints=true,DRAConsumableCapacity=true"
 
 
 @pytest.fixture(scope="session")
 def plane() -> Iterator[ControlPlane]:
-    with control_plane() as started:
+    with control_plane(api_server=[GATES]) as started:
         yield started
 
 

@@ -10,6 +10,7 @@ import copy
 import json
 import sys
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cases import FEATURES, NAMESPACES, NODES, OVERHEAD, RUNTIME_CLASS, Case, quantities, slot
@@ -70,6 +71,22 @@ def catch_up(api: Client, scheduler: Scheduler) -> None:
     api.delete(path_of(follower))
 
 
+def await_verdicts(api: Client, scheduler: Scheduler, names: list[str]) -> list[Verdict]:
+    """Waits until every pod with the label `new` is judged, and gives the verdicts on those named."""
+
+    def decided() -> dict[str, Json] | None:
+        time.sleep(LIST_PAUSE_SECONDS)
+        scheduler.check_alive()
+        listed = api.items("/api/v1/pods?labelSelector=new")
+        return {each["metadata"]["name"]: each for each in listed} if all(map(condition, listed)) else None
+
+    found = wait_for("a verdict on every new pod", decided, ROUND_SECONDS_MAX)
+    return [
+        Verdict(each["spec"].get("nodeName"), condition(each).get("reason", ""), condition(each).get("message", ""))
+        for each in (found[name] for name in names)
+    ]
+
+
 def try_round(api: Client, scheduler: Scheduler, cases: list[Case], index: int | None) -> list[Verdict]:
     """Offers each case's new pod its node at `index`, or all its nodes."""
     pods = [copy.deepcopy(case.pod) for case in cases]
@@ -78,27 +95,18 @@ def try_round(api: Client, scheduler: Scheduler, cases: list[Case], index: int |
         if index is not None:
             each["spec"]["containers"].append(container("pin", {slot(index): "1"}))
 
-    def decided() -> dict[str, Json] | None:
-        time.sleep(LIST_PAUSE_SECONDS)
-        scheduler.check_alive()
-        listed = api.items("/api/v1/pods?labelSelector=new")
-        return {each["metadata"]["name"]: each for each in listed} if all(map(condition, listed)) else None
-
     catch_up(api, scheduler)
     in_parallel(api.create, pods)
-    found = wait_for("a verdict on every new pod", decided, ROUND_SECONDS_MAX)
+    verdicts = await_verdicts(api, scheduler, [case.name for case in cases])
     in_parallel(api.delete, map(path_of, pods))
-    return [
-        Verdict(each["spec"].get("nodeName"), condition(each).get("reason", ""), condition(each).get("message", ""))
-        for each in (found[case.name] for case in cases)
-    ]
+    return verdicts
 
 
 def allowed(verdicts: list[Verdict]) -> list[str]:
     return [verdict.node for verdict in verdicts[:NODES] if verdict.node]
 
 
-def faults(verdicts: list[Verdict], reference: list[Verdict]) -> list[str]:
+def faults(verdicts: list[Verdict], reference: list[Verdict], reasons: Sequence[str] = ("Unschedulable",)) -> list[str]:
     found = [
         f"node {index}: {ours}\n    kube-scheduler: {theirs}"
         for index, (ours, theirs) in enumerate(zip(verdicts[:NODES], reference[:NODES], strict=True))
@@ -108,7 +116,7 @@ def faults(verdicts: list[Verdict], reference: list[Verdict]) -> list[str]:
     if (chosen or allowed(reference)) and chosen not in allowed(reference):
         found.append(f"any node: {verdicts[NODES]}\n    kube-scheduler allows {allowed(reference)}")
     # A refusal for any other reason agrees only by luck.
-    found += {str(verdict) for verdict in verdicts if not verdict.node and verdict.reason != "Unschedulable"}
+    found += {str(verdict) for verdict in verdicts if not verdict.node and verdict.reason not in reasons}
     return found
 
 

@@ -1,4 +1,4 @@
-"""The real kube-scheduler, started in Allotter's place, and what both comparisons with it share."""
+"""Kubernetes' own scheduler and claim controller, and what the comparisons with that scheduler share."""
 
 import json
 import subprocess
@@ -22,10 +22,40 @@ def in_parallel(call: Callable[[T], object], things: Iterable[T]) -> None:
         pass
 
 
-class KubeScheduler:
-    """kube-scheduler with its default plugins, taking the pods that name `allotter`."""
+class Component:
+    """A program of Kubernetes that serves no port, and runs until its `with` block ends."""
+
+    def __init__(self, plane: ControlPlane, name: str, *flags: str) -> None:
+        self.name = name
+        command = [str((plane.directory / "kubectl").readlink().with_name(name)), *flags, "--secure-port=0"]
+        self.log = plane.directory / f"peer-{name}.log"
+        with self.log.open("wb") as log:
+            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+
+    def check_alive(self) -> None:
+        if self.process.poll() is not None:
+            raise RuntimeError(f"{self.name} exited with {self.process.returncode}:\n{self.log.read_text()}")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.process.kill()
+        self.process.wait()
+
+
+class ClaimController(Component):
+    """The part of kube-controller-manager that makes resource claims from templates, and releases them."""
 
     def __init__(self, plane: ControlPlane) -> None:
+        flags = [f"--kubeconfig={plane.directory}/kubeconfig", "--leader-elect=false"]
+        super().__init__(plane, "kube-controller-manager", *flags, "--controllers=resourceclaim-controller")
+
+
+class KubeScheduler(Component):
+    """kube-scheduler with its default plugins. Unless it is given another name, it takes Allotter's pods."""
+
+    def __init__(self, plane: ControlPlane, scheduler_name: str = "allotter") -> None:
         directory = plane.directory
         config = {
             "apiVersion": "kubescheduler.config.k8s.io/v1",
@@ -36,26 +66,11 @@ class KubeScheduler:
                 "burst": 2 * UNLIMITED_QPS,
             },
             "leaderElection": {"leaderElect": False},
-            "profiles": [{"schedulerName": "allotter"}],
+            "profiles": [{"schedulerName": scheduler_name}],
         }
         path = directory / "peer.json"
         path.write_text(json.dumps(config))
-        program = (directory / "kubectl").readlink().with_name("kube-scheduler")
-        command = [str(program), f"--config={path}", "--secure-port=0"]
-        self.log = directory / "peer.log"
-        with self.log.open("wb") as log:
-            self.process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-
-    def check_alive(self) -> None:
-        if self.process.poll() is not None:
-            raise RuntimeError(f"kube-scheduler exited with {self.process.returncode}:\n{self.log.read_text()}")
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.process.kill()
-        self.process.wait()
+        super().__init__(plane, "kube-scheduler", f"--config={path}")
 
 
 Scheduler = Allotter | KubeScheduler

@@ -29,6 +29,7 @@ class Proxy(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Relay)
         self.plane = plane
         self.calls: list[str] = []
+        self.answered: list[str] = []
         self.hook: Hook = lambda _: None
         self.page_size: int | None = None
         self.deaf = False
@@ -48,6 +49,9 @@ class Proxy(ThreadingHTTPServer):
 
     def seen(self, pattern: str) -> list[str]:
         return [call for call in self.calls if re.search(pattern, call)]
+
+    def unanswered(self, pattern: str) -> int:
+        return len(self.seen(pattern)) - sum(bool(re.search(pattern, call)) for call in self.answered)
 
     def refuse(self, pattern: str, status: HTTPStatus, times: int | None = None) -> None:
         """Answers the next `times` matching calls, or all of them, with `status`."""
@@ -108,6 +112,7 @@ class Relay(BaseHTTPRequestHandler):
     do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = relay
 
     def answer(self, status: int, body: bytes) -> None:
+        self.server.answered.append(f"{self.command} {self.path}")
         self.send_response(status)
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(body)))

@@ -66,6 +66,18 @@ def test_the_service_account_may_schedule_and_no_more(plane: ControlPlane) -> No
         assert not allowed(client, verb, "configmaps", namespace="allotter", name="allotter")
 
 
+def test_the_service_account_may_allocate_devices_but_not_publish_them(plane: ControlPlane) -> None:
+    client, group = service_account(plane), "resource.k8s.io"
+    for resource in ("resourceclaims", "resourceslices", "deviceclasses"):
+        for verb in ("get", "list", "watch"):
+            assert allowed(client, verb, resource, group=group), (verb, resource)
+        for verb in ("create", "update", "delete"):
+            assert not allowed(client, verb, resource, group=group), (verb, resource)
+        assert allowed(client, "patch", resource, group=group) == (resource == "resourceclaims")
+    for subresource in ("status", "binding"):
+        assert allowed(client, "patch", "resourceclaims", group=group, subresource=subresource)
+
+
 @pytest.mark.parametrize(
     ("schema", "path"),
     [

@@ -25,6 +25,9 @@ rules:
   - apiGroups: [storage.k8s.io]
     resources: [storageclasses, csinodes, csidrivers, csistoragecapacities, volumeattachments]
     verbs: [get, list, watch]
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceslices, deviceclasses]
+    verbs: [get, list, watch]
   - apiGroups: [scheduling.x-k8s.io]
     resources: [podgroups]
     verbs: [get, list, watch]
@@ -64,6 +67,11 @@ rules:
   # To choose the node, or the volume, of a claim that waits for its first consumer.
   - apiGroups: [""]
     resources: [persistentvolumes, persistentvolumeclaims]
+    verbs: [patch]
+  # To add a resource claim's finalizer, and to allocate and reserve it. From Kubernetes 1.36, a change of `allocation`
+  # or `reservedFor` also needs the call's verb on `binding`, in all namespaces.
+  - apiGroups: [resource.k8s.io]
+    resources: [resourceclaims, resourceclaims/status, resourceclaims/binding]
     verbs: [patch]
   - apiGroups: [""]
     resources: [events]
