@@ -8,7 +8,7 @@ from cluster import HOSTNAME, ZONE, Client, Json, condition, node, pod
 from peer import in_parallel
 
 WORKLOADS = ["plain", "anti-affinity", "spread", "busy"]
-DEVICES = "devices"  # Run only when it is named, since it needs a smaller size.
+DEVICES = "devices"  # Run only when it is named, since it needs a smaller size: --nodes 1000 --pods 1500.
 NODE_CPUS = 32
 ZONES = 3
 GROUP_SIZE = 100

@@ -89,6 +89,15 @@ def allocate(api: Client, made: Json, devices: Sequence[DeviceId], nodes: Json |
     return api.patch(f"{path_of(made)}/status", {"status": status})
 
 
+def discard(api: Client, made: Json) -> None:
+    """Deletes a claim, though no controller removes its finalizers."""
+    metadata = made["metadata"]
+    path = f"{claims_in(metadata['namespace'])}/{metadata['name']}"
+    if metadata.get("finalizers"):
+        api.patch(path, {"metadata": {"finalizers": None}})
+    api.delete(path)
+
+
 def allocation_of(made: Json) -> Json:
     return dict(made.get("status", {}).get("allocation", {}))
 

@@ -73,14 +73,11 @@ def try_round(
     after = api.items(claims.claims_in(NAMESPACE))
 
     def reset(claim: Json) -> None:
-        path = f"{claims.claims_in(NAMESPACE)}/{name_of(claim)}"
-        if old := before.get(name_of(claim)):
-            if claim["status"] != old["status"]:
-                api.call("PUT", f"{path}/status", {**claim, "status": old["status"]})
-            return
-        if claim["metadata"].get("finalizers"):
-            api.patch(path, {"metadata": {"finalizers": None}})
-        api.delete(path)
+        name = name_of(claim)
+        if name not in before:
+            claims.discard(api, claim)
+        elif claim["status"] != before[name]["status"]:
+            api.call("PUT", f"{claims.claims_in(NAMESPACE)}/{name}/status", {**claim, "status": before[name]["status"]})
 
     in_parallel(api.delete, map(path_of, pods))
     in_parallel(reset, after)

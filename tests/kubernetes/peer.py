@@ -68,7 +68,7 @@ class KubeScheduler(Component):
             "leaderElection": {"leaderElect": False},
             "profiles": [{"schedulerName": scheduler_name}],
         }
-        path = directory / "peer.json"
+        path = directory / f"peer-{scheduler_name}.json"
         path.write_text(json.dumps(config))
         super().__init__(plane, "kube-scheduler", f"--config={path}")
 

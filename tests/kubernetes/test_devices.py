@@ -5,15 +5,16 @@ Unless a test starts the real claim controller, it releases claims itself, and s
 
 import itertools
 import json
+import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pytest
 
 import claims
 from claims import GPU, NIC, DeviceId, allocation_of, devices_of, exactly, first_available, subrequest
-from cluster import PATIENCE_SECONDS, Json, path_of, wait_for
+from cluster import PATIENCE_SECONDS, Json, wait_for
 from peer import ClaimController, KubeScheduler, in_parallel
 from proxy import Proxy
 from test_failover import SHORT_LEASE
@@ -27,6 +28,18 @@ OWN = f'device.attributes["{GPU}"]'
 ANY_GPU = exactly("r", "gpu")
 STATUS_WRITE = "/resourceclaims/.*/status"
 IN_GANG = {f"{GROUP}/pod-group": "job"}
+
+
+@pytest.fixture(autouse=True)
+def clear_claims(world: World) -> Iterator[None]:
+    """Deletes pods and claims in bulk, since some tests have hundreds, and a controller makes some of the claims."""
+    yield
+    for allotter in world.replicas:
+        allotter.process.kill()
+    pods, all_claims = f"/api/v1/namespaces/{world.namespace}/pods", claims.claims_in(world.namespace)
+    world.api.delete(pods)
+    in_parallel(lambda claim: claims.discard(world.api, claim), world.api.items(all_claims))
+    world.made = [path for path in world.made if not path.startswith((pods, all_claims))]
 
 
 def publish(world: World, node: str, count: int, driver: str = GPU) -> Json:
@@ -98,19 +111,16 @@ def test_a_templates_claim_is_allocated_and_its_device_is_used_again(world: Worl
     world.start()
     first = world.pod("first", resourceClaims=from_template)
     world.waits(first, WAITING)
-    try:
-        with ClaimController(world.plane):
-            assert given(world, first) == [(GPU, "n", "d0")]
-            second = world.pod("second", resourceClaims=from_template)
-            world.waits(second)
-            world.delete(first)
-            assert given(world, second) == [(GPU, "n", "d0")]
-            third = world.pod("third", resourceClaims=from_template)
-            world.waits(third)
-            world.set_status(second, phase="Succeeded")
-            assert given(world, third) == [(GPU, "n", "d0")]
-    finally:
-        world.made += map(path_of, world.api.items(claims.claims_in(world.namespace)))
+    with ClaimController(world.plane):
+        assert given(world, first) == [(GPU, "n", "d0")]
+        second = world.pod("second", resourceClaims=from_template)
+        world.waits(second)
+        world.delete(first)
+        assert given(world, second) == [(GPU, "n", "d0")]
+        third = world.pod("third", resourceClaims=from_template)
+        world.waits(third)
+        world.set_status(second, phase="Succeeded")
+        assert given(world, third) == [(GPU, "n", "d0")]
 
 
 def test_a_shared_claim_is_allocated_and_charged_once(world: World) -> None:
@@ -341,7 +351,7 @@ def test_no_device_is_given_twice_across_a_failover(world: World, proxy: Proxy, 
     writes, is_midway, is_over = itertools.count(1), threading.Event(), threading.Event()
 
     def crash_midway(call: str) -> None:
-        if "/resourceclaims/" in call and "/status" in call and next(writes) > written:
+        if re.search(STATUS_WRITE, call) and next(writes) > written:
             leader.process.kill()
             is_midway.set()
             if is_delayed:

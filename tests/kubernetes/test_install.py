@@ -71,11 +71,13 @@ def test_the_service_account_may_allocate_devices_but_not_publish_them(plane: Co
     for resource in ("resourceclaims", "resourceslices", "deviceclasses"):
         for verb in ("get", "list", "watch"):
             assert allowed(client, verb, resource, group=group), (verb, resource)
-        for verb in ("create", "update", "delete"):
+        for verb in ("create", "delete"):
             assert not allowed(client, verb, resource, group=group), (verb, resource)
-        assert allowed(client, "patch", resource, group=group) == (resource == "resourceclaims")
+        for verb in ("patch", "update"):
+            assert allowed(client, verb, resource, group=group) == (resource == "resourceclaims")
     for subresource in ("status", "binding"):
-        assert allowed(client, "patch", "resourceclaims", group=group, subresource=subresource)
+        for verb in ("patch", "update"):
+            assert allowed(client, verb, "resourceclaims", group=group, subresource=subresource)
 
 
 @pytest.mark.parametrize(

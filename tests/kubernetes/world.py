@@ -49,7 +49,7 @@ class World:
             allotter.process.kill()
             allotter.process.wait()
         for path in reversed(self.made):
-            if "/persistentvolume" in path or "/resourceclaims/" in path:  # No controller removes their finalizers.
+            if "/persistentvolume" in path:  # No controller removes their finalizers.
                 with contextlib.suppress(ApiError):
                     self.api.patch(path, {"metadata": {"finalizers": None}})
             self.api.delete(path)

@@ -9,10 +9,9 @@ use kube::core::Request;
 use serde_json::{Value, json};
 
 use super::call::{self, send, stamp};
+use super::claims;
 use crate::kubernetes::devices::{ClaimChange, ClaimWrite};
-use crate::kubernetes::objects::{
-    CLAIM_FINALIZER, QUEUE_ANNOTATION, SELECTED_NODE, STATED_CONDITION, unqualified,
-};
+use crate::kubernetes::objects::{QUEUE_ANNOTATION, SELECTED_NODE, STATED_CONDITION, unqualified};
 use crate::kubernetes::state::{Action, Outcome, Write};
 use crate::kubernetes::translate::PodCondition;
 use crate::kubernetes::volumes::VolumeBinding;
@@ -105,7 +104,7 @@ async fn make_call(client: &Client, write: &Write) -> kube::Result<()> {
                 write_volume_binding(client, binding).await?;
             }
         }
-        Action::WriteClaim(write) => write_claim(client, namespace, name, write).await?,
+        Action::WriteClaim(write) => claims::write(client, write).await?,
         Action::SetCondition {
             version,
             condition: PodCondition { reason, message },
@@ -128,34 +127,6 @@ async fn make_call(client: &Client, write: &Write) -> kube::Result<()> {
         }
     }
     Ok(())
-}
-
-async fn write_claim(
-    client: &Client,
-    namespace: &str,
-    name: &str,
-    ClaimWrite { version, change, .. }: &ClaimWrite,
-) -> kube::Result<()> {
-    let claims =
-        Request::new(format!("/apis/resource.k8s.io/v1/namespaces/{namespace}/resourceclaims"));
-    let (mut patch, params) =
-        (json!({ "metadata": { "resourceVersion": version } }), PatchParams::default());
-    match change {
-        ClaimChange::AddFinalizer => {
-            patch["metadata"]["finalizers"] = json!([CLAIM_FINALIZER]);
-            return send(client, claims.patch(name, &params, &Patch::Strategic(patch))).await;
-        }
-        ClaimChange::Reserve { allocation, pods } => {
-            patch["status"] = json!({ "reservedFor": pods });
-            if let Some(allocation) = allocation {
-                patch["status"]["allocation"] = allocation.clone();
-            }
-        }
-        ClaimChange::Deallocate => {
-            patch["status"] = json!({ "allocation": null, "reservedFor": null, "devices": null });
-        }
-    }
-    send(client, claims.patch_subresource("status", name, &params, &Patch::Strategic(patch))).await
 }
 
 async fn write_volume_binding(client: &Client, binding: &VolumeBinding) -> kube::Result<()> {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use hashlink::LinkedHashSet;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::kubernetes::multimap::MultiMap;
 use crate::kubernetes::objects::{Change, ClaimAllocation, DeviceId, Name, Pod, ResourceClaim};
@@ -36,10 +36,16 @@ struct Use {
     sent: Option<Sent>,
 }
 
+/// A pod, as `reservedFor` names it.
+#[derive(Clone, Debug)]
+pub struct Consumer {
+    pub uid: Name,
+    pub name: Box<str>,
+}
+
 #[derive(Debug)]
 struct User {
-    uid: Name,
-    name: Box<str>,
+    pod: Consumer,
     /// Whether we are to bind it. Any other pod is reserved for already, or by its own scheduler.
     needs_reservation: bool,
 }
@@ -63,6 +69,7 @@ pub struct ClaimWrite {
     pub claim: Name,
     pub version: Box<str>,
     pub change: ClaimChange,
+    pub has_parameters: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -71,7 +78,7 @@ pub enum ClaimChange {
     /// Adds to `reservedFor`, and sets the allocation if there is none.
     Reserve {
         allocation: Option<Value>,
-        pods: Vec<Value>,
+        pods: Vec<Consumer>,
     },
     Deallocate,
 }
@@ -89,7 +96,7 @@ impl Claims {
 
     /// The uids of the pods that use the claim and have a node, the holder first.
     pub fn users(&self, name: &str) -> impl Iterator<Item = &Name> {
-        self.uses.get(name).into_iter().flat_map(|it| &it.users).map(|user| &user.uid)
+        self.uses.get(name).into_iter().flat_map(|it| &it.users).map(|user| &user.pod.uid)
     }
 
     pub fn is_in_use(&self, device: &DeviceId) -> bool {
@@ -133,11 +140,8 @@ impl Claims {
         }
         self.change(name, |_, used| {
             let needs_reservation = pod.occupied_node().is_none();
-            used.users.push(User {
-                uid: pod.uid.clone(),
-                name: pod.name.clone(),
-                needs_reservation,
-            });
+            let pod = Consumer { uid: pod.uid.clone(), name: pod.name.clone() };
+            used.users.push(User { pod, needs_reservation });
             if let Some(json) = allocation {
                 let allocation = Arc::new(ClaimAllocation::read(&json));
                 used.booking = Some(Booking { allocation, json });
@@ -147,7 +151,7 @@ impl Claims {
 
     pub fn leave(&mut self, name: &Name, pod: &Name) {
         if self.users(name).any(|uid| uid == pod) {
-            self.change(name, |_, used| used.users.retain(|user| user.uid != *pod));
+            self.change(name, |_, used| used.users.retain(|user| user.pod.uid != *pod));
         }
     }
 
@@ -167,6 +171,7 @@ impl Claims {
                     claim: name,
                     version: claim.version.clone(),
                     change,
+                    has_parameters: claim.has_parameters,
                 }),
             };
             if let Some(write) = write {
@@ -234,9 +239,9 @@ impl Use {
             return Some(ClaimChange::Deallocate);
         }
         let unreserved =
-            |user: &&User| user.needs_reservation && !claim.reserved_for.contains(&user.uid);
-        let entry = |user: &User| json!({ "resource": "pods", "name": user.name, "uid": user.uid });
-        let pods: Vec<_> = self.users.iter().filter(unreserved).map(entry).collect();
+            |user: &&User| user.needs_reservation && !claim.reserved_for.contains(&user.pod.uid);
+        let pods: Vec<_> =
+            self.users.iter().filter(unreserved).map(|user| user.pod.clone()).collect();
         let allocation = self.booking.as_ref().map(|booking| booking.json.clone());
         if pods.is_empty()
             || claim.is_deleting

@@ -18,7 +18,7 @@ use std::sync::Arc;
 use allotter_actors::model::{Allocation, DeviceRequests, DeviceSet, Selector};
 use serde_json::Value;
 
-pub use self::claims::{ClaimChange, ClaimWrite, Claims};
+pub use self::claims::{ClaimChange, ClaimWrite, Claims, Consumer};
 use self::demands::Demands;
 pub use self::demands::Outcome;
 use self::inventories::{Inventories, NodeInventory};

@@ -105,6 +105,8 @@ pub struct ResourceClaim {
     pub owner: Option<String>,
     pub is_deleting: bool,
     pub has_finalizer: bool,
+    /// Whether its spec or its allocation has configuration for a driver.
+    pub has_parameters: bool,
     pub spec: Arc<DeviceClaim>,
     pub allocation: Option<Arc<ClaimAllocation>>,
     /// The uids in `status.reservedFor`.
@@ -245,6 +247,8 @@ impl ResourceClaim {
             owner: Controller::among(metadata.owner_references).map(|owner| owner.uid),
             is_deleting: metadata.deletion_timestamp.is_some(),
             has_finalizer: metadata.finalizers.iter().flatten().any(|it| it == CLAIM_FINALIZER),
+            has_parameters: !spec.devices.config.is_empty()
+                || status.allocation.as_ref().is_some_and(|it| is_set(&it["devices"]["config"])),
             spec: specs.intern(spec.devices),
             allocation: status.allocation.as_ref().map(|it| Arc::new(ClaimAllocation::read(it))),
             reserved_for: status.reserved_for.iter().filter_map(uid).collect(),

@@ -72,7 +72,7 @@ rules:
   # or `reservedFor` also needs the call's verb on `binding`, in all namespaces.
   - apiGroups: [resource.k8s.io]
     resources: [resourceclaims, resourceclaims/status, resourceclaims/binding]
-    verbs: [patch]
+    verbs: [patch, update]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
