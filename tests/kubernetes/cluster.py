@@ -55,7 +55,8 @@ class Client:
         self.local = threading.local()
 
     def send(self, method: str, path: str, body: object = None, content_type: str = "application/json") -> bytes:
-        data = None if body is None else json.dumps(body).encode()
+        # Compact, as kubectl sends it: the API server refuses any JSON patch of a claim whose `parameters` had spaces.
+        data = body if body is None or isinstance(body, bytes) else json.dumps(body, separators=(",", ":")).encode()
         headers = {**self.headers, "Content-Type": content_type}
         reused = hasattr(self.local, "connection")
         if not reused:

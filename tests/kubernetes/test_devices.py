@@ -144,6 +144,24 @@ def test_a_shared_claim_is_allocated_and_charged_once(world: World) -> None:
     given(world, over)
 
 
+def test_a_claim_is_written_however_its_parameters_were_formatted(world: World) -> None:
+    gpu_nodes(world, n=1)
+    config = [{"opaque": {"driver": GPU, "parameters": {"sharing": "time", "interval": 2}}}]
+    spaced = json.dumps(claims.claim("shared", world.namespace, ANY_GPU, config=config), indent=2).encode()
+    shared = json.loads(world.api.send("POST", claims.claims_in(world.namespace), spaced))
+    world.start()
+    pods = []
+    for name in ("first", "second"):
+        pods.append(user_of(world, shared, name))
+        assert given(world, pods[-1]) == [(GPU, "n", "d0")]
+    assert [each["opaque"] for each in allocation_of(world.now(shared))["devices"]["config"]] == [config[0]["opaque"]]
+    # Only the controller, which speaks protobuf, can take the finalizer off again.
+    with ClaimController(world.plane):
+        for pod in pods:
+            world.delete(pod)
+        wait_for("the finalizer to go", lambda: not world.now(shared)["metadata"].get("finalizers"))
+
+
 def test_members_of_a_gang_share_a_claim(world: World) -> None:
     gpu_nodes(world, a=2, b=2)
     pod_group(world, "job", 2, 0)
