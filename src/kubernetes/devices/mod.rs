@@ -181,7 +181,9 @@ impl Devices {
     }
 
     pub fn any_dirty(&self) -> bool {
-        !self.dirty_nodes.is_empty() || !self.claims.changed.is_empty()
+        !self.dirty_nodes.is_empty()
+            || !self.claims.changed.is_empty()
+            || !self.claims.changed_devices.is_empty()
     }
 
     pub fn take_dirty_nodes(&mut self) -> BTreeSet<Name> {
