@@ -172,6 +172,62 @@ def test_members_of_a_gang_share_a_claim(world: World) -> None:
     world.waits(claimant(world, "over"), OVER_QUOTA)
 
 
+@pytest.mark.parametrize("is_allocated", [False, True])
+def test_a_gang_shares_a_device_that_is_attached_to_a_rack(world: World, is_allocated: bool) -> None:
+    world.create(claims.device_class("gpu", GPU))
+    racks = {}
+    for rack in "ab":
+        racks[rack] = {"nodeSelectorTerms": [{"matchExpressions": [{"key": "rack", "operator": "In", "values": [rack]}]}]}
+        world.create(claims.resource_slice(rack, GPU, rack, [claims.device("d0")], nodeSelector=racks[rack]))
+    for name in ("a1", "b1", "b2"):
+        world.node(name, labels={"rack": name[0]})
+    pod_group(world, "job", 2, 0)
+    shared = new_claim(world, "shared")
+    pods = [user_of(world, shared, name, cpu="3", labels=IN_GANG) for name in "pq"]
+    if is_allocated:
+        claims.allocate(world.api, shared, [DeviceId(GPU, "b", "d0")], racks["b"], *pods)
+    world.start(bounded("gpu = 1"))
+    assert sorted(world.bound(pod) for pod in pods) == ["b1", "b2"]
+    assert devices_of(world.now(shared)) == [(GPU, "b", "d0")]
+
+
+def test_no_member_of_a_gang_is_bound_until_every_claim_is_written(world: World, proxy: Proxy) -> None:
+    gpu_nodes(world, n=2)
+    pod_group(world, "job", 2, 0)
+    pods = [claimant(world, name, labels=IN_GANG) for name in "pq"]
+    may_write = threading.Event()
+
+    def delay_one_claim(call: str) -> None:
+        if "/resourceclaims/q/status" in call:
+            may_write.wait(PATIENCE_SECONDS)
+
+    proxy.hook = delay_one_claim
+    world.start(kubeconfig=proxy.kubeconfig)
+    try:
+        wait_for("the other claim to be written", lambda: allocation_of(claim_of(world, pods[0])))
+        world.catch_up()
+        assert not world.node_of(pods[0])
+    finally:
+        may_write.set()
+    assert [len(given(world, pod)) for pod in pods] == [1, 1]
+
+
+def test_replacements_do_not_keep_a_shared_claim_from_a_preemptor(world: World) -> None:
+    gpu_nodes(world, n=1)
+    shared = new_claim(world, "shared")
+    running = [user_of(world, shared, name) for name in "pq"]
+    world.start(CONFIG)
+    for pod in running:
+        world.run(pod)
+    asker = claimant(world, "urgent", priorityClassName=world.priority_class("urgent", 10))
+    while running:
+        victim = victim_among(world, running)
+        running = [pod for pod in running if name_of(pod) != name_of(victim)]
+        world.waits(user_of(world, shared, f"after-{name_of(victim)}"), WAITING)
+        end(world, victim)
+    assert given(world, asker) == [(GPU, "n", "d0")]
+
+
 @pytest.mark.parametrize("by_annotation", [False, True])
 def test_claims_and_extended_resources_share_a_quota_that_spares_other_devices(
     world: World, by_annotation: bool
@@ -315,6 +371,15 @@ def test_a_claim_on_a_full_node_is_allocated_anew_unless_it_is_reserved(world: W
         world.bound(pod)
     else:
         assert given(world, pod) == [(GPU, "free", "d0")]
+
+
+def test_objects_with_nothing_in_them_are_read(world: World) -> None:
+    world.node("n")
+    publish(world, "n", 0)
+    world.make(claims.VERSION, "DeviceClass", "any", spec={})
+    empty = world.create(claims.claim("empty", world.namespace))
+    world.start()
+    assert given(world, user_of(world, empty, "p")) == []
 
 
 def test_what_is_refused_is_named(world: World) -> None:

@@ -30,6 +30,8 @@ struct Use {
     /// The pods that have a node, in the order in which they got it. The first is the holder, whose
     /// task has the claim's devices.
     users: Vec<User>,
+    /// How many of those are not in `reservedFor`.
+    unreserved: usize,
     booking: Option<Booking>,
     /// Whether the allocation is to be cleared, unless the claim changes first.
     is_to_be_cleared: bool,
@@ -97,6 +99,12 @@ impl Claims {
     /// The uids of the pods that use the claim and have a node, the holder first.
     pub fn users(&self, name: &str) -> impl Iterator<Item = &Name> {
         self.uses.get(name).into_iter().flat_map(|it| &it.users).map(|user| &user.pod.uid)
+    }
+
+    /// How many entries `reservedFor` has, or will have for the claim's users.
+    pub fn reservations(&self, name: &str) -> usize {
+        let written = self.seen.get(name).map_or(0, |claim| claim.reserved_for.len());
+        written + self.uses.get(name).map_or(0, |used| used.unreserved)
     }
 
     pub fn is_in_use(&self, device: &DeviceId) -> bool {
@@ -209,6 +217,8 @@ impl Claims {
         let before = self.allocation(name).cloned();
         let used = self.uses.entry(name.clone()).or_default();
         change(&mut self.seen, used);
+        let reserved = |uid| self.seen.get(name).is_some_and(|it| it.reserved_for.contains(uid));
+        used.unreserved = used.users.iter().filter(|user| !reserved(&user.pod.uid)).count();
         if used.users.is_empty() && used.sent.is_none() && !used.is_to_be_cleared {
             self.uses.remove(name);
         } else {
@@ -221,7 +231,7 @@ impl Claims {
         }
         // Whoever had joined the old allocation has no part in another.
         if let Some(used) = self.uses.get_mut(name).filter(|_| before.is_some()) {
-            used.users.clear();
+            (used.users, used.unreserved) = (Vec::new(), 0);
         }
         for (allocation, has) in [(before, false), (after, true)] {
             for device in allocation.iter().flat_map(|allocation| &allocation.devices) {

@@ -4,7 +4,9 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::inventories::Inventories;
+use allotter_actors::model::Per;
+
+use super::inventories::{Inventories, Slot};
 use super::matcher::{Matcher, Matches};
 use super::sizes::{self, Counts, SIZES_MAX, Size};
 use super::wait::Wait;
@@ -54,6 +56,8 @@ pub struct Outcome {
     pub failures: BTreeMap<Name, String>,
     /// Whether a device that several nodes share matches.
     pub has_shared_device: bool,
+    /// Pods that are in one of each of these domains reach the same matching devices.
+    pub domains: Vec<Per>,
 }
 
 #[derive(Debug)]
@@ -68,7 +72,8 @@ struct Demand {
     sizes: Vec<Arc<Size>>,
     failures: BTreeMap<Name, String>,
     has_shared_device: bool,
-    /// Whether any of the last three may differ from `outcome`.
+    domains: Vec<Per>,
+    /// Whether any of the last four may differ from `outcome`.
     is_changed: bool,
     /// A failure that does not depend on the node.
     fault: Option<String>,
@@ -167,6 +172,7 @@ impl Demand {
             sizes: Vec::new(),
             failures: BTreeMap::new(),
             has_shared_device: false,
+            domains: Vec::new(),
             is_changed: true,
             fault: None,
             outcome: None,
@@ -199,6 +205,12 @@ impl Demand {
         if !self.has_shared_device && inventory.slots_in(matching).any(|slot| !slot.is_local()) {
             (self.has_shared_device, self.is_changed) = (true, true);
         }
+        for domain in inventory.slots_in(matching).flat_map(Slot::domains) {
+            if !self.domains.contains(&domain) {
+                self.domains.push(domain);
+                self.is_changed = true;
+            }
+        }
         if sizes::add_counts(&mut self.counts, &self.specs, &matches, inventory) {
             self.sizes.clear();
             self.is_changed = true;
@@ -226,13 +238,14 @@ impl Demand {
             lack,
             failures: self.failures.clone(),
             has_shared_device: self.has_shared_device,
+            domains: self.domains.clone(),
         }));
         true
     }
 
     fn make_sizes(&mut self, inventories: &Inventories) -> Result<(), Wait> {
         self.sizes = sizes::sizes(&self.specs, &self.counts).ok_or_else(|| {
-            let what = format!("claims that could come to over {SIZES_MAX} numbers of devices");
+            let what = format!("claims with over {SIZES_MAX} combinations of counts");
             Wait::Unsupported(what)
         })?;
         if self.sizes.is_empty() {

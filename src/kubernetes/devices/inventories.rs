@@ -4,10 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use allotter_actors::model::{DESCRIBED_DEVICES_MAX, DeviceSet};
+use allotter_actors::model::{DESCRIBED_DEVICES_MAX, DeviceSet, Per};
 
 use crate::kubernetes::multimap::MultiMap;
-use crate::kubernetes::objects::{Change, DeviceId, Name, Node, Reach, ResourceSlice, SliceDevice};
+use crate::kubernetes::objects::{
+    Change, DeviceId, Name, Node, NodeTerm, Reach, ResourceSlice, SliceDevice,
+};
 use crate::kubernetes::selectors::Description;
 
 #[derive(Debug, Default)]
@@ -45,6 +47,20 @@ impl Slot {
     /// Whether only its node can use it.
     pub fn is_local(&self) -> bool {
         matches!(*self.reach, Reach::Node(_))
+    }
+
+    /// Of two nodes that are in one of each of these domains, both reach the device or neither does.
+    pub fn domains(&self) -> Vec<Per> {
+        let terms = match &*self.reach {
+            Reach::Node(_) => return vec![Per::Node],
+            Reach::Matching(selector) => selector.node_selector_terms.as_deref(),
+            Reach::AllNodes => None,
+        };
+        let of_term = |term: &NodeTerm| -> Vec<_> {
+            let labels = term.match_expressions.iter().map(|test| Per::Label(test.key.clone()));
+            labels.chain(term.match_fields.first().map(|_| Per::Node)).collect()
+        };
+        terms.into_iter().flatten().flat_map(of_term).collect()
     }
 }
 

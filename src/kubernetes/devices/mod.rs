@@ -66,9 +66,9 @@ pub struct Needs {
     pub holders: Vec<(Name, bool)>,
     /// The claims to allocate, and what they could get.
     pub unallocated: Option<(Vec<Name>, Arc<Outcome>)>,
-    /// The unallocated claims that keep it on one node with other members of its gang.
-    pub shared_on_node: Vec<Name>,
-    /// Whether an earlier member of its gang is to allocate one of its claims.
+    /// The unallocated claims that other members of its gang name too.
+    pub shared_in_gang: Vec<(Name, Arc<Outcome>)>,
+    /// Whether an earlier member of its gang is to allocate or hold one of its claims.
     pub awaits_member: bool,
 }
 
@@ -216,14 +216,15 @@ impl Devices {
         for used in &pod.device_claims {
             let (name, claim) = self.resolve(used, pod).map_err(Wait::Object)?;
             if let Some(allocation) = self.claims.allocation(name) {
-                self.add_allocated(name, allocation, &mut needs);
+                self.add_allocated(name, allocation, || sharing(name), &mut needs);
                 continue;
             } else if let Some(what) = claim.spec.unsupported() {
                 return Err(Wait::Unsupported(format!("resource claims with {what}")));
             }
             let (spec, sharing) = (Arc::clone(&claim.spec), sharing(name));
-            if sharing != Sharing::Alone && !self.ask(pod, &[spec.clone()])?.has_shared_device {
-                needs.shared_on_node.push(name.clone());
+            if sharing != Sharing::Alone {
+                let outcome = self.ask(pod, std::slice::from_ref(&spec))?;
+                needs.shared_in_gang.push((name.clone(), outcome));
             }
             if sharing == Sharing::Later {
                 needs.awaits_member = true;
@@ -257,13 +258,15 @@ impl Devices {
         };
         let fault = |what: &str| format!("its claim {} {what}", quoted(unqualified(name).1));
         let claim = self.claims.get(name).ok_or_else(|| fault("does not exist"))?;
-        let booked = self.claims.users(name).filter(|uid| !claim.reserved_for.contains(uid));
-        let others = claim.reserved_for.iter().chain(booked).filter(|&uid| *uid != pod.uid);
+        let is_counted = || {
+            claim.reserved_for.contains(&pod.uid)
+                || self.joined.get(&pod.uid).is_some_and(|it| it.claims.contains_key(name))
+        };
         Err(if claim.is_deleting {
             fault("is being deleted")
         } else if is_generated && claim.owner.as_deref() != Some(&pod.uid) {
             fault("was made for another pod")
-        } else if others.count() >= RESERVATIONS_MAX {
+        } else if self.claims.reservations(name) >= RESERVATIONS_MAX && !is_counted() {
             fault(&format!("is reserved for {RESERVATIONS_MAX} pods already"))
         } else if self.claims.is_being_deallocated(name) {
             fault("is to be allocated anew")
@@ -274,10 +277,19 @@ impl Devices {
         })
     }
 
-    fn add_allocated(&self, name: &Name, allocation: &ClaimAllocation, needs: &mut Needs) {
+    fn add_allocated(
+        &self,
+        name: &Name,
+        allocation: &ClaimAllocation,
+        sharing: impl Fn() -> Sharing,
+        needs: &mut Needs,
+    ) {
         needs.node_selectors.extend(allocation.nodes.as_ref().map(NodeSelector::selector));
         if let Some(holder) = self.claims.users(name).next() {
             return needs.holders.push((holder.clone(), gpus_in(allocation) > 0));
+        } else if sharing() == Sharing::Later {
+            needs.awaits_member = true;
+            return;
         }
         needs.holding.gpus += gpus_in(allocation);
         let nodes = allocation.devices.iter().flat_map(|it| self.inventories.nodes_with(it));

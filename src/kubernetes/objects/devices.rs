@@ -1,10 +1,10 @@
 //! The objects of dynamic resource allocation: ResourceSlices, DeviceClasses and ResourceClaims.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
 use super::pod::Controller;
@@ -110,13 +110,14 @@ pub struct ResourceClaim {
     pub spec: Arc<DeviceClaim>,
     pub allocation: Option<Arc<ClaimAllocation>>,
     /// The uids in `status.reservedFor`.
-    pub reserved_for: Vec<Name>,
+    pub reserved_for: BTreeSet<Name>,
 }
 
 /// A claim's `spec.devices`. The claims of one template share it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(default)]
 pub struct DeviceClaim {
+    #[serde(deserialize_with = "empty_if_null")]
     pub requests: Vec<DeviceRequest>,
     pub constraints: Vec<DeviceConstraint>,
     pub config: Vec<DeviceConfig>,
@@ -172,6 +173,7 @@ pub struct SliceSpec {
     node_name: Option<Name>,
     node_selector: Option<NodeSelector>,
     per_device_node_selection: bool,
+    #[serde(deserialize_with = "empty_if_null")]
     devices: Vec<RawDevice>,
 }
 
@@ -188,7 +190,8 @@ struct RawDevice {
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub struct ClaimSpec {
-    devices: DeviceClaim,
+    /// Tenants write it, so one that cannot be read must not stop the watch of all claims.
+    devices: Value,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -240,6 +243,12 @@ impl ResourceClaim {
         RawObject { metadata, spec, status }: RawObject<ClaimSpec, ClaimStatus>,
         specs: &mut Interner<DeviceClaim>,
     ) -> Self {
+        let unreadable = || DeviceClaim {
+            other: [("spec.devices".into(), true.into())].into(),
+            ..DeviceClaim::default()
+        };
+        let spec =
+            field::<Option<_>>(&spec.devices).map_or_else(unreadable, Option::unwrap_or_default);
         let uid = |consumer: &Value| field(&consumer["uid"]);
         Self {
             uid: metadata.uid.unwrap_or_default().into(),
@@ -247,9 +256,9 @@ impl ResourceClaim {
             owner: Controller::among(metadata.owner_references).map(|owner| owner.uid),
             is_deleting: metadata.deletion_timestamp.is_some(),
             has_finalizer: metadata.finalizers.iter().flatten().any(|it| it == CLAIM_FINALIZER),
-            has_parameters: !spec.devices.config.is_empty()
+            has_parameters: !spec.config.is_empty()
                 || status.allocation.as_ref().is_some_and(|it| is_set(&it["devices"]["config"])),
-            spec: specs.intern(spec.devices),
+            spec: specs.intern(spec),
             allocation: status.allocation.as_ref().map(|it| Arc::new(ClaimAllocation::read(it))),
             reserved_for: status.reserved_for.iter().filter_map(uid).collect(),
         }
@@ -311,6 +320,13 @@ impl Alternative {
     pub fn count(&self) -> Option<u64> {
         (self.allocation_mode.as_deref() != Some("All")).then(|| self.count.unwrap_or(1))
     }
+}
+
+/// The API server sends these lists as `null` when they are empty.
+fn empty_if_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    list: D,
+) -> Result<Vec<T>, D::Error> {
+    Option::deserialize(list).map(Option::unwrap_or_default)
 }
 
 fn is_set(value: &Value) -> bool {

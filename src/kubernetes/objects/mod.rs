@@ -47,7 +47,7 @@ pub use self::storage::{
 };
 pub use self::task_groups::{PLACEHOLDER_TIMEOUT, TaskGroups};
 pub use self::terms::{
-    LabelSelector, NodeSelector, PodConstraints, PodTerm, PodTerms, Toleration, Weighted,
+    LabelSelector, NodeSelector, NodeTerm, PodConstraints, PodTerm, PodTerms, Toleration, Weighted,
     except_nodes, lacks, one_of,
 };
 pub use self::topology::{Levels, TopologyRequest};

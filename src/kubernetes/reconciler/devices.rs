@@ -1,7 +1,5 @@
 //! Follows the cluster's devices and resource claims, and works out what each pod needs of them.
 
-use std::cmp::Reverse;
-use std::collections::HashSet;
 use std::time::Duration;
 
 use allotter_actors::model::{Blocker, Protection};
@@ -10,13 +8,17 @@ use super::Reconciler;
 use super::pod::PodReconciler;
 use crate::kubernetes::devices::{Needs, Sharing, Wait};
 use crate::kubernetes::objects::{Name, Opportunistic, Pod};
-use crate::kubernetes::state::{Batch, PodState, Stage, evictions};
+use crate::kubernetes::state::{Batch, PodState, evictions};
 use crate::kubernetes::translate::conditions::WAITING_FOR_DEVICES;
 use crate::kubernetes::translate::{NodeNovelties, PodCondition, TaskSpec};
 
 /// A victim that has gone keeps its task until its claims are released, or for this long. Its
 /// preemptor would otherwise find the devices taken, and evict another pod.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The pods of a shared claim are evicted one by one. For this long after each, no other may share the
+/// claim, or their replacements would keep it for ever.
+const CLOSED_AFTER_EVICTION: Duration = Duration::from_secs(30);
 
 impl Reconciler {
     /// To be called after the updates that came together, and before resources are declared.
@@ -79,27 +81,22 @@ impl Reconciler {
         state.eviction.is_some() && state.pod.device_claim_names().any(is_being_released)
     }
 
-    /// A gang that has just been placed keeps its nodes only if all its members can book their devices.
-    pub(super) fn book_devices_of_gangs(&mut self, dirty: &[Name], batch: &mut Batch) {
-        let is_new_member = |state: &PodState| {
-            state.gang.is_some() && matches!(state.stage(), Some(Stage::Assumed))
-        };
-        let members: Vec<_> =
-            dirty.iter().filter(|uid| self.pods.get(uid).is_some_and(is_new_member)).collect();
-        let mut failed = HashSet::new();
-        for uid in &members {
-            let mut state = self.pods.take(uid).expect("it was just found");
-            if state.pod.template.has_device_claims {
-                self.pod_reconciler(batch).advance_binding(&mut state);
-                failed.extend(state.gang.clone().filter(|_| state.assignment.is_none()));
+    pub(super) fn close_claims_of_victim(&mut self, victim: &PodState) {
+        for uid in self.cache.devices.sharers(&victim.pod).filter(|_| victim.eviction.is_some()) {
+            if let Some(sharer) = self.pods.get_mut(uid) {
+                sharer.claims_closed_until = self.now + CLOSED_AFTER_EVICTION;
             }
+        }
+    }
+
+    /// It comes before the pods' own turns, so that a gang's members keep their nodes all or none.
+    pub(super) fn book_devices_of_gangs(&mut self, batch: &mut Batch) {
+        for uid in self.gang_claims.add_placed(&mut self.pods) {
+            let mut state = self.pods.take(&uid).expect("it was just found");
+            self.pod_reconciler(batch).advance_binding(&mut state);
             self.pods.put(state);
         }
-        for uid in members {
-            if self.pods[uid].gang.as_ref().is_some_and(|gang| failed.contains(gang)) {
-                self.pods.resubmit(uid, &mut self.cache);
-            }
-        }
+        self.gang_claims.settle(&mut self.pods, &mut self.cache);
     }
 
     /// A pod that cannot start must not keep devices, nor be kept from other nodes by them.
@@ -132,6 +129,8 @@ impl PodReconciler<'_> {
         let Some(task) = &state.task else { return false };
         let grant = task.grant.as_deref().cloned().unwrap_or_default();
         let cause = if needs.awaits_member {
+            state.took_claim_turn = self.now;
+            self.cache.devices.claims.changed.extend(state.pod.device_claim_names().cloned());
             "the member of its gang that allocates their claim has no node"
         } else if !task.spec.has_same_devices(spec) {
             return false;
@@ -148,16 +147,12 @@ impl PodReconciler<'_> {
         false
     }
 
-    /// Evicting the holder of a claim frees nothing while another pod uses it.
-    pub(super) fn shares_claim_with_stronger_pod(&self, state: &PodState) -> bool {
-        let mut sharers =
-            self.cache.devices.sharers(&state.pod).filter_map(|uid| self.pods.get(uid));
-        sharers.any(|other| {
-            !other.is_leaving()
-                && (!other.pod.template.is_ours
-                    || other.pod.template.priority > state.pod.template.priority
-                    || evictions::protection(other, self.cache, self.now) == Protection::Full)
-        })
+    /// Evicting the holder of a claim frees its devices only if the others that use it can be evicted too.
+    pub(super) fn shares_claim_with_protected_pod(&self, state: &PodState) -> bool {
+        let sharers = self.cache.devices.sharers(&state.pod).filter_map(|uid| self.pods.get(uid));
+        sharers
+            .filter(|other| !other.is_leaving())
+            .any(|other| evictions::protection(other, self.cache, self.now) != Protection::None)
     }
 
     fn device_needs(&mut self, state: &PodState) -> Result<Needs, Wait> {
@@ -168,10 +163,11 @@ impl PodReconciler<'_> {
         let pods = &*self.pods;
         let sharing = |claim: &Name| {
             let others = pods.with_device_claim(claim).filter_map(|uid| pods.get(uid));
-            let members = others.filter(|it| it.gang == state.gang && !it.is_leaving());
-            match is_in_gang.then(|| members.map(|it| turn(&it.pod)).min()).flatten() {
+            let members =
+                others.filter(|it| it.gang == state.gang && !it.is_leaving() && !it.pod.is_gated);
+            match is_in_gang.then(|| members.map(PodState::claim_turn).min()).flatten() {
                 None => Sharing::Alone,
-                Some(first) if turn(&state.pod) < first => Sharing::First,
+                Some(first) if state.claim_turn() < first => Sharing::First,
                 Some(_) => Sharing::Later,
             }
         };
@@ -183,19 +179,21 @@ impl PodReconciler<'_> {
                 && self.apps.queue_of(holder) != self.apps.queue_of(state);
             let cause = if holder.eviction.is_some() {
                 "is being evicted"
+            } else if holder.claims_closed_until > self.now {
+                let (until, name) = (holder.claims_closed_until, holder.pod.name.clone());
+                self.pods.mark_dirty_at(until, &state.pod.uid);
+                return Err(shares_claim(&name, "may be evicted next"));
             } else if *has_gpus && is_elsewhere {
                 "is charged for its GPUs in another queue"
             } else {
                 continue;
             };
-            let name = &holder.pod.name;
-            return Err(Wait::Object(format!("it shares a claim with {name}, which {cause}")));
+            return Err(shares_claim(&holder.pod.name, cause));
         }
         Ok(needs)
     }
 }
 
-/// The order in which pods that have just been placed are reconciled.
-fn turn(pod: &Pod) -> impl Ord {
-    (Reverse(pod.template.priority), pod.created, &pod.name)
+fn shares_claim(holder: &str, cause: &str) -> Wait {
+    Wait::Object(format!("it shares a claim with {holder}, which {cause}"))
 }

@@ -27,9 +27,9 @@ use super::keys;
 use super::objects::{Change, GroupKind, Name, Namespace, Node, Pod, Update};
 use super::options::Options;
 use super::state::{
-    Apps, Batch, Budgets, Conflicts, Forecasts, GangContext, Gangs, GroupPods, Measurements, Nodes,
-    Notices, Outbox, Outcome, Placeholders, PodState, Pods, Quotas, Reviews, Stage, Subject, Task,
-    Write, evictions,
+    Apps, Batch, Budgets, Conflicts, Forecasts, GangClaims, GangContext, Gangs, GroupPods,
+    Measurements, Nodes, Notices, Outbox, Outcome, Placeholders, PodState, Pods, Quotas, Reviews,
+    Stage, Subject, Task, Write, evictions,
 };
 use super::translate::{NodeNovelties, Translator, conditions};
 use crate::spec::Catalog;
@@ -46,6 +46,7 @@ pub struct Reconciler {
     budgets: Budgets,
     apps: Apps,
     gangs: Gangs,
+    gang_claims: GangClaims,
     group_pods: GroupPods,
     placeholders: Placeholders,
     conflicts: Conflicts,
@@ -74,6 +75,7 @@ impl Reconciler {
             budgets: Budgets::default(),
             apps: Apps::default(),
             gangs: Gangs::default(),
+            gang_claims: GangClaims::default(),
             group_pods: GroupPods::default(),
             placeholders: Placeholders::default(),
             conflicts: Conflicts::default(),
@@ -275,6 +277,7 @@ impl Reconciler {
     fn remove_pod(&mut self, mut state: PodState) {
         let uid = state.pod.uid.clone();
         self.pods.set_indexed(&uid, &state.pod.template, false);
+        self.close_claims_of_victim(&state);
         self.index_device_claims(&state.pod, false);
         self.measurements.note_departure(&state, self.now);
         self.pods.unassign(&mut state, &mut self.cache);
@@ -337,9 +340,8 @@ impl Reconciler {
         };
         self.gangs.reconcile(context);
         let mut new_tasks = Vec::new();
-        let dirty = self.pods.take_dirty_in_order();
-        self.book_devices_of_gangs(&dirty, &mut batch);
-        for uid in dirty {
+        self.book_devices_of_gangs(&mut batch);
+        for uid in self.pods.take_dirty_in_order() {
             let Some(mut state) = self.pods.take(&uid) else { continue };
             new_tasks.extend(self.pod_reconciler(&mut batch).reconcile(&mut state));
             self.outbox.enqueue(&state, &mut self.pods, self.now);

@@ -244,7 +244,7 @@ impl PodReconciler<'_> {
             self.reviews.note_activity();
             self.batch.push(Command::ExpectEnd { app: app.clone(), task: task.id, node, at });
         }
-        let protection = if !state.is_leaving() && self.shares_claim_with_stronger_pod(state) {
+        let protection = if !state.is_leaving() && self.shares_claim_with_protected_pod(state) {
             Protection::Full
         } else {
             evictions::protection(state, self.cache, self.now)
@@ -316,7 +316,7 @@ impl PodReconciler<'_> {
             }
             None => {
                 state.desired_status = None;
-                if devices.are_reserved(&state.pod) {
+                if !state.awaits_gang_claims && devices.are_reserved(&state.pod) {
                     self.pods.set_stage(state, Stage::ReadyToBind);
                 }
             }

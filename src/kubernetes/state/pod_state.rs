@@ -12,7 +12,9 @@ use crate::kubernetes::devices::{Grant, Needs, Wait};
 use crate::kubernetes::objects::{Name, Opportunistic, Pod, except_nodes};
 use crate::kubernetes::translate::conditions::{REJECTED, UNSUPPORTED, WAITING_FOR_VOLUME};
 use crate::kubernetes::translate::gangs::{Topology, topology};
-use crate::kubernetes::translate::{GangKey, PodCondition, TaskSpec, Translator, deadlines, devices};
+use crate::kubernetes::translate::{
+    GangKey, PodCondition, TaskSpec, Translator, deadlines, devices,
+};
 use crate::kubernetes::volumes::VolumeBinding;
 
 /// What the scheduler or the API server refused is tried again after this long, or after a reload.
@@ -45,6 +47,12 @@ pub struct PodState {
     pub excluded_nodes: BTreeSet<Name>,
     /// What its resource claims needed when it was last reconciled with none of them booked.
     pub devices: Option<Box<Result<Needs, Wait>>>,
+    /// It is not bound until the claims of the members that were placed with it are written.
+    pub awaits_gang_claims: bool,
+    /// When it last lost its node because the member that was to allocate their claim had none.
+    pub took_claim_turn: Time,
+    /// A victim has left it their shared claim, so no further pod may share that until then.
+    pub claims_closed_until: Time,
     pub backoff: Option<Box<Backoff>>,
     pub desired_status: Option<Box<DesiredStatus>>,
     pub eviction: Option<EvictionState>,
@@ -152,6 +160,9 @@ impl PodState {
             assignment: None,
             excluded_nodes: BTreeSet::new(),
             devices: None,
+            awaits_gang_claims: false,
+            took_claim_turn: Time::ZERO,
+            claims_closed_until: Time::ZERO,
             backoff: None,
             desired_status: None,
             eviction: None,
@@ -196,6 +207,11 @@ impl PodState {
     pub fn order(&self) -> impl Ord {
         let Pod { node, template, created, name, .. } = &self.pod;
         (node.is_none(), self.assignment.is_none(), Reverse(template.priority), created, name)
+    }
+
+    /// The first of a gang's members in this order allocates a claim that they share.
+    pub fn claim_turn(&self) -> impl Ord {
+        (Reverse(self.took_claim_turn), self.pod.created, &self.pod.name)
     }
 
     /// The task that the pod needs while it is unbound, or why it cannot have one yet.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use allotter_actors::model::{
-    DeviceSelection, Fallback, Per, ResourceId, Resources, Rule, Selector, WHOLE_DEVICE,
+    DeviceSelection, Fallback, ResourceId, Resources, Rule, Selector, WHOLE_DEVICE,
 };
 
 use super::conditions::{PodCondition, REJECTED, UNSCHEDULABLE, UNSUPPORTED, WAITING_FOR_DEVICES};
@@ -36,10 +36,11 @@ pub fn pending(
     cache: &ClusterCache,
 ) -> Result<TaskSpec, PodCondition> {
     let mut own = running(spec, needs.holding, names);
-    for claim in &needs.shared_on_node {
+    for (claim, outcome) in &needs.shared_in_gang {
         let label = format!("{TOGETHER_PREFIX}{claim}");
         let constraints = Arc::make_mut(&mut own.constraints);
-        constraints.rules.push(Rule::Near { among: Selector::Has(label.clone()), per: Per::Node });
+        let near = |per| Rule::Near { among: Selector::Has(label.clone()), per };
+        constraints.rules.extend(outcome.domains.iter().cloned().map(near));
         constraints.labels.insert(label, String::new());
     }
     let Some((_, outcome)) = &needs.unallocated else { return Ok(own) };
