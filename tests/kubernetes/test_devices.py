@@ -379,7 +379,9 @@ def test_objects_with_nothing_in_them_are_read(world: World) -> None:
     world.make(claims.VERSION, "DeviceClass", "any", spec={})
     empty = world.create(claims.claim("empty", world.namespace))
     world.start()
-    assert given(world, user_of(world, empty, "p")) == []
+    pod = user_of(world, empty, "p")
+    world.bound(pod)
+    assert claims.is_reserved(world.now(empty), pod)
 
 
 def test_what_is_refused_is_named(world: World) -> None:
