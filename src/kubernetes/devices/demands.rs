@@ -268,7 +268,8 @@ impl Demand {
         };
         for (device, field) in inventories.unsupported().take(UNSUPPORTED_DEVICES_READ_MAX) {
             let mut is_match = false;
-            if self.matcher.test(device, |request, _| is_match |= request == unserved).is_err() {
+            let on_match = |request, _| is_match |= request == unserved;
+            if self.matcher.test(&device.id.driver, &device.description, on_match).is_err() {
                 break;
             } else if is_match {
                 return Wait::Unsupported(format!("devices with {}", quoted(field)));

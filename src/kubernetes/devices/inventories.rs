@@ -120,9 +120,9 @@ impl Inventories {
     }
 
     /// The devices that are never allocated, each with the field that is the cause.
-    pub fn unsupported(&self) -> impl Iterator<Item = (&Description, &'static str)> {
+    pub fn unsupported(&self) -> impl Iterator<Item = (&SliceDevice, &'static str)> {
         let devices = self.slices.values().flat_map(|slice| &slice.devices);
-        devices.filter_map(|device| Some((&*device.description, device.unsupported?)))
+        devices.filter_map(|device| Some((device, device.unsupported?)))
     }
 
     pub fn apply(&mut self, change: Change<ResourceSlice>) {

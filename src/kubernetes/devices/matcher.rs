@@ -27,6 +27,8 @@ pub struct Matcher {
     texts: Vec<String>,
     /// The first of those.
     compiled: Vec<Expression>,
+    /// For each of those that reads nothing but the driver, as most classes' do, its answers so far.
+    by_driver: Vec<Option<HashMap<Name, bool>>>,
     /// By request and alternative, the positions of the class's expressions and then of its own.
     selectors: Vec<Vec<Vec<usize>>>,
     allowance: u64,
@@ -59,7 +61,16 @@ impl Matcher {
             }
             selectors.push(of_request);
         }
-        Ok(Self { texts, compiled: Vec::new(), selectors, allowance: WORK_MAX, spent: 0 })
+        let reads_more = |text: &String| text.contains("attributes") || text.contains("capacity");
+        let by_driver = texts.iter().map(|text| (!reads_more(text)).then(HashMap::new)).collect();
+        Ok(Self {
+            texts,
+            compiled: Vec::new(),
+            by_driver,
+            selectors,
+            allowance: WORK_MAX,
+            spent: 0,
+        })
     }
 
     /// All the work that it has done.
@@ -87,7 +98,7 @@ impl Matcher {
         let mut matches: Matches = self.selectors.iter().map(|it| vec![0; it.len()]).collect();
         for (number, slot) in inventory.slots.iter().enumerate() {
             if let Some(description) = &slot.description {
-                self.test(description, |request, alternative| {
+                self.test(&slot.id.driver, description, |request, alternative| {
                     matches[request][alternative] |= 1 << number;
                 })?;
             }
@@ -98,11 +109,13 @@ impl Matcher {
     /// Calls `on_match` with each request and alternative that the device matches.
     pub fn test(
         &mut self,
+        driver: &Name,
         device: &Description,
         mut on_match: impl FnMut(usize, usize),
     ) -> Result<(), String> {
         self.allowance = WORK_MAX.min(self.allowance + WORK_PER_DEVICE);
-        let mut answers = vec![None; self.compiled.len()];
+        let known = self.by_driver.iter().map(|answers| answers.as_ref()?.get(driver).copied());
+        let mut answers: Vec<_> = known.collect();
         for (request, alternatives) in self.selectors.iter().enumerate() {
             'alternatives: for (alternative, positions) in alternatives.iter().enumerate() {
                 self.spent += 1;
@@ -112,7 +125,11 @@ impl Matcher {
                         let answer = self.compiled[position].matches(device, &mut self.allowance);
                         self.spent += before - self.allowance;
                         let text = &self.texts[position];
-                        answers[position] = Some(answer.map_err(|cause| failure(text, &cause))?);
+                        let answer = answer.map_err(|cause| failure(text, &cause))?;
+                        answers[position] = Some(answer);
+                        if let Some(known) = &mut self.by_driver[position] {
+                            known.insert(driver.clone(), answer);
+                        }
                     }
                     if answers[position] == Some(false) {
                         continue 'alternatives;

@@ -110,11 +110,12 @@ impl PodReconciler<'_> {
             Ok(both) => both,
             Err(condition) => {
                 self.apps.drop_task(state, self.batch);
+                // A condition is a verdict, which there is not yet while selectors are being evaluated.
                 if !matches!(state.devices.as_deref(), Some(Err(Wait::Matching))) {
                     let is_pending = |uid: &Name| self.pods.pending().contains(uid);
                     self.cache.devices.give_up(&state.pod, false, is_pending);
+                    state.set_condition(condition, None);
                 }
-                state.set_condition(condition, None);
                 return None;
             }
         };
