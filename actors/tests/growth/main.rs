@@ -2,6 +2,7 @@
 
 mod backlog;
 mod cluster;
+mod compact;
 mod cycles;
 mod dependencies;
 mod failed_plans;

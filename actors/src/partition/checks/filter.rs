@@ -5,8 +5,9 @@
 //! A new test of the node itself goes in [`eligible`], with a variant of [`Unfit`] for its reason.
 //! Whatever can turn its answer to yes must call `Partition::note_node_changed`.
 //! If it reads a new field of [`Shape`], add that to `GroupKey`, by which gangs share their misses, and
-//! keep such a shape from counting as plain in `state/claims/searches.rs`. The `fragmentation`
-//! policy estimates demand by the tests in `NodeView::admits`, which only affects its ranking.
+//! to `Kind` in `state/nodes/free_domains.rs`, and keep such a shape from counting as plain in
+//! `state/claims/searches.rs`. The `fragmentation` policy estimates demand by the tests in
+//! `NodeView::admits`, which only affects its ranking.
 
 use crate::model::{Devices, Misfit, NodeId, NodeResources, Shape};
 use crate::partition::state::{AffinityOverlay, NodeCache, Violation};

@@ -214,11 +214,9 @@ impl<'a> Forecast<'a> {
                     let compact = ask.is_compact().then(|| {
                         self.reads += nodes.len();
                         let nodes: Vec<_> = nodes.iter().map(|node| node.id).collect();
-                        CompactSearch::beside(self.accounting, app).assign(
-                            &self.overlay,
-                            ask,
-                            &nodes,
-                        )
+                        CompactSearch::beside(self.accounting, app)
+                            .under_quotas(self.accounting, app, |id, r| self.used(id, r))
+                            .assign(&self.overlay, ask, &nodes)
                     });
                     return compact.flatten().or(Some(assignments));
                 }

@@ -34,8 +34,9 @@ pub(super) use self::domain_cache::{DomainCache, GangKey, GroupKey};
 pub(super) use self::holds::{BackfillHold, BackfillHolds, Binding, HoldTurn, Spares};
 pub(super) use self::idle::IdleResources;
 pub(super) use self::nodes::{
-    AffinityIndex, AffinityOverlay, Assignment, Assignments, CounterId, Domain, Free, Freed,
-    Margins, NodeCache, Occupancy, Overlap, Pins, SizeRank, Support, Violation, size_rank,
+    AffinityIndex, AffinityOverlay, Assignment, Assignments, CounterId, Domain, DomainPath, Free,
+    Freed, Margins, NestedDomain, NodeCache, Occupancy, Overlap, Pins, SizeRank, Support,
+    Violation, size_rank,
 };
 use self::pending::PendingApp;
 pub(super) use self::pending::{

@@ -4,6 +4,7 @@
 //! A request takes its hold when its turn comes and it cannot start, so a hold binds exactly the work
 //! that is behind it in fair order. No request has a turn under a hold from an earlier round.
 
+mod compact;
 mod nearest;
 mod plan;
 

@@ -43,7 +43,8 @@ pub(super) fn book_nearest<'a>(
         (waited_in_vain, pins.is_empty(), Score::new(lack))
     };
     now.affinity.pins = domain_choices.into_iter().min_by_key(lack)?;
-    book_each(ask, node_cache, now, empty, waited_in_vain).or_else(|| {
+    let nearest = book_each(ask, None, now, empty, waited_in_vain);
+    nearest.map(|(assignments, _)| assignments).or_else(|| {
         // The nearest nodes for one kind of task have stranded another.
         let assignments = empty.assign(ask, node_cache.nodes())?;
         assignments.iter().for_each(|assignment| now.book(assignment));
@@ -51,13 +52,15 @@ pub(super) fn book_nearest<'a>(
     })
 }
 
-fn book_each<'a>(
+/// Also returns what the assignments lack in all. Compact tasks keep to the `scope`, if there is one.
+pub(super) fn book_each<'a>(
     ask: &Ask,
-    node_cache: &'a NodeCache,
+    scope: Option<&[NodeId]>,
     now: &mut ClusterOverlay<'a>,
     empty: &mut ClusterOverlay<'a>,
     waited_in_vain: &FxHashMap<NodeId, u32>,
-) -> Option<Vec<Assignment>> {
+) -> Option<(Vec<Assignment>, Score)> {
+    let (node_cache, mut lacking) = (now.node_cache, 0.0);
     let mut assignments: Vec<(Assignment, Assignment)> = Vec::new();
     for (shape, count) in &ask.kinds {
         let distance = |now: &ClusterOverlay, node: &Node, resources: &NodeResources| {
@@ -65,10 +68,18 @@ fn book_each<'a>(
             let waited_in_vain = waited_in_vain.get(&node.id).filter(|_| lack > Score::FIRST);
             Some((waited_in_vain.copied(), lack, node.id))
         };
-        let few = nearest_few(now, shape, *count as usize, |node, resources| {
-            distance(now, node, resources)
-        });
-        let mut furthest = few.last().copied().filter(|_| few.len() == *count as usize);
+        let scope = scope.filter(|_| shape.compact.is_some());
+        let few = match scope {
+            Some(nodes) => {
+                let each = |&id: &NodeId| distance(now, node_cache.node(id)?, &now.resources(id)?);
+                nodes.iter().filter_map(each).collect()
+            }
+            None => nearest_few(now, shape, *count as usize, |node, resources| {
+                distance(now, node, resources)
+            }),
+        };
+        let mut furthest =
+            few.last().copied().filter(|_| scope.is_none() && few.len() == *count as usize);
         let seen: FxHashSet<NodeId> = few.iter().map(|&(.., id)| id).collect();
         let mut nearest: BinaryHeap<_> = few.into_iter().map(Reverse).collect();
         let wanted = assignments.len() + *count as usize;
@@ -83,7 +94,7 @@ fn book_each<'a>(
                 };
                 nearest.extend(now.weigh_all(unseen).into_iter().map(Reverse));
             }
-            let Some(Reverse((_, _, id))) = nearest.pop() else { break };
+            let Some(Reverse((_, lack, id))) = nearest.pop() else { break };
             let (node, resources) = (node_cache.node(id)?, now.resources(id)?);
             // The assignments so far may have closed the node to the rest.
             let allowed = filter::affinity(node_cache, &now.affinity, shape, id).is_ok();
@@ -98,11 +109,13 @@ fn book_each<'a>(
             now.book(&assignment);
             empty.book(&proof);
             assignments.push((assignment, proof));
+            lacking += lack.value();
             nearest.extend(distance(now, node, &now.resources(id)?).map(Reverse));
         }
     }
     if assignments.len() == ask.tasks as usize {
-        return Some(assignments.into_iter().map(|(assignment, _)| assignment).collect());
+        let assignments = assignments.into_iter().map(|(assignment, _)| assignment);
+        return Some((assignments.collect(), Score::new(lacking)));
     }
     for (assignment, proof) in &assignments {
         now.unbook(assignment);

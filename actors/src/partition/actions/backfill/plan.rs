@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
-use super::nearest;
-use crate::model::{App, QueueId, Resources, Time, UNLIMITED};
+use super::{compact, nearest};
+use crate::model::{App, AppId, QueueId, Resources, Time, UNLIMITED};
 use crate::partition::checks::admission;
+use crate::partition::placement::compact::CompactSearch;
 use crate::partition::placement::forecast::Forecast;
 use crate::partition::placement::overlay::{Base, ClusterOverlay};
 use crate::partition::state::{
@@ -92,7 +93,7 @@ impl<'a> HoldPlanner<'a> {
             None => {
                 forecast = self.forecast_behind_holds(need);
                 if need == Need::Nodes {
-                    self.book_nearest(&mut forecast, history)?
+                    self.book_nearest(&mut forecast, Some(app.id), history)?
                 } else {
                     Vec::new()
                 }
@@ -133,7 +134,9 @@ impl<'a> HoldPlanner<'a> {
         };
         self.class.terms.time_limit.is_none()
             && foreseen.iter().any(awaits_window)
-            && self.book_nearest(&mut self.forecast_behind_holds(Need::Nodes), history).is_some()
+            && self
+                .book_nearest(&mut self.forecast_behind_holds(Need::Nodes), None, history)
+                .is_some()
     }
 
     fn forecast_behind_holds(&self, need: Need) -> Forecast<'a> {
@@ -154,9 +157,11 @@ impl<'a> HoldPlanner<'a> {
         forecast
     }
 
+    /// A compact request keeps to few domains, if it is given the `app` whose gang it is.
     fn book_nearest(
         &self,
         forecast: &mut Forecast<'a>,
+        app: Option<AppId>,
         history: &HoldHistory,
     ) -> Option<Vec<Assignment>> {
         let windows = self.node_cache.maintenance().overlap(self.now, self.class.terms.time_limit);
@@ -167,13 +172,14 @@ impl<'a> HoldPlanner<'a> {
         for assignment in self.holds.assignments() {
             empty.book(assignment);
         }
-        nearest::book_nearest(
-            &self.class.ask,
-            self.node_cache,
-            &mut forecast.overlay,
-            &mut empty,
-            &history.waited_in_vain,
-        )
+        let (ask, now, in_vain) = (&self.class.ask, &mut forecast.overlay, &history.waited_in_vain);
+        match app.filter(|_| ask.is_compact()) {
+            Some(app) => {
+                let search = CompactSearch::beside(self.accounting, app);
+                compact::book_nearest(ask, &search, now, &empty, in_vain)
+            }
+            None => nearest::book_nearest(ask, self.node_cache, now, &mut empty, in_vain),
+        }
     }
 }
 

@@ -127,6 +127,9 @@ fn prepare(state: &mut Partition, searches: &mut VictimSearches, id: ClassId, no
     for (shape, _) in &pending[id].ask.kinds {
         claims.cache_selector(node_cache, shape);
     }
+    if pending[id].ask.is_compact() {
+        node_cache.catch_up_free();
+    }
 }
 
 /// Fails with the time at which a task that had to be spared passes its `min_runtime`.

@@ -4,13 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rustc_hash::FxHashSet;
-use smallvec::SmallVec;
 
 use crate::model::{NodeId, NodeSet, Per, Rule, Shape};
-use crate::partition::state::{Ask, Assignment, Domain, NodeCache};
+use crate::partition::state::{Ask, Assignment, Domain, DomainPath, NestedDomain, NodeCache};
 use crate::policy::compact::Site;
-
-type Path = SmallVec<[Option<Domain>; 3]>;
 
 /// The topology levels of the first kind of task in a request that has `compact`.
 pub(in crate::partition) struct Levels<'a> {
@@ -56,7 +53,35 @@ impl<'a> Levels<'a> {
     }
 
     pub fn site(&self, node: NodeId, capacity: u32, is_used: bool) -> Site<Domain> {
-        Site { domains: path(self.node_cache, self.all.iter().copied(), node), capacity, is_used }
+        Site { domains: self.path(node), capacity, is_used }
+    }
+
+    pub(super) fn to_vec(&self) -> Vec<Per> {
+        self.all.iter().copied().cloned().collect()
+    }
+
+    pub(super) fn nodes(&self) -> impl Iterator<Item = NodeId> {
+        self.node_cache.nodes().map(|node| node.id)
+    }
+
+    pub(super) fn path(&self, node: NodeId) -> DomainPath {
+        path(self.node_cache, self.all.iter().copied(), node)
+    }
+
+    pub(super) fn domain_of(&self, node: NodeId, level: usize) -> NestedDomain {
+        NestedDomain::of(node, &self.path(node), level)
+    }
+
+    /// The nodes of this one's domain at the level.
+    pub(super) fn sharing(&self, node: NodeId, level: usize) -> Vec<NodeId> {
+        sharing(self.node_cache, node, level, |id| self.path(id))
+    }
+
+    /// Whether a domain takes the sum of what its nodes have resources for, as far as it takes any.
+    pub(super) fn are_additive(&self) -> bool {
+        let mut rules = self.shape.affinity_terms.iter().flat_map(|terms| &terms.rules);
+        let within = rules.position(|rule| matches!(rule, Rule::Within(_)));
+        self.node_cache.affinity_index().constrains_only_by(self.shape, within)
     }
 
     /// For each level from the narrowest, the nodes that share a domain with one of these. Nothing if there are none.
@@ -74,12 +99,9 @@ impl<'a> Levels<'a> {
     pub fn spans(&self, assignments: &[Assignment], used: &NodeSet) -> Vec<usize> {
         let own = assignments.iter().filter(|one| one.shape.compact == self.shape.compact);
         let nodes = own.map(|one| one.node.id).chain(used.iter());
-        let paths: Vec<_> = nodes.map(|id| (self.site(id, 0, false).domains, id)).collect();
+        let paths: Vec<_> = nodes.map(|id| (id, self.path(id))).collect();
         let at_level = |level: usize| {
-            let domains = paths.iter().map(|(path, id)| {
-                let labelled = (0..=level).rev().find(|&at| path[at].is_some());
-                labelled.map_or((&path[..], Some(id)), |at| (&path[at..], None))
-            });
+            let domains = paths.iter().map(|(id, path)| NestedDomain::of(*id, path, level));
             domains.collect::<FxHashSet<_>>().len()
         };
         (0..self.count()).rev().map(at_level).collect()
@@ -88,13 +110,27 @@ impl<'a> Levels<'a> {
 
 /// The nodes to which a task with these levels can move without leaving any of its domains.
 pub(super) fn peers(node_cache: &NodeCache, levels: &[Per], node: NodeId) -> Vec<NodeId> {
-    let own = path(node_cache, levels.iter(), node);
-    let narrowest = own[0].unwrap_or(Domain::Node(node));
-    let members = node_cache.affinity_index().label_index().members(narrowest);
-    members.filter(|&id| path(node_cache, levels.iter(), id) == own).collect()
+    sharing(node_cache, node, 0, |id| path(node_cache, levels.iter(), id))
 }
 
-fn path<'a>(node_cache: &NodeCache, levels: impl Iterator<Item = &'a Per>, node: NodeId) -> Path {
+fn sharing(
+    node_cache: &NodeCache,
+    node: NodeId,
+    level: usize,
+    path: impl Fn(NodeId) -> DomainPath,
+) -> Vec<NodeId> {
+    let own = NestedDomain::of(node, &path(node), level);
+    let NestedDomain::Labelled(labels) = &own else { return vec![node] };
+    let label_index = node_cache.affinity_index().label_index();
+    let members = labels[0].into_iter().flat_map(|domain| label_index.members(domain));
+    members.filter(|&id| NestedDomain::of(id, &path(id), level) == own).collect()
+}
+
+fn path<'a>(
+    node_cache: &NodeCache,
+    levels: impl Iterator<Item = &'a Per>,
+    node: NodeId,
+) -> DomainPath {
     levels.map(|per| domain(node_cache, per, node)).collect()
 }
 

@@ -113,14 +113,9 @@ impl<'a> ClusterOverlay<'a> {
     /// Visits each node whose free resources here may be `wanted`, once, and perhaps others. The test may
     /// grow stricter on the way.
     pub fn visit_free(&self, wanted: impl Fn(&Free) -> bool, mut visit: impl FnMut(NodeId)) {
-        let mut differing: FxHashSet<NodeId> = self.changed().collect();
-        match self.base {
-            Base::Now => {}
-            Base::AfterStops(running) => differing.extend(running.nodes_with_stopping()),
-            Base::Empty | Base::Vacated(_) => {
-                return self.node_cache.nodes().for_each(|node| visit(node.id));
-            }
-        }
+        let Some(differing) = self.differing() else {
+            return self.node_cache.nodes().for_each(|node| visit(node.id));
+        };
         differing.iter().for_each(|&node| visit(node));
         self.node_cache.free().walk(wanted, |node| {
             if !differing.contains(&node) {
@@ -128,6 +123,17 @@ impl<'a> ClusterOverlay<'a> {
             }
             Walk::Continue
         });
+    }
+
+    /// The nodes whose resources here may not be the real ones, windows aside. `None` if that may be any.
+    pub fn differing(&self) -> Option<FxHashSet<NodeId>> {
+        let mut differing: FxHashSet<NodeId> = self.changed().collect();
+        match self.base {
+            Base::Now => {}
+            Base::AfterStops(running) => differing.extend(running.nodes_with_stopping()),
+            Base::Empty | Base::Vacated(_) => return None,
+        }
+        Some(differing)
     }
 
     pub fn changed(&self) -> impl Iterator<Item = NodeId> {

@@ -3,12 +3,14 @@
 //!
 //! A change only marks its node. The tree catches up when it is asked to, which it is only while work waits.
 
+use std::cell::{RefCell, RefMut};
 use std::cmp::Reverse;
 use std::ops::RangeInclusive;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::free_domains::FreeDomains;
 use super::sizes::{EmptyNodes, SizeRank};
 use crate::index::NodeIndex;
 use crate::model::{Demand, NodeId, NodeResources, ResourceId, Time};
@@ -91,6 +93,7 @@ pub(in crate::partition) struct FreeNodes {
     spare: FxHashMap<NodeId, Rounded>,
     /// Kept from the first exclusive task on.
     empty: Option<EmptyNodes>,
+    domains: RefCell<FreeDomains>,
 }
 
 impl FreeNodes {
@@ -101,6 +104,15 @@ impl FreeNodes {
                 self.note_change(NodeId(node as u32));
             }
         }
+    }
+
+    /// The counts for compact gangs. They do not know of the changes that the tree is [behind on](Self::behind_on).
+    pub fn domains(&self) -> RefMut<'_, FreeDomains> {
+        self.domains.borrow_mut()
+    }
+
+    pub fn behind_on(&self) -> &[NodeId] {
+        &self.changed
     }
 
     pub fn has_met_exclusive_tasks(&self) -> bool {
@@ -185,6 +197,7 @@ impl FreeNodes {
         if self.changed.is_empty() {
             return;
         }
+        self.domains.get_mut().note_changes(&self.changed, self.filings.len());
         let mut resources = NodeResources::default();
         for node in self.changed.drain(..) {
             self.is_changed[node.index()] = false;

@@ -2,6 +2,7 @@
 
 mod affinity;
 mod free;
+mod free_domains;
 mod label_index;
 mod maintenance;
 mod replicas;
@@ -19,6 +20,7 @@ pub(in crate::partition) use self::affinity::{
     AffinityIndex, AffinityOverlay, CounterId, Margins, Occupancy, Pins, Stamp, Support, Violation,
 };
 pub(in crate::partition) use self::free::{Free, FreeNodes, Freed, Wanted};
+pub(in crate::partition) use self::free_domains::{DomainPath, NestedDomain};
 pub(in crate::partition) use self::label_index::{Domain, LabelIndex};
 pub(in crate::partition) use self::maintenance::{Maintenance, Overlap};
 use self::replicas::{Crowding, Replicas};

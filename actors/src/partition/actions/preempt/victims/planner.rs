@@ -79,6 +79,8 @@ pub(super) struct PreemptionPlanner<'a> {
     pub prices: PlanPrices<'a>,
     pub app: AppId,
     pub ask: &'a Ask,
+    /// Each task's own shape, if any has a locality preference.
+    pub preferred: &'a [&'a Shape],
     /// The only nodes on which it seeks victims for compact tasks, if it is kept to some.
     pub scope: Option<Rc<NodeSet>>,
     chain: ChainId,
@@ -107,12 +109,12 @@ pub(super) struct PreemptionPlanner<'a> {
 }
 
 impl<'a> PreemptionPlanner<'a> {
-    /// Adds victims until the request could start. `preferred` has each task's own shape, if any prefers.
-    pub fn choose(&mut self, preferred: &[&Shape]) -> Option<()> {
+    /// Adds victims until the request could start.
+    pub fn choose(&mut self) -> Option<()> {
         if self.strategy != Strategy::NodesFirst {
             self.clear_quotas()?;
         }
-        self.find_assignments(preferred)?;
+        self.find_assignments()?;
         self.clear_quotas()
     }
 
@@ -139,6 +141,7 @@ impl<'a> PreemptionPlanner<'a> {
             search,
             app: request.requests.app.id,
             ask: &class.ask,
+            preferred: request.preferred,
             scope: None,
             chain: class.terms.chain,
             strategy,
@@ -180,11 +183,17 @@ impl<'a> PreemptionPlanner<'a> {
         candidates
     }
 
+    /// What the account would use once the victims have gone.
+    pub fn used(&self, id: AccountId, resource: ResourceId) -> i64 {
+        let account = &self.accounting.accounts()[id];
+        let taken = self.taken.get(&id).map_or(0, |taken| taken[resource]);
+        account.used[resource] - account.leaving[resource] - taken
+    }
+
     /// The maximums that the request would still pass.
     pub fn quota_deficits(&self) -> impl Iterator<Item = (AccountId, ResourceId)> {
         self.accounting.accounts().of(self.chain).flat_map(move |(id, account)| {
-            let taken = self.taken.get(&id).unwrap_or(&Resources::ZERO);
-            let used = move |r| account.used[r] - account.leaving[r] - taken[r];
+            let used = move |r| self.used(id, r);
             admission::excesses(account, &self.ask.total, used).map(move |resource| (id, resource))
         })
     }
@@ -199,7 +208,7 @@ impl<'a> PreemptionPlanner<'a> {
         }
     }
 
-    fn find_assignments(&mut self, preferred: &[&Shape]) -> Option<()> {
+    fn find_assignments(&mut self) -> Option<()> {
         let assigned =
             if self.strategy == Strategy::Assigned { self.assign()? } else { Vec::new() };
         for (member, shape) in self.ask.members().enumerate() {
@@ -207,7 +216,7 @@ impl<'a> PreemptionPlanner<'a> {
                 Some(assignment) => {
                     (assignment.node.id, self.price_on_node(shape, assignment.node.id)?.1)
                 }
-                None => self.cheapest_node(shape, preferred.get(member).copied())?,
+                None => self.cheapest_node(shape, self.preferred.get(member).copied())?,
             };
             self.assign_to(shape, id, victims)?;
         }

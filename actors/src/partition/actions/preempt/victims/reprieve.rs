@@ -8,6 +8,7 @@ use rustc_hash::FxHashSet;
 use super::planner::{PreemptionPlanner, Victim};
 use crate::model::{AppId, NodeId, Shape};
 use crate::partition::checks::filter;
+use crate::partition::placement::compact::with_capacity;
 use crate::partition::state::Assignment;
 
 /// Victims times nodes, up to which a gang of mixed tasks is assigned anew to spare each victim. Past
@@ -46,15 +47,14 @@ impl PreemptionPlanner<'_> {
     /// The nodes that could take one more of the request's tasks. With identical tasks, free resources
     /// elsewhere would have been used before any victim was chosen for an assignment.
     fn nodes_with_capacity(&self) -> Vec<NodeId> {
-        let mut nodes: Vec<_> = if self.ask.kinds.len() > 1
-            || self.evicts_for_quota
-            || self.has_rules()
-            || self.scope.is_some()
-        {
-            self.node_cache.nodes().map(|node| node.id).collect()
-        } else {
-            self.overlay.changed().collect()
-        };
+        let mut nodes: Vec<_> =
+            if self.ask.kinds.len() > 1 || self.evicts_for_quota || self.has_rules() {
+                self.node_cache.nodes().map(|node| node.id).collect()
+            } else if self.scope.is_some() {
+                with_capacity(&self.overlay, self.ask.kinds.iter().map(|(shape, _)| &**shape))
+            } else {
+                self.overlay.changed().collect()
+            };
         nodes.retain(|&id| {
             let fits = |(shape, _): &(Arc<Shape>, u32)| {
                 self.overlay.resources(id).is_some_and(|resources| {

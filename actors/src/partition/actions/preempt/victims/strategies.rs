@@ -259,7 +259,7 @@ impl<'a> PreemptionRequest<'a> {
         let attempt = |strategy| {
             let mut planner = PreemptionPlanner::new(self, strategy, pins.clone());
             planner.scope = scope.clone();
-            let chosen = planner.choose(self.preferred);
+            let chosen = planner.choose();
             for_quota.set(for_quota.get() || planner.evicts_for_quota);
             chosen.and_then(|()| planner.finish())
         };

@@ -175,6 +175,11 @@ impl AffinityIndex {
         !self.checks(shape).is_empty()
     }
 
+    /// Whether nothing but its own rule at this position can keep it off a node that has the resources.
+    pub fn constrains_only_by(&self, shape: &Shape, rule: Option<usize>) -> bool {
+        self.checks(shape).iter().all(|check| rule.is_some() && check.rule == rule)
+    }
+
     /// Whether a task of the shape counts in something that `other` is checked against.
     pub fn affects(&self, shape: &Shape, other: &Shape) -> bool {
         self.checks(other).iter().any(|check| self.counts_in(shape).contains(&check.counter))

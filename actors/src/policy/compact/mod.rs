@@ -1,11 +1,15 @@
 //! Chooses the topology domains for a compact gang: the tightest one of the narrowest level that takes it, and
 //! inside that as few as will do at each level, from the widest down.
 
+mod knapsack;
+
 use std::cmp::Reverse;
 use std::hash::Hash;
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
+
+use self::knapsack::Knapsack;
 
 /// A node, as one gang sees it.
 #[derive(Debug)]
@@ -125,6 +129,8 @@ impl Topology {
         for layer in (1..enclosure.layer).rev() {
             let mut domains = self.children(layer + 1, &chosen);
             let count = self.choose_fewest(layer, &mut domains, tasks);
+            let count =
+                self.choose_fewest_below(layer, &mut domains, count, tasks).unwrap_or(count);
             let passed_over = domains.split_off(count).into_iter();
             spare.splice(..0, passed_over.flat_map(|at| &self.layers[layer][at].sites).copied());
             chosen = domains;
@@ -176,6 +182,25 @@ impl Topology {
         domains[last..=best.unwrap_or(last)].rotate_right(1);
         count
     }
+
+    /// Puts others before the first `count` if they take the tasks in fewer narrower domains, and returns how many.
+    fn choose_fewest_below(
+        &self,
+        layer: usize,
+        domains: &mut [usize],
+        count: usize,
+        tasks: u64,
+    ) -> Option<usize> {
+        (layer > 1 && count < domains.len()).then_some(())?;
+        let narrower = |parents| self.needed(layer - 1, &self.children(layer, parents), tasks);
+        (layer > 2 || narrower(&domains[..count]) > narrower(domains)).then_some(())?;
+        let (least, better) = Knapsack::new(self, layer, tasks).solve(domains)?;
+        let (span, _) = Knapsack::new(self, layer, tasks).solve(&domains[..count])?;
+        (least < span).then_some(())?;
+        let is_chosen = |at: &usize| self.layers[layer][*at].is_used || better.contains(at);
+        domains.sort_by_cached_key(|at| !is_chosen(at));
+        Some(domains.partition_point(is_chosen))
+    }
 }
 
 impl Domain {
@@ -187,6 +212,11 @@ impl Domain {
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeSet;
+
+    use rand::rngs::Xoshiro256PlusPlus;
+    use rand::{RngExt, SeedableRng};
+
     use super::*;
 
     /// Each site is a rack of its own, with its block and capacity. Returns the racks that the tasks fill.
@@ -215,6 +245,48 @@ mod tests {
     #[test]
     fn the_last_block_is_the_one_that_adds_fewest_racks() {
         assert_eq!(racks(&[(X, 6), (Y, 1), (Y, 1), (Z, 3)], &[], 8), [0, 3]);
+    }
+
+    #[test]
+    fn the_largest_block_is_passed_over_for_two_with_larger_racks() {
+        assert_eq!(racks(&[(X, 1), (X, 1), (X, 1), (X, 1), (Y, 3), (Z, 3)], &[], 6), [4, 5]);
+    }
+
+    #[test]
+    fn no_other_racks_of_the_enclosure_span_less() {
+        for seed in 0..1000 {
+            let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
+            let levels = random.random_range(2..=3);
+            let site = |rack| {
+                let block = random.random_range(0..5usize);
+                Site {
+                    domains: [rack, block, block / 2][..levels].iter().copied().map(Some).collect(),
+                    capacity: random.random_range(1..=3u32).pow(2),
+                    is_used: random.random_range(0..20) == 0,
+                }
+            };
+            let sites: Vec<_> = (0..9).map(site).collect();
+            let capacity =
+                |racks: &[usize]| racks.iter().map(|&at| sites[at].capacity).sum::<u32>();
+            let tasks =
+                random.random_range(1..=sites.iter().map(|site| site.capacity).sum::<u32>());
+            let spans = |racks: &[usize]| -> Vec<usize> {
+                let all = || (0..9).filter(|at| racks.contains(at) || sites[*at].is_used);
+                let domains = |level| all().map(|at| sites[at].domains[level]).collect();
+                (0..levels).rev().map(domains).map(|set: BTreeSet<_>| set.len()).collect()
+            };
+
+            let topology = Topology::new(&sites, levels, |_, _, sum| sum);
+            let enclosure = topology.enclosures(tasks.into()).flatten().next().unwrap();
+            let filling = topology.fill(enclosure, tasks.into());
+            let (chosen, all) = (&filling.sites[..filling.chosen], topology.sites_in(enclosure));
+            let subsets = (0..1 << all.len()).map(|bits| -> Vec<_> {
+                (0..all.len()).filter(|at| bits >> at & 1 == 1).map(|at| all[at]).collect()
+            });
+            let least = subsets.filter(|racks| capacity(racks) >= tasks).map(|it| spans(&it)).min();
+            assert!(capacity(chosen) >= tasks, "seed {seed}");
+            assert_eq!(Some(spans(chosen)), least, "seed {seed}");
+        }
     }
 
     #[test]
