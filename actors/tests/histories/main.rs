@@ -88,7 +88,9 @@ fn neither_a_second_arbiter_nor_short_rounds_change_a_placement() {
 
 #[test]
 fn holds_and_preemption_keep_their_promises() {
-    let coverages = run_all(Mode::Contended, LONG_ROUNDS, 1);
+    // Evictions across queues are rare, so it takes more seeds than usual to check enough of them.
+    let contended = |seed| run(seed, Features::new(Mode::Contended, seed), LONG_ROUNDS);
+    let coverages: Vec<_> = seeds_or(90).map(contended).collect();
     require_mean(&coverages, 2.0, |coverage| coverage.evictions);
     require_mean(&coverages, 5.0, |coverage| coverage.under_rules);
     require_mean(&coverages, 0.2, |coverage| coverage.lone_plans);
