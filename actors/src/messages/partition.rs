@@ -26,6 +26,9 @@ pub(crate) enum ToPartition {
         node: Arc<Node>,
         capacity: Option<Box<Resources>>,
     },
+    /// From a Node whose withheld devices have changed. That follows most ends of tasks with such
+    /// devices, so it must cost no more than an end does.
+    WithheldChanged(NodeId),
     Measured(Measured),
     Change(PartitionChange),
     /// From the engine, when all earlier input has arrived. The round is `exclusive` if no later

@@ -18,7 +18,8 @@ pub enum Command {
         capacity: Resources,
     },
     /// Says what the node's described devices are, and keeps what is in use. While the node is there, each keeps
-    /// its number and their count only grows. It is not stored, and no event tells of it.
+    /// its number and their count only grows. It is not stored, and no event tells of it. One that changes only
+    /// `withheld` is cheap. Any other, even a repeat, has every waiting task tried again.
     DescribeDevices {
         node: Arc<str>,
         inventory: Inventory,

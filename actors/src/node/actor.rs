@@ -76,7 +76,11 @@ fn measure(state: &mut NodeState, router: &Router, Sample(measurement, terms): S
 }
 
 fn apply_order(state: &mut NodeState, router: &Router, order: NodeOrder) {
+    let only_withholds = state.only_withholds(&order);
     let lost = state.apply_order(order);
+    if only_withholds {
+        return router.to_partition(ToPartition::WithheldChanged(state.node.id));
+    }
     review_idle_resources(state, router);
     let (node, capacity) = (Arc::clone(&state.node), state.capacity());
     router.to_partition(ToPartition::NodeChanged { node, capacity });

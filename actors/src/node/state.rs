@@ -8,8 +8,8 @@ use crate::audit::NodeReport;
 use crate::index::{Indexes, NodeIndex, Writer};
 use crate::messages::{Measured, NodeOrder, Overload};
 use crate::model::{
-    Allocation, Measurement, Node, NodeResources, Overcommit, ResourceId, ResourceSet, Resources,
-    TaskAttempt, TaskAttempts, Time, Usage,
+    Allocation, Inventory, Measurement, Node, NodeResources, Overcommit, ResourceId, ResourceSet,
+    Resources, TaskAttempt, TaskAttempts, Time, Usage,
 };
 
 /// What a node needs to lend its idle resources. It has this from its first sample on.
@@ -28,6 +28,7 @@ pub(crate) struct NodeState {
     /// `None` before it joins and after it leaves.
     capacity: Option<Box<Resources>>,
     drained: bool,
+    inventory: Option<Box<Inventory>>,
     /// Only a node that has been resized may hold more than its capacity.
     resized: bool,
     attempts: NodeAttempts,
@@ -38,8 +39,8 @@ pub(crate) struct NodeState {
 impl NodeState {
     pub fn new(node: Arc<Node>, indexes: &Indexes) -> Self {
         let (writer, idle_index) = (indexes.guaranteed.writer(), Arc::clone(&indexes.idle));
-        let (capacity, drained, resized, attempts, lending) = Default::default();
-        Self { node, writer, capacity, drained, resized, attempts, idle_index, lending }
+        let (capacity, drained, inventory, resized, attempts, lending) = Default::default();
+        Self { node, writer, capacity, drained, inventory, resized, attempts, idle_index, lending }
     }
 
     /// A copy that works on duplicates of its indexes.
@@ -56,6 +57,12 @@ impl NodeState {
         self.capacity.clone()
     }
 
+    /// Whether the order keeps the node's devices, and changes which of them are withheld.
+    pub fn only_withholds(&self, order: &NodeOrder) -> bool {
+        let (NodeOrder::Describe(new), Some(old)) = (order, &self.inventory) else { return false };
+        new.withheld != old.withheld && **old == Inventory { withheld: old.withheld, ..**new }
+    }
+
     /// Returns the tasks that are lost with the node. They stay booked until their apps release them.
     pub fn apply_order(&mut self, order: NodeOrder) -> Vec<TaskAttempt> {
         let id = self.node.id;
@@ -69,7 +76,10 @@ impl NodeState {
                 self.capacity = Some(capacity);
                 self.resized = true;
             }
-            NodeOrder::Describe(inventory) => self.writer.describe(id, *inventory),
+            NodeOrder::Describe(inventory) => {
+                self.writer.describe(id, *inventory);
+                self.inventory = Some(inventory);
+            }
             NodeOrder::SetDrained(drained) => {
                 self.writer.set_open(id, !drained);
                 self.drained = drained;

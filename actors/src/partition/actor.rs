@@ -99,6 +99,7 @@ impl Handler<Envelope<ToPartition>> for PartitionActor {
             ToPartition::NodeChanged { node, capacity } => {
                 input::node_changed(&mut self.state, node, capacity)
             }
+            ToPartition::WithheldChanged(node) => self.state.note_withheld_changed(node),
             ToPartition::Measured(Measured { node, fresh_until, grew, overload }) => {
                 input::node_measured(&mut self.state, node, fresh_until, grew, now);
                 if let Some(overload) = overload {

@@ -15,7 +15,9 @@ mod wait;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use allotter_actors::model::{Allocation, DeviceRequests, DeviceSet, Selector};
+use allotter_actors::model::{
+    Allocation, DeviceRequests, DeviceSet, Inventory, ResourceId, Selector,
+};
 use serde_json::Value;
 
 pub use self::claims::{ClaimChange, ClaimWrite, Claims, Consumer};
@@ -105,13 +107,6 @@ impl Grant {
     }
 }
 
-/// What the scheduler must know of a node's devices.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct NodeDevices {
-    pub inventory: u64,
-    pub withheld: DeviceSet,
-}
-
 /// What has changed since it was last asked for.
 #[derive(Debug, Default)]
 pub struct Changes {
@@ -172,12 +167,12 @@ impl Devices {
         })
     }
 
-    pub fn on_node(&self, node: &Name) -> Option<NodeDevices> {
+    pub fn on_node(&self, node: &Name, resource: ResourceId) -> Option<Inventory> {
         let inventory = self.inventories.get(node)?;
         let of_tasks = self.pinned.get(node).into_iter().flat_map(HashMap::values);
         let in_use = inventory.those(|slot| self.claims.is_in_use(&slot.id));
         let withheld = of_tasks.fold(in_use, |left, pinned| left & !pinned);
-        Some(NodeDevices { inventory: inventory.number, withheld })
+        Some(Inventory { resource, number: inventory.number, withheld })
     }
 
     pub fn any_dirty(&self) -> bool {

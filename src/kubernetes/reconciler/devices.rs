@@ -34,7 +34,7 @@ impl Reconciler {
         }
         self.apply_novelties(&novelties);
         for node in &changes.rematched_nodes {
-            self.nodes.describe_again(node);
+            self.nodes.describe_again(node, &mut self.batch);
         }
         self.pods.mark_all_dirty(&changes.pods);
         if changes.is_general {
@@ -160,11 +160,12 @@ impl PodReconciler<'_> {
             return Err(Wait::Unsupported("opportunistic pods with resource claims".into()));
         }
         let is_in_gang = self.gangs.app_of(state).is_some();
-        let pods = &*self.pods;
+        let (pods, now) = (&*self.pods, self.now);
         let sharing = |claim: &Name| {
             let others = pods.with_device_claim(claim).filter_map(|uid| pods.get(uid));
             let members =
                 others.filter(|it| it.gang == state.gang && !it.is_leaving() && !it.pod.is_gated);
+            let members = members.filter(|it| it.backoff.as_ref().is_none_or(|it| it.until <= now));
             match is_in_gang.then(|| members.map(PodState::claim_turn).min()).flatten() {
                 None => Sharing::Alone,
                 Some(first) if state.claim_turn() < first => Sharing::First,

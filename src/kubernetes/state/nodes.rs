@@ -9,7 +9,6 @@ use allotter_actors::model::{
 use super::batch::{Batch, Subject};
 use super::pods::Pods;
 use crate::kubernetes::cache::ClusterCache;
-use crate::kubernetes::devices::NodeDevices;
 use crate::kubernetes::objects::{Name, Opportunistic};
 use crate::kubernetes::translate::Translator;
 
@@ -20,7 +19,7 @@ pub struct Nodes {
     /// The nodes that the next batch reconciles, each with whether its labels have changed.
     dirty: BTreeMap<Name, bool>,
     /// What the scheduler has been told of nodes' devices.
-    described: HashMap<Name, NodeDevices>,
+    described: HashMap<Name, Inventory>,
     /// The nodes whose devices the next batch compares with that.
     undescribed: BTreeSet<Name>,
 }
@@ -41,10 +40,11 @@ impl Nodes {
         *self.dirty.entry(node).or_default() |= is_relabelled;
     }
 
-    /// Has the scheduler hear of the node's devices even if they are the same, so that it tries waiting tasks there.
-    pub fn describe_again(&mut self, node: &Name) {
-        self.described.remove(node);
-        self.undescribed.insert(node.clone());
+    /// Has the scheduler try waiting tasks on the node again, since more of its devices are known to match.
+    pub fn describe_again(&mut self, node: &Name, batch: &mut Batch) {
+        if let Some(&inventory) = self.described.get(node) {
+            batch.push(Command::DescribeDevices { node: node.clone(), inventory });
+        }
     }
 
     /// Tells the scheduler of the devices that have changed, or been withheld or freed.
@@ -58,10 +58,8 @@ impl Nodes {
         let nodes = std::mem::take(&mut self.undescribed);
         let Ok(resource) = translator.resources().claimed_devices() else { return };
         for node in nodes.into_iter().filter(|node| self.registered.contains_key(node)) {
-            let Some(devices) = cache.devices.on_node(&node) else { continue };
-            if self.described.insert(node.clone(), devices) != Some(devices) {
-                let NodeDevices { inventory: number, withheld } = devices;
-                let inventory = Inventory { resource, number, withheld };
+            let Some(inventory) = cache.devices.on_node(&node, resource) else { continue };
+            if self.described.insert(node.clone(), inventory) != Some(inventory) {
                 batch.push(Command::DescribeDevices { node, inventory });
             }
         }
@@ -69,6 +67,7 @@ impl Nodes {
 
     pub fn refused(&mut self, node: &Name) {
         self.registered.remove(node);
+        self.described.remove(node);
     }
 
     /// A node's labels are fixed in the scheduler, so a relabelled node is removed and added again.

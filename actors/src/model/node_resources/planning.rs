@@ -4,12 +4,13 @@ use super::{Device, Devices, NodeResources, WHOLE_DEVICE, counted, described};
 use crate::model::{Demand, ResourceId};
 
 impl NodeResources {
-    /// Takes every task away.
+    /// Takes every task away, and whatever withholds a device.
     pub fn vacate(&mut self) {
         (self.free, self.exclusive_tasks) = (self.capacity, 0);
         self.devices.iter_mut().for_each(|(_, used)| *used = 0);
         if let Some(own) = &mut self.described {
             own.taken.clear();
+            own.withheld = 0;
         }
     }
 

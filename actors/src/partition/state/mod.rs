@@ -298,6 +298,13 @@ impl Partition {
         }
     }
 
+    /// Devices have been freed on the node, or taken by something that no round placed.
+    pub(super) fn note_withheld_changed(&mut self, node: NodeId) {
+        self.note_node_freed(node);
+        self.preemptions.note_node(node);
+        self.retry.note(RetryReason::ExternalTask);
+    }
+
     /// The node has changed in a way that may let any request start, or none.
     pub(super) fn note_node_changed(&mut self, node: NodeId) {
         self.note_node_freed(node);

@@ -165,6 +165,19 @@ fn a_waiting_task_starts_when_a_device_is_no_longer_withheld_or_comes_to_match()
 }
 
 #[test]
+fn withholding_a_device_gives_no_turn_to_tasks_that_it_cannot_help() {
+    let mut cluster = Cluster::with_devices(&[("n", ALL_SMALL)]);
+    cluster.run((0..100).map(|_| add("b", task(some(1, LARGE)))).collect::<Vec<_>>());
+    let before = cluster.engine.work().turns;
+    for withheld in [0b0001, 0b0011, 0] {
+        cluster.run([describe("n", ALL_SMALL, withheld)]);
+    }
+    assert_eq!(cluster.engine.work().turns, before);
+    cluster.run([describe("n", MIXED, 0)]);
+    assert_eq!(cluster.devices_of("b").len(), 2);
+}
+
+#[test]
 fn pinned_devices_may_be_withheld_but_only_an_adopted_task_shares_them() {
     let mut cluster = Cluster::with_devices(&[("n", MIXED)]);
     cluster.run([describe("n", MIXED, 0b0100), add("a", task(pinned(0b0100)))]);

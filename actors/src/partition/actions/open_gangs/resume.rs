@@ -106,7 +106,9 @@ fn start(
     state.refresh_pending(app.id);
     state.preemptions.note_change();
     round.picks += 1;
-    if let Some(request) = member.filter(|_| recall::are_slots_lent(state, assignment.node.id)) {
+    if let Some(mut request) = member.filter(|_| recall::are_slots_lent(state, assignment.node.id))
+    {
+        request.resize(shape.plain());
         let assignments: Assignments = [assignment].into();
         state.give_back(&assignments);
         return nominations::nominate(state, round, Nomination::new(request, assignments));

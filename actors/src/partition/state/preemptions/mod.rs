@@ -44,6 +44,12 @@ impl Preemptions {
         self.note_change();
     }
 
+    /// What evictions could free on the node has changed, though its tasks have not.
+    pub fn note_node(&mut self, node: NodeId) {
+        self.survey.note_change(node);
+        self.allow_all_to_evict();
+    }
+
     pub fn note_arrival(&mut self, app: AppId) {
         if self.newest_app < Some(app) {
             self.newest_app = Some(app);
