@@ -24,14 +24,15 @@ export class Failure extends Error {
 /**
  * Resolves once the answer's head has come. Each part of `path` is escaped.
  * @param {string[]} path
- * @param {{ method?: string, query?: Changes, signal?: AbortSignal, bearer?: string | null }} options
+ * @param {{ method?: string, query?: Changes, body?: unknown, signal?: AbortSignal, bearer?: string | null }} options
  */
-export async function send(path, { method, query = {}, signal, bearer = token() }) {
+export async function send(path, { method, query = {}, body, signal, bearer = token() }) {
   if (!/^[!-~]+$/.test(bearer ?? "")) throw new Failure(401, "the token is not valid");
   const response = await fetch(`v1/${path.map(encodeURIComponent).join("/")}${queryString(query)}`, {
     method,
     signal: signal ?? AbortSignal.timeout(ANSWER_WAIT_MS),
-    headers: { Authorization: `Bearer ${bearer}` },
+    headers: { Authorization: `Bearer ${bearer}`, ...(body !== undefined && { "Content-Type": "application/json" }) },
+    body: JSON.stringify(body),
     credentials: "same-origin",
     cache: "no-store",
   });

@@ -1,4 +1,4 @@
-// Asks before a change, makes it, and shows a refusal in place.
+// Asks before a change, makes it, and shows its progress and a refusal in place.
 
 import { Failure, send } from "./api.js";
 import { h, render } from "./dom.js";
@@ -6,44 +6,102 @@ import { sentence } from "./format.js";
 import { worded } from "./parts.js";
 import { refresh } from "./route.js";
 
-/** @param {{ question: string, effect: string, yes: string, no: string, method: string, path: string[] }} change */
-export function confirmChange({ question, effect, yes, no, method, path }) {
-  const dialog = document.body.appendChild(document.createElement("dialog"));
-  dialog.setAttribute("aria-label", question);
-  dialog.onclose = () => dialog.remove();
+/**
+ * An input of the dialog. `type` is HTML's, and `text` by default.
+ * @typedef {{ name: string, label: string, type?: string, value?: string, placeholder?: string, required?: boolean }} Field
+ */
 
-  async function proceed() {
-    paint(true);
+/**
+ * @typedef {object} Change
+ * @property {string} question
+ * @property {string} effect
+ * @property {string} yes
+ * @property {string} no
+ * @property {string} method
+ * @property {string[]} path
+ * @property {Field[]} [fields]
+ * @property {(values: Record<string, string>) => unknown} [body] makes the call's JSON from the fields' trimmed values
+ */
+
+/** @param {Change} change */
+export function confirmChange({ question, effect, yes, no, method, path, fields = [], body }) {
+  const dialog = document.body.appendChild(document.createElement("dialog"));
+  let busy = false;
+  dialog.setAttribute("aria-label", question);
+  // A call that was sent cannot be called back, so the dialog stays until its outcome is known.
+  dialog.onkeydown = (event) => {
+    if (busy && event.key === "Escape") event.preventDefault();
+  };
+  dialog.onclose = () => {
+    if (!busy) dialog.remove();
+    else if (dialog.isConnected) dialog.showModal();
+  };
+
+  /** @param {SubmitEvent} event */
+  async function proceed(event) {
+    event.preventDefault();
+    if (busy) return;
+    const entered = [...new FormData(/** @type {HTMLFormElement} */ (event.target))];
+    const values = Object.fromEntries(entered.map(([name, value]) => [name, String(value).trim()]));
+    busy = true;
+    paint();
     try {
-      await send(path, { method });
+      await send(path, { method, body: body?.(values) });
+      busy = false;
       dialog.close();
     } catch (error) {
-      paint(false, Failure.from(error));
+      busy = false;
+      paint(Failure.from(error));
+      if (dialog.isConnected && !dialog.open) dialog.showModal();
     }
     refresh();
   }
 
-  /** @param {boolean} busy @param {Failure} [failure] */
-  function paint(busy, failure) {
+  /** @param {Failure} [failure] */
+  function paint(failure) {
+    dialog.classList.toggle("busy", busy);
+    // Unlike `disabled`, this leaves the focus on the button.
+    const state = { "aria-disabled": String(busy) };
+    const decline = () => busy || dialog.close();
     render(
       dialog,
-      h("h2", {}, question),
-      h("p", {}, effect),
-      failure && h("p.error", { role: "alert" }, worded(sentence(failure.message))),
       h(
-        "div.actions",
-        {},
-        h("button.button", { type: "button", autofocus: true, onclick: () => dialog.close() }, no),
-        h("button.button.danger", { type: "button", disabled: busy, onclick: proceed }, yes),
+        "form",
+        { onsubmit: proceed },
+        h("h2", {}, question),
+        h("p", {}, effect),
+        fields.map(({ label, ...input }) =>
+          h("label", { key: input.name }, label, h("input", { ...input, autocomplete: "off", readonly: busy })),
+        ),
+        busy && h("p.progress", { role: "status" }, "The call is under way, and can no longer be stopped."),
+        failure && h("p.error", { role: "alert" }, worded(outcome(failure))),
+        h(
+          "div.actions",
+          {},
+          h("button.button", { type: "button", autofocus: fields.length === 0, onclick: decline, ...state }, no),
+          h("button.button.danger", { type: "submit", ...state }, yes),
+        ),
       ),
     );
   }
 
-  paint(false);
+  paint();
   dialog.showModal();
 }
 
-/** A question must not outlast the page that it was asked on. */
+/** @param {Failure} failure */
+function outcome({ status, message, help }) {
+  // 502 and 504 are a proxy's way to say that no answer came.
+  const unknown = [0, 502, 504].includes(status) && "the change may have been made all the same";
+  return [message, help, unknown].flatMap((part) => (part ? [sentence(part)] : [])).join(" ");
+}
+
+/** A question must not outlast the page that it was asked on. A call that is under way stays, to show its outcome. */
 export function dropQuestion() {
-  document.querySelector("dialog")?.close();
+  /** @type {HTMLDialogElement | null} */ (document.querySelector("dialog:not(.busy)"))?.close();
+}
+
+/** Nothing of one user's may stay for the next. */
+export function dropDialog() {
+  document.querySelector("dialog")?.remove();
 }

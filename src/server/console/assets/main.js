@@ -4,7 +4,7 @@ import { Failure, get } from "./api.js";
 import { appPage } from "./app.js";
 import { tendLog } from "./app-logs.js";
 import { appsPage } from "./apps.js";
-import { dropQuestion } from "./confirm.js";
+import { dropDialog, dropQuestion } from "./confirm.js";
 import { render } from "./dom.js";
 import { nodesPage } from "./nodes.js";
 import { overviewPage } from "./overview.js";
@@ -60,7 +60,7 @@ function paint() {
     render(root, shell(route, context, content, shown.failure));
   } else {
     document.title = "Sign in · Allotter";
-    dropQuestion();
+    dropDialog();
     render(root, signInForm());
   }
   tendLog();
