@@ -40,6 +40,8 @@ pub struct Configuration {
     /// Held from reading the file to the end, so that an older text never replaces a newer one.
     in_force: Mutex<InForce>,
     reloads: watch::Sender<()>,
+    /// Why the file, as it was last read, is not in force.
+    refusal: Mutex<Option<Problem>>,
 }
 
 #[derive(Debug)]
@@ -73,6 +75,7 @@ impl Configuration {
             certificate,
             in_force: Mutex::new(InForce { settings, untold: vec![] }),
             reloads: watch::Sender::new(()),
+            refusal: Mutex::default(),
         }
     }
 
@@ -109,6 +112,17 @@ impl Configuration {
     /// Changes once the scheduler has taken a configuration that differs.
     pub fn reloads(&self) -> watch::Receiver<()> {
         self.reloads.subscribe()
+    }
+
+    /// Why the file is not in force, until a reload takes it.
+    pub(super) fn refusal(&self) -> Option<Problem> {
+        self.refusal.lock().clone()
+    }
+
+    /// Notes that the file was saved empty, which only a reload on request applies.
+    pub fn note_empty_file(&self) {
+        let help = "if that is meant, apply it with `allotter config reload`";
+        *self.refusal.lock() = Some(Problem::invalid("the file is empty").help(help));
     }
 
     pub(super) fn file(&self) -> Option<&Path> {
@@ -150,6 +164,7 @@ impl Configuration {
             Err(error) => Err(Problem::in_file(&error)),
         };
         record(&outcome, trigger);
+        *self.refusal.lock() = outcome.as_ref().err().cloned();
         Some(outcome)
     }
 

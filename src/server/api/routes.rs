@@ -8,9 +8,14 @@ use super::gate::Terms;
 use super::*;
 
 /// The reads that are about one replica, so that a standby answers them itself. It does so with an
-/// admin's calls too.
-const ABOUT_THE_REPLICA: [&str; 4] =
-    ["/metrics", "/openapi.json", "/ws/v1/metrics", "/ws/v1/scheduler/healthcheck"];
+/// admin's calls too. The console's context is about both, so its handler asks the leader.
+const ABOUT_THE_REPLICA: [&str; 5] = [
+    "/metrics",
+    "/v1/console/context",
+    "/openapi.json",
+    "/ws/v1/metrics",
+    "/ws/v1/scheduler/healthcheck",
+];
 
 /// A path's routes stand together.
 fn table(only_pods: bool) -> Vec<(&'static str, Access, Route)> {

@@ -54,6 +54,7 @@ const FILES: &[(&str, &str)] = embedded![
     "queue-tree.js",
     "queues.js",
     "route.js",
+    "scroll.js",
     "shell.js",
     "sign-in.js",
     "token.js",

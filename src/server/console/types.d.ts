@@ -11,7 +11,7 @@ type Changes = Record<string, string | null | undefined>;
 interface Page<Data> {
   title: string;
   load(route: Route, signal: AbortSignal): Promise<Data>;
-  /** While a new query loads, `data` is still that of the one before. */
+  /** While a new query loads, `data` is still that of the one before, and the shell greys it out. */
   view(data: Data, route: Route, context: Context): Child;
 }
 
@@ -29,6 +29,7 @@ type Context = {
   now: number;
   resources: Resource[];
   partitions: { name: string; capacity: Units }[];
+  refused_config: { on_standby: boolean; cause: { detail: string; help?: string; report?: string } | null } | null;
 };
 
 type App = {

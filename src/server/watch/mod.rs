@@ -79,10 +79,11 @@ impl Watch {
         }
         self.changed_at = None;
         // The log has the outcome.
-        let _ = configuration.reload_if(Trigger::FileChange, |text| self.is_whole(text));
+        let is_whole = |text: &str| self.is_whole(text, configuration);
+        let _ = configuration.reload_if(Trigger::FileChange, is_whole);
     }
 
-    fn is_whole(&self, text: &str) -> bool {
+    fn is_whole(&self, text: &str, configuration: &Configuration) -> bool {
         if Stamp::of(&self.path) != self.stamp {
             return false;
         }
@@ -90,6 +91,7 @@ impl Watch {
         let empty = text.trim().is_empty();
         if empty {
             tracing::warn!("{:?} is empty; only `allotter config reload` applies that", self.path);
+            configuration.note_empty_file();
         }
         !empty
     }

@@ -5,9 +5,11 @@ pub mod nodes;
 pub mod overview;
 
 use actix_web::http::StatusCode;
-use actix_web::web::{Data, Json, ReqData};
+use actix_web::web::{Data, ReqData};
+use actix_web::{HttpRequest, HttpResponse, body};
 use allotter_actors::model::{ResourceId, Time, Usage};
 use serde::Serialize;
+use serde_json::{Map, Value, json};
 use utoipa::ToSchema;
 
 use super::{Api, Caller, Problem, Role};
@@ -32,6 +34,23 @@ pub struct ConsoleContext {
     /// All but slots.
     resources: Vec<ResourceRecord>,
     partitions: Vec<PartitionCapacity>,
+    /// Set while the configuration file is not the one in force.
+    refused_config: Option<RefusedConfig>,
+}
+
+#[derive(Debug, Serialize, ToSchema)]
+struct RefusedConfig {
+    /// Whether only the standby that was called has refused its file, and the leader has not.
+    on_standby: bool,
+    /// Only for an admin, since it quotes the file.
+    cause: Option<Problem>,
+}
+
+impl RefusedConfig {
+    fn of(api: &Api, caller: &Caller) -> Option<Self> {
+        let cause = api.configuration.refusal()?;
+        Some(Self { on_standby: false, cause: (caller.role == Role::Admin).then_some(cause) })
+    }
 }
 
 #[derive(Debug, Serialize, ToSchema)]
@@ -43,7 +62,43 @@ struct PartitionCapacity {
 /// Say who is calling, and what kind of server this is
 #[utoipa::path(get, path = "/v1/console/context", tag = "console",
     responses((status = 200, description = "The caller and the server.", body = ConsoleContext)))]
-pub async fn show_context(api: Data<Api>, caller: ReqData<Caller>) -> Json<ConsoleContext> {
+pub async fn show_context(
+    api: Data<Api>,
+    caller: ReqData<Caller>,
+    request: HttpRequest,
+) -> Result<HttpResponse, Problem> {
+    let refused = RefusedConfig::of(&api, &caller);
+    if let Some(replica) = &api.replica
+        && let Some(answer) = replica.ask_leader(&caller, &request).await?
+    {
+        return match refused.filter(|_| answer.status().is_success()) {
+            Some(refused) => with_standbys_refusal(answer, refused).await,
+            None => Ok(answer),
+        };
+    }
+    Ok(HttpResponse::Ok().json(context(&api, &caller, refused).await))
+}
+
+/// Each replica reads its own file, so the leader's `answer` knows nothing of a standby's.
+async fn with_standbys_refusal(
+    answer: HttpResponse,
+    refused: RefusedConfig,
+) -> Result<HttpResponse, Problem> {
+    let unreadable = || Problem::new(StatusCode::BAD_GATEWAY, "cannot read the leader's answer");
+    let text = body::to_bytes(answer.into_body()).await.map_err(|_| unreadable())?;
+    // Untyped, since the leader may be of another version.
+    let mut context: Map<String, Value> =
+        serde_json::from_slice(&text).map_err(|_| unreadable())?;
+    let on_standby = context.get("refused_config").is_none_or(Value::is_null);
+    context.insert("refused_config".into(), json!(RefusedConfig { on_standby, ..refused }));
+    Ok(HttpResponse::Ok().json(context))
+}
+
+async fn context(
+    api: &Api,
+    caller: &Caller,
+    refused_config: Option<RefusedConfig>,
+) -> ConsoleContext {
     let api = api.session().await;
     let (catalog, state) = (&api.catalog, api.view.read());
     let partition = |name: &str| PartitionCapacity {
@@ -55,7 +110,7 @@ pub async fn show_context(api: Data<Api>, caller: ReqData<Caller>) -> Json<Conso
     partitions.sort_unstable_by(|a, b| a.name.cmp(&b.name));
     let resource =
         |id| ResourceRecord { name: catalog.name(id).to_string(), kind: catalog.kind(id) };
-    Json(ConsoleContext {
+    ConsoleContext {
         user: caller.identity.user.clone(),
         admin: caller.role == Role::Admin,
         tenant: caller.role == Role::Tenant,
@@ -65,7 +120,8 @@ pub async fn show_context(api: Data<Api>, caller: ReqData<Caller>) -> Json<Conso
         now: Time::wall_clock().as_secs_f64(),
         resources: catalog.ids().filter(|&id| id != ResourceId::SLOTS).map(resource).collect(),
         partitions,
-    })
+        refused_config,
+    }
 }
 
 /// The resource that a query names, or cpu.

@@ -7,7 +7,7 @@ import { confirmChange } from "./confirm.js";
 import { h } from "./dom.js";
 import { amounts, commandLine, counted, number, span } from "./format.js";
 import { ago, badge, card, facts, heading, nodeLink, queueLink, table, worded } from "./parts.js";
-import { href } from "./route.js";
+import { href, listHref } from "./route.js";
 
 /** Further groups of tasks are only counted. */
 const GROUPS_MAX = 20;
@@ -30,7 +30,7 @@ export const appPage = {
       ? undefined
       : (route.query.task ?? tasks.items.find((task) => task.has_command)?.task);
     return [
-      h("a.back", { href: href("apps") }, "Apps"),
+      h("a.back", { href: listHref("apps") }, "Apps"),
       heading(
         app.name,
         badge(app.state),

@@ -13,9 +13,13 @@ const SIDE = 1000;
 /** How far across the pointer is, from 0 to 1. All charts follow it together. @type {number | null} */
 let pointed = null;
 
+/** The plot that the pointer was last over. One that is removed gets no `pointerleave`. @type {Element | undefined} */
+let pointedPlot;
+
 /** @param {PointerEvent} event */
 function point(event) {
-  const { left, width } = /** @type {Element} */ (event.currentTarget).getBoundingClientRect();
+  pointedPlot = /** @type {Element} */ (event.currentTarget);
+  const { left, width } = pointedPlot.getBoundingClientRect();
   pointed = event.type === "pointerleave" ? null : (event.clientX - left) / width;
   repaint();
 }
@@ -32,6 +36,7 @@ function ceiling(highest) {
  * @param {number[]} times @param {Series[]} all @param {(value: number) => string} show @param {number} [top]
  */
 export function chart(times, all, show, top) {
+  if (!pointedPlot?.isConnected) pointed = null;
   const series = all.filter(({ values }) => values.some((value) => value !== null));
   const highest = Math.max(0, ...series.flatMap(({ values }) => values.map((value) => value ?? 0)));
   const scale = top === undefined ? ceiling(highest) : Math.max(top, highest);

@@ -2,6 +2,7 @@
 
 import { h } from "./dom.js";
 import { change, hrefWith } from "./route.js";
+import { notePageTurn } from "./scroll.js";
 
 /** A search is sent once typing has paused for so long. */
 const TYPING_PAUSE_MS = 150;
@@ -70,9 +71,13 @@ export function checkbox(label, checked, changes) {
 
 /** Links to the pages on either side, each with its change of the query. @param {string} place @param {[string, Changes | null][]} turns */
 export function pager(place, turns) {
-  const links = turns.map(([text, changes]) =>
-    h("a.button", { key: text, href: changes && hrefWith(changes), "aria-disabled": String(!changes) }, text),
-  );
+  /** @param {Event} event */
+  const onclick = (event) => notePageTurn(/** @type {Element} */ (event.target).closest(".card"));
+  const links = turns.map(([text, changes]) => {
+    // With a `tabindex`, a link keeps the focus when the last page takes its address away.
+    const state = { "aria-disabled": String(!changes), tabindex: changes ? 0 : -1 };
+    return h("a.button", { key: text, href: changes && hrefWith(changes), onclick, ...state }, text);
+  });
   return h("div.pager", {}, h("span.muted", {}, place), turns.some(([, changes]) => changes) && links);
 }
 

@@ -9,10 +9,11 @@ import { render } from "./dom.js";
 import { nodesPage } from "./nodes.js";
 import { overviewPage } from "./overview.js";
 import { queuesPage } from "./queues.js";
-import { currentRoute, signals } from "./route.js";
+import { currentRoute, queryString, rememberList, signals } from "./route.js";
+import { noteMove, settle } from "./scroll.js";
 import { focusHeading, isLive, mayPass, shell } from "./shell.js";
-import { complain, signInForm } from "./sign-in.js";
-import { askOtherTabs, forgetToken, takeTokenFromAddress, token } from "./token.js";
+import { complain, signInByLink, signInForm } from "./sign-in.js";
+import { askOtherTabs, forgetToken, hasTokenInAddress, takeTokenFromAddress, token } from "./token.js";
 
 const UPDATE_EVERY_MS = 2000;
 
@@ -42,10 +43,17 @@ function pageOf({ section, name }) {
 
 const root = /** @type {HTMLElement} */ (document.getElementById("console"));
 
-/** What is known of the page that is open. @type {{ path: string, data?: unknown, failure?: Failure }} */
+/**
+ * What is known of the page that is open. `query` is the one that `data` answers.
+ * @type {{ path: string, query?: string, data?: unknown, failure?: Failure }}
+ */
 let shown = { path: "" };
 /** @type {Context | undefined} */
 let context;
+/** The token that `shown` and `context` were loaded with. @type {string | null} */
+let loadedWith = null;
+/** Whether the heading gets the focus once the page has loaded. */
+let arriving = false;
 let loading = new AbortController();
 let timer = 0;
 
@@ -53,17 +61,29 @@ let timer = 0;
 let route = currentRoute();
 
 function paint() {
-  if (token()) {
+  if (token() !== loadedWith) {
+    update();
+    return;
+  }
+  if (loadedWith) {
     const page = pageOf(route);
     document.title = `${route.name || page.title} · Allotter`;
     const content = context && shown.data !== undefined && page.view(shown.data, route, context);
-    render(root, shell(route, context, content, shown.failure));
+    const outdated = Boolean(content) && shown.query !== queryString(route.query);
+    render(root, shell(route, context, { content, failure: shown.failure, outdated }));
   } else {
     document.title = "Sign in · Allotter";
-    dropDialog();
     render(root, signInForm());
   }
   tendLog();
+}
+
+/** Drops all that was loaded with the token before. */
+function changeUser() {
+  arriving = root.hasChildNodes();
+  [shown, context, loadedWith] = [{ path: "" }, undefined, token()];
+  if (loadedWith) complain("");
+  dropDialog();
 }
 
 async function update() {
@@ -71,20 +91,22 @@ async function update() {
   loading.abort();
   loading = new AbortController();
   route = currentRoute();
+  rememberList(route);
   const [{ signal }, started] = [loading, performance.now()];
-  if (!token()) {
-    [shown, context] = [{ path: "" }, undefined];
-    return paint();
+  if (token() !== loadedWith) changeUser();
+  if (!loadedWith) return paint();
+  const [path, query] = [`${route.section}/${route.name}`, queryString(route.query)];
+  if (shown.path !== path) {
+    arriving ||= shown.path !== "";
+    shown = { path };
   }
-  const path = `${route.section}/${route.name}`;
-  const cameFromAnother = shown.path !== "" && shown.path !== path;
-  if (shown.path !== path) shown = { path };
   paint();
 
   /** @type {Promise<Context>} */
   const asked = get(["console", "context"], {}, signal);
   const [about, page] = await Promise.allSettled([asked, pageOf(route).load(route, signal)]);
   if (signal.aborted) return;
+  if (token() !== loadedWith) return update();
   const refusal = [about, page].find((each) => each.status === "rejected");
   const failure = refusal && Failure.from(refusal.reason);
   if (failure?.status === 401) {
@@ -92,32 +114,39 @@ async function update() {
     complain("The token is not valid, has expired or has been revoked.");
     return update();
   }
-  if (about.status === "fulfilled" && !(failure && mayPass(failure))) context = about.value;
-  if (page.status === "fulfilled") shown = { path, failure, data: page.value };
-  else shown = { path, failure, data: failure && mayPass(failure) ? shown.data : undefined };
+  const passing = failure !== undefined && mayPass(failure);
+  if (about.status === "fulfilled" && !passing) context = about.value;
+  const earlier = passing && shown.query === query ? shown.data : undefined;
+  shown = { path, query, failure, data: page.status === "fulfilled" ? page.value : earlier };
   paint();
-  if (cameFromAnother) {
-    scrollTo(0, 0);
-    focusHeading();
-  }
+  // The address may have changed unannounced, and the position is then not that of the new one.
+  if (JSON.stringify(route) === JSON.stringify(currentRoute())) settle();
+  if (arriving) focusHeading();
+  arriving = false;
   const rest = Math.min(REST_MAX_MS, REST_FACTOR * (performance.now() - started));
-  if (isLive()) timer = setTimeout(update, Math.max(UPDATE_EVERY_MS, rest));
+  timer = setTimeout(() => isLive() && update(), Math.max(UPDATE_EVERY_MS, rest));
+}
+
+/** Signs in with the address's token, or else with another tab's. */
+async function open() {
+  const given = takeTokenFromAddress();
+  if (given) await signInByLink(given);
+  else if (!token()) await askOtherTabs();
+  update();
 }
 
 signals.addEventListener("refresh", update);
 signals.addEventListener("repaint", paint);
 addEventListener("resize", paint);
 addEventListener("hashchange", () => {
-  takeTokenFromAddress();
   dropQuestion();
-  update();
+  noteMove(route, currentRoute());
+  if (hasTokenInAddress()) open();
+  else update();
 });
 document.addEventListener("visibilitychange", () => {
-  clearTimeout(timer);
   if (isLive()) update();
   else tendLog();
 });
 
-takeTokenFromAddress();
-if (token()) update();
-else askOtherTabs().then(() => (token() ? undefined : update()));
+open();

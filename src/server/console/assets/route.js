@@ -32,6 +32,17 @@ export function href(section, query = {}, name = "") {
   return `#/${section}${name && `/${encodeURIComponent(name)}`}${queryString(query)}`;
 }
 
+/** The query that each section's list last had. @type {Map<string, Route["query"]>} */
+const lastQueries = new Map();
+
+/** @param {Route} route */
+export function rememberList({ section, name, query }) {
+  if (!name) lastQueries.set(section, query);
+}
+
+/** The way back from an item to its list, with the filters and the page that the list had. @param {string} section */
+export const listHref = (section) => href(section, lastQueries.get(section));
+
 /** The present address with a changed query. @param {Changes} changes */
 export function hrefWith(changes) {
   const { section, name, query } = currentRoute();
@@ -40,6 +51,6 @@ export function hrefWith(changes) {
 
 /** Changes the query without a new step in the browser's history. @param {Changes} changes */
 export function change(changes) {
-  history.replaceState(null, "", hrefWith(changes));
+  history.replaceState(history.state, "", hrefWith(changes));
   refresh();
 }

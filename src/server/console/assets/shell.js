@@ -34,9 +34,11 @@ function applyTheme() {
   repaint();
 }
 
+/** Pausing loads nothing more, so that what is being read stays. */
 function togglePause() {
   paused = !paused;
-  refresh();
+  if (paused) repaint();
+  else refresh();
 }
 
 /** @param {KeyboardEvent} event */
@@ -45,6 +47,7 @@ function shortcut(event) {
   if (typing || event.ctrlKey || event.metaKey || event.altKey) return;
   const [section, box] = [SECTIONS[Number(event.key) - 1], document.querySelector("input[name=search]")];
   if (section) location.hash = href(section[0]);
+  if (event.key === "p" && document.querySelector(".bar")) togglePause();
   if (event.key === "/" && box instanceof HTMLElement) {
     event.preventDefault();
     box.focus();
@@ -88,7 +91,7 @@ function bar(route, context, failing) {
         {
           type: "button",
           "data-status": status,
-          title: paused ? "Resume updates" : "Pause updates",
+          title: `${paused ? "Resume" : "Pause"} updates. Shortcut: p`,
           onclick: togglePause,
         },
         status,
@@ -106,11 +109,30 @@ function bar(route, context, failing) {
   );
 }
 
+/** @param {NonNullable<Context["refused_config"]>} refused */
+function configNotice({ on_standby, cause }) {
+  const effect = on_standby
+    ? " The leader runs on its own file, but this replica would lead with its earlier configuration."
+    : " The earlier configuration stays in force until the file is mended.";
+  return h(
+    "div.banner.config",
+    { role: "alert" },
+    h("b", {}, `${on_standby ? "This standby's" : "The"} configuration file was not applied.`),
+    effect,
+    cause
+      ? h("p", {}, worded(sentence(cause.detail)), " ", cause.help && worded(sentence(cause.help)))
+      : " An admin sees the cause here, and the server's log has it.",
+    cause?.report && h("details", {}, h("summary", {}, "Where in the file"), h("pre", { tabindex: 0 }, cause.report)),
+  );
+}
+
 /**
- * `failure` is that of the last update, which may have left older content standing.
- * @param {Route} route @param {Context | undefined} context @param {Child} content @param {Failure | undefined} failure
+ * `failure` is that of the last update, which may have left older content standing. `outdated` content answers an
+ * earlier query than the route's.
+ * @param {Route} route @param {Context | undefined} context
+ * @param {{ content: Child, failure: Failure | undefined, outdated: boolean }} page
  */
-export function shell(route, context, content, failure) {
+export function shell(route, context, { content, failure, outdated }) {
   const stale = content && context && failure;
   return [
     bar(route, context, failure !== undefined && mayPass(failure)),
@@ -128,6 +150,7 @@ export function shell(route, context, content, failure) {
         h("b", {}, "You see the namespaces whose pods you may list."),
         " Totals are of the whole cluster.",
       ),
+    context?.refused_config && configNotice(context.refused_config),
     stale &&
       h(
         "p.banner.trouble",
@@ -137,7 +160,11 @@ export function shell(route, context, content, failure) {
       ),
     h(
       "main",
-      { key: `${route.section}/${route.name}`, class: stale && "stale", "aria-busy": String(!content && !failure) },
+      {
+        key: `${route.section}/${route.name}`,
+        class: outdated ? "outdated" : stale && "stale",
+        "aria-busy": String(outdated || (!content && !failure)),
+      },
       content || (failure ? explanation(route, failure) : h("p.loading", {}, "Loading…")),
     ),
   ];

@@ -4,7 +4,7 @@ import { Failure, send } from "./api.js";
 import { h } from "./dom.js";
 import { sentence } from "./format.js";
 import { refresh, repaint } from "./route.js";
-import { signIn } from "./token.js";
+import { forgetToken, signIn } from "./token.js";
 
 let complaint = "";
 
@@ -13,13 +13,26 @@ export function complain(text) {
   complaint = text;
 }
 
+/**
+ * A link's token replaces that of every tab, so one that the server refuses signs out only this one.
+ * @param {string} bearer
+ */
+export async function signInByLink(bearer) {
+  const failure = await send(["console", "context"], { bearer }).then(() => undefined, Failure.from);
+  if (failure?.status === 401 || failure?.status === 403) {
+    forgetToken();
+    complain(sentence(failure.message));
+  } else {
+    signIn(bearer);
+  }
+}
+
 /** @param {SubmitEvent} event */
 async function submit(event) {
   event.preventDefault();
   const bearer = String(new FormData(/** @type {HTMLFormElement} */ (event.target)).get("token")).trim();
   try {
     await send(["console", "context"], { bearer });
-    complain("");
     signIn(bearer);
     refresh();
   } catch (error) {
@@ -44,7 +57,8 @@ export function signInForm() {
         type: "password",
         autocomplete: "off",
         required: true,
-        autofocus: true,
+        // `autofocus` works only once in a document, so not after a sign-out.
+        adopt: (/** @type {HTMLElement} */ box) => document.activeElement === document.body && box.focus(),
       }),
       complaint && h("p.error", { role: "alert" }, complaint),
       h("button.button.primary", { type: "submit" }, "Sign in"),

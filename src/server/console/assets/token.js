@@ -1,40 +1,65 @@
 // The token lasts as long as the tab, and is never in a cookie or a link. A new tab asks the open ones for it.
+//
+// All tabs have one user. Each sign-in and sign-out puts a new random id in local storage, and a tab's token counts only
+// with the id that it came with. So a tab that heard nothing, since it was frozen, discarded or on another site, finds out.
 
 import { refresh } from "./route.js";
 
-const KEY = "allotter-token";
+const TOKEN_KEY = "allotter-token";
+const ID_KEY = "allotter-sign-in";
 
 /** An answer that comes later still signs the tab in, after it has shown the form. */
 const ANSWER_WAIT_MS = 200;
 
 /** Only pages of this origin hear it. */
-const tabs = new BroadcastChannel(KEY);
+const tabs = new BroadcastChannel(TOKEN_KEY);
 
-export const token = () => sessionStorage.getItem(KEY);
+const currentId = () => localStorage.getItem(ID_KEY);
+
+/** A token of an earlier sign-in is dropped here, before anything can use it. */
+export function token() {
+  if (sessionStorage.getItem(ID_KEY) !== currentId()) forgetToken();
+  return sessionStorage.getItem(TOKEN_KEY);
+}
+
+/** `crypto.randomUUID` needs HTTPS or localhost. */
+function renewId() {
+  localStorage.setItem(ID_KEY, crypto.getRandomValues(new Uint32Array(4)).join("-"));
+}
+
+/** @param {string} text */
+function keep(text) {
+  const id = currentId();
+  if (id !== null) sessionStorage.setItem(ID_KEY, id);
+  sessionStorage.setItem(TOKEN_KEY, text);
+}
 
 /** @param {string} text */
 export function signIn(text) {
-  sessionStorage.setItem(KEY, text);
-  tabs.postMessage({ token: text });
+  renewId();
+  keep(text);
 }
 
-/** In this tab alone, since another may have a better one. */
+/** In this tab alone. */
 export function forgetToken() {
-  sessionStorage.removeItem(KEY);
+  sessionStorage.removeItem(TOKEN_KEY);
+  sessionStorage.removeItem(ID_KEY);
 }
 
 export function signOut() {
+  renewId();
   forgetToken();
-  tabs.postMessage({ signOut: true });
   refresh();
 }
 
-/** Takes `#token=TOKEN` out of the address. */
+export const hasTokenInAddress = () => location.hash.startsWith("#token=");
+
+/** Takes `#token=TOKEN` out of the address, and returns the token. */
 export function takeTokenFromAddress() {
-  if (!location.hash.startsWith("#token=")) return;
+  if (!hasTokenInAddress()) return null;
   const given = new URLSearchParams(location.hash.slice(1).replaceAll("+", "%2B")).get("token");
   history.replaceState(null, "", "#/");
-  if (given) sessionStorage.setItem(KEY, given);
+  return given;
 }
 
 /** Resolves when another tab has had time to answer. */
@@ -45,12 +70,21 @@ export function askOtherTabs() {
 
 tabs.onmessage = ({ data }) => {
   if (data.ask && token()) {
-    tabs.postMessage({ token: token() });
-  } else if (data.token && !token()) {
-    sessionStorage.setItem(KEY, data.token);
-    refresh();
-  } else if (data.signOut) {
-    forgetToken();
+    tabs.postMessage({ token: token(), id: currentId() });
+  } else if (data.token && data.id === currentId() && !token()) {
+    keep(data.token);
     refresh();
   }
 };
+
+/** Follows a sign-in or sign-out in another tab. */
+function catchUp() {
+  if (token()) return;
+  refresh();
+  askOtherTabs();
+}
+
+addEventListener("storage", ({ key }) => (key === ID_KEY || key === null) && catchUp());
+addEventListener("pageshow", ({ persisted }) => persisted && catchUp());
+document.addEventListener("resume", catchUp);
+document.addEventListener("visibilitychange", () => document.hidden || catchUp());
