@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use allotter_actors::Scheduler;
-use allotter_actors::model::{Command, PartitionConfig};
+use allotter_actors::model::{Command, PartitionConfig, Time};
 use futures_util::future::LocalBoxFuture;
 use miette::{Result, miette};
 use rand::{RngExt, SeedableRng};
@@ -73,7 +73,7 @@ impl Driver {
         configuration: Arc<Configuration>,
     ) -> Result<Self> {
         let (cluster, catalog) = (Cluster::built_in(), configuration.catalog().await);
-        let mut commands = cluster.machines(&catalog)?;
+        let mut commands = cluster.machines(&catalog, Time::wall_clock())?;
         let mut driver = Self {
             due: cluster.kinds.iter().map(|kind| kind.next.0).collect(),
             scheduler,
@@ -144,7 +144,7 @@ impl Driver {
                 continue;
             }
             *due += kind.every.0.mul_f64(self.rng.random_range(0.5..1.5));
-            if live.get(&kind.app.name).is_none_or(|&apps| apps < kind.at_once) {
+            if kind.apps().all(|app| live.get(&app.name).is_none_or(|&apps| apps < kind.at_once)) {
                 self.submitted += 1;
                 commands.extend(kind.submission(self.submitted, catalog).ok());
             }

@@ -82,16 +82,19 @@ impl Runs {
 }
 
 impl PlannedEnd {
-    /// Draws how a task ends. That depends on the task alone, and not on when or where it was
+    /// Draws how a run ends. That depends on the task and its attempt, and not on when or where it was
     /// placed.
     fn draw(run: &RunningTask, cluster: &Cluster, now: Duration) -> Self {
         let (runs, uses, fails) = match cluster.kind_of(run.app.name()) {
+            Some(kind) if kind.broken_task == Some(run.task.id.0) => (kind.runs.0, kind.uses, 1.0),
             Some(kind) => (kind.runs.0, kind.uses, kind.fails),
             None => (VISITOR_RUNS, VISITOR_USES, 0.0),
         };
         let mut rng = ChaCha8Rng::seed_from_u64(SEED ^ run.app.id.0);
         // The members of a gang end together.
-        rng.set_stream(if run.app.request.gang { 0 } else { run.task.id.0.into() });
+        if !run.app.request.gang {
+            rng.set_stream(u64::from(run.task.starts) << 32 | u64::from(run.task.id.0));
+        }
         let request = Usage::of(run.task.shape.demand.resources());
         Self {
             ends_at: now + runs.mul_f64(rng.random_range(LENGTHS)),

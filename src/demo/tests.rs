@@ -38,8 +38,8 @@ async fn every_kind_comes_and_the_cluster_stays_busy_with_a_bounded_backlog() {
     scheduler.audit().await.unwrap();
     let mut apps = Vec::new();
     view.each_app(|entry| apps.push(entry.summary().clone()));
-    for kind in &driver.cluster.kinds {
-        let name = &kind.app.name;
+    let kinds = driver.cluster.kinds.iter();
+    for (kind, name) in kinds.flat_map(|kind| kind.apps().map(move |app| (kind, &app.name))) {
         let own = apps.iter().filter(|app| kind_name(app.app.name()) == name);
         assert!(came.contains(name), "no {name} was accepted");
         assert!(own.filter(|app| app.ended_at.is_none()).count() as u32 <= kind.at_once, "{name}");

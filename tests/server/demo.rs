@@ -47,16 +47,23 @@ fn the_demo_is_busy_at_once_and_soon_evicts_and_lends_and_leaves_nothing_behind(
     let (nodes, apps) = (table("nodes"), table("apps"));
     assert_eq!(nodes.len(), 200);
     assert!(nodes.iter().all(|node| node["runs_commands"] == false && node["used"].is_object()));
-    assert_eq!(nodes.iter().filter(|node| node["drained"] == true).count(), 1);
+    let having = |key: &str| nodes.iter().filter(|node| !node[key].is_null()).count();
+    assert_eq!(["drain_reason", "failed_check", "maintenance"].map(having), [1, 1, 6]);
     assert!(apps.iter().map(|app| count(app, "running")).sum::<u64>() > 1000);
     for reason in ["too small", "per zone", "its max of", "group students", "short of cpu"] {
         assert!(apps.iter().any(|app| app["reason"].to_string().contains(reason)), "{reason}");
     }
 
-    eventually("an eviction for a guarantee, and a loan", || {
+    let is_a = |app: &Value, kind: &str| app["name"].as_str().unwrap().starts_with(kind);
+    let second_stage = apps.iter().find(|app| is_a(app, "transform-")).unwrap();
+    assert!(second_stage["reason"].to_string().contains("extract-"), "{second_stage}");
+
+    eventually("an eviction for a guarantee, a loan, and an app with one failed task", || {
         let apps = table("apps");
         let evicts = apps.iter().any(|app| app["last_eviction"]["eviction"]["why"] == "guarantee");
-        let seen = evicts && apps.iter().any(|app| count(app, "opportunistic") > 0);
+        let has_failed = |app: &Value| app["state"] == "failed" && count(app, "failed") == 1;
+        let fails = apps.iter().any(|app| is_a(app, "validate-") && has_failed(app));
+        let seen = evicts && fails && apps.iter().any(|app| count(app, "opportunistic") > 0);
         // Each look has the server explain every wait.
         std::thread::sleep(std::time::Duration::from_millis(if seen { 0 } else { 500 }));
         seen.then_some(())
