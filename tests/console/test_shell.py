@@ -88,7 +88,9 @@ def test_a_call_under_way_cannot_be_dismissed_and_its_refusal_is_shown(page: Pag
     expect(dialog).to_have_count(0)
 
 
-@pytest.mark.parametrize(("text", "cause"), [('[[queue]]\nnmae = "root.x"\n', "nmae"), ("", "is empty")])
+@pytest.mark.parametrize(
+    ("text", "cause"), [('[[queue]]\nnmae = "root.x"\n', "nmae"), ("", "is empty")], ids=["key", "empty"]
+)
 def test_a_faulty_configuration_is_noted_until_it_is_mended(server: Server, page: Page, text: str, cause: str) -> None:
     notice, file = page.locator(".banner.config"), server.folder / "config.toml"
     file.write_text(text)
@@ -113,6 +115,20 @@ def test_a_chart_forgets_the_pointer_when_a_shortcut_leaves_the_page(page: Page)
     expect(page.locator(".times b")).to_have_count(0)
 
 
+def test_a_chart_is_read_by_keyboard(server: Server, page: Page) -> None:
+    overview = server.call("GET /v1/console/overview")
+    now = overview["history"][-1]
+    overview["history"] = [now | {"at": now["at"] - 5 * age, "running": 70 + age} for age in (2, 1, 0)]
+    page.route("**/v1/console/overview", lambda route: route.fulfill(json=overview))
+    chart = page.get_by_role("region", name="Tasks", exact=True)
+    running = chart.locator(".legend b").first
+    expect(running).to_have_text("70")
+    chart.locator(".plot").focus()
+    for key, value in [("ArrowLeft", "71"), ("Home", "72"), ("ArrowLeft", "72"), ("Tab", "70")]:
+        page.keyboard.press(key)
+        expect(running).to_have_text(value)
+
+
 def test_back_paging_and_pausing_keep_the_place_and_the_filters(server: Server, page: Page) -> None:
     server.call("POST /v1/apps", [{"name": f"a{n}", "queue": "web", "open": True} for n in range(100)])
     page.goto("/#/apps?queue=root.web")
@@ -131,6 +147,7 @@ def test_back_paging_and_pausing_keep_the_place_and_the_filters(server: Server, 
         expect(page.locator("h1")).to_have_text("a60")
         leave()
         expect_same_place()
+        expect(link).to_be_focused()
     page.reload()
     expect_same_place()
     expect(page.get_by_role("button", name="Live")).to_be_in_viewport()

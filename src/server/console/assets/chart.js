@@ -24,6 +24,28 @@ function point(event) {
   repaint();
 }
 
+/**
+ * The keys move from point to point. `across` has each point's place, and `read` is the one in the legend.
+ * @param {number[]} across @param {number} read
+ */
+function keyboard(across, read) {
+  /** @param {KeyboardEvent} event */
+  const onkeydown = (event) => {
+    const next = { ArrowLeft: read - 1, ArrowRight: read + 1, Home: 0, End: across.length - 1 }[event.key];
+    if (next === undefined || event.altKey || event.metaKey) return;
+    event.preventDefault();
+    pointedPlot = /** @type {Element} */ (event.currentTarget);
+    pointed = across[next] ?? across[read];
+    repaint();
+  };
+  const onblur = () => {
+    pointed = null;
+    // A blur may come in the middle of drawing, when the plot is removed.
+    queueMicrotask(repaint);
+  };
+  return { tabindex: 0, role: "group", "aria-label": "Chart. The arrow keys read earlier values.", onkeydown, onblur };
+}
+
 /** A round number, no less than `highest`, whose half is round too. @param {number} highest */
 function ceiling(highest) {
   const unit = 10 ** Math.floor(Math.log10(Math.max(highest, 1)));
@@ -74,7 +96,7 @@ export function chart(times, all, show, top) {
     ),
     h(
       "div.plot",
-      { onpointermove: point, onpointerleave: point },
+      { onpointermove: point, onpointerleave: point, ...keyboard(across, read) },
       h(
         "svg",
         { viewBox: `0 0 ${SIDE} ${SIDE}`, preserveAspectRatio: "none", "aria-hidden": "true" },

@@ -119,10 +119,10 @@ async function update() {
   const earlier = passing && shown.query === query ? shown.data : undefined;
   shown = { path, query, failure, data: page.status === "fulfilled" ? page.value : earlier };
   paint();
-  // The address may have changed unannounced, and the position is then not that of the new one.
-  if (JSON.stringify(route) === JSON.stringify(currentRoute())) settle();
   if (arriving) focusHeading();
   arriving = false;
+  // The address may have changed unannounced, and the position is then not that of the new one.
+  if (JSON.stringify(route) === JSON.stringify(currentRoute())) settle();
   const rest = Math.min(REST_MAX_MS, REST_FACTOR * (performance.now() - started));
   timer = setTimeout(() => isLive() && update(), Math.max(UPDATE_EVERY_MS, rest));
 }
