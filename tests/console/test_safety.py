@@ -80,7 +80,7 @@ def test_a_user_is_offered_only_what_they_may_do(server: Server, visitor: Page, 
     for link, shown in [("apps/patient", "Why it waits"), ("nodes?node=n1", "Node n1")]:
         page.goto(f"/#/{link}")
         expect(page.get_by_label(shown)).to_be_visible()
-        expect(page.locator("button.end")).to_have_count(0)
+        expect(page.locator("button.end, .changes")).to_have_count(0)
     server.call(f"DELETE /v1/tokens/{ann['id']}")
     expect(page.get_by_role("alert")).to_contain_text("revoked")
 
@@ -91,7 +91,7 @@ def test_no_change_is_offered_where_kubernetes_makes_them(server: Server, page: 
     for link, shown in [("apps/patient", "Why it waits"), ("nodes?node=n1", "Node n1")]:
         page.goto(f"/#/{link}")
         expect(page.get_by_label(shown)).to_be_visible()
-        expect(page.locator("button.end")).to_have_count(0)
+        expect(page.locator("button.end, .changes")).to_have_count(0)
         expect(page.locator(".banner")).to_contain_text("simulated")
 
 

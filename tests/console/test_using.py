@@ -80,9 +80,9 @@ def test_a_node_is_drained_and_undrained_by_keyboard_alone(server: Server, page:
     page.keyboard.press("Enter")
     detail = page.get_by_label("Node n2")
     expect(detail).to_contain_text("hog")
-    tab_to(".standing button")
-    for state in ("drained", "open"):
-        for key in ("Enter", "Tab", "Enter"):
+    tab_to(".changes button")
+    for state, keys in [("drained", ["Enter", "Enter"]), ("open", ["Enter", "Tab", "Enter"])]:
+        for key in keys:
             page.keyboard.press(key)
         expect(detail.locator(".badge")).to_have_text(state)
         assert server.call("GET /v1/nodes/n2")["drained"] == (state == "drained")

@@ -101,13 +101,18 @@ fn nodes_and_the_overview_show_what_is_allocated_and_used() {
 
     let loads = json!({"names": ["a", "b"], "states": ["open", "drained"], "capacity": [2000, 4000],
         "requested": [2000, 0], "used": [1000, null], "values": ["r1", null], "matching": 2,
-        "labels": ["rack"]});
+        "total": 2, "counts": {"open": 1, "drained": 1}, "labels": ["rack"]});
     assert_eq!(server.get("/v1/console/nodes?label=rack"), loads);
     for (search, names) in
-        [("R1", json!(["a"])), ("rack%3Dr1", json!(["a"])), ("rack%3Dr", json!([]))]
+        [("R1", json!(["a"])), ("rack%3Dr1", json!(["a"])), ("rack%3Dr", json!(["a"]))]
     {
         assert_eq!(server.get(&format!("/v1/console/nodes?search={search}"))["names"], names);
     }
+    let drained = server.get("/v1/console/nodes?state=drained");
+    assert_eq!([&drained["names"], &drained["counts"]], [&json!(["b"]), &loads["counts"]]);
+    server.refused("GET /v1/console/nodes?state=asleep", "", 400);
+    let wordy = format!("GET /v1/console/nodes?search={}", "a+".repeat(17));
+    assert_eq!(server.refused(&wordy, "", 400)["field"], "search");
     assert_eq!(server.get("/v1/console/nodes?resource=gpu")["used"], json!([null, null]));
     assert_eq!(server.refused("GET /v1/console/nodes?resource=cpus", "", 400)["field"], "resource");
     assert_eq!(server.get("/v1/console/nodes/a")["apps"], json!([{"name": "three", "tasks": 2}]));

@@ -45,6 +45,7 @@ const FILES: &[(&str, &str)] = embedded![
     "icon.svg",
     "index.html",
     "main.js",
+    "node-actions.js",
     "node-detail.js",
     "nodes.js",
     "overview.js",

@@ -130,24 +130,28 @@ type NodeLoads = {
   used: (number | null)[];
   values: (string | null)[];
   matching: number;
+  total: number;
+  counts: Record<string, number>;
   labels: string[];
 };
+
+type MaintenanceWindow = { from: number; until: number; reason: string; has_begun: boolean };
 
 type DescribedNode = {
   node: {
     name: string;
     partition: string;
     labels: Record<string, string>;
-    agent?: string;
-    drained: boolean;
     drain_reason?: string;
     failed_check?: string;
-    maintenance?: { from: number; until: number; reason: string; has_begun: boolean }[];
+    maintenance?: MaintenanceWindow[];
+    faults?: { user: string | null; reason: string; set_aside_until: number | null }[];
     resources: Units;
     requested: Units;
     used: Units | null;
     opportunistic: Units;
     running: number;
   };
+  states: string[];
   apps: { name: string; tasks: number }[];
 };

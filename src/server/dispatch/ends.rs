@@ -23,6 +23,11 @@ impl Agents {
         faults
     }
 
+    /// Each node that is set aside now, once for each scope.
+    pub fn nodes_set_aside(&self) -> Vec<(Arc<str>, LaunchScope)> {
+        self.faults.lock().current(Instant::now())
+    }
+
     /// Lets a node that was set aside take every task again.
     pub async fn clear_faults(&self, node: &str) {
         if !self.faults_of(node).is_empty() {

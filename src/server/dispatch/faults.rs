@@ -155,6 +155,16 @@ impl Faults {
         }
     }
 
+    /// Each node that is set aside now, once for each scope.
+    pub fn current(&self, now: Instant) -> Vec<(Arc<str>, LaunchScope)> {
+        let mut current = Vec::new();
+        for (node, faults) in &self.by_node {
+            let running = faults.iter().filter(|(_, fault)| fault.stands() && now < fault.until);
+            current.extend(running.map(|(scope, _)| (node.clone(), scope.clone())));
+        }
+        current
+    }
+
     /// Somebody has seen to the node, so it is tried again at once.
     pub fn clear(&mut self, node: &str, now: Instant) {
         for (scope, _) in self.of(node) {

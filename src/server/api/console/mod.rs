@@ -1,6 +1,8 @@
 //! `/v1/console`: reads that are cut to the console's pages, so that each page takes one small call.
 
 pub mod apps;
+mod node_search;
+mod node_states;
 pub mod nodes;
 pub mod overview;
 

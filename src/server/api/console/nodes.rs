@@ -1,20 +1,23 @@
 //! Every node's load in one resource, and one node with its apps.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use actix_web::HttpResponse;
+use actix_web::http::StatusCode;
 use actix_web::web::{Data, Json, Path, ReqData};
-use allotter_actors::model::{Node, ResourceId, Time};
+use allotter_actors::model::{ResourceId, Time};
 use serde::{Deserialize, Serialize};
 use utoipa::{IntoParams, ToSchema};
 
-use super::{chosen_resource, measured_amount, mentions};
+use super::node_search::{WORDS_MAX, Word};
+use super::node_states::{NodeState, NodeStates};
+use super::{chosen_resource, measured_amount};
 use crate::server::api::input::Query;
 use crate::server::api::nodes::look_up;
 use crate::server::api::sight::Sight;
 use crate::server::api::{Api, Caller, Reply, long_answer};
-use crate::wire::{NodeRecord, Presence, Problem};
+use crate::wire::{NodeRecord, Problem};
 
 /// Later nodes are only counted.
 const NODES_MAX: usize = 100_000;
@@ -31,34 +34,12 @@ pub struct NodeSearch {
     resource: Option<String>,
     /// The label whose values are wanted.
     label: Option<String>,
-    /// A part of the node's name or of a label's value, in any case, or exactly `LABEL=VALUE`.
+    /// Up to 16 words, in any case. Each is a part of the node's name, of a label's value or of a
+    /// reason, or is `LABEL=VALUE`. That is matched exactly if some node has it, and otherwise in part.
     search: String,
     partition: Option<String>,
-}
-
-impl NodeSearch {
-    fn matches(&self, node: &Node) -> bool {
-        let sought = self.search.trim();
-        let found = match sought.split_once('=') {
-            Some((label, value)) => {
-                node.labels.get(label.trim_end()).is_some_and(|has| has == value.trim_start())
-            }
-            None => {
-                mentions(&node.name, sought)
-                    || node.labels.values().any(|value| mentions(value, sought))
-            }
-        };
-        found && self.partition.as_deref().is_none_or(|name| *name == *node.partition)
-    }
-}
-
-#[derive(Clone, Copy, Debug, Serialize, ToSchema)]
-#[serde(rename_all = "lowercase")]
-enum NodeState {
-    Open,
-    Drained,
-    Silent,
-    Lost,
+    #[param(inline)]
+    state: Option<NodeState>,
 }
 
 /// The first 100,000 nodes that match, in order of joining, as columns of one length.
@@ -66,6 +47,7 @@ enum NodeState {
 pub struct NodeLoads {
     #[schema(value_type = Vec<String>)]
     names: Vec<Arc<str>>,
+    /// Each node's main state.
     states: Vec<NodeState>,
     capacity: Vec<i64>,
     /// By guaranteed tasks.
@@ -75,6 +57,11 @@ pub struct NodeLoads {
     /// Each node's value of `label`. Empty if none was asked for.
     values: Vec<Option<String>>,
     matching: usize,
+    /// The nodes that match whatever their state.
+    total: usize,
+    /// How many of those are in each state.
+    #[schema(value_type = BTreeMap<String, usize>)]
+    counts: BTreeMap<NodeState, usize>,
     /// Up to 200 names of labels that any node has.
     #[schema(value_type = Vec<String>)]
     labels: BTreeSet<String>,
@@ -88,14 +75,18 @@ pub async fn list_loads(
     Query(search): Query<NodeSearch>,
 ) -> Result<HttpResponse, Problem> {
     let resource = chosen_resource(search.resource.as_deref(), &api.session().await.catalog)?;
-    long_answer(move || loads(&api, &search, resource)).await
+    let words = Word::split(&search.search);
+    if words.len() > WORDS_MAX {
+        let detail = format!("a search has at most {WORDS_MAX} words");
+        return Err(Problem::new(StatusCode::BAD_REQUEST, detail).field("search"));
+    }
+    long_answer(move || loads(&api, &search, &words, resource)).await
 }
 
-fn loads(api: &Api, search: &NodeSearch, resource: ResourceId) -> NodeLoads {
-    let absent = api.agents.iter().flat_map(|agents| agents.absent());
-    let absent: HashMap<_, _> =
-        absent.map(|(entry, presence)| (entry.node.name.clone(), presence)).collect();
+fn loads(api: &Api, search: &NodeSearch, words: &[String], resource: ResourceId) -> NodeLoads {
     let (mut loads, now) = (NodeLoads::default(), Time::wall_clock());
+    let words: Vec<_> = words.iter().map(|word| Word::new(word, &api.view)).collect();
+    let node_states = NodeStates::read(api, now);
     api.view.each_node(|entry| {
         let node = &entry.node;
         for label in node.labels.keys() {
@@ -103,7 +94,17 @@ fn loads(api: &Api, search: &NodeSearch, resource: ResourceId) -> NodeLoads {
                 loads.labels.insert(label.clone());
             }
         }
-        if !search.matches(node) {
+        if search.partition.as_deref().is_some_and(|name| *name != *node.partition)
+            || !words.iter().all(|word| word.matches(entry, now))
+        {
+            return;
+        }
+        let mut states = node_states.of(entry);
+        loads.total += 1;
+        for state in states.clone() {
+            *loads.counts.entry(state).or_default() += 1;
+        }
+        if search.state.is_some_and(|wanted| !states.clone().any(|state| state == wanted)) {
             return;
         }
         loads.matching += 1;
@@ -111,12 +112,7 @@ fn loads(api: &Api, search: &NodeSearch, resource: ResourceId) -> NodeLoads {
             return;
         }
         loads.names.push(node.name.clone());
-        loads.states.push(match absent.get(&node.name) {
-            Some(Presence::Lost) => NodeState::Lost,
-            Some(_) => NodeState::Silent,
-            None if !entry.availability.is_open(now) => NodeState::Drained,
-            None => NodeState::Open,
-        });
+        loads.states.extend(states.next());
         loads.capacity.push(entry.capacity[resource]);
         loads.requested.push(entry.used[resource]);
         loads.used.push(entry.sample(now).and_then(|last| measured_amount(last.total, resource)));
@@ -128,6 +124,8 @@ fn loads(api: &Api, search: &NodeSearch, resource: ResourceId) -> NodeLoads {
 #[derive(Debug, Serialize, ToSchema)]
 pub struct DescribedNode {
     node: NodeRecord,
+    /// The main one is first.
+    states: Vec<NodeState>,
     /// The 20 with most tasks on it.
     apps: Vec<ResidentApp>,
 }
@@ -147,9 +145,12 @@ pub async fn describe_node(
     name: Path<String>,
 ) -> Reply<DescribedNode> {
     let sight = Sight::of(&api, &caller).await?;
+    let node_states = NodeStates::read(&api, Time::wall_clock());
     let api = api.session().await;
     let Json(node) = look_up(&api, &caller, &name)?;
+    let states = api.view.read().nodes.named(&name).map(|entry| node_states.of(entry));
+    let states = states.into_iter().flatten().collect();
     let apps = api.view.apps_on(&name, APPS_MAX, |app| sight.shows_app(app)).into_iter();
     let apps = apps.map(|(app, tasks)| ResidentApp { name: app.name().to_string(), tasks });
-    Ok(Json(DescribedNode { node, apps: apps.collect() }))
+    Ok(Json(DescribedNode { node, states, apps: apps.collect() }))
 }

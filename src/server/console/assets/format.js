@@ -54,6 +54,10 @@ export function span(seconds) {
 /** @param {number} at seconds since the Unix epoch */
 export const clock = (at) => new Date(at * 1000).toLocaleTimeString([], { hourCycle: "h23" });
 
+/** In the browser's time zone, to the minute. @param {number} at seconds since the Unix epoch */
+export const dateAndTime = (at) =>
+  new Date(at * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "short", hourCycle: "h23" });
+
 /** The server's phrases start in lower case, and have no full stop. @param {string} phrase */
 export const sentence = (phrase) =>
   `${phrase.charAt(0).toUpperCase()}${phrase.slice(1)}${/[.?]$/.test(phrase) ? "" : "."}`;

@@ -22,8 +22,14 @@ const CANVAS_SIDE_MAX = 32_000;
 /** A smaller cell stands out more if it is filled. */
 const HOLLOW_SIDE_MIN = 8;
 
+/** A click's position is rounded, and a move's is not. */
+const ROUNDING_PIXELS = 2;
+
 /** The name of the node under the pointer or the keyboard's cursor. */
 let pointed = "";
+
+/** Where on the page the pointer last moved to, and the node that was there then. @type {{ x: number, y: number, name: string } | undefined} */
+let aimed;
 
 /** @param {Heat} heat @param {string} selected @param {(name: string) => void} select */
 export function heatMap(heat, selected, select) {
@@ -39,6 +45,24 @@ export function heatMap(heat, selected, select) {
     function point(cell) {
       pointed = cell ? heat.names[cell.node] : "";
       paint();
+    }
+
+    /** @param {MouseEvent} event */
+    function onpointermove(event) {
+      point(under(event));
+      aimed = { x: event.pageX, y: event.pageY, name: pointed };
+    }
+
+    function onpointerleave() {
+      aimed = undefined;
+      point(undefined);
+    }
+
+    /** An update may move the cells under a resting pointer. A click still means the node that is named. @param {MouseEvent} event */
+    function onclick(event) {
+      const hasRested = aimed && Math.hypot(event.pageX - aimed.x, event.pageY - aimed.y) < ROUNDING_PIXELS;
+      const cell = (hasRested && aimed?.name === pointed && cellOf(pointed)) || under(event);
+      select(cell ? heat.names[cell.node] : "");
     }
 
     /** @param {KeyboardEvent} event */
@@ -72,10 +96,10 @@ export function heatMap(heat, selected, select) {
         style: { width: `${layout.width}px`, height: `${layout.height}px` },
         onkeydown,
         onfocus: () => point(cellOf(pointed) ?? cellOf(selected) ?? layout.cells[0]),
-        onblur: () => point(undefined),
-        onpointerleave: () => point(undefined),
-        onpointermove: (/** @type {MouseEvent} */ event) => point(under(event)),
-        onclick: (/** @type {MouseEvent} */ event) => select(heat.names[under(event)?.node ?? -1] ?? ""),
+        onblur: () => aimed || point(undefined),
+        onpointerleave,
+        onpointermove,
+        onclick,
       });
       render(
         host,
